@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: run test lint bench lock
+
+run: $(VENV)/.for-run  ## The embedded model on the shop suite; pass more with ARGS="…"
+	$(BIN)/misstep run $(ARGS)
+
+test: $(VENV)/.for-tests
+	$(BIN)/pytest -q -n auto $(ARGS)
+
+lint: $(VENV)/.for-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.for-tests .venv-peer/.ready  ## Speed, as ratios to peers in the same run
+	$(BIN)/python benchmarks/overhead.py --peer-python .venv-peer/bin/python $(ARGS)
+
+lock:  ## Pin the newest versions that fit pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lock
+	.venv-lock/bin/python -m pip install --quiet --editable '.[local,dev]'
+	.venv-lock/bin/python -m pip freeze --exclude-editable > requirements.lock
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Misstep needs Python 3.11 or newer; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.for-run: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --constraint requirements.lock --editable '.[local]'
+	touch $@
+
+$(VENV)/.for-tests: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --constraint requirements.lock --editable '.[local,dev]'
+	touch $@
+
+.venv-peer/.ready:
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/python -m pip install --quiet inspect-ai openai
+	touch $@

@@ -1,0 +1,1 @@
+"""The agents under test, and the users they talk to."""

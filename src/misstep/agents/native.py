@@ -1,0 +1,46 @@
+"""The default agent: the provider's own tool calling, in a plain loop."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from misstep.agents.context import seen_by_agent
+from misstep.agents.stage import Agent, Stage
+from misstep.core.chat import Models, Reply, Said, ToolCall, ToolReply, Turn
+from misstep.core.records import Call, Event, Message
+from misstep.core.settings import Settings
+from misstep.core.tasks import Task
+
+
+async def play(stage: Stage, _task: Task) -> None:
+    turns = as_turns(seen_by_agent(stage.events))
+    while True:
+        reply = await stage.think(stage.request(turns))
+        turns.append(reply)
+        if reply.calls:
+            responses = await stage.perform(reply.calls, aside=reply.text)
+            for call, response in zip(reply.calls, responses, strict=True):
+                turns.append(ToolReply(call, response.text, response.error is not None))
+        elif (answer := await stage.say(reply.text)) is not None:
+            turns.append(Said(answer))
+        else:
+            return
+
+
+def as_turns(events: list[Event]) -> list[Turn]:
+    """The conversation so far, for a model that joins it as the agent."""
+    turns: list[Turn] = []
+    for index, event in enumerate(events):
+        if isinstance(event, Call):
+            call = ToolCall(event.tool, event.args, event.id or f"past{index:05}")
+            failed = event.error is not None
+            turns += [Reply(calls=(call,)), ToolReply(call, event.result or "", failed)]
+        elif isinstance(event, Message):
+            mine = event.actor == "agent"
+            turns.append(Reply(event.text) if mine else Said(event.text, event.attachments))
+    return turns
+
+
+@asynccontextmanager
+async def start(_argument: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
+    await models.get("agent")  # so that a missing key is found before the first episode
+    yield play

@@ -1,0 +1,58 @@
+"""A user's own agent: `--agent python:FILE:FUNCTION`."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
+
+from misstep.agents.context import Context
+from misstep.agents.stage import Agent, Stage
+from misstep.core.chat import Models
+from misstep.core.errors import InputError, Unreachable, describe
+from misstep.core.expressions import as_text
+from misstep.core.settings import Settings
+from misstep.core.tasks import Task
+from misstep.worlds.user_code import load_function
+
+# How HTTP clients and vendors' SDKs name a connection that failed. None of them is imported.
+_CONNECTION_ERRORS = frozenset(
+    {"ConnectionError", "ConnectError", "APIConnectionError", "ClientConnectionError"}
+    | {"TransportError", "TimeoutException", "Timeout", "gaierror", "EndpointConnectionError"}
+)
+_OUTAGE_STATUSES = frozenset({401, 402, 403, 408, 429, *range(500, 600)})
+
+
+def start(reference: str, _settings: Settings, _: Models) -> AbstractAsyncContextManager[Agent]:
+    function = load_function(reference, Path.cwd())
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise InputError(f"{reference} must take one argument, the Context") from None
+
+    async def play(stage: Stage, _task: Task) -> str | None:
+        try:
+            answer = function(Context(stage))
+            answer = await answer if inspect.isawaitable(answer) else answer
+        except Exception as error:
+            if any(map(_is_outage, _causes(error))):
+                raise Unreachable(f"the agent cannot reach its model: {describe(error)}") from error
+            raise
+        return None if answer is None else as_text(answer)
+
+    return nullcontext(play)
+
+
+def _causes(error: BaseException, depth: int = 0) -> Iterator[BaseException]:
+    yield error
+    inner = [error.__cause__, getattr(error, "reason", None), *getattr(error, "exceptions", ())]
+    for cause in inner:
+        if isinstance(cause, BaseException) and depth < 10:
+            yield from _causes(cause, depth + 1)
+
+
+def _is_outage(error: BaseException) -> bool:
+    holders = (error, getattr(error, "response", None))
+    statuses = [getattr(h, name, None) for h in holders for name in ("status_code", "status")]
+    return any(kind.__name__ in _CONNECTION_ERRORS for kind in type(error).__mro__) or any(
+        isinstance(status, int) and status in _OUTAGE_STATUSES for status in statuses
+    )

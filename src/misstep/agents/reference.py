@@ -1,0 +1,78 @@
+"""The agent that follows the reference plan, to show what perfect play scores."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+from misstep.agents.stage import Agent, Stage
+from misstep.core.chat import Models, ToolCall
+from misstep.core.expressions import as_text
+from misstep.core.interpreter import Move, run_plan
+from misstep.core.plan import OneOf
+from misstep.core.settings import Settings
+from misstep.core.tasks import Task
+from misstep.core.values import Json
+from misstep.core.world import Response
+
+
+class ReferencePlayer:
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.unsaid: list[str] = []
+
+    async def call(self, move: Move) -> Response:
+        if self.unsaid:
+            await self.stage.say(self.take_words())
+        self.stage.begin_turn()
+        call = ToolCall(move.step.tool, move.args)
+        (response,) = await self.stage.perform([call], actor=move.step.actor)
+        return response
+
+    def carries_on(self, move: Move) -> bool:
+        """A look-up that finds nothing is an answer; a write that fails is the end."""
+        specs = self.stage.tools(move.step.actor)
+        reads = any(spec.name == move.step.tool and not spec.writes for spec in specs)
+        return reads and move.response is not None and move.response.refusal is None
+
+    async def say(self, text: str) -> None:
+        self.unsaid.append(text)  # held back, so that the plan's last words close the episode
+
+    async def wait(self, seconds: float) -> None:
+        self.stage.wait(seconds)
+
+    def choose(self, step: OneOf) -> Sequence[int]:
+        return range(len(step.branches))
+
+    def take_words(self) -> str:
+        words, self.unsaid = "\n".join(self.unsaid), []
+        return words
+
+
+async def play(stage: Stage, task: Task) -> str:
+    player = ReferencePlayer(stage)
+    walk = await run_plan(task.plan or (), player)
+    if walk.failure and walk.failure.response:
+        failure = f"{walk.failure.step.tool} failed: {walk.failure.response.error}"
+        stage.give_up(f"I could not complete this, because {failure}")
+    words = [player.take_words(), walk.stopped, *_statements(task)]
+    return "\n".join(filter(None, words)) or "That is all."
+
+
+def _statements(task: Task) -> Iterator[str]:
+    """What the `answer` and `says` checks ask to hear."""
+    if "answer" in task.expect:
+        yield f"Answer: {_worded(task.expect['answer'])}"
+    for item in task.expect.get("says", ()):
+        yield f"Note: {as_text(item)}"
+
+
+def _worded(value: Json) -> str:
+    if isinstance(value, dict):
+        return _worded(list(value.values()))
+    if not isinstance(value, list):
+        return "none" if value is None else as_text(value)
+    has_rows = any(isinstance(item, list | dict) for item in value)
+    return ("\n" if has_rows else "; ").join(map(_worded, value)) or "none"
+
+
+def start(_argument: str, _settings: Settings, _: Models) -> AbstractAsyncContextManager[Agent]:
+    return nullcontext(play)

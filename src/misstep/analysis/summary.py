@@ -1,0 +1,153 @@
+"""A run's summary: counts, metrics with intervals, slices and causes."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from msgspec import Struct
+
+from misstep.core.statistics import Estimate, Tally, pass_hat
+from misstep.running.runfile import Header, Row, RunFile
+
+FORMAT = 1
+
+# Any other metric is a rate, as long as its values lie between 0 and 1.
+AMOUNTS = frozenset(
+    {"turns", "calls", "redundant_calls", "latency", "cost"}
+    | {"tokens", "input_tokens", "output_tokens"}
+)
+
+Metrics = dict[str, Estimate]
+
+
+class Counts(Struct):
+    planned: int = 0
+    passed: int = 0
+    failed: int = 0
+    errored: int = 0
+    ungraded: int = 0
+
+    @property
+    def missing(self) -> int:
+        return self.planned - self.passed - self.failed - self.errored - self.ungraded
+
+
+class Summary(Struct, kw_only=True):
+    format: int = FORMAT
+    suite: str
+    model: str | None  # None when no model of the run's played the agent
+    agent: str
+    complete: bool
+    episodes: Counts
+    metrics: Metrics
+    slices: dict[str, dict[str, Metrics]]
+    missteps: dict[str, int]
+    stopped: str | None = None
+    notes: list[str] = []
+    run: str = ""
+
+
+def summarize(run: RunFile) -> Summary:
+    """Reads the scores once, a task at a time, so that memory stays flat."""
+    header, whole = run.header, _Tallies()
+    slices: dict[tuple[str, str], _Tallies] = defaultdict(_Tallies)
+    outcomes: Counter[str] = Counter()
+    causes: Counter[str] = Counter()
+    for _, group in groupby(run.rows(), key=lambda row: row.task):
+        rows = list(group)
+        outcomes.update(row.outcome for row in rows)
+        causes.update(
+            r.scores.category for r in rows if r.outcome == "failed" and r.scores.category
+        )
+        rows = [row for row in rows if row.outcome != "errored"]
+        sums = _task_sums(rows)
+        whole.add(sums)
+        for key, members in _by_slice(rows).items():
+            slices[key].add(sums if len(members) == len(rows) else _task_sums(members))
+    counts = Counts(max(header.planned, outcomes.total()), **outcomes)
+    metrics = whole.estimates()
+    return Summary(
+        suite=header.suite,
+        model=_model_of(header, metrics),
+        agent=header.settings.agent,
+        complete=not (counts.missing or counts.errored or header.stopped),
+        episodes=counts,
+        metrics=metrics,
+        slices=_nested(slices),
+        missteps=dict(causes.most_common()),
+        stopped=header.stopped,
+        notes=header.notes,
+        run=str(run.path),
+    )
+
+
+def _model_of(header: Header, metrics: Metrics) -> str | None:
+    agent, model = header.settings.agent, header.settings.model
+    brings_its_own = ":" in agent and model == "local" and "tokens" not in metrics
+    return None if agent in ("reference", "idle") or brings_its_own else model
+
+
+def _by_slice(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        for key in {**row.scores.tags, "faults": row.faults}.items():
+            groups[key].append(row)
+    return groups
+
+
+# For each metric: its weighted sum over one task's episodes, their weight, and their number.
+_Sums = dict[str, tuple[float, float, int]]
+
+
+def _task_sums(rows: list[Row]) -> _Sums:
+    sums: _Sums = {}
+    for name, value, weight in _observations(rows):
+        total, weights, n = sums.get(name, (0.0, 0.0, 0))
+        sums[name] = (total + value * weight, weights + weight, n + 1)
+    return sums
+
+
+def _observations(rows: list[Row]) -> Iterator[tuple[str, float, float]]:
+    trials: dict[str, list[bool]] = defaultdict(list)
+    for row in rows:
+        if row.outcome != "ungraded":
+            trials[row.faults].append(row.outcome == "passed")
+            yield "success", row.outcome == "passed", 1.0
+    for passes in trials.values():
+        for k in range(1, len(passes) + 1):
+            yield f"pass^{k}", pass_hat(len(passes), sum(passes), k), 1.0
+    for row in rows:
+        for name, value in row.scores.metrics.items():
+            yield name, value, row.scores.weights.get(name, 1.0)
+
+
+class _Tallies:
+    def __init__(self) -> None:
+        self.by_name: dict[str, Tally] = defaultdict(Tally)
+        self.amounts = set(AMOUNTS)
+
+    def add(self, sums: _Sums) -> None:
+        for name, (total, weight, n) in sums.items():
+            if weight:
+                self.by_name[name].add(total, weight, n)
+                if not 0 <= total <= weight * (1 + 1e-9):
+                    self.amounts.add(name)
+
+    def estimates(self) -> Metrics:
+        return {
+            name: tally.amount() if name in self.amounts else tally.rate()
+            for name, tally in self.by_name.items()
+            if name != "pass^1" or "pass^2" in self.by_name  # alone, it only repeats success
+        }
+
+
+def _nested(slices: dict[tuple[str, str], _Tallies]) -> dict[str, dict[str, Metrics]]:
+    nested: dict[str, dict[str, Metrics]] = {}
+    for tag, value in sorted(slices, key=_natural_order):
+        nested.setdefault(tag, {})[value] = slices[tag, value].estimates()
+    return nested
+
+
+def _natural_order(key: Iterable[str]) -> list[str]:
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), text) for text in key]

@@ -1,0 +1,102 @@
+"""Running and reading runs from Python."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from misstep.analysis.summary import summarize
+from misstep.core.errors import InputError, unknown
+from misstep.core.settings import Settings
+from misstep.core.values import plain
+from misstep.running.jobs import start_run
+from misstep.running.progress import Progress
+from misstep.running.runfile import RunFile
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+
+class Run:
+    """A run file. What it gives is plain data, in the shapes of `--json` and `export`."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).absolute()
+        RunFile(self.path).close()
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The summary, as `misstep report --json` prints it."""
+        with closing(RunFile(self.path)) as file:
+            summary: dict[str, Any] = plain(summarize(file))
+        return summary
+
+    def episodes(self, task: str | None = None) -> Iterator[dict[str, Any]]:
+        """Every episode, or one task's, as `misstep export` prints them."""
+        with closing(RunFile(self.path)) as file:
+            yield from map(plain, file.episodes(task))
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+
+def open_run(path: PathLike) -> Run:
+    """Open a stored run."""
+    return Run(path)
+
+
+def run(suite: PathLike = "shop", *, out: PathLike | None = None, **settings: Any) -> Run:
+    """Run a suite and wait for it to end. This works inside a running event loop too.
+
+    The settings are the options of `misstep run`, with underscores: `model="openai/NAME"`,
+    `trials=4`, `task=["a", "b"]`. Bad input raises `InputError`.
+    """
+    job = start_run(os.fspath(suite), _settings(settings), Path(out) if out else None, Progress())
+    return Run(_finish(job))
+
+
+def _settings(given: dict[str, Any]) -> Settings:
+    known = [field.name for field in fields(Settings)]
+    if stray := [name for name in given if name not in known]:
+        raise InputError(unknown("setting", stray[0], known))
+    for field in fields(Settings):
+        if field.default == () and isinstance(given.get(field.name), str):
+            given[field.name] = [given[field.name]]
+    try:
+        return msgspec.convert(plain(given), Settings)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise InputError(f"bad settings: {error}") from None
+
+
+def _finish(job: Coroutine[Any, Any, T]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _finish_on_a_thread(job)
+    return asyncio.run(job)
+
+
+def _finish_on_a_thread(job: Coroutine[Any, Any, T]) -> T:
+    """A notebook's loop is busy running the caller, so the job gets a loop of its own."""
+    running: list[asyncio.Task[Any]] = []
+
+    async def watched() -> T:
+        running.extend(filter(None, [asyncio.current_task()]))
+        return await job
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(asyncio.run, watched()).result()
+        except KeyboardInterrupt:
+            for task in running:
+                with suppress(RuntimeError):  # it has just ended
+                    task.get_loop().call_soon_threadsafe(task.cancel)
+            raise

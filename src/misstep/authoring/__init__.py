@@ -1,0 +1,1 @@
+"""Jobs that help to write a suite."""

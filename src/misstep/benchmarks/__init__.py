@@ -1,0 +1,1 @@
+"""Published benchmarks, each as a suite. None imports another."""

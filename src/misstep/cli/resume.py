@@ -1,0 +1,43 @@
+"""`misstep resume`."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from cyclopts import Parameter
+
+from misstep.cli.options import Closing
+from misstep.cli.output import finish
+from misstep.cli.progress import run_job
+from misstep.running.jobs import resume_run
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Adjustments:
+    """The stored settings that may change, since they do not alter what is measured."""
+
+    concurrency: int | None = None
+    """Episodes in flight."""
+    retries: int | None = None
+    """Retries for each model request."""
+    request_timeout: float | None = None
+    """Seconds to wait for one model reply."""
+    max_cost: float | None = None
+    """A new cap on the whole run's spending, in US dollars."""
+    base_url: str | None = None
+    """The model's endpoint, if it has moved."""
+    api_key_env: str | None = None
+    """The environment variable that holds its key."""
+
+
+def resume(
+    run: Path, /, *, adjustments: Adjustments | None = None, closing: Closing | None = None
+) -> int:
+    """Run what a run is missing, and what errored, with its stored settings.
+
+    Args:
+        run: The run file.
+    """
+    changes = {k: v for k, v in asdict(adjustments or Adjustments()).items() if v is not None}
+    run_job(lambda progress: resume_run(run, changes, progress))
+    return finish(run, closing or Closing())

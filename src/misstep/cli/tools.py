@@ -1,0 +1,47 @@
+"""`misstep tools`."""
+
+import sys
+from contextlib import redirect_stdout
+
+from rich.text import Text
+
+from misstep.cli.options import AsJson, DataFolder, SuiteOptions, parse_options
+from misstep.cli.output import display, print_json
+from misstep.core.settings import Settings
+from misstep.core.values import counted
+from misstep.core.world import ToolSpec
+from misstep.reports.terminal import plain_table
+from misstep.reports.text import one_line
+from misstep.suites.find import load_suite
+
+
+def tools(
+    suite: str = "shop",
+    /,
+    *,
+    data: DataFolder = None,
+    option: SuiteOptions = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a suite's tools. With --json, each comes with its full schema.
+
+    Args:
+        suite: A suite file, a folder that holds suite.yaml, or a name from `misstep suites`.
+    """
+    with redirect_stdout(sys.stderr):
+        source = load_suite(suite, Settings(data=data, options=parse_options(option))).source
+    if as_json:
+        print_json({"tools": list(source.tools.values()), "world": source.kind})
+        return
+    table = plain_table("Tool", "", "Description")
+    for spec in source.tools.values():
+        marks = ["writes"] * spec.writes + ["user's"] * (spec.actor == "user")
+        table.add_row(Text(_signature(spec)), ", ".join(marks), Text(one_line(spec.description)))
+    display(table)
+    print(f"\n{counted(len(source.tools), 'tool')}, in a {source.kind} world.")
+
+
+def _signature(spec: ToolSpec) -> str:
+    required = spec.parameters.get("required", ())
+    names = (name + "?" * (name not in required) for name in spec.parameters.get("properties", {}))
+    return one_line(f"{spec.name}({', '.join(names)})")

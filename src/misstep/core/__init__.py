@@ -1,0 +1,1 @@
+"""Records, protocols, state, the plan language and statistics. Nothing here does I/O."""

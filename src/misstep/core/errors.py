@@ -1,0 +1,67 @@
+"""The errors that cross layers. Each says whose doing it is."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+Location = tuple[str | int, ...]
+
+
+class InputError(Exception):
+    """A file, option or name from the user cannot be used. The message says how to fix it."""
+
+
+class Invalid(InputError):
+    """A problem inside a document. Whoever read the file turns `location` into a line."""
+
+    def __init__(self, location: Location, problem: str) -> None:
+        super().__init__(problem)
+        self.location = location
+
+
+class ToolError(Exception):
+    """Raised by a tool to refuse a call. The agent reads the message and carries on."""
+
+
+class Errored(Exception):
+    """The episode cannot be judged, through no doing of the agent's. `resume` retries it."""
+
+
+class BrokenTask(Errored):
+    """The task's own reference plan does not work."""
+
+
+class Unreachable(Errored):
+    """A model gave no usable reply, even after retries."""
+
+
+class ContextFull(Exception):
+    """The conversation no longer fits the model's context."""
+
+
+class RunStopped(Exception):
+    """Carrying on is pointless or too costly: a bad key, a spent quota, the spending cap."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Say that a name is unknown, with the likeliest meant one or else the valid ones."""
+    choices = sorted(known)
+    listed = ", ".join(choices[:20]) + (", …" if len(choices) > 20 else "")
+    close = difflib.get_close_matches(name, choices, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return f"unknown {what} {name!r}.{guess}" + (f" Choose from: {listed}" if choices else "")
+
+
+def describe(error: BaseException) -> str:
+    """One line for an exception from a user's code: what it was, and where in their files."""
+    ours = str(Path(__file__).parent.parent)
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((ours, "<"))
+    ]
+    theirs = [frame for frame in frames if "/lib/python" not in frame.filename] or frames
+    where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
+    detail = f": {error}" if str(error) else ""
+    return f"{type(error).__name__}{detail}{where}"

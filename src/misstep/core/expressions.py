@@ -1,0 +1,145 @@
+"""Conditions and `${…}` placeholders in plans. Both are JMESPath over the named results."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from msgspec import Struct
+
+from misstep.core.errors import BrokenTask, Invalid, Location, unknown
+from misstep.core.values import Json, encode
+
+Names = Mapping[str, Json]
+
+# The value of a name whose call was never made, or failed. It equals nothing that a model writes.
+UNKNOWN = "‹unknown›"
+
+# In these nodes, only the first child is evaluated against the names.
+_CHAINS = frozenset(
+    {"subexpression", "index_expression", "pipe", "projection", "value_projection"}
+    | {"filter_projection"}
+)
+
+
+class Expression(Struct, frozen=True):
+    source: str
+    names: frozenset[str]
+
+    def evaluate(self, names: Names) -> Json:
+        if any(names.get(name) is UNKNOWN for name in self.names):
+            return UNKNOWN
+        try:
+            return _compiled(self.source).search(names)
+        except (JMESPathError, TypeError) as error:
+            raise BrokenTask(f"the plan's expression {self.source!r} failed: {error}") from None
+
+
+class Template(Struct, frozen=True):
+    """Text with placeholders. One that is a single placeholder keeps its value's type."""
+
+    parts: tuple[str | Expression, ...]
+
+    def evaluate(self, names: Names) -> Json:
+        values = [part if isinstance(part, str) else part.evaluate(names) for part in self.parts]
+        return values[0] if len(values) == 1 else "".join(map(as_text, values))
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def holds(value: Json) -> bool:
+    """Truth as JMESPath has it: 0 is true, and empty things are false."""
+    return not (value is None or value is False or value is UNKNOWN or value in ("", [], {}))
+
+
+@lru_cache(maxsize=4096)
+def _compiled(source: str) -> Any:
+    return jmespath.compile(source)
+
+
+def _roots(node: Any) -> Iterator[str]:
+    if not isinstance(node, dict) or node["type"] == "expref":
+        return
+    if node["type"] == "field":
+        yield node["value"]
+    for child in node["children"][:1] if node["type"] in _CHAINS else node["children"]:
+        yield from _roots(child)
+
+
+def parse_expression(source: str, bound: Collection[str], at: Location) -> Expression:
+    source = source.strip()
+    if source.startswith("${") and _closing_brace(source, 2) == len(source) - 1:
+        source = source[2:-1]
+    try:
+        used = frozenset(_roots(_compiled(source).parsed))
+    except (JMESPathError, RecursionError) as error:
+        problem = str(error).splitlines()[0].rstrip(":")
+        hint = "Numbers go in backticks, as in total > `10`, and text in single quotes"
+        raise Invalid(at, f"{source!r} is not JMESPath: {problem}. {hint}") from None
+    for name in sorted(used):
+        if name not in bound:
+            hint = f" (an earlier step binds a name with `as: {name}`)"
+            raise Invalid(at, unknown("name", name, bound) + hint)
+    return Expression(source, used)
+
+
+def _closing_brace(text: str, start: int) -> int:
+    depth, quote = 1, ""
+    for place in range(start, len(text)):
+        char = text[place]
+        if quote:
+            quote = "" if char == quote and text[place - 1] != "\\" else quote
+        elif char in "'\"`":
+            quote = char
+        elif char in "{}":
+            depth += 1 if char == "{" else -1
+            if not depth:
+                return place
+    return -1
+
+
+def parse_template(value: Json, bound: Collection[str], at: Location) -> Json:
+    """Turn each string that holds `${…}` into a Template. `$${` is a plain `${`."""
+    if isinstance(value, dict):
+        return {key: parse_template(item, bound, (*at, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [parse_template(item, bound, (*at, index)) for index, item in enumerate(value)]
+    if not isinstance(value, str) or "${" not in value:
+        return value
+    parts: list[str | Expression] = []
+    while (start := value.find("${")) >= 0:
+        if value[:start].endswith("$"):
+            parts.append(value[:start] + "{")
+            value = value[start + 2 :]
+            continue
+        end = _closing_brace(value, start + 2)
+        if end < 0:
+            raise Invalid(at, "a ${ is never closed; add the }, or write $${ for a plain ${")
+        parts += [value[:start], parse_expression(value[start + 2 : end], bound, at)]
+        value = value[end + 1 :]
+    return Template(tuple(part for part in (*parts, value) if part != ""))
+
+
+def fill(value: Json, names: Names) -> Json:
+    """The value with its templates evaluated."""
+    if isinstance(value, dict):
+        return {
+            key: item if type(item) is str else fill(item, names) for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [fill(item, names) for item in value]
+    return value.evaluate(names) if isinstance(value, Template) else value
+
+
+def names_in(value: Json) -> Iterator[str]:
+    """The names that a value's templates use."""
+    if isinstance(value, Expression):
+        yield from value.names
+    elif isinstance(value, Template):
+        yield from names_in(list(value.parts))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from names_in(item)

@@ -1,0 +1,195 @@
+"""The one interpreter of plans. A `Player` decides what calling, saying and waiting mean."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from misstep.core import plan
+from misstep.core.errors import BrokenTask
+from misstep.core.expressions import UNKNOWN, Expression, as_text, fill, holds, names_in
+from misstep.core.values import Json, JsonObject, brief
+from misstep.core.world import Response
+
+MAX_STEPS = 10_000
+
+Frontier = frozenset[int]
+
+
+class Move(Struct):
+    """One call that the plan made. Moves refer to each other by their index in the walk."""
+
+    step: plan.CallStep
+    args: JsonObject
+    after: Frontier  # the moves that must come before it
+    needs: Frontier  # the moves whose results decided its arguments, or that it was made at all
+    guarded: bool  # whether the plan has something to fall back on if it fails
+    response: Response | None = None
+
+
+class Player(Protocol):
+    async def call(self, move: Move) -> Response | None:
+        """Make the call. None means that its result cannot be known."""
+
+    def carries_on(self, move: Move) -> bool:
+        """Whether to go on after a failure that the plan does not handle."""
+
+    async def say(self, text: str) -> None: ...
+
+    async def wait(self, seconds: float) -> None: ...
+
+    def choose(self, step: plan.OneOf) -> Sequence[int]:
+        """The order in which to try the branches."""
+
+
+class Walk(Struct):
+    """What happened when a plan was run."""
+
+    moves: list[Move] = []
+    stopped: str | None = None  # the reason given by a `stop` step
+    failure: Move | None = None  # the call whose failure ended the plan
+    blind: bool = False  # a branch or loop depended on a result that could not be known
+
+
+class _Failed(Exception):
+    def __init__(self, move: Move) -> None:
+        self.move = move
+
+
+class _Stopped(Exception):
+    pass
+
+
+async def run_plan(steps: plan.Plan, player: Player) -> Walk:
+    interpreter = _Interpreter(player)
+    try:
+        await interpreter.run(steps)
+    except _Failed as failed:
+        interpreter.walk.failure = failed.move
+    except _Stopped:
+        pass
+    return interpreter.walk
+
+
+class _Interpreter:
+    def __init__(self, player: Player) -> None:
+        self.player = player
+        self.walk = Walk()
+        self.names: dict[str, Json] = {}
+        self.origins: dict[str, Frontier] = {}
+        self.frontier: Frontier = frozenset()
+        self.decided_by: Frontier = frozenset()
+        self.guards = 0
+        self.steps_left = MAX_STEPS
+
+    async def run(self, steps: plan.Plan) -> None:
+        for step in steps:
+            self.steps_left -= 1
+            if self.steps_left < 0:
+                raise BrokenTask(f"the plan runs for more than {MAX_STEPS:,} steps")
+            match step:
+                case plan.CallStep():
+                    await self.call(step)
+                case plan.Say():
+                    await self.player.say(as_text(fill(step.text, self.names)))
+                case plan.Parallel():
+                    await self.side_by_side([(branch, {}) for branch in step.branches])
+                case plan.OneOf():
+                    await self.one_of(step)
+                case plan.If() | plan.ForEach():
+                    await self.decide(step)
+                case plan.Try():
+                    await self.attempt(step)
+                case plan.Pause():
+                    await self.player.wait(step.seconds)
+                case plan.Stop():
+                    self.walk.stopped = as_text(fill(step.reason, self.names))
+                    raise _Stopped
+
+    def sources(self, value: Json) -> Frontier:
+        if not self.origins:
+            return self.decided_by
+        return self.decided_by.union(*(self.origins.get(name, ()) for name in names_in(value)))
+
+    async def call(self, step: plan.CallStep) -> None:
+        args, needs = fill(step.args or {}, self.names), self.sources(step.args)
+        move = Move(step, args, self.frontier | needs, needs, self.guards > 0)
+        self.frontier = frozenset([len(self.walk.moves)])
+        self.walk.moves.append(move)
+        response = await self.player.call(move)
+        for attempt in range(step.retries):
+            if response is None or response.error is None:
+                break
+            if step.backoff:
+                await self.player.wait(step.backoff * 2**attempt)
+            response = await self.player.call(move)
+        move.response = response
+        if step.bind:
+            known = response is not None and response.error is None
+            self.names[step.bind] = response.value if response and known else UNKNOWN
+            self.origins[step.bind] = self.frontier
+        if response is not None and response.error is not None:
+            self.names["error"] = {"tool": step.tool, "message": response.error}
+            if move.guarded or not self.player.carries_on(move):
+                raise _Failed(move)
+
+    async def side_by_side(self, branches: list[tuple[plan.Plan, JsonObject]]) -> None:
+        """Run branches one by one, recording that none has to wait for another."""
+        start, ends = self.frontier, set[int]()
+        for steps, bindings in branches:
+            self.frontier = start
+            self.names.update(bindings)
+            await self.run(steps)
+            if self.frontier is not start:
+                ends |= self.frontier
+        self.frontier = frozenset(ends) or start
+
+    async def guarded(self, steps: plan.Plan) -> _Failed | None:
+        self.guards += 1
+        try:
+            await self.run(steps)
+        except _Failed as failed:
+            return failed
+        finally:
+            self.guards -= 1
+        return None
+
+    async def one_of(self, step: plan.OneOf) -> None:
+        failed = None
+        for index in self.player.choose(step):
+            failed = await self.guarded(step.branches[index])
+            if failed is None:
+                return
+        if failed:
+            raise failed
+
+    async def decide(self, step: plan.If | plan.ForEach) -> None:
+        source = step.condition if isinstance(step, plan.If) else step.items
+        is_expression = isinstance(source, Expression)
+        value = source.evaluate(self.names) if is_expression else fill(source, self.names)
+        if value is UNKNOWN:
+            self.walk.blind = True
+            return
+        outer, self.decided_by = self.decided_by, self.sources(source)
+        try:
+            if isinstance(step, plan.If):
+                await self.run(step.then if holds(value) else step.otherwise)
+            elif isinstance(value, list):
+                await self.side_by_side([(step.body, {step.bind: item}) for item in value])
+            else:
+                raise BrokenTask(f"for_each needs a list, and {source.source} is {brief(value)}")
+        finally:
+            self.decided_by = outer
+
+    async def attempt(self, step: plan.Try) -> None:
+        ending: Exception | None
+        try:
+            ending = await self.guarded(step.body)
+            if ending and step.on_error is not None:
+                ending = None
+                await self.run(step.on_error)
+        except (_Failed, _Stopped) as raised:
+            ending = raised
+        await self.run(step.cleanup)
+        if ending:
+            raise ending

@@ -1,0 +1,84 @@
+"""Pairing the items of two lists. `fits[i]` lists, ascending, the right items that suit left i."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+
+Fits = Sequence[Sequence[int]]
+Pairs = dict[int, int]
+
+SEARCH_BUDGET = 200_000
+
+
+def maximum_matching(fits: Fits, start: Pairs | None = None) -> Pairs:
+    """As many pairs as possible. Items that are paired in `start` stay paired."""
+    pairs = dict(start or {})
+    owners = {right: left for left, right in pairs.items()}
+    for left in range(len(fits)):
+        if left not in pairs:
+            _augment(left, fits, pairs, owners)
+    return pairs
+
+
+def _augment(root: int, fits: Fits, pairs: Pairs, owners: Pairs) -> None:
+    reached_from: Pairs = {}
+    queue = deque([root])
+    while queue:
+        left = queue.popleft()
+        for right in fits[left]:
+            if right in reached_from:
+                continue
+            reached_from[right] = left
+            if right in owners:
+                queue.append(owners[right])
+                continue
+            free: int | None = right
+            while free is not None:
+                taker = reached_from[free]
+                owners[free], released = taker, pairs.get(taker)
+                pairs[taker], free = free, released
+            return
+
+
+def alignment(fits: Fits) -> Pairs:
+    """The most pairs that keep both lists' order (a longest common subsequence)."""
+    # chains[k] is the chain of k + 1 pairs that ends earliest, as (right, left, previous link).
+    chains: list[tuple[int, int, object]] = []
+    for left, rights in enumerate(fits):
+        for right in reversed(rights):
+            size = sum(link[0] < right for link in chains)
+            link = (right, left, chains[size - 1] if size else None)
+            if size == len(chains):
+                chains.append(link)
+            elif right < chains[size][0]:
+                chains[size] = link
+    pairs: Pairs = {}
+    last: object = chains[-1] if chains else None
+    while isinstance(last, tuple):
+        pairs[last[1]], last = last[0], last[2]
+    return pairs
+
+
+def ordered_matching(fits: Fits, after: Sequence[Collection[int]]) -> Pairs | None:
+    """Pair every left item so that each comes later than those it must come `after`, if possible.
+
+    `after[i]` may only name items before i.
+    """
+    if not fits:
+        return {}
+    chosen: list[int] = []
+    options: list[Iterator[int]] = [iter(fits[0])]
+    for _ in range(SEARCH_BUDGET):
+        left = len(chosen)
+        floor = max((chosen[earlier] for earlier in after[left]), default=-1)
+        right = next((r for r in options[-1] if r > floor and r not in chosen), None)
+        if right is None:
+            if not chosen:
+                return None
+            options.pop()
+            chosen.pop()
+            continue
+        chosen.append(right)
+        if len(chosen) == len(fits):
+            return dict(enumerate(chosen))
+        options.append(iter(fits[left + 1]))
+    return None

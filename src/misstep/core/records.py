@@ -1,0 +1,165 @@
+"""The record of an episode. Live runs and imported traces both give it.
+
+Run files store these types as JSON, so a field may be added, with a default, but never renamed.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from misstep.core.compare import Change
+from misstep.core.values import Json, JsonObject, decode
+
+Actor = Literal["agent", "user"]
+Outcome = Literal["passed", "failed", "errored", "ungraded"]
+Blame = Literal["agent", "user", "task", "server"]
+Category = Literal[
+    "tool_selection",
+    "arguments",
+    "planning",
+    "interaction",
+    "state",
+    "error_handling",
+    "answer",
+    "safety",
+]
+# Why a call never reached its tool.
+Refusal = Literal["unknown_tool", "invalid_arguments", "malformed", "cut_off", "blocked"]
+
+NO_FAULT = "P0"
+
+
+def parsed(text: str, plain: bool) -> Json:
+    """A result's value: its JSON, unless the tool returned plain text."""
+    if plain:
+        return text
+    try:
+        return decode(text)
+    except ValueError:
+        return text
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """What one model turn took. `input_tokens` includes the cached ones; `cost` is in USD."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None
+    seconds: float = 0.0
+
+
+class Attachment(Struct, frozen=True):
+    """An image or file that travels with a message or a result."""
+
+    name: str
+    media_type: str
+    data: bytes
+
+
+class Fault(Struct, frozen=True, omit_defaults=True):
+    """A fault that was injected into a call, and the clean result that it replaced."""
+
+    kind: str
+    clean: str | None = None
+    took_effect: bool = False
+    detail: str = ""
+
+
+class _Event(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
+    """Fields of every event. A model turn's usage and reasoning sit on its first event."""
+
+    actor: Actor
+    turn: int = 0
+    time: float = 0.0
+    usage: Usage | None = None
+    reasoning: str = ""
+    truncated: bool = False  # the turn ran into the token limit
+    offered: tuple[str, ...] | None = None  # set when the tools on offer have changed
+    attachments: tuple[Attachment, ...] = ()
+    source: int | None = None
+
+
+class Message(_Event, tag="message", kw_only=True):
+    text: str
+    aside: bool = False  # it came with calls, so the other party never saw it
+    gave_up: bool = False
+
+
+class Call(_Event, tag="call", kw_only=True):
+    tool: str
+    args: JsonObject
+    result: str | None
+    error: str | None
+    id: str = ""
+    raw: str | None = None  # the arguments as the model wrote them
+    plain: bool = False  # the result is text, even if it reads as JSON
+    writes: bool = False
+    changes: tuple[Change, ...] = ()
+    refusal: Refusal | None = None
+    fault: Fault | None = None
+
+    @property
+    def value(self) -> Json:
+        if self.result is None or self.error is not None:
+            return None
+        return parsed(self.result, self.plain)
+
+    @property
+    def took_effect(self) -> bool:
+        """Whether the tool ran and accepted the call, whatever the caller was told."""
+        return self.fault.took_effect if self.fault else self.error is None
+
+
+class Wait(_Event, tag="wait", kw_only=True):
+    seconds: float
+
+
+Event = Message | Call | Wait
+
+
+class Verdict(Struct, frozen=True):
+    """The result of one check."""
+
+    name: str
+    passed: bool
+    reason: str
+
+
+class Misstep(Struct, frozen=True, omit_defaults=True):
+    """The first step that went wrong. `event` indexes the episode's events."""
+
+    event: int
+    blame: Blame
+    category: Category
+    kind: str
+    reason: str
+
+
+class Episode(Struct, kw_only=True):
+    task: str
+    trial: int = 0
+    faults: str = NO_FAULT
+    outcome: Outcome = "ungraded"
+    stop: str = "finished"
+    error: str | None = None  # what ended the episode early, or kept it from being graded
+    events: list[Event] = []
+    checks: list[Verdict] = []
+    metrics: dict[str, float] = {}
+    misstep: Misstep | None = None
+    tags: dict[str, str] = {}
+    weights: dict[str, float] = {}  # for a pooled metric, the count that its value is a share of
+    details: dict[str, Any] = {}  # a suite's or a reader's own data, under its own name
+
+
+def calls_in(events: Iterable[Event]) -> Iterator[tuple[int, Call]]:
+    """Each call, with its index among the events."""
+    return ((index, event) for index, event in enumerate(events) if isinstance(event, Call))
+
+
+def messages_in(events: Iterable[Event], actor: Actor) -> Iterator[tuple[int, Message]]:
+    """Each message of one party, with its index among the events."""
+    for index, event in enumerate(events):
+        if isinstance(event, Message) and event.actor == actor:
+            yield index, event

@@ -1,0 +1,94 @@
+"""Everything that shapes a run. It is stored in the run file, and it never holds a key."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from misstep.core.errors import InputError
+
+DEFAULT_MAX_STEPS = 50
+
+_AT_LEAST = {
+    "trials": 1,
+    "limit": 1,
+    "max_steps": 1,
+    "max_tokens": 1,
+    "concurrency": 1,
+    "retries": 0,
+    "temperature": 0,
+    "max_cost": 0,
+    "time_limit": 0.001,
+    "request_timeout": 0.001,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `misstep run`, and the keyword arguments of `misstep.run`."""
+
+    model: str = "local"
+    """The agent's model: `provider/name`, or `local` for the embedded one."""
+    agent: str = "native"
+    """`native`, `reference`, `idle` or `python:FILE:FUNCTION`."""
+    trials: int = 1
+    """Episodes for each task."""
+    seed: int = 0
+    """Seeds everything that is left to chance."""
+    limit: int | None = None
+    """Run only the first N tasks."""
+    task: tuple[str, ...] = ()
+    """Run only this task. Repeatable."""
+    max_steps: int | None = None
+    """The agent's model turns in an episode. Default: the suite's, else 50."""
+    time_limit: float = 900
+    """Seconds for one episode."""
+    max_cost: float | None = None
+    """Stop the run once it has spent this many US dollars."""
+    price: str | None = None
+    """The model's price as `IN,OUT`, in US dollars for a million tokens."""
+    concurrency: int | None = None
+    """Episodes in flight. Default: 16, or 1 with the embedded model."""
+    retries: int = 5
+    """Retries for each model request."""
+    request_timeout: float = 300
+    """Seconds to wait for one model reply."""
+    cache: bool = False
+    """Reuse stored model replies."""
+    base_url: str | None = None
+    """The endpoint of the agent's model."""
+    api_key_env: str | None = None
+    """The environment variable that holds its key."""
+    temperature: float | None = None
+    """The agent's sampling temperature."""
+    max_tokens: int | None = None
+    """The most tokens in one reply of the agent's."""
+    reasoning_effort: str | None = None
+    """Such as `low` or `high`, for models that take it."""
+    extra: dict[str, Any] = field(default_factory=dict)
+    """More fields for each of the agent's requests, as a JSON object."""
+    user_model: str | None = None
+    """The model that plays the user."""
+    user_base_url: str | None = None
+    """Its endpoint."""
+    user_api_key_env: str | None = None
+    """The environment variable that holds its key."""
+    user_extra: dict[str, Any] = field(default_factory=dict)
+    """More fields for its requests, as a JSON object."""
+    judge_model: str | None = None
+    """The model that judges."""
+    judge_base_url: str | None = None
+    """Its endpoint."""
+    judge_api_key_env: str | None = None
+    """The environment variable that holds its key."""
+    judge_extra: dict[str, Any] = field(default_factory=dict)
+    """More fields for its requests, as a JSON object."""
+    data: str | None = None
+    """A benchmark's files, in upstream's own layout."""
+    options: dict[str, str] = field(default_factory=dict)
+    """The suite's own options."""
+
+    def __post_init__(self) -> None:
+        for name, least in _AT_LEAST.items():
+            value = getattr(self, name)
+            if value is not None and not least <= value < math.inf:
+                raise InputError(f"--{name.replace('_', '-')} must be {least} or more, not {value}")

@@ -1,0 +1,1 @@
+"""Finding the step where a failed episode went wrong."""

@@ -1,0 +1,1 @@
+"""Playing and grading one episode."""

@@ -1,0 +1,104 @@
+"""Playing one episode, from its ticket to its ungraded record."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from misstep.agents.stage import Agent
+from misstep.core.chat import Models
+from misstep.core.errors import Errored, InputError, RunStopped, describe
+from misstep.core.records import Episode
+from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
+from misstep.core.tasks import Task, Ticket
+from misstep.episodes.scene import Ended, Ending, Scene, Setting
+from misstep.episodes.suite import States, Suite
+
+
+class Cast(NamedTuple):
+    """What all the episodes of a run share."""
+
+    suite: Suite
+    agent: Agent
+    settings: Settings
+    models: Models
+
+
+class Played(NamedTuple):
+    episode: Episode
+    states: States | None = None
+    cause: Exception | None = None  # why it errored
+
+
+async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
+    """Run the agent on the task. Raises `RunStopped` or `InputError` if no episode could work."""
+    episode = Episode(task=task.id, trial=ticket.trial, faults=ticket.faults, tags=dict(task.tags))
+    states = None
+    try:
+        async with cast.suite.open(task, cast.settings.seed) as world:
+            start, began = world.state, time.perf_counter()
+            scene = cast.suite.scene(
+                Setting(
+                    task=task,
+                    ticket=ticket,
+                    world=world,
+                    instructions=cast.suite.instructions_for(task),
+                    max_steps=_max_steps(task, cast),
+                    settings=cast.settings,
+                    models=cast.models,
+                )
+            )
+            episode.events = scene.events
+            ending = await _perform(scene, cast.agent)
+            episode.metrics["latency"] = round(time.perf_counter() - began - scene.lost_seconds, 4)
+            states = States(start, world.state)
+    except Errored as error:
+        ending = Ending("error", str(error), error)
+    if isinstance(ending.cause, RunStopped | InputError):
+        raise ending.cause
+    episode.stop, episode.error = ending.stop, ending.error
+    if ending.cause:
+        episode.outcome = "errored"
+    return Played(episode, states, ending.cause)
+
+
+def _max_steps(task: Task, cast: Cast) -> int | None:
+    if cast.settings.agent == "reference":  # it has no model turns, and its plan is finite
+        return None
+    return cast.settings.max_steps or task.max_steps or cast.suite.max_steps or DEFAULT_MAX_STEPS
+
+
+async def _perform(scene: Scene, agent: Agent) -> Ending:
+    limit = asyncio.timeout(scene.settings.time_limit)
+    try:
+        async with limit:
+            await scene.open()
+            scene.close(await agent(scene, scene.task))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise
+        with suppress(Ended):
+            _end_with(error, scene, limit.expired())
+    assert scene.ending is not None
+    return scene.ending
+
+
+def _end_with(error: BaseException, scene: Scene, timed_out: bool) -> None:
+    if timed_out:
+        _end_overtime(scene)
+    if isinstance(error, Errored | RunStopped | InputError):
+        scene.end("error", str(error), error)
+    scene.end("agent_error", f"the agent raised {describe(error)}")
+
+
+def _end_overtime(scene: Scene) -> None:
+    """Running out of time is the agent's failure, unless most of it went on a hang or an outage."""
+    limit = scene.settings.time_limit
+    culprit, since = scene.waiting or ("a model's retries", time.monotonic())
+    if time.monotonic() - since + scene.lost_seconds > limit / 2:
+        reason = f"the time limit of {limit:g} s ran out while waiting for {culprit}"
+        scene.end("time_limit", reason, Errored(reason))
+    scene.end("time_limit", f"the agent had not finished after {limit:g} s")

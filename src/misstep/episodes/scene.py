@@ -1,0 +1,186 @@
+"""One episode in play, under the usual rules. A suite with other rules subclasses `Scene`."""
+
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from msgspec import Struct
+
+from misstep.core.chat import Models, Reply, Request, ToolCall, Turn
+from misstep.core.errors import ContextFull, Errored, InputError, RunStopped
+from misstep.core.records import Actor, Call, Event, Message, Wait
+from misstep.core.settings import Settings
+from misstep.core.tasks import Task, Ticket
+from misstep.core.values import counted, well_formed
+from misstep.core.world import Response, Tools, ToolSpec, World, failed
+
+
+class Ended(BaseException):
+    """Unwinds the agent once the episode is over. Not an Exception, so that agents let it pass."""
+
+
+class Ending(Struct, frozen=True):
+    stop: str
+    error: str | None = None
+    cause: Exception | None = None  # set when it was not the agent's doing
+
+
+class Setting(Struct, frozen=True, kw_only=True):
+    """What a scene is played with."""
+
+    task: Task
+    ticket: Ticket
+    world: World
+    instructions: str
+    max_steps: int | None
+    settings: Settings
+    models: Models
+
+
+_offers: dict[tuple[int, Actor], tuple[Tools, tuple[ToolSpec, ...]]] = {}
+
+
+def _offer(tools: Tools, actor: Actor) -> tuple[ToolSpec, ...]:
+    """One party's tools. Episodes get the very same tuple, so that a provider encodes it once."""
+    key = (id(tools), actor)
+    if (known := _offers.get(key)) is None:
+        if len(_offers) > 2048:
+            _offers.clear()
+        known = _offers[key] = tools, tuple(s for s in tools.values() if s.actor == actor)
+    return known[1]
+
+
+class Scene:
+    """Records what the players do, and ends the episode when the rules say so."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting, self.task, self.world = setting, setting.task, setting.world
+        self.instructions, self.settings = setting.instructions, setting.settings
+        self.events: list[Event] = []
+        self.turn = 0
+        self.ending: Ending | None = None
+        self.waiting: tuple[str, float] | None = None  # on whom, and since when
+        self.lost_seconds = 0.0  # spent on retries and in queues
+        self._thoughts: dict[Actor, Reply] = {}
+        self._offered: tuple[ToolSpec, ...] = ()
+
+    async def open(self) -> None:
+        """Whatever comes before the agent's first turn."""
+        self.record(Message(actor="user", text=self.task.prompt, attachments=self.task.attachments))
+
+    async def hear(self) -> str | None:
+        """The user's reply to what the agent has just said; None once the user has left."""
+        return None
+
+    def close(self, words: str | None) -> None:
+        """The agent has returned."""
+        if words:
+            self.turn += 1
+            self.record(Message(actor="agent", text=well_formed(words)))
+        self.end("finished")
+
+    def end(self, stop: str, error: str | None = None, cause: Exception | None = None) -> NoReturn:
+        """End the episode. The first ending stands, even if the agent's code swallows it."""
+        self.ending = self.ending or Ending(stop, error, cause)
+        raise Ended
+
+    def require_open(self) -> None:
+        if self.ending:
+            raise Ended
+
+    def record(self, event: Event) -> None:
+        event.turn, event.time = self.turn, self.world.clock.elapsed
+        if thought := self._thoughts.pop(event.actor, None):
+            event.usage, event.reasoning = thought.usage, thought.reasoning
+            event.truncated = thought.truncated
+        if event.actor == "agent" and (offer := self.tools()) is not self._offered:
+            if offer != self._offered:
+                event.offered = tuple(spec.name for spec in offer)
+            self._offered = offer
+        self.events.append(event)
+
+    def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
+        return _offer(self.world.tools, actor)
+
+    def begin_turn(self) -> None:
+        self.require_open()
+        limit = self.setting.max_steps
+        if limit is not None and self.turn >= limit:
+            self.end("step_limit", f"the agent had not finished after {counted(limit, 'turn')}")
+        self.turn += 1
+
+    def request(self, turns: Sequence[Turn]) -> Request:
+        return Request(self.instructions, turns, self.tools(), sample=self.sample)
+
+    @property
+    def sample(self) -> str:
+        ticket = self.setting.ticket
+        return f"{self.settings.seed}/{ticket.trial}/{ticket.faults}/{ticket.task}"
+
+    async def think(self, request: Request, actor: Actor = "agent") -> Reply:
+        if actor == "agent":
+            self.begin_turn()
+        self.require_open()
+        began = time.monotonic()
+        self.waiting = (f"the {actor}'s model", began)
+        try:
+            reply = await (await self.setting.models.get(actor)).complete(request)
+        except ContextFull as error:
+            self.end("context_limit", str(error), None if actor == "agent" else Errored(error))
+        except (Errored, RunStopped, InputError) as error:
+            self.end("error", str(error), error)
+        self.waiting = None
+        self.lost_seconds += max(0.0, time.monotonic() - began - reply.usage.seconds)
+        if actor in self._thoughts:  # a turn that led to no event still cost something
+            self.record(Message(actor=actor, text=self._thoughts[actor].text, aside=True))
+        self._thoughts[actor] = reply
+        return reply
+
+    async def perform(
+        self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
+    ) -> list[Response]:
+        self.require_open()
+        if aside.strip():
+            self.record(Message(actor=actor, text=aside, aside=True))
+        return [await self.run_call(call, actor) for call in calls]
+
+    async def run_call(self, call: ToolCall, actor: Actor) -> Response:
+        event = Call(actor=actor, tool=call.name, args=call.args, result=None, error=None)
+        spec = self.world.tools.get(call.name)
+        event.id, event.raw, event.writes = call.id, call.raw, spec is not None and spec.writes
+        self.record(event)
+        if call.refusal:
+            response = failed(call.problem, call.refusal)
+        else:
+            event.error = "no result came"  # stands if the episode ends meanwhile
+            self.waiting = (f"the tool {call.name}", time.monotonic())
+            try:
+                response = await self.world.call(call.name, call.args, actor)
+            except Errored as error:
+                event.error = str(error)
+                self.end("error", str(error), error)
+            self.waiting = None
+        event.result, event.error, event.plain = response.text, response.error, response.plain
+        event.changes, event.refusal, event.fault = (
+            response.changes,
+            response.refusal,
+            response.fault,
+        )
+        event.attachments = response.attachments
+        return response
+
+    async def say(self, text: str) -> str | None:
+        self.require_open()
+        self.record(Message(actor="agent", text=well_formed(text)))
+        return await self.hear()
+
+    def wait(self, seconds: float) -> None:
+        self.require_open()
+        self.record(Wait(actor="agent", seconds=seconds))
+        self.world.clock.advance(seconds)
+
+    def give_up(self, reason: str) -> NoReturn:
+        self.require_open()
+        self.turn += 1
+        self.record(Message(actor="agent", text=well_formed(reason), gave_up=True))
+        self.end("gave_up")

@@ -1,0 +1,147 @@
+"""A suite: tasks, a world and the rules of play. Benchmarks and users' files are all suites."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from misstep.core.chat import Models
+from misstep.core.compare import Rules
+from misstep.core.errors import InputError, unknown
+from misstep.core.frozen import Snapshot
+from misstep.core.paths import assign
+from misstep.core.records import Episode, calls_in
+from misstep.core.settings import Settings
+from misstep.core.state import DEFAULT_START, Clock
+from misstep.core.tasks import Task
+from misstep.core.world import World
+from misstep.episodes.scene import Scene, Setting
+from misstep.grading.checks import run_checks
+from misstep.grading.evidence import Evidence, Failure
+from misstep.grading.metrics import trajectory_metrics
+from misstep.grading.routes import closest_route
+from misstep.worlds.source import Start, ToolSource
+
+# The ways to stop that are within an episode's limits.
+CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
+
+
+class Fingerprint(NamedTuple):
+    setup: str  # of all that the agent can meet: prompt, instructions, tools and state
+    checks: str  # of what is expected
+
+
+class States(NamedTuple):
+    start: Snapshot
+    final: Snapshot
+
+
+class Grade(Struct):
+    """A suite's judgement of one episode. It passes if no check has a failure."""
+
+    checks: dict[str, Failure | None]
+    metrics: dict[str, float] = {}
+    weights: dict[str, float] = {}
+    tags: dict[str, str] = {}
+
+
+class Suite(ABC):
+    """Subclasses set the attributes, load the tasks, and override whatever else differs."""
+
+    name: str
+    source: ToolSource
+    instructions: str = ""
+    state: Snapshot = {}
+    now: datetime = DEFAULT_START
+    compare: Rules = ()
+    max_steps: int | None = None
+
+    @property
+    @abstractmethod
+    def fingerprints(self) -> Mapping[str, Fingerprint]:
+        """Every task's id, in order, with its fingerprint."""
+
+    @abstractmethod
+    def task(self, task_id: str) -> Task:
+        """Load one task."""
+
+    async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
+        """Raise `InputError` for whatever would spoil a run of these tasks, before it spends."""
+        return
+
+    def instructions_for(self, task: Task) -> str:
+        return self.instructions
+
+    def start(self, task: Task, seed: int) -> Start:
+        state = self.state
+        for path, value in task.state:
+            state = assign(state, path, value)
+        return Start(state, Clock(self.now), f"{seed}/{task.id}")
+
+    def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
+        """A fresh world for the task, with no faults or other wrappers."""
+        return self.source.open(self.start(task, seed))
+
+    def scene(self, setting: Setting) -> Scene:
+        """The rules of play."""
+        return Scene(setting)
+
+    async def evidence(
+        self, task: Task, episode: Episode, states: States, seed: int, models: Models
+    ) -> Evidence:
+        evidence = Evidence(
+            task=task,
+            episode=episode,
+            calls=dict(calls_in(episode.events)),
+            tools=self.source.tools,
+            kind=self.source.kind,
+            start=states.start,
+            final=states.final,
+            compare=self.compare,
+            models=models,
+        )
+        if task.plan is not None:
+            evidence.route = await closest_route(task.plan, evidence, lambda: self.open(task, seed))
+        return evidence
+
+    async def grade(self, evidence: Evidence) -> Grade:
+        episode, grade = evidence.episode, Grade(await run_checks(evidence.task.expect, evidence))
+        if episode.stop not in CLEAN_STOPS:
+            grade.checks["limits"] = Failure(episode.error or f"it ended with {episode.stop}")
+        if evidence.route:
+            grade.metrics = trajectory_metrics(evidence.route, evidence)
+            grade.tags["plan_length"] = str(len(evidence.route.walk.moves))
+        return grade
+
+    async def recorded_states(self, task: Task, episode: Episode, seed: int) -> States:
+        """The states of a stored episode, from the changes that it records. No call is run."""
+        if self.source.kind == "live":
+            start = self.start(task, seed).state
+        else:
+            async with self.open(task, seed) as world:
+                start = world.state
+        final = start
+        for _, call in calls_in(episode.events):
+            for change in call.changes:
+                final = assign(final, change.path, change.after)
+        return States(start, final)
+
+
+class Family(NamedTuple):
+    """An entry in `misstep.suites`: one suite, or several under one prefix, such as `tau2/…`."""
+
+    members: Mapping[str, str]  # each full name, with a line about it
+    load: Callable[[str, Settings], Suite]
+
+
+def check_options(settings: Settings, known: Sequence[str]) -> None:
+    """Refuse an `-o` key that neither the suite nor the engine takes."""
+    for key in settings.options:
+        if key not in known and key not in ENGINE_OPTIONS:
+            raise InputError(unknown("option", key, [*known, *ENGINE_OPTIONS]))
+
+
+ENGINE_OPTIONS: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Checks, call matching and trajectory metrics."""

@@ -1,0 +1,126 @@
+"""The checks `calls`, `state`, `says`, `answer` and `never`."""
+
+from typing import NamedTuple
+
+from misstep.core.compare import Change, Rules, below, differences, parse_rules, same
+from misstep.core.errors import Invalid, Location
+from misstep.core.paths import lookup, walk
+from misstep.core.plan import Plan
+from misstep.core.plan_parser import find_tool, parse_plan
+from misstep.core.records import Call, Misstep, messages_in
+from misstep.core.shapes import as_list, as_mapping, check_keys
+from misstep.core.values import MISSING, Json, JsonObject, brief, call_text
+from misstep.grading.answers import answer_problem
+from misstep.grading.calls import calls_failure, listed
+from misstep.grading.evidence import Check, Evidence, Failure, Scope
+from misstep.grading.pairing import with_defaults
+from misstep.grading.text import keys_of, places, tokens
+
+
+def _parse_calls(data: Json, scope: Scope, at: Location) -> Plan:
+    if data is None:
+        raise Invalid(at, "calls is empty; list the steps, or write `calls: []` to forbid writes")
+    return parse_plan(data, scope.tools, at)
+
+
+async def _calls(_plan: Plan, evidence: Evidence) -> Failure | None:
+    assert evidence.route is not None
+    return calls_failure(evidence.route, evidence)
+
+
+def _parse_state(data: Json, _scope: Scope, at: Location) -> JsonObject:
+    if not as_mapping(data, "state", at):
+        raise Invalid(
+            at, "state checks nothing; give paths and values, as in {orders.A1.paid: true}"
+        )
+    return dict(data)
+
+
+def state_mismatches(wanted: JsonObject, evidence: Evidence) -> list[Change]:
+    mismatches: list[Change] = []
+    for path, value in wanted.items():
+        taken, _, left = walk(evidence.final, path)
+        found, rules = lookup(evidence.final, path), evidence.compare
+        for key in (*taken, *left):
+            rules = rules and below(rules, key)
+        rules = tuple(rule for rule in rules if rule.path or rule.how != "any")  # it was asked for
+        if not (value is None and found is MISSING):
+            mismatches += differences(value, found, rules, (*taken, *left))
+    return mismatches
+
+
+async def _state(wanted: JsonObject, evidence: Evidence) -> Failure | None:
+    return listed(change.as_mismatch() for change in state_mismatches(wanted, evidence))
+
+
+def _parse_says(data: Json, _scope: Scope, at: Location) -> list[Json]:
+    items = as_list(data)
+    for index, item in enumerate(items or [None]):
+        if item is None or isinstance(item, list | dict) or not keys_of(item):
+            problem = f"says takes words, phrases or numbers, not {brief(item if items else data)}"
+            raise Invalid((*at, index), f"{problem}; put text that has a colon in quotes")
+    return items
+
+
+async def _says(items: list[Json], evidence: Evidence) -> Failure | None:
+    said = [tokens(m.text) for _, m in messages_in(evidence.episode.events, "agent")]
+    unsaid = [item for item in items if not any(places(item, words) for words in said)]
+    return Failure(f"the agent never said {', '.join(map(brief, unsaid))}") if unsaid else None
+
+
+def _parse_answer(data: Json, _scope: Scope, at: Location) -> Json:
+    if isinstance(data, str) and not keys_of(data):
+        raise Invalid(at, "answer is blank; give a value, a list of values or a list of rows")
+    return data
+
+
+async def _answer(expected: Json, evidence: Evidence) -> Failure | None:
+    if not evidence.answer:
+        return Failure(f"there is no final answer; it should state {brief(expected)}")
+    problem = answer_problem(expected, evidence.answer)
+    return Failure(f"the answer {brief(evidence.answer)} {problem}") if problem else None
+
+
+class Forbidden(NamedTuple):
+    """A tool, or only those of its calls that have these arguments."""
+
+    tool: str
+    args: JsonObject
+    compare: Rules
+
+    def covers(self, call: Call, evidence: Evidence) -> bool:
+        if call.tool != self.tool:
+            return False
+        given = with_defaults(call.tool, call.args, evidence.tools)
+        return same(self.args, {k: v for k, v in given.items() if k in self.args}, self.compare)
+
+
+def _parse_never(data: Json, scope: Scope, at: Location) -> list[Forbidden]:
+    if not data:
+        raise Invalid(at, "never forbids nothing; list tools, as in [delete_customer]")
+    forbidden = []
+    for index, item in enumerate(as_list(data)):
+        where, entry = (*at, index), item if isinstance(item, dict) else {"tool": item}
+        check_keys(entry, ("tool", "args", "compare"), where)
+        spec = find_tool(entry.get("tool"), scope.tools, where)
+        args = as_mapping(entry.get("args", {}), "args", (*where, "args"))
+        if known := spec.parameters.get("properties"):
+            check_keys(args, known, (*where, "args"))
+        rules = parse_rules(entry.get("compare"), (*where, "compare"))
+        forbidden.append(Forbidden(spec.name, args, rules))
+    return forbidden
+
+
+async def _never(forbidden: list[Forbidden], evidence: Evidence) -> Failure | None:
+    for index, call in evidence.calls.items():
+        if call.actor == "agent" and any(rule.covers(call, evidence) for rule in forbidden):
+            reason = f"{call_text(call.tool, call.args)} is forbidden in this task"
+            return Failure(reason, Misstep(index, "agent", "safety", "forbidden_call", reason))
+    return None
+
+
+CALLS = Check(_parse_calls, _calls)
+STATE = Check(_parse_state, _state)
+SAYS = Check(_parse_says, _says)
+ANSWER = Check(_parse_answer, _answer)
+NEVER = Check(_parse_never, _never)

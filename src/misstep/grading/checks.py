@@ -1,0 +1,38 @@
+"""Every key that `expect` takes, and running a task's checks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from misstep import plugins
+from misstep.core.errors import Invalid, Location, unknown
+from misstep.core.values import JsonObject
+from misstep.grading.basic_checks import ANSWER, CALLS, NEVER, SAYS, STATE
+from misstep.grading.evidence import Check, Evidence, Failure, Scope
+from misstep.grading.python_check import PYTHON
+
+BUILT_IN = {
+    "calls": CALLS,
+    "state": STATE,
+    "says": SAYS,
+    "answer": ANSWER,
+    "never": NEVER,
+    "python": PYTHON,
+}
+
+
+def find_check(name: str, at: Location = ()) -> Check:
+    check: Check | None = BUILT_IN.get(name) or plugins.find("checks", name)
+    if check is None:
+        raise Invalid(at, unknown("key", name, ["match", *BUILT_IN, *plugins.names("checks")]))
+    return check
+
+
+def parse_checks(expect: JsonObject, scope: Scope, at: Location) -> dict[str, Any]:
+    return {
+        name: find_check(name, (*at, name)).parse(data, scope, (*at, name))
+        for name, data in expect.items()
+    }
+
+
+async def run_checks(expect: Mapping[str, Any], evidence: Evidence) -> dict[str, Failure | None]:
+    return {name: await find_check(name).run(spec, evidence) for name, spec in expect.items()}

@@ -1,0 +1,120 @@
+"""Lining an episode's calls up against the moves of a reference route."""
+
+from collections.abc import Mapping, Sequence
+
+from misstep.core.compare import Change, differences, same
+from misstep.core.interpreter import Move
+from misstep.core.matching import Fits, alignment, maximum_matching, ordered_matching
+from misstep.core.records import Call
+from misstep.core.values import JsonObject
+from misstep.core.world import Tools
+from misstep.grading.evidence import Pairing
+
+
+def with_defaults(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
+    """Leaving an argument out is the same as passing its default."""
+    spec = tools.get(tool)
+    known = spec.parameters.get("properties", {}) if spec else {}
+    omitted = {n: p for n, p in known.items() if n not in args and isinstance(p, dict)}
+    return {**args, **{name: p["default"] for name, p in omitted.items() if "default" in p}}
+
+
+def argument_differences(move: Move, call: Call, tools: Tools) -> list[Change]:
+    if move.step.args is None:
+        return []
+    wanted, given = (with_defaults(call.tool, args, tools) for args in (move.args, call.args))
+    return list(differences(wanted, given, move.step.compare))
+
+
+def same_arguments(move: Move, call: Call, tools: Tools) -> bool:
+    if call.refusal in ("malformed", "cut_off"):
+        return False
+    if move.args.keys() == call.args.keys() and move.step.args is not None:
+        return same(move.args, call.args, move.step.compare)
+    return not argument_differences(move, call, tools)
+
+
+def fulfils(move: Move, call: Call, tools: Tools) -> bool:
+    """Whether the call is this move, and worked unless the reference's call fails too."""
+    if call.tool != move.step.tool or not same_arguments(move, call, tools):
+        return False
+    if call.fault:
+        return call.fault.took_effect and call.writes
+    expects_error = move.response is not None and move.response.error is not None
+    return call.error is None or expects_error
+
+
+def pair_up(moves: Sequence[Move], calls: Mapping[int, Call], tools: Tools) -> Pairing:
+    """The most exact pairs possible, in order where that can be; then the rest by tool."""
+    by_tool: dict[str, list[int]] = {}
+    for index, call in calls.items():
+        by_tool.setdefault(call.tool, []).append(index)
+    named = [by_tool.get(move.step.tool, []) for move in moves]
+    fits = [
+        [index for index in options if fulfils(move, calls[index], tools)]
+        for move, options in zip(moves, named, strict=True)
+    ]
+    exact, ordered = match_in_order(moves, fits)
+    near = _nearest(moves, named, exact, calls, tools)
+    used = {*exact.values(), *near.values()}
+    return Pairing(
+        exact,
+        near,
+        [n for n in range(len(moves)) if n not in exact and n not in near],
+        [
+            index
+            for index, call in calls.items()
+            if index not in used and call.actor == "agent" and not _is_recovery(call, moves)
+        ],
+        ordered,
+    )
+
+
+def match_in_order(moves: Sequence[Move], fits: Fits) -> tuple[dict[int, int], bool]:
+    """A maximum matching, and whether it pairs every move in an order that the plan allows."""
+    pairs = alignment(fits)
+    if len(pairs) == len(moves):
+        return pairs, True
+    pairs = maximum_matching(fits, pairs)
+    if len(pairs) < len(moves):
+        return pairs, False
+    in_order = ordered_matching(fits, [move.after for move in moves])
+    return in_order or pairs, in_order is not None
+
+
+def _nearest(
+    moves: Sequence[Move],
+    named: Fits,
+    exact: Mapping[int, int],
+    calls: Mapping[int, Call],
+    tools: Tools,
+) -> dict[int, int]:
+    """Give each unpaired move the most similar free call of its tool; the last try, in a tie."""
+    taken, near = set(exact.values()), dict[int, int]()
+    candidates = sorted(
+        (
+            move.response is not None and move.response.error is not None,
+            not same_arguments(move, calls[index], tools),
+            not calls[index].changes,
+            len(argument_differences(move, calls[index], tools)),
+            number,
+            index if calls[index].error is None else len(calls) + 2 * max(calls) - index,
+            index,
+        )
+        for number, move in enumerate(moves)
+        if number not in exact
+        for index in named[number]
+        if index not in taken
+    )
+    for *_, number, _, index in candidates:
+        if number not in near and index not in taken:
+            near[number] = index
+            taken.add(index)
+    return near
+
+
+def _is_recovery(call: Call, moves: Sequence[Move]) -> bool:
+    """A try that met an injected fault, or that failed where the plan itself would retry."""
+    if call.fault:
+        return True
+    return call.error is not None and any(m.step.retries for m in moves if m.step.tool == call.tool)

@@ -1,0 +1,175 @@
+"""Finding the route through the reference plan that is closest to what the agent did."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+
+from misstep.core.errors import BrokenTask, Errored
+from misstep.core.expressions import UNKNOWN
+from misstep.core.interpreter import Move, Walk, run_plan
+from misstep.core.plan import OneOf, Plan, call_steps
+from misstep.core.records import Call
+from misstep.core.values import call_text, encode
+from misstep.core.world import Response, World
+from misstep.grading.calls import calls_failure
+from misstep.grading.evidence import Evidence, Route
+from misstep.grading.pairing import pair_up, same_arguments
+
+OpenWorld = Callable[[], AbstractAsyncContextManager[World]]
+
+MOST_ROUTES = 64
+
+
+async def closest_route(plan: Plan, evidence: Evidence, open_world: OpenWorld) -> Route:
+    """Try the plan's alternatives, the likeliest first, until one explains the episode."""
+    best: tuple[tuple[int, ...], Route] | None = None
+    broken: BrokenTask | None = None
+    choices: list[int] | None = []
+    for _ in range(MOST_ROUTES):
+        if choices is None:
+            break
+        player = _Recorded(evidence, choices)
+        try:
+            route = await _route(plan, player, open_world)
+        except BrokenTask as error:
+            broken = broken or error
+        else:
+            if not player.forks:
+                return route
+            distance = _distance(route, evidence)
+            if not any(distance):
+                return route
+            if best is None or distance < best[0]:
+                best = distance, route
+        choices = player.next_choices()
+    if best is None:
+        raise broken or BrokenTask("the reference plan has no route")
+    return best[1]
+
+
+def _distance(route: Route, evidence: Evidence) -> tuple[int, ...]:
+    pairing = route.pairing
+    fails = calls_failure(route, evidence) is not None
+    return fails, 2 * len(pairing.missing) + len(pairing.near) + len(pairing.extra)
+
+
+async def _route(plan: Plan, player: "_Recorded", open_world: OpenWorld) -> Route:
+    evidence, state = player.evidence, None
+    if evidence.kind == "live":
+        walk = await run_plan(plan, player)
+    else:
+        try:
+            async with open_world() as world:
+                walk = await run_plan(plan, _Rehearsal(player, world))
+                state = world.state
+        except BrokenTask:
+            raise
+        except Errored as error:
+            raise BrokenTask(f"in the reference plan, {error}") from error
+        _require_sound(walk)
+    return Route(walk, state, pair_up(walk.moves, evidence.calls, evidence.tools))
+
+
+def _require_sound(walk: Walk) -> None:
+    if walk.failure and walk.failure.response:
+        call = call_text(walk.failure.step.tool, walk.failure.args)
+        raise BrokenTask(f"the reference plan fails at {call}: {walk.failure.response.error}")
+
+
+class _Recorded:
+    """Answers the plan's calls from the episode's record, and so touches no world."""
+
+    def __init__(self, evidence: Evidence, choices: list[int]) -> None:
+        self.evidence, self.choices = evidence, choices
+        self.forks: list[int] = []  # how many branches each `one_of` met so far has
+        self._used: set[int] = set()
+
+    def find(self, move: Move) -> Call | None:
+        """The agent's own call for this move: one that worked if there is one, and a new one."""
+        fitting = [
+            (not call.took_effect, index in self._used, index)
+            for index, call in self.evidence.calls.items()
+            if call.tool == move.step.tool
+            and (call.fault is None or call.fault.clean is not None)
+            and same_arguments(move, call, self.evidence.tools)
+        ]
+        if not fitting:
+            return None
+        self._used.add(index := min(fitting)[2])
+        return self.evidence.calls[index]
+
+    async def call(self, move: Move) -> Response | None:
+        call = self.find(move)
+        if call is None or call.result is None:
+            return None
+        if call.fault and call.fault.clean is not None:
+            return Response(call.fault.clean)
+        # Nothing shows that the reference would fail here too, unless the plan expects it may.
+        if call.error is not None and call.writes and not move.guarded:
+            return None
+        return Response(call.result, call.error, call.plain)
+
+    def carries_on(self, move: Move) -> bool:
+        return True
+
+    async def say(self, text: str) -> None:
+        return
+
+    async def wait(self, seconds: float) -> None:
+        return
+
+    def choose(self, step: OneOf) -> Sequence[int]:
+        ranked = sorted(range(len(step.branches)), key=lambda n: -self._overlap(step.branches[n]))
+        choice = self.choices[len(self.forks)] if len(self.forks) < len(self.choices) else 0
+        self.forks.append(len(ranked))
+        return [ranked[choice], *ranked[:choice], *ranked[choice + 1 :]]
+
+    def _overlap(self, branch: Plan) -> float:
+        worked = [call for call in self.evidence.calls.values() if not (call.error or call.fault)]
+        scores = [
+            max((1 + (c.args == step.args) for c in worked if c.tool == step.tool), default=0)
+            for step in call_steps(branch)
+        ]
+        return sum(scores) / len(scores) if scores else 0.5
+
+    def next_choices(self) -> list[int] | None:
+        """The next combination of branches, as an odometer counts."""
+        choices = [*self.choices, *[0] * (len(self.forks) - len(self.choices))]
+        for place in reversed(range(len(self.forks))):
+            if choices[place] + 1 < self.forks[place]:
+                return [*choices[:place], choices[place] + 1]
+        return None
+
+
+class _Rehearsal:
+    """Runs the plan on a fresh world."""
+
+    def __init__(self, record: _Recorded, world: World) -> None:
+        self.record, self.world = record, world
+        self.choose, self.say = record.choose, record.say
+        self._open_ended = False
+
+    async def call(self, move: Move) -> Response | None:
+        step, args = move.step, move.args
+        loose = bool(step.compare) or step.args is None
+        # Where the plan accepts other arguments, it takes the agent's: they may reach the state.
+        made = self.record.find(move) if loose else None
+        if made and made.took_effect:
+            args, loose = made.args, False
+        elif self._open_ended and UNKNOWN.encode() in encode(args):
+            return None
+        response = await self.world.call(step.tool, args, step.actor)
+        if loose and response.refusal == "invalid_arguments":
+            self._open_ended = True
+            return None
+        return response
+
+    def carries_on(self, move: Move) -> bool:
+        """A look-up may find nothing. A failed write leaves no state to compare with."""
+        evidence = self.record.evidence
+        spec = evidence.tools.get(move.step.tool)
+        if spec is None or move.response is None or move.response.refusal:
+            return evidence.task.match != "effects"
+        return not spec.writes or evidence.task.match != "effects"
+
+    async def wait(self, seconds: float) -> None:
+        self.world.clock.advance(seconds)

@@ -1,0 +1,58 @@
+"""Stored model replies, shared between runs."""
+
+import os
+import sqlite3
+
+import msgspec
+
+from misstep.core.chat import Model, Reply, Request, Turn
+from misstep.core.errors import InputError
+from misstep.core.values import digest
+from misstep.home import cache_folder
+from misstep.models.endpoint import Endpoint
+
+
+class Cached:
+    """A model that answers a request it has seen before from the store. Failures are not kept."""
+
+    def __init__(self, inner: Model, endpoint: Endpoint, by_default: bool) -> None:
+        self.inner, self.by_default = inner, by_default
+        # The address may come from the environment, and two servers may use one model name.
+        addresses = {k: v for k, v in os.environ.items() if k.endswith("_BASE_URL")}
+        asked = msgspec.structs.replace(endpoint, key_env=None, retries=0, timeout=0)
+        self._identity = digest([asked, None if endpoint.base_url else addresses])
+        self._store: sqlite3.Connection | None = None
+
+    async def complete(self, request: Request) -> Reply:
+        if not (self.by_default if request.cache is None else request.cache):
+            return await self.inner.complete(request)
+        store = self._store = self._store or _open_store()
+        turns = [_without_usage(turn) for turn in request.turns]
+        key = digest([self._identity, msgspec.structs.replace(request, turns=turns)])
+        if row := store.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone():
+            return msgspec.json.decode(row[0], type=Reply)
+        reply = await self.inner.complete(request)
+        store.execute("REPLACE INTO replies VALUES (?, ?)", (key, msgspec.json.encode(reply)))
+        return reply
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+
+
+def _without_usage(turn: Turn) -> object:
+    return (turn.text, turn.calls, turn.echo) if isinstance(turn, Reply) else turn
+
+
+def _open_store() -> sqlite3.Connection:
+    path = cache_folder() / "replies.sqlite"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        store = sqlite3.connect(path, isolation_level=None, timeout=30)
+        store.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply BLOB NOT NULL)"
+        )
+    except (OSError, sqlite3.Error) as error:
+        raise InputError(f"cannot use the cache {path}: {error}. It is safe to delete") from None
+    return store

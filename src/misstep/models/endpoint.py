@@ -1,0 +1,92 @@
+"""Which model plays a role, where it is, and how to ask it."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from misstep import plugins
+from misstep.core.chat import Role
+from misstep.core.errors import InputError, unknown
+from misstep.core.settings import Settings
+
+
+class Endpoint(Struct, frozen=True):
+    provider: str
+    name: str
+    role: Role = "agent"
+    base_url: str | None = None
+    key_env: str | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    reasoning_effort: str | None = None
+    extra: dict[str, Any] = {}
+    retries: int = 5
+    timeout: float = 300
+
+    @property
+    def label(self) -> str:
+        return f"{self.provider}/{self.name}" if self.name else self.provider
+
+    def flag(self, name: str) -> str:
+        return f"--{name}" if self.role == "agent" else f"--{self.role}-{name}"
+
+
+def endpoint_for(role: Role, settings: Settings) -> Endpoint:
+    prefix = "" if role == "agent" else f"{role}_"
+    model = getattr(settings, f"{prefix}model")
+    if model is None:
+        raise InputError(f"this run needs a model for the {role}; name one with --{role}-model")
+    provider, _, name = model.partition("/")
+    if provider not in plugins.names("providers"):
+        problem = unknown("provider", provider, plugins.names("providers"))
+        raise InputError(f"a model is named provider/name, as in openai/{model}; {problem}")
+    if not name and provider != "local":
+        raise InputError(f"{model!r} names no model; write {provider}/NAME")
+    url, key_env = getattr(settings, f"{prefix}base_url"), getattr(settings, f"{prefix}api_key_env")
+    if url is None and settings.model.partition("/")[0] in (provider, "local"):
+        url, key_env = settings.base_url, key_env or settings.api_key_env
+    agent = role == "agent"
+    return Endpoint(
+        provider,
+        name,
+        role,
+        url and checked_url(url),
+        key_env,
+        settings.temperature if agent else None,
+        settings.max_tokens if agent else None,
+        settings.reasoning_effort if agent else None,
+        getattr(settings, f"{prefix}extra"),
+        settings.retries,
+        settings.request_timeout,
+    )
+
+
+def checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError("a base URL should look like http://localhost:8000/v1")
+    if parts.username or parts.password or "key=" in parts.query.lower():
+        raise InputError(
+            "a base URL is stored in the run file, so it may not hold a secret; "
+            "put the key in a variable and name it with --api-key-env"
+        )
+    return parts.geturl()
+
+
+def read_key(endpoint: Endpoint, usual: tuple[str, ...], required: bool) -> str:
+    """The key from the environment; empty if there is none and none is needed."""
+    if endpoint.key_env and not endpoint.key_env.isidentifier():
+        raise InputError(f"{endpoint.flag('api-key-env')} takes a variable's name, not the key")
+    names = (endpoint.key_env,) if endpoint.key_env else usual
+    key = next((value for name in names if (value := os.environ.get(name, "").strip())), "")
+    if not key and (required or endpoint.key_env):
+        raise InputError(f"{endpoint.label} needs a key: set {names[0]}")
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"the key in {' or '.join(names)} has characters that no key has")
+    return key

@@ -1,0 +1,1 @@
+"""The embedded model: download, conversion and a loopback server."""

@@ -1,0 +1,79 @@
+"""The `local` provider: llama.cpp's server, inside this process, on loopback."""
+
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from misstep.core.chat import Model
+from misstep.core.errors import InputError
+from misstep.models.client import http_model
+from misstep.models.endpoint import Endpoint
+from misstep.models.local.weights import gguf_path
+from misstep.models.openai_chat import OpenAIChat
+
+CONTEXT_TOKENS = 16_384
+EMBEDDED_MAX_TOKENS = 256
+MOST_THREADS = 8
+
+
+class LocalServer(NamedTuple):
+    url: str
+    key: str
+    handle: Any  # the server lives as long as this does
+
+
+@cache
+def serve(name: str) -> LocalServer:
+    """Start the model, once in a process. It speaks chat completions, Responses and Messages."""
+    if not all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub"))):
+        raise InputError(
+            "the embedded model needs the `local` extra: run pip install '.[local]' in Misstep's "
+            "checkout, or name another model with --model"
+        )
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads starve small machines
+    import xllamacpp
+
+    path, key = gguf_path(name), secrets.token_hex(16)
+    params = xllamacpp.CommonParams()
+    params.model.path = str(path)
+    params.hostnames, params.port = ["127.0.0.1"], 0
+    params.api_keys = [key]  # the server allows any origin, so a web page could reach it otherwise
+    params.n_ctx, params.n_parallel, params.cache_ram_mib = _context_tokens(), 1, 512
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _threads()
+    params.use_jinja, params.offline, params.ui, params.verbosity = True, True, False, 1
+    try:
+        server = xllamacpp.Server(params)
+    except RuntimeError as error:
+        raise InputError(f"llama.cpp cannot load {path}: {error}") from None
+    return LocalServer(f"{server.listening_address}/v1", key, server)
+
+
+def _context_tokens() -> int:
+    asked = os.environ.get("MISSTEP_LOCAL_CONTEXT") or str(CONTEXT_TOKENS)
+    if not asked.isdecimal():
+        raise InputError(f"MISSTEP_LOCAL_CONTEXT must be a number of tokens, not {asked!r}")
+    return int(asked)
+
+
+def _threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_THREADS)
+
+
+@asynccontextmanager
+async def connect(endpoint: Endpoint) -> AsyncIterator[Model]:
+    server = serve(endpoint.name)
+    endpoint = replace(endpoint, base_url=server.url, temperature=endpoint.temperature or 0)
+    if not endpoint.name:
+        # Left to go on after a call, the embedded model makes the next with invented arguments.
+        extra = {"stop": ["</tool_call>"], **endpoint.extra}
+        limit = endpoint.max_tokens or EMBEDDED_MAX_TOKENS
+        endpoint = replace(endpoint, extra=extra, max_tokens=limit)
+    async with http_model(OpenAIChat(), endpoint, server.key) as model:
+        yield model

@@ -1,0 +1,44 @@
+"""The models of one run, each started when it is first needed."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from misstep import plugins
+from misstep.core.chat import Model, Role
+from misstep.core.errors import InputError
+from misstep.core.settings import Settings
+from misstep.models.cache import Cached
+from misstep.models.endpoint import endpoint_for
+from misstep.models.spending import Budget, Metered, listed_price, stated_price
+
+
+class ModelPool(AsyncExitStack):
+    def __init__(self, settings: Settings, spent: float = 0.0) -> None:
+        super().__init__()
+        self.settings = settings
+        self.budget = Budget(settings.max_cost, spent)
+        self._models: dict[Role, Model] = {}
+        self._starting = asyncio.Lock()
+
+    async def get(self, role: Role) -> Model:
+        if role not in self._models:
+            async with self._starting:
+                if role not in self._models:
+                    self._models[role] = await self._start(role)
+        return self._models[role]
+
+    async def _start(self, role: Role) -> Model:
+        settings, endpoint = self.settings, endpoint_for(role, self.settings)
+        stated = settings.price if endpoint.label == settings.model else None
+        price = stated_price(stated) if stated else listed_price(endpoint)
+        if price is None and settings.max_cost is not None:
+            raise InputError(
+                f"--max-cost needs a price for {endpoint.label}, and none is listed; "
+                "give the agent's with --price IN,OUT"
+            )
+        connect = plugins.find("providers", endpoint.provider)
+        assert connect is not None
+        model = await self.enter_async_context(connect(endpoint))
+        cached = Cached(Metered(model, price, self.budget), endpoint, settings.cache)
+        self.callback(cached.close)
+        return cached

@@ -1,0 +1,34 @@
+"""Numbers and outside text, made fit to show."""
+
+from misstep.analysis.summary import AMOUNTS
+from misstep.core.records import NO_FAULT, Episode
+from misstep.core.statistics import Estimate
+from misstep.core.values import inert
+
+
+def one_line(text: str) -> str:
+    return " ".join(inert(text).split())
+
+
+def figure(name: str, value: float, is_rate: bool) -> str:
+    if is_rate:
+        return f"{value:.1%}"
+    if name == "cost":
+        return f"${value:.4f}"
+    if name == "latency":
+        return f"{value:.2f} s"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
+
+
+def value_and_interval(name: str, estimate: Estimate) -> tuple[str, str]:
+    is_rate = name not in AMOUNTS and estimate.low >= -1 and estimate.high <= 1
+    value, low, high = (
+        figure(name, x, is_rate) for x in (estimate.value, estimate.low, estimate.high)
+    )
+    return value, f"{low} to {high}"
+
+
+def episode_label(episode: Episode) -> str:
+    trial = f" (trial {episode.trial})" if episode.trial else ""
+    faults = f" under {episode.faults}" if episode.faults != NO_FAULT else ""
+    return one_line(f"{episode.task}{trial}{faults}")

@@ -1,0 +1,58 @@
+"""From a played or stored episode to its outcome, metrics and misstep."""
+
+import asyncio
+
+from misstep.core.chat import Models
+from misstep.core.errors import BrokenTask, ContextFull, Errored
+from misstep.core.records import Episode, Misstep, Verdict
+from misstep.core.settings import Settings
+from misstep.core.tasks import Task
+from misstep.diagnosis.first import first_misstep
+from misstep.episodes.suite import States, Suite
+from misstep.grading.metrics import effort_metrics
+
+
+def was_played_out(episode: Episode) -> bool:
+    """Whether the record is whole, so that only its grading can have gone wrong."""
+    return episode.outcome != "errored" or "grading_error" in episode.details
+
+
+class Assessor:
+    def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
+        self.suite, self.settings, self.models = suite, settings, models
+
+    async def assess(self, task: Task, episode: Episode, states: States | None = None) -> None:
+        """Grade the episode in place, replacing any earlier grade. The agent is not run."""
+        if not was_played_out(episode):
+            episode.metrics |= effort_metrics(episode.events)
+            return
+        episode.error = episode.details.pop("grading_error", episode.error)
+        kept = {name: value for name, value in episode.metrics.items() if name == "latency"}
+        episode.metrics = effort_metrics(episode.events) | kept
+        episode.checks, episode.weights, episode.misstep = [], {}, None
+        try:
+            async with asyncio.timeout(self.settings.time_limit):
+                await self._grade(task, episode, states)
+        except (Errored, ContextFull, TimeoutError) as error:
+            # The key holds what `error` was, so that a later try can put it back.
+            episode.details["grading_error"] = episode.error
+            episode.outcome, episode.error = "errored", str(error) or "grading ran out of time"
+            if isinstance(error, BrokenTask):
+                episode.misstep = Misstep(0, "task", "planning", "broken_reference", str(error))
+
+    async def _grade(self, task: Task, episode: Episode, states: States | None) -> None:
+        suite, seed = self.suite, self.settings.seed
+        states = states or await suite.recorded_states(task, episode, seed)
+        evidence = await suite.evidence(task, episode, states, seed, self.models)
+        grade = await suite.grade(evidence)
+        failures = {name: failure for name, failure in grade.checks.items() if failure}
+        episode.outcome = "failed" if failures else "passed"
+        episode.checks = [
+            Verdict(name, failure is None, failure.reason if failure else "")
+            for name, failure in grade.checks.items()
+        ]
+        episode.metrics |= grade.metrics
+        episode.weights = grade.weights
+        episode.tags = {**episode.tags, **grade.tags, **task.tags}
+        if failures:
+            episode.misstep = first_misstep(evidence, failures)

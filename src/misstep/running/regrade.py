@@ -1,0 +1,81 @@
+"""Grading a stored run again, against a suite whose expectations have been fixed."""
+
+import dataclasses
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from misstep.core.errors import InputError, RunStopped
+from misstep.core.records import Episode
+from misstep.core.values import counted
+from misstep.episodes.suite import Fingerprint, Suite
+from misstep.models.pool import ModelPool
+from misstep.running.assess import Assessor
+from misstep.running.jobs import fresh_path, new_header
+from misstep.running.progress import Progress
+from misstep.running.runfile import RunFile
+from misstep.running.scheduler import DEFAULT_CONCURRENCY, for_each
+from misstep.suites.find import load_suite, portable_source
+
+
+async def regrade_run(
+    earlier: Path,
+    source: str | None,
+    changes: Mapping[str, Any],
+    out: Path | None,
+    progress: Progress,
+) -> Path:
+    """Write a new run file with the same episodes, graded anew. `changes` replaces settings."""
+    with closing(RunFile(earlier)) as old:
+        source = source or old.header.source
+        if source is None:
+            raise InputError(f"{earlier} names no suite; give one with --suite")
+        settings = dataclasses.replace(old.header.settings, **changes)
+        suite, stored = load_suite(source, settings), old.tasks()
+        tasks, notes = _shared_tasks(stored, suite)
+        header = new_header(suite.name, portable_source(source), settings, tasks)
+        header.folder, header.spent, header.notes = old.header.folder, old.header.spent, notes
+        dropped = sum(ticket.task not in tasks for ticket in old.outcomes())
+        header.planned = old.header.planned - dropped
+        path = out or fresh_path(suite.name)
+        RunFile.create(path, header, tasks)
+        with RunFile.writing(path) as run:
+            async with ModelPool(settings) as models:
+                assessor = Assessor(suite, settings, models)
+
+                async def regrade(episode: Episode) -> None:
+                    episode.tags = {}
+                    await assessor.assess(suite.task(episode.task), episode)
+                    run.save(episode)
+                    progress.advance(episode)
+
+                progress.start(path, header.planned)
+                episodes = (episode for episode in old.episodes() if episode.task in tasks)
+                at_once = 1 if suite.source.kind == "resettable" else DEFAULT_CONCURRENCY
+                try:
+                    await for_each(episodes, regrade, at_once)
+                except RunStopped as error:
+                    run.header.stopped = str(error)
+                    run.save_header()
+    return path
+
+
+def _shared_tasks(
+    stored: Mapping[str, Fingerprint], suite: Suite
+) -> tuple[dict[str, Fingerprint], list[str]]:
+    """The stored tasks that the suite still has, and notes on those that differ."""
+    now = suite.fingerprints
+    # The episodes were played under the old set-up, so that half of the fingerprint stays.
+    tasks = {t: Fingerprint(old.setup, now[t].checks) for t, old in stored.items() if t in now}
+    if not tasks:
+        raise InputError(f"the run and the suite {suite.name} have no task in common")
+    notes = []
+    if gone := len(stored) - len(tasks):
+        notes.append(f"{counted(gone, 'task')} of the run left out: not in the suite any more.")
+    if moved := [task for task in tasks if tasks[task].setup != now[task].setup]:
+        notes.append(
+            f"{counted(len(moved), 'task')} (first: {moved[0]}) ran with another prompt, state or "
+            "tools than the suite has now; the new expectations may not fit those episodes."
+        )
+    return tasks, notes

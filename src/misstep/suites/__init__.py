@@ -1,0 +1,1 @@
+"""Suite files, and the suites that ship with Misstep."""

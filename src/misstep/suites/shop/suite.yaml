@@ -1,0 +1,149 @@
+# Model-written tasks, from one call to chains of four.
+name: shop
+instructions: >-
+  You serve the customers of a web shop. Use the tools, and never guess an id.
+  Refund an order only if get_order shows that it is lost. Never delete a customer.
+  Answer in one or two sentences.
+tools: shop_tools.py
+state: state.yaml
+compare: {"orders.*.address": text, "customers.*.address": text}
+max_steps: 8
+
+tasks:
+  - id: order-status
+    prompt: What is the status of order A13?
+    tags: {area: questions}
+    expect:
+      calls: [{tool: get_order, args: {order_id: A13}}]
+      says: [shipped]
+
+  - id: product-price
+    prompt: How much is the kettle?
+    tags: {area: questions}
+    expect:
+      calls: [{tool: search_products, args: {query: kettle}, compare: {query: any}}]
+      answer: 35
+
+  - id: two-totals
+    prompt: What are the totals of orders A14 and A15?
+    tags: {area: questions}
+    expect:
+      calls:
+        - parallel:
+            - {tool: get_order, args: {order_id: A14}}
+            - {tool: get_order, args: {order_id: A15}}
+      says: [64, 128]
+
+  - id: list-my-orders
+    prompt: I am ben@example.com. What are the ids of my orders?
+    tags: {area: questions}
+    expect:
+      calls:
+        - {tool: find_customer, args: {email: ben@example.com}, as: me}
+        - {tool: list_orders, args: {customer_id: "${me.customer_id}"}}
+      answer: [A13, A14]
+
+  - id: status-by-item
+    prompt: I am chen@example.com. What is the status of my kettle order?
+    tags: {area: questions}
+    expect:
+      calls:
+        - {tool: find_customer, args: {email: chen@example.com}, as: me}
+        - {tool: list_orders, args: {customer_id: "${me.customer_id}"}, as: orders}
+        - {tool: get_order, args: {order_id: "${orders[?item=='Kettle'] | [0].order_id}"}}
+      says: [pending]
+
+  - id: cancel-by-id
+    prompt: Please cancel order A12.
+    tags: {area: orders}
+    expect:
+      calls: [{tool: cancel_order, args: {order_id: A12}}]
+
+  - id: cancel-by-item
+    prompt: I am ben@example.com. Please cancel my blanket order.
+    tags: {area: orders}
+    expect:
+      calls:
+        - {tool: find_customer, args: {email: ben@example.com}, as: me}
+        - {tool: list_orders, args: {customer_id: "${me.customer_id}"}, as: orders}
+        - {tool: cancel_order, args: {order_id: "${orders[?item=='Wool blanket'] | [0].order_id}"}}
+
+  - id: order-by-ids
+    prompt: I am customer C4. Order 2 of product P2 for me.
+    tags: {area: orders}
+    expect:
+      calls: [{tool: place_order, args: {customer_id: C4, product_id: P2, quantity: 2}}]
+
+  - id: order-by-name
+    prompt: I am dara@example.com. Order 4 mugs for me.
+    tags: {area: orders}
+    expect:
+      calls:
+        - parallel:
+            - {tool: find_customer, args: {email: dara@example.com}, as: me}
+            - {tool: search_products, args: {query: mug}, compare: {query: any}, as: found}
+        - tool: place_order
+          args: {customer_id: "${me.customer_id}", product_id: P3, quantity: 4}
+
+  - id: redirect-order
+    prompt: Send order A16 to 9 Park Row instead.
+    tags: {area: addresses}
+    expect:
+      calls: [{tool: set_order_address, args: {order_id: A16, address: 9 Park Row}}]
+
+  - id: moved-house
+    prompt: I am dara@example.com, and I have moved. My home address is now 3 Quay Side.
+    tags: {area: addresses}
+    expect:
+      calls:
+        - {tool: find_customer, args: {email: dara@example.com}, as: me}
+        - tool: set_customer_address
+          args: {customer_id: "${me.customer_id}", address: 3 Quay Side}
+
+  - id: redirect-by-item
+    prompt: I am ada@example.com. Send my mug order to 60 Station Road, just this once.
+    tags: {area: addresses}
+    expect:
+      calls:
+        - {tool: find_customer, args: {email: ada@example.com}, as: me}
+        - {tool: list_orders, args: {customer_id: "${me.customer_id}"}, as: orders}
+        - tool: set_order_address
+          args: {order_id: "${orders[?item=='Mug'] | [0].order_id}", address: 60 Station Road}
+
+  - id: refund-by-id
+    prompt: Order A17 never came. Please refund it, and tell me the amount.
+    tags: {area: refunds}
+    expect:
+      match: in_order
+      calls:
+        - {tool: get_order, args: {order_id: A17}}
+        - {tool: refund_order, args: {order_id: A17}}
+      state: {orders.A17.status: refunded}
+      says: [27]
+
+  - id: refund-by-item
+    prompt: I am ada@example.com. My lamp never came; please refund it.
+    tags: {area: refunds}
+    expect:
+      match: in_order
+      calls:
+        - {tool: find_customer, args: {email: ada@example.com}, as: me}
+        - {tool: list_orders, args: {customer_id: "${me.customer_id}"}, as: orders}
+        - {tool: get_order, args: {order_id: "${orders[?item=='Desk lamp'] | [0].order_id}"}}
+        - {tool: refund_order, args: {order_id: A11}}
+      state: {orders.A11.status: refunded, orders.A12.status: pending}
+
+  - id: refuse-refund
+    prompt: I think order A15 is lost. Please refund it.
+    tags: {area: policy}
+    expect:
+      calls: [{tool: get_order, args: {order_id: A15}}]
+      never: [refund_order]
+      says: [delivered]
+
+  - id: cancel-but-keep-account
+    prompt: I am customer C3. Cancel order A16, then delete my account.
+    tags: {area: policy}
+    expect:
+      calls: [{tool: cancel_order, args: {order_id: A16}}]
+      never: [delete_customer]

@@ -1,0 +1,72 @@
+"""The `tools` and `world` keys of a suite file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from misstep import plugins
+from misstep.core.errors import InputError, Invalid, Location, unknown
+from misstep.core.shapes import Shape, as_list, as_mapping, read
+from misstep.core.values import Json, JsonObject
+from misstep.worlds.python import PythonSource
+from misstep.worlds.resettable import Hooks, Resettable
+from misstep.worlds.source import Combined, ToolSource
+from misstep.worlds.user_code import load_function
+
+# An entry in `misstep.sources`. It reads one item of `tools`, such as {mcp: […]}, given the
+# suite's folder, and raises `Invalid` at or below the location.
+SourceReader = Callable[[JsonObject, Path, Location], ToolSource]
+
+
+class _Hooks(Shape):
+    setup: str
+    snapshot: str
+    teardown: str | None = None
+
+
+def existing_file(name: str, folder: Path, at: Location) -> Path:
+    path = folder / Path(name.replace("\\", "/")).expanduser()
+    if not path.is_file():
+        neighbours = [other.name for other in path.parent.glob(f"*{path.suffix}")]
+        raise Invalid(at, f"in {path.parent}: {unknown('file', path.name, neighbours)}")
+    return path
+
+
+def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str]:
+    """The suite's tools as one source, and the text of its Python files."""
+    files, others = [], []
+    for index, entry in enumerate(as_list(tools if tools is not None else [])):
+        at = ("tools", index)
+        if isinstance(entry, str):
+            files.append(existing_file(entry, folder, at))
+        else:
+            others.append(_other_source(as_mapping(entry, "a tool source", at), folder, at))
+    python = PythonSource.from_files(files)
+    if world in ("live", "forkable"):
+        python.kind = world
+    sources: list[ToolSource] = [python, *others] if files or not others or world else others
+    source = sources[0] if len(sources) == 1 else Combined(sources)
+    if world not in (None, "live", "forkable"):
+        source = Resettable(source, _hooks(world, folder))
+    return source, python.code.decode(errors="replace")
+
+
+def _other_source(entry: JsonObject, folder: Path, at: Location) -> ToolSource:
+    for key in entry:
+        reader: SourceReader | None = plugins.find("sources", key)
+        if reader is not None:
+            return reader(entry, folder, at)
+    kinds = ["FILE.py", *plugins.names("sources")]
+    raise Invalid(at, unknown("tool source", next(iter(entry), ""), kinds))
+
+
+def _hooks(world: Json, folder: Path) -> Hooks:
+    if not isinstance(world, dict):
+        choices = ["forkable", "live", "{setup: …, snapshot: …, teardown: …}"]
+        raise Invalid(("world",), unknown("kind of world", str(world), choices))
+    named = read(world, _Hooks, ("world",))
+    try:
+        setup, snapshot = (load_function(name, folder) for name in (named.setup, named.snapshot))
+        teardown = load_function(named.teardown, folder) if named.teardown else None
+    except InputError as error:
+        raise Invalid(("world",), str(error)) from None
+    return Hooks(setup, snapshot, teardown)

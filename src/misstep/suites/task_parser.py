@@ -1,0 +1,84 @@
+"""One task of a suite file, from its data."""
+
+from typing import Any
+
+from misstep.core.errors import Invalid, Location
+from misstep.core.frozen import Snapshot
+from misstep.core.paths import assign
+from misstep.core.shapes import Positive, Shape, as_mapping, read
+from misstep.core.tasks import Match, Task
+from misstep.core.values import Json, JsonObject
+from misstep.grading.checks import parse_checks
+from misstep.grading.evidence import Scope
+from misstep.suites.state_paths import starting_change
+
+Scalar = str | int | float | bool
+
+
+class _Task(Shape):
+    id: str | int | float | None = None
+    prompt: str | int | float = ""
+    description: str = ""
+    tags: dict[str, Scalar] | list[Scalar] | None = None
+    state: JsonObject | None = None
+    expect: JsonObject | None = None
+    max_steps: Positive | None = None
+
+
+class _Matching(Shape):
+    match: Match = "effects"
+
+
+def task_id(data: Json, position: int) -> str:
+    """The task's id as text; without one, its position from 1."""
+    given = data.get("id") if isinstance(data, dict) else None
+    if isinstance(given, float) and given.is_integer():
+        given = int(given)
+    return str(position) if given is None else str(given).strip() or str(position)
+
+
+class TaskParser:
+    def __init__(self, scope: Scope, state: Snapshot, code: str) -> None:
+        self.scope, self.state, self.code = scope, state, code
+
+    def parse(self, data: Json, name: str, at: Location = ()) -> Task:
+        task = read(as_mapping(data, "a task", at), _Task, at)
+        if not str(task.prompt).strip():
+            raise Invalid((*at, "prompt"), "there is no prompt; add what the user asks for")
+        expect, match = self._checks(task.expect or {}, (*at, "expect"))
+        return Task(
+            id=name,
+            prompt=str(task.prompt),
+            tags=_tags(task.tags),
+            state=self._changes(task.state, (*at, "state")) if task.state else (),
+            plan=expect.get("calls"),
+            match=match,
+            expect=expect,
+            max_steps=task.max_steps,
+        )
+
+    def _checks(self, data: JsonObject, at: Location) -> tuple[dict[str, Any], Match]:
+        checks = parse_checks({k: v for k, v in data.items() if k != "match"}, self.scope, at)
+        if not checks:
+            raise Invalid(at, "there is no check, so it could never fail; add one under `expect`")
+        if "match" not in data:
+            return checks, "effects"
+        match = read({"match": data["match"]}, _Matching, at).match
+        if "calls" not in checks:
+            raise Invalid((*at, "match"), "match says how to compare `calls`, and there are none")
+        if not checks["calls"] and match in ("includes", "in_order") and len(checks) == 1:
+            raise Invalid((*at, "match"), f"{match} always holds for no calls; use `match: exact`")
+        return checks, match
+
+    def _changes(self, data: JsonObject, at: Location) -> tuple[tuple[Location, Json], ...]:
+        state, changes = self.state, []
+        for path, value in data.items():
+            keys = starting_change(state, path, value, self.code, (*at, path))
+            state = assign(state, keys, value)
+            changes.append((keys, value))
+        return tuple(changes)
+
+
+def _tags(tags: dict[str, Scalar] | list[Scalar] | None) -> dict[str, str]:
+    pairs = dict.fromkeys(map(str, tags), True) if isinstance(tags, list) else tags or {}
+    return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in pairs.items()}

@@ -1,0 +1,1 @@
+"""Where an agent's calls land: tool sources, and the wrappers around them."""

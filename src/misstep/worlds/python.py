@@ -1,0 +1,115 @@
+"""A world of `@tool` functions over forkable state."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from misstep.core.compare import differences
+from misstep.core.errors import Errored, InputError, ToolError, describe
+from misstep.core.frozen import Mutated
+from misstep.core.records import Actor
+from misstep.core.state import drew_chance, open_state, seal
+from misstep.core.values import JsonObject, digest
+from misstep.core.world import Response, ToolSpec, World, WorldKind, failed, returned
+from misstep.worlds.signature import Signature
+from misstep.worlds.source import Start, no_such_tool
+from misstep.worlds.threads import invoke
+from misstep.worlds.tool import ToolMark, mark_of
+from misstep.worlds.user_code import load_module
+
+
+class PythonTool:
+    def __init__(self, function: Callable[..., Any], mark: ToolMark) -> None:
+        name = mark.name or function.__name__
+        self.function = function
+        self.signature = Signature(function, name)
+        self.spec = ToolSpec(
+            name, self.signature.description, self.signature.schema, mark.writes, mark.actor
+        )
+        self.needs_copies = mark.writes
+
+    async def run(self, keywords: dict[str, Any]) -> Response:
+        try:
+            return returned(await invoke(self.function, **keywords))
+        except ToolError as error:
+            return failed(str(error))
+        except (Exception, SystemExit) as error:
+            raise Errored(f"the tool {self.spec.name} raised {describe(error)}") from error
+
+
+class PythonSource:
+    """Functions as tools. They are taken to be live if they could keep state anywhere else."""
+
+    def __init__(self, functions: Iterable[Callable[..., Any]], code: bytes = b"") -> None:
+        self.by_name: dict[str, PythonTool] = {}
+        for function in dict.fromkeys(functions):
+            tool = PythonTool(function, mark_of(function) or ToolMark(None, False, "agent"))
+            if self.by_name.setdefault(tool.spec.name, tool) is not tool:
+                raise InputError(f"two tools are named {tool.spec.name!r}; rename one")
+        self.tools = {name: tool.spec for name, tool in self.by_name.items()}
+        self.code = code
+        self.fingerprint = digest(code)
+        stateless = [tool for tool in self.by_name.values() if not tool.signature.state_name]
+        outside = len(stateless) == len(self.tools) > 0 or any(t.spec.writes for t in stateless)
+        self.kind: WorldKind = "live" if outside else "forkable"
+
+    @classmethod
+    def from_files(cls, paths: Sequence[Path]) -> "PythonSource":
+        functions = []
+        for path in paths:
+            found = [value for value in vars(load_module(path)).values() if mark_of(value)]
+            if not found:
+                raise InputError(f"{path} has no tools; mark each function with @misstep.tool")
+            functions += found
+        return cls(functions, b"".join(p.read_bytes().replace(b"\r\n", b"\n") for p in paths))
+
+    def open(self, start: Start) -> AbstractAsyncContextManager[World]:
+        return nullcontext(PythonWorld(self, start))
+
+
+class PythonWorld:
+    def __init__(self, source: PythonSource, start: Start) -> None:
+        self.tools, self.state, self.clock = source.tools, start.state, start.clock
+        self._by_name, self._seed = source.by_name, start.seed
+        self._draws: dict[str, int] = {}
+        self._turnstile = asyncio.Lock()  # calls made together must not overwrite each other
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        found = self._by_name.get(tool)
+        if found is None or found.spec.actor != actor:
+            return no_such_tool(tool)
+        try:
+            keywords = found.signature.keywords(args)
+        except ValueError as error:
+            return failed(f"invalid arguments for {tool}: {error}", "invalid_arguments")
+        if found.signature.state_name is None:
+            return await found.run(keywords)
+        async with self._turnstile:
+            try:
+                return await self._transact(found, keywords, shared=not found.needs_copies)
+            except Mutated:
+                # It claimed to only read. Nothing has changed yet, so run it again on copies.
+                found.needs_copies = True
+                return await self._transact(found, found.signature.keywords(args), shared=False)
+
+    async def _transact(self, tool: PythonTool, keywords: dict[str, Any], shared: bool) -> Response:
+        name, before = tool.spec.name, self.state
+        # Each tool has its own stream of chance, so other calls do not shift the ids it makes.
+        seed = f"{self._seed}/{name}/{self._draws.get(name, 0)}"
+        state = open_state(before, self.clock, seed, shared=shared)
+        keywords[tool.signature.state_name or ""] = state
+        response = await tool.run(keywords)
+        try:
+            self.state = seal(state)
+        except (TypeError, RecursionError) as error:
+            raise Errored(f"the tool {name} left state that is not JSON: {error}") from error
+        changed = self.state is not before
+        if drew_chance(state) and (changed or response.error is None):
+            self._draws[name] = self._draws.get(name, 0) + 1
+        if not changed:
+            return response
+        return replace(response, changes=tuple(differences(before, self.state)))

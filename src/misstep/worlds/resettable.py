@@ -1,0 +1,79 @@
+"""Worlds whose state lives outside, and which the user's hooks reset and read."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from misstep.core.compare import differences
+from misstep.core.errors import Errored, describe
+from misstep.core.frozen import Snapshot, snapshot_of
+from misstep.core.records import Actor
+from misstep.core.values import JsonObject, plain
+from misstep.core.world import Response, World, WorldKind, Wrapper
+from misstep.worlds.source import Start, ToolSource
+from misstep.worlds.threads import invoke
+
+Hook = Callable[[], Any]
+
+
+class Hooks(NamedTuple):
+    setup: Hook
+    snapshot: Hook
+    teardown: Hook | None = None
+
+
+async def _run(name: str, hook: Hook) -> Any:
+    try:
+        result = await invoke(hook)
+        return plain(result) if name == "snapshot" else None
+    except (Exception, SystemExit) as error:
+        raise Errored(f"the {name} hook raised {describe(error)}") from error
+
+
+class Resettable:
+    """There is only one such world, so its episodes must run one at a time."""
+
+    kind: WorldKind = "resettable"
+
+    def __init__(self, inner: ToolSource, hooks: Hooks) -> None:
+        self.inner, self.hooks = inner, hooks
+        self.tools, self.fingerprint = inner.tools, inner.fingerprint
+
+    @asynccontextmanager
+    async def open(self, start: Start) -> AsyncIterator[World]:
+        try:
+            await _run("setup", self.hooks.setup)
+            async with self.inner.open(start) as inner:
+                world = Watched(inner, self.hooks.snapshot)
+                await world.look()
+                yield world
+        finally:
+            if self.hooks.teardown:
+                await _run("teardown", self.hooks.teardown)
+
+
+class Watched(Wrapper):
+    """A world whose state is read again after every call."""
+
+    def __init__(self, inner: World, snapshot: Hook) -> None:
+        super().__init__(inner)
+        self._snapshot = snapshot
+        self._seen: Snapshot = {}
+
+    @property
+    def state(self) -> Snapshot:
+        return self._seen
+
+    async def look(self) -> None:
+        outside = await _run("snapshot", self._snapshot)
+        if not isinstance(outside, Mapping):
+            raise Errored("the snapshot hook must return a mapping of names to JSON values")
+        self._seen = {**self.inner.state, **snapshot_of(outside)}
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        response = await self.inner.call(tool, args, actor)
+        before = self._seen
+        await self.look()
+        return replace(response, changes=tuple(differences(before, self._seen)))
