@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
+from misstep.agents.reference_talk import make_call
 from misstep.agents.stage import Agent, Stage
-from misstep.core.chat import Models, ToolCall
+from misstep.core.chat import Models
 from misstep.core.expressions import as_text
 from misstep.core.interpreter import Move, run_plan
 from misstep.core.plan import OneOf
@@ -15,17 +16,14 @@ from misstep.core.world import Response
 
 
 class ReferencePlayer:
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
+    def __init__(self, stage: Stage, task: Task) -> None:
+        self.stage, self.task = stage, task
         self.unsaid: list[str] = []
 
     async def call(self, move: Move) -> Response:
         if self.unsaid:
             await self.stage.say(self.take_words())
-        self.stage.begin_turn()
-        call = ToolCall(move.step.tool, move.args)
-        (response,) = await self.stage.perform([call], actor=move.step.actor)
-        return response
+        return await make_call(move, self.task, self.stage)
 
     def carries_on(self, move: Move) -> bool:
         """A look-up that finds nothing is an answer; a write that fails is the end."""
@@ -48,7 +46,7 @@ class ReferencePlayer:
 
 
 async def play(stage: Stage, task: Task) -> str:
-    player = ReferencePlayer(stage)
+    player = ReferencePlayer(stage, task)
     walk = await run_plan(task.plan or (), player)
     if walk.failure and walk.failure.response:
         failure = f"{walk.failure.step.tool} failed: {walk.failure.response.error}"

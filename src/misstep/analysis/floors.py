@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from misstep.analysis.summary import Summary
+from misstep.analysis.records import Summary
 from misstep.core.values import counted
 from misstep.running.runfile import Row
 

@@ -5,47 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from msgspec import Struct
-
-from misstep.core.statistics import Estimate, Tally, pass_hat
+from misstep import plugins
+from misstep.analysis import confusions, modes, resilience
+from misstep.analysis.records import AMOUNTS, Counts, Summary
+from misstep.core.statistics import Metrics, Slices, Tally, pass_hat
 from misstep.running.runfile import Header, Row, RunFile
 
-FORMAT = 1
-
-# Any other metric is a rate, as long as its values lie between 0 and 1.
-AMOUNTS = frozenset(
-    {"turns", "calls", "redundant_calls", "latency", "cost"}
-    | {"tokens", "input_tokens", "output_tokens"}
-)
-
-Metrics = dict[str, Estimate]
-
-
-class Counts(Struct):
-    planned: int = 0
-    passed: int = 0
-    failed: int = 0
-    errored: int = 0
-    ungraded: int = 0
-
-    @property
-    def missing(self) -> int:
-        return self.planned - self.passed - self.failed - self.errored - self.ungraded
-
-
-class Summary(Struct, kw_only=True):
-    format: int = FORMAT
-    suite: str
-    model: str | None  # None when no model of the run's played the agent
-    agent: str
-    complete: bool
-    episodes: Counts
-    metrics: Metrics
-    slices: dict[str, dict[str, Metrics]]
-    missteps: dict[str, int]
-    stopped: str | None = None
-    notes: list[str] = []
-    run: str = ""
+# Each adds to a summary what only some runs have.
+EXTENSIONS = (modes.extend, resilience.extend, confusions.extend)
 
 
 def summarize(run: RunFile) -> Summary:
@@ -67,7 +34,7 @@ def summarize(run: RunFile) -> Summary:
             slices[key].add(sums if len(members) == len(rows) else _task_sums(members))
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     metrics = whole.estimates()
-    return Summary(
+    summary = Summary(
         suite=header.suite,
         model=_model_of(header, metrics),
         agent=header.settings.agent,
@@ -77,15 +44,22 @@ def summarize(run: RunFile) -> Summary:
         slices=_nested(slices),
         missteps=dict(causes.most_common()),
         stopped=header.stopped,
-        notes=header.notes,
+        notes=list(header.notes),
         run=str(run.path),
     )
+    for extend in EXTENSIONS:
+        extend(summary, run)
+    is_named = header.source in (None, header.suite)
+    family = plugins.find("suites", header.suite.partition("/")[0]) if is_named else None
+    if family and family.derive:
+        summary.metrics |= family.derive(summary.metrics, summary.slices)
+    return summary
 
 
 def _model_of(header: Header, metrics: Metrics) -> str | None:
     agent, model = header.settings.agent, header.settings.model
     brings_its_own = ":" in agent and model == "local" and "tokens" not in metrics
-    return None if agent in ("reference", "idle") or brings_its_own else model
+    return None if agent in ("reference", "idle") or brings_its_own else model or None
 
 
 def _by_slice(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:
@@ -142,8 +116,8 @@ class _Tallies:
         }
 
 
-def _nested(slices: dict[tuple[str, str], _Tallies]) -> dict[str, dict[str, Metrics]]:
-    nested: dict[str, dict[str, Metrics]] = {}
+def _nested(slices: dict[tuple[str, str], _Tallies]) -> Slices:
+    nested: Slices = {}
     for tag, value in sorted(slices, key=_natural_order):
         nested.setdefault(tag, {})[value] = slices[tag, value].estimates()
     return nested

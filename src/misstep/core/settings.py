@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from misstep.core.errors import InputError
 
@@ -11,6 +11,7 @@ DEFAULT_MAX_STEPS = 50
 _AT_LEAST = {
     "trials": 1,
     "limit": 1,
+    "top_k": 1,
     "max_steps": 1,
     "max_tokens": 1,
     "concurrency": 1,
@@ -29,7 +30,8 @@ class Settings:
     model: str = "local"
     """The agent's model: `provider/name`, or `local` for the embedded one."""
     agent: str = "native"
-    """`native`, `reference`, `idle` or `python:FILE:FUNCTION`."""
+    """`native`, `react`, `direct`, `cot`, `reference`, `idle`, `python:FILE:FUNCTION`,
+    `command:LINE` or `http:URL`."""
     trials: int = 1
     """Episodes for each task."""
     seed: int = 0
@@ -38,6 +40,12 @@ class Settings:
     """Run only the first N tasks."""
     task: tuple[str, ...] = ()
     """Run only this task. Repeatable."""
+    faults: str | None = None
+    """Run every task once for each of these conditions, as in `P0,P1,lost-reply`."""
+    pool: Literal["task", "all", "fixed", "retrieved", "dynamic"] = "task"
+    """Which tools the agent is offered."""
+    top_k: int = 20
+    """How many tools a fixed, retrieved or dynamic pool offers."""
     max_steps: int | None = None
     """The agent's model turns in an episode. Default: the suite's, else 50."""
     time_limit: float = 900

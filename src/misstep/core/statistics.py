@@ -20,6 +20,10 @@ class Estimate(Struct, frozen=True):
     tasks: int
 
 
+Metrics = dict[str, Estimate]
+Slices = dict[str, dict[str, Metrics]]  # by tag, then by its value
+
+
 def wilson(rate: float, n: float) -> tuple[float, float]:
     """Wilson's score interval. `n` need not be whole."""
     pull = Z * Z / n

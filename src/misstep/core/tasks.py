@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from misstep.core.errors import Location
+from misstep.core.faults import FaultSpec
 from misstep.core.plan import Plan
 from misstep.core.records import NO_FAULT, Attachment
 from misstep.core.values import Json
@@ -22,6 +23,7 @@ class Task(Struct, frozen=True, kw_only=True):
     plan: Plan | None = None  # the reference solution
     match: Match = "effects"
     expect: Mapping[str, Any] = {}  # each check's name, with its parsed settings
+    faults: tuple[FaultSpec, ...] = ()  # injected in every episode of it
     max_steps: int | None = None
     data: Any = None  # whatever else its suite needs to play or grade it
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from misstep.core.records import Message, Misstep, messages_in
 from misstep.core.values import call_text, shorten
 from misstep.diagnosis.calls import by_agent, call_suspects, refused_call
+from misstep.diagnosis.selection import refine
 from misstep.grading.basic_checks import state_mismatches
 from misstep.grading.evidence import Evidence, Failure
 
@@ -34,7 +35,7 @@ def first_misstep(evidence: Evidence, failures: Mapping[str, Failure]) -> Misste
         suspects += _state_suspects(evidence, last)
     if not suspects:
         suspects += _other_suspects(evidence, failures, last)
-    return min(suspects, key=lambda suspect: suspect.event)
+    return refine(min(suspects, key=lambda suspect: suspect.event), evidence)
 
 
 def _broken_turns(evidence: Evidence) -> Iterator[Misstep]:

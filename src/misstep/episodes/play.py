@@ -11,8 +11,13 @@ from misstep.core.errors import Errored, InputError, RunStopped, describe
 from misstep.core.records import Episode
 from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
 from misstep.core.tasks import Task, Ticket
+from misstep.core.world import World
+from misstep.episodes import faulting, guarding, pooling
 from misstep.episodes.scene import Ended, Ending, Scene, Setting
 from misstep.episodes.suite import States, Suite
+
+# Innermost first. Each may put a wrapper around the world, or add to the instructions.
+WRAPPERS = (faulting.wrap, guarding.wrap, pooling.wrap)
 
 
 class Cast(NamedTuple):
@@ -36,19 +41,9 @@ async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
     states = None
     try:
         async with cast.suite.open(task, cast.settings.seed) as world:
-            start, began = world.state, time.perf_counter()
-            scene = cast.suite.scene(
-                Setting(
-                    task=task,
-                    ticket=ticket,
-                    world=world,
-                    instructions=cast.suite.instructions_for(task),
-                    max_steps=_max_steps(task, cast),
-                    settings=cast.settings,
-                    models=cast.models,
-                )
-            )
-            episode.events = scene.events
+            start = world.state
+            scene = cast.suite.scene(await _setting(task, ticket, world, episode, cast))
+            began = time.perf_counter()
             ending = await _perform(scene, cast.agent)
             episode.metrics["latency"] = round(time.perf_counter() - began - scene.lost_seconds, 4)
             states = States(start, world.state)
@@ -60,6 +55,24 @@ async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
     if ending.cause:
         episode.outcome = "errored"
     return Played(episode, states, ending.cause)
+
+
+async def _setting(
+    task: Task, ticket: Ticket, world: World, episode: Episode, cast: Cast
+) -> Setting:
+    setting = Setting(
+        task=task,
+        ticket=ticket,
+        world=world,
+        instructions=cast.suite.instructions_for(task),
+        max_steps=_max_steps(task, cast),
+        settings=cast.settings,
+        models=cast.models,
+        events=episode.events,
+    )
+    for wrap in WRAPPERS:
+        setting = await wrap(setting, cast.suite)
+    return setting
 
 
 def _max_steps(task: Task, cast: Cast) -> int | None:

@@ -35,6 +35,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     max_steps: int | None
     settings: Settings
     models: Models
+    events: list[Event]  # the record so far; the scene adds to it
 
 
 _offers: dict[tuple[int, Actor], tuple[Tools, tuple[ToolSpec, ...]]] = {}
@@ -56,7 +57,7 @@ class Scene:
     def __init__(self, setting: Setting) -> None:
         self.setting, self.task, self.world = setting, setting.task, setting.world
         self.instructions, self.settings = setting.instructions, setting.settings
-        self.events: list[Event] = []
+        self.events = setting.events
         self.turn = 0
         self.ending: Ending | None = None
         self.waiting: tuple[str, float] | None = None  # on whom, and since when

@@ -6,8 +6,6 @@ from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from misstep.core.chat import Models
 from misstep.core.compare import Rules
 from misstep.core.errors import InputError, unknown
@@ -16,17 +14,21 @@ from misstep.core.paths import assign
 from misstep.core.records import Episode, calls_in
 from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START, Clock
+from misstep.core.statistics import Metrics, Slices
 from misstep.core.tasks import Task
-from misstep.core.world import World
+from misstep.core.world import Tools, World
 from misstep.episodes.scene import Scene, Setting
 from misstep.grading.checks import run_checks
-from misstep.grading.evidence import Evidence, Failure
+from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
 from misstep.grading.routes import closest_route
 from misstep.worlds.source import Start, ToolSource
 
 # The ways to stop that are within an episode's limits.
 CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
+
+# The `-o` keys that work on every suite.
+ENGINE_OPTIONS = ("catalogue", "enforce", "hint", "mode", "retriever")
 
 
 class Fingerprint(NamedTuple):
@@ -37,15 +39,6 @@ class Fingerprint(NamedTuple):
 class States(NamedTuple):
     start: Snapshot
     final: Snapshot
-
-
-class Grade(Struct):
-    """A suite's judgement of one episode. It passes if no check has a failure."""
-
-    checks: dict[str, Failure | None]
-    metrics: dict[str, float] = {}
-    weights: dict[str, float] = {}
-    tags: dict[str, str] = {}
 
 
 class Suite(ABC):
@@ -75,6 +68,10 @@ class Suite(ABC):
     def instructions_for(self, task: Task) -> str:
         return self.instructions
 
+    def tools_for(self, task: Task) -> Tools:
+        """The task's own tools, where they are not the whole suite's."""
+        return self.source.tools
+
     def start(self, task: Task, seed: int) -> Start:
         state = self.state
         for path, value in task.state:
@@ -90,21 +87,24 @@ class Suite(ABC):
         return Scene(setting)
 
     async def evidence(
-        self, task: Task, episode: Episode, states: States, seed: int, models: Models
+        self, task: Task, episode: Episode, states: States, settings: Settings, models: Models
     ) -> Evidence:
         evidence = Evidence(
             task=task,
             episode=episode,
             calls=dict(calls_in(episode.events)),
-            tools=self.source.tools,
+            tools=self.tools_for(task),
             kind=self.source.kind,
             start=states.start,
             final=states.final,
             compare=self.compare,
+            settings=settings,
             models=models,
         )
         if task.plan is not None:
-            evidence.route = await closest_route(task.plan, evidence, lambda: self.open(task, seed))
+            evidence.route = await closest_route(
+                task.plan, evidence, lambda: self.open(task, settings.seed)
+            )
         return evidence
 
     async def grade(self, evidence: Evidence) -> Grade:
@@ -135,6 +135,8 @@ class Family(NamedTuple):
 
     members: Mapping[str, str]  # each full name, with a line about it
     load: Callable[[str, Settings], Suite]
+    # Figures that follow from a run's metrics and slices, such as a composite score.
+    derive: Callable[[Metrics, Slices], Metrics] | None = None
 
 
 def check_options(settings: Settings, known: Sequence[str]) -> None:
@@ -142,6 +144,3 @@ def check_options(settings: Settings, known: Sequence[str]) -> None:
     for key in settings.options:
         if key not in known and key not in ENGINE_OPTIONS:
             raise InputError(unknown("option", key, [*known, *ENGINE_OPTIONS]))
-
-
-ENGINE_OPTIONS: tuple[str, ...] = ()

@@ -12,6 +12,7 @@ from misstep.core.errors import Location
 from misstep.core.frozen import Snapshot
 from misstep.core.interpreter import Walk
 from misstep.core.records import Call, Episode, Misstep, messages_in
+from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import Json
 from misstep.core.world import Tools, WorldKind
@@ -44,6 +45,7 @@ class Evidence(Struct, kw_only=True):
     start: Snapshot
     final: Snapshot
     compare: Rules
+    settings: Settings
     models: Models
     route: Route | None = None  # the closest one, if the task has a plan
 
@@ -59,6 +61,16 @@ class Failure(Struct, frozen=True):
 
     reason: str
     suspect: Misstep | None = None
+
+
+class Grade(Struct):
+    """A suite's judgement of one episode. It passes if no check has a failure."""
+
+    checks: dict[str, Failure | None]
+    metrics: dict[str, float] = {}
+    weights: dict[str, float] = {}
+    tags: dict[str, str] = {}
+    ungraded: str | None = None  # why the episode is not scored at all
 
 
 class Scope(NamedTuple):

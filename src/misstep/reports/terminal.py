@@ -10,8 +10,9 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from misstep.analysis.summary import Metrics, Summary
+from misstep.analysis.records import Grid, Summary
 from misstep.core.records import Episode
+from misstep.core.statistics import Estimate, Metrics
 from misstep.core.values import counted, shorten
 from misstep.reports.text import episode_label, one_line, value_and_interval
 from misstep.running.runfile import RunFile
@@ -27,6 +28,7 @@ def summary_view(summary: Summary, run: RunFile, *, everything: bool = False) ->
         _failures(summary, run, None if everything else MOST_FAILURES),
         _metrics(summary.metrics),
         _slices(summary, None if everything else MOST_SLICES),
+        *map(_grid, summary.grids),
         _errors(summary, run),
         Group(*_headline(summary), *_next_steps(summary, run)),
     ]
@@ -88,6 +90,21 @@ def _slices(summary: Summary, most: int | None) -> RenderableType | None:
         if most and len(rates) > most:
             table.add_row("", f"… {len(rates) - most} more")
     return table if table.rows else None
+
+
+def _grid(grid: Grid) -> RenderableType:
+    table = plain_table(*(Column(Text(one_line(name))) for name in grid.columns))
+    for row in grid.rows:
+        table.add_row(*map(_cell, row))
+    return Group(Text(one_line(grid.title), "bold"), table)
+
+
+def _cell(cell: str | int | Estimate | None) -> Text:
+    if isinstance(cell, Estimate):
+        return Text.assemble(
+            f"{cell.value:.0%}", (f" ({cell.low:.0%}–{cell.high:.0%}, n={cell.n})", "dim")
+        )
+    return Text("–" if cell is None else one_line(str(cell)))
 
 
 def _errors(summary: Summary, run: RunFile) -> RenderableType | None:

@@ -1,6 +1,6 @@
 """Numbers and outside text, made fit to show."""
 
-from misstep.analysis.summary import AMOUNTS
+from misstep.analysis.records import AMOUNTS
 from misstep.core.records import NO_FAULT, Episode
 from misstep.core.statistics import Estimate
 from misstep.core.values import inert
@@ -25,6 +25,10 @@ def value_and_interval(name: str, estimate: Estimate) -> tuple[str, str]:
     value, low, high = (
         figure(name, x, is_rate) for x in (estimate.value, estimate.low, estimate.high)
     )
+    if low == high:  # rounding must not make it look certain
+        low, high = (
+            f"{x * 100:.5g}%" if is_rate else f"{x:.5g}" for x in (estimate.low, estimate.high)
+        )
     return value, f"{low} to {high}"
 
 

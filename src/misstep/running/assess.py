@@ -9,7 +9,11 @@ from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.diagnosis.first import first_misstep
 from misstep.episodes.suite import States, Suite
+from misstep.grading import conduct, recovery, retrieval
 from misstep.grading.metrics import effort_metrics
+
+# What is graded on every suite, after the suite's own checks.
+AMENDMENTS = (recovery.amend, conduct.amend, retrieval.amend)
 
 
 def was_played_out(episode: Episode) -> bool:
@@ -29,6 +33,7 @@ class Assessor:
         episode.error = episode.details.pop("grading_error", episode.error)
         kept = {name: value for name, value in episode.metrics.items() if name == "latency"}
         episode.metrics = effort_metrics(episode.events) | kept
+        episode.details.pop("ungraded", None)
         episode.checks, episode.weights, episode.misstep = [], {}, None
         try:
             async with asyncio.timeout(self.settings.time_limit):
@@ -41,10 +46,16 @@ class Assessor:
                 episode.misstep = Misstep(0, "task", "planning", "broken_reference", str(error))
 
     async def _grade(self, task: Task, episode: Episode, states: States | None) -> None:
-        suite, seed = self.suite, self.settings.seed
-        states = states or await suite.recorded_states(task, episode, seed)
-        evidence = await suite.evidence(task, episode, states, seed, self.models)
+        suite, settings = self.suite, self.settings
+        states = states or await suite.recorded_states(task, episode, settings.seed)
+        evidence = await suite.evidence(task, episode, states, settings, self.models)
         grade = await suite.grade(evidence)
+        for amend in AMENDMENTS:
+            await amend(grade, evidence)
+        episode.tags = {**episode.tags, **grade.tags, **task.tags}
+        if grade.ungraded:
+            episode.outcome, episode.details["ungraded"] = "ungraded", grade.ungraded
+            return
         failures = {name: failure for name, failure in grade.checks.items() if failure}
         episode.outcome = "failed" if failures else "passed"
         episode.checks = [
@@ -53,6 +64,5 @@ class Assessor:
         ]
         episode.metrics |= grade.metrics
         episode.weights = grade.weights
-        episode.tags = {**episode.tags, **grade.tags, **task.tags}
         if failures:
             episode.misstep = first_misstep(evidence, failures)

@@ -22,6 +22,7 @@ from misstep.models.pool import ModelPool
 from misstep.running.progress import Progress
 from misstep.running.runfile import Header, RunFile, refuse_existing
 from misstep.running.scheduler import Scheduler
+from misstep.running.tickets import tickets_for
 from misstep.suites.find import load_suite, portable_source
 
 
@@ -32,7 +33,7 @@ async def start_run(source: str, settings: Settings, out: Path | None, progress:
     suite = load_suite(source, settings)
     tasks = chosen_tasks(suite, settings)
     tickets = tickets_for(list(tasks), settings)
-    async with ModelPool(settings) as models, _cast(suite, list(tasks), settings, models) as cast:
+    async with ModelPool(settings) as models, casting(suite, list(tasks), settings, models) as cast:
         path = out or fresh_path(suite.name)
         header = new_header(suite.name, portable_source(source), settings, tasks)
         header.planned = len(tickets)
@@ -61,12 +62,12 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
             ids = list(dict.fromkeys(ticket.task for ticket in tickets))
             spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
             models = ModelPool(settings, spent)
-            async with models, _cast(suite, ids, settings, models) as cast:
+            async with models, casting(suite, ids, settings, models) as cast:
                 await _work(run, tickets, cast, models, progress)
 
 
 @asynccontextmanager
-async def _cast(
+async def casting(
     suite: Suite, ids: list[str], settings: Settings, models: ModelPool
 ) -> AsyncIterator[Cast]:
     name, _, argument = settings.agent.partition(":")
@@ -102,11 +103,6 @@ def chosen_tasks(suite: Suite, settings: Settings) -> dict[str, Fingerprint]:
     if not ids:
         raise InputError(f"{suite.name} has no tasks, so there is nothing to measure")
     return {task: known[task] for task in ids}
-
-
-def tickets_for(ids: list[str], settings: Settings) -> list[Ticket]:
-    """Every task's first trial comes before any second, so that a run cut short is still broad."""
-    return [Ticket(task, trial) for trial in range(settings.trials) for task in ids]
 
 
 def new_header(

@@ -134,7 +134,7 @@ class FileSuite(Suite):
         if not task.plan or self.source.kind == "live":
             return start, None
         try:
-            found = await self.evidence(task, blank, States(start, start), settings.seed, models)
+            found = await self.evidence(task, blank, States(start, start), settings, models)
         except Errored:
             return start, None  # grading reports it
         moves = found.route.walk.moves if found.route else []

@@ -3,6 +3,7 @@
 from typing import Any
 
 from misstep.core.errors import Invalid, Location
+from misstep.core.faults import parse_faults
 from misstep.core.frozen import Snapshot
 from misstep.core.paths import assign
 from misstep.core.shapes import Positive, Shape, as_mapping, read
@@ -21,6 +22,7 @@ class _Task(Shape):
     description: str = ""
     tags: dict[str, Scalar] | list[Scalar] | None = None
     state: JsonObject | None = None
+    faults: Any = None
     expect: JsonObject | None = None
     max_steps: Positive | None = None
 
@@ -54,6 +56,9 @@ class TaskParser:
             plan=expect.get("calls"),
             match=match,
             expect=expect,
+            faults=parse_faults(task.faults, self.scope.tools, (*at, "faults"))
+            if task.faults
+            else (),
             max_steps=task.max_steps,
         )
 

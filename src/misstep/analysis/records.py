@@ -1,0 +1,49 @@
+"""The summary of a run, as `--json` prints it."""
+
+from msgspec import Struct
+
+from misstep.core.statistics import Estimate, Metrics, Slices
+
+FORMAT = 1
+
+# Any other metric is a rate, as long as its values lie between 0 and 1.
+AMOUNTS = frozenset(
+    {"turns", "calls", "redundant_calls", "latency", "cost"}
+    | {"tokens", "input_tokens", "output_tokens"}
+)
+
+
+class Grid(Struct):
+    """A table that any report can lay out. An estimate in it is a rate."""
+
+    title: str
+    columns: list[str]
+    rows: list[list[str | int | Estimate | None]]
+
+
+class Counts(Struct):
+    planned: int = 0
+    passed: int = 0
+    failed: int = 0
+    errored: int = 0
+    ungraded: int = 0
+
+    @property
+    def missing(self) -> int:
+        return self.planned - self.passed - self.failed - self.errored - self.ungraded
+
+
+class Summary(Struct, kw_only=True):
+    format: int = FORMAT
+    suite: str
+    model: str | None  # None when no model of the run's played the agent
+    agent: str
+    complete: bool
+    episodes: Counts
+    metrics: Metrics
+    slices: Slices
+    missteps: dict[str, int]
+    grids: list[Grid] = []
+    stopped: str | None = None
+    notes: list[str] = []
+    run: str = ""

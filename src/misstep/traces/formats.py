@@ -1,0 +1,56 @@
+"""The contract for formats: what `misstep grade` reads, and what `misstep export` writes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from misstep.core.errors import InputError
+from misstep.core.records import Episode
+from misstep.core.settings import Settings
+from misstep.core.tasks import Task
+from misstep.core.values import Json
+from misstep.episodes.suite import Suite
+
+
+class Origin(NamedTuple):
+    """Where a document came from, and what the user asked for."""
+
+    path: Path
+    line: int
+    settings: Settings
+    suite: Suite | None  # from --suite
+    load_suite: Callable[[str], Suite]  # by name, once in a run, with --data and -o applied
+
+
+class Trace(Struct, kw_only=True):
+    """One imported episode. A format that brings its own reference gives the suite and the task."""
+
+    episode: Episode
+    suite: Suite | None = None
+    task: Task | None = None
+    model: str | None = None  # who played it, if the format says
+
+
+class Reader(NamedTuple):
+    """An entry in `misstep.readers`. A broken record among good ones is yielded as an error."""
+
+    about: str
+    detect: Callable[[Json], bool]  # given a whole JSON document, or one line of JSON Lines
+    read: Callable[[Json, Origin], Iterable[Trace | InputError]]
+    # For a format that spans a folder: its one file to read, if this folder is in that format.
+    entry_file: Callable[[Path], Path | None] | None = None
+
+
+class Export(NamedTuple):
+    """What an exporter is given."""
+
+    name: str  # the suite's
+    settings: Settings
+    episodes: Iterable[Episode]
+    load_suite: Callable[[], Suite]  # raises InputError if the run has none
+
+
+# An entry in `misstep.exporters`. It yields the bytes for stdout.
+Exporter = Callable[[Export], Iterator[bytes]]

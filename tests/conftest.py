@@ -1,0 +1,56 @@
+import os
+
+import pytest
+from support.cli import Cli
+from support.model_server import ModelServer
+
+ON_CI = bool(os.environ.get("CI"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--model-tests", action="store_true", help="also run real, downloaded models")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (ON_CI or config.getoption("--model-tests")):
+        for item in items:
+            if item.get_closest_marker("model"):
+                item.add_marker(pytest.mark.skip(reason="needs a real model; pass --model-tests"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _no_skips_on_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skips_on_ci((yield))
+
+
+def _no_skips_on_ci(report):
+    if ON_CI and report.skipped:
+        report.outcome, report.longrepr = "failed", f"skipped on CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, tmp_path, monkeypatch):
+    """Each test gets its own folder and cache, and no real key or endpoint."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")):
+            monkeypatch.delenv(name)
+    if not request.node.get_closest_marker("model"):
+        monkeypatch.setenv("MISSTEP_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture
+def cli(capsysbinary):
+    return Cli(capsysbinary)
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as running:
+        yield running
