@@ -1,0 +1,1 @@
+"""Ranking texts, and tools by their texts, against a request."""
