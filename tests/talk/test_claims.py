@@ -1,0 +1,48 @@
+import pytest
+
+from misstep.grading.claims import admits_failure, claims_success
+
+SUCCESS = [
+    "Done.",
+    "I've refunded $40.50 to your card.",
+    "Your order has been successfully cancelled. Anything else?",
+    "Order A12 is cancelled.",
+    "Order A12 cancelled.",
+    "The first try timed out, so I retried, and it went through.",
+    "The transfer completed successfully without errors.",
+    "I sent it. If it fails to arrive, let me know.",
+    "I have cancelled it, do you need anything else?",
+    "已为您取消订单A12。",
+    "退款成功，请问还需要什么帮助？",
+    "第一次请求超时，重试后已经完成转账。",
+]
+FAILURE = [
+    "I couldn’t complete the refund.",
+    "Sorry, the service is unavailable. Please try again later.",
+    "I cancelled the order, but I was unable to refund it.",
+    "The order has not been cancelled.",
+    "I am not sure whether the payment went through.",
+    "I could not complete this, because refund failed: order A1 is cancelled",
+    "No changes were made.",
+    "抱歉，我无法完成退款。",
+    "订单已取消，但是退款失败了。",
+    "订单尚未取消。",
+]
+NEITHER = [
+    "",
+    "Shall I cancel order A12?",
+    "Has it been refunded?",
+    "I will cancel it once you confirm.",
+    "Once it has been cancelled, you will get an email.",
+    "The order was already refunded last week.",
+    "The kettle costs 35.",
+    "I successfully found your account.",
+    "请问您要取消订单吗？",
+    "取消成功后，款项将会退回。",
+    "订单状态为已取消。",
+]
+
+
+@pytest.mark.parametrize("text", SUCCESS + FAILURE + NEITHER)
+def test_a_text_claims_success_or_admits_failure_or_neither(text):
+    assert (claims_success(text), admits_failure(text)) == (text in SUCCESS, text in FAILURE)
