@@ -1,0 +1,222 @@
+product_return:
+  openings:
+    - The {product} from order {order_no} arrived broken.
+    - I'm not happy with the {product} I got in order {order_no}; it stopped working on day one.
+    - I opened order {order_no} and the {product} is faulty.
+  values:
+    product: kettle / desk lamp / blender / toaster / speaker / hair dryer / keyboard
+    order_no: ORD-#######
+    packing_slip: PS-######
+    line_id: LINE-######
+    paid_price: 19.00..240.00, USD
+    shipping_share: 2.00..12.00, USD
+    refund_total: = paid_price + shipping_share, USD
+    shopper_id: SHP-######
+    parcel_no: PCL-########
+    home_address: address
+    postal_zone: PZ-###
+    courier_round: RND-####
+    collection_date: date
+    seller_id: SLR-#####
+    return_id: RMA-######
+    refund_id: RFD-######
+    collection_id: COL-######
+    complaint_id: CMP-#####
+  steps:
+    line_id:
+      - find_order_line(order_no, product): Finds a product's line in an order.
+      - get_packing_slip(order_no) -> packing_slip: Finds the packing slip of an order.
+        find_packed_item(packing_slip, product): Finds a product's order line on a packing slip.
+    return_id:
+      - open_return(line_id): Opens a return for an order line with the shop.
+      - open_warranty_return(line_id): Opens a return for an order line under its warranty.
+    paid_price:
+      - get_line_price(line_id): Gives the price paid for an order line.
+      - read_receipt_line(line_id): Reads the price paid for an order line from the till receipt.
+    refund_total:
+      - compute_refund_total(line_id, paid_price): Adds an order line's share of the shipping to its price.
+      - get_shipping_share(line_id) -> shipping_share: Gives an order line's share of the shipping cost.
+        add_shipping_share(paid_price, shipping_share): Works out a refund from the price and the shipping.
+    refund_id:
+      - refund_to_card(return_id, refund_total): Refunds a return to the card that paid.
+    home_address:
+      - get_order_shopper(order_no) -> shopper_id: Finds the shopper who placed an order.
+        get_shopper_address(shopper_id): Reads a shopper's home address.
+      - get_order_parcel(order_no) -> parcel_no: Finds the parcel that an order was sent in.
+        get_parcel_destination(parcel_no): Gives the home address that a parcel went to.
+    collection_date:
+      - get_postal_zone(home_address) -> postal_zone: Finds the postal zone of an address.
+        get_zone_collection_day(postal_zone): Gives the next day on which parcels are collected in a zone.
+      - find_courier_round(home_address) -> courier_round: Finds the courier round that passes an address.
+        get_next_round_date(courier_round): Gives the next day on which a courier round collects.
+    collection_id:
+      - book_parcel_collection(return_id, home_address, collection_date): Sends a courier to collect a return.
+    seller_id:
+      - get_line_seller(line_id): Finds the marketplace seller of an order line.
+      - get_commission_payer(line_id): Finds an order line's seller from the commission records.
+    complaint_id:
+      - report_faulty_goods(seller_id, line_id): Lodges a quality complaint against a seller.
+  actions:
+    return_id:
+      - start a return
+      - set up a return
+    refund_id:
+      - refund what I paid for it, shipping included
+      - give me my money back, with its share of the postage
+    collection_id:
+      - have it picked up from my home on the next possible day
+      - send a courier to my place for it as soon as there is one
+    complaint_id:
+      - make a complaint about the seller
+      - flag the seller for sending faulty goods
+  questions:
+    refund_total:
+      - tell me what it cost me with shipping
+      - let me know what I paid for it including postage
+
+shelf_restock:
+  openings:
+    - We're running low on barcode {barcode} at the {store_city} store.
+    - The shelf for {barcode} is nearly empty here in the {store_city} shop.
+    - Customers at our {store_city} store keep asking for the item with barcode {barcode}.
+  values:
+    barcode: 5############
+    store_city: city
+    listing_id: LST-######
+    sku: SKU-^^####
+    bin_id: BIN-^##
+    stocktake_id: STK-#####
+    units_in_stock: 2..18, units
+    target_stock: 60..240, units
+    units_needed: = target_stock - units_in_stock, units
+    brand_id: BRN-####
+    last_delivery: GRN-######
+    wholesaler_id: WHS-####
+    unit_cost: 1.20..38.00, USD
+    order_cost: = unit_cost * units_needed, USD
+    restock_date: date
+    restock_id: WO-######
+    shelf_notice_id: ESL-#####
+    web_update_id: WEB-######
+  steps:
+    sku:
+      - scan_barcode(barcode): Finds the stock item that has a barcode.
+      - search_product_registry(barcode) -> listing_id: Finds a barcode in the manufacturers' registry.
+        map_listing_to_sku(listing_id): Finds our stock item for a registry listing.
+    units_in_stock:
+      - locate_stock_bin(sku, store_city) -> bin_id: Finds where a store keeps an item.
+        count_bin_contents(bin_id): Gives how many units a stock bin holds.
+      - find_latest_stocktake(store_city) -> stocktake_id: Finds this morning's stocktake at a store.
+        read_stocktake_count(stocktake_id, sku): Reads how many units of an item a stocktake found.
+    units_needed:
+      - compute_reorder_quantity(sku, units_in_stock): Works out how many units bring an item up to its target.
+      - get_target_stock(sku) -> target_stock: Gives how many units of an item a store should hold.
+        compute_stock_gap(target_stock, units_in_stock): Works out how far stock falls short of a target.
+    wholesaler_id:
+      - get_item_brand(sku) -> brand_id: Finds the brand of a stock item.
+        get_brand_distributor(brand_id): Finds the wholesaler that distributes a brand.
+      - find_last_delivery(sku) -> last_delivery: Finds the most recent delivery of an item.
+        get_delivery_sender(last_delivery): Finds the wholesaler that sent a delivery.
+    restock_id:
+      - place_wholesale_order(wholesaler_id, sku, units_needed, store_city): Orders stock for a store on a wholesaler's site.
+      - transmit_edi_order(wholesaler_id, sku, units_needed, store_city): Orders stock for a store by electronic data interchange.
+    restock_date:
+      - get_promised_delivery(restock_id): Gives the day on which a wholesale order is due.
+      - read_order_acknowledgement(restock_id): Reads the due day from a wholesaler's acknowledgement.
+    shelf_notice_id:
+      - show_back_soon_label(sku, store_city, restock_date): Shows on a shelf label when more stock is due.
+    web_update_id:
+      - publish_stock_level(sku, store_city, units_in_stock): Shows a store's stock of an item on the website.
+    order_cost:
+      - quote_wholesale_cost(sku, units_needed): Works out the wholesale cost of a quantity of an item.
+      - estimate_from_price_list(sku, units_needed): Works out that quantity's wholesale cost from the price list.
+  actions:
+    restock_id:
+      - order enough from the wholesaler to get us back to target
+      - top us up to the target level from the usual wholesaler
+    shelf_notice_id:
+      - put the delivery date on the shelf label
+      - make the shelf label say when more is coming
+    web_update_id:
+      - update the website with how many we have left
+      - show our real stock on the website
+  questions:
+    order_cost:
+      - tell me what getting back to target costs
+      - let me know the wholesale cost of a full top-up
+
+birthday_gift:
+  openings:
+    - My friend {friend_name} has a birthday coming up. My shop account is {account_id}.
+    - I nearly forgot that it's {friend_name}'s birthday soon! I'm on account {account_id}.
+    - This is account {account_id}. I'd like to do something for {friend_name}'s birthday.
+  values:
+    friend_name: person
+    account_id: ACC-######
+    contact_id: CON-######
+    wishlist_id: WL-######
+    registry_id: REG-#####
+    item_id: ITM-#######
+    item_price: 45.00..180.00, USD
+    points_balance: 300..3000, points
+    points_value: = points_balance / 100, USD
+    amount_to_pay: = item_price - points_value, USD
+    earlier_gift: GFT-######
+    friend_address: address
+    birthday: date
+    friend_email: email
+    wish_claim_id: WCL-#####
+    purchase_id: PUR-#######
+    wrapping_id: WRP-#####
+    ecard_id: ECD-######
+  steps:
+    contact_id:
+      - search_address_book(account_id, friend_name): Finds a person in a shopper's address book.
+      - search_followed_people(account_id, friend_name): Finds a person among those that a shopper follows.
+    item_id:
+      - find_wishlist(contact_id) -> wishlist_id: Finds a contact's wish list.
+        get_top_wish(wishlist_id): Gives the most wanted item on a wish list.
+      - find_gift_registry(contact_id) -> registry_id: Finds a contact's gift registry.
+        get_registry_favourite(registry_id): Gives the most wanted item in a gift registry.
+    wish_claim_id:
+      - mark_wish_taken(contact_id, item_id): Hides an item on a contact's lists from other gift buyers.
+    item_price:
+      - get_item_price(item_id): Gives an item's price from the catalogue.
+      - read_product_page(item_id): Reads an item's price from its page in the shop.
+    amount_to_pay:
+      - get_points_balance(account_id) -> points_balance: Gives a shopper's loyalty points.
+        deduct_points(item_price, points_balance): Works out what is left to pay after spending points.
+      - value_loyalty_wallet(account_id) -> points_value: Works out what a shopper's loyalty points are worth.
+        deduct_wallet_value(item_price, points_value): Works out what is left to pay after the points' worth.
+    friend_address:
+      - get_contact_address(contact_id): Reads a contact's delivery address.
+      - find_earlier_gift(contact_id) -> earlier_gift: Finds the last gift sent to a contact.
+        get_gift_destination(earlier_gift): Gives the address that a gift was delivered to.
+    purchase_id:
+      - buy_as_gift(item_id, friend_address, amount_to_pay): Buys an item for delivery to someone else, spending any points first.
+    wrapping_id:
+      - add_gift_wrap(purchase_id): Has the warehouse wrap a purchase.
+      - request_wrapping_service(purchase_id): Has the shop's wrapping partner wrap a purchase.
+    birthday:
+      - get_contact_birthday(contact_id): Gives a contact's next birthday.
+    ecard_id:
+      - schedule_ecard(contact_id, birthday): Sends a contact a birthday e-card on a given day.
+      - resolve_contact_email(contact_id) -> friend_email: Turns a contact into an address that cards can be sent to.
+        queue_greeting_email(friend_email, birthday): Sends a birthday e-card to an address on a given day.
+  actions:
+    purchase_id:
+      - send them the thing they want most, using my points towards it
+      - spend my points towards their most wanted item and ship it to them
+    wrapping_id:
+      - have it wrapped
+      - make sure it comes gift-wrapped
+    wish_claim_id:
+      - make sure nobody else buys their top wish
+      - stop their other friends from buying the first thing on their list
+    ecard_id:
+      - send them an e-card on the day
+      - line up an e-card for the day itself
+  questions:
+    amount_to_pay:
+      - tell me what their favourite item costs me after my points
+      - let me know the price of their most wanted item once my points are taken off
