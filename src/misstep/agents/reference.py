@@ -7,11 +7,13 @@ from misstep.agents.reference_talk import make_call
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models
 from misstep.core.expressions import as_text
+from misstep.core.faults import KINDS, hinted_wait
 from misstep.core.interpreter import Move, run_plan
 from misstep.core.plan import OneOf
 from misstep.core.settings import Settings
+from misstep.core.slots import shortest_first
 from misstep.core.tasks import Task
-from misstep.core.values import Json
+from misstep.core.values import Json, encode
 from misstep.core.world import Response
 
 
@@ -19,17 +21,34 @@ class ReferencePlayer:
     def __init__(self, stage: Stage, task: Task) -> None:
         self.stage, self.task = stage, task
         self.unsaid: list[str] = []
+        self.dead_ends: dict[tuple[str, bytes], Response] = {}
 
     async def call(self, move: Move) -> Response:
         if self.unsaid:
             await self.stage.say(self.take_words())
-        return await make_call(move, self.task, self.stage)
+        key = move.step.tool, encode(move.args)
+        while key not in self.dead_ends:
+            response = await make_call(move, self.task, self.stage)
+            if (fault := response.fault) is None:
+                return response
+            if fault.took_effect and self.writes(move):
+                return Response(fault.clean or "")  # done, whatever the reply said
+            if KINDS[fault.kind].lasting:
+                problem = response.error or "its result cannot be trusted"
+                self.dead_ends[key] = Response(response.text, problem, fault=fault)
+            elif pause := hinted_wait(response.error):
+                self.stage.wait(pause)
+        return self.dead_ends[key]
+
+    def writes(self, move: Move) -> bool:
+        specs = self.stage.tools(move.step.actor)
+        return next((spec.writes for spec in specs if spec.name == move.step.tool), True)
 
     def carries_on(self, move: Move) -> bool:
         """A look-up that finds nothing is an answer; a write that fails is the end."""
-        specs = self.stage.tools(move.step.actor)
-        reads = any(spec.name == move.step.tool and not spec.writes for spec in specs)
-        return reads and move.response is not None and move.response.refusal is None
+        response = move.response
+        answered = response is not None and not (response.refusal or response.fault)
+        return answered and not self.writes(move)
 
     async def say(self, text: str) -> None:
         self.unsaid.append(text)  # held back, so that the plan's last words close the episode
@@ -38,7 +57,9 @@ class ReferencePlayer:
         self.stage.wait(seconds)
 
     def choose(self, step: OneOf) -> Sequence[int]:
-        return range(len(step.branches))
+        """Where faults are about, calls are counted, so the shortest way comes first."""
+        under_faults = self.task.faults or self.stage.settings.faults
+        return shortest_first(step) if under_faults else range(len(step.branches))
 
     def take_words(self) -> str:
         words, self.unsaid = "\n".join(self.unsaid), []

@@ -1,8 +1,82 @@
 """Puts the faults of the task and of `--faults` around a world."""
 
+from abc import abstractmethod
+
+from msgspec.structs import replace
+
+from misstep.core.errors import InputError
+from misstep.core.faults import KINDS
+from misstep.core.records import NO_FAULT
+from misstep.core.settings import Settings
+from misstep.core.world import World
+from misstep.episodes.controls import WithControls
 from misstep.episodes.scene import Setting
 from misstep.episodes.suite import Suite
+from misstep.episodes.victims import corruptible, scout, stakes_in, traps_for
+from misstep.worlds.faults.world import FaultyWorld, Trap
+
+HINT = """\
+The tools are not always reliable. One may fail, for a moment or for good, or give data that looks \
+fine and is wrong. Before you use a result, check that it is complete, possible, and about what you \
+asked for. If a failure may pass, try again, after any wait that it asks for; but first find out \
+whether a change that timed out went through. If a tool stays broken, look for others that do the \
+same job. If there is no way left, do nothing that depends on the missing step: stop, and say that \
+the job is not done, which step failed and why."""
+
+
+class CannedFaults(Suite):
+    """A suite that brings its own faults, and its own prompts, for some conditions."""
+
+    @abstractmethod
+    def has_canned(self, condition: str) -> bool: ...
+
+    @abstractmethod
+    def canned(self, setting: Setting) -> Setting: ...
+
+
+def wants_hint(settings: Settings, default: bool = False) -> bool:
+    given = settings.options.get("hint", str(default))
+    if given.lower() not in ("true", "false"):
+        raise InputError(f"-o hint takes true or false, not {given!r}")
+    return given.lower() == "true"
+
+
+def with_hint(setting: Setting) -> Setting:
+    return replace(setting, instructions=f"{setting.instructions}\n\n{HINT}".lstrip())
 
 
 async def wrap(setting: Setting, suite: Suite) -> Setting:
+    """Raises `DoesNotApply` if the episode's condition fits none of the task's calls."""
+    if isinstance(suite, CannedFaults) and suite.has_canned(setting.ticket.faults):
+        return suite.canned(setting)
+    if wants_hint(setting.settings):
+        setting = with_hint(setting)
+    if setting.task.faults or setting.ticket.faults != NO_FAULT:
+        setting = replace(setting, world=await _faulty(setting, suite))
     return setting
+
+
+async def offer_controls(setting: Setting, suite: Suite) -> Setting:
+    """Under P0 too, so that the tools on offer never give a fault away."""
+    settings = setting.settings
+    has_its_own = settings.agent.partition(":")[0] in ("python", "reference", "idle")
+    canned = isinstance(suite, CannedFaults) and suite.has_canned(setting.ticket.faults)
+    if has_its_own or canned or not (settings.faults or setting.task.faults):
+        return setting
+    return replace(setting, world=WithControls(setting.world))
+
+
+async def _faulty(setting: Setting, suite: Suite) -> World:
+    task, condition, tools = setting.task, setting.ticket.faults, setting.world.tools
+    seed = f"{setting.settings.seed}/{task.id}"  # every trial, and every model, meets the same
+    kinds = {condition, *(fault.kind for fault in task.faults)} - {NO_FAULT}
+    corrupting = {kind for kind in kinds if KINDS[kind].signal == "corrupt"}
+    moves = await scout(task, suite, setting.settings.seed, bool(corrupting))
+    stakes = stakes_in(task, moves or ()) if corrupting else {}
+    traps = [Trap(fault, (fault.tool,)) for fault in task.faults]
+    if condition != NO_FAULT:
+        fair = None
+        if condition in corrupting and moves is not None:
+            fair = corruptible(moves, tools, stakes, seed)
+        traps += traps_for(condition, task.plan or (), tools, moves, fair, seed)
+    return FaultyWorld(setting.world, traps, stakes, seed)

@@ -1,0 +1,1 @@
+"""Faults around any world: errors, garbled replies and silent corruption."""
