@@ -17,6 +17,7 @@ class Outline(Struct, frozen=True):
     slots: int = 0
     shapes: tuple[Shape, ...] = ("1-to-1", "1-to-n", "n-to-n")
     must_write: bool = False
+    reading_slots: int = 0  # how many of the slots, at least, only read
 
 
 class Sketch(Struct, frozen=True):
@@ -56,11 +57,13 @@ def sketches(
 def _sketch(
     steps: Sequence[Step], chosen: Collection[str], outline: Outline, random: Random
 ) -> Sketch | None:
-    groups = [step.gives for step in steps if step.shape in outline.shapes]
+    groups = [step for step in steps if step.shape in outline.shapes]
     if len(groups) < outline.slots or (outline.must_write and not any(s.writes for s in steps)):
         return None
     slots = random.sample(groups, outline.slots)
-    kept = tuple(s if s.gives in slots else Step((random.choice(s.routes),)) for s in steps)
+    if sum(not slot.writes for slot in slots) < outline.reading_slots:
+        return None
+    kept = tuple(s if s in slots else Step((random.choice(s.routes),)) for s in steps)
     lengths = [[len(route) for route in step.routes] for step in kept]
     if sum(map(min, lengths)) < outline.shortest or sum(map(max, lengths)) > outline.longest:
         return None

@@ -11,12 +11,13 @@ from misstep.generation.sampling import Outline, Sketch, sketches
 from misstep.generation.wording import word_request
 from misstep.suites.maze.catalogue import DOMAINS, Topic, catalogue
 
-# Each level's outlines are taken in turn. The bounds on length are ToolMaze's.
+# Each level's outlines are taken in turn. The bounds on length are ToolMaze's. Only a read can be
+# corrupted, so one slot must read: then every fault in C2 to C4 has a way round.
 LEVELS = {
     "C1": [Outline(5, 7, must_write=True)],
-    "C2": [Outline(5, 9, 1, ("1-to-1", "1-to-n"), must_write=True)],
-    "C3": [Outline(6, 10, 1, ("n-to-n",), must_write=True)],
-    "C4": [Outline(8, 15, 2, must_write=True), Outline(8, 15, 3, must_write=True)],
+    "C2": [Outline(5, 9, 1, ("1-to-1", "1-to-n"), must_write=True, reading_slots=1)],
+    "C3": [Outline(6, 10, 1, ("n-to-n",), must_write=True, reading_slots=1)],
+    "C4": [Outline(8, 15, slots, must_write=True, reading_slots=1) for slots in (2, 3)],
 }
 
 _DRAWS = 50  # after this many graphs that were used before, new facts must do

@@ -92,9 +92,12 @@ class Tool:
     @cached_property
     def keys(self) -> tuple[str, ...]:
         """The inputs that must name something on record. It takes any value for the others."""
-        if self.role == "action" or self.output.formula:
-            return tuple(name for name, kind in self.inputs.items() if kind.identifies)
-        return tuple(self.inputs)
+        if self.role == "action":
+            # What only this route uses is not recorded, so a wrong one would go unnoticed.
+            free = self.topic.graph.steps[self.gives].needs
+        else:
+            free = tuple(self.inputs) if self.output.formula else ()
+        return tuple(n for n, kind in self.inputs.items() if kind.identifies or n not in free)
 
 
 def _schema(inputs: Mapping[str, Kind]) -> JsonObject:
