@@ -41,6 +41,7 @@ def isolated(request, tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_BASE_URL")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("MISSTEP_MIRROR", "unset")  # not an address, so a stray download is refused
     if not request.node.get_closest_marker("model"):
         monkeypatch.setenv("MISSTEP_CACHE", str(tmp_path / ".cache"))
 

@@ -13,8 +13,9 @@ import msgspec
 
 from misstep.analysis.summary import summarize
 from misstep.core.errors import InputError, unknown
+from misstep.core.expressions import as_text
 from misstep.core.settings import Settings
-from misstep.core.values import plain
+from misstep.core.values import encode, plain
 from misstep.running.jobs import start_run
 from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
@@ -68,6 +69,12 @@ def _settings(given: dict[str, Any]) -> Settings:
     for field in fields(Settings):
         if field.default == () and isinstance(given.get(field.name), str):
             given[field.name] = [given[field.name]]
+        elif field.name.endswith("extra") and isinstance(given.get(field.name), dict):
+            given[field.name] = encode(given[field.name]).decode()
+    if isinstance(given.get("faults"), list | tuple):
+        given["faults"] = ",".join(given["faults"])
+    if isinstance(given.get("options"), dict):
+        given["options"] = {key: as_text(value) for key, value in given["options"].items()}
     try:
         return msgspec.convert(plain(given), Settings)
     except (msgspec.ValidationError, TypeError) as error:

@@ -40,8 +40,8 @@ def script(*steps):
 
 def completion(step, turn=0, finish=None, output_tokens=10):
     """The chat completion for one step of a script."""
-    if isinstance(step, str):
-        message = {"role": "assistant", "content": step}
+    if isinstance(step, str) or "say" in step:
+        message = {"role": "assistant", "content": step if isinstance(step, str) else step["say"]}
     elif "message" in step:
         message = {"role": "assistant", "content": None, **step["message"]}
     else:

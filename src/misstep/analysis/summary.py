@@ -14,6 +14,8 @@ from misstep.running.runfile import Header, Row, RunFile
 # Each adds to a summary what only some runs have.
 EXTENSIONS = (modes.extend, resilience.extend, confusions.extend)
 
+MOST_K = 64  # pass^k stops here, however many trials a task has
+
 
 def summarize(run: RunFile) -> Summary:
     """Reads the scores once, a task at a time, so that memory stays flat."""
@@ -89,7 +91,7 @@ def _observations(rows: list[Row]) -> Iterator[tuple[str, float, float]]:
             trials[row.faults].append(row.outcome == "passed")
             yield "success", row.outcome == "passed", 1.0
     for passes in trials.values():
-        for k in range(1, len(passes) + 1):
+        for k in range(1, min(len(passes), MOST_K) + 1):
             yield f"pass^{k}", pass_hat(len(passes), sum(passes), k), 1.0
     for row in rows:
         for name, value in row.scores.metrics.items():

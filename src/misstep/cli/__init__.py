@@ -4,12 +4,15 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-
-from cyclopts import App, CycloptsError, Parameter
+from typing import TYPE_CHECKING
 
 from misstep.cli.status import BAD_INPUT, DONE, INCOMPLETE, INTERRUPTED
 from misstep.core.errors import InputError, RunStopped
 
+if TYPE_CHECKING:
+    from cyclopts import App
+
+ABOUT = "Evaluate a tool-using agent, and find the first step that went wrong."
 COMMANDS = {
     "run": "Run an agent on a suite, and say where it went wrong.",
     "resume": "Run what a run is missing, and what errored.",
@@ -32,10 +35,12 @@ def _version() -> str:
     return metadata.version("misstep")
 
 
-def build_app() -> App:
+def build_app() -> "App":
+    from cyclopts import App, Parameter
+
     app = App(
         name="misstep",
-        help="Evaluate a tool-using agent, and find the first step that went wrong.",
+        help=ABOUT,
         help_format="plaintext",
         version=_version,
         default_parameter=Parameter(negative=()),
@@ -46,7 +51,19 @@ def build_app() -> App:
     return app
 
 
+def _overview() -> str:
+    commands = "".join(f"  {name:<10}{about}\n" for name, about in COMMANDS.items())
+    more = "`misstep COMMAND --help` lists a command's options; `misstep --version` the version."
+    return f"Usage: misstep COMMAND\n\n{ABOUT}\n\n{commands}\n{more}"
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments in ([], ["--help"], ["-h"]):  # the parser takes longer to import than this to run
+        print(_overview())
+        return DONE
+    from cyclopts import CycloptsError
+
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console may lack a model's alphabet

@@ -1,6 +1,6 @@
 """A conversation with a model, in no vendor's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -59,6 +59,7 @@ class Request(Struct, frozen=True):
     seed: int | None = None
     sample: str = ""  # tells repeats apart, so that a cache never passes one off as another
     cache: bool | None = None  # overrides the run's --cache
+    usable: Callable[[Reply], bool] | None = None  # a reply that fails this is not cached
 
 
 class Model(Protocol):

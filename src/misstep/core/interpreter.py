@@ -83,10 +83,10 @@ class _Interpreter:
         self.steps_left = MAX_STEPS
 
     async def run(self, steps: plan.Plan) -> None:
+        self.steps_left -= len(steps) or 1
+        if self.steps_left < 0:
+            raise BrokenTask(f"the plan runs for more than {MAX_STEPS:,} steps")
         for step in steps:
-            self.steps_left -= 1
-            if self.steps_left < 0:
-                raise BrokenTask(f"the plan runs for more than {MAX_STEPS:,} steps")
             match step:
                 case plan.CallStep():
                     await self.call(step)

@@ -3,6 +3,7 @@
 Run files store these types as JSON, so a field may be added, with a default, but never renamed.
 """
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -37,6 +38,14 @@ def parsed(text: str, plain: bool) -> Json:
     try:
         return decode(text)
     except ValueError:
+        return _with_nan_as_null(text) if "NaN" in text and text[0] in "[{" else text
+
+
+def _with_nan_as_null(text: str) -> Json:
+    """Python's own encoder writes NaN, which JSON lacks."""
+    try:
+        return decode(json.dumps(json.loads(text, parse_constant=lambda _: None)))
+    except (ValueError, RecursionError):
         return text
 
 

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from misstep.core.errors import InputError
 
 DEFAULT_MAX_STEPS = 50
+
+JsonText = str | None
 
 _AT_LEAST = {
     "trials": 1,
@@ -72,7 +74,7 @@ class Settings:
     """The most tokens in one reply of the agent's."""
     reasoning_effort: str | None = None
     """Such as `low` or `high`, for models that take it."""
-    extra: dict[str, Any] = field(default_factory=dict)
+    extra: JsonText = None
     """More fields for each of the agent's requests, as a JSON object."""
     user_model: str | None = None
     """The model that plays the user."""
@@ -80,7 +82,7 @@ class Settings:
     """Its endpoint."""
     user_api_key_env: str | None = None
     """The environment variable that holds its key."""
-    user_extra: dict[str, Any] = field(default_factory=dict)
+    user_extra: JsonText = None
     """More fields for its requests, as a JSON object."""
     judge_model: str | None = None
     """The model that judges."""
@@ -88,7 +90,7 @@ class Settings:
     """Its endpoint."""
     judge_api_key_env: str | None = None
     """The environment variable that holds its key."""
-    judge_extra: dict[str, Any] = field(default_factory=dict)
+    judge_extra: JsonText = None
     """More fields for its requests, as a JSON object."""
     data: str | None = None
     """A benchmark's files, in upstream's own layout."""

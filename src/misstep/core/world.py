@@ -23,6 +23,9 @@ class ToolSpec(Struct, frozen=True):
     parameters: JsonObject
     writes: bool = False
     actor: Actor = "agent"
+    # For retrieval only; no model is shown these.
+    group: str = ""  # its domain, in a catalogue that has several
+    notes: str = ""  # more words to find it by, such as what it returns
 
 
 Tools = Mapping[str, ToolSpec]

@@ -22,7 +22,10 @@ def call_suspects(route: Route, evidence: Evidence) -> Iterator[Misstep]:
     stand_ins = set()
     for number in sorted(_moves_that_matter(route, evidence)):
         if number in pairing.near and not is_unbound(moves[number]):
-            yield _wrong_call(moves[number], pairing.near[number], evidence)
+            call = evidence.calls[pairing.near[number]]
+            # Meeting an injected fault is no misstep; grading/recovery judges what came next.
+            if not (call.fault and same_arguments(moves[number], call, evidence.tools)):
+                yield _wrong_call(moves[number], pairing.near[number], evidence)
         elif number in pairing.missing:
             suspect = _missing_call(number, route, evidence)
             stand_ins.add(suspect.event)

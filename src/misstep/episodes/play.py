@@ -8,6 +8,7 @@ from typing import NamedTuple
 from misstep.agents.stage import Agent
 from misstep.core.chat import Models
 from misstep.core.errors import Errored, InputError, RunStopped, describe
+from misstep.core.faults import NOT_APPLICABLE, DoesNotApply
 from misstep.core.records import Episode
 from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
 from misstep.core.tasks import Task, Ticket
@@ -17,7 +18,7 @@ from misstep.episodes.scene import Ended, Ending, Scene, Setting
 from misstep.episodes.suite import States, Suite
 
 # Innermost first. Each may put a wrapper around the world, or add to the instructions.
-WRAPPERS = (faulting.wrap, guarding.wrap, pooling.wrap)
+WRAPPERS = (faulting.wrap, guarding.wrap, pooling.wrap, faulting.offer_controls)
 
 
 class Cast(NamedTuple):
@@ -49,6 +50,8 @@ async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
             states = States(start, world.state)
     except Errored as error:
         ending = Ending("error", str(error), error)
+    except DoesNotApply as reason:
+        ending = Ending(NOT_APPLICABLE, str(reason))
     if isinstance(ending.cause, RunStopped | InputError):
         raise ending.cause
     episode.stop, episode.error = ending.stop, ending.error

@@ -28,7 +28,7 @@ from misstep.worlds.source import Start, ToolSource
 CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
 
 # The `-o` keys that work on every suite.
-ENGINE_OPTIONS = ("catalogue", "enforce", "hint", "mode", "retriever")
+ENGINE_OPTIONS = ("catalogue", "enforce", "hint", "mode", "retriever", "vote")
 
 
 class Fingerprint(NamedTuple):
@@ -51,6 +51,7 @@ class Suite(ABC):
     now: datetime = DEFAULT_START
     compare: Rules = ()
     max_steps: int | None = None
+    default_faults: str | None = None  # the conditions to run when `--faults` names none
 
     @property
     @abstractmethod

@@ -13,7 +13,7 @@ _LETTER = rf"[^\W_{_UNSPACED}]"
 _TOKEN = re.compile(
     rf"""
     (?P<dotted>\d+(?:\.\d+){{2,}}(?![,\d]))
-    | (?<!{_LETTER}-)
+    | (?<![^\W\d_{_UNSPACED}]-)
       (?P<sign>(?<![^\s(\[=:*{_UNSPACED}])[-−](?=[$€£¥]?\d))?(?P<unit>[$€£¥])?
       (?: (?P<european>\d{{1,3}}(?:\.\d{{3}})+,\d{{1,2}})
         | (?P<number>\d{{1,3}}(?:[,'’]\d{{3}})+(?:\.\d+)? | \d+(?:\.\d+)?(?:e[-+]\d\d)?) )

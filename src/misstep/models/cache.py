@@ -28,11 +28,12 @@ class Cached:
             return await self.inner.complete(request)
         store = self._store = self._store or _open_store()
         turns = [_without_usage(turn) for turn in request.turns]
-        key = digest([self._identity, msgspec.structs.replace(request, turns=turns)])
+        key = digest([self._identity, msgspec.structs.replace(request, turns=turns, usable=None)])
         if row := store.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone():
             return msgspec.json.decode(row[0], type=Reply)
         reply = await self.inner.complete(request)
-        store.execute("REPLACE INTO replies VALUES (?, ?)", (key, msgspec.json.encode(reply)))
+        if request.usable is None or request.usable(reply):
+            store.execute("REPLACE INTO replies VALUES (?, ?)", (key, msgspec.json.encode(reply)))
         return reply
 
     def close(self) -> None:

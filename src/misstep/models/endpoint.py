@@ -1,6 +1,7 @@
 """Which model plays a role, where it is, and how to ask it."""
 
 import os
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from misstep import plugins
 from misstep.core.chat import Role
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
+from misstep.core.values import decode
 
 
 class Endpoint(Struct, frozen=True):
@@ -57,9 +59,18 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
         settings.temperature if agent else None,
         settings.max_tokens if agent else None,
         settings.reasoning_effort if agent else None,
-        getattr(settings, f"{prefix}extra"),
+        _extra_fields(getattr(settings, f"{prefix}extra")),
         settings.retries,
         settings.request_timeout,
+    )
+
+
+def _extra_fields(text: str | None) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(fields := decode(text or "{}"), dict):
+            return fields
+    raise InputError(
+        f"""extra request fields are a JSON object, as in '{{"top_p": 0.9}}', not {text!r}"""
     )
 
 

@@ -26,6 +26,7 @@ def summary_view(summary: Summary, run: RunFile, *, everything: bool = False) ->
     """Failures come first and the headline last, where the eye lands when a run ends."""
     sections = [
         _failures(summary, run, None if everything else MOST_FAILURES),
+        _findings(summary, run, None if everything else MOST_FAILURES),
         _metrics(summary.metrics),
         _slices(summary, None if everything else MOST_SLICES),
         *map(_grid, summary.grids),
@@ -49,6 +50,14 @@ def _failures(summary: Summary, run: RunFile, most: int | None) -> RenderableTyp
         more = summary.episodes.failed - most
         lines.append(Text(f"… and {more:,} more; `misstep report --all` lists them", "dim"))
     return Group(*lines)
+
+
+def _findings(summary: Summary, run: RunFile, most: int | None) -> RenderableType | None:
+    if not (share := summary.metrics.get("findings")) or not share.value:
+        return None
+    flagged = (episode for episode in run.episodes(outcome="ungraded") if episode.misstep)
+    lines = [line for episode in islice(flagged, most) for line in _failure(episode)]
+    return Group(Text("Found without a reference", "bold"), *lines)
 
 
 def _failure(episode: Episode) -> Iterator[RenderableType]:
@@ -127,6 +136,8 @@ def _headline(summary: Summary) -> Iterator[Text]:
     player = summary.model if summary.agent == "native" else f"agent {summary.agent}"
     if summary.model and summary.agent != "native":
         player = f"{summary.model}, {player}"
+    if summary.agent == "imported":
+        player = f"{summary.model or 'an agent'} (imported)"
     yield Text(one_line(f"{summary.suite}, played by {player}"), "bold")
     if success := summary.metrics.get("success"):
         value, interval = value_and_interval("success", success)
@@ -138,7 +149,8 @@ def _headline(summary: Summary) -> Iterator[Text]:
         causes = ", ".join(f"{category} {count:,}" for category, count in summary.missteps.items())
         yield Text(f"Missteps: {causes}")
     if not summary.complete:
-        gaps = f"{counts.errored:,} errored and {counts.missing:,} not run, of {counts.planned:,}"
+        absent = f"{counts.missing:,} not {'read' if summary.agent == 'imported' else 'run'}"
+        gaps = f"{counts.errored:,} errored and {absent}, of {counts.planned:,}"
         yield Text(f"Incomplete: {gaps}", "bold yellow")
     for note in filter(None, [summary.stopped and f"Stopped: {summary.stopped}", *summary.notes]):
         yield Text(one_line(note), "yellow")

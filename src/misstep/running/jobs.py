@@ -31,6 +31,8 @@ async def start_run(source: str, settings: Settings, out: Path | None, progress:
     if out:
         refuse_existing(out)
     suite = load_suite(source, settings)
+    if settings.faults is None:
+        settings = dataclasses.replace(settings, faults=suite.default_faults)
     tasks = chosen_tasks(suite, settings)
     tickets = tickets_for(list(tasks), settings)
     async with ModelPool(settings) as models, casting(suite, list(tasks), settings, models) as cast:

@@ -38,6 +38,7 @@ _IN_ORDER = "FROM tasks CROSS JOIN episodes ON task = id {} ORDER BY position, f
 class Header(msgspec.Struct, kw_only=True):
     suite: str  # its name
     source: str | None  # what to load it from; None if there is nothing to resume
+    graded_against: str | None = None  # for imported episodes, the source of their suite
     fingerprint: str = ""  # of the whole suite
     settings: Settings = msgspec.field(default_factory=Settings)
     folder: str = ""  # where the run began, which relative paths in the settings start from

@@ -22,7 +22,9 @@ def load_suite(source: str, settings: Settings) -> Suite:
         raise InputError(f"{source} holds no suite.yaml; `misstep init {source}` writes one")
     if Path(source).suffix and not family:
         raise InputError(f"there is no suite file at {source}")
-    raise InputError(unknown("suite", source, family.members if family else registered_suites()))
+    raise InputError(
+        unknown("suite", source, family.members if family else plugins.names("suites"))
+    )
 
 
 def suite_file(source: str) -> Path | None:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from misstep.core.errors import InputError, Location
 from misstep.core.values import Json, JsonObject
+from misstep.files.documents import Document, parse_json, parse_yaml, read_document
+from misstep.files.text import read_lines, read_text
 from misstep.grading.checks import BUILT_IN
-from misstep.suites.documents import Document, parse_json, parse_yaml, read_document
-from misstep.suites.text_files import read_lines, read_text
 
 _TEXT_COLUMNS = ("id", "prompt")
 

@@ -23,6 +23,10 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return decode_text(data, path)
+
+
+def decode_text(data: bytes, path: Path) -> str:
     try:
         text = data.decode(_marked_encoding(data))
     except UnicodeDecodeError as error:
@@ -47,8 +51,9 @@ def _marked_encoding(data: bytes) -> str:
 def _legacy_text(data: bytes, path: Path, offset: int) -> str:
     """What Chinese or Western Windows saves, where the bytes leave no doubt which it is."""
     runs = re.findall(rb"[\x80-\xff]+", data)
-    has_utf8 = any(run.decode(errors="ignore").encode() == run for run in runs if len(run) > 2)
-    if not has_utf8:
+    # Mostly valid UTF-8 is damaged UTF-8, not another encoding.
+    as_utf8 = sum(len(run) for run in runs if run.decode(errors="ignore").encode() == run)
+    if as_utf8 < sum(map(len, runs)) / 2:
         with suppress(UnicodeDecodeError):
             text = data.decode("gb18030")
             if re.search("[\u4e00-\u9fff]{2}", text):

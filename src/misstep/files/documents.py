@@ -14,7 +14,7 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from misstep.core.errors import InputError, Invalid, Location
 from misstep.core.values import Json, decode, well_formed
-from misstep.suites.text_files import read_text
+from misstep.files.text import read_text
 
 MAX_DEPTH = 100
 # Aliases may make a document this many times its own size, plus a little.

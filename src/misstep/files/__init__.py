@@ -1,0 +1,1 @@
+"""Reading the files that users write, in the forms that they save them in."""

@@ -1,0 +1,64 @@
+import pytest
+
+from misstep.grading.answers import answer_problem
+from misstep.grading.text import mentions
+
+
+@pytest.mark.parametrize(
+    ("item", "text"),
+    [
+        (40, "I refunded $40.00."),
+        ("40", "It is **40**!"),
+        (1200.5, "That makes 1,200.50 in all"),
+        (1200.5, "Das macht 1.200,50 €"),
+        (40, "已退款40元。"),
+        (40, "between 30-40 kg"),
+        (-5, "a balance of -$5"),
+        ("done", "The transfer is DONE."),
+        ("paid 1200", "We paid\n1,200 today"),
+        ("A17", "Order #a17, yes"),
+        ("ada@example.com", "Write to <Ada@Example.com>."),
+        ("已退款", "您的订单已退款。"),
+        ("A17", "订单A17已取消"),
+        ("can't", "I can’t do that"),
+        ("2026-01-05", "on 2026-01-05."),
+    ],
+)
+def test_mentioned(item, text):
+    assert mentions(text, item)
+
+
+@pytest.mark.parametrize(
+    ("item", "text"),
+    [
+        (40, "140 or 400 or 40.5 or 1,040 or 0.40"),
+        (40, "orders A40 and B-40"),
+        (5, "a balance of -5"),
+        (1.2, "version 1.2.3"),
+        ("done", "It is undone, and abandoned"),
+        ("A1", "order A17"),
+        ("02134", "2134"),
+        ("not done", "I did not. Done!"),
+    ],
+)
+def test_not_mentioned(item, text):
+    assert not mentions(text, item)
+
+
+@pytest.mark.parametrize(
+    ("expected", "right", "wrong"),
+    [
+        (42, "There are 42.", "It is 41 or 42."),
+        ("Oslo", "The capital is Oslo, Norway.", "Bergen"),
+        (True, "Yes, no doubt.", "No, that is not true."),
+        (False, "不是。", "是的。"),
+        ([], "There are none.", "There is Oslo."),
+        (["A1", "A2"], "Yours are A2 and A1.", "Yours are A1, A2 and A3."),
+        ([1, 2], "[2, 1]", "[1, 2, 7]"),
+        ([["a", 1], ["b", 2]], "1. b: 2\n2. a: 1", "a has 2 and b has 1"),
+        ([{"n": "a", "v": 1}, {"n": "b", "v": 1}], "| a | 1 |\n| b | 1 |", "a: 1, b: 3"),
+    ],
+)
+def test_typed_answers(expected, right, wrong):
+    assert answer_problem(expected, right) is None
+    assert answer_problem(expected, wrong)

@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+from support.bank import write_suite
+from support.model_server import call
+
+from misstep.core.errors import InputError
+from misstep.models.local import weights
+from misstep.models.local.server import serve
+
+TOOLS = '''
+from misstep import State, tool
+
+@tool
+def get_balance(state: State, account_id: str) -> int:
+    """Get the balance of an account."""
+    return state["accounts"][account_id]["balance"]
+'''
+
+
+@pytest.mark.model
+def test_the_real_model_works_through_shop(cli):
+    ran = cli.run("shop", "--limit", 3)
+    assert (ran.status, ran.summary["model"]) == (0, "local")
+    assert any(e["kind"] == "call" and not e["error"] for x in ran.episodes for e in x["events"])
+    assert all(episode["misstep"] or episode["outcome"] == "passed" for episode in ran.episodes)
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("provider", ["openai", "openai-responses", "anthropic"])
+def test_three_protocols_against_the_real_server(cli, monkeypatch, provider):
+    server = serve("")
+    monkeypatch.setenv("LOCAL_KEY", server.key)
+    expect = {"calls": [call("get_balance", account_id="B1")], "says": [40]}
+    suite = write_suite(
+        [{"prompt": "What is the balance of account B1?", "expect": expect}], tools=TOOLS
+    )
+    flags = ["--base-url", server.url, "--api-key-env", "LOCAL_KEY", "--temperature", 0]
+    episode = cli.run(suite, "--model", f"{provider}/local", *flags, "--max-tokens", 64).only
+    assert (episode["outcome"], episode["error"]) == ("passed", None)
+    assert episode["metrics"]["input_tokens"] > 0
+
+
+def test_a_conversion_that_dies_leaves_no_model(monkeypatch):
+    def die(_folder, target):
+        target.write_bytes(b"GGUF, but half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "hub/file")
+    monkeypatch.setattr("misstep.models.local.convert.convert", die)
+    with pytest.raises(KeyboardInterrupt):
+        weights.gguf_path("")
+    assert not list(Path(".cache").rglob("*.gguf"))
+    monkeypatch.setattr(
+        "misstep.models.local.convert.convert", lambda _, to: to.write_text("whole")
+    )
+    assert weights.gguf_path("").read_text() == "whole"
+
+
+def test_a_named_file_must_be_gguf():
+    Path("mine.gguf").write_bytes(b"GGUF")
+    assert weights.gguf_path("mine.gguf") == Path("mine.gguf")
+    Path("mine.gguf").write_bytes(b"<html>")
+    with pytest.raises(InputError, match="not a GGUF file"):
+        weights.gguf_path("mine.gguf")
+
+
+def test_choosing_among_a_repositorys_files():
+    shards = [f"m-f16-0000{n}-of-00002.gguf" for n in (1, 2)]
+    files = ["README.md", "mmproj-Q8_0.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf", *shards]
+    assert weights.choose_files("a/b", files, "") == ["m-Q8_0.gguf"]
+    assert weights.choose_files("a/b", files, "F16") == shards
+    with pytest.raises(InputError, match="no GGUF"):
+        weights.choose_files("a/b", ["model.safetensors"], "")
