@@ -12,18 +12,31 @@ from misstep.core.statistics import Metrics, Slices, Tally, pass_hat
 from misstep.running.runfile import Header, Row, RunFile
 
 # Each adds to a summary what only some runs have.
-EXTENSIONS = (modes.extend, resilience.extend, confusions.extend)
+EXTENSIONS = (resilience.extend, confusions.extend)
 
 MOST_K = 64  # pass^k stops here, however many trials a task has
 
 
 def summarize(run: RunFile) -> Summary:
+    header, summary = run.header, _figures(run, run.rows())
+    if modes.has_both(summary):
+        modes.keep_apart(summary, _figures(run, modes.without_solo(run.rows())), run)
+    for extend in EXTENSIONS:
+        extend(summary, run)
+    is_named = header.source in (None, header.suite)
+    family = plugins.find("suites", header.suite.partition("/")[0]) if is_named else None
+    if family and family.derive:
+        summary.metrics |= family.derive(summary.metrics, summary.slices)
+    return summary
+
+
+def _figures(run: RunFile, scored: Iterable[Row]) -> Summary:
     """Reads the scores once, a task at a time, so that memory stays flat."""
     header, whole = run.header, _Tallies()
     slices: dict[tuple[str, str], _Tallies] = defaultdict(_Tallies)
     outcomes: Counter[str] = Counter()
     causes: Counter[str] = Counter()
-    for _, group in groupby(run.rows(), key=lambda row: row.task):
+    for _, group in groupby(scored, key=lambda row: row.task):
         rows = list(group)
         outcomes.update(row.outcome for row in rows)
         causes.update(
@@ -36,7 +49,7 @@ def summarize(run: RunFile) -> Summary:
             slices[key].add(sums if len(members) == len(rows) else _task_sums(members))
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     metrics = whole.estimates()
-    summary = Summary(
+    return Summary(
         suite=header.suite,
         model=_model_of(header, metrics),
         agent=header.settings.agent,
@@ -49,13 +62,6 @@ def summarize(run: RunFile) -> Summary:
         notes=list(header.notes),
         run=str(run.path),
     )
-    for extend in EXTENSIONS:
-        extend(summary, run)
-    is_named = header.source in (None, header.suite)
-    family = plugins.find("suites", header.suite.partition("/")[0]) if is_named else None
-    if family and family.derive:
-        summary.metrics |= family.derive(summary.metrics, summary.slices)
-    return summary
 
 
 def _model_of(header: Header, metrics: Metrics) -> str | None:

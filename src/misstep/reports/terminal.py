@@ -141,7 +141,7 @@ def _headline(summary: Summary) -> Iterator[Text]:
     yield Text(one_line(f"{summary.suite}, played by {player}"), "bold")
     if success := summary.metrics.get("success"):
         value, interval = value_and_interval("success", success)
-        tally = f"{counts.passed:,} of {counted(success.n, 'graded episode')}"
+        tally = f"{round(success.value * success.n):,} of {counted(success.n, 'graded episode')}"
         yield Text.assemble((f"Success {value}", "bold"), f" (95% interval {interval}): {tally}")
     if counts.ungraded:
         yield Text(f"{counted(counts.ungraded, 'episode')} with nothing to check against")

@@ -14,7 +14,7 @@ from misstep import plugins
 from misstep.agents.stage import AgentFactory
 from misstep.core.errors import InputError, RunStopped, unknown
 from misstep.core.settings import Settings
-from misstep.core.tasks import Ticket
+from misstep.core.tasks import SOLO_TWIN, Ticket
 from misstep.core.values import counted, digest
 from misstep.episodes.play import Cast
 from misstep.episodes.suite import Fingerprint, Suite
@@ -100,7 +100,7 @@ def chosen_tasks(suite: Suite, settings: Settings) -> dict[str, Fingerprint]:
     for task in settings.task:
         if task not in known:
             raise InputError(f"{suite.name}: {unknown('task', task, known)}")
-    wanted = set(settings.task)
+    wanted = {*settings.task, *(task + SOLO_TWIN for task in settings.task)}
     ids = [task for task in known if not wanted or task in wanted][: settings.limit]
     if not ids:
         raise InputError(f"{suite.name} has no tasks, so there is nothing to measure")

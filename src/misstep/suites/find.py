@@ -14,7 +14,7 @@ _FILE_NAMES = ("suite.yaml", "suite.yml", "suite.json")
 def load_suite(source: str, settings: Settings) -> Suite:
     if path := suite_file(source):
         check_options(settings, ())
-        return FileSuite(path)
+        return FileSuite(path, settings.options)
     family: Family | None = plugins.find("suites", source.partition("/")[0])
     if family and source in family.members:
         return family.load(source, settings)
