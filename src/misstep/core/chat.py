@@ -46,9 +46,17 @@ class Reply(Struct):
     truncated: bool = False
     # The turn in the provider's own form, with the signatures and such that must go back to it.
     echo: list[Any] | None = None
+    whole: JsonObject | None = None  # the response itself, if the request went verbatim
 
 
 Turn = Said | Reply | ToolReply
+
+
+class Verbatim(Struct, frozen=True):
+    """A request as an outside agent wrote it. A model that is served at `path` gets it whole."""
+
+    path: str
+    body: JsonObject
 
 
 class Request(Struct, frozen=True):
@@ -59,6 +67,7 @@ class Request(Struct, frozen=True):
     seed: int | None = None
     sample: str = ""  # tells repeats apart, so that a cache never passes one off as another
     cache: bool | None = None  # overrides the run's --cache
+    verbatim: Verbatim | None = None
     usable: Callable[[Reply], bool] | None = None  # a reply that fails this is not cached
 
 

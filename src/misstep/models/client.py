@@ -61,7 +61,7 @@ class HttpModel:
 
     async def complete(self, request: Request) -> Reply:
         tools, names = self._offer(request.tools)
-        fields = self.wire.body(request, tools, names, self.endpoint)
+        fields = self._verbatim(request) or self.wire.body(request, tools, names, self.endpoint)
         body = encode(_merged(fields, self.endpoint.extra) if self.endpoint.extra else fields)
         retries, free, successes = 0, FREE_THROTTLES, self.throttle.successes
         while True:
@@ -76,6 +76,20 @@ class HttpModel:
                 backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2**retries)
                 retries, free = (retries, free - 1) if busy else (retries + 1, free)
                 await asyncio.sleep(max(error.wait, backoff) + random.uniform(0, backoff / 2))
+
+    def _verbatim(self, request: Request) -> JsonObject | None:
+        """An outside agent's own body, under the run's settings, if it is in this protocol."""
+        to, own = self.endpoint, request.verbatim
+        if own is None or own.path != self.wire.path(to.name):
+            return None
+        ours = self.wire.body(Request("", ()), None, ToolNames(()), to)
+        limits = [
+            name for name in (*own.body, *ours) if name.startswith("max_") and "token" in name
+        ]
+        theirs = {k: v for k, v in own.body.items() if not (to.max_tokens and k in limits)}
+        chosen = ["model", "temperature", "reasoning_effort", "reasoning", "output_config"]
+        chosen += limits if to.max_tokens else []
+        return _merged(theirs, {name: ours[name] for name in chosen if name in ours})
 
     def _offer(self, tools: tuple[ToolSpec, ...]) -> tuple[msgspec.Raw | None, ToolNames]:
         """The tools, encoded once for as long as the same tuple is offered."""
@@ -115,6 +129,7 @@ class HttpModel:
             calls = CallReader(names, request.turns, to.max_tokens)
             if reply := self._read(payload, calls):
                 reply.usage = replace(reply.usage, seconds=round(time.perf_counter() - began, 4))
+                reply.whole = decode(payload) if self._verbatim(request) else None
                 return reply
         text = payload[:20_000].decode(errors="replace")
         text = text.replace(self._key, "[key]") if len(self._key) > 5 else text

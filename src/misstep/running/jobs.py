@@ -26,7 +26,13 @@ from misstep.running.tickets import tickets_for
 from misstep.suites.find import load_suite, portable_source
 
 
-async def start_run(source: str, settings: Settings, out: Path | None, progress: Progress) -> Path:
+async def start_run(
+    source: str,
+    settings: Settings,
+    out: Path | None,
+    progress: Progress,
+    start: AgentFactory | None = None,
+) -> Path:
     """Run a suite into a new run file. Bad input is refused before the file is made."""
     if out:
         refuse_existing(out)
@@ -35,7 +41,8 @@ async def start_run(source: str, settings: Settings, out: Path | None, progress:
         settings = dataclasses.replace(settings, faults=suite.default_faults)
     tasks = chosen_tasks(suite, settings)
     tickets = tickets_for(list(tasks), settings)
-    async with ModelPool(settings) as models, casting(suite, list(tasks), settings, models) as cast:
+    models = ModelPool(settings)
+    async with models, casting(suite, list(tasks), settings, models, start) as cast:
         path = out or fresh_path(suite.name)
         header = new_header(suite.name, portable_source(source), settings, tasks)
         header.planned = len(tickets)
@@ -70,10 +77,14 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
 
 @asynccontextmanager
 async def casting(
-    suite: Suite, ids: list[str], settings: Settings, models: ModelPool
+    suite: Suite,
+    ids: list[str],
+    settings: Settings,
+    models: ModelPool,
+    start: AgentFactory | None = None,
 ) -> AsyncIterator[Cast]:
     name, _, argument = settings.agent.partition(":")
-    start: AgentFactory | None = plugins.find("agents", name)
+    start = start or plugins.find("agents", name)
     if start is None:
         raise InputError(unknown("agent", name, plugins.names("agents")))
     await suite.prepare(ids, settings, models)
