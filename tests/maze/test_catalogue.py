@@ -100,7 +100,7 @@ def test_every_wording_holds_the_values_it_needs_and_names_no_tool(topic):
 
 def test_a_processor_really_computes():
     world, _ = world_of(TOPICS["supplier_invoice"])
-    assert call(world, "apply_tax_rate", net_amount=200, tax_rate=19).value["gross_amount"] == 238
+    assert call(world, "apply_tax_rate", net_amount=200, tax_rate=19).value["gross_total"] == 238
     world, _ = world_of(TOPICS["flight_arrival"])
     late = call(world, "add_exit_delay", landing_time="13:45", exit_minutes=30)
     assert late.value["pickup_time"] == "14:15"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from misstep.core.errors import InputError, unknown
 from misstep.core.frozen import snapshot_of
+from misstep.core.records import Misstep
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import JsonObject, digest
@@ -13,7 +14,7 @@ from misstep.core.world import Tools, World
 from misstep.episodes.suite import Fingerprint, Suite, check_options
 from misstep.generation.plans import plan_data
 from misstep.grading.checks import parse_checks
-from misstep.grading.evidence import Scope
+from misstep.grading.evidence import Evidence, Failure, Grade, Scope
 from misstep.suites.maze.cases import LEVELS, Case, generate
 from misstep.suites.maze.catalogue import catalogue
 from misstep.suites.maze.world import MazeSource
@@ -68,6 +69,25 @@ class Maze(Suite):
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
         source: MazeSource = task.data
         return source.open(self.start(task, seed))
+
+    async def grade(self, evidence: Evidence) -> Grade:
+        grade = await super().grade(evidence)
+        # A value that is wrong as well as unsourced is better explained by `calls`.
+        if grade.checks["calls"] is None:
+            grade.checks["order"] = _premature_write(self.cases[evidence.task.id], evidence)
+        return grade
+
+
+def _premature_write(case: Case, evidence: Evidence) -> Failure | None:
+    """The first write of a value that no tool had given yet. A lucky guess is still a guess."""
+    known = set(case.sketch.givens)
+    for index, call in evidence.calls.items():
+        if call.changes and (guessed := sorted(call.args.keys() - known)):
+            reason = f"{call.tool} was given {guessed[0]} before any tool had returned it"
+            return Failure(reason, Misstep(index, "agent", "planning", "wrong_order", reason))
+        if call.took_effect and call.tool in catalogue().tools:
+            known.add(catalogue().tools[call.tool].gives)
+    return None
 
 
 def _expectations(case: Case) -> JsonObject:

@@ -10,7 +10,7 @@ supplier_invoice:
     net_amount: 120.00..9000.00, USD
     tax_rate: 5..24, percent
     tax_due: = net_amount * tax_rate / 100, USD
-    gross_amount: = net_amount + tax_due, USD
+    gross_total: = net_amount + tax_due, USD
     iban: DE##5##1#5#7##########
     payee_token: pye_^#^#^#^#
     contract_id: CTR-#####
@@ -28,7 +28,7 @@ supplier_invoice:
     net_amount:
       - get_invoice_amount(invoice_no): Reads an invoice's amount before tax from the payables system.
       - read_invoice_scan(invoice_no): Extracts the amount before tax from an invoice's scanned copy.
-    gross_amount:
+    gross_total:
       - get_supplier_tax_rate(supplier_id) -> tax_rate: Gives the sales tax rate that a supplier charges.
         apply_tax_rate(net_amount, tax_rate): Raises a net amount by a tax rate.
       - assess_sales_tax(supplier_id, net_amount) -> tax_due: Works out the tax on a purchase from a supplier.
@@ -37,9 +37,9 @@ supplier_invoice:
       - get_supplier_bank_account(supplier_id): Reads a supplier's bank account from the vendor file.
       - get_last_payout_account(supplier_id): Gives the verified account that a supplier was last paid into.
     payment_id:
-      - send_bank_transfer(iban, gross_amount): Pays an amount into a bank account.
+      - send_bank_transfer(iban, gross_total): Pays an amount into a bank account.
       - tokenize_payee(iban) -> payee_token: Turns a bank account into a token for the payment gateway.
-        pay_via_gateway(payee_token, gross_amount): Pays a tokenized payee through the gateway.
+        pay_via_gateway(payee_token, gross_total): Pays a tokenized payee through the gateway.
     billing_email:
       - find_supplier_contract(supplier_id) -> contract_id: Finds the current contract with a supplier.
         get_contract_billing_contact(contract_id): Reads the billing contact named in a contract.
@@ -63,7 +63,7 @@ supplier_invoice:
       - book the pre-tax cost to the supplier's usual account
       - put the amount before tax in the books
   questions:
-    gross_amount:
+    gross_total:
       - tell me what it comes to with tax
       - let me know the total including tax
 
@@ -79,14 +79,14 @@ share_sale:
     portfolio_id: PF-#####
     statement_id: STM-######
     custody_account: CU-#######
-    shares_held: 20..900, shares
+    share_count: 20..900, shares
     isin: US##########
     share_price: 12.00..340.00, USD
     cost_per_share: 3.00..11.00, USD
-    position_value: = shares_held * share_price, USD
-    cost_basis: = shares_held * cost_per_share, USD
+    position_total: = share_count * share_price, USD
+    cost_basis: = share_count * cost_per_share, USD
     gain_per_share: = share_price - cost_per_share, USD
-    capital_gain: = position_value - cost_basis, USD
+    capital_gain: = position_total - cost_basis, USD
     client_email: email
     sale_id: TRD-######
     confirmation_id: CNF-#####
@@ -96,7 +96,7 @@ share_sale:
       - find_client_portfolio(client_name): Finds a client's investment portfolio.
       - search_client_register(client_name) -> client_no: Finds a client's number in the register.
         get_mandate_portfolio(client_no): Gives the portfolio managed under a client's mandate.
-    shares_held:
+    share_count:
       - get_latest_statement(portfolio_id) -> statement_id: Finds a portfolio's newest holdings statement.
         read_statement_holding(statement_id, ticker): Reads how many shares of a stock a statement lists.
       - get_custody_account(portfolio_id) -> custody_account: Finds where a portfolio's shares are kept.
@@ -106,23 +106,23 @@ share_sale:
       - resolve_isin(ticker) -> isin: Finds the international identifier of a stock.
         get_exchange_price(isin): Gives a security's current price on its home exchange.
     sale_id:
-      - place_sell_order(portfolio_id, ticker, shares_held, share_price): Sells shares at a limit price through the broker.
-      - sell_through_desk(portfolio_id, ticker, shares_held, share_price): Has the trading desk sell shares at a limit price.
+      - place_sell_order(portfolio_id, ticker, share_count, share_price): Sells shares at a limit price through the broker.
+      - sell_through_desk(portfolio_id, ticker, share_count, share_price): Has the trading desk sell shares at a limit price.
     client_email:
       - get_portfolio_owner_email(portfolio_id): Gives the email address of a portfolio's owner.
       - get_statement_recipient(portfolio_id): Gives the owner's address to which statements are sent.
     confirmation_id:
       - email_trade_confirmation(client_email, sale_id): Emails a client the confirmation of a trade.
     capital_gain:
-      - compute_cost_basis(portfolio_id, shares_held) -> cost_basis: Works out what a portfolio paid for the shares under review.
-        gain_over_basis(shares_held, share_price, cost_basis): Works out the gain on shares from their total cost.
+      - compute_cost_basis(portfolio_id, share_count) -> cost_basis: Works out what a portfolio paid for the shares under review.
+        gain_over_basis(share_count, share_price, cost_basis): Works out the gain on shares from their total cost.
       - compute_unit_gain(portfolio_id, share_price) -> gain_per_share: Works out a portfolio's gain on one share at a price.
-        scale_unit_gain(shares_held, gain_per_share): Works out the gain on shares from the gain on each.
+        scale_unit_gain(share_count, gain_per_share): Works out the gain on shares from the gain on each.
     tax_note_id:
       - record_taxable_gain(portfolio_id, capital_gain): Adds a gain to a portfolio's tax file.
       - report_gain_to_tax_team(portfolio_id, capital_gain): Has the tax team add a gain to a portfolio's tax file.
-    position_value:
-      - value_position(shares_held, share_price): Works out the market value of a holding.
+    position_total:
+      - value_position(share_count, share_price): Works out the market value of a holding.
   actions:
     sale_id:
       - sell all the shares at the current price
@@ -134,7 +134,7 @@ share_sale:
       - add the holding's gain at the current price to their tax file
       - note in their tax file what the shares have gained as of today
   questions:
-    position_value:
+    position_total:
       - tell me what the holding is worth
       - let me know the market value of those shares
 

@@ -166,7 +166,7 @@ house_move:
     floor_area: 38..160, square metres
     load_volume: = ceil(floor_area * 0.3), cubic metres
     price_per_m3: 22.00..48.00, USD
-    removal_price: = load_volume * price_per_m3, USD
+    removal_total: = load_volume * price_per_m3, USD
     street_id: STR-#####
     ward_id: WRD-###
     parking_zone: CPZ-^#
@@ -190,7 +190,7 @@ house_move:
       - size_removal_van(floor_area): Works out the van space that a home of a given size needs.
     van_booking_id:
       - book_removal_van(old_address, new_address, moving_date, load_volume): Books movers with a van for a load.
-    removal_price:
+    removal_total:
       - quote_removal(moving_date, load_volume): Works out the movers' price for a load on a day.
       - get_movers_day_rate(moving_date) -> price_per_m3: Gives the movers' price for a cubic metre on a day.
         price_moving_load(price_per_m3, load_volume): Works out the price of a load at a given rate.
@@ -223,6 +223,6 @@ house_move:
       - move my broadband over on the day
       - have my internet switched to the new address that day
   questions:
-    removal_price:
+    removal_total:
       - tell me what movers cost that day for a home my size
       - let me know the movers' price for a home the size of mine

@@ -78,13 +78,13 @@ project_review:
     project_id: PRJ-####
     mailing_list: DL-#####
     channel_id: CHN-#####
-    headcount: 5..24, people
+    attendee_count: 5..24, people
     calendar_id: CAL-#####
     poll_id: POLL-####
     start_time: 09:00..16:00
     room_id: ROOM-#^#
     price_per_head: 9.00..28.00, USD
-    lunch_cost: = price_per_head * headcount, USD
+    lunch_total: = price_per_head * attendee_count, USD
     deck_id: DOC-#######
     room_booking_id: BKG-######
     invitation_id: EVT-######
@@ -95,7 +95,7 @@ project_review:
       - find_project(project_name): Finds a project in the project tracker.
       - find_cost_centre(project_name) -> cost_centre: Finds the cost centre that bears a project's name.
         get_funded_project(cost_centre): Gives the project that a cost centre pays for.
-    headcount:
+    attendee_count:
       - get_project_mailing_list(project_id) -> mailing_list: Finds a project's mailing list.
         count_list_members(mailing_list): Counts the project members on a mailing list.
       - get_project_channel(project_id) -> channel_id: Finds a project's chat channel.
@@ -113,17 +113,17 @@ project_review:
       - reserve_room_via_facilities(room_id, review_date, start_time): Has the facilities desk book a room.
     invitation_id:
       - send_meeting_invitation(project_id, room_booking_id): Invites a project's members to a booked meeting.
-    lunch_cost:
-      - quote_catering(review_date, headcount): Works out the canteen's price for a group's lunch on a day.
+    lunch_total:
+      - quote_catering(review_date, attendee_count): Works out the canteen's price for a group's lunch on a day.
       - get_menu_price(review_date) -> price_per_head: Gives the price of one lunch on a day.
-        total_catering_bill(price_per_head, headcount): Works out the price of lunch for a group.
+        total_catering_bill(price_per_head, attendee_count): Works out the price of lunch for a group.
     lunch_order_id:
-      - order_team_lunch(review_date, headcount, lunch_cost): Orders lunch for a group at the quoted price.
+      - order_team_lunch(review_date, attendee_count, lunch_total): Orders lunch for a group at the quoted price.
     deck_id:
       - find_latest_deck(project_id): Finds a project's newest slides on the shared drive.
       - get_pinned_presentation(project_id): Finds a project's newest slides on its wiki page.
     printing_id:
-      - print_handouts(deck_id, headcount): Prints one copy of a document for each person.
+      - print_handouts(deck_id, attendee_count): Prints one copy of a document for each person.
   actions:
     room_booking_id:
       - book the team's usual room for a time when everyone is free
@@ -151,7 +151,7 @@ expense_claim:
     distance_km: 40..780, km
     vehicle_id: VEH-####
     rate_per_km: 0.28..0.62, USD per km
-    reimbursement: = distance_km * rate_per_km, USD
+    claim_total: = distance_km * rate_per_km, USD
     payroll_no: PR-######
     visit_id: VIS-#####
     billing_code: BC-####
@@ -174,11 +174,11 @@ expense_claim:
       - get_mileage_rate(claimant_id): Gives the mileage rate that an employee is paid.
       - get_registered_vehicle(claimant_id) -> vehicle_id: Finds the car that an employee drives for work.
         get_vehicle_allowance(vehicle_id): Gives the mileage rate for a car.
-    reimbursement:
+    claim_total:
       - compute_mileage_pay(distance_km, rate_per_km): Works out what is owed for a distance driven.
     approval_id:
-      - approve_expense_claim(claim_no, reimbursement): Approves a claim for an amount in the expenses system.
-      - countersign_claim_form(claim_no, reimbursement): Approves a claim for an amount by signing its form.
+      - approve_expense_claim(claim_no, claim_total): Approves a claim for an amount in the expenses system.
+      - countersign_claim_form(claim_no, claim_total): Approves a claim for an amount by signing its form.
     payout_id:
       - pay_out_expenses(claimant_id, approval_id): Pays an employee an approved claim.
       - resolve_payroll_number(claimant_id) -> payroll_no: Translates a staff id into a payroll number.
@@ -189,7 +189,7 @@ expense_claim:
       - get_claim_billing_code(claim_no) -> billing_code: Reads the billing code entered on a claim.
         get_billed_customer(billing_code): Gives the customer behind a billing code.
     recharge_id:
-      - recharge_to_customer(customer_account, reimbursement): Adds a travel cost to a customer's next bill.
+      - recharge_to_customer(customer_account, claim_total): Adds a travel cost to a customer's next bill.
     chat_handle:
       - get_chat_handle(claimant_id): Finds an employee on the company chat.
       - read_staff_contact_card(claimant_id): Reads the chat handle from an employee's contact card.
@@ -209,6 +209,6 @@ expense_claim:
       - tell them on chat that it's approved
       - drop them a chat message to say it went through
   questions:
-    reimbursement:
+    claim_total:
       - tell me what the mileage comes to
       - let me know how much they're owed

@@ -86,9 +86,9 @@ shelf_restock:
     sku: SKU-^^####
     bin_id: BIN-^##
     stocktake_id: STK-#####
-    units_in_stock: 2..18, units
+    stock_count: 2..18, units
     target_stock: 60..240, units
-    units_needed: = target_stock - units_in_stock, units
+    units_needed: = target_stock - stock_count, units
     brand_id: BRN-####
     last_delivery: GRN-######
     wholesaler_id: WHS-####
@@ -103,15 +103,15 @@ shelf_restock:
       - scan_barcode(barcode): Finds the stock item that has a barcode.
       - search_product_registry(barcode) -> listing_id: Finds a barcode in the manufacturers' registry.
         map_listing_to_sku(listing_id): Finds our stock item for a registry listing.
-    units_in_stock:
+    stock_count:
       - locate_stock_bin(sku, store_city) -> bin_id: Finds where a store keeps an item.
         count_bin_contents(bin_id): Gives how many units a stock bin holds.
       - find_latest_stocktake(store_city) -> stocktake_id: Finds this morning's stocktake at a store.
         read_stocktake_count(stocktake_id, sku): Reads how many units of an item a stocktake found.
     units_needed:
-      - compute_reorder_quantity(sku, units_in_stock): Works out how many units bring an item up to its target.
+      - compute_reorder_quantity(sku, stock_count): Works out how many units bring an item up to its target.
       - get_target_stock(sku) -> target_stock: Gives how many units of an item a store should hold.
-        compute_stock_gap(target_stock, units_in_stock): Works out how far stock falls short of a target.
+        compute_stock_gap(target_stock, stock_count): Works out how far stock falls short of a target.
     wholesaler_id:
       - get_item_brand(sku) -> brand_id: Finds the brand of a stock item.
         get_brand_distributor(brand_id): Finds the wholesaler that distributes a brand.
@@ -126,7 +126,7 @@ shelf_restock:
     shelf_notice_id:
       - show_back_soon_label(sku, store_city, restock_date): Shows on a shelf label when more stock is due.
     web_update_id:
-      - publish_stock_level(sku, store_city, units_in_stock): Shows a store's stock of an item on the website.
+      - publish_stock_level(sku, store_city, stock_count): Shows a store's stock of an item on the website.
     order_cost:
       - quote_wholesale_cost(sku, units_needed): Works out the wholesale cost of a quantity of an item.
       - estimate_from_price_list(sku, units_needed): Works out that quantity's wholesale cost from the price list.

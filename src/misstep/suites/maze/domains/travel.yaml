@@ -83,7 +83,7 @@ car_rental:
     daily_rate: 28.00..140.00, USD
     discount_percent: 5..20, percent
     member_rate: = daily_rate * (100 - discount_percent) / 100, USD
-    rental_price: = member_rate * days, USD
+    rental_total: = member_rate * days, USD
     licence_no: DL-^#######
     toll_zone: TZ-###
     toll_product: TP-^##
@@ -103,7 +103,7 @@ car_rental:
     daily_rate:
       - get_branch_rate(branch_id, car_class): Gives a branch's daily list rate for a class of car.
       - check_broker_rate(branch_id, car_class): Gives a branch's daily list rate, as shown to brokers.
-    rental_price:
+    rental_total:
       - get_member_discount(member_no) -> discount_percent: Gives a club member's discount.
         price_discounted_rental(daily_rate, days, discount_percent): Prices a rental with a discount.
       - compute_member_rate(member_no, daily_rate) -> member_rate: Works out a member's own daily rate from the list rate.
@@ -133,7 +133,7 @@ car_rental:
       - get me a pass for the toll roads on those days
       - sort out the local road tolls for the whole stay
   questions:
-    rental_price:
+    rental_total:
       - tell me what my usual car costs for those days, with my discount
       - let me know the total member price for my usual class of car
 
