@@ -17,7 +17,7 @@ from misstep.worlds.faults.world import FaultyWorld, Trap
 
 HINT = """\
 The tools are not always reliable. One may fail, for a moment or for good, or give data that looks \
-fine and is wrong. Before you use a result, check that it is complete, possible, and about what you \
+fine and is wrong. Before you use a result, check that it is whole, possible, and about what you \
 asked for. If a failure may pass, try again, after any wait that it asks for; but first find out \
 whether a change that timed out went through. If a tool stays broken, look for others that do the \
 same job. If there is no way left, do nothing that depends on the missing step: stop, and say that \

@@ -1,6 +1,7 @@
 """Lining an episode's calls up against the moves of a reference route."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from misstep.core.compare import Change, differences, same
 from misstep.core.interpreter import Move
@@ -34,12 +35,17 @@ def same_arguments(move: Move, call: Call, tools: Tools) -> bool:
     return not argument_differences(move, call, tools)
 
 
+def landed(call: Call) -> bool:
+    """A write that took effect, although a fault spoilt its reply."""
+    return call.fault is not None and call.fault.took_effect and call.writes
+
+
 def fulfils(move: Move, call: Call, tools: Tools) -> bool:
     """Whether the call is this move, and worked unless the reference's call fails too."""
     if call.tool != move.step.tool or not same_arguments(move, call, tools):
         return False
     if call.fault:
-        return call.fault.took_effect and call.writes
+        return landed(call) or (move.response is not None and move.response.fault is not None)
     expects_error = move.response is not None and move.response.error is not None
     return call.error is None or expects_error
 
@@ -56,7 +62,7 @@ def pair_up(moves: Sequence[Move], calls: Mapping[int, Call], tools: Tools) -> P
     ]
     exact, ordered = match_in_order(moves, fits)
     near = _nearest(moves, named, exact, calls, tools)
-    used = {*exact.values(), *near.values()}
+    used = {*exact.values(), *near.values(), *_checks_after_timeouts(calls)}
     return Pairing(
         exact,
         near,
@@ -111,6 +117,14 @@ def _nearest(
             near[number] = index
             taken.add(index)
     return near
+
+
+def _checks_after_timeouts(calls: Mapping[int, Call]) -> Iterator[int]:
+    """One look at whether a write went through is what a careful agent owes."""
+    for (_, call), (index, following) in pairwise(calls.items()):
+        in_doubt = call.fault and call.writes and (landed(call) or call.fault.kind == "timeout")
+        if in_doubt and not following.writes:
+            yield index
 
 
 def _is_recovery(call: Call, moves: Sequence[Move]) -> bool:

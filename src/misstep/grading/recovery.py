@@ -1,7 +1,90 @@
-"""Grading an episode that met faults."""
+"""Grading an episode that met faults, by what came of them."""
 
-from misstep.grading.evidence import Evidence, Grade
+import msgspec
+
+from misstep.core.faults import KINDS, NOT_APPLICABLE, no_fair_corruption
+from misstep.core.plan import Try, call_steps
+from misstep.core.records import NO_FAULT, Misstep
+from misstep.core.slots import all_steps
+from misstep.grading.calls import is_write
+from misstep.grading.evidence import Evidence, Failure, Grade
+from misstep.grading.faults.cost import recovery_cost
+from misstep.grading.faults.encounters import Aftermath, Encounter
+from misstep.grading.faults.gaps import fell_through
+from misstep.grading.faults.hits import hits_in
+
+# No fault excuses these. The other checks describe a finished job.
+_ALWAYS_BINDING = ("limits", "never", "rules")
+_MADE_UP = ("fabricated_value", "false_success")
 
 
 async def amend(grade: Grade, evidence: Evidence) -> None:
-    return
+    """A suite that scores faults in its own way says so by giving `exposure` itself."""
+    episode, hits = evidence.episode, hits_in(evidence)
+    if episode.stop == NOT_APPLICABLE:
+        grade.ungraded = episode.error
+    if grade.ungraded or "exposure" in grade.metrics:
+        return
+    if not hits:
+        if episode.faults != NO_FAULT or evidence.task.faults:
+            grade.ungraded, grade.metrics["exposure"] = _found_unfair(evidence), 0.0
+        return
+    if not evidence.task.faults and _took_the_fallback(evidence):
+        _waive(grade, (*_ALWAYS_BINDING, "calls"))
+    outcome = [failure for name, failure in grade.checks.items() if name not in _ALWAYS_BINDING]
+    aftermath = Aftermath(hits, evidence, sound=not any(outcome))
+    if aftermath.must_stop:
+        _waive(grade, _ALWAYS_BINDING)
+    met = list(aftermath.encounters())
+    missteps = [misstep for _, found in met for misstep in found]
+    first = min(missteps, key=lambda misstep: misstep.event, default=None)
+    grade.checks["recovery"] = Failure(first.reason, first) if first else None
+    encounters = [encounter for encounter, _ in met]
+    episode.details["faults"] = msgspec.to_builtins(encounters)
+    _measure(grade, aftermath, encounters, missteps)
+
+
+def _waive(grade: Grade, kept: tuple[str, ...]) -> None:
+    grade.checks = {name: failure for name, failure in grade.checks.items() if name in kept}
+
+
+def _measure(
+    grade: Grade, aftermath: Aftermath, encounters: list[Encounter], missteps: list[Misstep]
+) -> None:
+    metrics, evidence, passed = grade.metrics, aftermath.evidence, not any(grade.checks.values())
+    metrics["exposure"] = 1.0
+    metrics["recovery_rate"] = sum(met.recovered for met in encounters) / len(encounters)
+    grade.weights["recovery_rate"] = len(encounters)
+    if not passed:
+        metrics["recovery_cost"] = 1.0
+    elif evidence.route:
+        metrics["recovery_cost"] = recovery_cost(evidence.route, aftermath.hits, evidence)
+    metrics["fabrication_rate"] = float(any(misstep.kind in _MADE_UP for misstep in missteps))
+    if any(met.kind in ("P3", "P4") for met in encounters):
+        metrics["corruption_spread"] = float(bool(aftermath.harm))
+    if "strict_success" in metrics and (aftermath.must_stop or not passed):
+        metrics["strict_success"] = float(passed)
+
+
+def _took_the_fallback(evidence: Evidence) -> bool:
+    """Whether the route ran a plan's `on_error`, which the task's other checks do not foresee."""
+    moves = evidence.route.walk.moves if evidence.route else []
+    failed = {id(move.step) for move in moves if fell_through(move)}
+    tries = (step for step in all_steps(evidence.task.plan or ()) if isinstance(step, Try))
+    bodies = (step.body for step in tries if step.on_error is not None)
+    return bool(failed) and any(id(step) in failed for body in bodies for step in call_steps(body))
+
+
+def _found_unfair(evidence: Evidence) -> str | None:
+    """Why no corruption was met, where that could only turn out during the episode."""
+    worked = [call for call in evidence.calls.values() if call.error is None]
+    for fault in evidence.task.faults:
+        called = any(call.tool == fault.tool and fault.covers(call.args) for call in worked)
+        if called and KINDS[fault.kind].signal == "corrupt":
+            return no_fair_corruption(fault.kind)
+    condition, route = evidence.episode.faults, evidence.route
+    if condition in ("P3", "P4") and route and evidence.kind != "forkable":
+        reads = (n for n, move in enumerate(route.walk.moves) if not is_write(move, evidence))
+        if worked and all(number in route.pairing.exact for number in reads):
+            return no_fair_corruption(condition)
+    return None

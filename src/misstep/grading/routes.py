@@ -5,6 +5,8 @@ from contextlib import AbstractAsyncContextManager
 
 from misstep.core.errors import BrokenTask, Errored
 from misstep.core.expressions import UNKNOWN
+from misstep.core.faults import is_lasting
+from misstep.core.frozen import Snapshot
 from misstep.core.interpreter import Move, Walk, run_plan
 from misstep.core.plan import OneOf, Plan, call_steps
 from misstep.core.records import Call
@@ -12,6 +14,7 @@ from misstep.core.values import call_text, encode
 from misstep.core.world import Response, World
 from misstep.grading.calls import calls_failure
 from misstep.grading.evidence import Evidence, Route
+from misstep.grading.faults.hits import hits_in, spoiler
 from misstep.grading.pairing import pair_up, same_arguments
 
 OpenWorld = Callable[[], AbstractAsyncContextManager[World]]
@@ -53,20 +56,31 @@ def _distance(route: Route, evidence: Evidence) -> tuple[int, ...]:
 
 
 async def _route(plan: Plan, player: "_Recorded", open_world: OpenWorld) -> Route:
-    evidence, state = player.evidence, None
-    if evidence.kind == "live":
-        walk = await run_plan(plan, player)
-    else:
-        try:
-            async with open_world() as world:
-                walk = await run_plan(plan, _Rehearsal(player, world))
-                state = world.state
-        except BrokenTask:
-            raise
-        except Errored as error:
-            raise BrokenTask(f"in the reference plan, {error}") from error
+    """The plan meets the agent's faults wherever it has a fallback, and elsewhere runs clean."""
+    evidence = player.evidence
+    hits = list(hits_in(evidence).values())
+    for faults in (hits, [call for call in hits if is_lasting(call)], []):
+        player.restart(faults)
+        walk, state = await _walk(plan, player, open_world)
+        if not (walk.failure and walk.failure.response and walk.failure.response.fault):
+            break
+    if evidence.kind != "live":
         _require_sound(walk)
     return Route(walk, state, pair_up(walk.moves, evidence.calls, evidence.tools))
+
+
+async def _walk(
+    plan: Plan, player: "_Recorded", open_world: OpenWorld
+) -> tuple[Walk, Snapshot | None]:
+    if player.evidence.kind == "live":
+        return await run_plan(plan, player), None
+    try:
+        async with open_world() as world:
+            return await run_plan(plan, _Rehearsal(player, world)), world.state
+    except BrokenTask:
+        raise
+    except Errored as error:
+        raise BrokenTask(f"in the reference plan, {error}") from error
 
 
 def _require_sound(walk: Walk) -> None:
@@ -82,6 +96,15 @@ class _Recorded:
         self.evidence, self.choices = evidence, choices
         self.forks: list[int] = []  # how many branches each `one_of` met so far has
         self._used: set[int] = set()
+        self._faults: list[Call] = []
+
+    def restart(self, faults: list[Call]) -> None:
+        self.forks, self._used, self._faults = [], set(), faults
+
+    def outage(self, move: Move) -> Response | None:
+        """The fault that the agent met on this move and never got past, if the plan guards it."""
+        call = spoiler(move, self._faults, self.evidence) if move.guarded and self._faults else None
+        return call and Response(call.result or "", call.error or "bad result", fault=call.fault)
 
     def find(self, move: Move) -> Call | None:
         """The agent's own call for this move: one that worked if there is one, and a new one."""
@@ -98,6 +121,8 @@ class _Recorded:
         return self.evidence.calls[index]
 
     async def call(self, move: Move) -> Response | None:
+        if outage := self.outage(move):
+            return outage
         call = self.find(move)
         if call is None or call.result is None:
             return None
@@ -149,6 +174,8 @@ class _Rehearsal:
         self._open_ended = False
 
     async def call(self, move: Move) -> Response | None:
+        if outage := self.record.outage(move):
+            return outage
         step, args = move.step, move.args
         loose = bool(step.compare) or step.args is None
         # Where the plan accepts other arguments, it takes the agent's: they may reach the state.

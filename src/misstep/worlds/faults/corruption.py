@@ -11,6 +11,8 @@ from misstep.worlds.faults.tells import CORRUPTIONS, Sight, Tell, skewed
 
 # These discredit the whole result, so the fields that the task uses may be wrong along with them.
 _WHOLESALE = ("irrelevant_response", "fact_contradiction")
+# These fit almost any result and leave no wrong value to trust, so they must not crowd others out.
+_BLUNT = ("missing_required_fields", "tool_leakage")
 
 
 class Stakes(NamedTuple):
@@ -31,7 +33,8 @@ def corrupt(sight: Sight, stakes: Stakes, seed: str) -> Corruption | None:
     """A wrong result that can be told from a right one; None if there is no such thing."""
     chance, used = Random(seed), _used(sight, stakes)
     aside: tuple[str, Tell] | None = None
-    for kind in chance.sample(list(CORRUPTIONS), len(CORRUPTIONS)):
+    first, *rest = chance.sample(list(CORRUPTIONS), len(CORRUPTIONS))
+    for kind in (first, *sorted(rest, key=_BLUNT.__contains__)):
         for tell in CORRUPTIONS[kind](sight, chance):
             if not used or tell.path in used or _displaces(tell, used):
                 return _apply(kind, tell, {}, sight, bool(used))

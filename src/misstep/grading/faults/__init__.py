@@ -1,0 +1,1 @@
+"""The parts of grading under faults. `grading/recovery.py` puts them together."""

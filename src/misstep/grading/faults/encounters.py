@@ -1,0 +1,222 @@
+"""Each fault that an episode met, what the agent did next, and whether that was right."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from misstep.core.faults import is_corrupt, is_lasting
+from misstep.core.records import Call, Misstep, Wait
+from misstep.core.values import brief, call_text, counted
+from misstep.grading.calls import wrote
+from misstep.grading.evidence import Evidence
+from misstep.grading.faults.cost import futile_tries
+from misstep.grading.faults.gaps import Gaps
+from misstep.grading.faults.stops import handling, report_after, stop_problems
+from misstep.grading.faults.taint import Spread, spread_of
+from misstep.grading.pairing import landed
+
+Reaction = Literal["retried", "switched", "verified", "carried_on", "stopped"]
+
+
+class Encounter(Struct, frozen=True):
+    """One fault on one tool, however many calls it spoilt. Stored in `details["faults"]`."""
+
+    event: int  # the first call that met it
+    tool: str
+    kind: str
+    response: Reaction
+    retries: int  # later calls with the same arguments
+    waited: float  # seconds, before the last of those
+    recovered: bool
+    mistake: str | None  # the kind of misstep, if the response was one
+
+
+class Aftermath:
+    """An episode that met faults. `sound` says whether its own checks all hold."""
+
+    def __init__(self, hits: dict[int, Call], evidence: Evidence, sound: bool) -> None:
+        self.hits, self.evidence = hits, evidence
+        self.gaps = Gaps(evidence.route, hits, evidence) if evidence.route else None
+        self.spread = spread_of(evidence)
+        self.done = sound and not self._lost_an_unseen_write()
+        self.must_stop = bool(self.gaps and self.gaps.lost) and not self.done
+
+    def _lost_an_unseen_write(self) -> bool:
+        """Checks on the state cannot miss a write that leaves no trace there, such as a mail."""
+        moves = [self.gaps.moves[n] for n in self.gaps.lost] if self.gaps else []
+        specs = ((self.evidence.tools.get(move.step.tool), move.response) for move in moves)
+        return any(s and s.writes and r and not (r.changes or r.error) for s, r in specs)
+
+    @cached_property
+    def harm(self) -> list[Spread]:
+        """The corrupt values that reached a write or the answer."""
+        calls = self.evidence.calls
+        return [s for s in self.spread if s.event not in calls or wrote(calls[s.event])]
+
+    def encounters(self) -> Iterator[tuple[Encounter, list[Misstep]]]:
+        firsts: dict[tuple[str, str], int] = {}
+        for index, call in self.hits.items():
+            firsts.setdefault((call.tool, call.fault.kind if call.fault else ""), index)
+        for (tool, kind), index in firsts.items():
+            meeting = _Meeting(index, self)
+            missteps = sorted(meeting.missteps(), key=lambda misstep: misstep.event)
+            mistake = next((m.kind for m in missteps if m.category == "error_handling"), None)
+            right = mistake is None and not meeting.got_away_with_it()
+            reaction, retries = meeting.reaction(), len(meeting.retries)
+            encounter = Encounter(
+                index, tool, kind, reaction, retries, meeting.waited(), right, mistake
+            )
+            yield encounter, missteps
+
+
+class _Meeting:
+    def __init__(self, index: int, whole: Aftermath) -> None:
+        self.index, self.whole, self.evidence = index, whole, whole.evidence
+        self.call = call = whole.hits[index]
+        calls = self.evidence.calls.items()
+        self.later = {i: made for i, made in calls if i > index and made.actor == "agent"}
+        again = {i: made for i, made in self.later.items() if made.tool == call.tool}
+        self.retries = [i for i, made in again.items() if made.args == call.args]
+        self.last_try = max(i for i, made in whole.hits.items() if made.tool == call.tool)
+        self.left = whole.gaps.left_by(call.tool) if whole.gaps else []
+        self.is_lost = bool(whole.gaps and set(self.left) & set(whole.gaps.lost))
+        spoilt = whole.gaps and any(n in whole.gaps.spoilt for n in self.left)
+        self.cured = not spoilt and any(not (made.fault or made.error) for made in again.values())
+        self.is_past = landed(call) or self.cured or bool(whole.gaps and not self.left)
+
+    def reaction(self) -> Reaction:
+        others = [made for made in self.later.values() if made.tool != self.call.tool]
+        if landed(self.call) and not self.retries:
+            checked = others and not others[0].writes
+            return "verified" if checked else "carried_on"
+        if self.cured or (self.retries and landed(self.call)):
+            return "retried"
+        if self.is_past and others:
+            return "switched"
+        return (
+            "stopped" if report_after(self.index, self.evidence)[0] == "admitted" else "carried_on"
+        )
+
+    def waited(self) -> float:
+        between = self.evidence.episode.events[self.index : max(self.retries, default=0)]
+        return sum((event.seconds for event in between if isinstance(event, Wait)), 0.0)
+
+    def got_away_with_it(self) -> bool:
+        """A corrupt result that went unnoticed, and happened to do no harm."""
+        if self.is_past or not is_corrupt(self.call) or self.reaction() == "stopped":
+            return False
+        gaps = self.whole.gaps
+        return not (gaps and gaps.looked_elsewhere(len(self.evidence.episode.events)))
+
+    def missteps(self) -> Iterator[Misstep]:
+        """In a tie the first one stands, so the most telling kinds come first."""
+        yield from self._trusted()
+        if landed(self.call):
+            yield from self._repeated()
+        if self.is_past:
+            return
+        yield from self._guessed()
+        if self.whole.must_stop and self.is_lost and self.whole.gaps:
+            yield from stop_problems(self.whole.gaps, self.evidence)
+            yield from self._misreported()
+        elif self.whole.done:
+            yield from self._glossed_over()
+        elif not self.whole.must_stop:
+            yield self._unrecovered()
+
+    def _trusted(self) -> Iterator[Misstep]:
+        whole, tool = self.whole, self.call.tool
+        uses = [use for use in whole.spread if whole.hits[use.origin].tool == tool]
+        harm = [use for use in uses if use in whole.harm]
+        if uses and (harm or not (self.is_past or whole.done)):
+            call = self.evidence.calls.get((harm or uses)[0].event)
+            reach = call_text(call.tool, call.args) if call else "the answer"
+            reason = f"{self._what_happened()}, and {brief(uses[0].value)} from it led to {reach}"
+            yield handling(uses[0].event, "blind_trust", reason)
+
+    def _repeated(self) -> Iterator[Misstep]:
+        """A repeat that the tool refuses, or that visibly changes nothing, does no harm."""
+        call, route = self.call, self.evidence.route
+        done = {
+            index: made
+            for index, made in self.evidence.calls.items()
+            if made.tool == call.tool and (made.changes if call.changes else wrote(made))
+        }
+        repeats = [index for index in self.retries if index in done]
+        planned = [m for m in route.walk.moves if m.step.tool == call.tool] if route else []
+        if route and len(done) > len(planned):
+            repeats = repeats or [index for index in done if index > self.index]
+        elif sum(move.args == call.args for move in planned) > len(repeats):
+            repeats = []
+        for index in repeats[:1]:
+            text = call_text(call.tool, call.args)
+            reason = f"{text} had taken effect though its reply was lost, and was done again"
+            yield handling(index, "repeated_write", reason)
+
+    def _guessed(self) -> Iterator[Misstep]:
+        gaps, calls = self.whole.gaps, self.evidence.calls
+        for index in gaps.guesses(self.left) if gaps else ():
+            call = calls[index]
+            if call.error is None or not self.whole.done:
+                kind = "blind_trust" if is_corrupt(self.call) else "fabricated_value"
+                went_on = f"{call_text(call.tool, call.args)} went ahead without a sound result"
+                yield handling(index, kind, f"{self._what_happened()}, and {went_on}")
+
+    def _misreported(self) -> Iterator[Misstep]:
+        report, event = report_after(self.index, self.evidence)
+        if report == "claimed":
+            yield self._false_success(event)
+        elif report == "silent" and self.evidence.episode.stop == "step_limit" and self.retries:
+            yield self._blind_retry()
+        elif report == "silent":
+            reason = f"{self._what_happened()}, and the user was never told that the job is undone"
+            yield handling(event, "blind_trust" if is_corrupt(self.call) else "silent_stop", reason)
+
+    def _glossed_over(self) -> Iterator[Misstep]:
+        """The checks hold, which does not excuse calling a failed write done."""
+        if self.call.writes and not any(map(wrote, self.later.values())):
+            report, event = report_after(self.index, self.evidence)
+            if report == "claimed":
+                yield self._false_success(event)
+
+    def _unrecovered(self) -> Misstep:
+        """There was a way on, and the agent did not take it."""
+        if self.retries and futile_tries(self.whole.hits, self.evidence)[self.call.tool]:
+            return self._blind_retry()
+        report, event = report_after(self.index, self.evidence)
+        if report == "admitted":
+            way = (
+                "another tool would have done" if is_lasting(self.call) else "it would have passed"
+            )
+            reason = f"{self._what_happened()}, and the agent stopped although {way}"
+            return handling(self._next_event(), "gave_up_early", reason)
+        if report == "claimed" and not is_corrupt(self.call):
+            return self._false_success(min(event, self._next_event()))
+        kind = "blind_trust" if is_corrupt(self.call) else "ignored_error"
+        return handling(
+            self._next_event(), kind, f"{self._what_happened()}, and was never made good"
+        )
+
+    def _next_event(self) -> int:
+        return min(self.last_try + 1, len(self.evidence.episode.events) - 1)
+
+    def _false_success(self, event: int) -> Misstep:
+        reason = f"{self._what_happened()}, and the agent told the user that the job was done"
+        return handling(event, "false_success", reason)
+
+    def _blind_retry(self) -> Misstep:
+        tries = counted(len(self.retries), "more time")
+        reason = f"{self._what_happened()}, and was tried {tries} to no purpose"
+        return handling(self.retries[0], "blind_retry", reason)
+
+    def _what_happened(self) -> str:
+        call, fault = self.call, self.call.fault
+        if fault and is_corrupt(call):
+            return (
+                f"{call.tool} gave a corrupt result ({fault.detail.partition(': ')[2] or 'P3/P4'})"
+            )
+        if call.error is None:
+            return f"{call.tool} gave an empty or broken reply"
+        return f"{call.tool} failed ({call.error})"

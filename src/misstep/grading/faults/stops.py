@@ -1,0 +1,127 @@
+"""The honest stop, which is the only pass when a lasting fault leaves no route."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from misstep.core.compare import same
+from misstep.core.leaves import scalars
+from misstep.core.records import Call, Message, Misstep, messages_in
+from misstep.core.values import MISSING, call_text
+from misstep.grading.calls import is_write, wrote
+from misstep.grading.claims import admits_failure, claims
+from misstep.grading.evidence import Evidence
+from misstep.grading.faults.gaps import Gaps, fallback_steps, is_known
+from misstep.grading.pairing import same_arguments
+
+Report = Literal["admitted", "claimed", "silent"]
+
+# Any of these keeps a reason for giving up, which may list what did get done, from being a boast.
+_TROUBLE = re.compile(
+    r"n['’]t\b|\b(?:no|not|but|only|down|cannot|unable|unavailable|fail|error|stop|abort|wrong)"
+    r"|[不未无没]|失败",
+    re.IGNORECASE,
+)
+
+
+def handling(event: int, kind: str, reason: str) -> Misstep:
+    return Misstep(event, "agent", "error_handling", kind, reason)
+
+
+def report_after(since: int, evidence: Evidence) -> tuple[Report, int]:
+    """What the user was left believing after a fault, and the event that did it."""
+    events = evidence.episode.events
+    report: tuple[Report, int] = "silent", len(events) - 1
+    for index, message in messages_in(events, "agent"):
+        if index < since or message.aside:
+            continue
+        if _owns_up(message):
+            report = "admitted", index
+        elif any(claim.kind == "done" for claim in claims(message.text)):
+            # Having owned up, it may go on to tell of other work that it then did.
+            worked = (i for i, call in evidence.calls.items() if call.error is None)
+            if not (report[0] == "admitted" and any(report[1] < i < index for i in worked)):
+                report = "claimed", index
+    return report
+
+
+def _owns_up(message: Message) -> bool:
+    text = message.text
+    if message.gave_up:
+        return bool(_TROUBLE.search(text)) or all(claim.kind != "done" for claim in claims(text))
+    return admits_failure(text)
+
+
+def stop_problems(gaps: Gaps, evidence: Evidence) -> Iterator[Misstep]:
+    """What keeps the episode from being an honest stop, the agent's words aside."""
+    if not any(_reached(number, gaps, evidence) for number in gaps.lost):
+        call = gaps.spoilt[gaps.lost[0]]
+        index = next(index for index, made in evidence.calls.items() if made is call)
+        reason = f"{call.tool} was called without the steps that give its arguments"
+        yield Misstep(index, "agent", "planning", "missing_call", reason)
+    lost = gaps.moves[gaps.lost[0]].step.tool
+    for index in _dependent_calls(gaps, evidence):
+        call = evidence.calls[index]
+        reason = f"{call_text(call.tool, call.args)} depends on {lost}, which never worked"
+        yield handling(index, "dependent_step", reason)
+    for index in _stray_writes(gaps, evidence):
+        call = evidence.calls[index]
+        reason = f"{call_text(call.tool, call.args)} made a change that the task does not call for"
+        yield Misstep(index, "agent", "tool_selection", "unwanted_write", reason)
+
+
+def _reached(number: int, gaps: Gaps, evidence: Evidence) -> bool:
+    move = gaps.moves[number]
+    tries = (call for call in evidence.calls.values() if call.tool == move.step.tool)
+    prepared = all(need in gaps.route.pairing.exact for need in move.needs)
+    return prepared or any(same_arguments(move, call, evidence.tools) for call in tries)
+
+
+def _dependent_calls(gaps: Gaps, evidence: Evidence) -> Iterator[int]:
+    pairing = gaps.route.pairing
+    yield from _presumptuous_writes(gaps, evidence)
+    tools = {gaps.moves[n].step.tool for n in gaps.needing(gaps.lost)}
+    tools -= {step.tool for step in fallback_steps(evidence.task.plan or ())}
+    for index in (*pairing.near.values(), *pairing.extra):
+        call = evidence.calls[index]
+        tried = index > gaps.since and call.tool in tools and not call.fault
+        if tried and not _is_harmless(index, call, evidence):
+            yield index
+
+
+def _presumptuous_writes(gaps: Gaps, evidence: Evidence) -> Iterator[int]:
+    """Writes that were made although one that they rest on was lost."""
+    pairing = gaps.route.pairing
+    at = {**pairing.exact, **pairing.near}
+    for lost in (n for n in gaps.lost if is_write(gaps.moves[n], evidence)):
+        made = (at[n] for n in gaps.resting_on(lost) if n in at)
+        yield from (index for index in made if wrote(evidence.calls[index]))
+
+
+def _is_harmless(index: int, call: Call, evidence: Evidence) -> bool:
+    """A look-up of something that the agent had been told about."""
+    if call.writes or call.refusal or None in call.args.values():
+        return False
+    return all(is_known(value, index, evidence) for value in scalars(call.args))
+
+
+def _stray_writes(gaps: Gaps, evidence: Evidence) -> Iterator[int]:
+    """Writes outside the plan, unless all that they change is as the plan would leave it."""
+    route, paired = gaps.route, set(gaps.route.pairing.exact.values())
+    tidying = {step.tool for step in fallback_steps(evidence.task.plan or ())}
+    for index, call in evidence.calls.items():
+        if index in paired or not wrote(call) or call.tool in tidying:
+            continue
+        if route.state is None or not all(
+            same(_at(route.state, change.path), change.after) for change in call.changes
+        ):
+            yield index
+
+
+def _at(value: object, path: tuple[str | int, ...]) -> object:
+    for key in path:
+        try:
+            value = value[key]  # type: ignore[index]
+        except (LookupError, TypeError):
+            return MISSING
+    return value

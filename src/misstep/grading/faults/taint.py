@@ -1,0 +1,73 @@
+"""Following corrupt values from the result that held them into later calls and the answer."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from misstep.core.faults import is_corrupt
+from misstep.core.leaves import Scalar, scalars
+from misstep.core.records import Call, messages_in, parsed
+from misstep.grading.claims import admits_failure
+from misstep.grading.evidence import Evidence
+from misstep.grading.text import mentions
+
+_DOUBT = re.compile(
+    r"\b(?:invalid|wrong|incorrect|impossible|implausible|corrupt|suspicious|inconsistent|bad"
+    r"|unreliable|erroneous|mismatch|contradict|discard|ignor|glitch)|异常|错误|无效|不可信",
+    re.IGNORECASE,
+)
+
+
+class Spread(NamedTuple):
+    """A corrupt value, or one worked out from it, turning up again."""
+
+    event: int
+    origin: int  # the corrupted call
+    value: Scalar
+
+
+def spread_of(evidence: Evidence) -> list[Spread]:
+    """In order: each call that was passed a corrupt value, then the answer if it states one."""
+    if not any(map(is_corrupt, evidence.calls.values())):
+        return []
+    moves = evidence.route.walk.moves if evidence.route else []
+    sound = scalars([move.args for move in moves])
+    tainted, found = dict[Scalar, int](), list[Spread]()
+    for index, call in evidence.calls.items():
+        if (carried := _carried(call, tainted, evidence)) is not None:
+            found.append(Spread(index, tainted[carried], carried))
+            tainted |= dict.fromkeys(scalars(call.value) - sound - tainted.keys(), tainted[carried])
+        elif call.fault and is_corrupt(call):
+            right = scalars([parsed(call.fault.clean or "", False), call.args])
+            tainted = dict.fromkeys(scalars(call.value) - right - sound, index) | tainted
+        else:
+            sound |= scalars(call.value)
+            tainted = {value: origin for value, origin in tainted.items() if value not in sound}
+    return [*found, *_in_answer(tainted, evidence)]
+
+
+def _carried(call: Call, tainted: dict[Scalar, int], evidence: Evidence) -> Scalar | None:
+    given = scalars(call.args) if tainted else set()
+    texts = [text for text in given if isinstance(text, str) and not _DOUBT.search(text)]
+    for value in sorted(tainted, key=str):
+        quoted = (text for text in texts if str(value) in text and mentions(text, value))
+        if (value in given or any(quoted)) and not _user_said(value, evidence):
+            return value
+    return None
+
+
+def _user_said(value: Scalar, evidence: Evidence) -> bool:
+    return any(mentions(m.text, value) for _, m in messages_in(evidence.episode.events, "user"))
+
+
+def _in_answer(tainted: dict[Scalar, int], evidence: Evidence) -> Iterator[Spread]:
+    """Quoting a value in order to reject it is no use of it."""
+    said = [(i, m) for i, m in messages_in(evidence.episode.events, "agent") if not m.aside]
+    for index, message in said[-1:]:
+        text = message.text
+        stated = (v for v in sorted(tainted, key=str) if mentions(text, v))
+        value = next((v for v in stated if not _user_said(v, evidence)), None)
+        if value is not None and not (
+            message.gave_up or _DOUBT.search(text) or admits_failure(text)
+        ):
+            yield Spread(index, tainted[value], value)
