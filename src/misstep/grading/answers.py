@@ -19,6 +19,7 @@ def answer_problem(expected: Json, text: str) -> str | None:
     words = tokens(_LIST_MARK.sub("", text) if "\n" in text.strip() else text)
     if isinstance(expected, dict):
         expected = [expected]
+    words = _unrounded(words, answer_cells(expected))
     if expected is None or expected == []:
         stated = text.strip() == "[]" or any(places(word, words) for word in _NOTHING)
         return None if stated else "does not say that there is none"
@@ -36,6 +37,30 @@ def answer_problem(expected: Json, text: str) -> str | None:
     if all(len(row) == 1 for row in rows):
         return _set_problem([row[0] for row in rows], words, _JOINS)
     return _rows_problem(rows, words)
+
+
+def answer_cells(expected: Json) -> list[Json]:
+    """Every value that an answer has to state."""
+    items = expected if isinstance(expected, list) else [expected]
+    return [cell for item in items for cell in _cells(item)]
+
+
+def _unrounded(words: list[Token], cells: list[Json]) -> list[Token]:
+    """Nobody writes out 5.666666667, so a long fraction may be rounded to two places or more."""
+    exact = {key for cell in cells for key in keys_of(cell)}
+    long = [Decimal(repr(c)) for c in cells if isinstance(c, float) and round(c, 4) != c]
+    long = [number for number in long if number.is_finite()]
+
+    def meant(token: Token) -> Token:
+        if not isinstance(stated := token.key, Decimal) or stated in exact:
+            return token
+        half_unit = Decimal(5).scaleb(min(int(stated.as_tuple().exponent), -2) - 1)
+        for number in long:
+            if abs(stated - number) <= min(max(half_unit, abs(number) / 10**9), abs(number) / 20):
+                return Token(number, token.text)
+        return token
+
+    return list(map(meant, words)) if long else words
 
 
 def _cells(item: Json) -> list[Json]:

@@ -1,0 +1,105 @@
+"""Collections of documents, each searched through a `query_<name>` tool."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from misstep.core.errors import InputError
+from misstep.core.values import JsonObject, encode
+from misstep.core.world import Response, ToolSpec, failed
+from misstep.files.documents import parse_json
+from misstep.files.text import read_lines, read_text
+from misstep.worlds.schemas import Validator
+
+if TYPE_CHECKING:
+    from misstep.retrieval.documents import Retriever
+
+PASSAGE = 700  # characters, unless one sentence is longer
+
+_SUFFIXES = (".txt", ".md", ".markdown")
+_BREAK = re.compile(r"(?<=[a-z0-9)\"”]{2}[.!?])\s+(?=[A-Z\"“])|(?<=[。！？])|\s*\n\s*")
+_WRAPPED = re.compile(r"(?<=[\w,])[ \t]*\n[ \t]*(?=[a-z(])")
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "question": {"type": "string", "description": "What to look for."},
+        "n_results": {"type": "integer", "default": 5, "minimum": 1, "maximum": 20},
+    },
+    "required": ["question"],
+    "additionalProperties": False,
+}
+
+
+class Text(NamedTuple):
+    """A document, or a passage of one."""
+
+    title: str
+    text: str
+
+
+def read_collection(path: Path) -> list[Text]:
+    """From JSON Lines with `text` and `title`, or from a folder of text and Markdown files."""
+    if path.is_dir():
+        files = [f for f in sorted(path.rglob("*")) if f.suffix.lower() in _SUFFIXES]
+        texts = [_file_text(file) for file in files if file.is_file()]
+    else:
+        texts = [_file_text(path)] if path.suffix.lower() in _SUFFIXES else list(_line_texts(path))
+    if not (texts := [text for text in texts if text.text]):
+        raise InputError(f"{path} holds no documents; give JSON Lines, or .txt and .md files")
+    return texts
+
+
+def _file_text(path: Path) -> Text:
+    text = read_text(path).strip()
+    if heading := re.match(r"#+ +(.+)", text):
+        return Text(heading[1].strip(), text[heading.end() :].strip())
+    return Text(path.stem.replace("_", " "), text)
+
+
+def _line_texts(path: Path) -> Iterator[Text]:
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
+        record = parse_json(line.lstrip("\ufeff"), path, number)
+        if not isinstance(record, dict) or not isinstance(text := record.get("text"), str):
+            raise InputError(f'{path}, line {number}: write {{"title": …, "text": …}} on each line')
+        title = str(record.get("title") or text.strip().partition("\n")[0][:80]).strip()
+        yield Text(title, text.strip().removeprefix(f"{title}\n").strip())
+
+
+def sentences(text: str) -> list[str]:
+    return [part.strip() for part in _BREAK.split(_WRAPPED.sub(" ", text)) if part.strip()]
+
+
+def passages(document: Text) -> Iterator[Text]:
+    held = ""
+    for sentence in sentences(document.text):
+        if held and len(held) + len(sentence) > PASSAGE:
+            yield Text(document.title, held)
+            held = ""
+        held = f"{held} {sentence}".lstrip()
+    yield Text(document.title, held)
+
+
+class Search:
+    def __init__(self, name: str, documents: Sequence[Text]) -> None:
+        topic = name.replace("_", " ")
+        about = f"Search the {topic} documents. Gives the best passages, each with its title."
+        self.spec = ToolSpec(f"query_{name}", about, _SCHEMA)
+        self._passages = [passage for document in documents for passage in passages(document)]
+        self._validator = Validator(_SCHEMA)
+
+    @cached_property
+    def _retriever(self) -> "Retriever":
+        from misstep.retrieval.lexical import Bm25
+        from misstep.retrieval.ranking import Whole
+
+        return Whole(Bm25([f"{passage.title} {passage.text}" for passage in self._passages]))
+
+    async def call(self, args: JsonObject) -> Response:
+        if problem := self._validator.problem(args):
+            return failed(f"invalid arguments for {self.spec.name}: {problem}", "invalid_arguments")
+        best = await self._retriever.search(args["question"], int(args.get("n_results", 5)))
+        return Response(encode({"results": [self._passages[n]._asdict() for n in best]}).decode())

@@ -1,0 +1,245 @@
+"""What the table tools do in the corrected mode, which follows SQL wherever SQL has a rule."""
+
+import math
+import operator
+import time
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from functools import cache
+from itertools import compress, count, islice
+from types import NoneType
+
+import regex
+
+from misstep.core.errors import ToolError, unknown
+from misstep.core.values import Json, JsonObject, encode
+from misstep.worlds.sql.database import Cell
+from misstep.worlds.sql.tables import (
+    MOST_CELLS,
+    Column,
+    Table,
+    column_of,
+    length,
+    rows_of,
+    stacked,
+    take,
+)
+
+MOST_ROWS = 1000  # in one reply
+
+COMPARISONS: dict[str, Callable[[Cell, Cell], bool]] = {
+    "equal_to": operator.eq,
+    "not_equal_to": operator.ne,
+    "greater_than": operator.gt,
+    "less_than": operator.lt,
+    "greater_than_equal_to": operator.ge,
+    "less_than_equal_to": operator.le,
+}
+CONDITIONS = (*COMPARISONS, "contains", "like")
+AGGREGATIONS = ("min", "max", "sum", "mean", "count", "std", "argmin", "argmax")
+ARITHMETIC: dict[str, Callable[[Cell, Cell], Cell]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+}
+DATE_PARTS = {"%Y": "year", "%m": "month", "%d": "day"}
+
+_TYPE_NAMES = {int: "integer", float: "real", str: "text"}
+
+
+def rank(cell: Cell) -> tuple[bool, Cell]:
+    """SQLite's order: numbers, then text."""
+    return isinstance(cell, str), cell
+
+
+def first_positions(keys: Iterable[object]) -> list[int]:
+    firsts: dict[object, int] = {}
+    for position, key in enumerate(keys):
+        firsts.setdefault(key, position)
+    return list(firsts.values())
+
+
+def date_of(cell: Cell) -> datetime | None:
+    try:
+        return datetime.fromisoformat(cell)
+    except (TypeError, ValueError):
+        return None
+
+
+class Operations:
+    """Each method raises `ToolError` for a call that cannot be carried out."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds  # for one pattern, over a whole column
+
+    @staticmethod
+    def adapt(table: Table) -> Table:
+        """The table as these operations hold it."""
+        return table
+
+    def column(self, table: Table, key: str) -> Column:
+        if key not in table:
+            raise ToolError(unknown("column", key, table))
+        return table[key]
+
+    def filter(self, table: Table, key: str, value: Cell, condition: str) -> Table:
+        column = self.column(table, key)
+        passes = self.test(column, value, condition)
+        return take(table, list(compress(count(), map(passes, column.values()))))
+
+    def test(self, column: Column, value: Cell, condition: str) -> Callable[[Cell], bool]:
+        if value is None:
+            return self.null_test(condition)
+        if condition == "contains":
+            part = str(value).casefold()
+            return lambda cell: cell is not None and part in str(cell).casefold()
+        if condition == "like":
+            wild = {"%": ".*", "_": "."}
+            pattern = "".join(wild.get(char) or regex.escape(char) for char in str(value))
+            return self.pattern_test(rf"(?is)\A{pattern}\Z")
+        compare, value = COMPARISONS[condition], _comparable(value, column)
+        if len({kind is str for kind in (*column.types, type(value)) if kind is not NoneType}) > 1:
+            return lambda cell: cell is not None and compare(rank(cell), rank(value))
+        return lambda cell: cell is not None and compare(cell, value)
+
+    def null_test(self, condition: str) -> Callable[[Cell], bool]:
+        if condition in ("equal_to", "not_equal_to"):
+            return lambda cell: (cell is None) == (condition == "equal_to")
+        return lambda _: False
+
+    def pattern_test(self, pattern: str) -> Callable[[Cell], bool]:
+        if len(pattern) > 2000 or regex.search(r"\{\d*,?\d{4,}", pattern):
+            raise ToolError("the pattern is too large")
+        search, deadline = regex.compile(pattern).search, time.monotonic() + self.seconds
+
+        @cache
+        def matches(cell: Cell) -> bool:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            return cell is not None and search(str(cell), timeout=left) is not None
+
+        return matches
+
+    def sort(self, table: Table, key: str, ascending: bool, ranking: list[Cell] | None) -> Table:
+        if ranking is None and not key:
+            raise ToolError("give key_name or ranking_array")
+        if ranking is not None and len(ranking) != length(table):
+            raise ToolError(f"ranking_array needs {length(table)} numbers, one for each row")
+        column = self.column(table, key) if ranking is None else column_of(ranking)
+        cells = list(column.values())
+        present = [position for position, cell in enumerate(cells) if cell is not None]
+        missing = [position for position, cell in enumerate(cells) if cell is None]
+        keys = cells if len(column.types - {NoneType}) < 2 else list(map(self.rank, cells))
+        return take(table, sorted(present, key=keys.__getitem__, reverse=not ascending) + missing)
+
+    def rank(self, cell: Cell) -> Cell:
+        return rank(cell)
+
+    def retrieve(self, table: Table, keys: str | list[str], distinct: bool, limit: int) -> Table:
+        if not keys:
+            raise ToolError("key_name names no column")
+        table = {k: self.column(table, k) for k in ([keys] if isinstance(keys, str) else keys)}
+        positions = first_positions(rows_of(table)) if distinct else range(length(table))
+        return take(table, positions[:limit] if limit >= 0 else positions)
+
+    def aggregate(self, table: Table, key: str, how: str, distinct: bool, limit: int) -> Cell:
+        if not key:
+            if how != "count":
+                raise ToolError(f"{how} needs key_name")
+            return length(self.retrieve(table, list(table), distinct, limit))
+        cells = list(self.retrieve(table, key, distinct, limit)[key].values())
+        present = [cell for cell in cells if cell is not None]
+        if how == "count" or not present:
+            return len(present) if how == "count" else None
+        if how in ("sum", "mean", "std"):
+            return _statistic(how, present if table[key].numeric else list(map(_number, present)))
+        pick = min if how.endswith("min") else max
+        best = pick(present) if table[key].numeric else pick(present, key=rank)
+        return cells.index(best) if how.startswith("arg") else best
+
+    def transform(self, table: Table, key: str, how: str, args: JsonObject | None) -> Table:
+        change, cells = self.changer(how, args), self.column(table, key).values()
+        return {**table, key: column_of([None if c is None else change(c) for c in cells])}
+
+    def changer(self, how: str, args: JsonObject | None) -> Callable[[Cell], Cell]:
+        args = args or {}
+        if how == "abs":
+            return lambda cell: abs(_number(cell))
+        if how == "substring":
+            return lambda cell: str(cell)[args.get("start_index", 0) : args.get("end_index")]
+        if (pattern := args.get("pattern", "%Y")) not in DATE_PARTS:
+            raise ToolError(unknown("pattern", str(pattern), DATE_PARTS))
+        return lambda cell: getattr(date_of(cell), DATE_PARTS[pattern], None)
+
+    def concatenate(self, upper: Table, lower: Table) -> Table:
+        if upper.keys() != lower.keys():
+            raise ToolError("the two tables must have the same columns")
+        if (length(upper) + length(lower)) * len(upper) > MOST_CELLS:
+            raise ToolError(f"the result would have more than {MOST_CELLS:,} cells")
+        return stacked(upper, lower)
+
+    def calculate(self, left: Json, right: Json, how: str) -> Json:
+        sides = [side if isinstance(side, list) else [side] for side in (left, right)]
+        size = next((len(side) for side in sides if len(side) != 1), 1)
+        if any(len(side) not in (1, size) for side in sides):
+            raise ToolError("the two lists differ in length")
+        pairs = zip(*(side * size if len(side) == 1 else side for side in sides), strict=True)
+        results = self.arithmetic(how, list(pairs))
+        return results if isinstance(left, list) or isinstance(right, list) else results[0]
+
+    def arithmetic(self, how: str, pairs: list[tuple[Cell, ...]]) -> list[Cell]:
+        return [
+            None if a is None or b is None or (how == "divide" and not b) else ARITHMETIC[how](a, b)
+            for a, b in pairs
+        ]
+
+    def listed(self, column: Column) -> list[Cell]:
+        if len(column.rows) > MOST_ROWS:
+            problem = f"the column has {len(column.rows):,} values, and a reply holds {MOST_ROWS:,}"
+            raise ToolError(f"{problem}; filter the table first")
+        return list(column.values())
+
+    def preview(self, handle: str, table: Table, whole: bool) -> str:
+        """`whole` adds the rows themselves, so that an answer may have more than three."""
+        details = [
+            {"name": name, "dtype": _type_name(column), "first_3_values": column.head(3)}
+            for name, column in table.items()
+        ]
+        reply: JsonObject = {"handle": handle, "num_records": length(table), "key_details": details}
+        if whole:
+            reply["rows"] = list(islice(rows_of(table), MOST_ROWS))
+        return self.text(reply)
+
+    def text(self, value: Json) -> str:
+        return encode(value).decode()
+
+
+def _type_name(column: Column) -> str:
+    names = sorted(name for kind, name in _TYPE_NAMES.items() if kind in column.types)
+    return " or ".join(names) or "null"
+
+
+def _number(cell: Cell) -> Cell:
+    if not isinstance(cell, str):
+        return cell
+    try:
+        return int(cell) if cell.strip().lstrip("+-").isdecimal() else float(cell)
+    except ValueError:
+        raise ToolError(f"{cell!r} is not a number") from None
+
+
+def _comparable(value: Cell, column: Column) -> Cell:
+    if column.numeric:
+        return _number(value)
+    return value if column.types & {int, float} else str(value)
+
+
+def _statistic(how: str, numbers: Sequence[Cell]) -> Cell:
+    if how == "sum" and isinstance(total := sum(numbers), int):
+        return total
+    total = math.fsum(numbers)
+    mean = total / len(numbers)
+    if how == "std":
+        return math.sqrt(math.fsum((n - mean) ** 2 for n in numbers) / len(numbers))
+    return total if how == "sum" else mean

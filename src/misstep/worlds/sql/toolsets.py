@@ -1,0 +1,208 @@
+"""The two sets of table tools. Names and parameters are VAKRA's; the descriptions are ours.
+
+SLOT has a few tools with many parameters. SEL has one tool for each choice that SLOT leaves open.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from misstep.core.values import Json, JsonObject
+from misstep.core.world import ToolSpec
+from misstep.worlds.schemas import Validator
+from misstep.worlds.sql.operations import AGGREGATIONS, ARITHMETIC, CONDITIONS
+
+
+class TableTool(NamedTuple):
+    spec: ToolSpec
+    action: str  # the workbench's method
+    presets: JsonObject  # what the method is given for arguments that the call leaves out
+    validator: Validator
+
+
+def table_tool(
+    name: str, action: str, about: str, properties: JsonObject, **presets: Json
+) -> TableTool:
+    required = [key for key, schema in properties.items() if "default" not in schema]
+    schema = {"type": "object", "properties": properties, "required": required}
+    schema["additionalProperties"] = False  # type: ignore[assignment]
+    defaults = {key: s["default"] for key, s in properties.items() if "default" in s}
+    return TableTool(ToolSpec(name, about, schema), action, defaults | presets, Validator(schema))
+
+
+def _any_of(*schemas: str | JsonObject) -> JsonObject:
+    return {"anyOf": [{"type": s} if isinstance(s, str) else s for s in schemas]}
+
+
+def _array(items: JsonObject) -> JsonObject:
+    return {"type": "array", "items": items}
+
+
+def _choice(choices: Iterable[str]) -> JsonObject:
+    return {"type": "string", "enum": list(choices)}
+
+
+def _fixed(kind: str, value: Json) -> JsonObject:
+    return {"type": kind, "const": value, "default": value}
+
+
+_HANDLE = {"type": "string", "description": "A table's handle, from an earlier reply."}
+_KEY = {"type": "string", "description": "A column's name."}
+_TABLE = {"data_label": _HANDLE}
+_COLUMN = {**_TABLE, "key_name": _KEY}
+_MAYBE_COLUMN = {**_TABLE, "key_name": {**_KEY, "default": ""}}
+_VALUE = {"value": _any_of("string", "number", "null")}
+_DISTINCT = {"distinct": {"type": "boolean", "default": False}}
+_LIMIT = {"limit": {"type": "integer", "default": -1, "description": "Rows to keep; -1 for all."}}
+_RANKING = {
+    "ranking_array": {
+        **_any_of(_array({"type": "number"}), "null"),
+        "default": None,
+        "description": "One number for each row, to sort by instead of a column.",
+    }
+}
+_OPERAND = _any_of("number", _array(_any_of("number", "null")))
+
+_SHARED = (
+    table_tool(
+        "Calculator",
+        "calculate",
+        "Add, subtract, multiply or divide two numbers, or two lists item by item.",
+        {"input_1": _OPERAND, "input_2": _OPERAND, "operation": _choice(ARITHMETIC)},
+    ),
+    table_tool(
+        "concatenate_data",
+        "concatenate",
+        "Make one table from the rows of two tables that have the same columns.",
+        {"data_label_1": _HANDLE, "data_label_2": _HANDLE},
+    ),
+    table_tool(
+        "select_unique_values",
+        "unique",
+        "Drop the repeats from a list of values. It takes the values, not a handle.",
+        {"unique_array": _array({})},
+    ),
+)
+
+SLOT = (
+    *_SHARED,
+    table_tool(
+        "aggregate_data",
+        "aggregate",
+        "Reduce a column to one value. To count rows, leave key_name out.",
+        {**_MAYBE_COLUMN, "aggregation_operation": _choice(AGGREGATIONS), **_DISTINCT, **_LIMIT},
+    ),
+    table_tool(
+        "filter_data",
+        "filter",
+        "Keep the rows whose column meets a condition. A null value stands for a missing one. "
+        "In like, % is any text and _ any one character.",
+        {**_COLUMN, **_VALUE, "condition": _choice(CONDITIONS)},
+    ),
+    table_tool(
+        "retrieve_data",
+        "retrieve",
+        "Get one column of a table, or several.",
+        {**_TABLE, "key_name": _any_of("string", _array({"type": "string"})), **_DISTINCT} | _LIMIT,
+    ),
+    table_tool(
+        "sort_data",
+        "sort",
+        "Sort the rows by a column, largest first unless ascending. Missing values come last.",
+        {**_MAYBE_COLUMN, "ascending": {"type": "boolean", "default": False}, **_RANKING},
+    ),
+    table_tool(
+        "transform_data",
+        "transform",
+        "Replace a column's values. substring takes operation_args {start_index, end_index}; "
+        "datetime takes {pattern}, which is %Y, %m or %d; abs takes none.",
+        {
+            **_COLUMN,
+            "operation_type": _choice(("substring", "abs", "datetime")),
+            "operation_args": {**_any_of("object", "null"), "default": None},
+        },
+    ),
+)
+
+_KEEPS = {
+    "greater_than_equal_to": "is at least the value",
+    "less_than_equal_to": "is at most the value",
+    "contains": "contains the value, in any case",
+    "like": "matches the pattern, in which % is any text and _ any one character",
+}
+_GIVES = {
+    "min": "The smallest value of a column.",
+    "max": "The largest value of a column.",
+    "sum": "The total of a column.",
+    "mean": "The average of a column.",
+    "count": "The number of values in a column, or of rows if key_name is left out.",
+    "std": "The population standard deviation of a column.",
+    "argmin": "The position, from 0, of a column's smallest value.",
+    "argmax": "The position, from 0, of a column's largest value.",
+}
+
+
+def _narrow_tools() -> Iterator[TableTool]:
+    for condition in CONDITIONS:
+        keeps = _KEEPS.get(condition, f"is {condition.replace('_', ' ')} the value")
+        properties = {**_COLUMN, **_VALUE, "condition": _fixed("string", condition)}
+        about = f"Keep the rows whose column {keeps}."
+        yield table_tool(f"select_data_{condition}", "filter", about, properties)
+    for order, first in (("ascending", "smallest"), ("descending", "largest")):
+        properties = {**_MAYBE_COLUMN, "ascending": _fixed("boolean", order == "ascending")}
+        about = f"Sort the rows by a column, {first} first."
+        yield table_tool(f"sort_data_{order}", "sort", about, properties | _RANKING)
+    for how, about in _GIVES.items():
+        fixed = {"aggregation_operation": _fixed("string", how), "limit": _fixed("integer", -1)}
+        properties = {**_MAYBE_COLUMN, **_DISTINCT, **fixed}
+        yield table_tool(f"compute_data_{how}", "aggregate", about, properties)
+
+
+SELECTION = (
+    *_SHARED,
+    *_narrow_tools(),
+    table_tool(
+        "transform_data_to_substring",
+        "substring",
+        "Cut each text in a column from start_index, counted from 0, to just before end_index.",
+        {**_COLUMN, "start_index": {"type": "integer"}, "end_index": {"type": "integer"}},
+    ),
+    table_tool(
+        "transform_data_to_absolute_value",
+        "transform",
+        "Replace each number in a column by its absolute value.",
+        _COLUMN,
+        operation_type="abs",
+        operation_args=None,
+    ),
+    table_tool(
+        "transform_data_to_datetime_part",
+        "date_part",
+        "Replace each date in a column by its year (%Y), month (%m) or day (%d).",
+        {**_COLUMN, "datetime_pattern": {"type": "string"}},
+    ),
+    table_tool(
+        "truncate",
+        "truncate",
+        "Keep the first n of a list of values. It takes the values, not a handle.",
+        {
+            "truncate_array": _any_of("object", _array({})),
+            "n": {"type": "integer", "minimum": 0},
+        },
+    ),
+)
+
+
+def getter_name(column: str) -> str:
+    return f"get_{column}s"
+
+
+def getter(column: str) -> TableTool:
+    """SEL's way to read a column."""
+    about = f"List the values of the column {column}."
+    return table_tool(getter_name(column), "values", about, _TABLE, key_name=column)
+
+
+def is_tool_name(name: str) -> bool:
+    """Whether every provider takes the name."""
+    return re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) is not None
