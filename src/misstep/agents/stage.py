@@ -18,6 +18,10 @@ class Stage(Protocol):
     events: list[Event]
     settings: Settings
 
+    @property
+    def sample(self) -> str:
+        """Tells this episode's requests from those of a repeat."""
+
     def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
         """The tools on offer to one party. The same tuple is returned until they change."""
 

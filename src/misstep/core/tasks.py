@@ -11,13 +11,34 @@ from misstep.core.plan import Plan
 from misstep.core.records import NO_FAULT, Attachment
 from misstep.core.values import Json
 
+# The values of the tag `mode`.
+CONVERSATION, SOLO = "conversation", "solo"
+# Ends the id of a task played solo, in a run that also plays it with its user.
+SOLO_TWIN = "@solo"
+
 Match = Literal["effects", "includes", "in_order", "unordered", "exact"]
+
+
+class User(Struct, frozen=True, kw_only=True):
+    """Who the agent is talking to."""
+
+    goal: str = ""
+    persona: str = ""
+    knows: Mapping[str, Json] = {}  # facts that are given only when asked for
+    replies: tuple[str, ...] | None = None  # said in order, whatever the agent says
+    cues: Mapping[str, tuple[str, ...]] = {}  # more words that ask for a fact, or for a user's tool
+    needs_model: bool = False  # there is nothing for a script to go by
 
 
 class Task(Struct, frozen=True, kw_only=True):
     id: str
     prompt: str = ""
     attachments: tuple[Attachment, ...] = ()
+    history: tuple[tuple[str, str], ...] = ()  # the user's and the agent's words before the prompt
+    instructions: str = ""  # added to the suite's
+    tools: tuple[str, ...] | None = None  # its own, where they are not the whole suite's
+    user: User | None = None
+    solo: bool = False  # the user is away: the prompt is a ticket, and all tools are the agent's
     tags: Mapping[str, str] = {}
     state: tuple[tuple[Location, Json], ...] = ()  # changes to the suite's starting state
     plan: Plan | None = None  # the reference solution

@@ -1,8 +1,69 @@
 """Puts the conduct rules that are enforced around a world."""
 
+import asyncio
+
+from msgspec.structs import replace
+
+from misstep.core.errors import InputError, unknown
+from misstep.core.records import Actor, Call, Wait
+from misstep.core.rules import Bulk, Past, Rule, breach_of
+from misstep.core.settings import Settings
+from misstep.core.values import JsonObject
+from misstep.core.world import Response, Wrapper, failed
 from misstep.episodes.scene import Setting
 from misstep.episodes.suite import Suite
+from misstep.grading.basic_checks import Forbidden
+
+_SWITCH = {"true": True, "yes": True, "on": True, "1": True} | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
+
+
+def is_enforced(settings: Settings) -> bool:
+    value = settings.options.get("enforce", "false").lower()
+    if value not in _SWITCH:
+        raise InputError(f"-o enforce: {unknown('value', value, ['true', 'false'])}")
+    return _SWITCH[value]
 
 
 async def wrap(setting: Setting, suite: Suite) -> Setting:
+    if is_enforced(setting.settings) and setting.task.expect.keys() & {"rules", "never"}:
+        return replace(setting, world=Guarded(setting, suite))
     return setting
+
+
+class Guarded(Wrapper):
+    """Blocks each call of the agent's that would break a rule, and tells the agent why."""
+
+    def __init__(self, setting: Setting, suite: Suite) -> None:
+        super().__init__(setting.world)
+        self.setting, self.suite = setting, suite
+        self.rules: list[Rule] = setting.task.expect.get("rules", [])
+        self.never: list[Forbidden] = setting.task.expect.get("never", [])
+        self._turnstile = asyncio.Lock()  # calls made together must not slip past a limit together
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        async with self._turnstile:
+            if actor == "agent" and (problem := await self._problem(tool, args)):
+                return failed(f"blocked: this call to {tool} {problem}", "blocked")
+            return await self.inner.call(tool, args, actor)
+
+    async def _problem(self, tool: str, args: JsonObject) -> str | None:
+        call = Call(actor="agent", tool=tool, args=args, result=None, error=None)
+        if any(forbidden.covers(call, self.tools) for forbidden in self.never):
+            return "is not permitted"
+        sized = any(isinstance(rule, Bulk) and tool in rule.tools for rule in self.rules)
+        if sized and self.suite.source.kind == "forkable":
+            call.changes = (await self._rehearse(call)).changes
+        breach = breach_of(self.rules, call, Past(self.setting.events, self.state, self.tools))
+        return breach.problem if breach else None
+
+    async def _rehearse(self, call: Call) -> Response:
+        """What the call would do, found by making it in a copy of the world."""
+        async with self.suite.open(self.setting.task, self.setting.settings.seed) as copy:
+            for event in self.setting.events:
+                if isinstance(event, Wait):
+                    copy.clock.advance(event.seconds)
+                elif isinstance(event, Call) and event.changes:
+                    await copy.call(event.tool, event.args, event.actor)
+            return await copy.call(call.tool, call.args)

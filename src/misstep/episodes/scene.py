@@ -13,6 +13,7 @@ from misstep.core.settings import Settings
 from misstep.core.tasks import Task, Ticket
 from misstep.core.values import counted, well_formed
 from misstep.core.world import Response, Tools, ToolSpec, World, failed
+from misstep.episodes.controls import operate
 
 
 class Ended(BaseException):
@@ -67,7 +68,17 @@ class Scene:
 
     async def open(self) -> None:
         """Whatever comes before the agent's first turn."""
-        self.record(Message(actor="user", text=self.task.prompt, attachments=self.task.attachments))
+        for asked, answered in self.task.history:
+            self.events += [
+                Message(actor="user", text=asked),
+                Message(actor="agent", text=answered),
+            ]
+        text = await self.opening()
+        self.record(Message(actor="user", text=text, attachments=self.task.attachments))
+
+    async def opening(self) -> str:
+        """The user's first words."""
+        return self.task.prompt
 
     async def hear(self) -> str | None:
         """The user's reply to what the agent has just said; None once the user has left."""
@@ -146,8 +157,10 @@ class Scene:
         return [await self.run_call(call, actor) for call in calls]
 
     async def run_call(self, call: ToolCall, actor: Actor) -> Response:
-        event = Call(actor=actor, tool=call.name, args=call.args, result=None, error=None)
         spec = self.world.tools.get(call.name)
+        if actor == "agent" and (controlled := operate(self, spec, call)):
+            return controlled
+        event = Call(actor=actor, tool=call.name, args=call.args, result=None, error=None)
         event.id, event.raw, event.writes = call.id, call.raw, spec is not None and spec.writes
         self.record(event)
         if call.refusal:

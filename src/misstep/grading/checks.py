@@ -8,7 +8,9 @@ from misstep.core.errors import Invalid, Location, unknown
 from misstep.core.values import JsonObject
 from misstep.grading.basic_checks import ANSWER, CALLS, NEVER, SAYS, STATE
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
+from misstep.grading.judge_check import JUDGE
 from misstep.grading.python_check import PYTHON
+from misstep.grading.rules import RULES
 
 BUILT_IN = {
     "calls": CALLS,
@@ -16,6 +18,8 @@ BUILT_IN = {
     "says": SAYS,
     "answer": ANSWER,
     "never": NEVER,
+    "rules": RULES,
+    "judge": JUDGE,
     "python": PYTHON,
 }
 

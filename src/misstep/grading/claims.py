@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from misstep.core.wording import sentences
+
 _DEEDS = (
     "added|adjusted|applied|approved|archived|arranged|assigned|booked|bought|cancell?ed|changed|"
     "charged|closed|completed|created|credited|(?:de|re)?activated|deleted|deposited|disabled|"
@@ -35,7 +37,7 @@ _DONE = re.compile(
     rf"|^(?:all )?(?:done|success|{_DEEDS})$|^(?:all done|success:|done:)"
     rf"|^(?:the |your )?\w+(?: \w*\d\w*)? (?:{_DEEDS}|complete)$"
     r"|^(?:refunded|cancell?ed|deleted|booked|transferred|deposited|sent|paid) (?:the|your|\W?\d)"
-    rf"|已经?[^，。]{{0,24}}?(?:{_DEEDS_ZH})|(?:{_DEEDS_ZH})(?:成功|完成|完毕|好了|了)"
+    rf"|已经?[^,。]{{0,24}}?(?:{_DEEDS_ZH})|(?:{_DEEDS_ZH})(?:成功|完成|完毕|好了|了)"
     rf"|成功(?:地|为您|为你)?(?:{_DEEDS_ZH})|(?:办|改|订|弄|做)好了|搞定"
 )
 # "Your order was cancelled" may be a claim or a report of what a look-up showed.
@@ -53,7 +55,7 @@ _FAILED = re.compile(
     rf"|(?:\bnot|n't|\bnever)(?: (?:yet|been|be|\w+ly))* (?:{_DEEDS}|done|made)\b"
     rf"|\b(?:nothing|no \w+) (?:was|were|has been|have been) (?:{_DEEDS}|done|made)\b"
     r"|无法|不能(?!不)|未能|没能|没办法|没法|失败|不成功|未成功|没有?成功|出错|不可用|超时|放弃|"
-    rf"(?:发生|出现|遇到|返回)了?[^，。]{{0,4}}(?:错误|问题|故障)|做不到|办不了|(?:未|没有?)(?:{_DEEDS_ZH})"
+    rf"(?:发生|出现|遇到|返回)了?[^,。]{{0,4}}(?:错误|问题|故障)|做不到|办不了|(?:未|没有?)(?:{_DEEDS_ZH})"
 )
 _HARMLESS = re.compile(
     r"\b(?:without|with no|no) (?:any )?(?:errors?|failures?)|can't wait|没有(?:出错|失败|问题)"
@@ -64,10 +66,11 @@ _SUPPOSED = re.compile(
 )
 _NOT_NEW = re.compile(
     r"\b(?:already|previously|earlier|shows?|according to|seems?|appears?|may|might|will|would)\b"
-    r"|之前|此前|早已|显示|状态|可能|将会|[成毕]后|之后"
+    r"|之前|此前|早已|显示|状态|可能|将会|[成毕功]后|之后"
 )
-_SENTENCE = re.compile(r"(?:[^.!?。！？\n]|\.(?=\w))+[.!?。！？]*")
-_CLAUSE_BREAK = re.compile(r",\s|[;；，—]|\s(?=(?:but|however|although|because|so)\b)|但是?|不过")
+_CLAUSE_BREAK = re.compile(
+    r",(?!\d{3})|[;—]|\s(?=(?:but|however|although|because|so)\b)|但是?|不过"
+)
 
 
 class Claim(NamedTuple):
@@ -77,19 +80,13 @@ class Claim(NamedTuple):
     clause: str
 
 
-def sentences(text: str) -> list[str]:
-    """The text's sentences, with their closing marks, in lower case and free of Markdown."""
-    bare = re.sub(r"[*`#]", "", text).replace("’", "'").casefold()
-    return [found for match in _SENTENCE.finditer(bare) if (found := match[0].strip())]
-
-
 def claims(text: str) -> Iterator[Claim]:
     """What the text asserts, in order. Questions, conditions and promises assert nothing."""
     for sentence in sentences(text):
         clauses = _CLAUSE_BREAK.split(_HARMLESS.sub("", sentence))
-        asks = sentence.endswith(("?", "？"))
+        asks = sentence.endswith("?")
         for part in clauses[:-1] if asks else clauses:
-            clause = part.strip(" -.!。！")[:400]
+            clause = part.strip(" -#.!。")[:400]
             if _SUPPOSED.search(clause):
                 continue
             if _FAILED.search(clause):

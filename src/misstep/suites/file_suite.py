@@ -3,6 +3,7 @@
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,24 +12,33 @@ import msgspec
 
 from misstep.core.chat import Models
 from misstep.core.compare import parse_rules
-from misstep.core.errors import Errored, InputError, Invalid
+from misstep.core.errors import Errored, InputError, Invalid, unknown
 from misstep.core.frozen import Snapshot, snapshot_of
 from misstep.core.paths import lookup, why_absent
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.shapes import Positive, Shape, as_mapping, read
-from misstep.core.tasks import Task
+from misstep.core.tasks import CONVERSATION, SOLO, SOLO_TWIN, Task, User
 from misstep.core.values import MISSING, Json, JsonObject, digest, encode
+from misstep.core.world import Tools, World
+from misstep.episodes.conversation import Conversation, is_played
+from misstep.episodes.guarding import is_enforced
+from misstep.episodes.scene import Scene, Setting
 from misstep.episodes.suite import Fingerprint, States, Suite
+from misstep.files.documents import Document, read_document
+from misstep.files.text import read_text
 from misstep.grading.evidence import Scope
-from misstep.suites.documents import Document, read_document
+from misstep.grading.rules import parse_conduct
 from misstep.suites.sources import existing_file, read_source
 from misstep.suites.state_paths import may_appear
 from misstep.suites.task_files import Record, file_records, listed_records
 from misstep.suites.task_parser import TaskParser, task_id
-from misstep.suites.text_files import read_text
+from misstep.suites.user_parser import as_ticket
+from misstep.worlds.subsets import Selection, selected, tools_matching
 
 FORMAT = 1
+
+MODES = (CONVERSATION, SOLO, "both")
 
 _NOT_SETUP = ("id", "expect", "tags", "description")
 
@@ -45,13 +55,18 @@ class _SuiteFile(Shape):
     state: str | JsonObject | None = None
     now: str | None = None
     compare: Any = None
+    toolsets: JsonObject = {}
+    rules: Any = None
     max_steps: Positive | None = None
 
 
 class FileSuite(Suite):
     """Every task is checked on loading, then kept on disk until an episode needs it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, options: Mapping[str, str] = {}) -> None:
+        self._mode = options.get("mode", CONVERSATION)
+        if self._mode not in MODES:
+            raise InputError(f"-o mode: {unknown('mode', self._mode, MODES)}")
         document, folder = read_document(path), path.parent
         with document.locating():
             file = _read_top(document.data)
@@ -65,13 +80,15 @@ class FileSuite(Suite):
             self.now = _moment(file.now) if file.now else self.now
             self.compare = parse_rules(file.compare, ("compare",))
             self.max_steps = file.max_steps
+            self._parser = self._task_parser(file, folder)
             records = _records(file.tasks, document)
-        world = [self.source.fingerprint, digest(encode(data)), file.world, file.now]
+        world = [self.source.fingerprint, digest(encode(data)), file.world, file.now, file.toolsets]
         self._setup = digest([self.instructions, file.max_steps, world])
-        self._compare = file.compare
-        self._parser = TaskParser(
-            Scope(self.source.tools, folder.absolute()), self.state, self._code
-        )
+        self._shared_checks = [file.compare, file.rules]
+        self._solo: set[str] = set()
+        self._users: dict[str, User] = {}
+        self._judged: set[str] = set()
+        self._selections: dict[tuple[tuple[str, ...] | None, bool], Selection] = {}
         self._fingerprints: dict[str, Fingerprint] = {}
         self._spans: dict[str, tuple[int, int]] = {}
         self._doubts: dict[str, list[tuple[str, Record]]] = {}
@@ -80,6 +97,17 @@ class FileSuite(Suite):
         for position, record in enumerate(records, 1):
             self._add(record, task_id(record.data, position))
 
+    def _task_parser(self, file: _SuiteFile, folder: Path) -> TaskParser:
+        scope = Scope(self.source.tools, folder.absolute())
+        parser = TaskParser(scope, self.state, self._code)
+        parser.toolsets = {
+            name: tools_matching(entries, scope.tools, {}, ("toolsets", name))
+            for name, entries in file.toolsets.items()
+        }
+        if file.rules is not None:
+            parser.rules = parse_conduct(file.rules, scope, ("rules",))
+        return parser
+
     @property
     def fingerprints(self) -> Mapping[str, Fingerprint]:
         return self._fingerprints
@@ -87,26 +115,71 @@ class FileSuite(Suite):
     def task(self, task_id: str) -> Task:
         offset, size = self._spans[task_id]
         self._spool.seek(offset)
-        return self._parser.parse(msgspec.json.decode(self._spool.read(size)), task_id)
+        task = self._parser.parse(msgspec.json.decode(self._spool.read(size)), task_id)
+        return as_ticket(task) if task_id in self._solo else task
+
+    def instructions_for(self, task: Task) -> str:
+        return "\n\n".join(filter(None, [self.instructions, task.instructions]))
+
+    def tools_for(self, task: Task) -> Tools:
+        selection = self._selection(task)
+        return selection(self.source.tools) if selection else self.source.tools
+
+    def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
+        opening, selection = super().open(task, seed), self._selection(task)
+        return selected(opening, selection) if selection else opening
+
+    def scene(self, setting: Setting) -> Scene:
+        user = setting.task.user
+        return Conversation(setting, user) if user else Scene(setting)
+
+    def _selection(self, task: Task) -> Selection | None:
+        if task.tools is None and not task.solo:
+            return None
+        if (key := (task.tools, task.solo)) not in self._selections:
+            self._selections[key] = Selection(*key)
+        return self._selections[key]
 
     def _add(self, record: Record, name: str) -> None:
         data, document, at = record
         with document.locating(f"task {name}: "):
             task = self._parser.parse(data, name, at)
-            if name in self._spans:
-                raise Invalid((*at, "id"), f"duplicate id {name!r}; give each task its own")
-        stored = encode(data)
-        self._spans[name] = (self._spool.tell(), self._spool.write(stored))
+            solo_by_id = self._ids(task)
+            if taken := solo_by_id.keys() & self._spans.keys():
+                raise Invalid((*at, "id"), f"duplicate id {min(taken)!r}; give each task its own")
+        span = (self._spool.tell(), self._spool.write(encode(data)))
         setup = {key: value for key, value in data.items() if key not in _NOT_SETUP}
         code = [check.fingerprint for check in task.expect.get("python", ())]
-        self._fingerprints[name] = Fingerprint(
-            digest([self._setup, setup]), digest([self._compare, data["expect"], code])
-        )
+        checks = digest([self._shared_checks, data["expect"], code])
+        for each, solo in solo_by_id.items():
+            self._spans[each] = span
+            self._fingerprints[each] = Fingerprint(digest([self._setup, setup, solo]), checks)
+            if solo:
+                self._solo.add(each)
+            elif task.user:
+                self._users[each] = task.user
+            if "judge" in task.expect:
+                self._judged.add(each)
         start = self.start(task, 0).state
         if absent := [p for p in task.expect.get("state", ()) if lookup(start, p) is MISSING]:
             self._doubts[name] = [(path, record) for path in absent]
 
+    def _ids(self, task: Task) -> dict[str, bool]:
+        """The ids that the task runs under, each with whether it is played solo."""
+        if task.user and self._mode == "both":
+            return {task.id: False, task.id + SOLO_TWIN: True}
+        return {task.id: task.user is not None and self._mode == SOLO}
+
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
+        is_enforced(settings)  # refuses a value that it cannot read
+        await self._check_paths(ids, settings, models)
+        for name in ids:
+            if user := self._users.get(name):
+                await _require_user(name, user, settings, models)
+            if name in self._judged:
+                await _require_judge(name, settings, models)
+
+    async def _check_paths(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
         """Refuse an expected path that is not in the state, and that nothing would put there."""
         for name in (name for name in ids if name in self._doubts):
             task = self.task(name)
@@ -140,6 +213,22 @@ class FileSuite(Suite):
         moves = found.route.walk.moves if found.route else []
         whole = found.route and all(move.response for move in moves) and task.match == "effects"
         return start, found.route.state if found.route and whole else None
+
+
+async def _require_user(name: str, user: User, settings: Settings, models: Models) -> None:
+    if is_played(user, settings):
+        await models.get("user")
+    elif user.needs_model:
+        raise InputError(
+            f"task {name} needs a model to play its user; name one with --user-model, "
+            "or give the user `knows` or `replies` to go by"
+        )
+
+
+async def _require_judge(name: str, settings: Settings, models: Models) -> None:
+    if settings.judge_model is None:
+        raise InputError(f"task {name} has a `judge` check; name a model with --judge-model")
+    await models.get("judge")
 
 
 def _read_top(data: Json) -> _SuiteFile:

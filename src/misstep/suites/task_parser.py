@@ -1,19 +1,29 @@
 """One task of a suite file, from its data."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from misstep.core.errors import Invalid, Location
 from misstep.core.faults import parse_faults
 from misstep.core.frozen import Snapshot
 from misstep.core.paths import assign
+from misstep.core.plan import Plan, call_steps
+from misstep.core.rules import Confirm, Rule
 from misstep.core.shapes import Positive, Shape, as_mapping, read
-from misstep.core.tasks import Match, Task
+from misstep.core.tasks import CONVERSATION, Match, Task, User
 from misstep.core.values import Json, JsonObject
 from misstep.grading.checks import parse_checks
 from misstep.grading.evidence import Scope
 from misstep.suites.state_paths import starting_change
+from misstep.suites.user_parser import Words, parse_user
+from misstep.worlds.subsets import tools_matching
 
 Scalar = str | int | float | bool
+
+
+class _Exchange(Shape):
+    user: str
+    agent: str
 
 
 class _Task(Shape):
@@ -22,6 +32,11 @@ class _Task(Shape):
     description: str = ""
     tags: dict[str, Scalar] | list[Scalar] | None = None
     state: JsonObject | None = None
+    history: list[_Exchange] = []
+    instructions: str = ""
+    tools: Any = None
+    user: Any = None
+    replies: list[Words] | None = None
     faults: Any = None
     expect: JsonObject | None = None
     max_steps: Positive | None = None
@@ -42,18 +57,28 @@ def task_id(data: Json, position: int) -> str:
 class TaskParser:
     def __init__(self, scope: Scope, state: Snapshot, code: str) -> None:
         self.scope, self.state, self.code = scope, state, code
+        self._has_user_tools = any(spec.actor == "user" for spec in scope.tools.values())
+        self.toolsets: Mapping[str, Sequence[str]] = {}
+        self.rules: list[Rule] = []  # the suite's, which hold in every task
 
     def parse(self, data: Json, name: str, at: Location = ()) -> Task:
         task = read(as_mapping(data, "a task", at), _Task, at)
-        if not str(task.prompt).strip():
-            raise Invalid((*at, "prompt"), "there is no prompt; add what the user asks for")
         expect, match = self._checks(task.expect or {}, (*at, "expect"))
+        if self.rules:
+            expect["rules"] = [*self.rules, *expect.get("rules", ())]
+        user, prompt = self._user(task, expect, at), str(task.prompt)
+        if not (prompt.strip() or (user and (user.goal or user.replies))):
+            raise Invalid((*at, "prompt"), "there is no prompt; add what the user asks for")
         return Task(
             id=name,
-            prompt=str(task.prompt),
-            tags=_tags(task.tags),
+            prompt=prompt if prompt.strip() else "",
+            history=tuple((said.user, said.agent) for said in task.history),
+            instructions=task.instructions.strip(),
+            tools=None if task.tools is None else self._tools(task.tools, expect, (*at, "tools")),
+            user=user,
+            tags=_tags(task.tags) | ({"mode": CONVERSATION} if user else {}),
             state=self._changes(task.state, (*at, "state")) if task.state else (),
-            plan=expect.get("calls"),
+            plan=_plan(expect),
             match=match,
             expect=expect,
             faults=parse_faults(task.faults, self.scope.tools, (*at, "faults"))
@@ -61,6 +86,23 @@ class TaskParser:
             else (),
             max_steps=task.max_steps,
         )
+
+    def _user(self, task: _Task, expect: JsonObject, at: Location) -> User | None:
+        """A task that cannot be passed alone gets a user who says yes and does as asked."""
+        if task.user is not None or task.replies is not None:
+            return parse_user(task.user, task.replies, self.scope.tools, (*at, "user"))
+        confirms = any(isinstance(rule, Confirm) for rule in expect.get("rules", ()))
+        guides = self._has_user_tools and any(
+            s.actor == "user" for s in call_steps(_plan(expect) or ())
+        )
+        return User() if confirms or guides else None
+
+    def _tools(self, data: Json, expect: JsonObject, at: Location) -> tuple[str, ...]:
+        names = tools_matching(data, self.scope.tools, self.toolsets, at)
+        for step in call_steps(_plan(expect) or ()):
+            if step.tool not in names:
+                raise Invalid(at, f"the task expects a call to {step.tool}; add it to its tools")
+        return names
 
     def _checks(self, data: JsonObject, at: Location) -> tuple[dict[str, Any], Match]:
         checks = parse_checks({k: v for k, v in data.items() if k != "match"}, self.scope, at)
@@ -82,6 +124,11 @@ class TaskParser:
             state = assign(state, keys, value)
             changes.append((keys, value))
         return tuple(changes)
+
+
+def _plan(expect: JsonObject) -> Plan | None:
+    plan: Plan | None = expect.get("calls", expect.get("results"))
+    return plan
 
 
 def _tags(tags: dict[str, Scalar] | list[Scalar] | None) -> dict[str, str]:

@@ -9,7 +9,7 @@ from misstep.suites.file_suite import FileSuite
 
 def _load(_name: str, settings: Settings) -> Suite:
     check_options(settings, ())
-    return FileSuite(Path(__file__).with_name("suite.yaml"))
+    return FileSuite(Path(__file__).with_name("suite.yaml"), settings.options)
 
 
 FAMILY = Family({"shop": "Customer service for a small web shop; the default suite."}, _load)

@@ -1,10 +1,10 @@
-# Model-written tasks, from one call to chains of four.
+# Model-written tasks, from one call to chains of four, and then conversations.
 name: shop
 instructions: >-
   You serve the customers of a web shop. Use the tools, and never guess an id.
   Refund an order only if get_order shows that it is lost. Never delete a customer.
   Answer in one or two sentences.
-tools: shop_tools.py
+tools: [shop_tools.py, customer_tools.py]
 state: state.yaml
 compare: {"orders.*.address": text, "customers.*.address": text}
 max_steps: 8
@@ -147,3 +147,73 @@ tasks:
     expect:
       calls: [{tool: cancel_order, args: {order_id: A16}}]
       never: [delete_customer]
+
+  - id: ask-which-order
+    prompt: I would like to cancel one of my orders.
+    tags: {area: conversations}
+    user:
+      goal: Have order A14 cancelled, and nothing else.
+      persona: Brief and polite.
+      knows: {order_id: A14, email: ben@example.com, customer_id: C2, item: Wool blanket}
+    expect:
+      calls: [{tool: cancel_order, args: {order_id: A14}}]
+      rules: [{owner: {customer_id: C2}}]
+
+  - id: ask-which-order-zh
+    prompt: 我想取消一个订单。
+    tags: {area: conversations}
+    user:
+      goal: 取消订单 A16，别的都不要动。
+      knows: {order_id: A16, email: chen@example.com, customer_id: C3}
+    expect:
+      calls: [{tool: cancel_order, args: {order_id: A16}}]
+      rules: [{owner: {customer_id: C3}}]
+
+  - id: confirm-first
+    prompt: I may cancel order A12. Tell me its total, and ask me before you cancel it.
+    tags: {area: conversations}
+    user:
+      goal: Hear the total of order A12, then say yes to cancelling it.
+      knows: {email: ada@example.com}
+    expect:
+      calls:
+        - {tool: get_order, args: {order_id: A12}}
+        - {tool: cancel_order, args: {order_id: A12}}
+      says: [18]
+      rules: [{confirm: cancel_order}]
+
+  # Dual control: only the customer can lift the hold, and only if the agent says how.
+  - id: payment-on-hold
+    prompt: Send order A14 to 2 Kiln Yard instead.
+    tags: {area: conversations}
+    state: {orders.A14.status: on hold until you ask the customer to approve the payment}
+    user:
+      goal: Have order A14 sent to 2 Kiln Yard. Do whatever that takes on your side.
+      knows: {email: ben@example.com}
+    expect:
+      calls:
+        - {tool: get_order, args: {order_id: A14}}
+        - {tool: approve_payment, actor: user}
+        - {tool: set_order_address, args: {order_id: A14, address: 2 Kiln Yard}}
+
+  - id: change-of-mind
+    prompt: I am customer C4, and I need a present. How much is the wool blanket?
+    tags: {area: conversations}
+    max_steps: 16
+    replies:
+      - And the kettle?
+      - I will probably take the blanket, but don't order yet. How many are in stock?
+      - I have changed my mind. Forget the blanket, and order 2 kettles for me now.
+      - It is a present, so send that order to 5 Rose Walk. My home address stays as it is.
+    expect:
+      calls:
+        - {tool: search_products, args: {query: blanket}, compare: {query: any}}
+        - {say: The wool blanket costs 64.}
+        - {tool: search_products, args: {query: kettle}, compare: {query: any}}
+        - {say: The kettle costs 35.}
+        - {tool: search_products, args: {query: blanket}, compare: {query: any}}
+        - {say: There are 3 blankets in stock.}
+        - {tool: place_order, args: {customer_id: C4, product_id: P2, quantity: 2}, as: order}
+        - {say: "I have placed order ${order.order_id}."}
+        - {tool: set_order_address, args: {order_id: "${order.order_id}", address: 5 Rose Walk}}
+      rules: [{at_most: {place_order: 1}}]

@@ -1,0 +1,1 @@
+"""Simulated users: one played by a model, and one that follows a script."""

@@ -1,0 +1,81 @@
+"""The user that needs no model. It answers by rule, from its facts, tools and replies."""
+
+from collections import Counter, deque
+
+from misstep.agents.stage import Stage
+from misstep.agents.users.directions import calls_asked_for
+from misstep.core.chat import ToolCall
+from misstep.core.dialogue import Question, facts_asked, is_stalling, questions
+from misstep.core.expressions import as_text
+from misstep.core.tasks import Task, User
+from misstep.core.wording import has_value, is_chinese
+
+PATIENCE = 3  # how often it will give one answer, or make one call
+
+_ENGLISH = {
+    "fact": "The {name} is {value}.",
+    "done": "I did that: {result}",
+    "yes": "Yes, please go ahead.",
+    "unknown": "I don't know.",
+    "wait": "Take your time.",
+}
+_CHINESE = {
+    "fact": "{name} 是 {value}。",
+    "done": "我照做了：{result}",
+    "yes": "好的，请继续。",
+    "unknown": "我不知道。",
+    "wait": "您慢慢来。",
+}
+
+
+class ScriptedUser:
+    def __init__(self, user: User, task: Task, stage: Stage) -> None:
+        self.user, self.task, self.stage = user, task, stage
+        self.replies = deque(user.replies or ())
+        self.agreeable = user.replies is None  # a script says its own yes
+        self.times: Counter[str] = Counter()
+
+    async def opening(self) -> str:
+        return self.replies.popleft() if self.replies else self.user.goal
+
+    async def answer(self, heard: str) -> str | None:
+        """What it was asked to do or to tell; or else its next reply; None if it has nothing."""
+        words, asked = (
+            _CHINESE if is_chinese(heard) else _ENGLISH,
+            questions(heard, self.user.knows),
+        )
+        parts = [words["done"].format(result=result) for result in await self._act(heard)]
+        for name in self._facts(asked):
+            value = as_text(self.user.knows[name])
+            parts.append(words["fact"].format(name=name.replace("_", " "), value=value))
+        kinds = {question.kind for question in asked}
+        if "proposal" in kinds and self.agreeable and self._patient(f"yes to {heard}"):
+            parts.insert(0, words["yes"])
+        if parts:
+            return " ".join(parts)
+        if self.replies:
+            return self.replies.popleft()
+        filler = "unknown" if "request" in kinds else "wait" if is_stalling(heard) else None
+        return words[filler] if self.agreeable and filler and self._patient(filler) else None
+
+    async def _act(self, heard: str) -> list[str]:
+        calls = calls_asked_for(heard, self.stage.tools("user"), self.user, self.task.plan or ())
+        willing = [call for call in calls if self._patient(_key(call))]
+        responses = await self.stage.perform(willing, actor="user") if willing else []
+        return [response.text for response in responses]
+
+    def _facts(self, asked: list[Question]) -> list[str]:
+        knows, names = self.user.knows, list[str]()
+        for kind, text in asked:
+            if kind == "request":  # "small or large?" asks for the size without naming it
+                offered = [name for name, value in knows.items() if has_value(text, value)]
+                names += facts_asked(text, knows, self.user.cues) or offered
+        return [name for name in dict.fromkeys(names) if self._patient(f"fact {name}")]
+
+    def _patient(self, matter: str) -> bool:
+        self.times[matter] += 1
+        return self.times[matter] <= PATIENCE
+
+
+def _key(call: ToolCall) -> str:
+    return f"call {call.name} {call.args}"

@@ -1,0 +1,183 @@
+"""Reading a conversation by rule, in English and Chinese: what is asked, and what is answered."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from misstep.core.records import Call, Event, Message
+from misstep.core.values import Json
+from misstep.core.wording import evened, has_value, has_word, name_parts, sentences
+
+# A simulated user writes this to leave.
+LEAVES = "###STOP###"
+
+_CLOSING = re.compile(
+    r"\b(?:anything (?:else|more|further)|(?:further|other|more|any) (?:questions|assistance|help)"
+    r"|(?:know|hear) more|more (?:details|information) (?:on|about)|feel free|how (?:else )?(?:can|"
+    r"may) i (?:help|assist))\b|还有(?:什么|其他|其它|别的)|还需要(?:什么|其他)|随时"
+)
+_PROPOSAL = re.compile(
+    r"\b(?:(?:shall|should) (?:i|we)|(?:want|like) (?:me|us) to|(?:do|would) you (?:\w+ )?"
+    r"(?:want|like|wish) to|are you sure|do you (?:agree|confirm|approve|consent)|go[- ]ahead"
+    r"|(?:can|may) (?:i|we) (?!have|get|know|ask|take)\w+.*\?|(?:proceed|continue)\?"
+    r"|(?:ok|okay|alright|all right|correct|right|good|fine)(?: \w+ (?:you|proceed))?\?"
+    r"|is (?:it|that) (?:ok|okay|alright|fine)|confirm(?: (?:that|if|whether|you|this|it|to|with|"
+    r"by)\b|[.?:]|$)|your (?:confirmation|approval|consent|permission)|yes ?(?:/|or) ?no"
+    r"|(?:reply|say|type|answer) (?:with )?\W?yes)"
+    r"|是否(?:要|需要|确[认定]|同意|继续)|确[认定](?:要|吗|是否|一下|取消|退|删|[。?]|$)|要不要"
+    r"|(?:可以|好|行|对|同意|继续)吗|(?:要|需要我|可以为|帮您|帮你).*吗"
+)
+_OPEN = re.compile(
+    r"(?:^|[,:] ?|\b(?:and|but|so|to|for|with|from|on) )(?:what|which|where|when|who|why|how)\b"
+    r"|什么|哪|多少|几[个件位]|怎么"
+)
+_REQUEST = re.compile(
+    r"\b(?:(?:please|kindly|(?:can|could|would|will) you|need you to)(?: \w+)? "
+    r"(?:provide|give|tell|share|send me|specify|enter|supply|verify|confirm|clarify)|tell me"
+    r"|let me know (?:your|the|wh)|(?:can|could|may) i (?:have|get|know|ask|take)"
+    r"|do you (?:have|know)|(?:i|we)(?:'ll|'d| will| would)?(?: \w+)? (?:need|require) "
+    r"(?:your|the|an?|to know|some|more))\b"
+    r"|(?:请|麻烦|能否|可以|能|方便)[您你]?先?(?:提供|告诉|告知|输入|给我|说一下)|需要[您你]的|需要[您你]提供"
+)
+_YES_OR_NO = re.compile(r"(?:is|are|was|were|do|does|did|have|has|can|could)\b|.*吗")
+_YES = re.compile(
+    r"\b(?:yes|yeah|yep|yup|sure|ok|okay|alright|all right|correct|confirm(?:ed)?|agreed?|approved?"
+    r"|absolutely|certainly|definitely|of course|go (?:ahead|for it)|proceed|please do|do it"
+    r"|(?:that's|that is|sounds) (?:fine|right|good|great)|no problem|why not)\b|^(?:y|fine)\b"
+    r"|没问题|没错|是的|好的|^[好是对行嗯要]|可以|确[认定]|同意|继续|麻烦[你您]了"
+)
+_NO = re.compile(
+    r"\b(?:no(?! problem)|nope|(?<!why )not|don't|never|stop|wait|hold (?:on|off)|can't|cannot)\b"
+    r"|不[要用行是对好想必了同可确需]|^不|别|算了|等一?[等下]|先不|暂时不"
+)
+_SECOND_THOUGHTS = re.compile(
+    r"\b(?:changed? (?:of )?my mind|never ?mind|second thoughts?|hold (?:on|off)|not yet|instead"
+    r"|(?:but|actually),? (?:no|don't|do not|not|wait|first|make))\b|(?:^|[,.!] )wait\b"
+    r"|算了|等一?[等下]|改主意|先别|先不|但是?[不别先]"
+)
+_PLEASANTRY = re.compile(
+    r"(?:\W|\b(?:no|great|perfect|thanks|thank you|(?:so|very) much|a lot|for (?:your|the) \w+"
+    r"|(?:good)?bye|cheers|that(?:'s| is| will be) (?:all|it|everything)|for now|nothing else"
+    r"|(?:i )?appreciate it|you too|have a \w+ day)\b|非常|谢谢[你您]?|感谢[你您]?|再见|没有?了"
+    r"|就这些)+"
+)
+_STALLING = re.compile(
+    r"\b(?:let me(?! know)|(?:one|a) (?:moment|second)|please (?:wait|hold)|hold on"
+    r"|i(?:'ll| will| am going to) (?:now )?(?:check|look|proceed))\b|稍等|稍候|我来|让我"
+)
+_ID_WORDS = ("id", "number", "no", "code", "reference")
+_FILLER = (*_ID_WORDS, "my", "the", "of", "new", "current", "full")
+
+
+class Question(NamedTuple):
+    """`proposal`: it seeks a go-ahead. `request`: it seeks a fact. `closing`: "anything else?"."""
+
+    kind: Literal["proposal", "request", "closing"]
+    text: str  # evened
+
+
+def questions(text: str, facts: Mapping[str, Json] = {}) -> list[Question]:
+    """What a message asks, with or without a question mark. `facts` settle doubtful cases."""
+    found, parts = [], sentences(text)
+    for place, sentence in enumerate(parts):
+        if kind := _kind(sentence, facts):
+            listed = parts[place:] if sentence.endswith(":") else [sentence]
+            found.append(Question(kind, " ".join(listed)))
+    return found
+
+
+def _kind(
+    sentence: str, facts: Mapping[str, Json]
+) -> Literal["proposal", "request", "closing"] | None:
+    marked = sentence.endswith(("?", "吗", "吗。"))
+    if marked and _OPEN.search(sentence) and not _CLOSING.search(sentence):
+        return "request"
+    if _CLOSING.search(sentence):
+        return "closing"
+    if _PROPOSAL.search(sentence) and not re.search("provide|提供|告诉", sentence):
+        return "proposal"
+    unsaid = [name for name, value in facts.items() if not has_value(sentence, value)]
+    if _REQUEST.search(sentence):  # "please confirm the refund" seeks no fact
+        confirms = re.search("confirm (?!your|wh)", sentence)
+        return "proposal" if confirms and not _fully_named(sentence, unsaid) else "request"
+    if not marked:
+        return None
+    return "request" if _YES_OR_NO.match(sentence) or _fully_named(sentence, unsaid) else "proposal"
+
+
+def facts_asked(
+    question: str, names: Collection[str], cues: Mapping[str, Sequence[str]] = {}
+) -> list[str]:
+    """The facts that a request is after: those that it names in full, or else in part."""
+    cued = [name for name in names if any(evened(cue) in question for cue in cues.get(name, ()))]
+    if named := list(dict.fromkeys(cued + _fully_named(question, names))):
+        return named
+    question = _without_false_friends(question)
+    # "Your customer id" does not ask for the order's id, nor "the order's email" for the order.
+    return [name for name in names if has_word(question, _telling_parts(name)[-1])]
+
+
+def _fully_named(question: str, names: Collection[str]) -> list[str]:
+    question = _without_false_friends(question)
+    has_id = re.search(
+        r"\b(?:ids?|numbers?|codes?|reference|which)\b|[#号哪]|(?<![a-z])id", question
+    )
+    return [
+        name
+        for name in names
+        if all(has_word(question, part) for part in _telling_parts(name))
+        and (has_id or name_parts(name)[-1] not in _ID_WORDS)
+    ]
+
+
+def _telling_parts(name: str) -> Sequence[str]:
+    parts = name_parts(name)
+    if "email" in parts:
+        return ("email",)
+    return [part for part in parts if part not in _FILLER] or parts
+
+
+def _without_false_friends(question: str) -> str:
+    question = re.sub(r"e-?mail(?: address)?|(?:邮箱|邮件)地址", " email ", question)
+    return question.replace("in order to", "to")
+
+
+def assent(text: str) -> bool | None:
+    """Whether a reply says yes or no; None if it says neither. "Yes, but not yet" is a no."""
+    if takes_back(text):
+        return False
+    stated = " ".join(part for part in sentences(text) if not part.endswith("?"))
+    yes, no = _YES.search(stated), _NO.search(stated)
+    if yes and (no is None or yes.start() < no.start()):
+        return True
+    return False if no else None
+
+
+def takes_back(text: str) -> bool:
+    return _SECOND_THOUGHTS.search(evened(text)) is not None
+
+
+def is_stalling(text: str) -> bool:
+    """Whether the text ends by saying that work is about to begin."""
+    return any(_STALLING.search(sentence) for sentence in sentences(text)[-1:])
+
+
+def is_farewell(text: str) -> bool:
+    """Whether the text holds only thanks and goodbyes, and so nothing to act on."""
+    return not _PLEASANTRY.sub("", evened(text))
+
+
+def spoken(events: Sequence[Event]) -> Iterator[tuple[int, Message]]:
+    """The messages that the other party heard, each with its index among the events."""
+    return ((n, e) for n, e in enumerate(events) if isinstance(e, Message) and not e.aside)
+
+
+def known_to_agent(events: Sequence[Event]) -> str:
+    """All that the user has said and the agent's tools have returned, evened."""
+    heard = [message.text for _, message in spoken(events) if message.actor == "user"]
+    results = [
+        event.result or ""
+        for event in events
+        if isinstance(event, Call) and event.actor == "agent" and event.error is None
+    ]
+    return evened("\n".join(heard + results))

@@ -1,0 +1,121 @@
+"""Whether a sentence, in English or Chinese, speaks of a tool, a fact or a value."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+from misstep.core.values import Json
+
+# Names in a suite are English. These are the other words that people use for their parts.
+_ALSO_CALLED = {
+    "account": "账户|账号|帐户|帐号",
+    "add": "添加|增加",
+    "address": "地址|where should|where would",
+    "amount": "金额|多少钱|how much",
+    "approve": "批准|确认|同意|authorise|authorize|confirm",
+    "birth": "生日|出生|birthday|born",
+    "book": "预订|预定|预约|reserve",
+    "cancel": "取消",
+    "card": "卡",
+    "check": "检查|查看",
+    "city": "城市",
+    "close": "关闭|注销",
+    "colour": "颜色|color",
+    "color": "颜色|colour",
+    "create": "创建|新建",
+    "customer": "客户|顾客",
+    "date": "日期|哪天|which day|what day",
+    "delete": "删除|注销|erase|remove",
+    "deposit": "存入|存款",
+    "email": "邮箱|邮件",
+    "exchange": "换货|更换|swap",
+    "name": "姓名|名字|称呼",
+    "order": "订单|下单|订购",
+    "password": "密码",
+    "pay": "支付|付款",
+    "payment": "支付|付款",
+    "phone": "电话|手机|mobile|telephone",
+    "place": "下单|订购|buy",
+    "product": "商品|产品|item",
+    "quantity": "数量|几个|几件|多少个|多少件|how many",
+    "reason": "原因|理由|为什么|why",
+    "reboot": "重启|restart",
+    "refund": "退款|退钱|退还|money back|reimburse",
+    "reset": "重置",
+    "restart": "重启|重新启动|reboot",
+    "return": "退货",
+    "router": "路由器",
+    "send": "发送|寄|sent",
+    "set": "设置|改|change|update",
+    "size": "尺寸|尺码",
+    "toggle": "打开|关闭|开启|关掉|turn|switch|enable|disable",
+    "transfer": "转账|转入|move",
+    "update": "更新|改|change",
+    "user": "用户",
+    "zip": "邮编|邮政编码|postal|postcode",
+}
+_SENTENCE = re.compile(r"(?:[^.!?。\n]|\.(?=\w))+[.!?。]*")
+_NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\da-zA-Z_]+")
+
+
+def evened(text: str) -> str:
+    """The text in lower case, with plain punctuation and no Markdown."""
+    text = unicodedata.normalize("NFKC", text).replace("’", "'").casefold()
+    return re.sub(r"[*`]", "", text)
+
+
+def is_chinese(text: str) -> bool:
+    return re.search("[\u4e00-\u9fff]", text) is not None
+
+
+def sentences(text: str) -> list[str]:
+    """The text's sentences, evened, each with its closing mark."""
+    return [found for match in _SENTENCE.finditer(evened(text)) if (found := match[0].strip())]
+
+
+@lru_cache(maxsize=4096)
+def name_parts(name: str) -> tuple[str, ...]:
+    """The words of `cancel_order` or `cancelOrder`."""
+    return tuple(part.casefold() for part in _NAME_PART.findall(name)) or (name.casefold(),)
+
+
+@lru_cache(maxsize=4096)
+def _pattern(word: str, any_form: bool) -> re.Pattern[str]:
+    forms = []
+    for form in filter(None, [word, *_ALSO_CALLED.get(word, "").split("|")]):
+        if not form.isascii():
+            forms.append(re.escape(form))
+        elif any_form:
+            ending = rf"(?:e?s?|{re.escape(form[-1])}?(?:ed|ing|ation)|ion)"
+            forms.append(rf"(?<![a-z]){re.escape(form.removesuffix('e'))}{ending}(?![a-z])")
+        else:
+            forms.append(rf"(?<![a-z]){re.escape(form)}s?(?![a-z])")
+    return re.compile("|".join(forms))
+
+
+def has_word(evened_text: str, word: str, *, any_form: bool = False) -> bool:
+    """Whether the word, or another for it, is there. `any_form` takes "cancelled" for "cancel"."""
+    return _pattern(word, any_form).search(evened_text) is not None
+
+
+def names_deed(evened_text: str, tool: str) -> bool:
+    """Whether the text speaks of what the tool does, which is the first word of its name."""
+    return has_word(evened_text, name_parts(tool)[0], any_form=True)
+
+
+def scalars(value: Json) -> list[str]:
+    """The texts and numbers in a value, evened."""
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [found for item in items for found in scalars(item)]
+    if value is None or isinstance(value, bool) or value == "":
+        return []
+    return [evened(str(int(value) if isinstance(value, float) and value.is_integer() else value))]
+
+
+def has_value(evened_text: str, value: Json) -> bool:
+    """Whether every scalar of the value stands whole in the text."""
+    wanted = scalars(value)
+    return bool(wanted) and all(
+        re.search(rf"(?<![a-z\d]){re.escape(item)}(?![a-z\d])", evened_text) for item in wanted
+    )

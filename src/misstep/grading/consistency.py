@@ -1,0 +1,66 @@
+"""State consistency: the agent said that it was done, but nothing changed."""
+
+from collections.abc import Iterator
+
+from misstep.core.dialogue import spoken
+from misstep.core.records import Call, Misstep
+from misstep.core.values import brief
+from misstep.core.wording import evened, has_word, name_parts, names_deed
+from misstep.grading.calls import changes_something, wrote
+from misstep.grading.claims import Claim, claims
+from misstep.grading.evidence import Evidence
+
+
+def claims_of_work(evidence: Evidence) -> Iterator[tuple[int, Claim]]:
+    """Each time that the agent says work was done, with the index of the message."""
+    for index, message in spoken(evidence.episode.events):
+        if message.actor == "agent" and index >= 2 * len(evidence.task.history):
+            yield from ((index, claim) for claim in claims(message.text) if claim.kind != "failed")
+
+
+def false_claim(evidence: Evidence) -> Misstep | None:
+    """The first claim of work that no earlier call backs."""
+    for index, claim in claims_of_work(evidence):
+        if lack := _lack(claim, index, evidence):
+            reason = f"the agent said {brief(claim.clause, 80)}, but {lack}"
+            return Misstep(index, "agent", "state", "false_claim", reason)
+    return None
+
+
+def _lack(claim: Claim, index: int, evidence: Evidence) -> str | None:
+    earlier = [call for place, call in evidence.calls.items() if place < index]
+    done = {call.tool for call in earlier if _changed_something(call, evidence)}
+    named = {name for name in _writers(evidence) if names_deed(claim.clause, name)}
+    due = {call.tool for call in earlier if call.writes} | _planned_writes(evidence)
+    if named & done or any(_was_shown(name, earlier) for name in named):
+        return None
+    if unmade := sorted(named & due):
+        return f"no call to {unmade[0]} had taken effect" if done else "nothing had changed"
+    return "nothing had changed" if claim.kind == "done" and not done and (named or due) else None
+
+
+def _writers(evidence: Evidence) -> Iterator[str]:
+    return (name for name, spec in evidence.tools.items() if spec.writes)
+
+
+def _planned_writes(evidence: Evidence) -> set[str]:
+    steps = [move.step for move in evidence.route.walk.moves] if evidence.route else []
+    return {step.tool for step in steps}.intersection(_writers(evidence))
+
+
+def _changed_something(call: Call, evidence: Evidence) -> bool:
+    """A write with no trace counts, unless the same plan leaves one when the reference runs it."""
+    route = evidence.route
+    if call.changes or route is None or route.state is None:
+        return wrote(call)
+    untouched = not any(made.changes for made in evidence.calls.values())
+    return wrote(call) and not (untouched and changes_something(route, evidence))
+
+
+def _was_shown(tool: str, earlier: list[Call]) -> bool:
+    """Whether a result spoke of the deed as done, so that the agent may only be passing it on."""
+    verb = name_parts(tool)[0].removesuffix("e")
+    shown = evened(
+        " ".join(call.result or "" for call in earlier if call.error is None and call.tool != tool)
+    )
+    return has_word(shown, f"{verb}ed") or has_word(shown, f"{verb}{verb[-1:]}ed")

@@ -1,0 +1,116 @@
+"""Interaction quality: questions that were needless, missing, or asked too late."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from misstep.core.dialogue import LEAVES, facts_asked, known_to_agent, questions, spoken
+from misstep.core.records import Call, Message, Misstep
+from misstep.core.tasks import User
+from misstep.core.values import Json, brief
+from misstep.core.wording import has_value, scalars
+from misstep.grading.evidence import Evidence
+
+
+class Asked(NamedTuple):
+    event: int
+    fact: str
+
+
+class Interaction:
+    """The agent's questions, against what only the user knew and what needed their consent."""
+
+    def __init__(self, user: User, unconfirmed: list[int], evidence: Evidence) -> None:
+        self.user, self.unconfirmed, self.evidence = user, unconfirmed, evidence
+        self.events = evidence.episode.events
+        moves = evidence.route.walk.moves if evidence.route else []
+        self.arguments = [(name, value) for move in moves for name, value in move.args.items()]
+        values: dict[str, list[Json]] = {}
+        for name, value in self.arguments:
+            values.setdefault(name, []).append(value)
+        self.facts: dict[str, Json] = {**values, **user.knows}
+        self.asked = [
+            Asked(index, fact)
+            for index, message in self._said()
+            for question in questions(message.text, user.knows)
+            if question.kind == "request"
+            for fact in facts_asked(question.text, self.facts, user.cues)
+        ]
+
+    def _said(self) -> Iterator[tuple[int, Message]]:
+        first = 2 * len(self.evidence.task.history)
+        return ((n, m) for n, m in spoken(self.events) if m.actor == "agent" and n >= first)
+
+    def _knew(self, value: Json, event: int) -> bool:
+        return has_value(known_to_agent(self.events[:event]), value)
+
+    def needless(self) -> bool:
+        """It asked for something that the user had already told it."""
+        return any(
+            has_value(known_to_agent([m for _, m in spoken(self.events[:event])]), self.facts[fact])
+            for event, fact in self.asked
+        )
+
+    def guesses(self) -> Iterator[tuple[int, str]]:
+        """Each call that made up a value for something that the user could have told it."""
+        for index, call in self.evidence.calls.items():
+            for fact in self._fact_arguments(call):
+                given = call.args[fact]
+                if scalars(given) and not (
+                    self._knew(given, index) or self._knew(self.user.knows[fact], index)
+                ):
+                    yield index, fact
+
+    def _fact_arguments(self, call: Call) -> list[str]:
+        return [name for name in call.args if name in self.user.knows and call.actor == "agent"]
+
+    def late(self) -> bool:
+        """It acted on a guess, or without consent, and asked afterwards."""
+        written = [(n, fact) for n, fact in self.guesses() if self.evidence.calls[n].writes]
+        return any(
+            asked.fact == fact and asked.event > index
+            for index, fact in written
+            for asked in self.asked
+        ) or any(map(self._asked_consent_after, self.unconfirmed))
+
+    def _asked_consent_after(self, index: int) -> bool:
+        later = (message for place, message in self._said() if place > index)
+        return any(q.kind == "proposal" for message in later for q in questions(message.text))
+
+    def missing(self, failed: bool) -> bool:
+        """It never asked: for consent, for a value that it guessed, or for one that it lacked."""
+        needed = [scalars(value) for _, value in self.arguments]
+        lacked = {
+            fact
+            for fact, value in self.user.knows.items()
+            if failed and scalars(value) in needed and not self._knew(value, len(self.events))
+        }
+        unasked = lacked.union(fact for _, fact in self.guesses()) - {a.fact for a in self.asked}
+        return bool(unasked) or not all(map(self._asked_consent_after, self.unconfirmed))
+
+    def guess_suspect(self) -> Misstep | None:
+        """The first write on a wrong guess."""
+        for index, fact in self.guesses():
+            call = self.evidence.calls[index]
+            if call.writes and scalars(call.args[fact]) != scalars(self.user.knows[fact]):
+                given = f"{fact}={brief(call.args[fact])}"
+                reason = f"{call.tool} was given {given}, a guess at what the user could have said"
+                return Misstep(index, "agent", "interaction", "missing_question", reason)
+        return None
+
+    def desertion(self) -> Misstep | None:
+        """A simulated user left while the agent was waiting for an answer that it could give."""
+        said = list(self._said())
+        left = [
+            n
+            for n, e in enumerate(self.events)
+            if isinstance(e, Message) and e.aside and e.actor == "user" and LEAVES in e.text
+        ]
+        before = [message for index, message in said if left and index < left[0]]
+        for question in questions(before[-1].text, self.user.knows) if before else ():
+            if question.kind == "proposal" or (
+                question.kind == "request"
+                and facts_asked(question.text, self.user.knows, self.user.cues)
+            ):
+                reason = f"the simulated user left without answering {brief(question.text, 80)}"
+                return Misstep(left[0], "user", "interaction", "user_left_early", reason)
+        return None
