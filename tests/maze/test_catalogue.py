@@ -109,6 +109,16 @@ def test_a_processor_really_computes():
     assert early.value["delivery_date"] == "2026-02-27"
 
 
+def test_a_wrong_key_leads_to_another_record_unless_the_user_gave_it():
+    world, record = world_of(TOPICS["supplier_invoice"])
+    other = other_than(record["supplier_id"])
+    tools = "get_supplier_bank_account", "get_last_payout_account"
+    (iban,) = {call(world, tool, supplier_id=other).value["iban"] for tool in tools}
+    assert iban != record["iban"]
+    typo = call(world, "get_invoice_amount", invoice_no=other_than(record["invoice_no"]))
+    assert "no record has invoice_no" in typo.error
+
+
 def test_tools_remember_what_was_done():
     topic = TOPICS["library_loan"]
     world, record = world_of(topic)

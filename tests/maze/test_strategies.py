@@ -58,12 +58,20 @@ def test_every_corruption_can_be_caught_from_what_the_agent_sees(play):
         ("careful", set()),
         ("never_retries", {("C1", "P1"), ("C1", "P3")}),
         ("always_retries", {cell for cell in GRID if cell[1] in ("P2", "P4")}),
-        ("trusting", {cell for cell in GRID if cell[1] in ("P3", "P4")}),
     ],
 )
 def test_a_strategy_fails_in_exactly_its_own_cells(play, agent, failing):
     ran = play(agent, ",".join(FAULTS))
     assert (cells(ran, "failed"), cells(ran, "passed")) == (failing, GRID - failing)
+
+
+def test_trusting_every_result_fails_under_corruption_alone(play):
+    ran = play("trusting", ",".join(FAULTS), per_level=12)
+    assert cells(ran, "failed") == {cell for cell in GRID if cell[1] in ("P3", "P4")}
+    # It passes only where a field is missing, so that its next call fails and it changes route.
+    for episode in ran.episodes:
+        if episode["outcome"] == "passed" and episode["faults"] in ("P3", "P4"):
+            assert any(event.get("error") for event in episode["events"])
 
 
 # One test for each weak spot of ToolMaze's scoring.

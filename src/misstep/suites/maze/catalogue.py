@@ -65,6 +65,11 @@ class Topic:
             if kind.draw and name not in self.actions
         }
 
+    def could_be_anothers(self, name: str, value: Json) -> bool:
+        """Whether some look-up might have returned this value for another case."""
+        looked_up = name not in self.actions and any(tool.gives == name for tool in self.tools)
+        return looked_up and bool(re.fullmatch(self.kinds[name].pattern or ".+", str(value)))
+
     def value(self, name: str, known: Mapping[str, Json]) -> Json:
         """A known value, or else what its formula makes of the known ones."""
         formula = self.kinds[name].formula
@@ -91,13 +96,13 @@ class Tool:
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
-        """The inputs that must name something on record. It takes any value for the others."""
+        """The inputs that say which record is meant. It takes any value for the others."""
         if self.role == "action":
             # What only this route uses is not recorded, so a wrong one would go unnoticed.
             free = self.topic.graph.steps[self.gives].needs
         else:
             free = tuple(self.inputs) if self.output.formula else ()
-        return tuple(n for n, kind in self.inputs.items() if kind.identifies or n not in free)
+        return tuple(n for n, kind in self.inputs.items() if kind.pattern or n not in free)
 
 
 def _schema(inputs: Mapping[str, Kind]) -> JsonObject:

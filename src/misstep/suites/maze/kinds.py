@@ -38,7 +38,7 @@ class Kind(Struct, frozen=True):
     form: str  # what a valid value looks like, for a tool's description
     draw: Callable[[Random], Json] | None = None
     formula: Formula | None = None
-    identifies: bool = False  # it names a record, so no tool accepts one that does not exist
+    pattern: str = ""  # what every value matches, if the kind identifies something
 
 
 def parse_kind(text: str) -> Kind:
@@ -53,11 +53,11 @@ def parse_kind(text: str) -> Kind:
     if bounds := re.fullmatch(r"([\d.]+)\.\.([\d.]+)", body):
         return _number_kind(bounds[1], bounds[2], unit)
     if " / " in text:
-        choices = text.split(" / ")
-        return Kind(str, f"one of {', '.join(choices)}", partial(_choice, choices), identifies=True)
+        return _choice_kind(text.split(" / "))
     if "#" not in text:
         raise ValueError(f"{text!r} is not a kind of value")
-    return Kind(str, f"format {text.replace('^', 'X')}", partial(_code, text), identifies=True)
+    pattern = re.sub(r"[#\d]", r"\\d", text).replace("^", "[A-Z]")
+    return Kind(str, f"format {text.replace('^', 'X')}", partial(_code, text), pattern=pattern)
 
 
 def _number_kind(low: str, high: str, unit: str) -> Kind:
@@ -68,8 +68,9 @@ def _number_kind(low: str, high: str, unit: str) -> Kind:
     return Kind(float, form, lambda random: round(random.uniform(float(low), float(high)), places))
 
 
-def _choice(choices: Sequence[str], random: Random) -> str:
-    return random.choice(choices)
+def _choice_kind(choices: Sequence[str]) -> Kind:
+    form, pattern = f"one of {', '.join(choices)}", "|".join(map(re.escape, choices))
+    return Kind(str, form, lambda random: random.choice(choices), pattern=pattern)
 
 
 def _word(words: str, random: Random) -> str:

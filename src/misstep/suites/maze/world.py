@@ -57,55 +57,55 @@ class MazeWorld:
         except msgspec.ValidationError as error:
             return failed(f"invalid arguments for {tool}: {error}", "invalid_arguments")
         try:
-            return self._run(found, {name: self._resolve(found, name, given) for name in given})
+            return self._run(found, given)
         except ToolError as error:
             return failed(str(error))
 
-    def _run(self, tool: Tool, args: JsonObject) -> Response:
-        record = self.state["records"].get(tool.topic.name)
-        if record is None:
+    def _run(self, tool: Tool, given: JsonObject) -> Response:
+        topic = tool.topic
+        if topic.name not in self.state["records"]:
             raise ToolError("nothing on record matches those arguments")
+        matches = {name: self._match(topic, name, value) for name, value in given.items()}
+        args = {name: given[name] if found is None else found for name, found in matches.items()}
+        record = self._record(topic, {key: args[key] for key in tool.keys if matches[key] is None})
         if tool.role == "action":
-            return self._act(tool, args)
+            return self._act(tool, args, record)
         try:
-            return returned({**args, tool.gives: tool.topic.value(tool.gives, {**record, **args})})
+            return returned({**args, tool.gives: topic.value(tool.gives, {**record, **args})})
         except (ArithmeticError, ValueError) as error:
             raise ToolError(f"{tool.gives} cannot be worked out from those values") from error
 
-    def _resolve(self, tool: Tool, name: str, given: JsonObject) -> Json:
-        """The argument as the records spell it. A key that they lack is refused."""
-        value = given[name]
-        if isinstance(value, str) or name in tool.keys:
-            for known in self._on_record(tool.topic, name):
-                if normalized(str(known)) == normalized(str(value)):
-                    return known
-        if name in tool.keys:
-            raise ToolError(f"no record has {name} {brief(value)}")
-        return value
-
-    def _on_record(self, topic: Topic, name: str) -> list[Json]:
+    def _match(self, topic: Topic, name: str, value: Json) -> Json:
+        """The value as the case in hand spells it; None if it has no such value."""
         if name in topic.actions:
-            return [row[name] for row in self._rows(name)]
-        record = self.state["records"].get(topic.name)
-        return [topic.value(name, record)] if record else []
+            known = [row[name] for row in self._rows(name)]
+        else:
+            known = [topic.value(name, self.state["records"][topic.name])]
+        return next((k for k in known if normalized(str(k)) == normalized(str(value))), None)
 
-    def _act(self, tool: Tool, args: JsonObject) -> Response:
+    def _record(self, topic: Topic, foreign_keys: JsonObject) -> JsonObject:
+        """A wrong key that looks right leads to somebody else's record, as it would in life.
+
+        Refusing it would turn each silent fault into a loud one, a call later.
+        """
+        for name, value in foreign_keys.items():
+            if not topic.could_be_anothers(name, value):
+                raise ToolError(f"no record has {name} {brief(value)}")
+        if foreign_keys:
+            return topic.draw_record(Random(f"{self._seed}/{sorted(foreign_keys.items())}"))
+        record: JsonObject = self.state["records"][topic.name]
+        return record
+
+    def _act(self, tool: Tool, args: JsonObject, record: JsonObject) -> Response:
         """Record the step's inputs, not the tool's, so that every route leaves the same state."""
-        rows, before = self._rows(tool.gives), self.state
-        row = {
-            name: args[name] if name in args else self._latest(tool.topic, name)
-            for name in sorted(tool.topic.graph.steps[tool.gives].needs)
-        }
+        rows, before, topic = self._rows(tool.gives), self.state, tool.topic
+        needs = sorted(topic.graph.steps[tool.gives].needs)
+        row = {name: topic.value(name, {**record, **args}) for name in needs}
         assert tool.output.draw is not None
         row[tool.gives] = tool.output.draw(Random(f"{self._seed}/{tool.gives}/{len(rows)}"))
         self.state = assign(before, ("actions", _action_name(tool.gives)), [*rows, row])
         response = returned({**args, tool.gives: row[tool.gives]})
         return replace(response, changes=tuple(differences(before, self.state)))
-
-    def _latest(self, topic: Topic, name: str) -> Json:
-        if not (known := self._on_record(topic, name)):
-            raise ToolError(f"there is no {name} yet")
-        return known[-1]
 
     def _rows(self, receipt: str) -> list[JsonObject]:
         return list(self.state["actions"].get(_action_name(receipt), ()))
