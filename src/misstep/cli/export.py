@@ -1,19 +1,52 @@
 """`misstep export`."""
 
-from contextlib import closing
+import sys
+from contextlib import chdir, closing, redirect_stdout
+from functools import cache
+from itertools import chain
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from misstep.cli.output import write_bytes
-from misstep.core.values import encode
+from misstep.core.errors import InputError, unknown
+from misstep.episodes.suite import Suite
 from misstep.running.runfile import RunFile
+from misstep.suites.find import load_suite
+from misstep.traces.exporters import find_exporter
+from misstep.traces.formats import Export
 
 
-def export(run: Path, /) -> None:
-    """Print a run's episodes as JSON Lines.
+def export(
+    run: Path,
+    /,
+    *,
+    form: Annotated[str, Parameter(name="--format")] = "jsonl",
+    task: tuple[str, ...] = (),
+) -> None:
+    """Print a run's episodes, as JSON Lines or another format.
 
     Args:
         run: The run file.
+        form: jsonl, atif, openai, otlp, csv, tasks (regression tasks), or a benchmark's name.
+        task: Only this task's episodes. Repeatable.
     """
+    exporter = find_exporter(form)
     with closing(RunFile(run)) as file:
-        for episode in file.episodes():
-            write_bytes(encode(episode) + b"\n")
+        known = file.tasks() if task else {}
+        if stray := [name for name in task if name not in known]:
+            raise InputError(f"{run}: {unknown('task', stray[0], known)}")
+        episodes = chain.from_iterable(map(file.episodes, task or [None]))
+        load = cache(lambda: _suite_of(file))
+        for chunk in exporter(Export(file.header.suite, file.header.settings, episodes, load)):
+            write_bytes(chunk)
+
+
+def _suite_of(run: RunFile) -> Suite:
+    header = run.header
+    source = header.source or header.graded_against
+    if source is None:
+        raise InputError(f"{run.path} was graded against no suite, and this format needs one")
+    with chdir(header.folder if Path(header.folder).is_dir() else "."), redirect_stdout(sys.stderr):
+        return load_suite(source, header.settings)

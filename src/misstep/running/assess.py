@@ -21,6 +21,28 @@ def was_played_out(episode: Episode) -> bool:
     return episode.outcome != "errored" or "grading_error" in episode.details
 
 
+def _is_observed(metric: str) -> bool:
+    """Whether the metric came with the episode, so that grading cannot work it out again."""
+    return metric == "latency" or metric.startswith("recorded.")
+
+
+def clear_grade(episode: Episode) -> None:
+    """Leave a played-out episode as it was before any grading."""
+    episode.error = episode.details.pop("grading_error", episode.error)
+    kept = {name: value for name, value in episode.metrics.items() if _is_observed(name)}
+    episode.metrics = effort_metrics(episode.events) | kept
+    episode.details.pop("ungraded", None)
+    episode.outcome, episode.checks, episode.weights, episode.misstep = "ungraded", [], {}, None
+
+
+def mark_ungradable(episode: Episode, error: Exception) -> None:
+    # The key holds what `error` was, so that a later try can put it back.
+    episode.details["grading_error"] = episode.error
+    episode.outcome, episode.error = "errored", str(error) or "grading ran out of time"
+    if isinstance(error, BrokenTask):
+        episode.misstep = Misstep(0, "task", "planning", "broken_reference", str(error))
+
+
 class Assessor:
     def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
         self.suite, self.settings, self.models = suite, settings, models
@@ -30,20 +52,12 @@ class Assessor:
         if not was_played_out(episode):
             episode.metrics |= effort_metrics(episode.events)
             return
-        episode.error = episode.details.pop("grading_error", episode.error)
-        kept = {name: value for name, value in episode.metrics.items() if name == "latency"}
-        episode.metrics = effort_metrics(episode.events) | kept
-        episode.details.pop("ungraded", None)
-        episode.checks, episode.weights, episode.misstep = [], {}, None
+        clear_grade(episode)
         try:
             async with asyncio.timeout(self.settings.time_limit):
                 await self._grade(task, episode, states)
         except (Errored, ContextFull, TimeoutError) as error:
-            # The key holds what `error` was, so that a later try can put it back.
-            episode.details["grading_error"] = episode.error
-            episode.outcome, episode.error = "errored", str(error) or "grading ran out of time"
-            if isinstance(error, BrokenTask):
-                episode.misstep = Misstep(0, "task", "planning", "broken_reference", str(error))
+            mark_ungradable(episode, error)
 
     async def _grade(self, task: Task, episode: Episode, states: States | None) -> None:
         suite, settings = self.suite, self.settings

@@ -8,10 +8,12 @@ from typing import Any
 
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.records import Episode
+from misstep.core.settings import Settings
 from misstep.core.values import counted
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.models.pool import ModelPool
 from misstep.running.assess import Assessor
+from misstep.running.importing import import_traces
 from misstep.running.jobs import fresh_path, new_header
 from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
@@ -28,10 +30,13 @@ async def regrade_run(
 ) -> Path:
     """Write a new run file with the same episodes, graded anew. `changes` replaces settings."""
     with closing(RunFile(earlier)) as old:
+        settings = _changed(old.header.settings, changes)
+        if old.header.source is None:
+            source = source or old.header.graded_against
+            return await import_traces([earlier], source, settings, out, progress)
+        if changes.get("task"):
+            raise InputError(f"--task pairs traces with a task; the episodes of {earlier} have one")
         source = source or old.header.source
-        if source is None:
-            raise InputError(f"{earlier} names no suite; give one with --suite")
-        settings = dataclasses.replace(old.header.settings, **changes)
         suite, stored = load_suite(source, settings), old.tasks()
         tasks, notes = _shared_tasks(stored, suite)
         header = new_header(suite.name, portable_source(source), settings, tasks)
@@ -52,13 +57,19 @@ async def regrade_run(
 
                 progress.start(path, header.planned)
                 episodes = (episode for episode in old.episodes() if episode.task in tasks)
-                at_once = 1 if suite.source.kind == "resettable" else DEFAULT_CONCURRENCY
+                at_once = settings.concurrency or DEFAULT_CONCURRENCY
+                at_once = 1 if suite.source.kind == "resettable" else at_once
                 try:
                     await for_each(episodes, regrade, at_once)
                 except RunStopped as error:
                     run.header.stopped = str(error)
                     run.save_header()
     return path
+
+
+def _changed(stored: Settings, changes: Mapping[str, Any]) -> Settings:
+    options = stored.options | changes.get("options", {})
+    return dataclasses.replace(stored, **{**changes, "options": options})
 
 
 def _shared_tasks(

@@ -11,7 +11,11 @@ from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import Json
+from misstep.core.world import Tools
 from misstep.episodes.suite import Suite
+
+# The key in an episode's details for where it came from: its format, file and line.
+IMPORTED = "imported"
 
 
 class Origin(NamedTuple):
@@ -23,14 +27,22 @@ class Origin(NamedTuple):
     suite: Suite | None  # from --suite
     load_suite: Callable[[str], Suite]  # by name, once in a run, with --data and -o applied
 
+    def broken(self, problem: object) -> InputError:
+        return InputError(f"{self.path}, line {self.line}: {problem}")
+
 
 class Trace(Struct, kw_only=True):
-    """One imported episode. A format that brings its own reference gives the suite and the task."""
+    """One imported episode. A format that brings its own reference gives the suite and the task.
+
+    An empty `episode.task` is named after the file. Metrics named `recorded.…` survive grading.
+    """
 
     episode: Episode
     suite: Suite | None = None
     task: Task | None = None
     model: str | None = None  # who played it, if the format says
+    tools: Tools = {}  # those that the trace says were on offer
+    replay: bool = True  # false if the calls already hold their changes to the state
 
 
 class Reader(NamedTuple):
@@ -41,6 +53,10 @@ class Reader(NamedTuple):
     read: Callable[[Json, Origin], Iterable[Trace | InputError]]
     # For a format that spans a folder: its one file to read, if this folder is in that format.
     entry_file: Callable[[Path], Path | None] | None = None
+    # Whether a document is only a piece of a trace. A file's pieces are read as one list.
+    is_piece: Callable[[Json], bool] | None = None
+    # The reference that a stored episode carries in its details, given the suite to grade on.
+    reference: Callable[[Episode, Suite], tuple[Suite, Task]] | None = None
 
 
 class Export(NamedTuple):

@@ -1,0 +1,186 @@
+"""Grading traces from files into a new run file, one at a time, so that memory stays flat."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+from misstep.core.errors import InputError, RunStopped
+from misstep.core.records import Episode
+from misstep.core.settings import Settings
+from misstep.core.values import counted, digest
+from misstep.episodes.suite import Suite
+from misstep.models.pool import ModelPool
+from misstep.running.jobs import fresh_path, new_header
+from misstep.running.progress import Progress
+from misstep.running.runfile import Header, RunFile, refuse_existing
+from misstep.running.scheduler import DEFAULT_CONCURRENCY, for_each
+from misstep.running.trace_grader import TraceGrader, fingerprint_of
+from misstep.suites.find import load_suite, portable_source
+from misstep.traces.files import begins_with
+from misstep.traces.formats import IMPORTED, Origin, Trace
+from misstep.traces.readers import Found, Intake, UnknownFormat, all_readers
+
+IMPORTED_AGENT = "imported"  # in the settings of a run that no agent of ours played
+MOST_NOTES = 10
+
+
+async def import_traces(
+    paths: Sequence[Path],
+    source: str | None,
+    settings: Settings,
+    out: Path | None,
+    progress: Progress,
+) -> Path:
+    """Bad input is refused before the run file is made, unless some trace can be read."""
+    if out:
+        refuse_existing(out)
+    if absent := [path for path in paths if not path.exists()]:
+        raise InputError(f"there is no file or folder at {absent[0]}")
+    settings = dataclasses.replace(settings, agent=IMPORTED_AGENT, model="")
+    load: Callable[[str], Suite] = cache(lambda name: load_suite(name, settings))
+    suite, readers = load(source) if source else None, all_readers(progress.warn)
+    intake = Intake(readers, Origin(Path(), 1, settings, suite, load))
+    header = new_header(suite.name if suite else "traces", None, settings, {})
+    header.graded_against = source and portable_source(source)
+    async with ModelPool(settings) as models:
+        job = _Import(header, TraceGrader(suite, readers, settings, models), progress, intake)
+        found = chain.from_iterable(_stored(p) if is_run_file(p) else intake.read(p) for p in paths)
+        return await job.run(found, out, models)
+
+
+def is_run_file(path: Path) -> bool:
+    return begins_with(path, b"SQLite format 3\0")
+
+
+def _stored(path: Path) -> Iterator[Found]:
+    """An earlier run's episodes. Those that it lacked are still lacking."""
+    with closing(RunFile(path)) as run:
+        left = run.header.planned
+        for episode in run.episodes():
+            left -= 1
+            episode.details.setdefault(IMPORTED, {"format": "misstep", "file": str(path)})
+            yield Trace(episode=episode, model=run.header.settings.model or None)
+        yield from [InputError(f"{path}: an episode is missing from this run")] * left
+
+
+class _Import:
+    def __init__(
+        self, header: Header, grader: TraceGrader, progress: Progress, intake: Intake
+    ) -> None:
+        self.header, self.grader, self.progress, self.intake = header, grader, progress, intake
+        self.broken, self.unknown = 0, False
+        self.problems: list[str] = []
+        self.models: set[str] = set()
+        self._taken: set[tuple[str, str, int]] = set()
+        self._next_trial: dict[tuple[str, str], int] = {}
+
+    async def run(self, found: Iterable[Found], out: Path | None, models: ModelPool) -> Path:
+        traces = self._sound(found)
+        head = next(traces, None)
+        if head is None:
+            raise InputError(self._nothing_read())
+        path = out or fresh_path(self.header.suite)
+        self.header.stopped = "the import was interrupted; grade the files again"
+        RunFile.create(path, self.header, {})
+        with RunFile.writing(path) as run:
+            run.header = self.header
+            self.progress.start(path, None)
+            try:
+                await for_each(chain([head], traces), lambda t: self._save(t, run), self._at_once)
+                self.header.stopped = None
+            except RunStopped as error:
+                self.header.stopped = str(error)
+            finally:
+                self._close(run, models.budget.spent)
+        return path
+
+    @property
+    def _at_once(self) -> int:
+        """Only a judge is worth waiting on in parallel."""
+        settings, suite = self.header.settings, self.grader.suite
+        if not settings.judge_model or (suite and suite.source.kind == "resettable"):
+            return 1
+        return settings.concurrency or DEFAULT_CONCURRENCY
+
+    def _sound(self, found: Iterable[Found]) -> Iterator[Trace]:
+        """The traces that can be kept, each paired and numbered. The rest are reported."""
+        for trace in found:
+            self.header.planned += 1
+            if isinstance(trace, InputError):
+                self._report(trace)
+                continue
+            try:
+                self.grader.pair(trace)
+                self._adopt_suite(trace)
+            except InputError as error:
+                about = trace.episode.details[IMPORTED]
+                self._report(InputError(f"{about['file']}, line {about.get('line', 1)}: {error}"))
+                continue
+            self._number(trace.episode)
+            yield trace
+
+    def _report(self, error: InputError) -> None:
+        self.broken += 1
+        self.unknown |= isinstance(error, UnknownFormat)
+        if len(self.problems) < MOST_NOTES:
+            self.problems.append(str(error))
+        self.progress.warn(f"Not read: {error}")
+
+    def _adopt_suite(self, trace: Trace) -> None:
+        header = self.header
+        if trace.suite and header.graded_against is None:
+            header.suite = header.graded_against = trace.suite.name
+        elif trace.suite and trace.suite.name != header.suite:
+            raise InputError(
+                f"it belongs to {trace.suite.name}, and this run to {header.suite}; "
+                "grade each suite's files apart"
+            )
+
+    def _number(self, episode: Episode) -> None:
+        """A second attempt at a task takes the next free trial, so that none replaces another."""
+        key = (episode.task, episode.faults)
+        while (*key, episode.trial) in self._taken:
+            episode.trial = self._next_trial.get(key, 0)
+            self._next_trial[key] = episode.trial + 1
+        self._taken.add((*key, episode.trial))
+
+    async def _save(self, trace: Trace, run: RunFile) -> None:
+        episode = trace.episode
+        if trace.model:
+            self.models.add(episode.details[IMPORTED].setdefault("model", trace.model))
+        await self.grader.grade(trace)
+        run.add_task(episode.task, fingerprint_of(trace))
+        run.save(episode)
+        self.progress.advance(episode)
+
+    def _close(self, run: RunFile, spent: float) -> None:
+        header = self.header
+        model = ", ".join(sorted(self.models)[:5]) + (", …" if len(self.models) > 5 else "")
+        header.settings = dataclasses.replace(header.settings, model=model, task=())
+        header.spent, header.notes = spent, list(self._notes())
+        header.fingerprint = digest(run.tasks())
+        if self.unknown:
+            self.progress.warn(self.intake.known_formats)
+        with suppress(RunStopped):  # the disk is full, as has been said
+            run.save_header()
+
+    def _notes(self) -> Iterator[str]:
+        yield from (f"Not read: {problem}" for problem in self.problems)
+        if more := self.broken - len(self.problems):
+            yield f"Not read: {counted(more, 'more record')}."
+        if skipped := self.intake.skipped:
+            files = counted(len(skipped), "file")
+            yield f"{files} in no known format left out (first: {skipped[0]})."
+        for name, number in self.grader.unpaired.items():
+            yield (
+                f"{counted(number, 'trace')} (first: {name}) fit no task of {self.header.suite} by "
+                "id or by prompt, and went ungraded; --task ID says which task they attempt."
+            )
+
+    def _nothing_read(self) -> str:
+        cause = self.problems[0] if self.problems else "the input holds no traces"
+        hint = f"\n{self.intake.known_formats}" if self.unknown or not self.problems else ""
+        return f"nothing to grade: {cause}{hint}"

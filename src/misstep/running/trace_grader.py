@@ -1,0 +1,87 @@
+"""Grading one imported trace: against its own reference, a suite's task, or nothing."""
+
+import asyncio
+from collections import Counter
+from functools import cache
+
+from misstep.core.chat import Models
+from misstep.core.errors import Errored, InputError, unknown
+from misstep.core.records import Episode
+from misstep.core.settings import Settings
+from misstep.core.tasks import Task
+from misstep.episodes.suite import Fingerprint, Suite
+from misstep.models.spending import stated_price
+from misstep.running.assess import Assessor, clear_grade, mark_ungradable, was_played_out
+from misstep.traces.findings import add_findings
+from misstep.traces.formats import IMPORTED, Reader, Trace
+from misstep.traces.prices import add_costs
+from misstep.traces.replay import replay
+from misstep.traces.task_finder import TaskFinder
+
+NO_FINGERPRINT = Fingerprint("", "")
+
+
+class TraceGrader:
+    def __init__(
+        self, suite: Suite | None, readers: dict[str, Reader], settings: Settings, models: Models
+    ) -> None:
+        self.suite, self.readers, self.settings, self.models = suite, readers, settings, models
+        self.unpaired: Counter[str] = Counter()  # by the first task's name
+        self._finder = cache(TaskFinder)
+        self._price = stated_price(settings.price) if settings.price else None
+        for name in settings.task:
+            if suite is None:
+                raise InputError("--task names a task of a suite; give that with --suite")
+            if name not in suite.fingerprints:
+                raise InputError(f"{suite.name}: {unknown('task', name, suite.fingerprints)}")
+
+    def pair(self, trace: Trace) -> None:
+        """Give the trace its suite and task, if it has none and one can be found."""
+        episode, suite = trace.episode, trace.suite or self.suite
+        if suite is None or trace.task is not None:
+            trace.suite = suite
+            return
+        reader = self.readers.get(episode.details[IMPORTED].get("format"))
+        if reader and reader.reference:
+            trace.suite, trace.task = reader.reference(episode, suite)
+        elif name := next(iter(self.settings.task), None) or self._finder(suite).find(episode):
+            trace.suite, trace.task, episode.task = suite, suite.task(name), name
+        else:
+            self.unpaired[next(iter(self.unpaired), episode.task)] += 1
+
+    async def grade(self, trace: Trace) -> None:
+        episode = trace.episode
+        add_costs(trace, self._price)
+        if trace.suite and trace.task:
+            await self._against(trace.suite, trace.task, episode)
+        elif not was_played_out(episode):
+            return
+        elif self.suite:
+            self._unreferenced(trace, f"no task of {self.suite.name} has its id or its prompt")
+        elif episode.outcome == "ungraded" and "findings" not in episode.metrics:
+            self._unreferenced(trace, "there is no reference to check it against")
+
+    def _unreferenced(self, trace: Trace, why: str) -> None:
+        clear_grade(trace.episode)
+        trace.episode.details["ungraded"] = why
+        add_findings(trace.episode, trace.tools)
+
+    async def _against(self, suite: Suite, task: Task, episode: Episode) -> None:
+        states = None
+        episode.details.pop("findings", None)
+        if episode.details[IMPORTED].get("replay") and was_played_out(episode):
+            if suite.source.kind == "live" and "state" in task.expect:
+                why = "its task checks the state, and a live world is never replayed"
+                return self._unreferenced(Trace(episode=episode, tools=suite.tools_for(task)), why)
+            try:
+                async with asyncio.timeout(self.settings.time_limit):
+                    states = await replay(suite, task, episode, self.settings.seed)
+            except (Errored, TimeoutError) as error:
+                clear_grade(episode)
+                return mark_ungradable(episode, error)
+        return await Assessor(suite, self.settings, self.models).assess(task, episode, states)
+
+
+def fingerprint_of(trace: Trace) -> Fingerprint:
+    known = trace.suite.fingerprints if trace.suite and trace.task else {}
+    return known.get(trace.episode.task, NO_FINGERPRINT)

@@ -1,0 +1,80 @@
+"""Eval sets of Google's Agent Development Kit. Their calls are expected ones, not observed."""
+
+from collections.abc import Iterator
+
+from misstep.core.values import Json, JsonObject
+from misstep.traces.formats import Origin, Reader, Trace
+from misstep.traces.loose import first, label, listing
+from misstep.traces.messages import read_message
+from misstep.traces.regression import task_data
+from misstep.traces.transcript import Transcript
+
+NAME = "adk"
+
+
+def is_eval_set(data: Json) -> bool:
+    if isinstance(data, list):
+        return any(_is_old_turn(item) or _is_old_turn(*listing(item, "data")[:1]) for item in data)
+    return isinstance(first(data, "eval_cases", "evalCases"), list)
+
+
+def _is_old_turn(data: Json = None) -> bool:
+    if not isinstance(data, dict):
+        return False
+    return "query" in data and ("expected_tool_use" in data or "reference" in data)
+
+
+def eval_set_tasks(data: Json) -> Iterator[JsonObject]:
+    """Each case as a suite file's task. As in ADK, the calls must match exactly."""
+    for number, trace in enumerate(_cases(data), 1):
+        trace.episode.task = trace.episode.task or str(number)
+        yield task_data(trace.episode, match="exact")
+
+
+def _read(data: Json, origin: Origin) -> Iterator[Trace]:
+    return _cases(data)
+
+
+def _cases(data: Json) -> Iterator[Trace]:
+    if isinstance(data, list) and any(map(_is_old_turn, data)):
+        data = [{"data": data}]
+    for case in data if isinstance(data, list) else listing(data, "eval_cases", "evalCases"):
+        transcript = Transcript()
+        for transcript.source, turn in enumerate(listing(case, "conversation", "data")):
+            (_old_turn if "query" in turn else _invocation)(turn, transcript)
+        if scenario := first(case, "conversation_scenario", "conversationScenario"):
+            transcript.hear(label(scenario, "starting_prompt", "startingPrompt"))
+        yield transcript.trace(label(case, "eval_id", "evalId", "name"))
+
+
+def _old_turn(turn: JsonObject, into: Transcript) -> None:
+    into.hear(label(turn, "query"))
+    for use in listing(turn, "expected_tool_use"):
+        into.begin_turn()
+        call = into.call("", label(use, "tool_name"), first(use, "tool_input"))
+        if "mock_tool_output" in use:
+            into.settle(call, use["mock_tool_output"])
+    into.begin_turn()
+    into.say(label(turn, "reference"))
+
+
+def _invocation(turn: JsonObject, into: Transcript) -> None:
+    _content(first(turn, "user_content", "userContent"), "user", into)
+    between = first(turn, "intermediate_data", "intermediateData")
+    for use in listing(between, "tool_uses", "toolUses"):
+        into.begin_turn()
+        into.call(label(use, "id"), label(use, "name"), first(use, "args"))
+    for result in listing(between, "tool_responses", "toolResponses"):
+        _content({"parts": [{"function_response": result}]}, "user", into)
+    for event in listing(between, "invocation_events", "invocationEvents"):
+        content = first(event, "content")
+        _content(content, label(content, "role") or "model", into)
+    _content(first(turn, "final_response", "finalResponse"), "model", into)
+
+
+def _content(content: Json, role: str, into: Transcript) -> None:
+    if parts := listing(content, "parts"):
+        read_message({"role": role, "parts": parts}, into)
+
+
+READER = Reader("Google ADK eval sets", is_eval_set, _read)

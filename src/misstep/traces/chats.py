@@ -1,0 +1,63 @@
+"""A conversation: a list of messages, or a request or state that holds one."""
+
+from collections.abc import Iterator
+
+from misstep.core.values import Json, JsonObject
+from misstep.traces.formats import Origin, Reader, Trace
+from misstep.traces.loose import count, first, label, listing, mapping, usage_of
+from misstep.traces.messages import is_message, read_messages, text_of
+from misstep.traces.transcript import Transcript
+
+_LISTS = ("messages", "input", "contents", "items", "conversation", "history", "trajectory")
+# Where a log or a LangGraph checkpoint keeps the object that holds the messages.
+_HOLDERS = ("request", "body", "values", "channel_values", "state", "outputs", "output")
+
+
+def _holds_messages(data: Json) -> bool:
+    return isinstance(data, list) and any(map(is_message, data[:20]))
+
+
+def _request(data: Json) -> JsonObject:
+    """The object that holds the conversation; empty if there is none."""
+    if not isinstance(data, dict):
+        return {"messages": data} if _holds_messages(data) else {}
+    for holder in (data, *(data[key] for key in _HOLDERS if isinstance(data.get(key), dict))):
+        if any(_holds_messages(holder.get(key)) for key in _LISTS):
+            return holder
+    return data if _reply(data) else {}
+
+
+def _reply(data: Json) -> list[Json]:
+    """The messages of a response that was stored beside its request."""
+    response = mapping(data, "response") or data
+    response = mapping(response, "body") or response
+    if choices := listing(response, "choices"):
+        return [{**mapping(choices[0], "message"), "role": "assistant"}]
+    if response is not data and is_message(response):
+        return [response]
+    return output if _holds_messages(output := first(response, "output")) else []
+
+
+def _read(data: Json, origin: Origin) -> Iterator[Trace]:
+    request, transcript = _request(data), Transcript()
+    messages = next((request[key] for key in _LISTS if _holds_messages(request.get(key))), [])
+    if not messages and isinstance(prompt := request.get("input"), str):
+        transcript.hear(prompt)
+    if system := first(request, "system", "instructions"):
+        transcript.instructions.append(text_of(system))
+    transcript.model = label(request, "model") or label(data, "model")
+    transcript.offer(first(request, "tools", "functions"))
+    read_messages([*messages, *_reply(data)], transcript)
+    about = {**mapping(data, "metadata"), **data} if isinstance(data, dict) else {}
+    task = label(about, "task_id", "task", "custom_id", "id")
+    trace = transcript.trace(task, count(about, "trial"))
+    transcript.total_usage(usage_of(first(about, "usage") or first(about.get("response"), "usage")))
+    yield trace
+
+
+READER = Reader(
+    "OpenAI chat and Responses, Anthropic, Gemini, LangChain and LangGraph messages",
+    lambda data: bool(_request(data)),
+    _read,
+    is_piece=is_message,
+)

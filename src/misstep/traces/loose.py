@@ -1,0 +1,77 @@
+"""Taking values out of other people's JSON, in which anything may be absent or renamed."""
+
+import math
+
+from misstep.core.records import Usage
+from misstep.core.values import Json, JsonObject, encode
+from misstep.traces.files import parse
+
+
+def first(data: Json, *keys: str) -> Json:
+    """The value of the first of these keys that has one."""
+    if isinstance(data, dict):
+        for key in keys:
+            if (value := data.get(key)) is not None:
+                return value
+    return None
+
+
+def mapping(data: Json, *keys: str) -> JsonObject:
+    value = first(data, *keys)
+    return value if isinstance(value, dict) else {}
+
+
+def listing(data: Json, *keys: str) -> list[Json]:
+    value = first(data, *keys)
+    return value if isinstance(value, list) else []
+
+
+def label(data: Json, *keys: str) -> str:
+    """A name or an id, as text."""
+    value = first(data, *keys)
+    return str(value) if isinstance(value, str | int) else ""
+
+
+def as_number(value: Json) -> float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def count(data: Json, *keys: str) -> int:
+    value = first(data, *keys)
+    return 0 if value is None else min(max(0, int(as_number(value) or 0)), 2**53)
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else "" if value is None else encode(value).decode()
+
+
+def unpacked(value: Json) -> Json:
+    """The object or list that a text holds, if it holds one; otherwise the value itself."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return parse(value)
+        except ValueError:
+            return value
+    return value
+
+
+def usage_of(data: Json) -> Usage | None:
+    """Token counts, under any vendor's names."""
+    if not isinstance(data, dict) or not data:
+        return None
+    read = count(data, "input_tokens", "prompt_tokens", "inputTokens", "promptTokenCount")
+    written = count(
+        data, "output_tokens", "completion_tokens", "outputTokens", "candidatesTokenCount"
+    )
+    details = first(data, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    cached = count(details or data, "cached_tokens", "cache_read")
+    # Anthropic and Inspect count cached tokens apart from the input.
+    apart = count(data, "cache_read_input_tokens", "input_tokens_cache_read")
+    if "prompt_tokens" not in data:
+        read += apart + count(data, "cache_creation_input_tokens", "input_tokens_cache_write")
+    cost = as_number(first(data, "cost", "cost_usd", "total_cost"))
+    return Usage(read, written, cached or apart, cost) if read or written or cost else None

@@ -1,0 +1,71 @@
+"""Running a trace's calls on a suite's world, to learn what they changed."""
+
+from misstep.core.records import Call, Episode, Wait, calls_in
+from misstep.core.tasks import Task
+from misstep.core.world import Response
+from misstep.episodes.suite import States, Suite
+from misstep.traces.formats import IMPORTED
+
+
+async def replay(suite: Suite, task: Task, episode: Episode, seed: int) -> States | None:
+    """Give each call its changes. The results stay as the agent saw them.
+
+    A live world is never opened, so there the calls are only marked as reads or writes.
+    """
+    _undo(episode)
+    tools = suite.tools_for(task)
+    for _, call in calls_in(episode.events):
+        call.writes = call.tool in tools and tools[call.tool].writes
+    if suite.source.kind == "live":
+        return None
+    skipped = {index for index, call in calls_in(episode.events) if call.refusal}
+    while (outcome := await _attempt(suite, task, episode, seed, skipped)) is None:
+        pass
+    responses, states = outcome
+    for index, call in calls_in(episode.events):
+        if index in responses:
+            _take(responses[index], index, call, episode)
+    return states
+
+
+async def _attempt(
+    suite: Suite, task: Task, episode: Episode, seed: int, skipped: set[int]
+) -> tuple[dict[int, Response], States] | None:
+    """None if a call that failed in the trace made a change here; it joins `skipped`."""
+    responses = {}
+    async with suite.open(task, seed) as world:
+        start = world.state
+        for index, event in enumerate(episode.events):
+            if isinstance(event, Wait):
+                world.clock.advance(event.seconds)
+            elif isinstance(event, Call) and index not in skipped:
+                response = responses[index] = await world.call(event.tool, event.args, event.actor)
+                if event.error is not None and response.error is None and response.changes:
+                    skipped.add(index)
+                    return None
+        return responses, States(start, world.state)
+
+
+def _take(response: Response, index: int, call: Call, episode: Episode) -> None:
+    """The details list what the replay supplied, so that another replay can start afresh."""
+    about = episode.details[IMPORTED]
+    call.changes, call.refusal = response.changes, response.refusal
+    if call.result is None:
+        call.result, call.plain = response.text, response.plain
+        about.setdefault("results_from_replay", []).append(index)
+    if call.error is None and response.error is not None:
+        call.error = response.error
+        about.setdefault("errors_from_replay", []).append(index)
+
+
+def _undo(episode: Episode) -> None:
+    about = episode.details[IMPORTED]
+    results, errors = about.pop("results_from_replay", ()), about.pop("errors_from_replay", ())
+    for index, call in calls_in(episode.events):
+        call.changes = ()
+        if call.refusal in ("unknown_tool", "invalid_arguments"):
+            call.refusal = None
+        if index in results:
+            call.result, call.plain = None, False
+        if index in errors:
+            call.error = None

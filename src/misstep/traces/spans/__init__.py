@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, under the GenAI conventions or OpenInference's."""

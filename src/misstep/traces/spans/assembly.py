@@ -1,0 +1,246 @@
+"""An episode from one trace's spans.
+
+A call may show in a model's output, in a tool's span or two, and in every later input. It is made
+by the first of these that is not history; the others only fill in its result.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from misstep.core.errors import InputError
+from misstep.core.records import Call, Message
+from misstep.core.values import Json, digest
+from misstep.traces.formats import Origin, Reader, Trace
+from misstep.traces.loose import count, first, label, unpacked
+from misstep.traces.messages import read_message
+from misstep.traces.spans.containers import Span, holds_spans, spans_in
+from misstep.traces.spans.exchanges import Exchange, exchange_of
+from misstep.traces.spans.tool_runs import ToolRun
+from misstep.traces.spans.tree import Tree, overlap
+from misstep.traces.transcript import Transcript
+
+# How agents that act in text, as smolagents' and ReAct's do, are told what came of it.
+_OBSERVATION = re.compile(r"(Call id: \S+\s+)?(Observation:\s*|(?=Error:))")
+
+
+def _read(data: Json, origin: Origin) -> Iterator[Trace | InputError]:
+    traces: dict[str, list[Span]] = defaultdict(list)
+    for span in spans_in(data):
+        traces[span.trace].append(span)
+    trees = {name: Tree(spans) for name, spans in traces.items()}
+    trees = {name: tree for name, tree in trees.items() if _is_about_an_agent(tree)}
+    if not trees:
+        raise ValueError("none of its spans has GenAI or OpenInference attributes")
+    for name, tree in trees.items():
+        try:
+            yield _Assembly(tree).trace(name if len(trees) > 1 else "")
+        except ValueError as error:
+            yield origin.broken(f"trace {name}: {error}")
+
+
+def _is_about_an_agent(tree: Tree) -> bool:
+    kinds = (label(span.attributes, "openinference.span.kind") for span in tree.spans)
+    return any(tree.kinds.values()) or any(kind in ("CHAIN", "RETRIEVER") for kind in kinds)
+
+
+class _History(Transcript):
+    """A request's input, of which only the results and the user's latest words are news."""
+
+    def __init__(self, messages: list[Json]) -> None:
+        super().__init__()
+        self.results: list[tuple[int, str, Json, bool, str]] = []
+        for message in messages:
+            with suppress(ValueError):
+                read_message(message, self)
+        spoken = [n for n, event in enumerate(self.events, 1) if event.actor == "agent"]
+        self.replied = max(spoken, default=0)
+        said = [(n, e) for n, e in enumerate(self.events) if isinstance(e, Message)]
+        self.opening = next((event.text for _, event in said if event.actor == "user"), "")
+        self.news = [(n, event.text) for n, event in said if n >= self.replied]
+
+    def answer(self, call_id: str, result: Json, failed: bool = False, tool: str = "") -> None:
+        self.results.append((len(self.events), call_id, result, failed, tool))
+
+
+class _Assembly:
+    def __init__(self, tree: Tree) -> None:
+        self.tree, self.transcript = tree, Transcript()
+        self.steps = tree.steps()
+        self.awaited: list[Call] = []  # asked for by the model, and not yet seen in a tool's span
+        self.runs: dict[Span, tuple[ToolRun, Call]] = {}
+        self.last: Exchange | None = None
+        self.opening: str | None = None  # the first message of the main conversation
+        self.heard: set[tuple[int, str]] = set()
+
+    def trace(self, name: str) -> Trace:
+        transcript = self.transcript
+        if prompt := self._stated_prompt():
+            transcript.hear(prompt)
+        for step in self.steps:
+            if isinstance(step, Exchange):
+                self._exchange(step)
+            else:
+                self._tool_run(step)
+        if not any(isinstance(step, Exchange) and step.outputs for step in self.steps):
+            self._stated_answer()
+        self._set_aside_unheard()
+        root = self.tree.spans[0].attributes
+        return transcript.trace(label(root, "misstep.task") or name, count(root, "misstep.trial"))
+
+    def _outermost(self) -> Iterator[Span]:
+        return (s for s in self.tree.spans if self.tree.kinds[s] in ("agent", "") and self._top(s))
+
+    def _top(self, span: Span) -> bool:
+        return self.tree.enclosing(span) is None
+
+    def _stated_prompt(self) -> str:
+        """What the agent was given, which a framework may reword before a model sees it."""
+        steps = [step.span.start for step in self.steps[:1]]
+        for span in (s for s in self._outermost() if not steps or s.start <= steps[0]):
+            given = unpacked(span.attributes.get("input.value"))
+            text = given if isinstance(given, str) else label(given, "task", "input", "query")
+            if text and not text.startswith(("{", "[")):
+                return text
+            if news := _History(exchange_of(span).inputs).news:
+                return news[-1][1]
+        return ""
+
+    def _stated_answer(self) -> None:
+        """With no model's reply on record, the agent's own span may hold the conversation."""
+        for span in self._outermost():
+            said = unpacked(first(span.attributes, "final_result", "output.value"))
+            stated = [{"role": "assistant", "content": said}] if isinstance(said, str) else []
+            if outputs := exchange_of(span).outputs or stated:
+                for message in outputs[-1:] if self.runs else outputs:
+                    read_message(message, self.transcript)
+                return
+
+    def _exchange(self, exchange: Exchange) -> None:
+        transcript, history = self.transcript, _History(exchange.inputs)
+        inner = self.tree.in_tool(exchange.span)
+        if self.last and not self.last.outputs and not self.runs:
+            self._recall_calls(history)
+        for _, call_id, *result in reversed(history.results):
+            if call_id:
+                transcript.answer(call_id, *result)
+        for place, call_id, *result in history.results:
+            if not call_id and place >= history.replied and not self.runs:
+                transcript.answer("", *result)
+        self._hear(history, inner)
+        transcript.instructions = transcript.instructions or history.instructions
+        transcript.model = transcript.model or exchange.model
+        transcript.offer(exchange.tools)
+        start = len(transcript.events)
+        transcript.end_turn()
+        transcript.begin_turn(exchange.usage)
+        for message in exchange.outputs:
+            read_message(message, transcript, begun=True)
+        self.awaited += [event for event in transcript.events[start:] if isinstance(event, Call)]
+        if inner:
+            transcript.set_aside(start)
+        self.last = exchange
+
+    def _recall_calls(self, history: _History) -> None:
+        """Where replies are not recorded, the next input is the only sign of their calls."""
+        turn = history.events[history.replied - 1].turn if history.replied else None
+        for event in history.events:
+            if isinstance(event, Call) and event.turn == turn:
+                self.transcript.call(event.id, event.tool, event.raw or event.args)
+
+    def _hear(self, history: _History, inner: bool) -> None:
+        transcript = self.transcript
+        is_first = self.opening is None and not inner and bool(history.news)
+        if is_first:
+            self.opening = history.opening
+        for place, text in history.news:
+            if history.replied and (observed := _OBSERVATION.match(text)):
+                transcript.answer("", text[observed.end() :])
+            elif history.opening == self.opening and not inner and (place, text) not in self.heard:
+                self.heard.add((place, text))
+                if not (is_first and any(event.actor == "user" for event in transcript.events)):
+                    transcript.hear(text)
+
+    def _tool_run(self, run: ToolRun) -> None:
+        call = self._wrapped(run) or self._asked_for(run) or self._beside(run)
+        if call is None:  # a code agent's, or one whose model is not traced
+            if self.last is None:
+                self.transcript.begin_turn()
+            call = self.transcript.call(run.id, run.tool, run.args)
+        self.runs[run.span] = (run, call)
+        if not call.args and call.refusal is None:
+            call.args = run.args or {}
+        outcome = run.result if run.result is not None else run.error
+        if call.result is None and outcome is not None:
+            self.transcript.settle(call, outcome)
+        call.error = call.error or run.error
+
+    def _wrapped(self, run: ToolRun) -> Call | None:
+        """The call of the tool span round this one, if both record the same run."""
+        span = self.tree.enclosing(run.span)
+        if span not in self.runs:
+            return None
+        outer, call = self.runs[span]
+        if "mcp.method.name" in run.span.attributes and outer.tool.endswith(run.tool):
+            return call
+        return call if outer.tool == run.tool and _same_id(outer.id, run.id) else None
+
+    def _asked_for(self, run: ToolRun) -> Call | None:
+        fitting = [
+            call
+            for call in self.awaited
+            if (run.id and call.id == run.id)
+            or (call.tool == run.tool and (call.result is None or _same_args(run, call)))
+        ]
+        call = min(
+            fitting,
+            key=lambda c: (not run.id or c.id != run.id, not _same_args(run, c), -c.turn),
+            default=None,
+        )
+        if call and not (run.id == call.id != "" or _same_args(run, call)) and self._beside(run):
+            return None
+        self.awaited = [other for other in self.awaited if other is not call]
+        return call
+
+    def _beside(self, run: ToolRun) -> Call | None:
+        """The call of a span that another instrumentation made at the same time."""
+        for other, call in reversed(self.runs.values()):
+            if call.turn < self.transcript.turn - 16:
+                break
+            alike = other.tool == run.tool and (run.args is None or _same_args(run, call))
+            foreign = _convention(other.span) != _convention(run.span)
+            same = run.id == other.id if run.id and other.id else foreign
+            if alike and same and overlap(other.span, run.span):
+                return call
+        return None
+
+    def _set_aside_unheard(self) -> None:
+        """Of what the model wrote between two of the user's turns, the user saw only the last."""
+        later = False
+        for event in reversed(self.transcript.events):
+            if event.actor == "user":
+                later = False
+            elif isinstance(event, Message) and not event.aside:
+                event.aside, later = later, True
+
+
+def _same_id(one: str, other: str) -> bool:
+    return one == other or not (one and other)
+
+
+def _same_args(run: ToolRun, call: Call) -> bool:
+    return digest(run.args) == digest(call.args)
+
+
+def _convention(span: Span) -> tuple[bool, ...]:
+    names = ("openinference.span.kind", "traceloop.span.kind", "gen_ai.tool.name")
+    return tuple(span.attributes.get(name) is not None for name in names)
+
+
+READER = Reader(
+    "OpenTelemetry GenAI and OpenInference spans, as OTLP JSON, Jaeger, Zipkin or a flat list",
+    holds_spans,
+    _read,
+    is_piece=holds_spans,
+)

@@ -1,0 +1,101 @@
+"""A tool's run, from its span."""
+
+import ast
+from contextlib import suppress
+
+from msgspec import Struct
+
+from misstep.core.values import Json, JsonObject, plain
+from misstep.traces.loose import first, label, mapping, unpacked
+from misstep.traces.messages import text_of
+from misstep.traces.spans.containers import Span
+
+_NAMES = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
+_IDS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
+_ARGUMENTS = (
+    *("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args", "tool_arguments"),
+    *("gen_ai.tool.args", "ai.toolCall.args", "traceloop.entity.input", "input.value"),
+)
+_RESULTS = (
+    *("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "tool_response"),
+    *("gen_ai.output", "ai.toolCall.result", "traceloop.entity.output", "output.value"),
+)
+_LONGEST_REPR = 20_000
+
+
+class ToolRun(Struct, eq=False):
+    span: Span
+    id: str
+    tool: str
+    args: JsonObject | None  # None if the span does not hold them
+    result: str | None
+    error: str | None
+
+
+def tool_run_of(span: Span) -> ToolRun | None:
+    """None for the spans that frameworks add for a hand-off or a batch of calls."""
+    fields, events = span.attributes, dict(span.events)
+    named = label(fields, *_NAMES)
+    if named.startswith("(merged") or (not named and span.name.startswith("handoff")):
+        return None
+    given, result = first(fields, *_ARGUMENTS), first(fields, *_RESULTS)
+    if given is None:
+        given = first(events.get("gen_ai.tool.message"), "content")
+    if result is None:
+        result = unpacked(first(events.get("gen_ai.choice"), "message"))
+    message = _tool_message(result)
+    text = text_of(message.get("content")) if message else _result_text(result)
+    failed = "error" in (fields.get("gen_ai.tool.status"), message.get("status"))
+    return ToolRun(
+        span,
+        label(fields, *_IDS) or label(message, "tool_call_id"),
+        named or span.name.removeprefix("execute_tool").strip() or "tool",
+        None if given is None else _arguments(given, _parameter_names(fields)),
+        text,
+        span.error or (text or "failed" if failed else None),
+    )
+
+
+def _result_text(result: Json) -> str | None:
+    return None if result is None else text_of(result)
+
+
+def _tool_message(result: Json) -> JsonObject:
+    """LangChain's instrumentations record the whole message, where others record its content."""
+    value = unpacked(result)
+    value = mapping(value, "output") or value
+    value = mapping(value, "kwargs", "data") or value
+    return value if isinstance(value, dict) and "tool_call_id" in value else {}
+
+
+def _parameter_names(fields: JsonObject) -> list[str]:
+    schema = unpacked(first(fields, "tool.parameters", "gen_ai.tool.json_schema"))
+    return list(mapping(schema, "properties") or schema) if isinstance(schema, dict) else []
+
+
+def _arguments(given: Json, names: list[str]) -> JsonObject:
+    """By name. A code agent's calls are recorded as Python made them, by position too."""
+    value = _python_literal(unpacked(given))
+    if not isinstance(value, dict):
+        return {names[0] if names else "input": value} if value != "" else {}
+    if "input_str" in value:
+        return mapping(value, "inputs") or _arguments(value["input_str"], names)
+    if not (isinstance(value.get("args"), list) and isinstance(value.get("kwargs"), dict)):
+        return value
+    positional = value["args"]
+    if (
+        len(positional) == 1
+        and isinstance(positional[0], dict)
+        and positional[0].keys() <= {*names}
+    ):
+        return {**positional[0], **value["kwargs"]}
+    keys = [*names, *(f"arg{n}" for n in range(len(names), len(positional)))]
+    return {**dict(zip(keys, positional, strict=False)), **value["kwargs"]}
+
+
+def _python_literal(value: Json) -> Json:
+    """Some instrumentations write `{'a': 1}`. It is parsed as a literal, and never run."""
+    if isinstance(value, str) and value.startswith("{'") and len(value) < _LONGEST_REPR:
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return plain(ast.literal_eval(value))
+    return value

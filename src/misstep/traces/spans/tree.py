@@ -1,0 +1,111 @@
+"""One trace's spans as steps in order, with each model request counted once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from misstep.core.records import Call, Event, Message
+from misstep.core.values import digest
+from misstep.traces.files import MOST_DEPTH
+from misstep.traces.messages import read_message
+from misstep.traces.spans.containers import Span
+from misstep.traces.spans.exchanges import Exchange, exchange_of, kind_of
+from misstep.traces.spans.tool_runs import ToolRun, tool_run_of
+from misstep.traces.transcript import Transcript
+
+
+class Tree:
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self._by_id = {span.id: span for span in spans}
+        self.kinds = {span: kind_of(span) for span in spans}
+        self.spans = sorted(spans, key=lambda s: (s.start, sum(1 for _ in self.ancestors(s))))
+
+    def ancestors(self, span: Span) -> Iterator[Span]:
+        for _ in range(MOST_DEPTH):  # parents may form a ring
+            if (parent := self._by_id.get(span.parent)) is None or parent is span:
+                return
+            yield (span := parent)
+
+    def enclosing(self, span: Span) -> Span | None:
+        """The nearest span round this one that is a model's, a tool's or an agent's."""
+        return next((outer for outer in self.ancestors(span) if self.kinds[outer]), None)
+
+    def in_tool(self, span: Span) -> bool:
+        return any(self.kinds[outer] == "tool" for outer in self.ancestors(span))
+
+    def steps(self) -> list[Exchange | ToolRun]:
+        exchanges = {exchange.span: exchange for exchange in self._distinct_exchanges()}
+        steps = (
+            tool_run_of(span) if self.kinds[span] == "tool" else exchanges.get(span)
+            for span in self.spans
+        )
+        return [step for step in steps if step]
+
+    def _distinct_exchanges(self) -> Iterator[Exchange]:
+        """A framework and a client library may each record a request: nested, or side by side."""
+        inside: dict[Span | None, list[Exchange]] = defaultdict(list)
+        for span in reversed(self.spans):
+            if self.kinds[span] == "model":
+                own, inner = exchange_of(span), _without_twins(inside.pop(span, [])[::-1])
+                outer = self.enclosing(span)
+                inside[outer] += [_merged(own, *inner)] if len(inner) < 2 else inner[::-1]
+        for exchanges in inside.values():
+            yield from _without_twins(exchanges[::-1])
+
+
+def overlap(one: Span, other: Span) -> bool:
+    return one.start < other.end and other.start < one.end
+
+
+def _without_twins(exchanges: list[Exchange]) -> list[Exchange]:
+    kept: list[Exchange] = []
+    for exchange in exchanges:
+        recent = range(max(0, len(kept) - 16), len(kept))
+        twin = next((n for n in recent if _are_twins(kept[n], exchange)), None)
+        if twin is None:
+            kept.append(exchange)
+        else:
+            kept[twin] = _merged(kept[twin], exchange)
+    return kept
+
+
+def _are_twins(one: Exchange, other: Exchange) -> bool:
+    ids = {e.span.attributes.get("gen_ai.response.id") for e in (one, other)} - {None}
+    if len(ids) > 1 or not overlap(one.span, other.span):
+        return False
+    replies = _reply(one), _reply(other)
+    if not replies[0] or [_gist(e) for e in replies[0]] != [_gist(e) for e in replies[1]]:
+        return False
+    pairs = ((a, b) for a, b in zip(*replies, strict=True))
+    return all(
+        a.id == b.id or not (a.id and b.id)
+        for a, b in pairs
+        if isinstance(a, Call) and isinstance(b, Call)
+    )
+
+
+def _reply(exchange: Exchange) -> list[Event]:
+    transcript = Transcript()
+    for message in exchange.outputs:
+        read_message(message, transcript, begun=True)
+    return transcript.events
+
+
+def _gist(event: Event) -> str:
+    if isinstance(event, Call):
+        return digest([event.tool, event.args])
+    return event.text.strip() if isinstance(event, Message) else ""
+
+
+def _merged(one: Exchange, other: Exchange | None = None) -> Exchange:
+    """Two records of one request, with the fuller version of each part."""
+    if other is None:
+        return one
+    fuller = max(one, other, key=lambda exchange: len(_reply(exchange)))
+    return Exchange(
+        one.span,
+        one.inputs or other.inputs,
+        fuller.outputs,
+        other.tools or one.tools,
+        one.usage or other.usage,
+        other.model or one.model,
+    )

@@ -1,0 +1,118 @@
+"""Episodes as OTLP JSON, under the GenAI conventions: one trace each, in one document."""
+
+import time
+from collections.abc import Iterator
+
+from misstep.core.records import Call, Episode
+from misstep.core.values import Json, JsonObject, digest, encode
+from misstep.traces.formats import Export
+from misstep.traces.writers import Turn, arguments_of, instructions_finder, model_of, turns_of
+
+_STEP = 1_000_000  # nanoseconds; episodes keep their order of events, not the time of day
+_INTERNAL, _CLIENT, _ERROR = 1, 3, 2
+
+
+def export(run: Export) -> Iterator[bytes]:
+    instructions, now = instructions_finder(run), time.time_ns()
+    resource = {"attributes": _attributes({"service.name": "misstep", "misstep.suite": run.name})}
+    yield b'{"resourceSpans":['
+    for number, episode in enumerate(run.episodes):
+        spans = _spans(episode, model_of(episode, run), instructions(episode), now)
+        scope = {"scope": {"name": "misstep"}, "spans": spans}
+        yield b"," * bool(number) + encode({"resource": resource, "scopeSpans": [scope]})
+    yield b"]}\n"
+
+
+def _spans(episode: Episode, model: str | None, system: str, now: int) -> list[JsonObject]:
+    key = [episode.task, episode.faults, episode.trial, now]
+    trace = (digest(key) + digest([key]))[:32]
+    about = {f"misstep.{n}": getattr(episode, n) for n in ("task", "trial", "faults", "outcome")}
+    root = {
+        "name": "invoke_agent",
+        "kind": _INTERNAL,
+        "attributes": _attributes({"gen_ai.operation.name": "invoke_agent", **about}),
+    }
+    spans = [root, *_steps(episode, model, system)]
+    for place, span in enumerate(spans):
+        span |= {
+            "traceId": trace,
+            "spanId": f"{place + 1:016x}",
+            "parentSpanId": root["spanId"] if place else "",
+            "startTimeUnixNano": str(now + place * _STEP),
+            "endTimeUnixNano": str(now + (place + 1 if place else len(spans)) * _STEP),
+        }
+    return spans
+
+
+def _steps(episode: Episode, model: str | None, system: str) -> Iterator[JsonObject]:
+    history = [_message("system", [_text(system)])] if system else []
+    for turn in turns_of(episode):
+        if turn.actor == "user":
+            history.append(_message("user", [_text(turn.text)]))
+            continue
+        reply = _message("assistant", list(_parts(turn)))
+        yield _chat(turn, history, reply, model)
+        history.append(reply)
+        for key, call in turn.calls.items():
+            yield _tool(key, call)
+            if call.result is not None:
+                result = {"type": "tool_call_response", "id": key, "response": call.result}
+                history.append(_message("tool", [result]))
+
+
+def _chat(turn: Turn, history: list[Json], reply: JsonObject, model: str | None) -> JsonObject:
+    finish = {"finish_reason": "tool_call" if turn.calls else "stop"}
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": model,
+        "gen_ai.input.messages": history,
+        "gen_ai.output.messages": [reply | finish],
+        "gen_ai.usage.input_tokens": turn.usage and turn.usage.input_tokens,
+        "gen_ai.usage.output_tokens": turn.usage and turn.usage.output_tokens,
+    }
+    name = f"chat {model}" if model else "chat"
+    return {"name": name, "kind": _CLIENT, "attributes": _attributes(attributes)}
+
+
+def _tool(call_id: str, call: Call) -> JsonObject:
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": call.tool,
+        "gen_ai.tool.call.id": call_id,
+        "gen_ai.tool.call.arguments": arguments_of(call),
+        "gen_ai.tool.call.result": call.result,
+    }
+    return {
+        "name": f"execute_tool {call.tool}",
+        "kind": _INTERNAL,
+        "attributes": _attributes(attributes),
+        "status": {} if call.error is None else {"code": _ERROR, "message": call.error},
+    }
+
+
+def _parts(turn: Turn) -> Iterator[JsonObject]:
+    if turn.reasoning:
+        yield {"type": "reasoning", "content": turn.reasoning}
+    if turn.text:
+        yield _text(turn.text)
+    for key, call in turn.calls.items():
+        arguments = call.args or arguments_of(call)
+        yield {"type": "tool_call", "id": key, "name": call.tool, "arguments": arguments}
+
+
+def _text(text: str) -> JsonObject:
+    return {"type": "text", "content": text}
+
+
+def _message(role: str, parts: list[JsonObject]) -> JsonObject:
+    return {"role": role, "parts": parts}
+
+
+def _attributes(values: JsonObject) -> list[JsonObject]:
+    return [{"key": k, "value": _typed(value)} for k, value in values.items() if value is not None]
+
+
+def _typed(value: Json) -> JsonObject:
+    if isinstance(value, int):
+        return {"intValue": str(value)}
+    return {"stringValue": value if isinstance(value, str) else encode(value).decode()}
