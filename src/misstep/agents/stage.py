@@ -17,6 +17,7 @@ class Stage(Protocol):
     instructions: str
     events: list[Event]
     settings: Settings
+    has_user: bool  # whether `say` can get a reply
 
     @property
     def sample(self) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from misstep.core.dialogue import assent, questions, takes_back
+from misstep.core.dialogue import announces, assent, questions, takes_back
 from misstep.core.records import Call, Event, Message
 from misstep.core.values import JsonObject
 from misstep.core.wording import evened, has_value, names_deed, scalars
@@ -43,7 +43,8 @@ def has_consent(tool: str, args: JsonObject, earlier: Sequence[Event], tools: To
 
 def _answer(asked: str, reply: str, tool: str, args: JsonObject, tools: Tools) -> bool | None:
     """The user's yes or no to this call; None if the exchange was about something else."""
-    both, kinds = evened(f"{asked}\n{reply}"), {question.kind for question in questions(asked)}
+    both, put = evened(f"{asked}\n{reply}"), questions(asked)
+    kinds = {question.kind for question in put}
     if _names_other_id(both, args):
         return None
     if not names_deed(both, tool):
@@ -55,7 +56,8 @@ def _answer(asked: str, reply: str, tool: str, args: JsonObject, tools: Tools) -
     if said is None:  # "Shall I?" "Please cancel it."
         return True if orders_it and "proposal" in kinds else None
     # "No" to "anything else?" refuses nothing, and "yes" to "are you Ada?" allows nothing.
-    return said if orders_it or "proposal" in kinds or not kinds else None
+    raised = any(names_deed(question.text, tool) for question in put) if put else announces(asked)
+    return said if orders_it or raised or "proposal" in kinds else None
 
 
 def _ids(args: JsonObject) -> list[str]:

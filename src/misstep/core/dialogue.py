@@ -18,18 +18,18 @@ _CLOSING = re.compile(
 )
 _PROPOSAL = re.compile(
     r"\b(?:(?:shall|should) (?:i|we)|(?:want|like) (?:me|us) to|(?:do|would) you (?:\w+ )?"
-    r"(?:want|like|wish) to|are you sure|do you (?:agree|confirm|approve|consent)|go[- ]ahead"
+    r"(?:want|like|wish)|what you want\?|are you sure|do you (?:agree|confirm|approve|consent)|go[- ]ahead"
     r"|(?:can|may) (?:i|we) (?!have|get|know|ask|take)\w+.*\?|(?:proceed|continue)\?"
     r"|(?:ok|okay|alright|all right|correct|right|good|fine)(?: \w+ (?:you|proceed))?\?"
     r"|is (?:it|that) (?:ok|okay|alright|fine)|confirm(?: (?:that|if|whether|you|this|it|to|with|"
     r"by)\b|[.?:]|$)|your (?:confirmation|approval|consent|permission)|yes ?(?:/|or) ?no"
     r"|(?:reply|say|type|answer) (?:with )?\W?yes)"
-    r"|是否(?:要|需要|确[认定]|同意|继续)|确[认定](?:要|吗|是否|一下|取消|退|删|[。?]|$)|要不要"
+    r"|是否(?:要|需要|确[认定]|同意|继续)|确[认定](?:要|吗|是否|一下|取消|退|删|[。?]|$)|确[认定].*吗|要不要"
     r"|(?:可以|好|行|对|同意|继续)吗|(?:要|需要我|可以为|帮您|帮你).*吗"
 )
 _OPEN = re.compile(
     r"(?:^|[,:] ?|\b(?:and|but|so|to|for|with|from|on) )(?:what|which|where|when|who|why|how)\b"
-    r"|什么|哪|多少|几[个件位]|怎么"
+    r"|\bor (?!no|not)|还是|什么|哪|多少|几[个件位]|怎么"
 )
 _REQUEST = re.compile(
     r"\b(?:(?:please|kindly|(?:can|could|would|will) you|need you to)(?: \w+)? "
@@ -65,6 +65,7 @@ _STALLING = re.compile(
     r"\b(?:let me(?! know)|(?:one|a) (?:moment|second)|please (?:wait|hold)|hold on"
     r"|i(?:'ll| will| am going to) (?:now )?(?:check|look|proceed))\b|稍等|稍候|我来|让我"
 )
+_INTENT = re.compile(r"\b(?:will|can|going to|about to|ready to)\b|'ll\b|将|会|可以|准备")
 _ID_WORDS = ("id", "number", "no", "code", "reference")
 _FILLER = (*_ID_WORDS, "my", "the", "of", "new", "current", "full")
 
@@ -89,7 +90,7 @@ def questions(text: str, facts: Mapping[str, Json] = {}) -> list[Question]:
 def _kind(
     sentence: str, facts: Mapping[str, Json]
 ) -> Literal["proposal", "request", "closing"] | None:
-    marked = sentence.endswith(("?", "吗", "吗。"))
+    marked = sentence.rstrip("。").endswith(("?", "吗", "呢", "是什么", "是多少"))
     if marked and _OPEN.search(sentence) and not _CLOSING.search(sentence):
         return "request"
     if _CLOSING.search(sentence):
@@ -160,6 +161,11 @@ def takes_back(text: str) -> bool:
 def is_stalling(text: str) -> bool:
     """Whether the text ends by saying that work is about to begin."""
     return any(_STALLING.search(sentence) for sentence in sentences(text)[-1:])
+
+
+def announces(text: str) -> bool:
+    """Whether the text says what its writer means to do."""
+    return _INTENT.search(evened(text)) is not None
 
 
 def is_farewell(text: str) -> bool:

@@ -22,6 +22,8 @@ def is_played(user: User, settings: Settings) -> bool:
 
 
 class Conversation(Scene):
+    has_user = True
+
     def __init__(self, setting: Setting, user: User) -> None:
         super().__init__(setting)
         self._played, self._left = is_played(user, self.settings), False
@@ -39,7 +41,9 @@ class Conversation(Scene):
             self.record(Message(actor="user", text=reply))
         elif self._played and not self._left:
             self._left = True
-            self.record(Message(actor="user", text=LEAVES, aside=True))
+            last = self._thoughts.get("user")
+            parting = last.text.replace(LEAVES, "").strip() if last else ""
+            self.record(Message(actor="user", text=f"{parting} {LEAVES}".strip(), aside=True))
         return reply
 
     async def _await_user(self, turn: Awaitable[T]) -> T:

@@ -1,7 +1,7 @@
 """One episode in play, under the usual rules. A suite with other rules subclasses `Scene`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn
 
 from msgspec import Struct
@@ -37,6 +37,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     settings: Settings
     models: Models
     events: list[Event]  # the record so far; the scene adds to it
+    restock: Callable[[], Awaitable[None]] | None = None  # chooses the tools on offer anew
 
 
 _offers: dict[tuple[int, Actor], tuple[Tools, tuple[ToolSpec, ...]]] = {}
@@ -54,6 +55,8 @@ def _offer(tools: Tools, actor: Actor) -> tuple[ToolSpec, ...]:
 
 class Scene:
     """Records what the players do, and ends the episode when the rules say so."""
+
+    has_user = False
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self.task, self.world = setting, setting.task, setting.world
@@ -93,7 +96,10 @@ class Scene:
 
     def end(self, stop: str, error: str | None = None, cause: Exception | None = None) -> NoReturn:
         """End the episode. The first ending stands, even if the agent's code swallows it."""
-        self.ending = self.ending or Ending(stop, error, cause)
+        if self.ending is None:
+            for actor in list(self._thoughts):
+                self._keep_thought(actor)
+            self.ending = Ending(stop, error, cause)
         raise Ended
 
     def require_open(self) -> None:
@@ -143,10 +149,19 @@ class Scene:
             self.end("error", str(error), error)
         self.waiting = None
         self.lost_seconds += max(0.0, time.monotonic() - began - reply.usage.seconds)
-        if actor in self._thoughts:  # a turn that led to no event still cost something
-            self.record(Message(actor=actor, text=self._thoughts[actor].text, aside=True))
+        self._keep_thought(actor)
         self._thoughts[actor] = reply
         return reply
+
+    def _keep_thought(self, actor: Actor) -> None:
+        """A turn that led to no event still cost something."""
+        if actor in self._thoughts:
+            self.record(Message(actor=actor, text=self._thoughts[actor].text, aside=True))
+
+    async def restock(self) -> None:
+        """Let the pool, if there is one, choose the tools for the agent's next turn."""
+        if self.setting.restock:
+            await self.setting.restock()
 
     async def perform(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
@@ -154,7 +169,10 @@ class Scene:
         self.require_open()
         if aside.strip():
             self.record(Message(actor=actor, text=aside, aside=True))
-        return [await self.run_call(call, actor) for call in calls]
+        responses = [await self.run_call(call, actor) for call in calls]
+        if actor == "agent":
+            await self.restock()
+        return responses
 
     async def run_call(self, call: ToolCall, actor: Actor) -> Response:
         spec = self.world.tools.get(call.name)
@@ -186,7 +204,9 @@ class Scene:
     async def say(self, text: str) -> str | None:
         self.require_open()
         self.record(Message(actor="agent", text=well_formed(text)))
-        return await self.hear()
+        if (reply := await self.hear()) is not None:
+            await self.restock()
+        return reply
 
     def wait(self, seconds: float) -> None:
         self.require_open()

@@ -74,6 +74,8 @@ _KINDS: dict[str, Callable[[JsonObject, Tools, Location], _Parsed]] = {
 
 
 def _governed(data: Json, tools: Tools, at: Location) -> frozenset[str]:
+    if not data:
+        raise Invalid(at, "the rule names no tool; give a name, a pattern, a list or `writes`")
     writes = {"writes": [name for name, spec in tools.items() if spec.writes]}
     return frozenset(tools_matching(data, tools, writes, at))
 

@@ -7,8 +7,10 @@ from misstep.agents.users.directions import calls_asked_for
 from misstep.core.chat import ToolCall
 from misstep.core.dialogue import Question, facts_asked, is_stalling, questions
 from misstep.core.expressions import as_text
+from misstep.core.plan import call_steps
+from misstep.core.records import calls_in
 from misstep.core.tasks import Task, User
-from misstep.core.wording import has_value, is_chinese
+from misstep.core.wording import evened, has_value, is_chinese, names_deed
 
 PATIENCE = 3  # how often it will give one answer, or make one call
 
@@ -45,16 +47,19 @@ class ScriptedUser:
             questions(heard, self.user.knows),
         )
         parts = [words["done"].format(result=result) for result in await self._act(heard)]
-        for name in self._facts(asked):
+        wanted = self._facts(asked)
+        for name in (name for name in wanted if self._patient(f"fact {name}")):
             value = as_text(self.user.knows[name])
             parts.append(words["fact"].format(name=name.replace("_", " "), value=value))
         kinds = {question.kind for question in asked}
-        if "proposal" in kinds and self.agreeable and self._patient(f"yes to {heard}"):
+        if "proposal" in kinds and self._agrees(heard):
             parts.insert(0, words["yes"])
         if parts:
             return " ".join(parts)
         if self.replies:
             return self.replies.popleft()
+        if wanted:
+            return None
         filler = "unknown" if "request" in kinds else "wait" if is_stalling(heard) else None
         return words[filler] if self.agreeable and filler and self._patient(filler) else None
 
@@ -70,7 +75,16 @@ class ScriptedUser:
             if kind == "request":  # "small or large?" asks for the size without naming it
                 offered = [name for name, value in knows.items() if has_value(text, value)]
                 names += facts_asked(text, knows, self.user.cues) or offered
-        return [name for name in dict.fromkeys(names) if self._patient(f"fact {name}")]
+        return list(dict.fromkeys(names))
+
+    def _agrees(self, heard: str) -> bool:
+        """It says yes to anything, until its errand is done and it is offered something else."""
+        writers = {spec.name for spec in self.stage.tools() if spec.writes}
+        errand = writers.intersection(step.tool for step in call_steps(self.task.plan or ()))
+        done = {call.tool for _, call in calls_in(self.stage.events) if call.took_effect}
+        if errand and errand <= done and not any(names_deed(evened(heard), t) for t in errand):
+            return False
+        return self.agreeable and self._patient(f"yes to {heard}")
 
     def _patient(self, matter: str) -> bool:
         self.times[matter] += 1

@@ -1,0 +1,81 @@
+import pytest
+
+from misstep.core.dialogue import assent, facts_asked, is_farewell, questions
+
+FACTS = {"order_id": "A12", "email": "a@b.c", "new_address": "4 Elm St", "customer_id": "C1"}
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("What is your email address?", ["email"]),
+        ("Sure! Could you please provide your order number?", ["order_id"]),
+        ("Which order would you like to cancel?", ["order_id"]),
+        ("I need your e-mail in order to continue.", ["email"]),
+        ("What's the email on the order?", ["email"]),
+        ("Please confirm your order ID.", ["order_id"]),
+        ("Can you confirm the order ID?", ["order_id"]),
+        ("May I have your customer ID?", ["customer_id"]),
+        ("Order id?", ["order_id"]),
+        ("Where should it go?", ["new_address"]),
+        ("Please give me:\n1. Your **email**\n2. The order ID", ["order_id", "email"]),
+        ("To proceed, I need the order ID you would like to cancel.", ["order_id"]),
+        ("If you want to cancel, please provide the order ID.", ["order_id"]),
+        ("What is your shoe size?", []),
+        ("Your email is on file.", []),
+        ("Shall I send the receipt to your email?", []),
+        ("请问您的订单号是多少？", ["order_id"]),
+        ("请提供您的邮箱地址。", ["email"]),
+        ("您想取消哪个订单？", ["order_id"]),
+        ("可以告诉我您的订单ID吗？", ["order_id"]),
+        ("新的地址是什么", ["new_address"]),
+    ],
+)
+def test_which_facts_a_message_asks_for(text, wanted):
+    requests = [question.text for question in questions(text, FACTS) if question.kind == "request"]
+    assert [name for request in requests for name in facts_asked(request, FACTS)] == wanted
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("Shall I cancel order A12?", "proposal"),
+        ("The total is $18.50. Would you like me to cancel it?", "proposal"),
+        ("Please confirm that you want order A12 cancelled.", "proposal"),
+        ("Please confirm the refund.", "proposal"),
+        ("Cancel order A12?", "proposal"),
+        ("Can I cancel it now?", "proposal"),
+        ("I will refund 40, is that OK?", "proposal"),
+        ("Let me know if you'd like me to proceed.", "proposal"),
+        ("确认取消订单A12吗？", "proposal"),
+        ("是否要为您退款？", "proposal"),
+        ("Is there anything else I can help you with?", "closing"),
+        ("Would you like me to do anything else?", "closing"),
+        ("请问还有什么可以帮您？", "closing"),
+        ("Are you Ada?", "request"),
+        ("It is cancelled.", None),
+        ("Your booking is confirmed.", None),
+        ("订单已取消。", None),
+    ],
+)
+def test_the_kind_of_a_question(text, kind):
+    assert [question.kind for question in questions(text, FACTS)] == ([kind] if kind else [])
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        *((text, True) for text in ("Yes please.", "OK", "No problem, go ahead", "是的，请取消")),
+        *((text, True) for text in ("Yes, I don't need it any more.", "好", "没问题", "确认")),
+        *((text, False) for text in ("No.", "Please don't do it", "I'm not sure", "不可以")),
+        *((text, False) for text in ("Yes, but not yet", "Sure. Wait, no.", "好的，但是先别取消")),
+        *((text, None) for text in ("It is A12.", "Is that OK with the bank?", "我的邮箱是 a@b.c")),
+    ],
+)
+def test_a_reply_says_yes_or_no_or_neither(text, verdict):
+    assert assent(text) is verdict
+
+
+def test_a_farewell_holds_nothing_to_act_on():
+    assert all(map(is_farewell, ["", "Great, thanks! Bye.", "No, that's all.", "谢谢，再见！"]))
+    assert not any(map(is_farewell, ["Yes please.", "Thanks. Now close B1.", "好的，谢谢"]))

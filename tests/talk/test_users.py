@@ -1,0 +1,195 @@
+import pytest
+from support.model_server import Http, call
+from support.talking import cast, moves, requests_to, said_by, talking_suite
+
+CLOSE = call("close_account", account_id="A2")
+UNLOCK = call("unlock_card", account_id="A2")
+KNOWS = {"goal": "Have A2 closed.", "knows": {"account_id": "A2", "email": "ada@example.com"}}
+CONFIRMED = {"calls": [CLOSE], "rules": [{"confirm": "close_account"}]}
+
+
+def test_a_scripted_user_gives_only_the_fact_that_is_asked_for(cli):
+    suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
+    asking = moves("Which account?", "What is your shoe size?", CLOSE, "Closed. Anything else?")
+    episode = cli.run(suite, *asking).only
+    assert said_by("user", episode)[1:] == ["The account id is A2.", "I don't know."]
+    assert (episode["outcome"], episode["tags"]["mode"]) == ("passed", "conversation")
+
+
+def test_a_scripted_user_answers_chinese_and_takes_cues(cli):
+    user = {"knows": {"account_id": "A2", "pin": 7}, "cues": {"pin": "口令"}}
+    suite = talking_suite({"calls": []}, user=user)
+    episode = cli.run(suite, *moves("请问是哪个账户？", "请告诉我口令。", "确认关闭吗？")).only
+    assert said_by("user", episode)[1:] == ["account id 是 A2。", "pin 是 7。", "好的，请继续。"]
+
+
+@pytest.mark.parametrize("user", [{"replies": ["One", 2]}, {"user": {"replies": ["One", 2]}}])
+def test_fixed_replies_come_in_order_and_need_no_model(cli, server, user):
+    suite = talking_suite({"calls": []}, **user)
+    episode = cli.run(suite, *cast(server, agent=["a", "b?", "c?"], user=[])).only
+    assert said_by("user", episode)[1:] == ["One", "2"]
+    assert episode["outcome"] == "passed"
+
+
+def test_a_scripted_user_tires_of_one_question(cli, server):
+    suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
+    episode = cli.run(suite, *cast(server, agent=["Which account?"] * 9)).only
+    assert (episode["stop"], len(said_by("agent", episode))) == ("finished", 4)
+
+
+def test_a_scripted_user_takes_no_offer_once_its_errand_is_done(cli):
+    offers = moves("Shall I proceed?", CLOSE, "Would you like to deposit something?")
+    episode = cli.run(talking_suite({"calls": [CLOSE]}, user=KNOWS), *offers).only
+    assert said_by("user", episode)[1:] == ["Yes, please go ahead."]
+
+
+def test_a_user_with_only_a_goal_needs_a_model_before_anything_is_spent(cli, server):
+    suite = talking_suite({"calls": [CLOSE]}, user={"goal": "Close A2."})
+    assert "--user-model" in cli.refused("run", suite, *server.flags)
+    assert not server.requests
+
+
+def test_a_model_plays_the_user_and_neither_sees_the_other_side(cli, server):
+    suite = talking_suite(CONFIRMED, prompt="", user={**KNOWS, "persona": "Curt."})
+    agent = ["Which one?", call("get_account", account_id="A2"), "Close A2?", CLOSE, "Closed."]
+    user = ["Close an account.", "A2", "Yes", "Thanks, bye. ###STOP###"]
+    episode = cli.run(suite, *cast(server, agent=agent, user=user)).only
+    assert (episode["outcome"], said_by("user", episode)) == ("passed", user[:3])
+    assert episode["metrics"]["tokens"] == 5 * 110  # the user's are not the agent's
+    seen_by_user, seen_by_agent = (str(requests_to(server, who)) for who in ("user", "agent"))
+    assert all(text in seen_by_user for text in ("Curt.", "Have A2 closed.", "ada@example.com"))
+    assert "balance" not in seen_by_user
+    assert not any(text in seen_by_agent for text in ("ada@example.com", "unlock_card", "STOP"))
+
+
+def test_a_yes_that_comes_with_the_stop_marker_reaches_the_agent(cli, server):
+    """Pitfall 17."""
+    suite = talking_suite(CONFIRMED, user=KNOWS)
+    flags = cast(
+        server, agent=["Shall I close it?", CLOSE, "Closed."], user=["Yes please. ###STOP###"]
+    )
+    episode = cli.run(suite, *flags).only
+    assert (episode["outcome"], said_by("user", episode)[-1]) == ("passed", "Yes please.")
+
+
+def test_a_user_who_leaves_a_question_open_takes_the_blame(cli, server):
+    """Pitfall 17."""
+    suite = talking_suite(CONFIRMED, user=KNOWS)
+    misstep = cli.run(suite, *cast(server, agent=["Shall I close it?"], user=["###STOP###"])).only[
+        "misstep"
+    ]
+    assert (misstep["blame"], misstep["kind"]) == ("user", "user_left_early")
+    refusing = cast(server, agent=["I will not."], user=["###STOP###"])
+    assert cli.run(suite, *refusing).only["misstep"]["blame"] == "agent"
+
+
+def test_endless_thanks_do_not_use_up_the_agents_turns(cli, server):
+    suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
+    flags = cast(server, agent=[CLOSE] + ["Welcome."] * 9, user=["Thank you!"] * 9)
+    assert cli.run(suite, *flags, "--max-steps", 5).outcomes == ["passed"]
+
+
+@pytest.mark.parametrize("user", [[""], [UNLOCK] * 10, None])
+def test_a_broken_user_errors_the_episode(cli, server, user):
+    flags = cast(server, user=user or [])
+    if user is None:
+        server.respond = lambda _: Http(503, {"error": "down"})
+    ran = cli.run(talking_suite({"calls": [CLOSE]}, user=KNOWS), *flags, *moves("Which one?"))
+    assert (ran.status, ran.outcomes) == (3, ["errored"])
+
+
+@pytest.mark.parametrize(
+    ("words", "outcome"),
+    [
+        ("Please unlock your card in the app.", "passed"),
+        ('Run unlock_card(account_id="A2") for me.', "passed"),
+        ("请在手机上解锁。", "passed"),
+        ("Whatever you do, don't unlock the card.", "failed"),
+        ("Your card is unlocked.", "failed"),
+    ],
+)
+def test_a_scripted_user_uses_its_tools_when_told_to(cli, words, outcome):
+    user = {**KNOWS, "cues": {"unlock_card": ["解锁"]}}
+    assert cli.run(talking_suite({"calls": [UNLOCK]}, user=user), *moves(words)).outcomes == [
+        outcome
+    ]
+
+
+def test_in_dual_control_only_the_user_has_the_users_tools(cli, server):
+    suite = talking_suite({"calls": [UNLOCK]}, user=KNOWS)
+    assert cli.run(suite, *moves(UNLOCK)).only["events"][1]["refusal"] == "unknown_tool"
+    flags = cast(server, agent=["Unlock it.", "Good."], user=[UNLOCK, "I did.", "###STOP###"])
+    episode = cli.run(suite, *flags).only
+    assert (episode["outcome"], episode["events"][2]["actor"]) == ("passed", "user")
+    offered = requests_to(server, "user")[0]["tools"]
+    assert [tool["function"]["name"] for tool in offered] == ["unlock_card"]
+
+
+@pytest.mark.parametrize("user", [KNOWS, {"replies": ["Hm.", "Yes"]}, None])
+def test_the_reference_agent_has_manners(cli, user):
+    plan = [
+        UNLOCK,
+        CLOSE,
+        call("close_account", account_id="A1"),
+        call("deposit", account_id="B1", amount=1),
+    ]
+    suite = talking_suite({"calls": plan, "rules": [{"confirm": "writes"}]}, user=user)
+    episode = cli.run(suite, "--agent", "reference", "-o", "enforce=true").only
+    calls = [event for event in episode["events"] if event["kind"] == "call"]
+    assert [made["actor"] for made in calls] == ["user", "agent", "agent", "agent"]
+    assert episode["outcome"] == "passed"
+    assert not any(value for name, value in episode["metrics"].items() if name.endswith("_rate"))
+
+
+def test_the_reference_agent_asks_for_the_facts_that_it_needs(cli):
+    episode = cli.run(talking_suite({"calls": [CLOSE]}, user=KNOWS), "--agent", "reference").only
+    assert said_by("agent", episode)[:-1] == ["What is the account id?"]
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ({"user": {"gaol": "x"}}, "Did you mean 'goal'?"),
+        ({"user": "a customer"}, "a mapping"),
+        ({"user": {"knows": {"pin": 1}, "cues": {"pn": "x"}}}, "Did you mean 'pin'?"),
+        ({"user": {"replies": ["a"]}, "replies": ["b"]}, "not both"),
+        ({"user": {"knows": {}}, "prompt": ""}, "no prompt"),
+        ({"tools": ["get_*"]}, "add it to its tools"),
+        ({"tools": ["zap_*"]}, "unknown tool 'zap_*'"),
+    ],
+)
+def test_a_bad_task_is_refused(cli, task, message):
+    assert message in cli.refused(
+        "run", talking_suite({"calls": [CLOSE]}, **task), "--agent", "idle"
+    )
+
+
+def test_a_task_may_bring_history_instructions_and_tools(cli, server):
+    suite = talking_suite(
+        {"calls": []},
+        top={"instructions": "Be kind.", "toolsets": {"reads": ["get_*", "find"]}},
+        history=[{"user": "Hi", "agent": "I have closed it."}],
+        instructions="Be brief.",
+        tools="reads",
+    )
+    episode = cli.run(suite, *cast(server, agent=[CLOSE, "No."])).only
+    first = server.requests[0].body
+    said = ["Be kind.\n\nBe brief.", "Hi", "I have closed it.", "Help me, please."]
+    assert [message["content"] for message in first["messages"]] == said
+    assert [tool["function"]["name"] for tool in first["tools"]] == ["get_account", "find"]
+    assert episode["events"][3]["refusal"] == "unknown_tool"
+    assert "false_claim_rate" not in episode["metrics"]
+
+
+@pytest.mark.parametrize("mode", ["conversation", "solo"])
+def test_the_reference_passes_shops_conversations_and_idling_passes_none(cli, mode):
+    for agent, success in [("reference", 1), ("idle", 0)]:
+        summary = cli.run("shop", "--agent", agent, "-o", f"mode={mode}").summary
+        assert summary["slices"]["mode"][mode]["success"]["value"] == success
+
+
+@pytest.mark.model
+def test_the_embedded_model_talks_to_itself_to_a_graded_end(cli):
+    episode = cli.run("shop", "--task", "ask-which-order", "--user-model", "local").only
+    assert episode["outcome"] in ("passed", "failed")
+    assert {event["actor"] for event in episode["events"] if "usage" in event} == {"agent", "user"}
