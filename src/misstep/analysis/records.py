@@ -8,7 +8,7 @@ FORMAT = 1
 
 # Any other metric is a rate, as long as its values lie between 0 and 1.
 AMOUNTS = frozenset(
-    {"turns", "calls", "redundant_calls", "replay_misses", "latency", "cost"}
+    {"turns", "calls", "redundant_calls", "replay_misses", "traject.satisfy", "latency", "cost"}
     | {"tokens", "input_tokens", "output_tokens"}
 )
 

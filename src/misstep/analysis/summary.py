@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from misstep import plugins
-from misstep.analysis import confusions, modes, resilience
+from misstep.analysis import confusions, modes, resilience, wordings
 from misstep.analysis.records import AMOUNTS, Counts, Summary
 from misstep.core.statistics import Metrics, Slices, Tally, pass_hat
 from misstep.running.runfile import Header, Row, RunFile
 
 # Each adds to a summary what only some runs have.
-EXTENSIONS = (resilience.extend, confusions.extend)
+EXTENSIONS = (resilience.extend, confusions.extend, wordings.extend)
 
 MOST_K = 64  # pass^k stops here, however many trials a task has
 

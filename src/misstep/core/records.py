@@ -144,6 +144,7 @@ class Misstep(Struct, frozen=True, omit_defaults=True):
     category: Category
     kind: str
     reason: str
+    needed: str = ""  # the tool that should have been called, where another was or none could be
 
 
 class Episode(Struct, kw_only=True):

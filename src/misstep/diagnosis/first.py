@@ -24,9 +24,9 @@ _CALL_IN_TEXT = re.compile(
 def first_misstep(evidence: Evidence, failures: Mapping[str, Failure]) -> Misstep:
     """`failures` holds the failed checks by name, and is not empty."""
     last = max(len(evidence.episode.events) - 1, 0)
-    # In a tie the earlier entry wins, so checks that name their own culprit come first.
-    suspects = [failure.suspect for failure in failures.values() if failure.suspect]
-    suspects += _broken_turns(evidence)
+    # In a tie the earlier entry wins: a broken turn, then checks that name their own culprit.
+    suspects = list(_broken_turns(evidence))
+    suspects += [failure.suspect for failure in failures.values() if failure.suspect]
     if "limits" in failures:
         suspects.append(_limit_suspect(evidence, failures["limits"], last))
     if evidence.route and "calls" in failures:
@@ -94,7 +94,8 @@ def _other_suspects(
     if name in ("says", "answer"):
         spoke = [index for index, _ in messages_in(evidence.episode.events, "agent")]
         yield by_agent(max(spoke, default=last), "answer", "wrong_answer", failure.reason)
-        if evidence.route:  # a wrong answer may come from a look-up that went wrong
+        # A wrong answer may come from a look-up that went wrong.
+        if evidence.route and "calls" in evidence.task.expect:
             strict = replace(evidence, task=replace(evidence.task, match="includes"))
             yield from (
                 s for s in call_suspects(evidence.route, strict) if s.category == "arguments"

@@ -89,6 +89,7 @@ async def _perform(scene: Scene, agent: Agent) -> Ending:
     try:
         async with limit:
             await scene.open()
+            await scene.restock()
             scene.close(await agent(scene, scene.task))
     except KeyboardInterrupt:
         raise

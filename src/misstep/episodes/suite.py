@@ -28,7 +28,16 @@ from misstep.worlds.source import Start, ToolSource
 CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
 
 # The `-o` keys that work on every suite.
-ENGINE_OPTIONS = ("catalogue", "enforce", "hint", "mode", "retriever", "vote")
+ENGINE_OPTIONS = (
+    "catalogue",
+    "enforce",
+    "hint",
+    "mode",
+    "retriever",
+    "vote",
+    "embeddings_url",
+    "satisfy",
+)
 
 
 class Fingerprint(NamedTuple):

@@ -7,7 +7,7 @@ from misstep.core.errors import Invalid, Location
 from misstep.core.paths import lookup, walk
 from misstep.core.plan import Plan
 from misstep.core.plan_parser import find_tool, parse_plan
-from misstep.core.records import Call, Misstep, messages_in
+from misstep.core.records import Call, Misstep
 from misstep.core.shapes import as_list, as_mapping, check_keys
 from misstep.core.values import MISSING, Json, JsonObject, brief, call_text
 from misstep.core.world import Tools
@@ -64,7 +64,7 @@ def _parse_says(data: Json, _scope: Scope, at: Location) -> list[Json]:
 
 
 async def _says(items: list[Json], evidence: Evidence) -> Failure | None:
-    said = [tokens(m.text) for _, m in messages_in(evidence.episode.events, "agent")]
+    said = [tokens(message.text) for message in evidence.said]
     unsaid = [item for item in items if not any(places(item, words) for words in said)]
     return Failure(f"the agent never said {', '.join(map(brief, unsaid))}") if unsaid else None
 

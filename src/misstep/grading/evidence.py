@@ -11,7 +11,7 @@ from misstep.core.compare import Rules
 from misstep.core.errors import Location
 from misstep.core.frozen import Snapshot
 from misstep.core.interpreter import Walk
-from misstep.core.records import Call, Episode, Misstep, messages_in
+from misstep.core.records import Call, Episode, Message, Misstep, messages_in
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import Json
@@ -50,10 +50,15 @@ class Evidence(Struct, kw_only=True):
     route: Route | None = None  # the closest one, if the task has a plan
 
     @property
+    def said(self) -> list[Message]:
+        """The agent's own messages, without those that the task's history put in its mouth."""
+        own = self.episode.events[2 * len(self.task.history) :]
+        return [message for _, message in messages_in(own, "agent")]
+
+    @property
     def answer(self) -> str:
         """The agent's last words to the user."""
-        said = [message for _, message in messages_in(self.episode.events, "agent")]
-        return next((m.text for m in reversed(said) if m.text.strip() and not m.aside), "")
+        return next((m.text for m in reversed(self.said) if m.text.strip() and not m.aside), "")
 
 
 class Failure(Struct, frozen=True):

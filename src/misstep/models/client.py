@@ -54,8 +54,8 @@ async def http_model(wire: Wire, endpoint: Endpoint, key: str) -> AsyncIterator[
 class HttpModel:
     def __init__(self, wire: Wire, to: Endpoint, key: str, http: aiohttp.ClientSession) -> None:
         self.wire, self.endpoint, self.http, self._key = wire, to, http, key
-        self.url = _address(to.base_url or wire.default_url, wire.path(to.name))
-        self.proxy = _proxy_for(self.url)
+        self.url = address_of(to.base_url or wire.default_url, wire.path(to.name))
+        self.proxy = proxy_for(self.url)
         self.throttle = Throttle()
         self._offers: dict[int, tuple[object, msgspec.Raw | None, ToolNames]] = {}
 
@@ -143,7 +143,7 @@ class HttpModel:
             return None
 
 
-def _address(base: str, path: str) -> URL:
+def address_of(base: str, path: str) -> URL:
     """Join the two, whether or not the base already ends with the API's version."""
     url = URL(base)
     root = url.raw_path.rstrip("/").removesuffix(path)
@@ -153,7 +153,7 @@ def _address(base: str, path: str) -> URL:
     return url.with_path(root + path, encoded=True).with_query(url.query)
 
 
-def _proxy_for(url: URL) -> str | None:
+def proxy_for(url: URL) -> str | None:
     """Looked up once; aiohttp's `trust_env` would do it on a thread for every request."""
     host = url.host or ""
     if host in ("localhost", "::1") or host.startswith("127.") or proxy_bypass(host):

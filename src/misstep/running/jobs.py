@@ -16,6 +16,7 @@ from misstep.core.errors import InputError, RunStopped, unknown
 from misstep.core.settings import Settings
 from misstep.core.tasks import SOLO_TWIN, Ticket
 from misstep.core.values import counted, digest
+from misstep.episodes import pooling
 from misstep.episodes.play import Cast
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.models.pool import ModelPool
@@ -87,6 +88,7 @@ async def casting(
     start = start or plugins.find("agents", name)
     if start is None:
         raise InputError(unknown("agent", name, plugins.names("agents")))
+    pooling.check(settings)
     await suite.prepare(ids, settings, models)
     async with start(argument, settings, models) as agent:
         yield Cast(suite, agent, settings, models)

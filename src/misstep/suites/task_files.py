@@ -12,6 +12,7 @@ from misstep.core.values import Json, JsonObject
 from misstep.files.documents import Document, parse_json, parse_yaml, read_document
 from misstep.files.text import read_lines, read_text
 from misstep.grading.checks import BUILT_IN
+from misstep.traces.adk import eval_set_tasks, is_eval_set
 
 _TEXT_COLUMNS = ("id", "prompt")
 
@@ -40,6 +41,9 @@ def file_records(path: Path) -> Iterator[Record]:
             return _csv_records(path)
         case ".yaml" | ".yml" | ".json":
             document = read_document(path)
+            if is_eval_set(document.data):
+                tasks = eval_set_tasks(document.data, path)
+                return (Record(task, Document(path, task, first_line=1)) for task in tasks)
             if isinstance(document.data, dict) and document.data.keys() == {"tasks"}:
                 return listed_records(document, document.data["tasks"], ("tasks",))
             return listed_records(document, document.data, ())
