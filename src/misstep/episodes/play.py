@@ -104,6 +104,7 @@ async def _perform(scene: Scene, agent: Agent) -> Ending:
 
 
 def _end_with(error: BaseException, scene: Scene, timed_out: bool) -> None:
+    scene.require_open()
     if timed_out:
         _end_overtime(scene)
     if isinstance(error, Errored | RunStopped | InputError):
