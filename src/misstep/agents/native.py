@@ -1,7 +1,7 @@
 """The default agent: the provider's own tool calling, in a plain loop."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from misstep.agents.context import seen_by_agent
 from misstep.agents.stage import Agent, Stage
@@ -41,6 +41,10 @@ def as_turns(events: list[Event]) -> list[Turn]:
 
 
 @asynccontextmanager
-async def start(_argument: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
+async def with_model(agent: Agent, models: Models) -> AsyncIterator[Agent]:
     await models.get("agent")  # so that a missing key is found before the first episode
-    yield play
+    yield agent
+
+
+def start(_: str, _settings: Settings, models: Models) -> AbstractAsyncContextManager[Agent]:
+    return with_model(play, models)

@@ -75,7 +75,8 @@ def _refusal(status: int, text: str, cause: str, endpoint: Endpoint, tools: int)
         flags = f"{endpoint.flag('model')} and {endpoint.flag('base-url')}"
         return RunStopped(f"no such model at that address; check {flags}. {cause}")
     if tools > USUAL_TOOL_LIMIT:
-        return InputError(f"{tools} tools are more than the provider allows; offer fewer. {cause}")
+        advice = "offer fewer with --pool retrieved"
+        return InputError(f"{tools} tools are more than the provider allows; {advice}. {cause}")
     if _SETTING.search(text):
         return RunStopped(f"the model does not take these settings. {cause}")
     return Errored(cause)

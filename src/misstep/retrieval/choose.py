@@ -1,19 +1,90 @@
-"""The retrievers, by the names that `-o retriever=` takes."""
+"""The retrievers, by the names that `-o retriever=` takes. Their libraries load only when used."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from misstep.core.errors import InputError, unknown
+from misstep.core.options import choice
 from misstep.core.settings import Settings
 from misstep.retrieval.documents import Document, Retriever
+
+if TYPE_CHECKING:
+    from misstep.retrieval.dense import Embedder
+    from misstep.retrieval.ranking import Scorer
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"  # Apache-2.0; 90 MB
+
+
+class _Recipe(NamedTuple):
+    words: bool
+    embeddings: bool
+    steps: bool
+
+
+_RECIPES = {
+    "bm25": _Recipe(words=True, embeddings=False, steps=True),
+    "bm25-plain": _Recipe(words=True, embeddings=False, steps=False),
+    "embeddings": _Recipe(words=False, embeddings=True, steps=False),
+    "hybrid": _Recipe(words=True, embeddings=True, steps=False),
+    "intent": _Recipe(words=True, embeddings=True, steps=True),
+}
+
+
+class _Nothing:
+    async def search(self, query: str, count: int) -> list[int]:
+        return []
+
+
+def check_retriever(settings: Settings) -> None:
+    """Raise `InputError` if the options name no usable retriever. Fetches its model, if any."""
+    _chosen(settings, "bm25")
+    _votes(settings)
 
 
 async def build_retriever(
     documents: Sequence[Document], settings: Settings, default: str = "bm25"
 ) -> Retriever:
+    from misstep.retrieval.dense import Dense, unit_vectors
     from misstep.retrieval.lexical import Bm25
-    from misstep.retrieval.ranking import Whole
+    from misstep.retrieval.ranking import Fused, Whole
+    from misstep.retrieval.steps import Stepwise
 
-    name = settings.options.get("retriever", default)
-    if name not in ("bm25", "bm25-plain"):
-        raise InputError(unknown("retriever", name, ("bm25", "bm25-plain")))
-    return Whole(Bm25([document.text for document in documents]))
+    recipe, model = _chosen(settings, default)
+    if not documents:
+        return _Nothing()
+    scorers: list[Scorer] = []
+    if recipe.words:
+        texts = [document.text for document in documents]
+        # A tool's name is repeated in its text, and a high k1 lets the repeats count.
+        scorers.append(Bm25(texts, k1=5, b=0.6) if recipe.steps else Bm25(texts))
+    if model:
+        gists = [document.gist or document.text for document in documents]
+        scorers.append(Dense(model, await unit_vectors(model, gists)))
+    scorer = Fused(*scorers) if len(scorers) > 1 else scorers[0]
+    if not recipe.steps:
+        return Whole(scorer)
+    return Stepwise(scorer, [document.group for document in documents] if _votes(settings) else ())
+
+
+def _votes(settings: Settings) -> bool:
+    return choice(settings, "vote", ("on", "off")) == "on"
+
+
+def _chosen(settings: Settings, default: str) -> tuple[_Recipe, "Embedder | None"]:
+    name, _, model = settings.options.get("retriever", default).partition(":")
+    if name not in _RECIPES:
+        raise InputError(unknown("retriever", name, _RECIPES))
+    recipe = _RECIPES[name]
+    if model and not recipe.embeddings:
+        raise InputError(f"the retriever {name} takes no model; try intent:{model}")
+    return recipe, _embedder(model or DEFAULT_MODEL, settings) if recipe.embeddings else None
+
+
+def _embedder(name: str, settings: Settings) -> "Embedder":
+    if name.startswith("openai/"):
+        from misstep.retrieval.remote import RemoteModel
+
+        return RemoteModel(name.removeprefix("openai/"), settings)
+    from misstep.retrieval.onnx import OnnxModel
+
+    return OnnxModel(name)

@@ -8,6 +8,8 @@ from msgspec import Struct
 from misstep.core.values import Json
 from misstep.core.world import ToolSpec
 
+NAME_WEIGHT = 5
+
 
 class Document(Struct, frozen=True):
     """`text` is matched word by word. `gist`, if there is one, is what gets embedded."""
@@ -23,8 +25,9 @@ class Retriever(Protocol):
 
 
 def tool_document(spec: ToolSpec) -> Document:
-    parts = [spec.name, spec.name, spec.description, *_schema_words(spec.parameters)]
-    return Document(" ".join(parts), f"{spec.name}. {spec.description}")
+    parts = [*[spec.name] * NAME_WEIGHT, spec.description, spec.notes]
+    parts += _schema_words(spec.parameters)
+    return Document(" ".join(parts), f"{spec.name}. {spec.description}", spec.group)
 
 
 def _schema_words(schema: Json) -> Iterator[str]:

@@ -14,6 +14,7 @@ FAMILY = Family(
     {
         "traject/parallel-simple": "TRAJECT-Bench: independent calls, asked for outright",
         "traject/parallel-hard": "TRAJECT-Bench: the same calls, only implied",
+        "traject/parallel": "TRAJECT-Bench: simple and hard together, compared pair by pair",
         "traject/sequential": "TRAJECT-Bench: chains of calls",
     },
     _load,

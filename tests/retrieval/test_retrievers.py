@@ -1,0 +1,42 @@
+import asyncio
+
+import pytest
+
+from misstep.core.settings import Settings
+from misstep.home import cache_folder
+from misstep.retrieval.choose import build_retriever
+from misstep.retrieval.documents import Document
+
+
+def search(documents, query, count, **options):
+    async def run():
+        retriever = await build_retriever(documents, Settings(options=options))
+        return await retriever.search(query, count)
+
+    return asyncio.run(run())
+
+
+@pytest.mark.parametrize("retriever", ["bm25", "bm25-plain"])
+def test_words_match_across_forms_and_scripts(retriever):
+    documents = [Document(text) for text in ("", "listOpenOrders", "查询天气", "refund_payment")]
+    for query, found in [("refunding payments", 3), ("my order", 1), ("明天的天气如何", 2)]:
+        assert search(documents, query, 1, retriever=retriever) == [found]
+    assert search(documents, "", 9, retriever=retriever) == [0, 1, 2, 3]
+    assert search([], "anything", 3, retriever=retriever) == []
+
+
+def test_the_vote_brings_in_the_leaders_group():
+    rows = [("song lyrics", "music"), ("share price", "money"), ("album chart", "music")]
+    documents = [Document(text, group=group) for text, group in rows]
+    assert search(documents, "find the lyrics", 2) == [0, 2]
+    assert search(documents, "find the lyrics", 2, vote="off") == [0, 1]
+
+
+def test_a_large_index_is_stored_and_survives_damage():
+    documents = [Document(f"item{n} " + "filler words " * 40) for n in range(200)]
+    assert search(documents, "item17", 1) == [17]
+    (stored,) = cache_folder("retrieval").iterdir()
+    assert search(documents, "item18", 1) == [18]
+    for file in stored.iterdir():
+        file.write_bytes(b"")
+    assert search(documents, "item19", 1) == [19]
