@@ -41,7 +41,7 @@ class ReferencePlayer:
         return self.dead_ends[key]
 
     def writes(self, move: Move) -> bool:
-        specs = self.stage.tools(move.step.actor)
+        specs = (*self.stage.tools(), *self.stage.tools("user"))
         return next((spec.writes for spec in specs if spec.name == move.step.tool), True)
 
     def carries_on(self, move: Move) -> bool:

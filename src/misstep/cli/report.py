@@ -1,25 +1,53 @@
 """`misstep report`."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from misstep.analysis.scaling import scaling
+from misstep.analysis.summary import summarize
 from misstep.cli.options import Closing
-from misstep.cli.output import finish
+from misstep.cli.output import display, finish, print_json
+from misstep.cli.status import DONE, INCOMPLETE
+from misstep.core.errors import InputError
+from misstep.reports.scaling import scaling_view
+from misstep.running.runfile import RunFile
 
 
 def report(
     run: Path,
     /,
-    *,
+    *others: Path,
     everything: Annotated[bool, Parameter(name="--all")] = False,
+    size: list[str] | None = None,
     closing: Closing | None = None,
 ) -> int:
-    """Print a run's summary.
+    """Print a run's summary; for several, the slope of success and recovery against model size.
 
     Args:
         run: The run file.
+        others: Runs of the same suite with models of other sizes.
         everything: List every failure and every slice.
+        size: Each run's parameter count, in order, such as 7B. Default: from the model's name.
     """
+    if others or size:
+        sizes = [part for given in size or () for part in given.split(",")]
+        return _against_size([run, *others], sizes, closing or Closing())
     return finish(run, closing or Closing(), everything=everything)
+
+
+def _against_size(paths: list[Path], sizes: list[str], how: Closing) -> int:
+    if how.min_success is not None or how.min_task_success is not None:
+        raise InputError("a floor judges one run; report each by itself")
+    summaries = []
+    for path in paths:
+        with contextlib.closing(RunFile(path)) as run:
+            summaries.append(summarize(run))
+    found = scaling(summaries, sizes)
+    if how.as_json:
+        print_json(found)
+    else:
+        display(scaling_view(found))
+    return DONE if found.complete else INCOMPLETE

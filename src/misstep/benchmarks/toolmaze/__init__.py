@@ -1,0 +1,32 @@
+"""ToolMaze (Zhu et al., arXiv 2606.05806), run from the user's copy of its task files."""
+
+from misstep.core.robustness import composite, trust_gap
+from misstep.core.settings import Settings
+from misstep.core.statistics import Metrics, Slices
+from misstep.episodes.suite import Family, Suite
+
+MEMBERS = {
+    "toolmaze": "ToolMaze: recovery from tool faults, on its own task files (needs --data)",
+    "toolmaze/c1": "ToolMaze, one chain with no alternative",
+    "toolmaze/c2": "ToolMaze, one step has a substitute",
+    "toolmaze/c3": "ToolMaze, a run of steps has a substitute",
+    "toolmaze/c4": "ToolMaze, several groups of alternatives",
+}
+
+
+def _load(name: str, settings: Settings) -> Suite:
+    from misstep.benchmarks.toolmaze.suite import ToolMaze
+
+    return ToolMaze(name, settings)
+
+
+def _derive(_metrics: Metrics, slices: Slices) -> Metrics:
+    by_fault, figures = slices.get("faults", {}), {}
+    for version in ("", "_paper"):
+        prr, rc = f"toolmaze.prr{version}", f"toolmaze.rc{version}"
+        figures[f"toolmaze.trust_gap{version}"] = trust_gap(by_fault, prr)
+        figures[f"toolmaze.composite{version}"] = composite(by_fault, "toolmaze.tsr", prr, rc)
+    return {name: figure for name, figure in figures.items() if figure}
+
+
+FAMILY = Family(MEMBERS, _load, _derive)

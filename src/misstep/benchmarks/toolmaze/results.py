@@ -1,0 +1,111 @@
+"""Reading ToolMaze's trace files, `<task_id>_<mode>_inference.json`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from misstep.benchmarks.toolmaze.files import MODES
+from misstep.benchmarks.toolmaze.world import Recordings, as_faulted, as_response, clean_output
+from misstep.core.errors import InputError, unknown
+from misstep.core.expressions import as_text
+from misstep.core.records import NO_FAULT, Call, Episode, Event, Message, Usage
+from misstep.core.values import Json, JsonObject
+from misstep.core.world import Tools
+from misstep.traces.formats import Origin, Reader, Trace
+
+
+class _Request(Struct):
+    name: str = ""
+    id: str | None = None
+    arguments: Any = None
+
+
+class _Message(Struct):
+    role: str
+    content: Any = None
+    tool_call: _Request | None = None
+    name: str | None = None
+    metadata: JsonObject | None = None
+
+
+class _Tokens(Struct):
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class _TraceFile(Struct):
+    task_id: str
+    mode: str
+    messages: list[_Message]
+    tokens: _Tokens | None = None
+
+
+def _detect(document: Json) -> bool:
+    keys = {"task_id", "mode", "messages"}
+    return isinstance(document, dict) and keys <= document.keys() and document["mode"] in MODES
+
+
+def _read(document: Json, origin: Origin) -> Iterator[Trace | InputError]:
+    try:
+        file = msgspec.convert(document, _TraceFile)
+    except msgspec.ValidationError as error:
+        raise origin.broken(f"this is not a ToolMaze trace: {error}") from None
+    given = origin.suite
+    suite = given if given and given.name.startswith("toolmaze") else origin.load_suite("toolmaze")
+    if file.task_id not in suite.fingerprints:
+        raise origin.broken(unknown("task", file.task_id, suite.fingerprints))
+    task = suite.task(file.task_id)
+    if file.mode not in task.data.modes:
+        raise origin.broken(f"--data has no file for {file.task_id} in mode {file.mode}")
+    events = _events(file, task.data.tools, task.data.recordings)
+    first = next((event for event in events if event.actor == "agent"), None)
+    if first and file.tokens and file.tokens != _Tokens():  # upstream keeps only the totals
+        first.usage = Usage(file.tokens.input_tokens, file.tokens.output_tokens)
+    episode = Episode(task=task.id, faults=file.mode, events=events)
+    yield Trace(episode=episode, suite=suite, task=task)
+
+
+def _events(file: _TraceFile, tools: Tools, recordings: Recordings) -> list[Event]:
+    events: list[Event] = []
+    turn, asked = 0, (0, _Request())
+    for source, message in enumerate(file.messages):
+        turn += message.role == "assistant"
+        if message.role == "tool":
+            made = asked if asked[1].name else (source, _Request())
+            call = _call(made[1], message, file.mode, recordings)
+            call.turn, call.source = turn, made[0]
+            call.writes = call.tool in tools and tools[call.tool].writes
+            events.append(call)
+            asked = (0, _Request())
+        elif message.role in ("user", "assistant"):
+            asked = source, message.tool_call or _Request()
+            if message.content:
+                said = Message(
+                    actor="user", text=as_text(message.content), turn=turn, source=source
+                )
+                said.actor = "user" if message.role == "user" else "agent"
+                said.aside = message.tool_call is not None
+                events.append(said)
+    return events
+
+
+def _call(request: _Request, result: _Message, mode: str, recordings: Recordings) -> Call:
+    tool = result.name or request.name
+    args = request.arguments if isinstance(request.arguments, dict) else {}
+    response = as_response(result.content)
+    if mode != NO_FAULT and (result.metadata or {}).get("perturbation_status") == "perturbed":
+        response = as_faulted(result.content, mode, clean_output(tool, args, recordings))
+    return Call(
+        actor="agent",
+        tool=tool,
+        args=args,
+        id=request.id or "",
+        result=response.text,
+        error=response.error,
+        fault=response.fault,
+    )
+
+
+READER = Reader("ToolMaze inference traces", _detect, _read)

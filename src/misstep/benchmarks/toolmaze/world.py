@@ -1,0 +1,111 @@
+"""ToolMaze's tools, replayed from the task files, and its rules for when a fault fires."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from misstep.benchmarks.toolmaze.files import LASTING, Step, TaskFile
+from misstep.core.records import Actor, Fault
+from misstep.core.values import Json, JsonObject, encode, type_name
+from misstep.core.world import Response, Tools, World, Wrapper
+from misstep.worlds.source import Start
+
+Recordings = dict[str, list[Step]]
+
+
+def recordings_in(files: Iterable[TaskFile]) -> Recordings:
+    """Each tool's clean steps. A mode's own file may hold only the tool's faulty one."""
+    recorded = defaultdict(list)
+    for step in (step for file in files for step in file.steps if not step.is_perturbed):
+        recorded[step.tool_name].append(step)
+    return dict(recorded)
+
+
+def clean_output(tool: str, args: JsonObject, recordings: Recordings) -> Json:
+    steps = recordings.get(tool, [])
+    step = next((step for step in steps if step.arguments == args), steps[0] if steps else None)
+    return step.output if step else {"status": "success"}
+
+
+def as_response(output: Json) -> Response:
+    """Upstream takes any object with an `error` key for a failure."""
+    has_failed = isinstance(output, dict) and "error" in output
+    return Response(encode(output).decode(), str(output["error"]) if has_failed else None)
+
+
+def as_faulted(output: Json, mode: str, clean: Json) -> Response:
+    response = as_response(output)
+    return replace(response, fault=Fault(mode, None if response.error else encode(clean).decode()))
+
+
+class Replay:
+    """Any arguments that fit the schema get a recorded output."""
+
+    def __init__(self, tools: Tools, recordings: Recordings, start: Start) -> None:
+        self.tools, self.state, self.clock = tools, start.state, start.clock
+        self._recordings = recordings
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        if tool not in self.tools:
+            unknown = as_response({"error": f"there is no tool named {tool!r}"})
+            return replace(unknown, refusal="unknown_tool")
+        if problem := _argument_problem(args, self.tools[tool].parameters):
+            return replace(as_response({"error": problem}), refusal="invalid_arguments")
+        return as_response(clean_output(tool, args, self._recordings))
+
+
+def _argument_problem(args: JsonObject, schema: JsonObject) -> str | None:
+    for name in schema.get("required") or ():
+        if name not in args:
+            return f"the required parameter {name} is missing"
+    for name, field in (schema.get("properties") or {}).items():
+        wanted = field.get("type") if isinstance(field, dict) else None
+        if name in args and isinstance(wanted, str) and not _fits(args[name], wanted):
+            return f"the parameter {name} must be of type {wanted}"
+    return None
+
+
+def _fits(value: Json, wanted: str) -> bool:
+    """Numbers and text stand in for each other, as upstream coerces them."""
+    if type_name(value) in ("number", "string") and wanted in ("number", "integer", "string"):
+        with suppress(ValueError, OverflowError):
+            return wanted == "string" or float(value).is_integer() or wanted == "number"
+    return type_name(value) == wanted
+
+
+class Perturbed(Wrapper):
+    """The first tool called in a slot uses it up, and is the victim if it has a canned fault."""
+
+    def __init__(self, inner: World, file: TaskFile, recordings: Recordings) -> None:
+        super().__init__(inner)
+        self._mode, self._recordings = file.perturbation_mode, recordings
+        flagged = reversed([step for step in file.steps if step.is_perturbed])
+        self._canned = {step.tool_name: step for step in flagged}
+        self._slots = _slots(file) or [set(self._canned)]
+        self._victims: set[str] = set()
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        fires = self._mode in LASTING and tool in self._victims
+        if any(tool in slot for slot in self._slots):
+            self._slots = [slot for slot in self._slots if tool not in slot]
+            fires = tool in self._canned
+        if not fires:
+            return await self.inner.call(tool, args, actor)
+        self._victims.add(tool)
+        step = self._canned[tool]
+        output = {"error": step.error_message or "failed"} if step.output is None else step.output
+        return as_faulted(output, self._mode, clean_output(tool, args, self._recordings))
+
+
+def _slots(file: TaskFile) -> list[set[str]]:
+    """For C4: each slot's tools, which are those that come with one of its choices."""
+    if file.complexity != "C4":
+        return []
+    shared = set.intersection(*(set(path.tools) for path in file.paths))
+    slots: dict[str, set[str]] = defaultdict(set)
+    for choice in {choice for path in file.paths for choice in path.group_choices}:
+        takers = (set(path.tools) for path in file.paths if choice in path.group_choices)
+        slots[choice.partition(":")[0]] |= set.intersection(*takers) - shared
+    return list(slots.values())
