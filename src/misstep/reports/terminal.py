@@ -144,7 +144,7 @@ def _headline(summary: Summary) -> Iterator[Text]:
         tally = f"{round(success.value * success.n):,} of {counted(success.n, 'graded episode')}"
         yield Text.assemble((f"Success {value}", "bold"), f" (95% interval {interval}): {tally}")
     if counts.ungraded:
-        yield Text(f"{counted(counts.ungraded, 'episode')} with nothing to check against")
+        yield Text(f"{counted(counts.ungraded, 'episode')} not graded")
     if summary.missteps:
         causes = ", ".join(f"{category} {count:,}" for category, count in summary.missteps.items())
         yield Text(f"Missteps: {causes}")
