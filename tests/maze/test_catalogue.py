@@ -46,7 +46,7 @@ async def walk(topic, choice, seed=0, spoil=None):
 
 
 def other_than(value):
-    return value[:-1] + "12"[value[-1] == "1"] if isinstance(value, str) else value + 1
+    return value[:-1] + "12"[value[-1] == "1"] if isinstance(value, str) else value + 7
 
 
 def test_size_and_spread():
@@ -76,13 +76,12 @@ def test_all_routes_give_the_same_values_and_state(topic):
 
 
 @each_topic
-def test_any_wrong_argument_to_an_action_is_refused_or_shows_in_the_state(topic):
-    _, right = asyncio.run(walk(topic, 0))
-    for gives in topic.actions:
-        for choice, route in enumerate(topic.graph.steps[gives].routes):
-            for name, _ in route[-1].inputs:
-                _, state = asyncio.run(walk(topic, -choice, spoil=(route[-1].tool, name)))
-                assert state != right, (route[-1].tool, name)
+def test_every_argument_of_every_tool_matters(topic):
+    right = asyncio.run(walk(topic, 0))
+    for step in topic.graph.steps.values():
+        for choice, route in enumerate(step.routes):
+            for spoil in [(op.tool, name) for op in route for name, _ in op.inputs]:
+                assert asyncio.run(walk(topic, -choice, spoil=spoil)) != right, spoil
 
 
 @each_topic

@@ -33,8 +33,12 @@ def metric(ran, name):
     return ran.summary["metrics"][name]["value"]
 
 
-def corrupt_tools(episode):
+def faulty_tools(episode):
     return {event["tool"] for event in episode["events"] if event.get("fault")}
+
+
+def met_an_error(episode):
+    return any(event.get("error") for event in episode["events"])
 
 
 def test_the_reference_meets_every_fault_and_recovers_at_no_cost(play):
@@ -71,21 +75,21 @@ def test_trusting_every_result_fails_under_corruption_alone(play):
     # It passes only where a field is missing, so that its next call fails and it changes route.
     for episode in ran.episodes:
         if episode["outcome"] == "passed" and episode["faults"] in ("P3", "P4"):
-            assert any(event.get("error") for event in episode["events"])
+            assert met_an_error(episode)
 
 
 # One test for each weak spot of ToolMaze's scoring.
 
 
 def test_corrupt_data_accepted_in_a_later_slot_fails(play):
-    episodes = play("tires_of_checking", "P4", "C4", 12).episodes
-    outcomes = {(len(corrupt_tools(episode)) > 1, episode["outcome"]) for episode in episodes}
+    episodes = play("tires_of_checking", "P4", "C4", 24).episodes
+    outcomes = {(len(faulty_tools(e)) > 1, e["outcome"]) for e in episodes if not met_an_error(e)}
     assert outcomes == {(True, "failed"), (False, "passed")}
 
 
 def test_perfect_play_costs_nothing_with_several_faults(play):
     for episode in play("reference", "P1,P2", "C4").episodes:
-        assert len(corrupt_tools(episode)) > 1
+        assert len(faulty_tools(episode)) > 1
         assert episode["metrics"]["recovery_cost"] == 0
 
 

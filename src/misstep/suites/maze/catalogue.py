@@ -65,10 +65,24 @@ class Topic:
             if kind.draw and name not in self.actions
         }
 
+    def draw_another(self, record: JsonObject, random: Random) -> JsonObject:
+        """A case that shares no fact with this one, so that no wrong look-up is right by luck."""
+        other = dict(record)
+        for name, fact in record.items():
+            while (draw := self.kinds[name].draw) and other[name] == fact:
+                other[name] = draw(random)
+        return other
+
     def could_be_anothers(self, name: str, value: Json) -> bool:
         """Whether some look-up might have returned this value for another case."""
         looked_up = name not in self.actions and any(tool.gives == name for tool in self.tools)
         return looked_up and bool(re.fullmatch(self.kinds[name].pattern or ".+", str(value)))
+
+    def operands(self, name: str) -> set[str]:
+        """The values that this one is computed from, directly or not."""
+        formula = self.kinds[name].formula
+        direct = formula.names & self.kinds.keys() if formula else set()
+        return direct.union(*map(self.operands, direct))
 
     def value(self, name: str, known: Mapping[str, Json]) -> Json:
         """A known value, or else what its formula makes of the known ones."""
@@ -96,12 +110,11 @@ class Tool:
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
-        """The inputs that say which record is meant. It takes any value for the others."""
+        """The inputs that say which record is meant. The others are computed with, or stored."""
         if self.role == "action":
-            # What only this route uses is not recorded, so a wrong one would go unnoticed.
-            free = self.topic.graph.steps[self.gives].needs
+            free = set(self.topic.graph.steps[self.gives].needs)
         else:
-            free = tuple(self.inputs) if self.output.formula else ()
+            free = self.topic.operands(self.gives)
         return tuple(n for n, kind in self.inputs.items() if kind.pattern or n not in free)
 
 

@@ -21,6 +21,7 @@ class Formula:
 
     def __init__(self, source: str) -> None:
         self._tree = ast.parse(source, mode="eval").body
+        self.names = {node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name)}
 
     def evaluate(self, value_of: Callable[[str], Json]) -> Json:
         value = _evaluate(self._tree, value_of)
@@ -36,7 +37,7 @@ def _evaluate(node: ast.expr, value_of: Callable[[str], Json]) -> Json:
         case ast.Name(name):
             return value_of(name)
         case ast.Call(ast.Name("ceil"), [inner]):
-            return math.ceil(_evaluate(inner, value_of))
+            return math.ceil(round(_evaluate(inner, value_of), 6))  # 77.00000000000003 is 77
         case ast.BinOp(left, sign, right):
             apply = _OPERATORS[type(sign)]
             return _combine(apply, _evaluate(left, value_of), _evaluate(right, value_of))

@@ -10,7 +10,7 @@ from random import Random
 import msgspec
 from msgspec.structs import asdict, replace
 
-from misstep.core.compare import differences, normalized
+from misstep.core.compare import Loosen, differences, same
 from misstep.core.errors import ToolError
 from misstep.core.paths import assign
 from misstep.core.records import Actor
@@ -25,6 +25,8 @@ HISTORY = ToolSpec(
     "Lists the actions that have taken effect so far, each with its details and its reference.",
     {"type": "object", "properties": {}, "required": [], "additionalProperties": False},
 )
+
+_AS_TEXT = (Loosen((), "text"),)
 
 
 class MazeSource:
@@ -81,7 +83,7 @@ class MazeWorld:
             known = [row[name] for row in self._rows(name)]
         else:
             known = [topic.value(name, self.state["records"][topic.name])]
-        return next((k for k in known if normalized(str(k)) == normalized(str(value))), None)
+        return next((fact for fact in known if same(fact, value, _AS_TEXT)), None)
 
     def _record(self, topic: Topic, foreign_keys: JsonObject) -> JsonObject:
         """A wrong key that looks right leads to somebody else's record, as it would in life.
@@ -91,10 +93,10 @@ class MazeWorld:
         for name, value in foreign_keys.items():
             if not topic.could_be_anothers(name, value):
                 raise ToolError(f"no record has {name} {brief(value)}")
-        if foreign_keys:
-            return topic.draw_record(Random(f"{self._seed}/{sorted(foreign_keys.items())}"))
         record: JsonObject = self.state["records"][topic.name]
-        return record
+        if not foreign_keys:
+            return record
+        return topic.draw_another(record, Random(f"{self._seed}/{sorted(foreign_keys.items())}"))
 
     def _act(self, tool: Tool, args: JsonObject, record: JsonObject) -> Response:
         """Record the step's inputs, not the tool's, so that every route leaves the same state."""

@@ -84,9 +84,8 @@ share_sale:
     share_price: 12.00..340.00, USD
     cost_per_share: 3.00..11.00, USD
     position_total: = share_count * share_price, USD
-    cost_basis: = share_count * cost_per_share, USD
     gain_per_share: = share_price - cost_per_share, USD
-    capital_gain: = position_total - cost_basis, USD
+    capital_gain: = share_count * gain_per_share, USD
     client_email: email
     sale_id: TRD-######
     confirmation_id: CNF-#####
@@ -114,9 +113,9 @@ share_sale:
     confirmation_id:
       - email_trade_confirmation(client_email, sale_id): Emails a client the confirmation of a trade.
     capital_gain:
-      - compute_cost_basis(portfolio_id, share_count) -> cost_basis: Works out what a portfolio paid for the shares under review.
-        gain_over_basis(share_count, share_price, cost_basis): Works out the gain on shares from their total cost.
-      - compute_unit_gain(portfolio_id, share_price) -> gain_per_share: Works out a portfolio's gain on one share at a price.
+      - get_purchase_price(portfolio_id, ticker) -> cost_per_share: Gives what a portfolio paid for each share of a stock.
+        gain_over_cost(share_count, share_price, cost_per_share): Works out the gain on shares from what each one cost.
+      - compute_unit_gain(portfolio_id, ticker, share_price) -> gain_per_share: Works out a portfolio's gain on one share at a price.
         scale_unit_gain(share_count, gain_per_share): Works out the gain on shares from the gain on each.
     tax_note_id:
       - record_taxable_gain(portfolio_id, capital_gain): Adds a gain to a portfolio's tax file.
