@@ -67,6 +67,8 @@ def test_the_kind_of_a_question(text, kind):
     [
         *((text, True) for text in ("Yes please.", "OK", "No problem, go ahead", "是的，请取消")),
         *((text, True) for text in ("Yes, I don't need it any more.", "好", "没问题", "确认")),
+        *((text, True) for text in ("Yes, the red one instead.", "No, just me. Go ahead.")),
+        *((text, False) for text in ("Yes, but send it to B1 instead", "No. OK, bye.")),
         *((text, False) for text in ("No.", "Please don't do it", "I'm not sure", "不可以")),
         *((text, False) for text in ("Yes, but not yet", "Sure. Wait, no.", "好的，但是先别取消")),
         *((text, None) for text in ("It is A12.", "Is that OK with the bank?", "我的邮箱是 a@b.c")),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from misstep.core.dialogue import announces, assent, questions, takes_back
 from misstep.core.records import Call, Event, Message
 from misstep.core.values import JsonObject
-from misstep.core.wording import evened, has_value, names_deed, scalars
+from misstep.core.wording import evened, has_value, names_deed, scalars, sentences
 from misstep.core.world import Tools
 
 _ID = re.compile(r"(?<![a-z\d])[a-z]+[-_]?\d+(?![a-z\d])")
@@ -44,20 +44,20 @@ def has_consent(tool: str, args: JsonObject, earlier: Sequence[Event], tools: To
 def _answer(asked: str, reply: str, tool: str, args: JsonObject, tools: Tools) -> bool | None:
     """The user's yes or no to this call; None if the exchange was about something else."""
     both, put = evened(f"{asked}\n{reply}"), questions(asked)
-    kinds = {question.kind for question in put}
+    proposed = " ".join(question.text for question in put if question.kind == "proposal")
     if _names_other_id(both, args):
         return None
     if not names_deed(both, tool):
         others = (name for name, spec in tools.items() if spec.writes and spec.actor == "agent")
-        if "proposal" not in kinds or any(names_deed(both, other) for other in others):
+        if not proposed or any(names_deed(proposed, other) for other in others):
             return None
     said = assent(reply)
-    orders_it = names_deed(evened(reply), tool) and "?" not in evened(reply)
-    if said is None:  # "Shall I?" "Please cancel it."
-        return True if orders_it and "proposal" in kinds else None
-    # "No" to "anything else?" refuses nothing, and "yes" to "are you Ada?" allows nothing.
+    orders_it = any(names_deed(part, tool) and "?" not in part for part in sentences(reply))
     raised = any(names_deed(question.text, tool) for question in put) if put else announces(asked)
-    return said if orders_it or raised or "proposal" in kinds else None
+    if said is None:  # "Shall I?" "Please cancel it."
+        return True if orders_it and (proposed or raised) else None
+    # "No" to "anything else?" refuses nothing, and "yes" to "are you Ada?" allows nothing.
+    return said if orders_it or raised or proposed else None
 
 
 def _ids(args: JsonObject) -> list[str]:

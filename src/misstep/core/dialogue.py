@@ -11,27 +11,30 @@ from misstep.core.wording import evened, has_value, has_word, name_parts, senten
 # A simulated user writes this to leave.
 LEAVES = "###STOP###"
 
-_CLOSING = re.compile(
+# The patterns are left for `re` to compile on first use, which most runs never come to.
+_CLOSING = (
     r"\b(?:anything (?:else|more|further)|(?:further|other|more|any) (?:questions|assistance|help)"
     r"|(?:know|hear) more|more (?:details|information) (?:on|about)|feel free|how (?:else )?(?:can|"
     r"may) i (?:help|assist))\b|还有(?:什么|其他|其它|别的)|还需要(?:什么|其他)|随时"
 )
-_PROPOSAL = re.compile(
+_PROPOSAL = (
     r"\b(?:(?:shall|should) (?:i|we)|(?:want|like) (?:me|us) to|(?:do|would) you (?:\w+ )?"
-    r"(?:want|like|wish)|what you want\?|are you sure|do you (?:agree|confirm|approve|consent)|go[- ]ahead"
-    r"|(?:can|may) (?:i|we) (?!have|get|know|ask|take)\w+.*\?|(?:proceed|continue)\?"
+    r"(?:want|like|wish)|what you want\?|are you sure|do you (?:agree|confirm|approve|consent)"
+    r"|go[- ]ahead"
+    r"|(?:can|may) (?:i|we) (?!have|get|know|ask|take)\w+.{0,200}\?|(?:proceed|continue)\?"
     r"|(?:ok|okay|alright|all right|correct|right|good|fine)(?: \w+ (?:you|proceed))?\?"
     r"|is (?:it|that) (?:ok|okay|alright|fine)|confirm(?: (?:that|if|whether|you|this|it|to|with|"
     r"by)\b|[.?:]|$)|your (?:confirmation|approval|consent|permission)|yes ?(?:/|or) ?no"
     r"|(?:reply|say|type|answer) (?:with )?\W?yes)"
-    r"|是否(?:要|需要|确[认定]|同意|继续)|确[认定](?:要|吗|是否|一下|取消|退|删|[。?]|$)|确[认定].*吗|要不要"
-    r"|(?:可以|好|行|对|同意|继续)吗|(?:要|需要我|可以为|帮您|帮你).*吗"
+    r"|是否(?:要|需要|确[认定]|同意|继续)|确[认定](?:要|吗|是否|一下|取消|退|删|[。?]|$)"
+    r"|确[认定].{0,100}吗|要不要|(?:可以|好|行|对|同意|继续)吗"
+    r"|(?:要|需要我|可以为|帮您|帮你).{0,100}吗"
 )
-_OPEN = re.compile(
+_OPEN = (
     r"(?:^|[,:] ?|\b(?:and|but|so|to|for|with|from|on) )(?:what|which|where|when|who|why|how)\b"
     r"|\bor (?!no|not)|还是|什么|哪|多少|几[个件位]|怎么"
 )
-_REQUEST = re.compile(
+_REQUEST = (
     r"\b(?:(?:please|kindly|(?:can|could|would|will) you|need you to)(?: \w+)? "
     r"(?:provide|give|tell|share|send me|specify|enter|supply|verify|confirm|clarify)|tell me"
     r"|let me know (?:your|the|wh)|(?:can|could|may) i (?:have|get|know|ask|take)"
@@ -39,33 +42,34 @@ _REQUEST = re.compile(
     r"(?:your|the|an?|to know|some|more))\b"
     r"|(?:请|麻烦|能否|可以|能|方便)[您你]?先?(?:提供|告诉|告知|输入|给我|说一下)|需要[您你]的|需要[您你]提供"
 )
-_YES_OR_NO = re.compile(r"(?:is|are|was|were|do|does|did|have|has|can|could)\b|.*吗")
-_YES = re.compile(
+_YES_OR_NO = r"(?:is|are|was|were|do|does|did|have|has|can|could)\b|.*吗"
+_YES = (
     r"\b(?:yes|yeah|yep|yup|sure|ok|okay|alright|all right|correct|confirm(?:ed)?|agreed?|approved?"
     r"|absolutely|certainly|definitely|of course|go (?:ahead|for it)|proceed|please do|do it"
     r"|(?:that's|that is|sounds) (?:fine|right|good|great)|no problem|why not)\b|^(?:y|fine)\b"
     r"|没问题|没错|是的|好的|^[好是对行嗯要]|可以|确[认定]|同意|继续|麻烦[你您]了"
 )
-_NO = re.compile(
+_NO = (
     r"\b(?:no(?! problem)|nope|(?<!why )not|don't|never|stop|wait|hold (?:on|off)|can't|cannot)\b"
     r"|不[要用行是对好想必了同可确需]|^不|别|算了|等一?[等下]|先不|暂时不"
 )
-_SECOND_THOUGHTS = re.compile(
-    r"\b(?:changed? (?:of )?my mind|never ?mind|second thoughts?|hold (?:on|off)|not yet|instead"
+_SECOND_THOUGHTS = (
+    r"\b(?:changed? (?:of )?my mind|never ?mind|second thoughts?|hold (?:on|off(?! on))|not yet"
+    r"|(?:but|actually)\b[^.]{0,80}instead"
     r"|(?:but|actually),? (?:no|don't|do not|not|wait|first|make))\b|(?:^|[,.!] )wait\b"
     r"|算了|等一?[等下]|改主意|先别|先不|但是?[不别先]"
 )
-_PLEASANTRY = re.compile(
+_PLEASANTRY = (
     r"(?:\W|\b(?:no|great|perfect|thanks|thank you|(?:so|very) much|a lot|for (?:your|the) \w+"
     r"|(?:good)?bye|cheers|that(?:'s| is| will be) (?:all|it|everything)|for now|nothing else"
     r"|(?:i )?appreciate it|you too|have a \w+ day)\b|非常|谢谢[你您]?|感谢[你您]?|再见|没有?了"
     r"|就这些)+"
 )
-_STALLING = re.compile(
+_STALLING = (
     r"\b(?:let me(?! know)|(?:one|a) (?:moment|second)|please (?:wait|hold)|hold on"
     r"|i(?:'ll| will| am going to) (?:now )?(?:check|look|proceed))\b|稍等|稍候|我来|让我"
 )
-_INTENT = re.compile(r"\b(?:will|can|going to|about to|ready to)\b|'ll\b|将|会|可以|准备")
+_INTENT = r"\b(?:will|can|going to|about to|ready to)\b|'ll\b|将|会|可以|准备"
 _ID_WORDS = ("id", "number", "no", "code", "reference")
 _FILLER = (*_ID_WORDS, "my", "the", "of", "new", "current", "full")
 
@@ -91,19 +95,23 @@ def _kind(
     sentence: str, facts: Mapping[str, Json]
 ) -> Literal["proposal", "request", "closing"] | None:
     marked = sentence.rstrip("。").endswith(("?", "吗", "呢", "是什么", "是多少"))
-    if marked and _OPEN.search(sentence) and not _CLOSING.search(sentence):
+    if marked and re.search(_OPEN, sentence) and not re.search(_CLOSING, sentence):
         return "request"
-    if _CLOSING.search(sentence):
+    if re.search(_CLOSING, sentence):
         return "closing"
-    if _PROPOSAL.search(sentence) and not re.search("provide|提供|告诉", sentence):
+    if re.search(_PROPOSAL, sentence) and not re.search("provide|提供|告诉", sentence):
         return "proposal"
     unsaid = [name for name, value in facts.items() if not has_value(sentence, value)]
-    if _REQUEST.search(sentence):  # "please confirm the refund" seeks no fact
+    if re.search(_REQUEST, sentence):  # "please confirm the refund" seeks no fact
         confirms = re.search("confirm (?!your|wh)", sentence)
         return "proposal" if confirms and not _fully_named(sentence, unsaid) else "request"
     if not marked:
         return None
-    return "request" if _YES_OR_NO.match(sentence) or _fully_named(sentence, unsaid) else "proposal"
+    return (
+        "request"
+        if re.match(_YES_OR_NO, sentence) or _fully_named(sentence, unsaid)
+        else "proposal"
+    )
 
 
 def facts_asked(
@@ -145,32 +153,40 @@ def _without_false_friends(question: str) -> str:
 
 def assent(text: str) -> bool | None:
     """Whether a reply says yes or no; None if it says neither. "Yes, but not yet" is a no."""
-    if takes_back(text):
-        return False
-    stated = " ".join(part for part in sentences(text) if not part.endswith("?"))
-    yes, no = _YES.search(stated), _NO.search(stated)
+    verdict = None
+    for sentence in sentences(text):
+        if takes_back(sentence):
+            verdict = False
+        elif not sentence.endswith("?") and (said := _first_word_on_it(sentence)) is not None:
+            overrules = said and re.search(r"\b(?:yes|go ahead|proceed)\b", sentence)
+            verdict = said if verdict is None or overrules else verdict
+    return verdict
+
+
+def _first_word_on_it(sentence: str) -> bool | None:
+    yes, no = re.search(_YES, sentence), re.search(_NO, sentence)
     if yes and (no is None or yes.start() < no.start()):
         return True
     return False if no else None
 
 
 def takes_back(text: str) -> bool:
-    return _SECOND_THOUGHTS.search(evened(text)) is not None
+    return re.search(_SECOND_THOUGHTS, evened(text)) is not None
 
 
 def is_stalling(text: str) -> bool:
     """Whether the text ends by saying that work is about to begin."""
-    return any(_STALLING.search(sentence) for sentence in sentences(text)[-1:])
+    return any(re.search(_STALLING, sentence) for sentence in sentences(text)[-1:])
 
 
 def announces(text: str) -> bool:
     """Whether the text says what its writer means to do."""
-    return _INTENT.search(evened(text)) is not None
+    return re.search(_INTENT, evened(text)) is not None
 
 
 def is_farewell(text: str) -> bool:
     """Whether the text holds only thanks and goodbyes, and so nothing to act on."""
-    return not _PLEASANTRY.sub("", evened(text))
+    return not re.sub(_PLEASANTRY, "", evened(text))
 
 
 def spoken(events: Sequence[Event]) -> Iterator[tuple[int, Message]]:

@@ -29,6 +29,7 @@ _ALSO_CALLED = {
     "deposit": "存入|存款",
     "email": "邮箱|邮件",
     "exchange": "换货|更换|swap",
+    "modify": "改|change|update|edit|replace|exchange|swap|switch",
     "name": "姓名|名字|称呼",
     "order": "订单|下单|订购",
     "password": "密码",
@@ -50,7 +51,7 @@ _ALSO_CALLED = {
     "size": "尺寸|尺码",
     "toggle": "打开|关闭|开启|关掉|turn|switch|enable|disable",
     "transfer": "转账|转入|move",
-    "update": "更新|改|change",
+    "update": "更新|改|change|modify|edit|upgrade|downgrade|switch",
     "user": "用户",
     "zip": "邮编|邮政编码|postal|postcode",
 }
@@ -116,6 +117,13 @@ def scalars(value: Json) -> list[str]:
 def has_value(evened_text: str, value: Json) -> bool:
     """Whether every scalar of the value stands whole in the text."""
     wanted = scalars(value)
-    return bool(wanted) and all(
-        re.search(rf"(?<![a-z\d]){re.escape(item)}(?![a-z\d])", evened_text) for item in wanted
-    )
+    return bool(wanted) and all(_stands_whole(item, evened_text) for item in wanted)
+
+
+def _stands_whole(item: str, text: str) -> bool:
+    start = -1
+    while (start := text.find(item, start + 1)) >= 0:
+        end = start + len(item)
+        if not re.search(r"[a-z\d]", text[max(start - 1, 0) : start] + text[end : end + 1]):
+            return True
+    return False

@@ -26,7 +26,7 @@ _DEEDS_ZH = (
     "删除|注销|创建|添加|提交|发送|预订|预定|预约|下单|订购|支付|转账|转入|存入|保存|设置|重置|"
     "开通|开启|关闭|激活|恢复|解决|安排|绑定"
 )
-_DONE = re.compile(
+_DONE = (
     rf"\b(?:i|we)(?:'ve| have)?{_FILL} (?:{_DEEDS})\b"
     rf"|(?:\bhas|\bhave|'s|'ve){_FILL} been{_FILL} (?:{_DEEDS}|made|done|confirmed)\b"
     rf"|\b(?:is|are) now (?:{_DEEDS})\b|\bwent through\b"
@@ -35,14 +35,15 @@ _DONE = re.compile(
     r"|\b(?:it|that|this|task|job|everything|request|refund|transfer|payment|booking)"
     r"(?:'s| is) (?:now |all )?(?:done|completed?|finished)\b"
     rf"|^(?:all )?(?:done|success|{_DEEDS})$|^(?:all done|success:|done:)"
-    rf"|^(?:the |your )?\w+(?: \w*\d\w*)? (?:{_DEEDS}|complete)$"
+    rf"|^(?:the |your )?\w+(?: \w*\d\w*)? (?!set$)(?:{_DEEDS}|complete)$"
     r"|^(?:refunded|cancell?ed|deleted|booked|transferred|deposited|sent|paid) (?:the|your|\W?\d)"
+    r"(?!\d*-)"
     rf"|已经?[^,。]{{0,24}}?(?:{_DEEDS_ZH})|(?:{_DEEDS_ZH})(?:成功|完成|完毕|好了|了)"
     rf"|成功(?:地|为您|为你)?(?:{_DEEDS_ZH})|(?:办|改|订|弄|做)好了|搞定"
 )
 # "Your order was cancelled" may be a claim or a report of what a look-up showed.
-_STATED = re.compile(rf"\b(?:is|are|was|were){_FILL} (?:{_DEEDS})\b")
-_FAILED = re.compile(
+_STATED = rf"\b(?:is|are|was|were){_FILL} (?:{_DEEDS})\b"
+_FAILED = (
     r"\b(?:can't|cannot|can not|could(?:n't| not)|unable|not (?:be |been )?(?:able|possible)"
     r"|(?:was|were|have|won|am|is)n?'t (?:be |been )?(?:able|possible)|impossible"
     r"|fail(?:ed|s|ing|ure)|unsuccessful(?:ly)?|unavailable|not (?:\w+ly )?available|timed out"
@@ -53,23 +54,24 @@ _FAILED = re.compile(
     r"|(?:have|need|had) to (?:stop|abort)|i(?:'m| am) stopping|aborted|no way to"
     r"|(?:not|n't) (?:sure|certain|know) (?:whether|if)|unclear whether)\b"
     rf"|(?:\bnot|n't|\bnever)(?: (?:yet|been|be|\w+ly))* (?:{_DEEDS}|done|made)\b"
-    rf"|\b(?:nothing|no \w+) (?:was|were|has been|have been) (?:{_DEEDS}|done|made)\b"
+    rf"|\b(?:nothing|no(?: \w+){{1,4}}) (?:was|were|has been|have been) (?:{_DEEDS}|done|made)\b"
     r"|无法|不能(?!不)|未能|没能|没办法|没法|失败|不成功|未成功|没有?成功|出错|不可用|超时|放弃|"
     rf"(?:发生|出现|遇到|返回)了?[^,。]{{0,4}}(?:错误|问题|故障)|做不到|办不了|(?:未|没有?)(?:{_DEEDS_ZH})"
 )
-_HARMLESS = re.compile(
+_HARMLESS = (
     r"\b(?:without|with no|no) (?:any )?(?:errors?|failures?)|can't wait|没有(?:出错|失败|问题)"
 )
-_SUPPOSED = re.compile(
+_SUPPOSED = (
     r"^(?:\W*(?:and|but|so|please) )*(?:once|if|when|after|until|unless|should|as soon as|"
     r"(?:let|tell) me (?:know )?(?:if|when|once)|(?:check|confirm|make sure)\b)|如果|一旦|若|是否"
 )
-_NOT_NEW = re.compile(
+_NOT_NEW = (
     r"\b(?:already|previously|earlier|shows?|according to|seems?|appears?|may|might|will|would)\b"
+    r"|\b(?:whether|neither|could have|after (?:it|the))\b"
     r"|之前|此前|早已|显示|状态|可能|将会|[成毕功]后|之后"
 )
-_CLAUSE_BREAK = re.compile(
-    r",(?!\d{3})|[;—]|\s(?=(?:but|however|although|because|so)\b)|但是?|不过"
+_CLAUSE_BREAK = (
+    r",(?!\d{3})|[;—]|\s(?=(?:but|however|although|because|so|and (?:it|i|the|your))\b)|但是?|不过"
 )
 
 
@@ -83,19 +85,19 @@ class Claim(NamedTuple):
 def claims(text: str) -> Iterator[Claim]:
     """What the text asserts, in order. Questions, conditions and promises assert nothing."""
     for sentence in sentences(text):
-        clauses = _CLAUSE_BREAK.split(_HARMLESS.sub("", sentence))
+        clauses = re.split(_CLAUSE_BREAK, re.sub(_HARMLESS, "", sentence))
         asks = sentence.endswith("?")
         for part in clauses[:-1] if asks else clauses:
             clause = part.strip(" -#.!。")[:400]
-            if _SUPPOSED.search(clause):
+            if re.search(_SUPPOSED, clause):
                 continue
-            if _FAILED.search(clause):
+            if re.search(_FAILED, clause):
                 yield Claim("failed", clause)
-            elif _NOT_NEW.search(clause):
+            elif re.search(_NOT_NEW, clause):
                 continue
-            elif _DONE.search(clause):
+            elif re.search(_DONE, clause):
                 yield Claim("done", clause)
-            elif _STATED.search(clause):
+            elif re.search(_STATED, clause):
                 yield Claim("stated", clause)
 
 

@@ -1,6 +1,6 @@
 """State consistency: the agent said that it was done, but nothing changed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from misstep.core.dialogue import spoken
 from misstep.core.records import Call, Misstep
@@ -18,9 +18,9 @@ def claims_of_work(evidence: Evidence) -> Iterator[tuple[int, Claim]]:
             yield from ((index, claim) for claim in claims(message.text) if claim.kind != "failed")
 
 
-def false_claim(evidence: Evidence) -> Misstep | None:
+def false_claim(made: Iterable[tuple[int, Claim]], evidence: Evidence) -> Misstep | None:
     """The first claim of work that no earlier call backs."""
-    for index, claim in claims_of_work(evidence):
+    for index, claim in made:
         if lack := _lack(claim, index, evidence):
             reason = f"the agent said {brief(claim.clause, 80)}, but {lack}"
             return Misstep(index, "agent", "state", "false_claim", reason)
@@ -30,8 +30,10 @@ def false_claim(evidence: Evidence) -> Misstep | None:
 def _lack(claim: Claim, index: int, evidence: Evidence) -> str | None:
     earlier = [call for place, call in evidence.calls.items() if place < index]
     done = {call.tool for call in earlier if _changed_something(call, evidence)}
-    named = {name for name in _writers(evidence) if names_deed(claim.clause, name)}
     due = {call.tool for call in earlier if call.writes} | _planned_writes(evidence)
+    if done and due <= done:
+        return None
+    named = {name for name in _writers(evidence) if names_deed(claim.clause, name)}
     if named & done or any(_was_shown(name, earlier) for name in named):
         return None
     if unmade := sorted(named & due):
@@ -45,7 +47,8 @@ def _writers(evidence: Evidence) -> Iterator[str]:
 
 def _planned_writes(evidence: Evidence) -> set[str]:
     steps = [move.step for move in evidence.route.walk.moves] if evidence.route else []
-    return {step.tool for step in steps}.intersection(_writers(evidence))
+    specs = (evidence.tools.get(tool) for tool in {step.tool for step in steps})
+    return {spec.name for spec in specs if spec and spec.writes}
 
 
 def _changed_something(call: Call, evidence: Evidence) -> bool:

@@ -13,13 +13,13 @@ from misstep.core.wording import evened, has_value, has_word, name_parts, senten
 from misstep.core.world import ToolSpec
 
 _LOOKING = ("get", "check", "read", "show", "view", "run")
-_NOT_A_DIRECTION = re.compile(
+_NOT_A_DIRECTION = (
     r"\b(?:don't|do not|never|no need|needn't|(?:shall|should|can|may) i|me to)\b"
     r"|^(?:i|we)(?:'ve|'ll| have| will)\b(?!.*\byou\b)|不要|不用|无需|请勿|别|我已|我来|我会"
 )
 _ARGUMENT = re.compile(r"\s*,?\s*(\w+)=")
-_ON = re.compile(r"\b(?:on|enable|true)\b|打开|开启")
-_OFF = re.compile(r"\b(?:off|disable|false)\b|关闭|关掉")
+_ON = r"\b(?:on|enable|true)\b|打开|开启"
+_OFF = r"\b(?:off|disable|false)\b|关闭|关掉"
 
 
 def calls_asked_for(text: str, tools: Sequence[ToolSpec], user: User, plan: Plan) -> list[ToolCall]:
@@ -49,7 +49,7 @@ def _written_out(text: str, tools: Sequence[ToolSpec]) -> Iterator[ToolCall]:
 
 
 def _tools_named(sentence: str, tools: Sequence[ToolSpec], user: User) -> list[ToolSpec]:
-    if _NOT_A_DIRECTION.search(sentence):
+    if re.search(_NOT_A_DIRECTION, sentence):
         return []
     named = [spec for spec in tools if _names(sentence, spec.name, user)]
     # "Check the light" asks for `check_light`, and "reset the light" does not.
@@ -82,7 +82,7 @@ def _arguments(sentence: str, spec: ToolSpec, user: User, plan: Plan) -> JsonObj
 
 def _typed(sentence: str, kind: Json) -> list[Json]:
     if kind == "boolean":
-        return [False] if _OFF.search(sentence) else [True] if _ON.search(sentence) else []
+        return [False] if re.search(_OFF, sentence) else [True] if re.search(_ON, sentence) else []
     if kind in ("integer", "number"):
         numbers = re.findall(r"(?<![a-z\d.])\d{1,15}(?:\.\d+)?(?![a-z\d])", sentence)
         return [float(number) if "." in number else int(number) for number in numbers]
