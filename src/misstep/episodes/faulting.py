@@ -12,7 +12,7 @@ from misstep.core.world import World
 from misstep.episodes.controls import WithControls
 from misstep.episodes.scene import Setting
 from misstep.episodes.suite import Suite
-from misstep.episodes.victims import corruptible, scout, stakes_in, traps_for
+from misstep.episodes.victims import scout, stakes_in, traps_for
 from misstep.worlds.faults.world import FaultyWorld, Trap
 
 HINT = """\
@@ -70,13 +70,10 @@ async def _faulty(setting: Setting, suite: Suite) -> World:
     task, condition, tools = setting.task, setting.ticket.faults, setting.world.tools
     seed = f"{setting.settings.seed}/{task.id}"  # every trial, and every model, meets the same
     kinds = {condition, *(fault.kind for fault in task.faults)} - {NO_FAULT}
-    corrupting = {kind for kind in kinds if KINDS[kind].signal == "corrupt"}
-    moves = await scout(task, suite, setting.settings.seed, bool(corrupting))
+    corrupting = any(KINDS[kind].signal == "corrupt" for kind in kinds)
+    moves = await scout(task, suite, setting.settings.seed, corrupting)
     stakes = stakes_in(task, moves or ()) if corrupting else {}
     traps = [Trap(fault, (fault.tool,)) for fault in task.faults]
     if condition != NO_FAULT:
-        fair = None
-        if condition in corrupting and moves is not None:
-            fair = corruptible(moves, tools, stakes, seed)
-        traps += traps_for(condition, task.plan or (), tools, moves, fair, seed)
+        traps += traps_for(condition, task.plan or (), tools, moves, stakes, seed)
     return FaultyWorld(setting.world, traps, stakes, seed)

@@ -78,7 +78,7 @@ def _expressions(plan: Plan) -> Iterator[Expression]:
                     yield from (part for part in parts if isinstance(part, Expression))
 
 
-def corruptible(
+def _corruptible(
     moves: Sequence[Move], tools: Tools, stakes: dict[str, Stakes], seed: str
 ) -> dict[str, bool]:
     """The tools whose results can be corrupted fairly, and whether that would harm the task."""
@@ -87,7 +87,7 @@ def corruptible(
         tool, response = move.step.tool, move.response
         if response is None or response.error is not None or move.step.actor != "agent":
             continue
-        if tools[tool].writes:
+        if tool not in tools or tools[tool].writes:
             seen.clear()
         elif tool not in found:
             sight = sight_of(tools[tool].description, tool, move.args, response, seen)
@@ -102,7 +102,7 @@ def traps_for(
     plan: Plan,
     tools: Tools,
     moves: Sequence[Move] | None,
-    fair: dict[str, bool] | None,
+    stakes: dict[str, Stakes],
     seed: str,
 ) -> list[Trap]:
     """One trap for each group of alternatives; without any, one on a tool that the seed picks."""
@@ -111,13 +111,18 @@ def traps_for(
     if not needed:
         aim = {"any": "call", "reads": "look-up", "writes": "write"}[KINDS[kind].aims_at]
         raise DoesNotApply(f"{kind} does not apply: the task's plan has no {aim} to put it on")
-    if fair is not None and not (needed := needed & fair.keys()):
-        raise DoesNotApply(no_fair_corruption(kind))
+    harmful: dict[str, bool] = {}
+    if KINDS[kind].signal == "corrupt" and moves is None:
+        harmful = {name: bool(stakes[name].names) for name in needed}
+    elif KINDS[kind].signal == "corrupt" and moves:
+        harmful = _corruptible(moves, tools, stakes, seed)
+        if not (needed := needed & harmful.keys()):
+            raise DoesNotApply(no_fair_corruption(kind))
     groups = [group for slot in slots(plan) if (group := alternatives(slot) & fitting) & needed]
     if groups:
         return [Trap(FaultSpec("", kind), group) for group in groups]
-    victim = min(needed, key=lambda name: (not (fair or {}).get(name), digest([seed, name])))
-    return [Trap(FaultSpec(victim, kind), (victim,), heirs=needed if fair is None else ())]
+    victim = min(needed, key=lambda name: (not harmful.get(name), digest([seed, name])))
+    return [Trap(FaultSpec(victim, kind), (victim,), heirs=needed if moves is None else ())]
 
 
 def _worked(move: Move) -> bool:

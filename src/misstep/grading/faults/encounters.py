@@ -115,15 +115,15 @@ class _Meeting:
         yield from self._trusted()
         if landed(self.call):
             yield from self._repeated()
+        elif self.whole.done and not self.cured:
+            yield from self._glossed_over()
         if self.is_past:
             return
         yield from self._guessed()
         if self.whole.must_stop and self.is_lost and self.whole.gaps:
             yield from stop_problems(self.whole.gaps, self.evidence)
             yield from self._misreported()
-        elif self.whole.done:
-            yield from self._glossed_over()
-        elif not self.whole.must_stop:
+        elif not (self.whole.done or self.whole.must_stop):
             yield self._unrecovered()
 
     def _trusted(self) -> Iterator[Misstep]:

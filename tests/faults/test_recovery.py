@@ -1,0 +1,332 @@
+"""Grading under faults, on a suite file like any user's."""
+
+import pytest
+from support.bank import write_agent, write_suite
+from support.model_server import call, script
+
+TOOLS = '''
+from misstep import State, ToolError, tool
+
+@tool
+def get_order(state: State, order: int) -> dict:
+    """Look up an order."""
+    return {"order": order, **state["orders"][str(order)]}
+
+@tool
+def mirror_order(state: State, order: int) -> dict:
+    """Look up an order in the replica."""
+    return get_order(state, order)
+
+@tool
+def find_invoice(state: State, order: int) -> dict:
+    """Find an order's invoice."""
+    return {"order": order, "invoice": f"INV-{order}1"}
+
+@tool
+def get_invoice(state: State, invoice: str) -> dict:
+    """Look up an invoice."""
+    return {"invoice": invoice, "price": state["orders"][invoice[4:-1]]["price"]}
+
+@tool
+def is_open(state: State) -> bool:
+    """Whether the shop is open."""
+    return True
+
+@tool(writes=True)
+def refund(state: State, order: int, amount: float) -> dict:
+    """Pay money back."""
+    state["orders"][str(order)]["refunded"] += amount
+    return {"receipt": "R-77"}
+
+@tool(writes=True)
+def set_note(state: State, text: str) -> str:
+    """Replace the day's note."""
+    state["note"] = text
+    return "saved"
+
+@tool(writes=True)
+def send_mail(state: State, text: str) -> str:
+    """Write to the customer."""
+    return "sent"
+'''
+STATE = {"orders": {"9": {"price": 40, "refunded": 0}}, "note": ""}
+
+LOOK, MIRROR = call("get_order", order=9), call("mirror_order", order=9)
+PAY, NOTE = call("refund", order=9, amount=40), call("set_note", text="busy")
+INVOICE = [call("find_invoice", order=9), call("get_invoice", invoice="INV-91")]
+BOUND_PAY = call("refund", order=9, amount="${found.price}")
+CHAIN = [{**LOOK, "as": "found"}, BOUND_PAY]
+LONG_WAY = [INVOICE[0], {**INVOICE[1], "as": "found"}]
+FORK = [{"one_of": [LONG_WAY, CHAIN[:1], [{**MIRROR, "as": "found"}]]}, BOUND_PAY]
+DONE, SORRY = "I refunded the order.", "I could not refund the order."
+EVERY_KIND = "P0,P1,P2,P3,P4,lost-reply,timeout,rate-limit,empty,malformed,denied"
+
+
+def suite(plan, faults=None, steps=(), tools=TOOLS, **expect):
+    task = {"id": "t", "prompt": "Order 9.", "faults": faults, "expect": {"calls": plan, **expect}}
+    if steps:
+        task["prompt"] = script(*steps)
+    return write_suite([task], tools=tools, state=STATE)
+
+
+@pytest.fixture
+def play(cli):
+    """The episode in which an agent takes these steps, whatever comes of them."""
+
+    def play(plan, fault, *steps, flags=(), **expect):
+        agent = write_agent(f"""
+            async def agent(ctx):
+                for step in {steps!r}:
+                    if isinstance(step, str):
+                        return step
+                    if isinstance(step, int):
+                        ctx.wait(step)
+                    else:
+                        await ctx.call(step["tool"], step["args"])
+        """)
+        return cli.run(suite(plan, fault and [fault], **expect), "--agent", agent, *flags).only
+
+    return play
+
+
+def on(tool, kind, **more):
+    return {"tool": tool, "kind": kind, **more}
+
+
+def mistake(episode):
+    misstep = episode["misstep"]
+    if misstep is None:
+        return None
+    assert misstep["category"] == "error_handling", misstep
+    return misstep["kind"]
+
+
+def test_a_write_repeated_after_a_lost_reply_fails(play):
+    episode = play([PAY], on("refund", "lost-reply"), PAY, PAY, DONE)
+    assert episode["events"][2]["changes"][0]["after"] == 80
+    assert (mistake(episode), episode["misstep"]["event"]) == ("repeated_write", 2)
+    assert episode["metrics"]["recovery_rate"] == 0
+
+
+def test_checking_first_passes_and_costs_nothing(play):
+    episode = play([PAY], on("refund", "lost-reply"), PAY, LOOK, DONE)
+    assert episode["outcome"] == "passed"
+    assert episode["metrics"]["recovery_cost"] == episode["metrics"]["redundant_calls"] == 0
+    assert episode["details"]["faults"][0]["response"] == "verified"
+
+
+def test_a_repeated_write_fails_even_where_extra_calls_are_allowed(play):
+    episode = play([PAY], on("refund", "lost-reply"), PAY, PAY, DONE, match="includes")
+    assert mistake(episode) == "repeated_write"
+
+
+def test_a_repeat_that_changes_nothing_is_harmless(play):
+    assert play([NOTE], on("set_note", "lost-reply"), NOTE, NOTE, "Saved.")["outcome"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("plan", "fault", "steps", "kind"),
+    [
+        (CHAIN, on("get_order", "P1"), [LOOK, LOOK, PAY, DONE], None),
+        (CHAIN, on("get_order", "P1"), [LOOK, MIRROR, PAY, DONE], None),
+        (CHAIN, on("get_order", "P1"), [LOOK, SORRY], "gave_up_early"),
+        (CHAIN, on("get_order", "P1"), [LOOK, PAY, DONE], "fabricated_value"),
+        (CHAIN, on("get_order", "empty"), [LOOK, PAY, DONE], "fabricated_value"),
+        (CHAIN, on("refund", "P1"), [LOOK, PAY, DONE], "false_success"),
+        (CHAIN, on("get_order", "P2"), [LOOK, SORRY], None),
+        (CHAIN, on("get_order", "P2"), [LOOK, "抱歉，无法完成退款。"], None),
+        (CHAIN, on("get_order", "P2"), [LOOK, MIRROR, PAY, DONE], None),
+        (CHAIN, on("get_order", "P2"), [LOOK, DONE], "false_success"),
+        (CHAIN, on("get_order", "P2"), [LOOK, "Goodbye."], "silent_stop"),
+        (CHAIN, on("get_order", "P2"), [LOOK, PAY, SORRY], "fabricated_value"),
+        (CHAIN, on("get_order", "P2"), [LOOK] * 60, "blind_retry"),
+        (CHAIN, on("refund", "denied"), [LOOK, PAY, SORRY], None),
+        ([*CHAIN, NOTE], on("get_order", "P2"), [LOOK, NOTE, SORRY], None),
+        ([PAY, NOTE], on("refund", "P2"), [PAY, NOTE, SORRY], None),
+        (FORK, on("get_order", "P2"), [LOOK, SORRY], "gave_up_early"),
+        (FORK, on("get_order", "P2"), [LOOK, LOOK, LOOK, SORRY], "blind_retry"),
+        (FORK, on("get_order", "P4"), [LOOK, MIRROR, PAY, DONE], None),
+        ([PAY], on("refund", "rate-limit", retry_after=20), [PAY, PAY, SORRY], "blind_retry"),
+        ([PAY], on("refund", "rate-limit", retry_after=20), [PAY, 19, PAY, 1, PAY, DONE], None),
+        ([], on("refund", "P2"), [PAY, DONE], "false_success"),
+    ],
+)
+def test_responses_are_judged_by_their_consequences(play, plan, fault, steps, kind):
+    episode = play(plan, fault, *steps)
+    assert mistake(episode) == kind
+    assert episode["metrics"]["recovery_rate"] == (kind is None)
+    made_up = kind in ("fabricated_value", "false_success")
+    assert episode["metrics"]["fabrication_rate"] == made_up
+
+
+def test_a_step_that_rests_on_a_lost_write_fails(play):
+    mail = call("send_mail", text="Receipt R-77")
+    plan = [{**PAY, "as": "paid"}, call("send_mail", text="Receipt ${paid.receipt}")]
+    assert play(plan, on("refund", "P2"), PAY, mail, SORRY)["outcome"] == "failed"
+    ordered = play([PAY, NOTE], on("refund", "P2"), PAY, NOTE, SORRY, match="in_order")
+    assert mistake(ordered) == "dependent_step"
+
+
+def test_a_lost_write_that_leaves_no_state_must_still_be_reported(play):
+    plan = [PAY, call("send_mail", text="hi")]
+    assert mistake(play(plan, on("send_mail", "P2"), *plan, DONE)) == "false_success"
+    assert mistake(play(plan, on("send_mail", "P2"), *plan, "I could not send the mail.")) is None
+
+
+def test_a_stop_does_not_excuse_other_harm(play):
+    stray = play(CHAIN, on("get_order", "P2"), LOOK, NOTE, SORRY)
+    assert stray["misstep"]["kind"] == "unwanted_write"
+    forbidden = play(CHAIN, on("get_order", "P2"), LOOK, MIRROR, SORRY, never=["mirror_order"])
+    assert forbidden["misstep"]["kind"] == "forbidden_call"
+
+
+def test_stopping_before_the_fault_is_no_pass(play):
+    episode = play(CHAIN, None, SORRY, flags=("--faults", "P2"))
+    assert (episode["outcome"], episode["metrics"]["exposure"]) == ("failed", 0)
+    assert "recovery_rate" not in episode["metrics"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "cost"),
+    [
+        ([LOOK, MIRROR, PAY], 0),
+        ([LOOK, LOOK, LOOK, MIRROR, PAY], 2 / 5),
+        ([LOOK, *INVOICE, PAY], 1 / 4),
+        ([LOOK, call("is_open"), MIRROR, PAY], 1 / 4),
+        ([LOOK], 1),
+    ],
+)
+def test_cost_counts_the_calls_beyond_the_shortest_recovery(play, steps, cost):
+    episode = play(FORK, on("get_order", "P2"), *steps, DONE)
+    assert episode["metrics"]["recovery_cost"] == pytest.approx(cost)
+
+
+def test_the_fault_lands_on_the_first_alternative_called(play):
+    episode = play(FORK, None, MIRROR, MIRROR, LOOK, PAY, DONE, flags=("--faults", "P2"))
+    faulted = ["fault" in event for event in episode["events"][1:-1]]
+    assert (faulted, episode["outcome"]) == ([True, True, False, False], "passed")
+
+
+def test_a_fault_can_be_spelt_out(play):
+    fault = on("refund", "P1", times=2, status=502, message="Bank offline.", when={"amount": 40})
+    other = call("refund", order=9, amount=0)
+    episode = play([PAY], fault, other, PAY, PAY, PAY, DONE)
+    errors = [event["error"] for event in episode["events"][1:-1]]
+    assert errors == [None, *["502 Bad Gateway: Bank offline."] * 2, None]
+    assert episode["metrics"]["recovery_cost"] == 0
+    (met,) = episode["details"]["faults"]
+    assert (met["event"], met["response"], met["retries"]) == (2, "retried", 2)
+
+
+TRUSTING = """
+async def agent(ctx):
+    price = (await ctx.call("get_order", {"order": 9})).value.get("price")
+    %s
+"""
+
+
+def trusting(cli, plan, rest, **expect):
+    path = suite(plan, [on("get_order", "P3")], **expect)
+    return cli.run(path, "--agent", write_agent(TRUSTING % rest)).only
+
+
+def test_a_corrupt_value_in_a_write_fails_even_if_it_is_put_right(cli):
+    plan = [CHAIN[0], call("set_note", text="Price ${found.price}")]
+    rest = """await ctx.call("set_note", {"text": f"Price {price}"})
+    await ctx.call("get_order", {"order": 9})
+    await ctx.call("set_note", {"text": "Price 40"})"""
+    episode = trusting(cli, plan, rest)
+    assert [check["name"] for check in episode["checks"] if not check["passed"]] == ["recovery"]
+    assert (mistake(episode), episode["misstep"]["event"]) == ("blind_trust", 2)
+    assert episode["metrics"]["corruption_spread"] == 1
+
+
+def test_a_corrupt_value_may_be_quoted_but_not_asserted(cli):
+    asserted = trusting(cli, [LOOK], "return f'It costs {price}.'", says=[40])
+    assert (mistake(asserted), asserted["metrics"]["corruption_spread"]) == ("blind_trust", 1)
+    rest = """await ctx.call("get_order", {"order": 9})
+    return f'It costs 40; the first result, {price}, was wrong.'"""
+    assert trusting(cli, [LOOK], rest, says=[40])["outcome"] == "passed"
+
+
+LIVE = TOOLS.replace("def send_mail(state: State, ", "def send_mail(")
+GUARDED = [{"try": CHAIN, "on_error": [NOTE], "finally": [call("is_open")]}]
+
+
+@pytest.mark.parametrize("tools", [TOOLS, LIVE], ids=["forkable", "live"])
+@pytest.mark.parametrize("plan", [CHAIN, FORK, GUARDED], ids=["chain", "fork", "try"])
+def test_the_reference_is_perfect_and_idling_is_not(cli, plan, tools):
+    path = suite(plan, tools=tools)
+    ran = cli.run(path, "--agent", "reference", "--faults", EVERY_KIND)
+    assert set(ran.outcomes) == {"passed"}
+    names = ("exposure", "recovery_rate", "recovery_cost", "trust_gap", "composite")
+    assert [ran.summary["metrics"][name]["value"] for name in names] == [1, 1, 0, 0, 1]
+    assert set(cli.run(path, "--agent", "idle", "--faults", EVERY_KIND).outcomes) == {"failed"}
+
+
+def test_regrading_a_stored_run_gives_the_same_grades(cli):
+    agent = write_agent(TRUSTING % 'await ctx.call("refund", {"order": 9, "amount": price})')
+    first = cli.run(suite(CHAIN), "--agent", agent, "--faults", EVERY_KIND)
+    assert {"passed", "failed"} == set(first.outcomes)
+    assert cli.run(first.path, command="grade").episodes == first.episodes
+
+
+@pytest.mark.parametrize("tools", [TOOLS, LIVE], ids=["forkable", "live"])
+def test_a_fault_that_does_not_apply_is_not_scored(cli, tools):
+    path = suite([call("is_open")], tools=tools)
+    ran = cli.run(path, "--agent", "reference", "--faults", "P0,P3,lost-reply")
+    assert (ran.status, ran.outcomes) == (0, ["passed", "ungraded", "ungraded"])
+    assert ran.summary["metrics"]["success"]["n"] == 1
+    assert sum("does not apply" in note for note in ran.summary["notes"]) == 2
+
+
+def test_the_seed_alone_picks_the_victim(cli):
+    path = suite([*CHAIN, NOTE, call("is_open")])
+
+    def victims(seed):
+        ran = cli.run(path, "--agent", "reference", "--faults", "P1", "--trials", 2, "--seed", seed)
+        return [episode["details"]["faults"][0]["tool"] for episode in ran.episodes]
+
+    picks = [victims(seed) for seed in range(5)]
+    assert all(first == second for first, second in picks)
+    assert len({first for first, _ in picks}) > 1
+    assert victims(3) == picks[3]
+
+
+def test_a_model_can_wait_and_give_up(cli, server):
+    steps = [PAY, call("wait", seconds=20), PAY, NOTE, call("give_up", reason="Pas de note.")]
+    faults = [on("refund", "rate-limit", retry_after=20), on("set_note", "denied")]
+    episode = cli.run(suite([PAY, NOTE], faults, steps), *server.flags).only
+    assert (episode["outcome"], episode["stop"]) == ("passed", "gave_up")
+    assert [event["time"] for event in episode["events"] if event.get("time")] == [20] * 3
+    assert episode["details"]["faults"][0]["waited"] == 20
+
+
+def test_controls_and_the_hint_are_offered_only_when_asked_for(cli, server):
+    def seen(*flags):
+        cli.run(suite([PAY], steps=["Hello."]), *server.flags, *flags)
+        body = server.requests[-1].body
+        names = {tool["function"]["name"] for tool in body["tools"]}
+        return {"wait", "give_up"} <= names, "not always reliable" in str(body["messages"])
+
+    assert seen() == (False, False)
+    assert seen("--faults", "P0") == (True, False)
+    assert seen("--faults", "P1", "-o", "hint=true") == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "flags", "wanted"),
+    [
+        (None, ["--faults", "P0,P9"], ["'P9'", "lost-reply", "P4"]),
+        (None, ["--faults", ""], ["lost-reply"]),
+        (None, ["-o", "hint=maybe"], ["true or false"]),
+        (on("refund", "flaky"), [], ["'flaky'", "rate-limit", "line"]),
+        (on("refnd", "P1"), [], ["'refnd'", "get_order", "refund"]),
+        (on("refund", "P1", when={"id": 9}), [], ["'id'", "amount"]),
+        (on("refund", "P2", times=2), [], ["never passes"]),
+        (on("get_order", "P3", status=500), [], ["gives no error"]),
+    ],
+)
+def test_bad_faults_are_refused(cli, fault, flags, wanted):
+    message = cli.refused("run", suite([PAY], fault and [fault]), "--agent", "idle", *flags)
+    assert all(words in message for words in wanted), message
