@@ -123,7 +123,7 @@ def test_reports_list_confused_pairs(play):
 
 def test_a_tool_that_was_never_offered_is_not_the_models_fault(play):
     ran = play(RIGHT, "--pool", "retrieved", "--top-k", 1)
-    assert ran.only["metrics"]["retrieval_rate"] == 0.5
+    assert (ran.only["metrics"]["retrieval_rate"], ran.only["metrics"]["traject.em"]) == (0.5, 1)
     assert (ran.only["misstep"]["kind"], ran.only["misstep"]["blame"]) == ("retrieval_miss", "task")
     assert "Most-confused tools" not in [grid["title"] for grid in ran.summary["grids"]]
 

@@ -111,7 +111,7 @@ def read_call(entry: Json) -> ToolCall:
 def _arguments(entry: JsonObject) -> JsonObject:
     args: JsonObject = {}
     for spellings in (_ARGUMENT_KEYS, *_ARGUMENT_LISTS):
-        given = next((entry[key] for key in spellings if entry.get(key)), {})
+        given: Json = next((entry[key] for key in spellings if entry.get(key)), {})
         given = decode(given) if isinstance(given, str) else given
         if isinstance(given, list) and all(isinstance(a, dict) and "name" in a for a in given):
             given = {str(item["name"]).strip(): item["value"] for item in given if "value" in item}

@@ -1,8 +1,5 @@
 """Whether the tools that the task needs were offered, and whether replay could answer them."""
 
-from collections.abc import Sequence
-
-from misstep.core.records import Event
 from misstep.grading.evidence import Evidence, Grade
 from misstep.worlds.recorded import missed
 
@@ -10,23 +7,24 @@ from misstep.worlds.recorded import missed
 async def amend(grade: Grade, evidence: Evidence) -> None:
     if misses := sum(map(missed, evidence.calls.values())):
         grade.metrics["replay_misses"] = misses
-    if (offered := pooled(evidence.episode.events)) is not None and (needed := _needed(evidence)):
+    if (offered := pooled(evidence)) is not None and (needed := _needed(evidence)):
         grade.metrics["retrieval_rate"] = len(needed & offered) / len(needed)
 
 
-def pooled(events: Sequence[Event]) -> set[str] | None:
+def pooled(evidence: Evidence) -> set[str] | None:
     """Every tool that was ever on offer; None unless a pool chose them.
 
-    A pool's first offer is recorded on the user's opening, and no other offer is.
+    An imported episode tells of a pool by having its offer on the user's opening.
     """
-    if all(event.offered is None or event.actor == "agent" for event in events):
+    offers = [event for event in evidence.episode.events if event.offered is not None]
+    if not any(evidence.settings.pool != "task" or event.actor == "user" for event in offers):
         return None
-    return {name for event in events for name in event.offered or ()}
+    return {name for event in offers for name in event.offered or ()}
 
 
 def never_offered(evidence: Evidence) -> set[str]:
     """The tools that the reference calls, that exist, and that the pool kept from the agent."""
-    offered = pooled(evidence.episode.events)
+    offered = pooled(evidence)
     return set() if offered is None else (_needed(evidence) & evidence.tools.keys()) - offered
 
 

@@ -44,7 +44,8 @@ class OnnxModel:
         output: Scores = session.run(None, inputs)[0][0]
         if output.ndim == 1:  # the model pools by itself
             return output
-        return output[0] if by_first_token else output.mean(axis=0)
+        pooled: Scores = output[0] if by_first_token else output.mean(axis=0)
+        return pooled
 
 
 @lru_cache(maxsize=2)

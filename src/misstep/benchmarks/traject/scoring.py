@@ -22,7 +22,7 @@ from misstep.episodes.suite import States, Suite
 from misstep.grading.calls import calls_failure
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.judge import ask_judge
-from misstep.grading.retrieval import pooled
+from misstep.grading.retrieval import never_offered, pooled
 from misstep.grading.satisfaction import satisfaction
 from misstep.worlds.recorded import missed
 
@@ -102,7 +102,17 @@ class Scored(Suite):
         if gold.predicted is None:
             figures["replay_misses"] = sum(map(missed, evidence.calls.values()))
         failure = None if figures["traject.em"] else _mismatch(gold, evidence)
-        return Grade({"traject.em": failure}, figures, weights)
+        checks = {"traject.em": failure}
+        if not failure and (guess := _guessed(evidence)):
+            checks["offered"] = guess
+        return Grade(checks, figures, weights)
+
+
+def _guessed(evidence: Evidence) -> Failure | None:
+    """A call that was refused because the pool lacked its tool has the right name, and no more."""
+    withheld = never_offered(evidence)
+    refused = (n for n, call in evidence.calls.items() if call.refusal and call.tool in withheld)
+    return next((_failure(unwanted_call(index, evidence)) for index in refused), None)
 
 
 def _counted_calls(evidence: Evidence) -> dict[int, Call]:
@@ -122,7 +132,7 @@ def upstream_figures(gold: Gold, evidence: Evidence) -> tuple[dict[str, float], 
         "traject.em": float(metrics.exact_match(names, called, gold.sequential)),
         "traject.inclusion": metrics.inclusion(names, called),
     }
-    if (offered := pooled(evidence.episode.events)) is not None:
+    if (offered := pooled(evidence)) is not None:
         figures["traject.retrieval_rate"] = metrics.inclusion(names, offered)
     if not (usage := metrics.usage(wanted, predicted)):
         return figures, {}
