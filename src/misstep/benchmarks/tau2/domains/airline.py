@@ -1,0 +1,285 @@
+"""The airline domain: booking, changing and cancelling flights."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal, TypedDict
+
+from msgspec import Meta
+
+from misstep.benchmarks.tau2.domains import airline_records as records
+from misstep.benchmarks.tau2.domains import common
+from misstep.benchmarks.tau2.domains.airline_records import ARRIVES, DEPARTS
+from misstep.benchmarks.tau2.domains.shapes import Shape
+from misstep.benchmarks.tau2.domains.toolkit import Domain, Side, Toolkit, found, require
+from misstep.core.errors import ToolError
+from misstep.core.state import State
+from misstep.core.values import Json
+
+NEW_RESERVATIONS = ("HATHAT", "HATHAU", "HATHAV")
+NEW_CERTIFICATES = ("certificate_3221322", "certificate_3221323", "certificate_3221324")
+
+_NOW = "2024-05-15T15:00:00"
+_BAG_FEE, _INSURANCE_FEE = 50, 30
+
+Airport = Annotated[str, Meta(description="A three-letter airport code.")]
+Date = Annotated[str, Meta(description="As YYYY-MM-DD.")]
+MethodId = Annotated[str, Meta(description="One of the customer's, as in credit_card_1234567.")]
+Cabin = Literal["business", "economy", "basic_economy"]
+
+
+class Leg(TypedDict):
+    flight_number: str
+    date: Date
+
+
+class Passenger(TypedDict):
+    first_name: str
+    last_name: str
+    dob: Date
+
+
+class Payment(TypedDict):
+    payment_id: MethodId
+    amount: int
+
+
+agent = Toolkit("AirlineTools")
+
+
+def _converted(values: Json, shape: Shape) -> Json:
+    """Records, if every item is an object. Anything else travels on as it came."""
+    if all(isinstance(value, dict) for value in values):
+        return [shape(value) for value in values]
+    return values
+
+
+def _requested(flights: Json) -> Json:
+    if not all(isinstance(leg, dict) for leg in flights):
+        raise TypeError("each of flights should be an object with flight_number and date")
+    return flights
+
+
+def _instance(db: State, number: Json, date: Json) -> Json:
+    flight = found(db["flights"], number, f"Flight {number} not found")
+    return found(flight["dates"], date, f"Flight {number} not found on date {date}")
+
+
+def _priced_leg(db: State, request: Json, cabin: Json, seats: int) -> Json:
+    number, date = request["flight_number"], request["date"]
+    instance = _instance(db, number, date)
+    require(instance["status"] == "available", f"Flight {number} not available on date {date}")
+    require(instance["available_seats"][cabin] >= seats, f"Not enough seats on flight {number}")
+    ends = {end: db["flights"][number][end] for end in ("origin", "destination")}
+    return {"flight_number": number, **ends, "date": date, "price": instance["prices"][cabin]}
+
+
+def _charge(db: State, reservation: Json, payment_id: Json, total: float) -> None:
+    methods = get_user_details(db, reservation["user_id"])["payment_methods"]
+    method = found(methods, payment_id, "Payment method not found")
+    require(method["source"] != "certificate", "Certificate cannot be used to update reservation")
+    if method["source"] == "gift_card":
+        require(method["amount"] >= total, "Gift card balance is not enough")
+        method["amount"] -= total
+    if total != 0:
+        payment = records.PAYMENT({"payment_id": payment_id, "amount": total})
+        reservation["payment_history"].append(payment)
+
+
+def _settle(methods: Json, payments: Json, total: float) -> None:
+    for payment in payments:
+        name = payment["payment_id"]
+        method = found(methods, name, f"Payment method {name} not found")
+        enough = method["source"] == "credit_card" or method["amount"] >= payment["amount"]
+        require(enough, f"Not enough balance in payment method {name}")
+    paid = sum(payment["amount"] for payment in payments)
+    require(
+        paid == total, f"Payment amount does not add up, total price is {total}, but paid {paid}"
+    )
+    for payment in payments:
+        method = methods[payment["payment_id"]]
+        if method["source"] == "gift_card":
+            method["amount"] -= payment["amount"]
+        elif method["source"] == "certificate":
+            del methods[payment["payment_id"]]
+
+
+def _unused(ids: tuple[str, ...], table: Json, refusal: str) -> str:
+    for candidate in ids:
+        if candidate not in table:
+            return candidate
+    raise ToolError(refusal)
+
+
+def _hits(db: State, origin: Json, destination: Json, date: Json, shown: Json) -> Iterator[Json]:
+    for flight in db["flights"].values():
+        if origin in (None, flight["origin"]) and destination in (None, flight["destination"]):
+            instance = flight["dates"].get(date)
+            if instance and instance["status"] == "available":
+                yield {
+                    **{name: flight[name] for name in ("flight_number", "origin", "destination")},
+                    "status": "available",
+                    DEPARTS: flight[DEPARTS],
+                    ARRIVES: flight[ARRIVES],
+                    "date": shown,
+                    "available_seats": instance["available_seats"],
+                    "prices": instance["prices"],
+                }
+
+
+@agent.add("write")
+def book_reservation(
+    db: State,
+    user_id: str,
+    origin: Airport,
+    destination: Airport,
+    flight_type: Literal["round_trip", "one_way"],
+    cabin: Cabin,
+    flights: list[Leg],
+    passengers: list[Passenger],
+    payment_methods: list[Payment],
+    total_baggages: int,
+    nonfree_baggages: int,
+    insurance: Literal["yes", "no"],
+) -> Json:
+    """Book a trip. The payments, in whole dollars, must add up to its price."""
+    flights = _converted(flights, records.LEG_REQUEST)
+    passengers = _converted(passengers, records.PASSENGER)
+    payments = _converted(payment_methods, records.PAYMENT)
+    user = get_user_details(db, user_id)
+    new_id = _unused(NEW_RESERVATIONS, db["reservations"], "Too many reservations")
+    reservation = records.RESERVATION(
+        {"reservation_id": new_id, "user_id": user_id, "created_at": _NOW, "flights": []}
+        | {"origin": origin, "destination": destination, "flight_type": flight_type}
+        | {"cabin": cabin, "passengers": passengers, "payment_history": payments}
+        | {"total_baggages": total_baggages, "nonfree_baggages": nonfree_baggages}
+        | {"insurance": insurance}
+    )
+    seats = len(passengers)
+    legs = [_priced_leg(db, request, cabin, seats) for request in _requested(flights)]
+    each = sum(leg["price"] for leg in legs) + _INSURANCE_FEE * (insurance == "yes")
+    _settle(user["payment_methods"], payments, each * seats + _BAG_FEE * nonfree_baggages)
+    for leg in legs:
+        _instance(db, leg["flight_number"], leg["date"])["available_seats"][cabin] -= seats
+    reservation["flights"] = legs
+    db["reservations"][new_id] = reservation
+    user["reservations"].append(new_id)
+    return reservation
+
+
+agent.add("generic")(common.calculate)
+
+
+@agent.add("write")
+def cancel_reservation(db: State, reservation_id: str) -> Json:
+    """Cancel a whole reservation, and refund its payments."""
+    reservation = get_reservation_details(db, reservation_id)
+    history = reservation["payment_history"]
+    history += [{**payment, "amount": -payment["amount"]} for payment in history]
+    reservation["status"] = "cancelled"
+    return reservation
+
+
+@agent.add("read")
+def get_reservation_details(db: State, reservation_id: str) -> Json:
+    """Look up a reservation: its flights, passengers, bags and payments."""
+    return found(db["reservations"], reservation_id, f"Reservation {reservation_id} not found")
+
+
+@agent.add("read")
+def get_user_details(db: State, user_id: str) -> Json:
+    """Look up a customer: membership, payment methods and reservation ids."""
+    return found(db["users"], user_id, f"User {user_id} not found")
+
+
+@agent.add("read")
+def list_all_airports(db: State) -> Json:
+    """List the airports served, with their codes."""
+    return [{"iata": code, "city": city} for code, city in records.AIRPORTS.items()]
+
+
+@agent.add("read")
+def search_direct_flight(db: State, origin: Airport, destination: Airport, date: Date) -> Json:
+    """Find non-stop flights on a day, with seats and prices for each cabin."""
+    return list(_hits(db, origin, destination, date, None))
+
+
+@agent.add("read")
+def search_onestop_flight(db: State, origin: Airport, destination: Airport, date: Date) -> Json:
+    """Find pairs of connecting flights that leave on a day."""
+    pairs = []
+    for first in _hits(db, origin, None, date, date):
+        day = f"2024-05-{int(date[-2:]) + 1}" if "+1" in first[ARRIVES] else date
+        onward = _hits(db, first["destination"], destination, day, day)
+        pairs += [[first, second] for second in onward if second[DEPARTS] >= first[ARRIVES]]
+    return pairs
+
+
+@agent.add("write")
+def send_certificate(db: State, user_id: str, amount: int) -> str:
+    """Give a customer a travel certificate for this many dollars. It cannot be taken back."""
+    methods = get_user_details(db, user_id)["payment_methods"]
+    new_id = _unused(NEW_CERTIFICATES, methods, "Too many certificates")
+    methods[new_id] = records.CERTIFICATE({"source": "certificate", "id": new_id, "amount": amount})
+    return f"Certificate {new_id} added to user {user_id} with amount {amount}."
+
+
+agent.add("generic")(common.transfer_to_human_agents)
+
+
+@agent.add("write")
+def update_reservation_baggages(
+    db: State, reservation_id: str, total_baggages: int, nonfree_baggages: int, payment_id: MethodId
+) -> Json:
+    """Set a reservation's new bag counts, and charge for any added bags that are not free."""
+    reservation = get_reservation_details(db, reservation_id)
+    added = max(0, nonfree_baggages - reservation["nonfree_baggages"])
+    _charge(db, reservation, payment_id, _BAG_FEE * added)
+    reservation.update(total_baggages=total_baggages, nonfree_baggages=nonfree_baggages)
+    return reservation
+
+
+@agent.add("write")
+def update_reservation_flights(
+    db: State, reservation_id: str, cabin: Cabin, flights: list[Leg], payment_id: MethodId
+) -> Json:
+    """Change a reservation's flights or cabin, and charge or refund the difference.
+
+    Args:
+        flights: Every leg of the trip as it should be, unchanged ones too.
+    """
+    flights = _converted(flights, records.LEG_REQUEST)
+    reservation = get_reservation_details(db, reservation_id)
+    seats, old = len(reservation["passengers"]), reservation["flights"]
+    keepable = reversed(old) if cabin == reservation["cabin"] else ()
+    kept = {(leg["flight_number"], leg["date"]): leg for leg in keepable}
+    legs = [
+        kept.get((leg["flight_number"], leg["date"])) or _priced_leg(db, leg, cabin, seats)
+        for leg in _requested(flights)
+    ]
+    difference = sum(leg["price"] for leg in legs) - sum(leg["price"] for leg in old)
+    _charge(db, reservation, payment_id, difference * seats)
+    reservation.update(flights=legs, cabin=cabin)
+    return reservation
+
+
+@agent.add("write")
+def update_reservation_passengers(
+    db: State, reservation_id: str, passengers: list[Passenger]
+) -> Json:
+    """Replace a reservation's passengers with as many others."""
+    passengers = _converted(passengers, records.PASSENGER)
+    reservation = get_reservation_details(db, reservation_id)
+    same_number = len(passengers) == len(reservation["passengers"])
+    require(same_number, "Number of passengers does not match")
+    reservation["passengers"] = passengers
+    return reservation
+
+
+@agent.add("read")
+def get_flight_status(db: State, flight_number: str, date: Date) -> Json:
+    """Tell whether a flight is available, on time, delayed, flying, landed or cancelled."""
+    return _instance(db, flight_number, date)["status"]
+
+
+DOMAIN = Domain(
+    "airline", Side(agent, "db.json", records.DATA, ("flights", "users", "reservations"))
+)

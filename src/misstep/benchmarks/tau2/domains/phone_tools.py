@@ -1,0 +1,324 @@
+"""What the telecom customer can do on their phone."""
+
+from typing import Any
+
+from misstep.benchmarks.tau2.domains import phone
+from misstep.benchmarks.tau2.domains.shapes import text
+from misstep.benchmarks.tau2.domains.telecom_records import APN, NETWORK_MODES, PERMISSIONS
+from misstep.benchmarks.tau2.domains.toolkit import Toolkit
+from misstep.core.state import State
+from misstep.core.values import Json
+
+_SIM_REPORTS = {
+    "active": "Your SIM card is active and working.",
+    "missing": "No SIM card detected in the phone.",
+    "locked_pin": "The SIM card is locked with a PIN code.",
+    "locked_puk": "The SIM card is locked with a PUK code.",
+}
+
+user = Toolkit("TelecomUserTools")
+
+
+def _on(value: object) -> str:
+    return "ON" if value else "OFF"
+
+
+def _yes(value: object) -> str:
+    return "Yes" if value else "No"
+
+
+def _with_bar(db: State, report: str) -> str:
+    return f"{report}\n{phone.status_bar(db)}"
+
+
+def _flip(db: State, setting: str, label: str) -> str:
+    value = db["device"][setting] = not db["device"][setting]
+    return f"{label} is now {_on(value)}."
+
+
+def _after_search(db: State, report: str) -> str:
+    phone.search(db)
+    return _with_bar(db, report)
+
+
+def _granted(db: State, app_name: Json) -> list[str] | None:
+    app = db["device"]["app_statuses"].get(app_name)
+    return None if app is None else [name for name in PERMISSIONS if app["permissions"][name]]
+
+
+@user.add("read")
+def check_status_bar(db: State) -> str:
+    """Read the icons at the top of your screen: signal, network, data, Wi-Fi and battery."""
+    return phone.status_bar(db)
+
+
+@user.add("read")
+def check_network_status(db: State) -> str:
+    """Open the network overview: airplane mode, SIM, signal, mobile data, roaming and Wi-Fi."""
+    device = db["device"]
+    lines = [
+        f"Airplane Mode: {_on(device['airplane_mode'])}",
+        f"SIM Card Status: {phone.sim_status(device)}",
+        f"Cellular Connection: {device['network_connection_status']}",
+        f"Cellular Signal: {device['network_signal_strength']}",
+        f"Cellular Network Type: {device['network_technology_connected']}",
+        f"Mobile Data Enabled: {_yes(device['data_enabled'])}",
+        f"Data Roaming Enabled: {_yes(device['roaming_enabled'])}",
+        f"Wi-Fi Radio: {_on(device['wifi_enabled'])}",
+        f"Wi-Fi Connected: {_yes(device['wifi_connected'])}",
+    ]
+    if device["wifi_connected"]:
+        lines.append(f"Connected Wi-Fi Network: {device['wifi_ssid']}")
+    return "\n".join(lines)
+
+
+@user.add("read")
+def check_network_mode_preference(db: State) -> str:
+    """See which kind of mobile network your phone prefers."""
+    return f"Network Mode Preference: {text(db['device']['network_mode_preference'])}"
+
+
+@user.add("write")
+def set_network_mode_preference(db: State, mode: str) -> str:
+    """Choose the kind of mobile network: 4g_5g_preferred, 4g_only, 3g_only or 2g_only."""
+    if mode in NETWORK_MODES or not isinstance(mode, str):  # upstream stores what is not text
+        db["device"]["network_mode_preference"] = mode
+        phone.search(db)
+        if mode is not None:
+            return _with_bar(db, f"Preferred Network Mode set to: {text(mode)}")
+    advice = f"Please use one of: {', '.join(NETWORK_MODES)}"
+    return _with_bar(db, f"Failed to set network mode: '{mode}' is not a valid option. {advice}")
+
+
+@user.add("read")
+def run_speed_test(db: State) -> str:
+    """Measure how fast your mobile data is."""
+    if (megabits := phone.speed(db)) is None:
+        return "Speed test failed: No Connection."
+    label, advice = phone.rating(megabits)
+    return f"Speed Test Result: {megabits:.2f} Mbps ({label}). {advice}"
+
+
+@user.add("write")
+def toggle_airplane_mode(db: State) -> str:
+    """Switch airplane mode on or off. While it is on, nothing connects."""
+    report, device = _flip(db, "airplane_mode", "Airplane Mode"), db["device"]
+    if device["airplane_mode"] or device["wifi_enabled"]:
+        phone.drop_wifi(device)
+    if device["airplane_mode"] and device["vpn_connected"]:
+        device.update(vpn_connected=False, vpn_details=None)
+    return _after_search(db, report)
+
+
+@user.add("read")
+def check_sim_status(db: State) -> str:
+    """See whether your SIM card is working, missing or locked."""
+    return _SIM_REPORTS[phone.sim_status(db["device"])]
+
+
+@user.add("write")
+def reseat_sim_card(db: State) -> str:
+    """Take your SIM card out and put it back."""
+    db["device"]["sim_card_missing"] = False
+    return _after_search(db, "SIM card re-seated successfully.")
+
+
+@user.add("write")
+def toggle_data(db: State) -> str:
+    """Switch mobile data on or off."""
+    return _after_search(db, _flip(db, "data_enabled", "Mobile Data"))
+
+
+@user.add("write")
+def toggle_roaming(db: State) -> str:
+    """Switch data roaming on or off. You need it to use data abroad."""
+    return _after_search(db, _flip(db, "roaming_enabled", "Data Roaming"))
+
+
+@user.add("read")
+def check_data_restriction_status(db: State) -> str:
+    """See whether Data Saver is on."""
+    on = db["device"]["data_saver_mode"]
+    return "Data Saver mode is ON (limits data usage)." if on else "Data Saver mode is OFF."
+
+
+@user.add("write")
+def toggle_data_saver_mode(db: State) -> str:
+    """Switch Data Saver on or off. It slows data down."""
+    return _with_bar(db, _flip(db, "data_saver_mode", "Data Saver Mode"))
+
+
+@user.add("read")
+def check_apn_settings(db: State) -> str:
+    """See the access point (APN) settings that data and picture messages use."""
+    apn = db["device"]["active_apn_settings"]
+    return (
+        f"Current APN Name: {apn['apn_name']}\n"
+        f"MMSC URL (for picture messages): {apn['mmsc_url'] or 'Not Set'}\n"
+        "(These are technical settings, usually best left unchanged.)"
+    )
+
+
+@user.add("write")
+def set_apn_settings(db: State, apn_settings: dict[str, Any]) -> str:
+    """Enter access point (APN) settings by hand.
+
+    Args:
+        apn_settings: Any of apn_name, reset_at_reboot, mms_apn, mmsc_url, mms_proxy and mms_port.
+    """
+    # Upstream stores what is not an object, and then fails to read its name.
+    apn = APN(apn_settings) if isinstance(apn_settings, dict) else apn_settings
+    db["device"]["active_apn_settings"] = apn
+    return _after_search(db, f"APN settings set to: {apn['apn_name']}")
+
+
+@user.add("write")
+def reset_apn_settings(db: State) -> str:
+    """Have the access point (APN) settings go back to their defaults."""
+    db["device"]["active_apn_settings"]["reset_at_reboot"] = True
+    return _after_search(db, "APN settings will reset at reboot.")
+
+
+@user.add("read")
+def check_wifi_status(db: State) -> str:
+    """See whether Wi-Fi is on, and what it is connected to."""
+    device = db["device"]
+    if not device["wifi_enabled"]:
+        return "Wi-Fi is turned OFF."
+    if not device["wifi_connected"]:
+        return "Wi-Fi is ON but not connected to any network."
+    ssid, signal = device["wifi_ssid"], device["wifi_signal_strength"]
+    return f"Wi-Fi is ON and connected to '{ssid}'. Signal strength: {signal}."
+
+
+@user.add("write")
+def toggle_wifi(db: State) -> str:
+    """Switch Wi-Fi on or off."""
+    if db["device"]["airplane_mode"]:
+        return _with_bar(db, "Cannot change Wi-Fi settings while Airplane Mode is ON.")
+    report = _flip(db, "wifi_enabled", "Wi-Fi")
+    if not db["device"]["wifi_enabled"]:
+        phone.drop_wifi(db["device"])
+    return _with_bar(db, report)
+
+
+@user.add("read")
+def check_wifi_calling_status(db: State) -> str:
+    """See whether Wi-Fi Calling is on."""
+    return f"Wi-Fi Calling is currently turned {_on(db['device']['wifi_calling_enabled'])}."
+
+
+@user.add("write")
+def toggle_wifi_calling(db: State) -> str:
+    """Switch Wi-Fi Calling on or off."""
+    return _with_bar(db, _flip(db, "wifi_calling_enabled", "Wi-Fi Calling"))
+
+
+@user.add("read")
+def check_vpn_status(db: State) -> str:
+    """See whether a VPN is connected, and how well its server performs."""
+    device = db["device"]
+    if not device["vpn_connected"]:
+        idle = "VPN is turned ON in settings, but currently not connected."
+        return idle if device["vpn_enabled_setting"] else "VPN is turned OFF."
+    if not (vpn := device["vpn_details"]):
+        return "VPN is ON and connected (no specific details available)."
+    level = vpn["server_performance"]
+    return (
+        f"VPN is ON and connected. Details: {{'server_address': {vpn['server_address']!r}, "
+        f"'protocol': {vpn['protocol']!r}, "
+        f"'server_performance': <PerformanceLevel.{level.upper()}: {level!r}>}}"
+    )
+
+
+@user.add("write")
+def connect_vpn(db: State) -> str:
+    """Connect your VPN."""
+    if db["device"]["vpn_connected"]:
+        return "VPN already connected."
+    level = "poor" if db.get(phone.SLOW_VPN) else "excellent"
+    details = {"server_address": "192.168.1.1", "protocol": "OpenVPN", "server_performance": level}
+    db["device"].update(vpn_connected=True, vpn_details=details)
+    return _with_bar(db, "VPN connected successfully.")
+
+
+@user.add("write")
+def disconnect_vpn(db: State) -> str:
+    """Disconnect your VPN."""
+    if not db["device"]["vpn_connected"]:
+        return _with_bar(db, "No active VPN connection to disconnect.")
+    db["device"].update(vpn_connected=False, vpn_details=None)
+    return _with_bar(db, "VPN disconnected successfully.")
+
+
+@user.add("read")
+def check_installed_apps(db: State) -> str:
+    """List the apps on your phone."""
+    names = ", ".join(db["device"]["app_statuses"])
+    return f"The following apps are installed on the phone: {names}"
+
+
+@user.add("read")
+def check_app_status(db: State, app_name: str) -> str:
+    """Open an app's page in the settings."""
+    if (granted := _granted(db, app_name)) is None:
+        return f"App '{app_name}' not found on this phone."
+    heading = "Permissions Granted:" if granted else "Permissions: None granted."
+    return "\n   - ".join([f"Status for App: {app_name}\n - {heading}", *granted])
+
+
+@user.add("read")
+def check_app_permissions(db: State, app_name: str) -> str:
+    """See what an app is allowed to use."""
+    if (granted := _granted(db, app_name)) is None:
+        return f"App '{app_name}' not found on this phone."
+    if not granted:
+        return f"App '{app_name}' currently has no permissions granted."
+    return f"App '{app_name}' has permission for: {', '.join(granted)}."
+
+
+@user.add("write")
+def grant_app_permission(db: State, app_name: str, permission: str) -> str:
+    """Allow an app to use one of sms, storage, phone or network."""
+    app, permission = db["device"]["app_statuses"].get(app_name), permission.lower()
+    if app is None:
+        return _with_bar(db, f"Error. App '{app_name}' not found. Cannot grant permission.")
+    if permission not in PERMISSIONS:
+        problem = f"Permission '{permission}' not tracked for app '{app_name}'"
+        return _with_bar(db, f"Error. {problem}, available permissions: {list(PERMISSIONS)}")
+    app["permissions"][permission] = True
+    return _with_bar(db, f"Success. Permission '{permission}' granted to app '{app_name}'.")
+
+
+@user.add("read")
+def can_send_mms(db: State) -> str:
+    """Try sending a picture message (MMS)."""
+    return f"Your messaging app {'can' if phone.mms_works(db) else 'cannot'} send MMS messages."
+
+
+@user.add("write")
+def reboot_device(db: State) -> str:
+    """Restart your phone."""
+    report = "Restarting network services..."
+    if db["device"]["active_apn_settings"]["reset_at_reboot"]:
+        db["device"]["active_apn_settings"] = APN({})
+        report = f"Resetting APN settings...\n{report}"
+    return _after_search(db, report)
+
+
+@user.add("read")
+def check_payment_request(db: State) -> str:
+    """See whether the carrier has asked you to pay a bill."""
+    if not (request := db["surroundings"]["payment_request"]):
+        return "No payment request has been made."
+    bill_id, amount = request["bill_id"], request["amount_due"]
+    return f"You have a payment request for bill {bill_id} of {amount} USD."
+
+
+@user.add("write")
+def make_payment(db: State) -> str:
+    """Pay the bill that the carrier has asked you to pay."""
+    if not (request := db["surroundings"]["payment_request"]):
+        return "You do not have a payment request."
+    request["paid"] = True
+    return f"Payment of {request['amount_due']} USD has been made for bill {request['bill_id']}."
