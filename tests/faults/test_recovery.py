@@ -330,3 +330,9 @@ def test_controls_and_the_hint_are_offered_only_when_asked_for(cli, server):
 def test_bad_faults_are_refused(cli, fault, flags, wanted):
     message = cli.refused("run", suite([PAY], fault and [fault]), "--agent", "idle", *flags)
     assert all(words in message for words in wanted), message
+
+
+def test_a_corrupt_number_inside_a_planned_argument_is_a_coincidence(cli):
+    every_number = call("set_note", text=" ".join(map(str, range(-120, 120))))
+    ran = cli.run(suite([*CHAIN, every_number]), "--agent", "reference", "--faults", "P3")
+    assert (ran.only["outcome"], ran.only["metrics"]["corruption_spread"]) == ("passed", 0)

@@ -26,7 +26,9 @@ class ReferencePlayer:
     async def call(self, move: Move) -> Response:
         if self.unsaid:
             await self.stage.say(self.take_words())
-        key = move.step.tool, encode(move.args)
+        tool = move.step.tool
+        by_arguments = any(fault.when for fault in self.task.faults if fault.tool == tool)
+        key = tool, encode(move.args) if by_arguments else b""
         while key not in self.dead_ends:
             response = await make_call(move, self.task, self.stage)
             if (fault := response.fault) is None:

@@ -32,8 +32,9 @@ def extend(summary: Summary, run: RunFile) -> None:
     if "level" in summary.slices:
         summary.grids.append(_level_grid(list(summary.slices["level"]), conditions, run))
     if met := [condition for condition in conditions if "exposure" in by_fault[condition]]:
-        rows = [[condition, *map(by_fault[condition].get, _COLUMNS)] for condition in met]
-        summary.grids.append(Grid("Under faults", ["fault", *_COLUMNS.values()], rows))
+        grid = Grid("Under faults", ["fault", *_COLUMNS.values()], [])
+        grid.rows = [[condition, *map(by_fault[condition].get, _COLUMNS)] for condition in met]
+        summary.grids.append(grid)
     if summary.episodes.ungraded:
         summary.notes += _not_applied(run)
 

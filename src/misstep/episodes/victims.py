@@ -8,7 +8,7 @@ from misstep.core.expressions import Expression, Template
 from misstep.core.faults import KINDS, DoesNotApply, FaultSpec, no_fair_corruption
 from misstep.core.interpreter import Move, run_plan
 from misstep.core.leaves import leaves, scalars
-from misstep.core.plan import CallStep, ForEach, If, OneOf, Plan, Say, Try, call_steps
+from misstep.core.plan import CallStep, ForEach, If, OneOf, Parallel, Plan, Say, Try, call_steps
 from misstep.core.slots import all_steps, alternatives, shortest_first, slots, tools_in
 from misstep.core.tasks import Task
 from misstep.core.values import digest
@@ -107,7 +107,10 @@ def traps_for(
 ) -> list[Trap]:
     """One trap for each group of alternatives; without any, one on a tool that the seed picks."""
     fitting = {name for name in tools_in(plan) if name in tools and KINDS[kind].fits(tools[name])}
-    needed = fitting if moves is None else fitting & {m.step.tool for m in moves if _worked(m)}
+    if moves is None:
+        needed = fitting & set(_unconditional(plan)) or fitting
+    else:
+        needed = fitting & {move.step.tool for move in moves if _worked(move)}
     if not needed:
         aim = {"any": "call", "reads": "look-up", "writes": "write"}[KINDS[kind].aims_at]
         raise DoesNotApply(f"{kind} does not apply: the task's plan has no {aim} to put it on")
@@ -123,6 +126,19 @@ def traps_for(
         return [Trap(FaultSpec("", kind), group) for group in groups]
     victim = min(needed, key=lambda name: (not harmful.get(name), digest([seed, name])))
     return [Trap(FaultSpec(victim, kind), (victim,), heirs=needed if moves is None else ())]
+
+
+def _unconditional(plan: Plan) -> Iterator[str]:
+    """The tools that the plan calls whatever the results."""
+    for step in plan:
+        match step:
+            case CallStep():
+                yield step.tool
+            case Parallel() | OneOf():
+                for branch in step.branches:
+                    yield from _unconditional(branch)
+            case Try():
+                yield from _unconditional((*step.body, *step.cleanup))
 
 
 def _worked(move: Move) -> bool:

@@ -29,7 +29,7 @@ async def amend(grade: Grade, evidence: Evidence) -> None:
         if episode.faults != NO_FAULT or evidence.task.faults:
             grade.ungraded, grade.metrics["exposure"] = _found_unfair(evidence), 0.0
         return
-    if not evidence.task.faults and _took_the_fallback(evidence):
+    if "calls" in grade.checks and not evidence.task.faults and _took_the_fallback(evidence):
         _waive(grade, (*_ALWAYS_BINDING, "calls"))
     outcome = [failure for name, failure in grade.checks.items() if name not in _ALWAYS_BINDING]
     aftermath = Aftermath(hits, evidence, sound=not any(outcome))
@@ -71,7 +71,7 @@ def _took_the_fallback(evidence: Evidence) -> bool:
     moves = evidence.route.walk.moves if evidence.route else []
     failed = {id(move.step) for move in moves if fell_through(move)}
     tries = (step for step in all_steps(evidence.task.plan or ()) if isinstance(step, Try))
-    bodies = (step.body for step in tries if step.on_error is not None)
+    bodies = (step.body for step in tries if step.on_error)
     return bool(failed) and any(id(step) in failed for body in bodies for step in call_steps(body))
 
 

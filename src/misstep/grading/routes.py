@@ -104,7 +104,9 @@ class _Recorded:
     def outage(self, move: Move) -> Response | None:
         """The fault that the agent met on this move and never got past, if the plan guards it."""
         call = spoiler(move, self._faults, self.evidence) if move.guarded and self._faults else None
-        return call and Response(call.result or "", call.error or "bad result", fault=call.fault)
+        if call is None:
+            return None
+        return Response(call.result or "", call.error or "bad result", fault=call.fault)
 
     def find(self, move: Move) -> Call | None:
         """The agent's own call for this move: one that worked if there is one, and a new one."""

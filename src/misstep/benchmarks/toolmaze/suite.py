@@ -126,7 +126,7 @@ class ToolMaze(CannedFaults):
         if file is None:  # a kind of fault that upstream does not have
             return ours
         await recovery.amend(ours, evidence)
-        ours.checks["order"] = evidence.route and strict.order_failure(evidence.route)
+        ours.checks["order"] = strict.order_failure(evidence.route) if evidence.route else None
         failures = {name: failure for name, failure in ours.checks.items() if failure}
         if failures and "recovery_cost" in ours.metrics:
             ours.metrics["recovery_cost"] = 1.0

@@ -11,6 +11,7 @@ from misstep.grading.claims import admits_failure
 from misstep.grading.evidence import Evidence
 from misstep.grading.text import mentions
 
+_SMALL = frozenset(range(61))  # days, minutes, counts
 _DOUBT = re.compile(
     r"\b(?:invalid|wrong|incorrect|impossible|implausible|corrupt|suspicious|inconsistent|bad"
     r"|unreliable|erroneous|mismatch|contradict|discard|ignor|glitch)|异常|错误|无效|不可信",
@@ -34,7 +35,7 @@ def spread_of(evidence: Evidence) -> list[Spread]:
     sound = scalars([move.args for move in moves])
     tainted, found = dict[Scalar, int](), list[Spread]()
     for index, call in evidence.calls.items():
-        if (carried := _carried(call, tainted, evidence)) is not None:
+        if (carried := _carried(scalars(call.args) - sound, tainted, evidence)) is not None:
             found.append(Spread(index, tainted[carried], carried))
             tainted |= dict.fromkeys(scalars(call.value) - sound - tainted.keys(), tainted[carried])
         elif call.fault and is_corrupt(call):
@@ -43,17 +44,34 @@ def spread_of(evidence: Evidence) -> list[Spread]:
         else:
             sound |= scalars(call.value)
             tainted = {value: origin for value, origin in tainted.items() if value not in sound}
+            tainted = _without_coincidences(tainted, call, evidence)
     return [*found, *_in_answer(tainted, evidence)]
 
 
-def _carried(call: Call, tainted: dict[Scalar, int], evidence: Evidence) -> Scalar | None:
-    given = scalars(call.args) if tainted else set()
-    texts = [text for text in given if isinstance(text, str) and not _DOUBT.search(text)]
+def _carried(given: set[Scalar], tainted: dict[Scalar, int], evidence: Evidence) -> Scalar | None:
+    """A corrupt value that is one of the arguments, or is stated in one that is prose."""
+    texts = [text for text in given if isinstance(text, str) and " " in text]
+    texts = [text for text in texts if not _DOUBT.search(text)]
     for value in sorted(tainted, key=str):
         quoted = (text for text in texts if str(value) in text and mentions(text, value))
         if (value in given or any(quoted)) and not _user_said(value, evidence):
             return value
     return None
+
+
+def _without_coincidences(
+    tainted: dict[Scalar, int], call: Call, evidence: Evidence
+) -> dict[Scalar, int]:
+    """Once a result has been fetched again, its small whole numbers recur only by chance."""
+
+    def is_replaced(origin: Call) -> bool:
+        return call.error is None and (origin.tool, origin.args) == (call.tool, call.args)
+
+    return {
+        value: origin
+        for value, origin in tainted.items()
+        if not (value in _SMALL and is_replaced(evidence.calls[origin]))
+    }
 
 
 def _user_said(value: Scalar, evidence: Evidence) -> bool:

@@ -266,7 +266,9 @@ def fact_contradiction(sight: Sight, chance: Random) -> Iterator[Tell]:
     for tool, known in sight.earlier:
         if not isinstance(known, dict):
             continue
-        shared = [(k,) for k, v in sight.result.items() if _is_solid(v) and known.get(k) == v]
+        shared: list[Location] = [
+            (k,) for k, v in sight.result.items() if _is_solid(v) and known.get(k) == v
+        ]
         subjects = [path for path in shared if path in sight.echoes or _is_key(path)]
         for path in shared if subjects else ():
             if path != subjects[0] and path in sight.fields:
