@@ -1,5 +1,6 @@
 """Whether a final answer states a typed value: a scalar, a set or rows."""
 
+import math
 import re
 from collections import Counter
 from decimal import Decimal
@@ -48,19 +49,19 @@ def answer_cells(expected: Json) -> list[Json]:
 def _unrounded(words: list[Token], cells: list[Json]) -> list[Token]:
     """Nobody writes out 5.666666667, so a long fraction may be rounded to two places or more."""
     exact = {key for cell in cells for key in keys_of(cell)}
-    long = [Decimal(repr(c)) for c in cells if isinstance(c, float) and round(c, 4) != c]
-    long = [number for number in long if number.is_finite()]
+    fractions = [cell for cell in cells if isinstance(cell, float) and math.isfinite(cell)]
 
     def meant(token: Token) -> Token:
         if not isinstance(stated := token.key, Decimal) or stated in exact:
             return token
-        half_unit = Decimal(5).scaleb(min(int(stated.as_tuple().exponent), -2) - 1)
-        for number in long:
-            if abs(stated - number) <= min(max(half_unit, abs(number) / 10**9), abs(number) / 20):
-                return Token(number, token.text)
+        half_unit = 0.5 * 10.0 ** min(int(stated.as_tuple().exponent), -2)
+        for number in fractions:
+            slack = min(half_unit, abs(number) / 20) if round(number, 4) != number else 0
+            if math.isclose(float(stated), number, rel_tol=1e-11, abs_tol=slack):
+                return Token(Decimal(repr(number)), token.text)
         return token
 
-    return list(map(meant, words)) if long else words
+    return list(map(meant, words)) if fractions else words
 
 
 def _cells(item: Json) -> list[Json]:

@@ -45,10 +45,10 @@ class Offer(Struct, frozen=True, kw_only=True):
 class SqlSource:
     kind: WorldKind = "forkable"  # nothing can change, so every world starts alike
 
-    def __init__(self, database: Database, offer: Offer) -> None:
+    def __init__(self, database: Database, offer: Offer, shelf: Shelf | None = None) -> None:
         self.database, self.operations = database, Operations(database.seconds)
         self.fingerprint = digest([database.fingerprint, offer])
-        self._shelf = Shelf()
+        self._shelf = shelf or Shelf()
         self._queries = {name: f"SELECT * FROM {quoted(name)}" for name in database.relations}
         self._queries |= {
             name: f"SELECT * FROM (\n{sql.rstrip().rstrip(';')}\n)"  # which numbers repeated names

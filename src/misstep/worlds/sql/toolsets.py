@@ -24,8 +24,8 @@ def table_tool(
     name: str, action: str, about: str, properties: JsonObject, **presets: Json
 ) -> TableTool:
     required = [key for key, schema in properties.items() if "default" not in schema]
-    schema = {"type": "object", "properties": properties, "required": required}
-    schema["additionalProperties"] = False  # type: ignore[assignment]
+    schema: JsonObject = {"type": "object", "properties": properties, "required": required}
+    schema["additionalProperties"] = False
     defaults = {key: s["default"] for key, s in properties.items() if "default" in s}
     return TableTool(ToolSpec(name, about, schema), action, defaults | presets, Validator(schema))
 

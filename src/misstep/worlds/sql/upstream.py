@@ -118,7 +118,7 @@ class UpstreamOperations(Operations):
         column, change = self.column(table, key), self.changer(how, args)
         cells = [change(_shown(column, cell)) for cell in column.values()]
         changed = column_of([None if cell != cell else cell for cell in cells])
-        return _untyped({**table, key: replace(changed, nan=any(c != c for c in cells))})
+        return _untyped({**table, key: replace(changed, nan=None not in cells)})
 
     def changer(self, how: str, args: JsonObject | None) -> Callable[[Cell], Cell]:
         if how == "abs":
@@ -128,9 +128,8 @@ class UpstreamOperations(Operations):
             return lambda cell: cell[span]
         if args is not None and "pattern" not in args:
             raise ToolError("operation_args needs a pattern")
-        if (part := DATE_PARTS.get(args["pattern"] if args else "%Y")) is None:
-            return lambda _: None
-        return lambda cell: getattr(date, part) if (date := date_of(cell)) else cell
+        part = DATE_PARTS.get(args["pattern"] if args else "%Y", "")
+        return lambda cell: getattr(date, part, None) if (date := date_of(cell)) else cell
 
     def concatenate(self, upper: Table, lower: Table) -> Table:
         return self.adapt(_untyped(super().concatenate(self.adapt(upper), self.adapt(lower))))

@@ -1,0 +1,92 @@
+"""Writing a generated suite to a folder, without ever replacing the user's own files."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from ruamel.yaml import YAML
+
+from misstep.core.errors import InputError
+from misstep.core.values import Json, decode, encode, plain
+from misstep.generation.draft import Draft
+
+RECORD = "generated.json"  # what was dropped, and a hash of each file that was written
+
+
+def require_replaceable(folder: Path) -> None:
+    """The folder must be new, or hold nothing but what `generate` wrote, unchanged."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file; --out takes a folder")
+    written = {}
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        written = {**decode((folder / RECORD).read_bytes())["files"], RECORD: ""}
+    for name, path in _files(folder):
+        if name not in written or (name != RECORD and written[name] != _hash(path)):
+            whose = "has been edited" if name in written else "is not one of its files"
+            raise InputError(
+                f"generate will not write to {folder}: {path} {whose}. Name another folder"
+            )
+
+
+def _files(folder: Path) -> Iterator[tuple[str, Path]]:
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return ((path.relative_to(folder).as_posix(), path) for path in paths)
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A scratch folder, whose files take the place of the folder's if all goes well."""
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch)
+            require_replaceable(folder)
+            for _, path in list(_files(folder)) if folder.exists() else ():
+                path.unlink()
+            for name, path in list(_files(Path(scratch))):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(path, folder / name)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror or error}") from None
+
+
+def write_suite(draft: Draft, folder: Path) -> None:
+    for name, write in draft.copies.items():
+        write(folder / name)
+    for name, data in {
+        "suite.yaml": {**draft.suite, "tasks": "tasks.yaml"},
+        **draft.documents,
+    }.items():
+        _write(data, folder / name)
+    write_tasks(draft, folder)
+
+
+def write_tasks(draft: Draft, folder: Path) -> None:
+    _write(draft.tasks, folder / "tasks.yaml")
+
+
+def write_record(report: Json, folder: Path) -> None:
+    files = {name: _hash(path) for name, path in sorted(_files(folder))}
+    (folder / RECORD).write_bytes(msgspec.json.format(encode({**report, "files": files})) + b"\n")
+
+
+def _write(data: Json, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".jsonl":
+        path.write_bytes(b"".join(encode(record) + b"\n" for record in data))
+        return
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style, yaml.width = None, 100_000  # a folded line would be harder to search
+    yaml.representer.sort_base_mapping_type_on_output = False
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        yaml.dump(plain(data), file)  # a fresh copy shares nothing, so it gets no anchors

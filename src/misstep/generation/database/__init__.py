@@ -1,0 +1,1 @@
+"""Making VAKRA's four kinds of task from a SQLite file."""

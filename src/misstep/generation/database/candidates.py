@@ -1,0 +1,94 @@
+"""A task before it is verified, and its verification."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from misstep.core.errors import BrokenTask
+from misstep.core.interpreter import Move, run_plan
+from misstep.core.plan import OneOf
+from misstep.core.plan_parser import parse_plan
+from misstep.core.values import Json, JsonObject
+from misstep.core.world import Response, World
+from misstep.generation.database.queries import Query, same_rows
+from misstep.generation.draft import Unfit
+from misstep.grading.answers import answer_cells, answer_problem
+from misstep.grading.facts import absent, scalars
+from misstep.grading.text import mentions
+from misstep.worlds.sql.database import Cell, Row
+
+
+class Candidate(Struct, kw_only=True):
+    prompt: str
+    steps: Sequence[JsonObject]
+    outputs: Sequence[str]  # the names of the results that together must equal `rows`
+    query: Query | None
+    rows: list[Row]
+    answer: Json
+    tags: dict[str, str | int] = {}
+    history: Sequence[tuple[str, str]] = ()
+    instructions: str = ""
+    bridges: Sequence[Cell] = ()
+    tables: Sequence[str] = ()  # what a chain starts from
+    tools: Sequence[str] = ()  # a chain's; any other task is offered endpoints
+    policy: JsonObject | None = None
+    blocked: bool = False  # by the policy, so that the right answer is a refusal
+
+
+class _Runner:
+    """Plays a plan of plain calls on a world."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+
+    async def call(self, move: Move) -> Response:
+        return await self.world.call(move.step.tool, move.args)
+
+    def carries_on(self, move: Move) -> bool:
+        return False
+
+    async def say(self, text: str) -> None:
+        return
+
+    async def wait(self, seconds: float) -> None:
+        return
+
+    def choose(self, step: OneOf) -> Sequence[int]:
+        return range(len(step.branches))
+
+
+async def verify(candidate: Candidate, world: World) -> None:
+    """Raise `Unfit` unless the plan gives what the SQL gives, and the words give nothing away."""
+    _require_fair(candidate)
+    try:
+        walk = await run_plan(parse_plan(list(candidate.steps), None), _Runner(world))
+    except BrokenTask:
+        raise Unfit("its plan fails") from None
+    if walk.failure:
+        raise Unfit("its plan fails")
+    results = {move.step.bind: move.response.value for move in walk.moves if move.response}
+    columns = [column for name in candidate.outputs for column in _columns(results[name])]
+    if not same_rows(zip(*columns, strict=False), candidate.rows):
+        raise Unfit("its plan and its SQL disagree")
+    if absent(answer_cells(candidate.answer), scalars(list(results.values())), in_prose=True):
+        raise Unfit("its plan does not find the answer")
+
+
+def _columns(result: Json) -> list[Sequence[Cell]]:
+    if isinstance(result, dict):
+        return list(zip(*result["rows"], strict=True))
+    return [result if isinstance(result, list) else [result]]
+
+
+def _require_fair(candidate: Candidate) -> None:
+    cells = answer_cells(candidate.answer)
+    if not cells or answer_problem(candidate.answer, "Done.") is None:
+        raise Unfit("the answer cannot be put in words")
+    said = [candidate.prompt, candidate.instructions, *map(" ".join, candidate.history)]
+    text = "\n".join(said)
+    if all(mentions(text, cell) for cell in cells):
+        raise Unfit("the question gives away the answer")
+    if any(mentions(text, bridge) for bridge in candidate.bridges):
+        raise Unfit("the question gives away a value on the way")
+    if any(step["tool"] in text for step in candidate.steps if "_" in step["tool"]):
+        raise Unfit("the question names its tool")

@@ -1,0 +1,242 @@
+"""Questions with their SQL: the user's own, or made from the schema and real values."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from random import Random
+from typing import NamedTuple, TypeVar
+
+from misstep.core.errors import InputError
+from misstep.core.values import Json
+from misstep.files.documents import parse_json
+from misstep.files.text import read_text
+from misstep.generation.database.english import parameter_name, shown, unused
+from misstep.generation.database.queries import Query, rows_of
+from misstep.generation.database.schema import SAMPLE, Entity, Field, Link, Schema, sayable
+from misstep.generation.draft import Unfit
+from misstep.worlds.sql.database import Cell, Row, quoted
+
+T = TypeVar("T")
+
+AGGREGATES = {"average": "AVG", "total": "SUM", "highest": "MAX", "lowest": "MIN"}
+EXTREMES = {"highest": "DESC", "lowest": "ASC"}
+
+
+class NoMaterial(Exception):
+    """The chosen table lacks what the chosen question needs. Nothing was dropped: try another."""
+
+
+class Pair(NamedTuple):
+    """A question of the user's."""
+
+    question: str
+    sql: str
+    evidence: str = ""
+    database: str = ""
+
+
+class Question(NamedTuple):
+    text: str
+    query: Query
+    most: int = 1  # rows in a fair answer
+
+
+def read_pairs(path: Path) -> list[Pair]:
+    """BIRD's or Spider's format: a JSON array, or the same records as JSON Lines."""
+    text = read_text(path)
+    if text.lstrip().startswith("["):
+        records = parse_json(text, path)
+    else:
+        lines = enumerate(text.split("\n"), 1)
+        records = [parse_json(line, path, number) for number, line in lines if line.strip()]
+    if not records:
+        raise InputError(f"{path} holds no questions")
+    return [_pair(record, f"{path}, record {n}") for n, record in enumerate(records, 1)]
+
+
+def _pair(record: Json, place: str) -> Pair:
+    items = record.items() if isinstance(record, dict) else ()
+    texts = {key.lower(): value.strip() for key, value in items if isinstance(value, str)}
+    question, sql = texts.get("question"), texts.get("sql") or texts.get("query")
+    if not question or not sql:
+        raise InputError(f'{place}: each needs "question", and "SQL" or "query", as text')
+    return Pair(" ".join(question.split()), sql, texts.get("evidence", ""), texts.get("db_id", ""))
+
+
+class Sampler:
+    """Seeded choices among a database's tables, columns and values."""
+
+    def __init__(self, schema: Schema, random: Random) -> None:
+        self.schema, self.random = schema, random
+        self._samples: dict[str, list[Row]] = {}
+
+    def pick(self, options: Sequence[T]) -> T:
+        if not options:
+            raise NoMaterial
+        return self.random.choice(options)
+
+    def entity(self) -> Entity:
+        """Wide tables come up more often, and views seldom."""
+        entities = [entity for entity in self.schema.entities.values() if entity.fields]
+        return self.pick([e for e in entities for _ in e.fields[: 1 if e.is_view else 12]])
+
+    def row(self, columns: Sequence[str], source: str) -> Row:
+        """Values that really occur together."""
+        sql = f"SELECT {', '.join(columns)} FROM {source} LIMIT {SAMPLE}"
+        if sql not in self._samples:
+            self._samples[sql] = []
+            try:
+                rows = rows_of(Query(sql, {}), self.schema.database)
+            except Unfit:
+                raise NoMaterial from None
+            self._samples[sql] = [row for row in rows if all(map(sayable, row))]
+        return self.pick(self._samples[sql])
+
+    def handle(self, entity: Entity) -> Field:
+        """A column by which to name one row."""
+        return entity.label or entity.key or self.pick(entity.having("key", "detail"))
+
+
+class _Term(NamedTuple):
+    """A column of the table that is asked about, or of one that it links to."""
+
+    field: Field
+    link: Link | None = None
+
+    @property
+    def words(self) -> str:
+        if self.link is None:
+            return self.field.words
+        is_name = self.field.role == "label" and self.field.words == "name"
+        return self.link.role if is_name else f"{self.link.role}'s {self.field.words}"
+
+
+class _Selection:
+    """Some rows of one table, in SQL and in words."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler, self.entity = sampler, sampler.entity()
+        self.values: dict[str, Cell] = {}
+        self._aliases: dict[Link, str] = {}
+        self._conditions: list[str] = []
+
+    def terms(self, *roles: str, linked: Sequence[str] = ()) -> list[_Term]:
+        schema = self.sampler.schema
+        own = [_Term(field) for field in self.entity.fields if field.role in roles]
+        return own + [
+            _Term(field, link)
+            for link in schema.parents(self.entity)
+            for field in schema.entities[link.parent.table].fields
+            if field.role in linked and link.parent.table != self.entity.name
+        ]
+
+    def column(self, term: _Term) -> str:
+        if term.link is None:
+            return f"T.{term.field.sql}"
+        return (
+            f"{self._aliases.setdefault(term.link, f'L{len(self._aliases) + 1}')}.{term.field.sql}"
+        )
+
+    def source(self) -> str:
+        joins = [
+            f" JOIN {quoted(link.parent.table)} AS {a} ON T.{link.child.sql} = {a}.{link.parent.sql}"
+            for link, a in self._aliases.items()
+        ]
+        return f"{quoted(self.entity.name)} AS T{''.join(joins)}"
+
+    def restrict(self, terms: Sequence[_Term]) -> str:
+        """Keep the rows that are like a real one, and say so."""
+        columns, phrases = [self.column(term) for term in terms], []
+        row = self.sampler.row(columns, self.source())
+        for term, column, value in zip(terms, columns, row, strict=True):
+            sign, says, prefix = "=", "is", ""
+            if term.field.role == "measure":
+                bounds = [(">=", "is at least", "min"), ("<=", "is at most", "max")]
+                sign, says, prefix = self.sampler.pick(bounds)
+            name = unused(parameter_name(f"{prefix} {term.words}".replace("'s", "")), self.values)
+            self.values[name] = value
+            self._conditions.append(f"{column} {sign} :{name}")
+            phrases.append(f"whose {term.words} {says} {shown(value)}")
+        return " and ".join(phrases)
+
+    def some(self, apart_from: Field | None = None) -> str:
+        """Restrict by one or two columns, and name what is left."""
+        groups = self.terms("category", linked=("label", "category"))
+        options = [t for t in groups * 2 + self.terms("measure") if t.field != apart_from]
+        chosen = [self.sampler.pick(options) for _ in range(self.sampler.pick([1, 1, 2]))]
+        return self.restrict(list(dict.fromkeys(chosen)))
+
+    def query(self, outputs: str, tail: str = "") -> Query:
+        where = " AND ".join(self._conditions)
+        return Query(f"SELECT {outputs} FROM {self.source()} WHERE {where}{tail}", self.values)
+
+
+def _lookup(rows: _Selection) -> Question:
+    sampler, entity = rows.sampler, rows.entity
+    handle = sampler.handle(entity)
+    rows.restrict([_Term(handle)])
+    options = [t for t in rows.terms("label", "category", "measure", "detail") if t.field != handle]
+    asked = list(dict.fromkeys(sampler.pick(options) for _ in range(sampler.pick([1, 1, 2]))))
+    what = " and the ".join(term.words for term in asked)
+    whom = entity.called(handle, *rows.values.values())
+    verb = "are" if len(asked) > 1 else "is"
+    frames = [f"What {verb} the {what} of {whom}?", f"Tell me the {what} of {whom}."]
+    return Question(sampler.pick(frames), rows.query(", ".join(map(rows.column, asked))))
+
+
+def _count(rows: _Selection) -> Question:
+    things, which = rows.entity.plural, rows.some()
+    frames = [f"How many {things} are there {which}?", f"Count the {things} {which}."]
+    return Question(rows.sampler.pick(frames), rows.query("COUNT(*)"))
+
+
+def _variety(rows: _Selection) -> Question:
+    asked = rows.sampler.pick(rows.terms("category"))
+    among = f"{rows.entity.plural} {rows.some(asked.field)}"
+    text = f"How many different values of {asked.words} occur among the {among}?"
+    return Question(text, rows.query(f"COUNT(DISTINCT {rows.column(asked)})"))
+
+
+def _aggregate(rows: _Selection) -> Question:
+    asked, how = rows.sampler.pick(rows.terms("measure")), rows.sampler.pick(list(AGGREGATES))
+    among, what = f"{rows.entity.plural} {rows.some(asked.field)}", f"{how} {asked.words}"
+    frames = [f"What is the {what} of the {among}?", f"Across the {among}, what is the {what}?"]
+    query = rows.query(f"{AGGREGATES[how]}({rows.column(asked)})")
+    return Question(rows.sampler.pick(frames), query)
+
+
+def _top(rows: _Selection) -> Question:
+    sampler, entity = rows.sampler, rows.entity
+    by, end = sampler.pick(rows.terms("measure")), sampler.pick(list(EXTREMES))
+    handle, size = sampler.handle(entity), sampler.pick([1, 1, 3])
+    among = f"Among the {entity.plural} {rows.some(by.field)}"
+    which = "which one has" if size == 1 else "which three have"
+    give = f"Give its {handle.words}." if size == 1 else f"Give the {handle.words} of each."
+    column = rows.column(by)
+    tail = f" AND {column} IS NOT NULL ORDER BY {column} {EXTREMES[end]} LIMIT {size}"
+    query = rows.query(rows.column(_Term(handle)), tail)
+    return Question(f"{among}, {which} the {end} {by.words}? {give}", query, size)
+
+
+def _listing(rows: _Selection) -> Question:
+    asked = rows.sampler.pick(rows.terms("label") or rows.terms("category", linked=("label",)))
+    among = f"{rows.entity.noun} {rows.some(asked.field)}"
+    text = f"List the {asked.words} of every {among}."
+    return Question(text, rows.query(f"DISTINCT {rows.column(asked)}"), 12)
+
+
+_SHAPES: list[Callable[[_Selection], Question]] = [
+    *(_lookup, _count, _aggregate, _top, _listing) * 2,
+    _variety,
+]
+
+
+def sample_question(sampler: Sampler) -> Question:
+    return sampler.pick(_SHAPES)(_Selection(sampler))
+
+
+def sample_queries(sampler: Sampler, tries: int) -> Iterator[Query]:
+    for _ in range(tries):
+        try:
+            yield sample_question(sampler).query
+        except NoMaterial:
+            continue
