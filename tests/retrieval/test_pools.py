@@ -32,8 +32,9 @@ def test_retrieval_is_scored_with_no_model(cli):
     assert "retrieval_rate" not in cli.run(suite(), "--agent", "idle").only["metrics"]
 
 
-def test_a_tool_outside_the_pool_does_not_run(cli):
-    flags = ("--agent", "reference", "--pool", "retrieved", "--top-k", 1)
+@pytest.mark.parametrize("pool", ["retrieved", "dynamic"])
+def test_a_tool_outside_the_pool_does_not_run(cli, pool):
+    flags = ("--agent", "reference", "--pool", pool, "--top-k", 1)
     episode = cli.run(suite("Which plans are there?"), *flags).only
     assert episode["events"][1]["refusal"] == "unknown_tool"
     assert (episode["outcome"], episode["misstep"]["kind"]) == ("failed", "retrieval_miss")

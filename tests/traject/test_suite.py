@@ -209,7 +209,8 @@ def test_fetch_takes_one_domain_and_checks_it(cli, monkeypatch):
     files = DOWNLOAD.files({"domain": "Email"})
     assert sum("/Email/" in file.path for file in files) == 2
     assert sum("/tools/" in file.path for file in files) == 10
-    assert all(file.sha256 or file.blob_id for file in DOWNLOAD.files({}))
+    everything = DOWNLOAD.files({})
+    assert len(everything) == len({file.path for file in everything}) == 41
     with mirror(monkeypatch) as served:
         served.put(DOWNLOAD.base_url + files[0].path, b"[]")
         assert "Email/hard_ver.json" in cli.refused("fetch", "traject", "-o", "domain=Email")
@@ -226,7 +227,7 @@ def test_grade_reads_upstreams_predictions_without_any_data(cli):
     records = [
         prediction([BERGEN, OSLO], retrieved_tools=[{"tool name": TIDES}]),
         prediction([flat, BERGEN]),
-        prediction([OSLO, "junk"]),
+        prediction([OSLO, {"name": TIDES}]),
         prediction([], error="API_ERROR: overloaded"),
     ]
     write(Path("log.json"), records)

@@ -34,7 +34,7 @@ def extend(summary: Summary, run: RunFile) -> None:
             [[*pair, count] for pair, count in pairs.most_common(SHOWN)],
         ),
         Grid(
-            "Needed, but never offered",
+            "Needed, but not offered",
             ["Tool", "Episodes"],
             [[*row] for row in withheld.most_common(SHOWN)],
         ),

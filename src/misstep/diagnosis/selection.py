@@ -8,7 +8,7 @@ from misstep.core.values import call_text
 from misstep.core.world import ToolSpec
 from misstep.diagnosis.likeness import Likeness
 from misstep.grading.evidence import Evidence, Route
-from misstep.grading.retrieval import never_offered
+from misstep.grading.retrieval import withheld_from
 
 SIMILAR = 0.2  # docs/large-tool-sets.md says how often tools reach these
 RELATED = 0.1
@@ -22,7 +22,7 @@ def refine(misstep: Misstep, evidence: Evidence) -> Misstep:
     route, call = evidence.route, evidence.calls.get(misstep.event)
     if route is None or misstep.blame != "agent":
         return misstep
-    withheld = never_offered(evidence)
+    withheld = withheld_from(evidence)
     if call and call.tool in withheld:
         return _retrieval_miss(misstep, call.tool)
     if withheld and misstep.kind in _SHORTFALLS:
@@ -44,7 +44,7 @@ def refine(misstep: Misstep, evidence: Evidence) -> Misstep:
 
 
 def _retrieval_miss(misstep: Misstep, needed: str) -> Misstep:
-    reason = f"the task needs {needed}, which was never offered; raise --top-k, or retrieve better"
+    reason = f"the task needs {needed}, which the pool did not offer; try a higher --top-k"
     return Misstep(misstep.event, "task", "tool_selection", "retrieval_miss", reason, needed)
 
 

@@ -22,10 +22,15 @@ def pooled(evidence: Evidence) -> set[str] | None:
     return {name for event in offers for name in event.offered or ()}
 
 
-def never_offered(evidence: Evidence) -> set[str]:
-    """The tools that the reference calls, that exist, and that the pool kept from the agent."""
-    offered = pooled(evidence)
-    return set() if offered is None else (_needed(evidence) & evidence.tools.keys()) - offered
+def withheld_from(evidence: Evidence) -> set[str]:
+    """The tools that the reference calls, that exist, and that the pool kept from the agent:
+    never offered, or not until after its every try at them had been refused."""
+    if (offered := pooled(evidence)) is None:
+        return set()
+    calls = evidence.calls.values()
+    refused = {call.tool for call in calls if call.refusal == "unknown_tool"}
+    reached = {call.tool for call in calls if call.refusal != "unknown_tool"}
+    return (_needed(evidence) & evidence.tools.keys()) - (offered - (refused - reached))
 
 
 def _needed(evidence: Evidence) -> set[str]:

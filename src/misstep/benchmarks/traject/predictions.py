@@ -11,6 +11,8 @@ from misstep.benchmarks.traject import metrics
 from misstep.benchmarks.traject.data import GoldCall, answer_text
 from misstep.benchmarks.traject.scoring import Gold, Scored, make_task
 from misstep.benchmarks.traject.suite import TrajectSuite
+from misstep.core.chat import ToolCall
+from misstep.core.compare import normalized
 from misstep.core.records import Call, Episode, Event, Message
 from misstep.core.tasks import Task
 from misstep.core.values import Json, digest, encode
@@ -99,17 +101,23 @@ def _is_sequential(document: Json) -> bool:
 
 def _tools_named(gold: Gold) -> Tools:
     """What the record itself tells of each tool. It does not tell what parameters one takes."""
-    predicted = gold.predicted or []
-    described = {name: "" for name in metrics.names_of(predicted) if name}
+    # With no catalogue, any predicted name is taken for a real tool, short of a misspelt gold one.
+    taken = {"", *(normalized(call.tool) for call in gold.calls)}
+    predicted = metrics.names_of(gold.predicted or [])
+    described = {name: "" for name in predicted if normalized(name) not in taken}
     described |= {call.tool: call.description or "" for call in gold.calls}
     return {name: ToolSpec(name, text, {"type": "object"}) for name, text in described.items()}
 
 
 def _events(record: _Record, predicted: list[Json]) -> list[Event]:
     events: list[Event] = [Message(actor="user", text=record.query, offered=_retrieved(record))]
-    for entry in predicted:
+    for name, entry in zip(metrics.names_of(predicted), predicted, strict=True):
         made = read_call(entry)
-        call = Call(actor="agent", turn=1, tool=made.name, args=made.args, result=None, error=None)
+        if not name:
+            made = ToolCall(
+                "", {}, "", encode(entry).decode(), "malformed", "it has no `tool name`"
+            )
+        call = Call(actor="agent", turn=1, tool=name, args=made.args, result=None, error=None)
         if made.refusal:
             call.raw, call.refusal, call.error = made.raw, made.refusal, made.problem
         elif (result := entry.get("exe_result")) is not None:

@@ -22,7 +22,7 @@ from misstep.episodes.suite import States, Suite
 from misstep.grading.calls import calls_failure
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.judge import ask_judge
-from misstep.grading.retrieval import never_offered, pooled
+from misstep.grading.retrieval import pooled, withheld_from
 from misstep.grading.satisfaction import satisfaction
 from misstep.worlds.recorded import missed
 
@@ -110,7 +110,7 @@ class Scored(Suite):
 
 def _guessed(evidence: Evidence) -> Failure | None:
     """A call that was refused because the pool lacked its tool has the right name, and no more."""
-    withheld = never_offered(evidence)
+    withheld = withheld_from(evidence)
     refused = (n for n, call in evidence.calls.items() if call.refusal and call.tool in withheld)
     return next((_failure(unwanted_call(index, evidence)) for index in refused), None)
 
@@ -173,6 +173,9 @@ def _mismatch(gold: Gold, evidence: Evidence) -> Failure:
 def _stray(index: int, due: list[str], place: int, made: list[str], evidence: Evidence) -> Misstep:
     gold: Gold = evidence.task.data
     planned = sum(call.tool == made[place] for call in gold.calls)
+    if not planned and made[place] and made[place] not in evidence.tools:
+        reason = f"there is no tool named {made[place]!r}"
+        return by_agent(index, "tool_selection", "unknown_tool", reason)
     if made[: place + 1].count(made[place]) > planned:
         return unwanted_call(index, evidence)
     if due[0] in made[place:]:
