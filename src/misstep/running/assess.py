@@ -4,16 +4,17 @@ import asyncio
 
 from misstep.core.chat import Models
 from misstep.core.errors import BrokenTask, ContextFull, Errored
+from misstep.core.faults import NOT_APPLICABLE
 from misstep.core.records import Episode, Misstep, Verdict
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.diagnosis.first import first_misstep
 from misstep.episodes.suite import States, Suite
-from misstep.grading import conduct, recovery, retrieval
+from misstep.grading import conduct, recovery, retrieval, satisfaction
 from misstep.grading.metrics import effort_metrics
 
 # What is graded on every suite, after the suite's own checks.
-AMENDMENTS = (recovery.amend, conduct.amend, retrieval.amend)
+AMENDMENTS = (recovery.amend, conduct.amend, retrieval.amend, satisfaction.amend)
 
 
 def was_played_out(episode: Episode) -> bool:
@@ -53,6 +54,10 @@ class Assessor:
             episode.metrics |= effort_metrics(episode.events)
             return
         clear_grade(episode)
+        if episode.stop == NOT_APPLICABLE:  # it was never played
+            episode.metrics, episode.tags = {}, {**episode.tags, **task.tags}
+            episode.details["ungraded"] = episode.error
+            return
         try:
             async with asyncio.timeout(self.settings.time_limit):
                 await self._grade(task, episode, states)

@@ -19,7 +19,8 @@ from misstep.running.runfile import Header, RunFile, refuse_existing
 from misstep.running.scheduler import DEFAULT_CONCURRENCY, for_each
 from misstep.running.trace_grader import TraceGrader, fingerprint_of
 from misstep.suites.find import load_suite, portable_source
-from misstep.traces.files import begins_with
+from misstep.traces.adk import eval_set_suite
+from misstep.traces.files import NOT_JSON, begins_with
 from misstep.traces.formats import IMPORTED, Origin, Trace
 from misstep.traces.readers import Found, Intake, UnknownFormat, all_readers
 
@@ -40,7 +41,9 @@ async def import_traces(
     if absent := [path for path in paths if not path.exists()]:
         raise InputError(f"there is no file or folder at {absent[0]}")
     settings = dataclasses.replace(settings, agent=IMPORTED_AGENT, model="")
-    load: Callable[[str], Suite] = cache(lambda name: load_suite(name, settings))
+    load: Callable[[str], Suite] = cache(
+        lambda name: eval_set_suite(Path(name)) or load_suite(name, settings)
+    )
     suite, readers = load(source) if source else None, all_readers(progress.warn)
     intake = Intake(readers, Origin(Path(), 1, settings, suite, load))
     header = new_header(suite.name if suite else "traces", None, settings, {})
@@ -73,6 +76,7 @@ class _Import:
         self.header, self.grader, self.progress, self.intake = header, grader, progress, intake
         self.broken, self.unknown = 0, False
         self.problems: list[str] = []
+        self._untold: list[str] = []
         self.models: set[str] = set()
         self._taken: set[tuple[str, str, int]] = set()
         self._next_trial: dict[tuple[str, str], int] = {}
@@ -82,6 +86,7 @@ class _Import:
         head = next(traces, None)
         if head is None:
             raise InputError(self._nothing_read())
+        self._tell()
         path = out or fresh_path(self.header.suite)
         self.header.stopped = "the import was interrupted; grade the files again"
         RunFile.create(path, self.header, {})
@@ -127,7 +132,15 @@ class _Import:
         self.unknown |= isinstance(error, UnknownFormat)
         if len(self.problems) < MOST_NOTES:
             self.problems.append(str(error))
-        self.progress.warn(f"Not read: {error}")
+        self._untold.append(f"Not read: {error}")
+        if self._taken:
+            self._tell()
+
+    def _tell(self) -> None:
+        """Problems wait for the first sound trace, so that a foreign file gets one error."""
+        for problem in self._untold:
+            self.progress.warn(problem)
+        self._untold.clear()
 
     def _adopt_suite(self, trace: Trace) -> None:
         header = self.header
@@ -181,6 +194,6 @@ class _Import:
             )
 
     def _nothing_read(self) -> str:
-        cause = self.problems[0] if self.problems else "the input holds no traces"
-        hint = f"\n{self.intake.known_formats}" if self.unknown or not self.problems else ""
-        return f"nothing to grade: {cause}{hint}"
+        causes = "\n".join(self.problems[:3]) or "the input holds no traces"
+        foreign = self.unknown or not self.problems or NOT_JSON in causes
+        return f"nothing to grade: {causes}" + f"\n{self.intake.known_formats}" * foreign

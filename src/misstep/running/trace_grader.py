@@ -5,11 +5,12 @@ from collections import Counter
 from functools import cache
 
 from misstep.core.chat import Models
-from misstep.core.errors import Errored, InputError, unknown
+from misstep.core.errors import ContextFull, Errored, InputError, unknown
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.episodes.suite import Fingerprint, Suite
+from misstep.grading.satisfaction import asked_for
 from misstep.models.spending import stated_price
 from misstep.running.assess import Assessor, clear_grade, mark_ungradable, was_played_out
 from misstep.traces.findings import add_findings
@@ -57,14 +58,21 @@ class TraceGrader:
         elif not was_played_out(episode):
             return
         elif self.suite:
-            self._unreferenced(trace, f"no task of {self.suite.name} has its id or its prompt")
+            await self._unreferenced(
+                trace, f"no task of {self.suite.name} has its id or its prompt"
+            )
         elif episode.outcome == "ungraded" and "findings" not in episode.metrics:
-            self._unreferenced(trace, "there is no reference to check it against")
+            await self._unreferenced(trace, "there is no reference to check it against")
 
-    def _unreferenced(self, trace: Trace, why: str) -> None:
-        clear_grade(trace.episode)
-        trace.episode.details["ungraded"] = why
-        add_findings(trace.episode, trace.tools)
+    async def _unreferenced(self, trace: Trace, why: str) -> None:
+        episode, tools = trace.episode, trace.tools
+        clear_grade(episode)
+        episode.details["ungraded"] = why
+        add_findings(episode, tools)
+        try:
+            episode.metrics |= await asked_for(episode.events, tools, self.settings, self.models)
+        except (Errored, ContextFull) as error:
+            mark_ungradable(episode, error)
 
     async def _against(self, suite: Suite, task: Task, episode: Episode) -> None:
         states = None
@@ -72,7 +80,9 @@ class TraceGrader:
         if episode.details[IMPORTED].get("replay") and was_played_out(episode):
             if suite.source.kind == "live" and "state" in task.expect:
                 why = "its task checks the state, and a live world is never replayed"
-                return self._unreferenced(Trace(episode=episode, tools=suite.tools_for(task)), why)
+                return await self._unreferenced(
+                    Trace(episode=episode, tools=suite.tools_for(task)), why
+                )
             try:
                 async with asyncio.timeout(self.settings.time_limit):
                     states = await replay(suite, task, episode, self.settings.seed)

@@ -23,6 +23,7 @@ MOST_DEPTH = 200
 MOST_EXPANSION = 500  # times the packed size, once more than `FREE_BYTES` has come out
 FREE_BYTES = 64 * MB
 
+NOT_JSON = "this is not valid JSON"
 TOO_LARGE = f"it is over the limit of {MOST_BYTES // MB} MB for one document"
 TOO_DEEP = f"it is nested more than the limit of {MOST_DEPTH} levels deep"
 
@@ -184,7 +185,7 @@ def _document(text: bytes, line: int, path: Path, alone: bool = False) -> Docume
     except ValueError as error:
         if isinstance(error, json.JSONDecodeError):
             line += min(error.lineno - 1, text.rstrip().count(b"\n"))
-            return InputError(f"{path}, line {line}: this is not valid JSON: {error.msg}")
+            return InputError(f"{path}, line {line}: {NOT_JSON}: {error.msg}")
         return InputError(f"{path}, line {line}: {error}")
 
 
@@ -207,7 +208,7 @@ def _as_text(text: bytes | str) -> str:
     try:
         return text.decode()
     except UnicodeDecodeError:
-        raise ValueError("this is not UTF-8 text; save the file as UTF-8") from None
+        raise ValueError(f"{NOT_JSON}, or not saved as UTF-8") from None
 
 
 def _tidied(data: Json) -> Json:

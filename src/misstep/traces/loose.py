@@ -69,9 +69,9 @@ def usage_of(data: Json) -> Usage | None:
     )
     details = first(data, "prompt_tokens_details", "input_tokens_details", "input_token_details")
     cached = count(details or data, "cached_tokens", "cache_read")
-    # Anthropic and Inspect count cached tokens apart from the input.
+    # Anthropic counts cached tokens apart from the input, and so do some of Inspect's logs.
     apart = count(data, "cache_read_input_tokens", "input_tokens_cache_read")
-    if "prompt_tokens" not in data:
+    if "prompt_tokens" not in data and count(data, "total_tokens") != read + written:
         read += apart + count(data, "cache_creation_input_tokens", "input_tokens_cache_write")
     cost = as_number(first(data, "cost", "cost_usd", "total_cost"))
     return Usage(read, written, cached or apart, cost) if read or written or cost else None

@@ -33,7 +33,7 @@ def task_data(episode: Episode, match: Match) -> JsonObject:
         steps += [{"parallel": together}] if len(together) > 1 else together
     task: JsonObject = {"id": episode.task, "prompt": prompt}
     if replies:
-        task["user"] = {"replies": replies}
+        task["replies"] = replies
     return task | {"expect": {"calls": steps, "match": match}}
 
 

@@ -60,7 +60,8 @@ class Transcript:
         if self._spoken and isinstance(last := self._spoken[-1], Message):
             last.text += f"\n{text}"
         else:
-            self._add(Message(actor="agent", text=text, aside=bool(self._spoken)))
+            waiting = bool(self._spoken) and any(call.turn == self.turn for call in self._open)
+            self._add(Message(actor="agent", text=text, aside=waiting))
 
     def call(self, call_id: str, tool: str, arguments: Json) -> Call:
         if not tool:

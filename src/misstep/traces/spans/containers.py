@@ -55,7 +55,7 @@ def _records(data: Json) -> Iterator[JsonObject]:
     if isinstance(data, list):
         for item in data:
             yield from _records(item)
-    elif isinstance(data, dict) and "role" not in data:
+    elif isinstance(data, dict) and "role" not in data and "messages" not in data:
         is_zipkin = "traceId" in data and "id" in data
         has_id = is_zipkin or first(data, *_SPAN_IDS) or first(data.get("context"), "span_id")
         if has_id and any(key in data for key in (*_NAMES, "body")):
@@ -159,7 +159,7 @@ def _value(value: Json) -> Json:
             case "kvlistValue":
                 return _attributes(listing(inner, "values"))
             case "intValue":
-                return int(inner)
+                return int(inner) if str(inner).isdecimal() else as_number(inner)
             case "stringValue" | "boolValue" | "doubleValue" | "bytesValue":
                 return inner
     return value or None

@@ -1,0 +1,91 @@
+import csv
+import io
+import json
+import re
+
+import pytest
+from openai.types.chat import ChatCompletionMessageParam
+from pydantic import TypeAdapter
+from support.bank import task, write_suite
+from support.model_server import call
+from support.traces import calls, did, grade, says, spoken, user, write
+
+PAY = call("deposit", account_id="A1", amount=5)
+STEPS = [[call("get_account", account_id=name) for name in ("A1", "nope")], PAY, "Paid."]
+
+
+@pytest.fixture
+def played(cli, server):
+    suite = write_suite([task(STEPS, calls=[PAY])], instructions="Be a bank.")
+    return cli.run(suite, "--model", "openai/m", "--base-url", server.url, "--trials", 2)
+
+
+def exported(cli, path, form, *more):
+    result = cli("export", path, "--format", form, *more)
+    assert result.status == 0, result.err
+    return result.out
+
+
+@pytest.mark.parametrize("form", ["atif", "openai", "otlp"])
+def test_an_export_reads_back_and_grades_the_same(cli, played, form):
+    again = grade(cli, write("out.jsonl", exported(cli, played.path, form)), "--suite", "bank")
+    for before, after in zip(played.episodes, again.episodes, strict=True):
+        for part in calls, spoken, lambda e: [e[k] for k in ("task", "trial", "checks", "outcome")]:
+            assert part(after) == part(before)
+        assert after["details"]["instructions"] == "Be a bank."
+    assert again.summary["model"] == "openai/m"
+
+
+def test_openai_messages_fit_the_vendors_types(cli, played):
+    messages = json.loads(exported(cli, played.path, "openai").splitlines()[0])["messages"]
+    for message in messages:
+        list(TypeAdapter(ChatCompletionMessageParam).validate_python(message).get("tool_calls", ()))
+    roles = "system user assistant tool tool assistant tool assistant"
+    assert " ".join(message["role"] for message in messages) == roles
+
+
+def test_atif_steps_are_numbered_and_each_result_names_a_call_of_its_step(cli, played):
+    steps = json.loads(exported(cli, played.path, "atif").splitlines()[0])["steps"]
+    assert [step["step_id"] for step in steps] == [1, 2, 3, 4, 5]
+    named = [result["source_call_id"] for result in steps[2]["observation"]["results"]]
+    assert named == [made["tool_call_id"] for made in steps[2]["tool_calls"]] == ["c0_0", "c0_1"]
+
+
+def test_otlp_is_one_document_with_well_formed_ids(cli, played):
+    document = json.loads(exported(cli, played.path, "otlp"))
+    spans = [s for r in document["resourceSpans"] for s in r["scopeSpans"][0]["spans"]]
+    ids = {f"{span['traceId']} {span['spanId']}" for span in spans}
+    assert len(ids) == len(spans) == 14
+    assert all(re.fullmatch("[0-9a-f]{32} [0-9a-f]{16}", pair) for pair in ids)
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\n=1", "＝1"])
+def test_csv_holds_no_formula(cli, text):
+    ran = grade(cli, write("t.json", {"id": text, "messages": [user(text), says(f'{text}",\n')]}))
+    (row,) = csv.DictReader(io.StringIO(exported(cli, ran.path, "csv"), newline=""))
+    assert (row["task"], row["prompt"], row["answer"]) == (f"'{text}", f"'{text}", f"'{text}\",\n")
+    assert (row["outcome"], float(row["turns"])) == ("ungraded", 1)
+
+
+def test_a_good_trace_becomes_a_task_that_only_the_same_work_passes(cli):
+    pay = did("deposit", account_id="A1", amount=5, note="${no}: 012")
+    good = [
+        user("Pay in"),
+        *did("find", "Error: busy", owner="ada"),
+        *did("find", owner="ada"),
+        *pay,
+    ]
+    ran = grade(cli, write("good.json", good), write("loop.json", [user("Hi"), *pay * 3]))
+    write("bank/tasks.yaml", exported(cli, ran.path, "tasks"))
+    suite = write_suite("tasks.yaml")
+    perfect = cli.run(suite, "--agent", "reference").only
+    assert (perfect["task"], perfect["outcome"]) == ("good", "passed")
+    assert calls(perfect)[-1][1]["note"] == "${no}: 012"
+    assert cli.run(suite, "--agent", "idle").outcomes == ["failed"]
+    assert grade(cli, "good.json", "--suite", suite).outcomes == ["passed"]
+    assert "no episode passed" in cli.refused("export", ran.path, "--format=tasks", "--task=loop")
+
+
+def test_an_unknown_format_or_task_lists_the_choices(cli, played):
+    assert "Did you mean 'atif'" in cli.refused("export", played.path, "--format", "atiff")
+    assert "Choose from: t" in cli.refused("export", played.path, "--task", "x")

@@ -1,0 +1,195 @@
+import json
+
+import pytest
+from support.traces import calls, grade, graded, spoken, write
+
+LOOKUP = {"type": "tool_call", "id": "c1", "name": "lookup", "arguments": {"q": "x"}}
+FOUND = {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": "found"}]}
+ONE_CALL = [("lookup", {"q": "x"}, "found")]
+
+
+def span(name, start, end, attributes, parent="root", trace="t"):
+    ids = {"trace_id": trace, "span_id": name, "parent_span_id": parent}
+    return {**ids, "name": name, "start_time": start, "end_time": end, "attributes": attributes}
+
+
+def message(role, *parts):
+    parts = [{"type": "text", "content": p} if isinstance(p, str) else p for p in parts]
+    return {"role": role, "parts": parts}
+
+
+def chat(inputs, *reply):
+    return {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.tool.definitions": json.dumps([{"name": "lookup"}, {"name": "unused"}]),
+        "gen_ai.input.messages": json.dumps(inputs),
+        "gen_ai.output.messages": json.dumps([message("assistant", *reply)]),
+        "gen_ai.usage.input_tokens": 10,
+    }
+
+
+def tool(name, args, result, call_id=None):
+    return {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.call.id": call_id,
+        "gen_ai.tool.call.arguments": json.dumps(args),
+        "gen_ai.tool.call.result": result,
+    }
+
+
+def openinference_tool(name, given, result, **more):
+    kind = {"openinference.span.kind": "TOOL", "tool.name": name}
+    return {**kind, "input.value": given, "output.value": result, **more}
+
+
+ASK = [message("user", "Find x")]
+FIRST = span("first", 1, 10, chat(ASK, LOOKUP))
+TOOL = span("tool", 11, 20, tool("lookup", {"q": "x"}, "found", "c1"))
+SECOND = span("second", 21, 30, chat([*ASK, message("assistant", LOOKUP), FOUND], "Here"))
+OPENINFERENCE_FIRST = {
+    "openinference.span.kind": "LLM",
+    "llm.token_count.prompt": 10,
+    "llm.input_messages.0.message.role": "user",
+    "llm.input_messages.0.message.content": "Find x",
+    "llm.output_messages.0.message.tool_calls.0.tool_call.id": "c1",
+    "llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "lookup",
+    "llm.output_messages.0.message.tool_calls.0.tool_call.function.arguments": '{"q": "x"}',
+}
+OPENINFERENCE_TOOL = openinference_tool("lookup", "{'q': 'x'}", "found")
+
+
+def otlp(spans):
+    def typed(value):
+        return {"intValue": str(value)} if isinstance(value, int) else {"stringValue": value}
+
+    converted = [
+        {
+            "traceId": s["trace_id"],
+            "spanId": s["span_id"],
+            "name": s["name"],
+            "startTimeUnixNano": str(s["start_time"]),
+            "attributes": [{"key": k, "value": typed(v)} for k, v in s["attributes"].items() if v],
+        }
+        for s in spans
+    ]
+    return {"resourceSpans": [{"scopeSpans": [{"spans": converted}]}]}
+
+
+def assert_one_lookup(episode):
+    assert calls(episode) == ONE_CALL
+    assert spoken(episode) == [("user", "Find x"), ("agent", "Here")]
+    assert episode["metrics"]["input_tokens"] == 20
+
+
+def test_pitfall_20_offered_tools_and_history_are_not_calls(cli):
+    assert_one_lookup(graded(cli, otlp([SECOND, TOOL, FIRST])))
+
+
+def test_without_a_tool_span_the_next_input_gives_the_result(cli):
+    assert_one_lookup(graded(cli, [FIRST, SECOND]))
+
+
+@pytest.mark.parametrize("nested", [True, False])
+def test_doubly_instrumented_calls_count_once(cli, nested):
+    twins = [
+        span("first again", 2, 9, OPENINFERENCE_FIRST, "first" if nested else "root"),
+        span("tool again", 12, 19, OPENINFERENCE_TOOL, "tool" if nested else "root"),
+    ]
+    assert_one_lookup(graded(cli, [FIRST, TOOL, SECOND, FIRST, *twins]))
+
+
+def test_the_same_call_made_twice_counts_twice(cli):
+    together = [span(name, 1, 5, OPENINFERENCE_TOOL) for name in "ab"]
+    later = span("c", 6, 9, tool("lookup", {"q": "x"}, "found"))
+    assert calls(graded(cli, [*together, later])) == ONE_CALL * 3
+
+
+def test_a_reused_id_is_a_new_call(cli):
+    again = {**LOOKUP, "arguments": {"q": "y"}}
+    history = [*ASK, message("assistant", LOOKUP), FOUND]
+    other = {"role": "tool", "parts": [{**FOUND["parts"][0], "response": "other"}]}
+    last = chat([*history, message("assistant", again), other], "Here")
+    spans = [FIRST, span("b", 21, 30, chat(history, again)), span("c", 31, 40, last)]
+    assert calls(graded(cli, spans)) == [*ONE_CALL, ("lookup", {"q": "y"}, "other")]
+
+
+def test_a_code_agents_calls_come_from_its_tool_spans(cli):
+    def run(name, start, **given):
+        parameters = {"tool.parameters": json.dumps({"q": {"type": "string"}})}
+        given = json.dumps({"args": [], "kwargs": {}, **given})
+        return span(name, start, start + 1, openinference_tool("lookup", given, name, **parameters))
+
+    code = "for q in 'xy': print(lookup(q))"
+    history = [*ASK, message("assistant", code), message("user", "Observation:\na b")]
+    spans = [span("first", 1, 10, chat(ASK, code)), run("a", 11, args=["x"])]
+    spans += [run("b", 13, kwargs={"q": "y"}), span("last", 21, 30, chat(history, "Here"))]
+    episode = graded(cli, spans)
+    assert calls(episode) == [("lookup", {"q": "x"}, "a"), ("lookup", {"q": "y"}, "b")]
+    assert spoken(episode) == [("user", "Find x"), ("agent", "Here")]
+
+
+def test_a_sub_agents_calls_count_and_its_words_are_asides(cli):
+    delegate = {"type": "tool_call", "id": "d", "name": "helper", "arguments": {}}
+    brief = [message("user", "Please look up x")]
+    spans = [
+        span("outer", 1, 2, chat(ASK, delegate)),
+        span("helper", 3, 50, tool("helper", {}, "x is found")),
+        span("inner", 4, 5, chat(brief, LOOKUP), "helper"),
+        {**TOOL, "parent_span_id": "helper"},
+        span("inner end", 21, 30, chat(brief, "x is found"), "helper"),
+        span("outer end", 51, 60, chat([*ASK, message("assistant", delegate)], "Here")),
+    ]
+    episode = graded(cli, spans)
+    assert calls(episode) == [("helper", {}, "x is found"), *ONE_CALL]
+    assert spoken(episode) == [("user", "Find x"), ("agent", "Here")]
+
+
+def test_calls_of_an_earlier_trace_in_the_history_are_not_counted_again(cli):
+    history = [*ASK, message("assistant", LOOKUP), FOUND, message("assistant", "Here")]
+    later = span("later", 40, 50, chat([*history, message("user", "Thanks")], "Bye"), trace="u")
+    first, second = grade(cli, write("two.json", [FIRST, SECOND, later])).episodes
+    assert (first["task"], calls(first), second["task"], calls(second)) == ("t", ONE_CALL, "u", [])
+    assert spoken(second) == [("user", "Thanks"), ("agent", "Bye")]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [otlp([FIRST]), otlp([TOOL, SECOND])],
+        [FIRST, TOOL, SECOND],
+        [json.dumps(s, indent=4) for s in (FIRST, TOOL, SECOND)],
+    ],
+    ids=["collector batches", "a span on each line", "console exporter"],
+)
+def test_a_trace_may_be_spread_over_a_file(cli, lines):
+    assert_one_lookup(grade(cli, write("spans.jsonl", *lines)).only)
+
+
+def test_messages_may_be_log_records_beside_the_spans(cli):
+    def record(name, body):
+        ids = {"traceId": "t", "spanId": "bare"}
+        return {**ids, "eventName": name, "body": {"stringValue": json.dumps(body)}}
+
+    call = {"id": "c1", "function": {"name": "lookup", "arguments": '{"q": "x"}'}}
+    records = [
+        record("gen_ai.user.message", {"content": "Find x"}),
+        record("gen_ai.choice", {"index": 0, "message": {"tool_calls": [call]}}),
+    ]
+    spans = otlp([span("bare", 1, 2, {"gen_ai.operation.name": "chat"})])
+    logs = {"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}
+    episode = grade(cli, write("all.jsonl", spans, logs)).only
+    assert (calls(episode), spoken(episode)) == (
+        [("lookup", {"q": "x"}, None)],
+        [("user", "Find x")],
+    )
+
+
+def test_parents_in_a_ring_do_not_hang(cli):
+    ring = [{**FIRST, "parent_span_id": "second"}, {**SECOND, "parent_span_id": "first"}]
+    assert calls(graded(cli, ring))[0][:2] == ONE_CALL[0][:2]
+
+
+def test_spans_that_are_not_about_an_agent_are_refused(cli):
+    path = write("web.json", [span("GET /", 1, 2, {"http.method": "GET"})])
+    assert "none of its spans has GenAI" in cli.refused("grade", path)
