@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from misstep.benchmarks.tau2.extraction import derive_wording
 from misstep.core.errors import InputError, unknown
 from misstep.suites.downloads import Download, Options, RemoteFile
 
@@ -9,6 +10,7 @@ COMMIT = "a2c024725189473d2d7cea3a5cfdbcc67478e41f"
 DOMAIN_FOLDER = "data/tau2/domains"
 PARTS = ("retail", "airline", "telecom", "mock")
 
+# Each path, with its size and SHA-256. The source files are fetched for their wording alone.
 _PINS = """
 LICENSE 1072
     e67c5aa0074dfcaefd3c3a1aedb94cb539234aecd15d5a972574e3200e6252fe
@@ -62,6 +64,32 @@ data/tau2/user_simulator/simulation_guidelines.md 1449
     740a29dfa64d7bc08eea3bf7493575b914a63f744acbaf7f199ee07eddaf72d3
 data/tau2/user_simulator/simulation_guidelines_tools.md 2747
     cbf3d8a4d8642fd04e559862f1afef55d7dd4e6a7e727ca49e239023c599de0c
+src/tau2/agent/llm_agent.py 18019
+    d13412ff502859f0ef0492af0128f1b2666be32640057ba8e076d2602af084d8
+src/tau2/domains/airline/data_model.py 10402
+    a8083e2f590e4b9b66a65d7cd50b7a0247e4fa33d6961aaeb02e4d92488b3cff
+src/tau2/domains/airline/tools.py 28123
+    3987f21c286314cb48764f97052934ff4fd60e27a0b2e4a43423911adf8eaa26
+src/tau2/domains/mock/data_model.py 1089
+    12f8be77d805d8d332291d6f0b3283d30ff0581c15d887ab5a1f37f8a9f395aa
+src/tau2/domains/mock/tools.py 3806
+    926b077132c8eabd2bbae8173dbed299eea7fcd4a78c74c3986766626a24b928
+src/tau2/domains/mock/user_tools.py 2286
+    75a8e33dca3b358b2fab08786922aa142d03e053bc02c69c0d292af325a3131f
+src/tau2/domains/retail/tools.py 29202
+    34f4fe9702d36f0dd4697700fbcd63d0cf5386e6eb8e7499aaa336243bad8750
+src/tau2/domains/telecom/tools.py 26442
+    388552434d1b8225e33e7958bdb6efccfe92b49e11d1838568d9b559514e9d01
+src/tau2/domains/telecom/user_data_model.py 15172
+    27be0006694e9a740dd378f42099d6d1afecbd445f7906aedcd1f800087377c2
+src/tau2/domains/telecom/user_tools.py 48531
+    03fa751eeea3734313a3f5274223d42750fd5c1a28f2624265a678f271ac309d
+src/tau2/evaluator/evaluator_nl_assertions.py 8843
+    cb6b3758cdceb02a726732b4ee1af618affcc08f8ab84b44f060146b8f3ad90a
+src/tau2/orchestrator/orchestrator.py 40736
+    ff6c2631a02b68a3341b1ca3d9a6122bb43ab872ee6acc960379c78015eca420
+src/tau2/user/user_simulator.py 9350
+    bfe1defe73bce25450b2be697c249d6cec2f3ba25a70e32e2452ba75a53a630c
 """
 
 _lines = iter(_PINS.split())
@@ -85,4 +113,5 @@ DOWNLOAD = Download(
     f"https://raw.githubusercontent.com/sierra-research/tau2-bench/{COMMIT}/",
     _files,
     options=("domain",),
+    finish=derive_wording,
 )

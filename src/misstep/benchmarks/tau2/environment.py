@@ -128,7 +128,7 @@ def changes(before: Json, after: Json, at: Location = ()) -> Iterator[Change]:
     if before is after:
         return
     if isinstance(before, Mapping) and isinstance(after, Mapping):
-        for key in touched_keys(before, after):
+        for key in _touched_keys(before, after):
             old, new = before.get(key, MISSING), after.get(key, MISSING)
             if old is not new and not (isinstance(old, dict | list) and _identical(old, new)):
                 yield from changes(old, new, (*at, key))
@@ -139,7 +139,7 @@ def changes(before: Json, after: Json, at: Location = ()) -> Iterator[Change]:
         yield Change(at, before, after)
 
 
-def touched_keys(left: Mapping[str, Json], right: Mapping[str, Json]) -> Mapping[str, Json]:
+def _touched_keys(left: Mapping[str, Json], right: Mapping[str, Json]) -> Mapping[str, Json]:
     """The keys under which two mappings may differ."""
     if isinstance(left, Rows) and isinstance(right, Rows) and left.base is right.base:
         return {**left.edits, **right.edits}

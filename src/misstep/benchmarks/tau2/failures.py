@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from misstep.benchmarks.tau2.case import Case
-from misstep.benchmarks.tau2.records import STOP, Component, Criteria
+from misstep.benchmarks.tau2.records import DETAILS, STOP, Component, Criteria
 from misstep.benchmarks.tau2.reward import Marks, db_mismatches
 from misstep.benchmarks.tau2.strict import equivalent
 from misstep.core.dialogue import assent, questions
@@ -61,6 +61,8 @@ def _suspect(component: Component, evidence: Evidence, reason: str) -> Misstep |
     if component == "NL_ASSERTION":
         return Misstep(len(evidence.episode.events) - 1, "agent", "answer", "judged", reason)
     if component == "DB" and equivalent(case, evidence.final):
+        if evidence.episode.details[DETAILS]["strict_problems"]:
+            return None
         event = max((index for index, call in evidence.calls.items() if call.changes), default=0)
         why = f"the outcome is equivalent, and τ²-bench's comparison rejects it: {reason}"
         return Misstep(event, "task", "state", "equivalent_state", why)

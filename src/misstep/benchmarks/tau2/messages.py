@@ -56,7 +56,8 @@ def _events(message: RecordedMessage, index: int, turn: int) -> list[Event]:
 
 def _answer(call: Call, message: RecordedMessage) -> None:
     call.result = message.content or ""
-    call.error = call.result.removeprefix("Error: ") if message.error else None
+    failed = message.error or call.result.startswith("Error: ")  # some writers omit the flag
+    call.error = call.result.removeprefix("Error: ") if failed else None
     call.plain = not call.result.startswith(("{", "["))
 
 

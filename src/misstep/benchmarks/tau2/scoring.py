@@ -30,7 +30,8 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
     episode, criteria = evidence.episode, case.record.evaluation_criteria
     details = episode.details[DETAILS] = {**episode.details.get(DETAILS, {}), "mode": case.mode}
     details.pop("marks", None)
-    grade, problems = Grade({}), []
+    grade, problems = Grade({}), list[str]()
+    details["strict_problems"] = problems
     if episode.stop not in CLEAN_STOPS:
         grade.checks["limits"] = failure = _ended_early(episode)
         problems.append(failure.reason)
@@ -39,13 +40,12 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
         if needs_judge(criteria, options.evaluation):
             marks.opinions = await _opinions(criteria, evidence, options, wording)
             grade.tags["judge"] = "skipped" if marks.opinions is None else "asked"
+        problems += strict_problems(criteria, marks, evidence)
         for component, value in marks.breakdown.items():
             why = None if value else explain(component, criteria, marks, evidence)
             grade.checks[CHECK_NAMES[component]] = why
             grade.metrics[f"tau2.{component.lower()}"] = value
         details["marks"] = msgspec.to_builtins(marks)
-        problems += strict_problems(criteria, marks, evidence)
-    details["strict_problems"] = problems
     grade.metrics["tau2.reward"] = float(not any(grade.checks.values()))
     grade.metrics["strict_success"] = float(not problems)
     if evidence.route:

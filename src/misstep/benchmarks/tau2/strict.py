@@ -6,7 +6,7 @@ from misstep.benchmarks.tau2.case import Case
 from misstep.benchmarks.tau2.domains.airline import NEW_CERTIFICATES, NEW_RESERVATIONS
 from misstep.benchmarks.tau2.domains.common import HAND_OFF
 from misstep.benchmarks.tau2.domains.phone import SLOW_VPN
-from misstep.benchmarks.tau2.environment import touched_keys
+from misstep.benchmarks.tau2.environment import changes
 from misstep.benchmarks.tau2.records import Criteria
 from misstep.benchmarks.tau2.reward import Marks, agrees_on
 from misstep.core.frozen import Snapshot
@@ -22,7 +22,8 @@ def strict_problems(criteria: Criteria, marks: Marks, evidence: Evidence) -> Ite
     """Why an episode that ended within its limits fails the strict reading."""
     case: Case = evidence.task.data
     met, calls = marks.breakdown, list(evidence.calls.values())
-    if "DB" in met and not equivalent(case, evidence.final):
+    identical = marks.db_match and case.target is case.solved
+    if "DB" in met and not (identical or equivalent(case, evidence.final)):
         yield "the final state is not equivalent to the reference's"
     if not met.get("ENV_ASSERTION", True):
         yield "an assertion about the final state is false"
@@ -42,7 +43,7 @@ def equivalent(case: Case, final: Snapshot) -> bool:
     """Whether the state is the reference's, but for order, number format and generated ids."""
     for name in (case.solved.keys() | final.keys()) - {SLOW_VPN}:
         start, wanted, found = (state.get(name, {}) for state in (case.start, case.solved, final))
-        keys = () if wanted is found else touched_keys(wanted, found)
+        keys = {change.path[0] for change in changes(wanted, found)}
         # A change that is made and undone is not forgiven in a row that should be left alone.
         edited = {key for key in keys if wanted.get(key) is not start.get(key)}
         rows = (

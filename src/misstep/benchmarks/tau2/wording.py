@@ -10,6 +10,7 @@ from msgspec import Struct
 from misstep.benchmarks.tau2.case import Case
 from misstep.benchmarks.tau2.domains.toolkit import Domain, Function
 from misstep.benchmarks.tau2.download import DOWNLOAD
+from misstep.benchmarks.tau2.extraction import PROMPTS, SCHEMAS
 from misstep.core.errors import InputError
 from misstep.core.records import Actor
 from misstep.core.values import JsonObject, decode, digest
@@ -20,7 +21,6 @@ from misstep.worlds.signature import Signature
 T = TypeVar("T")
 
 DONE = "done"
-PROMPTS, SCHEMAS = "prompts.json", "tool_schemas.json"
 # Digests of the two documents as upstream has them.
 UPSTREAM = {PROMPTS: "2fd3acea7697de0c813c971b", SCHEMAS: "345d8aa4ac54f8128b0a9d46"}
 
