@@ -88,3 +88,11 @@ def test_any_result_is_left_alone_or_made_wrong(result, used, seed):
     assert found is None or found.value != result
     assert found == corrupt(sight, Stakes({used}), str(seed))
     assert json.dumps(result) == before
+
+
+def test_rows_that_all_echo_the_request_can_be_made_irrelevant():
+    rows = [{"owner": "ada", "balance": 5}, {"owner": "ada", "balance": 9}]
+    found = corrupt(Sight("", {"owner": "ada"}, rows, []), Stakes({"balance"}), "0")
+    assert found.value[0]["owner"] != "ada"
+    assert found.value[0]["balance"] != 5
+    assert corrupt(Sight("", {"max_balance": 5}, rows[:1], []), Stakes(), "0") is None

@@ -9,7 +9,7 @@ from msgspec import Struct
 from misstep.core.compare import same
 from misstep.core.errors import InputError, Invalid, Location, unknown
 from misstep.core.records import NO_FAULT, Call
-from misstep.core.shapes import Positive, Seconds, Shape, as_list, as_mapping, check_keys, read
+from misstep.core.shapes import Seconds, Shape, as_list, as_mapping, check_keys, read
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import Tools, ToolSpec
 
@@ -96,7 +96,7 @@ def parse_conditions(text: str | None) -> list[str]:
 class _Fault(Shape):
     tool: str
     kind: str
-    times: Positive | None = None
+    times: Annotated[int, msgspec.Meta(ge=1, le=1000)] | None = None
     when: JsonObject | None = None
     status: Annotated[int, msgspec.Meta(ge=400, le=599)] | None = None
     message: str | None = None

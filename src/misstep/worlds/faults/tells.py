@@ -53,14 +53,26 @@ class Sight:
 
     @cached_property
     def echoes(self) -> list[Location]:
-        """The fields of the result itself, not of its rows, that repeat an argument by name."""
+        """The fields that repeat an argument by name; in a list, only if every row does."""
+        columns = defaultdict(list)
+        for path in self.fields:
+            columns[tuple(part for part in path if isinstance(part, str))].append(path)
         return [
             path
-            for path, value in self.fields.items()
+            for keys, paths in columns.items()
             for name, given in self.args.items()
-            if len(path) == 1 and value == given and _is_solid(value)
-            if set(words(path)) & set(words((name,)))
+            if len(keys) <= 2 and _is_solid(given) and _is_named_after(keys, name, given)
+            if all(self.fields[path] == given for path in paths)
+            for path in paths
         ]
+
+
+def _is_named_after(keys: Location, argument: str, given: Json) -> bool:
+    """Numbers agree by chance, as `price` may with `max_price`, so their names must be closer."""
+    field, asked = set(words(keys)), set(words((argument,)))
+    if isinstance(given, str):
+        return bool(field & asked)
+    return bool(field) and (field == asked or field ^ asked <= {"id", "number"} or field == {"id"})
 
 
 def words(path: Location) -> tuple[str, ...]:
@@ -231,7 +243,7 @@ def internal_contradiction(sight: Sight, chance: Random) -> Iterator[Tell]:
             continue
         whole = rf"(?<![\w.]){re.escape(str(value))}(?!\w|\.\d)"
         quoted = [p for p, text in texts.items() if str(value) in text and text != value]
-        proof = [p for p in quoted if len(p) == 1 and re.search(whole, texts[p])]
+        proof: list[Location] = [p for p in quoted if len(p) == 1 and re.search(whole, texts[p])]
         if _is_key(path):
             proof += [p for p, v in sight.fields.items() if p[1:][-1:] == path and v == value]
         if proof:

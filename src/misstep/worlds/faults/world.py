@@ -1,5 +1,6 @@
 """The wrapper that injects faults."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from random import Random
 
@@ -78,7 +79,7 @@ class FaultyWorld(Wrapper):
             trap.tools, trap.sprung = (tool,), trap.sprung + 1
             # A hair early, so that waiting for just as long as the hint says is always enough.
             trap.shut_until = self.clock.elapsed + outage.retry_after - 1e-6
-        outage = outage._replace(retry_after=round(outage.retry_after, 3))
+        outage = outage._replace(retry_after=math.ceil(outage.retry_after * 1000) / 1000)
         fault = Fault(trap.fault.kind, clean.text if clean else None, clean is not None)
         return replace(failed(outage.text), fault=fault, changes=clean.changes if clean else ())
 
