@@ -18,6 +18,10 @@ class Adjustments:
 
     concurrency: int | None = None
     """Episodes in flight."""
+    workers: int | None = None
+    """The size of a local Dask cluster to carry on with; 0 for no cluster."""
+    scheduler: str | None = None
+    """The address of a Dask cluster to carry on with."""
     retries: int | None = None
     """Retries for each model request."""
     request_timeout: float | None = None
@@ -39,5 +43,7 @@ def resume(
         run: The run file.
     """
     changes = {k: v for k, v in asdict(adjustments or Adjustments()).items() if v is not None}
+    if changes.keys() & {"workers", "scheduler"}:  # either one replaces the stored cluster
+        changes |= {name: changes.get(name) or None for name in ("workers", "scheduler")}
     run_job(lambda progress: resume_run(run, changes, progress))
     return finish(run, closing or Closing())

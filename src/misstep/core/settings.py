@@ -17,6 +17,7 @@ _AT_LEAST = {
     "max_steps": 1,
     "max_tokens": 1,
     "concurrency": 1,
+    "workers": 1,
     "retries": 0,
     "temperature": 0,
     "max_cost": 0,
@@ -57,7 +58,13 @@ class Settings:
     price: str | None = None
     """The model's price as `IN,OUT`, in US dollars for a million tokens."""
     concurrency: int | None = None
-    """Episodes in flight. Default: 16, or 1 with the embedded model."""
+    """Episodes in flight, over all workers. Default: 16 a worker, or 1 with the embedded model."""
+    workers: int | None = None
+    """Spread the episodes over a local Dask cluster of this many processes."""
+    scheduler: str | None = None
+    """Use the Dask cluster at this address."""
+    send_keys: bool = False
+    """Send this machine's API keys to that cluster's workers."""
     retries: int = 5
     """Retries for each model request."""
     request_timeout: float = 300
@@ -98,6 +105,8 @@ class Settings:
     """The suite's own options."""
 
     def __post_init__(self) -> None:
+        if self.workers and self.scheduler:
+            raise InputError("give --workers for a local cluster or --scheduler, not both")
         for name, least in _AT_LEAST.items():
             value = getattr(self, name)
             if value is not None and not least <= value < math.inf:

@@ -2,29 +2,30 @@
 
 import dataclasses
 import re
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, chdir, suppress
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, chdir, suppress
 from datetime import UTC, datetime
 from importlib import metadata
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from misstep import plugins
 from misstep.agents.stage import AgentFactory
 from misstep.core.errors import InputError, RunStopped, unknown
 from misstep.core.settings import Settings
 from misstep.core.tasks import SOLO_TWIN, Ticket
 from misstep.core.values import counted, digest
-from misstep.episodes import pooling
-from misstep.episodes.play import Cast
 from misstep.episodes.suite import Fingerprint, Suite
-from misstep.models.pool import ModelPool
+from misstep.running.assess import was_played_out
+from misstep.running.crew import Crew, Done, Work, local_crew
 from misstep.running.progress import Progress
 from misstep.running.runfile import Header, RunFile, refuse_existing
-from misstep.running.scheduler import Scheduler
+from misstep.running.scheduler import concurrency
 from misstep.running.tickets import tickets_for
 from misstep.suites.find import load_suite, portable_source
+
+OUTAGE_STREAK = 50  # episodes in a row that could not reach their model
 
 
 async def start_run(
@@ -42,14 +43,13 @@ async def start_run(
         settings = dataclasses.replace(settings, faults=suite.default_faults)
     tasks = chosen_tasks(suite, settings)
     tickets = tickets_for(list(tasks), settings)
-    models = ModelPool(settings)
-    async with models, casting(suite, list(tasks), settings, models, start) as cast:
+    async with _crew(source, suite, list(tasks), settings, start=start) as crew:
         path = out or fresh_path(suite.name)
         header = new_header(suite.name, portable_source(source), settings, tasks)
         header.planned = len(tickets)
         RunFile.create(path, header, tasks)
         with RunFile.writing(path) as run:
-            await _work(run, tickets, cast, models, progress)
+            await _work(run, suite, tickets, crew, progress)
     return path
 
 
@@ -71,39 +71,56 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
                 return
             ids = list(dict.fromkeys(ticket.task for ticket in tickets))
             spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
-            models = ModelPool(settings, spent)
-            async with models, casting(suite, ids, settings, models) as cast:
-                await _work(run, tickets, cast, models, progress)
+            async with _crew(header.source, suite, ids, settings, spent) as crew:
+                await _work(run, suite, tickets, crew, progress)
 
 
-@asynccontextmanager
-async def casting(
+def _crew(
+    source: str,
     suite: Suite,
     ids: list[str],
     settings: Settings,
-    models: ModelPool,
+    spent: float = 0.0,
     start: AgentFactory | None = None,
-) -> AsyncIterator[Cast]:
-    name, _, argument = settings.agent.partition(":")
-    start = start or plugins.find("agents", name)
-    if start is None:
-        raise InputError(unknown("agent", name, plugins.names("agents")))
-    pooling.check(settings)
-    await suite.prepare(ids, settings, models)
-    async with start(argument, settings, models) as agent:
-        yield Cast(suite, agent, settings, models)
+) -> AbstractAsyncContextManager[Crew]:
+    if start or not (settings.workers or settings.scheduler):
+        return local_crew(suite, ids, settings, spent, start)
+    if not find_spec("distributed"):
+        raise InputError(
+            "--workers and --scheduler need the `dask` extra: "
+            "run pip install '.[dask]' in Misstep's checkout"
+        )
+    from misstep.running.cluster.client import cluster_crew
+
+    return cluster_crew(source, suite, ids, settings, spent)
 
 
 async def _work(
-    run: RunFile, tickets: list[Ticket], cast: Cast, models: ModelPool, progress: Progress
+    run: RunFile, suite: Suite, tickets: list[Ticket], crew: Crew, progress: Progress
 ) -> None:
+    played = {
+        Ticket(episode.task, episode.trial, episode.faults): episode
+        for episode in run.episodes(outcome="errored")
+        if was_played_out(episode)
+    }
+    outages = 0
+
+    def keep(done: Done) -> None:
+        nonlocal outages
+        run.save(done.episode)
+        progress.advance(done.episode)
+        outages = outages + 1 if done.outage else 0
+        if outages >= OUTAGE_STREAK:
+            raise RunStopped(f"{outages} episodes in a row met an outage: {done.episode.error}")
+
+    progress.start(run.path, len(tickets))
     try:
-        await Scheduler(cast, run, progress).run_all(tickets)
+        await crew.run(Work(tickets, played, concurrency(suite, run.header.settings)), keep)
     except RunStopped as error:
         run.header.stopped = str(error)
         progress.warn(f"The run stopped early: {error}")
     finally:
-        run.header.spent = models.budget.spent
+        run.header.spent = crew.budget.spent
         with suppress(RunStopped):  # the disk is full, as has been said
             run.save_header()
 

@@ -1,6 +1,7 @@
 """The run file: one SQLite database with the settings, the tasks' fingerprints and the episodes."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -204,6 +205,14 @@ class RunFile:
             yield
         except sqlite3.Error as error:
             raise RunStopped(f"cannot write to {self.path}: {error}") from None
+
+
+def is_run_file(path: Path) -> bool:
+    """Whether it is a run file, or one of the files that SQLite keeps beside a run's."""
+    main = Path(re.sub(r"-(wal|shm|lock)$", "", str(path)))
+    with suppress(OSError), main.open("rb") as file:
+        return file.read(72)[68:] == APPLICATION_ID.to_bytes(4)
+    return False
 
 
 def refuse_existing(path: Path) -> None:

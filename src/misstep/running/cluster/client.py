@@ -1,0 +1,143 @@
+"""Handing batches of episodes to Dask workers. The run file stays with this process."""
+
+import asyncio
+import logging
+import math
+import os
+import secrets
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+from distributed import Client, KilledWorker, LocalCluster
+from distributed.client import FutureCancelledError
+
+from misstep.core.errors import InputError, RunStopped
+from misstep.core.settings import Settings
+from misstep.episodes.suite import Suite
+from misstep.models.spending import Budget
+from misstep.running.cluster.parcel import Parcel, pack
+from misstep.running.cluster.worker import Batch, Order, Outpost, fingerprint_of, run_batch
+from misstep.running.crew import Done, Work
+from misstep.running.scheduler import concurrency, for_each
+from misstep.suites.find import portable_source
+
+BATCH_SECONDS = 2.0  # long enough to hide Dask's overhead, short enough to lose little
+MOST_THREADS = 8  # of a local worker; each only waits for one batch
+CONNECT_SECONDS, WORKER_SECONDS = 10, 120
+
+_USUAL_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY")
+_ADDRESSES = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
+
+
+class ClusterCrew:
+    """Runs one lane for each worker thread. The lanes' shares add up to the concurrency limit."""
+
+    def __init__(self, client: Any, name: str, budget: Budget) -> None:
+        self.client, self.name, self.budget = client, name, budget
+
+    async def run(self, work: Work, keep: Callable[[Done], None]) -> None:
+        count = max(1, min(work.at_once, sum((await self.client.nthreads()).values())))
+        shares = [(work.at_once + lane) // count for lane in range(count)]
+        queue = deque(work.tickets)
+
+        async def lane(share: int) -> None:
+            size = share
+            while queue:
+                # Batches shrink towards the end, so that no worker is left with a long tail.
+                size = min(max(share, min(size, len(queue) // (2 * count))), len(queue))
+                tickets = [queue.popleft() for _ in range(size)]
+                played = {
+                    ticket: work.played[ticket] for ticket in tickets if ticket in work.played
+                }
+                began = time.monotonic()
+                await self.send(Work(tickets, played, share), keep)
+                size = int(size * min(4.0, BATCH_SECONDS / (time.monotonic() - began)))
+
+        await for_each(shares, lane, count)
+
+    async def send(self, work: Work, keep: Callable[[Done], None]) -> None:
+        self.budget.check()
+        try:
+            # Wrapped, or Dask would search the tickets for futures one by one.
+            batch: Batch = await self.client.submit(
+                _Call(self.name, work, self.budget.spent), pure=False
+            )
+        except KilledWorker:
+            tasks = ", ".join(dict.fromkeys(ticket.task for ticket in work.tickets[:5]))
+            raise RunStopped(f"workers keep dying on a batch that begins with {tasks}") from None
+        except (FutureCancelledError, OSError) as error:
+            raise RunStopped(f"the cluster is gone: {error}") from None
+        self.budget.spent += batch.cost
+        for done in batch.episodes():
+            keep(done)
+        if batch.error:
+            raise batch.error
+
+
+class _Call:
+    def __init__(self, name: str, work: Work, spent: float) -> None:
+        self.arguments = name, work, spent
+
+    def __call__(self) -> Batch:
+        return run_batch(*self.arguments)
+
+
+@asynccontextmanager
+async def cluster_crew(
+    source: str, suite: Suite, ids: list[str], settings: Settings, spent: float
+) -> AsyncIterator[ClusterCrew]:
+    if settings.scheduler:
+        parcel, environment = pack(source, settings), _environment(settings)
+    else:
+        parcel, environment = Parcel(portable_source(source), settings), {}
+    order = Order(parcel, ids, fingerprint_of(suite, ids), environment)
+    name = f"misstep-{secrets.token_hex(8)}"
+    async with AsyncExitStack() as stack:
+        client = await _connect(settings, concurrency(suite, settings), stack)
+        await client.register_plugin(Outpost(name, order), name=name)
+        stack.push_async_callback(_withdraw, client, name)
+        crew = ClusterCrew(client, name, Budget(None, spent))
+        await crew.send(Work((), {}, 1), lambda _: None)  # bad input shows before any episode
+        crew.budget.cap = settings.max_cost
+        yield crew
+
+
+async def _connect(settings: Settings, at_once: int, stack: AsyncExitStack) -> Any:
+    where: Any = settings.scheduler
+    if settings.workers:
+        cluster = LocalCluster(
+            n_workers=settings.workers,
+            threads_per_worker=min(math.ceil(at_once / settings.workers), MOST_THREADS),
+            processes=True,
+            host="127.0.0.1",
+            protocol="tcp://",
+            dashboard_address="127.0.0.1:0",  # the default, and None, open a port to everyone
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            asynchronous=True,
+        )
+        where = await stack.enter_async_context(cluster)
+    try:
+        client = Client(where, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS)
+        await stack.enter_async_context(client)
+        await client.wait_for_workers(settings.workers or 1, timeout=WORKER_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler with a worker answers at {where}: {error}") from None
+    return client
+
+
+async def _withdraw(client: Any, name: str) -> None:
+    with suppress(OSError, RuntimeError, ValueError):  # the cluster may be gone
+        await asyncio.wait_for(client.unregister_worker_plugin(name), CONNECT_SECONDS)
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    names: list[str | None] = [*_ADDRESSES]
+    if settings.send_keys:
+        names += [settings.api_key_env, settings.user_api_key_env, settings.judge_api_key_env]
+        names += _USUAL_KEYS
+    return {name: os.environ[name] for name in names if name and name in os.environ}
