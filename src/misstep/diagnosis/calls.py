@@ -9,7 +9,7 @@ from misstep.core.records import Call, Category, Misstep
 from misstep.core.values import MISSING, brief, call_text, type_name
 from misstep.grading.calls import changes_something, is_unbound, is_write, out_of_order, wrote
 from misstep.grading.evidence import Evidence, Route
-from misstep.grading.pairing import argument_differences, same_arguments
+from misstep.grading.pairing import argument_differences, following, same_arguments
 
 
 def by_agent(event: int, category: Category, kind: str, reason: str) -> Misstep:
@@ -102,7 +102,8 @@ def _missing_call(number: int, route: Route, evidence: Evidence) -> Misstep:
     wanted = call_text(move.step.tool, move.args) if not is_unbound(move) else move.step.tool
     at = {**route.pairing.exact, **route.pairing.near}
     since = max((at[n] for n in range(number) if n in at), default=-1)
-    until = min((at[n] for n in at if n > number and at[n] > since), default=len(events) - 1)
+    later = following(route.walk.moves, number)
+    until = min((at[n] for n in later if at.get(n, -1) > since), default=len(events) - 1)
     writes = is_write(move, evidence)
     for index in route.pairing.extra:
         call = evidence.calls[index]

@@ -122,7 +122,9 @@ async def _connect(settings: Settings, at_once: int, stack: AsyncExitStack) -> A
         )
         where = await stack.enter_async_context(cluster)
     try:
-        client = Client(where, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS)
+        client: Any = Client(
+            where, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS
+        )
         await stack.enter_async_context(client)
         await client.wait_for_workers(settings.workers or 1, timeout=WORKER_SECONDS)
     except (OSError, ValueError) as error:

@@ -63,8 +63,8 @@ def pack(source: str, settings: Settings) -> Parcel:
         paths += _tree(data)
     if (size := sum(path.stat().st_size for path in set(paths))) > MOST_BYTES:
         raise InputError(
-            f"the suite's files come to {size / 1e6:,.0f} MB, and at most {MOST_BYTES / 1e6:.0f} MB "
-            "are sent to workers; give the suite a folder of its own, or use less data"
+            f"the suite's files come to {size / 1e6:,.0f} MB, and workers are sent at most "
+            f"{MOST_BYTES / 1e6:.0f} MB; give the suite a folder of its own, or use less data"
         )
     files = {str(path): (path.read_bytes(), path.stat().st_mode & 0o777) for path in set(paths)}
     moved = dataclasses.replace(settings, agent=agent, data=str(data) if data else None)

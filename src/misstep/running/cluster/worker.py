@@ -65,7 +65,7 @@ def run_batch(name: str, work: Work, spent: float) -> Batch:
 
 
 class _Runtime:
-    """An event loop of its own, shared by the worker's threads, so that tools cannot stall Dask's."""
+    """An event loop that the worker's threads share. It is not Dask's, which tools could stall."""
 
     def __init__(self, order: Order) -> None:
         self.order, self.loop = order, asyncio.new_event_loop()
