@@ -76,6 +76,15 @@ def pair_up(moves: Sequence[Move], calls: Mapping[int, Call], tools: Tools) -> P
     )
 
 
+def following(moves: Sequence[Move], number: int) -> set[int]:
+    """The moves that the plan puts after this one, at any remove."""
+    found = set[int]()
+    for later, move in enumerate(moves):
+        if number in move.after or not move.after.isdisjoint(found):
+            found.add(later)
+    return found
+
+
 def match_in_order(moves: Sequence[Move], fits: Fits) -> tuple[dict[int, int], bool]:
     """A maximum matching, and whether it pairs every move in an order that the plan allows."""
     pairs = alignment(fits)

@@ -13,6 +13,7 @@ from misstep.core.slots import all_steps, slots, tools_in
 from misstep.grading.calls import is_write
 from misstep.grading.evidence import Evidence, Route
 from misstep.grading.faults.hits import spoiler
+from misstep.grading.pairing import following
 from misstep.grading.text import mentions
 
 
@@ -49,20 +50,14 @@ class Gaps:
                 found.add(number)
         return found
 
-    def following(self, number: int) -> set[int]:
-        """The moves that the plan puts after this one, at any remove."""
-        found = set[int]()
-        for later, move in enumerate(self.moves):
-            if number in move.after or not move.after.isdisjoint(found):
-                found.add(later)
-        return found
-
     def resting_on(self, number: int) -> set[int]:
         """The writes that presume a write: they use its result, or follow it on its subject."""
         subject = {value for value in scalars(self.moves[number].args) if isinstance(value, str)}
         in_order = self.evidence.task.match in ("in_order", "exact")
         later = {
-            n for n in self.following(number) if in_order or subject & scalars(self.moves[n].args)
+            n
+            for n in following(self.moves, number)
+            if in_order or subject & scalars(self.moves[n].args)
         }
         tidying = {id(step) for step in fallback_steps(self.evidence.task.plan or ())}
         moves = {n: self.moves[n] for n in later | self.needing([number])}
@@ -75,7 +70,7 @@ class Gaps:
         unmade = {*gaps, *self.needing(gaps).intersection(self.unmet)}
         pairing = self.route.pairing
         for number, index in sorted({**pairing.exact, **pairing.near}.items()):
-            sources = [n for n in unmade if number in self.following(n)]
+            sources = [n for n in unmade if number in following(self.moves, n)]
             if index > self.since and any(self._guessed(number, index, n) for n in sources):
                 yield index
 
