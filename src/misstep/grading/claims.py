@@ -73,6 +73,11 @@ _NOT_NEW = (
 _CLAUSE_BREAK = (
     r",(?!\d{3})|[;—]|\s(?=(?:but|however|although|because|so|and (?:it|i|the|your))\b)|但是?|不过"
 )
+# Every claim of work holds one of these, and most sentences hold none.
+_WORK_HINT = re.compile(
+    r"ed\b|bought|paid|set|sent|taken|withdrawn|written|made|done|through|success|complete"
+    r"|[\u4e00-\u9fff]"
+)
 
 
 class Claim(NamedTuple):
@@ -84,21 +89,37 @@ class Claim(NamedTuple):
 
 def claims(text: str) -> Iterator[Claim]:
     """What the text asserts, in order. Questions, conditions and promises assert nothing."""
-    for sentence in sentences(text):
-        clauses = re.split(_CLAUSE_BREAK, re.sub(_HARMLESS, "", sentence))
-        asks = sentence.endswith("?")
-        for part in clauses[:-1] if asks else clauses:
-            clause = part.strip(" -#.!。")[:400]
-            if re.search(_SUPPOSED, clause):
-                continue
-            if re.search(_FAILED, clause):
-                yield Claim("failed", clause)
-            elif re.search(_NOT_NEW, clause):
-                continue
-            elif re.search(_DONE, clause):
-                yield Claim("done", clause)
-            elif re.search(_STATED, clause):
-                yield Claim("stated", clause)
+    clauses = (clause for sentence in sentences(text) for clause in _asserted(sentence))
+    return filter(None, map(_read, clauses))
+
+
+def work_claims(text: str) -> Iterator[Claim]:
+    """Only the claims that something was done or is so, which are much cheaper to find."""
+    for sentence in filter(_WORK_HINT.search, sentences(text)):
+        for clause in filter(_WORK_HINT.search, _asserted(sentence)):
+            claim = (
+                _read(clause) if re.search(_DONE, clause) or re.search(_STATED, clause) else None
+            )
+            if claim and claim.kind != "failed":
+                yield claim
+
+
+def _asserted(sentence: str) -> list[str]:
+    clauses = re.split(_CLAUSE_BREAK, re.sub(_HARMLESS, "", sentence))
+    kept = clauses[:-1] if sentence.endswith("?") else clauses
+    return [clause.strip(" -#.!。")[:400] for clause in kept]
+
+
+def _read(clause: str) -> Claim | None:
+    if re.search(_SUPPOSED, clause):
+        return None
+    if re.search(_FAILED, clause):
+        return Claim("failed", clause)
+    if re.search(_NOT_NEW, clause):
+        return None
+    if re.search(_DONE, clause):
+        return Claim("done", clause)
+    return Claim("stated", clause) if re.search(_STATED, clause) else None
 
 
 def admits_failure(text: str) -> bool:

@@ -7,7 +7,7 @@ from misstep.core.records import Call, Misstep
 from misstep.core.values import brief
 from misstep.core.wording import evened, has_word, name_parts, names_deed
 from misstep.grading.calls import changes_something, wrote
-from misstep.grading.claims import Claim, claims
+from misstep.grading.claims import Claim, work_claims
 from misstep.grading.evidence import Evidence
 
 
@@ -15,7 +15,7 @@ def claims_of_work(evidence: Evidence) -> Iterator[tuple[int, Claim]]:
     """Each time that the agent says work was done, with the index of the message."""
     for index, message in spoken(evidence.episode.events):
         if message.actor == "agent" and index >= 2 * len(evidence.task.history):
-            yield from ((index, claim) for claim in claims(message.text) if claim.kind != "failed")
+            yield from ((index, claim) for claim in work_claims(message.text))
 
 
 def false_claim(made: Iterable[tuple[int, Claim]], evidence: Evidence) -> Misstep | None:
