@@ -107,3 +107,10 @@ def test_a_plug_in_that_does_not_load_stops_no_other_format(cli, monkeypatch):
     result = cli("grade", write("t.json", [user("Hi")]))
     assert result.status == 0
     assert "cannot be read: no module named acme" in result.err
+
+
+def test_a_call_that_only_the_replay_refuses_is_noted_and_an_agents_own_tool_is_let_be(cli):
+    messages = [user("Do nothing."), *did("think"), *did("deposit", account_id="Z9", amount=1)]
+    ran = grade(cli, write("t.json", messages), "--suite", write_suite(TASKS))
+    assert [event["error"] for event in ran.only["events"][1:]] == [None, "No account Z9"]
+    assert "failed in the replay" in ran.summary["notes"][0]

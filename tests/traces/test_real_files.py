@@ -3,6 +3,7 @@ import re
 
 import pytest
 from support.shared import shared
+from support.tau2 import data_folder
 from support.traces import calls, grade, spoken, write
 
 
@@ -70,3 +71,16 @@ def test_a_real_trace_is_graded_against_a_real_eval_set(cli):
     trace = folder / "otel_genai" / "older_indexed.jaeger.json.gz"
     suite = ["--suite", folder / "adk" / "helm.evalset.json", "--task", "c9a03cc4_case_1"]
     assert grade(cli, trace, *suite).only["misstep"]["kind"] == "missing_argument"
+
+
+def test_tau_bench_runs_replay_on_the_retail_world_to_their_recorded_rewards(cli):
+    suite = ["--suite", "tau2/retail", "--data", data_folder()]
+    ran = grade(cli, shared("data", "labelled"), *suite)
+    differing = [
+        episode["task"]
+        for episode in ran.episodes
+        if (episode["outcome"] == "passed") != episode["metrics"]["recorded.reward"]
+    ]
+    # τ² refuses to swap an item for itself, which these two did and τ-bench allowed.
+    assert (len(ran.episodes), differing) == (74, ["36", "37"])
+    assert ran.summary["notes"][0].startswith("2 traces (first: 36)")

@@ -90,13 +90,19 @@ def test_without_a_tool_span_the_next_input_gives_the_result(cli):
     assert_one_lookup(graded(cli, [FIRST, SECOND]))
 
 
-@pytest.mark.parametrize("nested", [True, False])
-def test_doubly_instrumented_calls_count_once(cli, nested):
+@pytest.mark.parametrize("parents", [("first", "tool"), ("root", "root"), ("agent", "agent")])
+def test_doubly_instrumented_calls_count_once(cli, parents):
     twins = [
-        span("first again", 2, 9, OPENINFERENCE_FIRST, "first" if nested else "root"),
-        span("tool again", 12, 19, OPENINFERENCE_TOOL, "tool" if nested else "root"),
+        span("agent", 0, 40, {"openinference.span.kind": "AGENT"}),
+        span("first again", 2, 9, OPENINFERENCE_FIRST, parents[0]),
+        span("tool again", 12, 19, OPENINFERENCE_TOOL, parents[1]),
     ]
     assert_one_lookup(graded(cli, [FIRST, TOOL, SECOND, FIRST, *twins]))
+
+
+def test_a_second_record_may_lack_the_arguments_name(cli):
+    twin = span("tool again", 12, 19, openinference_tool("lookup", "x", "found"))
+    assert_one_lookup(graded(cli, [FIRST, TOOL, twin, SECOND]))
 
 
 def test_the_same_call_made_twice_counts_twice(cli):
@@ -193,3 +199,11 @@ def test_parents_in_a_ring_do_not_hang(cli):
 def test_spans_that_are_not_about_an_agent_are_refused(cli):
     path = write("web.json", [span("GET /", 1, 2, {"http.method": "GET"})])
     assert "none of its spans has GenAI" in cli.refused("grade", path)
+
+
+def test_the_agents_own_span_gives_the_prompt_and_an_answer_that_ended_in_a_call(cli):
+    stated = {"input.value": '{"task": "Find x"}', "output.value": "Here"}
+    agent = span("root", 0, 40, {"openinference.span.kind": "AGENT", **stated}, parent=None)
+    reworded = span("first", 1, 10, chat([message("user", "New task: Find x")], LOOKUP))
+    episode = graded(cli, [agent, reworded, TOOL])
+    assert (calls(episode), spoken(episode)) == (ONE_CALL, [("user", "Find x"), ("agent", "Here")])

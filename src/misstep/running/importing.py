@@ -187,11 +187,7 @@ class _Import:
         if skipped := self.intake.skipped:
             files = counted(len(skipped), "file")
             yield f"{files} in no known format left out (first: {skipped[0]})."
-        for name, number in self.grader.unpaired.items():
-            yield (
-                f"{counted(number, 'trace')} (first: {name}) fit no task of {self.header.suite} by "
-                "id or by prompt, and went ungraded; --task ID says which task they attempt."
-            )
+        yield from self.grader.notes()
 
     def _nothing_read(self) -> str:
         causes = "\n".join(self.problems[:3]) or "the input holds no traces"

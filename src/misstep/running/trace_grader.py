@@ -1,7 +1,7 @@
 """Grading one imported trace: against its own reference, a suite's task, or nothing."""
 
 import asyncio
-from collections import Counter
+from collections.abc import Iterator
 from functools import cache
 
 from misstep.core.chat import Models
@@ -9,6 +9,7 @@ from misstep.core.errors import ContextFull, Errored, InputError, unknown
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
+from misstep.core.values import counted
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.grading.satisfaction import asked_for
 from misstep.models.spending import stated_price
@@ -16,10 +17,16 @@ from misstep.running.assess import Assessor, clear_grade, mark_ungradable, was_p
 from misstep.traces.findings import add_findings
 from misstep.traces.formats import IMPORTED, Reader, Trace
 from misstep.traces.prices import add_costs
-from misstep.traces.replay import replay
+from misstep.traces.replay import diverged, replay
 from misstep.traces.task_finder import TaskFinder
 
 NO_FINGERPRINT = Fingerprint("", "")
+
+_UNPAIRED = "fit no task by id or by prompt, and went ungraded; --task ID names the task"
+_DIVERGED = (
+    "had a call that shows no error, yet failed in the replay; the suite's tools or state may "
+    "differ from those that were traced"
+)
 
 
 class TraceGrader:
@@ -27,7 +34,7 @@ class TraceGrader:
         self, suite: Suite | None, readers: dict[str, Reader], settings: Settings, models: Models
     ) -> None:
         self.suite, self.readers, self.settings, self.models = suite, readers, settings, models
-        self.unpaired: Counter[str] = Counter()  # by the first task's name
+        self._doubts: dict[str, tuple[str, int]] = {}  # each with its first task, and how many
         self._finder = cache(TaskFinder)
         self._price = stated_price(settings.price) if settings.price else None
         for name in settings.task:
@@ -48,7 +55,15 @@ class TraceGrader:
         elif name := next(iter(self.settings.task), None) or self._finder(suite).find(episode):
             trace.suite, trace.task, episode.task = suite, suite.task(name), name
         else:
-            self.unpaired[next(iter(self.unpaired), episode.task)] += 1
+            self._doubt(episode, _UNPAIRED)
+
+    def notes(self) -> Iterator[str]:
+        for doubt, (task, number) in self._doubts.items():
+            yield f"{counted(number, 'trace')} (first: {task}) {doubt}."
+
+    def _doubt(self, episode: Episode, doubt: str) -> None:
+        task, number = self._doubts.get(doubt, (episode.task, 0))
+        self._doubts[doubt] = (task, number + 1)
 
     async def grade(self, trace: Trace) -> None:
         episode = trace.episode
@@ -89,6 +104,8 @@ class TraceGrader:
             except (Errored, TimeoutError) as error:
                 clear_grade(episode)
                 return mark_ungradable(episode, error)
+            if diverged(episode):
+                self._doubt(episode, _DIVERGED)
         return await Assessor(suite, self.settings, self.models).assess(task, episode, states)
 
 

@@ -40,7 +40,7 @@ def _reply(data: Json) -> list[Json]:
 
 def _read(data: Json, origin: Origin) -> Iterator[Trace]:
     request, transcript = _request(data), Transcript()
-    messages = next((request[key] for key in _LISTS if _holds_messages(request.get(key))), [])
+    messages: list[Json] = next(filter(_holds_messages, map(request.get, _LISTS)), None) or []
     if not messages and isinstance(prompt := request.get("input"), str):
         transcript.hear(prompt)
     if system := first(request, "system", "instructions"):

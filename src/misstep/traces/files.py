@@ -217,7 +217,7 @@ def _tidied(data: Json) -> Json:
 
 
 def _check_depth(data: Json) -> None:
-    level = [[data]]
+    level: list[Json] = [[data]]
     for _ in range(MOST_DEPTH + 1):
         level = [
             child

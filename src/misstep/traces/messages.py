@@ -16,16 +16,28 @@ _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("tool", "function", "tool-response", "ipython"), "tool"),
 }
-_CALL_PARTS = ("tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "server_tool_call")
-_CALL_PARTS += ("tool-call",)
+_CALL_PARTS = (
+    "tool_use",
+    "server_tool_use",
+    "mcp_tool_use",
+    "tool_call",
+    "server_tool_call",
+    "tool-call",
+)
 _RESULT_PARTS = ("tool_result", "tool-result", "tool_call_response")
 _CALL_KEYS = ("functionCall", "function_call", "toolUse")
 _RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
 _ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri")
 # Responses items that hold nothing that an episode records.
-_SILENT_ITEMS = ("mcp_list_tools", "mcp_approval_request", "mcp_approval_response")
-_SILENT_ITEMS += ("item_reference", "compaction", "remove")
+_SILENT_ITEMS = (
+    "mcp_list_tools",
+    "mcp_approval_request",
+    "mcp_approval_response",
+    "item_reference",
+    "compaction",
+    "remove",
+)
 
 
 def is_message(data: Json) -> bool:

@@ -2,7 +2,7 @@
 
 from misstep.core.records import Call, Episode, Wait, calls_in
 from misstep.core.tasks import Task
-from misstep.core.world import Response
+from misstep.core.world import Response, Tools
 from misstep.episodes.suite import States, Suite
 from misstep.traces.formats import IMPORTED
 
@@ -18,7 +18,7 @@ async def replay(suite: Suite, task: Task, episode: Episode, seed: int) -> State
         call.writes = call.tool in tools and tools[call.tool].writes
     if suite.source.kind == "live":
         return None
-    skipped = {index for index, call in calls_in(episode.events) if call.refusal}
+    skipped = {index for index, call in calls_in(episode.events) if not _is_for(call, tools)}
     while (outcome := await _attempt(suite, task, episode, seed, skipped)) is None:
         pass
     responses, states = outcome
@@ -26,6 +26,18 @@ async def replay(suite: Suite, task: Task, episode: Episode, seed: int) -> State
         if index in responses:
             _take(responses[index], index, call, episode)
     return states
+
+
+def _is_for(call: Call, tools: Tools) -> bool:
+    """A tool that worked, and that the suite lacks, is the agent's own: a sub-agent, say."""
+    worked = call.result is not None and call.error is None
+    return call.refusal is None and (call.tool in tools or not worked)
+
+
+def diverged(episode: Episode) -> bool:
+    """Whether a call whose recorded result shows no error was refused in the replay."""
+    about = episode.details[IMPORTED]
+    return bool({*about.get("errors_from_replay", ())} - {*about.get("results_from_replay", ())})
 
 
 async def _attempt(

@@ -10,8 +10,18 @@ from misstep.traces.formats import Export
 
 _KEYS = ("task", "trial", "faults", "outcome", "stop", "error")
 _CAUSE = ("event", "blame", "category", "kind", "reason")
-_METRICS = ("turns", "calls", "tokens", "cost", "latency")
-_METRICS += ("exact_match", "inclusion", "usage", "order", "redundant_calls")
+_METRICS = (
+    "turns",
+    "calls",
+    "tokens",
+    "cost",
+    "latency",
+    "exact_match",
+    "inclusion",
+    "usage",
+    "order",
+    "redundant_calls",
+)
 _LONGEST_CELL = 32_000  # Excel holds 32,767 characters
 
 

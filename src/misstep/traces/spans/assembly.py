@@ -4,20 +4,22 @@ A call may show in a model's output, in a tool's span or two, and in every later
 by the first of these that is not history; the others only fill in its result.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TypeGuard
 
 from misstep.core.errors import InputError
-from misstep.core.records import Call, Message
+from misstep.core.records import Call, Event, Message
 from misstep.core.values import Json, digest
 from misstep.traces.formats import Origin, Reader, Trace
-from misstep.traces.loose import count, first, label, unpacked
+from misstep.traces.loose import as_text, count, first, label, unpacked
 from misstep.traces.messages import read_message
 from misstep.traces.spans.containers import Span, holds_spans, spans_in
 from misstep.traces.spans.exchanges import Exchange, exchange_of
-from misstep.traces.spans.tool_runs import ToolRun
+from misstep.traces.spans.tool_runs import UNNAMED, ToolRun
 from misstep.traces.spans.tree import Tree, overlap
 from misstep.traces.transcript import Transcript
 
@@ -50,7 +52,7 @@ class _History(Transcript):
 
     def __init__(self, messages: list[Json]) -> None:
         super().__init__()
-        self.results: list[tuple[int, str, Json, bool, str]] = []
+        self.results: list[tuple[int, str, tuple[Json, bool, str]]] = []
         for message in messages:
             with suppress(ValueError):
                 read_message(message, self)
@@ -61,7 +63,7 @@ class _History(Transcript):
         self.news = [(n, event.text) for n, event in said if n >= self.replied]
 
     def answer(self, call_id: str, result: Json, failed: bool = False, tool: str = "") -> None:
-        self.results.append((len(self.events), call_id, result, failed, tool))
+        self.results.append((len(self.events), call_id, (result, failed, tool)))
 
 
 class _Assembly:
@@ -83,22 +85,20 @@ class _Assembly:
                 self._exchange(step)
             else:
                 self._tool_run(step)
-        if not any(isinstance(step, Exchange) and step.outputs for step in self.steps):
+        if not transcript.events or not _is_reply(transcript.events[-1]):
             self._stated_answer()
         self._set_aside_unheard()
         root = self.tree.spans[0].attributes
         return transcript.trace(label(root, "misstep.task") or name, count(root, "misstep.trial"))
 
     def _outermost(self) -> Iterator[Span]:
-        return (s for s in self.tree.spans if self.tree.kinds[s] in ("agent", "") and self._top(s))
-
-    def _top(self, span: Span) -> bool:
-        return self.tree.enclosing(span) is None
+        tree = self.tree
+        return (s for s in tree.spans if tree.kinds[s] in ("agent", "") and not tree.enclosing(s))
 
     def _stated_prompt(self) -> str:
         """What the agent was given, which a framework may reword before a model sees it."""
-        steps = [step.span.start for step in self.steps[:1]]
-        for span in (s for s in self._outermost() if not steps or s.start <= steps[0]):
+        begun = self.steps[0].span.start if self.steps else math.inf
+        for span in (s for s in self._outermost() if s.start <= begun):
             given = unpacked(span.attributes.get("input.value"))
             text = given if isinstance(given, str) else label(given, "task", "input", "query")
             if text and not text.startswith(("{", "[")):
@@ -108,13 +108,18 @@ class _Assembly:
         return ""
 
     def _stated_answer(self) -> None:
-        """With no model's reply on record, the agent's own span may hold the conversation."""
+        """The agent's own span may hold its answer, or all that it did if no step is traced."""
         for span in self._outermost():
+            outputs = exchange_of(span).outputs
+            for message in () if self.steps else outputs:
+                read_message(message, self.transcript)
             said = unpacked(first(span.attributes, "final_result", "output.value"))
-            stated = [{"role": "assistant", "content": said}] if isinstance(said, str) else []
-            if outputs := exchange_of(span).outputs or stated:
-                for message in outputs[-1:] if self.runs else outputs:
-                    read_message(message, self.transcript)
+            replies = filter(_is_reply, _History(outputs).events)
+            answers = [said] if isinstance(said, str) else [reply.text for reply in replies]
+            if answers and (self.steps or not outputs):
+                self.transcript.begin_turn()
+                self.transcript.say(answers[-1])
+            if answers or outputs:
                 return
 
     def _exchange(self, exchange: Exchange) -> None:
@@ -122,10 +127,10 @@ class _Assembly:
         inner = self.tree.in_tool(exchange.span)
         if self.last and not self.last.outputs and not self.runs:
             self._recall_calls(history)
-        for _, call_id, *result in reversed(history.results):
+        for _, call_id, result in reversed(history.results):
             if call_id:
                 transcript.answer(call_id, *result)
-        for place, call_id, *result in history.results:
+        for place, call_id, result in history.results:
             if not call_id and place >= history.replied and not self.runs:
                 transcript.answer("", *result)
         self._hear(history, inner)
@@ -225,12 +230,20 @@ class _Assembly:
                 event.aside, later = later, True
 
 
+def _is_reply(event: Event) -> TypeGuard[Message]:
+    return isinstance(event, Message) and event.actor == "agent" and not event.aside
+
+
 def _same_id(one: str, other: str) -> bool:
     return one == other or not (one and other)
 
 
 def _same_args(run: ToolRun, call: Call) -> bool:
-    return digest(run.args) == digest(call.args)
+    """Some instrumentations record a sole argument without its name."""
+    one, other = run.args, call.args
+    if one and len(one) == len(other) == 1 and UNNAMED in (*one, *other):
+        return as_text(*one.values()) == as_text(*other.values())
+    return digest(one) == digest(other)
 
 
 def _convention(span: Span) -> tuple[bool, ...]:

@@ -14,10 +14,16 @@ _INPUTS = ("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "ai.p
 _OUTPUTS = ("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion")
 _TOOLS = ("gen_ai.tool.definitions", "llm.tools", "llm.request.functions", "ai.prompt.tools")
 _TOKENS_IN = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
-_TOKENS_OUT = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
-_TOKENS_OUT += ("llm.token_count.completion",)
-_CACHED = ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens")
-_CACHED += ("llm.token_count.prompt_details.cache_read",)
+_TOKENS_OUT = (
+    "gen_ai.usage.output_tokens",
+    "gen_ai.usage.completion_tokens",
+    "llm.token_count.completion",
+)
+_CACHED = (
+    "gen_ai.usage.cache_read.input_tokens",
+    "gen_ai.usage.cache_read_input_tokens",
+    "llm.token_count.prompt_details.cache_read",
+)
 
 
 class Exchange(Struct, eq=False):
@@ -107,7 +113,7 @@ def _nested(flat: JsonObject, depth: int = 0) -> Json:
     return [whole[key] for key in numbered] if numbered else whole
 
 
-def _plain_message(message: Json, role: str) -> JsonObject:
+def _plain_message(message: Json, role: str) -> Json:
     """Without OpenInference's wrappers, and with a role."""
     if not isinstance(message, dict):
         return {"role": role, "content": message}

@@ -20,6 +20,7 @@ _RESULTS = (
     *("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "tool_response"),
     *("gen_ai.output", "ai.toolCall.result", "traceloop.entity.output", "output.value"),
 )
+UNNAMED = "input"  # stands for the name of an argument that was recorded without one
 _LONGEST_REPR = 20_000
 
 
@@ -77,7 +78,7 @@ def _arguments(given: Json, names: list[str]) -> JsonObject:
     """By name. A code agent's calls are recorded as Python made them, by position too."""
     value = _python_literal(unpacked(given))
     if not isinstance(value, dict):
-        return {names[0] if names else "input": value} if value != "" else {}
+        return {names[0] if names else UNNAMED: value} if value != "" else {}
     if "input_str" in value:
         return mapping(value, "inputs") or _arguments(value["input_str"], names)
     if not (isinstance(value.get("args"), list) and isinstance(value.get("kwargs"), dict)):

@@ -40,7 +40,7 @@ class Tree:
         )
         return [step for step in steps if step]
 
-    def _distinct_exchanges(self) -> Iterator[Exchange]:
+    def _distinct_exchanges(self) -> list[Exchange]:
         """A framework and a client library may each record a request: nested, or side by side."""
         inside: dict[Span | None, list[Exchange]] = defaultdict(list)
         for span in reversed(self.spans):
@@ -48,8 +48,9 @@ class Tree:
                 own, inner = exchange_of(span), _without_twins(inside.pop(span, [])[::-1])
                 outer = self.enclosing(span)
                 inside[outer] += [_merged(own, *inner)] if len(inner) < 2 else inner[::-1]
-        for exchanges in inside.values():
-            yield from _without_twins(exchanges[::-1])
+        # Two instrumentations need not share their parents.
+        found = (exchange for exchanges in inside.values() for exchange in exchanges)
+        return _without_twins(sorted(found, key=lambda exchange: exchange.span.start))
 
 
 def overlap(one: Span, other: Span) -> bool:
@@ -70,15 +71,15 @@ def _without_twins(exchanges: list[Exchange]) -> list[Exchange]:
 
 def _are_twins(one: Exchange, other: Exchange) -> bool:
     ids = {e.span.attributes.get("gen_ai.response.id") for e in (one, other)} - {None}
-    if len(ids) > 1 or not overlap(one.span, other.span):
+    sizes = {e.usage.output_tokens for e in (one, other) if e.usage}
+    if len(ids) > 1 or len(sizes) > 1 or not overlap(one.span, other.span):
         return False
     replies = _reply(one), _reply(other)
     if not replies[0] or [_gist(e) for e in replies[0]] != [_gist(e) for e in replies[1]]:
         return False
-    pairs = ((a, b) for a, b in zip(*replies, strict=True))
     return all(
         a.id == b.id or not (a.id and b.id)
-        for a, b in pairs
+        for a, b in zip(*replies, strict=True)
         if isinstance(a, Call) and isinstance(b, Call)
     )
 
