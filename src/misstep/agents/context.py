@@ -2,12 +2,13 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Generator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
+from misstep.agents.seat import Seat
 from misstep.agents.stage import Stage
-from misstep.core.chat import ToolCall
 from misstep.core.records import Call, Event, Message
 from misstep.core.values import Json, JsonObject, plain
 from misstep.core.world import ToolSpec
@@ -44,9 +45,8 @@ class Context:
     Each `call` or `say` counts as a turn towards `--max-steps`; calls made together count once.
     """
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._calling = 0
+    def __init__(self, stage: Stage, open_proxy: Callable[[Seat], str]) -> None:
+        self._stage, self._seat, self._open_proxy = stage, Seat(stage), open_proxy
         self._offer: tuple[tuple[ToolSpec, ...], list[Tool]] = ((), [])
 
     @property
@@ -56,14 +56,21 @@ class Context:
 
     @property
     def prompt(self) -> str:
-        """The user's first message."""
-        said = (e.text for e in self.history if isinstance(e, Message) and e.actor == "user")
-        return next(said, "")
+        """The user's message that opens the episode."""
+        return self._seat.prompt.text
 
     @property
     def model(self) -> str:
         """The value of `--model`."""
         return self._stage.settings.model
+
+    @cached_property
+    def model_url(self) -> str:
+        """A base URL for an OpenAI client, which leads to `--model` and records tokens and cost.
+
+        It takes any key. It is served by this event loop, so the client must be async.
+        """
+        return self._open_proxy(self._seat)
 
     @property
     def tools(self) -> list[Tool]:
@@ -71,6 +78,19 @@ class Context:
         if (specs := self._stage.tools()) is not self._offer[0]:
             self._offer = specs, [Tool(s.name, s.description, plain(s.parameters)) for s in specs]
         return list(self._offer[1])
+
+    @property
+    def functions(self) -> list[Callable[..., Awaitable[str]]]:
+        """The tools on offer now, as typed async functions that return the result's text."""
+        from misstep.agents.functions import as_function
+        from misstep.models.wire import ToolNames
+
+        async def text_of(tool: str, args: JsonObject) -> str:
+            return (await self.call(tool, args)).text
+
+        specs = self._stage.tools()
+        names = ToolNames([spec.name for spec in specs])
+        return [as_function(s, names.legal(s.name), partial(text_of, s.name)) for s in specs]
 
     @property
     def history(self) -> list[Event]:
@@ -82,20 +102,12 @@ class Context:
         given = plain({} if args is None else args)
         if not isinstance(tool, str) or not isinstance(given, dict):
             raise TypeError("ctx.call takes a tool's name and a dict of its arguments")
-        if not self._calling:
-            self._stage.begin_turn()
-        self._calling += 1
-        try:
-            await asyncio.sleep(0)  # lets calls that were started together join this turn
-            (response,) = await self._stage.perform([ToolCall(tool, given)])
-        finally:
-            self._calling -= 1
+        response = await self._seat.call(tool, given)
         return Result(response.text, response.value, response.error)
 
     async def say(self, text: str) -> str | None:
         """Speak to the user and get the reply; None once the user has left."""
-        self._stage.begin_turn()
-        return await self._stage.say(str(text))
+        return await self._seat.say(str(text))
 
     def wait(self, seconds: float) -> Awaitable[None]:
         """Let virtual time pass. It takes no real time."""

@@ -1,11 +1,14 @@
 """A user's own agent: `--agent python:FILE:FUNCTION`."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from misstep.agents.context import Context
+from misstep.agents.outside.loopback import Loopback
+from misstep.agents.seat import Seat
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models
 from misstep.core.errors import InputError, Unreachable, describe
@@ -22,7 +25,8 @@ _CONNECTION_ERRORS = frozenset(
 _OUTAGE_STATUSES = frozenset({401, 402, 403, 408, 429, *range(500, 600)})
 
 
-def start(reference: str, _settings: Settings, _: Models) -> AbstractAsyncContextManager[Agent]:
+@asynccontextmanager
+async def start(reference: str, _settings: Settings, _: Models) -> AsyncIterator[Agent]:
     function = load_function(reference, Path.cwd())
     try:
         inspect.signature(function).bind(None)
@@ -31,15 +35,26 @@ def start(reference: str, _settings: Settings, _: Models) -> AbstractAsyncContex
 
     async def play(stage: Stage, _task: Task) -> str | None:
         try:
-            answer = function(Context(stage))
-            answer = await answer if inspect.isawaitable(answer) else answer
+            async with AsyncExitStack() as stack:
+                answer = function(Context(stage, partial(_open_proxy, loopback, stack)))
+                answer = await answer if inspect.isawaitable(answer) else answer
         except Exception as error:
             if any(map(_is_outage, _causes(error))):
                 raise Unreachable(f"the agent cannot reach its model: {describe(error)}") from error
             raise
         return None if answer is None else as_text(answer)
 
-    return nullcontext(play)
+    async with Loopback() as loopback:
+        yield play
+
+
+def _open_proxy(loopback: Loopback, stack: AsyncExitStack, seat: Seat) -> str:
+    from misstep.agents.outside.proxy import ModelProxy  # few agents need the web framework
+    from misstep.agents.outside.visit import Visit
+
+    visit = Visit(seat)
+    stack.push_async_callback(visit.close)
+    return stack.enter_context(loopback.hosting(ModelProxy(visit).routes)) + "/v1"
 
 
 def _causes(error: BaseException, depth: int = 0) -> Iterator[BaseException]:

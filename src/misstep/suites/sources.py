@@ -9,12 +9,23 @@ from misstep.core.shapes import Shape, as_list, as_mapping, read
 from misstep.core.values import Json, JsonObject
 from misstep.worlds.python import PythonSource
 from misstep.worlds.resettable import Hooks, Resettable
+from misstep.worlds.selection import Selection, fits
 from misstep.worlds.source import Combined, ToolSource
+from misstep.worlds.tapes import Player, Recorder
 from misstep.worlds.user_code import load_function
 
 # An entry in `misstep.sources`. It reads one item of `tools`, such as {mcp: […]}, given the
 # suite's folder, and raises `Invalid` at or below the location.
 SourceReader = Callable[[JsonObject, Path, Location], ToolSource]
+
+
+class _Handling(Shape):
+    """The keys that work on every kind of source."""
+
+    only: list[str] | str = []
+    read_only: list[str] | str = []
+    record: str | None = None
+    replay: str | None = None
 
 
 class _Hooks(Shape):
@@ -51,6 +62,28 @@ def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str
 
 
 def _other_source(entry: JsonObject, folder: Path, at: Location) -> ToolSource:
+    own = {key: value for key, value in entry.items() if key not in _Handling.__struct_fields__}
+    how = read({key: value for key, value in entry.items() if key not in own}, _Handling, at)
+    if how.record and how.replay:
+        raise Invalid((*at, "replay"), "give record or replay, not both")
+    if how.replay:  # the source itself is neither started nor reached
+        source: ToolSource = Player(existing_file(how.replay, folder, (*at, "replay")))
+    else:
+        source = _plugged_in(own, folder, at)
+    if how.record:
+        source = Recorder(source, folder / Path(how.record).expanduser())
+    return _selected(source, as_list(how.only), as_list(how.read_only), at)
+
+
+def _selected(source: ToolSource, only: list[str], reads: list[str], at: Location) -> ToolSource:
+    for key, patterns in (("only", only), ("read_only", reads)):
+        for pattern in patterns:
+            if not any(fits(name, [pattern]) for name in source.tools):
+                raise Invalid((*at, key), unknown("tool", pattern, source.tools))
+    return Selection(source, only, reads) if only or reads else source
+
+
+def _plugged_in(entry: JsonObject, folder: Path, at: Location) -> ToolSource:
     for key in entry:
         reader: SourceReader | None = plugins.find("sources", key)
         if reader is not None:

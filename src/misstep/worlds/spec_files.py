@@ -6,7 +6,8 @@ from pathlib import Path
 
 from misstep.core.errors import InputError, Invalid, Location
 from misstep.core.values import Json
-from misstep.suites.documents import parse_json, parse_yaml
+from misstep.files.documents import parse_json, parse_yaml
+from misstep.files.text import decode_text
 
 MAX_BYTES = 64 * 2**20  # after decompression
 
@@ -22,7 +23,7 @@ def spec_path(name: str, folder: Path, at: Location) -> Path:
 
 def read_spec(path: Path) -> Json:
     """A JSON or YAML file, gzipped or not."""
-    text = _bytes_of(path).decode("utf-8-sig", errors="replace")
+    text = decode_text(_bytes_of(path), path)
     is_json = text.lstrip().startswith(("{", "[")) and not {".yaml", ".yml"} & {*path.suffixes}
     return parse_json(text, path) if is_json else parse_yaml(text, path)
 

@@ -1,0 +1,1 @@
+"""Agents that run outside this process, and reach their episode over loopback."""

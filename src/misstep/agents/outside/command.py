@@ -1,0 +1,136 @@
+"""`--agent command:LINE`: the user's program, started once for each episode."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import IO
+
+from misstep.agents.outside.endpoint import talking
+from misstep.agents.outside.hosting import hosted
+from misstep.agents.outside.loopback import Loopback
+from misstep.agents.outside.visit import AgentFailed, Visit
+from misstep.agents.seat import Seat
+from misstep.agents.stage import Agent, Stage
+from misstep.core.chat import Models
+from misstep.core.errors import InputError, Unreachable
+from misstep.core.settings import Settings
+from misstep.core.tasks import Task
+from misstep.core.values import JsonObject, encode, shorten
+
+OUTAGE_STATUS = 75  # EX_TEMPFAIL: the program says that the failure was not its doing
+LONGEST_ANSWER = 2**20
+LONGEST_LOG = 256 * 2**20
+LONGEST_VARIABLE = 100_000  # Linux refuses to start a program with one over 128 kB
+GRACE_SECONDS = 1.0
+
+
+@asynccontextmanager
+async def start(line: str, _settings: Settings, _: Models) -> AsyncIterator[Agent]:
+    words = _words(line)
+
+    async def play(stage: Stage, _task: Task) -> str:
+        visit = Visit(Seat(stage))
+        async with hosted(visit, loopback, talking(visit)) as episode:
+            return await visit.during(_run(words, episode.briefing()))
+
+    async with Loopback() as loopback:
+        yield play
+
+
+def _words(line: str) -> list[str]:
+    try:
+        words = shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)
+    except ValueError as error:
+        raise InputError(f"cannot split the command {line!r} into words: {error}") from None
+    if not words:
+        raise InputError("name the program, as in --agent 'command:node agent.js'")
+    program = shutil.which(os.path.expanduser(words[0]))  # noqa: PTH111 (Path would drop a ./)
+    if program is None:
+        raise InputError(
+            f"{words[0]!r} is not a program that can be run. No shell reads the line: "
+            "give a program on the PATH, or the path of an executable file"
+        )
+    return [program, *words[1:]]
+
+
+def _environment(briefing: JsonObject) -> dict[str, str]:
+    env = dict(os.environ)
+    for key in ("episode", "instructions", "prompt", "mcp_url", "say_url", "model", "model_url"):
+        env.pop(name := f"MISSTEP_{key.upper()}", None)
+        if "\0" not in briefing[key] and len(briefing[key].encode()) <= LONGEST_VARIABLE:
+            env[name] = briefing[key]
+    root = briefing["model_url"].removesuffix("/v1")
+    for vendor, url in (("OPENAI", briefing["model_url"]), ("ANTHROPIC", root)):
+        # With no model chosen, an agent that has its own key keeps its own model.
+        has_own = env.get(f"{vendor}_API_KEY") or env.get(f"{vendor}_BASE_URL")
+        if briefing["model"] != "local" or not has_own:
+            env |= {f"{vendor}_BASE_URL": url, f"{vendor}_API_KEY": "misstep"}
+    direct = filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1"])
+    env["no_proxy"] = env["NO_PROXY"] = ",".join(direct)
+    return env
+
+
+async def _run(words: list[str], briefing: JsonObject) -> str:
+    # Files, not pipes: a program may never read its input, and its children may hold its output.
+    with ExitStack() as stack:
+        given, out, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+        given.write(encode(briefing) + b"\n")
+        given.seek(0)
+        env = _environment(briefing)
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *words, stdin=given, stdout=out, stderr=log, env=env, start_new_session=True
+            )
+        except OSError as error:
+            raise InputError(f"cannot start {words[0]}: {error.strerror}") from None
+        try:
+            status = await _finished(process, out, log)
+        finally:
+            await _end_group(process)
+        if status == OUTAGE_STATUS:
+            raise Unreachable(f"the agent reported an outage{_last_words(log)}")
+        if status:
+            raise AgentFailed(f"it exited with status {status}{_last_words(log)}")
+        out.seek(0)
+        return out.read().decode("utf-8-sig", errors="replace").strip()
+
+
+async def _finished(process: asyncio.subprocess.Process, out: IO[bytes], log: IO[bytes]) -> int:
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.1):
+                await process.wait()
+        for name, file, limit in (("stdout", out, LONGEST_ANSWER), ("stderr", log, LONGEST_LOG)):
+            if os.fstat(file.fileno()).st_size > limit:
+                raise AgentFailed(f"it wrote over {limit // 2**20} MB to {name}")
+        if process.returncode is not None:
+            return process.returncode
+
+
+async def _end_group(process: asyncio.subprocess.Process) -> None:
+    """End the program and whatever it started, politely at first."""
+    if sys.platform == "win32":
+        with suppress(ProcessLookupError):
+            process.kill()
+        return
+    try:
+        with suppress(ProcessLookupError, PermissionError, TimeoutError):
+            os.killpg(process.pid, signal.SIGTERM)
+            await asyncio.wait_for(process.wait(), GRACE_SECONDS)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    await process.wait()
+
+
+def _last_words(log: IO[bytes]) -> str:
+    log.seek(max(0, os.fstat(log.fileno()).st_size - 4000))
+    lines = [line.strip() for line in log.read().decode(errors="replace").splitlines()]
+    tail = [shorten(line, 200) for line in lines if line.strip("^~")][-3:]
+    return f". It last wrote: {' | '.join(tail)}" if tail else ""

@@ -1,0 +1,1 @@
+"""The protocols that an outside agent may speak to the model proxy."""

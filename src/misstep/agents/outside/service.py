@@ -1,0 +1,102 @@
+"""`--agent http:URL`: a running service, which gets one request for each of the user's turns."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+import msgspec
+
+from misstep.agents.outside.hosting import hosted
+from misstep.agents.outside.loopback import Loopback
+from misstep.agents.outside.visit import AgentFailed, Visit
+from misstep.agents.seat import Seat
+from misstep.agents.stage import Agent, Stage
+from misstep.core.chat import Models
+from misstep.core.errors import InputError, RunStopped, Unreachable
+from misstep.core.settings import Settings
+from misstep.core.tasks import Task
+from misstep.core.values import JsonObject, decode, encode, shorten
+from misstep.models.endpoint import checked_url
+
+TOKEN_VARIABLE = "MISSTEP_AGENT_TOKEN"
+LONGEST_REPLY = 2**20
+_OUTAGES = frozenset({408, 429, 502, 503, 504})
+
+
+class Answer(msgspec.Struct):
+    text: str
+    done: bool = False  # these are its last words, whatever the user might say
+    gave_up: bool = False
+
+
+@asynccontextmanager
+async def start(address: str, _settings: Settings, _: Models) -> AsyncIterator[Agent]:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    url = _url(address)
+    if not token.isprintable():
+        raise InputError(f"{TOKEN_VARIABLE} has characters that no token has")
+
+    async def play(stage: Stage, _task: Task) -> str | None:
+        visit = Visit(Seat(stage))
+        async with hosted(visit, loopback, []) as episode:
+            while True:
+                answer = await visit.during(_ask(http, url, episode.briefing(), token))
+                if answer.gave_up:
+                    stage.give_up(answer.text)
+                if answer.done:
+                    return answer.text
+                if await visit.seat.say(answer.text) is None:
+                    return None
+
+    http = aiohttp.ClientSession(
+        # A request is never sent twice, so none may go down a connection that has gone stale.
+        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        timeout=aiohttp.ClientTimeout(total=None, connect=30),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+    async with http, Loopback() as loopback:
+        yield play
+
+
+def _url(address: str) -> str:
+    try:
+        return checked_url(f"http:{address}" if address.startswith("//") else address)
+    except InputError:
+        raise InputError(
+            "name the service as in --agent http:http://localhost:8000/turn, with no secret in "
+            f"the address; a bearer token goes in {TOKEN_VARIABLE}"
+        ) from None
+
+
+async def _ask(http: aiohttp.ClientSession, url: str, briefing: JsonObject, token: str) -> Answer:
+    headers = {"Content-Type": "application/json"}
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    body = bytearray()
+    try:
+        post = http.post(url, data=encode(briefing), headers=headers, allow_redirects=False)
+        async with post as response:
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > LONGEST_REPLY:
+                    raise AgentFailed(f"its reply is over {LONGEST_REPLY // 2**20} MB")
+    except (aiohttp.ClientConnectorError, TimeoutError) as error:
+        raise Unreachable(f"cannot reach the agent at {url}: {error}") from None
+    except aiohttp.ClientError as error:
+        raise AgentFailed(f"it hung up without a reply ({type(error).__name__})") from None
+    text = body.decode(errors="replace")
+    return _answer(response.status, text.replace(token, "[token]") if len(token) > 5 else text)
+
+
+def _answer(status: int, text: str) -> Answer:
+    said = f"answered {status}: {shorten(' '.join(text.split()), 300) or 'an empty body'}"
+    if status in _OUTAGES:
+        raise Unreachable(f"the agent's service {said}")
+    if status in (401, 403, 404, 405) or 300 <= status < 400:
+        raise RunStopped(f"the agent's service {said}; check its URL and {TOKEN_VARIABLE}")
+    if status >= 400:
+        raise AgentFailed(f"it {said}")
+    try:
+        return msgspec.convert(decode(text), Answer)
+    except (ValueError, msgspec.ValidationError):
+        raise AgentFailed(f'its reply should be JSON such as {{"text": "…"}}; it {said}') from None

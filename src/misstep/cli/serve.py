@@ -1,0 +1,61 @@
+"""`misstep serve`."""
+
+import dataclasses
+import sys
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from misstep.agents.stage import Agent
+from misstep.cli.options import Closing, SuiteOptions, parse_options
+from misstep.cli.output import finish
+from misstep.cli.progress import run_job
+from misstep.core.errors import InputError
+from misstep.core.settings import Settings
+from misstep.running.jobs import start_run
+from misstep.running.tickets import tickets_for
+
+# The client brings its own agent and model, so only the episode's settings apply.
+_SETTINGS = "^(task|seed|faults|pool|top_k|max_steps|time_limit|data|(user|judge)_.*)$"
+
+
+def serve(
+    suite: str = "shop",
+    /,
+    *,
+    http: bool = False,
+    port: int | None = None,
+    settings: Annotated[Settings | None, Parameter(name="*", parse=_SETTINGS)] = None,
+    option: SuiteOptions = None,
+    out: Path | None = None,
+    closing: Closing | None = None,
+) -> int:
+    """Offer one task to an MCP client, then grade it.
+
+    The task ends when the client calls submit_answer or hangs up, or at Ctrl-C.
+
+    Args:
+        suite: A suite file, a folder that holds suite.yaml, or a name from `misstep suites`.
+        http: Serve streamable HTTP on loopback, not stdio. The address goes to stderr.
+        port: The port, which implies --http. Default: a free one.
+        out: The run file to create. Default: a fresh name under runs/.
+    """
+    from misstep.agents.outside.served import over_http, over_stdio
+
+    http = http or port is not None
+    agent = "mcp:http" if http else "mcp:stdio"
+    chosen = dataclasses.replace(settings or Settings(), options=parse_options(option), agent=agent)
+    if len(tickets_for(list(chosen.task), chosen)) != 1:
+        raise InputError("serve plays one episode: name one --task ID, and at most one fault")
+
+    def start(*_: object) -> AbstractAsyncContextManager[Agent]:
+        return over_http(port or 0, _announce) if http else over_stdio()
+
+    path = run_job(lambda progress: start_run(suite, chosen, out, progress, start))
+    return finish(path, closing or Closing())
+
+
+def _announce(url: str) -> None:
+    print(f"Serving the task at {url}", file=sys.stderr, flush=True)

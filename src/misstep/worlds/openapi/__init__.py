@@ -1,0 +1,45 @@
+"""The `openapi` tool source: a mock made from the spec, or a live service if one is named."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from misstep.core.errors import Invalid, Location
+from misstep.core.shapes import Shape, read
+from misstep.core.values import JsonObject
+from misstep.worlds.environment import Variables
+from misstep.worlds.openapi.document import Document
+from misstep.worlds.openapi.mock import MockApi
+from misstep.worlds.openapi.operations import read_operations
+from misstep.worlds.source import ToolSource
+from misstep.worlds.spec_files import spec_path
+
+
+class _Entry(Shape):
+    openapi: str
+    seed: int = 0
+    rows: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 3
+    base_url: str | None = None
+    headers: dict[str, str] = {}
+    query: dict[str, str] = {}
+
+
+def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
+    entry = read(data, _Entry, at)
+    document = Document(spec_path(entry.openapi, folder, (*at, "openapi")))
+    operations = read_operations(document)
+    if entry.base_url is None:
+        if entry.headers or entry.query:
+            raise Invalid(at, "the mock takes no credentials; add `base_url` for a live service")
+        return MockApi(document, operations, entry.seed, entry.rows)
+    from misstep.worlds.openapi.live import LiveApi, Service  # a mock needs no HTTP client
+
+    variables = Variables()
+    service = Service(
+        variables.url(entry.base_url, (*at, "base_url")),
+        variables.secrets(entry.headers, (*at, "headers")),
+        variables.secrets(entry.query, (*at, "query")),
+        variables.hide,
+    )
+    return LiveApi(document, operations, service)

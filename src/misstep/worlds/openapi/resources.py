@@ -1,0 +1,171 @@
+"""Reading a spec's paths as tables: `/sites/{site_id}/forms/{id}` is a row of `forms`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from misstep.core.values import Json, JsonObject
+from misstep.worlds.openapi.document import Document
+from misstep.worlds.openapi.operations import Operation
+from misstep.worlds.openapi.samples import kind_of
+
+_PARAMETER = re.compile(r"\{([^{}]+)\}")
+_ID_FIELDS = ("id", "sid", "uuid", "key", "slug", "name")
+_LIST_WRAPPERS = ("data", "items", "results", "value", "values", "records", "content", "entries")
+_ROW_WRAPPERS = ("data", "result", "item")
+
+
+def bare(name: str) -> str:
+    """What `FriendlyName` and `friendly_name` have in common."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def singular(name: str) -> str:
+    return re.sub(r"ies$", "y", name) if name.endswith("ies") else name.removesuffix("s")
+
+
+def spelled(name: str, among: Iterable[str]) -> str | None:
+    names = list(among)
+    return name if name in names else next((n for n in names if bare(n) == bare(name)), None)
+
+
+class Step(NamedTuple):
+    """A name in a path, and the parameters that follow it."""
+
+    name: str
+    parameters: tuple[str, ...]
+
+
+@dataclass
+class Table:
+    name: str
+    schema: JsonObject = field(default_factory=dict)  # of a row, merged
+    id_schema: Json = None  # as the path that takes an id has it
+    id_parameter: str = "id"
+    listed: bool = False
+    created: bool = False
+    parents: dict[str, Step] = field(default_factory=dict)  # by the field that holds their id
+
+    @property
+    def fields(self) -> JsonObject:
+        fields: JsonObject = self.schema.get("properties", {})
+        return fields
+
+    @property
+    def id_field(self) -> str:
+        return self.field_for(self.id_parameter) or next(
+            filter(None, (spelled(name, self.fields) for name in _ID_FIELDS[:3])), "id"
+        )
+
+    def field_for(self, parameter: str) -> str | None:
+        """The field that a path parameter names: `petId` is `petId`, or else `id`."""
+        short = bare(parameter).removeprefix(bare(singular(self.name)))
+        return spelled(parameter, self.fields) or spelled(short, self.fields)
+
+    def parent_field(self, parent: Step) -> str:
+        name = "_".join(parent.parameters)
+        name = f"{singular(parent.name)}_{name}" if bare(name) in _ID_FIELDS else name
+        return spelled(name, [*self.parents, *self.fields]) or name
+
+    def is_wrapper(self, key: str) -> bool:
+        return key in _ROW_WRAPPERS or bare(key) == bare(singular(self.name))
+
+
+class Route(NamedTuple):
+    """What an operation is about. A `single` is the one thing of its kind under its parents."""
+
+    shape: Literal["row", "rows", "single"]
+    table: Table
+    parents: tuple[Step, ...]
+    parameters: tuple[str, ...]  # those that name the row
+    wrapper: str | None  # the field of the response that holds the row, or the list
+    returns: JsonObject  # the schema of the row as this operation gives it, merged
+    many: bool  # the response holds a list
+
+
+def _steps(path: str) -> list[Step]:
+    steps: list[Step] = []
+    for part in re.split(r"[/:]", re.sub(r"[?#].*|\.json$", "", path)):
+        if found := _PARAMETER.findall(part):
+            last = steps.pop() if steps else Step("items", ())
+            steps.append(Step(last.name, (*last.parameters, *found)))
+        elif part:
+            steps.append(Step(re.sub(r"[^\w-]", "_", part), ()))
+    return steps or [Step("root", ())]
+
+
+class Resources:
+    def __init__(self, document: Document, operations: Iterable[Operation]) -> None:
+        self.document = document
+        self.tables: dict[str, Table] = {}
+        # A GET of one row says best what a row looks like, so those come first.
+        paths = [(operation, _steps(operation.path)) for operation in operations]
+        paths.sort(key=lambda pair: (pair[0].method != "get", not pair[1][-1].parameters))
+        self._with_ids = {steps[-1].name for _, steps in paths if steps[-1].parameters}
+        self._shapes: dict[str, Literal["rows", "single"]] = {}
+        self.routes = {op.spec.name: self._route(op, steps) for op, steps in paths}
+
+    def _route(self, operation: Operation, steps: list[Step]) -> Route:
+        *above, last = steps
+        response = self.document.merged(operation.returns, choose=True)
+        wrapper, many = self._list_in(response, last)
+        shape = "row" if last.parameters else self._shape(operation, last, many)
+        name = last.name
+        is_view = above and not above[-1].parameters and above[-1].name in self._with_ids
+        if many and is_view and not operation.spec.writes and name not in self._with_ids:
+            name = above[-1].name  # as in /pets/findByStatus
+        elif shape == "single" and name in self._with_ids:
+            name = f"{name}_current"
+        table = self.tables.setdefault(name, Table(name))
+        wrapper = wrapper if many else self._row_in(response, table)
+        inner = self._merged(response["properties"][wrapper]) if wrapper else response
+        returns = self._merged(inner.get("items")) if many else inner
+        parents = tuple(step for step in above if step.parameters)
+        route = Route(shape, table, parents, last.parameters, wrapper, returns, many)
+        _learn(table, route, operation)
+        return route
+
+    def _merged(self, schema: Json) -> JsonObject:
+        return self.document.merged(schema, choose=True)
+
+    def _shape(self, operation: Operation, last: Step, many: bool) -> Literal["rows", "single"]:
+        """The first operation on a path decides, and that is its GET if it has one."""
+        gets_one = operation.method == "get" and not many
+        collects = many or operation.method == "post" or last.name in self._with_ids
+        return self._shapes.setdefault(
+            operation.path, "rows" if collects and not gets_one else "single"
+        )
+
+    def _list_in(self, response: JsonObject, last: Step) -> tuple[str | None, bool]:
+        if kind_of(response) == "array":
+            return None, True
+        fields = response["properties"]
+        if last.parameters or any(spelled(name, fields) for name in _ID_FIELDS[:3]):
+            return None, False
+        lists = [key for key, schema in fields.items() if kind_of(self._merged(schema)) == "array"]
+        named = [key for key in lists if key in _LIST_WRAPPERS or bare(key) == bare(last.name)]
+        alone = (
+            lists if len(lists) == 1 and len(fields) <= 4 and last.name in self._with_ids else []
+        )
+        wrapper = next(iter(named or alone), None)
+        return wrapper, wrapper is not None
+
+    def _row_in(self, response: JsonObject, table: Table) -> str | None:
+        fields = response["properties"]
+        if any(spelled(name, fields) for name in _ID_FIELDS):
+            return None
+        wrappers = [key for key in fields if table.is_wrapper(key)]
+        return next((k for k in wrappers if kind_of(self._merged(fields[k])) == "object"), None)
+
+
+def _learn(table: Table, route: Route, operation: Operation) -> None:
+    if not table.fields and route.returns["properties"]:
+        table.schema = route.returns
+    if len(route.parameters) == 1 and table.id_schema is None:
+        table.id_parameter = route.parameters[0]
+        table.id_schema = operation.arguments[table.id_parameter].schema
+    if route.shape == "rows":
+        table.listed |= route.many and not operation.spec.writes
+        table.created |= operation.method == "post" and operation.spec.writes
+    table.parents |= {table.parent_field(parent): parent for parent in route.parents}
