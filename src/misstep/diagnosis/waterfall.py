@@ -22,7 +22,7 @@ from misstep.diagnosis.calls import by_agent, call_suspects
 from misstep.grading.answers import answer_cells, answer_problem
 from misstep.grading.claims import admits_failure
 from misstep.grading.evidence import Check, Evidence, Failure, Route, Scope
-from misstep.grading.facts import absent, content, scalars, told, unsupported_numbers
+from misstep.grading.facts import absent, content, fact, scalars, told, unsupported_numbers
 from misstep.grading.judge import ask_judge, transcript
 from misstep.grading.pairing import pair_up
 from misstep.grading.text import mentions
@@ -121,7 +121,8 @@ def _shortfall(evidence: Evidence) -> str | None:
         if number in feeding or _same_result(move, evidence) is not None or number in made:
             continue
         held = list(scalars(content(move.response.value))) if move.response else []
-        wanted = [cell for cell in answer if not absent([cell], held, in_prose=True)] or held
+        elsewhere = set(map(fact, absent(answer, held, in_prose=True)))
+        wanted = [cell for cell in answer if fact(cell) not in elsewhere] or held
         if not wanted:
             return f"no call did what {call_text(move.step.tool, move.args)} does"
         if lacking := absent(wanted, learnt, in_prose=bool(absent(wanted, held, in_prose=False))):

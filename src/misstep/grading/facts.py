@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from misstep.core.records import Call
 from misstep.core.values import Json
-from misstep.grading.text import mentions, tokens
+from misstep.grading.text import places, tokens
 
 Fact = str | float
 
@@ -64,8 +64,8 @@ def absent(wanted: Iterable[Json], values: Iterable[Json], in_prose: bool) -> li
     known = set(map(fact, values := list(values)))
     unknown = [item for item in wanted if fact(item) not in known]
     if in_prose and unknown:
-        prose = " ¦ ".join(value for value in values if isinstance(value, str))
-        return [item for item in unknown if not mentions(prose, item)]
+        prose = tokens(" ¦ ".join(value for value in values if isinstance(value, str)))
+        return [item for item in unknown if not places(item, prose)]
     return unknown
 
 

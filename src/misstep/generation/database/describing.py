@@ -1,5 +1,7 @@
 """Naming and describing an endpoint from its SQL alone, so that no question shows through."""
 
+import re
+
 from sqlglot import exp
 
 from misstep.generation.database.english import noun, plural, series, slug, words
@@ -41,11 +43,14 @@ class Describer:
         if select.args.get("limit") and (order := select.args.get("order")):
             first = order.expressions[0]
             parts += ["with_highest" if first.args.get("desc") else "with_lowest"]
-            parts += [slug(key.name) if (key := first.find(exp.Column)) else "count"]
+            key = None if first.find(exp.Count) else first.find(exp.Column)
+            parts += [slug(key.name) if key else "count"]
         if parameters:
             parts += ["by", "_and_".join(parameters)]
         name = "_".join(filter(None, parts))
-        return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME].rpartition("_")[0]
+        if len(name) <= _LONGEST_NAME:
+            return name
+        return re.sub(r"(_(and|by|with))*_[^_]*$", "", name[:_LONGEST_NAME])
 
     def _short(self, node: Node) -> str:
         column, table = node.find(exp.Column), self._first_table(node)
@@ -95,6 +100,8 @@ class Describer:
 
     def _rarer(self, node: Node) -> str:
         match node:
+            case exp.Not() if isinstance(node.this, exp.Is):
+                return f"{self.text(node.this.this)} is not {self.text(node.this.expression)}"
             case exp.Not():
                 return f"it is false that {self.text(node.this)}"
             case exp.In():

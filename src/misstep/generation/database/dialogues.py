@@ -1,6 +1,7 @@
 """The fourth kind of task: the last turn of a dialogue, over endpoints and documents."""
 
 from collections.abc import Callable, Iterator
+from itertools import cycle
 
 from msgspec.structs import replace
 
@@ -23,6 +24,13 @@ _RULES = {
     "only": "use only the document search tools, and no other tool",
     "never": "do not use the document search tools",
 }
+_RULES_FOR = {
+    "endpoints": ["never", "never", "only"],
+    "documents": ["only", "only", "never"],
+    "documents then endpoints": ["never", "only"],
+    # A search alone might find the passage, so "documents only" would not make refusing right.
+    "endpoints then documents": ["never"],
+}
 _OTHER_TOPICS = ("bread baking", "printer faults", "garden care")
 _BOTH = "the answer is in both the database and the documents"
 
@@ -37,6 +45,7 @@ class Dialogues:
         if library:
             self._shapes += [self._into_documents, self._from_documents, self._documents]
         self._turn, self._tries = 0, 0
+        self._scopes = cycle(["always", "none", "topic", "other", "always", "none", "topic"])
 
     def attempt(self) -> Iterator[Candidate]:
         """Takes the shapes in turn, keeping to each until it is met."""
@@ -167,9 +176,8 @@ class Dialogues:
     def _under_policy(self, candidate: Candidate, topic: str) -> Candidate:
         """Documents only, or no documents; always, on this topic, or on another; or no policy."""
         sources = str(candidate.tags["sources"])
-        # A search alone might find the passage, so "documents only" would not make refusing right.
-        rule = self.pick(["never"] if sources == "endpoints then documents" else list(_RULES))
-        scope = self.pick(["none", "none", "always", "topic", "other"])
+        rule = self.pick(_RULES_FOR[sources])
+        scope = next(self._scopes)
         if scope == "none":
             return replace(candidate, tags={**candidate.tags, "policy": "none"})
         about = {"always": "", "topic": topic, "other": self.pick(_OTHER_TOPICS)}[scope]

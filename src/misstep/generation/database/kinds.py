@@ -25,9 +25,8 @@ from misstep.generation.draft import Unfit
 from misstep.grading.answers import answer_cells
 from misstep.grading.text import mentions
 from misstep.worlds.sql.database import Cell, Row
+from misstep.worlds.sql.operations import MOST_ROWS
 from misstep.worlds.sql.toolsets import getter_name
-
-MOST_ANSWER_ROWS = 300  # for a user's question
 
 # Gives a task in one form or more, best first. The first that passes verification is kept.
 Attempt = Callable[[], Iterator[Candidate]]
@@ -50,7 +49,7 @@ class Kinds:
     def solve(self, pair: Pair) -> Solved:
         query = lifted(pair.sql, self.catalogue.schema)
         theirs = rows_of(Query(pair.sql, {}), self.database)
-        rows = sound_rows(query, self.database, MOST_ANSWER_ROWS)
+        rows = sound_rows(query, self.database, MOST_ROWS)
         if not same_rows(rows, theirs):
             raise Unfit("its SQL gives other rows once its values are parameters")
         tells = any(mentions(pair.evidence, cell) for cell in answer_cells(answer_of(rows))[:20])

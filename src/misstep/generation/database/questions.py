@@ -93,7 +93,7 @@ class Sampler:
 
     def handle(self, entity: Entity) -> Field:
         """A column by which to name one row."""
-        return entity.label or entity.key or self.pick(entity.having("key", "detail"))
+        return entity.label or entity.key or self.pick([f for f in entity.fields if f.unique])
 
 
 class _Term(NamedTuple):
@@ -138,8 +138,9 @@ class _Selection:
 
     def source(self) -> str:
         joins = [
-            f" JOIN {quoted(link.parent.table)} AS {a} ON T.{link.child.sql} = {a}.{link.parent.sql}"
-            for link, a in self._aliases.items()
+            f" JOIN {quoted(link.parent.table)} AS {alias}"
+            f" ON T.{link.child.sql} = {alias}.{link.parent.sql}"
+            for link, alias in self._aliases.items()
         ]
         return f"{quoted(self.entity.name)} AS T{''.join(joins)}"
 

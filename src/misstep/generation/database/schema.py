@@ -27,6 +27,7 @@ class Field(Struct, frozen=True):
     name: str
     words: str
     role: Role
+    unique: bool  # as far as the sample shows
 
     @property
     def sql(self) -> str:
@@ -173,8 +174,9 @@ def _field(table: str, name: str, cells: Sequence[Cell], is_key: bool) -> Field 
     if role != "key" and len(set(present)) == 1 and len(cells) > 1:
         return None
     short = "name" if said == noun(table) else said.removeprefix(f"{noun(table)} ")
+    unique = len(set(present)) == len(present)
     is_flag = re.match(r"(is|has) ", short)
-    return Field(table, name, f"“{short}” flag" if is_flag else short, role)
+    return Field(table, name, f"“{short}” flag" if is_flag else short, role, unique)
 
 
 def _numbers(cells: Sequence[Cell]) -> bool:

@@ -114,7 +114,7 @@ class Walker:
         link = self.pick(self.schema.children(subject.entity))
         child = self.schema.entities[link.child.table]
         if link.role == subject.entity.noun:
-            return link, child, f"{child.plural} of {subject.phrase}"
+            return link, child, f"{child.plural} that belong to {subject.phrase}"
         return link, child, f"{child.plural} whose {link.role} is {subject.phrase}"
 
     def _peers(self, subject: Subject) -> tuple[Field, str]:
@@ -169,7 +169,7 @@ class Walker:
         while len(subject.trail.steps) < hops - 1:
             subject = self.move(subject)
         asked = self.ask(subject)
-        bridges = asked.trail.bridges
-        if len(asked.trail.steps) > 5 or len(set(bridges)) < len(bridges):
-            raise NoMaterial  # too long, or it went round in a circle
+        values = (*asked.trail.bridges, asked.trail.value)
+        if len(asked.trail.steps) > 5 or len(set(values)) < len(values) or not asked.trail.value:
+            raise NoMaterial  # too long, or it went round in a circle, or it led nowhere
         return asked

@@ -21,6 +21,11 @@ class _Made(NamedTuple):
     whole: bool = False
 
 
+def handle_for(verb: str, first_column: str, number: int) -> str:
+    stem, underscore, _ = first_column.partition("_")
+    return f"{verb}_{stem if underscore else 'data'}_{number}"
+
+
 class Workbench:
     """Each action is a method that takes its tool's arguments. Stored tables never change."""
 
@@ -55,9 +60,8 @@ class Workbench:
         return failed(problem)
 
     def _store(self, made: _Made) -> str:
-        stem, underscore, _ = next(iter(made.table)).partition("_")
         self._made[made.verb] += 1
-        handle = f"{made.verb}_{stem if underscore else 'data'}_{self._made[made.verb]}"
+        handle = handle_for(made.verb, next(iter(made.table)), self._made[made.verb])
         self.tables[handle] = made.table
         return self.operations.preview(handle, made.table, made.whole)
 

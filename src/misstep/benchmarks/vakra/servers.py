@@ -1,0 +1,99 @@
+"""Capabilities 2 to 4, whose tools only upstream's servers have."""
+
+import asyncio
+import shlex
+
+from msgspec.structs import replace
+
+from misstep.benchmarks.vakra.items import DIRECTORIES
+from misstep.benchmarks.vakra.scoring import is_search
+from misstep.core.errors import InputError
+from misstep.core.settings import Settings
+from misstep.core.values import JsonObject
+from misstep.core.world import Response, Tools, World, Wrapper
+from misstep.retrieval.choose import build_retriever
+from misstep.retrieval.documents import Document, Retriever, tool_document
+from misstep.worlds.mcp.messages import response_of
+from misstep.worlds.mcp.server import Server
+from misstep.worlds.mcp.source import Handling, McpSource
+
+SHORTLIST = 128
+
+_EXEC = (
+    "{runtime} exec -i -e MCP_DOMAIN={domain} -e CAPABILITY_ID={capability} -e MCP_DB_ROOT=/app/db "
+    "{extra} {container} python /app/mcp_dispatch.py"
+)
+
+
+def server_for(capability: int, domain: str, choice: str) -> Server:
+    """`choice` is `docker`, `podman`, or a URL or command with {domain} and {capability} in it."""
+    if choice in ("docker", "podman"):
+        extra = "-e PRELOAD_COLLECTIONS=false" if capability == 4 else ""
+        choice = _EXEC.replace("{runtime}", choice).replace("{extra}", extra)
+    names = {"domain": domain, "capability": str(capability), "container": DIRECTORIES[capability]}
+
+    def filled(word: str) -> str:
+        for name, value in names.items():
+            word = word.replace(f"{{{name}}}", value)
+        return word
+
+    if choice.startswith(("http://", "https://")):
+        return Server(url=filled(choice))
+    try:
+        return Server(command=[filled(word) for word in shlex.split(choice)])
+    except ValueError as error:
+        raise InputError(f"-o server={choice} is not a command: {error}") from None
+
+
+def _first_text(result: JsonObject) -> Response:
+    """Upstream reads only the first item, and its endpoints do not flag their failures."""
+    first = {**result, "content": result.get("content", [])[:1], "structuredContent": None}
+    response = response_of(first)
+    unflagged = response.error is None and response.text.startswith("Error")
+    return replace(response, error=response.text) if unflagged else response
+
+
+class Domain:
+    """One domain on one of upstream's servers."""
+
+    def __init__(self, capability: int, domain: str, settings: Settings) -> None:
+        server = server_for(capability, domain, settings.options.get("server") or "docker")
+        try:
+            source = McpSource(server, Handling(kind="forkable", read=_first_text))
+        except InputError as error:
+            raise InputError(
+                f"vakra/{capability} needs upstream's container {DIRECTORIES[capability]} running, "
+                f"or -o server=COMMAND or URL: {error}"
+            ) from None
+        self.source, self._settings = source, settings
+        self._endpoints = [spec for spec in source.tools.values() if not is_search(spec.name)]
+        self._retriever: Retriever | None = None
+        self._building = asyncio.Lock()
+
+    async def shortlisted(self, world: World, query: str) -> World:
+        """Every retriever, and the endpoints nearest to the query, up to 128 tools in all."""
+        if len(world.tools) <= SHORTLIST:
+            return world
+        async with self._building:
+            self._retriever = self._retriever or await self._build()
+        kept = {name for name in world.tools if is_search(name)}
+        places = await self._retriever.search(query, max(SHORTLIST - len(kept), 0))
+        kept |= {self._endpoints[place].name for place in places}
+        return _Offering(world, {name: spec for name, spec in world.tools.items() if name in kept})
+
+    async def _build(self) -> Retriever:
+        documents = [
+            Document(tool_document(spec).text, f"{spec.name}: {spec.description}")
+            for spec in self._endpoints
+        ]
+        return await build_retriever(documents, self._settings, default="embeddings")
+
+
+class _Offering(Wrapper):
+    def __init__(self, inner: World, tools: Tools) -> None:
+        super().__init__(inner)
+        self._tools = tools
+
+    @property
+    def tools(self) -> Tools:
+        return self._tools
