@@ -30,7 +30,8 @@ def export(run: Export) -> Iterator[bytes]:
         raise InputError(f"--format tau2 takes a run of a tau2/… suite, and this is of {run.name}")
     now = datetime.now(UTC).replace(tzinfo=None)
     tasks: dict[str, Task] = {}
-    simulations, stored, trials = [], {}, 1
+    stored: JsonObject = {}
+    simulations, trials = [], 1
     for episode in run.episodes:
         details = episode.details.get(DETAILS, {})
         task = regrading_task(episode, suite) if "task" in details else suite.task(episode.task)

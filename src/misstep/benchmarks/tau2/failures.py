@@ -56,7 +56,7 @@ def _problems(
 
 def _suspect(component: Component, evidence: Evidence, reason: str) -> Misstep | None:
     case: Case = evidence.task.data
-    if component == "COMMUNICATE":
+    if component == "COMMUNICATE" or not evidence.episode.events:
         return None
     if component == "NL_ASSERTION":
         return Misstep(len(evidence.episode.events) - 1, "agent", "answer", "judged", reason)

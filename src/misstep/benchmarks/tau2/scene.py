@@ -106,9 +106,9 @@ class Tau2Scene(Scene):
     def close(self, words: str | None) -> None:
         """An agent that returns has stopped, though upstream's own can do so only when solo."""
         self.require_open()
-        if words:
+        if words or self.case.solo:
             self.turn += 1
-            self.record(Message(actor="agent", text=well_formed(words)))
+            self.record(Message(actor="agent", text=well_formed(words or STOP)))
         self.end("agent_stop")
 
     async def _user_speaks(self, stand_in: str) -> str | None:

@@ -44,7 +44,8 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
         for component, value in marks.breakdown.items():
             why = None if value else explain(component, criteria, marks, evidence)
             grade.checks[CHECK_NAMES[component]] = why
-            grade.metrics[f"tau2.{component.lower()}"] = value
+            if component != "NL_ASSERTION" or marks.opinions is not None:
+                grade.metrics[f"tau2.{component.lower()}"] = value
         details["marks"] = msgspec.to_builtins(marks)
     grade.metrics["tau2.reward"] = float(not any(grade.checks.values()))
     grade.metrics["strict_success"] = float(not problems)

@@ -105,15 +105,14 @@ def _unsaid(criteria: Criteria, marks: Marks, evidence: Evidence) -> Iterator[st
 
 def _is_relevant(call: Call, case: Case) -> bool:
     """A hand-off that the reference does not rule out, or a call on one of the task's records."""
-    if call.actor != "agent" or not call.took_effect:
-        return False
     gold = case.record.gold
+    is_gold = any((action.name, action.arguments) == (call.tool, call.args) for action in gold)
+    if call.actor != "agent" or not call.took_effect:
+        return is_gold and call.writes  # the task is to meet this refusal
     if call.tool == HAND_OFF:
         return not gold or any(action.name == HAND_OFF for action in gold)
-    if any((action.name, action.arguments) == (call.tool, call.args) for action in gold):
-        return True
     ids = [value for name, value in call.args.items() if name.endswith("id")] + [call.result]
-    if any(key in action.arguments.values() for key in ids for action in gold):
+    if is_gold or any(key in action.arguments.values() for key in ids for action in gold):
         return True
     return any(key in _records_of(user) for user in case.customers for key in ids)
 

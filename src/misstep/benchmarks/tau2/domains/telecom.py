@@ -236,12 +236,13 @@ def _sync(db: State) -> list[tuple[tuple[str, ...], Json]]:
     if line is None:
         raise ToolError(f"Line with phone number {number} not found")
     allowance = _row(db, "Plan", line["plan_id"])["data_limit_gb"] + line["data_refueling_gb"]
-    request, settled = around["payment_request"], None
+    request, settled = around["payment_request"], {}
     if request and request["paid"]:
         request, settled = None, _row(db, "Bill", request["bill_id"])
     if request is None:
         waiting = _bills(db, get_customer_by_phone(db, number), _AWAITING)
-        if bill := next((bill for bill in waiting if bill is not settled), None):
+        if unpaid := [bill for bill in waiting if bill is not settled]:
+            bill = unpaid[0]
             request = {"bill_id": bill["bill_id"], "amount_due": bill["total_due"], "paid": False}
     wanted = {
         "line_active": line["status"] == "Active",

@@ -1,0 +1,167 @@
+"""The shared downloader, against a server on loopback."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+from support.mirror import mirror
+from support.tau2 import data_folder as upstream_folder
+
+from misstep.benchmarks.tau2 import download as tau2
+from misstep.benchmarks.tau2.extraction import derive_wording
+from misstep.core.errors import InputError
+from misstep.core.settings import Settings
+from misstep.suites.downloads import Download, RemoteFile, data_folder, fetch
+
+BASE = "https://example.invalid/pinned/"
+CONTENT = {"a/one.txt": b"first", "two.txt": b"second"}
+FILES = [
+    RemoteFile("a/one.txt", 5, hashlib.sha256(b"first").hexdigest()),
+    RemoteFile("two.txt", 6, blob_id=hashlib.sha1(b"blob 6\0second").hexdigest()),
+]
+DEMO = Download("demo", "Free to use.", BASE, lambda _: FILES, token_env="DEMO_TOKEN")
+
+
+@pytest.fixture
+def host(monkeypatch):
+    with mirror(monkeypatch) as server:
+        for path, content in CONTENT.items():
+            server.put(BASE + path, content)
+        yield server
+
+
+def stored(folder=Path("out")):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
+
+
+def test_only_missing_or_altered_files_are_fetched(host, capsys):
+    assert fetch(DEMO, {}, Path("out")).downloaded == 2
+    assert "Free to use." in capsys.readouterr().err
+    Path("out/two.txt").write_text("SECOND")
+    assert fetch(DEMO, {}, Path("out"))[1:] == (1, 1)
+    assert (stored(), len(host.requests)) == (CONTENT, 3)
+
+
+def cut_short(handler):
+    handler.send_response(200)
+    handler.send_header("Content-Length", 6)
+    handler.end_headers()
+    handler.wfile.write(b"sec")
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [(b"SECOND", "checksum"), (404, "HTTP 404"), (403, "DEMO_TOKEN"), (cut_short, "fetch again")],
+)
+def test_a_failure_leaves_only_whole_files(host, answer, message):
+    host.put(BASE + "two.txt", answer)
+    with pytest.raises(InputError, match=message):
+        fetch(DEMO, {}, Path("out"))
+    assert stored() == {"a/one.txt": b"first"}
+
+
+def test_a_passing_outage_is_retried(host):
+    answers = iter([503, b"second"])
+    host.put(BASE + "two.txt", lambda _: next(answers))
+    fetch(DEMO, {}, Path("out"))
+    assert stored() == CONTENT
+
+
+def test_a_token_does_not_follow_a_redirect(host, monkeypatch):
+    def redirect(handler):
+        handler.send_response(302)
+        handler.send_header("Location", "/elsewhere")
+        handler.end_headers()
+
+    monkeypatch.setenv("DEMO_TOKEN", "made-up")
+    host.put(BASE + "two.txt", redirect)
+    host.put("/elsewhere", b"second")
+    fetch(DEMO, {}, Path("out"))
+    assert host.requests[1:] == [("/pinned/two.txt", "Bearer made-up"), ("/elsewhere", None)]
+
+
+def test_a_listed_path_cannot_leave_the_folder(host):
+    with pytest.raises(InputError, match="outside the data folder"):
+        fetch(DEMO._replace(files=lambda _: [RemoteFile("../two.txt")]), {}, Path("out"))
+
+
+def test_only_a_small_download_into_the_cache_is_made_unasked(host):
+    with pytest.raises(InputError, match="misstep fetch demo --data mine"):
+        data_folder(DEMO, Settings(data="mine"), ["two.txt"])
+    large = DEMO._replace(files=lambda _: [RemoteFile("two.txt", 10**9)])
+    with pytest.raises(InputError, match="`misstep fetch demo`"):
+        data_folder(large, Settings(), ["two.txt"])
+    assert not host.requests
+    assert stored(data_folder(DEMO, Settings(), ["two.txt"])) == CONTENT
+
+
+def test_run_fetches_one_domain_of_tau2(cli, host, monkeypatch):
+    """Upstream's source is not among the test data, so its wording is left out here."""
+    data = {path: file for path, file in tau2.FILES.items() if not path.startswith("src/")}
+    without_wording = tau2.DOWNLOAD._replace(finish=None)
+    monkeypatch.setattr(tau2, "FILES", data)
+    monkeypatch.setattr("misstep.benchmarks.tau2.data.DOWNLOAD", without_wording)
+    monkeypatch.setattr("misstep.cli.fetch.plugins.find", _finding(without_wording))
+    for path in data:
+        host.put(tau2.DOWNLOAD.base_url + path, (upstream_folder() / path).read_bytes())
+    assert cli.run("tau2/mock", "--agent", "reference", "--limit", "1").outcomes == ["passed"]
+    assert not any("retail" in path for path, _ in host.requests)
+    result = cli("fetch", "tau2", "-o", "domain=retail", "--json")
+    assert (result.json["downloaded"], result.json["kept"]) == (4, 3)
+    assert "MIT licence" in result.err
+    assert "Did you mean 'retail'" in cli.refused("fetch", "tau2", "-o", "domain=retial")
+
+
+def _finding(download):
+    from misstep.plugins import find
+
+    return lambda group, name: download if group == "downloads" else find(group, name)
+
+
+SOURCE = {
+    "agent/llm_agent.py": '''
+raise SystemExit("this must never run")
+AGENT_INSTRUCTION = """ Help. """.strip()
+AGENT_GT_INSTRUCTION = "Follow."
+AGENT_SOLO_INSTRUCTION = "End with {stop_function_name}."
+SYSTEM_PROMPT = "{agent_instruction} {domain_policy}"
+SYSTEM_PROMPT_GT = "{resolution_steps}"
+SYSTEM_PROMPT_SOLO = "{agent_instruction} {ticket}"
+STOP_FUNCTION_NAME = "done"
+f"[Step {a}] {b}", f"Instruct {c}", f"Perform {d}"
+def done():
+    """Stop."""
+''',
+    "user/user_simulator.py": 'SYSTEM_PROMPT = "Be {instructions}"',
+    "evaluator/evaluator_nl_assertions.py": 'system_prompt = "Judge."\nuser_prompt = f"{a} / {b}"',
+    "orchestrator/orchestrator.py": 'DEFAULT_FIRST_AGENT_MESSAGE = Message(content="Hey.")',
+    "domains/mock/data_model.py": 'Colour = Literal["red", "blue"]',
+    "domains/mock/tools.py": '''
+@is_tool(ToolType.WRITE)
+def paint(self, wall_ids: List[str], colour: Colour = "red"):
+    """Paint walls.
+
+    Args:
+        wall_ids: Which ones.
+    """
+''',
+}
+
+
+def test_wording_is_read_from_source_that_never_runs():
+    for name, text in SOURCE.items():
+        path = Path("src/tau2", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    derive_wording(Path())
+    prompts = json.loads(Path("prompts.json").read_text())
+    assert prompts["agent"] == "Help. {{policy}}"
+    assert prompts["agent_solo"] == "End with done. {{ticket}}"
+    assert prompts["oracle_step_user"] == "[Step {{n}}] Instruct {{call}}"
+    (tool,) = json.loads(Path("tool_schemas.json").read_text())["mock"]["agent"]
+    parameters = tool["schema"]["function"]["parameters"]
+    assert (tool["mutates_state"], parameters["required"]) == (True, ["wall_ids"])
+    assert parameters["properties"]["wall_ids"]["description"] == "Which ones."
+    assert parameters["properties"]["colour"]["enum"] == ["red", "blue"]
