@@ -151,7 +151,7 @@ def test_a_wrong_look_up_is_blamed_when_the_write_depends_on_it(grade):
 @pytest.mark.parametrize(
     ("steps", "expected"),
     [
-        ([LOOK, CLOSE], (2, "tool_selection", "wrong_tool")),
+        ([LOOK, CLOSE], (2, "tool_selection", "misread_intent")),
         ([call("pay", amount=5)], (1, "tool_selection", "unknown_tool")),
         ([PAY, LOOK, PAY], (3, "state", "repeated_write")),
         ([call("deposit", account_id="A1")], (1, "arguments", "missing_argument")),
