@@ -33,7 +33,7 @@ class Settings:
     model: str = "local"
     """The agent's model: `provider/name`, or `local` for the embedded one."""
     agent: str = "native"
-    """`native`, `react`, `direct`, `cot`, `reference`, `idle`, `python:FILE:FUNCTION`,
+    """`native`, `react`, `direct`, `cot`, `plan`, `reference`, `idle`, `python:FILE:FUNCTION`,
     `command:LINE` or `http:URL`."""
     trials: int = 1
     """Episodes for each task."""

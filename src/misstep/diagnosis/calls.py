@@ -116,9 +116,8 @@ def _missing_call(number: int, route: Route, evidence: Evidence) -> Misstep:
     if isinstance(there := events[until], Call) and until in at.values():
         reason = f"{there.tool} was called without {wanted} before it"
         return by_agent(until, "planning", "missing_call", reason)
-    return by_agent(
-        until, "planning", "missing_call", f"the agent stopped without calling {wanted}"
-    )
+    did = "having the user call" if move.step.actor == "user" else "calling"
+    return by_agent(until, "planning", "missing_call", f"the agent stopped without {did} {wanted}")
 
 
 def unwanted_call(index: int, evidence: Evidence) -> Misstep:

@@ -29,11 +29,13 @@ CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
 
 # The `-o` keys that work on every suite.
 ENGINE_OPTIONS = (
+    "aids",
     "catalogue",
     "enforce",
     "hint",
     "mode",
     "retriever",
+    "unfamiliar",
     "vote",
     "embeddings_url",
     "satisfy",
