@@ -14,7 +14,7 @@ CLOSE = call("close_account", account_id="A1")
 @pytest.fixture
 def grade(cli, server):
     def grade(steps, top=None, **expect):
-        suite = write_suite([task([*steps, "Done."], **expect)], **top or {})
+        suite = write_suite([task([*steps, "Goodbye."], **expect)], **top or {})
         return cli.run(suite, *server.flags).only
 
     return grade
@@ -193,7 +193,7 @@ def test_says_reads_every_message_and_answer_only_the_last(cli, server):
     ("body", "outcome", "text"),
     [
         ("return state['accounts']['A1']['balance'] == 105 and len(calls) == 1", "passed", ""),
-        ("return f'said {answer}'", "failed", "said Done."),
+        ("return f'said {answer}'", "failed", "said Goodbye."),
         ("raise KeyError('oops')", "errored", "KeyError: 'oops' (mine.py, line 2)"),
         ("pass", "errored", "must return True, False or a reason"),
     ],
