@@ -12,7 +12,7 @@ from misstep.benchmarks.tau2.importing import STOPS, regrading_task
 from misstep.benchmarks.tau2.messages import messages_of
 from misstep.benchmarks.tau2.records import AGENT_NAMES, DETAILS, Criteria
 from misstep.benchmarks.tau2.reward import Marks
-from misstep.benchmarks.tau2.scene import trial_seed
+from misstep.benchmarks.tau2.scene import SCRIPTED_AGENTS, trial_seed
 from misstep.benchmarks.tau2.suite import Tau2Suite
 from misstep.core.errors import InputError
 from misstep.core.records import NO_FAULT, Actor, Episode
@@ -50,7 +50,7 @@ def export(run: Export) -> Iterator[bytes]:
 
 
 def _info(suite: Tau2Suite, case: Case, settings: Settings) -> JsonObject:
-    modelled = settings.agent not in ("reference", "idle")
+    modelled = settings.agent not in SCRIPTED_AGENTS
     user = "dummy_user" if case.solo else "user_simulator"
     return {
         "git_commit": COMMIT,

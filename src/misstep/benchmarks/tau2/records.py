@@ -41,9 +41,8 @@ class RecordedMessage(Struct):
     role: Literal["assistant", "user", "tool", "system"]
     content: str | None = None
     tool_calls: list[RecordedCall] | None = None
-    id: str = ""
-    requestor: Requestor = "assistant"
-    error: bool = False
+    id: str | None = ""
+    error: bool | None = None
     cost: float | None = None
     usage: Tokens | None = None
     generation_time_seconds: float | None = None
@@ -74,7 +73,11 @@ class Criteria(Struct):
     env_assertions: list[Assertion] | None = None
     communicate_info: list[str] | None = None
     nl_assertions: list[str] | None = None
-    reward_basis: tuple[Component, ...] = ("DB", "COMMUNICATE")
+    reward_basis: tuple[Component, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.reward_basis is None:
+            self.reward_basis = ("DB", "COMMUNICATE")
 
     @property
     def checks_state(self) -> bool:

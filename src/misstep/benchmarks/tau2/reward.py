@@ -61,7 +61,7 @@ class Marks(Struct, kw_only=True):
 
 def counted_components(criteria: Criteria, evaluation: str) -> list[Component]:
     if_listed, always = EVALUATIONS[evaluation]
-    listed = [c for c in if_listed if c in criteria.reward_basis]
+    listed = [c for c in if_listed if c in (criteria.reward_basis or ())]
     return [c for c in (*listed, *always) if criteria.checks_state or c not in _STATE]
 
 

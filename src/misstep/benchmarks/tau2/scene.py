@@ -51,6 +51,8 @@ class Tau2Scene(Scene):
         history, _ = events_of(self.case.record.history)
         for event in history:
             event.usage = None
+            if isinstance(event, Call) and (spec := self.world.tools.get(event.tool)):
+                event.writes = spec.writes
             self.record(event)
         if not history and self.case.solo:
             self.steps -= 1  # the first move is free
