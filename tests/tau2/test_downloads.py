@@ -100,7 +100,7 @@ def test_only_a_small_download_into_the_cache_is_made_unasked(host):
 def test_run_fetches_one_domain_of_tau2(cli, host, monkeypatch):
     """Upstream's source is not among the test data, so its wording is left out here."""
     data = {path: file for path, file in tau2.FILES.items() if not path.startswith("src/")}
-    without_wording = tau2.DOWNLOAD._replace(finish=None)
+    without_wording = tau2.DOWNLOAD._replace(finish=_write_empty_wording)
     monkeypatch.setattr(tau2, "FILES", data)
     monkeypatch.setattr("misstep.benchmarks.tau2.data.DOWNLOAD", without_wording)
     monkeypatch.setattr("misstep.cli.fetch.plugins.find", _finding(without_wording))
@@ -112,6 +112,11 @@ def test_run_fetches_one_domain_of_tau2(cli, host, monkeypatch):
     assert (result.json["downloaded"], result.json["kept"]) == (4, 3)
     assert "MIT licence" in result.err
     assert "Did you mean 'retail'" in cli.refused("fetch", "tau2", "-o", "domain=retial")
+
+
+def _write_empty_wording(folder):
+    for name in ("prompts.json", "tool_schemas.json"):
+        (folder / name).write_text("{}")
 
 
 def _finding(download):

@@ -11,6 +11,7 @@ import msgspec
 from misstep.benchmarks.tau2.domains import DOMAINS
 from misstep.benchmarks.tau2.download import DOMAIN_FOLDER, DOWNLOAD, FILES
 from misstep.benchmarks.tau2.environment import FAILURES, load_side
+from misstep.benchmarks.tau2.extraction import PROMPTS, SCHEMAS
 from misstep.benchmarks.tau2.records import TaskRecord
 from misstep.core.errors import InputError, unknown
 from misstep.core.frozen import Snapshot
@@ -38,6 +39,8 @@ class DomainFiles:
         if settings.data:
             settings = dataclasses.replace(settings, data=str(_checkout(Path(settings.data))))
         needs = [path for path in FILES if path.startswith((self._own, "data/tau2/user_"))]
+        if not settings.data:  # an interrupted fetch must not change the wording unnoticed
+            needs += [PROMPTS, SCHEMAS]
         self.folder = data_folder(DOWNLOAD, settings, needs, self._part)
         self.state: Snapshot = {}
         contents = []

@@ -238,7 +238,8 @@ def _sync(db: State) -> list[tuple[tuple[str, ...], Json]]:
     allowance = _row(db, "Plan", line["plan_id"])["data_limit_gb"] + line["data_refueling_gb"]
     request, settled = around["payment_request"], {}
     if request and request["paid"]:
-        request, settled = None, _row(db, "Bill", request["bill_id"])
+        settled = _row(db, "Bill", request["bill_id"])
+        request = None
     if request is None:
         waiting = _bills(db, get_customer_by_phone(db, number), _AWAITING)
         if unpaid := [bill for bill in waiting if bill is not settled]:
