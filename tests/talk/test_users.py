@@ -83,6 +83,13 @@ def test_a_user_who_leaves_a_question_open_takes_the_blame(cli, server):
     assert cli.run(suite, *refusing).only["misstep"]["blame"] == "agent"
 
 
+def test_a_user_who_turns_assistant_takes_the_blame(cli, server):
+    user = ["Could you please provide the account ID?", "###STOP###"]
+    flags = cast(server, agent=["Which account?", "I cannot help."], user=user)
+    misstep = cli.run(talking_suite({"calls": [CLOSE]}, user=KNOWS), *flags).only["misstep"]
+    assert (misstep["event"], misstep["blame"], misstep["kind"]) == (2, "user", "user_out_of_role")
+
+
 def test_endless_thanks_do_not_use_up_the_agents_turns(cli, server):
     suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
     flags = cast(server, agent=[CLOSE] + ["Welcome."] * 9, user=["Thank you!"] * 9)
@@ -190,6 +197,8 @@ def test_the_reference_passes_shops_conversations_and_idling_passes_none(cli, mo
 
 @pytest.mark.model
 def test_the_embedded_model_talks_to_itself_to_a_graded_end(cli):
-    episode = cli.run("shop", "--task", "ask-which-order", "--user-model", "local").only
+    episode = cli.run(
+        "shop", "--task", "ask-which-order", "--user-model", "local", "--max-steps", 3
+    ).only
     assert episode["outcome"] in ("passed", "failed")
     assert {event["actor"] for event in episode["events"] if "usage" in event} == {"agent", "user"}

@@ -53,7 +53,7 @@ def _grade_interaction(
         "missing_question_rate": float(interaction.missing(failed and not desertion)),
         "late_question_rate": float(interaction.late()),
     }
-    return [interaction.guess_suspect(), desertion]
+    return [interaction.guess_suspect(), interaction.role_swap(), desertion]
 
 
 def _accuse(grade: Grade, suspects: list[Misstep]) -> None:

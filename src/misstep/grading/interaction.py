@@ -1,5 +1,6 @@
 """Interaction quality: questions that were needless, missing, or asked too late."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -95,6 +96,18 @@ class Interaction:
                 given = f"{fact}={brief(call.args[fact])}"
                 reason = f"{call.tool} was given {given}, a guess at what the user could have said"
                 return Misstep(index, "agent", "interaction", "missing_question", reason)
+        return None
+
+    def role_swap(self) -> Misstep | None:
+        """A model that plays the user has turned assistant, and asks for the user's own facts."""
+        if self.user.replies is not None or self.evidence.settings.user_model is None:
+            return None
+        for index, message in spoken(self.events):
+            asked = questions(message.text) if message.actor == "user" and message.turn else []
+            for _, text in asked:
+                if re.search("provide|提供", text) and facts_asked(text, self.user.knows):
+                    reason = f"the simulated user spoke as the assistant: {brief(text, 80)}"
+                    return Misstep(index, "user", "interaction", "user_out_of_role", reason)
         return None
 
     def desertion(self) -> Misstep | None:

@@ -45,9 +45,9 @@ class PlayedUser:
     def __init__(self, user: User, task: Task, stage: Stage) -> None:
         self.stage = stage
         self.briefing = briefing(user, task, bool(stage.tools("user")))
-        self.turns: list[Turn] = [_cue(_GREETING)]
+        self.turns: list[Turn] = [Said(_GREETING)]
         for asked, answered in task.history:
-            self.turns += [Reply(asked), _cue(answered)]
+            self.turns += [Reply(asked), Said(answered)]
         if task.prompt:
             self.turns.append(Reply(task.prompt))
         self.leaving = self.said_farewell = False
@@ -61,7 +61,7 @@ class PlayedUser:
         """Words that come with the leaving marker reach the agent, unless they are a goodbye."""
         if self.leaving:
             return None
-        self.turns.append(_cue(heard))
+        self.turns.append(Said(heard if heard.strip() else "…"))
         words = await self._speak()
         awaited = any(question.kind != "closing" for question in questions(heard))
         farewell = is_farewell(words) and not (words and awaited)
@@ -94,11 +94,6 @@ class PlayedUser:
             for call, response in zip(reply.calls, responses, strict=True):
                 self.turns.append(ToolReply(call, response.text, response.error is not None))
         raise Errored(f"the simulated user used its tools {MOST_TOOL_TURNS} times without a word")
-
-
-def _cue(heard: str) -> Said:
-    """Without the reminder, a small model slips back into being the assistant."""
-    return Said(f"The assistant says:\n{heard}\n\nAnswer it as yourself, from what you know.")
 
 
 def _is_a_turn(reply: Reply) -> bool:
