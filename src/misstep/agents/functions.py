@@ -55,7 +55,8 @@ def _identifiers(keys: list[str]) -> dict[str, str]:
 
 
 def _parameter(word: str, schema: Json, required: bool, root: JsonObject) -> inspect.Parameter:
-    hint, default = _hint(schema, root, 0), inspect.Parameter.empty
+    hint = _hint(schema, root, 0)
+    default: Any = inspect.Parameter.empty
     if not required:
         default = schema.get("default") if isinstance(schema, dict) else None
         hint = hint | None if default is None and hint is not Any else hint

@@ -60,7 +60,8 @@ class Seat:
     def _as_asked(self, tool: str, args: JsonObject) -> ToolCall:
         """The model's own call, with its id and raw arguments, if this is one of them."""
         for asked in self._reply.calls:
-            if (asked.name, asked.args, asked.refusal) == (tool, args, None):
+            # A framework may have filled in defaults on the way.
+            if (asked.name, args | asked.args, asked.refusal) == (tool, args, None):
                 self._reply.calls = tuple(c for c in self._reply.calls if c is not asked)
                 return replace(asked, args=args)
         return ToolCall(tool, args)

@@ -18,7 +18,7 @@ from misstep.running.jobs import start_run
 from misstep.running.tickets import tickets_for
 
 # The client brings its own agent and model, so only the episode's settings apply.
-_SETTINGS = "^(task|seed|faults|pool|top_k|max_steps|time_limit|data|(user|judge)_.*)$"
+_SETTINGS = "^(settings|task|seed|faults|pool|top_k|max_steps|time_limit|data|(user|judge)_.*)$"
 
 
 def serve(

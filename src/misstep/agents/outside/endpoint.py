@@ -43,7 +43,7 @@ def talking(visit: Visit) -> list[TextTool]:
         return USER_LEFT if reply is None else reply
 
     tool = TextTool("message_user", "Send the user a message, and get their reply.", say)
-    return [tool] if getattr(visit.stage, "has_user", False) else []
+    return [tool] if visit.stage.has_user else []
 
 
 class Endpoint:

@@ -10,7 +10,7 @@ from starlette.routing import Route
 from misstep.agents.outside.dialects import chat, messages, responses
 from misstep.agents.outside.dialects.common import Dialect
 from misstep.agents.outside.visit import Over, Visit
-from misstep.core.chat import Reply, Request, ToolReply, Turn, Verbatim
+from misstep.core.chat import Reply, Request, ToolCall, ToolReply, Turn, Verbatim
 from misstep.core.values import JsonObject, decode, encode
 
 _DIALECTS: dict[str, Dialect] = {
@@ -59,12 +59,13 @@ class ModelProxy:
     def _request(self, dialect: Dialect, body: JsonObject) -> Request:
         asked = dialect.read(body)
         verbatim = Verbatim(dialect.path, {k: v for k, v in body.items() if k not in _STREAMING})
-        sample = self.visit.stage.request(()).sample
+        sample = self.visit.stage.sample
         return replace(asked, turns=self._restored(asked), sample=sample, verbatim=verbatim)
 
     def _restored(self, request: Request) -> list[Turn]:
         """The turns, with what translation lost: the model's signatures, and results' calls."""
-        turns, calls = [], {}
+        turns: list[Turn] = []
+        calls: dict[str, ToolCall] = {}
         for turn in request.turns:
             if isinstance(turn, Reply) and turn.calls:
                 own = self._replies.get(turn.calls[0].id)

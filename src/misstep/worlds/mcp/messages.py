@@ -17,7 +17,8 @@ def tool_specs(listed: Iterable[JsonObject]) -> dict[str, ToolSpec]:
     """A tool is taken to write unless it says that it only reads."""
     specs = {}
     for tool in listed:
-        schema = next((tool[key] for key in _SCHEMA_KEYS if isinstance(tool.get(key), dict)), {})
+        schemas = (tool[key] for key in _SCHEMA_KEYS if isinstance(tool.get(key), dict))
+        schema: JsonObject = next(schemas, {})
         hints = tool.get("annotations")
         reads = isinstance(hints, dict) and hints.get("readOnlyHint") is True
         about = str(tool.get("description") or tool.get("title") or "")

@@ -125,5 +125,7 @@ def _or_null(schema: JsonObject) -> JsonObject:
         schema
     ):
         return {**schema, "type": list(dict.fromkeys([schema["type"], "null"]))}
-    about = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+    about: JsonObject = {
+        key: schema.pop(key) for key in ("description", "default") if key in schema
+    }
     return {**about, "anyOf": [schema, {"type": "null"}]}

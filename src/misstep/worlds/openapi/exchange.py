@@ -84,13 +84,11 @@ class Exchange:
         table, method = self.table, self.operation.method
         key = _find(self.rows, table, field, value, self.owners)
         # Where no call could have told the agent an id, or made the row, every id exists.
-        is_open = self.route.shape == "single" or not (table.listed or table.created)
+        is_open = len(self.route.parameters) != 1 or not (table.listed or table.created)
         makes = method in ("put", "post") and self.operation.spec.writes and not table.created
         if key is not None:
             row = self.rows[key]
-        elif (
-            makes or (is_open and as_text(value) not in self.rows) or len(self.route.parameters) > 1
-        ):
+        elif makes or (is_open and as_text(value) not in self.rows):
             key = self._free_key(value)
             row = {**self._imagined(value), **({field: value} if field else {}), **self.owners}
         else:

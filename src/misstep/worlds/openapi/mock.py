@@ -80,8 +80,8 @@ class _MockWorld:
             return refusal
         before = self.state
         draft = open_state(before, self.clock, "", shared=not operation.spec.writes)
-        exchange = Exchange(self.api.resources, operation, args, draft, str(self.api.seed))
         try:
+            exchange = Exchange(self.api.resources, operation, args, draft, str(self.api.seed))
             response = returned(exchange.run())
         except ToolError as error:
             return failed(str(error))

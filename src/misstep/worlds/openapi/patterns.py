@@ -45,12 +45,13 @@ def _one_of(members: Any, random: Random) -> str:
     if not members:
         return random.choice(string.ascii_lowercase)
     negated = members[0][0].name == "NEGATE"
-    fitting = [c for c in _ALPHABET if any(_holds(*member, c) for member in members) != negated]
+    fitting = [c for c in _ALPHABET if any(_holds(member, c) for member in members) != negated]
     literals = [chr(value) for code, value in members if code.name == "LITERAL"]
     return random.choice(fitting or literals or ["x"])
 
 
-def _holds(code: Any, value: Any, character: str) -> bool:
+def _holds(member: Any, character: str) -> bool:
+    code, value = member
     if code.name == "CATEGORY":
         found = re.match(_CATEGORIES[value.name.rpartition("_")[2]], character)
         return bool(found) != ("NOT" in value.name)

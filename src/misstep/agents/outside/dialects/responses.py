@@ -9,6 +9,8 @@ from misstep.core.chat import Reply, Request, Turn
 from misstep.core.values import JsonObject
 
 _SYSTEM = ("system", "developer")
+# The fields that an item starts without, when it is streamed.
+_BLANK: dict[str, JsonObject] = {"message": {"content": []}, "function_call": {"arguments": ""}}
 
 
 def read(body: JsonObject) -> Request:
@@ -85,8 +87,7 @@ def _events(whole: JsonObject) -> Iterator[tuple[str, JsonObject]]:
     yield "created", {"response": {**whole, "status": "in_progress", "output": [], "usage": None}}
     for index, item in enumerate(whole["output"]):
         at = {"output_index": index, "item_id": item.get("id")}
-        blank = {"message": {"content": []}, "function_call": {"arguments": ""}}.get(item["type"])
-        yield "output_item.added", {**at, "item": {**item, **(blank or {})}}
+        yield "output_item.added", {**at, "item": {**item, **_BLANK.get(item["type"], {})}}
         if item["type"] == "function_call":
             arguments = item["arguments"]
             yield "function_call_arguments.delta", {**at, "delta": arguments}
