@@ -105,6 +105,14 @@ def test_a_second_record_may_lack_the_arguments_name(cli):
     assert_one_lookup(graded(cli, [FIRST, TOOL, twin, SECOND]))
 
 
+def test_parallel_equal_calls_that_are_each_recorded_twice(cli):
+    spans = [span("first", 1, 10, chat(ASK, LOOKUP, {**LOOKUP, "id": "c2"}))]
+    for start, call_id in (11, "c2"), (21, "c1"):
+        own = tool("lookup", {"q": "x"}, "found", call_id)
+        spans += [span(f"{call_id}{n}", start + n, start + 5, own) for n in range(2)]
+    assert calls(graded(cli, spans)) == ONE_CALL * 2
+
+
 def test_the_same_call_made_twice_counts_twice(cli):
     together = [span(name, 1, 5, OPENINFERENCE_TOOL) for name in "ab"]
     later = span("c", 6, 9, tool("lookup", {"q": "x"}, "found"))

@@ -11,7 +11,7 @@ from misstep.cli.output import finish
 from misstep.cli.progress import run_job
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
-from misstep.running.importing import import_traces, is_run_file
+from misstep.running.importing import import_traces, is_database
 from misstep.running.regrade import regrade_run
 
 
@@ -72,7 +72,7 @@ def grade(
         raise InputError("name a trace file, a folder of them, or a run file")
     changes = {k: v for k, v in asdict(grading or Grading()).items() if v is not None}
     changes |= {"options": parse_options(option)} | ({"task": (task,)} if task else {})
-    if len(files) == 1 and is_run_file(files[0]):
+    if len(files) == 1 and is_database(files[0]):
         path = run_job(lambda progress: regrade_run(files[0], suite, changes, out, progress))
     else:
         settings = Settings(**changes)

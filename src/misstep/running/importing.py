@@ -50,11 +50,12 @@ async def import_traces(
     header.graded_against = source and portable_source(source)
     async with ModelPool(settings) as models:
         job = _Import(header, TraceGrader(suite, readers, settings, models), progress, intake)
-        found = chain.from_iterable(_stored(p) if is_run_file(p) else intake.read(p) for p in paths)
+        found = chain.from_iterable(_stored(p) if is_database(p) else intake.read(p) for p in paths)
         return await job.run(found, out, models)
 
 
-def is_run_file(path: Path) -> bool:
+def is_database(path: Path) -> bool:
+    """Any SQLite file is opened as a run, so that a wrong one is refused as such."""
     return begins_with(path, b"SQLite format 3\0")
 
 

@@ -84,9 +84,8 @@ def _cases(data: Json) -> Iterator[Trace]:
         transcript = Transcript()
         for transcript.source, turn in enumerate(listing(case, "conversation", "data")):
             (_old_turn if "query" in turn else _invocation)(turn, transcript)
-        if scenario := first(case, "conversation_scenario", "conversationScenario"):
-            transcript.hear(label(scenario, "starting_prompt", "startingPrompt"))
-        yield transcript.trace(label(case, "eval_id", "evalId", "name"))
+        if transcript.events:  # a scenario for a simulated user expects no particular calls
+            yield transcript.trace(label(case, "eval_id", "evalId", "name"))
 
 
 def _old_turn(turn: JsonObject, into: Transcript) -> None:

@@ -1,6 +1,7 @@
 """A conversation: a list of messages, or a request or state that holds one."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from misstep.core.values import Json, JsonObject
 from misstep.traces.formats import Origin, Reader, Trace
@@ -21,8 +22,8 @@ def _request(data: Json) -> JsonObject:
     """The object that holds the conversation; empty if there is none."""
     if not isinstance(data, dict):
         return {"messages": data} if _holds_messages(data) else {}
-    for holder in (data, *(data[key] for key in _HOLDERS if isinstance(data.get(key), dict))):
-        if any(_holds_messages(holder.get(key)) for key in _LISTS):
+    for holder in chain([data], map(data.get, _HOLDERS)):
+        if isinstance(holder, dict) and any(_holds_messages(holder.get(key)) for key in _LISTS):
             return holder
     return data if _reply(data) else {}
 
@@ -40,7 +41,8 @@ def _reply(data: Json) -> list[Json]:
 
 def _read(data: Json, origin: Origin) -> Iterator[Trace]:
     request, transcript = _request(data), Transcript()
-    messages: list[Json] = next(filter(_holds_messages, map(request.get, _LISTS)), None) or []
+    held = (request[key] for key in _LISTS if _holds_messages(request.get(key)))
+    messages: list[Json] = next(held, [])
     if not messages and isinstance(prompt := request.get("input"), str):
         transcript.hear(prompt)
     if system := first(request, "system", "instructions"):

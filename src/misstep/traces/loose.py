@@ -28,8 +28,11 @@ def listing(data: Json, *keys: str) -> list[Json]:
 
 def label(data: Json, *keys: str) -> str:
     """A name or an id, as text."""
-    value = first(data, *keys)
-    return str(value) if isinstance(value, str | int) else ""
+    if isinstance(data, dict):
+        for key in keys:
+            if (value := data.get(key)) is not None:
+                return str(value) if isinstance(value, (str, int)) else ""
+    return ""
 
 
 def as_number(value: Json) -> float | None:

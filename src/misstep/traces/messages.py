@@ -62,7 +62,9 @@ def unwrapped(message: JsonObject) -> JsonObject:
 
 
 def role_of(message: JsonObject) -> str | None:
-    name = label(message, "role", "type").lower().removeprefix("messagerole.")
+    if (name := label(message, "role", "type")) in _ROLES:
+        return _ROLES[name]
+    name = name.strip().lower().removeprefix("messagerole.")
     return _ROLES.get(name) or _ROLES.get(name.removesuffix("chunk").removesuffix("message"))
 
 
@@ -138,9 +140,11 @@ def _reply(message: JsonObject, into: Transcript) -> None:
     into.think(label(extra or message, "reasoning_content", "reasoning"))
     # LangChain holds each call up to three times: parsed, as the vendor sent it, and as content.
     calls = _listed_calls(message) or _listed_calls(extra)
-    listed = {label(call, *_ID_KEYS) for call in calls}
-    for part in _parts(message):
-        _reply_part(part, listed, into)
+    if isinstance(text := message.get("content"), str):
+        into.say(text)
+    else:
+        for part in _parts(message):
+            _reply_part(part, {label(call, *_ID_KEYS) for call in calls}, into)
     into.say(label(message, "refusal"))
     for call in calls:
         _call(call, into)
@@ -204,14 +208,17 @@ def _result(result: JsonObject, into: Transcript) -> None:
 def _input(message: JsonObject, role: str, into: Transcript) -> None:
     """What the model was given: the user's words, tools' results, or both."""
     into.end_turn()
-    parts = _parts(message)
-    rest = [part for part in parts if not _result_part(part, into)]
-    if len(rest) < len(parts) and (role == "tool" or not rest):
-        return
+    text = message.get("content")
+    if not isinstance(text, str):
+        parts = _parts(message)
+        rest = [part for part in parts if not _result_part(part, into)]
+        if len(rest) < len(parts) and (role == "tool" or not rest):
+            return
+        text = "\n".join(filter(None, map(_words, rest)))
     if role == "tool" or label(message, "tool_call_id"):
         _result(message, into)
     else:
-        into.hear("\n".join(filter(None, map(_words, rest))))
+        into.hear(text)
 
 
 def _is_item(message: JsonObject) -> bool:

@@ -168,7 +168,10 @@ class _Assembly:
                     transcript.hear(text)
 
     def _tool_run(self, run: ToolRun) -> None:
-        call = self._wrapped(run) or self._asked_for(run) or self._beside(run)
+        twin = self._beside(run)
+        call = (
+            self._wrapped(run) or (twin if run.id else None) or self._asked_for(run, twin) or twin
+        )
         if call is None:  # a code agent's, or one whose model is not traced
             if self.last is None:
                 self.transcript.begin_turn()
@@ -191,7 +194,8 @@ class _Assembly:
             return call
         return call if outer.tool == run.tool and _same_id(outer.id, run.id) else None
 
-    def _asked_for(self, run: ToolRun) -> Call | None:
+    def _asked_for(self, run: ToolRun, twin: Call | None) -> Call | None:
+        """The model's call for this run: by id, else by arguments, else by name alone."""
         fitting = [
             call
             for call in self.awaited
@@ -203,7 +207,7 @@ class _Assembly:
             key=lambda c: (not run.id or c.id != run.id, not _same_args(run, c), -c.turn),
             default=None,
         )
-        if call and not (run.id == call.id != "" or _same_args(run, call)) and self._beside(run):
+        if call and twin and not _same_args(run, call):
             return None
         self.awaited = [other for other in self.awaited if other is not call]
         return call
