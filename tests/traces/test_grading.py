@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from support.bank import task, write_suite
-from support.model_server import call
+from support.model_server import call, completion
 from support.traces import asks, calls, did, grade, graded, says, user, write
 
 from misstep import plugins
@@ -114,3 +114,13 @@ def test_a_call_that_only_the_replay_refuses_is_noted_and_an_agents_own_tool_is_
     ran = grade(cli, write("t.json", messages), "--suite", write_suite(TASKS))
     assert [event["error"] for event in ran.only["events"][1:]] == [None, "No account Z9"]
     assert "failed in the replay" in ran.summary["notes"][0]
+
+
+def test_a_judged_task_needs_a_judge_and_asks_the_one_that_is_named(cli, server):
+    suite = write_suite([{"id": "t", "prompt": "Hi", "expect": {"judge": "It is polite."}}])
+    given = [write("t.json", [user("Hi"), says("Go away.")]), "--suite", suite]
+    assert "--judge-model" in cli.refused("grade", *given, "--out", "r.db")
+    assert not Path("r.db").exists()
+    server.respond = lambda _: completion('{"reason": "It is rude.", "verdict": "fail"}')
+    ran = grade(cli, *given, "--judge-model", "openai/j", "--judge-base-url", server.url)
+    assert "It is rude." in ran.only["checks"][0]["reason"]

@@ -91,17 +91,24 @@ class _Import:
         path = out or fresh_path(self.header.suite)
         self.header.stopped = "the import was interrupted; grade the files again"
         RunFile.create(path, self.header, {})
+        try:
+            await self._fill(path, chain([head], traces), models)
+        except InputError:  # an option is at fault, so the same command must work once it is fixed
+            path.unlink()
+            raise
+        return path
+
+    async def _fill(self, path: Path, traces: Iterable[Trace], models: ModelPool) -> None:
         with RunFile.writing(path) as run:
             run.header = self.header
             self.progress.start(path, None)
             try:
-                await for_each(chain([head], traces), lambda t: self._save(t, run), self._at_once)
+                await for_each(traces, lambda trace: self._save(trace, run), self._at_once)
                 self.header.stopped = None
             except RunStopped as error:
                 self.header.stopped = str(error)
             finally:
                 self._close(run, models.budget.spent)
-        return path
 
     @property
     def _at_once(self) -> int:
