@@ -22,6 +22,7 @@ def report(
     *others: Path,
     everything: Annotated[bool, Parameter(name="--all")] = False,
     size: list[str] | None = None,
+    html: Path | None = None,
     closing: Closing | None = None,
 ) -> int:
     """Print a run's summary; for several, the slope of success and recovery against model size.
@@ -31,7 +32,13 @@ def report(
         others: Runs of the same suite with models of other sizes.
         everything: List every failure and every slice.
         size: Each run's parameter count, in order, such as 7B. Default: from the model's name.
+        html: Write the runs as one page that works offline.
     """
+    if html:
+        from misstep.reports.html import write_html
+
+        write_html([run, *others], html)
+        return DONE
     if others or size:
         sizes = [part for given in size or () for part in given.split(",")]
         return _against_size([run, *others], sizes, closing or Closing())
