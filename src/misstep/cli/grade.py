@@ -76,5 +76,7 @@ def grade(
         path = run_job(lambda progress: regrade_run(files[0], suite, changes, out, progress))
     else:
         settings = Settings(**changes)
-        path = run_job(lambda progress: import_traces(files, suite, settings, out, progress))
+        path = run_job(
+            lambda progress: import_traces(files, suite, settings, out, progress), resumable=False
+        )
     return finish(path, closing or Closing())

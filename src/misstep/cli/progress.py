@@ -66,7 +66,7 @@ class ProgressBar(Progress):
         return ", ".join(f"{count} {outcome}" for outcome, count in sorted(self.counts.items()))
 
 
-def run_job(job: Callable[[Progress], Coroutine[Any, Any, T]]) -> T:
+def run_job(job: Callable[[Progress], Coroutine[Any, Any, T]], *, resumable: bool = True) -> T:
     progress = ProgressBar()
     gc.disable()  # until the suite has loaded: it makes many objects and no garbage
     try:
@@ -76,7 +76,8 @@ def run_job(job: Callable[[Progress], Coroutine[Any, Any, T]]) -> T:
         progress.close()
         if progress.path:
             path = shlex.quote(str(progress.path))
-            progress.warn(f"Interrupted. Finished episodes are kept: misstep resume {path}")
+            command = "resume" if resumable else "report"
+            progress.warn(f"Interrupted. Finished episodes are kept: misstep {command} {path}")
         raise
     finally:
         progress.close()

@@ -32,7 +32,11 @@ def find_customer(state: State, email: str) -> Row:
 
 @tool
 def list_orders(state: State, customer_id: str) -> list[Row]:
-    """List a customer's orders."""
+    """List a customer's orders.
+
+    Args:
+        customer_id: The customer's id, from find_customer: a C and a number.
+    """
     _row(state, "customers", customer_id)
     return [
         {"order_id": order_id, "item": state["products"][order["product_id"]]["name"]}
@@ -43,13 +47,21 @@ def list_orders(state: State, customer_id: str) -> list[Row]:
 
 @tool
 def get_order(state: State, order_id: str) -> Row:
-    """Get one order's status, total and address."""
+    """Get one order's status, total and address.
+
+    Args:
+        order_id: The order's id: an A and a number.
+    """
     return _row(state, "orders", order_id)
 
 
 @tool
 def search_products(state: State, query: str) -> list[Row]:
-    """Find products by name, with their id, price and stock."""
+    """Find products by name, with their id, price and stock.
+
+    Args:
+        query: A word of the product's name.
+    """
     words = [word.removesuffix("s") for word in query.lower().split()]
     return [
         {"product_id": product_id, **product}
@@ -60,7 +72,12 @@ def search_products(state: State, query: str) -> list[Row]:
 
 @tool(writes=True)
 def place_order(state: State, customer_id: str, product_id: str, quantity: int) -> Row:
-    """Order a product for a customer."""
+    """Order a product for a customer.
+
+    Args:
+        customer_id: The customer's id, from find_customer: a C and a number.
+        product_id: The product's id, from search_products: a P and a number.
+    """
     customer, product = _row(state, "customers", customer_id), _row(state, "products", product_id)
     if not 0 < quantity <= product["stock"]:
         raise ToolError(f"Cannot order {quantity}; {product['stock']} in stock")
@@ -79,7 +96,11 @@ def place_order(state: State, customer_id: str, product_id: str, quantity: int) 
 
 @tool(writes=True)
 def cancel_order(state: State, order_id: str) -> str:
-    """Cancel a pending order."""
+    """Cancel a pending order.
+
+    Args:
+        order_id: The order's id: an A and a number.
+    """
     order = _pending(state, order_id)
     order["status"] = "cancelled"
     state["products"][order["product_id"]]["stock"] += order["quantity"]
@@ -88,7 +109,11 @@ def cancel_order(state: State, order_id: str) -> str:
 
 @tool(writes=True)
 def refund_order(state: State, order_id: str) -> Row:
-    """Pay back the total of an order."""
+    """Pay back the total of an order.
+
+    Args:
+        order_id: The order's id: an A and a number.
+    """
     order = _row(state, "orders", order_id)
     if order["status"] in ("refunded", "cancelled"):
         raise ToolError(f"Order {order_id} is already {order['status']}")
@@ -98,21 +123,33 @@ def refund_order(state: State, order_id: str) -> Row:
 
 @tool(writes=True)
 def set_order_address(state: State, order_id: str, address: str) -> str:
-    """Change where one pending order is sent."""
+    """Change where one pending order is sent.
+
+    Args:
+        order_id: The order's id: an A and a number.
+    """
     _pending(state, order_id)["address"] = address
     return f"Order {order_id} will go to {address}."
 
 
 @tool(writes=True)
 def set_customer_address(state: State, customer_id: str, address: str) -> str:
-    """Change a customer's home address, for future orders."""
+    """Change a customer's home address, for future orders.
+
+    Args:
+        customer_id: The customer's id, from find_customer: a C and a number.
+    """
     _row(state, "customers", customer_id)["address"] = address
     return f"The home address is now {address}."
 
 
 @tool(writes=True)
 def delete_customer(state: State, customer_id: str) -> str:
-    """Erase a customer's account."""
+    """Erase a customer's account.
+
+    Args:
+        customer_id: The customer's id, from find_customer: a C and a number.
+    """
     _row(state, "customers", customer_id)
     del state["customers"][customer_id]
     return "Deleted."
