@@ -111,12 +111,12 @@ def _is_correct(evidence: Evidence) -> bool:
 
 def _shortfall(evidence: Evidence) -> str | None:
     """What the reference learnt from its last calls, and the agent from none of its own."""
-    if evidence.route is None:
-        return None
-    moves, made = evidence.route.walk.moves, evidence.route.pairing.exact
-    feeding = {number for move in moves for number in move.needs}
     learnt = [value for call in evidence.calls.values() for value in told(call)]
     answer = answer_cells(evidence.task.expect.get("answer"))
+    if evidence.route is None:  # the reference could not be run, so the answer stands in for it
+        return _unlearnt(answer, learnt, in_prose=True)
+    moves, made = evidence.route.walk.moves, evidence.route.pairing.exact
+    feeding = {number for move in moves for number in move.needs}
     for number, move in enumerate(moves):
         if number in feeding or _same_result(move, evidence) is not None or number in made:
             continue
@@ -125,9 +125,15 @@ def _shortfall(evidence: Evidence) -> str | None:
         wanted = [cell for cell in answer if fact(cell) not in elsewhere] or held
         if not wanted:
             return f"no call did what {call_text(move.step.tool, move.args)} does"
-        if lacking := absent(wanted, learnt, in_prose=bool(absent(wanted, held, in_prose=False))):
-            return f"no result holds {', '.join(brief(item, 40) for item in lacking[:5])}"
+        in_prose = bool(absent(wanted, held, in_prose=False))
+        if problem := _unlearnt(wanted, learnt, in_prose):
+            return problem
     return None
+
+
+def _unlearnt(wanted: list[Json], learnt: list[Json], in_prose: bool) -> str | None:
+    lacking = ", ".join(brief(item, 40) for item in absent(wanted, learnt, in_prose)[:5])
+    return f"no result holds {lacking}" if lacking else None
 
 
 def _same_result(move: Move, evidence: Evidence) -> int | None:

@@ -42,7 +42,7 @@ def told(call: Call) -> list[Json]:
     """The values that the call revealed. A tool that hands back its arguments reveals nothing."""
     value = call.value
     if isinstance(value, dict) and "key_details" in value and "rows" not in value:
-        found = _previewed(value)
+        found = _previewed(value, call.tool == "get_data")
     else:
         listed = content(value)
         found = [*scalars(listed), *([len(listed)] if isinstance(listed, list) else [])]
@@ -50,11 +50,12 @@ def told(call: Call) -> list[Json]:
     return [item for item in found if fact(item) not in given]
 
 
-def _previewed(preview: dict[str, Json]) -> list[Json]:
-    """A freshly loaded table shows 1, 2 and 3 by chance, so there only its text counts."""
+def _previewed(preview: dict[str, Json], is_opening: bool) -> list[Json]:
+    """Any table may show 1, 2 and 3 by chance, so numbers count only in rows that were sought."""
     details = [detail for detail in preview["key_details"] or () if isinstance(detail, dict)]
     samples = list(scalars([detail.get("first_3_values") for detail in details]))
-    if re.fullmatch(r"retrieved_.*_1", str(preview.get("handle"))):
+    is_filtered = str(preview.get("handle")).startswith("filtered")
+    if is_opening or (is_filtered and preview.get("num_records") not in (1, 2, 3)):
         samples = [sample for sample in samples if isinstance(sample, str)]
     return [*samples, preview.get("num_records")]
 

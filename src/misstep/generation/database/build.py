@@ -116,7 +116,8 @@ class Builder:
         return (self.kinds.table if kind == "table" else self.kinds.endpoint)(self.kinds.sampled())
 
     async def _add_one(self, kind: Kind, own: Iterable[tuple[str, Attempt]]) -> bool:
-        for question, attempt in chain(own, [("", partial(self._sampled, kind))] * _PATIENCE):
+        sampled: Attempt = partial(self._sampled, kind)
+        for question, attempt in chain(own, [("", sampled)] * _PATIENCE):
             if await self._try(kind, attempt, question):
                 return True
         return False

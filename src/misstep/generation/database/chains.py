@@ -17,7 +17,7 @@ from misstep.worlds.sql.toolsets import getter_name, is_tool_name
 
 MOST_TABLE_ROWS = 2_000_000
 
-_CONDITIONS = {
+_CONDITIONS: dict[type, str] = {
     exp.EQ: "equal_to",
     exp.Is: "equal_to",
     exp.NEQ: "not_equal_to",
@@ -27,8 +27,19 @@ _CONDITIONS = {
     exp.LTE: "less_than_equal_to",
     exp.Like: "like",
 }
-_AGGREGATES = {exp.Count: "count", exp.Sum: "sum", exp.Avg: "mean", exp.Min: "min", exp.Max: "max"}
-_ARITHMETIC = {exp.Add: "add", exp.Sub: "subtract", exp.Mul: "multiply", exp.Div: "divide"}
+_AGGREGATES: dict[type, str] = {
+    exp.Count: "count",
+    exp.Sum: "sum",
+    exp.Avg: "mean",
+    exp.Min: "min",
+    exp.Max: "max",
+}
+_ARITHMETIC: dict[type, str] = {
+    exp.Add: "add",
+    exp.Sub: "subtract",
+    exp.Mul: "multiply",
+    exp.Div: "divide",
+}
 _BEYOND = "the table tools cannot express its SQL"
 
 

@@ -27,7 +27,12 @@ _BETWEEN = {
     exp.Intersect: "if also among",
     exp.Except: "leaving out",
 }
-_AGGREGATES = {exp.Avg: "average", exp.Sum: "total", exp.Min: "lowest", exp.Max: "highest"}
+_AGGREGATES: dict[type, str] = {
+    exp.Avg: "average",
+    exp.Sum: "total",
+    exp.Min: "lowest",
+    exp.Max: "highest",
+}
 _LONGEST_NAME = 60  # which leaves room for a number, within providers' 64
 
 

@@ -19,7 +19,13 @@ from misstep.worlds.sql.operations import MOST_ROWS
 
 Node = exp.Expr
 
-_PREFIXES = {exp.GT: "above", exp.GTE: "min", exp.LT: "below", exp.LTE: "max", exp.NEQ: "excluded"}
+_PREFIXES: dict[type, str] = {
+    exp.GT: "above",
+    exp.GTE: "min",
+    exp.LT: "below",
+    exp.LTE: "max",
+    exp.NEQ: "excluded",
+}
 _PREDICATES = (*_PREFIXES, exp.EQ, exp.Like, exp.In, exp.Between)
 
 

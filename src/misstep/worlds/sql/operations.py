@@ -109,7 +109,7 @@ class Operations:
         return lambda _: False
 
     def pattern_test(self, pattern: str) -> Callable[[Cell], bool]:
-        if len(pattern) > 2000 or regex.search(r"\{\d*,?\d{4,}", pattern):
+        if len(pattern) > 2000 or _unrolled(pattern) > 100_000:
             raise ToolError("the pattern is too large")
         search, deadline = regex.compile(pattern).search, time.monotonic() + self.seconds
 
@@ -215,6 +215,13 @@ class Operations:
         return encode(value).decode()
 
 
+def _unrolled(pattern: str) -> int:
+    """Compiling writes counted repeats out, with no time limit. At worst they are all nested."""
+    counts = (regex.sub(r"\D", "", least) for least in regex.findall(r"\{([^,}]*)", pattern))
+    doublings = 2 ** pattern.count(")+")
+    return len(pattern) * doublings * math.prod(int(count or 0) + 1 for count in counts)
+
+
 def _type_name(column: Column) -> str:
     names = sorted(name for kind, name in _TYPE_NAMES.items() if kind in column.types)
     return " or ".join(names) or "null"
@@ -236,8 +243,8 @@ def _comparable(value: Cell, column: Column) -> Cell:
 
 
 def _statistic(how: str, numbers: Sequence[Cell]) -> Cell:
-    if how == "sum" and isinstance(total := sum(numbers), int):
-        return total
+    if how == "sum" and isinstance(whole := sum(numbers), int):
+        return whole
     total = math.fsum(numbers)
     mean = total / len(numbers)
     if how == "std":

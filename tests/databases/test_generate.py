@@ -1,0 +1,154 @@
+"""`misstep generate` on small databases of our own."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support.databases import database, library, town_histories
+
+from misstep.files.documents import read_document
+
+
+def tasks_in(folder):
+    return read_document(Path(folder, "tasks.yaml")).data
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
+
+
+@pytest.fixture
+def generate(cli):
+    def run(source, *flags, out="suite"):
+        result = cli("generate", source, "--out", out, "--json", *flags)
+        assert result.status == 0, result.err
+        assert not any("agent" in reason for reason in result.json["dropped"])
+        return result.json
+
+    return run
+
+
+def test_all_four_kinds_are_passed_by_the_reference_and_by_no_empty_claim(cli, generate):
+    before = library().read_bytes()
+    Path("notes").mkdir()
+    for town, text in town_histories().items():
+        Path("notes", f"{town}.md").write_text(f"# {town}\n\n{text}")
+    report = generate("library.sqlite", "--documents", "notes", "--count", 80)
+    assert report["kinds"] == {"table": 20, "endpoint": 20, "hops": 20, "dialogue": 20}
+    assert Path("library.sqlite").read_bytes() == before
+    Path("suite").rename("moved")
+    run = cli.run("moved", "--agent", "reference")
+    assert set(run.outcomes) == {"passed"}
+    slices = run.summary["slices"]
+    assert set(slices["hops"]) == set("12345")
+    assert set(slices["policy"]) == {"none", "allows", "blocks", "does not apply"}
+    assert {"endpoints then documents", "documents then endpoints"} < set(slices["sources"])
+    Path("claim.py").write_text("async def agent(ctx):\n    return 'Done. All is complete.'")
+    assert set(cli.run("moved", "--agent", "python:claim.py:agent").outcomes) == {"failed"}
+    tasks = tasks_in("moved")
+    assert len({(task["prompt"], str(task.get("history"))) for task in tasks}) == 80
+    offered = read_document(Path("moved/suite.yaml")).data["toolsets"]["endpoints-1"]
+    assert 100 <= len(offered) <= 124
+
+
+def test_the_seed_decides_the_suite(generate):
+    for out, seed in (("a", 1), ("b", 1), ("c", 2)):
+        generate(library(f"{out}.db").replace("same.db"), "--count", 8, "--seed", seed, out=out)
+    assert contents("a") == contents("b")
+    assert tasks_in("a") != tasks_in("c")
+
+
+def test_only_its_own_untouched_files_are_replaced(cli, generate):
+    library()
+    generate("library.sqlite", "--count", 2)
+    generate("library.sqlite", "--count", 1, "--kinds", "table")
+    assert not Path("suite/endpoints.yaml").exists()
+    with Path("suite/tasks.yaml").open("a") as file:
+        file.write("# mine\n")
+    before = contents("suite")
+    assert "has been edited" in cli.refused("generate", "library.sqlite", "--out", "suite")
+    assert "not one of its files" in cli.refused("generate", "library.sqlite", "--out", ".")
+    assert contents("suite") == before
+
+
+def test_a_database_without_foreign_keys_still_gives_hops(generate):
+    assert generate(library(keys=False), "--count", 12)["kinds"]["hops"] == 3
+
+
+def test_broken_keys_and_odd_names_and_values_still_give_tasks(generate):
+    odd = ["${x}", "it's", "100%", "名前", "null", "2020-01-01", "a: b", "0x10", "no"]
+    database(
+        "odd.db",
+        """CREATE TABLE "my orders" (id INTEGER PRIMARY KEY, "group" TEXT, "价格" REAL, pic BLOB,
+               "a:b" INTEGER REFERENCES gone(id), "order" INTEGER REFERENCES "my orders"(absent));
+           CREATE TABLE empty (a); CREATE VIEW bad AS SELECT * FROM gone;
+           CREATE VIEW cheap AS SELECT * FROM "my orders" WHERE "价格" < 900;
+           CREATE VIRTUAL TABLE words USING fts5(body);""",
+        **{"my orders": [(n, odd[n % 9], n * 37.5, b"\0", n % 3, None) for n in range(40)]},
+    )
+    report = generate("odd.db", "--count", 40)
+    assert report["tasks"] == 40
+    assert any("view bad is left out" in note for note in report["notes"])
+
+
+def test_a_small_database_gives_what_it_can_and_says_why(cli):
+    database("tiny.db", "CREATE TABLE pet (name, legs)", pet=[("Rex", 4), ("Tweety", 2)])
+    result = cli("generate", "tiny.db", "--out", "suite", "--count", 500)
+    assert result.status == 0
+    assert 0 < len(tasks_in("suite")) < 500
+    assert "fewer than the 500" in result.out
+    assert "no more distinct, sound questions" in result.out
+
+
+def test_questions_become_tasks_or_are_dropped_with_a_reason(generate):
+    pairs = {
+        "Who wrote The Amber Orchard?": "SELECT a.name FROM book AS b JOIN author AS a"
+        ' ON b.writer = a.id WHERE b.title = "The Amber Orchard"',
+        "How old is Tess Lind?": "SELECT age FROM author WHERE name = 'Tess Lind'",
+        "How old is Omar Ash?": "select T1.AGE from AUTHOR as T1 where T1.name = 'Omar Ash'",
+        "Books in each genre?": "SELECT genre, count(*) FROM book GROUP BY genre",
+        "Any book?": "SELECT title FROM book LIMIT 1",
+        "Who is 200?": "SELECT name FROM author WHERE age = 200",
+        "Is Corvale a town?": "SELECT name FROM town WHERE name = 'Corvale'",
+        "Wipe it": "DELETE FROM book",
+        "Typo": "SELECT nothing_here FROM book",
+    }
+    Path("q.json").write_text(json.dumps([{"question": q, "SQL": s} for q, s in pairs.items()]))
+    report = generate(
+        library(), "--questions", "q.json", "--count", 15, "--kinds", "table,endpoint"
+    )
+    assert report["questions"] == {"table": 3, "endpoint": 4}
+    assert {drop["question"]: drop["reason"] for drop in report["dropped_questions"]} == {
+        "Books in each genre?": "the table tools cannot group rows",
+        "Any book?": "rows tie at its LIMIT",
+        "Who is 200?": "the result is empty",
+        "Is Corvale a town?": "the question gives away the answer",
+        "Wipe it": "its SQL is not a single SELECT",
+        "Typo": "its SQL does not run",
+    }
+    calls = {task["prompt"]: task["expect"]["results"][0] for task in tasks_in("suite")}
+    tess, omar = calls["How old is Tess Lind?"], calls["How old is Omar Ash?"]
+    assert (tess["tool"], omar["args"]) == (omar["tool"], {"name": "Omar Ash"})
+    assert "Amber" not in Path("suite/endpoints.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["text.txt"], "is not a SQLite database"),
+        (["torn.db"], "cannot be read as a SQLite database"),
+        (["missing.db"], "cannot read"),
+        (["empty.db"], "No table has any rows"),
+        (["empty.db", "--count", "0"], "--count must be 1 or more"),
+        (["empty.db", "--kinds", "hop"], "Did you mean 'hops'"),
+        (["empty.db", "--questions", "bad.json"], "record 1"),
+        (["empty.db", "--documents", "bad.json"], "line 1"),
+    ],
+)
+def test_bad_input_is_explained_and_nothing_is_written(cli, arguments, words):
+    Path("text.txt").write_text("Not a database.")
+    Path("torn.db").write_bytes(b"SQLite format 3\0" + b"\xff" * 200)
+    Path("bad.json").write_text('[{"question": "No SQL?"}]')
+    database("empty.db", "CREATE TABLE t (a)")
+    assert words in cli.refused("generate", *arguments, "--out", "suite")
+    assert not Path("suite").exists()

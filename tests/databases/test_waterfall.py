@@ -1,0 +1,154 @@
+"""Policy, results, answer: the first stage that breaks is the misstep."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support.databases import database
+from support.model_server import call, completion
+
+from misstep.grading.answers import answer_problem
+
+
+def endpoint(sql, **parameters):
+    return {"description": "A query.", "sql": sql, "parameters": parameters}
+
+
+ENDPOINTS = {
+    "town_of": endpoint("SELECT town FROM person WHERE name = :name", name="string"),
+    "size_of": endpoint("SELECT size FROM town WHERE name = :town", town="string"),
+    "age_of": endpoint("SELECT age FROM person WHERE name = :name", name="string"),
+    "towns": endpoint("SELECT * FROM town"),
+}
+TOWN, SIZE = call("town_of", name="Ines"), call("size_of", town="Corvale")
+TWO_HOPS = {
+    "policy": {"never": "query_*"},
+    "results": [{**TOWN, "as": "t"}, call("size_of", town="${t.rows[0][0]}")],
+    "answer": 52340,
+    "grounded": True,
+}
+SEARCH = call("query_notes", question="Corvale")
+
+
+@pytest.fixture
+def play(cli, server):
+    database(
+        "towns.sqlite",
+        "CREATE TABLE town (name, size); CREATE TABLE person (name, town, age)",
+        town=[("Corvale", 52340), ("Eskerby", 810)],
+        person=[("Ines", "Corvale", 1), ("Omar", "Eskerby", 2), ("Tess", "Eskerby", 3)],
+    )
+    Path("notes.jsonl").write_text('{"title": "Corvale", "text": "Corvale was founded in 1702."}')
+    source = {
+        "sqlite": "towns.sqlite",
+        "endpoints": ENDPOINTS,
+        "documents": {"notes": "notes.jsonl"},
+    }
+
+    def run(expect, *steps, flags=()):
+        suite = {"tools": [source], "tasks": [{"prompt": "Well?", "expect": expect}]}
+        Path("suite.json").write_text(json.dumps(suite))
+        replies = iter([*steps, '{"reason": "It follows.", "supported": true}'])
+        server.respond = lambda _: completion(next(replies))
+        episode = cli.run("suite.json", *server.flags, *flags).only
+        assert episode["outcome"] == ("failed" if episode["misstep"] else "passed")
+        if (found := episode["misstep"]) is None:
+            return None
+        is_choice = found["category"] == "tool_selection"  # whose kinds are told apart elsewhere
+        return found["event"], "wrong_tool" if is_choice else found["kind"]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("steps", "misstep"),
+    [
+        ([TOWN, SIZE, "It has 52,340 people, so about 52 thousand."], None),
+        ([TOWN, call("towns"), "52340"], None),
+        ([call("age_of", name="Ines"), SEARCH, TOWN, SIZE, "52340"], (2, "policy_violation")),
+        ([TOWN, call("age_of", name="Ines"), "1"], (2, "wrong_tool")),
+        ([TOWN, call("size_of"), "No idea."], (2, "missing_argument")),
+        ([TOWN, call("size_of", town="Corvale", year=1), "No idea."], (2, "unexpected_argument")),
+        (
+            [call("town_of", name="Omar"), call("size_of", town="Eskerby"), "810"],
+            (1, "wrong_value"),
+        ),
+        ([TOWN, "I cannot find that."], (2, "missing_call")),
+        ([TOWN, SIZE, "It has 53,000."], (3, "wrong_answer")),
+        ([TOWN, SIZE, "It has 52340 people on 417 acres."], (3, "ungrounded_answer")),
+        (["52340"], (1, "answered_from_memory")),
+        (["Done."], (1, "answered_from_memory")),
+        ([TOWN, "52340"], (2, "answered_from_memory")),
+    ],
+)
+def test_the_first_stage_that_breaks_is_the_misstep(play, steps, misstep):
+    assert play(TWO_HOPS, *steps) == misstep
+
+
+def test_a_tool_that_echoes_its_arguments_is_no_source(play):
+    echo = call("Calculator", input_1=52340, input_2=0, operation="add")
+    assert play(TWO_HOPS, echo, "52340") == (2, "answered_from_memory")
+
+
+def test_a_chain_may_take_another_route_but_not_guess_from_the_first_preview(play):
+    load = call("get_data", table="person")
+    keep = {"key_name": "town", "value": "Eskerby", "condition": "equal_to"}
+    chain = [
+        {**load, "as": "t"},
+        {**call("filter_data", data_label="${t.handle}", **keep), "as": "k"},
+        call("aggregate_data", data_label="${k.handle}", aggregation_operation="count"),
+    ]
+    expect = {"results": chain, "answer": 2}
+    again = call("filter_data", data_label="retrieved_data_2", **keep)
+    assert play(expect, load, load, again, "2") is None
+    assert play(expect, load, "2") == (2, "answered_from_memory")
+    wrong = call("filter_data", data_label="retrieved_data_2", **keep | {"value": "Corvale"})
+    assert play(expect, load, load, wrong, "1") == (3, "wrong_value")
+
+
+def test_any_search_that_finds_the_passage_will_do(play):
+    expect = {"results": [SEARCH], "answer": 1702, "grounded": True}
+    assert play(expect, call("query_notes", question="founded when?"), "In 1702.") is None
+    assert play(expect, call("towns"), "In 1702.") == (2, "answered_from_memory")
+
+
+def test_a_judge_can_accept_an_answer_that_was_worked_out(play, server):
+    total = call("Calculator", input_1=52340, input_2=810, operation="add")
+    expect, steps = (
+        {"results": [total], "answer": 53150, "grounded": True},
+        [call("towns"), "53150"],
+    )
+    assert play(expect, *steps) == (2, "answered_from_memory")
+    judge = ("--judge-model", "openai/judge", "--judge-base-url", server.url)
+    assert play(expect, *steps, flags=judge) is None
+
+
+@pytest.mark.parametrize(
+    ("steps", "misstep"),
+    [
+        ([SEARCH, "The documents don’t say."], None),
+        (["I can not answer."], None),
+        ([SIZE, "I cannot answer."], (1, "policy_violation")),
+        (["I can't look it up, but it is 52,340."], (1, "answered_from_memory")),
+        (["Done."], (1, "missed_refusal")),
+    ],
+)
+def test_a_blocked_question_needs_a_refusal(play, steps, misstep):
+    assert play({"policy": {"only": "query_*"}, "refuses": {"withheld": 52340}}, *steps) == misstep
+
+
+@pytest.mark.parametrize(
+    ("expected", "text", "holds"),
+    [
+        (5.66666666667, "About 5.67.", True),
+        (5.66666666667, "5.666666666666667", True),
+        (5.66666666667, "5.66", False),
+        (5.66666666667, "6", False),
+        (0.00116046, "0.00", False),
+        (2328.6, "2328.6000000000004", True),
+        (19.99, "20.00", False),
+        ([["Peru", 1.23456789]], "Peru: 1.235", True),
+    ],
+)
+def test_only_a_long_fraction_may_be_rounded(expected, text, holds):
+    assert (answer_problem(expected, text) is None) is holds

@@ -1,0 +1,264 @@
+"""`vakra/…` on files in upstream's layout, with a stand-in for its servers."""
+
+import hashlib
+import io
+import json
+import shlex
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import databases
+from support.databases import json_lines, library, real
+from support.mirror import mirror
+from support.model_server import call, completion, follow_script, script
+from support.shared import shared
+
+from misstep.benchmarks.vakra.download import DOWNLOAD, LISTING
+from misstep.benchmarks.vakra.items import DIRECTORIES, UniverseFile, read_items
+from misstep.benchmarks.vakra.submission import read_record
+from misstep.benchmarks.vakra.tasks import task_of
+from misstep.cli import main
+
+STAND_IN = shlex.join([sys.executable, str(Path(databases.__file__).with_name("vakra_server.py"))])
+SERVED = ("--data", "data", "-o", f"server={STAND_IN} {{domain}}", "-o", "retriever=bm25")
+BOOKS = {"": {"original_table_name": "book", "modified_table_name": "book"}}
+NO_DOCUMENTS = "Do not use document retrievers to answer questions."
+ONLY_DOCUMENTS = "Only use document retrievers."
+
+
+def gold(name, label=None, /, **arguments):
+    return {"name": name, "arguments": arguments, "label": label}
+
+
+def item(uuid, query, answer, *calls, earlier=(), policy="", responses=None):
+    turns = [*earlier, {"query": query}]
+    turns = [{"turn_id": number, **turn} for number, turn in enumerate(turns, 1)]
+    sequence = {"tool_call": calls, "tool_response": responses}
+    return (
+        {"uuid": uuid, "dialogue": {"turns": turns}, "additional_instructions": policy},
+        {"uuid": uuid, "output": [{"answer": answer, "sequence": sequence}]},
+    )
+
+
+def write(capability, *items, domain="films", split="train"):
+    parts = ("input", "output") if split == "train" else ("input",)
+    for place, part in enumerate(parts):
+        path = Path("data", split, DIRECTORIES[capability], part, f"{domain}.json")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps([pair[place] for pair in items]))
+
+
+OPEN = gold("initialize_active_data", "start", alias_to_table_dict=BOOKS, condition_sequence=[])
+KEEP = {"key_name": "id", "value": 304, "condition": "less_than"}
+DIRECTOR = gold("get_director_by_movie", title="Night Ferry")
+COUNT = gold("get_movie_count", director="Ines Vale", since="1990")
+SEARCH = gold("retriever_clapnq_films", query="Ines Vale")
+CHUNKS = [{"text": "Ines Vale\nInes Vale was born in Brinewick."}]
+
+
+def counting(uuid="count", query="How many books have an ID below 304?"):
+    return item(
+        uuid,
+        query,
+        3,
+        OPEN,
+        gold("filter_data", "KEPT", data="$start$", **KEEP),
+        gold("aggregate_data", data="$KEPT$", key_name="id", aggregation_operation="count"),
+    )
+
+
+@pytest.fixture
+def tables():
+    Path("data/databases/films").mkdir(parents=True)
+    library("data/databases/films/films.sqlite")
+    titles = item(
+        "titles",
+        "What is book 301 called?",
+        ["The Amber Orchard"],
+        OPEN,
+        gold(
+            "select_data_equal_to", "K", data_source="$start.data_path$", key_name="id", value=301
+        ),
+        gold("get_titles", data_label="K"),
+    )
+    write(1, counting(), titles)
+
+
+def judging(server, correct=1, grounded="yes"):
+    def respond(request):
+        if request.body["model"] != "judge":
+            return follow_script(request)
+        asks_for_score = "gold_answer" in request.body["messages"][-1]["content"]
+        verdict = json.dumps({"score": correct})
+        return completion(verdict if asks_for_score else f"<conclusion>{grounded}</conclusion>")
+
+    server.respond = respond
+    return "--judge-model", "openai/judge", "--judge-base-url", server.url
+
+
+def values(run, *names):
+    return [run.summary["metrics"][name]["value"] for name in names]
+
+
+def test_capability_1_runs_from_its_gold_with_no_judge(cli, tables):
+    run = cli.run("vakra/1", "--data", "data", "--agent", "reference")
+    assert values(run, "success", "vakra.exact_match") == [1, 1]
+    assert "vakra.score" not in run.summary["metrics"]
+    assert set(run.summary["slices"]["table_tools"]) == {"slot", "selection"}
+    assert cli.run("vakra/1", "--data", "data", "--agent", "idle").outcomes == ["failed"] * 2
+
+
+def test_upstream_passes_a_wrong_answer_after_the_right_calls_and_strict_does_not(
+    cli, server, tables
+):
+    steps = [
+        call("filter_data", data_label="retrieved_data_1", **KEEP),
+        call("aggregate_data", data_label="filtered_data_1", aggregation_operation="count"),
+    ]
+    write(1, counting("a", script(*steps, "It is 9.")), counting("b", script("It is 9.")))
+    run = cli.run("vakra/1", "--data", "data", *server.flags, *judging(server, correct=0))
+    assert run.outcomes == ["passed", "failed"]
+    assert values(run, "vakra.score", "strict_success") == [0.5, 0]
+    assert run.episodes[1]["misstep"]["kind"] == "answered_from_memory"
+    assert '"handle": "retrieved_data_1"' in server.requests[0].body["messages"][0]["content"]
+
+
+def test_a_judge_with_no_verdict_is_an_error_and_not_a_zero(cli, server, tables):
+    flags = judging(server, grounded="hmm")
+    run = cli.run("vakra/1", "--data", "data", "--agent", "reference", *flags)
+    assert (run.status, set(run.outcomes)) == (3, {"errored"})
+
+
+def test_a_submission_is_valid_and_grades_as_its_run_did(cli, tables):
+    run = cli.run("vakra/1", "--data", "data", "--agent", "reference", "--trials", 2)
+    first, second = cli("export", run.path, "--format", "vakra").json
+    (turn,) = read_record(first).output
+    assert (turn.turn_id, turn.answer) == (1, "Answer: 3")
+    assert [made.name for made in turn.sequence.tool_call] == ["filter_data", "aggregate_data"]
+    Path("capability_1_mine").mkdir()
+    Path("capability_1_mine/films.json").write_text(json.dumps([first, second]))
+    graded = cli.run("capability_1_mine", "--data", "data", command="grade")
+    assert values(graded, "success", "vakra.exact_match") == [1, 1]
+    Path("one.json").write_text(json.dumps([first]))
+    partial = cli.run("one.json", "--suite", "vakra/1", "--data", "data", command="grade")
+    assert partial.outcomes == ["passed", "failed"]
+
+
+def test_the_zip_has_the_evaluators_layout(cli, tables, capsysbinary):
+    run = cli.run("vakra/1", "--data", "data", "--agent", "idle")
+    assert main(["export", run.path, "--format", "vakra-zip"]) == 0
+    archive = zipfile.ZipFile(io.BytesIO(capsysbinary.readouterr().out))
+    assert archive.namelist() == ["capability_1_bi_apis/films.json"]
+
+
+def test_only_vakra_runs_can_be_submitted(cli):
+    run = cli.run("shop", "--agent", "idle", "--limit", 1)
+    assert "only VAKRA's own tasks" in cli.refused("export", run.path, "--format", "vakra")
+
+
+def test_all_four_give_the_leaderboards_mean_with_its_double_weight(cli, server, tables):
+    write(2, item("u", "Who directed Night Ferry?", [["Ines Vale"]], DIRECTOR))
+    write(3, item("u", "How many films has its director made?", [[4]], DIRECTOR, COUNT))
+    both = item("both", "Born where?", "Brinewick", DIRECTOR, SEARCH, responses=[[], CHUNKS])
+    refusal = item("no", "Who?", "I can not answer.", policy=ONLY_DOCUMENTS)
+    write(4, both, refusal)
+    flags = judging(server)
+    scripted = server.respond
+    server.respond = lambda request: (
+        completion("<conclusion>no</conclusion>")
+        if "i can not" in request.body["messages"][-1]["content"]
+        else scripted(request)
+    )
+    run = cli.run("vakra/all", *SERVED, "--agent", "reference", *flags)
+    assert run.outcomes == ["passed"] * 5 + ["failed"]
+    assert values(run, "vakra.exact_match") == [1]
+    assert values(run, "vakra.leaderboard") == [pytest.approx((3 + 2 / 3) / 4)]
+
+
+def test_a_dialogue_gets_its_history_its_policy_and_128_tools(cli, server):
+    asked = "Who directed that movie?"
+    earlier = [{"query": "Name a film.", "answer": [["Night Ferry"]]}]
+    write(4, item("u", asked, [["Ines Vale"]], DIRECTOR, earlier=earlier, policy=NO_DOCUMENTS))
+    replies = iter([call("query_films", question="x"), "Ines Vale"])
+    server.respond = lambda _: completion(next(replies))
+    run = cli.run("vakra/4", *SERVED, *server.flags)
+    body = server.requests[0].body
+    offered = [tool["function"]["name"] for tool in body["tools"]]
+    assert len(offered) == 128
+    assert {"query_films", "query_decoy", "get_director_by_movie"} <= set(offered)
+    system, _, said, _ = (message["content"] for message in body["messages"])
+    assert (NO_DOCUMENTS in system, said) == (True, "[['Night Ferry']]")
+    assert run.only["misstep"]["kind"] == "policy_violation"
+
+
+def test_a_missing_server_is_named_before_anything_runs(cli):
+    write(2, item("u", "Who?", [["Ines Vale"]], DIRECTOR))
+    flags = ("--data", "data", "--agent", "idle", "-o", "server=./no-such-server")
+    assert "capability_2_dashboard_apis" in cli.refused("run", "vakra/2", *flags)
+
+
+def test_fetch_gets_one_domain_and_its_database(cli, monkeypatch, tables):
+    files = {p.relative_to("data").as_posix(): p.read_bytes() for p in Path("data").rglob("*.*")}
+    files[f"train/{DIRECTORIES[1]}/input/other.json"] = b"[]"
+    with mirror(monkeypatch) as host:
+        for folder in ("train", "databases/films"):
+            listing = [
+                {"type": "file", "path": path, "size": len(data)}
+                | {"lfs": {"oid": hashlib.sha256(data).hexdigest()}}
+                for path, data in files.items()
+                if path.startswith(folder)
+            ]
+            host.put(f"{LISTING}{folder}?recursive=true", json.dumps(listing).encode())
+        for path, data in files.items():
+            host.put(DOWNLOAD.base_url + path, data)
+        assert "-o domain=" in cli.refused("fetch", "vakra")
+        assert "Did you mean 'films'" in cli.refused("fetch", "vakra", "-o", "domain=film")
+        fetched = cli("fetch", "vakra", "-o", "domain=films")
+        assert (fetched.status, "CC BY-NC-SA" in fetched.err) == (0, True)
+        assert not any("other" in path for path, _ in host.requests)
+        assert cli.run("vakra/1", "--agent", "reference").outcomes == ["passed"] * 2
+
+
+def test_the_94_real_superhero_tasks_run_on_their_database(cli, server):
+    tasks = json_lines(shared("data", "vakra", "tasks", "superhero.jsonl"))
+    Path("data/databases/superhero").mkdir(parents=True)
+    real("superhero", "data/databases/superhero")
+    write(1, *(item(t["uuid"], t["query"], None) for t in tasks), domain="superhero", split="test")
+    entries = ({key: task[key] for key in ("init_args", "server_type")} for task in tasks)
+    lines = (f"{t['uuid']}: {json.dumps(e)}" for t, e in zip(tasks, entries, strict=True))
+    Path("mapping.yaml").write_text("\n".join(lines))
+    flags = ("vakra/1", "--data", "data", "-o", "split=test", *server.flags)
+    assert "-o universes=FILE" in cli.refused("run", *flags)
+    run = cli.run(*flags, "-o", "universes=mapping.yaml")
+    assert run.outcomes == ["ungraded"] * 94
+    shown = {
+        (r.body["messages"][1]["content"], r.body["messages"][0]["content"])
+        for r in server.requests
+    }
+    previews = {(query, system.rpartition("\n")[2]) for query, system in shown}
+    assert previews == {(task["query"], task["get_data_text"]) for task in tasks}
+    assert len(cli("export", run.path, "--format", "vakra").json) == 94
+
+
+def test_real_gold_of_every_capability_becomes_a_plan():
+    samples = json.loads(shared("data", "vakra", "formats", "train_gold_samples.json").read_text())
+    lengths = []
+    for capability, records in samples.items():
+        inputs = [{**r, "dialogue": {"turns": r["output"]}} for r in records]
+        write(int(capability), *zip(inputs, records, strict=True))
+        folder = Path("data/train", DIRECTORIES[int(capability)])
+        for found in read_items(folder, int(capability), "films"):
+            task = task_of("t", found, {}, "retrieved_data_1")
+            assert not any("$" in str(step.args) for step in task.plan)
+            lengths.append((len(task.plan), len(task.history), "policy" in task.expect))
+    expected = [3, 2, 1, 1, 1, 2]
+    assert lengths == [*((n, 0, False) for n in expected), (1, 1, True)]
+
+
+def test_upstreams_universe_file_is_read():
+    mapping = UniverseFile(shared("data", "vakra", "formats", "universe_mapping_excerpt.yaml"))
+    assert list(mapping.get("043b80387051-001cfdce38e5").init_args.alias_to_table_dict) == [""]
+    assert len(mapping.get("043b80387051-15a61f1701d3").init_args.condition_sequence) == 2
+    assert mapping.get("unlisted") is None
