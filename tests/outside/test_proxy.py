@@ -114,3 +114,20 @@ def test_an_outage_is_not_the_agents_failure(cli, server):
 def test_the_step_limit_counts_model_turns(cli, server):
     episode = cli.run(suite(), "--agent", write_agent(CHAT), *server.flags, "--max-steps", 2).only
     assert (episode["stop"], len(calls_of(episode)), len(server.requests)) == ("step_limit", 2, 2)
+
+
+@pytest.mark.parametrize("source", [CHAT, MESSAGES], ids=["translated", "whole"])
+def test_a_models_signed_thinking_goes_back_to_it(cli, server, source):
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
+    use = {"type": "tool_use", "id": "u1", "name": "find", "input": FIND["args"]}
+
+    def respond(request):
+        first = len(request.body["messages"]) == 1
+        content = [thought, use] if first else [{"type": "text", "text": "B1"}]
+        return {"type": "message", "content": content, "usage": {"output_tokens": 1}}
+
+    server.respond = respond
+    agent = write_agent(source.replace("for block in blocks", "for block in blocks[1:]"))
+    flags = ("--model", "anthropic/scripted", "--base-url", server.url, "--agent", agent)
+    assert cli.run(write_suite([task([], calls=[FIND])]), *flags).outcomes == ["passed"]
+    assert server.requests[1].body["messages"][1]["content"][0] == thought

@@ -98,11 +98,8 @@ class Exchange:
             if not is_open:
                 del self.rows[key]
         elif self.operation.spec.writes:
-            row = self.rows[key] = {
-                **row,
-                **body,
-                **({field: row.get(field, value)} if field else {}),
-            }
+            same_id = {field: row.get(field, value)} if field else {}
+            row = self.rows[key] = {**row, **body, **same_id}
         return [row]
 
     def _imagined(self, about: Json) -> JsonObject:
