@@ -147,6 +147,16 @@ class Misstep(Struct, frozen=True, omit_defaults=True):
     needed: str = ""  # the tool that should have been called, where another was or none could be
 
 
+class ReferenceCall(Struct, frozen=True, omit_defaults=True):
+    """One call of the closest route through the plan, and the event that answered it."""
+
+    tool: str
+    args: JsonObject | None = None  # None where any arguments will do
+    event: int | None = None
+    near: bool = False  # the event called the same tool, but with other arguments or in vain
+    differs: tuple[str, ...] = ()  # those other arguments, by name
+
+
 class Episode(Struct, kw_only=True):
     task: str
     trial: int = 0
@@ -158,6 +168,7 @@ class Episode(Struct, kw_only=True):
     checks: list[Verdict] = []
     metrics: dict[str, float] = {}
     misstep: Misstep | None = None
+    route: list[ReferenceCall] | None = None  # None if the task has no plan
     tags: dict[str, str] = {}
     weights: dict[str, float] = {}  # for a pooled metric, the count that its value is a share of
     details: dict[str, Any] = {}  # a suite's or a reader's own data, under its own name

@@ -11,6 +11,7 @@ from misstep.core.tasks import Task
 from misstep.diagnosis.first import first_misstep
 from misstep.episodes.suite import States, Suite
 from misstep.grading import conduct, recovery, retrieval, satisfaction
+from misstep.grading.lineup import recorded_route
 from misstep.grading.metrics import effort_metrics
 
 # What is graded on every suite, after the suite's own checks.
@@ -34,6 +35,7 @@ def clear_grade(episode: Episode) -> None:
     episode.metrics = effort_metrics(episode.events) | kept
     episode.details.pop("ungraded", None)
     episode.outcome, episode.checks, episode.weights, episode.misstep = "ungraded", [], {}, None
+    episode.route = None
 
 
 def mark_ungradable(episode: Episode, error: Exception) -> None:
@@ -82,6 +84,6 @@ class Assessor:
             for name, failure in grade.checks.items()
         ]
         episode.metrics |= grade.metrics
-        episode.weights = grade.weights
+        episode.weights, episode.route = grade.weights, recorded_route(evidence)
         if failures:
             episode.misstep = first_misstep(evidence, failures)
