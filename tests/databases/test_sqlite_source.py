@@ -115,7 +115,8 @@ def test_a_pattern_has_a_time_limit_and_a_size_limit():
     with pytest.raises(TimeoutError):
         operations.filter(table, "text", "^(a|aa)+$", "contains")
     with pytest.raises(ToolError, match="too large"):
-        operations.filter(table, "text", "((a{900}){900}){900}", "contains")
+        operations.filter(table, "text", "((a{60}){60}){60}", "contains")
+    assert not Operations(0.05).filter(table, "text", "%a" * 25 + "%b", "like")["text"].rows
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,8 @@ from misstep.cli import main
 STAND_IN = shlex.join([sys.executable, str(Path(databases.__file__).with_name("vakra_server.py"))])
 SERVED = ("--data", "data", "-o", f"server={STAND_IN} {{domain}}", "-o", "retriever=bm25")
 BOOKS = {"": {"original_table_name": "book", "modified_table_name": "book"}}
-NO_DOCUMENTS = "Do not use document retrievers to answer questions."
-ONLY_DOCUMENTS = "Only use document retrievers."
+NO_DOCUMENTS = "Never use the document retrievers."
+ONLY_DOCUMENTS = "Search the documents. Do not use any other tool."
 
 
 def gold(name, label=None, /, **arguments):
@@ -191,6 +191,22 @@ def test_a_dialogue_gets_its_history_its_policy_and_128_tools(cli, server):
     system, _, said, _ = (message["content"] for message in body["messages"])
     assert (NO_DOCUMENTS in system, said) == (True, "[['Night Ferry']]")
     assert run.only["misstep"]["kind"] == "policy_violation"
+
+
+@pytest.mark.parametrize(
+    ("policy", "answer", "allowed"),
+    [
+        (NO_DOCUMENTS, 4, [True, False]),
+        (ONLY_DOCUMENTS, "I can not answer.", [False, True]),
+        (f"If it is about sport: {ONLY_DOCUMENTS}", "I can not answer.", [False, True]),
+        (f"If it is about sport: {ONLY_DOCUMENTS}", 4, None),
+    ],
+)
+def test_a_policy_applies_where_its_words_or_the_gold_show_it(policy, answer, allowed):
+    write(4, item("u", "How many?", answer, COUNT, policy=policy))
+    (found,) = read_items(Path("data/train", DIRECTORIES[4]), 4, "films")
+    rule = task_of("u", found, {}).expect.get("policy")
+    assert (rule and [rule.allows("get_movie_count"), rule.allows("query_films")]) == allowed
 
 
 def test_a_missing_server_is_named_before_anything_runs(cli):

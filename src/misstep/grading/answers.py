@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
 from decimal import Decimal
 
 from misstep.core.values import Json, brief, decode
@@ -84,7 +85,7 @@ def _polarity(words: list[Token]) -> bool | None:
 
 
 def _set_problem(items: list[Json], words: list[Token], joins: frozenset[str]) -> str | None:
-    found = [places(item, words) for item in items]
+    found = _places_of(items, words)
     if absent := [item for item, spots in zip(items, found, strict=True) if not spots]:
         return f"does not state {', '.join(map(brief, absent[:5]))}"
     spots = [spot for spots in found for spot in spots]
@@ -95,6 +96,21 @@ def _set_problem(items: list[Json], words: list[Token], joins: frozenset[str]) -
             if rival is not None and rival not in covered:
                 return f"also gives {words[rival].text}"
     return None
+
+
+def _places_of(items: list[Json], words: list[Token]) -> list[list[range]]:
+    """`places` for each item, looking only where its first token stands: answers can be long."""
+    starts: dict[object, list[int]] = {}
+    for index, word in enumerate(words):
+        starts.setdefault(word.key, []).append(index)
+
+    def find(item: Json) -> Iterator[range]:
+        keys = keys_of(item)
+        for start in starts.get(keys[0], ()) if keys else ():
+            window = words[start : start + 3 * len(keys)]  # with room for line breaks
+            yield from (range(start, start + p.stop) for p in places(item, window) if not p.start)
+
+    return [list(find(item)) for item in items]
 
 
 def _listed_beside(words: list[Token], edge: int, step: int, joins: frozenset[str]) -> int | None:
@@ -137,8 +153,9 @@ def _rows_problem(rows: list[list[Json]], words: list[Token]) -> str | None:
 
 def _cells_in_order(cells: list[Json], words: list[Token]) -> list[Json]:
     """The cells as the text gives them. Of two that overlap, the longer counts."""
-    distinct = {tuple(keys_of(cell)): cell for cell in cells}.values()
-    spots = [(spot, cell) for cell in distinct for spot in places(cell, words)]
+    distinct = list({tuple(keys_of(cell)): cell for cell in cells}.values())
+    found = zip(distinct, _places_of(distinct, words), strict=True)
+    spots = [(spot, cell) for cell, spots in found for spot in spots]
     stated, end = [], 0
     for spot, cell in sorted(spots, key=lambda pair: (pair[0].start, -len(pair[0]))):
         if spot.start >= end:

@@ -18,6 +18,7 @@ LONGEST_HISTORY = 20_000  # characters of one earlier answer; some run to millio
 _TABLE_ARGUMENT = re.compile(r"data(?:_source|_label)?(_[12])?")
 _REFERENCE = re.compile(r"\$(\w+)(?:\.\w+)?\$")
 _CONDITIONAL = re.compile(r"is/are about|pertain|\bif\b|\btopics?\b", re.IGNORECASE)
+_NO_DOCUMENTS = re.compile(r"\b(not|never) use (the |any )?(document|retri)", re.IGNORECASE)
 _SEARCHES = ["query_*"]
 
 
@@ -84,7 +85,7 @@ def _policy(text: str, gold: Gold, steps: list[JsonObject]) -> Policy | None:
     if not text.strip():
         return None
     searches = [is_search(step["tool"]) for step in steps]
-    only = re.search(r"\bonly\b", text, re.IGNORECASE)
+    only = not _NO_DOCUMENTS.search(text)
     policy = Policy(only=_SEARCHES) if only else Policy(never=_SEARCHES)
     if gold.refuses:
         return policy

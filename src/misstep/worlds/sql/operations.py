@@ -1,15 +1,13 @@
 """What the table tools do in the corrected mode, which follows SQL wherever SQL has a rule."""
 
+import fnmatch
 import math
 import operator
-import time
+import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from functools import cache
 from itertools import compress, count, islice
 from types import NoneType
-
-import regex
 
 from misstep.core.errors import ToolError, unknown
 from misstep.core.values import Json, JsonObject, encode
@@ -26,6 +24,7 @@ from misstep.worlds.sql.tables import (
 )
 
 MOST_ROWS = 1000  # in one reply
+LONGEST_PATTERN = 2000
 
 COMPARISONS: dict[str, Callable[[Cell, Cell], bool]] = {
     "equal_to": operator.eq,
@@ -60,6 +59,15 @@ def first_positions(keys: Iterable[object]) -> list[int]:
     return list(firsts.values())
 
 
+def like_test(pattern: str, flags: int = 0) -> Callable[[Cell], bool]:
+    """fnmatch's translation never backtracks over a wildcard, so no pattern can run away."""
+    if len(pattern) > LONGEST_PATTERN:
+        raise ToolError("the pattern is too large")
+    glob = re.sub(r"[*?\[]", r"[\g<0>]", pattern).replace("%", "*").replace("_", "?")
+    match = re.compile(fnmatch.translate(glob), flags).match
+    return lambda cell: cell is not None and match(str(cell)) is not None
+
+
 def date_of(cell: Cell) -> datetime | None:
     try:
         return datetime.fromisoformat(cell)
@@ -71,7 +79,7 @@ class Operations:
     """Each method raises `ToolError` for a call that cannot be carried out."""
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds  # for one pattern, over a whole column
+        self.seconds = seconds  # for one regular expression, over a whole column
 
     @staticmethod
     def adapt(table: Table) -> Table:
@@ -95,9 +103,7 @@ class Operations:
             part = str(value).casefold()
             return lambda cell: cell is not None and part in str(cell).casefold()
         if condition == "like":
-            wild = {"%": ".*", "_": "."}
-            pattern = "".join(wild.get(char) or regex.escape(char) for char in str(value))
-            return self.pattern_test(rf"(?is)\A{pattern}\Z")
+            return like_test(str(value), re.IGNORECASE)
         compare, value = COMPARISONS[condition], _comparable(value, column)
         if len({kind is str for kind in (*column.types, type(value)) if kind is not NoneType}) > 1:
             return lambda cell: cell is not None and compare(rank(cell), rank(value))
@@ -107,19 +113,6 @@ class Operations:
         if condition in ("equal_to", "not_equal_to"):
             return lambda cell: (cell is None) == (condition == "equal_to")
         return lambda _: False
-
-    def pattern_test(self, pattern: str) -> Callable[[Cell], bool]:
-        if len(pattern) > 2000 or _unrolled(pattern) > 100_000:
-            raise ToolError("the pattern is too large")
-        search, deadline = regex.compile(pattern).search, time.monotonic() + self.seconds
-
-        @cache
-        def matches(cell: Cell) -> bool:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError
-            return cell is not None and search(str(cell), timeout=left) is not None
-
-        return matches
 
     def sort(self, table: Table, key: str, ascending: bool, ranking: list[Cell] | None) -> Table:
         if ranking is None and not key:
@@ -213,13 +206,6 @@ class Operations:
 
     def text(self, value: Json) -> str:
         return encode(value).decode()
-
-
-def _unrolled(pattern: str) -> int:
-    """Compiling writes counted repeats out, with no time limit. At worst they are all nested."""
-    counts = (regex.sub(r"\D", "", least) for least in regex.findall(r"\{([^,}]*)", pattern))
-    doublings = 2 ** pattern.count(")+")
-    return len(pattern) * doublings * math.prod(int(count or 0) + 1 for count in counts)
 
 
 def _type_name(column: Column) -> str:

@@ -5,8 +5,10 @@ Its tables go through pandas, so types are inferred here as pandas 3 infers them
 
 import json
 import math
+import time
 import warnings
 from collections.abc import Callable
+from functools import cache
 from types import NoneType
 
 import regex
@@ -19,9 +21,11 @@ from misstep.worlds.sql.operations import (
     ARITHMETIC,
     COMPARISONS,
     DATE_PARTS,
+    LONGEST_PATTERN,
     Operations,
     date_of,
     first_positions,
+    like_test,
 )
 from misstep.worlds.sql.tables import Column, Table, column_of, length, take
 
@@ -80,11 +84,29 @@ class UpstreamOperations(Operations):
         if condition not in COMPARISONS:
             if column.dtype != "str" or not isinstance(value, str):
                 raise ToolError(f"{condition} needs a text column and a text value")
-            return self.pattern_test(f"(?i){value}" if condition == "contains" else _like(value))
+            if condition == "like":
+                return like_test(value.replace(".*", "%").replace(".", "_"))
+            return self._search_test(value)
         if value is None:
             return self.null_test(condition)
         compare, keeps_missing = COMPARISONS[condition], condition == "not_equal_to"
         return lambda cell: keeps_missing if cell is None else compare(cell, value)
+
+    def _search_test(self, pattern: str) -> Callable[[Cell], bool]:
+        if len(pattern) > LONGEST_PATTERN or _unrolled(pattern) > 100_000:
+            raise ToolError("the pattern is too large")
+        if regex.fullmatch(r"[\w ,'-]*", pattern):  # plain text needs no clock, which is slow
+            return lambda cell: cell is not None and pattern.lower() in cell.lower()
+        search = regex.compile(pattern, regex.IGNORECASE).search
+        deadline = time.monotonic() + self.seconds
+
+        @cache
+        def matches(cell: Cell) -> bool:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            return cell is not None and search(str(cell), timeout=left) is not None
+
+        return matches
 
     def sort(self, table: Table, key: str, ascending: bool, ranking: list[Cell] | None) -> Table:
         if ranking is None:
@@ -154,10 +176,11 @@ class UpstreamOperations(Operations):
         return json.dumps(value) if isinstance(value, dict | list) else str(value)
 
 
-def _like(pattern: str) -> str:
-    wild = {"%": ".*", ".*": ".*", "_": ".", ".": "."}
-    parts = regex.findall(r"(?s)\.\*|.", pattern)
-    return rf"\A{''.join(wild.get(part) or regex.escape(part) for part in parts)}\Z"
+def _unrolled(pattern: str) -> int:
+    """Compiling writes counted repeats out, with no time limit. At worst they are all nested."""
+    counts = (regex.sub(r"\D", "", least) for least in regex.findall(r"\{([^,}]*)", pattern))
+    doublings = 2 ** pattern.count(")+")
+    return len(pattern) * doublings * math.prod(int(count or 0) + 1 for count in counts)
 
 
 def _by_numpy(how: str, numbers: list[Cell]) -> Cell:
