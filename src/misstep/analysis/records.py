@@ -33,6 +33,15 @@ class Counts(Struct):
         return self.planned - self.passed - self.failed - self.errored - self.ungraded
 
 
+def player_name(model: str | None, agent: str) -> str:
+    """Who played a run. An agent that needs no model is never named as one."""
+    if agent == "imported":
+        return f"{model or 'an agent'} (imported)"
+    if agent == "native" and model:
+        return model
+    return f"{model}, agent {agent}" if model else f"agent {agent}"
+
+
 class Summary(Struct, kw_only=True):
     format: int = FORMAT
     suite: str

@@ -51,7 +51,7 @@ def _figures(run: RunFile, scored: Iterable[Row]) -> Summary:
     metrics = whole.estimates()
     return Summary(
         suite=header.suite,
-        model=_model_of(header, metrics),
+        model=model_of(header, "tokens" in metrics),
         agent=header.settings.agent,
         complete=not (counts.missing or counts.errored or header.stopped),
         episodes=counts,
@@ -64,9 +64,10 @@ def _figures(run: RunFile, scored: Iterable[Row]) -> Summary:
     )
 
 
-def _model_of(header: Header, metrics: Metrics) -> str | None:
+def model_of(header: Header, used_tokens: bool) -> str | None:
+    """The model that played the agent, if one did."""
     agent, model = header.settings.agent, header.settings.model
-    brings_its_own = ":" in agent and model == "local" and "tokens" not in metrics
+    brings_its_own = ":" in agent and model == "local" and not used_tokens
     return None if agent in ("reference", "idle") or brings_its_own else model or None
 
 

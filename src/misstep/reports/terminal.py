@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from misstep.analysis.records import Grid, Summary
+from misstep.analysis.records import Grid, Summary, player_name
 from misstep.core.records import Episode
 from misstep.core.statistics import Estimate, Metrics
 from misstep.core.values import counted, shorten
@@ -133,11 +133,7 @@ def _errors(summary: Summary, run: RunFile) -> RenderableType | None:
 
 def _headline(summary: Summary) -> Iterator[Text]:
     counts = summary.episodes
-    player = summary.model if summary.agent == "native" else f"agent {summary.agent}"
-    if summary.model and summary.agent != "native":
-        player = f"{summary.model}, {player}"
-    if summary.agent == "imported":
-        player = f"{summary.model or 'an agent'} (imported)"
+    player = player_name(summary.model, summary.agent)
     yield Text(one_line(f"{summary.suite}, played by {player}"), "bold")
     if success := summary.metrics.get("success"):
         value, interval = value_and_interval("success", success)

@@ -49,6 +49,9 @@ class Header(msgspec.Struct, kw_only=True):
     spent: float = 0.0  # US dollars, including what unfinished episodes cost
     stopped: str | None = None  # why the run ended early
     notes: list[str] = []
+    tools: dict[str, bool] = {}  # the agent's, each with whether it writes
+    rivals: int = 0  # how many others it ran against, if it could be stopped early
+    label: str = ""  # what sets it apart from those, beside its model and agent
 
 
 class Scores(msgspec.Struct, array_like=True):

@@ -1,0 +1,164 @@
+"""Candidates against a base, paired by task."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from misstep.analysis.overlap import REASONS, Overlap, overlap
+from misstep.analysis.results import EFFORT, Cell, Results, load_results, mean_of, success
+from misstep.core.errors import InputError
+from misstep.core.paired import LEVEL, Duel, holm, paired_difference, racing_order, tasks_needed
+from misstep.core.statistics import Estimate
+from misstep.core.values import brief, counted
+
+FORMAT = 1
+
+Verdict = Literal["better", "worse", "undecided", "incomplete"]
+
+
+class Side(Struct, kw_only=True):
+    run: str
+    suite: str
+    player: str  # the model, or the agent if it needs none
+    complete: bool
+
+
+class Shift(Struct):
+    base: float
+    candidate: float
+
+
+class Candidate(Side, kw_only=True):
+    """One candidate against the base. Every figure is over the tasks that the two share."""
+
+    tasks: int
+    verdict: Verdict = "incomplete"
+    difference: Estimate | None = None  # None if an outage left no task graded in both
+    p: float = 1.0  # corrected for the number of candidates
+    p_alone: float = 1.0
+    stopped_early: bool = False  # the verdict and p are the sequential test's
+    base_success: Estimate | None = None
+    success: Estimate | None = None
+    regressed: list[str] = []  # the largest change first
+    fixed: list[str] = []
+    changes: dict[str, Shift] = {}  # the success of each of those tasks
+    causes: dict[str, Shift] = {}  # the share of episodes that failed with each category
+    effort: dict[str, Shift] = {}  # cost, latency, tokens and calls for each episode
+    set_aside: dict[str, int] = {}
+    more_tasks: int | None = None  # to settle a difference of the size that was seen
+    warnings: list[str] = []
+    gate: list[str] | None = None  # why it fails, if it was judged
+
+
+class Comparison(Struct, kw_only=True):
+    format: int = FORMAT
+    base: Side
+    candidates: list[Candidate]
+
+
+def compare_files(base: Path, candidates: Sequence[Path]) -> Comparison:
+    """Compare run files or baseline files. `InputError` if a pair has no task in common."""
+    return compare(load_results(base), [load_results(path) for path in candidates])
+
+
+def compare(base: Results, runs: Sequence[Results], keep_changed: bool = False) -> Comparison:
+    candidates = [_against(base, run, overlap([base, run], keep_changed)) for run in runs]
+    for each, p in zip(candidates, holm([each.p_alone for each in candidates]), strict=True):
+        each.p = each.p_alone if each.stopped_early else p
+        if each.difference and base.complete and each.complete:
+            direction: Verdict = "better" if each.difference.value > 0 else "worse"
+            each.verdict = direction if p < LEVEL else "undecided"
+        if each.verdict != "undecided":
+            each.more_tasks = None
+    side = Side(run=base.path, suite=base.suite, player=base.player, complete=base.complete)
+    return Comparison(base=side, candidates=candidates)
+
+
+def _against(base: Results, run: Results, shared: Overlap) -> Candidate:
+    found = Candidate(
+        run=run.path,
+        suite=run.suite,
+        player=run.player,
+        complete=run.complete,
+        tasks=len(shared.tasks),
+        set_aside=shared.counts(),
+        warnings=[*differing_conditions(base, run), *_unpaired_faults(base, run)],
+    )
+    if shared.tasks:
+        _measure(found, shared)
+        _settle_early(found, base, run, shared)
+    elif (base.complete and run.complete) or "unmatched" not in found.set_aside:
+        raise InputError(_nothing_shared(base, run, found.set_aside))
+    return found
+
+
+def _measure(found: Candidate, shared: Overlap) -> None:
+    by_task, rates = shared.differences(), shared.rates()
+    differences, before, after = list(by_task.values()), shared.side(0), shared.side(1)
+    found.difference, found.p_alone = paired_difference(differences)
+    found.base_success, found.success = success(before), success(after)
+    moved = sorted(filter(by_task.get, by_task), key=lambda task: -abs(by_task[task]))
+    found.regressed = [task for task in moved if by_task[task] < 0]
+    found.fixed = [task for task in moved if by_task[task] > 0]
+    found.changes = {task: Shift(*rates[task]) for task in moved}
+    old, new = _cause_shares(before), _cause_shares(after)
+    found.causes = {name: Shift(old.get(name, 0.0), new.get(name, 0.0)) for name in old | new}
+    for name in EFFORT:
+        if (was := mean_of(name, before)) and (now := mean_of(name, after)):
+            found.effort[name] = Shift(was.value, now.value)
+    if size := abs(found.difference.value):
+        found.more_tasks = max(1, tasks_needed(differences, size) - found.tasks)
+
+
+def _cause_shares(tasks: list[list[Cell]]) -> dict[str, float]:
+    causes = Counter[str]()
+    for cells in tasks:
+        for cell in cells:
+            causes.update(cell.causes)
+    graded = sum(cell.graded for cells in tasks for cell in cells)
+    return {name: count / graded for name, count in causes.most_common()}
+
+
+def _settle_early(found: Candidate, base: Results, run: Results, shared: Overlap) -> None:
+    """A run that looked at its score before it stopped is judged by the test that allows that."""
+    rivals = max(base.rivals, run.rivals)
+    if not rivals or base.episodes.errored or run.episodes.errored:
+        return
+    by_task, ahead, behind = shared.differences(), Duel(rivals), Duel(rivals)
+    for task in racing_order(by_task, (run if run.rivals else base).conditions.get("seed", 0)):
+        ahead.add(by_task[task])
+        behind.add(-by_task[task])
+    found.stopped_early, found.p_alone = True, min(ahead.p, behind.p)
+    if ahead.won != behind.won:
+        found.verdict = "better" if ahead.won else "worse"
+
+
+def differing_conditions(base: Results, run: Results) -> Iterator[str]:
+    """What else than the agent may explain a difference."""
+    old, new = base.conditions, run.conditions
+    names = [name for name in old | new if old.get(name) != new.get(name)]
+    if "imported" in names:
+        yield "one run was imported, so some of the settings that it ran under are unknown"
+        names = [name for name in names if name in old and name in new]
+    for name in names:
+        was, now = (brief(side[name], 60) if name in side else "unset" for side in (old, new))
+        yield f"{name.replace('_', '-')} differs: {was} in the base, {now} in the candidate"
+
+
+def _unpaired_faults(base: Results, run: Results) -> Iterator[str]:
+    old, new = ({cell.faults for cell in side.cells()} for side in (base, run))
+    if old and new and old != new:
+        yield f"faults graded in only one run are left out: {', '.join(sorted(old ^ new))}"
+
+
+def _nothing_shared(base: Results, run: Results, set_aside: dict[str, int]) -> str:
+    why = "; ".join(f"{counted(n, 'task')} {REASONS[reason]}" for reason, n in set_aside.items())
+    hint = (
+        ". A change to a suite's instructions, tools or state changes every task; "
+        "if that is what you are testing, pair them by id with --keep-changed"
+    )
+    same_suite = "changed" in set_aside and base.suite == run.suite
+    return f"{base.path} and {run.path} have no task in common ({why}){hint * same_suite}"

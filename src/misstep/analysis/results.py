@@ -1,0 +1,202 @@
+"""A run cut down to what a comparison needs. Written out, it is a baseline file."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from statistics import fmean
+
+import msgspec
+from msgspec import Struct
+
+from misstep.analysis.records import Counts, player_name
+from misstep.analysis.summary import model_of
+from misstep.core.errors import InputError
+from misstep.core.records import NO_FAULT
+from misstep.core.statistics import Estimate, Tally
+from misstep.core.tasks import SOLO
+from misstep.core.values import Json, digest, encode
+from misstep.running.importing import IMPORTED_AGENT, is_database
+from misstep.running.runfile import Row, RunFile
+
+BASELINE_FORMAT = 1
+FORBIDDEN = "forbidden_action_rate"
+EFFORT = ("cost", "latency", "tokens", "calls")
+# The settings that move a score, whatever the agent is worth.
+CONDITIONS = (
+    *("user_model", "user_extra", "judge_model", "judge_extra", "temperature", "max_steps"),
+    *("max_tokens", "time_limit", "retries", "request_timeout", "pool", "top_k", "seed"),
+)
+
+
+class Cell(Struct, omit_defaults=True, kw_only=True):
+    """The graded trials of one task, in one mode and under one fault condition."""
+
+    passed: int
+    graded: int
+    faults: str = NO_FAULT
+    solo: bool = False
+    causes: dict[str, int] = {}
+    means: dict[str, float] = {}
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.passed <= self.graded or not self.graded:
+            raise ValueError(f"{self.passed} of {self.graded} trials cannot have passed")
+
+    @property
+    def rate(self) -> float:
+        return self.passed / self.graded
+
+
+class TaskResult(Struct, omit_defaults=True):
+    fingerprint: str = ""  # empty for a trace that was graded against no task of a suite
+    critical: bool = False
+    cells: list[Cell] = []
+
+
+class Results(Struct, kw_only=True):
+    misstep_baseline: int
+    suite: str
+    player: str
+    created: str = ""
+    complete: bool
+    episodes: Counts
+    conditions: dict[str, Json] = {}
+    rivals: int = 0  # set if a sequential test stopped the run
+    tasks: dict[str, TaskResult]
+    path: str = ""
+
+    def cells(self) -> Iterator[Cell]:
+        return (cell for task in self.tasks.values() for cell in task.cells)
+
+
+def load_results(path: Path) -> Results:
+    """Read a run file or a baseline file."""
+    if is_database(path) or not path.is_file():
+        with closing(RunFile(path)) as run:
+            return results_of(run)
+    try:
+        results = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=Results)
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a Misstep run file, nor a baseline from "
+            f"`misstep report RUN --save-baseline FILE` ({error})"
+        ) from None
+    if results.misstep_baseline > BASELINE_FORMAT:
+        raise InputError(f"{path} is in a format newer than this Misstep reads; upgrade it")
+    results.path = str(path)
+    return results
+
+
+def save_baseline(results: Results, path: Path) -> None:
+    """One task a line, so that a diff shows which tasks moved."""
+    if not results.complete:
+        raise InputError(f"{results.path} is incomplete, and no gate could pass against it")
+    if path.exists() and b"misstep_baseline" not in _start_of(path):
+        raise InputError(f"{path} exists and is no baseline, so it is not overwritten")
+    fields = msgspec.structs.asdict(results)
+    head = encode({key: fields[key] for key in fields if key not in ("tasks", "path")})
+    tasks = b",\n".join(encode({task: result})[1:-1] for task, result in results.tasks.items())
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(head[:-1] + b',"tasks":{\n' + tasks + b"\n}}\n")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(64)
+    except OSError:
+        return b""
+
+
+def results_of(run: RunFile) -> Results:
+    header, outcomes = run.header, Counter[str]()
+    tasks = {
+        task: TaskResult(digest(fingerprint)[:12] if any(fingerprint) else "")
+        for task, fingerprint in run.tasks().items()
+    }
+    for task, group in groupby(run.rows(), key=lambda row: row.task):
+        rows = list(group)
+        outcomes.update(row.outcome for row in rows)
+        tasks[task].critical = any(is_critical(row.scores.tags) for row in rows)
+        tasks[task].cells = _cells(rows)
+    counts = Counts(max(header.planned, outcomes.total()), **outcomes)
+    used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
+    player = player_name(model_of(header, used_tokens), header.settings.agent)
+    return Results(
+        misstep_baseline=BASELINE_FORMAT,
+        suite=header.suite,
+        player=", ".join(filter(None, [player, header.label])),
+        created=header.created,
+        complete=not (counts.missing or counts.errored or header.stopped),
+        episodes=counts,
+        conditions=_conditions(run),
+        rivals=header.rivals if counts.missing else 0,
+        tasks=tasks,
+        path=str(run.path),
+    )
+
+
+def is_critical(tags: Mapping[str, str]) -> bool:
+    """`tags: [critical]`, `{critical: true}` and `{priority: critical}` all mark a task."""
+    marked = tags.get("critical", "false").lower() not in ("false", "no", "0", "")
+    return marked or "critical" in tags.values()
+
+
+def _cells(rows: list[Row]) -> list[Cell]:
+    groups: dict[tuple[str, bool], list[Row]] = {}
+    for row in rows:
+        if row.outcome in ("passed", "failed"):
+            groups.setdefault((row.faults, row.scores.tags.get("mode") == SOLO), []).append(row)
+    return [_cell(faults, solo, trials) for (faults, solo), trials in groups.items()]
+
+
+def _cell(faults: str, solo: bool, trials: list[Row]) -> Cell:
+    failed = [row.scores for row in trials if row.outcome == "failed"]
+    means = {
+        name: float(f"{fmean(values):.6g}")
+        for name in (*EFFORT, FORBIDDEN)
+        if (values := [row.scores.metrics[name] for row in trials if name in row.scores.metrics])
+    }
+    return Cell(
+        passed=len(trials) - len(failed),
+        graded=len(trials),
+        faults=faults,
+        solo=solo,
+        causes=dict(Counter(scores.category for scores in failed if scores.category)),
+        means=means,
+    )
+
+
+def _conditions(run: RunFile) -> dict[str, Json]:
+    """An import was played under what its reader found, and not under the settings of `grade`."""
+    settings = run.header.settings
+    found = {name: getattr(settings, name) for name in CONDITIONS}
+    if settings.agent == IMPORTED_AGENT:
+        first = next(run.episodes(), None)
+        recorded = first.details.get("conditions", {}) if first else {}
+        found = {"imported": True, "judge_model": settings.judge_model, **recorded}
+    options = {f"-o {key}": value for key, value in settings.options.items()}
+    return {name: value for name, value in (found | options).items() if value is not None}
+
+
+def success(tasks: Iterable[Sequence[Cell]]) -> Estimate | None:
+    """Each task counts once, and within it each condition."""
+    tally = Tally()
+    for cells in tasks:
+        tally.add(fmean(cell.rate for cell in cells), 1.0, sum(cell.graded for cell in cells))
+    return tally.rate() if tally.tasks else None
+
+
+def mean_of(name: str, tasks: Iterable[Sequence[Cell]]) -> Estimate | None:
+    """An amount for each episode, over the tasks that recorded it."""
+    tally = Tally()
+    for cells in tasks:
+        if known := [cell for cell in cells if name in cell.means]:
+            graded = sum(cell.graded for cell in known)
+            tally.add(fmean(cell.means[name] for cell in known), 1.0, graded)
+    return tally.amount() if tally.tasks else None

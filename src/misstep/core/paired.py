@@ -1,0 +1,132 @@
+"""Tests on paired tasks. Each task gives one difference in success, from -1 to 1."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from statistics import NormalDist, fmean, pvariance
+
+from misstep.core.statistics import Estimate, Z, t_coverage, t_critical
+
+LEVEL = 0.05
+
+_EXACT_UP_TO = 60  # tasks that differ; beyond that, the score test needs no help
+_GRID = 840  # steps from 0 to 1, which makes rates over up to eight trials exact
+_POWER = NormalDist().inv_cdf(0.8)
+# The shares of its wealth that the sequential test stakes on each task, and each one's weight.
+_BETS = {0.95: 0.5, 0.65: 0.3, 0.25: 0.2}
+
+
+def paired_difference(differences: Sequence[float]) -> tuple[Estimate, float]:
+    """The mean with its 95% interval, and the two-sided p-value of no difference.
+
+    The interval leaves out 0 only if p is under 0.05.
+    """
+    n, mean = len(differences), round(fmean(differences), 12)
+    up, down = Counter(differences), Counter(-each for each in differences)
+    low, high = _lower_bound(up, mean), -_lower_bound(down, -mean)
+    p = max(_p_above_zero(up if mean > 0 else down, abs(mean)), sign_flip_p(differences))
+    if p >= LEVEL:
+        low, high = min(low, 0.0), max(high, 0.0)
+    return Estimate(mean, low, high, n, n), p
+
+
+def _lower_bound(seen: Counter[float], mean: float) -> float:
+    """The lowest mean that the score test accepts, or that unseen tasks at -1 could explain."""
+    n = seen.total()
+    unseen = mean - (1 + mean) * (1 - math.pow(LEVEL, 1 / n))
+    if len(seen) == 1:
+        return unseen
+    critical = t_critical(n - 1) ** 2
+    return min(unseen, _boundary(lambda guess: _score(seen, mean, guess) > critical, -1.0, mean))
+
+
+def _p_above_zero(seen: Counter[float], mean: float) -> float:
+    if mean == 0:
+        return 1.0
+    n = seen.total()
+    scored = 1 - t_coverage(math.sqrt(_score(seen, mean, 0.0)), n - 1) if n > 1 else 1.0
+    return max(scored, (1 + mean) ** -n)
+
+
+def _score(seen: Counter[float], mean: float, guess: float) -> float:
+    """The squared score statistic for a mean of `guess`, which lies below the one seen.
+
+    Its variance is that of the likeliest reweighting of the tasks that has this mean. With one
+    trial a task, this is Tango's statistic, and at 0 it is McNemar's.
+    """
+    if guess <= min(seen):
+        return math.inf
+    gaps = [(value - guess, count) for value, count in seen.items()]
+    tilt = _boundary(
+        lambda tilt: sum(count * gap / (1 + tilt * gap) for gap, count in gaps) > 0,
+        0.0,
+        1 / (guess - min(seen)),
+    )
+    return seen.total() * tilt * (mean - guess)
+
+
+def _boundary(holds: Callable[[float], bool], low: float, high: float) -> float:
+    """Where a condition that holds near `low` stops holding."""
+    for _ in range(30):
+        middle = (low + high) / 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return (low + high) / 2
+
+
+def sign_flip_p(differences: Iterable[float]) -> float:
+    """The exact chance of a sum this far from 0, were each sign a coin toss. 0 for many tasks."""
+    steps = [step for each in differences if (step := round(each * _GRID))]
+    if len(steps) > _EXACT_UP_TO:
+        return 0.0
+    ways = Counter({0: 1})
+    for step in steps:
+        ways.update({total + abs(step): count for total, count in ways.items()})
+    whole, seen = sum(map(abs, steps)), abs(sum(steps))
+    far = sum(count for rises, count in ways.items() if abs(2 * rises - whole) >= seen)
+    return far / ways.total()
+
+
+def holm(ps: Sequence[float]) -> list[float]:
+    """Holm's correction: the chance of any false finding among them stays at the level."""
+    adjusted, highest = list(ps), 0.0
+    for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
+        adjusted[index] = highest = max(highest, min(1.0, ps[index] * (len(ps) - rank)))
+    return adjusted
+
+
+def tasks_needed(differences: Sequence[float], distance: float) -> int:
+    """About how many tasks like these tell two means this far apart, four times in five."""
+    by_spread = (Z + _POWER) ** 2 * pvariance(differences) / distance**2
+    by_rarity = -math.log(LEVEL) / math.log1p(distance)
+    return max(math.ceil(by_spread), math.ceil(by_rarity), 6)  # five tasks can never reach 0.05
+
+
+def racing_order(tasks: Iterable[str], seed: int) -> list[str]:
+    """The tasks shuffled, so that those run first stand for all. A subset keeps the order."""
+    return sorted(tasks, key=lambda task: hashlib.sha256(f"{seed}/{task}".encode()).digest())
+
+
+class Duel:
+    """A sequential test that one side is better, which may be read after every task.
+
+    It bets on that side, task by task. If the side is no better, Ville's inequality says that the
+    wealth reaches w with a chance of at most 1/w, however long the test goes on.
+    """
+
+    def __init__(self, rivals: int = 1) -> None:
+        self.rivals, self.peak, self._wealth = rivals, 1.0, dict(_BETS)
+
+    def add(self, lead: float) -> None:
+        for bet, wealth in self._wealth.items():
+            self._wealth[bet] = min(wealth * (1 + bet * lead), 1e100)
+        self.peak = max(self.peak, sum(self._wealth.values()))
+
+    @property
+    def p(self) -> float:
+        """Doubled, as a two-sided p is, and corrected for the rivals that the loser faced."""
+        return min(1.0, 2 * self.rivals / self.peak)
+
+    @property
+    def won(self) -> bool:
+        return self.p < LEVEL
