@@ -136,6 +136,13 @@ class Verdict(Struct, frozen=True):
     reason: str
 
 
+class Note(Struct, frozen=True):
+    """A remark on one event."""
+
+    event: int
+    text: str
+
+
 class Misstep(Struct, frozen=True, omit_defaults=True):
     """The first step that went wrong. `event` indexes the episode's events."""
 
@@ -145,6 +152,14 @@ class Misstep(Struct, frozen=True, omit_defaults=True):
     kind: str
     reason: str
     needed: str = ""  # the tool that should have been called, where another was or none could be
+    subject: str = ""  # the tool or `tool.argument` at issue; failures are grouped by it
+    certainty: Literal["confirmed", "likely"] | None = None  # None if it was never put to the test
+    proof: str = ""  # the repair and what its replay showed, or why there was none
+    no_return: int | None = None  # the first event after which the task could not be completed
+    evidence: tuple[Note, ...] = ()  # the trail from the cause to the failure
+    detours: tuple[Note, ...] = ()  # needless steps, and errors that were made good
+    candidates: tuple["Misstep", ...] = ()  # other steps that may be the cause
+    opinion: Note | None = None  # a judge model's, which never replaces the finding
 
 
 class ReferenceCall(Struct, frozen=True, omit_defaults=True):

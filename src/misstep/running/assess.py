@@ -8,7 +8,7 @@ from misstep.core.faults import NOT_APPLICABLE
 from misstep.core.records import Episode, Misstep, Verdict
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
-from misstep.diagnosis.first import first_misstep
+from misstep.diagnosis.verdict import diagnose
 from misstep.episodes.suite import States, Suite
 from misstep.grading import conduct, recovery, retrieval, satisfaction
 from misstep.grading.lineup import recorded_route
@@ -86,4 +86,4 @@ class Assessor:
         episode.metrics |= grade.metrics
         episode.weights, episode.route = grade.weights, recorded_route(evidence)
         if failures:
-            episode.misstep = first_misstep(evidence, failures)
+            episode.misstep = await diagnose(suite, evidence, failures)
