@@ -142,7 +142,7 @@ def test_questions_become_tasks_or_are_dropped_with_a_reason(generate):
         (["empty.db", "--count", "0"], "--count must be 1 or more"),
         (["empty.db", "--kinds", "hop"], "Did you mean 'hops'"),
         (["empty.db", "--questions", "bad.json"], "record 1"),
-        (["empty.db", "--documents", "bad.json"], "line 1"),
+        (["empty.db", "--documents", "bad.json"], "write each document as"),
     ],
 )
 def test_bad_input_is_explained_and_nothing_is_written(cli, arguments, words):

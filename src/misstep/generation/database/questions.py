@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeVar
 
 from misstep.core.errors import InputError
 from misstep.core.values import Json
-from misstep.files.documents import parse_json
-from misstep.files.text import read_text
 from misstep.generation.database.english import parameter_name, shown, unused
 from misstep.generation.database.queries import Query, rows_of
 from misstep.generation.database.schema import SAMPLE, Entity, Field, Link, Schema, sayable
 from misstep.generation.draft import Unfit
 from misstep.worlds.sql.database import Cell, Row, quoted
+from misstep.worlds.sql.documents import json_records
+from misstep.worlds.sql.operations import rank
 
 T = TypeVar("T")
 
@@ -42,15 +42,9 @@ class Question(NamedTuple):
 
 def read_pairs(path: Path) -> list[Pair]:
     """BIRD's or Spider's format: a JSON array, or the same records as JSON Lines."""
-    text = read_text(path)
-    if text.lstrip().startswith("["):
-        records = parse_json(text, path)
-    else:
-        lines = enumerate(text.split("\n"), 1)
-        records = [parse_json(line, path, number) for number, line in lines if line.strip()]
-    if not records:
+    if not (records := json_records(path)):
         raise InputError(f"{path} holds no questions")
-    return [_pair(record, f"{path}, record {n}") for n, record in enumerate(records, 1)]
+    return [_pair(record, place) for place, record in records]
 
 
 def _pair(record: Json, place: str) -> Pair:
@@ -79,7 +73,7 @@ class Sampler:
         entities = [entity for entity in self.schema.entities.values() if entity.fields]
         return self.pick([e for e in entities for _ in e.fields[: 1 if e.is_view else 12]])
 
-    def row(self, columns: Sequence[str], source: str) -> Row:
+    def rows(self, columns: Sequence[str], source: str) -> list[Row]:
         """Values that really occur together."""
         sql = f"SELECT {', '.join(columns)} FROM {source} LIMIT {SAMPLE}"
         if sql not in self._samples:
@@ -89,11 +83,12 @@ class Sampler:
             except Unfit:
                 raise NoMaterial from None
             self._samples[sql] = [row for row in rows if all(map(sayable, row))]
-        return self.pick(self._samples[sql])
+        return self._samples[sql]
 
     def handle(self, entity: Entity) -> Field:
         """A column by which to name one row."""
-        return entity.label or entity.key or self.pick([f for f in entity.fields if f.unique])
+        unique = [field for field in entity.having("key", "detail") if field.unique]
+        return entity.label or entity.key or self.pick(unique)
 
 
 class _Term(NamedTuple):
@@ -147,12 +142,15 @@ class _Selection:
     def restrict(self, terms: Sequence[_Term]) -> str:
         """Keep the rows that are like a real one, and say so."""
         columns, phrases = [self.column(term) for term in terms], []
-        row = self.sampler.row(columns, self.source())
-        for term, column, value in zip(terms, columns, row, strict=True):
+        rows = self.sampler.rows(columns, self.source())
+        for place, value in enumerate(self.sampler.pick(rows)):
+            term, column = terms[place], columns[place]
             sign, says, prefix = "=", "is", ""
             if term.field.role == "measure":
                 bounds = [(">=", "is at least", "min"), ("<=", "is at most", "max")]
                 sign, says, prefix = self.sampler.pick(bounds)
+                if value == (min if sign == ">=" else max)((row[place] for row in rows), key=rank):
+                    raise NoMaterial  # the bound would rule nothing out
             name = unused(parameter_name(f"{prefix} {term.words}".replace("'s", "")), self.values)
             self.values[name] = value
             self._conditions.append(f"{column} {sign} :{name}")

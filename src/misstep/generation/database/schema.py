@@ -110,6 +110,8 @@ class Schema:
             return
         primary = self._primary_key(table)
         keys = {*(primary if len(primary) == 1 else ()), *(k[0] for k in self._declared(table))}
+        if is_view:  # it declares no keys, but it shows those of its tables
+            keys = {f.name for e in self.entities.values() for f in e.having("key")}
         fields = [
             field
             for name, cells in zip(names, zip(*rows, strict=True), strict=True)
@@ -117,7 +119,7 @@ class Schema:
         ]
         fields.sort(key=lambda field: field.words not in ("name", "title"))
         key = next((f for f in fields if [f.name] == primary), None)
-        is_thing = key or any(field.role == "label" for field in fields)
+        is_thing = not is_view and (key or any(field.role == "label" for field in fields))
         called = noun(table) if is_thing else f"{noun(table).removesuffix(' record')} record"
         self.entities[table] = Entity(table, called, tuple(fields), key, is_view)
 

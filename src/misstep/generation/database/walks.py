@@ -83,7 +83,7 @@ class Walker:
     def start(self, entity: Entity | None = None) -> Subject:
         entity = entity or self.sampler.entity()
         field = self.sampler.handle(entity)
-        return named(entity, field, *self.sampler.row([field.sql], quoted(entity.name)))
+        return named(entity, field, *self.pick(self.sampler.rows([field.sql], quoted(entity.name))))
 
     def move(self, subject: Subject) -> Subject:
         if subject.nested >= 2:  # more than two descriptions in one sentence cannot be read

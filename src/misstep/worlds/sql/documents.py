@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from misstep.core.errors import InputError
-from misstep.core.values import JsonObject, encode
+from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import Response, ToolSpec, failed
 from misstep.files.documents import parse_json
-from misstep.files.text import read_lines, read_text
+from misstep.files.text import read_text
 from misstep.worlds.schemas import Validator
 
 if TYPE_CHECKING:
@@ -45,7 +45,9 @@ def read_collection(path: Path) -> list[Text]:
         files = [f for f in sorted(path.rglob("*")) if f.suffix.lower() in _SUFFIXES]
         texts = [_file_text(file) for file in files if file.is_file()]
     else:
-        texts = [_file_text(path)] if path.suffix.lower() in _SUFFIXES else list(_line_texts(path))
+        texts = (
+            [_file_text(path)] if path.suffix.lower() in _SUFFIXES else list(_record_texts(path))
+        )
     if not (texts := [text for text in texts if text.text]):
         raise InputError(f"{path} holds no documents; give JSON Lines, or .txt and .md files")
     return texts
@@ -58,15 +60,21 @@ def _file_text(path: Path) -> Text:
     return Text(path.stem.replace("_", " "), text)
 
 
-def _line_texts(path: Path) -> Iterator[Text]:
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.strip():
-            continue
-        record = parse_json(line.lstrip("\ufeff"), path, number)
+def _record_texts(path: Path) -> Iterator[Text]:
+    for place, record in json_records(path):
         if not isinstance(record, dict) or not isinstance(text := record.get("text"), str):
-            raise InputError(f'{path}, line {number}: write {{"title": …, "text": …}} on each line')
+            raise InputError(f'{place}: write each document as {{"title": …, "text": …}}')
         title = str(record.get("title") or text.strip().partition("\n")[0][:80]).strip()
         yield Text(title, text.strip().removeprefix(f"{title}\n").strip())
+
+
+def json_records(path: Path) -> list[tuple[str, Json]]:
+    """The records of a JSON array or of JSON Lines, each with words for where it is."""
+    text = read_text(path)
+    if text.lstrip().startswith("["):
+        return [(f"{path}, record {n}", item) for n, item in enumerate(parse_json(text, path), 1)]
+    lines = enumerate((line.lstrip("\ufeff") for line in text.split("\n")), 1)
+    return [(f"{path}, line {n}", parse_json(line, path, n)) for n, line in lines if line.strip()]
 
 
 def sentences(text: str) -> list[str]:
