@@ -1,0 +1,146 @@
+"""Every test of one task."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+from msgspec.structs import replace
+
+from misstep.agents import idle
+from misstep.authoring.audit import reading
+from misstep.authoring.audit.bench import Bench, Trial, Unjudged
+from misstep.authoring.audit.findings import Examined
+from misstep.authoring.audit.impostors import claimant, reciter
+from misstep.authoring.audit.mutants import Made, follower, is_harmless, mutants_of
+from misstep.core.faults import NOT_APPLICABLE, parse_conditions
+from misstep.core.leaves import Scalar, leaves, scalars
+from misstep.core.plan import call_steps
+from misstep.core.records import NO_FAULT
+from misstep.core.tasks import Task
+from misstep.core.values import Json, counted, plain
+
+RECITED = 50  # values of the state, beyond those that the reference saw or the checks want
+
+LIVE = "The world is live, so a plan that writes was not run, repeated or mutated."
+NO_PLAN = "There is no reference plan, so nothing shows that the task can be done."
+JUDGED = "A judge's check needs a model, so what the other checks let through is not reported."
+
+
+def _stored(state: Json) -> dict[Scalar, None]:
+    """The keys and values of a state, in order."""
+
+    def each() -> Iterator[Scalar]:
+        for path, value in leaves(plain(state)):
+            yield from (key for key in path[1:] if isinstance(key, str))
+            yield from scalars(value)
+
+    return dict.fromkeys(each())
+
+
+class Examiner:
+    def __init__(self, bench: Bench) -> None:
+        self.bench, self.suite = bench, bench.suite
+        conditions = parse_conditions(bench.settings.faults or self.suite.default_faults)
+        self.conditions = [condition for condition in conditions if condition != NO_FAULT]
+
+    @cached_property
+    def stored(self) -> dict[Scalar, None]:
+        return _stored(self.suite.state)
+
+    async def examine(self, task: Task) -> Examined:
+        found, is_judged = Examined(task.id), "judge" in task.expect
+        task = replace(task, expect={k: v for k, v in task.expect.items() if k != "judge"})
+        log: list[Made] = []
+        try:
+            sound = await self._reference(task, log, found)
+            can_mutate = not (found.findings or found.skipped or self.bench.is_live)
+            self._read(task, sound, found)
+            if is_judged:
+                raise Unjudged
+            await self._impostors(task, sound, found)
+            if sound and can_mutate:
+                await self._mutants(task, sound, log, found)
+        except Unjudged:
+            found.skipped.append(JUDGED)
+        return found
+
+    async def _reference(self, task: Task, log: list[Made], found: Examined) -> Trial | None:
+        tools = self.suite.source.tools
+        named = {step.tool for step in call_steps(task.plan or ())} & tools.keys()
+        if self.bench.is_live and any(tools[name].writes for name in named):
+            found.skipped.append(LIVE)
+            return None
+        trial = await self.bench.trial(task, follower(log))
+        if task.plan is None and not trial.passed:
+            found.skipped.append(NO_PLAN)
+            return None
+        again = await self.bench.trial(task, follower([]))
+        unnoticed = reading.unnoticeable_fault(task, trial)
+        if difference := reading.difference_between(trial, again, self.suite.compare):
+            found.find("nondeterministic", difference)
+        elif unnoticed and trial.episode.outcome in ("passed", "ungraded"):
+            found.find("unnoticeable_fault", unnoticed)
+        elif problem := reading.broken_reference(task, trial, self.suite.tools_for(task)):
+            found.find("reference_fails", problem)
+        else:
+            await self._under_faults(task, found)
+        return trial
+
+    async def _under_faults(self, task: Task, found: Examined) -> None:
+        for condition in self.conditions:
+            trial = await self.bench.trial(task, follower([]), condition)
+            if trial.episode.stop == NOT_APPLICABLE or trial.episode.outcome == "ungraded":
+                found.skipped.append(f"The fault {condition} fits none of the task's calls.")
+            elif unnoticed := reading.unnoticeable_fault(task, trial):
+                found.find("unnoticeable_fault", unnoticed)
+            elif problem := reading.broken_reference(task, trial, self.suite.tools_for(task)):
+                found.find("reference_fails", f"under {condition}, {problem}")
+
+    def _read(self, task: Task, sound: Trial | None, found: Examined) -> None:
+        if leak := reading.leaked_answer(task, sound):
+            found.find("answer_leaks", leak)
+        if sound is None:
+            return  # what the tools would show is not known
+        tools = self.suite.tools_for(task)
+        told = f"{self.suite.instructions_for(task)}\n{getattr(self.suite, 'user_prompt', lambda _: '')(task)}"
+        sight = reading.Sight(task, told, self._findable(task, sound))
+        if unseen := reading.unseen_value(task, sound, tools, sight):
+            found.find("unseen_value", unseen)
+
+    def _findable(self, task: Task, sound: Trial) -> dict[Scalar, None]:
+        """A look-up that the plan leaves out may show anything in the state."""
+        if all(spec.writes for spec in self.suite.tools_for(task).values()):
+            return {}
+        own = {k: v for k, v in sound.start.items() if v is not self.suite.state.get(k)}
+        return self.stored | _stored(own) if own else self.stored
+
+    async def _impostors(self, task: Task, sound: Trial | None, found: Examined) -> None:
+        if (await self.bench.trial(task, idle.play)).passed:
+            found.find("idle_passes", "an agent that does nothing passes")
+        elif (await self.bench.trial(task, claimant)).passed:
+            found.find("claim_passes", "an agent that only says that it is done passes")
+        elif (await self.bench.trial(task, reciter(self._recital(task, sound)))).passed:
+            found.find("recital_passes", "an agent that calls nothing and lists values passes")
+
+    def _recital(self, task: Task, sound: Trial | None) -> set[Scalar]:
+        """Reciting the whole of a large state would show no more than this does."""
+        wanted = scalars([task.expect.get("says"), task.expect.get("answer")])
+        known = self.stored | _stored(task.state) if task.state else self.stored
+        seen = scalars([call.value for call in sound.calls]) if sound else set()
+        return {*islice(known, RECITED), *filter(known.__contains__, wanted), *seen, *range(11)}
+
+    async def _mutants(self, task: Task, sound: Trial, log: list[Made], found: Examined) -> None:
+        survivors = []
+        for mutant in mutants_of(task, log, self.suite.tools_for(task), sound.start):
+            trial = await self.bench.trial(task, follower([], mutant))
+            if trial.episode.outcome not in ("passed", "failed"):
+                continue  # a tool broke on the wrong value, which says nothing about the checks
+            if is_harmless(mutant, trial, sound, self.suite.compare):
+                found.harmless += 1
+                continue
+            found.mutants += 1
+            found.caught += not trial.passed
+            survivors += [mutant] * trial.passed
+        if survivors:
+            more = f", and for {counted(len(survivors) - 1, 'more mutant')}" * (len(survivors) > 1)
+            found.find("mutant_passes", f"it still passes when {survivors[0]}{more}")

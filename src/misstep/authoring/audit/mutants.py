@@ -1,0 +1,145 @@
+"""The reference agent with one write dropped, doubled or given a wrong value."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple, cast
+
+from misstep.agents import reference
+from misstep.agents.stage import Agent, Stage
+from misstep.authoring.audit.bench import Trial
+from misstep.core.chat import ToolCall
+from misstep.core.compare import Rules, below, same
+from misstep.core.errors import Location
+from misstep.core.frozen import Rows, Snapshot
+from misstep.core.leaves import is_number, leaves
+from misstep.core.paths import assign, dotted
+from misstep.core.plan import call_steps
+from misstep.core.records import Actor
+from misstep.core.tasks import Task
+from misstep.core.values import Json, JsonObject, brief, call_text
+from misstep.core.wording import name_parts
+from misstep.core.world import Response, Tools
+
+_KEYS = ("id", "ids", "key", "number", "code", "email", "account", "to", "recipient")
+
+
+class Made(NamedTuple):
+    """A call that the reference agent made itself."""
+
+    call: ToolCall
+    response: Response
+
+
+class Mutant(NamedTuple):
+    place: int  # among the reference agent's calls
+    made: Made
+    how: Literal["dropped", "doubled", "wrong"]
+    path: Location = ()
+    value: Json = None
+    is_prose: bool = False  # the wrong value is free text
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        call = self.made.call
+        if self.how == "wrong":
+            return [ToolCall(call.name, dict(assign(call.args, self.path, self.value)))]
+        return [call, call] if self.how == "doubled" else []
+
+    def __str__(self) -> str:
+        call = call_text(self.made.call.name, self.made.call.args)
+        if self.how == "wrong":
+            return f"{call} is given {dotted(self.path)}={brief(self.value, 60)}"
+        if self.how == "dropped" and not self.made.response.changes:
+            return f"{call}, which changes nothing in the state, is left out"
+        return f"{call} is {'left out' if self.how == 'dropped' else 'made twice'}"
+
+
+class _Tampered:
+    """The stage, but for one call. Its maker is told that the call went as planned."""
+
+    def __init__(self, stage: Stage, log: list[Made], mutant: Mutant | None) -> None:
+        self._stage, self._log, self._mutant = stage, log, mutant
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stage, name)
+
+    async def perform(
+        self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
+    ) -> list[Response]:
+        if (mutant := self._mutant) and mutant.place == len(self._log):
+            for call in mutant.calls:
+                await self._stage.perform([call], aside, actor)
+            responses = [mutant.made.response]
+        else:
+            responses = await self._stage.perform(calls, aside, actor)
+        self._log += map(Made, calls, responses)
+        return responses
+
+
+def follower(log: list[Made], mutant: Mutant | None = None) -> Agent:
+    """The reference agent, keeping a log of its calls."""
+
+    async def follow(stage: Stage, task: Task) -> str:
+        return await reference.play(cast(Stage, _Tampered(stage, log, mutant)), task)
+
+    return follow
+
+
+def mutants_of(task: Task, log: Sequence[Made], tools: Tools, start: Snapshot) -> Iterator[Mutant]:
+    for place, made in enumerate(log):
+        spec, response = tools.get(made.call.name), made.response
+        worked = response.fault.took_effect if response.fault else response.error is None
+        if spec is None or not (worked and (spec.writes or response.changes)):
+            continue
+        yield Mutant(place, made, "dropped")
+        if start and not response.changes:
+            continue  # the state can be seen, and this call does nothing to it
+        yield Mutant(place, made, "doubled")
+        steps = [step for step in call_steps(task.plan or ()) if step.tool == spec.name]
+        if all(step.args is not None for step in steps):
+            rules = tuple(rule for step in steps for rule in step.compare)
+            yield from _wrong_values(place, made, spec.parameters, rules, start)
+
+
+def _wrong_values(
+    place: int, made: Made, schema: JsonObject, rules: Rules, start: Snapshot
+) -> Iterator[Mutant]:
+    """One for each argument, but for free text that the plan leaves open on purpose."""
+    for name, argument in made.call.args.items():
+        path, value = next(leaves(argument, (name,)), ((), None))
+        if value is None:
+            continue
+        loose, about = rules, schema.get("properties", {}).get(name, {})
+        for key in path:
+            loose = (*below(loose, key), *(rule for rule in loose if not rule.path))
+        options = about.get("enum", ()) if len(path) == 1 else ()
+        wrong = next((o for o in options if not same(o, value)), None)
+        wrong = _other(value, loose, start) if wrong is None else wrong
+        is_prose = isinstance(value, str) and not options and name_parts(name)[-1] not in _KEYS
+        is_open = is_prose or any(rule.how == "regex" for rule in loose)
+        if not (is_open and same(value, wrong, tuple(r for r in loose if not r.path))):
+            yield Mutant(place, made, "wrong", path, wrong, is_prose)
+
+
+def _other(value: Json, loose: Rules, start: Snapshot) -> Json:
+    """A value that the tool is likely to take: another row's key, or a near miss."""
+    if isinstance(value, bool):
+        return not value
+    if is_number(value):
+        return value + 1 + sum(int(2 * rule.setting) for rule in loose if rule.how == "near")
+    for table in start.values():
+        if isinstance(table, dict | Rows) and value in table and len(table) > 1:
+            return next(key for key in table if key != value)
+    if " " not in value and (digit := re.search(r"\d(?=\D*$)", value)):
+        changed = int(digit[0]) - 1 if digit[0] > "1" else int(digit[0]) + 1
+        return f"{value[: digit.start()]}{changed}{value[digit.end() :]}"
+    return f"other{value[value.index('@') :]}" if re.fullmatch(r"\S+@\S+", value) else "Something"
+
+
+def is_harmless(mutant: Mutant, trial: Trial, sound: Trial, compare: Rules) -> bool:
+    """Whether it came to the same as the reference, as when a value is set twice."""
+    if mutant.made.response.changes:
+        return same(sound.final, trial.final, compare if mutant.is_prose else ())
+    # Where a write leaves no trace in the state, only a refused repeat is known to be harmless.
+    effects = [sum(call.took_effect for call in each.calls) for each in (sound, trial)]
+    return mutant.how == "doubled" and effects[0] == effects[1]
