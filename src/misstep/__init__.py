@@ -5,22 +5,34 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from misstep.agents.context import Context
-    from misstep.api import Run, open_run, run
+    from misstep.api.environment import Environment
+    from misstep.api.runs import Run, open_run, run
     from misstep.core.errors import InputError, ToolError
     from misstep.core.state import State
     from misstep.worlds.tool import tool
 
-__all__ = ["Context", "InputError", "Run", "State", "ToolError", "open_run", "run", "tool"]
+__all__ = [
+    "Context",
+    "Environment",
+    "InputError",
+    "Run",
+    "State",
+    "ToolError",
+    "open_run",
+    "run",
+    "tool",
+]
 
 # Names load on first use, so that `misstep --help` does not pay for the engine.
 _HOMES = {
     "Context": "agents.context",
+    "Environment": "api.environment",
     "InputError": "core.errors",
-    "Run": "api",
+    "Run": "api.runs",
     "State": "core.state",
     "ToolError": "core.errors",
-    "open_run": "api",
-    "run": "api",
+    "open_run": "api.runs",
+    "run": "api.runs",
     "tool": "worlds.tool",
 }
 

@@ -29,7 +29,8 @@ def export(
 
     Args:
         run: The run file.
-        form: jsonl, atif, openai, otlp, csv, tasks (regression tasks), or a benchmark's name.
+        form: jsonl, atif, openai, otlp, csv, tasks (regression tasks), finetune, preferences,
+            or a benchmark's name.
         task: Only this task's episodes. Repeatable.
     """
     exporter = find_exporter(form)

@@ -31,6 +31,7 @@ CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
 ENGINE_OPTIONS = (
     "aids",
     "catalogue",
+    "diagnosis",
     "enforce",
     "hint",
     "mode",

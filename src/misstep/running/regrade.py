@@ -41,6 +41,7 @@ async def regrade_run(
         tasks, notes = _shared_tasks(stored, suite)
         header = new_header(suite.name, portable_source(source), settings, tasks)
         header.folder, header.spent, header.notes = old.header.folder, old.header.spent, notes
+        header.tools, header.label = old.header.tools, old.header.label
         dropped = sum(ticket.task not in tasks for ticket in old.outcomes())
         header.planned = old.header.planned - dropped
         path = out or fresh_path(suite.name)

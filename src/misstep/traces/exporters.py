@@ -2,7 +2,7 @@
 
 from misstep import plugins
 from misstep.core.errors import InputError, unknown
-from misstep.traces import episodes, regression, sheets, writers
+from misstep.traces import episodes, regression, sheets, training, writers
 from misstep.traces.formats import Exporter
 from misstep.traces.spans import writer as span_writer
 
@@ -12,6 +12,8 @@ BUILT_IN: dict[str, Exporter] = {
     "openai": writers.export_openai,
     "otlp": span_writer.export,
     "csv": sheets.export,
+    "finetune": training.export_passes,
+    "preferences": training.export_repairs,
     "tasks": regression.export,
 }
 

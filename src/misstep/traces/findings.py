@@ -4,16 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NoReturn
-
-import msgspec
 
 from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
-from misstep.core.values import JsonObject, call_text, digest, encode, shorten
+from misstep.core.values import JsonObject, call_text, decode, digest, encode, shorten
 from misstep.core.world import Tools
 from misstep.diagnosis.calls import by_agent
 from misstep.diagnosis.first import LOOP
 from misstep.grading.claims import claims
+from misstep.worlds.schemas import Validator
 
 KINDS = ("invalid_arguments", "unknown_tool", "loop", "ignored_error", "unsupported_claim")
 
@@ -50,34 +48,12 @@ def _bad_calls(events: Sequence[Event], tools: Tools) -> Iterator[Misstep]:
 
 
 def _schema_problem(schema: JsonObject, args: JsonObject) -> str | None:
-    validator = _validator(encode(schema))
-    try:
-        error = next(iter(validator.iter_errors(args)), None) if validator else None
-    except ValueError:  # a value that it cannot represent
-        return None
-    if error is None:
-        return None
-    path = ".".join(map(str, error.instance_path))
-    return shorten(f"{path}: {error.message}" if path else error.message, 200)
+    return _validator(encode(schema)).problem(args)
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema: bytes) -> Any:
-    """None for a schema that cannot be used. Nothing is fetched, and patterns cannot run away."""
-    import jsonschema_rs
-
-    try:
-        return jsonschema_rs.validator_for(
-            msgspec.json.decode(schema),
-            retriever=_refuse_to_fetch,
-            pattern_options=jsonschema_rs.RegexOptions(),
-        )
-    except (ValueError, jsonschema_rs.ReferencingError):
-        return None
-
-
-def _refuse_to_fetch(uri: str) -> NoReturn:
-    raise ValueError(f"{uri} is not fetched")
+def _validator(schema: bytes) -> Validator:
+    return Validator(decode(schema))
 
 
 def _loops(events: Sequence[Event]) -> Iterator[Misstep]:

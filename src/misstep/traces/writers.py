@@ -94,12 +94,12 @@ def export_openai(run: Export) -> Iterator[bytes]:
     instructions = instructions_finder(run)
     for episode in run.episodes:
         system = [{"role": "system", "content": text} for text in [instructions(episode)] if text]
-        messages = [message for turn in turns_of(episode) for message in _openai_messages(turn)]
+        messages = [message for turn in turns_of(episode) for message in openai_messages(turn)]
         record = given(model=model_of(episode, run), messages=system + messages)
         yield encode(record | {"metadata": _about(episode)}) + b"\n"
 
 
-def _openai_messages(turn: Turn) -> Iterator[JsonObject]:
+def openai_messages(turn: Turn) -> Iterator[JsonObject]:
     if not turn.calls:
         yield {"role": "user" if turn.actor == "user" else "assistant", "content": turn.text}
         return

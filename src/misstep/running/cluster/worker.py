@@ -4,11 +4,8 @@ import asyncio
 import os
 import sys
 import tempfile
-import threading
-from collections.abc import Coroutine
-from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 from distributed import Worker, WorkerPlugin, get_worker
@@ -16,11 +13,10 @@ from distributed import Worker, WorkerPlugin, get_worker
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.values import digest, encode
 from misstep.episodes.suite import Suite
+from misstep.running.background import Background
 from misstep.running.cluster.parcel import Parcel
 from misstep.running.crew import Done, LocalCrew, Work, local_crew
 from misstep.suites.find import load_suite
-
-T = TypeVar("T")
 
 
 class Order(NamedTuple):
@@ -64,18 +60,14 @@ def run_batch(name: str, work: Work, spent: float) -> Batch:
     return outpost.runtime.wait_for(outpost.runtime.run(work, spent))
 
 
-class _Runtime:
+class _Runtime(Background):
     """An event loop that the worker's threads share. It is not Dask's, which tools could stall."""
 
     def __init__(self, order: Order) -> None:
-        self.order, self.loop = order, asyncio.new_event_loop()
-        self._stack, self._starting = AsyncExitStack(), asyncio.Lock()
+        super().__init__()
+        self.order, self._starting = order, asyncio.Lock()
         self._crew: LocalCrew | None = None
         self._reported = 0.0
-        threading.Thread(target=self.loop.run_forever, name="misstep", daemon=True).start()
-
-    def wait_for(self, job: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(job, self.loop).result()
 
     async def run(self, work: Work, spent: float) -> Batch:
         """`spent` is the whole run's spending, as far as it has been reported."""
@@ -96,7 +88,7 @@ class _Runtime:
         return Batch(encode(done), cost, error)
 
     async def _start(self) -> LocalCrew:
-        order, stack = self.order, self._stack
+        order, stack = self.order, self.stack
         for name, value in order.environment.items():
             stack.callback(_set_variable, name, os.environ.get(name))
             _set_variable(name, value)
@@ -110,17 +102,6 @@ class _Runtime:
                 "a worker loaded other tasks than these; install the same Misstep on it"
             )
         return await stack.enter_async_context(local_crew(suite, order.ids, settings))
-
-    def close(self) -> None:
-        self.wait_for(self._stop())
-        self.loop.call_soon_threadsafe(self.loop.stop)
-
-    async def _stop(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
-        await self._stack.aclose()
 
 
 def _set_variable(name: str, value: str | None) -> None:

@@ -3,8 +3,7 @@
 import asyncio
 import os
 from collections.abc import Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from misstep.core.errors import InputError, unknown
 from misstep.core.expressions import as_text
 from misstep.core.settings import Settings
 from misstep.core.values import encode, plain
+from misstep.running.background import Background
 from misstep.running.jobs import start_run
 from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
@@ -58,11 +58,13 @@ def run(suite: PathLike = "shop", *, out: PathLike | None = None, **settings: An
     The settings are the options of `misstep run`, with underscores: `model="openai/NAME"`,
     `trials=4`, `task=["a", "b"]`. Bad input raises `InputError`.
     """
-    job = start_run(os.fspath(suite), _settings(settings), Path(out) if out else None, Progress())
+    job = start_run(
+        os.fspath(suite), settings_from(settings), Path(out) if out else None, Progress()
+    )
     return Run(_finish(job))
 
 
-def _settings(given: dict[str, Any]) -> Settings:
+def settings_from(given: dict[str, Any]) -> Settings:
     known = [field.name for field in fields(Settings)]
     if stray := [name for name in given if name not in known]:
         raise InputError(unknown("setting", stray[0], known))
@@ -87,23 +89,7 @@ def _finish(job: Coroutine[Any, Any, T]) -> T:
     except RuntimeError:
         pass
     else:
-        return _finish_on_a_thread(job)
+        # A notebook's loop is busy running the caller, so the job gets a loop of its own.
+        with closing(Background()) as background:
+            return background.wait_for(job)
     return asyncio.run(job)
-
-
-def _finish_on_a_thread(job: Coroutine[Any, Any, T]) -> T:
-    """A notebook's loop is busy running the caller, so the job gets a loop of its own."""
-    running: list[asyncio.Task[Any]] = []
-
-    async def watched() -> T:
-        running.extend(filter(None, [asyncio.current_task()]))
-        return await job
-
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            return thread.submit(asyncio.run, watched()).result()
-        except KeyboardInterrupt:
-            for task in running:
-                with suppress(RuntimeError):  # it has just ended
-                    task.get_loop().call_soon_threadsafe(task.cancel)
-            raise

@@ -1,0 +1,1 @@
+"""The Python interface to runs. `misstep` itself re-exports what is public."""

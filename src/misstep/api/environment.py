@@ -1,0 +1,133 @@
+"""A suite as a reinforcement-learning environment, stepped by the caller."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Self
+
+from misstep.agents.context import Tool
+from misstep.agents.seat import Seat
+from misstep.agents.stage import Stage
+from misstep.api.runs import PathLike, settings_from
+from misstep.core.errors import InputError, unknown
+from misstep.core.faults import parse_conditions
+from misstep.core.records import NO_FAULT, Episode
+from misstep.core.tasks import Task, Ticket
+from misstep.core.values import Json, plain
+from misstep.running.background import Background
+from misstep.running.crew import Work, local_crew
+from misstep.suites.find import load_suite
+
+Action = str | Mapping[str, Json]
+
+_NO_TIME_LIMIT = 1e9  # the caller's own thinking is not the episode's
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the agent sees next. Once `done`, it also has the graded episode."""
+
+    text: str  # the user's message, or the call's result
+    instructions: str
+    tools: list[Tool]
+    done: bool = False
+    reward: float | None = 0.0  # 1 for a pass; None if the episode errored or was not graded
+    episode: dict[str, Any] | None = None
+
+
+class Environment:
+    """Plays one episode at a time. The settings are those of `misstep.run`.
+
+    with misstep.Environment("shop") as env:
+        step = env.reset("cancel-by-id")
+        step = env.step({"tool": "cancel_order", "args": {"order_id": "A12"}})
+        step = env.step("It is cancelled.")  # step.done, step.reward
+    """
+
+    def __init__(self, suite: PathLike = "shop", **settings: Any) -> None:
+        chosen = settings_from({"agent": "environment:", "time_limit": _NO_TIME_LIMIT, **settings})
+        loaded = load_suite(os.fspath(suite), chosen)
+        self.tasks = list(loaded.fingerprints)
+        self._actions: asyncio.Queue[Action] = asyncio.Queue()
+        self._steps: asyncio.Queue[Step | Exception] = asyncio.Queue()
+        self._playing: asyncio.Task[None] | None = None
+        self._background = Background()
+        crew = local_crew(loaded, self.tasks, chosen, start=lambda *_: nullcontext(self._play))
+        try:
+            self._crew = self._background.wait_for(self._background.stack.enter_async_context(crew))
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, task: str, *, trial: int = 0, faults: str = NO_FAULT) -> Step:
+        """Begin an episode in a fresh world, dropping any that is under way."""
+        if task not in self.tasks:
+            raise InputError(unknown("task", task, self.tasks))
+        if len(conditions := parse_conditions(faults)) != 1:
+            raise InputError(f"an episode has one fault condition, not {faults!r}")
+        return self._background.wait_for(self._reset(Ticket(task, trial, conditions[0])))
+
+    def step(self, action: Action) -> Step:
+        """Say some text, or make a call given as `{"tool": NAME, "args": {...}}`."""
+        action = plain(action)
+        is_call = isinstance(action, dict) and isinstance(action.get("tool"), str)
+        if not (isinstance(action, str) or (is_call and isinstance(action.get("args", {}), dict))):
+            raise InputError('an action is text, or {"tool": NAME, "args": {...}}')
+        return self._background.wait_for(self._step(action))
+
+    def close(self) -> None:
+        self._background.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def _reset(self, ticket: Ticket) -> Step:
+        if self._playing:
+            self._playing.cancel()
+            await asyncio.wait([self._playing])
+        self._actions, self._steps = asyncio.Queue(), asyncio.Queue()
+        self._playing = asyncio.create_task(self._run(ticket))
+        return await self._next()
+
+    async def _step(self, action: Action) -> Step:
+        if self._playing is None or self._playing.done():
+            raise InputError("no episode is under way; call reset first")
+        self._actions.put_nowait(action)
+        return await self._next()
+
+    async def _next(self) -> Step:
+        step = await self._steps.get()
+        if self._playing and (isinstance(step, Exception) or step.done):
+            await self._playing
+        if isinstance(step, Exception):
+            raise step
+        return step
+
+    async def _run(self, ticket: Ticket) -> None:
+        try:
+            work = Work([ticket], {}, 1)
+            await self._crew.run(work, lambda done: self._steps.put_nowait(_last(done.episode)))
+        except Exception as error:
+            self._steps.put_nowait(error)
+
+    async def _play(self, stage: Stage, _task: Task) -> None:
+        seat = Seat(stage)
+        text: str | None = seat.prompt.text
+        while text is not None:
+            tools = [Tool(s.name, s.description, plain(s.parameters)) for s in stage.tools()]
+            self._steps.put_nowait(Step(text, stage.instructions, tools))
+            action = await self._actions.get()
+            if isinstance(action, str):
+                text = await seat.say(action)
+            else:
+                text = (await seat.call(action["tool"], action.get("args", {}))).text
+
+
+def _last(episode: Episode) -> Step:
+    reward = {"passed": 1.0, "failed": 0.0}.get(episode.outcome)
+    return Step("", "", [], done=True, reward=reward, episode=plain(episode))

@@ -1,0 +1,65 @@
+import json
+
+import pytest
+from support.bank import task, write_suite
+from support.model_server import call
+
+import misstep
+
+PAY, WRONG = (call("deposit", account_id="A1", amount=amount) for amount in (5, 6))
+
+
+@pytest.fixture
+def run(cli, server):
+    tasks = [task([PAY, "Paid."], "good", calls=[PAY]), task([WRONG, "Paid."], "bad", calls=[PAY])]
+    return cli.run(write_suite(tasks, instructions="Be kind."), *server.flags).path
+
+
+def amount(message):
+    return json.loads(message["tool_calls"][0]["function"]["arguments"])["amount"]
+
+
+def test_passing_episodes_become_supervised_examples(cli, run):
+    example = cli("export", run, "--format", "finetune").json
+    roles = [message["role"] for message in example["messages"]]
+    assert roles == ["system", "user", "assistant", "tool", "assistant"]
+    assert amount(example["messages"][2]) == 5
+    assert "deposit" in [tool["function"]["name"] for tool in example["tools"]]
+    assert "no episode passed" in cli.refused(
+        "export", run, "--format", "finetune", "--task", "bad"
+    )
+
+
+def test_a_repaired_failure_becomes_a_preference_pair(cli, run):
+    pair = cli("export", run, "--format", "preferences").json
+    assert [message["role"] for message in pair["input"]["messages"]] == ["system", "user"]
+    assert [amount(*pair[side]) for side in ("preferred_output", "non_preferred_output")] == [5, 6]
+
+
+def test_stepping_a_world_gives_its_reward():
+    with misstep.Environment(write_suite([task([], calls=[PAY])], instructions="Be kind.")) as env:
+        for action, reward in ((WRONG, 0), (PAY, 1)):
+            env.reset("t")
+            env.step(WRONG)  # dropped by the next reset
+            first = env.reset("t")
+            assert (first.instructions, first.tools[0].name) == ("Be kind.", "get_account")
+            step = env.step(action)
+            assert (json.loads(step.text)["balance"], step.done) == (106 - reward, False)
+            last = env.step("Paid.")
+            assert (last.done, last.reward, bool(last.episode["misstep"])) == (
+                True,
+                reward,
+                not reward,
+            )
+        with pytest.raises(misstep.InputError, match="call reset"):
+            env.step("Hello?")
+
+
+def test_an_environment_has_users_faults_and_limits():
+    talk = {**task([], "talk", calls=[PAY]), "replies": ["Five, please."]}
+    with misstep.Environment(write_suite([talk]), max_steps=3) as env:
+        env.reset("talk", faults="P1")
+        assert env.step("How much?").text == "Five, please."
+        assert env.step(PAY).text.startswith("Error")
+        assert "105" in env.step(PAY).text
+        assert env.step(PAY).episode["stop"] == "step_limit"
