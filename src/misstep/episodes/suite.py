@@ -81,6 +81,10 @@ class Suite(ABC):
     def instructions_for(self, task: Task) -> str:
         return self.instructions
 
+    def user_prompt(self, task: Task) -> str:
+        """What the task's user is told, where the suite keeps that outside `task.user`."""
+        return ""
+
     def tools_for(self, task: Task) -> Tools:
         """The task's own tools, where they are not the whole suite's."""
         return self.source.tools

@@ -36,18 +36,28 @@ async def ask_judge(
 
     `accept` can turn down a verdict that has the right type, such as one that skips a question.
     """
+    request = judge_request(instructions, material, verdict, attachments)
+    quoted = "\n\n".join(material.values())
+
+    def read(text: str) -> V | None:
+        found = read_verdict(text, verdict, quoted)
+        return found if found is not None and (accept is None or accept(found)) else None
+
+    return await consult(models, request, read)
+
+
+def judge_request(
+    instructions: str,
+    material: Mapping[str, str],
+    verdict: type,
+    attachments: Sequence[Attachment] = (),
+) -> Request:
     # The tag holds a hash of the material, so the material cannot hold the tag that closes it.
     fence = f"data-{digest(dict(material))[:10]}"
     schema = encode(msgspec.json.schema(verdict)).decode()
     rules = [instructions, _FENCE_RULE.format(fence=fence), _FORM_RULE.format(schema=schema)]
     parts = [f'<{fence} name="{name}">\n{text}\n</{fence}>' for name, text in material.items()]
-    said = Said("\n\n".join(parts), tuple(attachments))
-
-    def read(text: str) -> V | None:
-        found = read_verdict(text, verdict, quoted=said.text)
-        return found if found is not None and (accept is None or accept(found)) else None
-
-    return await consult(models, Request("\n\n".join(rules), [said]), read)
+    return Request("\n\n".join(rules), [Said("\n\n".join(parts), tuple(attachments))])
 
 
 async def consult(models: Models, request: Request, read: Callable[[str], V | None]) -> V:

@@ -77,10 +77,10 @@ def _chosen(settings: Settings, default: str) -> tuple[_Recipe, "Embedder | None
     recipe = _RECIPES[name]
     if model and not recipe.embeddings:
         raise InputError(f"the retriever {name} takes no model; try intent:{model}")
-    return recipe, _embedder(model or DEFAULT_MODEL, settings) if recipe.embeddings else None
+    return recipe, embedder(model or DEFAULT_MODEL, settings) if recipe.embeddings else None
 
 
-def _embedder(name: str, settings: Settings) -> "Embedder":
+def embedder(name: str, settings: Settings) -> "Embedder":
     if name.startswith("openai/"):
         from misstep.retrieval.remote import RemoteModel
 

@@ -1,0 +1,47 @@
+"""The JSON Schema that editors use must agree with the parser."""
+
+import json
+from pathlib import Path
+
+import jsonschema_rs
+import pytest
+from support.bank import task, write_suite
+
+import misstep
+from misstep import plugins
+from misstep.core import faults, plan_parser
+from misstep.files.documents import read_document
+from misstep.grading.checks import BUILT_IN
+from misstep.suites import file_suite, task_parser, user_parser
+
+PACKAGE = Path(misstep.__file__).parent
+SCHEMA = json.loads((PACKAGE / "suite.schema.json").read_text(encoding="utf-8"))
+PARTS = SCHEMA["$defs"]
+
+
+@pytest.mark.parametrize(
+    ("part", "shape"),
+    [
+        (SCHEMA, file_suite._SuiteFile),
+        (PARTS["task"], task_parser._Task),
+        (PARTS["user"], user_parser._User),
+        (PARTS["fault"], faults._Fault),
+        (PARTS["step"]["anyOf"][0], plan_parser._Call),
+    ],
+)
+def test_it_has_the_parsers_keys(part, shape):
+    assert set(part["properties"]) == set(shape.__struct_encode_fields__)
+
+
+def test_it_has_every_check():
+    checks = PARTS["task"]["properties"]["expect"]["properties"]
+    assert set(checks) == {"match", *BUILT_IN, *plugins.names("checks")}
+
+
+def test_it_takes_our_suites_and_refuses_a_typo():
+    files = [*PACKAGE.rglob("suite.yaml"), *Path(__file__).parent.rglob("suite.yaml")]
+    assert len(files) >= 2
+    for file in files:
+        jsonschema_rs.validate(SCHEMA, read_document(file).data)
+    typo = write_suite([task([], calls=[{"tool": "find", "arg": {}}])]) / "suite.yaml"
+    assert not jsonschema_rs.is_valid(SCHEMA, read_document(typo).data)
