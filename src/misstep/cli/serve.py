@@ -43,12 +43,16 @@ def serve(
         out: The run file to create. Default: a fresh name under runs/.
     """
     from misstep.agents.outside.served import over_http, over_stdio
+    from misstep.worlds.unfamiliar.recipe import recipe_of
 
     http = http or port is not None
     agent = "mcp:http" if http else "mcp:stdio"
     chosen = dataclasses.replace(settings or Settings(), options=parse_options(option), agent=agent)
     if len(tickets_for(list(chosen.task), chosen)) != 1:
         raise InputError("serve plays one episode: name one --task ID, and at most one fault")
+
+    if (recipe := recipe_of(chosen)) and not recipe.alone:
+        raise InputError("serve plays one episode: add `alone`, as in -o unfamiliar=all,alone")
 
     def start(*_: object) -> AbstractAsyncContextManager[Agent]:
         return over_http(port or 0, _announce) if http else over_stdio()

@@ -15,6 +15,8 @@ from misstep.core.values import Json
 CONVERSATION, SOLO = "conversation", "solo"
 # Ends the id of a task played solo, in a run that also plays it with its user.
 SOLO_TWIN = "@solo"
+# The same for a task played with unfamiliar tools.
+UNFAMILIAR_TWIN = "@unfamiliar"
 
 Match = Literal["effects", "includes", "in_order", "unordered", "exact"]
 

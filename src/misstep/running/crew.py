@@ -10,9 +10,9 @@ from misstep.core.errors import InputError, Unreachable, unknown
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import Ticket
-from misstep.episodes import pooling
-from misstep.episodes.play import Cast, play
+from misstep.episodes.play import Cast, check, play
 from misstep.episodes.suite import Suite
+from misstep.episodes.twins import task_of
 from misstep.models.pool import ModelPool
 from misstep.models.spending import Budget
 from misstep.running.assess import Assessor
@@ -44,7 +44,8 @@ class LocalCrew:
 
     async def run(self, work: Work, keep: Callable[[Done], None]) -> None:
         async def run_one(ticket: Ticket) -> None:
-            task, states, cause = self.cast.suite.task(ticket.task), None, None
+            task = task_of(self.cast.suite, ticket.task, self.cast.settings)
+            states, cause = None, None
             if (episode := work.played.get(ticket)) is None:
                 episode, states, cause = await play(task, ticket, self.cast)
             await self.assessor.assess(task, episode, states)
@@ -66,7 +67,7 @@ async def local_crew(
     start = start or plugins.find("agents", name)
     if start is None:
         raise InputError(unknown("agent", name, plugins.names("agents")))
-    pooling.check(settings)
+    check(settings)
     async with ModelPool(settings, spent) as models:
         await suite.prepare(ids, settings, models)
         async with start(argument, settings, models) as agent:

@@ -11,6 +11,7 @@ from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.values import counted
 from misstep.episodes.suite import Fingerprint, Suite
+from misstep.episodes.twins import task_of, with_twins
 from misstep.models.pool import ModelPool
 from misstep.running.assess import Assessor
 from misstep.running.importing import import_traces
@@ -38,7 +39,7 @@ async def regrade_run(
             raise InputError(f"--task pairs traces with a task; the episodes of {earlier} have one")
         source = source or old.header.source
         suite, stored = load_suite(source, settings), old.tasks()
-        tasks, notes = _shared_tasks(stored, suite)
+        tasks, notes = _shared_tasks(stored, suite, settings)
         header = new_header(suite.name, portable_source(source), settings, tasks)
         header.folder, header.spent, header.notes = old.header.folder, old.header.spent, notes
         header.tools, header.label = old.header.tools, old.header.label
@@ -52,7 +53,7 @@ async def regrade_run(
 
                 async def regrade(episode: Episode) -> None:
                     episode.tags = {}
-                    await assessor.assess(suite.task(episode.task), episode)
+                    await assessor.assess(task_of(suite, episode.task, settings), episode)
                     run.save(episode)
                     progress.advance(episode)
 
@@ -74,10 +75,10 @@ def _changed(stored: Settings, changes: Mapping[str, Any]) -> Settings:
 
 
 def _shared_tasks(
-    stored: Mapping[str, Fingerprint], suite: Suite
+    stored: Mapping[str, Fingerprint], suite: Suite, settings: Settings
 ) -> tuple[dict[str, Fingerprint], list[str]]:
     """The stored tasks that the suite still has, and notes on those that differ."""
-    now = suite.fingerprints
+    now = with_twins(suite.fingerprints, settings)
     # The episodes were played under the old set-up, so that half of the fingerprint stays.
     tasks = {t: Fingerprint(old.setup, now[t].checks) for t, old in stored.items() if t in now}
     if not tasks:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Event, Message, Usage
+from misstep.core.tasks import UNFAMILIAR_TWIN
 from misstep.core.values import JsonObject, encode
 from misstep.episodes.suite import Suite
 from misstep.models.wire import given
@@ -78,8 +79,9 @@ def instructions_finder(run: Export) -> Callable[[Episode], str]:
     def find(episode: Episode) -> str:
         if IMPORTED in episode.details or "instructions" in episode.details:
             return str(episode.details.get("instructions", ""))
-        if (loaded := suite()) and episode.task in loaded.fingerprints:
-            return loaded.instructions_for(loaded.task(episode.task))
+        name = episode.task.removesuffix(UNFAMILIAR_TWIN)
+        if (loaded := suite()) and name in loaded.fingerprints:
+            return loaded.instructions_for(loaded.task(name))
         return ""
 
     return find
