@@ -9,7 +9,8 @@ from jmespath.exceptions import JMESPathError
 from msgspec import Struct
 
 from misstep.core.errors import BrokenTask, Invalid, Location, unknown
-from misstep.core.values import Json, encode
+from misstep.core.metering import MeteredNames
+from misstep.core.values import Json, encode, shorten
 
 Names = Mapping[str, Json]
 
@@ -31,9 +32,12 @@ class Expression(Struct, frozen=True):
         if any(names.get(name) is UNKNOWN for name in self.names):
             return UNKNOWN
         try:
+            if isinstance(names, MeteredNames):
+                return names.search(_compiled(self.source).parsed)
             return _compiled(self.source).search(names)
-        except (JMESPathError, TypeError) as error:
-            raise BrokenTask(f"the plan's expression {self.source!r} failed: {error}") from None
+        except (JMESPathError, TypeError, ValueError, OverflowError, RecursionError) as error:
+            source, problem = shorten(self.source, 200), shorten(str(error), 300)
+            raise BrokenTask(f"the plan's expression {source!r} failed: {problem}") from None
 
 
 class Template(Struct, frozen=True):
@@ -75,10 +79,11 @@ def parse_expression(source: str, bound: Collection[str], at: Location) -> Expre
         source = source[2:-1]
     try:
         used = frozenset(_roots(_compiled(source).parsed))
-    except (JMESPathError, RecursionError) as error:
+    except (JMESPathError, ValueError, RecursionError) as error:
         problem = str(error).splitlines()[0].rstrip(":")
         hint = "Numbers go in backticks, as in total > `10`, and text in single quotes"
-        raise Invalid(at, f"{source!r} is not JMESPath: {problem}. {hint}") from None
+        problem = f"{shorten(source, 200)!r} is not JMESPath: {shorten(problem)}"
+        raise Invalid(at, f"{problem}. {hint}") from None
     for name in sorted(used):
         if name not in bound:
             hint = f" (an earlier step binds a name with `as: {name}`)"

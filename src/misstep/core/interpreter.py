@@ -8,10 +8,12 @@ from msgspec import Struct
 from misstep.core import plan
 from misstep.core.errors import BrokenTask
 from misstep.core.expressions import UNKNOWN, Expression, as_text, fill, holds, names_in
+from misstep.core.metering import MeteredNames
 from misstep.core.values import Json, JsonObject, brief
 from misstep.core.world import Response
 
 MAX_STEPS = 10_000
+MAX_MODEL_STEPS = 2_000
 
 Frontier = frozenset[int]
 
@@ -60,8 +62,13 @@ class _Stopped(Exception):
     pass
 
 
-async def run_plan(steps: plan.Plan, player: Player) -> Walk:
-    interpreter = _Interpreter(player)
+class Endless(BrokenTask):
+    """The plan ran past one of its limits."""
+
+
+async def run_plan(steps: plan.Plan, player: Player, *, by_model: bool = False) -> Walk:
+    """A plan that a model wrote has tighter limits, and finds null where a call has failed."""
+    interpreter = _Interpreter(player, by_model)
     try:
         await interpreter.run(steps)
     except _Failed as failed:
@@ -72,20 +79,21 @@ async def run_plan(steps: plan.Plan, player: Player) -> Walk:
 
 
 class _Interpreter:
-    def __init__(self, player: Player) -> None:
+    def __init__(self, player: Player, by_model: bool) -> None:
         self.player = player
         self.walk = Walk()
-        self.names: dict[str, Json] = {}
+        self.names: dict[str, Json] = MeteredNames() if by_model else {}
+        self.no_result = None if by_model else UNKNOWN
         self.origins: dict[str, Frontier] = {}
         self.frontier: Frontier = frozenset()
         self.decided_by: Frontier = frozenset()
         self.guards = 0
-        self.steps_left = MAX_STEPS
+        self.steps_left = self.most_steps = MAX_MODEL_STEPS if by_model else MAX_STEPS
 
     async def run(self, steps: plan.Plan) -> None:
         self.steps_left -= len(steps) or 1
         if self.steps_left < 0:
-            raise BrokenTask(f"the plan runs for more than {MAX_STEPS:,} steps")
+            raise Endless(f"the plan runs for more than {self.most_steps:,} steps")
         for step in steps:
             match step:
                 case plan.CallStep():
@@ -126,7 +134,7 @@ class _Interpreter:
         move.response = response
         if step.bind:
             known = response is not None and response.error is None
-            self.names[step.bind] = response.value if response and known else UNKNOWN
+            self.names[step.bind] = response.value if response and known else self.no_result
             self.origins[step.bind] = self.frontier
         if response is not None and response.error is not None:
             self.names["error"] = {"tool": step.tool, "message": response.error}

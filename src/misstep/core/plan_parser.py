@@ -31,9 +31,11 @@ class _Call(Shape):
     retry: _Times | _Retry = 0
 
 
-def parse_plan(data: Json, tools: Tools | None, at: Location = ()) -> plan.Plan:
+def parse_plan(
+    data: Json, tools: Tools | None, at: Location = (), *, by_model: bool = False
+) -> plan.Plan:
     """Read a plan. With `tools`, its tool and argument names must exist."""
-    return _Parser(tools).steps(data, at)
+    return _Parser(tools, by_model).steps(data, at)
 
 
 def find_tool(name: Json, tools: Tools, at: Location) -> ToolSpec:
@@ -58,8 +60,8 @@ def _check_arguments(call: _Call, spec: ToolSpec, at: Location) -> None:
 class _Parser:
     """Reads steps in order, keeping the names bound so far."""
 
-    def __init__(self, tools: Tools | None) -> None:
-        self.tools = tools
+    def __init__(self, tools: Tools | None, by_model: bool) -> None:
+        self.tools, self.by_model = tools, by_model
         self.bound: set[str] = set()
 
     def steps(self, data: Json, at: Location) -> plan.Plan:
@@ -79,6 +81,8 @@ class _Parser:
 
     def call(self, data: JsonObject, at: Location) -> plan.CallStep:
         call = read(data, _Call, at)
+        if self.by_model and call.compare is not None:  # so its patterns are never compiled
+            raise Invalid((*at, "compare"), "compare is for grading; remove it")
         rules = parse_rules(call.compare, (*at, "compare"))
         actor = call.actor or "agent"
         if self.tools is not None:

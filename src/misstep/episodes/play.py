@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from misstep.agents.stage import Agent
+from misstep.agents.relay import Forfeit
+from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models
 from misstep.core.errors import Errored, InputError, RunStopped, describe
 from misstep.core.faults import NOT_APPLICABLE, DoesNotApply
@@ -38,14 +39,16 @@ class Played(NamedTuple):
 
 async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
     """Run the agent on the task. Raises `RunStopped` or `InputError` if no episode could work."""
-    episode = Episode(task=task.id, trial=ticket.trial, faults=ticket.faults, tags=dict(task.tags))
+    episode = Episode(
+        task=ticket.task, trial=ticket.trial, faults=ticket.faults, tags=dict(task.tags)
+    )
     states = None
     try:
         async with cast.suite.open(task, cast.settings.seed) as world:
             start = world.state
             scene = cast.suite.scene(await _setting(task, ticket, world, episode, cast))
             began = time.perf_counter()
-            ending = await _perform(scene, cast.agent)
+            ending = await _perform(scene, cast, episode)
             episode.metrics["latency"] = round(time.perf_counter() - began - scene.lost_seconds, 4)
             states = States(start, world.state)
     except Errored as error:
@@ -84,13 +87,30 @@ def _max_steps(task: Task, cast: Cast) -> int | None:
     return cast.settings.max_steps or task.max_steps or cast.suite.max_steps or DEFAULT_MAX_STEPS
 
 
-async def _perform(scene: Scene, agent: Agent) -> Ending:
+def check(settings: Settings) -> None:
+    """Raise `InputError` for a bad option of the engine's, before anything runs."""
+    pooling.check(settings)
+    if "aids" in settings.options:
+        from misstep.agents.aids.switches import chosen_aids
+
+        chosen_aids(settings)
+
+
+async def _stage(scene: Scene, suite: Suite, episode: Episode) -> Stage:
+    if scene.settings.options.keys().isdisjoint(("aids", "unfamiliar")):
+        return scene
+    from misstep.episodes.staging import stage_for
+
+    return await stage_for(scene, suite, episode)
+
+
+async def _perform(scene: Scene, cast: Cast, episode: Episode) -> Ending:
     limit = asyncio.timeout(scene.settings.time_limit)
     try:
         async with limit:
             await scene.open()
             await scene.restock()
-            scene.close(await agent(scene, scene.task))
+            scene.close(await cast.agent(await _stage(scene, cast.suite, episode), scene.task))
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -109,6 +129,8 @@ def _end_with(error: BaseException, scene: Scene, timed_out: bool) -> None:
         _end_overtime(scene)
     if isinstance(error, Errored | RunStopped | InputError):
         scene.end("error", str(error), error)
+    if isinstance(error, Forfeit):
+        scene.end(error.stop, str(error))
     scene.end("agent_error", f"the agent raised {describe(error)}")
 
 

@@ -1,0 +1,59 @@
+"""What unfamiliar tools cost, on the tasks that were played both ways."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from statistics import fmean
+
+from misstep.analysis.records import Grid, Summary
+from misstep.core.statistics import Estimate, Tally, wilson
+from misstep.core.values import counted
+from misstep.episodes.twins import KNOWN, TAG, TWIN, UNFAMILIAR
+from misstep.running.runfile import Row, RunFile
+
+
+def extend(summary: Summary, run: RunFile) -> None:
+    if not summary.slices.get(TAG, {}).keys() >= {KNOWN, UNFAMILIAR}:
+        return
+    if not (pairs := _paired(run.rows())):
+        return
+    known, new = _rate(pair[0] for pair in pairs), _rate(pair[1] for pair in pairs)
+    if drop := relative_drop(pairs):
+        summary.metrics["generalisation_drop"] = drop
+    title = f"What unfamiliar tools cost, on {counted(len(pairs), 'paired task')}"
+    summary.grids.append(Grid(title, ["Known", "Unfamiliar", "Drop"], [[known, new, drop]]))
+    summary.notes.append("Overall figures mix known and unfamiliar tools; see familiarity.")
+
+
+def relative_drop(pairs: list[tuple[float, float]]) -> Estimate | None:
+    """(known − new) / known; None if known is 0. The interval is Bonett and Price's for a ratio of
+    paired proportions, with each task as one pair."""
+    known, new = sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)
+    if not known:
+        return None
+    either, apart = sum(map(max, pairs)), sum(abs(one - other) for one, other in pairs)
+    joint = math.sqrt((apart + 2) / ((known + 1) * (new + 1)))
+    each = [math.sqrt((1 - (n + 1) / (either + 2)) / (n + 1)) for n in (known, new)]
+    size = either / (joint / sum(each)) ** 2  # scaling n by 1/k² is scaling Wilson's z by k
+    known_low, known_high = wilson(known / either, size)
+    new_low, new_high = wilson(new / either, size)
+    low, high = 1 - new_high / known_low, 1 - new_low / known_high
+    return Estimate(round(1 - new / known, 12), low, high, len(pairs), len(pairs))
+
+
+def _paired(rows: Iterable[Row]) -> list[tuple[float, float]]:
+    """Each task's success with known and with unfamiliar tools, over episodes graded both ways."""
+    passes: dict[str, dict[tuple[str, int], dict[bool, bool]]] = defaultdict(dict)
+    for row in rows:
+        if row.outcome in ("passed", "failed"):
+            both = passes[row.task.removesuffix(TWIN)].setdefault((row.faults, row.trial), {})
+            both[row.task.endswith(TWIN)] = row.outcome == "passed"
+    whole = ([both for both in task.values() if len(both) == 2] for task in passes.values())
+    return [(fmean(b[False] for b in task), fmean(b[True] for b in task)) for task in whole if task]
+
+
+def _rate(shares: Iterable[float]) -> Estimate:
+    tally = Tally()
+    for share in shares:
+        tally.add(share)
+    return tally.rate()
