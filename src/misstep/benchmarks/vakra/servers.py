@@ -10,12 +10,13 @@ from misstep.benchmarks.vakra.scoring import is_search
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
-from misstep.core.world import Response, Tools, World, Wrapper
+from misstep.core.world import Response, World
 from misstep.retrieval.choose import build_retriever
 from misstep.retrieval.documents import Document, Retriever, tool_document
 from misstep.worlds.mcp.messages import response_of
 from misstep.worlds.mcp.server import Server
 from misstep.worlds.mcp.source import Handling, McpSource
+from misstep.worlds.subsets import Selected, Selection
 
 SHORTLIST = 128
 
@@ -79,7 +80,7 @@ class Domain:
         kept = {name for name in world.tools if is_search(name)}
         places = await self._retriever.search(query, max(SHORTLIST - len(kept), 0))
         kept |= {self._endpoints[place].name for place in places}
-        return _Offering(world, {name: spec for name, spec in world.tools.items() if name in kept})
+        return Selected(world, Selection(list(kept), solo=False))
 
     async def _build(self) -> Retriever:
         documents = [
@@ -87,13 +88,3 @@ class Domain:
             for spec in self._endpoints
         ]
         return await build_retriever(documents, self._settings, default="embeddings")
-
-
-class _Offering(Wrapper):
-    def __init__(self, inner: World, tools: Tools) -> None:
-        super().__init__(inner)
-        self._tools = tools
-
-    @property
-    def tools(self) -> Tools:
-        return self._tools

@@ -202,7 +202,7 @@ class _VakraScene(Scene):
         item: Item = self.task.data
         if item.capability == 1:
             self.instructions += f"\n\n{_TABLES}\n\n{(await self._suite.opening(self.task))[1]}"
-        elif self.settings.pool == "task":
+        elif self.settings.pool == "task" and self.settings.agent != "reference":
             self.world = await self._suite.domain(item).shortlisted(self.world, self.task.prompt)
         await super().open()
 

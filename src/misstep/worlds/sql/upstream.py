@@ -179,7 +179,7 @@ class UpstreamOperations(Operations):
 def _unrolled(pattern: str) -> int:
     """Compiling writes counted repeats out, with no time limit. At worst they are all nested."""
     counts = (regex.sub(r"\D", "", least) for least in regex.findall(r"\{([^,}]*)", pattern))
-    doublings = 2 ** pattern.count(")+")
+    doublings = 1 << pattern.count(")+")
     return len(pattern) * doublings * math.prod(int(count or 0) + 1 for count in counts)
 
 

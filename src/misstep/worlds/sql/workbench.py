@@ -42,17 +42,18 @@ class Workbench:
         except TimeoutError:
             limit = self.operations.seconds
             return self.failure(f"the pattern ran past its time limit of {limit:g} s")
-        # The last four come of cells that do not suit the operation, such as text to add up.
+        # The last three come of cells that do not suit the operation, such as text to add up.
         except (
             ToolError,
             QueryFailed,
             regex.error,
             RecursionError,
+            MemoryError,
             TypeError,
             ValueError,
             ArithmeticError,
         ) as error:
-            return self.failure(str(error))
+            return self.failure(str(error) or type(error).__name__)
         text = self._store(result) if isinstance(result, _Made) else self.operations.text(result)
         return Response(text)
 
