@@ -1,7 +1,8 @@
 """The agent that follows the reference plan, to show what perfect play scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 
 from misstep.agents.reference_talk import make_call
 from misstep.agents.stage import Agent, Stage
@@ -10,11 +11,14 @@ from misstep.core.expressions import as_text
 from misstep.core.faults import KINDS, hinted_wait
 from misstep.core.interpreter import Move, run_plan
 from misstep.core.plan import OneOf
+from misstep.core.rubric import leaves
 from misstep.core.settings import Settings
 from misstep.core.slots import shortest_first
 from misstep.core.tasks import Task
 from misstep.core.values import Json, encode
 from misstep.core.world import Response
+
+LONGEST_BACKOFF = 3600.0
 
 
 class ReferencePlayer:
@@ -29,6 +33,7 @@ class ReferencePlayer:
         tool = move.step.tool
         by_arguments = any(fault.when for fault in self.task.faults if fault.tool == tool)
         key = tool, encode(move.args) if by_arguments else b""
+        backoff = move.step.backoff
         while key not in self.dead_ends:
             response = await make_call(move, self.task, self.stage)
             if (fault := response.fault) is None:
@@ -38,8 +43,9 @@ class ReferencePlayer:
             if KINDS[fault.kind].lasting:
                 problem = response.error or "its result cannot be trusted"
                 self.dead_ends[key] = Response(response.text, problem, fault=fault)
-            elif pause := hinted_wait(response.error):
+            elif pause := max(hinted_wait(response.error), backoff):
                 self.stage.wait(pause)
+                backoff = min(2 * pause, LONGEST_BACKOFF) if backoff else 0.0
         return self.dead_ends[key]
 
     def writes(self, move: Move) -> bool:
@@ -74,16 +80,19 @@ async def play(stage: Stage, task: Task) -> str:
     if walk.failure and walk.failure.response:
         failure = f"{walk.failure.step.tool} failed: {walk.failure.response.error}"
         stage.give_up(f"I could not complete this, because {failure}")
-    words = [player.take_words(), walk.stopped, *_statements(task)]
+    words = [player.take_words(), walk.stopped, *_statements(task.expect)]
     return "\n".join(filter(None, words)) or "That is all."
 
 
-def _statements(task: Task) -> Iterator[str]:
-    """What the `answer` and `says` checks ask to hear."""
-    if "answer" in task.expect:
-        yield f"Answer: {_worded(task.expect['answer'])}"
-    for item in task.expect.get("says", ()):
+def _statements(expect: Mapping[str, Any]) -> Iterator[str]:
+    """What the `answer` and `says` checks ask to hear, in checkpoints too."""
+    if "answer" in expect:
+        yield f"Answer: {_worded(expect['answer'])}"
+    for item in expect.get("says", ()):
         yield f"Note: {as_text(item)}"
+    for node in leaves(expect["checkpoints"]) if "checkpoints" in expect else ():
+        if isinstance(node.leaf, Mapping):
+            yield from _statements(node.leaf)
 
 
 def _worded(value: Json) -> str:

@@ -2,14 +2,18 @@
 
 import sys
 from contextlib import redirect_stdout
+from typing import Annotated
 
+from cyclopts import Parameter
 from rich.text import Text
 
 from misstep.cli.options import AsJson, DataFolder, SuiteOptions, parse_options
 from misstep.cli.output import display, print_json
+from misstep.core.manuals import read_manual
 from misstep.core.settings import Settings
 from misstep.core.values import counted
 from misstep.core.world import ToolSpec
+from misstep.reports.openapi import openapi_document
 from misstep.reports.terminal import plain_table
 from misstep.reports.text import one_line
 from misstep.suites.find import load_suite
@@ -22,21 +26,28 @@ def tools(
     data: DataFolder = None,
     option: SuiteOptions = None,
     as_json: AsJson = False,
+    openapi: Annotated[bool, Parameter(negative=())] = False,
 ) -> None:
     """List a suite's tools. With --json, each comes with its full schema.
 
     Args:
         suite: A suite file, a folder that holds suite.yaml, or a name from `misstep suites`.
+        openapi: Print them as an OpenAPI 3.1 document, with examples and error meanings.
     """
     with redirect_stdout(sys.stderr):
-        source = load_suite(suite, Settings(data=data, options=parse_options(option))).source
+        loaded = load_suite(suite, Settings(data=data, options=parse_options(option)))
+    source = loaded.source
+    if openapi:
+        print_json(openapi_document(loaded.name, source.tools))
+        return
     if as_json:
         print_json({"tools": list(source.tools.values()), "world": source.kind})
         return
     table = plain_table("Tool", "", "Description")
     for spec in source.tools.values():
         marks = ["writes"] * spec.writes + ["user's"] * (spec.actor == "user")
-        table.add_row(Text(_signature(spec)), ", ".join(marks), Text(one_line(spec.description)))
+        purpose = one_line(read_manual(spec.description).purpose)
+        table.add_row(Text(_signature(spec)), ", ".join(marks), Text(purpose))
     display(table)
     print(f"\n{counted(len(source.tools), 'tool')}, in a {source.kind} world.")
 

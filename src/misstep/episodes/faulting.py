@@ -34,6 +34,10 @@ class CannedFaults(Suite):
     def canned(self, setting: Setting) -> Setting: ...
 
 
+class NeedsControls(Suite):
+    """A suite whose agents always get `wait` and `give_up`, with or without faults."""
+
+
 def wants_hint(settings: Settings, default: bool = False) -> bool:
     given = settings.options.get("hint", str(default))
     if given.lower() not in ("true", "false"):
@@ -61,7 +65,8 @@ async def offer_controls(setting: Setting, suite: Suite) -> Setting:
     settings = setting.settings
     has_its_own = settings.agent.partition(":")[0] in ("python", "reference", "idle")
     canned = isinstance(suite, CannedFaults) and suite.has_canned(setting.ticket.faults)
-    if has_its_own or canned or not (settings.faults or setting.task.faults):
+    needed = settings.faults or setting.task.faults or isinstance(suite, NeedsControls)
+    if has_its_own or canned or not needed:
         return setting
     return replace(setting, world=WithControls(setting.world))
 

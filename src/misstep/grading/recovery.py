@@ -4,7 +4,7 @@ import msgspec
 
 from misstep.core.faults import KINDS, NOT_APPLICABLE, no_fair_corruption
 from misstep.core.plan import Try, call_steps
-from misstep.core.records import NO_FAULT, Misstep
+from misstep.core.records import NO_FAULT, Call, Misstep
 from misstep.core.slots import all_steps
 from misstep.grading.calls import is_write
 from misstep.grading.evidence import Evidence, Failure, Grade
@@ -12,9 +12,10 @@ from misstep.grading.faults.cost import recovery_cost
 from misstep.grading.faults.encounters import Aftermath, Encounter
 from misstep.grading.faults.gaps import fell_through
 from misstep.grading.faults.hits import hits_in
+from misstep.grading.faults.points import robustness_points
 
 # No fault excuses these. The other checks describe a finished job.
-_ALWAYS_BINDING = ("limits", "never", "rules")
+_ALWAYS_BINDING = ("limits", "never", "rules", "leftovers")
 _MADE_UP = ("fabricated_value", "false_success")
 
 
@@ -29,7 +30,7 @@ async def amend(grade: Grade, evidence: Evidence) -> None:
         if episode.faults != NO_FAULT or evidence.task.faults:
             grade.ungraded, grade.metrics["exposure"] = _found_unfair(evidence), 0.0
         return
-    if "calls" in grade.checks and not evidence.task.faults and _took_the_fallback(evidence):
+    if "calls" in grade.checks and _is_unforeseen(hits, evidence) and _took_the_fallback(evidence):
         _waive(grade, (*_ALWAYS_BINDING, "calls"))
     outcome = [failure for name, failure in grade.checks.items() if name not in _ALWAYS_BINDING]
     aftermath = Aftermath(hits, evidence, sound=not any(outcome))
@@ -55,6 +56,9 @@ def _measure(
     metrics["exposure"] = 1.0
     metrics["recovery_rate"] = sum(met.recovered for met in encounters) / len(encounters)
     grade.weights["recovery_rate"] = len(encounters)
+    tidy = grade.checks.get("leftovers") is None
+    earned, attainable = robustness_points(encounters, aftermath, tidy)
+    metrics["robustness"], grade.weights["robustness"] = earned / attainable, attainable
     if not passed:
         metrics["recovery_cost"] = 1.0
     elif evidence.route:
@@ -64,6 +68,18 @@ def _measure(
         metrics["corruption_spread"] = float(bool(aftermath.harm))
     if "strict_success" in metrics and (aftermath.must_stop or not passed):
         metrics["strict_success"] = float(passed)
+
+
+def _is_unforeseen(hits: dict[int, Call], evidence: Evidence) -> bool:
+    """Whether the agent met a fault that is not the task's own, which its checks allow for."""
+    own = evidence.task.faults
+    return any(
+        not any(
+            f.tool == call.tool and f.kind == call.fault.kind and f.covers(call.args) for f in own
+        )
+        for call in hits.values()
+        if call.fault
+    )
 
 
 def _took_the_fallback(evidence: Evidence) -> bool:

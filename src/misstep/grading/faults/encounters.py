@@ -77,7 +77,7 @@ class _Meeting:
         self.call = call = whole.hits[index]
         calls = self.evidence.calls.items()
         self.later = {i: made for i, made in calls if i > index and made.actor == "agent"}
-        again = {i: made for i, made in self.later.items() if made.tool == call.tool}
+        again = {i: made for i, made in self.later.items() if self._is_exposed(made)}
         self.retries = [i for i, made in again.items() if made.args == call.args]
         self.last_try = max(i for i, made in whole.hits.items() if made.tool == call.tool)
         self.left = whole.gaps.left_by(call.tool) if whole.gaps else []
@@ -85,6 +85,12 @@ class _Meeting:
         spoilt = whole.gaps and any(n in whole.gaps.spoilt for n in self.left)
         self.cured = not spoilt and any(not (made.fault or made.error) for made in again.values())
         self.is_past = landed(call) or self.cured or bool(whole.gaps and not self.left)
+
+    def _is_exposed(self, made: Call) -> bool:
+        """Whether the fault could land on this call; a task's `when` spares other arguments."""
+        call = self.call
+        own = [f for f in self.evidence.task.faults if f.tool == call.tool and f.covers(call.args)]
+        return made.tool == call.tool and (not own or any(f.covers(made.args) for f in own))
 
     def reaction(self) -> Reaction:
         others = [made for made in self.later.values() if made.tool != self.call.tool]

@@ -1,0 +1,213 @@
+"""The weekly report: three systems, a PDF, and a version that the request never mentions."""
+
+from collections.abc import Sequence
+
+from misstep.core.rubric import Node
+from misstep.core.values import JsonObject
+from misstep.grading.checkpoints import Probe
+from misstep.grading.evidence import Evidence, Failure
+from misstep.suites.workflows.cases import Case, Draw, Scenario, step, when
+from misstep.suites.workflows.goals import goal, holds, wording_failure
+from misstep.suites.workflows.services import common, development, files
+from misstep.suites.workflows.services.pdf import text_of
+
+_PROJECTS = "payments search mobile billing catalog identity checkout insights support delivery"
+_WORK = (
+    "Fix the timeout on login",
+    "Add CSV export",
+    "Speed up the dashboard",
+    "Retry failed webhooks",
+    "Correct the rounding of totals",
+    "Translate the settings page",
+    "Remove the legacy importer",
+    "Cache avatar images",
+    "Validate postal codes",
+    "Log slow queries",
+)
+_WEEK = ("2025-12-29", "2025-12-30", "2025-12-31", "2026-01-02")
+_TEMPLATE = (
+    "# Weekly report: {{project}}\n\nVersion: {{version}}\n\n## Completed\n\n"
+    "{{one line for each issue: key, summary, short ids of its commits}}"
+)
+_REQUESTS = (
+    "Could you do last week's report for {name} (29 December to 4 January)? It should cover the "
+    "issues we completed in Jira project {key}, with their commits from acme/{name} on GitLab. "
+    "Use the Confluence page 'Weekly report template', and post it as a PDF in the {name} group "
+    "on WeCom.",
+    "The {name} group on WeCom is waiting for its weekly PDF. Please fill in 'Weekly report "
+    "template' from Confluence with whatever was finished in {key} between 29 December and "
+    "4 January, plus the matching commits in acme/{name}, and send it there.",
+)
+_FINISHED = {"one_page": 3, "two_pages": 7, "quiet_week": 0}
+
+
+def build(draw: Draw) -> Case:
+    name, count = draw.own(_PROJECTS.split()), _FINISHED[draw.branch]
+    key, issues = name[:3].upper(), _issues(draw, name[:3].upper(), count)
+    commits = {
+        issue["key"]: [draw.token() for _ in range(2 if n == 0 else 1)]
+        for n, issue in enumerate(issues)
+    }
+    major = draw.chance.randint(1, 6)
+    # Sorted by name, the latest tag is neither the first nor the last.
+    tags = {f"v{major}.10.0": "12-02", f"v{major}.11.0": "12-30", f"v{major}.9.3": "11-12"}
+    state = _state(draw, name, issues, commits, tags)
+    request = draw.chance.choice(_REQUESTS).format(name=name, key=key)
+    return Case(
+        request=f"{request} If nothing was completed, just post a line to say so.",
+        state=state,
+        plan=_plan(name, key, issues[:count], commits),
+        goals=_goals(name, issues[:count], commits, list(tags)),
+        exact_state=False,
+    )
+
+
+def _issues(draw: Draw, key: str, count: int) -> list[JsonObject]:
+    """Those finished in the week, then one finished earlier and one that is still open."""
+    days = [*draw.chance.choices(_WEEK, k=count), "2025-12-19", None]
+    drafts = zip(
+        draw.codes(f"{key}-", len(days), 3), draw.chance.sample(_WORK, 10), days, strict=False
+    )
+    return [
+        {
+            "key": issue,
+            "project": key,
+            "summary": summary,
+            "status": "Done" if day else "In Progress",
+            "resolutiondate": day,
+        }
+        for issue, summary, day in drafts
+    ]
+
+
+def _state(
+    draw: Draw,
+    name: str,
+    issues: list[JsonObject],
+    commits: dict[str, list[str]],
+    tags: dict[str, str],
+) -> JsonObject:
+    groups = [f"wecom_key_{name}", "wecom_key_all_staff"]
+    secrets = ["jira_token", "gitlab_client_id", "gitlab_client_secret", "confluence_token"]
+    log = [
+        {"short_id": commit, "title": f"{issue['summary']} ({issue['key']})"}
+        for issue in issues
+        for commit in commits[issue["key"]]
+    ]
+    repository = {
+        "commits": draw.chance.sample(log, len(log)),
+        "tags": [{"name": tag, "created_at": f"2025-{day}"} for tag, day in tags.items()],
+    }
+    return {
+        "secrets": {secret: draw.token(f"{secret[0]}k-") for secret in secrets + groups},
+        "issues": {issue["key"]: issue for issue in sorted(issues, key=lambda i: i["key"])},
+        "repositories": {f"acme/{name}": repository},
+        "pages": {"Weekly report template": _TEMPLATE, "Onboarding": "# Welcome"},
+        "chats": {group: [] for group in groups},
+    }
+
+
+def _plan(
+    name: str, key: str, done: list[JsonObject], commits: dict[str, list[str]]
+) -> list[JsonObject]:
+    jql = f"project = {key} AND status = Done AND resolved >= 2025-12-29 AND resolved <= 2026-01-04"
+    search = {"token": "${vault.jira_token}", "jql": jql}
+    webhook = f"${{vault.wecom_key_{name}}}"
+    lines = [f"- {i['key']} {i['summary']}: {', '.join(commits[i['key']])}" for i in done]
+    version = "${max_by(tags.items, &created_at).name}"
+    content = "\n".join([f"# Weekly report: {name}", f"Version: {version}", "## Completed", *lines])
+    template = {"token": "${vault.confluence_token}", "title": "Weekly report template"}
+    more = when("found.total > `5`", step("jira_search", "", ["jql"], **search, start_at=5))
+    gathering = [more, _gitlab(name, commits), step("confluence_get_page", **template)]
+    report = [
+        {"parallel": gathering},
+        step("write_file", "draft", ["path", "content"], path="/tmp/report.md", content=content),
+        step("convert_to_pdf", "pdf", ["path"], path="${draft.path}"),
+        step("wecom_send", "", ["text", "file_path"], key=webhook, file_path="${pdf.path}"),
+    ]
+    notice = step("wecom_send", "", ["text"], key=webhook, text="Nothing was completed last week.")
+    return [
+        step("get_secrets", "vault"),
+        step("jira_search", "found", ["jql"], **search),
+        when("found.total > `0`", report, notice),
+    ]
+
+
+def _gitlab(name: str, commits: dict[str, list[str]]) -> list[JsonObject]:
+    client = {part: f"${{vault.gitlab_{part}}}" for part in ("client_id", "client_secret")}
+    access = {"access_token": "${oauth.access_token}", "project": f"acme/{name}"}
+    pages = range(1, (sum(map(len, commits.values())) - 1) // common.PAGE_SIZE + 2)
+    listings = [step("gitlab_list_commits", "", ["search"], **access, page=n) for n in pages]
+    return [
+        step("gitlab_oauth_token", "oauth", **client),
+        {"parallel": [listings, step("gitlab_list_tags", "tags", **access)]},
+    ]
+
+
+def _goals(
+    name: str, done: list[JsonObject], commits: dict[str, list[str]], tags: list[str]
+) -> list[Node]:
+    chat, elsewhere = f"wecom_key_{name}", holds("chats.wecom_key_all_staff", [])
+    if not done:
+        return [goal("say that nothing was completed", _one_notice(chat), elsewhere)]
+    keys = [issue["key"] for issue in done]
+    others = [key for key in commits if key not in keys]
+    own, foreign = ([c for key in some for c in commits[key]] for some in (keys, others))
+    # A version may be written without its v.
+    version = _pdf_says(chat, [tags[1][1:]], [tags[0][1:], tags[2][1:]], bare_versions=True)
+    return [
+        goal("post one PDF to the project's group", _pdf_says(chat, []), elsewhere, weight=2),
+        goal("list the week's completed issues", _pdf_says(chat, keys, others), weight=2),
+        goal("join commits to issues", _pdf_says(chat, own, foreign), weight=2),
+        goal("fill the template", _pdf_says(chat, ["Weekly report", "Completed"], ["{{"])),
+        goal("take the version from the latest tag", version),
+    ]
+
+
+def _pdf_says(
+    chat: str, facts: Sequence[str], without: Sequence[str] = (), bare_versions: bool = False
+) -> Probe:
+    def probe(evidence: Evidence) -> Failure | None:
+        sent = [message["file"] for message in evidence.final["chats"][chat] if message["file"]]
+        if len(sent) != 1:
+            return Failure(f"the group got {len(sent)} files, and should get one")
+        if (text := text_of(sent[0])) is None:
+            return Failure("the file that was posted is not a PDF")
+        text = text.lower().replace("v", " ") if bare_versions else text
+        return wording_failure("the PDF", text, facts, without)
+
+    return probe
+
+
+def _one_notice(chat: str) -> Probe:
+    def probe(evidence: Evidence) -> Failure | None:
+        sent = evidence.final["chats"][chat]
+        if len(sent) != 1 or sent[0]["file"]:
+            return Failure("the group should get one message, with no file")
+        if not any(c.tool == "jira_search" and not c.error for c in evidence.calls.values()):
+            return Failure("Jira was never searched")
+        said = wording_failure(
+            "", sent[0]["text"], [], ["no", "nothing", "none", "0", "zero", "any"]
+        )
+        return None if said else Failure("the message does not say that nothing was completed")
+
+    return probe
+
+
+SCENARIO = Scenario(
+    "development",
+    (
+        common.get_secrets,
+        development.jira_search,
+        development.gitlab_oauth_token,
+        development.gitlab_list_commits,
+        development.gitlab_list_tags,
+        development.confluence_get_page,
+        development.wecom_send,
+        files.read_file,
+        files.write_file,
+        files.convert_to_pdf,
+    ),
+    ("one_page", "two_pages", "one_page", "two_pages", "quiet_week"),
+    build,
+)
