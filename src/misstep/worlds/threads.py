@@ -1,16 +1,19 @@
 """Running a user's synchronous code so that it can hang without stalling other episodes.
 
-An executor costs more than a typical tool does. Here the event loop hands the call to a spare
-thread and blocks for a moment; only a call that outlasts the moment goes through a future.
+Waking a thread costs more than a typical tool does. So the calls that come up in one turn of the
+event loop go to a spare thread together, and the loop blocks for a moment while they run. A call
+that outlasts the moment keeps that thread, and those behind it get another.
 """
 
 import asyncio
 import ctypes
 import inspect
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -23,39 +26,62 @@ class _Abandoned(BaseException):
 
 
 class _Job:
-    __slots__ = ("done", "error", "function", "result", "wake")
+    __slots__ = ("error", "finished", "function", "over", "result", "worker")
 
-    def __init__(self, function: Callable[[], Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[[], Any], over: asyncio.Future[None]) -> None:
+        self.function, self.over = function, over
         self.result: Any = None
         self.error: BaseException | None = None
-        self.wake: Callable[[], object] | None = None
+        self.finished = False
+        self.worker: _Worker | None = None  # set once it has outlasted the moment
+
+    def settle(self) -> None:
+        if not self.over.done():
+            self.over.set_result(None)
+
+
+class _Batch:
+    def __init__(self, jobs: list[_Job]) -> None:
+        # The first job is never taken back, so that a busy machine still makes progress.
+        self.first, self.queue = jobs[:1], deque(jobs[1:])
         self.done = threading.Lock()
         self.done.acquire()
+        self.wake: Callable[[], object] | None = None
+
+    def drain(self) -> Iterator[_Job]:
+        """Take the jobs that have not begun. Two threads may do so at once."""
+        while True:
+            try:
+                job = self.queue.popleft()
+            except IndexError:
+                return
+            yield job
 
 
 class _Worker(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="misstep-tool", daemon=True)  # a hung tool must not block exit
-        self.job: _Job | None = None
+        self.batch: _Batch | None = None
         self.ready = threading.Lock()
         self.ready.acquire()
         self.start()
 
     def run(self) -> None:
         with suppress(_Abandoned):
-            while self.ready.acquire() and (job := self.job):
-                try:
-                    job.result = job.function()
-                except BaseException as error:
-                    job.error = error
-                job.done.release()
-                if job.wake:
+            while self.ready.acquire() and (batch := self.batch):
+                for job in chain(batch.first, batch.drain()):
+                    try:
+                        job.result = job.function()
+                    except BaseException as error:
+                        job.error = error
+                    job.finished = True
+                batch.done.release()
+                if batch.wake:
                     with suppress(RuntimeError):  # its loop has closed
-                        job.wake()
+                        batch.wake()
 
     def abandon(self) -> None:
-        self.job = None
+        self.batch = None
         ident = ctypes.c_ulong(self.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(_Abandoned))
         with suppress(RuntimeError):
@@ -63,6 +89,7 @@ class _Worker(threading.Thread):
 
 
 _spare: list[_Worker] = []
+_due: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
 
 
 def _take_worker() -> _Worker:
@@ -73,20 +100,54 @@ def _take_worker() -> _Worker:
     return _Worker()
 
 
-async def in_thread(function: Callable[[], T]) -> T:
-    job, worker = _Job(function), _take_worker()
-    worker.job = job
+def _submit(job: _Job, loop: asyncio.AbstractEventLoop) -> None:
+    if (jobs := _due.get(loop)) is None:
+        jobs = _due[loop] = []
+        loop.call_soon(_run_due, loop)
+    jobs.append(job)
+
+
+def _run_due(loop: asyncio.AbstractEventLoop) -> None:
+    jobs = [job for job in _due.pop(loop) if not job.over.cancelled()]
+    batch, worker = _Batch(jobs), _take_worker()
+    worker.batch = batch
     worker.ready.release()
-    if not job.done.acquire(timeout=MOMENT):
-        finished = asyncio.Event()
-        job.wake = partial(asyncio.get_running_loop().call_soon_threadsafe, finished.set)
-        try:
-            if not job.done.acquire(blocking=False):
-                await finished.wait()
-        except asyncio.CancelledError:
-            worker.abandon()
-            raise
-    _spare.append(worker)
+    if batch.done.acquire(timeout=MOMENT):
+        _conclude(jobs, batch, worker)
+        return
+    waiting = list(batch.drain())
+    begun = [job for job in jobs if job not in waiting]
+    for job in waiting:
+        _submit(job, loop)
+    for job in begun:
+        if job.finished:
+            job.settle()
+        else:
+            job.worker = worker
+    batch.wake = partial(loop.call_soon_threadsafe, _conclude, begun, batch, worker)
+    if batch.done.acquire(blocking=False):  # it ended before it could see `wake`
+        _conclude(begun, batch, worker)
+
+
+def _conclude(jobs: list[_Job], batch: _Batch, worker: _Worker) -> None:
+    for job in jobs:
+        job.worker = None
+        job.settle()
+    if worker.batch is batch:  # neither abandoned nor handed back already
+        worker.batch = None
+        _spare.append(worker)
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    loop = asyncio.get_running_loop()
+    job = _Job(function, loop.create_future())
+    _submit(job, loop)
+    try:
+        await job.over
+    except asyncio.CancelledError:
+        if job.worker and not job.finished:
+            job.worker.abandon()
+        raise
     if isinstance(job.error, StopIteration):  # a coroutine may not raise it
         raise RuntimeError("StopIteration").with_traceback(job.error.__traceback__)
     if job.error is not None:
