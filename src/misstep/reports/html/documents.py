@@ -1,0 +1,158 @@
+"""What the front end reads about a run. The server and the offline page give the same documents."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from misstep.analysis import modes
+from misstep.analysis.records import AMOUNTS, player_name
+from misstep.analysis.summary import summarize
+from misstep.core.errors import InputError
+from misstep.core.records import Call, Episode, Message
+from misstep.core.statistics import Estimate, Tally
+from misstep.core.values import JsonObject, digest, encode
+from misstep.running.runfile import Row, RunFile
+
+Key = tuple[str, str, int]  # task, fault condition, trial
+
+# Endpoints, folders and extra request fields stay out of a page that gets passed around.
+_SETTINGS = ("trials", "seed", "faults", "pool", "temperature", "user_model", "judge_model")
+
+
+class Run(Struct, frozen=True):
+    """A run that the viewer was given. Its name is what links call it."""
+
+    name: str
+    path: Path
+
+    def open(self) -> closing[RunFile]:
+        """Each reading has its own connection, so that a writer can tidy up when it ends."""
+        return closing(RunFile(self.path))
+
+    def stamp(self) -> str:
+        """Changes whenever the run does."""
+        found = []
+        for path in (self.path, Path(f"{self.path}-wal")):
+            with suppress(OSError):
+                status = path.stat()
+                found.append((status.st_mtime_ns, status.st_size))
+        return digest(found)
+
+    def identity(self) -> str:
+        """Tells this run from a later one of the same name."""
+        with self.open() as file:
+            header = file.header
+        return digest([header.created, header.fingerprint, header.settings.model])
+
+
+def named_runs(paths: Sequence[Path]) -> list[Run]:
+    """Each file once, under a name of its own. Raises if one is no run."""
+    runs: dict[str, Run] = {}
+    for path in {path.resolve(): path for path in paths}.values():
+        RunFile(path).close()
+        names = (path.name, f"{path.resolve().parent.name}/{path.name}")
+        name = next((n for n in names if n not in runs), f"{path.name} ({len(runs) + 1})")
+        runs[name] = Run(name, path)
+    return list(runs.values())
+
+
+def catalogue(runs: Sequence[Run]) -> JsonObject:
+    listed = [{"name": run.name, "id": run.identity()} for run in runs]
+    return {"runs": listed, "amounts": sorted(AMOUNTS)}
+
+
+def listing(run: Run) -> JsonObject:
+    """One short line for each episode, and the headline. It is far quicker than the summary."""
+    with run.open() as file:
+        header, rows = file.header, list(file.rows())
+    tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
+    lines = []
+    for task, faults, trial, outcome, scores in rows:
+        tags = tag_sets.setdefault(tuple(scores.tags.items()), len(tag_sets))
+        effort = map(scores.metrics.get, ("calls", "tokens", "cost", "latency"))
+        lines.append((task, faults, trial, outcome, scores.category, scores.blame, tags, *effort))
+    return {
+        "suite": header.suite,
+        "created": header.created,
+        "planned": max(header.planned, len(rows)),
+        "settings": {name: getattr(header.settings, name) for name in _SETTINGS},
+        "success": _success(list(modes.without_solo(rows)) or rows),
+        "tags": [dict(tags) for tags in tag_sets],
+        "rows": lines,
+    }
+
+
+def _success(rows: list[Row]) -> Estimate | None:
+    passes: dict[str, list[bool]] = defaultdict(list)
+    for row in rows:
+        if row.outcome in ("passed", "failed"):
+            passes[row.task].append(row.outcome == "passed")
+    tally = Tally()
+    for trials in passes.values():
+        tally.add(sum(trials), len(trials), len(trials))
+    return tally.rate() if passes else None
+
+
+def overview(run: Run) -> JsonObject:
+    with run.open() as file:
+        summary, label = summarize(file), file.header.label
+    summary.run = run.name
+    return {"summary": summary, "player": player_name(summary.model, summary.agent, label)}
+
+
+def scorecard(run: Run) -> JsonObject:
+    from misstep.analysis.scorecard import scorecard
+    from misstep.reports.scorecard import scorecard_sections
+
+    with run.open() as file:
+        card = scorecard(file)
+    sections = [section._asdict() for section in scorecard_sections(card)]
+    return {"sections": sections, "cliff": card.cliff}
+
+
+def comparison(base: Run, candidate: Run) -> JsonObject:
+    from misstep.analysis.comparison import compare_files
+    from misstep.analysis.overlap import REASONS
+
+    try:
+        (found,) = compare_files(base.path, [candidate.path]).candidates
+    except InputError as error:
+        reason = str(error)
+        for run in (base, candidate):
+            reason = reason.replace(str(run.path), run.name)
+        return {"refused": reason}
+    found.run = candidate.name
+    return {"paired": found, "reasons": REASONS}
+
+
+def episodes(run: Run, keys: Iterable[Key]) -> list[Episode]:
+    wanted = dict.fromkeys(keys)
+    with run.open() as file:
+        tasks = dict.fromkeys(task for task, _, _ in wanted)
+        return [e for task in tasks for e in file.episodes(task) if key_of(e) in wanted]
+
+
+def search(run: Run, text: str) -> list[Key]:
+    text = text.lower()
+    with run.open() as file:
+        return [key_of(e) for e in file.episodes() if text in "\n".join(_texts(e)).lower()]
+
+
+def key_of(episode: Episode) -> Key:
+    return episode.task, episode.faults, episode.trial
+
+
+def _texts(episode: Episode) -> Iterator[str]:
+    """What a search looks in. `textsOf` in source.js does the same for the offline page."""
+    yield from (episode.task, episode.error or "", *(check.reason for check in episode.checks))
+    if episode.misstep:
+        yield from (episode.misstep.kind, episode.misstep.reason)
+    for event in episode.events:
+        yield event.reasoning
+        if isinstance(event, Message):
+            yield event.text
+        elif isinstance(event, Call):
+            yield from (event.tool, encode(event.args).decode(), event.result or event.error or "")

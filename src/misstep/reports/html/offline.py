@@ -1,0 +1,93 @@
+"""Runs as one self-contained file."""
+
+import gzip
+import io
+from collections.abc import Sequence
+from itertools import permutations
+from pathlib import Path
+
+import msgspec
+
+from misstep.core.errors import InputError
+from misstep.core.records import Episode
+from misstep.core.values import Json, JsonObject, encode
+from misstep.reports.html import documents
+from misstep.reports.html.documents import Run
+from misstep.reports.html.page import build_page
+from misstep.running.runfile import is_run_file
+
+# Base 64 adds a third and the page 0.6 MB, so 1,000 episodes stay under 10 MB.
+PACKED_BYTES_EACH = 6_300
+_LONGEST_TEXTS = (None, 20_000, 4_000, 1_000, 200)
+
+
+def write_html(runs: Sequence[Path], target: Path) -> None:
+    """Write the runs as one page, which fetches nothing."""
+    named = documents.named_runs(runs)
+    if is_run_file(target):
+        raise InputError(f"{target} is a run file, and a run is never overwritten")
+    listings = [documents.listing(run) for run in named]
+    count = sum(len(listing["rows"]) for listing in listings)
+    longest, records = _fitted_records(named, max(count, 1000) * PACKED_BYTES_EACH)
+    contents = documents.catalogue(named) | {
+        "listings": listings,
+        "overviews": [documents.overview(run) for run in named],
+        "scorecards": [documents.scorecard(run) for run in named],
+        "comparisons": _comparisons(named),
+        "longest": longest,
+    }
+    packed = {f"episodes-{number}": data for number, data in enumerate(records)}
+    page = build_page({"contents": gzip.compress(encode(contents), mtime=0), **packed})
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(page.html, encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror}") from None
+
+
+def _comparisons(runs: list[Run]) -> JsonObject:
+    return {
+        f"{a}-{b}": documents.comparison(runs[a], runs[b])
+        for a, b in permutations(range(len(runs)), 2)
+    }
+
+
+def _fitted_records(runs: list[Run], budget: int) -> tuple[int | None, list[bytes]]:
+    """Whole episodes if they fit; otherwise with the least cutting that makes them."""
+    for longest in _LONGEST_TEXTS:
+        records = [_packed_records(run, longest) for run in runs]
+        if sum(map(len, records)) <= budget:
+            break
+    return longest, records
+
+
+def _packed_records(run: Run, longest: int | None) -> bytes:
+    """A line for each episode: its key, a tab and its record."""
+    packed = io.BytesIO()
+    with run.open() as file, gzip.GzipFile(None, "wb", 6, packed, mtime=0) as lines:
+        for episode in file.episodes():
+            key = encode(documents.key_of(episode))
+            lines.write(b"%s\t%s\n" % (key, encode(_shown(episode, longest))))
+    return packed.getvalue()
+
+
+def _shown(episode: Episode, longest: int | None) -> JsonObject:
+    record: JsonObject = msgspec.to_builtins(episode)
+    record["details"] = {"ungraded": episode.details.get("ungraded")}  # the rest is never shown
+    if longest is not None:
+        for event in record["events"]:
+            for attachment in event.get("attachments", ()):
+                if len(attachment["data"]) > longest:
+                    attachment["data"] = None
+        record["events"] = _cut(record["events"], longest)
+    return record
+
+
+def _cut(value: Json, longest: int) -> Json:
+    if isinstance(value, str) and len(value) > longest:
+        return f"{value[:longest]}… [{len(value) - longest:,} characters cut from this file]"
+    if isinstance(value, dict):
+        return {key: _cut(item, longest) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_cut(item, longest) for item in value]
+    return value

@@ -1,0 +1,145 @@
+"""The viewer on loopback. A request names a run by its place in the list, never by a path."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Annotated
+
+import msgspec
+
+from misstep.core.errors import InputError
+from misstep.core.values import encode
+from misstep.reports.html import documents
+from misstep.reports.html.documents import Key, Run
+from misstep.reports.html.marks import Mark, add_mark, read_marks
+from misstep.reports.html.page import build_page
+
+LARGEST_REQUEST = 2**20
+
+# Any port, so that a tunnel to this one works.
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
+
+_Place = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class _Question(msgspec.Struct):
+    run: _Place = 0
+    other: _Place = 0
+    keys: list[Key] = []
+    text: str = ""
+    mark: Mark | None = None
+
+
+class _Refused(Exception):
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        self.status, self.reason = status, reason
+
+
+class Viewer(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, runs: Sequence[Run], port: int) -> None:
+        self.runs, self.page = runs, build_page()
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except (OSError, OverflowError) as error:
+            raise InputError(f"cannot listen on port {port}: {error}") from None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_address[1]}/"
+
+    def answer(self, route: str, question: _Question) -> object:
+        if max(question.run, question.other) >= len(self.runs):
+            raise _Refused(HTTPStatus.NOT_FOUND, "there is no such run")
+        run = self.runs[question.run]
+        match route:
+            case "/api/catalogue":
+                return documents.catalogue(self.runs)
+            case "/api/stamps":
+                return [each.stamp() for each in self.runs]
+            case "/api/listing":
+                return documents.listing(run)
+            case "/api/overview":
+                return documents.overview(run)
+            case "/api/scorecard":
+                return documents.scorecard(run)
+            case "/api/comparison":
+                return documents.comparison(run, self.runs[question.other])
+            case "/api/episodes":
+                return documents.episodes(run, question.keys)
+            case "/api/search":
+                return documents.search(run, question.text)
+            case "/api/marks":
+                return read_marks(run)
+            case "/api/mark" if question.mark:
+                add_mark(run, question.mark)
+                return {}
+        raise _Refused(HTTPStatus.NOT_FOUND, "there is no such page")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Viewer
+    timeout = 60
+
+    def do_GET(self) -> None:
+        if not self._is_ours():
+            self._refuse(HTTPStatus.FORBIDDEN, "the viewer answers only its own page")
+        elif self.path.partition("?")[0] != "/":
+            self._refuse(HTTPStatus.NOT_FOUND, "there is no such page")
+        else:
+            self._send(HTTPStatus.OK, "text/html", self.server.page.html.encode())
+
+    def do_POST(self) -> None:
+        try:
+            document = self.server.answer(self.path, self._question())
+        except _Refused as refusal:
+            self._refuse(refusal.status, refusal.reason)
+        except (InputError, OSError) as error:
+            self._refuse(HTTPStatus.CONFLICT, str(error))
+        else:
+            self._send(HTTPStatus.OK, "application/json", encode(document))
+
+    def _is_ours(self) -> bool:
+        """Another site's page gives itself away by its Origin; a rebound name, by its Host."""
+        host = self.headers.get("Host", "")
+        own = f"http://{host}"
+        return bool(_LOOPBACK.fullmatch(host)) and self.headers.get("Origin", own) == own
+
+    def _question(self) -> _Question:
+        size = self.headers.get("Content-Length", "0")
+        if not size.isdecimal() or int(size) > LARGEST_REQUEST:
+            raise _Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "the request is too large")
+        body = self.rfile.read(int(size))
+        if not self._is_ours() or self.headers.get_content_type() != "application/json":
+            raise _Refused(HTTPStatus.FORBIDDEN, "the viewer answers only its own page")
+        try:
+            return msgspec.json.decode(body, type=_Question)
+        except ValueError as error:
+            raise _Refused(HTTPStatus.BAD_REQUEST, str(error)) from None
+
+    def _refuse(self, status: HTTPStatus, reason: str) -> None:
+        self._send(status, "application/json", encode({"error": reason}))
+
+    def _send(self, status: HTTPStatus, media_type: str, body: bytes) -> None:
+        headers = {
+            "Content-Type": f"{media_type}; charset=utf-8",
+            "Content-Length": str(len(body)),
+            "Content-Security-Policy": f"{self.server.page.policy}; frame-ancestors 'none'",
+            "Cache-Control": "no-store",
+            "Cross-Origin-Resource-Policy": "same-origin",
+            "X-Content-Type-Options": "nosniff",
+        }
+        with suppress(ConnectionError):  # the tab was closed
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Requests are not worth a line each."""

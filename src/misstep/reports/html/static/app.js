@@ -1,0 +1,132 @@
+// The frame: the bar at the top, moving between pages, the keyboard, and following a live run.
+
+const PAGES = new Map(Object.entries({ overview: overviewPage, episodes: listPage, episode: episodePage, compare: comparePage, pair: pairPage }));
+const TABS = { overview: "Overview", episodes: "Episodes", compare: "Compare" };
+const TAB_OF = { episode: "episodes", pair: "compare" };
+const POLL_MS = 1000;
+const SHORTCUTS = [
+  ["o, e, c", "Overview, episodes, compare"], ["j, k", "Next and previous row or episode"], ["Enter", "Open the row"],
+  ["Esc", "Back to the list"], ["/", "Search"], ["m", "Go to the misstep"], ["r, w", "Mark the diagnosis right or wrong"],
+  ["R, W", "Mark the interaction right or wrong"], ["t", "Light or dark"], ["?", "This list"],
+];
+
+const main = h("main");
+const nav = h("nav");
+const warning = h("p.notice.warning", { role: "alert", hidden: true, onclick: () => warn("") });
+const liveChip = h("span.chip.passed", { hidden: true }, "● live");
+const marksButton = h("button", { onclick: exportMarks, hidden: true });
+const help = h("dialog.card", { onclick: () => help.close() }, h("h2", "Keyboard"), facts(SHORTCUTS.map(([key, does]) => [h("kbd", key), does])));
+let page = {};
+let latestRender = 0;
+
+function warn(text) {
+  fill(warning, text).hidden = !text;
+}
+
+function showMarkCount() {
+  const count = standingMarks().length;
+  fill(marksButton, `Export ${counted(count, "mark")}`).hidden = !count;
+}
+
+function setTheme(theme) {
+  document.documentElement.dataset.theme = theme;
+}
+
+function switchTheme() {
+  const isDark = getComputedStyle(document.documentElement).colorScheme === "dark" ||
+    (!document.documentElement.dataset.theme && matchMedia("(prefers-color-scheme: dark)").matches);
+  setTheme(isDark ? "light" : "dark");
+  storage.set("theme", isDark ? "light" : "dark");
+}
+
+function showNav({ view, params }) {
+  const run = runs.find((each) => each.name === params.run) ?? runs[0];
+  const current = Object.hasOwn(TAB_OF, view) ? TAB_OF[view] : view;
+  const tabs = Object.entries(TABS).filter(([name]) => name !== "compare" || runs.length > 1);
+  fill(nav,
+    tabs.map(([name, text]) => h("a", { href: link(name, { run: run.name }), "data-tab": name, "aria-current": name === current && "page" }, text)),
+    runs.length > 1 && current !== "compare" && select("Run", runs.map(({ name }) => [name, name]), run.name, (name) => go(link(view, { ...params, run: name }))));
+}
+
+async function render({ isRefresh = false } = {}) {
+  const mine = ++latestRender;
+  const place = currentPlace();
+  if (!isRefresh) {
+    showNav(place);
+    main.setAttribute("aria-busy", true);
+  }
+  const built = await (PAGES.get(place.view) ?? overviewPage)(place.params, { isRefresh })
+    .catch((error) => ({ node: h(".page", h(".card.empty", error.message)), title: "Not shown", follows: true }));
+  if (mine !== latestRender) return;
+  page = built;
+  const top = isRefresh ? scrollY : 0;
+  fill(main, page.node).removeAttribute("aria-busy");
+  document.title = inert(`${page.title} · Misstep`);
+  scrollTo(0, top);
+  page.shown?.();
+}
+
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
+  if (event.target.matches("input, select")) {
+    if (event.key === "Escape" || (event.key === "Enter" && event.target.matches("input"))) {
+      event.preventDefault();
+      event.target.blur();
+    }
+    return;
+  }
+  const tab = (name) => () => nav.querySelector(`[data-tab="${name}"]`)?.click();
+  const keys = { o: tab("overview"), e: tab("episodes"), c: tab("compare"), "/": tab("episodes"), t: switchTheme, "?": () => help.showModal(), ...page.keys };
+  if (Object.hasOwn(keys, event.key)) {
+    event.preventDefault();
+    keys[event.key]();
+  }
+}
+
+/** A refresh is followed by a rest four times as long, so that the viewer never starves the run. */
+async function follow(stamps) {
+  let [rest, lastChange, isDown] = [POLL_MS, -Infinity, false];
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, rest));
+    if (document.hidden) continue;
+    const began = performance.now();
+    try {
+      const now = await source.stamps();
+      if (isDown) warn("");
+      const changed = runs.filter((_, n) => now[n] !== stamps[n]);
+      [stamps, isDown] = [now, false];
+      if (changed.length) await refreshFor(changed);
+      if (changed.length) lastChange = performance.now();
+    } catch (error) {
+      if (!isDown) warn(error.message);
+      isDown = true;
+    }
+    liveChip.hidden = performance.now() - lastChange > 15_000;
+    rest = Math.max(POLL_MS, 4 * (performance.now() - began));
+  }
+}
+
+async function refreshFor(changed) {
+  for (const run of changed) run.forget();
+  if (main.hasAttribute("aria-busy")) return;
+  if (page.refresh) await page.refresh();
+  else if (page.follows) await render({ isRefresh: true });
+}
+
+if (storage.get("theme")) setTheme(storage.get("theme"));
+document.body.append(
+  h("header.bar", h(".inner",
+    h("a.brand", { href: "#overview" }, h("img", { src: document.querySelector("link[rel=icon]").href, alt: "" }), "Misstep"), nav,
+    h(".actions", liveChip, marksButton,
+      h("button", { onclick: switchTheme, "aria-label": "Light or dark", title: "Light or dark" }, "◐"),
+      h("button.keys", { onclick: () => help.showModal(), "aria-label": "Keyboard shortcuts", title: "Keyboard shortcuts" }, "?")))),
+  main,
+  h("footer.dim", catalogue.longest && `To keep this file small, texts and attachments over ${whole(catalogue.longest)} characters are cut. misstep view shows them whole.`),
+  warning, help);
+addEventListener("hashchange", () => render());
+addEventListener("keydown", onKey);
+const firstStamps = await source.stamps?.();
+await loadMarks().catch((error) => warn(error.message));
+showMarkCount();
+await render();
+if (firstStamps) follow(firstStamps);

@@ -1,0 +1,61 @@
+// Numbers and names, made fit to show.
+
+const NO_FAULT = "P0";
+const OUTCOMES = ["passed", "failed", "errored", "ungraded"];
+
+const whole = (number) => Math.round(number).toLocaleString("en-US");
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const percent = (share, digits = 1) => `${(share * 100).toFixed(digits)}%`;
+const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(share * 100).toFixed(1)}`;
+const words = (name) => name.replaceAll("_", " ");
+const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+const json = (value, indent) => JSON.stringify(value, null, indent);
+
+function amount(name, value) {
+  if (value == null) return "–";
+  if (name === "cost") return `$${value.toFixed(value >= 1 ? 2 : 4)}`;
+  if (name === "latency") return `${value.toFixed(2)} s`;
+  return Math.abs(value) >= 100 ? whole(value) : String(+value.toFixed(2));
+}
+
+function isRate(name, { low, high }) {
+  return !catalogue.amounts.includes(name) && low >= -1 && high <= 1;
+}
+
+function figure(name, estimate) {
+  return isRate(name, estimate) ? percent(estimate.value) : amount(name, estimate.value);
+}
+
+function interval(name, estimate) {
+  const rate = isRate(name, estimate);
+  const ends = [estimate.low, estimate.high];
+  const texts = ends.map((end) => (rate ? percent(end) : amount(name, end)));
+  if (texts[0] !== texts[1]) return texts.join(" to ");
+  // Rounding must not make it look certain.
+  return ends.map((end) => (rate ? `${(end * 100).toPrecision(5)}%` : end.toPrecision(5))).join(" to ");
+}
+
+function described(name, estimate) {
+  return `${figure(name, estimate)} (${interval(name, estimate)}, n=${whole(estimate.n)})`;
+}
+
+function variant({ trial, faults }) {
+  return [trial > 0 && `trial ${trial}`, faults !== NO_FAULT && `under ${faults}`].filter(Boolean).join(", ");
+}
+
+/** Keeps the digits of an integer that is too long for a double, such as an id. */
+function parseJson(text) {
+  if (!JSON.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
+  const isRounded = (value, { source }) => Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d+$/.test(source);
+  return JSON.parse(text, (_, value, context) =>
+    typeof value === "number" && isRounded(value, context) ? JSON.rawJSON(context.source) : value,
+  );
+}
+
+function indented(text) {
+  try {
+    return /^\s*[[{]/.test(text) ? json(parseJson(text), 2) : text;
+  } catch {
+    return text;
+  }
+}

@@ -1,0 +1,62 @@
+// A person's marks: whether a diagnosis, or the agent's side of a conversation, was right.
+
+const marks = new Map();
+let marksSaved = Promise.resolve();
+
+const markKey = (run, ticket, subject) => `${run.place} ${subject} ${keyOf(ticket)}`;
+const standingMarks = () => [...marks.values()].filter(({ mark }) => mark.mark || mark.note);
+
+function marksOn(run, ticket) {
+  const found = ["diagnosis", "interaction"].map((subject) => marks.get(markKey(run, ticket, subject))?.mark);
+  return found.filter((mark) => mark?.mark);
+}
+
+async function loadMarks() {
+  await Promise.all(runs.map(async (run) => {
+    for (const mark of await source.marks(run.place)) marks.set(markKey(run, mark, mark.subject), { run, mark });
+  }));
+}
+
+function saveMark(run, episode, subject, change) {
+  const { task, faults, trial, misstep } = episode;
+  const key = markKey(run, episode, subject);
+  const earlier = marks.get(key)?.mark ?? { mark: null, note: "" };
+  const marked = new Date().toISOString();
+  const mark = { run_id: run.id, task, faults, trial, subject, ...earlier, ...change, misstep, marked };
+  marks.set(key, { run, mark });
+  showMarkCount();
+  marksSaved = marksSaved
+    .then(() => source.addMark(run.place, mark))
+    .catch((error) => warn(`${error.message} Export your marks before you close this page.`));
+}
+
+function exportMarks() {
+  const lines = standingMarks().map(({ run, mark }) => `${json({ run: run.name, ...mark })}\n`);
+  download("marks.jsonl", new Blob(lines, { type: "application/jsonl" }));
+}
+
+function download(name, blob) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+function marker(run, episode, subject, question) {
+  const current = () => marks.get(markKey(run, episode, subject))?.mark ?? {};
+  const buttons = ["right", "wrong"].map((verdict) =>
+    h(`button.${verdict}`, { value: verdict, onclick: () => choose(verdict) }, verdict === "right" ? "✓ Right" : "✗ Wrong"),
+  );
+  const note = h("input", {
+    placeholder: "Add a note", "aria-label": `Note on the ${subject}`, value: current().note,
+    onchange: () => saveMark(run, episode, subject, { note: note.value }),
+  });
+  function choose(verdict) {
+    saveMark(run, episode, subject, { mark: current().mark === verdict ? null : verdict });
+    show();
+  }
+  function show() {
+    for (const button of buttons) button.setAttribute("aria-pressed", current().mark === button.value);
+  }
+  show();
+  return h(`.marker.${subject}`, { role: "group", "aria-label": question }, h("span", question), buttons, note);
+}

@@ -1,0 +1,87 @@
+// Small parts that several pages use.
+
+const LONG_TEXT = 1500;
+
+function card(title, note, ...body) {
+  return h("section.card", h("header", h("h2", title), note && h("p", note)), body);
+}
+
+function tile(label, value, ...below) {
+  return h(".card.tile", h(".label", label), h(".value", value), below);
+}
+
+const chip = (text, tone = "") => h(`span.chip.${tone}`, text);
+const outcomeChip = (outcome) => chip(outcome, OUTCOMES.find((known) => known === outcome));
+
+/** A column whose name starts with ">" holds numbers. */
+function table(columns, rows) {
+  const isNumeric = columns.map((name) => name.startsWith(">"));
+  const cell = (tag) => (content, n) => h(`${tag}.${isNumeric[n] ? "number" : ""}`, content);
+  const head = h("tr", columns.map((name) => name.replace(/^>/, "")).map(cell("th")));
+  return h(".scroll", h("table", h("thead", head), h("tbody", rows.map((row) => h("tr", row.map(cell("td")))))));
+}
+
+function facts(pairs) {
+  return h("dl.facts", pairs.map(([name, value]) => [h("dt", name), h("dd", value)]));
+}
+
+/** A rate and its interval, on a track that runs from `from` to `to`. */
+function intervalBar({ value, low, high }, tone = "", from = 0, to = 1) {
+  const at = (share) => (100 * (share - from)) / (to - from);
+  return h(`.interval.${tone}`, { "aria-hidden": "true" },
+    from < 0 && h("i.zero", { style: { left: `${at(0)}%` } }),
+    h("i.range", { style: { left: `${at(low)}%`, width: `${at(high) - at(low)}%` } }),
+    h("i.point", { style: { left: `${at(value)}%` } }));
+}
+
+function estimateCells(name, estimate) {
+  const bar = isRate(name, estimate) && estimate.low >= 0 && intervalBar(estimate);
+  return [h("b", figure(name, estimate)), bar, h("span.dim.nowrap", interval(name, estimate)), whole(estimate.n)];
+}
+
+function estimateTable(first, rows) {
+  const element = table([first, ">", "", "95% interval", ">n"], rows);
+  element.classList.add("estimates");
+  return element;
+}
+
+function gridCard({ title, columns, rows }) {
+  const cell = (value) => {
+    if (value?.low == null) return value ?? "–";
+    return [h("b", percent(value.value, 0)), h("small.dim.nowrap", `${interval("", value)}, n=${whole(value.n)}`)];
+  };
+  return card(title, null, table(columns.map((name) => ` ${name}`), rows.map((row) => row.map(cell))));
+}
+
+function select(label, options, chosen, onchange) {
+  const items = options.map(([value, text]) => h("option", { value, selected: value === (chosen ?? "") }, text));
+  return h("select", { "aria-label": label, onchange: (event) => onchange(event.target.value) }, items);
+}
+
+function longText(text, most = LONG_TEXT) {
+  if (text.length <= most) return h(".text", text);
+  const more = h("button.link", { onclick: () => fill(element, text) }, `Show all ${whole(text.length)} characters`);
+  const element = h(".text", shorten(text, most), " ", more);
+  return element;
+}
+
+/** Its body is built only when it is opened. */
+function folded(summary, body) {
+  const inside = h(".inside");
+  return h("details", { ontoggle: () => inside.hasChildNodes() || fill(inside, body()) }, h("summary", summary), inside);
+}
+
+function firstFew(items, most, render) {
+  if (items.length <= most) return render(items);
+  const more = h("button.link.more", { onclick: () => fill(element, render(items)) }, `Show all ${whole(items.length)}`);
+  const element = h("", render(items.slice(0, most)), more);
+  return element;
+}
+
+function legend(entries) {
+  return h(".legend", entries.map(([text, color]) => h("span", h("i", { style: { background: color } }), text)));
+}
+
+function reasonOf({ misstep, checks, error, details }) {
+  return misstep?.reason ?? checks.find((check) => !check.passed)?.reason ?? error ?? details.ungraded ?? "";
+}
