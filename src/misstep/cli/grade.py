@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from cyclopts import Parameter
 
@@ -29,7 +28,7 @@ class Grading:
     """Its endpoint."""
     judge_api_key_env: str | None = None
     """The environment variable that holds its key."""
-    judge_extra: dict[str, Any] | None = None
+    judge_extra: str | None = None
     """More fields for its requests, as a JSON object."""
     base_url: str | None = None
     """The endpoint of a judge that has none of its own."""
