@@ -1,0 +1,98 @@
+"""GTA-Atomic's score for an outcome: an answer by its aliases or its meaning, or an image."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from misstep.benchmarks.gta.catalogue import IMAGE_MAKERS
+from misstep.benchmarks.gta.data import Aliases, Function
+from misstep.core.records import Call
+from misstep.core.settings import Settings
+from misstep.grading.text import mentions
+
+if TYPE_CHECKING:
+    from misstep.retrieval.dense import Embedder
+
+UPSTREAM_MODEL = "sentence-transformers/all-mpnet-base-v2"
+ALIKE = 0.7  # upstream sets no mark for a similarity, but an outcome needs one
+
+_COORDINATE = re.compile(r"-?\d+(?:\.\d+)?")
+
+
+class Similarity:
+    """The cosine between two texts' embeddings. The model loads on first use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @cached_property
+    def model(self) -> "Embedder":
+        from misstep.retrieval.choose import embedder
+
+        return embedder(self._settings.options.get("similarity", UPSTREAM_MODEL), self._settings)
+
+    async def between(self, one: str, other: str) -> float:
+        if one == other:
+            return 1.0
+        from misstep.retrieval.dense import unit_vectors
+
+        first, second = await unit_vectors(self.model, [one, other])
+        return min(1.0, float(first @ second))
+
+
+def _has_any(text: str, aliases: Sequence[str]) -> bool:
+    pattern = rf"\b(?:{'|'.join(map(re.escape, aliases))})\b"
+    return re.search(pattern, text, re.IGNORECASE) is not None
+
+
+def matches(text: str, aliases: Aliases) -> bool:
+    """Upstream's rule, by word boundaries, so that `12` is found in "12.5"."""
+    if aliases.blacklist and any(_has_any(text, group) for group in aliases.blacklist):
+        return False
+    return all(_has_any(text, group) for group in aliases.whitelist or ())
+
+
+def states_whole(text: str, answer: Aliases | list[str] | None) -> bool:
+    """Whether each group has an alias that is in the text as a whole word or number."""
+    groups = answer.whitelist if isinstance(answer, Aliases) else None
+    return all(any(mentions(text, alias) for alias in group) for group in groups or ())
+
+
+async def answer_score(text: str, answer: Aliases | list[str], similarity: Similarity) -> float:
+    if isinstance(answer, Aliases):
+        return float(matches(text, answer))
+    return max([0.0] + [await similarity.between(text, reference) for reference in answer])
+
+
+async def image_score(
+    reference: Sequence[Function], calls: Sequence[Call], similarity: Similarity
+) -> float:
+    """No image is looked at: the arguments that made it are compared, as text."""
+    last = {call.tool: call.args for call in calls if call.error is None}
+    drawn = [step for step in reference if step.name in IMAGE_MAKERS]
+    if any(step.name not in last for step in drawn):
+        return 0.0
+    pairs = [(json.dumps(step.arguments or {}), json.dumps(last[step.name])) for step in drawn]
+    return math.prod([await similarity.between(*pair) for pair in pairs])
+
+
+def boxes_overlap(reference: Sequence[Function], calls: Sequence[Call]) -> bool:
+    """Whether a box was drawn over each of the reference's: the two share half of their union."""
+    drawn = [c.args.get("bbox") for c in calls if c.tool == "DrawBox" and c.error is None]
+    wanted = [(step.arguments or {}).get("bbox") for step in reference if step.name == "DrawBox"]
+    return all(any(box == mine or _overlap(box, mine) >= 0.5 for mine in drawn) for box in wanted)
+
+
+def _overlap(one: object, other: object) -> float:
+    a, b = ([float(n) for n in _COORDINATE.findall(str(box))] for box in (one, other))
+    if len(a) != 4 or len(b) != 4:
+        return 0.0
+    shared = _area([*map(max, a[:2], b[:2]), *map(min, a[2:], b[2:])])
+    return shared and shared / (_area(a) + _area(b) - shared)
+
+
+def _area(box: Sequence[float]) -> float:
+    return max(0.0, box[2] - box[0]) * max(0.0, box[3] - box[1])

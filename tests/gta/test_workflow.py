@@ -1,0 +1,208 @@
+import zipfile
+from pathlib import Path
+
+import pytest
+from support.gta import (
+    PDF,
+    PNG,
+    judging,
+    openapi_tools,
+    pack,
+    packed,
+    text_of,
+    values,
+    write,
+    zipped,
+)
+from support.model_server import Http, call, follow_script, script
+
+from misstep.benchmarks.gta.catalogue import WORKFLOW_TOOLS
+from misstep.benchmarks.gta.files import LARGEST_FILE
+from misstep.benchmarks.gta.office import MOST_UNPACKED
+
+TREE = [{"id": "a", "requirements": "9", "weight": 3}, {"id": "b", "requirements": "7"}]
+LINKS = '<Rs><R Id="r1" Target="{0}2.xml"/><R Id="r2" Target="{0}1.xml"/></Rs>'
+DOCX = {
+    "word/document.xml": "<w:d><w:p><w:t>Sales </w:t><w:t>rose</w:t></w:p></w:d>",
+    "word/media/image1.png": PNG + b"in a document",
+}
+PPTX = {
+    "ppt/presentation.xml": '<p><p:sldId id="9" r:id="r1"/><p:sldId r:id="r2"/></p>',
+    "ppt/_rels/presentation.xml.rels": LINKS.format("slides/slide"),
+    "ppt/slides/slide1.xml": "<s><a:p><a:t>Thanks</a:t></a:p></s>",
+    "ppt/slides/slide2.xml": "<s><a:p><a:t>Agenda</a:t></a:p></s>",
+}
+XLSX = {
+    "xl/workbook.xml": '<w><sheet name="Costs" r:id="r2"/></w>',
+    "xl/_rels/workbook.xml.rels": LINKS.format("/xl/worksheets/sheet"),
+    "xl/sharedStrings.xml": "<sst><si><t>Rent</t></si></sst>",
+    "xl/worksheets/sheet1.xml": '<w><sheetData><row><c r="A1" t="s"><v>0</v></c>'
+    '<c r="B1"><f>2*6</f><v>12</v></c></row></sheetData></w>',
+}
+
+
+def graded(cli, server, files, *flags):
+    """The episode, and the judge's request, for a pack that delivers these files."""
+    paths = [str(write(f"pack/1/files/{name}", data).resolve()) for name, data in files.items()]
+    ran = cli.run(pack(packed(files=paths)), *judging(server, float), *flags, command="grade")
+    return ran.only, server.requests[-1]
+
+
+def attached(request):
+    content = request.body["messages"][-1]["content"]
+    return [] if isinstance(content, str) else [part["type"] for part in content[1:]]
+
+
+def test_the_judge_gets_every_kind_of_deliverable(cli, server):
+    files = {"chart.png": PNG, "r.pdf": PDF, "t.csv": b"city,n\nOslo,4", "p.html": b"<b>Hi</b>"}
+    files |= {"d.docx": zipped(DOCX), "s.pptx": zipped(PPTX), "x.xlsx": zipped(XLSX)}
+    episode, request = graded(cli, server, {**files, "a.wav": b"RIFF\0\0\0\0WAVE"})
+    for words in (
+        "Oslo,4",
+        "<b>Hi</b>",
+        "Sales rose",
+        "[slide 1]\nAgenda\n[slide 2]\nThanks",
+        "[sheet Costs]\nA1: Rent | B1: 12 (=2*6)",
+        "Name: a.wav",
+    ):
+        assert words in text_of(request)
+    assert attached(request) == ["file", "image_url", "image_url"]
+    assert episode["details"]["gta"]["unseen"] == ["a.wav"]
+
+
+def test_office_files_can_be_skipped_as_upstream_does(cli, server):
+    files = {"d.docx": zipped(DOCX), "t.csv": b"Oslo", "n.txt": b"Bergen"}
+    _, request = graded(cli, server, files, "-o", "office=off")
+    assert [w for w in ("Sales", "Oslo", "Bergen") if w in text_of(request)] == ["Bergen"]
+
+
+def document(xml, method=zipfile.ZIP_DEFLATED):
+    return zipped({"word/document.xml": xml}, method)
+
+
+def repeating_sheet():
+    cells = '<c t="s"><v>0</v></c>' * 20_000
+    sheet = {"xl/worksheets/sheet1.xml": f"<w><sheetData><row>{cells}</row></sheetData></w>"}
+    return zipped(XLSX | sheet | {"xl/sharedStrings.xml": f"<s><i><t>{'x' * 10**6}</t></i></s>"})
+
+
+UNRULY = {
+    "inflates.docx": (lambda: document(b" " * (MOST_UNPACKED + 1)), "unpacks to over"),
+    "entities.docx": (lambda: document('<!DOCTYPE d [<!ENTITY a "b">]><t>&a;</t>'), "type"),
+    "bzip.docx": (lambda: document("<t/>", zipfile.ZIP_BZIP2), "not packed as"),
+    "torn.docx": (lambda: zipped(DOCX)[:80], "not a sound .docx"),
+    "repeats.xlsx": (repeating_sheet, "the rest is too long"),
+    "text.pdf": (lambda: b"I am a PDF", "not a sound .pdf"),
+    "long.txt": (lambda: b"word " * 10**5, "the rest is too long"),
+    "huge.pdf": (lambda: PDF + bytes(LARGEST_FILE), "too large"),
+}
+
+
+@pytest.mark.parametrize("name", UNRULY)
+def test_an_unruly_file_is_named_and_not_expanded(cli, server, name):
+    make, why = UNRULY[name]
+    episode, request = graded(cli, server, {name: make()})
+    assert why in text_of(request).partition("[Not shown: ")[2]
+    assert (len(text_of(request)) < 70_000, attached(request)) == (True, [])
+    assert episode["details"]["gta"]["unseen"] == [name]
+
+
+def test_many_pictures_leave_room_for_the_document(cli, server):
+    pictures = {f"{n}.png": PNG + bytes([n]) for n in range(30)}
+    episode, request = graded(cli, server, {**pictures, "z.pdf": PDF})
+    assert attached(request) == ["file"] + ["image_url"] * 19
+    assert len(episode["details"]["gta"]["unseen"]) == 11
+
+
+def test_a_packs_paths_stay_inside_its_folder_or_the_one_given(cli, server):
+    own = write("elsewhere/own.txt", b"private").resolve()
+    write("results/4/files/r.txt", b"moved here")
+    names = [str(own), "../elsewhere/own.txt", "link.txt", "/other/machine/4/files/r.txt"]
+    path = pack(*(packed(n, files=[name]) for n, name in enumerate(names, 1)))
+    Path("pack/link.txt").symlink_to(own)
+    ran = cli.run(path, "--data", "results", *judging(server, float), command="grade")
+    assert (ran.status, ran.only["task"]) == (3, "4")
+    assert sum("is not a file inside" in note for note in ran.summary["notes"]) == 3
+    assert ["moved here" in text_of(request) for request in server.requests] == [True]
+
+
+def test_a_graded_pack_can_be_graded_again_without_its_files(cli, server, monkeypatch):
+    file = write("pack/r.txt", b"the report")
+    path = pack(packed(tree=TREE, files=["r.txt"]))
+    first = cli.run(path, *judging(server, float), command="grade")
+    assert (values(first)["gta.root_score"], values(first)["gta.leaf_sr"]) == (8.5, 0.5)
+    file.unlink()
+    flags = judging(server, lambda _: 7)
+    monkeypatch.setenv("MISSTEP_CACHE", "fresh")  # or the first verdicts would be reused
+    again = cli.run(first.path, *flags, command="grade")
+    assert "the report" in text_of(server.requests[-1])
+    assert (first.outcomes, again.outcomes) == (["passed"], ["failed"])
+    assert again.only["misstep"]["kind"] == "unmet_checkpoint"
+
+
+def test_a_number_out_of_prose_counts_as_upstream_but_not_strictly(cli, server):
+    flags = judging(server, lambda _: "9 of the files are missing.")
+    found = values(cli.run(pack(packed()), *flags, command="grade"))
+    assert (found["gta.root_sr"], found["strict_success"], found["gta.loose_verdicts"]) == (1, 0, 1)
+
+
+def test_a_judges_outage_is_no_score(cli, server):
+    flags = [*judging(server, float), "--retries", 0]
+    server.respond = lambda _: Http(503)
+    ran = cli.run(pack(packed()), *flags, command="grade")
+    assert (ran.status, ran.outcomes) == (3, ["errored"])
+
+
+def test_bad_packs(cli):
+    assert "--judge-model" in cli.refused("grade", pack(packed()))
+    assert "weight" in cli.refused("grade", pack(packed(tree=[{"weight": -1}])))
+    newer = write("new.json", {"schema_version": 2, "tasks": [packed()]})
+    assert "schema_version" in cli.refused("grade", newer)
+
+
+def workflow_data(*entries):
+    write("data/end.json", dict(enumerate(entries, 7)))
+    return "gta/workflow", "--data", "data"
+
+
+def asking(prompt, **more):
+    return {"dialogs": [{"role": "user", "content": prompt}], "sub_tasks": TREE, **more}
+
+
+def test_a_run_judges_the_files_that_the_tools_wrote(cli, server):
+    own = write("own.txt", b"private").resolve()
+    write("out/other.txt", b"another episode's")
+
+    def respond(request):
+        if "messages" in request.body:
+            return follow_script(request)
+        if request.path.endswith("Calculator"):
+            return Http(500)
+        made = write("out/my table.csv", request.body["data"].encode()).resolve()
+        return "other.txt" if "Read" in request.path else {"saved": f"See {made}.", "log": str(own)}
+
+    server.respond = respond
+    steps = [call("CsvFileGenerator", data=text) for text in ("draft", "Oslo,4")]
+    steps += [call("ReadCSV", data="x"), call("Calculator", data="1/0"), "All done."]
+    suite = workflow_data(asking(script(*steps)))
+    bound = openapi_tools(server, dict.fromkeys(WORKFLOW_TOOLS, ("data",)), outputs="out")
+    ran = cli.run(*suite, *bound, *server.flags, *judging(server, float))
+    assert len(server.requests[0].body["tools"]) == 37
+    assert (ran.outcomes, values(ran)["gta.tool_sr"]) == (["passed"], 0.75)
+    shown = text_of(server.requests[-1]).partition('name="closing message"')[2]
+    assert "All done." in shown and "Name: my table.csv\nOslo,4" in shown
+    assert not any(words in shown for words in ("draft", "private", "another", "Calculator"))
+
+
+def test_unbound_tools(cli, server):
+    write("data/in.png", PNG)
+    listing = asking("Sum.", tools=[{"name": "Calculator"}])
+    listing["dialogs"][0]["resources"] = [{"type": "image", "path": "in.png", "url": None}]
+    flags = [*workflow_data(asking("Anything."), listing), *server.flags, *judging(server, float)]
+    assert "no task is runnable" in cli.refused("run", *flags)
+    flags += openapi_tools(server, {"Calculator": ["expression"]})
+    ran = cli.run(*flags)
+    assert (ran.outcomes, values(ran)["gta.l_sr"]) == (["ungraded", "passed"], 1)
+    assert attached(server.requests[0]) == ["image_url"]
+    assert "Not runnable" in ran.episodes[0]["error"]
+    assert cli.run(*flags, "-o", "unbound=omit").outcomes == ["passed", "passed"]
