@@ -138,6 +138,7 @@ def test_a_path_may_not_leave_the_folder(cli, server, name):
         ({"tools": ["Calculater"]}, [], "Calculator"),
         ({}, ["-o", "mode=every"], "step-by-step or end-to-end"),
         ({}, ["--faults", "P1"], "no tool runs"),
+        ({}, ["-o", "unfamiliar=names"], "needs -o mode=end-to-end"),
         ({}, WHOLE, "no task is runnable without Calculator, OCR"),
         ({"gt_answer": ["A sum."]}, ["-o", "similarity=nowhere"], "scored by embeddings"),
     ],

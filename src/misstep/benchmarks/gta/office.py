@@ -100,7 +100,8 @@ def _workbook(package: Package) -> Iterator[str]:
 
 def _cell(cell: Element, strings: list[str]) -> str:
     value = cell.findtext("v") or "".join(_words(cell))
-    value = strings[int(value)] if value and cell.get("t") == "s" else value
+    if value and (table := {"s": strings, "b": ["FALSE", "TRUE"]}.get(cell.get("t", ""))):
+        value = table[int(value)]
     if formula := cell.findtext("f"):  # shown, never worked out
         value = f"{value} (={formula})".lstrip()
     return f"{cell.get('r', '')}: {value} | " if value else ""

@@ -112,6 +112,8 @@ class StepByStep(Atomic):
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
         if settings.faults not in (None, NO_FAULT):
             raise InputError("step by step, no tool runs, so --faults needs -o mode=end-to-end")
+        if "unfamiliar" in settings.options:  # the reference would show the familiar names
+            raise InputError("-o unfamiliar needs -o mode=end-to-end")
         entries = {key: self.entries[key] for key, _ in map(self._places.__getitem__, ids)}
         self.check_inputs(entries, needed=self.attaches == "on")
         if any(isinstance(entry.answer, list) for entry in entries.values()):
