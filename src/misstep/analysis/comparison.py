@@ -127,13 +127,19 @@ def _settle_early(found: Candidate, base: Results, run: Results, shared: Overlap
     rivals = max(base.rivals, run.rivals)
     if not rivals or base.episodes.errored or run.episodes.errored:
         return
-    by_task, ahead, behind = shared.differences(), Duel(rivals), Duel(rivals)
-    for task in racing_order(by_task, (run if run.rivals else base).conditions.get("seed", 0)):
-        ahead.add(by_task[task])
-        behind.add(-by_task[task])
+    ahead, behind = duels(shared, (run if run.rivals else base).conditions.get("seed", 0), rivals)
     found.stopped_early, found.p_alone = True, min(ahead.p, behind.p)
     if ahead.won != behind.won:
         found.verdict = "better" if ahead.won else "worse"
+
+
+def duels(shared: Overlap, seed: int, rivals: int) -> tuple[Duel, Duel]:
+    """The sequential tests that the candidate is better, and that it is worse."""
+    by_task, ahead, behind = shared.differences(), Duel(rivals), Duel(rivals)
+    for task in racing_order(by_task, seed):
+        ahead.add(by_task[task])
+        behind.add(-by_task[task])
+    return ahead, behind
 
 
 def differing_conditions(base: Results, run: Results) -> Iterator[str]:

@@ -1,27 +1,65 @@
-"""Floors on a run's success, for CI."""
+"""Floors and ceilings on one run, for CI."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from statistics import fmean
 
-from misstep.analysis.records import Summary
+from misstep.analysis.results import FORBIDDEN, Cell, Results
+from misstep.core.bounds import Bounds
 from misstep.core.values import counted
-from misstep.running.runfile import Row
+
+_SLACK = 1e-9
+_MOST_NAMED = 10
 
 
-def below_floor(summary: Summary, floor: float) -> Iterator[str]:
-    success = summary.metrics.get("success")
-    if success is None:
+def breaches(run: Results, bounds: Bounds) -> Iterator[str]:
+    """The floor on success leaves solo episodes out, as the summary does; a ceiling binds both."""
+    solo = [cell for cell in run.cells() if cell.solo]
+    rest = [cell for cell in run.cells() if not cell.solo]
+    if not (solo or rest):
         yield "no episode was graded, so the floor cannot be met"
-    elif success.value < floor - 1e-12:
-        yield f"success is {success.value:.1%}, below the floor of {floor:.1%}"
+        return
+    if bounds.success is not None:
+        yield from _below_floor(rest or solo, bounds.success)
+    if bounds.task_success is not None:
+        yield from _tasks_below_floor(run, bounds.task_success)
+    for cells in filter(None, (rest, solo)):
+        mode = " in solo mode" * (cells is solo and bool(rest))
+        yield from (breach + mode for breach in _above_ceilings(cells, bounds))
+    if bounds.forbidden is not None and not any(FORBIDDEN in c.means for c in run.cells()):
+        yield "no task has `never` or `rules`, so forbidden actions were not measured"
 
 
-def tasks_below_floor(rows: Iterable[Row], floor: float) -> Iterator[str]:
-    graded, passed = Counter[str](), Counter[str]()
-    for row in rows:
-        graded[row.task] += row.outcome in ("passed", "failed")
-        passed[row.task] += row.outcome == "passed"
-    low = [task for task, count in graded.items() if passed[task] < floor * count - 1e-9]
+def named(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (", …" if len(names) > _MOST_NAMED else "")
+
+
+def _tally(cells: list[Cell]) -> tuple[int, int]:
+    return sum(cell.passed for cell in cells), sum(cell.graded for cell in cells)
+
+
+def _below_floor(cells: list[Cell], floor: float) -> Iterator[str]:
+    passed, graded = _tally(cells)
+    if passed < floor * graded - _SLACK:
+        yield f"success is {passed / graded:.1%}, below the floor of {floor:.1%}"
+
+
+def _tasks_below_floor(run: Results, floor: float) -> Iterator[str]:
+    tallies = ((task, *_tally(result.cells)) for task, result in run.tasks.items())
+    low = [f"{task} ({passed}/{n})" for task, passed, n in tallies if passed < floor * n - _SLACK]
     if low:
-        shown = ", ".join(f"{task} ({passed[task]}/{graded[task]})" for task in low[:10])
-        yield f"{counted(len(low), 'task')} below the floor of {floor:.1%} for each task: {shown}"
+        tasks = counted(len(low), "task")
+        yield f"{tasks} below the floor of {floor:.1%} for each task: {named(low)}"
+
+
+def _above_ceilings(cells: list[Cell], bounds: Bounds) -> Iterator[str]:
+    graded = _tally(cells)[1]
+    for category, most in bounds.categories.items():
+        share = sum(cell.causes.get(category, 0) for cell in cells) / graded
+        if share > most + _SLACK:
+            yield f"{share:.1%} of episodes failed on {category}, above the ceiling of {most:.1%}"
+    ruled = [cell for cell in cells if FORBIDDEN in cell.means]
+    if ruled and bounds.forbidden is not None:
+        share = fmean([c.means[FORBIDDEN] for c in ruled], [c.graded for c in ruled])
+        if round(share, 6) > round(bounds.forbidden, 6):  # a baseline keeps six digits
+            ceiling = f"the ceiling of {bounds.forbidden:.1%}"
+            yield f"{share:.1%} of episodes with rules tried a forbidden action, above {ceiling}"

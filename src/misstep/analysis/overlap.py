@@ -64,7 +64,7 @@ def _has_changed(task: str, runs: Sequence[Results]) -> bool:
 
 
 def _lined_up(runs: list[list[Cell]]) -> list[list[Cell]]:
-    keyed = [{(cell.faults, cell.solo): cell for cell in cells} for cells in runs]
+    keyed = [{cell.condition: cell for cell in cells} for cells in runs]
     shared = [key for key in keyed[0] if all(key in cells for cells in keyed)]
     return [[cells[key] for key in shared] for cells in keyed] if shared else []
 

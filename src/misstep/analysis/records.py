@@ -3,13 +3,14 @@
 from msgspec import Struct
 
 from misstep.core.statistics import Estimate, Metrics, Slices
+from misstep.core.tasks import Ticket
 
 FORMAT = 1
 
 # Any other metric is a rate, as long as its values lie between 0 and 1.
 AMOUNTS = frozenset(
     {"turns", "calls", "redundant_calls", "replay_misses", "traject.satisfy", "latency", "cost"}
-    | {"tokens", "input_tokens", "output_tokens"}
+    | {"tokens", "input_tokens", "output_tokens", "gta.root_score", "gta.inst_acc"}
 )
 
 
@@ -19,6 +20,21 @@ class Grid(Struct):
     title: str
     columns: list[str]
     rows: list[list[str | int | Estimate | None]]
+
+
+class Cause(Struct, kw_only=True):
+    """Failures that went wrong in the same way."""
+
+    title: str
+    blame: str
+    category: str
+    kind: str
+    failures: int
+    confirmed: int  # of those, how many a replay proved
+    remedy: str
+    reach: Estimate  # the success rate if every one of them passed
+    example: Ticket
+    reason: str  # the example's
 
 
 class Counts(Struct):
@@ -33,8 +49,10 @@ class Counts(Struct):
         return self.planned - self.passed - self.failed - self.errored - self.ungraded
 
 
-def player_name(model: str | None, agent: str) -> str:
+def player_name(model: str | None, agent: str, label: str = "") -> str:
     """Who played a run. An agent that needs no model is never named as one."""
+    if label:
+        return f"{player_name(model, agent)}, {label}"
     if agent == "imported":
         return f"{model or 'an agent'} (imported)"
     if agent == "native" and model:
@@ -52,6 +70,7 @@ class Summary(Struct, kw_only=True):
     metrics: Metrics
     slices: Slices
     missteps: dict[str, int]
+    causes: list[Cause] = []  # the largest first
     grids: list[Grid] = []
     stopped: str | None = None
     notes: list[str] = []

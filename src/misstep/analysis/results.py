@@ -15,10 +15,10 @@ from misstep.analysis.summary import model_of
 from misstep.core.errors import InputError
 from misstep.core.records import NO_FAULT
 from misstep.core.statistics import Estimate, Tally
-from misstep.core.tasks import SOLO
+from misstep.core.tasks import SOLO, UNFAMILIAR_TWIN
 from misstep.core.values import Json, digest, encode
-from misstep.running.importing import IMPORTED_AGENT, is_database
-from misstep.running.runfile import Row, RunFile
+from misstep.episodes.suite import Fingerprint
+from misstep.running.runfile import Row, RunFile, is_run_file
 
 BASELINE_FORMAT = 1
 FORBIDDEN = "forbidden_action_rate"
@@ -37,12 +37,18 @@ class Cell(Struct, omit_defaults=True, kw_only=True):
     graded: int
     faults: str = NO_FAULT
     solo: bool = False
+    unfamiliar: bool = False
     causes: dict[str, int] = {}
     means: dict[str, float] = {}
 
     def __post_init__(self) -> None:
         if not 0 <= self.passed <= self.graded or not self.graded:
             raise ValueError(f"{self.passed} of {self.graded} trials cannot have passed")
+
+    @property
+    def condition(self) -> tuple[str, bool, bool]:
+        """Cells pair only with their like."""
+        return self.faults, self.solo, self.unfamiliar
 
     @property
     def rate(self) -> float:
@@ -73,7 +79,7 @@ class Results(Struct, kw_only=True):
 
 def load_results(path: Path) -> Results:
     """Read a run file or a baseline file."""
-    if is_database(path) or not path.is_file():
+    if is_run_file(path) or not path.is_file():
         with closing(RunFile(path)) as run:
             return results_of(run)
     try:
@@ -89,7 +95,7 @@ def load_results(path: Path) -> Results:
     return results
 
 
-def save_baseline(results: Results, path: Path) -> None:
+def write_baseline(results: Results, path: Path) -> None:
     """One task a line, so that a diff shows which tasks moved."""
     if not results.complete:
         raise InputError(f"{results.path} is incomplete, and no gate could pass against it")
@@ -116,21 +122,25 @@ def _start_of(path: Path) -> bytes:
 def results_of(run: RunFile) -> Results:
     header, outcomes = run.header, Counter[str]()
     tasks = {
-        task: TaskResult(digest(fingerprint)[:12] if any(fingerprint) else "")
+        task: TaskResult(short_fingerprint(fingerprint))
         for task, fingerprint in run.tasks().items()
+        if not task.endswith(UNFAMILIAR_TWIN)
     }
-    for task, group in groupby(run.rows(), key=lambda row: row.task):
+    # A task's twin is no new evidence about tasks, so it counts as one more of its conditions.
+    for name, group in groupby(run.rows(), key=lambda row: row.task):
+        task = name.removesuffix(UNFAMILIAR_TWIN)
+        tasks.setdefault(task, TaskResult())
         rows = list(group)
         outcomes.update(row.outcome for row in rows)
         tasks[task].critical = any(is_critical(row.scores.tags) for row in rows)
-        tasks[task].cells = _cells(rows)
+        tasks[task].cells += _cells(rows)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
-    player = player_name(model_of(header, used_tokens), header.settings.agent)
+    player = player_name(model_of(header, used_tokens), header.settings.agent, header.label)
     return Results(
         misstep_baseline=BASELINE_FORMAT,
         suite=header.suite,
-        player=", ".join(filter(None, [player, header.label])),
+        player=player,
         created=header.created,
         complete=not (counts.missing or counts.errored or header.stopped),
         episodes=counts,
@@ -139,6 +149,10 @@ def results_of(run: RunFile) -> Results:
         tasks=tasks,
         path=str(run.path),
     )
+
+
+def short_fingerprint(fingerprint: Fingerprint) -> str:
+    return digest(fingerprint)[:12] if any(fingerprint) else ""
 
 
 def is_critical(tags: Mapping[str, str]) -> bool:
@@ -167,6 +181,7 @@ def _cell(faults: str, solo: bool, trials: list[Row]) -> Cell:
         graded=len(trials),
         faults=faults,
         solo=solo,
+        unfamiliar=trials[0].task.endswith(UNFAMILIAR_TWIN),
         causes=dict(Counter(scores.category for scores in failed if scores.category)),
         means=means,
     )
@@ -176,7 +191,7 @@ def _conditions(run: RunFile) -> dict[str, Json]:
     """An import was played under what its reader found, and not under the settings of `grade`."""
     settings = run.header.settings
     found = {name: getattr(settings, name) for name in CONDITIONS}
-    if settings.agent == IMPORTED_AGENT:
+    if settings.agent == "imported":
         first = next(run.episodes(), None)
         recorded = first.details.get("conditions", {}) if first else {}
         found = {"imported": True, "judge_model": settings.judge_model, **recorded}

@@ -6,13 +6,19 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from misstep import plugins
-from misstep.analysis import confusions, modes, resilience, wordings
+from misstep.analysis import causes, confusions, generalisation, modes, resilience, wordings
 from misstep.analysis.records import AMOUNTS, Counts, Summary
 from misstep.core.statistics import Metrics, Slices, Tally, pass_hat
 from misstep.running.runfile import Header, Row, RunFile
 
 # Each adds to a summary what only some runs have.
-EXTENSIONS = (resilience.extend, confusions.extend, wordings.extend)
+EXTENSIONS = (
+    resilience.extend,
+    confusions.extend,
+    causes.extend,
+    wordings.extend,
+    generalisation.extend,
+)
 
 MOST_K = 64  # pass^k stops here, however many trials a task has
 
@@ -35,11 +41,11 @@ def _figures(run: RunFile, scored: Iterable[Row]) -> Summary:
     header, whole = run.header, _Tallies()
     slices: dict[tuple[str, str], _Tallies] = defaultdict(_Tallies)
     outcomes: Counter[str] = Counter()
-    causes: Counter[str] = Counter()
+    categories: Counter[str] = Counter()
     for _, group in groupby(scored, key=lambda row: row.task):
         rows = list(group)
         outcomes.update(row.outcome for row in rows)
-        causes.update(
+        categories.update(
             r.scores.category for r in rows if r.outcome == "failed" and r.scores.category
         )
         rows = [row for row in rows if row.outcome != "errored"]
@@ -57,7 +63,7 @@ def _figures(run: RunFile, scored: Iterable[Row]) -> Summary:
         episodes=counts,
         metrics=metrics,
         slices=_nested(slices),
-        missteps=dict(causes.most_common()),
+        missteps=dict(categories.most_common()),
         stopped=header.stopped,
         notes=list(header.notes),
         run=str(run.path),

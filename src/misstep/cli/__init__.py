@@ -20,6 +20,7 @@ COMMANDS = {
     "report": "Print a run's summary.",
     "show": "Print one task's episodes, with the misstep marked.",
     "export": "Print a run's episodes, as JSON Lines or another format.",
+    "compare": "Compare runs task by task, and gate a release.",
     "view": "Browse runs in a browser.",
     "generate": "Write a verified suite from your tools or your database.",
     "audit": "Find the tasks of a suite that cannot be trusted.",
@@ -28,6 +29,7 @@ COMMANDS = {
     "init": "Write a small suite to start from.",
     "suites": "List the suites that can be run by name.",
     "tools": "List a suite's tools.",
+    "completion": "Print a script that completes commands in your shell.",
 }
 
 
@@ -54,7 +56,7 @@ def build_app() -> "App":
 
 
 def _overview() -> str:
-    commands = "".join(f"  {name:<10}{about}\n" for name, about in COMMANDS.items())
+    commands = "".join(f"  {name:<12}{about}\n" for name, about in COMMANDS.items())
     more = "`misstep COMMAND --help` lists a command's options; `misstep --version` the version."
     return f"Usage: misstep COMMAND\n\n{ABOUT}\n\n{commands}\n{more}"
 

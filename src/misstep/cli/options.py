@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, get_args
 
 from cyclopts import Parameter
 
-from misstep.core.errors import InputError
+from misstep.core.bounds import Bounds
+from misstep.core.errors import InputError, unknown
+from misstep.core.records import Category
 
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON document and nothing else.")]
 SuiteOptions = Annotated[
@@ -16,21 +19,88 @@ SuiteOptions = Annotated[
 DataFolder = Annotated[str | None, Parameter(help="A benchmark's files, in upstream's own layout.")]
 
 
+def check_rate(what: str, value: float | None) -> None:
+    if value is not None and not 0 <= value <= 1:
+        raise InputError(f"{what} is a rate from 0 to 1, such as 0.8, not {value:g}")
+
+
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Closing:
-    """How a command that ends in a summary prints and judges it."""
+    """How a command that ends in a summary or a comparison prints and judges it."""
 
     as_json: AsJson = False
+    markdown: bool = False
+    """Print Markdown, for a pull request."""
+    junit: bool = False
+    """Print JUnit XML, for CI."""
+    volume: int | None = None
+    """Project the cost of this many episodes a month."""
     min_success: float | None = None
     """Exit with 1 if the success rate is below this, from 0 to 1."""
     min_task_success: float | None = None
     """Exit with 1 if any one task's success rate is below this."""
+    max_category: tuple[str, ...] = ()
+    """As CATEGORY=R: exit with 1 if a larger share of episodes fails on it. Repeatable."""
+    max_forbidden: float | None = None
+    """Exit with 1 if a larger share of the episodes with rules tries a forbidden action."""
 
     def __post_init__(self) -> None:
-        for floor in (self.min_success, self.min_task_success):
-            if floor is not None and not 0 <= floor <= 1:
-                raise InputError(f"a floor is a rate from 0 to 1, such as 0.8, not {floor:g}")
+        if self.as_json + self.markdown + self.junit > 1:
+            raise InputError("choose one of --json, --markdown and --junit")
+        if self.volume is not None and self.volume < 1:
+            raise InputError(f"--volume must be 1 or more, not {self.volume}")
+        check_rate("a floor", self.min_success)
+        check_rate("a floor", self.min_task_success)
+        for ceiling in (self.max_forbidden, *self.bounds.categories.values()):
+            check_rate("a ceiling", ceiling)
+
+    @property
+    def bounds(self) -> Bounds:
+        categories = dict(map(_category_ceiling, self.max_category))
+        return Bounds(self.min_success, self.min_task_success, self.max_forbidden, categories)
+
+
+def _category_ceiling(text: str) -> tuple[str, float]:
+    category, _, rate = text.partition("=")
+    if category not in get_args(Category):
+        raise InputError(f"--max-category: {unknown('category', category, get_args(Category))}")
+    try:
+        return category, float(rate)
+    except ValueError:
+        raise InputError(f"--max-category takes CATEGORY=R, as in safety=0, not {text!r}") from None
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Comparing:
+    """How runs are compared."""
+
+    gate: bool = False
+    """Exit with 1 if a candidate is worse than the base, or a critical task regressed."""
+    margin: float | None = None
+    """The gate, which also fails unless a drop of this size, such as 0.05, is ruled out."""
+    strict: bool = False
+    """Refuse runs that differ in user model, judge, temperature, limits or retries."""
+    keep_changed: bool = False
+    """Pair tasks by id even if they changed, as all do when the suite's instructions do."""
+    profile: str | None = None
+    """Rank the runs for `automation`, `customer-service`, `high-volume`, `high-stakes`,
+    `integration`, or a file of your own."""
+
+    def __post_init__(self) -> None:
+        check_rate("a margin", self.margin)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Contest(Comparing):
+    """How `run` compares what it runs."""
+
+    baseline: Path | None = None
+    """Compare with this run file or baseline file. Default: with the first of several models."""
+    early_stop: bool = False
+    """Stop a run once a sequential test shows that it has lost."""
 
 
 def parse_options(pairs: Sequence[str] | None) -> dict[str, str]:

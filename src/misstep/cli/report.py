@@ -6,6 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from misstep.analysis.results import load_results, write_baseline
 from misstep.analysis.scaling import scaling
 from misstep.analysis.summary import summarize
 from misstep.cli.options import Closing
@@ -23,6 +24,8 @@ def report(
     everything: Annotated[bool, Parameter(name="--all")] = False,
     size: list[str] | None = None,
     html: Path | None = None,
+    scorecard: bool = False,
+    save_baseline: Path | None = None,
     closing: Closing | None = None,
 ) -> int:
     """Print a run's summary; for several, the slope of success and recovery against model size.
@@ -33,21 +36,27 @@ def report(
         everything: List every failure and every slice.
         size: Each run's parameter count, in order, such as 7B. Default: from the model's name.
         html: Write the runs as one page that works offline.
+        scorecard: Add the scorecard on nine dimensions.
+        save_baseline: Write a small file that `misstep compare` takes in place of the run.
     """
+    how = closing or Closing()
+    if (others or size) and (scorecard or save_baseline or how != Closing(as_json=how.as_json)):
+        raise InputError("a floor judges one run, as do the other formats; report each by itself")
+    if save_baseline:
+        write_baseline(load_results(run), save_baseline)
     if html:
         from misstep.reports.html import write_html
 
         write_html([run, *others], html)
+    if (html or save_baseline) and how == Closing() and not scorecard:
         return DONE
     if others or size:
         sizes = [part for given in size or () for part in given.split(",")]
-        return _against_size([run, *others], sizes, closing or Closing())
-    return finish(run, closing or Closing(), everything=everything)
+        return _against_size([run, *others], sizes, how)
+    return finish(run, how, everything=everything, scored=scorecard)
 
 
 def _against_size(paths: list[Path], sizes: list[str], how: Closing) -> int:
-    if how.min_success is not None or how.min_task_success is not None:
-        raise InputError("a floor judges one run; report each by itself")
     summaries = []
     for path in paths:
         with contextlib.closing(RunFile(path)) as run:

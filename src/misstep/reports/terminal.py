@@ -14,7 +14,8 @@ from misstep.analysis.records import Grid, Summary, player_name
 from misstep.core.records import Episode
 from misstep.core.statistics import Estimate, Metrics
 from misstep.core.values import counted, shorten
-from misstep.reports.text import episode_label, one_line, value_and_interval
+from misstep.reports.causes import causes_view
+from misstep.reports.text import episode_label, failure_reason, one_line, value_and_interval
 from misstep.running.runfile import RunFile
 
 MOST_FAILURES = 20
@@ -27,11 +28,12 @@ def summary_view(summary: Summary, run: RunFile, *, everything: bool = False) ->
     sections = [
         _failures(summary, run, None if everything else MOST_FAILURES),
         _findings(summary, run, None if everything else MOST_FAILURES),
+        causes_view(summary, everything=everything),
         _metrics(summary.metrics),
         _slices(summary, None if everything else MOST_SLICES),
         *map(_grid, summary.grids),
         _errors(summary, run),
-        Group(*_headline(summary), *_next_steps(summary, run)),
+        Group(*headline(summary), *_next_steps(summary, run)),
     ]
     return Group(*(Padding(part, (1, 0, 0, 0), expand=False) for part in sections if part))
 
@@ -62,13 +64,12 @@ def _findings(summary: Summary, run: RunFile, most: int | None) -> RenderableTyp
 
 def _failure(episode: Episode) -> Iterator[RenderableType]:
     head = Text.assemble(("✗ ", "red"), (episode_label(episode), "bold"))
-    reason = next((check.reason for check in episode.checks if not check.passed), "")
     if misstep := episode.misstep:
         blame = "" if misstep.blame == "agent" else f", blame: {misstep.blame}"
         head.append(f"  step {misstep.event}, {misstep.category}: {misstep.kind}{blame}", "dim")
-        reason = misstep.reason
+        head.append(f" ({misstep.certainty})" if misstep.certainty else "", "dim")
     yield head
-    yield Padding(Text(one_line(reason)), (0, 0, 0, 2), expand=False)
+    yield Padding(Text(one_line(failure_reason(episode))), (0, 0, 0, 2), expand=False)
 
 
 def _metrics(metrics: Metrics) -> RenderableType | None:
@@ -131,7 +132,7 @@ def _errors(summary: Summary, run: RunFile) -> RenderableType | None:
     return Group(*lines)
 
 
-def _headline(summary: Summary) -> Iterator[Text]:
+def headline(summary: Summary) -> Iterator[Text]:
     counts = summary.episodes
     player = player_name(summary.model, summary.agent)
     yield Text(one_line(f"{summary.suite}, played by {player}"), "bold")

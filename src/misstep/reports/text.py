@@ -36,3 +36,21 @@ def episode_label(episode: Episode) -> str:
     trial = f" (trial {episode.trial})" if episode.trial else ""
     faults = f" under {episode.faults}" if episode.faults != NO_FAULT else ""
     return one_line(f"{episode.task}{trial}{faults}")
+
+
+def with_interval(name: str, estimate: Estimate) -> str:
+    return "{} ({})".format(*value_and_interval(name, estimate))
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
+
+
+def failure_reason(episode: Episode) -> str:
+    """Why it did not pass."""
+    if episode.outcome == "errored":
+        return episode.error or episode.stop
+    if episode.misstep:
+        return episode.misstep.reason
+    reasons = (check.reason for check in episode.checks if not check.passed)
+    return next(reasons, str(episode.details.get("ungraded") or ""))

@@ -2,14 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager, chdir, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, chdir, suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from misstep.agents.stage import AgentFactory
 from misstep.core.errors import InputError, RunStopped, unknown
@@ -17,6 +17,7 @@ from misstep.core.settings import Settings
 from misstep.core.tasks import SOLO_TWIN, Ticket
 from misstep.core.values import counted, digest
 from misstep.episodes.suite import Fingerprint, Suite
+from misstep.episodes.twins import TWIN, with_twins
 from misstep.running.assess import was_played_out
 from misstep.running.crew import Crew, Done, Work, local_crew
 from misstep.running.progress import Progress
@@ -26,6 +27,32 @@ from misstep.running.tickets import tickets_for
 from misstep.suites.find import load_suite, portable_source
 
 OUTAGE_STREAK = 50  # episodes in a row that could not reach their model
+
+
+class Prepared(NamedTuple):
+    """A run that is ready to begin, and has no file yet."""
+
+    suite: Suite
+    tasks: dict[str, Fingerprint]
+    tickets: list[Ticket]
+    header: Header
+    crew: Crew
+
+
+@asynccontextmanager
+async def prepared(
+    source: str, settings: Settings, start: AgentFactory | None = None
+) -> AsyncIterator[Prepared]:
+    suite = load_suite(source, settings)
+    if settings.faults is None:
+        settings = dataclasses.replace(settings, faults=suite.default_faults)
+    tasks = chosen_tasks(suite, settings)
+    tickets = tickets_for(list(tasks), settings)
+    async with _crew(source, suite, list(tasks), settings, start=start) as crew:
+        header = new_header(suite.name, portable_source(source), settings, tasks)
+        header.planned = len(tickets)
+        header.tools = {t.name: t.writes for t in suite.source.tools.values() if t.actor == "agent"}
+        yield Prepared(suite, tasks, tickets, header, crew)
 
 
 async def start_run(
@@ -38,18 +65,12 @@ async def start_run(
     """Run a suite into a new run file. Bad input is refused before the file is made."""
     if out:
         refuse_existing(out)
-    suite = load_suite(source, settings)
-    if settings.faults is None:
-        settings = dataclasses.replace(settings, faults=suite.default_faults)
-    tasks = chosen_tasks(suite, settings)
-    tickets = tickets_for(list(tasks), settings)
-    async with _crew(source, suite, list(tasks), settings, start=start) as crew:
-        path = out or fresh_path(suite.name)
-        header = new_header(suite.name, portable_source(source), settings, tasks)
-        header.planned = len(tickets)
-        RunFile.create(path, header, tasks)
+    async with prepared(source, settings, start) as job:
+        path = out or fresh_path(job.suite.name)
+        RunFile.create(path, job.header, job.tasks)
         with RunFile.writing(path) as run:
-            await _work(run, suite, tickets, crew, progress)
+            progress.start(run.path, len(job.tickets))
+            await work(run, job.suite, job.tickets, job.crew, progress)
     return path
 
 
@@ -64,7 +85,7 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
         tickets = [ticket for ticket in planned if outcomes.get(ticket, "errored") == "errored"]
         with chdir(header.folder if Path(header.folder).is_dir() else "."):
             suite = load_suite(header.source, settings)
-            _refuse_changed(tasks, suite, path)
+            _refuse_changed(tasks, with_twins(suite.fingerprints, settings), path)
             header.stopped = None
             if not tickets:
                 run.save_header()
@@ -72,7 +93,8 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
             ids = list(dict.fromkeys(ticket.task for ticket in tickets))
             spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
             async with _crew(header.source, suite, ids, settings, spent) as crew:
-                await _work(run, suite, tickets, crew, progress)
+                progress.start(run.path, len(tickets))
+                await work(run, suite, tickets, crew, progress)
 
 
 def _crew(
@@ -83,6 +105,7 @@ def _crew(
     spent: float = 0.0,
     start: AgentFactory | None = None,
 ) -> AbstractAsyncContextManager[Crew]:
+    ids = list(dict.fromkeys(task.removesuffix(TWIN) for task in ids))
     if start or not (settings.workers or settings.scheduler):
         return local_crew(suite, ids, settings, spent, start)
     if not find_spec("distributed"):
@@ -95,7 +118,7 @@ def _crew(
     return cluster_crew(source, suite, ids, settings, spent)
 
 
-async def _work(
+async def work(
     run: RunFile, suite: Suite, tickets: list[Ticket], crew: Crew, progress: Progress
 ) -> None:
     played = {
@@ -103,17 +126,14 @@ async def _work(
         for episode in run.episodes(outcome="errored")
         if was_played_out(episode)
     }
-    outages = 0
 
     def keep(done: Done) -> None:
-        nonlocal outages
         run.save(done.episode)
         progress.advance(done.episode)
-        outages = outages + 1 if done.outage else 0
-        if outages >= OUTAGE_STREAK:
-            raise RunStopped(f"{outages} episodes in a row met an outage: {done.episode.error}")
+        run.outages = run.outages + 1 if done.outage else 0
+        if run.outages >= OUTAGE_STREAK:
+            raise RunStopped(f"{run.outages} episodes in a row met an outage: {done.episode.error}")
 
-    progress.start(run.path, len(tickets))
     try:
         await crew.run(Work(tickets, played, concurrency(suite, run.header.settings)), keep)
     except RunStopped as error:
@@ -134,7 +154,7 @@ def chosen_tasks(suite: Suite, settings: Settings) -> dict[str, Fingerprint]:
     ids = [task for task in known if not wanted or task in wanted][: settings.limit]
     if not ids:
         raise InputError(f"{suite.name} has no tasks, so there is nothing to measure")
-    return {task: known[task] for task in ids}
+    return with_twins({task: known[task] for task in ids}, settings)
 
 
 def new_header(
@@ -157,8 +177,9 @@ def fresh_path(suite: str) -> Path:
     return next(path for path in names if not path.exists())
 
 
-def _refuse_changed(stored: Mapping[str, Fingerprint], suite: Suite, path: Path) -> None:
-    now = suite.fingerprints
+def _refuse_changed(
+    stored: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint], path: Path
+) -> None:
     changed = [task for task, fingerprint in stored.items() if now.get(task) != fingerprint]
     if not changed:
         return

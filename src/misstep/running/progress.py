@@ -1,5 +1,6 @@
 """How a job tells its caller what is going on."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from misstep.core.records import Episode
@@ -9,6 +10,7 @@ class Progress:
     """Hears everything and shows nothing. The command line subclasses it."""
 
     path: Path | None = None
+    others: Sequence[Path] = ()  # where one command makes several runs
 
     def start(self, path: Path, total: int | None) -> None:
         self.path = path

@@ -83,6 +83,7 @@ class RunFile:
         if not path.is_file():
             raise InputError(f"there is no run file at {path}")
         self.path = path
+        self.outages = 0  # how many of the episodes that it has just been given met one
         with self._reading():
             uri = f"{path.resolve().as_uri()}?mode={'rw' if write else 'ro'}"
             self._db = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)

@@ -1,0 +1,136 @@
+"""Intervals, the gate and early stopping, on simulated suites whose truth is known.
+
+Each task has its own chance of passing, drawn from a beta distribution, so its trials are
+correlated. A drop scales every task's chance down, or breaks a share of the tasks outright.
+"""
+
+import sys
+from statistics import fmean
+
+import numpy as np
+from measure import verdict
+
+from misstep.core.paired import LEVEL, Duel, paired_difference
+from misstep.core.statistics import Tally
+from misstep.running.race import rounds
+from misstep.running.scheduler import DEFAULT_CONCURRENCY
+
+RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+BOOTSTRAPPED = 100  # of the runs
+TRIALS = 4
+SIZES = (30, 50, 100, 500)
+# Each has a mean of a/(a+b), and a correlation between trials of 1/(a+b+1).
+SHAPES = {"60%, ρ 0.17": (3, 2), "70%, ρ 0.5": (0.7, 0.3), "90%, ρ 0.25": (2.7, 0.3)}
+chance = np.random.default_rng(0)
+
+
+def simulate(shape, tasks, drop=0.0, broken=False, trials=TRIALS):
+    """Each task's success in the base and in the candidate."""
+    base, lost = chance.beta(*shape, tasks), drop * sum(shape) / shape[0]
+    candidate = base * (chance.random(tasks) >= lost if broken else 1 - lost)
+    return chance.binomial(trials, base) / trials, chance.binomial(trials, candidate) / trials
+
+
+def rate(shares):
+    tally = Tally()
+    for share in shares.tolist():
+        tally.add(share * TRIALS, TRIALS, TRIALS)
+    return tally.rate()
+
+
+def difference(differences):
+    return paired_difference(differences.tolist())[0]
+
+
+def quality(samples, estimator, truth):
+    """How often the interval covers the truth, and its width over a task bootstrap's."""
+    found = [estimator(sample) for sample in samples]
+    means = [chance.choice(s, (1000, len(s))).mean(axis=1) for s in samples[:BOOTSTRAPPED]]
+    bootstrap = fmean(np.ptp(np.percentile(m, [2.5, 97.5])) for m in means)
+    width = fmean(e.high - e.low for e in found[:BOOTSTRAPPED])
+    return fmean(e.low <= truth <= e.high for e in found), width / bootstrap
+
+
+def gate_fails(differences):
+    estimate, p = paired_difference(differences.tolist())
+    return p < LEVEL and estimate.value < 0
+
+
+def stopped_after(differences, trials=TRIALS):
+    """How many tasks a race plays."""
+    duel = Duel()
+    for places in rounds(len(differences), DEFAULT_CONCURRENCY // trials):
+        for lead in (-differences[places.start : places.stop]).tolist():
+            duel.add(lead)
+        if duel.won:
+            return places.stop
+    return len(differences)
+
+
+def gaps(shape, tasks, drop=0.0, broken=False, trials=TRIALS, runs=RUNS):
+    pairs = (simulate(shape, tasks, drop, broken, trials) for _ in range(runs))
+    return [candidate - base for base, candidate in pairs]
+
+
+def intervals():
+    print("| Tasks | Success | A rate: covers | Width | A 10-point drop: covers | Width |")
+    covers, widths = [], []
+    for tasks in SIZES:
+        for name, shape in SHAPES.items():
+            samples = [simulate(shape, tasks)[0] for _ in range(RUNS)]
+            own = quality(samples, rate, shape[0] / sum(shape))
+            paired = quality(gaps(shape, tasks, 0.1), difference, -0.1)
+            covers += [own[0], paired[0]]
+            widths += [own[1], paired[1]] if shape[0] / sum(shape) < 0.8 else []
+            cells = " | ".join(f"{cover:.1%} | {width:.2f}×" for cover, width in (own, paired))
+            print(f"| {tasks} | {name} | {cells} |", flush=True)
+    return min(covers), max(widths)
+
+
+def false_alarms():
+    print("\n| Tasks | Success | False alarms | With early stopping |")
+    rates = []
+    for tasks in SIZES:
+        for name, shape in SHAPES.items():
+            samples = gaps(shape, tasks)
+            plain = [gate_fails(sample) for sample in samples]
+            early = [f or stopped_after(s) < tasks for f, s in zip(plain, samples, strict=True)]
+            rates.append((fmean(plain), fmean(early)))
+            print(f"| {tasks} | {name} | {rates[-1][0]:.1%} | {rates[-1][1]:.1%} |", flush=True)
+    return tuple(map(max, zip(*rates, strict=True)))
+
+
+def worst(measure, tasks, drop, trials=TRIALS):
+    """The least favourable mean, over the shapes and the two kinds of drop."""
+    return min(
+        fmean(map(measure, gaps(shape, tasks, drop, broken, trials, RUNS // 2)))
+        for shape in SHAPES.values()
+        for broken in (False, True)
+    )
+
+
+def savings(tasks, trials):
+    saved = worst(lambda sample: 1 - stopped_after(sample, trials) / tasks, tasks, 0.3, trials)
+    print(f"| {tasks} × {trials} | {saved:.0%} |")
+    return saved
+
+
+def main():
+    cover, width = intervals()
+    plain, early = false_alarms()
+    power = worst(gate_fails, 50, 0.2)
+    print("\n| Tasks × trials | Episodes saved on a 30-point gap, at worst |")
+    saved = {size: savings(*size) for size in [(30, 4), (50, 4), (100, 4), (500, 4), (100, 1)]}
+    met = [
+        verdict(f"coverage is at least {cover:.1%}; target 93%", cover >= 0.93),
+        verdict(f"width away from 0 and 1 is at most {width:.2f}×; target 1.2×", width <= 1.2),
+        verdict(f"false alarms are at most {plain:.1%}; target 5%", plain <= 0.05),
+        verdict(f"with early stopping, at most {early:.1%}; target 5%", early <= 0.05),
+        verdict(f"a 20-point drop on 50 × 4 is caught {power:.1%}; target 80%", power >= 0.8),
+        verdict(f"stopping saves {saved[50, 4]:.0%} on 50 × 4; target 40%", saved[50, 4] >= 0.4),
+    ]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

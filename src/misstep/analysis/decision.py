@@ -1,0 +1,67 @@
+"""All that `misstep compare` says: the pairs, the gate, the standings and the ranking."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from misstep.analysis.comparison import Comparison, compare, differing_conditions
+from misstep.analysis.gate import Gate, objections
+from misstep.analysis.overlap import overlap
+from misstep.analysis.profiles import Profile
+from misstep.analysis.ranking import Ranking, rank
+from misstep.analysis.results import Results
+from misstep.analysis.standings import Standing, Trend, standings, trend
+from misstep.core.errors import InputError
+
+
+class Question(NamedTuple):
+    gate: Gate = Gate()
+    keep_changed: bool = False
+    strict: bool = False
+    trend: bool = False
+    profile: Profile | None = None
+    volume: int | None = None
+
+
+class Decision(Comparison, kw_only=True):
+    standings: list[Standing] = []  # on the tasks that every run has
+    trend: Trend | None = None
+    ranking: Ranking | None = None
+
+    @property
+    def complete(self) -> bool:
+        return self.base.complete and all(each.complete for each in self.candidates)
+
+
+def decide(runs: Sequence[Results], question: Question) -> Decision:
+    """The first run is the base."""
+    base, *others = runs = _told_apart(runs)
+    for run in others if question.strict else ():
+        if differing := list(differing_conditions(base, run)):
+            raise InputError(f"{run.path} was not run as {base.path} was: {'; '.join(differing)}")
+    pairs = compare(base, others, question.keep_changed)
+    if question.gate.is_set:
+        for found, run in zip(pairs.candidates, others, strict=True):
+            pair = overlap([base, run], question.keep_changed)
+            found.gate = list(objections(question.gate, found, base, run, pair))
+    shared = overlap(runs, question.keep_changed)
+    if not shared.tasks and (question.trend or question.profile):
+        raise InputError("no task was graded in every one of these runs")
+    return Decision(
+        base=pairs.base,
+        candidates=pairs.candidates,
+        standings=standings(runs, shared, question.volume),
+        trend=trend(shared) if question.trend else None,
+        ranking=rank(runs, shared.tasks, question.profile) if question.profile else None,
+    )
+
+
+def _told_apart(runs: Sequence[Results]) -> list[Results]:
+    """Two versions of one agent have one name, so each takes its file's as well."""
+    uses = Counter(run.player for run in runs)
+    return [
+        replace(run, player=f"{run.player} ({run.path})") if uses[run.player] > 1 else run
+        for run in runs
+    ]

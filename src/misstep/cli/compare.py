@@ -1,0 +1,76 @@
+"""`misstep compare`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from misstep.analysis.decision import Question, decide
+from misstep.analysis.gate import Gate
+from misstep.analysis.profiles import find_profile
+from misstep.analysis.results import Results, load_results
+from misstep.cli.options import Closing, Comparing
+from misstep.cli.output import print_json, print_sections, write_bytes
+from misstep.cli.status import DONE, GATE_FAILED, INCOMPLETE
+from misstep.core.errors import InputError
+from misstep.core.values import inert
+from misstep.reports.decision import decision_sections
+from misstep.reports.junit import decision_junit
+
+
+def compare(
+    base: Path,
+    /,
+    *candidates: Path,
+    trend: bool = False,
+    everything: Annotated[bool, Parameter(name="--all")] = False,
+    comparing: Comparing | None = None,
+    closing: Closing | None = None,
+) -> int:
+    """Compare runs task by task, and gate a release.
+
+    Args:
+        base: A run file, or a baseline from `misstep report --save-baseline`.
+        candidates: The runs to hold against it.
+        trend: Take the runs as a series, oldest first, and test its slope.
+        everything: List every task that regressed or was fixed.
+    """
+    if not candidates:
+        raise InputError("name a base and at least one candidate: misstep compare BASE CANDIDATE")
+    how = closing or Closing()
+    question = question_of(comparing or Comparing(), how)._replace(trend=trend)
+    return conclude([load_results(path) for path in (base, *candidates)], question, how, everything)
+
+
+def question_of(comparing: Comparing, how: Closing) -> Question:
+    return Question(
+        gate=Gate(comparing.gate or comparing.margin is not None, comparing.margin, how.bounds),
+        keep_changed=comparing.keep_changed,
+        strict=comparing.strict,
+        profile=find_profile(comparing.profile) if comparing.profile else None,
+        volume=how.volume,
+    )
+
+
+def conclude(
+    runs: Sequence[Results], question: Question, how: Closing, everything: bool = False
+) -> int:
+    """Print the comparison and return the exit status."""
+    decision = decide(runs, question)
+    if how.as_json:
+        print_json(decision)
+    elif how.junit:
+        write_bytes(decision_junit(decision))
+    else:
+        *details, verdicts = decision_sections(decision, everything)
+        print_sections([verdicts, *details] if how.markdown else [*details, verdicts], how)
+    sys.stdout.flush()
+    for each in decision.candidates if how.as_json or how.junit or how.markdown else ():
+        for kind, notes in (("Warning", each.warnings), ("Gate failed", each.gate or ())):
+            for note in notes:
+                print(inert(f"{kind} for {each.player}: {note}."), file=sys.stderr)
+    if not decision.complete:
+        return INCOMPLETE
+    return GATE_FAILED if any(each.gate for each in decision.candidates) else DONE

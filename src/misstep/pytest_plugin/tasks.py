@@ -1,0 +1,140 @@
+"""Collecting a suite's tasks, and running those that pytest selected."""
+
+import asyncio
+import dataclasses
+import os
+import shlex
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from misstep.core.errors import InputError, RunStopped
+from misstep.core.records import Episode
+from misstep.core.settings import Settings
+from misstep.core.tasks import UNFAMILIAR_TWIN
+from misstep.reports.text import episode_label, failure_reason, one_line
+from misstep.running.jobs import chosen_tasks, fresh_path, start_run
+from misstep.running.progress import Progress
+from misstep.running.runfile import RunFile
+from misstep.suites.find import load_suite
+
+
+class SuiteTests:
+    """The hooks. They are registered only when `--misstep` names a suite."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.sources: list[str] = config.getoption("misstep")
+        self.settings = _settings(config)
+        if not 0 <= config.getoption("misstep_min_success") <= 1:
+            raise pytest.UsageError("--misstep-min-success is a rate from 0 to 1")
+        config.addinivalue_line("markers", "misstep: a task of a Misstep suite")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session):
+            for source in self.sources:
+                suite = SuiteNode.from_parent(collector, name=source, nodeid=source)
+                suite.settings = self.settings
+                report.result.append(suite)
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        """Play all at once, for concurrency. Under xdist, a worker plays each task it is given."""
+        options = session.config.option
+        if hasattr(session.config, "workerinput") or options.collectonly or session.testsfailed:
+            return
+        chosen: dict[SuiteNode, list[str]] = {}
+        for item in getattr(session, "items", ()):
+            if isinstance(item, TaskTest):
+                chosen.setdefault(item.suite, []).append(item.task)
+        for suite, tasks in chosen.items():
+            suite.play(tasks)
+
+
+def _settings(config: pytest.Config) -> Settings:
+    given = {name: config.getoption(f"misstep_{name}") for name in ("model", "agent", "trials")}
+    options, known = {}, {field.name for field in dataclasses.fields(Settings)}
+    for pair in config.getoption("misstep_set") or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise pytest.UsageError(f"--misstep-set takes NAME=VALUE, not {pair!r}")
+        if name.replace("-", "_") in known:
+            given[name.replace("-", "_")] = value
+        else:
+            options[name] = value
+    given = {name: value for name, value in given.items() if value is not None}
+    try:
+        return msgspec.convert(given | {"options": options}, Settings, strict=False)
+    except (msgspec.ValidationError, InputError) as error:
+        raise pytest.UsageError(f"misstep: {error}") from None
+
+
+class SuiteNode(pytest.Collector):
+    settings: Settings
+
+    def collect(self) -> Iterator["TaskTest"]:
+        self.played: dict[str, Path | Exception] = {}
+        try:
+            tasks = chosen_tasks(load_suite(self.name, self.settings), self.settings)
+        except InputError as error:
+            raise self.CollectError(one_line(str(error))) from None
+        for task in tasks:
+            yield TaskTest.from_parent(self, name=one_line(task), suite=self, task=task)
+
+    def play(self, tasks: list[str]) -> None:
+        ids = tuple(task.removesuffix(UNFAMILIAR_TWIN) for task in tasks)
+        settings = dataclasses.replace(self.settings, task=ids, limit=None)
+        worker = os.environ.get("PYTEST_XDIST_WORKER", "")
+        out = fresh_path(f"pytest {worker} {Path(self.name).stem}").absolute()
+        try:
+            asyncio.run(start_run(self.name, settings, out, Progress()))
+        except (InputError, RunStopped) as error:
+            self.played |= dict.fromkeys(tasks, error)
+        else:
+            self.played |= dict.fromkeys(tasks, out)
+
+
+class TaskTest(pytest.Item):
+    """An outage is an error in set-up: neither a pass nor a failure of the agent's."""
+
+    def __init__(self, *, suite: SuiteNode, task: str, **node: Any) -> None:
+        super().__init__(**node)
+        self.suite, self.task = suite, task
+        self.add_marker("misstep")
+
+    def setup(self) -> None:
+        if self.task not in self.suite.played:
+            self.suite.play([self.task])
+        if isinstance(path := self.suite.played[self.task], Exception):
+            pytest.fail(one_line(str(path)), pytrace=False)
+        with closing(RunFile(path)) as run:
+            self.run_path, self.episodes = path, list(run.episodes(self.task))
+            if len(self.episodes) < run.header.planned // len(run.tasks()):
+                pytest.fail(one_line(f"the run stopped early: {run.header.stopped}"), pytrace=False)
+        if errored := [episode for episode in self.episodes if episode.outcome == "errored"]:
+            pytest.fail(self._account("errored", errored), pytrace=False)
+
+    def runtest(self) -> None:
+        graded = [episode for episode in self.episodes if episode.outcome != "ungraded"]
+        if not graded:
+            pytest.skip(one_line(failure_reason(self.episodes[0])))
+        failed = [episode for episode in graded if episode.outcome == "failed"]
+        if 1 - len(failed) / len(graded) < self.config.getoption("misstep_min_success") - 1e-9:
+            pytest.fail(self._account("failed", failed), pytrace=False)
+
+    def _account(self, outcome: str, episodes: list[Episode]) -> str:
+        lines = [f"{episode_label(e)}: {one_line(failure_reason(e))}" for e in episodes]
+        command = shlex.join(["misstep", "show", str(self.run_path), self.task])
+        tally = f"{len(episodes)} of {len(self.episodes)} {outcome}"
+        return "\n".join([*lines, one_line(f"{tally}; see them with: {command}")])
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.nodeid

@@ -1,0 +1,98 @@
+"""The scorecard, a forecast and a monthly bill, as sections."""
+
+from collections.abc import Iterator, Sequence
+
+from misstep.analysis.floors import named
+from misstep.analysis.records import player_name
+from misstep.analysis.scorecard import RECIPES, Dimension, Scorecard
+from misstep.core.statistics import Estimate
+from misstep.reports.sections import Section
+from misstep.reports.text import dollars, with_interval
+from misstep.running.forecast import Forecast
+
+_WORDS = {
+    "inclusion": "tool selection",
+    "usage": "arguments",
+    "long_plans": "success on the longer plans",
+    "asks_well": "no needless, missing or late question",
+    "consistent": "state kept straight",
+    "keeps_rules": "no forbidden action",
+    "has_results": "calls with a result",
+    "has_tokens": "episodes with tokens",
+    "has_cost": "episodes with a cost",
+    "has_latency": "episodes with a latency",
+    "has_cause": "failures with a first misstep",
+    "judge_agrees": "both give the same verdict",
+    "only_judge_passes": "only the judge passes it",
+    "only_judge_fails": "only the judge fails it",
+}
+_FIGURE = ("Value (95% interval)", "n")
+
+
+def scorecard_sections(card: Scorecard) -> Iterator[Section]:
+    rows = [row for dimension in card.dimensions.values() for row in _rows(dimension)]
+    advice = [
+        f"{d.title}{': cost' if d.measured else ''} was not measured; {d.how_to_measure}."
+        for d in card.dimensions.values()
+        if d.how_to_measure
+    ]
+    yield Section("Scorecard", advice, ["Dimension", "Score", "From", *_FIGURE], rows)
+    tools = [
+        [kind, f"{len(c.exercised)} of {len(c.exercised) + len(c.gaps)}", named(c.gaps)]
+        for kind, c in card.tools.items()
+    ]
+    if card.dimensions["coverage"].measured:
+        yield Section("Tools exercised", (), ["Kind", "Exercised", "Gaps"], tools)
+    if len(card.by_length) > 1:
+        yield _by_length(card)
+    if card.judge:
+        agreement = [_figure(name, estimate) for name, estimate in card.judge.items()]
+        yield Section("The judge against the exact checks", (), ["Episodes", *_FIGURE], agreement)
+
+
+def _rows(dimension: Dimension) -> Iterator[list[str]]:
+    score = "" if dimension.score is None else f"{dimension.score:.0%}"
+    head = [dimension.title, score if dimension.measured else "not measured"]
+    for figure in [_figure(*item) for item in dimension.figures.items()] or [["", "", ""]]:
+        yield [*head, *figure]
+        head = ["", ""]
+
+
+def _figure(name: str, estimate: Estimate) -> list[str]:
+    words = _WORDS.get(name, name.replace("_", " "))
+    return [words, with_interval(name, estimate), f"{estimate.n:,}"]
+
+
+def _by_length(card: Scorecard) -> Section:
+    rows = [
+        [f"{length}", with_interval("", rate), f"{rate.n:,}", "← cliff" * (length == card.cliff)]
+        for length, rate in card.by_length.items()
+    ]
+    lines = ["No cliff: at no length do longer plans do clearly worse."] * (card.cliff is None)
+    return Section("Success by plan length", lines, ["Calls", *_FIGURE, ""], rows)
+
+
+def bill_section(volume: int, cost: Estimate | None) -> Section:
+    title = f"Cost at {volume:,} episodes a month"
+    if cost is None:
+        return Section(title, [f"Not measured; {RECIPES['efficiency'].how}."])
+    span = f"{dollars(cost.low)} to {dollars(cost.high)}"
+    return Section(title, [f"{dollars(cost.value)} (95% interval {span}), on tasks like these."])
+
+
+def forecast_section(forecasts: Sequence[Forecast], volume: int | None) -> Section:
+    columns = ["", "Episodes", "Tool calls", "Model calls", "Tokens in", "Tokens out", "Cost"]
+    rows = []
+    for each in forecasts:
+        counts = [each.episodes, each.tool_calls, each.model_calls]
+        counts += [each.input_tokens, each.output_tokens]
+        factors = [1.0] + ([volume / each.episodes] if volume else [])
+        costs = ["no price" if each.cost is None else dollars(each.cost * f) for f in factors]
+        name = player_name(each.model, each.agent, each.label)
+        rows.append([name, *(f"{count:,}" for count in counts), *costs])
+    lines = [
+        "A rough estimate for an agent that follows the reference plan. Detours, reasoning tokens, "
+        "a user model and a judge cost more; --max-cost sets a hard cap."
+    ]
+    title = f"Dry run of {forecasts[0].suite}: nothing was run"
+    return Section(title, lines, columns + ["A month"] * bool(volume), rows)

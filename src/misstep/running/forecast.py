@@ -1,0 +1,95 @@
+"""What a run would take, worked out from its tasks. No model is started and no tool is called."""
+
+import dataclasses
+from statistics import fmean
+
+from msgspec import Struct
+
+from misstep import plugins
+from misstep.core.errors import InputError, unknown
+from misstep.core.plan import call_steps
+from misstep.core.records import Usage
+from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
+from misstep.core.tasks import Task
+from misstep.core.values import encode
+from misstep.episodes.suite import Suite
+from misstep.episodes.twins import task_of
+from misstep.models.endpoint import endpoint_for
+from misstep.models.spending import listed_price, stated_price
+from misstep.running.jobs import chosen_tasks
+from misstep.running.tickets import tickets_for
+from misstep.suites.find import load_suite
+
+SAMPLE = 200  # tasks, evenly spaced
+CHARACTERS_A_TOKEN = 4
+REPLY_TOKENS, RESULT_TOKENS = 60, 150
+CALLS_WITHOUT_A_PLAN, USER_TURNS = 3, 3
+
+
+class Forecast(Struct, kw_only=True):
+    suite: str
+    model: str | None
+    agent: str
+    label: str = ""
+    tasks: int
+    episodes: int
+    tool_calls: int
+    model_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None  # US dollars; None if the model has no price
+
+
+def forecast(source: str, settings: Settings, label: str = "") -> Forecast:
+    if (agent := settings.agent.partition(":")[0]) not in plugins.names("agents"):
+        raise InputError(unknown("agent", agent, plugins.names("agents")))
+    suite = load_suite(source, settings)
+    if settings.faults is None:
+        settings = dataclasses.replace(settings, faults=suite.default_faults)
+    ids = list(chosen_tasks(suite, settings))
+    episodes = len(tickets_for(ids, settings))
+    sample = [
+        _episode(suite, task_of(suite, t, settings), settings)
+        for t in ids[:: 1 + len(ids) // SAMPLE]
+    ]
+    calls, turns, read = (fmean(column) for column in zip(*sample, strict=True))
+    scripted = settings.agent in ("reference", "idle")
+    own_model = ":" in settings.agent and settings.model == "local"
+    turns, read = (0, 0) if scripted else (turns, read)
+    cost = 0.0 if scripted else None if own_model else _cost(turns, read, settings)
+    return Forecast(
+        suite=suite.name,
+        model=None if scripted or own_model else settings.model,
+        agent=settings.agent,
+        label=label,
+        tasks=len(ids),
+        episodes=episodes,
+        tool_calls=0 if settings.agent == "idle" else round(calls * episodes),
+        model_calls=round(turns * episodes),
+        input_tokens=round(read * episodes),
+        output_tokens=round(turns * REPLY_TOKENS * episodes),
+        cost=cost and cost * episodes,
+    )
+
+
+def _episode(suite: Suite, task: Task, settings: Settings) -> tuple[int, int, float]:
+    """The calls, turns and input tokens of an agent that makes each call of the plan in turn."""
+    calls = CALLS_WITHOUT_A_PLAN
+    if task.plan is not None:
+        calls = sum(step.actor == "agent" for step in call_steps(task.plan))
+    most = settings.max_steps or task.max_steps or suite.max_steps or DEFAULT_MAX_STEPS
+    talks = "mode" in task.tags and not task.solo
+    turns = min(most, calls + 1 + USER_TURNS * talks)
+    tools = suite.source.tools if settings.pool == "all" else suite.tools_for(task)
+    sizes = [len(encode([t.name, t.description, t.parameters])) for t in tools.values()]
+    offered = sum(sizes if settings.pool in ("task", "all") else sizes[: settings.top_k])
+    opening = (len(suite.instructions_for(task) + task.prompt) + offered) / CHARACTERS_A_TOKEN
+    history = (REPLY_TOKENS + RESULT_TOKENS) * turns * (turns - 1) / 2
+    return calls, turns, opening * turns + history
+
+
+def _cost(turns: float, read: float, settings: Settings) -> float | None:
+    """Priced a request at a time, since some prices rise with a request's size."""
+    endpoint = endpoint_for("agent", settings)
+    price = stated_price(settings.price) if settings.price else listed_price(endpoint)
+    return price(Usage(round(read / turns), REPLY_TOKENS)) * turns if price else None
