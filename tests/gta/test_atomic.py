@@ -199,6 +199,7 @@ def test_end_to_end_on_an_mcp_server(cli):
         ({"tools": [], "names": {"Ocr": "x"}}, "OCR"),
         ({"tools": [], "names": {"OCR": "x"}}, "'x'"),
         ({"tools": [], "output": "x"}, "outputs"),
+        ({"tools": [], "outputs": "x"}, "there is no folder"),
     ],
 )
 def test_bad_bindings(cli, bindings, message):

@@ -206,3 +206,8 @@ def test_unbound_tools(cli, server):
     assert attached(server.requests[0]) == ["image_url"]
     assert "Not runnable" in ran.episodes[0]["error"]
     assert cli.run(*flags, "-o", "unbound=omit").outcomes == ["passed", "passed"]
+
+
+def test_files_that_could_not_reach_the_judge_are_refused_at_once(cli, server):
+    flags = [*openapi_tools(server, {"Plot": ["command"]}), "-o", "unbound=omit", *server.flags]
+    assert "add `outputs`" in cli.refused("run", *workflow_data(asking("Plot it.")), *flags)

@@ -39,6 +39,7 @@ class _Servers(NamedTuple):
     source: ToolSource
     names: dict[str, str]  # GTA's name for a tool, then the server's
     outputs: Path | None = None  # where the servers write files
+    sends_files: bool = True  # only MCP has results that hold them
 
 
 def _connect(where: str | None) -> _Servers:
@@ -57,8 +58,11 @@ def _connect(where: str | None) -> _Servers:
                 raise Invalid(("names", name), unknown("GTA tool", name, CATEGORY))
             if served not in source.tools:
                 raise Invalid(("names", name), unknown("tool", served, source.tools))
-    outputs = (path.parent / Path(file.outputs).expanduser()).resolve() if file.outputs else None
-    return _Servers(source, file.names, outputs)
+        outputs = (path.parent / Path(file.outputs).expanduser()) if file.outputs else None
+        if outputs and not outputs.is_dir():
+            raise Invalid(("outputs",), f"there is no folder {outputs}")
+    has_mcp = any(isinstance(entry, dict) and "mcp" in entry for entry in as_list(file.tools))
+    return _Servers(source, file.names, outputs and outputs.resolve(), has_mcp)
 
 
 def _refuse_mocks(tools: Json) -> None:
@@ -87,7 +91,7 @@ class BoundTools:
     @cached_property
     def tools(self) -> Tools:
         """The bound tools, in the data set's own words where it has them."""
-        source, names, _ = self.servers
+        source, names = self.servers.source, self.servers.names
         return {
             name: self._described.get(name) or replace(served, name=name)
             for name in {**CATEGORY, **self._described}
@@ -102,6 +106,13 @@ class BoundTools:
         if needs and all(map(self.unbound, needs)):
             names = ", ".join(sorted({name for needed in needs for name in self.unbound(needed)}))
             raise InputError(f"no task is runnable without {names}; {HOW_TO_BIND}{advice}")
+
+    def require_files(self) -> None:
+        """Refuse a run whose files could never reach the judge, as it would score them all 0."""
+        if not (self.servers.outputs or self.servers.sends_files) and any(
+            map(_may_write, self.tools)
+        ):
+            raise InputError(f"{self._where}: add `outputs`, the folder that the tools write to")
 
     @asynccontextmanager
     async def open(

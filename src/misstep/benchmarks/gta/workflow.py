@@ -74,6 +74,7 @@ class Workflow(GtaSuite):
             raise InputError(f"{self.name} has no reference solutions for that agent to follow")
         advice = "; -o unbound=omit runs with only those that are bound"
         self.source.require_some([self._needed(key) for key in ids], advice)
+        self.source.require_files()
         self.check_inputs({key: self._entries[key] for key in ids})
         await models.get("judge")
 
