@@ -122,12 +122,12 @@ def main():
     print("\n| Tasks × trials | Episodes saved on a 30-point gap, at worst |")
     saved = {size: savings(*size) for size in [(30, 4), (50, 4), (100, 4), (500, 4), (100, 1)]}
     met = [
-        verdict(f"coverage is at least {cover:.1%}; target 93%", cover >= 0.93),
-        verdict(f"width away from 0 and 1 is at most {width:.2f}×; target 1.2×", width <= 1.2),
-        verdict(f"false alarms are at most {plain:.1%}; target 5%", plain <= 0.05),
-        verdict(f"with early stopping, at most {early:.1%}; target 5%", early <= 0.05),
-        verdict(f"a 20-point drop on 50 × 4 is caught {power:.1%}; target 80%", power >= 0.8),
-        verdict(f"stopping saves {saved[50, 4]:.0%} on 50 × 4; target 40%", saved[50, 4] >= 0.4),
+        verdict("lowest coverage", f"{cover:.1%}", "93%", cover >= 0.93),
+        verdict("widest interval away from 0 and 1", f"{width:.2f}×", "1.2×", width <= 1.2),
+        verdict("most false alarms", f"{plain:.1%}", "5%", plain <= 0.05),
+        verdict("with early stopping", f"{early:.1%}", "5%", early <= 0.05),
+        verdict("a 20-point drop caught, on 50 × 4", f"{power:.1%}", "80%", power >= 0.8),
+        verdict("episodes saved, on 50 × 4", f"{saved[50, 4]:.0%}", "40%", saved[50, 4] >= 0.4),
     ]
     return 0 if all(met) else 1
 

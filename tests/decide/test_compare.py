@@ -166,7 +166,9 @@ def test_a_baseline_file_stands_in_for_its_run(cli):
         assert cli("report", base, "--save-baseline", "base.json").status == 0
     assert len(Path("base.json").read_text().splitlines()) == 22
     whole, small = (only(cli("compare", b, new, "--gate", "--json")) for b in (base, "base.json"))
-    assert whole == small and small["effort"]["cost"] == {"base": 0.01, "candidate": 0.02}
+    assert whole == small and small["effort"]["cost"] == pytest.approx(
+        {"base": 0.01, "candidate": 0.02}
+    )
     assert "not overwritten" in cli.refused("report", base, "--save-baseline", new)
     assert "incomplete" in cli.refused("report", write_run("c", "+ !"), "--save-baseline", "c")
     Path("base.json").write_text(Path("base.json").read_text().replace('"graded":1', '"graded":0'))

@@ -8,15 +8,13 @@ from typing import Any, get_type_hints
 import msgspec
 from cyclopts import Parameter
 
+from misstep.cli.options import Repeated
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.episodes.suite import ENGINE_OPTIONS
 from misstep.running.race import Entrant
 
-_SETTINGS = (
-    *("temperature", "reasoning_effort", "max_tokens", "max_steps", "extra"),
-    *("pool", "top_k"),
-)
+_SETTINGS = ("temperature", "reasoning_effort", "max_tokens", "max_steps", "extra", "pool", "top_k")
 _OPTIONS = tuple(key for key in ENGINE_OPTIONS if key != "mode")  # modes have different tasks
 
 
@@ -25,14 +23,14 @@ _OPTIONS = tuple(key for key in ENGINE_OPTIONS if key != "mode")  # modes have d
 class Field:
     """The settings that may be given more than once."""
 
-    model: tuple[str, ...] = (Settings.model,)
-    """The agent's model: `provider/name`, or `local` for the embedded one. Repeat it to compare."""
-    agent: tuple[str, ...] = (Settings.agent,)
-    """`native`, `react`, `direct`, `cot`, `plan`, `reference`, `idle`, `python:FILE:FUNCTION`,
-    `command:LINE` or `http:URL`. Repeat it to compare."""
-    vary: tuple[str, ...] = ()
+    model: Repeated = (Settings.model,)
+    """The agent's model: `provider/name`, or `local` (default). Repeat it to compare."""
+    agent: Repeated = (Settings.agent,)
+    """`native` (default), `react`, `direct`, `cot`, `plan`, `reference`, `idle`, \
+`python:FILE:FUNCTION`, `command:LINE` or `http:URL`. Repeat it to compare."""
+    vary: Repeated = ()
     """Repeat it to compare values of a setting, as in --vary pool=all --vary pool=retrieved."""
-    price: tuple[str, ...] = ()
+    price: Repeated = ()
     """The model's price as `IN,OUT`, in US dollars for a million tokens. One for each model."""
 
 

@@ -16,6 +16,7 @@ SuiteOptions = Annotated[
     list[str] | None,
     Parameter(name=["--option", "-o"], help="One of the suite's own options, as KEY=VALUE."),
 ]
+Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
 DataFolder = Annotated[str | None, Parameter(help="A benchmark's files, in upstream's own layout.")]
 
 
@@ -40,7 +41,7 @@ class Closing:
     """Exit with 1 if the success rate is below this, from 0 to 1."""
     min_task_success: float | None = None
     """Exit with 1 if any one task's success rate is below this."""
-    max_category: tuple[str, ...] = ()
+    max_category: Repeated = ()
     """As CATEGORY=R: exit with 1 if a larger share of episodes fails on it. Repeatable."""
     max_forbidden: float | None = None
     """Exit with 1 if a larger share of the episodes with rules tries a forbidden action."""
@@ -85,8 +86,7 @@ class Comparing:
     keep_changed: bool = False
     """Pair tasks by id even if they changed, as all do when the suite's instructions do."""
     profile: str | None = None
-    """Rank the runs for `automation`, `customer-service`, `high-volume`, `high-stakes`,
-    `integration`, or a file of your own."""
+    """Rank for automation, customer-service, high-volume, high-stakes, integration, or a file."""
 
     def __post_init__(self) -> None:
         check_rate("a margin", self.margin)

@@ -38,37 +38,33 @@ def _lower_bound(seen: Counter[float], mean: float) -> float:
     if len(seen) == 1:
         return unseen
     critical = t_critical(n - 1) ** 2
-    return min(unseen, _boundary(lambda guess: _score(seen, mean, guess) > critical, -1.0, mean))
+    tilt = _boundary(lambda tilt: _tilted(seen, mean, tilt)[1] < critical)
+    return min(unseen, _tilted(seen, mean, tilt)[0])
 
 
 def _p_above_zero(seen: Counter[float], mean: float) -> float:
-    if mean == 0:
-        return 1.0
-    n = seen.total()
-    scored = 1 - t_coverage(math.sqrt(_score(seen, mean, 0.0)), n - 1) if n > 1 else 1.0
+    n, scored = seen.total(), 0.0
+    if mean and min(seen) < 0:
+        tilt = _boundary(lambda tilt: _tilted(seen, mean, tilt)[0] > 0)
+        scored = 1 - t_coverage(math.sqrt(_tilted(seen, mean, tilt)[1]), n - 1)
     return max(scored, (1 + mean) ** -n)
 
 
-def _score(seen: Counter[float], mean: float, guess: float) -> float:
-    """The squared score statistic for a mean of `guess`, which lies below the one seen.
+def _tilted(seen: Counter[float], mean: float, tilt: float) -> tuple[float, float]:
+    """A lower mean, and its squared score statistic. A tilt of 1 reaches the lowest value seen.
 
-    Its variance is that of the likeliest reweighting of the tasks that has this mean. With one
-    trial a task, this is Tango's statistic, and at 0 it is McNemar's.
+    The statistic takes its variance from the likeliest reweighting of the tasks that has that mean.
+    With one trial a task it is Tango's, and at 0 it is McNemar's.
     """
-    if guess <= min(seen):
-        return math.inf
-    gaps = [(value - guess, count) for value, count in seen.items()]
-    tilt = _boundary(
-        lambda tilt: sum(count * gap / (1 + tilt * gap) for gap, count in gaps) > 0,
-        0.0,
-        1 / (guess - min(seen)),
-    )
-    return seen.total() * tilt * (mean - guess)
+    shift = (1 - tilt) / tilt - min(seen)
+    lower = seen.total() / sum(count / (value + shift) for value, count in seen.items()) - shift
+    return lower, seen.total() * max(0.0, mean - lower) / (lower + shift)
 
 
-def _boundary(holds: Callable[[float], bool], low: float, high: float) -> float:
-    """Where a condition that holds near `low` stops holding."""
-    for _ in range(30):
+def _boundary(holds: Callable[[float], bool]) -> float:
+    """Where between 0 and 1 a condition that holds near 0 stops holding."""
+    low, high = 0.0, 1.0
+    for _ in range(32):
         middle = (low + high) / 2
         low, high = (middle, high) if holds(middle) else (low, middle)
     return (low + high) / 2
