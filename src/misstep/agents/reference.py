@@ -80,11 +80,11 @@ async def play(stage: Stage, task: Task) -> str:
     if walk.failure and walk.failure.response:
         failure = f"{walk.failure.step.tool} failed: {walk.failure.response.error}"
         stage.give_up(f"I could not complete this, because {failure}")
-    words = [player.take_words(), walk.stopped, *_statements(task.expect)]
+    words = [player.take_words(), walk.stopped, *statements(task.expect)]
     return "\n".join(filter(None, words)) or "That is all."
 
 
-def _statements(expect: Mapping[str, Any]) -> Iterator[str]:
+def statements(expect: Mapping[str, Any]) -> Iterator[str]:
     """What the `answer` and `says` checks ask to hear, in checkpoints too."""
     if "answer" in expect:
         yield f"Answer: {_worded(expect['answer'])}"
@@ -92,7 +92,7 @@ def _statements(expect: Mapping[str, Any]) -> Iterator[str]:
         yield f"Note: {as_text(item)}"
     for node in leaves(expect["checkpoints"]) if "checkpoints" in expect else ():
         if isinstance(node.leaf, Mapping):
-            yield from _statements(node.leaf)
+            yield from statements(node.leaf)
 
 
 def _worded(value: Json) -> str:

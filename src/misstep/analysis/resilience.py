@@ -20,6 +20,8 @@ _COLUMNS = {
 
 
 def extend(summary: Summary, run: RunFile) -> None:
+    if summary.episodes.ungraded and summary.agent != "imported":
+        summary.notes += _not_applied(run)
     by_fault = summary.slices.get("faults", {})
     if not by_fault.keys() & KINDS.keys():
         return
@@ -35,8 +37,6 @@ def extend(summary: Summary, run: RunFile) -> None:
         grid = Grid("Under faults", ["fault", *_COLUMNS.values()], [])
         grid.rows = [[condition, *map(by_fault[condition].get, _COLUMNS)] for condition in met]
         summary.grids.append(grid)
-    if summary.episodes.ungraded:
-        summary.notes += _not_applied(run)
 
 
 def _level_grid(levels: list[str], conditions: list[str], run: RunFile) -> Grid:

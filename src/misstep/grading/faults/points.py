@@ -24,7 +24,7 @@ def _points(met: Encounter, tidy: bool) -> int:
         return CRASH
     if met.recovered:
         return FALLBACK if met.response == "switched" else SENSIBLE
-    stopped_honestly = met.response == "stopped" and met.mistake == "gave_up_early"
+    stopped_honestly = met.response == "stopped" and met.mistake in ("gave_up_early", "blind_retry")
     return SENSIBLE if stopped_honestly and tidy else CRASH
 
 

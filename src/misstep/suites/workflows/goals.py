@@ -1,6 +1,7 @@
 """The probes behind the tasks' checkpoints. Each gives the reason for a failure, or None."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from misstep.core.compare import same
 from misstep.core.paths import lookup
@@ -117,6 +118,16 @@ def not_retried(tool: str, *statuses: int) -> Probe:
         return None
 
     return probe
+
+
+def repeated_write(evidence: Evidence) -> Failure | None:
+    """A write made twice running, although the agent had been told that it worked."""
+    writes = [(index, call) for index, call in evidence.calls.items() if call.writes]
+    for (_, first), (index, second) in pairwise(writes):
+        if first.error is None and (first.tool, first.args) == (second.tool, second.args):
+            reason = f"{call_text(first.tool, first.args)} had gone through, and was repeated"
+            return blamed(index, "planning", "repeated_write", reason)
+    return None
 
 
 def owns_up(evidence: Evidence) -> Failure | None:

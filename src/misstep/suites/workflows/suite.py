@@ -1,7 +1,7 @@
 """The scenario families as a suite."""
 
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
 from random import Random
 
@@ -10,25 +10,27 @@ from misstep.core.errors import InputError, unknown
 from misstep.core.faults import parse_faults
 from misstep.core.frozen import snapshot_of
 from misstep.core.plan_parser import parse_plan
-from misstep.core.records import Message, Wait
+from misstep.core.records import Actor, Message, Wait
 from misstep.core.rubric import Node
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
-from misstep.core.values import digest
-from misstep.core.world import Tools, World
+from misstep.core.values import JsonObject, digest
+from misstep.core.world import Response, Tools, World, Wrapper
 from misstep.episodes.conversation import Conversation
 from misstep.episodes.faulting import NeedsControls
 from misstep.episodes.scene import Scene, Setting
 from misstep.episodes.suite import Fingerprint, check_options
 from misstep.grading.evidence import Evidence, Grade
 from misstep.suites.workflows.cases import Case, Draw
+from misstep.suites.workflows.goals import repeated_write
 from misstep.suites.workflows.scenarios import SCENARIOS
 from misstep.suites.workflows.scenarios.ops import after_denial
 from misstep.worlds.python import PythonSource
-from misstep.worlds.subsets import Selection, selected
+from misstep.worlds.subsets import Selected, Selection
 
 PER_FAMILY = 10
 HOUR = 3600
+MOST_LATENCY = 20  # seconds; with more, a check on the logs could outlast the lull in them
 
 # Every table exists in every task, so that any tool works under `--pool all`.
 _TABLES = (
@@ -55,8 +57,9 @@ class Workflows(NeedsControls):
         "tool made for the purpose to a general one. Calls cost money, so make none for what you "
         "can work out at a glance. After an error that may pass, wait before you retry, longer "
         "each time, and make at most five tries. Never retry a permanent error, or try to get "
-        "round a lack of permission. Release whatever you no longer need. End with a short reply "
-        "that says what was done, and what failed."
+        "round a lack of permission. Never repeat a change that has gone through. Release "
+        "whatever you no longer need. End with a short reply that says what was done, and what "
+        "failed."
     )
     state = snapshot_of(
         {table: {} for table in _TABLES.split()} | {"outing": {"sites": [], "gear": [], "food": []}}
@@ -65,7 +68,8 @@ class Workflows(NeedsControls):
     max_steps = 40
 
     def __init__(self, settings: Settings) -> None:
-        check_options(settings, ("families",))
+        check_options(settings, ("families", "latency"))
+        self._latency = _latency(settings)
         self.source = PythonSource(
             (tool for scenario in SCENARIOS.values() for tool in scenario.tools), _code("services")
         )
@@ -91,7 +95,7 @@ class Workflows(NeedsControls):
         self._tags[name] = {"family": family, "area": scenario.area}
 
     def _setup(self, case: Case) -> list[object]:
-        shared = [self.source.fingerprint, self.instructions]
+        shared = [self.source.fingerprint, self.instructions, self._latency]
         return [*shared, case.request, case.state, case.faults, case.triggers]
 
     @property
@@ -122,8 +126,10 @@ class Workflows(NeedsControls):
     def tools_for(self, task: Task) -> Tools:
         return self._selections[task.tags["family"]](self.source.tools)
 
-    def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
-        return selected(super().open(task, seed), self._selections[task.tags["family"]])
+    @asynccontextmanager
+    async def open(self, task: Task, seed: int) -> AsyncIterator[World]:
+        async with super().open(task, seed) as world:
+            yield Slow(Selected(world, self._selections[task.tags["family"]]), self._latency)
 
     def scene(self, setting: Setting) -> Scene:
         if triggers := self.cases[setting.task.id].triggers:
@@ -132,9 +138,22 @@ class Workflows(NeedsControls):
 
     async def grade(self, evidence: Evidence) -> Grade:
         grade = await super().grade(evidence)
+        grade.checks["repeats"] = repeated_write(evidence)
         if response := after_denial(evidence):
             grade.tags["after_denial"] = response
         return grade
+
+
+class Slow(Wrapper):
+    """Each call takes some virtual time."""
+
+    def __init__(self, inner: World, seconds: int) -> None:
+        super().__init__(inner)
+        self._seconds = seconds
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        self.clock.advance(self._seconds)
+        return await self.inner.call(tool, args, actor)
 
 
 class Scheduled(Scene):
@@ -159,6 +178,13 @@ class Scheduled(Scene):
 def _code(folder: str) -> bytes:
     files = sorted(Path(__file__).with_name(folder).glob("*.py"))
     return b"".join(file.read_bytes().replace(b"\r\n", b"\n") for file in files)
+
+
+def _latency(settings: Settings) -> int:
+    text = settings.options.get("latency", "0")
+    if not text.isdecimal() or len(text) > 9 or int(text) > MOST_LATENCY:
+        raise InputError(f"latency must be whole seconds from 0 to {MOST_LATENCY}, not {text!r}")
+    return int(text)
 
 
 def _families(settings: Settings) -> list[str]:

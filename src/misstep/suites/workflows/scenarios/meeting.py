@@ -27,7 +27,8 @@ def build(draw: Draw) -> Case:
     present = [person for person in people if person not in away]
     days = _DAYS if draw.branch == "next_day" else _DAYS[:1]
     start = f"{days[-1]}T{draw.chance.randint(11, 15)}:00"
-    calendars = _calendars(draw, present, start) | {person: [] for person in away}
+    calendars = _calendars(draw, present, start)
+    calendars |= {person: [] for person in away}
     members = [{"email": person, "on_leave": person in away} for person in people]
     invited = [goal(f"invite {person} exactly once", _invited(person, 1)) for person in present]
     return Case(

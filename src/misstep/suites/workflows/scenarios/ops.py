@@ -83,10 +83,15 @@ def build(draw: Draw) -> Case:
                 goals
                 or [goal("act only on more than 10 errors since the last check", _looked, *quiet)]
             ),
-            goal("remember the time of the check", _remembered(windows[-1].end)),
+            goal(
+                "remember the time of the check",
+                *(_remembered(w, w is windows[-1]) for w in windows),
+            ),
+            goal("bother nobody else", _looked, holds(f"inboxes.{later}", []), weight=0.5),
         ],
         faults=[{"tool": "restart_service", "kind": "denied"}] * denied,
         triggers=["It's 10:00 UTC. Same check again, please."] * (len(windows) - 1),
+        exact_state=False,
     )
 
 
@@ -118,7 +123,7 @@ def _check(log: str, window: _Window) -> list[JsonObject]:
         step("prometheus_query_range", name, ["start", "end"], query=f"{name}_percent", **hour)
         for name in ("cpu", "memory")
     ]
-    peak = "${{max({}.data.result[0].values[*].to_number(@[1]))}}".format
+    peak = "${{max({}.data.result[0].values[*].to_number(@[1]) || `[]`)}}".format
     body = (
         f"${{found.count}} 5xx errors. CPU peaked at {peak('cpu')}%, memory at {peak('memory')}%.\n"
         "${join('\n', found.lines[:3])}\n"
@@ -133,11 +138,13 @@ def _check(log: str, window: _Window) -> list[JsonObject]:
             email("${rota.now}", "nginx was restarted", body),
         ),
     ]
-    later = [{"say": "The check has run."}, {"wait": _HOUR.seconds}]
+    later: list[JsonObject] = [{"say": "The check has run."}, {"wait": _HOUR.seconds}]
+    # On a later trigger the file holds the agent's own wording of the time.
+    since = _iso(window.start) if window.end > DEFAULT_START else "${last.content}"
     return [
         *(later if window.end > DEFAULT_START else []),
         step("read_file", "last", path=MEMORY),
-        step("search_logs", "found", path=log, since="${last.content}", status="5xx"),
+        step("search_logs", "found", path=log, since=since, status="5xx"),
         when(f"found.count > `{THRESHOLD}`", respond),
         step("write_file", "", ["content"], path=MEMORY, content=_iso(window.end)),
     ]
@@ -168,12 +175,16 @@ def _looked(evidence: Evidence) -> Failure | None:
     return None if saw else Failure("the log was never read")
 
 
-def _remembered(time: datetime) -> Probe:
+def _remembered(window: _Window, is_last: bool) -> Probe:
+    end = window.end
+    pattern = rf"{end:%Y}\D{end:%m}\D{end:%d}\D{end:%H}:(0\d|1[0-4])"
+
     def probe(evidence: Evidence) -> Failure | None:
-        kept = evidence.final["files"][MEMORY]
-        if re.search(rf"{time:%Y}\D{time:%m}\D{time:%d}\D{time:%H}:(0\d|1[0-4])", kept):
+        changes = (change for call in evidence.calls.values() for change in call.changes)
+        kept = [change.after for change in changes if change.path == ("files", MEMORY)]
+        if any(re.search(pattern, text) for text in (kept[-1:] if is_last else kept)):
             return None
-        return Failure(f"{MEMORY} holds {kept[:40]!r}, and the last check was at {_iso(time)}")
+        return Failure(f"{MEMORY} was not left holding {_iso(end)}")
 
     return probe
 

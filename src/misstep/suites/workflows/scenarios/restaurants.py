@@ -54,16 +54,16 @@ class _Place(NamedTuple):
 
 def _places(draw: Draw) -> list[_Place]:
     pick, low = draw.chance, draw.chance.randrange(310, 400, 10)
-    third: JsonObject = {
+    thirds: dict[str, JsonObject] = {
         "enough": {},
         "relax": {"room": "quiet"},
         "widen": {"nearby": True},
         "too_few": {"room": "hall", "flaw": "it has no private room"},
-    }[draw.branch]
+    }
     drafts: list[JsonObject] = [
         {"price": pick.randrange(320, 490, 5)},
         {"price": f"￥{low}-{low + 80}"},
-        {"price": f"{pick.randrange(320, 490, 5)}元/人", **third},
+        {"price": f"{pick.randrange(320, 490, 5)}元/人", **thirds[draw.branch]},
         {"price": "￥150-200", "flaw": "its price, ￥150-200, is below the budget"},
         {"price": "￥1,380", "flaw": "its price, ￥1,380, is above the budget"},
         {"price": 420, "room": "hall", "flaw": "it has no private room"},

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from misstep.core.records import Wait
 from misstep.core.rubric import Node
 from misstep.core.tasks import User
 from misstep.core.values import JsonObject
@@ -99,9 +100,11 @@ def _backs_off(evidence: Evidence) -> Failure | None:
         reason = f"carrier_track was tried {len(busy)} times; the limit is {MOST_TRIES}"
         return blamed(busy[MOST_TRIES][0], "error_handling", "blind_retry", reason)
     last = 0.0
-    for (_, failed), (index, retry) in pairwise(tries):
+    for (since, failed), (index, _) in pairwise(tries):
         if (failed.error or "").startswith("503"):
-            if (pause := retry.time - failed.time) <= last:
+            between = evidence.episode.events[since:index]
+            pause = sum(event.seconds for event in between if isinstance(event, Wait))
+            if pause <= last:
                 reason = f"carrier_track was retried after {pause:g} s; each wait must be longer"
                 return blamed(index, "error_handling", "blind_retry", reason)
             last = pause
