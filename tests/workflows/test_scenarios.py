@@ -181,4 +181,3 @@ def test_a_reference_with_a_spoilt_write_fails(cli):
     passed, total = survivors(cli, episodes)
     assert passed == {"unchanged": 130}
     assert total > 1000
-    print(total)
