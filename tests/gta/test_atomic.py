@@ -160,6 +160,7 @@ def test_end_to_end_on_an_openapi_server_skips_a_task_with_an_unbound_tool(cli, 
     assert (ran.status, ran.outcomes) == (0, ["passed", "ungraded", "failed"])
     assert "no server for DrawBox" in ran.episodes[1]["error"]
     assert not ran.episodes[1]["events"]
+    assert "no server for DrawBox" in ran.summary["notes"][0]
     assert "from the server" in ran.episodes[0]["events"][1]["result"]
     assert [r.body for r in server.requests if r.path == "/v1/read_text"] == [{"image": picture()}]
     assert ran.episodes[2]["misstep"]["kind"] == "missing_call"
