@@ -34,6 +34,11 @@ def test_many_trials_of_few_tasks_are_too_little_data(cli):
     assert "too little data" in result.out and "about 2 more tasks" in result.out
 
 
+def test_a_narrow_interval_is_not_called_too_little_data(cli):
+    base, new = write_run("a", "+ " * 400), write_run("b", "- " + "+ " * 399)
+    assert "any difference is under 2 points" in cli("compare", base, new).out
+
+
 def test_a_margin_asks_for_proof_that_the_drop_is_small(cli):
     base, new = write_run("a", GOOD), write_run("b", GOOD)
     narrow = cli("compare", base, new, "--gate", "--margin", 0.05)

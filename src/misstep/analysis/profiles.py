@@ -65,7 +65,7 @@ def find_profile(name: str) -> Profile:
     document = read_document(Path(name))
     with document.locating():
         try:
-            profile = msgspec.convert(document.data, Profile)
+            profile = msgspec.convert(document.data, Profile, strict=False)
         except msgspec.ValidationError as error:
             raise Invalid((), f"a profile has weights, at_least and at_most: {error}") from None
         _check(profile)

@@ -96,7 +96,7 @@ def load_results(path: Path) -> Results:
 
 
 def write_baseline(results: Results, path: Path) -> None:
-    """One task a line, so that a diff shows which tasks moved."""
+    """One task a line, so that a diff can be read task by task."""
     if not results.complete:
         raise InputError(f"{results.path} is incomplete, and no gate could pass against it")
     if path.exists() and b"misstep_baseline" not in _start_of(path):

@@ -15,6 +15,7 @@ from misstep.reports.text import dollars, figure, with_interval
 
 MOST_TASKS = 10
 FEW_TASKS = 10
+SLIGHT = 0.02  # so narrow an interval is an answer in itself
 
 
 def decision_sections(decision: Decision, everything: bool = False) -> list[Section]:
@@ -45,6 +46,8 @@ def verdict_sentence(each: Candidate) -> str:
         return f"{each.verdict} by the sequential test on {tasks}, which tends to overstate the gap"
     if each.verdict != "undecided":
         return f"{each.verdict} on {tasks}"
+    if each.difference and max(each.difference.high, -each.difference.low) < SLIGHT:
+        return f"undecided, but on {tasks} any difference is under {SLIGHT * 100:g} points"
     if each.more_tasks is None:
         return f"undecided: no difference on {tasks}, though any within the interval is possible"
     more = counted(each.more_tasks, "more task")
