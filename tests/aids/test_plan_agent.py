@@ -133,6 +133,11 @@ BAD_PLANS = {
     ),
     "long expression": (saying("'x'" + " | @" * 3000), "expression|not JMESPath|deeply"),
     "deep expression": (saying("(" * 5000 + "'x'" + ")" * 5000), "not JMESPath"),
+    "deep value": (
+        json.dumps([call("find", owner="${'x'" + " | [[[[@]]]]" * 100 + "}")]),
+        "levels deep",
+    ),
+    "huge number": (json.dumps([call("find", owner="${`" + "9" * 4000 + "`}")]), "plan"),
     "zero step": (saying("`[1]`[::0]"), "expression"),
     "no such function": (saying("open('x')"), "Unknown function"),
     "brackets": ("[" * 9000, "nested too deeply"),

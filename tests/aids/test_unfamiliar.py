@@ -76,7 +76,7 @@ def test_the_drops_interval_covers_the_truth():
     drops = [relative_drop(chance.choices(kinds, [40, 20, 5, 35], k=40)) for _ in range(1000)]
     assert 0.93 < sum(drop.low < 0.25 < drop.high for drop in drops) / 1000 < 0.99
     same = relative_drop([(1, 1)] * 10)
-    assert same.low < 0 < same.high
+    assert same.low < -0.25 and same.high > 0.25  # ten such pairs are likely at a drop of 0.25
 
 
 def test_enforced_rules_go_by_the_real_names(cli):

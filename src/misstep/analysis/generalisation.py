@@ -37,8 +37,11 @@ def relative_drop(pairs: list[tuple[float, float]]) -> Estimate | None:
     size = either / (joint / sum(each)) ** 2  # scaling n by 1/k² is scaling Wilson's z by k
     known_low, known_high = wilson(known / either, size)
     new_low, new_high = wilson(new / either, size)
-    low, high = 1 - new_high / known_low, 1 - new_low / known_high
-    return Estimate(round(1 - new / known, 12), low, high, len(pairs), len(pairs))
+    # Pairs that all agree would make it too narrow, so it allows for those that could differ.
+    drop, unseen = round(1 - new / known, 12), wilson(0, known)[1]
+    low = min(1 - new_high / known_low, drop - unseen)
+    high = max(1 - new_low / known_high, min(1.0, drop + unseen))
+    return Estimate(drop, low, high, len(pairs), len(pairs))
 
 
 def _paired(rows: Iterable[Row]) -> list[tuple[float, float]]:

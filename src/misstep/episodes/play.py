@@ -17,6 +17,7 @@ from misstep.core.world import World
 from misstep.episodes import faulting, guarding, pooling
 from misstep.episodes.scene import Ended, Ending, Scene, Setting
 from misstep.episodes.suite import States, Suite
+from misstep.worlds.unfamiliar.recipe import recipe_of
 
 # Innermost first. Each may put a wrapper around the world, or add to the instructions.
 WRAPPERS = (faulting.wrap, guarding.wrap, pooling.wrap, faulting.offer_controls)
@@ -90,6 +91,7 @@ def _max_steps(task: Task, cast: Cast) -> int | None:
 def check(settings: Settings) -> None:
     """Raise `InputError` for a bad option of the engine's, before anything runs."""
     pooling.check(settings)
+    recipe_of(settings)
     if "aids" in settings.options:
         from misstep.agents.aids.switches import chosen_aids
 
