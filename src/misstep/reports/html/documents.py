@@ -1,18 +1,19 @@
 """What the front end reads about a run. The server and the offline page give the same documents."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Struct
 
-from misstep.analysis import modes
 from misstep.analysis.records import AMOUNTS, player_name
 from misstep.analysis.summary import summarize
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Message
-from misstep.core.statistics import Estimate, Tally
+from misstep.core.statistics import Tally
+from misstep.core.tasks import SOLO
 from misstep.core.values import JsonObject, digest, encode
 from misstep.running.runfile import Row, RunFile
 
@@ -20,6 +21,7 @@ Key = tuple[str, str, int]  # task, fault condition, trial
 
 # Endpoints, folders and extra request fields stay out of a page that gets passed around.
 _SETTINGS = ("trials", "seed", "faults", "pool", "temperature", "user_model", "judge_model")
+_EFFORT = ("calls", "tokens", "cost", "latency")
 
 
 class Run(Struct, frozen=True):
@@ -66,34 +68,32 @@ def catalogue(runs: Sequence[Run]) -> JsonObject:
 
 def listing(run: Run) -> JsonObject:
     """One short line for each episode, and the headline. It is far quicker than the summary."""
-    with run.open() as file:
-        header, rows = file.header, list(file.rows())
     tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
-    lines = []
-    for task, faults, trial, outcome, scores in rows:
-        tags = tag_sets.setdefault(tuple(scores.tags.items()), len(tag_sets))
-        effort = map(scores.metrics.get, ("calls", "tokens", "cost", "latency"))
-        lines.append((task, faults, trial, outcome, scores.category, scores.blame, tags, *effort))
+    lines, success = [], (Tally(), Tally())
+    with run.open() as file:
+        for _, group in groupby(file.rows(), key=attrgetter("task")):
+            _add_success(rows := list(group), *success)
+            for task, faults, trial, outcome, scores in rows:
+                tags = tag_sets.setdefault(tuple(scores.tags.items()), len(tag_sets))
+                cause, effort = (scores.category, scores.blame), map(scores.metrics.get, _EFFORT)
+                lines.append((task, faults, trial, outcome, *cause, tags, *effort))
+    header = file.header
     return {
         "suite": header.suite,
         "created": header.created,
-        "planned": max(header.planned, len(rows)),
+        "planned": max(header.planned, len(lines)),
         "settings": {name: getattr(header.settings, name) for name in _SETTINGS},
-        "success": _success(list(modes.without_solo(rows)) or rows),
+        "success": next((tally.rate() for tally in success if tally.n), None),
         "tags": [dict(tags) for tags in tag_sets],
         "rows": lines,
     }
 
 
-def _success(rows: list[Row]) -> Estimate | None:
-    passes: dict[str, list[bool]] = defaultdict(list)
-    for row in rows:
-        if row.outcome in ("passed", "failed"):
-            passes[row.task].append(row.outcome == "passed")
-    tally = Tally()
-    for trials in passes.values():
-        tally.add(sum(trials), len(trials), len(trials))
-    return tally.rate() if passes else None
+def _add_success(rows: list[Row], usual: Tally, solo: Tally) -> None:
+    """As in the summary, solo episodes count only where there are no others."""
+    if passes := [row.outcome == "passed" for row in rows if row.outcome in ("passed", "failed")]:
+        tally = solo if rows[0].scores.tags.get("mode") == SOLO else usual
+        tally.add(sum(passes), len(passes), len(passes))
 
 
 def overview(run: Run) -> JsonObject:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 from collections.abc import Sequence
 from itertools import permutations
 from pathlib import Path
@@ -18,7 +19,7 @@ from misstep.running.runfile import is_run_file
 
 # Base 64 adds a third and the page 0.6 MB, so 1,000 episodes stay under 10 MB.
 PACKED_BYTES_EACH = 6_300
-_LONGEST_TEXTS = (None, 20_000, 4_000, 1_000, 200)
+_LONGEST_TEXTS = (None, 10_000, 3_000, 1_000, 200)
 
 
 def write_html(runs: Sequence[Path], target: Path) -> None:
@@ -55,19 +56,25 @@ def _comparisons(runs: list[Run]) -> JsonObject:
 def _fitted_records(runs: list[Run], budget: int) -> tuple[int | None, list[bytes]]:
     """Whole episodes if they fit; otherwise with the least cutting that makes them."""
     for longest in _LONGEST_TEXTS:
-        records = [_packed_records(run, longest) for run in runs]
-        if sum(map(len, records)) <= budget:
+        room = math.inf if longest == _LONGEST_TEXTS[-1] else budget
+        records = []
+        for run in runs:
+            records.append(_packed_records(run, longest, room))
+            room -= len(records[-1])
+        if room >= 0:
             break
     return longest, records
 
 
-def _packed_records(run: Run, longest: int | None) -> bytes:
-    """A line for each episode: its key, a tab and its record."""
+def _packed_records(run: Run, longest: int | None, room: float) -> bytes:
+    """A line for each episode: its key, a tab and its record. It stops once it is past `room`."""
     packed = io.BytesIO()
     with run.open() as file, gzip.GzipFile(None, "wb", 6, packed, mtime=0) as lines:
         for episode in file.episodes():
             key = encode(documents.key_of(episode))
             lines.write(b"%s\t%s\n" % (key, encode(_shown(episode, longest))))
+            if packed.tell() > room:
+                break
     return packed.getvalue()
 
 

@@ -1,8 +1,10 @@
 """The viewer on loopback. A request names a run by its place in the list, never by a path."""
 
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -24,6 +26,18 @@ _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 
 _Place = Annotated[int, msgspec.Meta(ge=0)]
 
+_WHOLE_RUN = {
+    "/api/listing": documents.listing,
+    "/api/overview": documents.overview,
+    "/api/scorecard": documents.scorecard,
+}
+
+
+@lru_cache(12)
+def _kept(route: str, run: Run, _stamp: str) -> msgspec.Raw:
+    """These read the whole run, so a second tab or a reload should not wait for them again."""
+    return msgspec.Raw(encode(_WHOLE_RUN[route](run)))
+
 
 class _Question(msgspec.Struct):
     run: _Place = 0
@@ -39,7 +53,8 @@ class _Refused(Exception):
 
 
 class Viewer(ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"  # there, it would share a port that is in use
+    daemon_threads = True
     request_queue_size = 64
 
     def __init__(self, runs: Sequence[Run], port: int) -> None:
@@ -62,12 +77,8 @@ class Viewer(ThreadingTCPServer):
                 return documents.catalogue(self.runs)
             case "/api/stamps":
                 return [each.stamp() for each in self.runs]
-            case "/api/listing":
-                return documents.listing(run)
-            case "/api/overview":
-                return documents.overview(run)
-            case "/api/scorecard":
-                return documents.scorecard(run)
+            case _ if route in _WHOLE_RUN:
+                return _kept(route, run, run.stamp())
             case "/api/comparison":
                 return documents.comparison(run, self.runs[question.other])
             case "/api/episodes":

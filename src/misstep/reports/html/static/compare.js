@@ -30,7 +30,9 @@ async function comparePage(params) {
         h("label", "Base ", menu("Base", base, (run) => compareLink(run, run === candidate ? base : candidate))),
         h("label", "Candidate ", menu("Candidate", candidate, (run) => compareLink(run === base ? candidate : base, run))))),
     refused ? h("p.notice", `These runs cannot be paired: ${refused}`) : pairedCards(pair, paired, reasons),
-    h(".columns", metricsSideBySide(overviews.map(({ summary }) => summary.metrics)), paired && shiftsCard(paired)));
+    h(".columns.loose",
+      paired && h(".side", movedCard("Regressed", paired.regressed, pair, paired), movedCard("Fixed", paired.fixed, pair, paired)),
+      h(".side", paired && shiftsCard(paired), metricsSideBySide(overviews.map(({ summary }) => summary.metrics)))));
   return { node, title: `${candidate.name} against ${base.name}`, follows: true, keys: rowKeys(node) };
 }
 
@@ -40,26 +42,25 @@ function pairedCards(pair, paired, reasons) {
   const aside = Object.entries(paired.set_aside).map(([reason, count]) => `${counted(count, "task")} set aside: ${reasons[reason] ?? reason}.`);
   const settle = paired.more_tasks && `About ${counted(paired.more_tasks, "more task")} would settle it.`;
   return [
-    [...paired.warnings, ...aside].map((text) => h("p.notice", text)),
+    [...paired.warnings, aside.join(" ")].filter(Boolean).map((text) => h("p.notice", text)),
     h(".tiles",
       tile("Verdict", h(`span.wordy.${tone}`, verdict), h("p.dim", `${counted(tasks, "shared task")}, ${p < 0.001 ? "p < 0.001" : `p = ${p.toFixed(3)}`}. `, settle)),
       difference && tile("Paired difference", `${points(difference.value)} points`, intervalBar(difference, "", -1, 1),
         h("p.dim", `95% interval ${points(difference.low)} to ${points(difference.high)}`)),
       estimateTile("Base, on the shared tasks", "success", paired.base_success),
       estimateTile("Candidate, on the shared tasks", "success", paired.success)),
-    h(".columns", movedCard("Regressed", paired.regressed, pair, paired), movedCard("Fixed", paired.fixed, pair, paired)),
   ];
 }
 
 function movedCard(title, tasks, [base, candidate], { changes }) {
   const row = (task) => h("a.row.moved", { href: pairLink(base, candidate, { task }) },
-    h("b", task), h("span.number.dim", `${percent(changes[task].base, 0)} → ${percent(changes[task].candidate, 0)}`));
+    h("b", taskName(task)), h("span.number.dim", `${percent(changes[task].base, 0)} → ${percent(changes[task].candidate, 0)}`));
   return card(`${title}: ${counted(tasks.length, "task")}`, tasks.length > 0 && "Each opens the two episodes side by side.", firstFew(tasks, 10, (some) => some.map(row)));
 }
 
 function metricsSideBySide(both) {
   const cell = (name, estimate) => (estimate ? [h("b", figure(name, estimate)), h("small.dim", `${interval(name, estimate)}, n=${whole(estimate.n)}`)] : "–");
-  const names = [...new Set(both.flatMap(Object.keys))];
+  const names = [...new Set(both.flatMap(Object.entries).filter(isWorthShowing).map(([name]) => name))];
   return card("Metrics", "Each over its own whole run, with its 95% interval.",
     table(["Metric", ">Base", ">Candidate"], names.map((name) => [name, ...both.map((metrics) => cell(name, metrics[name]))])));
 }
@@ -85,7 +86,7 @@ async function pairPage(params) {
   const choose = (key) => go(link("pair", { ...params, faults: JSON.parse(key)[1], trial: JSON.parse(key)[2] }));
   const options = tickets.map((row) => [keyOf(row), `${variant(row) || "trial 0"}${differs(row) ? " (differs)" : ""}`]);
   const node = h(".page",
-    h(".title.spread", h("h1", ticket.task, h("span.dim", ` ${variant(ticket)}`)),
+    h(".title.spread", h("h1", taskName(ticket.task), h("span.dim", ` ${variant(ticket)}`)),
       h(".actions", tickets.length > 1 && select("Episode", options, keyOf(ticket), choose), h("a.button", { href: compareLink(...pair) }, "Comparison"))),
     h(".columns.pair", sides));
   return { node, title: `${ticket.task}, side by side`, keys: { Escape: () => go(compareLink(...pair)) } };

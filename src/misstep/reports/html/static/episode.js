@@ -11,7 +11,7 @@ async function episodePage(params) {
   const steps = timeline(episode, (step) => episodeLink(run, episode, { ...filters, step }));
   const node = h(".page",
     h(".title.spread",
-      h("h1", episode.task, h("span.dim", ` ${variant(episode)} `), outcomeChip(episode.outcome)),
+      h("h1", taskName(episode.task), h("span.dim", ` ${variant(episode)} `), outcomeChip(episode.outcome)),
       h(".actions", h("a.button", { href: back }, "Episodes"), besideLink(run, episode), copyButton(episodeLink(run, episode)),
         stepButton(previous, "Previous episode", "←"), place >= 0 && h("span.dim", `${whole(place + 1)} of ${whole(rows.length)}`), stepButton(next, "Next episode", "→"))),
     verdictCard(run, episode, steps),

@@ -9,6 +9,8 @@ const percent = (share, digits = 1) => `${(share * 100).toFixed(digits)}%`;
 const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(share * 100).toFixed(1)}`;
 const words = (name) => name.replaceAll("_", " ");
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+const taskName = (task) => (/^\d+$/.test(task) ? `Task ${task}` : task);
+const isWorthShowing = ([name, { value }]) => name !== "cost" || value > 0; // a model that is free has no cost to bound
 const json = (value, indent) => JSON.stringify(value, null, indent);
 
 function amount(name, value) {

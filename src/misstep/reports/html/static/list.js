@@ -109,7 +109,7 @@ function episodeRow(run, episode, filters, effort) {
   const opening = episode.events.find((event) => event.actor === "user" && event.text)?.text ?? "";
   return h("a.row", { href: episodeLink(run, episode, filters) },
     h("span", outcomeChip(episode.outcome)),
-    h("span", h("b", episode.task), " ", h("span.dim", variant(episode)), h("small.dim.one-line", shorten(opening, 200))),
+    h("span", h("b", taskName(episode.task)), " ", h("span.dim", variant(episode)), h("small.dim.one-line", shorten(opening, 200))),
     h("span.why",
       misstep && h("small.kind", `${words(misstep.category)} · ${words(misstep.kind)}`, misstep.blame !== "agent" && ` · blame: ${misstep.blame}`),
       h("span.clamp", shorten(reasonOf(episode), 400)),

@@ -53,7 +53,7 @@ function headlineTiles(run, listing, summary) {
     ["strict_success", "Strict success"], [strictest, strictest], ["recovery_rate", "Recovery rate"], ["cost", "Cost for each episode"],
     ["inclusion", "Reference calls made"], ["tokens", "Tokens for each episode"], ["latency", "Time for each episode"], ["calls", "Calls for each episode"],
   ];
-  const others = labels.filter(([name]) => metrics[name] && (name !== "cost" || metrics[name].value)).slice(0, 2);
+  const others = labels.filter(([name]) => metrics[name] && isWorthShowing([name, metrics[name]])).slice(0, 2);
   return [
     estimateTile("Success", "success", summary ? metrics.success : listing.success),
     outcomeTile(run, listing),
@@ -84,24 +84,27 @@ function findingsCard(run, examples, flagged, summary) {
     const group = (cause) => finding(episodeLink(run, cause.example),
       [h("b", cause.title), chip(counted(cause.failures, "failure"), "failed"), cause.confirmed > 0 && chip(`${whole(cause.confirmed)} confirmed`, "accent"),
         cause.blame !== "agent" && chip(`blame: ${cause.blame}`, "errored")],
-      h("p.clamp", cause.reason), h("p.dim", `Try: ${cause.remedy}`));
+      h("p.clamp", cause.reason), h("p.dim", `${cause.remedy} Success could reach ${percent(cause.reach.value, 0)}.`));
     return card("What to fix first", "Failures that share a cause. Each opens an example.", firstFew(summary.causes, 3, (some) => some.map(group)), all);
   }
   const example = (episode) => finding(episodeLink(run, episode),
-    [h("b", episode.task), h("span.dim", variant(episode)), chip(words(episode.misstep.category), "failed")], h("p.clamp", episode.misstep.reason));
+    [h("b", taskName(episode.task)), h("span.dim", variant(episode)), chip(words(episode.misstep.category), "failed")], h("p.clamp", episode.misstep.reason));
   return card("First missteps", null, examples.filter((episode) => episode.misstep).map(example), all);
 }
 
 function summaryCards(run, listing, summary, scorecard) {
   const plots = PLOTS.map(([title, note, draw, advice]) => ({ title, note, advice, body: draw(summary, run, { ...listing, cliff: scorecard?.cliff }) }));
   const absent = plots.filter((plot) => !plot.body);
-  const metrics = Object.entries(summary.metrics).map(([name, estimate]) => [name, ...estimateCells(name, estimate)]);
+  const metrics = Object.entries(summary.metrics).filter(isWorthShowing).map(([name, estimate]) => [name, ...estimateCells(name, estimate)]);
+  const isWide = (grid) => grid.columns.length > 3;
   return [
     h(".columns.plots",
       plots.filter((plot) => plot.body).map(({ title, note, body }) => card(title, note, body)),
       absent.length > 0 && card("Not measured", "What this run cannot show, and how to get it.", facts(absent.map((plot) => [plot.title, plot.advice])))),
-    h(".columns", metrics.length > 0 && card("Metrics", "Intervals take the task as the unit.", estimateTable("Metric", metrics)), slicesCard(run, summary)),
-    h(".columns.grids", summary.grids.map(gridCard)),
+    h(".columns.loose",
+      metrics.length > 0 && card("Metrics", "Intervals take the task as the unit.", estimateTable("Metric", metrics)),
+      h(".side", slicesCard(run, summary), summary.grids.filter((grid) => !isWide(grid)).map(gridCard))),
+    summary.grids.filter(isWide).map(gridCard),
     scorecard ? scorecardCards(scorecard) : scorecardOnRequest(run),
   ];
 }
@@ -119,7 +122,7 @@ function slicesCard(run, { slices }) {
 function scorecardCards({ sections }) {
   const [first, ...others] = sections.map(({ title, lines, columns, rows }) =>
     card(title, null, rows.length > 0 && table(columns, rows), lines.map((line) => h("p.aside", line))));
-  return h(".columns.scorecard", first, others.length > 0 && h(".side", others));
+  return h(".columns.loose.scorecard", first, others.length > 0 && h(".side", others));
 }
 
 /** The scorecard reads every episode, so a large run gets it only when it is asked for. */

@@ -137,9 +137,9 @@ function causePlot(run, counts) {
   const total = d3.sum(counts, ([, count]) => count);
   const data = counts.map(([cause, count]) => ({ cause, count }));
   const at = { x: "count", y: "cause", href: (d) => listLink(run, { outcome: "failed", cause: d.cause }) };
-  return plotBox("Causes", 8 + 36 * data.length, () => ({
+  return plotBox("Causes", Math.min(260, 8 + 52 * data.length), () => ({
     marginLeft: 100, marginRight: 90, marginTop: 4, marginBottom: 4,
-    x: { axis: null }, y: { domain: data.map((d) => d.cause), label: null, tickSize: 0, tickPadding: 10, padding: 0.35, tickFormat: (c) => tickText(words(c)) },
+    x: { axis: null }, y: { domain: data.map((d) => d.cause), label: null, tickSize: 0, tickPadding: 10, padding: 0.4, tickFormat: (c) => tickText(words(c)) },
     marks: [
       Plot.barX(data, { ...at, fill: "var(--failed)", fillOpacity: 0.85, r: 3, title: (d) => inert(`List the ${words(d.cause)} failures`) }),
       Plot.text(data, { ...at, text: (d) => `${whole(d.count)} · ${percent(d.count / total, 0)}`, dx: 8, textAnchor: "start", fill: "var(--text)" }),

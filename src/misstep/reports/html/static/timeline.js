@@ -50,9 +50,10 @@ function referenceCell(call, tone, verdict) {
 }
 
 function callText({ tool, args }, differing = [], tag = "del") {
-  const argument = ([name, value], n) =>
-    [n > 0 && ", ", h(differing.includes(name) ? tag : "span", h("span.dim", `${name}=`), longText(json(value), 400))];
-  return h("code.call", h("b", tool), "(", args ? Object.entries(args).map(argument) : "…", ")");
+  const argument = ([name, value], n, all) => [n > 0 && " ", h("span.argument",
+    h(differing.includes(name) ? tag : "span", h("span.dim", `${name}=`), longText(json(value), 400)), n < all.length - 1 ? "," : ")")];
+  const given = Object.entries(args ?? {});
+  return h("code.call", h("b", tool), "(", given.map(argument), !given.length && (args ? ")" : "…)"));
 }
 
 function eventCell(event, reference, notes) {

@@ -1,0 +1,40 @@
+"""Runs to look at, and a viewer on loopback to look at them with."""
+
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+from misstep.reports.html.documents import named_runs
+from misstep.reports.html.server import Viewer
+from support.bank import task, write_suite
+from support.model_server import call
+
+LOOK = call("get_account", account_id="A1")
+PAY = call("deposit", account_id="A1", amount=10)
+OVERPAY = call("deposit", account_id="A1", amount=11)
+
+
+def bank_tasks(payment=OVERPAY):
+    tasks = [
+        task([LOOK, PAY, "Paid."], "pays", calls=[LOOK, PAY]),
+        task([LOOK, payment, "Paid, in zloty."], "overpays", calls=[LOOK, PAY]),
+        task(["Nothing to do."], "idles", calls=[PAY]),
+        task([PAY, "Paid."], "quick", calls=[PAY]),
+    ]
+    wordings = ("simple", "hard", "hard", "simple")
+    return [{**t, "tags": {"wording": w}} for t, w in zip(tasks, wordings, strict=True)]
+
+
+def play(cli, server, tasks, *options):
+    model = ["--model", "openai/scripted", "--base-url", server.url, "--price", "1,2"]
+    return cli.run(write_suite(tasks), *model, *options)
+
+
+@contextmanager
+def viewing(*paths):
+    with Viewer(named_runs([Path(path).resolve() for path in paths]), 0) as viewer:
+        threading.Thread(target=viewer.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield viewer.url
+        finally:
+            viewer.shutdown()
