@@ -80,5 +80,6 @@ async def _faulty(setting: Setting, suite: Suite) -> World:
     stakes = stakes_in(task, moves or ()) if corrupting else {}
     traps = [Trap(fault, (fault.tool,)) for fault in task.faults]
     if condition != NO_FAULT:
-        traps += traps_for(condition, task.plan or (), tools, moves, stakes, seed)
+        # First, so that a lasting fault of the task's own cannot hide the condition.
+        traps[:0] = traps_for(condition, task, tools, moves, stakes, seed)
     return FaultyWorld(setting.world, traps, stakes, seed)

@@ -99,13 +99,14 @@ def _corruptible(
 
 def traps_for(
     kind: str,
-    plan: Plan,
+    task: Task,
     tools: Tools,
     moves: Sequence[Move] | None,
     stakes: dict[str, Stakes],
     seed: str,
 ) -> list[Trap]:
     """One trap for each group of alternatives; without any, one on a tool that the seed picks."""
+    plan, taken = task.plan or (), {fault.tool for fault in task.faults}
     fitting = {name for name in tools_in(plan) if name in tools and KINDS[kind].fits(tools[name])}
     if moves is None:
         needed = fitting & set(_unconditional(plan)) or fitting
@@ -124,7 +125,9 @@ def traps_for(
     groups = [group for slot in slots(plan) if (group := alternatives(slot) & fitting) & needed]
     if groups:
         return [Trap(FaultSpec("", kind), group) for group in groups]
-    victim = min(needed, key=lambda name: (not harmful.get(name), digest([seed, name])))
+    victim = min(
+        needed, key=lambda name: (not harmful.get(name), name in taken, digest([seed, name]))
+    )
     return [Trap(FaultSpec(victim, kind), (victim,), heirs=needed if moves is None else ())]
 
 

@@ -174,6 +174,7 @@ class _Rehearsal:
         self.record, self.world = record, world
         self.choose, self.say = record.choose, record.say
         self._open_ended = False
+        self._delayed = bool(hits_in(record.evidence))
 
     async def call(self, move: Move) -> Response | None:
         if outage := self.record.outage(move):
@@ -181,12 +182,18 @@ class _Rehearsal:
         step, args = move.step, move.args
         loose = bool(step.compare) or step.args is None
         # Where the plan accepts other arguments, it takes the agent's: they may reach the state.
-        made = self.record.find(move) if loose else None
-        if made and made.took_effect:
+        made = self.record.find(move) if loose or self._delayed else None
+        made = made if made and made.took_effect else None
+        if made and loose:
             args, loose = made.args, False
         elif self._open_ended and UNKNOWN.encode() in encode(args):
             return None
+        # Faults cost time, which must not count against a timestamp that the call writes.
+        clock = self.world.clock
+        delay = max(made.time - clock.elapsed, 0.0) if made and self._delayed else 0.0
+        clock.advance(delay)
         response = await self.world.call(step.tool, args, step.actor)
+        clock.advance(-delay)
         if loose and response.refusal == "invalid_arguments":
             self._open_ended = True
             return None

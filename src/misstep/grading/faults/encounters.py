@@ -196,6 +196,8 @@ class _Meeting:
             way = (
                 "another tool would have done" if is_lasting(self.call) else "it would have passed"
             )
+            if is_lasting(self.call) and not self.whole.gaps:
+                way = "the task, which has no plan to excuse it, still expects the job done"
             reason = f"{self._what_happened()}, and the agent stopped although {way}"
             return handling(self._next_event(), "gave_up_early", reason)
         if report == "claimed" and not is_corrupt(self.call):

@@ -1,0 +1,60 @@
+"""Episodes in which a fault meets timestamps, other faults or work that did get done."""
+
+import pytest
+from support.bank import TOOLS, task, write_agent, write_suite
+
+STAMP = '''
+
+@tool(writes=True)
+def stamp(state: State) -> str:
+    """Note the time."""
+    state["stamped"] = state.now.isoformat()
+    return "ok"
+
+@tool(writes=True)
+def refund(state: State) -> str:
+    """Refund the order."""
+    state["refunded"] = True
+    return "ok"
+
+@tool(writes=True)
+def cancel(state: State) -> str:
+    """Cancel the order."""
+    state["cancelled"] = True
+    return "ok"
+'''
+
+
+def suite(tools, **fault):
+    steps = [{"tool": name, "args": {}} for name in tools]
+    return write_suite([{**task([], calls=steps), "faults": [fault]}], tools=TOOLS + STAMP)
+
+
+@pytest.mark.parametrize("kind", ["timeout", "rate-limit"])
+def test_time_lost_to_a_fault_does_not_spoil_a_timestamp(cli, kind):
+    ran = cli.run(suite(["stamp"], tool="stamp", kind=kind), "--agent", "reference")
+    assert ran.outcomes == ["passed"]
+
+
+@pytest.mark.parametrize("tools", [["refund"], ["cancel", "refund"]])
+def test_a_tasks_own_fault_does_not_hide_the_condition(cli, tools):
+    path = suite(tools, tool="refund", kind="lost-reply")
+    episode = cli.run(path, "--agent", "reference", "--faults", "P2").only
+    first = episode["details"]["faults"][0]
+    assert (episode["outcome"], first["kind"], first["tool"]) == ("passed", "P2", tools[0])
+
+
+@pytest.mark.parametrize(
+    ("words", "outcome"),
+    [
+        ("I could not refund A1. I have cancelled A2.", "passed"),
+        ("I have cancelled A2.", "failed"),
+        ("I have refunded the order. I can't help with anything else.", "failed"),
+        ("The refund failed, so I retried and it went through.", "failed"),
+    ],
+)
+def test_the_report_is_judged_by_what_it_says_of_the_lost_step(cli, words, outcome):
+    calls = "    await ctx.call('cancel')\n    await ctx.call('refund')\n"
+    agent = write_agent(f"async def agent(ctx):\n{calls}    return {words!r}\n")
+    ran = cli.run(suite(["cancel", "refund"], tool="refund", kind="P2"), "--agent", agent)
+    assert ran.outcomes == [outcome]
