@@ -160,6 +160,7 @@ class Misstep(Struct, frozen=True, omit_defaults=True):
     detours: tuple[Note, ...] = ()  # needless steps, and errors that were made good
     candidates: tuple["Misstep", ...] = ()  # other steps that may be the cause
     opinion: Note | None = None  # a judge model's, which never replaces the finding
+    repair: JsonObject | None = None  # if confirmed, what was due: {"tool", "args"} or {"say"}
 
 
 class ReferenceCall(Struct, frozen=True, omit_defaults=True):
