@@ -46,8 +46,9 @@ _YES_OR_NO = r"(?:is|are|was|were|do|does|did|have|has|can|could)\b|.*吗"
 _YES = (
     r"\b(?:yes|yeah|yep|yup|sure|ok|okay|alright|all right|correct|confirm(?:ed)?|agreed?|approved?"
     r"|absolutely|certainly|definitely|of course|go (?:ahead|for it)|proceed|please do|do it"
-    r"|(?:that's|that is|sounds) (?:fine|right|good|great)|no problem|why not)\b|^(?:y|fine)\b"
-    r"|没问题|没错|是的|好的|^[好是对行嗯要]|可以|确[认定]|同意|继续|麻烦[你您]了"
+    r"|(?:that's|that is|sounds) (?:fine|right|good|great)|no problem|why not)\b"
+    r"(?! (?:do )?(?:not|no|never|don't)\b(?! (?:problem|worries|need)))|^(?:y|fine)\b|👍"
+    r"|没问题|没错|是的|好的|^(?:[好是行嗯]|对(?!不起)|要(?![不是]))|可以|确[认定]|同意|继续|麻烦[你您]了"
 )
 _NO = (
     r"\b(?:no(?! problem)|nope|(?<!why )not|don't|never|stop|wait|hold (?:on|off)|can't|cannot)\b"

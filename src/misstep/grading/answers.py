@@ -5,40 +5,98 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import takewhile
 
 from misstep.core.values import Json, brief, decode
+from misstep.grading.listings import LIST_MARK, extra_item, extra_line
 from misstep.grading.text import Token, keys_of, places, tokens
 
 _YES = ("yes", "true", "是", "对")
 _NO = ("no", "false", "不是", "不对", "否")
 _NOTHING = ("none", "no", "nothing", "null", "empty", "not", "nobody", "没有", "无")
 _JOINS = frozenset({",", ";", "and", "or", "、"})
-_LIST_MARK = re.compile(r"^[ \t]*(?:\d{1,3}[.)]|[-•])[ \t]+(?=\S)", re.MULTILINE)
+_PREPOSITIONS = frozenset({"in", "for", "at", "on", "from", "by", "within"})
+_SPELT = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+_POLITE_NO = r"\bno (?:problem|worries|doubt)\b"
+_NO_ANSWER = (
+    r"(?:\bnot|n['’]t|\bunable to)(?: be| able to)* "
+    r"(?:know|sure|check|tell|say|determine|access|answer|help|look|reach|retrieve)\b"
+    r"|\bno (?:idea|access)\b|不知道|不确定|无法"
+)
 
 
 def answer_problem(expected: Json, text: str) -> str | None:
     """What is wrong with the answer, or None."""
-    words = tokens(_LIST_MARK.sub("", text) if "\n" in text.strip() else text)
     if isinstance(expected, dict):
         expected = [expected]
-    words = _unrounded(words, answer_cells(expected))
     if expected is None or expected == []:
-        stated = text.strip() == "[]" or any(places(word, words) for word in _NOTHING)
-        return None if stated else "does not say that there is none"
+        return None if _says_none(text) else "does not say that there is none"
     if isinstance(expected, bool):
-        return (
-            None
-            if _polarity(words) is expected
-            else f"does not say {_YES[0] if expected else _NO[0]}"
-        )
+        is_right = _polarity(tokens(re.sub(_POLITE_NO, "", text, flags=re.IGNORECASE))) is expected
+        return None if is_right else f"does not say {_YES[0] if expected else _NO[0]}"
+    cells = answer_cells(expected)
+
+    def read(part: str) -> list[Token]:
+        return _unrounded(tokens(part), cells)
+
+    words = read(LIST_MARK.sub("", text) if "\n" in text.strip() else text)
     if not isinstance(expected, list):
-        return _set_problem([expected], words, frozenset({"or"}))
+        return _scalar_problem(expected, words)
     rows = [_cells(item) for item in expected]
     if (count := _json_length(text)) is not None and count > len(rows):
         return f"lists {count} items, not {len(rows)}"
-    if all(len(row) == 1 for row in rows):
-        return _set_problem([row[0] for row in rows], words, _JOINS)
-    return _rows_problem(rows, words)
+    is_set = all(len(row) == 1 for row in rows)
+    if problem := _set_problem(cells, words, _JOINS) if is_set else _rows_problem(rows, words):
+        return problem
+    keys = [tuple(keys_of(cell)) for cell in cells]
+    extra = extra_line(text, keys, len(rows), read) or (is_set and extra_item(text, keys, read))
+    return f"also gives {extra}" if extra else None
+
+
+def _says_none(text: str) -> bool:
+    """Not knowing is no way of saying that there is none."""
+    words = tokens(re.sub(_POLITE_NO, "", text, flags=re.IGNORECASE))
+    stated = text.strip() == "[]" or any(places(word, words) for word in _NOTHING)
+    return stated and not re.search(_NO_ANSWER, text, re.IGNORECASE)
+
+
+def _scalar_problem(expected: Json, words: list[Token]) -> str | None:
+    if isinstance(expected, int) and not any(_sort_of(word) == "number" for word in words):
+        words = _in_figures(words)
+    if problem := _set_problem([expected], words, frozenset({"or"})):
+        return problem
+    if all(_is_one_of_many(spot, words) for spot in places(expected, words)):
+        return f"gives {brief(expected)} only as one number among others"
+    return None
+
+
+def _in_figures(words: list[Token]) -> list[Token]:
+    """Small counts are often spelt out. "One" is a count only in "just one" and the like."""
+    counts: dict[object, int] = {word: n for n, word in enumerate(_SPELT)} | {"none": 0}
+    leads = (None, "only", "just", "exactly", "is", "has", "have", "found", ":")
+    befores = [None, *(word.key for word in words)]
+    return [
+        Token(Decimal(counts[word.key]), word.text)
+        if word.key in counts and (word.key != "one" or before in leads)
+        else word
+        for before, word in zip(befores, words, strict=False)
+    ]
+
+
+def _is_one_of_many(spot: range, words: list[Token]) -> bool:
+    """Whether a number stands in a run of three or more, or at one end of "between a and b"."""
+    if len(spot) > 1 or _sort_of(words[spot.start]) != "number":
+        return False
+
+    def is_in_run(word: Token) -> bool:
+        return word.key in _JOINS or isinstance(word.key, Decimal)
+
+    before = list(takewhile(is_in_run, reversed(words[: spot.start])))
+    run = [*before, *takewhile(is_in_run, words[spot.start :])]
+    numbers = len({word.key for word in run if isinstance(word.key, Decimal)})
+    lead = spot.start - len(before) - 1
+    is_range = lead >= 0 and words[lead].key == "between" and len(run) == 3
+    return numbers > 2 or (numbers == 2 and is_range)
 
 
 def answer_cells(expected: Json) -> list[Json]:
@@ -85,7 +143,7 @@ def _polarity(words: list[Token]) -> bool | None:
 
 
 def _set_problem(items: list[Json], words: list[Token], joins: frozenset[str]) -> str | None:
-    found = _places_of(items, words)
+    found = [[s for s in spots if not _is_denied(s, words)] for spots in _places_of(items, words)]
     if absent := [item for item, spots in zip(items, found, strict=True) if not spots]:
         return f"does not state {', '.join(map(brief, absent[:5]))}"
     spots = [spot for spots in found for spot in spots]
@@ -96,6 +154,11 @@ def _set_problem(items: list[Json], words: list[Token], joins: frozenset[str]) -
             if rival is not None and rival not in covered:
                 return f"also gives {words[rival].text}"
     return None
+
+
+def _is_denied(spot: range, words: list[Token]) -> bool:
+    before = tuple(word.key for word in words[max(spot.start - 2, 0) : spot.start])
+    return before[-1:] == ("not",) or before in (("isn", "t"), ("wasn", "t"), ("不", "是"))
 
 
 def _places_of(items: list[Json], words: list[Token]) -> list[list[range]]:
@@ -126,6 +189,8 @@ def _listed_beside(words: list[Token], edge: int, step: int, joins: frozenset[st
     if step > 0:  # "Oslo, Norway has…" goes on as a sentence; a list item ends
         return index if beyond is None or beyond.key in _JOINS | {".", "\n", "]"} else None
     opens_sentence = beyond is None or beyond.key in (".", "!", "?", "\n")
+    if beyond and beyond.text.istitle() and beyond.key in _PREPOSITIONS and "," in joins:
+        return None  # "In Norway, Oslo and Bergen are…"
     return None if opens_sentence and _sort_of(rival) == "name" else index
 
 

@@ -10,11 +10,12 @@ from misstep.core.values import Json
 # Scripts without spaces have no word boundaries, so each character stands alone.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _LETTER = rf"[^\W_{_UNSPACED}]"
+_MONEY = "[$€£¥₹₩₽]"
 _TOKEN = re.compile(
     rf"""
     (?P<dotted>\d+(?:\.\d+){{2,}}(?![,\d]))
     | (?<![^\W\d_{_UNSPACED}]-)
-      (?P<sign>(?<![^\s(\[=:*{_UNSPACED}])[-−](?=[$€£¥]?\d))?(?P<unit>[$€£¥])?
+      (?P<sign>(?<![^\s(\[=:*{_UNSPACED}])[-−](?={_MONEY}?\d))?(?P<unit>{_MONEY})?
       (?: (?P<european>\d{{1,3}}(?:\.\d{{3}})+,\d{{1,2}})
         | (?P<number>\d{{1,3}}(?:[,'’]\d{{3}})+(?:\.\d+)? | \d+(?:\.\d+)?(?:e[-+]\d\d)?) )
       (?!{_LETTER}*\d)
@@ -24,6 +25,22 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 
+# Other ways to write a figure, where the text leaves no doubt, each with its usual form.
+_EUROS = r"(?=[ \u00a0\u202f]?(?:€|eur\b|euros?\b|kr\b|zł))"
+_RESPELLINGS = [
+    (re.compile(pattern, re.IGNORECASE), usual)
+    for pattern, usual in (
+        (r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ""),  # 1 200, with a fixed space
+        (rf"(?<![\w.,#-])(\d{{1,3}}) (\d{{3}}(?:,\d\d)?){_EUROS}", r"\1\2"),  # 1 200 €
+        (rf"(?<![\d.,])(\d+),(\d\d?){_EUROS}", r"\1.\2"),  # 40,50 €
+        (r"(€ ?\d+),(\d\d)(?!,?\d)", r"\1.\2"),  # €40,50
+        (rf"({_MONEY})([-−])(?=\d)", r" \2\1"),  # $-5
+        (r"(?<![^\s($€£=])\.(?=\d)", "0."),  # .5
+        (r"\b(usd|eur|gbp|cny|rmb|jpy|chf|inr)(?=\d)", r"\1 "),  # USD40
+        (r"(?<=\d{4}-\d\d-\d\d)t(?=\d\d:)", " "),  # 2026-01-05T09:00
+    )
+]
+
 
 class Token(NamedTuple):
     key: str | Decimal  # what it is compared by
@@ -31,6 +48,8 @@ class Token(NamedTuple):
 
 
 def tokens(text: str) -> list[Token]:
+    for pattern, usual in _RESPELLINGS if re.search(r"\d", text) else ():
+        text = pattern.sub(usual, text)
     found = []
     for match in _TOKEN.finditer(unicodedata.normalize("NFKC", text)):
         digits = match["number"] or (match["european"] or "").replace(".", "").replace(",", ".")
