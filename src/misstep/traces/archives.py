@@ -2,6 +2,7 @@
 
 import io
 import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -60,15 +61,18 @@ def _load(member: zipfile.ZipInfo, archive: zipfile.ZipFile, file: IO[bytes]) ->
 
 
 def _unzstd(member: zipfile.ZipInfo, file: IO[bytes]) -> bytes:
-    import zstandard
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
 
     file.seek(member.header_offset + 26)  # where the lengths of its name and extra field stand
     file.seek(sum(struct.unpack("<HH", file.read(4))), io.SEEK_CUR)
     packed = file.read(min(member.compress_size, MOST_BYTES))
     try:
-        reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-        data = reader.read(member.file_size)
-    except zstandard.ZstdError as error:
+        with zstd.ZstdFile(io.BytesIO(packed)) as reader:
+            data = reader.read(member.file_size)
+    except (zstd.ZstdError, EOFError) as error:
         raise ValueError(str(error)) from None
     if zlib.crc32(data) != member.CRC:
         raise ValueError("its checksum is wrong")
