@@ -74,8 +74,8 @@ def run_job(job: Callable[[Progress], Coroutine[Any, Any, T]], *, resumable: boo
             return asyncio.run(job(progress))
     except KeyboardInterrupt:
         progress.close()
-        if progress.path:
-            path = shlex.quote(str(progress.path))
+        for made in filter(None, [progress.path, *progress.others]):
+            path = shlex.quote(str(made))
             command = "resume" if resumable else "report"
             progress.warn(f"Interrupted. Finished episodes are kept: misstep {command} {path}")
         raise

@@ -136,6 +136,7 @@ class Scene:
         return f"{self.settings.seed}/{ticket.trial}/{ticket.faults}/{ticket.task}"
 
     async def think(self, request: Request, actor: Actor = "agent") -> Reply:
+        self._keep_thought(actor)  # under its own turn's number
         if actor == "agent":
             self.begin_turn()
         self.require_open()

@@ -16,6 +16,7 @@ from misstep.core.errors import Errored, InputError, Invalid, unknown
 from misstep.core.frozen import Snapshot, snapshot_of
 from misstep.core.paths import lookup, why_absent
 from misstep.core.records import Episode
+from misstep.core.rubric import leaves
 from misstep.core.settings import Settings
 from misstep.core.shapes import Positive, Shape, as_mapping, read
 from misstep.core.tasks import CONVERSATION, SOLO, SOLO_TWIN, Task, User
@@ -149,7 +150,9 @@ class FileSuite(Suite):
                 raise Invalid((*at, "id"), f"duplicate id {min(taken)!r}; give each task its own")
         span = (self._spool.tell(), self._spool.write(encode(data)))
         setup = {key: value for key, value in data.items() if key not in _NOT_SETUP}
-        code = [check.fingerprint for check in task.expect.get("python", ())]
+        tree = task.expect.get("checkpoints")
+        groups = [task.expect, *(node.leaf for node in leaves(tree))] if tree else [task.expect]
+        code = [check.fingerprint for group in groups for check in group.get("python", ())]
         checks = digest([self._shared_checks, data["expect"], code])
         for each, solo in solo_by_id.items():
             self._spans[each] = span
@@ -158,7 +161,7 @@ class FileSuite(Suite):
                 self._solo.add(each)
             elif task.user:
                 self._users[each] = task.user
-            if "judge" in task.expect:
+            if any("judge" in group for group in groups):
                 self._judged.add(each)
         start = self.start(task, 0).state
         if absent := [p for p in task.expect.get("state", ()) if lookup(start, p) is MISSING]:

@@ -59,7 +59,8 @@ def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
         raise InputError(f"its reference calls {stray[0]!r}, which {suite.name} does not have")
     # Upstream carries on past a reference action that fails.
     plan = tuple(Try((CallStep(a["name"], a["kwargs"]),), ()) for a in given["actions"])
-    task = Task(id=episode.task, prompt=given["instruction"], plan=plan, data=given["outputs"])
+    expect = {"says": given["outputs"]} if given["outputs"] else {}
+    task = Task(id=episode.task, prompt=given["instruction"], plan=plan, expect=expect)
     return _OwnReferences(suite), task
 
 
@@ -82,8 +83,8 @@ class _OwnReferences(Suite):
         grade = await super().grade(evidence)
         wrong = differences(evidence.route.state, evidence.final, evidence.compare)
         grade.checks["calls"] = listed(change.as_mismatch() for change in wrong)
-        if evidence.task.data:
-            grade.checks["says"] = _unsaid(evidence.task.data, evidence.episode)
+        if outputs := evidence.task.expect.get("says"):
+            grade.checks["says"] = _unsaid(outputs, evidence.episode)
         return grade
 
 
