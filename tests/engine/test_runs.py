@@ -225,6 +225,33 @@ def test_json_is_alone_on_stdout_even_if_a_tool_prints(cli):
         assert run.header.settings.agent == "reference"
 
 
+@pytest.mark.parametrize("command", [["run", "--agent", "reference"], ["tools"]])
+def test_json_is_alone_on_stdout_even_if_a_tool_starts_a_program(command):
+    tools = """
+    import os
+    from misstep import tool
+    os.system("echo loading")
+    @tool
+    def f() -> None: os.system("echo noise")
+    """
+    suite = write_suite([task([], calls=[call("f")])], tools=tools)
+    line = [sys.executable, "-m", "misstep", *command, str(suite), "--json"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)
+    assert "loading" in done.stderr
+
+
+def test_a_tool_whose_own_task_was_cancelled_is_not_the_agents_fault(cli):
+    tools = """
+    import asyncio
+    from misstep import tool
+    @tool
+    async def f() -> None: raise asyncio.CancelledError
+    """
+    suite = write_suite([task([], calls=[call("f")])], tools=tools)
+    assert cli.run(suite, "--agent", "reference").outcomes == ["errored"]
+
+
 def test_from_python_inside_and_outside_an_event_loop(server):
     settings = {"model": "openai/scripted", "base_url": server.url, "trials": 2, "task": "t1"}
 

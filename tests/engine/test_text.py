@@ -90,3 +90,8 @@ def test_not_mentioned(item, text):
 def test_typed_answers(expected, right, wrong):
     assert answer_problem(expected, right) is None
     assert answer_problem(expected, wrong)
+
+
+@pytest.mark.parametrize("text", ["0" * 400_000 + "a0", "1,2,3," * 10_000, "a" * 400_000], ids=len)
+def test_a_long_answer_is_read_in_one_pass(text):
+    assert answer_problem(1, text)

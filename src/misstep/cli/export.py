@@ -1,7 +1,6 @@
 """`misstep export`."""
 
-import sys
-from contextlib import chdir, closing, redirect_stdout
+from contextlib import chdir, closing
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from misstep.cli.output import write_bytes
+from misstep.cli.quiet import prints_to_stderr
 from misstep.core.errors import InputError, unknown
 from misstep.episodes.suite import Suite
 from misstep.running.runfile import RunFile
@@ -49,5 +49,5 @@ def _suite_of(run: RunFile) -> Suite:
     source = header.source or header.graded_against
     if source is None:
         raise InputError(f"{run.path} was graded against no suite, and this format needs one")
-    with chdir(header.folder if Path(header.folder).is_dir() else "."), redirect_stdout(sys.stderr):
+    with chdir(header.folder if Path(header.folder).is_dir() else "."), prints_to_stderr():
         return load_suite(source, header.settings)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from rich import progress as bars
 from rich.console import Console
 
+from misstep.cli.quiet import prints_to_stderr
 from misstep.core.records import Episode
 from misstep.core.values import inert
 from misstep.running.progress import Progress
@@ -66,11 +67,16 @@ class ProgressBar(Progress):
         return ", ".join(f"{count} {outcome}" for outcome, count in sorted(self.counts.items()))
 
 
-def run_job(job: Callable[[Progress], Coroutine[Any, Any, T]], *, resumable: bool = True) -> T:
+def run_job(
+    job: Callable[[Progress], Coroutine[Any, Any, T]],
+    *,
+    resumable: bool = True,
+    takes_stdout: bool = False,
+) -> T:
     progress = ProgressBar()
     gc.disable()  # until the suite has loaded: it makes many objects and no garbage
     try:
-        with redirect_stdout(sys.stderr):  # a user's tool may print; stdout is for the result
+        with redirect_stdout(sys.stderr) if takes_stdout else prints_to_stderr():
             return asyncio.run(job(progress))
     except KeyboardInterrupt:
         progress.close()

@@ -57,7 +57,9 @@ def serve(
     def start(*_: object) -> AbstractAsyncContextManager[Agent]:
         return over_http(port or 0, _announce) if http else over_stdio()
 
-    path = run_job(lambda progress: start_run(suite, chosen, out, progress, start))
+    path = run_job(
+        lambda progress: start_run(suite, chosen, out, progress, start), takes_stdout=not http
+    )
     return finish(path, closing or Closing())
 
 

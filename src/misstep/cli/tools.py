@@ -1,7 +1,5 @@
 """`misstep tools`."""
 
-import sys
-from contextlib import redirect_stdout
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -9,6 +7,7 @@ from rich.text import Text
 
 from misstep.cli.options import AsJson, DataFolder, SuiteOptions, parse_options
 from misstep.cli.output import display, print_json
+from misstep.cli.quiet import prints_to_stderr
 from misstep.core.manuals import read_manual
 from misstep.core.settings import Settings
 from misstep.core.values import counted
@@ -34,7 +33,7 @@ def tools(
         suite: A suite file, a folder that holds suite.yaml, or a name from `misstep suites`.
         openapi: Print them as an OpenAPI 3.1 document, with examples and error meanings.
     """
-    with redirect_stdout(sys.stderr):
+    with prints_to_stderr():
         loaded = load_suite(suite, Settings(data=data, options=parse_options(option)))
     source = loaded.source
     if openapi:

@@ -91,8 +91,8 @@ def _is_one_of_many(spot: range, words: list[Token]) -> bool:
     def is_in_run(word: Token) -> bool:
         return word.key in _JOINS or isinstance(word.key, Decimal)
 
-    before = list(takewhile(is_in_run, reversed(words[: spot.start])))
-    run = [*before, *takewhile(is_in_run, words[spot.start :])]
+    before = list(takewhile(is_in_run, reversed(words[max(spot.start - 9, 0) : spot.start])))
+    run = [*before, *takewhile(is_in_run, words[spot.start : spot.start + 9])]
     numbers = len({word.key for word in run if isinstance(word.key, Decimal)})
     lead = spot.start - len(before) - 1
     is_range = lead >= 0 and words[lead].key == "between" and len(run) == 3

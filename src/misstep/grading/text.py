@@ -18,7 +18,7 @@ _TOKEN = re.compile(
       (?P<sign>(?<![^\s(\[=:*{_UNSPACED}])[-−](?={_MONEY}?\d))?(?P<unit>{_MONEY})?
       (?: (?P<european>\d{{1,3}}(?:\.\d{{3}})+,\d{{1,2}})
         | (?P<number>\d{{1,3}}(?:[,'’]\d{{3}})+(?:\.\d+)? | \d+(?:\.\d+)?(?:e[-+]\d\d)?) )
-      (?!{_LETTER}*\d)
+      (?![^\W\d_{_UNSPACED}]*+\d)
     | {_LETTER}+(?:_{_LETTER}+)*
     | [^\s*_`"'‘’“”] | \n
     """,

@@ -37,8 +37,15 @@ class PythonTool:
             return returned(await invoke(self.function, **keywords))
         except ToolError as error:
             return failed(str(error))
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
+                raise
             raise Errored(f"the tool {self.spec.name} raised {describe(error)}") from error
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 class PythonSource:

@@ -24,6 +24,8 @@ _FORMATS = {
     "byte": "c2FtcGxl",
 }
 _FORMATS["dateTime"] = _FORMATS["date-time"]
+_FIRSTS = ("amber", "cedar", "coral", "maple", "misty", "north", "quiet", "royal", "sunny", "wild")
+_SECONDS = ("bay", "brook", "cove", "field", "grove", "hill", "lake", "park", "peak", "ridge")
 
 
 def kind_of(schema: JsonObject) -> str:
@@ -65,7 +67,7 @@ class Sampler:
             return matching(pattern, self.random) or name
         if whole.get("format") == "uuid":
             return str(uuid.UUID(int=self.random.getrandbits(128), version=4))
-        word = f"{name}-{self.random.randrange(spread)}"
+        word = _word(name, self.random.randrange(spread), spread)
         if form := _FORMATS.get(str(whole.get("format"))):
             return form.format(
                 word=word, month=self.random.randint(1, 12), day=self.random.randint(1, 28)
@@ -104,6 +106,14 @@ class Sampler:
         step = _bound(whole, "multipleOf", 1) or 1
         first, last = math.ceil(low / step), math.floor(min(high, low + spread * step) / step)
         return self.random.randint(first, last) * step if first <= last else (low + high) / 2
+
+
+def _word(name: str, number: int, spread: int) -> str:
+    """Names are ones that a person might have chosen, since requests quote them."""
+    if spread == len(_FIRSTS) * len(_SECONDS) and name.lower().endswith(("name", "title", "email")):
+        first, second = divmod(number, len(_SECONDS))
+        return f"{_FIRSTS[first]}-{_SECONDS[second]}"
+    return f"{name}-{number}"
 
 
 def _is_extra(name: str, schema: Json) -> bool:
