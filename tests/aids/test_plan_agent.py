@@ -71,7 +71,7 @@ def test_the_model_repairs_what_the_check_finds_before_anything_runs(planning, s
     episode = planning(draft, PAY_ADA).only
     assert told in feedback(server)
     assert episode["outcome"] == "passed"
-    assert episode["metrics"]["calls"] == 4
+    assert (episode["metrics"]["turns"], episode["metrics"]["calls"]) == (2, 4)
 
 
 def test_a_name_that_is_tested_or_bound_on_both_branches_is_sound(planning, server):
