@@ -260,3 +260,17 @@ def test_evidence_links_and_themes(open_page, cli, server):
     page.keyboard.press("t")
     page.reload()
     expect(page.locator("html")).to_have_css("background-color", "rgb(245, 246, 248)")
+
+
+def test_a_large_run_pages_and_fills_in(open_page, run):
+    with RunFile.writing(Path(run.path)) as file:
+        passed = next(file.episodes())
+        for trial in range(1, 2997):
+            file.save(replace(passed, trial=trial, events=[]))
+    page = open_page(run.path)
+    page.get_by_role("button", name="Work it out").click()
+    expect(page.locator(".scorecard")).to_contain_text("Accuracy")
+    page.keyboard.press("e")
+    page.get_by_text("Next →").click()
+    expect(page.locator(".pager")).to_contain_text("Page 2 of 60")
+    expect(page.locator("a.row").first).to_contain_text("trial 50")

@@ -34,6 +34,7 @@ def view(
     named = named_runs(runs or _recent_runs(Path("runs")))
     with Viewer(named, port) as viewer, suppress(KeyboardInterrupt):
         print(f"Showing {counted(len(named), 'run')} at {viewer.url} (Ctrl-C stops)", flush=True)
+        threading.Thread(target=viewer.read_ahead, daemon=True).start()
         if browser and _has_screen():
             threading.Thread(target=webbrowser.open, args=[viewer.url], daemon=True).start()
         viewer.serve_forever()

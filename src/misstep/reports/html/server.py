@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -59,6 +60,7 @@ class Viewer(ThreadingTCPServer):
 
     def __init__(self, runs: Sequence[Run], port: int) -> None:
         self.runs, self.page = runs, build_page()
+        self._locks = {route: threading.Lock() for route in _WHOLE_RUN}
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
@@ -67,6 +69,11 @@ class Viewer(ThreadingTCPServer):
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.server_address[1]}/"
+
+    def read_ahead(self) -> None:
+        """List the first run while the browser is still loading the page."""
+        with suppress(InputError):  # the page asks again, and shows the error
+            self.answer("/api/listing", _Question())
 
     def answer(self, route: str, question: _Question) -> object:
         if max(question.run, question.other) >= len(self.runs):
@@ -78,7 +85,8 @@ class Viewer(ThreadingTCPServer):
             case "/api/stamps":
                 return [each.stamp() for each in self.runs]
             case _ if route in _WHOLE_RUN:
-                return _kept(route, run, run.stamp())
+                with self._locks[route]:  # wait for a reading that is under way
+                    return _kept(route, run, run.stamp())
             case "/api/comparison":
                 return documents.comparison(run, self.runs[question.other])
             case "/api/episodes":

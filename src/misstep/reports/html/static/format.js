@@ -13,11 +13,11 @@ const taskName = (task) => (/^\d+$/.test(task) ? `Task ${task}` : task);
 const isWorthShowing = ([name, { value }]) => name !== "cost" || value > 0; // a model that is free has no cost to bound
 const json = (value, indent) => JSON.stringify(value, null, indent);
 
-function amount(name, value) {
+function amount(name, value, moreDigits = 0) {
   if (value == null) return "–";
-  if (name === "cost") return `$${value.toFixed(value >= 1 ? 2 : 4)}`;
-  if (name === "latency") return `${value.toFixed(2)} s`;
-  return Math.abs(value) >= 100 ? whole(value) : String(+value.toFixed(2));
+  if (name === "cost") return `$${value.toFixed((value >= 1 ? 2 : 4) + moreDigits)}`;
+  if (name === "latency") return value < 0.1 ? `${(value * 1000).toFixed(1 + moreDigits)} ms` : `${value.toFixed(2 + moreDigits)} s`;
+  return value.toLocaleString("en-US", { maximumFractionDigits: (Math.abs(value) >= 100 ? 0 : 2) + moreDigits });
 }
 
 function isRate(name, { low, high }) {
@@ -28,13 +28,11 @@ function figure(name, estimate) {
   return isRate(name, estimate) ? percent(estimate.value) : amount(name, estimate.value);
 }
 
-function interval(name, estimate) {
-  const rate = isRate(name, estimate);
-  const ends = [estimate.low, estimate.high];
-  const texts = ends.map((end) => (rate ? percent(end) : amount(name, end)));
-  if (texts[0] !== texts[1]) return texts.join(" to ");
-  // Rounding must not make it look certain.
-  return ends.map((end) => (rate ? `${(end * 100).toPrecision(5)}%` : end.toPrecision(5))).join(" to ");
+/** It takes more digits until its ends differ, since rounding must not make it look certain. */
+function interval(name, estimate, moreDigits = 0) {
+  const show = (end) => (isRate(name, estimate) ? percent(end, 1 + moreDigits) : amount(name, end, moreDigits));
+  const [low, high] = [show(estimate.low), show(estimate.high)];
+  return low === high && moreDigits < 4 ? interval(name, estimate, moreDigits + 1) : `${low} to ${high}`;
 }
 
 function described(name, estimate) {

@@ -93,7 +93,7 @@ function faultPlot(summary, run) {
     ],
   }));
   box.style.minWidth = `${96 + 56 * columns.length}px`;
-  return h(".scroll", box);
+  return h(`.scroll.${columns.length > 5 || rows.length > 4 ? "wide" : ""}`, box);
 }
 
 function wordingPlot({ slices }) {
@@ -116,17 +116,18 @@ function wordingPlot({ slices }) {
 
 function costPlot(_, run, { rows }) {
   const name = Object.keys(EFFORT).find((each) => rows.some((row) => row[each] > 0));
-  const data = rows.filter((row) => row[name] != null && ["passed", "failed"].includes(row.outcome));
+  const data = rows.filter((row) => row[name] != null && row.outcome !== "errored");
   if (!data.length) return null;
-  const color = { domain: ["passed", "failed"], range: ["var(--passed)", "var(--failed)"] };
+  const domain = OUTCOMES.filter((outcome) => data.some((row) => row.outcome === outcome));
+  const color = { domain, range: domain.map((outcome) => `var(--${outcome === "ungraded" ? "dim" : outcome})`) };
   const step = d3.tickStep(0, d3.max(data, (row) => row[name]) || 1, 20);
   const bins = { x: name, fill: "outcome", interval: name === "cost" ? step : Math.ceil(step), order: color.domain, fillOpacity: 0.85 };
   const onlyWhole = (format) => (value) => (Number.isInteger(value) ? d3.format(format)(value) : "");
   return [
     legend(d3.zip(color.domain, color.range)),
     plotBox("Cost", 200, (width) => ({
-      marginBottom: 40, color,
-      x: { label: `${EFFORT[name]} for each episode`, labelAnchor: "center", labelArrow: "none", ticks: width / 80, tickSize: 0, tickPadding: 9, tickFormat: name === "cost" ? "$~g" : onlyWhole(",") },
+      marginBottom: 40, marginRight: 28, color,
+      x: { zero: true, label: `${EFFORT[name]} for each episode`, labelAnchor: "center", labelArrow: "none", ticks: width / 80, tickSize: 0, tickPadding: 9, tickFormat: name === "cost" ? "$~g" : onlyWhole(",") },
       y: { label: null, grid: true, ticks: 4, tickSize: 0, tickFormat: onlyWhole("~s") },
       marks: [Plot.rectY(data, Plot.binX({ y: "count" }, bins))],
     })),
@@ -153,5 +154,5 @@ const PLOTS = [
   ["Success by plan length", "Each bar is a 95% interval.", lengthPlot, "Give the tasks a plan, under expect: calls."],
   ["Under faults", "Each rate, with its 95% interval.", faultPlot, "Run with --faults P0,P1,P2."],
   ["Simple against hard", "The same figures for each wording, with 95% intervals.", wordingPlot, "Tag the tasks with a wording or a difficulty."],
-  ["Cost", "How many episodes took how much.", costPlot, "It needs graded episodes that record usage or calls."],
+  ["Cost", "The number of episodes at each amount.", costPlot, "It needs episodes that record usage or calls."],
 ];
