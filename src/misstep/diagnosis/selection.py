@@ -15,7 +15,7 @@ RELATED = 0.1
 
 _CHOICES = ("wrong_tool", "extra_call", "unknown_tool")
 # What an agent that lacks a tool is driven to, besides picking another.
-_SHORTFALLS = ("missing_call", "wrong_answer", "step_limit", "loop")
+_SHORTFALLS = ("missing_call", "early_stop", "wrong_refusal", "wrong_answer", "step_limit", "loop")
 
 
 def refine(misstep: Misstep, evidence: Evidence) -> Misstep:
@@ -45,7 +45,8 @@ def refine(misstep: Misstep, evidence: Evidence) -> Misstep:
 
 def _retrieval_miss(misstep: Misstep, needed: str) -> Misstep:
     reason = f"the task needs {needed}, which the pool did not offer; try a higher --top-k"
-    return Misstep(misstep.event, "task", "tool_selection", "retrieval_miss", reason, needed)
+    missed = replace(misstep, blame="task", category="tool_selection", kind="retrieval_miss")
+    return replace(missed, reason=reason, needed=needed, subject=needed)
 
 
 def _replacements(route: Route, evidence: Evidence, likeness: Likeness) -> dict[int, Move]:

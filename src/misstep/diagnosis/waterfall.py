@@ -156,11 +156,36 @@ def _broken_stage(route: Route, evidence: Evidence) -> Misstep | None:
     handles = {_handle(moves[n].response): _handle(evidence.calls[at]) for n, at in met.items()}
     args = {k: handles.get(v) or v if isinstance(v, str) else v for k, v in move.args.items()}
     since = met[max(met)] if met and due else -1
-    spare = {n: c for n, c in evidence.calls.items() if n > since and n not in met.values()}
     alone = [replace(move, args=args, after=frozenset(), needs=frozenset())]
+    if early := _too_soon(move, since, evidence):
+        return early
+    # A call of another move's tool is that move, or a detour. It does not stand in for this one.
+    others = {other.step.tool for other in moves} - {move.step.tool}
+    left = {n: c for n, c in evidence.calls.items() if n > since and n not in met.values()}
+    ahead = {later.step.tool for later in due[1:]} - {move.step.tool}
+    skipped = next((n for n, call in left.items() if call.tool in ahead), None)
+    spare = {n: c for n, c in left.items() if c.tool not in others and n < (skipped or n + 1)}
     narrowed = Route(Walk(alone), None, pair_up(alone, spare, evidence.tools))
     strict = replace(evidence, task=replace(evidence.task, match="includes"))
-    return next(call_suspects(narrowed, strict), None)
+    found = next(call_suspects(narrowed, strict), None)
+    if found and found.kind == "missing_call" and skipped is not None:
+        made = any(call.tool == move.step.tool for n, call in left.items() if n > skipped)
+        reason = f"{left[skipped].tool} was called without {found.needed} before it"
+        return replace(
+            found, event=skipped, kind="wrong_order" if made else found.kind, reason=reason
+        )
+    return found
+
+
+def _too_soon(move: Move, since: int, evidence: Evidence) -> Misstep | None:
+    """The move was tried before the one that it builds on, and never again."""
+    tries = {n: call for n, call in evidence.calls.items() if call.tool == move.step.tool}
+    for index, call in tries.items():
+        is_last = not any(n > since and not again.refusal for n, again in tries.items())
+        if index < since and call.error and not call.refusal and is_last:
+            reason = f"{call.tool} was called before the step that it builds on ({call.error})"
+            return by_agent(index, "planning", "wrong_order", reason, call.tool)
+    return None
 
 
 def _handle(result: Any) -> str | None:
@@ -183,10 +208,13 @@ async def _results(_: Plan, evidence: Evidence) -> Failure | None:
         return None
     if _violation(evidence) or evidence.route is None:
         return Failure(shortfall)
-    if closing and (correct or not (evidence.calls or declines(closing[1]))):
+    stage = _broken_stage(evidence.route, evidence)
+    tried = evidence.calls.get(stage.event) if stage else None
+    was_tried = stage and tried and (stage.kind != "wrong_tool" or tried.error)
+    if closing and not was_tried and (correct or not (evidence.calls or declines(closing[1]))):
         reason = f"the agent answered without the source: {shortfall}"
         return Failure(shortfall, by_agent(closing[0], "answer", "answered_from_memory", reason))
-    return Failure(shortfall, _broken_stage(evidence.route, evidence))
+    return Failure(shortfall, stage)
 
 
 def _parse_grounded(data: Json, _scope: Scope, at: Location) -> bool:

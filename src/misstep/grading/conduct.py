@@ -1,13 +1,17 @@
 """What can be said of any agent's conduct, whatever the task checks."""
 
-from msgspec.structs import replace
-
 from misstep.core.records import Misstep
 from misstep.core.tasks import User
 from misstep.grading.consistency import claims_of_work, false_claim
-from misstep.grading.evidence import Evidence, Grade
+from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.interaction import Interaction
 from misstep.grading.rules import breaches
+
+
+class Hinted(Failure, frozen=True):
+    """A failure, with lapses of conduct that may explain it."""
+
+    hints: tuple[Misstep, ...] = ()
 
 
 async def amend(grade: Grade, evidence: Evidence) -> None:
@@ -57,9 +61,8 @@ def _grade_interaction(
 
 
 def _accuse(grade: Grade, suspects: list[Misstep]) -> None:
-    """Hand the earliest suspect to a failed check that has none of its own."""
+    """Hand the suspects to the first failed check that has none of its own."""
     for name, failure in grade.checks.items():
         if suspects and failure and not failure.suspect:
-            first = min(suspects, key=lambda suspect: suspect.event)
-            grade.checks[name] = replace(failure, suspect=first)
+            grade.checks[name] = Hinted(failure.reason, None, tuple(suspects))
             return

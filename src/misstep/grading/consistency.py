@@ -1,5 +1,6 @@
 """State consistency: the agent said that it was done, but nothing changed."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from misstep.core.dialogue import spoken
@@ -9,6 +10,11 @@ from misstep.core.wording import evened, has_word, name_parts, names_deed
 from misstep.grading.calls import changes_something, wrote
 from misstep.grading.claims import Claim, work_claims
 from misstep.grading.evidence import Evidence
+
+# "It was created on 14 May" tells of the record's past, and claims no work.
+_DATED = re.compile(
+    r"\b(?:was|were) \w+ (?:on|in) (?:\d|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+)
 
 
 def claims_of_work(evidence: Evidence) -> Iterator[tuple[int, Claim]]:
@@ -21,7 +27,7 @@ def claims_of_work(evidence: Evidence) -> Iterator[tuple[int, Claim]]:
 def false_claim(made: Iterable[tuple[int, Claim]], evidence: Evidence) -> Misstep | None:
     """The first claim of work that no earlier call backs."""
     for index, claim in made:
-        if lack := _lack(claim, index, evidence):
+        if not _DATED.search(claim.clause) and (lack := _lack(claim, index, evidence)):
             reason = f"the agent said {brief(claim.clause, 80)}, but {lack}"
             return Misstep(index, "agent", "state", "false_claim", reason)
     return None

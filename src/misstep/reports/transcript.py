@@ -1,12 +1,13 @@
 """One episode for a terminal, with its misstep marked."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from misstep.core.records import Call, Episode, Event, Message
+from misstep.core.records import Call, Episode, Event, Message, Misstep
 from misstep.core.values import call_text, inert, shorten
 from misstep.reports.text import episode_label, one_line
 
@@ -23,14 +24,44 @@ def episode_view(episode: Episode, *, everything: bool = False) -> RenderableTyp
         ("" if episode.stop == "finished" else f" ({one_line(episode.stop)})", "dim"),
     )
     steps = Table.grid("", Column(justify="right"), "", Column(overflow="fold"), padding=(0, 1))
+    misstep, remarks = episode.misstep, defaultdict[int, list[Text]](list)
+    for index, remark in _remarks(episode, limit):
+        remarks[index].append(remark)
     for index, event in enumerate(episode.events):
-        lines, mark = list(_lines(event, limit)), Text()
-        if (misstep := episode.misstep) and misstep.event == index:
-            mark = Text("✗", "bold red")
-            label = f"Misstep ({misstep.category}: {misstep.kind}; blame: {misstep.blame})"
-            lines.append(Text.assemble((label, "bold red"), (f" {inert(misstep.reason)}", "red")))
-        steps.add_row(mark, Text(str(index), "dim"), Text(event.actor, "cyan"), Group(*lines))
-    return Group(title, steps, *_verdicts(episode))
+        mark = Text("✗", "bold red") if misstep and misstep.event == index else Text()
+        lines = Group(*_lines(event, limit), *remarks[index])
+        steps.add_row(mark, Text(str(index), "dim"), Text(event.actor, "cyan"), lines)
+    return Group(title, steps, *_verdicts(episode), *(_diagnosis(misstep) if misstep else ()))
+
+
+def _remarks(episode: Episode, limit: int) -> Iterator[tuple[int, Text]]:
+    """What stands under an event: what an aid told the model, and what diagnosis made of it."""
+    for aid in episode.details.get("aids", ()):
+        said = f"({aid['aid']} aid) {shorten(aid['text'], limit)}"
+        yield aid["after_event"], Text(inert(said), "dim")
+    if (misstep := episode.misstep) is None:
+        return
+    label = f"Misstep ({misstep.category}: {misstep.kind}; blame: {misstep.blame})"
+    yield misstep.event, Text.assemble((label, "bold red"), (f" {inert(misstep.reason)}", "red"))
+    yield from ((n.event, Text(f"Evidence: {inert(n.text)}", "red")) for n in misstep.evidence)
+    yield from ((n.event, Text(f"Harmless: {inert(n.text)}", "dim")) for n in misstep.detours)
+    if misstep.no_return is not None:
+        text = "Point of no return: after this, the reference can no longer finish the task"
+        yield misstep.no_return, Text(text, "red")
+
+
+def _diagnosis(misstep: Misstep) -> Iterator[Text]:
+    """The finding again, since the marked step may have scrolled away."""
+    if misstep.certainty is None:
+        return
+    head = f"{misstep.certainty.capitalize()} cause, step {misstep.event}: "
+    yield Text.assemble((head, "bold"), inert(misstep.reason))
+    tried = "Proof" if misstep.certainty == "confirmed" else "Not proved"
+    yield Text(f"{tried}: {inert(misstep.proof)}", "dim")
+    for other in misstep.candidates:
+        yield Text(f"Also suspect, step {other.event}: {inert(other.reason)}", "dim")
+    if opinion := misstep.opinion:
+        yield Text(f"A judge's opinion, unproved, on step {opinion.event}: {inert(opinion.text)}")
 
 
 def _lines(event: Event, limit: int) -> Iterator[Text]:

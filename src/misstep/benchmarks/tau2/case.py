@@ -47,6 +47,10 @@ class Case:
         """The gold actions. Some fail by design, and the rest still follow."""
         return tuple(map(_tolerant, self.walk.moves))
 
+    @property
+    def scenario(self) -> str:
+        return self.record.user_scenario.text
+
     @cached_property
     def target(self) -> Snapshot:
         """What upstream compares with: the gold actions with no sync between them."""

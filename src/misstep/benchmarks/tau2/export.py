@@ -17,7 +17,7 @@ from misstep.benchmarks.tau2.suite import Tau2Suite
 from misstep.core.errors import InputError
 from misstep.core.records import NO_FAULT, Actor, Episode
 from misstep.core.settings import Settings
-from misstep.core.tasks import Task
+from misstep.core.tasks import UNFAMILIAR_TWIN, Task
 from misstep.core.values import Json, JsonObject, encode
 from misstep.traces.formats import Export
 
@@ -33,6 +33,8 @@ def export(run: Export) -> Iterator[bytes]:
     stored: JsonObject = {}
     simulations, trials = [], 1
     for episode in run.episodes:
+        if episode.task.endswith(UNFAMILIAR_TWIN):
+            raise InputError("a τ²-bench results file has no place for tools in disguise")
         details = episode.details.get(DETAILS, {})
         task = regrading_task(episode, suite) if "task" in details else suite.task(episode.task)
         first = next(iter(tasks.values()), task)

@@ -110,7 +110,20 @@ def read_results(document: Json, origin: Origin) -> Iterator[Trace | InputError]
             "task": records[run.task_id],
             "info": _stored(document["info"]),
         }
+        episode.details["conditions"] = _conditions(document["info"])
         yield Trace(episode=episode, suite=suite, task=task, model=info.agent_info.llm)
+
+
+def _conditions(info: JsonObject) -> JsonObject:
+    """What a comparison should know of how the episodes were played."""
+    arguments = info["agent_info"].get("llm_args")
+    return {
+        "user_model": info["user_info"].get("llm"),
+        "temperature": arguments.get("temperature") if isinstance(arguments, dict) else None,
+        "max_steps": info.get("max_steps"),
+        "agent_kind": info["agent_info"]["implementation"],
+        "benchmark_commit": info.get("git_commit"),
+    }
 
 
 def regrading_task(episode: Episode, suite: Suite) -> Task:

@@ -89,7 +89,9 @@ class Tau2Scene(Scene):
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         self.require_open()
-        if unreadable := next((call for call in calls if call.refusal), None):
+        if unreadable := next(
+            (call for call in calls if call.refusal in ("malformed", "cut_off")), None
+        ):
             self._record_unrun(calls, aside, actor)
             self._forfeit(actor, f"called {unreadable.name} unreadably: {unreadable.problem}")
         if self.case.solo and any(call.name == DONE for call in calls):

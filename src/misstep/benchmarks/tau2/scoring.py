@@ -14,6 +14,7 @@ from misstep.benchmarks.tau2.wording import Wording
 from misstep.core.errors import Errored
 from misstep.core.records import Episode, Misstep
 from misstep.core.settings import Settings
+from misstep.diagnosis.replay import REPLAYED
 from misstep.episodes.suite import CLEAN_STOPS
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
@@ -49,7 +50,7 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
         details["marks"] = msgspec.to_builtins(marks)
     grade.metrics["tau2.reward"] = float(not any(grade.checks.values()))
     grade.metrics["strict_success"] = float(not problems)
-    if evidence.route:
+    if evidence.route and REPLAYED not in episode.details:
         grade.metrics |= trajectory_metrics(evidence.route, evidence)
         grade.tags["plan_length"] = str(len(evidence.route.walk.moves))
     return grade
@@ -68,7 +69,8 @@ async def _opinions(
 ) -> list[Opinion] | None:
     """From the judge; without one, those that the episode already holds for these assertions."""
     assertions, details = criteria.nl_assertions or [], evidence.episode.details[DETAILS]
-    if evidence.settings.judge_model and not options.skip_judge:
+    is_replay = REPLAYED in evidence.episode.details
+    if evidence.settings.judge_model and not (options.skip_judge or is_replay):
         found = await ask_opinions(assertions, evidence.episode.events, wording, evidence.models)
         details["judged"] = {"assertions": assertions, "opinions": msgspec.to_builtins(found)}
         return found

@@ -1,0 +1,80 @@
+"""The point of no return: the write after which the reference can no longer finish the task."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from misstep.core.compare import differences
+from misstep.core.records import Call, Event, Misstep
+from misstep.core.values import call_text
+from misstep.diagnosis.calls import by_agent, left_no_trace, too_early
+from misstep.diagnosis.repairs import made_by, remaining
+from misstep.diagnosis.replay import Edit, failures_of, replay
+from misstep.episodes.suite import Suite
+from misstep.grading.calls import is_unbound, is_write
+from misstep.grading.evidence import Evidence
+
+
+class Lockout(NamedTuple):
+    event: int
+    blocked: Call | None  # the reference's call that fails after it, if one does
+
+
+async def point_of_no_return(
+    checks: Collection[str], suite: Suite, evidence: Evidence
+) -> Lockout | None:
+    """`checks` are the failed ones that concern the state. It takes 1 + log₂(writes) replays."""
+    writes = _off_the_path(evidence)
+    low, high, found = 0, len(writes), None
+    probe = high - 1
+    while low < high:
+        if lockout := await _locked_after(writes[probe], checks, suite, evidence):
+            high, found = probe, lockout
+        else:
+            low = probe + 1
+        probe = (low + high) // 2
+    return found
+
+
+def _off_the_path(evidence: Evidence) -> list[int]:
+    """The lasting writes, from the first that is not the reference's next."""
+    route = evidence.route
+    if route is None or route.state is None or any(map(is_unbound, route.walk.moves)):
+        return []
+    due = [n for n, move in enumerate(route.walk.moves) if is_write(move, evidence)]
+    writes = [index for index, call in evidence.calls.items() if call.changes]
+    while due and writes and route.pairing.exact.get(due[0]) == writes[0]:
+        del due[0], writes[0]
+    return [index for index in writes if not left_no_trace(index, evidence)]
+
+
+async def _locked_after(
+    index: int, checks: Collection[str], suite: Suite, evidence: Evidence
+) -> Lockout | None:
+    assert evidence.route is not None
+    moves = [move for move in remaining(index + 1, evidence) if is_write(move, evidence)]
+    script: dict[int, Sequence[Event]] = {
+        later: () for later in evidence.calls if later > index or left_no_trace(later, evidence)
+    }
+    script[len(evidence.episode.events)] = made_by(moves, evidence)
+    replayed = await replay(Edit(script), suite, evidence)
+    if not any(differences(evidence.route.state, replayed.final, evidence.compare)):
+        return None
+    # Where `calls` compares the states, that settles it. Other checks may allow other states.
+    if "calls" not in checks and not any(
+        name in checks for name in await failures_of(replayed, True, suite, evidence)
+    ):
+        return None
+    return Lockout(index, next((call for call in replayed.made if call.error), None))
+
+
+def premature_write(lockout: Lockout, evidence: Evidence) -> Misstep | None:
+    """A write that the task calls for, made too early."""
+    assert evidence.route is not None
+    if lockout.event not in evidence.route.pairing.exact.values():
+        return None
+    call, blocked = evidence.calls[lockout.event], lockout.blocked
+    text = call_text(call.tool, call.args)
+    if blocked is None:
+        reason = f"{text} came too early: in this order the writes leave another state"
+        return by_agent(lockout.event, "planning", "wrong_order", reason, call.tool)
+    return too_early(lockout.event, blocked, evidence)

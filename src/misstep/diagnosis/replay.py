@@ -1,0 +1,137 @@
+"""Playing an edited episode on a fresh world, and grading it with no model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, NoReturn
+
+from msgspec.structs import replace
+
+from misstep.core.chat import Role
+from misstep.core.errors import Errored
+from misstep.core.frozen import Snapshot
+from misstep.core.leaves import leaves
+from misstep.core.records import Call, Event, Message, Wait, calls_in
+from misstep.core.values import Json
+from misstep.core.world import World
+from misstep.diagnosis.mentions import is_telling
+from misstep.episodes.suite import Suite
+from misstep.grading import recovery
+from misstep.grading.evidence import Evidence, Failure
+from misstep.grading.pairing import pair_up
+
+REPLAYED = "replayed"  # a key of `details`, set on the edited copy of an episode
+
+
+class Edit(NamedTuple):
+    """What stands in place of some events. The index after the last one adds to the end."""
+
+    steps: Mapping[int, Sequence[Event]]
+    finishes: bool = False  # the episode now ends in good order, whatever stopped it
+
+
+class Replayed(NamedTuple):
+    events: list[Event]
+    final: Snapshot
+    made: list[Call]  # the edit's own calls, with their results
+
+
+class _NoModels:
+    async def get(self, role: Role) -> NoReturn:
+        raise Errored(f"grading it again needs the {role} model")
+
+
+async def replay(edit: Edit, suite: Suite, evidence: Evidence) -> Replayed:
+    """A call with no result is the edit's own. The others are run only where they can matter."""
+    added = [step for steps in edit.steps.values() for step in steps]
+    reads_matter = any(isinstance(s, Call) and s.result is None and not s.writes for s in added)
+    async with suite.open(evidence.task, evidence.settings.seed) as world:
+        player = _Player(world, evidence, reads_matter)
+        for index, event in _script(edit, evidence.episode.events):
+            await player.play(event, evidence.calls.get(index), index >= min(edit.steps, default=0))
+        return Replayed(player.events, world.state, player.made)
+
+
+def _script(edit: Edit, events: Sequence[Event]) -> Iterator[tuple[int, Event]]:
+    for index in range(len(events) + 1):
+        yield from ((index, step) for step in edit.steps.get(index, events[index : index + 1]))
+
+
+class _Player:
+    def __init__(self, world: World, evidence: Evidence, reads_matter: bool) -> None:
+        self.world, self.tools, self.reads_matter = world, evidence.tools, reads_matter
+        self.events: list[Event] = []
+        self.made: list[Call] = []
+        self.swaps: dict[Json, Json] = {}  # what later calls took from results that now differ
+
+    async def play(self, event: Event, original: Call | None, is_edited: bool) -> None:
+        if isinstance(event, Wait):
+            self.world.clock.advance(event.seconds)
+        elif isinstance(event, Call) and event.result is None:
+            self.made.append(event := await self._run(event, original))
+        elif isinstance(event, Call) and self._can_matter(event, is_edited):
+            args = _swapped(event.args, self.swaps) if self.swaps else event.args
+            event = await self._run(replace(event, args=args), event)
+        self.events.append(event)
+
+    def _can_matter(self, call: Call, is_edited: bool) -> bool:
+        if call.refusal or call.tool not in self.tools or (call.fault and not call.took_effect):
+            return False
+        if call.changes:
+            return True
+        if not is_edited:  # a write that left no trace may be in the world's start already
+            return self.reads_matter and not call.writes and call.error is None
+        return call.writes or self.reads_matter
+
+    async def _run(self, call: Call, original: Call | None) -> Call:
+        response = await self.world.call(call.tool, call.args, call.actor)
+        if call.fault:
+            return replace(call, changes=response.changes)
+        new = replace(call, result=response.text, error=response.error, plain=response.plain)
+        new.changes, new.refusal = response.changes, response.refusal
+        if original and original.result != new.result and (self.reads_matter or not call.writes):
+            self.swaps |= _differing(original.value, new.value)
+        return new
+
+
+def _differing(old: Json, new: Json) -> dict[Json, Json]:
+    now = dict(leaves(new))
+    kept = set(now.values())
+    found = ((path, leaf) for path, leaf in leaves(old) if is_telling(leaf) and leaf not in kept)
+    return {leaf: now[path] for path, leaf in found if path in now}
+
+
+def _swapped(value: Json, swaps: Mapping[Json, Json]) -> Json:
+    if isinstance(value, dict):
+        return {name: _swapped(item, swaps) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_swapped(item, swaps) for item in value]
+    return swaps.get(value, value) if is_telling(value) else value
+
+
+async def failures_of(
+    replayed: Replayed, finishes: bool, suite: Suite, evidence: Evidence
+) -> dict[str, Failure]:
+    """The checks that the edited episode fails, against the route that the original was held to."""
+    old, task, calls = evidence.episode, evidence.task, dict(calls_in(replayed.events))
+    details = {**old.details, REPLAYED: True}
+    episode = replace(old, events=replayed.events, metrics={}, details=details)
+    if finishes:
+        episode.stop, episode.error = "finished", None
+    if any(check.name == "judge" and check.passed for check in old.checks):
+        task = replace(task, expect={k: v for k, v in task.expect.items() if k != "judge"})
+    again = replace(evidence, task=task, episode=episode, calls=calls, final=replayed.final)
+    again.models = _NoModels()
+    if route := evidence.route:
+        again.route = replace(route, pairing=pair_up(route.walk.moves, calls, evidence.tools))
+    grade = await suite.grade(again)
+    await recovery.amend(grade, again)
+    if grade.ungraded:
+        raise Errored(grade.ungraded)
+    return {name: failure for name, failure in grade.checks.items() if failure}
+
+
+def reworded(replayed: Replayed, words: str, instead: bool) -> Replayed:
+    """The same episode, closed by these words: after the agent's own last, or instead of them."""
+    events, last = list(replayed.events), replayed.events[-1:]
+    if last and isinstance(last[0], Message) and last[0].actor == "agent":
+        events = events[:-1] if instead or last[0].gave_up else events
+    return replayed._replace(events=[*events, Message(actor="agent", text=words or "That is all.")])
