@@ -1,0 +1,115 @@
+"""The manual's examples run, or at least parse, and its links lead somewhere."""
+
+import ast
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from support.bank import task, write_suite
+from support.model_server import call, completion, turn_of
+
+from misstep.cli import build_app
+from misstep.files.documents import parse_yaml
+from misstep.grading import checks
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def blocks(page, language):
+    found = FENCE.findall((ROOT / "docs" / page).read_text(encoding="utf-8"))
+    return [code for kind, code in found if kind == language]
+
+
+def commands(page):
+    for code in blocks(page, "sh"):
+        for line in code.replace("\\\n", " ").splitlines():
+            if line.startswith("misstep "):
+                words = shlex.split(line, comments=True)[1:]
+                yield words[: next((n for n, w in enumerate(words) if w in (">", "|", "&")), None)]
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+@every_page
+def test_every_example_parses(page):
+    for code in blocks(page, "python"):
+        compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    for code in blocks(page, "yaml"):
+        assert parse_yaml(code, page)
+    for words in commands(page):
+        command, _, _ = build_app().parse_args(words, exit_on_error=False, print_error=False)
+        assert command.__name__ == words[0]
+
+
+@every_page
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_readme_leads_to_every_page():
+    assert [
+        p for p in PAGES[1:] if f"({p.relative_to(ROOT).as_posix()})" not in prose(PAGES[0])
+    ] == []
+
+
+def librarian(request):
+    """Stands in for the tutorial's model."""
+    if "Walden" in request.body["messages"][1]["content"]:
+        steps = [call("find_book", title="Walden"), "Noor has it."]
+    else:
+        steps = [
+            call("find_book", title="Emma"),
+            call("lend_book", book_id="B1", member="Jo"),
+            "Lent.",
+        ]
+    return completion(steps[min(turn_of(request), len(steps) - 1)], turn_of(request))
+
+
+def test_the_tutorial_from_start_to_end(cli, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.respond = librarian
+    for code in blocks("tutorial.md", "python") + blocks("tutorial.md", "yaml"):
+        Path(code.splitlines()[0].removeprefix("# ")).write_text(code)
+    *steps, rerun, gate = commands("tutorial.md")
+    for words in (*steps, rerun, gate):
+        result = cli(*words)
+        assert result.status == 0, (words, result)
+    Path("change.db").unlink()
+    server.respond = lambda _: completion("We are closed.")
+    assert [cli(*words).status for words in (rerun, gate)] == [0, 1]
+
+
+def test_the_environment_example():
+    (code,) = blocks("training.md", "python")
+    names = {}
+    exec(code, names)
+    assert names["step"].reward == 1
+
+
+def test_the_example_of_a_new_check(cli, server, monkeypatch):
+    (code,) = blocks("architecture.md", "python")
+    names = {}
+    exec(code, names)
+    monkeypatch.setitem(checks.BUILT_IN, "most_words", names["MOST_WORDS"])
+    tasks = [task(["one two three"], f"t{most}", most_words=most) for most in (3, 2)]
+    assert cli.run(write_suite(tasks), *server.flags).outcomes == ["passed", "failed"]
+
+
+def test_the_examples_of_a_tool_and_an_agent(cli):
+    tool, agent, *_ = blocks("tools.md", "python")
+    Path("agent.py").write_text(agent)
+    state = {"orders": {"A17": {"status": "lost", "total": 40}}}
+    expect = {"state": {"orders.A17.status": "refunded"}, "says": [40]}
+    suite = write_suite([task([], **expect)], tools=tool, state=state)
+    assert cli.run(suite, "--agent", "python:agent.py:my_agent").outcomes == ["passed"]
