@@ -1,9 +1,8 @@
 """Generating a suite: choose by the source, draft, prove each task on the engine, and write."""
 
+import os
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -16,26 +15,17 @@ from misstep.authoring.generate_folder import (
     write_suite,
     write_tasks,
 )
+from misstep.authoring.generate_order import Order
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task, Ticket
+from misstep.core.values import JsonObject
 from misstep.episodes.play import Cast, play
 from misstep.generation.draft import Draft, Drop
 from misstep.models.pool import ModelPool
 from misstep.running.assess import Assessor
 from misstep.suites.file_suite import FileSuite
 from misstep.worlds.sql.database import is_sqlite
-
-
-class Order(Struct, frozen=True, kw_only=True):
-    """What the user asked for."""
-
-    source: str
-    count: int | None = None
-    seed: int = 0
-    kinds: Sequence[str] = ()  # of task; empty for all that the source gives
-    questions: Path | None = None
-    documents: Path | None = None
 
 
 class Report(Struct, kw_only=True):
@@ -47,12 +37,7 @@ class Report(Struct, kw_only=True):
     questions: dict[str, int]  # how many of the user's own became a task, by kind
     dropped_questions: list[Drop]
     notes: list[str]
-
-
-class Generator(NamedTuple):
-    about: str
-    accepts: Callable[[str], bool]
-    draft: Callable[[Order], Awaitable[Draft]]
+    tools: JsonObject | None
 
 
 async def _from_database(order: Order) -> Draft:
@@ -61,6 +46,8 @@ async def _from_database(order: Order) -> Draft:
     from misstep.generation.database.questions import read_pairs
     from misstep.worlds.sql.documents import read_collection
 
+    if order.rewrite or order.goals or order.state or order.sandbox or order.reset:
+        raise InputError("a database takes no --model, --goal, --state, --sandbox or --reset")
     if strays := [kind for kind in order.kinds if kind not in KINDS]:
         raise InputError(unknown("kind of task", strays[0], KINDS))
     material = Material(
@@ -72,22 +59,24 @@ async def _from_database(order: Order) -> Draft:
     return await draft_suite(material, kinds, order.count, order.seed)
 
 
-GENERATORS = (
-    Generator("a SQLite database", lambda source: is_sqlite(Path(source)), _from_database),
-)
+async def _from_tools(order: Order, folder: Path) -> Draft:
+    from misstep.authoring.generate_tools import draft_from_tools
+
+    if order.questions or order.documents:
+        raise InputError("--questions and --documents go with a SQLite database")
+    return await draft_from_tools(order, folder)
 
 
 async def generate_suite(order: Order, folder: Path) -> Report:
     if order.count is not None and order.count < 1:
         raise InputError(f"--count must be 1 or more, not {order.count}")
-    generator = next((g for g in GENERATORS if g.accepts(order.source)), None)
-    if generator is None:
-        raise InputError(f"{order.source} is not {' or '.join(g.about for g in GENERATORS)}")
+    is_database = os.path.isfile(order.source) and is_sqlite(Path(order.source))  # noqa: PTH113
     require_replaceable(folder)
-    draft = await generator.draft(order)
+    draft = await (_from_database(order) if is_database else _from_tools(order, folder))
     with staged(folder) as scratch:
         if draft.tasks:
             write_suite(draft, scratch)
+        if draft.tasks and is_database:  # tasks from tools were audited as they were made
             await _drop_unproven(draft, scratch)
         if not draft.tasks:
             raise InputError(" ".join([f"{order.source} gives no task.", *draft.notes]))
@@ -140,4 +129,5 @@ def _report(order: Order, draft: Draft) -> Report:
         questions=dict(Counter(tag["kind"] for tag in tags if tag.get("question") == "yours")),
         dropped_questions=[drop for drop in draft.dropped if drop.question],
         notes=draft.notes,
+        tools=draft.tools,
     )

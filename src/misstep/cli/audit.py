@@ -1,15 +1,14 @@
 """`misstep audit`."""
 
 import asyncio
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 
 from misstep.authoring.audit.findings import Audit
 from misstep.authoring.audit.job import audit_suite
 from misstep.cli.options import AsJson, DataFolder, SuiteOptions, parse_options
 from misstep.cli.output import print_json
+from misstep.cli.quiet import prints_to_stderr
 from misstep.cli.status import DONE, GATE_FAILED
 from misstep.core.settings import Settings
 from misstep.core.values import counted, inert
@@ -44,7 +43,7 @@ def audit(
     settings = Settings(
         task=task, limit=limit, seed=seed, faults=faults, data=data, options=options
     )
-    with redirect_stdout(sys.stderr):
+    with prints_to_stderr():
         report = asyncio.run(audit_suite(load_suite(suite, settings), settings))
     if as_json:
         print_json(report)

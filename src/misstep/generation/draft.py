@@ -25,3 +25,4 @@ class Draft(Struct, kw_only=True):
     copies: dict[str, Callable[[Path], None]] = {}  # and those that write themselves
     dropped: list[Drop] = []
     notes: list[str] = []  # what the user should know, such as why there are few tasks
+    tools: JsonObject | None = None  # what probing showed, for a suite that is made from tools

@@ -9,12 +9,12 @@ from misstep.generation.sampling import Sketch
 
 def plan_data(sketch: Sketch, values: Mapping[str, Json]) -> list[JsonObject]:
     """The plan, for `parse_plan`. It orders two calls only if one rests on the other."""
-    arguments = {name: _literal(values[name]) for name in sketch.givens}
+    arguments = {name: literal(values[name]) for name in sketch.givens}
     written = {step.gives: _step_data(step, arguments) for step in sketch.steps}
-    return _arranged(list(written), Graph(sketch.steps).upstream, written)
+    return arranged(list(written), Graph(sketch.steps).upstream, written)
 
 
-def _literal(value: Json) -> Json:
+def literal(value: Json) -> Json:
     return value.replace("${", "$${") if isinstance(value, str) else value
 
 
@@ -38,22 +38,23 @@ def _reference(operation: Operation) -> str:
     return operation.gives + joint + operation.path
 
 
-def _arranged(
+def arranged(
     names: Sequence[str],
     upstream: Mapping[str, frozenset[str]],
     written: Mapping[str, list[JsonObject]],
 ) -> list[JsonObject]:
+    """The named steps, in sequence where one rests on another and in parallel elsewhere."""
     if len(names) == 1:
         return written[names[0]]
     for cut in range(1, len(names)):
         if all(upstream[late].issuperset(names[:cut]) for late in names[cut:]):
             first, rest = names[:cut], names[cut:]
-            return _arranged(first, upstream, written) + _arranged(rest, upstream, written)
+            return arranged(first, upstream, written) + arranged(rest, upstream, written)
     parts = _unrelated(names, upstream)
     if len(parts) == 1:
         # No nesting expresses this order. Within `parallel`, the bindings alone impose it.
         parts = [[name] for name in names]
-    return [{"parallel": [_arranged(part, upstream, written) for part in parts]}]
+    return [{"parallel": [arranged(part, upstream, written) for part in parts]}]
 
 
 def _unrelated(names: Sequence[str], upstream: Mapping[str, frozenset[str]]) -> list[list[str]]:

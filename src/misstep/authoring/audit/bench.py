@@ -2,22 +2,31 @@
 
 import copy
 import dataclasses
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
 from misstep.agents.stage import Agent
 from misstep.core.chat import Models
 from misstep.core.errors import Errored, InputError
 from misstep.core.frozen import Snapshot
+from misstep.core.plan import Pause
 from misstep.core.records import NO_FAULT, Actor, Call, Episode, calls_in
 from misstep.core.settings import Settings
+from misstep.core.slots import all_steps
 from misstep.core.tasks import Task, Ticket
-from misstep.core.values import JsonObject
+from misstep.core.values import JsonObject, digest
 from misstep.core.world import Response, World, Wrapper
 from misstep.episodes.play import Cast, play
 from misstep.episodes.suite import Suite
 from misstep.running.assess import Assessor
+from misstep.worlds.memory import Memory
+
+SLOW_SECONDS = 0.2
+
+Opener = Callable[[Task, int], AbstractAsyncContextManager[World]]
 
 
 class Unjudged(Exception):
@@ -45,29 +54,71 @@ class ReadOnly(Wrapper):
         return await self.inner.call(tool, args, actor)
 
 
-def _read_only(suite: Suite) -> Suite:
-    @asynccontextmanager
-    async def open_world(task: Task, seed: int) -> AsyncIterator[World]:
-        async with suite.open(task, seed) as world:
-            yield ReadOnly(world)
+def _opening_with(suite: Suite, opener: Opener) -> Suite:
+    other = copy.copy(suite)
+    other.open = opener  # type: ignore[method-assign,assignment]
+    return other
 
-    guarded = copy.copy(suite)
-    guarded.open = open_world  # type: ignore[method-assign]
-    return guarded
+
+def _start_of(task: Task) -> str:
+    return digest([task.state, task.tools, task.solo])
 
 
 class Bench:
-    def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
-        self.is_live = suite.source.kind == "live"
-        self.suite = _read_only(suite) if self.is_live else suite
-        # Under this name, suites lift their step limits and use stand-ins for their models.
-        self.settings, self.models = dataclasses.replace(settings, agent="reference"), models
+    """A world that is slow to start is asked each thing only twice: once more, to compare."""
 
-    async def trial(self, task: Task, agent: Agent, faults: str = NO_FAULT) -> Trial:
-        cast = Cast(self.suite, agent, self.settings, self.models)
+    def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
+        self.suite, self.models, self.is_live = suite, models, suite.source.kind == "live"
+        # Under this name, suites lift their step limits and use stand-ins for their models.
+        self.settings = dataclasses.replace(settings, agent="reference")
+        self._views = [_opening_with(suite, partial(self._open, view)) for view in (0, 1)]
+        self._memories: tuple[str, list[Memory]] = ("", [])
+        self.is_slow: bool | None = None
+
+    def remember(self, memory: Memory) -> None:
+        """Start from what is known already of the suite's own starting state."""
+        self.is_slow = True
+        self._memories = _start_of(Task(id="")), [memory, Memory(memory.open_world)]
+
+    async def trial(
+        self, task: Task, agent: Agent, faults: str = NO_FAULT, *, again: bool = False
+    ) -> Trial:
+        suite = self._views[again]
+        cast = Cast(suite, agent, self.settings, self.models)
         episode, states, _ = await play(task, Ticket(task.id, faults=faults), cast)
         try:
-            await Assessor(self.suite, self.settings, self.models).assess(task, episode, states)
+            await Assessor(suite, self.settings, self.models).assess(task, episode, states)
         except InputError as error:
             raise Unjudged(str(error)) from None
         return Trial(episode, *(states or ({}, {})))
+
+    @asynccontextmanager
+    async def _open(self, view: int, task: Task, seed: int) -> AsyncIterator[World]:
+        began = time.monotonic()
+        async with await self._opening(view, task, seed) as world:
+            if self.is_slow is None:
+                self.is_slow = time.monotonic() - began > SLOW_SECONDS
+            yield ReadOnly(world) if self.is_live else world
+
+    async def _opening(
+        self, view: int, task: Task, seed: int
+    ) -> AbstractAsyncContextManager[World]:
+        waits = any(isinstance(step, Pause) for step in all_steps(task.plan or ()))
+        if (
+            not self.is_slow
+            or task.data is not None
+            or waits
+            or self.suite.source.kind == "resettable"
+        ):
+            return self.suite.open(task, seed)
+        if (key := _start_of(task)) != self._memories[0]:
+            await self.aclose()
+            self._memories = (
+                key,
+                [Memory(partial(self.suite.open, task, seed)) for _ in self._views],
+            )
+        return self._memories[1][view].open()
+
+    async def aclose(self) -> None:
+        for memory in self._memories[1]:
+            await memory.aclose()

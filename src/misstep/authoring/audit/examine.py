@@ -74,7 +74,7 @@ class Examiner:
         if task.plan is None and not trial.passed:
             found.skipped.append(NO_PLAN)
             return None
-        again = await self.bench.trial(task, follower([]))
+        again = await self.bench.trial(task, follower([]), again=True)
         unnoticed = reading.unnoticeable_fault(task, trial)
         if difference := reading.difference_between(trial, again, self.suite.compare):
             found.find("nondeterministic", difference)
@@ -102,7 +102,7 @@ class Examiner:
         if sound is None:
             return  # what the tools would show is not known
         tools = self.suite.tools_for(task)
-        told = f"{self.suite.instructions_for(task)}\n{getattr(self.suite, 'user_prompt', lambda _: '')(task)}"
+        told = f"{self.suite.instructions_for(task)}\n{self.suite.user_prompt(task)}"
         sight = reading.Sight(task, told, self._findable(task, sound))
         if unseen := reading.unseen_value(task, sound, tools, sight):
             found.find("unseen_value", unseen)

@@ -1,9 +1,10 @@
 """The audit of a whole suite."""
 
+import asyncio
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 from misstep.authoring.audit.bench import Bench
 from misstep.authoring.audit.examine import Examiner
@@ -15,26 +16,22 @@ from misstep.core.values import digest
 from misstep.episodes.suite import Suite
 from misstep.models.pool import ModelPool
 from misstep.running.jobs import chosen_tasks
-from misstep.running.scheduler import concurrency, for_each
 
-AT_ONCE = 4  # a task may start a server for each of its episodes
 FEWEST_MOVED = 6  # five tasks that all get worse can still be chance
 
 
 @asynccontextmanager
 async def examiner_of(suite: Suite, settings: Settings) -> AsyncIterator[Examiner]:
-    async with ModelPool(settings) as models:
-        yield Examiner(Bench(suite, settings, models))
+    async with ModelPool(settings) as models, aclosing(Bench(suite, settings, models)) as bench:
+        yield Examiner(bench)
 
 
 async def audit_suite(suite: Suite, settings: Settings) -> Audit:
     ids, examined = list(chosen_tasks(suite, settings)), dict[str, Examined]()
     async with examiner_of(suite, settings) as examiner:
-
-        async def examine(task_id: str) -> None:
+        for task_id in ids:
             examined[task_id] = await examiner.examine(suite.task(task_id))
-
-        await for_each(ids, examine, min(AT_ONCE, concurrency(suite, settings)))
+            await asyncio.sleep(0)  # lets Ctrl-C in
     for finding in duplicates(suite, ids):
         examined[finding.task].findings.append(finding)
     return _summed(suite, [examined[task_id] for task_id in ids])

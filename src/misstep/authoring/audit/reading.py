@@ -18,7 +18,21 @@ from misstep.core.wording import evened, has_value
 from misstep.core.world import Tools
 from misstep.grading.text import mentions, tokens
 
-_SMALL = ["zero|no|none", "one|a|an|single", "two|both|pair|couple|twice|double", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve|dozen"]
+_SMALL = [
+    "zero|no|none",
+    "one|a|an|single",
+    "two|both|pair|couple|twice|double",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve|dozen",
+]
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d\S*|\d\d?:\d\d(:\d\d)?")
 _CALENDAR = re.compile(
     r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? \d|\d(st|nd|rd|th)?( of)? "
@@ -128,7 +142,14 @@ class Sight:
         if any(number * scale in found for scale in (1, 2, 100, Decimal("0.5"), Decimal("0.01"))):
             return True
         pairs = combinations_with_replacement(islice(found, _OPERANDS), 2)
-        return any(number in (a + b, abs(a - b), a * b, a * b / 100) for a, b in pairs)
+        return any(
+            number in (a + b, abs(a - b), a * b, a * b / 100) or _is_quotient(number, a, b)
+            for a, b in pairs
+        )
+
+
+def _is_quotient(number: Decimal, one: Decimal, other: Decimal) -> bool:
+    return min(one, other) > 0 and number * min(one, other) == max(one, other)
 
 
 def unseen_value(task: Task, trial: Trial | None, tools: Tools, sight: Sight) -> str | None:

@@ -1,0 +1,1 @@
+"""Tasks from any set of tools: probe them, link them, compose plans, and word the requests."""

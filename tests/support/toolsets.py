@@ -1,0 +1,161 @@
+"""Tool sets of our own for `generate`: a library's API, a help desk, and a git repository."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
+ROWS = {
+    "branch": {"name": TEXT, "city": TEXT, "seats": WHOLE},
+    "shelf": {"label": TEXT, "capacity": WHOLE, "section": {"enum": ["fiction", "travel", "art"]}},
+    "book": {"title": TEXT, "pages": WHOLE, "status": {"enum": ["available", "lent", "lost"]}},
+    "member": {"name": TEXT, "email": {**TEXT, "format": "email"}, "fines": WHOLE},
+}
+PATHS = {
+    "branch": "/branches",
+    "shelf": "/branches/{branch_id}/shelves",
+    "book": "/books",
+    "member": "/members",
+}
+
+
+def _operation(name, path, returns=None, body=None):
+    ids = [part[1:-1] for part in path.split("/") if part.startswith("{")]
+    as_json = lambda schema: {"content": {"application/json": {"schema": schema}}}  # noqa: E731
+    return {
+        "operationId": name,
+        "parameters": [{"name": n, "in": "path", "required": True, "schema": WHOLE} for n in ids],
+        "responses": {"200": {"description": "", **(as_json(returns) if returns else {})}},
+        **({"requestBody": {"required": True, **as_json(body)}} if body else {}),
+    }
+
+
+def library_api(file="library.json"):
+    """20 operations: list, create, get, update and delete, for four kinds of row."""
+    paths = {}
+    for kind, fields in ROWS.items():
+        many, noun = PATHS[kind], kind.title()
+        one, plural = f"{many}/{{{kind}_id}}", many.rpartition("/")[2].title()
+        row = {"type": "object", "properties": {"id": WHOLE, **fields}}
+        body = {"type": "object", "properties": fields}
+        paths[many] = {
+            "get": _operation(f"list{plural}", many, {"type": "array", "items": row}),
+            "post": _operation(f"create{noun}", many, row, {**body, "required": [*fields][:1]}),
+        }
+        paths[one] = {
+            "get": _operation(f"get{noun}", one, row),
+            "patch": _operation(f"update{noun}", one, row, body),
+            "delete": _operation(f"delete{noun}", one),
+        }
+    Path(file).write_text(json.dumps({"openapi": "3.0.3", "info": {}, "paths": paths}))
+    return file
+
+
+def repository(folder="repo"):
+    """Three commits, two branches, and files that are staged, changed and new."""
+    when = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2025-06-02T10:00:00+0000")
+
+    def git(*words):
+        command = ["git", "-C", folder, *words]
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | when)
+
+    Path(folder).mkdir()
+    git("init", "-qb", "main")
+    git("config", "user.name", "Example")
+    git("config", "user.email", "dev@example.com")
+    for name, message in (("app.py", "Start"), ("guide.md", "Add a guide"), ("todo.txt", "Plan")):
+        Path(folder, name).write_text(f"{message}\n")
+        git("add", name)
+        git("commit", "-qm", message)
+    git("branch", "develop")
+    for name in ("app.py", "guide.md", "ideas.txt"):
+        Path(folder, name).write_text("More\n")
+    git("add", "guide.md")
+    return folder
+
+
+def files_in(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
+
+
+DESK = '''
+import time
+
+from misstep import State, ToolError, tool
+
+
+def _ticket(state, ticket_id):
+    if ticket_id not in state["tickets"]:
+        raise ToolError(f"There is no ticket {ticket_id}")
+    return state["tickets"][ticket_id]
+
+
+@tool
+def get_ticket(state: State, ticket_id: str):
+    """Look up a ticket."""
+    return _ticket(state, ticket_id)
+
+
+@tool
+def fetch_ticket(state: State, id: str):
+    """Fetch one ticket."""
+    return _ticket(state, id)
+
+
+@tool
+def list_tickets(state: State):
+    """List the tickets."""
+    return [{"ticket_id": key, "title": row["title"]} for key, row in state["tickets"].items()]
+
+
+@tool(writes=True)
+def assign_ticket(state: State, ticket_id: str, owner: str):
+    """Give a ticket to someone."""
+    _ticket(state, ticket_id)["owner"] = owner
+    return "Assigned."
+
+
+@tool(writes=True)
+def close_ticket(state: State, ticket_id: str):
+    """Close an open ticket."""
+    if _ticket(state, ticket_id)["status"] != "open":
+        raise ToolError("Only an open ticket can be closed")
+    _ticket(state, ticket_id)["status"] = "closed"
+    return "Closed."
+
+
+@tool(writes=True)
+def stamp_ticket(state: State, ticket_id: str):
+    """Note the time on a ticket."""
+    _ticket(state, ticket_id)["seen"] = time.time_ns()
+    return "Stamped."
+
+
+@tool
+def ping(state: State):
+    """Check the connection."""
+    return {"ok": True}
+
+
+@tool
+def export_tickets(state: State):
+    """Export the tickets."""
+    return state["archive"]
+'''
+TICKETS = [
+    ("VPN drops every hour", "Ines", "open"),
+    ("Printer {won't} print ${x}", "Omar", "open"),
+    ("New laptop", "Ines", "closed"),
+    ("Wrong invoice", "Priya", "open"),
+]
+
+
+def help_desk(folder="desk"):
+    """Python tools, among them a duplicate, a trivial one, a broken one and an unrepeatable one."""
+    rows = [dict(zip(("title", "owner", "status"), row, strict=True)) for row in TICKETS]
+    Path(folder).mkdir()
+    Path(folder, "desk.py").write_text(DESK)
+    state = {"tickets": {f"T{number}": row for number, row in enumerate(rows, 1)}}
+    Path(folder, "state.json").write_text(json.dumps(state))
+    return f"{folder}/desk.py"
