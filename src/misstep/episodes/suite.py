@@ -46,6 +46,7 @@ ENGINE_OPTIONS = (
 class Fingerprint(NamedTuple):
     setup: str  # of all that the agent can meet: prompt, instructions, tools and state
     checks: str  # of what is expected
+    own: str = ""  # of the set-up less `Suite.shared`, where a suite tells the two apart
 
 
 class States(NamedTuple):
@@ -64,6 +65,8 @@ class Suite(ABC):
     compare: Rules = ()
     max_steps: int | None = None
     default_faults: str | None = None  # the conditions to run when `--faults` names none
+    # A digest of each part that all tasks share. An edit to one is compared, not set aside.
+    shared: Mapping[str, str] = {}
 
     @property
     @abstractmethod
@@ -154,6 +157,7 @@ class Family(NamedTuple):
     load: Callable[[str, Settings], Suite]
     # Figures that follow from a run's metrics and slices, such as a composite score.
     derive: Callable[[Metrics, Slices], Metrics] | None = None
+    amounts: tuple[str, ...] = ()  # its metrics that are no rates, even when under 1
 
 
 def check_options(settings: Settings, known: Sequence[str]) -> None:

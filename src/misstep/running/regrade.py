@@ -43,6 +43,7 @@ async def regrade_run(
         header = new_header(suite.name, portable_source(source), settings, tasks)
         header.folder, header.spent, header.notes = old.header.folder, old.header.spent, notes
         header.tools, header.label = old.header.tools, old.header.label
+        header.shared = old.header.shared
         dropped = sum(ticket.task not in tasks for ticket in old.outcomes())
         header.planned = old.header.planned - dropped
         path = out or fresh_path(suite.name)
@@ -80,7 +81,7 @@ def _shared_tasks(
     """The stored tasks that the suite still has, and notes on those that differ."""
     now = with_twins(suite.fingerprints, settings)
     # The episodes were played under the old set-up, so that half of the fingerprint stays.
-    tasks = {t: Fingerprint(old.setup, now[t].checks) for t, old in stored.items() if t in now}
+    tasks = {t: old._replace(checks=now[t].checks) for t, old in stored.items() if t in now}
     if not tasks:
         raise InputError(f"the run and the suite {suite.name} have no task in common")
     notes = []

@@ -83,8 +83,12 @@ class FileSuite(Suite):
             self.max_steps = file.max_steps
             self._parser = self._task_parser(file, folder)
             records = _records(file.tasks, document)
-        world = [self.source.fingerprint, digest(encode(data)), file.world, file.now, file.toolsets]
-        self._setup = digest([self.instructions, file.max_steps, world])
+        self.shared = {
+            "instructions": digest([self.instructions]),
+            "tools": digest([self.source.fingerprint, file.toolsets]),
+            "state": digest([digest(encode(data)), file.world, file.now]),
+            "max_steps": digest([file.max_steps]),
+        }
         self._shared_checks = [file.compare, file.rules]
         self._solo: set[str] = set()
         self._users: dict[str, User] = {}
@@ -156,7 +160,8 @@ class FileSuite(Suite):
         checks = digest([self._shared_checks, data["expect"], code])
         for each, solo in solo_by_id.items():
             self._spans[each] = span
-            self._fingerprints[each] = Fingerprint(digest([self._setup, setup, solo]), checks)
+            own = digest([setup, solo])
+            self._fingerprints[each] = Fingerprint(digest([self.shared, own]), checks, own)
             if solo:
                 self._solo.add(each)
             elif task.user:
