@@ -5,12 +5,14 @@ correlated. A drop scales every task's chance down, or breaks a share of the tas
 """
 
 import sys
+from itertools import product
 from statistics import fmean
 
 import numpy as np
 from measure import verdict
 
-from misstep.core.paired import LEVEL, Duel, paired_difference
+from misstep.core.paired import LEVEL, paired_difference, paired_p
+from misstep.core.sequential import Lap, early_p
 from misstep.core.statistics import Tally
 from misstep.running.race import rounds
 from misstep.running.scheduler import DEFAULT_CONCURRENCY
@@ -25,10 +27,10 @@ chance = np.random.default_rng(0)
 
 
 def simulate(shape, tasks, drop=0.0, broken=False, trials=TRIALS):
-    """Each task's success in the base and in the candidate."""
+    """Whether each trial (a row) of each task (a column) passed, in the base and the candidate."""
     base, lost = chance.beta(*shape, tasks), drop * sum(shape) / shape[0]
     candidate = base * (chance.random(tasks) >= lost if broken else 1 - lost)
-    return chance.binomial(trials, base) / trials, chance.binomial(trials, candidate) / trials
+    return [(chance.random((trials, tasks)) < each) * 1.0 for each in (base, candidate)]
 
 
 def rate(shares):
@@ -51,20 +53,18 @@ def quality(samples, estimator, truth):
     return fmean(e.low <= truth <= e.high for e in found), width / bootstrap
 
 
-def gate_fails(differences):
-    estimate, p = paired_difference(differences.tolist())
-    return p < LEVEL and estimate.value < 0
+def gate_fails(gap):
+    return gap.mean() < 0 and paired_p(gap.mean(0).tolist()) < LEVEL
 
 
-def stopped_after(differences, trials=TRIALS):
-    """How many tasks a race plays."""
-    duel = Duel()
-    for places in rounds(len(differences), DEFAULT_CONCURRENCY // trials):
-        for lead in (-differences[places.start : places.stop]).tolist():
-            duel.add(lead)
-        if duel.won:
-            return places.stop
-    return len(differences)
+def share_saved(gap):
+    """The share of its episodes that a race leaves unplayed."""
+    trials, tasks = gap.shape
+    for trial, places in rounds(tasks, trials, DEFAULT_CONCURRENCY)[:-1]:
+        lap = Lap(trial + places.stop / tasks, trials)
+        if early_p((-gap[: trial + 1, : places.stop].mean(0)).tolist(), lap) < LEVEL:
+            return 1 - lap.sweeps / trials
+    return 0.0
 
 
 def gaps(shape, tasks, drop=0.0, broken=False, trials=TRIALS, runs=RUNS):
@@ -77,9 +77,9 @@ def intervals():
     covers, widths = [], []
     for tasks in SIZES:
         for name, shape in SHAPES.items():
-            samples = [simulate(shape, tasks)[0] for _ in range(RUNS)]
+            samples = [simulate(shape, tasks)[0].mean(0) for _ in range(RUNS)]
             own = quality(samples, rate, shape[0] / sum(shape))
-            paired = quality(gaps(shape, tasks, 0.1), difference, -0.1)
+            paired = quality([gap.mean(0) for gap in gaps(shape, tasks, 0.1)], difference, -0.1)
             covers += [own[0], paired[0]]
             widths += [own[1], paired[1]] if shape[0] / sum(shape) < 0.8 else []
             cells = " | ".join(f"{cover:.1%} | {width:.2f}×" for cover, width in (own, paired))
@@ -94,7 +94,7 @@ def false_alarms():
         for name, shape in SHAPES.items():
             samples = gaps(shape, tasks)
             plain = [gate_fails(sample) for sample in samples]
-            early = [f or stopped_after(s) < tasks for f, s in zip(plain, samples, strict=True)]
+            early = [f or share_saved(s) > 0 for f, s in zip(plain, samples, strict=True)]
             rates.append((fmean(plain), fmean(early)))
             print(f"| {tasks} | {name} | {rates[-1][0]:.1%} | {rates[-1][1]:.1%} |", flush=True)
     return tuple(map(max, zip(*rates, strict=True)))
@@ -110,7 +110,7 @@ def worst(measure, tasks, drop, trials=TRIALS):
 
 
 def savings(tasks, trials):
-    saved = worst(lambda sample: 1 - stopped_after(sample, trials) / tasks, tasks, 0.3, trials)
+    saved = worst(share_saved, tasks, 0.3, trials)
     print(f"| {tasks} × {trials} | {saved:.0%} |")
     return saved
 
@@ -120,14 +120,15 @@ def main():
     plain, early = false_alarms()
     power = worst(gate_fails, 50, 0.2)
     print("\n| Tasks × trials | Episodes saved on a 30-point gap, at worst |")
-    saved = {size: savings(*size) for size in [(30, 4), (50, 4), (100, 4), (500, 4), (100, 1)]}
+    saved = {size: savings(*size) for size in product(SIZES, (TRIALS, 1))}
+    least = min(saved[tasks, TRIALS] for tasks in SIZES)
     met = [
         verdict("lowest coverage", f"{cover:.1%}", "93%", cover >= 0.93),
         verdict("widest interval away from 0 and 1", f"{width:.2f}×", "1.2×", width <= 1.2),
         verdict("most false alarms", f"{plain:.1%}", "5%", plain <= 0.05),
         verdict("with early stopping", f"{early:.1%}", "5%", early <= 0.05),
         verdict("a 20-point drop caught, on 50 × 4", f"{power:.1%}", "80%", power >= 0.8),
-        verdict("episodes saved, on 50 × 4", f"{saved[50, 4]:.0%}", "40%", saved[50, 4] >= 0.4),
+        verdict("episodes saved, with four trials", f"{least:.0%}", "40%", least >= 0.4),
     ]
     return 0 if all(met) else 1
 

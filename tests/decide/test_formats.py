@@ -1,3 +1,7 @@
+import shutil
+import threading
+from contextlib import closing
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -5,6 +9,7 @@ from markdown_it import MarkdownIt
 from support.contests import episode, episodes, write_run
 
 from misstep.reports.sections import Section, as_markdown
+from misstep.running.runfile import RunFile
 
 NASTY = "<script>x</script> ![a](http://h/i) `c` | *b* _i_ [red]r[/red] ]]> \x1b[2J\x00 =1+1\n# h"
 
@@ -71,3 +76,17 @@ def test_a_failed_floor_is_in_the_report(cli, runs):
 
 def test_one_format_at_a_time(cli, runs):
     assert "choose one" in cli.refused("report", runs[0], "--json", "--junit")
+
+
+def test_a_run_that_ends_under_a_reader_is_whole_without_its_log():
+    path = write_run("a", "+ + +")
+    with RunFile.writing(path) as run:
+        run.save(episode("t0", trial=1))
+        reader = RunFile(path)
+        rows = reader.rows()
+        next(rows)
+        run.save(episode("t0", trial=2))
+        (finishing := threading.Timer(0.2, list, [rows])).start()
+    finishing.join()
+    with closing(reader), closing(RunFile(Path(shutil.copy(path, "copy.db")))) as copy:
+        assert len(copy.outcomes()) == 5

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from support.bank import TOOLS
 from support.contests import graded_suite
 
 
@@ -47,7 +48,15 @@ def test_a_scripted_agent_runs_once_and_is_not_named_as_a_model(cli, server):
 
 def test_a_floor_binds_the_first_model_too(cli, server):
     flags = [*graded_suite(server, 4), *models("p0", "p10")]
-    assert cli("run", *flags, "--min-success", 0.5).status == 1
+    for form in ([], ["--json"], ["--markdown"], ["--junit"]):
+        result = cli("run", *flags, "--min-success", 0.5, *form)
+        assert result.status == 1 and "below the floor" in result.out
+
+
+def test_the_winner_of_a_race_finishes_when_a_profile_is_to_rank_it(cli, server):
+    flags = [*graded_suite(server, 30), *models("p0", "p10"), "--early-stop"]
+    places = cli("run", *flags, "--profile", "automation", "--json").json["ranking"]["places"]
+    assert [(p["player"], p["rank"]) for p in places] == [("openai/p10", 1), ("openai/p0", None)]
 
 
 def test_a_clear_loser_stops_early_and_can_be_resumed(cli, server):
@@ -79,11 +88,53 @@ def test_against_a_baseline_only_a_loser_stops(cli, server):
     assert (better.status, better.json["candidates"][0]["tasks"]) == (0, 40)
     assert (worse.status, worse.json["candidates"][0]["verdict"]) == (3, "worse")
     assert worse.json["candidates"][0]["tasks"] < 30
+
+
+def test_what_compare_would_refuse_is_refused_before_any_spending(cli, server):
+    flags = [*graded_suite(server, 2), *models("p5")]
+    cli("report", cli.run(*flags).path, "--save-baseline", "base.json")
     server.requests.clear()
-    reworded = graded_suite(server, 40, instructions="Be brief.")
-    assert "--keep-changed" in cli.refused("run", *reworded, *models("p5"), *gate)
+    gated = ["run", *flags, "--baseline", "base.json", "--gate"]
+    assert "temperature differs" in cli.refused(*gated, "--strict", "--temperature", 0.7)
+    assert "give its run" in cli.refused(*gated, "--profile", "automation")
+    varied = ["--vary", "max-steps=3", "--vary", "max-steps=4"]
+    assert "max-steps differs" in cli.refused("run", *flags, *varied, "--strict")
+    graded_suite(server, 2, rules=[{"at_most": {"deposit": 1}}])
+    assert "--keep-changed" in cli.refused(*gated)
     assert not server.requests
-    assert cli("run", *reworded, *models("p5"), *gate, "--keep-changed").status == 0
+    assert cli(*gated, "--keep-changed").status == 0
+
+
+@pytest.mark.parametrize(
+    ("edit", "named", "strict"),
+    [
+        ({"instructions": "Be brief."}, "instructions differ", 1),
+        ({"tools": TOOLS.replace("Look up one", "Find one")}, "tools differ", 1),
+        ({"state": {"accounts": {}}}, "state differs", 2),
+        ({"max_steps": 3}, "max_steps differs", 2),
+    ],
+)
+def test_an_edit_to_the_whole_suite_is_what_gets_compared(cli, server, edit, named, strict):
+    base = cli.run(*graded_suite(server, 9), *models("p10")).path
+    cli("report", base, "--save-baseline", "base.json")
+    flags = graded_suite(server, 9, **edit)
+    suite = Path("bank/suite.yaml")
+    suite.write_text(suite.read_text().replace('"prompt": "8"', '"prompt": "18"'))
+    new = cli.run(*flags, *models("p0")).path
+    regraded = cli.run(base, "--suite", "bank", command="grade").path
+    for old in (base, "base.json", regraded):
+        result = cli("compare", old, new, "--gate", "--json")
+        (found,) = result.json["candidates"]
+        assert (result.status, found["tasks"], found["set_aside"]) == (1, 8, {"changed": 1})
+        assert [named in warning for warning in found["warnings"]] == [True]
+    assert cli("compare", base, new, "--gate", "--strict").status == strict
+    assert "9 tasks changed" in cli.refused("resume", base)
+
+
+def test_a_race_plays_every_task_once_before_any_twice(cli, server):
+    flags = [*graded_suite(server, 12), *models("p10", "p0"), "--trials", 4, "--early-stop"]
+    (found,) = cli("run", *flags, "--json").json["candidates"]
+    assert (found["verdict"], found["tasks"], len(server.requests)) == ("worse", 12, 24)
 
 
 def test_a_dry_run_spends_nothing(cli, server):

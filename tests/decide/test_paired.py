@@ -8,13 +8,12 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
 from misstep.core.paired import (
-    Duel,
     holm,
     paired_difference,
-    racing_order,
     sign_flip_p,
     tasks_needed,
 )
+from misstep.core.sequential import Lap, early_p, racing_order
 
 
 def flips(fixed, regressed, same):
@@ -77,13 +76,15 @@ def test_the_tasks_asked_for_settle_the_gap_about_four_times_in_five():
 
 
 def test_the_sequential_test_may_be_read_after_every_task():
-    chance, won = random.Random(2), 0
-    for _ in range(1000):
-        duel = Duel()
-        for lead in chance.choices([-1, 0, 1], k=150):
-            duel.add(lead)
-        won += duel.won
-    assert won / 1000 <= 0.035
+    chance = random.Random(2)
+    ps = [early_p(chance.choices([-1, 0, 1], k=150), Lap(0.5, 1)) for _ in range(1000)]
+    assert np.mean(np.array(ps) < 0.05) <= 0.035
+
+
+def test_later_sweeps_are_tested_only_when_whole_and_share_the_level():
+    leads = flips(12, 1, 17)
+    assert early_p(leads, Lap(2.0, 4)) == pytest.approx(4 * paired_difference(leads)[1])
+    assert early_p(leads, Lap(2.5, 4)) == early_p([-lead for lead in leads], Lap(2.0, 4)) == 1
 
 
 def test_a_subset_of_tasks_keeps_its_racing_order():

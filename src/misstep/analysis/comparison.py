@@ -10,11 +10,14 @@ from msgspec import Struct
 from misstep.analysis.overlap import REASONS, Overlap, overlap
 from misstep.analysis.results import EFFORT, Cell, Results, load_results, mean_of, success
 from misstep.core.errors import InputError
-from misstep.core.paired import LEVEL, Duel, holm, paired_difference, racing_order, tasks_needed
+from misstep.core.paired import LEVEL, holm, paired_difference, tasks_needed
+from misstep.core.sequential import Lap, early_p, racing_order
 from misstep.core.statistics import Estimate
 from misstep.core.values import brief, counted
 
 FORMAT = 1
+
+_AGENTS_PARTS = ("instructions", "tools")  # of a suite; an edit to these is a change to the agent
 
 Verdict = Literal["better", "worse", "undecided", "incomplete"]
 
@@ -85,13 +88,17 @@ def _against(base: Results, run: Results, shared: Overlap) -> Candidate:
         complete=run.complete,
         tasks=len(shared.tasks),
         set_aside=shared.counts(),
-        warnings=[*differing_conditions(base, run), *_unpaired_faults(base, run)],
+        warnings=[
+            *_agent_edits(base, run),
+            *differing_conditions(base, run),
+            *_unpaired_faults(base, run),
+        ],
     )
     if shared.tasks:
         _measure(found, shared)
         _settle_early(found, base, run, shared)
     elif (base.complete and run.complete) or "unmatched" not in found.set_aside:
-        raise InputError(_nothing_shared(base, run, found.set_aside))
+        raise nothing_shared(base, run, found.set_aside)
     return found
 
 
@@ -124,22 +131,20 @@ def _cause_shares(tasks: list[list[Cell]]) -> dict[str, float]:
 
 def _settle_early(found: Candidate, base: Results, run: Results, shared: Overlap) -> None:
     """A run that looked at its score before it stopped is judged by the test that allows that."""
-    rivals = max(base.rivals, run.rivals)
-    if not rivals or base.episodes.errored or run.episodes.errored:
+    laps = [(side.lap, side.conditions.get("seed", 0)) for side in (base, run) if side.lap]
+    if not laps or base.episodes.errored or run.episodes.errored:
         return
-    ahead, behind = duels(shared, (run if run.rivals else base).conditions.get("seed", 0), rivals)
-    found.stopped_early, found.p_alone = True, min(ahead.p, behind.p)
-    if ahead.won != behind.won:
-        found.verdict = "better" if ahead.won else "worse"
+    better, worse = early_ps(shared, *min(laps, key=lambda each: each[0].sweeps))
+    found.stopped_early, found.p_alone = True, min(better, worse)
+    if (better < LEVEL) != (worse < LEVEL):
+        found.verdict = "better" if better < worse else "worse"
 
 
-def duels(shared: Overlap, seed: int, rivals: int) -> tuple[Duel, Duel]:
-    """The sequential tests that the candidate is better, and that it is worse."""
-    by_task, ahead, behind = shared.differences(), Duel(rivals), Duel(rivals)
-    for task in racing_order(by_task, seed):
-        ahead.add(by_task[task])
-        behind.add(-by_task[task])
-    return ahead, behind
+def early_ps(shared: Overlap, lap: Lap, seed: int) -> tuple[float, float]:
+    """The sequential test's p-values for the candidate being better, and for it being worse."""
+    by_task = shared.differences()
+    leads = [by_task[task] for task in racing_order(by_task, seed)]
+    return early_p(leads, lap), early_p([-lead for lead in leads], lap)
 
 
 def differing_conditions(base: Results, run: Results) -> Iterator[str]:
@@ -152,6 +157,18 @@ def differing_conditions(base: Results, run: Results) -> Iterator[str]:
     for name in names:
         was, now = (brief(side[name], 60) if name in side else "unset" for side in (old, new))
         yield f"{name.replace('_', '-')} differs: {was} in the base, {now} in the candidate"
+    for part in _edited(base, run):
+        if part not in _AGENTS_PARTS:
+            yield f"the suite's {part} differs, which may make its tasks easier or harder"
+
+
+def _agent_edits(base: Results, run: Results) -> Iterator[str]:
+    if parts := [part for part in _edited(base, run) if part in _AGENTS_PARTS]:
+        yield f"the suite's {' and '.join(parts)} differ, and count as part of the change"
+
+
+def _edited(base: Results, run: Results) -> list[str]:
+    return [part for part, mark in base.shared.items() if run.shared.get(part, mark) != mark]
 
 
 def _unpaired_faults(base: Results, run: Results) -> Iterator[str]:
@@ -160,11 +177,11 @@ def _unpaired_faults(base: Results, run: Results) -> Iterator[str]:
         yield f"faults graded in only one run are left out: {', '.join(sorted(old ^ new))}"
 
 
-def _nothing_shared(base: Results, run: Results, set_aside: dict[str, int]) -> str:
+def nothing_shared(base: Results, run: Results, set_aside: dict[str, int]) -> InputError:
     why = "; ".join(f"{counted(n, 'task')} {REASONS[reason]}" for reason, n in set_aside.items())
     hint = (
-        ". A change to a suite's instructions, tools or state changes every task; "
-        "if that is what you are testing, pair them by id with --keep-changed"
+        ". If only the checks changed, grade the base again with `misstep grade RUN --suite SUITE`"
+        "; else --keep-changed pairs tasks by id"
     )
-    same_suite = "changed" in set_aside and base.suite == run.suite
-    return f"{base.path} and {run.path} have no task in common ({why}){hint * same_suite}"
+    hint *= "changed" in set_aside and base.suite == run.suite
+    return InputError(f"{base.path} and {run.path} have no task in common ({why}){hint}")

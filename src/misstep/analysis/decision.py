@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.analysis.comparison import Comparison, compare, differing_conditions
+from misstep.analysis.comparison import Comparison, compare, differing_conditions, nothing_shared
+from misstep.analysis.floors import breaches
 from misstep.analysis.gate import Gate, objections
 from misstep.analysis.overlap import overlap
 from misstep.analysis.profiles import Profile
@@ -23,9 +24,11 @@ class Question(NamedTuple):
     trend: bool = False
     profile: Profile | None = None
     volume: int | None = None
+    base_is_new: bool = False  # so that floors and ceilings bind it too
 
 
 class Decision(Comparison, kw_only=True):
+    base_breaches: list[str] = []
     standings: list[Standing] = []  # on the tasks that every run has
     trend: Trend | None = None
     ranking: Ranking | None = None
@@ -34,13 +37,15 @@ class Decision(Comparison, kw_only=True):
     def complete(self) -> bool:
         return self.base.complete and all(each.complete for each in self.candidates)
 
+    @property
+    def failed(self) -> bool:
+        return bool(self.base_breaches) or any(each.gate for each in self.candidates)
+
 
 def decide(runs: Sequence[Results], question: Question) -> Decision:
     """The first run is the base."""
     base, *others = runs = _told_apart(runs)
-    for run in others if question.strict else ():
-        if differing := list(differing_conditions(base, run)):
-            raise InputError(f"{run.path} was not run as {base.path} was: {'; '.join(differing)}")
+    refuse_unlike(base, others, question)
     pairs = compare(base, others, question.keep_changed)
     if question.gate.is_set:
         for found, run in zip(pairs.candidates, others, strict=True):
@@ -49,13 +54,26 @@ def decide(runs: Sequence[Results], question: Question) -> Decision:
     shared = overlap(runs, question.keep_changed)
     if not shared.tasks and (question.trend or question.profile):
         raise InputError("no task was graded in every one of these runs")
+    bounds = question.gate.bounds
+    is_bound = question.base_is_new and base.complete and bounds.are_set
     return Decision(
         base=pairs.base,
         candidates=pairs.candidates,
+        base_breaches=list(breaches(base, bounds)) if is_bound else [],
         standings=standings(runs, shared, question.volume),
         trend=trend(shared) if question.trend else None,
         ranking=rank(runs, shared.tasks, question.profile) if question.profile else None,
     )
+
+
+def refuse_unlike(base: Results, others: Sequence[Results], question: Question) -> None:
+    """It needs no episode, so a run can be refused before it spends."""
+    for run in others:
+        if question.strict and (differing := list(differing_conditions(base, run))):
+            raise InputError(f"{run.path} is not set up as {base.path} is: {'; '.join(differing)}")
+        pair = overlap([base, run], question.keep_changed)
+        if not pair.tasks and "unmatched" not in pair.set_aside.values():
+            raise nothing_shared(base, run, pair.counts())
 
 
 def _told_apart(runs: Sequence[Results]) -> list[Results]:

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from misstep.analysis.records import Grid, Summary
-from misstep.core.statistics import Estimate, Tally, wilson
+from misstep.core.statistics import Estimate, rate_of, wilson
+from misstep.core.tasks import UNFAMILIAR_TWIN
 from misstep.core.values import counted
-from misstep.episodes.twins import KNOWN, TAG, TWIN, UNFAMILIAR
+from misstep.episodes.twins import KNOWN, TAG, UNFAMILIAR
 from misstep.running.runfile import Row, RunFile
 
 
@@ -17,7 +18,7 @@ def extend(summary: Summary, run: RunFile) -> None:
         return
     if not (pairs := _paired(run.rows())):
         return
-    known, new = _rate(pair[0] for pair in pairs), _rate(pair[1] for pair in pairs)
+    known, new = rate_of(pair[0] for pair in pairs), rate_of(pair[1] for pair in pairs)
     if drop := relative_drop(pairs):
         summary.metrics["generalisation_drop"] = drop
     title = f"What unfamiliar tools cost, on {counted(len(pairs), 'paired task')}"
@@ -49,14 +50,8 @@ def _paired(rows: Iterable[Row]) -> list[tuple[float, float]]:
     passes: dict[str, dict[tuple[str, int], dict[bool, bool]]] = defaultdict(dict)
     for row in rows:
         if row.outcome in ("passed", "failed"):
-            both = passes[row.task.removesuffix(TWIN)].setdefault((row.faults, row.trial), {})
-            both[row.task.endswith(TWIN)] = row.outcome == "passed"
+            task = row.task.removesuffix(UNFAMILIAR_TWIN)
+            both = passes[task].setdefault((row.faults, row.trial), {})
+            both[task != row.task] = row.outcome == "passed"
     whole = ([both for both in task.values() if len(both) == 2] for task in passes.values())
     return [(fmean(b[False] for b in task), fmean(b[True] for b in task)) for task in whole if task]
-
-
-def _rate(shares: Iterable[float]) -> Estimate:
-    tally = Tally()
-    for share in shares:
-        tally.add(share)
-    return tally.rate()

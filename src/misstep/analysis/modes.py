@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from misstep.analysis.records import Grid, Summary
-from misstep.core.statistics import Estimate, Tally
+from misstep.core.statistics import Estimate, rate_of
 from misstep.core.tasks import SOLO, SOLO_TWIN
 from misstep.core.values import counted
 from misstep.running.runfile import Row, RunFile
@@ -27,7 +27,7 @@ def keep_apart(summary: Summary, rest: Summary, run: RunFile) -> None:
     summary.notes.append("Solo episodes are left out of every figure but those by mode.")
     if not (pairs := _success_in_both(run.rows())):
         return
-    with_user, solo = _rate(pair[0] for pair in pairs), _rate(pair[1] for pair in pairs)
+    with_user, solo = rate_of(pair[0] for pair in pairs), rate_of(pair[1] for pair in pairs)
     summary.metrics["mode_gap"] = gap = _gap(pairs)
     title = f"What the user costs, on the {counted(len(pairs), 'task')} played in both modes"
     summary.grids.append(Grid(title, ["Solo", "With the user", "Gap"], [[solo, with_user, gap]]))
@@ -42,15 +42,8 @@ def _success_in_both(rows: Iterable[Row]) -> list[tuple[float, float]]:
     return [(fmean(talk), fmean(solo)) for talk, solo in passes.values() if talk and solo]
 
 
-def _rate(shares: Iterable[float]) -> Estimate:
-    tally = Tally()
-    for share in shares:
-        tally.add(share)
-    return tally.rate()
-
-
 def _gap(pairs: list[tuple[float, float]]) -> Estimate:
     """Each task's difference is squeezed into 0 to 1, where Wilson's interval is a cautious one."""
-    rate = _rate((solo - talk + 1) / 2 for talk, solo in pairs)
+    rate = rate_of((solo - talk + 1) / 2 for talk, solo in pairs)
     value, low, high = (2 * share - 1 for share in (rate.value, rate.low, rate.high))
     return Estimate(round(value, 12), low, high, rate.n, rate.tasks)

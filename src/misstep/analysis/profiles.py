@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from misstep.analysis.amounts import is_amount
 from misstep.analysis.scorecard import RECIPES
 from misstep.core.errors import InputError, Invalid, unknown
 from misstep.files.documents import read_document
@@ -16,7 +17,6 @@ LIMITED = (
     *(name for name in WEIGHED if name != "efficiency"),
     *dict.fromkeys(name for recipe in RECIPES.values() for name in recipe.scored + recipe.shown),
 )
-_UNBOUNDED = ("cost", "latency", "tokens")
 
 
 class Profile(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -80,7 +80,7 @@ def _check(profile: Profile) -> None:
                 raise Invalid((key, name), unknown("dimension", name, known))
             if not 0 <= value < math.inf:
                 raise Invalid((key, name), f"{name} must be 0 or more, not {value:g}")
-            if key != "weights" and name not in _UNBOUNDED and value > 1:
+            if key != "weights" and not is_amount(name) and value > 1:
                 raise Invalid((key, name), f"{name} is a rate from 0 to 1, not {value:g}")
     if not any(profile.weights.values()):
         raise Invalid(("weights",), "give at least one weight above 0")

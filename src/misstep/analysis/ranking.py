@@ -7,8 +7,8 @@ from statistics import fmean
 
 from msgspec import Struct
 
+from misstep.analysis.amounts import is_amount
 from misstep.analysis.profiles import Profile
-from misstep.analysis.records import AMOUNTS
 from misstep.analysis.results import Results
 from misstep.analysis.scorecard import RECIPES, Scorecard, scorecard
 from misstep.core.errors import InputError
@@ -63,9 +63,13 @@ def rank(runs: Sequence[Results], tasks: Container[str], profile: Profile) -> Ra
     return Ranking(profile, places, lacking)
 
 
-def _card(path: Path, tasks: Container[str]) -> Scorecard:
+def require_episodes(path: Path) -> None:
     if not is_run_file(path):
         raise InputError(f"a profile reads whole episodes, and {path} is a baseline; give its run")
+
+
+def _card(path: Path, tasks: Container[str]) -> Scorecard:
+    require_episodes(path)
     with closing(RunFile(path)) as run:
         return scorecard(run, tasks)
 
@@ -92,7 +96,7 @@ def _broken_limits(run: Results, values: dict[str, float], profile: Profile) -> 
         yield "the run is incomplete"
     for side, sign, limits in (("least", -1, profile.at_least), ("most", 1, profile.at_most)):
         for name, limit in limits.items():
-            form = "g" if name in AMOUNTS else ".1%"
+            form = "g" if is_amount(name) else ".1%"
             if name not in values:
                 yield f"{name} must be at {side} {limit:{form}}, and was not measured"
             elif sign * (values[name] - limit) > 1e-9:

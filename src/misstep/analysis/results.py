@@ -14,11 +14,13 @@ from misstep.analysis.records import Counts, player_name
 from misstep.analysis.summary import model_of
 from misstep.core.errors import InputError
 from misstep.core.records import NO_FAULT
+from misstep.core.sequential import Lap
+from misstep.core.settings import Settings
 from misstep.core.statistics import Estimate, Tally
 from misstep.core.tasks import SOLO, UNFAMILIAR_TWIN
 from misstep.core.values import Json, digest, encode
 from misstep.episodes.suite import Fingerprint
-from misstep.running.runfile import Row, RunFile, is_run_file
+from misstep.running.runfile import Header, Row, RunFile, is_run_file
 
 BASELINE_FORMAT = 1
 FORBIDDEN = "forbidden_action_rate"
@@ -69,7 +71,8 @@ class Results(Struct, kw_only=True):
     complete: bool
     episodes: Counts
     conditions: dict[str, Json] = {}
-    rivals: int = 0  # set if a sequential test stopped the run
+    shared: dict[str, str] = {}  # a digest of each part of the suite that all its tasks share
+    lap: Lap | None = None  # set if it is unfinished, and a sequential test could stop it
     tasks: dict[str, TaskResult]
     path: str = ""
 
@@ -122,7 +125,7 @@ def _start_of(path: Path) -> bytes:
 def results_of(run: RunFile) -> Results:
     header, outcomes = run.header, Counter[str]()
     tasks = {
-        task: TaskResult(short_fingerprint(fingerprint))
+        task: TaskResult(_short_fingerprint(fingerprint))
         for task, fingerprint in run.tasks().items()
         if not task.endswith(UNFAMILIAR_TWIN)
     }
@@ -136,6 +139,7 @@ def results_of(run: RunFile) -> Results:
         tasks[task].cells += _cells(rows)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
+    is_played = header.settings.agent != "imported"
     player = player_name(model_of(header, used_tokens), header.settings.agent, header.label)
     return Results(
         misstep_baseline=BASELINE_FORMAT,
@@ -144,15 +148,40 @@ def results_of(run: RunFile) -> Results:
         created=header.created,
         complete=not (counts.missing or counts.errored or header.stopped),
         episodes=counts,
-        conditions=_conditions(run),
-        rivals=header.rivals if counts.missing else 0,
+        conditions=conditions_of(header.settings) if is_played else _imported_conditions(run),
+        shared=header.shared,
+        lap=_lap(header, counts),
         tasks=tasks,
         path=str(run.path),
     )
 
 
-def short_fingerprint(fingerprint: Fingerprint) -> str:
-    return digest(fingerprint)[:12] if any(fingerprint) else ""
+def results_to_come(header: Header, tasks: Mapping[str, Fingerprint]) -> Results:
+    """What is known of a run before it begins."""
+    return Results(
+        misstep_baseline=BASELINE_FORMAT,
+        suite=header.suite,
+        player="",
+        complete=False,
+        episodes=Counts(header.planned),
+        conditions=conditions_of(header.settings),
+        shared=header.shared,
+        tasks={task: TaskResult(_short_fingerprint(mark)) for task, mark in tasks.items()},
+        path="the new run",
+    )
+
+
+def _lap(header: Header, counts: Counts) -> Lap | None:
+    if not (header.rivals and counts.missing):
+        return None
+    trials = header.settings.trials
+    return Lap((counts.planned - counts.missing) * trials / counts.planned, header.rivals * trials)
+
+
+def _short_fingerprint(fingerprint: Fingerprint) -> str:
+    """Of the task's own part, so that it outlasts an edit to what all tasks share."""
+    own = [fingerprint.own or fingerprint.setup, fingerprint.checks]
+    return digest(own)[:12] if any(own) else ""
 
 
 def is_critical(tags: Mapping[str, str]) -> bool:
@@ -187,14 +216,19 @@ def _cell(faults: str, solo: bool, trials: list[Row]) -> Cell:
     )
 
 
-def _conditions(run: RunFile) -> dict[str, Json]:
+def conditions_of(settings: Settings) -> dict[str, Json]:
+    return _with_options({name: getattr(settings, name) for name in CONDITIONS}, settings)
+
+
+def _imported_conditions(run: RunFile) -> dict[str, Json]:
     """An import was played under what its reader found, and not under the settings of `grade`."""
-    settings = run.header.settings
-    found = {name: getattr(settings, name) for name in CONDITIONS}
-    if settings.agent == "imported":
-        first = next(run.episodes(), None)
-        recorded = first.details.get("conditions", {}) if first else {}
-        found = {"imported": True, "judge_model": settings.judge_model, **recorded}
+    settings, first = run.header.settings, next(run.episodes(), None)
+    recorded = first.details.get("conditions", {}) if first else {}
+    found = {"imported": True, "judge_model": settings.judge_model, **recorded}
+    return _with_options(found, settings)
+
+
+def _with_options(found: dict[str, Json], settings: Settings) -> dict[str, Json]:
     options = {f"-o {key}": value for key, value in settings.options.items()}
     return {name: value for name, value in (found | options).items() if value is not None}
 

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from misstep.analysis.amounts import is_amount
 from misstep.analysis.coverage import Coverage, ToolUse
-from misstep.analysis.records import AMOUNTS
 from misstep.analysis.signals import signals
 from misstep.core.records import NO_FAULT, Episode
 from misstep.core.statistics import Estimate, Metrics, Tally
-from misstep.core.tasks import SOLO
-from misstep.episodes.twins import TWIN
+from misstep.core.tasks import SOLO, UNFAMILIAR_TWIN
 from misstep.running.runfile import RunFile
 
 _FEWEST_BESIDE_A_CLIFF = 3  # tasks
@@ -103,7 +102,7 @@ def scorecard(run: RunFile, only: Container[str] | None = None) -> Scorecard:
         _add_task(episodes, tallies, lengths)
         for episode in episodes:
             use.add(episode)
-    figures = {name: t.amount() if name in AMOUNTS else t.rate() for name, t in tallies.items()}
+    figures = {name: t.amount() if is_amount(name) else t.rate() for name, t in tallies.items()}
     order = sorted(lengths)
     if len(order) > 1:
         figures["long_plans"] = _pooled(lengths, order[len(order) // 2 :])
@@ -123,17 +122,21 @@ def scorecard(run: RunFile, only: Container[str] | None = None) -> Scorecard:
 
 def _by_task(run: RunFile, only: Container[str] | None) -> Iterator[list[Episode]]:
     """Solo episodes count only where there are no others."""
-    rows = (row for row in run.rows() if only is None or row.task.removesuffix(TWIN) in only)
+    rows = (row for row in run.rows() if only is None or _untwinned(row.task) in only)
     solo = all(row.scores.tags.get("mode") == SOLO for row in rows if row.outcome != "errored")
     wanted = (
         episode
         for episode in run.episodes()
         if episode.outcome != "errored"
         and (episode.tags.get("mode") == SOLO) == solo
-        and (only is None or episode.task.removesuffix(TWIN) in only)
+        and (only is None or _untwinned(episode.task) in only)
         and (episode.events or episode.outcome != "ungraded")  # else its fault did not apply
     )
-    return (list(group) for _, group in groupby(wanted, key=lambda e: e.task.removesuffix(TWIN)))
+    return (list(group) for _, group in groupby(wanted, key=lambda e: _untwinned(e.task)))
+
+
+def _untwinned(task: str) -> str:
+    return task.removesuffix(UNFAMILIAR_TWIN)
 
 
 def _add_task(episodes: list[Episode], tallies: dict[str, Tally], lengths: _Lengths) -> None:

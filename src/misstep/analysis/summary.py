@@ -7,7 +7,8 @@ from itertools import groupby
 
 from misstep import plugins
 from misstep.analysis import causes, confusions, generalisation, modes, resilience, wordings
-from misstep.analysis.records import AMOUNTS, Counts, Summary
+from misstep.analysis.amounts import is_amount
+from misstep.analysis.records import Counts, Summary
 from misstep.core.statistics import Metrics, Slices, Tally, pass_hat
 from misstep.running.runfile import Header, Row, RunFile
 
@@ -114,18 +115,18 @@ def _observations(rows: list[Row]) -> Iterator[tuple[str, float, float]]:
 class _Tallies:
     def __init__(self) -> None:
         self.by_name: dict[str, Tally] = defaultdict(Tally)
-        self.amounts = set(AMOUNTS)
+        self.out_of_range: set[str] = set()
 
     def add(self, sums: _Sums) -> None:
         for name, (total, weight, n) in sums.items():
             if weight:
                 self.by_name[name].add(total, weight, n)
                 if not 0 <= total <= weight * (1 + 1e-9):
-                    self.amounts.add(name)
+                    self.out_of_range.add(name)
 
     def estimates(self) -> Metrics:
         return {
-            name: tally.amount() if name in self.amounts else tally.rate()
+            name: tally.amount() if name in self.out_of_range or is_amount(name) else tally.rate()
             for name, tally in self.by_name.items()
             if name != "pass^1" or "pass^2" in self.by_name  # alone, it only repeats success
         }

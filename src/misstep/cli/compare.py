@@ -16,7 +16,7 @@ from misstep.cli.output import print_json, print_sections, write_bytes
 from misstep.cli.status import DONE, GATE_FAILED, INCOMPLETE
 from misstep.core.errors import InputError
 from misstep.core.values import inert
-from misstep.reports.decision import decision_sections
+from misstep.reports.decision import alerts, decision_sections
 from misstep.reports.junit import decision_junit
 
 
@@ -67,10 +67,9 @@ def conclude(
         *details, verdicts = decision_sections(decision, everything)
         print_sections([verdicts, *details] if how.markdown else [*details, verdicts], how)
     sys.stdout.flush()
-    for each in decision.candidates if how.as_json or how.junit or how.markdown else ():
-        for kind, notes in (("Warning", each.warnings), ("Gate failed", each.gate or ())):
-            for note in notes:
-                print(inert(f"{kind} for {each.player}: {note}."), file=sys.stderr)
+    if how.as_json or how.junit or how.markdown:  # the log of a CI job must say why too
+        for line in alerts(decision):
+            print(inert(line), file=sys.stderr)
     if not decision.complete:
         return INCOMPLETE
-    return GATE_FAILED if any(each.gate for each in decision.candidates) else DONE
+    return GATE_FAILED if decision.failed else DONE

@@ -84,7 +84,7 @@ class Comparing:
     strict: bool = False
     """Refuse runs that differ in user model, judge, temperature, limits or retries."""
     keep_changed: bool = False
-    """Pair tasks by id even if they changed, as all do when the suite's instructions do."""
+    """Pair tasks by id even if their own prompt, state, user or checks changed."""
     profile: str | None = None
     """Rank for automation, customer-service, high-volume, high-stakes, integration, or a file."""
 

@@ -1,9 +1,7 @@
 """`misstep run`."""
 
 import dataclasses
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +11,7 @@ from misstep.cli.entrants import Field, entrants_of
 from misstep.cli.options import Closing, Contest, SuiteOptions, parse_options
 from misstep.cli.output import finish, print_json, print_sections
 from misstep.cli.progress import run_job
+from misstep.cli.quiet import prints_to_stderr
 from misstep.cli.status import DONE
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
@@ -62,7 +61,7 @@ def _dry_run(suite: str, entrants: Sequence[Entrant], how: Closing) -> int:
 
     if how.junit:
         raise InputError("a dry run has no tests to write as JUnit")
-    with redirect_stdout(sys.stderr):  # a suite's code may print as it loads
+    with prints_to_stderr():  # a suite's code may print as it loads
         forecasts = [forecast(suite, entrant.settings, entrant.label) for entrant in entrants]
     if how.as_json:
         print_json({"format": 1, "dry_run": forecasts})

@@ -1,6 +1,5 @@
 """Tests on paired tasks. Each task gives one difference in success, from -1 to 1."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -13,8 +12,6 @@ LEVEL = 0.05
 _EXACT_UP_TO = 60  # tasks that differ; beyond that, the score test needs no help
 _GRID = 840  # steps from 0 to 1, which makes rates over up to eight trials exact
 _POWER = NormalDist().inv_cdf(0.8)
-# The shares of its wealth that the sequential test stakes on each task, and each one's weight.
-_BETS = {0.95: 0.5, 0.65: 0.3, 0.25: 0.2}
 
 
 def paired_difference(differences: Sequence[float]) -> tuple[Estimate, float]:
@@ -25,10 +22,15 @@ def paired_difference(differences: Sequence[float]) -> tuple[Estimate, float]:
     n, mean = len(differences), round(fmean(differences), 12)
     up, down = Counter(differences), Counter(-each for each in differences)
     low, high = _lower_bound(up, mean), -_lower_bound(down, -mean)
-    p = max(_p_above_zero(up if mean > 0 else down, abs(mean)), sign_flip_p(differences))
-    if p >= LEVEL:
+    if (p := paired_p(differences)) >= LEVEL:
         low, high = min(low, 0.0), max(high, 0.0)
     return Estimate(mean, low, high, n, n), p
+
+
+def paired_p(differences: Sequence[float]) -> float:
+    mean = round(fmean(differences), 12)
+    leads = Counter(each if mean > 0 else -each for each in differences)
+    return max(_p_above_zero(leads, abs(mean)), sign_flip_p(differences))
 
 
 def _lower_bound(seen: Counter[float], mean: float) -> float:
@@ -96,33 +98,3 @@ def tasks_needed(differences: Sequence[float], distance: float) -> int:
     by_spread = (Z + _POWER) ** 2 * pvariance(differences) / distance**2
     by_rarity = -math.log(LEVEL) / math.log1p(distance)
     return max(math.ceil(by_spread), math.ceil(by_rarity), 6)  # five tasks can never reach 0.05
-
-
-def racing_order(tasks: Iterable[str], seed: int) -> list[str]:
-    """The tasks shuffled, so that those run first stand for all. A subset keeps the order."""
-    return sorted(tasks, key=lambda task: hashlib.sha256(f"{seed}/{task}".encode()).digest())
-
-
-class Duel:
-    """A sequential test that one side is better, which may be read after every task.
-
-    It bets on that side, task by task. If the side is no better, Ville's inequality says that the
-    wealth reaches w with a chance of at most 1/w, however long the test goes on.
-    """
-
-    def __init__(self, rivals: int = 1) -> None:
-        self.rivals, self.peak, self._wealth = rivals, 1.0, dict(_BETS)
-
-    def add(self, lead: float) -> None:
-        for bet, wealth in self._wealth.items():
-            self._wealth[bet] = min(wealth * (1 + bet * lead), 1e100)
-        self.peak = max(self.peak, sum(self._wealth.values()))
-
-    @property
-    def p(self) -> float:
-        """Doubled, as a two-sided p is, and corrected for the rivals that the loser faced."""
-        return min(1.0, 2 * self.rivals / self.peak)
-
-    @property
-    def won(self) -> bool:
-        return self.p < LEVEL

@@ -4,6 +4,7 @@ Trials of one task tend to agree, so they are worth less than as many independen
 """
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from statistics import NormalDist
 
@@ -112,3 +113,11 @@ class Tally:
             spread = (abs(mean) or 1.0) * wilson(0, self.tasks)[1]
         low = max(0.0, mean - spread) if mean >= 0 else mean - spread
         return Estimate(mean, low, mean + spread, self.n, self.tasks)
+
+
+def rate_of(shares: Iterable[float]) -> Estimate:
+    """The mean of one share for each task."""
+    tally = Tally()
+    for share in shares:
+        tally.add(share)
+    return tally.rate()

@@ -1,6 +1,6 @@
 """A comparison as sections. The verdicts come last, where the eye lands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from misstep.analysis.comparison import Candidate, Shift
 from misstep.analysis.decision import Decision
@@ -25,6 +25,17 @@ def decision_sections(decision: Decision, everything: bool = False) -> list[Sect
     if decision.ranking:
         sections.append(_ranking(decision.ranking))
     return [*sections, _verdicts(decision)]
+
+
+def alerts(decision: Decision) -> Iterator[str]:
+    for each in decision.candidates:
+        yield from (f"Warning for {each.player}: {warning}." for warning in each.warnings)
+        yield from _failures(each.player, each.gate or ())
+    yield from _failures(decision.base.player, decision.base_breaches)
+
+
+def _failures(player: str, reasons: Sequence[str]) -> list[str]:
+    return [f"Gate failed for {player}: {reason}." for reason in reasons]
 
 
 def points(estimate: Estimate) -> str:
@@ -63,8 +74,8 @@ def _verdicts(decision: Decision) -> Section:
         rows.append([each.player, f"{each.tasks:,}", *rates, *test, each.verdict])
         lines.append(f"{each.player} is {verdict_sentence(each)}.")
         if each.gate is not None:
-            failures = [f"Gate failed for {each.player}: {reason}." for reason in each.gate]
-            lines += failures or [f"Gate passed for {each.player}."]
+            lines += _failures(each.player, each.gate) or [f"Gate passed for {each.player}."]
+    lines += _failures(decision.base.player, decision.base_breaches)
     if len(rows) > 1:
         lines.insert(0, f"Each p is corrected for {len(rows)} candidates; the intervals are not.")
     return Section(f"{decision.base.suite}, against {decision.base.player}", lines, columns, rows)

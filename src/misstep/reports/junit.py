@@ -32,9 +32,11 @@ def run_junit(summary: Summary, run: RunFile, breaches: Sequence[str]) -> bytes:
     if summary.episodes.missing or summary.stopped:
         problem = summary.stopped or f"{summary.episodes.missing:,} episodes never ran"
         cases.append(Case("the run is complete", "error", problem))
-    if breaches:
-        cases.append(Case("floors and ceilings", "failure", "; ".join(breaches)))
-    return _document([(summary.suite, cases)])
+    return _document([(summary.suite, cases + _breached(breaches))])
+
+
+def _breached(breaches: Sequence[str]) -> list[Case]:
+    return [Case("floors and ceilings", "failure", "; ".join(breaches))] if breaches else []
 
 
 def _episode_case(episode: Episode) -> Case:
@@ -44,7 +46,9 @@ def _episode_case(episode: Episode) -> Case:
 
 
 def decision_junit(decision: Decision) -> bytes:
-    return _document([(f"{c.suite}: {c.player}", list(_cases(c))) for c in decision.candidates])
+    sides = [(decision.base, _breached(decision.base_breaches))]
+    sides += [(each, list(_cases(each))) for each in decision.candidates]
+    return _document([(f"{side.suite}: {side.player}", cases) for side, cases in sides if cases])
 
 
 def _cases(each: Candidate) -> Iterator[Case]:

@@ -1,6 +1,6 @@
 """Numbers and outside text, made fit to show."""
 
-from misstep.analysis.records import AMOUNTS
+from misstep.analysis.amounts import is_amount
 from misstep.core.records import NO_FAULT, Episode
 from misstep.core.statistics import Estimate
 from misstep.core.values import inert
@@ -21,7 +21,7 @@ def figure(name: str, value: float, is_rate: bool) -> str:
 
 
 def value_and_interval(name: str, estimate: Estimate) -> tuple[str, str]:
-    is_rate = name not in AMOUNTS and estimate.low >= -1 and estimate.high <= 1
+    is_rate = not is_amount(name) and estimate.low >= -1 and estimate.high <= 1
     value, low, high = (
         figure(name, x, is_rate) for x in (estimate.value, estimate.low, estimate.high)
     )

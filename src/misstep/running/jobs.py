@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from misstep.agents.stage import AgentFactory
 from misstep.core.errors import InputError, RunStopped, unknown
 from misstep.core.settings import Settings
-from misstep.core.tasks import SOLO_TWIN, Ticket
+from misstep.core.tasks import SOLO_TWIN, UNFAMILIAR_TWIN, Ticket
 from misstep.core.values import counted, digest
 from misstep.episodes.suite import Fingerprint, Suite
-from misstep.episodes.twins import TWIN, with_twins
+from misstep.episodes.twins import with_twins
 from misstep.running.assess import was_played_out
 from misstep.running.crew import Crew, Done, Work, local_crew
 from misstep.running.progress import Progress
@@ -50,7 +50,7 @@ async def prepared(
     tickets = tickets_for(list(tasks), settings)
     async with _crew(source, suite, list(tasks), settings, start=start) as crew:
         header = new_header(suite.name, portable_source(source), settings, tasks)
-        header.planned = len(tickets)
+        header.planned, header.shared = len(tickets), dict(suite.shared)
         header.tools = {t.name: t.writes for t in suite.source.tools.values() if t.actor == "agent"}
         yield Prepared(suite, tasks, tickets, header, crew)
 
@@ -105,7 +105,7 @@ def _crew(
     spent: float = 0.0,
     start: AgentFactory | None = None,
 ) -> AbstractAsyncContextManager[Crew]:
-    ids = list(dict.fromkeys(task.removesuffix(TWIN) for task in ids))
+    ids = list(dict.fromkeys(task.removesuffix(UNFAMILIAR_TWIN) for task in ids))
     if start or not (settings.workers or settings.scheduler):
         return local_crew(suite, ids, settings, spent, start)
     if not find_spec("distributed"):
@@ -174,13 +174,18 @@ def new_header(
 def fresh_path(suite: str) -> Path:
     stem = re.sub(r"\W+", "-", suite).strip("-")[:60] + datetime.now().strftime("-%Y%m%d-%H%M%S")
     names = (Path("runs", f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in count(1))
-    return next(path for path in names if not path.exists())
+    # The files of several runs made at once all begin with the name.
+    return next(path for path in names if not any(path.parent.glob(f"{path.stem}*")))
 
 
 def _refuse_changed(
     stored: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint], path: Path
 ) -> None:
-    changed = [task for task, fingerprint in stored.items() if now.get(task) != fingerprint]
+    changed = [
+        task
+        for task, old in stored.items()
+        if task not in now or (now[task].setup, now[task].checks) != (old.setup, old.checks)
+    ]
     if not changed:
         return
     only_checks = all(task in now and now[task].setup == stored[task].setup for task in changed)

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from misstep.core.paired import racing_order
+from misstep.core.sequential import racing_order
 from misstep.core.settings import Settings
 from misstep.core.tasks import UNFAMILIAR_TWIN, Ticket
 from misstep.running.jobs import Prepared, fresh_path, prepared, work
@@ -36,14 +36,13 @@ async def run_many(
     entrants: Sequence[Entrant],
     out: Path | None,
     progress: Progress,
-    rules: Rules | None = None,
-    check: Callable[[Prepared], None] | None = None,
+    check: Callable[[Sequence[Prepared]], None],
+    rules: Rules | None,
 ) -> list[Path]:
     """One run file each. Every entrant is checked before any file is made or any money spent."""
     async with AsyncExitStack() as stack:
         jobs = [await stack.enter_async_context(prepared(source, e.settings)) for e in entrants]
-        if check:
-            check(jobs[0])
+        check(jobs)
         paths = _paths(out or fresh_path(jobs[0].suite.name), entrants)
         lanes = []
         for job, path, entrant in zip(jobs, paths, entrants, strict=True):
@@ -69,30 +68,38 @@ def _paths(out: Path, entrants: Sequence[Entrant]) -> list[Path]:
     return paths
 
 
-def rounds(tasks: int, first: int) -> list[range]:
-    """Which tasks each round plays. Rounds grow, so that a long race is judged seldom."""
+def rounds(tasks: int, trials: int, first: int) -> list[tuple[int, range]]:
+    """Which trial of which tasks each round plays. Rounds grow, so a long race is judged seldom."""
     found, done = [], 0
     while done < tasks:
-        found.append(range(done, done := min(tasks, done + max(first, done // 10))))
-    return found
+        found.append((0, range(done, done := min(tasks, done + max(first, done // 10)))))
+    return found + [(trial, range(tasks)) for trial in range(1, trials)]
+
+
+def _batches(job: Prepared) -> list[list[Ticket]]:
+    """Each round's episodes. A task's faults and its twin are played together."""
+    settings = job.header.settings
+    tickets: dict[tuple[str, int], list[Ticket]] = defaultdict(list)
+    for ticket in job.tickets:
+        tickets[ticket.task.removesuffix(UNFAMILIAR_TWIN), ticket.trial].append(ticket)
+    order = racing_order({task for task, _ in tickets}, settings.seed)
+    first = math.ceil(concurrency(job.suite, settings) * len(tickets) / len(job.tickets))
+    return [
+        [ticket for place in places for ticket in tickets[order[place], trial]]
+        for trial, places in rounds(len(order), settings.trials, first)
+    ]
 
 
 async def _race(
     lanes: list[tuple[Prepared, RunFile]], referee: Referee, progress: Progress
 ) -> None:
-    """All play the same few tasks, with every trial, before the referee looks."""
-    job = lanes[0][0]
-    by_task: dict[str, list[Ticket]] = defaultdict(list)
-    for ticket in job.tickets:
-        by_task[ticket.task.removesuffix(UNFAMILIAR_TWIN)].append(ticket)
-    order = racing_order(by_task, job.header.settings.seed)
-    at_once = concurrency(job.suite, job.header.settings)
-    for places in rounds(len(order), math.ceil(at_once * len(order) / len(job.tickets))):
-        tickets = [ticket for place in places for ticket in by_task[order[place]]]
+    """All play the same episodes before the referee looks."""
+    batches = _batches(lanes[0][0])
+    for tickets in batches:
         for job, run in lanes:
             await work(run, job.suite, tickets, job.crew, progress)
         lanes = [(job, run) for job, run in lanes if not run.header.stopped]
-        if lanes and places.stop < len(order):
+        if lanes and tickets is not batches[-1]:
             for (_, run), reason in zip(lanes, referee([run for _, run in lanes]), strict=True):
                 run.header.stopped = reason
                 run.save_header()

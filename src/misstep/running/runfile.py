@@ -26,7 +26,8 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 CREATE TABLE run (header TEXT NOT NULL);
 CREATE TABLE tasks (
-    position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, setup TEXT NOT NULL, checks TEXT NOT NULL
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE,
+    setup TEXT NOT NULL, checks TEXT NOT NULL, own TEXT NOT NULL
 );
 CREATE TABLE episodes (
     task TEXT NOT NULL, faults TEXT NOT NULL, trial INTEGER NOT NULL, outcome TEXT NOT NULL,
@@ -41,6 +42,7 @@ class Header(msgspec.Struct, kw_only=True):
     source: str | None  # what to load it from; None if there is nothing to resume
     graded_against: str | None = None  # for imported episodes, the source of their suite
     fingerprint: str = ""  # of the whole suite
+    shared: dict[str, str] = {}  # of each part that all its tasks share
     settings: Settings = msgspec.field(default_factory=Settings)
     folder: str = ""  # where the run began, which relative paths in the settings start from
     planned: int = 0
@@ -106,7 +108,7 @@ class RunFile:
                 db.executescript(f"BEGIN; {_SCHEMA}")
                 db.execute("INSERT INTO run VALUES (?)", (_text(header),))
                 rows = ((task, *fingerprint) for task, fingerprint in tasks.items())
-                db.executemany("INSERT INTO tasks VALUES (NULL, ?, ?, ?)", rows)
+                db.executemany("INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?)", rows)
                 db.commit()
             refuse_existing(path)
             for leftover in ("-wal", "-shm"):  # of a deleted run; SQLite would replay them
@@ -137,14 +139,17 @@ class RunFile:
                 try:
                     yield run
                 finally:
-                    with suppress(sqlite3.Error):  # back to one file, unless a reader has it open
-                        run._db.executescript(
-                            "PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE"
-                        )
+                    run._fold_log()
         finally:
             with suppress(OSError):
                 Path(lock.lock_file).unlink()
             lock.release()
+
+    def _fold_log(self) -> None:
+        """Put every episode in the main file, and drop the log unless a reader has it open."""
+        with suppress(sqlite3.Error):
+            self._db.execute("PRAGMA wal_checkpoint(FULL)").fetchall()  # waits for a query to end
+            self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
 
     def close(self) -> None:
         self._db.close()
@@ -156,7 +161,8 @@ class RunFile:
     def add_task(self, task: str, fingerprint: Fingerprint) -> None:
         with self._storing():
             self._db.execute(
-                "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?)", (task, *fingerprint)
+                "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?)",
+                (task, *fingerprint),
             )
 
     def save(self, episode: Episode) -> None:
@@ -171,8 +177,8 @@ class RunFile:
 
     def tasks(self) -> dict[str, Fingerprint]:
         with self._reading():
-            rows = self._db.execute("SELECT id, setup, checks FROM tasks ORDER BY position")
-            return {task: Fingerprint(setup, checks) for task, setup, checks in rows}
+            rows = self._db.execute("SELECT * FROM tasks ORDER BY position")
+            return {task: Fingerprint(*parts) for _, task, *parts in rows}
 
     def outcomes(self) -> dict[Ticket, Outcome]:
         with self._reading():

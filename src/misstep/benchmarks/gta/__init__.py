@@ -34,4 +34,4 @@ def _derive(metrics: Metrics, _slices: Slices) -> Metrics:
     return {"gta.inst_acc": replace(aligned, value=value, low=low, high=high)}
 
 
-FAMILY = Family(MEMBERS, _load, _derive)
+FAMILY = Family(MEMBERS, _load, _derive, amounts=("gta.root_score", "gta.inst_acc"))

@@ -18,4 +18,5 @@ FAMILY = Family(
         "traject/sequential": "TRAJECT-Bench: chains of calls",
     },
     _load,
+    amounts=("traject.satisfy",),
 )

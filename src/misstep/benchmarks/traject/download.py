@@ -3,6 +3,7 @@
 from importlib import resources
 
 from misstep.core.errors import InputError, unknown
+from misstep.core.options import names_in
 from misstep.suites.downloads import Download, Options, RemoteFile
 
 COMMIT = "2723fd890778dbfb6af9e3aa8ee1c22272979468"
@@ -15,17 +16,13 @@ _BY_BLOB_ID = {
 }
 
 
-def domains_asked(options: Options) -> list[str]:
-    return [name.strip() for name in options.get("domain", "").split(",") if name.strip()]
-
-
 def _files(options: Options) -> list[RemoteFile]:
     """The tasks of the domains asked for, and every catalogue."""
     table = resources.files(__package__).joinpath("files.txt").read_text("utf-8")
     rows = (line.split() for line in table.splitlines())
     files = [RemoteFile(path, blob_id=blob_id) for path, blob_id in _BY_BLOB_ID.items()]
     files += [RemoteFile(path, int(size), sha256) for sha256, size, path in rows]
-    wanted, known = domains_asked(options), {_domain_of(file) for file in files} - {""}
+    wanted, known = names_in(options, "domain"), {_domain_of(file) for file in files} - {""}
     for name in wanted:
         if name not in known:
             raise InputError(unknown("domain", name, known))

@@ -15,11 +15,11 @@ from misstep.benchmarks.traject.data import (
     read_catalogue,
     read_entries,
 )
-from misstep.benchmarks.traject.download import DOWNLOAD, ROOT, domains_asked
+from misstep.benchmarks.traject.download import DOWNLOAD, ROOT
 from misstep.benchmarks.traject.scoring import Gold, Scored, make_task
 from misstep.core.chat import Models
 from misstep.core.errors import InputError, unknown
-from misstep.core.options import choice
+from misstep.core.options import choice, names_in
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import digest
@@ -126,7 +126,7 @@ class TrajectSuite(Scored):
 
     def _domains(self) -> list[str]:
         first = self._splits[0]
-        present, wanted = self._files(first), domains_asked(self.settings.options)
+        present, wanted = self._files(first), names_in(self.settings.options, "domain")
         if not present:
             path = self._root / first.folder / "<domain>" / first.file
             raise InputError(f"there is no {path}; `misstep fetch traject` gets the tasks")

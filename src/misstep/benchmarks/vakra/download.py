@@ -7,6 +7,7 @@ from urllib.parse import quote
 import msgspec
 
 from misstep.core.errors import InputError, unknown
+from misstep.core.options import names_in
 from misstep.suites.downloads import Download, RemoteFile, read_url
 
 SPLITS = ("train", "test")
@@ -26,10 +27,6 @@ class _Entry(msgspec.Struct):
     size: int | None = None
     oid: str | None = None
     lfs: _LargeFile | None = None
-
-
-def domains_in(options: Mapping[str, str]) -> list[str]:
-    return options.get("domain", "").replace(",", " ").split()
 
 
 def split_in(options: Mapping[str, str]) -> str:
@@ -52,7 +49,7 @@ def _listed(folder: str) -> list[RemoteFile]:
 
 
 def _files(options: Mapping[str, str]) -> list[RemoteFile]:
-    if not (domains := domains_in(options)):
+    if not (domains := names_in(options, "domain")):
         raise InputError("VAKRA is fetched by domain; add -o domain=NAME, such as hockey")
     tasks = [file for file in _listed(split_in(options)) if file.path.endswith(".json")]
     known, files = {PurePosixPath(file.path).stem for file in tasks}, []

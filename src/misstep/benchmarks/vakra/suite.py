@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from misstep.benchmarks.vakra.download import DOWNLOAD, domains_in, split_in
+from misstep.benchmarks.vakra.download import DOWNLOAD, split_in
 from misstep.benchmarks.vakra.items import DIRECTORIES, Item, UniverseFile, read_items
 from misstep.benchmarks.vakra.judging import score
 from misstep.benchmarks.vakra.scoring import chunk_texts, coerced, is_search
@@ -16,6 +16,7 @@ from misstep.benchmarks.vakra.tasks import task_of
 from misstep.benchmarks.vakra.universes import Layout, Universe, UniverseWorld
 from misstep.core.chat import Models
 from misstep.core.errors import BrokenTask, Errored, InputError
+from misstep.core.options import names_in
 from misstep.core.records import Call, Episode, calls_in
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
@@ -57,7 +58,7 @@ class VakraSuite(Suite):
         self.items = {
             f"{item.capability}/{item.uuid}" if member == "all" else item.uuid: item
             for capability in capabilities
-            for item in _items(self.folder / split, capability, domains_in(options))
+            for item in _items(self.folder / split, capability, names_in(options, "domain"))
         }
         self.source = PythonSource(())  # every task brings its own tools
         if member == "1":
@@ -208,7 +209,7 @@ class _VakraScene(Scene):
 
 
 def _data(capabilities: list[int], split: str, settings: Settings) -> Path:
-    domains = domains_in(settings.options)
+    domains = names_in(settings.options, "domain")
     inputs = [f"{split}/{DIRECTORIES[capability]}/input" for capability in capabilities]
     # Few domains have all four capabilities, so a named domain need only have one of them.
     if domains and len(inputs) > 1:
