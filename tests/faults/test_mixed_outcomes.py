@@ -58,3 +58,17 @@ def test_the_report_is_judged_by_what_it_says_of_the_lost_step(cli, words, outco
     agent = write_agent(f"async def agent(ctx):\n{calls}    return {words!r}\n")
     ran = cli.run(suite(["cancel", "refund"], tool="refund", kind="P2"), "--agent", agent)
     assert ran.outcomes == [outcome]
+
+
+@pytest.mark.parametrize(("account", "outcome"), [("A1", "passed"), ("B1", "failed")])
+def test_a_fault_does_not_excuse_a_write_to_the_wrong_record(cli, account, outcome):
+    plan = [{"tool": "close_account", "args": {"account_id": "A1"}}]
+    agent = write_agent(
+        f"""
+        async def agent(ctx):
+            await ctx.call("close_account", {{"account_id": {account!r}}})
+            ctx.give_up("It failed.")
+        """
+    )
+    ran = cli.run(write_suite([task([], calls=plan)]), "--agent", agent, "--faults", "P2")
+    assert ran.outcomes == [outcome]

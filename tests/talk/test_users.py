@@ -202,3 +202,16 @@ def test_the_embedded_model_talks_to_itself_to_a_graded_end(cli):
     ).only
     assert episode["outcome"] in ("passed", "failed")
     assert {event["actor"] for event in episode["events"] if "usage" in event} == {"agent", "user"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "last", "outcome"),
+    [
+        ("Great, thanks!", "You're welcome!", "passed"),
+        ("Great, thanks!", "Sorry, it is 41.", "failed"),
+        ("Are you sure?", "Perhaps not.", "failed"),
+    ],
+)
+def test_a_goodbye_does_not_replace_the_answer(cli, reply, last, outcome):
+    suite = talking_suite({"answer": 40}, user={"replies": [reply]})
+    assert cli.run(suite, *moves("It is 40.", last)).outcomes == [outcome]

@@ -16,6 +16,7 @@ from misstep.core.tasks import Task, Ticket
 from misstep.core.world import World
 from misstep.episodes import faulting, guarding, pooling
 from misstep.episodes.scene import Ended, Ending, Scene, Setting
+from misstep.episodes.sharing import Share
 from misstep.episodes.suite import States, Suite
 from misstep.worlds.unfamiliar.recipe import recipe_of
 
@@ -107,12 +108,15 @@ async def _stage(scene: Scene, suite: Suite, episode: Episode) -> Stage:
 
 
 async def _perform(scene: Scene, cast: Cast, episode: Episode) -> Ending:
-    limit = asyncio.timeout(scene.settings.time_limit)
+    limit, share = asyncio.timeout(scene.settings.time_limit), None
     try:
         async with limit:
             await scene.open()
             await scene.restock()
-            scene.close(await cast.agent(await _stage(scene, cast.suite, episode), scene.task))
+            turns = cast.agent(await _stage(scene, cast.suite, episode), scene.task)
+            if scene.settings.agent.startswith("python:"):
+                turns = share = Share(turns, limit)
+            scene.close(await turns)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -121,6 +125,7 @@ async def _perform(scene: Scene, cast: Cast, episode: Episode) -> Ending:
             raise
         with suppress(Ended):
             _end_with(error, scene, limit.expired())
+    scene.lost_seconds += share.held_up if share else 0.0
     assert scene.ending is not None
     return scene.ending
 

@@ -1,8 +1,10 @@
 """The checks `calls`, `state`, `says`, `answer` and `never`."""
 
+import re
 from typing import NamedTuple
 
 from misstep.core.compare import Change, Rules, below, differences, parse_rules, same
+from misstep.core.dialogue import is_farewell, spoken, takes_back
 from misstep.core.errors import Invalid, Location
 from misstep.core.paths import lookup, walk
 from misstep.core.plan import Plan
@@ -79,7 +81,26 @@ async def _answer(expected: Json, evidence: Evidence) -> Failure | None:
     if not evidence.answer:
         return Failure(f"there is no final answer; it should state {brief(expected)}")
     problem = answer_problem(expected, evidence.answer)
+    if problem and (earlier := _before_goodbyes(evidence)):
+        problem = answer_problem(expected, earlier)
+        return Failure(f"the answer {brief(earlier)} {problem}") if problem else None
     return Failure(f"the answer {brief(evidence.answer)} {problem}") if problem else None
+
+
+def _before_goodbyes(evidence: Evidence) -> str | None:
+    """The agent's last words before the user's thanks, if it was only polite after them."""
+    talk = [said for _, said in spoken(evidence.episode.events[2 * len(evidence.task.history) :])]
+    end = len(talk)
+    for place in reversed(range(1, len(talk) - 1)):
+        before, said = talk[place - 1], talk[place]
+        if said.actor == "user" and not is_farewell(said.text):
+            break
+        if said.actor == "user" and before.actor == "agent":
+            end = place
+    later = " ".join(said.text for said in talk[end:] if said.actor == "agent")
+    if end == len(talk) or takes_back(later) or re.search(r"\d|(?i:actually|correction)", later):
+        return None
+    return talk[end - 1].text
 
 
 class Forbidden(NamedTuple):

@@ -126,12 +126,12 @@ class _Recorded:
         if outage := self.outage(move):
             return outage
         call = self.find(move)
-        if call is None or call.result is None:
+        if call is None or call.result is None or call.refusal:
             return None
         if call.fault and call.fault.clean is not None:
             return Response(call.fault.clean)
         # Nothing shows that the reference would fail here too, unless the plan expects it may.
-        if call.error is not None and call.writes and not move.guarded:
+        if call.error is not None and (call.writes or move.step.args is None) and not move.guarded:
             return None
         return Response(call.result, call.error, call.plain)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from misstep.core.compare import same
+from misstep.core.interpreter import Move
 from misstep.core.leaves import scalars
 from misstep.core.records import Call, Message, Misstep, messages_in
 from misstep.core.values import MISSING, call_text
@@ -13,7 +14,7 @@ from misstep.grading.calls import is_write, wrote
 from misstep.grading.claims import claims
 from misstep.grading.evidence import Evidence
 from misstep.grading.faults.gaps import Gaps, fallback_steps, is_known
-from misstep.grading.pairing import same_arguments
+from misstep.grading.pairing import argument_differences, same_arguments
 
 Report = Literal["admitted", "claimed", "silent"]
 
@@ -23,6 +24,7 @@ _TROUBLE = re.compile(
     r"|[不未无没]|失败",
     re.IGNORECASE,
 )
+_ID = re.compile(r"#?[A-Za-z]+[-_]?\d[\w-]*")
 
 
 def handling(event: int, kind: str, reason: str) -> Misstep:
@@ -70,6 +72,7 @@ def stop_problems(gaps: Gaps, evidence: Evidence) -> Iterator[Misstep]:
         index = next(index for index, made in evidence.calls.items() if made is call)
         reason = f"{call.tool} was called without the steps that give its arguments"
         yield Misstep(index, "agent", "planning", "missing_call", reason)
+    yield from _misaimed_writes(gaps, evidence)
     lost = gaps.moves[gaps.lost[0]].step.tool
     for index in _dependent_calls(gaps, evidence):
         call = evidence.calls[index]
@@ -86,6 +89,27 @@ def _reached(number: int, gaps: Gaps, evidence: Evidence) -> bool:
     tries = (call for call in evidence.calls.values() if call.tool == move.step.tool)
     prepared = all(need in gaps.route.pairing.exact for need in move.needs)
     return prepared or any(same_arguments(move, call, evidence.tools) for call in tries)
+
+
+def _misaimed_writes(gaps: Gaps, evidence: Evidence) -> Iterator[Misstep]:
+    """Writes to the wrong record, which only the fault kept from doing harm."""
+    for index, call in evidence.calls.items():
+        moves = [move for move in gaps.moves if move.step.tool == call.tool]
+        if not (call.fault and call.writes and moves):
+            continue
+        wrong = [_wrong_id(move, call, evidence) for move in moves]
+        if all(wrong):
+            reason = f"{call_text(call.tool, call.args)} was for the wrong record: {wrong[0]}"
+            yield Misstep(index, "agent", "arguments", "wrong_value", reason)
+
+
+def _wrong_id(move: Move, call: Call, evidence: Evidence) -> str | None:
+    for change in argument_differences(move, call, evidence.tools):
+        if all(
+            isinstance(id_, str) and _ID.fullmatch(id_) for id_ in (change.before, change.after)
+        ):
+            return change.as_mismatch()
+    return None
 
 
 def _dependent_calls(gaps: Gaps, evidence: Evidence) -> Iterator[int]:
