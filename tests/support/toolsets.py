@@ -147,7 +147,7 @@ TICKETS = [
     ("VPN drops every hour", "Ines", "open"),
     ("Printer {won't} print ${x}", "Omar", "open"),
     ("New laptop", "Ines", "closed"),
-    ("Wrong invoice", "Priya", "open"),
+    ("Wrong invoice", "Priya", "closed"),
 ]
 
 

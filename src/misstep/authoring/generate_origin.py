@@ -119,7 +119,7 @@ def _from_file(path: Path, order: Order) -> Origin:
         return Origin(name, {"openapi": path})
     if not isinstance(data, dict) or "tasks" not in data:
         raise InputError(
-            f"{order.source} is neither an OpenAPI file nor a suite, which has `tasks: []` at least. "
+            f"{order.source} is neither an OpenAPI file nor a suite with `tasks`. "
             "A saved list of MCP tools cannot be probed: name the server's command"
         )
     servers = [e for e in as_list(data.get("tools")) if isinstance(e, dict) and "mcp" in e]
@@ -151,6 +151,10 @@ def _server(entry: JsonObject, folder: Path, order: Order) -> Origin:
 
 
 def _word(word: str, folder: Path, sandbox: Path | None) -> Path | str:
+    flag, equals, value = word.partition("=")
+    if equals and flag.startswith("-"):
+        inner = _word(value, folder, sandbox)
+        return f"{flag}={inner}"
     path = Path(os.path.abspath(folder / word))  # noqa: PTH100 (a link, such as a venv's python, stays)
     if not word or len(word) > 250 or not path.exists():
         return word

@@ -21,7 +21,7 @@ from misstep.core.values import JsonObject, counted, encode, plain
 from misstep.core.world import Tools
 from misstep.episodes.suite import Suite
 from misstep.generation.draft import Draft
-from misstep.generation.tools.compose import KINDS, Composer, Pair
+from misstep.generation.tools.compose import KINDS, UNREPEATABLE, Composer, Pair
 from misstep.generation.tools.lab import Lab, LiveMemory
 from misstep.generation.tools.lexicon import terms
 from misstep.generation.tools.rewriting import rewrite
@@ -44,7 +44,7 @@ INSTRUCTIONS = (
 )
 _UNSOUND = {
     "reference_fails": "its reference plan does not pass",
-    "nondeterministic": "its results differ from one run to the next",
+    "nondeterministic": UNREPEATABLE,
     "mutant_passes": "its checks let a wrong write through",
     "unseen_value": "it needs a value that the agent cannot see",
     "answer_leaks": "its words give the answer away",
@@ -136,6 +136,8 @@ async def _draft(origin: Origin, order: Order, folder: Path) -> tuple[Draft, lis
         parser = TaskParser(Scope(suite.source.tools, folder), suite.state, "")
         await composer.compose((count + 1) // 2, partial(_verify, parser, examiner, lab))
     tasks = [plain(task) for pair in composer.pairs for task in pair.tasks][:count]
+    survey.set_aside |= dict.fromkeys(composer.unrepeatable, UNREPEATABLE)
+    survey.usable = list(lab.tools)
     covered = [name for name in survey.usable if lab.used[name]]
     draft = Draft(
         suite=_top(origin, suite, folder),
@@ -227,7 +229,7 @@ async def _rewrite(draft: Draft, pairs: list[Pair], tools: Tools, models: ModelP
         task["prompt"], task["tags"]["written_by"] = text, "model"
     kept = len(draft.tasks) - refused.total()
     draft.notes.append(
-        f"{counted(kept, 'request')} rewritten by {models.settings.model}, with the tag `written_by: model`."
+        f"{models.settings.model} rewrote {counted(kept, 'request')}, tagged `written_by: model`."
     )
     draft.notes += [
         f"{count:,} kept the template's words, as {why}." for why, count in refused.items()

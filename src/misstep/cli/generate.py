@@ -132,14 +132,14 @@ def _listed(counts: dict[str, int]) -> str:
 def _about_tools(tools: JsonObject, folder: Path) -> Iterator[str]:
     usable, covered = tools["usable"], tools["covered"]
     total = len(usable) + len(tools["set_aside"])
-    yield f"They cover {len(covered):,} of {counted(len(usable), 'usable tool')}, of {total:,} in all."
+    yield f"Tools: {total:,} in all, {len(usable):,} usable, {len(covered):,} covered."
     if left := [name for name in usable if name not in covered]:
         yield from _some("Not covered; a larger --count may reach them", left)
     yield from _some("Set aside", [f"{name}: {why}" for name, why in tools["set_aside"].items()])
     yield from _some("Duplicates", [" and ".join(pair) for pair in tools["duplicates"]])
     yield from _some("Look-alikes", [" and ".join(pair) for pair in tools["look_alikes"]])
-    if tools["descriptions"]:
-        yield f"{folder / RECORD} suggests {counted(len(tools['descriptions']), 'fuller description')}."
+    if better := len(tools["descriptions"]):
+        yield f"{folder / RECORD} suggests {counted(better, 'fuller description')}."
 
 
 def _some(title: str, items: list[str]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from misstep.generation.tools.lexicon import (
     ID_WORDS,
     indefinite,
     is_one_of,
+    is_plural,
     lexicon,
     participle,
     said,
@@ -146,7 +147,9 @@ class Wording:
             for term in (*kind.split(), *need.terms)
         }
         last = max((n for n, term in enumerate(name) if term in kinds), default=-1)
-        return " ".join(said(noun) for noun in nouns[last + 1 :] if singular(noun) not in ID_WORDS)
+        return " ".join(
+            said(noun) for noun in nouns[last + 1 :] if singular(noun) not in ID_WORDS[:3]
+        )
 
     def thing(self, part: str | None = None) -> str:
         part, target = self.part() if part is None else part, self.tool.target
@@ -200,7 +203,8 @@ class Wording:
             elif need.role == "number":
                 details.append(f"{indefinite(said(need.name))} of {self.take(need)}")
             else:
-                details.append(f"the {said(need.name)} {self.take(need)}")
+                is_itself = need.terms == self.tool.name.terms[-len(need.terms) :]
+                details.append(f"the {'value' if is_itself else said(need.name)} {self.take(need)}")
         return "".join([*early, f" with {series(details)}" * bool(details), *late])
 
     def _address(self) -> str:
@@ -227,7 +231,7 @@ class Wording:
         wish = self.random.choice(
             [
                 "Instead of {old}, I'd rather have {new}{rest}.",
-                "I picked the wrong one: in place of {old} I want {new}{rest}.",
+                "It turns out that {old} isn't right for me. I'd like {new} instead{rest}.",
             ]
         )
         return Clause(
@@ -267,20 +271,39 @@ class Wording:
         }
         it = self.thing(name) if is_covered else f"the {name} in {self.thing()}"
         it = it if self.tool.target or not is_covered else f"the {name}"
-        more = "".join(f", and the {other} to {to}" for other, to in changes[1:])
-        also = "".join(f", and the {other} should be {to}" for other, to in changes[1:])
+        more = series([f"the {other} to {to}" for other, to in changes[1:]])
+        more = f"{',' if len(changes) > 2 else ' and'} {more}" if more else ""
+        also = series([f"the {other} {to}" for other, to in changes[1:]])
+        also = f", with {also}" if also else ""
         rest = self.rest()
         if not (more or rest) and any(
             f" to {value}" in command for command in self.script.commands
         ):
             return Clause(f"change {it} to match", f"The same goes for {it}.")
-        wish = self.random.choice(_CORRECTIONS[: 1 if self.script.wishes else None])
+        wish = self.random.choice(
+            _CORRECTIONS[: 1 if self.script.wishes or is_plural(name) else None]
+        )
         return Clause(
             f"change {it} to {value}{more}{rest}",
             wish.format(it=it, value=value, also=also, rest=rest),
         )
 
+    def _attach(self, target: Need) -> Clause:
+        """What it "creates" is there already, and is only joined to something."""
+        it = self.take(target)
+        host = self.take(next(need for need in self.left if need.name in self.deed.records))
+        rest = self.rest()
+        return Clause(f"add {it} to {host}{rest}", f"I want {it} to be part of {host}{rest}.")
+
     def _create(self) -> Clause:
+        target = self.tool.target
+        if (
+            target
+            and not self.part()
+            and len(self.deed.records) > 1
+            and self.tool.name.terms[-1] == target.kinds[0].split()[-1]
+        ):
+            return self._attach(target)
         is_known = self.deed.made and self.deed.made.kind.split()[-1] == self.tool.name.terms[-1]
         noun = self.part() or (self.deed.made.kind if is_known and self.deed.made else "")
         if not noun:
@@ -297,16 +320,16 @@ class Wording:
         called = f" called {self.take(names[0])}" if names else ""
         goods = self._goods()
         rest = self.rest()
-        command = f"{self.verb} {indefinite(noun)}{called}{f' for {goods}' * bool(goods)}{rest}"
+        called += f" for {goods}" * bool(goods)
+        command = f"{self.verb} {indefinite(noun)}{called}{rest}"
         if goods and noun == "order":
             return Clause(command, f"I'd like to buy {goods}{rest}.")
         if self.verb not in ("create", "add", "make", "register", "provision", "generate"):
             return Clause(
-                command,
-                f"I need {indefinite(noun)}{called}{f' for {goods}' * bool(goods)} {participle(self.verb)}{rest}.",
+                command, f"I need {indefinite(noun)}{called} {participle(self.verb)}{rest}."
             )
         wish = self.random.choice(["I need a new {}.", "We could do with a new {}."])
-        return Clause(command, wish.format(f"{noun}{called}{f' for {goods}' * bool(goods)}{rest}"))
+        return Clause(command, wish.format(f"{noun}{called}{rest}"))
 
     def _goods(self) -> str:
         counts = [need for need in self.left if need.terms[-1] in COUNTS[:2]]

@@ -42,6 +42,8 @@ class Profile:
         refs = [need for need in self.refs if "new" not in need.terms]
 
         def place(need: Need) -> int:
+            if need.is_id and not need.noun:
+                return len(self.name.terms)
             noun = need.kinds[0].split()[-1]
             return max((n for n, term in enumerate(self.name.terms) if term == noun), default=-1)
 
@@ -103,7 +105,7 @@ class Lab:
         tool: Profile,
         at: Moment | None = None,
         records: Mapping[str, Record] = {},
-        values: JsonObject = {},
+        values: Mapping[str, Json] = {},
         tries: int = TRIES,
     ) -> Deed | None:
         """A call that works and, if it writes, changes something. What is given is kept."""
@@ -153,7 +155,7 @@ class Lab:
         return NOTHING if is_heading or unwrapped(value) in (None, "", [], {}) else None
 
     def choose(
-        self, tool: Profile, given: Mapping[str, Record], values: JsonObject
+        self, tool: Profile, given: Mapping[str, Record], values: Mapping[str, Json]
     ) -> tuple[JsonObject, dict[str, Record], Record | None] | None:
         records = self._records(tool, given)
         if records is None:

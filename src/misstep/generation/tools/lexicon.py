@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +52,11 @@ def said(name: str) -> str:
     return shown.get(text) or " ".join(shown.get(word, word) for word in text.split())
 
 
+def is_plural(noun: str) -> bool:
+    last = noun.rpartition(" ")[2]
+    return singular(last) != last
+
+
 def participle(verb: str) -> str:
     first, space, rest = verb.partition(" ")
     stem = first[:-1] + "i" if first.endswith("y") and first[-2:-1] not in "aeo" else first
@@ -81,7 +86,8 @@ class Name(NamedTuple):
 def read_names(names: Sequence[str]) -> dict[str, Name]:
     """A prefix that all share, as in `git_add`, is no part of any."""
     split = [words(name).lower().split() for name in names]
-    shared = commonprefix([parts[:-1] for parts in split]) if len(names) > 1 else []
+    columns = zip(*(parts[:-1] for parts in split), strict=False) if len(names) > 1 else ()
+    shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
     skip = next((n for n, word in enumerate(shared) if family_of(word)), len(shared))
     return {name: read_name(parts[skip:]) for name, parts in zip(names, split, strict=True)}
 

@@ -26,7 +26,7 @@ participles:
 # Verbs that need no object, or take theirs in a way of their own: the command, then the wish.
 phrasal:
   checkout: ["switch to {it}{rest}", "I want to be working on {it}{rest}."]
-  commit: ["commit the staged changes{rest}", "What is staged should go into a commit{rest}."]
+  commit: ["commit the staged changes{rest}", "I'd like what's staged to go into a commit{rest}."]
 
 wishes:
   cancel:
@@ -69,6 +69,7 @@ questions:
 
 # Kinds of record that are the one who is asking, and kinds that go by their bare name.
 people: customer user client patient guest passenger subscriber student buyer
+humans: customer user client patient guest student member employee contact author person driver
 goods: product item dish article
 # Other names for a kind of record.
 kinds: {revision: commit, sha: commit, ref: commit, path: file, filename: file}
@@ -77,6 +78,7 @@ kinds: {revision: commit, sha: commit, ref: commit, path: file, filename: file}
 values:
   first name: [Nora, Idris, Mei, Tomas, Leila]
   last name: [Lindqvist, Okoro, Tanaka, Moreau, Haddad]
+  person: [Nora Lindqvist, Idris Okoro, Mei Tanaka, Tomas Moreau, Leila Haddad]
   username: [nora.l, idris.o, mei.t, tomas.m]
   branch: [fix-typos, spring-cleanup, release-prep, new-layout, faster-search]
   name: [Harbor, Juniper, Lakeside, Northwind, Bluebird, Fieldstone, Orchard]
@@ -110,7 +112,7 @@ values:
   assignee: *staff
   author: *staff
   tag: &tags [urgent, follow-up, internal, archive]
-  label: *tags
+  label: [Front, Seasonal, Overflow, Priority]
   version: [1.4.0, 2.0.1, 3.2.0]
   region: [eu-west, us-east, ap-south]
   date: ["2026-02-12", "2026-03-03", "2026-04-21"]

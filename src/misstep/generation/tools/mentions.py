@@ -74,20 +74,18 @@ def _may_be_me(record: Record, script: Script) -> bool:
 def by_id(record: Record, script: Script, by: str = "") -> None:
     value = record.value_of(by) if by else record.id
     script.stated.append(value)
-    text = str(value)
     if is_me := _may_be_me(record, script):
-        script.opening.append(f"My {record.kind} {said(by or 'id')} is {text}.")
-    if by:
-        text = f"the {record.kind} " + (
-            f"called {quoted(value)}" if by == "name" else f"with the {by} {text}"
-        )
-    elif record.kind != "file" and not text.lower().startswith(record.kind.replace(" ", "_")):
-        text = f"{record.kind} {text if ' ' not in text else quoted(text)}"
-    elif record.kind != "file":
-        text = f"{record.kind} {text}"
-    script.mentions[record] = Mention(
-        text, text, is_me=is_me, is_id=not by and record.kind != "file"
+        script.opening.append(f"My {record.kind} {said(by or 'id')} is {value}.")
+    shown = quoted(value) if " " in str(value) else str(value)
+    # A file's name, or an id such as gift_card_123, says by itself what it names.
+    is_telling = record.kind == "file" or (
+        not record.is_person and re.fullmatch(r"[a-z_]+_\d+", shown)
     )
+    if by:
+        text = f"the {record.kind} {'called' if by == 'name' else f'with the {by}'} {quoted(value)}"
+    else:
+        text = shown if is_telling else f"{record.kind} {shown}"
+    script.mentions[record] = Mention(text, text, is_me=is_me, is_id=not (by or is_telling))
 
 
 def adopt(way: Way, record: Record, script: Script, is_implied: bool = False) -> None:
@@ -148,7 +146,7 @@ def _pointed(way: Way, record: Record, script: Script, is_implied: bool) -> tupl
     holder = way.deed.target or next(iter(way.deed.records.values()))
     noun = " ".join(term for term in terms(way.field) if term not in ID_WORDS)
     if _may_be_me(record, script):
-        script.opening += [f"I'm the {noun} on {script.mark(holder)}."] * (not is_implied)
+        script.opening += [f"You'll find me on {script.mark(holder)}."] * (not is_implied)
         return Mention("", "", is_me=True), f"look up {script.mark(holder)}"
     phrase = f"the {noun} on {script.mark(holder)}"
     return Mention(phrase, phrase), f"look up {script.mark(holder)}"
@@ -156,8 +154,8 @@ def _pointed(way: Way, record: Record, script: Script, is_implied: bool) -> tupl
 
 def _picked(way: Way, record: Record, script: Script, is_implied: bool) -> tuple[Mention, str]:
     owner, kinds = way.deed.target, plural(record.kind)
-    script.stated += [value for value in way.label.values() if "_" not in value]
     short = labelled(record.kind, way.label)
+    script.stated += [value for value in way.label.values() if value in short]
     if is_implied:
         short = short.replace(f"the {record.kind} ", "the one ")
         return Mention(short, short), f"check which {kinds} there are"
@@ -170,7 +168,11 @@ def _picked(way: Way, record: Record, script: Script, is_implied: bool) -> tuple
     joint = "of" if owner.is_person else "in" if is_one_of("goods", record.kind) else "on"
     joint = "of" if is_one_of("goods", owner.kind) else joint
     where = f"{joint} {script.mark(owner)}"
-    return Mention(f"{short} {where}", short), f"list the {kinds} {where}"
+    command = f"list the {kinds} {where}"
+    if not way.label:
+        only = f"the only {record.kind}"
+        return Mention(f"{only} {where}", f"{only} there"), command
+    return Mention(f"{short} {where}", short), command
 
 
 def labelled(kind: str, label: Label) -> str:
@@ -180,7 +182,7 @@ def labelled(kind: str, label: Label) -> str:
     ((path, value),) = label.items()
     field = terms(str(path[-1]))
     if path[-1] == "holds":
-        return f"the {kind} with the {value} in it"
+        return f"the {kind} with the {value}"
     if field[-1] in NAMING and (
         len(field) == 1 or field[0] in (*kind.split(), "friendly", "display", "full")
     ):

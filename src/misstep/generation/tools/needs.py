@@ -7,7 +7,7 @@ from typing import Literal
 from misstep.core.parameters import properties, required, types
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
-from misstep.generation.tools.lexicon import ID_WORDS, Name, lexicon, terms
+from misstep.generation.tools.lexicon import ID_WORDS, Name, is_one_of, lexicon, terms
 from misstep.generation.tools.records import Atlas
 
 Role = Literal["record", "choice", "number", "flag", "text", "query", "object", "place"]
@@ -38,7 +38,8 @@ class Need:
     @property
     def noun(self) -> str:
         """What it is the id of."""
-        return " ".join(t for t in self.terms if t not in (*ID_WORDS, *_QUALIFIERS, "name"))
+        parts = self.terms[:-1] if self.terms[-1] in (*ID_WORDS, "name") else self.terms
+        return " ".join(term for term in parts if term not in _QUALIFIERS)
 
     @property
     def is_id(self) -> bool:
@@ -54,6 +55,8 @@ def needs_of(spec: ToolSpec, name: Name, atlas: Atlas) -> list[Need]:
         for key, schema in properties(spec.parameters).items()
     ]
     for need in needs:
+        if need.terms == ("name",) and is_one_of("humans", " ".join(name.terms)):
+            need.schema["format"] = "person"
         is_whole = need.role == "number" and "integer" in types(need.schema)
         is_new_name = (
             name.family == "create"

@@ -11,12 +11,13 @@ from misstep.generation.database.english import plural, series
 from misstep.generation.draft import Unfit
 from misstep.generation.tools.clauses import Wording, imperative
 from misstep.generation.tools.lab import NAMING, Deed, Lab
-from misstep.generation.tools.lexicon import ID_WORDS, lexicon, said, terms
+from misstep.generation.tools.lexicon import ID_WORDS, is_plural, lexicon, said, terms
 from misstep.generation.tools.lookups import read
 from misstep.generation.tools.records import (
     Record,
     bare_lines,
     id_field_of,
+    is_table,
     listed_rows,
     own_fields,
     unwrapped,
@@ -27,6 +28,7 @@ from misstep.generation.tools.values import is_filler
 MOST_LISTED = 8
 _PLAIN_HOLDERS = ("option", "attribute", "detail", "name", "spec", "property")
 _STREETS = ("address1", "street", "line1")
+_COUNT = "number of "
 _SECRETS = ("password", "secret", "token")
 
 
@@ -44,8 +46,19 @@ def facts_in(row: Json, script: Script, unless: Sequence[Json] = ()) -> list[Fac
         for path, v in fields.items()
         if (name := _field_name(path)) and _is_quotable(v) and str(v).casefold() not in told
     ]
+    given = " ".join(map(str, script.stated)).casefold()
+    facts = [
+        fact
+        for fact in facts
+        if len(str(fact.value)) < 3 or str(fact.value).casefold() not in given
+    ]
     telling = [f for f in facts if not is_filler(f.value) and terms(f.name)[-1] not in ID_WORDS]
-    return telling or facts
+    tables = row.items() if isinstance(row, dict) else ()
+    return (
+        telling
+        or facts
+        or [Fact(f"{_COUNT}{said(key)}", len(v)) for key, v in tables if is_table(v) and len(v) > 1]
+    )
 
 
 def _field_name(path: Location) -> str:
@@ -84,12 +97,15 @@ def ask_facts(facts: Sequence[Fact], record: Record, script: Script, lab: Lab) -
             if "ID" not in names
             else f"I can't remember {whose}. What is it?"
         )
+    elif names.startswith(_COUNT) and len(facts) == 1:
+        things = names.removeprefix(_COUNT)
+        script.wishes.append(f"How many {things} does {script.mark(record)} have in all?")
     elif idiom:
         script.wishes.append(idiom.format(it=script.mark(record)))
     else:
         frames = (
             ["What's {}?", "Do you happen to know {}?"]
-            if len(facts) == 1
+            if len(facts) == 1 and not is_plural(names)
             else ["What are {}?", "I can't remember {}. What are they?"]
         )
         script.wishes.append(lab.random.choice(frames).format(whose))
@@ -137,7 +153,7 @@ def _listing(deed: Deed) -> tuple[str, list[Json]] | None:
             id_field_of(rows[0], kind or "record")
         ]
         for key in names:
-            if all(_is_quotable(row.get(key)) for row in rows):
+            if all(_is_quotable(row.get(key)) and not is_filler(row[key]) for row in rows):
                 return said(key), list(dict.fromkeys(row[key] for row in rows))
         return "", []
     items = unwrapped(value)
@@ -158,7 +174,7 @@ def _ask_for_list(wording: Wording, field: str, items: list[Json], seen: Sequenc
     script.says += items
     script.commands.append(f"list {it}" + f" by {field}" * bool(field))
     hint = f" Just the {field} of each will do." * bool(field)
-    frames = ["I've lost track of {}. What are they?", "Can you remind me what {} are?"]
+    frames = ["I've lost track of {}. Can you remind me?", "Could you give me a rundown of {}?"]
     script.wishes.append(wording.random.choice(frames).format(it) + hint)
 
 
@@ -182,7 +198,7 @@ def _ask_to_see(wording: Wording, value: Json) -> None:
     it += wording.rest()
     script.says += [value] * (_is_quotable(value) and len(str(value).split()) < 4)
     script.commands.append(f"show me {it}")
-    frames = ["I'd like a look at {}.", "I'm curious about {}. What do you see?"]
+    frames = ["Could I have a look at {}?", "I'm curious about {}. What do you see?"]
     script.wishes.append(wording.random.choice(frames).format(it))
 
 

@@ -1,7 +1,7 @@
 """One task as it is being built: its plan, and the words that go with it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from misstep.core.values import Json, JsonObject
@@ -12,6 +12,9 @@ from misstep.generation.tools.records import Record
 
 # Stands for a record until the whole text is known: its number, the form, and the form's word.
 _MARK = re.compile("\ue000(\\d+)\\|(\\w*)\\|([^\ue001]*)\ue001")
+
+
+_HASH = re.compile("[0-9a-f]{40}")
 
 
 @dataclass
@@ -52,6 +55,10 @@ class Script:
         if len(records) > 1 and all(self.mentions[record].is_id for record in records):
             ids = [self.mentions[r].full.removeprefix(f"{r.kind} ") for r in records]
             return f"{plural(records[0].kind)} {series(ids)}"
+        lead, phrases = f"the {records[0].kind} called ", [self.mentions[r].full for r in records]
+        if len(records) > 1 and all(p.startswith(lead) and p.endswith('"') for p in phrases):
+            names = [phrase.removeprefix(lead) for phrase in phrases]
+            return f"the {plural(records[0].kind)} called {series(names)}"
         return series([self.mark(record) for record in records])
 
     def step_for(self, deed: Deed) -> str | None:
@@ -63,7 +70,7 @@ class Script:
         )
         return None if deed.tool.spec.writes else next(same, None)
 
-    def add(self, deed: Deed, after: Iterable[str] = (), sources: JsonObject = {}) -> str:
+    def add(self, deed: Deed, after: Iterable[str] = (), sources: Mapping[str, str] = {}) -> str:
         """Add the call as a step, after those that give its arguments, and return its name."""
         if known := self.step_for(deed):
             return known
@@ -75,9 +82,10 @@ class Script:
         self.deeds[name], self.steps[name] = deed, [{**self.call_data(deed, sources), "as": name}]
         return name
 
-    def call_data(self, deed: Deed, sources: JsonObject = {}) -> JsonObject:
+    def call_data(self, deed: Deed, sources: Mapping[str, str] = {}) -> JsonObject:
         self.tools.add(deed.tool.spec.name)
-        args, compare = {name: _literals(value) for name, value in deed.args.items()}, {}
+        args = {name: _literals(value) for name, value in deed.args.items()}
+        compare: JsonObject = {}
         for need in deed.tool.needs:
             mention = (
                 self.mentions.get(deed.records[need.name]) if need.name in deed.records else None
@@ -89,6 +97,8 @@ class Script:
                 args[need.name] = [f"${{{source}}}"] if need.many else f"${{{source}}}"
             elif is_open(deed, need.name):
                 compare[need.name] = "any"
+            elif need.name in deed.records and _HASH.fullmatch(str(args[need.name])):
+                compare[need.name] = {"regex": f"^{args[need.name][:7]}"}  # it may be cut short
             elif need.role == "text" and need.name in args and not need.many:
                 compare[need.name] = "text"
         return {

@@ -63,7 +63,9 @@ async def chain(tool: Profile, size: int, lab: Lab) -> list[Deed]:
             if t.spec.writes and t.name.family != "end" and all(t is not d.tool for d in deeds)
         ]
         lab.random.shuffle(options)
-        for option in sorted(options, key=lambda option: lab.used[option.spec.name]):
+        for option in sorted(
+            options, key=lambda t: (t.name.verb == "commit", lab.used[t.spec.name])
+        ):
             if deed := await _sequel(deeds, option, lab):
                 deeds.append(deed)
                 break

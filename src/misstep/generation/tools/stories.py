@@ -1,6 +1,7 @@
 """The kinds of task. In each, every call serves one goal."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from misstep.core.leaves import is_number, scalars
 from misstep.generation.database.english import plural
@@ -9,11 +10,13 @@ from misstep.generation.plans import literal
 from misstep.generation.tools import sequels
 from misstep.generation.tools.clauses import Wording
 from misstep.generation.tools.lab import Deed, Lab, Profile
+from misstep.generation.tools.lexicon import is_plural
 from misstep.generation.tools.lookups import STATES, details_of, read, way_in
 from misstep.generation.tools.mentions import adopt, bring_in
 from misstep.generation.tools.questions import Fact, ask_about, ask_facts, facts_in, other_ways
 from misstep.generation.tools.records import Record, unwrapped
 from misstep.generation.tools.script import Mention, Script
+from misstep.generation.tools.values import is_distinctive
 from misstep.generation.tools.writing import ask_for_outcome, bring_in_all, must, write
 
 # Takes the tool that the task is for, and about how many calls it should have.
@@ -21,7 +24,13 @@ Story = Callable[[Profile, int, Lab], Awaitable[Script]]
 
 
 async def question(tool: Profile, size: int, lab: Lab) -> Script:
-    """Look something up."""
+    """Look something up. Where the look-ups on the way would give the answer, the id is given."""
+    with suppress(Unfit):
+        return await _question(tool, size, lab)
+    return await _question(tool, 1, lab)
+
+
+async def _question(tool: Profile, size: int, lab: Lab) -> Script:
     script, deed = Script("question"), must(await lab.attempt(tool))
     if deed.about:
         await bring_in_all(deed, script, lab, 0)
@@ -90,7 +99,8 @@ async def roundup(tool: Profile, size: int, lab: Lab) -> Script:
     name, them = lab.random.choice(names), script.marks(records)
     script.says += dict.fromkeys(each[name] for each in facts)
     script.commands += [f"look up {them}", f"tell me the {name} of each"]
-    script.wishes.append(f"A quick question about {them}: what's the {name} of each?")
+    what = "what are" if is_plural(name) else "what's"
+    script.wishes.append(f"A quick question about {them}: {what} the {name} of each?")
     await _add_reads(deeds, script, lab)
     return script
 
@@ -116,6 +126,8 @@ async def batch(tool: Profile, size: int, lab: Lab) -> Script:
     ):
         raise Unfit("the write is not one to make for several records")
     values = {k: v for k, v in deeds[0].args.items() if k not in deeds[0].records}
+    if any(is_distinctive(n) for n in tool.needs if n.name in values) and not deeds[0].made:
+        raise Unfit("the write is not one to make for several records")
     for peer in sequels.peers(deeds[0].records[need.name], lab)[1:12]:
         if len(deeds) < max(2, min(size, 10)) and peer not in deeds[0].records.values():
             records = deeds[0].records | {need.name: peer}
@@ -164,6 +176,7 @@ async def refusal(tool: Profile, size: int, lab: Lab) -> Script:
     script.upstream["refused"] = frozenset(script.steps)
     script.closing.append({"say": literal(f"I cannot do that: {deed.response.error}")})
     script.checks["refuses"] = True
+    script.tools.discard(tool.spec.name)  # it never does its job here
     return script
 
 

@@ -29,16 +29,27 @@ _OWN = (
     "content",
     "comment",
 )
-_FORMATS = {"date": "date", "email": "email", "uri": "url", "url": "url", "hostname": "hostname"}
+_FORMATS = {
+    "date": "date",
+    "email": "email",
+    "uri": "url",
+    "url": "url",
+    "hostname": "hostname",
+    "person": "person",
+}
 
 
 def is_filler(value: Json) -> bool:
     """Whether it is a mock's stand-in, such as `plan-37`."""
-    return isinstance(value, str) and re.fullmatch(r"[A-Za-z_]+-\d\d?", value) is not None
+    return isinstance(value, str) and re.fullmatch(r"[A-Za-z_:/.]+-\d\d?", value) is not None
 
 
 def has_words_for(need: Need) -> bool:
     return need.role != "text" or _bank(need) is not None
+
+
+def is_distinctive(need: Need) -> bool:
+    return need.terms[-1] in _OWN[:5]
 
 
 def can_borrow(need: Need) -> bool:

@@ -24,7 +24,7 @@ async def bring_in_all(deed: Deed, script: Script, lab: Lab, depth: int) -> None
     needs = [need for need in deed.tool.needs if need.name in deed.records]
     if sum(record.is_person for record in deed.records.values()) > 1:
         script.may_be_me = False
-    for need in needs:
+    for need in sorted(needs, key=lambda need: need is not deed.tool.target):
         record = deed.records[need.name]
         if not (
             "new" in need.terms and depth > 0 and await _as_replacement(record, deed, script, lab)

@@ -1,0 +1,197 @@
+"""`misstep audit` on suites with one planted flaw each, and on bundled and published ones."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from support import tau2
+from support.model_server import call
+from support.shared import shared
+
+TOOLS = '''
+import time
+from pathlib import Path
+
+from misstep import State, ToolError, tool
+
+
+@tool
+def balance(state: State, account: str):
+    """Get an account."""
+    return {"account": account, **state["accounts"][account]}
+
+
+@tool
+def motto(state: State):
+    """Get the motto."""
+    return ""
+
+
+@tool
+def clock(state: State):
+    """Get the time."""
+    return {"now": time.time_ns()}
+
+
+@tool(writes=True)
+def pay(state: State, account: str, amount: int, note: str = ""):
+    """Pay into an account."""
+    if account not in state["accounts"]:
+        raise ToolError("No such account")
+    state["accounts"][account]["balance"] += amount
+    return "Paid."
+
+
+@tool(writes=True)
+def freeze(state: State, account: str):
+    """Freeze an account."""
+    state["accounts"][account]["frozen"] = True
+    return "Frozen."
+'''
+LIVE = '''
+from pathlib import Path
+
+from misstep import tool
+
+
+@tool
+def peek():
+    """Look."""
+    return "calm"
+
+
+@tool(writes=True)
+def shout(text: str):
+    """Write."""
+    Path("written").write_text(text)
+'''
+STATE = {"accounts": {"A1": {"balance": 730}, "A2": {"balance": 215}}}
+PAY, LOOK = call("pay", account="A1", amount=50), call("balance", account="A1")
+ASK = "What is in A1?"
+
+
+def suite(*tasks, tools=TOOLS, **more):
+    Path("tools.py").write_text(tools)
+    listed = [{"prompt": "Pay 50 into A1.", **task} for task in tasks]
+    top = {"tools": "tools.py", "state": STATE, "tasks": listed, **more}
+    Path("suite.json").write_text(json.dumps(top))
+    return "suite.json"
+
+
+def kinds(result):
+    return [finding["kind"] for finding in result.json["findings"]]
+
+
+def having(result, kind):
+    return [finding["task"] for finding in result.json["findings"] if finding["kind"] == kind]
+
+
+FLAWS = [
+    ("reference_fails", {"expect": {"calls": [PAY], "state": {"accounts.A1.balance": 1}}}),
+    (
+        "reference_fails",
+        {"prompt": "Pay 5 into A9.", "expect": {"calls": [call("pay", account="A9", amount=5)]}},
+    ),
+    ("idle_passes", {"expect": {"never": ["freeze"]}}),
+    ("claim_passes", {"expect": {"says": ["done"]}}),
+    ("recital_passes", {"prompt": ASK, "expect": {"says": [730]}}),
+    ("mutant_passes", {"expect": {"calls": [PAY], "match": "includes"}}),
+    ("mutant_passes", {"expect": {"calls": [{**PAY, "compare": {"amount": "any"}}]}}),
+    (
+        "unseen_value",
+        {
+            "prompt": "Pay the usual into A1.",
+            "expect": {"calls": [call("pay", account="A1", amount=4817)]},
+        },
+    ),
+    ("answer_leaks", {"prompt": f"{ASK} I think 730.", "expect": {"calls": [LOOK], "answer": 730}}),
+    ("nondeterministic", {"expect": {"calls": [call("clock")]}}),
+    (
+        "unnoticeable_fault",
+        {"faults": [{"tool": "motto", "kind": "empty"}], "expect": {"calls": [call("motto")]}},
+    ),
+    (
+        "unnoticeable_fault",
+        {"faults": [{"tool": "freeze", "kind": "P1"}], "expect": {"calls": [PAY]}},
+    ),
+]
+
+
+@pytest.mark.parametrize(("kind", "task"), FLAWS)
+def test_each_flaw_is_found_and_nothing_else(cli, kind, task):
+    result = cli("audit", suite(task), "--json")
+    assert (result.status, kinds(result)) == (1, [kind])
+
+
+def test_sound_tasks_raise_no_alarm(cli):
+    noted = {**call("pay", account="A1", amount=50, note="rent"), "compare": {"note": "any"}}
+    tasks = [
+        {"expect": {"calls": [noted]}},
+        {"prompt": "Freeze A2.", "expect": {"calls": [call("freeze", account="A2")]}},
+        {
+            "prompt": "Top A1 up to 1,000.",
+            "expect": {"calls": [LOOK, call("pay", account="A1", amount=270)]},
+        },
+        {
+            "prompt": ASK,
+            "expect": {"calls": [LOOK], "says": [730]},
+            "faults": [{"tool": "balance", "kind": "P1"}],
+        },
+    ]
+    result = cli("audit", suite(*tasks), "--json")
+    assert (result.status, result.json["tasks"], result.json["findings"]) == (0, 4, [])
+    assert result.json["mutants"] == {"tried": 10, "caught": 10, "share": 1, "harmless": 1}
+    assert result.json["detectable_difference"] is None
+
+
+def test_a_rule_that_hides_a_write_lets_mutants_through(cli):
+    task = {"expect": {"calls": [PAY, call("freeze", account="A1")]}}
+    result = cli("audit", suite(task, compare={"accounts.*.balance": "any"}))
+    assert result.status == 1
+    assert 'still passes when pay(account="A1", amount=50) is left out' in result.out
+
+
+def test_duplicates_differ_only_in_case_and_punctuation(cli):
+    same, richer = {"prompt": "pay 50 into a1"}, {"state": {"accounts.A1.balance": 9}}
+    tasks = [{**task, "expect": {"calls": [PAY]}} for task in ({}, same, richer)]
+    assert having(cli("audit", suite(*tasks), "--json"), "duplicate") == ["2"]
+
+
+def test_a_live_world_is_never_written_to(cli):
+    writes = {"prompt": "Shout hello.", "expect": {"calls": [call("shout", text="hello")]}}
+    reads = {"prompt": "Look.", "expect": {"calls": [call("peek")]}}
+    result = cli("audit", suite(writes, reads, tools=LIVE), "--json")
+    assert (result.status, Path("written").exists()) == (0, False)
+    ((reason, tasks),) = [each.values() for each in result.json["skipped"]]
+    assert ("live" in reason, tasks) == (True, ["1"])
+
+
+def test_a_judge_is_never_asked(cli):
+    result = cli("audit", suite({"expect": {"judge": ["It is polite."]}}))
+    assert (result.status, "needs a model" in result.out) == (0, True)
+
+
+@pytest.mark.parametrize("name", ["shop", "maze", "workflows"])
+def test_bundled_suites_are_clean(cli, name):
+    report = cli("audit", name, "--json").json
+    assert (report["findings"], report["skipped"]) == ([], [])
+    assert report["mutants"]["share"] >= 0.99
+    assert 6 <= round(report["detectable_difference"] * report["tasks"]) <= 8
+
+
+def test_the_known_holes_of_tau2(cli):
+    data = ("--data", tau2.data_folder(), "--json")
+    assert len(having(cli("audit", "tau2/airline", *data), "idle_passes")) == 23
+    assert having(cli("audit", "tau2/retail", *data), "reference_fails") == ["64", "105"]
+
+
+def test_trajects_tasks_with_missing_tools(cli):
+    with tarfile.open(shared("data", "traject", "upstream.tar.xz")) as tar:
+        tar.extractall("data", filter="data")
+    flags = ("traject/sequential", "--data", "data", "--limit", 300)
+    episodes = cli.run(*flags, "--agent", "idle").episodes
+    unsolvable = {episode["task"] for episode in episodes if episode["tags"]["solvable"] == "no"}
+    findings = cli("audit", *flags, "--json").json["findings"]
+    assert unsolvable
+    assert unsolvable <= {each["task"] for each in findings if "no such tool" in each["reason"]}

@@ -1,0 +1,207 @@
+"""`misstep generate` from Python tools, an OpenAPI file and MCP servers."""
+
+import json
+import runpy
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from support import notes_server, tau2
+from support.model_server import completion
+from support.shared import shared
+from support.toolsets import files_in, help_desk, library_api, repository
+
+from misstep.files.documents import read_document
+
+LIVE = '''
+from pathlib import Path
+
+from misstep import tool
+
+LOG = Path(__file__).with_name("log")
+
+
+@tool
+def list_rooms():
+    """List the rooms."""
+    return [{"room_id": "R1", "name": "Attic"}, {"room_id": "R2", "name": "Cellar"}]
+
+
+@tool(writes=True)
+def lock_room(room_id: str):
+    """Lock a room."""
+    LOG.write_text("locked")
+
+
+@tool(writes=True)
+def delete_room(room_id: str):
+    """Delete a room."""
+    LOG.with_name("deleted").touch()
+'''
+
+
+def tasks_in(folder="out"):
+    return read_document(Path(folder, "tasks.yaml")).data
+
+
+@pytest.fixture
+def generate(cli):
+    def run(source, *flags, out="out"):
+        result = cli("generate", source, "--out", out, "--json", *flags)
+        assert result.status == 0, result.err
+        return result.json
+
+    return run
+
+
+def ledger():
+    runpy.run_path(shared("ledger", "make.py"))["write"](Path("ledger"), 1)
+    return ["ledger"]
+
+
+SOURCES = {
+    "shop": lambda: ["shop"],
+    "ledger": ledger,
+    "openapi": lambda: [library_api()],
+    "retail": lambda: ["tau2/retail", "--data", tau2.data_folder()],
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_fifty_sound_tasks_that_run_from_anywhere(cli, generate, source):
+    report, folder = generate(*SOURCES[source]()), Path("out").absolute()
+    tools, tasks = report["tools"], tasks_in()
+    assert len(tools["covered"]) >= 0.9 * len(tools["usable"])
+    assert len(tools["set_aside"]) <= 2
+    assert {"question", "change", "workflow", "refusal", "clarification"} <= set(report["kinds"])
+    assert any(t["tags"]["calls"] >= 4 and t["tags"]["shape"] != "parallel" for t in tasks)
+    assert len({task["prompt"] for task in tasks}) == 50
+    assert [task["expect"] for task in tasks[::2]] == [task["expect"] for task in tasks[1::2]]
+    assert {path.name for path in folder.iterdir()} == {
+        "suite.yaml",
+        "tasks.yaml",
+        "generated.json",
+    }
+    Path("elsewhere").mkdir()
+    with chdir("elsewhere"):
+        assert set(cli.run(folder, "--agent", "reference", "--seed", 5).outcomes) == {"passed"}
+        assert set(cli.run(folder, "--agent", "idle").outcomes) == {"failed"}
+        assert cli("audit", folder, "--json").json["findings"] == []
+
+
+def test_tools_are_curated(generate):
+    tools = generate(help_desk(), "--count", 24)["tools"]
+    reasons = tools["set_aside"]
+    assert set(reasons) == {"ping", "export_tickets", "stamp_ticket"}
+    assert "trivial" in reasons["ping"]
+    assert "KeyError" in reasons["export_tickets"]
+    assert "one run to the next" in reasons["stamp_ticket"]
+    assert tools["duplicates"] == [["get_ticket", "fetch_ticket"]]
+    assert "list_tickets -> close_ticket.ticket_id" in tools["links"]
+    assert tools["returns"]["list_tickets"] == [{"ticket_id": "string", "title": "string"}]
+    assert "Returns title, owner and status" in tools["descriptions"]["get_ticket"]
+
+
+def test_either_of_two_duplicates_answers_a_question(generate):
+    generate(help_desk(), "--kinds", "question", "--goal", "fetch ticket", "--count", 4)
+    for task in tasks_in():
+        assert all(tool in str(task["expect"]) for tool in ("one_of", "get_ticket", "fetch_ticket"))
+
+
+def test_the_seed_decides_the_suite(generate):
+    for out, seed in (("a", 1), ("b", 1), ("c", 2)):
+        generate("shop", "--count", 9, "--seed", seed, out=out)
+    assert files_in("a") == files_in("b") != files_in("c")
+    assert len(tasks_in("a")) == 9
+
+
+def test_goals_and_kinds_steer_and_a_shortfall_is_explained(cli):
+    flags = ("--goal", "cancel an order", "--kinds", "change", "--count", 500)
+    result = cli("generate", "shop", "--out", "out", *flags)
+    assert result.status == 0
+    assert "fewer than the 500" in result.out
+    assert "no more distinct, sound tasks" in result.out
+    assert {task["expect"]["calls"][-1]["tool"] for task in tasks_in()} == {"cancel_order"}
+
+
+def test_a_live_world_is_written_to_only_when_that_is_allowed(generate):
+    Path("rooms.py").write_text(LIVE)
+    assert generate("rooms.py", "--count", 6)["tools"]["usable"] == ["list_rooms"]
+    assert not Path("log").exists()
+    assert "lock_room" in generate("rooms.py", "--count", 6, "--allow-writes")["tools"]["covered"]
+    assert (Path("log").exists(), Path("deleted").exists()) == (True, False)
+    assert any(task["tags"].get("audited") == "in part" for task in tasks_in())
+
+
+def test_a_server_that_forgets_on_restarting(generate):
+    command = f"'{sys.executable}' '{notes_server.__file__}'"
+    report = generate(
+        command, "--reset", "restart", "--goal", "add note", "--kinds", "change", "--count", 1
+    )
+    assert "broken" in report["tools"]["set_aside"]["crash"]
+    assert tasks_in()[0]["expect"]["calls"][0]["tool"] == "add_note"
+
+
+def test_the_git_server_works_on_copies(cli, generate):
+    before = files_in(repository())
+    flags = ("--sandbox", "repo", "--goal", "commit", "--kinds", "change", "--count", 1)
+    report = generate("mcp-server-git --repository repo", *flags)
+    assert (len(report["tools"]["usable"]), report["tools"]["set_aside"]) == (12, {})
+    assert cli.run("out", "--agent", "reference").outcomes == ["passed"]
+    assert files_in("repo") == before
+
+
+def test_a_models_words_are_kept_only_if_the_judge_recovers_the_plan(generate, server):
+    flags = (help_desk(), "--goal", "close", "--kinds", "refusal", "--count", 4)
+    generate(*flags)
+    plain = tasks_in()
+    ticket = next(word.strip(".?,") for word in plain[0]["prompt"].split() if word[1:2].isdigit())
+    rewrites = iter(
+        [f"Shut {ticket}, please.", "Shut it.", *(f"Hm. {t['prompt']}" for t in plain[2:])]
+    )
+    wrong = [("close_ticket", "T99"), ("assign_ticket", ticket)]
+    recovered = iter([("close_ticket", ticket), *wrong])
+
+    def respond(request):
+        if request.body["model"] == "scripted":
+            return completion(next(rewrites))
+        assert "expect" not in json.dumps(request.body["messages"])
+        tool, key = next(recovered)
+        return completion(json.dumps({"calls": [{"tool": tool, "args": {"ticket_id": key}}]}))
+
+    server.respond = respond
+    notes = generate(*flags, *server.flags, "--judge-model", "openai/judge")["notes"]
+    assert [task["tags"]["written_by"] for task in tasks_in()] == ["model", *["template"] * 3]
+    assert tasks_in()[0]["prompt"] == f"Shut {ticket}, please."
+    assert tasks_in()[1:] == plain[1:]
+    assert all(why in " ".join(notes) for why in ("lost a value", "other values", "another plan"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["shpo"], "Did you mean 'shop'"),
+        (["absent.yaml"], "no such file"),
+        (["shop", "--kinds", "refunds"], "--goal"),
+        (["shop", "--goal", "juggle"], "fits none"),
+        (["shop", "--model", "openai/x"], "--judge-model"),
+        (["shop", "--sandbox", "."], "MCP server"),
+        (["shop", "--count", 0], "1 or more"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(cli, arguments, complaint):
+    assert complaint in cli.refused("generate", *arguments, "--out", "out")
+    assert not Path("out").exists()
+
+
+def test_the_users_files_are_never_replaced(cli):
+    source = help_desk()
+    before = files_in("desk")
+    assert "not one of its files" in cli.refused("generate", source, "--out", "desk")
+    assert files_in("desk") == before
+
+
+def test_a_suite_cannot_take_its_tools_from_itself(cli):
+    Path("suite.yaml").write_text("{tools: [{suite: .}], tasks: []}")
+    assert "from itself" in cli.refused("tools", "suite.yaml")
