@@ -90,3 +90,10 @@ def test_a_run_that_ends_under_a_reader_is_whole_without_its_log():
     finishing.join()
     with closing(reader), closing(RunFile(Path(shutil.copy(path, "copy.db")))) as copy:
         assert len(copy.outcomes()) == 5
+
+
+def test_a_benchmark_names_its_metrics_that_are_no_rates(cli):
+    metrics = {"gta.root_score": 0.5, "traject.satisfy": 0.5, "gta.other": 0.5, "mine.x": 0.5}
+    out = cli("report", write_run("a", episodes("+ " * 20, metrics=metrics)), "--markdown").out
+    rates = [name for name in metrics if f"| {name} | 50.0%" in out]
+    assert rates == ["gta.other", "mine.x"] and out.count("| 0.50 (") == 2
