@@ -9,9 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
 from measure import MISSTEP, ledger, measure, scripted_model, verdict
 from msgspec.structs import replace
 from playwright.sync_api import Browser, sync_playwright
@@ -42,20 +43,30 @@ def enlarge(played: Path, count: int) -> Path:
     return path
 
 
-def time_opening(browser: Browser, run: Path) -> tuple[float, float]:
-    """Seconds from the command's start until the headline shows, and until every figure does."""
+def cpu_of_children() -> float:
+    """The viewer's and the browser's together. A busy machine changes it less than wall time."""
+    seconds = 0.0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            seconds += sum(child.cpu_times()[:4])
+    return seconds
+
+
+def time_opening(browser: Browser, run: Path) -> tuple[float, float, float]:
+    """Seconds until the headline shows, their CPU seconds, and seconds until every figure shows."""
     with browser.new_page() as page:
-        began = time.perf_counter()
+        page.wait_for_timeout(1000)  # let the new tab settle
+        used, began = cpu_of_children(), time.perf_counter()
         command = [*MISSTEP, "view", run, "--no-browser"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
             try:
                 page.goto(viewer.stdout.readline().split()[4], wait_until="commit")
                 page.wait_for_function("() => document.querySelector('.causes svg')")
-                opened = time.perf_counter() - began
+                opened, cpu = time.perf_counter() - began, cpu_of_children() - used
                 if page.text_content(".tile .value") != "75.0%":
                     sys.exit("The page shows the wrong score, so its timing means nothing.")
                 page.wait_for_function("() => document.querySelector('.plots svg')", timeout=0)
-                return opened, time.perf_counter() - began
+                return opened, cpu, time.perf_counter() - began
             finally:
                 viewer.terminate()
 
@@ -69,9 +80,9 @@ def main(count: int = 50_000) -> int:
         floor = measure(*MISSTEP, "report", large, "--json").wall
         browser = playwright.chromium.launch(executable_path=chromium)
         times = [time_opening(browser, large) for _ in range(REPEATS)]
-    opened, whole = map(statistics.median, zip(*times, strict=True))
+    opened, cpu, whole = map(statistics.median, zip(*times, strict=True))
     print(f"Every figure shows after {whole:.2f} s; `report --json` takes {floor:.2f} s.")
-    opening = f"{opened:.2f} s, {opened / floor:.2f}× `report --json`"
+    opening = f"{opened:.2f} s ({cpu:.2f} s of CPU), {opened / floor:.2f}× `report --json`"
     met = [
         verdict(f"opening {count:,} episodes", opening, "under 2 s", opened < 2),
         verdict("a page of 1,000 episodes", f"{megabytes:.2f} MB", "under 10 MB", megabytes < 10),

@@ -84,9 +84,11 @@ def test_the_cause_is_two_clicks_from_the_overview(open_page, run, offline):
     success = run.summary["metrics"]["success"]
     headline = f"50.0%95% interval {success['low']:.1%} to {success['high']:.1%}, n=4"
     expect(page.locator(".tile").first).to_contain_text(headline)
+    expect(page.locator(".finding").first).to_contain_text(run.summary["causes"][0]["remedy"])
     page.locator(".causes svg a", has_text="List the arguments failures").click()
     page.locator("a.row").click()
     expect(page.locator(".reason")).to_have_text(run.episodes[1]["misstep"]["reason"])
+    expect(page.locator(".verdict")).to_contain_text("confirmed by replay")
     step = page.locator(".step.misstep")
     expect(step.locator(".call del").first).to_have_text("amount=11")
     expect(step.locator(".reference ins")).to_have_text("amount=10")
@@ -254,7 +256,7 @@ def test_evidence_links_and_themes(open_page, cli, server):
     page = open_page(run.path, at=at, color_scheme="dark")
     expect(page.locator("[data-step='42']")).to_be_in_viewport()
     expect(page.locator("[data-step='1']")).to_contain_text("it only looked")
-    said = "likely.*vague.*A judge's opinionstep 2 it stopped too soon"
+    said = "likely.*vague.*A judge's opinionstep 2: it stopped too soon"
     expect(page.locator(".verdict")).to_contain_text(re.compile(said))
     expect(page.locator("html")).to_have_css("background-color", "rgb(15, 18, 24)")
     page.keyboard.press("t")

@@ -52,7 +52,7 @@ function verdictCard(run, episode, steps) {
   }
   const stepLink = (index) => h("button.link.nowrap", { onclick: () => jumpTo(steps, index) }, `step ${index}`);
   const certainty = { confirmed: chip("confirmed by replay", "accent"), likely: chip("likely, not confirmed") }[misstep.certainty];
-  const trail = (label, notes) => notes?.length > 0 && [label, notes.map((note) => h("p", stepLink(note.event), " ", note.text ?? note.reason))];
+  const trail = (label, notes) => notes?.length > 0 && [label, notes.map((note) => h("p", stepLink(note.event), ": ", note.text ?? note.reason))];
   const support = [
     misstep.repair && ["What was due", misstep.repair.tool ? callText(misstep.repair) : longText(String(misstep.repair.say ?? ""))],
     misstep.proof && ["Replay", misstep.proof],

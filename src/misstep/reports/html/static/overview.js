@@ -79,17 +79,18 @@ function causesCard(run, flagged) {
 
 function findingsCard(run, examples, flagged, summary) {
   const finding = (href, head, ...text) => h("a.finding", { href }, h(".head", head), text);
-  const all = h("a.more", { href: listLink(run, { outcome: flagged[0].outcome }) }, "List the episodes →");
   if (summary?.causes?.length) {
     const group = (cause) => finding(episodeLink(run, cause.example),
       [h("b", cause.title), chip(counted(cause.failures, "failure"), "failed"), cause.confirmed > 0 && chip(`${whole(cause.confirmed)} confirmed`, "accent"),
-        cause.blame !== "agent" && chip(`blame: ${cause.blame}`, "errored")],
-      h("p.clamp", cause.reason), h("p.dim", `${cause.remedy} Success could reach ${percent(cause.reach.value, 0)}.`));
-    return card("What to fix first", "Failures that share a cause. Each opens an example.", firstFew(summary.causes, 3, (some) => some.map(group)), all);
+        cause.blame !== "agent" && chip(`blame: ${cause.blame}`, "errored"),
+        h("small.dim.reach", `success ${percent(cause.reach.value, 0)} if all passed`)],
+      h("p.clamp", cause.reason), h("p.dim", `Remedy: ${cause.remedy}`));
+    return card("What to fix first", "Failures that share a cause. Each opens an example.", firstFew(summary.causes, 3, (some) => some.map(group)));
   }
   const example = (episode) => finding(episodeLink(run, episode),
     [h("b", taskName(episode.task)), h("span.dim", variant(episode)), chip(words(episode.misstep.category), "failed")], h("p.clamp", episode.misstep.reason));
-  return card("First missteps", null, examples.filter((episode) => episode.misstep).map(example), all);
+  return card("First missteps", null, examples.filter((episode) => episode.misstep).map(example),
+    h("a.more", { href: listLink(run, { outcome: flagged[0].outcome }) }, "List the episodes →"));
 }
 
 function summaryCards(run, listing, summary, scorecard) {

@@ -108,13 +108,13 @@ function attachment({ name, media_type: type, data }) {
 function stepNotes(misstep, index) {
   if (!misstep) return null;
   const here = (notes) => (notes ?? []).filter((note) => note.event === index);
-  const note = (tone, label, text) => h(`.note.${tone}`, h("b", label), " ", text);
+  const note = (tone, label, text) => h(`.note.${tone}`, h("b", `${label}:`), " ", text);
   return [
-    misstep.event === index && note("failed", "First misstep.", misstep.reason),
-    here(misstep.evidence).map(({ text }) => note("accent", "Evidence.", text)),
-    here(misstep.candidates).map(({ reason }) => note("errored", "May also be the cause.", reason)),
-    misstep.no_return === index && misstep.event !== index && note("errored", "No way back.", "After this step, the task could not be completed."),
-    here(misstep.detours).map(({ text }) => note("", "Detour, not blamed.", text)),
+    misstep.event === index && note("failed", "First misstep", misstep.reason),
+    here(misstep.evidence).map(({ text }) => note("accent", "Evidence", text)),
+    here(misstep.candidates).map(({ reason }) => note("errored", "May also be the cause", reason)),
+    misstep.no_return === index && misstep.event !== index && note("errored", "No way back", "after this step, the task could not be completed"),
+    here(misstep.detours).map(({ text }) => note("", "Detour, not blamed", text)),
   ];
 }
 
