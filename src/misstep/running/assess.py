@@ -8,7 +8,7 @@ from misstep.core.faults import NOT_APPLICABLE
 from misstep.core.records import Episode, Misstep, Verdict
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
-from misstep.diagnosis.verdict import diagnose
+from misstep.diagnosis.verdict import depth, diagnose
 from misstep.episodes.suite import States, Suite
 from misstep.grading import conduct, recovery, retrieval, satisfaction
 from misstep.grading.lineup import recorded_route
@@ -48,6 +48,7 @@ def mark_ungradable(episode: Episode, error: Exception) -> None:
 
 class Assessor:
     def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
+        depth(settings)  # a bad -o diagnosis must not wait for the first failure
         self.suite, self.settings, self.models = suite, settings, models
 
     async def assess(self, task: Task, episode: Episode, states: States | None = None) -> None:

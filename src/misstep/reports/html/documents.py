@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from misstep.analysis.records import AMOUNTS, player_name
+from misstep.analysis.amounts import all_amounts
+from misstep.analysis.records import player_name
 from misstep.analysis.summary import summarize
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Message
@@ -63,7 +64,7 @@ def named_runs(paths: Sequence[Path]) -> list[Run]:
 
 def catalogue(runs: Sequence[Run]) -> JsonObject:
     listed = [{"name": run.name, "id": run.identity()} for run in runs]
-    return {"runs": listed, "amounts": sorted(AMOUNTS)}
+    return {"runs": listed, "amounts": all_amounts()}
 
 
 def listing(run: Run) -> JsonObject:
