@@ -7,12 +7,6 @@ from misstep.core.tasks import Ticket
 
 FORMAT = 1
 
-# Any other metric is a rate, as long as its values lie between 0 and 1.
-AMOUNTS = frozenset(
-    {"turns", "calls", "redundant_calls", "replay_misses", "traject.satisfy", "latency", "cost"}
-    | {"tokens", "input_tokens", "output_tokens", "gta.root_score", "gta.inst_acc"}
-)
-
 
 class Grid(Struct):
     """A table that any report can lay out. An estimate in it is a rate."""
