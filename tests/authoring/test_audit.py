@@ -106,6 +106,7 @@ FLAWS = [
         },
     ),
     ("answer_leaks", {"prompt": f"{ASK} I think 730.", "expect": {"calls": [LOOK], "answer": 730}}),
+    ("unseen_value", {"prompt": "Pay 50 into my other one.", "expect": {"calls": [PAY]}}),
     ("nondeterministic", {"expect": {"calls": [call("clock")]}}),
     (
         "unnoticeable_fault",
@@ -143,6 +144,12 @@ def test_sound_tasks_raise_no_alarm(cli):
     assert (result.status, result.json["tasks"], result.json["findings"]) == (0, 4, [])
     assert result.json["mutants"] == {"tried": 10, "caught": 10, "share": 1, "harmless": 1}
     assert result.json["detectable_difference"] is None
+
+
+def test_a_value_that_an_unplanned_look_up_shows_is_seen(cli):
+    state = {"accounts": {"A1": {"balance": 730}, "A2": {"balance": 215, "twin": "A1"}}}
+    task = {"prompt": "Pay 50 into the twin of A2.", "expect": {"calls": [PAY]}}
+    assert kinds(cli("audit", suite(task, state=state), "--json")) == []
 
 
 def test_a_rule_that_hides_a_write_lets_mutants_through(cli):

@@ -12,6 +12,7 @@ from misstep.authoring.audit.bench import Bench, Trial, Unjudged
 from misstep.authoring.audit.findings import Examined
 from misstep.authoring.audit.impostors import claimant, reciter
 from misstep.authoring.audit.mutants import Made, follower, is_harmless, mutants_of
+from misstep.authoring.audit.reach import may_be_shown
 from misstep.core.faults import NOT_APPLICABLE, parse_conditions
 from misstep.core.leaves import Scalar, leaves, scalars
 from misstep.core.plan import call_steps
@@ -54,7 +55,7 @@ class Examiner:
         try:
             sound = await self._reference(task, log, found)
             can_mutate = not (found.findings or found.skipped or self.bench.is_live)
-            self._read(task, sound, found)
+            await self._read(task, sound, found)
             if is_judged:
                 raise Unjudged
             await self._impostors(task, sound, found)
@@ -96,23 +97,30 @@ class Examiner:
             elif problem := reading.broken_reference(task, trial, self.suite.tools_for(task)):
                 found.find("reference_fails", f"under {condition}, {problem}")
 
-    def _read(self, task: Task, sound: Trial | None, found: Examined) -> None:
+    async def _read(self, task: Task, sound: Trial | None, found: Examined) -> None:
         if leak := reading.leaked_answer(task, sound):
             found.find("answer_leaks", leak)
         if sound is None:
             return  # what the tools would show is not known
         tools = self.suite.tools_for(task)
         told = f"{self.suite.instructions_for(task)}\n{self.suite.user_prompt(task)}"
-        sight = reading.Sight(task, told, self._findable(task, sound))
-        if unseen := reading.unseen_value(task, sound, tools, sight):
-            found.find("unseen_value", unseen)
+        sight = reading.Sight(task, told)
+        for need, value in reading.unseen_values(task, sound, tools, sight):
+            if not await self._may_be_looked_up(value, task, sound, sight):
+                found.find("unseen_value", f"{need}, which the agent cannot see")
+                return
 
-    def _findable(self, task: Task, sound: Trial) -> dict[Scalar, None]:
-        """A look-up that the plan leaves out may show anything in the state."""
-        if all(spec.writes for spec in self.suite.tools_for(task).values()):
-            return {}
+    async def _may_be_looked_up(
+        self, value: Scalar, task: Task, sound: Trial, sight: reading.Sight
+    ) -> bool:
         own = {k: v for k, v in sound.start.items() if v is not self.suite.state.get(k)}
-        return self.stored | _stored(own) if own else self.stored
+        forms = (value, str(value))
+        if not any(f in self.stored for f in forms) and _stored(own).keys().isdisjoint(forms):
+            return False
+        if self.bench.is_live or self.bench.is_slow or task.data is not None:
+            return True
+        async with self.suite.open(task, self.bench.settings.seed) as world:
+            return await may_be_shown(value, sight.as_written, world)
 
     async def _impostors(self, task: Task, sound: Trial | None, found: Examined) -> None:
         if (await self.bench.trial(task, idle.play)).passed:

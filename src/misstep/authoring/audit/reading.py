@@ -1,7 +1,7 @@
 """What can be found by reading a task beside its reference episode."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from itertools import combinations_with_replacement, islice
 
@@ -112,17 +112,19 @@ def leaked_answer(task: Task, trial: Trial | None) -> str | None:
 class Sight:
     """All that an agent could read in a task."""
 
-    def __init__(self, task: Task, instructions: str, stored: Collection[Scalar]) -> None:
-        user, self.stored = task.user, stored
+    def __init__(self, task: Task, instructions: str) -> None:
+        user = task.user
         told = [user.goal, encode(user.knows).decode(), *(user.replies or ())] if user else []
         history = [text for exchange in task.history for text in exchange]
-        self.text = evened("\n".join([task.prompt, *told, *history, instructions]))
+        self.as_written = "\n".join([task.prompt, *told, *history, instructions])
+        self.text = evened(self.as_written)
 
     def add(self, text: str) -> None:
+        self.as_written += "\n" + text
         self.text += "\n" + evened(text)
 
     def shows(self, value: Scalar) -> bool:
-        if has_value(self.text, value) or value in self.stored or str(value) in self.stored:
+        if has_value(self.text, value):
             return True
         if not isinstance(value, str):
             return self._gives(Decimal(repr(abs(value))))
@@ -152,11 +154,14 @@ def _is_quotient(number: Decimal, one: Decimal, other: Decimal) -> bool:
     return min(one, other) > 0 and number * min(one, other) == max(one, other)
 
 
-def unseen_value(task: Task, trial: Trial | None, tools: Tools, sight: Sight) -> str | None:
+def unseen_values(
+    task: Task, trial: Trial, tools: Tools, sight: Sight
+) -> Iterator[tuple[str, Scalar]]:
+    """Each value that the plan needs and its own episode never shows, with what needs it."""
     if task.attachments:
-        return None
+        return
     steps = [step for step in call_steps(task.plan or ()) if step.tool in tools]
-    for event in trial.episode.events if trial else ():
+    for event in trial.episode.events:
         if isinstance(event, Message) and event.actor == "user":
             sight.add(event.text)
         elif isinstance(event, Call):
@@ -167,8 +172,7 @@ def unseen_value(task: Task, trial: Trial | None, tools: Tools, sight: Sight) ->
         sight.add(f"{tools[step.tool].description}\n{encode(tools[step.tool].parameters).decode()}")
         for name, value in _fixed_values(step):
             if not sight.shows(value):
-                return f"{step.tool} needs {name}={brief(value, 60)}, which the agent cannot see"
-    return None
+                yield f"{step.tool} needs {name}={brief(value, 60)}", value
 
 
 def _without_echoes(call: Call) -> str:

@@ -119,6 +119,8 @@ class Wording:
             return "on" if value else "off"
         if need.role == "number" and self.amount:
             return self.amount
+        if isinstance(value, str) and value in need.schema.get("enum", ()):
+            value = value.replace("_", " ")  # the schema shows how it is spelt
         self.script.stated.append(value)
         unit = re.search(
             r"\bin (cents|dollars|euros|seconds|minutes|hours|days)\b",
@@ -134,7 +136,12 @@ class Wording:
         return (
             record is not None
             and target is not None
-            and (record is target or record in target.owners or target in record.children)
+            and (
+                record is target
+                or record in target.owners
+                or target in record.children
+                or (record.is_person and target in record.links)
+            )
         )
 
     def part(self) -> str:
@@ -200,6 +207,10 @@ class Wording:
                 early.append(f" {'with' if early else 'for'} {self.take(need)}")
             elif need.role == "flag":
                 details.append(f'"{said(need.name)}" turned {self.take(need)}')
+            elif need.role == "number" and need.terms[-1] in ("person", "guest", "night", "day"):
+                early.append(f" for {self.take(need)} {plural(need.terms[-1])}")
+            elif need.role == "number" and is_plural(said(need.name)):
+                details.append(f"{self.take(need)} {said(need.name)}")
             elif need.role == "number":
                 details.append(f"{indefinite(said(need.name))} of {self.take(need)}")
             else:

@@ -71,6 +71,8 @@ class Composer:
     def _lacks_chains(self) -> bool:
         """Whether several tasks have been made, and none with a long chain."""
         tags = [pair.tasks[0]["tags"] for pair in self.pairs]
+        if self._made["workflow"] > 4:
+            return False  # the tools seem to allow none
         return len(tags) > 3 and not any(
             t["calls"] >= LONG and t["shape"] != "parallel" for t in tags
         )

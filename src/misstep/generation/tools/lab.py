@@ -9,7 +9,7 @@ from misstep.core.errors import Errored
 from misstep.core.records import Actor
 from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import Response, ToolSpec, failed
-from misstep.generation.tools.lexicon import ID_WORDS, Name, terms
+from misstep.generation.tools.lexicon import ID_WORDS, Name, is_one_of, terms
 from misstep.generation.tools.needs import SOURCES, TARGETS, Need
 from misstep.generation.tools.records import Atlas, Record, around, id_field_of, unwrapped
 from misstep.generation.tools.values import can_borrow, has_words_for, make_value
@@ -47,7 +47,9 @@ class Profile:
             noun = need.kinds[0].split()[-1]
             return max((n for n, term in enumerate(self.name.terms) if term == noun), default=-1)
 
-        return max(refs, key=place, default=None)
+        return max(
+            refs, key=lambda n: (place(n), not is_one_of("people", n.kinds[0])), default=None
+        )
 
     @property
     def clues(self) -> list[Need]:

@@ -15,7 +15,7 @@ from misstep.generation.database.english import words
 ID_WORDS = ("id", "sid", "uuid", "key", "slug", "reference", "ref", "code", "number", "sku")
 PREPOSITIONS = ("by", "for", "in", "to", "from", "with", "of", "on", "as")
 _EMPTY = ("all", "detail", "info", "information", "data", "individual", "the", "a", "an")
-_METHODS = ("get", "post", "put", "patch")
+_NOUNS_TOO = ("book", "file", "issue", "log", "new", "record", "request", "schedule")
 
 
 @cache
@@ -93,7 +93,7 @@ def read_names(names: Sequence[str]) -> dict[str, Name]:
 
 
 def read_name(parts: Sequence[str]) -> Name:
-    if len(parts) > 2 and parts[0] in _METHODS and family_of(parts[1]) in ("read", "end", "other"):
+    if len(parts) > 2 and parts[0] == "post" and family_of(parts[1]) and parts[1] not in _NOUNS_TOO:
         parts = parts[1:]
     place = next((n for n, word in enumerate(parts) if family_of(word)), None)
     rest = [word for n, word in enumerate(parts) if n != place]

@@ -116,5 +116,7 @@ values:
   version: [1.4.0, 2.0.1, 3.2.0]
   region: [eu-west, us-east, ap-south]
   date: ["2026-02-12", "2026-03-03", "2026-04-21"]
+  dob: &births ["1988-04-17", "1975-11-02", "1996-07-23"]
+  birth: *births
   time: ["09:30", "14:00", "16:15"]
   any: [harbor, juniper, lakeside, bluebird, orchard]

@@ -114,7 +114,8 @@ async def way_in(deed: Deed, record: Record, lab: Lab, sought: Record | None = N
                 and terms(str(path[-1]))[-1] in (*ID_WORDS, "name")
                 and _is_own(path[-1], record)
             ):
-                return _picked(deed, table, path, holder)
+                is_search = all(need.role == "query" for need in deed.tool.clues)
+                return _picked(deed, table, path, holder) if is_search else None
         elif path and isinstance(holder, list):
             if _is_of_kind(path[:-1], noun, deed) and not any(
                 isinstance(k, int) for k in path[:-1]

@@ -62,7 +62,9 @@ def _is_fit(way: Way, record: Record, script: Script, path: tuple[Record, ...]) 
     if not owners.isdisjoint(path):
         return False
     if way.how == "pointed":  # "the customer on that order" is said only of an order at hand
-        return owners <= set(script.mentions) or not (path or script.mentions)
+        return owners <= set(script.mentions) or not (
+            path or script.mentions or script.kind in ("batch", "roundup")
+        )
     # In a question, a scan would demand more calls than the answer needs.
     return not (way.scan and script.kind in ("question", "roundup", "refusal"))
 
@@ -78,8 +80,10 @@ def by_id(record: Record, script: Script, by: str = "") -> None:
         script.opening.append(f"My {record.kind} {said(by or 'id')} is {value}.")
     shown = quoted(value) if " " in str(value) else str(value)
     # A file's name, or an id such as gift_card_123, says by itself what it names.
-    is_telling = record.kind == "file" or (
-        not record.is_person and re.fullmatch(r"[a-z_]+_\d+", shown)
+    is_telling = (
+        record.kind == "file"
+        or shown.startswith(f"{record.kind.replace(' ', '-')}-")
+        or (not record.is_person and re.fullmatch(r"[a-z_]+_\d+", shown))
     )
     if by:
         text = f"the {record.kind} {'called' if by == 'name' else f'with the {by}'} {quoted(value)}"
@@ -187,7 +191,9 @@ def labelled(kind: str, label: Label) -> str:
         len(field) == 1 or field[0] in (*kind.split(), "friendly", "display", "full")
     ):
         return f"the {value}" if is_one_of("goods", kind) else f"the {kind} called {quoted(value)}"
-    if field[-1] in ("item", "product") or (field[-1] in STATES and " " not in value):
+    if field[-1] in STATES and " " not in value:
+        return f"the {value.replace('_', ' ').lower()} {kind}"
+    if field[-1] in ("item", "product"):
         return f"the {value.replace('_', ' ')} {kind}"
     if field in (("source",), ("brand",)) and "method" in kind:
         return f"the {value.replace('_', ' ') if '_' in value else value.capitalize()}"

@@ -125,6 +125,9 @@ def _quoted_choices(about: str) -> list[str]:
 def _find_kinds(need: Need, spec: ToolSpec, name: Name, atlas: Atlas) -> None:
     noun, parts = tuple(need.noun.split()), need.terms
     noun = (lexicon()["kinds"].get(noun[-1], noun[-1]),) if len(noun) == 1 else noun
+    firsts = [records[0] for records in atlas.kinds.values() if records]
+    if not (noun or need.is_id or spec.writes) and any(r.value_of(need.name) for r in firsts):
+        return  # a field to search by, such as a flight's origin
     scores: dict[str, float] = {}
     for kind, records in atlas.kinds.items():
         own, id_field = tuple(kind.split()), terms(records[0].id_field) if records else ()
@@ -133,6 +136,8 @@ def _find_kinds(need: Need, spec: ToolSpec, name: Name, atlas: Atlas) -> None:
             scores[kind] = 30 + 5 * (own == noun) + bool(in_name) * 6 + len(own) / 10
         elif len(id_field) > 1 and id_field == parts[-len(id_field) :]:
             scores[kind] = _SAME_ID
+        elif noun and need.is_id and own[: len(noun)] == noun:
+            scores[kind] = 25
         elif own and not noun and in_name and parts[-1] in ID_WORDS:
             scores[kind] = 20 + in_name + len(own) / 10
         elif own and (not noun or need.is_id) and parts != ("name",):

@@ -181,7 +181,8 @@ def _ask_for_list(wording: Wording, field: str, items: list[Json], seen: Sequenc
 def _ask_to_see(wording: Wording, value: Json) -> None:
     """With no value to ask for, the check is that the look-up was made."""
     deed, script = wording.deed, wording.script
-    if deed.tool.name.nouns and isinstance(value, dict | list | int | float):
+    is_brief = _is_quotable(value) and len(str(value).split()) < 4
+    if deed.tool.name.nouns and (is_brief or not isinstance(value, str)):
         it = wording.thing()
     else:
         it = re.sub(r"^\w+ ", "", imperative(deed.tool))
@@ -194,11 +195,15 @@ def _ask_to_see(wording: Wording, value: Json) -> None:
                 else re.sub(r" between .*", "", it)
                 + f" {'against' if 'between' in it else 'for'} {words}"
             )
-        it = it if re.match(r"(the|an?|all|every|your)\b|\ue000", it) else f"the {it}"
+        it = it if re.match(r"(the|an?|all|every|your|wh\w+|how|if)\b|\ue000", it) else f"the {it}"
     it += wording.rest()
-    script.says += [value] * (_is_quotable(value) and len(str(value).split()) < 4)
-    script.commands.append(f"show me {it}")
-    frames = ["Could I have a look at {}?", "I'm curious about {}. What do you see?"]
+    script.says += [value] * is_brief
+    script.commands.append(f"{'tell' if is_brief else 'show'} me {it}")
+    frames = (
+        ["What's {}?"]
+        if is_brief
+        else ["Could I have a look at {}?", "I'm curious about {}. What do you see?"]
+    )
     script.wishes.append(wording.random.choice(frames).format(it))
 
 

@@ -103,7 +103,11 @@ def _restates(deed: Deed, earlier: list[Deed]) -> bool:
     paths = {
         change.path for each in earlier for change in each.response.changes if len(change.path) > 2
     }
-    own = {need.name for need in deed.tool.needs if need.name in deed.args and need.role != "place"}
+    own = {
+        need.name
+        for need in deed.tool.needs
+        if need.name in deed.args and need.role not in ("place", "record")
+    }
     return bool(values & own) or any(
         change.path in paths and isinstance(change.after, str) for change in deed.response.changes
     )

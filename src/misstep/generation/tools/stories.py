@@ -32,7 +32,7 @@ async def question(tool: Profile, size: int, lab: Lab) -> Script:
 
 async def _question(tool: Profile, size: int, lab: Lab) -> Script:
     script, deed = Script("question"), must(await lab.attempt(tool))
-    if deed.about:
+    if deed.about and await way_in(deed, deed.about, lab):
         await bring_in_all(deed, script, lab, 0)
         await _ask_of_found(deed, deed.about, script, lab)
         return script
@@ -46,8 +46,7 @@ async def _question(tool: Profile, size: int, lab: Lab) -> Script:
 
 async def _ask_of_found(deed: Deed, record: Record, script: Script, lab: Lab) -> None:
     way = await way_in(deed, record, lab)
-    if way is None:
-        raise Unfit("the look-up does not single out a record")
+    assert way
     adopt(way, record, script)
     facts = facts_in(way.row, script) or [Fact(f"{record.kind} ID", record.id)]
     ask_facts([lab.random.choice(facts)], record, script, lab)

@@ -87,15 +87,20 @@ def _invent_records(profile: Profile, lab: Lab) -> None:
     """No tool shows ids of this kind, so the user must have them from elsewhere."""
     for need in profile.needs:
         if need.required and need.is_id and need.role != "record":
-            need.role, need.kinds = (
-                "record",
-                (need.noun or " ".join(profile.name.terms) or "record",),
-            )
+            own = " ".join(profile.name.terms) or "record"
+            need.role, need.kinds = "record", (_known_part(need.noun, lab) or own,)
         if need in profile.refs and not any(lab.atlas.kinds.get(kind) for kind in need.kinds):
             if any(lab.kind_made(Profile(s, n, [])) == need.kinds[0] for s, n in _named(lab)):
                 continue
             for _ in range(SAMPLES):
                 lab.atlas.add(Record(need.kinds[0], made_up_id(need, need.kinds[0], lab.random)))
+
+
+def _known_part(noun: str, lab: Lab) -> str:
+    """The "dispute" of `disputePspReference`, where tools are named after disputes."""
+    words, spoken = noun.split(), {term for _, name in _named(lab) for term in name.terms}
+    last = max((n for n, word in enumerate(words, 1) if word in spoken), default=len(words))
+    return " ".join(words[:last])
 
 
 def _named(lab: Lab) -> Iterator[tuple[ToolSpec, Name]]:

@@ -13,6 +13,8 @@ from misstep.generation.tools.records import Record
 from misstep.generation.tools.script import Mention, Script
 from misstep.generation.tools.values import is_filler
 
+_THEN = ("Once that is done,", "Then", "After that,")
+
 
 def must(deed: Deed | None) -> Deed:
     if deed is None:
@@ -54,7 +56,7 @@ async def write(
     is_sequel = any(earlier.tool.spec.writes for earlier in script.deeds.values())
     is_sequel &= deeds[0].tool.name.family != "end" and not clause.wish.startswith("The same")
     script.commands.append(clause.command)
-    script.wishes.append(then(clause.wish, lab) if is_sequel else clause.wish)
+    script.wishes.append(_then(clause.wish, len(script.wishes)) if is_sequel else clause.wish)
     before = list(script.steps)
     for deed in deeds:
         step = script.add(deed, before)
@@ -62,9 +64,9 @@ async def write(
             _mention_new(deed, deed.made, step, script)
 
 
-def then(wish: str, lab: Lab) -> str:
+def _then(wish: str, place: int) -> str:
     opening = wish if wish.startswith(("I ", "I'")) else wish[0].lower() + wish[1:]
-    return f"{lab.random.choice(['After that,', 'Once that is done,', 'Then'])} {opening}"
+    return f"{_THEN[place % len(_THEN)]} {opening}"
 
 
 def _mention_new(deed: Deed, made: Record, step: str, script: Script) -> None:
