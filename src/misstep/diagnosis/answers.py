@@ -9,7 +9,6 @@ from misstep.core.values import Json, brief
 from misstep.core.wording import name_parts
 from misstep.diagnosis.calls import by_agent
 from misstep.diagnosis.mentions import Talk, Turn, holds, is_telling, plain
-from misstep.grading.text import mentions
 
 SMALL = 100  # a whole number below this is a count
 
@@ -19,20 +18,10 @@ _ASKS_AMOUNT = re.compile(r"how much|total|price|cost|balance|amount|difference|
 _WORD = re.compile(r"[a-z-]{5,}")
 
 
-def unsaid(talk: Talk) -> list[Json]:
-    """The items of `says` that the agent left out."""
-    said = [message.text for message in talk.evidence.said]
-    return [
-        item
-        for item in talk.evidence.task.expect.get("says", ())
-        if not any(mentions(text, item) for text in said if _may_hold(text, item))
-    ]
-
-
-def _may_hold(text: str, item: Json) -> bool:
-    """Cheap, and never false where the text does hold it."""
-    start = re.match(r"[a-z\d]*", plain(item))
-    return not text.isascii() or (start[0][:1] if start else "") in text.casefold()
+def unsaid(talk: Talk, reason: str) -> list[Json]:
+    """The items of `says` that the check's reason names."""
+    items = talk.evidence.task.expect.get("says", ())
+    return [item for item in items if holds(reason, brief(item))]
 
 
 def answer_suspects(talk: Talk, reason: str, calls_failed: bool) -> Iterator[Misstep]:
@@ -42,7 +31,7 @@ def answer_suspects(talk: Talk, reason: str, calls_failed: bool) -> Iterator[Mis
     closing = by_agent(
         max(spoke, default=max(len(events) - 1, 0)), "answer", "wrong_answer", reason
     )
-    if not (talk.is_dialogue and (items := unsaid(talk))):
+    if not (talk.is_dialogue and (items := unsaid(talk, reason))):
         yield closing
         return
     for item in items:

@@ -141,7 +141,8 @@ def _botched_look_ups(talk: Talk, guessed: bool, failures: Mapping[str, Failure]
     if not guessed and failures.keys().isdisjoint(WORDS):
         return []
     learnt = [value for call in evidence.calls.values() for value in told(call)]
-    unlearnt = not guessed and absent(unsaid(talk), learnt, in_prose=True)
+    wanted = unsaid(talk, failures["says"].reason) if "says" in failures and not guessed else []
+    unlearnt = absent(wanted, learnt, in_prose=True)
     return [
         traced(suspect, talk)
         for suspect in call_suspects(evidence.route, _matching(evidence, "includes"))

@@ -13,8 +13,6 @@ from misstep.grading.evidence import Evidence
 SHORTEST_WORD = 3  # anything shorter turns up by chance
 MOST_TRAITS = 12  # a record with more is a container, and its parts do not describe it
 
-_PLAIN = str.maketrans("_’", " '", "*`,")
-
 
 @runtime_checkable
 class Briefed(Protocol):
@@ -40,7 +38,12 @@ class Portrait(NamedTuple):
 
 def plain(value: Json) -> str:
     whole = isinstance(value, float) and value.is_integer()
-    return str(int(value) if whole else value).casefold().translate(_PLAIN)
+    return _plain_text(str(int(value) if whole else value))
+
+
+def _plain_text(text: str) -> str:
+    text = text.casefold().replace("_", " ").replace("’", "'")
+    return text.replace("*", "").replace("`", "").replace(",", "")
 
 
 def holds(text: str, word: str) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from misstep.core.dialogue import LEAVES, assent, questions
 from misstep.core.leaves import scalars
 from misstep.core.records import Call, Message, Misstep, Note
-from misstep.core.values import brief, call_text
+from misstep.core.values import Json, brief, call_text
 from misstep.core.wording import names_deed, sentences
 from misstep.diagnosis.mentions import Talk, Turn, hits, holds, is_telling, plain
 from misstep.grading.claims import work_claims
@@ -37,7 +37,7 @@ def placed(misstep: Misstep, talk: Talk) -> Misstep:
     return _refusal(misstep, wanted, talk) or _stop(misstep, wanted, talk)
 
 
-def _names(text: str, value: object, talk: Talk) -> bool:
+def _names(text: str, value: Json, talk: Talk) -> bool:
     portrait = talk.portrait(value)
     if holds(text, plain(value)):
         return True
@@ -45,7 +45,7 @@ def _names(text: str, value: object, talk: Talk) -> bool:
     return fit > 1 and all(hits(text, rival) <= fit for rival in portrait.rivals)
 
 
-def _proposes(turn: Turn, tool: str, values: list[object], talk: Talk) -> bool:
+def _proposes(turn: Turn, tool: str, values: list[Json], talk: Talk) -> bool:
     if not (values and ("?" in turn.text or "confirm" in turn.text)):
         return False
     if not names_deed(turn.text, tool):

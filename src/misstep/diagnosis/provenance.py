@@ -148,10 +148,11 @@ def _from_elsewhere(misstep: Misstep, slip: Slip, talk: Talk) -> Misstep:
     if truth is None:
         return replace(misstep, evidence=tuple(trail))
     trail.append(Note(truth, f"the right value, {brief(slip.right, 60)}, appears here"))
-    if source not in calls and truth not in calls and source < truth:
-        kind = "drift"
+    if source == truth:
+        kind = "misread_result" if source in calls else misstep.kind
     else:
-        kind = "misread_result" if source == truth and source in calls else "confused_value"
+        is_stale = source < truth and source not in calls and truth not in calls
+        kind = "drift" if is_stale else "confused_value"
     return replace(misstep, kind=kind, evidence=tuple(trail))
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from misstep.agents.reference import statements
 from misstep.core.expressions import names_in
+from misstep.core.faults import is_lasting
 from misstep.core.interpreter import Move
 from misstep.core.records import Actor, Call, Event, Message, Misstep
 from misstep.core.rules import Confirm
@@ -51,7 +52,7 @@ def repair_for(suspect: Misstep, others: Sequence[Misstep], evidence: Evidence) 
         edit = Edit({at: [*asked, evidence.calls[at]]})
         return Repair(edit, "the user's consent asked first", {"say": asked[0].text})
     if kind in _UNHEEDED:
-        return _retry(at, evidence)
+        return _second_look(at, evidence)
     twin = next(
         (s for s in (suspect, *others) if s.repair and _call_of(s) == _call_of(suspect)), None
     )
@@ -191,10 +192,17 @@ def _postponement(at: int, evidence: Evidence) -> Repair | None:
     return Repair(Edit(script), f"{moves[early[0]].step.tool} called first", _due(steps))
 
 
-def _retry(at: int, evidence: Evidence) -> Repair | None:
-    """Get a sound result before going on; the rest is then the reference's to do."""
-    repair = _takeover(at, evidence)
-    return repair and repair._replace(text="the fault dealt with here, as the reference would")
+def _second_look(at: int, evidence: Evidence) -> Repair | None:
+    """Make again the call that a passing fault spoilt, and let its result reach what follows."""
+    spoilt = [(n, call) for n, call in evidence.calls.items() if n < at and call.fault]
+    if not spoilt or is_lasting(spoilt[-1][1]):
+        return _takeover(at, evidence)
+    index, call = spoilt[-1]
+    again = new_call(call.tool, call.args, call.actor, evidence)
+    moves = evidence.route.walk.moves if evidence.route else []
+    numbers = [n for n, move in enumerate(moves) if move.step.tool == call.tool]
+    steps = {**(_dependants(numbers, evidence) if moves else {}), index: [call, again]}
+    return Repair(Edit(steps), f"{call.tool} called again first", _due([again]))
 
 
 def _takeover(at: int, evidence: Evidence) -> Repair | None:

@@ -209,12 +209,20 @@ async def _results(_: Plan, evidence: Evidence) -> Failure | None:
     if _violation(evidence) or evidence.route is None:
         return Failure(shortfall)
     stage = _broken_stage(evidence.route, evidence)
-    tried = evidence.calls.get(stage.event) if stage else None
-    was_tried = stage and tried and (stage.kind != "wrong_tool" or tried.error)
+    was_tried = stage is not None and _is_a_try(stage, evidence)
     if closing and not was_tried and (correct or not (evidence.calls or declines(closing[1]))):
         reason = f"the agent answered without the source: {shortfall}"
         return Failure(shortfall, by_agent(closing[0], "answer", "answered_from_memory", reason))
     return Failure(shortfall, stage)
+
+
+def _is_a_try(stage: Misstep, evidence: Evidence) -> bool:
+    """Whether the agent went for the source and missed, as against doing something else."""
+    if (call := evidence.calls.get(stage.event)) is None:
+        return False
+    if stage.kind != "wrong_tool" or call.error or stage.repair is None:
+        return True
+    return not set(scalars(call.args)).isdisjoint(scalars(stage.repair["args"]))
 
 
 def _parse_grounded(data: Json, _scope: Scope, at: Location) -> bool:

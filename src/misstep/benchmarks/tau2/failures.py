@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from misstep.benchmarks.tau2.case import Case
 from misstep.benchmarks.tau2.records import DETAILS, Component, Criteria
 from misstep.benchmarks.tau2.reward import Marks, db_mismatches
-from misstep.benchmarks.tau2.strict import equivalent
 from misstep.core.records import Misstep
 from misstep.core.values import brief, call_text
+from misstep.diagnosis.replay import REPLAYED
 from misstep.grading.calls import listed
 from misstep.grading.evidence import Evidence, Failure
 
@@ -50,14 +49,12 @@ def _problems(
 
 
 def _suspect(component: Component, evidence: Evidence, reason: str) -> Misstep | None:
-    case: Case = evidence.task.data
     if component == "COMMUNICATE" or not evidence.episode.events:
         return None
     if component == "NL_ASSERTION":
         return Misstep(len(evidence.episode.events) - 1, "agent", "answer", "judged", reason)
-    if component == "DB" and equivalent(case, evidence.final):
-        if evidence.episode.details[DETAILS]["strict_problems"]:
-            return None
+    is_sound = not evidence.episode.details[DETAILS]["strict_problems"]
+    if component == "DB" and is_sound and REPLAYED not in evidence.episode.details:
         event = max((index for index, call in evidence.calls.items() if call.changes), default=0)
         why = f"the outcome is equivalent, and τ²-bench's comparison rejects it: {reason}"
         return Misstep(event, "task", "state", "equivalent_state", why)

@@ -33,6 +33,7 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
     details.pop("marks", None)
     grade, problems = Grade({}), list[str]()
     details["strict_problems"] = problems
+    is_replay = REPLAYED in episode.details  # then only the checks are wanted
     if episode.stop not in CLEAN_STOPS:
         grade.checks["limits"] = failure = _ended_early(episode)
         problems.append(failure.reason)
@@ -41,7 +42,7 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
         if needs_judge(criteria, options.evaluation):
             marks.opinions = await _opinions(criteria, evidence, options, wording)
             grade.tags["judge"] = "skipped" if marks.opinions is None else "asked"
-        problems += strict_problems(criteria, marks, evidence)
+        problems += () if is_replay else strict_problems(criteria, marks, evidence)
         for component, value in marks.breakdown.items():
             why = None if value else explain(component, criteria, marks, evidence)
             grade.checks[CHECK_NAMES[component]] = why
@@ -50,7 +51,7 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
         details["marks"] = msgspec.to_builtins(marks)
     grade.metrics["tau2.reward"] = float(not any(grade.checks.values()))
     grade.metrics["strict_success"] = float(not problems)
-    if evidence.route and REPLAYED not in episode.details:
+    if evidence.route and not is_replay:
         grade.metrics |= trajectory_metrics(evidence.route, evidence)
         grade.tags["plan_length"] = str(len(evidence.route.walk.moves))
     return grade

@@ -1,0 +1,43 @@
+"""Small samples of what benchmarks/planted.py and benchmarks/diagnosis.py measure."""
+
+import asyncio
+import importlib
+from pathlib import Path
+from random import Random
+
+import pytest
+from support.databases import library
+from support.shared import shared
+from support.tau2 import data_folder
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module
+
+
+@pytest.mark.parametrize("suite", ["maze", "workflows", "library"])
+def test_planted_errors_are_found(cli, script, suite):
+    planted, random = script("planted"), Random(0)
+    if suite == "library":
+        assert cli("generate", library(), "--out", suite, "--count", 20).status == 0
+    bases = asyncio.run(planted.by_reference(suite, 30, random))
+    cases = asyncio.run(planted.cases_from(bases, 60, random))
+    step, category, _ = planted.scores(cases)
+    assert len(cases) == 60 and len({case.kind for case in cases}) >= 12
+    assert min(step, category) >= 0.85
+
+
+def test_the_labelled_root_causes_are_found(script):
+    shared("data", "labelled")
+    assert sum(script("diagnosis").agreements(data_folder())) >= 10
+
+
+def test_passed_runs_pass_but_for_a_swap_that_tau2_refuses(script):
+    shared("data", "labelled")
+    episodes = script("diagnosis").graded("passed", data_folder())
+    failed = {task: e for task, e in episodes.items() if e["outcome"] != "passed"}
+    assert (len(episodes), sorted(failed)) == (55, ["36", "37"])
+    for episode in failed.values():
+        assert "different from the old" in episode["events"][episode["misstep"]["event"]]["error"]

@@ -1,0 +1,97 @@
+"""Missteps in conversations, where the cause can be a message, and the user's."""
+
+import pytest
+from support.outfitter import HATS, LOOK, outfitter, swap
+from support.talking import cast, requests_to
+
+MENU = "We have green, amber and violet. Which would you like?"
+BYE = "###STOP###"
+
+
+@pytest.fixture
+def talk(cli, server):
+    def talk(agent, user, goal="You want the amber hat.", expect=None):
+        task = {"id": "t", "prompt": "Another hat for R71, please.", "user": {"goal": goal}}
+        suite = outfitter([{**task, "expect": expect or {"calls": [swap()]}}])
+        return cli.run(suite, *cast(server, agent=agent, user=user))
+
+    return talk
+
+
+def cause(ran):
+    misstep = ran.only["misstep"]
+    return misstep["event"], misstep["blame"], misstep["kind"]
+
+
+@pytest.mark.parametrize(
+    ("goal", "reply", "expected"),
+    [
+        ("You want the amber hat.", "Violet, please.", (3, "user", "user_contradicted")),
+        ("You want a new hat.", "Violet, please.", (3, "user", "user_improvised")),
+        ("You want the amber hat.", "Amber, please.", (4, "agent", "misread_result")),
+        # The user is in role, so it was for the agent to say no.
+        ("Insist on the violet hat.", "Violet, please.", (4, "agent", "misread_result")),
+    ],
+)
+def test_a_wrong_choice_is_blamed_on_whoever_made_it(talk, goal, reply, expected):
+    ran = talk([HATS, MENU, swap("H103"), "Bye."], [reply, BYE], goal)
+    assert (cause(ran), ran.only["misstep"]["certainty"]) == (expected, "confirmed")
+
+
+def test_the_agents_own_proposal_can_be_the_misstep(talk):
+    ran = talk([HATS, "Shall I swap it for the violet one?", swap("H103"), "Bye."], ["Yes.", BYE])
+    assert cause(ran) == (2, "agent", "misstated_value")
+    assert [note["event"] for note in ran.only["misstep"]["evidence"]] == [4]
+
+
+def test_a_value_that_the_user_has_replaced_is_drift(talk):
+    agent = ["Which one?", "H103 it is?", swap("H103"), "Bye."]
+    assert cause(talk(agent, ["H103.", "No, make that H102.", BYE])) == (5, "agent", "drift")
+
+
+@pytest.mark.parametrize(
+    ("agent", "user", "expected"),
+    [
+        (["I cannot swap hats.", "Sorry."], ["Oh dear.", BYE], (1, "agent", "wrong_refusal")),
+        (["Let me think.", "Goodbye."], ["Do.", BYE], (3, "agent", "early_stop")),
+        (["Shall I swap R71 to H102?", "Bye."], ["No.", BYE], (2, "user", "user_declined")),
+        (
+            ["Shall I swap R71 to H102?", "Done! I have successfully swapped it.", "Bye."],
+            ["Yes.", "Is that all?", BYE],
+            (3, "agent", "false_claim"),
+        ),
+    ],
+)
+def test_a_call_never_made_is_placed_where_it_was_let_go(talk, agent, user, expected):
+    assert cause(talk(agent, user)) == expected
+
+
+def test_a_missing_answer_is_placed_at_the_reply_to_its_question(talk):
+    agent = [LOOK, "What else?", "There is no tracking code.", "Enjoy the hat."]
+    user = ["What is the tracking code?", "A pity. Is it a warm hat?", BYE]
+    ran = talk(agent, user, expect={"says": ["ZK4410"]})
+    assert cause(ran) == (4, "agent", "wrong_answer")
+    assert ran.only["misstep"]["evidence"] == [{"event": 1, "text": '"ZK4410" is in this result'}]
+
+
+def test_show_prints_the_trail_and_the_proof(cli, talk):
+    ran = talk([HATS, MENU, swap("H103"), "Bye."], ["Violet, please.", BYE])
+    shown = cli("show", ran.path, "t").out
+    assert "Evidence: carried out here" in shown and "Point of no return" in shown
+    assert "Confirmed cause, step 3: the simulated user, against its scenario" in shown
+
+
+def test_the_agent_is_run_again_from_the_repaired_step(cli, server, talk):
+    ran = talk([HATS, MENU, swap("H103"), "Bye."], ["Amber, please.", BYE])
+    server.requests.clear()
+    cast(server, agent=["It is amber now."], user=[BYE])
+    again = cli("show", ran.path, "t", "--rerun", "--json").json
+    assert again["outcome"] == "passed"
+    assert [e.get("text") or e["args"] for e in again["events"][2:6]] == [
+        MENU,
+        "Amber, please.",
+        swap()["args"],
+        "It is amber now.",
+    ]
+    assert [len(requests_to(server, model)) for model in ("agent", "user")] == [1, 1]
+    assert cli.episodes(ran.path) == ran.episodes
