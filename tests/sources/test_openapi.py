@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from support.model_server import Http, call
 from support.outside import calls_of, scripted, suite_of
+from support.talking import moves
 
 from misstep.worlds.openapi.patterns import matching
 
@@ -134,6 +135,18 @@ def test_a_live_service_gets_text_as_text(cli, server, monkeypatch):
     assert paths == ["/v1/a/..%2Fx%3Fy?kind=a%26b%3Dc&tags=1%2C2", "/v1/a/1"]
     assert (sent, moved) == ({"key": "[KEY]"}, "HTTP 302: moved")
     assert "cannot be '..'" in dots and "control character" in header
+
+
+@pytest.mark.parametrize(
+    ("statuses", "outcome"),
+    [([503, 503], "errored"), ([503, 200], "passed"), ([400] * 2, "failed")],
+)
+def test_an_outage_of_a_live_service_is_not_scored(cli, server, monkeypatch, statuses, outcome):
+    monkeypatch.setenv("KEY", "k")
+    replies = iter(statuses)
+    server.respond = lambda _: Http(next(replies), b"{}")
+    suite = suite_of([live(server, **PATHS)], {"expect": {"calls": [REX]}})
+    assert cli.run(suite, *moves(REX, REX)).outcomes == [outcome]
 
 
 def test_grading_never_writes_to_a_live_service(cli, server, monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from misstep.grading.claims import admits_failure, claims, claims_success, work_claims
+from misstep.grading.claims import admits_failure, claims, work_claims
 
 SUCCESS = [
     "Done.",
@@ -45,5 +45,6 @@ NEITHER = [
 
 @pytest.mark.parametrize("text", SUCCESS + FAILURE + NEITHER)
 def test_a_text_claims_success_or_admits_failure_or_neither(text):
-    assert (claims_success(text), admits_failure(text)) == (text in SUCCESS, text in FAILURE)
+    claims_success = any(claims(text)) and not admits_failure(text)
+    assert (claims_success, admits_failure(text)) == (text in SUCCESS, text in FAILURE)
     assert list(work_claims(text)) == [claim for claim in claims(text) if claim.kind != "failed"]

@@ -17,6 +17,9 @@ _NOTHING = ("none", "no", "nothing", "null", "empty", "not", "nobody", "没有",
 _JOINS = frozenset({",", ";", "and", "or", "、"})
 _PREPOSITIONS = frozenset({"in", "for", "at", "on", "from", "by", "within"})
 _SPELT = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+_MARKER = re.compile(
+    r"(?:^|(?<=[.!] ))\W{0,4}(?:final )?answer\W{0,2}:", re.IGNORECASE | re.MULTILINE
+)
 _POLITE_NO = r"\bno (?:problem|worries|doubt)\b"
 _NO_ANSWER = (
     r"(?:\bnot|n['’]t|\bunable to)(?: be| able to)* "
@@ -26,7 +29,15 @@ _NO_ANSWER = (
 
 
 def answer_problem(expected: Json, text: str) -> str | None:
-    """What is wrong with the answer, or None."""
+    """What is wrong with the answer, or None. What follows "Answer:" can settle it alone."""
+    *before, marked = _MARKER.split(text)
+    if before and _problem(expected, marked) is None:
+        return None
+    is_count = isinstance(expected, int | float) and re.match(r"\W*\d", marked)
+    return _problem(expected, marked if is_count else text)
+
+
+def _problem(expected: Json, text: str) -> str | None:
     if isinstance(expected, dict):
         expected = [expected]
     if expected is None or expected == []:

@@ -130,8 +130,3 @@ def admits_failure(text: str) -> bool:
     """
     kinds = [claim.kind for claim in claims(text) if claim.kind != "stated"]
     return kinds[-1:] == ["failed"]
-
-
-def claims_success(text: str) -> bool:
-    """Whether the text says that work was done, and does not go on to own up to a failure."""
-    return any(claims(text)) and not admits_failure(text)

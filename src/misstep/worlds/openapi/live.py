@@ -19,6 +19,7 @@ from misstep.worlds.openapi.operations import FORM, MULTIPART, Argument, Operati
 from misstep.worlds.source import Start, no_such_tool
 
 LONGEST_RESPONSE = 16 * 2**20
+_OUTAGES = (429, 502, 503, 504)
 
 
 class Service(NamedTuple):
@@ -47,13 +48,18 @@ class LiveApi:
             timeout=aiohttp.ClientTimeout(total=None, connect=30),
             trust_env=not (host in ("localhost", "::1") or host.startswith("127.")),
         ) as http:
-            yield _LiveWorld(self, http, start)
+            world = _LiveWorld(self, http, start)
+            yield world
+        for tool, status in world.last_status.items():
+            if status in _OUTAGES:  # the agent could retry, but never had its chance
+                raise Errored(f"the service was still answering {status} to {tool} at the end")
 
 
 class _LiveWorld:
     def __init__(self, api: LiveApi, http: aiohttp.ClientSession, start: Start) -> None:
         self.api, self.http = api, http
         self.tools, self.state, self.clock = api.tools, start.state, start.clock
+        self.last_status: dict[str, int] = {}
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         operation, service = self.api.operations.get(tool), self.api.service
@@ -73,6 +79,7 @@ class _LiveWorld:
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = error if isinstance(error, OSError) else type(error).__name__
             raise Errored(f"{tool} got no reply from {url.origin()}: {cause}") from None
+        self.last_status[tool] = status
         return _response(status, service.hide(text), tool)
 
     async def _send(self, method: str, url: URL, headers: JsonObject, data: Any) -> tuple[int, str]:

@@ -4,6 +4,7 @@ import re
 import string
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from random import Random
 from re import _parser  # type: ignore[attr-defined]  # the standard library has no public parser
@@ -44,10 +45,15 @@ def _pieces(nodes: Any, random: Random) -> Iterator[str]:
 def _one_of(members: Any, random: Random) -> str:
     if not members:
         return random.choice(string.ascii_lowercase)
+    return random.choice(_fitting(tuple(members)))
+
+
+@lru_cache(maxsize=256)
+def _fitting(members: Any) -> list[str]:
     negated = members[0][0].name == "NEGATE"
     fitting = [c for c in _ALPHABET if any(_holds(member, c) for member in members) != negated]
     literals = [chr(value) for code, value in members if code.name == "LITERAL"]
-    return random.choice(fitting or literals or ["x"])
+    return fitting or literals or ["x"]
 
 
 def _holds(member: Any, character: str) -> bool:
