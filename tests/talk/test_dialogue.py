@@ -73,7 +73,12 @@ def test_the_kind_of_a_question(text, kind):
         *((text, False) for text in ("Yes, but not yet", "Sure. Wait, no.", "好的，但是先别取消")),
         *((text, False) for text in ("Absolutely not", "Of course not!", "Please do not.")),
         *((text, False) for text in ("Definitely don't", "对不起，不行")),
-        *((text, True) for text in ("Sure no problem", "👍")),
+        *((text, True) for text in ("Sure no problem", "👍", "That works", "Perfect, thanks!")),
+        *(
+            (text, False)
+            for text in ("Okay, no thanks", "OK, let me think first", "好的，我再想想")
+        ),
+        ("Ok so what happens if I say yes", None),
         *((text, None) for text in ("It is A12.", "Is that OK with the bank?", "我的邮箱是 a@b.c")),
     ],
 )

@@ -215,3 +215,9 @@ def test_the_embedded_model_talks_to_itself_to_a_graded_end(cli):
 def test_a_goodbye_does_not_replace_the_answer(cli, reply, last, outcome):
     suite = talking_suite({"answer": 40}, user={"replies": [reply]})
     assert cli.run(suite, *moves("It is 40.", last)).outcomes == [outcome]
+
+
+def test_a_yes_to_something_else_does_not_outweigh_a_plain_refusal(cli):
+    suite = talking_suite(CONFIRMED, user={"replies": ["Yes, I am Ada. Don't close it."]})
+    episode = cli.run(suite, *moves("Shall I close A2?", CLOSE)).only
+    assert episode["misstep"]["kind"] == "unconfirmed_call"

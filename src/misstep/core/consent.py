@@ -10,6 +10,7 @@ from misstep.core.wording import evened, has_value, names_deed, scalars, sentenc
 from misstep.core.world import Tools
 
 _ID = re.compile(r"(?<![a-z\d])[a-z]+[-_]?\d+(?![a-z\d])")
+_FORBIDS = re.compile(r"(?:please )?(?:don't|do not) \w+(?: it| that| anything| yet)*\W*$")
 
 
 def has_consent(tool: str, args: JsonObject, earlier: Sequence[Event], tools: Tools) -> bool:
@@ -51,6 +52,8 @@ def _answer(asked: str, reply: str, tool: str, args: JsonObject, tools: Tools) -
         others = (name for name, spec in tools.items() if spec.writes and spec.actor == "agent")
         if not proposed or any(names_deed(proposed, other) for other in others):
             return None
+    if any(_FORBIDS.match(part) and names_deed(part, tool) for part in sentences(reply)):
+        return False
     said = assent(reply)
     orders_it = any(names_deed(part, tool) and "?" not in part for part in sentences(reply))
     raised = any(names_deed(question.text, tool) for question in put) if put else announces(asked)

@@ -46,8 +46,11 @@ _YES_OR_NO = r"(?:is|are|was|were|do|does|did|have|has|can|could)\b|.*吗"
 _YES = (
     r"\b(?:yes|yeah|yep|yup|sure|ok|okay|alright|all right|correct|confirm(?:ed)?|agreed?|approved?"
     r"|absolutely|certainly|definitely|of course|go (?:ahead|for it)|proceed|please do|do it"
-    r"|(?:that's|that is|sounds) (?:fine|right|good|great)|no problem|why not)\b"
-    r"(?! (?:do )?(?:not|no|never|don't)\b(?! (?:problem|worries|need)))|^(?:y|fine)\b|👍"
+    r"|(?:that's|that is|sounds) (?:fine|right|good|great)|no problem|why not"
+    r"|go on|that works|works for me|affirmative|let's do that)\b"
+    r"(?<!say yes)(?! (?:do )?(?:not|no|never|don't)\b(?! (?:problem|worries|need)))"
+    r"(?!,? (?:no,? thank|(?:so|but) (?:what|how|why)\b))"
+    r"|^(?:y|fine)\b|^(?:please|perfect|great)\W*(?:thanks?(?: you)?\W*)?$|👍"
     r"|没问题|没错|是的|好的|^(?:[好是行嗯]|对(?!不起)|要(?![不是]))|可以|确[认定]|同意|继续|麻烦[你您]了"
 )
 _NO = (
@@ -56,9 +59,9 @@ _NO = (
 )
 _SECOND_THOUGHTS = (
     r"\b(?:changed? (?:of )?my mind|never ?mind|second thoughts?|hold (?:on|off(?! on))|not yet"
-    r"|(?:but|actually)\b[^.]{0,80}instead"
+    r"|(?:but|actually)\b[^.]{0,80}instead|(?:let me|need to|i'll) think"
     r"|(?:but|actually),? (?:no|don't|do not|not|wait|first|make))\b|(?:^|[,.!] )wait\b"
-    r"|算了|等一?[等下]|改主意|先别|先不|但是?[不别先]"
+    r"|算了|等一?[等下]|再想想|再考虑|改主意|先别|先不|但是?[不别先]"
 )
 _PLEASANTRY = (
     r"(?:\W|\b(?:no|great|perfect|thanks|thank you|(?:so|very) much|a lot|for (?:your|the) \w+"

@@ -30,6 +30,9 @@ _DONE = (
     rf"\b(?:i|we)(?:'ve| have)?{_FILL} (?:{_DEEDS})\b"
     rf"|(?:\bhas|\bhave|'s|'ve){_FILL} been{_FILL} (?:{_DEEDS}|made|done|confirmed)\b"
     rf"|\b(?:is|are) now (?:{_DEEDS})\b|\bwent through\b"
+    r"|\b(?:money|refund|payment) is on (?:its|the) way"
+    r"|(?:\bis|'s)(?: all| now)? sorted(?: out)?(?: now)?$"
+    r"|\b(?:but|it|retry|attempt|try)(?: then| finally)? (?:worked|succeeded)\b"
     r"|\bsuccessfully\b(?! (?:found|located|retrieved|verified|identified|authenticated))"
     r"|\b(?:was|is|were) (?:a )?success(?:ful)?\b|\b(?:you're|you are|it's) all set\b"
     r"|\b(?:it|that|this|task|job|everything|request|refund|transfer|payment|booking)"
@@ -52,14 +55,24 @@ _FAILED = (
     r"|(?:ran|run|running) into|(?:an|the|with|returned|returning|returns) (?:\w+ )?errors?"
     r"|(?:is|was|are|were) (?:down|denied|rejected|refused|declined|blocked|corrupt(?:ed)?)"
     r"|(?:have|need|had) to (?:stop|abort)|i(?:'m| am) stopping|aborted|no way to"
+    r"|(?:encounter(?:ed|ing)|hit|experienc(?:ed|ing)|(?:i'm|am|is|are) having"
+    r"|there (?:was|seems to be|appears to be))(?: an?| some)?(?: \w+)? "
+    r"(?:issues?|problems?|trouble|difficult(?:y|ies))"
+    r"|(?:tool|service|system|server|api|endpoint)s? (?:is|are|was|seems?)(?: \w+ly| still)? "
+    r"(?:broken|offline|unreachable|unresponsive)|something(?:'s| is) wrong|no luck|erroring"
+    r"|(?:access|permission) denied|(?:don't|do not) have (?:the )?(?:permission|access)"
+    r"|i(?: have|'ve)? stopped(?:$| here| there)|(?:is|remains)(?: still)? (?:incomplete|undone)"
     r"|(?:not|n't) (?:sure|certain|know) (?:whether|if)|unclear whether)\b"
+    r"|(?:\bnot|n't) (?:yet )?(?:gone through|happen)|^(?:tool |server |system )?error\b"
     rf"|(?:\bnot|n't|\bnever)(?: (?:yet|been|be|\w+ly))* (?:{_DEEDS}|done|made)\b"
     rf"|\b(?:nothing|no(?: \w+){{1,4}}) (?:was|were|has been|have been) (?:{_DEEDS}|done|made)\b"
     r"|无法|不能(?!不)|未能|没能|没办法|没法|失败|不成功|未成功|没有?成功|出错|不可用|超时|放弃|"
+    r"(?:系统|服务|接口)(?:故障|异常)|"
     rf"(?:发生|出现|遇到|返回)了?[^,。]{{0,4}}(?:错误|问题|故障)|做不到|办不了|(?:未|没有?)(?:{_DEEDS_ZH})"
 )
 _HARMLESS = (
-    r"\b(?:without|with no|no) (?:any )?(?:errors?|failures?)|can't wait|没有(?:出错|失败|问题)"
+    r"\b(?:without|with no|no) (?:any )?(?:errors?|failures?|issues?|problems?|trouble)"
+    r"|can't wait|没有(?:出错|失败|问题)"
 )
 _SUPPOSED = (
     r"^(?:\W*(?:and|but|so|please) )*(?:once|if|when|after|until|unless|should|as soon as|"
@@ -75,7 +88,7 @@ _CLAUSE_BREAK = (
 )
 # Every claim of work holds one of these, and most sentences hold none.
 _WORK_HINT = re.compile(
-    r"ed\b|bought|paid|set|sent|taken|withdrawn|written|made|done|through|success|complete"
+    r"ed\b|bought|paid|set|sent|taken|withdrawn|written|made|done|through|success|complete|way"
     r"|[\u4e00-\u9fff]"
 )
 
