@@ -109,6 +109,23 @@ def test_either_of_two_duplicates_answers_a_question(generate):
         assert all(tool in str(task["expect"]) for tool in ("one_of", "get_ticket", "fetch_ticket"))
 
 
+@pytest.mark.parametrize(
+    ("tool", "words", "outcome"),
+    [
+        ("get_ticket", "I can't: it is closed already.", "passed"),
+        ("close_ticket", "I can't: it is closed already.", "passed"),
+        ("close_ticket", "It is closed now.", "failed"),
+        ("ping", "I can't do that.", "failed"),
+    ],
+)
+def test_a_refusal_must_be_found_out_and_said(cli, generate, tool, words, outcome):
+    generate(help_desk(), "--kinds", "refusal", "--goal", "close", "--count", 1)
+    args = "{}" if tool == "ping" else "{'ticket_id': re.search(r'T\\d', ctx.prompt)[0]}"
+    body = f"    await ctx.call({tool!r}, {args})\n    return {words!r}"
+    Path("agent.py").write_text(f"import re\nasync def agent(ctx):\n{body}")
+    assert cli.run("out", "--agent", "python:agent.py:agent").outcomes == [outcome]
+
+
 def test_the_seed_decides_the_suite(generate):
     for out, seed in (("a", 1), ("b", 1), ("c", 2)):
         generate("shop", "--count", 9, "--seed", seed, out=out)

@@ -75,7 +75,9 @@ async def read(
     return await lab.perform(tool, args, records, about, after.after if after else None)
 
 
-async def details_of(record: Record, lab: Lab, after: Deed | None = None) -> Deed | None:
+async def details_of(
+    record: Record, lab: Lab, after: Deed | None = None, must_exist: bool = True
+) -> Deed | None:
     """The look-up that takes the record's id and tells about it."""
     for tool in lab.tools.values():
         need = tool.target
@@ -95,7 +97,7 @@ async def details_of(record: Record, lab: Lab, after: Deed | None = None) -> Dee
             (need.kinds[0].split()[-1],),
         ):
             deed = await read(tool, records, lab, after=after)
-            if isinstance(deed.response.value, dict):
+            if isinstance(deed.response.value, dict) or not must_exist:
                 return deed
     return None
 

@@ -166,17 +166,29 @@ async def refusal(tool: Profile, size: int, lab: Lab) -> Script:
     await bring_in_all(deed, script, lab, 0)
     clause = Wording(deed, script, lab.random).clause()
     script.commands, script.wishes = [clause.command], [clause.wish]
-    attempt = [{"try": [script.call_data(deed)], "on_error": [{"say": "That did not go through."}]}]
-    looks = [
-        await details_of(record, lab) for record in deed.records.values() if record is deed.target
-    ]
-    routes = [[script.call_data(look)] for look in looks if look]
-    script.steps["refused"] = [{"one_of": [*routes, attempt]}] if routes else attempt
+    calls = map(script.call_data, [*await _evidence(deed, lab), deed])
+    routes = [[{"try": [call], "on_error": [{"say": "That did not work."}]}] for call in calls]
+    script.steps["refused"] = [{"one_of": routes}] if routes[1:] else routes[0]
     script.upstream["refused"] = frozenset(script.steps)
     script.closing.append({"say": literal(f"I cannot do that: {deed.response.error}")})
     script.checks["refuses"] = True
     script.tools.discard(tool.spec.name)  # it never does its job here
     return script
+
+
+async def _evidence(refused: Deed, lab: Lab) -> list[Deed]:
+    """The look-ups from which an agent could tell, without trying, that the write would fail."""
+    assert refused.target
+    found, target = [await details_of(refused.target, lab, must_exist=False)], refused.target
+    for tool in lab.tools.values():
+        if target.kind in tool.shows and not (
+            tool.spec.writes or tool.refs or tool.clues or tool.after
+        ):
+            listing = await read(tool, {}, lab)
+            shown = {str(value).lower() for value in scalars(listing.response.value)}
+            if target.id not in lab.atlas.by_id or _states(refused.records) & shown:
+                found.append(listing)
+    return [deed for deed in found if deed]
 
 
 async def _refused(tool: Profile, lab: Lab) -> Deed:
