@@ -31,3 +31,18 @@ def test_a_look_up_with_any_arguments_must_have_worked(cli, world, args, outcome
     agent = write_agent(f"async def agent(ctx): await ctx.call('get_account', {args})")
     suite = write_suite([task([], calls=[{"tool": "get_account"}])], world=world)
     assert cli.run(suite, "--agent", agent).outcomes == [outcome]
+
+
+def test_a_heap_in_a_tool_that_claims_to_read_leaks_into_no_other_episode(cli):
+    tools = """
+    import heapq
+    from misstep import State, tool
+
+    @tool
+    def next_job(state: State) -> int:
+        return heapq.heappop(state["queue"])
+    """
+    tasks = [task([], calls=[{"tool": "next_job"}])]
+    suite = write_suite(tasks, tools=tools, state={"queue": [1, 2, 3, 4, 5]})
+    ran = cli.run(suite, "--agent", "reference", "--trials", 2)
+    assert [episode["events"][1]["result"] for episode in ran.episodes] == ["1", "1"]

@@ -21,6 +21,9 @@ from misstep.worlds.threads import invoke
 from misstep.worlds.tool import ToolMark, mark_of
 from misstep.worlds.user_code import load_module
 
+# These change a list without calling its methods, so a frozen list cannot refuse them.
+_HEAP_WRITERS = frozenset({"heapify", "heappop", "heappush", "heappushpop", "heapreplace"})
+
 
 class PythonTool:
     def __init__(self, function: Callable[..., Any], mark: ToolMark) -> None:
@@ -30,7 +33,8 @@ class PythonTool:
         self.spec = ToolSpec(
             name, self.signature.description, self.signature.schema, mark.writes, mark.actor
         )
-        self.needs_copies = mark.writes
+        names = getattr(getattr(function, "__code__", None), "co_names", ())
+        self.needs_copies = mark.writes or not _HEAP_WRITERS.isdisjoint(names)
 
     async def run(self, keywords: dict[str, Any]) -> Response:
         try:
