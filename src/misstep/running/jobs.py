@@ -83,7 +83,7 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
         settings = header.settings = dataclasses.replace(header.settings, **changes)
         planned = tickets_for(list(tasks), settings)
         tickets = [ticket for ticket in planned if outcomes.get(ticket, "errored") == "errored"]
-        with chdir(header.folder if Path(header.folder).is_dir() else "."):
+        with chdir(header.home):
             suite = load_suite(header.source, settings)
             _refuse_changed(tasks, with_twins(suite.fingerprints, settings), path)
             header.stopped = None

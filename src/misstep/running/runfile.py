@@ -55,6 +55,11 @@ class Header(msgspec.Struct, kw_only=True):
     rivals: int = 0  # how many others it ran against, if it could be stopped early
     label: str = ""  # what sets it apart from those, beside its model and agent
 
+    @property
+    def home(self) -> Path:
+        """Where relative paths in the settings start from, if the run has not left this machine."""
+        return Path(self.folder) if Path(self.folder).is_dir() else Path()
+
 
 class Scores(msgspec.Struct, array_like=True):
     """The part of an episode that summaries need, stored apart so that they read fast."""
