@@ -38,7 +38,6 @@ from misstep.suites.find import load_suite
 from misstep.traces.formats import Origin
 
 TAU2 = SHARED / "data" / "tau2"
-TRIES = 40  # episodes, to find one that an error fits
 
 
 class Base(NamedTuple):
@@ -172,7 +171,7 @@ def keeps_detours_harmless(before: list, after: list, detours: dict[int, int]) -
 
 async def one_case(kind: str, bases: list[Base], random: Random) -> Case | None:
     fitting = [base for base in bases if fault_in(base.episode) == FAULTS.get(kind, NO_FAULT)]
-    for base in random.choices(fitting, k=TRIES) if fitting else ():
+    for base in random.sample(fitting, len(fitting)):
         script, detours = with_detours(base, random)
         own = [
             index
@@ -196,7 +195,7 @@ async def one_case(kind: str, bases: list[Base], random: Random) -> Case | None:
 
 
 async def cases_from(bases: list[Base], count: int, random: Random) -> list[Case]:
-    """The kinds take turns. One that fits none of many episodes drops out."""
+    """The kinds take turns. One that fits none of the suite's episodes drops out."""
     cases, kinds = [], list(PLANTS)
     while kinds and len(cases) < count:
         kind = kinds.pop(0)

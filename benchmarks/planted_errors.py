@@ -191,12 +191,12 @@ def repeated_write(ground):
 
 @plant
 def skipped_step(ground):
-    """The step is the first call that uses what the skipped one gave, or else the last words."""
+    """The step is the first call that uses what the skipped one would have given."""
     index, call = ground.pick([] if ground.is_dialogue else ground.own[:-1])
     earlier = [e for e in ground.events[:index] if isinstance(e, Call)]
     given = scalars(call.value) - scalars([call.args, [e.value for e in earlier]])
-    users = (n for n in ground.own if n > index and given & scalars(ground.events[n].args))
-    later = next(users, len(ground.events) - 1)
+    calls = (n for n, e in enumerate(ground.events) if n > index and isinstance(e, Call))
+    later, _ = ground.pick([n for n in calls if given & scalars(ground.events[n].args)][:1])
     return Planted(ground.swapped(index), later - 1, "planning")
 
 

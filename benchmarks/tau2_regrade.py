@@ -2,6 +2,7 @@
 
 It covers all that `misstep grade` does between parsing and saving: the task's set-up and gold run,
 the replay, both figures, the metrics and the diagnosis. Each round starts with no task prepared.
+With `--quick`, diagnosis makes no replay.
 """
 
 import asyncio
@@ -54,12 +55,12 @@ def time_domain(domain: str, settings: Settings) -> bool:
 def main() -> int:
     if not DATA.exists():
         sys.exit("This benchmark needs the data in ../shared/data/tau2.")
+    options = {"diagnosis": "quick"} if "--quick" in sys.argv else {}
     with tempfile.TemporaryDirectory() as folder:
         with tarfile.open(DATA / "upstream.tar.gz") as archive:
             archive.extractall(folder, filter="data")
-        met = [
-            time_domain(name, Settings(data=folder)) for name in ("retail", "airline", "telecom")
-        ]
+        settings = Settings(data=folder, options=options)
+        met = [time_domain(name, settings) for name in ("retail", "airline", "telecom")]
     return 0 if all(met) else 1
 
 

@@ -81,7 +81,16 @@ def _moves_that_matter(route: Route, evidence: Evidence) -> set[int]:
     for number in reversed(range(len(moves))):
         if number in matter:
             matter |= {n for n in moves[number].needs & unmet if _was_needed(n, route, evidence)}
-    return matter
+    # So does one that first used a wrong value which such a write went on to use.
+    near = route.pairing.near
+    slips = {n: scalars(evidence.calls[i].args) - scalars(moves[n].args) for n, i in near.items()}
+    lacks = {n: scalars(moves[n].args) - scalars(evidence.calls[i].args) for n, i in near.items()}
+    return matter | {
+        n
+        for n in near
+        for write in matter & near.keys()
+        if near[n] < near[write] and slips[n] & slips[write] and lacks[n] & lacks[write]
+    }
 
 
 def _was_needed(number: int, route: Route, evidence: Evidence) -> bool:

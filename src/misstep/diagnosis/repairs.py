@@ -183,7 +183,7 @@ def _postponement(at: int, evidence: Evidence) -> Repair | None:
     own = next((number for number, index in paired.items() if index == at), 0)
     early = [n for n in range(own) if paired.get(n, at + 1) > at]
     moves = route.walk.moves
-    early = [n for n in early if n in paired or is_write(moves[n], evidence)]
+    early = [n for n in early if n in paired or is_write(moves[n], evidence)] or early
     if not early:
         return None
     steps = made_by((moves[number] for number in early), evidence)

@@ -118,7 +118,7 @@ def _shortfall(evidence: Evidence) -> str | None:
     moves, made = evidence.route.walk.moves, evidence.route.pairing.exact
     feeding = {number for move in moves for number in move.needs}
     for number, move in enumerate(moves):
-        if number in feeding or _same_result(move, evidence) is not None or number in made:
+        if number in feeding or number in made or _same_results(move, evidence):
             continue
         held = list(scalars(content(move.response.value))) if move.response else []
         elsewhere = set(map(fact, absent(answer, held, in_prose=True)))
@@ -136,26 +136,26 @@ def _unlearnt(wanted: list[Json], learnt: list[Json], in_prose: bool) -> str | N
     return f"no result holds {lacking}" if lacking else None
 
 
-def _same_result(move: Move, evidence: Evidence) -> int | None:
-    """The agent's last call of this tool that gave the same result, handles aside."""
+def _same_results(move: Move, evidence: Evidence) -> list[int]:
+    """The agent's calls of this tool that gave the same result, handles aside."""
     if move.response is None or move.response.error is not None:
-        return None
-    wanted, calls = content(move.response.value), reversed(evidence.calls.items())
-    alike = (n for n, call in calls if call.tool == move.step.tool and call.error is None)
-    return next((n for n in alike if content(evidence.calls[n].value) == wanted), None)
+        return []
+    wanted, calls = content(move.response.value), evidence.calls.items()
+    alike = ((n, call) for n, call in calls if call.tool == move.step.tool and call.error is None)
+    return [n for n, call in alike if content(call.value) == wanted]
 
 
 def _broken_stage(route: Route, evidence: Evidence) -> Misstep | None:
     """Compare the first move that the agent never matched with what it did from there on."""
     moves = route.walk.moves
-    met = {n: at for n, m in enumerate(moves) if (at := _same_result(m, evidence)) is not None}
+    met = {n: at[-1] for n, m in enumerate(moves) if (at := _same_results(m, evidence))}
     due = moves[max(met) + 1 :] if met else moves
     move = next(iter(due or [m for n, m in enumerate(moves) if n not in met]), None)
     if move is None:
         return None
     handles = {_handle(moves[n].response): _handle(evidence.calls[at]) for n, at in met.items()}
     args = {k: handles.get(v) or v if isinstance(v, str) else v for k, v in move.args.items()}
-    since = met[max(met)] if met and due else -1
+    since = min(_same_results(moves[max(met)], evidence)) if met and due else -1
     alone = [replace(move, args=args, after=frozenset(), needs=frozenset())]
     if early := _too_soon(move, since, evidence):
         return early
@@ -181,7 +181,7 @@ def _too_soon(move: Move, since: int, evidence: Evidence) -> Misstep | None:
     """The move was tried before the one that it builds on, and never again."""
     tries = {n: call for n, call in evidence.calls.items() if call.tool == move.step.tool}
     for index, call in tries.items():
-        is_last = not any(n > since and not again.refusal for n, again in tries.items())
+        is_last = not any(n > since and again.error is None for n, again in tries.items())
         if index < since and call.error and not call.refusal and is_last:
             reason = f"{call.tool} was called before the step that it builds on ({call.error})"
             return by_agent(index, "planning", "wrong_order", reason, call.tool)
