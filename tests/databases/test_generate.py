@@ -135,7 +135,7 @@ def test_questions_become_tasks_or_are_dropped_with_a_reason(generate):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["text.txt"], "is not a SQLite database"),
+        (["text.txt"], "text.txt is not a suite, a Python file, an OpenAPI file, a SQLite"),
         (["torn.db"], "cannot be read as a SQLite database"),
         (["missing.db"], "cannot read"),
         (["empty.db"], "No table has any rows"),
