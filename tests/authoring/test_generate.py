@@ -152,10 +152,10 @@ def test_a_live_world_is_written_to_only_when_that_is_allowed(generate):
 
 
 def test_a_server_that_forgets_on_restarting(generate):
-    command = f"'{sys.executable}' '{notes_server.__file__}'"
-    report = generate(
-        command, "--reset", "restart", "--goal", "add note", "--kinds", "change", "--count", 1
-    )
+    server = {"mcp": [sys.executable, notes_server.__file__], "reset": "restart"}
+    tools = [{**server, "only": ["add_note", "list_notes", "crash"]}]
+    Path("suite.json").write_text(json.dumps({"tools": tools, "tasks": []}))
+    report = generate("suite.json", "--kinds", "change", "--count", 1)
     assert "broken" in report["tools"]["set_aside"]["crash"]
     assert tasks_in()[0]["expect"]["calls"][0]["tool"] == "add_note"
 

@@ -17,7 +17,7 @@ SIZES = (1, 4, 2, 6, 3, 10, 5, 8)
 _FOR_LIVE = ("question", "roundup", "change", "clarification")
 LONG = 4
 UNREPEATABLE = "its results differ from one run to the next"
-PATIENCE = 40  # rounds in a row that give nothing new
+PATIENCE = 150  # rounds in a row that give nothing new
 _SHARES = {
     "question": 3,
     "roundup": 1,
@@ -91,11 +91,13 @@ class Composer:
         if pairs - len(self.pairs) > len(unused) + 2:
             return options
         # There is only just room left for the tools and the kinds that have had no task.
+        failures = Counter(drop.kind for drop in self.dropped)
+        untried = [kind for kind in self.kinds if not self._made[kind] and failures[kind] < 8]
         due = [
             (kind, tool)
             for kind, tool in options
             if self._failed[kind, tool.spec.name] < 4
-            and (not self._made[kind] or (tool in unused and kind != "refusal"))
+            and (kind in untried or (tool in unused and kind != "refusal"))
         ]
         return due or options
 
