@@ -1,11 +1,11 @@
 """Putting suspects to the test: repair one step on a fork, replay the rest, and grade it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from misstep.core.records import Misstep, calls_in
-from misstep.core.values import shorten
+from misstep.core.records import Call, Misstep, calls_in
+from misstep.core.values import Json, shorten
 from misstep.diagnosis.first import WORDS
 from misstep.diagnosis.repairs import OMISSIONS, Repair, expected_words, repair_for
 from misstep.diagnosis.replay import Replayed, failures_of, replay, reworded
@@ -74,12 +74,11 @@ def _reveals_answer(replayed: Replayed, evidence: Evidence) -> bool:
     """Whether the results now hold what the agent was to say, and did not before."""
     expect = evidence.task.expect
     wanted = [*expect.get("says", ()), *answer_cells(expect.get("answer"))]
-    before, after = (
-        absent(
-            wanted,
-            [value for _, call in calls_in(side) for value in told(call)],
-            "answer" in expect,
-        )
-        for side in (evidence.episode.events, replayed.events)
-    )
-    return len(after) < len(before)
+    old = {call.result: call for call in evidence.calls.values()}
+    new = [call for _, call in calls_in(replayed.events) if call.result not in old]
+
+    def lacking(calls: Iterable[Call]) -> list[Json]:
+        return absent(wanted, [value for call in calls for value in told(call)], "answer" in expect)
+
+    still = lacking(new)
+    return len(still) < len(wanted) and any(item not in still for item in lacking(old.values()))

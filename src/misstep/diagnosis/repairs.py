@@ -201,7 +201,8 @@ def _second_look(at: int, evidence: Evidence) -> Repair | None:
     again = new_call(call.tool, call.args, call.actor, evidence)
     moves = evidence.route.walk.moves if evidence.route else []
     numbers = [n for n, move in enumerate(moves) if move.step.tool == call.tool]
-    steps = {**(_dependants(numbers, evidence) if moves else {}), index: [call, again]}
+    steps = _dependants(numbers, evidence) if moves else {}
+    steps[index] = [call, again]
     return Repair(Edit(steps), f"{call.tool} called again first", _due([again]))
 
 
