@@ -152,6 +152,11 @@ def test_a_value_that_an_unplanned_look_up_shows_is_seen(cli):
     assert kinds(cli("audit", suite(task, state=state), "--json")) == []
 
 
+def test_a_word_said_on_top_of_a_write_is_no_leak(cli):
+    task = {"prompt": "Pay 50 into A1, and say done.", "expect": {"calls": [PAY], "says": ["done"]}}
+    assert kinds(cli("audit", suite(task), "--json")) == []
+
+
 def test_a_rule_that_hides_a_write_lets_mutants_through(cli):
     task = {"expect": {"calls": [PAY, call("freeze", account="A1")]}}
     result = cli("audit", suite(task, compare={"accounts.*.balance": "any"}))

@@ -23,7 +23,7 @@ _FIXED_COMMITS = dict.fromkeys(
     ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2026-01-05T09:00:00+0000"
 )
 _KINDS = (
-    "a SQLite database, a suite, a Python file, an OpenAPI file, or an MCP server's command or URL"
+    "a suite, a Python file, an OpenAPI file, a SQLite database, or an MCP server's command or URL"
 )
 
 

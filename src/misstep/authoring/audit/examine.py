@@ -98,7 +98,7 @@ class Examiner:
                 found.find("reference_fails", f"under {condition}, {problem}")
 
     async def _read(self, task: Task, sound: Trial | None, found: Examined) -> None:
-        if leak := reading.leaked_answer(task, sound):
+        if leak := reading.leaked_answer(task, sound, self.suite.tools_for(task)):
             found.find("answer_leaks", leak)
         if sound is None:
             return  # what the tools would show is not known

@@ -100,10 +100,12 @@ def unnoticeable_fault(task: Task, trial: Trial) -> str | None:
     return None
 
 
-def leaked_answer(task: Task, trial: Trial | None) -> str | None:
-    """An echo of an argument, such as the id of what was changed, is not an answer."""
+def leaked_answer(task: Task, trial: Trial | None, tools: Tools) -> str | None:
+    """Neither an echo of an argument, nor what is said on top of a write, is an answer."""
     given = scalars([call.args for call in trial.calls]) if trial else set()
-    for wanted in (scalars(task.expect.get("answer")), scalars(task.expect.get("says")) - given):
+    writes = any(s.tool in tools and tools[s.tool].writes for s in call_steps(task.plan or ()))
+    said = set() if writes or "state" in task.expect else scalars(task.expect.get("says")) - given
+    for wanted in (scalars(task.expect.get("answer")), said):
         if wanted and all(mentions(task.prompt, item) for item in wanted):
             return f"the prompt already states {', '.join(sorted(map(brief, wanted)))}"
     return None
