@@ -40,6 +40,8 @@ _RESPELLINGS = [
         (r"(?<=\d{4}-\d\d-\d\d)t(?=\d\d:)", " "),  # 2026-01-05T09:00
     )
 ]
+# Every respelling needs one of these, and most texts hold none.
+_UNUSUAL = re.compile(r"[^\0-\x7f]|\$-|(?<!\d)\.\d|\d ?[eEkKtT]|[A-Za-z]{3}\d")
 
 
 class Token(NamedTuple):
@@ -48,7 +50,7 @@ class Token(NamedTuple):
 
 
 def tokens(text: str) -> list[Token]:
-    for pattern, usual in _RESPELLINGS if re.search(r"\d", text) else ():
+    for pattern, usual in _RESPELLINGS if _UNUSUAL.search(text) else ():
         text = pattern.sub(usual, text)
     found = []
     for match in _TOKEN.finditer(unicodedata.normalize("NFKC", text)):
