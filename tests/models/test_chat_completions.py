@@ -88,6 +88,7 @@ def test_pitfall_5_a_cut_off_call_is_neither_run_nor_repaired(
     assert "token limit of 64" in server.requests[-1].body["messages"][2]["content"]
     assert sent_back(server)["function"]["arguments"] == "{}"
     assert "token limit of 64" in cli("report", ran.path).out
+    assert ran.only["misstep"]["blame"] == "server"
 
 
 @pytest.mark.parametrize("arguments", ["{'a': 1}", "[1]", '"{}"', "[" * 9000, '{"a": NaN}'])

@@ -176,9 +176,10 @@ def refused_call(index: int, call: Call) -> Misstep | None:
     """The misstep of a call that could not even be read."""
     if call.refusal == "unknown_tool":
         return by_agent(index, "tool_selection", "unknown_tool", str(call.error))
-    if call.refusal in ("malformed", "cut_off"):
-        kind = "cut_off" if call.refusal == "cut_off" else "malformed_arguments"
-        return by_agent(index, "arguments", kind, f"{call.tool}: {call.error}")
+    if call.refusal == "cut_off":
+        return Misstep(index, "server", "arguments", "cut_off", f"{call.tool}: {call.error}")
+    if call.refusal == "malformed":
+        return by_agent(index, "arguments", "malformed_arguments", f"{call.tool}: {call.error}")
     return None
 
 

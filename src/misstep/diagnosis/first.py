@@ -158,7 +158,7 @@ def _broken_turns(evidence: Evidence) -> Iterator[Misstep]:
     if events and isinstance(final := events[-1], Message) and final.actor == "agent":
         if final.truncated:
             reason = "the reply ran into the token limit; raise --max-tokens"
-            yield by_agent(len(events) - 1, "answer", "cut_off", reason)
+            yield Misstep(len(events) - 1, "server", "answer", "cut_off", reason)
         elif _CALL_IN_TEXT.search(final.text):
             reason = (
                 "the model wrote a call that the server left as text; check the server's "

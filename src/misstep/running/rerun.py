@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import chdir
-from pathlib import Path
 
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Model, Models, Reply, Request, Role, ToolCall
@@ -25,7 +24,7 @@ async def rerun(header: Header, episode: Episode) -> Episode:
     if episode.task.endswith(UNFAMILIAR_TWIN):
         raise InputError("an episode whose tools were in disguise cannot be run from its middle")
     settings, past = header.settings, _repaired(episode.events, episode.misstep)
-    with chdir(header.folder if Path(header.folder).is_dir() else "."):
+    with chdir(header.home):
         suite = load_suite(header.source, settings)
         if suite.source.kind == "live":
             raise InputError("the tools are live, so the steps before the misstep cannot be redone")
