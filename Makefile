@@ -9,7 +9,7 @@ run: $(VENV)/.for-run  ## The embedded model on the shop suite; pass more with A
 	$(BIN)/misstep run $(ARGS)
 
 test: $(VENV)/.for-tests
-	$(BIN)/pytest -q -n auto $(ARGS)
+	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/.for-tests
 	$(BIN)/ruff check .
@@ -18,7 +18,8 @@ lint: $(VENV)/.for-tests
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.for-tests .venv-peer/.ready  ## Speed, as ratios to peers in the same run
-	$(BIN)/python benchmarks/overhead.py --peer-python .venv-peer/bin/python $(ARGS)
+	$(BIN)/python benchmarks/overhead.py --peer-python .venv-peer/bin/python
+	$(BIN)/python benchmarks/scale.py
 
 lock:  ## Pin the newest versions that fit pyproject.toml
 	$(PYTHON) -m venv --clear .venv-lock
