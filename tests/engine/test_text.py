@@ -98,3 +98,8 @@ def test_typed_answers(expected, right, wrong):
 @pytest.mark.parametrize("text", ["0" * 400_000 + "a0", "1,2,3," * 10_000, "a" * 400_000], ids=len)
 def test_a_long_answer_is_read_in_one_pass(text):
     assert answer_problem(1, text)
+
+
+def test_a_long_list_is_read_in_one_pass():
+    names = [f"item{n}" for n in range(5000)]
+    assert answer_problem(names, "; ".join(names)) is None

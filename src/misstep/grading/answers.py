@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import cache
 from itertools import takewhile
 
 from misstep.core.values import Json, brief, decode
-from misstep.grading.listings import LIST_MARK, extra_item, extra_line
+from misstep.grading.listings import LIST_MARK, Read, extra_item, extra_line
 from misstep.grading.text import Token, keys_of, places, tokens
 
 _YES = ("yes", "true", "是", "对")
@@ -46,10 +47,7 @@ def _problem(expected: Json, text: str) -> str | None:
         is_right = _polarity(tokens(re.sub(_POLITE_NO, "", text, flags=re.IGNORECASE))) is expected
         return None if is_right else f"does not say {_YES[0] if expected else _NO[0]}"
     cells = answer_cells(expected)
-
-    def read(part: str) -> list[Token]:
-        return _unrounded(tokens(part), cells)
-
+    read = _reader(cells)
     words = read(LIST_MARK.sub("", text) if "\n" in text.strip() else text)
     if not isinstance(expected, list):
         return _scalar_problem(expected, words)
@@ -116,11 +114,12 @@ def answer_cells(expected: Json) -> list[Json]:
     return [cell for item in items for cell in _cells(item)]
 
 
-def _unrounded(words: list[Token], cells: list[Json]) -> list[Token]:
+def _reader(cells: list[Json]) -> Read:
     """Nobody writes out 5.666666667, so a long fraction may be rounded to two places or more."""
     exact = {key for cell in cells for key in keys_of(cell)}
     fractions = [cell for cell in cells if isinstance(cell, float) and math.isfinite(cell)]
 
+    @cache
     def meant(token: Token) -> Token:
         if not isinstance(stated := token.key, Decimal) or stated in exact:
             return token
@@ -131,7 +130,7 @@ def _unrounded(words: list[Token], cells: list[Json]) -> list[Token]:
                 return Token(Decimal(repr(number)), token.text)
         return token
 
-    return list(map(meant, words)) if fractions else words
+    return (lambda text: list(map(meant, tokens(text)))) if fractions else tokens
 
 
 def _cells(item: Json) -> list[Json]:

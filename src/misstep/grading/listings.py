@@ -50,7 +50,7 @@ def _shape(line: str, read: Read) -> tuple[str, str]:
 
 def extra_item(text: str, items: Sequence[Keys], read: Read) -> str | None:
     """The odd one out, where a sentence is nothing but a list that holds all the items."""
-    longest = max(map(len, items))
+    longest, wanted = max(map(len, items)), set(items)
     for sentence in re.split(r"[:：\n]|[.!?。](?!\w)", text):
         parts = (part.strip() for part in re.split(r"[,;，；、]|\band\b", sentence))
         listed = {tuple(word.key for word in read(part)): part for part in parts if part}
@@ -59,7 +59,11 @@ def extra_item(text: str, items: Sequence[Keys], read: Read) -> str | None:
         looks = {_look(listed[item]) for item in items}
         for keys, part in listed.items():
             is_alike = 0 < len(keys) <= longest + 1 and _look(part) in looks
-            if keys not in items and is_alike and not any(_CHATTER.fullmatch(str(k)) for k in keys):
+            if (
+                keys not in wanted
+                and is_alike
+                and not any(_CHATTER.fullmatch(str(k)) for k in keys)
+            ):
                 return part
     return None
 
