@@ -49,5 +49,5 @@ def _suite_of(run: RunFile) -> Suite:
     source = header.source or header.graded_against
     if source is None:
         raise InputError(f"{run.path} was graded against no suite, and this format needs one")
-    with chdir(header.folder if Path(header.folder).is_dir() else "."), prints_to_stderr():
+    with chdir(header.home), prints_to_stderr():
         return load_suite(source, header.settings)

@@ -118,7 +118,7 @@ class Atlas:
         name = id_field_of(row, kind, key)
         if not name and key is None:
             return None
-        record = self.add(Record(kind, row[name] if name else key, name, row, parent))
+        record = self.add(Record(kind, row[name] if name else str(key), name, row, parent))
         for inner, value in row.items():
             if is_table(value):
                 for child_key, child in _rows(value):

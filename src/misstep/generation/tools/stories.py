@@ -218,10 +218,10 @@ async def _refused(tool: Profile, lab: Lab) -> Deed:
     missing = Record(good.target.kind, sequels.unknown_id(good.target, lab))
     value = lab.value_for(tool.target, missing, None)
     args = good.args | {tool.target.name: [value] if tool.target.many else value}
-    if not (tool.target.by or missing.is_person) and _is_turned_down(
-        deed := await lab.perform(tool, args, good.records | {tool.target.name: missing})
-    ):
-        return deed
+    if not (tool.target.by or missing.is_person):
+        tried = await lab.perform(tool, args, good.records | {tool.target.name: missing})
+        if _is_turned_down(tried):
+            return tried
     raise Unfit("the tool turns nothing down")
 
 

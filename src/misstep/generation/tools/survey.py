@@ -228,8 +228,8 @@ def _look_alike(one: Profile, other: Profile) -> bool:
     if one.spec.writes != other.spec.writes or one.name.family != other.name.family:
         return False
     words = [{tool.name.verb, *tool.name.terms} for tool in (one, other)]
-    texts = [tool.spec.description.split() for tool in (one, other)]
-    is_described_alike = len(texts[0]) > 3 and difflib.SequenceMatcher(None, *texts).ratio() > 0.85
+    text, rival = (tool.spec.description.split() for tool in (one, other))
+    is_described_alike = len(text) > 3 and difflib.SequenceMatcher(None, text, rival).ratio() > 0.85
     return is_described_alike or len(words[0] & words[1]) >= max(2, max(map(len, words)) - 1)
 
 
