@@ -50,6 +50,7 @@ def test_calls_made_together_share_a_turn_and_lose_no_write(play):
         ("raise asyncio.CancelledError", "failed", "agent_error"),
         ("raise RuntimeError('no model') from ConnectionRefusedError()", "errored", "error"),
         ("while True: await ctx.call('list_plans')", "failed", "step_limit"),
+        ("while True: ctx.wait(1)", "failed", "step_limit"),
         ("await asyncio.sleep(60)", "failed", "time_limit"),
         ("ctx.give_up('cannot')", "failed", "gave_up"),
     ],

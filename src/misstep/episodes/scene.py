@@ -15,6 +15,8 @@ from misstep.core.values import counted, well_formed
 from misstep.core.world import Response, Tools, ToolSpec, World, failed
 from misstep.episodes.controls import operate
 
+MOST_WAITS = 10_000  # a wait is no turn and takes no time, so nothing else would end a loop of them
+
 
 class Ended(BaseException):
     """Unwinds the agent once the episode is over. Not an Exception, so that agents let it pass."""
@@ -62,7 +64,7 @@ class Scene:
         self.setting, self.task, self.world = setting, setting.task, setting.world
         self.instructions, self.settings = setting.instructions, setting.settings
         self.events = setting.events
-        self.turn = 0
+        self.turn = self._waits = 0
         self.ending: Ending | None = None
         self.waiting: tuple[str, float] | None = None  # on whom, and since when
         self.lost_seconds = 0.0  # spent on retries and in queues
@@ -211,6 +213,9 @@ class Scene:
 
     def wait(self, seconds: float) -> None:
         self.require_open()
+        self._waits += 1
+        if self._waits > MOST_WAITS:
+            self.end("step_limit", f"the agent waited more than {MOST_WAITS:,} times")
         self.record(Wait(actor="agent", seconds=seconds))
         self.world.clock.advance(seconds)
 
