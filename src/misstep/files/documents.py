@@ -60,13 +60,23 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Json:
         try:
             json.loads(text)
         except json.JSONDecodeError as detail:
-            line, problem = detail.lineno, f"{detail.msg} (column {detail.colno})"
+            line, problem = _json_mistake(detail)
         except (RecursionError, ValueError):
             pass
         raise InputError(f"{path}, line {first_line + line - 1}: not JSON: {problem}") from None
     if text.count("[") + text.count("{") > MAX_DEPTH and _depth(data) > MAX_DEPTH:
         raise InputError(f"{path}, line {first_line}: nested more than {MAX_DEPTH} levels deep")
     return data
+
+
+def _json_mistake(error: json.JSONDecodeError) -> tuple[int, str]:
+    """Python 3.13 points at a trailing comma, and older ones at the bracket after it."""
+    text = error.doc
+    comma = text.rfind(",", 0, error.pos + 1)
+    trailing = re.compile(r",\s*[]}]").match(text, comma) if comma >= 0 else None
+    if trailing and error.pos < trailing.end():
+        return text.count("\n", 0, comma) + 1, "remove the comma after the last item"
+    return error.lineno, f"{error.msg} (column {error.colno})"
 
 
 def _depth(data: Json) -> int:
