@@ -2,6 +2,7 @@
 
 from misstep.agents.stage import Stage
 from misstep.core.chat import ToolCall
+from misstep.core.identity import by_identity
 from misstep.core.leaves import is_number
 from misstep.core.records import Actor
 from misstep.core.values import JsonObject
@@ -25,7 +26,10 @@ GIVE_UP = ToolSpec(
     _taking("reason", {"type": "string", "description": "What was not done, and why."}),
 )
 
-_offers: dict[int, tuple[Tools, Tools]] = {}
+
+@by_identity  # episodes share one offer, so that a provider encodes it once
+def _with_controls(own: Tools) -> Tools:
+    return {**own, **{spec.name: spec for spec in (WAIT, GIVE_UP) if spec.name not in own}}
 
 
 class WithControls(Wrapper):
@@ -33,13 +37,7 @@ class WithControls(Wrapper):
 
     @property
     def tools(self) -> Tools:
-        own = self.inner.tools
-        if id(own) not in _offers:  # episodes share one offer, so that a provider encodes it once
-            if len(_offers) > 2048:
-                _offers.clear()
-            added = {spec.name: spec for spec in (WAIT, GIVE_UP) if spec.name not in own}
-            _offers[id(own)] = own, {**own, **added}
-        return _offers[id(own)][1]
+        return _with_controls(self.inner.tools)
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         if actor == "agent" and self.tools.get(tool) is WAIT:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from misstep.core.chat import Models, Reply, Request, ToolCall, Turn
 from misstep.core.errors import ContextFull, Errored, InputError, RunStopped
+from misstep.core.identity import by_identity
 from misstep.core.records import Actor, Call, Event, Message, Wait
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task, Ticket
@@ -42,17 +43,11 @@ class Setting(Struct, frozen=True, kw_only=True):
     restock: Callable[[], Awaitable[None]] | None = None  # chooses the tools on offer anew
 
 
-_offers: dict[tuple[int, Actor], tuple[Tools, tuple[ToolSpec, ...]]] = {}
-
-
-def _offer(tools: Tools, actor: Actor) -> tuple[ToolSpec, ...]:
-    """One party's tools. Episodes get the very same tuple, so that a provider encodes it once."""
-    key = (id(tools), actor)
-    if (known := _offers.get(key)) is None:
-        if len(_offers) > 2048:
-            _offers.clear()
-        known = _offers[key] = tools, tuple(s for s in tools.values() if s.actor == actor)
-    return known[1]
+@by_identity
+def _by_actor(tools: Tools) -> dict[Actor, tuple[ToolSpec, ...]]:
+    """Each party's tools. Episodes get the very same tuple, so that a provider encodes it once."""
+    actors: tuple[Actor, ...] = ("agent", "user")
+    return {actor: tuple(s for s in tools.values() if s.actor == actor) for actor in actors}
 
 
 class Scene:
@@ -120,7 +115,7 @@ class Scene:
         self.events.append(event)
 
     def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
-        return _offer(self.world.tools, actor)
+        return _by_actor(self.world.tools)[actor]
 
     def begin_turn(self) -> None:
         self.require_open()
