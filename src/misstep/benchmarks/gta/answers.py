@@ -37,10 +37,10 @@ class Similarity:
     async def between(self, one: str, other: str) -> float:
         if one == other:
             return 1.0
-        from misstep.retrieval.dense import unit_vectors
+        from misstep.retrieval.dense import cosine, unit_vectors
 
         first, second = await unit_vectors(self.model, [one, other])
-        return min(1.0, float(first @ second))
+        return min(1.0, cosine(first, second))
 
 
 def _has_any(text: str, aliases: Sequence[str]) -> bool:
