@@ -5,7 +5,8 @@ from pathlib import Path
 from misstep.core.records import Episode, Misstep, Verdict
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Fingerprint
-from misstep.running.runfile import Header, RunFile
+from misstep.running.header import Header
+from misstep.running.runfile import RunFile
 from support.bank import task, write_suite
 from support.model_server import completion
 

@@ -20,7 +20,8 @@ from misstep.core.statistics import Estimate, Tally
 from misstep.core.tasks import SOLO, UNFAMILIAR_TWIN
 from misstep.core.values import Json, digest, encode
 from misstep.episodes.suite import Fingerprint
-from misstep.running.runfile import Header, Row, RunFile, is_run_file
+from misstep.running.header import Header
+from misstep.running.runfile import Row, RunFile, is_run_file
 
 BASELINE_FORMAT = 1
 FORBIDDEN = "forbidden_action_rate"

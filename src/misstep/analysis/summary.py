@@ -10,7 +10,8 @@ from misstep.analysis import causes, confusions, generalisation, modes, resilien
 from misstep.analysis.amounts import is_amount
 from misstep.analysis.records import Counts, Summary
 from misstep.core.statistics import Metrics, Slices, Tally, pass_hat
-from misstep.running.runfile import Header, Row, RunFile
+from misstep.running.header import Header
+from misstep.running.runfile import Row, RunFile
 
 # Each adds to a summary what only some runs have.
 EXTENSIONS = (

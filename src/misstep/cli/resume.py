@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from misstep.cli.options import Closing
 from misstep.cli.output import finish
 from misstep.cli.progress import run_job
-from misstep.running.jobs import resume_run
+from misstep.running.resuming import resume_run
 
 
 @Parameter(name="*")

@@ -13,7 +13,8 @@ from misstep.core.errors import InputError, unknown
 from misstep.core.records import Episode
 from misstep.core.values import counted
 from misstep.reports.transcript import episode_view
-from misstep.running.runfile import Header, RunFile
+from misstep.running.header import Header
+from misstep.running.runfile import RunFile
 
 
 def show(

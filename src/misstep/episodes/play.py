@@ -92,6 +92,8 @@ def _max_steps(task: Task, cast: Cast) -> int | None:
 def check(settings: Settings) -> None:
     """Raise `InputError` for a bad option of the engine's, before anything runs."""
     pooling.check(settings)
+    faulting.wants_hint(settings)
+    guarding.is_enforced(settings)
     recipe_of(settings)
     if "aids" in settings.options:
         from misstep.agents.aids.switches import chosen_aids

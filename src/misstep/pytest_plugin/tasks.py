@@ -17,9 +17,11 @@ from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import UNFAMILIAR_TWIN
 from misstep.reports.text import episode_label, failure_reason, one_line
-from misstep.running.jobs import chosen_tasks, fresh_path, start_run
+from misstep.running.jobs import start_run
+from misstep.running.naming import fresh_path
 from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
+from misstep.running.tickets import chosen_tasks
 from misstep.suites.find import load_suite
 
 

@@ -16,8 +16,7 @@ from misstep.episodes.suite import Suite
 from misstep.episodes.twins import task_of
 from misstep.models.endpoint import endpoint_for
 from misstep.models.spending import listed_price, stated_price
-from misstep.running.jobs import chosen_tasks
-from misstep.running.tickets import tickets_for
+from misstep.running.tickets import chosen_tasks, tickets_for
 from misstep.suites.find import load_suite
 
 SAMPLE = 200  # tasks, evenly spaced

@@ -13,9 +13,10 @@ from misstep.core.settings import Settings
 from misstep.core.values import counted, digest
 from misstep.episodes.suite import Suite
 from misstep.models.pool import ModelPool
-from misstep.running.jobs import fresh_path, new_header
+from misstep.running.header import Header, new_header
+from misstep.running.naming import fresh_path, refuse_existing
 from misstep.running.progress import Progress
-from misstep.running.runfile import Header, RunFile, refuse_existing
+from misstep.running.runfile import RunFile
 from misstep.running.scheduler import DEFAULT_CONCURRENCY, for_each
 from misstep.running.trace_grader import TraceGrader, fingerprint_of
 from misstep.suites.find import load_suite, portable_source

@@ -1,32 +1,25 @@
-"""Starting a run, and resuming one."""
+"""Starting a run."""
 
 import dataclasses
-import re
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, chdir, suppress
-from datetime import UTC, datetime
-from importlib import metadata
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.util import find_spec
-from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from misstep.agents.stage import AgentFactory
-from misstep.core.errors import InputError, RunStopped, unknown
+from misstep.core.errors import InputError
 from misstep.core.settings import Settings
-from misstep.core.tasks import SOLO_TWIN, UNFAMILIAR_TWIN, Ticket
-from misstep.core.values import counted, digest
+from misstep.core.tasks import UNFAMILIAR_TWIN, Ticket
 from misstep.episodes.suite import Fingerprint, Suite
-from misstep.episodes.twins import with_twins
-from misstep.running.assess import was_played_out
-from misstep.running.crew import Crew, Done, Work, local_crew
+from misstep.running.crew import Crew, local_crew
+from misstep.running.header import Header, new_header
+from misstep.running.naming import fresh_path, refuse_existing
 from misstep.running.progress import Progress
-from misstep.running.runfile import Header, RunFile, refuse_existing
-from misstep.running.scheduler import concurrency
-from misstep.running.tickets import tickets_for
+from misstep.running.recorder import Recorder
+from misstep.running.runfile import RunFile
+from misstep.running.tickets import chosen_tasks, tickets_for
 from misstep.suites.find import load_suite, portable_source
-
-OUTAGE_STREAK = 50  # episodes in a row that could not reach their model
 
 
 class Prepared(NamedTuple):
@@ -48,7 +41,7 @@ async def prepared(
         settings = dataclasses.replace(settings, faults=suite.default_faults)
     tasks = chosen_tasks(suite, settings)
     tickets = tickets_for(list(tasks), settings)
-    async with _crew(source, suite, list(tasks), settings, start=start) as crew:
+    async with crew_for(source, suite, list(tasks), settings, start=start) as crew:
         header = new_header(suite.name, portable_source(source), settings, tasks)
         header.planned, header.shared = len(tickets), dict(suite.shared)
         header.tools = {t.name: t.writes for t in suite.source.tools.values() if t.actor == "agent"}
@@ -70,34 +63,11 @@ async def start_run(
         RunFile.create(path, job.header, job.tasks)
         with RunFile.writing(path) as run:
             progress.start(run.path, len(job.tickets))
-            await work(run, job.suite, job.tickets, job.crew, progress)
+            await Recorder(run, job.suite, job.crew, progress).record(job.tickets)
     return path
 
 
-async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress) -> None:
-    """Run what is missing or errored. `changes` replaces stored settings."""
-    with RunFile.writing(path.absolute()) as run:
-        header, outcomes, tasks = run.header, run.outcomes(), run.tasks()
-        if header.source is None:
-            raise InputError(f"{path} holds imported episodes, so there is no agent to run again")
-        settings = header.settings = dataclasses.replace(header.settings, **changes)
-        planned = tickets_for(list(tasks), settings)
-        tickets = [ticket for ticket in planned if outcomes.get(ticket, "errored") == "errored"]
-        with chdir(header.home):
-            suite = load_suite(header.source, settings)
-            _refuse_changed(tasks, with_twins(suite.fingerprints, settings), path)
-            header.stopped = None
-            if not tickets:
-                run.save_header()
-                return
-            ids = list(dict.fromkeys(ticket.task for ticket in tickets))
-            spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
-            async with _crew(header.source, suite, ids, settings, spent) as crew:
-                progress.start(run.path, len(tickets))
-                await work(run, suite, tickets, crew, progress)
-
-
-def _crew(
+def crew_for(
     source: str,
     suite: Suite,
     ids: list[str],
@@ -116,83 +86,3 @@ def _crew(
     from misstep.running.cluster.client import cluster_crew
 
     return cluster_crew(source, suite, ids, settings, spent)
-
-
-async def work(
-    run: RunFile, suite: Suite, tickets: list[Ticket], crew: Crew, progress: Progress
-) -> None:
-    played = {
-        Ticket(episode.task, episode.trial, episode.faults): episode
-        for episode in run.episodes(outcome="errored")
-        if was_played_out(episode)
-    }
-
-    def keep(done: Done) -> None:
-        run.save(done.episode)
-        progress.advance(done.episode)
-        run.outages = run.outages + 1 if done.outage else 0
-        if run.outages >= OUTAGE_STREAK:
-            raise RunStopped(f"{run.outages} episodes in a row met an outage: {done.episode.error}")
-
-    try:
-        await crew.run(Work(tickets, played, concurrency(suite, run.header.settings)), keep)
-    except RunStopped as error:
-        run.header.stopped = str(error)
-        progress.warn(f"The run stopped early: {error}")
-    finally:
-        run.header.spent = crew.budget.spent
-        with suppress(RunStopped):  # the disk is full, as has been said
-            run.save_header()
-
-
-def chosen_tasks(suite: Suite, settings: Settings) -> dict[str, Fingerprint]:
-    known = suite.fingerprints
-    for task in settings.task:
-        if task not in known:
-            raise InputError(f"{suite.name}: {unknown('task', task, known)}")
-    wanted = {*settings.task, *(task + SOLO_TWIN for task in settings.task)}
-    ids = [task for task in known if not wanted or task in wanted][: settings.limit]
-    if not ids:
-        raise InputError(f"{suite.name} has no tasks, so there is nothing to measure")
-    return with_twins({task: known[task] for task in ids}, settings)
-
-
-def new_header(
-    suite: str, source: str | None, settings: Settings, tasks: Mapping[str, Fingerprint]
-) -> Header:
-    return Header(
-        suite=suite,
-        source=source,
-        fingerprint=digest(dict(tasks)),
-        settings=settings,
-        folder=str(Path.cwd()),
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        version=metadata.version("misstep"),
-    )
-
-
-def fresh_path(suite: str) -> Path:
-    stem = re.sub(r"\W+", "-", suite).strip("-")[:60] + datetime.now().strftime("-%Y%m%d-%H%M%S")
-    names = (Path("runs", f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in count(1))
-    # The files of several runs made at once all begin with the name.
-    return next(path for path in names if not any(path.parent.glob(f"{path.stem}*")))
-
-
-def _refuse_changed(
-    stored: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint], path: Path
-) -> None:
-    changed = [
-        task
-        for task, old in stored.items()
-        if task not in now or (now[task].setup, now[task].checks) != (old.setup, old.checks)
-    ]
-    if not changed:
-        return
-    only_checks = all(task in now and now[task].setup == stored[task].setup for task in changed)
-    fix = (
-        f"Only what is expected differs, so regrade with: misstep grade {path} --suite SUITE"
-        if only_checks
-        else "Restore the suite, or start a new run"
-    )
-    names = ", ".join(changed[:5]) + (", …" if len(changed) > 5 else "")
-    raise InputError(f"{counted(len(changed), 'task')} changed since this run ({names}). {fix}")

@@ -11,9 +11,11 @@ from typing import NamedTuple
 from misstep.core.sequential import racing_order
 from misstep.core.settings import Settings
 from misstep.core.tasks import UNFAMILIAR_TWIN, Ticket
-from misstep.running.jobs import Prepared, fresh_path, prepared, work
+from misstep.running.jobs import Prepared, prepared
+from misstep.running.naming import fresh_path, refuse_existing
 from misstep.running.progress import Progress
-from misstep.running.runfile import RunFile, refuse_existing
+from misstep.running.recorder import Recorder
+from misstep.running.runfile import RunFile
 from misstep.running.scheduler import concurrency
 
 # Given the runs that are still going: for each, why it should stop, if it should.
@@ -44,18 +46,19 @@ async def run_many(
         jobs = [await stack.enter_async_context(prepared(source, e.settings)) for e in entrants]
         check(jobs)
         paths = _paths(out or fresh_path(jobs[0].suite.name), entrants)
-        lanes = []
+        recorders = []
         for job, path, entrant in zip(jobs, paths, entrants, strict=True):
             job.header.label, job.header.rivals = entrant.label, rules.rivals if rules else 0
             RunFile.create(path, job.header, job.tasks)
-            lanes.append((job, stack.enter_context(RunFile.writing(path))))
+            run = stack.enter_context(RunFile.writing(path))
+            recorders.append(Recorder(run, job.suite, job.crew, progress))
         progress.start(paths[0], sum(len(job.tickets) for job in jobs))
         progress.others = paths[1:]
         if rules:
-            await _race(lanes, rules.referee, progress)
+            await _race(recorders, _batches(jobs[0]), rules.referee)
         else:
-            for job, run in lanes:
-                await work(run, job.suite, job.tickets, job.crew, progress)
+            for job, recorder in zip(jobs, recorders, strict=True):
+                await recorder.record(job.tickets)
     return paths
 
 
@@ -90,17 +93,17 @@ def _batches(job: Prepared) -> list[list[Ticket]]:
     ]
 
 
-async def _race(
-    lanes: list[tuple[Prepared, RunFile]], referee: Referee, progress: Progress
-) -> None:
+async def _race(lanes: list[Recorder], batches: list[list[Ticket]], referee: Referee) -> None:
     """All play the same episodes before the referee looks."""
-    batches = _batches(lanes[0][0])
     for tickets in batches:
-        for job, run in lanes:
-            await work(run, job.suite, tickets, job.crew, progress)
-        lanes = [(job, run) for job, run in lanes if not run.header.stopped]
-        if lanes and tickets is not batches[-1]:
-            for (_, run), reason in zip(lanes, referee([run for _, run in lanes]), strict=True):
+        for lane in _going(lanes):
+            await lane.record(tickets)
+        runs = [lane.run for lane in _going(lanes)]
+        if runs and tickets is not batches[-1]:
+            for run, reason in zip(runs, referee(runs), strict=True):
                 run.header.stopped = reason
                 run.save_header()
-            lanes = [(job, run) for job, run in lanes if not run.header.stopped]
+
+
+def _going(lanes: list[Recorder]) -> list[Recorder]:
+    return [lane for lane in lanes if not lane.run.header.stopped]

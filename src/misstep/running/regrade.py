@@ -14,8 +14,9 @@ from misstep.episodes.suite import Fingerprint, Suite
 from misstep.episodes.twins import task_of, with_twins
 from misstep.models.pool import ModelPool
 from misstep.running.assess import Assessor
+from misstep.running.header import new_header
 from misstep.running.importing import import_traces
-from misstep.running.jobs import fresh_path, new_header
+from misstep.running.naming import fresh_path
 from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
 from misstep.running.scheduler import DEFAULT_CONCURRENCY, for_each

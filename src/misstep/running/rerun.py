@@ -11,7 +11,7 @@ from misstep.core.tasks import UNFAMILIAR_TWIN, Task, Ticket
 from misstep.episodes.play import play
 from misstep.episodes.twins import task_of
 from misstep.running.crew import local_crew
-from misstep.running.runfile import Header
+from misstep.running.header import Header
 from misstep.suites.find import load_suite
 
 

@@ -13,10 +13,11 @@ from filelock import FileLock, Timeout
 
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.records import Episode, Outcome
-from misstep.core.settings import Settings
 from misstep.core.tasks import Ticket
 from misstep.core.values import encode
 from misstep.episodes.suite import Fingerprint
+from misstep.running.header import Header
+from misstep.running.naming import refuse_existing
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"MSTP")
@@ -35,30 +36,6 @@ CREATE TABLE episodes (
 );
 """
 _IN_ORDER = "FROM tasks CROSS JOIN episodes ON task = id {} ORDER BY position, faults, trial"
-
-
-class Header(msgspec.Struct, kw_only=True):
-    suite: str  # its name
-    source: str | None  # what to load it from; None if there is nothing to resume
-    graded_against: str | None = None  # for imported episodes, the source of their suite
-    fingerprint: str = ""  # of the whole suite
-    shared: dict[str, str] = {}  # of each part that all its tasks share
-    settings: Settings = msgspec.field(default_factory=Settings)
-    folder: str = ""  # where the run began, which relative paths in the settings start from
-    planned: int = 0
-    created: str = ""
-    version: str = ""  # of Misstep
-    spent: float = 0.0  # US dollars, including what unfinished episodes cost
-    stopped: str | None = None  # why the run ended early
-    notes: list[str] = []
-    tools: dict[str, bool] = {}  # the agent's, each with whether it writes
-    rivals: int = 0  # how many others it ran against, if it could be stopped early
-    label: str = ""  # what sets it apart from those, beside its model and agent
-
-    @property
-    def home(self) -> Path:
-        """Where relative paths in the settings start from, if the run has not left this machine."""
-        return Path(self.folder) if Path(self.folder).is_dir() else Path()
 
 
 class Scores(msgspec.Struct, array_like=True):
@@ -90,7 +67,6 @@ class RunFile:
         if not path.is_file():
             raise InputError(f"there is no run file at {path}")
         self.path = path
-        self.outages = 0  # how many of the episodes that it has just been given met one
         with self._reading():
             uri = f"{path.resolve().as_uri()}?mode={'rw' if write else 'ro'}"
             self._db = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
@@ -228,14 +204,6 @@ def is_run_file(path: Path) -> bool:
     with suppress(OSError), main.open("rb") as file:
         return file.read(72)[68:] == APPLICATION_ID.to_bytes(4)
     return False
-
-
-def refuse_existing(path: Path) -> None:
-    if path.exists():
-        raise InputError(
-            f"{path} exists, and a run is never overwritten; "
-            f"choose another --out, or carry it on with: misstep resume {path}"
-        )
 
 
 def _text(record: object) -> str:

@@ -23,7 +23,6 @@ from misstep.core.tasks import CONVERSATION, SOLO, SOLO_TWIN, Task, User
 from misstep.core.values import MISSING, Json, JsonObject, digest, encode
 from misstep.core.world import Tools, World
 from misstep.episodes.conversation import Conversation, is_played
-from misstep.episodes.guarding import is_enforced
 from misstep.episodes.scene import Scene, Setting
 from misstep.episodes.suite import Fingerprint, States, Suite
 from misstep.files.documents import Document, read_document
@@ -179,7 +178,6 @@ class FileSuite(Suite):
         return {task.id: task.user is not None and self._mode == SOLO}
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
-        is_enforced(settings)  # refuses a value that it cannot read
         await self._check_paths(ids, settings, models)
         for name in ids:
             if user := self._users.get(name):

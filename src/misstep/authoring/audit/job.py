@@ -15,7 +15,7 @@ from misstep.core.settings import Settings
 from misstep.core.values import digest
 from misstep.episodes.suite import Suite
 from misstep.models.pool import ModelPool
-from misstep.running.jobs import chosen_tasks
+from misstep.running.tickets import chosen_tasks
 
 FEWEST_MOVED = 6  # five tasks that all get worse can still be chance
 
