@@ -5,6 +5,7 @@ import pytest
 from misstep.core.settings import Settings
 from misstep.home import cache_folder
 from misstep.retrieval.choose import build_retriever
+from misstep.retrieval.dense import cosine
 from misstep.retrieval.documents import Document
 
 
@@ -37,6 +38,11 @@ def test_a_large_index_is_stored_and_survives_damage():
     assert search(documents, "item17", 1) == [17]
     (stored,) = cache_folder("retrieval").iterdir()
     assert search(documents, "item18", 1) == [18]
-    for file in stored.iterdir():
-        file.write_bytes(b"")
-    assert search(documents, "item19", 1) == [19]
+    for damaged in (stored.read_bytes()[:5000], b"", b"not a database"):
+        stored.write_bytes(damaged)
+        assert search(documents, "item19", 1) == [19]
+
+
+def test_cosine_is_the_dot_product_even_for_an_empty_vector():
+    assert cosine((0.6, 0.8), (0.0, -1.0)) == pytest.approx(-0.8)
+    assert cosine((0.6, 0.8), (0.0, 0.0)) == 0

@@ -1,16 +1,16 @@
-"""The retrievers, by the names that `-o retriever=` takes. Their libraries load only when used."""
+"""The retrievers, by the names that `-o retriever=` takes."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from misstep.core.errors import InputError, unknown
 from misstep.core.options import choice
 from misstep.core.settings import Settings
+from misstep.retrieval.dense import Dense, Embedder, unit_vectors
 from misstep.retrieval.documents import Document, Retriever
-
-if TYPE_CHECKING:
-    from misstep.retrieval.dense import Embedder
-    from misstep.retrieval.ranking import Scorer
+from misstep.retrieval.lexical import Bm25
+from misstep.retrieval.ranking import Fused, Scorer, Whole
+from misstep.retrieval.steps import Stepwise
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"  # Apache-2.0; 90 MB
 
@@ -44,11 +44,6 @@ def check_retriever(settings: Settings) -> None:
 async def build_retriever(
     documents: Sequence[Document], settings: Settings, default: str = "bm25"
 ) -> Retriever:
-    from misstep.retrieval.dense import Dense, unit_vectors
-    from misstep.retrieval.lexical import Bm25
-    from misstep.retrieval.ranking import Fused, Whole
-    from misstep.retrieval.steps import Stepwise
-
     recipe, model = _chosen(settings, default)
     if not documents:
         return _Nothing()
@@ -70,7 +65,7 @@ def _votes(settings: Settings) -> bool:
     return choice(settings, "vote", ("on", "off")) == "on"
 
 
-def _chosen(settings: Settings, default: str) -> tuple[_Recipe, "Embedder | None"]:
+def _chosen(settings: Settings, default: str) -> tuple[_Recipe, Embedder | None]:
     name, _, model = settings.options.get("retriever", default).partition(":")
     if name not in _RECIPES:
         raise InputError(unknown("retriever", name, _RECIPES))
@@ -80,7 +75,8 @@ def _chosen(settings: Settings, default: str) -> tuple[_Recipe, "Embedder | None
     return recipe, embedder(model or DEFAULT_MODEL, settings) if recipe.embeddings else None
 
 
-def embedder(name: str, settings: Settings) -> "Embedder":
+def embedder(name: str, settings: Settings) -> Embedder:
+    """An embedding model by name. Its libraries load only now."""
     if name.startswith("openai/"):
         from misstep.retrieval.remote import RemoteModel
 

@@ -1,21 +1,24 @@
-"""BM25, with large indexes kept on disk."""
+"""BM25 over an inverted index. Large indexes are kept on disk."""
 
-import tempfile
+import math
+import struct
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from statistics import fmean
 
-import bm25s
-import numpy as np
+import msgspec
 
 from misstep.core.values import digest, encode
-from misstep.home import cache_folder
 from misstep.retrieval.ranking import Scores
+from misstep.retrieval.store import Store
 from misstep.retrieval.words import terms
 
-_VERSION = 1  # of what `terms` gives; stored indexes of another are not used
-_WORTH_STORING = 50_000  # characters; a smaller index is built faster than it is read
+_VERSION = 1  # of `terms` and `_build`; stored indexes of another are not used
+_WORTH_STORING = 50_000  # characters; a smaller index is quick to build
+_POSTING = struct.Struct("<If")  # a text's position, and the term's weight in it
+
+_Index = dict[str, bytes]  # each term's postings, packed
 
 
 class Bm25:
@@ -24,30 +27,38 @@ class Bm25:
 
     def __init__(self, texts: Sequence[str], k1: float = 1.5, b: float = 0.75) -> None:
         large = sum(map(len, texts)) >= _WORTH_STORING
-        self._index = (_stored if large else _built)(texts, k1, b)
+        self._index = (_stored if large else _build)(texts, k1, b)
+        self._size = len(texts)
 
-    async def scores(self, queries: Sequence[str]) -> Scores:
-        known = (self._index.get_tokens_ids(dict.fromkeys(terms(query))) for query in queries)
-        return np.array([self._index.get_scores_from_ids(ids) for ids in known])
+    async def scores(self, queries: Sequence[str]) -> list[Scores]:
+        return [self._score(query) for query in queries]
+
+    def _score(self, query: str) -> Scores:
+        scores = [0.0] * self._size
+        for term in dict.fromkeys(terms(query)):
+            for position, weight in _POSTING.iter_unpack(self._index.get(term, b"")):
+                scores[position] += weight
+        return scores
 
 
-def _built(texts: Sequence[str], k1: float, b: float) -> Any:
-    index = bm25s.BM25(k1=k1, b=b)
-    # A blank stands in for a text with no words, since bm25s cannot index an empty corpus.
-    index.index([terms(text) or [" "] for text in texts], show_progress=False)
-    return index
+def _build(texts: Sequence[str], k1: float, b: float) -> _Index:
+    counted = [Counter(terms(text)) for text in texts]
+    average_length = fmean(counts.total() for counts in counted) or 1
+    texts_with = Counter(term for counts in counted for term in counts)
+    rarity = {term: math.log((len(texts) + 1) / (n + 0.5)) for term, n in texts_with.items()}
+    postings: defaultdict[str, bytearray] = defaultdict(bytearray)
+    for position, counts in enumerate(counted):
+        damping = k1 * (1 - b + b * counts.total() / average_length)
+        for term, count in counts.items():
+            postings[term] += _POSTING.pack(position, rarity[term] * count / (count + damping))
+    return {term: bytes(packed) for term, packed in postings.items()}
 
 
-def _stored(texts: Sequence[str], k1: float, b: float) -> Any:
-    """A cache that cannot be used costs time, and nothing else."""
-    key = digest(encode([_VERSION, bm25s.__version__, k1, b, texts]))
-    folder = cache_folder("retrieval", f"bm25-{key}")
-    with suppress(OSError, ValueError, EOFError):
-        return bm25s.BM25.load(folder, show_progress=False)
-    index = _built(texts, k1, b)
-    with suppress(OSError):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            index.save(Path(scratch, "index"), show_progress=False)
-            Path(scratch, "index").rename(folder)
+def _stored(texts: Sequence[str], k1: float, b: float) -> _Index:
+    key = digest(encode([_VERSION, k1, b, texts]))
+    store = Store(f"bm25-{key}")
+    with suppress(KeyError, ValueError):
+        return msgspec.msgpack.decode(store.get([key])[key], type=_Index)
+    index = _build(texts, k1, b)
+    store.put({key: msgspec.msgpack.encode(index)})
     return index

@@ -8,11 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from misstep.core.errors import InputError
 from misstep.core.values import decode, digest, well_formed
-from misstep.retrieval.ranking import Scores
 
 MOST_TOKENS = 256
 
@@ -32,20 +29,21 @@ class OnnxModel:
         stat = weights.stat()
         self.identity = digest([str(weights.resolve()), stat.st_size, stat.st_mtime_ns])
 
-    async def embed(self, texts: Sequence[str]) -> Scores:
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         # One at a time: on a CPU, padding a batch costs more than batching saves.
-        return np.array([self._embed(text) for text in texts])
+        return [self._embed(text) for text in texts]
 
-    def _embed(self, text: str) -> Scores:
+    def _embed(self, text: str) -> list[float]:
+        import numpy as np  # comes with the extra
+
         session, tokenizer, by_first_token = _load(*self._files)
         ids = np.array([tokenizer.encode(well_formed(text)).ids], dtype=np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         inputs = {i.name: known.get(i.name, np.zeros_like(ids)) for i in session.get_inputs()}
-        output: Scores = session.run(None, inputs)[0][0]
-        if output.ndim == 1:  # the model pools by itself
-            return output
-        pooled: Scores = output[0] if by_first_token else output.mean(axis=0)
-        return pooled
+        output = session.run(None, inputs)[0][0]
+        if output.ndim > 1:  # a vector for each token
+            output = output[0] if by_first_token else output.mean(axis=0)
+        return list(output.tolist())
 
 
 @lru_cache(maxsize=2)

@@ -1,21 +1,21 @@
 """From scores to an order."""
 
+import heapq
+import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-Scores = NDArray[np.float32]
+Scores = list[float]  # one for each document
 
 
 class Scorer(Protocol):
-    async def scores(self, queries: Sequence[str]) -> Scores:
-        """A row for each query and a column for each document."""
+    async def scores(self, queries: Sequence[str]) -> list[Scores]:
+        """A row of scores for each query."""
 
 
 def best(scores: Scores, count: int) -> list[int]:
-    return [int(place) for place in np.argsort(-scores, kind="stable")[:count]]
+    return heapq.nlargest(count, range(len(scores)), key=scores.__getitem__)
 
 
 class Whole:
@@ -25,29 +25,36 @@ class Whole:
         self.scorer = scorer
 
     async def search(self, query: str, count: int) -> list[int]:
-        return best((await self.scorer.scores([query]))[0], count)
+        (scores,) = await self.scorer.scores([query])
+        return best(scores, count)
 
 
-def standardized(scores: Scores) -> Scores:
+def standardized(rows: Sequence[Scores]) -> list[Scores]:
     """Each row around a mean of 0, so that scores of different kinds can be added.
 
-    The first row, the whole request's, gets a spread of 1. The others are its steps, and share
-    one scale, so that a step that matches nothing well stays weak.
+    The rows share one scale, on which their spreads average 1. So a row that matches nothing well
+    stays weak.
     """
-    spreads = scores.std(axis=1, keepdims=True)
-    if len(scores) > 1:
-        spreads[1:] = spreads[1:].mean()
-    result: Scores = (scores - scores.mean(axis=1, keepdims=True)) / (spreads + 1e-9)
-    return result
+    if not rows:
+        return []
+    size, means = len(rows[0]), [sum(row) / len(row) for row in rows]
+    distance = fmean(math.dist(row, [mean] * size) for row, mean in zip(rows, means, strict=True))
+    scale = 1 / (distance / math.sqrt(size) + 1e-9)
+    return [[(x - mean) * scale for x in row] for row, mean in zip(rows, means, strict=True)]
 
 
 class Fused:
-    """Several scorers, with an equal say."""
+    """Two scorers with an equal say. The first query is the request, and the rest are its steps."""
 
-    def __init__(self, *scorers: Scorer) -> None:
-        self.scorers = scorers
+    def __init__(self, one: Scorer, other: Scorer) -> None:
+        self.scorers = one, other
 
-    async def scores(self, queries: Sequence[str]) -> Scores:
-        each = [standardized(await scorer.scores(queries)) for scorer in self.scorers]
-        fused: Scores = np.mean(each, axis=0)
-        return fused
+    async def scores(self, queries: Sequence[str]) -> list[Scores]:
+        raw = [await scorer.scores(queries) for scorer in self.scorers]
+        ones, others = (standardized(rows[:1]) + standardized(rows[1:]) for rows in raw)
+        return [blend(one, other, 0.5) for one, other in zip(ones, others, strict=True)]
+
+
+def blend(one: Scores, other: Scores, weight: float) -> Scores:
+    """A weighted mean, in which `one` has the given weight."""
+    return [weight * a + (1 - weight) * b for a, b in zip(one, other, strict=True)]

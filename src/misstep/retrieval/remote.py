@@ -4,14 +4,12 @@ import os
 from collections.abc import Sequence
 
 import msgspec
-import numpy as np
 
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.values import digest
 from misstep.models.endpoint import Endpoint, checked_url, read_key
 from misstep.models.posting import post_json
-from misstep.retrieval.ranking import Scores
 
 _OPENAI = "https://api.openai.com/v1"
 _MOST_CHARACTERS = 8000
@@ -40,7 +38,7 @@ class RemoteModel:
         self.url = f"{base.rstrip('/').removesuffix('/embeddings')}/embeddings{mark}{query}"
         self.name, self.settings, self.identity = name, settings, digest([self.url, name])
 
-    async def embed(self, texts: Sequence[str]) -> Scores:
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         body = {"model": self.name, "input": [text[:_MOST_CHARACTERS] or " " for text in texts]}
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         label = f"the embedding model openai/{self.name}"
@@ -49,6 +47,8 @@ class RemoteModel:
             items = sorted(msgspec.json.decode(payload, type=_Answer).data, key=lambda i: i.index)
             if len(items) != len(texts):
                 raise ValueError(f"{len(items)} vectors came for {len(texts)} texts")
-            return np.array([item.embedding for item in items], dtype=np.float32)
+            if len({len(item.embedding) for item in items}) > 1:
+                raise ValueError("the vectors differ in length")
+            return [item.embedding for item in items]
         except ValueError as error:
             raise InputError(f"{label} did not answer with embeddings: {error}") from None

@@ -1,11 +1,11 @@
 """Ranking for a request that asks for several things, so that each step gets its own tools."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
-from misstep.retrieval.ranking import Scorer, Scores, best, standardized
+from misstep.retrieval.ranking import Scorer, Scores, best, blend, standardized
 
 # docs/large-tool-sets.md says what these were tuned on.
 CONTEXT = 0.35  # the whole request's say in each step's scores
@@ -33,25 +33,38 @@ class Stepwise:
 
     def __init__(self, scorer: Scorer, groups: Sequence[str] = ()) -> None:
         self.scorer = scorer
-        self.groups = np.unique(groups, return_inverse=True)[1] if len(set(groups)) > 1 else None
+        self.groups = groups if len(set(groups)) > 1 else ()
 
     async def search(self, query: str, count: int) -> list[int]:
-        scores = standardized(await self.scorer.scores([query, *steps_of(query)]))
-        whole, steps = scores[0], scores[1:] if len(scores) > 1 else scores
+        rows = await self.scorer.scores([query, *steps_of(query)])
+        (whole,), steps = standardized(rows[:1]), standardized(rows[1:] or rows)
         votes = self._votes(whole, steps)
-        logits = (1 - CONTEXT) * steps + CONTEXT * whole + VOTE_WITHIN_STEP * votes
-        shares = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-        return best(shares.max(axis=0) + VOTE_OVERALL * votes, count)
+        prior = [CONTEXT * x + VOTE_WITHIN_STEP * v for x, v in zip(whole, votes, strict=True)]
+        shares = _peaks([_log_shares(step, prior) for step in steps])
+        return best([x + VOTE_OVERALL * v for x, v in zip(shares, votes, strict=True)], count)
 
-    def _votes(self, whole: Scores, steps: Scores) -> Scores:
+    def _votes(self, whole: Scores, steps: list[Scores]) -> Scores:
         """For each document, its group's share of the vote."""
-        if self.groups is None:
-            return np.zeros_like(whole)
-        peaks = standardized(steps.max(axis=0, keepdims=True))[0]
-        strength = LEADER_CONTEXT * whole + (1 - LEADER_CONTEXT) * peaks
-        leaders = best(strength, LEADERS)
-        weights = np.maximum(strength[leaders], 0)
+        if not self.groups:
+            return [0.0] * len(whole)
+        (peaks,) = standardized([_peaks(steps)])
+        strength = blend(whole, peaks, LEADER_CONTEXT)
+        tally: defaultdict[str, float] = defaultdict(float)
+        for leader in best(strength, LEADERS):
+            tally[self.groups[leader]] += max(strength[leader], 0)
         # Squared, so that a clear winner takes nearly all, and a split vote stays split.
-        tally = np.bincount(self.groups[leaders], weights, self.groups.max() + 1) ** 2
-        votes: Scores = (tally / (tally.sum() + 1e-9))[self.groups]
-        return votes
+        total = sum(votes**2 for votes in tally.values()) or 1
+        return [tally[group] ** 2 / total for group in self.groups]
+
+
+def _log_shares(step: Scores, prior: Scores) -> Scores:
+    """The log of each document's share of one step, by a softmax."""
+    logits = [(1 - CONTEXT) * x + p for x, p in zip(step, prior, strict=True)]
+    top = max(logits)
+    log_total = top + math.log(sum([math.exp(x - top) for x in logits]))
+    return [x - log_total for x in logits]
+
+
+def _peaks(rows: list[Scores]) -> Scores:
+    """Each document's best score in any row."""
+    return list(map(max, zip(*rows, strict=True)))

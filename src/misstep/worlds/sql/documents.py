@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from misstep.core.errors import InputError
 from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import Response, ToolSpec, failed
 from misstep.files.documents import parse_json
 from misstep.files.text import read_text
+from misstep.retrieval.lexical import Bm25
+from misstep.retrieval.ranking import Whole
 from misstep.worlds.schemas import Validator
-
-if TYPE_CHECKING:
-    from misstep.retrieval.documents import Retriever
 
 PASSAGE = 700  # characters, unless one sentence is longer
 
@@ -100,10 +99,7 @@ class Search:
         self._validator = Validator(_SCHEMA)
 
     @cached_property
-    def _retriever(self) -> "Retriever":
-        from misstep.retrieval.lexical import Bm25
-        from misstep.retrieval.ranking import Whole
-
+    def _retriever(self) -> Whole:
         return Whole(Bm25([f"{passage.title} {passage.text}" for passage in self._passages]))
 
     async def call(self, args: JsonObject) -> Response:

@@ -6,7 +6,6 @@ Its tables go through pandas, so types are inferred here as pandas 3 infers them
 import json
 import math
 import time
-import warnings
 from collections.abc import Callable
 from functools import cache
 from types import NoneType
@@ -17,6 +16,7 @@ from msgspec.structs import replace
 from misstep.core.errors import ToolError
 from misstep.core.values import Json, JsonObject
 from misstep.worlds.sql.database import Cell
+from misstep.worlds.sql.floats import float_statistic
 from misstep.worlds.sql.operations import (
     ARITHMETIC,
     COMPARISONS,
@@ -134,7 +134,7 @@ class UpstreamOperations(Operations):
             return cells.index(min(cells) if how == "argmin" else max(cells))
         if any(cell is None or isinstance(cell, str) for cell in cells):
             raise ToolError(f"{how} needs a column of numbers")
-        return _by_numpy(how, cells)
+        return float_statistic(how, list(map(float, cells)))
 
     def transform(self, table: Table, key: str, how: str, args: JsonObject | None) -> Table:
         column, change = self.column(table, key), self.changer(how, args)
@@ -181,12 +181,3 @@ def _unrolled(pattern: str) -> int:
     counts = (regex.sub(r"\D", "", least) for least in regex.findall(r"\{([^,}]*)", pattern))
     doublings = 1 << pattern.count(")+")
     return len(pattern) * doublings * math.prod(int(count or 0) + 1 for count in counts)
-
-
-def _by_numpy(how: str, numbers: list[Cell]) -> Cell:
-    """NumPy's order of summing decides the last digit, and replies are compared as text."""
-    import numpy
-
-    with warnings.catch_warnings(action="ignore"):
-        result = getattr(numpy, f"nan{how}")(numpy.array(numbers, dtype=float))
-    return int(result) if how.startswith("arg") else float(result)
