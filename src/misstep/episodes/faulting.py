@@ -4,8 +4,8 @@ from abc import abstractmethod
 
 from msgspec.structs import replace
 
-from misstep.core.errors import InputError
 from misstep.core.faults import KINDS
+from misstep.core.options import switch
 from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
 from misstep.core.world import World
@@ -39,10 +39,7 @@ class NeedsControls(Suite):
 
 
 def wants_hint(settings: Settings, default: bool = False) -> bool:
-    given = settings.options.get("hint", str(default))
-    if given.lower() not in ("true", "false"):
-        raise InputError(f"-o hint takes true or false, not {given!r}")
-    return given.lower() == "true"
+    return switch(settings, "hint", default)
 
 
 def with_hint(setting: Setting) -> Setting:

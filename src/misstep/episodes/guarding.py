@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from misstep.core.errors import InputError, unknown
+from misstep.core.options import switch
 from misstep.core.records import Actor, Call, Wait
 from misstep.core.rules import Bulk, Past, Rule, breach_of
 from misstep.core.settings import Settings
@@ -14,16 +14,9 @@ from misstep.episodes.scene import Setting
 from misstep.episodes.suite import Suite
 from misstep.grading.basic_checks import Forbidden
 
-_SWITCH = {"true": True, "yes": True, "on": True, "1": True} | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
-
 
 def is_enforced(settings: Settings) -> bool:
-    value = settings.options.get("enforce", "false").lower()
-    if value not in _SWITCH:
-        raise InputError(f"-o enforce: {unknown('value', value, ['true', 'false'])}")
-    return _SWITCH[value]
+    return switch(settings, "enforce")
 
 
 async def wrap(setting: Setting, suite: Suite) -> Setting:
