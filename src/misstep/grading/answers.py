@@ -57,7 +57,7 @@ def _problem(expected: Json, text: str) -> str | None:
     is_set = all(len(row) == 1 for row in rows)
     if problem := _set_problem(cells, words, _JOINS) if is_set else _rows_problem(rows, words):
         return problem
-    keys = [tuple(keys_of(cell)) for cell in cells]
+    keys = [keys_of(cell) for cell in cells]
     extra = extra_line(text, keys, len(rows), read) or (is_set and extra_item(text, keys, read))
     return f"also gives {extra}" if extra else None
 
@@ -127,7 +127,7 @@ def _reader(cells: list[Json]) -> Read:
         for number in fractions:
             slack = min(half_unit, abs(number) / 20) if round(number, 4) != number else 0
             if math.isclose(float(stated), number, rel_tol=1e-11, abs_tol=slack):
-                return Token(Decimal(repr(number)), token.text)
+                return token._replace(key=Decimal(repr(number)))
         return token
 
     return (lambda text: list(map(meant, tokens(text)))) if fractions else tokens
@@ -206,7 +206,7 @@ def _listed_beside(words: list[Token], edge: int, step: int, joins: frozenset[st
 
 def _sort_of(token: Token) -> str | None:
     if isinstance(token.key, Decimal):
-        return "number"
+        return None if token.is_part else "number"
     if any(char.isdigit() for char in token.text):
         return "code"
     return "name" if token.text[:1].isupper() else None
@@ -228,7 +228,7 @@ def _rows_problem(rows: list[list[Json]], words: list[Token]) -> str | None:
 
 def _cells_in_order(cells: list[Json], words: list[Token]) -> list[Json]:
     """The cells as the text gives them. Of two that overlap, the longer counts."""
-    distinct = list({tuple(keys_of(cell)): cell for cell in cells}.values())
+    distinct = list({keys_of(cell): cell for cell in cells}.values())
     found = zip(distinct, _places_of(distinct, words), strict=True)
     spots = [(spot, cell) for cell, spots in found for spot in spots]
     stated, end = [], 0
@@ -240,4 +240,4 @@ def _cells_in_order(cells: list[Json], words: list[Token]) -> list[Json]:
 
 
 def _bag(cells: list[Json]) -> frozenset[object]:
-    return frozenset(Counter(tuple(keys_of(cell)) for cell in cells).items())
+    return frozenset(Counter(map(keys_of, cells)).items())

@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from itertools import groupby
 
-from misstep.grading.text import Token
+from misstep.grading.text import Keys, Token
 
 LIST_MARK = re.compile(r"^[ \t]*(?:\d{1,3}[.)]|[-•*])[ \t]+(?=\S)", re.MULTILINE)
 
 Read = Callable[[str], list[Token]]
-Keys = tuple[str | Decimal, ...]
 
 _SUMS = frozenset({"total", "sum", "count", "average", "subtotal", "计", "共"})
 _CHATTER = re.compile(

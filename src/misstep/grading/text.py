@@ -3,9 +3,12 @@
 import re
 import unicodedata
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 from misstep.core.values import Json
+
+Keys = tuple[str | Decimal, ...]
 
 # Scripts without spaces have no word boundaries, so each character stands alone.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
@@ -43,17 +46,39 @@ _RESPELLINGS = [
 # Every respelling needs one of these, and most texts hold none.
 _UNUSUAL = re.compile(r"[^\0-\x7f]|\$-|(?<!\d)\.\d|\d ?[eEkKtT]|[A-Za-z]{3}\d")
 
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
+    r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
+)
+_DAY = r"(?:[0-2]?\d|3[01])(?:st|nd|rd|th)?\b"
+# Dates, times, versions and ids. Ranges (30-40), scores (4/5) and "5-star" are not among them.
+_COMPOUND = rf"""(?ax)
+    (?<![A-Za-z0-9])
+    (?: \d++(?:[-/]\d++){{2,}}+                          # 2026-01-05, 5/1/26, 212-555-1234
+      | (?<![.,]) (?:\d++[-/]0\d++ | 0\d++[-/]\d++)      # 555-0142, 05/12
+      | (?:19|20)\d\d-1[0-2]\b                           # 2026-11
+      | \d\d?(?::[0-5]\d){{1,2}}\b (?:\.\d++)? (?:\+\d\d:\d\d)?  # 5:30, 09:05:00.5+01:00
+      | [A-Za-z]++-\d++(?:[-/]\d++)++                    # INV-2026-5
+      | \d*+[A-Za-z]++\d[A-Za-z0-9]*+ (?:[-./][A-Za-z0-9]++)++  # v2.5, A17-5, a UUID
+      | (?<![Ii]n\ ) {_MONTH}\.?\ {_DAY}(?![.,]\d)       # March 5, but not "in March 5 came"
+      | (?<![.,]) {_DAY}\ (?:of\ )?{_MONTH}              # 5th of March
+      | \d{{4}}年\d\d?月(?:\d\d?[日号])? | \d\d?月\d\d?[日号] | \d\d?[点时]\d\d?分
+    )
+"""
+
 
 class Token(NamedTuple):
     key: str | Decimal  # what it is compared by
     text: str
+    is_part: bool = False  # of a date, a time, a version or an id, and so no number by itself
 
 
 def tokens(text: str) -> list[Token]:
     for pattern, usual in _RESPELLINGS if _UNUSUAL.search(text) else ():
         text = pattern.sub(usual, text)
-    found = []
-    for match in _TOKEN.finditer(unicodedata.normalize("NFKC", text)):
+    text, found = unicodedata.normalize("NFKC", text), []
+    in_compounds: set[int] | None = None  # the offsets, found only once there is a number
+    for match in _TOKEN.finditer(text):
         digits = match["number"] or (match["european"] or "").replace(".", "").replace(",", ".")
         if not digits:
             found.append(Token(match[0].casefold(), match[0]))
@@ -61,30 +86,39 @@ def tokens(text: str) -> list[Token]:
         if match["unit"]:
             found.append(Token(match["unit"], match["unit"]))
         number = Decimal(re.sub("[,'’]", "", digits))
-        found.append(Token(-number if match["sign"] else number, digits))
+        if in_compounds is None:
+            in_compounds = {n for m in re.finditer(_COMPOUND, text) for n in range(*m.span())}
+        is_part = match.end() - 1 in in_compounds
+        found.append(Token(-number if match["sign"] else number, digits, is_part))
     return found
 
 
-def keys_of(item: Json) -> list[str | Decimal]:
+def keys_of(item: Json) -> Keys:
     """The tokens that state a scalar."""
     if isinstance(item, int | float) and not isinstance(item, bool):
-        return [Decimal(repr(item))]
-    return [token.key for token in tokens(str(item)) if token.key != "\n"]
+        return (Decimal(repr(item)),)
+    return _keys_in(str(item))
+
+
+@lru_cache(maxsize=4096)
+def _keys_in(text: str) -> Keys:
+    return tuple(token.key for token in tokens(text) if token.key != "\n")
 
 
 def places(item: Json, words: list[Token]) -> list[range]:
     """Where the item stands among the tokens, as a whole word, phrase or number."""
     wanted = keys_of(item)
-    spots = [index for index, token in enumerate(words) if token.key != "\n"]
-    keys = [words[index].key for index in spots]
-    found = [
+    if len(wanted) == 1:
+        found = [n for n, word in enumerate(words) if word.key == wanted[0] and not word.is_part]
+        is_code = isinstance(item, str) and re.fullmatch(r"0\d+", item)  # its zeros matter
+        return [range(n, n + 1) for n in found if not is_code or words[n].text == item]
+    spots = [index for index, word in enumerate(words) if word.key != "\n"]
+    keys = tuple(words[index].key for index in spots)
+    return [
         range(spots[start], spots[start + len(wanted) - 1] + 1)
         for start in range(len(keys) - len(wanted) + 1)
         if wanted and keys[start] == wanted[0] and keys[start : start + len(wanted)] == wanted
     ]
-    if isinstance(item, str) and re.fullmatch(r"0\d+", item):  # a code, whose zeros matter
-        return [place for place in found if words[place.start].text == item]
-    return found
 
 
 def mentions(text: str, item: Json) -> bool:
