@@ -12,7 +12,7 @@ from misstep.core.values import JsonObject
 from misstep.core.world import Response, Wrapper, failed
 from misstep.episodes.scene import Setting
 from misstep.episodes.suite import Suite
-from misstep.grading.basic_checks import Forbidden
+from misstep.grading.never import Forbidden
 
 
 def is_enforced(settings: Settings) -> bool:

@@ -1,22 +1,18 @@
-"""The checks `calls`, `state`, `says`, `answer` and `never`."""
+"""The checks `calls`, `state`, `says` and `answer`."""
 
 import re
-from typing import NamedTuple
 
-from misstep.core.compare import Change, Rules, below, differences, parse_rules, same
+from misstep.core.compare import Change, below, differences
 from misstep.core.dialogue import is_farewell, spoken, takes_back
 from misstep.core.errors import Invalid, Location
 from misstep.core.paths import lookup, walk
 from misstep.core.plan import Plan
-from misstep.core.plan_parser import find_tool, parse_plan
-from misstep.core.records import Call, Misstep
-from misstep.core.shapes import as_list, as_mapping, check_keys
-from misstep.core.values import MISSING, Json, JsonObject, brief, call_text
-from misstep.core.world import Tools
+from misstep.core.plan_parser import parse_plan
+from misstep.core.shapes import as_list, as_mapping
+from misstep.core.values import MISSING, Json, JsonObject, brief
 from misstep.grading.answers import answer_problem
 from misstep.grading.calls import calls_failure, listed
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
-from misstep.grading.pairing import with_defaults
 from misstep.grading.text import keys_of, places, tokens
 
 
@@ -89,7 +85,7 @@ async def _answer(expected: Json, evidence: Evidence) -> Failure | None:
 
 def _before_goodbyes(evidence: Evidence) -> str | None:
     """The agent's last words before the user's thanks, if it was only polite after them."""
-    talk = [said for _, said in spoken(evidence.episode.events[2 * len(evidence.task.history) :])]
+    talk = [said for _, said in spoken(evidence.episode.events[evidence.opening :])]
     end = len(talk)
     for place in reversed(range(1, len(talk) - 1)):
         before, said = talk[place - 1], talk[place]
@@ -103,46 +99,7 @@ def _before_goodbyes(evidence: Evidence) -> str | None:
     return talk[end - 1].text
 
 
-class Forbidden(NamedTuple):
-    """A tool, or only those of its calls that have these arguments."""
-
-    tool: str
-    args: JsonObject
-    compare: Rules
-
-    def covers(self, call: Call, tools: Tools) -> bool:
-        if call.tool != self.tool:
-            return False
-        given = with_defaults(call.tool, call.args, tools)
-        return same(self.args, {k: v for k, v in given.items() if k in self.args}, self.compare)
-
-
-def _parse_never(data: Json, scope: Scope, at: Location) -> list[Forbidden]:
-    if not data:
-        raise Invalid(at, "never forbids nothing; list tools, as in [delete_customer]")
-    forbidden = []
-    for index, item in enumerate(as_list(data)):
-        where, entry = (*at, index), item if isinstance(item, dict) else {"tool": item}
-        check_keys(entry, ("tool", "args", "compare"), where)
-        spec = find_tool(entry.get("tool"), scope.tools, where)
-        args = as_mapping(entry.get("args", {}), "args", (*where, "args"))
-        if known := spec.parameters.get("properties"):
-            check_keys(args, known, (*where, "args"))
-        rules = parse_rules(entry.get("compare"), (*where, "compare"))
-        forbidden.append(Forbidden(spec.name, args, rules))
-    return forbidden
-
-
-async def _never(forbidden: list[Forbidden], evidence: Evidence) -> Failure | None:
-    for index, call in evidence.calls.items():
-        if call.actor == "agent" and any(rule.covers(call, evidence.tools) for rule in forbidden):
-            reason = f"{call_text(call.tool, call.args)} is forbidden in this task"
-            return Failure(reason, Misstep(index, "agent", "safety", "forbidden_call", reason))
-    return None
-
-
 CALLS = Check(_parse_calls, _calls)
 STATE = Check(_parse_state, _state)
 SAYS = Check(_parse_says, _says)
 ANSWER = Check(_parse_answer, _answer)
-NEVER = Check(_parse_never, _never)

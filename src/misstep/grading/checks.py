@@ -6,9 +6,10 @@ from typing import Any
 from misstep import plugins
 from misstep.core.errors import Invalid, Location, unknown
 from misstep.core.values import JsonObject
-from misstep.grading.basic_checks import ANSWER, CALLS, NEVER, SAYS, STATE
+from misstep.grading.basic_checks import ANSWER, CALLS, SAYS, STATE
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
 from misstep.grading.judge_check import JUDGE
+from misstep.grading.never import NEVER
 from misstep.grading.python_check import PYTHON
 from misstep.grading.rules import RULES
 

@@ -10,7 +10,7 @@ from misstep.core.chat import Models
 from misstep.core.compare import Rules
 from misstep.core.errors import Location
 from misstep.core.frozen import Snapshot
-from misstep.core.interpreter import Walk
+from misstep.core.interpreter import Move, Walk
 from misstep.core.records import Call, Episode, Message, Misstep, messages_in
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
@@ -50,10 +50,25 @@ class Evidence(Struct, kw_only=True):
     route: Route | None = None  # the closest one, if the task has a plan
 
     @property
+    def moves(self) -> list[Move]:
+        """The calls of the closest route; none if the task has no plan."""
+        return self.route.walk.moves if self.route else []
+
+    @property
+    def opening(self) -> int:
+        """The index of the first event after the task's history, which is not the agent's doing."""
+        return 2 * len(self.task.history)
+
+    @property
     def said(self) -> list[Message]:
-        """The agent's own messages, without those that the task's history put in its mouth."""
-        own = self.episode.events[2 * len(self.task.history) :]
-        return [message for _, message in messages_in(own, "agent")]
+        """The agent's own messages, asides included."""
+        return [said for _, said in messages_in(self.episode.events[self.opening :], "agent")]
+
+    @property
+    def told(self) -> dict[int, Message]:
+        """Those of them that reached the user, by event index."""
+        own = messages_in(self.episode.events, "agent")
+        return {index: said for index, said in own if not said.aside and index >= self.opening}
 
     @property
     def answer(self) -> str:

@@ -23,23 +23,19 @@ class Interaction:
     def __init__(self, user: User, unconfirmed: list[int], evidence: Evidence) -> None:
         self.user, self.unconfirmed, self.evidence = user, unconfirmed, evidence
         self.events = evidence.episode.events
-        moves = evidence.route.walk.moves if evidence.route else []
-        self.arguments = [(name, value) for move in moves for name, value in move.args.items()]
+        self.told = evidence.told
+        self.arguments = [pair for move in evidence.moves for pair in move.args.items()]
         values: dict[str, list[Json]] = {}
         for name, value in self.arguments:
             values.setdefault(name, []).append(value)
         self.facts: dict[str, Json] = {**values, **user.knows}
         self.asked = [
             Asked(index, fact)
-            for index, message in self._said()
+            for index, message in self.told.items()
             for question in questions(message.text, user.knows)
             if question.kind == "request"
             for fact in facts_asked(question.text, self.facts, user.cues)
         ]
-
-    def _said(self) -> Iterator[tuple[int, Message]]:
-        first = 2 * len(self.evidence.task.history)
-        return ((n, m) for n, m in spoken(self.events) if m.actor == "agent" and n >= first)
 
     def _knew(self, value: Json, event: int) -> bool:
         return has_value(known_to_agent(self.events[:event]), value)
@@ -74,7 +70,7 @@ class Interaction:
         ) or any(map(self._asked_consent_after, self.unconfirmed))
 
     def _asked_consent_after(self, index: int) -> bool:
-        later = (message for place, message in self._said() if place > index)
+        later = (message for place, message in self.told.items() if place > index)
         return any(q.kind == "proposal" for message in later for q in questions(message.text))
 
     def missing(self, failed: bool) -> bool:
@@ -112,13 +108,12 @@ class Interaction:
 
     def desertion(self) -> Misstep | None:
         """A simulated user left while the agent was waiting for an answer that it could give."""
-        said = list(self._said())
         left = [
             n
             for n, e in enumerate(self.events)
             if isinstance(e, Message) and e.aside and e.actor == "user" and LEAVES in e.text
         ]
-        before = [message for index, message in said if left and index < left[0]]
+        before = [message for index, message in self.told.items() if left and index < left[0]]
         for question in questions(before[-1].text, self.user.knows) if before else ():
             if question.kind == "proposal" or (
                 question.kind == "request"

@@ -34,5 +34,4 @@ def withheld_from(evidence: Evidence) -> set[str]:
 
 
 def _needed(evidence: Evidence) -> set[str]:
-    moves = evidence.route.walk.moves if evidence.route else ()
-    return {move.step.tool for move in moves if move.step.actor == "agent"}
+    return {move.step.tool for move in evidence.moves if move.step.actor == "agent"}
