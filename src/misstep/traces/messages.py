@@ -3,9 +3,9 @@
 They are told apart message by message, because logs, spans and frameworks mix them freely.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from misstep.core.records import Usage
+from misstep.core.records import Call, Usage
 from misstep.core.values import Json, JsonObject, brief
 from misstep.traces.loose import as_text, first, label, listing, mapping, unpacked, usage_of
 from misstep.traces.transcript import Transcript
@@ -23,11 +23,14 @@ _CALL_PARTS = (
     "tool_call",
     "server_tool_call",
     "tool-call",
+    "function_call",
 )
 _RESULT_PARTS = ("tool_result", "tool-result", "tool_call_response")
 _CALL_KEYS = ("functionCall", "function_call", "toolUse")
 _RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
 _ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
+# Vercel's AI SDK wraps a result as {type, value}.
+_TYPED_OUTPUTS = ("text", "json", "content", "error-text", "error-json")
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri")
 # Responses items that hold nothing that an episode records.
 _SILENT_ITEMS = (
@@ -143,8 +146,9 @@ def _reply(message: JsonObject, into: Transcript) -> None:
     if isinstance(text := message.get("content"), str):
         into.say(text)
     else:
+        listed = {label(call, *_ID_KEYS) for call in calls}
         for part in _parts(message):
-            _reply_part(part, {label(call, *_ID_KEYS) for call in calls}, into)
+            _reply_part(part, listed, into)
     into.say(label(message, "refusal"))
     for call in calls:
         _call(call, into)
@@ -158,24 +162,25 @@ def _listed_calls(message: JsonObject) -> list[Json]:
     if not isinstance(calls, list):
         raise ValueError("tool_calls must be a list")
     calls = calls + listing(message, "invalid_tool_calls")
-    return calls or [call for call in [message.get("function_call")] if call]
+    if not calls and (legacy := message.get("function_call")):
+        return [legacy]
+    return list(calls)
 
 
 def _reply_part(part: JsonObject, listed: set[str], into: Transcript) -> None:
     kind = label(part, "type")
     if kind in ("thinking", "reasoning") or part.get("thought"):
         into.think(text_of(first(part, "thinking", "reasoning", "content", "text", "summary")))
-    elif call := part if kind in (*_CALL_PARTS, "function_call") else mapping(part, *_CALL_KEYS):
+    elif call := (part if kind in _CALL_PARTS else mapping(part, *_CALL_KEYS)):
         if label(call, *_ID_KEYS) not in listed:
             made = _call(call, into)
             if "result" in call:  # Inspect keeps a server tool's result beside its call
-                made(call["result"], bool(call.get("error")))
+                into.settle(made, text_of(call["result"]), bool(call.get("error")))
     elif not _result_part(part, into):
         into.say(_words(part))
 
 
-def _call(call: Json, into: Transcript) -> Callable[[Json, bool], None]:
-    """Record a call. Returns what gives it its result."""
+def _call(call: Json, into: Transcript) -> Call:
     function = mapping(call, "function", "server_tool_call") or call
     arguments = first(function, "arguments", "args", "input")
     if custom := mapping(call, "custom"):  # a tool that takes free text
@@ -184,7 +189,7 @@ def _call(call: Json, into: Transcript) -> Callable[[Json, bool], None]:
     made = into.call(label(call, *_ID_KEYS), name, arguments)
     if problem := label(call, "parse_error"):
         made.refusal, made.error = "malformed", problem
-    return lambda result, failed: into.settle(made, text_of(result), failed)
+    return made
 
 
 def _result_part(part: JsonObject, into: Transcript) -> bool:
@@ -198,8 +203,11 @@ def _result_part(part: JsonObject, into: Transcript) -> bool:
 def _result(result: JsonObject, into: Transcript) -> None:
     content = first(result, "content", "response", "result", "output", "parts")
     error = first(result, "is_error", "isError", "error")
-    text = text_of(content) or label(error, "message") or (error if isinstance(error, str) else "")
     failed = bool(error) or result.get("status") in ("error", "failed")
+    if result.get("type") == "tool-result" and label(content, "type") in _TYPED_OUTPUTS:
+        failed = failed or content["type"].startswith("error")
+        content = content.get("value")
+    text = text_of(content) or label(error, "message") or (error if isinstance(error, str) else "")
     # A message's own id is not its call's.
     keys = _ID_KEYS[:-1] if role_of(result) else _ID_KEYS
     into.answer(label(result, *keys), text, failed, label(result, "name", "toolName", "function"))

@@ -8,7 +8,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TypeGuard
 
 from misstep.core.errors import InputError
@@ -19,8 +18,9 @@ from misstep.traces.loose import as_text, count, first, label, unpacked
 from misstep.traces.messages import read_message
 from misstep.traces.spans.containers import Span, holds_spans, spans_in
 from misstep.traces.spans.exchanges import Exchange, exchange_of
+from misstep.traces.spans.history import History
 from misstep.traces.spans.tool_runs import UNNAMED, ToolRun
-from misstep.traces.spans.tree import Tree, overlap
+from misstep.traces.spans.tree import NEARBY, Tree, overlap
 from misstep.traces.transcript import Transcript
 
 # How agents that act in text, as smolagents' and ReAct's do, are told what came of it.
@@ -45,25 +45,6 @@ def _read(data: Json, origin: Origin) -> Iterator[Trace | InputError]:
 def _is_about_an_agent(tree: Tree) -> bool:
     kinds = (label(span.attributes, "openinference.span.kind") for span in tree.spans)
     return any(tree.kinds.values()) or any(kind in ("CHAIN", "RETRIEVER") for kind in kinds)
-
-
-class _History(Transcript):
-    """A request's input, of which only the results and the user's latest words are news."""
-
-    def __init__(self, messages: list[Json]) -> None:
-        super().__init__()
-        self.results: list[tuple[int, str, tuple[Json, bool, str]]] = []
-        for message in messages:
-            with suppress(ValueError):
-                read_message(message, self)
-        spoken = [n for n, event in enumerate(self.events, 1) if event.actor == "agent"]
-        self.replied = max(spoken, default=0)
-        said = [(n, e) for n, e in enumerate(self.events) if isinstance(e, Message)]
-        self.opening = next((event.text for _, event in said if event.actor == "user"), "")
-        self.news = [(n, event.text) for n, event in said if n >= self.replied]
-
-    def answer(self, call_id: str, result: Json, failed: bool = False, tool: str = "") -> None:
-        self.results.append((len(self.events), call_id, (result, failed, tool)))
 
 
 class _Assembly:
@@ -103,7 +84,7 @@ class _Assembly:
             text = given if isinstance(given, str) else label(given, "task", "input", "query")
             if text and not text.startswith(("{", "[")):
                 return text
-            if news := _History(exchange_of(span).inputs).news:
+            if news := History(exchange_of(span).inputs).news:
                 return news[-1][1]
         return ""
 
@@ -114,7 +95,7 @@ class _Assembly:
             for message in () if self.steps else outputs:
                 read_message(message, self.transcript)
             said = unpacked(first(span.attributes, "final_result", "output.value"))
-            replies = filter(_is_reply, _History(outputs).events)
+            replies = filter(_is_reply, History(outputs).events)
             answers = [said] if isinstance(said, str) else [reply.text for reply in replies]
             if answers and (self.steps or not outputs):
                 self.transcript.begin_turn()
@@ -123,16 +104,11 @@ class _Assembly:
                 return
 
     def _exchange(self, exchange: Exchange) -> None:
-        transcript, history = self.transcript, _History(exchange.inputs)
+        transcript, history = self.transcript, History(exchange.inputs)
         inner = self.tree.in_tool(exchange.span)
         if self.last and not self.last.outputs and not self.runs:
             self._recall_calls(history)
-        for _, call_id, result in reversed(history.results):
-            if call_id:
-                transcript.answer(call_id, *result)
-        for place, call_id, result in history.results:
-            if not call_id and place >= history.replied and not self.runs:
-                transcript.answer("", *result)
+        self._take_results(history)
         self._hear(history, inner)
         transcript.instructions = transcript.instructions or history.instructions
         transcript.model = transcript.model or exchange.model
@@ -147,14 +123,23 @@ class _Assembly:
             transcript.set_aside(start)
         self.last = exchange
 
-    def _recall_calls(self, history: _History) -> None:
+    def _take_results(self, history: History) -> None:
+        """An id may be reused, so the latest result goes first. Those with none go in order."""
+        results = [result for result in reversed(history.results) if result.call_id]
+        if not self.runs:
+            results += [r for r in history.results if not r.call_id and r.place >= history.replied]
+        for result in results:
+            self.transcript.answer(result.call_id, result.content, result.failed, result.tool)
+
+    def _recall_calls(self, history: History) -> None:
         """Where replies are not recorded, the next input is the only sign of their calls."""
         turn = history.events[history.replied - 1].turn if history.replied else None
         for event in history.events:
             if isinstance(event, Call) and event.turn == turn:
                 self.transcript.call(event.id, event.tool, event.raw or event.args)
 
-    def _hear(self, history: _History, inner: bool) -> None:
+    def _hear(self, history: History, inner: bool) -> None:
+        """Take in what is new, unless it is a sub-agent's brief or the prompt once more."""
         transcript = self.transcript
         is_first = self.opening is None and not inner and bool(history.news)
         if is_first:
@@ -168,11 +153,7 @@ class _Assembly:
                     transcript.hear(text)
 
     def _tool_run(self, run: ToolRun) -> None:
-        twin = self._beside(run)
-        call = (
-            self._wrapped(run) or (twin if run.id else None) or self._asked_for(run, twin) or twin
-        )
-        if call is None:  # a code agent's, or one whose model is not traced
+        if (call := self._known_call(run)) is None:  # a code agent's, or its model is not traced
             if self.last is None:
                 self.transcript.begin_turn()
             call = self.transcript.call(run.id, run.tool, run.args)
@@ -183,6 +164,14 @@ class _Assembly:
         if call.result is None and outcome is not None:
             self.transcript.settle(call, outcome)
         call.error = call.error or run.error
+
+    def _known_call(self, run: ToolRun) -> Call | None:
+        if outer := self._wrapped(run):
+            return outer
+        twin = self._beside(run)
+        if twin and run.id:
+            return twin
+        return self._asked_for(run, twin) or twin
 
     def _wrapped(self, run: ToolRun) -> Call | None:
         """The call of the tool span round this one, if both record the same run."""
@@ -215,7 +204,7 @@ class _Assembly:
     def _beside(self, run: ToolRun) -> Call | None:
         """The call of a span that another instrumentation made at the same time."""
         for other, call in reversed(self.runs.values()):
-            if call.turn < self.transcript.turn - 16:
+            if call.turn < self.transcript.turn - NEARBY:
                 break
             alike = other.tool == run.tool and (run.args is None or _same_args(run, call))
             foreign = _convention(other.span) != _convention(run.span)

@@ -5,7 +5,8 @@ from msgspec import Struct
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
 from misstep.traces.loose import as_number, count, first, label, listing, mapping, unpacked
-from misstep.traces.spans.containers import Span
+from misstep.traces.spans.attributes import list_at, nested
+from misstep.traces.spans.containers import Span, SpanEvent
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "call_llm", "completion")
 _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow")
@@ -51,7 +52,7 @@ def kind_of(span: Span) -> str:
         return "tool"
     unlabelled = not operation and kind != "embedding" and "embed" not in span.name.lower()
     signs = ("gen_ai.request.model", "gen_ai.output.messages", "gen_ai.prompt.0.role")
-    chose = any(name == "gen_ai.choice" for name, _ in span.events)
+    chose = any(event.name == "gen_ai.choice" for event in span.events)
     return "model" if unlabelled and (chose or first(fields, *signs)) else ""
 
 
@@ -62,55 +63,34 @@ def exchange_of(span: Span) -> Exchange:
             fields |= more
     sent, chosen = _event_messages(span)
     request = unpacked(fields.get("gcp.vertex.agent.llm_request"))
-    inputs = _list_at(fields, *_INPUTS) or sent or listing(request, "contents")
+    inputs = list_at(fields, *_INPUTS) or sent or listing(request, "contents")
     if system := unpacked(fields.get("gen_ai.system_instructions")):
         inputs = [{"role": "system", "content": system}, *inputs]
-    outputs = _list_at(fields, *_OUTPUTS) or chosen[:1] or _framework_outputs(fields)
-    tools = _list_at(fields, *_TOOLS) or listing(first(request, "config"), "tools")
+    outputs = list_at(fields, *_OUTPUTS) or chosen[:1] or _framework_outputs(fields)
+    tools = _definitions(fields) or listing(first(request, "config"), "tools")
     return Exchange(
         span,
         [_plain_message(message, "user") for message in inputs],
         [_plain_message(message, "assistant") for message in outputs],
-        [first(first(tool, "tool"), "json_schema") or tool for tool in tools],
+        tools,
         _usage(fields),
         label(fields, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
     )
+
+
+def _definitions(fields: JsonObject) -> list[Json]:
+    # Zipkin's exporter for JavaScript joins the items of a list with commas.
+    joined = unpacked(f"[{label(fields, *_TOOLS)}]")
+    if isinstance(joined, list) and joined and isinstance(joined[0], dict):
+        return joined
+    tools = list_at(fields, *_TOOLS)
+    return [first(_opened(tool, "tool"), "json_schema") or tool for tool in tools]
 
 
 def _usage(fields: JsonObject) -> Usage | None:
     read, written = count(fields, *_TOKENS_IN), count(fields, *_TOKENS_OUT)
     cost = as_number(first(fields, "operation.cost", "gen_ai.usage.cost", "llm.cost.total"))
     return Usage(read, written, count(fields, *_CACHED), cost) if read or written else None
-
-
-def _list_at(fields: JsonObject, *names: str) -> list[Json]:
-    """A list that is one attribute's value, or is spread over `name.0.…`, `name.1.…`."""
-    for name in names:
-        value = unpacked(fields.get(name))
-        if not isinstance(value, list):
-            prefix = f"{name}."
-            spread = {k.removeprefix(prefix): v for k, v in fields.items() if k.startswith(prefix)}
-            value = listing(value, "messages") or _nested(spread) or value
-        if isinstance(value, list) and value:
-            return value
-        if isinstance(value, str) and value:
-            return [value]
-    return []
-
-
-def _nested(flat: JsonObject, depth: int = 0) -> Json:
-    """Dotted names as nested objects, and numbered ones as lists."""
-    groups: dict[str, JsonObject] = {}
-    whole: JsonObject = {}
-    for key, value in flat.items():
-        head, dot, rest = key.partition(".")
-        if dot and depth < 10:
-            groups.setdefault(head, {})[rest] = value
-        else:
-            whole[key] = value
-    whole |= {head: _nested(group, depth + 1) for head, group in groups.items()}
-    numbered = sorted((key for key in whole if key.isdecimal()), key=int)
-    return [whole[key] for key in numbered] if numbered else whole
 
 
 def _plain_message(message: Json, role: str) -> Json:
@@ -138,8 +118,9 @@ def _plain_message(message: Json, role: str) -> Json:
 
 
 def _opened(data: Json, wrapper: str) -> Json:
+    """What is inside `{wrapper: {…}}` or `{"wrapper.…": …}`; else the data itself."""
     if isinstance(data, dict) and any(key.startswith(f"{wrapper}.") for key in data):
-        data = _nested(data)
+        data = nested(data)
     return mapping(data, wrapper) or data
 
 
@@ -156,7 +137,7 @@ def _event_messages(span: Span) -> tuple[list[Json], list[Json]]:
     """Messages as events, one each. Pydantic AI once listed them in an attribute."""
     listed = unpacked(span.attributes.get("events"))
     events = span.events + [
-        (label(event, "event.name"), event)
+        SpanEvent(label(event, "event.name"), event)
         for event in (listed if isinstance(listed, list) else [])
     ]
     sent, chosen = [], []

@@ -1,11 +1,13 @@
 """A tool's run, from its span."""
 
 import ast
+import warnings
 from contextlib import suppress
 
 from msgspec import Struct
 
 from misstep.core.values import Json, JsonObject, plain
+from misstep.traces.files import parse
 from misstep.traces.loose import first, label, mapping, unpacked
 from misstep.traces.messages import text_of
 from misstep.traces.spans.containers import Span
@@ -18,7 +20,7 @@ _ARGUMENTS = (
 )
 _RESULTS = (
     *("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "tool_response"),
-    *("gen_ai.output", "ai.toolCall.result", "traceloop.entity.output", "output.value"),
+    *("gen_ai.output", "traceloop.entity.output", "output.value"),
 )
 UNNAMED = "input"  # stands for the name of an argument that was recorded without one
 _LONGEST_REPR = 20_000
@@ -39,13 +41,12 @@ def tool_run_of(span: Span) -> ToolRun | None:
     named = label(fields, *_NAMES)
     if named.startswith("(merged") or (not named and span.name.startswith("handoff")):
         return None
-    given, result = first(fields, *_ARGUMENTS), first(fields, *_RESULTS)
-    if given is None:
+    if (given := first(fields, *_ARGUMENTS)) is None:
         given = first(events.get("gen_ai.tool.message"), "content")
-    if result is None:
-        result = unpacked(first(events.get("gen_ai.choice"), "message"))
-    message = _tool_message(result)
-    text = text_of(message.get("content")) if message else _result_text(result)
+    result = _result(fields, events)
+    if message := _tool_message(result):
+        result = message.get("content") or ""
+    text = None if result is None else text_of(result)
     failed = "error" in (fields.get("gen_ai.tool.status"), message.get("status"))
     return ToolRun(
         span,
@@ -57,8 +58,13 @@ def tool_run_of(span: Span) -> ToolRun | None:
     )
 
 
-def _result_text(result: Json) -> str | None:
-    return None if result is None else text_of(result)
+def _result(fields: JsonObject, events: dict[str, JsonObject]) -> Json:
+    if as_json := label(fields, "ai.toolCall.result"):  # Vercel's AI SDK puts even text in quotes
+        with suppress(ValueError):
+            return parse(as_json) if as_json.startswith('"') else as_json
+    if (result := first(fields, *_RESULTS)) is not None:
+        return result
+    return unpacked(first(events.get("gen_ai.choice"), "message"))
 
 
 def _tool_message(result: Json) -> JsonObject:
@@ -83,20 +89,21 @@ def _arguments(given: Json, names: list[str]) -> JsonObject:
         return mapping(value, "inputs") or _arguments(value["input_str"], names)
     if not (isinstance(value.get("args"), list) and isinstance(value.get("kwargs"), dict)):
         return value
-    positional = value["args"]
-    if (
-        len(positional) == 1
-        and isinstance(positional[0], dict)
-        and positional[0].keys() <= {*names}
-    ):
-        return {**positional[0], **value["kwargs"]}
+    return {**_named(value["args"], names), **value["kwargs"]}
+
+
+def _named(positional: list[Json], names: list[str]) -> JsonObject:
+    match positional:
+        case [dict(packed)] if packed.keys() <= set(names):  # all of them, in one object
+            return packed
     keys = [*names, *(f"arg{n}" for n in range(len(names), len(positional)))]
-    return {**dict(zip(keys, positional, strict=False)), **value["kwargs"]}
+    return dict(zip(keys, positional, strict=False))
 
 
 def _python_literal(value: Json) -> Json:
     """Some instrumentations write `{'a': 1}`. It is parsed as a literal, and never run."""
     if isinstance(value, str) and value.startswith("{'") and len(value) < _LONGEST_REPR:
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        unreadable = suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
+        with unreadable, warnings.catch_warnings(action="ignore"):
             return plain(ast.literal_eval(value))
     return value

@@ -12,12 +12,14 @@ from misstep.traces.spans.exchanges import Exchange, exchange_of, kind_of
 from misstep.traces.spans.tool_runs import ToolRun, tool_run_of
 from misstep.traces.transcript import Transcript
 
+NEARBY = 16  # how many turns back a second record of one request or call is looked for
+
 
 class Tree:
     def __init__(self, spans: Sequence[Span]) -> None:
         self._by_id = {span.id: span for span in spans}
         self.kinds = {span: kind_of(span) for span in spans}
-        self.spans = sorted(spans, key=lambda s: (s.start, sum(1 for _ in self.ancestors(s))))
+        self.spans = sorted(spans, key=lambda span: (span.start, len(list(self.ancestors(span)))))
 
     def ancestors(self, span: Span) -> Iterator[Span]:
         for _ in range(MOST_DEPTH):  # parents may form a ring
@@ -46,8 +48,9 @@ class Tree:
         for span in reversed(self.spans):
             if self.kinds[span] == "model":
                 own, inner = exchange_of(span), _without_twins(inside.pop(span, [])[::-1])
-                outer = self.enclosing(span)
-                inside[outer] += [_merged(own, *inner)] if len(inner) < 2 else inner[::-1]
+                # A span round several requests is no request itself.
+                requests = [_merged(own, *inner)] if len(inner) < 2 else inner
+                inside[self.enclosing(span)] += reversed(requests)
         # Two instrumentations need not share their parents.
         found = (exchange for exchanges in inside.values() for exchange in exchanges)
         return _without_twins(sorted(found, key=lambda exchange: exchange.span.start))
@@ -60,7 +63,7 @@ def overlap(one: Span, other: Span) -> bool:
 def _without_twins(exchanges: list[Exchange]) -> list[Exchange]:
     kept: list[Exchange] = []
     for exchange in exchanges:
-        recent = range(max(0, len(kept) - 16), len(kept))
+        recent = range(max(0, len(kept) - NEARBY), len(kept))
         twin = next((n for n in recent if _are_twins(kept[n], exchange)), None)
         if twin is None:
             kept.append(exchange)
