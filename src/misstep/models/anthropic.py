@@ -2,14 +2,14 @@
 
 from typing import ClassVar
 
-from misstep.core.chat import Reply, Request, Said, ToolCall, Turn
+from misstep.core.chat import Reply, Request, Said, ToolCall, ToolReply, Turn
 from misstep.core.errors import ContextFull
 from misstep.core.records import Attachment, Usage
 from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import ToolSpec
 from misstep.models.client import provider
 from misstep.models.endpoint import Endpoint
-from misstep.models.wire import CallReader, ToolNames, base64_of, by_speaker, given
+from misstep.models.wire import CallReader, ToolNames, base64_of, by_speaker, given, tokens
 
 DEFAULT_MAX_TOKENS = 8192  # the protocol demands a limit
 
@@ -49,11 +49,9 @@ class Anthropic:
         blocks, counts = data["content"], data.get("usage") or {}
         if data.get("stop_reason") == "model_context_window_exceeded":
             raise ContextFull("the reply ran out of context")
-        cached = int(counts.get("cache_read_input_tokens") or 0)
-        fresh = sum(
-            int(counts.get(k) or 0) for k in ("input_tokens", "cache_creation_input_tokens")
-        )
-        usage = Usage(fresh + cached, int(counts.get("output_tokens") or 0), cached)
+        cached = tokens(counts, "cache_read_input_tokens")
+        fresh = tokens(counts, "input_tokens") + tokens(counts, "cache_creation_input_tokens")
+        usage = Usage(fresh + cached, tokens(counts, "output_tokens"), cached)
         reply = Reply(usage=usage, truncated=data.get("stop_reason") == "max_tokens")
         reply.echo = []
         for block in blocks:
@@ -75,7 +73,7 @@ def _call(call: ToolCall, names: ToolNames) -> JsonObject:
 
 
 def _blocks(turn: Turn, names: ToolNames) -> list[JsonObject]:
-    if not isinstance(turn, Reply | Said):
+    if isinstance(turn, ToolReply):
         result = {"tool_use_id": turn.call.id, "content": turn.text, "is_error": turn.failed}
         return [{"type": "tool_result", **result}]
     text = [{"type": "text", "text": turn.text}] if turn.text.strip() else []

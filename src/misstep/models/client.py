@@ -1,32 +1,28 @@
-"""A model behind HTTP: one request, with retries."""
+"""A model behind HTTP, in any of the protocols."""
 
-import asyncio
 import os
-import random
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from urllib.request import getproxies, proxy_bypass
+from functools import partial
 
-import aiohttp
 import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
 from misstep.core.chat import Model, Reply, Request
-from misstep.core.errors import Unreachable
+from misstep.core.identity import by_identity
 from misstep.core.values import JsonObject, decode, encode
 from misstep.core.world import ToolSpec
 from misstep.models.endpoint import Endpoint, checked_url, read_key
-from misstep.models.failures import Transient, failure
-from misstep.models.throttle import Throttle
+from misstep.models.failures import failure
+from misstep.models.transport import Answer, Transport
 from misstep.models.wire import CallReader, ToolNames, Wire
 
 Provider = Callable[[Endpoint], AbstractAsyncContextManager[Model]]
 
-FIRST_BACKOFF = 0.25
-LONGEST_BACKOFF = 30.0
-FREE_THROTTLES = 20
+# The fields of an outside agent's own request that the run's settings override.
+_SETTINGS = ("model", "temperature", "reasoning_effort", "reasoning", "output_config")
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 def provider(wire: Wire) -> Provider:
@@ -41,101 +37,49 @@ def provider(wire: Wire) -> Provider:
 
 
 @asynccontextmanager
-async def http_model(wire: Wire, endpoint: Endpoint, key: str) -> AsyncIterator[Model]:
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
-        headers={"Content-Type": "application/json", **wire.headers(key)},
-        timeout=aiohttp.ClientTimeout(total=endpoint.timeout),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    ) as http:
-        yield HttpModel(wire, endpoint, key, http)
+async def http_model(wire: Wire, to: Endpoint, key: str) -> AsyncIterator[Model]:
+    url = address_of(to.base_url or wire.default_url, wire.path(to.name))
+    async with Transport(to.label, url, wire.headers(key), to.timeout, to.retries) as transport:
+        yield HttpModel(wire, to, key, transport)
 
 
 class HttpModel:
-    def __init__(self, wire: Wire, to: Endpoint, key: str, http: aiohttp.ClientSession) -> None:
-        self.wire, self.endpoint, self.http, self._key = wire, to, http, key
-        self.url = address_of(to.base_url or wire.default_url, wire.path(to.name))
-        self.proxy = proxy_for(self.url)
-        self.throttle = Throttle()
-        self._offers: dict[int, tuple[object, msgspec.Raw | None, ToolNames]] = {}
+    def __init__(self, wire: Wire, endpoint: Endpoint, key: str, transport: Transport) -> None:
+        self.wire, self.endpoint, self._key, self._transport = wire, endpoint, key, transport
+        self._offer = by_identity(self._encode_tools)
 
     async def complete(self, request: Request) -> Reply:
         tools, names = self._offer(request.tools)
-        fields = self._verbatim(request) or self.wire.body(request, tools, names, self.endpoint)
+        own, verbatim = request.verbatim, False
+        if own and own.path == self.wire.path(self.endpoint.name):
+            fields, verbatim = self._with_settings(own.body), True
+        else:
+            fields = self.wire.body(request, tools, names, self.endpoint)
         body = encode(_merged(fields, self.endpoint.extra) if self.endpoint.extra else fields)
-        retries, free, successes = 0, FREE_THROTTLES, self.throttle.successes
-        while True:
-            try:
-                return await self._attempt(body, request, names)
-            except Transient as error:
-                # Being throttled while others get through is congestion, not an outage.
-                busy = error.throttled and self.throttle.successes > successes and free > 0
-                if retries >= self.endpoint.retries:
-                    raise Unreachable(f"{error} (tried {retries + 1}×)") from None
-                successes = self.throttle.successes
-                backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2**retries)
-                retries, free = (retries, free - 1) if busy else (retries + 1, free)
-                await asyncio.sleep(max(error.wait, backoff) + random.uniform(0, backoff / 2))
+        return await self._transport.post(body, partial(self._read, request, names, verbatim))
 
-    def _verbatim(self, request: Request) -> JsonObject | None:
-        """An outside agent's own body, under the run's settings, if it is in this protocol."""
-        to, own = self.endpoint, request.verbatim
-        if own is None or own.path != self.wire.path(to.name):
-            return None
-        ours = self.wire.body(Request("", ()), None, ToolNames(()), to)
-        limits = [
-            name for name in (*own.body, *ours) if name.startswith("max_") and "token" in name
-        ]
-        theirs = {k: v for k, v in own.body.items() if not (to.max_tokens and k in limits)}
-        chosen = ["model", "temperature", "reasoning_effort", "reasoning", "output_config"]
-        chosen += limits if to.max_tokens else []
-        return _merged(theirs, {name: ours[name] for name in chosen if name in ours})
+    def _encode_tools(self, tools: tuple[ToolSpec, ...]) -> tuple[msgspec.Raw | None, ToolNames]:
+        names = ToolNames([spec.name for spec in tools])
+        entries = [self.wire.tool(spec, names.legal(spec.name)) for spec in tools]
+        return msgspec.Raw(encode(entries)) if tools else None, names
 
-    def _offer(self, tools: tuple[ToolSpec, ...]) -> tuple[msgspec.Raw | None, ToolNames]:
-        """The tools, encoded once for as long as the same tuple is offered."""
-        if id(tools) not in self._offers:
-            if len(self._offers) > 1024:
-                self._offers.clear()
-            names = ToolNames([spec.name for spec in tools])
-            entries = [self.wire.tool(spec, names.legal(spec.name)) for spec in tools]
-            # Keeping the tuple keeps its id from being reused.
-            self._offers[id(tools)] = tools, msgspec.Raw(encode(entries)) if tools else None, names
-        return self._offers[id(tools)][1:]
+    def _with_settings(self, body: JsonObject) -> JsonObject:
+        ours = self.wire.body(Request("", ()), None, ToolNames(()), self.endpoint)
+        limits = _TOKEN_LIMITS if self.endpoint.max_tokens else ()
+        theirs = {name: value for name, value in body.items() if name not in limits}
+        return _merged(theirs, {name: ours[name] for name in (*_SETTINGS, *limits) if name in ours})
 
-    async def _attempt(self, body: bytes, request: Request, names: ToolNames) -> Reply:
-        era, succeeded, throttled = await self.throttle.enter(), False, False
-        try:
-            reply = await self._exchange(body, request, names)
-            succeeded = True
+    def _read(self, request: Request, names: ToolNames, verbatim: bool, answer: Answer) -> Reply:
+        response = answer.response
+        calls = CallReader(names, request.turns, self.endpoint.max_tokens)
+        if response.status == 200 and (reply := self._reply_in(answer.payload, calls)):
+            reply.usage = replace(reply.usage, seconds=round(answer.seconds, 4))
+            reply.whole = decode(answer.payload) if verbatim else None
             return reply
-        except Transient as error:
-            throttled = error.throttled
-            raise
-        finally:
-            self.throttle.leave(era, succeeded=succeeded, throttled=throttled)
+        text = answer.text(self._key)
+        raise failure(response.status, text, response.headers, self.endpoint, len(request.tools))
 
-    async def _exchange(self, body: bytes, request: Request, names: ToolNames) -> Reply:
-        began, to = time.perf_counter(), self.endpoint
-        try:
-            post = self.http.post(self.url, data=body, proxy=self.proxy, allow_redirects=False)
-            async with post as response:
-                payload = await response.read()
-        except TimeoutError:
-            raise Transient(f"{to.label} sent no reply in {to.timeout:g} s") from None
-        except aiohttp.ClientError as error:
-            cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-            raise Transient(f"cannot reach {to.label} at {self.url.origin()}: {cause}") from None
-        if response.status == 200:
-            calls = CallReader(names, request.turns, to.max_tokens)
-            if reply := self._read(payload, calls):
-                reply.usage = replace(reply.usage, seconds=round(time.perf_counter() - began, 4))
-                reply.whole = decode(payload) if self._verbatim(request) else None
-                return reply
-        text = payload[:20_000].decode(errors="replace")
-        text = text.replace(self._key, "[key]") if len(self._key) > 5 else text
-        raise failure(response.status, text, response.headers, to, len(request.tools))
-
-    def _read(self, payload: bytes, calls: CallReader) -> Reply | None:
+    def _reply_in(self, payload: bytes, calls: CallReader) -> Reply | None:
         try:
             data = decode(payload)
             return None if data.get("error") else self.wire.reply(data, calls)
@@ -151,14 +95,6 @@ def address_of(base: str, path: str) -> URL:
     if version.startswith("/v1"):
         root = root.removesuffix(version)
     return url.with_path(root + path, encoded=True).with_query(url.query)
-
-
-def proxy_for(url: URL) -> str | None:
-    """Looked up once; aiohttp's `trust_env` would do it on a thread for every request."""
-    host = url.host or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or proxy_bypass(host):
-        return None
-    return getproxies().get(url.scheme)
 
 
 def _merged(fields: JsonObject, extra: JsonObject) -> JsonObject:

@@ -60,12 +60,19 @@ def failure(
         return RunStopped(f"the key was refused. {cause}")
     if status in (400, 413, 422, 500) and _CONTEXT.search(text):
         return ContextFull(cause)
-    if status == 200 or status in (408, 409, 425, 429) or status >= 500:
-        wait = _asked_wait(headers, text)
-        if wait > LONGEST_WAIT:
-            return RunStopped(f"the server asks for a wait of {wait:,.0f} s (Retry-After). {cause}")
-        return Transient(cause, wait, throttled=status in (429, 529))
-    return _refusal(status, text, cause, endpoint, tools)
+    passing = passing_failure(status, text, headers, cause)
+    return passing or _refusal(status, text, cause, endpoint, tools)
+
+
+def passing_failure(
+    status: int, text: str, headers: Mapping[str, str], cause: str
+) -> Transient | RunStopped | None:
+    """The exception for a status that says to try again; None for any other."""
+    if status < 500 and status not in (200, 408, 409, 425, 429):
+        return None
+    if (wait := _asked_wait(headers, text)) > LONGEST_WAIT:
+        return RunStopped(f"the server asks for a wait of {wait:,.0f} s (Retry-After). {cause}")
+    return Transient(cause, wait, throttled=status in (429, 529))
 
 
 def _refusal(status: int, text: str, cause: str, endpoint: Endpoint, tools: int) -> Exception:

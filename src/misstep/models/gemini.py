@@ -3,13 +3,13 @@
 from typing import ClassVar
 from urllib.parse import quote
 
-from misstep.core.chat import Reply, Request, Said, ToolCall, Turn
+from misstep.core.chat import Reply, Request, ToolCall, ToolReply, Turn
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
 from misstep.models.client import provider
 from misstep.models.endpoint import Endpoint
-from misstep.models.wire import CallReader, ToolNames, base64_of, by_speaker, given
+from misstep.models.wire import CallReader, ToolNames, base64_of, by_speaker, given, tokens
 
 
 class Gemini:
@@ -47,11 +47,9 @@ class Gemini:
 
     def reply(self, data: JsonObject, calls: CallReader) -> Reply:
         counts = data.get("usageMetadata") or {}
-        output = sum(
-            int(counts.get(k) or 0) for k in ("candidatesTokenCount", "thoughtsTokenCount")
-        )
-        cached = int(counts.get("cachedContentTokenCount") or 0)
-        reply = Reply(usage=Usage(int(counts.get("promptTokenCount") or 0), output, cached))
+        output = tokens(counts, "candidatesTokenCount") + tokens(counts, "thoughtsTokenCount")
+        cached = tokens(counts, "cachedContentTokenCount")
+        reply = Reply(usage=Usage(tokens(counts, "promptTokenCount"), output, cached))
         candidate = data["candidates"][0]
         reply.truncated, reply.echo = candidate.get("finishReason") == "MAX_TOKENS", []
         if candidate.get("finishReason") == "MALFORMED_FUNCTION_CALL":
@@ -83,7 +81,7 @@ def _call(call: ToolCall, names: ToolNames) -> JsonObject:
 
 
 def _parts(turn: Turn, names: ToolNames) -> list[JsonObject]:
-    if not isinstance(turn, Reply | Said):
+    if isinstance(turn, ToolReply):
         response = {"error" if turn.failed else "output": turn.text}
         name = names.legal(turn.call.name)
         return [{"functionResponse": {"id": turn.call.id, "name": name, "response": response}}]

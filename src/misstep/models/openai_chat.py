@@ -2,16 +2,16 @@
 
 from typing import ClassVar
 
-from misstep.core.chat import Reply, Request, Said, ToolCall, Turn
+from misstep.core.chat import Reply, Request, ToolCall, ToolReply, Turn
 from misstep.core.records import Attachment, Usage
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
 from misstep.models.client import provider
 from misstep.models.endpoint import Endpoint
-from misstep.models.wire import CallReader, ToolNames, arguments_text, data_url, given
+from misstep.models.wire import CallReader, ToolNames, arguments_text, data_url, given, tokens
 
 # Fields of a reply that servers refuse in a request.
-_NOT_SENT_BACK = ("annotations", "audio", "function_call", "refusal", "tool_calls", "index")
+_NOT_SENT_BACK = {"annotations", "audio", "function_call", "refusal", "tool_calls", "index"}
 
 
 class OpenAIChat:
@@ -32,10 +32,7 @@ class OpenAIChat:
     def body(self, request: Request, tools: Json, names: ToolNames, to: Endpoint) -> JsonObject:
         messages = [{"role": "system", "content": request.system}] if request.system else []
         messages += [_message(turn, names) for turn in request.turns]
-        # OpenAI's reasoning models refuse the older name; some other servers ignore the newer.
-        official = to.base_url is None or to.base_url.startswith(self.default_url)
-        newer = official or ".openai.azure.com" in (to.base_url or "")
-        return given(
+        fields = given(
             model=to.name,
             messages=messages,
             tools=tools,
@@ -43,8 +40,15 @@ class OpenAIChat:
             temperature=to.temperature,
             reasoning_effort=to.reasoning_effort,
             seed=request.seed,
-            **{"max_completion_tokens" if newer else "max_tokens": to.max_tokens},
         )
+        if to.max_tokens:
+            fields[self._limit_name(to.base_url or self.default_url)] = to.max_tokens
+        return fields
+
+    def _limit_name(self, url: str) -> str:
+        """OpenAI's reasoning models refuse the older name; some other servers ignore the newer."""
+        official = url.startswith(self.default_url) or ".openai.azure.com" in url
+        return "max_completion_tokens" if official else "max_tokens"
 
     def reply(self, data: JsonObject, calls: CallReader) -> Reply:
         choice = data["choices"][0]
@@ -53,18 +57,16 @@ class OpenAIChat:
             raise ValueError("the choice holds an error")
         cut = calls.hit_limit(choice.get("finish_reason") == "length", usage.output_tokens)
         text = _text(message.get("content")) or message.get("refusal") or ""
-        echo = {**_returnable(message), "role": "assistant", "content": text}
-        entries, made = message.get("tool_calls") or [], []
+        echo = _returnable(message) | {"role": "assistant", "content": text}
+        entries, made, echoed = message.get("tool_calls") or [], [], []
         for entry in entries:
             function, last = entry["function"], entry is entries[-1]
             name, arguments = function.get("name"), function.get("arguments")
-            made.append(calls.read(entry.get("id"), name, arguments, cut=cut and last))
+            call = calls.read(entry.get("id"), name, arguments, cut=cut and last)
+            made.append(call)
+            echoed.append(_returnable(entry) | _call(call, calls.names))
         if made:
-            echo["content"] = text or None
-            echo["tool_calls"] = [
-                {**_returnable(entry), **_call(call, calls.names)}
-                for entry, call in zip(entries, made, strict=True)
-            ]
+            echo["content"], echo["tool_calls"] = text or None, echoed
         reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
         return Reply(text, tuple(made), reasoning, usage, cut, [echo])
 
@@ -80,12 +82,12 @@ def _text(content: Json) -> str:
 
 
 def _usage(usage: JsonObject) -> Usage:
-    cost = usage.get("cost")
+    cost: Json = usage.get("cost")
     return Usage(
-        int(usage.get("prompt_tokens") or 0),
-        int(usage.get("completion_tokens") or 0),
-        int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
-        float(cost) if isinstance(cost, int | float) else None,
+        tokens(usage, "prompt_tokens"),
+        tokens(usage, "completion_tokens"),
+        tokens(usage.get("prompt_tokens_details"), "cached_tokens"),
+        float(cost) if type(cost) in (int, float) else None,
     )
 
 
@@ -95,6 +97,8 @@ def _call(call: ToolCall, names: ToolNames) -> JsonObject:
 
 
 def _message(turn: Turn, names: ToolNames) -> Json:
+    if isinstance(turn, ToolReply):
+        return {"role": "tool", "tool_call_id": turn.call.id, "content": turn.text}
     if isinstance(turn, Reply):
         if turn.echo:
             return turn.echo[0]
@@ -102,8 +106,6 @@ def _message(turn: Turn, names: ToolNames) -> Json:
         if not made:
             return {"role": "assistant", "content": turn.text}
         return {"role": "assistant", "content": turn.text or None, "tool_calls": made}
-    if not isinstance(turn, Said):
-        return {"role": "tool", "tool_call_id": turn.call.id, "content": turn.text}
     if not turn.attachments:
         return {"role": "user", "content": turn.text}
     parts = [{"type": "text", "text": turn.text}, *map(_part, turn.attachments)]

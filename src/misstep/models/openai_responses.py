@@ -9,7 +9,7 @@ from misstep.core.world import ToolSpec
 from misstep.models.client import provider
 from misstep.models.endpoint import Endpoint
 from misstep.models.openai_chat import OpenAIChat
-from misstep.models.wire import CallReader, ToolNames, arguments_text, data_url, given
+from misstep.models.wire import CallReader, ToolNames, arguments_text, data_url, given, tokens
 
 
 class OpenAIResponses(OpenAIChat):
@@ -38,11 +38,8 @@ class OpenAIResponses(OpenAIChat):
 
     def reply(self, data: JsonObject, calls: CallReader) -> Reply:
         output, counts = data["output"], data.get("usage") or {}
-        usage = Usage(
-            int(counts.get("input_tokens") or 0),
-            int(counts.get("output_tokens") or 0),
-            int((counts.get("input_tokens_details") or {}).get("cached_tokens") or 0),
-        )
+        cached = tokens(counts.get("input_tokens_details"), "cached_tokens")
+        usage = Usage(tokens(counts, "input_tokens"), tokens(counts, "output_tokens"), cached)
         reason = (data.get("incomplete_details") or {}).get("reason")
         cut = calls.hit_limit(reason == "max_output_tokens", usage.output_tokens)
         if data.get("status") in ("failed", "cancelled") or not (output or cut or reason):

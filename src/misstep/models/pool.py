@@ -9,7 +9,8 @@ from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.models.cache import Cached
 from misstep.models.endpoint import endpoint_for
-from misstep.models.spending import Budget, Metered, listed_price, stated_price
+from misstep.models.prices import listed_price, stated_price
+from misstep.models.spending import Budget, Metered
 
 
 class ModelPool(AsyncExitStack):

@@ -1,18 +1,10 @@
-"""What requests cost, and the cap on a run's spending."""
-
-import math
-from collections.abc import Callable
+"""The cap on a run's spending."""
 
 from msgspec.structs import replace
 
 from misstep.core.chat import Model, Reply, Request
-from misstep.core.errors import InputError, RunStopped
-from misstep.core.records import Usage
-from misstep.models.endpoint import Endpoint
-
-Price = Callable[[Usage], float]
-
-_VENDORS = {"openai-responses": "openai", "gemini": "google"}
+from misstep.core.errors import RunStopped
+from misstep.models.prices import Price
 
 
 class Budget:
@@ -42,42 +34,3 @@ class Metered:
             reply.usage = replace(reply.usage, cost=self.price(reply.usage))
         self.budget.spent += reply.usage.cost or 0.0
         return reply
-
-
-def stated_price(text: str) -> Price:
-    try:
-        read, written = (float(part) for part in text.split(","))
-    except ValueError:
-        read = written = -1.0
-    if not (0 <= read < math.inf and 0 <= written < math.inf):
-        raise InputError(f"--price takes IN,OUT in dollars for a million tokens, not {text!r}")
-    return lambda usage: (usage.input_tokens * read + usage.output_tokens * written) / 1e6
-
-
-def listed_price(endpoint: Endpoint) -> Price | None:
-    """The price in genai-prices' bundled list, if the model is there. Nothing is fetched."""
-    if endpoint.provider == "local":
-        return lambda _: 0.0
-    import genai_prices
-
-    vendor = _VENDORS.get(endpoint.provider, endpoint.provider)
-    places: list[dict[str, str]] = [{"provider_id": vendor}]
-    if endpoint.base_url:
-        places.insert(0, {"provider_api_url": endpoint.base_url})
-
-    def price(usage: Usage) -> float:
-        counts = genai_prices.Usage(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=min(usage.cached_tokens, usage.input_tokens),
-        )
-        return float(genai_prices.calc_price(counts, endpoint.name, **places[0]).total_price)  # type: ignore[call-overload]
-
-    while places:
-        try:
-            price(Usage(1, 1))
-        except LookupError:
-            places.pop(0)
-        else:
-            return price
-    return None

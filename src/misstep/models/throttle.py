@@ -14,7 +14,7 @@ class Throttle:
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     async def enter(self) -> int:
-        """Wait for a place. Hand the result back to `leave`."""
+        """Wait for a place. The result is for `narrow`, should the server push back."""
         while self.in_flight + 1 > self.limit:
             place = asyncio.get_running_loop().create_future()
             self._waiting.append(place)
@@ -26,15 +26,19 @@ class Throttle:
         self.in_flight += 1
         return self._era
 
-    def leave(self, era: int, *, succeeded: bool, throttled: bool) -> None:
-        if succeeded:
-            self.successes += 1
-            self.limit += 1 / self.limit
-        elif throttled and era == self._era:  # one cut for each burst, not one for each request
+    def widen(self) -> None:
+        self.successes += 1
+        self.limit += 1 / self.limit
+
+    def narrow(self, era: int) -> None:
+        if era == self._era:  # one cut for each burst, not one for each request
             self.limit = max(1.0, min(self.limit, self.in_flight) / 2)
             self._era += 1
+
+    def leave(self) -> None:
         self.in_flight -= 1
-        self._wake()
+        if self._waiting:
+            self._wake()
 
     def _wake(self) -> None:
         room = self.limit - self.in_flight

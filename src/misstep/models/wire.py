@@ -13,14 +13,14 @@ from misstep.core.world import ToolSpec
 from misstep.models.endpoint import Endpoint
 
 # The strictest of the vendors' rules, so that every model is offered the same names.
-_LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 class ToolNames:
     """Maps tool names to distinct legal ones, and back."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._real = {name: name for name in names if _LEGAL_NAME.fullmatch(name)}
+        self._real = {name: name for name in names if LEGAL_NAME.fullmatch(name)}
         self._legal = dict(self._real)
         for name in names:
             self.legal(name)
@@ -94,6 +94,11 @@ def data_url(attachment: Attachment) -> str:
 def given(**fields: Json) -> JsonObject:
     """The fields that have a value."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def tokens(counts: JsonObject | None, name: str) -> int:
+    """One count in a reply's usage. Servers leave out, or null, what they do not count."""
+    return int(counts.get(name) or 0) if counts else 0
 
 
 class Wire(Protocol):

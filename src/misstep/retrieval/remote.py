@@ -9,7 +9,7 @@ from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.values import digest
 from misstep.models.endpoint import Endpoint, checked_url, read_key
-from misstep.models.posting import post_json
+from misstep.models.transport import post_json
 
 _OPENAI = "https://api.openai.com/v1"
 _MOST_CHARACTERS = 8000

@@ -12,7 +12,7 @@ from misstep.core.tasks import Task
 from misstep.core.values import counted
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.grading.satisfaction import asked_for
-from misstep.models.spending import stated_price
+from misstep.models.prices import stated_price
 from misstep.running.assess import Assessor, clear_grade, mark_ungradable, was_played_out
 from misstep.traces.findings import add_findings
 from misstep.traces.formats import IMPORTED, Reader, Trace

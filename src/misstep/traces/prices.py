@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from misstep.core.records import Usage
-from misstep.models.spending import Price
+from misstep.models.prices import Price
 from misstep.traces.formats import Trace
 
 # Some models charge more for a long prompt, but none below this many tokens.

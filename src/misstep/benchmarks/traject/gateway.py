@@ -10,7 +10,7 @@ from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, decode, encode
 from misstep.core.world import Response, failed, returned
 from misstep.models.endpoint import checked_url
-from misstep.models.posting import post_json
+from misstep.models.transport import post_json
 
 KEY_ENV = "TOOLBENCH_KEY"
 
