@@ -12,7 +12,7 @@ from misstep import plugins
 from misstep.core import faults, plan_parser
 from misstep.files.documents import read_document
 from misstep.grading.checks import BUILT_IN
-from misstep.suites import file_suite, task_parser, user_parser
+from misstep.suites import task_parser, top_level, user_parser
 
 PACKAGE = Path(misstep.__file__).parent
 SCHEMA = json.loads((PACKAGE / "suite.schema.json").read_text(encoding="utf-8"))
@@ -22,7 +22,7 @@ PARTS = SCHEMA["$defs"]
 @pytest.mark.parametrize(
     ("part", "shape"),
     [
-        (SCHEMA, file_suite._SuiteFile),
+        (SCHEMA, top_level.TopLevel),
         (PARTS["task"], task_parser._Task),
         (PARTS["user"], user_parser._User),
         (PARTS["fault"], faults._Fault),

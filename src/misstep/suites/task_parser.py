@@ -1,6 +1,6 @@
 """One task of a suite file, from its data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from misstep.core.errors import Invalid, Location
@@ -8,12 +8,13 @@ from misstep.core.faults import parse_faults
 from misstep.core.frozen import Snapshot
 from misstep.core.paths import assign
 from misstep.core.plan import Plan, call_steps
-from misstep.core.rules import Confirm, Rule
+from misstep.core.rules import Confirm
 from misstep.core.shapes import Positive, Shape, as_mapping, read
 from misstep.core.tasks import CONVERSATION, Match, Task, User
 from misstep.core.values import Json, JsonObject
 from misstep.grading.checks import parse_checks
 from misstep.grading.evidence import Scope
+from misstep.grading.rules import parse_conduct
 from misstep.suites.state_paths import starting_change
 from misstep.suites.user_parser import Words, parse_user
 from misstep.worlds.subsets import tools_matching
@@ -55,11 +56,22 @@ def task_id(data: Json, position: int) -> str:
 
 
 class TaskParser:
-    def __init__(self, scope: Scope, state: Snapshot, code: str) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        state: Snapshot,
+        code: str,
+        toolsets: Mapping[str, Json] = {},
+        rules: Json = None,
+    ) -> None:
+        """`code` is the text of the suite's Python files. Its `rules` hold in every task."""
         self.scope, self.state, self.code = scope, state, code
         self._has_user_tools = any(spec.actor == "user" for spec in scope.tools.values())
-        self.toolsets: Mapping[str, Sequence[str]] = {}
-        self.rules: list[Rule] = []  # the suite's, which hold in every task
+        self.toolsets = {
+            name: tools_matching(entries, scope.tools, {}, ("toolsets", name))
+            for name, entries in toolsets.items()
+        }
+        self.rules = [] if rules is None else parse_conduct(rules, scope, ("rules",))
 
     def parse(self, data: Json, name: str, at: Location = ()) -> Task:
         task = read(as_mapping(data, "a task", at), _Task, at)
