@@ -98,6 +98,58 @@ def test_pitfall_12_state_is_compared_by_path_and_lists_may_be_unordered(grade):
     assert grade(pays[::-1], loose, calls=pays)["outcome"] == "passed"
 
 
+TICKETS = (
+    TOOLS
+    + """
+@tool(writes=True)
+def open_ticket(state: State, title: str) -> dict:
+    key = f"T{len(state['accounts']) + 1}"
+    state["accounts"][key] = {"title": title, "open": True}
+    return {"id": key}
+"""
+)
+
+
+def open_and_close(title):
+    return [
+        {**call("open_ticket", title=title), "as": "t"},
+        call("close_account", account_id="${t.id}"),
+    ]
+
+
+@pytest.mark.parametrize("match", ["effects", "unordered"])
+@pytest.mark.parametrize(
+    "plan",
+    [
+        {"parallel": [open_and_close("lamp"), open_and_close("desk")]},
+        {"for_each": ["lamp", "desk"], "do": open_and_close("${item}")},
+    ],
+)
+def test_steps_in_any_order_may_take_each_others_ids(grade, plan, match):
+    def outcome(*titles):
+        opened = [call("open_ticket", title=title) for title in titles]
+        closed = [call("close_account", account_id=key) for key in ("T4", "T5")]
+        return grade(opened + closed, {"tools": TICKETS}, calls=[plan], match=match)["outcome"]
+
+    assert outcome("desk", "lamp") == "passed"
+    assert outcome("desk", "desk") == "failed"
+
+
+@pytest.mark.parametrize(
+    ("args", "problem"),
+    [
+        ({"account_id": 17, "amount": 5}, "account_id as string, not the number 17; put it in"),
+        ({"account_id": "A1", "amount": "5"}, 'amount as integer, not the string "5"'),
+    ],
+)
+def test_a_plans_argument_of_the_wrong_type_is_refused_on_loading(cli, args, problem):
+    suite = write_suite([task([], calls=[call("deposit", **args)])])
+    result = cli("run", suite, "--agent", "reference")
+    assert result.status == 2
+    assert problem in result.err
+    assert "suite.yaml, line" in result.err
+
+
 def test_a_loosened_argument_may_reach_the_state(grade):
     wanted = [{**call("deposit", account_id="A1", amount=5, note="x"), "compare": {"note": "any"}}]
     right, wrong = (call("deposit", account_id="A1", amount=n, note="mine") for n in (5, 6))

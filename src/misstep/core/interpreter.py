@@ -1,13 +1,13 @@
 """The one interpreter of plans. A `Player` decides what calling, saying and waiting mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from misstep.core import plan
 from misstep.core.errors import BrokenTask
-from misstep.core.expressions import UNKNOWN, Expression, as_text, fill, holds, names_in
+from misstep.core.expressions import UNKNOWN, Expression, Names, as_text, fill, holds, names_in
 from misstep.core.metering import MeteredNames
 from misstep.core.values import Json, JsonObject, brief
 from misstep.core.world import Response
@@ -16,6 +16,8 @@ MAX_STEPS = 10_000
 MAX_MODEL_STEPS = 2_000
 
 Frontier = frozenset[int]
+# Given a branch that may run in any order, and the names that it sees: its place in the order.
+Rank = Callable[[plan.Plan, Names], float]
 
 
 class Move(Struct):
@@ -66,9 +68,11 @@ class Endless(BrokenTask):
     """The plan ran past one of its limits."""
 
 
-async def run_plan(steps: plan.Plan, player: Player, *, by_model: bool = False) -> Walk:
+async def run_plan(
+    steps: plan.Plan, player: Player, *, by_model: bool = False, rank: Rank | None = None
+) -> Walk:
     """A plan that a model wrote has tighter limits, and finds null where a call has failed."""
-    interpreter = _Interpreter(player, by_model)
+    interpreter = _Interpreter(player, by_model, rank)
     try:
         await interpreter.run(steps)
     except _Failed as failed:
@@ -79,8 +83,8 @@ async def run_plan(steps: plan.Plan, player: Player, *, by_model: bool = False) 
 
 
 class _Interpreter:
-    def __init__(self, player: Player, by_model: bool) -> None:
-        self.player = player
+    def __init__(self, player: Player, by_model: bool, rank: Rank | None) -> None:
+        self.player, self.rank = player, rank
         self.walk = Walk()
         self.names: dict[str, Json] = MeteredNames() if by_model else {}
         self.no_result = None if by_model else UNKNOWN
@@ -144,6 +148,8 @@ class _Interpreter:
     async def side_by_side(self, branches: list[tuple[plan.Plan, JsonObject]]) -> None:
         """Run branches one by one, recording that none has to wait for another."""
         start, ends = self.frontier, set[int]()
+        if rank := self.rank:
+            branches.sort(key=lambda branch: rank(branch[0], {**self.names, **branch[1]}))
         for steps, bindings in branches:
             self.frontier = start
             self.names.update(bindings)

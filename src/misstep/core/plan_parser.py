@@ -11,10 +11,19 @@ from misstep.core.errors import Invalid, Location, unknown
 from misstep.core.expressions import parse_expression, parse_template
 from misstep.core.records import Actor
 from misstep.core.shapes import Seconds, Shape, as_list, as_mapping, check_keys, read
-from misstep.core.values import Json, JsonObject, encode
+from misstep.core.values import Json, JsonObject, brief, encode, type_name
 from misstep.core.world import Tools, ToolSpec
 
 _Times = Annotated[int, Meta(ge=0, le=20)]
+
+_TYPES = {
+    "string": (str,),
+    "integer": (int, float),
+    "number": (int, float),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+}
 
 
 class _Retry(Shape):
@@ -44,10 +53,8 @@ def find_tool(name: Json, tools: Tools, at: Location) -> ToolSpec:
     return tools[name]
 
 
-def _check_arguments(call: _Call, spec: ToolSpec, at: Location) -> None:
+def _check_names(call: _Call, spec: ToolSpec, at: Location) -> None:
     known = spec.parameters.get("properties", {})
-    if spec.parameters.get("additionalProperties") is not False:
-        return
     for name in call.args or ():
         if name not in known:
             raise Invalid((*at, "args", name), f"{spec.name}: {unknown('argument', name, known)}")
@@ -55,6 +62,21 @@ def _check_arguments(call: _Call, spec: ToolSpec, at: Location) -> None:
         if (name := path.partition(".")[0]) != "*" and name not in known:
             where = (*at, "compare", path)
             raise Invalid(where, f"{spec.name}: {unknown('argument', name, known)}")
+
+
+def _check_types(call: _Call, spec: ToolSpec, at: Location) -> None:
+    """Catches the slip that YAML invites: an id written as a number, or a number in quotes."""
+    known = spec.parameters.get("properties", {})
+    for name, value in (call.args or {}).items():
+        wanted = schema.get("type") if isinstance(schema := known.get(name), dict) else None
+        types = _TYPES.get(wanted) if isinstance(wanted, str) else None
+        if types is None or type(value) in types:
+            continue
+        if value is None or name in (call.compare or ()) or "${" in str(value):
+            continue
+        fix = "; put it in quotes" if wanted == "string" and type_name(value) == "number" else ""
+        problem = f"{spec.name} takes {name} as {wanted}, not the {type_name(value)} {brief(value)}"
+        raise Invalid((*at, "args", name), problem + fix)
 
 
 class _Parser:
@@ -87,7 +109,10 @@ class _Parser:
         actor = call.actor or "agent"
         if self.tools is not None:
             spec = find_tool(call.tool, self.tools, (*at, "tool"))
-            _check_arguments(call, spec, at)
+            if spec.parameters.get("additionalProperties") is False:  # its schema is strict
+                _check_names(call, spec, at)
+                if not self.by_model:  # a model hears of a wrong type from the tool
+                    _check_types(call, spec, at)
             if call.actor not in (None, spec.actor):
                 raise Invalid((*at, "actor"), f"{spec.name} is a tool of the {spec.actor}'s")
             actor = spec.actor

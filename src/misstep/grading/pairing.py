@@ -104,28 +104,35 @@ def _nearest(
     calls: Mapping[int, Call],
     tools: Tools,
 ) -> dict[int, int]:
-    """Give each unpaired move the most similar free call of its tool; the last try, in a tie."""
+    """Give each unpaired move the most similar free call of its tool."""
     taken, near = set(exact.values()), dict[int, int]()
     candidates = sorted(
-        (
-            move.response is not None and move.response.error is not None,
-            not same_arguments(move, calls[index], tools),
-            not calls[index].changes,
-            len(argument_differences(move, calls[index], tools)),
-            number,
-            index if calls[index].error is None else len(calls) + 2 * max(calls) - index,
-            index,
-        )
+        (_unlikeness(move, calls[index], tools), number, _attempt(index, calls[index]), index)
         for number, move in enumerate(moves)
         if number not in exact
         for index in named[number]
         if index not in taken
     )
-    for *_, number, _, index in candidates:
+    for _, number, _, index in candidates:
         if number not in near and index not in taken:
             near[number] = index
             taken.add(index)
     return near
+
+
+def _unlikeness(move: Move, call: Call, tools: Tools) -> tuple[int, ...]:
+    """Sorts first the moves that work, then the right arguments, then the calls with an effect."""
+    return (
+        move.response is not None and move.response.error is not None,
+        not same_arguments(move, call, tools),
+        not call.changes,
+        len(argument_differences(move, call, tools)),
+    )
+
+
+def _attempt(index: int, call: Call) -> tuple[bool, int]:
+    """Sorts first the earliest call that worked, and then the last that failed."""
+    return (False, index) if call.error is None else (True, -index)
 
 
 def _checks_after_timeouts(calls: Mapping[int, Call]) -> Iterator[int]:

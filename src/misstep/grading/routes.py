@@ -1,21 +1,23 @@
 """Finding the route through the reference plan that is closest to what the agent did."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+import math
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 
 from misstep.core.errors import BrokenTask, Errored
-from misstep.core.expressions import UNKNOWN
+from misstep.core.expressions import Names, fill, names_in
 from misstep.core.faults import is_lasting
 from misstep.core.frozen import Snapshot
-from misstep.core.interpreter import Move, Walk, run_plan
-from misstep.core.plan import OneOf, Plan, call_steps
-from misstep.core.records import Call
-from misstep.core.values import call_text, encode
-from misstep.core.world import Response, World
+from misstep.core.interpreter import Move, Rank, Walk, run_plan
+from misstep.core.plan import Plan, call_steps
+from misstep.core.values import call_text
+from misstep.core.world import World
 from misstep.grading.calls import calls_failure
 from misstep.grading.evidence import Evidence, Route
-from misstep.grading.faults.hits import hits_in, spoiler
-from misstep.grading.pairing import pair_up, same_arguments
+from misstep.grading.faults.hits import hits_in
+from misstep.grading.pairing import fulfils, pair_up
+from misstep.grading.rehearsal import Recorded, Rehearsal
 
 OpenWorld = Callable[[], AbstractAsyncContextManager[World]]
 
@@ -30,7 +32,7 @@ async def closest_route(plan: Plan, evidence: Evidence, open_world: OpenWorld) -
     for _ in range(MOST_ROUTES):
         if choices is None:
             break
-        player = _Recorded(evidence, choices)
+        player = Recorded(evidence, choices)
         try:
             route = await _route(plan, player, open_world)
         except BrokenTask as error:
@@ -55,13 +57,52 @@ def _distance(route: Route, evidence: Evidence) -> tuple[int, ...]:
     return fails, 2 * len(pairing.missing) + len(pairing.near) + len(pairing.extra)
 
 
-async def _route(plan: Plan, player: "_Recorded", open_world: OpenWorld) -> Route:
+async def _route(plan: Plan, player: Recorded, open_world: OpenWorld) -> Route:
+    """Steps that may come in any order run as written, or else in the agent's order.
+
+    Their order can reach the state, as when each takes the next id.
+    """
+    evidence = player.evidence
+    route = await _rehearsed(plan, player, open_world)
+    if _has_unordered_writes(route.walk) and calls_failure(route, evidence):
+        twin = Recorded(evidence, player.choices)
+        with suppress(BrokenTask):
+            reordered = await _rehearsed(plan, twin, open_world, partial(_agents_order, evidence))
+            if _distance(reordered, evidence) < _distance(route, evidence):
+                return reordered
+    return route
+
+
+def _has_unordered_writes(walk: Walk) -> bool:
+    moves = walk.moves
+    forks = any(n - 1 not in move.after for n, move in enumerate(moves) if n)
+    return forks and sum(bool(move.response and move.response.changes) for move in moves) > 1
+
+
+def _agents_order(evidence: Evidence, branch: Plan, names: Names) -> float:
+    """When the agent first changed something as this branch does."""
+    nothing = frozenset[int]()
+    moves = []
+    for step in call_steps(branch):
+        if all(name in names for name in names_in(step.args)):
+            moves.append(Move(step, fill(step.args or {}, names), nothing, nothing, False))
+    made = (
+        index
+        for index, call in evidence.calls.items()
+        if call.changes and any(fulfils(move, call, evidence.tools) for move in moves)
+    )
+    return next(made, math.inf)
+
+
+async def _rehearsed(
+    plan: Plan, player: Recorded, open_world: OpenWorld, rank: Rank | None = None
+) -> Route:
     """The plan meets the agent's faults wherever it has a fallback, and elsewhere runs clean."""
     evidence = player.evidence
     hits = list(hits_in(evidence).values())
     for faults in (hits, [call for call in hits if is_lasting(call)], []):
         player.restart(faults)
-        walk, state = await _walk(plan, player, open_world)
+        walk, state = await _walk(plan, player, open_world, rank)
         if not (walk.failure and walk.failure.response and walk.failure.response.fault):
             break
     if evidence.kind != "live":
@@ -70,13 +111,13 @@ async def _route(plan: Plan, player: "_Recorded", open_world: OpenWorld) -> Rout
 
 
 async def _walk(
-    plan: Plan, player: "_Recorded", open_world: OpenWorld
+    plan: Plan, player: Recorded, open_world: OpenWorld, rank: Rank | None
 ) -> tuple[Walk, Snapshot | None]:
     if player.evidence.kind == "live":
         return await run_plan(plan, player), None
     try:
         async with open_world() as world:
-            return await run_plan(plan, _Rehearsal(player, world)), world.state
+            return await run_plan(plan, Rehearsal(player, world), rank=rank), world.state
     except BrokenTask:
         raise
     except Errored as error:
@@ -87,125 +128,3 @@ def _require_sound(walk: Walk) -> None:
     if walk.failure and walk.failure.response:
         call = call_text(walk.failure.step.tool, walk.failure.args)
         raise BrokenTask(f"the reference plan fails at {call}: {walk.failure.response.error}")
-
-
-class _Recorded:
-    """Answers the plan's calls from the episode's record, and so touches no world."""
-
-    def __init__(self, evidence: Evidence, choices: list[int]) -> None:
-        self.evidence, self.choices = evidence, choices
-        self.forks: list[int] = []  # how many branches each `one_of` met so far has
-        self._used: set[int] = set()
-        self._faults: list[Call] = []
-
-    def restart(self, faults: list[Call]) -> None:
-        self.forks, self._used, self._faults = [], set(), faults
-
-    def outage(self, move: Move) -> Response | None:
-        """The fault that the agent met on this move and never got past, if the plan guards it."""
-        call = spoiler(move, self._faults, self.evidence) if move.guarded and self._faults else None
-        if call is None:
-            return None
-        return Response(call.result or "", call.error or "bad result", fault=call.fault)
-
-    def find(self, move: Move) -> Call | None:
-        """The agent's own call for this move: one that worked if there is one, and a new one."""
-        fitting = [
-            (not call.took_effect, index in self._used, index)
-            for index, call in self.evidence.calls.items()
-            if call.tool == move.step.tool
-            and (call.fault is None or call.fault.clean is not None)
-            and same_arguments(move, call, self.evidence.tools)
-        ]
-        if not fitting:
-            return None
-        self._used.add(index := min(fitting)[2])
-        return self.evidence.calls[index]
-
-    async def call(self, move: Move) -> Response | None:
-        if outage := self.outage(move):
-            return outage
-        call = self.find(move)
-        if call is None or call.result is None or call.refusal:
-            return None
-        if call.fault and call.fault.clean is not None:
-            return Response(call.fault.clean)
-        # Nothing shows that the reference would fail here too, unless the plan expects it may.
-        if call.error is not None and (call.writes or move.step.args is None) and not move.guarded:
-            return None
-        return Response(call.result, call.error, call.plain)
-
-    def carries_on(self, move: Move) -> bool:
-        return True
-
-    async def say(self, text: str) -> None:
-        return
-
-    async def wait(self, seconds: float) -> None:
-        return
-
-    def choose(self, step: OneOf) -> Sequence[int]:
-        ranked = sorted(range(len(step.branches)), key=lambda n: -self._overlap(step.branches[n]))
-        choice = self.choices[len(self.forks)] if len(self.forks) < len(self.choices) else 0
-        self.forks.append(len(ranked))
-        return [ranked[choice], *ranked[:choice], *ranked[choice + 1 :]]
-
-    def _overlap(self, branch: Plan) -> float:
-        worked = [call for call in self.evidence.calls.values() if not (call.error or call.fault)]
-        scores = [
-            max((1 + (c.args == step.args) for c in worked if c.tool == step.tool), default=0)
-            for step in call_steps(branch)
-        ]
-        return sum(scores) / len(scores) if scores else 0.5
-
-    def next_choices(self) -> list[int] | None:
-        """The next combination of branches, as an odometer counts."""
-        choices = [*self.choices, *[0] * (len(self.forks) - len(self.choices))]
-        for place in reversed(range(len(self.forks))):
-            if choices[place] + 1 < self.forks[place]:
-                return [*choices[:place], choices[place] + 1]
-        return None
-
-
-class _Rehearsal:
-    """Runs the plan on a fresh world."""
-
-    def __init__(self, record: _Recorded, world: World) -> None:
-        self.record, self.world = record, world
-        self.choose, self.say = record.choose, record.say
-        self._open_ended = False
-        self._delayed = bool(hits_in(record.evidence))
-
-    async def call(self, move: Move) -> Response | None:
-        if outage := self.record.outage(move):
-            return outage
-        step, args = move.step, move.args
-        loose = bool(step.compare) or step.args is None
-        # Where the plan accepts other arguments, it takes the agent's: they may reach the state.
-        made = self.record.find(move) if loose or self._delayed else None
-        made = made if made and made.took_effect else None
-        if made and loose:
-            args, loose = made.args, False
-        elif self._open_ended and UNKNOWN.encode() in encode(args):
-            return None
-        # Faults cost time, which must not count against a timestamp that the call writes.
-        clock = self.world.clock
-        delay = max(made.time - clock.elapsed, 0.0) if made and self._delayed else 0.0
-        clock.advance(delay)
-        response = await self.world.call(step.tool, args, step.actor)
-        clock.advance(-delay)
-        if loose and response.refusal == "invalid_arguments":
-            self._open_ended = True
-            return None
-        return response
-
-    def carries_on(self, move: Move) -> bool:
-        """A look-up may find nothing. A failed write leaves no state to compare with."""
-        evidence = self.record.evidence
-        spec = evidence.tools.get(move.step.tool)
-        if spec is None or move.response is None or move.response.refusal:
-            return evidence.task.match != "effects"
-        return not spec.writes or evidence.task.match != "effects"
-
-    async def wait(self, seconds: float) -> None:
-        self.world.clock.advance(seconds)
