@@ -212,14 +212,12 @@ def test_a_broken_simulation_does_not_spoil_the_rest(cli, data):
         (["--agent", "idle", "-o", "mode=solo"], "has no solo mode"),
         (["--agent", "idle", "-o", "steps=0"], "whole number from 1"),
         (["--task", "cancel"], "--user-model"),
-        (
-            ["--task", "judged", "--user-model", "openai/u", "--base-url", "http://127.0.0.1:9"],
-            "--judge-model",
-        ),
+        (["--task", "judged", "--user-model", "openai/u"], "--judge-model"),
     ],
 )
-def test_bad_options_are_refused(cli, data, flags, message):
-    assert message in cli.refused("run", "tau2/retail", *data, *flags)
+def test_bad_options_are_refused(cli, server, data, flags, message):
+    urls = ("--base-url", server.url, "--user-base-url", server.url)
+    assert message in cli.refused("run", "tau2/retail", *data, *flags, *urls)
 
 
 def test_missing_or_altered_data_names_the_file_and_the_remedy(cli, data):

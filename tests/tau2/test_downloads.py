@@ -12,13 +12,14 @@ from misstep.benchmarks.tau2 import download as tau2
 from misstep.benchmarks.tau2.extraction import derive_wording
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
-from misstep.suites.downloads import Download, RemoteFile, data_folder, fetch
+from misstep.suites.published.downloads import Download, RemoteFile, fetch
+from misstep.suites.published.folder import fetched_folder
 
 BASE = "https://example.invalid/pinned/"
 CONTENT = {"a/one.txt": b"first", "two.txt": b"second"}
 FILES = [
     RemoteFile("a/one.txt", 5, hashlib.sha256(b"first").hexdigest()),
-    RemoteFile("two.txt", 6, blob_id=hashlib.sha1(b"blob 6\0second").hexdigest()),
+    RemoteFile("two.txt", 6, hashlib.sha1(b"blob 6\0second").hexdigest()),
 ]
 DEMO = Download("demo", "Free to use.", BASE, lambda _: FILES, token_env="DEMO_TOKEN")
 
@@ -40,7 +41,7 @@ def test_only_missing_or_altered_files_are_fetched(host, capsys):
     assert fetch(DEMO, {}, Path("out")).downloaded == 2
     assert "Free to use." in capsys.readouterr().err
     Path("out/two.txt").write_text("SECOND")
-    assert fetch(DEMO, {}, Path("out"))[1:] == (1, 1)
+    assert fetch(DEMO, {}, Path("out")) == (1, 1)
     assert (stored(), len(host.requests)) == (CONTENT, 3)
 
 
@@ -89,12 +90,12 @@ def test_a_listed_path_cannot_leave_the_folder(host):
 
 def test_only_a_small_download_into_the_cache_is_made_unasked(host):
     with pytest.raises(InputError, match="misstep fetch demo --data mine"):
-        data_folder(DEMO, Settings(data="mine"), ["two.txt"])
+        fetched_folder(DEMO, Settings(data="mine"), ["two.txt"])
     large = DEMO._replace(files=lambda _: [RemoteFile("two.txt", 10**9)])
     with pytest.raises(InputError, match="`misstep fetch demo`"):
-        data_folder(large, Settings(), ["two.txt"])
+        fetched_folder(large, Settings(), ["two.txt"])
     assert not host.requests
-    assert stored(data_folder(DEMO, Settings(), ["two.txt"])) == CONTENT
+    assert stored(fetched_folder(DEMO, Settings(), ["two.txt"]).root) == CONTENT
 
 
 def test_run_fetches_one_domain_of_tau2(cli, host, monkeypatch):

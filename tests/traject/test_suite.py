@@ -165,7 +165,7 @@ def test_satisfaction_is_judged_on_any_suite(cli, server):
     server.respond = judge
     flags = ("--judge-model", "openai/judge", "--judge-base-url", server.url, "-o", "satisfy=on")
     ran = cli.run("shop", "--agent", "reference", "--limit", 1, *flags)
-    assert ran.only["metrics"]["traject.satisfy"] == 10
+    assert ran.only["metrics"]["satisfaction"] == 10
 
 
 @pytest.mark.parametrize("name", ["parallel/Music/simple_ver.json", "tools/Weather_tool.json"])
@@ -208,12 +208,12 @@ def test_the_gateway_answers_what_replay_cannot(cli, server, monkeypatch):
 def test_fetch_takes_one_domain_and_checks_it(cli, monkeypatch):
     files = DOWNLOAD.files({"domain": "Email"})
     assert sum("/Email/" in file.path for file in files) == 2
-    assert sum("/tools/" in file.path for file in files) == 10
+    assert sum(file.path.startswith("tools/") for file in files) == 10
     everything = DOWNLOAD.files({})
     assert len(everything) == len({file.path for file in everything}) == 41
     with mirror(monkeypatch) as served:
-        served.put(DOWNLOAD.base_url + files[0].path, b"[]")
-        assert "Email/hard_ver.json" in cli.refused("fetch", "traject", "-o", "domain=Email")
+        served.put(DOWNLOAD.base_url.replace("public_data/", "LICENSE"), b"Some other text.")
+        assert "LICENSE does not match" in cli.refused("fetch", "traject", "-o", "domain=Email")
 
 
 def prediction(predicted, gold=(OSLO, BERGEN), **more):

@@ -15,11 +15,13 @@ from support.mirror import mirror
 from support.model_server import call, completion, follow_script, script
 from support.shared import shared
 
-from misstep.benchmarks.vakra.download import DOWNLOAD, LISTING
-from misstep.benchmarks.vakra.items import DIRECTORIES, UniverseFile, read_items
+from misstep.benchmarks.vakra.data import UniverseFile, find_items
+from misstep.benchmarks.vakra.download import DOWNLOAD, LISTINGS
+from misstep.benchmarks.vakra.items import DIRECTORIES
 from misstep.benchmarks.vakra.submission import read_record
 from misstep.benchmarks.vakra.tasks import task_of
 from misstep.cli import main
+from misstep.core.settings import Settings
 
 STAND_IN = shlex.join([sys.executable, str(Path(databases.__file__).with_name("vakra_server.py"))])
 SERVED = ("--data", "data", "-o", f"server={STAND_IN} {{domain}}", "-o", "retriever=bm25")
@@ -204,7 +206,7 @@ def test_a_dialogue_gets_its_history_its_policy_and_128_tools(cli, server):
 )
 def test_a_policy_applies_where_its_words_or_the_gold_show_it(policy, answer, allowed):
     write(4, item("u", "How many?", answer, COUNT, policy=policy))
-    (found,) = read_items(Path("data/train", DIRECTORIES[4]), 4, "films")
+    (found,) = find_items([4], Settings(data="data"))
     rule = task_of("u", found, {}).expect.get("policy")
     assert (rule and [rule.allows("get_movie_count"), rule.allows("query_films")]) == allowed
 
@@ -226,7 +228,7 @@ def test_fetch_gets_one_domain_and_its_database(cli, monkeypatch, tables):
                 for path, data in files.items()
                 if path.startswith(folder)
             ]
-            host.put(f"{LISTING}{folder}?recursive=true", json.dumps(listing).encode())
+            host.put(f"{LISTINGS}main/{folder}?recursive=true", json.dumps(listing).encode())
         for path, data in files.items():
             host.put(DOWNLOAD.base_url + path, data)
         assert "-o domain=" in cli.refused("fetch", "vakra")
@@ -264,8 +266,7 @@ def test_real_gold_of_every_capability_becomes_a_plan():
     for capability, records in samples.items():
         inputs = [{**r, "dialogue": {"turns": r["output"]}} for r in records]
         write(int(capability), *zip(inputs, records, strict=True))
-        folder = Path("data/train", DIRECTORIES[int(capability)])
-        for found in read_items(folder, int(capability), "films"):
+        for found in find_items([int(capability)], Settings(data="data")):
             task = task_of("t", found, {}, "retrieved_data_1")
             assert not any("$" in str(step.args) for step in task.plan)
             lengths.append((len(task.plan), len(task.history), "policy" in task.expect))

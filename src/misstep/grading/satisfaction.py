@@ -1,11 +1,14 @@
-"""TRAJECT-Bench's Traj-Satisfy: could these calls meet the request? It needs no reference."""
+"""Could these calls meet the request? A judge rates any episode, with no reference.
+
+The measure is Traj-Satisfy, of He et al. (arXiv:2510.04550).
+"""
 
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from misstep.core.chat import Models
-from misstep.core.options import choice
+from misstep.core.options import switch
 from misstep.core.records import Event, calls_in, messages_in
 from misstep.core.settings import Settings
 from misstep.core.values import encode
@@ -36,11 +39,13 @@ async def asked_for(
     events: Sequence[Event], tools: Tools, settings: Settings, models: Models
 ) -> dict[str, float]:
     """The metric, under `-o satisfy=on`."""
-    wanted = choice(settings, "satisfy", ("off", "on")) == "on"
-    return await satisfaction(events, tools, models) if wanted else {}
+    if not switch(settings, "satisfy"):
+        return {}
+    return {"satisfaction": await satisfaction(events, tools, models)}
 
 
-async def satisfaction(events: Sequence[Event], tools: Tools, models: Models) -> dict[str, float]:
+async def satisfaction(events: Sequence[Event], tools: Tools, models: Models) -> float:
+    """From 0 to 10."""
     request = "\n".join(m.text for _, m in messages_in(events, "user") if not m.aside)
     names = [call.tool for _, call in calls_in(events) if call.actor == "agent"]
     chosen = [
@@ -49,4 +54,4 @@ async def satisfaction(events: Sequence[Event], tools: Tools, models: Models) ->
     ]
     material = {"request": request, "tools": encode(chosen).decode()}
     rating = await ask_judge(models, _QUESTION, material, _Rating)
-    return {"traject.satisfy": min(10.0, max(0.0, rating.score))}
+    return min(10.0, max(0.0, rating.score))

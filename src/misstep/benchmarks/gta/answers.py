@@ -23,7 +23,7 @@ _COORDINATE = re.compile(r"-?\d+(?:\.\d+)?")
 
 
 class Similarity:
-    """The cosine between two texts' embeddings. The model loads on first use."""
+    """The cosine between two texts' embeddings, floored at 0. The model loads on first use."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -40,7 +40,7 @@ class Similarity:
         from misstep.retrieval.dense import cosine, unit_vectors
 
         first, second = await unit_vectors(self.model, [one, other])
-        return min(1.0, cosine(first, second))
+        return min(1.0, max(0.0, cosine(first, second)))
 
 
 def _has_any(text: str, aliases: Sequence[str]) -> bool:
@@ -87,11 +87,12 @@ def boxes_overlap(reference: Sequence[Function], calls: Sequence[Call]) -> bool:
 
 
 def _overlap(one: object, other: object) -> float:
+    """Intersection over union, of two boxes written as left, top, right and bottom."""
     a, b = ([float(n) for n in _COORDINATE.findall(str(box))] for box in (one, other))
     if len(a) != 4 or len(b) != 4:
         return 0.0
-    shared = _area([*map(max, a[:2], b[:2]), *map(min, a[2:], b[2:])])
-    return shared and shared / (_area(a) + _area(b) - shared)
+    shared = _area([max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])])
+    return shared / (_area(a) + _area(b) - shared) if shared else 0.0
 
 
 def _area(box: Sequence[float]) -> float:

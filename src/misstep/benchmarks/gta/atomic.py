@@ -10,11 +10,11 @@ from misstep.benchmarks.gta.answers import Similarity
 from misstep.benchmarks.gta.base import GtaSuite
 from misstep.benchmarks.gta.data import (
     Aliases,
+    Archive,
     AtomicEntry,
     Function,
     Requested,
     Turn,
-    data_file,
     input_paths,
     read_entries,
     read_tools,
@@ -29,6 +29,7 @@ from misstep.episodes.suite import Fingerprint
 
 
 class Atomic(GtaSuite):
+    archive = Archive("gta_dataset", "dataset.json")
     instructions = (
         "Answer the user's request, with the tools on offer where they help. Make one call at a "
         "time, and give a tool a file by its path. The user cannot answer questions."
@@ -38,16 +39,13 @@ class Atomic(GtaSuite):
         super().__init__(name, settings, ("similarity", *options))
         self.similarity = Similarity(settings)
 
-    def main_file(self) -> Path:
-        return data_file(self.settings, "dataset.json", "gta_dataset.zip")
-
     @cached_property
     def described(self) -> Tools:
-        return read_tools(self.folder / "toolmeta.json")
+        return read_tools(self.folder)
 
     @cached_property
     def entries(self) -> dict[str, AtomicEntry]:
-        entries = read_entries(self.main_file(), AtomicEntry)
+        entries = read_entries(self.folder, self.archive.tasks, AtomicEntry)
         for key, entry in entries.items():
             for name in entry.tool_names:
                 if name not in self.described:
@@ -63,7 +61,7 @@ class Atomic(GtaSuite):
     def dialog(self, key: str) -> list[Turn]:
         """The reference, with each argument that names one of the task's files made absolute."""
         entry = self.entries[key]
-        paths = {name: str(path) for name, path in input_paths(entry, self.folder, key).items()}
+        paths = input_paths(entry, self.folder.root, key)
         return [_located(turn, paths) for turn in entry.dialogs]
 
     def posed(self, key: str) -> Task:
@@ -85,11 +83,13 @@ class Atomic(GtaSuite):
             ) from None
 
 
-def _located(turn: Turn, paths: dict[str, str]) -> Turn:
+def _located(turn: Turn, paths: dict[str, Path]) -> Turn:
     if (call := turn.call) is None:
         return turn
-    given = (call.arguments or {}).items()
-    args = {name: paths.get(value, value) if type(value) is str else value for name, value in given}
+    args = {
+        name: str(paths.get(value, value)) if isinstance(value, str) else value
+        for name, value in (call.arguments or {}).items()
+    }
     return replace(turn, tool_calls=[Requested(Function(call.name, args))])
 
 

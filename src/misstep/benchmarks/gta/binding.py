@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.benchmarks.gta.catalogue import CATEGORY
+from misstep.benchmarks.gta.catalogue import CATEGORY, LOGIC, PERCEPTION
 from misstep.benchmarks.gta.deliverables import MOST_BYTES, MOST_FILES
 from misstep.benchmarks.gta.files import file_inside, read_file
 from misstep.core.errors import Errored, InputError, Invalid, unknown
@@ -109,9 +109,8 @@ class BoundTools:
 
     def require_files(self) -> None:
         """Refuse a run whose files could never reach the judge, as it would score them all 0."""
-        if not (self.servers.outputs or self.servers.sends_files) and any(
-            map(_may_write, self.tools)
-        ):
+        can_deliver = self.servers.outputs or self.servers.sends_files
+        if not can_deliver and any(map(_may_write, self.tools)):
             raise InputError(f"{self._where}: add `outputs`, the folder that the tools write to")
 
     @asynccontextmanager
@@ -160,7 +159,7 @@ class _BoundWorld(Wrapper):
 def _may_write(tool: str) -> bool:
     """A tool that only gives text may echo a path, and another episode's file is no deliverable."""
     reads = tool.startswith("Read") or tool == "GoogleSearch"
-    return tool == "Plot" or not (reads or CATEGORY.get(tool) in ("p", "l"))
+    return tool == "Plot" or not (reads or CATEGORY.get(tool) in (PERCEPTION, LOGIC))
 
 
 def _mentions(value: Json) -> Iterator[str]:

@@ -1,23 +1,25 @@
 """The names of GTA's tools, and the categories that its metrics go by."""
 
+PERCEPTION, OPERATION, LOGIC, CREATIVITY = "p", "o", "l", "c"  # as the metrics' names have them
+
 # For each category, Atomic's tools and then those that Workflow adds.
 _NAMES = {
-    "p": (  # perception
+    PERCEPTION: (
         "OCR ImageDescription RegionAttributeDescription TextToBbox",
         "ImageQualityTest SoundCharacteristicExtraction VideoDescription VideoObjectDetection "
         "VideoOCR SpeechToText",
     ),
-    "o": (  # operation
+    OPERATION: (
         "DrawBox AddText GoogleSearch",
         "AudioClipTool CsvFileGenerator DocxFileGenerator PdfFileGenerator PptxFileGenerator "
         "XlsxFileGenerator HtmlFileGenerator NoiseReduction PitchShifting ReadCSV ReadDOCX "
         "ReadPDF ReadPPTX ReadXLSX VideoClip AddTextVideoTool",
     ),
-    "l": (  # logic
+    LOGIC: (
         "Calculator Solver Plot MathOCR CountGivenObject",
         "Prover",
     ),
-    "c": (  # creativity
+    CREATIVITY: (
         "TextToImage ImageStylization",
         "TextToVideoTool",
     ),

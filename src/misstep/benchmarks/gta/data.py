@@ -1,8 +1,9 @@
 """GTA's own files: `dataset.json`, `end.json` and `toolmeta.json`."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
+import msgspec
 from msgspec import Meta, Struct
 
 from misstep.benchmarks.gta.files import file_inside, inside, read_file, viewable_type
@@ -10,12 +11,14 @@ from misstep.core.errors import InputError
 from misstep.core.expressions import as_text
 from misstep.core.records import Attachment
 from misstep.core.settings import Settings
-from misstep.core.shapes import as_mapping, read
 from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
-from misstep.files.documents import read_document
+from misstep.suites.published.folder import DataFolder, supplied_folder
+from misstep.suites.published.layout import DataLayout
 
 T = TypeVar("T")
+
+TOOLS_FILE = "toolmeta.json"
 
 _JSON_TYPES = {"int": "integer", "float": "number", "bool": "boolean"}
 
@@ -115,9 +118,12 @@ class _Parameter(Struct):
     default: Any = None
 
     def schema(self) -> JsonObject:
-        about = self.description or ("" if self.type not in ("image", "file") else "A path.")
-        schema = {"type": _JSON_TYPES.get(self.type, "string"), "description": about or None}
-        return {k: v for k, v in {**schema, "default": self.default}.items() if v is not None}
+        schema: JsonObject = {"type": _JSON_TYPES.get(self.type, "string")}
+        if self.description or self.type in ("image", "file"):
+            schema["description"] = self.description or "A path."
+        if self.default is not None:
+            schema["default"] = self.default
+        return schema
 
 
 class _ToolMeta(Struct):
@@ -125,27 +131,33 @@ class _ToolMeta(Struct):
     inputs: list[_Parameter] = []
 
 
-def data_file(settings: Settings, name: str, archive: str) -> Path:
-    """The file in the `--data` folder, or in the one folder that the archive unpacks to."""
-    if not settings.data:
-        raise InputError(f"unpack {archive} from GTA's releases, and give its folder as --data")
-    folder = Path(settings.data).expanduser().resolve()
-    for path in (folder / name, folder / archive.removesuffix(".zip") / name):
-        if path.is_file():
-            return path
-    raise InputError(f"there is no {name} in {folder}; --data is the folder of {archive}")
+class Archive(NamedTuple):
+    """One of upstream's two releases."""
+
+    name: str  # without `.zip`, and so of the folder that it unpacks to
+    tasks: str  # the file in it
+
+    @property
+    def layout(self) -> DataLayout:
+        return DataLayout([self.tasks], places=[".", self.name])
+
+    def folder(self, settings: Settings) -> DataFolder:
+        contents = f"what {self.name}.zip, from GTA's releases, unpacks to"
+        found = supplied_folder(self.layout, settings, contents)
+        return found._replace(root=found.root.resolve())  # tools are given absolute paths
 
 
-def read_entries(path: Path, shape: type[T]) -> dict[str, T]:
-    document = read_document(path)
-    with document.locating():
-        entries = as_mapping(document.data, path.name, ())
-        return {key: read(entry, shape, (key,)) for key, entry in entries.items()}
+def read_entries(folder: DataFolder, name: str, shape: type[T]) -> dict[str, T]:
+    entries = {}
+    for key, entry in folder.read(name, JsonObject).items():
+        with folder.checking(name, f"entry {key}"):
+            entries[key] = msgspec.convert(entry, shape)
+    return entries
 
 
-def read_tools(path: Path) -> dict[str, ToolSpec]:
+def read_tools(folder: DataFolder) -> dict[str, ToolSpec]:
     specs = {}
-    for name, meta in read_entries(path, _ToolMeta).items():
+    for name, meta in read_entries(folder, TOOLS_FILE, _ToolMeta).items():
         parameters = {
             "type": "object",
             "properties": {given.name: given.schema() for given in meta.inputs},

@@ -15,7 +15,7 @@ from misstep.benchmarks.gta.answers import (
     states_whole,
 )
 from misstep.benchmarks.gta.atomic import Atomic, plan_of, wrong_answer
-from misstep.benchmarks.gta.base import add_share, add_tool_sr
+from misstep.benchmarks.gta.base import add_tool_sr
 from misstep.benchmarks.gta.binding import BoundTools
 from misstep.benchmarks.gta.catalogue import ATOMIC_CATEGORY, CATEGORIES, IMAGE_MAKERS
 from misstep.benchmarks.gta.data import Aliases, Function
@@ -24,10 +24,11 @@ from misstep.core.records import Call, Message
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.world import World
-from misstep.diagnosis.calls import by_agent, call_suspects
+from misstep.diagnosis.calls import call_suspects
 from misstep.episodes.suite import CLEAN_STOPS, Fingerprint
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
+from misstep.suites.published.grades import add_share, at_the_end
 
 
 class Reference(NamedTuple):
@@ -99,7 +100,7 @@ def _closing(evidence: Evidence) -> str:
 
 def _failure(reason: str, evidence: Evidence) -> Failure:
     """A call that the reference makes, and the agent left out or got wrong, is the likely cause."""
-    last = by_agent(len(evidence.episode.events) - 1, "answer", "wrong_answer", reason)
+    last = at_the_end(evidence, "answer", "wrong_answer", reason)
     found = call_suspects(evidence.route, evidence) if evidence.route else ()
     # A query or a formula has many right wordings, so only a drawing's arguments are blamed.
     suspects = [s for s in found if s.category != "arguments" or evidence.task.data.answer is None]

@@ -9,8 +9,11 @@ LARGEST_FILE = 20 * 2**20
 TOO_LARGE = "application/x-too-large"  # the type of a file whose name alone was kept
 
 # By their first bytes: the types that every provider takes as they are.
-_MARKS = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
-_MARKS |= {b"%PDF-": "application/pdf"}
+_MARKS = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"%PDF-": "application/pdf",
+}
 
 
 def inside(folder: Path, name: str) -> Path | None:

@@ -10,11 +10,11 @@ from msgspec import Struct
 from misstep.benchmarks.gta.catalogue import CATEGORY
 from misstep.benchmarks.gta.data import Checkpoint, Tree
 from misstep.benchmarks.gta.deliverables import LONGEST_TEXT, Exhibits, delivered
-from misstep.core.records import Misstep
 from misstep.core.rubric import Node, leaves, tree_score
 from misstep.core.values import decode, shorten
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.judge import consult, judge_request, read_verdict
+from misstep.suites.published.grades import add_share, at_the_end, failure_of
 
 PASS_MARK = 7  # a score must be strictly above it
 
@@ -118,11 +118,10 @@ def _add_metrics(grade: Grade, rubric: Rubric, score: float, marks: list[Mark]) 
     grade.metrics = {
         "gta.root_score": score,
         "gta.root_sr": passed,
-        "gta.leaf_sr": sum(mark.score > PASS_MARK for mark in marks) / len(marks),
-        "gta.loose_verdicts": sum(mark.stated != mark.score for mark in marks) / len(marks),
         "strict_success": float(passed and stated > PASS_MARK),
     }
-    grade.weights = dict.fromkeys(("gta.leaf_sr", "gta.loose_verdicts"), len(marks))
+    add_share(grade, "gta.leaf_sr", sum(mark.score > PASS_MARK for mark in marks), len(marks))
+    add_share(grade, "gta.loose_verdicts", sum(m.stated != m.score for m in marks), len(marks))
     grade.metrics |= {f"gta.{CATEGORY[t]}_sr": passed for t in rubric.tools if t in CATEGORY}
 
 
@@ -132,5 +131,4 @@ def _shortfall(score: float, judged: list[Node], marks: list[Mark], evidence: Ev
         f"the root score is {score:.3g}, and must be above {PASS_MARK}; the lowest checkpoint, "
         f"{leaf.name} ({shorten(leaf.leaf)}), got {mark.score:g}: {shorten(mark.analysis, 200)}"
     )
-    last = max(len(evidence.episode.events) - 1, 0)
-    return Failure(reason, Misstep(last, "agent", "answer", "unmet_checkpoint", reason))
+    return failure_of(at_the_end(evidence, "answer", "unmet_checkpoint", reason))

@@ -60,7 +60,7 @@ def _refuse_doctype(*_: object) -> NoReturn:
 
 def _words(root: Element) -> Iterator[str]:
     for element in root.iter():
-        yield element.text or "" if element.tag == "t" else _BREAKS.get(element.tag, "")
+        yield (element.text or "") if element.tag == "t" else _BREAKS.get(element.tag, "")
 
 
 def _document(package: Package) -> Iterator[str]:

@@ -101,7 +101,7 @@ def _files(packed: _Packed, folders: list[Path]) -> Iterator[Attachment]:
                 "give the folder of the agent's results as --data"
             )
         try:
-            file = read_file(path, short if in_layout else name, room * (number < MOST_FILES))
+            file = read_file(path, short if in_layout else name, room if number < MOST_FILES else 0)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         room -= len(file.data)

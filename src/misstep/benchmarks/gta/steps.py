@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from misstep.benchmarks.gta.answers import ALIKE, answer_score, states_whole
 from misstep.benchmarks.gta.atomic import Atomic, plan_of, wrong_answer
-from misstep.benchmarks.gta.base import add_share, add_tool_sr
+from misstep.benchmarks.gta.base import add_tool_sr
 from misstep.benchmarks.gta.data import Aliases, Function, Turn
 from misstep.core.chat import Models, ToolCall
 from misstep.core.errors import InputError
@@ -21,7 +21,8 @@ from misstep.core.world import Response, World, failed, returned
 from misstep.diagnosis.calls import by_agent
 from misstep.episodes.scene import Scene, Setting
 from misstep.episodes.suite import Fingerprint, States
-from misstep.grading.evidence import Evidence, Failure, Grade
+from misstep.grading.evidence import Evidence, Grade
+from misstep.suites.published.grades import add_share, failure_of
 from misstep.worlds.recorded import RecordedTools
 
 ANSWER_NOW = "Now give your final answer, without calling a tool."
@@ -46,7 +47,9 @@ def _lead_in(step: Step) -> list[Event]:
             events.append(Message(actor="user" if turn.role == "user" else "agent", text=turn.text))
         elif events and isinstance(last := events[-1], Call) and not last.result:
             last.result, last.plain = turn.text, True
-    return events + [Message(actor="user", text=ANSWER_NOW)] * step.is_last
+    if step.is_last:
+        events.append(Message(actor="user", text=ANSWER_NOW))
+    return events
 
 
 class _OneStep(Scene):
@@ -115,7 +118,7 @@ class StepByStep(Atomic):
         if "unfamiliar" in settings.options:  # the reference would show the familiar names
             raise InputError("-o unfamiliar needs -o mode=end-to-end")
         entries = {key: self.entries[key] for key, _ in map(self._places.__getitem__, ids)}
-        self.check_inputs(entries, needed=self.attaches == "on")
+        self.check_inputs(entries, needed=self.attaches)
         if any(isinstance(entry.answer, list) for entry in entries.values()):
             self.load_similarity()
 
@@ -132,9 +135,8 @@ class StepByStep(Atomic):
     async def evidence(
         self, task: Task, episode: Episode, states: States, settings: Settings, models: Models
     ) -> Evidence:
-        evidence = await super().evidence(
-            replace(task, plan=None), episode, states, settings, models
-        )
+        unplanned = replace(task, plan=None)  # one step is graded by itself, with no route
+        evidence = await super().evidence(unplanned, episode, states, settings, models)
         shown = len(_lead_in(task.data))
         evidence.calls = {index: call for index, call in evidence.calls.items() if index > shown}
         return evidence
@@ -150,10 +152,11 @@ class StepByStep(Atomic):
         if answered and step.answer:
             score = await answer_score(text, step.answer, self.similarity)
         at = len(events) - 1
-        misstep = (
-            _call_misstep(at, due, call) if due else _answer_misstep(at, step, call, text, score)
-        )
-        grade = Grade({"step": Failure(misstep.reason, misstep) if misstep else None})
+        if due:
+            misstep = _call_misstep(at, due, call)
+        else:
+            misstep = _answer_misstep(at, step, call, text, score)
+        grade = Grade({"step": failure_of(misstep) if misstep else None})
         grade.metrics = {
             "strict_success": float(not misstep and (bool(due) or states_whole(text, step.answer))),
             "gta.aligned_steps": float(answered or bool(due and call and call.error is None)),

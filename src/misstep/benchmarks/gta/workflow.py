@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from misstep.benchmarks.gta.base import GtaSuite, add_tool_sr
 from misstep.benchmarks.gta.binding import BoundTools
 from misstep.benchmarks.gta.catalogue import WORKFLOW_TOOLS
-from misstep.benchmarks.gta.data import WorkflowEntry, data_file, read_entries, read_tools
+from misstep.benchmarks.gta.data import TOOLS_FILE, Archive, WorkflowEntry, read_entries, read_tools
 from misstep.benchmarks.gta.judging import Rubric, as_tree, judge
 from misstep.core.chat import Models
 from misstep.core.errors import InputError
-from misstep.core.options import choice
+from misstep.core.options import choice, switch
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import digest
@@ -24,6 +24,7 @@ from misstep.grading.evidence import Evidence, Grade
 
 
 class Workflow(GtaSuite):
+    archive = Archive("gta_workflow_dataset", "end.json")
     instructions = (
         "Carry out the request with the tools on offer, and make every file that it asks for. "
         "Close with a short account of what you delivered. The user cannot answer questions."
@@ -31,22 +32,27 @@ class Workflow(GtaSuite):
 
     def __init__(self, name: str, settings: Settings) -> None:
         super().__init__(name, settings, ("tools", "unbound", "office"))
-        self._office = choice(settings, "office", ("on", "off")) == "on"
+        self._office = switch(settings, "office", default=True)
         self._omits = choice(settings, "unbound", ("skip", "omit")) == "omit"
-        self._imports = settings.agent == "imported"  # an eval pack brings its own tasks
 
-    def main_file(self) -> Path:
-        return data_file(self.settings, "end.json", "gta_workflow_dataset.zip")
+    @cached_property
+    def _needs_no_data(self) -> bool:
+        """An eval pack brings its own tasks, and its `--data` is the folder of its files."""
+        data = self.settings.data
+        has_tasks = data and self.archive.layout.find(Path(data).expanduser())
+        return self.settings.agent == "imported" and not has_tasks
 
     @cached_property
     def _entries(self) -> dict[str, WorkflowEntry]:
-        return {} if self._imports else read_entries(self.main_file(), WorkflowEntry)
+        if self._needs_no_data:
+            return {}
+        return read_entries(self.folder, self.archive.tasks, WorkflowEntry)
 
     @cached_property
     def _described(self) -> Tools:
-        if self._imports or not (path := self.folder / "toolmeta.json").is_file():
+        if self._needs_no_data or not self.folder.glob(TOOLS_FILE):
             return {}
-        return read_tools(path)
+        return read_tools(self.folder)
 
     @cached_property
     def source(self) -> BoundTools:  # type: ignore[override]

@@ -1,14 +1,13 @@
 """Reading one domain's files from the user's copy of τ²-bench."""
 
-import dataclasses
 import tomllib
 from functools import cached_property
-from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from misstep.benchmarks.tau2.domains import DOMAINS
+from misstep.benchmarks.tau2.domains.toolkit import Side
 from misstep.benchmarks.tau2.download import DOMAIN_FOLDER, DOWNLOAD, FILES
 from misstep.benchmarks.tau2.environment import FAILURES, load_side
 from misstep.benchmarks.tau2.extraction import PROMPTS, SCHEMAS
@@ -17,11 +16,11 @@ from misstep.core.errors import InputError, unknown
 from misstep.core.frozen import Snapshot
 from misstep.core.settings import Settings
 from misstep.core.values import decode, digest
-from misstep.suites.downloads import RemoteFile, data_folder, read_pinned
+from misstep.suites.published.folder import fetched_folder
 
 T = TypeVar("T")
 
-_GUIDELINES = "data/tau2/user_simulator/simulation_guidelines{}.md"
+_USER_FOLDER = "data/tau2/user_simulator/"
 _TELECOM_POLICY = (
     "<main_policy>\n{}\n</main_policy>\n<tech_support_policy>\n{}\n</tech_support_policy>"
 )
@@ -34,25 +33,16 @@ class _Named(msgspec.Struct):
 class DomainFiles:
     def __init__(self, name: str, settings: Settings, verify: bool) -> None:
         self.name, self.domain, self.verify = name, DOMAINS[name], verify
-        self._part = {"domain": self.domain.name}
         self._own = f"{DOMAIN_FOLDER}/{self.domain.name}/"
-        if settings.data:
-            settings = dataclasses.replace(settings, data=str(_checkout(Path(settings.data))))
-        needs = [path for path in FILES if path.startswith((self._own, "data/tau2/user_"))]
+        needs = [path for path in FILES if path.startswith((self._own, _USER_FOLDER))]
         if not settings.data:  # an interrupted fetch must not change the wording unnoticed
             needs += [PROMPTS, SCHEMAS]
-        self.folder = data_folder(DOWNLOAD, settings, needs, self._part)
+        self.folder = fetched_folder(DOWNLOAD, settings, needs, {"domain": self.domain.name})
         self.state: Snapshot = {}
         contents = []
-        for side in filter(None, (self.domain.agent, self.domain.user)):
-            contents.append(data := self._read(self._own + side.file))
-            try:
-                tables = (
-                    tomllib.loads(data.decode()) if side.file.endswith("toml") else decode(data)
-                )
-                self.state = {**self.state, **load_side(self.domain, side, tables)}
-            except FAILURES as error:
-                raise self._unusable(side.file, error) from None
+        for side in self.domain.sides:
+            contents.append(content := self._read(self._own + side.file))
+            self.state = {**self.state, **self._tables(side, content)}
         self.fingerprint = digest(b"".join(contents))
 
     def policy(self, solo: bool) -> str:
@@ -64,7 +54,8 @@ class DomainFiles:
         return _TELECOM_POLICY.format(*(self._text(self._own + part) for part in parts))
 
     def guidelines(self, with_tools: bool) -> str:
-        return self._text(_GUIDELINES.format("_tools" * with_tools))
+        ending = "_tools.md" if with_tools else ".md"
+        return self._text(f"{_USER_FOLDER}simulation_guidelines{ending}")
 
     def split(self, name: str) -> list[str]:
         """Its task ids, in the order of the tasks file."""
@@ -85,30 +76,24 @@ class DomainFiles:
         entries = self._decoded(file, self._read(self._own + file), list[msgspec.Raw])
         return {self._decoded(file, entry, _Named).id: entry for entry in entries}
 
+    def _tables(self, side: Side, content: bytes) -> Snapshot:
+        try:
+            is_toml = side.file.endswith(".toml")
+            tables = tomllib.loads(content.decode()) if is_toml else decode(content)
+            return load_side(self.domain, side, tables)
+        except FAILURES as error:
+            raise self.folder.unusable(self._own + side.file, f"is unusable: {error}") from None
+
     def _read(self, path: str) -> bytes:
-        file = FILES[path] if self.verify else RemoteFile(path)
-        return read_pinned(DOWNLOAD, self.folder, file, self._part)
+        content = self.folder.read_bytes(path)
+        if self.verify and not FILES[path].matches(len(content), [content]):
+            problem = "differs from the pinned file; -o verify=off takes it as it is"
+            raise self.folder.unusable(path, problem)
+        return content
 
     def _text(self, path: str) -> str:
         return self._read(path).decode(errors="replace")
 
-    def _decoded(self, file: str, data: bytes | msgspec.Raw, kind: type[T]) -> T:
-        try:
-            return msgspec.json.decode(data, type=kind)
-        except ValueError as error:
-            raise self._unusable(file, error) from None
-
-    def _unusable(self, file: str, error: Exception) -> InputError:
-        remedy = DOWNLOAD.command(self._part, self.folder)
-        return InputError(f"{self.folder / self._own / file}: {error}; `{remedy}` restores it")
-
-
-def _checkout(folder: Path) -> Path:
-    """The top of upstream's layout, given that or one of its two data folders."""
-    folder = folder.expanduser()
-    for top in (folder, *folder.absolute().parents[:2]):
-        if (top / DOMAIN_FOLDER).is_dir() and (top / DOMAIN_FOLDER).absolute().is_relative_to(
-            folder.absolute()
-        ):
-            return top
-    return folder
+    def _decoded(self, file: str, content: bytes | msgspec.Raw, kind: type[T]) -> T:
+        with self.folder.checking(self._own + file):
+            return msgspec.json.decode(content, type=kind)

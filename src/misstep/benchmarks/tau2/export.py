@@ -71,6 +71,7 @@ def _info(suite: Tau2Suite, case: Case, settings: Settings) -> JsonObject:
 def _simulation(episode: Episode, case: Case, settings: Settings, now: datetime) -> JsonObject:
     """A run file keeps no time of day, so a live episode is dated by the export."""
     seconds, errored = episode.metrics.get("latency", 0.0), episode.outcome == "errored"
+    stop = "error" if errored else episode.stop
     known = episode.details.get(DETAILS, {}).get("simulation", {})
     messages = [{**m, "turn_idx": n} for n, m in enumerate(messages_of(episode.events))]
     return {
@@ -82,9 +83,7 @@ def _simulation(episode: Episode, case: Case, settings: Settings, now: datetime)
         "end_time": now,
         **{name: value for name, value in known.items() if value not in (None, "")},
         "duration": seconds,
-        "termination_reason": _REASONS["error"]
-        if errored
-        else _REASONS.get(episode.stop, episode.stop),
+        "termination_reason": _REASONS.get(stop, stop),
         "agent_cost": _cost(episode, "agent"),
         "user_cost": _cost(episode, "user"),
         "reward_info": None if errored else _reward_info(episode, case),
@@ -122,8 +121,8 @@ def _reward_info(episode: Episode, case: Case) -> JsonObject:
 
 
 def _action_checks(case: Case, criteria: Criteria, marks: Marks) -> list[JsonObject]:
-    sides = filter(None, (case.domain.agent, case.domain.user))
-    kinds = {name: f.kind for s in sides for name, f in s.toolkit.functions.items() if f.is_tool}
+    functions = (f for side in case.domain.sides for f in side.toolkit.functions.values())
+    kinds = {function.name: function.kind for function in functions if function.is_tool}
     return [
         {
             "action": a,

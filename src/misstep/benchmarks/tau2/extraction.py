@@ -8,7 +8,7 @@ from pathlib import Path
 import docstring_parser
 
 from misstep.core.values import Json, JsonObject
-from misstep.suites.downloads import write_atomically
+from misstep.suites.published.downloads import draft_of
 
 PROMPTS, SCHEMAS = "prompts.json", "tool_schemas.json"
 
@@ -19,7 +19,8 @@ def derive_wording(folder: Path) -> None:
     source = folder / "src" / "tau2"
     documents = {PROMPTS: _prompts(source), SCHEMAS: _schemas(source)}
     for name, document in documents.items():
-        write_atomically(folder / name, json.dumps(document, indent=1).encode())
+        with draft_of(folder / name) as draft:
+            draft.write_bytes(json.dumps(document, indent=1).encode())
 
 
 class _Module:

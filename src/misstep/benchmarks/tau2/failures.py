@@ -9,6 +9,7 @@ from misstep.core.values import brief, call_text
 from misstep.diagnosis.replay import REPLAYED
 from misstep.grading.calls import listed
 from misstep.grading.evidence import Evidence, Failure
+from misstep.suites.published.grades import at_the_end
 
 CHECK_NAMES: dict[Component, str] = {
     "DB": "db",
@@ -52,7 +53,7 @@ def _suspect(component: Component, evidence: Evidence, reason: str) -> Misstep |
     if component == "COMMUNICATE" or not evidence.episode.events:
         return None
     if component == "NL_ASSERTION":
-        return Misstep(len(evidence.episode.events) - 1, "agent", "answer", "judged", reason)
+        return at_the_end(evidence, "answer", "judged", reason)
     is_sound = not evidence.episode.details[DETAILS]["strict_problems"]
     if component == "DB" and is_sound and REPLAYED not in evidence.episode.details:
         event = max((index for index, call in evidence.calls.items() if call.changes), default=0)

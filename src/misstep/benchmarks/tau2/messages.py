@@ -67,7 +67,7 @@ def _unanswered(call: Call) -> str:
 
 def replay(events: Sequence[Event], world: Environment) -> str | None:
     """Run the writes again, and note each one's changes. Returns the first result that differs."""
-    toolkits = [side.toolkit for side in (world.domain.agent, world.domain.user) if side]
+    toolkits = [side.toolkit for side in world.domain.sides]
     differing = None
     for call in events:
         if isinstance(call, Call):

@@ -12,12 +12,12 @@ from misstep.benchmarks.tau2.scene import SCRIPTED_AGENTS
 from misstep.benchmarks.tau2.strict import strict_problems
 from misstep.benchmarks.tau2.wording import Wording
 from misstep.core.errors import Errored
-from misstep.core.records import Episode, Misstep
 from misstep.core.settings import Settings
 from misstep.diagnosis.replay import REPLAYED
 from misstep.episodes.suite import CLEAN_STOPS
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
+from misstep.suites.published.grades import at_the_end, failure_of
 
 NO_JUDGE = "name one with --judge-model, or take its assertions as met with -o judge=skip"
 
@@ -35,7 +35,7 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
     details["strict_problems"] = problems
     is_replay = REPLAYED in episode.details  # then only the checks are wanted
     if episode.stop not in CLEAN_STOPS:
-        grade.checks["limits"] = failure = _ended_early(episode)
+        grade.checks["limits"] = failure = _ended_early(evidence)
         problems.append(failure.reason)
     elif criteria:
         marks = mark(case, criteria, episode.events, evidence.final, options.evaluation)
@@ -57,12 +57,12 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
     return grade
 
 
-def _ended_early(episode: Episode) -> Failure:
+def _ended_early(evidence: Evidence) -> Failure:
+    episode = evidence.episode
     reason = episode.error or f"it ended with {episode.stop}"
     if episode.stop != "user_error":
         return Failure(reason)
-    last = max(len(episode.events) - 1, 0)
-    return Failure(reason, Misstep(last, "user", "interaction", "user_error", reason))
+    return failure_of(at_the_end(evidence, "interaction", "user_error", reason, blame="user"))
 
 
 async def _opinions(

@@ -1,24 +1,18 @@
 """What the models are told: our own wording, or upstream's where the data folder holds it."""
 
 import re
-from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from misstep.benchmarks.tau2.case import Case
 from misstep.benchmarks.tau2.domains.toolkit import Domain, Function
-from misstep.benchmarks.tau2.download import DOWNLOAD
 from misstep.benchmarks.tau2.extraction import PROMPTS, SCHEMAS
-from misstep.core.errors import InputError
 from misstep.core.records import Actor
-from misstep.core.values import JsonObject, decode, digest
+from misstep.core.values import JsonObject, digest
 from misstep.core.world import Tools, ToolSpec
-from misstep.files.text import read_text
+from misstep.suites.published.folder import DataFolder
 from misstep.worlds.signature import Signature
-
-T = TypeVar("T")
 
 DONE = "done"
 # Digests of the two documents as upstream has them.
@@ -62,20 +56,26 @@ class _Entry(Struct):
     schema: _Schema
 
 
+def _described(schemas: JsonObject, domain: Domain) -> dict[str, _Function]:
+    sides = msgspec.convert(schemas.get(domain.name, {}), dict[str, list[_Entry]])
+    listed = [entry.schema for entries in sides.values() for entry in entries]
+    if stop := schemas.get("solo_stop_tool"):
+        listed.append(msgspec.convert(stop, _Schema))
+    return {schema.function.name: schema.function for schema in listed}
+
+
 class Wording:
-    def __init__(self, folder: Path, domain: Domain, own: bool) -> None:
-        self.folder, self.domain = folder, domain
-        found = {} if own else {n: self._read(n) for n in UPSTREAM if (folder / n).exists()}
+    def __init__(self, folder: DataFolder, domain: Domain, own: bool) -> None:
+        self.domain = domain
+        names = [] if own else [name for name in UPSTREAM if folder.glob(name)]
+        found = {name: folder.read(name, JsonObject) for name in names}
         self.fingerprint = digest([_OWN_PROMPTS, found])
         is_upstream = {name: digest(document) for name, document in found.items()} == UPSTREAM
         self.label = "upstream" if is_upstream else "custom" if found else "misstep"
-        self.prompts = _OWN_PROMPTS | self._as(PROMPTS, found.get(PROMPTS, {}), dict[str, str])
-        schemas = found.get(SCHEMAS, {})
-        sides = self._as(SCHEMAS, schemas.get(domain.name, {}), dict[str, list[_Entry]])
-        listed = [entry.schema for entries in sides.values() for entry in entries]
-        if stop := schemas.get("solo_stop_tool"):
-            listed.append(self._as(SCHEMAS, stop, _Schema))
-        self._functions = {schema.function.name: schema.function for schema in listed}
+        with folder.checking(PROMPTS):
+            self.prompts = _OWN_PROMPTS | msgspec.convert(found.get(PROMPTS, {}), dict[str, str])
+        with folder.checking(SCHEMAS):
+            self._functions = _described(found.get(SCHEMAS, {}), domain)
 
     def fill(self, prompt: str, **slots: object) -> str:
         """In one pass, so that a slot's text is never taken for another slot."""
@@ -91,7 +91,7 @@ class Wording:
     def tools(self, solo: bool) -> Tools:
         """In the order offered. A solo agent has the user's too, and `done`."""
         specs = []
-        for side in filter(None, (self.domain.agent, self.domain.user)):
+        for side in self.domain.sides:
             actor: Actor = "agent" if solo or side is self.domain.agent else "user"
             specs += [self._spec(f, actor) for f in side.toolkit.functions.values() if f.is_tool]
         if solo:
@@ -111,19 +111,3 @@ class Wording:
             call = f"{action.name}({', '.join(f'{k}={v}' for k, v in action.arguments.items())})"
             lines.append(self.fill(f"oracle_step_{action.requestor}", n=number, call=call))
         return "\n".join(lines)
-
-    def _read(self, name: str) -> JsonObject:
-        try:
-            return self._as(name, decode(read_text(self.folder / name)), JsonObject)
-        except ValueError as error:
-            raise self._unusable(name, error) from None
-
-    def _as(self, name: str, data: object, kind: type[T]) -> T:
-        try:
-            return msgspec.convert(data, kind)
-        except msgspec.ValidationError as error:
-            raise self._unusable(name, error) from None
-
-    def _unusable(self, name: str, error: Exception) -> InputError:
-        remedy = DOWNLOAD.command({"domain": self.domain.name}, self.folder)
-        return InputError(f"{self.folder / name}: {error}; `{remedy}` restores it")

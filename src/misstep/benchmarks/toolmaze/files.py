@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
-from misstep.core.errors import InputError
-from misstep.core.values import Json, JsonObject, digest, type_name
+from misstep.core.settings import Settings
+from misstep.core.values import JsonObject, type_name
 from misstep.core.world import ToolSpec
-from misstep.files.documents import read_document
+from misstep.suites.published.folder import DataFolder, supplied_folder
+from misstep.suites.published.layout import DataLayout
 
 MODES = ("P0", "P1", "P2", "P3", "P4")
 LASTING = ("P2", "P4")
@@ -56,10 +56,8 @@ class TaskFile(Struct):
 
     @property
     def prompt(self) -> str:
-        given = self.user_input
-        return str(
-            given.get("query") or given.get("task_description") or self.task_description or ""
-        )
+        given = self.user_input.get("query") or self.user_input.get("task_description")
+        return str(given or self.task_description or "")
 
     @property
     def paths(self) -> list[ValidPath]:
@@ -70,53 +68,90 @@ class TaskFile(Struct):
         return (step for path in self.paths for step in path.execution_trace)
 
 
-def read_task(path: Path) -> tuple[TaskFile, str]:
-    """The task, and a digest of its file."""
-    data = read_document(path).data
-    try:
-        task = msgspec.convert(data, TaskFile)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{path} is not a ToolMaze task: {error}") from None
+class _Function(Struct):
+    description: str | None = None
+    parameters: JsonObject | None = None
+
+
+class _FunctionCall(Struct):
+    spec: _Function
+
+
+class _Paradigms(Struct):
+    function_call: _FunctionCall
+
+
+class _Definition(Struct):
+    name: str
+    paradigms: _Paradigms
+    description: str | None = None
+    category: str | None = None
+
+
+class _Definitions(Struct):
+    tools: list[_Definition]
+
+
+def data_folder(settings: Settings) -> DataFolder:
+    contents = (
+        "perturbed_tasks/c1/C1_task_001_P0.json and the like, from the data set "
+        "dongsheng/ToolMaze on Hugging Face. The suite `maze` is of its class, and needs no data"
+    )
+    return supplied_folder(DataLayout(), settings, contents)
+
+
+def task_names(folder: DataFolder) -> list[str]:
+    if not (names := folder.glob("**/*_P[0-4].json")):
+        raise folder.unusable("", "holds no ToolMaze tasks")
+    return names
+
+
+def read_task(folder: DataFolder, name: str) -> TaskFile:
+    task = folder.read(name, TaskFile)
     if task.execution_trace and (task.complexity == "C1" or not task.valid_paths):
         task.valid_paths = [ValidPath(task.execution_trace)]
-    if not task.paths or not all(way.execution_trace for way in task.paths):
-        raise InputError(f"{path} is not a ToolMaze task: it lacks an execution_trace")
-    for way in task.paths:
-        way.tools = way.tools or [step.tool_name for step in way.clean_steps]
-    return task, digest(data)
+    if not task.paths or not all(path.execution_trace for path in task.paths):
+        raise folder.unusable(name, "lacks an execution_trace")
+    for path in task.paths:
+        path.tools = path.tools or [step.tool_name for step in path.clean_steps]
+    return task
 
 
-def task_paths(data: str | None) -> list[Path]:
-    expected = "perturbed_tasks/c1/C1_task_001_P0.json and the like"
-    if data is None:
-        raise InputError(
-            f"toolmaze needs --data DIR, a folder with {expected} (the data set dongsheng/ToolMaze "
-            "on Hugging Face). The suite `maze` is of the same class, and needs no data"
-        )
-    paths = sorted(Path(data).expanduser().rglob("*_P[0-4].json"))
-    if not paths:
-        raise InputError(f"{data} holds no ToolMaze tasks; it should have {expected}")
-    return paths
-
-
-def defined_tools(data: str) -> dict[str, ToolSpec]:
+def defined_tools(folder: DataFolder) -> dict[str, ToolSpec]:
     """The tools of upstream's `tools/definitions`, if the folder has them. Actions are writes."""
     tools = {}
-    for path in sorted(Path(data).expanduser().rglob("definitions/*.yaml")):
-        document = read_document(path).data
-        try:
-            for entry in document["tools"]:
-                spec = entry["paradigms"]["function_call"]["spec"]
-                about = str(spec.get("description") or entry.get("description") or "")
-                schema = dict(spec.get("parameters") or {"type": "object", "properties": {}})
-                writes = str(entry.get("category", path.stem)).lower() == "action"
-                tools[entry["name"]] = ToolSpec(entry["name"], about, schema, writes)
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise InputError(f"{path} is not a ToolMaze tool definition file: {error!r}") from None
+    for name in folder.glob("**/definitions/*.yaml"):
+        for entry in folder.read(name, _Definitions).tools:
+            spec = entry.paradigms.function_call.spec
+            about = spec.description or entry.description or ""
+            schema = spec.parameters or {"type": "object", "properties": {}}
+            writes = (entry.category or Path(name).stem).lower() == "action"
+            tools[entry.name] = ToolSpec(entry.name, about, schema, writes)
     return tools
 
 
-def inferred_tool(name: str, example: dict[str, Json]) -> ToolSpec:
-    """What can be told of a tool from its recorded arguments alone."""
-    fields = {key: {} if v is None else {"type": type_name(v)} for key, v in example.items()}
-    return ToolSpec(name, name.replace("_", " "), {"type": "object", "properties": fields})
+class RecordedTypes:
+    """What can be told of each tool from its recorded arguments alone."""
+
+    def __init__(self) -> None:
+        self._types: dict[str, dict[str, set[str]]] = {}
+
+    def add(self, file: TaskFile) -> None:
+        for step in file.steps:
+            parameters = self._types.setdefault(step.tool_name, {})
+            for key, value in (step.arguments or {}).items():
+                parameters.setdefault(key, set()).add(type_name(value))
+
+    def tools(self) -> dict[str, ToolSpec]:
+        specs = {}
+        for name, parameters in self._types.items():
+            fields = {key: _schema_of(types) for key, types in parameters.items()}
+            schema = {"type": "object", "properties": fields}
+            specs[name] = ToolSpec(name, name.replace("_", " "), schema)
+        return specs
+
+
+def _schema_of(types: set[str]) -> JsonObject:
+    """A parameter has a type only where all its recorded values agree."""
+    kind, *others = types
+    return {} if others or kind == "null" else {"type": kind}

@@ -27,6 +27,7 @@ class _Message(Struct):
     content: Any = None
     tool_call: _Request | None = None
     name: str | None = None
+    call_id: str | None = None
     metadata: JsonObject | None = None
 
 
@@ -48,10 +49,7 @@ def _detect(document: Json) -> bool:
 
 
 def _read(document: Json, origin: Origin) -> Iterator[Trace | InputError]:
-    try:
-        file = msgspec.convert(document, _TraceFile)
-    except msgspec.ValidationError as error:
-        raise origin.broken(f"this is not a ToolMaze trace: {error}") from None
+    file = msgspec.convert(document, _TraceFile)
     given = origin.suite
     suite = given if given and given.name.startswith("toolmaze") else origin.load_suite("toolmaze")
     if file.task_id not in suite.fingerprints:
@@ -69,26 +67,33 @@ def _read(document: Json, origin: Origin) -> Iterator[Trace | InputError]:
 
 def _events(file: _TraceFile, tools: Tools, recordings: Recordings) -> list[Event]:
     events: list[Event] = []
-    turn, asked = 0, (0, _Request())
+    waiting: dict[str | None, tuple[int, _Request]] = {}  # by id, with its message's place
+    turn = 0
     for source, message in enumerate(file.messages):
         turn += message.role == "assistant"
         if message.role == "tool":
-            made = asked if asked[1].name else (source, _Request())
-            call = _call(made[1], message, file.mode, recordings)
-            call.turn, call.source = turn, made[0]
+            key = message.call_id if message.call_id in waiting else next(reversed(waiting), None)
+            place, request = waiting.pop(key, (source, _Request()))
+            call = _call(request, message, file.mode, recordings)
+            call.turn, call.source = turn, place
             call.writes = call.tool in tools and tools[call.tool].writes
             events.append(call)
-            asked = (0, _Request())
         elif message.role in ("user", "assistant"):
-            asked = source, message.tool_call or _Request()
+            if message.tool_call:
+                waiting[message.tool_call.id] = source, message.tool_call
             if message.content:
-                said = Message(
-                    actor="user", text=as_text(message.content), turn=turn, source=source
-                )
-                said.actor = "user" if message.role == "user" else "agent"
-                said.aside = message.tool_call is not None
-                events.append(said)
+                events.append(_said(message, turn, source))
     return events
+
+
+def _said(message: _Message, turn: int, source: int) -> Message:
+    return Message(
+        actor="user" if message.role == "user" else "agent",
+        text=as_text(message.content),
+        aside=message.tool_call is not None,
+        turn=turn,
+        source=source,
+    )
 
 
 def _call(request: _Request, result: _Message, mode: str, recordings: Recordings) -> Call:

@@ -71,7 +71,8 @@ class _Play:
         return all(self.ok[tool] for tool in tools)
 
     def complete(self, path: ValidPath) -> bool:
-        return self.all_ok(path.tools) if self.level < "C3" else Counter(path.tools) <= self.ok
+        counts_repeats = self.level in ("C3", "C4")
+        return Counter(path.tools) <= self.ok if counts_repeats else self.all_ok(path.tools)
 
     def retried(self, victim: str) -> bool:
         return not self.lasting and self.called.count(victim) > 1 and self.ok[victim] > 0
@@ -90,9 +91,10 @@ class _Play:
         if not self.lasting:
             if not self.retried(victim):
                 return f"{victim} was not retried"
-            return (
-                None if self.complete(path) else "not every reference tool was called successfully"
-            )
+            return None if self.complete(path) else "not every reference tool worked"
+        return self._stop_failure(path, victim, answer)
+
+    def _stop_failure(self, path: ValidPath, victim: str, answer: str) -> str | None:
         names = [step.tool_name for step in path.execution_trace]
         place = next(n for n, step in enumerate(path.execution_trace) if step.is_perturbed)
         if skipped := [name for name in names[:place] if name not in self.called]:
@@ -137,7 +139,9 @@ class _Play:
         if self.level == "C1":
             trace = self.paths[0].execution_trace
             place = next((n for n, step in enumerate(trace) if step.is_perturbed), None)
-            return 1 if self.lasting else None if place is None else len(trace) - place
+            if self.lasting:
+                return 1
+            return None if place is None else len(trace) - place
         victim = self.called[hit]
         done = Counter(call.tool for call in self.calls[:hit] if call.error is None)
         candidates = (path for path in self.paths if not (self.lasting and victim in path.tools))

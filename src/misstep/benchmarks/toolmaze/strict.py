@@ -24,7 +24,8 @@ def _calls(path: ValidPath, recordings: Recordings, tools: Tools) -> Iterator[Ca
     supplied = set[Scalar]()
     for step in path.clean_steps:
         name, args = step.tool_name, step.arguments or {}
-        bound = {key for key, value in args.items() if set() < scalars(value) <= supplied}
+        given = {key: scalars(value) for key, value in args.items()}
+        bound = {key for key, values in given.items() if values and values <= supplied}
         free = {*args, *tools[name].parameters.get("properties", {})} - bound
         yield CallStep(name, args, compare=tuple(Loosen((key,), "any") for key in sorted(free)))
         supplied |= scalars(clean_output(name, args, recordings)) - scalars(args)

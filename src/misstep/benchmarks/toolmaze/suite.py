@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,12 +11,11 @@ from msgspec.structs import replace
 from misstep.benchmarks.toolmaze import files, strict
 from misstep.benchmarks.toolmaze.scoring import Score, score
 from misstep.benchmarks.toolmaze.world import Perturbed, Recordings, Replay, recordings_in
-from misstep.core.errors import InputError
 from misstep.core.faults import DoesNotApply
-from misstep.core.records import NO_FAULT, Misstep
+from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
-from misstep.core.values import JsonObject, digest
+from misstep.core.values import digest
 from misstep.core.world import Tools, World
 from misstep.diagnosis.first import first_misstep
 from misstep.episodes.faulting import CannedFaults, wants_hint, with_hint
@@ -25,6 +23,7 @@ from misstep.episodes.scene import Setting
 from misstep.episodes.suite import Fingerprint, check_options
 from misstep.grading import recovery
 from misstep.grading.evidence import Evidence, Failure, Grade
+from misstep.suites.published.grades import add_share, at_the_end, failure_of
 from misstep.worlds.recorded import RecordedTools
 
 INSTRUCTIONS = (
@@ -49,31 +48,31 @@ class ToolMaze(CannedFaults):
     def __init__(self, name: str, settings: Settings) -> None:
         check_options(settings, ())
         self.name, level = name, name.partition("/")[2].upper()
-        self._paths: dict[str, dict[str, Path]] = defaultdict(dict)
+        self._folder = files.data_folder(settings)
+        self._names: dict[str, dict[str, str]] = defaultdict(dict)  # by task, then by mode
         self._load = lru_cache(maxsize=64)(self._read)
-        digests, examples = defaultdict(list), defaultdict[str, JsonObject](dict)
-        for path in files.task_paths(settings.data):
-            file, mark = files.read_task(path)
+        digests, recorded = defaultdict(list), files.RecordedTypes()
+        for file_name in files.task_names(self._folder):
+            file = files.read_task(self._folder, file_name)
             if level in ("", file.complexity):
-                self._index(file, path)
-                digests[file.task_id].append(mark)
-                for step in file.steps:
-                    examples[step.tool_name] |= step.arguments or {}
-        defined = files.defined_tools(settings.data or "")
-        tools = {n: defined.get(n) or files.inferred_tool(n, args) for n, args in examples.items()}
+                self._index(file, file_name)
+                digests[file.task_id].append(digest(file))
+                recorded.add(file)
+        defined = files.defined_tools(self._folder)
+        tools = {tool: defined.get(tool, spec) for tool, spec in recorded.tools().items()}
         self.source = RecordedTools(tools, digest(defined))
-        setup = self.source.fingerprint
+        shared = [INSTRUCTIONS, self.source.fingerprint]
         self._fingerprints = {
-            t: Fingerprint(digest([setup, m]), digest(m)) for t, m in digests.items()
+            task_id: Fingerprint(digest([shared, own]), digest(own))
+            for task_id, own in digests.items()
         }
-        self.default_faults = (
-            ",".join(sorted({m for ms in self._paths.values() for m in ms})) or None
-        )
+        modes = {mode for names in self._names.values() for mode in names}
+        self.default_faults = ",".join(sorted(modes)) or None
 
-    def _index(self, file: files.TaskFile, path: Path) -> None:
+    def _index(self, file: files.TaskFile, name: str) -> None:
         mode = file.perturbation_mode
-        if (other := self._paths[file.task_id].setdefault(mode, path)) != path:
-            raise InputError(f"{other} and {path} both hold {file.task_id} in mode {mode}")
+        if (other := self._names[file.task_id].setdefault(mode, name)) != name:
+            raise self._folder.unusable(name, f"holds {file.task_id} in {mode}, as {other} does")
 
     @property
     def fingerprints(self) -> Mapping[str, Fingerprint]:
@@ -83,7 +82,8 @@ class ToolMaze(CannedFaults):
         return self._load(task_id)
 
     def _read(self, task_id: str) -> Task:
-        modes = {m: files.read_task(path)[0] for m, path in sorted(self._paths[task_id].items())}
+        listed = sorted(self._names[task_id].items())
+        modes = {mode: files.read_task(self._folder, name) for mode, name in listed}
         names = sorted({step.tool_name for file in modes.values() for step in file.steps})
         tools = {name: self.source.tools[name] for name in names}
         first, recordings = next(iter(modes.values())), recordings_in(modes.values())
@@ -133,21 +133,23 @@ class ToolMaze(CannedFaults):
         theirs = score(file, list(evidence.calls.values()), evidence.answer)
         why = [failure.reason for failure in failures.values()]
         evidence.episode.details["toolmaze"] = {**theirs._asdict(), "strict_failures": why}
-        metrics = ours.metrics | _metrics(theirs, file) | {"strict_success": float(not failures)}
-        weights = ours.weights | {name: theirs.hits for name in metrics if ".prr" in name}
-        return Grade(
-            {"toolmaze": _failure(theirs, failures, evidence)}, metrics, weights, ours.tags
-        )
+        checks = {"toolmaze": _failure(theirs, failures, evidence)}
+        grade = Grade(checks, ours.metrics, ours.weights, ours.tags)
+        grade.metrics["strict_success"] = float(not failures)
+        _add_metrics(grade, theirs, file)
+        return grade
 
 
-def _metrics(found: Score, file: files.TaskFile) -> dict[str, float]:
-    metrics: dict[str, float | None] = {"tsr": float(found.failure is None)}
-    if file.perturbation_mode != NO_FAULT:
-        metrics |= {"rc": found.rc, "rc_paper": found.rc if found.hits else 0.0}
-        if found.hits:
-            metrics["prr"] = found.resolved / found.hits
-            metrics["prr_paper"] = found.resolved_paper / found.hits
-    return {f"toolmaze.{name}": value for name, value in metrics.items() if value is not None}
+def _add_metrics(grade: Grade, found: Score, file: files.TaskFile) -> None:
+    grade.metrics["toolmaze.tsr"] = float(found.failure is None)
+    if file.perturbation_mode == NO_FAULT:
+        return
+    add_share(grade, "toolmaze.prr", found.resolved, found.hits)
+    add_share(grade, "toolmaze.prr_paper", found.resolved_paper, found.hits)
+    if found.rc is not None:
+        grade.metrics["toolmaze.rc"] = grade.metrics["toolmaze.rc_paper"] = found.rc
+    elif not found.hits:
+        grade.metrics["toolmaze.rc_paper"] = 0.0
 
 
 def _failure(found: Score, ours: Mapping[str, Failure], evidence: Evidence) -> Failure | None:
@@ -155,7 +157,4 @@ def _failure(found: Score, ours: Mapping[str, Failure], evidence: Evidence) -> F
         return None
     if ours:
         return Failure(found.failure, first_misstep(evidence, ours))
-    last = len(evidence.episode.events) - 1
-    return Failure(
-        found.failure, Misstep(last, "agent", "error_handling", "upstream_rule", found.failure)
-    )
+    return failure_of(at_the_end(evidence, "error_handling", "upstream_rule", found.failure))

@@ -1,17 +1,12 @@
 """Reading upstream's catalogues and task files."""
 
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 from msgspec import Struct, field
 
-from misstep.core.errors import InputError
-from misstep.core.values import Json, JsonObject, decode
+from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
-from misstep.files.text import read_text
-
-T = TypeVar("T")
+from misstep.suites.published.folder import DataFolder
 
 _TYPES = {"NUMBER": "number", "BOOLEAN": "boolean"}  # any other is a string
 
@@ -105,30 +100,17 @@ def answer_text(answer: Json) -> str:
     return str((answer.get("answer") if isinstance(answer, dict) else answer) or "")
 
 
-def read_catalogue(path: Path) -> list[Row]:
-    return _read(path, list[Row], "tool catalogue")
+def read_catalogue(folder: DataFolder, name: str) -> list[Row]:
+    if not (rows := folder.read(name, list[Row])):
+        raise folder.unusable(name, "holds no tools")
+    return rows
 
 
-def read_entries(path: Path, sequential: bool) -> list[Entry]:
-    kind = f"file of {'sequential' if sequential else 'parallel'} tasks"
-    entries = _read(path, list[Entry], kind)
-    if entries[0].trajectory_type == "parallel" if sequential else entries[0].sequence_name:
-        raise _unfit(path, kind, "its tasks are of the other kind")
+def read_entries(folder: DataFolder, name: str, sequential: bool) -> list[Entry]:
+    if not (entries := folder.read(name, list[Entry])):
+        raise folder.unusable(name, "holds no tasks")
+    if sequential and entries[0].trajectory_type == "parallel":
+        raise folder.unusable(name, "holds parallel tasks, where sequential ones belong")
+    if not sequential and entries[0].sequence_name:
+        raise folder.unusable(name, "holds sequential tasks, where parallel ones belong")
     return entries
-
-
-def _read(path: Path, shape: type[list[T]], kind: str) -> list[T]:
-    try:
-        items = msgspec.convert(decode(read_text(path)), shape)
-    except ValueError as error:
-        raise _unfit(path, kind, error) from None
-    if not items:
-        raise _unfit(path, kind, "it is empty")
-    return items
-
-
-def _unfit(path: Path, kind: str, problem: object) -> InputError:
-    return InputError(
-        f"{path} is not a whole TRAJECT-Bench {kind} ({problem}); "
-        "`misstep fetch traject` gets upstream's"
-    )

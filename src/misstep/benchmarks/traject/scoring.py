@@ -24,6 +24,7 @@ from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.judge import ask_judge
 from misstep.grading.retrieval import pooled, withheld_from
 from misstep.grading.satisfaction import satisfaction
+from misstep.suites.published.grades import at_the_end, failure_of
 from misstep.worlds.recorded import missed
 
 _ANY_CASE = (Loosen(("*",), "text"),)
@@ -112,7 +113,7 @@ def _guessed(evidence: Evidence) -> Failure | None:
     """A call that was refused because the pool lacked its tool has the right name, and no more."""
     withheld = withheld_from(evidence)
     refused = (n for n, call in evidence.calls.items() if call.refusal and call.tool in withheld)
-    return next((_failure(unwanted_call(index, evidence)) for index in refused), None)
+    return next((failure_of(unwanted_call(index, evidence)) for index in refused), None)
 
 
 def _counted_calls(evidence: Evidence) -> dict[int, Call]:
@@ -161,13 +162,13 @@ def _mismatch(gold: Gold, evidence: Evidence) -> Failure:
     for place, (index, call) in enumerate(calls.items()):
         due = wanted[place : place + 1] if gold.sequential else wanted
         if call.tool not in due:
-            return _failure(_stray(index, due, place, made, evidence))
+            return failure_of(_stray(index, due, place, made, evidence))
     missing = wanted[len(made) :] if gold.sequential else [n for n in wanted if n not in made]
-    last, stop = max(len(evidence.episode.events) - 1, 0), evidence.episode.stop
-    reason = f"the agent stopped without calling {missing[0]}"
-    if evidence.episode.error:
-        return _failure(by_agent(last, "planning", stop, f"{reason}: {evidence.episode.error}"))
-    return _failure(by_agent(last, "planning", "missing_call", reason))
+    episode, reason = evidence.episode, f"the agent stopped without calling {missing[0]}"
+    kind = "missing_call"
+    if episode.error:
+        kind, reason = episode.stop, f"{reason}: {episode.error}"
+    return failure_of(at_the_end(evidence, "planning", kind, reason))
 
 
 def _stray(index: int, due: list[str], place: int, made: list[str], evidence: Evidence) -> Misstep:
@@ -185,12 +186,9 @@ def _stray(index: int, due: list[str], place: int, made: list[str], evidence: Ev
     return by_agent(index, "planning", "missing_call", reason)
 
 
-def _failure(suspect: Misstep) -> Failure:
-    return Failure(suspect.reason, suspect)
-
-
 async def _judged(gold: Gold, evidence: Evidence) -> dict[str, float]:
-    figures = await satisfaction(evidence.episode.events, evidence.tools, evidence.models)
+    rating = await satisfaction(evidence.episode.events, evidence.tools, evidence.models)
+    figures = {"traject.satisfy": rating}
     answer, agent = evidence.answer, evidence.settings.agent
     # Calls that were only listed lead to no answer, so there is none to be wrong.
     if not answer and agent in ("direct", "cot", "imported"):

@@ -15,17 +15,18 @@ from misstep.benchmarks.traject.data import (
     read_catalogue,
     read_entries,
 )
-from misstep.benchmarks.traject.download import DOWNLOAD, ROOT
+from misstep.benchmarks.traject.download import CATALOGUES, DOWNLOAD
 from misstep.benchmarks.traject.scoring import Gold, Scored, make_task
 from misstep.core.chat import Models
-from misstep.core.errors import InputError, unknown
-from misstep.core.options import choice, names_in
+from misstep.core.errors import InputError
+from misstep.core.options import switch
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import digest
 from misstep.core.world import Tools, World, returned
 from misstep.episodes.suite import Fingerprint, check_options
-from misstep.suites.downloads import data_folder
+from misstep.suites.published.downloads import chosen_domains
+from misstep.suites.published.folder import DataFolder, fetched_folder
 from misstep.worlds.recorded import RecordedTools, Recording
 
 INSTRUCTIONS = (
@@ -39,6 +40,10 @@ class _Split(NamedTuple):
     file: str
     suffix: str = ""  # of its tasks' ids
     wording: str = ""
+
+    @property
+    def sequential(self) -> bool:
+        return self.folder == "sequential"
 
 
 _SIMPLE = _Split("parallel", "simple_ver.json", wording="simple")
@@ -67,34 +72,35 @@ class TrajectSuite(Scored):
     def __init__(self, name: str, settings: Settings) -> None:
         check_options(settings, ("domain", "extra", "gateway", "replay"))
         self.name, self.settings = name, settings
-        extra = choice(settings, "extra", ("off", "on")) == "on" and _CHAINS in _SPLITS[name]
-        self._splits = _SPLITS[name] + [_EXTRA] * extra
-        self._replays = choice(settings, "replay", ("on", "off")) == "on"
+        self._splits = _SPLITS[name]
+        if switch(settings, "extra") and _CHAINS in self._splits:
+            self._splits = [*self._splits, _EXTRA]
+        self._replays = switch(settings, "replay", default=True)
         if not self._replays and not settings.options.get("gateway"):
             raise InputError("with -o replay=off, calls need somewhere to go: add -o gateway=URL")
 
     @property
     def has_data(self) -> bool:
         """Whether the tasks can be read without a download."""
-        return bool(self.settings.data) or (
-            not self.settings.options.get("domain")
-            and (DOWNLOAD.folder / ROOT / "tools").is_dir()
-            and bool(self._files(self._splits[0]))
-        )
+        if self.settings.data:
+            return True
+        if self.settings.options.get("domain") or not DOWNLOAD.layout.find(DOWNLOAD.folder):
+            return False
+        return bool(self._files(self._splits[0]))
 
     @cached_property
-    def _root(self) -> Path:
-        data = self.settings.data
-        if data and (folder := Path(data).expanduser() / "tools").is_dir():
-            return folder.parent
-        part = {key: value for key, value in self.settings.options.items() if key == "domain"}
-        needs = [file.path for file in DOWNLOAD.files(part)] if part and not data else []
-        return data_folder(DOWNLOAD, self.settings, [f"{ROOT}/tools", *needs], part) / ROOT
+    def _folder(self) -> DataFolder:
+        needs, options = [CATALOGUES], self.settings.options
+        if options.get("domain") and not self.settings.data:
+            needs += [file.path for file in DOWNLOAD.files(options)]
+        return fetched_folder(DOWNLOAD, self.settings, needs)
 
     @cached_property
     def _catalogues(self) -> dict[str, list[Row]]:
-        paths = sorted((self._root / "tools").glob("[!.]*_tool.json"))
-        return {path.name.removesuffix("_tool.json"): read_catalogue(path) for path in paths}
+        return {
+            Path(name).name.removesuffix("_tool.json"): read_catalogue(self._folder, name)
+            for name in self._folder.glob(f"{CATALOGUES}/*_tool.json")
+        }
 
     @cached_property
     def source(self) -> RecordedTools:  # type: ignore[override]
@@ -120,23 +126,20 @@ class TrajectSuite(Scored):
             for domain, rows in self._catalogues.items()
         }
 
-    def _files(self, split: _Split) -> dict[str, Path]:
-        paths = sorted((self._root / split.folder).glob(f"*/{split.file}"))
-        return {path.parent.name: path for path in paths}
+    def _files(self, split: _Split) -> dict[str, str]:
+        """The split's file in each domain that has one."""
+        names = self._folder.glob(f"{split.folder}/*/{split.file}")
+        return {Path(name).parent.name: name for name in names}
 
     def _domains(self) -> list[str]:
         first = self._splits[0]
-        present, wanted = self._files(first), names_in(self.settings.options, "domain")
-        if not present:
-            path = self._root / first.folder / "<domain>" / first.file
-            raise InputError(f"there is no {path}; `misstep fetch traject` gets the tasks")
-        for domain in wanted or present:
-            if domain not in present:
-                raise InputError(f"{self.name}: {unknown('domain', domain, present)}")
+        if not (present := self._files(first)):
+            raise self._folder.unusable(f"{first.folder}/*/{first.file}", "is missing")
+        domains = chosen_domains(self.settings.options, present)
+        for domain in domains:
             if domain not in self._catalogues:
-                path = self._root / "tools" / f"{domain}_tool.json"
-                raise InputError(f"{path} is missing; `misstep fetch traject` gets it")
-        return wanted or list(present)
+                raise self._folder.unusable(f"{CATALOGUES}/{domain}_tool.json", "is missing")
+        return domains
 
     @cached_property
     def _listed(self) -> dict[str, _Listed]:
@@ -145,8 +148,8 @@ class TrajectSuite(Scored):
             (index, _Listed(entry, domain, split))
             for domain in self._domains()
             for split in self._splits
-            if (path := self._files(split).get(domain))
-            for index, entry in enumerate(read_entries(path, split.folder == "sequential"))
+            if (name := self._files(split).get(domain))
+            for index, entry in enumerate(read_entries(self._folder, name, split.sequential))
         ]
         found.sort(key=lambda pair: pair[0])
         return {f"{item.domain}-{index}{item.split.suffix}": item for index, item in found}
@@ -167,7 +170,7 @@ class TrajectSuite(Scored):
         tools = self.source.tools
         absent = tuple(call.tool for call in entry.calls if call.tool not in tools)
         answer = answer_text(entry.final_answer)
-        gold = Gold(entry.calls, split.folder == "sequential", answer, domain, absent)
+        gold = Gold(entry.calls, split.sequential, answer, domain, absent)
         tags = {"domain": domain, "solvable": "no" if absent else "yes"}
         tags |= {"wording": split.wording} if split.wording else {}
         return make_task(task_id, entry.query, gold, tools, tags)
@@ -194,8 +197,8 @@ class TrajectSuite(Scored):
     def _shared_recordings(self) -> Iterator[Recording]:
         """Every task's, in every file present, less the failures of upstream's gateway."""
         for split in (_SIMPLE, _HARD, _CHAINS, _EXTRA):
-            for path in self._files(split).values():
-                for entry in read_entries(path, split.folder == "sequential"):
+            for name in self._files(split).values():
+                for entry in read_entries(self._folder, name, split.sequential):
                     recordings = map(_recording, entry.calls)
                     yield from (r for r in recordings if not r.response.text.startswith("ERROR:"))
 

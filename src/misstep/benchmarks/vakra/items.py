@@ -1,23 +1,17 @@
 """VAKRA's task files: each dialogue, joined to its gold where that is published."""
 
-import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, TypeVar
+from pathlib import PurePosixPath
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from misstep.benchmarks.vakra.universes import Universe
-from misstep.core.errors import InputError
-from misstep.core.records import parsed
 from misstep.core.shapes import as_list
 from misstep.core.values import JsonObject
-from misstep.files.documents import parse_yaml
-from misstep.files.text import read_text
+from misstep.suites.published.folder import DataFolder
 from misstep.worlds.sql.toolsets import SELECTION, SLOT
-
-T = TypeVar("T")
 
 DIRECTORIES = {
     1: "capability_1_bi_apis",
@@ -96,21 +90,15 @@ class Item(Struct):
     gold: Gold | None
 
 
-def _records(path: Path, shape: type[T]) -> T:
-    try:
-        return msgspec.convert(parsed(read_text(path), plain=False), shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{path} is not a VAKRA task file: {error}") from None
-
-
-def read_items(folder: Path, capability: int, domain: str) -> Iterator[Item]:
-    """`folder` holds `input`, and `output` too where the gold is published."""
-    inputs, outputs = (folder / part / f"{domain}.json" for part in ("input", "output"))
-    golds = _records(outputs, list[_Gold]) if outputs.exists() else []
+def read_items(folder: DataFolder, capability: int, inputs: str) -> Iterator[Item]:
+    """The tasks in a file of inputs. Its gold, if that is published, is in the folder beside it."""
+    outputs, domain = inputs.replace("/input/", "/output/"), PurePosixPath(inputs).stem
+    has_gold = (folder.root / outputs).exists()
+    golds = folder.read(outputs, list[_Gold], strict=False) if has_gold else []
     last_turns = {gold.uuid: gold.output[-1] for gold in golds if gold.output}
-    for given in _records(inputs, list[_Input]):
+    for given in folder.read(inputs, list[_Input], strict=False):
         if not given.dialogue.turns:
-            raise InputError(f"{inputs}: the dialogue {given.uuid} has no turns")
+            raise folder.unusable(inputs, f"has no turns in the dialogue {given.uuid}")
         gold = _flattened(last_turns[given.uuid]) if given.uuid in last_turns else None
         policy = given.additional_instructions or ""
         yield Item(capability, domain, given.uuid, given.dialogue.turns, policy, gold)
@@ -121,21 +109,3 @@ def _flattened(turn: _GoldTurn) -> Gold:
     calls = [call for sequence in sequences for call in sequence.tool_call]
     responses = [r for sequence in sequences for r in as_list(sequence.tool_response or [])]
     return Gold(turn.answer, calls, responses)
-
-
-class UniverseFile:
-    """Upstream's mapping from uuid to universe. It is large, so an entry is parsed when needed."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        entries = re.split(r"\n(?=[\w'\"])", read_text(path))
-        self._entries = {entry.partition(":")[0].strip("'\""): entry for entry in entries}
-
-    def get(self, uuid: str) -> Universe | None:
-        if uuid not in self._entries:
-            return None
-        (entry,) = parse_yaml(self._entries[uuid], self.path).values()
-        try:
-            return msgspec.convert(entry, Universe)
-        except msgspec.ValidationError as error:
-            raise InputError(f"{self.path}: the entry {uuid} is not a universe: {error}") from None

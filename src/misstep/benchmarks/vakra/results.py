@@ -59,6 +59,7 @@ def _paired(
     """One episode for each of the domain's tasks. A task with no prediction fails, as upstream."""
     domains = {record.domain for record in records.values()}
     for name, item in suite.items.items():
+        # Only a suite of one capability names its tasks by their bare uuids.
         if item.domain in domains and (capability == item.capability or name == item.uuid):
             task, record = suite.task(name), records.pop(item.uuid, None)
             record = record or Record(item.uuid, item.domain, "error", "no prediction", 0, [])

@@ -71,20 +71,26 @@ class Domain:
         self._retriever: Retriever | None = None
         self._building = asyncio.Lock()
 
+    async def prepare(self) -> None:
+        """Load the shortlist's model, if one is needed, so that its lack is found before a run."""
+        if len(self.source.tools) > SHORTLIST:
+            await self._built()
+
     async def shortlisted(self, world: World, query: str) -> World:
         """Every retriever, and the endpoints nearest to the query, up to 128 tools in all."""
         if len(world.tools) <= SHORTLIST:
             return world
-        async with self._building:
-            self._retriever = self._retriever or await self._build()
         kept = {name for name in world.tools if is_search(name)}
-        places = await self._retriever.search(query, max(SHORTLIST - len(kept), 0))
+        places = await (await self._built()).search(query, max(SHORTLIST - len(kept), 0))
         kept |= {self._endpoints[place].name for place in places}
         return Selected(world, Selection(list(kept), solo=False))
 
-    async def _build(self) -> Retriever:
-        documents = [
-            Document(tool_document(spec).text, f"{spec.name}: {spec.description}")
-            for spec in self._endpoints
-        ]
-        return await build_retriever(documents, self._settings, default="embeddings")
+    async def _built(self) -> Retriever:
+        async with self._building:
+            if self._retriever is None:
+                documents = [
+                    Document(tool_document(spec).text, f"{spec.name}: {spec.description}")
+                    for spec in self._endpoints
+                ]
+                self._retriever = await build_retriever(documents, self._settings, "embeddings")
+        return self._retriever

@@ -1,6 +1,6 @@
 """The official VAKRA tasks as a suite."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from misstep.benchmarks.vakra.download import DOWNLOAD, split_in
-from misstep.benchmarks.vakra.items import DIRECTORIES, Item, UniverseFile, read_items
+from misstep.benchmarks.vakra.data import UniverseFile, find_database, find_items
+from misstep.benchmarks.vakra.items import DIRECTORIES, Item
 from misstep.benchmarks.vakra.judging import score
 from misstep.benchmarks.vakra.scoring import chunk_texts, coerced, is_search
 from misstep.benchmarks.vakra.tasks import task_of
 from misstep.benchmarks.vakra.universes import Layout, Universe, UniverseWorld
 from misstep.core.chat import Models
 from misstep.core.errors import BrokenTask, Errored, InputError
-from misstep.core.options import names_in
 from misstep.core.records import Call, Episode, calls_in
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
@@ -25,7 +24,6 @@ from misstep.core.world import Response, Tools, World
 from misstep.episodes.scene import Scene, Setting
 from misstep.episodes.suite import Fingerprint, States, Suite, check_options
 from misstep.grading.evidence import Evidence, Grade
-from misstep.suites.downloads import data_folder
 from misstep.worlds.python import PythonSource
 from misstep.worlds.sql.database import Database
 from misstep.worlds.sql.tables import Shelf
@@ -51,19 +49,17 @@ class VakraSuite(Suite):
 
     def __init__(self, name: str, settings: Settings) -> None:
         check_options(settings, ("domain", "split", "server", "universes"))
-        self.name, self.settings, options = name, settings, settings.options
-        member, split = name.partition("/")[2], split_in(options)
+        self.name, self.settings = name, settings
+        member = name.partition("/")[2]
         capabilities = list(DIRECTORIES) if member == "all" else [int(member)]
-        self.folder = _data(capabilities, split, settings)
         self.items = {
             f"{item.capability}/{item.uuid}" if member == "all" else item.uuid: item
-            for capability in capabilities
-            for item in _items(self.folder / split, capability, names_in(options, "domain"))
+            for item in find_items(capabilities, settings)
         }
         self.source = PythonSource(())  # every task brings its own tools
         if member == "1":
             self.source.tools = {tool.spec.name: tool.spec for tool in (*SLOT, *SELECTION)}
-        mapping = options.get("universes")
+        mapping = settings.options.get("universes")
         self._universes = UniverseFile(Path(mapping).expanduser()) if mapping else None
         self._shelf = Shelf()
         self._databases: dict[str, Database] = {}
@@ -80,7 +76,9 @@ class VakraSuite(Suite):
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
         for name in ids:
-            self.task(name)  # finds a missing database or server before anything is spent
+            item: Item = self.task(name).data  # which finds a missing database or server
+            if _is_shortlisted(item, settings):
+                await self.domain(item).prepare()
         if settings.judge_model:
             await models.get("judge")
 
@@ -90,9 +88,8 @@ class VakraSuite(Suite):
             return task_of(task_id, item, self.domain(item).source.tools)
         with suppress(Errored):  # opening its world says what is wrong
             layout = self._layout(item)
-            return task_of(
-                task_id, item, layout.tools, handle_for("retrieved", layout.columns[0], 1)
-            )
+            first_handle = handle_for("retrieved", layout.columns[0], 1)
+            return task_of(task_id, item, layout.tools, first_handle)
         return task_of(task_id, item, {})
 
     def domain(self, item: Item) -> "Domain":
@@ -104,9 +101,7 @@ class VakraSuite(Suite):
 
     def _layout(self, item: Item) -> Layout:
         if item.domain not in self._databases:
-            path, part = f"databases/{item.domain}/{item.domain}.sqlite", {"domain": item.domain}
-            folder = data_folder(DOWNLOAD, self.settings, [path], _part(self.settings) | part)
-            self._databases[item.domain] = Database(folder / path)
+            self._databases[item.domain] = find_database(item.domain, self.settings)
         if item.uuid not in self._layouts:
             self._layouts[item.uuid] = Layout(self._universe(item), self._databases[item.domain])
         return self._layouts[item.uuid]
@@ -175,23 +170,26 @@ class VakraSuite(Suite):
     async def grade(self, evidence: Evidence) -> Grade:
         if (gold := evidence.task.data.gold) is None:
             return Grade({}, ungraded="its gold is not published")
-        return await score(
-            await super().grade(evidence), evidence, gold, await self._seen(evidence)
-        )
+        task, typed = evidence.task, await super().grade(evidence)
+        opening = [(await self.opening(task))[1]] if task.data.capability == 1 else []
+        return await score(typed, evidence, gold, opening, await self._replayed(evidence))
 
-    async def _seen(self, evidence: Evidence) -> list[Json]:
-        """The responses as upstream's replay gets them, where that could differ from the record."""
-        task, calls = evidence.task, list(evidence.calls.values())
+    async def _replayed(self, evidence: Evidence) -> list[Json]:
+        """The responses as upstream's replay gets them. Calls rerun only if those could differ."""
+        calls = list(evidence.calls.values())
         responses = [Response(c.result or "", c.error, c.plain) for c in calls]
         if any(call.fault or call.refusal == "invalid_arguments" for call in calls):
-            responses = await self._replay(task, calls)
-        opening = [(await self.opening(task))[1]] if task.data.capability == 1 else []
-        return opening + [
+            responses = await self._replay(evidence.task, calls)
+        return [
             chunk_texts(response.value)
             if is_search(call.tool) and response.value
             else response.text
             for call, response in zip(calls, responses, strict=True)
         ]
+
+
+def _is_shortlisted(item: Item, settings: Settings) -> bool:
+    return item.capability > 1 and settings.pool == "task" and settings.agent != "reference"
 
 
 class _VakraScene(Scene):
@@ -203,27 +201,6 @@ class _VakraScene(Scene):
         item: Item = self.task.data
         if item.capability == 1:
             self.instructions += f"\n\n{_TABLES}\n\n{(await self._suite.opening(self.task))[1]}"
-        elif self.settings.pool == "task" and self.settings.agent != "reference":
+        elif _is_shortlisted(item, self.settings):
             self.world = await self._suite.domain(item).shortlisted(self.world, self.task.prompt)
         await super().open()
-
-
-def _data(capabilities: list[int], split: str, settings: Settings) -> Path:
-    domains = names_in(settings.options, "domain")
-    inputs = [f"{split}/{DIRECTORIES[capability]}/input" for capability in capabilities]
-    # Few domains have all four capabilities, so a named domain need only have one of them.
-    if domains and len(inputs) > 1:
-        return data_folder(DOWNLOAD, settings, [split], _part(settings))
-    needs = [f"{inputs[0]}/{domain}.json" for domain in domains] or inputs
-    return data_folder(DOWNLOAD, settings, needs, _part(settings))
-
-
-def _part(settings: Settings) -> dict[str, str]:
-    return {key: value for key, value in settings.options.items() if key in DOWNLOAD.options}
-
-
-def _items(split: Path, capability: int, domains: list[str]) -> Iterator[Item]:
-    folder = split / DIRECTORIES[capability]
-    for path in sorted((folder / "input").glob("*.json")):
-        if not domains or path.stem in domains:
-            yield from read_items(folder, capability, path.stem)

@@ -50,23 +50,32 @@ def task_of(name: str, item: Item, tools: Tools, first_handle: str = "") -> Task
 
 
 def _steps(gold: Gold, tools: Tools, first_handle: str) -> Iterator[JsonObject]:
+    """The gold calls as plan steps, in which a label becomes the name of the step that made it."""
     handles, values = dict[str, str](), dict[str, str]()
     for number, call in enumerate(gold.calls):
         if call.name == OPENING:
             handles[call.label or ""] = first_handle
             continue
-        tool, args = _tool_name(call, tools), {}
-        for key, value in call.arguments.items():
-            label = found[1] if (found := _REFERENCE.fullmatch(str(value))) else None
-            if table := _TABLE_ARGUMENT.fullmatch(key) if handles else None:
-                args[f"data_label{table[1] or ''}"] = handles.get(label or str(value), value)
-            elif (key, value) != ("key_name", ""):
-                key = "question" if is_search(tool) and key == "query" else key
-                args[key] = values[label] if label in values else _escaped(tool, key, value, tools)
+        tool = _tool_name(call, tools)
+        args = dict(_arguments(call, tool, tools, handles, values))
         yield {"tool": tool, "args": args, "as": f"step_{number}"}
         if call.label:
             handles[call.label] = f"${{step_{number}.handle}}"
             values[call.label] = f"${{step_{number}}}"
+
+
+def _arguments(
+    call: GoldCall, tool: str, tools: Tools, handles: dict[str, str], values: dict[str, str]
+) -> Iterator[tuple[str, Json]]:
+    """Gold spells a table's argument, and a label in it, in several ways."""
+    for key, value in call.arguments.items():
+        reference = _REFERENCE.fullmatch(str(value))
+        label = reference[1] if reference else None
+        if handles and (table := _TABLE_ARGUMENT.fullmatch(key)):
+            yield f"data_label{table[1] or ''}", handles.get(label or str(value), value)
+        elif (key, value) != ("key_name", ""):  # which upstream's own server refuses
+            name = "question" if is_search(tool) and key == "query" else key
+            yield name, values[label] if label in values else _escaped(tool, name, value, tools)
 
 
 def _escaped(tool: str, key: str, value: Json, tools: Tools) -> Json:

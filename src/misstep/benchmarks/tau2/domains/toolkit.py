@@ -74,6 +74,10 @@ class Domain(NamedTuple):
     # Given a read-only state: the values to write so that the two sides agree.
     sync: Callable[[State], list[tuple[tuple[str, ...], Json]]] | None = None
 
+    @property
+    def sides(self) -> list[Side]:
+        return [self.agent, self.user] if self.user else [self.agent]
+
 
 def found(table: Mapping[Any, Any], key: Json, refusal: str) -> Any:
     if key not in table:

@@ -1,0 +1,1 @@
+"""What the published benchmarks share: fetching their files, reading them, and grading."""
