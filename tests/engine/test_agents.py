@@ -25,6 +25,7 @@ def test_what_a_python_agent_sees(play):
         "assert paid.text == '{\"balance\":105}'",
         "assert (await ctx.call('get_account', {'account_id': 'A9'})).error == 'No account A9'",
         "assert [e.tool for e in ctx.history[1:]] == ['deposit', 'get_account']",
+        "assert [e.kind for e in ctx.history] == ['message', 'call', 'call']",
         "assert not ctx.history[1].changes",
         "await ctx.wait(30)",
         "assert await ctx.say('Anything else?') is None",

@@ -63,3 +63,11 @@ def test_an_environment_has_users_faults_and_limits():
         assert env.step(PAY).text.startswith("Error")
         assert "105" in env.step(PAY).text
         assert env.step(PAY).episode["stop"] == "step_limit"
+
+
+def test_an_environment_offers_the_chosen_tasks():
+    suite = write_suite([task([], name, calls=[PAY]) for name in "abc"])
+    with misstep.Environment(suite, limit=2) as env:
+        assert env.tasks == ["a", "b"]
+        with pytest.raises(misstep.InputError, match="task 'c'"):
+            env.reset("c")

@@ -5,25 +5,40 @@ import inspect
 from pathlib import Path
 
 import misstep
+from misstep.agents.context import Result, Tool
+from misstep.api.environment import Step
 from misstep.cli import COMMANDS, build_app
 from misstep.core.settings import Settings
 from misstep.episodes.suite import ENGINE_OPTIONS
 
 
+def keywords(name, function):
+    """Each parameter that a caller may name, with its place if it may also be positional."""
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, parameter in enumerate(parameters):
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            yield f"{name}({parameter.name})"
+        elif parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            yield f"{name}({place}: {parameter.name})"
+
+
+def members(name, thing):
+    yield name
+    if inspect.isfunction(thing):
+        yield from keywords(name, thing)
+    elif inspect.isclass(thing):
+        for member, value in vars(thing).items():
+            if not member.startswith("_"):
+                yield from members(f"{name}.{member}", value)
+
+
 def python_names():
     for name in misstep.__all__:
-        thing = getattr(misstep, name)
-        yield f"misstep.{name}"
-        if inspect.isfunction(thing):
-            yield from (f"misstep.{name}({p})" for p in inspect.signature(thing).parameters)
-        for member, value in vars(thing).items() if inspect.isclass(thing) else ():
-            if not member.startswith("_"):
-                parameters = (
-                    inspect.signature(value).parameters if inspect.isfunction(value) else ()
-                )
-                yield f"misstep.{name}.{member}({', '.join(list(parameters)[1:])})".removesuffix(
-                    "()"
-                )
+        yield from members(f"misstep.{name}", getattr(misstep, name))
+    for made_by_users in (misstep.Environment, misstep.State):
+        yield from keywords(f"misstep.{made_by_users.__name__}", made_by_users)
+    for returned in (Result, Step, Tool):
+        yield from (f"{returned.__name__}.{field.name}" for field in dataclasses.fields(returned))
     yield from (f"misstep.run({field.name})" for field in dataclasses.fields(Settings))
 
 
@@ -31,7 +46,10 @@ def flags():
     app = build_app()
     for command in COMMANDS:
         yield f"misstep {command}"
-        for argument in app[command].assemble_argument_collection():
+        arguments = app[command].assemble_argument_collection(
+            default_parameter=app.default_parameter
+        )
+        for argument in arguments:
             if argument.parse and not argument.children:
                 yield from (f"misstep {command} {n}" for n in argument.names if n.startswith("-"))
     yield from (f"misstep run -o {key}" for key in ENGINE_OPTIONS)

@@ -18,6 +18,7 @@ from misstep.core.tasks import Task, Ticket
 from misstep.core.values import Json, plain
 from misstep.running.background import Background
 from misstep.running.crew import Work, local_crew
+from misstep.running.tickets import chosen_tasks, without_twins
 from misstep.suites.find import load_suite
 
 Action = str | Mapping[str, Json]
@@ -49,22 +50,28 @@ class Environment:
     def __init__(self, suite: PathLike = "shop", **settings: Any) -> None:
         chosen = settings_from({"agent": "environment:", "time_limit": _NO_TIME_LIMIT, **settings})
         loaded = load_suite(os.fspath(suite), chosen)
-        self.tasks = list(loaded.fingerprints)
+        self._tasks = list(chosen_tasks(loaded, chosen))
         self._actions: asyncio.Queue[Action] = asyncio.Queue()
         self._steps: asyncio.Queue[Step | Exception] = asyncio.Queue()
         self._playing: asyncio.Task[None] | None = None
         self._background = Background()
-        crew = local_crew(loaded, self.tasks, chosen, start=lambda *_: nullcontext(self._play))
+        ids = without_twins(self._tasks)
+        crew = local_crew(loaded, ids, chosen, start=lambda *_: nullcontext(self._play))
         try:
             self._crew = self._background.wait_for(self._background.stack.enter_async_context(crew))
         except BaseException:
             self.close()
             raise
 
+    @property
+    def tasks(self) -> list[str]:
+        """The ids that `reset` takes."""
+        return list(self._tasks)
+
     def reset(self, task: str, *, trial: int = 0, faults: str = NO_FAULT) -> Step:
         """Begin an episode in a fresh world, dropping any that is under way."""
-        if task not in self.tasks:
-            raise InputError(unknown("task", task, self.tasks))
+        if task not in self._tasks:
+            raise InputError(unknown("task", task, self._tasks))
         if len(conditions := parse_conditions(faults)) != 1:
             raise InputError(f"an episode has one fault condition, not {faults!r}")
         return self._background.wait_for(self._reset(Ticket(task, trial, conditions[0])))

@@ -28,8 +28,13 @@ class Run:
     """A run file. What it gives is plain data, in the shapes of `--json` and `export`."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).absolute()
+        self._path = Path(path).absolute()
         RunFile(self.path).close()
+
+    @property
+    def path(self) -> Path:
+        """Where the file is."""
+        return self._path
 
     @property
     def summary(self) -> dict[str, Any]:

@@ -89,6 +89,11 @@ class _Event(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
     attachments: tuple[Attachment, ...] = ()
     source: int | None = None
 
+    @property
+    def kind(self) -> str:
+        """`message`, `call` or `wait`, as in the event's JSON."""
+        return str(self.__struct_config__.tag)
+
 
 class Message(_Event, tag="message", kw_only=True):
     text: str

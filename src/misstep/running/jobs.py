@@ -10,7 +10,7 @@ from typing import NamedTuple
 from misstep.agents.stage import AgentFactory
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
-from misstep.core.tasks import UNFAMILIAR_TWIN, Ticket
+from misstep.core.tasks import Ticket
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.running.crew import Crew, local_crew
 from misstep.running.header import Header, new_header
@@ -18,7 +18,7 @@ from misstep.running.naming import fresh_path, refuse_existing
 from misstep.running.progress import Progress
 from misstep.running.recorder import Recorder
 from misstep.running.runfile import RunFile
-from misstep.running.tickets import chosen_tasks, tickets_for
+from misstep.running.tickets import chosen_tasks, tickets_for, without_twins
 from misstep.suites.find import load_suite, portable_source
 
 
@@ -75,7 +75,7 @@ def crew_for(
     spent: float = 0.0,
     start: AgentFactory | None = None,
 ) -> AbstractAsyncContextManager[Crew]:
-    ids = list(dict.fromkeys(task.removesuffix(UNFAMILIAR_TWIN) for task in ids))
+    ids = without_twins(ids)
     if start or not (settings.workers or settings.scheduler):
         return local_crew(suite, ids, settings, spent, start)
     if not find_spec("distributed"):

@@ -3,7 +3,7 @@
 from misstep.core.errors import InputError, unknown
 from misstep.core.faults import parse_conditions
 from misstep.core.settings import Settings
-from misstep.core.tasks import SOLO_TWIN, Ticket
+from misstep.core.tasks import SOLO_TWIN, UNFAMILIAR_TWIN, Ticket
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.episodes.twins import with_twins
 
@@ -18,6 +18,11 @@ def chosen_tasks(suite: Suite, settings: Settings) -> dict[str, Fingerprint]:
     if not ids:
         raise InputError(f"{suite.name} has no tasks, so there is nothing to measure")
     return with_twins({task: known[task] for task in ids}, settings)
+
+
+def without_twins(ids: list[str]) -> list[str]:
+    """The ids as the suite knows them."""
+    return list(dict.fromkeys(task.removesuffix(UNFAMILIAR_TWIN) for task in ids))
 
 
 def tickets_for(ids: list[str], settings: Settings) -> list[Ticket]:
