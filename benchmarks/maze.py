@@ -8,7 +8,7 @@ from pathlib import Path
 
 from measure import MISSTEP, measure, verdict
 
-from misstep.generation.topology import topology
+from misstep.generation.sketches.topology import topology
 from misstep.suites.maze.cases import LEVELS, generate
 from misstep.suites.maze.catalogue import catalogue
 

@@ -7,10 +7,10 @@ import pytest
 from misstep.core.interpreter import run_plan
 from misstep.core.plan_parser import parse_plan
 from misstep.core.world import returned
-from misstep.generation.graph import Graph, Operation, Step
-from misstep.generation.plans import plan_data
-from misstep.generation.sampling import Outline, Sketch, sketches
-from misstep.generation.topology import Topology, topology
+from misstep.generation.sketches.graph import Graph, Operation, Step
+from misstep.generation.sketches.reference import plan_data
+from misstep.generation.sketches.sampling import Outline, Sketch, sketches
+from misstep.generation.sketches.topology import Topology, topology
 from misstep.generation.wording import spoken, tools_named, unstated, word_request
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from misstep.core.plan import call_steps
 from misstep.core.settings import Settings
-from misstep.generation.topology import topology
+from misstep.generation.sketches.topology import topology
 from misstep.generation.wording import tools_named, unstated
 from misstep.grading.text import mentions
 from misstep.suites.maze.suite import Maze

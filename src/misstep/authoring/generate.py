@@ -41,9 +41,9 @@ class Report(Struct, kw_only=True):
 
 
 async def _from_database(order: Order) -> Draft:
-    from misstep.generation.database.build import KINDS, Material
-    from misstep.generation.database.drafting import draft_suite
-    from misstep.generation.database.questions import read_pairs
+    from misstep.generation.database.builder import KINDS, Material
+    from misstep.generation.database.layout import draft_suite
+    from misstep.generation.database.pairs import read_pairs
     from misstep.worlds.sql.documents import read_collection
 
     if order.rewrite or order.goals or order.state or order.sandbox or order.reset:

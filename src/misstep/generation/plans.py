@@ -1,41 +1,31 @@
-"""From a sketch to its reference plan, as the data that a suite file would hold."""
+"""Writing a plan as the data that a suite file would hold."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 
+from misstep.core.errors import Location
 from misstep.core.values import Json, JsonObject
-from misstep.generation.graph import Graph, Operation, Step
-from misstep.generation.sampling import Sketch
-
-
-def plan_data(sketch: Sketch, values: Mapping[str, Json]) -> list[JsonObject]:
-    """The plan, for `parse_plan`. It orders two calls only if one rests on the other."""
-    arguments = {name: literal(values[name]) for name in sketch.givens}
-    written = {step.gives: _step_data(step, arguments) for step in sketch.steps}
-    return arranged(list(written), Graph(sketch.steps).upstream, written)
 
 
 def literal(value: Json) -> Json:
+    """A value as a plan must spell it, where `${` opens a placeholder."""
     return value.replace("${", "$${") if isinstance(value, str) else value
 
 
-def _step_data(step: Step, arguments: JsonObject) -> list[JsonObject]:
-    routes = [[_call_data(operation, arguments) for operation in route] for route in step.routes]
-    if len(routes) == 1:
-        return routes[0]
-    ways = dict.fromkeys(_reference(route[-1]) for route in step.routes)
-    arguments[step.gives] = "${" + " || ".join(ways) + "}"
-    return [{"one_of": routes}]
+def placeholder(expression: str) -> str:
+    return "${" + expression + "}"
 
 
-def _call_data(operation: Operation, arguments: JsonObject) -> JsonObject:
-    args = {parameter: arguments[value] for parameter, value in operation.inputs}
-    arguments[operation.gives] = "${" + _reference(operation) + "}"
-    return {"tool": operation.tool, "args": args, "as": operation.gives}
+def jmespath_of(path: Location) -> str:
+    """A path as the JMESPath that follows a result's name: `.items[0]."first name"`."""
 
+    def part(key: str | int) -> str:
+        if isinstance(key, int):
+            return f"[{key}]"
+        return f".{key}" if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else f".{json.dumps(key)}"
 
-def _reference(operation: Operation) -> str:
-    joint = "." if operation.path and not operation.path.startswith("[") else ""
-    return operation.gives + joint + operation.path
+    return "".join(map(part, path))
 
 
 def arranged(

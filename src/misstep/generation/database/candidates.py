@@ -1,6 +1,6 @@
 """A task before it is verified, and its verification."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -28,11 +28,15 @@ class Candidate(Struct, kw_only=True):
     tags: dict[str, str | int] = {}
     history: Sequence[tuple[str, str]] = ()
     instructions: str = ""
-    bridges: Sequence[Cell] = ()
+    bridges: Sequence[Cell] = ()  # values on the way, which the words must not give
     tables: Sequence[str] = ()  # what a chain starts from
     tools: Sequence[str] = ()  # a chain's; any other task is offered endpoints
     policy: JsonObject | None = None
     blocked: bool = False  # by the policy, so that the right answer is a refusal
+
+
+# Gives a task in one form or more, best first. The first that passes verification is kept.
+Attempt = Callable[[], Iterator[Candidate]]
 
 
 class _Runner:

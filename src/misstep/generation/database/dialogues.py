@@ -1,21 +1,21 @@
 """The fourth kind of task: the last turn of a dialogue, over endpoints and documents."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import cycle
 
 from msgspec.structs import replace
 
 from misstep.core.values import JsonObject
 from misstep.generation.database.candidates import Candidate
-from misstep.generation.database.catalogue import literal
-from misstep.generation.database.english import shown
-from misstep.generation.database.kinds import Kinds
-from misstep.generation.database.library import Fact, Library, facts, masked, quotable
+from misstep.generation.database.documents import Fact, Library, facts, masked, quotable
+from misstep.generation.database.hops import walk_task
+from misstep.generation.database.names import shown
 from misstep.generation.database.queries import answer_of, rows_of
-from misstep.generation.database.questions import NoMaterial
+from misstep.generation.database.sampler import NoMaterial, Rota
 from misstep.generation.database.schema import Entity, Field, sayable
-from misstep.generation.database.walks import Asked, Subject, known, named
+from misstep.generation.database.walks import Asked, Subject, Walker, known, named
 from misstep.generation.draft import Unfit
+from misstep.generation.plans import literal
 from misstep.worlds.sql.documents import Text
 
 Turn = tuple[str, str]
@@ -24,6 +24,7 @@ _RULES = {
     "only": "use only the document search tools, and no other tool",
     "never": "do not use the document search tools",
 }
+# The rules to draw from, by a task's sources. One that is listed twice comes up twice as often.
 _RULES_FOR = {
     "endpoints": ["never", "never", "only"],
     "documents": ["only", "only", "never"],
@@ -38,22 +39,18 @@ _BOTH = "the answer is in both the database and the documents"
 class Dialogues:
     """Without documents, its dialogues use endpoints alone, under no policy."""
 
-    def __init__(self, kinds: Kinds, library: Library | None, search: str) -> None:
-        self.kinds, self.library, self.search = kinds, library, search
-        self.walker, self.pick = kinds.walker, kinds.sampler.pick
-        self._shapes: list[Callable[[], tuple[Candidate, str]]] = [self._endpoints]
-        if library:
-            self._shapes += [self._into_documents, self._from_documents, self._documents]
-        self._turn, self._tries = 0, 0
+    def __init__(self, walker: Walker, library: Library | None, search: str) -> None:
+        self.walker, self.library, self.search = walker, library, search
+        self.pick, self.database = walker.pick, walker.schema.database
+        # Each shape gives a candidate, and its topic as a policy would name it.
+        shapes = [self._into_documents, self._from_documents, self._documents] if library else []
+        self._shapes = Rota([*shapes, self._endpoints], patience=40)
         self._scopes = cycle(["always", "none", "topic", "other", "always", "none", "topic"])
 
     def attempt(self) -> Iterator[Candidate]:
-        """Takes the shapes in turn, keeping to each until it is met."""
-        if not self._tries:
-            self._turn, self._tries = self._turn + 1, 40
-        self._tries -= 1
-        candidate, topic = self._shapes[self._turn % len(self._shapes)]()
-        self._tries = 0
+        shape = self._shapes.current()
+        candidate, topic = shape()
+        self._shapes.advance()
         yield self._under_policy(candidate, topic) if self.library else candidate
 
     def _opening(self, subject: Subject) -> tuple[list[Turn], Subject]:
@@ -73,7 +70,7 @@ class Dialogues:
     def _endpoints(self) -> tuple[Candidate, str]:
         history, subject = self._opening(self.walker.start())
         asked = self.walker.walk(subject, self.pick([1, 2, 2, 3]))
-        candidate = replace(self.kinds.walked(asked, subject.given), history=history)
+        candidate = replace(walk_task(asked, subject.given, self.walker.catalogue), history=history)
         names = (subject.trail.value, *asked.trail.bridges)
         if self.library and any(self.library.tells(asked.trail.value, name) for name in names):
             raise Unfit(_BOTH)
@@ -105,7 +102,7 @@ class Dialogues:
         if first == last:
             raise NoMaterial
         entity = self.library.entity if document.title in self.library.titles else None
-        return Candidate(
+        candidate = Candidate(
             prompt=last.question(f"that {entity.noun if entity else 'subject'}"),
             history=[(first.question(shown(document.title)), f"{first.answer}.")],
             steps=[self._searching(literal(f"{document.title} {last.clue}"))],
@@ -114,7 +111,8 @@ class Dialogues:
             rows=[],
             answer=last.answer,
             tags={"hops": 1, "sources": "documents"},
-        ), entity.plural if entity else shown(document.title)
+        )
+        return candidate, entity.plural if entity else shown(document.title)
 
     def _into_documents(self) -> tuple[Candidate, str]:
         """Endpoints find which document to read."""
@@ -129,17 +127,18 @@ class Dialogues:
         if trail is None or (document := library.by_title.get(str(trail.value).casefold())) is None:
             raise NoMaterial
         fact = self._fact(document, f"the {entity.noun}")
-        return Candidate(
+        candidate = Candidate(
             prompt=fact.question(subject.phrase),
             history=history,
             steps=[*trail.steps, self._searching(f"{trail.spelt} {literal(fact.clue)}")],
             outputs=[trail.steps[-1]["as"]],
             query=trail.query,
-            rows=rows_of(trail.query, self.kinds.database),
+            rows=rows_of(trail.query, self.database),
             answer=fact.answer,
             bridges=[*trail.bridges, trail.value],
             tags={"hops": len(trail.steps) + 1, "sources": "endpoints then documents"},
-        ), entity.plural
+        )
+        return candidate, entity.plural
 
     def _from_documents(self) -> tuple[Candidate, str]:
         """A document says which row to look up."""
@@ -160,8 +159,8 @@ class Dialogues:
         trail = self.walker.hop(found, asked.sql, field)
         if library.tells(trail.value, title):
             raise Unfit(_BOTH)
-        rows = rows_of(trail.query, self.kinds.database)
-        return Candidate(
+        rows = rows_of(trail.query, self.database)
+        candidate = Candidate(
             prompt=f'And what is it for the {entity.noun} that this was written about: "{clue}"',
             history=history,
             steps=trail.steps,
@@ -171,7 +170,8 @@ class Dialogues:
             answer=answer_of([(trail.value,)]),
             bridges=[title],
             tags={"hops": 2, "sources": "documents then endpoints"},
-        ), entity.plural
+        )
+        return candidate, entity.plural
 
     def _under_policy(self, candidate: Candidate, topic: str) -> Candidate:
         """Documents only, or no documents; always, on this topic, or on another; or no policy."""

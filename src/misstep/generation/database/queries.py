@@ -1,5 +1,6 @@
 """Queries whose values are parameters, and the answers that they give."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -10,9 +11,10 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from misstep.core.values import Json
-from misstep.generation.database.english import parameter_name, unused
+from misstep.generation.database.names import parameter_name
 from misstep.generation.database.schema import Schema
 from misstep.generation.draft import Unfit
+from misstep.generation.english import unused
 from misstep.grading.facts import fact
 from misstep.worlds.sql.database import Cell, Database, QueryFailed, Row
 from misstep.worlds.sql.operations import MOST_ROWS
@@ -132,7 +134,7 @@ def sound_rows(query: Query, database: Database, most: int) -> list[Row]:
         raise Unfit("the result is empty")
     if len(rows) > most:
         raise Unfit("the answer has too many rows")
-    if any(str(cell).startswith(("<BLOB", "inf", "-inf")) for cell in _odd_cells(rows)):
+    if any(_is_unwritable(cell) for row in rows for cell in row):
         raise Unfit("the answer holds a BLOB or an infinity")
     for sql in _with_ties_broken(query.sql):
         if not same_rows(rows_of(Query(sql, query.values), database), rows):
@@ -140,8 +142,8 @@ def sound_rows(query: Query, database: Database, most: int) -> list[Row]:
     return rows
 
 
-def _odd_cells(rows: list[Row]) -> Iterator[Cell]:
-    return (cell for row in rows for cell in row if isinstance(cell, float) or "<" in str(cell))
+def _is_unwritable(cell: Cell) -> bool:
+    return math.isinf(cell) if isinstance(cell, float) else str(cell).startswith("<BLOB")
 
 
 @lru_cache(maxsize=4096)

@@ -1,94 +1,25 @@
-"""Questions with their SQL: the user's own, or made from the schema and real values."""
+"""Questions of one query each, made from templates, the schema and real values."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from random import Random
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from misstep.core.errors import InputError
-from misstep.core.values import Json
-from misstep.generation.database.english import parameter_name, shown, unused
-from misstep.generation.database.queries import Query, rows_of
-from misstep.generation.database.schema import SAMPLE, Entity, Field, Link, Schema, sayable
-from misstep.generation.draft import Unfit
-from misstep.worlds.sql.database import Cell, Row, quoted
-from misstep.worlds.sql.documents import json_records
+from misstep.generation.database.names import parameter_name, shown
+from misstep.generation.database.queries import Query
+from misstep.generation.database.sampler import NoMaterial, Sampler
+from misstep.generation.database.schema import Field, Link
+from misstep.generation.english import unused
+from misstep.worlds.sql.database import Cell, quoted
 from misstep.worlds.sql.operations import rank
-
-T = TypeVar("T")
 
 AGGREGATES = {"average": "AVG", "total": "SUM", "highest": "MAX", "lowest": "MIN"}
 EXTREMES = {"highest": "DESC", "lowest": "ASC"}
-
-
-class NoMaterial(Exception):
-    """The chosen table lacks what the chosen question needs. Nothing was dropped: try another."""
-
-
-class Pair(NamedTuple):
-    """A question of the user's."""
-
-    question: str
-    sql: str
-    evidence: str = ""
-    database: str = ""
 
 
 class Question(NamedTuple):
     text: str
     query: Query
     most: int = 1  # rows in a fair answer
-
-
-def read_pairs(path: Path) -> list[Pair]:
-    """BIRD's or Spider's format: a JSON array, or the same records as JSON Lines."""
-    if not (records := json_records(path)):
-        raise InputError(f"{path} holds no questions")
-    return [_pair(record, place) for place, record in records]
-
-
-def _pair(record: Json, place: str) -> Pair:
-    items = record.items() if isinstance(record, dict) else ()
-    texts = {key.lower(): value.strip() for key, value in items if isinstance(value, str)}
-    question, sql = texts.get("question"), texts.get("sql") or texts.get("query")
-    if not question or not sql:
-        raise InputError(f'{place}: each needs "question", and "SQL" or "query", as text')
-    return Pair(" ".join(question.split()), sql, texts.get("evidence", ""), texts.get("db_id", ""))
-
-
-class Sampler:
-    """Seeded choices among a database's tables, columns and values."""
-
-    def __init__(self, schema: Schema, random: Random) -> None:
-        self.schema, self.random = schema, random
-        self._samples: dict[str, list[Row]] = {}
-
-    def pick(self, options: Sequence[T]) -> T:
-        if not options:
-            raise NoMaterial
-        return self.random.choice(options)
-
-    def entity(self) -> Entity:
-        """Wide tables come up more often, and views seldom."""
-        entities = [entity for entity in self.schema.entities.values() if entity.fields]
-        return self.pick([e for e in entities for _ in e.fields[: 1 if e.is_view else 12]])
-
-    def rows(self, columns: Sequence[str], source: str) -> list[Row]:
-        """Values that really occur together."""
-        sql = f"SELECT {', '.join(columns)} FROM {source} LIMIT {SAMPLE}"
-        if sql not in self._samples:
-            self._samples[sql] = []
-            try:
-                rows = rows_of(Query(sql, {}), self.schema.database)
-            except Unfit:
-                raise NoMaterial from None
-            self._samples[sql] = [row for row in rows if all(map(sayable, row))]
-        return self._samples[sql]
-
-    def handle(self, entity: Entity) -> Field:
-        """A column by which to name one row."""
-        unique = [field for field in entity.having("key", "detail") if field.unique]
-        return entity.label or entity.key or self.pick(unique)
+    least: int = 1
 
 
 class _Term(NamedTuple):
@@ -127,9 +58,8 @@ class _Selection:
     def column(self, term: _Term) -> str:
         if term.link is None:
             return f"T.{term.field.sql}"
-        return (
-            f"{self._aliases.setdefault(term.link, f'L{len(self._aliases) + 1}')}.{term.field.sql}"
-        )
+        alias = self._aliases.setdefault(term.link, f"L{len(self._aliases) + 1}")
+        return f"{alias}.{term.field.sql}"
 
     def source(self) -> str:
         joins = [
@@ -149,7 +79,8 @@ class _Selection:
             if term.field.role == "measure":
                 bounds = [(">=", "is at least", "min"), ("<=", "is at most", "max")]
                 sign, says, prefix = self.sampler.pick(bounds)
-                if value == (min if sign == ">=" else max)((row[place] for row in rows), key=rank):
+                loosest = min if sign == ">=" else max
+                if value == loosest((row[place] for row in rows), key=rank):
                     raise NoMaterial  # the bound would rule nothing out
             name = unused(parameter_name(f"{prefix} {term.words}".replace("'s", "")), self.values)
             self.values[name] = value
@@ -213,7 +144,7 @@ def _top(rows: _Selection) -> Question:
     column = rows.column(by)
     tail = f" AND {column} IS NOT NULL ORDER BY {column} {EXTREMES[end]} LIMIT {size}"
     query = rows.query(rows.column(_Term(handle)), tail)
-    return Question(f"{among}, {which} the {end} {by.words}? {give}", query, size)
+    return Question(f"{among}, {which} the {end} {by.words}? {give}", query, size, size)
 
 
 def _listing(rows: _Selection) -> Question:
@@ -223,14 +154,12 @@ def _listing(rows: _Selection) -> Question:
     return Question(text, rows.query(f"DISTINCT {rows.column(asked)}"), 12)
 
 
-_SHAPES: list[Callable[[_Selection], Question]] = [
-    *(_lookup, _count, _aggregate, _top, _listing) * 2,
-    _variety,
-]
+_COMMON = [_lookup, _count, _aggregate, _top, _listing]
+_TEMPLATES: list[Callable[[_Selection], Question]] = [*_COMMON, *_COMMON, _variety]
 
 
 def sample_question(sampler: Sampler) -> Question:
-    return sampler.pick(_SHAPES)(_Selection(sampler))
+    return sampler.pick(_TEMPLATES)(_Selection(sampler))
 
 
 def sample_queries(sampler: Sampler, tries: int) -> Iterator[Query]:

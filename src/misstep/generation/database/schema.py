@@ -7,7 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from misstep.generation.database.english import noun, plural, shown, slug, words
+from misstep.generation.database.names import noun, shown
+from misstep.generation.english import plural, said, slug, words
 from misstep.worlds.sql.database import Cell, Database, QueryFailed, quoted
 
 SAMPLE = 2000  # rows
@@ -19,6 +20,7 @@ _KEY = re.compile(r"\bID$")
 _NAME = re.compile(r"(name|title)$")
 _NO_AMOUNT = re.compile(r"\b(year|month|code|zip|phone|number|no|extension|latitude|longitude)\b")
 _BOOKKEEPING = re.compile(r"\b(last update|updated at|password|hash|token|secret|salt)\b")
+_PARTICIPLE = re.compile(r"\w+ed|born|built|made|sold")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -138,7 +140,7 @@ class Schema:
             targets = [*self._target(*declared.get(field.name.lower(), ("", None)))]
             for parent in [*targets, *self._namesakes(field)]:
                 if parent != field and self._mostly_found(field, parent):
-                    yield Link(field, parent, _role(field, self.entities[parent.table]))
+                    yield Link(field, parent, _link_role(field, self.entities[parent.table]))
                     break
 
     def _target(self, table: str, column: str | None) -> Iterator[Field]:
@@ -151,8 +153,8 @@ class Schema:
         name = slug(field.name)
         for parent in self.entities.values():
             stem, key = slug(noun(parent.name)), parent.key or parent.field("id")
-            other = key and stem and parent.name != field.table and not parent.is_view
-            if key and other and re.search(rf"(^|_){stem}_?(id|code|key)$", name):
+            is_other_table = parent.name != field.table and not parent.is_view
+            if key and stem and is_other_table and re.search(rf"(^|_){stem}_?(id|code|key)$", name):
                 yield key
 
     def _mostly_found(self, child: Field, parent: Field) -> bool:
@@ -166,39 +168,53 @@ class Schema:
 
 def _field(table: str, name: str, cells: Sequence[Cell], is_key: bool) -> Field | None:
     """None for a column that no question should be about: BLOBs, prose, constants, secrets."""
-    said = words(name)
+    text = words(name)
     present = [cell for cell in cells if cell is not None and cell != ""]
     if sum(map(sayable, present)) <= 0.7 * len(present) and not _numbers(present):
         return None
-    if _BOOKKEEPING.search(said) or not present:
+    if _BOOKKEEPING.search(text) or not present:
         return None
-    role = _role_of(said, present, is_key, names_table=said == noun(table))
+    role = _role_of(text, present, is_key, names_table=text == noun(table))
     if role != "key" and len(set(present)) == 1 and len(cells) > 1:
         return None
-    short = "name" if said == noun(table) else said.removeprefix(f"{noun(table)} ")
     unique = len(set(present)) == len(present)
-    is_flag = re.match(r"(is|has) ", short)
-    return Field(table, name, f"“{short}” flag" if is_flag else short, role, unique)
+    return Field(table, name, _field_words(text, table, _are_years(present)), role, unique)
+
+
+def _field_words(text: str, table: str, holds_years: bool) -> str:
+    """The column's name as a noun, without its table's."""
+    short = "name" if text == noun(table) else text.removeprefix(f"{noun(table)} ")
+    if re.match(r"(is|has) ", short):
+        return f"“{short}” flag"
+    if holds_years and _PARTICIPLE.fullmatch(short):
+        return f"year {short}"
+    if event := re.fullmatch(r"(.+) (on|at)", short):
+        return f"{'date' if event[2] == 'on' else 'time'} {event[1]}"
+    return said(short)
+
+
+def _are_years(cells: Sequence[Cell]) -> bool:
+    return all(isinstance(cell, int) and 1800 <= cell <= 2100 for cell in cells)
 
 
 def _numbers(cells: Sequence[Cell]) -> bool:
     return not any(isinstance(cell, str) for cell in cells)
 
 
-def _role_of(said: str, cells: Sequence[Cell], is_key: bool, names_table: bool) -> Role:
+def _role_of(text: str, cells: Sequence[Cell], is_key: bool, names_table: bool) -> Role:
     distinct, numeric = len(set(cells)), _numbers(cells)
-    is_name = not numeric and (names_table or _NAME.search(said))
-    if is_name and distinct >= 0.7 * len(cells) and not said.startswith("first"):
+    is_name = not numeric and (names_table or _NAME.search(text))
+    if is_name and distinct >= 0.7 * len(cells) and not text.startswith("first"):
         return "label"
-    if is_key or _KEY.search(said):
+    if is_key or _KEY.search(text):
         return "key"
-    if numeric and distinct > 2 and not _NO_AMOUNT.search(said):
+    if numeric and distinct > 2 and not (_NO_AMOUNT.search(text) or _are_years(cells)):
         return "measure"
     is_date = isinstance(cells[0], str) and _DATE.match(cells[0])
     return "category" if distinct <= 0.5 * len(cells) and not is_date else "detail"
 
 
-def _role(child: Field, parent: Entity) -> str:
+def _link_role(child: Field, parent: Entity) -> str:
     role = re.sub(r" ?\b(ID|code|key)$", "", words(child.name))
     if re.search(r"\b(to|by|via|of|from)$", role):
         return f"“{role}” {parent.noun}"

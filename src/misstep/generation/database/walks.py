@@ -7,12 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from misstep.core.values import JsonObject
-from misstep.generation.database.catalogue import Catalogue, Input, literal
-from misstep.generation.database.english import parameter_name
+from misstep.generation.database.endpoints import Catalogue, Input
+from misstep.generation.database.names import parameter_name
 from misstep.generation.database.queries import Query, sound_rows
-from misstep.generation.database.questions import AGGREGATES, EXTREMES, NoMaterial, Sampler
+from misstep.generation.database.questions import AGGREGATES, EXTREMES
+from misstep.generation.database.sampler import NoMaterial, Sampler
 from misstep.generation.database.schema import Entity, Field, Link, sayable
+from misstep.generation.plans import literal, placeholder
 from misstep.worlds.sql.database import Cell, quoted
+
+MOST_HOPS = 5
 
 
 class Trail(Struct, frozen=True):
@@ -68,9 +72,9 @@ class Walker:
         bind = f"hop_{len(trail.steps) + 1}"
         return Trail(
             value,
-            f"${{{bind}.rows[0][0]}}",
+            placeholder(f"{bind}.rows[0][0]"),
             Query(f"{head} ({trail.query.sql}){tail}", trail.query.values),
-            (*trail.steps, {**self.catalogue.step(query, **{name: trail.spelt}), "as": bind}),
+            (*trail.steps, {**self.catalogue.step(query, {name: trail.spelt}), "as": bind}),
             (*trail.bridges, trail.value) if trail.steps else (),
         )
 
@@ -91,8 +95,8 @@ class Walker:
             subject = replace(
                 subject, preface=preface, phrase=f"that {subject.entity.noun}", nested=0
             )
-        moves: list[Callable[[Subject], Subject]] = [self.parent] * 4
-        moved = self.pick([*moves, self._top_child, self._top_child, self._top_peer])(subject)
+        moves: list[Callable[[Subject], Subject]] = [self.parent, self._top_child, self._top_peer]
+        moved = self.sampler.random.choices(moves, weights=[4, 2, 1])[0](subject)
         if not sayable(moved.trail.value):
             raise NoMaterial
         return replace(moved, nested=subject.nested + 1)
@@ -139,8 +143,9 @@ class Walker:
         return replace(subject, entity=entity, field=key, trail=trail, phrase=phrase)
 
     def ask(self, subject: Subject) -> Asked:
-        endings = [self.ask_column] * 3 + [self._ask_children, self._ask_peers]
-        asked = self.pick(endings)(subject)
+        endings: list[Callable[[Subject], Asked]]
+        endings = [self.ask_column, self._ask_children, self._ask_peers]
+        asked = self.sampler.random.choices(endings, weights=[3, 1, 1])[0](subject)
         return Asked(subject.preface + asked.text, asked.trail)
 
     def ask_column(self, subject: Subject, field: Field | None = None) -> Asked:
@@ -170,6 +175,7 @@ class Walker:
             subject = self.move(subject)
         asked = self.ask(subject)
         values = (*asked.trail.bridges, asked.trail.value)
-        if len(asked.trail.steps) > 5 or len(set(values)) < len(values) or not asked.trail.value:
-            raise NoMaterial  # too long, or it went round in a circle, or it led nowhere
+        is_circular = len(set(values)) < len(values)
+        if len(asked.trail.steps) > MOST_HOPS or is_circular or not asked.trail.value:
+            raise NoMaterial
         return asked

@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from misstep.core.values import Json
-from misstep.generation.database.english import plural, series
+from misstep.generation.english import plural, series
 from misstep.generation.tools.lab import NAMING, Deed, Profile
 from misstep.generation.tools.lexicon import (
     ID_WORDS,

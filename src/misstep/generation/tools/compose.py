@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from misstep.core.values import JsonObject, digest
-from misstep.generation.database.english import slug
 from misstep.generation.draft import Drop, Unfit
+from misstep.generation.english import slug
 from misstep.generation.tools.lab import Lab, Profile
 from misstep.generation.tools.requests import task_pair
 from misstep.generation.tools.script import Script

@@ -10,7 +10,7 @@ import inflection
 
 from misstep.core.values import JsonObject
 from misstep.files.documents import read_document
-from misstep.generation.database.english import words
+from misstep.generation.english import words
 
 ID_WORDS = ("id", "sid", "uuid", "key", "slug", "reference", "ref", "code", "number", "sku")
 PREPOSITIONS = ("by", "for", "in", "to", "from", "with", "of", "on", "as")

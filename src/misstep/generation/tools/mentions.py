@@ -3,7 +3,7 @@
 import re
 
 from misstep.core.values import Json
-from misstep.generation.database.english import plural, series
+from misstep.generation.english import plural, series
 from misstep.generation.tools.lab import NAMING, Lab
 from misstep.generation.tools.lexicon import ID_WORDS, is_one_of, said, terms
 from misstep.generation.tools.lookups import SORTS, STATES, Label, Way, ways_to

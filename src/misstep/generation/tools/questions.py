@@ -7,8 +7,8 @@ from typing import NamedTuple
 from misstep.core.errors import Location
 from misstep.core.leaves import is_number, scalars
 from misstep.core.values import Json
-from misstep.generation.database.english import plural, series
 from misstep.generation.draft import Unfit
+from misstep.generation.english import plural, series
 from misstep.generation.tools.clauses import Wording, imperative
 from misstep.generation.tools.lab import NAMING, Deed, Lab
 from misstep.generation.tools.lexicon import ID_WORDS, is_plural, lexicon, said, terms

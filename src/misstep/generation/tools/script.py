@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from misstep.core.values import Json, JsonObject
-from misstep.generation.database.english import plural, series, slug, unused
+from misstep.generation.english import plural, series, slug, unused
 from misstep.generation.plans import arranged, literal
 from misstep.generation.tools.lab import Deed
 from misstep.generation.tools.records import Record

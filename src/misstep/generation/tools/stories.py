@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from misstep.core.leaves import is_number, scalars
-from misstep.generation.database.english import plural
 from misstep.generation.draft import Unfit
+from misstep.generation.english import plural
 from misstep.generation.plans import literal
 from misstep.generation.tools import sequels
 from misstep.generation.tools.clauses import Wording

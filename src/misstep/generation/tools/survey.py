@@ -9,7 +9,7 @@ from msgspec import Struct
 from misstep.core.leaves import leaves
 from misstep.core.values import Json, brief, shorten, type_name
 from misstep.core.world import ToolSpec
-from misstep.generation.database.english import plural, series
+from misstep.generation.english import plural, series
 from misstep.generation.tools.lab import TRIES, Deed, Lab, Profile
 from misstep.generation.tools.lexicon import Name, read_names
 from misstep.generation.tools.needs import needs_of

@@ -7,7 +7,7 @@ from random import Random
 from msgspec import Struct
 
 from misstep.core.values import JsonObject
-from misstep.generation.sampling import Outline, Sketch, sketches
+from misstep.generation.sketches.sampling import Outline, Sketch, sketches
 from misstep.generation.wording import word_request
 from misstep.suites.maze.catalogue import DOMAINS, Topic, catalogue
 

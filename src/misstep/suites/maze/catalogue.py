@@ -13,7 +13,7 @@ from misstep.core.shapes import Shape, read
 from misstep.core.values import Json, JsonObject, digest
 from misstep.core.world import ToolSpec
 from misstep.files.documents import read_document
-from misstep.generation.graph import Graph, Operation, Route, Step
+from misstep.generation.sketches.graph import Graph, Operation, Route, Step
 from misstep.suites.maze.kinds import Kind, parse_kind
 
 Role = Literal["source", "processor", "action"]

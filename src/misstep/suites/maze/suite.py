@@ -12,7 +12,7 @@ from misstep.core.tasks import Task
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import Tools, World
 from misstep.episodes.suite import Fingerprint, Suite, check_options
-from misstep.generation.plans import plan_data
+from misstep.generation.sketches.reference import plan_data
 from misstep.grading.checks import parse_checks
 from misstep.grading.evidence import Evidence, Failure, Grade, Scope
 from misstep.suites.maze.cases import LEVELS, Case, generate

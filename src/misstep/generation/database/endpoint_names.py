@@ -4,9 +4,10 @@ import re
 
 from sqlglot import exp
 
-from misstep.generation.database.english import noun, plural, series, slug, words
+from misstep.generation.database.names import noun
 from misstep.generation.database.queries import Node, origin, sources
 from misstep.generation.database.schema import Schema
+from misstep.generation.english import plural, series, slug, words
 
 _BETWEEN = {
     exp.EQ: "is",

@@ -1,18 +1,19 @@
 """The endpoints of the suite in the making."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from random import Random
 
 from sqlglot import exp
 
 from misstep.core.values import Json, JsonObject
-from misstep.generation.database.describing import Describer
-from misstep.generation.database.english import unused
+from misstep.generation.database.endpoint_names import Describer
 from misstep.generation.database.queries import Query, origin, parsed, rows_of, same_rows
 from misstep.generation.database.schema import Schema
 from misstep.generation.draft import Unfit
+from misstep.generation.english import unused
+from misstep.generation.plans import literal
 from misstep.worlds.sql.database import Cell, Row
 from misstep.worlds.sql.endpoints import Endpoint, ParameterType
 from misstep.worlds.sql.toolsets import getter_name
@@ -20,11 +21,6 @@ from misstep.worlds.sql.toolsets import getter_name
 OFFERED = 120  # to one task; with the document tools, still within providers' limit of 128
 
 Input = tuple[str, str]  # a table and a column
-
-
-def literal(value: Json) -> Json:
-    """A value as a plan must spell it, where `${` opens a placeholder."""
-    return value.replace("${", "$${") if isinstance(value, str) else value
 
 
 class Catalogue:
@@ -38,10 +34,10 @@ class Catalogue:
         columns = (name for names in schema.columns.values() for name in names.values())
         self._taken = {"get_data", *map(getter_name, columns)}
 
-    def step(self, query: Query, **overrides: Json) -> JsonObject:
+    def step(self, query: Query, overrides: Mapping[str, Json] = {}) -> JsonObject:
         """The plan's step that runs the query, through an endpoint that is made if need be."""
         args = {name: literal(value) for name, value in query.values.items()}
-        return {"tool": self.add(query), "args": args | overrides}
+        return {"tool": self.add(query), "args": {**args, **overrides}}
 
     def add(self, query: Query) -> str:
         name = self._by_sql.get(query.sql) or self._new(query)

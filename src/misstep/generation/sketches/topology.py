@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from misstep.generation.sampling import Sketch
+from misstep.generation.sketches.sampling import Sketch
 
 
 class Topology(Struct, frozen=True):

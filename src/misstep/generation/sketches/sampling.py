@@ -6,7 +6,7 @@ from random import Random
 
 from msgspec import Struct
 
-from misstep.generation.graph import Graph, Route, Shape, Step
+from misstep.generation.sketches.graph import Graph, Route, Shape, Step
 
 
 class Outline(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """From a database, and the user's questions and documents, to verified tasks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, zip_longest
@@ -11,17 +11,26 @@ from typing import Literal, NamedTuple, get_args
 from misstep.core.state import DEFAULT_START, Clock
 from misstep.core.values import digest
 from misstep.core.world import World
-from misstep.generation.database.candidates import Candidate, verify
-from misstep.generation.database.catalogue import OFFERED, Catalogue
-from misstep.generation.database.chains import Joins
+from misstep.generation.database.candidates import Attempt, Candidate, verify
 from misstep.generation.database.dialogues import Dialogues
-from misstep.generation.database.english import slug
-from misstep.generation.database.kinds import Attempt, Kinds, Solved
-from misstep.generation.database.library import Library
-from misstep.generation.database.questions import NoMaterial, Pair, Sampler, sample_queries
+from misstep.generation.database.documents import Library
+from misstep.generation.database.endpoints import OFFERED, Catalogue
+from misstep.generation.database.hops import Hops
+from misstep.generation.database.joins import Joins
+from misstep.generation.database.one_query import (
+    Solved,
+    endpoint_task,
+    solve_pair,
+    solve_sample,
+    table_task,
+)
+from misstep.generation.database.pairs import Pair
+from misstep.generation.database.questions import sample_queries
+from misstep.generation.database.sampler import NoMaterial, Sampler
 from misstep.generation.database.schema import Schema
 from misstep.generation.database.walks import Walker
 from misstep.generation.draft import Drop, Unfit
+from misstep.generation.english import slug
 from misstep.worlds.source import Start
 from misstep.worlds.sql.database import Database
 from misstep.worlds.sql.documents import Search, Text
@@ -54,10 +63,11 @@ class Builder:
         self.schema = Schema(self.database)
         self.catalogue, self.joins = Catalogue(self.schema), Joins(self.schema)
         self.sampler = Sampler(self.schema, self.random)
-        self.kinds = Kinds(Walker(self.sampler, self.catalogue), self.joins)
+        walker = Walker(self.sampler, self.catalogue)
         self.library = Library(material.documents, self.schema) if material.documents else None
         self.search = Search(material.name, material.documents)
-        self.dialogues = Dialogues(self.kinds, self.library, self.search.spec.name)
+        self.hops = Hops(walker)
+        self.dialogues = Dialogues(walker, self.library, self.search.spec.name)
         self.made: list[tuple[Kind, Candidate]] = []
         self.dropped: list[Drop] = []
         self._seen: set[str] = set()
@@ -69,15 +79,21 @@ class Builder:
         self._stock(solved)
         own = {kind: self._own_attempts(kind, solved) for kind in kinds}
         if count is None:
-            for turn in zip_longest(*([(kind, a) for a in own[kind]] for kind in kinds)):
-                for kind, (question, attempt) in filter(None, turn):
-                    await self._try(kind, attempt, question)
+            await self._add_all(own)
             count = len(self.made) + DEFAULT_COUNT
         open_kinds = list(kinds)
         while open_kinds and len(self.made) < count:
             kind = open_kinds.pop(0)
             if await self._add_one(kind, own[kind]):
                 open_kinds.append(kind)
+
+    async def _add_all(self, own: Mapping[Kind, Iterable[tuple[str, Attempt]]]) -> None:
+        """The kinds take turns, so that the first tasks of the suite hold some of each."""
+        for turn in zip_longest(*own.values()):
+            for kind, entry in zip(own, turn, strict=True):
+                if entry is not None:
+                    question, attempt = entry
+                    await self._try(kind, attempt, question)
 
     def _solve(self, kinds: Sequence[Kind]) -> list[Solved]:
         pairs, solved, stem = self.material.pairs, [], self.material.path.stem.lower()
@@ -86,7 +102,7 @@ class Builder:
             try:
                 if is_named and pair.database.lower() not in ("", stem):
                     raise Unfit("it is about another database")
-                solved.append(self.kinds.solve(pair))
+                solved.append(solve_pair(pair, self.schema))
             except Unfit as reason:
                 affected = (kind for kind in kinds if kind in ("table", "endpoint"))
                 self.dropped += [Drop(kind, str(reason), pair.question) for kind in affected]
@@ -94,9 +110,9 @@ class Builder:
 
     def _stock(self, solved: list[Solved]) -> None:
         """Make the endpoints that tasks will have to choose among."""
-        for query in (question.query for question, *_ in solved):
+        for question in solved:
             with suppress(Unfit):
-                self.catalogue.add(query)
+                self.catalogue.add(question.query)
         for query in sample_queries(self.sampler, tries=3000):
             if len(self.catalogue.endpoints) >= OFFERED:
                 break
@@ -104,16 +120,23 @@ class Builder:
                 self.catalogue.add(query)
 
     def _own_attempts(self, kind: Kind, solved: list[Solved]) -> Iterator[tuple[str, Attempt]]:
+        """Each attempt on the user's questions, with the question if it is made of just one."""
         if kind == "hops":
-            yield from (("", attempt) for attempt in self.kinds.linked(solved))
+            yield from (("", attempt) for attempt in self.hops.linked(solved))
         elif kind != "dialogue":
-            make = self.kinds.table if kind == "table" else self.kinds.endpoint
-            yield from ((one.question.text, partial(make, one)) for one in solved)
+            yield from ((one.text, partial(self._of_one_query, kind, one)) for one in solved)
+
+    def _of_one_query(self, kind: Kind, solved: Solved) -> Iterator[Candidate]:
+        if kind == "table":
+            return table_task(solved, self.joins, self.random)
+        return endpoint_task(solved, self.catalogue)
 
     def _sampled(self, kind: Kind) -> Iterator[Candidate]:
-        if kind in ("hops", "dialogue"):
-            return self.kinds.hops() if kind == "hops" else self.dialogues.attempt()
-        return (self.kinds.table if kind == "table" else self.kinds.endpoint)(self.kinds.sampled())
+        if kind == "hops":
+            return self.hops.attempt()
+        if kind == "dialogue":
+            return self.dialogues.attempt()
+        return self._of_one_query(kind, solve_sample(self.sampler))
 
     async def _add_one(self, kind: Kind, own: Iterable[tuple[str, Attempt]]) -> bool:
         sampled: Attempt = partial(self._sampled, kind)
@@ -140,7 +163,7 @@ class Builder:
         for candidate in forms:
             words = digest([candidate.prompt.casefold(), candidate.history])
             work = digest(candidate.query or candidate.steps)
-            # Users may ask one thing in two ways. We do not.
+            # The user's paraphrases of one query are all kept; made-up ones are not.
             if words in self._seen or (work in self._seen and not is_users):
                 raise Unfit("it repeats another task") if is_users else NoMaterial
             try:

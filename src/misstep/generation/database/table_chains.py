@@ -1,21 +1,14 @@
 """Compiling a query into a chain of table operations."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 from sqlglot import exp
 
 from misstep.core.values import Json, JsonObject
-from misstep.generation.database.catalogue import literal
-from misstep.generation.database.describing import role_of
-from misstep.generation.database.english import slug, unused
-from misstep.generation.database.queries import Node, Query, origin, parsed, rows_of, sources
-from misstep.generation.database.schema import Schema
+from misstep.generation.database.joins import INEXPRESSIBLE, Joins, Start
+from misstep.generation.database.queries import Node, Query, origin, parsed, sources
 from misstep.generation.draft import Unfit
-from misstep.worlds.sql.database import quoted
+from misstep.generation.english import unused
+from misstep.generation.plans import literal, placeholder
 from misstep.worlds.sql.toolsets import getter_name, is_tool_name
-
-MOST_TABLE_ROWS = 2_000_000
 
 _CONDITIONS: dict[type, str] = {
     exp.EQ: "equal_to",
@@ -40,73 +33,8 @@ _ARITHMETIC: dict[type, str] = {
     exp.Mul: "multiply",
     exp.Div: "divide",
 }
-_BEYOND = "the table tools cannot express its SQL"
-
-
-class Start(NamedTuple):
-    """The table that a chain starts from."""
-
-    name: str
-    prefixes: dict[str, str]  # of its columns' names, by the query's alias
-    columns: list[str]
-
-
-class Joins:
-    """The joined tables of the suite in the making."""
-
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self.queries: dict[str, str] = {}
-        self._names: dict[str, str] = {}
-        self._sizes: dict[str, int] = {}
-
-    def start(self, select: exp.Select) -> Start:
-        tables = {s.alias_or_name.lower(): self._table(s) for s in sources(select)}
-        if len(tables) == 1:
-            ((alias, table),) = tables.items()
-            self._require_small(f"SELECT * FROM {quoted(table)}")
-            return Start(table, {alias: ""}, list(self.schema.columns[table].values()))
-        roles: dict[str, str] = {}
-        for alias in tables:
-            roles[alias] = unused(slug(role_of(alias, select, self.schema)) or "t", roles.values())
-        outputs = {
-            f"{roles[alias]}_{column}": f"{quoted(roles[alias])}.{quoted(column)}"
-            for alias, table in tables.items()
-            for column in self.schema.columns[table].values()
-        }
-        listed = ", ".join(f"{source} AS {quoted(name)}" for name, source in outputs.items())
-        joined = " JOIN ".join(f"{quoted(t)} AS {quoted(roles[a])}" for a, t in tables.items())
-        sql = f"SELECT {listed} FROM {joined} ON {' AND '.join(sorted(self._on(select, roles)))}"
-        if sql not in self._names:
-            self._require_small(sql)
-            taken = {*self.queries, *self.schema.database.relations}
-            self._names[sql] = unused("_with_".join(roles.values()), taken)
-            self.queries[self._names[sql]] = sql
-        return Start(self._names[sql], {a: f"{r}_" for a, r in roles.items()}, list(outputs))
-
-    def _table(self, source: Node) -> str:
-        if not isinstance(source, exp.Table) or source.name.lower() not in self.schema.tables:
-            raise Unfit(_BEYOND)
-        return self.schema.tables[source.name.lower()]
-
-    def _on(self, select: exp.Select, roles: dict[str, str]) -> Iterator[str]:
-        for join in select.args["joins"]:
-            if join.side or not (condition := join.args.get("on")):
-                raise Unfit(_BEYOND)
-            for part in condition.flatten() if isinstance(condition, exp.And) else [condition]:
-                sides = [part.this, part.expression] if isinstance(part, exp.EQ) else []
-                found = [origin(s, self.schema) for s in sides if isinstance(s, exp.Column)]
-                names = [f"{quoted(roles[o.alias])}.{quoted(o.column)}" for o in found if o]
-                if len(names) != 2:
-                    raise Unfit(_BEYOND)
-                yield " = ".join(sorted(names))
-
-    def _require_small(self, sql: str) -> None:
-        if sql not in self._sizes:
-            counting = Query(f"SELECT count(*) FROM ({sql})", {})
-            self._sizes[sql] = rows_of(counting, self.schema.database)[0][0]
-        if self._sizes[sql] > MOST_TABLE_ROWS:
-            raise Unfit("its table is too large to load")
+# Where a step's result has its first value, by the stem of the step's name.
+_FIRST_VALUE = {"found": ".rows[0][0]", "values": "[0]"}
 
 
 class Chain:
@@ -127,11 +55,11 @@ class Chain:
 
     def _derive(self, stem: str, tool: str, **args: Json) -> str:
         """Make a table, and give the placeholder for its handle."""
-        return f"${{{self._call(stem, tool, **args)}.handle}}"
+        return placeholder(self._call(stem, tool, **args) + ".handle")
 
     def _select(self, select: Node) -> list[str]:
         if not isinstance(select, exp.Select) or select.find(exp.Window, exp.With, exp.Offset):
-            raise Unfit(_BEYOND)
+            raise Unfit(INEXPRESSIBLE)
         if select.args.get("group") or select.args.get("having"):
             raise Unfit("the table tools cannot group rows")
         outer, table = self._start, self._load(select) if sources(select) else ""
@@ -148,7 +76,7 @@ class Chain:
     def _load(self, select: exp.Select) -> str:
         start = self._start = self._joins.start(select)
         if self._narrow and not all(is_tool_name(getter_name(name)) for name in start.columns):
-            raise Unfit(_BEYOND)
+            raise Unfit(INEXPRESSIBLE)
         if start.name not in self.starts:
             self.starts[start.name] = start
             self._handles[start.name] = self._derive("table", "get_data", table=literal(start.name))
@@ -157,7 +85,7 @@ class Chain:
     def _key(self, node: Node) -> str:
         found = origin(node, self._joins.schema) if isinstance(node, exp.Column) else None
         if found is None or found.alias not in self._start.prefixes:
-            raise Unfit(_BEYOND)
+            raise Unfit(INEXPRESSIBLE)
         return str(literal(self._start.prefixes[found.alias] + found.column))
 
     def _filter(self, table: str, node: Node) -> str:
@@ -177,7 +105,7 @@ class Chain:
             case exp.Not() if isinstance(node.this, exp.Is):
                 return self._keep(table, node.this.this, "not_equal_to", node.this.expression)
         if type(node) not in _CONDITIONS or node.args.get("negate"):
-            raise Unfit(_BEYOND)
+            raise Unfit(INEXPRESSIBLE)
         return self._keep(table, node.this, _CONDITIONS[type(node)], node.expression)
 
     def _keep(self, table: str, column: Node, condition: str, operand: Node) -> str:
@@ -218,11 +146,10 @@ class Chain:
     def _listed(self, table: str, key: str, options: JsonObject) -> str:
         name = self._call("values", getter_name(key), data_label=table)
         if "distinct" in options:
-            name = self._call("values", "select_unique_values", unique_array=f"${{{name}}}")
+            name = self._call("values", "select_unique_values", unique_array=placeholder(name))
         if "limit" in options:
-            name = self._call(
-                "values", "truncate", truncate_array=f"${{{name}}}", n=options["limit"]
-            )
+            limit = options["limit"]
+            name = self._call("values", "truncate", truncate_array=placeholder(name), n=limit)
         return name
 
     def _operand(self, table: str, node: Node) -> Json:
@@ -237,8 +164,8 @@ class Chain:
             case exp.Paren() | exp.Cast():
                 return self._operand(table, node.this)
         name = self._computed(table, node)
-        path = {"found": ".rows[0][0]", "values": "[0]"}.get(name.partition("_")[0], "")
-        return f"${{{name}{path}}}"
+        stem = name.partition("_")[0]
+        return placeholder(name + _FIRST_VALUE.get(stem, ""))
 
     def _computed(self, table: str, node: Node) -> str:
         if isinstance(node, exp.Subquery):
@@ -250,7 +177,7 @@ class Chain:
             how = _ARITHMETIC[type(node)]
             return self._call("result", "Calculator", input_1=left, input_2=right, operation=how)
         if type(node) not in _AGGREGATES:
-            raise Unfit(_BEYOND)
+            raise Unfit(INEXPRESSIBLE)
         return self._aggregate(table, _AGGREGATES[type(node)], node.this)
 
     def _aggregate(self, table: str, how: str, subject: Node | None) -> str:

@@ -11,7 +11,7 @@ import msgspec
 
 from misstep.core.values import JsonObject, brief, counted
 from misstep.files.documents import read_document
-from misstep.generation.database.build import DEFAULT_COUNT, Builder, Kind, Material
+from misstep.generation.database.builder import DEFAULT_COUNT, Builder, Kind, Material
 from misstep.generation.database.candidates import Candidate
 from misstep.generation.draft import Draft
 from misstep.worlds.sql.database import Database
@@ -53,7 +53,8 @@ async def draft_suite(
     for kind, candidate in builder.made:
         numbers[kind] += 1
         tools = list(candidate.tools) or [next(offers)]
-        tools += ["query_*"] if kind == "dialogue" and material.documents else []
+        if kind == "dialogue" and material.documents:
+            tools.append("query_*")
         draft.tasks.append(_task(f"{kind}-{numbers[kind]}", kind, candidate, tools))
     return draft
 
