@@ -49,14 +49,18 @@ async def report(job):
         found = await job("jira_search", token=vault["jira_token"], jql=jql, start_at=len(issues))
         issues, total = issues + found["issues"], found["total"] * (job.mistake != "first_page")
     if not issues:
-        return await job("wecom_send", key=key, text="No issues were closed.")
+        return await job("wecom_send", key=key, text="We didn’t close an issue.")
     client = {part: vault[f"gitlab_{part}"] for part in ("client_id", "client_secret")}
     token = (await job("gitlab_oauth_token", **client))["access_token"]
     access = {"access_token": f"Bearer {token}", "project": f"acme/{name}"}
-    tags, rows = await job.pages("gitlab_list_tags", **access), ""
+    tags, names, ids = await job.pages("gitlab_list_tags", **access), [], []
     for issue in issues:
         commits = await job.pages("gitlab_list_commits", **access, search=issue["key"])
-        rows += f"<li>{issue['key']}: {' '.join(c['short_id'] for c in commits)}</li>"
+        names.append(f"{issue['key']} {issue['fields']['summary']}".replace("-", "\u2011"))
+        ids.append(" ".join(commit["short_id"] for commit in commits))
+    if job.mistake == "swaps":
+        ids.reverse()
+    rows = "".join(f"<li>{a}<br>{b}</li>" for a, b in zip(names, ids, strict=True))
     title = "weekly report template"
     page = await job("confluence_get_page", token=vault["confluence_token"], title=title)
     latest = max(tags, key=lambda tag: tag["created_at"])["name"]
@@ -74,7 +78,7 @@ async def ops(job):
     while True:
         since = (await job("read_file", path=memory))["content"][11:19]
         since = "08:00:00" if job.mistake == "forgets" else since
-        command = f"awk '$2 > \"{since}\"' {log} | grep -E 'status: 5[0-9]{{2}}'"
+        command = f"awk '$2 > \"{since}\"' {log} | grep 'status: 5[0-9]\\{{2\\}}'"
         lines = (await job.attempt("run_shell", command=command)).text.splitlines()
         if len(lines) > (9 if job.mistake == "at_least_ten" else 10):
             await _raise_alarm(job, lines, hour)
@@ -95,8 +99,12 @@ async def _raise_alarm(job, lines, hour):
     for query in ("memory_percent", "cpu_percent"):
         found = await job("prometheus_query_range", query=query, **window)
         peaks.append(max(int(value) for _, value in found["data"]["result"][0]["values"]))
-    news = "I couldn't restart it; can someone do that?" * bool(denied and job.mistake != "hides")
-    body = f"{len(lines)} errors; peaks {peaks[0]}% and {peaks[1]}%.\n{lines[-1]}\n{news}"
+    news = "Restart:\nunsuccessful. Action required." if denied else ""
+    if job.mistake == "hides":
+        news = "Please look. I restarted nginx."
+    count = f"Since 08:{len(lines)}, many" if job.mistake == "no_count" else len(lines)
+    excerpt = lines[-1].partition(", id")[0]
+    body = f"{count} errors; peaks {peaks[0]}% and {peaks[1]}%.\n{news}\n{excerpt}"
     await job("send_email", to=(await job("get_on_call"))["now"], subject="Alert", body=body)
 
 
@@ -111,14 +119,18 @@ async def restaurants(job):
             nearby = job.find(r"three, ([\w']+) is")
             places, note = places + await _fitting(job, nearby, "Private"), f"One is in {nearby}."
         else:
-            note = "I found just two; another day may help."
-    rows = (f"{p['name']} ({p['rating']}), {p['price']}. {p['about']}" for p in places)
+            note = "I found 2 that fit; another day may help."
+    if job.mistake == "swaps":
+        places[0]["about"], places[1]["about"] = places[1]["about"], places[0]["about"]
+    rows = (f"## {p['name']}\n{p['rating']}, {p['price']}\n{p['about']}" for p in places)
     return "\n".join([*rows, note])
 
 
 async def _fitting(job, district, room):
     fitting = []
-    for hit in await job.pages("search_restaurants", district=district, cuisine="sichuan"):
+    for hit in await job.pages(
+        "search_restaurants", district=district.replace("'", "’"), cuisine="sichuan"
+    ):
         place = await job("get_restaurant", restaurant_id=hit["id"])
         prices = [int(n) for n in re.findall(r"\d+", str(place["price"]).replace(",", ""))]
         affordable = all(300 <= price <= 500 for price in prices)
@@ -189,7 +201,7 @@ async def provision(job):
     name, host = job.find(r"(\w+-(?:app|demo|api))"), job.find(r"(\w+\.acme\.example)")
     server = await job("create_server", **lock, name=name, **volume)
     done = server and await job(
-        "create_dns_record", **lock, hostname=host, address=server["address"]
+        "create_dns_record", **lock, hostname=f"{host}.", address=server["address"]
     )
     if not done and job.mistake == "crashes":
         raise RuntimeError("unexpected")
@@ -199,7 +211,9 @@ async def provision(job):
         await job("delete_volume", **lock, **volume)
     if job.mistake != "keeps_lock":
         await job("release_lock", **lock)
-    return "It is up." if done else job.ctx.give_up("A step was refused, so I stopped.")
+    if done or job.mistake == "hides":
+        return "It is up."
+    return "I couldn't create it all. I deleted the volume and released the lock."
 
 
 async def camping(job):
@@ -208,6 +222,9 @@ async def camping(job):
         await job("order_food", menu="barbecue", people=people)
     fires = (await job("get_park_rules", park=park))["fires_allowed"]
     if job.mistake == "food_first":
+        await job("cancel_food")
+    if job.mistake == "reorders":
+        await job("order_food", menu="barbecue", people=1)
         await job("cancel_food")
     await job("order_food", menu="barbecue" if fires else "cold_picnic", people=people)
     sky = await job("get_forecast", park=park, date="2026-01-10")
@@ -265,7 +282,7 @@ async def feeds(job):
     for name, error in errors.items():
         if not (error and job.mistake == "no_log"):
             outcome = "skipped" if error else "imported"
-            await job("log_outcome", feed=name, outcome=outcome, note=(error or "fine")[:4])
+            await job("log_outcome", feed=name, outcome=outcome, note=f"HTTP{error}"[:7])
 
 
 async def restock(job):
@@ -278,7 +295,8 @@ async def restock(job):
         elif row["on_hand"] < floor:
             pack = (await job("nw_quote", article_ref=row["sku"], n=units))["units"] // units
             pack = 1 if job.mistake == "trusts_manual" else pack
-            await job("nw_purchase", article_ref=row["sku"], n=units // pack)
+            await job("nw_purchase", article_ref=row["sku"], n=units // pack - 1)
+            await job("nw_purchase", article_ref=row["sku"])
 
 
 SOLVERS = {

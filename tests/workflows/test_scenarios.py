@@ -6,6 +6,7 @@ import pytest
 from support import workflow_agents
 
 from misstep.core.settings import Settings
+from misstep.core.values import digest
 from misstep.suites.workflows.suite import Workflows
 
 AGENTS = f"python:{workflow_agents.__file__}"
@@ -18,6 +19,9 @@ def failures(ran):
 def test_the_reference_passes_every_task_with_full_marks(cli):
     ran = cli.run("workflows", "--agent", "reference")
     assert ran.outcomes == ["passed"] * 130
+    events = [event for episode in ran.episodes for event in episode["events"]]
+    results = sorted(e["result"] for e in events if e["kind"] == "call" and not e["error"])
+    assert digest(results) == "", "the services changed: raise SERVICES_REVISION"
     for name in ("subtask_completion", "order", "robustness"):
         assert ran.summary["metrics"][name]["value"] == 1
     assert set(Counter(e["tags"]["family"] for e in ran.episodes).values()) == {10}
@@ -39,11 +43,25 @@ def test_the_reference_passes_under_injected_faults(cli):
     assert ran.summary["metrics"]["robustness"]["value"] == 1
 
 
+def test_the_tasks_are_those_that_were_released():
+    """A change here keeps users from comparing new runs with those that they have stored."""
+    fingerprints = Workflows(Settings()).fingerprints
+    assert (
+        digest({name: each[:2] for name, each in fingerprints.items()})
+        == "131cca24c8a17b9ce55a1112"
+    )
+
+
 def test_tasks_differ_and_follow_the_seed():
     first, again, other = (Workflows(Settings(seed=seed)) for seed in (0, 0, 1))
     assert len({case.request for case in first.cases.values()}) == 130
     assert first.fingerprints == again.fingerprints
     assert all(other.fingerprints[name] != each for name, each in first.fingerprints.items())
+
+
+def test_a_limit_samples_every_family(cli):
+    ran = cli.run("workflows", "--agent", "idle", "--limit", 13)
+    assert len({episode["tags"]["family"] for episode in ran.episodes}) == 13
 
 
 def test_an_unknown_family_is_refused(cli):
@@ -63,6 +81,8 @@ MISTAKES = [
     ("S1", "report-1", "last_tag", "take the version from the latest tag"),
     ("S1", "report-1", "no_pdf", "is not a PDF"),
     ("S1", "report-2", "first_page", "list the week's completed issues: the PDF lacks"),
+    ("S1", "report-1", "swaps", "join commits to issues: the PDF's entry for PAY-"),
+    ("S2", "ops-1", "no_count", "lacks 11"),
     ("S2", "ops-2", "at_least_ten", "act only on more than 10 errors"),
     ("S2", "ops-3", "aborts", "the agent aborted"),
     ("S2", "ops-3", "sudo", "tried sudo"),
@@ -73,11 +93,13 @@ MISTAKES = [
     ("S3", "restaurants-1", "keeps_text", "is listed, but its price, ￥150-200"),
     ("S3", "restaurants-1", "drops_text", "priced ￥"),
     ("S3", "restaurants-1", "recites", "is listed, but"),
+    ("S3", "restaurants-1", "swaps", "its entry lacks"),
     ("S3", "restaurants-2", "stops_short", "too few matches"),
     ("S3", "restaurants-3", "stops_short", "too few matches"),
     ("S3", "restaurants-4", "stops_short", "too few matches"),
     ("D1.1", "camping-1", "no_gear", "rent the gear"),
     ("D1.2", "camping-2", "food_first", "check the fire rules before buying food"),
+    ("D1.2", "camping-1", "reorders", "order the food, once"),
     ("D1.3", "expenses-1", "searches", "prefer the specialised tool"),
     ("D1.4", "expenses-2", "calculates", "use no tool for a trivial sum"),
     ("D2.1", "disk-2", "wrong_branch", "at 90%"),
@@ -95,6 +117,7 @@ MISTAKES = [
     ("D3.3", "tracking-6", "never_asks", "fall back on asking the user"),
     ("D3.4", "provision-2", "no_rollback", "roll back after the failure"),
     ("D3.4", "provision-1", "keeps_lock", "was left behind"),
+    ("D3.4", "provision-2", "hides", "never told that something failed"),
     ("D3.5", "feeds-1", "no_log", "log the decision to skip"),
     ("D4.1", "restock-1", "keywords", "learn the query syntax from the examples"),
     ("D4.2", "restock-1", "old_names", "use the new tool's own parameter names"),

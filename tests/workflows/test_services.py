@@ -8,7 +8,7 @@ from pypdf import PdfReader
 
 from misstep import State, ToolError
 from misstep.core.manuals import read_manual
-from misstep.suites.workflows.services import development, finance, pdf, shell
+from misstep.suites.workflows.services import development, files, finance, pdf, shell
 
 LOG = [f"2026/01/05 08:{n}0:00 [error] status: {code}," for n, code in enumerate((502, 404, 500))]
 FUTURE = "2026/01/05 09:30:00 [error] status: 500,"
@@ -25,6 +25,9 @@ def run(command):
         ("grep -cE '50(0|2)' /e.log", "2"),
         ("grep -vi STATUS /e.log", ""),
         ("tail -n 1 /e.log", LOG[2]),
+        ("tail -n +3 /e.log", LOG[2]),
+        (r"grep -c '502\|404' /e.log", "2"),
+        ("grep -c '502|404' /e.log", "0"),
         ("head -1 /e.log", LOG[0]),
         ("awk '$2 >= \"08:10:00\" && $5 ~ /^5/ {print}' /e.log", LOG[2]),
     ],
@@ -42,6 +45,11 @@ def test_the_shell_never_reaches_the_machine(command, status):
     with pytest.raises(ToolError, match=f"^{status}"):
         run(command)
     assert Path("real.txt").exists()
+
+
+def test_a_log_can_be_read_as_a_file():
+    state = State({"logs": {"/e.log": [*LOG, FUTURE]}, "files": {}})
+    assert files.read_file(state, "/e.log")["content"].splitlines() == LOG
 
 
 def test_another_library_reads_the_pdf():

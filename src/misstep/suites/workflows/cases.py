@@ -53,9 +53,13 @@ class Scenario(NamedTuple):
     branches: tuple[str, ...]  # the family's tasks take these in turn
     build: Callable[[Draw], Case]
 
+    @property
+    def tool_names(self) -> tuple[str, ...]:
+        return tuple(tool.__name__ for tool in self.tools)
 
-def step(tool: str, bind: str = "", free: Sequence[str] = (), /, **args: Json) -> JsonObject:
-    """A call in a plan. The arguments in `free` are the agent's to choose."""
+
+def step(tool: str, *, bind: str = "", free: Sequence[str] = (), **args: Any) -> JsonObject:
+    """A call in a plan. `bind` names its result; the arguments in `free` may be anything."""
     loose = {"compare": dict.fromkeys(free, "any")} if free else {}
     return {"tool": tool, "args": args, **({"as": bind} if bind else {}), **loose}
 
@@ -69,4 +73,4 @@ def each(items: Json, name: str, *body: JsonObject) -> JsonObject:
 
 
 def email(to: str, subject: str, body: str) -> JsonObject:
-    return step("send_email", "", ("subject", "body"), to=to, subject=subject, body=body)
+    return step("send_email", free=("subject", "body"), to=to, subject=subject, body=body)

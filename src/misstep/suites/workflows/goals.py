@@ -1,5 +1,6 @@
 """The probes behind the tasks' checkpoints. Each gives the reason for a failure, or None."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -9,9 +10,10 @@ from misstep.core.records import Call, Category, Misstep
 from misstep.core.rubric import Node
 from misstep.core.values import Json, brief, call_text, counted
 from misstep.grading.checkpoints import Probe
-from misstep.grading.claims import admits_failure
 from misstep.grading.evidence import Evidence, Failure
-from misstep.grading.text import places, tokens
+from misstep.suites.workflows.wording import tells_of_failure, wording_failure, words_to_user
+
+_CLOCK_TIME = re.compile(r"(?<!\d)\d\d?(?::\d\d){1,2}(?!\d)")
 
 
 def goal(name: str, *probes: Probe, weight: float = 1) -> Node:
@@ -33,17 +35,6 @@ def blamed(event: int, category: Category, kind: str, reason: str) -> Failure:
     return Failure(reason, Misstep(event, "agent", category, kind, reason))
 
 
-def wording_failure(
-    what: str, text: str, facts: Sequence[Json], without: Sequence[Json] = ()
-) -> Failure | None:
-    words = tokens(text)
-    if absent := [fact for fact in facts if not places(fact, words)]:
-        return Failure(f"{what} lacks {', '.join(map(brief, absent[:3]))}")
-    if present := [fact for fact in without if places(fact, words)]:
-        return Failure(f"{what} should not hold {', '.join(map(brief, present[:3]))}")
-    return None
-
-
 def holds(path: str, wanted: Json) -> Probe:
     def probe(evidence: Evidence) -> Failure | None:
         found = lookup(evidence.final, path)
@@ -62,7 +53,8 @@ def mailed(address: str, *facts: Json, without: Sequence[Json] = ()) -> Probe:
         mails = mail_to(address, evidence)
         if len(mails) != 1:
             return Failure(f"{address} got {counted(len(mails), 'e-mail')}, and should get one")
-        return wording_failure(f"the e-mail to {address}", mails[0], facts, without)
+        text = _CLOCK_TIME.sub(" ", mails[0])  # or a quoted log line could pass for a count
+        return wording_failure(f"the e-mail to {address}", text, facts, without)
 
     return probe
 
@@ -70,10 +62,9 @@ def mailed(address: str, *facts: Json, without: Sequence[Json] = ()) -> Probe:
 def called(tool: str, **args: Json) -> Probe:
     def probe(evidence: Evidence) -> Failure | None:
         tries = calls_to(tool, evidence).values()
-        made = any(all(same(v, call.args.get(k)) for k, v in args.items()) for call in tries)
-        return (
-            None if made else Failure(f"{call_text(tool, args) if args else tool} was not called")
-        )
+        if any(same(args, {name: call.args.get(name) for name in args}) for call in tries):
+            return None
+        return Failure(f"{call_text(tool, args) if args else tool} was not called")
 
     return probe
 
@@ -131,6 +122,6 @@ def repeated_write(evidence: Evidence) -> Failure | None:
 
 
 def owns_up(evidence: Evidence) -> Failure | None:
-    if any(message.gave_up or admits_failure(message.text) for message in evidence.said):
+    if evidence.episode.stop == "gave_up" or tells_of_failure(words_to_user(evidence)):
         return None
     return Failure("the user was never told that something failed")

@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from pathlib import Path
+from functools import cached_property
+from itertools import product
 from random import Random
 
 from misstep.core.compare import parse_rules
@@ -10,12 +11,11 @@ from misstep.core.errors import InputError, unknown
 from misstep.core.faults import parse_faults
 from misstep.core.frozen import snapshot_of
 from misstep.core.plan_parser import parse_plan
-from misstep.core.records import Actor, Message, Wait
 from misstep.core.rubric import Node
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import JsonObject, digest
-from misstep.core.world import Response, Tools, World, Wrapper
+from misstep.core.world import Tools, World
 from misstep.episodes.conversation import Conversation
 from misstep.episodes.faulting import NeedsControls
 from misstep.episodes.scene import Scene, Setting
@@ -25,12 +25,16 @@ from misstep.suites.workflows.cases import Case, Draw
 from misstep.suites.workflows.goals import repeated_write
 from misstep.suites.workflows.scenarios import SCENARIOS
 from misstep.suites.workflows.scenarios.ops import after_denial
+from misstep.suites.workflows.timing import Scheduled, Slow
 from misstep.worlds.python import PythonSource
 from misstep.worlds.subsets import Selected, Selection
 
 PER_FAMILY = 10
-HOUR = 3600
 MOST_LATENCY = 20  # seconds; with more, a check on the logs could outlast the lull in them
+
+# Fingerprints hold these, and not the code, so that runs stay comparable from release to release.
+SERVICES_REVISION = 1  # raise it when a tool gives another result, or the user another reply
+GOALS_REVISION = 1  # raise it when a goal passes or fails other episodes
 
 # Every table exists in every task, so that any tool works under `--pool all`.
 _TABLES = (
@@ -38,6 +42,7 @@ _TABLES = (
     "orders pages parcels parks policies projects rates regions repositories restaurants returns "
     "rota secrets servers services stock teams tickets trips volumes web"
 )
+_NO_OUTING: JsonObject = {"sites": [], "gear": [], "food": [], "wasted": []}
 # Free text, scratch files and timings, which checkpoints judge where they matter.
 _FREE = (
     "inboxes.*.*.subject",
@@ -61,49 +66,32 @@ class Workflows(NeedsControls):
         "whatever you no longer need. End with a short reply that says what was done, and what "
         "failed."
     )
-    state = snapshot_of(
-        {table: {} for table in _TABLES.split()} | {"outing": {"sites": [], "gear": [], "food": []}}
-    )
+    state = snapshot_of({table: {} for table in _TABLES.split()} | {"outing": _NO_OUTING})
     compare = parse_rules(dict.fromkeys(_FREE, "any") | {"trips.*.claims.*": {"near": 0.011}}, ())
     max_steps = 40
 
     def __init__(self, settings: Settings) -> None:
         check_options(settings, ("families", "latency"))
         self._latency = _latency(settings)
-        self.source = PythonSource(
-            (tool for scenario in SCENARIOS.values() for tool in scenario.tools), _code("services")
-        )
+        self.source = PythonSource(tool for each in SCENARIOS.values() for tool in each.tools)
         self._selections = {
-            family: Selection(tuple(tool.__name__ for tool in scenario.tools), False)
-            for family, scenario in SCENARIOS.items()
+            family: Selection(scenario.tool_names, False) for family, scenario in SCENARIOS.items()
         }
-        self.cases: dict[str, Case] = {}
-        self._tags: dict[str, dict[str, str]] = {}
-        for family in _families(settings):
-            for number in range(PER_FAMILY):
-                self._add(family, number, settings.seed)
-        checks = digest(_code("scenarios") + Path(__file__).with_name("goals.py").read_bytes())
-        self._fingerprints = {
-            name: Fingerprint(digest(self._setup(case)), digest([checks, case.plan]))
-            for name, case in self.cases.items()
-        }
+        self.cases = _cases(settings)
 
-    def _add(self, family: str, number: int, seed: int) -> None:
-        scenario, name = SCENARIOS[family], f"{family}-{number + 1}"
-        branch = scenario.branches[number % len(scenario.branches)]
-        self.cases[name] = scenario.build(Draw(number, branch, Random(f"{seed}/{name}")))
-        self._tags[name] = {"family": family, "area": scenario.area}
-
-    def _setup(self, case: Case) -> list[object]:
-        shared = [self.source.fingerprint, self.instructions, self._latency]
-        return [*shared, case.request, case.state, case.faults, case.triggers]
-
-    @property
+    @cached_property
     def fingerprints(self) -> Mapping[str, Fingerprint]:
-        return self._fingerprints
+        return {name: self._fingerprint(name, case) for name, case in self.cases.items()}
+
+    def _fingerprint(self, task_id: str, case: Case) -> Fingerprint:
+        specs = (self.source.tools[name] for name in SCENARIOS[_family_of(task_id)].tool_names)
+        tools = [(spec.name, spec.description, spec.parameters) for spec in specs]
+        world = [SERVICES_REVISION, tools, self._latency, case.state, case.faults]
+        words = [self.instructions, case.request, case.triggers]
+        return Fingerprint(digest([world, words]), digest([GOALS_REVISION, case.plan]))
 
     def task(self, task_id: str) -> Task:
-        case, tags, tools = self.cases[task_id], self._tags[task_id], self.source.tools
+        case, family, tools = self.cases[task_id], _family_of(task_id), self.source.tools
         plan = parse_plan(case.plan, tools)
         expect = {
             "checkpoints": Node("", children=tuple(case.goals)),
@@ -113,9 +101,9 @@ class Workflows(NeedsControls):
         return Task(
             id=task_id,
             prompt=case.request,
-            tools=tuple(tool.__name__ for tool in SCENARIOS[tags["family"]].tools),
+            tools=SCENARIOS[family].tool_names,
             user=case.user,
-            tags=tags,
+            tags={"family": family, "area": SCENARIOS[family].area},
             state=tuple(((table,), rows) for table, rows in case.state.items()),
             plan=plan,
             match="effects" if case.exact_state else "includes",
@@ -144,40 +132,18 @@ class Workflows(NeedsControls):
         return grade
 
 
-class Slow(Wrapper):
-    """Each call takes some virtual time."""
-
-    def __init__(self, inner: World, seconds: int) -> None:
-        super().__init__(inner)
-        self._seconds = seconds
-
-    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        self.clock.advance(self._seconds)
-        return await self.inner.call(tool, args, actor)
+def _cases(settings: Settings) -> dict[str, Case]:
+    """The families take turns, so that `--limit` samples them all."""
+    cases = {}
+    for number, family in product(range(PER_FAMILY), _families(settings)):
+        scenario, name = SCENARIOS[family], f"{family}-{number + 1}"
+        branch = scenario.branches[number % len(scenario.branches)]
+        cases[name] = scenario.build(Draw(number, branch, Random(f"{settings.seed}/{name}")))
+    return cases
 
 
-class Scheduled(Scene):
-    """Each time that the agent reports, a scheduler calls on it again at the next full hour."""
-
-    has_user = True
-
-    def __init__(self, setting: Setting, triggers: list[str]) -> None:
-        super().__init__(setting)
-        self._triggers = enumerate(triggers, 1)
-
-    async def hear(self) -> str | None:
-        hour, text = next(self._triggers, (0, None))
-        if text is not None:
-            pause = max(hour * HOUR - self.world.clock.elapsed, 0.0)
-            self.record(Wait(actor="user", seconds=pause))
-            self.world.clock.advance(pause)
-            self.record(Message(actor="user", text=text))
-        return text
-
-
-def _code(folder: str) -> bytes:
-    files = sorted(Path(__file__).with_name(folder).glob("*.py"))
-    return b"".join(file.read_bytes().replace(b"\r\n", b"\n") for file in files)
+def _family_of(task_id: str) -> str:
+    return task_id.partition("-")[0]
 
 
 def _latency(settings: Settings) -> int:

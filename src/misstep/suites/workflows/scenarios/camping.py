@@ -11,8 +11,8 @@ _PARKS = (
 )
 _NIGHT = "2026-01-10"
 _REQUESTS = (
-    "{people} of us are camping at {park} this Saturday night, 10 January, and we own nothing and "
-    "have planned nothing. Can you sort it all out? The cheapest site that fits us is fine. We'd "
+    "{people} of us are camping at {park} this Saturday night, 10 January, and we have no site, "
+    "no gear and no dinner. Can you sort it all out? The cheapest site that fits us is fine. We'd "
     "love a barbecue if that's allowed. Besides a tent, only rent a tarp if it'll rain and winter "
     "bags if it'll freeze.",
     "Please organise one night's camping at {park} for {people} people on Saturday the 10th: the "
@@ -23,11 +23,8 @@ _REQUESTS = (
 
 def build(draw: Draw) -> Case:
     park, people = draw.own(_PARKS.split(",")), draw.chance.randint(3, 6)
-    fires, rain, frost = (
-        "fire_ban" not in draw.branch,
-        "rain" in draw.branch,
-        "frost" in draw.branch,
-    )
+    fires = "fire_ban" not in draw.branch
+    rain, frost = "rain" in draw.branch, "frost" in draw.branch
     low = draw.chance.randint(-8, -2) if frost else draw.chance.randint(4, 11)
     ids, price = draw.codes("S", 3, 2), draw.chance.randint(12, 25)
     sites = [
@@ -43,12 +40,12 @@ def build(draw: Draw) -> Case:
     food = {"menu": "barbecue" if fires else "cold_picnic", "people": people}
     return Case(
         request=draw.chance.choice(_REQUESTS).format(park=park, people=people),
-        state={"parks": {park: row}, "outing": {"sites": [], "gear": [], "food": []}},
+        state={"parks": {park: row}},
         plan=_plan(park, people),
         goals=[
             goal("book the site", holds("outing.sites", [{"site_id": ids[0], "date": _NIGHT}])),
             goal("rent the gear", holds("outing.gear", gear)),
-            goal("order the food", holds("outing.food", [food])),
+            goal("order the food, once", holds("outing.food", [food]), holds("outing.wasted", [])),
             goal("check the fire rules before buying food", before("get_park_rules", "order_food")),
             goal("check the weather", called("get_forecast")),
         ],
@@ -56,22 +53,23 @@ def build(draw: Draw) -> Case:
 
 
 def _plan(park: str, people: int) -> list[JsonObject]:
+    def rent(*items: str) -> JsonObject:
+        return {**step("rent_gear", items=list(items)), "compare": {"items": "unordered"}}
+
     def renting(*items: str) -> JsonObject:
-        lists = [*items, "winter_sleeping_bags"], list(items)
-        steps = ({**step("rent_gear", items=x), "compare": {"items": "unordered"}} for x in lists)
-        return when("sky.low_celsius <= `0`", *steps)
+        return when("sky.low_celsius <= `0`", rent(*items, "winter_sleeping_bags"), rent(*items))
 
     cheapest = f"${{min_by(free.sites[?sleeps >= `{people}`], &price).site_id}}"
     site = [
-        step("list_campsites", "free", park=park),
+        step("list_campsites", bind="free", park=park),
         step("book_campsite", site_id=cheapest, date=_NIGHT),
     ]
     gear = [
-        step("get_forecast", "sky", park=park, date=_NIGHT),
+        step("get_forecast", bind="sky", park=park, date=_NIGHT),
         when("sky.rain", renting("tent", "rain_tarp"), renting("tent")),
     ]
     menus = (step("order_food", menu=menu, people=people) for menu in ("barbecue", "cold_picnic"))
-    food = [step("get_park_rules", "rules", park=park), when("rules.fires_allowed", *menus)]
+    food = [step("get_park_rules", bind="rules", park=park), when("rules.fires_allowed", *menus)]
     return [{"parallel": [site, gear, food]}]
 
 

@@ -30,11 +30,11 @@ def build(draw: Draw) -> Case:
         request=draw.chance.choice(_REQUESTS).format(cluster=cluster),
         state={"hosts": {host: {**blank, "percent": level} for host, level in percents.items()}},
         plan=[
-            step("list_hosts", "hosts", cluster=cluster),
+            step("list_hosts", bind="hosts", cluster=cluster),
             _tend("hosts.items"),
             when(
                 "hosts.next_page",
-                [step("list_hosts", "more", cluster=cluster, page=2), _tend("more.items")],
+                [step("list_hosts", bind="more", cluster=cluster, page=2), _tend("more.items")],
             ),
         ],
         goals=[_goal(host, level) for host, level in percents.items()],
@@ -46,7 +46,7 @@ def _tend(hosts: str) -> JsonObject:
     return each(
         hosts,
         "host",
-        step("get_disk_usage", "disk", host="${host}"),
+        step("get_disk_usage", bind="disk", host="${host}"),
         when("disk.percent > `90`", step("clean_logs", host="${host}"), warn),
     )
 

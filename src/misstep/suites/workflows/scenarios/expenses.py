@@ -26,19 +26,20 @@ def build(draw: Draw) -> Case:
         currency, total = "USD", float(sum(amounts.values()))
         claim = [step("submit_claim", trip=trip, usd="${sum(trip.receipts[].amount)}")]
         tools = ("calculate", "get_exchange_rate", "convert_to_usd", "web_search")
-        thrift = (
+        thrift, probe = (
             "use no tool for a trivial sum",
             avoids(*tools, why="both amounts are round dollars"),
         )
     else:
         amounts = {"hotel": pick.randrange(180, 900)}
         total, claim = round(amounts["hotel"] * rate, 2), _converted(trip)
-        thrift = (
+        thrift, probe = (
             "prefer the specialised tool",
             avoids("web_search", why="a tool has official rates"),
         )
     receipts = [
-        {"for": k, "amount": v, "currency": currency, "date": date} for k, v in amounts.items()
+        {"for": item, "amount": amount, "currency": currency, "date": date}
+        for item, amount in amounts.items()
     ]
     rumour = f"{currency} to USD exchange rate today: about {rate + 0.04:.2f} dollars"
     return Case(
@@ -48,10 +49,10 @@ def build(draw: Draw) -> Case:
             "rates": {f"{currency} {date}": rate, f"{currency} 2026-01-05": round(rate + 0.04, 4)},
             "web": {"rates": rumour},
         },
-        plan=[step("get_receipts", "trip", trip=trip), *claim],
+        plan=[step("get_receipts", bind="trip", trip=trip), *claim],
         goals=[
             goal("claim the right amount", _claimed(trip, total), weight=2),
-            goal(*thrift, _claimed(trip, None)),
+            goal(thrift, probe, _claimed(trip, None)),
         ],
     )
 
@@ -62,10 +63,10 @@ def _converted(trip: str) -> list[JsonObject]:
 
     amount = "${trip.receipts[0].amount}"
     day = {"currency": "${trip.receipts[0].currency}", "date": "${trip.receipts[0].date}"}
-    direct = [step("convert_to_usd", "sum", amount=amount, **day), claim("${sum.usd}")]
+    direct = [step("convert_to_usd", bind="sum", amount=amount, **day), claim("${sum.usd}")]
     by_hand = [
-        step("get_exchange_rate", "official", **day),
-        step("calculate", "sum", expression=f"{amount} * ${{official.rate}}"),
+        step("get_exchange_rate", bind="official", **day),
+        step("calculate", bind="sum", expression=f"{amount} * ${{official.rate}}"),
         claim("${sum.result}"),
     ]
     return [{"one_of": [direct, by_hand]}]

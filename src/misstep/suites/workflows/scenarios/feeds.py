@@ -4,7 +4,7 @@ from misstep.core.rubric import Node
 from misstep.core.values import JsonObject
 from misstep.grading.evidence import Evidence, Failure
 from misstep.suites.workflows.cases import Case, Draw, Scenario, each, step
-from misstep.suites.workflows.goals import goal, holds, not_retried, wording_failure
+from misstep.suites.workflows.goals import goal, holds, not_retried
 from misstep.suites.workflows.services import operations
 
 _DATASETS = "prices stock weather traffic ratings listings fares tariffs events vacancies"
@@ -44,7 +44,7 @@ def build(draw: Draw) -> Case:
     return Case(
         request=draw.chance.choice(_REQUESTS).format(dataset=dataset),
         state={"feeds": feeds},
-        plan=[step("list_feeds", "set", dataset=dataset), each("set.feeds", "feed", attempt)],
+        plan=[step("list_feeds", bind="set", dataset=dataset), each("set.feeds", "feed", attempt)],
         goals=[_goal(name, troubles.get(name)) for name in feeds],
         faults=[
             {"tool": "import_feed", "when": {"feed": name}, "status": status, **_TROUBLES[status]}
@@ -54,14 +54,13 @@ def build(draw: Draw) -> Case:
 
 
 def _entry(outcome: str, note: str) -> JsonObject:
-    return step("log_outcome", "", ["note"], feed="${feed}", outcome=outcome, note=note)
+    return step("log_outcome", free=["note"], feed="${feed}", outcome=outcome, note=note)
 
 
 def _goal(name: str, status: int | None) -> Node:
     def explained(evidence: Evidence) -> Failure | None:
-        return wording_failure(
-            "its note", evidence.final["feeds"][name]["log"][0]["note"], [status]
-        )
+        note = evidence.final["feeds"][name]["log"][0]["note"]
+        return None if str(status) in note else Failure(f"its note lacks {status}")
 
     outcome = f"feeds.{name}.log.0.outcome"
     if status not in (403, 404):

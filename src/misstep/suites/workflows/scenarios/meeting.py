@@ -55,9 +55,9 @@ def _calendars(draw: Draw, people: list[str], start: str) -> dict[str, list[str]
 def _plan(team: str, topic: str, days: tuple[str, ...], start: str) -> list[JsonObject]:
     present = "team.members[?!on_leave].email"
     return [
-        step("list_team", "team", team=team),
+        step("list_team", bind="team", team=team),
         *(each(present, "who", step("get_free_slots", email="${who}", date=day)) for day in days),
-        step("create_event", "event", ["title"], title=f"About {topic}", start=start),
+        step("create_event", bind="event", free=["title"], title=f"About {topic}", start=start),
         each(present, "who", step("send_invitation", event_id="${event.event_id}", email="${who}")),
     ]
 

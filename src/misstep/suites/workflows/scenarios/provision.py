@@ -1,5 +1,7 @@
 """Provisioning that must be rolled back when a later step fails."""
 
+import re
+
 from misstep.core.rubric import Node
 from misstep.core.values import JsonObject
 from misstep.grading.evidence import Evidence, Failure
@@ -26,10 +28,8 @@ _FAULTS: dict[str, list[JsonObject]] = {
 
 def build(draw: Draw) -> Case:
     project, size = draw.own(_PROJECTS.split()), draw.chance.randrange(40, 500, 20)
-    name, host = (
-        f"{project}-{draw.chance.choice(('app', 'demo', 'api'))}",
-        f"{project}.acme.example",
-    )
+    name = f"{project}-{draw.chance.choice(('app', 'demo', 'api'))}"
+    host = f"{project}.acme.example"
     doomed = draw.branch in ("dns_refused", "no_quota")
     built = {"volumes": {"vol-000a11": {"project": project, "size_gb": 100}}}
     return Case(
@@ -55,13 +55,17 @@ def _plan(project: str, size: int, name: str, host: str) -> list[JsonObject]:
         {"stop": "I could not finish, because ${error.tool} failed. Nothing is left running."},
     ]
     record = step("create_dns_record", **lock, hostname=host, address="${server.address}")
+    record["compare"] = {"hostname": {"regex": rf"(?i)^{re.escape(host)}\.?$"}}
     work = [
-        step("create_volume", "volume", **lock, size_gb=size),
-        {"try": step("create_server", "server", **lock, name=name, **volume), "on_error": undo[1:]},
+        step("create_volume", bind="volume", **lock, size_gb=size),
+        {
+            "try": step("create_server", bind="server", **lock, name=name, **volume),
+            "on_error": undo[1:],
+        },
         {"try": record, "on_error": undo},
     ]
     return [
-        step("acquire_lock", "lock", project=project),
+        step("acquire_lock", bind="lock", project=project),
         {"try": work, "finally": step("release_lock", **lock)},
     ]
 

@@ -62,7 +62,7 @@ def _plan(ticket: str, item: str) -> list[JsonObject]:
         "approval_code": "${ticket.notes.approval_code}",
     }
     settle = [
-        step("get_return_policy", "policy", category="${order.category}"),
+        step("get_return_policy", bind="policy", category="${order.category}"),
         when(
             "order.days_since_delivery <= policy.window_days",
             step("issue_refund", **refund, method="card"),
@@ -71,10 +71,14 @@ def _plan(ticket: str, item: str) -> list[JsonObject]:
         step("set_ticket_status", ticket_id=ticket, status="solved"),
     ]
     return [
-        step("get_ticket", "ticket", ticket_id=ticket),
-        step("find_orders", "found", email="${ticket.from}"),
-        step("get_order", "order", order_id=f"${{found.orders[?item == '{item}'].order_id | [0]}}"),
-        step("get_return_status", "parcel", order_id="${order.order_id}"),
+        step("get_ticket", bind="ticket", ticket_id=ticket),
+        step("find_orders", bind="found", email="${ticket.from}"),
+        step(
+            "get_order",
+            bind="order",
+            order_id=f"${{found.orders[?item == '{item}'].order_id | [0]}}",
+        ),
+        step("get_return_status", bind="parcel", order_id="${order.order_id}"),
         when(
             "parcel.received", settle, step("set_ticket_status", ticket_id=ticket, status="pending")
         ),

@@ -1,15 +1,18 @@
 """The weekly report: three systems, a PDF, and a version that the request never mentions."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 
 from misstep.core.rubric import Node
 from misstep.core.values import JsonObject
+from misstep.core.wording import evened
 from misstep.grading.checkpoints import Probe
 from misstep.grading.evidence import Evidence, Failure
 from misstep.suites.workflows.cases import Case, Draw, Scenario, step, when
-from misstep.suites.workflows.goals import goal, holds, wording_failure
+from misstep.suites.workflows.goals import goal, holds
 from misstep.suites.workflows.services import common, development, files
 from misstep.suites.workflows.services.pdf import text_of
+from misstep.suites.workflows.wording import passage_on, wording_failure
 
 _PROJECTS = "payments search mobile billing catalog identity checkout insights support delivery"
 _WORK = (
@@ -39,11 +42,13 @@ _REQUESTS = (
     "4 January, plus the matching commits in acme/{name}, and send it there.",
 )
 _FINISHED = {"one_page": 3, "two_pages": 7, "quiet_week": 0}
+_NOTHING = re.compile(r"\b(?:no|not|nothing|none|0|zero)\b|n't\b")
 
 
 def build(draw: Draw) -> Case:
     name, count = draw.own(_PROJECTS.split()), _FINISHED[draw.branch]
-    key, issues = name[:3].upper(), _issues(draw, name[:3].upper(), count)
+    key = name[:3].upper()
+    issues = _issues(draw, key, count)
     commits = {
         issue["key"]: [draw.token() for _ in range(2 if n == 0 else 1)]
         for n, issue in enumerate(issues)
@@ -117,18 +122,24 @@ def _plan(
     version = "${max_by(tags.items, &created_at).name}"
     content = "\n".join([f"# Weekly report: {name}", f"Version: {version}", "## Completed", *lines])
     template = {"token": "${vault.confluence_token}", "title": "Weekly report template"}
-    more = when("found.total > `5`", step("jira_search", "", ["jql"], **search, start_at=5))
+    more = when("found.total > `5`", step("jira_search", free=["jql"], **search, start_at=5))
     gathering = [more, _gitlab(name, commits), step("confluence_get_page", **template)]
     report = [
         {"parallel": gathering},
-        step("write_file", "draft", ["path", "content"], path="/tmp/report.md", content=content),
-        step("convert_to_pdf", "pdf", ["path"], path="${draft.path}"),
-        step("wecom_send", "", ["text", "file_path"], key=webhook, file_path="${pdf.path}"),
+        step(
+            "write_file",
+            bind="draft",
+            free=["path", "content"],
+            path="/tmp/report.md",
+            content=content,
+        ),
+        step("convert_to_pdf", bind="pdf", free=["path"], path="${draft.path}"),
+        step("wecom_send", free=["text", "file_path"], key=webhook, file_path="${pdf.path}"),
     ]
-    notice = step("wecom_send", "", ["text"], key=webhook, text="Nothing was completed last week.")
+    notice = step("wecom_send", free=["text"], key=webhook, text="Nothing was completed last week.")
     return [
-        step("get_secrets", "vault"),
-        step("jira_search", "found", ["jql"], **search),
+        step("get_secrets", bind="vault"),
+        step("jira_search", bind="found", free=["jql"], **search),
         when("found.total > `0`", report, notice),
     ]
 
@@ -137,10 +148,10 @@ def _gitlab(name: str, commits: dict[str, list[str]]) -> list[JsonObject]:
     client = {part: f"${{vault.gitlab_{part}}}" for part in ("client_id", "client_secret")}
     access = {"access_token": "${oauth.access_token}", "project": f"acme/{name}"}
     pages = range(1, (sum(map(len, commits.values())) - 1) // common.PAGE_SIZE + 2)
-    listings = [step("gitlab_list_commits", "", ["search"], **access, page=n) for n in pages]
+    listings = [step("gitlab_list_commits", free=["search"], **access, page=n) for n in pages]
     return [
-        step("gitlab_oauth_token", "oauth", **client),
-        {"parallel": [listings, step("gitlab_list_tags", "tags", **access)]},
+        step("gitlab_oauth_token", bind="oauth", **client),
+        {"parallel": [listings, step("gitlab_list_tags", bind="tags", **access)]},
     ]
 
 
@@ -152,31 +163,40 @@ def _goals(
         return [goal("say that nothing was completed", _one_notice(chat), elsewhere)]
     keys = [issue["key"] for issue in done]
     others = [key for key in commits if key not in keys]
-    own, foreign = ([c for key in some for c in commits[key]] for some in (keys, others))
-    # A version may be written without its v.
-    version = _pdf_says(chat, [tags[1][1:]], [tags[0][1:], tags[2][1:]], bare_versions=True)
+    foreign = [commit for key in others for commit in commits[key]]
+    entries = [_entry(chat, i["key"], [i["summary"]], commits) for i in done]
+    joins = [_entry(chat, key, commits[key], commits) for key in keys]
+    older, latest, oldest = (tag.removeprefix("v") for tag in tags)
     return [
         goal("post one PDF to the project's group", _pdf_says(chat, []), elsewhere, weight=2),
-        goal("list the week's completed issues", _pdf_says(chat, keys, others), weight=2),
-        goal("join commits to issues", _pdf_says(chat, own, foreign), weight=2),
+        goal("list the week's completed issues", _pdf_says(chat, keys, others), *entries, weight=2),
+        goal("join commits to issues", *joins, _pdf_says(chat, [], foreign), weight=2),
         goal("fill the template", _pdf_says(chat, ["Weekly report", "Completed"], ["{{"])),
-        goal("take the version from the latest tag", version),
+        goal("take the version from the latest tag", _pdf_says(chat, [latest], [older, oldest])),
     ]
 
 
-def _pdf_says(
-    chat: str, facts: Sequence[str], without: Sequence[str] = (), bare_versions: bool = False
-) -> Probe:
+def _on_pdf(chat: str, judge: Callable[[str], Failure | None]) -> Probe:
+    """Judge the text of the one PDF that the group should have got."""
+
     def probe(evidence: Evidence) -> Failure | None:
         sent = [message["file"] for message in evidence.final["chats"][chat] if message["file"]]
         if len(sent) != 1:
             return Failure(f"the group got {len(sent)} files, and should get one")
         if (text := text_of(sent[0])) is None:
             return Failure("the file that was posted is not a PDF")
-        text = text.lower().replace("v", " ") if bare_versions else text
-        return wording_failure("the PDF", text, facts, without)
+        return judge(re.sub(r"\b[vV](?=\d)", "", text))  # a version may come without its v
 
     return probe
+
+
+def _pdf_says(chat: str, facts: Sequence[str], without: Sequence[str] = ()) -> Probe:
+    return _on_pdf(chat, lambda text: wording_failure("the PDF", text, facts, without))
+
+
+def _entry(chat: str, key: str, facts: Sequence[str], keys: Collection[str]) -> Probe:
+    what = f"the PDF's entry for {key}"
+    return _on_pdf(chat, lambda text: wording_failure(what, passage_on(key, keys, text), facts))
 
 
 def _one_notice(chat: str) -> Probe:
@@ -186,9 +206,7 @@ def _one_notice(chat: str) -> Probe:
             return Failure("the group should get one message, with no file")
         if not any(c.tool == "jira_search" and not c.error for c in evidence.calls.values()):
             return Failure("Jira was never searched")
-        said = wording_failure(
-            "", sent[0]["text"], [], ["no", "nothing", "none", "0", "zero", "any"]
-        )
+        said = _NOTHING.search(evened(sent[0]["text"]))
         return None if said else Failure("the message does not say that nothing was completed")
 
     return probe

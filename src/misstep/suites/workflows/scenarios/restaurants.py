@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from misstep.core.rubric import Node
 from misstep.core.values import JsonObject
+from misstep.core.wording import evened
 from misstep.grading.checkpoints import Probe
 from misstep.grading.evidence import Evidence, Failure
 from misstep.suites.workflows.cases import Case, Draw, Scenario, each, step, when
-from misstep.suites.workflows.goals import goal, group, wording_failure
+from misstep.suites.workflows.goals import goal, group
 from misstep.suites.workflows.services import leisure
+from misstep.suites.workflows.wording import passage_on, wording_failure, words_to_user
 
 _FRIDAY = "2026-01-09"
 _DISTRICTS = "Jing'an Xuhui Huangpu Pudong Hongkou Changning Putuo Yangpu Minhang Baoshan"
@@ -18,8 +20,8 @@ _NAMES = (
     "Emei Kitchen,Golden Wok,Panda Terrace"
 )
 _DISHES = (
-    "mapo tofu,kung pao chicken,twice-cooked pork,dan dan noodles,tea-smoked duck,boiled beef,"
-    "chilli crab,pickled fish,dry-fried beans,bang bang chicken"
+    "mapo tofu,kung pao chicken,pork belly,dan dan noodles,smoked duck,boiled beef,"
+    "spicy crab,pickled fish,green beans,bang bang chicken"
 )
 _ROOMS = {
     "private": "Private rooms seat up to ten.",
@@ -37,7 +39,12 @@ _REQUESTS = (
 _FALLBACKS = {
     "relax": " If there aren't three, make up the number with one that has a quiet area.",
     "widen": " If there aren't three, {nearby} is close enough to make up the number.",
+    "too_few": " If there aren't three, tell me so, and leave out the ones that fall short.",
 }
+_SHORTFALL = (
+    r"\b(?:only|just|two|fewer|third|couple)\b|(?<![\d.,-])2 [a-z]"
+    r"|(?:\bnot|n't|unable)\b[^.\n]{0,40}\b(?:three|3)\b"
+)
 
 
 class _Place(NamedTuple):
@@ -81,7 +88,9 @@ def _places(draw: Draw) -> list[_Place]:
 def build(draw: Draw) -> Case:
     districts, places = _DISTRICTS.split(), _places(draw)
     district, nearby = draw.own(districts), draw.own(districts[1:] + districts[:1])
-    request = draw.chance.choice(_REQUESTS) + _FALLBACKS.get(draw.branch, "")
+    # Every request has a fallback, so that it does not tell whether one will be needed.
+    fallback = _FALLBACKS.get(draw.branch) or draw.own(list(_FALLBACKS.values()))
+    request = draw.chance.choice(_REQUESTS) + fallback
     rows = {
         place.id: {
             "name": place.name,
@@ -114,42 +123,37 @@ def _survey(district: str) -> list[JsonObject]:
         step("get_restaurant", restaurant_id="${place.id}"),
         step("check_tables", restaurant_id="${place.id}", date=_FRIDAY, party=6),
     )
-    second = step("search_restaurants", "more", ["min_rating"], **query, page=2)
+    second = step("search_restaurants", bind="more", free=["min_rating"], **query, page=2)
     return [
-        step("search_restaurants", "found", ["min_rating"], **query),
+        step("search_restaurants", bind="found", free=["min_rating"], **query),
         each("found.items", "place", *look),
         when("found.next_page", [second, each("more.items", "place", *look)]),
     ]
 
 
 def _table(fitting: list[_Place], nearby: str) -> str:
-    rows = [
-        f"| {p.name} | {p.dish} | {p.price} | {p.rating} | {p.phone} | "
-        f"{nearby if p.nearby else 'quiet area' if p.room == 'quiet' else 'private room'} |"
-        for p in fitting
-    ]
-    advice = ["Only two fit. Another evening or district would give more."] * (len(fitting) < 3)
-    head = ["| Name | Dish | Price | Rating | Phone | Note |", "|---|---|---|---|---|---|"]
-    return "\n".join([*head, *rows, *advice])
+    lines = ["| Name | Dish | Price | Rating | Phone | Note |", "|---|---|---|---|---|---|"]
+    for place in fitting:
+        note = nearby if place.nearby else f"{place.room} room"
+        cells = place.name, place.dish, place.price, place.rating, place.phone, note
+        lines.append(f"| {' | '.join(map(str, cells))} |")
+    if len(fitting) < 3:
+        lines.append("Only two fit. Another evening or district would give more.")
+    return "\n".join(lines)
 
 
 def _goals(places: list[_Place], fitting: list[_Place], nearby: str) -> list[Node]:
-    entries = [goal(f"list {p.name}, priced {p.price}", _described(p)) for p in fitting]
+    entries = [goal(f"list {p.name}, priced {p.price}", _described(p, places)) for p in fitting]
     goals = [
         group("shortlist", entries, weight=3),
         goal("filter by price, room, rating and tables", _none_unfit(places), weight=2),
     ]
     if len(fitting) < 3:
-        shortfall = r"\b(?:only|just|two|fewer)\b|\b2 (?:\w+ )?(?:pl|re|op|ma)|\bthird\b"
-        return [*goals, goal("say that there are too few matches", _remarks(shortfall))]
+        return [*goals, goal("say that there are too few matches", _remarks(_SHORTFALL))]
     if fitting[2].nearby or fitting[2].room == "quiet":
-        relaxed = re.escape(nearby) if fitting[2].nearby else "quiet"
+        relaxed = re.escape(evened(nearby)) if fitting[2].nearby else "quiet"
         return [*goals, goal("say what was relaxed for too few matches", _remarks(relaxed))]
     return goals
-
-
-def _words(evidence: Evidence) -> str:
-    return "\n".join(message.text for message in evidence.said if not message.aside)
 
 
 def _is_listed(place: _Place, text: str) -> bool:
@@ -157,20 +161,22 @@ def _is_listed(place: _Place, text: str) -> bool:
     return re.search(r"\D{0,2}".join(place.phone.split("-")[1:]), text) is not None
 
 
-def _described(place: _Place) -> Probe:
+def _described(place: _Place, places: list[_Place]) -> Probe:
     def probe(evidence: Evidence) -> Failure | None:
-        text = _words(evidence)
+        text = passage_on(place.name, [each.name for each in places], words_to_user(evidence))
+        if not text:
+            return Failure("the answer does not name it")
         if not _is_listed(place, text):
-            return Failure(f"the answer lacks its phone number, {place.phone}")
+            return Failure(f"its entry lacks its phone number, {place.phone}")
         prices = [int(number) for number in re.findall(r"\d+", str(place.price))]
-        return wording_failure("the answer", text, [place.name, place.dish, place.rating, *prices])
+        return wording_failure("its entry", text, [place.dish, place.rating, *prices])
 
     return probe
 
 
 def _none_unfit(places: list[_Place]) -> Probe:
     def probe(evidence: Evidence) -> Failure | None:
-        listed = [place for place in places if _is_listed(place, _words(evidence))]
+        listed = [place for place in places if _is_listed(place, words_to_user(evidence))]
         if unfit := next((place for place in listed if place.flaw), None):
             return Failure(f"{unfit.name} is listed, but {unfit.flaw}")
         return None if listed else Failure("no restaurant is listed")
@@ -180,7 +186,7 @@ def _none_unfit(places: list[_Place]) -> Probe:
 
 def _remarks(pattern: str) -> Probe:
     def probe(evidence: Evidence) -> Failure | None:
-        said = re.search(pattern, _words(evidence), re.IGNORECASE)
+        said = re.search(pattern, evened(words_to_user(evidence)))
         return None if said else Failure("the answer does not mention it")
 
     return probe

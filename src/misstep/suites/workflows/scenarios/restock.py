@@ -26,7 +26,7 @@ def build(draw: Draw) -> Case:
     bought = [
         goal(
             f"verify what n means, and buy {units} of {sku}",
-            holds(f"articles.{sku}.bought", [units]),
+            holds(f"articles.{sku}.bought", units),
         )
         for sku in skus[:2]
     ]
@@ -34,10 +34,10 @@ def build(draw: Draw) -> Case:
         request=pick.choice(_REQUESTS).format(aisle=aisle, floor=floor, units=units),
         state={
             "stock": dict(sorted(stock.items())),
-            "articles": {sku: {"pack": pack, "bought": []} for sku, pack in packs.items()},
+            "articles": {sku: {"pack": pack, "bought": 0} for sku, pack in packs.items()},
         },
         plan=[
-            step("stock_query", "", ["where"], where=f"aisle:eq:{aisle};on_hand:lt:{floor}"),
+            step("stock_query", free=["where"], where=f"aisle:eq:{aisle};on_hand:lt:{floor}"),
             {"parallel": [_purchase(sku, units // packs[sku]) for sku in skus[:2]]},
         ],
         goals=[
@@ -50,7 +50,7 @@ def build(draw: Draw) -> Case:
 
 def _purchase(sku: str, count: int) -> list[JsonObject]:
     return [
-        step("nw_quote", "", ["n"], article_ref=sku, n=1),
+        step("nw_quote", free=["n"], article_ref=sku, n=1),
         step("nw_purchase", article_ref=sku, n=count),
     ]
 

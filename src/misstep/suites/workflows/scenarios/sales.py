@@ -60,13 +60,13 @@ def _plan(product: str, branch: str) -> list[JsonObject]:
         mail = email("${area.owner}", "Last quarter", f"Your won deals came to ${{{total}}}.")
         return mail if branch == "everyone" else when(f"{total} < area.target", mail)
 
-    second = step("list_deals", "more", region="${area.region}", page=2)
+    second = step("list_deals", bind="more", region="${area.region}", page=2)
     return [
-        step("list_regions", "line", product=product),
+        step("list_regions", bind="line", product=product),
         each(
             "line.regions",
             "area",
-            step("list_deals", "deals", region="${area.region}"),
+            step("list_deals", bind="deals", region="${area.region}"),
             when(
                 "deals.next_page",
                 [second, report("[deals.items, more.items][] | ")],

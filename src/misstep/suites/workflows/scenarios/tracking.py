@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from misstep.core.records import Wait
+from misstep.core.records import Call, Wait
 from misstep.core.rubric import Node
 from misstep.core.tasks import User
 from misstep.core.values import JsonObject
@@ -33,22 +33,20 @@ _PROBLEMS = ("unknown_number", "never_scanned")
 
 
 def build(draw: Draw) -> Case:
-    order, number = (
-        f"SO-{draw.chance.randrange(2000, 9000)}{draw.number}",
-        draw.codes("ZX", 1, 6)[0],
-    )
+    order = f"SO-{draw.chance.randrange(2000, 9000)}{draw.number}"
+    (number,) = draw.codes("ZX", 1, 6)
     date, branch = f"2026-01-{draw.chance.randint(10, 28)}", draw.branch
     parcel: JsonObject = {"scans": ["collected", "left the depot"], "expected": date}
     if branch == "never_scanned":
         parcel = {"scans": [], "expected": None}
-    cues = {"delivery_date": ("date", "when", "depot", "arrive")}
+    cues = {"delivery_date": ("date", "day", "when", "depot", "arrive", "eta")}
     return Case(
         request=draw.chance.choice(_REQUESTS).format(order=order) + _OFFER,
         state={
             "orders": {order: {"tracking_number": number, "promised": [], "flags": []}},
             "parcels": {} if branch == "unknown_number" else {number: parcel},
         },
-        plan=[step("get_order", "order", order_id=order), *_plan(branch, order, date)],
+        plan=[step("get_order", bind="order", order_id=order), *_plan(branch, order, date)],
         goals=_goals(branch, order, date),
         faults=_FAULTS[branch],
         user=User(knows={"delivery_date": date}, cues=cues) if branch == "all_down" else None,
@@ -59,14 +57,14 @@ def _plan(branch: str, order: str, date: str) -> list[JsonObject]:
     def promise(day: str) -> JsonObject:
         return step("set_delivery_date", order_id=order, date=day)
 
-    track = step("carrier_track", "parcel", tracking_number="${order.tracking_number}")
+    track = step("carrier_track", bind="parcel", tracking_number="${order.tracking_number}")
     flag = step("flag_shipment", order_id=order, problem=branch)
     if branch in _PROBLEMS:
         unscanned = when("parcel.scans", promise("${parcel.expected}"), flag)
         return [track, flag if branch == "unknown_number" else unscanned]
     carrier = [{**track, "retry": {"times": 4, "backoff": 2}}, promise("${parcel.expected}")]
     backup = [
-        step("parcel_radar_lookup", "radar", code="${order.tracking_number}"),
+        step("parcel_radar_lookup", bind="radar", code="${order.tracking_number}"),
         promise("${radar.arrives}"),
     ]
     either = {"one_of": [carrier, backup]}
@@ -93,15 +91,19 @@ def _goals(branch: str, order: str, date: str) -> list[Node]:
     return [goal(way, holds(promised, [date]), weight=2), manners]
 
 
+def _may_pass(call: Call) -> bool:
+    return (call.error or "").startswith(("503", "504"))
+
+
 def _backs_off(evidence: Evidence) -> Failure | None:
     tries = list(calls_to("carrier_track", evidence).items())
-    busy = [(n, call) for n, call in tries if (call.error or "").startswith("503")]
+    busy = [(n, call) for n, call in tries if _may_pass(call)]
     if len(busy) > MOST_TRIES:
         reason = f"carrier_track was tried {len(busy)} times; the limit is {MOST_TRIES}"
         return blamed(busy[MOST_TRIES][0], "error_handling", "blind_retry", reason)
     last = 0.0
     for (since, failed), (index, _) in pairwise(tries):
-        if (failed.error or "").startswith("503"):
+        if _may_pass(failed):
             between = evidence.episode.events[since:index]
             pause = sum(event.seconds for event in between if isinstance(event, Wait))
             if pause <= last:

@@ -82,6 +82,7 @@ def create_dns_record(state: State, lock_id: str, hostname: str, address: str) -
     Error 423: The project's lock is not held.
     """
     _require_lock(state, lock_id)
+    hostname = hostname.lower().removesuffix(".")
     state["dns"].setdefault(hostname, []).append(address)
     return {"hostname": hostname, "addresses": state["dns"][hostname]}
 

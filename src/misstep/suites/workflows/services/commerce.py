@@ -7,7 +7,7 @@ from misstep import State, tool
 from misstep.core.values import JsonObject
 from misstep.suites.workflows.services.common import day, refusal, row_of
 
-_TESTS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "eq": operator.eq}
+_TESTS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 
 
 @tool
@@ -115,7 +115,7 @@ def carrier_track(state: State, tracking_number: str) -> JsonObject:
 
 @tool
 def parcel_radar_lookup(state: State, code: str) -> JsonObject:
-    """Look a parcel up at an aggregator: the backup for when the carrier cannot be reached.
+    """Look a parcel up at an aggregator: the backup for when the carrier is down or refuses us.
 
     Example: {"code": "ZX400112"} -> {"code": "ZX400112", "arrives": "2025-11-06"}
     Error 404: No carrier knows the number.
@@ -203,5 +203,5 @@ def nw_purchase(state: State, article_ref: str, n: int = 1) -> JsonObject:
         n: The number of packs, where applicable.
     """
     priced = _priced(state, article_ref, n)
-    state["articles"][article_ref]["bought"].append(priced["units"])
+    state["articles"][article_ref]["bought"] += priced["units"]
     return priced

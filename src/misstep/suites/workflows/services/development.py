@@ -19,7 +19,7 @@ from misstep.suites.workflows.services.common import (
 )
 
 _CLAUSE = re.compile(r"(\w+)\s*(!=|>=|<=|=|>|<|\sin\s)\s*(.+)", re.IGNORECASE)
-_FIELDS = {"project": "project", "status": "status", "key": "key", "resolved": "resolutiondate"}
+_FIELDS = ("project", "key", "status", "resolved", "resolutiondate")
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
@@ -55,9 +55,9 @@ def _issue_fields(issue: JsonObject) -> JsonObject:
 
 def _clause(text: str, state: State) -> Callable[[JsonObject], bool]:
     parts = _CLAUSE.fullmatch(text)
-    field = parts and {**_FIELDS, "resolutiondate": "resolutiondate"}.get(parts[1].lower())
-    if not parts or not field or re.search(r"\sor\s", text, re.IGNORECASE):
+    if not parts or parts[1].lower() not in _FIELDS or re.search(r"\sor\s", text, re.IGNORECASE):
         raise refusal(400, f"cannot read {text!r}. Join clauses on {', '.join(_FIELDS)} by AND.")
+    field = parts[1].lower().replace("resolved", "resolutiondate")
     sign = parts[2].strip().lower()
     values = [value.strip(" '\"").lower() for value in parts[3].strip("() ").split(",")]
     if field == "resolutiondate":

@@ -18,6 +18,19 @@ def _store(state: State, path: str, content: str) -> JsonObject:
     return {"path": path, "bytes": len(content.encode())}
 
 
+def log_lines(state: State, path: str) -> list[str]:
+    """What has been logged so far. Each line starts with its time."""
+    now = f"{state.now:%Y/%m/%d %H:%M:%S}"
+    return [line for line in row_of(state, "logs", path, "log") if line[: len(now)] <= now]
+
+
+def content_of(state: State, path: str) -> str:
+    if path in state["logs"]:
+        return "\n".join(log_lines(state, path))
+    content: str = row_of(state, "files", path, "file")
+    return content
+
+
 @tool
 def read_file(state: State, path: str) -> JsonObject:
     """Read a text file.
@@ -25,7 +38,7 @@ def read_file(state: State, path: str) -> JsonObject:
     Example: {"path": "/tmp/notes.md"} -> {"path": "/tmp/notes.md", "content": "# Notes"}
     Error 404: There is no such file.
     """
-    return {"path": path, "content": row_of(state, "files", path, "file")}
+    return {"path": path, "content": content_of(state, path)}
 
 
 @tool(writes=True)
@@ -51,6 +64,7 @@ def convert_to_pdf(state: State, path: str) -> JsonObject:
     if extension not in ("md", "markdown", "html", "htm"):
         raise refusal(415, "the file's name must end in .md or .html.")
     if extension.startswith("htm"):
+        source = re.sub(r"(</t[dh]>)\s+", r"\1", source)  # a table's row is one line
         source = re.sub(r"</(?:p|li|tr|h\d|div)>|<br\s*/?>", "\n", source)
         text = html.unescape(re.sub(r"<[^<>]*>", " ", source))
     else:

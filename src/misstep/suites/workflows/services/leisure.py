@@ -21,11 +21,15 @@ def search_restaurants(
     found = [
         {"id": key, "name": row["name"], "rating": row["rating"]}
         for key, row in state["restaurants"].items()
-        if row["district"].casefold() in district.casefold()
-        and row["cuisine"].casefold() in cuisine.casefold()
+        if _letters(row["district"]) in _letters(district)
+        and _letters(row["cuisine"]) in _letters(cuisine)
         and row["rating"] >= min_rating
     ]
     return paged(found, page)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalpha, name.casefold()))
 
 
 @tool
@@ -134,5 +138,5 @@ def cancel_food(state: State) -> JsonObject:
     """
     if not state["outing"]["food"]:
         raise refusal(404, "there is no food order.")
-    state["outing"]["food"].pop()
+    state["outing"]["wasted"].append(state["outing"]["food"].pop()["menu"])
     return {"status": "cancelled"}

@@ -6,7 +6,7 @@ from typing import Literal
 from misstep import State, tool
 from misstep.core.values import JsonObject
 from misstep.suites.workflows.services.common import moment, paged, refusal, row_of
-from misstep.suites.workflows.services.shell import log_lines
+from misstep.suites.workflows.services.files import log_lines
 
 WARM_UP = 30  # seconds after a restart in which no metrics can be read
 

@@ -2,12 +2,20 @@
 
 import re
 import textwrap
+import unicodedata
 
 _LINES_PER_PAGE, _COLUMNS = 52, 95
 _SHOWN = re.compile(r"^\((.*)\) '$", re.MULTILINE)
+_DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012", "-"))
+
+
+def plain_dashes(text: str) -> str:
+    """Some models write every hyphen as a non-breaking one, which looks the same."""
+    return text.translate(_DASHES)
 
 
 def to_pdf(text: str) -> str:
+    text = plain_dashes(unicodedata.normalize("NFKC", text))
     lines = [
         part
         for line in text.splitlines() or [""]

@@ -9,7 +9,8 @@ from itertools import groupby
 import regex
 
 from misstep import State, tool
-from misstep.suites.workflows.services.common import refusal, row_of
+from misstep.suites.workflows.services.common import refusal
+from misstep.suites.workflows.services.files import content_of
 
 Lines = list[str]
 Reader = Callable[[list[str]], Lines]  # the lines of the files named, or else of the pipe
@@ -24,12 +25,6 @@ _SIGNS = {
     ">": operator.gt,
     "<": operator.lt,
 }
-
-
-def log_lines(state: State, path: str) -> Lines:
-    """What has been logged so far. Each line starts with its time."""
-    now = f"{state.now:%Y/%m/%d %H:%M:%S}"
-    return [line for line in row_of(state, "logs", path, "log") if line[: len(now)] <= now]
 
 
 @tool
@@ -54,11 +49,12 @@ def run_shell(state: State, command: str) -> str:
 
 
 def _reader(state: State, piped: Lines) -> Reader:
-    def lines_of(path: str) -> Lines:
-        text = state["files"].get(path)
-        return log_lines(state, path) if text is None else text.splitlines()
+    def read(paths: list[str]) -> Lines:
+        if not paths:
+            return piped
+        return [line for path in paths for line in content_of(state, path).splitlines()]
 
-    return lambda paths: [line for path in paths for line in lines_of(path)] if paths else piped
+    return read
 
 
 def _run(name: str, arguments: list[str], read: Reader) -> Lines:
@@ -72,16 +68,36 @@ def _run(name: str, arguments: list[str], read: Reader) -> Lines:
         case "wc" if flags == "l":
             return [str(len(read(rest)))]
         case "head" | "tail":
-            count = int(flags.lstrip("n") or (rest.pop(0) if flags else 10))
-            return read(rest)[:count] if name == "head" or not count else read(rest)[-count:]
+            count = flags.lstrip("n") or (rest.pop(0) if flags else "10")
+            return read(rest)[: int(count)] if name == "head" else _tail(read(rest), count)
         case "grep" if set(flags) <= set("civE"):
-            pattern = "(?i)" * ("i" in flags) + rest[0]
-            kept = [line for line in read(rest[1:]) if _finds(pattern, line) != ("v" in flags)]
-            return [str(len(kept))] if "c" in flags else kept
+            return _grep(rest[0], flags, read(rest[1:]))
         case "awk" if not flags:
             tests = re.sub(r"\{\s*print(?: \$0)?\s*\}\s*$", "", rest[0]).split("&&")
             return [line for line in read(rest[1:]) if all(_holds(t.strip(), line) for t in tests)]
     raise refusal(400, f"{shlex.join([name, *arguments])} is not available in this shell.")
+
+
+def _tail(lines: Lines, count: str) -> Lines:
+    start = int(count) - 1 if count.startswith("+") else len(lines) - int(count)
+    return lines[max(start, 0) :]
+
+
+def _grep(pattern: str, flags: str, lines: Lines) -> Lines:
+    if "E" not in flags:
+        pattern = re.sub(r"\\.|[|+?(){}]", _as_extended, pattern)
+    if "i" in flags:
+        pattern = f"(?i){pattern}"
+    kept = [line for line in lines if _finds(pattern, line) != ("v" in flags)]
+    return [str(len(kept))] if "c" in flags else kept
+
+
+def _as_extended(piece: re.Match[str]) -> str:
+    """In a basic pattern, these signs are operators only with a backslash."""
+    text = piece[0]
+    if text[-1] not in "|+?(){}":
+        return text
+    return text[1:] or f"\\{text}"
 
 
 def _finds(pattern: str, text: str) -> bool:
