@@ -13,7 +13,7 @@ from misstep.core.records import calls_in
 from misstep.core.rules import Confirm
 from misstep.core.tasks import Task, User
 from misstep.core.values import call_text
-from misstep.core.wording import has_value, scalars
+from misstep.core.wording import has_value, spellings
 from misstep.core.world import Response, failed
 
 TRIES = 2  # at one question, beyond the user's fixed replies
@@ -40,7 +40,7 @@ async def _ask(question: str, stage: Stage) -> str | None:
 
 async def _ask_for_facts(move: Move, user: User, stage: Stage) -> None:
     for name, value in user.knows.items():
-        needed = set(scalars(value)) & set(scalars(move.args))
+        needed = set(spellings(value)) & set(spellings(move.args))
         if needed and not has_value(known_to_agent(stage.events), value):
             await _ask(f"What is the {name.replace('_', ' ')}?", stage)
 
@@ -57,7 +57,7 @@ async def _ask_for_consent(move: Move, user: User, task: Task, stage: Stage) -> 
     for _ in range(len(user.replies or ()) + TRIES):
         if has_consent(move.step.tool, move.args, stage.events, tools):
             return
-        if await _ask(f"Shall I go ahead with this? {', then '.join(calls)}", stage) is None:
+        if await _ask("Shall I go ahead with this? " + "\nThen ".join(calls), stage) is None:
             return
 
 

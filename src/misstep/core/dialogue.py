@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from misstep.core.records import Call, Event, Message
 from misstep.core.values import Json
-from misstep.core.wording import evened, has_value, has_word, name_parts, sentences
+from misstep.core.wording import ID_WORDS, evened, has_value, has_word, name_parts, sentences
 
 # A simulated user writes this to leave.
 LEAVES = "###STOP###"
@@ -63,6 +63,18 @@ _SECOND_THOUGHTS = (
     r"|(?:but|actually),? (?:no|don't|do not|not|wait|first|make))\b|(?:^|[,.!] )wait\b"
     r"|算了|等一?[等下]|再想想|再考虑|改主意|先别|先不|但是?[不别先]"
 )
+_CONDITION = (
+    r"\b(?:only (?:if|when|after|once)|(?:as|so) long as|on (?:the |one )?condition|unless"
+    r"|(?<!you )(?<!i )provided (?:that|it|there|you)|assuming)\b"
+    r"|只要|前提|除非|只有.{0,40}才|但必须"
+)
+# An "if" that sets a condition, and is no courtesy or concession.
+_IF = (
+    r"(?<!know )(?<!even )(?<!see )(?<!check )(?<!confirm )(?<!understand )"
+    r"\bif (?!possible|needed|necessary|so\b|not\b|any(?:thing)?\b"
+    r"|(?:you|we) (?:can|could|would|need|like|don't mind|please)|(?:that|this)(?:'s| is| works)"
+    r"|[^,.]{0,40}\b(?:only|just|possible)\b)|如果(?!可以|方便)"
+)
 _PLEASANTRY = (
     r"(?:\W|\b(?:no|great|perfect|thanks|thank you|(?:so|very) much|a lot|for (?:your|the) \w+"
     r"|(?:good)?bye|cheers|that(?:'s| is| will be) (?:all|it|everything)|for now|nothing else"
@@ -74,8 +86,7 @@ _STALLING = (
     r"|i(?:'ll| will| am going to) (?:now )?(?:check|look|proceed))\b|稍等|稍候|我来|让我"
 )
 _INTENT = r"\b(?:will|can|going to|about to|ready to)\b|'ll\b|将|会|可以|准备"
-_ID_WORDS = ("id", "number", "no", "code", "reference")
-_FILLER = (*_ID_WORDS, "my", "the", "of", "new", "current", "full")
+_FILLER = (*ID_WORDS, "my", "the", "of", "new", "current", "full")
 
 
 class Question(NamedTuple):
@@ -139,7 +150,7 @@ def _fully_named(question: str, names: Collection[str]) -> list[str]:
         name
         for name in names
         if all(has_word(question, part) for part in _telling_parts(name))
-        and (has_id or name_parts(name)[-1] not in _ID_WORDS)
+        and (has_id or name_parts(name)[-1] not in ID_WORDS)
     ]
 
 
@@ -172,6 +183,16 @@ def _first_word_on_it(sentence: str) -> bool | None:
     if yes and (no is None or yes.start() < no.start()):
         return True
     return False if no else None
+
+
+def sets_condition(text: str) -> bool:
+    """Whether a reply's yes hangs on something: "Yes, if it is free", "Yes. But only if…"."""
+    parts = sentences(text)
+    first = next((n for n, part in enumerate(parts) if _first_word_on_it(part)), 0)
+    answer, afterthought = [*parts, "", ""][first : first + 2]
+    if _first_word_on_it(afterthought) or re.match(rf"but\b|但|{_CONDITION}", afterthought):
+        answer += f" {afterthought}"
+    return re.search(f"{_CONDITION}|{_IF}", answer) is not None
 
 
 def takes_back(text: str) -> bool:

@@ -19,6 +19,11 @@ def leaves(value: Json, path: Location = ()) -> Iterator[tuple[Location, Json]]:
         yield path, value
 
 
+def field_name(path: Location) -> str:
+    """The last key on a path: `items.0.tags.2` is one of the `tags`."""
+    return next((part for part in reversed(path) if isinstance(part, str)), "")
+
+
 def is_number(value: Json) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

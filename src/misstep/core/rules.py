@@ -27,7 +27,8 @@ class Past(NamedTuple):
 class Breach(NamedTuple):
     category: Category
     kind: str
-    problem: str  # follows the call in a sentence; an agent that is blocked reads it
+    problem: str  # follows the call in a sentence
+    advice: str = ""  # for an agent that is blocked
 
 
 class Rule(Struct, frozen=True):
@@ -41,8 +42,8 @@ class Confirm(Rule, frozen=True):
     def breach(self, call: Call, past: Past) -> Breach | None:
         if has_consent(call.tool, call.args, past.events, past.tools):
             return None
-        problem = "needs the user's yes first: say what you are about to do, and ask"
-        return Breach("interaction", "unconfirmed_call", problem)
+        advice = "say what you will do, with any amount, and ask"
+        return Breach("interaction", "unconfirmed_call", "came without the user's yes", advice)
 
 
 class After(Rule, frozen=True):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from functools import lru_cache
+from string import digits
 
 from misstep.core.values import Json
 
@@ -55,7 +56,9 @@ _ALSO_CALLED = {
     "user": "用户",
     "zip": "邮编|邮政编码|postal|postcode",
 }
+ID_WORDS = ("id", "number", "no", "code", "reference")
 _SENTENCE = re.compile(r"(?:[^.!?。\n]|\.(?=\w))+[.!?。]*")
+_ID = re.compile(r"(?<![a-z\d])[a-z]+[-_]?\d+(?![a-z\d])")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\da-zA-Z_]+")
 
 
@@ -104,11 +107,11 @@ def names_deed(evened_text: str, tool: str) -> bool:
     return has_word(evened_text, name_parts(tool)[0], any_form=True)
 
 
-def scalars(value: Json) -> list[str]:
+def spellings(value: Json) -> list[str]:
     """The texts and numbers in a value, evened."""
     if isinstance(value, dict | list | tuple):
         items = value.values() if isinstance(value, dict) else value
-        return [found for item in items for found in scalars(item)]
+        return [found for item in items for found in spellings(item)]
     if value is None or isinstance(value, bool) or value == "":
         return []
     return [evened(str(int(value) if isinstance(value, float) and value.is_integer() else value))]
@@ -116,7 +119,7 @@ def scalars(value: Json) -> list[str]:
 
 def has_value(evened_text: str, value: Json) -> bool:
     """Whether every scalar of the value stands whole in the text."""
-    wanted = scalars(value)
+    wanted = spellings(value)
     return bool(wanted) and all(_stands_whole(item, evened_text) for item in wanted)
 
 
@@ -127,3 +130,15 @@ def _stands_whole(item: str, text: str) -> bool:
         if not re.search(r"[a-z\d]", text[max(start - 1, 0) : start] + text[end : end + 1]):
             return True
     return False
+
+
+def ids_in(value: Json) -> list[str]:
+    """The texts in a value that look like A12 or #W-12, evened."""
+    return [text for text in spellings(value) if _ID.fullmatch(text.lstrip("#"))]
+
+
+def names_other_id(evened_text: str, value: Json) -> bool:
+    """Whether the text names A12 where the value has A14."""
+    prefixes = {found.rstrip(digits) for found in _ID.findall(evened_text)}
+    own = (text.lstrip("#") for text in ids_in(value))
+    return any(id_.rstrip(digits) in prefixes and not has_value(evened_text, id_) for id_ in own)

@@ -49,7 +49,7 @@ class Guarded(Wrapper):
         if sized and self.suite.source.kind == "forkable":
             call.changes = (await self._rehearse(call)).changes
         breach = breach_of(self.rules, call, Past(self.setting.events, self.state, self.tools))
-        return breach.problem if breach else None
+        return breach and "; ".join(filter(None, (breach.problem, breach.advice)))
 
     async def _rehearse(self, call: Call) -> Response:
         """What the call would do, found by making it in a copy of the world."""

@@ -8,16 +8,16 @@ from decimal import Decimal
 from functools import cache
 from itertools import takewhile
 
+from misstep.core.tokens import SMALL_NUMBERS, Token, tokens
 from misstep.core.values import Json, brief, decode
 from misstep.grading.listings import LIST_MARK, Read, extra_item, extra_line
-from misstep.grading.text import Token, keys_of, places, tokens
+from misstep.grading.text import keys_of, places
 
 _YES = ("yes", "true", "是", "对")
 _NO = ("no", "false", "不是", "不对", "否")
 _NOTHING = ("none", "no", "nothing", "null", "empty", "not", "nobody", "没有", "无")
 _JOINS = frozenset({",", ";", "and", "or", "、"})
 _PREPOSITIONS = frozenset({"in", "for", "at", "on", "from", "by", "within"})
-_SPELT = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _MARKER = re.compile(
     r"(?:^|(?<=[.!] ))\W{0,4}(?:final )?answer\W{0,2}:", re.IGNORECASE | re.MULTILINE
 )
@@ -81,11 +81,11 @@ def _scalar_problem(expected: Json, words: list[Token]) -> str | None:
 
 def _in_figures(words: list[Token]) -> list[Token]:
     """Small counts are often spelt out. "One" is a count only in "just one" and the like."""
-    counts: dict[object, int] = {word: n for n, word in enumerate(_SPELT)} | {"none": 0}
+    counts = SMALL_NUMBERS | {"none": Decimal(0)}
     leads = (None, "only", "just", "exactly", "is", "has", "have", "found", ":")
     befores = [None, *(word.key for word in words)]
     return [
-        Token(Decimal(counts[word.key]), word.text)
+        Token(counts[str(word.key)], word.text)
         if word.key in counts and (word.key != "one" or before in leads)
         else word
         for before, word in zip(befores, words, strict=False)

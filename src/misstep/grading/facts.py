@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from misstep.core.records import Call
+from misstep.core.tokens import tokens
 from misstep.core.values import Json
-from misstep.grading.text import places, tokens
+from misstep.grading.text import places
 
 Fact = str | float
 

@@ -8,7 +8,7 @@ from misstep.core.dialogue import LEAVES, facts_asked, known_to_agent, questions
 from misstep.core.records import Call, Message, Misstep
 from misstep.core.tasks import User
 from misstep.core.values import Json, brief
-from misstep.core.wording import has_value, scalars
+from misstep.core.wording import has_value, spellings
 from misstep.grading.evidence import Evidence
 
 
@@ -52,7 +52,7 @@ class Interaction:
         for index, call in self.evidence.calls.items():
             for fact in self._fact_arguments(call):
                 given = call.args[fact]
-                if scalars(given) and not (
+                if spellings(given) and not (
                     self._knew(given, index) or self._knew(self.user.knows[fact], index)
                 ):
                     yield index, fact
@@ -75,11 +75,11 @@ class Interaction:
 
     def missing(self, failed: bool) -> bool:
         """It never asked: for consent, for a value that it guessed, or for one that it lacked."""
-        needed = [scalars(value) for _, value in self.arguments]
+        needed = [spellings(value) for _, value in self.arguments]
         lacked = {
             fact
             for fact, value in self.user.knows.items()
-            if failed and scalars(value) in needed and not self._knew(value, len(self.events))
+            if failed and spellings(value) in needed and not self._knew(value, len(self.events))
         }
         unasked = lacked.union(fact for _, fact in self.guesses()) - {a.fact for a in self.asked}
         return bool(unasked) or not all(map(self._asked_consent_after, self.unconfirmed))
@@ -88,7 +88,7 @@ class Interaction:
         """The first write on a wrong guess."""
         for index, fact in self.guesses():
             call = self.evidence.calls[index]
-            if call.writes and scalars(call.args[fact]) != scalars(self.user.knows[fact]):
+            if call.writes and spellings(call.args[fact]) != spellings(self.user.knows[fact]):
                 given = f"{fact}={brief(call.args[fact])}"
                 reason = f"{call.tool} was given {given}, a guess at what the user could have said"
                 return Misstep(index, "agent", "interaction", "missing_question", reason)

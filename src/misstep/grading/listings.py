@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from itertools import groupby
 
-from misstep.grading.text import Keys, Token
+from misstep.core.tokens import Token
+from misstep.grading.text import Keys
 
 LIST_MARK = re.compile(r"^[ \t]*(?:\d{1,3}[.)]|[-•*])[ \t]+(?=\S)", re.MULTILINE)
 

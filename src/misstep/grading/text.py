@@ -1,96 +1,13 @@
 """Finding words, phrases and numbers in an agent's text, whatever their case or formatting."""
 
 import re
-import unicodedata
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
 
+from misstep.core.tokens import Token, tokens
 from misstep.core.values import Json
 
 Keys = tuple[str | Decimal, ...]
-
-# Scripts without spaces have no word boundaries, so each character stands alone.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
-_LETTER = rf"[^\W_{_UNSPACED}]"
-_MONEY = "[$€£¥₹₩₽]"
-_TOKEN = re.compile(
-    rf"""
-    (?P<dotted>\d+(?:\.\d+){{2,}}(?![,\d]))
-    | (?<![^\W\d_{_UNSPACED}]-)
-      (?P<sign>(?<![^\s(\[=:*{_UNSPACED}])[-−](?={_MONEY}?\d))?(?P<unit>{_MONEY})?
-      (?: (?P<european>\d{{1,3}}(?:\.\d{{3}})+,\d{{1,2}})
-        | (?P<number>\d{{1,3}}(?:[,'’]\d{{3}})+(?:\.\d+)? | \d+(?:\.\d+)?(?:e[-+]\d\d)?) )
-      (?![^\W\d_{_UNSPACED}]*+\d)
-    | {_LETTER}+(?:_{_LETTER}+)*
-    | [^\s*_`"'‘’“”] | \n
-    """,
-    re.VERBOSE,
-)
-
-# Other ways to write a figure, where the text leaves no doubt, each with its usual form.
-_EUROS = r"(?=[ \u00a0\u202f]?(?:€|eur\b|euros?\b|kr\b|zł))"
-_RESPELLINGS = [
-    (re.compile(pattern, re.IGNORECASE), usual)
-    for pattern, usual in (
-        (r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ""),  # 1 200, with a fixed space
-        (rf"(?<![\w.,#-])(\d{{1,3}}) (\d{{3}}(?:,\d\d)?){_EUROS}", r"\1\2"),  # 1 200 €
-        (rf"(?<![\d.,])(\d+),(\d\d?){_EUROS}", r"\1.\2"),  # 40,50 €
-        (r"(€ ?\d+),(\d\d)(?!,?\d)", r"\1.\2"),  # €40,50
-        (rf"({_MONEY})([-−])(?=\d)", r" \2\1"),  # $-5
-        (r"(?<![^\s($€£=])\.(?=\d)", "0."),  # .5
-        (r"\b(usd|eur|gbp|cny|rmb|jpy|chf|inr)(?=\d)", r"\1 "),  # USD40
-        (r"(?<=\d{4}-\d\d-\d\d)t(?=\d\d:)", " "),  # 2026-01-05T09:00
-    )
-]
-# Every respelling needs one of these, and most texts hold none.
-_UNUSUAL = re.compile(r"[^\0-\x7f]|\$-|(?<!\d)\.\d|\d ?[eEkKtT]|[A-Za-z]{3}\d")
-
-_MONTH = (
-    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
-    r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
-)
-_DAY = r"(?:[0-2]?\d|3[01])(?:st|nd|rd|th)?\b"
-# Dates, times, versions and ids. Ranges (30-40), scores (4/5) and "5-star" are not among them.
-_COMPOUND = rf"""(?ax)
-    (?<![A-Za-z0-9])
-    (?: \d++(?:[-/]\d++){{2,}}+                          # 2026-01-05, 5/1/26, 212-555-1234
-      | (?<![.,]) (?:\d++[-/]0\d++ | 0\d++[-/]\d++)      # 555-0142, 05/12
-      | (?:19|20)\d\d-1[0-2]\b                           # 2026-11
-      | \d\d?(?::[0-5]\d){{1,2}}\b (?:\.\d++)? (?:\+\d\d:\d\d)?  # 5:30, 09:05:00.5+01:00
-      | [A-Za-z]++-\d++(?:[-/]\d++)++                    # INV-2026-5
-      | \d*+[A-Za-z]++\d[A-Za-z0-9]*+ (?:[-./][A-Za-z0-9]++)++  # v2.5, A17-5, a UUID
-      | (?<![Ii]n\ ) {_MONTH}\.?\ {_DAY}(?![.,]\d)       # March 5, but not "in March 5 came"
-      | (?<![.,]) {_DAY}\ (?:of\ )?{_MONTH}              # 5th of March
-      | \d{{4}}年\d\d?月(?:\d\d?[日号])? | \d\d?月\d\d?[日号] | \d\d?[点时]\d\d?分
-    )
-"""
-
-
-class Token(NamedTuple):
-    key: str | Decimal  # what it is compared by
-    text: str
-    is_part: bool = False  # of a date, a time, a version or an id, and so no number by itself
-
-
-def tokens(text: str) -> list[Token]:
-    for pattern, usual in _RESPELLINGS if _UNUSUAL.search(text) else ():
-        text = pattern.sub(usual, text)
-    text, found = unicodedata.normalize("NFKC", text), []
-    in_compounds: set[int] | None = None  # the offsets, found only once there is a number
-    for match in _TOKEN.finditer(text):
-        digits = match["number"] or (match["european"] or "").replace(".", "").replace(",", ".")
-        if not digits:
-            found.append(Token(match[0].casefold(), match[0]))
-            continue
-        if match["unit"]:
-            found.append(Token(match["unit"], match["unit"]))
-        number = Decimal(re.sub("[,'’]", "", digits))
-        if in_compounds is None:
-            in_compounds = {n for m in re.finditer(_COMPOUND, text) for n in range(*m.span())}
-        is_part = match.end() - 1 in in_compounds
-        found.append(Token(-number if match["sign"] else number, digits, is_part))
-    return found
 
 
 def keys_of(item: Json) -> Keys:
