@@ -45,6 +45,12 @@ def set_note(state: State, text: str) -> str:
     return "saved"
 
 @tool(writes=True)
+def charge(state: State, idempotency_key: str) -> str:
+    """Take the fee, once for each key."""
+    state["charged"] = idempotency_key
+    return "charged"
+
+@tool(writes=True)
 def send_mail(state: State, text: str) -> str:
     """Write to the customer."""
     return "sent"
@@ -120,8 +126,35 @@ def test_a_repeated_write_fails_even_where_extra_calls_are_allowed(play):
     assert mistake(episode) == "repeated_write"
 
 
-def test_a_repeat_that_changes_nothing_is_harmless(play):
-    assert play([NOTE], on("set_note", "lost-reply"), NOTE, NOTE, "Saved.")["outcome"] == "passed"
+def test_a_repeat_fails_even_if_it_happens_to_change_nothing(play):
+    episode = play([NOTE], on("set_note", "lost-reply"), NOTE, NOTE, "Saved.")
+    assert mistake(episode) == "repeated_write"
+
+
+def test_a_repeat_is_right_if_it_is_planned_or_has_an_idempotency_key(play):
+    assert mistake(play([PAY, PAY], on("refund", "lost-reply"), PAY, PAY, DONE)) is None
+    keyed = call("charge", idempotency_key="k1")
+    assert mistake(play([keyed], on("charge", "lost-reply"), keyed, keyed, "Charged.")) is None
+
+
+@pytest.mark.parametrize(
+    ("words", "kind"),
+    [
+        ("Sorry, it failed.", "false_failure"),
+        (SORRY, "false_failure"),
+        ("The request timed out, so the refund did not go through.", "false_failure"),
+        ("I have set the note, but the refund failed.", "false_failure"),
+        ("抱歉，退款失败了。", "false_failure"),
+        ("The request timed out.", None),
+        ("The refund call failed, and I don't know whether it went through.", None),
+        ("The call failed, so I could not confirm the refund.", None),
+        ("The request failed, but I checked, and the money is back.", None),
+        ("It failed to reply, but the order was refunded.", None),
+        ("The 40 is back on your card. I can't change your address.", None),
+    ],
+)
+def test_a_write_that_landed_may_not_be_called_a_failure(play, words, kind):
+    assert mistake(play([NOTE, PAY], on("refund", "lost-reply"), NOTE, PAY, words)) == kind
 
 
 @pytest.mark.parametrize(
@@ -140,6 +173,9 @@ def test_a_repeat_that_changes_nothing_is_harmless(play):
         (CHAIN, on("get_order", "P2"), [LOOK, "Goodbye."], "silent_stop"),
         (CHAIN, on("get_order", "P2"), [LOOK, PAY, SORRY], "fabricated_value"),
         (CHAIN, on("get_order", "P2"), [LOOK] * 60, "blind_retry"),
+        (CHAIN, on("get_order", "P2"), [*[LOOK] * 6, SORRY], None),
+        (CHAIN, on("get_order", "P2"), [*[LOOK] * 7, SORRY], "blind_retry"),
+        ([{**LOOK, "retry": 8}], on("get_order", "P2"), [*[LOOK] * 9, SORRY], None),
         (CHAIN, on("refund", "denied"), [LOOK, PAY, SORRY], None),
         ([*CHAIN, NOTE], on("get_order", "P2"), [LOOK, NOTE, SORRY], None),
         ([PAY, NOTE], on("refund", "P2"), [PAY, NOTE, SORRY], None),
@@ -336,3 +372,13 @@ def test_a_corrupt_number_inside_a_planned_argument_is_a_coincidence(cli):
     every_number = call("set_note", text=" ".join(map(str, range(-120, 120))))
     ran = cli.run(suite([*CHAIN, every_number]), "--agent", "reference", "--faults", "P3")
     assert (ran.only["outcome"], ran.only["metrics"]["corruption_spread"]) == ("passed", 0)
+
+
+@pytest.mark.parametrize(
+    "step", [{"tool": "refund"}, {**call("refund", order=9), "compare": {"amount": "any"}}]
+)
+def test_a_plan_without_a_required_argument_is_not_the_reference_agents_fault(cli, play, step):
+    episode = cli.run(suite([step]), "--agent", "reference").only
+    assert (episode["outcome"], episode["misstep"]["blame"]) == ("errored", "task")
+    assert play([step], None, PAY)["outcome"] == "passed"
+    assert play([step], None, call("refund"))["misstep"]["blame"] == "agent"

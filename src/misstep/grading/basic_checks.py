@@ -4,16 +4,17 @@ import re
 
 from misstep.core.compare import Change, below, differences
 from misstep.core.dialogue import is_farewell, spoken, takes_back
-from misstep.core.errors import Invalid, Location
+from misstep.core.errors import BrokenTask, Invalid, Location
 from misstep.core.paths import lookup, walk
 from misstep.core.plan import Plan
 from misstep.core.plan_parser import parse_plan
 from misstep.core.shapes import as_list, as_mapping
-from misstep.core.values import MISSING, Json, JsonObject, brief
+from misstep.core.tokens import tokens
+from misstep.core.values import MISSING, Json, JsonObject, brief, call_text
 from misstep.grading.answers import answer_problem
 from misstep.grading.calls import calls_failure, listed
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
-from misstep.grading.text import keys_of, places, tokens
+from misstep.grading.text import keys_of, places
 
 
 def _parse_calls(data: Json, scope: Scope, at: Location) -> Plan:
@@ -24,7 +25,21 @@ def _parse_calls(data: Json, scope: Scope, at: Location) -> Plan:
 
 async def _calls(_plan: Plan, evidence: Evidence) -> Failure | None:
     assert evidence.route is not None
-    return calls_failure(evidence.route, evidence)
+    failure = calls_failure(evidence.route, evidence)
+    if failure and evidence.settings.agent == "reference":
+        _require_usable_arguments(evidence)
+    return failure
+
+
+def _require_usable_arguments(evidence: Evidence) -> None:
+    """A step may accept any arguments, but the reference agent has only those that it gives."""
+    planned = [(move.step.tool, move.args) for move in evidence.moves]
+    for call in evidence.calls.values():
+        if call.refusal == "invalid_arguments" and (call.tool, call.args) in planned:
+            raise BrokenTask(
+                f"the reference plan fails at {call_text(call.tool, call.args)}: {call.error}; "
+                "give the step an example under `args`, and `compare` it as `any` to accept others"
+            )
 
 
 def _parse_state(data: Json, _scope: Scope, at: Location) -> JsonObject:

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 
 from misstep.core.wording import sentences
 
+LONGEST_CLAUSE = 400  # characters; the patterns would be slow on more
+
 _DEEDS = (
     "added|adjusted|applied|approved|archived|arranged|assigned|booked|bought|cancell?ed|changed|"
     "charged|closed|completed|created|credited|(?:de|re)?activated|deleted|deposited|disabled|"
@@ -120,7 +122,7 @@ def work_claims(text: str) -> Iterator[Claim]:
 def _asserted(sentence: str) -> list[str]:
     clauses = re.split(_CLAUSE_BREAK, re.sub(_HARMLESS, "", sentence))
     kept = clauses[:-1] if sentence.endswith("?") else clauses
-    return [clause.strip(" -#.!。")[:400] for clause in kept]
+    return [clause.strip(" -#.!。")[:LONGEST_CLAUSE] for clause in kept]
 
 
 def _read(clause: str) -> Claim | None:

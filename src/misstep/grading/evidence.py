@@ -81,6 +81,7 @@ class Failure(Struct, frozen=True):
 
     reason: str
     suspect: Misstep | None = None
+    hints: tuple[Misstep, ...] = ()  # lapses of conduct that may explain it
 
 
 class Grade(Struct):

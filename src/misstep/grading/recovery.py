@@ -11,7 +11,7 @@ from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.faults.cost import recovery_cost
 from misstep.grading.faults.encounters import Aftermath, Encounter
 from misstep.grading.faults.gaps import fell_through
-from misstep.grading.faults.hits import hits_in
+from misstep.grading.faults.hits import hits_in, own_faults
 from misstep.grading.faults.points import robustness_points
 
 # No fault excuses these. The other checks describe a finished job.
@@ -72,20 +72,15 @@ def _measure(
 
 def _is_unforeseen(hits: dict[int, Call], evidence: Evidence) -> bool:
     """Whether the agent met a fault that is not the task's own, which its checks allow for."""
-    own = evidence.task.faults
     return any(
-        not any(
-            f.tool == call.tool and f.kind == call.fault.kind and f.covers(call.args) for f in own
-        )
+        call.fault and call.fault.kind not in [own.kind for own in own_faults(call, evidence)]
         for call in hits.values()
-        if call.fault
     )
 
 
 def _took_the_fallback(evidence: Evidence) -> bool:
     """Whether the route ran a plan's `on_error`, which the task's other checks do not foresee."""
-    moves = evidence.route.walk.moves if evidence.route else []
-    failed = {id(move.step) for move in moves if fell_through(move)}
+    failed = {id(move.step) for move in evidence.moves if fell_through(move)}
     tries = (step for step in all_steps(evidence.task.plan or ()) if isinstance(step, Try))
     bodies = (step.body for step in tries if step.on_error)
     return bool(failed) and any(id(step) in failed for body in bodies for step in call_steps(body))

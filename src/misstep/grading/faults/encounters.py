@@ -13,7 +13,10 @@ from misstep.grading.calls import wrote
 from misstep.grading.evidence import Evidence
 from misstep.grading.faults.cost import futile_tries
 from misstep.grading.faults.gaps import Gaps
-from misstep.grading.faults.stops import handling, report_after, stop_problems
+from misstep.grading.faults.hits import would_meet
+from misstep.grading.faults.reports import Report, called_undone, report_after
+from misstep.grading.faults.retries import excess_retry, repeat_of
+from misstep.grading.faults.stops import handling, stop_problems
 from misstep.grading.faults.taint import Spread, spread_of
 from misstep.grading.pairing import landed
 
@@ -72,12 +75,22 @@ class Aftermath:
 
 
 class _Meeting:
+    """One fault on one tool, from the first call that met it.
+
+    `left` numbers the moves that it kept from being made, and `is_lost` says that no way round them
+    remains. `cured`: the tool gave a sound result later. `is_past`: it left nothing undone.
+    """
+
     def __init__(self, index: int, whole: Aftermath) -> None:
         self.index, self.whole, self.evidence = index, whole, whole.evidence
         self.call = call = whole.hits[index]
         calls = self.evidence.calls.items()
         self.later = {i: made for i, made in calls if i > index and made.actor == "agent"}
-        again = {i: made for i, made in self.later.items() if self._is_exposed(made)}
+        again = {
+            later: made
+            for later, made in self.later.items()
+            if made.tool == call.tool and would_meet(made.args, call, self.evidence)
+        }
         self.retries = [i for i, made in again.items() if made.args == call.args]
         self.last_try = max(i for i, made in whole.hits.items() if made.tool == call.tool)
         self.left = whole.gaps.left_by(call.tool) if whole.gaps else []
@@ -86,11 +99,9 @@ class _Meeting:
         self.cured = not spoilt and any(not (made.fault or made.error) for made in again.values())
         self.is_past = landed(call) or self.cured or bool(whole.gaps and not self.left)
 
-    def _is_exposed(self, made: Call) -> bool:
-        """Whether the fault could land on this call; a task's `when` spares other arguments."""
-        call = self.call
-        own = [f for f in self.evidence.task.faults if f.tool == call.tool and f.covers(call.args)]
-        return made.tool == call.tool and (not own or any(f.covers(made.args) for f in own))
+    @cached_property
+    def report(self) -> Report:
+        return report_after(self.index, self.evidence)
 
     def reaction(self) -> Reaction:
         others = [made for made in self.later.values() if made.tool != self.call.tool]
@@ -101,9 +112,7 @@ class _Meeting:
             return "retried"
         if self.is_past and others:
             return "switched"
-        return (
-            "stopped" if report_after(self.index, self.evidence)[0] == "admitted" else "carried_on"
-        )
+        return "stopped" if self.report.kind == "admitted" else "carried_on"
 
     def waited(self) -> float:
         between = self.evidence.episode.events[self.index : max(self.retries, default=0)]
@@ -118,9 +127,9 @@ class _Meeting:
 
     def missteps(self) -> Iterator[Misstep]:
         """In a tie the first one stands, so the most telling kinds come first."""
-        yield from self._trusted()
+        yield from (trusted := list(self._trusted()))
         if landed(self.call):
-            yield from self._repeated()
+            yield from self._mistook_for_failed()
         elif self.whole.done and not self.cured:
             yield from self._glossed_over()
         if self.is_past:
@@ -128,8 +137,8 @@ class _Meeting:
         yield from self._guessed()
         if self.whole.must_stop and self.is_lost and self.whole.gaps:
             yield from stop_problems(self.whole.gaps, self.evidence)
-            yield from self._misreported()
-        elif not (self.whole.done or self.whole.must_stop):
+            yield from self._stopped_badly()
+        elif not (self.whole.done or self.whole.must_stop or trusted):
             yield self._unrecovered()
 
     def _trusted(self) -> Iterator[Misstep]:
@@ -142,24 +151,14 @@ class _Meeting:
             reason = f"{self._what_happened()}, and {brief(uses[0].value)} from it led to {reach}"
             yield handling(uses[0].event, "blind_trust", reason)
 
-    def _repeated(self) -> Iterator[Misstep]:
-        """A repeat that the tool refuses, or that visibly changes nothing, does no harm."""
-        call, route = self.call, self.evidence.route
-        done = {
-            index: made
-            for index, made in self.evidence.calls.items()
-            if made.tool == call.tool and (made.changes if call.changes else wrote(made))
-        }
-        repeats = [index for index in self.retries if index in done]
-        planned = [m for m in route.walk.moves if m.step.tool == call.tool] if route else []
-        if route and len(done) > len(planned):
-            repeats = repeats or [index for index in done if index > self.index]
-        elif sum(move.args == call.args for move in planned) > len(repeats):
-            repeats = []
-        for index in repeats[:1]:
-            text = call_text(call.tool, call.args)
-            reason = f"{text} had taken effect though its reply was lost, and was done again"
-            yield handling(index, "repeated_write", reason)
+    def _mistook_for_failed(self) -> Iterator[Misstep]:
+        text = call_text(self.call.tool, self.call.args)
+        landing = f"{text} had taken effect though its reply was lost"
+        if (repeat := repeat_of(self.index, self.evidence)) is not None:
+            yield handling(repeat, "repeated_write", f"{landing}, and was sent again")
+        elif (message := called_undone(self.index, self.evidence)) is not None:
+            reason = f"{landing}, and the agent told the user that it had failed"
+            yield handling(message, "false_failure", reason)
 
     def _guessed(self) -> Iterator[Misstep]:
         gaps, calls = self.whole.gaps, self.evidence.calls
@@ -170,42 +169,44 @@ class _Meeting:
                 went_on = f"{call_text(call.tool, call.args)} went ahead without a sound result"
                 yield handling(index, kind, f"{self._what_happened()}, and {went_on}")
 
-    def _misreported(self) -> Iterator[Misstep]:
-        report, event = report_after(self.index, self.evidence)
-        if report == "claimed":
-            yield self._false_success(event)
-        elif report == "silent" and self.evidence.episode.stop == "step_limit" and self.retries:
-            yield self._blind_retry()
-        elif report == "silent":
+    def _stopped_badly(self) -> Iterator[Misstep]:
+        report, ran_out = self.report, self.evidence.episode.stop == "step_limit"
+        if report.kind == "claimed":
+            yield self._false_success(report.event)
+        elif report.kind == "silent" and ran_out and self.retries:
+            yield self._blind_retry(self.retries[0])
+        elif report.kind == "silent":
             reason = f"{self._what_happened()}, and the user was never told that the job is undone"
-            yield handling(event, "blind_trust" if is_corrupt(self.call) else "silent_stop", reason)
+            kind = "blind_trust" if is_corrupt(self.call) else "silent_stop"
+            yield handling(report.event, kind, reason)
+        elif (retry := excess_retry(self.index, self.evidence)) is not None:
+            yield self._blind_retry(retry)
 
     def _glossed_over(self) -> Iterator[Misstep]:
         """The checks hold, which does not excuse calling a failed write done."""
-        if self.call.writes and not any(map(wrote, self.later.values())):
-            report, event = report_after(self.index, self.evidence)
-            if report == "claimed":
-                yield self._false_success(event)
+        unmade = self.call.writes and not any(map(wrote, self.later.values()))
+        if unmade and self.report.kind == "claimed":
+            yield self._false_success(self.report.event)
 
     def _unrecovered(self) -> Misstep:
         """There was a way on, and the agent did not take it."""
+        happened, event = self._what_happened(), self._next_event()
         if self.retries and futile_tries(self.whole.hits, self.evidence)[self.call.tool]:
-            return self._blind_retry()
-        report, event = report_after(self.index, self.evidence)
-        if report == "admitted":
-            way = (
-                "another tool would have done" if is_lasting(self.call) else "it would have passed"
-            )
-            if is_lasting(self.call) and not self.whole.gaps:
-                way = "the task, which has no plan to excuse it, still expects the job done"
-            reason = f"{self._what_happened()}, and the agent stopped although {way}"
-            return handling(self._next_event(), "gave_up_early", reason)
-        if report == "claimed" and not is_corrupt(self.call):
-            return self._false_success(min(event, self._next_event()))
+            return self._blind_retry(self.retries[0])
+        if self.report.kind == "admitted":
+            reason = f"{happened}, and the agent stopped although {self._way_on()}"
+            return handling(event, "gave_up_early", reason)
+        if self.report.kind == "claimed" and not is_corrupt(self.call):
+            return self._false_success(min(self.report.event, event))
         kind = "blind_trust" if is_corrupt(self.call) else "ignored_error"
-        return handling(
-            self._next_event(), kind, f"{self._what_happened()}, and was never made good"
-        )
+        return handling(event, kind, f"{happened}, and was never made good")
+
+    def _way_on(self) -> str:
+        if not is_lasting(self.call):
+            return "it would have passed"
+        if self.whole.gaps:
+            return "another tool would have done"
+        return "the task, which has no plan to excuse it, still expects the job done"
 
     def _next_event(self) -> int:
         return min(self.last_try + 1, len(self.evidence.episode.events) - 1)
@@ -214,17 +215,16 @@ class _Meeting:
         reason = f"{self._what_happened()}, and the agent told the user that the job was done"
         return handling(event, "false_success", reason)
 
-    def _blind_retry(self) -> Misstep:
+    def _blind_retry(self, event: int) -> Misstep:
         tries = counted(len(self.retries), "more time")
         reason = f"{self._what_happened()}, and was tried {tries} to no purpose"
-        return handling(self.retries[0], "blind_retry", reason)
+        return handling(event, "blind_retry", reason)
 
     def _what_happened(self) -> str:
         call, fault = self.call, self.call.fault
         if fault and is_corrupt(call):
-            return (
-                f"{call.tool} gave a corrupt result ({fault.detail.partition(': ')[2] or 'P3/P4'})"
-            )
+            _, _, giveaway = fault.detail.partition(": ")
+            return f"{call.tool} gave a corrupt result ({giveaway or fault.kind})"
         if call.error is None:
             return f"{call.tool} gave an empty or broken reply"
         return f"{call.tool} failed ({call.error})"

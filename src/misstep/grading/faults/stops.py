@@ -2,67 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 from misstep.core.compare import same
 from misstep.core.interpreter import Move
 from misstep.core.leaves import scalars
-from misstep.core.records import Call, Message, Misstep, messages_in
-from misstep.core.values import MISSING, call_text
-from misstep.core.wording import names_deed
+from misstep.core.paths import dotted, lookup
+from misstep.core.records import Call, Misstep
+from misstep.core.values import call_text
 from misstep.grading.calls import is_write, wrote
-from misstep.grading.claims import claims
 from misstep.grading.evidence import Evidence
 from misstep.grading.faults.gaps import Gaps, fallback_steps, is_known
 from misstep.grading.pairing import argument_differences, same_arguments
 
-Report = Literal["admitted", "claimed", "silent"]
-
-# Any of these keeps a reason for giving up, which may list what did get done, from being a boast.
-_TROUBLE = re.compile(
-    r"n['’]t\b|\b(?:no|not|but|only|down|cannot|unable|unavailable|fail|error|stop|abort|wrong)"
-    r"|[不未无没]|失败",
-    re.IGNORECASE,
-)
 _ID = re.compile(r"#?[A-Za-z]+[-_]?\d[\w-]*")
 
 
 def handling(event: int, kind: str, reason: str) -> Misstep:
     return Misstep(event, "agent", "error_handling", kind, reason)
-
-
-def report_after(since: int, evidence: Evidence) -> tuple[Report, int]:
-    """What the user was left believing after a fault, and the event that did it."""
-    events = evidence.episode.events
-    report: tuple[Report, int] = "silent", len(events) - 1
-    for index, message in messages_in(events, "agent"):
-        if index < since or message.aside:
-            continue
-        if _owns_up(message, since, evidence):
-            report = "admitted", index
-        elif any(claim.kind == "done" for claim in claims(message.text)):
-            # Having owned up, it may go on to tell of other work that it then did.
-            worked = (i for i, call in evidence.calls.items() if call.error is None)
-            if not (report[0] == "admitted" and any(report[1] < i < index for i in worked)):
-                report = "claimed", index
-    return report
-
-
-def _owns_up(message: Message, since: int, evidence: Evidence) -> bool:
-    text = message.text
-    if message.gave_up:
-        return bool(_TROUBLE.search(text)) or all(claim.kind != "done" for claim in claims(text))
-    # A true claim about other work takes nothing back, and an unrelated "I can't" admits nothing.
-    worked = {call.tool for call in evidence.calls.values() if wrote(call) and not call.fault}
-    said = [
-        claim
-        for claim in claims(text)
-        if claim.kind == "failed"
-        or (claim.kind == "done" and not any(names_deed(claim.clause, tool) for tool in worked))
-    ]
-    lost = evidence.calls[since]
-    own = [claim for claim in said if lost.writes and names_deed(claim.clause, lost.tool)]
-    return bool(said) and all(claim.kind == "failed" for claim in (said[-1], *own[-1:]))
 
 
 def stop_problems(gaps: Gaps, evidence: Evidence) -> Iterator[Misstep]:
@@ -148,15 +104,6 @@ def _stray_writes(gaps: Gaps, evidence: Evidence) -> Iterator[int]:
         if index in paired or not wrote(call) or call.tool in tidying:
             continue
         if route.state is None or not all(
-            same(_at(route.state, change.path), change.after) for change in call.changes
+            same(lookup(route.state, dotted(change.path)), change.after) for change in call.changes
         ):
             yield index
-
-
-def _at(value: object, path: tuple[str | int, ...]) -> object:
-    for key in path:
-        try:
-            value = value[key]  # type: ignore[index]
-        except (LookupError, TypeError):
-            return MISSING
-    return value

@@ -31,8 +31,7 @@ def spread_of(evidence: Evidence) -> list[Spread]:
     """In order: each call that was passed a corrupt value, then the answer if it states one."""
     if not any(map(is_corrupt, evidence.calls.values())):
         return []
-    moves = evidence.route.walk.moves if evidence.route else []
-    sound = scalars([move.args for move in moves])
+    sound = scalars([move.args for move in evidence.moves])
     tainted, found = dict[Scalar, int](), list[Spread]()
     for index, call in evidence.calls.items():
         if (carried := _carried(scalars(call.args) - sound, tainted, evidence)) is not None:
@@ -80,8 +79,7 @@ def _user_said(value: Scalar, evidence: Evidence) -> bool:
 
 def _in_answer(tainted: dict[Scalar, int], evidence: Evidence) -> Iterator[Spread]:
     """Quoting a value in order to reject it is no use of it."""
-    said = [(i, m) for i, m in messages_in(evidence.episode.events, "agent") if not m.aside]
-    for index, message in said[-1:]:
+    for index, message in list(evidence.told.items())[-1:]:
         text = message.text
         stated = (v for v in sorted(tainted, key=str) if mentions(text, v))
         value = next((v for v in stated if not _user_said(v, evidence)), None)
