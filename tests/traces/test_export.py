@@ -6,8 +6,9 @@ import re
 import pytest
 from openai.types.chat import ChatCompletionMessageParam
 from pydantic import TypeAdapter
-from support.bank import task, write_suite
-from support.model_server import call
+from support.bank import task, write_agent, write_suite
+from support.model_server import Http, call
+from support.talking import talking_suite
 from support.traces import calls, did, grade, says, spoken, user, write
 
 PAY = call("deposit", account_id="A1", amount=5)
@@ -34,6 +35,62 @@ def test_an_export_reads_back_and_grades_the_same(cli, played, form):
             assert part(after) == part(before)
         assert after["details"]["instructions"] == "Be a bank."
     assert again.summary["model"] == "openai/m"
+
+
+PATIENT = """
+async def agent(ctx):
+    for _ in range(2):
+        if not (await ctx.call("deposit", {"account_id": "A1", "amount": 5})).error:
+            return "Paid."
+        ctx.wait(60)
+    ctx.give_up("The deposit failed, so nothing was paid.")
+"""
+
+
+def grading(episode):
+    marks = [
+        (event["kind"], event.get("fault"), event.get("gave_up")) for event in episode["events"]
+    ]
+    cause = episode["misstep"] and (episode["misstep"]["event"], episode["misstep"]["kind"])
+    recovery = [episode["metrics"].get(name) for name in ("recovery_rate", "recovery_cost")]
+    return marks, cause, recovery, [episode[key] for key in ("faults", "outcome", "stop", "checks")]
+
+
+@pytest.mark.parametrize("form", ["atif", "openai", "otlp"])
+def test_faults_waits_and_giving_up_survive_an_export(cli, form):
+    flags = ("--agent", write_agent(PATIENT), "--faults", "P0,P2,P3,lost-reply,rate-limit")
+    ran = cli.run(write_suite([task([], calls=[PAY])]), *flags)
+    assert ran.outcomes == ["passed", "passed", "ungraded", "failed", "passed"]
+    again = grade(cli, write("out.jsonl", exported(cli, ran.path, form)), "--suite", "bank")
+    played = [episode for episode in ran.episodes if episode["faults"] != "P3"]
+    assert list(map(grading, again.episodes)) == list(map(grading, played))
+
+
+@pytest.mark.parametrize("form", ["atif", "openai", "otlp"])
+def test_an_outage_a_limit_and_the_users_calls_survive_an_export(cli, server, form):
+    def again(*flags):
+        ran = cli.run(suite, *flags)
+        path = write("out.jsonl", exported(cli, ran.path, form))
+        read = grade(cli, path, "--suite", "bank").only
+        return [(e["outcome"], e["stop"], calls(e)) for e in (ran.only, read)]
+
+    unlock = {**call("unlock_card", account_id="A1"), "actor": "user"}
+    suite = talking_suite({"calls": [unlock, PAY]}, user={"knows": {}})
+    server.respond = lambda _: Http(503, {})
+    for flags, outcome in [
+        (("--agent", "reference"), "passed"),
+        (("--agent", write_agent(PATIENT), "--faults", "P1", "--max-steps", 1), "failed"),
+        ((*server.flags, "--retries", 0), "errored"),
+    ]:
+        before, after = again(*flags)
+        assert (after, after[0]) == (before, outcome)
+
+
+def test_an_episode_that_passed_by_giving_up_is_no_regression_task(cli):
+    flags = ("--agent", write_agent(PATIENT), "--faults", "P2")
+    ran = cli.run(write_suite([task([], calls=[PAY])]), *flags)
+    assert ran.outcomes == ["passed"]
+    assert "without a fault" in cli.refused("export", ran.path, "--format", "tasks")
 
 
 def test_openai_messages_fit_the_vendors_types(cli, played):

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cache
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
-from misstep.core.values import counted, digest
+from misstep.core.values import digest
 from misstep.episodes.suite import Suite
 from misstep.models.pool import ModelPool
 from misstep.running.header import Header, new_header
@@ -19,14 +19,12 @@ from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
 from misstep.running.scheduler import DEFAULT_CONCURRENCY, for_each
 from misstep.running.trace_grader import TraceGrader, fingerprint_of
+from misstep.running.unread import Unread
 from misstep.suites.find import load_suite, portable_source
 from misstep.traces.adk import eval_set_suite
-from misstep.traces.files import NOT_JSON, begins_with
-from misstep.traces.formats import IMPORTED, Origin, Trace
-from misstep.traces.readers import Found, Intake, UnknownFormat, all_readers
-
-IMPORTED_AGENT = "imported"  # in the settings of a run that no agent of ours played
-MOST_NOTES = 10
+from misstep.traces.files import begins_with
+from misstep.traces.formats import IMPORTED, IMPORTED_AGENT, Origin, Trace
+from misstep.traces.readers import Found, Intake, all_readers
 
 
 async def import_traces(
@@ -50,7 +48,8 @@ async def import_traces(
     header = new_header(suite.name if suite else "traces", None, settings, {})
     header.graded_against = source and portable_source(source)
     async with ModelPool(settings) as models:
-        job = _Import(header, TraceGrader(suite, readers, settings, models), progress, intake)
+        grader = TraceGrader(suite, readers, settings, models)
+        job = _Import(header, grader, progress, Unread(intake, progress))
         found = chain.from_iterable(_stored(p) if is_database(p) else intake.read(p) for p in paths)
         return await job.run(found, out, models)
 
@@ -58,6 +57,13 @@ async def import_traces(
 def is_database(path: Path) -> bool:
     """Any SQLite file is opened as a run, so that a wrong one is refused as such."""
     return begins_with(path, b"SQLite format 3\0")
+
+
+def graded_at_once(suite: Suite | None, settings: Settings) -> int:
+    """Only a judge is worth waiting on in parallel."""
+    if not settings.judge_model or (suite and suite.source.kind == "resettable"):
+        return 1
+    return settings.concurrency or DEFAULT_CONCURRENCY
 
 
 def _stored(path: Path) -> Iterator[Found]:
@@ -68,17 +74,14 @@ def _stored(path: Path) -> Iterator[Found]:
             left -= 1
             episode.details.setdefault(IMPORTED, {"format": "misstep", "file": str(path)})
             yield Trace(episode=episode, model=run.header.settings.model or None)
-        yield from [InputError(f"{path}: an episode is missing from this run")] * left
+        yield from repeat(InputError(f"{path}: an episode is missing from this run"), left)
 
 
 class _Import:
     def __init__(
-        self, header: Header, grader: TraceGrader, progress: Progress, intake: Intake
+        self, header: Header, grader: TraceGrader, progress: Progress, unread: Unread
     ) -> None:
-        self.header, self.grader, self.progress, self.intake = header, grader, progress, intake
-        self.broken, self.unknown = 0, False
-        self.problems: list[str] = []
-        self._untold: list[str] = []
+        self.header, self.grader, self.progress, self.unread = header, grader, progress, unread
         self.models: set[str] = set()
         self._taken: set[tuple[str, str, int]] = set()
         self._next_trial: dict[tuple[str, str], int] = {}
@@ -87,8 +90,8 @@ class _Import:
         traces = self._sound(found)
         head = next(traces, None)
         if head is None:
-            raise InputError(self._nothing_read())
-        self._tell()
+            raise self.unread.refusal()
+        self.unread.start_warning()
         path = out or fresh_path(self.header.suite)
         self.header.stopped = "the import was interrupted; grade the files again"
         RunFile.create(path, self.header, {})
@@ -104,52 +107,31 @@ class _Import:
             run.header = self.header
             self.progress.start(path, None)
             try:
-                await for_each(traces, lambda trace: self._save(trace, run), self._at_once)
+                at_once = graded_at_once(self.grader.suite, self.header.settings)
+                await for_each(traces, lambda trace: self._save(trace, run), at_once)
                 self.header.stopped = None
             except RunStopped as error:
                 self.header.stopped = str(error)
             finally:
                 self._close(run, models.budget.spent)
 
-    @property
-    def _at_once(self) -> int:
-        """Only a judge is worth waiting on in parallel."""
-        settings, suite = self.header.settings, self.grader.suite
-        if not settings.judge_model or (suite and suite.source.kind == "resettable"):
-            return 1
-        return settings.concurrency or DEFAULT_CONCURRENCY
-
     def _sound(self, found: Iterable[Found]) -> Iterator[Trace]:
         """The traces that can be kept, each paired and numbered. The rest are reported."""
         for trace in found:
             self.header.planned += 1
             if isinstance(trace, InputError):
-                self._report(trace)
+                self.unread.add(trace)
                 continue
             try:
                 self.grader.pair(trace)
                 self._adopt_suite(trace)
             except InputError as error:
                 about = trace.episode.details[IMPORTED]
-                self._report(InputError(f"{about['file']}, line {about.get('line', 1)}: {error}"))
+                place = f"{about.get('file')}, line {about.get('line', 1)}"
+                self.unread.add(InputError(f"{place}: {error}"))
                 continue
             self._number(trace.episode)
             yield trace
-
-    def _report(self, error: InputError) -> None:
-        self.broken += 1
-        self.unknown |= isinstance(error, UnknownFormat)
-        if len(self.problems) < MOST_NOTES:
-            self.problems.append(str(error))
-        self._untold.append(f"Not read: {error}")
-        if self._taken:
-            self._tell()
-
-    def _tell(self) -> None:
-        """Problems wait for the first sound trace, so that a foreign file gets one error."""
-        for problem in self._untold:
-            self.progress.warn(problem)
-        self._untold.clear()
 
     def _adopt_suite(self, trace: Trace) -> None:
         header = self.header
@@ -182,23 +164,8 @@ class _Import:
         header = self.header
         model = ", ".join(sorted(self.models)[:5]) + (", …" if len(self.models) > 5 else "")
         header.settings = dataclasses.replace(header.settings, model=model, task=())
-        header.spent, header.notes = spent, list(self._notes())
+        header.spent, header.notes = spent, [*self.unread.notes(), *self.grader.notes()]
         header.fingerprint = digest(run.tasks())
-        if self.unknown:
-            self.progress.warn(self.intake.known_formats)
+        self.unread.finish_warning()
         with suppress(RunStopped):  # the disk is full, as has been said
             run.save_header()
-
-    def _notes(self) -> Iterator[str]:
-        yield from (f"Not read: {problem}" for problem in self.problems)
-        if more := self.broken - len(self.problems):
-            yield f"Not read: {counted(more, 'more record')}."
-        if skipped := self.intake.skipped:
-            files = counted(len(skipped), "file")
-            yield f"{files} in no known format left out (first: {skipped[0]})."
-        yield from self.grader.notes()
-
-    def _nothing_read(self) -> str:
-        causes = "\n".join(self.problems[:3]) or "the input holds no traces"
-        foreign = self.unknown or not self.problems or NOT_JSON in causes
-        return f"nothing to grade: {causes}" + f"\n{self.intake.known_formats}" * foreign

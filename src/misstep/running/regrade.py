@@ -1,7 +1,7 @@
 """Grading a stored run again, against a suite whose expectations have been fixed."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,15 @@ from misstep.episodes.twins import task_of, with_twins
 from misstep.models.pool import ModelPool
 from misstep.running.assess import Assessor
 from misstep.running.header import new_header
-from misstep.running.importing import import_traces
+from misstep.running.importing import graded_at_once, import_traces
 from misstep.running.naming import fresh_path
 from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
-from misstep.running.scheduler import DEFAULT_CONCURRENCY, for_each
+from misstep.running.scheduler import for_each
 from misstep.suites.find import load_suite, portable_source
+
+# The fields of the header that tell how the episodes were played.
+_KEPT = ("folder", "spent", "tools", "label", "shared")
 
 
 async def regrade_run(
@@ -39,36 +42,40 @@ async def regrade_run(
         if changes.get("task"):
             raise InputError(f"--task pairs traces with a task; the episodes of {earlier} have one")
         source = source or old.header.source
-        suite, stored = load_suite(source, settings), old.tasks()
-        tasks, notes = _shared_tasks(stored, suite, settings)
+        suite = load_suite(source, settings)
+        tasks, notes = _shared_tasks(old.tasks(), suite, settings)
         header = new_header(suite.name, portable_source(source), settings, tasks)
-        header.folder, header.spent, header.notes = old.header.folder, old.header.spent, notes
-        header.tools, header.label = old.header.tools, old.header.label
-        header.shared = old.header.shared
+        for name in _KEPT:
+            setattr(header, name, getattr(old.header, name))
         dropped = sum(ticket.task not in tasks for ticket in old.outcomes())
-        header.planned = old.header.planned - dropped
+        header.planned, header.notes = old.header.planned - dropped, notes
         path = out or fresh_path(suite.name)
         RunFile.create(path, header, tasks)
         with RunFile.writing(path) as run:
-            async with ModelPool(settings) as models:
-                assessor = Assessor(suite, settings, models)
-
-                async def regrade(episode: Episode) -> None:
-                    episode.tags = {}
-                    await assessor.assess(task_of(suite, episode.task, settings), episode)
-                    run.save(episode)
-                    progress.advance(episode)
-
-                progress.start(path, header.planned)
-                episodes = (episode for episode in old.episodes() if episode.task in tasks)
-                at_once = settings.concurrency or DEFAULT_CONCURRENCY
-                at_once = 1 if suite.source.kind == "resettable" else at_once
-                try:
-                    await for_each(episodes, regrade, at_once)
-                except RunStopped as error:
-                    run.header.stopped = str(error)
-                    run.save_header()
+            progress.start(path, header.planned)
+            episodes = (episode for episode in old.episodes() if episode.task in tasks)
+            await _regrade(episodes, suite, run, progress)
     return path
+
+
+async def _regrade(
+    episodes: Iterable[Episode], suite: Suite, run: RunFile, progress: Progress
+) -> None:
+    settings = run.header.settings
+    async with ModelPool(settings) as models:
+        assessor = Assessor(suite, settings, models)
+
+        async def regrade(episode: Episode) -> None:
+            episode.tags = {}
+            await assessor.assess(task_of(suite, episode.task, settings), episode)
+            run.save(episode)
+            progress.advance(episode)
+
+        try:
+            await for_each(episodes, regrade, graded_at_once(suite, settings))
+        except RunStopped as error:
+            run.header.stopped = str(error)
+            run.save_header()
 
 
 def _changed(stored: Settings, changes: Mapping[str, Any]) -> Settings:

@@ -1,9 +1,11 @@
 """Harbor's Agent Trajectory Interchange Format, versions 1.0 to 1.7."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from misstep.core.records import Call
 from misstep.core.values import Json, JsonObject, brief
+from misstep.traces import marks
 from misstep.traces.formats import Origin, Reader, Trace
 from misstep.traces.loose import count, first, label, listing, mapping, usage_of
 from misstep.traces.messages import text_of
@@ -21,6 +23,7 @@ def _read(data: JsonObject, origin: Origin) -> Iterator[Trace]:
     trace = transcript.trace(task, count(extra, "trial"))
     totals = {k.removeprefix("total_"): v for k, v in mapping(data, "final_metrics").items()}
     transcript.total_usage(usage_of(totals))
+    marks.restore_marks(trace.episode, extra.get(marks.KEY))
     yield trace
 
 
@@ -39,16 +42,14 @@ def _trajectory(data: JsonObject, into: Transcript, nested: bool) -> None:
         into.source = into.source if nested else index
         results = listing(step.get("observation"), "results")
         _step(step, results, into, nested)
-        for reference in (r for result in results for r in listing(result, _SUBAGENTS)):
-            if sub := inner.pop(label(reference, "trajectory_id"), None):
-                _trajectory(sub, into, nested=True)
+        for result in results:
+            for reference in listing(result, "subagent_trajectory_ref"):
+                if sub := inner.pop(label(reference, "trajectory_id"), None):
+                    _trajectory(sub, into, nested=True)
     for sub in inner.values():
         _trajectory(sub, into, nested=True)
     if nested:
         into.set_aside(start)
-
-
-_SUBAGENTS = "subagent_trajectory_ref"
 
 
 def _step(step: JsonObject, results: list[Json], into: Transcript, nested: bool) -> None:
@@ -76,14 +77,14 @@ def _step(step: JsonObject, results: list[Json], into: Transcript, nested: bool)
 
 def _observe(calls: list[Call], results: list[Json], into: Transcript) -> None:
     """A result without an id is the next call's, or that of all the step's calls if it is alone."""
+    waiting = (call for call in calls if call.result is None)
     for result in results:
         content = text_of(first(result, "content"))
         failed = bool(first(first(result, "extra"), "is_error", "error"))
         if call_id := label(result, "source_call_id"):
             into.answer(call_id, content, failed)
             continue
-        waiting = [call for call in calls if call.result is None]
-        for call in waiting if len(results) == 1 else waiting[:1]:
+        for call in waiting if len(results) == 1 else islice(waiting, 1):
             into.settle(call, content, failed)
 
 

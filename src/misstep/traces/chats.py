@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from misstep.core.values import Json, JsonObject
+from misstep.traces import marks
 from misstep.traces.formats import Origin, Reader, Trace
 from misstep.traces.loose import count, first, label, listing, mapping, usage_of
 from misstep.traces.messages import is_message, read_messages, text_of
@@ -54,6 +55,7 @@ def _read(data: Json, origin: Origin) -> Iterator[Trace]:
     task = label(about, "task_id", "task", "custom_id", "id")
     trace = transcript.trace(task, count(about, "trial"))
     transcript.total_usage(usage_of(first(about, "usage") or first(about.get("response"), "usage")))
+    marks.restore_marks(trace.episode, about.get(marks.KEY))
     yield trace
 
 

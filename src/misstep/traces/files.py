@@ -19,15 +19,18 @@ from misstep.core.values import Json, well_formed
 
 MB = 2**20
 MOST_BYTES = 256 * MB  # in one document, or one line of JSON Lines
+MOST_VALUES = 20_000_000  # in one document; in memory, each takes some 70 bytes however small
 MOST_DEPTH = 200
 MOST_EXPANSION = 500  # times the packed size, once more than `FREE_BYTES` has come out
 FREE_BYTES = 64 * MB
 
 NOT_JSON = "this is not valid JSON"
 TOO_LARGE = f"it is over the limit of {MOST_BYTES // MB} MB for one document"
+TOO_MANY = f"it is over the limit of {MOST_VALUES:,} values for one document"
 TOO_DEEP = f"it is nested more than the limit of {MOST_DEPTH} levels deep"
 
 _GZIP = b"\x1f\x8b"
+_UNINDENTED = re.compile(rb"\n(?=[\[{])")  # a line on which another document may begin
 _READ_ERRORS = (OSError, EOFError, zlib.error, UnicodeError)
 # Python writes NaN and Infinity, which JSON lacks; they are read as null.
 _lenient = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
@@ -67,7 +70,9 @@ def begins_with(path: Path, mark: bytes) -> bool:
 
 
 def parse(text: bytes | str) -> Json:
-    """Raises ValueError, which is `TooMuch` if the text is nested too deeply."""
+    """Raises ValueError, which is `TooMuch` if the text is past a limit."""
+    if len(text) > MOST_VALUES and values_in(text) > MOST_VALUES:
+        raise TooMuch(TOO_MANY)
     try:
         try:
             data = msgspec.json.decode(text)
@@ -78,6 +83,20 @@ def parse(text: bytes | str) -> Json:
     if len(text) > 2 * MOST_DEPTH:
         _check_depth(data)
     return data
+
+
+def values_in(text: bytes | str) -> int:
+    """At most how many values the text holds, told without parsing it."""
+    if isinstance(text, str):
+        return sum(map(text.count, ",[{"))
+    return sum(map(text.count, b",[{"))
+
+
+def too_much(size: int, values: int) -> str | None:
+    """Why a document that is gathered from pieces can take no more."""
+    if size > MOST_BYTES:
+        return TOO_LARGE
+    return TOO_MANY if values > MOST_VALUES else None
 
 
 def items_of(document: Document) -> Iterator[Document]:
@@ -192,12 +211,12 @@ def _document(text: bytes, line: int, path: Path, alone: bool = False) -> Docume
 def _whole(text: bytes, line: int, path: Path) -> Iterator[Document | InputError]:
     """One document; or several in a row, as console exporters print spans."""
     whole = _document(text, line, path, alone=True)
-    starts = [] if isinstance(whole, Document) else re.finditer(rb"(?m)^[\[{]", text)
-    edges = [0, *(match.start() for match in starts if match.start()), len(text)]
-    if len(edges) == 2 or text[: edges[1]].rstrip().endswith(b"["):
+    second = None if isinstance(whole, Document) else _UNINDENTED.search(text)
+    if second is None or text[: second.start()].rstrip().endswith(b"["):
         yield whole
         return
-    for start, end in pairwise(edges):
+    starts = (match.end() for match in _UNINDENTED.finditer(text))
+    for start, end in pairwise(chain([0], starts, [len(text)])):
         yield _document(text[start:end], line, path)
         line += text.count(b"\n", start, end)
 

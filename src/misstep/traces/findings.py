@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 
 from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
 from misstep.core.values import JsonObject, call_text, decode, digest, encode, shorten
@@ -76,18 +77,17 @@ def _loops(events: Sequence[Event]) -> Iterator[Misstep]:
 
 def _ignored(events: Sequence[Event]) -> Iterator[Misstep]:
     """A failure after which the agent carried on, and neither tried again nor mentioned it."""
-    pending: dict[int, Call] = {}
+    pending: dict[str, list[tuple[int, Call]]] = {}  # each tool's failures in its latest turn
     for index, event in enumerate(events):
         if isinstance(event, Call):
-            pending = {
-                n: c for n, c in pending.items() if c.tool != event.tool or c.turn == event.turn
-            }
+            if event.tool in pending and pending[event.tool][0][1].turn != event.turn:
+                del pending[event.tool]
             if event.error is not None and event.result is not None and event.actor == "agent":
-                pending[index] = event
+                pending.setdefault(event.tool, []).append((index, event))
         elif pending and isinstance(event, Message) and event.actor == "agent" and _owns_up(event):
             pending.clear()
     last_turn = max((event.turn for event in events if event.actor == "agent"), default=0)
-    for index, call in pending.items():
+    for index, call in chain.from_iterable(pending.values()):
         if call.turn < last_turn:
             reason = (
                 f"{call_text(call.tool, call.args)} failed ({shorten(call.error or '', 80)}), "

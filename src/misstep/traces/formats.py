@@ -16,6 +16,7 @@ from misstep.episodes.suite import Suite
 
 # The key in an episode's details for where it came from: its format, file and line.
 IMPORTED = "imported"
+IMPORTED_AGENT = "imported"  # in the settings of a run that no agent of ours played
 
 
 class Origin(NamedTuple):

@@ -8,7 +8,7 @@ from misstep.core.errors import InputError, describe
 from misstep.core.values import Json, counted
 from misstep.traces import adk, atif, chats, episodes, inspect_logs, tau_bench
 from misstep.traces.archives import archive_documents
-from misstep.traces.files import MOST_BYTES, TOO_LARGE, Document, begins_with, documents, items_of
+from misstep.traces.files import Document, begins_with, documents, items_of, too_much, values_in
 from misstep.traces.formats import IMPORTED, Origin, Reader, Trace
 from misstep.traces.spans import assembly
 
@@ -26,6 +26,7 @@ BUILT_IN = {
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".eval")
 MOST_BROKEN_IN_A_ROW = 1000
 _ZIP = b"PK\x03\x04"
+_WRONG_SHAPE = (TypeError, LookupError, AttributeError)
 
 Found = Trace | InputError
 
@@ -95,16 +96,17 @@ class Intake:
         self, source: Iterable[Document | InputError], path: Path, name: str
     ) -> Iterator[Found]:
         pieces: dict[str, Document] = {}
-        size = 0
+        size = values = 0
         for document in source:
             if isinstance(document, InputError):
                 yield document
             elif not (kind := self._piece_kind(document)):
                 yield from self._document(document, path, name)
-            elif (size := size + len(document.text)) > MOST_BYTES:
-                yield InputError(f"{path}, line {document.line}: {TOO_LARGE}; split the file")
-                return
             else:
+                size, values = size + len(document.text), values + values_in(document.text)
+                if excess := too_much(size, values):
+                    yield InputError(f"{path}, line {document.line}: {excess}; split the file")
+                    return
                 whole = pieces.setdefault(kind, Document([], document.line, alone=True))
                 whole.data.append(document.data)
         for kind, whole in pieces.items():
@@ -121,8 +123,8 @@ class Intake:
         if kind := self._detect(data):
             yield from self._read(kind, document, path, name)
         elif isinstance(data, list) and any(map(self._detect, data[:20])):
+            title = _title(document, name)
             for number, item in enumerate(items_of(document), 1):
-                title = name if document.alone else f"{name}:{document.line}"
                 yield from self._document(item._replace(alone=True), path, f"{title}:{number}")
         else:
             yield UnknownFormat(f"{path}, line {document.line}: this is in no known format")
@@ -137,9 +139,7 @@ class Intake:
             for found in self.readers[kind].read(document.data, origin):
                 if isinstance(found, Trace):
                     episode = found.episode
-                    episode.task = episode.task or (
-                        name if document.alone else f"{name}:{document.line}"
-                    )
+                    episode.task = episode.task or _title(document, name)
                     replay = found.replay and found.task is None
                     episode.details.setdefault(IMPORTED, {**place, "replay": replay})
                 yield found
@@ -147,15 +147,19 @@ class Intake:
             yield error if str(path) in str(error) else origin.broken(error)
         except ValueError as error:
             yield origin.broken(error)
-        except (TypeError, LookupError, AttributeError, RecursionError) as error:
+        except (*_WRONG_SHAPE, ArithmeticError, RecursionError) as error:
             yield origin.broken(f"this is not a well-formed {kind} record ({describe(error)})")
 
 
 def _holds(test: Callable[[Json], bool] | None, data: Json) -> bool:
     try:
         return test is not None and test(data)
-    except (TypeError, LookupError, AttributeError):  # not the shape that it looks for
+    except _WRONG_SHAPE:
         return False
+
+
+def _title(document: Document, file_name: str) -> str:
+    return file_name if document.alone else f"{file_name}:{document.line}"
 
 
 def _bare(name: str) -> str:

@@ -16,11 +16,10 @@ def export(run: Export) -> Iterator[bytes]:
     written = 0
     for _, episodes in groupby(run.episodes, key=lambda episode: episode.task):
         if episode := next(filter(_is_good, episodes), None):
-            expected = episode.details.get(IMPORTED, {}).get("format") == "adk"
-            yield _yaml([task_data(episode, "exact" if expected else "effects")])
+            yield _yaml([task_data(episode, "exact" if _is_eval_case(episode) else "effects")])
             written += 1
     if not written:
-        raise InputError("no episode passed, or was free of findings, so none can become a task")
+        raise InputError("no episode passed without a fault, or was free of findings")
 
 
 def task_data(episode: Episode, match: Match) -> JsonObject:
@@ -38,10 +37,18 @@ def task_data(episode: Episode, match: Match) -> JsonObject:
 
 
 def _is_good(episode: Episode) -> bool:
-    asked = any(message.text.strip() for _, message in messages_in(episode.events, "user"))
-    expected = episode.details.get(IMPORTED, {}).get("format") == "adk"
-    unfaulted = episode.outcome == "ungraded" and (expected or episode.misstep is None)
-    return asked and (episode.outcome == "passed" or unfaulted)
+    if not any(message.text.strip() for _, message in messages_in(episode.events, "user")):
+        return False
+    if any(call.fault for _, call in calls_in(episode.events)):
+        return False  # it may have passed by stopping short, or by a detour
+    if episode.outcome == "ungraded":
+        return _is_eval_case(episode) or episode.misstep is None
+    return episode.outcome == "passed"
+
+
+def _is_eval_case(episode: Episode) -> bool:
+    """ADK's cases hold the calls that are expected, not those that were made."""
+    return bool(episode.details.get(IMPORTED, {}).get("format") == "adk")
 
 
 def _step(call: Call) -> JsonObject:

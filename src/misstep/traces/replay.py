@@ -1,5 +1,7 @@
 """Running a trace's calls on a suite's world, to learn what they changed."""
 
+import asyncio
+
 from misstep.core.records import Call, Episode, Wait, calls_in
 from misstep.core.tasks import Task
 from misstep.core.world import Response, Tools
@@ -18,9 +20,9 @@ async def replay(suite: Suite, task: Task, episode: Episode, seed: int) -> State
         call.writes = call.tool in tools and tools[call.tool].writes
     if suite.source.kind == "live":
         return None
-    skipped = {index for index, call in calls_in(episode.events) if not _is_for(call, tools)}
+    skipped = {n for n, call in calls_in(episode.events) if not _reached_the_world(call, tools)}
     while (outcome := await _attempt(suite, task, episode, seed, skipped)) is None:
-        pass
+        await asyncio.sleep(0)  # lets the time limit in
     responses, states = outcome
     for index, call in calls_in(episode.events):
         if index in responses:
@@ -28,8 +30,10 @@ async def replay(suite: Suite, task: Task, episode: Episode, seed: int) -> State
     return states
 
 
-def _is_for(call: Call, tools: Tools) -> bool:
+def _reached_the_world(call: Call, tools: Tools) -> bool:
     """A tool that worked, and that the suite lacks, is the agent's own: a sub-agent, say."""
+    if call.fault:
+        return call.fault.took_effect
     worked = call.result is not None and call.error is None
     return call.refusal is None and (call.tool in tools or not worked)
 
@@ -51,8 +55,9 @@ async def _attempt(
             if isinstance(event, Wait):
                 world.clock.advance(event.seconds)
             elif isinstance(event, Call) and index not in skipped:
+                world.clock.advance(max(0.0, event.time - world.clock.elapsed))
                 response = responses[index] = await world.call(event.tool, event.args, event.actor)
-                if event.error is not None and response.error is None and response.changes:
+                if not event.took_effect and response.error is None and response.changes:
                     skipped.add(index)
                     return None
         return responses, States(start, world.state)

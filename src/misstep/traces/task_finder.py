@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from misstep.core.compare import normalized
 from misstep.core.records import Episode, messages_in
 from misstep.episodes.suite import Suite
 
@@ -18,7 +19,7 @@ class TaskFinder:
         if episode.task in known:
             return episode.task
         opening = next((message.text for _, message in messages_in(episode.events, "user")), "")
-        fitting = self._by_prompt.get(_squeezed(opening), [])
+        fitting = self._by_prompt.get(normalized(opening), [])
         if len(fitting) == 1:
             return fitting[0]
         name = PurePosixPath(episode.task).name
@@ -28,10 +29,6 @@ class TaskFinder:
     def _by_prompt(self) -> dict[str, list[str]]:
         tasks = defaultdict(list)
         for name in self.suite.fingerprints:
-            if prompt := _squeezed(self.suite.task(name).prompt):
+            if prompt := normalized(self.suite.task(name).prompt):
                 tasks[prompt].append(name)
         return tasks
-
-
-def _squeezed(text: str) -> str:
-    return " ".join(text.casefold().split())

@@ -1,6 +1,7 @@
 """Building an episode from a conversation, in whatever format it was written."""
 
 import re
+from collections.abc import Iterator
 
 from misstep.core.records import Call, Episode, Event, Message, Refusal, Usage
 from misstep.core.values import Json, JsonObject, shorten, type_name
@@ -17,6 +18,28 @@ _ERROR_TEXT = re.compile(
 )
 _ERROR_FIELD = re.compile(r'(?i)"(is_?error|error|failed|failure|success|ok)"')
 
+# Both keep the time that a trace takes in proportion to its size.
+MOST_OPEN = 1000  # calls that await a result
+MOST_PARTS = 1000  # texts and thoughts in one reply
+
+
+class OpenCalls:
+    """The latest calls that await something, oldest first."""
+
+    def __init__(self) -> None:
+        self._calls: dict[int, Call] = {}
+
+    def __iter__(self) -> Iterator[Call]:
+        return iter(self._calls.values())
+
+    def add(self, call: Call) -> None:
+        self._calls[id(call)] = call
+        if len(self._calls) > MOST_OPEN:
+            self.discard(next(iter(self)))
+
+    def discard(self, call: Call) -> None:
+        self._calls.pop(id(call), None)
+
 
 class Transcript:
     def __init__(self) -> None:
@@ -27,8 +50,11 @@ class Transcript:
         self.source: int | None = None  # the index of the message being read
         self.turn = 0
         self._spoken: list[Event] | None = None  # the events of the agent's open turn
-        self._thought: tuple[list[str], Usage | None] = ([], None)
-        self._open: list[Call] = []
+        self._parts = 0  # added to those events
+        # These two wait for the turn's first event.
+        self._reasoning: list[str] = []
+        self._usage: Usage | None = None
+        self._open = OpenCalls()
 
     def hear(self, text: str) -> None:
         """The user speaks."""
@@ -40,24 +66,26 @@ class Transcript:
         if self._spoken:
             self.end_turn()
         self._join_turn()
-        self._thought = (self._thought[0], usage or self._thought[1])
+        self._usage = usage or self._usage
 
     def end_turn(self) -> None:
-        if self._spoken == [] and any(self._thought):
+        if self._spoken == [] and (self._reasoning or self._usage):
             self._add(Message(actor="agent", text="", aside=True))
         self._spoken = None
 
     def think(self, reasoning: str) -> None:
         if reasoning and self._spoken:
+            self._count_part()
             self._spoken[0].reasoning = f"{self._spoken[0].reasoning}\n\n{reasoning}".strip()
         elif reasoning:
             self._join_turn()
-            self._thought[0].append(reasoning)
+            self._reasoning.append(reasoning)
 
     def say(self, text: str) -> None:
         if not text.strip():
             return
         if self._spoken and isinstance(last := self._spoken[-1], Message):
+            self._count_part()
             last.text += f"\n{text}"
         else:
             waiting = bool(self._spoken) and any(call.turn == self.turn for call in self._open)
@@ -73,22 +101,20 @@ class Transcript:
         if self._spoken and isinstance(self._spoken[-1], Message):
             self._spoken[-1].aside = True
         self._add(call)
-        self._open.append(call)
+        self._open.add(call)
         return call
 
     def answer(self, call_id: str, result: Json, failed: bool = False, tool: str = "") -> None:
         """A result goes to the open call that it names: ids may be reused, or absent."""
-        if call := self.open_call(call_id, tool):
-            self.settle(call, result, failed)
-
-    def open_call(self, call_id: str, tool: str = "") -> Call | None:
         fitting = [call for call in self._open if call_id and call.id == call_id] or [
             call for call in self._open if not (call_id and call.id) and tool in ("", call.tool)
         ]
-        return min(fitting, key=lambda c: (-c.turn, tool not in ("", c.tool)), default=None)
+        if fitting:  # the first in the latest turn, and of the named tool if there is a choice
+            call = min(fitting, key=lambda call: (-call.turn, tool not in ("", call.tool)))
+            self.settle(call, result, failed)
 
     def settle(self, call: Call, result: Json, failed: bool = False) -> None:
-        self._open = [other for other in self._open if other is not call]
+        self._open.discard(call)
         call.result = as_text(result)
         if failed or reads_as_error(call.result):
             call.error = call.error or shorten(call.result.removeprefix("Error: "), 500) or "failed"
@@ -127,21 +153,28 @@ class Transcript:
 
     def _join_turn(self) -> list[Event]:
         if self._spoken is None:
-            self.turn, self._spoken = self.turn + 1, []
+            self.turn, self._spoken, self._parts = self.turn + 1, [], 0
         return self._spoken
+
+    def _count_part(self) -> None:
+        self._parts += 1
+        if self._parts >= MOST_PARTS:
+            raise ValueError(f"a reply has over the limit of {MOST_PARTS:,} parts")
 
     def _add(self, event: Event) -> None:
         self._join_turn().append(event)
         event.turn, event.source = self.turn, self.source
-        event.reasoning, event.usage = "\n\n".join(self._thought[0]), self._thought[1]
-        self._thought = ([], None)
+        event.reasoning, event.usage = "\n\n".join(self._reasoning), self._usage
+        self._reasoning, self._usage = [], None
         self.events.append(event)
 
 
 def read_arguments(given: Json) -> tuple[JsonObject, Refusal | None, str | None]:
     """A call's arguments; or else why they cannot be used."""
+    args = given
     try:
-        args = (parse(given) if given.strip() else None) if isinstance(given, str) else given
+        if isinstance(given, str):
+            args = parse(given) if given.strip() else None
     except ValueError as error:
         return {}, "malformed", f"the arguments are not valid JSON: {getattr(error, 'msg', error)}"
     if args is not None and not isinstance(args, dict):

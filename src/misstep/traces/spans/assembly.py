@@ -8,11 +8,13 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import TypeGuard
 
 from misstep.core.errors import InputError
-from misstep.core.records import Call, Event, Message
+from misstep.core.records import Call, Event, Message, calls_in
 from misstep.core.values import Json, digest
+from misstep.traces import marks
 from misstep.traces.formats import Origin, Reader, Trace
 from misstep.traces.loose import as_text, count, first, label, unpacked
 from misstep.traces.messages import read_message
@@ -21,7 +23,7 @@ from misstep.traces.spans.exchanges import Exchange, exchange_of
 from misstep.traces.spans.history import History
 from misstep.traces.spans.tool_runs import UNNAMED, ToolRun
 from misstep.traces.spans.tree import NEARBY, Tree, overlap
-from misstep.traces.transcript import Transcript
+from misstep.traces.transcript import MOST_OPEN, OpenCalls, Transcript
 
 # How agents that act in text, as smolagents' and ReAct's do, are told what came of it.
 _OBSERVATION = re.compile(r"(Call id: \S+\s+)?(Observation:\s*|(?=Error:))")
@@ -51,7 +53,8 @@ class _Assembly:
     def __init__(self, tree: Tree) -> None:
         self.tree, self.transcript = tree, Transcript()
         self.steps = tree.steps()
-        self.awaited: list[Call] = []  # asked for by the model, and not yet seen in a tool's span
+        # Asked for by the model, and not yet seen in a tool's span.
+        self.awaited = OpenCalls()
         self.runs: dict[Span, tuple[ToolRun, Call]] = {}
         self.last: Exchange | None = None
         self.opening: str | None = None  # the first message of the main conversation
@@ -70,7 +73,9 @@ class _Assembly:
             self._stated_answer()
         self._set_aside_unheard()
         root = self.tree.spans[0].attributes
-        return transcript.trace(label(root, "misstep.task") or name, count(root, "misstep.trial"))
+        trace = transcript.trace(label(root, "misstep.task") or name, count(root, "misstep.trial"))
+        marks.restore_marks(trace.episode, unpacked(root.get(marks.KEY)))
+        return trace
 
     def _outermost(self) -> Iterator[Span]:
         tree = self.tree
@@ -118,7 +123,8 @@ class _Assembly:
         transcript.begin_turn(exchange.usage)
         for message in exchange.outputs:
             read_message(message, transcript, begun=True)
-        self.awaited += [event for event in transcript.events[start:] if isinstance(event, Call)]
+        for _, call in calls_in(transcript.events[start:]):
+            self.awaited.add(call)
         if inner:
             transcript.set_aside(start)
         self.last = exchange
@@ -198,18 +204,20 @@ class _Assembly:
         )
         if call and twin and not _same_args(run, call):
             return None
-        self.awaited = [other for other in self.awaited if other is not call]
+        if call:
+            self.awaited.discard(call)
         return call
 
     def _beside(self, run: ToolRun) -> Call | None:
         """The call of a span that another instrumentation made at the same time."""
-        for other, call in reversed(self.runs.values()):
+        for other, call in islice(reversed(self.runs.values()), MOST_OPEN):
             if call.turn < self.transcript.turn - NEARBY:
                 break
-            alike = other.tool == run.tool and (run.args is None or _same_args(run, call))
+            if other.tool != run.tool or not overlap(other.span, run.span):
+                continue
             foreign = _convention(other.span) != _convention(run.span)
             same = run.id == other.id if run.id and other.id else foreign
-            if alike and same and overlap(other.span, run.span):
+            if same and (run.args is None or _same_args(run, call)):
                 return call
         return None
 

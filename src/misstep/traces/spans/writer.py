@@ -1,32 +1,35 @@
 """Episodes as OTLP JSON, under the GenAI conventions: one trace each, in one document."""
 
+import hashlib
 import time
 from collections.abc import Iterator
 
 from misstep.core.records import Call, Episode
-from misstep.core.values import Json, JsonObject, digest, encode
+from misstep.core.values import Json, JsonObject, encode
+from misstep.traces import marks
+from misstep.traces.conversations import Conversations, Turn, arguments_of, turns_of
 from misstep.traces.formats import Export
-from misstep.traces.writers import Turn, arguments_of, instructions_finder, model_of, turns_of
 
 _STEP = 1_000_000  # nanoseconds; episodes keep their order of events, not the time of day
 _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
 
 
 def export(run: Export) -> Iterator[bytes]:
-    instructions, now = instructions_finder(run), time.time_ns()
+    played, now = Conversations(run), time.time_ns()
     resource = {"attributes": _attributes({"service.name": "misstep", "misstep.suite": run.name})}
     yield b'{"resourceSpans":['
-    for number, episode in enumerate(run.episodes):
-        spans = _spans(episode, model_of(episode, run), instructions(episode), now)
+    for number, episode in enumerate(played):
+        spans = _spans(episode, played.model(episode), played.instructions(episode), now)
         scope = {"scope": {"name": "misstep"}, "spans": spans}
-        yield b"," * bool(number) + encode({"resource": resource, "scopeSpans": [scope]})
+        yield (b"," if number else b"") + encode({"resource": resource, "scopeSpans": [scope]})
     yield b"]}\n"
 
 
 def _spans(episode: Episode, model: str | None, system: str, now: int) -> list[JsonObject]:
     key = [episode.task, episode.faults, episode.trial, now]
-    trace = (digest(key) + digest([key]))[:32]
+    trace = hashlib.sha256(encode(key)).hexdigest()[:32]
     about = {f"misstep.{n}": getattr(episode, n) for n in ("task", "trial", "faults", "outcome")}
+    about[marks.KEY] = marks.marks_of(episode)
     root = {
         "name": "invoke_agent",
         "kind": _INTERNAL,
@@ -46,7 +49,7 @@ def _spans(episode: Episode, model: str | None, system: str, now: int) -> list[J
 
 def _steps(episode: Episode, model: str | None, system: str) -> Iterator[JsonObject]:
     history = [_message("system", [_text(system)])] if system else []
-    for turn in turns_of(episode):
+    for turn in turns_of(episode.events):
         if turn.actor == "user":
             history.append(_message("user", [_text(turn.text)]))
             continue
