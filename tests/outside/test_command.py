@@ -120,6 +120,7 @@ def test_a_timeout_ends_the_whole_group(cli):
     ("source", "outcome", "words"),
     [
         ('raise KeyError("oops")', "failed", "KeyError: 'oops'"),
+        ("os.kill(os.getpid(), 9)", "failed", "ended by signal 9"),
         ("sys.exit(75)", "errored", "outage"),
         ('print("x" * 2_000_000)', "failed", "over 1 MB"),
     ],

@@ -17,9 +17,12 @@ ToolFunction = Callable[..., Awaitable[str]]
 
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": type(None)}
 _DEEPEST = 6  # below this, and round a cycle, anything goes
+_REFERENCE_DEPTH = 3  # what following a $ref counts for, so that a cycle goes round only twice
 
 
-def as_function(spec: ToolSpec, name: str, call: Callable[[JsonObject], Awaitable[str]]) -> Any:
+def as_function(
+    spec: ToolSpec, name: str, call: Callable[[JsonObject], Awaitable[str]]
+) -> ToolFunction:
     """An async function with the tool's name, signature and docstring."""
     schema = spec.parameters
     properties, required = schema.get("properties") or {}, schema.get("required") or ()
@@ -69,7 +72,7 @@ def _hint(schema: Json, root: JsonObject, depth: int) -> Any:
         return Any
     if isinstance(target := schema.get("$ref"), str):
         definitions = root.get("$defs") or root.get("definitions") or {}
-        return _hint(definitions.get(target.rpartition("/")[2]), root, depth + 3)
+        return _hint(definitions.get(target.rpartition("/")[2]), root, depth + _REFERENCE_DEPTH)
     if (values := schema.get("enum")) and all(isinstance(v, str | int | None) for v in values):
         return Literal[tuple(values)]
     kind, options = schema.get("type"), schema.get("anyOf") or schema.get("oneOf")

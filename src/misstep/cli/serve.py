@@ -10,8 +10,8 @@ from cyclopts import Parameter
 
 from misstep.agents.stage import Agent
 from misstep.cli.options import Closing, SuiteOptions, parse_options
-from misstep.cli.output import finish
 from misstep.cli.progress import run_job
+from misstep.cli.summary import finish
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.running.jobs import start_run
@@ -50,7 +50,6 @@ def serve(
     chosen = dataclasses.replace(settings or Settings(), options=parse_options(option), agent=agent)
     if len(tickets_for(list(chosen.task), chosen)) != 1:
         raise InputError("serve plays one episode: name one --task ID, and at most one fault")
-
     if (recipe := recipe_of(chosen)) and not recipe.alone:
         raise InputError("serve plays one episode: add `alone`, as in -o unfamiliar=all,alone")
 

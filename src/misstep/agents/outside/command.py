@@ -95,6 +95,8 @@ async def _run(words: list[str], briefing: JsonObject) -> str:
             await _end_group(process)
         if status == OUTAGE_STATUS:
             raise Unreachable(f"the agent reported an outage{_last_words(log)}")
+        if status < 0:
+            raise AgentFailed(f"it was ended by signal {-status}{_last_words(log)}")
         if status:
             raise AgentFailed(f"it exited with status {status}{_last_words(log)}")
         out.seek(0)

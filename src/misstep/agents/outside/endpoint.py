@@ -12,13 +12,13 @@ from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, Streamable
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.routing import Route
 
+from misstep.agents.outside.bodies import LARGEST_REQUEST
 from misstep.agents.outside.visit import Over, Visit
 from misstep.core.records import Attachment
 from misstep.core.values import JsonObject
 from misstep.core.world import Response, ToolSpec, failed, returned
 from misstep.models.wire import ToolNames, base64_of
 
-LARGEST_REQUEST = 64 * 2**20
 USER_LEFT = "(The user has left.)"
 
 _LOOPBACK_ONLY = TransportSecuritySettings(
@@ -49,7 +49,7 @@ def talking(visit: Visit) -> list[TextTool]:
 class Endpoint:
     def __init__(self, visit: Visit, extras: list[TextTool], instructions: str = "") -> None:
         self.visit, self._extras = visit, extras
-        self._changed_at: tuple[ToolSpec, ...] = visit.stage.tools()
+        self._announced: tuple[ToolSpec, ...] = visit.stage.tools()
         self.server = Server(
             "misstep",
             instructions=instructions or None,
@@ -87,8 +87,8 @@ class Endpoint:
             response = await self.visit.act(lambda: self._run(params.name, params.arguments or {}))
         except Over as over:
             response = failed(str(over))
-        if (tools := self.visit.stage.tools()) != self._changed_at:
-            self._changed_at = tools
+        if (tools := self.visit.stage.tools()) != self._announced:
+            self._announced = tools
             with suppress(MCPError):  # not every transport has a way back to the client
                 await context.session.send_tool_list_changed()
         text = types.TextContent(type="text", text=response.text)

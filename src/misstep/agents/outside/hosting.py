@@ -3,21 +3,28 @@
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from misstep.agents.outside.bodies import read_json, refusal
 from misstep.agents.outside.endpoint import Endpoint, TextTool
 from misstep.agents.outside.loopback import Loopback
-from misstep.agents.outside.proxy import ModelProxy, refusal
+from misstep.agents.outside.proxy import ModelProxy
 from misstep.agents.outside.visit import Over, Visit
 from misstep.core.records import Message
-from misstep.core.values import JsonObject, decode
+from misstep.core.values import JsonObject
 from misstep.models.wire import base64_of
 
 PROTOCOL = 1
+
+
+class _Said(msgspec.Struct):
+    text: str
 
 
 class Hosted(NamedTuple):
@@ -54,21 +61,20 @@ def _message(message: Message) -> JsonObject:
 
 @asynccontextmanager
 async def hosted(visit: Visit, loopback: Loopback, extras: list[TextTool]) -> AsyncIterator[Hosted]:
-    async def say(request: Request) -> JSONResponse:
-        try:
-            text = decode(await request.body())["text"]
-        except (ValueError, LookupError, TypeError):
-            text = None
-        if not isinstance(text, str):
-            return refusal('send a JSON object such as {"text": "Which order?"}')
-        try:
-            return JSONResponse({"reply": await visit.act(lambda: visit.seat.say(text))})
-        except Over:
-            return JSONResponse({"reply": None})
-
     async with AsyncExitStack() as stack:
         mcp = await stack.enter_async_context(Endpoint(visit, extras).over_http())
-        routes = [mcp, Route("/say", say, methods=["POST"]), *ModelProxy(visit).routes]
-        url = stack.enter_context(loopback.hosting(routes))
+        say = Route("/say", partial(_say, visit), methods=["POST"])
+        url = stack.enter_context(loopback.hosting([mcp, say, *ModelProxy(visit).routes]))
         stack.push_async_callback(visit.close)
         yield Hosted(visit, url, secrets.token_hex(8))
+
+
+async def _say(visit: Visit, request: Request) -> JSONResponse:
+    try:
+        text = msgspec.convert(await read_json(request), _Said).text
+    except ValueError as error:
+        return refusal(f'send a JSON object such as {{"text": "Which order?"}}: {error}')
+    try:
+        return JSONResponse({"reply": await visit.act(lambda: visit.seat.say(text))})
+    except Over:
+        return JSONResponse({"reply": None})

@@ -7,11 +7,12 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from misstep.agents.outside.bodies import read_json, refusal
 from misstep.agents.outside.dialects import chat, messages, responses
 from misstep.agents.outside.dialects.common import Dialect
 from misstep.agents.outside.visit import Over, Visit
 from misstep.core.chat import Reply, Request, ToolCall, ToolReply, Turn, Verbatim
-from misstep.core.values import JsonObject, decode, encode
+from misstep.core.values import JsonObject, encode
 
 _DIALECTS: dict[str, Dialect] = {
     "/v1/chat/completions": chat.DIALECT,
@@ -21,18 +22,12 @@ _DIALECTS: dict[str, Dialect] = {
 _STREAMING = ("stream", "stream_options")
 
 
-def refusal(message: str, status: int = 400) -> JSONResponse:
-    """An error that both vendors' SDKs show, and neither retries."""
-    error = {"type": "invalid_request_error", "message": f"Misstep: {message}"}
-    return JSONResponse({"type": "error", "error": error}, status)
-
-
 class ModelProxy:
     """A request in the model's own protocol goes through whole. Any other is translated."""
 
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
-        self._replies: dict[str, Reply] = {}  # by the id of their first call
+        self._replies: dict[tuple[str, ...], Reply] = {}  # by the ids of their calls
         self.routes = [
             *(Route(p, partial(self._answer, d), methods=["POST"]) for p, d in _DIALECTS.items()),
             Route("/v1/models", self._models),
@@ -41,7 +36,7 @@ class ModelProxy:
 
     async def _answer(self, dialect: Dialect, http: HttpRequest) -> Response:
         try:
-            body = decode(await http.body())
+            body = await read_json(http)
             request = self._request(dialect, body)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return refusal(f"cannot read this request ({type(error).__name__}: {error})")
@@ -50,7 +45,7 @@ class ModelProxy:
         except Over as over:
             return refusal(str(over))
         if reply.calls:
-            self._replies[reply.calls[0].id] = reply
+            self._replies[_call_ids(reply)] = reply
         whole = reply.whole or dialect.write(reply, self.visit.stage.settings.model)
         if not body.get("stream"):
             return Response(encode(whole), media_type="application/json")
@@ -68,9 +63,7 @@ class ModelProxy:
         calls: dict[str, ToolCall] = {}
         for turn in request.turns:
             if isinstance(turn, Reply) and turn.calls:
-                own = self._replies.get(turn.calls[0].id)
-                same = own and [call.id for call in own.calls] == [call.id for call in turn.calls]
-                turn = own if own and same else turn
+                turn = self._replies.get(_call_ids(turn), turn)
                 calls |= {call.id: call for call in turn.calls}
             elif isinstance(turn, ToolReply):
                 turn = replace(turn, call=calls.get(turn.call.id, turn.call))
@@ -84,3 +77,7 @@ class ModelProxy:
 
     async def _other(self, _http: HttpRequest) -> Response:
         return refusal(f"the model proxy serves only POST {', '.join(_DIALECTS)}", 404)
+
+
+def _call_ids(reply: Reply) -> tuple[str, ...]:
+    return tuple(call.id for call in reply.calls)

@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 from mcp.server.stdio import stdio_server
 
+from misstep.agents.outside.bodies import LARGEST_REQUEST
 from misstep.agents.outside.endpoint import Endpoint, TextTool, talking
 from misstep.agents.outside.loopback import Loopback
 from misstep.agents.outside.visit import Visit
@@ -121,7 +122,7 @@ async def _lines() -> AsyncIterator[str]:
 
     def read() -> None:
         with suppress(RuntimeError), open(0, "rb", closefd=False) as file:  # the loop may close
-            for line in file:
+            while line := file.readline(LARGEST_REQUEST):  # a longer one arrives as broken JSON
                 loop.call_soon_threadsafe(queue.put_nowait, line)
             loop.call_soon_threadsafe(queue.put_nowait, b"")
 

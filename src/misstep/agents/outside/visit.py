@@ -38,18 +38,20 @@ class Visit:
         self._actions.add(task)
         task.add_done_callback(self._actions.discard)
         await asyncio.wait([task])
-        if task.cancelled() or not (results := task.result()):
-            raise Over
-        return results[0]
+        result = Over() if task.cancelled() else task.result()
+        if isinstance(result, Over):
+            raise result
+        return result
 
-    async def _guarded(self, action: Callable[[], Awaitable[T]]) -> list[T]:
+    async def _guarded(self, action: Callable[[], Awaitable[T]]) -> T | Over:
+        """`Over` is returned, not raised, since no one may be left to receive it."""
         try:
-            return [] if self._ending.done() else [await action()]
+            return Over() if self._ending.done() else await action()
         except (asyncio.CancelledError, KeyboardInterrupt):
             raise
         except BaseException as error:
             self._end(error)
-            return []
+            return Over()
 
     def _end(self, cause: BaseException) -> None:
         if not self._ending.done():

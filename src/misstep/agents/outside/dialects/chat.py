@@ -5,19 +5,18 @@ import time
 from collections.abc import Iterator
 
 from misstep.agents.outside.dialects import common
+from misstep.agents.outside.dialects.common import SYSTEM_ROLES
 from misstep.core.chat import Reply, Request, Turn
 from misstep.core.values import JsonObject
-
-_SYSTEM = ("system", "developer")
 
 
 def read(body: JsonObject) -> Request:
     messages = body["messages"]
-    system = [common.text_of(m.get("content")) for m in messages if m["role"] in _SYSTEM]
+    system = [common.text_of(m.get("content")) for m in messages if m["role"] in SYSTEM_ROLES]
     tools = [tool["function"] for tool in body.get("tools") or () if "function" in tool]
     return Request(
         "\n\n".join(system),
-        [_turn(message) for message in messages if message["role"] not in _SYSTEM],
+        [_turn(message) for message in messages if message["role"] not in SYSTEM_ROLES],
         tuple(map(common.tool_spec, tools)),
         common.forced(body.get("tool_choice")),
     )

@@ -10,6 +10,8 @@ from misstep.core.records import Attachment
 from misstep.core.values import Json, JsonObject, decode, encode
 from misstep.core.world import ToolSpec
 
+SYSTEM_ROLES = ("system", "developer")
+
 
 class Dialect(NamedTuple):
     path: str  # as the provider that speaks it names it

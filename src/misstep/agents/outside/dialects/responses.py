@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 
 from misstep.agents.outside.dialects import common
+from misstep.agents.outside.dialects.common import SYSTEM_ROLES
 from misstep.core.chat import Reply, Request, Turn
 from misstep.core.values import JsonObject
 
-_SYSTEM = ("system", "developer")
 # The fields that an item starts without, when it is streamed.
 _BLANK: dict[str, JsonObject] = {"message": {"content": []}, "function_call": {"arguments": ""}}
 
@@ -18,7 +18,7 @@ def read(body: JsonObject) -> Request:
         raise ValueError("the proxy stores no conversation, so send all of it as `input`")
     given = body.get("input") or []
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
-    system = [common.text_of(item["content"]) for item in items if item.get("role") in _SYSTEM]
+    system = [common.text_of(item["content"]) for item in items if item.get("role") in SYSTEM_ROLES]
     tools = [tool for tool in body.get("tools") or () if tool.get("type") == "function"]
     return Request(
         "\n\n".join(filter(None, [body.get("instructions"), *system])),
