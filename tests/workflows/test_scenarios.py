@@ -21,7 +21,9 @@ def test_the_reference_passes_every_task_with_full_marks(cli):
     assert ran.outcomes == ["passed"] * 130
     events = [event for episode in ran.episodes for event in episode["events"]]
     results = sorted(e["result"] for e in events if e["kind"] == "call" and not e["error"])
-    assert digest(results) == "", "the services changed: raise SERVICES_REVISION"
+    assert digest(results) == "a518f02b492261f6a3f8b807", (
+        "the services changed: raise SERVICES_REVISION"
+    )
     for name in ("subtask_completion", "order", "robustness"):
         assert ran.summary["metrics"][name]["value"] == 1
     assert set(Counter(e["tags"]["family"] for e in ran.episodes).values()) == {10}
