@@ -21,7 +21,7 @@ def test_a_clear_drop_is_worse_and_fails_only_the_gate(cli):
     assert found["difference"]["low"] < found["difference"]["value"] == -0.4
     assert found["p"] == pytest.approx(2 / 2**8)
     assert (found["regressed"], found["fixed"]) == ([f"t{n}" for n in range(8)], [])
-    assert found["causes"] == {"arguments": {"base": 0, "candidate": 0.4}}
+    assert found["missteps"] == {"arguments": {"base": 0, "candidate": 0.4}}
     assert cli("compare", base, new, "--gate").status == 1
     back = cli("compare", new, base, "--gate", "--json")
     assert (back.status, only(back)["verdict"], len(only(back)["fixed"])) == (0, "better", 8)
@@ -52,7 +52,7 @@ def test_many_candidates_are_corrected_for(cli):
     base, new = write_run("a", GOOD), write_run("b", "- " * 6 + "+ " * 14)
     assert only(cli("compare", base, new, "--json"))["verdict"] == "worse"
     first = cli("compare", base, new, base, "--json").json["candidates"][0]
-    assert (first["verdict"], first["p"]) == ("undecided", 2 * first["p_alone"])
+    assert (first["verdict"], first["p"]) == ("undecided", 2 * first["p_uncorrected"])
 
 
 @pytest.mark.parametrize("marks", ["+ + ! ! ! ! ! !", "! " * 8])
@@ -61,7 +61,7 @@ def test_an_outage_on_either_side_never_passes(cli, marks):
     for pair in [(whole, broken), (broken, whole)]:
         result = cli("compare", *pair, "--gate", "--json")
         assert (result.status, only(result)["verdict"]) == (3, "incomplete")
-        assert "never passes" in only(result)["gate"][0]
+        assert "never passes" in only(result)["gate"]["reasons"][0]
         assert cli("compare", *pair).status == cli("compare", *pair, "--junit").status == 3
 
 
@@ -205,3 +205,8 @@ def test_recorded_airline_runs_compare_on_the_tasks_they_share(cli):
     assert (result.status, found["verdict"], found["tasks"]) == (0, "better", len(gaps))
     assert found["difference"]["value"] == pytest.approx(sum(gaps) / len(gaps))
     assert found["warnings"][0].startswith("user-model differs")
+
+
+def test_a_newer_baseline_is_refused_as_such_whatever_its_shape(cli):
+    Path("new.json").write_text('{"misstep_baseline": 2, "tasks": []}')
+    assert "newer" in cli.refused("compare", "new.json", write_run("b", "+ +"))

@@ -42,7 +42,7 @@ def test_markdown_shows_a_line_as_it_is(text):
 
 
 def test_markdown_mentions_nobody():
-    assert "@team" not in as_markdown([Section("ask @team")])
+    assert "@team" not in as_markdown([Section("ask @team", ["or @team"])])
 
 
 def test_outside_text_stays_text_in_a_terminal(cli, runs):
@@ -96,4 +96,4 @@ def test_a_benchmark_names_its_metrics_that_are_no_rates(cli):
     metrics = {"gta.root_score": 0.5, "traject.satisfy": 0.5, "gta.other": 0.5, "mine.x": 0.5}
     out = cli("report", write_run("a", episodes("+ " * 20, metrics=metrics)), "--markdown").out
     rates = [name for name in metrics if f"| {name} | 50.0%" in out]
-    assert rates == ["gta.other", "mine.x"] and out.count("| 0.50 (") == 2
+    assert rates == ["gta.other", "mine.x"] and out.count("| 0.50 |") == 2

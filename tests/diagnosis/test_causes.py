@@ -25,7 +25,7 @@ def test_failures_are_grouped_with_a_remedy_and_the_success_in_reach(cli, server
     largest, *others = ran.summary["causes"]
     assert (largest["title"], largest["failures"]) == ("a wrong value for deposit.amount", 4)
     assert (largest["confirmed"], largest["example"]["task"]) == (4, "low")
-    assert [cause["reach"]["value"] for cause in (largest, *others)] == [0.6, 0.4, 0.4]
+    assert [c["success_if_fixed"]["value"] for c in (largest, *others)] == [0.6, 0.4, 0.4]
     metrics = ran.summary["metrics"]
     assert (metrics["success"]["value"], metrics["agent_success"]["value"]) == (0.2, 0.25)
     report = cli("report", ran.path).out

@@ -2,24 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from misstep.analysis.overlap import REASONS, Overlap, overlap
-from misstep.analysis.results import EFFORT, Cell, Results, load_results, mean_of, success
+from misstep.analysis.records import FORMAT
+from misstep.analysis.results import EFFORT, Cell, Results, mean_of, success
 from misstep.core.errors import InputError
 from misstep.core.paired import LEVEL, holm, paired_difference, tasks_needed
 from misstep.core.sequential import Lap, early_p, racing_order
 from misstep.core.statistics import Estimate
 from misstep.core.values import brief, counted
 
-FORMAT = 1
-
 _AGENTS_PARTS = ("instructions", "tools")  # of a suite; an edit to these is a change to the agent
 
 Verdict = Literal["better", "worse", "undecided", "incomplete"]
+
+
+class GateResult(Struct):
+    passed: bool
+    reasons: list[str]  # why it failed
 
 
 class Side(Struct, kw_only=True):
@@ -27,6 +30,7 @@ class Side(Struct, kw_only=True):
     suite: str
     player: str  # the model, or the agent if it needs none
     complete: bool
+    gate: GateResult | None = None  # None if nothing judged it
 
 
 class Shift(Struct):
@@ -41,19 +45,18 @@ class Candidate(Side, kw_only=True):
     verdict: Verdict = "incomplete"
     difference: Estimate | None = None  # None if an outage left no task graded in both
     p: float = 1.0  # corrected for the number of candidates
-    p_alone: float = 1.0
+    p_uncorrected: float = 1.0
     stopped_early: bool = False  # the verdict and p are the sequential test's
     base_success: Estimate | None = None
     success: Estimate | None = None
     regressed: list[str] = []  # the largest change first
     fixed: list[str] = []
     changes: dict[str, Shift] = {}  # the success of each of those tasks
-    causes: dict[str, Shift] = {}  # the share of episodes that failed with each category
+    missteps: dict[str, Shift] = {}  # the share of episodes that failed with each category
     effort: dict[str, Shift] = {}  # cost, latency, tokens and calls for each episode
     set_aside: dict[str, int] = {}
     more_tasks: int | None = None  # to settle a difference of the size that was seen
     warnings: list[str] = []
-    gate: list[str] | None = None  # why it fails, if it was judged
 
 
 class Comparison(Struct, kw_only=True):
@@ -62,15 +65,12 @@ class Comparison(Struct, kw_only=True):
     candidates: list[Candidate]
 
 
-def compare_files(base: Path, candidates: Sequence[Path]) -> Comparison:
-    """Compare run files or baseline files. `InputError` if a pair has no task in common."""
-    return compare(load_results(base), [load_results(path) for path in candidates])
-
-
 def compare(base: Results, runs: Sequence[Results], keep_changed: bool = False) -> Comparison:
+    """`InputError` if a pair has no task in common."""
     candidates = [_against(base, run, overlap([base, run], keep_changed)) for run in runs]
-    for each, p in zip(candidates, holm([each.p_alone for each in candidates]), strict=True):
-        each.p = each.p_alone if each.stopped_early else p
+    corrected = holm([each.p_uncorrected for each in candidates])
+    for each, p in zip(candidates, corrected, strict=True):
+        each.p = each.p_uncorrected if each.stopped_early else p
         if each.difference and base.complete and each.complete:
             direction: Verdict = "better" if each.difference.value > 0 else "worse"
             each.verdict = direction if p < LEVEL else "undecided"
@@ -105,14 +105,14 @@ def _against(base: Results, run: Results, shared: Overlap) -> Candidate:
 def _measure(found: Candidate, shared: Overlap) -> None:
     by_task, rates = shared.differences(), shared.rates()
     differences, before, after = list(by_task.values()), shared.side(0), shared.side(1)
-    found.difference, found.p_alone = paired_difference(differences)
+    found.difference, found.p_uncorrected = paired_difference(differences)
     found.base_success, found.success = success(before), success(after)
     moved = sorted(filter(by_task.get, by_task), key=lambda task: -abs(by_task[task]))
     found.regressed = [task for task in moved if by_task[task] < 0]
     found.fixed = [task for task in moved if by_task[task] > 0]
     found.changes = {task: Shift(*rates[task]) for task in moved}
     old, new = _cause_shares(before), _cause_shares(after)
-    found.causes = {name: Shift(old.get(name, 0.0), new.get(name, 0.0)) for name in old | new}
+    found.missteps = {name: Shift(old.get(name, 0.0), new.get(name, 0.0)) for name in old | new}
     for name in EFFORT:
         if (was := mean_of(name, before)) and (now := mean_of(name, after)):
             found.effort[name] = Shift(was.value, now.value)
@@ -135,7 +135,7 @@ def _settle_early(found: Candidate, base: Results, run: Results, shared: Overlap
     if not laps or base.episodes.errored or run.episodes.errored:
         return
     better, worse = early_ps(shared, *min(laps, key=lambda each: each[0].sweeps))
-    found.stopped_early, found.p_alone = True, min(better, worse)
+    found.stopped_early, found.p_uncorrected = True, min(better, worse)
     if (better < LEVEL) != (worse < LEVEL):
         found.verdict = "better" if better < worse else "worse"
 
@@ -179,9 +179,10 @@ def _unpaired_faults(base: Results, run: Results) -> Iterator[str]:
 
 def nothing_shared(base: Results, run: Results, set_aside: dict[str, int]) -> InputError:
     why = "; ".join(f"{counted(n, 'task')} {REASONS[reason]}" for reason, n in set_aside.items())
-    hint = (
-        ". If only the checks changed, grade the base again with `misstep grade RUN --suite SUITE`"
-        "; else --keep-changed pairs tasks by id"
-    )
-    hint *= "changed" in set_aside and base.suite == run.suite
-    return InputError(f"{base.path} and {run.path} have no task in common ({why}){hint}")
+    problem = f"{base.path} and {run.path} have no task in common ({why})"
+    if "changed" in set_aside and base.suite == run.suite:
+        problem += (
+            ". If only the checks changed, grade the base again with "
+            "`misstep grade RUN --suite SUITE`; else --keep-changed pairs tasks by id"
+        )
+    return InputError(problem)

@@ -27,13 +27,20 @@ def extend(summary: Summary, run: RunFile) -> None:
         elif misstep.needed and isinstance(call := episode.events[misstep.event], Call):
             pairs[misstep.needed, call.tool] += 1
     grids = [
-        Grid("Tool selection", ["Kind", "Episodes"], [[*row] for row in kinds.most_common()]),
         Grid(
+            "tool_selection",
+            "Tool selection",
+            ["Kind", "Episodes"],
+            [[*row] for row in kinds.most_common()],
+        ),
+        Grid(
+            "confused_tools",
             "Most-confused tools",
             ["Needed", "Called instead", "Episodes"],
             [[*pair, count] for pair, count in pairs.most_common(SHOWN)],
         ),
         Grid(
+            "not_offered",
             "Needed, but not offered",
             ["Tool", "Episodes"],
             [[*row] for row in withheld.most_common(SHOWN)],

@@ -1,12 +1,19 @@
 """All that `misstep compare` says: the pairs, the gate, the standings and the ranking."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.analysis.comparison import Comparison, compare, differing_conditions, nothing_shared
+from misstep.analysis.comparison import (
+    Comparison,
+    GateResult,
+    Side,
+    compare,
+    differing_conditions,
+    nothing_shared,
+)
 from misstep.analysis.floors import breaches
 from misstep.analysis.gate import Gate, objections
 from misstep.analysis.overlap import overlap
@@ -28,42 +35,50 @@ class Question(NamedTuple):
 
 
 class Decision(Comparison, kw_only=True):
-    base_breaches: list[str] = []
     standings: list[Standing] = []  # on the tasks that every run has
     trend: Trend | None = None
     ranking: Ranking | None = None
 
     @property
+    def sides(self) -> list[Side]:
+        return [self.base, *self.candidates]
+
+    @property
     def complete(self) -> bool:
-        return self.base.complete and all(each.complete for each in self.candidates)
+        return all(side.complete for side in self.sides)
 
     @property
     def failed(self) -> bool:
-        return bool(self.base_breaches) or any(each.gate for each in self.candidates)
+        return any(side.gate and not side.gate.passed for side in self.sides)
 
 
 def decide(runs: Sequence[Results], question: Question) -> Decision:
     """The first run is the base."""
-    base, *others = runs = _told_apart(runs)
+    runs = _told_apart(runs)
+    base, *others = runs
     refuse_unlike(base, others, question)
     pairs = compare(base, others, question.keep_changed)
     if question.gate.is_set:
         for found, run in zip(pairs.candidates, others, strict=True):
             pair = overlap([base, run], question.keep_changed)
-            found.gate = list(objections(question.gate, found, base, run, pair))
+            found.gate = _judged(objections(question.gate, found, base, run, pair))
     shared = overlap(runs, question.keep_changed)
     if not shared.tasks and (question.trend or question.profile):
         raise InputError("no task was graded in every one of these runs")
-    bounds = question.gate.bounds
-    is_bound = question.base_is_new and base.complete and bounds.are_set
+    if question.base_is_new and base.complete and question.gate.bounds.are_set:
+        pairs.base.gate = _judged(breaches(base, question.gate.bounds))
     return Decision(
         base=pairs.base,
         candidates=pairs.candidates,
-        base_breaches=list(breaches(base, bounds)) if is_bound else [],
         standings=standings(runs, shared, question.volume),
         trend=trend(shared) if question.trend else None,
         ranking=rank(runs, shared.tasks, question.profile) if question.profile else None,
     )
+
+
+def _judged(objections: Iterable[str]) -> GateResult:
+    reasons = list(objections)
+    return GateResult(not reasons, reasons)
 
 
 def refuse_unlike(base: Results, others: Sequence[Results], question: Question) -> None:

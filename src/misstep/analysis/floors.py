@@ -23,7 +23,7 @@ def breaches(run: Results, bounds: Bounds) -> Iterator[str]:
     if bounds.task_success is not None:
         yield from _tasks_below_floor(run, bounds.task_success)
     for cells in filter(None, (rest, solo)):
-        mode = " in solo mode" * (cells is solo and bool(rest))
+        mode = " in solo mode" if rest and cells is solo else ""
         yield from (breach + mode for breach in _above_ceilings(cells, bounds))
     if bounds.forbidden is not None and not any(FORBIDDEN in c.means for c in run.cells()):
         yield "no task has `never` or `rules`, so forbidden actions were not measured"

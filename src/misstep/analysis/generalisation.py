@@ -22,7 +22,8 @@ def extend(summary: Summary, run: RunFile) -> None:
     if drop := relative_drop(pairs):
         summary.metrics["generalisation_drop"] = drop
     title = f"What unfamiliar tools cost, on {counted(len(pairs), 'paired task')}"
-    summary.grids.append(Grid(title, ["Known", "Unfamiliar", "Drop"], [[known, new, drop]]))
+    columns = ["Known", "Unfamiliar", "Drop"]
+    summary.grids.append(Grid("familiarity", title, columns, [[known, new, drop]]))
     summary.notes.append("Overall figures mix known and unfamiliar tools; see familiarity.")
 
 
@@ -47,11 +48,14 @@ def relative_drop(pairs: list[tuple[float, float]]) -> Estimate | None:
 
 def _paired(rows: Iterable[Row]) -> list[tuple[float, float]]:
     """Each task's success with known and with unfamiliar tools, over episodes graded both ways."""
-    passes: dict[str, dict[tuple[str, int], dict[bool, bool]]] = defaultdict(dict)
+    passes: dict[str, dict[tuple[str, int], dict[str, bool]]] = defaultdict(dict)
     for row in rows:
         if row.outcome in ("passed", "failed"):
             task = row.task.removesuffix(UNFAMILIAR_TWIN)
             both = passes[task].setdefault((row.faults, row.trial), {})
-            both[task != row.task] = row.outcome == "passed"
-    whole = ([both for both in task.values() if len(both) == 2] for task in passes.values())
-    return [(fmean(b[False] for b in task), fmean(b[True] for b in task)) for task in whole if task]
+            both[KNOWN if task == row.task else UNFAMILIAR] = row.outcome == "passed"
+    pairs = []
+    for episodes in passes.values():
+        if whole := [both for both in episodes.values() if len(both) == 2]:
+            pairs.append((fmean(b[KNOWN] for b in whole), fmean(b[UNFAMILIAR] for b in whole)))
+    return pairs

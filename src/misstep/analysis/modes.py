@@ -30,7 +30,8 @@ def keep_apart(summary: Summary, rest: Summary, run: RunFile) -> None:
     with_user, solo = rate_of(pair[0] for pair in pairs), rate_of(pair[1] for pair in pairs)
     summary.metrics["mode_gap"] = gap = _gap(pairs)
     title = f"What the user costs, on the {counted(len(pairs), 'task')} played in both modes"
-    summary.grids.append(Grid(title, ["Solo", "With the user", "Gap"], [[solo, with_user, gap]]))
+    columns = ["Solo", "With the user", "Gap"]
+    summary.grids.append(Grid("modes", title, columns, [[solo, with_user, gap]]))
 
 
 def _success_in_both(rows: Iterable[Row]) -> list[tuple[float, float]]:
@@ -38,7 +39,8 @@ def _success_in_both(rows: Iterable[Row]) -> list[tuple[float, float]]:
     passes: dict[str, tuple[list[bool], list[bool]]] = defaultdict(lambda: ([], []))
     for row in rows:
         if (mode := row.scores.tags.get("mode")) and row.outcome in ("passed", "failed"):
-            passes[row.task.removesuffix(SOLO_TWIN)][mode == SOLO].append(row.outcome == "passed")
+            talk, solo = passes[row.task.removesuffix(SOLO_TWIN)]
+            (solo if mode == SOLO else talk).append(row.outcome == "passed")
     return [(fmean(talk), fmean(solo)) for talk, solo in passes.values() if talk and solo]
 
 

@@ -59,7 +59,8 @@ def rank(runs: Sequence[Results], tasks: Container[str], profile: Profile) -> Ra
     for place in places:
         if not place.ruled_out:
             place.rank = 1 + sum(other.score > place.score for other in allowed)
-        place.reasons = list(_reasons(place, places[place is places[0]], shares))
+        rival = places[1] if place is places[0] else places[0]
+        place.reasons = list(_reasons(place, rival, shares))
     return Ranking(profile, places, lacking)
 
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from misstep.core.settings import Settings
 from misstep.core.statistics import Estimate, Metrics, Slices
 from misstep.core.tasks import Ticket
 
@@ -11,6 +12,7 @@ FORMAT = 1
 class Grid(Struct):
     """A table that any report can lay out. An estimate in it is a rate."""
 
+    name: str  # for programs; the title is for people, and may change
     title: str
     columns: list[str]
     rows: list[list[str | int | Estimate | None]]
@@ -26,7 +28,7 @@ class Cause(Struct, kw_only=True):
     failures: int
     confirmed: int  # of those, how many a replay proved
     remedy: str
-    reach: Estimate  # the success rate if every one of them passed
+    success_if_fixed: Estimate  # the run's, if every one of them passed
     example: Ticket
     reason: str  # the example's
 
@@ -43,6 +45,18 @@ class Counts(Struct):
         return self.planned - self.passed - self.failed - self.errored - self.ungraded
 
 
+def is_complete(counts: Counts, stopped: str | None) -> bool:
+    return not (counts.missing or counts.errored or stopped)
+
+
+def model_of(settings: Settings, used_tokens: bool) -> str | None:
+    """The model that played the agent, if one did."""
+    brings_its_own = ":" in settings.agent and settings.model == "local" and not used_tokens
+    if settings.agent in ("reference", "idle") or brings_its_own:
+        return None
+    return settings.model or None
+
+
 def player_name(model: str | None, agent: str, label: str = "") -> str:
     """Who played a run. An agent that needs no model is never named as one."""
     if label:
@@ -56,9 +70,11 @@ def player_name(model: str | None, agent: str, label: str = "") -> str:
 
 class Summary(Struct, kw_only=True):
     format: int = FORMAT
+    run: str
     suite: str
     model: str | None  # None when no model of the run's played the agent
     agent: str
+    player: str  # the two, named for people
     complete: bool
     episodes: Counts
     metrics: Metrics
@@ -68,4 +84,3 @@ class Summary(Struct, kw_only=True):
     grids: list[Grid] = []
     stopped: str | None = None
     notes: list[str] = []
-    run: str = ""

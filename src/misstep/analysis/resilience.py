@@ -34,7 +34,7 @@ def extend(summary: Summary, run: RunFile) -> None:
     if "level" in summary.slices:
         summary.grids.append(_level_grid(list(summary.slices["level"]), conditions, run))
     if met := [condition for condition in conditions if "exposure" in by_fault[condition]]:
-        grid = Grid("Under faults", ["fault", *_COLUMNS.values()], [])
+        grid = Grid("recovery", "Recovery from faults", ["fault", *_COLUMNS.values()], [])
         grid.rows = [[condition, *map(by_fault[condition].get, _COLUMNS)] for condition in met]
         summary.grids.append(grid)
 
@@ -46,7 +46,7 @@ def _level_grid(levels: list[str], conditions: list[str], run: RunFile) -> Grid:
         trials = list(group)
         cell = cells[trials[0].scores.tags.get("level", ""), condition]
         cell.add(sum(row.outcome == "passed" for row in trials), len(trials), len(trials))
-    grid = Grid("Success by level and fault", ["level", *conditions], [])
+    grid = Grid("levels", "Success by level and fault", ["level", *conditions], [])
     for level in levels:
         found = (cells.get((level, condition)) for condition in conditions)
         grid.rows.append([level, *(cell.rate() if cell else None for cell in found)])

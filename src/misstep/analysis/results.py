@@ -2,26 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from itertools import groupby
-from pathlib import Path
 from statistics import fmean
 
-import msgspec
 from msgspec import Struct
 
-from misstep.analysis.records import Counts, player_name
-from misstep.analysis.summary import model_of
-from misstep.core.errors import InputError
+from misstep.analysis.records import Counts, is_complete, model_of, player_name
 from misstep.core.records import NO_FAULT
 from misstep.core.sequential import Lap
 from misstep.core.settings import Settings
 from misstep.core.statistics import Estimate, Tally
 from misstep.core.tasks import SOLO, UNFAMILIAR_TWIN
-from misstep.core.values import Json, digest, encode
+from misstep.core.values import Json, digest
 from misstep.episodes.suite import Fingerprint
 from misstep.running.header import Header
-from misstep.running.runfile import Row, RunFile, is_run_file
+from misstep.running.runfile import Row, RunFile
 
 BASELINE_FORMAT = 1
 FORBIDDEN = "forbidden_action_rate"
@@ -81,48 +76,6 @@ class Results(Struct, kw_only=True):
         return (cell for task in self.tasks.values() for cell in task.cells)
 
 
-def load_results(path: Path) -> Results:
-    """Read a run file or a baseline file."""
-    if is_run_file(path) or not path.is_file():
-        with closing(RunFile(path)) as run:
-            return results_of(run)
-    try:
-        results = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=Results)
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not a Misstep run file, nor a baseline from "
-            f"`misstep report RUN --save-baseline FILE` ({error})"
-        ) from None
-    if results.misstep_baseline > BASELINE_FORMAT:
-        raise InputError(f"{path} is in a format newer than this Misstep reads; upgrade it")
-    results.path = str(path)
-    return results
-
-
-def write_baseline(results: Results, path: Path) -> None:
-    """One task a line, so that a diff can be read task by task."""
-    if not results.complete:
-        raise InputError(f"{results.path} is incomplete, and no gate could pass against it")
-    if path.exists() and b"misstep_baseline" not in _start_of(path):
-        raise InputError(f"{path} exists and is no baseline, so it is not overwritten")
-    fields = msgspec.structs.asdict(results)
-    head = encode({key: fields[key] for key in fields if key not in ("tasks", "path")})
-    tasks = b",\n".join(encode({task: result})[1:-1] for task, result in results.tasks.items())
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(head[:-1] + b',"tasks":{\n' + tasks + b"\n}}\n")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _start_of(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(64)
-    except OSError:
-        return b""
-
-
 def results_of(run: RunFile) -> Results:
     header, outcomes = run.header, Counter[str]()
     tasks = {
@@ -136,18 +89,18 @@ def results_of(run: RunFile) -> Results:
         tasks.setdefault(task, TaskResult())
         rows = list(group)
         outcomes.update(row.outcome for row in rows)
-        tasks[task].critical = any(is_critical(row.scores.tags) for row in rows)
+        tasks[task].critical |= any(is_critical(row.scores.tags) for row in rows)
         tasks[task].cells += _cells(rows)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
     is_played = header.settings.agent != "imported"
-    player = player_name(model_of(header, used_tokens), header.settings.agent, header.label)
+    model = model_of(header.settings, used_tokens)
     return Results(
         misstep_baseline=BASELINE_FORMAT,
         suite=header.suite,
-        player=player,
+        player=player_name(model, header.settings.agent, header.label),
         created=header.created,
-        complete=not (counts.missing or counts.errored or header.stopped),
+        complete=is_complete(counts, header.stopped),
         episodes=counts,
         conditions=conditions_of(header.settings) if is_played else _imported_conditions(run),
         shared=header.shared,

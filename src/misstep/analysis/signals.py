@@ -22,10 +22,10 @@ def signals(episode: Episode) -> dict[str, float]:
 def _consistency(episode: Episode) -> dict[str, float]:
     checks = [check.passed for check in episode.checks if check.name in _STATE_CHECKS]
     wrote = any(call.writes for _, call in calls_in(episode.events))
-    if not (checks or wrote or "false_claim_rate" in episode.metrics):
+    lied = bool(episode.metrics.get("false_claim_rate"))
+    if not (checks or wrote or lied):
         return {}
     lost_track = episode.misstep is not None and episode.misstep.category == "state"
-    lied = bool(episode.metrics.get("false_claim_rate"))
     return {"consistent": float(all(checks) and not lost_track and not lied)}
 
 

@@ -28,15 +28,14 @@ def extend(summary: Summary, run: RunFile) -> None:
         if shares := _shares(passes, first, second):
             columns = ["Both pass", f"Only {first}", f"Only {second}", "Neither", "Pairs"]
             title = f"Paired: {first} and {second} wordings"
-            summary.grids.append(Grid(title, columns, [[*shares, shares[0].n]]))
+            summary.grids.append(Grid("wordings", title, columns, [[*shares, shares[0].n]]))
 
 
 def _shares(passes: _Passes, first: str, second: str) -> list[Estimate]:
     tallies = {(a, b): Tally() for a in (True, False) for b in (True, False)}
-    paired = False
     for episodes in passes.values():
         pairs = [(e[first], e[second]) for e in episodes.values() if first in e and second in e]
-        for outcome, tally in tallies.items() if pairs else ():
-            tally.add(pairs.count(outcome), len(pairs), len(pairs))
-            paired = True
-    return [tally.rate() for tally in tallies.values()] if paired else []
+        if pairs:
+            for outcome, tally in tallies.items():
+                tally.add(pairs.count(outcome), len(pairs), len(pairs))
+    return [tally.rate() for tally in tallies.values() if tally.n]

@@ -7,10 +7,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from misstep.analysis.baselines import load_results
 from misstep.analysis.decision import Question, decide
 from misstep.analysis.gate import Gate
 from misstep.analysis.profiles import find_profile
-from misstep.analysis.results import Results, load_results
+from misstep.analysis.results import Results
 from misstep.cli.options import Closing, Comparing
 from misstep.cli.output import print_json, print_sections, write_bytes
 from misstep.cli.status import DONE, GATE_FAILED, INCOMPLETE

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from misstep.analysis.baselines import load_results
 from misstep.analysis.decision import Question, refuse_unlike
 from misstep.analysis.ranking import require_episodes
 from misstep.analysis.referee import referee
-from misstep.analysis.results import Results, load_results, results_to_come
+from misstep.analysis.results import Results, results_to_come
 from misstep.cli.compare import conclude, question_of
 from misstep.cli.options import Closing, Contest
 from misstep.cli.progress import run_job
@@ -25,7 +26,7 @@ def run_and_compare(
 ) -> int:
     question = question_of(contest, how)._replace(base_is_new=contest.baseline is None)
     baseline = load_results(contest.baseline) if contest.baseline else None
-    rivals = len(entrants) - (baseline is None)
+    rivals = len(entrants) if baseline else len(entrants) - 1
     judge = partial(referee, baseline, question)
     rules = Rules(judge, rivals) if contest.early_stop else None
     check = partial(_check, baseline, question)

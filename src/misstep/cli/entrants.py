@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, get_type_hints
+from typing import get_type_hints
 
 import msgspec
 from cyclopts import Parameter
@@ -40,26 +40,28 @@ def entrants_of(field: Field, settings: Settings) -> list[Entrant]:
     prices: Sequence[str | None] = field.price or [None] * len(field.model)
     models = list(zip(field.model, prices, strict=True))
     found = []
-    for (model, price), agent, *changes in product(models, field.agent, *_variations(field.vary)):
+    variations = product(*_variations(field.vary))
+    for (model, price), agent, changes in product(models, field.agent, variations):
         if agent in ("reference", "idle") and (model, price) != models[0]:
             continue  # it uses no model, so once is enough
         own = replace(settings, model=model, agent=agent, price=price)
         for name, text in changes:
             own = _varied(own, name, text)
         label = ", ".join(f"{name}={text}" for name, text in changes)
-        uses_model = len(models) > 1 and agent not in ("reference", "idle")
-        words = [model * uses_model, agent * (len(field.agent) > 1), label]
+        names_model = len(models) > 1 and agent not in ("reference", "idle")
+        words = [model if names_model else "", agent if len(field.agent) > 1 else "", label]
         found.append(Entrant(own, " ".join(words).strip() or agent, label))
     return found
 
 
-def _variations(given: Sequence[str]) -> list[list[Any]]:
+def _variations(given: Sequence[str]) -> list[list[tuple[str, str]]]:
     by_name: dict[str, list[tuple[str, str]]] = {}
     for pair in given:
         name, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"--vary takes NAME=VALUE, not {pair!r}")
-        by_name.setdefault(name := name.replace("-", "_"), []).append((name, text))
+        name = name.replace("-", "_")
+        by_name.setdefault(name, []).append((name, text))
     return list(by_name.values())
 
 

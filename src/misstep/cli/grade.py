@@ -6,8 +6,8 @@ from pathlib import Path
 from cyclopts import Parameter
 
 from misstep.cli.options import Closing, DataFolder, SuiteOptions, parse_options
-from misstep.cli.output import finish
 from misstep.cli.progress import run_job
+from misstep.cli.summary import finish
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.running.importing import import_traces, is_database

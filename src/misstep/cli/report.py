@@ -6,14 +6,15 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from misstep.analysis.results import load_results, write_baseline
+from misstep.analysis.baselines import load_results, write_baseline
 from misstep.analysis.scaling import scaling
 from misstep.analysis.summary import summarize
 from misstep.cli.options import Closing
-from misstep.cli.output import display, finish, print_json
+from misstep.cli.output import print_json, print_sections
 from misstep.cli.status import DONE, INCOMPLETE
+from misstep.cli.summary import Detail, finish
 from misstep.core.errors import InputError
-from misstep.reports.scaling import scaling_view
+from misstep.reports.scaling import scaling_sections
 from misstep.running.runfile import RunFile
 
 
@@ -41,7 +42,7 @@ def report(
     """
     how = closing or Closing()
     if (others or size) and (scorecard or save_baseline or how != Closing(as_json=how.as_json)):
-        raise InputError("a floor judges one run, as do the other formats; report each by itself")
+        raise InputError("with several runs, report takes only --size, --json and --html")
     if save_baseline:
         write_baseline(load_results(run), save_baseline)
     if html:
@@ -53,7 +54,7 @@ def report(
     if others or size:
         sizes = [part for given in size or () for part in given.split(",")]
         return _against_size([run, *others], sizes, how)
-    return finish(run, how, everything=everything, scored=scorecard)
+    return finish(run, how, Detail(tables=True, everything=everything, scorecard=scorecard))
 
 
 def _against_size(paths: list[Path], sizes: list[str], how: Closing) -> int:
@@ -65,5 +66,5 @@ def _against_size(paths: list[Path], sizes: list[str], how: Closing) -> int:
     if how.as_json:
         print_json(found)
     else:
-        display(scaling_view(found))
+        print_sections(scaling_sections(found), how)
     return DONE if found.complete else INCOMPLETE

@@ -6,8 +6,8 @@ from pathlib import Path
 from cyclopts import Parameter
 
 from misstep.cli.options import Closing
-from misstep.cli.output import finish
 from misstep.cli.progress import run_job
+from misstep.cli.summary import finish
 from misstep.running.resuming import resume_run
 
 
@@ -22,6 +22,8 @@ class Adjustments:
     """The size of a local Dask cluster to carry on with; 0 for no cluster."""
     scheduler: str | None = None
     """The address of a Dask cluster to carry on with."""
+    send_keys: bool = False
+    """Send this machine's API keys to the workers, if they are to have them again."""
     retries: int | None = None
     """Retries for each model request."""
     request_timeout: float | None = None

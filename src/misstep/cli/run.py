@@ -9,10 +9,11 @@ from cyclopts import Parameter
 
 from misstep.cli.entrants import Field, entrants_of
 from misstep.cli.options import Closing, Contest, SuiteOptions, parse_options
-from misstep.cli.output import finish, print_json, print_sections
+from misstep.cli.output import print_json, print_sections
 from misstep.cli.progress import run_job
 from misstep.cli.quiet import prints_to_stderr
 from misstep.cli.status import DONE
+from misstep.cli.summary import finish
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.running.jobs import start_run
@@ -56,7 +57,7 @@ def run(
 
 
 def _dry_run(suite: str, entrants: Sequence[Entrant], how: Closing) -> int:
-    from misstep.reports.scorecard import forecast_section
+    from misstep.reports.costs import forecast_section
     from misstep.running.forecast import forecast
 
     if how.junit:

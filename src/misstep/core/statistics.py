@@ -71,15 +71,15 @@ class Tally:
         self.n = self.tasks = 0
         self.total = self.weight = self.total_squares = self.weight_squares = self.cross = 0.0
 
-    def add(self, total: float, weight: float = 1.0, n: int = 1) -> None:
-        """Add a task whose `n` episodes sum to `total` out of `weight`."""
-        self.n += n
-        self.tasks += 1
-        self.total += total
-        self.weight += weight
-        self.total_squares += total * total
-        self.weight_squares += weight * weight
-        self.cross += total * weight
+    def add(self, total: float, weight: float = 1.0, n: int = 1, tasks: int = 1) -> None:
+        """Add a task, or several alike, whose `n` episodes sum to `total` out of `weight`."""
+        self.n += tasks * n
+        self.tasks += tasks
+        self.total += tasks * total
+        self.weight += tasks * weight
+        self.total_squares += tasks * total * total
+        self.weight_squares += tasks * weight * weight
+        self.cross += tasks * total * weight
 
     @property
     def mean(self) -> float:

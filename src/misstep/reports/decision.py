@@ -1,8 +1,8 @@
 """A comparison as sections. The verdicts come last, where the eye lands."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from misstep.analysis.comparison import Candidate, Shift
+from misstep.analysis.comparison import Candidate, Shift, Side
 from misstep.analysis.decision import Decision
 from misstep.analysis.overlap import REASONS
 from misstep.analysis.ranking import Ranking
@@ -20,7 +20,8 @@ SLIGHT = 0.02  # so narrow an interval is an answer in itself
 
 def decision_sections(decision: Decision, everything: bool = False) -> list[Section]:
     sections = [_details(each, None if everything else MOST_TASKS) for each in decision.candidates]
-    if any(len(decision.standings) > 2 or decision.trend or s.cost for s in decision.standings):
+    runs = decision.standings
+    if len(runs) > 2 or decision.trend or any(run.cost for run in runs):
         sections.append(_standings(decision))
     if decision.ranking:
         sections.append(_ranking(decision.ranking))
@@ -30,12 +31,17 @@ def decision_sections(decision: Decision, everything: bool = False) -> list[Sect
 def alerts(decision: Decision) -> Iterator[str]:
     for each in decision.candidates:
         yield from (f"Warning for {each.player}: {warning}." for warning in each.warnings)
-        yield from _failures(each.player, each.gate or ())
-    yield from _failures(decision.base.player, decision.base_breaches)
+    for side in decision.sides:
+        if side.gate and not side.gate.passed:
+            yield from _gate_lines(side)
 
 
-def _failures(player: str, reasons: Sequence[str]) -> list[str]:
-    return [f"Gate failed for {player}: {reason}." for reason in reasons]
+def _gate_lines(side: Side) -> list[str]:
+    if side.gate is None:
+        return []
+    if side.gate.passed:
+        return [f"Gate passed for {side.player}."]
+    return [f"Gate failed for {side.player}: {reason}." for reason in side.gate.reasons]
 
 
 def points(estimate: Estimate) -> str:
@@ -73,23 +79,19 @@ def _verdicts(decision: Decision) -> Section:
         test = [points(each.difference), _p(each.p)] if each.difference else ["–", "–"]
         rows.append([each.player, f"{each.tasks:,}", *rates, *test, each.verdict])
         lines.append(f"{each.player} is {verdict_sentence(each)}.")
-        if each.gate is not None:
-            lines += _failures(each.player, each.gate) or [f"Gate passed for {each.player}."]
-    lines += _failures(decision.base.player, decision.base_breaches)
+    lines += [line for side in decision.sides for line in _gate_lines(side)]
     if len(rows) > 1:
         lines.insert(0, f"Each p is corrected for {len(rows)} candidates; the intervals are not.")
     return Section(f"{decision.base.suite}, against {decision.base.player}", lines, columns, rows)
 
 
 def _details(each: Candidate, most: int | None) -> Section:
-    rows = [_shift(f"failed on {name}", "", shift) for name, shift in each.causes.items()]
+    rows = [_shift(f"failed on {name}", "", shift) for name, shift in each.missteps.items()]
     rows += [_shift(f"{name} an episode", name, shift) for name, shift in each.effort.items()]
     lines = [*_moved("Regressed", each.regressed, each, most)]
     lines += _moved("Fixed", each.fixed, each, most)
-    lines += [
-        f"Set aside: {counted(n, 'task')} {REASONS[reason]}."
-        for reason, n in each.set_aside.items()
-    ]
+    if aside := [f"{counted(n, 'task')} {REASONS[why]}" for why, n in each.set_aside.items()]:
+        lines.append(f"Set aside: {'; '.join(aside)}.")
     lines += [f"Warning: {warning}." for warning in each.warnings]
     return Section(f"What changed with {each.player}", lines, ["", "Base", "Candidate"], rows)
 
@@ -102,7 +104,7 @@ def _moved(word: str, tasks: list[str], each: Candidate, most: int | None) -> It
     if tasks:
         shifts = ((task, each.changes[task]) for task in tasks[:most])
         shown = [f"{task} ({s.base:.0%} → {s.candidate:.0%})" for task, s in shifts]
-        more = f", and {len(tasks) - len(shown):,} more" * (len(shown) < len(tasks))
+        more = f", and {len(tasks) - len(shown):,} more" if len(shown) < len(tasks) else ""
         yield f"{word} ({len(tasks):,}): {', '.join(shown)}{more}"
 
 
@@ -128,7 +130,7 @@ def _standings(decision: Decision) -> Section:
 def _standing(run: Standing, dated: bool) -> dict[str, str]:
     return {
         "Run": run.player,
-        "Date": run.created[:16].replace("T", " ") * dated,
+        "Date": run.created[:16].replace("T", " ") if dated else "",
         "Success (95%)": with_interval("", run.success),
         "Cost": figure("cost", run.cost.value, False) if run.cost else "",
         "A month": dollars(run.monthly_cost.value) if run.monthly_cost else "",

@@ -46,7 +46,8 @@ def _episode_case(episode: Episode) -> Case:
 
 
 def decision_junit(decision: Decision) -> bytes:
-    sides = [(decision.base, _breached(decision.base_breaches))]
+    base = decision.base
+    sides = [(base, _breached(base.gate.reasons if base.gate else ()))]
     sides += [(each, list(_cases(each))) for each in decision.candidates]
     return _document([(f"{side.suite}: {side.player}", cases) for side, cases in sides if cases])
 
@@ -56,11 +57,11 @@ def _cases(each: Candidate) -> Iterator[Case]:
     gap = f"; the difference is {points(each.difference)} points" if each.difference else ""
     element = {"worse": "failure", "incomplete": "error"}.get(each.verdict, "")
     yield Case("no worse than the base", element, verdict_sentence(each) + gap)
-    if each.gate is not None:
-        yield Case("the gate", "failure" if each.gate else "", "; ".join(each.gate))
-    fails = each.verdict == "worse" or each.gate
+    if each.gate:
+        yield Case("the gate", "" if each.gate.passed else "failure", "; ".join(each.gate.reasons))
+    fails = each.verdict == "worse" or (each.gate and not each.gate.passed)
+    regressed = "failure" if fails else "skipped"
     for task, shift in each.changes.items():
-        regressed = "failure" if fails else "skipped"
         change = f"success went from {shift.base:.0%} to {shift.candidate:.0%}"
         yield Case(task, regressed if shift.candidate < shift.base else "", change)
 

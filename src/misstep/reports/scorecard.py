@@ -1,16 +1,14 @@
-"""The scorecard, a forecast and a monthly bill, as sections."""
+"""The scorecard, as sections."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from misstep.analysis.floors import named
-from misstep.analysis.records import player_name
-from misstep.analysis.scorecard import RECIPES, Dimension, Scorecard
+from misstep.analysis.scorecard import Dimension, Scorecard
 from misstep.core.statistics import Estimate
 from misstep.reports.sections import Section
-from misstep.reports.text import dollars, with_interval
-from misstep.running.forecast import Forecast
+from misstep.reports.text import with_interval
 
-_WORDS = {
+WORDS = {
     "inclusion": "tool selection",
     "usage": "arguments",
     "long_plans": "success on the longer plans",
@@ -59,40 +57,15 @@ def _rows(dimension: Dimension) -> Iterator[list[str]]:
 
 
 def _figure(name: str, estimate: Estimate) -> list[str]:
-    words = _WORDS.get(name, name.replace("_", " "))
+    words = WORDS.get(name, name.replace("_", " "))
     return [words, with_interval(name, estimate), f"{estimate.n:,}"]
 
 
 def _by_length(card: Scorecard) -> Section:
+    marks = {card.cliff: "← cliff"}
     rows = [
-        [f"{length}", with_interval("", rate), f"{rate.n:,}", "← cliff" * (length == card.cliff)]
+        [f"{length}", with_interval("", rate), f"{rate.n:,}", marks.get(length, "")]
         for length, rate in card.by_length.items()
     ]
-    lines = ["No cliff: at no length do longer plans do clearly worse."] * (card.cliff is None)
+    lines = [] if card.cliff else ["No cliff: at no length do longer plans do clearly worse."]
     return Section("Success by plan length", lines, ["Calls", *_FIGURE, ""], rows)
-
-
-def bill_section(volume: int, cost: Estimate | None) -> Section:
-    title = f"Cost at {volume:,} episodes a month"
-    if cost is None:
-        return Section(title, [f"Not measured; {RECIPES['efficiency'].how}."])
-    span = f"{dollars(cost.low)} to {dollars(cost.high)}"
-    return Section(title, [f"{dollars(cost.value)} (95% interval {span}), on tasks like these."])
-
-
-def forecast_section(forecasts: Sequence[Forecast], volume: int | None) -> Section:
-    columns = ["", "Episodes", "Tool calls", "Model calls", "Tokens in", "Tokens out", "Cost"]
-    rows = []
-    for each in forecasts:
-        counts = [each.episodes, each.tool_calls, each.model_calls]
-        counts += [each.input_tokens, each.output_tokens]
-        factors = [1.0] + ([volume / each.episodes] if volume else [])
-        costs = ["no price" if each.cost is None else dollars(each.cost * f) for f in factors]
-        name = player_name(each.model, each.agent, each.label)
-        rows.append([name, *(f"{count:,}" for count in counts), *costs])
-    lines = [
-        "A rough estimate for an agent that follows the reference plan. Detours, reasoning tokens, "
-        "a user model and a judge cost more; --max-cost sets a hard cap."
-    ]
-    title = f"Dry run of {forecasts[0].suite}: nothing was run"
-    return Section(title, lines, columns + ["A month"] * bool(volume), rows)

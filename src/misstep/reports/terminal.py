@@ -1,141 +1,80 @@
-"""A run's summary, for a terminal."""
+"""A run's summary, for a terminal. The headline comes last, where the eye lands."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from misstep.analysis.records import Grid, Summary, player_name
-from misstep.core.records import Episode
-from misstep.core.statistics import Estimate, Metrics
-from misstep.core.values import counted, shorten
-from misstep.reports.causes import causes_view
-from misstep.reports.text import episode_label, failure_reason, one_line, value_and_interval
+from misstep.analysis.records import Summary
+from misstep.core.records import NO_FAULT, Episode
+from misstep.core.tasks import Ticket
+from misstep.core.values import counted
+from misstep.reports import missteps
+from misstep.reports.sections import sections_view, spaced
+from misstep.reports.tables import all_tables, main_tables
+from misstep.reports.text import one_line, value_and_interval
 from misstep.running.runfile import RunFile
 
 MOST_FAILURES = 20
-MOST_SLICES = 12
-MOST_ERRORS = 5
+MOST_CAUSES = 5
+_MOST_CAUSES_IN_BRIEF = 3
+_FAILURES, _FINDINGS = "First missteps", "Found without a reference"
 
 
-def summary_view(summary: Summary, run: RunFile, *, everything: bool = False) -> RenderableType:
-    """Failures come first and the headline last, where the eye lands when a run ends."""
-    sections = [
-        _failures(summary, run, None if everything else MOST_FAILURES),
-        _findings(summary, run, None if everything else MOST_FAILURES),
-        causes_view(summary, everything=everything),
-        _metrics(summary.metrics),
-        _slices(summary, None if everything else MOST_SLICES),
-        *map(_grid, summary.grids),
-        _errors(summary, run),
-        Group(*headline(summary), *_next_steps(summary, run)),
-    ]
-    return Group(*(Padding(part, (1, 0, 0, 0), expand=False) for part in sections if part))
+def brief_view(summary: Summary, run: RunFile) -> RenderableType:
+    """What a run ends with. A few failures are all listed; of many, only the commonest causes."""
+    parts = []
+    are_few = summary.episodes.failed <= MOST_FAILURES
+    if summary.episodes.failed and are_few:
+        parts.append(missteps.failures_in_brief(_FAILURES, run.episodes(outcome="failed")))
+    if flagged := _flagged(summary, run, MOST_FAILURES):
+        parts.append(missteps.failures_in_brief(_FINDINGS, flagged))
+    common = [cause for cause in summary.causes if cause.failures > 1 or not are_few]
+    if common:
+        parts.append(missteps.causes_in_brief(common[:_MOST_CAUSES_IN_BRIEF], not are_few))
+    whole = ("Every figure", ["report", summary.run])
+    ending = _ending(summary, run, [whole, *_next_steps(summary, run)])
+    return Group(*map(spaced, parts), sections_view(main_tables(summary)), ending)
+
+
+def full_view(summary: Summary, run: RunFile, everything: bool) -> RenderableType:
+    parts = []
+    most = None if everything else MOST_FAILURES
+    if failed := list(islice(run.episodes(outcome="failed"), most)):
+        left_out = summary.episodes.failed - len(failed)
+        parts.append(missteps.failures_in_full(_FAILURES, failed, left_out))
+    if flagged := _flagged(summary, run, most):
+        parts.append(missteps.failures_in_full(_FINDINGS, flagged))
+    if summary.causes:
+        parts.append(missteps.causes_in_full(summary, None if everything else MOST_CAUSES))
+    ending = _ending(summary, run, list(_next_steps(summary, run)))
+    return Group(*map(spaced, parts), sections_view(all_tables(summary, everything)), ending)
 
 
 def plain_table(*columns: str | Column) -> Table:
     return Table(*columns, box=None, pad_edge=False, header_style="bold")
 
 
-def _failures(summary: Summary, run: RunFile, most: int | None) -> RenderableType | None:
-    if not summary.episodes.failed:
-        return None
-    lines: list[RenderableType] = [Text("First missteps", "bold")]
-    for episode in islice(run.episodes(outcome="failed"), most):
-        lines += _failure(episode)
-    if most and summary.episodes.failed > most:
-        more = summary.episodes.failed - most
-        lines.append(Text(f"… and {more:,} more; `misstep report --all` lists them", "dim"))
-    return Group(*lines)
-
-
-def _findings(summary: Summary, run: RunFile, most: int | None) -> RenderableType | None:
+def _flagged(summary: Summary, run: RunFile, most: int | None) -> list[Episode]:
+    """Ungraded traces in which something was found all the same."""
     if not (share := summary.metrics.get("findings")) or not share.value:
-        return None
-    flagged = (episode for episode in run.episodes(outcome="ungraded") if episode.misstep)
-    lines = [line for episode in islice(flagged, most) for line in _failure(episode)]
-    return Group(Text("Found without a reference", "bold"), *lines)
+        return []
+    return list(islice((e for e in run.episodes(outcome="ungraded") if e.misstep), most))
 
 
-def _failure(episode: Episode) -> Iterator[RenderableType]:
-    head = Text.assemble(("✗ ", "red"), (episode_label(episode), "bold"))
-    if misstep := episode.misstep:
-        blame = "" if misstep.blame == "agent" else f", blame: {misstep.blame}"
-        head.append(f"  step {misstep.event}, {misstep.category}: {misstep.kind}{blame}", "dim")
-        head.append(f" ({misstep.certainty})" if misstep.certainty else "", "dim")
-    yield head
-    yield Padding(Text(one_line(failure_reason(episode))), (0, 0, 0, 2), expand=False)
-
-
-def _metrics(metrics: Metrics) -> RenderableType | None:
-    table = plain_table(
-        "Metric", Column("", justify="right"), "95% interval", Column("n", justify="right")
-    )
-    for name, estimate in metrics.items():
-        if name not in ("success", "tokens") and (name != "cost" or estimate.value):
-            table.add_row(
-                Text(one_line(name)), *value_and_interval(name, estimate), f"{estimate.n:,}"
-            )
-    return table if table.rows else None
-
-
-def _slices(summary: Summary, most: int | None) -> RenderableType | None:
-    table = plain_table(
-        "Success by", "", Column("", justify="right"), "95% interval", Column("n", justify="right")
-    )
-    for tag, values in summary.slices.items():
-        rates = {value: found["success"] for value, found in values.items() if "success" in found}
-        if len(rates) == 1 and next(iter(rates.values())) == summary.metrics["success"]:
-            continue
-        for place, (value, rate) in enumerate(islice(rates.items(), most)):
-            label = Text("" if place else one_line(tag))
-            table.add_row(
-                label, Text(one_line(value)), *value_and_interval("", rate), f"{rate.n:,}"
-            )
-        if most and len(rates) > most:
-            table.add_row("", f"… {len(rates) - most} more")
-    return table if table.rows else None
-
-
-def _grid(grid: Grid) -> RenderableType:
-    table = plain_table(*(Column(Text(one_line(name))) for name in grid.columns))
-    for row in grid.rows:
-        table.add_row(*map(_cell, row))
-    return Group(Text(one_line(grid.title), "bold"), table)
-
-
-def _cell(cell: str | int | Estimate | None) -> Text:
-    if isinstance(cell, Estimate):
-        return Text.assemble(
-            f"{cell.value:.0%}", (f" ({cell.low:.0%}–{cell.high:.0%}, n={cell.n})", "dim")
-        )
-    return Text("–" if cell is None else one_line(str(cell)))
-
-
-def _errors(summary: Summary, run: RunFile) -> RenderableType | None:
-    if not summary.episodes.errored:
-        return None
-    causes, first = Counter[str](), dict[str, str]()
-    for episode in run.episodes(outcome="errored"):
-        cause = shorten(one_line(episode.error or episode.stop), 400)
-        causes[cause] += 1
-        first.setdefault(cause, episode_label(episode))
-    lines = [Text("Errored, so neither passed nor failed", "bold")]
-    for cause, count in causes.most_common(MOST_ERRORS):
-        others = f" and {count - 1:,} more" if count > 1 else ""
-        lines.append(Text.assemble(("! ", "yellow"), (first[cause] + others, "bold"), f": {cause}"))
-    return Group(*lines)
+def _ending(summary: Summary, run: RunFile, steps: list[tuple[str, list[str]]]) -> RenderableType:
+    parts = [missteps.errors(run.episodes(outcome="errored"))] if summary.episodes.errored else []
+    commands = (f"{purpose}: misstep {shlex.join(words)}" for purpose, words in steps)
+    parts.append(Group(*headline(summary), *(Text(one_line(line), "dim") for line in commands)))
+    return Group(*map(spaced, parts))
 
 
 def headline(summary: Summary) -> Iterator[Text]:
     counts = summary.episodes
-    player = player_name(summary.model, summary.agent)
-    yield Text(one_line(f"{summary.suite}, played by {player}"), "bold")
+    yield Text(one_line(f"{summary.suite}, played by {summary.player}"), "bold")
     if success := summary.metrics.get("success"):
         value, interval = value_and_interval("success", success)
         tally = f"{round(success.value * success.n):,} of {counted(success.n, 'graded episode')}"
@@ -149,15 +88,20 @@ def headline(summary: Summary) -> Iterator[Text]:
         absent = f"{counts.missing:,} not {'read' if summary.agent == 'imported' else 'run'}"
         gaps = f"{counts.errored:,} errored and {absent}, of {counts.planned:,}"
         yield Text(f"Incomplete: {gaps}", "bold yellow")
-    for note in filter(None, [summary.stopped and f"Stopped: {summary.stopped}", *summary.notes]):
-        yield Text(one_line(note), "yellow")
+    if summary.stopped:
+        yield Text(one_line(f"Stopped: {summary.stopped}"), "yellow")
+    yield from (Text(one_line(note), "yellow") for note in summary.notes)
 
 
-def _next_steps(summary: Summary, run: RunFile) -> Iterator[Text]:
-    path = shlex.quote(summary.run)
+def _next_steps(summary: Summary, run: RunFile) -> Iterator[tuple[str, list[str]]]:
+    yield "In a browser", ["view", summary.run]
+    if summary.causes:
+        yield "One failure", ["show", summary.run, *_naming(summary.causes[0].example)]
     if not summary.complete and run.header.source:
-        yield Text(one_line(f"Carry on with: misstep resume {path}"), "dim")
-    if failed := next(run.episodes(outcome="failed"), None):
-        yield Text(one_line(f"See one with: misstep show {path} {shlex.quote(failed.task)}"), "dim")
-    else:
-        yield Text(one_line(f"Run file: {path}"), "dim")
+        yield "Carry on with", ["resume", summary.run]
+
+
+def _naming(ticket: Ticket) -> list[str]:
+    trial = ["--trial", str(ticket.trial)] if ticket.trial else []
+    faults = ["--faults", ticket.faults] if ticket.faults != NO_FAULT else []
+    return [ticket.task, *trial, *faults]

@@ -3,6 +3,7 @@
 from misstep.analysis.amounts import is_amount
 from misstep.core.records import NO_FAULT, Episode
 from misstep.core.statistics import Estimate
+from misstep.core.tasks import Ticket
 from misstep.core.values import inert
 
 
@@ -16,7 +17,7 @@ def figure(name: str, value: float, is_rate: bool) -> str:
     if name == "cost":
         return f"${value:.4f}"
     if name == "latency":
-        return f"{value:.2f} s"
+        return f"{value * 1000:.1f} ms" if value < 0.1 else f"{value:.2f} s"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
 
 
@@ -32,7 +33,7 @@ def value_and_interval(name: str, estimate: Estimate) -> tuple[str, str]:
     return value, f"{low} to {high}"
 
 
-def episode_label(episode: Episode) -> str:
+def episode_label(episode: Episode | Ticket) -> str:
     trial = f" (trial {episode.trial})" if episode.trial else ""
     faults = f" under {episode.faults}" if episode.faults != NO_FAULT else ""
     return one_line(f"{episode.task}{trial}{faults}")

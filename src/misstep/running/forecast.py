@@ -15,7 +15,7 @@ from misstep.core.values import encode
 from misstep.episodes.suite import Suite
 from misstep.episodes.twins import task_of
 from misstep.models.endpoint import endpoint_for
-from misstep.models.spending import listed_price, stated_price
+from misstep.models.prices import listed_price, stated_price
 from misstep.running.tickets import chosen_tasks, tickets_for
 from misstep.suites.find import load_suite
 
@@ -47,15 +47,16 @@ def forecast(source: str, settings: Settings, label: str = "") -> Forecast:
         settings = dataclasses.replace(settings, faults=suite.default_faults)
     ids = list(chosen_tasks(suite, settings))
     episodes = len(tickets_for(ids, settings))
-    sample = [
-        _episode(suite, task_of(suite, t, settings), settings)
-        for t in ids[:: 1 + len(ids) // SAMPLE]
-    ]
+    spaced = ids[:: 1 + len(ids) // SAMPLE]
+    sample = [_episode(suite, task_of(suite, task, settings), settings) for task in spaced]
     calls, turns, read = (fmean(column) for column in zip(*sample, strict=True))
     scripted = settings.agent in ("reference", "idle")
     own_model = ":" in settings.agent and settings.model == "local"
-    turns, read = (0, 0) if scripted else (turns, read)
-    cost = 0.0 if scripted else None if own_model else _cost(turns, read, settings)
+    cost: float | None = None
+    if scripted:
+        turns = read = cost = 0.0
+    elif not own_model:
+        cost = _cost(turns, read, settings)
     return Forecast(
         suite=suite.name,
         model=None if scripted or own_model else settings.model,
@@ -67,7 +68,7 @@ def forecast(source: str, settings: Settings, label: str = "") -> Forecast:
         model_calls=round(turns * episodes),
         input_tokens=round(read * episodes),
         output_tokens=round(turns * REPLY_TOKENS * episodes),
-        cost=cost and cost * episodes,
+        cost=None if cost is None else cost * episodes,
     )
 
 
@@ -77,8 +78,8 @@ def _episode(suite: Suite, task: Task, settings: Settings) -> tuple[int, int, fl
     if task.plan is not None:
         calls = sum(step.actor == "agent" for step in call_steps(task.plan))
     most = settings.max_steps or task.max_steps or suite.max_steps or DEFAULT_MAX_STEPS
-    talks = "mode" in task.tags and not task.solo
-    turns = min(most, calls + 1 + USER_TURNS * talks)
+    user_turns = USER_TURNS if "mode" in task.tags and not task.solo else 0
+    turns = min(most, calls + 1 + user_turns)
     tools = suite.source.tools if settings.pool == "all" else suite.tools_for(task)
     sizes = [len(encode([t.name, t.description, t.parameters])) for t in tools.values()]
     offered = sum(sizes if settings.pool in ("task", "all") else sizes[: settings.top_k])

@@ -75,7 +75,9 @@ def rounds(tasks: int, trials: int, first: int) -> list[tuple[int, range]]:
     """Which trial of which tasks each round plays. Rounds grow, so a long race is judged seldom."""
     found, done = [], 0
     while done < tasks:
-        found.append((0, range(done, done := min(tasks, done + max(first, done // 10)))))
+        end = min(tasks, done + max(first, done // 10))
+        found.append((0, range(done, end)))
+        done = end
     return found + [(trial, range(tasks)) for trial in range(1, trials)]
 
 

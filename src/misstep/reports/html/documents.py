@@ -115,11 +115,12 @@ def scorecard(run: Run) -> JsonObject:
 
 
 def comparison(base: Run, candidate: Run) -> JsonObject:
-    from misstep.analysis.comparison import compare_files
+    from misstep.analysis.baselines import load_results
+    from misstep.analysis.comparison import compare
     from misstep.analysis.overlap import REASONS
 
     try:
-        (found,) = compare_files(base.path, [candidate.path]).candidates
+        (found,) = compare(load_results(base.path), [load_results(candidate.path)]).candidates
     except InputError as error:
         reason = str(error)
         for run in (base, candidate):

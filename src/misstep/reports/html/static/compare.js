@@ -65,8 +65,8 @@ function metricsSideBySide(both) {
     table(["Metric", ">Base", ">Candidate"], names.map((name) => [name, ...both.map((metrics) => cell(name, metrics[name]))])));
 }
 
-function shiftsCard({ causes, effort }) {
-  const causeRows = Object.entries(causes).map(([name, { base, candidate }]) => [words(name), percent(base), percent(candidate), points(candidate - base)]);
+function shiftsCard({ missteps, effort }) {
+  const causeRows = Object.entries(missteps).map(([name, { base, candidate }]) => [words(name), percent(base), percent(candidate), points(candidate - base)]);
   const effortRows = Object.entries(effort).map(([name, { base, candidate }]) =>
     [name, amount(name, base), amount(name, candidate), base ? `${points(candidate / base - 1)}%` : "–"]);
   return card("What shifted", "On the shared tasks.",

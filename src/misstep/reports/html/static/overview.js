@@ -83,7 +83,7 @@ function findingsCard(run, examples, flagged, summary) {
     const group = (cause) => finding(episodeLink(run, cause.example),
       [h("b", cause.title), chip(counted(cause.failures, "failure"), "failed"), cause.confirmed > 0 && chip(`${whole(cause.confirmed)} confirmed`, "accent"),
         cause.blame !== "agent" && chip(`blame: ${cause.blame}`, "errored"),
-        h("small.dim.reach", `success ${percent(cause.reach.value, 0)} if all passed`)],
+        h("small.dim.reach", `success ${percent(cause.success_if_fixed.value, 0)} if all passed`)],
       h("p.clamp", cause.reason), h("p.dim", `Remedy: ${cause.remedy}`));
     return card("What to fix first", "Failures that share a cause. Each opens an example.", firstFew(summary.causes, 3, (some) => some.map(group)));
   }

@@ -1,0 +1,93 @@
+"""Ending a command with a run's summary, and with the right status."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from misstep.analysis.floors import breaches
+from misstep.analysis.records import Summary
+from misstep.analysis.results import results_of
+from misstep.analysis.summary import summarize
+from misstep.cli.options import Closing
+from misstep.cli.output import display, print_json, print_sections, write_bytes
+from misstep.cli.status import DONE, GATE_FAILED, INCOMPLETE
+from misstep.core.values import inert
+from misstep.reports.pull_request import summary_sections
+from misstep.reports.sections import Section
+from misstep.reports.terminal import brief_view, full_view
+from misstep.running.runfile import RunFile
+
+
+class Detail(NamedTuple):
+    """How much to say. A command that has just made a run says the least."""
+
+    tables: bool = False  # every metric, slice and grid
+    everything: bool = False  # every failure and every value of a slice
+    scorecard: bool = False
+
+
+BRIEF = Detail()
+
+
+def finish(path: Path, how: Closing, detail: Detail = BRIEF) -> int:
+    """Print a run's summary and return the exit status."""
+    with closing(RunFile(path)) as run:
+        summary = summarize(run)
+        judged = how.bounds.are_set and summary.complete
+        problems = list(breaches(results_of(run), how.bounds)) if judged else []
+        _print(summary, run, how, detail, problems)
+    sys.stdout.flush()
+    if not summary.complete:
+        if how.bounds.are_set:
+            print("Floor not judged: the run is incomplete.", file=sys.stderr)
+        return INCOMPLETE
+    for problem in problems:
+        print(inert(f"Floor failed: {problem}."), file=sys.stderr)
+    return GATE_FAILED if problems else DONE
+
+
+def _print(
+    summary: Summary, run: RunFile, how: Closing, detail: Detail, problems: list[str]
+) -> None:
+    if how.junit:
+        from misstep.reports.junit import run_junit
+
+        write_bytes(run_junit(summary, run, problems))
+        return
+    fields, extras = _extras(summary, run, how.volume, detail.scorecard)
+    if how.as_json:
+        print_json(msgspec.structs.asdict(summary) | fields)
+    elif how.markdown:
+        first, *rest = summary_sections(summary, run, detail.everything)
+        failed = Section("Floors and ceilings failed", problems)
+        print_sections([first, failed, *extras, *rest], how)
+    else:
+        is_full = detail.tables
+        display(full_view(summary, run, detail.everything) if is_full else brief_view(summary, run))
+        if extras:
+            print_sections(extras, how)
+
+
+def _extras(
+    summary: Summary, run: RunFile, volume: int | None, with_scorecard: bool
+) -> tuple[dict[str, object], list[Section]]:
+    """What was asked for beside the summary, as JSON fields and as sections."""
+    fields: dict[str, object] = {}
+    sections: list[Section] = []
+    if with_scorecard:
+        from misstep.analysis.scorecard import scorecard
+        from misstep.reports.scorecard import scorecard_sections
+
+        fields["scorecard"] = card = scorecard(run)
+        sections += scorecard_sections(card)
+    if volume:
+        from misstep.analysis.standings import scaled
+        from misstep.reports.costs import bill_section
+
+        cost = summary.metrics.get("cost")
+        fields["monthly_cost"] = bill = scaled(cost, volume) if cost else None
+        sections.append(bill_section(volume, bill))
+    return fields, sections
