@@ -121,6 +121,14 @@ def whereabouts() -> list:
     assert cli.run(suite, "--agent", agent, "--scheduler", cluster).outcomes == ["passed"]
     capped = cli.run(*flags[:-1], 40, "--price", "10000,0", "--max-cost", 4, "--concurrency", 1)
     assert (capped.status, len(capped.episodes)) == (3, 2)
+    for asked in ([], ["--send-keys"]):  # having sent them once is no leave to send them again
+        cap = ("--price", "10000,0", "--max-cost", 4, "--concurrency", 1)
+        stopped = cli.run(*flags, *cap, "--send-keys")
+        assert (stopped.status, cli("resume", stopped.path, "--max-cost", 99, *asked).status) == (
+            3,
+            0,
+        )
+        assert ("authorization" in server.requests[-1].headers) == bool(asked)
     assert "unknown agent" in cli.refused("run", suite, "--agent", "x", "--scheduler", cluster)
 
 
