@@ -47,6 +47,18 @@ class TooMuch(ValueError):
     """A limit was passed."""
 
 
+class Allowance:
+    """The text that one trace may hold, once what it shares is written out each time."""
+
+    left = MOST_BYTES
+
+    def take(self, text: str) -> str:
+        self.left -= len(text)
+        if self.left < 0:
+            raise TooMuch(f"written out, {TOO_LARGE}")
+        return text
+
+
 def documents(path: Path) -> Iterator[Document | InputError]:
     """Each line of JSON Lines, or else each whole document. What cannot be read is an error."""
     lines = _Lines()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from misstep.core.errors import InputError
 from misstep.core.records import Episode
 from misstep.core.values import Json, JsonObject
+from misstep.traces.files import Allowance
 from misstep.traces.formats import Origin, Reader, Trace
 from misstep.traces.loose import as_number, count, first, label, listing, mapping, usage_of
 from misstep.traces.messages import read_message
@@ -33,10 +34,11 @@ def _read(log: JsonObject, origin: Origin) -> Iterator[Trace | InputError]:
 
 def _resolved(sample: Json, attachments: JsonObject) -> JsonObject:
     """The sample without what is not read here, and with its long texts put back in place."""
+    allowance = Allowance()
 
     def filled(value: Json) -> Json:
         if isinstance(value, str) and value.startswith("attachment://"):
-            return attachments.get(value.removeprefix("attachment://"), value)
+            return allowance.take(label(attachments, value.removeprefix("attachment://")) or value)
         if isinstance(value, dict):
             return {key: filled(item) for key, item in value.items()}
         return list(map(filled, value)) if isinstance(value, list) else value
@@ -101,9 +103,8 @@ def _add_calls(events: list[JsonObject], into: Transcript) -> None:
 
 def _add_outcome(sample: JsonObject, episode: Episode) -> None:
     for name, score in mapping(sample, "scores").items():
-        value = first(score, "value")
-        figure = _GRADES.get(value) if isinstance(value, str) else None
-        if (figure := as_number(value) if figure is None else figure) is not None:
+        figure = _GRADES.get(label(score, "value"), as_number(first(score, "value")))
+        if figure is not None:
             episode.metrics[f"recorded.{name}"] = figure
     if (seconds := as_number(sample.get("total_time"))) is not None:
         episode.metrics["latency"] = seconds

@@ -6,6 +6,8 @@ from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, encode
 from misstep.traces.files import parse
 
+LARGEST_COUNT = 2**53
+
 
 def first(data: Json, *keys: str) -> Json:
     """The value of the first of these keys that has one."""
@@ -45,7 +47,7 @@ def as_number(value: Json) -> float | None:
 
 def count(data: Json, *keys: str) -> int:
     value = first(data, *keys)
-    return 0 if value is None else min(max(0, int(as_number(value) or 0)), 2**53)
+    return 0 if value is None else min(max(0, int(as_number(value) or 0)), LARGEST_COUNT)
 
 
 def as_text(value: Json) -> str:

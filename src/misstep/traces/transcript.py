@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from misstep.core.records import Call, Episode, Event, Message, Refusal, Usage
 from misstep.core.values import Json, JsonObject, shorten, type_name
 from misstep.core.world import ToolSpec
-from misstep.traces.files import parse
+from misstep.traces.files import Allowance, parse
 from misstep.traces.formats import Trace
 from misstep.traces.loose import as_text, first, label, listing, mapping, unpacked
 
 # Most formats have no flag for a failed call, so the result's own words have to tell.
 _ERROR_TEXT = re.compile(
-    r"\s*(\[?(\w+\.)*\w*(error|exception)\]?( \d{3})?\s*[:!]|\[error\]|traceback \(most recent"
+    r"(\[?(\w+\.)*\w*(error|exception)\]?( \d{3})?\s*[:!]|\[error\]|traceback \(most recent"
     r"|error (executing|calling|invoking|running|while|in)\b|an error occurred|<tool_use_error>)",
     re.IGNORECASE,
 )
@@ -55,6 +55,7 @@ class Transcript:
         self._reasoning: list[str] = []
         self._usage: Usage | None = None
         self._open = OpenCalls()
+        self._results = Allowance()  # a format may give one result to many calls
 
     def hear(self, text: str) -> None:
         """The user speaks."""
@@ -115,7 +116,7 @@ class Transcript:
 
     def settle(self, call: Call, result: Json, failed: bool = False) -> None:
         self._open.discard(call)
-        call.result = as_text(result)
+        call.result = self._results.take(as_text(result))
         if failed or reads_as_error(call.result):
             call.error = call.error or shorten(call.result.removeprefix("Error: "), 500) or "failed"
 
@@ -184,7 +185,7 @@ def read_arguments(given: Json) -> tuple[JsonObject, Refusal | None, str | None]
 
 def reads_as_error(result: str) -> bool:
     if not result.startswith("{"):
-        return _ERROR_TEXT.match(result) is not None
+        return _ERROR_TEXT.match(result.lstrip()[:300]) is not None
     if not _ERROR_FIELD.search(result) or not isinstance(value := unpacked(result), dict):
         return False
     return (
