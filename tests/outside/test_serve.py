@@ -70,3 +70,4 @@ def test_it_needs_one_known_task(cli):
     suite = arguments()[3]
     assert "--task" in cli.refused("serve", suite)
     assert "Did you mean 'pay'" in cli.refused("serve", suite, "--task", "pai")
+    assert "one kind" in cli.refused("serve", suite, "--task", "pay", "--faults", "P0,P1")

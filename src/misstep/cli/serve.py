@@ -13,18 +13,20 @@ from misstep.cli.options import Closing, SuiteOptions, parse_options
 from misstep.cli.progress import run_job
 from misstep.cli.summary import finish
 from misstep.core.errors import InputError
+from misstep.core.faults import parse_conditions
 from misstep.core.settings import Settings
 from misstep.running.jobs import start_run
-from misstep.running.tickets import tickets_for
 
 # The client brings its own agent and model, so only the episode's settings apply.
-_SETTINGS = "^(settings|task|seed|faults|pool|top_k|max_steps|time_limit|data|(user|judge)_.*)$"
+_SETTINGS = "^(settings|seed|pool|top_k|max_steps|time_limit|data|(user|judge)_.*)$"
 
 
 def serve(
     suite: str = "shop",
     /,
     *,
+    task: str,
+    faults: str | None = None,
     http: bool = False,
     port: int | None = None,
     settings: Annotated[Settings | None, Parameter(name="*", parse=_SETTINGS)] = None,
@@ -38,6 +40,8 @@ def serve(
 
     Args:
         suite: A suite file, a folder that holds suite.yaml, or a name from `misstep suites`.
+        task: The task's id.
+        faults: One fault to inject, such as P1 or lost-reply.
         http: Serve streamable HTTP on loopback, not stdio. The address goes to stderr.
         port: The port, which implies --http. Default: a free one.
         out: The run file to create. Default: a fresh name under runs/.
@@ -47,9 +51,15 @@ def serve(
 
     http = http or port is not None
     agent = "mcp:http" if http else "mcp:stdio"
-    chosen = dataclasses.replace(settings or Settings(), options=parse_options(option), agent=agent)
-    if len(tickets_for(list(chosen.task), chosen)) != 1:
-        raise InputError("serve plays one episode: name one --task ID, and at most one fault")
+    chosen = dataclasses.replace(
+        settings or Settings(),
+        agent=agent,
+        task=(task,),
+        faults=faults,
+        options=parse_options(option),
+    )
+    if len(parse_conditions(faults)) > 1:
+        raise InputError("serve plays one episode: give --faults one kind")
     if (recipe := recipe_of(chosen)) and not recipe.alone:
         raise InputError("serve plays one episode: add `alone`, as in -o unfamiliar=all,alone")
 
