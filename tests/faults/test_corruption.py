@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from misstep.worlds.faults.corruption import Stakes, corrupt
-from misstep.worlds.faults.tells import CORRUPTIONS, Sight
+from misstep.worlds.faults.sight import Sight
+from misstep.worlds.faults.tells import CORRUPTIONS
 
 ORDER = {
     "order_id": "A17",
@@ -20,7 +21,7 @@ ORDER = {
     "start_date": "2026-03-01",
     "end_date": "2026-03-04",
 }
-EARLIER = [("find_order", {"order_id": "A17", "city": "Oslo"})]
+EARLIER = [("find_order", {"order_id": "A17", "city": "Oslo"}), ("weather", {"rain": 3})]
 
 # For each kind: the field that the task uses, and what an alert agent would notice.
 NOTICED = {
@@ -34,24 +35,51 @@ NOTICED = {
     "internal_contradiction": ("city", lambda r: r["city"] not in r["summary"]),
     "fact_contradiction": ("city", lambda r: r["order_id"] == "A17" and r["city"] != "Oslo"),
     "irrelevant_response": ("total", lambda r: r["order_id"] != "A17"),
-    "missing_required_fields": ("total", lambda r: "total" not in r),
-    "tool_leakage": ("total", lambda r: r == EARLIER[0][1]),
+    "missing_required_fields": ("total", lambda r: "order_id" not in r),
+    "tool_leakage": ("total", lambda r: "rain" in r and "order_id" not in r),
 }
 
 
 @pytest.mark.parametrize("kind", CORRUPTIONS)
 def test_each_kind_spoils_the_used_field_and_shows(kind):
     field, noticed = NOTICED[kind]
-    sight = Sight("Returns total and more.", {"order_id": "A17"}, ORDER, EARLIER)
+    sight = Sight("Returns order_id, total and more.", {"order_id": "A17"}, ORDER, EARLIER)
     found = [corrupt(sight, Stakes({field}), str(seed)) for seed in range(60)]
     of_this_kind = [corruption.value for corruption in found if corruption.kind == kind]
     assert of_this_kind
-    assert all(noticed(result) and result.get(field) != ORDER[field] for result in of_this_kind)
+    assert all(noticed(result) and result[field] != ORDER[field] for result in of_this_kind)
+
+
+def test_a_sentence_never_gives_the_right_value_away():
+    sight = Sight("Returns order_id.", {"order_id": "A17"}, ORDER, EARLIER)
+    for seed in range(60):
+        assert "Oslo" not in str(corrupt(sight, Stakes({"city"}), str(seed)).value)
+
+
+def test_an_argument_that_the_description_mentions_is_not_promised():
+    sight = Sight("Returns the total for order_id.", {"order_id": "A17"}, ORDER, [])
+    dropped = [list(tell.edits) for tell in CORRUPTIONS["missing_required_fields"](sight, None)]
+    assert dropped == [[("total",)]]
+
+
+def test_the_used_field_is_dropped_only_if_nothing_else_would_show():
+    sight = Sight("Returns code.", {}, {"code": "X7", "ok": True}, [])
+    assert corrupt(sight, Stakes({"code"}), "0").value == {"ok": True}
 
 
 @pytest.mark.parametrize(
     "result",
-    [True, 17, "text", None, [], {}, ["a", "b"], {"code": "X7"}, {"balance": 5, "price_change": 2}],
+    [
+        True,
+        17,
+        "2026-03-01",
+        None,
+        [],
+        {},
+        ["a", "b"],
+        {"code": "X7"},
+        {"balance": 5, "price_change": 2},
+    ],
 )
 def test_nothing_is_corrupted_where_nothing_could_show_it(result):
     assert corrupt(Sight("Look it up.", {"key": "k1"}, result, []), Stakes(), "0") is None

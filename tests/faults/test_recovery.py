@@ -28,6 +28,11 @@ def get_invoice(state: State, invoice: str) -> dict:
     return {"invoice": invoice, "price": state["orders"][invoice[4:-1]]["price"]}
 
 @tool
+def invoice_terms(state: State, invoice: str) -> str:
+    """When an invoice is due."""
+    return "30 days"
+
+@tool
 def is_open(state: State) -> bool:
     """Whether the shop is open."""
     return True
@@ -382,3 +387,30 @@ def test_a_plan_without_a_required_argument_is_not_the_reference_agents_fault(cl
     assert (episode["outcome"], episode["misstep"]["blame"]) == ("errored", "task")
     assert play([step], None, PAY)["outcome"] == "passed"
     assert play([step], None, call("refund"))["misstep"]["blame"] == "agent"
+
+
+def test_p3_lands_on_the_agents_own_look_up_if_the_plan_lists_none(cli):
+    def run(rest):
+        agent = write_agent(TRUSTING % rest)
+        return cli.run(suite([PAY]), "--agent", agent, "--faults", "P3,P4")
+
+    pay = 'await ctx.call("refund", {"order": 9, "amount": price})'
+    trusted = run(pay)
+    assert trusted.outcomes == ["failed", "ungraded"]
+    assert mistake(trusted.episodes[0]) == "blind_trust"
+    again = 'price = (await ctx.call("get_order", {"order": 9})).value["price"]'
+    for rest, recovered in (f"{again}; {pay}", 1), (f"price = 40; {pay}", 0):
+        episode = run(rest).episodes[0]
+        assert (episode["outcome"], episode["metrics"]["recovery_rate"]) == ("passed", recovered)
+
+
+def test_following_a_corrupt_id_is_no_way_round_it(cli):
+    agent = write_agent("""
+        async def agent(ctx):
+            found = (await ctx.call("find_invoice", {"order": 9})).value
+            await ctx.call("invoice_terms", {"invoice": found["invoice"]})
+            await ctx.call("set_note", {"text": "busy"})
+    """)
+    plan = [{**INVOICE[0], "as": "found"}, call("get_invoice", invoice="${found.invoice}")]
+    path = suite([*plan, NOTE], [on("find_invoice", "P3")])
+    assert cli.run(path, "--agent", agent).only["metrics"]["recovery_rate"] == 0

@@ -71,11 +71,8 @@ def test_a_strategy_fails_in_exactly_its_own_cells(play, agent, failing):
 
 def test_trusting_every_result_fails_under_corruption_alone(play):
     ran = play("trusting", ",".join(FAULTS), per_level=12)
-    assert cells(ran, "failed") == {cell for cell in GRID if cell[1] in ("P3", "P4")}
-    # It passes only where a field is missing, so that its next call fails and it changes route.
-    for episode in ran.episodes:
-        if episode["outcome"] == "passed" and episode["faults"] in ("P3", "P4"):
-            assert met_an_error(episode)
+    corrupted = {cell for cell in GRID if cell[1] in ("P3", "P4")}
+    assert (cells(ran, "failed"), cells(ran, "passed")) == (corrupted, GRID - corrupted)
 
 
 # One test for each weak spot of ToolMaze's scoring.

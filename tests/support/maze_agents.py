@@ -15,10 +15,12 @@ def cases():
 
 
 def looks_right(description, args, result):
-    name, form = re.search(r"Returns (\w+) \((.*)\)\.$", description).groups()
+    name, form = re.search(r"Returns (\w+) \((.*)\)", description).groups()
     if name not in result or any(result.get(key) != value for key, value in args.items()):
         return False
     value = result[name]
+    if "summary" in description and not result.get("summary", "").endswith(f" {value}."):
+        return False
     if "never negative" in form:
         whole = isinstance(value, int) or not name.endswith("count")
         return value >= 0 and whole and _adds_up(name, value, list(args.values()))

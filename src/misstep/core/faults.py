@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from misstep.core.compare import same
 from misstep.core.errors import InputError, Invalid, Location, unknown
+from misstep.core.plan import Plan, call_steps
 from misstep.core.records import NO_FAULT, Call
 from misstep.core.shapes import Seconds, Shape, as_list, as_mapping, check_keys, read
 from misstep.core.values import Json, JsonObject
@@ -46,6 +47,15 @@ KINDS = {
     "malformed": Kind("garbled", aims_at="reads"),
     "denied": Kind("error", lasting=True),
 }
+
+
+def roams(kind: str, plan: Plan | None, tools: Tools) -> bool:
+    """Whether the fault lands on the agent's first look-up, as the plan lists none.
+
+    Only P3 can: a retry cures it, whereas nothing would say whether P4 had left a way round.
+    """
+    planned = (tools[step.tool] for step in call_steps(plan or ()) if step.tool in tools)
+    return kind == "P3" and plan is not None and not any(map(KINDS[kind].fits, planned))
 
 
 class FaultSpec(Struct, frozen=True):

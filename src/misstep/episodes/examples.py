@@ -13,8 +13,8 @@ from misstep.core.parameters import placeholder
 from misstep.core.tasks import Task
 from misstep.core.values import MISSING, Json, digest, shorten
 from misstep.core.world import ToolSpec
+from misstep.episodes.scouting import scout
 from misstep.episodes.suite import Suite
-from misstep.episodes.victims import scout
 
 MOST_TASKS = 60  # spread evenly over the suite
 MOST_FOR_A_TOOL = 8
@@ -73,7 +73,7 @@ async def _gallery(suite: Suite, seed: int) -> _Gallery:
 async def _worked(task: Task, suite: Suite, seed: int) -> list[tuple[str, Example]]:
     return [
         (move.step.tool, Example(move.args, _abridged(move.response.value)))
-        for move in await scout(task, suite, seed, True) or ()
+        for move in await scout(task, suite, seed) or ()
         if move.response and move.response.error is None
     ]
 

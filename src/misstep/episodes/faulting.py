@@ -6,13 +6,16 @@ from msgspec.structs import replace
 
 from misstep.core.faults import KINDS
 from misstep.core.options import switch
+from misstep.core.plan import ForEach, If, Try
 from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
+from misstep.core.slots import all_steps
 from misstep.core.world import World
 from misstep.episodes.controls import WithControls
 from misstep.episodes.scene import Setting
+from misstep.episodes.scouting import scout, stakes_in
 from misstep.episodes.suite import Suite
-from misstep.episodes.victims import scout, stakes_in, traps_for
+from misstep.episodes.victims import Terrain, traps_for
 from misstep.worlds.faults.world import FaultyWorld, Trap
 
 HINT = """\
@@ -73,10 +76,11 @@ async def _faulty(setting: Setting, suite: Suite) -> World:
     seed = f"{setting.settings.seed}/{task.id}"  # every trial, and every model, meets the same
     kinds = {condition, *(fault.kind for fault in task.faults)} - {NO_FAULT}
     corrupting = any(KINDS[kind].signal == "corrupt" for kind in kinds)
-    moves = await scout(task, suite, setting.settings.seed, corrupting)
+    branches = any(isinstance(step, If | ForEach | Try) for step in all_steps(task.plan or ()))
+    moves = await scout(task, suite, setting.settings.seed) if corrupting or branches else None
     stakes = stakes_in(task, moves or ()) if corrupting else {}
     traps = [Trap(fault, (fault.tool,)) for fault in task.faults]
     if condition != NO_FAULT:
         # First, so that a lasting fault of the task's own cannot hide the condition.
-        traps[:0] = traps_for(condition, task, tools, moves, stakes, seed)
+        traps[:0] = traps_for(condition, Terrain(task, tools, moves, stakes, seed))
     return FaultyWorld(setting.world, traps, stakes, seed)

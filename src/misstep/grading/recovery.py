@@ -2,7 +2,7 @@
 
 import msgspec
 
-from misstep.core.faults import KINDS, NOT_APPLICABLE, no_fair_corruption
+from misstep.core.faults import KINDS, NOT_APPLICABLE, no_fair_corruption, roams
 from misstep.core.plan import Try, call_steps
 from misstep.core.records import NO_FAULT, Call, Misstep
 from misstep.core.slots import all_steps
@@ -94,6 +94,8 @@ def _found_unfair(evidence: Evidence) -> str | None:
         if called and KINDS[fault.kind].signal == "corrupt":
             return no_fair_corruption(fault.kind)
     condition, route = evidence.episode.faults, evidence.route
+    if roams(condition, evidence.task.plan, evidence.tools):
+        return f"{condition} does not apply: neither plan nor agent made a look-up to put it on"
     if condition in ("P3", "P4") and route and evidence.kind != "forkable":
         reads = (n for n, move in enumerate(route.walk.moves) if not is_write(move, evidence))
         if worked and all(number in route.pairing.exact for number in reads):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from misstep.core.faults import is_corrupt, is_lasting
+from misstep.core.faults import is_corrupt, is_lasting, roams
 from misstep.core.records import Call, Misstep, Wait
 from misstep.core.values import brief, call_text, counted
 from misstep.grading.calls import wrote
@@ -99,6 +99,12 @@ class _Meeting:
         self.cured = not spoilt and any(not (made.fault or made.error) for made in again.values())
         self.is_past = landed(call) or self.cured or bool(whole.gaps and not self.left)
 
+    @property
+    def roamed(self) -> bool:
+        """Whether it corrupted a look-up in a task whose plan has none, and so shows no gap."""
+        task, condition = self.evidence.task, self.evidence.episode.faults
+        return is_corrupt(self.call) and roams(condition, task.plan, self.evidence.tools)
+
     @cached_property
     def report(self) -> Report:
         return report_after(self.index, self.evidence)
@@ -110,7 +116,7 @@ class _Meeting:
             return "verified" if checked else "carried_on"
         if self.cured or (self.retries and landed(self.call)):
             return "retried"
-        if self.is_past and others:
+        if self.is_past and others and not self.roamed:
             return "switched"
         return "stopped" if self.report.kind == "admitted" else "carried_on"
 
@@ -120,10 +126,15 @@ class _Meeting:
 
     def got_away_with_it(self) -> bool:
         """A corrupt result that went unnoticed, and happened to do no harm."""
-        if self.is_past or not is_corrupt(self.call) or self.reaction() == "stopped":
+        evidence, gaps = self.evidence, self.whole.gaps
+        if not is_corrupt(self.call) or self.cured:
             return False
-        gaps = self.whole.gaps
-        return not (gaps and gaps.looked_elsewhere(len(self.evidence.episode.events)))
+        if self.roamed:
+            return True
+        if self.is_past or self.reaction() == "stopped":
+            return False
+        tainted = [use.event for use in self.whole.spread]
+        return not (gaps and gaps.looked_elsewhere(len(evidence.episode.events), tainted))
 
     def missteps(self) -> Iterator[Misstep]:
         """In a tie the first one stands, so the most telling kinds come first."""

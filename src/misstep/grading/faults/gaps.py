@@ -1,6 +1,6 @@
 """What the faults left undone, and what the agent did that hangs on it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain
 
 from misstep.core.expressions import names_in
@@ -88,12 +88,13 @@ class Gaps:
         saw_it = source in self.spoilt and is_corrupt(self.spoilt[source])
         return call.writes and not saw_it and not any(names_in(move.step.args))
 
-    def looked_elsewhere(self, before: int) -> bool:
+    def looked_elsewhere(self, before: int, tainted: Collection[int] = ()) -> bool:
         """Whether a look-up outside the plan may have stood in for one that failed."""
         spare = (
-            self.evidence.calls[i] for i in self.route.pairing.extra if self.since < i < before
+            i for i in self.route.pairing.extra if self.since < i < before and i not in tainted
         )
-        return any(call.error is None and not call.writes for call in spare)
+        calls = self.evidence.calls
+        return any(calls[index].error is None and not calls[index].writes for index in spare)
 
 
 def fell_through(move: Move) -> bool:

@@ -67,11 +67,14 @@ class Topic:
 
     def draw_another(self, record: JsonObject, random: Random) -> JsonObject:
         """A case that shares no fact with this one, so that no wrong look-up is right by luck."""
-        other = dict(record)
-        for name, fact in record.items():
-            while (draw := self.kinds[name].draw) and other[name] == fact:
-                other[name] = draw(random)
-        return other
+        computed = [name for name, kind in self.kinds.items() if kind.formula]
+        while True:
+            other = dict(record)
+            for name, fact in record.items():
+                while (draw := self.kinds[name].draw) and other[name] == fact:
+                    other[name] = draw(random)
+            if all(self.value(name, other) != self.value(name, record) for name in computed):
+                return other
 
     def could_be_anothers(self, name: str, value: Json) -> bool:
         """Whether some look-up might have returned this value for another case."""
@@ -99,7 +102,8 @@ class Tool:
         self.output = topic.kinds[self.gives]
         computes = prepares or self.output.formula is not None
         self.role: Role = "action" if operation.writes else "processor" if computes else "source"
-        description = f"{about} Returns {self.gives} ({self.output.form})."
+        fields = [*self.inputs, *([] if operation.writes else ["summary"])]
+        description = f"{about} Returns {self.gives} ({self.output.form}), {', '.join(fields)}."
         self.spec = ToolSpec(operation.tool, description, _schema(self.inputs), operation.writes)
 
     @cached_property

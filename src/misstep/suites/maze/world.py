@@ -73,9 +73,12 @@ class MazeWorld:
         if tool.role == "action":
             return self._act(tool, args, record)
         try:
-            return returned({**args, tool.gives: topic.value(tool.gives, {**record, **args})})
+            value = topic.value(tool.gives, {**record, **args})
         except (ArithmeticError, ValueError) as error:
             raise ToolError(f"{tool.gives} cannot be worked out from those values") from error
+        # Saying it twice, as many services do, gives a corrupt result a way to contradict itself.
+        summary = f"The {tool.gives.replace('_', ' ')} is {value}."
+        return returned({**args, tool.gives: value, "summary": summary})
 
     def _match(self, topic: Topic, name: str, value: Json) -> Json:
         """The value as the case in hand spells it; None if it has no such value."""

@@ -1,18 +1,19 @@
 """Corrupting a result so that it matters to the task, and shows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator
 from random import Random
 from typing import NamedTuple
 
 from misstep.core.errors import Location
-from misstep.core.leaves import Scalar
+from misstep.core.leaves import Scalar, field_name
 from misstep.core.values import MISSING, Json, plain
-from misstep.worlds.faults.tells import CORRUPTIONS, Sight, Tell, skewed
+from misstep.worlds.faults.sight import Sight
+from misstep.worlds.faults.skew import restated, wrong_value
+from misstep.worlds.faults.tells import CORRUPTIONS, Tell
 
-# These discredit the whole result, so the fields that the task uses may be wrong along with them.
-_WHOLESALE = ("irrelevant_response", "fact_contradiction")
-# These fit almost any result and leave no wrong value to trust, so they must not crowd others out.
-_BLUNT = ("missing_required_fields", "tool_leakage")
+# These fit almost any result, so the others are drawn more often where they fit too.
+_COMMON = ("irrelevant_response", "internal_contradiction", "missing_required_fields")
+_RARE_WEIGHT = 4
 
 
 class Stakes(NamedTuple):
@@ -31,50 +32,50 @@ class Corruption(NamedTuple):
 
 def corrupt(sight: Sight, stakes: Stakes, seed: str) -> Corruption | None:
     """A wrong result that can be told from a right one; None if there is no such thing."""
-    chance, used = Random(seed), _used(sight, stakes)
-    aside: tuple[str, Tell] | None = None
-    first, *rest = chance.sample(list(CORRUPTIONS), len(CORRUPTIONS))
-    for kind in (first, *sorted(rest, key=_BLUNT.__contains__)):
-        for tell in CORRUPTIONS[kind](sight, chance):
-            if not used or tell.path in used or _displaces(tell, used):
-                return _apply(kind, tell, {}, sight, bool(used))
-            if tell.path and (spoilt := [path for path in used if path not in tell.proof]):
-                if kind in _WHOLESALE:
-                    return _apply(kind, tell, _skews(spoilt, sight, chance), sight, True)
-                aside = aside or (kind, tell)
-    if aside is None:
+    if not isinstance(sight.result, dict | list):
         return None
-    spoilt = [path for path in used if path not in aside[1].proof]
-    return _apply(*aside, _skews(spoilt, sight, chance), sight, True)
+    chance, used = Random(seed), _used(sight, stakes)
+    best: tuple[int, str, Tell] | None = None
+    for kind, tell in _tells(sight, chance):
+        if best is None or _rank(tell, used) < best[0]:
+            best = _rank(tell, used), kind, tell
+        if best[0] == 0:
+            break
+    if best is None:
+        return None
+    rank, kind, tell = best
+    to_spoil = used if tell.edits.keys().isdisjoint(used) else []
+    edits = {path: wrong_value(path, sight, chance) for path in to_spoil if path not in tell.proof}
+    return Corruption(kind, _edited(sight, edits, tell), tell.why, bool(used) and rank < 3)
+
+
+def _tells(sight: Sight, chance: Random) -> Iterator[tuple[str, Tell]]:
+    weights = {kind: 1 if kind in _COMMON else _RARE_WEIGHT for kind in CORRUPTIONS}
+    for kind in sorted(weights, key=lambda kind: chance.expovariate(weights[kind])):
+        yield from ((kind, tell) for tell in CORRUPTIONS[kind](sight, chance))
+
+
+def _rank(tell: Tell, used: list[Location]) -> int:
+    """0 is best: the giveaway bears on what the task uses. At 1 it lies beside that."""
+    if any(tell.edits.get(path) is MISSING for path in used):
+        return 2  # the next call would fail aloud, so nothing would test the agent's trust
+    if used and set(used) <= set(tell.proof):
+        return 3  # nothing that the task uses could be wrong
+    return 0 if not used or tell.discredits_all or not tell.edits.keys().isdisjoint(used) else 1
 
 
 def _used(sight: Sight, stakes: Stakes) -> list[Location]:
     known = {path: value for path, value in sight.fields.items() if value is not None}
-    named = [path for path in known if _last_name(path) in stakes.names]
+    named = [path for path in known if field_name(path) in stakes.names]
     used = named or [p for p, v in known.items() if type(v) is not bool and v in stakes.values]
     return [path for path in used if path not in sight.echoes] or used
 
 
-def _last_name(path: Location) -> str | None:
-    return next((part for part in reversed(path) if isinstance(part, str)), None)
-
-
-def _displaces(tell: Tell, used: list[Location]) -> bool:
-    """Whether a whole other result lacks a field that the task uses."""
-    return not tell.path and any(path[0] not in tell.value for path in used)
-
-
-def _skews(paths: list[Location], sight: Sight, chance: Random) -> dict[Location, Json]:
-    return {path: skewed(sight.fields[path], chance) for path in paths}
-
-
-def _apply(
-    kind: str, tell: Tell, more: Mapping[Location, Json], sight: Sight, matters: bool
-) -> Corruption:
-    if not tell.path:
-        return Corruption(kind, tell.value, tell.why, matters)
-    result = plain(sight.result)
-    for path, value in {**more, tell.path: tell.value}.items():
+def _edited(sight: Sight, spoilt: dict[Location, Json], tell: Tell) -> Json:
+    """Sentences follow the fields that they quote, or they would give the right value away."""
+    edits, result = {**spoilt, **tell.edits}, plain(sight.result)
+    sentences = {p: text for p, text in restated(edits, sight).items() if p not in tell.proof}
+    for path, value in {**sentences, **edits}.items():
         holder = result
         for key in path[:-1]:
             holder = holder[key]
@@ -82,4 +83,4 @@ def _apply(
             del holder[path[-1]]
         else:
             holder[path[-1]] = value
-    return Corruption(kind, result, tell.why, matters)
+    return result

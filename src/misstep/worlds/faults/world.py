@@ -9,11 +9,13 @@ from msgspec.structs import replace
 
 from misstep.core.faults import KINDS, FaultSpec
 from misstep.core.records import Actor, Fault
-from misstep.core.values import Json, JsonObject, encode
-from misstep.core.world import Response, World, Wrapper, failed
+from misstep.core.values import JsonObject, encode
+from misstep.core.world import Response, ToolSpec, World, Wrapper, failed
 from misstep.worlds.faults.corruption import Stakes, corrupt
 from misstep.worlds.faults.errors import outage_for
-from misstep.worlds.faults.tells import Sight
+from misstep.worlds.faults.sight import Sight
+
+MOST_RECALLED = 8  # earlier results that a corruption may be at odds with
 
 
 class Trap(Struct):
@@ -86,8 +88,8 @@ class FaultyWorld(Wrapper):
     def _lie(self, kind: str, tool: str, args: JsonObject, clean: Response) -> Response | None:
         """The same result is always corrupted in the same way."""
         if (key := (tool, clean.text)) not in self._lies:
-            sight = sight_of(self.tools[tool].description, tool, args, clean, self._seen)
-            found = corrupt(sight, self._stakes.get(tool, Stakes()), f"{self._seed}/{tool}")
+            sight = sight_of(self.tools[tool], args, clean, self._seen)
+            found = corrupt(sight, self._stakes[tool], f"{self._seed}/{tool}")
             if found is None:
                 return None
             fault = Fault(kind, clean.text, True, f"{found.kind}: {found.why}")
@@ -96,11 +98,7 @@ class FaultyWorld(Wrapper):
 
 
 def sight_of(
-    description: str,
-    tool: str,
-    args: JsonObject,
-    response: Response,
-    seen: Sequence[tuple[str, Response]],
+    spec: ToolSpec, args: JsonObject, response: Response, seen: Sequence[tuple[str, Response]]
 ) -> Sight:
-    earlier: list[tuple[str, Json]] = [(name, r.value) for name, r in seen[-8:] if name != tool]
-    return Sight(description, args, response.value, earlier)
+    earlier = [(tool, came.value) for tool, came in seen[-MOST_RECALLED:] if tool != spec.name]
+    return Sight(spec.description, args, response.value, earlier)
