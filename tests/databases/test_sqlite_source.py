@@ -152,7 +152,7 @@ def test_derived_tables_share_the_cells_that_were_loaded_once():
     ("options", "words"),
     [
         ({"sqlite": "suite.json"}, "is not a SQLite database"),
-        ({"sqlite": "nowhere.db"}, "cannot read"),
+        ({"sqlite": "nowhere.db"}, "unknown file 'nowhere.db'"),
         ({"endpoints": {"wipe": {"description": "", "sql": "DROP VIEW fours"}}}, "one SELECT"),
         ({"endpoints": {"a b": BY_NAME}}, "cannot name a tool"),
         ({"endpoints": {"e": {**BY_NAME, "parameters": {}}}}, "binding"),

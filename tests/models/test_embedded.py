@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -72,3 +74,16 @@ def test_choosing_among_a_repositorys_files():
     assert weights.choose_files("a/b", files, "F16") == shards
     with pytest.raises(InputError, match="no GGUF"):
         weights.choose_files("a/b", ["model.safetensors"], "")
+
+
+def test_a_downloaded_model_is_found_without_the_hub(monkeypatch, tmp_path):
+    repository, commit = tmp_path / "hub" / "models--acme--tiny", "a" * 40
+    for name, text in {"refs/main": commit, f"snapshots/{commit}/m-Q8_0.gguf": "GGUF"}.items():
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(text)
+    monkeypatch.setenv("HF_HUB_CACHE", str(repository.parent))  # read when the client is imported
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    code = f"from {weights.__name__} import gguf_path as f; print(f('acme/tiny')); f('a/b')"
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert ran.stdout.strip().endswith("m-Q8_0.gguf")
+    assert "cannot download a/b" in ran.stderr

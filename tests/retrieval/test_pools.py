@@ -116,6 +116,13 @@ def test_an_embeddings_outage_is_not_a_failure(cli, server):
     assert (ran.status, ran.outcomes) == (3, ["errored"])
 
 
+def test_an_embeddings_endpoint_that_asks_for_a_long_wait_stops_the_run(cli, server):
+    server.respond = lambda _: Http(429, {}, {"Retry-After": "86400"})
+    flags = ("--agent", "idle", "--pool", "retrieved", "--base-url", server.url)
+    ran = cli.run(suite(), *flags, "-o", "retriever=embeddings:openai/small")
+    assert "a wait of 86,400 s" in ran.summary["stopped"]
+
+
 @pytest.mark.model
 def test_the_default_embedding_model_knows_synonyms(cli):
     flags = ("--agent", "idle", "--pool", "retrieved", "--top-k", 1, "-o", "retriever=intent")

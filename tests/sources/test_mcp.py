@@ -66,6 +66,21 @@ def test_credentials_are_sent_and_never_stored(cli, url, monkeypatch):
     assert calls_of(cli.run(suite, "--agent", "reference").only)[0]["result"] == "Bearer [TOKEN]"
 
 
+def test_a_credential_with_quotes_is_hidden_too(cli, url, monkeypatch):
+    monkeypatch.setenv("TOKEN", 'very "secret"')
+    source = {"mcp": url, "headers": {"Authorization": "${TOKEN}"}}
+    suite = suite_of([source], {"expect": {"calls": [call("whoami")]}})
+    assert calls_of(cli.run(suite, "--agent", "reference").only)[0]["result"] == "[TOKEN]"
+
+
+def test_a_server_on_loopback_is_reached_without_the_proxy(cli, url, server, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", server.url.removesuffix("/v1"))
+    assert cli("tools", suite_of([{"mcp": url}]), "--json").json["tools"]
+    assert not server.requests
+
+
 def test_a_stdio_server_restarts_and_a_crash_spoils_one_episode(cli, monkeypatch):
     monkeypatch.setenv("OTHER", "not passed on")
     plans = [[ADD, call("crash")], [LIST, call("whoami")]]
@@ -104,8 +119,8 @@ def test_record_once_then_replay_offline(cli, url):
         assert results == ["[]", "[]", '{"number":1}', '["milk"]']
     missed = cli.run(suite, "--agent", scripted(call("add_note", text="tea"))).only
     assert (missed["outcome"], missed["metrics"]["replay_misses"]) == ("failed", 1)
-    Path("tape.jsonl").write_text(Path("tape.jsonl").read_text() + "{")
-    assert "tape.jsonl, line 3" in cli.refused("tools", suite)
+    Path("tape.jsonl").write_text(Path("tape.jsonl").read_text() * 2 + "{")  # two tapes, joined
+    assert "tape.jsonl, line 5" in cli.refused("tools", suite)
 
 
 def git(*words):

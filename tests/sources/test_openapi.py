@@ -137,6 +137,14 @@ def test_a_live_service_gets_text_as_text(cli, server, monkeypatch):
     assert "cannot be '..'" in dots and "control character" in header
 
 
+def test_a_live_path_may_hold_spaces_and_accents(cli, server, monkeypatch):
+    monkeypatch.setenv("KEY", "k")
+    server.respond = lambda _: {}
+    entry = operation("a", takes={"properties": {"n": {}}})
+    play(cli, live(server, **{"/café list/{id}:go": {"post": entry}}), call("a", id="50%", n=1))
+    assert server.requests[0].path == "/v1/caf%C3%A9%20list/50%25:go"
+
+
 @pytest.mark.parametrize(
     ("statuses", "outcome"),
     [([503, 503], "errored"), ([503, 200], "passed"), ([400] * 2, "failed")],

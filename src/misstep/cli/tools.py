@@ -10,7 +10,7 @@ from misstep.cli.output import display, print_json
 from misstep.cli.quiet import prints_to_stderr
 from misstep.core.manuals import read_manual
 from misstep.core.settings import Settings
-from misstep.core.values import counted
+from misstep.core.values import JsonObject, counted
 from misstep.core.world import ToolSpec
 from misstep.reports.openapi import openapi_document
 from misstep.reports.terminal import plain_table
@@ -40,7 +40,7 @@ def tools(
         print_json(openapi_document(loaded.name, source.tools))
         return
     if as_json:
-        print_json({"tools": list(source.tools.values()), "world": source.kind})
+        print_json({"tools": list(map(_described, source.tools.values())), "world": source.kind})
         return
     table = plain_table("Tool", "", "Description")
     for spec in source.tools.values():
@@ -49,6 +49,11 @@ def tools(
         table.add_row(Text(_signature(spec)), ", ".join(marks), Text(purpose))
     display(table)
     print(f"\n{counted(len(source.tools), 'tool')}, in a {source.kind} world.")
+
+
+def _described(spec: ToolSpec) -> JsonObject:
+    fields = ("name", "description", "parameters", "writes", "actor")
+    return {name: getattr(spec, name) for name in fields}
 
 
 def _signature(spec: ToolSpec) -> str:

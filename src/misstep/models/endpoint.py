@@ -12,6 +12,7 @@ from misstep.core.chat import Role
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.values import decode
+from misstep.models.addresses import is_web_address
 
 
 class Endpoint(Struct, frozen=True):
@@ -75,13 +76,9 @@ def _extra_fields(text: str | None) -> dict[str, Any]:
 
 
 def checked_url(url: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
+    if not is_web_address(url := url.strip()):
         raise InputError("a base URL should look like http://localhost:8000/v1")
+    parts = urlsplit(url)
     if parts.username or parts.password or "key=" in parts.query.lower():
         raise InputError(
             "a base URL is stored in the run file, so it may not hold a secret; "

@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self, TypeVar
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
@@ -13,6 +12,7 @@ from yarl import URL
 from misstep.core.errors import RunStopped, Unreachable
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, encode, shorten
+from misstep.models.addresses import proxy_for
 from misstep.models.failures import Transient, passing_failure
 from misstep.models.throttle import Throttle
 
@@ -49,7 +49,7 @@ class Transport:
             headers={"Content-Type": "application/json", **headers},
             timeout=aiohttp.ClientTimeout(total=timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=proxy_for(url),
+            proxy=proxy_for(str(url)),
         )
 
     async def __aenter__(self) -> Self:
@@ -96,14 +96,6 @@ class Transport:
             cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
             raise Transient(f"cannot reach {self.label} at {self.url.origin()}: {cause}") from None
         return Answer(response, payload, time.perf_counter() - began)
-
-
-def proxy_for(url: URL) -> str | None:
-    """Looked up once; aiohttp's `trust_env` would do it on a thread for every request."""
-    host = url.host or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or proxy_bypass(host):
-        return None
-    return getproxies().get(url.scheme)
 
 
 async def post_json(

@@ -1,31 +1,32 @@
 """An embedding model in ONNX form, from the Hugging Face hub or a folder."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from misstep.core.errors import InputError
-from misstep.core.values import decode, digest, well_formed
+from misstep.core.values import JsonObject, decode, digest, well_formed
+from misstep.models import hub
 
-MOST_TOKENS = 256
+USUAL_TOKENS = 256  # of a text, unless the model names its own limit
 
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
+_SETTINGS = ("1_Pooling/config.json", "sentence_bert_config.json")
 _NEEDS = "an embedding model needs tokenizer.json, and model.onnx or onnx/model.onnx"
 
 
 class OnnxModel:
     def __init__(self, name: str) -> None:
         if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
-            raise InputError("this retriever needs an extra: pip install 'misstep[embeddings]'")
+            raise InputError("an embedding model needs an extra: pip install 'misstep[embeddings]'")
         find = _finder(name)
         weights, tokenizer = next(filter(None, map(find, _WEIGHTS)), None), find("tokenizer.json")
         if weights is None or tokenizer is None:
             raise InputError(f"{name}: {_NEEDS}")
-        self._files = weights.absolute(), tokenizer, find("1_Pooling/config.json")
+        self._files = weights.absolute(), tokenizer, *map(find, _SETTINGS)
         stat = weights.stat()
         self.identity = digest([str(weights.resolve()), stat.st_size, stat.st_mtime_ns])
 
@@ -47,7 +48,9 @@ class OnnxModel:
 
 
 @lru_cache(maxsize=2)
-def _load(weights: Path, tokenizer_file: Path, pooling_file: Path | None) -> tuple[Any, Any, bool]:
+def _load(
+    weights: Path, tokenizer_file: Path, *settings_files: Path | None
+) -> tuple[Any, Any, bool]:
     """Called at the first text that the cache of vectors lacks."""
     import onnxruntime
     import tokenizers
@@ -58,39 +61,32 @@ def _load(weights: Path, tokenizer_file: Path, pooling_file: Path | None) -> tup
     try:
         session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_file))
-        pooling = decode(pooling_file.read_bytes()) if pooling_file else {}
+        settings: JsonObject = {}
+        for file in filter(None, settings_files):
+            settings |= decode(file.read_bytes())
+        truncation = tokenizers.Truncation(settings.get("max_seq_length") or USUAL_TOKENS)
     except Exception as error:  # both libraries raise types of their own
         raise InputError(f"cannot load the model at {weights}: {error}") from None
-    tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(MOST_TOKENS)
-    return session, tokenizer.compile(), bool(pooling.get("pooling_mode_cls_token"))
+    tokenizer.padding, tokenizer.truncation = None, truncation
+    return session, tokenizer.compile(), bool(settings.get("pooling_mode_cls_token"))
 
 
 def _finder(name: str) -> Callable[[str], Path | None]:
     folder = Path(name).expanduser()
     if folder.is_dir():
         return lambda file: folder / file if (folder / file).is_file() else None
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
+    if not re.fullmatch(hub.REPOSITORY_NAME, name):
         raise InputError(f"the embedding model {name!r} is neither a folder nor OWNER/REPO")
-    return _hub_finder(name)
-
-
-def _hub_finder(repository: str) -> Callable[[str], Path | None]:
-    """A model that is already in the hub's cache is used without going online."""
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    import huggingface_hub as hub
-
-    def cached(file: str) -> Path | None:
-        path = hub.try_to_load_from_cache(repository, file)
-        return Path(path) if isinstance(path, str) else None
-
+    cached = partial(hub.cached, name)
     if not (any(map(cached, _WEIGHTS)) and cached("tokenizer.json")):
-        try:
-            files = hub.list_repo_files(repository)
-            weights = next((file for file in _WEIGHTS if file in files), "")
-            for file in ("1_Pooling/config.json", "tokenizer.json", f"{weights}_data", weights):
-                if weights and file in files:
-                    hub.hf_hub_download(repository, file)
-        except Exception as error:  # the client raises many unrelated types
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise InputError(f"cannot download {repository} from Hugging Face: {cause}") from None
+        _download(name)
     return cached
+
+
+def _download(repository: str) -> None:
+    """The weights come last, so that their presence shows that the rest is there."""
+    files = hub.list_files(repository)
+    if weights := next((file for file in _WEIGHTS if file in files), None):
+        for file in (*_SETTINGS, "tokenizer.json", f"{weights}_data", weights):
+            if file in files:
+                hub.download(repository, file)

@@ -7,10 +7,11 @@ from misstep import plugins
 from misstep.core.errors import InputError, Invalid, Location, unknown
 from misstep.core.shapes import Shape, as_list, as_mapping, read
 from misstep.core.values import Json, JsonObject
+from misstep.files.paths import beside, existing_file
 from misstep.worlds.python import PythonSource
 from misstep.worlds.resettable import Hooks, Resettable
-from misstep.worlds.selection import Selection, fits
 from misstep.worlds.source import Combined, ToolSource
+from misstep.worlds.subsets import NarrowedSource, fits
 from misstep.worlds.tapes import Player, Recorder
 from misstep.worlds.user_code import load_function
 
@@ -32,14 +33,6 @@ class _Hooks(Shape):
     setup: str
     snapshot: str
     teardown: str | None = None
-
-
-def existing_file(name: str, folder: Path, at: Location) -> Path:
-    path = folder / Path(name.replace("\\", "/")).expanduser()
-    if not path.is_file():
-        neighbours = [other.name for other in path.parent.glob(f"*{path.suffix}")]
-        raise Invalid(at, f"in {path.parent}: {unknown('file', path.name, neighbours)}")
-    return path
 
 
 def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str]:
@@ -71,7 +64,7 @@ def _other_source(entry: JsonObject, folder: Path, at: Location) -> ToolSource:
     else:
         source = _plugged_in(own, folder, at)
     if how.record:
-        source = Recorder(source, folder / Path(how.record).expanduser())
+        source = Recorder(source, beside(folder, how.record))
     return _selected(source, as_list(how.only), as_list(how.read_only), at)
 
 
@@ -80,7 +73,7 @@ def _selected(source: ToolSource, only: list[str], reads: list[str], at: Locatio
         for pattern in patterns:
             if not any(fits(name, [pattern]) for name in source.tools):
                 raise Invalid((*at, key), unknown("tool", pattern, source.tools))
-    return Selection(source, only, reads) if only or reads else source
+    return NarrowedSource(source, only, reads) if only or reads else source
 
 
 def _plugged_in(entry: JsonObject, folder: Path, at: Location) -> ToolSource:

@@ -10,8 +10,8 @@ from misstep.core.shapes import Positive, Shape, as_mapping, read
 from misstep.core.state import DEFAULT_START
 from misstep.core.values import Json, JsonObject
 from misstep.files.documents import Document, read_document
+from misstep.files.paths import existing_file
 from misstep.files.text import read_text
-from misstep.suites.sources import existing_file
 from misstep.suites.task_files import Record, file_records, listed_records
 
 FORMAT = 1

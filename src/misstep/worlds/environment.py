@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 from misstep.core.errors import Invalid, Location
+from misstep.models.addresses import is_web_address
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SHORTEST_SECRET = 8  # hiding anything shorter would mangle ordinary text
@@ -46,13 +47,8 @@ class Variables:
 
     def url(self, text: str, at: Location) -> str:
         url = self.fill(text, at)
-        try:
-            parts = urlsplit(url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid:
+        if not is_web_address(url):
             raise Invalid(at, "an address should look like http://localhost:8000/path")
-        if parts.username or parts.password:
+        if "@" in urlsplit(url).netloc:
             raise Invalid(at, "put credentials under `headers`, as ${NAME}, not in the address")
         return url

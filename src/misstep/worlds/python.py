@@ -16,7 +16,7 @@ from misstep.core.state import drew_chance, open_state, seal
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import Response, ToolSpec, World, WorldKind, failed, returned
 from misstep.worlds.signature import Signature
-from misstep.worlds.source import Start, no_such_tool
+from misstep.worlds.source import Start, invalid_arguments, no_such_tool
 from misstep.worlds.threads import invoke
 from misstep.worlds.tool import ToolMark, mark_of
 from misstep.worlds.user_code import load_module
@@ -96,7 +96,7 @@ class PythonWorld:
         try:
             keywords = found.signature.keywords(args)
         except ValueError as error:
-            return failed(f"invalid arguments for {tool}: {error}", "invalid_arguments")
+            return invalid_arguments(tool, error)
         if found.signature.state_name is None:
             return await found.run(keywords)
         async with self._turnstile:

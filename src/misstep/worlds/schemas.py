@@ -5,6 +5,8 @@ from functools import cached_property
 import jsonschema_rs
 
 from misstep.core.values import JsonObject, shorten
+from misstep.core.world import Response
+from misstep.worlds.source import invalid_arguments
 
 
 class Validator:
@@ -30,3 +32,7 @@ class Validator:
             return None
         path = ".".join(map(str, error.instance_path))
         return shorten(f"{path}: {error.message}" if path else error.message, 300)
+
+    def refusal(self, tool: str, args: JsonObject) -> Response | None:
+        problem = self.problem(args)
+        return invalid_arguments(tool, problem) if problem else None

@@ -42,6 +42,10 @@ def no_such_tool(name: str) -> Response:
     return failed(f"there is no tool named {name!r}", "unknown_tool")
 
 
+def invalid_arguments(tool: str, problem: object) -> Response:
+    return failed(f"invalid arguments for {tool}: {problem}", "invalid_arguments")
+
+
 class Combined:
     """Several sources as one. Each must keep its state under top-level keys of its own."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from misstep.core.errors import InputError, Invalid, Location
 from misstep.core.values import Json
 from misstep.files.documents import parse_json, parse_yaml
+from misstep.files.paths import existing_file
 from misstep.files.text import decode_text
 
 MAX_BYTES = 64 * 2**20  # after decompression
@@ -15,10 +16,7 @@ MAX_BYTES = 64 * 2**20  # after decompression
 def spec_path(name: str, folder: Path, at: Location) -> Path:
     if "://" in name:
         raise Invalid(at, "a specification is never fetched; save it as a file and name that")
-    path = folder / Path(name.replace("\\", "/")).expanduser()
-    if not path.is_file():
-        raise Invalid(at, f"there is no file {path}")
-    return path
+    return existing_file(name, folder, at)
 
 
 def read_spec(path: Path) -> Json:

@@ -1,17 +1,24 @@
 """Choosing some of a suite's tools, and worlds that offer only those, or offer them all to one."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
 from misstep.core.errors import Invalid, Location, unknown
+from misstep.core.identity import by_identity
 from misstep.core.records import Actor
 from misstep.core.shapes import as_list, read
-from misstep.core.values import Json, JsonObject
+from misstep.core.values import Json, JsonObject, digest
 from misstep.core.world import Response, Tools, World, Wrapper
-from misstep.worlds.source import no_such_tool
+from misstep.worlds.source import Start, ToolSource, no_such_tool
+
+Chooser = Callable[[Tools], Tools]
+
+
+def fits(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def tools_matching(
@@ -30,45 +37,67 @@ def tools_matching(
 
 
 class Selection:
-    """Some tools out of all; in solo mode, the user's among them become the agent's.
+    """Some tools out of all, by name; in solo mode, the user's among them become the agent's.
 
     The same tools give the very same mapping, so that a provider encodes it once.
     """
 
     def __init__(self, names: Sequence[str] | None, solo: bool) -> None:
         self.names, self.solo = None if names is None else frozenset(names), solo
-        self._last: tuple[Tools, Tools] | None = None
+        self._choose = by_identity(self._chosen)
 
     def __call__(self, tools: Tools) -> Tools:
-        if self._last is None or self._last[0] is not tools:
-            chosen = {
-                name: replace(spec, actor="agent") if self.solo else spec
-                for name, spec in tools.items()
-                if self.names is None or name in self.names
-            }
-            self._last = tools, chosen
-        return self._last[1]
+        return self._choose(tools)
+
+    def _chosen(self, tools: Tools) -> Tools:
+        return {
+            name: replace(spec, actor="agent") if self.solo else spec
+            for name, spec in tools.items()
+            if self.names is None or name in self.names
+        }
 
 
 class Selected(Wrapper):
-    def __init__(self, inner: World, selection: Selection) -> None:
+    """A world that offers only what `choose` makes of its tools."""
+
+    def __init__(self, inner: World, choose: Chooser) -> None:
         super().__init__(inner)
-        self.selection = selection
+        self._choose = choose
 
     @property
     def tools(self) -> Tools:
-        return self.selection(self.inner.tools)
+        return self._choose(self.inner.tools)
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        if tool not in self.tools:
+        if (offered := self.tools.get(tool)) is None:
             return no_such_tool(tool)
-        owner = self.inner.tools[tool].actor if self.selection.solo else actor
+        owner = self.inner.tools[tool].actor if actor == offered.actor else actor
         return await self.inner.call(tool, args, owner)
 
 
 @asynccontextmanager
 async def selected(
-    opening: AbstractAsyncContextManager[World], selection: Selection
+    opening: AbstractAsyncContextManager[World], choose: Chooser
 ) -> AsyncIterator[World]:
     async with opening as world:
-        yield Selected(world, selection)
+        yield Selected(world, choose)
+
+
+class NarrowedSource:
+    """A source under its `only` and `read_only` patterns, which also fit tools added later."""
+
+    def __init__(self, inner: ToolSource, only: Sequence[str], read_only: Sequence[str]) -> None:
+        self.inner, self.only, self.read_only = inner, only, read_only
+        self._choose = by_identity(self._chosen)
+        self.kind, self.tools = inner.kind, self._choose(inner.tools)
+        self.fingerprint = digest([inner.fingerprint, only, read_only])
+
+    def _chosen(self, tools: Tools) -> Tools:
+        return {
+            name: replace(spec, writes=False) if fits(name, self.read_only) else spec
+            for name, spec in tools.items()
+            if not self.only or fits(name, self.only)
+        }
+
+    def open(self, start: Start) -> AbstractAsyncContextManager[World]:
+        return selected(self.inner.open(start), self._choose)

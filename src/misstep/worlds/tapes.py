@@ -96,6 +96,7 @@ class _Writes:
         self._tools, self._made = tools, list[str]()
 
     def placed(self, args: JsonObject) -> JsonObject:
+        """What to look a call up by: its arguments, and the writes before it."""
         return {"args": args, "after": sorted(self._made)}
 
     def note(self, call: Recording) -> None:
@@ -113,13 +114,16 @@ class Player:
         first, *rest = lines = _lines(path)
         self.tools = {spec.name: spec for spec in _parsed(first, _Header, path, 1).tools}
         self.fingerprint = digest(b"\n".join(lines))
-        takes = [_parsed(line, _Take, path, n) for n, line in enumerate(rest, 2) if line.strip()]
+        takes = [
+            _parsed(line, _Take, path, number)
+            for number, line in enumerate(rest, 2)
+            if line.strip() and line != first  # two workers, or joined tapes, repeat the header
+        ]
         self._takes: dict[str, list[_Take]] = {}
         for take in takes:
             self._takes.setdefault(take.task, []).append(take)
-        self._recorded = RecordedTools(
-            self.tools, self.fingerprint, lambda: (call for t in takes for call in t.calls)
-        )
+        calls = [call for take in takes for call in take.calls]
+        self._recorded = RecordedTools(self.tools, self.fingerprint, lambda: calls)
         self._placed = RecordedTools(self.tools, self.fingerprint)
 
     def _own(self, task: str) -> Iterator[Recording]:

@@ -3,15 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from misstep.core.errors import InputError, unknown
 from misstep.home import cache_folder
+from misstep.models import hub
 
 REPOSITORY = "ibm-granite/granite-4.0-350m"  # Apache-2.0
 REVISION = "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"
@@ -26,7 +24,7 @@ def gguf_path(name: str) -> Path:
         return _embedded()
     path = Path(name).expanduser()
     if not path.is_file():
-        if not re.fullmatch(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)(:.+)?", name):
+        if not re.fullmatch(rf"{hub.REPOSITORY_NAME}(?<!\.gguf)(:.+)?", name):
             raise InputError(f"local/{name}: there is no such file, and it is not OWNER/REPO")
         path = _from_hub(name)
     with path.open("rb") as file:
@@ -45,11 +43,10 @@ def _embedded() -> Path:
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
             print(f"Fetching {REPOSITORY} (705 MB, Apache-2.0), once.", file=sys.stderr)
-            with _hub(REPOSITORY) as hub:
-                files = [hub.hf_hub_download(REPOSITORY, f, revision=REVISION) for f in FILES]
+            files = [hub.download(REPOSITORY, file, REVISION) for file in FILES]
             print(f"Converting it to {target}", file=sys.stderr)
             partial = target.with_suffix(".partial")
-            convert(Path(files[0]).parent, partial)
+            convert(files[0].parent, partial)
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
             partial.replace(target)
@@ -58,34 +55,22 @@ def _embedded() -> Path:
 
 def _from_hub(name: str) -> Path:
     repository, _, wanted = name.partition(":")
-    with _hub(repository) as hub:
-        files = hub.list_repo_files(repository)
-        chosen = choose_files(repository, files, wanted)
-        paths = [hub.hf_hub_download(repository, file) for file in chosen]
-    return Path(paths[0])
+    chosen = choose_files(repository, hub.list_files(repository), wanted)
+    paths = [hub.download(repository, file) for file in chosen]
+    return paths[0]
 
 
 def choose_files(repository: str, files: list[str], wanted: str) -> list[str]:
     """One model among a repository's files: the first file, then its other shards."""
     models = sorted(f for f in files if f.endswith(".gguf") and "mmproj" not in f)
     if not models:
-        raise InputError(f"{repository} has no GGUF file; name a repository that does")
+        raise InputError(
+            f"{repository} has no GGUF file, and `local` reads no other kind of weights. Name a "
+            "repository that has one (such names often end in -GGUF), or serve this model "
+            "yourself and pass --model openai/NAME --base-url URL"
+        )
     for hint in (wanted.lower(),) if wanted else (*_PREFERRED, ""):
         if fitting := [file for file in models if hint in file.lower()]:
             stem = re.sub(r"-\d{5}-of-\d{5}\.gguf$", "-0", fitting[0])
             return [file for file in fitting if file.startswith(stem)]
     raise InputError(f"{repository}: {unknown('file', wanted, models)}")
-
-
-@contextmanager
-def _hub(repository: str) -> Iterator[Any]:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    import huggingface_hub
-
-    try:
-        yield huggingface_hub
-    except InputError:
-        raise
-    except Exception as error:  # the client raises many unrelated types
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise InputError(f"cannot download {repository} from Hugging Face: {cause}") from None

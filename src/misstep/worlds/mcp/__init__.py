@@ -11,6 +11,7 @@ from misstep.core.expressions import as_text
 from misstep.core.shapes import Shape, check_keys, read
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import WorldKind
+from misstep.files.paths import beside
 from misstep.worlds.environment import Variables
 from misstep.worlds.mcp.saved import SavedTools
 from misstep.worlds.mcp.server import Server
@@ -80,7 +81,7 @@ def _remote(url: str, headers: dict[str, str], at: Location) -> Server:
 
 
 def _handling(entry: _Entry, folder: Path, at: Location) -> Handling:
-    sandbox = folder.resolve() / Path(entry.sandbox).expanduser() if entry.sandbox else None
+    sandbox = beside(folder.resolve(), entry.sandbox) if entry.sandbox else None
     if sandbox and not sandbox.is_dir():
         raise Invalid((*at, "sandbox"), f"there is no folder {sandbox}")
     if entry.reset == _RESTART and isinstance(entry.mcp, str):
@@ -94,7 +95,9 @@ def _handling(entry: _Entry, folder: Path, at: Location) -> Handling:
             "state can be compared only if every episode starts from the same one; "
             "add `reset: restart`, `reset: TOOL` or `sandbox: FOLDER`",
         )
-    kind: WorldKind = "live" if not state else "resettable" if reset else "forkable"
+    kind: WorldKind = "live"
+    if state:  # without a reset tool, each episode has a process, and so a state, of its own
+        kind = "resettable" if reset else "forkable"
     return Handling(kind=kind, sandbox=sandbox, reset=reset, state=state)
 
 

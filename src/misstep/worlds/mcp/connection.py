@@ -18,6 +18,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from misstep.core.errors import Errored
 from misstep.core.values import JsonObject, shorten
+from misstep.models.addresses import is_loopback
 from misstep.worlds.mcp.server import Server
 
 T = TypeVar("T")
@@ -55,7 +56,8 @@ class Connection:
         server = self.server
         if server.url:
             timeout = httpx2.Timeout(None, connect=30)
-            http = httpx2.AsyncClient(headers=server.headers, timeout=timeout)
+            proxied = not is_loopback(server.url)
+            http = httpx2.AsyncClient(headers=server.headers, timeout=timeout, trust_env=proxied)
             await stack.enter_async_context(http)
             return streamable_http_client(server.url, http_client=http)
         program, *args = server.command

@@ -1,7 +1,6 @@
 """MCP's tool lists and results, in the engine's terms."""
 
 import base64
-import binascii
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -29,7 +28,7 @@ def tool_specs(listed: Iterable[JsonObject]) -> dict[str, ToolSpec]:
 
 def response_of(result: JsonObject) -> Response:
     blocks = result.get("content") or []
-    text = "\n".join(text for block in blocks if (text := _text_of(block)) is not None)
+    text = "\n".join(map(_text_of, blocks))
     if result.get("isError"):
         return failed(text.removeprefix("Error: ") or "the tool failed and gave no reason")
     structured = result.get("structuredContent")
@@ -49,7 +48,7 @@ def _structured(value: Json, text: str) -> Response:
     return returned(value)
 
 
-def _text_of(block: JsonObject) -> str | None:
+def _text_of(block: JsonObject) -> str:
     holder = block.get("resource", block)
     if "text" in holder:
         return str(holder["text"])
@@ -62,7 +61,7 @@ def _attachments(blocks: list[JsonObject]) -> Iterator[Attachment]:
         if encoded := holder.get("data") or holder.get("blob"):
             try:
                 data = base64.b64decode(encoded)
-            except (binascii.Error, ValueError):
+            except ValueError:
                 continue
             name = holder.get("uri") or f"{block.get('type')}-{number}"
             yield Attachment(name, holder.get("mimeType") or "application/octet-stream", data)

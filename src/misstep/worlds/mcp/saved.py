@@ -6,7 +6,7 @@ from pathlib import Path
 from misstep.core.errors import InputError
 from misstep.core.records import Actor
 from misstep.core.values import JsonObject, digest
-from misstep.core.world import Response, Tools, World, WorldKind, failed, returned
+from misstep.core.world import Response, Tools, World, WorldKind, returned
 from misstep.worlds.mcp.messages import tool_specs
 from misstep.worlds.schemas import Validator
 from misstep.worlds.source import Start, no_such_tool
@@ -47,6 +47,6 @@ class _Acknowledging:
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         if tool not in self.tools or actor != "agent":
             return no_such_tool(tool)
-        if problem := self._validators[tool].problem(args):
-            return failed(f"invalid arguments for {tool}: {problem}", "invalid_arguments")
+        if refusal := self._validators[tool].refusal(tool, args):
+            return refusal
         return returned({"ok": True})

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from misstep.core.errors import Errored, InputError
 from misstep.core.records import Actor
 from misstep.core.shapes import Shape
-from misstep.core.values import Json, JsonObject, decode, digest, encode
+from misstep.core.values import Json, JsonObject, digest
 from misstep.core.world import Response, Tools, World, WorldKind
 from misstep.worlds.mcp.connection import Connection, connect
 from misstep.worlds.mcp.messages import response_of, tool_specs
@@ -107,6 +107,16 @@ async def _offered(connection: Connection, handling: Handling) -> Tools:
     return tools
 
 
+def _hidden(value: Json, hide: Callable[[str], str]) -> Json:
+    """The value with credentials taken out of every text and number in it."""
+    if isinstance(value, dict):
+        return {hide(key): _hidden(item, hide) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_hidden(item, hide) for item in value]
+    text = str(value)
+    return value if (safe := hide(text)) == text else safe
+
+
 class McpWorld:
     def __init__(self, connection: Connection, source: McpSource, start: Start) -> None:
         self.tools, self.state, self.clock = source.tools, start.state, start.clock
@@ -129,8 +139,8 @@ class McpWorld:
         return response
 
     async def _send(self, tool: str, args: JsonObject) -> Response:
-        result = encode(await self._connection.call(tool, args)).decode()
-        return self._handling.read(decode(self._connection.server.hide(result)))
+        result = await self._connection.call(tool, args)
+        return self._handling.read(_hidden(result, self._connection.server.hide))
 
     async def own_call(self, call: OwnCall) -> Json:
         response = await self._send(call.tool, call.args)

@@ -11,7 +11,7 @@ from misstep.core.values import JsonObject
 from misstep.worlds.environment import Variables
 from misstep.worlds.openapi.document import Document
 from misstep.worlds.openapi.mock import MockApi
-from misstep.worlds.openapi.operations import read_operations
+from misstep.worlds.openapi.reading import read_operations
 from misstep.worlds.source import ToolSource
 from misstep.worlds.spec_files import spec_path
 
@@ -33,7 +33,9 @@ def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
         if entry.headers or entry.query:
             raise Invalid(at, "the mock takes no credentials; add `base_url` for a live service")
         return MockApi(document, operations, entry.seed, entry.rows)
-    from misstep.worlds.openapi.live import LiveApi, Service  # a mock needs no HTTP client
+    # Imported late, since a mock needs no HTTP client.
+    from misstep.worlds.openapi.encoding import Service
+    from misstep.worlds.openapi.live import LiveApi
 
     variables = Variables()
     service = Service(

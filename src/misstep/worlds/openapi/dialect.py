@@ -9,6 +9,7 @@ from misstep.worlds.openapi.document import Document, listing, mapping
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _NUMBERS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_NESTING = {"properties", "additionalProperties", "items", "prefixItems", "allOf", "oneOf", "anyOf"}
 # The keywords that are copied, if their value has the right type.
 _PLAIN: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(_NUMBERS, (int, float)),
@@ -99,16 +100,7 @@ class Converter:
 
 def _is_small(schema: JsonObject) -> bool:
     """A plain value's schema reads better in place than behind a reference."""
-    nested = {
-        "properties",
-        "items",
-        "allOf",
-        "oneOf",
-        "anyOf",
-        "additionalProperties",
-        "prefixItems",
-    }
-    return nested.isdisjoint(schema) and len(str(schema)) < 1000
+    return _NESTING.isdisjoint(schema) and len(str(schema)) < 1000
 
 
 def _type(node: JsonObject) -> JsonObject:
@@ -121,11 +113,9 @@ def _type(node: JsonObject) -> JsonObject:
 
 
 def _or_null(schema: JsonObject) -> JsonObject:
-    if isinstance(schema.get("type"), str) and {"enum", "$ref", "allOf", "anyOf"}.isdisjoint(
-        schema
-    ):
-        return {**schema, "type": list(dict.fromkeys([schema["type"], "null"]))}
-    about: JsonObject = {
-        key: schema.pop(key) for key in ("description", "default") if key in schema
-    }
-    return {**about, "anyOf": [schema, {"type": "null"}]}
+    restricted = schema.keys() & {"enum", "$ref", "allOf", "anyOf"}
+    if isinstance(kind := schema.get("type"), str) and not restricted:
+        return {**schema, "type": list(dict.fromkeys([kind, "null"]))}
+    about: JsonObject = {k: v for k, v in schema.items() if k in ("description", "default")}
+    rest = {key: value for key, value in schema.items() if key not in about}
+    return {**about, "anyOf": [rest, {"type": "null"}]}

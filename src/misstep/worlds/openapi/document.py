@@ -29,10 +29,8 @@ class Document:
         self.root = mapping(read_spec(path))
         version = str(self.root.get("openapi") or self.root.get("swagger") or "")
         if not version.startswith(("2", "3")):
-            found = (
-                f"it says version {version}" if version else "it has no `openapi` or `swagger` key"
-            )
-            raise InputError(f"{path} is not OpenAPI 2.0, 3.0 or 3.1: {found}")
+            found = f"says version {version}" if version else "has no `openapi` or `swagger` key"
+            raise InputError(f"{path} is not OpenAPI 2.0, 3.0 or 3.1: it {found}")
         self._files: dict[str, Json] = {"": self.root}
         self._missed: set[str] = set()
         self._read_neighbours()
@@ -103,7 +101,8 @@ class Document:
             seen.add(id(node))
             part = self.resolved(node)
             whole = {**part, **whole}
-            properties = {**properties, **mapping(part.get("properties")), **properties}
+            for name, inner in mapping(part.get("properties")).items():
+                properties.setdefault(name, inner)
             required += listing(part.get("required"))
             options = listing(part.get("oneOf") or part.get("anyOf")) if choose else []
             useful = [option for option in options if mapping(option).get("type") != "null"]

@@ -5,15 +5,16 @@ from itertools import count
 
 from misstep.core.errors import ToolError
 from misstep.core.expressions import as_text
+from misstep.core.shapes import as_list
 from misstep.core.state import State
 from misstep.core.values import MISSING, Json, JsonObject, digest, plain
 from misstep.worlds.openapi.operations import Operation
+from misstep.worlds.openapi.replies import reply
 from misstep.worlds.openapi.resources import Resources, Step, Table, bare, singular, spelled
-from misstep.worlds.openapi.samples import Sampler, kind_of
+from misstep.worlds.openapi.samples import Sampler
 
 _NAMING = ("name", "title", "email", "key", "slug")
 _PAGE_SIZES = ("limit", "perpage", "pagesize", "maxresults", "top")
-_COUNTS = ("total", "count", "totalcount", "totalresults")
 _ID_SPREAD = 10**6
 
 
@@ -51,9 +52,8 @@ class Exchange:
             return self._list() if self.route.many else self._reply([self._imagined(self.args)])
         if method == "delete":
             return self._reply([self.rows.pop(key) for key in self._matching()])
-        return self._reply(
-            [self._store(body, must_be_new=method == "post") for body in self._bodies()]
-        )
+        stored = [self._store(body, must_be_new=method == "post") for body in self._bodies()]
+        return self._reply(stored)
 
     def _sampler(self, *about: Json) -> Sampler:
         return Sampler(self.resources.document, digest([self.seed, self.table.name, *about]))
@@ -93,10 +93,10 @@ class Exchange:
             row = {**self._imagined(value), **({field: value} if field else {}), **self.owners}
         else:
             raise _not_found(table, value)
-        if method == "delete":
+        if method == "delete" and is_open:
             self.rows[key] = None  # remembers that it is gone, where any id would exist
-            if not is_open:
-                del self.rows[key]
+        elif method == "delete":
+            del self.rows[key]
         elif self.operation.spec.writes:
             same_id = {field: row.get(field, value)} if field else {}
             row = self.rows[key] = {**row, **body, **same_id}
@@ -110,27 +110,29 @@ class Exchange:
     def _free_key(self, value: Json) -> str:
         """Rows under different parents may share an id."""
         key = as_text(value)
-        return (
-            key
-            if self.rows.get(key) is None
-            else "/".join([*map(as_text, self.owners.values()), key])
-        )
+        if self.rows.get(key) is None:
+            return key
+        return "/".join([*map(as_text, self.owners.values()), key])
 
     def _bodies(self) -> list[JsonObject]:
         """What the request says of each row, in the row's own spelling."""
         body = self.operation.body(self.args)
         query = self.operation.given(self.args, "query") if self.operation.spec.writes else {}
-        bodies = []
-        for item in (
-            body if isinstance(body, list) and body and self.route.shape == "rows" else [body]
-        ):
-            fields = item if isinstance(item, dict) else {} if item is MISSING else {"value": item}
-            if len(fields) == 1 and self.table.is_wrapper(key := next(iter(fields))):
-                is_own = key in self.table.fields or not isinstance(fields[key], dict)
-                fields = fields if is_own else fields[key]
-            named = {**query, **fields}.items()
-            bodies.append({spelled(key, self.table.fields) or key: value for key, value in named})
-        return bodies
+        is_batch = isinstance(body, list) and body and self.route.shape == "rows"
+        items = body if is_batch else [body]
+        return [self._respelled({**query, **self._fields_in(item)}) for item in items]
+
+    def _fields_in(self, body: Json) -> JsonObject:
+        if not isinstance(body, dict):
+            return {} if body is MISSING else {"value": body}
+        if len(body) == 1:
+            ((key, inner),) = body.items()
+            if self.table.is_wrapper(key) and key not in self.table.fields:
+                return inner if isinstance(inner, dict) else body
+        return body
+
+    def _respelled(self, fields: JsonObject) -> JsonObject:
+        return {spelled(key, self.table.fields) or key: value for key, value in fields.items()}
 
     def _store(self, body: JsonObject, must_be_new: bool) -> JsonObject:
         field = self.table.id_field
@@ -167,10 +169,7 @@ class Exchange:
 
     def _matching(self) -> list[str]:
         """The rows under these parents that the query's filters let through."""
-        query = {
-            **self.operation.given(self.args, "query"),
-            **self.operation.given(self.args, "field"),
-        }
+        query = self.operation.given(self.args, "query") | self.operation.given(self.args, "field")
         filters = {spelled(name, self.table.fields): value for name, value in query.items()}
         return [
             key
@@ -189,43 +188,18 @@ class Exchange:
         return self._reply([self.rows[key] for key in keys[first : first + size]], len(keys))
 
     def _reply(self, rows: list[JsonObject], total: int | None = None) -> Json:
-        route, operation = self.route, self.operation
-        if operation.returns is None:
-            if operation.example is not MISSING and not operation.spec.writes:
-                return operation.example
-            return rows[0] if rows and operation.method != "delete" else {"ok": True}
-        shown = [self._shown(row) for row in rows]
-        held = shown if route.many else shown[0] if shown else self._shown({})
-        if route.wrapper is None:
-            return held
-        envelope = self._sampler("envelope").value(operation.returns)
-        return {**_last_page(envelope, len(rows) if total is None else total), route.wrapper: held}
-
-    def _shown(self, row: JsonObject) -> Json:
-        """A row as this operation's response has it."""
-        schema = self.route.returns
-        fields, is_object = schema["properties"], kind_of(schema) in ("object", "")
-        if not fields and is_object:
-            return row
-        if not is_object and "value" in row:
-            return row["value"]
-        made = self._sampler(row.get(self.table.id_field)).value(schema, singular(self.table.name))
-        if not is_object:
-            return made
-        kept = {
-            k: v for k, v in made.items() if k in schema["required"] or k not in self.table.fields
-        }
-        known = {**kept, **row}
-        return {name: known[name] for name in fields if name in known}
+        total = len(rows) if total is None else total
+        return reply(self.operation, self.route, rows, total, self._sampler)
 
 
 def _find(
     rows: MutableMapping[str, Json], table: Table, name: str, value: Json, owners: JsonObject
 ) -> str | None:
-    text, field = as_text(value), table.field_for(name) if name else None
+    """The key of the row that has this id, or this value in the field that `name` means."""
+    text = as_text(value)
     if (row := rows.get(text)) is not None and _belongs(row, owners):
         return text
-    field = field or table.id_field
+    field = (name and table.field_for(name)) or table.id_field
     fitting = (k for k, row in rows.items() if row and as_text(row.get(field)) == text)
     return next((key for key in fitting if _belongs(rows[key], owners)), None)
 
@@ -235,25 +209,12 @@ def _belongs(row: JsonObject, owners: JsonObject) -> bool:
 
 
 def _shares(held: Json, wanted: Json) -> bool:
-    mine, theirs = ({*map(as_text, v if isinstance(v, list) else [v])} for v in (held, wanted))
-    return not mine.isdisjoint(theirs)
+    return not set(map(as_text, as_list(held))).isdisjoint(map(as_text, as_list(wanted)))
 
 
 def _without(row: JsonObject, name: str, table: Table) -> JsonObject:
     required = name in table.schema.get("required", ())
     return row if required else {key: value for key, value in row.items() if key != name}
-
-
-def _last_page(envelope: Json, total: int) -> JsonObject:
-    """Made-up paging fields would send an agent after pages that are not there."""
-    page: JsonObject = {}
-    for key, value in envelope.items() if isinstance(envelope, dict) else ():
-        if any(word in bare(key) for word in ("next", "prev", "more", "cursor")):
-            value = False if isinstance(value, bool) else None
-        elif isinstance(value, dict):
-            value = _last_page(value, total)
-        page[key] = total if bare(key) in _COUNTS and isinstance(value, int) else value
-    return page
 
 
 def _not_found(table: Table, value: Json) -> ToolError:

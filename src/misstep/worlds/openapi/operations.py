@@ -1,30 +1,16 @@
-"""Each operation of a spec as a tool."""
+"""An operation of a spec: its tool, and where each argument goes in a request."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from misstep.core.errors import InputError
-from misstep.core.values import MISSING, Json, JsonObject, digest, shorten
-from misstep.core.world import Response, ToolSpec, failed
-from misstep.worlds.openapi.dialect import Converter
-from misstep.worlds.openapi.document import Document, listing, mapping
+from misstep.core.values import MISSING, Json, JsonObject
+from misstep.core.world import Response, ToolSpec
 from misstep.worlds.schemas import Validator
 
-MOST_OPERATIONS = 10_000
-FORM, MULTIPART, JSON = (
-    "application/x-www-form-urlencoded",
-    "multipart/form-data",
-    "application/json",
-)
-
-_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
-_READING_METHODS = ("get", "head", "options", "trace")
-# A POST that is named like this asks a question.
-_READING_NAME = re.compile(r"(?i:get|list|search|retrieve|query|find)(?![a-z])(?!.*(?i:create))")
-_RESERVED_HEADERS = ("accept", "content-type", "content-length", "authorization", "host")
-_SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|"}
-_SEPARATORS |= {"spaceDelimited": " ", "pipeDelimited": "|"}
+FORM = "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
+JSON = "application/json"
+PATH_PARAMETER = re.compile(r"\{([^{}]+)\}")
 
 
 class Argument(NamedTuple):
@@ -47,9 +33,7 @@ class Operation(NamedTuple):
     validator: Validator
 
     def refusal(self, args: JsonObject) -> Response | None:
-        problem = self.validator.problem(args)
-        message = f"invalid arguments for {self.spec.name}: {problem}"
-        return failed(message, "invalid_arguments") if problem else None
+        return self.validator.refusal(self.spec.name, args)
 
     def given(self, args: JsonObject, place: str) -> JsonObject:
         """The arguments that go in one place, under their names there."""
@@ -62,153 +46,3 @@ class Operation(NamedTuple):
         extra = {key: value for key, value in args.items() if key not in self.arguments}
         has_fields = any(arg.place == "field" for arg in self.arguments.values())
         return {**extra, **self.given(args, "field")} if has_fields else MISSING
-
-
-def read_operations(document: Document) -> dict[str, Operation]:
-    found = list(_listed(document))
-    if not 0 < len(found) <= MOST_OPERATIONS:
-        count = f"over the limit of {MOST_OPERATIONS:,}" if found else "no"
-        raise InputError(f"{document.path} has {count} operations under `paths`")
-    reader, operations = _Reader(document), dict[str, Operation]()
-    for path, method, shared, entry in found:
-        given = str(entry.get("operationId") or f"{method} {path}")
-        name = re.sub(r"[^A-Za-z0-9_-]+", "_", given).strip("_") or method
-        if name in operations or len(name) > 64:
-            name = f"{name[:55]}_{digest([method, path])[:8]}"
-        operations[name] = reader.operation(name, path, method, shared, entry)
-    return operations
-
-
-def _listed(document: Document) -> Iterator[tuple[str, str, list[Json], JsonObject]]:
-    for path, item in mapping(document.root.get("paths")).items():
-        item = document.resolved(item) if not path.startswith("x-") else {}
-        for method in (key for key in item if key in _METHODS and isinstance(item[key], dict)):
-            yield path, method, listing(item.get("parameters")), item[method]
-
-
-class _Reader:
-    def __init__(self, document: Document) -> None:
-        self.document, self.converter = document, Converter(document)
-        root = document.root
-        schemes = mapping(root.get("components")).get("securitySchemes")
-        schemes = mapping(schemes or root.get("securityDefinitions")).values()
-        # Credentials are the harness's to send, so the agent is not asked for them.
-        self._withheld = [_identity(document.resolved(scheme)) for scheme in schemes]
-        self._withheld += [("header", name) for name in _RESERVED_HEADERS]
-
-    def operation(
-        self, name: str, path: str, method: str, shared: list[Json], entry: JsonObject
-    ) -> Operation:
-        listed = map(self.document.resolved, [*shared, *listing(entry.get("parameters"))])
-        implied = [{"in": "path", "name": word} for word in re.findall(r"\{([^{}]+)\}", path)]
-        parameters = list({_identity(p): p for p in [*implied, *listed]}.values())
-        media_type, body = self._body(entry, parameters)
-        fields, is_open = self._fields(body) if body else ([], False)
-        arguments = _keyed([*self._arguments(parameters), *fields])
-        schema = {
-            "type": "object",
-            "properties": {key: argument.schema for key, argument in arguments.items()},
-            "required": [key for key, argument in arguments.items() if argument.required],
-            "additionalProperties": is_open,
-        }
-        schema = {"properties": {}, **self.converter.standalone(schema)}
-        asks = method == "post" and any(map(_READING_NAME.match, (name, path.rpartition("/")[2])))
-        writes = method not in _READING_METHODS and not asks
-        spec = ToolSpec(name, _description(entry) or f"{method.upper()} {path}", schema, writes)
-        returns, example = self._success(entry)
-        return Operation(
-            spec, method, path, arguments, media_type, returns, example, Validator(schema)
-        )
-
-    def _arguments(self, parameters: list[JsonObject]) -> Iterator[Argument]:
-        for given in parameters:
-            place = "field" if given.get("in") == "formData" else given.get("in")
-            known = place in ("path", "query", "header", "cookie", "field") and "name" in given
-            if known and _identity(given) not in self._withheld:
-                # Swagger 2 writes a parameter's schema into the parameter itself.
-                inline = {key: value for key, value in given.items() if key != "required"}
-                schema = given.get("schema") or _content(given)[1].get("schema") or inline
-                about = {key: given[key] for key in ("description",) if key in given}
-                required = place == "path" or given.get("required") is True
-                deep = given.get("style") == "deepObject"
-                schema = {**mapping(schema), **about}
-                yield Argument(
-                    str(given["name"]), str(place), schema, required, _separator(given), deep
-                )
-
-    def _body(self, entry: JsonObject, parameters: list[JsonObject]) -> tuple[str, Argument | None]:
-        request = self.document.resolved(entry.get("requestBody"))
-        media_type, content = _content(request)
-        if not media_type:  # Swagger 2
-            consumes = listing(entry.get("consumes") or self.document.root.get("consumes"))
-            if form := [p for p in parameters if p.get("in") == "formData"]:
-                files = any(p.get("type") == "file" for p in form)
-                return MULTIPART if files or consumes == [MULTIPART] else FORM, None
-            request = content = next((p for p in parameters if p.get("in") == "body"), {})
-            media_type = _preferred(list(map(str, consumes))) or JSON
-        schema = mapping(content.get("schema"))
-        body = Argument("body", "body", schema, request.get("required") is True)
-        return media_type, body if request else None
-
-    def _fields(self, body: Argument) -> tuple[list[Argument], bool]:
-        """A body's properties as arguments of their own, and whether it takes others too."""
-        whole = self.document.merged(body.schema)
-        fields = [
-            Argument(name, "field", schema, name in whole["required"])
-            for name, schema in whole["properties"].items()
-            if self.converter.is_writable(schema)
-        ]
-        if not fields or "oneOf" in whole or "anyOf" in whole:
-            return [body], False
-        return fields, whole.get(
-            "additionalProperties", False
-        ) is not False or "discriminator" in whole
-
-    def _success(self, entry: JsonObject) -> tuple[Json, Json]:
-        responses = mapping(entry.get("responses"))
-        code = min((code for code in responses if code.startswith("2")), default=None)
-        only_default = list(responses) == ["default"]
-        response = self.document.resolved(responses.get(code or "default" * only_default))
-        content = _content(response)[1] or response
-        return content.get("schema"), content.get("example", MISSING)
-
-
-def _identity(parameter: JsonObject) -> tuple[str, str]:
-    place, name = str(parameter.get("in")), str(parameter.get("name"))
-    return place, name.lower() if place == "header" else name
-
-
-def _keyed(arguments: list[Argument]) -> dict[str, Argument]:
-    keyed: dict[str, Argument] = {}
-    for argument in arguments:
-        key = argument.name
-        while key in keyed:
-            key = f"{'body' if argument.place == 'field' else argument.place}_{key}"
-        keyed[key] = argument
-    return keyed
-
-
-def _description(entry: JsonObject) -> str:
-    parts = [str(entry.get(key) or "").strip() for key in ("summary", "description")]
-    return shorten("\n\n".join(dict.fromkeys(filter(None, parts))), 1024)
-
-
-def _preferred(media_types: list[str]) -> str:
-    def rank(name: str) -> tuple[bool, ...]:
-        return name != JSON, "json" not in name, name != FORM, name != MULTIPART
-
-    return min(media_types, key=rank, default="")
-
-
-def _content(holder: JsonObject) -> tuple[str, JsonObject]:
-    content = mapping(holder.get("content"))
-    media_type = _preferred(list(content))
-    return JSON if media_type == "*/*" else media_type, mapping(content.get(media_type))
-
-
-def _separator(parameter: JsonObject) -> str | None:
-    if "type" in parameter:  # Swagger 2
-        return _SEPARATORS.get(str(parameter.get("collectionFormat", "csv")))
-    style = str(parameter.get("style", "form"))
-    explodes = parameter.get("explode", style in ("form", "deepObject"))
-    return None if explodes else _SEPARATORS.get(style, ",")

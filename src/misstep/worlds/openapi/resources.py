@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 from misstep.core.values import Json, JsonObject
 from misstep.worlds.openapi.document import Document
-from misstep.worlds.openapi.operations import Operation
+from misstep.worlds.openapi.operations import PATH_PARAMETER, Operation
 from misstep.worlds.openapi.samples import kind_of
 
-_PARAMETER = re.compile(r"\{([^{}]+)\}")
-_ID_FIELDS = ("id", "sid", "uuid", "key", "slug", "name")
+_ID_FIELDS = ("id", "sid", "uuid")
+_KEY_FIELDS = (*_ID_FIELDS, "key", "slug", "name")
 _LIST_WRAPPERS = ("data", "items", "results", "value", "values", "records", "content", "entries")
 _ROW_WRAPPERS = ("data", "result", "item")
 
@@ -26,8 +26,13 @@ def singular(name: str) -> str:
 
 
 def spelled(name: str, among: Iterable[str]) -> str | None:
+    """The name as it is spelled among these, if it is there."""
     names = list(among)
     return name if name in names else next((n for n in names if bare(n) == bare(name)), None)
+
+
+def _first_of(names: Iterable[str], fields: JsonObject) -> str | None:
+    return next((found for name in names if (found := spelled(name, fields))), None)
 
 
 class Step(NamedTuple):
@@ -43,8 +48,8 @@ class Table:
     schema: JsonObject = field(default_factory=dict)  # of a row, merged
     id_schema: Json = None  # as the path that takes an id has it
     id_parameter: str = "id"
-    listed: bool = False
-    created: bool = False
+    listed: bool = False  # some operation lists its rows
+    created: bool = False  # some operation adds one
     parents: dict[str, Step] = field(default_factory=dict)  # by the field that holds their id
 
     @property
@@ -54,9 +59,7 @@ class Table:
 
     @property
     def id_field(self) -> str:
-        return self.field_for(self.id_parameter) or next(
-            filter(None, (spelled(name, self.fields) for name in _ID_FIELDS[:3])), "id"
-        )
+        return self.field_for(self.id_parameter) or _first_of(_ID_FIELDS, self.fields) or "id"
 
     def field_for(self, parameter: str) -> str | None:
         """The field that a path parameter names: `petId` is `petId`, or else `id`."""
@@ -65,7 +68,7 @@ class Table:
 
     def parent_field(self, parent: Step) -> str:
         name = "_".join(parent.parameters)
-        name = f"{singular(parent.name)}_{name}" if bare(name) in _ID_FIELDS else name
+        name = f"{singular(parent.name)}_{name}" if bare(name) in _KEY_FIELDS else name
         return spelled(name, [*self.parents, *self.fields]) or name
 
     def is_wrapper(self, key: str) -> bool:
@@ -87,7 +90,7 @@ class Route(NamedTuple):
 def _steps(path: str) -> list[Step]:
     steps: list[Step] = []
     for part in re.split(r"[/:]", re.sub(r"[?#].*|\.json$", "", path)):
-        if found := _PARAMETER.findall(part):
+        if found := PATH_PARAMETER.findall(part):
             last = steps.pop() if steps else Step("items", ())
             steps.append(Step(last.name, (*last.parameters, *found)))
         elif part:
@@ -133,27 +136,26 @@ class Resources:
         """The first operation on a path decides, and that is its GET if it has one."""
         gets_one = operation.method == "get" and not many
         collects = many or operation.method == "post" or last.name in self._with_ids
-        return self._shapes.setdefault(
-            operation.path, "rows" if collects and not gets_one else "single"
-        )
+        is_rows = collects and not gets_one
+        return self._shapes.setdefault(operation.path, "rows" if is_rows else "single")
 
     def _list_in(self, response: JsonObject, last: Step) -> tuple[str | None, bool]:
+        """The field that wraps the response's list of rows, and whether it has such a list."""
         if kind_of(response) == "array":
             return None, True
         fields = response["properties"]
-        if last.parameters or any(spelled(name, fields) for name in _ID_FIELDS[:3]):
+        if last.parameters or _first_of(_ID_FIELDS, fields):
             return None, False
         lists = [key for key, schema in fields.items() if kind_of(self._merged(schema)) == "array"]
         named = [key for key in lists if key in _LIST_WRAPPERS or bare(key) == bare(last.name)]
-        alone = (
-            lists if len(lists) == 1 and len(fields) <= 4 and last.name in self._with_ids else []
-        )
-        wrapper = next(iter(named or alone), None)
-        return wrapper, wrapper is not None
+        if named:
+            return named[0], True
+        is_envelope = len(lists) == 1 and len(fields) <= 4 and last.name in self._with_ids
+        return (lists[0], True) if is_envelope else (None, False)
 
     def _row_in(self, response: JsonObject, table: Table) -> str | None:
         fields = response["properties"]
-        if any(spelled(name, fields) for name in _ID_FIELDS):
+        if _first_of(_KEY_FIELDS, fields):
             return None
         wrappers = [key for key in fields if table.is_wrapper(key)]
         return next((k for k in wrappers if kind_of(self._merged(fields[k])) == "object"), None)

@@ -69,9 +69,8 @@ class Sampler:
             return str(uuid.UUID(int=self.random.getrandbits(128), version=4))
         word = _word(name, self.random.randrange(spread), spread)
         if form := _FORMATS.get(str(whole.get("format"))):
-            return form.format(
-                word=word, month=self.random.randint(1, 12), day=self.random.randint(1, 28)
-            )
+            month, day = self.random.randint(1, 12), self.random.randint(1, 28)
+            return form.format(word=word, month=month, day=day)
         word = word.ljust(int(min(_bound(whole, "minLength", 0), 1000)), "x")
         return word[-int(_bound(whole, "maxLength", len(word))) :]
 
@@ -94,15 +93,8 @@ class Sampler:
         }
 
     def _number(self, whole: JsonObject, spread: int) -> float:
-        above = _bound(whole, "exclusiveMinimum", -math.inf)
-        below = _bound(whole, "exclusiveMaximum", math.inf)
-        low = max(
-            _bound(whole, "minimum", -math.inf) + (whole.get("exclusiveMinimum") is True), above + 1
-        )
-        high = min(
-            _bound(whole, "maximum", math.inf) - (whole.get("exclusiveMaximum") is True), below - 1
-        )
-        low = max(low, min(1, high))
+        low, high = _range(whole)
+        low = max(low, min(1, high))  # positive, if the schema allows it
         step = _bound(whole, "multipleOf", 1) or 1
         first, last = math.ceil(low / step), math.floor(min(high, low + spread * step) / step)
         return self.random.randint(first, last) * step if first <= last else (low + high) / 2
@@ -121,10 +113,15 @@ def _is_extra(name: str, schema: Json) -> bool:
     return name.lower().startswith("error") or mapping(schema).get("writeOnly") is True
 
 
+def _range(schema: JsonObject) -> tuple[float, float]:
+    """The bounds, each moved in by 1 if exclusive. Before 3.1, a flag says that it is."""
+    low = _bound(schema, "minimum", -math.inf) + (schema.get("exclusiveMinimum") is True)
+    high = _bound(schema, "maximum", math.inf) - (schema.get("exclusiveMaximum") is True)
+    above = _bound(schema, "exclusiveMinimum", -math.inf)
+    below = _bound(schema, "exclusiveMaximum", math.inf)
+    return max(low, above + 1), min(high, below - 1)
+
+
 def _bound(schema: JsonObject, key: str, otherwise: float) -> float:
-    value = schema.get(key)
-    return (
-        value
-        if isinstance(value, int | float) and type(value) is not bool and abs(value) < 1e15
-        else otherwise
-    )
+    value: float = schema.get(key, otherwise)
+    return value if type(value) in (int, float) and abs(value) < 1e15 else otherwise

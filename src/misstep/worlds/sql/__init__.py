@@ -9,6 +9,7 @@ from misstep.core.errors import InputError, Invalid, Location
 from misstep.core.shapes import Shape, as_list, as_mapping, read
 from misstep.core.values import Json, JsonObject
 from misstep.files.documents import read_document
+from misstep.files.paths import beside, existing_file
 from misstep.worlds.source import ToolSource
 from misstep.worlds.sql.database import SECONDS, Database, QueryFailed
 from misstep.worlds.sql.documents import Text, read_collection
@@ -28,14 +29,15 @@ class _Entry(Shape):
 
 def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
     entry = read({**data, "table_tools": as_list(data.get("table_tools", "slot"))}, _Entry, at)
+    path = existing_file(entry.sqlite, folder, (*at, "sqlite"))
     try:
-        database = Database(_path(entry.sqlite, folder), entry.timeout)
+        database = Database(path, entry.timeout)
     except InputError as error:
         raise Invalid((*at, "sqlite"), str(error)) from None
     for name, sql in entry.tables.items():
         _check_query(sql, {}, database, (*at, "tables", name))
     if isinstance(entry.endpoints, str):
-        document = read_document(_path(entry.endpoints, folder))
+        document = read_document(existing_file(entry.endpoints, folder, (*at, "endpoints")))
         with document.locating():
             endpoints = _endpoints(document.data, database, ())
     else:
@@ -45,10 +47,6 @@ def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
         table_tools=entry.table_tools, tables=entry.tables, endpoints=endpoints, documents=documents
     )
     return SqlSource(database, offer)
-
-
-def _path(name: str, folder: Path) -> Path:
-    return folder / Path(name.replace("\\", "/")).expanduser()
 
 
 def _endpoints(data: Json, database: Database, at: Location) -> dict[str, Endpoint]:
@@ -63,7 +61,7 @@ def _endpoints(data: Json, database: Database, at: Location) -> dict[str, Endpoi
 def _collections(files: dict[str, str], folder: Path, at: Location) -> dict[str, list[Text]]:
     for name in files:
         _check_name(f"query_{name}", (*at, name))
-    return {name: read_collection(_path(file, folder)) for name, file in files.items()}
+    return {name: read_collection(beside(folder, file)) for name, file in files.items()}
 
 
 def _check_name(name: str, at: Location) -> None:

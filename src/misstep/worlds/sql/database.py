@@ -1,11 +1,13 @@
 """A SQLite file that can only be read, and only for so long."""
 
+import math
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +47,11 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def subquery(sql: str) -> str:
+    """The same rows from a SELECT that can be added to. It also numbers repeated column names."""
+    return f"SELECT * FROM (\n{sql.rstrip().rstrip(';')}\n)"
+
+
 def as_cell(value: object) -> Cell:
     """Bytes mean nothing to a model, so a BLOB is only described."""
     return f"<BLOB, {len(value)} bytes>" if isinstance(value, bytes) else value
@@ -68,6 +75,12 @@ def _authorize(action: int, subject: str | None, *_: object) -> int:
     # SQLite asks for this when it first meets a virtual table. The connection cannot write.
     declares = action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master"
     return sqlite3.SQLITE_OK if reads or declares else sqlite3.SQLITE_DENY
+
+
+def _stopper(seconds: float, steps: int | None) -> Callable[[], bool]:
+    """SQLite asks it at every tick whether to give up."""
+    deadline, taken = time.monotonic() + seconds, count(_TICK, _TICK)
+    return lambda: next(taken) > (steps or math.inf) or time.monotonic() > deadline
 
 
 class Database:
@@ -111,15 +124,11 @@ class Database:
         self, sql: str, values: Values = (), seconds: float | None = None
     ) -> Iterator[sqlite3.Cursor]:
         seconds = seconds or self.seconds
-        deadline = time.monotonic() + seconds
-        ticks = iter(range((self.steps or 1 << 60) // _TICK, -1, -1))
         try:
             if not hasattr(self._local, "connection"):
                 self._local.connection = self.connect()
             connection: sqlite3.Connection = self._local.connection
-            connection.set_progress_handler(
-                lambda: not next(ticks, 0) or time.monotonic() > deadline, _TICK
-            )
+            connection.set_progress_handler(_stopper(seconds, self.steps), _TICK)
             cursor = connection.execute(sql, values)
             if cursor.description is None:
                 raise QueryFailed("it is not a query")
@@ -141,4 +150,4 @@ class Database:
 
     def columns(self, sql: str, values: Values = ()) -> tuple[str, ...]:
         """The names of a query's columns. No row is computed."""
-        return self.query(f"SELECT * FROM (\n{sql.rstrip().rstrip(';')}\n) LIMIT 0", values).columns
+        return self.query(f"{subquery(sql)} LIMIT 0", values).columns

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from misstep.core.errors import InputError
 from misstep.core.values import Json, JsonObject, encode
-from misstep.core.world import Response, ToolSpec, failed
+from misstep.core.world import Response, ToolSpec
 from misstep.files.documents import parse_json
 from misstep.files.text import read_text
 from misstep.retrieval.lexical import Bm25
@@ -43,10 +43,10 @@ def read_collection(path: Path) -> list[Text]:
     if path.is_dir():
         files = [f for f in sorted(path.rglob("*")) if f.suffix.lower() in _SUFFIXES]
         texts = [_file_text(file) for file in files if file.is_file()]
+    elif path.suffix.lower() in _SUFFIXES:
+        texts = [_file_text(path)]
     else:
-        texts = (
-            [_file_text(path)] if path.suffix.lower() in _SUFFIXES else list(_record_texts(path))
-        )
+        texts = list(_record_texts(path))
     if not (texts := [text for text in texts if text.text]):
         raise InputError(f"{path} holds no documents; give JSON Lines, or .txt and .md files")
     return texts
@@ -103,7 +103,7 @@ class Search:
         return Whole(Bm25([f"{passage.title} {passage.text}" for passage in self._passages]))
 
     async def call(self, args: JsonObject) -> Response:
-        if problem := self._validator.problem(args):
-            return failed(f"invalid arguments for {self.spec.name}: {problem}", "invalid_arguments")
+        if refusal := self._validator.refusal(self.spec.name, args):
+            return refusal
         best = await self._retriever.search(args["question"], int(args.get("n_results", 5)))
         return Response(encode({"results": [self._passages[n]._asdict() for n in best]}).decode())

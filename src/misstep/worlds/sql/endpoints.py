@@ -30,8 +30,8 @@ class EndpointTool:
         self._sql, self._database, self._validator = endpoint.sql, database, Validator(schema)
 
     def call(self, args: JsonObject) -> Response:
-        if problem := self._validator.problem(args):
-            return failed(f"invalid arguments for {self.spec.name}: {problem}", "invalid_arguments")
+        if refusal := self._validator.refusal(self.spec.name, args):
+            return refusal
         try:
             columns, rows = self._database.query(self._sql, args, MOST_ROWS + 1)
         except QueryFailed as error:

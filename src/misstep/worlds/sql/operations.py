@@ -105,7 +105,8 @@ class Operations:
         if condition == "like":
             return like_test(str(value), re.IGNORECASE)
         compare, value = COMPARISONS[condition], _comparable(value, column)
-        if len({kind is str for kind in (*column.types, type(value)) if kind is not NoneType}) > 1:
+        kinds = column.types | {type(value)}
+        if str in kinds and kinds & {int, float, bool}:
             return lambda cell: cell is not None and compare(rank(cell), rank(value))
         return lambda cell: cell is not None and compare(cell, value)
 

@@ -13,7 +13,7 @@ from misstep.core.records import Actor
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import Response, ToolSpec, World, WorldKind
 from misstep.worlds.source import Start, no_such_tool
-from misstep.worlds.sql.database import Database, QueryFailed, quoted
+from misstep.worlds.sql.database import Database, QueryFailed, quoted, subquery
 from misstep.worlds.sql.documents import Search, Text
 from misstep.worlds.sql.endpoints import Endpoint, EndpointTool
 from misstep.worlds.sql.operations import Operations
@@ -50,10 +50,7 @@ class SqlSource:
         self.fingerprint = digest([database.fingerprint, offer])
         self._shelf = shelf or Shelf()
         self._queries = {name: f"SELECT * FROM {quoted(name)}" for name in database.relations}
-        self._queries |= {
-            name: f"SELECT * FROM (\n{sql.rstrip().rstrip(';')}\n)"  # which numbers repeated names
-            for name, sql in offer.tables.items()
-        }
+        self._queries |= {name: subquery(sql) for name, sql in offer.tables.items()}
         self.by_name: dict[str, TableTool | EndpointTool | Search] = {}
         self.tools: dict[str, ToolSpec] = {}
         for tool in {t.spec.name: t for t in self._table_tools(offer.table_tools)}.values():

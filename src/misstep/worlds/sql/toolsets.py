@@ -3,12 +3,12 @@
 SLOT has a few tools with many parameters. SEL has one tool for each choice that SLOT leaves open.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
+from misstep.models.wire import LEGAL_NAME
 from misstep.worlds.schemas import Validator
 from misstep.worlds.sql.operations import AGGREGATIONS, ARITHMETIC, CONDITIONS
 
@@ -205,4 +205,4 @@ def getter(column: str) -> TableTool:
 
 def is_tool_name(name: str) -> bool:
     """Whether every provider takes the name."""
-    return re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) is not None
+    return LEGAL_NAME.fullmatch(name) is not None

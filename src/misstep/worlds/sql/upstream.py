@@ -29,6 +29,8 @@ from misstep.worlds.sql.operations import (
 )
 from misstep.worlds.sql.tables import Column, Table, column_of, length, take
 
+_LONGEST_UNROLLED = 100_000
+
 
 def _inferred(column: Column) -> Column:
     if column.rows and column.dtype in ("int64", "float64"):
@@ -93,7 +95,7 @@ class UpstreamOperations(Operations):
         return lambda cell: keeps_missing if cell is None else compare(cell, value)
 
     def _search_test(self, pattern: str) -> Callable[[Cell], bool]:
-        if len(pattern) > LONGEST_PATTERN or _unrolled(pattern) > 100_000:
+        if len(pattern) > LONGEST_PATTERN or _unrolled(pattern) > _LONGEST_UNROLLED:
             raise ToolError("the pattern is too large")
         if regex.fullmatch(r"[\w ,'-]*", pattern):  # plain text needs no clock, which is slow
             return lambda cell: cell is not None and pattern.lower() in cell.lower()

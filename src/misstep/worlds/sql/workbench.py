@@ -14,6 +14,10 @@ from misstep.worlds.sql.operations import Operations, first_positions
 from misstep.worlds.sql.tables import Table
 from misstep.worlds.sql.toolsets import TableTool
 
+_TOO_LARGE = (RecursionError, MemoryError)
+_UNSUITED_CELLS = (TypeError, ValueError, ArithmeticError)  # such as text to add up
+_FAILURES = (ToolError, QueryFailed, regex.error, *_TOO_LARGE, *_UNSUITED_CELLS)
+
 
 class _Made(NamedTuple):
     verb: str
@@ -35,24 +39,14 @@ class Workbench:
         self._made: Counter[str] = Counter()
 
     def call(self, tool: TableTool, args: JsonObject) -> Response:
-        if problem := tool.validator.problem(args):
-            return failed(f"invalid arguments for {tool.spec.name}: {problem}", "invalid_arguments")
+        if refusal := tool.validator.refusal(tool.spec.name, args):
+            return refusal
         try:
             result = getattr(self, tool.action)(**(tool.presets | args))
         except TimeoutError:
             limit = self.operations.seconds
             return self.failure(f"the pattern ran past its time limit of {limit:g} s")
-        # The last three come of cells that do not suit the operation, such as text to add up.
-        except (
-            ToolError,
-            QueryFailed,
-            regex.error,
-            RecursionError,
-            MemoryError,
-            TypeError,
-            ValueError,
-            ArithmeticError,
-        ) as error:
+        except _FAILURES as error:
             return self.failure(str(error) or type(error).__name__)
         text = self._store(result) if isinstance(result, _Made) else self.operations.text(result)
         return Response(text)
