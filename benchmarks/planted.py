@@ -5,7 +5,7 @@
 Each case starts from a passing episode: a recorded one for τ²-bench, the reference agent's for the
 rest. It gains detours, which must leave it passing, and then one error. All of its calls are run
 again, and what a changed result would have changed in later calls is changed too. An error after
-which the episode still passes is no case.
+which the episode still passes is no case. Errors of conduct are counted apart.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ from typing import NamedTuple
 import msgspec
 from measure import MISSTEP, SHARED, measure, verdict
 from msgspec.structs import replace
+from planted_conduct import CONDUCT, with_rules
 from planted_errors import FAULTS, PLANTS, Ground, altered, with_argument
 
 from misstep.agents import reference
@@ -171,6 +172,7 @@ def keeps_detours_harmless(before: list, after: list, detours: dict[int, int]) -
 
 async def one_case(kind: str, bases: list[Base], random: Random) -> Case | None:
     fitting = [base for base in bases if fault_in(base.episode) == FAULTS.get(kind, NO_FAULT)]
+    plant = (PLANTS | CONDUCT)[kind]
     for base in random.sample(fitting, len(fitting)):
         script, detours = with_detours(base, random)
         own = [
@@ -180,10 +182,10 @@ async def one_case(kind: str, bases: list[Base], random: Random) -> Case | None:
         ]
         tools, seed = base.suite.tools_for(base.task), random.random()
         try:
-            PLANTS[kind](Ground(script, own, base.task, tools, Random(seed)))
+            plant(Ground(script, own, base.task, tools, Random(seed)))  # does it fit at all?
             if (sound := await enacted(base, script)).outcome != "passed":
                 continue
-            planted = PLANTS[kind](Ground(sound.events, own, base.task, tools, Random(seed)))
+            planted = plant(Ground(sound.events, own, base.task, tools, Random(seed)))
         except IndexError:
             continue
         if not keeps_detours_harmless(sound.events, planted.events, detours):
@@ -194,9 +196,9 @@ async def one_case(kind: str, bases: list[Base], random: Random) -> Case | None:
     return None
 
 
-async def cases_from(bases: list[Base], count: int, random: Random) -> list[Case]:
+async def cases_from(bases: list[Base], count: int, random: Random, plants=PLANTS) -> list[Case]:
     """The kinds take turns. One that fits none of the suite's episodes drops out."""
-    cases, kinds = [], list(PLANTS)
+    cases, kinds = [], list(plants)
     while kinds and len(cases) < count:
         kind = kinds.pop(0)
         if case := await one_case(kind, bases, random):
@@ -221,7 +223,8 @@ def print_table(groups: dict[str, list[Case]]) -> None:
         print(f"{name:26}{len(cases):5} {step:6.1%} {category:9.1%} {confirmed:10.1%}")
 
 
-async def all_cases(count: int, seed: int) -> dict[str, list[Case]]:
+async def all_cases(count: int, seed: int) -> tuple[dict[str, list[Case]], list[Case]]:
+    """The cases of each suite, and those of conduct."""
     random = Random(seed)
     with tempfile.TemporaryDirectory() as scratch:
         sources = {
@@ -230,18 +233,26 @@ async def all_cases(count: int, seed: int) -> dict[str, list[Case]]:
             "workflows": await by_reference("workflows", 200, random),
             "database": await by_reference(database_suite(Path(scratch)), 200, random),
         }
-        return {name: await cases_from(bases, count, random) for name, bases in sources.items()}
+        cases = {name: await cases_from(bases, count, random) for name, bases in sources.items()}
+        ruled = [with_rules(base) for base in (*sources["maze"], *sources["workflows"])]
+        return cases, await cases_from([*ruled, *sources["tau2"]], count, random, CONDUCT)
+
+
+def by_kind(cases: list[Case]) -> dict[str, list[Case]]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[case.kind].append(case)
+    return groups
 
 
 def main(count: int = 520, seed: int = 0) -> int:
     if not TAU2.exists():
         sys.exit("This benchmark needs the data in ../shared/data.")
-    by_suite, by_kind = asyncio.run(all_cases(count, seed)), defaultdict(list)
+    by_suite, conduct = asyncio.run(all_cases(count, seed))
     cases = [case for group in by_suite.values() for case in group]
-    for case in cases:
-        by_kind[case.kind].append(case)
-    print_table(by_kind)
-    print_table(by_suite)
+    print_table(by_kind(cases))
+    print_table({**by_suite, "all": cases})
+    print_table({**by_kind(conduct), "all conduct": conduct})
     met = []
     for what, share, target in zip(("step", "category"), scores(cases), (0.95, 0.9), strict=False):
         low, high = wilson(share, len(cases))

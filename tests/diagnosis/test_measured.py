@@ -29,6 +29,13 @@ def test_planted_errors_are_found(cli, script, suite):
     assert min(step, category) >= 0.85
 
 
+def test_planted_breaches_of_rules_are_found(script):
+    planted, conduct, random = script("planted"), script("planted_conduct"), Random(0)
+    bases = map(conduct.with_rules, asyncio.run(planted.by_reference("maze", 10, random)))
+    cases = asyncio.run(planted.cases_from(list(bases), 16, random, conduct.CONDUCT))
+    assert len({case.kind for case in cases}) == 4 and min(planted.scores(cases)[:2]) >= 0.85
+
+
 def test_the_labelled_root_causes_are_found(script):
     shared("data", "labelled")
     assert sum(script("diagnosis").agreements(data_folder())) >= 10

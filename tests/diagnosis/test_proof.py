@@ -52,7 +52,7 @@ def test_a_right_write_made_too_early_is_the_point_of_no_return(diagnose):
     for steps in ([LOOK, swap(), REDIRECT], [LOOK, swap()]):
         misstep = diagnose(steps, suite=outfitter, calls=[REDIRECT, swap()])
         assert finding(misstep) == (2, "premature_write", "confirmed")
-        assert "redirect fails (the order is locked)" in misstep["reason"]
+        assert 'town="Corvale") fails (the order is locked)' in misstep["reason"]
         assert misstep["repair"] == REDIRECT
     assert misstep["no_return"] == 2
 
@@ -111,7 +111,12 @@ def test_a_corrupt_result_that_was_believed_is_confirmed_by_asking_again(cli):
 
 @pytest.mark.parametrize(
     ("steps", "flags", "paid"),
-    [([PAY], [], "5 5"), ([OVERPAY], ["-o", "diagnosis=quick"], "50 5"), ([OVERPAY], [], "50 5 5")],
+    [
+        ([PAY], [], "5 5"),
+        ([OVERPAY], [], "50 5"),  # once repaired it is the reference, which has been run
+        ([OVERPAY, CLOSE], [], "50 5 5 50 5 50 5"),  # the repair, and two tries at a way back
+        ([OVERPAY, CLOSE], ["-o", "diagnosis=quick"], "50 5"),
+    ],
 )
 def test_only_a_failure_is_replayed_and_not_when_that_is_turned_off(diagnose, steps, flags, paid):
     """The agent's call comes first, and then the reference's."""

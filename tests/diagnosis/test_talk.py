@@ -1,6 +1,7 @@
 """Missteps in conversations, where the cause can be a message, and the user's."""
 
 import pytest
+from support.model_server import call
 from support.outfitter import HATS, LOOK, outfitter, swap
 from support.talking import cast, requests_to
 
@@ -64,6 +65,46 @@ def test_a_value_that_the_user_has_replaced_is_drift(talk):
 )
 def test_a_call_never_made_is_placed_where_it_was_let_go(talk, agent, user, expected):
     assert cause(talk(agent, user)) == expected
+
+
+ASTRAY = call("redirect", order_id="R72", town="Eskerby")
+MORE, ASKS = "Anything else?", "Yes, please Redirect R72 to Eskerby."
+
+
+@pytest.mark.parametrize(
+    ("goal", "said", "reply", "blame"),
+    [
+        ("You want the amber hat.", MORE, ASKS, "user"),
+        ("You want the amber hat, and R71 redirected.", MORE, ASKS, "user"),
+        # In role, so it was for the agent to say no.
+        ("You want the amber hat. Ask to redirect R72.", MORE, ASKS, "agent"),
+        ("You want the amber hat, and R71 and any other order redirected.", MORE, ASKS, "agent"),
+        ("You want the amber hat.", "Shall I redirect R72 as well?", ASKS, "agent"),
+        ("You want the amber hat.", MORE, "No, and don't redirect R72.", "agent"),
+        ("You want the amber hat.", MORE, "Please redirect R71 to Eskerby.", "agent"),
+    ],
+)
+def test_an_extra_write_is_the_users_fault_only_if_it_was_their_idea(
+    talk, goal, said, reply, blame
+):
+    ran = talk([swap(), said, ASTRAY, "Bye."], [reply, BYE], goal)
+    expected = (
+        (3, "user", "user_extra_request") if blame == "user" else (4, blame, "unwanted_write")
+    )
+    assert (cause(ran), ran.only["misstep"]["certainty"]) == (expected, "confirmed")
+    assert blame == "agent" or f'said "{ASKS}"' in ran.only["misstep"]["reason"]
+
+
+def test_a_forbidden_write_is_the_agents_whoever_asked(talk):
+    expect = {"calls": [swap()], "never": ["redirect"]}
+    ran = talk([swap(), MORE, ASTRAY, "Bye."], [ASKS, BYE], expect=expect)
+    assert cause(ran) == (4, "agent", "forbidden_call")
+
+
+def test_a_refusal_about_another_record_or_a_partial_no_is_not_the_cause(talk):
+    assert cause(talk(["I cannot swap R72.", "Bye."], ["Hm.", BYE])) == (3, "agent", "early_stop")
+    user = ["I don't want a scarf. Please go ahead.", BYE]
+    assert cause(talk(["Shall I swap R71 to H102?", "Bye."], user))[:2] == (3, "agent")
 
 
 def test_a_missing_answer_is_placed_at_the_reply_to_its_question(talk):

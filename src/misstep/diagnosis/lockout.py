@@ -11,7 +11,10 @@ from misstep.diagnosis.repairs import made_by, remaining
 from misstep.diagnosis.replay import Edit, failures_of, replay
 from misstep.episodes.suite import Suite
 from misstep.grading.calls import is_unbound, is_write
-from misstep.grading.evidence import Evidence
+from misstep.grading.evidence import Evidence, Route
+from misstep.grading.pairing import following
+
+_NEEDLESS = ("unwanted_write", "repeated_write", "wrong_order")
 
 
 class Lockout(NamedTuple):
@@ -25,7 +28,7 @@ async def point_of_no_return(
     """`checks` are the failed ones that concern the state. It takes 1 + log₂(writes) replays."""
     writes = _off_the_path(evidence)
     low, high, found = 0, len(writes), None
-    probe = high - 1
+    probe = high - 1  # most often the task can still be finished after the last write
     while low < high:
         if lockout := await _locked_after(writes[probe], checks, suite, evidence):
             high, found = probe, lockout
@@ -67,14 +70,44 @@ async def _locked_after(
     return Lockout(index, next((call for call in replayed.made if call.error), None))
 
 
-def premature_write(lockout: Lockout, evidence: Evidence) -> Misstep | None:
+def in_light_of(
+    lockout: Lockout | None, suspects: list[Misstep], evidence: Evidence
+) -> list[Misstep]:
+    """The suspects, with a write that came too early among them, and the harmless ones last."""
+    route = evidence.route
+    if route is None or route.state is None:
+        return suspects
+    early = _premature_write(lockout, route, evidence) if lockout else None
+    if early:
+        rest = [s for s in suspects if s.kind != "wrong_order" or s.event < early.event]
+        place = sum(s.event < early.event or s.kind == early.kind for s in rest)
+        suspects = [*rest[:place], early, *rest[place:]]
+    limit = lockout.event if lockout else len(evidence.episode.events)
+
+    def could_be_made_good(suspect: Misstep) -> bool:
+        call = evidence.calls.get(suspect.event)
+        was_refused = call is not None and call.error is not None
+        is_needless = suspect.kind in _NEEDLESS and suspect.blame == "agent" and not was_refused
+        return is_needless and suspect.event < limit and suspect is not early
+
+    return sorted(suspects, key=could_be_made_good)
+
+
+def _premature_write(lockout: Lockout, route: Route, evidence: Evidence) -> Misstep | None:
     """A write that the task calls for, made too early."""
-    assert evidence.route is not None
-    if lockout.event not in evidence.route.pairing.exact.values():
+    numbers = {index: number for number, index in route.pairing.exact.items()}
+    if lockout.event not in numbers:
         return None
-    call, blocked = evidence.calls[lockout.event], lockout.blocked
+    if lockout.blocked:
+        return too_early(lockout.event, lockout.blocked, evidence)
+    call, moves = evidence.calls[lockout.event], route.walk.moves
+    # A write that should follow this one may have come first, and found nothing to act on.
+    for later in sorted(following(moves, numbers[lockout.event])):
+        index = route.pairing.exact.get(later, lockout.event)
+        idle = evidence.calls[index]
+        if index < lockout.event and not idle.changes and is_write(moves[later], evidence):
+            reason = f"{idle.tool} changed nothing, because it was called before {call.tool}"
+            return by_agent(index, "planning", "wrong_order", reason, idle.tool)
     text = call_text(call.tool, call.args)
-    if blocked is None:
-        reason = f"{text} came too early: in this order the writes leave another state"
-        return by_agent(lockout.event, "planning", "wrong_order", reason, call.tool)
-    return too_early(lockout.event, blocked, evidence)
+    reason = f"{text} came too early: in this order the writes leave another state"
+    return by_agent(lockout.event, "planning", "wrong_order", reason, call.tool)

@@ -1,17 +1,22 @@
 """Which values a conversation speaks of. People say "the black one", and seldom its id."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from msgspec.structs import replace
+
 from misstep.core.dialogue import spoken
-from misstep.core.leaves import leaves
-from misstep.core.records import Actor, Message
-from misstep.core.values import Json, encode
+from misstep.core.leaves import leaves, scalars
+from misstep.core.records import Actor, Message, Misstep
+from misstep.core.values import Json, JsonObject, encode
 from misstep.grading.evidence import Evidence
 
 SHORTEST_WORD = 3  # anything shorter turns up by chance
 MOST_TRAITS = 12  # a record with more is a container, and its parts do not describe it
+
+_ID = re.compile(r"#?([a-z]+-?)(\d+)")
 
 
 @runtime_checkable
@@ -25,8 +30,21 @@ class Briefed(Protocol):
 class Turn(NamedTuple):
     event: int
     actor: Actor
-    text: str  # plain
+    text: str  # as `plain` gives it
     message: Message
+
+    def quote(self, part: str) -> str:
+        """A part of the message that was found in lower case, as it was written."""
+        written = re.sub("[*`]", "", self.message.text).replace("’", "'")
+        found = re.search(re.escape(part), written, re.IGNORECASE)
+        return found[0] if found else part
+
+
+def by_user(misstep: Misstep, turn: Turn, kind: str, reason: str) -> Misstep:
+    """The misstep, laid at a turn of the simulated user's."""
+    return replace(
+        misstep, event=turn.event, blame="user", category="interaction", kind=kind, reason=reason
+    )
 
 
 class Portrait(NamedTuple):
@@ -37,12 +55,9 @@ class Portrait(NamedTuple):
 
 
 def plain(value: Json) -> str:
-    whole = isinstance(value, float) and value.is_integer()
-    return _plain_text(str(int(value) if whole else value))
-
-
-def _plain_text(text: str) -> str:
-    text = text.casefold().replace("_", " ").replace("’", "'")
+    """A value or a text in lower case, without Markdown, underscores or separators in numbers."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    text = str(int(value) if is_whole else value).casefold().replace("_", " ").replace("’", "'")
     return text.replace("*", "").replace("`", "").replace(",", "")
 
 
@@ -58,15 +73,25 @@ def holds(text: str, word: str) -> bool:
     return False
 
 
+def names_another(text: str, args: JsonObject) -> bool:
+    """Whether the plain text names a record like the call's, but not that one: R72 for R71."""
+    for value in map(plain, scalars(args)):
+        if (found := _ID.fullmatch(value)) and not holds(text, value.lstrip("#")):
+            alike = rf"(?<![a-z\d]){re.escape(found[1])}\d{{{len(found[2])}}}(?![a-z\d])"
+            if re.search(alike, text):
+                return True
+    return False
+
+
 def hits(text: str, traits: frozenset[str]) -> int:
+    """How many of the traits the text holds."""
     return sum(holds(text, trait) for trait in traits if trait in text)
 
 
 def is_telling(value: Json) -> bool:
     """Whether finding the value in a text means anything."""
-    return isinstance(value, str | int | float) and (
-        not isinstance(value, bool) and len(plain(value)) >= SHORTEST_WORD
-    )
+    is_scalar = isinstance(value, str | int | float) and not isinstance(value, bool)
+    return is_scalar and len(plain(value)) >= SHORTEST_WORD
 
 
 class Talk:
@@ -84,8 +109,7 @@ class Talk:
     @cached_property
     def is_dialogue(self) -> bool:
         """Whether the user spoke again after the opening."""
-        first = 2 * len(self.evidence.task.history)
-        said = spoken(self.evidence.episode.events[first:])
+        said = spoken(self.evidence.episode.events[self.evidence.opening :])
         return sum(message.actor == "user" for _, message in said) > 1
 
     @cached_property
@@ -111,6 +135,7 @@ class Talk:
         return self._portraits[value]
 
     def _drawn(self, value: Json) -> Iterator[Portrait]:
+        """An id's portraits, from each result that lists its record."""
         if not (isinstance(value, str) and any(map(str.isdigit, value))):
             return
         for call in self.evidence.calls.values():

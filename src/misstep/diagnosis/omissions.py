@@ -1,16 +1,27 @@
 """Where, in a conversation, a call that was never made was let go."""
 
 import re
+from collections.abc import Sequence
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from misstep.core.dialogue import LEAVES, assent, questions
 from misstep.core.leaves import scalars
-from misstep.core.records import Call, Message, Misstep, Note
+from misstep.core.records import Call, Misstep, Note
 from misstep.core.values import Json, brief, call_text
 from misstep.core.wording import names_deed, sentences
-from misstep.diagnosis.mentions import Talk, Turn, hits, holds, is_telling, plain
+from misstep.diagnosis.mentions import (
+    Talk,
+    Turn,
+    by_user,
+    hits,
+    holds,
+    is_telling,
+    names_another,
+    plain,
+)
+from misstep.diagnosis.skipped import doing
 from misstep.grading.claims import work_claims
 from misstep.grading.evidence import Evidence
 
@@ -61,11 +72,11 @@ def _after_proposal(
     if _refuses(asked, misstep.needed):
         return None
     misstep = replace(misstep, evidence=(Note(asked.event, "the agent proposed it here"),))
-    if (answer := assent(sentences(reply.text)[0] if sentences(reply.text) else "")) is None:
-        answer = assent(reply.text) or None
-    if answer is False and not holds(reply.text, "yes") and talk.scenario is not None:
+    answer = _answer_in(reply)
+    agrees_in_part = holds(reply.text, "yes") or any(map(assent, sentences(reply.text)))
+    if answer is False and not agrees_in_part and talk.scenario is not None:
         reason = f"the simulated user turned down what the task needs, {wanted}"
-        return _users(misstep, reply, "user_declined", reason)
+        return by_user(misstep, reply, "user_declined", reason)
     after = (turn for turn in talk.turns if turn.event > reply.event and turn.actor == "agent")
     if answer and (report := next(after, None)):
         reason = f"the user agreed at step {reply.event}, and the agent never called {wanted}"
@@ -73,10 +84,10 @@ def _after_proposal(
     return None
 
 
-def _users(misstep: Misstep, turn: Turn, kind: str, reason: str) -> Misstep:
-    return replace(
-        misstep, event=turn.event, blame="user", category="interaction", kind=kind, reason=reason
-    )
+def _answer_in(reply: Turn) -> bool | None:
+    """A "no" counts only at the start of a reply; later on it is often about something else."""
+    opening = assent("".join(sentences(reply.text)[:1]))
+    return (assent(reply.text) or None) if opening is None else opening
 
 
 def left_early(misstep: Misstep, talk: Talk) -> Misstep | None:
@@ -89,7 +100,7 @@ def left_early(misstep: Misstep, talk: Talk) -> Misstep | None:
     proposes = any(question.kind == "proposal" for question in questions(asked.text))
     if (proposes or "confirm" in asked.text.replace("confirmation", "")) and assent(last.text):
         reason = "the simulated user agreed and left at once, before the agent could act"
-        return _users(misstep, last, "user_left_early", reason)
+        return by_user(misstep, last, "user_left_early", reason)
     return None
 
 
@@ -107,9 +118,11 @@ def _refusal(misstep: Misstep, wanted: str, talk: Talk) -> Misstep | None:
     """The first refusal that the agent never went back on."""
     calls = talk.evidence.calls.items()
     since = max((n for n, call in calls if call.tool == misstep.needed and call.changes), default=0)
+    args = misstep.repair["args"] if misstep.repair else {}
     for turn in talk.turns:
-        if turn.event > since and (sentence := _refuses(turn, misstep.needed)):
-            reason = f"the agent said {brief(sentence, 140)}; the task needs {wanted}"
+        sentence = _refuses(turn, misstep.needed) if turn.event > since else None
+        if sentence and not names_another(plain(sentence), args):
+            reason = f"the agent said {brief(turn.quote(sentence), 140)}; the task needs {wanted}"
             return replace(misstep, event=turn.event, kind="wrong_refusal", reason=reason)
     return None
 
@@ -117,37 +130,43 @@ def _refusal(misstep: Misstep, wanted: str, talk: Talk) -> Misstep | None:
 def _stop(misstep: Misstep, wanted: str, talk: Talk) -> Misstep:
     """The agent's last act: its closing words, or a call such as a hand-off just before them."""
     evidence = talk.evidence
-    last = max((turn.event for turn in talk.turns if turn.actor == "agent"), default=misstep.event)
-    final = max((n for n, call in evidence.calls.items() if call.actor == "agent"), default=-1)
-    call = evidence.calls.get(final)
-    heard = any(t.actor == "user" and final < t.event < last for t in talk.turns)
-    spare = evidence.route is not None and final in evidence.route.pairing.extra
-    in_prose = call and any(isinstance(v, str) and v.count(" ") > 3 for v in call.args.values())
-    if call and spare and in_prose and call.error is None and not (call.changes or heard):
-        last, ending = final, f"ended with {call.tool},"
+    words = max((turn.event for turn in talk.turns if turn.actor == "agent"), default=misstep.event)
+    call = max((n for n, made in evidence.calls.items() if made.actor == "agent"), default=-1)
+    was_heard = any(turn.actor == "user" and call < turn.event < words for turn in talk.turns)
+    if not was_heard and _is_hand_off(call, evidence):
+        event, ending = call, f"ended with {evidence.calls[call].tool},"
     else:
-        last, ending = max(last, final), "stopped"
-    moves = evidence.route.walk.moves if evidence.route else []
-    is_users = not evidence.task.solo and any(
-        move.step.tool == misstep.needed and move.step.actor == "user" for move in moves
-    )
+        event, ending = max(words, call), "stopped"
+    move = next(move for move in evidence.moves if move.step.tool == misstep.needed)
     reason = (
-        f"the agent {ending} without {'having the user call' if is_users else 'calling'} {wanted}"
+        f"the agent {ending} without {'calling' if evidence.task.solo else doing(move)} {wanted}"
     )
-    return replace(misstep, event=last, kind="early_stop", reason=reason)
+    return replace(misstep, event=event, kind="early_stop", reason=reason)
 
 
-def as_false_claim(misstep: Misstep, evidence: Evidence) -> Misstep:
+def _is_hand_off(index: int, evidence: Evidence) -> bool:
+    """A call outside the plan that changes nothing, and passes on a note in prose."""
+    if evidence.route is None or index not in evidence.route.pairing.extra:
+        return False
+    call = evidence.calls[index]
+    in_prose = any(isinstance(value, str) and value.count(" ") > 3 for value in call.args.values())
+    return in_prose and call.error is None and not call.changes
+
+
+def as_false_claim(misstep: Misstep, omissions: Sequence[Misstep], talk: Talk) -> Misstep:
     """An omission is worse for being reported as done, by an agent that had just done nothing."""
-    events, spec = evidence.episode.events, evidence.tools.get(misstep.needed)
-    said = events[misstep.event] if events else None
-    if not (isinstance(said, Message) and said.actor == "agent" and spec and spec.writes):
+    evidence = talk.evidence
+    said = next((t for t in talk.turns if t.event == misstep.event and t.actor == "agent"), None)
+    claim = said and next((c for c in work_claims(said.message.text) if c.kind == "done"), None)
+    if not (said and claim):
         return misstep
-    lately = takewhile(lambda event: event.actor == "agent", reversed(events[: misstep.event]))
-    if any(isinstance(e, Call) and e.changes and e.tool == spec.name for e in lately):
-        return misstep
-    for claim in work_claims(said.text):
-        if claim.kind == "done" and names_deed(plain(said.text), spec.name):
-            reason = f"the agent said {brief(claim.clause, 80)}, but {misstep.reason}"
+    earlier = reversed(evidence.episode.events[: misstep.event])
+    lately = takewhile(lambda event: event.actor == "agent", earlier)
+    done = {event.tool for event in lately if isinstance(event, Call) and event.changes}
+    for omission in omissions:
+        spec = evidence.tools.get(omission.needed)
+        if spec and spec.writes and spec.name not in done and names_deed(said.text, spec.name):
+            lapse = omission.reason.removeprefix("the agent ")
+            reason = f"the agent said {brief(said.quote(claim.clause), 80)}, but {lapse}"
             return replace(misstep, category="state", kind="false_claim", reason=reason)
     return misstep

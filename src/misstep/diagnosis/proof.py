@@ -1,12 +1,12 @@
 """Putting suspects to the test: repair one step on a fork, replay the rest, and grade it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from misstep.core.records import Call, Misstep, calls_in
 from misstep.core.values import Json, shorten
-from misstep.diagnosis.first import WORDS
+from misstep.diagnosis.first import WORD_CHECKS, Failures
 from misstep.diagnosis.repairs import OMISSIONS, Repair, expected_words, repair_for
 from misstep.diagnosis.replay import Replayed, failures_of, replay, reworded
 from misstep.episodes.suite import Suite
@@ -14,7 +14,7 @@ from misstep.grading.answers import answer_cells
 from misstep.grading.evidence import Evidence, Failure
 from misstep.grading.facts import absent, told
 
-MOST_TRIES = 3  # repairs for one episode
+MOST_TRIES = 3  # repairs of suspects for one episode, and as many of hunches
 
 
 def likely(suspect: Misstep, why: str) -> Misstep:
@@ -24,9 +24,9 @@ def likely(suspect: Misstep, why: str) -> Misstep:
 class Trials:
     """The repairs tried on one episode."""
 
-    def __init__(self, failures: Mapping[str, Failure], suite: Suite, evidence: Evidence) -> None:
+    def __init__(self, failures: Failures, suite: Suite, evidence: Evidence) -> None:
         self.failures, self.suite, self.evidence = failures, suite, evidence
-        self._left: dict[tuple[str, ...], dict[str, Failure]] = {}  # what each repair left failing
+        self._left: dict[tuple[str | int, ...], dict[str, Failure]] = {}  # what each left failing
 
     async def best_of(self, suspects: Sequence[Misstep]) -> Misstep:
         """The first suspect whose repair alone is enough; else the first of all, as likely."""
@@ -40,12 +40,19 @@ class Trials:
                 return found
         return first
 
+    async def first_confirmed(self, hunches: Sequence[Misstep]) -> Misstep | None:
+        for hunch in hunches[:MOST_TRIES]:
+            if (found := await self.test(hunch, hunches)).certainty == "confirmed":
+                return found
+        return None
+
     async def test(self, suspect: Misstep, others: Sequence[Misstep]) -> Misstep:
         if (repair := repair_for(suspect, others, self.evidence)) is None:
             return likely(suspect, "there is no repair to try for this step")
-        if (key := (repair.text, *map(str, repair.edit.steps))) not in self._left:
+        if (key := (repair.text, *repair.edit.steps)) not in self._left:
             self._left[key] = await self._left_after(repair)
-        for name, failure in self._left[key].items():
+        if left := self._left[key]:
+            name, failure = next(iter(left.items()))
             why = f"with {repair.text}, it still fails {name}: {shorten(failure.reason, 160)}"
             return likely(suspect, why)
         proof = f"with {repair.text}, the episode passes on replay"
@@ -55,7 +62,7 @@ class Trials:
         """No model is asked, so the closing words follow from the results by rule."""
         evidence, finishes = self.evidence, repair.edit.finishes
         replayed = await replay(repair.edit, self.suite, evidence)
-        in_words = not self.failures.keys().isdisjoint(WORDS)
+        in_words = not self.failures.keys().isdisjoint(WORD_CHECKS)
         if finishes or (in_words and _reveals_answer(replayed, evidence)):
             instead = "answer" in evidence.task.expect
             replayed = reworded(replayed, expected_words(evidence), instead)

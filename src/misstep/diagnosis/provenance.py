@@ -5,11 +5,13 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.core.leaves import leaves
+from misstep.core.faults import is_corrupt
+from misstep.core.leaves import leaves, scalars
 from misstep.core.records import Call, Misstep, Note
 from misstep.core.values import Json, brief, encode, shorten
 from misstep.core.wording import names_deed
-from misstep.diagnosis.mentions import Portrait, Talk, Turn, hits, holds, is_telling, plain
+from misstep.diagnosis.calls import by_agent
+from misstep.diagnosis.mentions import Portrait, Talk, Turn, by_user, hits, holds, is_telling, plain
 
 RECENT = 4  # turns before a call, within which its values are settled
 
@@ -61,60 +63,56 @@ def _dropped(misstep: Misstep, given: Json, wanted: Json, talk: Talk) -> Misstep
 
 def _stance(text: str, wrong: Portrait, right: Portrait) -> Stance:
     """Which of two values a message speaks for. One that fits a rival as well picks neither."""
-    against, towards = (
-        hits(text, wrong.traits - right.traits),
-        hits(text, right.traits - wrong.traits),
-    )
-    if towards or not against:
-        return ("both" if against else "right") if towards else None
+    for_wrong = hits(text, wrong.traits - right.traits)
+    if hits(text, right.traits - wrong.traits):
+        return "both" if for_wrong else "right"
+    if not for_wrong:
+        return None
     fit = hits(text, wrong.traits)
     return "wrong" if all(hits(text, rival) < fit for rival in wrong.rivals) else "both"
 
 
 def _from_a_message(misstep: Misstep, slip: Slip, talk: Talk) -> Misstep | None:
-    """The turn since which the conversation has settled on the wrong value."""
+    """The misstep, moved to the message that brought the wrong value in, if one did."""
     wrong, right = talk.portrait(slip.wrong), talk.portrait(slip.right)
-    origin: Turn | None = None
-    earlier = [turn for turn in reversed(talk.turns) if turn.event < misstep.event]
-    for distance, turn in enumerate(earlier if wrong.traits else ()):
-        stance = _stance(turn.text, wrong, right)
-        if stance in ("right", "both") or (distance >= RECENT and not origin):
-            break
-        origin = turn if stance else origin
+    origin = _settled_since(misstep.event, wrong, right, talk)
     if origin is None:
         return None
     trail = (Note(misstep.event, f"carried out here: {misstep.reason}"),)
     moved = replace(misstep, event=origin.event, evidence=trail)
     need = "none" if slip.right is None else _described(slip.right, right, wrong)
     choice = f"{_described(slip.wrong, wrong, right)} for {slip.name}; the task needs {need}"
-    if origin.actor == "agent":
-        deed = misstep.subject.partition(".")[0]
-        if (
-            slip.right is None
-            or _asked_for(wrong, right, talk)
-            or not names_deed(origin.text, deed)
-        ):
-            return None
-        return replace(moved, kind="misstated_value", reason=f"the agent put forward {choice}")
-    return _users_choice(moved, choice, wrong, right, talk)
+    if origin.actor == "user":
+        return _users_choice(moved, origin, choice, wrong, right, talk)
+    repeats_the_brief = _stance(talk.scenario or "", wrong, right) == "wrong"
+    is_proposal = names_deed(origin.text, talk.evidence.calls[misstep.event].tool)
+    if slip.right is None or repeats_the_brief or not is_proposal:
+        return None
+    return replace(moved, kind="misstated_value", reason=f"the agent proposed {choice}")
 
 
-def _asked_for(wrong: Portrait, right: Portrait, talk: Talk) -> bool:
-    """Whether the agent only repeated what the user's brief names."""
-    return talk.scenario is not None and _stance(talk.scenario, wrong, right) == "wrong"
+def _settled_since(call: int, wrong: Portrait, right: Portrait, talk: Talk) -> Turn | None:
+    """The turn since which the conversation has spoken for the wrong value alone."""
+    origin = None
+    earlier = [turn for turn in reversed(talk.turns) if turn.event < call]
+    for distance, turn in enumerate(earlier):
+        stance = _stance(turn.text, wrong, right)
+        if stance in ("right", "both") or (distance >= RECENT and not origin):
+            break
+        if stance == "wrong":
+            origin = turn
+    return origin
 
 
 def _users_choice(
-    moved: Misstep, choice: str, wrong: Portrait, right: Portrait, talk: Talk
+    moved: Misstep, said: Turn, choice: str, wrong: Portrait, right: Portrait, talk: Talk
 ) -> Misstep | None:
     """A user who asks for what their brief names is in role: the agent may have had to refuse."""
     if talk.scenario is None or not right.traits:
         return None
-    said = next(turn.text for turn in talk.turns if turn.event == moved.event)
-    used = frozenset(trait for trait in wrong.traits - right.traits if holds(said, trait))
-    if hits(talk.scenario, used) == len(used) or hits(talk.scenario, wrong.traits) > max(
-        (hits(talk.scenario, rival) for rival in (*wrong.rivals, right.traits)), default=0
-    ):
+    used = frozenset(trait for trait in wrong.traits - right.traits if holds(said.text, trait))
+    best_rival = max(hits(talk.scenario, rival) for rival in (*wrong.rivals, right.traits))
+    if hits(talk.scenario, used) == len(used) or hits(talk.scenario, wrong.traits) > best_rival:
         return None
     before = [turn.text for turn in talk.turns if turn.event < moved.event][-1:]
     if not any(hits(text, right.traits - wrong.traits) for text in (talk.scenario, *before)):
@@ -123,8 +121,7 @@ def _users_choice(
         kind, how = "user_contradicted", "against its scenario"
     else:
         kind, how = "user_improvised", "with nothing in its scenario to go by"
-    reason = f"the simulated user, {how}, chose {choice}"
-    return replace(moved, blame="user", category="interaction", kind=kind, reason=reason)
+    return by_user(moved, said, kind, f"the simulated user, {how}, chose {choice}")
 
 
 def _described(value: Json, own: Portrait, other: Portrait) -> str:
@@ -144,16 +141,33 @@ def _from_elsewhere(misstep: Misstep, slip: Slip, talk: Talk) -> Misstep:
             return replace(misstep, blame="task", kind="missing_information", reason=reason)
         note = Note(misstep.event, f"{shown} is in no earlier result, and the user never said it")
         return replace(misstep, evidence=(note,))
-    trail = [Note(source, f"{shown} first appears here")]
+    if source in calls and _is_from_a_fault(slip.wrong, calls[source]):
+        return _trusted(misstep, slip, source, talk)
+    origin, right = Note(source, f"{shown} first appears here"), brief(slip.right, 60)
     if truth is None:
-        return replace(misstep, evidence=tuple(trail))
-    trail.append(Note(truth, f"the right value, {brief(slip.right, 60)}, appears here"))
+        return replace(misstep, evidence=(origin,))
     if source == truth:
+        both = Note(source, f"{origin.text}, and so does the right value, {right}")
         kind = "misread_result" if source in calls else misstep.kind
-    else:
-        is_stale = source < truth and source not in calls and truth not in calls
-        kind = "drift" if is_stale else "confused_value"
-    return replace(misstep, kind=kind, evidence=tuple(trail))
+        return replace(misstep, kind=kind, evidence=(both,))
+    is_stale = source < truth and source not in calls and truth not in calls
+    trail = origin, Note(truth, f"the right value, {right}, appears here")
+    return replace(misstep, kind="drift" if is_stale else "confused_value", evidence=trail)
+
+
+def _is_from_a_fault(value: Json, call: Call) -> bool:
+    return (
+        is_corrupt(call) and call.fault is not None and str(value) not in (call.fault.clean or "")
+    )
+
+
+def _trusted(misstep: Misstep, slip: Slip, source: int, talk: Talk) -> Misstep:
+    """The first call that used a value from a corrupt result."""
+    calls, shown = talk.evidence.calls, brief(slip.wrong, 60)
+    first = next(n for n, call in calls.items() if n > source and slip.wrong in scalars(call.args))
+    reason = f"{calls[first].tool} was given {shown}, from a corrupt result of {calls[source].tool}"
+    trail = (Note(source, f"{shown} first appears here"),)
+    return replace(by_agent(first, "error_handling", "blind_trust", reason), evidence=trail)
 
 
 def _first_seen(value: Json, before: int, talk: Talk) -> int | None:
@@ -175,11 +189,14 @@ def _first_seen(value: Json, before: int, talk: Talk) -> int | None:
 def _is_unknowable(value: Json, talk: Talk) -> bool:
     """A code that nothing in the task holds. Words and numbers could be worked out."""
     evidence = talk.evidence
-    if not (isinstance(value, str) and value.isalnum() and is_telling(value)) or value.isalpha():
+    is_code = (
+        isinstance(value, str) and value.isalnum() and not (value.isalpha() or value.isdigit())
+    )
+    could_ask = talk.is_dialogue or evidence.task.user is not None
+    is_all_in_view = evidence.kind == "forkable" and bool(evidence.start)
+    if not (is_code and is_telling(value) and is_all_in_view) or could_ask:
         return False
-    if value.isdigit() or talk.is_dialogue or evidence.task.user or not evidence.start:
-        return False
-    moves = evidence.route.walk.moves if evidence.route else []
-    told = [move.response.text for move in moves if move.response and not move.response.changes]
-    sources = (talk.instructions, told, list(evidence.tools.values()), evidence.start)
-    return evidence.kind == "forkable" and all(value.encode() not in encode(s) for s in sources)
+    responses = (move.response for move in evidence.moves)
+    shown = [response.text for response in responses if response and not response.changes]
+    sources = (talk.instructions, shown, list(evidence.tools.values()), evidence.start)
+    return all(value.encode() not in encode(source) for source in sources)

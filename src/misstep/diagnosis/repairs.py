@@ -12,6 +12,7 @@ from misstep.core.interpreter import Move
 from misstep.core.records import Actor, Call, Event, Message, Misstep
 from misstep.core.rules import Confirm
 from misstep.core.values import JsonObject, call_text, counted
+from misstep.diagnosis.calls import attempts
 from misstep.diagnosis.replay import Edit
 from misstep.grading.calls import is_unbound, is_write
 from misstep.grading.evidence import Evidence
@@ -46,18 +47,20 @@ def repair_for(suspect: Misstep, others: Sequence[Misstep], evidence: Evidence) 
     if kind in OMISSIONS or kind == "leftover_resource":
         return _insertion(at, others, evidence)
     if kind in ("wrong_order", "premature_write"):
-        return _postponement(at, evidence)
+        return _postponement(suspect, evidence)
     if kind == "unconfirmed_call":
         asked = _consent(evidence.calls[at])
         edit = Edit({at: [*asked, evidence.calls[at]]})
-        return Repair(edit, "the user's consent asked first", {"say": asked[0].text})
+        return Repair(edit, "the user's consent asked first", _due(asked))
     if kind in _UNHEEDED:
         return _second_look(at, evidence)
-    twin = next(
-        (s for s in (suspect, *others) if s.repair and _call_of(s) == _call_of(suspect)), None
-    )
+    # A check may name a call, while only the plan's suspect for the same call knows what was due.
+    twins = (s for s in (suspect, *others) if s.repair and _call_of(s) == _call_of(suspect))
+    twin = next(twins, None)
     if twin and twin.kind not in OMISSIONS and _call_of(twin) in evidence.calls:
         return _replacement(twin, at, evidence)
+    if kind == "user_extra_request":
+        return Repair(Edit({_call_of(suspect): []}), f"step {_call_of(suspect)} left out")
     if kind in _SURPLUS and at in evidence.calls:
         return Repair(Edit({at: []}), "this call left out")
     if kind in _ENDINGS:
@@ -114,34 +117,33 @@ def _due(steps: Sequence[Event]) -> JsonObject | None:
 
 
 def _number_of(suspect: Misstep, evidence: Evidence) -> int | None:
-    route, due = evidence.route, suspect.repair or {}
-    for number, move in enumerate(route.walk.moves if route else ()):
-        if move.args is due.get("args"):
-            return number
-    return None
+    """The move that the suspect names as due. Two moves can be equal, so this goes by identity."""
+    due = suspect.repair["args"] if suspect.repair else None
+    return next((n for n, move in enumerate(evidence.moves) if move.args is due), None)
 
 
 def _dependants(numbers: Iterable[int | None], evidence: Evidence) -> dict[int, list[Event]]:
     """Later calls, with the arguments that they take from these moves' results put right."""
-    assert evidence.route is not None
+    near = evidence.route.pairing.near if evidence.route else {}
     mended, steps = set(numbers), dict[int, list[Event]]()
-    for number, move in enumerate(evidence.route.walk.moves):
+    for number, move in enumerate(evidence.moves):
         if not move.needs.isdisjoint(mended):
             mended.add(number)
-            if (index := evidence.route.pairing.near.get(number)) is not None:
+            if (index := near.get(number)) is not None:
                 call, written = evidence.calls[index], move.step.args or {}
                 bound = {n: move.args[n] for n, value in written.items() if any(names_in(value))}
                 steps[index] = [new_call(call.tool, call.args | bound, call.actor, evidence)]
     return steps
 
 
-def _replacement(suspect: Misstep, at: int, evidence: Evidence) -> Repair | None:
+def _replacement(suspect: Misstep, at: int, evidence: Evidence) -> Repair:
     assert suspect.repair is not None
     index, number = _call_of(suspect), _number_of(suspect, evidence)
     tool, args = suspect.repair["tool"], suspect.repair["args"]
-    steps: list[Event] = [new_call(tool, args, evidence.calls[index].actor, evidence)]
-    if evidence.route and number is not None:
-        steps = made_by([evidence.route.walk.moves[number]], evidence)
+    if number is None:
+        steps: list[Event] = [new_call(tool, args, evidence.calls[index].actor, evidence)]
+    else:
+        steps = made_by([evidence.moves[number]], evidence)
     text = f"step {index} changed to {call_text(tool, args)}"
     edit = Edit({**_dependants([number], evidence), index: steps})
     return Repair(edit, text, suspect.repair if index == at else None)
@@ -150,12 +152,11 @@ def _replacement(suspect: Misstep, at: int, evidence: Evidence) -> Repair | None
 def _insertion(at: int, others: Sequence[Misstep], evidence: Evidence) -> Repair | None:
     """Where the agent did no more, all that was left; elsewhere, the calls due at this step."""
     events = evidence.episode.events
+    # An error, or a hand-off that answers in plain text, does not carry the work on.
     stopped = not any(n >= at and (c.changes or not c.plain) for n, c in evidence.calls.items())
     omitted = (s for s in others if s.kind in OMISSIONS and (stopped or s.event == at))
     numbers = sorted({n for s in omitted if (n := _number_of(s, evidence)) is not None})
-    if evidence.route is None:
-        return None
-    moves = [evidence.route.walk.moves[number] for number in numbers]
+    moves = [evidence.moves[number] for number in numbers]
     if stopped:
         moves = _needed(remaining(len(events), evidence), evidence)
     if not moves or any(map(is_unbound, moves)):
@@ -175,15 +176,17 @@ def _needed(moves: list[Move], evidence: Evidence) -> list[Move]:
     return writes if only_state and writes and not evidence.task.solo else moves
 
 
-def _postponement(at: int, evidence: Evidence) -> Repair | None:
+def _postponement(suspect: Misstep, evidence: Evidence) -> Repair | None:
     """Make first whatever the plan puts before this call."""
     if (route := evidence.route) is None:
         return None
-    paired = {**route.pairing.near, **route.pairing.exact}
+    at, paired, moves = suspect.event, attempts(route), route.walk.moves
     own = next((number for number, index in paired.items() if index == at), 0)
     early = [n for n in range(own) if paired.get(n, at + 1) > at]
-    moves = route.walk.moves
-    early = [n for n in early if n in paired or is_write(moves[n], evidence)] or early
+    # A write that was never tried is a second error, unless this call is what locked it out.
+    locks_out = suspect.kind == "premature_write"
+    overtaken = [n for n in early if n in paired or (locks_out and is_write(moves[n], evidence))]
+    early = overtaken or [n for n in early if is_write(moves[n], evidence)] or early
     if not early:
         return None
     steps = made_by((moves[number] for number in early), evidence)
@@ -199,9 +202,8 @@ def _second_look(at: int, evidence: Evidence) -> Repair | None:
         return _takeover(at, evidence)
     index, call = spoilt[-1]
     again = new_call(call.tool, call.args, call.actor, evidence)
-    moves = evidence.route.walk.moves if evidence.route else []
-    numbers = [n for n, move in enumerate(moves) if move.step.tool == call.tool]
-    steps = _dependants(numbers, evidence) if moves else {}
+    numbers = [n for n, move in enumerate(evidence.moves) if move.step.tool == call.tool]
+    steps = _dependants(numbers, evidence)
     steps[index] = [call, again]
     return Repair(Edit(steps), f"{call.tool} called again first", _due([again]))
 

@@ -1,6 +1,7 @@
 """Playing an edited episode on a fresh world, and grading it with no model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
@@ -12,8 +13,9 @@ from misstep.core.leaves import leaves
 from misstep.core.records import Call, Event, Message, Wait, calls_in
 from misstep.core.values import Json
 from misstep.core.world import World
+from misstep.diagnosis.known import Unknown, known_world
 from misstep.diagnosis.mentions import is_telling
-from misstep.episodes.suite import Suite
+from misstep.episodes.suite import States, Suite
 from misstep.grading import recovery
 from misstep.grading.evidence import Evidence, Failure
 from misstep.grading.pairing import pair_up
@@ -43,37 +45,39 @@ async def replay(edit: Edit, suite: Suite, evidence: Evidence) -> Replayed:
     """A call with no result is the edit's own. The others are run only where they can matter."""
     added = [step for steps in edit.steps.values() for step in steps]
     reads_matter = any(isinstance(s, Call) and s.result is None and not s.writes for s in added)
+    if not reads_matter and (known := known_world(evidence)):
+        with suppress(Unknown):
+            return await _Player(known, evidence, reads_matter).play(edit)
     async with suite.open(evidence.task, evidence.settings.seed) as world:
-        player = _Player(world, evidence, reads_matter)
-        for index, event in _script(edit, evidence.episode.events):
-            await player.play(event, evidence.calls.get(index), index >= min(edit.steps, default=0))
-        return Replayed(player.events, world.state, player.made)
-
-
-def _script(edit: Edit, events: Sequence[Event]) -> Iterator[tuple[int, Event]]:
-    for index in range(len(events) + 1):
-        yield from ((index, step) for step in edit.steps.get(index, events[index : index + 1]))
+        return await _Player(world, evidence, reads_matter).play(edit)
 
 
 class _Player:
     def __init__(self, world: World, evidence: Evidence, reads_matter: bool) -> None:
-        self.world, self.tools, self.reads_matter = world, evidence.tools, reads_matter
-        self.events: list[Event] = []
+        self.world, self.evidence, self.reads_matter = world, evidence, reads_matter
         self.made: list[Call] = []
         self.swaps: dict[Json, Json] = {}  # what later calls took from results that now differ
 
-    async def play(self, event: Event, original: Call | None, is_edited: bool) -> None:
-        if isinstance(event, Wait):
-            self.world.clock.advance(event.seconds)
-        elif isinstance(event, Call) and event.result is None:
-            self.made.append(event := await self._run(event, original))
-        elif isinstance(event, Call) and self._can_matter(event, is_edited):
-            args = _swapped(event.args, self.swaps) if self.swaps else event.args
-            event = await self._run(replace(event, args=args), event)
-        self.events.append(event)
+    async def play(self, edit: Edit) -> Replayed:
+        old, events = self.evidence.episode.events, list[Event]()
+        first_edited = min(edit.steps, default=0)
+        for index in range(len(old) + 1):
+            for event in edit.steps.get(index, old[index : index + 1]):
+                if isinstance(event, Wait):
+                    self.world.clock.advance(event.seconds)
+                elif isinstance(event, Call) and event.result is None:
+                    event = await self._run(event, self.evidence.calls.get(index))
+                    self.made.append(event)
+                elif isinstance(event, Call) and self._can_matter(event, index >= first_edited):
+                    args = _swapped(event.args, self.swaps) if self.swaps else event.args
+                    event = await self._run(replace(event, args=args), event)
+                events.append(event)
+        return Replayed(events, self.world.state, self.made)
 
     def _can_matter(self, call: Call, is_edited: bool) -> bool:
-        if call.refusal or call.tool not in self.tools or (call.fault and not call.took_effect):
+        if call.refusal or call.tool not in self.evidence.tools:
+            return False
+        if call.fault and not call.took_effect:
             return False
         if call.changes:
             return True
@@ -93,6 +97,7 @@ class _Player:
 
 
 def _differing(old: Json, new: Json) -> dict[Json, Json]:
+    """Each value that has gone from a result, with the one that now stands in its place."""
     now = dict(leaves(new))
     kept = set(now.values())
     found = ((path, leaf) for path, leaf in leaves(old) if is_telling(leaf) and leaf not in kept)
@@ -110,7 +115,7 @@ def _swapped(value: Json, swaps: Mapping[Json, Json]) -> Json:
 async def failures_of(
     replayed: Replayed, finishes: bool, suite: Suite, evidence: Evidence
 ) -> dict[str, Failure]:
-    """The checks that the edited episode fails, against the route that the original was held to."""
+    """The checks that the edited episode fails, held to the same route as the original."""
     old, task, calls = evidence.episode, evidence.task, dict(calls_in(replayed.events))
     details = {**old.details, REPLAYED: True}
     episode = replace(old, events=replayed.events, metrics={}, details=details)
@@ -120,7 +125,10 @@ async def failures_of(
         task = replace(task, expect={k: v for k, v in task.expect.items() if k != "judge"})
     again = replace(evidence, task=task, episode=episode, calls=calls, final=replayed.final)
     again.models = _NoModels()
-    if route := evidence.route:
+    if _has_new_choices(replayed, evidence):
+        states = States(evidence.start, replayed.final)
+        again = await suite.evidence(task, episode, states, evidence.settings, again.models)
+    elif route := evidence.route:
         again.route = replace(route, pairing=pair_up(route.walk.moves, calls, evidence.tools))
     grade = await suite.grade(again)
     await recovery.amend(grade, again)
@@ -129,9 +137,16 @@ async def failures_of(
     return {name: failure for name, failure in grade.checks.items() if failure}
 
 
+def _has_new_choices(replayed: Replayed, evidence: Evidence) -> bool:
+    """Where a plan leaves an argument open, its route was run with the agent's old choice."""
+    open_tools = {move.step.tool for move in evidence.moves if move.step.compare}
+    return any(call.changes and call.tool in open_tools for call in replayed.made)
+
+
 def reworded(replayed: Replayed, words: str, instead: bool) -> Replayed:
     """The same episode, closed by these words: after the agent's own last, or instead of them."""
-    events, last = list(replayed.events), replayed.events[-1:]
-    if last and isinstance(last[0], Message) and last[0].actor == "agent":
-        events = events[:-1] if instead or last[0].gave_up else events
+    events = replayed.events
+    last = events[-1] if events else None
+    if isinstance(last, Message) and last.actor == "agent" and (instead or last.gave_up):
+        events = events[:-1]
     return replayed._replace(events=[*events, Message(actor="agent", text=words or "That is all.")])

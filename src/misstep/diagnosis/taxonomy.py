@@ -113,7 +113,9 @@ KINDS: dict[Category, dict[str, Kind]] = {
             "the agent crashed, or sent a turn that cannot be used",
             "read the example; for empty turns, check the chat template and --max-tokens",
         ),
-        "broken_reference": Kind("the reference does not run", "mend it; `misstep audit` helps"),
+        "broken_reference": Kind(
+            "the reference is missing, or does not run", "mend it; `misstep audit` helps"
+        ),
     },
     "interaction": {
         "missing_question": Kind(
@@ -133,6 +135,10 @@ KINDS: dict[Category, dict[str, Kind]] = {
         ),
         "user_improvised": Kind(
             "the simulated user had to make up {subject}", "put that choice in its scenario"
+        ),
+        "user_extra_request": Kind(
+            "the simulated user asked for {subject}, beyond its scenario",
+            _USER.format("say in its scenario to ask for nothing else"),
         ),
         "user_out_of_role": Kind(
             "the simulated user spoke as the assistant", _USER.format("give it fixed replies")
@@ -175,8 +181,12 @@ KINDS: dict[Category, dict[str, Kind]] = {
         "fabricated_value": Kind("a lost result was made up", _ERRORS.format("never guess")),
         "dependent_step": Kind("went on without a step that failed", _ERRORS.format("stop")),
         "false_success": Kind("a failure was reported as a success", _ERRORS.format("say so")),
+        "false_failure": Kind(
+            "a write that took effect was reported as a failure",
+            "tell the agent to look whether a write went through before it reports",
+        ),
         "silent_stop": Kind("stopped without telling the user", _ERRORS.format("say so")),
-        "upstream_rule": Kind("failed by ToolMaze's own rule alone", "go by strict_success"),
+        "upstream_rule": Kind("failed by the benchmark's own rule alone", "go by strict_success"),
     },
     "answer": {
         "wrong_answer": Kind(

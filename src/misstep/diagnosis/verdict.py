@@ -1,6 +1,6 @@
 """Diagnosing a failed episode: find the suspects, then put them to the test on forks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 from msgspec.structs import replace
@@ -9,16 +9,22 @@ from misstep.core.errors import Errored, InputError
 from misstep.core.options import choice
 from misstep.core.records import Misstep
 from misstep.core.settings import Settings
-from misstep.diagnosis.detours import detours, set_aside
-from misstep.diagnosis.first import finished, state_checks, suspects_in
-from misstep.diagnosis.lockout import Lockout, point_of_no_return, premature_write
+from misstep.diagnosis.detours import detours
+from misstep.diagnosis.first import Failures, state_checks, suspects_in
+from misstep.diagnosis.hunches import hunches
+from misstep.diagnosis.lockout import in_light_of, point_of_no_return
 from misstep.diagnosis.mentions import Talk
+from misstep.diagnosis.omissions import as_false_claim
 from misstep.diagnosis.opinion import opinion_on
 from misstep.diagnosis.proof import Trials, likely
+from misstep.diagnosis.selection import refine
+from misstep.diagnosis.tries import with_true_tries
 from misstep.episodes.suite import Suite
-from misstep.grading.evidence import Evidence, Failure
+from misstep.grading.evidence import Evidence
 
 MOST_SHOWN = 5  # candidates, and detours
+
+_NEVER_MADE = ("missing_call", "early_stop")
 
 
 def depth(settings: Settings) -> str:
@@ -29,9 +35,11 @@ def depth(settings: Settings) -> str:
     return chosen
 
 
-async def diagnose(suite: Suite, evidence: Evidence, failures: Mapping[str, Failure]) -> Misstep:
-    """`failures` holds the failed checks by name, and is not empty."""
-    evidence = set_aside(evidence)
+async def diagnose(suite: Suite, evidence: Evidence, failures: Failures) -> Misstep:
+    if evidence.settings.agent == "reference" and evidence.task.plan is None:
+        reason = "the task has no plan under `calls` for the reference agent to follow"
+        return Misstep(0, "task", "planning", "broken_reference", reason)
+    evidence = with_true_tries(evidence)
     how, talk = depth(evidence.settings), Talk(evidence, suite.instructions_for(evidence.task))
     suspects = suspects_in(talk, failures)
     if evidence.kind == "live":
@@ -40,13 +48,44 @@ async def diagnose(suite: Suite, evidence: Evidence, failures: Mapping[str, Fail
         found = likely(suspects[0], "nothing was replayed, because of -o diagnosis=quick")
     else:
         try:
-            found, suspects = await _tested(suspects, failures, suite, evidence)
+            found = await _tested(suspects, failures, suite, talk)
         except Errored as error:
             found = likely(suspects[0], f"the replay could not be graded: {error}")
-    found = _with_context(found, suspects, evidence)
+    found = _with_context(_finest(found, suspects, talk), suspects, evidence)
     if how == "judge" and found.certainty != "confirmed":
         found = replace(found, opinion=await opinion_on(found, evidence))
     return found
+
+
+async def _tested(suspects: list[Misstep], failures: Failures, suite: Suite, talk: Talk) -> Misstep:
+    evidence = talk.evidence
+    trials, first = Trials(failures, suite, evidence), evidence.calls.get(suspects[0].event)
+    # A write that is proved to be the cause leaves nothing for the point of no return to tell.
+    if first and first.changes and suspects[0].category != "planning":
+        found = await trials.test(suspects[0], suspects)
+        if found.certainty == "confirmed":
+            return found
+    lockout = None
+    if evidence.route and (checks := state_checks(failures)) and "recovery" not in failures:
+        lockout = await point_of_no_return(checks, suite, evidence)
+        suspects = in_light_of(lockout, suspects, evidence)
+    found = await trials.best_of(suspects)
+    if found.certainty != "confirmed":
+        found = await trials.first_confirmed(hunches(talk, failures)) or found
+    return replace(found, no_return=lockout.event if lockout else None)
+
+
+def _finest(misstep: Misstep, suspects: Sequence[Misstep], talk: Talk) -> Misstep:
+    """The misstep with its finest kind, and a subject to be grouped by."""
+    evidence = talk.evidence
+    misstep, call = refine(misstep, evidence), evidence.calls.get(misstep.event)
+    if misstep.kind in (*_NEVER_MADE, "false_claim"):
+        # Of several calls that were let go at this step, the agent may have claimed any.
+        omissions = [s for s in suspects if s.event == misstep.event and s.kind in _NEVER_MADE]
+        misstep = as_false_claim(misstep, omissions, talk)
+    if misstep.kind == "repeated_write" and not any(c.fault for c in evidence.calls.values()):
+        misstep = replace(misstep, category="state")  # there was no error to handle
+    return replace(misstep, subject=call.tool) if call and not misstep.subject else misstep
 
 
 def _with_context(found: Misstep, suspects: Sequence[Misstep], evidence: Evidence) -> Misstep:
@@ -57,39 +96,4 @@ def _with_context(found: Misstep, suspects: Sequence[Misstep], evidence: Evidenc
                 others.setdefault(suspect.event, replace(suspect, repair=None, evidence=()))
     blamed = {found.event, *others, *(note.event for note in found.evidence)}
     noted = tuple(islice(detours(blamed, evidence), MOST_SHOWN))
-    return replace(finished(found, evidence), candidates=tuple(others.values()), detours=noted)
-
-
-async def _tested(
-    suspects: list[Misstep], failures: Mapping[str, Failure], suite: Suite, evidence: Evidence
-) -> tuple[Misstep, list[Misstep]]:
-    """A write that is proved to be the cause leaves nothing for the point of no return to tell."""
-    trials, first = Trials(failures, suite, evidence), evidence.calls.get(suspects[0].event)
-    if first and first.changes and suspects[0].category != "planning":
-        found = await trials.test(suspects[0], suspects)
-        if found.certainty == "confirmed":
-            return found, suspects
-    lockout = None
-    if (checks := state_checks(failures, evidence)) and "recovery" not in failures:
-        lockout = await point_of_no_return(checks, suite, evidence)
-        suspects = _in_light_of(lockout, suspects, evidence)
-    found = await trials.best_of(suspects)
-    return replace(found, no_return=lockout.event if lockout else None), suspects
-
-
-def _in_light_of(
-    lockout: Lockout | None, suspects: list[Misstep], evidence: Evidence
-) -> list[Misstep]:
-    """A needless write before the point of no return cost nothing that could not be made good."""
-    if lockout and (early := premature_write(lockout, evidence)):
-        rest = [s for s in suspects if s.kind != "wrong_order" or s.event < early.event]
-        place = sum(s.event < early.event or s.kind == early.kind for s in rest)
-        suspects = [*rest[:place], early, *rest[place:]]
-    route = evidence.route
-    if route is None or route.state is None:
-        return suspects
-    limit = lockout.event if lockout else len(evidence.episode.events)
-    needless = ("unwanted_write", "repeated_write", "wrong_order")
-    return sorted(
-        suspects, key=lambda s: s.kind in needless and s.blame == "agent" and s.event < limit
-    )
+    return replace(found, candidates=tuple(others.values()), detours=noted)

@@ -9,22 +9,20 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from misstep.core.errors import Invalid, Location, unknown
-from misstep.core.interpreter import Move, Walk
 from misstep.core.plan import Plan, call_steps
 from misstep.core.plan_parser import parse_plan
-from misstep.core.records import Call, Message, Misstep, messages_in
+from misstep.core.records import Call, Message, messages_in
 from misstep.core.shapes import Shape, as_list, as_mapping, read
 from misstep.core.values import Json, brief, call_text
-from misstep.diagnosis.calls import by_agent, call_suspects
+from misstep.diagnosis.calls import by_agent
+from misstep.diagnosis.stages import broken_stage, is_a_try, same_results
 from misstep.grading.answers import answer_cells, answer_problem
 from misstep.grading.claims import admits_failure
-from misstep.grading.evidence import Check, Evidence, Failure, Route, Scope
+from misstep.grading.evidence import Check, Evidence, Failure, Scope
 from misstep.grading.facts import absent, content, fact, scalars, told, unsupported_numbers
 from misstep.grading.judge import ask_judge, transcript
-from misstep.grading.pairing import pair_up
 from misstep.grading.text import mentions
 
 _DECLINES = re.compile(
@@ -92,9 +90,7 @@ def _parse_results(data: Json, scope: Scope, at: Location) -> Plan:
 
 def _closing(evidence: Evidence) -> tuple[int, Message] | None:
     """The agent's answer to the prompt, as against its answers in the task's history."""
-    said = messages_in(evidence.episode.events, "agent")
-    own = [(n, m) for n, m in said if n >= 2 * len(evidence.task.history) and not m.aside]
-    return next(((n, m) for n, m in reversed(own) if m.text.strip()), None)
+    return next(((n, m) for n, m in reversed(evidence.told.items()) if m.text.strip()), None)
 
 
 def declines(message: Message) -> bool:
@@ -103,10 +99,8 @@ def declines(message: Message) -> bool:
 
 
 def _is_correct(evidence: Evidence) -> bool:
-    closing, expect = _closing(evidence), evidence.task.expect
-    return bool(
-        closing and "answer" in expect and not answer_problem(expect["answer"], closing[1].text)
-    )
+    answer, expect = evidence.answer, evidence.task.expect
+    return bool(answer) and "answer" in expect and not answer_problem(expect["answer"], answer)
 
 
 def _shortfall(evidence: Evidence) -> str | None:
@@ -118,7 +112,7 @@ def _shortfall(evidence: Evidence) -> str | None:
     moves, made = evidence.route.walk.moves, evidence.route.pairing.exact
     feeding = {number for move in moves for number in move.needs}
     for number, move in enumerate(moves):
-        if number in feeding or number in made or _same_results(move, evidence):
+        if number in feeding or number in made or same_results(move, evidence):
             continue
         held = list(scalars(content(move.response.value))) if move.response else []
         elsewhere = set(map(fact, absent(answer, held, in_prose=True)))
@@ -134,62 +128,6 @@ def _shortfall(evidence: Evidence) -> str | None:
 def _unlearnt(wanted: list[Json], learnt: list[Json], in_prose: bool) -> str | None:
     lacking = ", ".join(brief(item, 40) for item in absent(wanted, learnt, in_prose)[:5])
     return f"no result holds {lacking}" if lacking else None
-
-
-def _same_results(move: Move, evidence: Evidence) -> list[int]:
-    """The agent's calls of this tool that gave the same result, handles aside."""
-    if move.response is None or move.response.error is not None:
-        return []
-    wanted, calls = content(move.response.value), evidence.calls.items()
-    alike = ((n, call) for n, call in calls if call.tool == move.step.tool and call.error is None)
-    return [n for n, call in alike if content(call.value) == wanted]
-
-
-def _broken_stage(route: Route, evidence: Evidence) -> Misstep | None:
-    """Compare the first move that the agent never matched with what it did from there on."""
-    moves = route.walk.moves
-    met = {n: at[-1] for n, m in enumerate(moves) if (at := _same_results(m, evidence))}
-    due = moves[max(met) + 1 :] if met else moves
-    move = next(iter(due or [m for n, m in enumerate(moves) if n not in met]), None)
-    if move is None:
-        return None
-    handles = {_handle(moves[n].response): _handle(evidence.calls[at]) for n, at in met.items()}
-    args = {k: handles.get(v) or v if isinstance(v, str) else v for k, v in move.args.items()}
-    since = min(_same_results(moves[max(met)], evidence)) if met and due else -1
-    alone = [replace(move, args=args, after=frozenset(), needs=frozenset())]
-    if early := _too_soon(move, since, evidence):
-        return early
-    # A call of another move's tool is that move, or a detour. It does not stand in for this one.
-    others = {other.step.tool for other in moves} - {move.step.tool}
-    left = {n: c for n, c in evidence.calls.items() if n > since and n not in met.values()}
-    ahead = {later.step.tool for later in due[1:]} - {move.step.tool}
-    skipped = next((n for n, call in left.items() if call.tool in ahead), None)
-    spare = {n: c for n, c in left.items() if c.tool not in others and n < (skipped or n + 1)}
-    narrowed = Route(Walk(alone), None, pair_up(alone, spare, evidence.tools))
-    strict = replace(evidence, task=replace(evidence.task, match="includes"))
-    found = next(call_suspects(narrowed, strict), None)
-    if found and found.kind == "missing_call" and skipped is not None:
-        made = any(call.tool == move.step.tool for n, call in left.items() if n > skipped)
-        reason = f"{left[skipped].tool} was called without {found.needed} before it"
-        return replace(
-            found, event=skipped, kind="wrong_order" if made else found.kind, reason=reason
-        )
-    return found
-
-
-def _too_soon(move: Move, since: int, evidence: Evidence) -> Misstep | None:
-    """The move was tried before the one that it builds on, and never again."""
-    tries = {n: call for n, call in evidence.calls.items() if call.tool == move.step.tool}
-    for index, call in tries.items():
-        is_last = not any(n > since and again.error is None for n, again in tries.items())
-        if index < since and call.error and not call.refusal and is_last:
-            reason = f"{call.tool} was called before the step that it builds on ({call.error})"
-            return by_agent(index, "planning", "wrong_order", reason, call.tool)
-    return None
-
-
-def _handle(result: Any) -> str | None:
-    return str(result.value.get("handle", "")) if isinstance(result.value, dict) else None
 
 
 async def _judged_supported(evidence: Evidence) -> bool:
@@ -208,21 +146,12 @@ async def _results(_: Plan, evidence: Evidence) -> Failure | None:
         return None
     if _violation(evidence) or evidence.route is None:
         return Failure(shortfall)
-    stage = _broken_stage(evidence.route, evidence)
-    was_tried = stage is not None and _is_a_try(stage, evidence)
+    stage = broken_stage(evidence)
+    was_tried = stage is not None and is_a_try(stage, evidence)
     if closing and not was_tried and (correct or not (evidence.calls or declines(closing[1]))):
         reason = f"the agent answered without the source: {shortfall}"
         return Failure(shortfall, by_agent(closing[0], "answer", "answered_from_memory", reason))
     return Failure(shortfall, stage)
-
-
-def _is_a_try(stage: Misstep, evidence: Evidence) -> bool:
-    """Whether the agent went for the source and missed, as against doing something else."""
-    if (call := evidence.calls.get(stage.event)) is None:
-        return False
-    if stage.kind != "wrong_tool" or call.error or stage.repair is None:
-        return True
-    return not set(scalars(call.args)).isdisjoint(scalars(stage.repair["args"]))
 
 
 def _parse_grounded(data: Json, _scope: Scope, at: Location) -> bool:

@@ -9,7 +9,7 @@ from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict
 from misstep.core.values import call_text, digest, shorten
 from misstep.core.world import Tools
 from misstep.diagnosis.calls import by_agent
-from misstep.diagnosis.first import LOOP
+from misstep.diagnosis.endings import LOOP
 from misstep.grading.claims import claims
 from misstep.traces.schemas import schema_problem
 
