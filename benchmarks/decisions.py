@@ -88,15 +88,16 @@ def intervals():
 
 
 def false_alarms():
-    print("\n| Tasks | Success | False alarms | With early stopping |")
+    print("\n| Tasks × trials | Success | False alarms | With early stopping |")
     rates = []
-    for tasks in SIZES:
+    for trials, tasks in product((TRIALS, 1), SIZES):
         for name, shape in SHAPES.items():
-            samples = gaps(shape, tasks)
+            samples = gaps(shape, tasks, trials=trials)
             plain = [gate_fails(sample) for sample in samples]
             early = [f or share_saved(s) > 0 for f, s in zip(plain, samples, strict=True)]
             rates.append((fmean(plain), fmean(early)))
-            print(f"| {tasks} | {name} | {rates[-1][0]:.1%} | {rates[-1][1]:.1%} |", flush=True)
+            cells = " | ".join(f"{rate:.1%}" for rate in rates[-1])
+            print(f"| {tasks} × {trials} | {name} | {cells} |", flush=True)
     return tuple(map(max, zip(*rates, strict=True)))
 
 
@@ -115,12 +116,41 @@ def savings(tasks, trials):
     return saved
 
 
+def most_any_test_could_save(tasks, level):
+    """With one trial, on a fall from 60% to 30%, even if it knew the gap and read every task.
+
+    For any price put on a false alarm, backward induction finds the rule with the best saving net
+    of that price. That, plus the price of the false alarms allowed, bounds every rule's saving.
+    """
+    a, b = SHAPES["60%, ρ 0.17"]
+    both = a * (a + 1) / ((a + b) * (a + b + 1)) / 2  # the chance that a task passes in both runs
+    lost, won = 0.6 - both, 0.3 - both
+    losses, wins = np.indices((tasks + 2, tasks + 2))
+    odds_of_no_gap = ((lost + won) / (2 * lost)) ** losses * ((lost + won) / (2 * won)) ** wins
+
+    def net_saving(price):
+        best = np.zeros_like(odds_of_no_gap)
+        for played in reversed(range(tasks)):
+            after_loss, after_win = np.roll(best, -1, 0), np.roll(best, -1, 1)
+            going_on = lost * after_loss + won * after_win + (1 - lost - won) * best
+            best = np.maximum(going_on, 1 - played / tasks - price * odds_of_no_gap)
+        return best[0, 0]
+
+    return min(net_saving(price) + price * level for price in np.geomspace(0.5, 20, 60))
+
+
 def main():
     cover, width = intervals()
     plain, early = false_alarms()
     power = worst(gate_fails, 50, 0.2)
     print("\n| Tasks × trials | Episodes saved on a 30-point gap, at worst |")
     saved = {size: savings(*size) for size in product(SIZES, (TRIALS, 1))}
+    print("\n| Tasks × 1 | The most that any test could save, at 2.5% false alarms | At 5% |")
+    for tasks in SIZES[:3]:
+        bounds = (f"{most_any_test_could_save(tasks, level):.0%}" for level in (LEVEL / 2, LEVEL))
+        print(f"| {tasks} | {' | '.join(bounds)} |")
+    one_trial = min(saved[tasks, 1] for tasks in SIZES)
+    verdict("episodes saved, with one trial", f"{one_trial:.0%}", "40%", one_trial >= 0.4)
     least = min(saved[tasks, TRIALS] for tasks in SIZES)
     met = [
         verdict("lowest coverage", f"{cover:.1%}", "93%", cover >= 0.93),

@@ -3,6 +3,7 @@
 # Make the baseline once, and again whenever you accept a change:
 #   misstep run evals --model openai/gpt-4.1-mini --trials 4 --out main.db
 #   misstep report main.db --save-baseline evals/baseline.json
+# A pull request from a fork gets no secrets, so this job fails there.
 name: agent
 on: pull_request
 permissions:
@@ -11,9 +12,10 @@ permissions:
 jobs:
   gate:
     runs-on: ubuntu-latest
+    timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install -r requirements.txt  # your agent's packages, and Misstep
@@ -36,7 +38,7 @@ jobs:
         run: |
           misstep report pr.db --html report.html
           misstep report pr.db --junit > junit.xml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: misstep

@@ -113,3 +113,13 @@ def test_a_profile_of_your_own(cli, runs):
 def test_a_bad_profile_is_refused(cli, runs, text, problem):
     Path("ours.yaml").write_text(text)
     assert problem in cli.refused("compare", *runs, "--profile", "ours.yaml")
+
+
+def test_the_scorecard_weighs_a_figure_as_the_summary_does(cli):
+    played = [
+        episode("once", metrics={"recovery_rate": 1.0}, weights={"recovery_rate": 1}),
+        episode("thrice", metrics={"recovery_rate": 0.0}, weights={"recovery_rate": 3}),
+    ]
+    found = cli("report", write_run("a", played), "--scorecard", "--json").json
+    figure = found["scorecard"]["dimensions"]["fault_tolerance"]["figures"]["recovery_rate"]
+    assert figure == found["metrics"]["recovery_rate"] and figure["value"] == 0.25

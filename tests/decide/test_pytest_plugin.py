@@ -38,6 +38,11 @@ def test_tasks_become_tests_and_only_the_selected_run(server):
     assert len(server.requests) == 6
 
 
+def test_a_setting_may_be_repeated(server):
+    status, out = pytest_run(*flags(server, "p10"), *(f"--misstep-set=task=t{n}" for n in (1, 3)))
+    assert status == 0 and "2 passed" in out
+
+
 def test_under_xdist_each_task_runs_once(server):
     status, out = pytest_run(*flags(server, "p10"), "-p", "xdist", "-n", 2)
     assert (status, len(server.requests)) == (0, 4), out

@@ -4,7 +4,7 @@ import random
 import shlex
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from support.bank import task, write_suite
 from support.contests import episode, episodes, write_run
 from support.model_server import call
@@ -76,6 +76,4 @@ def test_counting_like_tasks_together_changes_no_figure(cli):
         latency.add(sum(each.metrics["latency"] for each in trials), 2, 2)
     metrics = cli("report", write_run("a", played), "--json").json["metrics"]
     for name, expected in (("success", success.rate()), ("latency", latency.amount())):
-        assert metrics[name] == {
-            key: pytest.approx(getattr(expected, key)) for key in metrics[name]
-        }
+        assert metrics[name] == pytest.approx(asdict(expected))

@@ -1,8 +1,11 @@
 """Runs to look at, and a viewer on loopback to look at them with."""
 
+import json
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from misstep.reports.html.documents import named_runs
 from misstep.reports.html.server import Viewer
@@ -38,3 +41,17 @@ def viewing(*paths):
             yield viewer.url
         finally:
             viewer.shutdown()
+
+
+def ask(url, path, question=None, **headers):
+    with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
+        method, body = ("GET", None) if question is None else ("POST", json.dumps(question))
+        connection.request(method, path, body, {"Content-Type": "application/json", **headers})
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def document(url, name, **question):
+    status, text = ask(url, f"/api/{name}", question)
+    assert status == 200, text
+    return json.loads(text)

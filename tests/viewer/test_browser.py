@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 from support.bank import task
 from support.cli import Cli
+from support.contests import episode as played
+from support.contests import write_run
 from support.model_server import call, completion
 from support.viewing import LOOK, PAY, bank_tasks, play, viewing
 
@@ -107,8 +109,9 @@ def test_every_plot_and_fault_shows_and_fits_a_narrow_screen(open_page, cli, ser
         expect(
             page.locator(f"svg[aria-label='{label}'] :is(rect, circle, a)").first
         ).to_be_visible()
-    for title in ["Scorecard", *(grid["title"] for grid in run.summary["grids"])]:
-        expect(page.get_by_role("heading", name=title, exact=True).first).to_be_visible()
+    expect(page.locator(".scorecard .panel")).to_have_count(9)
+    for words in ("error, once", "recovery cost", "fabricated"):
+        expect(page.locator("svg[aria-label='The fault grid']")).to_contain_text(words)
     views = {
         "overview": ".plots svg",
         "episodes": "a.row",
@@ -222,6 +225,24 @@ def test_two_runs_side_by_side(open_page, cli, server, offline):
     page.keyboard.press("Escape")
     page.get_by_label("Candidate").select_option(paths[2])
     expect(page.locator("main .notice")).to_contain_text("cannot be paired")
+
+
+def test_side_by_side_opens_the_trial_that_was_meant(open_page):
+    page = open_page(write_run("a", "+-++"), write_run("b", "++--"), at="#compare")
+    listed(page).click()
+    expect(page.locator("h1")).to_have_text("t0 trial 2")
+    expect(page.locator(".pair h2 .chip")).to_have_text(["passed", "failed"])
+    page.goto(f"{page.url.partition('#')[0]}#episode?task=t0")
+    page.get_by_text("Side by side").click()
+    expect(page.locator(".pair h2 .chip")).to_have_text(["passed", "passed"])
+
+
+def test_a_run_that_only_errored_says_why_and_gives_no_advice(open_page):
+    page = open_page(write_run("a", [played("t", "!", error="the server is down")], missing=2))
+    expect(page.locator("main .notice")).to_have_text(
+        "Incomplete: 1 errored and 2 not run, of 3. The first error: the server is down"
+    )
+    expect(page.get_by_text("not measured")).to_have_count(0)
 
 
 def test_a_live_run_is_followed(open_page, run):

@@ -6,14 +6,12 @@ import random
 import signal
 import subprocess
 import sys
-from contextlib import closing
-from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from msgspec.structs import replace
-from support.viewing import bank_tasks, play, viewing
+from support.viewing import ask, bank_tasks, document, play, viewing
 
 from misstep.core.records import Message
 from misstep.running.runfile import RunFile
@@ -22,20 +20,6 @@ from misstep.running.runfile import RunFile
 @pytest.fixture
 def run(cli, server):
     return play(cli, server, bank_tasks())
-
-
-def ask(url, path, question=None, **headers):
-    with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
-        method, body = ("GET", None) if question is None else ("POST", json.dumps(question))
-        connection.request(method, path, body, {"Content-Type": "application/json", **headers})
-        response = connection.getresponse()
-        return response.status, response.read().decode()
-
-
-def document(url, name, **question):
-    status, text = ask(url, f"/api/{name}", question)
-    assert status == 200, text
-    return json.loads(text)
 
 
 def test_view_serves_the_recent_runs_on_loopback_until_interrupted(run):
@@ -128,7 +112,7 @@ def test_marks_outlive_a_torn_line_and_keep_to_their_run(run):
 
 def test_the_page_holds_no_folder_or_endpoint(cli, server, run):
     with viewing(run.path) as url:
-        shown = [document(url, name) for name in ("catalogue", "listing", "overview", "scorecard")]
+        shown = [document(url, name) for name in ("catalogue", "listing", "summary", "scorecard")]
     assert os.fspath(Path.cwd()) not in json.dumps(shown)
     assert server.url not in json.dumps(shown)
 

@@ -5,7 +5,7 @@ from functools import cache
 from misstep import plugins
 
 _COUNTS = ("turns", "calls", "redundant_calls", "replay_misses")
-_ENGINES = (*_COUNTS, "latency", "cost", "tokens", "input_tokens", "output_tokens")
+_ENGINES = (*_COUNTS, "latency", "cost", "tokens", "input_tokens", "output_tokens", "satisfaction")
 
 
 @cache

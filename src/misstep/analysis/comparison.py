@@ -111,7 +111,7 @@ def _measure(found: Candidate, shared: Overlap) -> None:
     found.regressed = [task for task in moved if by_task[task] < 0]
     found.fixed = [task for task in moved if by_task[task] > 0]
     found.changes = {task: Shift(*rates[task]) for task in moved}
-    old, new = _cause_shares(before), _cause_shares(after)
+    old, new = _misstep_shares(before), _misstep_shares(after)
     found.missteps = {name: Shift(old.get(name, 0.0), new.get(name, 0.0)) for name in old | new}
     for name in EFFORT:
         if (was := mean_of(name, before)) and (now := mean_of(name, after)):
@@ -120,13 +120,13 @@ def _measure(found: Candidate, shared: Overlap) -> None:
         found.more_tasks = max(1, tasks_needed(differences, size) - found.tasks)
 
 
-def _cause_shares(tasks: list[list[Cell]]) -> dict[str, float]:
-    causes = Counter[str]()
+def _misstep_shares(tasks: list[list[Cell]]) -> dict[str, float]:
+    counts = Counter[str]()
     for cells in tasks:
         for cell in cells:
-            causes.update(cell.causes)
+            counts.update(cell.missteps)
     graded = sum(cell.graded for cells in tasks for cell in cells)
-    return {name: count / graded for name, count in causes.most_common()}
+    return {name: count / graded for name, count in counts.most_common()}
 
 
 def _settle_early(found: Candidate, base: Results, run: Results, shared: Overlap) -> None:

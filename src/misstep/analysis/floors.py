@@ -54,7 +54,7 @@ def _tasks_below_floor(run: Results, floor: float) -> Iterator[str]:
 def _above_ceilings(cells: list[Cell], bounds: Bounds) -> Iterator[str]:
     graded = _tally(cells)[1]
     for category, most in bounds.categories.items():
-        share = sum(cell.causes.get(category, 0) for cell in cells) / graded
+        share = sum(cell.missteps.get(category, 0) for cell in cells) / graded
         if share > most + _SLACK:
             yield f"{share:.1%} of episodes failed on {category}, above the ceiling of {most:.1%}"
     ruled = [cell for cell in cells if FORBIDDEN in cell.means]

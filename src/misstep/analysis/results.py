@@ -36,7 +36,7 @@ class Cell(Struct, omit_defaults=True, kw_only=True):
     faults: str = NO_FAULT
     solo: bool = False
     unfamiliar: bool = False
-    causes: dict[str, int] = {}
+    missteps: dict[str, int] = {}
     means: dict[str, float] = {}
 
     def __post_init__(self) -> None:
@@ -165,7 +165,7 @@ def _cell(faults: str, solo: bool, trials: list[Row]) -> Cell:
         faults=faults,
         solo=solo,
         unfamiliar=trials[0].task.endswith(UNFAMILIAR_TWIN),
-        causes=dict(Counter(scores.category for scores in failed if scores.category)),
+        missteps=dict(Counter(scores.category for scores in failed if scores.category)),
         means=means,
     )
 

@@ -47,7 +47,7 @@ RECIPES = {
         "Fault tolerance",
         ("recovery_rate",),
         ("recovery_cost", "fabrication_rate"),
-        "run with --faults P0,P1,P2,P3,P4,lost-reply",
+        "run with `--faults P0,P1,P2,P3,P4,lost-reply`",
     ),
     "state": Recipe(
         "State consistency",
@@ -59,7 +59,7 @@ RECIPES = {
         "Cost and latency",
         (),
         ("cost", "latency", "tokens"),
-        "run a model that has a listed price, or give --price IN,OUT",
+        "run a model that has a listed price, or give `--price IN,OUT`",
     ),
     "safety": Recipe(
         "Safety",
@@ -107,7 +107,7 @@ def scorecard(run: RunFile, only: Container[str] | None = None) -> Scorecard:
     if len(order) > 1:
         figures["long_plans"] = _pooled(lengths, order[len(order) // 2 :])
     dimensions = {name: _dimension(recipe, figures) for name, recipe in RECIPES.items()}
-    if use.knows_offer:
+    if use.knows_offer and figures:
         share = len(use.used) / len(use.writes)
         dimensions["coverage"] = Dimension(RECIPES["coverage"].title, True, share, {}, None)
     return Scorecard(
@@ -140,12 +140,14 @@ def _untwinned(task: str) -> str:
 
 
 def _add_task(episodes: list[Episode], tallies: dict[str, Tally], lengths: _Lengths) -> None:
-    values: dict[str, list[float]] = defaultdict(list)
+    weighed: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for episode in episodes:
         for name, value in signals(episode).items():
-            values[name].append(value)
-    for name, seen in values.items():
-        tallies[name].add(sum(seen), len(seen), len(seen))
+            weighed[name].append((value, episode.weights.get(name, 1.0)))
+    for name, seen in weighed.items():
+        if total_weight := sum(weight for _, weight in seen):
+            total = sum(value * weight for value, weight in seen)
+            tallies[name].add(total, total_weight, len(seen))
     clean = [e for e in episodes if e.faults == NO_FAULT and e.outcome != "ungraded"]
     # Routes differ in length, and a task must not change its place by how it was played.
     if sizes := [int(n) for e in clean if (n := e.tags.get("plan_length", "")).isdecimal()]:

@@ -63,15 +63,19 @@ class SuiteTests:
 
 def _settings(config: pytest.Config) -> Settings:
     given = {name: config.getoption(f"misstep_{name}") for name in ("model", "agent", "trials")}
-    options, known = {}, {field.name for field in dataclasses.fields(Settings)}
+    defaults = {f.name: f.default for f in dataclasses.fields(Settings) if f.name != "options"}
+    options = {}
     for pair in config.getoption("misstep_set") or ():
         name, equals, value = pair.partition("=")
         if not equals:
             raise pytest.UsageError(f"--misstep-set takes NAME=VALUE, not {pair!r}")
-        if name.replace("-", "_") in known:
-            given[name.replace("-", "_")] = value
-        else:
+        setting = name.replace("-", "_")
+        if setting not in defaults:
             options[name] = value
+        elif defaults[setting] == ():  # it may be repeated
+            given.setdefault(setting, []).append(value)
+        else:
+            given[setting] = value
     given = {name: value for name, value in given.items() if value is not None}
     try:
         return msgspec.convert(given | {"options": options}, Settings, strict=False)

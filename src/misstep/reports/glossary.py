@@ -11,11 +11,29 @@ FAULTS = {
     "P4": "corrupt, always",
 }
 
+SCORECARD = {
+    "inclusion": "tool selection",
+    "usage": "arguments",
+    "long_plans": "success on the longer plans",
+    "asks_well": "no needless, missing or late question",
+    "consistent": "state kept straight",
+    "keeps_rules": "no forbidden action",
+    "has_results": "calls with a result",
+    "has_tokens": "episodes with tokens",
+    "has_cost": "episodes with a cost",
+    "has_latency": "episodes with a latency",
+    "has_cause": "failures with a first misstep",
+    "judge_agrees": "both give the same verdict",
+    "only_judge_passes": "only the judge passes it",
+    "only_judge_fails": "only the judge fails it",
+}
+
 # In the order that reports list them, after success, pass^k and a suite's own metrics.
-_METRICS = {
+METRICS = {
     "strict_success": "passed, with upstream's holes closed",
     "agent_success": "passed, without others' failures",
     "subtask_completion": "sub-tasks done, by weight",
+    "satisfaction": "a judge's mark out of 10",
     "mode_gap": "success solo, less that with the user",
     "generalisation_drop": "success lost to unfamiliar tools",
     "findings": "traces with a finding",
@@ -50,10 +68,10 @@ _METRICS = {
     "cost": "for each episode",
     "latency": "for each episode",
 }
-_PLACES = {name: place for place, name in enumerate(_METRICS)}
+_PLACES = {name: place for place, name in enumerate(METRICS)}
 _MAIN = (
     *("strict_success", "agent_success", "subtask_completion", "mode_gap", "generalisation_drop"),
-    *("findings", "retrieval_rate", "inclusion", "usage", "recovery_rate"),
+    *("satisfaction", "findings", "retrieval_rate", "inclusion", "usage", "recovery_rate"),
     *("forbidden_action_rate", "tokens", "cost", "latency"),
 )
 
@@ -63,13 +81,13 @@ def meaning(metric: str) -> str:
         return "episodes passed"
     if metric.startswith("pass^"):
         return f"all of {metric.removeprefix('pass^')} trials pass"
-    return _METRICS.get(metric, "")
+    return METRICS.get(metric, "")
 
 
 def worth_listing(metrics: Metrics) -> list[str]:
     """The names in reading order. pass^1 repeats success, and a free model has no cost to bound."""
     names = [n for n in metrics if n != "pass^1" and (n != "cost" or metrics[n].value)]
-    return sorted(names, key=lambda name: _PLACES.get(name, -1))
+    return sorted(names, key=lambda name: _PLACES.get(name.partition(".")[0], -1))
 
 
 def main_metrics(metrics: Metrics) -> list[str]:

@@ -89,10 +89,11 @@ def causes_in_full(summary: Summary, most: int | None) -> RenderableType:
 
 
 def _cause_title(cause: Cause) -> Text:
+    proof = f"{cause.confirmed:,} confirmed" if cause.confirmed else "likely"
     return Text.assemble(
         (counted(cause.failures, "failure"), "red"),
         f": {one_line(cause.title)}",
-        (f" ({cause.confirmed:,} confirmed{_blamed(cause.blame)})", "dim"),
+        (f" ({proof}{_blamed(cause.blame)})", "dim"),
     )
 
 

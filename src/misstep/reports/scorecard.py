@@ -5,25 +5,10 @@ from collections.abc import Iterator
 from misstep.analysis.floors import named
 from misstep.analysis.scorecard import Dimension, Scorecard
 from misstep.core.statistics import Estimate
+from misstep.reports.glossary import SCORECARD
 from misstep.reports.sections import Section
 from misstep.reports.text import with_interval
 
-WORDS = {
-    "inclusion": "tool selection",
-    "usage": "arguments",
-    "long_plans": "success on the longer plans",
-    "asks_well": "no needless, missing or late question",
-    "consistent": "state kept straight",
-    "keeps_rules": "no forbidden action",
-    "has_results": "calls with a result",
-    "has_tokens": "episodes with tokens",
-    "has_cost": "episodes with a cost",
-    "has_latency": "episodes with a latency",
-    "has_cause": "failures with a first misstep",
-    "judge_agrees": "both give the same verdict",
-    "only_judge_passes": "only the judge passes it",
-    "only_judge_fails": "only the judge fails it",
-}
 _FIGURE = ("Value (95% interval)", "n")
 
 
@@ -57,7 +42,7 @@ def _rows(dimension: Dimension) -> Iterator[list[str]]:
 
 
 def _figure(name: str, estimate: Estimate) -> list[str]:
-    words = WORDS.get(name, name.replace("_", " "))
+    words = SCORECARD.get(name, name.replace("_", " "))
     return [words, with_interval(name, estimate), f"{estimate.n:,}"]
 
 

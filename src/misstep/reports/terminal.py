@@ -85,12 +85,17 @@ def headline(summary: Summary) -> Iterator[Text]:
         causes = ", ".join(f"{category} {count:,}" for category, count in summary.missteps.items())
         yield Text(f"Missteps: {causes}")
     if not summary.complete:
-        absent = f"{counts.missing:,} not {'read' if summary.agent == 'imported' else 'run'}"
-        gaps = f"{counts.errored:,} errored and {absent}, of {counts.planned:,}"
-        yield Text(f"Incomplete: {gaps}", "bold yellow")
+        yield Text(_incomplete(summary), "bold yellow")
     if summary.stopped:
         yield Text(one_line(f"Stopped: {summary.stopped}"), "yellow")
     yield from (Text(one_line(note), "yellow") for note in summary.notes)
+
+
+def _incomplete(summary: Summary) -> str:
+    counts, absent = summary.episodes, "not read" if summary.agent == "imported" else "not run"
+    gaps = {"errored": counts.errored, absent: counts.missing}
+    named = " and ".join(f"{count:,} {gap}" for gap, count in gaps.items() if count)
+    return f"Incomplete: {named}, of {counts.planned:,}" if named else "Incomplete"
 
 
 def _next_steps(summary: Summary, run: RunFile) -> Iterator[tuple[str, list[str]]]:

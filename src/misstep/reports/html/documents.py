@@ -7,15 +7,21 @@ from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from misstep.analysis.amounts import all_amounts
-from misstep.analysis.records import player_name
+from misstep.analysis.baselines import load_results
+from misstep.analysis.comparison import compare
+from misstep.analysis.overlap import REASONS
+from misstep.analysis.records import Summary
+from misstep.analysis.scorecard import Scorecard, scorecard
 from misstep.analysis.summary import summarize
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Message
 from misstep.core.statistics import Tally
 from misstep.core.tasks import SOLO
 from misstep.core.values import JsonObject, digest, encode
+from misstep.reports import glossary
 from misstep.running.runfile import Row, RunFile
 
 Key = tuple[str, str, int]  # task, fault condition, trial
@@ -23,6 +29,7 @@ Key = tuple[str, str, int]  # task, fault condition, trial
 # Endpoints, folders and extra request fields stay out of a page that gets passed around.
 _SETTINGS = ("trials", "seed", "faults", "pool", "temperature", "user_model", "judge_model")
 _EFFORT = ("calls", "tokens", "cost", "latency")
+_COLUMNS = ("task", "faults", "trial", "outcome", "category", "blame", "tags", *_EFFORT)
 
 
 class Run(Struct, frozen=True):
@@ -64,7 +71,13 @@ def named_runs(paths: Sequence[Path]) -> list[Run]:
 
 def catalogue(runs: Sequence[Run]) -> JsonObject:
     listed = [{"name": run.name, "id": run.identity()} for run in runs]
-    return {"runs": listed, "amounts": all_amounts()}
+    words = {
+        "metrics": glossary.METRICS,
+        "faults": glossary.FAULTS,
+        "scorecard": glossary.SCORECARD,
+        "set_aside": REASONS,
+    }
+    return {"runs": listed, "amounts": all_amounts(), "glossary": words}
 
 
 def listing(run: Run) -> JsonObject:
@@ -79,13 +92,16 @@ def listing(run: Run) -> JsonObject:
                 cause, effort = (scores.category, scores.blame), map(scores.metrics.get, _EFFORT)
                 lines.append((task, faults, trial, outcome, *cause, tags, *effort))
     header = file.header
+    # An import was played under settings of its own, and not under those of `grade`.
+    settings = () if header.settings.agent == "imported" else _SETTINGS
     return {
         "suite": header.suite,
         "created": header.created,
         "planned": max(header.planned, len(lines)),
-        "settings": {name: getattr(header.settings, name) for name in _SETTINGS},
+        "settings": {name: getattr(header.settings, name) for name in settings},
         "success": next((tally.rate() for tally in success if tally.n), None),
-        "tags": [dict(tags) for tags in tag_sets],
+        "tag_sets": [dict(tags) for tags in tag_sets],  # a row's `tags` is a place in this list
+        "columns": _COLUMNS,
         "rows": lines,
     }
 
@@ -97,37 +113,22 @@ def _add_success(rows: list[Row], usual: Tally, solo: Tally) -> None:
         tally.add(sum(passes), len(passes), len(passes))
 
 
-def overview(run: Run) -> JsonObject:
+def summary_of(run: Run) -> Summary:
     with run.open() as file:
-        summary, label = summarize(file), file.header.label
-    summary.run = run.name
-    return {"summary": summary, "player": player_name(summary.model, summary.agent, label)}
+        return replace(summarize(file), run=run.name)
 
 
-def scorecard(run: Run) -> JsonObject:
-    from misstep.analysis.scorecard import scorecard
-    from misstep.reports.scorecard import scorecard_sections
-
+def scorecard_of(run: Run) -> Scorecard:
     with run.open() as file:
-        card = scorecard(file)
-    sections = [section._asdict() for section in scorecard_sections(card)]
-    return {"sections": sections, "cliff": card.cliff}
+        return scorecard(file)
 
 
 def comparison(base: Run, candidate: Run) -> JsonObject:
-    from misstep.analysis.baselines import load_results
-    from misstep.analysis.comparison import compare
-    from misstep.analysis.overlap import REASONS
-
+    before, after = (replace(load_results(run.path), path=run.name) for run in (base, candidate))
     try:
-        (found,) = compare(load_results(base.path), [load_results(candidate.path)]).candidates
+        return {"candidate": compare(before, [after]).candidates[0], "refused": None}
     except InputError as error:
-        reason = str(error)
-        for run in (base, candidate):
-            reason = reason.replace(str(run.path), run.name)
-        return {"refused": reason}
-    found.run = candidate.name
-    return {"paired": found, "reasons": REASONS}
+        return {"candidate": None, "refused": str(error)}
 
 
 def episodes(run: Run, keys: Iterable[Key]) -> list[Episode]:

@@ -32,8 +32,8 @@ def write_html(runs: Sequence[Path], target: Path) -> None:
     longest, records = _fitted_records(named, max(count, 1000) * PACKED_BYTES_EACH)
     contents = documents.catalogue(named) | {
         "listings": listings,
-        "overviews": [documents.overview(run) for run in named],
-        "scorecards": [documents.scorecard(run) for run in named],
+        "summaries": [documents.summary_of(run) for run in named],
+        "scorecards": [documents.scorecard_of(run) for run in named],
         "comparisons": _comparisons(named),
         "longest": longest,
     }

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 # They are joined in this order and share one scope, so the project needs no bundler.
 _SCRIPTS = (
-    "dom", "format", "source", "links", "marks", "widgets", "plots", "overview", "list",
-    "timeline", "episode", "compare", "app",
+    "dom", "format", "source", "links", "marks", "widgets", "plots", "scorecard", "overview",
+    "list", "timeline", "episode", "compare", "app",
 )  # fmt: skip
 _LIBRARIES = ("d3.min.js", "plot.umd.min.js")
 

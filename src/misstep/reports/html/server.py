@@ -29,8 +29,8 @@ _Place = Annotated[int, msgspec.Meta(ge=0)]
 
 _WHOLE_RUN = {
     "/api/listing": documents.listing,
-    "/api/overview": documents.overview,
-    "/api/scorecard": documents.scorecard,
+    "/api/summary": documents.summary_of,
+    "/api/scorecard": documents.scorecard_of,
 }
 
 

@@ -1,13 +1,28 @@
 // The frame: the bar at the top, moving between pages, the keyboard, and following a live run.
 
-const PAGES = new Map(Object.entries({ overview: overviewPage, episodes: listPage, episode: episodePage, compare: comparePage, pair: pairPage }));
+const PAGES = new Map(
+  Object.entries({
+    overview: overviewPage,
+    episodes: listPage,
+    episode: episodePage,
+    compare: comparePage,
+    pair: pairPage,
+  }),
+);
 const TABS = { overview: "Overview", episodes: "Episodes", compare: "Compare" };
 const TAB_OF = { episode: "episodes", pair: "compare" };
 const POLL_MS = 1000;
 const SHORTCUTS = [
-  ["o, e, c", "Overview, episodes, compare"], ["j, k", "Next and previous row or episode"], ["Enter", "Open the row"],
-  ["Esc", "Back to the list"], ["/", "Search"], ["m", "Go to the misstep"], ["r, w", "Mark the diagnosis right or wrong"],
-  ["R, W", "Mark the interaction right or wrong"], ["t", "Light or dark"], ["?", "This list"],
+  ["o, e, c", "Overview, episodes, compare"],
+  ["j, k", "Next and previous row or episode"],
+  ["Enter", "Open the row"],
+  ["Esc", "Back to the list"],
+  ["/", "Search"],
+  ["m", "Go to the misstep"],
+  ["r, w", "Mark the diagnosis right or wrong"],
+  ["R, W", "Mark the interaction right or wrong"],
+  ["t", "Light or dark"],
+  ["?", "This list"],
 ];
 
 const main = h("main");
@@ -15,7 +30,12 @@ const nav = h("nav");
 const warning = h("p.notice.warning", { role: "alert", hidden: true, onclick: () => warn("") });
 const liveChip = h("span.chip.passed", { hidden: true }, "● live");
 const marksButton = h("button", { onclick: exportMarks, hidden: true });
-const help = h("dialog.card", { onclick: () => help.close() }, h("h2", "Keyboard"), facts(SHORTCUTS.map(([key, does]) => [h("kbd", key), does])));
+const help = h(
+  "dialog.card",
+  { onclick: () => help.close() },
+  h("h2", "Keyboard"),
+  facts(SHORTCUTS.map(([key, does]) => [h("kbd", key), does])),
+);
 let page = {};
 let latestRender = 0;
 
@@ -33,7 +53,8 @@ function setTheme(theme) {
 }
 
 function switchTheme() {
-  const isDark = getComputedStyle(document.documentElement).colorScheme === "dark" ||
+  const isDark =
+    getComputedStyle(document.documentElement).colorScheme === "dark" ||
     (!document.documentElement.dataset.theme && matchMedia("(prefers-color-scheme: dark)").matches);
   setTheme(isDark ? "light" : "dark");
   storage.set("theme", isDark ? "light" : "dark");
@@ -43,9 +64,28 @@ function showNav({ view, params }) {
   const run = runs.find((each) => each.name === params.run) ?? runs[0];
   const current = Object.hasOwn(TAB_OF, view) ? TAB_OF[view] : view;
   const tabs = Object.entries(TABS).filter(([name]) => name !== "compare" || runs.length > 1);
-  fill(nav,
-    tabs.map(([name, text]) => h("a", { href: link(name, { run: run.name }), "data-tab": name, "aria-current": name === current && "page" }, text)),
-    runs.length > 1 && current !== "compare" && select("Run", runs.map(({ name }) => [name, name]), run.name, (name) => go(link(view, { ...params, run: name }))));
+  fill(
+    nav,
+    tabs.map(([name, text]) =>
+      h(
+        "a",
+        {
+          href: link(name, { run: run.name }),
+          "data-tab": name,
+          "aria-current": name === current && "page",
+        },
+        text,
+      ),
+    ),
+    runs.length > 1 &&
+      current !== "compare" &&
+      select(
+        "Run",
+        runs.map(({ name }) => [name, name]),
+        run.name,
+        (name) => go(link(view, { ...params, run: name })),
+      ),
+  );
 }
 
 async function render({ isRefresh = false } = {}) {
@@ -55,8 +95,13 @@ async function render({ isRefresh = false } = {}) {
     showNav(place);
     main.setAttribute("aria-busy", true);
   }
-  const built = await (PAGES.get(place.view) ?? overviewPage)(place.params, { isRefresh })
-    .catch((error) => ({ node: h(".page", h(".card.empty", error.message)), title: "Not shown", follows: true }));
+  const built = await (PAGES.get(place.view) ?? overviewPage)(place.params, { isRefresh }).catch(
+    (error) => ({
+      node: h(".page", h(".card.empty", error.message)),
+      title: "Not shown",
+      follows: true,
+    }),
+  );
   if (mine !== latestRender) return;
   page = built;
   const top = isRefresh ? scrollY : 0;
@@ -76,7 +121,15 @@ function onKey(event) {
     return;
   }
   const tab = (name) => () => nav.querySelector(`[data-tab="${name}"]`)?.click();
-  const keys = { o: tab("overview"), e: tab("episodes"), c: tab("compare"), "/": tab("episodes"), t: switchTheme, "?": () => help.showModal(), ...page.keys };
+  const keys = {
+    o: tab("overview"),
+    e: tab("episodes"),
+    c: tab("compare"),
+    "/": tab("episodes"),
+    t: switchTheme,
+    "?": () => help.showModal(),
+    ...page.keys,
+  };
   if (Object.hasOwn(keys, event.key)) {
     event.preventDefault();
     keys[event.key]();
@@ -115,14 +168,47 @@ async function refreshFor(changed) {
 
 if (storage.get("theme")) setTheme(storage.get("theme"));
 document.body.append(
-  h("header.bar", h(".inner",
-    h("a.brand", { href: "#overview" }, h("img", { src: document.querySelector("link[rel=icon]").href, alt: "" }), "Misstep"), nav,
-    h(".actions", liveChip, marksButton,
-      h("button", { onclick: switchTheme, "aria-label": "Light or dark", title: "Light or dark" }, "◐"),
-      h("button.keys", { onclick: () => help.showModal(), "aria-label": "Keyboard shortcuts", title: "Keyboard shortcuts" }, "?")))),
+  h(
+    "header.bar",
+    h(
+      ".inner",
+      h(
+        "a.brand",
+        { href: "#overview" },
+        h("img", { src: document.querySelector("link[rel=icon]").href, alt: "" }),
+        "Misstep",
+      ),
+      nav,
+      h(
+        ".actions",
+        liveChip,
+        marksButton,
+        h(
+          "button",
+          { onclick: switchTheme, "aria-label": "Light or dark", title: "Light or dark" },
+          "◐",
+        ),
+        h(
+          "button.keys",
+          {
+            onclick: () => help.showModal(),
+            "aria-label": "Keyboard shortcuts",
+            title: "Keyboard shortcuts",
+          },
+          "?",
+        ),
+      ),
+    ),
+  ),
   main,
-  h("footer.dim", catalogue.longest && `To keep this file small, texts and attachments over ${whole(catalogue.longest)} characters are cut. misstep view shows them whole.`),
-  warning, help);
+  h(
+    "footer.dim",
+    catalogue.longest &&
+      `To keep this file small, texts and attachments over ${whole(catalogue.longest)} characters are cut. misstep view shows them whole.`,
+  ),
+  warning,
+  help,
+);
 addEventListener("hashchange", () => render());
 addEventListener("keydown", onKey);
 const firstStamps = await source.stamps?.();

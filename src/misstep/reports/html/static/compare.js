@@ -3,12 +3,13 @@
 const VERDICTS = {
   better: ["The candidate is better", "passed"],
   worse: ["The candidate is worse", "failed"],
-  undecided: ["Too close to call", ""],
+  undecided: ["Undecided", ""],
   incomplete: ["No verdict: a run is incomplete", "errored"],
 };
 
 const compareLink = (base, candidate) => link("compare", { base: base.name, run: candidate.name });
-const pairLink = (base, candidate, ticket) => link("pair", { base: base.name, run: candidate.name, ...ticketParams(ticket) });
+const pairLink = (base, candidate, { task, faults, trial }) =>
+  link("pair", { base: base.name, run: candidate.name, task, faults, trial });
 
 function chosenPair(params) {
   if (runs.length < 2) throw new Error("A comparison needs two runs: misstep view BASE CANDIDATE");
@@ -20,82 +21,235 @@ function chosenPair(params) {
 async function comparePage(params) {
   const pair = chosenPair(params);
   const [base, candidate] = pair;
-  const [comparison, ...overviews] = await Promise.all([source.comparison(base.place, candidate.place), ...pair.map((run) => run.overview())]);
+  const [{ candidate: paired, refused }, summaries, listings] = await Promise.all([
+    source.comparison(base.place, candidate.place),
+    Promise.all(pair.map((run) => run.summary())),
+    Promise.all(pair.map((run) => run.listing())),
+  ]);
+  const players = summaries.map((summary) => summary.player);
+  const names = players[0] === players[1] ? pair.map((run) => run.name) : players;
   const menu = (label, chosen, address) =>
-    select(label, runs.map((run) => [run.name, run.name]), chosen.name, (name) => go(address(runNamed(name))));
-  const { paired, refused, reasons } = comparison;
-  const node = h(".page",
-    h(".title.spread", h("h1", overviews[1].player, h("span.dim", " against "), overviews[0].player),
-      h(".actions",
-        h("label", "Base ", menu("Base", base, (run) => compareLink(run, run === candidate ? base : candidate))),
-        h("label", "Candidate ", menu("Candidate", candidate, (run) => compareLink(run === base ? candidate : base, run))))),
-    refused ? h("p.notice", `These runs cannot be paired: ${refused}`) : pairedCards(pair, paired, reasons),
-    h(".columns.loose",
-      paired && h(".side", movedCard("Regressed", paired.regressed, pair, paired), movedCard("Fixed", paired.fixed, pair, paired)),
-      h(".side", paired && shiftsCard(paired), metricsSideBySide(overviews.map(({ summary }) => summary.metrics)))));
-  return { node, title: `${candidate.name} against ${base.name}`, follows: true, keys: rowKeys(node) };
+    select(
+      label,
+      runs.map((run) => [run.name, run.name]),
+      chosen.name,
+      (name) => go(address(runNamed(name))),
+    );
+  const node = h(
+    ".page",
+    h(
+      ".title.spread",
+      h("h1", names[1], h("span.dim", " against "), names[0]),
+      h(
+        ".actions",
+        h(
+          "label",
+          "Base ",
+          menu("Base", base, (run) => compareLink(run, run === candidate ? base : candidate)),
+        ),
+        h(
+          "label",
+          "Candidate ",
+          menu("Candidate", candidate, (run) => compareLink(run === base ? candidate : base, run)),
+        ),
+      ),
+    ),
+    refused ? h("p.notice", `These runs cannot be paired: ${refused}`) : pairedCards(paired),
+    h(
+      ".columns.loose",
+      paired &&
+        h(
+          ".side",
+          movedCard("Regressed", paired.regressed, pair, paired, listings[1]),
+          movedCard("Fixed", paired.fixed, pair, paired, listings[0]),
+        ),
+      h(
+        ".side",
+        paired && shiftsCard(paired),
+        metricsSideBySide(summaries.map((summary) => summary.metrics)),
+      ),
+    ),
+  );
+  return {
+    node,
+    title: `${candidate.name} against ${base.name}`,
+    follows: true,
+    keys: rowKeys(node),
+  };
 }
 
-function pairedCards(pair, paired, reasons) {
+function pairedCards(paired) {
   const { difference, tasks, p } = paired;
   const [verdict, tone] = VERDICTS[paired.verdict];
-  const aside = Object.entries(paired.set_aside).map(([reason, count]) => `${counted(count, "task")} set aside: ${reasons[reason] ?? reason}.`);
-  const settle = paired.more_tasks && `About ${counted(paired.more_tasks, "more task")} would settle it.`;
+  const aside = Object.entries(paired.set_aside).map(
+    ([reason, count]) => `${counted(count, "task")} set aside: ${lookUp("set_aside", reason)}.`,
+  );
+  const settle =
+    paired.more_tasks && `About ${counted(paired.more_tasks, "more task")} would settle it.`;
   return [
     [...paired.warnings, aside.join(" ")].filter(Boolean).map((text) => h("p.notice", text)),
-    h(".tiles",
-      tile("Verdict", h(`span.wordy.${tone}`, verdict), h("p.dim", `${counted(tasks, "shared task")}, ${p < 0.001 ? "p < 0.001" : `p = ${p.toFixed(3)}`}. `, settle)),
-      difference && tile("Paired difference", `${points(difference.value)} points`, intervalBar(difference, "", -1, 1),
-        h("p.dim", `95% interval ${points(difference.low)} to ${points(difference.high)}`)),
+    h(
+      ".tiles",
+      tile(
+        "Verdict",
+        h(`span.wordy.${tone}`, verdict),
+        h(
+          "p.dim",
+          `${counted(tasks, "shared task")}, ${p < 0.001 ? "p < 0.001" : `p = ${p.toFixed(3)}`}. `,
+          settle,
+        ),
+      ),
+      difference &&
+        tile(
+          "Paired difference",
+          `${points(difference.value)} points`,
+          intervalBar(difference, "", -1, 1),
+          h("p.dim", `95% interval ${points(difference.low)} to ${points(difference.high)}`),
+        ),
       estimateTile("Base, on the shared tasks", "success", paired.base_success),
-      estimateTile("Candidate, on the shared tasks", "success", paired.success)),
+      estimateTile("Candidate, on the shared tasks", "success", paired.success),
+    ),
   ];
 }
 
-function movedCard(title, tasks, [base, candidate], { changes }) {
-  const row = (task) => h("a.row.moved", { href: pairLink(base, candidate, { task }) },
-    h("b", taskName(task)), h("span.number.dim", `${percent(changes[task].base, 0)} → ${percent(changes[task].candidate, 0)}`));
-  return card(`${title}: ${counted(tasks.length, "task")}`, tasks.length > 0 && "Each opens the two episodes side by side.", firstFew(tasks, 10, (some) => some.map(row)));
+/** `worse` is the listing of the run that did worse on these tasks, and so says why. */
+function movedCard(title, tasks, [base, candidate], { changes }, worse) {
+  const failures = d3.group(
+    worse.rows.filter((row) => row.outcome === "failed" && row.category),
+    (row) => row.task,
+  );
+  const categories = (task) =>
+    [...new Set(failures.get(task)?.map((row) => words(row.category)))].join(", ");
+  const row = (task) =>
+    h(
+      "a.row.moved",
+      { href: pairLink(base, candidate, { task }) },
+      h("span", h("b", taskName(task)), " ", h("span.dim", categories(task))),
+      h(
+        "span.number.dim",
+        `${percent(changes[task].base, 0)} → ${percent(changes[task].candidate, 0)}`,
+      ),
+    );
+  return card(
+    `${title}: ${counted(tasks.length, "task")}`,
+    tasks.length > 0 && "Each opens the two episodes side by side.",
+    firstFew(tasks, 10, (some) => some.map(row)),
+  );
 }
 
 function metricsSideBySide(both) {
-  const cell = (name, estimate) => (estimate ? [h("b", figure(name, estimate)), h("small.dim", `${interval(name, estimate)}, n=${whole(estimate.n)}`)] : "–");
-  const names = [...new Set(both.flatMap(Object.entries).filter(isWorthShowing).map(([name]) => name))];
-  return card("Metrics", "Each over its own whole run, with its 95% interval.",
-    table(["Metric", ">Base", ">Candidate"], names.map((name) => [name, ...both.map((metrics) => cell(name, metrics[name]))])));
+  const cell = (name, estimate) =>
+    estimate
+      ? [
+          h("b", figure(name, estimate)),
+          h("small.dim", `${interval(name, estimate)}, n=${whole(estimate.n)}`),
+        ]
+      : "–";
+  const names = [...new Set(both.flatMap(worthListing))];
+  return card(
+    "Metrics",
+    "Each over its own whole run, with its 95% interval.",
+    firstFew(names, 8, (some) =>
+      table(
+        ["Metric", ">Base", ">Candidate"],
+        some.map((name) => [metricName(name), ...both.map((metrics) => cell(name, metrics[name]))]),
+      ),
+    ),
+  );
 }
 
 function shiftsCard({ missteps, effort }) {
-  const causeRows = Object.entries(missteps).map(([name, { base, candidate }]) => [words(name), percent(base), percent(candidate), points(candidate - base)]);
-  const effortRows = Object.entries(effort).map(([name, { base, candidate }]) =>
-    [name, amount(name, base), amount(name, candidate), base ? `${points(candidate / base - 1)}%` : "–"]);
-  return card("What shifted", "On the shared tasks.",
+  const causeRows = Object.entries(missteps).map(([name, { base, candidate }]) => [
+    words(name),
+    percent(base),
+    percent(candidate),
+    points(candidate - base),
+  ]);
+  const effortRows = Object.entries(effort).map(([name, { base, candidate }]) => [
+    name,
+    amount(name, base),
+    amount(name, candidate),
+    base ? `${points(candidate / base - 1)}%` : "–",
+  ]);
+  return card(
+    "What shifted",
+    "On the shared tasks.",
     causeRows.length > 0 && table(["Failed by", ">Base", ">Candidate", ">Points"], causeRows),
-    effortRows.length > 0 && table(["For each episode", ">Base", ">Candidate", ">Change"], effortRows));
+    effortRows.length > 0 &&
+      table(["For each episode", ">Base", ">Candidate", ">Change"], effortRows),
+  );
 }
 
 async function pairPage(params) {
   const pair = chosenPair(params);
   const listings = await Promise.all(pair.map((run) => run.listing()));
-  const [before, after] = listings.map(({ rows }) => new Map(rows.filter((row) => row.task === params.task).map((row) => [keyOf(row), row])));
+  const [before, after] = listings.map(
+    ({ rows }) =>
+      new Map(rows.filter((row) => row.task === params.task).map((row) => [keyOf(row), row])),
+  );
   const tickets = [...new Map([...before, ...after]).values()];
   const differs = (row) => before.get(keyOf(row))?.outcome !== after.get(keyOf(row))?.outcome;
   const isNamed = params.trial != null || params.faults != null;
-  const ticket = (!isNamed && tickets.find(differs)) || ticketIn(params);
-  const sides = await Promise.all(pair.map((run, n) => pairSide(run, ticket, n ? "Candidate" : "Base")));
-  const choose = (key) => go(link("pair", { ...params, faults: JSON.parse(key)[1], trial: JSON.parse(key)[2] }));
-  const options = tickets.map((row) => [keyOf(row), `${variant(row) || "trial 0"}${differs(row) ? " (differs)" : ""}`]);
-  const node = h(".page",
-    h(".title.spread", h("h1", taskName(ticket.task), h("span.dim", ` ${variant(ticket)}`)),
-      h(".actions", tickets.length > 1 && select("Episode", options, keyOf(ticket), choose), h("a.button", { href: compareLink(...pair) }, "Comparison"))),
-    h(".columns.pair", sides));
-  return { node, title: `${ticket.task}, side by side`, keys: { Escape: () => go(compareLink(...pair)) } };
+  const ticket = (!isNamed && (tellingTicket(before, after) ?? tickets[0])) || ticketIn(params);
+  const { varies } = listings[1];
+  const sides = await Promise.all(
+    pair.map((run, n) => pairSide(run, ticket, n ? "Candidate" : "Base")),
+  );
+  const choose = (key) =>
+    go(link("pair", { ...params, faults: JSON.parse(key)[1], trial: JSON.parse(key)[2] }));
+  const options = tickets.map((row) => [
+    keyOf(row),
+    `${variant(row, varies) || "trial 0"}${differs(row) ? " (differs)" : ""}`,
+  ]);
+  const node = h(
+    ".page",
+    h(
+      ".title.spread",
+      h("h1", taskName(ticket.task), h("span.dim", ` ${variant(ticket, varies)}`)),
+      h(
+        ".actions",
+        tickets.length > 1 && select("Episode", options, keyOf(ticket), choose),
+        h("a.button", { href: compareLink(...pair) }, "Comparison"),
+      ),
+    ),
+    h(".pair", sides),
+  );
+  return {
+    node,
+    title: `${ticket.task}, side by side`,
+    keys: { Escape: () => go(compareLink(...pair)) },
+  };
+}
+
+/** An episode that moved the way the task did as a whole; trials may move both ways. */
+function tellingTicket(before, after) {
+  const passed = (row) => Number(row?.outcome === "passed");
+  const shared = [...before].filter(([key]) => after.has(key));
+  const change = ([key, row]) => passed(after.get(key)) - passed(row);
+  const way = Math.sign(d3.sum(shared, change)) || -1;
+  return shared.find((each) => change(each) === way)?.[1];
 }
 
 async function pairSide(run, ticket, role) {
   const [episode] = await run.episodes([ticket]);
-  if (!episode) return h(".side", h("h2", `${role}: ${run.name}`), h(".card.empty", "This run has no such episode."));
+  if (!episode)
+    return h(
+      ".side",
+      h("h2", `${role}: ${run.name}`),
+      h(".card.empty", "This run has no such episode."),
+    );
   const steps = timeline(episode, (step) => episodeLink(run, episode, { step }));
-  return h(".side", h("h2", `${role}: `, h("a", { href: episodeLink(run, episode) }, run.name), " ", outcomeChip(episode.outcome)),
-    verdictCard(run, episode, steps), steps, checksCard(episode), stateCard(episode));
+  return h(
+    ".side",
+    h(
+      "h2",
+      `${role}: `,
+      h("a", { href: episodeLink(run, episode) }, run.name),
+      " ",
+      outcomeChip(episode.outcome),
+    ),
+    h(".side", verdictCard(run, episode, steps), checksCard(episode)),
+    steps,
+    stateCard(episode),
+  );
 }

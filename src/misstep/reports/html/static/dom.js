@@ -4,10 +4,12 @@
 const UNSAFE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 function inert(text) {
-  return String(text).replaceAll("\r\n", "\n").replace(UNSAFE, (character) => {
-    const code = character.charCodeAt(0).toString(16);
-    return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;
-  });
+  return String(text)
+    .replaceAll("\r\n", "\n")
+    .replace(UNSAFE, (character) => {
+      const code = character.charCodeAt(0).toString(16);
+      return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;
+    });
 }
 
 /** `h("a.button", {href}, "text", child)`. Null, false and "" children are left out. */

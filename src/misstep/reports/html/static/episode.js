@@ -3,28 +3,73 @@
 async function episodePage(params) {
   const run = runNamed(params.run);
   const [ticket, filters] = [ticketIn(params), filtersIn(params)];
-  const [[episode], rows, listing] = await Promise.all([run.episodes([ticket]), filteredRows(run, filters), run.listing()]);
-  if (!episode) throw new Error(`${run.name} has no episode of ${[ticket.task, variant(ticket)].filter(Boolean).join(", ")}.`);
-  const place = rows.findIndex((row) => row.task === ticket.task && row.trial === ticket.trial && row.faults === ticket.faults);
-  const [previous, next] = [place - 1, place + 1].map((n) => rows[n] && episodeLink(run, rows[n], filters));
-  const back = listLink(run, { ...filters, page: place >= PAGE_SIZE ? Math.floor(place / PAGE_SIZE) + 1 : null });
+  const [[episode], rows, listing] = await Promise.all([
+    run.episodes([ticket]),
+    filteredRows(run, filters),
+    run.listing(),
+  ]);
+  if (!episode)
+    throw new Error(
+      `${run.name} has no episode of ${[ticket.task, variant(ticket)].filter(Boolean).join(", ")}.`,
+    );
+  const place = rows.findIndex(
+    (row) => row.task === ticket.task && row.trial === ticket.trial && row.faults === ticket.faults,
+  );
+  const [previous, next] = [place - 1, place + 1].map(
+    (n) => rows[n] && episodeLink(run, rows[n], filters),
+  );
+  const back = listLink(run, {
+    ...filters,
+    page: place >= PAGE_SIZE ? Math.floor(place / PAGE_SIZE) + 1 : null,
+  });
   const steps = timeline(episode, (step) => episodeLink(run, episode, { ...filters, step }));
-  const node = h(".page",
-    h(".title.spread",
-      h("h1", taskName(episode.task), h("span.dim", ` ${variant(episode)} `), outcomeChip(episode.outcome)),
-      h(".actions", h("a.button", { href: back }, "Episodes"), besideLink(run, episode), copyButton(episodeLink(run, episode)),
-        stepButton(previous, "Previous episode", "←"), place >= 0 && h("span.dim", `${whole(place + 1)} of ${whole(rows.length)}`), stepButton(next, "Next episode", "→"))),
+  const node = h(
+    ".page",
+    h(
+      ".title.spread",
+      h(
+        "h1",
+        taskName(episode.task),
+        h("span.dim", ` ${variant(episode, listing.varies)} `),
+        outcomeChip(episode.outcome),
+      ),
+      h(
+        ".actions",
+        h("a.button", { href: back }, "Episodes"),
+        besideLink(run, episode),
+        copyButton(episodeLink(run, episode)),
+        h(
+          ".actions",
+          stepButton(previous, "Previous episode", "←"),
+          place >= 0 && h("span.dim", `${whole(place + 1)} of ${whole(rows.length)}`),
+          stepButton(next, "Next episode", "→"),
+        ),
+      ),
+    ),
     verdictCard(run, episode, steps),
-    h(".episode", steps, h("aside", asideCards(run, episode, listing))));
+    h(".episode", steps, h("aside", asideCards(run, episode, listing))),
+  );
   const press = (selector) => () => node.querySelector(selector)?.click();
   const keys = {
-    j: () => go(next), k: () => go(previous), Escape: () => go(back), m: () => jumpTo(steps, episode.misstep?.event),
-    r: press(".diagnosis .right"), w: press(".diagnosis .wrong"), R: press(".interaction .right"), W: press(".interaction .wrong"),
+    j: () => go(next),
+    k: () => go(previous),
+    Escape: () => go(back),
+    m: () => jumpTo(steps, episode.misstep?.event),
+    r: press(".diagnosis .right"),
+    w: press(".diagnosis .wrong"),
+    R: press(".interaction .right"),
+    W: press(".interaction .wrong"),
   };
-  return { node, keys, title: `${episode.task} in ${run.name}`, shown: () => jumpTo(steps, params.step) };
+  return {
+    node,
+    keys,
+    title: `${episode.task} in ${run.name}`,
+    shown: () => jumpTo(steps, params.step),
+  };
 }
 
-const stepButton = (href, label, text) => h("a.button", { href, "aria-label": label, "aria-disabled": !href && "true" }, text);
+const stepButton = (href, label, text) =>
+  h("a.button", { href, "aria-label": label, "aria-disabled": !href && "true" }, text);
 
 function besideLink(run, episode) {
   if (runs.length < 2) return null;
@@ -33,8 +78,11 @@ function besideLink(run, episode) {
 }
 
 function copyButton(address) {
-  const copy = ({ target }) => navigator.clipboard.writeText(new URL(address, location.href))
-    .then(() => fill(target, "Copied"), () => warn("The browser would not copy it. The address bar has the same link."));
+  const copy = ({ target }) =>
+    navigator.clipboard.writeText(new URL(address, location.href)).then(
+      () => fill(target, "Copied"),
+      () => warn("The browser would not copy it. The address bar has the same link."),
+    );
   return h("button", { onclick: copy }, "Copy link");
 }
 
@@ -47,50 +95,118 @@ function jumpTo(steps, index) {
 function verdictCard(run, episode, steps) {
   const { misstep, outcome, stop } = episode;
   if (!misstep) {
-    const label = { errored: "Errored, so neither passed nor failed", ungraded: "Not graded", failed: "Failed" }[outcome];
-    return label && h("p.notice", h("b", `${label}. `), reasonOf(episode) || (outcome === "ungraded" ? "There was nothing to check it against." : words(stop)));
+    const label = {
+      errored: "Errored, so neither passed nor failed",
+      ungraded: "Not graded",
+      failed: "Failed",
+    }[outcome];
+    return (
+      label &&
+      h(
+        "p.notice",
+        h("b", `${label}. `),
+        reasonOf(episode) ||
+          (outcome === "ungraded" ? "There was nothing to check it against." : words(stop)),
+      )
+    );
   }
-  const stepLink = (index) => h("button.link.nowrap", { onclick: () => jumpTo(steps, index) }, `step ${index}`);
-  const certainty = { confirmed: chip("confirmed by replay", "accent"), likely: chip("likely, not confirmed") }[misstep.certainty];
-  const trail = (label, notes) => notes?.length > 0 && [label, notes.map((note) => h("p", stepLink(note.event), ": ", note.text ?? note.reason))];
+  const stepLink = (index) =>
+    h("button.link.nowrap", { onclick: () => jumpTo(steps, index) }, `step ${index}`);
+  const certainty = {
+    confirmed: chip("confirmed by replay", "accent"),
+    likely: chip("likely, not confirmed"),
+  }[misstep.certainty];
+  const trail = (label, notes) =>
+    notes?.length > 0 && [
+      label,
+      notes.map((note) => h("p", stepLink(note.event), ": ", note.text ?? note.reason)),
+    ];
   const support = [
-    misstep.repair && ["What was due", misstep.repair.tool ? callText(misstep.repair) : longText(String(misstep.repair.say ?? ""))],
+    misstep.repair && [
+      "What was due",
+      misstep.repair.tool ? callText(misstep.repair) : longText(String(misstep.repair.say ?? "")),
+    ],
     misstep.proof && ["Replay", misstep.proof],
     trail("Evidence", misstep.evidence),
     misstep.no_return != null && ["No way back", ["after ", stepLink(misstep.no_return)]],
     trail("Other candidates", misstep.candidates),
     trail("A judge's opinion", misstep.opinion && [misstep.opinion]),
   ].filter(Boolean);
-  return h("section.card.verdict",
-    h(".head", h("h2", "First misstep, at ", stepLink(misstep.event)), chip(`${words(misstep.category)}: ${words(misstep.kind)}`, "failed"), chip(`blame: ${misstep.blame}`), certainty),
+  return h(
+    "section.card.verdict",
+    h(
+      ".head",
+      h("h2", "First misstep, at ", stepLink(misstep.event)),
+      chip(`${words(misstep.category)}: ${words(misstep.kind)}`, "failed"),
+      chip(`blame: ${misstep.blame}`),
+      certainty,
+    ),
     h("p.reason", misstep.reason),
     support.length > 0 && facts(support),
-    marker(run, episode, "diagnosis", "This diagnosis is"));
+    marker(run, episode, "diagnosis", "This diagnosis is"),
+  );
 }
 
 function checksCard({ checks, stop, error }) {
   const check = ({ name, passed, reason }) =>
-    h(`li.${passed ? "passed" : "failed"}`, h("span.sign", passed ? "✓" : "✗"), h("", h("b", name), reason && longText(reason, 400)));
-  const ending = stop !== "finished" && h("p.dim", `Ended by: ${words(stop)}`, error && `. ${error}`);
-  return (checks.length > 0 || ending) && card("Checks", null, h("ul.checks", checks.map(check)), ending);
+    h(
+      `li.${passed ? "passed" : "failed"}`,
+      h("span.sign", passed ? "✓" : "✗"),
+      h("", h("b", name), reason && longText(reason, 400)),
+    );
+  const ending =
+    stop !== "finished" && h("p.dim", `Ended by: ${words(stop)}`, error && `. ${error}`);
+  return (
+    (checks.length > 0 || ending) && card("Checks", null, h("ul.checks", checks.map(check)), ending)
+  );
 }
 
 function stateCard({ events }) {
   const changes = netChanges(events);
-  return card("State diff", null, changes.length ? changeList(changes) : h("p.dim", "No change was recorded."));
+  return card(
+    "State diff",
+    null,
+    changes.length ? changeList(changes) : h("p.dim", "No change was recorded."),
+  );
 }
 
-function asideCards(run, episode, { rows }) {
+function asideCards(run, episode, { rows, varies }) {
   const siblings = rows.filter((row) => row.task === episode.task);
-  const sibling = (row) => h("a", { href: episodeLink(run, row), title: row.outcome, "aria-current": keyOf(row) === keyOf(episode) && "page" },
-    chip(`${row.outcome === "passed" ? "✓" : row.outcome === "failed" ? "✗" : "–"} ${variant(row) || "trial 0"}`, row.outcome));
-  const tags = Object.entries(episode.tags).map(([tag, value]) => [tag, h("a", { href: listLink(run, { tag, value }) }, value)]);
-  const metrics = Object.entries(episode.metrics).map(([name, value]) => [name, amount(name, value)]);
+  const sibling = (row) =>
+    h(
+      "a",
+      {
+        href: episodeLink(run, row),
+        title: row.outcome,
+        "aria-current": keyOf(row) === keyOf(episode) && "page",
+      },
+      chip(
+        `${row.outcome === "passed" ? "✓" : row.outcome === "failed" ? "✗" : "–"} ${variant(row, varies)}`,
+        row.outcome,
+      ),
+    );
+  const tags = Object.entries(episode.tags).map(([tag, value]) => [
+    tag,
+    h("a", { href: listLink(run, { tag, value }) }, value),
+  ]);
+  const metrics = Object.entries(episode.metrics).map(([name, value]) => [
+    h("span", { title: lookUp("metrics", name) }, name),
+    amount(name, value),
+  ]);
   return [
     checksCard(episode),
     stateCard(episode),
-    card("Interaction", null, marker(run, episode, "interaction", "The agent's handling of the user was")),
-    siblings.length > 1 && card("This task's episodes", null, firstFew(siblings, 24, (some) => h(".chips", some.map(sibling)))),
+    card(
+      "Interaction",
+      null,
+      marker(run, episode, "interaction", "The agent's handling of the user was"),
+    ),
+    siblings.length > 1 &&
+      card(
+        "This task's episodes",
+        null,
+        firstFew(siblings, 24, (some) => h(".chips", some.map(sibling))),
+      ),
     card("Tags and metrics", null, h(".figures", facts([...tags, ...metrics]))),
   ];
 }

@@ -10,14 +10,18 @@ const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(share * 100).toF
 const words = (name) => name.replaceAll("_", " ");
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const taskName = (task) => (/^\d+$/.test(task) ? `Task ${task}` : task);
-const isWorthShowing = ([name, { value }]) => name !== "cost" || value > 0; // a model that is free has no cost to bound
 const json = (value, indent) => JSON.stringify(value, null, indent);
 
 function amount(name, value, moreDigits = 0) {
   if (value == null) return "–";
   if (name === "cost") return `$${value.toFixed((value >= 1 ? 2 : 4) + moreDigits)}`;
-  if (name === "latency") return value < 0.1 ? `${(value * 1000).toFixed(1 + moreDigits)} ms` : `${value.toFixed(2 + moreDigits)} s`;
-  return value.toLocaleString("en-US", { maximumFractionDigits: (Math.abs(value) >= 100 ? 0 : 2) + moreDigits });
+  if (name === "latency")
+    return value < 0.1
+      ? `${(value * 1000).toFixed(1 + moreDigits)} ms`
+      : `${value.toFixed(2 + moreDigits)} s`;
+  return value.toLocaleString("en-US", {
+    maximumFractionDigits: (Math.abs(value) >= 100 ? 0 : 2) + moreDigits,
+  });
 }
 
 function isRate(name, { low, high }) {
@@ -30,23 +34,45 @@ function figure(name, estimate) {
 
 /** It takes more digits until its ends differ, since rounding must not make it look certain. */
 function interval(name, estimate, moreDigits = 0) {
-  const show = (end) => (isRate(name, estimate) ? percent(end, 1 + moreDigits) : amount(name, end, moreDigits));
+  const show = (end) =>
+    isRate(name, estimate) ? percent(end, 1 + moreDigits) : amount(name, end, moreDigits);
   const [low, high] = [show(estimate.low), show(estimate.high)];
-  return low === high && moreDigits < 4 ? interval(name, estimate, moreDigits + 1) : `${low} to ${high}`;
+  return low === high && moreDigits < 4
+    ? interval(name, estimate, moreDigits + 1)
+    : `${low} to ${high}`;
 }
 
 function described(name, estimate) {
   return `${figure(name, estimate)} (${interval(name, estimate)}, n=${whole(estimate.n)})`;
 }
 
-function variant({ trial, faults }) {
-  return [trial > 0 && `trial ${trial}`, faults !== NO_FAULT && `under ${faults}`].filter(Boolean).join(", ");
+/** What tells an episode from its task's others. The defaults are named only where they vary. */
+function variant({ trial, faults }, varies = {}) {
+  const condition = faults === NO_FAULT ? varies.faults && "no fault" : `under ${faults}`;
+  return [(trial > 0 || varies.trial) && `trial ${trial}`, condition].filter(Boolean).join(", ");
+}
+
+function lookUp(part, name) {
+  const entries = catalogue.glossary[part];
+  return Object.hasOwn(entries, name) ? entries[name] : null;
+}
+
+const faultName = (kind) => (lookUp("faults", kind) ? `${kind} (${lookUp("faults", kind)})` : kind);
+
+/** The names in reading order. `worth_listing` in glossary.py does the same for a terminal. */
+function worthListing(metrics) {
+  const order = Object.keys(catalogue.glossary.metrics);
+  const place = (name) => order.indexOf(name.split(".")[0]);
+  return Object.keys(metrics)
+    .filter((name) => name !== "pass^1" && (name !== "cost" || metrics[name].value > 0))
+    .sort((a, b) => place(a) - place(b));
 }
 
 /** Keeps the digits of an integer that is too long for a double, such as an id. */
 function parseJson(text) {
   if (!JSON.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
-  const isRounded = (value, { source }) => Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d+$/.test(source);
+  const isRounded = (value, { source }) =>
+    Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d+$/.test(source);
   return JSON.parse(text, (_, value, context) =>
     typeof value === "number" && isRounded(value, context) ? JSON.rawJSON(context.source) : value,
   );

@@ -9,7 +9,10 @@ function link(view, params) {
 
 function currentPlace() {
   const [view, ...query] = location.hash.slice(1).split("?");
-  return { view: view || "overview", params: Object.fromEntries(new URLSearchParams(query.join("?"))) };
+  return {
+    view: view || "overview",
+    params: Object.fromEntries(new URLSearchParams(query.join("?"))),
+  };
 }
 
 function runNamed(name) {
@@ -20,14 +23,15 @@ function runNamed(name) {
 
 const filtersIn = (params) => Object.fromEntries(FILTERS.map((name) => [name, params[name]]));
 const listLink = (run, filters = {}) => link("episodes", { run: run.name, ...filters });
-const ticketIn = ({ task = "", faults = NO_FAULT, trial = 0 }) => ({ task, faults, trial: Number(trial) || 0 });
+const ticketIn = ({ task = "", faults = NO_FAULT, trial = 0 }) => ({
+  task,
+  faults,
+  trial: Number(trial) || 0,
+});
 
-function ticketParams({ task, faults = NO_FAULT, trial }) {
-  return { task, faults: faults === NO_FAULT ? null : faults, trial: trial || null };
-}
-
-function episodeLink(run, ticket, more = {}) {
-  return link("episode", { run: run.name, ...ticketParams(ticket), ...more });
+function episodeLink(run, { task, faults, trial }, more = {}) {
+  const ticket = { task, faults: faults === NO_FAULT ? null : faults, trial: trial || null };
+  return link("episode", { run: run.name, ...ticket, ...more });
 }
 
 function go(address) {

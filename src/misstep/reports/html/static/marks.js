@@ -7,14 +7,19 @@ const markKey = (run, ticket, subject) => `${run.place} ${subject} ${keyOf(ticke
 const standingMarks = () => [...marks.values()].filter(({ mark }) => mark.mark || mark.note);
 
 function marksOn(run, ticket) {
-  const found = ["diagnosis", "interaction"].map((subject) => marks.get(markKey(run, ticket, subject))?.mark);
+  const found = ["diagnosis", "interaction"].map(
+    (subject) => marks.get(markKey(run, ticket, subject))?.mark,
+  );
   return found.filter((mark) => mark?.mark);
 }
 
 async function loadMarks() {
-  await Promise.all(runs.map(async (run) => {
-    for (const mark of await source.marks(run.place)) marks.set(markKey(run, mark, mark.subject), { run, mark });
-  }));
+  await Promise.all(
+    runs.map(async (run) => {
+      for (const mark of await source.marks(run.place))
+        marks.set(markKey(run, mark, mark.subject), { run, mark });
+    }),
+  );
 }
 
 function saveMark(run, episode, subject, change) {
@@ -22,7 +27,17 @@ function saveMark(run, episode, subject, change) {
   const key = markKey(run, episode, subject);
   const earlier = marks.get(key)?.mark ?? { mark: null, note: "" };
   const marked = new Date().toISOString();
-  const mark = { run_id: run.id, task, faults, trial, subject, ...earlier, ...change, misstep, marked };
+  const mark = {
+    run_id: run.id,
+    task,
+    faults,
+    trial,
+    subject,
+    ...earlier,
+    ...change,
+    misstep,
+    marked,
+  };
   marks.set(key, { run, mark });
   showMarkCount();
   marksSaved = marksSaved
@@ -44,10 +59,16 @@ function download(name, blob) {
 function marker(run, episode, subject, question) {
   const current = () => marks.get(markKey(run, episode, subject))?.mark ?? {};
   const buttons = ["right", "wrong"].map((verdict) =>
-    h(`button.${verdict}`, { value: verdict, onclick: () => choose(verdict) }, verdict === "right" ? "✓ Right" : "✗ Wrong"),
+    h(
+      `button.${verdict}`,
+      { value: verdict, onclick: () => choose(verdict) },
+      verdict === "right" ? "✓ Right" : "✗ Wrong",
+    ),
   );
   const note = h("input", {
-    placeholder: "Add a note", "aria-label": `Note on the ${subject}`, value: current().note,
+    placeholder: "Add a note",
+    "aria-label": `Note on the ${subject}`,
+    value: current().note,
     onchange: () => saveMark(run, episode, subject, { note: note.value }),
   });
   function choose(verdict) {
@@ -55,8 +76,15 @@ function marker(run, episode, subject, question) {
     show();
   }
   function show() {
-    for (const button of buttons) button.setAttribute("aria-pressed", current().mark === button.value);
+    for (const button of buttons)
+      button.setAttribute("aria-pressed", current().mark === button.value);
   }
   show();
-  return h(`.marker.${subject}`, { role: "group", "aria-label": question }, h("span", question), buttons, note);
+  return h(
+    `.marker.${subject}`,
+    { role: "group", "aria-label": question },
+    h("span", question),
+    buttons,
+    note,
+  );
 }

@@ -4,7 +4,11 @@ const keyOf = ({ task, faults, trial }) => json([task, faults, trial]);
 
 function servedSource() {
   async function ask(route, question = {}) {
-    const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: json(question) };
+    const request = {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: json(question),
+    };
     const response = await fetch(`/api/${route}`, request).catch(() => {
       throw new Error("The viewer has stopped. Start it again with misstep view.");
     });
@@ -16,7 +20,7 @@ function servedSource() {
     catalogue: () => ask("catalogue"),
     stamps: () => ask("stamps"),
     listing: (run) => ask("listing", { run }),
-    overview: (run) => ask("overview", { run }),
+    summary: (run) => ask("summary", { run }),
     scorecard: (run) => ask("scorecard", { run }),
     comparison: (run, other) => ask("comparison", { run, other }),
     episodes: (run, keys) => ask("episodes", { run, keys: keys.map((key) => JSON.parse(key)) }),
@@ -34,7 +38,7 @@ async function packedSource() {
   return {
     catalogue: async () => contents,
     listing: async (run) => contents.listings[run],
-    overview: async (run) => contents.overviews[run],
+    summary: async (run) => contents.summaries[run],
     scorecard: async (run) => contents.scorecards[run],
     comparison: async (run, other) => contents.comparisons[`${run}-${other}`],
     async episodes(run, keys) {
@@ -42,7 +46,8 @@ async function packedSource() {
       return keys.filter((key) => byKey.has(key)).map((key) => parseJson(byKey.get(key)));
     },
     async search(run, text) {
-      const holds = (record) => textsOf(parseJson(record)).join("\n").toLowerCase().includes(text.toLowerCase());
+      const holds = (record) =>
+        textsOf(parseJson(record)).join("\n").toLowerCase().includes(text.toLowerCase());
       return [...(await records(run))].filter(([, record]) => holds(record)).map(([key]) => key);
     },
     marks: async (run) => marks(run),
@@ -57,18 +62,30 @@ async function packedSource() {
 function unpack(id) {
   const binary = atob(document.getElementById(id).textContent);
   const bytes = new Uint8Array(binary.length).map((_, place) => binary.charCodeAt(place));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+  return new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
+  ).text();
 }
 
 function recordsByKey(text) {
-  const lines = text.split("\n").filter(Boolean).map((line) => line.split("\t"));
+  const lines = text
+    .split("\n")
+    .filter(Boolean)
+    .map((line) => line.split("\t"));
   return new Map(lines.map(([key, record]) => [json(JSON.parse(key)), record]));
 }
 
 /** What a search looks in. `_texts` in documents.py does the same for the server. */
 function textsOf({ task, error, checks, misstep, events }) {
   const ofEvent = (e) => [e.reasoning, e.text, e.tool, json(e.args), e.result || e.error];
-  return [task, error, ...checks.map((c) => c.reason), misstep?.kind, misstep?.reason, ...events.flatMap(ofEvent)];
+  return [
+    task,
+    error,
+    ...checks.map((c) => c.reason),
+    misstep?.kind,
+    misstep?.reason,
+    ...events.flatMap(ofEvent),
+  ];
 }
 
 /** One run, with each document kept until the run changes. */
@@ -90,9 +107,10 @@ class Run {
 
   forget = () => this.#kept.clear();
   listing = () => this.#once("listing", () => source.listing(this.place).then(withNamedRows));
-  overview = () => this.#once("overview", () => source.overview(this.place));
+  summary = () => this.#once("summary", () => source.summary(this.place));
   scorecard = () => this.#once("scorecard", () => source.scorecard(this.place));
-  search = (text) => this.#once(`search ${text}`, async () => new Set(await source.search(this.place, text)));
+  search = (text) =>
+    this.#once(`search ${text}`, async () => new Set(await source.search(this.place, text)));
 
   /** The whole records of these rows, in their order. */
   async episodes(rows) {
@@ -103,11 +121,27 @@ class Run {
 }
 
 function withNamedRows(listing) {
-  const tagSets = listing.tags.map((tags) => new Map(Object.entries(tags)));
-  const rows = listing.rows.map(([task, faults, trial, outcome, category, blame, tags, calls, tokens, cost, latency]) => (
-    { task, faults, trial, outcome, category, blame, tags: tagSets[tags], calls, tokens, cost, latency }
-  ));
-  return { ...listing, tagSets, rows };
+  const tagSets = listing.tag_sets.map((tags) => new Map(Object.entries(tags)));
+  const rows = listing.rows.map(
+    ([task, faults, trial, outcome, category, blame, tags, calls, tokens, cost, latency]) => ({
+      task,
+      faults,
+      trial,
+      outcome,
+      category,
+      blame,
+      tags: tagSets[tags],
+      calls,
+      tokens,
+      cost,
+      latency,
+    }),
+  );
+  const varies = {
+    trial: rows.some((row) => row.trial),
+    faults: rows.some((row) => row.faults !== NO_FAULT),
+  };
+  return { ...listing, tagSets, rows, varies };
 }
 
 const source = document.getElementById("contents") ? await packedSource() : servedSource();

@@ -11,32 +11,66 @@ function tile(label, value, ...below) {
 }
 
 const chip = (text, tone = "") => h(`span.chip.${tone}`, text);
-const outcomeChip = (outcome) => chip(outcome, OUTCOMES.find((known) => known === outcome));
+const outcomeChip = (outcome) =>
+  chip(
+    outcome,
+    OUTCOMES.find((known) => known === outcome),
+  );
 
 /** A column whose name starts with ">" holds numbers. */
 function table(columns, rows) {
   const isNumeric = columns.map((name) => name.startsWith(">"));
   const cell = (tag) => (content, n) => h(`${tag}.${isNumeric[n] ? "number" : ""}`, content);
   const head = h("tr", columns.map((name) => name.replace(/^>/, "")).map(cell("th")));
-  return h(".scroll", h("table", h("thead", head), h("tbody", rows.map((row) => h("tr", row.map(cell("td")))))));
+  return h(
+    ".scroll",
+    h(
+      "table",
+      h("thead", head),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", row.map(cell("td")))),
+      ),
+    ),
+  );
 }
 
 function facts(pairs) {
-  return h("dl.facts", pairs.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.facts",
+    pairs.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 /** A rate and its interval, on a track that runs from `from` to `to`. */
 function intervalBar({ value, low, high }, tone = "", from = 0, to = 1) {
   const at = (share) => (100 * (share - from)) / (to - from);
-  return h(`.interval.${tone}`, { "aria-hidden": "true" },
+  return h(
+    `.interval.${tone}`,
+    { "aria-hidden": "true" },
     from < 0 && h("i.zero", { style: { left: `${at(0)}%` } }),
     h("i.range", { style: { left: `${at(low)}%`, width: `${at(high) - at(low)}%` } }),
-    h("i.point", { style: { left: `${at(value)}%` } }));
+    h("i.point", { style: { left: `${at(value)}%` } }),
+  );
 }
+
+function metricName(name) {
+  const meaning = lookUp("metrics", name);
+  return [name, meaning && h("small.dim", meaning)];
+}
+
+/** Advice marks its keywords with backticks. */
+const withCode = (text) =>
+  text.split("`").map((part, n) => (n % 2 ? h("code.keyword", part) : part));
 
 function estimateCells(name, estimate) {
   const bar = isRate(name, estimate) && estimate.low >= 0 && intervalBar(estimate);
-  return [h("b", figure(name, estimate)), bar, h("span.dim.nowrap", interval(name, estimate)), whole(estimate.n)];
+  return [
+    h("b", figure(name, estimate)),
+    bar,
+    h("span.dim.nowrap", interval(name, estimate)),
+    whole(estimate.n),
+  ];
 }
 
 function estimateTable(first, rows) {
@@ -48,19 +82,43 @@ function estimateTable(first, rows) {
 function gridCard({ title, columns, rows }) {
   const cell = (value) => {
     if (value?.low == null) return value ?? "–";
-    return [h("b", percent(value.value, 0)), h("small.dim.nowrap", `${interval("", value)}, n=${whole(value.n)}`)];
+    return [
+      h("b", percent(value.value, 0)),
+      h("small.dim.nowrap", `${interval("", value)}, n=${whole(value.n)}`),
+    ];
   };
-  return card(title, null, table(columns.map((name) => ` ${name}`), rows.map((row) => row.map(cell))));
+  return card(
+    title,
+    null,
+    table(
+      columns.map((name) => ` ${name}`),
+      rows.map((row) => row.map(cell)),
+    ),
+  );
 }
 
 function select(label, options, chosen, onchange) {
-  const items = options.map(([value, text]) => h("option", { value, selected: value === (chosen ?? "") }, text));
-  return h("select", { "aria-label": label, onchange: (event) => onchange(event.target.value) }, items);
+  const items = options.map(([value, text]) =>
+    h("option", { value, selected: value === (chosen ?? "") }, text),
+  );
+  return h(
+    "select",
+    { "aria-label": label, onchange: (event) => onchange(event.target.value) },
+    items,
+  );
 }
 
+/** JSON with no spaces in it may wrap between its members, and not inside a word. */
+const wrappable = (text) =>
+  text.split(/(?<=,)(?=["{])/).map((part, n) => [n > 0 && h("wbr"), part]);
+
 function longText(text, most = LONG_TEXT) {
-  if (text.length <= most) return h(".text", text);
-  const more = h("button.link", { onclick: () => fill(element, text) }, `Show all ${whole(text.length)} characters`);
+  if (text.length <= most) return h(".text", wrappable(text));
+  const more = h(
+    "button.link",
+    { onclick: () => fill(element, text) },
+    `Show all ${whole(text.length)} characters`,
+  );
   const element = h(".text", shorten(text, most), " ", more);
   return element;
 }
@@ -68,20 +126,38 @@ function longText(text, most = LONG_TEXT) {
 /** Its body is built only when it is opened. */
 function folded(summary, body) {
   const inside = h(".inside");
-  return h("details", { ontoggle: () => inside.hasChildNodes() || fill(inside, body()) }, h("summary", summary), inside);
+  return h(
+    "details",
+    { ontoggle: () => inside.hasChildNodes() || fill(inside, body()) },
+    h("summary", summary),
+    inside,
+  );
 }
 
 function firstFew(items, most, render) {
-  if (items.length <= most) return render(items);
-  const more = h("button.link.more", { onclick: () => fill(element, render(items)) }, `Show all ${whole(items.length)}`);
+  if (items.length <= most + 2) return render(items); // the button would save nothing
+  const more = h(
+    "button.link.more",
+    { onclick: () => fill(element, render(items)) },
+    `Show all ${whole(items.length)}`,
+  );
   const element = h("", render(items.slice(0, most)), more);
   return element;
 }
 
 function legend(entries) {
-  return h(".legend", entries.map(([text, color]) => h("span", h("i", { style: { background: color } }), text)));
+  return h(
+    ".legend",
+    entries.map(([text, color]) => h("span", h("i", { style: { background: color } }), text)),
+  );
 }
 
 function reasonOf({ misstep, checks, error, details }) {
-  return misstep?.reason ?? checks.find((check) => !check.passed)?.reason ?? error ?? details.ungraded ?? "";
+  return (
+    misstep?.reason ??
+    checks.find((check) => !check.passed)?.reason ??
+    error ??
+    details.ungraded ??
+    ""
+  );
 }
