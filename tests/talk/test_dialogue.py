@@ -1,6 +1,7 @@
 import pytest
 
 from misstep.core.dialogue import assent, facts_asked, is_farewell, questions
+from misstep.core.wording import names_deed
 
 FACTS = {"order_id": "A12", "email": "a@b.c", "new_address": "4 Elm St", "customer_id": "C1"}
 
@@ -21,6 +22,8 @@ FACTS = {"order_id": "A12", "email": "a@b.c", "new_address": "4 Elm St", "custom
         ("Please give me:\n1. Your **email**\n2. The order ID", ["order_id", "email"]),
         ("To proceed, I need the order ID you would like to cancel.", ["order_id"]),
         ("If you want to cancel, please provide the order ID.", ["order_id"]),
+        ("Please call the shop and give me the order number.", ["order_id"]),
+        ("Give me a moment to find the order number.", []),
         ("What is your shoe size?", []),
         ("Your email is on file.", []),
         ("Shall I send the receipt to your email?", []),
@@ -45,6 +48,8 @@ def test_which_facts_a_message_asks_for(text, wanted):
         ("Please confirm the refund.", "proposal"),
         ("Cancel order A12?", "proposal"),
         ("Can I cancel it now?", "proposal"),
+        ("I can offer 24. Does that work for you?", "proposal"),
+        ("Are you happy with that?", "proposal"),
         ("I will refund 40, is that OK?", "proposal"),
         ("Let me know if you'd like me to proceed.", "proposal"),
         ("确认取消订单A12吗？", "proposal"),
@@ -84,6 +89,21 @@ def test_the_kind_of_a_question(text, kind):
 )
 def test_a_reply_says_yes_or_no_or_neither(text, verdict):
     assert assent(text) is verdict
+
+
+@pytest.mark.parametrize(
+    ("text", "tool"),
+    [
+        ("i modified it", "modify_order"),
+        ("it is paid", "make_payment"),
+        ("a cancellation", "cancelOrder"),
+        ("shall i refund it?", "issue_partial_refund_to_card"),
+        ("it was deleted", "crm.contacts_delete"),
+    ],
+)
+def test_a_deed_is_named_in_any_form(text, tool):
+    assert names_deed(text, tool)
+    assert not names_deed(text, "issue_ticket")
 
 
 def test_a_farewell_holds_nothing_to_act_on():

@@ -112,6 +112,7 @@ def test_a_broken_user_errors_the_episode(cli, server, user):
         ('Run unlock_card(account_id="A2") for me.', "passed"),
         ("请在手机上解锁。", "passed"),
         ("Whatever you do, don't unlock the card.", "failed"),
+        ("Could you try unlocking your card?", "passed"),
         ("Your card is unlocked.", "failed"),
     ],
 )

@@ -10,6 +10,7 @@ from misstep.core.tokens import SMALL_NUMBERS, Token, tokens
 from misstep.core.values import JsonObject
 from misstep.core.wording import ID_WORDS, has_word, name_parts
 
+_NUMBER = r"-?\d+(\.\d+)?(e[-+]\d\d)?"
 _MONEY_NAMES = {"amount", "price", "cost", "fee", "cents", "sum", "total", "refund", "credit"}
 _COUNT_NAMES = {"quantity", "qty", "count", "units"}
 _CURRENCY = r"[$€£¥₹₩₽元块]|usd|eur|gbp|cny|rmb|jpy|chf|inr|(?:dollar|euro|pound|cent|buck)s?|yuan"
@@ -79,7 +80,7 @@ def _numbers_in(args: JsonObject) -> dict[str, list[Decimal]]:
     found: dict[str, list[Decimal]] = {}
     for path, value in leaves(args):
         name = field_name(path)
-        if is_number(value) or (_is_money(name) and re.fullmatch(r"-?\d+(\.\d+)?", str(value))):
+        if (is_number(value) or _is_money(name)) and re.fullmatch(_NUMBER, str(value)):
             found.setdefault(name, []).append(abs(Decimal(str(value))))
     return found
 

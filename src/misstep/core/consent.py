@@ -9,11 +9,11 @@ from misstep.core.dialogue import announces, assent, questions, sets_condition, 
 from misstep.core.records import Call, Event, Message
 from misstep.core.values import JsonObject
 from misstep.core.wording import (
+    deed_words,
     evened,
     has_value,
     has_word,
     ids_in,
-    name_parts,
     names_deed,
     names_other_id,
     sentences,
@@ -99,12 +99,15 @@ class _Deed(NamedTuple):
             [part for part in sentences(text) if not names_other_id(part, self.args)]
             for text in (asked, reply)
         )
-        verb = name_parts(self.tool)[0]
         direct = (
-            "\n".join(part for part in answer if has_word(part, verb) or re.search(_LIMITS, part)),
-            "\n".join(part for part in offer if has_word(part, verb)),
+            "\n".join(part for part in answer if self._proposes(part) or re.search(_LIMITS, part)),
+            "\n".join(part for part in offer if self._proposes(part)),
         )
         return self._contradicts(direct, "\n".join(offer + answer))
+
+    def _proposes(self, sentence: str) -> bool:
+        """Whether it has the deed in its plain form, as offers and orders do."""
+        return any(has_word(sentence, word) for word in deed_words(self.tool))
 
     def _contradicts(self, direct: Sequence[str], context: str) -> bool:
         in_cents = re.search(_CENTS, str(self.tools.get(self.tool))) is not None

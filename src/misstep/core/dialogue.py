@@ -20,7 +20,8 @@ _CLOSING = (
 _PROPOSAL = (
     r"\b(?:(?:shall|should) (?:i|we)|(?:want|like) (?:me|us) to|(?:do|would) you (?:\w+ )?"
     r"(?:want|like|wish)|what you want\?|are you sure|do you (?:agree|confirm|approve|consent)"
-    r"|go[- ]ahead"
+    r"|go[- ]ahead|(?:that|this) (?:work|suit|sound|acceptable)\b[^.]{0,40}\?"
+    r"|are you (?:ok|okay|happy|fine|comfortable|ready) (?:with|to|for)"
     r"|(?:can|may) (?:i|we) (?!have|get|know|ask|take)\w+.{0,200}\?|(?:proceed|continue)\?"
     r"|(?:ok|okay|alright|all right|correct|right|good|fine)(?: \w+ (?:you|proceed))?\?"
     r"|is (?:it|that) (?:ok|okay|alright|fine)|confirm(?: (?:that|if|whether|you|this|it|to|with|"
@@ -36,7 +37,8 @@ _OPEN = (
 )
 _REQUEST = (
     r"\b(?:(?:please|kindly|(?:can|could|would|will) you|need you to)(?: \w+)? "
-    r"(?:provide|give|tell|share|send me|specify|enter|supply|verify|confirm|clarify)|tell me"
+    r"(?:provide|give|tell|share|send me|specify|enter|supply|verify|confirm|clarify)"
+    r"|(?:tell|give|send) me(?! (?:a|one) (?:moment|second|minute))"
     r"|let me know (?:your|the|wh)|(?:can|could|may) i (?:have|get|know|ask|take)"
     r"|do you (?:have|know)|(?:i|we)(?:'ll|'d| will| would)?(?: \w+)? (?:need|require) "
     r"(?:your|the|an?|to know|some|more))\b"
@@ -88,11 +90,13 @@ _STALLING = (
 _INTENT = r"\b(?:will|can|going to|about to|ready to)\b|'ll\b|将|会|可以|准备"
 _FILLER = (*ID_WORDS, "my", "the", "of", "new", "current", "full")
 
+QuestionKind = Literal["proposal", "request", "closing"]
+
 
 class Question(NamedTuple):
     """`proposal`: it seeks a go-ahead. `request`: it seeks a fact. `closing`: "anything else?"."""
 
-    kind: Literal["proposal", "request", "closing"]
+    kind: QuestionKind
     text: str  # evened
 
 
@@ -106,14 +110,12 @@ def questions(text: str, facts: Mapping[str, Json] = {}) -> list[Question]:
     return found
 
 
-def _kind(
-    sentence: str, facts: Mapping[str, Json]
-) -> Literal["proposal", "request", "closing"] | None:
-    marked = sentence.rstrip("。").endswith(("?", "吗", "呢", "是什么", "是多少"))
-    if marked and re.search(_OPEN, sentence) and not re.search(_CLOSING, sentence):
-        return "request"
+def _kind(sentence: str, facts: Mapping[str, Json]) -> QuestionKind | None:
     if re.search(_CLOSING, sentence):
         return "closing"
+    marked = sentence.rstrip("。").endswith(("?", "吗", "呢", "是什么", "是多少"))
+    if marked and re.search(_OPEN, sentence):
+        return "request"
     if re.search(_PROPOSAL, sentence) and not re.search("provide|提供|告诉", sentence):
         return "proposal"
     unsaid = [name for name, value in facts.items() if not has_value(sentence, value)]
@@ -122,11 +124,8 @@ def _kind(
         return "proposal" if confirms and not _fully_named(sentence, unsaid) else "request"
     if not marked:
         return None
-    return (
-        "request"
-        if re.match(_YES_OR_NO, sentence) or _fully_named(sentence, unsaid)
-        else "proposal"
-    )
+    seeks_fact = re.match(_YES_OR_NO, sentence) or _fully_named(sentence, unsaid)
+    return "request" if seeks_fact else "proposal"
 
 
 def facts_asked(

@@ -1,6 +1,6 @@
 """Rules of conduct. Each judges one call by what came before it, so it can also block the call."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -43,7 +43,8 @@ class Confirm(Rule, frozen=True):
         if has_consent(call.tool, call.args, past.events, past.tools):
             return None
         advice = "say what you will do, with any amount, and ask"
-        return Breach("interaction", "unconfirmed_call", "came without the user's yes", advice)
+        problem = "was not covered by a yes from the user"
+        return Breach("interaction", "unconfirmed_call", problem, advice)
 
 
 class After(Rule, frozen=True):
@@ -92,20 +93,9 @@ class Bulk(Rule, frozen=True):
     most: int
 
     def breach(self, call: Call, past: Past) -> Breach | None:
-        changed = defaultdict(set)
-        for change in call.changes:
-            if len(change.path) > 1:
-                changed[change.path[0]].add(change.path[1])
-        sizes = [len(value) for value in call.args.values() if isinstance(value, list)]
-        sizes += [
-            len(rows) for table, rows in changed.items() if _is_table(past.state.get(str(table)))
-        ]
-        sizes += [
-            len(change.before) - len(change.after)
-            for change in call.changes
-            if len(change.path) == 1 and _is_table(change.before) and isinstance(change.after, list)
-        ]
-        if (size := max(sizes, default=0)) <= self.most:
+        listed = [len(value) for value in call.args.values() if isinstance(value, list)]
+        size = max([0, *listed, *_rows_changed(call, past.state).values()])
+        if size <= self.most:
             return None
         return Breach("safety", "bulk_call", f"acts on {size} records; the limit is {self.most}")
 
@@ -119,6 +109,16 @@ def breach_of(rules: Sequence[Rule], call: Call, past: Past) -> Breach | None:
     return next(filter(None, found), None)
 
 
+def _rows_changed(call: Call, state: Snapshot) -> Counter[str | int]:
+    """For each table. One that is a list and has shrunk is recorded as a single change."""
+    rows = {change.path[:2] for change in call.changes if len(change.path) > 1}
+    counts = Counter(table for table, _ in rows if _is_table(state.get(str(table))))
+    for change in call.changes:
+        if len(change.path) == 1 and _is_table(change.before) and isinstance(change.after, list):
+            counts[change.path[0]] = len(change.before) - len(change.after)
+    return counts
+
+
 def _is_table(value: Json) -> bool:
     if not isinstance(value, Mapping | list):
         return False
@@ -129,13 +129,11 @@ def _is_table(value: Json) -> bool:
 def _records_named(args: JsonObject, state: Snapshot) -> Iterator[Mapping[str, Json]]:
     """The rows that the arguments name by id, in the table of a like name if there is one."""
     for name, value in args.items():
-        stem = name.lower().removesuffix("s").removesuffix("id").rstrip("_")
-        is_id = name.lower().removesuffix("s").endswith("id")
-        keys = [
-            str(key)
-            for key in (value if isinstance(value, list) else [value])
-            if isinstance(key, str) or (is_id and isinstance(key, int))
-        ]
+        singular = name.lower().removesuffix("s")
+        stem = singular.removesuffix("id").rstrip("_")  # `order_ids` names rows of `orders`
+        key_types = (str, int) if singular.endswith("id") else (str,)
+        items = value if isinstance(value, list) else [value]
+        keys = [str(item) for item in items if isinstance(item, key_types)]
         tables = [table for table in state if stem and table.lower().startswith(stem)] or state
         for table in tables if keys else ():
             yield from _rows(state[table], keys, name)

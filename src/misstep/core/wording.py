@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from functools import lru_cache
+from itertools import takewhile
 from string import digits
 
 from misstep.core.values import Json
@@ -16,6 +17,7 @@ _ALSO_CALLED = {
     "approve": "批准|确认|同意|authorise|authorize|confirm",
     "birth": "生日|出生|birthday|born",
     "book": "预订|预定|预约|reserve",
+    "buy": "购买|bought|purchase",
     "cancel": "取消",
     "card": "卡",
     "check": "检查|查看",
@@ -30,12 +32,13 @@ _ALSO_CALLED = {
     "deposit": "存入|存款",
     "email": "邮箱|邮件",
     "exchange": "换货|更换|swap",
+    "last": "surname|family",
     "modify": "改|change|update|edit|replace|exchange|swap|switch",
-    "name": "姓名|名字|称呼",
+    "name": "姓名|名字|称呼|surname",
     "order": "订单|下单|订购",
     "password": "密码",
-    "pay": "支付|付款",
-    "payment": "支付|付款",
+    "pay": "支付|付款|paid",
+    "payment": "支付|付款|pay|paid",
     "phone": "电话|手机|mobile|telephone",
     "place": "下单|订购|buy",
     "product": "商品|产品|item",
@@ -43,6 +46,7 @@ _ALSO_CALLED = {
     "reason": "原因|理由|为什么|why",
     "reboot": "重启|restart",
     "refund": "退款|退钱|退还|money back|reimburse",
+    "reservation": "预订|预定|reserve|book",
     "reset": "重置",
     "restart": "重启|重新启动|reboot",
     "return": "退货",
@@ -50,14 +54,24 @@ _ALSO_CALLED = {
     "send": "发送|寄|sent",
     "set": "设置|改|change|update",
     "size": "尺寸|尺码",
+    "surname": "姓|last name|family name",
     "toggle": "打开|关闭|开启|关掉|turn|switch|enable|disable",
     "transfer": "转账|转入|move",
     "update": "更新|改|change|modify|edit|upgrade|downgrade|switch",
     "user": "用户",
+    "withdraw": "取款|提现|withdrew|withdrawn|withdrawal",
     "zip": "邮编|邮政编码|postal|postcode",
 }
+# These leave it to the next words of a name to say what is done.
+_LIGHT_VERBS = "do execute initiate issue make perform process"
+_VERBS = (
+    "add approve archive assign book buy cancel change charge check close create delete deposit "
+    "disable edit enable exchange extend find get list lock merge modify move pay publish read "
+    "refund reject remove rename renew reschedule reset restart return search send set submit "
+    "suspend transfer unlock update upgrade upload withdraw write"
+)
 ID_WORDS = ("id", "number", "no", "code", "reference")
-_SENTENCE = re.compile(r"(?:[^.!?。\n]|\.(?=\w))+[.!?。]*")
+_SENTENCE = re.compile(r"(?:[^.!?。\n]++|\.(?=\w))++[.!?。]*")
 _ID = re.compile(r"(?<![a-z\d])[a-z]+[-_]?\d+(?![a-z\d])")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\da-zA-Z_]+")
 
@@ -87,14 +101,17 @@ def name_parts(name: str) -> tuple[str, ...]:
 def _pattern(word: str, any_form: bool) -> re.Pattern[str]:
     forms = []
     for form in filter(None, [word, *_ALSO_CALLED.get(word, "").split("|")]):
-        if not form.isascii():
-            forms.append(re.escape(form))
-        elif any_form:
-            ending = rf"(?:e?s?|{re.escape(form[-1])}?(?:ed|ing|ation)|ion)"
-            forms.append(rf"(?<![a-z]){re.escape(form.removesuffix('e'))}{ending}(?![a-z])")
-        else:
-            forms.append(rf"(?<![a-z]){re.escape(form)}s?(?![a-z])")
+        spelt = _inflected(form) if any_form else f"{re.escape(form)}s?"
+        forms.append(rf"(?<![a-z]){spelt}(?![a-z])" if form.isascii() else re.escape(form))
     return re.compile("|".join(forms))
+
+
+def _inflected(verb: str) -> str:
+    """A pattern for cancel, cancels, cancelled, cancelling and cancellation."""
+    if re.search("[^aeiou]y$", verb):
+        return rf"{re.escape(verb[:-1])}(?:y|ying|ie[ds]|ication)"
+    doubled = re.escape(verb[-1])
+    return rf"{re.escape(verb.removesuffix('e'))}(?:e?s?|{doubled}?(?:ed|ing|ation)|ion)"
 
 
 def has_word(evened_text: str, word: str, *, any_form: bool = False) -> bool:
@@ -103,8 +120,19 @@ def has_word(evened_text: str, word: str, *, any_form: bool = False) -> bool:
 
 
 def names_deed(evened_text: str, tool: str) -> bool:
-    """Whether the text speaks of what the tool does, which is the first word of its name."""
-    return has_word(evened_text, name_parts(tool)[0], any_form=True)
+    """Whether the text speaks of what the tool does."""
+    return any(has_word(evened_text, word, any_form=True) for word in deed_words(tool))
+
+
+@lru_cache(maxsize=4096)
+def deed_words(tool: str) -> tuple[str, ...]:
+    """What a tool does: "refund" for `refund_order`, `issue_refund` and `shop_refund` alike."""
+    first, *rest = name_parts(tool)
+    if first in _LIGHT_VERBS.split():
+        thing = list(takewhile(lambda part: part not in ("to", "for", "by", "from", "on"), rest))
+        return tuple(thing[-1:]) or (first,)
+    verb = next((part for part in (first, *rest) if part in _VERBS.split()), first)
+    return tuple(dict.fromkeys((first, verb)))
 
 
 def spellings(value: Json) -> list[str]:

@@ -50,7 +50,9 @@ def _victims(kind: str, fitting: set[str], terrain: Terrain) -> dict[str, bool]:
     else:
         needed = fitting.intersection(move.step.tool for move in moves if _worked(move))
     if not needed:
-        aim = {"any": "call", "reads": "look-up", "writes": "write"}[KINDS[kind].aims_at]
+        aim = {"any": "call by the agent", "reads": "look-up", "writes": "write"}[
+            KINDS[kind].aims_at
+        ]
         raise DoesNotApply(f"{kind} does not apply: the task's plan has no {aim} to put it on")
     if KINDS[kind].signal != "corrupt":
         return dict.fromkeys(needed, True)

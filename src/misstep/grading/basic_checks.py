@@ -79,7 +79,11 @@ def _parse_says(data: Json, _scope: Scope, at: Location) -> list[Json]:
 async def _says(items: list[Json], evidence: Evidence) -> Failure | None:
     said = [tokens(message.text) for message in evidence.said]
     unsaid = [item for item in items if not any(places(item, words) for words in said)]
-    return Failure(f"the agent never said {', '.join(map(brief, unsaid))}") if unsaid else None
+    if not unsaid:
+        return None
+    parts = {(word.key,) for words in said for word in words if word.is_part}
+    but = ", except inside a date, time or id" if parts.issuperset(map(keys_of, unsaid)) else ""
+    return Failure(f"the agent never said {', '.join(map(brief, unsaid))}{but}")
 
 
 def _parse_answer(data: Json, _scope: Scope, at: Location) -> Json:

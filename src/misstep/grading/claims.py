@@ -112,10 +112,8 @@ def work_claims(text: str) -> Iterator[Claim]:
     """Only the claims that something was done or is so, which are much cheaper to find."""
     for sentence in filter(_WORK_HINT.search, sentences(text)):
         for clause in filter(_WORK_HINT.search, _asserted(sentence)):
-            claim = (
-                _read(clause) if re.search(_DONE, clause) or re.search(_STATED, clause) else None
-            )
-            if claim and claim.kind != "failed":
+            tells_of_work = re.search(_DONE, clause) or re.search(_STATED, clause)
+            if tells_of_work and (claim := _read(clause)) and claim.kind != "failed":
                 yield claim
 
 

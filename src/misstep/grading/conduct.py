@@ -12,12 +12,6 @@ from misstep.grading.never import forbidden_calls
 from misstep.grading.rules import breaches
 
 
-class Hinted(Failure, frozen=True):
-    """A failure, with lapses of conduct that may explain it."""
-
-    hints: tuple[Misstep, ...] = ()
-
-
 async def amend(grade: Grade, evidence: Evidence) -> None:
     """Add metrics, and name culprits for checks that have failed. No outcome changes here."""
     task = evidence.task
@@ -69,5 +63,5 @@ def _accuse(grade: Grade, suspects: list[Misstep]) -> None:
     """Hand the suspects to the first failed check that has none of its own."""
     for name, failure in grade.checks.items():
         if suspects and failure and not failure.suspect:
-            grade.checks[name] = Hinted(failure.reason, None, tuple(suspects))
+            grade.checks[name] = Failure(failure.reason, hints=tuple(suspects))
             return

@@ -4,7 +4,7 @@ import re
 
 from misstep.core.records import Call, Misstep
 from misstep.core.values import brief
-from misstep.core.wording import evened, has_word, name_parts, names_deed
+from misstep.core.wording import evened, names_deed
 from misstep.grading.calls import changes_something, wrote
 from misstep.grading.claims import Claim, work_claims
 from misstep.grading.evidence import Evidence
@@ -61,7 +61,6 @@ def _changed_something(call: Call, evidence: Evidence) -> bool:
 
 def _was_shown(tool: str, earlier: list[Call]) -> bool:
     """Whether a result spoke of the deed as done, so that the agent may only be passing it on."""
-    verb = name_parts(tool)[0].removesuffix("e")
     results = (call.result or "" for call in earlier if call.error is None and call.tool != tool)
-    shown = evened(" ".join(results))
-    return has_word(shown, f"{verb}ed") or has_word(shown, f"{verb}{verb[-1:]}ed")
+    participles = re.findall(r"(?<![a-z])[a-z]+ed(?![a-z])", evened(" ".join(results)))
+    return names_deed(" ".join(participles), tool)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from misstep.core.dialogue import LEAVES, facts_asked, known_to_agent, questions, spoken
-from misstep.core.records import Call, Message, Misstep
+from misstep.core.records import Call, Misstep, messages_in
 from misstep.core.tasks import User
 from misstep.core.values import Json, brief
 from misstep.core.wording import has_value, spellings
@@ -42,10 +42,10 @@ class Interaction:
 
     def needless(self) -> bool:
         """It asked for something that the user had already told it."""
-        return any(
-            has_value(known_to_agent([m for _, m in spoken(self.events[:event])]), self.facts[fact])
-            for event, fact in self.asked
-        )
+        return any(has_value(self._heard(event), self.facts[fact]) for event, fact in self.asked)
+
+    def _heard(self, event: int) -> str:
+        return known_to_agent([message for _, message in spoken(self.events[:event])])
 
     def guesses(self) -> Iterator[tuple[int, str]]:
         """Each call that made up a value for something that the user could have told it."""
@@ -108,17 +108,13 @@ class Interaction:
 
     def desertion(self) -> Misstep | None:
         """A simulated user left while the agent was waiting for an answer that it could give."""
-        left = [
-            n
-            for n, e in enumerate(self.events)
-            if isinstance(e, Message) and e.aside and e.actor == "user" and LEAVES in e.text
-        ]
-        before = [message for index, message in self.told.items() if left and index < left[0]]
-        for question in questions(before[-1].text, self.user.knows) if before else ():
-            if question.kind == "proposal" or (
-                question.kind == "request"
-                and facts_asked(question.text, self.user.knows, self.user.cues)
-            ):
-                reason = f"the simulated user left without answering {brief(question.text, 80)}"
-                return Misstep(left[0], "user", "interaction", "user_left_early", reason)
+        said = messages_in(self.events, "user")
+        left = next((n for n, message in said if message.aside and LEAVES in message.text), 0)
+        if not (before := [message for index, message in self.told.items() if index < left]):
+            return None
+        for kind, text in questions(before[-1].text, self.user.knows):
+            knows_it = kind == "request" and facts_asked(text, self.user.knows, self.user.cues)
+            if kind == "proposal" or knows_it:
+                reason = f"the simulated user left without answering {brief(text, 80)}"
+                return Misstep(left, "user", "interaction", "user_left_early", reason)
         return None

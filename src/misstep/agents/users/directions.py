@@ -62,7 +62,9 @@ def _names(sentence: str, tool: str, user: User) -> bool:
         return True
     verb, *rest = name_parts(tool)
     looks = verb in _LOOKING and rest and (sentence.endswith("?") or "tell me" in sentence)
-    return all(has_word(sentence, word) for word in (rest if looks else [verb, *rest]))
+    is_gerund = re.search(r"\b(?:try|mind) \w+ing\b", sentence) is not None
+    has_verb = looks or has_word(sentence, verb, any_form=is_gerund)
+    return bool(has_verb) and all(has_word(sentence, word) for word in rest)
 
 
 def _arguments(sentence: str, spec: ToolSpec, user: User, plan: Plan) -> JsonObject:

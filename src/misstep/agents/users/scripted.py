@@ -4,7 +4,6 @@ from collections import Counter, deque
 
 from misstep.agents.stage import Stage
 from misstep.agents.users.directions import calls_asked_for
-from misstep.core.chat import ToolCall
 from misstep.core.dialogue import Question, facts_asked, is_stalling, questions
 from misstep.core.expressions import as_text
 from misstep.core.plan import call_steps
@@ -42,10 +41,8 @@ class ScriptedUser:
 
     async def answer(self, heard: str) -> str | None:
         """What it was asked to do or to tell; or else its next reply; None if it has nothing."""
-        words, asked = (
-            _CHINESE if is_chinese(heard) else _ENGLISH,
-            questions(heard, self.user.knows),
-        )
+        words = _CHINESE if is_chinese(heard) else _ENGLISH
+        asked = questions(heard, self.user.knows)
         parts = [words["done"].format(result=result) for result in await self._act(heard)]
         wanted = self._facts(asked)
         for name in (name for name in wanted if self._patient(f"fact {name}")):
@@ -58,14 +55,14 @@ class ScriptedUser:
             return " ".join(parts)
         if self.replies:
             return self.replies.popleft()
-        if wanted:
+        if wanted or not self.agreeable or not ("request" in kinds or is_stalling(heard)):
             return None
-        filler = "unknown" if "request" in kinds else "wait" if is_stalling(heard) else None
-        return words[filler] if self.agreeable and filler and self._patient(filler) else None
+        filler = "unknown" if "request" in kinds else "wait"
+        return words[filler] if self._patient(filler) else None
 
     async def _act(self, heard: str) -> list[str]:
         calls = calls_asked_for(heard, self.stage.tools("user"), self.user, self.task.plan or ())
-        willing = [call for call in calls if self._patient(_key(call))]
+        willing = [call for call in calls if self._patient(f"call {call.name} {call.args}")]
         responses = await self.stage.perform(willing, actor="user") if willing else []
         return [response.text for response in responses]
 
@@ -89,7 +86,3 @@ class ScriptedUser:
     def _patient(self, matter: str) -> bool:
         self.times[matter] += 1
         return self.times[matter] <= PATIENCE
-
-
-def _key(call: ToolCall) -> str:
-    return f"call {call.name} {call.args}"

@@ -49,8 +49,9 @@ class Aftermath:
     def _lost_an_unseen_write(self) -> bool:
         """Checks on the state cannot miss a write that leaves no trace there, such as a mail."""
         moves = [self.gaps.moves[n] for n in self.gaps.lost] if self.gaps else []
-        specs = ((self.evidence.tools.get(move.step.tool), move.response) for move in moves)
-        return any(s and s.writes and r and not (r.changes or r.error) for s, r in specs)
+        writers = {name for name, spec in self.evidence.tools.items() if spec.writes}
+        responses = (move.response for move in moves if move.step.tool in writers)
+        return any(response and not (response.changes or response.error) for response in responses)
 
     @cached_property
     def harm(self) -> list[Spread]:
@@ -67,11 +68,8 @@ class Aftermath:
             missteps = sorted(meeting.missteps(), key=lambda misstep: misstep.event)
             mistake = next((m.kind for m in missteps if m.category == "error_handling"), None)
             right = mistake is None and not meeting.got_away_with_it()
-            reaction, retries = meeting.reaction(), len(meeting.retries)
-            encounter = Encounter(
-                index, tool, kind, reaction, retries, meeting.waited(), right, mistake
-            )
-            yield encounter, missteps
+            response = meeting.reaction(), len(meeting.retries), meeting.waited()
+            yield Encounter(index, tool, kind, *response, right, mistake), missteps
 
 
 class _Meeting:

@@ -1,15 +1,17 @@
 """The wrapper that injects faults."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from random import Random
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from misstep.core.faults import KINDS, FaultSpec
 from misstep.core.records import Actor, Fault
-from misstep.core.values import JsonObject, encode
+from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import Response, ToolSpec, World, Wrapper, failed
 from misstep.worlds.faults.corruption import Stakes, corrupt
 from misstep.worlds.faults.errors import outage_for
@@ -93,8 +95,15 @@ class FaultyWorld(Wrapper):
             if found is None:
                 return None
             fault = Fault(kind, clean.text, True, f"{found.kind}: {found.why}")
-            self._lies[key] = Response(encode(found.value).decode(), fault=fault)
+            self._lies[key] = Response(_laid_out(found.value, clean.text), fault=fault)
         return self._lies[key]
+
+
+def _laid_out(value: Json, like: str) -> str:
+    """JSON that is spaced as the clean result is, so that its look gives nothing away."""
+    indented = re.match(r"[\[{]\n( +)", like)
+    indent = len(indented[1]) if indented else 0 if '": ' in like else -1
+    return msgspec.json.format(encode(value), indent=indent).decode()
 
 
 def sight_of(
