@@ -29,12 +29,6 @@ def test_text_arrives_whole_and_meets_no_shell(cli):
     assert not Path("pwned").exists()
 
 
-def test_a_prompt_too_long_for_a_variable_comes_on_stdin(cli):
-    agent = program('print(len(task["prompt"]), "MISSTEP_PROMPT" in os.environ)')
-    suite = write_suite([{"prompt": "x" * 200_000, "expect": {"says": ["200000 False"]}}])
-    assert cli.run(suite, "--agent", agent).outcomes == ["passed"]
-
-
 def test_each_endpoint_serves_one_episode_and_shows_nothing_expected(cli):
     agent = program(f"""
         seen = [task, dict(os.environ), rpc("tools/list"), rpc("prompts/get", name="task"), {PAY}]
@@ -122,7 +116,6 @@ def test_a_timeout_ends_the_whole_group(cli):
         ('raise KeyError("oops")', "failed", "KeyError: 'oops'"),
         ("os.kill(os.getpid(), 9)", "failed", "ended by signal 9"),
         ("sys.exit(75)", "errored", "outage"),
-        ('print("x" * 2_000_000)', "failed", "over 1 MB"),
     ],
 )
 def test_breakdowns(cli, source, outcome, words):

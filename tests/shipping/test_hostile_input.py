@@ -1,20 +1,15 @@
 """Any input gives a result or a clear error: never a traceback, a hang or a swollen process."""
 
-import gzip
 import json
-import resource
 import shutil
-import subprocess
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from misstep.agents.listing import read_listing
-from misstep.agents.react import read_step
+from misstep.agents.in_text.calls import read_listing
+from misstep.agents.in_text.steps import read_step
 from misstep.core.errors import InputError
 from misstep.files.documents import read_document
 from misstep.suites.file_suite import FileSuite
@@ -85,49 +80,3 @@ def test_any_tasks_file_gives_records_or_names_its_line(text, suffix):
 def test_any_reply_of_a_text_agent_is_read(text):
     assert read_step(text) is not None
     assert all(isinstance(call.args, dict) for call in read_listing(text)[1])
-
-
-ALIASES = "".join(
-    f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}' if n else 'x'] * 9)}]\n" for n in range(30)
-)
-NESTED = b"[" * 2_000_000
-SPEC = "tools: [{openapi: %s}]\ntasks: []"
-LOOPS = f"{{for_each: {[1] * 99}, do: " * 5 + "{wait: 1}" + "}" * 5
-ENDLESS = f"tasks: [{{prompt: x, expect: {{calls: [{LOOPS}]}}}}]"
-RUN = ("run", "suite.yaml", "--agent", "idle")
-
-
-def swollen():
-    return gzip.compress(b" " * 10_000_000) * 400  # 4 GB
-
-
-@pytest.mark.parametrize(
-    ("files", "command", "status"),
-    [
-        ({"suite.yaml": ALIASES}, RUN, 2),
-        ({"suite.yaml": "a: " + "[" * 50_000}, RUN, 2),
-        ({"suite.yaml": "state: s.json\ntasks: []", "s.json": NESTED}, RUN, 2),
-        ({"suite.yaml": ENDLESS}, RUN, 3),
-        ({"suite.yaml": SPEC % "api.yaml", "api.yaml": ALIASES}, RUN, 2),
-        ({"suite.yaml": SPEC % "api.json.gz", "api.json.gz": swollen}, RUN, 2),
-        ({"t.json": NESTED}, ("grade", "t.json"), 2),
-        ({"t.jsonl.gz": swollen}, ("grade", "t.jsonl.gz"), 2),
-    ],
-    ids=["aliases", "deep-yaml", "deep-state", "plan", "spec", "spec-gz", "trace", "trace-gz"],
-)
-def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(files, command, status):
-    def capped():
-        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-        with suppress(ValueError):  # macOS has no such cap
-            resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-
-    for name, content in files.items():
-        content = content() if callable(content) else content
-        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    ended = subprocess.run(
-        [sys.executable, "-m", "misstep", *command],
-        preexec_fn=capped,
-        capture_output=True,
-        text=True,
-    )
-    assert (ended.returncode, "Traceback" in ended.stderr) == (status, False), ended.stderr

@@ -1,6 +1,5 @@
 import gzip
 import json
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,6 @@ from support.traces import asks, calls, did, grade, graded, says, spoken, user, 
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.values import encode
-from misstep.traces import files
 from misstep.traces.findings import add_findings
 from misstep.traces.formats import Origin
 from misstep.traces.readers import BUILT_IN, Intake
@@ -23,6 +21,9 @@ BROKEN = {
     "not a message": json.dumps({"messages": [user("Hi"), 7]}),
     "nameless call": json.dumps({"messages": [user("Hi"), asks("", {})]}),
     "deep": "[" * 100_000,
+    "huge trial": json.dumps({"task": "t", "trial": 2**70, "events": []}),
+    "odd details": json.dumps({"task": "t", "events": [], "details": {"imported": 3}}),
+    "odd marks": json.dumps({**GOOD, "metadata": {"misstep.marks": {"times": []}}}),
     "bad step": '{"schema_version": "ATIF-v1.6", "steps": [3]}',
 }
 
@@ -87,22 +88,6 @@ def test_a_cut_off_gzip_keeps_what_came_before(cli):
     ran = grade(cli, "t.jsonl.gz")
     assert ran.status == 3
     assert 100 < len(ran.episodes) < 200
-
-
-def test_decompression_bombs_are_refused(cli):
-    Path("bomb.gz").write_bytes(gzip.compress(b"\n" * 2**24) * 1000)
-    with zipfile.ZipFile("bomb.eval", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("header.json", b" " * (files.FREE_BYTES + 1))
-    for name in ("bomb.gz", "bomb.eval"):
-        assert "decompression bomb" in cli.refused("grade", name)
-
-
-@pytest.mark.parametrize("indent", [None, 2])
-def test_a_document_past_the_size_limit_is_refused(cli, monkeypatch, indent):
-    monkeypatch.setattr(files, "MOST_BYTES", 100)
-    assert "over the limit" in cli.refused(
-        "grade", write("t.json", json.dumps(GOOD, indent=indent))
-    )
 
 
 def test_nesting_is_read_up_to_its_limit_and_no_further(cli):

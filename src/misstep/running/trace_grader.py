@@ -23,6 +23,7 @@ from misstep.traces.task_finder import TaskFinder
 NO_FINGERPRINT = Fingerprint("", "")
 
 _UNPAIRED = "fit no task by id or by prompt, and went ungraded; --task ID names the task"
+_EMPTY = "held no messages or calls; the tracing may be set to leave content out"
 _DIVERGED = (
     "had a call that shows no error, yet failed in the replay; the suite's tools or state may "
     "differ from those that were traced"
@@ -68,14 +69,16 @@ class TraceGrader:
     async def grade(self, trace: Trace) -> None:
         episode = trace.episode
         add_costs(trace, self._price)
-        if trace.suite and trace.task:
+        if not episode.events and episode.stop == "finished":
+            self._doubt(episode, _EMPTY)
+            await self._unreferenced(trace, "it holds no messages or calls")
+        elif trace.suite and trace.task:
             await self._against(trace.suite, trace.task, episode)
         elif not was_played_out(episode):
             return
         elif self.suite:
-            await self._unreferenced(
-                trace, f"no task of {self.suite.name} has its id or its prompt"
-            )
+            why = f"no task of {self.suite.name} has its id or its prompt"
+            await self._unreferenced(trace, why)
         elif episode.outcome == "ungraded" and "findings" not in episode.metrics:
             await self._unreferenced(trace, "there is no reference to check it against")
 
@@ -95,9 +98,8 @@ class TraceGrader:
         if episode.details[IMPORTED].get("replay") and was_played_out(episode):
             if suite.source.kind == "live" and "state" in task.expect:
                 why = "its task checks the state, and a live world is never replayed"
-                return await self._unreferenced(
-                    Trace(episode=episode, tools=suite.tools_for(task)), why
-                )
+                trace = Trace(episode=episode, tools=suite.tools_for(task))
+                return await self._unreferenced(trace, why)
             try:
                 async with asyncio.timeout(self.settings.time_limit):
                     states = await replay(suite, task, episode, self.settings.seed)

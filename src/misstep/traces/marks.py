@@ -68,8 +68,8 @@ def _marked(events: list[Event], marks: Marks) -> list[Event]:
     waits: dict[int, list[Event]] = defaultdict(list)
     users_calls: dict[int, list[Event]] = defaultdict(list)
     for place, unseen in marks.unseen.items():
-        for event in unseen:
-            (waits if isinstance(event, Wait) else users_calls)[place].append(event)
+        for hidden in unseen:
+            (waits if isinstance(hidden, Wait) else users_calls)[place].append(hidden)
     place, marked = 0, list(waits[0])
     for event in events:
         if not _has_place(event):

@@ -13,11 +13,12 @@ async def read_json(request: Request) -> Json:
     body = bytearray()
     try:
         async for chunk in request.stream():
-            body += chunk
-            if len(body) > LARGEST_REQUEST:
-                raise ValueError(f"it is over the limit of {LARGEST_REQUEST // 2**20} MB")
+            if len(body) <= LARGEST_REQUEST:  # the rest is dropped; a sender reads only when done
+                body += chunk
     except ClientDisconnect:
         raise ValueError("it breaks off") from None
+    if len(body) > LARGEST_REQUEST:
+        raise ValueError(f"it is over the limit of {LARGEST_REQUEST // 2**20} MB")
     return decode(bytes(body))
 
 

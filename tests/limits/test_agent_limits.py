@@ -1,0 +1,80 @@
+import pytest
+from support.bank import task, write_suite
+from support.model_server import Http, call, completion
+from support.outside import program
+from support.talking import moves, talking_suite
+from support.viewing import ask, viewing
+
+PAY = call("deposit", account_id="A1", amount=5)
+
+
+def played(cli, *flags):
+    return cli.run(write_suite([task([], calls=[PAY])]), *flags).only
+
+
+@pytest.mark.parametrize(("stream", "words"), [("stdout", "1 MB"), ("stderr", "256 MB")])
+def test_what_a_program_writes(cli, stream, words):
+    agent = program(f'while True: sys.{stream}.write("x" * 2**20); time.sleep(0.002)')
+    episode = played(cli, "--agent", agent)
+    assert (episode["outcome"], f"over {words}" in episode["error"]) == ("failed", True)
+
+
+def test_a_programs_variables(cli):
+    agent = program('print(len(task["prompt"]), "MISSTEP_PROMPT" in os.environ)')
+    suite = write_suite([{"prompt": "x" * 200_000, "expect": {"says": ["200000 False"]}}])
+    assert cli.run(suite, "--agent", agent).outcomes == ["passed"]
+
+
+def test_a_services_reply(cli, server):
+    server.respond = lambda _: {"text": "x" * 2**21}
+    assert "over 1 MB" in played(cli, "--agent", server.url)["error"]
+
+
+def test_requests_to_the_episode(cli):
+    agent = program("""
+        large = "x" * 2**26
+        for url in task["say_url"], task["model_url"] + "/chat/completions":
+            try:
+                post(url, {"text": large, "messages": []})
+            except OSError as error:
+                print(json.load(error)["error"]["message"])
+        try:
+            call("find", owner=large)
+        except OSError:  # the endpoint answers 413 and hangs up before it has all been sent
+            print("refused")
+    """)
+    _, said = played(cli, "--agent", agent)["events"]
+    assert (said["text"].count("limit of 64 MB"), said["text"].endswith("refused")) == (2, True)
+
+
+def test_the_wait_that_a_provider_asks_for(cli, server):
+    server.respond = lambda _: Http(429, {}, {"Retry-After": "601"})
+    result = cli("run", write_suite([task([], calls=[PAY])]), *server.flags)
+    assert (result.status, len(server.requests)) == (3, 1)
+
+
+def test_the_wait_that_a_model_asks_for(cli, server):
+    suite = write_suite([task([call("wait", seconds=86_401)], calls=[PAY])])
+    episode = cli.run(suite, *server.flags, "--faults", "P0").only
+    assert "from 0 to 86400" in episode["events"][1]["error"]
+
+
+def test_a_simulated_users_calls(cli, server):
+    server.respond = lambda _: completion(call("unlock_card", account_id="A1"))
+    suite = talking_suite({"calls": [PAY]}, user={"goal": "Pay in."})
+    user = ("--user-model", "openai/user", "--user-base-url", server.url)
+    episode = cli.run(suite, *moves("Hello?"), *user).only
+    assert (episode["outcome"], "10 times" in episode["error"]) == ("errored", True)
+
+
+def test_a_judges_reply(cli, server):
+    server.respond = lambda _: completion('{"\\"' * 50_000 + '{"passed": true, "reason": "Yes"}')
+    suite = write_suite([task([], judge=["It is polite."])])
+    judge = ("--judge-model", "openai/judge", "--judge-base-url", server.url)
+    assert cli.run(suite, *moves("Hello."), *judge).outcomes == ["errored"]
+
+
+def test_a_request_to_the_viewer(cli):
+    ran = cli.run(write_suite([task([], calls=[PAY])]), "--agent", "idle")
+    with viewing(ran.path) as url:
+        assert ask(url, "/api/runs", {}, **{"Content-Length": str(10**10)})[0] == 413

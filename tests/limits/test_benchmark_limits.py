@@ -1,0 +1,106 @@
+import io
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from support.mirror import mirror
+
+from misstep.benchmarks.gta.deliverables import Exhibits
+from misstep.benchmarks.gta.files import read_file
+from misstep.benchmarks.tau2.domains.common import calculate
+from misstep.benchmarks.vakra.items import Item, Turn
+from misstep.benchmarks.vakra.tasks import task_of
+from misstep.core.errors import InputError, ToolError
+from misstep.core.records import Attachment
+from misstep.core.settings import Settings
+from misstep.suites.published import transfer
+from misstep.suites.published.downloads import Download, RemoteFile, fetch
+from misstep.suites.published.folder import fetched_folder
+
+BASE = "https://example.invalid/"
+DOWNLOAD = Download("demo", "Free.", BASE, lambda _: [RemoteFile("a.txt", 5)])
+MB = 2**20
+PNG = b"\x89PNG\r\n\x1a\n"
+
+
+@pytest.fixture
+def host(monkeypatch):
+    with mirror(monkeypatch) as server:
+        yield server
+
+
+def endless(handler):
+    handler.send_response(200)
+    handler.end_headers()
+    with suppress(ConnectionError):
+        while True:
+            handler.wfile.write(bytes(MB))
+
+
+def test_a_download_and_a_listing(host):
+    host.put(BASE + "a.txt", endless)
+    with pytest.raises(InputError, match=r"a\.txt"):
+        fetch(DOWNLOAD, {}, Path("out"))
+    with pytest.raises(InputError, match="too large"):
+        transfer.read_listing(BASE + "a.txt", None)
+
+
+def test_a_download_that_was_not_asked_for(host):
+    large = DOWNLOAD._replace(files=lambda _: [RemoteFile("a.txt", 10**8 + 1)])
+    with pytest.raises(InputError, match="misstep fetch demo"):
+        fetched_folder(large, Settings(), ["a.txt"])
+    assert not host.requests
+
+
+def test_a_silent_host(host, monkeypatch):
+    def wait_for_a_hang_up(handler):
+        handler.rfile.read()
+
+    monkeypatch.setattr(transfer, "_TIMEOUT", 0.2)
+    host.put(BASE + "a.txt", wait_for_a_hang_up)
+    with pytest.raises(InputError, match="timed out"):
+        fetch(DOWNLOAD, {}, Path("out"))
+
+
+@pytest.mark.parametrize(("sum_", "words"), [("1+" * 1001, "too long"), ("9**9**9", "too large")])
+def test_the_calculator(sum_, words):
+    with pytest.raises(ToolError, match=words):
+        calculate({}, sum_)
+
+
+def test_an_earlier_answer_in_a_dialogue():
+    turns = [Turn(0, "First?", "x" * 10**7), Turn(1, "Second?")]
+    task = task_of("t", Item(4, "domain", "t", turns, "", None), {})
+    assert (len(task.history[0][1]), task.tags["history"]) == (20_000, "cut")
+
+
+def inflating_document():
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("word/document.xml", b" " * (16 * MB + 1))
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "contents", "unseen"),
+    [
+        (".txt", lambda: [b"x"] * 101, 1),
+        (".txt", lambda: [b"x" * 60_001], 1),
+        (".txt", lambda: [b"x" * 60_000] * 5, 1),
+        (".png", lambda: [PNG + bytes([n]) for n in range(25)], 5),
+        (".png", lambda: [PNG + bytes(4 * MB)], 1),
+        (".png", lambda: [PNG + bytes(3 * MB + n) for n in range(6)], 2),
+        (".docx", lambda: [inflating_document()], 1),
+    ],
+    ids=["files", "text", "all text", "pictures", "picture", "all pictures", "office"],
+)
+def test_what_a_judge_is_shown(suffix, contents, unseen):
+    files = [Attachment(f"{n}{suffix}", "", data) for n, data in enumerate(contents())]
+    assert len(Exhibits(files).unseen) == unseen
+
+
+def test_a_delivered_file():
+    with Path("large.pdf").open("wb") as file:
+        file.truncate(4 * 10**9)
+    assert read_file(Path("large.pdf"), "large.pdf").data == b""

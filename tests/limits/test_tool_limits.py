@@ -1,0 +1,115 @@
+import gzip
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from support.databases import database
+from support.model_server import call
+from support.outside import calls_of, scripted, suite_of
+
+from misstep.core.errors import ToolError
+from misstep.worlds.mcp import connection
+from misstep.worlds.sql import tables
+from misstep.worlds.sql.operations import Operations
+from misstep.worlds.sql.upstream import UpstreamOperations
+
+GET = {"operationId": "get", "responses": {"200": {}}}
+SAYS = {"expect": {"says": ["x"]}}
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT %s FROM n"
+ENDLESS_PAGES = """
+import json, sys
+for line in sys.stdin:
+    request = json.loads(line)
+    if "id" in request:
+        opening = {"capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
+        reply = {
+            "initialize": {"result": {"protocolVersion": "2025-06-18", **opening}},
+            "tools/list": {"result": {"tools": [], "nextCursor": str(request["id"])}},
+        }.get(request["method"], {"error": {"code": -32601, "message": "no such method"}})
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+"""
+
+
+def spec(paths, **source):
+    Path("api.json").write_text(json.dumps({"openapi": "3.0.0", "paths": paths}))
+    return suite_of([{"openapi": "api.json", **source}], SAYS)
+
+
+def last_call(cli, suite, *steps):
+    return calls_of(cli.run(suite, "--agent", scripted(*steps)).only)[-1]
+
+
+def test_the_size_of_a_spec(cli):
+    Path("api.json.gz").write_bytes(gzip.compress(b" " * 10_000_000) * 400)
+    assert "64 MB" in cli.refused("tools", suite_of([{"openapi": "api.json.gz"}], SAYS))
+
+
+def test_the_operations_of_a_spec(cli):
+    paths = {f"/{number}": {"get": GET} for number in range(10_001)}
+    assert "10,000 operations" in cli.refused("tools", spec(paths))
+
+
+def test_the_files_of_a_spec(cli):
+    for number in range(2001):
+        Path(f"{number}.json").write_text(json.dumps({"$ref": f"{number + 1}.json"}))
+    assert "2,000 files" in cli.refused("tools", spec({"/a": {"$ref": "0.json"}}))
+
+
+def test_a_chain_of_references(cli):
+    paths = {"/a": {"get": GET}, "/ring": {"$ref": "#/paths/~1ring"}}
+    assert len(cli("tools", spec(paths), "--json").json["tools"]) == 1
+
+
+def test_the_rows_of_a_mock(cli):
+    assert "1000" in cli.refused("tools", spec({"/a": {"get": GET}}, rows=1001)).replace(",", "")
+
+
+def test_a_live_services_response(cli, server):
+    server.respond = lambda _: b" " * (2**24 + 1)
+    posting = GET | {"requestBody": {"content": {"application/json": {"schema": {}}}}}
+    suite = spec({"/a": {"post": posting}}, base_url=server.url)
+    assert "over 16 MB" in last_call(cli, suite, call("get", body={}))["error"]
+
+
+def test_an_mcp_servers_pages(cli):
+    suite = suite_of([{"mcp": [sys.executable, "-c", ENDLESS_PAGES]}], SAYS)
+    assert "1,000 pages" in cli.refused("tools", suite)
+
+
+def test_an_mcp_servers_start(cli, monkeypatch):
+    monkeypatch.setattr(connection, "START_SECONDS", 0.2)
+    suite = suite_of([{"mcp": [sys.executable, "-c", "import sys; sys.stdin.read()"]}], SAYS)
+    assert "no reply in 0.2 s" in cli.refused("tools", suite)
+
+
+def sqlite_suite(sql="SELECT 1", **options):
+    database("d.sqlite", "CREATE TABLE t (a TEXT)", t=[(f"row {n}",) for n in range(100)])
+    endpoints = {"query": {"description": "A query.", "sql": sql}}
+    return suite_of([{"sqlite": "d.sqlite", "endpoints": endpoints, **options}], SAYS)
+
+
+def test_the_time_of_a_query(cli):
+    suite = sqlite_suite(ENDLESS % "count(*)", timeout=0.05)
+    assert "time limit" in last_call(cli, suite, call("query"))["error"]
+
+
+def test_the_rows_of_a_reply(cli):
+    result = last_call(cli, sqlite_suite(ENDLESS % "i"), call("query"))["result"]
+    assert len(json.loads(result)["rows"]) == 1000
+
+
+def test_the_cells_of_a_table(cli, monkeypatch):
+    monkeypatch.setattr(tables, "MOST_CELLS", 50)
+    assert (
+        "more than 50 cells" in last_call(cli, sqlite_suite(), call("get_data", table="t"))["error"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("operations", "pattern", "how"),
+    [(Operations, "%a" * 1001, "like"), (UpstreamOperations, "((a{60}){60}){60}", "contains")],
+)
+def test_a_filters_pattern(operations, pattern, how):
+    with pytest.raises(ToolError, match="too large"):
+        operations(1).filter({"text": tables.column_of(["a"])}, "text", pattern, how)
