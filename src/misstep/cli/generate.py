@@ -9,9 +9,9 @@ from pathlib import Path
 
 from cyclopts import Parameter
 
-from misstep.authoring.generate import Report, generate_suite
-from misstep.authoring.generate_folder import RECORD
-from misstep.authoring.generate_order import Order
+from misstep.authoring.generate.folder import RECORD
+from misstep.authoring.generate.job import Report, generate_suite
+from misstep.authoring.generate.order import Order
 from misstep.cli.options import AsJson, DataFolder, SuiteOptions, parse_options
 from misstep.cli.output import print_json
 from misstep.cli.quiet import prints_to_stderr
@@ -49,12 +49,8 @@ class Writers:
 class Material:
     goal: tuple[str, ...] = ()
     """What the tasks should be about, such as "refund an order". Repeatable."""
-    state: Path | None = None
-    """The starting state of a Python file's tools. Default: a state.json or .yaml beside it."""
     sandbox: Path | None = None
     """Run the MCP server in a fresh copy of this folder each time, so that it may write."""
-    reset: str | None = None
-    """`restart` for an MCP server that forgets on restarting, or the tool that resets it."""
     allow_writes: bool = False
     """Call tools that write even in a live world. What they do there stays done."""
     questions: Path | None = None
@@ -88,17 +84,20 @@ def generate(
         kinds: Only these kinds of task: question, roundup, change, batch, workflow, refusal,
             clarification; for a database table, endpoint, hops, dialogue.
     """
-    given = dataclasses.asdict(material or Material())
+    material = material or Material()
     models = {k: v for k, v in dataclasses.asdict(writers or Writers()).items() if v is not None}
     order = Order(
         source=source,
         count=count,
         seed=seed,
         kinds=kinds.replace(",", " ").split(),
-        goals=given.pop("goal"),
+        questions=material.questions,
+        documents=material.documents,
+        goals=material.goal,
+        sandbox=material.sandbox,
+        allow_writes=material.allow_writes,
         rewrite="model" in models,
         settings=Settings(data=data, options=parse_options(option), **models),
-        **given,
     )
     with prints_to_stderr():  # a tool may print
         report = asyncio.run(generate_suite(order, out))

@@ -9,7 +9,7 @@ from misstep.core.values import Json, JsonObject
 
 
 class Unfit(Exception):
-    """A question makes no sound task. The message is a reason that many questions can share."""
+    """A candidate makes no sound task. The message is a reason that many can share."""
 
 
 class Drop(Struct, frozen=True, omit_defaults=True):

@@ -8,9 +8,8 @@ from itertools import count
 import inflection
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z])|(?<=[a-z]\d)(?=[A-Z])")
-_ACRONYMS = re.compile(
-    r"\b(api|csv|dns|http|iban|id|ip|isbn|iso|otp|pdf|sid|sku|sms|ssh|ssl|tls|uri|url|uuid|vat)(s?)\b"
-)
+_ACRONYMS = "api|csv|dns|https?|iban|id|ip|isbn|iso|otp|pdf|sid|sku|sms|ssh|ssl|tls|ur[il]|uuid|vat"
+_ACRONYM = re.compile(rf"\b({_ACRONYMS})(s?)\b")
 _IN_FULL = {"zip": "zip code", "phone": "phone number", "qty": "quantity", "dob": "date of birth"}
 _UNITS = "mg|g|kg|lbs?|mm|cm|m|km|ml|ms|kb|mb|gb|seconds|minutes|hours|cents|usd|eur|gbp"
 _UNIT = re.compile(rf"(.+?)(?: in)? ({_UNITS})")
@@ -35,7 +34,7 @@ def split_unit(name: str) -> tuple[str, str]:
 def said(name: str) -> str:
     """A field's name as it stands in a sentence: "callback URL", "weight in kg"."""
     text, unit = split_unit(name)
-    text = _ACRONYMS.sub(lambda found: found[1].upper() + found[2], _IN_FULL.get(text, text))
+    text = _ACRONYM.sub(lambda found: found[1].upper() + found[2], _IN_FULL.get(text, text))
     return f"{text} in {unit}" if unit else text
 
 

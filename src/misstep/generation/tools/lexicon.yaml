@@ -28,13 +28,14 @@ phrasal:
   checkout: ["switch to {it}{rest}", "I want to be working on {it}{rest}."]
   commit: ["commit the staged changes{rest}", "I'd like what's staged to go into a commit{rest}."]
 
+# By verb, and then by pattern.
 wishes:
   cancel:
     - "I've changed my mind about {it} and don't want {them} to go ahead{rest}."
     - "I no longer want {it}{rest}, so I'd like to call {them} off."
   delete: &gone
     - "I have no more use for {it}{rest}, and I'd like {them} gone for good."
-    - "Can we get rid of {it}{rest} for good?"
+    - "Can we get rid of {it}{rest} permanently?"
   remove: *gone
   close:
     - "I won't be using {it} again, so there's no point keeping {them} open{rest}."
@@ -49,9 +50,32 @@ wishes:
   enable: ["I want {it} switched on{rest}."]
   disable: ["I want {it} switched off{rest}."]
   any: ["I need {it} {done}{rest}.", "I'd like to have {it} {done}{rest}."]
+  create: ["I need a new {it}{rest}.", "We could do with a new {it}{rest}."]
+  correct:
+    - "{it} should be {value}{rest}."
+    - "{it} needs to be {value} from now on{rest}."
+    - "{it} isn't right: it should be {value}{rest}."
+  correct briefly: ["{it} should be {value}{rest}."]
+  swap:
+    - "Instead of {old}, I'd rather have {new}{rest}."
+    - "It turns out that {old} isn't right for me. I'd like {new} instead{rest}."
+  between:
+    - "{destination} is owed {what}, which should come out of {source}{rest}."
+    - "I'd like {what} to go from {source} to {destination}{rest}."
+  described: ["I need to {command}.", "I'd like to {command}."]
+
+# What leads from one wish to the next.
+sequels: ["Once that is done,", Then, "After that,"]
 
 # What may follow wishes, to make them a request.
 nudges: [Can you sort that out?, Could you see to that?, Can you help?, Thanks!, ""]
+
+# How people ask for one fact, for several, for a list, and to see a result.
+asking:
+  one: ["What's {}?", "Do you happen to know {}?"]
+  several: ["What are {}?", "I can't remember {}. What are they?"]
+  list: ["I've lost track of {}. Can you remind me?", "Could you give me a rundown of {}?"]
+  see: ["Could I have a look at {}?", "I'm curious about {}. What do you see?"]
 
 # How people ask for a field without naming it.
 questions:
@@ -67,19 +91,22 @@ questions:
   email: Which email address do you have for {it}?
   address: Which address do you have for {it}?
 
-# Kinds of record that are the one who is asking, and kinds that go by their bare name.
-people: customer user client patient guest passenger subscriber student buyer
-humans: customer user client patient guest student member employee contact author person driver
+# Kinds of record that may be the one who is asking, that are human, and that go by a bare name.
+people: customer user client patient guest passenger subscriber student buyer owner tenant
+humans: >-
+  customer user client patient guest passenger subscriber student buyer owner tenant member
+  employee contact author person driver
 goods: product item dish article
 # Other names for a kind of record.
 kinds: {revision: commit, sha: commit, ref: commit, path: file, filename: file}
 
-# Values for a new or changed field, by the last word of its name that is listed.
+# Values for a new or changed field, by the end of its name. One call's values all come from the
+# same place in their lists, so those of a person, and those of an address, are in step.
 values:
   first name: [Nora, Idris, Mei, Tomas, Leila]
   last name: [Lindqvist, Okoro, Tanaka, Moreau, Haddad]
   person: [Nora Lindqvist, Idris Okoro, Mei Tanaka, Tomas Moreau, Leila Haddad]
-  username: [nora.l, idris.o, mei.t, tomas.m]
+  username: [nora.l, idris.o, mei.t, tomas.m, leila.h]
   branch: [fix-typos, spring-cleanup, release-prep, new-layout, faster-search]
   name: [Harbor, Juniper, Lakeside, Northwind, Bluebird, Fieldstone, Orchard]
   title: [Spring launch, Quarterly review, Weekly update, Autumn campaign, Team handbook]
@@ -93,13 +120,19 @@ values:
   summary: *notes
   description: [For the spring launch, Used by the support team, Trial for next quarter]
   reason: [no longer needed, requested by the owner, made by mistake]
-  email: [nora@example.com, idris@example.com, mei@example.com, tomas@example.com]
+  email: [nora@example.com, idris@example.com, mei@example.com, tomas@example.com, leila@example.com]
   phone: ["+1 202 555 0143", "+1 202 555 0178", "+1 202 555 0112"]
-  address: [9 Park Row, 60 Station Road, 3 Quay Side, 14 Orchard Close, 27 Canal Street]
-  street: [9 Park Row, 60 Station Road, 3 Quay Side]
-  city: [Lisbon, Denver, Leeds, Osaka]
-  country: [US, GB, PT, JP]
-  zip: ["80202", "10014", "94110"]
+  address: &streets [9 Park Row, 60 Station Road, 3 Quay Side, 14 Orchard Close, 27 Canal Street]
+  street: *streets
+  line: *streets
+  city: [Denver, Portland, Austin, Madison, Raleigh]
+  state: [CO, OR, TX, WI, NC]
+  zip: &zips ["80202", "97205", "78701", "53703", "27601"]
+  zip code: *zips
+  postal code: *zips
+  postcode: *zips
+  country: [US]
+  country code: [US]
   currency: [EUR, USD, GBP]
   url: &urls ["https://example.com/hooks/new", "https://example.org/status", "https://example.net/v2"]
   website: *urls
@@ -115,8 +148,8 @@ values:
   label: [Front, Seasonal, Overflow, Priority]
   version: [1.4.0, 2.0.1, 3.2.0]
   region: [eu-west, us-east, ap-south]
-  date: ["2026-02-12", "2026-03-03", "2026-04-21"]
   dob: &births ["1988-04-17", "1975-11-02", "1996-07-23"]
   birth: *births
+  birth date: *births
   time: ["09:30", "14:00", "16:15"]
   any: [harbor, juniper, lakeside, bluebird, orchard]

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from misstep.core.errors import InputError
 from misstep.core.values import Json, decode, encode, plain
@@ -17,7 +18,7 @@ from misstep.generation.draft import Draft
 RECORD = "generated.json"  # what was dropped, and a hash of each file that was written
 
 
-def require_replaceable(folder: Path) -> None:
+def _require_replaceable(folder: Path) -> None:
     """The folder must be new, or hold nothing but what `generate` wrote, unchanged."""
     if not folder.exists():
         return
@@ -47,11 +48,12 @@ def _hash(path: Path) -> str:
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """A scratch folder, whose files take the place of the folder's if all goes well."""
+    _require_replaceable(folder)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             yield Path(scratch)
-            require_replaceable(folder)
-            for _, path in list(_files(folder)) if folder.exists() else ():
+            _require_replaceable(folder)  # again, as the user may have been at work meanwhile
+            for _, path in list(_files(folder)):
                 path.unlink()
             for name, path in list(_files(Path(scratch))):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -63,10 +65,8 @@ def staged(folder: Path) -> Iterator[Path]:
 def write_suite(draft: Draft, folder: Path) -> None:
     for name, write in draft.copies.items():
         write(folder / name)
-    for name, data in {
-        "suite.yaml": {**draft.suite, "tasks": "tasks.yaml"},
-        **draft.documents,
-    }.items():
+    _write({**draft.suite, "tasks": "tasks.yaml"}, folder / "suite.yaml")
+    for name, data in draft.documents.items():
         _write(data, folder / name)
     write_tasks(draft, folder)
 
@@ -80,12 +80,24 @@ def write_record(report: Json, folder: Path) -> None:
     (folder / RECORD).write_bytes(msgspec.json.format(encode({**report, "files": files})) + b"\n")
 
 
+class _Representer(SafeRepresenter):
+    def represent_lines(self, text: str) -> ScalarNode:
+        """Text of several lines is written as a block, which is easier to read and to edit."""
+        node: ScalarNode = self.represent_str(text)
+        node.style = "|" if "\n" in text else None
+        return node
+
+
+_Representer.add_representer(str, _Representer.represent_lines)
+
+
 def _write(data: Json, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
     if path.suffix == ".jsonl":
         path.write_bytes(b"".join(encode(record) + b"\n" for record in data))
         return
     yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
     yaml.default_flow_style, yaml.width = None, 100_000  # a folded line would be harder to search
     yaml.representer.sort_base_mapping_type_on_output = False
     with path.open("w", encoding="utf-8", newline="\n") as file:

@@ -1,0 +1,130 @@
+"""What the probes showed that the tools' author would want to know."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+from msgspec import Struct
+
+from misstep.core.values import Json, brief, type_name
+from misstep.generation.english import plural, series
+from misstep.generation.tools.probing.lab import Lab
+from misstep.generation.tools.probing.parameters import Parameter
+from misstep.generation.tools.probing.profiles import Arguments, Probe, Profile
+from misstep.generation.tools.probing.results import is_table, listed_rows
+
+_MOST_FIELDS = 40  # an object with more keys than this is taken for a table
+
+
+class Findings(Struct, kw_only=True):
+    """It goes into the report as it is."""
+
+    usable: list[str]
+    covered: list[str]  # by a task
+    set_aside: dict[str, str]  # with the reason
+    returns: dict[str, Json]  # each result's shape
+    links: list[str]
+    duplicates: list[list[str]] = []
+    look_alikes: list[list[str]] = []
+    descriptions: dict[str, str] = {}  # suggested
+
+
+async def findings_of(lab: Lab, set_aside: dict[str, str]) -> Findings:
+    tools = lab.tools
+    findings = Findings(
+        usable=list(tools),
+        covered=[name for name in tools if lab.uses[name]],
+        set_aside=set_aside,
+        returns={name: _shape_of(tool.samples[0].result) for name, tool in tools.items()},
+        links=list(_links(tools)),
+    )
+    for one, other in combinations(tools.values(), 2):
+        if await _does_the_same(one, other, lab):
+            findings.duplicates.append([one.spec.name, other.spec.name])
+        elif _look_alike(one, other):
+            findings.look_alikes.append([one.spec.name, other.spec.name])
+    for name, tool in tools.items():
+        if unsaid := list(_unsaid(tool)):
+            findings.descriptions[name] = " ".join([tool.spec.description.strip(), *unsaid]).strip()
+    return findings
+
+
+def _shape_of(value: Json, depth: int = 0) -> Json:
+    """A result with types in place of its values."""
+    if isinstance(value, dict) and depth < 3:
+        if is_table(value) or len(value) > _MOST_FIELDS:
+            return {"*": _shape_of(next(iter(value.values())), depth + 1)}
+        return {key: _shape_of(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list) and depth < 3:
+        return [_shape_of(item, depth + 1) for item in value[:1]]
+    return type_name(value)
+
+
+def _links(tools: Mapping[str, Profile]) -> Iterator[str]:
+    """One tool gave ids of a kind, and a call of the other worked with such an id."""
+    for name, giver in tools.items():
+        for other, taker in tools.items():
+            taken = {key: r.kind for probe in taker.samples for key, r in probe.records.items()}
+            for key, kind in taken.items():
+                if kind in giver.shows and other != name:
+                    yield f"{name} -> {other}.{key}"
+
+
+async def _does_the_same(one: Profile, other: Profile, lab: Lab) -> bool:
+    """Whether, given the same values, the other gives the same result or makes the same changes."""
+    if one.writes != other.writes or one.prerequisite or other.prerequisite:
+        return False
+    if one.writes and (lab.is_live or _touched(one.samples[0]) != _touched(other.samples[0])):
+        return False
+    theirs = [parameter for parameter in other.parameters if parameter.required]
+    for probe in one.samples:
+        if list(map(_sort_of, probe.parameters)) != list(map(_sort_of, theirs)):
+            return False
+        pairs = zip(theirs, probe.parameters, strict=True)
+        values = {their.key: probe.values[own.key] for their, own in pairs}
+        twin = await lab.call(other, Arguments(values, {}))
+        if twin.response.changes != probe.response.changes:
+            return False
+        if not one.writes and twin.response.text != probe.response.text:
+            return False
+    return True
+
+
+def _sort_of(parameter: Parameter) -> str:
+    return parameter.kinds[0] if parameter.kinds else parameter.role
+
+
+def _touched(probe: Probe) -> set[tuple[str | int, ...]]:
+    """The fields that a write changed, whichever rows they were in."""
+    return {(change.path[0], *change.path[2:]) for change in probe.response.changes}
+
+
+def _look_alike(one: Profile, other: Profile) -> bool:
+    """Whether their descriptions are nearly the same, or their names differ in one word."""
+    if one.writes != other.writes or one.name.family != other.name.family:
+        return False
+    text, rival = one.spec.description.split(), other.spec.description.split()
+    if len(text) > 3 and difflib.SequenceMatcher(None, text, rival).ratio() > 0.85:
+        return True
+    name, rival_name = ({tool.name.verb, *tool.name.terms} for tool in (one, other))
+    return len(name & rival_name) >= max(2, len(name) - 1, len(rival_name) - 1)
+
+
+def _unsaid(tool: Profile) -> Iterator[str]:
+    """Sentences for what the probes showed and the description leaves out."""
+    probe = tool.samples[0]
+    listed = listed_rows(probe.result)
+    row = listed[1][0] if listed else probe.result
+    is_row = isinstance(row, dict) and 0 < len(row) <= _MOST_FIELDS
+    if is_row and "return" not in tool.spec.description.lower():
+        fields = series([*list(row)[:8], "more"] if len(row) > 8 else list(row))
+        yield f"Returns a list, each with {fields}." if listed else f"Returns {fields}."
+    tables = list(dict.fromkeys(str(change.path[0]) for change in probe.response.changes))
+    if len(tables) > 1:
+        yield f"Changes {series(tables)}."
+    for parameter in tool.record_parameters:
+        if not parameter.description:
+            kinds, example = plural(probe.records[parameter.key].kind), probe.values[parameter.key]
+            yield f"{parameter.key} names one of the {kinds}, as in {brief(example)}."
+    if tool.prerequisite:
+        yield f"It has nothing to work on until {tool.prerequisite.spec.name} has been called."
