@@ -1,11 +1,15 @@
 import json
 import random
 
+import jsonschema_rs
 import pytest
 from support.bank import task, write_agent, write_suite
 from support.model_server import Http, call
 
 from misstep.analysis.generalisation import relative_drop
+from misstep.core.world import ToolSpec
+from misstep.worlds.unfamiliar.costume import Costume
+from misstep.worlds.unfamiliar.recipe import Recipe
 
 PAY = call("deposit", account_id="A1", amount=7)
 OTHER = task([], "other", calls=[call("deposit", account_id="B1", amount=3)])
@@ -151,3 +155,96 @@ def test_examples_are_in_the_new_shape_and_as_many_as_asked(cli, server):
     assert 'Example: {"request":{"account_id":"B1","amount":3}} -> 43' in tool["description"]
     (tool,) = shown(cli, server, "shapes,examples:0", tools=DOCUMENTED)
     assert "Example" not in tool["description"]
+
+
+def closed(**fields):
+    schema = {"type": "object", "properties": fields, "required": list(fields)}
+    return {**schema, "additionalProperties": False}
+
+
+TEXT = {"type": "string"}
+LINE = {"$ref": "#/$defs/line"}
+NESTED = {
+    "lists and references": (
+        {**closed(lines={"type": "array", "items": LINE}), "$defs": {"line": closed(sku=TEXT)}},
+        {"lines": [{"sku": "x"}]},
+    ),
+    "alternatives": (
+        closed(payer={"anyOf": [closed(card=TEXT), closed(iban=TEXT), {"type": "null"}]}),
+        {"payer": {"iban": "x"}},
+    ),
+    "tied parameters": (
+        {
+            "properties": {"card": TEXT, "iban": TEXT, "bic": TEXT},
+            "oneOf": [{"required": ["card"]}, {"required": ["iban"]}],
+            "dependentRequired": {"iban": ["bic"]},
+        },
+        {"iban": "x", "bic": "y"},
+    ),
+    "a tree": (
+        closed(parts={"type": "array", "items": {"$ref": "#"}}),
+        {"parts": [{"parts": []}]},
+    ),
+    "fields named like keywords": (
+        closed(properties=closed(default=TEXT, title={"const": "x"})),
+        {"properties": {"default": "x", "title": "x"}},
+    ),
+}
+
+
+def keys_in(value):
+    if isinstance(value, dict):
+        return set(value) | keys_in(list(value.values()))
+    return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
+
+
+def costume_for(schema):
+    return Costume(ToolSpec("buy", "", schema), "buy", Recipe(parameters=True, shapes=True), "0")
+
+
+@pytest.mark.parametrize("name", NESTED)
+def test_fields_are_renamed_at_every_depth(name):
+    schema, args = NESTED[name]
+    costume = costume_for(schema)
+    dressed, offered = costume.dress(args), costume.spec({}, None, "full").parameters
+    assert keys_in(dressed).isdisjoint(keys_in(args))
+    assert jsonschema_rs.is_valid(offered, dressed) and not jsonschema_rs.is_valid(offered, args)
+    assert costume.undress(dressed) == args
+
+
+def test_the_keys_of_a_map_are_data():
+    costume = costume_for(closed(stock={"additionalProperties": closed(size=TEXT)}))
+    shown = costume.dress({"stock": {"size": {"size": "L"}}})
+    assert shown == {"request": {"stockValue": {"size": {"sizeValue": "L"}}}}
+
+
+SHIPPING = '''
+from typing import TypedDict
+from misstep import State, tool
+
+class Address(TypedDict):
+    zip_code: int
+
+@tool(writes=True)
+def ship(state: State, address: Address) -> None:
+    """Ship it."""
+    state["accounts"]["A1"]["balance"] = address["zip_code"]
+'''
+SHIPPER = """
+async def agent(ctx):
+    told = []
+    for address in ({"zip_code": 5}, {"zipCode": "five"}, {"zipCode": 5}):
+        args = {"request": {"addressValue": address}}
+        told.append((await ctx.call("ship", args)).text)
+        assert ctx.history[-1].args == args
+    return "|".join(told)
+"""
+
+
+def test_a_nested_field_is_refused_by_its_old_name_and_reported_by_its_new(cli):
+    suite = write_suite([task([], calls=[call("ship", address={"zip_code": 5})])], tools=SHIPPING)
+    flags = ["--agent", write_agent(SHIPPER), "-o", "unfamiliar=parameters,shapes,alone"]
+    episode = cli.run(suite, *flags).only
+    old, mistyped, _ = episode["events"][-1]["text"].split("|")
+    assert episode["outcome"] == "passed"
+    assert "unknown argument 'zip_code'" in old and "addressValue.zipCode:" in mistyped

@@ -41,9 +41,11 @@ class Disguised(Relay):
         self._catch_up()
 
     def _name(self, specs: Sequence[ToolSpec]) -> None:
+        if self.recipe.names == "same":
+            return
         fresh = {s.name for s in specs if s.actor == "agent" and s not in self._spared}
         taken = {*fresh, *self.aliases, *self.aliases.values()}
-        for name in sorted(fresh - self.aliases.keys()) if self.recipe.names != "same" else ():
+        for name in sorted(fresh - self.aliases.keys()):
             alias = tool_alias(name, self.recipe.names == "opaque", self._seed)
             self.aliases[name] = distinct(alias, taken)
             taken.add(self.aliases[name])
@@ -97,7 +99,7 @@ class Disguised(Relay):
         return reply
 
     def _undress(self, call: ToolCall) -> ToolCall:
-        self.tools()
+        self.tools()  # so that every tool on offer has its costume
         if (costume := self._costumes.get(call.name)) is None:
             if call.name not in self.aliases or call.refusal:
                 return call
@@ -105,10 +107,10 @@ class Disguised(Relay):
             return replace(call, refusal="unknown_tool", problem=problem)
         self.called[costume.real.name] = call.name
         real = replace(call, name=costume.real.name)
+        if call.refusal:
+            return real
         try:
-            return (
-                real if call.refusal else replace(real, args=costume.undress(call.args), raw=None)
-            )
+            return replace(real, args=costume.undress(call.args), raw=None)
         except ValueError as error:
             problem = f"invalid arguments for {call.name}: {error}"
             raw = call.raw or encode(call.args).decode()
@@ -118,14 +120,7 @@ class Disguised(Relay):
         """An error in the agent's terms. Results are data, and stay as they are."""
         if response.error is None or (costume := self._costumes.get(shown)) is None:
             return response
-        # The engine's own refusals name the tool and the parameter in front of a colon.
-        names = self.aliases | costume.aliases
-        heads = {f"for {costume.real.name}:": f"for {shown}:"}
-        heads |= {f": {key}:": f": {alias}:" for key, alias in costume.aliases.items()}
-        error = response.error
-        for old, new in heads.items() if response.refusal else ():
-            error = error.replace(old, new)
-        error = renamed_in(error, names)
+        error = costume.reworded(response.error, self.aliases)
         return replace(response, text=response.text.replace(response.error, error), error=error)
 
     def _catch_up(self) -> None:
@@ -138,9 +133,9 @@ class Disguised(Relay):
         if event.refusal == "unknown_tool":
             return event
         shown = self.dress(ToolCall(event.tool, event.args))
-        told = self._reworded(
-            Response(event.result or "", event.error, refusal=event.refusal), shown.name
-        )
+        if event.refusal and event.raw is not None:  # only its name was ever translated
+            return replace(event, tool=shown.name)
+        told = self._reworded(Response(event.result or "", event.error), shown.name)
         return replace(event, tool=shown.name, args=shown.args, result=told.text, error=told.error)
 
 

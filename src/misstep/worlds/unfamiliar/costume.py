@@ -5,116 +5,71 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from misstep.core.errors import unknown
-from misstep.core.manuals import Example, read_manual
-from misstep.core.parameters import properties, required
-from misstep.core.values import Json, JsonObject, digest, type_name
+from misstep.core.manuals import Example, Manual, read_manual
+from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
-from misstep.worlds.unfamiliar.recipe import Recipe
-from misstep.worlds.unfamiliar.words import distinct, parameter_alias, renamed_in
-
-# Keywords that tie parameters together by name. Such a tool keeps its parameters as they are.
-_ENTANGLING = ("allOf", "anyOf", "oneOf", "not", "if", "$ref", "dependentRequired", "dependencies")
-_KEPT = ("$defs", "definitions")
+from misstep.worlds.unfamiliar.box import box_for
+from misstep.worlds.unfamiliar.fields import Renaming, rewritten
+from misstep.worlds.unfamiliar.recipe import Docs, Recipe
+from misstep.worlds.unfamiliar.words import renamed_in
 
 
 class Costume:
     def __init__(self, real: ToolSpec, name: str, recipe: Recipe, seed: str) -> None:
-        self.real, self.name, self.recipe = real, name, recipe
-        schema = real.parameters
-        self.fields = {} if any(key in schema for key in _ENTANGLING) else properties(schema)
-        self.aliases: dict[str, str] = {}
-        for key in self.fields:
-            alias = distinct(parameter_alias(key, seed), self.fields, self.aliases.values())
-            self.aliases[key] = alias if recipe.parameters else key
-        self._real_names = {alias: key for key, alias in self.aliases.items()}
-        self.box, self.boxed = self._box(seed) if recipe.shapes else ("", [])
-        self.is_altered = bool(self.boxed or (recipe.parameters and self.fields))
-
-    def _box(self, seed: str) -> tuple[str, list[str]]:
-        """The object that some of the parameters move into, and which: the optional ones or all."""
-        optional = [key for key in self.fields if key not in required(self.real.parameters)]
-        if 0 < len(optional) < len(self.fields) and digest([seed, self.real.name]) < "8":
-            return distinct("options", self._real_names), optional
-        return distinct("request", self._real_names), list(self.fields)
+        self.real, self.name = real, name
+        self._renaming = Renaming(real.parameters, seed) if recipe.parameters else None
+        self._aliases = self._renaming.aliases if self._renaming else {}
+        self._flat = self._renaming.schema() if self._renaming else real.parameters
+        self._box = box_for(self._flat, real.name, seed) if recipe.shapes else None
 
     def dress(self, args: JsonObject) -> JsonObject:
         """Real arguments, as the agent would write them."""
-        shown = {self.aliases.get(k, k): v for k, v in args.items() if k not in self.boxed}
-        inside = {self.aliases[k]: v for k, v in args.items() if k in self.boxed}
-        return {**shown, self.box: inside} if inside else shown
+        flat = self._renaming.shown(args) if self._renaming else args
+        return self._box.packed(flat) if self._box else flat
 
     def undress(self, args: JsonObject) -> JsonObject:
         """The real arguments. Raises ValueError, in the agent's terms, if there are none such."""
-        if not self.is_altered:
-            return args
-        inside: Json = args.get(self.box) if self.boxed else None
-        if not isinstance(inside, dict | None):
-            raise ValueError(f"{self.box} must be an object, not of type {type_name(inside)}")
-        outside = {key: value for key, value in args.items() if not self.boxed or key != self.box}
-        return self._real(outside, False) | self._real(inside or {}, True)
+        flat = self._box.unpacked(args, self._flat) if self._box else args
+        return self._renaming.real(flat) if self._renaming else flat
 
-    def _real(self, args: JsonObject, boxed: bool) -> JsonObject:
-        known = {a: k for a, k in self._real_names.items() if (k in self.boxed) == boxed}
-        is_open = self.real.parameters.get("additionalProperties") is not False
-        for key in args:
-            if key not in known and (key in self.fields or key in self._real_names or not is_open):
-                choices = [*known, self.box] if self.boxed and not boxed else known
-                raise ValueError(unknown("argument", key, choices))
-        return {known.get(key, key): value for key, value in args.items()}
+    def reworded(self, error: str, tools: Mapping[str, str]) -> str:
+        """An error in the agent's terms. `tools` has the alias of each tool."""
+
+        def heading(found: re.Match[str]) -> str:
+            if not found[1]:
+                return f"for {self.name}:"
+            path = ".".join(self._aliases.get(key, key) for key in found[1].split("."))
+            return f"for {self.name}: {path}:"
+
+        # The engine's own refusals start by naming the tool and the field, without quotes.
+        error = re.sub(rf"for {re.escape(self.real.name)}:(?: ([^\s:]+):)?", heading, error)
+        return renamed_in(error, {**tools, **self._aliases})
 
     def spec(
-        self, tools: Mapping[str, str], examples: Sequence[Example] | None, docs: str
+        self, tools: Mapping[str, str], examples: Sequence[Example] | None, docs: Docs
     ) -> ToolSpec:
         """The tool as it is shown. `examples` are real ones; None keeps those that it has."""
-        names = {**tools, **({} if docs == "stale" else self.aliases)}
-        manual = read_manual(self.real.description)
-        purpose = renamed_in(manual.purpose, names)
+        names = tools if docs == "stale" else {**tools, **self._aliases}
+        manual = _abridged(read_manual(self.real.description), docs)
+        examples = manual.examples if examples is None else examples
+        if docs != "stale":
+            examples = [each._replace(args=self.dress(each.args)) for each in examples]
         errors = tuple((status, renamed_in(words, names)) for status, words in manual.errors)
-        if docs in ("vague", "none"):
-            purpose, errors = (
-                re.split(r"(?<=[.!?])\s|\n", purpose)[0] if docs == "vague" else "",
-                (),
-            )
-        kept = manual.examples if examples is None else examples
-        if examples is None and docs in ("vague", "none"):
-            kept = ()
-        shown = tuple(e if docs == "stale" else e._replace(args=self.dress(e.args)) for e in kept)
-        text = manual._replace(purpose=purpose, examples=shown, errors=errors).text()
-        schema = _documented(self._schema(), names, docs in ("full", "stale"))
+        text = Manual(renamed_in(manual.purpose, names), tuple(examples), errors).text()
+        schema = self._box.schema(self._flat) if self._box else self._flat
+        schema = rewritten(schema, lambda part: _documented(part, names, docs))
         return replace(self.real, name=self.name, description=text, parameters=schema)
 
-    def _schema(self) -> JsonObject:
-        real = self.real.parameters
-        if not self.is_altered:
-            return real
-        schema = self._object([key for key in self.fields if key not in self.boxed])
-        if self.boxed:
-            schema["properties"][self.box] = inner = self._object(self.boxed)
-            schema["required"] += [self.box] if inner["required"] else []
-        return schema | {key: real[key] for key in _KEPT if key in real}
 
-    def _object(self, keys: list[str]) -> JsonObject:
-        real = self.real.parameters
-        schema = {
-            "type": "object",
-            "properties": {self.aliases[key]: self.fields[key] for key in keys},
-            "required": [self.aliases[key] for key in keys if key in required(real)],
-        }
-        return schema | {key: real[key] for key in ("additionalProperties",) if key in real}
+def _abridged(manual: Manual, docs: Docs) -> Manual:
+    if docs == "vague":
+        return Manual(re.split(r"(?<=[.!?])\s|\n", manual.purpose)[0])
+    return Manual("") if docs == "none" else manual
 
 
-def _documented(schema: Json, names: Mapping[str, str], described: bool) -> Json:
-    """The schema with the new names in its descriptions, or with no descriptions."""
-    if isinstance(schema, list):
-        return [_documented(item, names, described) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    done = {}
-    for key, value in schema.items():
-        if key not in ("description", "title") or not isinstance(value, str):
-            is_data = key in ("default", "const", "enum", "examples")
-            done[key] = value if is_data else _documented(value, names, described)
-        elif described and key == "description":
-            done[key] = renamed_in(value, names)
-    return done
+def _documented(schema: JsonObject, names: Mapping[str, str], docs: Docs) -> JsonObject:
+    """The schema with the new names in its description, or with no description."""
+    bare = {key: held for key, held in schema.items() if key not in ("description", "title")}
+    if docs in ("full", "stale") and isinstance(words := schema.get("description"), str):
+        return {**bare, "description": renamed_in(words, names)}
+    return bare

@@ -1,16 +1,18 @@
 """Reading `-o unfamiliar=…`."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
+
+Docs = Literal["full", "vague", "stale", "none"]
 
 
 class Recipe(NamedTuple):
     names: Literal["same", "synonyms", "opaque"] = "same"
     parameters: bool = False
     shapes: bool = False
-    docs: Literal["full", "vague", "stale", "none"] = "full"
+    docs: Docs = "full"
     examples: int | None = None  # None keeps the tool's own
     alone: bool = False  # each task is played in disguise only, so there are no pairs
 
@@ -23,7 +25,7 @@ _WORDS: dict[str, dict[str, Any]] = {
     "parameters": {"parameters": True},
     "shapes": {"shapes": True},
     "alone": {"alone": True},
-    **{f"docs:{level}": {"docs": level} for level in ("full", "vague", "stale", "none")},
+    **{f"docs:{level}": {"docs": level} for level in get_args(Docs)},
     **{f"examples:{count}": {"examples": count} for count in range(4)},
 }
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
+from itertools import chain, count
 from random import Random
 
 from misstep.core.values import digest
@@ -35,9 +36,8 @@ def words_in(name: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def stems(name: str) -> frozenset[str]:
     """A name's words, with synonyms and plurals made alike."""
-    return frozenset(
-        _FIRST.get(w, _FIRST.get(w.rstrip("s"), w.rstrip("s"))) for w in words_in(name)
-    )
+    singular = (word if word in _FIRST else word.rstrip("s") for word in words_in(name))
+    return frozenset(_FIRST.get(word, word) for word in singular)
 
 
 def _reworded(name: str, seed: str) -> list[str]:
@@ -59,10 +59,8 @@ def parameter_alias(name: str, seed: str) -> str:
 
 
 def distinct(alias: str, *taken: Collection[str]) -> str:
-    number, free = 1, alias
-    while any(free in names for names in taken):
-        free = f"{alias}{(number := number + 1)}"
-    return free
+    numbered = chain([alias], (f"{alias}{number}" for number in count(2)))
+    return next(name for name in numbered if not any(name in names for names in taken))
 
 
 def renamed_in(text: str, aliases: Mapping[str, str]) -> str:
