@@ -4,8 +4,8 @@ import pytest
 from support.bank import TOOLS, task, write_suite
 from support.model_server import call, completion, follow_script
 
-from misstep.agents.aids.checks import fits
-from misstep.agents.aids.errors import classify
+from misstep.agents.aids.error_kinds import classify
+from misstep.agents.aids.schemas import fits
 from misstep.core.world import failed
 
 PAY = call("deposit", account_id="A1", amount=7)
@@ -21,6 +21,13 @@ def audit(state: State) -> str:
     """Audit the books."""
     raise ToolError("ledger skew in shard 7")
 '''
+AGENTS = {  # with the aids that each takes
+    "native": range(1, 12),
+    "react": range(1, 12),
+    "direct": (1, 7, 9, 11),
+    "cot": (1, 7, 9, 11),
+    "plan": (1, 2, 7, 9, 11),
+}
 OTHER = task([], "other", calls=[call("get_account", account_id="B1"), call("history")])
 
 
@@ -181,20 +188,43 @@ def test_demonstrations_are_real_and_never_from_the_tasks_own_solution(aided, se
     assert '"A1"' not in tools["get_account"]["description"] + tools["deposit"]["description"]
 
 
-@pytest.mark.parametrize(
-    ("agent", "steps"),
-    [
-        ("native", [PAY, "Done."]),
-        ("react", [f"Action: deposit\nAction Input: {json.dumps(PAY['args'])}", "Done."]),
-        ("direct", [json.dumps({"calls": [PAY]})]),
-        ("cot", [json.dumps({"calls": [PAY]})]),
-        ("plan", [json.dumps([PAY])]),
-    ],
-)
-def test_all_aids_work_together_on_each_agent(aided, server, agent, steps):
-    episode = aided("all", *steps, agent=agent, faults=[{"tool": "deposit", "kind": "P1"}])
-    assert episode["outcome"] == "passed"
+def replies(agent, made):
+    if agent == "native":
+        return [*made, "Done."]
+    if agent == "react":
+        return [*(f"Action: {json.dumps(each)}" for each in made), "Done."]
+    if agent == "plan":
+        return [json.dumps([{"try": each, "on_error": []} for each in made])] * 3
+    return [json.dumps({"calls": made})]
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_all_aids_work_together_on_each_agent(aided, server, caplog, agent):
+    faults = [{"tool": "deposit", "kind": "P1"}]
+    assert aided("all", *replies(agent, [PAY]), agent=agent, faults=faults)["outcome"] == "passed"
     assert "Returns: {owner" in json.dumps(server.requests[0].body)
+    assert caplog.text.count("aids=all means schemas, retry") == (len(AGENTS[agent]) < 11)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_each_aid_changes_the_episode_or_is_refused(cli, server, agent):
+    made = [PAY, call("audit"), call("deposit", account_id="A1", amount="7"), LOOK]
+    own = {**task(replies(agent, made), calls=[PAY]), "faults": [{"tool": "deposit", "kind": "P1"}]}
+    flags = [write_suite([own, OTHER], tools=MORE_TOOLS), "--task", "t", "--agent", agent]
+
+    def played(aids):
+        server.requests.clear()
+        episode = cli.run(*flags, *server.flags, "-o", f"aids={aids}").only
+        return [request.body for request in server.requests], len(calls(episode))
+
+    plain = played("none")
+    assert played("none") == plain
+    for number in range(1, 12):
+        if number in AGENTS[agent]:
+            assert played(f"A{number}") != plain, number
+        else:
+            refusal = cli.refused("run", *flags, *server.flags, "-o", f"aids=A{number}")
+            assert "would do nothing" in refusal
 
 
 @pytest.mark.parametrize(

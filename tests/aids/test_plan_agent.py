@@ -64,6 +64,7 @@ def test_json_will_do(planning):
         ("- {if: '`true`', then: [{say: x}]}", "a branch is dead"),
         ("- stop: no\n- say: more", "can never run"),
         ("- {tool: list_plans, compare: {x: {regex: '(a+)+$'}}}", "compare is for grading"),
+        (LOOK + "And then:\n- say: Hello", "the plan, line"),
         ("Sure, I can do that!", "no plan in the reply"),
     ],
 )

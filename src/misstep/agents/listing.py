@@ -3,17 +3,11 @@
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
-from misstep.agents.in_text import (
-    opening_turns,
-    read_call,
-    text_request,
-    tool_named,
-    values_in,
-    without_thinking,
-)
+from misstep.agents.in_text.calls import read_listing
+from misstep.agents.in_text.turns import opening_turns, text_request, without_thinking
 from misstep.agents.native import with_model
 from misstep.agents.stage import Agent, Stage
-from misstep.core.chat import Models, ToolCall
+from misstep.core.chat import Models
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 
@@ -30,31 +24,15 @@ COT = (
     f'Reply with one JSON object and nothing else:\n{{"thought": "YOUR REASONING", {_CALLS}}}'
 )
 
-_LIST_KEYS = ("calls", "tool list", "tool_list", "tool_calls")
-
 
 async def play(rules: str, stage: Stage, _task: Task) -> None:
     reply = await stage.think(text_request(stage, opening_turns(stage), rules))
-    thought, calls = read_listing(without_thinking(reply.text))
-    if calls := calls or list(reply.calls):
+    text = without_thinking(reply.text)
+    thought, calls = read_listing(text, {spec.name for spec in stage.tools()})
+    if calls := calls or list(reply.calls):  # a server may have parsed them out of the text
         await stage.perform(calls, aside=thought)
     else:
-        await stage.say(reply.text)
-
-
-def read_listing(text: str) -> tuple[str, list[ToolCall]]:
-    """The thought and the calls. Of several lists the last counts, as earlier ones are drafts."""
-    listing: tuple[str, list[ToolCall]] | None = None
-    loose: list[ToolCall] = []
-    for start, value in values_in(text):
-        fields = value if isinstance(value, dict) else {}
-        entries = next((fields[key] for key in _LIST_KEYS if key in fields), value)
-        if isinstance(entries, list) and (fields or any(map(tool_named, entries))):
-            thought = str(fields.get("thought") or text[:start].partition("```")[0].strip())
-            listing = thought, [read_call(entry) for entry in entries]
-        elif tool_named(value) and "value" not in fields:
-            loose.append(read_call(value))
-    return listing or ("", loose)
+        await stage.say(text)
 
 
 def start_direct(_: str, _settings: Settings, models: Models) -> AbstractAsyncContextManager[Agent]:

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from random import Random
 from weakref import WeakKeyDictionary
 
 from misstep.core.errors import Errored, InputError
@@ -16,7 +17,7 @@ from misstep.core.world import ToolSpec
 from misstep.episodes.scouting import scout
 from misstep.episodes.suite import Suite
 
-MOST_TASKS = 60  # spread evenly over the suite
+MOST_TASKS = 60
 MOST_FOR_A_TOOL = 8
 
 _Gallery = dict[str, dict[str, Example]]  # by tool, then by a digest of the call
@@ -62,7 +63,8 @@ async def examples_for(task: Task, suite: Suite, seed: int) -> Examples:
 async def _gallery(suite: Suite, seed: int) -> _Gallery:
     gallery: _Gallery = defaultdict(dict)
     names = list(suite.fingerprints) if suite.source.kind == "forkable" else []
-    for name in names[:: -(-len(names) // MOST_TASKS) or 1]:
+    # Drawn, not every nth: a suite's kinds of task may take turns.
+    for name in names if len(names) <= MOST_TASKS else Random(0).sample(names, MOST_TASKS):
         with suppress(InputError, Errored):  # a task that is not in the run may not be runnable
             for tool, example in await _worked(suite.task(name), suite, seed):
                 if len(gallery[tool]) < MOST_FOR_A_TOOL:
@@ -91,4 +93,8 @@ def _blanked(value: Json) -> Json:
         return {key: _blanked(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_blanked(item) for item in value]
-    return "…" if isinstance(value, str) else 0 if is_number(value) else value and False
+    if isinstance(value, str):
+        return "…"
+    if is_number(value):
+        return 0
+    return None if value is None else False

@@ -96,9 +96,9 @@ def check(settings: Settings) -> None:
     guarding.is_enforced(settings)
     recipe_of(settings)
     if "aids" in settings.options:
-        from misstep.agents.aids.switches import chosen_aids
+        from misstep.agents.aids.switches import check_aids
 
-        chosen_aids(settings)
+        check_aids(settings)
 
 
 async def _stage(scene: Scene, suite: Suite, episode: Episode) -> Stage:

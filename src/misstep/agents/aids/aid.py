@@ -100,6 +100,9 @@ class Aid(Relay):
         """The tool of this name, among those that the aid was given."""
         return next((spec for spec in self.inner.tools() if spec.name == name), None)
 
+    def results_of(self, tool: str) -> Sequence[Json]:
+        return self.kit.results(spec) if (spec := self.spec(tool)) else ()
+
     def requests(self) -> list[str]:
         """All that the user has said."""
         said = (event for event in self.events if isinstance(event, Message))

@@ -1,6 +1,7 @@
 """A3 to A5: keeping hold of values and of where the job stands."""
 
 from functools import cached_property
+from itertools import chain, count
 
 from msgspec.structs import replace
 
@@ -14,11 +15,13 @@ from misstep.core.world import Response, failed, returned
 from misstep.worlds.unfamiliar.words import words_in
 
 LONG_RESULT = 1200  # characters
-_MOST_KEYS, _MOST_STEPS = 40, 12
+_MOST_KEYS, _MOST_STEPS, _DEEPEST_OUTLINE = 40, 12, 4
 _VERBS = frozenset({"get", "find", "list", "fetch", "read", "search", "lookup", "query"})
 
 
 class Store(Aid):
+    """An aid that keeps texts by name."""
+
     @cached_property
     def kept(self) -> dict[str, str]:
         return {}
@@ -28,9 +31,9 @@ class Store(Aid):
         words = words_in(call.name)
         subject = words[1:] if words[1:] and words[0] in _VERBS else words
         short = sorted(text for text in map(str, scalars(call.args)) if len(text) <= 24)
-        name = stem = "_".join([*subject, *short[:2]]).replace(" ", "_")
-        while name in self.kept:
-            name = f"{stem}_{int(name[len(stem) + 1 :] or 1) + 1}"
+        stem = "_".join([*subject, *short[:2]]).replace(" ", "_")
+        names = chain([stem], (f"{stem}_{number}" for number in count(2)))
+        name = next(name for name in names if name not in self.kept)
         self.kept[name] = response.text
         return name
 
@@ -95,12 +98,16 @@ class Names(Store):
 
 
 def _outline(value: Json, depth: int = 0) -> Json:
+    if isinstance(value, str):
+        return shorten(value, 80 if depth else LONG_RESULT)
+    if not isinstance(value, dict | list):
+        return value
+    if depth >= _DEEPEST_OUTLINE:
+        return "{…}" if isinstance(value, dict) else "[…]"
     if isinstance(value, dict):
-        return {k: _outline(v, depth + 1) for k, v in value.items()} if depth < 4 else "{…}"
-    if isinstance(value, list):
-        more = [f"… {len(value) - 2} more"] if len(value) > 2 else []
-        return [_outline(item, depth + 1) for item in value[:2]] + more if depth < 4 else "[…]"
-    return shorten(value, 80 if depth else LONG_RESULT) if isinstance(value, str) else value
+        return {key: _outline(item, depth + 1) for key, item in value.items()}
+    more = [f"… {len(value) - 2} more"] if len(value) > 2 else []
+    return [_outline(item, depth + 1) for item in value[:2]] + more
 
 
 class Recap(Aid):
@@ -114,13 +121,8 @@ class Recap(Aid):
 
     async def amend(self, call: ToolCall, response: Response) -> Response:
         spec = self.spec(call.name)
-        what = (
-            "Failed"
-            if response.error is not None
-            else "Changed"
-            if spec and spec.writes
-            else "Read"
-        )
+        deed = "Changed" if spec and spec.writes else "Read"
+        what = deed if response.error is None else "Failed"
         outcome = shorten(response.error or response.text, 100)
         self.steps.append(f"{what}: {shorten(call_text(call.name, call.args), 160)} → {outcome}")
         return response

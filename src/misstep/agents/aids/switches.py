@@ -1,6 +1,8 @@
 """Reading `-o aids=…`."""
 
-from misstep.agents.aids import checks, errors, manuals, memory
+import logging
+
+from misstep.agents.aids import dry_run, errors, manuals, memory, schemas
 from misstep.agents.aids.aid import Aid
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
@@ -11,15 +13,15 @@ AIDS: dict[str, type[Aid]] = {
     "A6": errors.Classify,
     "A8": errors.Diagnose,
     "A11": manuals.Demonstrations,
-    "A1": checks.Schemas,
+    "A1": schemas.Schemas,
     "A9": manuals.Descriptions,
     "A5": memory.Recap,
-    "A2": checks.DryRun,
+    "A2": dry_run.DryRun,
     "A3": memory.Memory,
     "A4": memory.Names,
     "A10": manuals.Expert,
 }
-NEED_EXAMPLES = (checks.Schemas, checks.DryRun, manuals.Expert, manuals.Demonstrations)
+NEED_EXAMPLES = (schemas.Schemas, dry_run.DryRun, manuals.Expert, manuals.Demonstrations)
 
 # An agent that never sees a result has no use for the others.
 _BLIND = ("A1", "A7", "A9", "A11")
@@ -35,21 +37,41 @@ _CODES = {word.lower(): code for code, aid in AIDS.items() for word in (code, ai
 
 def chosen_aids(settings: Settings) -> list[type[Aid]]:
     """The aids that are on, innermost first. Raises `InputError` for a bad value."""
-    words = [word.strip().lower() for word in settings.options.get("aids", "none").split(",")]
-    if words in (["none"], ["off"]):
+    if (words := _words(settings)) in (["none"], ["off"]):
         return []
     if (fitting := _FITTING.get(settings.agent)) is None:
         raise InputError(f"-o aids works with these agents only: {', '.join(_FITTING)}")
-    wanted: set[str] = set()
-    for word in words:
-        if word != "all" and word not in _CODES:
-            names = ["all", *(aid.name for aid in AIDS.values())]
-            raise InputError(f"-o aids: {unknown('aid', word, names)}; or A1 to A11")
-        if word != "all" and _CODES[word] not in fitting:
-            choices = ", ".join(AIDS[code].name for code in fitting)
-            raise InputError(
-                f"-o aids: {word} would do nothing for --agent {settings.agent}, whose model "
-                f"does not see results as they come. Choose from: {choices}"
-            )
-        wanted.update(fitting if word == "all" else [_CODES[word]])
+    wanted = {_code(word, settings.agent) for word in words if word != "all"}
+    if "all" in words:
+        wanted.update(fitting)
     return [aid for code, aid in AIDS.items() if code in wanted]
+
+
+def check_aids(settings: Settings) -> None:
+    """Refuse a bad value, and say so if `all` is fewer than all."""
+    chosen = chosen_aids(settings)
+    if "all" in _words(settings) and len(chosen) < len(AIDS):
+        logging.getLogger("misstep").warning(
+            f"-o aids=all means {_names(settings.agent)} for --agent {settings.agent}. "
+            "The other aids need a model that sees results as they come."
+        )
+
+
+def _words(settings: Settings) -> list[str]:
+    return [word.strip().lower() for word in settings.options.get("aids", "none").split(",")]
+
+
+def _code(word: str, agent: str) -> str:
+    if word not in _CODES:
+        names = ["all", *(aid.name for aid in AIDS.values())]
+        raise InputError(f"-o aids: {unknown('aid', word, names)}; or A1 to A11")
+    if _CODES[word] not in _FITTING[agent]:
+        raise InputError(
+            f"-o aids: {word} would do nothing for --agent {agent}, whose model does not see "
+            f"results as they come. Choose from: {_names(agent)}"
+        )
+    return _CODES[word]
+
+
+def _names(agent: str) -> str:
+    return ", ".join(AIDS[code].name for code in _FITTING[agent])

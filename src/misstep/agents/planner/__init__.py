@@ -2,8 +2,8 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from misstep.agents.aids.checks import known_results
-from misstep.agents.in_text import opening_turns, text_request
+from misstep.agents.aids.dry_run import known_results
+from misstep.agents.in_text.turns import opening_turns, text_request
 from misstep.agents.native import with_model
 from misstep.agents.planner.checking import problems_in
 from misstep.agents.planner.player import ModelPlayer

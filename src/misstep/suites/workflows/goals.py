@@ -1,6 +1,5 @@
 """The probes behind the tasks' checkpoints. Each gives the reason for a failure, or None."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -12,8 +11,6 @@ from misstep.core.values import Json, brief, call_text, counted
 from misstep.grading.checkpoints import Probe
 from misstep.grading.evidence import Evidence, Failure
 from misstep.suites.workflows.wording import tells_of_failure, wording_failure, words_to_user
-
-_CLOCK_TIME = re.compile(r"(?<!\d)\d\d?(?::\d\d){1,2}(?!\d)")
 
 
 def goal(name: str, *probes: Probe, weight: float = 1) -> Node:
@@ -53,8 +50,7 @@ def mailed(address: str, *facts: Json, without: Sequence[Json] = ()) -> Probe:
         mails = mail_to(address, evidence)
         if len(mails) != 1:
             return Failure(f"{address} got {counted(len(mails), 'e-mail')}, and should get one")
-        text = _CLOCK_TIME.sub(" ", mails[0])  # or a quoted log line could pass for a count
-        return wording_failure(f"the e-mail to {address}", text, facts, without)
+        return wording_failure(f"the e-mail to {address}", mails[0], facts, without)
 
     return probe
 

@@ -1,27 +1,20 @@
-"""A1 and A2: making one call's output fit the next one's input."""
+"""A1: making one call's output fit the next one's input."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.agents.aids.aid import Aid, Kit
-from misstep.agents.relay import Relay
-from misstep.agents.stage import Stage
+from misstep.agents.aids.aid import Aid
 from misstep.core.chat import ToolCall
 from misstep.core.leaves import leaves
 from misstep.core.parameters import properties
-from misstep.core.values import Json, call_text, shorten, type_name
-from misstep.core.world import Response, ToolSpec, failed
-from misstep.worlds.schemas import Validator
+from misstep.core.values import Json, shorten, type_name
+from misstep.core.world import Response, ToolSpec
 from misstep.worlds.unfamiliar.words import stems, words_in
 
 _DEEPEST, _MOST_LINKS, _MOST_FIELDS = 4, 6, 200
-
-
-def results_of(spec: ToolSpec | None, kit: Kit) -> Sequence[Json]:
-    return kit.results(spec) if spec else ()
 
 
 def shape_of(value: Json, depth: int = 0) -> str:
@@ -104,7 +97,7 @@ class Schemas(Aid):
         return replace(spec, description="\n".join(lines))
 
     async def amend(self, call: ToolCall, response: Response) -> Response:
-        foreseen = results_of(self.spec(call.name), self.kit)
+        foreseen = self.results_of(call.name)
         self._unforeseen = None if foreseen else _Sources([(call.name, response.value)])
         return response
 
@@ -113,29 +106,3 @@ class Schemas(Aid):
             return ""
         links = [f"{s.name}: {link}" for s in self.inner.tools() for link in sources.links(s)]
         return f"[Likely uses of that result: {'; '.join(links[:_MOST_LINKS])}]" if links else ""
-
-
-class DryRun(Aid):
-    """Hands back a call that does not fit its schema, and lets a plan's check see result types."""
-
-    name = "dry-run"
-
-    def problem(self, call: ToolCall) -> str | None:
-        spec = None if call.refusal else self.spec(call.name)
-        return Validator(spec.parameters).problem(call.args) if spec else None
-
-    def takes(self, call: ToolCall) -> bool:
-        return self.problem(call) is not None
-
-    async def answer(self, call: ToolCall) -> Response:
-        problem = f"{call_text(call.name, call.args)} was not run: {self.problem(call)}"
-        return failed(self.log(problem), "invalid_arguments")
-
-
-def known_results(stage: Stage) -> Callable[[str], Sequence[Json]]:
-    """Each tool's sample results, if the dry run is on."""
-    while isinstance(stage, Relay):
-        if isinstance(aid := stage, DryRun):
-            return lambda tool: results_of(aid.spec(tool), aid.kit)
-        stage = stage.inner
-    return lambda _: ()

@@ -1,0 +1,119 @@
+"""Finding data in a model's prose: JSON, or the Python and JavaScript that it writes for it.
+
+Nothing is executed. Python is only parsed, and its literals are copied out.
+"""
+
+import ast
+import json
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from misstep.core.values import MISSING, Json, JsonObject, decode, plain
+
+MOST_RESCANS = 5  # times the text may be read over for brackets that turn out to hold no data
+
+_OPENING = re.compile(r"""\{(?=\s*+(?:["'}/#]|\w++\s*:))|\[(?=\s*+[{\["'\]/#])""")
+_TOKEN = re.compile(
+    r"""
+    "(?:\\.|[^"\\])*+"? | '(?:\\.|[^'\\\n])*+'?
+    | (?://|\#)[^\n]*
+    | [{}\[\]()]
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+_JSON_WORDS = {"true": True, "false": False, "null": None}
+
+
+class Found(NamedTuple):
+    start: int
+    source: str
+    value: Json  # MISSING if it only looks like data; what it holds is then searched too
+
+
+def values_in(text: str) -> Iterator[Found]:
+    """Each outermost object or array in the text."""
+    place, patience = 0, MOST_RESCANS * len(text)
+    while patience > 0 and (opening := _OPENING.search(text, place)):
+        source = bracketed(text, opening.start())
+        yield (found := Found(opening.start(), source, _data(source)))
+        if found.value is MISSING:
+            place, patience = opening.end(), patience - len(source)
+        else:
+            place = found.start + len(source)
+
+
+def bracketed(text: str, start: int) -> str:
+    """From the bracket at `start` to the one that closes it, or else to the end."""
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        depth += (token[0] in ("{", "[", "(")) - (token[0] in ("}", "]", ")"))
+        if not depth:
+            return text[start : token.end()]
+    return text[start:]
+
+
+def keyword_arguments(source: str) -> JsonObject | None:
+    """The arguments in `(a=1, b="x")` or `({"a": 1})`; None if that is not what it is."""
+    try:
+        match _parsed(f"f{source}"):
+            case ast.Call(ast.Name(), [ast.Dict() as only], []):
+                return dict(plain(_literal(only)))
+            case ast.Call(ast.Name(), [], keywords) if all(each.arg for each in keywords):
+                return dict(plain({each.arg: _literal(each.value) for each in keywords}))
+    except ValueError:
+        pass
+    return None
+
+
+def _data(source: str) -> Json:
+    if not source.endswith(("}", "]")):
+        return MISSING
+    try:
+        return decode(source)
+    except ValueError:
+        try:
+            return plain(_literal(_parsed(source)))
+        except ValueError:
+            return MISSING
+
+
+def _parsed(source: str) -> ast.expr:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(_TOKEN.sub(_as_python, source), mode="eval").body
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(error) from None
+
+
+def _as_python(token: re.Match[str]) -> str:
+    """Drops a comment, and respells a JSON string, which may have line breaks left in it."""
+    if token[0].startswith(("//", "#")):
+        return ""
+    try:
+        return repr(json.loads(token[0], strict=False)) if token[0][0] == '"' else token[0]
+    except ValueError:
+        return token[0]
+
+
+def _literal(node: ast.expr | None) -> Json:
+    match node:
+        case ast.Constant(str() | int() | None as value):
+            return value
+        case ast.Constant(float(number)) if math.isfinite(number):
+            return number
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float()) as number):
+            return -_literal(number)
+        case ast.Name(word) if word in _JSON_WORDS:
+            return _JSON_WORDS[word]
+        case ast.List(items) | ast.Tuple(items):
+            return [_literal(item) for item in items]
+        case ast.Dict(keys, items):
+            return {_key(key): _literal(item) for key, item in zip(keys, items, strict=True)}
+    raise ValueError("not a literal")
+
+
+def _key(node: ast.expr | None) -> str:
+    return node.id if isinstance(node, ast.Name) else str(_literal(node))
