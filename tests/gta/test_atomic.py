@@ -207,3 +207,19 @@ def test_bad_bindings(cli, bindings, message):
     write("bound.yaml", bindings)
     flags = [*WHOLE, "-o", "tools=bound.yaml", "--agent", "idle"]
     assert message in cli.refused("run", *atomic_data(receipt()), *flags)
+
+
+@pytest.mark.parametrize(("said", "strict"), [("It is $12.", 1), ("It is $12, or $13.", 0)])
+def test_an_alias_that_opens_with_a_sign_fails_upstream_and_can_pass_strictly(
+    cli, server, said, strict
+):
+    server.respond = lambda _: completion(said)
+    suite = atomic_data(receipt(gt_answer={"whitelist": [["$12"]], "blacklist": [["$13"]]}))
+    found = values(cli.run(*suite, *server.flags, "--task", "0.3"))
+    assert (found["success"], found["strict_success"]) == (0, strict)
+
+
+def test_the_folder_above_the_unpacked_archive_will_do(cli):
+    atomic_data(receipt())
+    Path("data").rename("gta_dataset")
+    assert cli.run("gta/atomic", "--data", ".", "--agent", "reference").outcomes == ["passed"] * 3

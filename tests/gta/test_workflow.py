@@ -211,3 +211,11 @@ def test_unbound_tools(cli, server):
 def test_files_that_could_not_reach_the_judge_are_refused_at_once(cli, server):
     flags = [*openapi_tools(server, {"Plot": ["command"]}), "-o", "unbound=omit", *server.flags]
     assert "add `outputs`" in cli.refused("run", *workflow_data(asking("Plot it.")), *flags)
+
+
+def test_exported_episodes_are_graded_on_the_data_sets_trees(cli, server):
+    (suite, *data), flags = workflow_data(asking("Plot it.")), judging(server, float)
+    ran = cli.run(suite, *data, "--agent", "idle", "-o", "unbound=omit", *flags)
+    Path("episodes.jsonl").write_text(cli("export", ran.path).out)
+    again = cli.run("episodes.jsonl", "--suite", suite, *data, *flags, command="grade")
+    assert values(again)["gta.root_score"] == 8.5

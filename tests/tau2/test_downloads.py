@@ -14,6 +14,8 @@ from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.suites.published.downloads import Download, RemoteFile, fetch
 from misstep.suites.published.folder import fetched_folder
+from misstep.suites.published.layout import DataLayout
+from misstep.suites.published.transfer import LARGEST_LISTING, read_listing
 
 BASE = "https://example.invalid/pinned/"
 CONTENT = {"a/one.txt": b"first", "two.txt": b"second"}
@@ -83,9 +85,50 @@ def test_a_token_does_not_follow_a_redirect(host, monkeypatch):
     assert host.requests[1:] == [("/pinned/two.txt", "Bearer made-up"), ("/elsewhere", None)]
 
 
-def test_a_listed_path_cannot_leave_the_folder(host):
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("DEMO_TOKEN", "made\nup"), ("DEMO_TOKEN", "made…up"), ("MISSTEP_MIRROR", "http://[made")],
+)
+def test_a_bad_variable_is_named_and_not_printed(host, monkeypatch, variable, value):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(InputError, match=variable) as refusal:
+        fetch(DEMO, {}, Path("out"))
+    assert "made" not in str(refusal.value)
+
+
+def test_a_listing_is_retried_and_bounded(host):
+    answers = iter([503, b"[]", bytes(LARGEST_LISTING + 1)])
+    host.put(BASE + "list", lambda _: next(answers))
+    assert read_listing(BASE + "list", None) == b"[]"
+    with pytest.raises(InputError, match="too large"):
+        read_listing(BASE + "list", None)
+
+
+@pytest.mark.parametrize(
+    ("given", "root"),
+    [("top", "top"), ("top/data", "top"), ("top/docs", None), (".", "top"), ("none", None)],
+)
+def test_the_root_is_found_from_a_folder_near_it(given, root):
+    for folder in ("top/data/tasks", "top/docs"):
+        Path(folder).mkdir(parents=True)
+    layout = DataLayout(["data/tasks"], places=[".", "..", "top"])
+    assert layout.find(Path(given)) == (root and Path(root))
+
+
+def test_fetch_fills_the_root_that_is_there(host):
+    Path("out/inner/a").mkdir(parents=True)
+    fetch(DEMO._replace(layout=DataLayout(["a"], places=[".", "inner"])), {}, Path("out"))
+    assert stored(Path("out/inner")) == CONTENT
+
+
+def test_a_benchmark_with_no_download_says_so(cli):
+    assert "gta has no download" in cli.refused("fetch", "gta/atomic")
+
+
+@pytest.mark.parametrize("path", ["../two.txt", "", "c:two.txt"])
+def test_a_listed_path_cannot_leave_the_folder(host, path):
     with pytest.raises(InputError, match="outside the data folder"):
-        fetch(DEMO._replace(files=lambda _: [RemoteFile("../two.txt")]), {}, Path("out"))
+        fetch(DEMO._replace(files=lambda _: [RemoteFile(path)]), {}, Path("out"))
 
 
 def test_only_a_small_download_into_the_cache_is_made_unasked(host):
@@ -111,6 +154,8 @@ def test_run_fetches_one_domain_of_tau2(cli, host, monkeypatch):
     assert not any("retail" in path for path, _ in host.requests)
     result = cli("fetch", "tau2", "-o", "domain=retail", "--json")
     assert (result.json["downloaded"], result.json["kept"]) == (4, 3)
+    both = cli("fetch", "tau2", "-o", "domain=retail,mock", "--json").json
+    assert (both["downloaded"], both["kept"]) == (0, 13)
     assert "MIT licence" in result.err
     assert "Did you mean 'retail'" in cli.refused("fetch", "tau2", "-o", "domain=retial")
 

@@ -8,7 +8,16 @@ from pathlib import Path
 import msgspec
 import pytest
 from support.shared import shared
-from support.tau2 import ScriptedJudge, finish, golden, lines, results_file, sha256, suite_of
+from support.tau2 import (
+    ScriptedJudge,
+    data_folder,
+    finish,
+    golden,
+    lines,
+    results_file,
+    sha256,
+    suite_of,
+)
 
 from misstep.agents import idle, native
 from misstep.benchmarks.tau2.environment import Environment
@@ -254,3 +263,12 @@ def test_doing_nothing_scores_as_upstream_and_never_strictly(domain):
             assert not episode.metrics.get("strict_success"), task.id
 
     finish(check_all())
+
+
+def test_an_export_gives_a_tasks_history_no_nulls_that_upstream_refuses(cli):
+    run = cli.run("tau2/mock", "--data", data_folder(), "--agent", "idle")
+    tasks = cli("export", run.path, "--format", "tau2").json["tasks"]
+    histories = [(task["initial_state"] or {}).get("message_history") or [] for task in tasks]
+    results = [message for history in histories for message in history if message["role"] == "tool"]
+    assert results
+    assert all(None not in message.values() for message in results)

@@ -132,3 +132,36 @@ def test_bad_data_is_refused(cli):
     assert "--data" in cli.refused("grade", "t.json")
     write("data/x_P1.json", '{"task_id": "x"}')
     assert "x_P1.json" in cli.refused("run", "toolmaze", "--data", "data", "--agent", "idle")
+
+
+def test_upstreams_verdict_stands_where_the_recorded_calls_do_not_fit_the_schema(play):
+    write("data/tools/definitions/action.yaml", DEFINITIONS.replace("string", "array"))
+    booking = call("book_room", room=["R-7"])
+    episode = play("c1", "P1", FIND, FIND, booking, LIGHTS, "Booked.")
+    assert (episode["outcome"], episode["metrics"]["toolmaze.prr"]) == ("passed", 1)
+
+
+def test_files_as_python_and_macos_leave_them_are_read(cli):
+    path = Path("data/perturbed_tasks/c1/C1_task_001_P3.json")
+    path.write_text(path.read_text().replace('"R-0"', "NaN"))
+    path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
+    assert cli.run("toolmaze/c1", "--data", "data", "--agent", "reference").status == 0
+
+
+def test_a_parameter_recorded_with_two_types_takes_both(cli):
+    for path in Path("data/perturbed_tasks/c2").iterdir():
+        path.write_text(path.read_text().replace('"state": "on"', '"state": true'))
+    ran = cli.run("toolmaze", "--data", "data", "--agent", "reference", "--faults", "P0")
+    assert ran.outcomes == ["passed"] * 2
+
+
+def test_a_traces_results_find_their_calls_by_id(cli):
+    made = {"a": ("find_room", {"size": 4}), "b": ("lights", {"state": "on"})}
+    messages = [{"role": "user", "content": "Book."}]
+    for key, (name, args) in made.items():
+        request = {"id": key, "name": name, "arguments": args}
+        messages.append({"role": "assistant", "tool_call": request})
+    messages += [{"role": "tool", "call_id": key, "content": {}} for key in made]
+    write("t.json", json.dumps({"task_id": "C1_task_001", "mode": "P0", "messages": messages}))
+    events = cli.run("t.json", "--data", "data", command="grade").only["events"]
+    assert [(event["tool"], event["args"]) for event in events[1:]] == list(made.values())

@@ -133,6 +133,44 @@ def test_a_judge_with_no_verdict_is_an_error_and_not_a_zero(cli, server, tables)
     assert (run.status, set(run.outcomes)) == (3, {"errored"})
 
 
+def test_a_verdict_in_a_code_fence_fails_as_upstream_but_not_strictly(cli, server, tables):
+    write(1, counting("a", script("It is 3.")))
+    flags = judging(server)
+
+    def respond(request):
+        if request.body["model"] != "judge":
+            return follow_script(request)
+        return completion('```json\n{"score": 1, "label": "yes"}\n```')
+
+    server.respond = respond
+    run = cli.run("vakra/1", "--data", "data", *server.flags, *flags)
+    assert values(run, "vakra.score", "strict_success") == [0, 1]
+
+
+@pytest.mark.parametrize(("extra", "exact"), [(17, 1), (18, 0)])
+def test_the_opening_call_must_be_among_the_last_20_too(cli, server, tables, extra, exact):
+    kept = call("filter_data", data_label="retrieved_data_1", **KEEP)
+    count = call("aggregate_data", data_label="filtered_data_1", aggregation_operation="count")
+    write(1, counting("a", script(kept, *[count] * (1 + extra), "It is 3.")))
+    run = cli.run("vakra/1", "--data", "data", *server.flags)
+    assert values(run, "vakra.exact_match") == [exact]
+
+
+def test_a_checkout_is_read_and_a_task_with_no_table_does_not_stop_its_audit(cli, tables):
+    write(1, counting(), item("bare", "How many?", 3))
+    run = cli.run("vakra/1", "--data", ".", "--agent", "reference")
+    assert run.outcomes == ["passed", "errored"]
+    assert "it has no calls" in run.episodes[1]["error"]
+    assert cli("audit", "vakra/1", "--data", ".", "--json").json["tasks"] == 2
+
+
+def test_a_missing_shortlister_is_named_before_anything_runs(cli):
+    write(2, item("u", "Who?", [["Ines Vale"]], DIRECTOR))
+    flags = (*SERVED[:4], "-o", "retriever=embeddings:nowhere", "--agent", "idle", "--out", "r.db")
+    assert "nowhere" in cli.refused("run", "vakra/2", *flags)
+    assert not Path("r.db").exists()
+
+
 def test_a_submission_is_valid_and_grades_as_its_run_did(cli, tables):
     run = cli.run("vakra/1", "--data", "data", "--agent", "reference", "--trials", 2)
     first, second = cli("export", run.path, "--format", "vakra").json
@@ -217,26 +255,41 @@ def test_a_missing_server_is_named_before_anything_runs(cli):
     assert "capability_2_dashboard_apis" in cli.refused("run", "vakra/2", *flags)
 
 
-def test_fetch_gets_one_domain_and_its_database(cli, monkeypatch, tables):
+def publish(host, revision="main"):
     files = {p.relative_to("data").as_posix(): p.read_bytes() for p in Path("data").rglob("*.*")}
-    files[f"train/{DIRECTORIES[1]}/input/other.json"] = b"[]"
+    for folder in ("train", "databases/films"):
+        listing = [
+            {"type": "file", "path": path, "size": len(data)}
+            | {"lfs": {"oid": hashlib.sha256(data).hexdigest()}}
+            for path, data in files.items()
+            if path.startswith(folder)
+        ]
+        host.put(f"{LISTINGS}{revision}/{folder}?recursive=true", json.dumps(listing).encode())
+    for path, data in files.items():
+        host.put(DOWNLOAD.base_url.replace("main", revision) + path, data)
+
+
+def test_fetch_gets_one_domain_and_its_database(cli, monkeypatch, tables):
+    write(2, item("u", "Who directed Night Ferry?", [["Ines Vale"]], DIRECTOR), domain="other")
     with mirror(monkeypatch) as host:
-        for folder in ("train", "databases/films"):
-            listing = [
-                {"type": "file", "path": path, "size": len(data)}
-                | {"lfs": {"oid": hashlib.sha256(data).hexdigest()}}
-                for path, data in files.items()
-                if path.startswith(folder)
-            ]
-            host.put(f"{LISTINGS}main/{folder}?recursive=true", json.dumps(listing).encode())
-        for path, data in files.items():
-            host.put(DOWNLOAD.base_url + path, data)
+        publish(host)
         assert "-o domain=" in cli.refused("fetch", "vakra")
         assert "Did you mean 'films'" in cli.refused("fetch", "vakra", "-o", "domain=film")
         fetched = cli("fetch", "vakra", "-o", "domain=films")
         assert (fetched.status, "CC BY-NC-SA" in fetched.err) == (0, True)
         assert not any("other" in path for path, _ in host.requests)
+        assert "/input/" in host.requests[-1][0]
         assert cli.run("vakra/1", "--agent", "reference").outcomes == ["passed"] * 2
+        more = (*SERVED[2:], "-o", "domain=other", "--agent", "reference")
+        assert cli.run("vakra/all", *more).outcomes == ["passed"]
+        assert "upstream has no train/capability_1" in cli.refused("run", "vakra/1", *more)
+
+
+def test_fetch_can_be_pinned_to_a_revision(cli, monkeypatch, tables):
+    with mirror(monkeypatch) as host:
+        publish(host, "0a1b2c")
+        fetched = cli("fetch", "vakra", "-o", "domain=films", "-o", "revision=0a1b2c", "--json")
+        assert fetched.json["downloaded"] == 3
 
 
 def test_the_94_real_superhero_tasks_run_on_their_database(cli, server):

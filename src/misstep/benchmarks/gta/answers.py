@@ -55,10 +55,16 @@ def matches(text: str, aliases: Aliases) -> bool:
     return all(_has_any(text, group) for group in aliases.whitelist or ())
 
 
-def states_whole(text: str, answer: Aliases | list[str] | None) -> bool:
-    """Whether each group has an alias that is in the text as a whole word or number."""
-    groups = answer.whitelist if isinstance(answer, Aliases) else None
-    return all(any(mentions(text, alias) for alias in group) for group in groups or ())
+def passes_strictly(text: str, answer: Aliases | list[str], score: float) -> bool:
+    """Aliases go by whole words and numbers: `12` is not in "12.5", and `$12` is in "is $12"."""
+    if not isinstance(answer, Aliases):
+        return score >= ALIKE
+
+    def is_stated(group: list[str]) -> bool:
+        return any(mentions(text, alias) for alias in group)
+
+    is_barred = any(map(is_stated, answer.blacklist or ()))
+    return bool(text) and not is_barred and all(map(is_stated, answer.whitelist or ()))
 
 
 async def answer_score(text: str, answer: Aliases | list[str], similarity: Similarity) -> float:

@@ -12,7 +12,7 @@ from misstep.benchmarks.gta.answers import (
     answer_score,
     boxes_overlap,
     image_score,
-    states_whole,
+    passes_strictly,
 )
 from misstep.benchmarks.gta.atomic import Atomic, plan_of, wrong_answer
 from misstep.benchmarks.gta.base import add_tool_sr
@@ -24,7 +24,7 @@ from misstep.core.records import Call, Message
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.world import World
-from misstep.diagnosis.calls import call_suspects
+from misstep.diagnosis.deviations import call_suspects
 from misstep.episodes.suite import CLEAN_STOPS, Fingerprint
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
@@ -75,16 +75,16 @@ class EndToEnd(Atomic):
             score = await image_score(reference.calls, calls, self.similarity)
             makers = sorted({step.name for step in reference.calls} & IMAGE_MAKERS)
             reason = f"the calls to {' and '.join(makers)} score {score:.2f} against the reference"
-            is_sound = boxes_overlap(reference.calls, calls)
+            is_strict = score >= ALIKE and boxes_overlap(reference.calls, calls)
         else:
             score = await answer_score(text, answer, self.similarity) if text else 0.0
             reason = wrong_answer(text, answer, score) if text else "it did not end with an answer"
-            is_sound = states_whole(text, answer)
+            is_strict = passes_strictly(text, answer, score)
         grade = Grade({"outcome": None if score >= ALIKE else _failure(reason, evidence)})
         if score < ALIKE and evidence.episode.stop not in CLEAN_STOPS:
             grade.checks["limits"] = Failure(evidence.episode.error or evidence.episode.stop)
         grade.metrics = trajectory_metrics(evidence.route, evidence) if evidence.route else {}
-        grade.metrics["strict_success"] = float(score >= ALIKE and is_sound)
+        grade.metrics["strict_success"] = float(is_strict)
         grade.metrics["gta.ans_acc_i"] = score
         add_share(grade, "gta.ans_acc", score, answer is not None)
         add_tool_sr(grade, calls)

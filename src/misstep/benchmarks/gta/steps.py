@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.benchmarks.gta.answers import ALIKE, answer_score, states_whole
+from misstep.benchmarks.gta.answers import ALIKE, answer_score, passes_strictly
 from misstep.benchmarks.gta.atomic import Atomic, plan_of, wrong_answer
 from misstep.benchmarks.gta.base import add_tool_sr
 from misstep.benchmarks.gta.data import Aliases, Function, Turn
@@ -156,9 +156,12 @@ class StepByStep(Atomic):
             misstep = _call_misstep(at, due, call)
         else:
             misstep = _answer_misstep(at, step, call, text, score)
+        is_strict = misstep is None
+        if answered and step.answer:
+            is_strict = passes_strictly(text, step.answer, score)
         grade = Grade({"step": failure_of(misstep) if misstep else None})
         grade.metrics = {
-            "strict_success": float(not misstep and (bool(due) or states_whole(text, step.answer))),
+            "strict_success": float(is_strict),
             "gta.aligned_steps": float(answered or bool(due and call and call.error is None)),
             "gta.counted_steps": bool(due) + bool(step.answer),
             "calls": len(evidence.calls),  # not those of the reference that it was shown

@@ -64,7 +64,7 @@ class Case:
     @cached_property
     def customers(self) -> list[Json]:
         """The customers whom the scenario names by id, by email, or by name and zip code."""
-        text = self.record.user_scenario.text.lower()
+        text = self.scenario.lower()
         return [user for user in self.start.get("users", {}).values() if _is_named(user, text)]
 
     def _step(self, action: Action) -> CallStep:

@@ -1,7 +1,7 @@
 """From a results file's simulations to episodes whose calls hold their changes."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -97,9 +97,9 @@ def read_results(document: Json, origin: Origin) -> Iterator[Trace | InputError]
             raise ValueError(f"the file does not hold its task {task_id!r}")
         return _task(suite, records[task_id], info.mode)
 
-    for name, data in _simulations(results, origin):
+    for name, source in _simulations(results, origin):
         try:
-            run = msgspec.convert(data() if callable(data) else data, _Simulation)
+            run = msgspec.convert(_loaded(source), _Simulation)
             task = task_for(run.task_id)
             judged = (records[run.task_id].get("evaluation_criteria") or {}).get("nl_assertions")
             episode = _episode(run, task.data, judged, suite.options.strict_replay)
@@ -139,9 +139,9 @@ def _tau2(suite: Suite) -> Tau2Suite:
 
 def _task(suite: Tau2Suite, embedded: JsonObject, mode: Mode) -> Task:
     record = msgspec.convert(embedded, TaskRecord)
-    return suite.task_from(
-        suite.files.task(record.id) if suite.options.current_tasks else record, mode
-    )
+    if suite.options.current_tasks:
+        record = suite.files.task(record.id)
+    return suite.task_from(record, mode)
 
 
 def _stored(info: JsonObject) -> JsonObject:
@@ -150,26 +150,26 @@ def _stored(info: JsonObject) -> JsonObject:
         name: {key: info[name].get(key) for key in ("implementation", "llm")}
         for name in ("agent_info", "user_info")
     }
-    return {
-        k: info[k] for k in ("git_commit", "max_steps", "max_errors", "seed") if k in info
-    } | parties
+    kept = ("git_commit", "max_steps", "max_errors", "seed")
+    return {key: info[key] for key in kept if key in info} | parties
 
 
-def _simulations(results: _Results, origin: Origin) -> Iterator[tuple[str, Json]]:
-    """Each simulation's name, with its record or a function that reads it."""
+def _simulations(results: _Results, origin: Origin) -> Iterator[tuple[str, Json | Path]]:
+    """Each simulation's name, with its record or its file."""
     if results.simulations:
         yield from ((f"simulation {n}", data) for n, data in enumerate(results.simulations))
         return
-    names = {f"{entry.get('id')}.json" for entry in results.simulation_index or ()}
-    paths = {path.name: path for path in (origin.path.parent / "simulations").glob("*.json")}
-    for name in sorted(names | paths.keys()):
-        yield f"simulations/{name}", partial(_read_simulation, paths.get(name))
+    folder = origin.path.parent / "simulations"
+    files = {path.name: path for path in folder.glob("*.json")}
+    indexed = {f"{entry.get('id')}.json" for entry in results.simulation_index or ()}
+    for name in sorted(indexed | files.keys()):
+        yield f"simulations/{name}", files.get(name)
 
 
-def _read_simulation(path: Path | None) -> Json:
-    if path is None:
-        raise ValueError("the index lists this file, and it is missing")
-    return parse(path.read_bytes())
+def _loaded(source: Json | Path) -> Json:
+    if source is None:
+        raise ValueError("it is listed, and it is missing")
+    return parse(source.read_bytes()) if isinstance(source, Path) else source
 
 
 def _episode(run: _Simulation, case: Case, judged: Json, strict: bool) -> Episode:

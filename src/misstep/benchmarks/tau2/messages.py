@@ -17,7 +17,7 @@ def events_of(messages: Sequence[RecordedMessage]) -> tuple[list[Event], str | N
     problems, turn = [], 0
     for index, message in enumerate(messages):
         if message.role == "tool":
-            if waiting and waiting[0].id == message.id:
+            if waiting and waiting[0].id == (message.id or ""):
                 _answer(waiting.pop(0), message)
             else:
                 problems.append(f"message {index} is a result that answers no call before it")

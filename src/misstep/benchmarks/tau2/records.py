@@ -37,11 +37,14 @@ class Tokens(Struct):
     completion_tokens: int | None = None
 
 
-class RecordedMessage(Struct):
+class RecordedMessage(Struct, omit_defaults=True):
+    """Defaults are not written, since upstream's reader refuses a null for some of them."""
+
     role: Literal["assistant", "user", "tool", "system"]
     content: str | None = None
     tool_calls: list[RecordedCall] | None = None
-    id: str | None = ""
+    id: str | None = None
+    requestor: Requestor | None = None
     error: bool | None = None
     cost: float | None = None
     usage: Tokens | None = None

@@ -89,9 +89,8 @@ class Tau2Scene(Scene):
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         self.require_open()
-        if unreadable := next(
-            (call for call in calls if call.refusal in ("malformed", "cut_off")), None
-        ):
+        unreadable = next((c for c in calls if c.refusal in ("malformed", "cut_off")), None)
+        if unreadable:
             self._record_unrun(calls, aside, actor)
             self._forfeit(actor, f"called {unreadable.name} unreadably: {unreadable.problem}")
         if self.case.solo and any(call.name == DONE for call in calls):

@@ -42,7 +42,8 @@ async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade
         if needs_judge(criteria, options.evaluation):
             marks.opinions = await _opinions(criteria, evidence, options, wording)
             grade.tags["judge"] = "skipped" if marks.opinions is None else "asked"
-        problems += () if is_replay else strict_problems(criteria, marks, evidence)
+        if not is_replay:
+            problems += strict_problems(criteria, marks, evidence)
         for component, value in marks.breakdown.items():
             why = None if value else explain(component, criteria, marks, evidence)
             grade.checks[CHECK_NAMES[component]] = why

@@ -85,15 +85,13 @@ class Tau2Suite(Suite):
     def task_from(self, record: TaskRecord, mode: Mode) -> Task:
         """The task for any record of this domain's, such as one from a results file."""
         case, criteria = Case(self.domain, self.state, record, mode), record.evaluation_criteria
-        named = _TELECOM_ID.fullmatch(record.id)
+        named, says = _TELECOM_ID.fullmatch(record.id), criteria and criteria.communicate_info
         return Task(
             id=record.id,
             prompt=(case.solo and record.ticket) or record.user_scenario.request,
             tags={"mode": mode, **(named.groupdict() if named else {})},
             plan=case.plan,
-            expect={"says": criteria.communicate_info}
-            if criteria and criteria.communicate_info
-            else {},
+            expect={"says": says} if says else {},
             solo=case.solo,
             data=case,
         )
@@ -118,8 +116,7 @@ class Tau2Suite(Suite):
     def user_prompt(self, task: Task) -> str:
         case: Case = task.data
         guidelines = self.guidelines(bool(user_tools(case, list(self.tools_for(task).values()))))
-        scenario = case.record.user_scenario.text
-        return self.wording.fill("user", guidelines=guidelines, scenario=scenario)
+        return self.wording.fill("user", guidelines=guidelines, scenario=case.scenario)
 
     def tools_for(self, task: Task) -> Tools:
         return self._source(task.solo).tools

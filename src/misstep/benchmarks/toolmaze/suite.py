@@ -121,22 +121,26 @@ class ToolMaze(CannedFaults):
 
     async def grade(self, evidence: Evidence) -> Grade:
         """Upstream's verdict decides the outcome; ours, by consequences, is `strict_success`."""
-        ours = await super().grade(evidence)
         file = evidence.task.data.modes.get(evidence.episode.faults)
         if file is None:  # a kind of fault that upstream does not have
-            return ours
-        await recovery.amend(ours, evidence)
-        ours.checks["order"] = strict.order_failure(evidence.route) if evidence.route else None
-        failures = {name: failure for name, failure in ours.checks.items() if failure}
-        if failures and "recovery_cost" in ours.metrics:
-            ours.metrics["recovery_cost"] = 1.0
+            return await super().grade(evidence)
+        grade = await self._strict_grade(evidence)
+        failures = {name: failure for name, failure in grade.checks.items() if failure}
         theirs = score(file, list(evidence.calls.values()), evidence.answer)
         why = [failure.reason for failure in failures.values()]
         evidence.episode.details["toolmaze"] = {**theirs._asdict(), "strict_failures": why}
-        checks = {"toolmaze": _failure(theirs, failures, evidence)}
-        grade = Grade(checks, ours.metrics, ours.weights, ours.tags)
-        grade.metrics["strict_success"] = float(not failures)
+        grade.checks = {"toolmaze": _failure(theirs, failures, evidence)}
         _add_metrics(grade, theirs, file)
+        return grade
+
+    async def _strict_grade(self, evidence: Evidence) -> Grade:
+        grade = await super().grade(evidence)
+        await recovery.amend(grade, evidence)
+        grade.checks["order"] = strict.order_failure(evidence.route) if evidence.route else None
+        has_failed = any(grade.checks.values())
+        if has_failed and "recovery_cost" in grade.metrics:
+            grade.metrics["recovery_cost"] = 1.0
+        grade.metrics["strict_success"] = float(not has_failed)
         return grade
 
 

@@ -37,11 +37,9 @@ class Gateway:
         payload = await post_json("the gateway", self.url, body, headers, key, self.settings)
         try:
             answer = decode(payload.replace(key.encode(), b"[key]") if len(key) > 5 else payload)
-            return (
-                failed(str(answer["error"]))
-                if answer.get("error")
-                else returned(answer["response"])
-            )
+            if problem := answer.get("error"):
+                return failed(str(problem))
+            return returned(answer["response"])
         except (ValueError, AttributeError, KeyError):
             raise Errored("the gateway's answer is not a ToolBench response") from None
 

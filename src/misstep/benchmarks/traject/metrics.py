@@ -25,9 +25,7 @@ _COUNTRIES = {
 _COUNTRY = {
     alias.lower(): name for name, codes in _COUNTRIES.items() for alias in (name, *codes.split())
 }
-_TRUTH = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(
-    ("false", "0", "no", "off"), False
-)
+_TRUE, _FALSE = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 _DATE = re.compile(r"\d{4}-\d{1,2}-\d{1,2}")
 
 
@@ -47,8 +45,15 @@ def inclusion(gold: Sequence[str], predicted: Iterable[str]) -> float:
 
 def usage(gold: Sequence[Json], predicted: Sequence[Json]) -> dict[str, bool]:
     """For each tool on both sides, whether its first calls have the same arguments."""
-    wanted, made = (dict(zip(names_of(c)[::-1], c[::-1], strict=True)) for c in (gold, predicted))
+    wanted, made = _first_calls(gold), _first_calls(predicted)
     return {name: _same_arguments(wanted[name], made[name]) for name in wanted if name in made}
+
+
+def _first_calls(calls: Sequence[Json]) -> dict[str, Json]:
+    first: dict[str, Json] = {}
+    for name, call in zip(names_of(calls), calls, strict=True):
+        first.setdefault(name, call)
+    return first
 
 
 def _same_arguments(gold: Json, predicted: Json) -> bool:
@@ -77,8 +82,8 @@ def normalize(value: Json) -> object:
     if _DATE.fullmatch(text):
         with suppress(ValueError):
             text = datetime.strptime(text, "%Y-%m-%d").date().isoformat()
-    if text.lower() in _TRUTH:
-        return _TRUTH[text.lower()]
+    if text.lower() in _TRUE + _FALSE:
+        return text.lower() in _TRUE
     with suppress(ValueError):
         return int(text) if text.isdigit() else float(text)
     return text

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from misstep.agents.in_text import read_call
+from misstep.agents.in_text.calls import read_call
 from misstep.benchmarks.traject import metrics
 from misstep.benchmarks.traject.data import GoldCall, answer_text
 from misstep.benchmarks.traject.scoring import Gold, Scored, make_task
@@ -61,11 +61,9 @@ class _Predictions(Scored):
 def read_prediction(document: Json, origin: Origin) -> Trace:
     record = msgspec.convert(document, _Record)
     sequential = _is_sequential(document)
-    suite = origin.suite or origin.load_suite(
-        "traject/sequential" if sequential else "traject/parallel"
-    )
+    kind = "sequential" if sequential else "parallel"
+    suite = origin.suite or origin.load_suite(f"traject/{kind}")
     if not isinstance(suite, TrajectSuite) or sequential != suite.name.endswith("sequential"):
-        kind = "sequential" if sequential else "parallel"
         raise ValueError(f"it is of a {kind} task, which {suite.name} does not have")
     predicted = record.predicted if isinstance(record.predicted, list) else []
     calls = [replace(call, executed_output="") for call in record.gold]

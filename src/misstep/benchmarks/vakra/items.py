@@ -75,6 +75,8 @@ class Gold(Struct):
 
     def universe(self) -> Universe:
         """The first call gives the table, and the first that is in one set only gives the tools."""
+        if not self.calls:
+            raise ValueError("it has no calls")
         opening, *rest = self.calls
         telling = next((call.name for call in rest if call.name not in _IN_BOTH), None)
         kind = "slot_filling" if telling in (None, *_IN_SLOT) else "selection"

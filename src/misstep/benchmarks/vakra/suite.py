@@ -5,7 +5,6 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from misstep.benchmarks.vakra.data import UniverseFile, find_database, find_items
@@ -116,7 +115,7 @@ class VakraSuite(Suite):
             )
         try:
             return item.gold.universe()
-        except (ValueError, msgspec.ValidationError) as error:
+        except ValueError as error:
             raise Errored(f"the gold does not say which table to start from: {error}") from None
 
     def instructions_for(self, task: Task) -> str:
@@ -124,7 +123,11 @@ class VakraSuite(Suite):
 
     def tools_for(self, task: Task) -> Tools:
         item: Item = task.data
-        return self.domain(item).source.tools if item.capability > 1 else self._layout(item).tools
+        if item.capability > 1:
+            return self.domain(item).source.tools
+        with suppress(Errored):
+            return self._layout(item).tools
+        return {}
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
         if task.data.capability > 1:

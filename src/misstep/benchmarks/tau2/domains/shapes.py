@@ -95,8 +95,8 @@ def variant(key: str, shapes: Mapping[str, Shape]) -> Shape:
     return lambda value: shapes[kinds(value.get(key))](value)
 
 
-def record(title: str, closed: bool = False, /, **fields: Shape | Default) -> Shape:
-    """These fields, in this order. Other keys are dropped, or refused if it is `closed`."""
+def record(title: str, /, **fields: Shape | Default) -> Shape:
+    """These fields, in this order. Other keys are dropped."""
     shapes = {name: f.shape if isinstance(f, Default) else f for name, f in fields.items()}
     defaults = {name: f.value for name, f in fields.items() if isinstance(f, Default)}
 
@@ -111,7 +111,18 @@ def record(title: str, closed: bool = False, /, **fields: Shape | Default) -> Sh
                 made[name] = shape(given[name])
             except ValueError as error:
                 raise ValueError(f"validation error for {title}: {name} {error}") from None
-        if closed and (extra := sorted(value.keys() - shapes.keys())):
+        return made
+
+    return create
+
+
+def closed_record(title: str, /, **fields: Shape | Default) -> Shape:
+    """A record that refuses other keys."""
+    known = record(title, **fields)
+
+    def create(value: Json) -> Json:
+        made = known(value)
+        if extra := sorted(value.keys() - fields.keys()):
             raise ValueError(f"validation error for {title}: {extra[0]} is not one of its fields")
         return made
 

@@ -252,7 +252,8 @@ def _sync(db: State) -> list[tuple[tuple[str, ...], Json]]:
         "payment_request": request,
     }
     paid = [(("bills", settled["bill_id"], "status"), "Paid")] if settled else []
-    return [*paid, *((("surroundings", k), v) for k, v in wanted.items() if around[k] != v)]
+    stale = [key for key, value in wanted.items() if around[key] != value]
+    return [*paid, *((("surroundings", key), wanted[key]) for key in stale)]
 
 
 DOMAIN = Domain(

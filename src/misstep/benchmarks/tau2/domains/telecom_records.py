@@ -3,13 +3,13 @@
 from misstep.benchmarks.tau2.domains.shapes import (
     Default,
     choice,
+    closed_record,
     flag,
     list_of,
     map_of,
     moment,
     nullable,
     real,
-    record,
     text,
     texts,
     whole,
@@ -28,17 +28,15 @@ NETWORK_MODES = ("4g_5g_preferred", "4g_only", "3g_only", "2g_only")
 _OFF, _ON, _ZERO = Default(flag, False), Default(flag, True), Default(real, 0.0)
 _DAY = nullable(moment)
 
-_PLAN = record(
+_PLAN = closed_record(
     "Plan",
-    True,
     **texts("plan_id", "name"),
     data_limit_gb=real,
     price_per_month=real,
     data_refueling_price_per_gb=real,
 )
-_DEVICE = record(
+_DEVICE = closed_record(
     "Device",
-    True,
     **texts("device_id", "device_type", "model"),
     imei=nullable(text),
     is_esim_capable=flag,
@@ -46,9 +44,8 @@ _DEVICE = record(
     activation_date=_DAY,
     last_esim_transfer_date=_DAY,
 )
-_LINE = record(
+_LINE = closed_record(
     "Line",
-    True,
     **texts("line_id", "phone_number", "status", "plan_id"),
     device_id=nullable(text),
     data_used_gb=_ZERO,
@@ -59,10 +56,9 @@ _LINE = record(
     last_sim_replacement_date=_DAY,
     suspension_start_date=_DAY,
 )
-BILL_ITEM = record("LineItem", True, description=text, amount=real, date=moment, item_type=text)
-BILL = record(
+BILL_ITEM = closed_record("LineItem", description=text, amount=real, date=moment, item_type=text)
+BILL = closed_record(
     "Bill",
-    True,
     **texts("bill_id", "customer_id"),
     period_start=moment,
     period_end=moment,
@@ -72,12 +68,13 @@ BILL = record(
     line_items=Default(list_of(BILL_ITEM), []),
     status=text,
 )
-_METHOD = record("Method", True, **texts("method_type", "account_number_last_4", "expiration_date"))
-_CUSTOMER = record(
+_METHOD = closed_record(
+    "Method", **texts("method_type", "account_number_last_4", "expiration_date")
+)
+_CUSTOMER = closed_record(
     "Customer",
-    True,
     **texts("customer_id", "full_name", "date_of_birth", "email", "phone_number"),
-    address=record("Address", True, **texts("street", "city", "state", "zip_code")),
+    address=closed_record("Address", **texts("street", "city", "state", "zip_code")),
     account_status=text,
     payment_methods=Default(list_of(_METHOD), []),
     line_ids=Default(list_of(text), []),
@@ -86,9 +83,8 @@ _CUSTOMER = record(
     last_extension_date=_DAY,
     goodwill_credit_used_this_year=_ZERO,
 )
-CARRIER = record(
+CARRIER = closed_record(
     "TelecomDB",
-    True,
     plans=list_of(_PLAN),
     customers=list_of(_CUSTOMER),
     lines=list_of(_LINE),
@@ -96,9 +92,8 @@ CARRIER = record(
     devices=list_of(_DEVICE),
 )
 
-APN = record(
+APN = closed_record(
     "APNSettings",
-    True,
     apn_name=Default(choice("internet", "broken"), "internet"),
     reset_at_reboot=_OFF,
     mms_apn=nullable(text, "mms"),
@@ -106,15 +101,13 @@ APN = record(
     mms_proxy=nullable(text),
     mms_port=nullable(whole),
 )
-_APP = record(
+_APP = closed_record(
     "AppStatus",
-    True,
     app_name=text,
-    permissions=Default(record("AppPermissions", True, **dict.fromkeys(PERMISSIONS, _OFF)), {}),
+    permissions=Default(closed_record("AppPermissions", **dict.fromkeys(PERMISSIONS, _OFF)), {}),
 )
-_PHONE = record(
+_PHONE = closed_record(
     "Phone",
-    True,
     sim_card_status=Default(text, "active"),
     sim_card_missing=_OFF,
     airplane_mode=_OFF,
@@ -138,9 +131,8 @@ _PHONE = record(
     vpn_details=nullable(map_of(text)),
     app_statuses=Default(map_of(_APP), {}),
 )
-_SURROUNDINGS = record(
+_SURROUNDINGS = closed_record(
     "UserSurroundings",
-    True,
     name=nullable(text),
     phone_number=nullable(text),
     is_abroad=_OFF,
@@ -150,8 +142,8 @@ _SURROUNDINGS = record(
     ),
     mobile_data_usage_exceeded=_OFF,
     line_active=_ON,
-    payment_request=nullable(record("Request", True, bill_id=text, amount_due=real, paid=_OFF)),
+    payment_request=nullable(closed_record("Request", bill_id=text, amount_due=real, paid=_OFF)),
 )
-HANDSET = record(
-    "TelecomUserDB", True, device=Default(_PHONE, {}), surroundings=Default(_SURROUNDINGS, {})
+HANDSET = closed_record(
+    "TelecomUserDB", device=Default(_PHONE, {}), surroundings=Default(_SURROUNDINGS, {})
 )

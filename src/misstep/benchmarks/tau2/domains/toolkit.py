@@ -31,8 +31,9 @@ class Function:
             if name not in self._names:
                 raise ToolError(f"{self._label} got an unexpected keyword argument '{name}'")
         if missing := [f"'{name}'" for name in self._required if name not in args]:
-            count, joint = len(missing), ", and " if len(missing) > 2 else " and "
-            listed = joint.join(filter(None, [", ".join(missing[:-1]), missing[-1]]))
+            count, listed = len(missing), " and ".join(missing)
+            if count > 2:
+                listed = f"{', '.join(missing[:-1])}, and {missing[-1]}"
             noun = "argument" if count == 1 else "arguments"
             raise ToolError(f"{self._label} missing {count} required positional {noun}: {listed}")
 
