@@ -64,4 +64,6 @@ def _rerun(header: Header, episode: Episode, quiet: bool) -> Episode:
     if episode.misstep and not quiet:
         start = "its repair" if episode.misstep.repair else "just before it"
         print(f"The misstep was step {episode.misstep.event}. The agent ran on from {start}.")
+        if header.settings.agent.startswith("python:"):
+            print("Its function starts afresh, and finds the steps so far in ctx.history.")
     return again

@@ -1,6 +1,7 @@
 """Handing a failed episode back to the live agent, from its repaired step."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import chdir
 
 from misstep.agents.stage import Agent, Stage
@@ -32,7 +33,7 @@ async def rerun(header: Header, episode: Episode) -> Episode:
             raise InputError(f"{suite.name} no longer has the task {episode.task}")
         task = task_of(suite, episode.task, settings)
         async with local_crew(suite, [episode.task], settings) as crew:
-            relay = _Relay(past, 2 * len(task.history), crew.cast.agent, crew.cast.models)
+            relay = _Relay(past, crew.cast.agent, crew.cast.models)
             ticket = Ticket(episode.task, episode.trial, episode.faults)
             cast = crew.cast._replace(agent=relay.play, models=relay)
             again, states, _ = await play(task, ticket, cast)
@@ -51,40 +52,64 @@ def _repaired(events: Sequence[Event], misstep: Misstep) -> list[Event]:
     return past
 
 
+def _turns(events: Sequence[Event]) -> Iterator[list[Event]]:
+    """The events of each turn: a message, a wait, or calls with the words that came with them."""
+    turn: list[Event] = []
+    for event in events:
+        if turn and not _continues(turn[-1], event):
+            yield turn
+            turn = []
+        turn.append(event)
+    if turn:
+        yield turn
+
+
+def _continues(last: Event, event: Event) -> bool:
+    is_open = isinstance(last, Call) or (isinstance(last, Message) and last.aside)
+    is_same_turn = (last.actor, last.turn, event.usage) == (event.actor, event.turn, None)
+    return is_open and is_same_turn and isinstance(event, Call)
+
+
+def _as_reply(turn: list[Event]) -> Reply:
+    text = turn[0].text if isinstance(turn[0], Message) else ""
+    return Reply(text, tuple(_as_asked(event) for event in turn if isinstance(event, Call)))
+
+
+def _as_asked(call: Call) -> ToolCall:
+    if call.refusal in ("malformed", "cut_off"):
+        return ToolCall(call.tool, call.args, call.id, call.raw, call.refusal, call.error or "")
+    return ToolCall(call.tool, call.args, call.id, call.raw)
+
+
 class _Relay:
     """Plays the past for the agent and for the user's model, and then steps aside."""
 
-    def __init__(self, past: list[Event], start: int, agent: Agent, models: Models) -> None:
+    def __init__(self, past: list[Event], agent: Agent, models: Models) -> None:
         self.past, self.agent, self.models = past, agent, models
-        self._next = start  # the first event that has not been played
+        # Only a turn that a model took has usage. The scene says the rest again by itself.
+        by_model = (turn for turn in _turns(past) if turn[0].actor == "user" and turn[0].usage)
+        self._user_replies = deque(map(_as_reply, by_model))
 
     async def play(self, stage: Stage, task: Task) -> str | None:
-        self._next, turn = len(stage.events), -1
-        while self._next < len(self.past):
-            event = self.past[self._next]
-            self._next += 1
-            if event.actor != "agent" or (isinstance(event, Message) and event.aside):
+        for turn in _turns(self.past[len(stage.events) :]):
+            first, reply = turn[0], _as_reply(turn)
+            if first.actor != "agent":
                 continue
-            if event.turn != turn:
+            if isinstance(first, Wait):
+                stage.wait(first.seconds)
+            elif reply.calls:
                 stage.begin_turn()
-            turn = event.turn
-            if isinstance(event, Call):
-                await stage.perform([ToolCall(event.tool, event.args, event.id)])
-            elif isinstance(event, Wait):
-                stage.wait(event.seconds)
-            elif await stage.say(event.text) is None and self._next >= len(self.past):
-                return None
+                await stage.perform(reply.calls, reply.text)
+            elif isinstance(first, Message) and not first.aside:
+                stage.begin_turn()
+                if await stage.say(reply.text) is None and first is self.past[-1]:
+                    return None  # the user has left, and nothing is left to redo
         return await self.agent(stage, task)
 
     async def get(self, role: Role) -> Model:
         return self if role == "user" else await self.models.get(role)
 
     async def complete(self, request: Request) -> Reply:
-        for index, event in enumerate(self.past[self._next :], self._next):
-            if event.actor == "user" and isinstance(event, Call):
-                self._next = index + 1
-                return Reply(calls=(ToolCall(event.tool, event.args, event.id),))
-            if event.actor == "user" and isinstance(event, Message) and not event.aside:
-                self._next = index + 1
-                return Reply(event.text)
+        if self._user_replies:
+            return self._user_replies.popleft()
         return await (await self.models.get("user")).complete(request)
