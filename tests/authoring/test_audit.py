@@ -152,6 +152,26 @@ def test_a_value_that_an_unplanned_look_up_shows_is_seen(cli):
     assert kinds(cli("audit", suite(task, state=state), "--json")) == []
 
 
+@pytest.mark.parametrize(
+    ("words", "amount", "found"),
+    [
+        ("forty-seven", 47, []),
+        ("two thousand three hundred and six", 2306, []),
+        ("三百二十", 320, []),
+        ("forty-seven", 74, ["unseen_value"]),
+    ],
+)
+def test_a_number_in_words_is_seen(cli, words, amount, found):
+    plan = [call("pay", account="A1", amount=amount)]
+    task = {"prompt": f"Pay {words} into A1.", "expect": {"calls": plan}}
+    assert kinds(cli("audit", suite(task), "--json")) == found
+
+
+def test_mutants_are_tried_though_a_fault_does_not_fit(cli):
+    report = cli("audit", suite({"expect": {"calls": [PAY]}}), "--faults", "P3", "--json").json
+    assert (len(report["skipped"]), report["mutants"]["caught"]) == (1, 4)
+
+
 def test_a_word_said_on_top_of_a_write_is_no_leak(cli):
     task = {"prompt": "Pay 50 into A1, and say done.", "expect": {"calls": [PAY], "says": ["done"]}}
     assert kinds(cli("audit", suite(task), "--json")) == []

@@ -11,7 +11,7 @@ from misstep.cli.output import print_json
 from misstep.cli.quiet import prints_to_stderr
 from misstep.cli.status import DONE, GATE_FAILED
 from misstep.core.settings import Settings
-from misstep.core.values import counted, inert
+from misstep.core.values import counted, inert, shorten
 from misstep.reports.text import one_line
 from misstep.suites.find import load_suite
 
@@ -69,7 +69,7 @@ def _figures(report: Audit) -> Iterator[str]:
     verdict = f"{faulty:,} cannot be trusted" if faulty else "nothing found"
     yield f"{report.suite}: {counted(report.tasks, 'task')} audited; {verdict}."
     if mutants.share is None:
-        yield "No mutant was tried, since no sound reference wrote anything."
+        yield "No mutant was tried: that takes a reference which passes, and makes a write."
     else:
         yield f"Mutants caught: {mutants.caught:,} of {mutants.tried:,} ({mutants.share:.1%})."
     if (difference := report.detectable_difference) is None:
@@ -77,4 +77,5 @@ def _figures(report: Audit) -> Iterator[str]:
     else:
         yield f"The smallest difference that it can detect is {100 * difference:.0f} points."
     for skipped in report.skipped:
-        yield f"Not done for {counted(len(skipped.tasks), 'task')}: {skipped.reason}"
+        named = shorten(one_line(", ".join(skipped.tasks)), 60)
+        yield f"Not done for {counted(len(skipped.tasks), 'task')} ({named}): {skipped.reason}"

@@ -70,20 +70,25 @@ class Bench:
     def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
         self.suite, self.models, self.is_live = suite, models, suite.source.kind == "live"
         # Under this name, suites lift their step limits and use stand-ins for their models.
-        self.settings = dataclasses.replace(settings, agent="reference")
-        self._views = [_opening_with(suite, partial(self._open, view)) for view in (0, 1)]
-        self._memories: tuple[str, list[Memory]] = ("", [])
-        self.is_slow: bool | None = None
+        # Most trials are meant to fail, and no one reads why, so nothing is replayed.
+        options = {**settings.options, "diagnosis": "quick"}
+        self.settings = dataclasses.replace(settings, agent="reference", options=options)
+        self._first, self._second = (
+            _opening_with(suite, partial(self._open, again)) for again in (False, True)
+        )
+        self._start = ""  # a digest of the starting state that the memories are of
+        self._memories: list[Memory] = []  # for first trials, and for those made again
+        self.is_slow: bool | None = None  # known once a world has been opened
 
     def remember(self, memory: Memory) -> None:
         """Start from what is known already of the suite's own starting state."""
         self.is_slow = True
-        self._memories = _start_of(Task(id="")), [memory, Memory(memory.open_world)]
+        self._start, self._memories = _start_of(Task(id="")), [memory, Memory(memory.open_world)]
 
     async def trial(
         self, task: Task, agent: Agent, faults: str = NO_FAULT, *, again: bool = False
     ) -> Trial:
-        suite = self._views[again]
+        suite = self._second if again else self._first
         cast = Cast(suite, agent, self.settings, self.models)
         episode, states, _ = await play(task, Ticket(task.id, faults=faults), cast)
         try:
@@ -93,32 +98,26 @@ class Bench:
         return Trial(episode, *(states or ({}, {})))
 
     @asynccontextmanager
-    async def _open(self, view: int, task: Task, seed: int) -> AsyncIterator[World]:
+    async def _open(self, again: bool, task: Task, seed: int) -> AsyncIterator[World]:
         began = time.monotonic()
-        async with await self._opening(view, task, seed) as world:
+        async with await self._opening(again, task, seed) as world:
             if self.is_slow is None:
                 self.is_slow = time.monotonic() - began > SLOW_SECONDS
             yield ReadOnly(world) if self.is_live else world
 
     async def _opening(
-        self, view: int, task: Task, seed: int
+        self, again: bool, task: Task, seed: int
     ) -> AbstractAsyncContextManager[World]:
         waits = any(isinstance(step, Pause) for step in all_steps(task.plan or ()))
-        if (
-            not self.is_slow
-            or task.data is not None
-            or waits
-            or self.suite.source.kind == "resettable"
-        ):
+        is_bespoke = task.data is not None or self.suite.source.kind == "resettable"
+        if not self.is_slow or waits or is_bespoke:
             return self.suite.open(task, seed)
-        if (key := _start_of(task)) != self._memories[0]:
+        if (start := _start_of(task)) != self._start:
             await self.aclose()
-            self._memories = (
-                key,
-                [Memory(partial(self.suite.open, task, seed)) for _ in self._views],
-            )
-        return self._memories[1][view].open()
+            opener = partial(self.suite.open, task, seed)
+            self._start, self._memories = start, [Memory(opener), Memory(opener)]
+        return self._memories[again].open()
 
     async def aclose(self) -> None:
-        for memory in self._memories[1]:
+        for memory in self._memories:
             await memory.aclose()

@@ -13,6 +13,7 @@ from misstep.authoring.audit.findings import Examined
 from misstep.authoring.audit.impostors import claimant, reciter
 from misstep.authoring.audit.mutants import Made, follower, is_harmless, mutants_of
 from misstep.authoring.audit.reach import may_be_shown
+from misstep.authoring.audit.sight import Sight, unseen_values
 from misstep.core.faults import NOT_APPLICABLE, parse_conditions
 from misstep.core.leaves import Scalar, leaves, scalars
 from misstep.core.plan import call_steps
@@ -20,7 +21,7 @@ from misstep.core.records import NO_FAULT
 from misstep.core.tasks import Task
 from misstep.core.values import Json, counted, plain
 
-RECITED = 50  # values of the state, beyond those that the reference saw or the checks want
+MOST_RECITED = 50  # values of the state, beyond those that the reference saw or the checks want
 
 LIVE = "The world is live, so a plan that writes was not run, repeated or mutated."
 NO_PLAN = "There is no reference plan, so nothing shows that the task can be done."
@@ -54,10 +55,11 @@ class Examiner:
         log: list[Made] = []
         try:
             sound = await self._reference(task, log, found)
-            can_mutate = not (found.findings or found.skipped or self.bench.is_live)
+            can_mutate = not (found.findings or self.bench.is_live)
             await self._read(task, sound, found)
             if is_judged:
-                raise Unjudged
+                found.skipped.append(JUDGED)
+                return found
             await self._impostors(task, sound, found)
             if sound and can_mutate:
                 await self._mutants(task, sound, log, found)
@@ -98,24 +100,25 @@ class Examiner:
                 found.find("reference_fails", f"under {condition}, {problem}")
 
     async def _read(self, task: Task, sound: Trial | None, found: Examined) -> None:
-        if leak := reading.leaked_answer(task, sound, self.suite.tools_for(task)):
+        tools = self.suite.tools_for(task)
+        if leak := reading.leaked_answer(task, sound, tools):
             found.find("answer_leaks", leak)
         if sound is None:
             return  # what the tools would show is not known
-        tools = self.suite.tools_for(task)
         told = f"{self.suite.instructions_for(task)}\n{self.suite.user_prompt(task)}"
-        sight = reading.Sight(task, told)
-        for need, value in reading.unseen_values(task, sound, tools, sight):
+        sight = Sight(task, told)
+        for need, value in unseen_values(task, sound, tools, sight):
             if not await self._may_be_looked_up(value, task, sound, sight):
                 found.find("unseen_value", f"{need}, which the agent cannot see")
                 return
 
     async def _may_be_looked_up(
-        self, value: Scalar, task: Task, sound: Trial, sight: reading.Sight
+        self, value: Scalar, task: Task, sound: Trial, sight: Sight
     ) -> bool:
-        own = {k: v for k, v in sound.start.items() if v is not self.suite.state.get(k)}
-        forms = (value, str(value))
-        if not any(f in self.stored for f in forms) and _stored(own).keys().isdisjoint(forms):
+        shared = self.suite.state
+        own = {name: table for name, table in sound.start.items() if table is not shared.get(name)}
+        forms = {value, str(value)}
+        if self.stored.keys().isdisjoint(forms) and _stored(own).keys().isdisjoint(forms):
             return False
         if self.bench.is_live or self.bench.is_slow or task.data is not None:
             return True
@@ -135,7 +138,12 @@ class Examiner:
         wanted = scalars([task.expect.get("says"), task.expect.get("answer")])
         known = self.stored | _stored(task.state) if task.state else self.stored
         seen = scalars([call.value for call in sound.calls]) if sound else set()
-        return {*islice(known, RECITED), *filter(known.__contains__, wanted), *seen, *range(11)}
+        return {
+            *islice(known, MOST_RECITED),
+            *filter(known.__contains__, wanted),
+            *seen,
+            *range(11),
+        }
 
     async def _mutants(self, task: Task, sound: Trial, log: list[Made], found: Examined) -> None:
         survivors = []
@@ -147,8 +155,11 @@ class Examiner:
                 found.harmless += 1
                 continue
             found.mutants += 1
-            found.caught += not trial.passed
-            survivors += [mutant] * trial.passed
+            if trial.passed:
+                survivors.append(mutant)
+            else:
+                found.caught += 1
         if survivors:
-            more = f", and for {counted(len(survivors) - 1, 'more mutant')}" * (len(survivors) > 1)
-            found.find("mutant_passes", f"it still passes when {survivors[0]}{more}")
+            first, *others = survivors
+            more = f", and for {counted(len(others), 'more mutant')}" if others else ""
+            found.find("mutant_passes", f"it still passes when {first}{more}")

@@ -52,7 +52,6 @@ class Skipped(Struct, frozen=True):
 
 class Audit(Struct, kw_only=True):
     suite: str
-    world: str
     tasks: int
     findings: list[Finding]
     mutants: Mutants

@@ -27,14 +27,15 @@ async def examiner_of(suite: Suite, settings: Settings) -> AsyncIterator[Examine
 
 
 async def audit_suite(suite: Suite, settings: Settings) -> Audit:
-    ids, examined = list(chosen_tasks(suite, settings)), dict[str, Examined]()
+    ids = list(chosen_tasks(suite, settings))
+    examined: dict[str, Examined] = {}
     async with examiner_of(suite, settings) as examiner:
         for task_id in ids:
             examined[task_id] = await examiner.examine(suite.task(task_id))
             await asyncio.sleep(0)  # lets Ctrl-C in
     for finding in duplicates(suite, ids):
         examined[finding.task].findings.append(finding)
-    return _summed(suite, [examined[task_id] for task_id in ids])
+    return _summed(suite, list(examined.values()))
 
 
 def duplicates(suite: Suite, ids: Sequence[str]) -> Iterator[Finding]:
@@ -47,10 +48,10 @@ def duplicates(suite: Suite, ids: Sequence[str]) -> Iterator[Finding]:
         is_plain = task.data is None and not task.attachments
         key = digest([words, scene, task.state]) if is_plain else own.setup
         if (first := firsts.setdefault(key, task_id)) != task_id:
-            differ = ", yet expects something else" * (
-                suite.fingerprints[first].checks != own.checks
-            )
-            yield Finding(task_id, "duplicate", f"it asks the same as task {first}{differ}")
+            reason = f"it asks the same as task {first}"
+            if suite.fingerprints[first].checks != own.checks:
+                reason += ", yet expects something else"
+            yield Finding(task_id, "duplicate", reason)
 
 
 def detectable_difference(tasks: int) -> float | None:
@@ -63,18 +64,15 @@ def detectable_difference(tasks: int) -> float | None:
 
 def _summed(suite: Suite, examined: list[Examined]) -> Audit:
     tried, caught = sum(e.mutants for e in examined), sum(e.caught for e in examined)
-    skipped = defaultdict(list)
+    harmless, skipped = sum(e.harmless for e in examined), defaultdict(list)
     for each in examined:
         for reason in each.skipped:
             skipped[reason].append(each.task)
     return Audit(
         suite=suite.name,
-        world=suite.source.kind,
         tasks=len(examined),
         findings=[finding for each in examined for finding in each.findings],
-        mutants=Mutants(
-            tried, caught, caught / tried if tried else None, sum(e.harmless for e in examined)
-        ),
+        mutants=Mutants(tried, caught, caught / tried if tried else None, harmless),
         detectable_difference=detectable_difference(len(examined)),
         skipped=[Skipped(reason, tasks) for reason, tasks in skipped.items()],
     )

@@ -19,14 +19,10 @@ async def may_be_shown(value: Scalar, seen: str, world: World) -> bool:
     reads = [spec for spec in world.tools.values() if not spec.writes]
     if any(len(required(spec.parameters)) > 1 for spec in reads):
         return True  # too many combinations to rule it out
-    known, tried, count = _words(seen) | {"": None}, set[bytes](), -1
-    while count < len(tried):
-        count = len(tried)
-        calls = [(spec, args) for spec in reads for args in _arguments(spec, known)]
+    known, tried = _words(seen) | {"": None}, set[bytes]()
+    while calls := _untried(reads, known, tried):
         for spec, args in calls:
-            if (key := encode([spec.name, args])) in tried:
-                continue
-            tried.add(key)
+            tried.add(encode([spec.name, args]))
             try:
                 response = await world.call(spec.name, args, spec.actor)
             except Errored:
@@ -37,10 +33,16 @@ async def may_be_shown(value: Scalar, seen: str, world: World) -> bool:
     return False
 
 
+def _untried(
+    reads: list[ToolSpec], known: dict[Scalar, None], tried: set[bytes]
+) -> list[tuple[ToolSpec, JsonObject]]:
+    calls = ((spec, args) for spec in reads for args in _arguments(spec, known))
+    return [(spec, args) for spec, args in calls if encode([spec.name, args]) not in tried]
+
+
 def _shows(result: Json, value: Scalar) -> bool:
-    return result is not None and has_value(
-        evened(encode(result).decode().replace("\\n", " ")), value
-    )
+    text = encode(result).decode().replace("\\n", " ")
+    return result is not None and has_value(evened(text), value)
 
 
 def _words(text: str) -> dict[Scalar, None]:
