@@ -1,9 +1,17 @@
+import json
+import subprocess
+import sys
+import zlib
+from subprocess import PIPE
+
 import pytest
 from support.bank import task, write_suite
 from support.model_server import Http, call, completion
-from support.outside import program
+from support.outside import calls_of, program
 from support.talking import moves, talking_suite
 from support.viewing import ask, viewing
+
+from misstep.grading.claims import claims
 
 PAY = call("deposit", account_id="A1", amount=5)
 
@@ -47,6 +55,14 @@ def test_requests_to_the_episode(cli):
     assert (said["text"].count("limit of 64 MB"), said["text"].endswith("refused")) == (2, True)
 
 
+def test_a_providers_response(cli, server):
+    packer = zlib.compressobj(1, wbits=31)
+    swelling = b"".join(packer.compress(bytes(2**20)) for _ in range(100)) + packer.flush()
+    server.respond = lambda _: Http(200, swelling, {"Content-Encoding": "gzip"})
+    episode = played(cli, *server.flags)
+    assert (episode["outcome"], "limit of 64 MB" in episode["error"]) == ("errored", True)
+
+
 def test_the_wait_that_a_provider_asks_for(cli, server):
     server.respond = lambda _: Http(429, {}, {"Retry-After": "601"})
     result = cli("run", write_suite([task([], calls=[PAY])]), *server.flags)
@@ -67,6 +83,18 @@ def test_a_simulated_users_calls(cli, server):
     assert (episode["outcome"], "10 times" in episode["error"]) == ("errored", True)
 
 
+@pytest.mark.parametrize("piece", ["[", '{"a":', '{"\\"'])
+def test_a_text_agents_reply(cli, server, piece):
+    server.respond = lambda _: completion(piece * 50_000)
+    assert played(cli, "--agent", "direct", *server.flags)["metrics"]["calls"] == 0
+
+
+def test_a_clause_that_is_read_for_claims():
+    claim = "I have refunded the order"
+    assert [found.kind for found in claims(claim + " x" * 10**6)] == ["done"]
+    assert not [found for found in claims("x " * 10**6 + claim) if found.kind == "done"]
+
+
 def test_a_judges_reply(cli, server):
     server.respond = lambda _: completion('{"\\"' * 50_000 + '{"passed": true, "reason": "Yes"}')
     suite = write_suite([task([], judge=["It is polite."])])
@@ -78,3 +106,21 @@ def test_a_request_to_the_viewer(cli):
     ran = cli.run(write_suite([task([], calls=[PAY])]), "--agent", "idle")
     with viewing(ran.path) as url:
         assert ask(url, "/api/runs", {}, **{"Content-Length": str(10**10)})[0] == 413
+
+
+def test_a_line_that_serve_reads(cli):
+    arguments = {"owner": "x" * 2**26}
+    opening = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    requests = [
+        ("initialize", {**opening, "clientInfo": {"name": "test", "version": "1"}}),
+        ("tools/call", {"name": "find", "arguments": arguments}),
+        ("tools/call", {"name": "deposit", "arguments": PAY["args"]}),
+    ]
+    suite = write_suite([task([], calls=[PAY])])
+    command = [sys.executable, "-m", "misstep", "serve", suite, "--task", "t", "--out", "s.db"]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process:
+        for number, (method, params) in enumerate(requests):
+            request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+            print(json.dumps(request), file=process.stdin, flush=True)
+        assert any(json.loads(line).get("id") == 2 for line in process.stdout)
+    assert [made["tool"] for made in calls_of(cli.episodes("s.db")[0])] == ["deposit"]

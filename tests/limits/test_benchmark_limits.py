@@ -4,11 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from support import gta
 from support.mirror import mirror
 
 from misstep.benchmarks.gta.deliverables import Exhibits
-from misstep.benchmarks.gta.files import read_file
 from misstep.benchmarks.tau2.domains.common import calculate
+from misstep.benchmarks.vakra import judging
 from misstep.benchmarks.vakra.items import Item, Turn
 from misstep.benchmarks.vakra.tasks import task_of
 from misstep.core.errors import InputError, ToolError
@@ -17,6 +18,7 @@ from misstep.core.settings import Settings
 from misstep.suites.published import transfer
 from misstep.suites.published.downloads import Download, RemoteFile, fetch
 from misstep.suites.published.folder import fetched_folder
+from misstep.suites.workflows.services import finance, shell
 
 BASE = "https://example.invalid/"
 DOWNLOAD = Download("demo", "Free.", BASE, lambda _: [RemoteFile("a.txt", 5)])
@@ -69,6 +71,15 @@ def test_the_calculator(sum_, words):
         calculate({}, sum_)
 
 
+def test_the_calculator_and_grep_of_the_workflows():
+    with pytest.raises(ToolError, match="give numbers"):
+        finance.calculate("1+" * 10**6 + "1")
+    state = {"logs": {}, "files": {"/log": "a" * 60 + "!"}}
+    for pattern, words in ("a{1000}", "repeats too often"), ("^(a|aa)+$", "timed out"):
+        with pytest.raises(ToolError, match=words):
+            shell.run_shell(state, f"grep -E '{pattern}' /log")
+
+
 def test_an_earlier_answer_in_a_dialogue():
     turns = [Turn(0, "First?", "x" * 10**7), Turn(1, "Second?")]
     task = task_of("t", Item(4, "domain", "t", turns, "", None), {})
@@ -100,7 +111,15 @@ def test_what_a_judge_is_shown(suffix, contents, unseen):
     assert len(Exhibits(files).unseen) == unseen
 
 
-def test_a_delivered_file():
-    with Path("large.pdf").open("wb") as file:
-        file.truncate(4 * 10**9)
-    assert read_file(Path("large.pdf"), "large.pdf").data == b""
+def test_delivered_files(cli, server):
+    sizes = {"huge.txt": 4 * 10**9, **{f"{n}.txt": 20 * MB for n in range(4)}}
+    for name, size in sizes.items():
+        with gta.write(f"pack/{name}", b"").open("wb") as file:
+            file.truncate(size)
+    pack = gta.pack(gta.packed(files=list(sizes)))
+    assert cli("grade", pack, *gta.judging(server, float)).status == 0
+    assert gta.text_of(server.requests[-1]).count("it is too large") == 2
+
+
+def test_a_text_for_vakras_judge():
+    assert len(judging._prepared("x" * 10**7)) == 20_000

@@ -23,11 +23,13 @@ PAY = call("deposit", account_id="A1", amount=5)
         ("a: " + "[" * 50_000, "nested"),
         ("a: " + "[" * 101 + "]" * 101, "100 levels"),
         ("state: deep.json\ntasks: []", "nested"),
+        ("tools: [{openapi: aliases.yaml}]\ntasks: []", "aliases expand"),
     ],
-    ids=["aliases", "endless nesting", "nesting", "state"],
+    ids=["aliases", "endless nesting", "nesting", "state", "spec"],
 )
 def test_a_document(cli, suite, words):
     Path("suite.yaml").write_text(suite)
+    Path("aliases.yaml").write_text(ALIASES)
     Path("deep.json").write_text("[" * 2_000_000)
     assert words in cli.refused("run", "suite.yaml", "--agent", "idle")
 

@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import json
 import sys
@@ -9,6 +10,9 @@ from support.model_server import call
 from support.outside import calls_of, scripted, suite_of
 
 from misstep.core.errors import ToolError
+from misstep.core.settings import Settings
+from misstep.retrieval.remote import RemoteModel
+from misstep.retrieval.steps import steps_of
 from misstep.worlds.mcp import connection
 from misstep.worlds.sql import tables
 from misstep.worlds.sql.operations import Operations
@@ -61,6 +65,11 @@ def test_a_chain_of_references(cli):
     assert len(cli("tools", spec(paths), "--json").json["tools"]) == 1
 
 
+def test_an_operations_description(cli):
+    suite = spec({"/a": {"get": GET | {"description": "x" * 10**6}}})
+    assert len(cli("tools", suite, "--json").json["tools"][0]["description"]) == 1024
+
+
 def test_the_rows_of_a_mock(cli):
     assert "1000" in cli.refused("tools", spec({"/a": {"get": GET}}, rows=1001)).replace(",", "")
 
@@ -99,6 +108,13 @@ def test_the_rows_of_a_reply(cli):
     assert len(json.loads(result)["rows"]) == 1000
 
 
+def test_the_time_to_load_a_table(cli, monkeypatch):
+    monkeypatch.setattr(tables, "_LOAD_SECONDS", 0.05)
+    suite = sqlite_suite(timeout=0.05)
+    database("d.sqlite", f"CREATE VIEW v AS {ENDLESS % 'count(*)'}")
+    assert "time limit" in last_call(cli, suite, call("get_data", table="v"))["error"]
+
+
 def test_the_cells_of_a_table(cli, monkeypatch):
     monkeypatch.setattr(tables, "MOST_CELLS", 50)
     assert (
@@ -113,3 +129,14 @@ def test_the_cells_of_a_table(cli, monkeypatch):
 def test_a_filters_pattern(operations, pattern, how):
     with pytest.raises(ToolError, match="too large"):
         operations(1).filter({"text": tables.column_of(["a"])}, "text", pattern, how)
+
+
+def test_the_steps_of_a_request():
+    assert len(steps_of(" ".join(f"Do step {n}." for n in range(10**5)))) == 200
+
+
+def test_a_text_to_embed(server):
+    server.respond = lambda _: {"data": [{"index": 0, "embedding": [1.0]}]}
+    embedder = RemoteModel("e", Settings(options={"embeddings_url": server.url}))
+    asyncio.run(embedder.embed(["x" * 10**6]))
+    assert server.requests[0].body["input"] == ["x" * 8000]

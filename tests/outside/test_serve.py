@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from subprocess import PIPE
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -36,7 +37,7 @@ async def solve(target, mode, answer):
 @contextmanager
 def serving(words):
     command = [sys.executable, *words, "--http", "--json"]
-    with subprocess.Popen(command, stdout=-1, stderr=-1, text=True) as process:
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as process:
         try:
             yield process, next(line for line in process.stderr if "http://" in line).split()[-1]
         finally:
