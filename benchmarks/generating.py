@@ -1,5 +1,6 @@
 """Generate 50 tasks from each kind of source, then play and audit them. Name sources to pick."""
 
+import gzip
 import json
 import runpy
 import sys
@@ -20,11 +21,18 @@ def retail() -> list[str]:
     return ["tau2/retail", "--data", "tau2"]
 
 
+def twilio() -> list[str]:
+    packed = SHARED / "data" / "specs" / "openapi" / "twilio_messaging.json.gz"
+    Path("twilio.json").write_bytes(gzip.decompress(packed.read_bytes()))
+    return ["twilio.json"]
+
+
 SOURCES = {
     "ledger": lambda: [ledger(Path(), 1)],
     "shop": lambda: ["shop"],
     "retail": retail,
     "library": lambda: [TOOLSETS["library_api"]()],
+    "twilio": twilio,
     "git": lambda: ["mcp-server-git", "--sandbox", TOOLSETS["repository"]()],
 }
 

@@ -1,6 +1,8 @@
 """`misstep generate` from Python tools, an OpenAPI file and MCP servers."""
 
+import gzip
 import json
+import re
 import runpy
 import sys
 from contextlib import chdir
@@ -10,7 +12,7 @@ import pytest
 from support import notes_server, tau2
 from support.model_server import completion
 from support.shared import shared
-from support.toolsets import files_in, help_desk, library_api, repository
+from support.toolsets import files_in, help_desk, library_api, repository, studio
 
 from misstep.files.documents import read_document
 
@@ -88,6 +90,76 @@ def test_fifty_sound_tasks_that_run_from_anywhere(cli, generate, source):
         assert set(cli.run(folder, "--agent", "reference", "--seed", 5).outcomes) == {"passed"}
         assert set(cli.run(folder, "--agent", "idle").outcomes) == {"failed"}
         assert cli("audit", folder, "--json").json["findings"] == []
+
+
+def test_fifty_tasks_cover_a_large_api(generate):
+    packed = shared("data", "specs", "openapi", "twilio_messaging.json.gz")
+    Path("twilio.json").write_bytes(gzip.decompress(packed.read_bytes()))
+    tools = generate("twilio.json")["tools"]
+    assert len(tools["usable"]) >= 56
+    assert len(tools["covered"]) >= 0.9 * len(tools["usable"])
+
+
+def last_calls(tasks):
+    return [task["expect"]["calls"][-1] for task in tasks]
+
+
+def test_a_nested_body_is_filled_and_every_value_of_it_is_said(generate):
+    report = generate(studio(), "--goal", "order prints", "--kinds", "change", "--count", 6)
+    assert report["tools"]["set_aside"] == {"tag_photo": "its schema does not say what tags holds"}
+    assert "list_photos -> order_prints.prints.0.photo_id" in report["tools"]["links"]
+    for task, call in zip(tasks_in(), last_calls(tasks_in()), strict=True):
+        (item,), address = call["args"]["prints"], call["args"]["delivery"]["address"]
+        assert item.keys() == {"photo_id", "size"}
+        assert f"{item['size']['width_cm']} cm" in task["prompt"]
+        assert "{street}, {city}, {postcode}".format(**address) in task["prompt"]
+
+
+def test_an_unknown_verb_and_a_date_read_naturally(generate):
+    generate(studio(), "--goal", "postpone", "--kinds", "clarification", "--count", 2)
+    for task in tasks_in():
+        assert re.search(r"postpone one of our shoots to 2026-\d\d-\d\d", task["prompt"])
+
+
+@pytest.mark.parametrize(("goal", "is_stated"), [("reserve", True), ("archive", False)])
+def test_the_order_of_a_batch_is_stated_if_the_result_depends_on_it(generate, goal, is_stated):
+    generate(studio(), "--goal", goal, "--kinds", "batch", "--count", 2)
+    for task in tasks_in():
+        assert ("in that order" in task["prompt"]) == is_stated
+        assert ("parallel" in task["expect"]["calls"][-1]) != is_stated
+
+
+def test_two_records_of_one_kind_are_told_apart(generate):
+    generate(studio(), "--goal", "pick cover", "--kinds", "change", "--count", 2)
+    assert all(" as the spare photo" in task["prompt"] for task in tasks_in())
+
+
+def test_the_source_suites_policy_and_rules_are_kept(cli, generate):
+    Path("policy.md").write_text("Postpone only a booked shoot.\nNever archive a photo.")
+    postpone = {"tool": "postpone_shoot", "args": {"shoot_id": "S1", "new_day": "2026-05-01"}}
+    source = {
+        "instructions_file": "policy.md",
+        "tools": studio(),
+        "state": "studio/state.json",
+        "rules": [{"confirm": "postpone_shoot"}],
+        "tasks": [
+            {"prompt": "Put S1 off to 1 May.", "expect": {"calls": [postpone]}},
+            {"prompt": "Put S2 off.", "expect": {"never": ["postpone_shoot", "archive_photo"]}},
+            {"prompt": "Do nothing.", "expect": {"never": ["reserve_frame"]}},
+        ],
+    }
+    Path("source.json").write_text(json.dumps(source))
+    report = generate(
+        "source.json", "--goal", "postpone", "--kinds", "clarification", "--count", 12
+    )
+    suite = read_document(Path("out/suite.yaml")).data
+    assert suite["instructions"].startswith(Path("policy.md").read_text())
+    assert "their consent" not in suite["instructions"]
+    assert suite["rules"] == source["rules"]
+    assert "policy" in report["tools"]["set_aside"]["archive_photo"]
+    assert "reserve_frame" in report["tools"]["usable"]
+    assert {call["args"]["shoot_id"] for call in last_calls(tasks_in())} == {"S1", "S3"}
+    assert set(cli.run("out", "--agent", "reference").outcomes) == {"passed"}
 
 
 def test_tools_are_curated(generate):
@@ -204,6 +276,8 @@ def test_a_models_words_are_kept_only_if_the_judge_recovers_the_plan(generate, s
         (["shop", "--goal", "juggle"], "fits none"),
         (["shop", "--model", "openai/x"], "--judge-model"),
         (["shop", "--sandbox", "."], "MCP server"),
+        (["shop", "--questions", "q.json"], "--questions goes only with a SQLite file"),
+        ([".", "--data", "."], "--data goes only with a suite's name"),
         (["shop", "--count", 0], "1 or more"),
     ],
 )

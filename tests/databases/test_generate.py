@@ -1,6 +1,7 @@
 """`misstep generate` on small databases of our own."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,36 @@ def test_broken_keys_and_odd_names_and_values_still_give_tasks(generate):
     assert any("view bad is left out" in note for note in report["notes"])
 
 
+def test_units_and_years_are_said_as_such(generate):
+    rows = [(f"Pine {n}", 1950 + n, 10 + n % 7, "ab"[n % 2]) for n in range(20)]
+    database("wood.db", "CREATE TABLE tree (name, planted, height_m, plot)", tree=rows)
+    generate("wood.db", "--count", 40, "--kinds", "endpoint")
+    prompts = " ".join(task["prompt"] for task in tasks_in("suite"))
+    assert "height in m" in prompts
+    assert "year planted" in prompts
+    assert not re.search("(average|total) (year )?planted", prompts)
+
+
+def test_chained_questions_keep_their_background(generate):
+    pairs = [
+        {
+            "question": "Who wrote the gem?",
+            "evidence": "the gem is The Amber Orchard",
+            "SQL": "SELECT a.name FROM book AS b JOIN author AS a ON b.writer = a.id"
+            " WHERE b.title = 'The Amber Orchard'",
+        },
+        {
+            "question": "How old is Tess Lind?",
+            "SQL": "SELECT age FROM author WHERE name = 'Tess Lind'",
+        },
+    ]
+    Path("q.json").write_text(json.dumps(pairs))
+    generate(library(), "--questions", "q.json", "--count", 1, "--kinds", "hops")
+    (task,) = tasks_in("suite")
+    assert task["prompt"].endswith("How old is X?")
+    assert "The Amber Orchard" in task["instructions"]
+
+
 def test_a_small_database_gives_what_it_can_and_says_why(cli):
     database("tiny.db", "CREATE TABLE pet (name, legs)", pet=[("Rex", 4), ("Tweety", 2)])
     result = cli("generate", "tiny.db", "--out", "suite", "--count", 500)
@@ -140,6 +171,7 @@ def test_questions_become_tasks_or_are_dropped_with_a_reason(generate):
         (["missing.db"], "cannot read"),
         (["empty.db"], "No table has any rows"),
         (["empty.db", "--count", "0"], "--count must be 1 or more"),
+        (["empty.db", "--allow-writes"], "--allow-writes goes only with tools"),
         (["empty.db", "--kinds", "hop"], "Did you mean 'hops'"),
         (["empty.db", "--questions", "bad.json"], "record 1"),
         (["empty.db", "--documents", "bad.json"], "write each document as"),

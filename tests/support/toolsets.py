@@ -1,4 +1,4 @@
-"""Tool sets of our own for `generate`: a library's API, a help desk, and a git repository."""
+"""Tool sets of our own for `generate`: a library, a repository, a help desk and a studio."""
 
 import json
 import os
@@ -159,3 +159,71 @@ def help_desk(folder="desk"):
     state = {"tickets": {f"T{number}": row for number, row in enumerate(rows, 1)}}
     Path(folder, "state.json").write_text(json.dumps(state))
     return f"{folder}/desk.py"
+
+
+STUDIO = '''
+from typing import TypedDict
+
+from misstep import State, tool
+
+Size = TypedDict("Size", {"width_cm": int, "height_cm": int})
+Print = TypedDict("Print", {"photo_id": str, "size": Size})
+Address = TypedDict("Address", {"street": str, "city": str, "postcode": str})
+Delivery = TypedDict("Delivery", {"address": Address})
+
+
+@tool
+def list_photos(state: State):
+    """List the photos."""
+    return [{"photo_id": key, **row} for key, row in state["photos"].items()]
+
+
+@tool(writes=True)
+def order_prints(state: State, prints: list[Print], delivery: Delivery):
+    """Order prints of a photo."""
+    state["jobs"].append({"prints": prints, "delivery": delivery})
+
+
+@tool(writes=True)
+def tag_photo(state: State, photo_id: str, tags: dict):
+    """Tag a photo."""
+    state["photos"][photo_id]["tags"] = tags
+
+
+@tool(writes=True)
+def archive_photo(state: State, photo_id: str):
+    """Archive a photo."""
+    state["photos"][photo_id]["archived"] = True
+
+
+@tool(writes=True)
+def reserve_frame(state: State, photo_id: str):
+    """Reserve the next frame for a photo."""
+    state["jobs"].append({"frame": len(state["jobs"]), "for": photo_id})
+
+
+@tool(writes=True)
+def pick_cover(state: State, photo_id: str, spare_photo_id: str):
+    """Pick a photo for the cover."""
+    state["cover"] = [photo_id, spare_photo_id]
+
+
+@tool(writes=True)
+def postpone_shoot(state: State, shoot_id: str, new_day: str):
+    """Move a shoot to a later day."""
+    state["shoots"][shoot_id]["day"] = new_day
+'''
+
+
+def studio(folder="studio"):
+    """Python tools with a nested body, a verb that no list has, and a write whose order matters."""
+    titles, statuses = ("Dunes", "Pier", "Fog"), ("booked", "done", "booked", "done")
+    state = {
+        "photos": {f"PH{n}": {"title": title} for n, title in enumerate(titles, 1)},
+        "shoots": {f"S{n}": {"status": status} for n, status in enumerate(statuses, 1)},
+        "jobs": [],
+    }
+    Path(folder).mkdir()
+    Path(folder, "tools.py").write_text(STUDIO)
+    Path(folder, "state.json").write_text(json.dumps(state))
+    return f"{folder}/tools.py"

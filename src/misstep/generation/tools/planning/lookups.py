@@ -126,7 +126,7 @@ def _lists_its_kind(path: Location, record: Record, probe: Probe) -> bool:
     """Whether the list at this path is named for the record's kind, or else its tool is."""
     named = terms(str(path[-1])) if path else ()
     is_unnamed = not named or named[-1] in ENVELOPES
-    return record.noun in named or (is_unnamed and record.noun in probe.tool.name.terms)
+    return record.noun in named or (is_unnamed and probe.tool.name.terms[-1:] == (record.noun,))
 
 
 def _is_own_id(field: str, record: Record) -> bool:

@@ -118,13 +118,12 @@ async def _clearing_out(earlier: Sequence[Probe], tool: Profile, lab: Lab) -> Pr
 
 async def _replacing(earlier: Sequence[Probe], tool: Profile, lab: Lab) -> Probe | None:
     """Remove something, then create another of its kind in the same place."""
-    for removal in earlier:
-        is_its_maker = (
-            tool.name.family == "create" and tool.name.subject == removal.tool.name.subject
-        )
-        owner = _owner_of(removal)
-        if is_its_maker and removal.target and all(each.target is not owner for each in earlier):
-            records = tool.fill([owner] if owner else removal.target.owners)
-            probe = await lab.attempt(tool, earlier[-1].after, records, tries=_TRIES)
-            return probe if probe and removal.target not in probe.records.values() else None
-    return None
+    removal, gone = earlier[-1], earlier[-1].target
+    if tool.name.family != "create" or gone is None or tool.name.terms[-1:] != (gone.noun,):
+        return None
+    owner = _owner_of(removal)
+    if removal.tool.name.subject != tool.name.subject or owner is not _owner_of(earlier[0]):
+        return None
+    records = tool.fill([owner] if owner else gone.owners)
+    probe = await lab.attempt(tool, removal.after, records, tries=_TRIES)
+    return probe if probe and gone not in probe.records.values() else None

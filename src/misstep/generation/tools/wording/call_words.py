@@ -170,7 +170,7 @@ class CallWords:
             elif frame := self._frame(parameter, is_first=not phrases):
                 phrases.append(frame.format(self.take_singly(parameter)))
             elif record:
-                companions.append(self.take_singly(parameter))
+                companions.append(self.take_singly(parameter) + self._role(parameter))
             else:
                 details.append(self._detail(parameter))
         if companions := companions + self._in_a_sentence(details):
@@ -185,7 +185,9 @@ class CallWords:
             return " to {}"
         if record:
             is_leaving = parts & set(SOURCES) or self.verb in ("remove", "delete")
-            return " from {}" if is_leaving else " for {}" if is_first else None
+            if is_leaving:
+                return " from {}"
+            return " for {}" if is_first and not self._role(parameter) else None
         if parameter.holders:
             return None
         if parameter.role == "number" and parts <= {"person", "guest", "night", "day"}:
@@ -193,6 +195,13 @@ class CallWords:
         if parameter.is_new and sum(other.is_new for other in self.probe.parameters) == 1:
             return " to {}"
         return _WHEN.get(" ".join(parameter.terms))
+
+    def _role(self, parameter: Parameter) -> str:
+        """As in " as the backup driver", where the call takes two records of one kind."""
+        kinds = [record.kind for record in self.probe.records.values()]
+        is_one_of_two = kinds.count(self.probe.records[parameter.key].kind) > 1
+        role = " ".join(term for term in parameter.terms if term not in ID_LIKE)
+        return f" as the {role}" if is_one_of_two and role else ""
 
     def _detail(self, parameter: Parameter) -> Detail:
         label, value = self.label(parameter), self.take(parameter)

@@ -127,10 +127,9 @@ def by_id(record: Record, field: str = "") -> Mention:
         return Mention(f"the {record.kind} {link} {quoted(record.value_of(field))}")
     key = quoted(record.id) if " " in str(record.id) else str(record.id)
     # A file's name, or an id such as gift_card_123, says by itself what it names.
-    says_its_kind = key.startswith(f"{record.kind.replace(' ', '-')}-") or (
-        not record.is_person and re.fullmatch(r"[a-z_]+_\d+", key)
-    )
-    if record.kind == "file" or says_its_kind:
+    has_its_kind = key.startswith(tuple(f"{record.kind.replace(' ', gap)}-" for gap in "-_"))
+    is_worded = not record.is_person and re.fullmatch(r"[a-z_]+_\d+", key)
+    if record.kind == "file" or has_its_kind or is_worded:
         return Mention(key)
     return Mention(f"{record.kind} {key}", in_series=(plural(record.kind), key))
 

@@ -32,7 +32,7 @@ ALREADY_SHOWN = "an earlier look-up already shows the answer"
 _COUNT = "number of "
 _PLAIN_HOLDERS = ("option", "attribute", "detail", "name", "spec", "property")
 _STREETS = ("address1", "street", "line1")
-_SECRETS = ("password", "secret", "token")
+_UNASKED = ("password", "secret", "token", "at")  # secrets, and times such as `created_at`
 _REWORDED = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d|[a-zA-Z]+(_[a-zA-Z]+)+$")
 _DETERMINER = re.compile(r"(the|an?|all|every|your|wh\w+|how|if)\b")
 
@@ -72,7 +72,7 @@ def facts_in(row: Json, script: Script, seen: Sequence[Json] = ()) -> list[Fact]
 def _field_name(path: Location) -> str:
     """Empty for a field that nobody would ask for."""
     *holders, name = map(str, path)
-    if last_term(name) in _SECRETS or len(holders) > 1:
+    if last_term(name) in _UNASKED or len(holders) > 1:
         return ""
     if not holders or last_term(holders[0]) in _PLAIN_HOLDERS:
         return said(name)

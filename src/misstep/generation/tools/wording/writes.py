@@ -149,7 +149,8 @@ def _update(words: CallWords, random: Random) -> Clause:
     changes = _changes(words)
     (field, value), *others = changes
     it, rest = _changed_thing(words, field, changes), words.rest()
-    if not (others or rest) and any(f" to {value}" in said for said in words.script.commands):
+    just_wished = words.script.wishes[-1] if words.script.wishes else ""
+    if not (others or rest) and f" be {value}" in just_wished and field in just_wished:
         return Clause(f"change {it} to match", f"{_SAME_AGAIN} {it}.")
     command = series([f"change {it} to {value}", *(f"the {f} to {v}" for f, v in others)])
     also = f", with {series([f'the {f} {v}' for f, v in others])}" if others else ""
