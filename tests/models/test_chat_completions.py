@@ -1,5 +1,6 @@
 """What real servers do to the chat-completions protocol, and how requests fail."""
 
+import gzip
 import json
 import re
 import threading
@@ -166,6 +167,14 @@ def test_a_full_context_is_a_failure_and_is_not_retried(cli, server):
         "context_limit",
         1,
     )
+
+
+def test_a_reply_that_inflates_past_the_limit_is_not_read(cli, server, monkeypatch):
+    monkeypatch.setattr("misstep.models.transport.LONGEST_ANSWER", 2**20)
+    server.respond = lambda _: Http(200, gzip.compress(bytes(2**22)), {"Content-Encoding": "gzip"})
+    episode = cli.run(ok_suite(), *server.flags).only
+    assert (episode["outcome"], len(server.requests)) == ("errored", 1)
+    assert "limit of 1 MB" in episode["error"]
 
 
 def test_a_stalled_server_is_an_outage(cli, server):

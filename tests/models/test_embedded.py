@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from support.model_server import call
 
 from misstep.core.errors import InputError
 from misstep.models.local import weights
-from misstep.models.local.server import serve
+from misstep.models.local.server import LocalServer, serve
 
 TOOLS = '''
 from misstep import State, tool
@@ -87,3 +88,17 @@ def test_a_downloaded_model_is_found_without_the_hub(monkeypatch, tmp_path):
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert ran.stdout.strip().endswith("m-Q8_0.gguf")
     assert "cannot download a/b" in ran.stderr
+
+
+@pytest.mark.parametrize(("template", "status"), [("{{ messages }}", 2), ("{{ tools }}", 0)])
+def test_a_model_whose_template_drops_tools_is_refused(cli, server, monkeypatch, template, status):
+    def properties(handler):
+        body = json.dumps({"chat_template": template})
+        handler.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{body}".encode())
+        handler.close_connection = True
+
+    monkeypatch.setattr(server.RequestHandlerClass, "do_GET", properties, raising=False)
+    running = LocalServer(server.url, "key", None)
+    monkeypatch.setattr("misstep.models.local.server.serve", lambda _: running)
+    ran = cli("run", "shop", "--limit", 1, "--model", "local/mine.gguf")
+    assert (ran.status, bool(server.requests)) == (status, status == 0)

@@ -74,6 +74,12 @@ def test_a_later_read_sees_an_earlier_write(cli):
     assert gone.startswith("HTTP 404") and '"name" is a required' in invalid
 
 
+def test_a_row_may_name_its_id_after_its_table(cli):
+    row = {"properties": {"addressId": {"type": "integer"}}}
+    source = spec({"/addresses/{id}": {"get": operation("a", row)}})
+    assert play(cli, source, call("a", id=5)) == [{"addressId": 5}]
+
+
 def test_the_suite_may_give_the_rows(cli):
     state = {"pets": {"7": {"id": 7, "name": "Ida"}}}
     assert play(cli, spec(), call("list"), state=state)[0]["data"] == [state["pets"]["7"]]

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeVar
 import aiohttp
 from yarl import URL
 
-from misstep.core.errors import RunStopped, Unreachable
+from misstep.core.errors import Errored, RunStopped, Unreachable
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, encode, shorten
 from misstep.models.addresses import proxy_for
@@ -21,6 +21,7 @@ T = TypeVar("T")
 FIRST_BACKOFF = 0.25
 LONGEST_BACKOFF = 30.0
 FREE_THROTTLES = 20
+LONGEST_ANSWER = 64 * 2**20
 
 _SHORTEST_KEY = 6  # hiding anything shorter would mangle ordinary text
 
@@ -89,13 +90,28 @@ class Transport:
         began = time.perf_counter()
         try:
             response = await self._http.post(self.url, data=body, allow_redirects=False)
-            payload = await response.read()  # which frees the connection, even if it fails
+            payload = await read_body(response, LONGEST_ANSWER)
         except TimeoutError:
             raise Transient(f"{self.label} sent no reply in {self.timeout:g} s") from None
         except aiohttp.ClientError as error:
             cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
             raise Transient(f"cannot reach {self.label} at {self.url.origin()}: {cause}") from None
+        if payload is None:
+            raise Errored(f"{self.label} sent more than the limit of {LONGEST_ANSWER // 2**20} MB")
         return Answer(response, payload, time.perf_counter() - began)
+
+
+async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
+    """None if it has more than `limit` bytes once inflated. Either way the connection is freed."""
+    chunks, size = [], 0
+    try:
+        while chunk := await response.content.readany():
+            if (size := size + len(chunk)) > limit:
+                return None
+            chunks.append(chunk)
+    finally:
+        response.release()
+    return b"".join(chunks)
 
 
 async def post_json(

@@ -8,10 +8,12 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import aiohttp
 from msgspec.structs import replace
 
-from misstep.core.chat import Model
+from misstep.core.chat import Model, Reply, Request
 from misstep.core.errors import InputError
+from misstep.core.values import decode
 from misstep.models.client import http_model
 from misstep.models.endpoint import Endpoint
 from misstep.models.local.weights import gguf_path
@@ -76,4 +78,26 @@ async def connect(endpoint: Endpoint) -> AsyncIterator[Model]:
         limit = endpoint.max_tokens or EMBEDDED_MAX_TOKENS
         endpoint = replace(endpoint, extra=extra, max_tokens=limit)
     async with http_model(OpenAIChat(), endpoint, server.key) as model:
-        yield model
+        ignores_tools = endpoint.name and not await _template_has_tools(server)
+        yield _WithoutTools(model, endpoint.label) if ignores_tools else model
+
+
+async def _template_has_tools(server: LocalServer) -> bool:
+    url, headers = server.url.removesuffix("/v1"), OpenAIChat().headers(server.key)
+    async with aiohttp.request("GET", f"{url}/props", headers=headers) as response:
+        properties = decode(await response.read())
+    names = ("chat_template", "chat_template_tool_use")
+    return any("tool" in properties.get(name, "") for name in names)
+
+
+class _WithoutTools:
+    """llama.cpp would drop the tools in silence, and the model be blamed for calling none."""
+
+    def __init__(self, inner: Model, label: str) -> None:
+        self.inner, self.label = inner, label
+
+    async def complete(self, request: Request) -> Reply:
+        if request.tools:
+            problem = f"the chat template of {self.label} has no place for tools"
+            raise InputError(f"{problem}; use --agent react, which lists them in the prompt")
+        return await self.inner.complete(request)

@@ -12,6 +12,7 @@ from misstep.core.records import Actor
 from misstep.core.values import JsonObject, digest, shorten
 from misstep.core.world import Response, World, WorldKind, failed, returned
 from misstep.models.addresses import proxy_for
+from misstep.models.transport import read_body
 from misstep.worlds.openapi.document import Document
 from misstep.worlds.openapi.encoding import Service, headers_of, payload_of, url_of
 from misstep.worlds.openapi.operations import Operation
@@ -75,13 +76,11 @@ class _LiveWorld:
 
     async def _send(self, method: str, url: URL, headers: JsonObject, data: Any) -> tuple[int, str]:
         # A redirect could carry the credentials to a host that the user never named.
-        request = self.http.request(method, url, headers=headers, data=data, allow_redirects=False)
-        body = bytearray()
-        async with request as response:
-            async for chunk in response.content.iter_any():
-                body += chunk
-                if len(body) > LONGEST_RESPONSE:
-                    raise Errored(f"a response is over {LONGEST_RESPONSE // 2**20} MB")
+        response = await self.http.request(
+            method, url, headers=headers, data=data, allow_redirects=False
+        )
+        if (body := await read_body(response, LONGEST_RESPONSE)) is None:
+            raise Errored(f"a response is over {LONGEST_RESPONSE // 2**20} MB")
         try:
             return response.status, body.decode(response.charset or "utf-8", errors="replace")
         except LookupError:

@@ -22,7 +22,11 @@ def bare(name: str) -> str:
 
 
 def singular(name: str) -> str:
-    return re.sub(r"ies$", "y", name) if name.endswith("ies") else name.removesuffix("s")
+    if name.endswith("ies"):
+        return f"{name[:-3]}y"
+    if name.endswith(("sses", "xes", "ches", "shes", "tuses")):
+        return name[:-2]
+    return name if name.endswith(("ss", "tus")) else name.removesuffix("s")
 
 
 def spelled(name: str, among: Iterable[str]) -> str | None:
@@ -62,9 +66,10 @@ class Table:
         return self.field_for(self.id_parameter) or _first_of(_ID_FIELDS, self.fields) or "id"
 
     def field_for(self, parameter: str) -> str | None:
-        """The field that a path parameter names: `petId` is `petId`, or else `id`."""
-        short = bare(parameter).removeprefix(bare(singular(self.name)))
-        return spelled(parameter, self.fields) or spelled(short, self.fields)
+        """The field that a path parameter names: `petId` and `id` may stand for each other."""
+        kind = bare(singular(self.name))
+        short = bare(parameter).removeprefix(kind)
+        return _first_of((parameter, short, kind + short), self.fields)
 
     def parent_field(self, parent: Step) -> str:
         name = "_".join(parent.parameters)

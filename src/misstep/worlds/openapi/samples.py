@@ -72,7 +72,7 @@ class Sampler:
             month, day = self.random.randint(1, 12), self.random.randint(1, 28)
             return form.format(word=word, month=month, day=day)
         word = word.ljust(int(min(_bound(whole, "minLength", 0), 1000)), "x")
-        return word[-int(_bound(whole, "maxLength", len(word))) :]
+        return word[max(0, len(word) - int(_bound(whole, "maxLength", len(word)))) :]
 
     def _stated(self, whole: JsonObject) -> Json:
         if "const" in whole:
