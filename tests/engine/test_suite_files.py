@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.bank import STATE, TOOLS
+from support.bank import STATE, TOOLS, task, write_suite
 
 HEAD = "tools: tools.py\nstate: state.json\n"
 GOOD = "tasks:\n  - id: a\n    prompt: Hi\n    expect:\n      says: [hi]\n"
@@ -129,3 +129,15 @@ def test_yaml_keeps_codes_dates_and_words_as_written_and_merges_anchors(cli):
         "no",
         "Note: 2026-01-05\nNote: 007",
     ]
+
+
+@pytest.mark.parametrize(
+    ("expect", "problem"),
+    [
+        ({"checkpoints": [{"state": {"acounts.A1.open": True}}]}, "acounts.A1.open is not in the"),
+        ({"leftovers": ["acounts"]}, "leftovers names acounts"),
+        ({"checkpoints": [{"leftovers": "accounts.A1.open"}]}, "not a table or a list"),
+    ],
+)
+def test_a_mistyped_path_in_any_check_is_refused_before_the_run(cli, expect, problem):
+    assert problem in cli.refused("run", write_suite([task([], **expect)]), "--agent", "idle")

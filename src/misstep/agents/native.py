@@ -29,11 +29,15 @@ async def play(stage: Stage, _task: Task) -> None:
 def as_turns(events: list[Event]) -> list[Turn]:
     """The conversation so far, for a model that joins it as the agent."""
     turns: list[Turn] = []
+    aside = ""  # words that came with the next call
     for index, event in enumerate(events):
         if isinstance(event, Call):
             call = ToolCall(event.tool, event.args, event.id or f"past{index:05}")
             failed = event.error is not None
-            turns += [Reply(calls=(call,)), ToolReply(call, event.result or "", failed)]
+            turns += [Reply(aside, calls=(call,)), ToolReply(call, event.result or "", failed)]
+            aside = ""
+        elif isinstance(event, Message) and event.aside:
+            aside = event.text
         elif isinstance(event, Message):
             mine = event.actor == "agent"
             turns.append(Reply(event.text) if mine else Said(event.text, event.attachments))

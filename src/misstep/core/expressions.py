@@ -128,6 +128,15 @@ def parse_template(value: Json, bound: Collection[str], at: Location) -> Json:
     return Template(tuple(part for part in (*parts, value) if part != ""))
 
 
+def literal(value: Json) -> Json:
+    """The value as a plan must spell it, so that nothing in it is taken for a placeholder."""
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [literal(item) for item in value]
+    return value.replace("${", "$${") if isinstance(value, str) else value
+
+
 def fill(value: Json, names: Names) -> Json:
     """The value with its templates evaluated."""
     if isinstance(value, dict):

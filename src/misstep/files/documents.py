@@ -165,7 +165,7 @@ def _scalar(node: Any, key: str) -> Json:
     # As numbers, the code 007 and the id 1.10 would lose a digit.
     if kind == "int" and re.fullmatch(r"[-+]?(0|[1-9]\d{0,400})", text):
         return int(text)
-    is_decimal = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
+    is_decimal = re.fullmatch(r"[-+]?(\d++(\.\d*+)?|\.\d++)([eE][-+]?\d+)?", text)
     if kind == "float" and key != "id" and is_decimal and math.isfinite(float(text)):
         return float(text)
     return well_formed(text)

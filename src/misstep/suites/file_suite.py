@@ -3,13 +3,11 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
 
 from misstep.core.chat import Models
 from misstep.core.compare import parse_rules
 from misstep.core.errors import InputError, Invalid, unknown
 from misstep.core.frozen import snapshot_of
-from misstep.core.rubric import leaves
 from misstep.core.settings import Settings
 from misstep.core.tasks import CONVERSATION, SOLO, SOLO_TWIN, Task, User
 from misstep.core.values import digest, encode
@@ -21,7 +19,7 @@ from misstep.files.documents import read_document
 from misstep.files.spool import Spool
 from misstep.grading.evidence import Scope
 from misstep.suites import top_level
-from misstep.suites.expected_paths import absent_paths, check_paths
+from misstep.suites.expected_paths import check_groups, check_paths, has_absent_paths
 from misstep.suites.sources import read_source
 from misstep.suites.task_files import Record
 from misstep.suites.task_parser import TaskParser, task_id
@@ -114,7 +112,7 @@ class FileSuite(Suite):
             if taken := solo_by_id.keys() & self._fingerprints.keys():
                 raise Invalid((*at, "id"), f"duplicate id {min(taken)!r}; give each task its own")
         setup = {key: value for key, value in data.items() if key not in _NOT_SETUP}
-        groups = _check_groups(task)
+        groups = check_groups(task)
         code = [check.fingerprint for group in groups for check in group.get("python", ())]
         checks = digest([self._shared_checks, data["expect"], code])
         for each, solo in solo_by_id.items():
@@ -127,7 +125,7 @@ class FileSuite(Suite):
                 self._users[each] = task.user
             if any("judge" in group for group in groups):
                 self._judged.add(each)
-        if absent_paths(task, self.start(task, 0).state):
+        if has_absent_paths(task, self.start(task, 0).state):
             self._with_new_paths[name] = record
 
     def _ids(self, task: Task) -> dict[str, bool]:
@@ -146,12 +144,6 @@ class FileSuite(Suite):
                 await _require_user(name, user, settings, models)
             if name in self._judged:
                 await _require_judge(name, settings, models)
-
-
-def _check_groups(task: Task) -> list[Mapping[str, Any]]:
-    """The task's own checks, and those of each of its checkpoints."""
-    tree = task.expect.get("checkpoints")
-    return [task.expect, *(node.leaf for node in (leaves(tree) if tree else ()))]
 
 
 async def _require_user(name: str, user: User, settings: Settings, models: Models) -> None:
