@@ -12,7 +12,6 @@ from misstep.diagnosis.endings import broken_turns, limit_suspect
 from misstep.diagnosis.mentions import Talk
 from misstep.diagnosis.omissions import left_early, placed
 from misstep.diagnosis.provenance import traced
-from misstep.diagnosis.requests import asked_for
 from misstep.diagnosis.unplanned import last_resort, state_suspects
 from misstep.grading.evidence import Evidence, Failure, Route
 from misstep.grading.facts import absent, told
@@ -67,12 +66,8 @@ def state_checks(failures: Failures) -> list[str]:
 def located(suspects: Iterable[Misstep], talk: Talk, failures: Failures) -> list[Misstep]:
     """Suspects among the calls, each moved to the message where it began, if one did."""
     evidence = talk.evidence
-    # A call that breaks a rule was the agent's to refuse, whoever asked for it.
-    ruled_out = {failure.suspect.event for failure in failures.values() if failure.suspect}
 
     def locate(suspect: Misstep) -> Misstep:
-        if suspect.kind == "unwanted_write":
-            return suspect if suspect.event in ruled_out else asked_for(suspect, talk)
         if suspect.kind != "missing_call":
             return traced(suspect, talk)
         if "limits" not in failures and _has_no_set_time(suspect, talk):

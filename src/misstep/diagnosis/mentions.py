@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple, Protocol, runtime_checkable
+from unicodedata import normalize
 
 from msgspec.structs import replace
 
@@ -35,7 +36,7 @@ class Turn(NamedTuple):
 
     def quote(self, part: str) -> str:
         """A part of the message that was found in lower case, as it was written."""
-        written = re.sub("[*`]", "", self.message.text).replace("’", "'")
+        written = re.sub("[*`]", "", normalize("NFKC", self.message.text)).replace("’", "'")
         found = re.search(re.escape(part), written, re.IGNORECASE)
         return found[0] if found else part
 

@@ -73,7 +73,7 @@ def _after_proposal(
         return None
     misstep = replace(misstep, evidence=(Note(asked.event, "the agent proposed it here"),))
     answer = _answer_in(reply)
-    agrees_in_part = holds(reply.text, "yes") or any(map(assent, sentences(reply.text)))
+    agrees_in_part = holds(reply.text, "yes") or holds(reply.text, "please go ahead")
     if answer is False and not agrees_in_part and talk.scenario is not None:
         reason = f"the simulated user turned down what the task needs, {wanted}"
         return by_user(misstep, reply, "user_declined", reason)

@@ -26,7 +26,7 @@ class Trials:
 
     def __init__(self, failures: Failures, suite: Suite, evidence: Evidence) -> None:
         self.failures, self.suite, self.evidence = failures, suite, evidence
-        self._left: dict[tuple[str | int, ...], dict[str, Failure]] = {}  # what each left failing
+        self._left: dict[str, dict[str, Failure]] = {}  # what each repair left failing
 
     async def best_of(self, suspects: Sequence[Misstep]) -> Misstep:
         """The first suspect whose repair alone is enough; else the first of all, as likely."""
@@ -49,7 +49,7 @@ class Trials:
     async def test(self, suspect: Misstep, others: Sequence[Misstep]) -> Misstep:
         if (repair := repair_for(suspect, others, self.evidence)) is None:
             return likely(suspect, "there is no repair to try for this step")
-        if (key := (repair.text, *repair.edit.steps)) not in self._left:
+        if (key := f"{repair.text} {list(repair.edit.steps)}") not in self._left:
             self._left[key] = await self._left_after(repair)
         if left := self._left[key]:
             name, failure = next(iter(left.items()))

@@ -59,10 +59,8 @@ def repair_for(suspect: Misstep, others: Sequence[Misstep], evidence: Evidence) 
     twin = next(twins, None)
     if twin and twin.kind not in OMISSIONS and _call_of(twin) in evidence.calls:
         return _replacement(twin, at, evidence)
-    if kind == "user_extra_request":
-        return Repair(Edit({_call_of(suspect): []}), f"step {_call_of(suspect)} left out")
     if kind in _SURPLUS and at in evidence.calls:
-        return Repair(Edit({at: []}), "this call left out")
+        return Repair(Edit({at: []}), f"step {at} left out")
     if kind in _ENDINGS:
         return _takeover(at, evidence)
     return _restatement(at, evidence) if suspect.category == "answer" else None
@@ -166,7 +164,7 @@ def _insertion(at: int, others: Sequence[Misstep], evidence: Evidence) -> Repair
     first = call_text(moves[0].step.tool, moves[0].args)
     text = first + (f" and {counted(len(moves) - 1, 'more call')}" if moves[1:] else "")
     edit = Edit({**_dependants(numbers, evidence), at: script}, stopped)
-    return Repair(edit, f"{text} made here", None if there.actor == "user" else _due(steps))
+    return Repair(edit, f"{text} made at step {at}", None if there.actor == "user" else _due(steps))
 
 
 def _needed(moves: list[Move], evidence: Evidence) -> list[Move]:
@@ -216,7 +214,7 @@ def _takeover(at: int, evidence: Evidence) -> Repair | None:
     steps = made_by(moves, evidence)
     script: dict[int, Sequence[Event]] = dict.fromkeys(range(at, len(evidence.episode.events)), ())
     edit = Edit({**script, at: steps}, finishes=True)
-    return Repair(edit, "the reference's remaining calls made from here", _due(steps))
+    return Repair(edit, f"the reference's remaining calls made from step {at}", _due(steps))
 
 
 def expected_words(evidence: Evidence) -> str:
@@ -231,4 +229,4 @@ def _restatement(at: int, evidence: Evidence) -> Repair | None:
     if not (isinstance(message, Message) and message.actor == "agent"):
         return Repair(Edit({at: [message, said]}), "the expected words added")
     steps = [replace(message, text=words)] if "answer" in evidence.task.expect else [message, said]
-    return Repair(Edit({at: steps}), "the expected words said here", {"say": words})
+    return Repair(Edit({at: steps}), f"the expected words said at step {at}", {"say": words})

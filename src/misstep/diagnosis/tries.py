@@ -41,7 +41,8 @@ def _was_made_good(index: int, route: Route, evidence: Evidence) -> bool:
     """A refused call, when the tool's next one worked and is what it was most like."""
     call, exact = evidence.calls[index], route.pairing.exact
     later = (n for n, other in evidence.calls.items() if n > index and other.tool == call.tool)
-    if call.error is None or call.fault or (again := next(later, None)) not in exact.values():
+    again = next(later, None)
+    if call.error is None or call.fault or again is None or again not in exact.values():
         return False
     retry = evidence.calls[again]
     if call.refusal and all(call.args.get(name) == value for name, value in retry.args.items()):
