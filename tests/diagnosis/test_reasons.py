@@ -149,6 +149,12 @@ def test_show_names_the_step_and_the_reason(cli, mistake):
     assert f"Confirmed cause, {cause}" in " ".join(cli("show", ran.path, "t").out.split())
 
 
+def test_a_skipped_call_names_the_look_up_that_would_have_led_to_it(cli):
+    suite = marina([look("B30"), "No luck."], {"calls": [FITTING[0], moor()]})
+    (note,) = cli.run(suite, "--agent", write_agent(AGENT)).only["misstep"]["evidence"]
+    assert note["text"].endswith('not seen "P13", which free_berths(length=12) would have shown')
+
+
 def test_the_reference_agent_is_not_blamed_for_a_task_with_no_plan(cli):
     misstep = cli.run(marina([], FUELLED), "--agent", "reference").only["misstep"]
     assert (misstep["blame"], misstep["kind"]) == ("task", "broken_reference")

@@ -92,7 +92,7 @@ def _answer_in(reply: Turn) -> bool | None:
 
 def left_early(misstep: Misstep, talk: Talk) -> Misstep | None:
     """The user agreed and hung up in one breath, so the agent had no turn to act."""
-    if not talk.is_dialogue:
+    if not talk.is_dialogue or len(talk.turns) < 2:
         return None
     asked, last = talk.turns[-2:]
     if (asked.actor, last.actor) != ("agent", "user") or LEAVES not in last.message.text:

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from misstep.core.faults import is_corrupt
 from misstep.core.leaves import leaves, scalars
 from misstep.core.records import Call, Misstep, Note
-from misstep.core.values import Json, brief, encode, shorten
+from misstep.core.values import Json, brief, call_text, encode, shorten
 from misstep.core.wording import names_deed
 from misstep.diagnosis.calls import by_agent
 from misstep.diagnosis.mentions import Portrait, Talk, Turn, by_user, hits, holds, is_telling, plain
+from misstep.grading.calls import is_write
 
 RECENT = 4  # turns before a call, within which its values are settled
 
@@ -168,6 +169,21 @@ def _trusted(misstep: Misstep, slip: Slip, source: int, talk: Talk) -> Misstep:
     reason = f"{calls[first].tool} was given {shown}, from a corrupt result of {calls[source].tool}"
     trail = (Note(source, f"{shown} first appears here"),)
     return replace(by_agent(first, "error_handling", "blind_trust", reason), evidence=trail)
+
+
+def with_unread_source(misstep: Misstep, talk: Talk) -> Misstep:
+    """Note a value of the call that was due, if only a look-up that was never made shows it."""
+    evidence, due = talk.evidence, (misstep.repair or {}).get("args")
+    made = evidence.route.pairing.exact if evidence.route else {}
+    for number, move in enumerate(evidence.moves):
+        if number in made or move.response is None or is_write(move, evidence):
+            continue
+        for value in sorted(scalars(due) & scalars(move.response.value), key=str):
+            if is_telling(value) and _first_seen(value, misstep.event, talk) is None:
+                source = call_text(move.step.tool, move.args)
+                text = f"the agent had not seen {brief(value, 60)}, which {source} would have shown"
+                return replace(misstep, evidence=(*misstep.evidence, Note(misstep.event, text)))
+    return misstep
 
 
 def _first_seen(value: Json, before: int, talk: Talk) -> int | None:

@@ -7,7 +7,7 @@ from misstep.core.leaves import scalars
 from misstep.core.records import Misstep
 from misstep.core.values import call_text
 from misstep.core.wording import name_parts
-from misstep.diagnosis.calls import attempts, left_no_trace, spoils
+from misstep.diagnosis.calls import attempts, last_event, left_no_trace, spoils
 from misstep.grading.calls import is_unbound, is_write
 from misstep.grading.evidence import Evidence, Route
 from misstep.grading.pairing import following
@@ -50,9 +50,8 @@ def first_try(index: int, evidence: Evidence) -> int:
 
 
 def _last_act(evidence: Evidence) -> int:
-    events = evidence.episode.events
-    own = (index for index, event in enumerate(events) if event.actor == "agent")
-    return max(own, default=len(events) - 1)
+    own = (index for index, event in enumerate(evidence.episode.events) if event.actor == "agent")
+    return max(own, default=last_event(evidence))
 
 
 def _stand_in(move: Move, spare: list[int], route: Route, evidence: Evidence) -> int | None:

@@ -17,6 +17,7 @@ from misstep.diagnosis.mentions import Talk
 from misstep.diagnosis.omissions import as_false_claim
 from misstep.diagnosis.opinion import opinion_on
 from misstep.diagnosis.proof import Trials, likely
+from misstep.diagnosis.provenance import with_unread_source
 from misstep.diagnosis.requests import asked_for
 from misstep.diagnosis.selection import refine
 from misstep.diagnosis.tries import with_true_tries
@@ -84,6 +85,8 @@ def _finest(misstep: Misstep, suspects: Sequence[Misstep], talk: Talk) -> Misste
         # Of several calls that were let go at this step, the agent may have claimed any.
         omissions = [s for s in suspects if s.event == misstep.event and s.kind in _NEVER_MADE]
         misstep = as_false_claim(misstep, omissions, talk)
+    if misstep.kind in (*_NEVER_MADE, "premature_write"):
+        misstep = with_unread_source(misstep, talk)
     if misstep.kind == "unwanted_write":
         misstep = asked_for(misstep, talk)
     if misstep.kind == "repeated_write" and not any(c.fault for c in evidence.calls.values()):
