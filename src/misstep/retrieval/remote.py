@@ -8,6 +8,7 @@ import msgspec
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.values import digest
+from misstep.models.client import address_of
 from misstep.models.endpoint import Endpoint, checked_url, read_key
 from misstep.models.transport import post_json
 
@@ -34,8 +35,7 @@ class RemoteModel:
         url = checked_url(url or os.environ.get("OPENAI_BASE_URL") or _OPENAI)
         endpoint = Endpoint("openai", name, key_env=key_env)
         self._key = read_key(endpoint, ("OPENAI_API_KEY",), required=url.startswith(_OPENAI))
-        base, mark, query = url.partition("?")
-        self.url = f"{base.rstrip('/').removesuffix('/embeddings')}/embeddings{mark}{query}"
+        self.url = str(address_of(url, "/embeddings"))
         self.name, self.settings, self.identity = name, settings, digest([self.url, name])
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
