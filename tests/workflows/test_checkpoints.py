@@ -87,6 +87,7 @@ def test_the_reference_says_what_a_checkpoint_asks_to_hear(cli):
         ({"checkpoints": ["pay"]}, "a checkpoint"),
         ({"checkpoints": [{"name": "x"}]}, "could never fail"),
         ({"checkpoints": [{"says": [1], "weight": 0}]}, "weight"),
+        ({"checkpoints": [{"says": [1], "wieght": 2}]}, "Did you mean 'weight'"),
         ({"checkpoints": [{"sais": [1]}]}, "says"),
         ({"checkpoints": [{"calls": []}]}, "always holds"),
         ({"checkpoints": [{"says": [1], "checkpoints": TREE}]}, "not both"),

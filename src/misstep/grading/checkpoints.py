@@ -6,13 +6,14 @@ from typing import Annotated, Any, NoReturn
 from msgspec import Meta
 from msgspec.structs import replace
 
+from misstep import plugins
 from misstep.core.errors import Invalid, Location
 from misstep.core.rubric import Node, leaves, tree_score
-from misstep.core.shapes import Shape, as_list, as_mapping, read
+from misstep.core.shapes import Shape, as_list, as_mapping, check_keys, read
 from misstep.core.tasks import Match
 from misstep.core.values import Json, JsonObject
 from misstep.grading.calls import listed
-from misstep.grading.checks import parse_checks, run_checks
+from misstep.grading.checks import BUILT_IN, parse_checks, run_checks
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
 from misstep.grading.routes import closest_route
 
@@ -41,6 +42,7 @@ def _children(data: Json, scope: Scope, at: Location, parent: str) -> tuple[Node
 
 def _node(data: Json, scope: Scope, at: Location, parent: str, position: int) -> Node:
     entry = as_mapping(data, "a checkpoint, such as {name: paid, state: {…}},", at)
+    check_keys(entry, [*_OWN_KEYS, *BUILT_IN, *plugins.names("checks")], at)
     heading = read({key: entry[key] for key in _OWN_KEYS if key in entry}, _Heading, at)
     name = f"{parent}{position if heading.name is None else heading.name}"
     checks = {key: value for key, value in entry.items() if key not in _OWN_KEYS}

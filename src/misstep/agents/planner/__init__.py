@@ -36,7 +36,8 @@ block. It is checked, and then runs without you. These are the kinds of step:
 - say: "The answer for the user, such as ${found.total}."
 ```
 Conditions and ${…} are JMESPath over the named results: numbers go in backticks and text in \
-single quotes. A call that fails outside try or one_of ruins the plan."""
+single quotes. `retry` repeats a call after any error, and doubles its wait each time. A call that \
+fails outside try or one_of ruins the plan."""
 WITH_USER = (
     "What you say reaches the user when the plan ends. If they reply, you write the next plan, in "
     "which earlier names are gone. So to ask a question, end the plan with it."

@@ -145,14 +145,17 @@ class _Checker:
         if not all(samples.values()):
             return []
         if path := _FIELDS.match(expression.source):
-            rows = samples.get(path[1], ())
-            known = {key for row in rows if isinstance(row, dict) for key in row}
-            if rows and path[2] not in known:
-                kind = "" if known else f", which has type {type_name(rows[0])}"
-                self.problems.append(f"{path[1]}{kind}: {unknown('field', path[2], known)}")
+            self.require_field(path[1], path[2], samples.get(path[1], ()))
         turns = range(max(map(len, samples.values()), default=1))
         found = [self.sampled(expression, samples, turn) for turn in turns]
         return [value for value in found if value is not None and value is not MISSING]
+
+    def require_field(self, name: str, field: str, samples: Sequence[Json]) -> None:
+        """Where the samples differ in their fields, the next result may have yet others."""
+        shapes = {frozenset(row) if isinstance(row, dict) else frozenset() for row in samples}
+        if len(shapes) == 1 and field not in (known := shapes.pop()):
+            kind = "" if known else f", which has type {type_name(samples[0])}"
+            self.problems.append(f"{name}{kind}: {unknown('field', field, known)}")
 
     def sampled(self, expression: Expression, samples: JsonObject, turn: int) -> Json:
         self.names.update({name: each[turn % len(each)] for name, each in samples.items()})
