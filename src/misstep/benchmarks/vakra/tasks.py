@@ -6,6 +6,7 @@ from typing import Any
 
 from misstep.benchmarks.vakra.items import OPENING, Gold, GoldCall, Item
 from misstep.benchmarks.vakra.scoring import coerced, is_search
+from misstep.core.expressions import literal
 from misstep.core.plan import Plan, Say
 from misstep.core.plan_parser import parse_plan
 from misstep.core.tasks import Task
@@ -79,8 +80,7 @@ def _arguments(
 
 
 def _escaped(tool: str, key: str, value: Json, tools: Tools) -> Json:
-    value = coerced(tool, {key: value}, tools)[key]
-    return value.replace("${", "$${") if isinstance(value, str) else value
+    return literal(coerced(tool, {key: value}, tools)[key])
 
 
 def _tool_name(call: GoldCall, tools: Tools) -> str:
