@@ -117,6 +117,6 @@ def test_what_cannot_be_released_is_not_held_against_the_agent(cli):
     assert cli.run(path, "--agent", "reference").outcomes == ["passed"]
 
 
-def test_a_misspelt_table_blames_the_task(cli):
-    episode = cli.run(suite({"leftovers": ["lock"]}), "--agent", "idle").only
-    assert (episode["outcome"], episode["misstep"]["blame"]) == ("errored", "task")
+def test_a_misspelt_table_is_refused_before_the_run(cli):
+    refusal = cli.refused("run", suite({"leftovers": ["lock"]}), "--agent", "idle")
+    assert "line 1" in refusal and "lock" in refusal
