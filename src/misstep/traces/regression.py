@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from misstep.core.errors import InputError
+from misstep.core.expressions import literal
 from misstep.core.records import Call, Episode, calls_in, messages_in
 from misstep.core.tasks import Match
 from misstep.core.values import Json, JsonObject, plain
@@ -52,17 +53,8 @@ def _is_eval_case(episode: Episode) -> bool:
 
 
 def _step(call: Call) -> JsonObject:
-    step = {"tool": call.tool, "args": _literal(call.args)}
+    step = {"tool": call.tool, "args": literal(call.args)}
     return step | {"actor": "user"} if call.actor == "user" else step
-
-
-def _literal(value: Json) -> Json:
-    """The value with nothing in it that a plan would take for a template."""
-    if isinstance(value, str):
-        return value.replace("${", "$${")
-    if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    return list(map(_literal, value)) if isinstance(value, list) else value
 
 
 def _yaml(data: Json) -> bytes:
