@@ -22,6 +22,7 @@ _CHAINS = frozenset(
     {"subexpression", "index_expression", "pipe", "projection", "value_projection"}
     | {"filter_projection"}
 )
+_TAKE_REFERENCES = ("map", "max_by", "min_by", "sort_by")
 
 
 class Expression(Struct, frozen=True):
@@ -73,12 +74,26 @@ def _roots(node: Any) -> Iterator[str]:
         yield from _roots(child)
 
 
+def _refuse_stray_references(node: Any, is_allowed: bool = False) -> None:
+    """`&field` is no JSON value, so it may only stand where a function consumes it."""
+    if not isinstance(node, dict):
+        return
+    if node["type"] == "expref" and not is_allowed:
+        raise ValueError(f"& belongs in a call of {', '.join(_TAKE_REFERENCES)}")
+    takes_one = node["type"] == "function_expression" and node["value"] in _TAKE_REFERENCES
+    for child in node["children"]:
+        _refuse_stray_references(child, takes_one)
+
+
 def parse_expression(source: str, bound: Collection[str], at: Location) -> Expression:
     source = source.strip()
     if source.startswith("${") and _closing_brace(source, 2) == len(source) - 1:
         source = source[2:-1]
     try:
-        used = frozenset(_roots(_compiled(source).parsed))
+        tree = _compiled(source).parsed
+        if "&" in source:
+            _refuse_stray_references(tree)
+        used = frozenset(_roots(tree))
     except (JMESPathError, ValueError, RecursionError) as error:
         problem = str(error).splitlines()[0].rstrip(":")
         hint = "Numbers go in backticks, as in total > `10`, and text in single quotes"
