@@ -5,12 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from misstep.core.errors import Location
-from misstep.core.values import Json, JsonObject
-
-
-def literal(value: Json) -> Json:
-    """A value as a plan must spell it, where `${` opens a placeholder."""
-    return value.replace("${", "$${") if isinstance(value, str) else value
+from misstep.core.values import JsonObject
 
 
 def placeholder(expression: str) -> str:

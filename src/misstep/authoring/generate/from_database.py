@@ -44,6 +44,7 @@ async def write_from_database(order: Order, folder: Path) -> Draft:
 async def _drop_unproven(draft: Draft, folder: Path) -> None:
     suite, kept = FileSuite(folder / "suite.yaml"), []
     async with examiner_of(suite, Settings()) as examiner:
+        examiner.bench.is_slow = False  # so each episode gets its own world, and its own handles
         for data in draft.tasks:
             task = suite.task(data["id"])
             if reason := await _why_unproven(task, examiner.bench):

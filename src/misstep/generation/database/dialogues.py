@@ -5,6 +5,7 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
+from misstep.core.expressions import literal
 from misstep.core.values import JsonObject
 from misstep.generation.database.candidates import Candidate
 from misstep.generation.database.documents import Fact, Library, facts, masked, quotable
@@ -15,7 +16,6 @@ from misstep.generation.database.sampler import NoMaterial, Rota
 from misstep.generation.database.schema import Entity, Field, sayable
 from misstep.generation.database.walks import Asked, Subject, Walker, known, named
 from misstep.generation.draft import Unfit
-from misstep.generation.plans import literal
 from misstep.worlds.sql.documents import Text
 
 Turn = tuple[str, str]

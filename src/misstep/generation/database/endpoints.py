@@ -7,13 +7,13 @@ from random import Random
 
 from sqlglot import exp
 
+from misstep.core.expressions import literal
 from misstep.core.values import Json, JsonObject
 from misstep.generation.database.endpoint_names import Describer
 from misstep.generation.database.queries import Query, origin, parsed, rows_of, same_rows
 from misstep.generation.database.schema import Schema
 from misstep.generation.draft import Unfit
 from misstep.generation.english import unused
-from misstep.generation.plans import literal
 from misstep.worlds.sql.database import Cell, Row
 from misstep.worlds.sql.endpoints import Endpoint, ParameterType
 from misstep.worlds.sql.toolsets import getter_name

@@ -2,12 +2,13 @@
 
 from sqlglot import exp
 
+from misstep.core.expressions import literal
 from misstep.core.values import Json, JsonObject
 from misstep.generation.database.joins import INEXPRESSIBLE, Joins, Start
 from misstep.generation.database.queries import Node, Query, origin, parsed, sources
 from misstep.generation.draft import Unfit
 from misstep.generation.english import unused
-from misstep.generation.plans import literal, placeholder
+from misstep.generation.plans import placeholder
 from misstep.worlds.sql.toolsets import getter_name, is_tool_name
 
 _CONDITIONS: dict[type, str] = {

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from misstep.core.expressions import literal
 from misstep.core.values import JsonObject
 from misstep.generation.database.endpoints import Catalogue, Input
 from misstep.generation.database.names import parameter_name
@@ -13,7 +14,7 @@ from misstep.generation.database.queries import Query, sound_rows
 from misstep.generation.database.questions import AGGREGATES, EXTREMES
 from misstep.generation.database.sampler import NoMaterial, Sampler
 from misstep.generation.database.schema import Entity, Field, Link, sayable
-from misstep.generation.plans import literal, placeholder
+from misstep.generation.plans import placeholder
 from misstep.worlds.sql.database import Cell, quoted
 
 MOST_HOPS = 5

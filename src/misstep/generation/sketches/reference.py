@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from misstep.core.expressions import literal
 from misstep.core.values import Json, JsonObject
-from misstep.generation.plans import arranged, literal, placeholder
+from misstep.generation.plans import arranged, placeholder
 from misstep.generation.sketches.graph import Graph, Operation, Step
 from misstep.generation.sketches.sampling import Sketch
 

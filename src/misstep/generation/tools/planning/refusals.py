@@ -2,10 +2,10 @@
 
 import re
 
+from misstep.core.expressions import literal
 from misstep.core.leaves import Scalar, is_number, scalars
 from misstep.core.values import Json
 from misstep.generation.draft import Unfit
-from misstep.generation.plans import literal
 from misstep.generation.tools.planning.introducing import introduce_all
 from misstep.generation.tools.planning.lookups import details_of
 from misstep.generation.tools.probing.arguments import value_naming

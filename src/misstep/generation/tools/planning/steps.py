@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from misstep.core.expressions import literal
 from misstep.core.plan import OneOf, Parallel, Plan, call_steps, subplans
 from misstep.core.slots import all_steps
 from misstep.core.values import Json, JsonObject
 from misstep.generation.english import slug, unused
-from misstep.generation.plans import arranged, literal, placeholder
+from misstep.generation.plans import arranged, placeholder
 from misstep.generation.tools.probing.parameters import Parameter, nested
 from misstep.generation.tools.probing.profiles import Probe
 from misstep.generation.tools.probing.records import Record

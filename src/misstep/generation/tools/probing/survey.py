@@ -7,7 +7,12 @@ from misstep.core.values import MISSING, JsonObject, shorten
 from misstep.generation.tools.names import kind_named, read_names
 from misstep.generation.tools.probing.lab import TRIES, Lab
 from misstep.generation.tools.probing.linking import link_parameters
-from misstep.generation.tools.probing.parameters import Parameter, nested, read_parameters
+from misstep.generation.tools.probing.parameters import (
+    MOST_NESTED,
+    Parameter,
+    nested,
+    read_parameters,
+)
 from misstep.generation.tools.probing.profiles import Probe, Profile
 from misstep.generation.tools.probing.records import Record
 from misstep.generation.tools.probing.results import listed_rows, unwrapped
@@ -163,8 +168,11 @@ def _flaw(tool: Profile, lab: Lab) -> str | None:
             return f"it is broken: {lab.crashes[name]}"
         if problems := lab.problems[name].most_common(1):
             return f"no call of it was of use; {shorten(problems[0][0])}"
-        if opaque := [p.key for p in tool.parameters if p.required and p.role == "opaque"]:
-            return f"its schema does not say what {opaque[0]} holds"
+        for parameter in tool.parameters:
+            if parameter.required and len(parameter.path) > MOST_NESTED:
+                return f"{parameter.path[0]} is nested too deeply"
+            if parameter.required and parameter.role == "opaque":
+                return f"its schema does not say what {parameter.key} holds"
         return "no values were found for its arguments"
     if tool.search_parameters and not any(probe.sought for probe in tool.samples):
         return "it is trivial: it tells nothing about the world"
