@@ -1,6 +1,6 @@
 """Tracing a wrong argument back to where it entered the episode."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -171,9 +171,10 @@ def _trusted(misstep: Misstep, slip: Slip, source: int, talk: Talk) -> Misstep:
     return replace(by_agent(first, "error_handling", "blind_trust", reason), evidence=trail)
 
 
-def with_unread_source(misstep: Misstep, talk: Talk) -> Misstep:
-    """Note a value of the call that was due, if only a look-up that was never made shows it."""
-    evidence, due = talk.evidence, (misstep.repair or {}).get("args")
+def with_unread_source(misstep: Misstep, omissions: Sequence[Misstep], talk: Talk) -> Misstep:
+    """Note a value of the calls that were due, if only a look-up that was never made shows it."""
+    evidence = talk.evidence
+    due = [suspect.repair.get("args") for suspect in (misstep, *omissions) if suspect.repair]
     made = evidence.route.pairing.exact if evidence.route else {}
     for number, move in enumerate(evidence.moves):
         if number in made or move.response is None or is_write(move, evidence):

@@ -81,12 +81,11 @@ def _finest(misstep: Misstep, suspects: Sequence[Misstep], talk: Talk) -> Misste
     """The misstep with its finest kind, and a subject to be grouped by."""
     evidence = talk.evidence
     misstep, call = refine(misstep, evidence), evidence.calls.get(misstep.event)
-    if misstep.kind in (*_NEVER_MADE, "false_claim"):
-        # Of several calls that were let go at this step, the agent may have claimed any.
-        omissions = [s for s in suspects if s.event == misstep.event and s.kind in _NEVER_MADE]
-        misstep = as_false_claim(misstep, omissions, talk)
+    omissions = [s for s in suspects if s.event == misstep.event and s.kind in _NEVER_MADE]
     if misstep.kind in (*_NEVER_MADE, "premature_write"):
-        misstep = with_unread_source(misstep, talk)
+        misstep = with_unread_source(misstep, omissions, talk)
+    if misstep.kind in (*_NEVER_MADE, "false_claim"):
+        misstep = as_false_claim(misstep, omissions, talk)
     if misstep.kind == "unwanted_write":
         misstep = asked_for(misstep, talk)
     if misstep.kind == "repeated_write" and not any(c.fault for c in evidence.calls.values()):
