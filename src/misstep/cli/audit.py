@@ -75,7 +75,8 @@ def _figures(report: Audit) -> Iterator[str]:
     if (difference := report.detectable_difference) is None:
         yield "So few tasks cannot show a difference between two agents."
     else:
-        yield f"The smallest difference that it can detect is {100 * difference:.0f} points."
+        points = counted(max(round(100 * difference), 1), "point")
+        yield f"The smallest difference that it can detect is {points}."
     for skipped in report.skipped:
         named = shorten(one_line(", ".join(skipped.tasks)), 60)
         yield f"Not done for {counted(len(skipped.tasks), 'task')} ({named}): {skipped.reason}"
