@@ -105,6 +105,7 @@ def test_not_mentioned(item, text):
         (False, "不是。", "是的。"),
         ([], "There are none.", "There is Oslo."),
         (["A1", "A2"], "Yours are A2 and A1.", "Yours are A1, A2 and A3."),
+        ([["Jan", 5], ["Feb", 7]], "Jan 5, Feb 7", "Jan 7, Feb 5"),
         ([1, 2], "[2, 1]", "[1, 2, 7]"),
         ([["a", 1], ["b", 2]], "1. b: 2\n2. a: 1", "a has 2 and b has 1"),
         ([{"n": "a", "v": 1}, {"n": "b", "v": 1}], "| a | 1 |\n| b | 1 |", "a: 1, b: 3"),

@@ -214,6 +214,7 @@ def _sort_of(token: Token) -> str | None:
 
 def _rows_problem(rows: list[list[Json]], words: list[Token]) -> str | None:
     """Each row's cells must stand together, with no cell of another row among them."""
+    words = [Token(word.key, word.text) for word in words]  # here "Jan 5" may be two cells
     stated = _cells_in_order([cell for row in rows for cell in row], words)
     unstated = Counter(_bag(row) for row in rows if row)
     sizes, start = sorted({len(row) for row in rows if row}, reverse=True), 0
