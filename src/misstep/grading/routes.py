@@ -64,7 +64,7 @@ async def _route(plan: Plan, player: Recorded, open_world: OpenWorld) -> Route:
     """
     evidence = player.evidence
     route = await _rehearsed(plan, player, open_world)
-    if _has_unordered_writes(route.walk) and calls_failure(route, evidence):
+    if _is_reordered(route) and calls_failure(route, evidence):
         twin = Recorded(evidence, player.choices)
         with suppress(BrokenTask):
             reordered = await _rehearsed(plan, twin, open_world, partial(_agents_order, evidence))
@@ -73,10 +73,14 @@ async def _route(plan: Plan, player: Recorded, open_world: OpenWorld) -> Route:
     return route
 
 
-def _has_unordered_writes(walk: Walk) -> bool:
-    moves = walk.moves
-    forks = any(n - 1 not in move.after for n, move in enumerate(moves) if n)
-    return forks and sum(bool(move.response and move.response.changes) for move in moves) > 1
+def _is_reordered(route: Route) -> bool:
+    """Whether the plan leaves some order open, and the agent made its changes in another."""
+    moves, exact = route.walk.moves, route.pairing.exact
+    changing = (n for n, move in enumerate(moves) if move.response and move.response.changes)
+    made_at = [exact[n] for n in changing if n in exact]
+    return made_at != sorted(made_at) and any(
+        n - 1 not in moves[n].after for n in range(1, len(moves))
+    )
 
 
 def _agents_order(evidence: Evidence, branch: Plan, names: Names) -> float:
