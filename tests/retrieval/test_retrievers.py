@@ -26,6 +26,17 @@ def test_words_match_across_forms_and_scripts(retriever):
     assert search([], "anything", 3, retriever=retriever) == []
 
 
+def test_a_clipped_word_finds_the_whole_one():
+    documents = [Document("wind speed"), Document("precipitation totals")]
+    assert search(documents, "any precip today", 1) == [1]
+
+
+def test_one_telling_step_among_many_empty_ones():
+    documents = [Document(f"item{n}") for n in range(299)] + [Document("zebra")]
+    request = ", ".join(f"ab{n} cd" for n in range(150)) + ", a zebra"
+    assert 299 in search(documents, request, 1)
+
+
 def test_the_vote_brings_in_the_leaders_group():
     rows = [("song lyrics", "music"), ("share price", "money"), ("album chart", "music")]
     documents = [Document(text, group=group) for text, group in rows]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from misstep.core.errors import InputError, unknown
 from misstep.core.options import choice
 from misstep.core.settings import Settings
-from misstep.retrieval.dense import Dense, Embedder, unit_vectors
+from misstep.retrieval.dense import Dense, Embedder, document_vectors
 from misstep.retrieval.documents import Document, Retriever
-from misstep.retrieval.lexical import Bm25
+from misstep.retrieval.lexical import FOR_TOOLS, USUAL, Bm25
 from misstep.retrieval.ranking import Fused, Scorer, Whole
 from misstep.retrieval.steps import Stepwise
 
@@ -50,11 +50,9 @@ async def build_retriever(
     scorers: list[Scorer] = []
     if recipe.words:
         texts = [document.text for document in documents]
-        # A tool's name is repeated in its text, and a high k1 lets the repeats count.
-        scorers.append(Bm25(texts, k1=5, b=0.6) if recipe.steps else Bm25(texts))
+        scorers.append(Bm25(texts, FOR_TOOLS if recipe.steps else USUAL))
     if model:
-        gists = [document.gist or document.text for document in documents]
-        scorers.append(Dense(model, await unit_vectors(model, gists)))
+        scorers.append(Dense(model, await document_vectors(model, documents)))
     scorer = Fused(*scorers) if len(scorers) > 1 else scorers[0]
     if not recipe.steps:
         return Whole(scorer)

@@ -2,10 +2,12 @@
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Protocol
 
 from misstep.core.values import digest, encode
+from misstep.retrieval.documents import Document
 from misstep.retrieval.ranking import Scores
 from misstep.retrieval.store import Store
 
@@ -34,6 +36,12 @@ def cosine(one: Vector, other: Vector) -> float:
     return 1 - math.dist(one, other) ** 2 / 2 if any(one) and any(other) else 0.0
 
 
+async def document_vectors(model: Embedder, documents: Sequence[Document]) -> list[Vector]:
+    views = [(document.gist or document.text, *document.aspects) for document in documents]
+    vectors = iter(await unit_vectors(model, [text for texts in views for text in texts]))
+    return [_unit(_sum(islice(vectors, len(texts)))) for texts in views]
+
+
 async def unit_vectors(model: Embedder, texts: Sequence[str]) -> list[Vector]:
     """Each text's vector. Only those that the store lacks are computed."""
     store, keys = Store(model.identity), [digest(encode(text)) for text in texts]
@@ -43,12 +51,16 @@ async def unit_vectors(model: Embedder, texts: Sequence[str]) -> list[Vector]:
     for start in range(0, len(missing), _BATCH):
         batch = missing[start : start + _BATCH]
         vectors = await model.embed([new[key] for key in batch])
-        entries = dict(zip(batch, map(_packed_unit, vectors), strict=True))
+        entries = {k: array("f", _unit(v)).tobytes() for k, v in zip(batch, vectors, strict=True)}
         store.put(entries)
         found |= entries
     return [tuple(array("f", found[key])) for key in keys]
 
 
-def _packed_unit(vector: Sequence[float]) -> bytes:
+def _sum(vectors: Iterable[Vector]) -> list[float]:
+    return list(map(sum, zip(*vectors, strict=True)))
+
+
+def _unit(vector: Sequence[float]) -> Vector:
     length = math.hypot(*vector) or 1
-    return array("f", [x / length for x in vector]).tobytes()
+    return tuple([x / length for x in vector])

@@ -17,6 +17,7 @@ class Document(Struct, frozen=True):
     text: str
     gist: str = ""
     group: str = ""  # documents of one group tend to be wanted together
+    aspects: tuple[str, ...] = ()  # more texts, whose embeddings are averaged with the gist's
 
 
 class Retriever(Protocol):
@@ -27,7 +28,8 @@ class Retriever(Protocol):
 def tool_document(spec: ToolSpec) -> Document:
     parts = [*[spec.name] * NAME_WEIGHT, spec.description, spec.notes]
     parts += _schema_words(spec.parameters)
-    return Document(" ".join(parts), f"{spec.name}. {spec.description}", spec.group)
+    aspects = (spec.name, spec.notes) if spec.notes else (spec.name,)
+    return Document(" ".join(parts), f"{spec.name}. {spec.description}", spec.group, aspects)
 
 
 def _schema_words(schema: Json) -> Iterator[str]:

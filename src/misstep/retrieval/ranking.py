@@ -29,17 +29,17 @@ class Whole:
         return best(scores, count)
 
 
-def standardized(rows: Sequence[Scores]) -> list[Scores]:
+def standardized(rows: Sequence[Scores], spread: float = 1) -> list[Scores]:
     """Each row around a mean of 0, so that scores of different kinds can be added.
 
-    The rows share one scale, on which their spreads average 1. So a row that matches nothing well
-    stays weak.
+    The rows share one scale, on which their spreads average `spread`. So a row that matches
+    nothing well stays weak.
     """
     if not rows:
         return []
     size, means = len(rows[0]), [sum(row) / len(row) for row in rows]
     distance = fmean(math.dist(row, [mean] * size) for row, mean in zip(rows, means, strict=True))
-    scale = 1 / (distance / math.sqrt(size) + 1e-9)
+    scale = spread / (distance / math.sqrt(size) + 1e-9)
     return [[(x - mean) * scale for x in row] for row, mean in zip(rows, means, strict=True)]
 
 

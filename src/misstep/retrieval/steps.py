@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import add
 
 from misstep.retrieval.ranking import Scorer, Scores, best, blend, standardized
 
@@ -15,6 +16,7 @@ VOTE_WITHIN_STEP = 6.0
 VOTE_OVERALL = 4.0
 MOST_STEPS = 200
 
+_EXP_LIMIT = 600  # past it `exp` may overflow, and the leader has nearly the whole step
 _BREAK = re.compile(r"[.!?;:,](?:\s+|$)|[\n。！？；：，]|\s\(?\d{1,2}\)\s")
 
 
@@ -37,17 +39,17 @@ class Stepwise:
 
     async def search(self, query: str, count: int) -> list[int]:
         rows = await self.scorer.scores([query, *steps_of(query)])
-        (whole,), steps = standardized(rows[:1]), standardized(rows[1:] or rows)
+        (whole,), steps = standardized(rows[:1]), standardized(rows[1:] or rows, 1 - CONTEXT)
         votes = self._votes(whole, steps)
         prior = [CONTEXT * x + VOTE_WITHIN_STEP * v for x, v in zip(whole, votes, strict=True)]
-        shares = _peaks([_log_shares(step, prior) for step in steps])
+        shares = _best_shares(steps, prior)
         return best([x + VOTE_OVERALL * v for x, v in zip(shares, votes, strict=True)], count)
 
     def _votes(self, whole: Scores, steps: list[Scores]) -> Scores:
         """For each document, its group's share of the vote."""
         if not self.groups:
             return [0.0] * len(whole)
-        (peaks,) = standardized([_peaks(steps)])
+        (peaks,) = standardized([list(map(max, zip(*steps, strict=True)))])
         strength = blend(whole, peaks, LEADER_CONTEXT)
         tally: defaultdict[str, float] = defaultdict(float)
         for leader in best(strength, LEADERS):
@@ -57,14 +59,14 @@ class Stepwise:
         return [tally[group] ** 2 / total for group in self.groups]
 
 
-def _log_shares(step: Scores, prior: Scores) -> Scores:
-    """The log of each document's share of one step, by a softmax."""
-    logits = [(1 - CONTEXT) * x + p for x, p in zip(step, prior, strict=True)]
-    top = max(logits)
-    log_total = top + math.log(sum([math.exp(x - top) for x in logits]))
-    return [x - log_total for x in logits]
-
-
-def _peaks(rows: list[Scores]) -> Scores:
-    """Each document's best score in any row."""
-    return list(map(max, zip(*rows, strict=True)))
+def _best_shares(steps: list[Scores], prior: Scores) -> Scores:
+    """The log of each document's largest share of any step, by a softmax."""
+    shares = [-math.inf] * len(prior)
+    for step in steps:
+        logits = list(map(add, step, prior))
+        top = max(logits)
+        total = top if top > _EXP_LIMIT else math.log(sum(map(math.exp, logits)))
+        for place, logit in enumerate(logits):
+            if logit - total > shares[place]:
+                shares[place] = logit - total
+    return shares

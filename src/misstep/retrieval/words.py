@@ -17,6 +17,7 @@ _COMMON = (
     "with would you your"
 )
 _STOPWORDS = frozenset(_COMMON.split())
+_PREFIX = 4
 _stemmer = Stemmer.Stemmer("english")
 
 
@@ -27,5 +28,14 @@ def stems(text: str) -> list[str]:
 
 def terms(text: str) -> list[str]:
     """The stems, and each pair of neighbours, so that a phrase counts for more than its words."""
+    return _with_pairs(stems(text))
+
+
+def loose_terms(text: str) -> list[str]:
+    """The terms, and each stem's first letters, so that "precip" finds "precipitation"."""
     single = stems(text)
+    return _with_pairs(single) + [f"{stem[:_PREFIX]}*" for stem in single if len(stem) >= _PREFIX]
+
+
+def _with_pairs(single: list[str]) -> list[str]:
     return single + [f"{first} {second}" for first, second in pairwise(single)]
