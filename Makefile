@@ -8,7 +8,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 run: $(VENV)/.for-run  ## The embedded model on the shop suite; pass more with ARGS="…"
 	$(BIN)/misstep run $(ARGS)
 
-test: $(VENV)/.for-tests
+test: $(VENV)/.for-tests  ## Compiled first, since many tests start Misstep as a process
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/.for-tests

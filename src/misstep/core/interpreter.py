@@ -12,8 +12,8 @@ from misstep.core.metering import MeteredNames
 from misstep.core.values import Json, JsonObject, brief
 from misstep.core.world import Response
 
-MAX_STEPS = 10_000
-MAX_MODEL_STEPS = 2_000
+MOST_STEPS = 10_000
+MOST_MODEL_STEPS = 2_000
 
 Frontier = frozenset[int]
 # Given a branch that may run in any order, and the names that it sees: its place in the order.
@@ -92,7 +92,7 @@ class _Interpreter:
         self.frontier: Frontier = frozenset()
         self.decided_by: Frontier = frozenset()
         self.guards = 0
-        self.steps_left = self.most_steps = MAX_MODEL_STEPS if by_model else MAX_STEPS
+        self.steps_left = self.most_steps = MOST_MODEL_STEPS if by_model else MOST_STEPS
 
     async def run(self, steps: plan.Plan) -> None:
         self.steps_left -= len(steps) or 1

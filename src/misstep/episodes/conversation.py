@@ -11,7 +11,7 @@ from misstep.core.errors import Errored
 from misstep.core.records import Message
 from misstep.core.settings import Settings
 from misstep.core.tasks import User
-from misstep.episodes.scene import Scene, Setting
+from misstep.episodes.scene import Scene, Setup
 
 T = TypeVar("T")
 
@@ -24,8 +24,8 @@ def is_played(user: User, settings: Settings) -> bool:
 class Conversation(Scene):
     has_user = True
 
-    def __init__(self, setting: Setting, user: User) -> None:
-        super().__init__(setting)
+    def __init__(self, setup: Setup, user: User) -> None:
+        super().__init__(setup)
         self._played, self._left = is_played(user, self.settings), False
         kind = PlayedUser if self._played else ScriptedUser
         self.user = kind(user, self.task, self)

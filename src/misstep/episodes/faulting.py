@@ -12,7 +12,7 @@ from misstep.core.settings import Settings
 from misstep.core.slots import all_steps
 from misstep.core.world import World
 from misstep.episodes.controls import WithControls
-from misstep.episodes.scene import Setting
+from misstep.episodes.scene import Setup
 from misstep.episodes.scouting import scout, stakes_in
 from misstep.episodes.suite import Suite
 from misstep.episodes.victims import Terrain, traps_for
@@ -34,7 +34,7 @@ class CannedFaults(Suite):
     def has_canned(self, condition: str) -> bool: ...
 
     @abstractmethod
-    def canned(self, setting: Setting) -> Setting: ...
+    def canned(self, setup: Setup) -> Setup: ...
 
 
 class NeedsControls(Suite):
@@ -45,42 +45,42 @@ def wants_hint(settings: Settings, default: bool = False) -> bool:
     return switch(settings, "hint", default)
 
 
-def with_hint(setting: Setting) -> Setting:
-    return replace(setting, instructions=f"{setting.instructions}\n\n{HINT}".lstrip())
+def with_hint(setup: Setup) -> Setup:
+    return replace(setup, instructions=f"{setup.instructions}\n\n{HINT}".lstrip())
 
 
-async def wrap(setting: Setting, suite: Suite) -> Setting:
+async def wrap(setup: Setup, suite: Suite) -> Setup:
     """Raises `DoesNotApply` if the episode's condition fits none of the task's calls."""
-    if isinstance(suite, CannedFaults) and suite.has_canned(setting.ticket.faults):
-        return suite.canned(setting)
-    if wants_hint(setting.settings):
-        setting = with_hint(setting)
-    if setting.task.faults or setting.ticket.faults != NO_FAULT:
-        setting = replace(setting, world=await _faulty(setting, suite))
-    return setting
+    if isinstance(suite, CannedFaults) and suite.has_canned(setup.ticket.faults):
+        return suite.canned(setup)
+    if wants_hint(setup.settings):
+        setup = with_hint(setup)
+    if setup.task.faults or setup.ticket.faults != NO_FAULT:
+        setup = replace(setup, world=await _faulty(setup, suite))
+    return setup
 
 
-async def offer_controls(setting: Setting, suite: Suite) -> Setting:
+async def offer_controls(setup: Setup, suite: Suite) -> Setup:
     """Under P0 too, so that the tools on offer never give a fault away."""
-    settings = setting.settings
+    settings = setup.settings
     has_its_own = settings.agent.partition(":")[0] in ("python", "reference", "idle")
-    canned = isinstance(suite, CannedFaults) and suite.has_canned(setting.ticket.faults)
-    needed = settings.faults or setting.task.faults or isinstance(suite, NeedsControls)
+    canned = isinstance(suite, CannedFaults) and suite.has_canned(setup.ticket.faults)
+    needed = settings.faults or setup.task.faults or isinstance(suite, NeedsControls)
     if has_its_own or canned or not needed:
-        return setting
-    return replace(setting, world=WithControls(setting.world))
+        return setup
+    return replace(setup, world=WithControls(setup.world))
 
 
-async def _faulty(setting: Setting, suite: Suite) -> World:
-    task, condition, tools = setting.task, setting.ticket.faults, setting.world.tools
-    seed = f"{setting.settings.seed}/{task.id}"  # every trial, and every model, meets the same
+async def _faulty(setup: Setup, suite: Suite) -> World:
+    task, condition, tools = setup.task, setup.ticket.faults, setup.world.tools
+    seed = f"{setup.settings.seed}/{task.id}"  # every trial, and every model, meets the same
     kinds = {condition, *(fault.kind for fault in task.faults)} - {NO_FAULT}
     corrupting = any(KINDS[kind].signal == "corrupt" for kind in kinds)
     branches = any(isinstance(step, If | ForEach | Try) for step in all_steps(task.plan or ()))
-    moves = await scout(task, suite, setting.settings.seed) if corrupting or branches else None
+    moves = await scout(task, suite, setup.settings.seed) if corrupting or branches else None
     stakes = stakes_in(task, moves or ()) if corrupting else {}
     traps = [Trap(fault, (fault.tool,)) for fault in task.faults]
     if condition != NO_FAULT:
         # First, so that a lasting fault of the task's own cannot hide the condition.
         traps[:0] = traps_for(condition, Terrain(task, tools, moves, stakes, seed))
-    return FaultyWorld(setting.world, traps, stakes, seed)
+    return FaultyWorld(setup.world, traps, stakes, seed)

@@ -10,7 +10,7 @@ from misstep.core.rules import Bulk, Past, Rule, breach_of
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
 from misstep.core.world import Response, Wrapper, failed
-from misstep.episodes.scene import Setting
+from misstep.episodes.scene import Setup
 from misstep.episodes.suite import Suite
 from misstep.grading.never import Forbidden
 
@@ -19,20 +19,20 @@ def is_enforced(settings: Settings) -> bool:
     return switch(settings, "enforce")
 
 
-async def wrap(setting: Setting, suite: Suite) -> Setting:
-    if is_enforced(setting.settings) and setting.task.expect.keys() & {"rules", "never"}:
-        return replace(setting, world=Guarded(setting, suite))
-    return setting
+async def wrap(setup: Setup, suite: Suite) -> Setup:
+    if is_enforced(setup.settings) and setup.task.expect.keys() & {"rules", "never"}:
+        return replace(setup, world=Guarded(setup, suite))
+    return setup
 
 
 class Guarded(Wrapper):
     """Blocks each call of the agent's that would break a rule, and tells the agent why."""
 
-    def __init__(self, setting: Setting, suite: Suite) -> None:
-        super().__init__(setting.world)
-        self.setting, self.suite = setting, suite
-        self.rules: list[Rule] = setting.task.expect.get("rules", [])
-        self.never: list[Forbidden] = setting.task.expect.get("never", [])
+    def __init__(self, setup: Setup, suite: Suite) -> None:
+        super().__init__(setup.world)
+        self.setup, self.suite = setup, suite
+        self.rules: list[Rule] = setup.task.expect.get("rules", [])
+        self.never: list[Forbidden] = setup.task.expect.get("never", [])
         self._turnstile = asyncio.Lock()  # calls made together must not slip past a limit together
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
@@ -48,13 +48,13 @@ class Guarded(Wrapper):
         sized = any(isinstance(rule, Bulk) and tool in rule.tools for rule in self.rules)
         if sized and self.suite.source.kind == "forkable":
             call.changes = (await self._rehearse(call)).changes
-        breach = breach_of(self.rules, call, Past(self.setting.events, self.state, self.tools))
+        breach = breach_of(self.rules, call, Past(self.setup.events, self.state, self.tools))
         return breach and "; ".join(filter(None, (breach.problem, breach.advice)))
 
     async def _rehearse(self, call: Call) -> Response:
         """What the call would do, found by making it in a copy of the world."""
-        async with self.suite.open(self.setting.task, self.setting.settings.seed) as copy:
-            for event in self.setting.events:
+        async with self.suite.open(self.setup.task, self.setup.settings.seed) as copy:
+            for event in self.setup.events:
                 if isinstance(event, Wait):
                     copy.clock.advance(event.seconds)
                 elif isinstance(event, Call) and event.changes:

@@ -15,7 +15,7 @@ from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
 from misstep.core.tasks import Task, Ticket
 from misstep.core.world import World
 from misstep.episodes import faulting, guarding, pooling
-from misstep.episodes.scene import Ended, Ending, Scene, Setting
+from misstep.episodes.scene import Ended, Ending, Scene, Setup
 from misstep.episodes.sharing import Share
 from misstep.episodes.suite import States, Suite
 from misstep.worlds.unfamiliar.recipe import recipe_of
@@ -48,7 +48,7 @@ async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
     try:
         async with cast.suite.open(task, cast.settings.seed) as world:
             start = world.state
-            scene = cast.suite.scene(await _setting(task, ticket, world, episode, cast))
+            scene = cast.suite.scene(await _setup(task, ticket, world, episode, cast))
             began = time.perf_counter()
             ending = await _perform(scene, cast, episode)
             episode.metrics["latency"] = round(time.perf_counter() - began - scene.lost_seconds, 4)
@@ -65,10 +65,8 @@ async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
     return Played(episode, states, ending.cause)
 
 
-async def _setting(
-    task: Task, ticket: Ticket, world: World, episode: Episode, cast: Cast
-) -> Setting:
-    setting = Setting(
+async def _setup(task: Task, ticket: Ticket, world: World, episode: Episode, cast: Cast) -> Setup:
+    setup = Setup(
         task=task,
         ticket=ticket,
         world=world,
@@ -79,8 +77,8 @@ async def _setting(
         events=episode.events,
     )
     for wrap in WRAPPERS:
-        setting = await wrap(setting, cast.suite)
-    return setting
+        setup = await wrap(setup, cast.suite)
+    return setup
 
 
 def _max_steps(task: Task, cast: Cast) -> int | None:

@@ -14,7 +14,7 @@ from misstep.core.records import Actor, Call, Event, Message, messages_in
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
 from misstep.core.world import Response, Tools, ToolSpec, Wrapper
-from misstep.episodes.scene import Setting
+from misstep.episodes.scene import Setup
 from misstep.episodes.suite import Suite
 from misstep.retrieval.choose import build_retriever, check_retriever
 from misstep.retrieval.documents import Retriever, tool_document
@@ -31,11 +31,11 @@ def check(settings: Settings) -> None:
         check_retriever(settings)
 
 
-async def wrap(setting: Setting, suite: Suite) -> Setting:
-    if setting.settings.pool == "task":
-        return setting
-    pool = Pool(setting, _shelves.setdefault(suite, _Shelf()), suite.source.tools)
-    return replace(setting, world=pool, restock=pool.restock)
+async def wrap(setup: Setup, suite: Suite) -> Setup:
+    if setup.settings.pool == "task":
+        return setup
+    pool = Pool(setup, _shelves.setdefault(suite, _Shelf()), suite.source.tools)
+    return replace(setup, world=pool, restock=pool.restock)
 
 
 class _Shelf:
@@ -62,9 +62,9 @@ _shelves: WeakKeyDictionary[Suite, _Shelf] = WeakKeyDictionary()
 class Pool(Wrapper):
     """Offers the agent some of a catalogue. It can call any tool that it has ever been offered."""
 
-    def __init__(self, setting: Setting, shelf: _Shelf, everything: Tools) -> None:
-        super().__init__(setting.world)
-        self.setting, self.settings, self._shelf = setting, setting.settings, shelf
+    def __init__(self, setup: Setup, shelf: _Shelf, everything: Tools) -> None:
+        super().__init__(setup.world)
+        self.setup, self.settings, self._shelf = setup, setup.settings, shelf
         wide = self.settings.pool == "all" or self.settings.options.get("catalogue") == "all"
         self._others = everything if wide else {}
         self._tools = self._users_tools()
@@ -82,7 +82,7 @@ class Pool(Wrapper):
 
     async def restock(self) -> None:
         """Choose the offer. Only a dynamic pool changes it, unless the world's own tools change."""
-        first, events = self._drawn_from is None, self.setting.events
+        first, events = self._drawn_from is None, self.setup.events
         if self.inner.tools is self._drawn_from and self.settings.pool != "dynamic":
             return
         self._drawn_from = self.inner.tools
@@ -98,13 +98,13 @@ class Pool(Wrapper):
         return {name: spec for name, spec in self.inner.tools.items() if spec.actor != "agent"}
 
     async def _choose(self, catalogue: list[ToolSpec]) -> Iterable[ToolSpec]:
-        pool, count, events = self.settings.pool, self.settings.top_k, self.setting.events
+        pool, count, events = self.settings.pool, self.settings.top_k, self.setup.events
         if pool == "all":
             return catalogue
         if pool == "fixed":
             return self._fixed(catalogue)
         retriever = await self._shelf.retriever(catalogue, self.settings)
-        request = _request(events) or self.setting.task.prompt or self.setting.instructions
+        request = _request(events) or self.setup.task.prompt or self.setup.instructions
         places = await retriever.search(request, count)
         if pool == "dynamic" and (cue := _cue(events)):
             places = _in_turns(await retriever.search(cue, count), places)[:count]
@@ -112,7 +112,7 @@ class Pool(Wrapper):
 
     def _fixed(self, catalogue: list[ToolSpec]) -> list[ToolSpec]:
         """Every tool that the plan could call, made up to `--top-k` with others, shuffled."""
-        task = self.setting.task
+        task = self.setup.task
         plan = task.plan
         # With no plan, any of the task's own tools may be needed.
         needed = set(self.inner.tools) if plan is None else {s.tool for s in call_steps(plan)}

@@ -29,7 +29,7 @@ class Ending(Struct, frozen=True):
     cause: Exception | None = None  # set when it was not the agent's doing
 
 
-class Setting(Struct, frozen=True, kw_only=True):
+class Setup(Struct, frozen=True, kw_only=True):
     """What a scene is played with."""
 
     task: Task
@@ -55,10 +55,10 @@ class Scene:
 
     has_user = False
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting, self.task, self.world = setting, setting.task, setting.world
-        self.instructions, self.settings = setting.instructions, setting.settings
-        self.events = setting.events
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.task, self.world = setup, setup.task, setup.world
+        self.instructions, self.settings = setup.instructions, setup.settings
+        self.events = setup.events
         self.turn = self._waits = 0
         self.ending: Ending | None = None
         self.waiting: tuple[str, float] | None = None  # on whom, and since when
@@ -119,7 +119,7 @@ class Scene:
 
     def begin_turn(self) -> None:
         self.require_open()
-        limit = self.setting.max_steps
+        limit = self.setup.max_steps
         if limit is not None and self.turn >= limit:
             self.end("step_limit", f"the agent had not finished after {counted(limit, 'turn')}")
         self.turn += 1
@@ -129,7 +129,7 @@ class Scene:
 
     @property
     def sample(self) -> str:
-        ticket = self.setting.ticket
+        ticket = self.setup.ticket
         return f"{self.settings.seed}/{ticket.trial}/{ticket.faults}/{ticket.task}"
 
     async def think(self, request: Request, actor: Actor = "agent") -> Reply:
@@ -140,7 +140,7 @@ class Scene:
         began = time.monotonic()
         self.waiting = (f"the {actor}'s model", began)
         try:
-            reply = await (await self.setting.models.get(actor)).complete(request)
+            reply = await (await self.setup.models.get(actor)).complete(request)
         except ContextFull as error:
             self.end("context_limit", str(error), None if actor == "agent" else Errored(error))
         except (Errored, RunStopped, InputError) as error:
@@ -158,8 +158,8 @@ class Scene:
 
     async def restock(self) -> None:
         """Let the pool, if there is one, choose the tools for the agent's next turn."""
-        if self.setting.restock:
-            await self.setting.restock()
+        if self.setup.restock:
+            await self.setup.restock()
 
     async def perform(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"

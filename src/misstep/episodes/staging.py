@@ -25,7 +25,7 @@ async def stage_for(scene: Scene, suite: Suite, episode: Episode) -> Stage:
     examples = await examples_for(task, suite, settings.seed) if wanted else Examples({})
     scene.lost_seconds += time.monotonic() - began  # it is not the agent's time
     front: Stage = scene
-    kit = Kit(scene.setting.models, examples.calls, examples.results, lambda spec: spec, [])
+    kit = Kit(scene.setup.models, examples.calls, examples.results, lambda spec: spec, [])
     if recipe:
         tools = suite.source.tools.values()
         disguised = Disguised(scene, recipe, tools, examples.calls, (WAIT, GIVE_UP))

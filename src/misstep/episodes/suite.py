@@ -17,7 +17,7 @@ from misstep.core.state import DEFAULT_START, Clock
 from misstep.core.statistics import Metrics, Slices
 from misstep.core.tasks import Task
 from misstep.core.world import Tools, World
-from misstep.episodes.scene import Scene, Setting
+from misstep.episodes.scene import Scene, Setup
 from misstep.grading.checks import run_checks
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
@@ -102,9 +102,9 @@ class Suite(ABC):
         """A fresh world for the task, with no faults or other wrappers."""
         return self.source.open(self.start(task, seed))
 
-    def scene(self, setting: Setting) -> Scene:
+    def scene(self, setup: Setup) -> Scene:
         """The rules of play."""
-        return Scene(setting)
+        return Scene(setup)
 
     async def evidence(
         self, task: Task, episode: Episode, states: States, settings: Settings, models: Models

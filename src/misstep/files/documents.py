@@ -16,9 +16,9 @@ from misstep.core.errors import InputError, Invalid, Location
 from misstep.core.values import Json, decode, well_formed
 from misstep.files.text import read_text
 
-MAX_DEPTH = 100
+MOST_LEVELS = 100
 # Aliases may make a document this many times its own size, plus a little.
-MAX_GROWTH, FREE_GROWTH = 50, 1_000_000
+MOST_GROWTH, FREE_GROWTH = 50, 1_000_000
 _LOCATE_UP_TO = 2_000_000  # characters of JSON; finding a line in more would take too long
 
 _TAG = "tag:yaml.org,2002:"
@@ -64,8 +64,8 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Json:
         except (RecursionError, ValueError):
             pass
         raise InputError(f"{path}, line {first_line + line - 1}: not JSON: {problem}") from None
-    if text.count("[") + text.count("{") > MAX_DEPTH and _depth(data) > MAX_DEPTH:
-        raise InputError(f"{path}, line {first_line}: nested more than {MAX_DEPTH} levels deep")
+    if text.count("[") + text.count("{") > MOST_LEVELS and _depth(data) > MOST_LEVELS:
+        raise InputError(f"{path}, line {first_line}: nested more than {MOST_LEVELS} levels deep")
     return data
 
 
@@ -121,14 +121,14 @@ class _Builder:
     """Turns YAML nodes into JSON data: keys and dates stay text, and aliases cannot blow up."""
 
     def __init__(self, size: int) -> None:
-        self.room = FREE_GROWTH + MAX_GROWTH * size
+        self.room = FREE_GROWTH + MOST_GROWTH * size
 
     def build(self, node: Any, depth: int, key: str = "") -> Json:
         self.room -= 10 + (len(node.value) if isinstance(node, ScalarNode) else 0)
         if self.room < 0:
             raise _problem(node, "aliases expand this file far beyond its size; write the data out")
-        if depth > MAX_DEPTH:
-            raise _problem(node, f"nested over {MAX_DEPTH} levels deep, or an alias holds itself")
+        if depth > MOST_LEVELS:
+            raise _problem(node, f"nested over {MOST_LEVELS} levels deep, or an alias holds itself")
         if not str(node.tag).startswith(_TAG) or "python" in str(node.tag):
             raise _problem(node, f"the tag {node.tag} is not supported; remove it")
         if isinstance(node, SequenceNode):

@@ -13,7 +13,7 @@ from misstep.core.tasks import CONVERSATION, SOLO, SOLO_TWIN, Task, User
 from misstep.core.values import digest, encode
 from misstep.core.world import Tools, World
 from misstep.episodes.conversation import Conversation, is_played
-from misstep.episodes.scene import Scene, Setting
+from misstep.episodes.scene import Scene, Setup
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.files.documents import read_document
 from misstep.files.spool import Spool
@@ -93,9 +93,9 @@ class FileSuite(Suite):
         opening, selection = super().open(task, seed), self._selection(task)
         return selected(opening, selection) if selection else opening
 
-    def scene(self, setting: Setting) -> Scene:
-        user = setting.task.user
-        return Conversation(setting, user) if user else Scene(setting)
+    def scene(self, setup: Setup) -> Scene:
+        user = setup.task.user
+        return Conversation(setup, user) if user else Scene(setup)
 
     def _selection(self, task: Task) -> Selection | None:
         if task.tools is None and not task.solo:

@@ -10,7 +10,7 @@ from misstep.files.documents import parse_json, parse_yaml
 from misstep.files.paths import existing_file
 from misstep.files.text import decode_text
 
-MAX_BYTES = 64 * 2**20  # after decompression
+MOST_BYTES = 64 * 2**20  # after decompression
 
 
 def spec_path(name: str, folder: Path, at: Location) -> Path:
@@ -30,9 +30,9 @@ def _bytes_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            data = stream.read(MAX_BYTES + 1)
+            data = stream.read(MOST_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {error}") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} holds more than the limit of {MAX_BYTES // 2**20} MB")
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{path} holds more than the limit of {MOST_BYTES // 2**20} MB")
     return data

@@ -10,7 +10,7 @@ from misstep.core.interpreter import Endless, Move, run_plan
 from misstep.core.plan import OneOf, Plan
 from misstep.core.values import Json, call_text, decode, encode, shorten
 from misstep.core.world import Response
-from misstep.files.documents import MAX_DEPTH
+from misstep.files.documents import MOST_LEVELS
 
 # For an episode, however many plans it takes.
 MOST_CALLS = 200
@@ -18,7 +18,7 @@ MOST_SECONDS = 30 * 86_400
 MOST_OUTPUT = 1_000_000  # bytes of arguments and words
 
 
-def _is_too_deep(value: Json, room: int = MAX_DEPTH) -> bool:
+def _is_too_deep(value: Json, room: int = MOST_LEVELS) -> bool:
     if not isinstance(value, dict | list):
         return False
     items = value.values() if isinstance(value, dict) else value
@@ -53,7 +53,7 @@ class ModelPlayer:
         if self._calls > MOST_CALLS:
             raise Endless(f"the plan makes more than {MOST_CALLS} calls")
         if _is_too_deep(move.args):
-            raise Endless(f"the plan builds arguments over {MAX_DEPTH} levels deep")
+            raise Endless(f"the plan builds arguments over {MOST_LEVELS} levels deep")
         self._count(len(written := encode(move.args)))
         (response,) = await self.stage.perform([ToolCall(move.step.tool, decode(written))])
         self.results.append(f"{call_text(move.step.tool, move.args)} gave: {response.text}")

@@ -19,7 +19,7 @@ from misstep.core.tasks import Task
 from misstep.core.values import JsonObject, brief, call_text, digest
 from misstep.core.world import Response, World, failed, returned
 from misstep.diagnosis.calls import by_agent
-from misstep.episodes.scene import Scene, Setting
+from misstep.episodes.scene import Scene, Setup
 from misstep.episodes.suite import Fingerprint, States
 from misstep.grading.evidence import Evidence, Grade
 from misstep.suites.published.grades import add_share, failure_of
@@ -129,8 +129,8 @@ class StepByStep(Atomic):
             source = RecordedTools(tools, "", fallback=self._check)
         return source.open(self.start(task, seed), tools=tools)
 
-    def scene(self, setting: Setting) -> Scene:
-        return _OneStep(setting)
+    def scene(self, setup: Setup) -> Scene:
+        return _OneStep(setup)
 
     async def evidence(
         self, task: Task, episode: Episode, states: States, settings: Settings, models: Models

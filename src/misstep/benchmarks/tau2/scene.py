@@ -15,7 +15,7 @@ from misstep.core.errors import Errored
 from misstep.core.records import Actor, Call, Event, Message
 from misstep.core.values import counted, well_formed
 from misstep.core.world import Response, ToolSpec
-from misstep.episodes.scene import Ending, Scene, Setting
+from misstep.episodes.scene import Ending, Scene, Setup
 
 # Agents that need no model get a stand-in user, who needs none either.
 SCRIPTED_AGENTS = ("reference", "idle")
@@ -37,11 +37,11 @@ def user_tools(case: Case, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
 
 
 class Tau2Scene(Scene):
-    def __init__(self, setting: Setting, options: Options, greeting: str, user_prompt: str) -> None:
-        super().__init__(setting)
+    def __init__(self, setup: Setup, options: Options, greeting: str, user_prompt: str) -> None:
+        super().__init__(setup)
         self.case: Case = self.task.data
         self.options, self.greeting, self.user_prompt = options, greeting, user_prompt
-        self.seed = trial_seed(self.settings.seed, setting.ticket.trial)
+        self.seed = trial_seed(self.settings.seed, setup.ticket.trial)
         self.scripted = self.settings.agent in SCRIPTED_AGENTS
         self.has_user = not self.case.solo
         self.steps = self.errors = 0

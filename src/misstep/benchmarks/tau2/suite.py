@@ -27,7 +27,7 @@ from misstep.core.state import Clock
 from misstep.core.tasks import SOLO_TWIN, Task
 from misstep.core.values import digest
 from misstep.core.world import Tools, World, WorldKind
-from misstep.episodes.scene import Scene, Setting
+from misstep.episodes.scene import Scene, Setup
 from misstep.episodes.suite import Fingerprint, States, Suite
 from misstep.grading.evidence import Evidence, Grade, Route
 from misstep.grading.pairing import pair_up
@@ -127,9 +127,9 @@ class Tau2Suite(Suite):
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
         return self._source(task.solo).open(self.start(task, seed))
 
-    def scene(self, setting: Setting) -> Scene:
-        greeting, user_prompt = self.wording.fill("greeting"), self.user_prompt(setting.task)
-        return Tau2Scene(setting, self.options, greeting, user_prompt)
+    def scene(self, setup: Setup) -> Scene:
+        greeting, user_prompt = self.wording.fill("greeting"), self.user_prompt(setup.task)
+        return Tau2Scene(setup, self.options, greeting, user_prompt)
 
     async def evidence(
         self, task: Task, episode: Episode, states: States, settings: Settings, models: Models

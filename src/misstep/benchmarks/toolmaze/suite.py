@@ -19,7 +19,7 @@ from misstep.core.values import digest
 from misstep.core.world import Tools, World
 from misstep.diagnosis.first import first_misstep
 from misstep.episodes.faulting import CannedFaults, wants_hint, with_hint
-from misstep.episodes.scene import Setting
+from misstep.episodes.scene import Setup
 from misstep.episodes.suite import Fingerprint, check_options
 from misstep.grading import recovery
 from misstep.grading.evidence import Evidence, Failure, Grade
@@ -108,16 +108,16 @@ class ToolMaze(CannedFaults):
     def has_canned(self, condition: str) -> bool:
         return condition in files.MODES
 
-    def canned(self, setting: Setting) -> Setting:
-        mode, material = setting.ticket.faults, setting.task.data
+    def canned(self, setup: Setup) -> Setup:
+        mode, material = setup.ticket.faults, setup.task.data
         if mode not in material.modes:
             raise DoesNotApply(f"{mode} does not apply: the data has no file for the task in it")
         if mode == NO_FAULT:
-            return setting
-        if wants_hint(setting.settings, default=True):
-            setting = replace(setting, instructions=with_hint(setting).instructions + _ABORTING)
-        world = Perturbed(setting.world, material.modes[mode], material.recordings)
-        return replace(setting, world=world)
+            return setup
+        if wants_hint(setup.settings, default=True):
+            setup = replace(setup, instructions=with_hint(setup).instructions + _ABORTING)
+        world = Perturbed(setup.world, material.modes[mode], material.recordings)
+        return replace(setup, world=world)
 
     async def grade(self, evidence: Evidence) -> Grade:
         """Upstream's verdict decides the outcome; ours, by consequences, is `strict_success`."""

@@ -20,7 +20,7 @@ from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import Json, digest
 from misstep.core.world import Response, Tools, World
-from misstep.episodes.scene import Scene, Setting
+from misstep.episodes.scene import Scene, Setup
 from misstep.episodes.suite import Fingerprint, States, Suite, check_options
 from misstep.grading.evidence import Evidence, Grade
 from misstep.worlds.python import PythonSource
@@ -147,8 +147,8 @@ class VakraSuite(Suite):
             raise Errored(response.error)
         return world, response.text
 
-    def scene(self, setting: Setting) -> Scene:
-        return _VakraScene(setting, self)
+    def scene(self, setup: Setup) -> Scene:
+        return _VakraScene(setup, self)
 
     async def recorded_states(self, task: Task, episode: Episode, seed: int) -> States:
         return States({}, {})
@@ -196,8 +196,8 @@ def _is_shortlisted(item: Item, settings: Settings) -> bool:
 
 
 class _VakraScene(Scene):
-    def __init__(self, setting: Setting, suite: VakraSuite) -> None:
-        super().__init__(setting)
+    def __init__(self, setup: Setup, suite: VakraSuite) -> None:
+        super().__init__(setup)
         self._suite = suite
 
     async def open(self) -> None:

@@ -18,7 +18,7 @@ from misstep.core.values import JsonObject, digest
 from misstep.core.world import Tools, World
 from misstep.episodes.conversation import Conversation
 from misstep.episodes.faulting import NeedsControls
-from misstep.episodes.scene import Scene, Setting
+from misstep.episodes.scene import Scene, Setup
 from misstep.episodes.suite import Fingerprint, check_options
 from misstep.grading.evidence import Evidence, Grade
 from misstep.suites.workflows.cases import Case, Draw
@@ -119,10 +119,10 @@ class Workflows(NeedsControls):
         async with super().open(task, seed) as world:
             yield Slow(Selected(world, self._selections[task.tags["family"]]), self._latency)
 
-    def scene(self, setting: Setting) -> Scene:
-        if triggers := self.cases[setting.task.id].triggers:
-            return Scheduled(setting, triggers)
-        return Conversation(setting, setting.task.user) if setting.task.user else Scene(setting)
+    def scene(self, setup: Setup) -> Scene:
+        if triggers := self.cases[setup.task.id].triggers:
+            return Scheduled(setup, triggers)
+        return Conversation(setup, setup.task.user) if setup.task.user else Scene(setup)
 
     async def grade(self, evidence: Evidence) -> Grade:
         grade = await super().grade(evidence)

@@ -3,7 +3,7 @@
 from misstep.core.records import Actor, Message, Wait
 from misstep.core.values import JsonObject
 from misstep.core.world import Response, World, Wrapper
-from misstep.episodes.scene import Scene, Setting
+from misstep.episodes.scene import Scene, Setup
 
 HOUR = 3600
 
@@ -25,8 +25,8 @@ class Scheduled(Scene):
 
     has_user = True
 
-    def __init__(self, setting: Setting, triggers: list[str]) -> None:
-        super().__init__(setting)
+    def __init__(self, setup: Setup, triggers: list[str]) -> None:
+        super().__init__(setup)
         self._triggers = enumerate(triggers, 1)
 
     async def hear(self) -> str | None:
