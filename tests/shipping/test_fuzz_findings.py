@@ -34,3 +34,10 @@ def test_a_dialogue_with_words_in_only_one_message(cli):
 def test_an_expression_that_gives_a_reference_and_no_value(cli):
     suite = write_suite([task([], calls=[{"say": "It is ${&a}."}])])
     assert cli("run", suite, "--agent", "reference").status in (2, 3)
+
+
+def test_a_mark_of_an_unknown_fault(cli):
+    marks = {"injected": {"1": {"kind": "gremlin"}}}
+    trace = write("t.json", {"messages": did("list_plans"), "metadata": {"misstep.marks": marks}})
+    suite = write_suite([task([], calls=[PAY])])
+    assert "unknown fault kind" in cli.refused("grade", trace, "--suite", suite, "--task", "t")

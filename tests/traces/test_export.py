@@ -62,7 +62,7 @@ def test_faults_waits_and_giving_up_survive_an_export(cli, form):
     ran = cli.run(write_suite([task([], calls=[PAY])]), *flags)
     assert ran.outcomes == ["passed", "passed", "ungraded", "failed", "passed"]
     again = grade(cli, write("out.jsonl", exported(cli, ran.path, form)), "--suite", "bank")
-    played = [episode for episode in ran.episodes if episode["faults"] != "P3"]
+    played = [episode for episode in ran.episodes if episode["events"]]
     assert list(map(grading, again.episodes)) == list(map(grading, played))
 
 

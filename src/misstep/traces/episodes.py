@@ -8,6 +8,7 @@ from misstep.core.records import Episode
 from misstep.core.values import Json, encode
 from misstep.traces.formats import IMPORTED, Export, Origin, Reader, Trace
 from misstep.traces.loose import LARGEST_COUNT
+from misstep.traces.marks import check_faults
 
 
 def _detect(data: Json) -> bool:
@@ -26,6 +27,7 @@ class _Imported(msgspec.Struct):
 def _read(data: Json, origin: Origin) -> Iterator[Trace]:
     episode = msgspec.convert(data, Episode)
     msgspec.convert(episode.details.get(IMPORTED, {}), _Imported)
+    check_faults(episode)
     if not 0 <= episode.trial <= LARGEST_COUNT:
         raise ValueError(f"its trial must be from 0 to {LARGEST_COUNT}")
     if episode.misstep and not 0 <= episode.misstep.event < max(1, len(episode.events)):

@@ -8,8 +8,20 @@ from collections import defaultdict
 import msgspec
 from msgspec import Struct
 
-from misstep.core.records import NO_FAULT, Call, Episode, Event, Fault, Message, Wait, messages_in
-from misstep.core.values import Json
+from misstep.core.errors import unknown
+from misstep.core.faults import KINDS
+from misstep.core.records import (
+    NO_FAULT,
+    Call,
+    Episode,
+    Event,
+    Fault,
+    Message,
+    Wait,
+    calls_in,
+    messages_in,
+)
+from misstep.core.values import Json, shorten
 
 KEY = "misstep.marks"
 
@@ -61,6 +73,14 @@ def restore_marks(episode: Episode, data: Json) -> None:
     if marks.gave_up and said:
         said[-1].gave_up = True
     episode.events = _marked(episode.events, marks)
+    check_faults(episode)
+
+
+def check_faults(episode: Episode) -> None:
+    """Raises ValueError for a kind of fault that grading does not know."""
+    for _, call in calls_in(episode.events):
+        if call.fault and call.fault.kind not in KINDS:
+            raise ValueError(unknown("fault kind", shorten(call.fault.kind), KINDS))
 
 
 def _marked(events: list[Event], marks: Marks) -> list[Event]:
