@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from support.bank import task, write_agent, write_suite
 from support.model_server import call
@@ -111,3 +113,14 @@ def test_init_writes_a_suite_that_runs_and_never_overwrites(cli):
     assert set(cli.run("mine", "--agent", "reference").outcomes) == {"passed"}
     assert set(cli.run("mine/suite.yaml", "--agent", "idle").outcomes) == {"failed"}
     assert "never overwrites" in cli.refused("init", "mine")
+
+
+def test_where_nest_asyncio_is_installed_the_loop_is_one_that_it_can_patch(cli, monkeypatch):
+    Path("nest_asyncio.py").touch()
+    monkeypatch.syspath_prepend(Path.cwd())
+    agent = write_agent("""
+        import asyncio
+        async def agent(ctx):
+            return str(isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop))
+    """)
+    assert cli.run(write_suite([task([], says="True")]), "--agent", agent).outcomes == ["passed"]

@@ -17,6 +17,7 @@ from misstep.core.settings import Settings
 from misstep.core.values import encode, plain
 from misstep.running.background import Background
 from misstep.running.jobs import start_run
+from misstep.running.loops import run_to_end
 from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
 
@@ -97,4 +98,4 @@ def _finish(job: Coroutine[Any, Any, T]) -> T:
         # A notebook's loop is busy running the caller, so the job gets a loop of its own.
         with closing(Background()) as background:
             return background.wait_for(job)
-    return asyncio.run(job)
+    return run_to_end(job)

@@ -1,6 +1,5 @@
 """`misstep audit`."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -13,6 +12,7 @@ from misstep.cli.status import DONE, GATE_FAILED
 from misstep.core.settings import Settings
 from misstep.core.values import counted, inert, shorten
 from misstep.reports.text import one_line
+from misstep.running.loops import run_to_end
 from misstep.suites.find import load_suite
 
 SHOWN = 10  # findings of one kind
@@ -44,7 +44,7 @@ def audit(
         task=task, limit=limit, seed=seed, faults=faults, data=data, options=options
     )
     with prints_to_stderr():
-        report = asyncio.run(audit_suite(load_suite(suite, settings), settings))
+        report = run_to_end(audit_suite(load_suite(suite, settings), settings))
     if as_json:
         print_json(report)
     else:

@@ -1,6 +1,5 @@
 """`misstep generate`."""
 
-import asyncio
 import dataclasses
 import shlex
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, counted, inert
 from misstep.reports.text import one_line
+from misstep.running.loops import run_to_end
 
 SHOWN = 6  # lines of one list; the folder's record has them all
 
@@ -100,7 +100,7 @@ def generate(
         settings=Settings(data=data, options=parse_options(option), **models),
     )
     with prints_to_stderr():  # a tool may print
-        report = asyncio.run(generate_suite(order, out))
+        report = run_to_end(generate_suite(order, out))
     if as_json:
         print_json(report)
     else:

@@ -1,6 +1,5 @@
 """Running a job from the command line, with its progress on stderr."""
 
-import asyncio
 import gc
 import shlex
 import sys
@@ -17,11 +16,14 @@ from rich.console import Console
 from misstep.cli.quiet import prints_to_stderr
 from misstep.core.records import Episode
 from misstep.core.values import inert
+from misstep.running.loops import run_to_end
 from misstep.running.progress import Progress
 
 T = TypeVar("T")
 
 _LOG_EVERY = 10.0  # seconds between lines, where there is no terminal to redraw
+# Python's default is so low that it walks the episodes in flight again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class ProgressBar(Progress):
@@ -43,6 +45,7 @@ class ProgressBar(Progress):
         super().start(path, total)
         self.total = total
         gc.freeze()  # the suite lives to the end, so collections need not walk it
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         self._task = self._bar.add_task("", total=total)
         if sys.stderr.isatty():
@@ -77,7 +80,7 @@ def run_job(
     gc.disable()  # until the suite has loaded: it makes many objects and no garbage
     try:
         with redirect_stdout(sys.stderr) if takes_stdout else prints_to_stderr():
-            return asyncio.run(job(progress))
+            return run_to_end(job(progress))
     except KeyboardInterrupt:
         progress.close()
         for made in filter(None, [progress.path, *progress.others]):

@@ -1,6 +1,5 @@
 """Collecting a suite's tasks, and running those that pytest selected."""
 
-import asyncio
 import dataclasses
 import os
 import shlex
@@ -18,6 +17,7 @@ from misstep.core.settings import Settings
 from misstep.core.tasks import UNFAMILIAR_TWIN
 from misstep.reports.text import episode_label, failure_reason, one_line
 from misstep.running.jobs import start_run
+from misstep.running.loops import run_to_end
 from misstep.running.naming import fresh_path
 from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
@@ -101,7 +101,7 @@ class SuiteNode(pytest.Collector):
         worker = os.environ.get("PYTEST_XDIST_WORKER", "")
         out = fresh_path(f"pytest {worker} {Path(self.name).stem}").absolute()
         try:
-            asyncio.run(start_run(self.name, settings, out, Progress()))
+            run_to_end(start_run(self.name, settings, out, Progress()))
         except (InputError, RunStopped) as error:
             self.played |= dict.fromkeys(tasks, error)
         else:

@@ -6,13 +6,15 @@ from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
+from misstep.running.loops import new_loop
+
 T = TypeVar("T")
 
 
 class Background:
     def __init__(self) -> None:
         self.stack = AsyncExitStack()  # unwound on the loop, by `close`
-        self._loop = asyncio.new_event_loop()
+        self._loop = new_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="misstep", daemon=True)
         self._thread.start()
 
