@@ -3,6 +3,7 @@ from itertools import islice
 from random import Random
 
 import pytest
+from support.wording import tools_named
 
 from misstep.core.interpreter import run_plan
 from misstep.core.plan_parser import parse_plan
@@ -11,7 +12,7 @@ from misstep.generation.sketches.graph import Graph, Operation, Step
 from misstep.generation.sketches.reference import plan_data
 from misstep.generation.sketches.sampling import Outline, Sketch, sketches
 from misstep.generation.sketches.topology import Topology, topology
-from misstep.generation.wording import spoken, tools_named, unstated, word_request
+from misstep.generation.wording import spoken, unstated, word_request
 
 
 def op(tool, needs, gives, path="value", writes=False):

@@ -5,10 +5,10 @@ from random import Random
 
 import jsonschema_rs
 import pytest
+from support.wording import tools_named
 
 from misstep.core.frozen import snapshot_of
 from misstep.core.state import Clock
-from misstep.generation.wording import tools_named
 from misstep.suites.maze.catalogue import DOMAINS, catalogue
 from misstep.suites.maze.world import MazeSource, MazeWorld
 from misstep.worlds.source import Start

@@ -1,11 +1,12 @@
 from collections import Counter
 
 import pytest
+from support.wording import tools_named
 
 from misstep.core.plan import call_steps
 from misstep.core.settings import Settings
 from misstep.generation.sketches.topology import topology
-from misstep.generation.wording import tools_named, unstated
+from misstep.generation.wording import unstated
 from misstep.grading.text import mentions
 from misstep.suites.maze.suite import Maze
 

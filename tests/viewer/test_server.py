@@ -27,7 +27,12 @@ def test_view_serves_the_recent_runs_on_loopback_until_interrupted(run):
     Path(run.path).rename("runs/latest.db")
     Path("runs/other.db").write_text("not a run")
     command = [sys.executable, "-m", "misstep", "view", "--no-browser"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # ignored in a shell's `&`
+    ) as process:
         try:
             url = process.stdout.readline().split()[4]
             assert urlsplit(url).hostname == "127.0.0.1"

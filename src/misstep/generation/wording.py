@@ -1,7 +1,7 @@
 """Wording a request from its parts, and checking that the words are fair."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 
 from misstep.core.values import Json
@@ -50,12 +50,6 @@ def spoken(value: Json) -> str:
 def unstated(request: str, values: Mapping[str, Json]) -> list[str]:
     """The names of the values that the request does not hold."""
     return [name for name, value in values.items() if not _holds(request, spoken(value))]
-
-
-def tools_named(request: str, tools: Iterable[str]) -> list[str]:
-    """The tools that the request gives away, by name or by the words of a name."""
-    text = request.casefold().replace("_", " ")
-    return [tool for tool in tools if _holds(text, tool.casefold().replace("_", " "))]
 
 
 def _holds(text: str, words: str) -> bool:
