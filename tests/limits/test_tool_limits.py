@@ -14,6 +14,7 @@ from misstep.core.settings import Settings
 from misstep.retrieval.remote import RemoteModel
 from misstep.retrieval.steps import steps_of
 from misstep.worlds.mcp import connection
+from misstep.worlds.schemas import Validator
 from misstep.worlds.sql import tables
 from misstep.worlds.sql.operations import Operations
 from misstep.worlds.sql.upstream import UpstreamOperations
@@ -63,6 +64,28 @@ def test_the_files_of_a_spec(cli):
 def test_a_chain_of_references(cli):
     paths = {"/a": {"get": GET}, "/ring": {"$ref": "#/paths/~1ring"}}
     assert len(cli("tools", spec(paths), "--json").json["tools"]) == 1
+
+
+@pytest.mark.parametrize("kind", ["mcp", "openapi"])
+@pytest.mark.parametrize(("levels", "refusal"), [(3, "invalid_arguments"), (40, None)])
+def test_references_that_double(cli, kind, levels, refusal):
+    doubling = {f"a{n}": {"allOf": [{"$ref": f"#/$defs/a{n + 1}"}] * 2} for n in range(levels)}
+    definitions = {"$defs": doubling | {f"a{levels}": {"type": "string"}}}
+    field = {"name": "x", "in": "query", "schema": {"$ref": "#/$defs/a0"}}
+    tool = {"name": "get", "inputSchema": {"properties": {"x": field["schema"]}, **definitions}}
+    api = {"openapi": "3.1.0", "paths": {"/a": {"get": GET | {"parameters": [field]}}}}
+    Path("spec.json").write_text(json.dumps([tool] if kind == "mcp" else api | definitions))
+    suite = suite_of([{kind: "spec.json"}], SAYS)
+    assert last_call(cli, suite, call("get", x=1)).get("refusal") == refusal
+
+
+@pytest.mark.parametrize(("depth", "is_checked"), [(3, True), (40, False)])
+def test_a_recursive_schema_that_doubles_with_the_arguments(depth, is_checked):
+    branch = {"type": "object", "properties": {"next": {"$ref": "#"}}}
+    args = 1
+    for _ in range(depth):
+        args = {"next": args}
+    assert (Validator({"anyOf": [branch, branch]}).problem(args) is not None) == is_checked
 
 
 def test_an_operations_description(cli):

@@ -2,6 +2,7 @@
 
 from support.bank import task, write_suite
 from support.model_server import call
+from support.outside import calls_of, suite_of
 from support.traces import did, grade, user, write
 
 from misstep.grading.judge import read_verdict
@@ -41,3 +42,12 @@ def test_a_mark_of_an_unknown_fault(cli):
     trace = write("t.json", {"messages": did("list_plans"), "metadata": {"misstep.marks": marks}})
     suite = write_suite([task([], calls=[PAY])])
     assert "unknown fault kind" in cli.refused("grade", trace, "--suite", suite, "--task", "t")
+
+
+def test_an_object_whose_default_is_text(cli):
+    pet = {"properties": {"id": {"type": "integer"}}, "default": "none"}
+    listing = {"operationId": "list", "responses": {"200": {"schema": {"items": pet}}}}
+    write("api.json", {"swagger": "2.0", "paths": {"/pets": {"get": listing}}})
+    suite = suite_of([{"openapi": "api.json"}], {"expect": {"calls": [call("list")]}})
+    [listed] = calls_of(cli.run(suite, "--agent", "reference").only)
+    assert listed["result"].startswith('[{"id":')

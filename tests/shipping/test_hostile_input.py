@@ -1,12 +1,12 @@
 """Any input gives a result or a clear error: never a traceback, a hang or a swollen process."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from support.damage import damaged, seeded
 
 from misstep.agents.in_text.calls import read_listing
 from misstep.agents.in_text.steps import read_step
@@ -16,15 +16,6 @@ from misstep.suites.file_suite import FileSuite
 from misstep.suites.task_files import file_records
 
 SAMPLE = Path(__file__).with_name("format1")
-seeded = settings(
-    max_examples=150,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-
-JUNK = [None, True, -1, 1.5, 2**70, "", "x", "${x}", "a.b", [], {}, [None], [[]], {"a": 1}, [{}]]
 PIECES = [
     *("id,prompt,says\n", "expect.state.a,", "tags.", "- ", ": ", "&a ", "*a", "<<: ", "!!int "),
     *("Action: find", "Action Input: ", "Final Answer:", '{"tool list": [', "```json\n", "1e999"),
@@ -33,28 +24,16 @@ PIECES = [
 texts = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 
 
-def places(value):
-    keys = (
-        value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    )
-    for key in keys:
-        yield value, key
-        yield from places(value[key])
-
-
 @pytest.fixture
-def suite_text():
+def suite():
     shutil.copy(SAMPLE / "tools.py", ".")
-    return json.dumps(read_document(SAMPLE / "suite.yaml").data)
+    return read_document(SAMPLE / "suite.yaml").data
 
 
 @seeded
 @given(st.data())
-def test_a_damaged_suite_loads_or_names_its_file(suite_text, data):
-    suite = json.loads(suite_text)
-    holder, key = data.draw(st.sampled_from(list(places(suite))))
-    holder[key] = data.draw(st.sampled_from(JUNK))
-    Path("suite.json").write_text(json.dumps(suite))
+def test_a_damaged_suite_loads_or_names_its_file(suite, data):
+    Path("suite.json").write_text(damaged(data, suite))
     try:
         loaded = FileSuite(Path("suite.json"))
     except InputError as error:

@@ -3,15 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 
 from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
-from misstep.core.values import call_text, digest, shorten
+from misstep.core.values import call_text, decode, digest, encode, shorten
 from misstep.core.world import Tools
 from misstep.diagnosis.calls import by_agent
 from misstep.diagnosis.endings import LOOP
 from misstep.grading.claims import claims
-from misstep.traces.schemas import schema_problem
+from misstep.worlds.schemas import Validator
 
 KINDS = ("invalid_arguments", "unknown_tool", "loop", "ignored_error", "unsupported_claim")
 
@@ -40,11 +41,17 @@ def _bad_calls(events: Sequence[Event], tools: Tools) -> Iterator[Misstep]:
         spec = tools.get(call.tool)
         if call.refusal in ("malformed", "cut_off", "invalid_arguments"):
             yield by_agent(index, "arguments", "invalid_arguments", f"{call.tool}: {call.error}")
-        elif spec and (problem := schema_problem(spec.parameters, call.args)):
+        elif spec and (problem := _validator(encode(spec.parameters)).problem(call.args)):
             yield by_agent(index, "arguments", "invalid_arguments", f"{call.tool}: {problem}")
         elif tools and not spec and (call.error or call.result is None):
             reason = f"{call.tool} is not among the tools that were offered"
             yield by_agent(index, "tool_selection", "unknown_tool", reason)
+
+
+@lru_cache(maxsize=1024)
+def _validator(schema: bytes) -> Validator:
+    """Most traces in a file repeat the same tools."""
+    return Validator(decode(schema))
 
 
 def _loops(events: Sequence[Event]) -> Iterator[Misstep]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from misstep.core.values import MISSING, Json, JsonObject
+from misstep.worlds.openapi.document import mapping
 from misstep.worlds.openapi.operations import Operation
 from misstep.worlds.openapi.resources import Route, bare, singular
 from misstep.worlds.openapi.samples import Sampler, kind_of
@@ -41,6 +42,7 @@ def _shown(row: JsonObject, route: Route, sampler_for: SamplerFor) -> Json:
     made = sampler_for(row.get(table.id_field)).value(schema, singular(table.name))
     if not is_object:
         return made
+    made = mapping(made)  # a `default` or an `enum` need not be an object
     kept = {k: v for k, v in made.items() if k in schema["required"] or k not in table.fields}
     known = {**kept, **row}
     return {name: known[name] for name in fields if name in known}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from misstep.core.parameters import properties, required
 from misstep.core.values import Json, JsonObject, digest, type_name
-from misstep.worlds.unfamiliar.fields import parts_of
+from misstep.worlds.schema_parts import parts_of
 from misstep.worlds.unfamiliar.words import distinct
 
 # Keywords that tie parameters together by name, so that they cannot be moved apart.

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from misstep.core.manuals import Example, Manual, read_manual
 from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
+from misstep.worlds.schema_parts import rewritten
 from misstep.worlds.unfamiliar.box import box_for
-from misstep.worlds.unfamiliar.fields import Renaming, rewritten
+from misstep.worlds.unfamiliar.fields import Renaming
 from misstep.worlds.unfamiliar.recipe import Docs, Recipe
 from misstep.worlds.unfamiliar.words import renamed_in
 

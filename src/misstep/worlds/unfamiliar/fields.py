@@ -1,46 +1,20 @@
 """New names for the fields of a tool's arguments, at every depth."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 from misstep.core.errors import unknown
 from misstep.core.parameters import properties, required
 from misstep.core.values import Json, JsonObject
+from misstep.worlds.schema_parts import (
+    BY_FIELD,
+    for_items,
+    for_key,
+    for_the_same_value,
+    parts_of,
+    rewritten,
+    target,
+)
 from misstep.worlds.unfamiliar.words import distinct, parameter_alias
-
-# JSON Schema's keywords, by what they hold.
-_FOR_THE_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
-_FOR_ITEMS = ("items", "prefixItems", "additionalItems", "contains")
-_BY_FIELD = ("properties", "dependentSchemas", "dependentRequired", "dependencies")
-_BY_OTHER_NAME = ("patternProperties", "$defs", "definitions")
-
-
-def rewritten(schema: Json, change: Callable[[JsonObject], JsonObject]) -> Json:
-    """A copy in which `change` has been applied to the schema, and then to each one inside it."""
-    if isinstance(schema, list):
-        return [rewritten(item, change) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    copy = dict(change(schema))
-    for key, held in copy.items():
-        if key in (*_FOR_THE_SAME_VALUE, *_FOR_ITEMS, "additionalProperties"):
-            copy[key] = rewritten(held, change)
-        elif key in (*_BY_FIELD, *_BY_OTHER_NAME) and isinstance(held, dict):
-            copy[key] = {name: rewritten(inner, change) for name, inner in held.items()}
-    return copy
-
-
-def parts_of(schema: JsonObject) -> list[JsonObject]:
-    """The schema and all those inside it."""
-    parts = []
-
-    def note(part: JsonObject) -> JsonObject:
-        parts.append(part)
-        return part
-
-    rewritten(schema, note)
-    return parts
 
 
 def _fields(schemas: list[JsonObject]) -> list[str]:
@@ -70,7 +44,7 @@ class Renaming:
         match key, held:
             case "required", list():
                 return self._names(held)
-            case _, dict() if key in _BY_FIELD:
+            case _, dict() if key in BY_FIELD:
                 return {self._alias(name): self._names(inner) for name, inner in held.items()}
             case "$ref", str():
                 return re.sub(r"(?<=/properties/)[^/]+", lambda name: self._alias(name[0]), held)
@@ -96,10 +70,10 @@ class Renaming:
         if not isinstance(value, dict | list) or not (schemas := self._applying(schema)):
             return value
         if isinstance(value, list):
-            return [self._shown(item, _for_items(schemas)) for item in value]
+            return [self._shown(item, for_items(schemas)) for item in value]
         fields = _fields(schemas)
         return {
-            self.aliases[key] if key in fields else key: self._shown(item, _for_key(key, schemas))
+            self.aliases[key] if key in fields else key: self._shown(item, for_key(key, schemas))
             for key, item in value.items()
         }
 
@@ -114,7 +88,7 @@ class Renaming:
         if not isinstance(value, dict | list) or not (schemas := self._applying(schema)):
             return value
         if isinstance(value, list):
-            return [self._real(item, _for_items(schemas)) for item in value]
+            return [self._real(item, for_items(schemas)) for item in value]
         fields = {self.aliases[name]: name for name in _fields(schemas)}
         is_closed = all(each.get("additionalProperties") is False for each in schemas)
         real = {}
@@ -122,7 +96,7 @@ class Renaming:
             if key not in fields and (is_closed or key in fields.values()):
                 raise ValueError(unknown("argument", key, fields))
             name = fields.get(key, str(key))
-            real[name] = self._real(item, _for_key(name, schemas))
+            real[name] = self._real(item, for_key(name, schemas))
         return real
 
     def _applying(self, schema: Json) -> list[JsonObject]:
@@ -134,30 +108,5 @@ class Renaming:
                 waiting += each
             elif isinstance(each, dict) and id(each) not in found:
                 found[id(each)] = each
-                waiting += [each.get(key) for key in _FOR_THE_SAME_VALUE]
-                waiting += [*_held_in(each, "dependentSchemas"), self._target(each.get("$ref"))]
+                waiting += [*for_the_same_value(each), target(each.get("$ref"), self._root)]
         return list(found.values())
-
-    def _target(self, reference: Json) -> Json:
-        if isinstance(reference, str) and reference.startswith("#"):
-            with suppress(LookupError, TypeError, ValueError):
-                target: Json = self._root
-                for key in reference.split("/")[1:]:
-                    target = target[int(key) if isinstance(target, list) else key]
-                return target
-        return None
-
-
-def _held_in(schema: JsonObject, keyword: str) -> Iterator[Json]:
-    yield from held.values() if isinstance(held := schema.get(keyword), dict) else ()
-
-
-def _for_items(schemas: list[JsonObject]) -> list[Json]:
-    return [schema.get(key) for schema in schemas for key in _FOR_ITEMS]
-
-
-def _for_key(key: str, schemas: list[JsonObject]) -> list[Json]:
-    if declared := [fields[key] for fields in map(properties, schemas) if key in fields]:
-        return declared
-    patterned = [inner for schema in schemas for inner in _held_in(schema, "patternProperties")]
-    return [*patterned, *(schema.get("additionalProperties") for schema in schemas)]

@@ -15,6 +15,7 @@ from misstep.core.paths import dotted
 from misstep.core.values import Json, JsonObject
 from misstep.generation.tools.names import DESTINATIONS, ID_LIKE, IDS, SOURCES, last_term, terms
 from misstep.generation.tools.probing.results import ENVELOPES
+from misstep.worlds.schema_parts import target
 
 Role = Literal[
     "record",  # it names one
@@ -171,11 +172,8 @@ def _resolved(schema: Json, root: JsonObject, depth: int = 0) -> JsonObject:
 
 
 def _parts(schema: JsonObject, root: JsonObject) -> Iterator[Json]:
-    if isinstance(reference := schema.get("$ref"), str):
-        found: Json = root
-        for key in reference.split("/")[1:]:
-            found = found.get(key) if isinstance(found, dict) else None
-        yield found
+    if "$ref" in schema:
+        yield target(schema["$ref"], root)
     if isinstance(schema.get("allOf"), list):
         yield from schema["allOf"]
     if isinstance(options := schema.get("anyOf") or schema.get("oneOf"), list):
