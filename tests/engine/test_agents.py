@@ -115,8 +115,9 @@ def test_init_writes_a_suite_that_runs_and_never_overwrites(cli):
     assert "never overwrites" in cli.refused("init", "mine")
 
 
-def test_where_nest_asyncio_is_installed_the_loop_is_one_that_it_can_patch(cli, monkeypatch):
-    Path("nest_asyncio.py").touch()
+@pytest.mark.parametrize("name", ["nest_asyncio", "nest_asyncio2"])
+def test_where_nest_asyncio_is_installed_the_loop_is_one_that_it_can_patch(cli, monkeypatch, name):
+    Path(f"{name}.py").touch()
     monkeypatch.syspath_prepend(Path.cwd())
     agent = write_agent("""
         import asyncio

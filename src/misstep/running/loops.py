@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 def new_loop() -> asyncio.AbstractEventLoop:
     """uvloop, which is faster, unless a user's code might apply nest_asyncio, which refuses it."""
-    if find_spec("nest_asyncio") or not find_spec("uvloop"):
+    if any(map(find_spec, ("nest_asyncio", "nest_asyncio2"))) or not find_spec("uvloop"):
         return asyncio.new_event_loop()
     import uvloop
 
