@@ -21,7 +21,10 @@ _NEEDS = "an embedding model needs tokenizer.json, and model.onnx or onnx/model.
 class OnnxModel:
     def __init__(self, name: str) -> None:
         if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
-            raise InputError("an embedding model needs an extra: pip install 'misstep[embeddings]'")
+            raise InputError(
+                "an embedding model needs the `embeddings` extra: "
+                "run pip install '.[embeddings]' in Misstep's checkout"
+            )
         find = _finder(name)
         weights, tokenizer = next(filter(None, map(find, _WEIGHTS)), None), find("tokenizer.json")
         if weights is None or tokenizer is None:
