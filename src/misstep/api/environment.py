@@ -1,29 +1,30 @@
 """A suite as a reinforcement-learning environment, stepped by the caller."""
 
 import asyncio
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, Self
 
 from misstep.agents.context import Tool
 from misstep.agents.seat import Seat
 from misstep.agents.stage import Stage
-from misstep.api.runs import PathLike, settings_from
-from misstep.core.errors import InputError, unknown
+from misstep.api.runs import PathLike, check_task, faults_text, path_text, settings_from
+from misstep.core.errors import InputError
 from misstep.core.faults import parse_conditions
-from misstep.core.records import NO_FAULT, Episode
+from misstep.core.records import Episode
 from misstep.core.tasks import Task, Ticket
 from misstep.core.values import Json, plain
-from misstep.running.background import Background
-from misstep.running.crew import Work, local_crew
+from misstep.running.background import Background, cancel_once
+from misstep.running.crew import LocalCrew, Work, local_crew
 from misstep.running.tickets import chosen_tasks, without_twins
 from misstep.suites.find import load_suite
 
 Action = str | Mapping[str, Json]
 
 _NO_TIME_LIMIT = 1e9  # the caller's own thinking is not the episode's
+_ACTION_FORMS = 'an action is text, or {"tool": NAME, "args": {...}}'
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Environment:
 
     def __init__(self, suite: PathLike = "shop", **settings: Any) -> None:
         chosen = settings_from({"agent": "environment:", "time_limit": _NO_TIME_LIMIT, **settings})
-        loaded = load_suite(os.fspath(suite), chosen)
+        parse_conditions(chosen.faults)  # a bad one must not wait for the first reset
+        loaded = load_suite(path_text(suite, "a suite"), chosen)
         self._tasks = list(chosen_tasks(loaded, chosen))
         self._actions: asyncio.Queue[Action] = asyncio.Queue()
         self._steps: asyncio.Queue[Step | Exception] = asyncio.Queue()
@@ -62,27 +64,37 @@ class Environment:
         except BaseException:
             self.close()
             raise
+        self._background.stack.push_async_callback(self._drop)
 
     @property
     def tasks(self) -> list[str]:
         """The ids that `reset` takes."""
         return list(self._tasks)
 
-    def reset(self, task: str, *, trial: int = 0, faults: str = NO_FAULT) -> Step:
-        """Begin an episode in a fresh world, dropping any that is under way."""
-        if task not in self._tasks:
-            raise InputError(unknown("task", task, self._tasks))
-        if len(conditions := parse_conditions(faults)) != 1:
-            raise InputError(f"an episode has one fault condition, not {faults!r}")
-        return self._background.wait_for(self._reset(Ticket(task, trial, conditions[0])))
+    def reset(
+        self, task: str, *, trial: int = 0, faults: str | Sequence[str] | None = None
+    ) -> Step:
+        """Begin an episode in a fresh world, dropping any that is under way.
+
+        `faults` is one condition, and by default the environment's own.
+        """
+        self._require_open()
+        check_task(task, self._tasks)
+        if isinstance(trial, bool) or not isinstance(trial, Integral) or trial < 0:
+            raise InputError(f"a trial is a whole number from 0, not {trial!r}")
+        crew = self._crew if faults is None else _under(faults_text(faults), self._crew)
+        condition, *others = parse_conditions(named := crew.cast.settings.faults)
+        if others:
+            raise InputError(
+                f"an episode has one fault condition, not {named!r}; "
+                f"choose one, as in reset({task!r}, faults={condition!r})"
+            )
+        return self._background.wait_for(self._reset(Ticket(task, int(trial), condition), crew))
 
     def step(self, action: Action) -> Step:
         """Say some text, or make a call given as `{"tool": NAME, "args": {...}}`."""
-        action = plain(action)
-        is_call = isinstance(action, dict) and isinstance(action.get("tool"), str)
-        if not (isinstance(action, str) or (is_call and isinstance(action.get("args", {}), dict))):
-            raise InputError('an action is text, or {"tool": NAME, "args": {...}}')
-        return self._background.wait_for(self._step(action))
+        self._require_open()
+        return self._background.wait_for(self._step(_checked(action)))
 
     def close(self) -> None:
         self._background.close()
@@ -93,12 +105,18 @@ class Environment:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    async def _reset(self, ticket: Ticket) -> Step:
+    def _require_open(self) -> None:
+        if self._background.is_closed:
+            raise InputError("this environment is closed; make a new one")
+
+    async def _drop(self) -> None:
         if self._playing:
-            self._playing.cancel()
-            await asyncio.wait([self._playing])
+            await cancel_once([self._playing])
+
+    async def _reset(self, ticket: Ticket, crew: LocalCrew) -> Step:
+        await self._drop()
         self._actions, self._steps = asyncio.Queue(), asyncio.Queue()
-        self._playing = asyncio.create_task(self._run(ticket))
+        self._playing = asyncio.create_task(self._run(ticket, crew))
         return await self._next()
 
     async def _step(self, action: Action) -> Step:
@@ -115,10 +133,10 @@ class Environment:
             raise step
         return step
 
-    async def _run(self, ticket: Ticket) -> None:
+    async def _run(self, ticket: Ticket, crew: LocalCrew) -> None:
         try:
             work = Work([ticket], {}, 1)
-            await self._crew.run(work, lambda done: self._steps.put_nowait(_last(done.episode)))
+            await crew.run(work, lambda done: self._steps.put_nowait(_last(done.episode)))
         except Exception as error:
             self._steps.put_nowait(error)
 
@@ -133,6 +151,29 @@ class Environment:
                 text = await seat.say(action)
             else:
                 text = (await seat.call(action["tool"], action.get("args", {}))).text
+
+
+def _under(faults: str, crew: LocalCrew) -> LocalCrew:
+    """The crew as `--faults` would have it, which offers `wait` and `give_up` under P0 too."""
+    settings = replace(crew.cast.settings, faults=faults)
+    return LocalCrew(crew.cast._replace(settings=settings), crew.budget)
+
+
+def _checked(action: object) -> Action:
+    """A copy of the action as plain JSON."""
+    if not isinstance(action, str | Mapping):
+        raise InputError(f"{_ACTION_FORMS}, not of type {type(action).__name__}")
+    try:
+        copy: Action = plain(action)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"an action holds only JSON: {error}") from None
+    if isinstance(copy, str):
+        return copy
+    if stray := [key for key in copy if key not in ("tool", "args")]:
+        raise InputError(f"{_ACTION_FORMS}; it has no key {stray[0]!r}")
+    if not (isinstance(copy.get("tool"), str) and isinstance(copy.get("args", {}), dict)):
+        raise InputError(_ACTION_FORMS)
+    return copy
 
 
 def _last(episode: Episode) -> Step:
