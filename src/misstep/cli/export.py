@@ -14,8 +14,9 @@ from misstep.core.errors import InputError, unknown
 from misstep.episodes.suite import Suite
 from misstep.running.runfile import RunFile
 from misstep.suites.find import load_suite
+from misstep.traces.adk import eval_set_suite
 from misstep.traces.exporters import find_exporter
-from misstep.traces.formats import Export
+from misstep.traces.formats import Export, NoSuite
 
 
 def export(
@@ -40,7 +41,8 @@ def export(
             raise InputError(f"{run}: {unknown('task', stray[0], known)}")
         episodes = chain.from_iterable(map(file.episodes, task or [None]))
         load = cache(lambda: _suite_of(file))
-        for chunk in exporter(Export(file.header.suite, file.header.settings, episodes, load)):
+        header = file.header
+        for chunk in exporter(Export(header.suite, header.settings, episodes, load, file.tasks)):
             write_bytes(chunk)
 
 
@@ -48,6 +50,10 @@ def _suite_of(run: RunFile) -> Suite:
     header = run.header
     source = header.source or header.graded_against
     if source is None:
-        raise InputError(f"{run.path} was graded against no suite, and this format needs one")
+        raise NoSuite(f"{run.path} was graded against no suite, and this format needs one")
     with chdir(header.home), prints_to_stderr():
-        return load_suite(source, header.settings)
+        try:
+            eval_set = None if header.source else eval_set_suite(Path(source))
+            return eval_set or load_suite(source, header.settings)
+        except InputError as error:
+            raise InputError(f"the suite of {run.path} cannot be loaded: {error}") from None

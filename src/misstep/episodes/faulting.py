@@ -10,6 +10,7 @@ from misstep.core.plan import ForEach, If, Try
 from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
 from misstep.core.slots import all_steps
+from misstep.core.tasks import Task
 from misstep.core.world import World
 from misstep.episodes.controls import WithControls
 from misstep.episodes.scene import Setup
@@ -46,7 +47,26 @@ def wants_hint(settings: Settings, default: bool = False) -> bool:
 
 
 def with_hint(setup: Setup) -> Setup:
-    return replace(setup, instructions=f"{setup.instructions}\n\n{HINT}".lstrip())
+    return replace(setup, instructions=_hinted(setup.instructions))
+
+
+def _hinted(instructions: str) -> str:
+    return f"{instructions}\n\n{HINT}".lstrip()
+
+
+def _is_canned(suite: Suite, condition: str) -> bool:
+    return isinstance(suite, CannedFaults) and suite.has_canned(condition)
+
+
+def has_own_prompt(suite: Suite, condition: str) -> bool:
+    """Whether the suite may add to the instructions under this condition."""
+    return condition != NO_FAULT and _is_canned(suite, condition)
+
+
+def instructions_under(suite: Suite, task: Task, condition: str, settings: Settings) -> str:
+    """The instructions as `wrap` leaves them, unless the suite `has_own_prompt`."""
+    own = suite.instructions_for(task)
+    return _hinted(own) if wants_hint(settings) and not _is_canned(suite, condition) else own
 
 
 async def wrap(setup: Setup, suite: Suite) -> Setup:
@@ -60,13 +80,16 @@ async def wrap(setup: Setup, suite: Suite) -> Setup:
     return setup
 
 
-async def offer_controls(setup: Setup, suite: Suite) -> Setup:
+def needs_controls(suite: Suite, task: Task, condition: str, settings: Settings) -> bool:
     """Under P0 too, so that the tools on offer never give a fault away."""
+    needed = settings.faults or task.faults or isinstance(suite, NeedsControls)
+    return bool(needed) and not _is_canned(suite, condition)
+
+
+async def offer_controls(setup: Setup, suite: Suite) -> Setup:
     settings = setup.settings
     has_its_own = settings.agent.partition(":")[0] in ("python", "reference", "idle")
-    canned = isinstance(suite, CannedFaults) and suite.has_canned(setup.ticket.faults)
-    needed = settings.faults or setup.task.faults or isinstance(suite, NeedsControls)
-    if has_its_own or canned or not needed:
+    if has_its_own or not needs_controls(suite, setup.task, setup.ticket.faults, settings):
         return setup
     return replace(setup, world=WithControls(setup.world))
 

@@ -1,6 +1,7 @@
 """An episode as the turns that its agent saw and took, for the formats that hold only those."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -8,10 +9,10 @@ from typing import NamedTuple
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Event, Message, Usage
 from misstep.core.tasks import UNFAMILIAR_TWIN, Task
-from misstep.core.values import encode
-from misstep.core.world import ToolSpec
-from misstep.episodes.suite import Suite
-from misstep.traces.formats import IMPORTED, IMPORTED_AGENT, Export
+from misstep.core.values import counted, encode, inert
+from misstep.episodes.faulting import instructions_under
+from misstep.episodes.suite import Fingerprint, Suite
+from misstep.traces.formats import IMPORTED, IMPORTED_AGENT, Export, NoSuite
 
 
 class Turn(NamedTuple):
@@ -29,9 +30,15 @@ class Conversations:
 
     def __init__(self, run: Export) -> None:
         self.run = run
+        self._unprompted = 0  # episodes whose instructions were asked for, and are lost
 
     def __iter__(self) -> Iterator[Episode]:
-        return (episode for episode in self.run.episodes if episode.events)
+        yield from (episode for episode in self.run.episodes if episode.events)
+        if self._unprompted:
+            gone = isinstance(self._suite, InputError)
+            why = self._suite if gone else "the suite changed after the run"
+            lacking = f"No system prompt for {counted(self._unprompted, 'episode')}"
+            print(inert(f"{lacking}: {why}"), file=sys.stderr)
 
     def model(self, episode: Episode) -> str | None:
         if self.run.settings.agent not in ("reference", "idle", IMPORTED_AGENT):
@@ -40,33 +47,47 @@ class Conversations:
         return traced
 
     def instructions(self, episode: Episode) -> str:
-        """A trace keeps its own; a run's are in its suite."""
+        """A trace keeps its own; a run's are in its suite, unless that has changed."""
         if IMPORTED in episode.details or "instructions" in episode.details:
             return str(episode.details.get("instructions", ""))
-        task = self._task(episode)
-        return self._suite.instructions_for(task) if self._suite and task else ""
+        if isinstance(self._suite, Suite) and (task := self.task(episode)):
+            return instructions_under(self._suite, task, episode.faults, self.run.settings)
+        self._unprompted += 1
+        return ""
 
-    def tools(self, episode: Episode) -> list[ToolSpec]:
-        """Those that were offered, as far as the suite describes them."""
-        if self._suite is None:
-            return []
-        specs = dict(self._suite.source.tools)
-        if task := self._task(episode):
-            specs |= self._suite.tools_for(task)
-        offered = [name for event in episode.events for name in event.offered or ()]
-        names = offered or [name for name, spec in specs.items() if spec.actor == "agent"]
-        return [specs[name] for name in dict.fromkeys(names) if name in specs]
+    def required_suite(self) -> Suite | None:
+        """None if the run never had one. Raises `InputError` if it had, and that is gone."""
+        if isinstance(self._suite, NoSuite):
+            return None
+        if isinstance(self._suite, InputError):
+            raise self._suite
+        return self._suite
+
+    def task(self, episode: Episode) -> Task | None:
+        """The episode's task, if the suite still has it as it was."""
+        name, suite = episode.task.removesuffix(UNFAMILIAR_TWIN), self._suite
+        if isinstance(suite, Suite) and name in suite.fingerprints:
+            return None if self.has_changed(episode) else suite.task(name)
+        return None
+
+    def has_changed(self, episode: Episode) -> bool:
+        """Whether anything that the agent could meet differs in the suite now."""
+        then = self._tasks.get(episode.task)
+        if not (then and then.setup and isinstance(self._suite, Suite)):
+            return False  # a trace that was paired with no task has no fingerprint
+        now = self._suite.fingerprints.get(episode.task.removesuffix(UNFAMILIAR_TWIN))
+        return now is None or now.setup != then.setup
 
     @cached_property
-    def _suite(self) -> Suite | None:
+    def _tasks(self) -> Mapping[str, Fingerprint]:
+        return self.run.tasks()
+
+    @cached_property
+    def _suite(self) -> Suite | InputError:
         try:
             return self.run.load_suite()
-        except InputError:
-            return None
-
-    def _task(self, episode: Episode) -> Task | None:
-        name = episode.task.removesuffix(UNFAMILIAR_TWIN)
-        return self._suite.task(name) if self._suite and name in self._suite.fingerprints else None
+        except InputError as error:
+            return error
 
 
 def turns_of(events: list[Event]) -> Iterator[Turn]:
@@ -95,6 +116,14 @@ def _is_seen(event: Event) -> bool:
     if isinstance(event, Message):
         return event.actor == "agent" or not event.aside
     return isinstance(event, Call) and event.actor == "agent"
+
+
+def turn_start(events: list[Event], index: int) -> int:
+    """Where the turn that holds this event begins."""
+    key = _turn_key(index, events[index])
+    while index and _is_seen(last := events[index - 1]) and _turn_key(index - 1, last) == key:
+        index -= 1
+    return index
 
 
 def _turn_key(index: int, event: Event) -> tuple[int, int | None]:

@@ -1,6 +1,6 @@
 """The contract for formats: what `misstep grade` reads, and what `misstep export` writes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import Json
 from misstep.core.world import Tools
-from misstep.episodes.suite import Suite
+from misstep.episodes.suite import Fingerprint, Suite
 
 # The key in an episode's details for where it came from: its format, file and line.
 IMPORTED = "imported"
@@ -60,13 +60,18 @@ class Reader(NamedTuple):
     reference: Callable[[Episode, Suite], tuple[Suite, Task]] | None = None
 
 
+class NoSuite(InputError):
+    """The run is of traces that were graded against no suite."""
+
+
 class Export(NamedTuple):
     """What an exporter is given."""
 
     name: str  # the suite's
     settings: Settings
     episodes: Iterable[Episode]
-    load_suite: Callable[[], Suite]  # raises InputError if the run has none
+    load_suite: Callable[[], Suite]  # as it is now; raises InputError if it is gone, or NoSuite
+    tasks: Callable[[], Mapping[str, Fingerprint]] = dict  # as they were in the run
 
 
 # An entry in `misstep.exporters`. It yields the bytes for stdout.

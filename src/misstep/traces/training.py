@@ -1,46 +1,59 @@
 """Episodes as training data, in OpenAI's fine-tuning formats, which most trainers read."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
 from misstep.core.errors import InputError
-from misstep.core.records import Call, Episode, Event, Message
+from misstep.core.faults import hinted_wait
+from misstep.core.records import Call, Episode, Event, Message, calls_in
 from misstep.core.values import JsonObject, counted, encode
+from misstep.core.world import ToolSpec
 from misstep.models.wire import ToolNames, given
-from misstep.traces.conversations import Conversations
+from misstep.traces.conversations import Conversations, turn_start
 from misstep.traces.formats import Export
+from misstep.traces.lessons import LeftOut, Lesson, lesson_of
 from misstep.traces.writers import openai_messages
+
+_Maker = Callable[[Episode, Conversations], JsonObject | None]
 
 
 def export_passes(run: Export) -> Iterator[bytes]:
     """One supervised example for each episode that passed."""
-    played = Conversations(run)
-    examples = (_example(episode, played) for episode in played if episode.outcome == "passed")
-    return _lines(filter(None, examples), "no episode passed")
+    return _lines(run, _example, "no episode passed")
 
 
 def export_repairs(run: Export) -> Iterator[bytes]:
     """One preference pair for each failure whose repair was confirmed by replay."""
-    played = Conversations(run)
-    pairs = (_pair(episode, played) for episode in played)
-    return _lines(filter(None, pairs), "no failure has a repair that replay confirmed")
+    return _lines(run, _pair, "no failure has a repair that replay confirmed")
 
 
-def _lines(examples: Iterable[JsonObject], why_none: str) -> Iterator[bytes]:
-    count = 0
-    for example in examples:
-        count += 1
-        yield encode(example) + b"\n"
+def _lines(run: Export, make: _Maker, why_none: str) -> Iterator[bytes]:
+    played, count, left_out = Conversations(run), 0, Counter[str]()
+    for episode in played:
+        try:
+            example = make(episode, played)
+        except LeftOut as reason:
+            left_out[str(reason)] += 1
+            continue
+        if example:
+            count += 1
+            yield encode(example) + b"\n"
+    notes = [f"Left out {counted(n, 'episode')}: {reason}." for reason, n in left_out.items()]
     if not count:
-        raise InputError(f"there is nothing to export: {why_none}")
-    print(f"Exported {counted(count, 'example')}.", file=sys.stderr)
+        why = ". " + " ".join(notes) if notes else f": {why_none}"
+        raise InputError(f"there is nothing to export{why}")
+    print(f"Exported {counted(count, 'example')}.", *notes, sep="\n", file=sys.stderr)
 
 
 def _example(episode: Episode, played: Conversations) -> JsonObject | None:
     """The conversation up to the agent's last message, on which the format must end."""
-    example = _conversation(episode, episode.events, played)
+    if episode.outcome != "passed":
+        return None
+    lesson = lesson_of(episode, played)
+    example = _conversation(lesson.instructions, lesson.events, lesson.tools())
     messages = example["messages"]
     while messages and messages[-1]["role"] != "assistant":
         messages.pop()
@@ -51,34 +64,38 @@ def _pair(episode: Episode, played: Conversations) -> JsonObject | None:
     misstep = episode.misstep
     if not (misstep and misstep.repair and misstep.blame == "agent"):
         return None
-    made, before = episode.events[misstep.event], episode.events[: misstep.event]
-    if made.actor != "agent" or not isinstance(made, Call | Message):
+    if episode.events[at := misstep.event].actor != "agent":
         return None
+    lesson = lesson_of(episode, played)
     # Words that came with the call belong to the turn that is being replaced.
-    if before and isinstance(aside := before[-1], Message) and aside.aside:
-        before = before[:-1]
+    start, made, tools = turn_start(lesson.events, at), lesson.events[at], lesson.tools(at)
+    if any(calls_in(lesson.events[start:at])):
+        raise LeftOut("the repair may rest on the result of a call made in the same turn")
+    better = _due(misstep.repair, episode, at, lesson)
+    if tools and isinstance(better, Call) and all(spec.name != better.tool for spec in tools):
+        raise LeftOut("the repair calls a tool that was not on offer")
     worse = replace(made, result=None) if isinstance(made, Call) else made
-
-    def output(event: Event) -> list[JsonObject]:
-        return [_conversation(episode, [event], played)["messages"][-1]]
-
     return {
-        "input": _conversation(episode, before, played),
-        "preferred_output": output(_as_event(misstep.repair)),
-        "non_preferred_output": output(worse),
+        "input": _conversation(lesson.instructions, lesson.events[:start], tools),
+        "preferred_output": _conversation("", [better], tools)["messages"],
+        "non_preferred_output": _conversation("", [worse], tools)["messages"],
     }
 
 
-def _as_event(repair: JsonObject) -> Event:
-    if "tool" in repair:
-        tool, args = repair["tool"], repair["args"]
-        return Call(actor="agent", tool=tool, args=args, result=None, error=None)
-    return Message(actor="agent", text=repair["say"])
+def _due(repair: JsonObject, episode: Episode, at: int, lesson: Lesson) -> Event:
+    """A replay has no faults, so its retry comes at once; the agent had to wait first."""
+    if "tool" not in repair:
+        return Message(actor="agent", text=repair["say"])
+    tool, now = repair["tool"], episode.events[at].time
+    tries = [call for _, call in calls_in(episode.events[:at]) if call.tool == tool]
+    last = tries[-1] if tries else None
+    if last and last.fault and (pause := hinted_wait(last.error) - (now - last.time)) > 0:
+        return replace(lesson.wait(round(pause, 6)), result=None)
+    return Call(actor="agent", tool=tool, args=repair["args"], result=None, error=None)
 
 
-def _conversation(episode: Episode, events: list[Event], played: Conversations) -> JsonObject:
+def _conversation(instructions: str, events: list[Event], specs: list[ToolSpec]) -> JsonObject:
     """These events and the tools on offer, under names that every model takes."""
-    specs = played.tools(episode)
     names = ToolNames([spec.name for spec in specs])
     events = [replace(e, tool=names.legal(e.tool)) if isinstance(e, Call) else e for e in events]
     functions = [
@@ -86,6 +103,6 @@ def _conversation(episode: Episode, events: list[Event], played: Conversations) 
         for s in specs
     ]
     return given(
-        messages=openai_messages(played.instructions(episode), events),
+        messages=openai_messages(instructions, events),
         tools=[{"type": "function", "function": function} for function in functions] or None,
     )
