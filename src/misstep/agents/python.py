@@ -4,7 +4,6 @@ import inspect
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from pathlib import Path
 
 from misstep.agents.context import Context
 from misstep.agents.outside.loopback import Loopback
@@ -15,7 +14,7 @@ from misstep.core.errors import InputError, Unreachable, describe
 from misstep.core.expressions import as_text
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
-from misstep.worlds.user_code import load_function
+from misstep.worlds.user_code import load_agent
 
 # How HTTP clients and vendors' SDKs name a connection that failed. None of them is imported.
 _CONNECTION_ERRORS = frozenset(
@@ -27,7 +26,7 @@ _OUTAGE_STATUSES = frozenset({401, 402, 403, 408, 429, *range(500, 600)})
 
 @asynccontextmanager
 async def start(reference: str, _settings: Settings, _: Models) -> AsyncIterator[Agent]:
-    function = load_function(reference, Path.cwd())
+    function = load_agent(reference)
     try:
         inspect.signature(function).bind(None)
     except TypeError:

@@ -13,7 +13,7 @@ from misstep.worlds.resettable import Hooks, Resettable
 from misstep.worlds.source import Combined, ToolSource
 from misstep.worlds.subsets import NarrowedSource, fits
 from misstep.worlds.tapes import Player, Recorder
-from misstep.worlds.user_code import load_function
+from misstep.worlds.user_code import begin_suite, load_function
 
 # An entry in `misstep.sources`. It reads one item of `tools`, such as {mcp: […]}, given the
 # suite's folder, and raises `Invalid` at or below the location.
@@ -44,7 +44,8 @@ def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str
             files.append(existing_file(entry, folder, at))
         else:
             others.append(_other_source(as_mapping(entry, "a tool source", at), folder, at))
-    python = PythonSource.from_files(files)
+    begin_suite(folder)
+    python = PythonSource.from_files(files, folder)
     if world in ("live", "forkable"):
         python.kind = world
     sources: list[ToolSource] = [python, *others] if files or not others or world else others

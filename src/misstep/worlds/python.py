@@ -69,10 +69,10 @@ class PythonSource:
         self.kind: WorldKind = "live" if outside else "forkable"
 
     @classmethod
-    def from_files(cls, paths: Sequence[Path]) -> "PythonSource":
+    def from_files(cls, paths: Sequence[Path], suite: Path) -> "PythonSource":
         functions = []
         for path in paths:
-            found = [value for value in vars(load_module(path)).values() if mark_of(value)]
+            found = [value for value in vars(load_module(path, suite)).values() if mark_of(value)]
             if not found:
                 raise InputError(f"{path} has no tools; mark each function with @misstep.tool")
             functions += found

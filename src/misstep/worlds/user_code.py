@@ -1,58 +1,65 @@
 """Loading a user's own Python files."""
 
-import sys
 from collections.abc import Callable
-from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from misstep.core.errors import InputError, describe, unknown
-from misstep.core.values import digest
+from misstep.worlds.neighbours import Folder, expect_edits, folder_at, renewed, unload
 
-_loaded: dict[tuple[Path, str], ModuleType] = {}
+_suites: dict[Path, list[Path]] = {}  # the folders of each suite's code; the latest suite is last
+_loaded: dict[Path, tuple[Folder, ModuleType]] = {}
 
 
-def load_module(path: Path) -> ModuleType:
-    """Run a file, once for as long as its text stays the same. It can import its neighbours."""
-    path = path.resolve()
+def begin_suite(suite: Path) -> None:
+    """Edits are looked for once, when a suite is read, so that no episode pays for it."""
+    _suites.pop(suite.resolve(), None)
+    _suites[suite.resolve()] = []
+    expect_edits()
+
+
+def load_module(path: Path, suite: Path) -> ModuleType:
+    """Run a file of the suite in that folder, once for as long as its code stays the same.
+
+    It can import its neighbours, and failing that those of the suite's other files.
+    """
+    path, peers = path.resolve(), _suites.setdefault(suite.resolve(), [])
+    if path.parent not in peers:
+        peers.append(path.parent)
+    return _load(path, peers)
+
+
+def _load(path: Path, peers: list[Path]) -> ModuleType:
+    folder = renewed(path.parent)
+    if not folder.lenders.issubset(peers):  # it holds modules of another suite
+        folder = folder_at(path.parent, afresh=True)
+    folder.peers = peers
+    if path not in _loaded or _loaded[path][0] is not folder:
+        _loaded[path] = folder, _run(path, folder)
+    return _loaded[path][1]
+
+
+def _run(path: Path, folder: Folder) -> ModuleType:
     try:
-        source = path.read_bytes()
+        path.open("rb").close()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    key = (path, digest(source))
-    if key not in _loaded:
-        neighbour = sys.modules.get(path.stem)
-        imported = getattr(neighbour, "__file__", None) == str(path)
-        is_new = all(known != path for known, _ in _loaded)
-        _loaded[key] = neighbour if neighbour and imported and is_new else _run(path, source)
-    return _loaded[key]
-
-
-def _run(path: Path, source: bytes) -> ModuleType:
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    # Under its own name where that is free, so that a neighbour's `import tools` gets this module.
-    name = path.stem
-    if name in sys.stdlib_module_names or not _is_ours_or_free(name):
-        name = f"{name}_{digest(str(path))}"
-    spec = spec_from_loader(name, SourceFileLoader(name, str(path)))
-    assert spec is not None
-    module = sys.modules[name] = module_from_spec(spec)
     try:
-        exec(compile(source, str(path), "exec", dont_inherit=True), module.__dict__)
+        return folder.load(path)
     except SyntaxError as error:
-        del sys.modules[name]
         raise InputError(f"{error.filename or path}, line {error.lineno}: {error.msg}") from None
     except (Exception, SystemExit) as error:
-        del sys.modules[name]
         raise InputError(f"{path} did not load: {describe(error)}") from None
-    return module
 
 
-def _is_ours_or_free(name: str) -> bool:
-    return name not in sys.modules or sys.modules[name] in _loaded.values()
+def forget(root: Path) -> None:
+    """Let go of all the code below a temporary folder."""
+    root = root.resolve()
+    for known in (_suites, _loaded):
+        for path in [path for path in [*known] if path.is_relative_to(root)]:
+            del known[path]
+    unload(root)
 
 
 def split_reference(reference: str, folder: Path) -> tuple[Path, str]:
@@ -63,9 +70,20 @@ def split_reference(reference: str, folder: Path) -> tuple[Path, str]:
     return folder / Path(file).expanduser(), name
 
 
-def load_function(reference: str, folder: Path) -> Callable[..., Any]:
-    path, name = split_reference(reference, folder)
-    members = vars(load_module(path))
+def load_function(reference: str, suite: Path) -> Callable[..., Any]:
+    path, name = split_reference(reference, suite)
+    return _function(load_module(path, suite), path, name)
+
+
+def load_agent(reference: str) -> Callable[..., Any]:
+    """An agent can import from the suite that was last read, but never from another agent."""
+    path, name = split_reference(reference, Path.cwd())
+    peers = next(reversed(_suites.values()), [])
+    return _function(_load(path.resolve(), peers), path, name)
+
+
+def _function(module: ModuleType, path: Path, name: str) -> Callable[..., Any]:
+    members = vars(module)
     function: Callable[..., Any] | None = members.get(name)
     if not callable(function):
         here = members["__name__"]

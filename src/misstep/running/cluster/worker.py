@@ -17,6 +17,7 @@ from misstep.running.background import Background
 from misstep.running.cluster.parcel import Parcel
 from misstep.running.crew import Done, LocalCrew, Work, local_crew
 from misstep.suites.find import load_suite
+from misstep.worlds.user_code import forget
 
 
 class Order(NamedTuple):
@@ -95,6 +96,7 @@ class _Runtime(Background):
         if order.parcel.files is None:
             sys.stdout = sys.stderr  # a local worker shares our stdout, which is for the result
         root = stack.enter_context(tempfile.TemporaryDirectory(prefix="misstep-"))
+        stack.callback(forget, Path(root))
         source, settings = order.parcel.unpack(Path(root))
         suite = load_suite(source, settings)
         if fingerprint_of(suite, order.ids) != order.fingerprint:
