@@ -1,18 +1,23 @@
 import json
 import os
+import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from support.bank import TOOLS, task, write_agent, write_suite
 from support.model_server import call, follow_script
 
+from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.running.cluster.parcel import pack
+from misstep.suites.find import load_suite
 
 PAY = call("deposit", account_id="A1", amount=5)
 
@@ -68,6 +73,45 @@ def fatal() -> str:
     assert (ran.status, ran.outcomes) == (0, ["passed"] * 12)
 
 
+def test_ctrl_c_with_local_workers_ends_with_only_the_resume_hint():
+    tools = f"""{TOOLS}
+import asyncio, pathlib
+
+@tool
+async def linger() -> str:
+    pathlib.Path("begun").touch()
+    await asyncio.sleep(600)
+"""
+    suite = write_suite([task([], calls=[call("linger")])], tools=tools)
+    command = ["run", suite, "--agent", "reference", "--workers", "1", "--out", "cut.db"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "misstep", *command],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        try:
+            while not Path("begun").exists() and process.poll() is None:
+                time.sleep(0.05)
+            os.killpg(process.pid, signal.SIGINT)
+            said = process.communicate()[1]
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+    hint = "Interrupted. Finished episodes are kept: misstep resume cut.db\n"
+    assert (process.returncode, said) == (130, hint)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "problem"), [("tls", "needs TLS certificates"), ("foo", "is not an address")]
+)
+def test_a_scheduler_address_that_cannot_work_is_one_error(cli, server, scheme, problem):
+    address = f"{scheme}://{urlsplit(server.url).netloc}"
+    said = cli.refused("run", write_suite(payments(1)), "--agent", "idle", "--scheduler", address)
+    assert problem in said and said.count("\n") == 1
+
+
 @pytest.fixture
 def cluster(tmp_path):
     """A scheduler and two workers, each a process in an empty folder, with no key."""
@@ -114,6 +158,9 @@ def whereabouts() -> list:
     file, *read = json.loads(ran.episodes[0]["events"][1]["result"])
     assert (ran.outcomes, read) == (["passed"] * 4, ["read late", "hi"])
     assert not file.startswith(str(Path.cwd()))
+    (suite / "wording.py").write_text("HELLO = 'ho'")  # the workers outlive the run
+    edited = [json.loads(episode["events"][1]["result"]) for episode in cli.run(*flags).episodes]
+    assert [result[2] for result in edited] == ["ho"] * 4
     assert not any("authorization" in request.headers for request in server.requests)
     cli.run(*flags, "--send-keys")
     assert server.requests[-1].headers["authorization"] == "Bearer sk-mine"
@@ -139,3 +186,40 @@ def test_a_parcel_leaves_out_secrets_and_runs(cli):
     cli("run", suite, "--agent", "idle", "--out", suite / "old.db")
     sent = {Path(name).name for name in pack(str(suite), Settings()).files}
     assert sent == {"suite.yaml", "tools.py"}
+
+
+def test_a_parcel_holds_what_the_suite_needs_from_outside_its_folder():
+    needed = {
+        "app/shop_tools.py": f"import billing.fees\n{TOOLS}",
+        "app/billing/fees.py": "",
+        "checks/shared.py": "def ok(state): return True",
+        "docs/hours/week.md": "Open at nine.",
+        "lender/suite.yaml": "{tools: ../lent/lent.py, tasks: [{prompt: hi, expect: {says: a}}]}",
+        "lent/lent.py": "from misstep import tool\n@tool\ndef ping() -> str: return 'pong'",
+        "evals/tasks.yaml": "[{prompt: ../private/a, expect: {python: ../checks/shared.py:ok}}]",
+        "evals/suite.yaml": """
+            instructions: ../private
+            tools:
+              - ../app/shop_tools.py
+              - {sqlite: ../shop.sqlite, table_tools: [], documents: {handbook: ../docs}}
+              - {suite: ../lender}
+            tasks: tasks.yaml
+        """,
+    }
+    kept_back = dict.fromkeys(["private/a", "docs/.env", "app/logins.json"], "secret")
+    for name, text in (needed | kept_back).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    with closing(sqlite3.connect("shop.sqlite")) as database:
+        database.execute("CREATE TABLE shelf (id)")
+    parcel = pack("evals", Settings())
+    assert set(parcel.files) == {str(Path(name).absolute()) for name in [*needed, "shop.sqlite"]}
+    there = load_suite(*parcel.unpack(Path("worker").absolute()))
+    assert there.fingerprints == load_suite("evals", Settings()).fingerprints
+
+
+def test_a_link_to_a_folder_is_refused_rather_than_left_out():
+    suite = write_suite(payments(1))
+    (suite / "data").symlink_to(Path.cwd(), target_is_directory=True)
+    with pytest.raises(InputError, match="data is a link to a folder"):
+        pack(str(suite), Settings())

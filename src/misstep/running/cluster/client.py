@@ -11,13 +11,16 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster, Security
 from distributed.client import FutureCancelledError
+from distributed.comm.addressing import parse_address
+from distributed.comm.registry import get_backend
 
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Suite
 from misstep.models.spending import Budget
+from misstep.running.cluster import interrupts
 from misstep.running.cluster.parcel import Parcel, pack
 from misstep.running.cluster.worker import Batch, Order, Outpost, fingerprint_of, run_batch
 from misstep.running.crew import Done, Work
@@ -108,19 +111,10 @@ async def cluster_crew(
 async def _connect(settings: Settings, at_once: int, stack: AsyncExitStack) -> Any:
     where: Any = settings.scheduler
     if settings.workers:
-        cluster = LocalCluster(
-            n_workers=settings.workers,
-            threads_per_worker=min(math.ceil(at_once / settings.workers), MOST_THREADS),
-            processes=True,
-            host="127.0.0.1",
-            protocol="tcp://",
-            dashboard_address="127.0.0.1:0",  # the default, and None, open a port to everyone
-            scheduler_kwargs={"dashboard": False},
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-            asynchronous=True,
-        )
-        where = await stack.enter_async_context(cluster)
+        with interrupts.held():
+            where = await stack.enter_async_context(_local_cluster(settings.workers, at_once))
+    else:
+        _check_address(where)
     try:
         client: Any = Client(
             where, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS
@@ -132,8 +126,45 @@ async def _connect(settings: Settings, at_once: int, stack: AsyncExitStack) -> A
     return client
 
 
+def _local_cluster(workers: int, at_once: int) -> Any:
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=min(math.ceil(at_once / workers), MOST_THREADS),
+        processes=True,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address="127.0.0.1:0",  # the default, and None, open a port to everyone
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+        asynchronous=True,
+        preload=[interrupts.__name__],
+    )
+
+
+def _check_address(address: str) -> None:
+    """Dask finds these mistakes only halfway through connecting, and does not clean up."""
+    try:
+        scheme, place = parse_address(address)
+        get_backend(scheme).get_address_host_port(place)
+    except (ValueError, ImportError, NotImplementedError):
+        raise InputError(
+            f"--scheduler {address} is not an address; give tcp://HOST:PORT or tls://HOST:PORT"
+        ) from None
+    try:
+        context = Security().get_connection_args("client")["ssl_context"]
+    except (OSError, ValueError) as error:
+        raise InputError(f"Dask's TLS settings cannot be used: {error}") from None
+    if scheme in ("tls", "wss") and context is None:
+        raise InputError(
+            f"--scheduler {address} needs TLS certificates; set distributed.comm.tls.ca-file, "
+            "client.cert and client.key in Dask's configuration"
+        )
+
+
 async def _withdraw(client: Any, name: str) -> None:
-    with suppress(OSError, RuntimeError, ValueError):  # the cluster may be gone
+    # The cluster may be gone, or a worker may have restarted and not have the plugin yet.
+    with suppress(OSError, RuntimeError, ValueError, KeyError):
         await asyncio.wait_for(client.unregister_worker_plugin(name), CONNECT_SECONDS)
 
 
