@@ -296,3 +296,37 @@ def test_the_users_files_are_never_replaced(cli):
 def test_a_suite_cannot_take_its_tools_from_itself(cli):
     Path("suite.yaml").write_text("{tools: [{suite: .}], tasks: []}")
     assert "from itself" in cli.refused("tools", "suite.yaml")
+
+
+NUMBERED = """
+from misstep import State, ToolError, tool
+
+
+@tool
+def search_tickets(state: State, status: str) -> list:
+    "List the tickets with a status."
+    rows = state["tickets"].items()
+    return [{"ticket_id": int(k), "title": v["title"]} for k, v in rows if v["status"] == status]
+
+
+@tool(writes=True)
+def add_comment(state: State, ticket_id: int, text: str) -> str:
+    "Add a comment to a ticket."
+    if str(ticket_id) not in state["tickets"]:
+        raise ToolError(f"No ticket {ticket_id}")
+    state["tickets"][str(ticket_id)]["comments"].append(text)
+    return "ok"
+"""
+
+
+def test_a_number_and_the_key_that_spells_it_are_one_record(generate):
+    tickets = {
+        str(key): {"title": title, "status": "open", "comments": []}
+        for key, title in enumerate(["Slow laptop", "Lost badge", "No sound"], 101)
+    }
+    Path("tools.py").write_text(NUMBERED)
+    Path("state.json").write_text(json.dumps({"tickets": tickets}))
+    generate("tools.py", "--count", 30)
+    named = [re.findall(r"\b10\d\b", task["prompt"]) for task in tasks_in()]
+    assert any(len(ids) > 1 for ids in named)
+    assert all(len(ids) == len(set(ids)) for ids in named)

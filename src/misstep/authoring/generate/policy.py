@@ -83,6 +83,6 @@ async def _statuses_met(tool: str, tasks: Sequence[Task], source: Suite) -> set[
             keys = scalars(
                 [call.args for call in trial.calls if call.tool == tool and not call.error]
             )
-            by_id = RecordIndex(trial.start).by_id
-            statuses |= statuses_of(record for key in keys for record in by_id.get(key, ()))
+            index = RecordIndex(trial.start)
+            statuses |= statuses_of(record for key in keys for record in index.with_id(key))
     return statuses

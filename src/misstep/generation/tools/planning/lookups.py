@@ -157,7 +157,7 @@ async def _among_ids(
     ids = _at(probe.result, path[:-1])
     if len(ids) == 1:
         return Finder("list", probe, jmespath_of(path))
-    listed = [r for key in ids for r in lab.index.by_id.get(key, ()) if r.kind == record.kind]
+    listed = [r for key in ids for r in lab.index.with_id(key) if r.kind == record.kind]
     scan = [found for each in listed[:_MOST_SCANNED] if (found := await details_of(each, lab))]
     if len(scan) != len(ids) or record not in listed or any(len(each.records) > 1 for each in scan):
         return None

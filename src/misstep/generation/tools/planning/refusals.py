@@ -82,7 +82,7 @@ async def _for_a_missing_record(working: Probe, lab: Lab) -> Probe | None:
 
 def _unknown_id(key: Scalar, lab: Lab) -> Scalar:
     """An id of the same form that names nothing."""
-    while key in lab.index.by_id:
+    while lab.index.with_id(key):
         if not isinstance(key, str):
             key += 37
         elif number := re.search(r"\d+(?=\D*$)", key):
@@ -109,6 +109,6 @@ async def _evidence(refused: Probe, lab: Lab) -> list[Probe]:
         if target.kind in tool.shows and tool.is_filled_by(records) and not tool.search_parameters:
             listing = await lab.look_up(tool, records)
             shown = {str(value).lower() for value in scalars(listing.result)}
-            if target.id not in lab.index.by_id or statuses & shown:
+            if not lab.index.with_id(target.id) or statuses & shown:
                 found.append(listing)
     return [probe for probe in found if probe]

@@ -48,8 +48,8 @@ class Record:
     @property
     def owners(self) -> list["Record"]:
         """What it lies in or points at. A list of ids is of things that it has, not owners."""
-        held = {value for value in self.row.values() if isinstance(value, str | int)}
-        pointed_at = [link for link in self.links if link.id in held]
+        held = {str(value) for value in self.row.values() if isinstance(value, str | int)}
+        pointed_at = [link for link in self.links if str(link.id) in held]
         return [self.parent, *pointed_at] if self.parent else pointed_at
 
     @property
@@ -85,7 +85,7 @@ def rings_around(records: Iterable[Record], depth: int = 4) -> Iterator[list[Rec
 class RecordIndex:
     def __init__(self, state: Mapping[str, Json]) -> None:
         self.by_kind: dict[str, list[Record]] = {}
-        self.by_id: dict[Scalar, list[Record]] = defaultdict(list)
+        self._by_id: dict[str, list[Record]] = defaultdict(list)
         for name, table in state.items():
             if isinstance(table, Mapping):
                 self._add_table(kind_named(name), plain(dict(islice(table.items(), MOST_ROWS))))
@@ -103,6 +103,10 @@ class RecordIndex:
     def of_kind(self, kind: str) -> list[Record]:
         return self.by_kind.get(kind, [])
 
+    def with_id(self, key: Json) -> list[Record]:
+        """7 and "7" are one id, since a table's keys are text whatever the tools take."""
+        return self._by_id.get(str(key), []) if type(key) in (str, int) else []
+
     def kind_for(self, phrase: str) -> str:
         """The known kind that the phrase ends in, as "pending order" does; or else the phrase."""
         known = [kind for kind in self.by_kind if kind and f" {phrase}".endswith(f" {kind}")]
@@ -110,14 +114,14 @@ class RecordIndex:
 
     def named_by(self, path: Location, value: Json) -> list[Record]:
         """The records whose id this is. A bare number or word needs its field's name to agree."""
-        if type(value) not in (str, int) or value not in self.by_id:
+        if not (records := self.with_id(value)):
             return []
         field_terms = {term for key in path if isinstance(key, str) for term in terms(key)}
-        return [r for r in self.by_id[value] if _is_distinctive(value) or r.noun in field_terms]
+        return [r for r in records if _is_distinctive(value) or r.noun in field_terms]
 
     def add(self, record: Record) -> Record:
         self.by_kind.setdefault(record.kind, []).append(record)
-        self.by_id[record.id].append(record)
+        self._by_id[str(record.id)].append(record)
         if record.parent:
             record.parent.children.append(record)
         return record
@@ -145,7 +149,7 @@ class RecordIndex:
 
     def _knows(self, kind: str, key: Scalar) -> bool:
         is_number = not isinstance(key, str) or key.isdigit()  # each kind may have one such
-        return any(not is_number or record.kind == kind for record in self.by_id.get(key, ()))
+        return any(not is_number or record.kind == kind for record in self.with_id(key))
 
     def _add_table(self, kind: str, table: Json) -> None:
         self.by_kind.setdefault(kind, [])

@@ -142,7 +142,7 @@ def _learn_records(probe: Probe, lab: Lab) -> None:
         index.add_result(result, index.kind_for(tool.name.subject), probe.target)
     if isinstance(result, str) and len(result.split()) > 1:
         for word in result.split():
-            tool.shows |= {record.kind for record in index.by_id.get(word.strip("'\""), ())}
+            tool.shows |= {record.kind for record in index.with_id(word.strip("'\""))}
     for path, leaf in leaves(result):
         shown = index.named_by((*tool.name.terms, *path), leaf)
         tool.shows |= {record.kind for record in shown if record not in probe.records.values()}

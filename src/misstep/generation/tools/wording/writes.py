@@ -170,7 +170,7 @@ def _changes(words: CallWords) -> list[tuple[str, str]]:
 
 def _changed_thing(words: CallWords, field: str, changes: list[tuple[str, str]]) -> str:
     """The tool's own noun is left out if the fields say it, as in `set_order_address`."""
-    field_words = {singular(word) for label, _ in changes for word in label.split()}
+    field_words = {singular(word.strip('"')) for label, _ in changes for word in label.split()}
     if set(map(singular, words.part().split())) <= field_words:
         return words.thing(field)
     return f"the {field} in {words.thing()}"
