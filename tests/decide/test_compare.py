@@ -98,6 +98,7 @@ def test_nothing_in_common_or_no_run_is_refused(cli):
         {"temperature": 1.0},
         {"max_steps": 3},
         {"retries": 0},
+        {"faults": "P0,P1"},
     ],
 )
 def test_other_conditions_warn_or_refuse(cli, setting):
@@ -133,7 +134,17 @@ def test_a_task_and_its_unfamiliar_twin_count_once(cli):
     assert (found["tasks"], found["success"]["value"]) == (1, 0.5)
 
 
-@pytest.mark.parametrize("tags", [{"critical": "true"}, {"priority": "critical"}])
+def test_a_critical_task_must_meet_every_fault_that_the_base_met(cli):
+    clean, faulty = (episode("pay", faults=f, tags={"critical": "true"}) for f in ("P0", "P1"))
+    base, new = write_run("a", [clean, faulty]), write_run("b", [clean])
+    result = cli("compare", base, new, "--gate")
+    assert result.status == 1 and "pay (not graded under P1)" in result.out
+    assert cli("compare", new, base, "--gate").status == 0
+
+
+@pytest.mark.parametrize(
+    "tags", [{"critical": "true"}, {"priority": "critical"}, {"Critical": "true"}]
+)
 def test_a_critical_task_may_never_regress_or_vanish(cli, tags):
     def run(name, marks, **more):
         pay = [episode("pay", mark, trial, tags=tags) for trial, mark in enumerate(marks)]

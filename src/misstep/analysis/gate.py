@@ -54,6 +54,7 @@ def _beyond_margin(found: Candidate, shared: Overlap, margin: float) -> Iterator
 def _critical(base: Results, run: Results, shared: Overlap) -> Iterator[str]:
     """Each fault condition counts apart, so that a gain under one hides no loss under another."""
     regressed, unseen = [], []
+    played = {cell.faults for cell in run.cells()}
     for task, before in base.tasks.items():
         after = run.tasks.get(task)
         if not (before.critical or (after and after.critical)):
@@ -67,6 +68,8 @@ def _critical(base: Results, run: Results, shared: Overlap) -> Iterator[str]:
             regressed.append(task)
         elif before.cells and not pairs:
             unseen.append(f"{task} ({REASONS['unmatched']})")
+        elif skipped := {cell.faults for cell in before.cells} - played:
+            unseen.append(f"{task} (not graded under {', '.join(sorted(skipped))})")
     if regressed:
         yield f"{counted(len(regressed), 'critical task')} regressed: {named(regressed)}"
     if unseen:

@@ -8,6 +8,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from misstep.analysis.records import Counts, is_complete, model_of, player_name
+from misstep.core.faults import parse_conditions
 from misstep.core.records import NO_FAULT
 from misstep.core.sequential import Lap
 from misstep.core.settings import Settings
@@ -140,7 +141,8 @@ def _short_fingerprint(fingerprint: Fingerprint) -> str:
 
 def is_critical(tags: Mapping[str, str]) -> bool:
     """`tags: [critical]`, `{critical: true}` and `{priority: critical}` all mark a task."""
-    marked = tags.get("critical", "false").lower() not in ("false", "no", "0", "")
+    tags = {name.lower(): value.lower() for name, value in tags.items()}
+    marked = tags.get("critical", "false") not in ("false", "no", "0", "")
     return marked or "critical" in tags.values()
 
 
@@ -171,7 +173,10 @@ def _cell(faults: str, solo: bool, trials: list[Row]) -> Cell:
 
 
 def conditions_of(settings: Settings) -> dict[str, Json]:
-    return _with_options({name: getattr(settings, name) for name in CONDITIONS}, settings)
+    found = {name: getattr(settings, name) for name in CONDITIONS}
+    if (faults := parse_conditions(settings.faults)) != [NO_FAULT]:
+        found["faults"] = ",".join(sorted(faults))
+    return _with_options(found, settings)
 
 
 def _imported_conditions(run: RunFile) -> dict[str, Json]:
