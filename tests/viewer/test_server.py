@@ -55,6 +55,9 @@ def test_bad_input_gives_exit_2(cli, run):
     assert "never overwritten" in cli.refused("report", run.path, "--html", run.path)
     assert "cannot write" in cli.refused("report", run.path, "--html", "notes.txt/page.html")
     assert not Path("page.html").exists()
+    assert "is no report" in cli.refused("report", run.path, "--html", "notes.txt")
+    assert Path("notes.txt").read_text() == "not a run"
+    assert [cli("report", run.path, "--html", "page.html").status for _ in range(2)] == [0, 0]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from misstep.core.records import Episode
 from misstep.core.values import Json, JsonObject, encode
 from misstep.reports.html import documents
 from misstep.reports.html.documents import Run
-from misstep.reports.html.page import build_page
+from misstep.reports.html.page import TITLE, build_page
 from misstep.running.runfile import is_run_file
 
 # Base 64 adds a third and the page 0.6 MB, so 1,000 episodes stay under 10 MB.
@@ -27,6 +27,8 @@ def write_html(runs: Sequence[Path], target: Path) -> None:
     named = documents.named_runs(runs)
     if is_run_file(target):
         raise InputError(f"{target} is a run file, and a run is never overwritten")
+    if _holds_something_else(target):
+        raise InputError(f"{target} exists and is no report, so it is not overwritten")
     listings = [documents.listing(run) for run in named]
     count = sum(len(listing["rows"]) for listing in listings)
     longest, records = _fitted_records(named, max(count, 1000) * PACKED_BYTES_EACH)
@@ -44,6 +46,17 @@ def write_html(runs: Sequence[Path], target: Path) -> None:
         target.write_text(page.html, encoding="utf-8", newline="\n")
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror}") from None
+
+
+def _holds_something_else(target: Path) -> bool:
+    try:
+        if not target.is_file():
+            return False
+        with target.open("rb") as file:
+            head = file.read(4096)
+    except OSError:
+        return False  # writing will say why
+    return bool(head) and not (head.startswith(b"<!doctype html>") and TITLE.encode() in head)
 
 
 def _comparisons(runs: list[Run]) -> JsonObject:

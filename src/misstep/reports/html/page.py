@@ -13,6 +13,7 @@ _SCRIPTS = (
 )  # fmt: skip
 _LIBRARIES = ("d3.min.js", "plot.umd.min.js")
 
+TITLE = "<title>Misstep</title>"
 _ICON = (
     "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E"
     "%3Cpath d='M1 15v-4h4v4zM11 15V1h4v14z' fill='%234c5fd5'/%3E"
@@ -39,7 +40,7 @@ def build_page(packed: Mapping[str, bytes] | None = None) -> Page:
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f'<title>Misstep</title>\n<link rel="icon" href="{_ICON}">\n<style>{style}</style>',
+        f'{TITLE}\n<link rel="icon" href="{_ICON}">\n<style>{style}</style>',
         "<body>\n<noscript>This page needs JavaScript.</noscript>",
         *(_data_block(name, data) for name, data in (packed or {}).items()),
         f"<!--\n{_read('vendor', 'LICENSES.txt').replace('--', '- ')}-->",
