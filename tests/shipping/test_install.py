@@ -37,4 +37,5 @@ def test_the_wheel_runs_the_bundled_suites_outside_the_checkout():
 def test_completion_scripts_know_the_commands_and_their_options(cli):
     script = cli("completion", "bash").out
     assert all(word in script for word in ("compare", "--max-steps"))
-    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    registered = subprocess.check_output(["bash"], input=f"{script}complete -p misstep", text=True)
+    assert "-o default" in registered  # so that a suite's path completes too
