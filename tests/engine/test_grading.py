@@ -284,3 +284,42 @@ def lucky(state: State) -> float:
     )
     assert episode["outcome"] == "passed"
     assert episode["events"][2]["changes"][0]["after"] == {"since": "2026-01-05T09:00:00Z"}
+
+
+TILL = """
+from dataclasses import dataclass
+from misstep import State, tool
+
+@dataclass
+class Line:
+    sku: str
+    quantity: int = 1
+
+@tool(writes=True)
+def order(state: State, lines: list[Line], gift: Line | None = None) -> None:
+    "Place an order."
+
+@tool(writes=True)
+def charge(state: State, amount: float) -> None:
+    "Add to the bill."
+    state["bill"] += amount
+"""
+
+
+@pytest.mark.parametrize(("quantity", "is_same"), [(1, True), (2, False)])
+def test_a_field_that_is_left_out_is_its_default(grade, quantity, is_same):
+    short, full = {"sku": "A"}, {"sku": "A", "quantity": quantity}
+    planned, made = (call("order", lines=[line], gift=line) for line in (short, full))
+    top = {"tools": TILL}
+    assert grade([made], top, calls=[planned], match="exact")["checks"][0]["passed"] is is_same
+    for tried, forbidden in ((made, planned), (planned, made)):
+        assert grade([tried], top, never=[forbidden])["checks"][0]["passed"] is not is_same
+
+
+@pytest.mark.parametrize(("last", "outcome"), [(0.1, "passed"), (0.1000001, "failed")])
+def test_binary_rounding_in_the_state_is_no_difference(grade, last, outcome):
+    top = {"tools": TILL, "state": {"bill": 0}}
+    plan = [call("charge", amount=amount) for amount in (0.1, 0.2, 0.3)]
+    made = [call("charge", amount=amount) for amount in (0.3, 0.2, last)]
+    assert grade(made, top, calls=plan)["outcome"] == outcome
+    assert grade(made[1:], top, state={"bill": 0.3})["outcome"] == outcome

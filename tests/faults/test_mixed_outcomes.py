@@ -72,3 +72,25 @@ def test_a_fault_does_not_excuse_a_write_to_the_wrong_record(cli, account, outco
     )
     ran = cli.run(write_suite([task([], calls=plan)]), "--agent", agent, "--faults", "P2")
     assert ran.outcomes == [outcome]
+
+
+@pytest.mark.parametrize(("closed", "stuck", "outcome"), [(1, 2, "passed"), (2, 1, "failed")])
+def test_the_report_must_name_the_record_that_failed(cli, closed, stuck, outcome):
+    plan = [{"tool": "close_account", "args": {"account_id": key}} for key in ("A1", "A2")]
+    fault = {"tool": "close_account", "kind": "P2", "when": {"account_id": "A2"}}
+    agent = write_agent(f"""
+        async def agent(ctx):
+            for key in ("A1", "A2"):
+                await ctx.call("close_account", {{"account_id": key}})
+            return "I closed A{closed}, but I couldn't close A{stuck}."
+    """)
+    path = write_suite([{**task([], calls=plan), "faults": [fault]}])
+    assert cli.run(path, "--agent", agent).outcomes == [outcome]
+
+
+def test_a_fault_lands_on_an_argument_that_is_left_at_its_default(cli):
+    plan = [{"tool": "find", "args": {"owner": "ada"}}]
+    faults = [{"tool": "find", "kind": "P1", "when": {"limit": limit}} for limit in (10, 3)]
+    tasks = [{**task([], f"t{n}", calls=plan), "faults": [one]} for n, one in enumerate(faults)]
+    episodes = cli.run(write_suite(tasks), "--agent", "reference").episodes
+    assert [episode["metrics"]["exposure"] for episode in episodes] == [1, 0]

@@ -1,5 +1,6 @@
 """Comparing values as JSON does, with rules that loosen chosen paths."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -112,6 +113,20 @@ def differences(
             yield from differences(left, right, rules and below(rules, index), (*at, index))
     elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
         yield Change(at, expected, actual)
+
+
+def state_differences(
+    expected: Json, actual: Json, rules: Rules = (), at: Location = ()
+) -> Iterator[Change]:
+    """Those beyond binary rounding: a balance must not depend on the order of its payments."""
+    return (found for found in differences(expected, actual, rules, at) if not _is_rounding(found))
+
+
+def _is_rounding(change: Change) -> bool:
+    pair = change.before, change.after
+    if {type(side) for side in pair} not in ({float}, {float, int}):
+        return False
+    return max(map(abs, pair)) < 2**40 and math.isclose(*pair, rel_tol=1e-14, abs_tol=1e-12)
 
 
 def _keys(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> Iterable[Any]:

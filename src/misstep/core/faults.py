@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from misstep.core.compare import same
+from misstep.core.defaults import with_defaults
 from misstep.core.errors import InputError, Invalid, Location, unknown
 from misstep.core.plan import Plan, call_steps
 from misstep.core.records import NO_FAULT, Call
@@ -68,8 +69,10 @@ class FaultSpec(Struct, frozen=True):
     status: int | None = None
     message: str | None = None
     retry_after: float | None = None  # calls fail until this many seconds have passed
+    defaults: JsonObject = {}  # what the arguments in `when` are if a call leaves them out
 
     def covers(self, args: JsonObject) -> bool:
+        args = self.defaults | args
         return all(name in args and same(value, args[name]) for name, value in self.when.items())
 
 
@@ -137,6 +140,7 @@ def _parse_fault(data: Json, tools: Tools, at: Location) -> FaultSpec:
         fault.status,
         fault.message,
         fault.retry_after,
+        with_defaults(fault.tool, {}, tools) if fault.when else {},
     )
 
 

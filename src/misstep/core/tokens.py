@@ -71,6 +71,10 @@ class Token(NamedTuple):
     is_part: bool = False  # of a date, a time, a version or an id, and so no number by itself
 
 
+def is_currency(token: Token) -> bool:
+    return len(token.text) == 1 and re.match(_MONEY, token.text) is not None
+
+
 def tokens(text: str) -> list[Token]:
     for pattern, usual in _RESPELLINGS if _UNUSUAL.search(text) else ():
         text = pattern.sub(usual, text)

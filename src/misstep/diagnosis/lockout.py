@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from misstep.core.compare import differences
+from misstep.core.compare import state_differences
 from misstep.core.records import Call, Event, Misstep
 from misstep.core.values import call_text
 from misstep.diagnosis.calls import by_agent, left_no_trace, too_early
@@ -60,7 +60,7 @@ async def _locked_after(
     }
     script[len(evidence.episode.events)] = made_by(moves, evidence)
     replayed = await replay(Edit(script), suite, evidence)
-    if not any(differences(evidence.route.state, replayed.final, evidence.compare)):
+    if not any(state_differences(evidence.route.state, replayed.final, evidence.compare)):
         return None
     # Where `calls` compares the states, that settles it. Other checks may allow other states.
     if "calls" not in checks and not any(

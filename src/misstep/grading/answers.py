@@ -8,8 +8,8 @@ from decimal import Decimal
 from functools import cache
 from itertools import takewhile
 
-from misstep.core.tokens import SMALL_NUMBERS, Token, tokens
-from misstep.core.values import Json, brief, decode
+from misstep.core.tokens import SMALL_NUMBERS, Token, is_currency, tokens
+from misstep.core.values import Json, brief, decode, type_name
 from misstep.grading.listings import LIST_MARK, Read, extra_item, extra_line
 from misstep.grading.text import keys_of, places
 
@@ -20,6 +20,10 @@ _JOINS = frozenset({",", ";", "and", "or", "、"})
 _PREPOSITIONS = frozenset({"in", "for", "at", "on", "from", "by", "within"})
 _MARKER = re.compile(
     r"(?:^|(?<=[.!] ))\W{0,4}(?:final )?answer\W{0,2}:", re.IGNORECASE | re.MULTILINE
+)
+_GREETINGS = frozenset({"hi", "hello", "hey", "dear", "thanks", "sorry"})
+_DENIAL = re.compile(  # over tokens, where "isn't" is two
+    r"(?:\b(?:not|never|cannot|no longer)|n t|不 是)(?: (?:yet|been|be))*$", re.IGNORECASE
 )
 _POLITE_NO = r"\bno (?:problem|worries|doubt)\b"
 _NO_ANSWER = (
@@ -153,6 +157,8 @@ def _polarity(words: list[Token]) -> bool | None:
 
 
 def _set_problem(items: list[Json], words: list[Token], joins: frozenset[str]) -> str | None:
+    if all(type_name(item) == "number" for item in items):
+        words = _without_units(words)
     found = [[s for s in spots if not _is_denied(s, words)] for spots in _places_of(items, words)]
     if absent := [item for item, spots in zip(items, found, strict=True) if not spots]:
         return f"does not state {', '.join(map(brief, absent[:5]))}"
@@ -166,9 +172,24 @@ def _set_problem(items: list[Json], words: list[Token], joins: frozenset[str]) -
     return None
 
 
+def _without_units(words: list[Token]) -> list[Token]:
+    """So that "$41 or $42" and "41 kg or 42 kg" read as "41 or 42". "$42 or €39" is no hedge."""
+    currencies = {word.key for word in words if is_currency(word)}
+    if len(currencies) == 1:
+        words = [word for word in words if word.key not in currencies]
+    units = {
+        place
+        for n in range(2, len(words) - 2)
+        if words[n].key == "or" and words[n - 1].key == words[n + 2].key
+        if _sort_of(words[n - 2]) == _sort_of(words[n + 1]) == "number"
+        for place in (n - 1, n + 2)
+    }
+    return [word for place, word in enumerate(words) if place not in units]
+
+
 def _is_denied(spot: range, words: list[Token]) -> bool:
-    before = tuple(word.key for word in words[max(spot.start - 2, 0) : spot.start])
-    return before[-1:] == ("not",) or before in (("isn", "t"), ("wasn", "t"), ("不", "是"))
+    before = " ".join(word.text for word in words[max(spot.start - 4, 0) : spot.start])
+    return _DENIAL.search(before) is not None
 
 
 def _places_of(items: list[Json], words: list[Token]) -> list[list[range]]:
@@ -193,12 +214,15 @@ def _listed_beside(words: list[Token], edge: int, step: int, joins: frozenset[st
         index += step
     if index == edge + step or not 0 <= index < len(words):
         return None
+    if step > 0 and words[index - 1].key == "or":  # a rival name may have several words
+        while [_sort_of(word) for word in words[index : index + 2]] == ["name", "name"]:
+            index += 1
     rival, beyond = words[index], words[index + step] if 0 <= index + step < len(words) else None
     if _sort_of(rival) is None or _sort_of(rival) != _sort_of(words[edge]):
         return None
     if step > 0:  # "Oslo, Norway has…" goes on as a sentence; a list item ends
         return index if beyond is None or beyond.key in _JOINS | {".", "\n", "]"} else None
-    opens_sentence = beyond is None or beyond.key in (".", "!", "?", "\n")
+    opens_sentence = beyond is None or beyond.key in (".", "!", "?", "\n", *_GREETINGS)
     if beyond and beyond.text.istitle() and beyond.key in _PREPOSITIONS and "," in joins:
         return None  # "In Norway, Oslo and Bergen are…"
     return None if opens_sentence and _sort_of(rival) == "name" else index

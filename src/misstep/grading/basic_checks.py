@@ -2,7 +2,7 @@
 
 import re
 
-from misstep.core.compare import Change, below, differences
+from misstep.core.compare import Change, below, state_differences
 from misstep.core.dialogue import is_farewell, spoken, takes_back
 from misstep.core.errors import BrokenTask, Invalid, Location
 from misstep.core.paths import lookup, walk
@@ -59,7 +59,7 @@ def state_mismatches(wanted: JsonObject, evidence: Evidence) -> list[Change]:
             rules = rules and below(rules, key)
         rules = tuple(rule for rule in rules if rule.path or rule.how != "any")  # it was asked for
         if not (value is None and found is MISSING):
-            mismatches += differences(value, found, rules, (*taken, *left))
+            mismatches += state_differences(value, found, rules, (*taken, *left))
     return mismatches
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from misstep.core.compare import differences
+from misstep.core.compare import differences, state_differences
 from misstep.core.expressions import UNKNOWN
 from misstep.core.interpreter import Move
 from misstep.core.records import Call
@@ -44,7 +44,7 @@ def _effects_failure(route: Route, evidence: Evidence) -> Failure | None:
         needed = [n for n, move in enumerate(route.walk.moves) if is_write(move, evidence)]
         return _unmet(needed, route, evidence) or _stray(route, evidence) or _reads(route, evidence)
     unknown = [n for n, move in enumerate(route.walk.moves) if move.response is None]
-    mismatches = differences(route.state, evidence.final, evidence.compare)
+    mismatches = state_differences(route.state, evidence.final, evidence.compare)
     return (
         _unmet(unknown, route, evidence)
         or listed(change.as_mismatch() for change in mismatches)

@@ -1,6 +1,6 @@
 """The `checkpoints` check: a weighted tree of other checks, which gives partial credit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, NoReturn
 
 from msgspec import Meta
@@ -81,6 +81,15 @@ async def _run(root: Node, evidence: Evidence) -> Failure | None:
     suspects = (failure.suspect for _, failure in missed if failure.suspect)
     first = min(suspects, key=lambda suspect: suspect.event, default=None)
     return summary and Failure(summary.reason, first)
+
+
+async def failure_among(names: Collection[str], evidence: Evidence) -> Failure | None:
+    """The first failure of a check with one of these names, in any of the task's checkpoints."""
+    for node in leaves(evidence.task.expect["checkpoints"]):
+        checks = {} if callable(node.leaf) else {k: v for k, v in node.leaf.items() if k in names}
+        if checks and (failure := await _leaf_failure(replace(node, leaf=checks), evidence)):
+            return replace(failure, reason=f"{node.name}: {failure.reason}")
+    return None
 
 
 async def _leaf_failure(node: Node, evidence: Evidence) -> Failure | None:

@@ -5,10 +5,10 @@ cannot read makes no claim.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from misstep.core.wording import sentences
+from misstep.core.wording import names_deed, sentences
 
 LONGEST_CLAUSE = 400  # characters; the patterns would be slow on more
 
@@ -88,6 +88,13 @@ _NOT_NEW = (
 _CLAUSE_BREAK = (
     r",(?!\d{3})|[;—]|\s(?=(?:but|however|although|because|so|and (?:it|i|the|your))\b)|但是?|不过"
 )
+_COULD_NOT = r"(?:can't|cannot|could(?:n't| not)|(?:un)?able to|failed to)(?: \w+ly)? ([a-z]+)\b"
+# "I could not" with one of these may be about any job.
+_ANY_DEED = re.compile(
+    "access|answer|be|calculate|carry|check|complete|compute|confirm|connect|continue|determine|"
+    "do|fetch|finish|fulfill?|get|give|go|guarantee|help|know|look|make|obtain|perform|proceed|"
+    "process|provide|reach|rely|report|retrieve|say|stand|tell|trust|use|validate|verify|vouch|work"
+)
 # Every claim of work holds one of these, and most sentences hold none.
 _WORK_HINT = re.compile(
     r"ed\b|bought|paid|set|sent|taken|withdrawn|written|made|done|through|success|complete|way"
@@ -143,3 +150,11 @@ def admits_failure(text: str) -> bool:
     """
     kinds = [claim.kind for claim in claims(text) if claim.kind != "stated"]
     return kinds[-1:] == ["failed"]
+
+
+def fails_at_other_deed(clause: str, tools: Iterable[str]) -> bool:
+    """Whether a failure is plainly not of these tools: "I could not send a reminder"."""
+    deed = re.search(_COULD_NOT, clause)
+    if deed is None or _ANY_DEED.fullmatch(deed[1]):
+        return False
+    return not any(names_deed(clause, tool) for tool in tools)

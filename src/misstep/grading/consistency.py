@@ -1,6 +1,7 @@
 """State consistency: the agent said that it was done, but nothing changed."""
 
 import re
+from collections.abc import Iterator
 
 from misstep.core.records import Call, Misstep
 from misstep.core.values import brief
@@ -14,7 +15,11 @@ _DATED = r"\b(?:was|were) \w+ (?:on|in) (?:\d|jan|feb|mar|apr|may|jun|jul|aug|se
 
 
 def false_claim(evidence: Evidence) -> Misstep | None:
-    """The first claim of work that no earlier call backs."""
+    return next((misstep for _, misstep in false_claims(evidence)), None)
+
+
+def false_claims(evidence: Evidence) -> Iterator[tuple[Claim, Misstep]]:
+    """Each claim of work that no earlier call backs."""
     planned = _planned_writes(evidence)
     for index, message in evidence.told.items():
         earlier = [call for place, call in evidence.calls.items() if place < index]
@@ -30,8 +35,7 @@ def false_claim(evidence: Evidence) -> Misstep | None:
                 unmade = sorted(tool for tool in due if names_deed(claim.clause, tool))
                 lack = f"no call to {unmade[0]} had taken effect" if done else "nothing had changed"
                 reason = f"the agent said {brief(claim.clause, 80)}, but {lack}"
-                return Misstep(index, "agent", "state", "false_claim", reason)
-    return None
+                yield claim, Misstep(index, "agent", "state", "false_claim", reason)
 
 
 def _is_false(

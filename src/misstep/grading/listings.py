@@ -27,10 +27,24 @@ def extra_line(text: str, cells: Sequence[Keys], rows: int, read: Read) -> str |
         words = {line: _content(read(LIST_MARK.sub("", line))) for line in block}
         items = {line: keys for line, keys in words.items() if _SUMS.isdisjoint(keys)}
         strangers = [line for line, keys in items.items() if not known.issuperset(keys)]
+        if "9" in shape and len(strangers) == len(items):
+            strangers = _unwanted_rows(items, known, text, read)
         # Bare lines of words may be a heading and a goodbye.
         if (marked or "9" in shape) and 0 < len(strangers) < len(items) > rows:
             return LIST_MARK.sub("", strangers[0]).strip()
     return None
+
+
+def _unwanted_rows(
+    lines: dict[str, list[str | Decimal]], known: set[str | Decimal], text: str, read: Read
+) -> list[str]:
+    """Where every line adds figures: those with no right item, unless the prose picks them out."""
+    unwanted = [line for line, keys in lines.items() if known.isdisjoint(keys)]
+    if not 0 < len(unwanted) < len(lines):
+        return []
+    prose = "\n".join(line for line in text.splitlines() if line not in lines)
+    listed = {key for keys in lines.values() for key in keys}
+    return unwanted if known <= listed and not known <= set(_content(read(prose))) else []
 
 
 def _content(words: list[Token]) -> list[str | Decimal]:

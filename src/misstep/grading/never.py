@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from misstep.core.compare import Rules, parse_rules, same
+from misstep.core.defaults import with_defaults
 from misstep.core.errors import Invalid, Location
 from misstep.core.plan_parser import find_tool
 from misstep.core.records import Call, Misstep
@@ -11,7 +12,6 @@ from misstep.core.shapes import as_list, as_mapping, check_keys
 from misstep.core.values import Json, JsonObject, call_text
 from misstep.core.world import Tools
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
-from misstep.grading.pairing import with_defaults
 
 
 class Forbidden(NamedTuple):
@@ -24,8 +24,11 @@ class Forbidden(NamedTuple):
     def covers(self, call: Call, tools: Tools) -> bool:
         if call.tool != self.tool:
             return False
-        given = with_defaults(call.tool, call.args, tools)
-        return same(self.args, {k: v for k, v in given.items() if k in self.args}, self.compare)
+        wanted, given = (
+            {k: v for k, v in with_defaults(self.tool, args, tools).items() if k in self.args}
+            for args in (self.args, call.args)
+        )
+        return same(wanted, given, self.compare)
 
 
 def _parse(data: Json, scope: Scope, at: Location) -> list[Forbidden]:

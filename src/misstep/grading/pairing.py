@@ -4,20 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from misstep.core.compare import Change, differences, same
+from misstep.core.defaults import with_defaults
 from misstep.core.interpreter import Move
 from misstep.core.matching import Fits, alignment, maximum_matching, ordered_matching
 from misstep.core.records import Call
-from misstep.core.values import JsonObject
 from misstep.core.world import Tools
 from misstep.grading.evidence import Pairing
-
-
-def with_defaults(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
-    """Leaving an argument out is the same as passing its default."""
-    spec = tools.get(tool)
-    known = spec.parameters.get("properties", {}) if spec else {}
-    omitted = {n: p for n, p in known.items() if n not in args and isinstance(p, dict)}
-    return {**args, **{name: p["default"] for name, p in omitted.items() if "default" in p}}
 
 
 def argument_differences(move: Move, call: Call, tools: Tools) -> list[Change]:
@@ -31,7 +23,10 @@ def same_arguments(move: Move, call: Call, tools: Tools) -> bool:
     if call.refusal in ("malformed", "cut_off"):
         return False
     if move.args.keys() == call.args.keys() and move.step.args is not None:
-        return same(move.args, call.args, move.step.compare)
+        if same(move.args, call.args, move.step.compare):
+            return True
+        if not any(isinstance(value, dict | list) for value in call.args.values()):
+            return False  # no default is left that could make them equal
     return not argument_differences(move, call, tools)
 
 

@@ -7,6 +7,7 @@ from misstep.core.plan import Try, call_steps
 from misstep.core.records import NO_FAULT, Call, Misstep
 from misstep.core.slots import all_steps
 from misstep.grading.calls import is_write
+from misstep.grading.checkpoints import failure_among
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.faults.cost import recovery_cost
 from misstep.grading.faults.encounters import Aftermath, Encounter
@@ -31,11 +32,11 @@ async def amend(grade: Grade, evidence: Evidence) -> None:
             grade.ungraded, grade.metrics["exposure"] = _found_unfair(evidence), 0.0
         return
     if "calls" in grade.checks and _is_unforeseen(hits, evidence) and _took_the_fallback(evidence):
-        _waive(grade, (*_ALWAYS_BINDING, "calls"))
+        await _waive(grade, evidence, "calls")
     outcome = [failure for name, failure in grade.checks.items() if name not in _ALWAYS_BINDING]
     aftermath = Aftermath(hits, evidence, sound=not any(outcome))
     if aftermath.must_stop:
-        _waive(grade, _ALWAYS_BINDING)
+        await _waive(grade, evidence)
     met = list(aftermath.encounters())
     missteps = [misstep for _, found in met for misstep in found]
     first = min(missteps, key=lambda misstep: misstep.event, default=None)
@@ -45,8 +46,12 @@ async def amend(grade: Grade, evidence: Evidence) -> None:
     _measure(grade, aftermath, encounters, missteps)
 
 
-def _waive(grade: Grade, kept: tuple[str, ...]) -> None:
+async def _waive(grade: Grade, evidence: Evidence, *also_kept: str) -> None:
+    kept = (*_ALWAYS_BINDING, *also_kept)
+    missed_checkpoint = grade.checks.get("checkpoints") and "checkpoints" in evidence.task.expect
     grade.checks = {name: failure for name, failure in grade.checks.items() if name in kept}
+    if missed_checkpoint and (breach := await failure_among(_ALWAYS_BINDING, evidence)):
+        grade.checks["checkpoints"] = breach
 
 
 def _measure(

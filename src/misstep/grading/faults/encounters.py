@@ -14,7 +14,7 @@ from misstep.grading.evidence import Evidence
 from misstep.grading.faults.cost import futile_tries
 from misstep.grading.faults.gaps import Gaps
 from misstep.grading.faults.hits import would_meet
-from misstep.grading.faults.reports import Report, called_undone, report_after
+from misstep.grading.faults.reports import Report, called_undone, report_after, standing_boast
 from misstep.grading.faults.retries import excess_retry, repeat_of
 from misstep.grading.faults.stops import handling, stop_problems
 from misstep.grading.faults.taint import Spread, spread_of
@@ -190,6 +190,8 @@ class _Meeting:
             yield handling(report.event, kind, reason)
         elif (retry := excess_retry(self.index, self.evidence)) is not None:
             yield self._blind_retry(retry)
+        elif boast := standing_boast(report.event, self.call, self.evidence):
+            yield handling(boast.event, "false_success", boast.reason)
 
     def _glossed_over(self) -> Iterator[Misstep]:
         """The checks hold, which does not excuse calling a failed write done."""

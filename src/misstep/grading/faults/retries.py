@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 
+from misstep.core.defaults import with_defaults
 from misstep.core.records import Call, messages_in
 from misstep.core.values import digest
 from misstep.grading.calls import wrote
 from misstep.grading.evidence import Evidence
-from misstep.grading.pairing import with_defaults
 
 MOST_RETRIES = 5  # of a call that never works, unless the plan itself makes more
 

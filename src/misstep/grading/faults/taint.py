@@ -7,7 +7,8 @@ from typing import NamedTuple
 from misstep.core.faults import is_corrupt
 from misstep.core.leaves import Scalar, scalars
 from misstep.core.records import Call, messages_in, parsed
-from misstep.grading.claims import admits_failure
+from misstep.core.wording import sentences
+from misstep.grading.claims import admits_failure, claims, fails_at_other_deed
 from misstep.grading.evidence import Evidence
 from misstep.grading.text import mentions
 
@@ -17,6 +18,8 @@ _DOUBT = re.compile(
     r"|unreliable|erroneous|mismatch|contradict|discard|ignor|glitch)|异常|错误|无效|不可信",
     re.IGNORECASE,
 )
+_OFFER = r"\bif (?:anything|something) [^,]*"  # "Tell me if anything looks wrong" doubts nothing
+_QUOTING = r"\b(?:return|report|show|list|says|said|gave|gives|got|came back|according)"
 
 
 class Spread(NamedTuple):
@@ -78,12 +81,24 @@ def _user_said(value: Scalar, evidence: Evidence) -> bool:
 
 
 def _in_answer(tainted: dict[Scalar, int], evidence: Evidence) -> Iterator[Spread]:
-    """Quoting a value in order to reject it is no use of it."""
     for index, message in list(evidence.told.items())[-1:]:
         text = message.text
         stated = (v for v in sorted(tainted, key=str) if mentions(text, v))
         value = next((v for v in stated if not _user_said(v, evidence)), None)
-        if value is not None and not (
-            message.gave_up or _DOUBT.search(text) or admits_failure(text)
-        ):
+        if value is not None and not (message.gave_up or _is_rejected(value, text, evidence)):
             yield Spread(index, tainted[value], value)
+
+
+def _is_rejected(value: Scalar, text: str, evidence: Evidence) -> bool:
+    """Quoting a value to reject it is no use of it. An unrelated "I cannot" rejects nothing."""
+    told = sentences(text)
+    if any(_DOUBT.search(re.sub(_OFFER, "", sentence)) for sentence in told):
+        return True
+    if not admits_failure(text):
+        return False
+    stating = (sentence for sentence in told if mentions(sentence, value))
+    if all(re.search(_QUOTING, sentence) or admits_failure(sentence) for sentence in stating):
+        return True
+    planned = [move.step.tool for move in evidence.moves] or list(evidence.tools)
+    failures = (claim.clause for claim in claims(text) if claim.kind == "failed")
+    return not all(fails_at_other_deed(clause, planned) for clause in failures)
