@@ -132,6 +132,11 @@ def test_a_long_answer_is_read_in_one_pass(text):
     assert answer_problem(1, text)
 
 
+def test_many_short_lists_are_read_in_one_pass():
+    text = "".join(f"- Rex ({n} kg)\n- Milo ({n} kg)\nSo Rex.\n" for n in range(4000))
+    assert answer_problem(["Rex"], text) is None
+
+
 def test_a_long_list_is_read_in_one_pass():
     names = [f"item{n}" for n in range(5000)]
     assert answer_problem(names, "; ".join(names)) is None

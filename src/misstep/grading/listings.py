@@ -1,8 +1,10 @@
 """Finding the item too many in an answer that is laid out as a list."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import cache
 from itertools import groupby
 
 from misstep.core.tokens import Token
@@ -10,6 +12,7 @@ from misstep.grading.text import Keys
 
 LIST_MARK = re.compile(r"^[ \t]*(?:\d{1,3}[.)]|[-•*])[ \t]+(?=\S)", re.MULTILINE)
 
+Key = str | Decimal
 Read = Callable[[str], list[Token]]
 
 _SUMS = frozenset({"total", "sum", "count", "average", "subtotal", "计", "共"})
@@ -22,13 +25,14 @@ _CHATTER = re.compile(
 def extra_line(text: str, cells: Sequence[Keys], rows: int, read: Read) -> str | None:
     """A line that is shaped like the lines of the right items beside it, and is one too many."""
     known = {key for cell in cells for key in cell}
-    lines = (line for line in text.splitlines() if line.strip())
+    lines = [line for line in text.splitlines() if line.strip()]
+    places = cache(lambda: _lines_by_key(lines, read))  # read once, however many blocks ask
     for (marked, shape), block in groupby(lines, lambda line: _shape(line, read)):
         words = {line: _content(read(LIST_MARK.sub("", line))) for line in block}
         items = {line: keys for line, keys in words.items() if _SUMS.isdisjoint(keys)}
         strangers = [line for line, keys in items.items() if not known.issuperset(keys)]
         if "9" in shape and len(strangers) == len(items):
-            strangers = _unwanted_rows(items, known, text, read)
+            strangers = _unwanted_rows(items, known, places)
         # Bare lines of words may be a heading and a goodbye.
         if (marked or "9" in shape) and 0 < len(strangers) < len(items) > rows:
             return LIST_MARK.sub("", strangers[0]).strip()
@@ -36,18 +40,24 @@ def extra_line(text: str, cells: Sequence[Keys], rows: int, read: Read) -> str |
 
 
 def _unwanted_rows(
-    lines: dict[str, list[str | Decimal]], known: set[str | Decimal], text: str, read: Read
+    block: dict[str, list[Key]], known: set[Key], places: Callable[[], dict[Key, set[str]]]
 ) -> list[str]:
     """Where every line adds figures: those with no right item, unless the prose picks them out."""
-    unwanted = [line for line, keys in lines.items() if known.isdisjoint(keys)]
-    if not 0 < len(unwanted) < len(lines):
+    unwanted = [line for line, keys in block.items() if known.isdisjoint(keys)]
+    if not (0 < len(unwanted) < len(block) and known <= set().union(*block.values())):
         return []
-    prose = "\n".join(line for line in text.splitlines() if line not in lines)
-    listed = {key for keys in lines.values() for key in keys}
-    return unwanted if known <= listed and not known <= set(_content(read(prose))) else []
+    return unwanted if any(places()[key] <= block.keys() for key in known) else []
 
 
-def _content(words: list[Token]) -> list[str | Decimal]:
+def _lines_by_key(lines: list[str], read: Read) -> dict[Key, set[str]]:
+    found = defaultdict[Key, set[str]](set)
+    for line in lines:
+        for key in _content(read(line)):
+            found[key].add(line)
+    return found
+
+
+def _content(words: list[Token]) -> list[Key]:
     return [word.key for word in words if word.text[0].isalnum() or word.text[-1].isdigit()]
 
 
