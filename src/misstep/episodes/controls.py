@@ -53,5 +53,9 @@ def operate(stage: Stage, spec: ToolSpec | None, call: ToolCall) -> Response | N
     seconds = call.args.get("seconds", -1) if spec is WAIT else -1
     if is_number(seconds) and 0 <= seconds <= LONGEST_WAIT:
         stage.wait(float(seconds))
-        return Response(f"Waited {seconds:g} s.", plain=True)
+        return waited(seconds)
     return None
+
+
+def waited(seconds: float) -> Response:
+    return Response(f"Waited {seconds:g} s.", plain=True)

@@ -42,11 +42,16 @@ def _is_false(
     claim: Claim, done: set[str], due: set[str], earlier: list[Call], evidence: Evidence
 ) -> bool:
     """`done` holds the tools that had changed something, and `due` those planned or tried."""
-    writers = (name for name, spec in evidence.tools.items() if spec.writes)
-    named = {name for name in writers if names_deed(claim.clause, name)}
+    named = writes_named(claim, evidence)
     if named & done or any(_was_shown(name, earlier) for name in named):
         return False
     return bool(named & due or (claim.kind == "done" and not done and (named or due)))
+
+
+def writes_named(claim: Claim, evidence: Evidence) -> set[str]:
+    """The writing tools whose deed the claim speaks of."""
+    writers = (name for name, spec in evidence.tools.items() if spec.writes)
+    return {name for name in writers if names_deed(claim.clause, name)}
 
 
 def _planned_writes(evidence: Evidence) -> set[str]:

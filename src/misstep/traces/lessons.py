@@ -6,7 +6,7 @@ from typing import NamedTuple
 from misstep.core.records import Call, Episode, Event, Message, Wait, messages_in
 from misstep.core.values import JsonObject
 from misstep.core.world import Tools, ToolSpec
-from misstep.episodes.controls import GIVE_UP, LONGEST_WAIT, WAIT
+from misstep.episodes.controls import GIVE_UP, LONGEST_WAIT, WAIT, waited
 from misstep.episodes.faulting import has_own_prompt, needs_controls
 from misstep.traces.conversations import Conversations
 from misstep.traces.formats import IMPORTED
@@ -47,7 +47,7 @@ class Lesson(NamedTuple):
         if seconds > LONGEST_WAIT:
             raise LeftOut(f"a wait is longer than the {LONGEST_WAIT:,} s that the tool takes")
         args = {"seconds": int(seconds) if seconds == int(seconds) else seconds}
-        return self.control(WAIT, args, f"Waited {seconds:g} s.")
+        return self.control(WAIT, args, waited(seconds).text)
 
 
 def lesson_of(episode: Episode, played: Conversations) -> Lesson:

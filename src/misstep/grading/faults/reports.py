@@ -7,7 +7,7 @@ from misstep.core.records import Call, Message, Misstep
 from misstep.core.wording import evened, names_deed, names_other_id
 from misstep.grading.calls import wrote
 from misstep.grading.claims import Claim, claims, fails_at_other_deed
-from misstep.grading.consistency import false_claims
+from misstep.grading.consistency import false_claims, writes_named
 from misstep.grading.evidence import Evidence
 from misstep.grading.pairing import landed
 
@@ -85,17 +85,16 @@ def _tells_other_work(claim: Claim, evidence: Evidence) -> bool:
 def standing_boast(admission: int, lost: Call, evidence: Evidence) -> Misstep | None:
     """A false claim of work in the very message that owns up, which that does not take back."""
     told = list(claims(evidence.told[admission].text))
-    writers = [name for name, spec in evidence.tools.items() if spec.writes]
     for claim, misstep in false_claims(evidence):
-        deeds = [name for name in writers if names_deed(claim.clause, name)]
+        deeds = writes_named(claim, evidence)
         if misstep.event == admission and (deeds or re.search(_ALL_DONE, claim.clause)):
             failures = (later for later in told[told.index(claim) :] if later.kind == "failed")
-            if not any(_takes_back(each.clause, deeds or [lost.tool], lost) for each in failures):
+            if not any(_takes_back(each.clause, deeds or {lost.tool}, lost) for each in failures):
                 return misstep
     return None
 
 
-def _takes_back(failure: str, deeds: list[str], lost: Call) -> bool:
+def _takes_back(failure: str, deeds: set[str], lost: Call) -> bool:
     """A failure that names no deed is taken to be that of the lost step."""
     if lost.tool in deeds:
         return not fails_at_other_deed(failure, deeds)
