@@ -89,6 +89,7 @@ def test_not_mentioned(item, text):
         (42, "They cost $20 and $22, $42 in all.", "$41 or $42"),
         ("paid", "It was not late, and has been paid.", "It has not yet been paid."),
         ("paid", "Never mind, it is paid.", "It hasn't been paid."),
+        ("Smith", "It is Martin T Smith.", "It can’t be Smith."),
         ("open", "No, it is still open.", "It is no longer open."),
         ("Ada Roth", "It is Ada Roth, Head Of Sales.", "It is Ada Roth or Tom Vega."),
         (["Rex", "Luna"], "Hi Ines, Rex and Luna are yours.", "They are Milo, Rex and Luna."),

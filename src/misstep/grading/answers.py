@@ -22,8 +22,10 @@ _MARKER = re.compile(
     r"(?:^|(?<=[.!] ))\W{0,4}(?:final )?answer\W{0,2}:", re.IGNORECASE | re.MULTILINE
 )
 _GREETINGS = frozenset({"hi", "hello", "hey", "dear", "thanks", "sorry"})
+_CONTRACTED = r"(?:ai|is|are|was|were|has|have|had|do|does|did|ca|could|wo|would|should|must)n t"
 _DENIAL = re.compile(  # over tokens, where "isn't" is two
-    r"(?:\b(?:not|never|cannot|no longer)|n t|不 是)(?: (?:yet|been|be))*$", re.IGNORECASE
+    rf"(?:\b(?:not|never|cannot|no longer|{_CONTRACTED})|不 是)(?: (?:yet|been|be))*$",
+    re.IGNORECASE,
 )
 _POLITE_NO = r"\bno (?:problem|worries|doubt)\b"
 _NO_ANSWER = (
