@@ -223,3 +223,11 @@ def test_the_folder_above_the_unpacked_archive_will_do(cli):
     atomic_data(receipt())
     Path("data").rename("gta_dataset")
     assert cli.run("gta/atomic", "--data", ".", "--agent", "reference").outcomes == ["passed"] * 3
+
+
+def test_a_request_with_a_file_is_no_training_data(cli):
+    suite = atomic_data(receipt(), receipt(files=[]))
+    ran = cli.run(*suite, "--agent", "reference", "-o", "attach=on")
+    exported = cli("export", ran.path, "--format", "finetune")
+    assert len(exported.out.splitlines()) == 3
+    assert "Left out 3 episodes: the user attached a file" in exported.err

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.bank import TOOLS, task, write_agent, write_suite
-from support.model_server import call
+from support.model_server import call, completion, turn_of
 from support.traces import did, grade, says, user, write
 
 PAY, WRONG = (call("deposit", account_id="A1", amount=amount) for amount in (5, 6))
@@ -147,3 +147,10 @@ def test_a_trace_is_exported_with_its_own_prompt_or_not_at_all(cli):
     records = cli("export", cli.run(suite, "--agent", "reference").path).out
     again = grade(cli, write("records.jsonl", records), "--suite", suite)
     assert "hold no system prompt" in refusal(cli, again)
+
+
+def test_a_pair_prefers_no_tool_that_has_left_the_pool(cli, server):
+    server.respond = lambda request: completion(["How much?", WRONG, "Paid."][turn_of(request)])
+    talk = {**TASKS[0], "prompt": "Pay money in.", "replies": ["Five. What kinds are on offer?"]}
+    run = cli.run(write_suite([talk]), *server.flags, "--pool", "dynamic", "--top-k", 1)
+    assert "a tool that was not on offer" in refusal(cli, run, "preferences")

@@ -49,6 +49,12 @@ def test_results_of_every_kind(cli, url):
     assert (early["refusal"], late["result"]) == ("unknown_tool", "ok")
 
 
+def test_a_tool_that_appears_later_is_not_known_to_training_data(cli):
+    suite = suite_of([{"mcp": COMMAND}], {"expect": {"calls": [ADD], "match": "includes"}})
+    ran = cli.run(suite, "--agent", scripted(ADD, call("unlock"), call("vault")))
+    assert "does not describe every" in cli.refused("export", ran.path, "--format", "finetune")
+
+
 def test_a_tool_resets_the_server_and_another_shows_its_state(cli, url):
     source = {"mcp": url, "reset": "clear", "state": {"notes": "list_notes"}}
     suite = suite_of([source], {"expect": {"calls": [ADD], "state": {"notes": ["milk"]}}})

@@ -165,3 +165,10 @@ def test_a_traces_results_find_their_calls_by_id(cli):
     write("t.json", json.dumps({"task_id": "C1_task_001", "mode": "P0", "messages": messages}))
     events = cli.run("t.json", "--data", "data", command="grade").only["events"]
     assert [(event["tool"], event["args"]) for event in events[1:]] == list(made.values())
+
+
+def test_only_episodes_without_the_fault_prompt_are_training_data(cli):
+    ran = cli.run("toolmaze/c1", "--data", "data", "--agent", "reference", "--faults", "P0,P1")
+    exported = cli("export", ran.path, "--format", "finetune")
+    assert len(exported.out.splitlines()) == 1
+    assert "Left out 1 episode: the benchmark has its own prompt" in exported.err
