@@ -34,6 +34,7 @@ class ToolReply(Struct, frozen=True):
     call: ToolCall
     text: str
     failed: bool = False
+    attachments: tuple[Attachment, ...] = ()
 
 
 class Reply(Struct):

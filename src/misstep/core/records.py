@@ -50,13 +50,19 @@ def _with_nan_as_null(text: str) -> Json:
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """What one model turn took. `input_tokens` includes the cached ones; `cost` is in USD."""
+    """What one model turn took. `cost` is in USD.
+
+    `input_tokens` includes those read from the prompt cache (`cached_tokens`) and those written to
+    it (`cache_write_tokens`), which in turn include those that are kept for an hour.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     cost: float | None = None
     seconds: float = 0.0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
 
 
 class Attachment(Struct, frozen=True):
