@@ -83,13 +83,13 @@ class Context:
     def functions(self) -> list[Callable[..., Awaitable[str]]]:
         """The tools on offer now, as typed async functions that return the result's text."""
         from misstep.agents.functions import as_function
-        from misstep.models.wire import ToolNames
+        from misstep.models.portable_tools import tool_names
 
         async def text_of(tool: str, args: JsonObject) -> str:
             return (await self.call(tool, args)).text
 
         specs = self._stage.tools()
-        names = ToolNames([spec.name for spec in specs])
+        names = tool_names([spec.name for spec in specs])
         return [as_function(s, names.legal(s.name), partial(text_of, s.name)) for s in specs]
 
     @property

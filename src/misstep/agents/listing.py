@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from misstep.agents.in_text.calls import read_listing
-from misstep.agents.in_text.turns import opening_turns, text_request, without_thinking
+from misstep.agents.in_text.turns import opening_turns, text_request
 from misstep.agents.native import with_model
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models
@@ -27,7 +27,7 @@ COT = (
 
 async def play(rules: str, stage: Stage, _task: Task) -> None:
     reply = await stage.think(text_request(stage, opening_turns(stage), rules))
-    text = without_thinking(reply.text)
+    text = reply.text.strip()
     thought, calls = read_listing(text, {spec.name for spec in stage.tools()})
     if calls := calls or list(reply.calls):  # a server may have parsed them out of the text
         await stage.perform(calls, aside=thought)

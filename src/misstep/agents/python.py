@@ -25,7 +25,7 @@ _OUTAGE_STATUSES = frozenset({401, 402, 403, 408, 429, *range(500, 600)})
 
 
 @asynccontextmanager
-async def start(reference: str, _settings: Settings, _: Models) -> AsyncIterator[Agent]:
+async def start(reference: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
     function = load_agent(reference)
     try:
         inspect.signature(function).bind(None)
@@ -35,7 +35,7 @@ async def start(reference: str, _settings: Settings, _: Models) -> AsyncIterator
     async def play(stage: Stage, _task: Task) -> str | None:
         try:
             async with AsyncExitStack() as stack:
-                answer = function(Context(stage, partial(_open_proxy, loopback, stack)))
+                answer = function(Context(stage, partial(_open_proxy, models, loopback, stack)))
                 answer = await answer if inspect.isawaitable(answer) else answer
         except Exception as error:
             if any(map(_is_outage, _causes(error))):
@@ -47,13 +47,13 @@ async def start(reference: str, _settings: Settings, _: Models) -> AsyncIterator
         yield play
 
 
-def _open_proxy(loopback: Loopback, stack: AsyncExitStack, seat: Seat) -> str:
+def _open_proxy(models: Models, loopback: Loopback, stack: AsyncExitStack, seat: Seat) -> str:
     from misstep.agents.outside.proxy import ModelProxy  # few agents need the web framework
     from misstep.agents.outside.visit import Visit
 
     visit = Visit(seat)
     stack.push_async_callback(visit.close)
-    return stack.enter_context(loopback.hosting(ModelProxy(visit).routes)) + "/v1"
+    return stack.enter_context(loopback.hosting(ModelProxy(visit, models).routes)) + "/v1"
 
 
 def _causes(error: BaseException, depth: int = 0) -> Iterator[BaseException]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 
 from misstep.agents.in_text.steps import Step, read_step
-from misstep.agents.in_text.turns import as_action, opening_turns, text_request, without_thinking
+from misstep.agents.in_text.turns import as_action, opening_turns, text_request
 from misstep.agents.native import with_model
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models, Reply, Said
@@ -45,12 +45,12 @@ async def play(stage: Stage, _task: Task) -> None:
 
 
 def _step_in(reply: Reply, tools: Collection[str]) -> Step:
-    text = without_thinking(reply.text)
+    text = reply.text.strip()
     if reply.calls:  # the server has parsed the call out of the text
         call = reply.calls[0]
         return Step(f"{text}\n{as_action(call.name, call.args)}".strip(), text, call)
-    if not text and reply.text.strip():  # it has only thought
-        return Step(reply.text, "")
+    if not text and reply.reasoning:  # it has only thought
+        return Step(f"Thought: {reply.reasoning}", "")
     return read_step(text, tools)
 
 

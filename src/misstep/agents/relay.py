@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from misstep.agents.stage import Stage
 from misstep.core.chat import Reply, Request, ToolCall, Turn
+from misstep.core.errors import Errored, Rejection
 from misstep.core.records import Actor
 from misstep.core.world import Response, ToolSpec
 
@@ -63,3 +64,9 @@ class Relay:
 
     def give_up(self, reason: str) -> NoReturn:
         self.inner.give_up(reason)
+
+    def abort(self, cause: Errored) -> NoReturn:
+        self.inner.abort(cause)
+
+    def note_refusal(self, refusal: Rejection) -> None:
+        self.inner.note_refusal(refusal)

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import NoReturn, Protocol
 
 from misstep.core.chat import Models, Reply, Request, ToolCall, Turn
+from misstep.core.errors import Errored, Rejection
 from misstep.core.records import Actor, Event
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
@@ -46,6 +47,12 @@ class Stage(Protocol):
     def wait(self, seconds: float) -> None: ...
 
     def give_up(self, reason: str) -> NoReturn: ...
+
+    def abort(self, cause: Errored) -> NoReturn:
+        """End the episode as errored."""
+
+    def note_refusal(self, refusal: Rejection) -> None:
+        """Say that a request of the agent's was refused. That ends it, unless a later one works."""
 
 
 # Plays one episode and returns its closing words, if any. Only `reference` may look at the task.

@@ -83,4 +83,5 @@ class Summary(Struct, kw_only=True):
     causes: list[Cause] = []  # the largest first
     grids: list[Grid] = []
     stopped: str | None = None
+    blocked: int = 0  # how many of the errored episodes a vendor's filter ended
     notes: list[str] = []

@@ -10,6 +10,8 @@ from misstep.analysis import confusions, generalisation, modes, resilience, word
 from misstep.analysis.causes import Failures
 from misstep.analysis.figures import Figures
 from misstep.analysis.records import Counts, Summary, is_complete, model_of, player_name
+from misstep.core.records import BLOCKED
+from misstep.core.values import counted
 from misstep.running.runfile import Row, RunFile
 
 # Each adds to a summary what only some runs have.
@@ -23,6 +25,13 @@ def summarize(run: RunFile) -> Summary:
         modes.keep_apart(summary, with_user, run)
     if summary.missteps:
         summary.causes = failures.causes(run.episodes(outcome="failed"))
+    if summary.episodes.errored:
+        summary.blocked = sum(
+            episode.stop == BLOCKED for episode in run.episodes(outcome="errored")
+        )
+    if summary.blocked:
+        blocked = counted(summary.blocked, "episode")
+        summary.notes.append(f"The vendor blocked {blocked}, counted as errored.")
     if own := failures.agent_success():
         summary.metrics["agent_success"] = own
     for extend in _EXTENSIONS:

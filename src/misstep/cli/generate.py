@@ -34,10 +34,14 @@ class Writers:
     """The endpoint of --model."""
     api_key_env: str | None = None
     """The environment variable that holds its key."""
+    header: tuple[str, ...] = ()
+    """A request header as `NAME=VALUE`, where `${VAR}` is read from the environment. Repeatable."""
     judge_base_url: str | None = None
     """The endpoint of --judge-model."""
     judge_api_key_env: str | None = None
     """The environment variable that holds its key."""
+    judge_header: tuple[str, ...] = ()
+    """A header for the requests to --judge-model. Repeatable."""
 
     def __post_init__(self) -> None:
         if (self.model is None) != (self.judge_model is None):

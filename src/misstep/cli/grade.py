@@ -28,6 +28,8 @@ class Grading:
     """Its endpoint."""
     judge_api_key_env: str | None = None
     """The environment variable that holds its key."""
+    judge_header: tuple[str, ...] = ()
+    """A header for its requests, as with --header. Repeatable."""
     judge_extra: str | None = None
     """More fields for its requests, as a JSON object."""
     base_url: str | None = None
@@ -39,7 +41,7 @@ class Grading:
     retries: int | None = None
     """Retries for each request to the judge."""
     request_timeout: float | None = None
-    """Seconds to wait for one reply of the judge's."""
+    """Seconds of silence after which a request to the judge is given up and sent again."""
     time_limit: float | None = None
     """Seconds for grading one episode."""
     cache: bool | None = None
@@ -69,7 +71,7 @@ def grade(
     """
     if not files:
         raise InputError("name a trace file, a folder of them, or a run file")
-    changes = {k: v for k, v in asdict(grading or Grading()).items() if v is not None}
+    changes = {k: v for k, v in asdict(grading or Grading()).items() if v not in (None, ())}
     changes |= {"options": parse_options(option)} | ({"task": (task,)} if task else {})
     if len(files) == 1 and is_database(files[0]):
         path = run_job(lambda progress: regrade_run(files[0], suite, changes, out, progress))

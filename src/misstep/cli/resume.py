@@ -27,13 +27,19 @@ class Adjustments:
     retries: int | None = None
     """Retries for each model request."""
     request_timeout: float | None = None
-    """Seconds to wait for one model reply."""
+    """Seconds of silence after which a model request is given up and sent again."""
     max_cost: float | None = None
     """A new cap on the whole run's spending, in US dollars."""
     base_url: str | None = None
     """The model's endpoint, if it has moved."""
     api_key_env: str | None = None
     """The environment variable that holds its key."""
+    header: tuple[str, ...] = ()
+    """The model's request headers, in place of the stored ones. Repeatable."""
+    user_header: tuple[str, ...] = ()
+    """The same, for the simulated user."""
+    judge_header: tuple[str, ...] = ()
+    """The same, for the judge."""
 
 
 def resume(
@@ -44,7 +50,7 @@ def resume(
     Args:
         run: The run file.
     """
-    changes = {k: v for k, v in asdict(adjustments or Adjustments()).items() if v is not None}
+    changes = {k: v for k, v in asdict(adjustments or Adjustments()).items() if v not in (None, ())}
     if changes.keys() & {"workers", "scheduler"}:  # either one replaces the stored cluster
         changes |= {name: changes.get(name) or None for name in ("workers", "scheduler")}
     run_job(lambda progress: resume_run(run, changes, progress))

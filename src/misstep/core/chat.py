@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
+from misstep.core.errors import Errored
 from misstep.core.records import Attachment, Refusal, Usage
 from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
@@ -12,11 +13,21 @@ from misstep.core.world import ToolSpec
 Role = Literal["agent", "user", "judge"]
 
 
+class Link(Struct, frozen=True):
+    """An image or file that the vendor is to fetch."""
+
+    url: str
+    media_type: str
+
+
+File = Attachment | Link
+
+
 class Said(Struct, frozen=True):
     """What the other party said to the model."""
 
     text: str
-    attachments: tuple[Attachment, ...] = ()
+    attachments: tuple[File, ...] = ()
 
 
 class ToolCall(Struct, frozen=True):
@@ -34,7 +45,7 @@ class ToolReply(Struct, frozen=True):
     call: ToolCall
     text: str
     failed: bool = False
-    attachments: tuple[Attachment, ...] = ()
+    attachments: tuple[File, ...] = ()
 
 
 class Reply(Struct):
@@ -47,29 +58,89 @@ class Reply(Struct):
     truncated: bool = False
     # The turn in the provider's own form, with the signatures and such that must go back to it.
     echo: list[Any] | None = None
-    whole: JsonObject | None = None  # the response itself, if the request went verbatim
+    finish_reason: str = ""  # in the server's own words
+    notes: tuple[str, ...] = ()  # how the request had to differ from what was asked
+    # For a request that was passed through: the response, and its events if it was streamed.
+    whole: JsonObject | None = None
+    stream: bytes = b""
 
 
 Turn = Said | Reply | ToolReply
 
 
-class Verbatim(Struct, frozen=True):
-    """A request as an outside agent wrote it. A model that is served at `path` gets it whole."""
+class Blocked(Errored):
+    """The vendor's filter stopped a request or its reply. `reply` is whatever had come."""
 
-    path: str
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class JsonFormat(Struct, frozen=True):
+    """A demand that the reply be JSON: any object, or one that fits a schema."""
+
+    schema: JsonObject | None = None
+    name: str = "response"
+    strict: bool = False
+
+
+class Options(Struct, frozen=True):
+    """How a reply is to be made. What is left unset is the server's choice."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    max_tokens: int | None = None
+    reasoning_effort: str | None = None
+    stop: tuple[str, ...] = ()
+    one_call: bool = False  # at most one call in a reply
+    strict_tools: tuple[str, ...] = ()  # those whose schemas the server is to enforce
+    json: JsonFormat | None = None
+
+
+class Proxied(Struct, frozen=True, kw_only=True):
+    """A request as an outside agent wrote it. A model that speaks `format` gets it whole."""
+
+    format: str
     body: JsonObject
+    operation: str = ""  # such as `/count_tokens`; empty when it asks for a reply
+    headers: dict[str, str] = {}
+    query: dict[str, str] = {}
+    forward: Callable[[bytes], None] | None = None  # takes a stream's events as they arrive
+    call_ids: set[str] = set()  # those used in the episode so far; new ones are added
+    # For a model of another format: the hints that it will not get, or why it cannot be asked.
+    dropped: tuple[str, ...] = ()
+    untranslatable: str = ""
+
+
+class Meter(Protocol):
+    """Charges for the tries at a request that gave no reply."""
+
+    def check(self) -> None:
+        """Raise `RunStopped` if the spending cap is reached."""
+
+    def charge(self, usage: Usage) -> Usage:
+        """Charge for what the server counted, and return it with its cost."""
+
+    def reserve(self, estimate: Usage) -> None:
+        """Count a try that the server did not account for towards the spending cap."""
 
 
 class Request(Struct, frozen=True):
     system: str
     turns: Sequence[Turn]
     tools: tuple[ToolSpec, ...] = ()
-    tool_choice: Literal["auto", "required"] | None = None
+    tool_choice: Literal["auto", "required", "none"] | None = None
     seed: int | None = None
     sample: str = ""  # tells repeats apart, so that a cache never passes one off as another
     cache: bool | None = None  # overrides the run's --cache
-    verbatim: Verbatim | None = None
     usable: Callable[[Reply], bool] | None = None  # a reply that fails this is not cached
+    required_tool: str = ""  # with `required`, the one tool that must be called
+    options: Options = Options()  # the run's own settings override these
+    proxied: Proxied | None = None
+    meter: Meter | None = None
 
 
 class Model(Protocol):

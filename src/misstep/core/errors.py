@@ -36,7 +36,19 @@ class Unreachable(Errored):
     """A model gave no usable reply, even after retries."""
 
 
-class ContextFull(Exception):
+class Rejection(Exception):
+    """A model's server refused one request. `response` is its status and body, for the proxy."""
+
+    def __init__(self, message: object, response: tuple[int, str] | None = None) -> None:
+        super().__init__(message)
+        self.response = response
+
+
+class Refused(Rejection, Errored):
+    """The request was refused for a reason that sending it again would not cure."""
+
+
+class ContextFull(Rejection):
     """The conversation no longer fits the model's context."""
 
 

@@ -29,6 +29,7 @@ Category = Literal[
 Refusal = Literal["unknown_tool", "invalid_arguments", "malformed", "cut_off", "blocked"]
 
 NO_FAULT = "P0"
+BLOCKED = "blocked"  # the stop of an episode that a vendor's filter ended
 
 
 def parsed(text: str, plain: bool) -> Json:
@@ -94,6 +95,8 @@ class _Event(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
     offered: tuple[str, ...] | None = None  # set when the tools on offer have changed
     attachments: tuple[Attachment, ...] = ()
     source: int | None = None
+    finish_reason: str = ""  # why the model's reply ended, in the server's own words
+    prompt_cut: bool = False  # the server read only part of the prompt for this turn
 
     @property
     def kind(self) -> str:
@@ -199,6 +202,7 @@ class Episode(Struct, kw_only=True):
     tags: dict[str, str] = {}
     weights: dict[str, float] = {}  # for a pooled metric, the count that its value is a share of
     details: dict[str, Any] = {}  # a suite's or a reader's own data, under its own name
+    notes: list[str] = []  # how its models' requests had to differ from what was asked
 
 
 def calls_in(events: Iterable[Event]) -> Iterator[tuple[int, Call]]:

@@ -68,13 +68,15 @@ class Settings:
     retries: int = 5
     """Retries for each model request."""
     request_timeout: float = 300
-    """Seconds to wait for one model reply."""
+    """Seconds of silence after which a model request is given up and sent again."""
     cache: bool = False
     """Reuse stored model replies."""
     base_url: str | None = None
     """The endpoint of the agent's model."""
     api_key_env: str | None = None
     """The environment variable that holds its key."""
+    header: tuple[str, ...] = ()
+    """A request header as `NAME=VALUE`, where `${VAR}` is read from the environment. Repeatable."""
     temperature: float | None = None
     """The agent's sampling temperature."""
     max_tokens: int | None = None
@@ -89,6 +91,8 @@ class Settings:
     """Its endpoint."""
     user_api_key_env: str | None = None
     """The environment variable that holds its key."""
+    user_header: tuple[str, ...] = ()
+    """A header for its requests, as with --header. Repeatable."""
     user_extra: JsonText = None
     """More fields for its requests, as a JSON object."""
     judge_model: str | None = None
@@ -97,6 +101,8 @@ class Settings:
     """Its endpoint."""
     judge_api_key_env: str | None = None
     """The environment variable that holds its key."""
+    judge_header: tuple[str, ...] = ()
+    """A header for its requests, as with --header. Repeatable."""
     judge_extra: JsonText = None
     """More fields for its requests, as a JSON object."""
     data: str | None = None

@@ -52,6 +52,7 @@ async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
             began = time.perf_counter()
             ending = await _perform(scene, cast, episode)
             episode.metrics["latency"] = round(time.perf_counter() - began - scene.lost_seconds, 4)
+            episode.notes = list(scene.notes)
             states = States(start, world.state)
     except Errored as error:
         ending = Ending("error", str(error), error)

@@ -1,20 +1,24 @@
 """One episode in play, under the usual rules. A suite with other rules subclasses `Scene`."""
 
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from misstep.core.chat import Models, Reply, Request, ToolCall, Turn
-from misstep.core.errors import ContextFull, Errored, InputError, RunStopped
+from misstep.core.chat import Blocked, Models, Reply, Request, ToolCall, Turn
+from misstep.core.errors import ContextFull, Errored, InputError, Rejection, RunStopped
 from misstep.core.identity import by_identity
-from misstep.core.records import Actor, Call, Event, Message, Wait
+from misstep.core.reasoning import joined, split_reasoning
+from misstep.core.records import BLOCKED, Actor, Call, Event, Message, Wait
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task, Ticket
 from misstep.core.values import counted, well_formed
 from misstep.core.world import Response, Tools, ToolSpec, World, failed
 from misstep.episodes.controls import operate
+from misstep.models.truncation import ADVICE, PromptWatch
 
 MOST_WAITS = 10_000  # a wait is no turn and takes no time, so nothing else would end a loop of them
 
@@ -50,6 +54,13 @@ def _by_actor(tools: Tools) -> dict[Actor, tuple[ToolSpec, ...]]:
     return {actor: tuple(s for s in tools.values() if s.actor == actor) for actor in actors}
 
 
+def _ending_for(error: Exception, actor: Actor) -> Ending:
+    """How a failed model request ends the episode. Only a full context is the agent's doing."""
+    if isinstance(error, ContextFull):
+        return Ending("context_limit", str(error), None if actor == "agent" else Errored(error))
+    return Ending(BLOCKED if isinstance(error, Blocked) else "error", str(error), error)
+
+
 class Scene:
     """Records what the players do, and ends the episode when the rules say so."""
 
@@ -65,6 +76,10 @@ class Scene:
         self.lost_seconds = 0.0  # spent on retries and in queues
         self._thoughts: dict[Actor, Reply] = {}
         self._offered: tuple[ToolSpec, ...] = ()
+        self.notes: dict[str, None] = {}  # for the episode, in order and without repeats
+        self._prompts: dict[Actor, PromptWatch] = defaultdict(PromptWatch)
+        self._cut: set[Actor] = set()  # the parties whose latest prompt was cut short
+        self._unanswered: Rejection | None = None  # an outside agent's latest request, if refused
 
     async def open(self) -> None:
         """Whatever comes before the agent's first turn."""
@@ -92,12 +107,23 @@ class Scene:
         self.end("finished")
 
     def end(self, stop: str, error: str | None = None, cause: Exception | None = None) -> NoReturn:
-        """End the episode. The first ending stands, even if the agent's code swallows it."""
+        """End the episode. The first ending stands, even if the agent's code swallows it.
+
+        An agent that stops with its last request refused has stopped because of that.
+        """
         if self.ending is None:
+            if self._unanswered and cause is None:
+                stop, error, cause = astuple(_ending_for(self._unanswered, "agent"))
             for actor in list(self._thoughts):
                 self._keep_thought(actor)
             self.ending = Ending(stop, error, cause)
         raise Ended
+
+    def abort(self, cause: Errored) -> NoReturn:
+        self.end("error", str(cause), cause)
+
+    def note_refusal(self, refusal: Rejection) -> None:
+        self._unanswered = refusal
 
     def require_open(self) -> None:
         if self.ending:
@@ -107,7 +133,13 @@ class Scene:
         event.turn, event.time = self.turn, self.world.clock.elapsed
         if thought := self._thoughts.pop(event.actor, None):
             event.usage, event.reasoning = thought.usage, thought.reasoning
-            event.truncated = thought.truncated
+            event.truncated, event.finish_reason = thought.truncated, thought.finish_reason
+            event.prompt_cut = event.actor in self._cut
+        if event.actor == "agent" and isinstance(event, Message):
+            # An outside agent may hand on its model's words as they came.
+            inline, event.text = split_reasoning(event.text)
+            if inline not in event.reasoning:
+                event.reasoning = joined(event.reasoning, inline)
         if event.actor == "agent" and (offer := self.tools()) is not self._offered:
             if offer != self._offered:
                 event.offered = tuple(spec.name for spec in offer)
@@ -141,15 +173,30 @@ class Scene:
         self.waiting = (f"the {actor}'s model", began)
         try:
             reply = await (await self.setup.models.get(actor)).complete(request)
-        except ContextFull as error:
-            self.end("context_limit", str(error), None if actor == "agent" else Errored(error))
-        except (Errored, RunStopped, InputError) as error:
-            self.end("error", str(error), error)
+        except (Errored, ContextFull, RunStopped, InputError) as error:
+            if request.proxied and isinstance(error, Rejection):  # the agent may recover
+                self.waiting, self._unanswered = None, error
+                raise
+            if isinstance(error, Blocked):
+                self._keep_thought(actor)
+                self._thoughts[actor] = error.reply
+            self.end(*astuple(_ending_for(error, actor)))
         self.waiting = None
         self.lost_seconds += max(0.0, time.monotonic() - began - reply.usage.seconds)
         self._keep_thought(actor)
-        self._thoughts[actor] = reply
+        self._take_reply(request, reply, actor)
         return reply
+
+    def _take_reply(self, request: Request, reply: Reply, actor: Actor) -> None:
+        self._thoughts[actor] = reply
+        self._cut.discard(actor)
+        if actor == "agent":
+            self._unanswered = None
+        if reply.notes:
+            self.notes |= dict.fromkeys(reply.notes)
+        if self._prompts[actor].was_cut(request, reply):
+            self._cut.add(actor)
+            self.notes[f"The server cut the {actor}'s prompt short; {ADVICE}."] = None
 
     def _keep_thought(self, actor: Actor) -> None:
         """A turn that led to no event still cost something."""

@@ -1,11 +1,11 @@
 """Stored model replies, shared between runs."""
 
-import os
 import sqlite3
 
 import msgspec
+from msgspec.structs import replace
 
-from misstep.core.chat import Model, Reply, Request, Turn
+from misstep.core.chat import Model, Reply, Request
 from misstep.core.errors import InputError
 from misstep.core.values import digest
 from misstep.home import cache_folder
@@ -17,18 +17,14 @@ class Cached:
 
     def __init__(self, inner: Model, endpoint: Endpoint, by_default: bool) -> None:
         self.inner, self.by_default = inner, by_default
-        # The address may come from the environment, and two servers may use one model name.
-        addresses = {k: v for k, v in os.environ.items() if k.endswith("_BASE_URL")}
-        asked = msgspec.structs.replace(endpoint, key_env=None, retries=0, timeout=0)
-        self._identity = digest([asked, None if endpoint.base_url else addresses])
+        self._identity = digest(replace(endpoint, key_env=None, retries=0, timeout=0))
         self._store: sqlite3.Connection | None = None
 
     async def complete(self, request: Request) -> Reply:
         if not (self.by_default if request.cache is None else request.cache):
             return await self.inner.complete(request)
         store = self._store = self._store or _open_store()
-        turns = [_without_usage(turn) for turn in request.turns]
-        key = digest([self._identity, msgspec.structs.replace(request, turns=turns, usable=None)])
+        key = digest([self._identity, _as_key(request)])
         if row := store.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone():
             return msgspec.json.decode(row[0], type=Reply)
         reply = await self.inner.complete(request)
@@ -41,8 +37,12 @@ class Cached:
             self._store.close()
 
 
-def _without_usage(turn: Turn) -> object:
-    return (turn.text, turn.calls, turn.echo) if isinstance(turn, Reply) else turn
+def _as_key(request: Request) -> object:
+    """What of a request decides its reply."""
+    turns = [(t.text, t.calls, t.echo) if isinstance(t, Reply) else t for t in request.turns]
+    own = request.proxied
+    written = own and (own.format, own.operation, own.body, own.forward is not None)
+    return replace(request, turns=turns, usable=None, proxied=None), written
 
 
 def _open_store() -> sqlite3.Connection:

@@ -14,8 +14,17 @@ from misstep.core.settings import Settings
 from misstep.core.values import decode
 from misstep.models.addresses import is_web_address
 
+# For each provider, the variable that may name another address than its vendor's.
+URL_VARIABLES = {
+    **dict.fromkeys(("openai", "openai-chat", "openai-responses"), "OPENAI_BASE_URL"),
+    "anthropic": "ANTHROPIC_BASE_URL",
+    "gemini": "GOOGLE_GEMINI_BASE_URL",
+}
+
 
 class Endpoint(Struct, frozen=True):
+    """A role's model. With no `base_url`, it is at its vendor's own address."""
+
     provider: str
     name: str
     role: Role = "agent"
@@ -27,6 +36,7 @@ class Endpoint(Struct, frozen=True):
     extra: dict[str, Any] = {}
     retries: int = 5
     timeout: float = 300
+    headers: tuple[str, ...] = ()  # as the user wrote them
 
     @property
     def label(self) -> str:
@@ -48,8 +58,12 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
     if not name and provider != "local":
         raise InputError(f"{model!r} names no model; write {provider}/NAME")
     url, key_env = getattr(settings, f"{prefix}base_url"), getattr(settings, f"{prefix}api_key_env")
-    if url is None and settings.model.partition("/")[0] in (provider, "local"):
+    headers = getattr(settings, f"{prefix}header")
+    agents_vendor = settings.model.partition("/")[0]
+    if url is None and _vendor(agents_vendor) in (_vendor(provider), "local"):
         url, key_env = settings.base_url, key_env or settings.api_key_env
+        headers = headers or settings.header
+    url = url or os.environ.get(URL_VARIABLES.get(provider, "")) or None
     agent = role == "agent"
     return Endpoint(
         provider,
@@ -63,7 +77,13 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
         _extra_fields(getattr(settings, f"{prefix}extra")),
         settings.retries,
         settings.request_timeout,
+        tuple(headers),
     )
+
+
+def _vendor(provider: str) -> str:
+    """Providers that differ only in their format share an address."""
+    return URL_VARIABLES.get(provider, provider)
 
 
 def _extra_fields(text: str | None) -> dict[str, Any]:

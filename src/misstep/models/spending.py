@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from misstep.core.chat import Model, Reply, Request
 from misstep.core.errors import RunStopped
+from misstep.core.records import Usage
 from misstep.models.prices import Price
 
 
@@ -29,8 +30,41 @@ class Metered:
 
     async def complete(self, request: Request) -> Reply:
         self.budget.check()
-        reply = await self.inner.complete(request)
-        if self.price and reply.usage.cost is None:
-            reply.usage = replace(reply.usage, cost=self.price(reply.usage))
-        self.budget.spent += reply.usage.cost or 0.0
+        tries = _FailedTries(self)
+        reply = await self.inner.complete(replace(request, meter=tries))
+        if self.budget.cap is not None:
+            self._require_counts(reply.usage)
+        reply.usage = self.charge(reply.usage)
+        if tries.cost:
+            reply.usage = replace(reply.usage, cost=(reply.usage.cost or 0.0) + tries.cost)
         return reply
+
+    def charge(self, usage: Usage) -> Usage:
+        """A stated cost of nothing gives way to a known price, since gateways state only theirs."""
+        if self.price and not usage.cost:
+            usage = replace(usage, cost=self.price(usage))
+        self.budget.spent += usage.cost or 0.0
+        return usage
+
+    def _require_counts(self, usage: Usage) -> None:
+        is_counted = usage.input_tokens or usage.output_tokens or usage.cost is not None
+        if not is_counted and self.price and self.price(Usage(1, 1)):
+            raise RunStopped("the server reports no token counts, so --max-cost cannot be enforced")
+
+
+class _FailedTries:
+    """The `Meter` of one request. What it is charged joins the cost of the reply in the end."""
+
+    def __init__(self, model: Metered) -> None:
+        self.model, self.cost = model, 0.0
+
+    def charge(self, usage: Usage) -> Usage:
+        usage = self.model.charge(usage)
+        self.cost += usage.cost or 0.0
+        return usage
+
+    def reserve(self, estimate: Usage) -> None:
+        self.model.charge(estimate)
+
+    def check(self) -> None:
+        self.model.budget.check()

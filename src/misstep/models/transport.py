@@ -1,9 +1,9 @@
-"""Posting JSON to one address, within a time limit, and trying again after a passing failure."""
+"""Posting to a model's server, reading its answer, and trying again after a passing failure."""
 
 import asyncio
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import NamedTuple, Self, TypeVar
 
 import aiohttp
@@ -12,45 +12,51 @@ from yarl import URL
 from misstep.core.errors import Errored, RunStopped, Unreachable
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, encode, shorten
-from misstep.models.addresses import proxy_for
+from misstep.models.addresses import proxy_for, tls_context
 from misstep.models.failures import Transient, passing_failure
+from misstep.models.sse import Event, EventParser
 from misstep.models.throttle import Throttle
 
 T = TypeVar("T")
 
-FIRST_BACKOFF = 0.25
-LONGEST_BACKOFF = 30.0
+# Seconds before each retry; the last repeats. Five of the second kind outlast a one-minute limit.
+BACKOFF = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
+BUSY_BACKOFF = (0.25, 2.0, 8.0, 25.0, 30.0)
 FREE_THROTTLES = 20
 LONGEST_ANSWER = 64 * 2**20
 
-_SHORTEST_KEY = 6  # hiding anything shorter would mangle ordinary text
+_SHORTEST_SECRET = 6  # hiding anything shorter would mangle ordinary text
 
 
 class Answer(NamedTuple):
-    response: aiohttp.ClientResponse
+    status: int
+    headers: Mapping[str, str]
     payload: bytes
     seconds: float
+    streamed: bool = False  # the payload is events, each of which was handed over as it came
 
-    def text(self, key: str) -> str:
-        """The start of the body, fit for an error message."""
-        text = self.payload[:20_000].decode(errors="replace")
-        return text.replace(key, "[key]") if len(key) >= _SHORTEST_KEY else text
+
+def masked(payload: bytes, secrets: Iterable[str]) -> str:
+    """The start of a body, fit for an error message."""
+    text = payload[:100_000].decode(errors="replace")
+    for secret in secrets:
+        text = text.replace(secret, "[key]") if len(secret) >= _SHORTEST_SECRET else text
+    return text
 
 
 class Transport:
-    """`label` names the server in errors."""
+    """Connections to one server, which `label` names in errors. `timeout` is of silence."""
 
-    def __init__(
-        self, label: str, url: URL, headers: Mapping[str, str], timeout: float, retries: int
-    ) -> None:
-        self.label, self.url, self.timeout, self.retries = label, url, timeout, retries
-        self._throttle = Throttle()
+    def __init__(self, label: str, url: str, timeout: float, retries: int) -> None:
+        self.label, self.timeout, self.retries = label, timeout, retries
+        self._proxy, self._throttle = proxy_for(url), Throttle()
+        secure = url.startswith("https:") or (self._proxy or "").startswith("https:")
+        # Headers go with each request, since the session's would be sent to a proxy as well.
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            headers={"Content-Type": "application/json", **headers},
-            timeout=aiohttp.ClientTimeout(total=timeout),
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls_context() if secure else True),
+            timeout=aiohttp.ClientTimeout(total=None, connect=timeout, sock_read=timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=proxy_for(str(url)),
+            proxy=self._proxy,
         )
 
     async def __aenter__(self) -> Self:
@@ -59,17 +65,17 @@ class Transport:
     async def __aexit__(self, *_: object) -> None:
         await self._http.close()
 
-    async def post(self, body: bytes, read: Callable[[Answer], T]) -> T:
-        """What `read` makes of the answer. If it raises `Transient`, the body is sent again."""
+    async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """The attempt's result. It is made again while it raises `Transient` and retries last."""
         throttle, retries, free = self._throttle, 0, FREE_THROTTLES
         successes = throttle.successes
         while True:
             era = await throttle.enter()
             try:
-                result = read(await self._send(body))
+                result = await attempt()
             except Transient as error:
                 problem = error
-                if error.throttled:
+                if error.busy:
                     throttle.narrow(era)
             else:
                 throttle.widen()
@@ -78,30 +84,81 @@ class Transport:
                 throttle.leave()
             if retries >= self.retries:
                 raise Unreachable(f"{problem} (tried {retries + 1}×)")
-            backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2**retries)
-            if problem.throttled and throttle.successes > successes and free:
+            waits = BUSY_BACKOFF if problem.busy else BACKOFF
+            backoff = waits[min(retries, len(waits) - 1)]
+            if problem.busy and throttle.successes > successes and free:
                 free -= 1  # others are getting through, so this is congestion, not an outage
             else:
                 retries += 1
             successes = throttle.successes
-            await asyncio.sleep(max(problem.wait, backoff) + random.uniform(0, backoff / 2))
+            await asyncio.sleep(max(problem.wait, backoff) + random.uniform(0, min(backoff, 8) / 2))
 
-    async def _send(self, body: bytes) -> Answer:
-        began = time.perf_counter()
+    async def post(
+        self,
+        url: URL,
+        body: bytes,
+        headers: Mapping[str, str],
+        on_event: Callable[[Event], None] | None = None,
+    ) -> Answer:
+        """One try. If the answer is a stream, `on_event` gets each of its events."""
+        began, response = time.perf_counter(), None
         try:
-            response = await self._http.post(self.url, data=body, allow_redirects=False)
-            payload = await read_body(response, LONGEST_ANSWER)
-        except TimeoutError:
-            raise Transient(f"{self.label} sent no reply in {self.timeout:g} s") from None
-        except aiohttp.ClientError as error:
-            cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-            raise Transient(f"cannot reach {self.label} at {self.url.origin()}: {cause}") from None
+            response = await self._http.post(url, data=body, headers=headers, allow_redirects=False)
+            events = _EventFeed(on_event if response.status == 200 else None)
+            payload = await read_body(response, LONGEST_ANSWER, events.add)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._failure(error, url, answered=response is not None) from None
         if payload is None:
             raise Errored(f"{self.label} sent more than the limit of {LONGEST_ANSWER // 2**20} MB")
-        return Answer(response, payload, time.perf_counter() - began)
+        streamed = events.close()
+        seconds = time.perf_counter() - began
+        return Answer(response.status, response.headers, payload, seconds, streamed)
+
+    def _failure(self, error: Exception, url: URL, answered: bool) -> Exception:
+        where = f"{self.label} at {url.origin()}"
+        if self._proxy:
+            where += f", through the proxy {URL(self._proxy).origin()}"
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return RunStopped(
+                f"the certificate of {where} is not trusted ({error.certificate_error}); if your "
+                "network inspects TLS, set SSL_CERT_FILE to the file with its authority"
+            )
+        if isinstance(error, aiohttp.ClientHttpProxyError) and error.status in (403, 407):
+            return RunStopped(
+                f"cannot reach {where}, which answered {error.status} {error.message}"
+            )
+        if isinstance(error, aiohttp.SocketTimeoutError):
+            return Transient(f"{self.label} was silent for {self.timeout:g} s", abandoned=True)
+        cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
+        if answered:
+            return Transient(f"the reply of {self.label} broke off: {cause}", abandoned=True)
+        return Transient(f"cannot reach {where}: {str(cause) or 'no connection in time'}")
 
 
-async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
+class _EventFeed:
+    """Hands a body's events on, unless it is plain JSON. Servers mislabel both kinds."""
+
+    def __init__(self, on_event: Callable[[Event], None] | None) -> None:
+        self._on_event = on_event
+        self._parser: EventParser | None = None
+
+    def add(self, chunk: bytes) -> None:
+        if self._on_event and not self._parser and (start := chunk.lstrip()[:1]):
+            self._parser = None if start in b"{[<" else EventParser()
+            self._on_event = self._on_event if self._parser else None
+        if self._on_event and self._parser:
+            for event in self._parser.feed(chunk):
+                self._on_event(event)
+
+    def close(self) -> bool:
+        """Whether the body was a stream. Its last event may lack the blank line."""
+        self.add(b"\n\n")
+        return self._parser is not None
+
+
+async def read_body(
+    response: aiohttp.ClientResponse, limit: int, on_chunk: Callable[[bytes], None] | None = None
+) -> bytes | None:
     """None if it has more than `limit` bytes once inflated. Either way the connection is freed."""
     chunks, size = [], 0
     try:
@@ -109,6 +166,8 @@ async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes | Non
             if (size := size + len(chunk)) > limit:
                 return None
             chunks.append(chunk)
+            if on_chunk:
+                on_chunk(chunk)
     finally:
         response.release()
     return b"".join(chunks)
@@ -119,13 +178,14 @@ async def post_json(
 ) -> bytes:
     """One request to a service that is not a chat model. A refusal raises `RunStopped`."""
 
-    def read(answer: Answer) -> bytes:
-        if (status := answer.response.status) == 200:
+    async def attempt() -> bytes:
+        sent = {"content-type": "application/json", **headers}
+        answer = await transport.post(URL(url), encode(body), sent)
+        if answer.status == 200:
             return answer.payload
-        text = answer.text(key)
-        cause = f"{label} answered {status}: {shorten(' '.join(text.split()), 300)}"
-        raise passing_failure(status, text, answer.response.headers, cause) or RunStopped(cause)
+        text = masked(answer.payload, [key])
+        cause = f"{label} answered {answer.status}: {shorten(' '.join(text.split()), 300)}"
+        raise passing_failure(answer.status, text, answer.headers, cause) or RunStopped(cause)
 
-    limits = settings.request_timeout, settings.retries
-    async with Transport(label, URL(url), headers, *limits) as transport:
-        return await transport.post(encode(body), read)
+    async with Transport(label, url, settings.request_timeout, settings.retries) as transport:
+        return await transport.retrying(attempt)

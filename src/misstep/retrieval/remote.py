@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import msgspec
 
 from misstep.core.errors import InputError
+from misstep.core.headers import read_headers
 from misstep.core.settings import Settings
 from misstep.core.values import digest
-from misstep.models.client import address_of
 from misstep.models.endpoint import Endpoint, checked_url, read_key
+from misstep.models.providers import OPENAI, address_of, bearer
 from misstep.models.transport import post_json
 
-_OPENAI = "https://api.openai.com/v1"
 _MOST_CHARACTERS = 8000
 
 
@@ -30,17 +30,18 @@ class RemoteModel:
 
     def __init__(self, name: str, settings: Settings) -> None:
         own_url = settings.options.get("embeddings_url")
-        shares = not own_url and settings.model.partition("/")[0] in ("openai", "local")
+        shares = not own_url and settings.model.startswith(("openai", "local"))
         url, key_env = (settings.base_url, settings.api_key_env) if shares else (own_url, None)
-        url = checked_url(url or os.environ.get("OPENAI_BASE_URL") or _OPENAI)
+        url = checked_url(url or os.environ.get("OPENAI_BASE_URL") or OPENAI)
         endpoint = Endpoint("openai", name, key_env=key_env)
-        self._key = read_key(endpoint, ("OPENAI_API_KEY",), required=url.startswith(_OPENAI))
+        self._key = read_key(endpoint, ("OPENAI_API_KEY",), required=url.startswith(OPENAI))
+        self._headers = read_headers(settings.header if shares else (), "--header")
         self.url = str(address_of(url, "/embeddings"))
         self.name, self.settings, self.identity = name, settings, digest([self.url, name])
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         body = {"model": self.name, "input": [text[:_MOST_CHARACTERS] or " " for text in texts]}
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        headers = bearer(self._key) | self._headers
         label = f"the embedding model openai/{self.name}"
         payload = await post_json(label, self.url, body, headers, self._key, self.settings)
         try:

@@ -13,6 +13,7 @@ from misstep.episodes.suite import States, Suite
 from misstep.grading import conduct, recovery, retrieval, satisfaction
 from misstep.grading.lineup import recorded_route
 from misstep.grading.metrics import effort_metrics
+from misstep.models.truncation import ADVICE
 
 # What is graded on every suite, after the suite's own checks.
 AMENDMENTS = (recovery.amend, conduct.amend, retrieval.amend, satisfaction.amend)
@@ -79,6 +80,9 @@ class Assessor:
             episode.outcome, episode.details["ungraded"] = "ungraded", grade.ungraded
             return
         failures = {name: failure for name, failure in grade.checks.items() if failure}
+        if failures and any(event.prompt_cut for event in episode.events):
+            episode.outcome, episode.error = "errored", f"the server cut a prompt short; {ADVICE}"
+            return
         episode.outcome = "failed" if failures else "passed"
         episode.checks = [
             Verdict(name, failure is None, failure.reason if failure else "")

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from misstep import plugins
 from misstep.agents.stage import AgentFactory
-from misstep.core.errors import InputError, Unreachable, unknown
+from misstep.core.errors import InputError, Refused, Unreachable, unknown
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import Ticket
@@ -27,7 +27,7 @@ class Work(NamedTuple):
 
 class Done(NamedTuple):
     episode: Episode
-    outage: bool  # it errored because its model could not be reached
+    outage: bool  # it errored because its model could not be reached, or refused it
 
 
 class Crew(Protocol):
@@ -49,7 +49,7 @@ class LocalCrew:
             if (episode := work.played.get(ticket)) is None:
                 episode, states, cause = await play(task, ticket, self.cast)
             await self.assessor.assess(task, episode, states)
-            keep(Done(episode, isinstance(cause, Unreachable)))
+            keep(Done(episode, isinstance(cause, Unreachable | Refused)))
 
         await for_each(work.tickets, run_one, min(work.at_once, len(work.tickets)))
 

@@ -12,7 +12,7 @@ from misstep.running.progress import Progress
 from misstep.running.runfile import RunFile
 from misstep.running.scheduler import concurrency
 
-OUTAGE_STREAK = 50  # episodes in a row that could not reach their model
+OUTAGE_STREAK = 50  # episodes in a row that got no reply from their model
 
 
 class Recorder:
@@ -41,8 +41,10 @@ class Recorder:
 
     def _keep(self, done: Done) -> None:
         self.run.save(done.episode)
+        if self.run.header.take_notes(done.episode.notes):
+            self.run.save_header()
         self._progress.advance(done.episode)
         self._outages = self._outages + 1 if done.outage else 0
         if self._outages >= OUTAGE_STREAK:
             last = done.episode.error
-            raise RunStopped(f"{self._outages} episodes in a row met an outage: {last}")
+            raise RunStopped(f"{self._outages} episodes in a row got no reply: {last}")

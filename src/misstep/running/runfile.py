@@ -87,7 +87,7 @@ class RunFile:
             path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(partial)) as db:
                 db.executescript(f"BEGIN; {_SCHEMA}")
-                db.execute("INSERT INTO run VALUES (?)", (_text(header),))
+                db.execute("INSERT INTO run VALUES (?)", (_text(header.storable()),))
                 rows = ((task, *fingerprint) for task, fingerprint in tasks.items())
                 db.executemany("INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?)", rows)
                 db.commit()
@@ -137,7 +137,7 @@ class RunFile:
 
     def save_header(self) -> None:
         with self._storing():
-            self._db.execute("UPDATE run SET header = ?", (_text(self.header),))
+            self._db.execute("UPDATE run SET header = ?", (_text(self.header.storable()),))
 
     def add_task(self, task: str, fingerprint: Fingerprint) -> None:
         with self._storing():

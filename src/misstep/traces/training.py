@@ -11,7 +11,9 @@ from misstep.core.faults import hinted_wait
 from misstep.core.records import Call, Episode, Event, Message, calls_in
 from misstep.core.values import JsonObject, counted, encode
 from misstep.core.world import ToolSpec
-from misstep.models.wire import ToolNames, given
+from misstep.models.formats.base import given
+from misstep.models.formats.openai_chat import write_tool
+from misstep.models.portable_tools import PortableTools
 from misstep.traces.conversations import Conversations, turn_start
 from misstep.traces.formats import Export
 from misstep.traces.lessons import LeftOut, Lesson, lesson_of
@@ -95,14 +97,16 @@ def _due(repair: JsonObject, episode: Episode, at: int, lesson: Lesson) -> Event
 
 
 def _conversation(instructions: str, events: list[Event], specs: list[ToolSpec]) -> JsonObject:
-    """These events and the tools on offer, under names that every model takes."""
-    names = ToolNames([spec.name for spec in specs])
-    events = [replace(e, tool=names.legal(e.tool)) if isinstance(e, Call) else e for e in events]
-    functions = [
-        {"name": names.legal(s.name), "description": s.description, "parameters": s.parameters}
-        for s in specs
-    ]
+    """These events and the tools on offer, under the names and schemas that a model is given."""
+    tools = PortableTools(specs)
+
+    def as_seen(event: Event) -> Event:
+        if not isinstance(event, Call):
+            return event
+        args = tools.legal_args(event.tool, event.args)
+        return replace(event, tool=tools.names.legal(event.tool), args=args)
+
     return given(
-        messages=openai_messages(instructions, events),
-        tools=[{"type": "function", "function": function} for function in functions] or None,
+        messages=openai_messages(instructions, list(map(as_seen, events))),
+        tools=[write_tool(spec, strict=False) for spec in tools.specs] or None,
     )

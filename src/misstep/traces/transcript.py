@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from misstep.core.reasoning import split_reasoning
 from misstep.core.records import Call, Episode, Event, Message, Refusal, Usage
 from misstep.core.values import Json, JsonObject, shorten, type_name
 from misstep.core.world import ToolSpec
@@ -83,6 +84,8 @@ class Transcript:
             self._reasoning.append(reasoning)
 
     def say(self, text: str) -> None:
+        inline, text = split_reasoning(text)
+        self.think(inline)
         if not text.strip():
             return
         if self._spoken and isinstance(last := self._spoken[-1], Message):

@@ -5,7 +5,8 @@ from importlib import metadata
 
 from misstep.core.records import Episode, Event
 from misstep.core.values import JsonObject, encode
-from misstep.models.wire import given
+from misstep.models.formats.base import given
+from misstep.models.formats.openai_chat import write_call, write_result, write_turn
 from misstep.traces import marks
 from misstep.traces.conversations import Conversations, Turn, arguments_of, turns_of
 from misstep.traces.formats import Export
@@ -36,17 +37,14 @@ def openai_messages(instructions: str, events: list[Event]) -> list[JsonObject]:
 
 
 def _openai_turn(turn: Turn) -> Iterator[JsonObject]:
-    if not turn.calls:
-        yield {"role": "user" if turn.actor == "user" else "assistant", "content": turn.text}
+    if turn.actor == "user":
+        yield {"role": "user", "content": turn.text}
         return
-    calls = [
-        {"id": key, "type": "function", "function": {"name": c.tool, "arguments": arguments_of(c)}}
-        for key, c in turn.calls.items()
-    ]
-    yield {"role": "assistant", "content": turn.text or None, "tool_calls": calls}
+    calls = [write_call(key, call.tool, arguments_of(call)) for key, call in turn.calls.items()]
+    yield write_turn(turn.text, calls)
     for key, call in turn.calls.items():
         if call.result is not None:
-            yield {"role": "tool", "tool_call_id": key, "content": call.result}
+            yield write_result(key, call.result)
 
 
 def export_atif(run: Export) -> Iterator[bytes]:

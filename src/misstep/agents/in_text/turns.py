@@ -1,6 +1,5 @@
 """What a text agent sends to its model, and the part of the reply that counts."""
 
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -11,9 +10,6 @@ from misstep.core.chat import Reply, Request, Said, Turn
 from misstep.core.records import Call, Message
 from misstep.core.values import JsonObject, encode
 from misstep.core.world import ToolSpec
-
-# A chat template may supply the opening tag, and a reply may be cut off before the closing one.
-_THINKING = re.compile(r"\A(?:.*?</think(?:ing)?>|\s*<think(?:ing)?>.*)", re.DOTALL)
 
 
 def text_request(stage: Stage, turns: Sequence[Turn], rules: str) -> Request:
@@ -44,7 +40,3 @@ def opening_turns(stage: Stage) -> list[Turn]:
 
 def as_action(tool: str, args: JsonObject) -> str:
     return f"Action: {tool}\nAction Input: {encode(args).decode()}"
-
-
-def without_thinking(text: str) -> str:
-    return _THINKING.sub("", text).strip()

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
-from typing import IO
+from typing import IO, NamedTuple
 
 from misstep.agents.outside.endpoint import talking
 from misstep.agents.outside.hosting import hosted
@@ -22,6 +22,7 @@ from misstep.core.errors import InputError, Unreachable
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import JsonObject, encode, shorten
+from misstep.models.providers import ANTHROPIC_KEYS, GEMINI_KEYS, OPENAI_KEYS
 
 OUTAGE_STATUS = 75  # EX_TEMPFAIL: the program says that the failure was not its doing
 LONGEST_ANSWER = 2**20
@@ -30,13 +31,28 @@ LONGEST_VARIABLE = 100_000  # Linux refuses to start a program with one over 128
 GRACE_SECONDS = 1.0
 
 
+class _Vendor(NamedTuple):
+    """The variables by which a vendor's clients find their server and their key."""
+
+    urls: tuple[str, ...]
+    path: str
+    keys: tuple[str, ...]
+
+
+_VENDORS = (
+    _Vendor(("OPENAI_BASE_URL", "OPENAI_API_BASE"), "/v1", OPENAI_KEYS),
+    _Vendor(("ANTHROPIC_BASE_URL",), "", ANTHROPIC_KEYS),
+    _Vendor(("GOOGLE_GEMINI_BASE_URL",), "", GEMINI_KEYS),
+)
+
+
 @asynccontextmanager
-async def start(line: str, _settings: Settings, _: Models) -> AsyncIterator[Agent]:
+async def start(line: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
     words = _words(line)
 
     async def play(stage: Stage, _task: Task) -> str:
         visit = Visit(Seat(stage))
-        async with hosted(visit, loopback, talking(visit)) as episode:
+        async with hosted(visit, models, loopback, talking(visit)) as episode:
             return await visit.during(_run(words, episode.briefing()))
 
     async with Loopback() as loopback:
@@ -66,11 +82,11 @@ def _environment(briefing: JsonObject) -> dict[str, str]:
         if "\0" not in briefing[key] and len(briefing[key].encode()) <= LONGEST_VARIABLE:
             env[name] = briefing[key]
     root = briefing["model_url"].removesuffix("/v1")
-    for vendor, url in (("OPENAI", briefing["model_url"]), ("ANTHROPIC", root)):
+    for vendor in _VENDORS:
         # With no model chosen, an agent that has its own key keeps its own model.
-        has_own = env.get(f"{vendor}_API_KEY") or env.get(f"{vendor}_BASE_URL")
+        has_own = any(map(env.get, (*vendor.keys, *vendor.urls)))
         if briefing["model"] != "local" or not has_own:
-            env |= {f"{vendor}_BASE_URL": url, f"{vendor}_API_KEY": "misstep"}
+            env |= dict.fromkeys(vendor.urls, root + vendor.path) | {vendor.keys[0]: "misstep"}
     direct = filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1"])
     env["no_proxy"] = env["NO_PROXY"] = ",".join(direct)
     return env

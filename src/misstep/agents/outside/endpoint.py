@@ -17,7 +17,8 @@ from misstep.agents.outside.visit import Over, Visit
 from misstep.core.records import Attachment
 from misstep.core.values import JsonObject
 from misstep.core.world import Response, ToolSpec, failed, returned
-from misstep.models.wire import ToolNames, base64_of
+from misstep.models.formats.base import base64_of
+from misstep.models.portable_tools import PortableTools
 
 USER_LEFT = "(The user has left.)"
 
@@ -59,21 +60,22 @@ class Endpoint:
             on_get_prompt=self._get_prompt,
         )
 
-    def _offer(self) -> tuple[ToolNames, dict[str, TextTool]]:
-        """Names that every model takes, and ours kept clear of the suite's."""
+    def _offer(self) -> tuple[PortableTools, dict[str, TextTool]]:
+        """Tools that every model takes, and ours kept clear of the suite's."""
         own = [spec.name for spec in self.visit.stage.tools()]
         extras = {f"misstep_{t.name}" if t.name in own else t.name: t for t in self._extras}
-        return ToolNames(own), extras
+        return PortableTools(self.visit.stage.tools()), extras
 
     async def _list_tools(self, _context: Any, _params: Any) -> types.ListToolsResult:
-        names, extras = self._offer()
+        offered, extras = self._offer()
         tools = [
             types.Tool(
-                name=names.legal(spec.name),
+                name=spec.name,
                 description=spec.description,
-                input_schema={**spec.parameters, "type": "object"},
+                input_schema=spec.parameters,
+                annotations=types.ToolAnnotations(read_only_hint=not spec.writes),
             )
-            for spec in self.visit.stage.tools()
+            for spec in offered.specs
         ]
         text = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
         for name, extra in extras.items():
@@ -96,9 +98,10 @@ class Endpoint:
         return types.CallToolResult(content=content, is_error=response.error is not None)
 
     async def _run(self, name: str, args: JsonObject) -> Response:
-        names, extras = self._offer()
+        offered, extras = self._offer()
         if name not in extras:
-            return await self.visit.seat.call(names.real(name), args)
+            tool = offered.names.real(name)
+            return await self.visit.seat.call(tool, offered.real_args(tool, args))
         if not isinstance(args.get("text"), str):
             return failed(f"{name} takes one string, named text")
         return returned(await extras[name].run(args["text"]))

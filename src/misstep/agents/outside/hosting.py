@@ -16,9 +16,10 @@ from misstep.agents.outside.endpoint import Endpoint, TextTool
 from misstep.agents.outside.loopback import Loopback
 from misstep.agents.outside.proxy import ModelProxy
 from misstep.agents.outside.visit import Over, Visit
+from misstep.core.chat import Models
 from misstep.core.records import Message
 from misstep.core.values import JsonObject
-from misstep.models.wire import base64_of
+from misstep.models.formats.base import base64_of
 
 PROTOCOL = 1
 
@@ -60,11 +61,13 @@ def _message(message: Message) -> JsonObject:
 
 
 @asynccontextmanager
-async def hosted(visit: Visit, loopback: Loopback, extras: list[TextTool]) -> AsyncIterator[Hosted]:
+async def hosted(
+    visit: Visit, models: Models, loopback: Loopback, extras: list[TextTool]
+) -> AsyncIterator[Hosted]:
     async with AsyncExitStack() as stack:
         mcp = await stack.enter_async_context(Endpoint(visit, extras).over_http())
         say = Route("/say", partial(_say, visit), methods=["POST"])
-        url = stack.enter_context(loopback.hosting([mcp, say, *ModelProxy(visit).routes]))
+        url = stack.enter_context(loopback.hosting([mcp, say, *ModelProxy(visit, models).routes]))
         stack.push_async_callback(visit.close)
         yield Hosted(visit, url, secrets.token_hex(8))
 

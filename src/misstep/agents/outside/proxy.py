@@ -1,61 +1,121 @@
 """The model proxy: an outside agent's requests, sent on to `--model` and put on the record."""
 
-from functools import partial
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from starlette.requests import Request as HttpRequest
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from misstep.agents.outside.bodies import read_json, refusal
-from misstep.agents.outside.dialects import chat, messages, responses
-from misstep.agents.outside.dialects.common import Dialect
 from misstep.agents.outside.visit import Over, Visit
-from misstep.core.chat import Reply, Request, ToolCall, ToolReply, Turn, Verbatim
-from misstep.core.values import JsonObject, encode
+from misstep.core.chat import Models, Proxied, Reply, Request, ToolCall, ToolReply, Turn
+from misstep.core.errors import ContextFull, Errored, Refused, Rejection
+from misstep.core.values import JsonObject, decode, digest, encode
+from misstep.models.formats import anthropic, gemini, openai_chat, openai_responses
+from misstep.models.formats.base import UNREADABLE, Translation, Untranslatable, WireFormat
+from misstep.models.sse import write_event
 
-_DIALECTS: dict[str, Dialect] = {
-    "/v1/chat/completions": chat.DIALECT,
-    "/v1/responses": responses.DIALECT,
-    "/v1/messages": messages.DIALECT,
-}
-_STREAMING = ("stream", "stream_options")
+FORMATS: tuple[WireFormat, ...] = (openai_chat, openai_responses, anthropic, gemini)
+
+# Headers that choose an API's version or features. Credentials are never among them.
+_PASSED_HEADERS = re.compile("anthropic-(beta|version)$|openai-beta$|x-openai-|x-codex-")
+_API_PATH = re.compile("(/upload)?/v1")
+_MODELS_PATH = re.compile("/models(/.+)?$")
+
+
+class _Asked(NamedTuple):
+    """An agent's request, and how it wants the answer."""
+
+    wire: WireFormat
+    body: JsonObject
+    operation: str
+    stream: bool
+    in_a_list: bool  # Gemini's stream as one JSON array
 
 
 class ModelProxy:
-    """A request in the model's own protocol goes through whole. Any other is translated."""
+    """A request in the model's own format goes through whole. Any other is translated."""
 
-    def __init__(self, visit: Visit) -> None:
-        self.visit = visit
-        self._replies: dict[tuple[str, ...], Reply] = {}  # by the ids of their calls
-        self.routes = [
-            *(Route(p, partial(self._answer, d), methods=["POST"]) for p, d in _DIALECTS.items()),
-            Route("/v1/models", self._models),
-            Route("/v1/{other:path}", self._other, methods=["GET", "POST"]),
-        ]
+    def __init__(self, visit: Visit, models: Models) -> None:
+        self.visit, self.models = visit, models
+        self._replies: dict[str, Reply] = {}  # by their calls
+        self._call_ids: set[str] = set()
+        self.routes = [Route("/{path:path}", self._answer, methods=["GET", "POST", "DELETE"])]
 
-    async def _answer(self, dialect: Dialect, http: HttpRequest) -> Response:
+    async def _answer(self, http: HttpRequest) -> Response:
+        """Only the end of a path counts, since clients differ on whether they add `/v1`."""
+        path = "/" + http.path_params["path"]
+        if http.method == "GET" and (listing := _MODELS_PATH.search(path)):
+            return self._list_models(one=bool(listing[1]))
+        for wire in FORMATS:
+            if http.method == "POST" and (route := wire.ROUTE.search(path)):
+                return await self._serve(wire, route[1] or "", path, http)
+        problem = f"the model proxy does not serve {http.method} {path}"
+        if http.method == "POST" and _API_PATH.match(path):
+            return await self._abort(problem, 404)
+        if _API_PATH.match(path):  # a client may only be trying what the server has
+            self.visit.stage.note_refusal(Refused(problem))
+        return refusal(problem, 404)
+
+    async def _serve(
+        self, wire: WireFormat, operation: str, path: str, http: HttpRequest
+    ) -> Response:
         try:
-            body = await read_json(http)
-            request = self._request(dialect, body)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            return refusal(f"cannot read this request ({type(error).__name__}: {error})")
-        try:
-            reply = await self.visit.act(lambda: self.visit.seat.think(request))
-        except Over as over:
-            return refusal(str(over))
-        if reply.calls:
-            self._replies[_call_ids(reply)] = reply
-        whole = reply.whole or dialect.write(reply, self.visit.stage.settings.model)
-        if not body.get("stream"):
-            return Response(encode(whole), media_type="application/json")
-        return Response(b"".join(dialect.stream(whole)), media_type="text/event-stream")
+            if not isinstance(body := await read_json(http), dict):
+                raise ValueError("it is not a JSON object")
+        except ValueError as error:
+            return await self._abort(f"the model proxy cannot read a request: {error}", 400)
+        chunked = path.endswith(":streamGenerateContent")
+        stream = bool(body.get("stream")) or (chunked and http.query_params.get("alt") == "sse")
+        asked = _Asked(wire, body, operation, stream, chunked and not stream)
+        events: asyncio.Queue[bytes | None] = asyncio.Queue()
+        request = self._request(asked, http, events.put_nowait if stream else None)
+        outcome = asyncio.create_task(self._ask(request))
+        outcome.add_done_callback(lambda _: events.put_nowait(None))
+        if (first := await events.get()) is None:
+            return self._respond(asked, outcome.result())
+        return StreamingResponse(
+            _relay(wire, first, events, outcome), media_type="text/event-stream"
+        )
 
-    def _request(self, dialect: Dialect, body: JsonObject) -> Request:
-        asked = dialect.read(body)
-        verbatim = Verbatim(dialect.path, {k: v for k, v in body.items() if k not in _STREAMING})
+    def _request(
+        self, asked: _Asked, http: HttpRequest, forward: Callable[[bytes], None] | None
+    ) -> Request:
+        """The request for the model. One that cannot be translated may yet go through whole."""
+        request, dropped = Translation(Request("", ()), [])
+        untranslatable = asked.operation.strip("/:")
+        try:
+            if not asked.operation:
+                request, dropped = asked.wire.read_request(self._without_removed(asked.body))
+        except Untranslatable as part:
+            untranslatable = str(part)
+        except UNREADABLE as error:
+            untranslatable = f"a part that it cannot read ({type(error).__name__}: {error})"
+        proxied = Proxied(
+            format=asked.wire.NAME,
+            body=asked.body,
+            operation=asked.operation,
+            headers={
+                name: value for name, value in http.headers.items() if _PASSED_HEADERS.match(name)
+            },
+            query={name: value for name, value in http.query_params.items() if name == "beta"},
+            forward=forward,
+            call_ids=self._call_ids,
+            dropped=tuple(dropped),
+            untranslatable=untranslatable,
+        )
         sample = self.visit.stage.sample
-        return replace(asked, turns=self._restored(asked), sample=sample, verbatim=verbatim)
+        return replace(request, turns=self._restored(request), sample=sample, proxied=proxied)
+
+    def _without_removed(self, body: JsonObject) -> JsonObject:
+        """A null in `--extra` removes a field, also one that could not be translated."""
+        extra = decode(self.visit.stage.settings.extra or "{}")
+        return {name: value for name, value in body.items() if extra.get(name, True) is not None}
 
     def _restored(self, request: Request) -> list[Turn]:
         """The turns, with what translation lost: the model's signatures, and results' calls."""
@@ -63,21 +123,93 @@ class ModelProxy:
         calls: dict[str, ToolCall] = {}
         for turn in request.turns:
             if isinstance(turn, Reply) and turn.calls:
-                turn = self._replies.get(_call_ids(turn), turn)
+                turn = self._replies.get(_key_of(turn), turn)
                 calls |= {call.id: call for call in turn.calls}
             elif isinstance(turn, ToolReply):
                 turn = replace(turn, call=calls.get(turn.call.id, turn.call))
             turns.append(turn)
         return turns
 
-    async def _models(self, _http: HttpRequest) -> Response:
+    async def _ask(self, request: Request) -> Reply | Rejection | Over:
+        async def ask() -> Reply | Rejection:
+            try:
+                if request.proxied and request.proxied.operation:
+                    return await self._ask_aside(request)
+                return await self.visit.seat.think(request)
+            except Rejection as rejection:  # it is the agent's to handle, as it would be live
+                return rejection
+
+        try:
+            outcome = await self.visit.act(ask)
+        except Over as over:
+            return over
+        if isinstance(outcome, Reply) and outcome.calls:
+            self._replies[_key_of(outcome)] = outcome
+        return outcome
+
+    async def _ask_aside(self, request: Request) -> Reply:
+        """A request such as a token count, which takes no turn, and which agents can do without."""
+        try:
+            return await (await self.models.get("agent")).complete(request)
+        except (Errored, ContextFull) as error:
+            refused = error if isinstance(error, Rejection) else Refused(error)
+            self.visit.stage.note_refusal(refused)
+            raise refused from None
+
+    def _respond(self, asked: _Asked, outcome: Reply | Rejection | Over) -> Response:
+        if not isinstance(outcome, Reply):
+            return _error(asked.wire, outcome)
+        if outcome.stream:
+            return Response(outcome.stream, media_type="text/event-stream")
+        model = self.visit.stage.settings.model
+        whole = outcome.whole or asked.wire.write_reply(outcome, asked.body, model)
+        if asked.stream:
+            events = b"".join(asked.wire.write_stream(whole))
+            return Response(events, media_type="text/event-stream")
+        return Response(
+            encode([whole] if asked.in_a_list else whole), media_type="application/json"
+        )
+
+    async def _abort(self, problem: str, status: int) -> Response:
+        async def abort() -> None:
+            self.visit.stage.abort(Errored(problem))
+
+        with suppress(Over):
+            await self.visit.act(abort)
+        return refusal(problem, status)
+
+    def _list_models(self, one: bool) -> Response:
         name = self.visit.stage.settings.model
         model = {"id": name, "object": "model", "created": 0, "owned_by": "misstep"}
-        return JSONResponse({"object": "list", "data": [model]})
-
-    async def _other(self, _http: HttpRequest) -> Response:
-        return refusal(f"the model proxy serves only POST {', '.join(_DIALECTS)}", 404)
+        return JSONResponse(model if one else {"object": "list", "data": [model]})
 
 
-def _call_ids(reply: Reply) -> tuple[str, ...]:
-    return tuple(call.id for call in reply.calls)
+async def _relay(
+    wire: WireFormat,
+    first: bytes,
+    events: "asyncio.Queue[bytes | None]",
+    outcome: "asyncio.Task[Reply | Rejection | Over]",
+) -> AsyncIterator[bytes]:
+    """The events that the model forwards, and then those that it held back."""
+    yield first
+    sent = len(first)
+    while (chunk := await events.get()) is not None:
+        yield chunk
+        sent += len(chunk)
+    result = outcome.result()
+    if isinstance(result, Reply):
+        yield result.stream[sent:]
+    else:
+        yield write_event(wire.write_error(400, str(result), isinstance(result, ContextFull)))
+
+
+def _error(wire: WireFormat, error: Rejection | Over) -> Response:
+    """The vendor's own refusal, or ours in its form. No client retries either."""
+    if isinstance(error, Rejection) and error.response:
+        status, text = error.response
+        return Response(text, status, media_type="application/json")
+    return JSONResponse(wire.write_error(400, str(error), isinstance(error, ContextFull)), 400)
+
+
+def _key_of(reply: Reply) -> str:
+    return digest([(call.id, call.name, call.args) for call in reply.calls])

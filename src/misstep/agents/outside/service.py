@@ -31,7 +31,7 @@ class Answer(msgspec.Struct):
 
 
 @asynccontextmanager
-async def start(address: str, _settings: Settings, _: Models) -> AsyncIterator[Agent]:
+async def start(address: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     url = _url(address)
     if not token.isprintable():
@@ -39,7 +39,7 @@ async def start(address: str, _settings: Settings, _: Models) -> AsyncIterator[A
 
     async def play(stage: Stage, _task: Task) -> str | None:
         visit = Visit(Seat(stage))
-        async with hosted(visit, loopback, []) as episode:
+        async with hosted(visit, models, loopback, []) as episode:
             while True:
                 answer = await visit.during(_ask(http, url, episode.briefing(), token))
                 if answer.gave_up:

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from misstep.agents.in_text.turns import without_thinking
 from misstep.agents.in_text.values import values_in
 from misstep.core.errors import InputError, Invalid
 from misstep.core.paths import dotted
@@ -29,7 +28,7 @@ class Unreadable(Exception):
 
 
 def read_plan(reply: str, tools: Tools) -> Plan:
-    data = _data(_source(without_thinking(reply)))
+    data = _data(_source(reply.strip()))
     if isinstance(data, dict):
         data = next((data[key] for key in _OUTER_KEYS if key in data), data)
     if not data or not isinstance(data, list | dict):

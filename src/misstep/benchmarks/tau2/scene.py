@@ -74,15 +74,15 @@ class Tau2Scene(Scene):
 
     async def say(self, text: str) -> str | None:
         self.require_open()
-        self.record(Message(actor="agent", text=well_formed(text)))
-        if not text.strip():
+        self.record(said := Message(actor="agent", text=well_formed(text)))
+        if not said.text.strip():
             self.end("agent_error", "the agent's reply had neither text nor a call")
         if self.case.solo and self.settings.agent == "native":
             self.end("agent_error", "a solo agent must make calls, and this one replied in text")
         self._step()
         if self.case.solo:
             return None
-        self._user_turns.append(Said(well_formed(text)))
+        self._user_turns.append(Said(said.text))
         return await self._user_speaks("Yes, go ahead.")
 
     async def perform(

@@ -16,8 +16,9 @@ from misstep.core.errors import InputError
 from misstep.core.values import decode
 from misstep.models.client import http_model
 from misstep.models.endpoint import Endpoint
+from misstep.models.formats import openai_chat
 from misstep.models.local.weights import gguf_path
-from misstep.models.openai_chat import OpenAIChat
+from misstep.models.providers import bearer, service_for
 
 CONTEXT_TOKENS = 16_384
 EMBEDDED_MAX_TOKENS = 256
@@ -77,13 +78,15 @@ async def connect(endpoint: Endpoint) -> AsyncIterator[Model]:
         extra = {"stop": ["</tool_call>"], **endpoint.extra}
         limit = endpoint.max_tokens or EMBEDDED_MAX_TOKENS
         endpoint = replace(endpoint, extra=extra, max_tokens=limit)
-    async with http_model(OpenAIChat(), endpoint, server.key) as model:
+    service = service_for(openai_chat, endpoint, server.url, bearer(server.key))
+    # Streaming is for noticing silence, which a server inside this process has no need of.
+    async with http_model(service._replace(refused=frozenset({"stream"})), endpoint) as model:
         ignores_tools = endpoint.name and not await _template_has_tools(server)
         yield _WithoutTools(model, endpoint.label) if ignores_tools else model
 
 
 async def _template_has_tools(server: LocalServer) -> bool:
-    url, headers = server.url.removesuffix("/v1"), OpenAIChat().headers(server.key)
+    url, headers = server.url.removesuffix("/v1"), bearer(server.key)
     async with aiohttp.request("GET", f"{url}/props", headers=headers) as response:
         properties = decode(await response.read())
     names = ("chat_template", "chat_template_tool_use")
@@ -97,7 +100,7 @@ class _WithoutTools:
         self.inner, self.label = inner, label
 
     async def complete(self, request: Request) -> Reply:
-        if request.tools:
+        if request.tools or (request.proxied and request.proxied.body.get("tools")):
             problem = f"the chat template of {self.label} has no place for tools"
             raise InputError(f"{problem}; use --agent react, which lists them in the prompt")
         return await self.inner.complete(request)

@@ -17,8 +17,11 @@ from distributed.comm.addressing import parse_address
 from distributed.comm.registry import get_backend
 
 from misstep.core.errors import InputError, RunStopped
+from misstep.core.headers import variables_in
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Suite
+from misstep.models.endpoint import URL_VARIABLES
+from misstep.models.providers import ANTHROPIC_KEYS, GEMINI_KEYS, OPENAI_KEYS
 from misstep.models.spending import Budget
 from misstep.running.cluster import interrupts
 from misstep.running.cluster.parcel import Parcel, pack
@@ -30,9 +33,6 @@ from misstep.suites.find import portable_source
 BATCH_SECONDS = 2.0  # long enough to hide Dask's overhead, short enough to lose little
 MOST_THREADS = 8  # of a local worker; each only waits for one batch
 CONNECT_SECONDS, WORKER_SECONDS = 10, 120
-
-_USUAL_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY")
-_ADDRESSES = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
 
 
 class ClusterCrew:
@@ -169,8 +169,9 @@ async def _withdraw(client: Any, name: str) -> None:
 
 
 def _environment(settings: Settings) -> dict[str, str]:
-    names: list[str | None] = [*_ADDRESSES]
+    names: list[str | None] = [*URL_VARIABLES.values()]
     if settings.send_keys:
         names += [settings.api_key_env, settings.user_api_key_env, settings.judge_api_key_env]
-        names += _USUAL_KEYS
+        names += [*OPENAI_KEYS, *ANTHROPIC_KEYS, *GEMINI_KEYS]
+        names += variables_in([*settings.header, *settings.user_header, *settings.judge_header])
     return {name: os.environ[name] for name in names if name and name in os.environ}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
-from misstep.models.wire import LEGAL_NAME
+from misstep.models.portable_tools import LEGAL_NAME
 from misstep.worlds.schemas import Validator
 from misstep.worlds.sql.operations import AGGREGATIONS, ARITHMETIC, CONDITIONS
 

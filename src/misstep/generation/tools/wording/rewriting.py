@@ -67,7 +67,7 @@ async def _reworded(task: JsonObject, models: Models) -> str:
     instructions = _REWRITE.format(style=_STYLES[task["tags"]["wording"]])
     writer = await models.get("agent")
     reply = await writer.complete(Request(instructions, [Said(task["prompt"])]))
-    return "" if reply.truncated else reply.text.rpartition("</think>")[2].strip()
+    return "" if reply.truncated else reply.text.strip()
 
 
 async def _recovered(request: str, tools: Tools, models: Models) -> list[_Call]:

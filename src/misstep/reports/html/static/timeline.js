@@ -115,6 +115,7 @@ function eventCell(event, reference, notes) {
     event.aside && chip("not shown to the other party"),
     event.gave_up && chip("gives up", "errored"),
     event.truncated && chip("cut off at the token limit", "errored"),
+    event.prompt_cut && chip("the server cut the prompt short", "errored"),
     event.refusal && chip(`refused: ${words(event.refusal)}`, "errored"),
   ];
   const tokens = (usage?.input_tokens ?? 0) + (usage?.output_tokens ?? 0);

@@ -1,1 +1,0 @@
-"""The protocols that an outside agent may speak to the model proxy."""

@@ -1,0 +1,438 @@
+"""Google's Gemini (`generateContent`)."""
+
+import base64
+import re
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from misstep.core.chat import (
+    File,
+    JsonFormat,
+    Link,
+    Options,
+    Reply,
+    Request,
+    Said,
+    ToolCall,
+    ToolReply,
+    Turn,
+)
+from misstep.core.records import Usage
+from misstep.core.values import Json, JsonObject, encode
+from misstep.core.world import ToolSpec
+from misstep.models.formats import translating
+from misstep.models.formats.base import (
+    CallReader,
+    Received,
+    Target,
+    Translation,
+    Untranslatable,
+    base64_of,
+    by_speaker,
+    given,
+    tokens,
+)
+from misstep.models.portable_tools import PortableTools
+from misstep.models.sse import write_event
+
+NAME = "Gemini"
+ROUTE = re.compile(r"/models/.+?(?::generateContent|:streamGenerateContent|(:countTokens))$")
+LACKS = frozenset({"one_call", "strict_tools"})
+
+# Google's placeholder for the signature of a call that Gemini did not make.
+_UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()
+_BLOCKED = re.compile("SAFETY|RECITATION|LANGUAGE|BLOCKLIST|PROHIBITED|SPII|PUP_|MODEL_ARMOR")
+_MALFORMED = "MALFORMED_FUNCTION_CALL"
+_TEXT_FIELDS = {"text", "thought", "thoughtSignature"}
+_MODES = {"required": "ANY", "none": "NONE"}
+_SAMPLING = {
+    "temperature": "temperature",
+    "top_p": "topP",
+    "top_k": "topK",
+    "frequency_penalty": "frequencyPenalty",
+    "presence_penalty": "presencePenalty",
+}
+_CARRIED = {"model", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig"}
+_HINTS = {"safetySettings", "labels", "serviceTier", "store"}
+_CARRIED_CONFIG = {
+    *_SAMPLING.values(),
+    *("maxOutputTokens", "stopSequences", "seed", "candidateCount", "responseModalities"),
+    *("responseMimeType", "responseSchema", "responseJsonSchema"),
+}
+_CONFIG_HINTS = {"thinkingConfig", "mediaResolution"}
+
+
+# Asking a model
+
+
+def path(model: str, stream: bool, operation: str = "") -> str:
+    operation = operation or (":streamGenerateContent?alt=sse" if stream else ":generateContent")
+    return f"/v1beta/models/{quote(model.removeprefix('models/'))}{operation}"
+
+
+def write_tool(spec: ToolSpec, strict: bool) -> JsonObject:
+    # `parameters` takes only a subset of JSON Schema.
+    schema = spec.parameters
+    return {"name": spec.name, "description": spec.description, "parametersJsonSchema": schema}
+
+
+def write_settings(options: Options, target: Target) -> JsonObject:
+    config = given(temperature=options.temperature, maxOutputTokens=options.max_tokens)
+    if effort := options.reasoning_effort:  # newer models take a level, and older ones a budget
+        is_budget = effort.lstrip("-").isdecimal()
+        config["thinkingConfig"] = {
+            "thinkingBudget": int(effort) if is_budget else None,
+            "thinkingLevel": None if is_budget else effort.upper(),
+        }
+    return {"generationConfig": config} if config else {}
+
+
+def write_request(request: Request, target: Target) -> JsonObject:
+    options, tools = request.options, target.tool_entries
+    config = write_settings(options, target).get("generationConfig", {})
+    thinking = given(**config.pop("thinkingConfig", {}))
+    if "thought_summaries" not in target.refused and thinking.get("thinkingBudget") != 0:
+        thinking["includeThoughts"] = True
+    config |= given(
+        **{field: getattr(options, name) for name, field in _SAMPLING.items()},
+        stopSequences=options.stop or None,
+        seed=request.seed,
+        thinkingConfig=thinking or None,
+        responseMimeType=options.json and "application/json",
+        responseJsonSchema=options.json and options.json.schema,
+    )
+    only = request.required_tool and [target.tools.names.legal(request.required_tool)]
+    calling = given(mode=_MODES.get(request.tool_choice or ""), allowedFunctionNames=only or None)
+    return given(
+        systemInstruction={"parts": [{"text": request.system}]} if request.system else None,
+        contents=_write_contents(request.turns, target.tools),
+        tools=tools and [{"functionDeclarations": tools}],
+        toolConfig={"functionCallingConfig": calling} if tools and calling else None,
+        generationConfig=config or None,
+    )
+
+
+def _write_contents(turns: Sequence[Turn], tools: PortableTools) -> list[JsonObject]:
+    # Vertex has refused ids, so a result names its call only if the server gave the call one.
+    echoed = (part for turn in turns if type(turn) is Reply for part in turn.echo or ())
+    ids = {part["functionCall"].get("id") for part in echoed if "functionCall" in part}
+    return [
+        {"role": "model", "parts": _signed(parts)}
+        if own
+        else {"role": "user", "parts": sorted(parts, key=lambda p: "functionResponse" not in p)}
+        for own, parts in by_speaker(turns, lambda turn: _write_parts(turn, tools, ids))
+    ]
+
+
+def _signed(parts: list[JsonObject]) -> list[JsonObject]:
+    """Gemini 3 refuses a turn whose first call has no signature."""
+    first = next((part for part in parts if "functionCall" in part), None)
+    if first is None or any(part.get("thoughtSignature") for part in parts):
+        return parts
+    return [part | {"thoughtSignature": _UNSIGNED} if part is first else part for part in parts]
+
+
+def _write_parts(turn: Turn, tools: PortableTools, ids: set[str]) -> list[JsonObject]:
+    text = [{"text": turn.text}] if turn.text else []
+    if isinstance(turn, Reply):
+        return turn.echo or [*text, *(_past_call(call, tools, False) for call in turn.calls)]
+    files = [_write_file(file) for file in turn.attachments]
+    if isinstance(turn, Said):
+        return [*files, *text]
+    result = given(
+        id=turn.call.id if turn.call.id in ids else None,
+        name=tools.names.legal(turn.call.name),
+        response={"error" if turn.failed else "output": turn.text},
+    )
+    return [{"functionResponse": result}, *files]
+
+
+def _past_call(call: ToolCall, tools: PortableTools, with_id: bool) -> JsonObject:
+    name, args = tools.names.legal(call.name), tools.legal_args(call.name, call.args)
+    return {"functionCall": given(id=call.id if with_id else None, name=name, args=args)}
+
+
+def _write_file(file: File) -> JsonObject:
+    if isinstance(file, Link):
+        return {"fileData": {"mimeType": file.media_type, "fileUri": file.url}}
+    return {"inlineData": {"mimeType": file.media_type, "data": base64_of(file)}}
+
+
+# Reading its reply
+
+
+class _StreamReader:
+    def __init__(self) -> None:
+        self.has_words = self.is_closing = False
+        self._response: JsonObject = {}
+        self._candidate: JsonObject = {}
+        self._parts: list[JsonObject] = []
+
+    def add(self, event: JsonObject) -> None:
+        self._response |= event
+        for candidate in event.get("candidates") or ():
+            if not candidate.get("index"):
+                self._candidate |= given(**candidate)
+                for part in (candidate.get("content") or {}).get("parts") or ():
+                    self._add_part(part)
+        self.is_closing |= self._has_ended()
+
+    def _add_part(self, part: JsonObject) -> None:
+        """A part that holds a signature must go back as it came, so it is never joined."""
+        self.has_words |= bool(part.get("text"))
+        self.is_closing |= "functionCall" in part
+        last = self._parts[-1] if self._parts else {}
+        plain = "text" in part and part.keys() <= {"text", "thought"}
+        if plain and last.keys() == part.keys() and last.get("thought") == part.get("thought"):
+            self._parts[-1] = {**last, "text": last["text"] + part["text"]}
+        else:
+            self._parts.append(part)
+
+    def _has_ended(self) -> bool:
+        response = self._response
+        return bool(self._candidate.get("finishReason") or _block(response) or "error" in response)
+
+    def whole(self) -> JsonObject | None:
+        if not self._has_ended():
+            return None
+        candidate = self._candidate | {"content": {"role": "model", "parts": self._parts}}
+        return self._response | {"candidates": [candidate]}
+
+
+def stream_reader() -> _StreamReader:
+    return _StreamReader()
+
+
+def read_usage(response: JsonObject) -> Usage:
+    counts = response.get("usageMetadata")
+    return Usage(
+        tokens(counts, "promptTokenCount") + tokens(counts, "toolUsePromptTokenCount"),
+        tokens(counts, "candidatesTokenCount") + tokens(counts, "thoughtsTokenCount"),
+        tokens(counts, "cachedContentTokenCount"),
+    )
+
+
+def _block(response: JsonObject) -> str:
+    """Why the prompt was blocked, if it was."""
+    return (response.get("promptFeedback") or {}).get("blockReason") or ""
+
+
+def read_reply(response: JsonObject, calls: CallReader) -> Received:
+    reply = Reply(usage=read_usage(response), finish_reason=_block(response))
+    if reply.finish_reason:
+        detail = response["promptFeedback"].get("blockReasonMessage") or "the prompt was refused"
+        return Received(reply, "blocked", detail)
+    candidate = response["candidates"][0]
+    finish = reply.finish_reason = candidate.get("finishReason") or ""
+    reply.truncated, reply.echo = finish == "MAX_TOKENS", []
+    parts = (candidate.get("content") or {}).get("parts") or ()
+    for part in parts:
+        if asked := part.get("functionCall"):
+            call = calls.read(asked.get("id"), asked["name"], asked.get("args"))
+            reply.calls += (call,)
+            reply.echo.append({**part, **_past_call(call, calls.tools, bool(asked.get("id")))})
+        elif part != {"text": ""}:
+            reply.reasoning += part.get("text", "") if part.get("thought") else ""
+            reply.text += "" if part.get("thought") else part.get("text", "")
+            reply.echo.append(part)
+    detail = candidate.get("finishMessage") or ""
+    if finish == _MALFORMED:
+        reply.calls += (call := calls.unparsed(detail),)
+        reply.echo.append(_past_call(call, calls.tools, False))
+        return Received(reply, "finished")
+    if _BLOCKED.search(finish):
+        return Received(reply, "blocked", detail)
+    # A normal stop with nothing in it is a known fault of Google's, and not the model's silence.
+    has_content = reply.text.strip() or any(p.keys() - _TEXT_FIELDS for p in parts)
+    finished = reply.truncated or (has_content and finish in ("STOP", ""))
+    return Received(reply, "finished" if finished else "aborted", detail)
+
+
+# Serving an outside agent
+
+
+def _fields(data: JsonObject | None) -> JsonObject:
+    """An object's fields in camel case. Google takes either case, and its SDK mixes them."""
+    camel = re.compile("_([a-z])")
+    return {camel.sub(lambda m: m[1].upper(), k): v for k, v in given(**data or {}).items()}
+
+
+def _listed(value: Json) -> list[JsonObject]:
+    """Google takes a lone item for a list of one."""
+    return [_fields(item) for item in (value if isinstance(value, list) else [value]) if item]
+
+
+def read_request(body: JsonObject) -> Translation:
+    body = _fields(body)
+    config = _fields(body.get("generationConfig"))
+    dropped = translating.dropped_hints(body, _CARRIED, _HINTS)
+    dropped += translating.dropped_hints(config, _CARRIED_CONFIG, _CONFIG_HINTS)
+    if (config.get("candidateCount") or 1) != 1:
+        raise Untranslatable("candidateCount, for several replies")
+    if {kind.upper() for kind in config.get("responseModalities") or ()} - {"TEXT"}:
+        raise Untranslatable("responseModalities other than text")
+    sampling = {name: config[field] for name, field in _SAMPLING.items() if field in config}
+    if "top_k" in sampling:
+        sampling["top_k"] = int(sampling["top_k"])  # the SDK sends a float
+    options = Options(
+        **sampling,
+        max_tokens=config.get("maxOutputTokens"),
+        stop=translating.stop_sequences(config.get("stopSequences")),
+        json=_read_json_format(config),
+    )
+    system = _listed(_fields(body.get("systemInstruction")).get("parts"))
+    request = Request(
+        translating.said(system, _read_part).text,
+        list(_read_turns(_listed(body["contents"]))),
+        tuple(spec for tool in _listed(body.get("tools")) for spec in _read_tools(tool)),
+        seed=config.get("seed"),
+        options=options,
+    )
+    calling = _fields(_fields(body.get("toolConfig")).get("functionCallingConfig"))
+    return Translation(_with_tool_choice(request, calling), dropped)
+
+
+def _with_tool_choice(request: Request, calling: JsonObject) -> Request:
+    mode, names = calling.get("mode", "").upper(), calling.get("allowedFunctionNames", [])
+    if mode == "ANY" and len(names) == 1:
+        return replace(request, tool_choice="required", required_tool=names[0])
+    if names:
+        request = replace(request, tools=tuple(s for s in request.tools if s.name in names))
+    if mode == "NONE":
+        return replace(request, tool_choice="none")
+    return replace(request, tool_choice="required") if mode == "ANY" else request
+
+
+def _read_json_format(config: JsonObject) -> JsonFormat | None:
+    kind = config.get("responseMimeType", "text/plain")
+    if kind not in ("text/plain", "application/json"):
+        raise Untranslatable(f"a responseMimeType of {kind}")
+    schema = config.get("responseJsonSchema") or _json_schema(config.get("responseSchema"))
+    return JsonFormat(schema) if kind == "application/json" else None
+
+
+def _read_tools(tool: JsonObject) -> Iterator[ToolSpec]:
+    if built_in := tool.keys() - {"functionDeclarations"}:
+        raise Untranslatable(f"the built-in tool {min(built_in)}")
+    for function in _listed(tool.get("functionDeclarations")):
+        schema = function.get("parametersJsonSchema") or _json_schema(function.get("parameters"))
+        yield translating.tool_spec(function["name"], function.get("description"), schema)
+
+
+def _json_schema(schema: JsonObject | None) -> JsonObject | None:
+    """Google's own kind of schema, as JSON Schema."""
+    if schema is None:
+        return None
+    schema = _fields(schema)
+    schema.pop("propertyOrdering", None)
+    nullable = schema.pop("nullable", False)
+    if kind := schema.get("type"):
+        schema["type"] = [kind.lower(), "null"] if nullable else kind.lower()
+    for name in schema.keys() & {"minItems", "maxItems", "minLength", "maxLength"}:
+        schema[name] = int(schema[name])
+    return schema | given(
+        items=_json_schema(schema.get("items")),
+        anyOf=[_json_schema(branch) for branch in schema.get("anyOf", ())] or None,
+        properties={n: _json_schema(s) for n, s in schema.get("properties", {}).items()} or None,
+    )
+
+
+def _read_turns(contents: list[JsonObject]) -> Iterator[Turn]:
+    """A chat keeps each chunk of a stream as a content of its own, so those are joined again."""
+    reply: Reply | None = None
+    unanswered: list[ToolCall] = []
+    for place, content in enumerate(contents):
+        parts = [part for part in _listed(content.get("parts")) if not part.get("thought")]
+        rest = [part for part in parts if part.keys() & {"text", "inlineData", "fileData"}]
+        _refuse_other_parts(parts)
+        said = translating.said(rest, _read_part)
+        if content.get("role") == "model":
+            if reply is None:
+                yield (reply := Reply())
+            made = [_fields(part["functionCall"]) for part in parts if "functionCall" in part]
+            calls = [
+                ToolCall(call["name"], call.get("args", {}), call.get("id") or f"past{place}_{n}")
+                for n, call in enumerate(made)
+            ]
+            reply.text, reply.calls = reply.text + said.text, (*reply.calls, *calls)
+            unanswered += calls
+            continue
+        reply = None
+        for part in parts:
+            if "functionResponse" in part:
+                yield _read_result(_fields(part["functionResponse"]), unanswered)
+        if rest:
+            yield said
+
+
+def _refuse_other_parts(parts: list[JsonObject]) -> None:
+    known = {"text", "inlineData", "fileData", "functionCall", "functionResponse"}
+    for part in parts:
+        translating.dropped_hints(part, known, {"thoughtSignature", "mediaResolution"})
+
+
+def _read_result(result: JsonObject, unanswered: list[ToolCall]) -> ToolReply:
+    """Results need not name their call's id. Then they come in the order of the calls."""
+    fitting = [call for call in unanswered if call.id == result.get("id")]
+    fitting += [call for call in unanswered if call.name == result["name"]]
+    if not fitting:
+        raise Untranslatable(f"a result of {result['name']} that answers no call")
+    unanswered.remove(fitting[0])
+    response = result.get("response") or {}
+    lone = len(response) == 1 and response.keys() & {"output", "result", "error"}
+    value = next(iter(response.values())) if lone else response
+    text = value if isinstance(value, str) else encode(value).decode()
+    files = translating.said(_listed(result.get("parts")), _read_part).attachments
+    return ToolReply(fitting[0], text, response.keys() == {"error"}, files)
+
+
+def _read_part(part: JsonObject) -> str | File:
+    if "text" in part:
+        return str(part["text"])
+    match _fields(part.get("inlineData") or part.get("fileData")):
+        case {"mimeType": str(kind), "data": str(data)}:
+            return translating.inline_file(kind, data)
+        case {"fileUri": str(url)} as file if not re.match(r"gs:|.*\.googleapis\.com/", url):
+            return Link(url, file.get("mimeType", "image/jpeg"))
+    raise Untranslatable("a file that is stored with Google")
+
+
+def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
+    broken = next((call for call in reply.calls if call.refusal == "malformed"), None)
+    parts: list[JsonObject] = [{"text": reply.text}] if reply.text or not reply.calls else []
+    parts += [
+        {"functionCall": {"id": call.id, "name": call.name, "args": call.args}}
+        for call in reply.calls
+        if not call.refusal
+    ]
+    candidate = given(
+        index=0,
+        content={"role": "model", "parts": parts},
+        finishReason=_MALFORMED if broken else "MAX_TOKENS" if reply.truncated else "STOP",
+        finishMessage=broken and broken.raw,
+    )
+    usage = reply.usage
+    return {
+        "candidates": [candidate],
+        "modelVersion": model,
+        "responseId": translating.fresh_id(""),
+        "usageMetadata": {
+            "promptTokenCount": usage.input_tokens,
+            "cachedContentTokenCount": usage.cached_tokens,
+            "candidatesTokenCount": usage.output_tokens,
+            "totalTokenCount": usage.input_tokens + usage.output_tokens,
+        },
+    }
+
+
+def write_stream(response: JsonObject) -> Iterator[bytes]:
+    yield write_event(response)
+
+
+def write_error(status: int, message: str, context_full: bool) -> JsonObject:
+    if context_full:
+        message = f"The input token count exceeds the maximum number of tokens allowed. {message}"
+    kind = "NOT_FOUND" if status == 404 else "INVALID_ARGUMENT"
+    return {"error": {"code": status, "message": message, "status": kind}}

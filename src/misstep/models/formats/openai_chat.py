@@ -1,0 +1,494 @@
+"""OpenAI's chat completions, which vLLM, Ollama, OpenRouter and many others speak too."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from misstep.core.chat import (
+    File,
+    JsonFormat,
+    Link,
+    Options,
+    Reply,
+    Request,
+    Said,
+    ToolCall,
+    ToolReply,
+    Turn,
+)
+from misstep.core.records import Usage
+from misstep.core.values import Json, JsonObject
+from misstep.core.world import ToolSpec
+from misstep.models.formats import translating
+from misstep.models.formats.base import (
+    CallReader,
+    Received,
+    Target,
+    Translation,
+    Untranslatable,
+    arguments_for_model,
+    ending_of,
+    given,
+    is_image,
+    tokens,
+    url_of,
+)
+from misstep.models.formats.translating import SYSTEM_ROLES
+from misstep.models.portable_tools import PortableTools
+from misstep.models.sse import DONE, write_event
+
+NAME = "chat completions"
+ROUTE = re.compile(r"/chat/completions()$")
+LACKS: frozenset[str] = frozenset()
+
+# Finish reasons. Google's server puts its own after a colon.
+_BLOCKED = ("content_filter", "sensitive", "refusal", "guardrail_intervened")
+_ABORTED = ("error", "abort", "network_error", "insufficient_system_resource")
+_CUT_OFF = ("length", "model_length")
+_MALFORMED = "MALFORMED_FUNCTION_CALL"
+# Fields of a reply that servers refuse in a request.
+_NOT_SENT_BACK = {"annotations", "audio", "function_call", "refusal", "tool_calls", "index"}
+# Fields of a stream that come in pieces. Any other is given whole, and may be repeated.
+_IN_PIECES = {
+    "content",
+    "refusal",
+    "reasoning",
+    "reasoning_content",
+    "arguments",
+    "text",
+    "summary",
+}
+
+_SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+_CARRIED = {
+    *_SAMPLING,
+    *("model", "messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "n"),
+    *("max_tokens", "max_completion_tokens", "reasoning_effort", "seed", "stop"),
+    *("stream", "stream_options", "modalities"),
+}
+HINTS = {
+    *("metadata", "user", "safety_identifier", "store", "service_tier", "verbosity", "prediction"),
+    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+}
+
+
+# Asking a model
+
+
+def path(model: str, stream: bool, operation: str = "") -> str:
+    return "/chat/completions"
+
+
+def write_tool(spec: ToolSpec, strict: bool) -> JsonObject:
+    function = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
+    return {"type": "function", "function": function | given(strict=strict or None)}
+
+
+def write_settings(options: Options, target: Target) -> JsonObject:
+    fields = given(
+        model=target.model,
+        temperature=options.temperature,
+        reasoning_effort=options.reasoning_effort,
+    )
+    if options.max_tokens:
+        # OpenAI's reasoning models refuse the older name, and some other servers ignore the newer.
+        older = "max_tokens_name" not in target.refused
+        fields["max_tokens"] = options.max_tokens if older else None
+        fields["max_completion_tokens"] = None if older else options.max_tokens
+    if target.stream and "stream_usage" not in target.refused:
+        fields["stream_options"] = {"include_usage": True}
+    return fields
+
+
+def write_request(request: Request, target: Target) -> JsonObject:
+    options, tools = request.options, target.tool_entries
+    choice: Json = request.tool_choice
+    if request.required_tool:
+        name = target.tools.names.legal(request.required_tool)
+        choice = {"type": "function", "function": {"name": name}}
+    return given(
+        **write_settings(options, target),
+        messages=write_messages(request.system, request.turns, target.tools),
+        tools=tools,
+        tool_choice=tools and choice,
+        parallel_tool_calls=False if tools and options.one_call else None,
+        response_format=options.json and _write_json_format(options.json),
+        top_p=options.top_p,
+        top_k=options.top_k,
+        frequency_penalty=options.frequency_penalty,
+        presence_penalty=options.presence_penalty,
+        stop=options.stop or None,
+        seed=request.seed,
+        stream=target.stream or None,
+    )
+
+
+def _write_json_format(demand: JsonFormat) -> JsonObject:
+    if demand.schema is None:
+        return {"type": "json_object"}
+    schema = {"name": demand.name, "schema": demand.schema, "strict": demand.strict}
+    return {"type": "json_schema", "json_schema": schema}
+
+
+def write_messages(system: str, turns: Sequence[Turn], tools: PortableTools) -> list[JsonObject]:
+    """A result can hold only text here, so its files follow that turn's results as the user's."""
+    messages: list[JsonObject] = [{"role": "system", "content": system}] if system else []
+    files: list[JsonObject] = []
+    for turn in turns:
+        if isinstance(turn, ToolReply):
+            messages.append(write_result(turn.call.id, turn.text))
+            if turn.attachments:
+                caption = f"Attached to the result of call {turn.call.id}:"
+                files += _write_parts(Said(caption, turn.attachments))
+            continue
+        if files:
+            messages.append({"role": "user", "content": files})
+            files = []
+        if isinstance(turn, Said):
+            content = _write_parts(turn) if turn.attachments else turn.text
+            messages.append({"role": "user", "content": content})
+        elif turn.echo:
+            messages.append(turn.echo[0])
+        else:
+            messages.append(write_turn(turn.text, [_past_call(c, tools) for c in turn.calls]))
+    return [*messages, {"role": "user", "content": files}] if files else messages
+
+
+def write_turn(text: str, calls: list[JsonObject]) -> JsonObject:
+    if not calls:
+        return {"role": "assistant", "content": text}
+    return {"role": "assistant", "content": text or None, "tool_calls": calls}
+
+
+def write_call(call_id: str, name: str, arguments: str) -> JsonObject:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def write_result(call_id: str, text: str) -> JsonObject:
+    return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+
+def _past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
+    return write_call(call.id, tools.names.legal(call.name), arguments_for_model(call, tools))
+
+
+def _write_parts(said: Said) -> list[JsonObject]:
+    return [{"type": "text", "text": said.text}, *map(_write_file, said.attachments)]
+
+
+def _write_file(file: File) -> JsonObject:
+    if is_image(file):
+        return {"type": "image_url", "image_url": {"url": url_of(file)}}
+    if isinstance(file, Link):
+        raise Untranslatable("a file given by its URL")
+    return {"type": "file", "file": {"filename": file.name, "file_data": url_of(file)}}
+
+
+# Reading its reply
+
+
+class _StreamReader:
+    def __init__(self) -> None:
+        self.has_words = self.is_closing = False
+        self._response: JsonObject = {}
+        self._choice: JsonObject = {}
+        self._message: JsonObject = {}
+        self._calls: list[JsonObject] = []
+        self._latest: dict[Json, JsonObject] = {}  # the call that each index last stood for
+
+    def add(self, event: JsonObject) -> None:
+        self._response |= given(**event)
+        for choice in event.get("choices") or ():
+            if choice.get("index"):
+                continue
+            delta = dict(choice.get("delta") or {})
+            for piece in delta.pop("tool_calls", None) or ():
+                self._add_to_call(piece)
+            _join(self._message, delta)
+            self._choice |= {name: value for name, value in choice.items() if value}
+            self.has_words |= any(delta.get(name) for name in _IN_PIECES)
+        self.is_closing = bool(self._calls or self._choice.get("finish_reason"))
+
+    def _add_to_call(self, piece: JsonObject) -> None:
+        """Some servers give every call the same index or none, and only the id tells them apart."""
+        call = self._latest.get(piece.get("index"))
+        named = (piece.get("function") or {}).get("name")
+        if call is None or (named and self._is_another(piece, call)):
+            self._calls.append(call := {})
+            self._latest[piece.get("index")] = call
+        _join(call, piece)
+
+    def _is_another(self, piece: JsonObject, call: JsonObject) -> bool:
+        if piece.get("id") and piece["id"] != call.get("id"):
+            return True
+        so_far, more = (str(c.get("function", {}).get("arguments") or "") for c in (call, piece))
+        return so_far.rstrip().endswith("}") and more.lstrip().startswith("{")
+
+    def whole(self) -> JsonObject | None:
+        if not (self._choice.get("finish_reason") or self._response.keys() & {"error", "done"}):
+            return None
+        message = self._message | given(tool_calls=self._calls or None)
+        return self._response | {"choices": [self._choice | {"message": message}]}
+
+
+def _join(whole: JsonObject, piece: JsonObject) -> None:
+    for name, value in piece.items():
+        known = whole.get(name)
+        if isinstance(value, dict) and isinstance(known, dict):
+            _join(known, value)
+        elif isinstance(value, str) and isinstance(known, str) and name in _IN_PIECES:
+            whole[name] += value
+        elif isinstance(value, list) or isinstance(known, list):
+            whole[name] = _joined_parts(_as_parts(known), _as_parts(value))
+        elif value or known is None:
+            whole[name] = value
+
+
+def _as_parts(content: Json) -> list[Json]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
+
+
+def _joined_parts(parts: list[Json], pieces: list[Json]) -> list[Json]:
+    """Mistral's content and OpenRouter's reasoning come as lists, whose items are in pieces."""
+    for piece in pieces:
+        last = parts[-1] if parts else None
+        if _is_text_part(piece) and _is_text_part(last) and _same_part(last, piece):
+            _join(parts[-1], piece)
+        else:
+            parts.append(piece)
+    return parts
+
+
+def _is_text_part(part: Json) -> bool:
+    kinds = ("text", "thinking", "reasoning.text", "reasoning.summary")
+    return isinstance(part, dict) and part.get("type") in kinds
+
+
+def _same_part(one: Json, other: Json) -> bool:
+    return all(one.get(name) == other.get(name) for name in ("type", "index"))
+
+
+def stream_reader() -> _StreamReader:
+    return _StreamReader()
+
+
+def read_usage(response: JsonObject) -> Usage:
+    counts = response.get("usage") or (response.get("x_groq") or {}).get("usage") or {}
+    details, read = counts.get("prompt_tokens_details"), tokens(counts, "prompt_tokens")
+    # Gemini's and xAI's thinking shows only in the total.
+    written = max(tokens(counts, "completion_tokens"), tokens(counts, "total_tokens") - read)
+    cached = (
+        tokens(details, "cached_tokens")
+        or tokens(counts, "num_cached_tokens")  # Mistral
+        or tokens(counts, "prompt_cache_hit_tokens")  # DeepSeek
+        or tokens(counts, "cached_tokens")  # Moonshot
+    )
+    stored = tokens(details, "cache_write_tokens") or tokens(counts, "cache_creation_input_tokens")
+    return Usage(read, written, cached, stated_cost(counts), cache_write_tokens=stored)
+
+
+def stated_cost(counts: JsonObject) -> float | None:
+    """With the user's own vendor key, OpenRouter's `cost` is only its fee."""
+    cost = counts.get("cost")
+    if not isinstance(cost, int | float):
+        return None
+    upstream = (counts.get("cost_details") or {}).get("upstream_inference_cost") or 0
+    return float(cost + upstream if counts.get("is_byok") or not cost else cost)
+
+
+def read_reply(response: JsonObject, calls: CallReader) -> Received:
+    choice, usage = response["choices"][0], read_usage(response)
+    finish = choice.get("finish_reason") or ""
+    message = choice.get("message") or {}
+    content, entries = message.get("content"), message.get("tool_calls") or []
+    text = _text(content) or message.get("refusal") or ""
+    reply = Reply(text, reasoning=_reasoning(message), usage=usage, finish_reason=finish)
+    reply.truncated = calls.hit_limit(finish in _CUT_OFF, usage.output_tokens)
+    if _MALFORMED in f"{finish} {choice.get('native_finish_reason')}" and not entries:
+        return Received(replace(reply, calls=(calls.unparsed(text),), text=""), "finished")
+    echoed = []
+    for entry in entries:
+        function, cut = entry["function"], reply.truncated and entry is entries[-1]
+        call = calls.read(entry.get("id"), function.get("name"), function.get("arguments"), cut=cut)
+        reply.calls += (call,)
+        echoed.append(_returnable(entry) | _past_call(call, calls.tools))
+    reply.echo = [_returnable(message) | write_turn(text, echoed)]
+    if isinstance(content, list) and content:
+        reply.echo[0]["content"] = content
+    if finish.startswith(_BLOCKED):
+        return Received(reply, "blocked", _filters(choice))
+    if finish == "model_context_window_exceeded":
+        return Received(reply, "context_full")
+    if choice.get("error") or finish in _ABORTED:
+        return Received(reply, "aborted", str((choice.get("error") or {}).get("message") or ""))
+    return Received(reply, ending_of(reply, finish == "stop", isinstance(content, str)))
+
+
+def _filters(choice: JsonObject) -> str:
+    """The categories that Azure filtered."""
+    results = choice.get("content_filter_results") or {}
+    return ", ".join(n for n, r in results.items() if isinstance(r, dict) and r.get("filtered"))
+
+
+def _returnable(fields: JsonObject) -> JsonObject:
+    return {k: v for k, v in fields.items() if v is not None and k not in _NOT_SENT_BACK}
+
+
+def _text(content: Json) -> str:
+    if isinstance(content, list):
+        return "".join(part.get("text") or "" for part in content)
+    return content if isinstance(content, str) else ""
+
+
+def _reasoning(message: JsonObject) -> str:
+    if apart := message.get("reasoning_content") or message.get("reasoning"):
+        return _text(apart)
+    content = message.get("content")
+    return "".join(_text(p.get("thinking")) for p in content) if isinstance(content, list) else ""
+
+
+# Serving an outside agent
+
+
+def read_request(body: JsonObject) -> Translation:
+    dropped = translating.dropped_hints(body, _CARRIED, HINTS)
+    if (body.get("n") or 1) != 1:
+        raise Untranslatable("n, for several replies")
+    if set(body.get("modalities") or ()) - {"text"}:
+        raise Untranslatable("modalities other than text")
+    functions = [_read_function(tool) for tool in body.get("tools") or ()]
+    options = Options(
+        **{name: body.get(name) or None for name in _SAMPLING[1:]},
+        temperature=body.get("temperature"),
+        max_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
+        reasoning_effort=body.get("reasoning_effort"),
+        stop=translating.stop_sequences(body.get("stop")),
+        one_call=body.get("parallel_tool_calls") is False,
+        strict_tools=tuple(f["name"] for f in functions if f.get("strict")),
+        json=read_json_format(body.get("response_format")),
+    )
+    messages = body["messages"]
+    request = Request(
+        "\n\n".join(_read_content(m).text for m in messages if m["role"] in SYSTEM_ROLES),
+        [_read_turn(message) for message in messages if message["role"] not in SYSTEM_ROLES],
+        tuple(read_tool(function["name"], function) for function in functions),
+        seed=body.get("seed"),
+        options=options,
+    )
+    return Translation(with_tool_choice(request, body.get("tool_choice")), dropped)
+
+
+def _read_function(tool: JsonObject) -> JsonObject:
+    if not isinstance(function := tool.get("function"), dict):
+        raise Untranslatable(f"a tool of the type {tool.get('type')}")
+    return function
+
+
+def read_tool(name: str, function: JsonObject) -> ToolSpec:
+    return translating.tool_spec(name, function.get("description"), function.get("parameters"))
+
+
+def read_json_format(demand: JsonObject | None) -> JsonFormat | None:
+    """As chat completions nest it, or as Responses does not."""
+    if not demand or demand["type"] == "text":
+        return None
+    if demand["type"] == "json_object":
+        return JsonFormat()
+    if demand["type"] != "json_schema":
+        raise Untranslatable(f"a response format of the type {demand['type']}")
+    schema = demand.get("json_schema") or demand
+    return JsonFormat(
+        schema["schema"], schema.get("name") or "response", bool(schema.get("strict"))
+    )
+
+
+def with_tool_choice(request: Request, choice: Json) -> Request:
+    """As chat completions nest it, or as Responses does not."""
+    if choice in (None, "auto", "required", "none"):
+        return replace(request, tool_choice=choice)
+    if choice["type"] in ("function", "custom"):
+        name = choice.get("function", choice)["name"]
+        return replace(request, tool_choice="required", required_tool=name)
+    if choice["type"] != "allowed_tools":
+        raise Untranslatable(f"a tool_choice of the type {choice['type']}")
+    allowed = choice.get("allowed_tools", choice)
+    names = {tool.get("function", tool)["name"] for tool in allowed["tools"]}
+    tools = tuple(spec for spec in request.tools if spec.name in names)
+    return replace(request, tools=tools, tool_choice=allowed["mode"])
+
+
+def _read_turn(message: JsonObject) -> Turn:
+    role, content = message["role"], _read_content(message)
+    if role == "user":
+        return content
+    if role == "tool":
+        return translating.result(message.get("tool_call_id") or "", content)
+    if role != "assistant" or message.get("function_call") or message.get("audio"):
+        raise Untranslatable(f"a message of this form, with the role {role}")
+    calls = [
+        translating.past_call(c["id"], c["function"]["name"], c["function"].get("arguments"))
+        for c in message.get("tool_calls") or ()
+    ]
+    return Reply(content.text or message.get("refusal") or "", tuple(calls))
+
+
+def _read_content(message: JsonObject) -> Said:
+    return translating.said(message.get("content"), _read_part)
+
+
+def _read_part(part: JsonObject) -> str | File:
+    match part:
+        case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
+            return text
+        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+            return translating.file_at(url, "image/jpeg")
+        case {"type": "file", "file": {"file_data": str(url)} as file}:
+            return translating.file_at(url, "application/pdf", file.get("filename") or "")
+    raise Untranslatable(f"content of the type {part.get('type')}")
+
+
+def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
+    calls = [write_call(c.id, c.name, translating.arguments_for_agent(c)) for c in reply.calls]
+    finish = "length" if reply.truncated else "tool_calls" if calls else "stop"
+    usage = reply.usage
+    return {
+        "id": translating.fresh_id("chatcmpl-"),
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": model,
+        "choices": [
+            {"index": 0, "message": write_turn(reply.text, calls), "finish_reason": finish}
+        ],
+        "usage": {
+            "prompt_tokens": usage.input_tokens,
+            "completion_tokens": usage.output_tokens,
+            "total_tokens": usage.input_tokens + usage.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        },
+    }
+
+
+def write_stream(response: JsonObject) -> Iterator[bytes]:
+    chunk = {**response, "object": "chat.completion.chunk", "usage": None}
+    ends = []
+    for index, choice in enumerate(response["choices"]):
+        delta = dict(choice["message"])
+        if calls := delta.get("tool_calls"):
+            delta["tool_calls"] = [{**call, "index": place} for place, call in enumerate(calls)]
+        choices = [{"index": index, "delta": delta, "finish_reason": None}]
+        yield write_event({**chunk, "choices": choices})
+        ends.append({"index": index, "delta": {}, "finish_reason": choice.get("finish_reason")})
+    yield write_event({**chunk, "choices": ends, "usage": response.get("usage")})
+    yield b"data: " + DONE + b"\n\n"
+
+
+def write_error(status: int, message: str, context_full: bool) -> JsonObject:
+    code = "context_length_exceeded" if context_full else None
+    if context_full:  # clients know an overflow by the code, or by these words
+        message = f"The input exceeds this model's maximum context length. {message}"
+    error = {"message": message, "type": "invalid_request_error", "param": None, "code": code}
+    return {"error": error}

@@ -1,0 +1,403 @@
+"""OpenAI's Responses. Misstep's own requests are stateless: nothing is stored on the server."""
+
+import re
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from misstep.core.chat import File, JsonFormat, Link, Options, Reply, Request, Said, ToolCall, Turn
+from misstep.core.reasoning import joined
+from misstep.core.records import Usage
+from misstep.core.values import Json, JsonObject
+from misstep.core.world import ToolSpec
+from misstep.models.formats import openai_chat, translating
+from misstep.models.formats.base import (
+    CallReader,
+    Received,
+    Target,
+    Translation,
+    Untranslatable,
+    arguments_for_model,
+    ending_of,
+    given,
+    is_image,
+    tokens,
+    url_of,
+)
+from misstep.models.formats.translating import SYSTEM_ROLES
+from misstep.models.portable_tools import PortableTools
+from misstep.models.sse import write_event
+
+NAME = "Responses"
+ROUTE = re.compile(r"/responses(|/input_tokens|/compact)$")
+LACKS = frozenset({"top_k", "frequency_penalty", "presence_penalty", "seed", "stop"})
+
+MIN_OUTPUT_TOKENS = 16
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+# The fields that an item starts without, when it is streamed.
+_BLANK: dict[str, JsonObject] = {
+    "message": {"content": []},
+    "function_call": {"arguments": ""},
+    "custom_tool_call": {"input": ""},
+}
+_CARRIED = {
+    *("model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text"),
+    *("temperature", "top_p", "max_output_tokens", "reasoning", "stream", "stream_options"),
+}
+_HINTS = {*openai_chat.HINTS, "include", "truncation", "context_management", "client_metadata"}
+# A custom tool takes free text. Other formats know only functions, so it becomes this one.
+_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+write_error = openai_chat.write_error
+
+
+# Asking a model
+
+
+def path(model: str, stream: bool, operation: str = "") -> str:
+    return f"/responses{operation}"
+
+
+def write_tool(spec: ToolSpec, strict: bool) -> JsonObject:
+    # Strict mode, the default here, would make every optional argument required.
+    return {"type": "function", **openai_chat.write_tool(spec, False)["function"], "strict": strict}
+
+
+def write_settings(options: Options, target: Target) -> JsonObject:
+    return given(
+        model=target.model,
+        temperature=options.temperature,
+        max_output_tokens=options.max_tokens and max(options.max_tokens, MIN_OUTPUT_TOKENS),
+        reasoning=options.reasoning_effort and {"effort": options.reasoning_effort},
+    )
+
+
+def write_request(request: Request, target: Target) -> JsonObject:
+    options, tools = request.options, target.tool_entries
+    settings = write_settings(options, target)
+    if "thought_summaries" not in target.refused and options.reasoning_effort != "none":
+        settings["reasoning"] = {**settings.get("reasoning", {}), "summary": "auto"}
+    if "encrypted_reasoning" not in target.refused:
+        settings["include"] = ["reasoning.encrypted_content"]
+    choice: Json = request.tool_choice
+    if request.required_tool:
+        choice = {"type": "function", "name": target.tools.names.legal(request.required_tool)}
+    items = [item for turn in request.turns for item in _write_items(turn, target.tools)]
+    system = request.system
+    if options.json and options.json.schema is None and system:
+        # JSON mode looks for the word "JSON" in the input, and not in the instructions.
+        items, system = [{"role": "system", "content": system}, *items], ""
+    return given(
+        **settings,
+        instructions=system or None,
+        input=items,
+        tools=tools,
+        tool_choice=tools and choice,
+        parallel_tool_calls=False if tools and options.one_call else None,
+        text=options.json and {"format": _write_json_format(options.json)},
+        top_p=options.top_p,
+        store=False,
+        stream=target.stream or None,
+    )
+
+
+def _write_json_format(demand: JsonFormat) -> JsonObject:
+    if demand.schema is None:
+        return {"type": "json_object"}
+    schema = {"name": demand.name, "schema": demand.schema, "strict": demand.strict}
+    return {"type": "json_schema", **schema}
+
+
+def _write_items(turn: Turn, tools: PortableTools) -> list[JsonObject]:
+    if isinstance(turn, Reply):
+        said = [{"type": "message", "role": "assistant", "content": turn.text}] if turn.text else []
+        return turn.echo or [*said, *(_past_call(call, tools) for call in turn.calls)]
+    parts = [{"type": "input_text", "text": turn.text}, *map(_write_file, turn.attachments)]
+    if isinstance(turn, Said):
+        return [{"role": "user", "content": parts}]
+    output = parts if turn.attachments else turn.text
+    return [{"type": "function_call_output", "call_id": turn.call.id, "output": output}]
+
+
+def _past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
+    function = {"name": tools.names.legal(call.name), "arguments": arguments_for_model(call, tools)}
+    return {"type": "function_call", "call_id": call.id, **function}
+
+
+def _write_file(file: File) -> JsonObject:
+    if is_image(file):
+        return {"type": "input_image", "image_url": url_of(file), "detail": "auto"}
+    if isinstance(file, Link):
+        return {"type": "input_file", "file_url": file.url}
+    return {"type": "input_file", "filename": file.name, "file_data": url_of(file)}
+
+
+# Reading its reply
+
+
+class _StreamReader:
+    def __init__(self) -> None:
+        self.has_words = self.is_closing = False
+        self._items: list[JsonObject] = []
+        self._response: JsonObject | None = None
+
+    def add(self, event: JsonObject) -> None:
+        kind = event.get("type", "error" if event.get("error") else "")
+        self.has_words |= kind.endswith("text.delta")
+        self.is_closing |= "call_id" in (event.get("item") or ())
+        if kind == "response.output_item.done":
+            self._items.append(event["item"])
+        elif kind in _LAST_EVENTS:  # some servers do not repeat the items here
+            self._response, self.is_closing = event["response"], True
+            event["response"]["output"] = event["response"].get("output") or self._items
+        elif kind == "error":
+            self._response, self.is_closing = {"error": event.get("error") or event}, True
+
+    def whole(self) -> JsonObject | None:
+        return self._response
+
+
+def stream_reader() -> _StreamReader:
+    return _StreamReader()
+
+
+def read_usage(response: JsonObject) -> Usage:
+    counts = response.get("usage") or {}
+    details = counts.get("input_tokens_details")
+    return Usage(
+        tokens(counts, "input_tokens"),
+        tokens(counts, "output_tokens"),
+        tokens(details, "cached_tokens"),
+        openai_chat.stated_cost(counts),
+        cache_write_tokens=tokens(details, "cache_write_tokens"),
+    )
+
+
+def read_reply(response: JsonObject, calls: CallReader) -> Received:
+    output, usage = response["output"], read_usage(response)
+    reason = (response.get("incomplete_details") or {}).get("reason")
+    status = response.get("status") or "completed"
+    reply = Reply(usage=usage, finish_reason=reason or status)
+    reply.truncated = calls.hit_limit(reason == "max_output_tokens", usage.output_tokens)
+    reply.echo = []
+    for item in output:
+        if item["type"] == "function_call":
+            cut = reply.truncated and item is output[-1]
+            call = calls.read(item.get("call_id"), item["name"], item.get("arguments"), cut=cut)
+            reply.calls += (call,)
+            reply.echo.append({**given(**item), **_past_call(call, calls.tools)})
+        elif item["type"] == "message":
+            reply.text = "\n\n".join(filter(None, [reply.text, "".join(_texts(item["content"]))]))
+            reply.echo.append(given(**item))
+        elif item["type"] == "reasoning":
+            thoughts = _texts(item.get("content") or item.get("summary") or [])
+            reply.reasoning = joined(reply.reasoning, *thoughts)
+            if item.get("encrypted_content") or item.get("content"):
+                reply.echo.append(given(**item))  # a bare id would need server-side storage
+    while reply.echo and reply.echo[-1]["type"] == "reasoning":
+        reply.echo.pop()  # it is refused without the item that it led to
+    if reason == "content_filter":
+        return Received(reply, "blocked")
+    if status in ("queued", "in_progress"):
+        return Received(reply, "paused")
+    if status != "completed" and not reply.truncated:
+        return Received(reply, "aborted")
+    if any(item["type"] not in ("reasoning", "message") for item in output):
+        return Received(reply, "finished")
+    return Received(reply, ending_of(reply, True, bool(reply.echo)))
+
+
+def _texts(parts: list[JsonObject]) -> list[str]:
+    return [part.get("text") or part.get("refusal") or "" for part in parts]
+
+
+# Serving an outside agent
+
+
+class _Tool(NamedTuple):
+    """A function or a custom tool, and the group that it is in."""
+
+    entry: JsonObject
+    namespace: str | None
+
+
+def _flat_name(namespace: str | None, name: str) -> str:
+    """Other formats have no namespaces. `functions` is the one that a tool is in by default."""
+    return name if namespace in (None, "functions") else f"{namespace}".rstrip("_") + f"__{name}"
+
+
+def _items_of(body: JsonObject) -> list[JsonObject]:
+    items = body.get("input") or []
+    return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+
+def _tools_of(body: JsonObject) -> dict[str, _Tool]:
+    later = [item["tools"] for item in _items_of(body) if item.get("type") == "additional_tools"]
+    tools = {}
+    for entry in (entry for entries in (body.get("tools") or (), *later) for entry in entries):
+        namespace = entry["name"] if entry.get("type") == "namespace" else None
+        for tool in entry["tools"] if namespace else [entry]:
+            if tool.get("type") not in ("function", "custom"):
+                raise Untranslatable(f"the built-in tool {tool.get('type')}")
+            tools[_flat_name(namespace, tool["name"])] = _Tool(tool, namespace)
+    return tools
+
+
+def _read_tool(name: str, tool: JsonObject) -> ToolSpec:
+    if tool["type"] == "function":
+        return openai_chat.read_tool(name, tool)
+    grammar = (tool.get("format") or {}).get("definition")
+    rule = f"\n\n`input` must follow this grammar:\n{grammar}" if grammar else ""
+    return ToolSpec(name, (tool.get("description") or "") + rule, _FREE_TEXT)
+
+
+def read_request(body: JsonObject) -> Translation:
+    text, reasoning = body.get("text") or {}, body.get("reasoning") or {}
+    dropped = translating.dropped_hints(body, _CARRIED, _HINTS)
+    dropped += translating.dropped_hints(text, ["format"], ["verbosity"], "text.")
+    dropped += translating.dropped_hints(reasoning, ["effort"], reasoning, "reasoning.")
+    tools = _tools_of(body)
+    items = [item for item in _items_of(body) if item.get("type") != "additional_tools"]
+    system = [_read_content(i["content"]).text for i in items if i.get("role") in SYSTEM_ROLES]
+    options = Options(
+        temperature=body.get("temperature"),
+        top_p=body.get("top_p"),
+        max_tokens=body.get("max_output_tokens"),
+        reasoning_effort=reasoning.get("effort"),
+        one_call=body.get("parallel_tool_calls") is False,
+        strict_tools=tuple(name for name, tool in tools.items() if tool.entry.get("strict")),
+        json=openai_chat.read_json_format(text.get("format")),
+    )
+    request = Request(
+        "\n\n".join(filter(None, [body.get("instructions"), *system])),
+        _read_turns([item for item in items if item.get("role") not in SYSTEM_ROLES]),
+        tuple(_read_tool(name, tool.entry) for name, tool in tools.items()),
+        options=options,
+    )
+    return Translation(openai_chat.with_tool_choice(request, body.get("tool_choice")), dropped)
+
+
+def _read_turns(items: list[JsonObject]) -> list[Turn]:
+    turns: list[Turn] = []
+    for item in items:
+        kind = item.get("type") or "message"
+        if kind in ("function_call", "custom_tool_call"):
+            if not (turns and isinstance(last := turns[-1], Reply)):
+                turns.append(last := Reply())
+            last.calls += (_read_call(item),)
+        elif kind in ("function_call_output", "custom_tool_call_output"):
+            turns.append(translating.result(item["call_id"], _read_content(item.get("output"))))
+        elif kind == "message":
+            content = _read_content(item["content"])
+            turns.append(Reply(content.text) if item["role"] == "assistant" else content)
+        elif kind != "reasoning":  # which only the model that wrote it can read
+            raise Untranslatable(f"an input item of the type {kind}")
+    return turns
+
+
+def _read_call(item: JsonObject) -> ToolCall:
+    name = _flat_name(item.get("namespace"), item["name"])
+    if item["type"] == "custom_tool_call":
+        return ToolCall(name, {"input": item.get("input")}, item["call_id"])
+    return translating.past_call(item["call_id"], name, item.get("arguments"))
+
+
+def _read_content(content: Json) -> Said:
+    return translating.said(content, _read_part)
+
+
+def _read_part(part: JsonObject) -> str | File:
+    match part:
+        case {"text": str(text)} | {"type": "refusal", "refusal": str(text)}:
+            return text
+        case {"type": "input_image", "image_url": str(url)}:
+            return translating.file_at(url, "image/jpeg")
+        case {"file_data": str(url)} | {"file_url": str(url)}:
+            return translating.file_at(url, "application/pdf", part.get("filename") or "")
+    raise Untranslatable(
+        "a file_id" if "file_id" in part else f"content of the type {part['type']}"
+    )
+
+
+def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
+    usage, tools = reply.usage, _tools_of(asked)
+    output = [_write_call(call, tools.get(call.name)) for call in reply.calls]
+    if reply.text or not output:
+        parts = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        message = {"type": "message", "id": translating.fresh_id("msg_"), "role": "assistant"}
+        output.insert(0, {**message, "content": parts})
+    return {
+        "id": translating.fresh_id("resp_"),
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": model,
+        "status": "incomplete" if reply.truncated else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if reply.truncated else None,
+        "output": [{**item, "status": "completed"} for item in output],
+        "parallel_tool_calls": asked.get("parallel_tool_calls") is not False,
+        "tool_choice": asked.get("tool_choice") or "auto",
+        "tools": asked.get("tools") or [],
+        "usage": {
+            "input_tokens": usage.input_tokens,
+            "input_tokens_details": {
+                "cached_tokens": usage.cached_tokens,
+                "cache_write_tokens": usage.cache_write_tokens,
+            },
+            "output_tokens": usage.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": usage.input_tokens + usage.output_tokens,
+        },
+    }
+
+
+def _write_call(call: ToolCall, tool: _Tool | None) -> JsonObject:
+    entry, namespace = tool or ({"type": "function", "name": call.name}, None)
+    item = given(call_id=call.id, name=entry["name"], namespace=namespace)
+    arguments = translating.arguments_for_agent(call)
+    if entry["type"] == "custom":
+        text = call.args["input"] if isinstance(call.args.get("input"), str) else arguments
+        return {
+            "type": "custom_tool_call",
+            "id": translating.fresh_id("ctc_"),
+            "input": text,
+        } | item
+    return {
+        "type": "function_call",
+        "id": translating.fresh_id("fc_"),
+        "arguments": arguments,
+    } | item
+
+
+def write_stream(response: JsonObject) -> Iterator[bytes]:
+    for number, (kind, fields) in enumerate(_events(response)):
+        yield write_event({"type": f"response.{kind}", "sequence_number": number, **fields})
+
+
+def _events(response: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    opening: JsonObject = {**response, "status": "in_progress", "output": [], "usage": None}
+    yield "created", {"response": opening}
+    for index, item in enumerate(response["output"]):
+        at = {"output_index": index, "item_id": item.get("id")}
+        yield "output_item.added", {**at, "item": {**item, **_BLANK.get(item["type"], {})}}
+        if item["type"] == "function_call":
+            done = {"name": item["name"], "arguments": item["arguments"]}
+            yield "function_call_arguments.delta", {**at, "delta": item["arguments"]}
+            yield "function_call_arguments.done", {**at, **done}
+        elif item["type"] == "custom_tool_call":
+            yield "custom_tool_call_input.delta", {**at, "delta": item["input"]}
+            yield "custom_tool_call_input.done", {**at, "input": item["input"]}
+        for place, part in enumerate(item["content"] if item["type"] == "message" else ()):
+            yield from _part_events(part, {**at, "content_index": place})
+        yield "output_item.done", {**at, "item": item}
+    last = "incomplete" if response.get("status") == "incomplete" else "completed"
+    yield last, {"response": response}
+
+
+def _part_events(part: JsonObject, at: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    is_text = part["type"] == "output_text"
+    yield "content_part.added", {**at, "part": {**part, "text": ""} if is_text else part}
+    if is_text:
+        yield "output_text.delta", {**at, "delta": part["text"], "logprobs": []}
+        yield "output_text.done", {**at, "text": part["text"], "logprobs": []}
+    yield "content_part.done", {**at, "part": part}

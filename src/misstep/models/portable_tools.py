@@ -1,0 +1,171 @@
+"""Tools under names and schemas that every vendor accepts, and the way back to the real ones.
+
+The strictest vendor's rule is applied to all, so that every model is offered the same tools.
+Calls are still checked against the real schema.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from misstep.core.identity import by_identity
+from misstep.core.values import Json, JsonObject, digest, encode, plain, shorten
+from misstep.core.world import ToolSpec
+
+LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+LEGAL_ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+MAX_ROOT_DEPTH = 8  # of alternatives and references within one another
+
+_ALTERNATIVES = ("anyOf", "oneOf")
+_NOT_AT_ROOT = (*_ALTERNATIVES, "allOf", "$ref", "enum", "const", "not", "if", "then", "else")
+_SCHEMAS = (*_ALTERNATIVES, "allOf", "items", "prefixItems", "additionalProperties", "not")
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+
+
+class Names:
+    """Maps names to distinct legal ones, and back."""
+
+    def __init__(
+        self, names: Collection[str], rule: re.Pattern[str], respell: Callable[[str], str]
+    ) -> None:
+        self._respell = respell
+        self._real = {name: name for name in names if rule.fullmatch(name)}
+        self._legal = dict(self._real)
+        for name in names:
+            self.legal(name)
+
+    def legal(self, name: str) -> str:
+        if name not in self._legal:
+            legal = self._respell(name)
+            if len(legal) > 64 or legal in self._real:
+                legal = f"{legal[:55]}_{digest(name)[:8]}"
+            self._legal[name], self._real[legal] = legal, name
+        return self._legal[name]
+
+    def real(self, name: str) -> str:
+        return self._real.get(name, name)
+
+
+def _as_tool_name(name: str) -> str:
+    legal = re.sub(r"[^A-Za-z0-9_-]+", "_", name)
+    return legal if re.match("[A-Za-z_]", legal) else f"_{legal}"
+
+
+def _as_argument_name(name: str) -> str:
+    return "_".join(re.findall(r"[A-Za-z0-9]+", name)) or "argument"
+
+
+def tool_names(names: Collection[str]) -> Names:
+    return Names(names, LEGAL_NAME, _as_tool_name)
+
+
+class PortableTools:
+    """A set of tools as a model is offered them."""
+
+    def __init__(self, specs: Sequence[ToolSpec]) -> None:
+        self.names = tool_names([spec.name for spec in specs])
+        self.specs: list[ToolSpec] = []
+        self._renamed: dict[str, dict[str, str]] = {}  # for each tool, legal arguments by real
+        for spec in specs:
+            schema, self._renamed[spec.name] = _portable_schema(spec.parameters)
+            self.specs.append(replace(spec, name=self.names.legal(spec.name), parameters=schema))
+
+    def legal_args(self, tool: str, args: JsonObject) -> JsonObject:
+        """Arguments as the model knows them. `tool` is the real name, here and below."""
+        renamed = self._renamed.get(tool)
+        return {renamed.get(name, name): value for name, value in args.items()} if renamed else args
+
+    def real_args(self, tool: str, args: JsonObject) -> JsonObject:
+        if not (renamed := self._renamed.get(tool)):
+            return args
+        real = {legal: name for name, legal in renamed.items()}
+        return {real.get(name, name): value for name, value in args.items()}
+
+
+@by_identity
+def _portable_schema(parameters: JsonObject) -> tuple[JsonObject, dict[str, str]]:
+    """A tool's schema as it is offered, and the arguments that were renamed in it."""
+    root = plain(parameters)
+    schema = {key: value for key, value in root.items() if key not in _NOT_AT_ROOT}
+    properties, required = _arguments(root, root)
+    names = Names(properties, LEGAL_ARGUMENT, _as_argument_name)
+    renamed = {name: names.legal(name) for name in properties if names.legal(name) != name}
+    schema["type"] = "object"
+    schema["properties"] = {
+        renamed.get(name, name): _described(argument, f"Also called {name}.")
+        if name in renamed
+        else argument
+        for name, argument in properties.items()
+    }
+    if required:
+        schema["required"] = [renamed.get(name, name) for name in required]
+    if choices := _choices(root, renamed):
+        schema = _described(schema, f"Give one of these sets of arguments: {choices}.")
+    _add_items(schema)
+    return schema, renamed
+
+
+def _arguments(schema: Json, root: JsonObject, depth: int = 0) -> tuple[JsonObject, list[str]]:
+    """Every argument that a schema or its branches name, and those that all branches require."""
+    if not isinstance(schema, dict) or depth > MAX_ROOT_DEPTH:
+        return {}, []
+    properties, required = dict(_objects(schema, "properties")), list(_lists(schema, "required"))
+    for part in (*_lists(schema, "allOf"), _referenced(schema, root)):
+        more, also_required = _arguments(part, root, depth + 1)
+        for name, argument in more.items():
+            both = isinstance(properties.get(name), dict) and isinstance(argument, dict)
+            properties[name] = argument | properties[name] if both else argument
+        required += also_required
+    for keyword in _ALTERNATIVES:
+        branches = [_arguments(branch, root, depth + 1) for branch in _lists(schema, keyword)]
+        for name in dict.fromkeys(name for more, _ in branches for name in more):
+            forms = {encode(more[name]): more[name] for more, _ in branches if name in more}
+            merged = {"anyOf": list(forms.values())} if len(forms) > 1 else forms.popitem()[1]
+            properties.setdefault(name, merged)
+        if branches:
+            required += [n for n in branches[0][1] if all(n in names for _, names in branches)]
+    return properties, list(dict.fromkeys(name for name in required if isinstance(name, str)))
+
+
+def _choices(root: JsonObject, renamed: dict[str, str]) -> str:
+    """In words, what the alternatives that were flattened require."""
+    branches = [branch for keyword in _ALTERNATIVES for branch in _lists(root, keyword)]
+    sets = [[renamed.get(n, n) for n in _arguments(branch, root)[1]] for branch in branches]
+    distinct = list(dict.fromkeys(" and ".join(names) for names in sets))
+    return shorten("; ".join(distinct), 500) if len(distinct) > 1 and all(distinct) else ""
+
+
+def _referenced(schema: JsonObject, root: JsonObject) -> Json:
+    section, _, name = str(schema.get("$ref", "")).removeprefix("#/").partition("/")
+    return _objects(root, section).get(name)
+
+
+def _described(schema: Json, sentence: str) -> JsonObject:
+    fields: JsonObject = schema if isinstance(schema, dict) else {}
+    return fields | {"description": f"{fields.get('description') or ''} {sentence}".strip()}
+
+
+def _add_items(root: JsonObject) -> None:
+    """Give every array `items`, in place. OpenAI refuses one without."""
+    waiting = [root]
+    while waiting:
+        schema = waiting.pop()
+        if "array" in (schema.get("type"), *_lists(schema, "type")):
+            schema.setdefault("items", {})
+        waiting += (inner for inner in _subschemas(schema) if isinstance(inner, dict))
+
+
+def _subschemas(schema: JsonObject) -> Iterator[Json]:
+    for keyword in _SCHEMAS:
+        yield from _lists(schema, keyword) or [schema.get(keyword)]
+    for keyword in _SCHEMAS_BY_NAME:
+        yield from _objects(schema, keyword).values()
+
+
+def _lists(schema: JsonObject, keyword: str) -> list[Json]:
+    return value if isinstance(value := schema.get(keyword), list) else []
+
+
+def _objects(schema: JsonObject, keyword: str) -> JsonObject:
+    return value if isinstance(value := schema.get(keyword), dict) else {}

@@ -1,0 +1,56 @@
+"""Noticing that a server cut a prompt short, as Ollama does to what its context cannot hold.
+
+Such a server answers 200, so the only sign is its own count of the prompt's tokens.
+"""
+
+from misstep.core.chat import Reply, Request, Said
+
+MIN_CONTEXT = 1024  # tokens. No server cuts to less, and stand-ins often state a small constant
+MAX_BYTES_A_TOKEN = 3  # below this, the count may well be that of the whole prompt
+
+ADVICE = "give the server a longer context, as with OLLAMA_CONTEXT_LENGTH"
+
+
+class PromptWatch:
+    """Follows one party's requests through an episode."""
+
+    def __init__(self) -> None:
+        self._last: Request | None = None
+        self._turns = self._tokens = 0  # of that request; its list of turns may have grown since
+        self._has_grown = False
+
+    def was_cut(self, request: Request, reply: Reply) -> bool:
+        tokens = reply.usage.input_tokens
+        stalled = 0 < tokens <= self._tokens and self._has_stalled(request, tokens)
+        self._has_grown |= 0 < self._tokens < tokens
+        self._last, self._turns, self._tokens = request, len(request.turns), tokens
+        return stalled or has_too_few_tokens(request, reply)
+
+    def _has_stalled(self, request: Request, tokens: int) -> bool:
+        """Whether the count should have risen: the server does count, and the prompt only grew."""
+        counts = self._has_grown or tokens < self._tokens
+        if not counts and tokens < MIN_CONTEXT:
+            return False
+        assert self._last is not None
+        last, turns = self._last, list(request.turns)
+        if tokens < self._tokens and any(type(turn) is Said for turn in turns[self._turns :]):
+            return False  # servers forget a model's earlier reasoning once the user has spoken
+        grew = (
+            len(turns) > self._turns
+            and (request.system, request.tools) == (last.system, last.tools)
+            and turns[: self._turns] == list(last.turns[: self._turns])
+        )
+        size = sum(len(text.encode()) for text in _texts(request))
+        return grew and (counts or size > MAX_BYTES_A_TOKEN * tokens)
+
+
+def has_too_few_tokens(request: Request, reply: Reply) -> bool:
+    """Whether the server counted fewer tokens than the prompt has words."""
+    tokens = reply.usage.input_tokens
+    if tokens < MIN_CONTEXT or sum(map(len, _texts(request))) < 2 * tokens:
+        return False
+    return sum(len(text.split()) for text in _texts(request)) > tokens
+
+
+def _texts(request: Request) -> list[str]:
+    return [request.system, *(turn.text for turn in request.turns)]
