@@ -31,7 +31,8 @@ class Field:
     vary: Repeated = ()
     """Repeat it to compare values of a setting, as in --vary pool=all --vary pool=retrieved."""
     price: Repeated = ()
-    """The model's price as `IN,OUT`, in US dollars for a million tokens. One for each model."""
+    """The model's price as `IN,OUT[,CACHE_READ[,CACHE_WRITE]]`, in US dollars for a million \
+tokens. One for each model."""
 
 
 def entrants_of(field: Field, settings: Settings) -> list[Entrant]:

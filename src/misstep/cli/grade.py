@@ -30,6 +30,8 @@ class Grading:
     """The environment variable that holds its key."""
     judge_extra: str | None = None
     """More fields for its requests, as a JSON object."""
+    judge_price: str | None = None
+    """Its price, written like --price."""
     base_url: str | None = None
     """The endpoint of a judge that has none of its own."""
     api_key_env: str | None = None
@@ -47,7 +49,8 @@ class Grading:
     max_cost: float | None = None
     """Stop once the judge has cost this many US dollars."""
     price: str | None = None
-    """The traced model's price as IN,OUT, in US dollars for a million tokens."""
+    """The traced model's price as `IN,OUT[,CACHE_READ[,CACHE_WRITE]]`, in US dollars for a \
+million tokens."""
 
 
 def grade(

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from misstep.cli.options import Closing
 from misstep.cli.progress import run_job
 from misstep.cli.summary import finish
+from misstep.models.prices import stated_price
 from misstep.running.resuming import resume_run
 
 
@@ -30,6 +31,13 @@ class Adjustments:
     """Seconds to wait for one model reply."""
     max_cost: float | None = None
     """A new cap on the whole run's spending, in US dollars."""
+    price: str | None = None
+    """The model's price from here on, as `IN,OUT[,CACHE_READ[,CACHE_WRITE]]`, in US dollars \
+for a million tokens."""
+    user_price: str | None = None
+    """The same for the model that plays the user."""
+    judge_price: str | None = None
+    """The same for the model that judges."""
     base_url: str | None = None
     """The model's endpoint, if it has moved."""
     api_key_env: str | None = None
@@ -47,5 +55,8 @@ def resume(
     changes = {k: v for k, v in asdict(adjustments or Adjustments()).items() if v is not None}
     if changes.keys() & {"workers", "scheduler"}:  # either one replaces the stored cluster
         changes |= {name: changes.get(name) or None for name in ("workers", "scheduler")}
+    for name in ("price", "user_price", "judge_price"):
+        if name in changes:  # checked before it is stored
+            stated_price(changes[name], f"--{name.replace('_', '-')}")
     run_job(lambda progress: resume_run(run, changes, progress))
     return finish(run, closing or Closing())

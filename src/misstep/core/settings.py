@@ -56,7 +56,7 @@ class Settings:
     max_cost: float | None = None
     """Stop the run once it has spent this many US dollars."""
     price: str | None = None
-    """The model's price as `IN,OUT`, in US dollars for a million tokens."""
+    """The model's price as `IN,OUT[,CACHE_READ[,CACHE_WRITE]]`, in US dollars a million tokens."""
     concurrency: int | None = None
     """Episodes in flight, over all workers. Default: 16 a worker, or 1 with the embedded model."""
     workers: int | None = None
@@ -91,6 +91,8 @@ class Settings:
     """The environment variable that holds its key."""
     user_extra: JsonText = None
     """More fields for its requests, as a JSON object."""
+    user_price: str | None = None
+    """Its price, written like --price."""
     judge_model: str | None = None
     """The model that judges."""
     judge_base_url: str | None = None
@@ -99,6 +101,8 @@ class Settings:
     """The environment variable that holds its key."""
     judge_extra: JsonText = None
     """More fields for its requests, as a JSON object."""
+    judge_price: str | None = None
+    """Its price, written like --price."""
     data: str | None = None
     """A benchmark's files, in upstream's own layout."""
     options: dict[str, str] = field(default_factory=dict)

@@ -9,13 +9,14 @@ from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.models.cache import Cached
 from misstep.models.endpoint import endpoint_for
-from misstep.models.prices import listed_price, stated_price
+from misstep.models.prices import check_prices, price_for
 from misstep.models.spending import Budget, Metered
 
 
 class ModelPool(AsyncExitStack):
     def __init__(self, settings: Settings, spent: float = 0.0) -> None:
         super().__init__()
+        check_prices(settings)
         self.settings = settings
         self.budget = Budget(settings.max_cost, spent)
         self._models: dict[Role, Model] = {}
@@ -30,12 +31,11 @@ class ModelPool(AsyncExitStack):
 
     async def _start(self, role: Role) -> Model:
         settings, endpoint = self.settings, endpoint_for(role, self.settings)
-        stated = settings.price if endpoint.label == settings.model else None
-        price = stated_price(stated) if stated else listed_price(endpoint)
+        price = price_for(endpoint, settings)
         if price is None and settings.max_cost is not None:
             raise InputError(
                 f"--max-cost needs a price for {endpoint.label}, and none is listed; "
-                "give the agent's with --price IN,OUT"
+                f"give it with {endpoint.flag('price')} IN,OUT"
             )
         connect = plugins.find("providers", endpoint.provider)
         assert connect is not None

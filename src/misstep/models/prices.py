@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,58 +10,81 @@ from typing import TYPE_CHECKING, NamedTuple
 from misstep.core.errors import InputError
 from misstep.core.identity import by_identity
 from misstep.core.records import Usage
+from misstep.core.settings import Settings
 from misstep.models.endpoint import Endpoint
+from misstep.models.price_list import served_model
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
 Price = Callable[[Usage], float]
 
-_VENDORS = {"openai-responses": "openai", "gemini": "google"}
-
 
 class _Rates(NamedTuple):
     """For one token of each kind, and for the request itself."""
 
     fresh: float
-    cached: float
     output: float
+    cache_read: float
+    cache_write: float
+    cache_write_1h: float
     request: float = 0.0
 
     def cost(self, usage: Usage) -> float:
-        cached = min(usage.cached_tokens, usage.input_tokens)
-        reading = (usage.input_tokens - cached) * self.fresh + cached * self.cached
-        return self.request + reading + usage.output_tokens * self.output
+        read = min(usage.cached_tokens, usage.input_tokens)
+        written = min(usage.cache_write_tokens, usage.input_tokens - read)
+        for_an_hour = min(usage.cache_write_1h_tokens, written)
+        return (
+            self.request
+            + (usage.input_tokens - read - written) * self.fresh
+            + read * self.cache_read
+            + (written - for_an_hour) * self.cache_write
+            + for_an_hour * self.cache_write_1h
+            + usage.output_tokens * self.output
+        )
 
 
-def stated_price(text: str) -> Price:
+def price_for(endpoint: Endpoint, settings: Settings) -> Price | None:
+    """A role's price: as stated for it, or for the agent if it is the same model, or as listed."""
+    own = {"user": settings.user_price, "judge": settings.judge_price}.get(endpoint.role)
+    if own:
+        return stated_price(own, endpoint.flag("price"))
+    if settings.price and (endpoint.role == "agent" or endpoint.label == settings.model):
+        return stated_price(settings.price)
+    return listed_price(endpoint)
+
+
+def check_prices(settings: Settings) -> None:
+    """Refuse a mistyped price for the user or the judge, who are first needed after spending."""
+    for flag, text in (
+        ("--user-price", settings.user_price),
+        ("--judge-price", settings.judge_price),
+    ):
+        if text:
+            stated_price(text, flag)
+
+
+def stated_price(text: str, flag: str = "--price") -> Price:
+    """The price that a flag gives. A cache rate that is left out is the input's."""
     try:
-        read, written = (float(part) for part in text.split(","))
+        rates = [float(part) / 1e6 for part in text.split(",")]
     except ValueError:
-        read = written = -1.0
-    if not (0 <= read < math.inf and 0 <= written < math.inf):
-        raise InputError(f"--price takes IN,OUT in dollars for a million tokens, not {text!r}")
-    return lambda usage: (usage.input_tokens * read + usage.output_tokens * written) / 1e6
+        rates = []
+    if not (2 <= len(rates) <= 4 and all(0 <= rate < math.inf for rate in rates)):
+        raise InputError(
+            f"{flag} takes IN,OUT[,CACHE_READ[,CACHE_WRITE]] in dollars for a million tokens, "
+            f"not {text!r}"
+        )
+    fresh, output, read, written = [*rates, rates[0], rates[0]][:4]
+    return _Rates(fresh, output, read, written, written).cost
 
 
 def listed_price(endpoint: Endpoint) -> Price | None:
-    """The price in genai-prices' bundled list, if the model is there. Nothing is fetched."""
+    """The price in genai-prices' bundled list, if the model is there."""
     if endpoint.provider == "local":
         return lambda _: 0.0
-    model = _listed_model(endpoint)
+    model = served_model(endpoint)
     return None if model is None else price_of(model)
-
-
-def _listed_model(endpoint: Endpoint) -> "ModelInfo | None":
-    from genai_prices import Usage, calc_price
-
-    if endpoint.base_url:
-        with suppress(LookupError):
-            return calc_price(Usage(), endpoint.name, provider_api_url=endpoint.base_url).model
-    with suppress(LookupError):
-        vendor = _VENDORS.get(endpoint.provider, endpoint.provider)
-        return calc_price(Usage(), endpoint.name, provider_id=vendor).model
-    return None
 
 
 def price_of(model: "ModelInfo") -> Price:
@@ -89,7 +111,16 @@ def _rates_at(prices: "ModelPrice", length: int) -> _Rates:
     def total(**tokens: int) -> Decimal:
         return prices.calc_price(Usage(**tokens))["total_price"]
 
-    fee, fresh = total(), total(input_tokens=length)
-    cached = total(input_tokens=length, cache_read_tokens=length)
-    output = total(input_tokens=length, output_tokens=1) - fresh
-    return _Rates(*map(float, ((fresh - fee) / length, (cached - fee) / length, output, fee)))
+    def per_input_token(*kinds: str) -> float:
+        return float(
+            (total(input_tokens=length, **dict.fromkeys(kinds, length)) - total()) / length
+        )
+
+    return _Rates(
+        fresh=per_input_token(),
+        output=float(total(input_tokens=length, output_tokens=1) - total(input_tokens=length)),
+        cache_read=per_input_token("cache_read_tokens"),
+        cache_write=per_input_token("cache_write_tokens"),
+        cache_write_1h=per_input_token("cache_write_tokens", "cache_write_1h_tokens"),
+        request=float(total()),
+    )

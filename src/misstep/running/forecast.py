@@ -15,7 +15,7 @@ from misstep.core.values import encode
 from misstep.episodes.suite import Suite
 from misstep.episodes.twins import task_of
 from misstep.models.endpoint import endpoint_for
-from misstep.models.prices import listed_price, stated_price
+from misstep.models.prices import price_for
 from misstep.running.tickets import chosen_tasks, tickets_for
 from misstep.suites.find import load_suite
 
@@ -90,6 +90,5 @@ def _episode(suite: Suite, task: Task, settings: Settings) -> tuple[int, int, fl
 
 def _cost(turns: float, read: float, settings: Settings) -> float | None:
     """Priced a request at a time, since some prices rise with a request's size."""
-    endpoint = endpoint_for("agent", settings)
-    price = stated_price(settings.price) if settings.price else listed_price(endpoint)
+    price = price_for(endpoint_for("agent", settings), settings)
     return price(Usage(round(read / turns), REPLY_TOKENS)) * turns if price else None

@@ -79,6 +79,8 @@ async def _regrade(
 
 
 def _changed(stored: Settings, changes: Mapping[str, Any]) -> Settings:
+    if changes.get("judge_model", stored.judge_model) != stored.judge_model:
+        stored = dataclasses.replace(stored, judge_price=None)  # it was the other judge's
     options = stored.options | changes.get("options", {})
     return dataclasses.replace(stored, **{**changes, "options": options})
 

@@ -7,9 +7,10 @@ from misstep.core.records import Call
 from misstep.core.values import Json, JsonObject, brief
 from misstep.traces import marks
 from misstep.traces.formats import Origin, Reader, Trace
-from misstep.traces.loose import count, first, label, listing, mapping, usage_of
+from misstep.traces.loose import count, first, label, listing, mapping
 from misstep.traces.messages import text_of
 from misstep.traces.transcript import Transcript
+from misstep.traces.usage import usage_of
 
 
 def _detect(data: Json) -> bool:
@@ -21,10 +22,15 @@ def _read(data: JsonObject, origin: Origin) -> Iterator[Trace]:
     _trajectory(data, transcript, nested=False)
     task = label(extra, "task_id", "task_name") or label(data, "session_id", "trajectory_id")
     trace = transcript.trace(task, count(extra, "trial"))
-    totals = {k.removeprefix("total_"): v for k, v in mapping(data, "final_metrics").items()}
-    transcript.total_usage(usage_of(totals))
+    totals = mapping(data, "final_metrics")
+    counts = _without_total(totals) | {"extra": _without_total(mapping(totals, "extra"))}
+    transcript.total_usage(usage_of(counts))
     marks.restore_marks(trace.episode, extra.get(marks.KEY))
     yield trace
+
+
+def _without_total(totals: JsonObject) -> JsonObject:
+    return {name.removeprefix("total_"): value for name, value in totals.items()}
 
 
 def _trajectory(data: JsonObject, into: Transcript, nested: bool) -> None:

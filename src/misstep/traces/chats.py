@@ -6,9 +6,10 @@ from itertools import chain
 from misstep.core.values import Json, JsonObject
 from misstep.traces import marks
 from misstep.traces.formats import Origin, Reader, Trace
-from misstep.traces.loose import count, first, label, listing, mapping, usage_of
+from misstep.traces.loose import count, first, label, listing, mapping
 from misstep.traces.messages import is_message, read_messages, text_of
 from misstep.traces.transcript import Transcript
+from misstep.traces.usage import usage_in
 
 _LISTS = ("messages", "input", "contents", "items", "conversation", "history", "trajectory")
 # Where a log or a LangGraph checkpoint keeps the object that holds the messages.
@@ -29,10 +30,15 @@ def _request(data: Json) -> JsonObject:
     return data if _reply(data) else {}
 
 
-def _reply(data: Json) -> list[Json]:
-    """The messages of a response that was stored beside its request."""
+def _response(data: Json) -> Json:
+    """The response that was stored beside its request; else the record itself."""
     response = mapping(data, "response") or data
-    response = mapping(response, "body") or response
+    return mapping(response, "body") or response
+
+
+def _reply(data: Json) -> list[Json]:
+    """The messages of a record's response."""
+    response = _response(data)
     if choices := listing(response, "choices"):
         return [{**mapping(choices[0], "message"), "role": "assistant"}]
     if response is not data and is_message(response):
@@ -48,13 +54,15 @@ def _read(data: Json, origin: Origin) -> Iterator[Trace]:
         transcript.hear(prompt)
     if system := first(request, "system", "instructions"):
         transcript.instructions.append(text_of(system))
-    transcript.model = label(request, "model") or label(data, "model")
+    response = _response(data)
+    names = (label(part, "model", "modelId", "modelVersion") for part in (request, data, response))
+    transcript.model = next(filter(None, names), "")
     transcript.offer(first(request, "tools", "functions"))
     read_messages([*messages, *_reply(data)], transcript)
     about = {**mapping(data, "metadata"), **data} if isinstance(data, dict) else {}
     task = label(about, "task_id", "task", "custom_id", "id")
     trace = transcript.trace(task, count(about, "trial"))
-    transcript.total_usage(usage_of(first(about, "usage") or first(about.get("response"), "usage")))
+    transcript.total_usage(usage_in(about) or usage_in(response))
     marks.restore_marks(trace.episode, about.get(marks.KEY))
     yield trace
 

@@ -7,9 +7,10 @@ from misstep.core.records import Episode
 from misstep.core.values import Json, JsonObject
 from misstep.traces.files import Allowance
 from misstep.traces.formats import Origin, Reader, Trace
-from misstep.traces.loose import as_number, count, first, label, listing, mapping, usage_of
+from misstep.traces.loose import as_number, count, first, label, listing, mapping
 from misstep.traces.messages import read_message
 from misstep.traces.transcript import Transcript
+from misstep.traces.usage import usage_of
 
 _GRADES = {"C": 1.0, "I": 0.0, "P": 0.5, "N": 0.0}
 _LIMITS = {"time": "time_limit", "working": "time_limit", "context": "context_limit"}

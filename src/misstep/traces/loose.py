@@ -2,7 +2,6 @@
 
 import math
 
-from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, encode
 from misstep.traces.files import parse
 
@@ -62,21 +61,3 @@ def unpacked(value: Json) -> Json:
         except ValueError:
             return value
     return value
-
-
-def usage_of(data: Json) -> Usage | None:
-    """Token counts, under any vendor's names."""
-    if not isinstance(data, dict) or not data:
-        return None
-    read = count(data, "input_tokens", "prompt_tokens", "inputTokens", "promptTokenCount")
-    written = count(
-        data, "output_tokens", "completion_tokens", "outputTokens", "candidatesTokenCount"
-    )
-    details = first(data, "prompt_tokens_details", "input_tokens_details", "input_token_details")
-    cached = count(details or data, "cached_tokens", "cache_read")
-    # Anthropic counts cached tokens apart from the input, and so do some of Inspect's logs.
-    apart = count(data, "cache_read_input_tokens", "input_tokens_cache_read")
-    if "prompt_tokens" not in data and count(data, "total_tokens") != read + written:
-        read += apart + count(data, "cache_creation_input_tokens", "input_tokens_cache_write")
-    cost = as_number(first(data, "cost", "cost_usd", "total_cost"))
-    return Usage(read, written, cached or apart, cost) if read or written or cost else None

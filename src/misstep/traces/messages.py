@@ -5,10 +5,11 @@ They are told apart message by message, because logs, spans and frameworks mix t
 
 from collections.abc import Iterable
 
-from misstep.core.records import Call, Usage
+from misstep.core.records import Call
 from misstep.core.values import Json, JsonObject, brief
-from misstep.traces.loose import as_text, first, label, listing, mapping, unpacked, usage_of
+from misstep.traces.loose import as_text, first, label, listing, mapping, unpacked
 from misstep.traces.transcript import Transcript
+from misstep.traces.usage import usage_in
 
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
@@ -89,7 +90,7 @@ def read_message(data: Json, into: Transcript, begun: bool = False) -> None:
     role = role_of(message)
     if role == "assistant":
         if not begun:
-            into.begin_turn(_usage(message))
+            into.begin_turn(usage_in(message) or usage_in(message.get("response_metadata")))
         _reply(message, into)
     elif role == "system":
         into.instructions.append(text_of(first(message, "content", "parts")))
@@ -130,11 +131,6 @@ def _parts(message: JsonObject) -> list[JsonObject]:
 
 def _words(part: JsonObject) -> str:
     return _part_text(part) or label(part, "text")
-
-
-def _usage(message: JsonObject) -> Usage | None:
-    counts = first(message, "usage", "usage_metadata")
-    return usage_of(counts or first(message.get("response_metadata"), "token_usage", "usage"))
 
 
 def _reply(message: JsonObject, into: Transcript) -> None:

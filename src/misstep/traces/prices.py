@@ -4,12 +4,9 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from misstep.core.records import Usage
-from misstep.models.prices import Price
+from misstep.models.price_list import named_model
+from misstep.models.prices import Price, price_of
 from misstep.traces.formats import Trace
-
-# Some models charge more for a long prompt, but none below this many tokens.
-_FLAT_UP_TO = 30_000
 
 
 def add_costs(trace: Trace, stated: Price | None) -> None:
@@ -22,26 +19,6 @@ def add_costs(trace: Trace, stated: Price | None) -> None:
 
 
 @lru_cache(maxsize=256)
-def _listed(model: str) -> Price | None:
-    """From genai-prices' bundled list, by the model's name alone. Nothing is fetched."""
-    import genai_prices
-
-    def exact(read: int, written: int, cached: int) -> float:
-        usage = genai_prices.Usage(
-            input_tokens=read, output_tokens=written, cache_read_tokens=cached
-        )
-        return float(genai_prices.calc_price(usage, model.rpartition("/")[2]).total_price)
-
-    try:
-        rates = exact(1, 0, 0), exact(0, 1, 0), exact(1, 0, 1)
-    except (LookupError, ValueError):
-        return None
-
-    def price(usage: Usage) -> float:
-        read, written = usage.input_tokens, usage.output_tokens
-        cached = min(usage.cached_tokens, read)
-        if read > _FLAT_UP_TO:
-            return exact(read, written, cached)
-        return (read - cached) * rates[0] + written * rates[1] + cached * rates[2]
-
-    return price
+def _listed(name: str) -> Price | None:
+    model = named_model(name)
+    return None if model is None else price_of(model)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib import metadata
 
-from misstep.core.records import Episode, Event
+from misstep.core.records import Episode, Event, Usage
 from misstep.core.values import JsonObject, encode
 from misstep.models.wire import given
 from misstep.traces import marks
@@ -81,15 +81,25 @@ def _atif_step(turn: Turn) -> JsonObject:
         for key, call in turn.calls.items()
         if call.result is not None
     ]
-    usage = turn.usage and given(
-        prompt_tokens=turn.usage.input_tokens,
-        completion_tokens=turn.usage.output_tokens,
-        cached_tokens=turn.usage.cached_tokens,
-        cost_usd=turn.usage.cost,
-    )
     return step | given(
         reasoning_content=turn.reasoning or None,
         tool_calls=calls or None,
         observation={"results": results} if results else None,
-        metrics=usage,
+        metrics=turn.usage and _atif_metrics(turn.usage),
+    )
+
+
+def _atif_metrics(usage: Usage) -> JsonObject:
+    """ATIF has no field for cache writes, so they go under `extra`, by Anthropic's names."""
+    for_an_hour = usage.cache_write_1h_tokens
+    writes = given(
+        cache_creation_input_tokens=usage.cache_write_tokens or None,
+        cache_creation={"ephemeral_1h_input_tokens": for_an_hour} if for_an_hour else None,
+    )
+    return given(
+        prompt_tokens=usage.input_tokens,
+        completion_tokens=usage.output_tokens,
+        cached_tokens=usage.cached_tokens,
+        cost_usd=usage.cost,
+        extra=writes or None,
     )

@@ -130,4 +130,6 @@ def _sum(one: Usage, other: Usage) -> Usage:
         one.cached_tokens + other.cached_tokens,
         None if one.cost is None or other.cost is None else one.cost + other.cost,
         one.seconds + other.seconds,
+        one.cache_write_tokens + other.cache_write_tokens,
+        one.cache_write_1h_tokens + other.cache_write_1h_tokens,
     )

@@ -4,9 +4,10 @@ from msgspec import Struct
 
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
-from misstep.traces.loose import as_number, count, first, label, listing, mapping, unpacked
+from misstep.traces.loose import first, label, listing, mapping, unpacked
 from misstep.traces.spans.attributes import list_at, nested
 from misstep.traces.spans.containers import Span, SpanEvent
+from misstep.traces.usage import span_usage
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "call_llm", "completion")
 _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow")
@@ -14,17 +15,6 @@ _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow")
 _INPUTS = ("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "ai.prompt.messages")
 _OUTPUTS = ("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion")
 _TOOLS = ("gen_ai.tool.definitions", "llm.tools", "llm.request.functions", "ai.prompt.tools")
-_TOKENS_IN = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
-_TOKENS_OUT = (
-    "gen_ai.usage.output_tokens",
-    "gen_ai.usage.completion_tokens",
-    "llm.token_count.completion",
-)
-_CACHED = (
-    "gen_ai.usage.cache_read.input_tokens",
-    "gen_ai.usage.cache_read_input_tokens",
-    "llm.token_count.prompt_details.cache_read",
-)
 
 
 class Exchange(Struct, eq=False):
@@ -73,7 +63,7 @@ def exchange_of(span: Span) -> Exchange:
         [_plain_message(message, "user") for message in inputs],
         [_plain_message(message, "assistant") for message in outputs],
         tools,
-        _usage(fields),
+        span_usage(fields),
         label(fields, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
     )
 
@@ -85,12 +75,6 @@ def _definitions(fields: JsonObject) -> list[Json]:
         return joined
     tools = list_at(fields, *_TOOLS)
     return [first(_opened(tool, "tool"), "json_schema") or tool for tool in tools]
-
-
-def _usage(fields: JsonObject) -> Usage | None:
-    read, written = count(fields, *_TOKENS_IN), count(fields, *_TOKENS_OUT)
-    cost = as_number(first(fields, "operation.cost", "gen_ai.usage.cost", "llm.cost.total"))
-    return Usage(read, written, count(fields, *_CACHED), cost) if read or written else None
 
 
 def _plain_message(message: Json, role: str) -> Json:

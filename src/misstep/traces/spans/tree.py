@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from misstep.core.records import Call, Event, Message
+from misstep.core.records import Call, Event, Message, Usage
 from misstep.core.values import digest
 from misstep.traces.files import MOST_DEPTH
 from misstep.traces.messages import read_message
@@ -100,6 +100,13 @@ def _gist(event: Event) -> str:
     return event.text.strip() if isinstance(event, Message) else ""
 
 
+def _detail(usage: Usage | None) -> tuple[bool, int]:
+    """How much a record tells of what a request cost: a stated cost, then the cache's tokens."""
+    if usage is None:
+        return False, -1
+    return usage.cost is not None, usage.cached_tokens + usage.cache_write_tokens
+
+
 def _merged(one: Exchange, other: Exchange | None = None) -> Exchange:
     """Two records of one request, with the fuller version of each part."""
     if other is None:
@@ -110,6 +117,6 @@ def _merged(one: Exchange, other: Exchange | None = None) -> Exchange:
         one.inputs or other.inputs,
         fuller.outputs,
         other.tools or one.tools,
-        one.usage or other.usage,
+        max(one.usage, other.usage, key=_detail),
         other.model or one.model,
     )

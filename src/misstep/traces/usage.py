@@ -1,0 +1,192 @@
+"""Token counts, under the names of each vendor, framework and tracing convention."""
+
+from msgspec.structs import replace
+
+from misstep.core.records import Usage
+from misstep.core.values import Json, JsonObject
+from misstep.traces.loose import as_number, count, first, label, listing, mapping, unpacked
+
+_INPUT = (
+    "input_tokens",
+    "prompt_tokens",
+    "inputTokens",
+    "promptTokens",
+    "promptTokenCount",
+    "prompt_token_count",
+)
+_OUTPUT = (
+    "output_tokens",
+    "completion_tokens",
+    "outputTokens",
+    "completionTokens",
+    "candidatesTokenCount",
+    "candidates_token_count",
+)
+# The objects that break the input down. ATIF keeps a vendor's own counts under `extra`.
+_DETAILS = (
+    "extra",
+    "prompt_tokens_details",
+    "input_tokens_details",
+    "input_token_details",
+    "inputTokenDetails",
+)
+# Anthropic, Inspect and Bedrock count these apart from the input.
+_READ_APART = ("cache_read_input_tokens", "input_tokens_cache_read", "cacheReadInputTokens")
+_WRITTEN_APART = (
+    "cache_creation_input_tokens",
+    "input_tokens_cache_write",
+    "cacheWriteInputTokens",
+)
+_READ = (
+    *_READ_APART,
+    "cached_tokens",  # OpenAI, ATIF
+    "cache_read",  # LangChain
+    "cache_read_tokens",  # Pydantic AI
+    "cachedContentTokenCount",  # Gemini
+    "cached_content_token_count",
+    "cacheReadTokens",  # Vercel
+    "cachedInputTokens",
+    "prompt_cache_hit_tokens",  # DeepSeek
+    "num_cached_tokens",  # Mistral
+)
+_WRITTEN = (
+    *_WRITTEN_APART,
+    "cache_write_tokens",  # OpenAI, Pydantic AI
+    "cache_creation",  # LangChain
+    "cache_creation_tokens",  # LiteLLM
+    "cacheWriteTokens",  # Vercel
+)
+
+# A span's attributes for each count, under a name that `usage_of` reads.
+_ATTRIBUTES = {
+    "input_tokens": (
+        "gen_ai.usage.input_tokens",
+        "gen_ai.usage.prompt_tokens",
+        "llm.token_count.prompt",
+        "ai.usage.inputTokens",
+        "ai.usage.promptTokens",
+    ),
+    "output_tokens": (
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.completion_tokens",
+        "llm.token_count.completion",
+        "ai.usage.outputTokens",
+        "ai.usage.completionTokens",
+    ),
+    "total_tokens": (
+        "gen_ai.usage.total_tokens",
+        "llm.usage.total_tokens",
+        "llm.token_count.total",
+        "ai.usage.totalTokens",
+    ),
+    "cache_read_tokens": (
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.cache_read_tokens",
+        "gen_ai.usage.details.cache_read_tokens",
+        "gen_ai.usage.input_tokens.cached",
+        "llm.token_count.prompt_details.cache_read",
+        "ai.usage.inputTokenDetails.cacheReadTokens",
+        "ai.usage.cachedInputTokens",
+    ),
+    "cache_write_tokens": (
+        "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_write_input_tokens",
+        "gen_ai.usage.cache_creation_input_tokens",
+        "gen_ai.usage.cache_write_tokens",
+        "gen_ai.usage.details.cache_write_tokens",
+        "gen_ai.usage.input_tokens.cache_write",
+        "llm.token_count.prompt_details.cache_write",
+        "ai.usage.inputTokenDetails.cacheWriteTokens",
+    ),
+    "ephemeral_1h_input_tokens": ("anthropic.usage.cache_creation.ephemeral_1h_input_tokens",),
+    "reasoning_tokens": (
+        "gen_ai.usage.reasoning.output_tokens",
+        "llm.token_count.completion_details.reasoning",
+        "ai.usage.reasoningTokens",
+    ),
+    "cost": ("operation.cost", "gen_ai.usage.cost", "llm.cost.total"),
+}
+
+
+def usage_in(holder: Json) -> Usage | None:
+    """The usage that a message, a response or a log's record carries."""
+    return usage_of(first(holder, "usage", "usage_metadata", "usageMetadata", "token_usage"))
+
+
+def usage_of(data: Json) -> Usage | None:
+    """An object of token counts as a `Usage`, whose input includes the cache's tokens."""
+    if not isinstance(data, dict) or not data:
+        return None
+    read, written, for_an_hour = _cache_counts(data)
+    sent, output = count(data, *_INPUT), count(data, *_OUTPUT)
+    sent += _cached_apart(data, sent, output, read, written)
+    sent += count(data, "toolUsePromptTokenCount", "tool_use_prompt_token_count")
+    output += _thinking_apart(data, sent + output)
+    cost = as_number(first(data, "cost", "cost_usd", "total_cost"))
+    if not (sent or output or cost):
+        return None
+    return Usage(
+        sent, output, read, cost, cache_write_tokens=written, cache_write_1h_tokens=for_an_hour
+    )
+
+
+def span_usage(attributes: JsonObject) -> Usage | None:
+    """A model span's usage. Where a framework keeps the vendor's own counts, those are fuller."""
+    usage = usage_of({name: first(attributes, *keys) for name, keys in _ATTRIBUTES.items()})
+    from_adk = usage_in(unpacked(attributes.get("gcp.vertex.agent.llm_response")))
+    if usage is None or from_adk:
+        return from_adk and replace(from_adk, cost=usage and usage.cost)
+    from_vercel = usage_in(
+        first(unpacked(attributes.get("ai.response.providerMetadata")), "anthropic")
+    )
+    if from_vercel:  # it is taken as a stream begins, so only its input is final
+        return replace(from_vercel, output_tokens=usage.output_tokens, cost=usage.cost)
+    return usage
+
+
+def _cache_counts(data: JsonObject) -> tuple[int, int, int]:
+    """The tokens read from the cache, those written to it, and those written for an hour."""
+    counts = dict(data)
+    for name in _DETAILS:
+        counts |= mapping(data, name)
+    lifetimes = mapping(counts, "cache_creation", "cache_creation_token_details") or counts
+    for_an_hour = count(lifetimes, "ephemeral_1h_input_tokens") + sum(
+        count(part, "inputTokens")
+        for part in listing(data, "cacheDetails")
+        if label(part, "ttl") == "1h"
+    )
+    # LangChain gives no sum of the writes when it gives them by lifetime.
+    by_lifetime = count(lifetimes, "ephemeral_5m_input_tokens") + for_an_hour
+    return _largest(counts, _READ), max(_largest(counts, _WRITTEN), by_lifetime), for_an_hour
+
+
+def _largest(counts: JsonObject, names: tuple[str, ...]) -> int:
+    """A gateway may give one count under several names, and leave some of them at 0."""
+    return max((count(counts, name) for name in names if name in counts), default=0)
+
+
+def _cached_apart(data: JsonObject, sent: int, output: int, read: int, written: int) -> int:
+    """The cache's tokens that the input count leaves out.
+
+    Recorders do not all keep to their convention, so the arithmetic decides where it can.
+    """
+    total = count(data, "total_tokens", "totalTokens")
+    if total == sent + read + written + output:
+        return read + written
+    if "prompt_tokens" in data and read <= sent:  # it holds the reads, but not always the writes
+        return written if read + written > sent or total == sent + written + output else 0
+    is_named_apart = first(data, *_READ_APART, *_WRITTEN_APART) is not None
+    is_apart = read + written > sent or (is_named_apart and total != sent + output)
+    return read + written if is_apart else 0
+
+
+def _thinking_apart(data: JsonObject, counted: int) -> int:
+    """The thinking that the output count leaves out, as Gemini's does. It is billed as output."""
+    if thoughts := count(data, "thoughtsTokenCount", "thoughts_token_count"):
+        return thoughts
+    rest = max(0, count(data, "total_tokens", "totalTokens") - counted)
+    is_thinking = rest == count(data, "reasoning_tokens", "reasoningTokens")
+    # In OpenAI's chat format, Gemini shows its thinking only in the total.
+    return rest if is_thinking or {"prompt_tokens", "completion_tokens"} <= data.keys() else 0
