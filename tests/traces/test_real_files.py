@@ -75,7 +75,7 @@ def test_a_real_trace_is_graded_against_a_real_eval_set(cli):
 
 def test_tau_bench_runs_replay_on_the_retail_world_to_their_recorded_rewards(cli):
     suite = ["--suite", "tau2/retail", "--data", data_folder()]
-    ran = grade(cli, shared("data", "labelled"), *suite)
+    ran = grade(cli, *sorted(shared("data", "labelled").glob("agentrx_*")), *suite)
     differing = [
         episode["task"]
         for episode in ran.episodes
