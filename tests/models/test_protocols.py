@@ -1,15 +1,18 @@
-"""Each adapter against its vendor's SDK types: they build the replies and check the requests."""
+"""Each adapter against its vendor's SDK types: they build the replies and check the requests.
+
+Each asks for a stream, and is answered with plain JSON, as some servers do.
+"""
 
 from collections.abc import Iterator
 
 import pytest
 from anthropic import types as anthropic
-from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
+from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from google.genai import types as gemini
 from openai.types.chat import ChatCompletion
-from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses import Response
-from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
+from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from pydantic import TypeAdapter
 from support.bank import task, write_suite
 from support.model_server import call, completion
@@ -95,10 +98,10 @@ def check_gemini(body):
 
 
 PROTOCOLS = {
-    "openai": (chat, conforms(CompletionCreateParamsNonStreaming), "/v1/chat/completions"),
-    "openai-responses": (responses, conforms(ResponseCreateParamsNonStreaming), "/v1/responses"),
-    "anthropic": (messages, conforms(MessageCreateParamsNonStreaming), "/v1/messages"),
-    "gemini": (generated, check_gemini, "/v1beta/models/m:generateContent"),
+    "openai": (chat, conforms(CompletionCreateParamsStreaming), "/v1/chat/completions"),
+    "openai-responses": (responses, conforms(ResponseCreateParamsStreaming), "/v1/responses"),
+    "anthropic": (messages, conforms(MessageCreateParamsStreaming), "/v1/messages"),
+    "gemini": (generated, check_gemini, "/v1beta/models/m:streamGenerateContent?alt=sse"),
 }
 KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 

@@ -18,6 +18,7 @@ from misstep.core.values import JsonObject, decode, shorten
 from misstep.models.endpoint import Endpoint
 
 LONGEST_WAIT = 600.0
+FEW_TOOLS = 16  # no server finds these too many
 
 
 def _words(*patterns: str) -> re.Pattern[str]:
@@ -53,7 +54,8 @@ _FILTER = _words(
 _OTHER_FORMAT = _words(r"v1/responses|responses api")
 _TOO_MANY_TOOLS = _words(
     r"too many (tools|function)|(at most|maximum( of)?|more than) \d+ (tools|function)",
-    r"maximum number of (tools|function)|invalid 'tools'|'tools' : maximum|maximum tools",
+    r"maximum (number of )?(tools|function)|invalid 'tools'|'tools' : maximum",
+    r'(^|")array too long',
 )
 _SCHEMA = _words(r"invalid (json )?schema for (function|tool)|input_schema|\.parameters")
 _TOOL_INDEX = _words(r"(?:declarations|tools)[.\[](\d+)(?!\]\.function_)")
@@ -199,7 +201,7 @@ def _hopeless(
         return RunStopped(f"the model does not take these settings; see {setting}. {cause}")
     if request.proxied:  # the rest is the agent's own, and it may know what to do
         return None
-    if _TOO_MANY_TOOLS.search(text):
+    if len(request.tools) > FEW_TOOLS and _TOO_MANY_TOOLS.search(text):
         advice = "offer fewer with --pool retrieved"
         return InputError(f"{len(request.tools)} tools are more than it allows; {advice}. {cause}")
     if _SCHEMA.search(error.message):
