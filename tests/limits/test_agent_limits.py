@@ -51,7 +51,9 @@ def test_requests_to_the_episode(cli):
         except OSError:  # the endpoint answers 413 and hangs up before it has all been sent
             print("refused")
     """)
-    _, said = played(cli, "--agent", agent)["events"]
+    episode = played(cli, "--agent", agent)
+    _, said = episode["events"]
+    assert episode["outcome"] == "errored"
     assert (said["text"].count("limit of 64 MB"), said["text"].endswith("refused")) == (2, True)
 
 

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import pytest
 from support.bank import task, write_suite
+from support.hosted import LOOK, ok_suite
 from support.model_server import Http, call, completion, follow_script, turn_of
 
 from misstep.core.settings import Settings
 from misstep.models.endpoint import endpoint_for
-
-LOOK = call("get_account", account_id="A1")
 
 
 def raw_call(name, call_id="c0", extra=None, **function):
@@ -25,10 +24,6 @@ def raw_call(name, call_id="c0", extra=None, **function):
 
 def sent_back(server):
     return server.requests[-1].body["messages"][1]["tool_calls"][0]
-
-
-def ok_suite(size=1):
-    return write_suite([task(["ok"], f"t{n}", says="ok") for n in range(size)])
 
 
 def test_pitfall_1_arguments_as_an_object(cli, server):

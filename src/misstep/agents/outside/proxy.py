@@ -56,11 +56,11 @@ class ModelProxy:
             if http.method == "POST" and (route := wire.ROUTE.search(path)):
                 return await self._serve(wire, route[1] or "", path, http)
         problem = f"the model proxy does not serve {http.method} {path}"
-        if http.method == "POST" and _API_PATH.match(path):
-            return await self._abort(problem, 404)
-        if _API_PATH.match(path):  # a client may only be trying what the server has
-            self.visit.stage.note_refusal(Refused(problem))
-        return refusal(problem, 404)
+        if not _API_PATH.match(path):
+            return refusal(problem, 404)
+        if http.method == "POST":  # unlike a look at what the server has, this is lost work
+            await self._abort(problem)
+        return self._refuse(problem, 404)
 
     async def _serve(
         self, wire: WireFormat, operation: str, path: str, http: HttpRequest
@@ -69,7 +69,7 @@ class ModelProxy:
             if not isinstance(body := await read_json(http), dict):
                 raise ValueError("it is not a JSON object")
         except ValueError as error:
-            return await self._abort(f"the model proxy cannot read a request: {error}", 400)
+            return self._refuse(f"the model proxy cannot read a request: {error}", 400)
         chunked = path.endswith(":streamGenerateContent")
         stream = bool(body.get("stream")) or (chunked and http.query_params.get("alt") == "sse")
         asked = _Asked(wire, body, operation, stream, chunked and not stream)
@@ -170,12 +170,15 @@ class ModelProxy:
             encode([whole] if asked.in_a_list else whole), media_type="application/json"
         )
 
-    async def _abort(self, problem: str, status: int) -> Response:
+    async def _abort(self, problem: str) -> None:
         async def abort() -> None:
             self.visit.stage.abort(Errored(problem))
 
         with suppress(Over):
             await self.visit.act(abort)
+
+    def _refuse(self, problem: str, status: int) -> Response:
+        self.visit.stage.note_refusal(Refused(problem))
         return refusal(problem, status)
 
     def _list_models(self, one: bool) -> Response:
