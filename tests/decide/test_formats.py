@@ -65,7 +65,8 @@ def test_junit_of_a_comparison_fails_only_when_the_candidate_does(cli, runs):
     assert (result.status, ElementTree.fromstring(result.out).get("failures")) == (1, "12")
     result = cli("compare", runs[0], write_run("c", "- + + +"), "--gate", "--junit")
     root = ElementTree.fromstring(result.out)
-    assert (result.status, root.get("failures"), root.get("skipped")) == (0, "0", "1")
+    assert (result.status, root.get("failures"), root[0].get("skipped")) == (0, "0", "1")
+    assert set(root.attrib) <= {"name", "time", "tests", "failures", "errors"}  # junit-10.xsd
 
 
 def test_a_failed_floor_is_in_the_report(cli, runs):

@@ -34,7 +34,7 @@ def test_an_export_reads_back_and_grades_the_same(cli, played, form):
         for part in calls, spoken, lambda e: [e[k] for k in ("task", "trial", "checks", "outcome")]:
             assert part(after) == part(before)
         assert after["details"]["instructions"] == "Be a bank."
-    assert again.summary["model"] == "openai/m"
+    assert again.summary["model"] == ("m" if form == "otlp" else "openai/m")
 
 
 PATIENT = """
@@ -114,6 +114,41 @@ def test_otlp_is_one_document_with_well_formed_ids(cli, played):
     ids = {f"{span['traceId']} {span['spanId']}" for span in spans}
     assert len(ids) == len(spans) == 14
     assert all(re.fullmatch("[0-9a-f]{32} [0-9a-f]{16}", pair) for pair in ids)
+
+
+def chat_attributes(text):
+    spans = json.loads(text)["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    return {each["key"]: next(iter(each["value"].values())) for each in spans[1]["attributes"]}
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "name"),
+    [
+        ("openai-responses/gpt", "openai", "gpt"),
+        ("openai/org/model", "openai", "org/model"),
+        ("gemini/flash", "gcp.gemini", "flash"),
+        ("bedrock/claude", "aws.bedrock", "claude"),
+        ("plugged/m", "plugged", "m"),
+        ("local", "local", "local"),
+    ],
+)
+def test_otlp_names_the_provider_apart_from_the_model(cli, model, provider, name):
+    agent = write_agent("async def agent(ctx): return 'Hello.'")
+    ran = cli.run(write_suite([task([], calls=[PAY])]), "--agent", agent, "--model", model)
+    found = chat_attributes(exported(cli, ran.path, "otlp"))
+    assert (found["gen_ai.provider.name"], found["gen_ai.request.model"]) == (provider, name)
+
+
+def test_otlp_keeps_every_kind_of_token(cli, played):
+    tokens = {"input_tokens": 900, "output_tokens": 7, "cached_tokens": 500}
+    tokens |= {"cache_write_tokens": 300, "cache_write_1h_tokens": 100}
+    episode = played.episodes[0]
+    episode["events"][1]["usage"] = tokens
+    text = exported(cli, grade(cli, write("in.jsonl", episode)).path, "otlp")
+    found = chat_attributes(text)
+    assert found["gen_ai.usage.cache_read.input_tokens"] == "500"
+    assert found["gen_ai.usage.cache_creation.input_tokens"] == "300"
+    assert grade(cli, write("out.json", text)).only["events"][1]["usage"] == tokens
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\n=1", "＝1"])

@@ -285,6 +285,44 @@ def test_fetch_gets_one_domain_and_its_database(cli, monkeypatch, tables):
         assert "upstream has no train/capability_1" in cli.refused("run", "vakra/1", *more)
 
 
+def path_of(url):
+    return url[url.index("/api/") :]
+
+
+def paged(host, url, link):
+    """Serve a listing's last entry on a page of its own, which the first page links to."""
+    *rest, last = json.loads(host.files[path_of(url)])
+
+    def first_page(handler):
+        page = json.dumps(rest).encode()
+        handler.send_response(200)
+        handler.send_header("Link", f'<{url}>; rel="first", <{link}>; rel="next"')
+        handler.send_header("Content-Length", len(page))
+        handler.end_headers()
+        handler.wfile.write(page)
+
+    host.put(url, first_page)
+    host.put(f"{url}&cursor=2", json.dumps([last]).encode())
+
+
+@pytest.mark.parametrize("start", ["{url}", "{mirror}{path}", "{path}"])
+def test_fetch_follows_a_listings_pages(cli, monkeypatch, tables, start):
+    with mirror(monkeypatch) as host:
+        publish(host)
+        url, here = f"{LISTINGS}main/train?recursive=true", f"http://127.0.0.1:{host.server_port}"
+        path = path_of(url)
+        paged(host, url, start.format(url=url, mirror=here, path=path) + "&cursor=2")
+        assert cli("fetch", "vakra", "-o", "domain=films", "--json").json["downloaded"] == 3
+
+
+def test_fetch_takes_no_token_to_another_host(cli, monkeypatch, tables):
+    with mirror(monkeypatch) as host:
+        publish(host)
+        paged(host, f"{LISTINGS}main/train?recursive=true", f"http://localhost:{host.server_port}/")
+        assert "another host" in cli.refused("fetch", "vakra", "-o", "domain=films")
+        assert len(host.requests) == 1
+
+
 def test_fetch_can_be_pinned_to_a_revision(cli, monkeypatch, tables):
     with mirror(monkeypatch) as host:
         publish(host, "0a1b2c")

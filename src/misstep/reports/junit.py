@@ -68,7 +68,9 @@ def _cases(each: Candidate) -> Iterator[Case]:
 
 def _document(suites: Sequence[tuple[str, list[Case]]]) -> bytes:
     everything = [case for _, cases in suites for case in cases]
-    root = ElementTree.Element("testsuites", {"name": "misstep", **_totals(everything)})
+    totals = _totals(everything)
+    del totals["skipped"]  # Jenkins's schema allows it on a suite, but not on the root
+    root = ElementTree.Element("testsuites", {"name": "misstep", **totals})
     for name, cases in suites:
         suite = _add(root, "testsuite", {"name": name, **_totals(cases)})
         for case in cases:

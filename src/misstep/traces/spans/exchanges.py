@@ -20,8 +20,12 @@ _TOKENS_OUT = (
     "gen_ai.usage.completion_tokens",
     "llm.token_count.completion",
 )
+CACHE_READ = "gen_ai.usage.cache_read.input_tokens"
+# Both names are in use, and a tool may read only one.
+CACHE_WRITE = ("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens")
+CACHE_WRITE_1H = "misstep.usage.cache_write_1h.input_tokens"  # the conventions have none
 _CACHED = (
-    "gen_ai.usage.cache_read.input_tokens",
+    CACHE_READ,
     "gen_ai.usage.cache_read_input_tokens",
     "llm.token_count.prompt_details.cache_read",
 )
@@ -90,7 +94,16 @@ def _definitions(fields: JsonObject) -> list[Json]:
 def _usage(fields: JsonObject) -> Usage | None:
     read, written = count(fields, *_TOKENS_IN), count(fields, *_TOKENS_OUT)
     cost = as_number(first(fields, "operation.cost", "gen_ai.usage.cost", "llm.cost.total"))
-    return Usage(read, written, count(fields, *_CACHED), cost) if read or written else None
+    if not (read or written):
+        return None
+    return Usage(
+        read,
+        written,
+        count(fields, *_CACHED),
+        cost,
+        cache_write_tokens=count(fields, *CACHE_WRITE),
+        cache_write_1h_tokens=count(fields, CACHE_WRITE_1H),
+    )
 
 
 def _plain_message(message: Json, role: str) -> Json:

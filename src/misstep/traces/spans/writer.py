@@ -3,15 +3,32 @@
 import hashlib
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from misstep.core.records import Call, Episode
+from misstep.core.records import Call, Episode, Usage
 from misstep.core.values import Json, JsonObject, encode
 from misstep.traces import marks
 from misstep.traces.conversations import Conversations, Turn, arguments_of, turns_of
-from misstep.traces.formats import Export
+from misstep.traces.formats import IMPORTED, Export
+from misstep.traces.spans.exchanges import CACHE_READ, CACHE_WRITE, CACHE_WRITE_1H
 
 _STEP = 1_000_000  # nanoseconds; episodes keep their order of events, not the time of day
 _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
+# The conventions' name for each of Misstep's prefixes.
+_PROVIDERS = {
+    **dict.fromkeys(("openai", "openai-chat", "openai-responses"), "openai"),
+    "anthropic": "anthropic",
+    "gemini": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "local": "local",
+}
+
+
+class _Model(NamedTuple):
+    provider: str | None
+    name: str | None
 
 
 def export(run: Export) -> Iterator[bytes]:
@@ -19,16 +36,26 @@ def export(run: Export) -> Iterator[bytes]:
     resource = {"attributes": _attributes({"service.name": "misstep", "misstep.suite": run.name})}
     yield b'{"resourceSpans":['
     for number, episode in enumerate(played):
-        spans = _spans(episode, played.model(episode), played.instructions(episode), now)
+        model = _model(played.model(episode), IMPORTED in episode.details)
+        spans = _spans(episode, model, played.instructions(episode), now)
         scope = {"scope": {"name": "misstep"}, "spans": spans}
         yield (b"," if number else b"") + encode({"resource": resource, "scopeSpans": [scope]})
     yield b"]}\n"
 
 
-def _spans(episode: Episode, model: str | None, system: str, now: int) -> list[JsonObject]:
+def _model(given: str | None, is_imported: bool) -> _Model:
+    """In a run any prefix is a provider, perhaps a plug-in's. In a trace it may be a name's own."""
+    prefix, slash, name = (given or "").partition("/")
+    if prefix in _PROVIDERS or (slash and not is_imported):
+        return _Model(_PROVIDERS.get(prefix, prefix), name or given)
+    return _Model(None, given)
+
+
+def _spans(episode: Episode, model: _Model, system: str, now: int) -> list[JsonObject]:
     key = [episode.task, episode.faults, episode.trial, now]
     trace = hashlib.sha256(encode(key)).hexdigest()[:32]
     about = {f"misstep.{n}": getattr(episode, n) for n in ("task", "trial", "faults", "outcome")}
+    about["gen_ai.provider.name"] = model.provider
     about[marks.KEY] = marks.marks_of(episode)
     root = {
         "name": "invoke_agent",
@@ -47,7 +74,7 @@ def _spans(episode: Episode, model: str | None, system: str, now: int) -> list[J
     return spans
 
 
-def _steps(episode: Episode, model: str | None, system: str) -> Iterator[JsonObject]:
+def _steps(episode: Episode, model: _Model, system: str) -> Iterator[JsonObject]:
     history = [_message("system", [_text(system)])] if system else []
     for turn in turns_of(episode.events):
         if turn.actor == "user":
@@ -63,18 +90,28 @@ def _steps(episode: Episode, model: str | None, system: str) -> Iterator[JsonObj
                 history.append(_message("tool", [result]))
 
 
-def _chat(turn: Turn, history: list[Json], reply: JsonObject, model: str | None) -> JsonObject:
+def _chat(turn: Turn, history: list[Json], reply: JsonObject, model: _Model) -> JsonObject:
     finish = {"finish_reason": "tool_call" if turn.calls else "stop"}
     attributes = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.request.model": model,
+        "gen_ai.provider.name": model.provider,
+        "gen_ai.request.model": model.name,
         "gen_ai.input.messages": history,
         "gen_ai.output.messages": [reply | finish],
-        "gen_ai.usage.input_tokens": turn.usage and turn.usage.input_tokens,
-        "gen_ai.usage.output_tokens": turn.usage and turn.usage.output_tokens,
+        **(_tokens(turn.usage) if turn.usage else {}),
     }
-    name = f"chat {model}" if model else "chat"
+    name = f"chat {model.name}" if model.name else "chat"
     return {"name": name, "kind": _CLIENT, "attributes": _attributes(attributes)}
+
+
+def _tokens(usage: Usage) -> JsonObject:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        CACHE_READ: usage.cached_tokens or None,
+        **dict.fromkeys(CACHE_WRITE, usage.cache_write_tokens or None),
+        CACHE_WRITE_1H: usage.cache_write_1h_tokens or None,
+    }
 
 
 def _tool(call_id: str, call: Call) -> JsonObject:
