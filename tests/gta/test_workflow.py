@@ -189,6 +189,7 @@ def test_a_run_judges_the_files_that_the_tools_wrote(cli, server):
     ran = cli.run(*suite, *bound, *server.flags, *judging(server, float))
     assert len(server.requests[0].body["tools"]) == 37
     assert (ran.outcomes, values(ran)["gta.tool_sr"]) == (["passed"], 0.75)
+    assert "[Not shown" not in str(server.requests)  # the agent's model is not offered deliverables
     shown = text_of(server.requests[-1]).partition('name="closing message"')[2]
     assert "All done." in shown and "Name: my table.csv\nOslo,4" in shown
     assert not any(words in shown for words in ("draft", "private", "another", "Calculator"))

@@ -13,6 +13,7 @@ from support.outside import calls_of, scripted, suite_of
 
 COMMAND = [sys.executable, notes_server.__file__]
 ADD, LIST = call("add_note", text="milk"), call("list_notes")
+SAVED = 'Saved.\n\nStructured result: {"number":1}'
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_results_of_every_kind(cli, url):
     added, listed, invalid, empty, refused, picture, early, _, late = calls_of(
         cli.run(suite, "--agent", scripted(*steps)).only
     )
-    assert (added["result"], listed["result"]) == ('{"number":1}', '["milk"]')
+    assert (added["result"], listed["result"]) == (SAVED, '["milk"]')
     assert (invalid["refusal"], empty.get("refusal")) == ("invalid_arguments", None)
     assert (empty["error"], refused["error"]) == ("a note needs text", "not today")
     assert picture["attachments"][0]["media_type"] == "image/png"
@@ -122,7 +123,7 @@ def test_record_once_then_replay_offline(cli, url):
     assert (ran.outcomes, notes_server.notes) == (["passed"] * 2, ["milk"])
     for episode in ran.episodes:
         results = [made["result"] for made in calls_of(episode)]
-        assert results == ["[]", "[]", '{"number":1}', '["milk"]']
+        assert results == ["[]", "[]", SAVED, '["milk"]']
     missed = cli.run(suite, "--agent", scripted(call("add_note", text="tea"))).only
     assert (missed["outcome"], missed["metrics"]["replay_misses"]) == ("failed", 1)
     Path("tape.jsonl").write_text(Path("tape.jsonl").read_text() * 2 + "{")  # two tapes, joined

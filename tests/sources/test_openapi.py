@@ -31,7 +31,7 @@ def holding(schema):
 
 def operation(name, returns=None, takes=None, **more):
     entry = {"operationId": name, "responses": {"200": holding(returns) if returns else {}}, **more}
-    return {**entry, "requestBody": holding(takes)} if takes else entry
+    return {**entry, "requestBody": holding(takes) | {"required": True}} if takes else entry
 
 
 PAGE = {"properties": {"data": {"type": "array", "items": PET}, "has_more": {"type": "boolean"}}}
@@ -138,7 +138,7 @@ def test_a_live_service_gets_text_as_text(cli, server, monkeypatch):
     steps += [call("a", id="1", H="a\r\nb: c", n=1), call("a", id="1", n=0)]
     sent, dots, header, moved = play(cli, live(server, **{"/a/{id}": {"post": entry}}), *steps)
     paths = [request.path for request in server.requests]
-    assert paths == ["/v1/a/..%2Fx%3Fy?kind=a%26b%3Dc&tags=1%2C2", "/v1/a/1"]
+    assert paths == ["/v1/a/..%2Fx%3Fy?kind=a%26b%3Dc&tags=1,2", "/v1/a/1"]
     assert (sent, moved) == ({"key": "[KEY]"}, "HTTP 302: moved")
     assert "cannot be '..'" in dots and "control character" in header
 
@@ -153,7 +153,11 @@ def test_a_live_path_may_hold_spaces_and_accents(cli, server, monkeypatch):
 
 @pytest.mark.parametrize(
     ("statuses", "outcome"),
-    [([503, 503], "errored"), ([503, 200], "passed"), ([400] * 2, "failed")],
+    [
+        *(([status] * 2, "errored") for status in (408, 503, 529)),
+        *(([status] * 2, "failed") for status in (400, 403, 500)),
+        ([503, 200], "passed"),
+    ],
 )
 def test_an_outage_of_a_live_service_is_not_scored(cli, server, monkeypatch, statuses, outcome):
     monkeypatch.setenv("KEY", "k")

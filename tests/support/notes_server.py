@@ -57,7 +57,7 @@ async def call_tool(ctx, params):
             print("out of paper", file=sys.stderr, flush=True)
             os._exit(1)
         case "refuse", _:
-            raise MCPError(types.INTERNAL_ERROR, "not today")
+            raise MCPError(types.INVALID_PARAMS, "not today")
     return said("ok")
 
 

@@ -140,6 +140,7 @@ def seen_by_agent(events: list[Event]) -> list[Event]:
                     error=event.error,
                     id=event.id,
                     plain=event.plain,
+                    attachments=tuple(file for file in event.attachments if not file.collected),
                 )
             )
     return seen

@@ -4,37 +4,40 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from misstep.agents.context import seen_by_agent
+from misstep.agents.results import sees_files, tool_reply
 from misstep.agents.stage import Agent, Stage
-from misstep.core.chat import Models, Reply, Said, ToolCall, ToolReply, Turn
+from misstep.core.chat import Models, Reply, Said, ToolCall, Turn
 from misstep.core.records import Call, Event, Message
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
+from misstep.core.world import Response
 
 
 async def play(stage: Stage, _task: Task) -> None:
-    turns = as_turns(seen_by_agent(stage.events))
+    attach = sees_files(stage.settings)
+    turns = as_turns(seen_by_agent(stage.events), attach)
     while True:
         reply = await stage.think(stage.request(turns))
         turns.append(reply)
         if reply.calls:
             responses = await stage.perform(reply.calls, aside=reply.text)
             for call, response in zip(reply.calls, responses, strict=True):
-                turns.append(ToolReply(call, response.text, response.error is not None))
+                turns.append(tool_reply(call, response, attach))
         elif (answer := await stage.say(reply.text)) is not None:
             turns.append(Said(answer))
         else:
             return
 
 
-def as_turns(events: list[Event]) -> list[Turn]:
+def as_turns(events: list[Event], attach: bool = True) -> list[Turn]:
     """The conversation so far, for a model that joins it as the agent."""
     turns: list[Turn] = []
     aside = ""  # words that came with the next call
     for index, event in enumerate(events):
         if isinstance(event, Call):
             call = ToolCall(event.tool, event.args, event.id or f"past{index:05}")
-            failed = event.error is not None
-            turns += [Reply(aside, calls=(call,)), ToolReply(call, event.result or "", failed)]
+            response = Response(event.result or "", event.error, attachments=event.attachments)
+            turns += [Reply(aside, calls=(call,)), tool_reply(call, response, attach)]
             aside = ""
         elif isinstance(event, Message) and event.aside:
             aside = event.text

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from misstep.agents.in_text.steps import Step, read_step
 from misstep.agents.in_text.turns import as_action, opening_turns, text_request, without_thinking
 from misstep.agents.native import with_model
+from misstep.agents.results import observation, sees_files
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models, Reply, Said
 from misstep.core.settings import Settings
@@ -28,7 +29,7 @@ NUDGE = "Go on, with an Action or a Final Answer."
 
 
 async def play(stage: Stage, _task: Task) -> None:
-    turns = opening_turns(stage)
+    turns, attach = opening_turns(stage), sees_files(stage.settings)
     rules = f"{RULES}\n{CHANGING_POOL}" if stage.settings.pool == "dynamic" else RULES
     while True:
         reply = await stage.think(text_request(stage, turns, rules))
@@ -36,7 +37,8 @@ async def play(stage: Stage, _task: Task) -> None:
         turns.append(Reply(step.text))
         if step.answer is None:
             responses = await stage.perform([step.call] if step.call else [], aside=step.thought)
-            turns.append(Said(f"Observation: {responses[0].text}" if responses else NUDGE))
+            seen = [observation(each.text, each.attachments, attach) for each in responses]
+            turns += seen or [Said(NUDGE)]
             continue
         reply.reasoning = reply.reasoning or step.thought
         if (heard := await stage.say(step.answer)) is None:

@@ -5,6 +5,7 @@ Run files store these types as JSON, so a field may be added, with a default, bu
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -29,6 +30,8 @@ Category = Literal[
 Refusal = Literal["unknown_tool", "invalid_arguments", "malformed", "cut_off", "blocked"]
 
 NO_FAULT = "P0"
+# In a result that has both words and a value, what comes between them.
+STRUCTURED = "\n\nStructured result: "
 
 
 def parsed(text: str, plain: bool) -> Json:
@@ -38,6 +41,9 @@ def parsed(text: str, plain: bool) -> Json:
     try:
         return decode(text)
     except ValueError:
+        if STRUCTURED in text:
+            with suppress(ValueError):
+                return decode(text.rpartition(STRUCTURED)[2])
         return _with_nan_as_null(text) if "NaN" in text and text[0] in "[{" else text
 
 
@@ -65,12 +71,13 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_write_1h_tokens: int = 0
 
 
-class Attachment(Struct, frozen=True):
+class Attachment(Struct, frozen=True, omit_defaults=True):
     """An image or file that travels with a message or a result."""
 
     name: str
     media_type: str
     data: bytes
+    collected: bool = False  # the harness took it from disk for grading; the result did not hold it
 
 
 class Fault(Struct, frozen=True, omit_defaults=True):

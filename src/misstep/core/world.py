@@ -41,6 +41,7 @@ class Response(Struct, frozen=True):
     refusal: Refusal | None = None
     fault: Fault | None = None
     attachments: tuple[Attachment, ...] = ()
+    outage: bool = False  # the error is a live server's own trouble
 
     @property
     def value(self) -> Json:

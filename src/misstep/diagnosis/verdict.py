@@ -42,7 +42,7 @@ async def diagnose(suite: Suite, evidence: Evidence, failures: Failures) -> Miss
         reason = "the task has no plan under `calls` for the reference agent to follow"
         return Misstep(0, "task", "planning", "broken_reference", reason)
     evidence = with_true_tries(evidence)
-    how, talk = depth(evidence.settings), Talk(evidence, suite.instructions_for(evidence.task))
+    how, talk = depth(evidence.settings), Talk(evidence, suite.system_prompt(evidence.task))
     suspects = suspects_in(talk, failures)
     if evidence.kind == "live":
         found = likely(suspects[0], "the tools are live, so nothing was replayed")

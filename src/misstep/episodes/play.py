@@ -70,7 +70,7 @@ async def _setup(task: Task, ticket: Ticket, world: World, episode: Episode, cas
         task=task,
         ticket=ticket,
         world=world,
-        instructions=cast.suite.instructions_for(task),
+        instructions=cast.suite.system_prompt(task),
         max_steps=_max_steps(task, cast),
         settings=cast.settings,
         models=cast.models,
@@ -78,6 +78,8 @@ async def _setup(task: Task, ticket: Ticket, world: World, episode: Episode, cas
     )
     for wrap in WRAPPERS:
         setup = await wrap(setup, cast.suite)
+    if cast.suite.server_instructions:
+        episode.details["instructions"] = setup.instructions
     return setup
 
 

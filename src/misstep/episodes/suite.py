@@ -30,6 +30,7 @@ CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
 # The `-o` keys that work on every suite.
 ENGINE_OPTIONS = (
     "aids",
+    "attach",
     "catalogue",
     "diagnosis",
     "enforce",
@@ -60,6 +61,9 @@ class Suite(ABC):
     name: str
     source: ToolSource
     instructions: str = ""
+    # What its tool servers say about their tools. No fingerprint covers it, since a server may
+    # word it anew at each start; an episode that was given some stores its system prompt.
+    server_instructions: str = ""
     state: Snapshot = {}
     now: datetime = DEFAULT_START
     compare: Rules = ()
@@ -83,6 +87,10 @@ class Suite(ABC):
 
     def instructions_for(self, task: Task) -> str:
         return self.instructions
+
+    def system_prompt(self, task: Task) -> str:
+        """All that the agent is told: the suite's instructions, then its tool servers'."""
+        return "\n\n".join(filter(None, [self.instructions_for(task), self.server_instructions]))
 
     def user_prompt(self, task: Task) -> str:
         """What the task's user is told, where the suite keeps that outside `task.user`."""

@@ -83,7 +83,7 @@ def _episode(suite: Suite, task: Task, settings: Settings) -> tuple[int, int, fl
     tools = suite.source.tools if settings.pool == "all" else suite.tools_for(task)
     sizes = [len(encode([t.name, t.description, t.parameters])) for t in tools.values()]
     offered = sum(sizes if settings.pool in ("task", "all") else sizes[: settings.top_k])
-    opening = (len(suite.instructions_for(task) + task.prompt) + offered) / CHARACTERS_A_TOKEN
+    opening = (len(suite.system_prompt(task) + task.prompt) + offered) / CHARACTERS_A_TOKEN
     history = (REPLY_TOKENS + RESULT_TOKENS) * turns * (turns - 1) / 2
     return calls, turns, opening * turns + history
 

@@ -31,6 +31,7 @@ class Borrowed:
         self.suite, self.kind, self.tools = suite, suite.source.kind, suite.source.tools
         first = next(iter(suite.fingerprints.values()), None)  # a task's covers the state
         self.fingerprint = digest([suite.source.fingerprint, first and first.setup])
+        self.instructions = suite.server_instructions
 
     def open(self, start: Start) -> AbstractAsyncContextManager[World]:
         return self.suite.source.open(replace(start, state={**self.suite.state, **start.state}))

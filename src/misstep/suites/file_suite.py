@@ -24,6 +24,7 @@ from misstep.suites.sources import read_source
 from misstep.suites.task_files import Record
 from misstep.suites.task_parser import TaskParser, task_id
 from misstep.suites.user_parser import as_ticket
+from misstep.worlds.source import instructions_of
 from misstep.worlds.subsets import Selection, selected
 
 MODES = (CONVERSATION, SOLO, "both")
@@ -59,6 +60,7 @@ class FileSuite(Suite):
         self.name = top_level.name_of(top, path)
         self.instructions = top_level.instructions_of(top, folder)
         self.source, code = read_source(top.tools, top.world, folder)
+        self.server_instructions = instructions_of(self.source)
         state = top_level.state_of(top, folder)
         self.state = snapshot_of(state)
         self.now = top_level.start_time_of(top)

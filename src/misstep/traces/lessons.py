@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from misstep.agents.context import seen_by_agent
 from misstep.core.records import Call, Episode, Event, Message, Wait, messages_in
 from misstep.core.values import JsonObject
 from misstep.core.world import Tools, ToolSpec
@@ -80,6 +81,8 @@ def _obstacle(episode: Episode, played: Conversations) -> str | None:
         return "aids changed what the agent saw (-o aids), which the run does not store"
     if any(message.attachments for _, message in messages_in(episode.events, "user")):
         return "the user attached a file"
+    if any(isinstance(e, Call) and e.attachments for e in seen_by_agent(episode.events)):
+        return "a tool's result held a file"
     if IMPORTED in details:
         is_bare = details[IMPORTED].get("format") == "misstep" and "instructions" not in details
         return "Misstep's own records hold no system prompt; export their run" if is_bare else None

@@ -12,7 +12,7 @@ from misstep.core.frozen import Snapshot, snapshot_of
 from misstep.core.records import Actor
 from misstep.core.values import JsonObject, plain
 from misstep.core.world import Response, World, WorldKind, Wrapper
-from misstep.worlds.source import Start, ToolSource
+from misstep.worlds.source import Start, ToolSource, instructions_of
 from misstep.worlds.threads import invoke
 
 Hook = Callable[[], Any]
@@ -40,6 +40,7 @@ class Resettable:
     def __init__(self, inner: ToolSource, hooks: Hooks) -> None:
         self.inner, self.hooks = inner, hooks
         self.tools, self.fingerprint = inner.tools, inner.fingerprint
+        self.instructions = instructions_of(inner)
 
     @asynccontextmanager
     async def open(self, start: Start) -> AsyncIterator[World]:

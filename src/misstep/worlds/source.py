@@ -38,6 +38,11 @@ class ToolSource(Protocol):
     def open(self, start: Start) -> AbstractAsyncContextManager[World]: ...
 
 
+def instructions_of(source: ToolSource) -> str:
+    """What a source tells a model about its tools, in an `instructions` that it need not have."""
+    return getattr(source, "instructions", "")
+
+
 def no_such_tool(name: str) -> Response:
     return failed(f"there is no tool named {name!r}", "unknown_tool")
 
@@ -53,6 +58,8 @@ class Combined:
         self.sources = sources
         self.tools = _merged([source.tools for source in sources])
         self.fingerprint = digest([source.fingerprint for source in sources])
+        told = dict.fromkeys(filter(None, map(instructions_of, sources)))
+        self.instructions = "\n\n".join(told)
         kinds: list[WorldKind] = ["forkable", "resettable", "live"]
         self.kind = max((source.kind for source in sources), key=kinds.index)
 

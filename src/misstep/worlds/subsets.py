@@ -12,7 +12,7 @@ from misstep.core.records import Actor
 from misstep.core.shapes import as_list, read
 from misstep.core.values import Json, JsonObject, digest
 from misstep.core.world import Response, Tools, World, Wrapper
-from misstep.worlds.source import Start, ToolSource, no_such_tool
+from misstep.worlds.source import Start, ToolSource, instructions_of, no_such_tool
 
 Chooser = Callable[[Tools], Tools]
 
@@ -91,6 +91,7 @@ class NarrowedSource:
         self._choose = by_identity(self._chosen)
         self.kind, self.tools = inner.kind, self._choose(inner.tools)
         self.fingerprint = digest([inner.fingerprint, only, read_only])
+        self.instructions = instructions_of(inner)
 
     def _chosen(self, tools: Tools) -> Tools:
         return {

@@ -13,16 +13,17 @@ from misstep.core.records import Actor
 from misstep.core.values import JsonObject, digest, encode
 from misstep.core.world import Response, ToolSpec, World, WorldKind, Wrapper
 from misstep.worlds.recorded import MISS, RecordedTools, Recording
-from misstep.worlds.source import Start, ToolSource
+from misstep.worlds.source import Start, ToolSource, instructions_of
 
 T = TypeVar("T")
 
 
-class _Header(msgspec.Struct):
+class _Header(msgspec.Struct, omit_defaults=True):
     """A tape's first line. Each of the others is a `_Take`."""
 
     format: Literal[1]
     tools: list[ToolSpec]
+    instructions: str = ""
 
 
 class _Take(msgspec.Struct):
@@ -54,8 +55,9 @@ class Recorder:
     def __init__(self, inner: ToolSource, path: Path) -> None:
         self.inner, self.path = inner, path.absolute()
         self.kind, self.tools, self.fingerprint = inner.kind, inner.tools, inner.fingerprint
-        self._header = _Header(1, list(inner.tools.values()))
-        if path.exists() and _parsed(_lines(path)[0], _Header, path, 1) != self._header:
+        self.instructions = instructions_of(inner)
+        self._header = _Header(1, list(inner.tools.values()), self.instructions)
+        if path.exists() and _parsed(_lines(path)[0], _Header, path, 1).tools != self._header.tools:
             raise InputError(f"{path} is a recording of other tools; name a new file")
 
     @asynccontextmanager
@@ -85,7 +87,8 @@ class _Taping(Wrapper):
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         response = await self.inner.call(tool, args, actor)
-        self._calls.append(Recording(tool, args, replace(response, changes=())))
+        if not response.outage:  # in a replay, it would be held against the agent
+            self._calls.append(Recording(tool, args, replace(response, changes=())))
         return response
 
 
@@ -112,7 +115,9 @@ class Player:
 
     def __init__(self, path: Path) -> None:
         first, *rest = lines = _lines(path)
-        self.tools = {spec.name: spec for spec in _parsed(first, _Header, path, 1).tools}
+        header = _parsed(first, _Header, path, 1)
+        self.tools = {spec.name: spec for spec in header.tools}
+        self.instructions = header.instructions
         self.fingerprint = digest(b"\n".join(lines))
         takes = [
             _parsed(line, _Take, path, number)

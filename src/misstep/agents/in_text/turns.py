@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from misstep.agents.context import seen_by_agent
+from misstep.agents.results import observation, sees_files
 from misstep.agents.stage import Stage
 from misstep.core.chat import Reply, Request, Said, Turn
 from misstep.core.records import Call, Message
@@ -35,7 +36,8 @@ def opening_turns(stage: Stage) -> list[Turn]:
     for event in seen_by_agent(stage.events):
         if isinstance(event, Call):
             action = as_action(event.tool, event.args)
-            turns += [Reply(action), Said(f"Observation: {event.result or ''}")]
+            seen = observation(event.result or "", event.attachments, sees_files(stage.settings))
+            turns += [Reply(action), seen]
         elif isinstance(event, Message):
             mine = event.actor == "agent"
             turns.append(Reply(event.text) if mine else Said(event.text, event.attachments))

@@ -2,8 +2,9 @@
 
 import re
 
+from misstep.agents.results import sees_files, tool_reply
 from misstep.agents.stage import Stage
-from misstep.core.chat import Reply, Request, Said, ToolReply, Turn
+from misstep.core.chat import Reply, Request, Said, Turn
 from misstep.core.dialogue import LEAVES, is_farewell, questions
 from misstep.core.errors import Errored
 from misstep.core.expressions import as_text
@@ -92,7 +93,7 @@ class PlayedUser:
                 return words.strip()
             responses = await stage.perform(reply.calls, reply.text, "user")
             for call, response in zip(reply.calls, responses, strict=True):
-                self.turns.append(ToolReply(call, response.text, response.error is not None))
+                self.turns.append(tool_reply(call, response, sees_files(stage.settings, "user")))
         raise Errored(f"the simulated user used its tools {MOST_TOOL_TURNS} times without a word")
 
 

@@ -105,7 +105,7 @@ class Examiner:
             found.find("answer_leaks", leak)
         if sound is None:
             return  # what the tools would show is not known
-        told = f"{self.suite.instructions_for(task)}\n{self.suite.user_prompt(task)}"
+        told = f"{self.suite.system_prompt(task)}\n{self.suite.user_prompt(task)}"
         sight = Sight(task, told)
         for need, value in unseen_values(task, sound, tools, sight):
             if not await self._may_be_looked_up(value, task, sound, sight):

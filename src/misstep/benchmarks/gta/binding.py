@@ -153,7 +153,7 @@ class _BoundWorld(Wrapper):
             except OSError as error:
                 raise Errored(f"cannot read {path}: {error.strerror}") from None
             self._room -= len(file.data)
-            yield file
+            yield replace(file, collected=True)
 
 
 def _may_write(tool: str) -> bool:

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from misstep.core.errors import InputError, Invalid, Location, unknown
 from misstep.core.expressions import as_text
@@ -27,6 +27,7 @@ class _Entry(Shape):
     mcp: str | list[_Scalar]
     env: dict[str, _Scalar] = {}
     headers: dict[str, str] = {}
+    transport: Literal["http", "sse"] = "http"
     sandbox: str | None = None
     reset: Any = None
     state: dict[str, Any] | str = {}
@@ -38,8 +39,8 @@ def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
         check_keys(data, ["mcp", "env", "sandbox", "reset", "state"], at)
         server = _launched(entry, folder, at)
     elif "://" in entry.mcp or entry.mcp.startswith("${"):
-        check_keys(data, ["mcp", "headers", "reset", "state"], at)
-        server = _remote(entry.mcp, entry.headers, at)
+        check_keys(data, ["mcp", "headers", "transport", "reset", "state"], at)
+        server = _remote(entry.mcp, entry, at)
     elif {".json", ".yaml", ".yml"} & set(Path(entry.mcp.lower()).suffixes):
         check_keys(data, ["mcp"], at)
         return SavedTools(spec_path(entry.mcp, folder, (*at, "mcp")))
@@ -71,11 +72,12 @@ def _launched(entry: _Entry, folder: Path, at: Location) -> Server:
     return Server(command=words, env=env, cwd=folder, hide=variables.hide)
 
 
-def _remote(url: str, headers: dict[str, str], at: Location) -> Server:
+def _remote(url: str, entry: _Entry, at: Location) -> Server:
     variables = Variables()
     return Server(
         url=variables.url(url, (*at, "mcp")),
-        headers=variables.secrets(headers, (*at, "headers")),
+        headers=variables.secrets(entry.headers, (*at, "headers")),
+        sse=entry.transport == "sse",
         hide=variables.hide,
     )
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from misstep.core.records import Attachment, parsed
-from misstep.core.values import Json, JsonObject
+from misstep.core.records import STRUCTURED, Attachment, parsed
+from misstep.core.values import Json, JsonObject, encode, well_formed
 from misstep.core.world import Response, ToolSpec, failed, returned
 
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
@@ -28,31 +28,43 @@ def tool_specs(listed: Iterable[JsonObject]) -> dict[str, ToolSpec]:
 
 def response_of(result: JsonObject) -> Response:
     blocks = result.get("content") or []
-    text = "\n".join(map(_text_of, blocks))
+    texts, structured = list(map(_text_of, blocks)), result.get("structuredContent")
+    response = Response("\n".join(texts)) if structured is None else _structured(structured, texts)
     if result.get("isError"):
-        return failed(text.removeprefix("Error: ") or "the tool failed and gave no reason")
-    structured = result.get("structuredContent")
-    response = Response(text) if structured is None else _structured(structured, text)
+        reason = response.text.removeprefix("Error: ")
+        response = failed(reason or "the tool failed and gave no reason")
     return replace(response, attachments=tuple(_attachments(blocks)))
 
 
-def _structured(value: Json, text: str) -> Response:
-    """The server's text where it says the same as the structured result; else that result."""
+def _structured(value: Json, texts: list[str]) -> Response:
+    """The structured result, after whatever the server's texts say besides."""
+    whole, text = value, "\n".join(texts)
     if parsed(text, plain=False) == value:
         return Response(text)
     if isinstance(value, dict) and len(value) == 1:
         # Older protocol versions allow only objects, so servers wrap anything else.
         ((key, inner),) = value.items()
-        if inner == text or key == "result":
-            return returned(inner)
-    return returned(value)
+        value = inner if inner == text or key == "result" else value
+    # The SDKs write a list as one text for each item.
+    if isinstance(value, list) and len(value) == len(texts) and all(map(_says, texts, value)):
+        return returned(value)
+    words = "\n".join(each for each in texts if not (_says(each, value) or _says(each, whole)))
+    if not words.strip():
+        return returned(value)
+    return Response(well_formed(words) + STRUCTURED + encode(value).decode())
+
+
+def _says(text: str, value: Json) -> bool:
+    return value in (text, parsed(text, plain=False))
 
 
 def _text_of(block: JsonObject) -> str:
     holder = block.get("resource", block)
     if "text" in holder:
         return str(holder["text"])
-    return f"[{holder.get('uri') or holder.get('mimeType') or block.get('type')}]"
+    mark = f"[{holder.get('uri') or holder.get('mimeType') or block.get('type')}]"
+    about = dict.fromkeys(holder.get(key) for key in ("name", "title", "description"))
+    return f"{mark} {': '.join(filter(None, about))}".rstrip()
 
 
 def _attachments(blocks: list[JsonObject]) -> Iterator[Attachment]:

@@ -15,10 +15,11 @@ from misstep.core.errors import Errored, InputError
 from misstep.core.records import Actor
 from misstep.core.shapes import Shape
 from misstep.core.values import Json, JsonObject, digest
-from misstep.core.world import Response, Tools, World, WorldKind
-from misstep.worlds.mcp.connection import Connection, connect
+from misstep.core.world import Response, Tools, World, WorldKind, failed
+from misstep.worlds.mcp.connection import Connection, Unserved, connect
 from misstep.worlds.mcp.messages import response_of, tool_specs
 from misstep.worlds.mcp.server import Server
+from misstep.worlds.outages import outage, watching_outages
 from misstep.worlds.resettable import Watched
 from misstep.worlds.schemas import Validator
 from misstep.worlds.source import Start, no_such_tool
@@ -51,16 +52,18 @@ class McpSource:
         self.server, self.handling = server, handling or Handling()
         self.kind = self.handling.kind
         self._turn = asyncio.Lock()
+        self.instructions = ""
         if tools is None:
             with ThreadPoolExecutor(1) as thread:  # suites load inside a running event loop
-                tools = thread.submit(asyncio.run, self._first_tools()).result()
+                tools, self.instructions = thread.submit(asyncio.run, self._offer()).result()
         self.tools = tools
         self.fingerprint = digest([list(tools.values()), self.handling.reset, self.handling.state])
 
-    async def _first_tools(self) -> Tools:
+    async def _offer(self) -> tuple[Tools, str]:
+        """The server's tools and instructions."""
         try:
             async with self._connect() as connection:
-                return await _offered(connection, self.handling)
+                return await _offered(connection, self.handling), connection.instructions
         except Errored as error:
             raise InputError(str(error)) from None
 
@@ -84,10 +87,11 @@ class McpSource:
             if handling.reset:
                 await world.own_call(handling.reset)
             await world.list_tools()
+            served = stack.enter_context(watching_outages(world, self.server.name))
             if not handling.state:
-                yield world
+                yield served
                 return
-            watched = Watched(world, world.read_state)
+            watched = Watched(served, world.read_state)
             await watched.look()
             yield watched
 
@@ -130,7 +134,12 @@ class McpWorld:
         spec = self.tools.get(tool)
         if spec is None or actor != spec.actor:
             return no_such_tool(tool)
-        response = await self._send(tool, args)
+        try:
+            response = await self._send(tool, args)
+        except Unserved as error:
+            if not (error.is_internal and Validator(spec.parameters).problem(args)):
+                return outage(str(error))
+            response = failed(str(error))
         if self._connection.tools_may_change:
             await self.list_tools()  # a notification may come after the result, or not at all
         # The server decides what it accepts. Its schema only tells why it refused.
@@ -143,7 +152,10 @@ class McpWorld:
         return self._handling.read(_hidden(result, self._connection.server.hide))
 
     async def own_call(self, call: OwnCall) -> Json:
-        response = await self._send(call.tool, call.args)
+        try:
+            response = await self._send(call.tool, call.args)
+        except Unserved as error:
+            response = outage(str(error))
         if response.error is not None:
             raise Errored(f"the MCP tool {call.tool} failed: {response.error}")
         return response.value

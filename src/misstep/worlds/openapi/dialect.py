@@ -15,6 +15,7 @@ _PLAIN: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(_NUMBERS, (int, float)),
     **dict.fromkeys(_SIZES, (int,)),
     **dict.fromkeys(("description", "format", "pattern"), (str,)),
+    **dict.fromkeys(("contentEncoding", "contentMediaType"), (str,)),
     **dict.fromkeys(("default", "const"), (str, int, float, bool, list, dict)),
     "enum": (list,),
     "uniqueItems": (bool,),

@@ -27,10 +27,10 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.path, self._folder = path, path.resolve().parent
         self.root = mapping(read_spec(path))
-        version = str(self.root.get("openapi") or self.root.get("swagger") or "")
+        self.version = version = str(self.root.get("openapi") or self.root.get("swagger") or "")
         if not version.startswith(("2", "3")):
             found = f"says version {version}" if version else "has no `openapi` or `swagger` key"
-            raise InputError(f"{path} is not OpenAPI 2.0, 3.0 or 3.1: it {found}")
+            raise InputError(f"{path} is not OpenAPI 2.0, 3.0, 3.1 or 3.2: it {found}")
         self._files: dict[str, Json] = {"": self.root}
         self._missed: set[str] = set()
         self._read_neighbours()

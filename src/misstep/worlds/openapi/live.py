@@ -16,10 +16,10 @@ from misstep.models.transport import read_body
 from misstep.worlds.openapi.document import Document
 from misstep.worlds.openapi.encoding import Service, headers_of, payload_of, url_of
 from misstep.worlds.openapi.operations import Operation
+from misstep.worlds.outages import UNAUTHORIZED, is_outage, outage, watching_outages
 from misstep.worlds.source import Start, invalid_arguments, no_such_tool
 
 LONGEST_RESPONSE = 16 * 2**20
-_OUTAGES = (429, 502, 503, 504)
 
 
 class LiveApi:
@@ -28,7 +28,7 @@ class LiveApi:
     def __init__(
         self, document: Document, operations: Mapping[str, Operation], service: Service
     ) -> None:
-        self.document, self.operations, self.service = document, operations, service
+        self.operations, self.service = operations, service
         self.tools = {name: operation.spec for name, operation in operations.items()}
         self.fingerprint = digest([document.fingerprint, "live"])
 
@@ -40,18 +40,14 @@ class LiveApi:
             timeout=aiohttp.ClientTimeout(total=None, connect=30),
             proxy=proxy_for(self.service.url),
         ) as http:
-            world = _LiveWorld(self, http, start)
-            yield world
-        for tool, status in world.last_status.items():
-            if status in _OUTAGES:  # the agent could retry, but never had its chance
-                raise Errored(f"the service was still answering {status} to {tool} at the end")
+            with watching_outages(_LiveWorld(self, http, start), "the service") as world:
+                yield world
 
 
 class _LiveWorld:
     def __init__(self, api: LiveApi, http: aiohttp.ClientSession, start: Start) -> None:
         self.api, self.http = api, http
         self.tools, self.state, self.clock = api.tools, start.state, start.clock
-        self.last_status: dict[str, int] = {}
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         operation, service = self.api.operations.get(tool), self.api.service
@@ -63,7 +59,7 @@ class _LiveWorld:
             url, headers = url_of(operation, args, service), headers_of(operation, args, service)
         except ToolError as error:
             return invalid_arguments(tool, error)
-        data = payload_of(operation, operation.body(args), self.api.document)
+        data = payload_of(operation, operation.body(args))
         if isinstance(data, bytes):
             headers["Content-Type"] = operation.media_type
         try:
@@ -71,7 +67,6 @@ class _LiveWorld:
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = error if isinstance(error, OSError) else type(error).__name__
             raise Errored(f"{tool} got no reply from {url.origin()}: {cause}") from None
-        self.last_status[tool] = status
         return _response(status, service.hide(text), tool)
 
     async def _send(self, method: str, url: URL, headers: JsonObject, data: Any) -> tuple[int, str]:
@@ -88,8 +83,9 @@ class _LiveWorld:
 
 
 def _response(status: int, text: str, tool: str) -> Response:
-    if status == 401:
+    if status == UNAUTHORIZED:
         raise Errored(f"the service refused the credentials for {tool}: {shorten(text, 300)}")
     if status >= 300:
-        return failed(f"HTTP {status}: {shorten(text.strip(), 2000)}".removesuffix(": "))
+        message = f"HTTP {status}: {shorten(text.strip(), 2000)}".removesuffix(": ")
+        return outage(message) if is_outage(status) else failed(message)
     return Response(text) if text.strip() else returned({"ok": True})

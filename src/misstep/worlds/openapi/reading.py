@@ -8,6 +8,7 @@ from misstep.core.values import MISSING, Json, JsonObject, digest, shorten
 from misstep.core.world import ToolSpec
 from misstep.worlds.openapi.dialect import Converter
 from misstep.worlds.openapi.document import Document, listing, mapping
+from misstep.worlds.openapi.forms import field_encodings
 from misstep.worlds.openapi.operations import (
     FORM,
     JSON,
@@ -16,18 +17,19 @@ from misstep.worlds.openapi.operations import (
     Argument,
     Operation,
 )
+from misstep.worlds.openapi.styles import Encoding, style_of
 from misstep.worlds.schemas import Validator
 
 MOST_OPERATIONS = 10_000
 
-_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
-_READING_METHODS = ("get", "head", "options", "trace")
+_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
+_METHOD_NAME = re.compile(r"[A-Za-z-]+")
+_READING_METHODS = ("get", "head", "options", "trace", "query")
 # A POST that is named like this asks a question.
 _READING_NAME = re.compile(r"(?i:get|list|search|retrieve|query|find)(?![a-z])(?!.*(?i:create))")
-_PLACES = ("path", "query", "header", "cookie", "field")
+_PLACES = ("path", "query", "querystring", "header", "cookie", "field")
 _RESERVED_HEADERS = ("accept", "content-type", "content-length", "authorization", "host")
-_SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|"}
-_SEPARATORS |= {"spaceDelimited": " ", "pipeDelimited": "|"}
+_IF_BODY = "Required, unless the request's optional body is left out altogether."
 
 
 def read_operations(document: Document) -> dict[str, Operation]:
@@ -49,8 +51,10 @@ def read_operations(document: Document) -> dict[str, Operation]:
 def _listed(document: Document) -> Iterator[tuple[str, str, list[Json], JsonObject]]:
     for path, item in mapping(document.root.get("paths")).items():
         item = document.resolved(item) if not path.startswith("x-") else {}
-        for method in (key for key in item if key in _METHODS and isinstance(item[key], dict)):
-            yield path, method, listing(item.get("parameters")), item[method]
+        entries = {key: entry for key, entry in item.items() if key in _METHODS}
+        for method, entry in (entries | mapping(item.get("additionalOperations"))).items():
+            if isinstance(entry, dict) and _METHOD_NAME.fullmatch(method):
+                yield path, method.lower(), listing(item.get("parameters")), entry
 
 
 class _Reader:
@@ -72,19 +76,46 @@ class _Reader:
         media_type, body = self._body(entry, parameters)
         fields, is_open = self._fields(body) if body else ([], False)
         arguments = _keyed([*self._arguments(parameters), *fields])
-        schema = {
-            "type": "object",
-            "properties": {key: argument.schema for key, argument in arguments.items()},
-            "required": [key for key, argument in arguments.items() if argument.required],
-            "additionalProperties": is_open,
-        }
-        schema = {"properties": {}, **self.converter.standalone(schema)}
+        schema = self._schema(arguments, is_open, bool(body and not body.required))
         about = _description(entry) or f"{method.upper()} {path}"
         spec = ToolSpec(name, about, schema, _writes(name, method, path))
         returns, example = self._success(entry)
+        form = self._form(entry, parameters)
         return Operation(
-            spec, method, path, arguments, media_type, returns, example, Validator(schema)
+            spec, method, path, arguments, media_type, returns, example, Validator(schema), form
         )
+
+    def _schema(
+        self, arguments: dict[str, Argument], is_open: bool, body_is_optional: bool
+    ) -> JsonObject:
+        """The tool's parameters.
+
+        An optional body's required fields each need the others. That any other field needs them
+        too would make the schema long, so `Operation.refusal` checks it.
+        """
+        properties = {key: argument.schema for key, argument in arguments.items()}
+        required, together = [], []
+        for key, argument in arguments.items():
+            if argument.required and argument.place == "field" and body_is_optional:
+                about = self.document.resolved(argument.schema).get("description") or ""
+                described = {"description": f"{about}\n{_IF_BODY}".strip()}
+                properties[key] = mapping(argument.schema) | described
+                together.append(key)
+            elif argument.required:
+                required.append(key)
+        schema = {"properties": properties, "required": required, "additionalProperties": is_open}
+        schema = {"properties": {}, **self.converter.standalone({"type": "object", **schema})}
+        needs = {key: [other for other in together if other != key] for key in together}
+        return schema | {"dependentRequired": needs} if needs else schema
+
+    def _form(self, entry: JsonObject, parameters: list[JsonObject]) -> dict[str, Encoding]:
+        form = {str(p.get("name")): _encoding(p) for p in parameters if p.get("in") == "formData"}
+        queries = [p for p in parameters if p.get("in") == "querystring"]
+        for holder in [*queries, self.document.resolved(entry.get("requestBody"))]:
+            media_type, content = _content(holder)
+            if media_type.partition(";")[0] in (FORM, MULTIPART):
+                form |= field_encodings(self.document, content)
+        return form
 
     def _arguments(self, parameters: list[JsonObject]) -> Iterator[Argument]:
         for given in parameters:
@@ -95,8 +126,7 @@ class _Reader:
                     place=str(place),
                     schema=_parameter_schema(given),
                     required=place == "path" or given.get("required") is True,
-                    separator=_separator(given),
-                    deep=given.get("style") == "deepObject",
+                    encoding=_encoding(given),
                 )
 
     def _body(self, entry: JsonObject, parameters: list[JsonObject]) -> tuple[str, Argument | None]:
@@ -184,9 +214,9 @@ def _parameter_schema(parameter: JsonObject) -> JsonObject:
     return schema
 
 
-def _separator(parameter: JsonObject) -> str | None:
-    if "type" in parameter:  # Swagger 2
-        return _SEPARATORS.get(str(parameter.get("collectionFormat", "csv")))
-    style = str(parameter.get("style", "form"))
-    explodes = parameter.get("explode", style in ("form", "deepObject"))
-    return None if explodes else _SEPARATORS.get(style, ",")
+def _encoding(parameter: JsonObject) -> Encoding:
+    if parameter.get("type") == "file":  # Swagger 2
+        return Encoding(is_file=True)
+    if media_type := _content(parameter)[0]:
+        return Encoding(content_type=media_type)
+    return style_of(parameter, "simple" if parameter.get("in") in ("path", "header") else "form")

@@ -12,6 +12,7 @@ from typing import Literal
 from misstep.core.errors import Location
 from misstep.core.parameters import properties, required, types
 from misstep.core.paths import dotted
+from misstep.core.shapes import as_list
 from misstep.core.values import Json, JsonObject
 from misstep.generation.tools.names import DESTINATIONS, ID_LIKE, IDS, SOURCES, last_term, terms
 from misstep.generation.tools.probing.results import ENVELOPES
@@ -89,6 +90,9 @@ class Parameter:
 
 def read_parameters(schema: JsonObject) -> list[Parameter]:
     wanted = required(schema)
+    # Arguments that go together, as an optional body's required fields do, are all given.
+    if isinstance(together := schema.get("dependentRequired"), dict):
+        wanted += [name for key in together for name in (key, *as_list(together[key]))]
     return [
         parameter
         for name, inner in properties(schema).items()
