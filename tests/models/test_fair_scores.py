@@ -140,7 +140,7 @@ def test_a_malformed_call_scores_the_same_everywhere(cli, vendors, server_kind):
     attempt = failed["events"][1]
     assert (attempt["refusal"], BROKEN in attempt["raw"]) == ("malformed", True)
     assert (failed["misstep"]["blame"], failed["misstep"]["event"]) == ("agent", 1)
-    assert failed["misstep"]["kind"] == "malformed_call"
+    assert failed["misstep"]["kind"] == "malformed_arguments"
 
 
 def test_the_same_refusal_of_every_request_stops_the_run(cli, server):

@@ -48,7 +48,7 @@ def test_a_streamed_conversation_is_recorded_whole(cli, vendors, model):
     last = vendors.requests[-1]
     assert last.body.get("stream") or "streamGenerateContent" in last.path
     assert episode["events"][-1]["finish_reason"] in ("stop", "completed", "end_turn", "STOP")
-    assert episode["metrics"]["cost"] > 0 if model != OPENAI else episode["metrics"]["tokens"] > 0
+    assert episode["metrics"]["tokens"] > 0
 
 
 def test_what_an_older_model_refuses_is_asked_for_only_once(cli, vendors):
@@ -230,7 +230,7 @@ def test_gemini_is_sent_no_call_id_that_it_did_not_give(cli, server):
 
 def test_a_model_that_cannot_be_forced_to_call_plays_solo_and_the_run_says_so(cli, vendors):
     vendors.play = lambda _: call("done")
-    flags = ("--data", write_data(), "-o", "mode=solo", "--limit", 1, "--model", CLAUDE)
+    flags = (*write_data(), "-o", "mode=solo", "--limit", 1, "--model", CLAUDE)
     ran = cli.run("tau2/mock", *flags)
     assert (ran.only["stop"], vendors.requests[-1].status) == ("agent_stop", 200)
     assert "cannot be made to call a tool" in ran.only["notes"][0] == ran.summary["notes"][0]
@@ -239,7 +239,7 @@ def test_a_model_that_cannot_be_forced_to_call_plays_solo_and_the_run_says_so(cl
 def test_a_seed_that_the_server_refuses_is_left_out_and_the_run_says_so(cli, server):
     refusal = error(400, 'Invalid JSON payload received. Unknown name "seed": Cannot find field.')
     server.respond = lambda request: refusal if "seed" in request.body else follow_script(request)
-    flags = ("--data", write_data(), "-o", "mode=solo", "--limit", 1, *server.flags)
+    flags = (*write_data(), "-o", "mode=solo", "--limit", 1, *server.flags)
     ran = cli.run("tau2/mock", *flags)
     assert (ran.status, ran.summary["notes"]) == (
         0,

@@ -1,6 +1,7 @@
 """The proxy loses nothing: each vendor's SDK against each vendor's stand-in."""
 
 import json
+from pathlib import Path
 
 import pytest
 from support.bank import task, write_agent, write_suite
@@ -118,8 +119,7 @@ def posting(*requests, then="return 'ok'"):
 
 
 def answers():
-    with open("answers.json") as file:  # noqa: PTH123
-        return json.load(file)
+    return json.loads(Path("answers.json").read_text())
 
 
 def body_of(answer):

@@ -31,9 +31,12 @@ def broken_turns(evidence: Evidence) -> Iterator[Misstep]:
         yield Misstep(last_event(evidence), "server", "tool_selection", "unparsed_call", reason)
     calls = evidence.calls.items()
     for index, call in calls:
-        redone = (n > index and c.tool == call.tool and c.error is None for n, c in calls)
-        if call.refusal == "cut_off" and not any(redone) and (cut := refused_call(index, call)):
-            yield cut
+        # A server that cannot read a call may not even say which tool it was for.
+        unnamed = call.refusal == "malformed" and call.tool not in evidence.tools
+        redone = (n > index and (unnamed or c.tool == call.tool) and not c.error for n, c in calls)
+        broken = (unnamed or call.refusal == "cut_off") and not any(redone)
+        if broken and (misstep := refused_call(index, call)):
+            yield misstep
 
 
 def limit_suspect(reason: str, evidence: Evidence) -> Misstep:

@@ -5,7 +5,9 @@ Calls are still checked against the real schema.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,7 +17,6 @@ from misstep.core.world import ToolSpec
 
 LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 LEGAL_ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-MAX_ROOT_DEPTH = 8  # of alternatives and references within one another
 
 _ALTERNATIVES = ("anyOf", "oneOf")
 _NOT_AT_ROOT = (*_ALTERNATIVES, "allOf", "$ref", "enum", "const", "not", "if", "then", "else")
@@ -88,7 +89,8 @@ def _portable_schema(parameters: JsonObject) -> tuple[JsonObject, dict[str, str]
     """A tool's schema as it is offered, and the arguments that were renamed in it."""
     root = plain(parameters)
     schema = {key: value for key, value in root.items() if key not in _NOT_AT_ROOT}
-    properties, required = _arguments(root, root)
+    flattener = _Flattener(root)
+    properties, required = flattener.arguments(root)
     names = Names(properties, LEGAL_ARGUMENT, _as_argument_name)
     renamed = {name: names.legal(name) for name in properties if names.legal(name) != name}
     schema["type"] = "object"
@@ -100,45 +102,70 @@ def _portable_schema(parameters: JsonObject) -> tuple[JsonObject, dict[str, str]
     }
     if required:
         schema["required"] = [renamed.get(name, name) for name in required]
-    if choices := _choices(root, renamed):
+    if dependent := _objects(root, "dependentRequired"):
+        schema["dependentRequired"] = {
+            renamed.get(name, name): [renamed.get(other, other) for other in others]
+            for name, others in dependent.items()
+        }
+    if choices := flattener.choices(renamed):
         schema = _described(schema, f"Give one of these sets of arguments: {choices}.")
     _add_items(schema)
     return schema, renamed
 
 
-def _arguments(schema: Json, root: JsonObject, depth: int = 0) -> tuple[JsonObject, list[str]]:
-    """Every argument that a schema or its branches name, and those that all branches require."""
-    if not isinstance(schema, dict) or depth > MAX_ROOT_DEPTH:
-        return {}, []
-    properties, required = dict(_objects(schema, "properties")), list(_lists(schema, "required"))
-    for part in (*_lists(schema, "allOf"), _referenced(schema, root)):
-        more, also_required = _arguments(part, root, depth + 1)
-        for name, argument in more.items():
-            both = isinstance(properties.get(name), dict) and isinstance(argument, dict)
-            properties[name] = argument | properties[name] if both else argument
-        required += also_required
-    for keyword in _ALTERNATIVES:
-        branches = [_arguments(branch, root, depth + 1) for branch in _lists(schema, keyword)]
-        for name in dict.fromkeys(name for more, _ in branches for name in more):
-            forms = {encode(more[name]): more[name] for more, _ in branches if name in more}
-            merged = {"anyOf": list(forms.values())} if len(forms) > 1 else forms.popitem()[1]
-            properties.setdefault(name, merged)
-        if branches:
-            required += [n for n in branches[0][1] if all(n in names for _, names in branches)]
-    return properties, list(dict.fromkeys(name for name in required if isinstance(name, str)))
+class _Arguments(NamedTuple):
+    properties: JsonObject
+    required: list[str]
 
 
-def _choices(root: JsonObject, renamed: dict[str, str]) -> str:
-    """In words, what the alternatives that were flattened require."""
-    branches = [branch for keyword in _ALTERNATIVES for branch in _lists(root, keyword)]
-    sets = [[renamed.get(n, n) for n in _arguments(branch, root)[1]] for branch in branches]
-    distinct = list(dict.fromkeys(" and ".join(names) for names in sets))
-    return shorten("; ".join(distinct), 500) if len(distinct) > 1 and all(distinct) else ""
+class _Flattener:
+    """Finds every argument that a schema or its branches name, and those that all require."""
+
+    def __init__(self, root: JsonObject) -> None:
+        self.root = root
+        self._referenced: dict[str, _Arguments] = {}
+
+    def arguments(self, schema: Json) -> _Arguments:
+        if not isinstance(schema, dict):
+            return _Arguments({}, [])
+        properties, required = dict(_objects(schema, "properties")), [*_lists(schema, "required")]
+        for part in (*map(self.arguments, _lists(schema, "allOf")), self._follow(schema)):
+            for name, argument in part.properties.items():
+                both = isinstance(properties.get(name), dict) and isinstance(argument, dict)
+                properties[name] = argument | properties[name] if both else argument
+            required += part.required
+        for keyword in _ALTERNATIVES:
+            either = _either([self.arguments(branch) for branch in _lists(schema, keyword)])
+            properties |= {n: p for n, p in either.properties.items() if n not in properties}
+            required += either.required
+        return _Arguments(properties, list(dict.fromkeys(map(str, required))))
+
+    def choices(self, renamed: dict[str, str]) -> str:
+        """In words, what the alternatives at the root require."""
+        branches = [branch for keyword in _ALTERNATIVES for branch in _lists(self.root, keyword)]
+        sets = [[renamed.get(n, n) for n in self.arguments(branch).required] for branch in branches]
+        distinct = list(dict.fromkeys(" and ".join(names) for names in sets))
+        return shorten("; ".join(distinct), 500) if len(distinct) > 1 and all(distinct) else ""
+
+    def _follow(self, schema: JsonObject) -> _Arguments:
+        reference = str(schema.get("$ref", ""))
+        if reference not in self._referenced:
+            self._referenced[reference] = _Arguments({}, [])  # for a schema that refers to itself
+            section, _, name = reference.removeprefix("#/").partition("/")
+            self._referenced[reference] = self.arguments(_objects(self.root, section).get(name))
+        return self._referenced[reference]
 
 
-def _referenced(schema: JsonObject, root: JsonObject) -> Json:
-    section, _, name = str(schema.get("$ref", "")).removeprefix("#/").partition("/")
-    return _objects(root, section).get(name)
+def _either(branches: list[_Arguments]) -> _Arguments:
+    forms: dict[str, dict[bytes, Json]] = defaultdict(dict)
+    for name, argument in (pair for branch in branches for pair in branch.properties.items()):
+        forms[name][encode(argument)] = argument
+    properties = {
+        name: {"anyOf": list(each.values())} if len(each) > 1 else each.popitem()[1]
+        for name, each in forms.items()
+    }
+    required = (n for n in properties if all(n in branch.required for branch in branches))
+    return _Arguments(properties, list(required))
 
 
 def _described(schema: Json, sentence: str) -> JsonObject:
