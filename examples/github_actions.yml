@@ -1,7 +1,7 @@
 # Gates a pull request on an agent's results. Copy it to .github/workflows/agent.yml.
 #
 # Make the baseline once, and again whenever you accept a change:
-#   misstep run evals --model openai/gpt-4.1-mini --trials 4 --out main.db
+#   misstep run evals --model openai/gpt-5.4-mini --trials 4 --out main.db
 #   misstep report main.db --save-baseline evals/baseline.json
 # A pull request from a fork gets no secrets, so this job fails there.
 name: agent
@@ -25,7 +25,7 @@ jobs:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
         # Exit 3 means that episodes errored, so those get one more try.
         run: |
-          misstep run evals --model openai/gpt-4.1-mini --trials 4 --max-cost 5 --out pr.db \
+          misstep run evals --model openai/gpt-5.4-mini --trials 4 --max-cost 5 --out pr.db \
             || { [ $? -eq 3 ] && misstep resume pr.db; }
 
       - name: Gate

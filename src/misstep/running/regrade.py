@@ -69,6 +69,8 @@ async def _regrade(
             episode.tags = {}
             await assessor.assess(task_of(suite, episode.task, settings), episode)
             run.save(episode)
+            if run.header.take_notes(episode.notes):
+                run.save_header()
             progress.advance(episode)
 
         try:
