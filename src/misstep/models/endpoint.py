@@ -19,6 +19,7 @@ URL_VARIABLES = {
     **dict.fromkeys(("openai", "openai-chat", "openai-responses"), "OPENAI_BASE_URL"),
     "anthropic": "ANTHROPIC_BASE_URL",
     "gemini": "GOOGLE_GEMINI_BASE_URL",
+    "azure": "AZURE_OPENAI_ENDPOINT",
 }
 
 

@@ -1,7 +1,7 @@
 """One request to a model's server: each try at it, and what the response means."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,12 +16,21 @@ from misstep.models.endpoint import Endpoint
 from misstep.models.failures import ErrorResponse, Transient, failure, read_error, unparsed_call
 from misstep.models.formats.base import UNREADABLE, CallReader, Received, WireFormat
 from misstep.models.portable_tools import PortableTools
-from misstep.models.sse import DONE, Event
+from misstep.models.sse import DONE, Event, EventParser
 from misstep.models.transport import Answer, Transport, masked
 
 BYTES_A_TOKEN = 4
 
 _UNSUPPORTED = re.compile("not support|unsupported|missing data required", re.IGNORECASE)
+
+
+class Outgoing(NamedTuple):
+    """One try at a request, as it is posted."""
+
+    url: URL
+    body: bytes
+    headers: dict[str, str]
+    secrets: tuple[str, ...] = ()  # those of this try alone, such as a signature
 
 
 class Service(NamedTuple):
@@ -34,6 +43,8 @@ class Service(NamedTuple):
     usual_headers: Mapping[str, str] = {}  # an outside agent's own replace these
     secrets: tuple[str, ...] = ()
     refused: frozenset[str] = frozenset()  # the fallbacks that it is known to need
+    adapt: Callable[[Outgoing, "Prepared"], Awaitable[Outgoing]] | None = None  # before each try
+    parser: type[EventParser] = EventParser
 
 
 class Prepared(NamedTuple):
@@ -126,7 +137,12 @@ class Exchange:
             for name, value in own.headers.items():
                 ours = service.headers.get(name)
                 headers[name] = f"{value},{ours}" if ours and "beta" in name else ours or value
-        return await self.transport.post(url, self.body, headers, stream.add if stream else None)
+        body, on_event = self.body, stream.add if stream else None
+        if service.adapt:
+            outgoing = Outgoing(url, body, headers)
+            url, body, headers, secrets = await service.adapt(outgoing, self.prepared)
+            self.service = service._replace(secrets=(*service.secrets, *secrets))
+        return await self.transport.post(url, body, headers, on_event, service.parser)
 
     def _read(self, answer: Answer, stream: _Stream | None) -> Reply:
         calls = CallReader(self.request, self.prepared.fields, self.prepared.tools)

@@ -191,7 +191,7 @@ def _hopeless(
 ) -> Exception | None:
     """The exception that ends the run, if the refusal is of something that every request has."""
     status, text = error.status, error.text
-    if _OTHER_FORMAT.search(error.message) and endpoint.provider != "openai-responses":
+    if _OTHER_FORMAT.search(error.message) and endpoint.provider in ("openai", "openai-chat"):
         other = f"{endpoint.flag('model')} openai-responses/{endpoint.name}"
         return RunStopped(f"the model needs the Responses format; use {other}. {cause}")
     if status in (404, 405) or status < 400 or _MODEL.search(text):

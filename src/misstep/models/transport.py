@@ -99,12 +99,13 @@ class Transport:
         body: bytes,
         headers: Mapping[str, str],
         on_event: Callable[[Event], None] | None = None,
+        parser: type[EventParser] = EventParser,
     ) -> Answer:
         """One try. If the answer is a stream, `on_event` gets each of its events."""
         began, response = time.perf_counter(), None
         try:
             response = await self._http.post(url, data=body, headers=headers, allow_redirects=False)
-            events = _EventFeed(on_event if response.status == 200 else None)
+            events = _EventFeed(on_event if response.status == 200 else None, parser)
             payload = await read_body(response, LONGEST_ANSWER, events.add)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._failure(error, url, answered=response is not None) from None
@@ -138,13 +139,13 @@ class Transport:
 class _EventFeed:
     """Hands a body's events on, unless it is plain JSON. Servers mislabel both kinds."""
 
-    def __init__(self, on_event: Callable[[Event], None] | None) -> None:
-        self._on_event = on_event
+    def __init__(self, on_event: Callable[[Event], None] | None, parser: type[EventParser]) -> None:
+        self._on_event, self._new_parser = on_event, parser
         self._parser: EventParser | None = None
 
     def add(self, chunk: bytes) -> None:
         if self._on_event and not self._parser and (start := chunk.lstrip()[:1]):
-            self._parser = None if start in b"{[<" else EventParser()
+            self._parser = None if start in b"{[<" else self._new_parser()
             self._on_event = self._on_event if self._parser else None
         if self._on_event and self._parser:
             for event in self._parser.feed(chunk):

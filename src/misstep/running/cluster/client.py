@@ -20,6 +20,7 @@ from misstep.core.errors import InputError, RunStopped
 from misstep.core.headers import variables_in
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Suite
+from misstep.models.clouds import variables_for
 from misstep.models.endpoint import URL_VARIABLES
 from misstep.models.providers import ANTHROPIC_KEYS, GEMINI_KEYS, OPENAI_KEYS
 from misstep.models.spending import Budget
@@ -170,6 +171,8 @@ async def _withdraw(client: Any, name: str) -> None:
 
 def _environment(settings: Settings) -> dict[str, str]:
     names: list[str | None] = [*URL_VARIABLES.values()]
+    for model in (settings.model, settings.user_model, settings.judge_model):
+        names += variables_for(model, settings.send_keys)
     if settings.send_keys:
         names += [settings.api_key_env, settings.user_api_key_env, settings.judge_api_key_env]
         names += [*OPENAI_KEYS, *ANTHROPIC_KEYS, *GEMINI_KEYS]
