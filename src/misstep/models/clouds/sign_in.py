@@ -56,7 +56,8 @@ class SignIn:
 
 def _is_passing(error: BaseException | None) -> bool:
     while error and not (isinstance(error, OSError) or getattr(error, "retryable", False)):
-        error = error.__cause__ or error.__context__
+        # azure-core keeps the cause in a field of its own.
+        error = error.__cause__ or getattr(error, "inner_exception", None) or error.__context__
     return error is not None
 
 
