@@ -57,6 +57,10 @@ _WRITTEN = (
     "cacheWriteTokens",  # Vercel
 )
 
+CACHE_READ = "gen_ai.usage.cache_read.input_tokens"
+# Both names are in use, and a tool may read only one.
+CACHE_WRITE = ("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens")
+CACHE_WRITE_1H = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"  # no convention has it
 # A span's attributes for each count, under a name that `usage_of` reads.
 _ATTRIBUTES = {
     "input_tokens": (
@@ -80,7 +84,7 @@ _ATTRIBUTES = {
         "ai.usage.totalTokens",
     ),
     "cache_read_tokens": (
-        "gen_ai.usage.cache_read.input_tokens",
+        CACHE_READ,
         "gen_ai.usage.cache_read_input_tokens",
         "gen_ai.usage.cache_read_tokens",
         "gen_ai.usage.details.cache_read_tokens",
@@ -90,8 +94,7 @@ _ATTRIBUTES = {
         "ai.usage.cachedInputTokens",
     ),
     "cache_write_tokens": (
-        "gen_ai.usage.cache_write.input_tokens",
-        "gen_ai.usage.cache_creation.input_tokens",
+        *CACHE_WRITE,
         "gen_ai.usage.cache_write_input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
         "gen_ai.usage.cache_write_tokens",
@@ -100,7 +103,7 @@ _ATTRIBUTES = {
         "llm.token_count.prompt_details.cache_write",
         "ai.usage.inputTokenDetails.cacheWriteTokens",
     ),
-    "ephemeral_1h_input_tokens": ("anthropic.usage.cache_creation.ephemeral_1h_input_tokens",),
+    "ephemeral_1h_input_tokens": (CACHE_WRITE_1H,),
     "reasoning_tokens": (
         "gen_ai.usage.reasoning.output_tokens",
         "llm.token_count.completion_details.reasoning",
