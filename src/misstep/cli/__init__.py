@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 ABOUT = "Evaluate a tool-using agent, and find the first step that went wrong."
 COMMANDS = {
     "run": "Run an agent on a suite, and say where it went wrong.",
+    "check": "Check a model's endpoint with a few requests.",
     "resume": "Run what a run is missing, and what errored.",
     "grade": "Grade traces or an earlier run, without running the agent.",
     "report": "Print a run's summary.",

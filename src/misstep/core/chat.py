@@ -60,6 +60,7 @@ class Reply(Struct):
     echo: list[Any] | None = None
     finish_reason: str = ""  # in the server's own words
     notes: tuple[str, ...] = ()  # how the request had to differ from what was asked
+    streamed: bool = False  # the server sent it as a stream
     # For a request that was passed through: the response, and its events if it was streamed.
     whole: JsonObject | None = None
     stream: bytes = b""

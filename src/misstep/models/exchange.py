@@ -113,6 +113,7 @@ class Exchange:
                 raise Unreachable(f"{error} (after the agent had been sent a part)") from None
             raise
         reply.usage = replace(reply.usage, seconds=round(answer.seconds, 4))
+        reply.streamed = answer.streamed
         if stream and self.own and (reply.whole or stream.forwarded):
             reply.stream = b"".join(stream.events)
         return reply
