@@ -112,7 +112,7 @@ class HttpModel:
     def _pass_through(self, request: Request, own: Proxied, refused: frozenset[str]) -> Prepared:
         """An outside agent's own request, with only the model and the run's settings changed."""
         options, stream = Options(**self._settings), own.forward is not None
-        target = Target(self.endpoint.name, _NO_TOOLS, None, stream, refused)
+        target = Target(self.endpoint.name, _NO_TOOLS, None, stream, refused, own.body)
         if own.operation:
             fields = merged(own.body, self.wire.write_settings(Options(), target))
         else:

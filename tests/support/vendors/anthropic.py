@@ -259,7 +259,7 @@ def _check_blocks(body, blocks, model):
     if not body["messages"]:
         raise error("messages: at least one message is required")
     for index, message in enumerate(body["messages"]):
-        if not message["content"]:
+        if not (message["content"] or message.get("output_config")):  # it may only set the effort
             raise error(
                 f"messages.{index}: all messages must have non-empty content except for the "
                 "optional final assistant message"

@@ -36,7 +36,9 @@ class Model(NamedTuple):
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 MODELS = {
-    **dict.fromkeys(("gpt-6", "gpt-6-astra", "gpt-6.2-sol"), Model(_EFFORTS, "medium")),
+    **dict.fromkeys(
+        ("gpt-6", "gpt-6-astra", "gpt-6.2-sol", "gpt-6.3-astra"), Model(_EFFORTS, "medium")
+    ),
     **dict.fromkeys(("gpt-6-sol", "gpt-6-luna", "gpt-5.6"), Model(("none", *_EFFORTS), "medium")),
     "gpt-5.4": Model(("none", *_EFFORTS[:4])),
     **dict.fromkeys(("gpt-5", "gpt-5-mini"), Model(("minimal", *_EFFORTS[:3]), "medium", True)),
@@ -69,6 +71,8 @@ def _admit(server, request, shape, leeway):
     body = request.body | {"stream": request.body.get("stream") or True}
     for kind, path in mismatches(body, shape, leeway._replace(unlisted=server.unlisted)):
         param = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path)[1:]
+        if kind == "unknown" and re.fullmatch(r"input\[\d+\]\.id", param):
+            continue  # the types give a user's message no id, and Codex gives one to every item
         message, code = {
             "unknown": ("Unknown parameter:", "unknown_parameter"),
             "missing": ("Missing required parameter:", "missing_required_parameter"),

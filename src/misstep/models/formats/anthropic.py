@@ -36,6 +36,7 @@ from misstep.models.formats.base import (
     given,
     is_image,
     tokens,
+    with_effort,
 )
 from misstep.models.portable_tools import PortableTools
 from misstep.models.sse import write_event
@@ -80,6 +81,9 @@ def write_settings(options: Options, target: Target) -> JsonObject:
         max_tokens=options.max_tokens,
         temperature=options.temperature,
         output_config=options.reasoning_effort and {"effort": options.reasoning_effort},
+        messages=with_effort(
+            target.passed.get("messages"), "output_config", options.reasoning_effort
+        ),
     )
 
 
@@ -288,12 +292,13 @@ def read_request(body: JsonObject) -> Translation:
     if messages[-1]["role"] == "assistant":
         raise Untranslatable("a reply that the agent has begun for the model")
     demand = config.get("format") or body.get("output_format")
+    efforts = [(part.get("output_config") or {}).get("effort") for part in (body, *messages)]
     options = Options(
         temperature=body.get("temperature"),
         top_p=body.get("top_p"),
         top_k=body.get("top_k"),
         max_tokens=body.get("max_tokens"),
-        reasoning_effort=config.get("effort"),
+        reasoning_effort=next(filter(None, reversed(efforts)), None),  # a message may change it
         stop=translating.stop_sequences(body.get("stop_sequences")),
         one_call=bool(choice.get("disable_parallel_tool_use")),
         strict_tools=tuple(tool["name"] for tool in tools if tool.get("strict")),

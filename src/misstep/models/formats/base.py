@@ -36,6 +36,7 @@ class Target(NamedTuple):
     tool_entries: Json = None  # the tools as this format lists them
     stream: bool = False
     refused: frozenset[str] = frozenset()  # names from `models.fallbacks`
+    passed: JsonObject = {}  # an outside agent's request, if it goes through whole
 
 
 class Received(NamedTuple):
@@ -214,6 +215,19 @@ def merged(fields: JsonObject, over: JsonObject) -> JsonObject:
         else:
             result[name] = value
     return result
+
+
+def with_effort(turns: Json, field: str, effort: str | None) -> Json:
+    """The turns, with this effort wherever one sets its own in `field`; None if none changes."""
+
+    def changed(turn: Json) -> Json:
+        own = turn.get(field) if isinstance(turn, dict) else None
+        sets_effort = isinstance(own, dict) and own.get("effort")
+        return merged(turn, {field: {"effort": effort}}) if sets_effort else turn
+
+    if not (effort and isinstance(turns, list)):
+        return None
+    return updated if (updated := list(map(changed, turns))) != turns else None
 
 
 def tokens(counts: JsonObject | None, name: str) -> int:

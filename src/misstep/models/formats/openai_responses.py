@@ -23,6 +23,7 @@ from misstep.models.formats.base import (
     is_image,
     tokens,
     url_of,
+    with_effort,
 )
 from misstep.models.formats.translating import SYSTEM_ROLES
 from misstep.models.portable_tools import PortableTools
@@ -70,6 +71,7 @@ def write_settings(options: Options, target: Target) -> JsonObject:
         temperature=options.temperature,
         max_output_tokens=options.max_tokens and max(options.max_tokens, MIN_OUTPUT_TOKENS),
         reasoning=options.reasoning_effort and {"effort": options.reasoning_effort},
+        input=with_effort(target.passed.get("input"), "reasoning", options.reasoning_effort),
     )
 
 
