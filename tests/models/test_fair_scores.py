@@ -287,6 +287,7 @@ def test_mistrals_thinking_parts_are_recorded_and_sent_back(cli, server):
     deltas = [{"content": ""}, {"content": [thinking("Hm, ")]}, {"content": [thinking("A1.")]}]
     deltas += [{"content": "Looking."}, {"tool_calls": made}]
     chunks = [{"choices": [{"delta": delta}]} for delta in deltas]
+    chunks[-1]["choices"][0]["finish_reason"] = "tool_calls"
     stream = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]"
     server.respond = in_turn(Http(200, stream.encode()), completion("ok"))
     events = cli.run(ok_suite(), *server.flags).only["events"]
@@ -326,3 +327,74 @@ def test_a_prompt_that_the_server_cut_short_is_not_the_agents_failure(
 def test_a_server_that_states_one_count_for_every_prompt_cuts_nothing(cli, server, count):
     server.respond = lambda r: follow_script(r) | {"usage": {"prompt_tokens": count}}
     assert cli.run(deposit_suite(), *server.flags).summary["notes"] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<|channel>thought\n64?<channel|>It is 46.",
+        "<|channel|>analysis<|message|>64?<|end|><|channel|>final<|message|>It is 46.",
+        "<|START_THINKING|>64?<|END_THINKING|>It is 46.",
+    ],
+)
+def test_other_makers_tags(text):
+    thought, speech = split_reasoning(text)
+    assert ("64" in thought, speech) == (True, "It is 46.")
+
+
+@pytest.mark.parametrize("text", ["<think>I should close it, so", None, "Close it? Let me think"])
+def test_a_reply_that_is_cut_off_in_thought_earns_no_pass(cli, server, text):
+    first = completion(LOOK)
+    first["choices"][0]["message"]["content"] = "I will look.</think>"
+    cut = completion({"message": {"content": text}}, finish="length")
+    server.respond = in_turn(first, cut)
+    episode = cli.run(never_suite(), *server.flags).only
+    assert (episode["outcome"], "token limit" in episode["error"]) == ("errored", True)
+
+
+def test_a_judge_or_a_user_that_is_cut_off_decides_nothing(cli, server):
+    def respond(request):
+        if request.body["model"] == "scripted":
+            return completion("Which one?")
+        return completion('{"reason": "Fine.", "verdict": "pass"} But wait,', finish="length")
+
+    server.respond = respond
+    judged = write_suite([task([], judge="It is polite.")])
+    assert (
+        "token limit" in cli.run(judged, *server.flags, "--judge-model", "openai/j").only["error"]
+    )
+    talk = write_suite([{**task([], says="ok"), "user": {"goal": "Hear ok."}}])
+    ran = cli.run(talk, *server.flags, "--user-model", "openai/u", "--max-steps", 2)
+    assert (ran.outcomes, "simulated user" in ran.only["error"]) == (["errored"], True)
+
+
+def test_json_that_the_model_left_unclosed_is_its_own_mistake(cli, vendors):
+    vendors.play = in_turn({"tool": "deposit", "args": '{"amount": 7'}, "Oh.")
+    misstep = cli.run(write_suite([task([], calls=[DEPOSIT])]), "--model", CHAT).only["misstep"]
+    assert (misstep["blame"], misstep["kind"]) == ("agent", "malformed_arguments")
+
+
+@pytest.mark.parametrize(
+    ("reply", "stop"),
+    [
+        (error(500, "Context size has been exceeded."), "error"),
+        (error(403, "Content violates usage guidelines. SAFETY_CHECK_TYPE_BIO"), "blocked"),
+        (completion("Let me look.", finish="tool_calls"), "error"),
+        (Http(200, b'data: {"choices":[{"delta":{"content":"o"}}]}\n\ndata: [DONE]\n\n'), "error"),
+    ],
+)
+def test_more_ways_for_a_server_to_lose_one_episode(cli, server, reply, stop):
+    server.respond = in_turn(reply, completion("ok"))
+    ran = cli.run(ok_suite(2), *server.flags, "--retries", 0, "--concurrency", 1)
+    assert (ran.outcomes, ran.episodes[0]["stop"]) == (["errored", "passed"], stop)
+
+
+@pytest.mark.parametrize(
+    ("policy", "window"),
+    [("请礼貌地回答客户。" * 3000, 4000), ("Responsibilities " * 2000, 4096)],
+    ids=["chinese", "long words"],
+)
+def test_a_first_prompt_that_is_cut_is_noticed(cli, server, policy, window):
+    server.respond = cutting_at(window)
+    suite = write_suite([task(["No."], says="ok")], instructions=policy)
+    assert cli.run(suite, *server.flags).outcomes == ["errored"]

@@ -183,7 +183,15 @@ def test_headers_are_sent_for_each_role_and_their_secrets_are_not_stored(cli, se
     monkeypatch.setenv("GATE", "from-the-environment")
     server.respond = lambda request: error(400, f"bad headers: {request.headers}")
     flags = ["--header", "X-Gate=Bearer ${GATE}", "--header", "x-api-key: typed-into-the-shell"]
-    ran = cli.run(ok_suite(), *server.flags, *flags, "--header", "X-Team=a=b")
+    ran = cli.run(
+        ok_suite(),
+        *server.flags,
+        *flags,
+        "--header",
+        "X-Team=a=b",
+        "--header",
+        "x-vk=sk-typed-into",
+    )
     sent = server.requests[0].headers
     assert [sent[name] for name in ("x-gate", "x-api-key", "x-team")] == [
         *("Bearer from-the-environment", "typed-into-the-shell", "a=b")

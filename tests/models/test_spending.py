@@ -40,6 +40,8 @@ def test_pitfall_26_cache_writes_and_reads_have_their_own_prices(cli, server):
         ({"cost": 0.1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, 2.1),
         ({"cost": 0.5, "is_byok": False, "cost_details": {"upstream_inference_cost": 0.5}}, 0.5),
         ({"cost": 0}, 100 * 10 + 12 * 100),
+        ({"cost": {"total_cost": 0.7}}, 0.7),
+        ({"cache_read_input_tokens": 400}, 100 * 10 + 400 * 1 + 12 * 100),
         ({"total_tokens": 174}, 100 * 10 + 74 * 100),
         ({"num_cached_tokens": 40}, 60 * 10 + 40 * 1 + 12 * 100),
         ({"prompt_tokens_details": {"cache_write_tokens": 40}}, 60 * 10 + 40 * 20 + 12 * 100),

@@ -1,5 +1,6 @@
 """A conversation with a model, in no vendor's terms."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
@@ -11,6 +12,12 @@ from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
 
 Role = Literal["agent", "user", "judge"]
+
+# How a call begins when a server's parser has missed it, and left it in the reply's text.
+CALL_IN_TEXT = re.compile(
+    r"<\|?(tool_call|function[=_]|python_tag)|\[TOOL_CALLS\]"
+    r'|^\s*(```\w*\s*)?\[?\{\s*"name"\s*:\s*"[^"]+"\s*,\s*"(arguments|parameters)"'
+)
 
 
 class Link(Struct, frozen=True):

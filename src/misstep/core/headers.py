@@ -10,6 +10,7 @@ NOT_STORED = "[not stored]"
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*[=:]\s*(.*?)\s*", re.ASCII | re.DOTALL)
+_SECRET_VALUE = re.compile(r"\b[sprv]k-[\w-]{6,}|[\w-]*[A-Za-z0-9]{20}[\w-]*", re.ASCII)
 _SECRET_NAME = re.compile("auth|key|token|secret|passw|cookie|credential|signature", re.IGNORECASE)
 
 
@@ -45,6 +46,7 @@ def secrets_in(texts: Iterable[str]) -> list[str]:
         found += [os.environ.get(name, "").strip() for name in variables_in([text])]
         if header := _credential(text):
             found += header[2].split()[-1:]  # without a scheme such as Bearer
+            found += _SECRET_VALUE.findall(header[2])
     return found
 
 
@@ -54,6 +56,7 @@ def storable(text: str) -> str:
 
 
 def _credential(text: str) -> re.Match[str] | None:
-    header = _HEADER.fullmatch(text)
-    is_secret = header and _SECRET_NAME.search(header[1]) and not VARIABLE.search(header[2])
-    return header if is_secret else None
+    if not (header := _HEADER.fullmatch(text)):
+        return None
+    by_name = _SECRET_NAME.search(header[1]) and not VARIABLE.search(header[2])
+    return header if by_name or _SECRET_VALUE.search(VARIABLE.sub("", header[2])) else None

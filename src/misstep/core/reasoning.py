@@ -2,12 +2,20 @@
 
 import re
 
+from misstep.core.chat import Reply
+
 _NAMES = "think|thinking|thought|reasoning|seed:think"
-# A tag right after a backtick is being quoted, not used.
-_TAG = re.compile(
-    rf"(?<!`)(?:<(/?)(?:{_NAMES})>|\[(/?)THINK\]|◁(/?)think▷)",
-    re.IGNORECASE,
+# The usual tags, then Mistral's, Kimi's, Cohere's, Gemma's and gpt-oss's.
+_OPENING = (
+    rf"<(?:{_NAMES})>|\[THINK\]|◁think▷|<\|START_THINKING\|>"
+    r"|<\|channel>thought|<\|channel\|>analysis<\|message\|>"
 )
+_CLOSING = (
+    rf"</(?:{_NAMES})>|\[/THINK\]|◁/think▷|<\|END_THINKING\|>"
+    r"|<channel\|>|<\|channel\|>final<\|message\|>"
+)
+# A tag right after a backtick is being quoted, not used.
+_TAG = re.compile(rf"(?<!`)(?:{_OPENING}|({_CLOSING}))", re.IGNORECASE)
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
@@ -23,13 +31,29 @@ def split_reasoning(text: str) -> tuple[str, str]:
     start, thinking = 0, False
     for tag in _TAG.finditer(text):
         (thoughts if thinking else speech).append(text[start : tag.start()])
-        closes = any(tag.groups())
+        closes = bool(tag[1])
         if closes and not thinking:
             thoughts += speech
             speech.clear()
         start, thinking = tag.end(), not closes
     (thoughts if thinking else speech).append(text[start:])
     return joined(*thoughts), "".join(speech).strip()
+
+
+class InlineReasoning:
+    """Takes one model's reasoning out of its replies' text."""
+
+    def __init__(self) -> None:
+        self._template_opens = False
+
+    def separate(self, reply: Reply) -> None:
+        """Where the template opens each thought, a reply that is cut off in one has no tag."""
+        if first := _TAG.search(reply.text):
+            self._template_opens |= bool(first[1])
+            thought, reply.text = split_reasoning(reply.text)
+            reply.reasoning = joined(reply.reasoning, thought)
+        elif reply.truncated and self._template_opens:
+            reply.reasoning, reply.text = joined(reply.reasoning, reply.text), ""
 
 
 def joined(*thoughts: str) -> str:

@@ -1,8 +1,8 @@
 """Suspects in how an episode ended: a limit, a loop, a crash, or a turn that the server broke."""
 
-import re
 from collections.abc import Iterator
 
+from misstep.core.chat import CALL_IN_TEXT
 from misstep.core.records import Message, Misstep
 from misstep.core.values import call_text, shorten
 from misstep.diagnosis.calls import by_agent, is_same_call, last_event, refused_call
@@ -11,11 +11,6 @@ from misstep.grading.facts import content
 
 LOOP = 3  # identical calls
 
-_CALL_IN_TEXT = re.compile(
-    r"<\|?(tool_call|function[=_]|python_tag)|\[TOOL_CALLS\]"
-    r'|^\s*(```\w*\s*)?\[?\{\s*"name"\s*:\s*"[^"]+"\s*,\s*"(arguments|parameters)"'
-)
-
 
 def broken_turns(evidence: Evidence) -> Iterator[Misstep]:
     """Turns that the server did not deliver as the model meant them, and that were not redone."""
@@ -23,7 +18,7 @@ def broken_turns(evidence: Evidence) -> Iterator[Misstep]:
     if final and final.actor == "agent" and final.truncated:
         reason = "the reply ran into the token limit; raise --max-tokens"
         yield Misstep(last_event(evidence), "server", "answer", "cut_off", reason)
-    elif final and final.actor == "agent" and _CALL_IN_TEXT.search(final.text):
+    elif final and final.actor == "agent" and CALL_IN_TEXT.search(final.text):
         reason = (
             "the model wrote a call that the server left as text; check the server's "
             f"tool-call parser and chat template: {shorten(final.text, 80)}"

@@ -69,7 +69,8 @@ async def consult(models: Models, request: Request, read: Callable[[str], V | No
     """
 
     def usable(reply: Reply) -> bool:
-        return read(reply.text) is not None and not has_too_few_tokens(request, reply)
+        whole = not (reply.truncated or has_too_few_tokens(request, reply))
+        return whole and read(reply.text) is not None
 
     judge = await models.get("judge")
     try:
@@ -78,7 +79,7 @@ async def consult(models: Models, request: Request, read: Callable[[str], V | No
         raise Errored(f"the episode is too long for the judge: {error}") from error
     if has_too_few_tokens(request, reply):
         raise Errored(f"the server cut the judge's prompt short; {ADVICE}")
-    if (found := read(reply.text)) is None:
+    if reply.truncated or (found := read(reply.text)) is None:  # a draft is no verdict
         cut = ", as it ran into its token limit" if reply.truncated else ""
         raise Errored(f"the judge gave no verdict{cut}; it said {brief(reply.text)}")
     return found

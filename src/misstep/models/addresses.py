@@ -52,7 +52,7 @@ def proxy_for(url: str) -> str | None:
     if not is_web_address(proxy := proxy if "://" in proxy else f"http://{proxy}"):
         raise InputError(
             f"{scheme.upper()}_PROXY should name an HTTP proxy, as in http://proxy.example:3128; "
-            "SOCKS is not supported"
+            "SOCKS is not supported, and a password's special characters must be percent-encoded"
         )
     return proxy
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from misstep.core.chat import Model, Options, Proxied, Reply, Request
 from misstep.core.errors import Errored
 from misstep.core.identity import by_identity
+from misstep.core.reasoning import InlineReasoning
 from misstep.core.values import Json, encode
 from misstep.core.world import ToolSpec
 from misstep.models import fallbacks
@@ -45,7 +46,7 @@ class HttpModel:
         )
         self._refused = service.refused
         self._offer = by_identity(self._write_tools)
-        self._start = FirstRequests()
+        self._start, self._inline = FirstRequests(), InlineReasoning()
 
     async def complete(self, request: Request) -> Reply:
         if self._start.has_succeeded:
@@ -59,7 +60,9 @@ class HttpModel:
         while True:
             prepared = self._prepare(request, refused)
             try:
-                exchange = Exchange(self.service, self.endpoint, self._transport, prepared)
+                exchange = Exchange(
+                    self.service, self.endpoint, self._transport, self._inline, prepared
+                )
                 reply = await self._transport.retrying(exchange.attempt)
             except Rejected as rejected:
                 if not (fallback := self._fallback(rejected.response, request, prepared, refused)):

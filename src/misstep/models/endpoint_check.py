@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from misstep import plugins
-from misstep.core.chat import Blocked, Model, Reply, Request, Said, ToolReply
+from misstep.core.chat import CALL_IN_TEXT, Blocked, Model, Reply, Request, Said, ToolReply
 from misstep.core.errors import ContextFull, Errored, InputError, RunStopped, Unreachable
 from misstep.core.settings import Settings
 from misstep.core.values import call_text, shorten
@@ -169,6 +169,8 @@ class _Checker:
     async def _tool_call(self) -> _Verdict:
         if isinstance(reply := await self._ask(_CALL), Exception):
             return _failure(reply)
+        if not reply.calls and CALL_IN_TEXT.search(reply.text):
+            return _Verdict("fails", "the server left the call as text; check its tool-call parser")
         if not reply.calls:
             return _Verdict("unknown", f"the model made no call: {_words(reply)}")
         if any((call.name, call.args) == (_TOOL.name, _ARGS) for call in reply.calls):

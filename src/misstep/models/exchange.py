@@ -9,7 +9,7 @@ from yarl import URL
 
 from misstep.core.chat import Blocked, Proxied, Reply, Request, ToolReply
 from misstep.core.errors import ContextFull, Refused, Rejection, Unreachable
-from misstep.core.reasoning import joined, split_reasoning
+from misstep.core.reasoning import InlineReasoning
 from misstep.core.records import Usage
 from misstep.core.values import JsonObject, decode, encode
 from misstep.models.endpoint import Endpoint
@@ -102,10 +102,16 @@ class _Stream:
 
 class Exchange:
     def __init__(
-        self, service: Service, endpoint: Endpoint, transport: Transport, prepared: Prepared
+        self,
+        service: Service,
+        endpoint: Endpoint,
+        transport: Transport,
+        inline_reasoning: InlineReasoning,
+        prepared: Prepared,
     ) -> None:
         self.service, self.endpoint, self.transport = service, endpoint, transport
         self.prepared, self.request, self.own = prepared, prepared.request, prepared.passed_through
+        self.inline_reasoning = inline_reasoning
         self.body = encode(prepared.fields)
 
     async def attempt(self) -> Reply:
@@ -198,8 +204,7 @@ class Exchange:
     def _accept(self, received: Received) -> Reply:
         """The reply, if it is the model's own. Otherwise it is charged for, and this raises."""
         reply, ending, detail = received
-        thought, reply.text = split_reasoning(reply.text)
-        reply.reasoning = joined(reply.reasoning, thought) if thought else reply.reasoning
+        self.inline_reasoning.separate(reply)
         if ending in ("finished", "empty") and not (reply.text.strip() or reply.calls):
             ending = "finished" if self._is_silence(received) else "aborted"
         if ending == "finished" or (self.own and ending in ("paused", "context_full")):

@@ -29,8 +29,11 @@ _CONTEXT = _words(
     r"context[_ ](length|size|window|limit)|maximum (context|prompt length|model length)",
     r"(prompt|input) is too long|request_too_large|input token count.*exceeds",
     r"range of input length|reduce the length of the messages|exceeded model token limit",
-    r"number of tokens allowed|too many (input )?tokens in",
+    r"number of tokens allowed|too many (input )?tokens in|`inputs` (tokens|must have less)",
+    r"max_tokens must be at least 1, got -",
 )
+# llama.cpp answers 500 when other requests have filled the context that they all share.
+_OWN_LENGTH = _words(r"prompt|input|request|messages")
 _WINDOW = _words(
     r"(?:context (?:length|size|window)\D{1,12}|max_total_tokens=|max_model_len=)(\d+)"
 )
@@ -50,6 +53,7 @@ _MODEL = _words(
 _FILTER = _words(
     r"content[_ ]?(filter|policy|management policy)|\bflagged\b|requires moderation",
     r"data_inspection_failed|content exists risk|(bio|cyber)_policy",
+    r"violates? .{0,20}(usage|safety) (guidelines|polic)|safety_check",
 )
 _OTHER_FORMAT = _words(r"v1/responses|responses api")
 _TOO_MANY_TOOLS = _words(
@@ -138,7 +142,7 @@ def _error_in(text: str) -> JsonObject:
 
 def unparsed_call(error: ErrorResponse) -> str | None:
     """What is known of the model's call, if the error is that the server could not read it."""
-    if error.fields.get("code") == "tool_use_failed":  # Groq
+    if error.fields.get("code") in ("tool_use_failed", "output_parse_failed"):  # Groq
         return str(error.fields.get("failed_generation") or error.message)
     if error.status in (200, 500) and _UNPARSED_CALL.search(error.message):
         return raw[1] if (raw := _RAW_CALL.search(error.message)) else error.message
@@ -161,7 +165,8 @@ def failure(error: ErrorResponse, request: Request, endpoint: Endpoint) -> Excep
         return RunStopped(f"the key was refused. {cause}")
     if status in (413, 429) and _OVER_RATE_LIMIT.search(text):
         return Refused(f"one request is over the account's rate limit. {cause}", (400, text))
-    if status in (400, 413, 422, 500) and _CONTEXT.search(text):
+    is_about_request = status in (400, 413, 422) or (status == 500 and _OWN_LENGTH.search(detail))
+    if is_about_request and _CONTEXT.search(text):
         return _overflow(error, cause, endpoint)
     passing = passing_failure(status, text, error.headers, cause)
     return passing or _hopeless(error, cause, request, endpoint) or Refused(cause, (status, text))

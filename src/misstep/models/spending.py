@@ -7,6 +7,8 @@ from misstep.core.errors import RunStopped
 from misstep.core.records import Usage
 from misstep.models.prices import Price
 
+_UNCOUNTED = "the server reports no token counts"
+
 
 class Budget:
     """US dollars spent by all of a run's models."""
@@ -32,8 +34,11 @@ class Metered:
         self.budget.check()
         tries = _FailedTries(self)
         reply = await self.inner.complete(replace(request, meter=tries))
-        if self.budget.cap is not None:
-            self._require_counts(reply.usage)
+        if self._is_uncounted(reply.usage):
+            if self.budget.cap is not None:
+                raise RunStopped(f"{_UNCOUNTED}, so --max-cost cannot be enforced")
+            reply.notes += (f"For some replies {_UNCOUNTED}, so the cost is too low.",)
+            return reply
         reply.usage = self.charge(reply.usage)
         if tries.cost:
             reply.usage = replace(reply.usage, cost=(reply.usage.cost or 0.0) + tries.cost)
@@ -46,10 +51,9 @@ class Metered:
         self.budget.spent += usage.cost or 0.0
         return usage
 
-    def _require_counts(self, usage: Usage) -> None:
+    def _is_uncounted(self, usage: Usage) -> bool:
         is_counted = usage.input_tokens or usage.output_tokens or usage.cost is not None
-        if not is_counted and self.price and self.price(Usage(1, 1)):
-            raise RunStopped("the server reports no token counts, so --max-cost cannot be enforced")
+        return bool(not is_counted and self.price and self.price(Usage(1, 1)))
 
 
 class _FailedTries:

@@ -3,12 +3,17 @@
 Such a server answers 200, so the only sign is its own count of the prompt's tokens.
 """
 
+import re
+
 from misstep.core.chat import Reply, Request, Said
 
 MIN_CONTEXT = 1024  # tokens. No server cuts to less, and stand-ins often state a small constant
 MAX_BYTES_A_TOKEN = 3  # below this, the count may well be that of the whole prompt
 
 ADVICE = "give the server a longer context, as with OLLAMA_CONTEXT_LENGTH"
+
+# A word, a few digits, or a few characters of a script that is written without spaces.
+_AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,3}|\d{1,3}|[^\W\d_\u3040-\u9fff]+")
 
 
 class PromptWatch:
@@ -40,16 +45,25 @@ class PromptWatch:
             and (request.system, request.tools) == (last.system, last.tools)
             and turns[: self._turns] == list(last.turns[: self._turns])
         )
-        size = sum(len(text.encode()) for text in _texts(request))
-        return grew and (counts or size > MAX_BYTES_A_TOKEN * tokens)
+        return grew and (counts or _size(request) > MAX_BYTES_A_TOKEN * tokens)
 
 
 def has_too_few_tokens(request: Request, reply: Reply) -> bool:
-    """Whether the server counted fewer tokens than the prompt has words."""
+    """Whether the count cannot be the whole prompt's, or is low and is a context's very size."""
     tokens = reply.usage.input_tokens
-    if tokens < MIN_CONTEXT or sum(map(len, _texts(request))) < 2 * tokens:
+    if tokens < MIN_CONTEXT or (size := _size(request)) <= 2 * tokens:
         return False
-    return sum(len(text.split()) for text in _texts(request)) > tokens
+    if size > 5 * tokens and (tokens.bit_count() == 1 or (tokens + 1).bit_count() == 1):
+        return True
+    return _least_tokens(request) > tokens
+
+
+def _least_tokens(request: Request) -> int:
+    return sum(len(_AT_LEAST_A_TOKEN.findall(text)) for text in _texts(request))
+
+
+def _size(request: Request) -> int:
+    return sum(len(text.encode(errors="replace")) for text in _texts(request))
 
 
 def _texts(request: Request) -> list[str]:

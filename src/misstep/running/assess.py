@@ -5,7 +5,7 @@ import asyncio
 from misstep.core.chat import Models
 from misstep.core.errors import BrokenTask, ContextFull, Errored
 from misstep.core.faults import NOT_APPLICABLE
-from misstep.core.records import Episode, Misstep, Verdict
+from misstep.core.records import Episode, Event, Message, Misstep, Verdict
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.diagnosis.verdict import depth, diagnose
@@ -47,6 +47,23 @@ def mark_ungradable(episode: Episode, error: Exception) -> None:
         episode.misstep = Misstep(0, "task", "planning", "broken_reference", str(error))
 
 
+def _unfair_failure(events: list[Event]) -> str | None:
+    """What a server did that may be why the agent failed."""
+    if any(event.prompt_cut for event in events):
+        return f"the server cut a prompt short; {ADVICE}"
+    if any(event.truncated and event.actor == "user" for event in events):
+        return "a message of the simulated user's was cut off at its token limit"
+    return None
+
+
+def _unearned_pass(events: list[Event]) -> str | None:
+    """Doing nothing can pass a task, but not if the agent never got to choose it."""
+    last = next((event for event in reversed(events) if event.actor == "agent"), None)
+    if isinstance(last, Message) and last.truncated and not last.text.strip():
+        return "the last reply ran into the token limit before it said anything; raise --max-tokens"
+    return None
+
+
 class Assessor:
     def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
         depth(settings)  # a bad -o diagnosis must not wait for the first failure
@@ -80,8 +97,8 @@ class Assessor:
             episode.outcome, episode.details["ungraded"] = "ungraded", grade.ungraded
             return
         failures = {name: failure for name, failure in grade.checks.items() if failure}
-        if failures and any(event.prompt_cut for event in episode.events):
-            episode.outcome, episode.error = "errored", f"the server cut a prompt short; {ADVICE}"
+        if doubt := (_unfair_failure if failures else _unearned_pass)(episode.events):
+            episode.outcome, episode.error = "errored", doubt
             return
         episode.outcome = "failed" if failures else "passed"
         episode.checks = [

@@ -125,7 +125,7 @@ class CallReader:
         try:
             args = arguments if raw is None else decode(raw) if raw.strip() else None
         except ValueError as error:
-            if cut or "truncated" in str(error):
+            if cut:
                 return self.cut_off(call_id, tool, raw)
             return ToolCall(tool, {}, call_id, raw, "malformed", f"arguments: {error}")
         if args is None and cut:

@@ -227,7 +227,9 @@ class _StreamReader:
         return so_far.rstrip().endswith("}") and more.lstrip().startswith("{")
 
     def whole(self) -> JsonObject | None:
-        if not (self._choice.get("finish_reason") or self._response.keys() & {"error", "done"}):
+        """A gateway may close a broken stream in good order, so `[DONE]` alone shows nothing."""
+        counted = self._response.keys() >= {"usage", "done"}
+        if not (self._choice.get("finish_reason") or counted or "error" in self._response):
             return None
         message = self._message | given(tool_calls=self._calls or None)
         return self._response | {"choices": [self._choice | {"message": message}]}
@@ -286,14 +288,19 @@ def read_usage(response: JsonObject) -> Usage:
         or tokens(counts, "num_cached_tokens")  # Mistral
         or tokens(counts, "prompt_cache_hit_tokens")  # DeepSeek
         or tokens(counts, "cached_tokens")  # Moonshot
+        or tokens(counts, "cache_read_input_tokens")  # gateways to Anthropic
     )
     stored = tokens(details, "cache_write_tokens") or tokens(counts, "cache_creation_input_tokens")
+    if cached + stored > read:  # so this server counts them apart, and they may be in the total
+        read += cached + stored
+        written = tokens(counts, "completion_tokens")
     return Usage(read, written, cached, stated_cost(counts), cache_write_tokens=stored)
 
 
 def stated_cost(counts: JsonObject) -> float | None:
     """With the user's own vendor key, OpenRouter's `cost` is only its fee."""
     cost = counts.get("cost")
+    cost = cost.get("total_cost") if isinstance(cost, dict) else cost  # Perplexity's
     if not isinstance(cost, int | float):
         return None
     upstream = (counts.get("cost_details") or {}).get("upstream_inference_cost") or 0
@@ -323,7 +330,7 @@ def read_reply(response: JsonObject, calls: CallReader) -> Received:
         return Received(reply, "blocked", _filters(choice))
     if finish == "model_context_window_exceeded":
         return Received(reply, "context_full")
-    if choice.get("error") or finish in _ABORTED:
+    if choice.get("error") or finish in _ABORTED or (finish == "tool_calls" and not entries):
         return Received(reply, "aborted", str((choice.get("error") or {}).get("message") or ""))
     return Received(reply, ending_of(reply, finish == "stop", isinstance(content, str)))
 
