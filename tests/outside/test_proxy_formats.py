@@ -8,6 +8,7 @@ from support.bank import task, write_agent, write_suite
 from support.hosted import (
     CHAT,
     CLAUDE,
+    CURRENT,
     DEPOSIT,
     EVERY_FORMAT,
     GEMINI,
@@ -396,3 +397,43 @@ def test_the_tools_endpoint_says_which_tools_only_read(cli):
     assert (
         cli.run(ok_suite(), "--agent", agent).only["events"][1]["text"] == "deposit close_account"
     )
+
+
+def test_a_reply_that_the_agent_keeps_to_itself_is_not_speech(cli, vendors):
+    vendors.play = lambda _: "It is a heron."
+    request = (PATHS[CHAT], {"messages": HELLO})
+    agent = posting(request, request, then="return 'I do not know.'")
+    episode = cli.run(write_suite([task([], says="heron")]), "--model", CHAT, "--agent", agent).only
+    assert episode["outcome"] == "failed"
+    assert [event["reasoning"] for event in episode["events"][1:]] == ["It is a heron."] * 2
+
+
+@pytest.mark.parametrize("model", CURRENT)
+def test_captions_stay_beside_their_pictures(ask, vendors, model):
+    parts = []
+    for caption, data in (("Damaged:", "Zmlyc3Qh"), ("Catalogue:", "c2Vjb25k")):
+        picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+        parts += [{"type": "text", "text": caption}, picture]
+    ask(CHAT, model, {"messages": [{"role": "user", "content": parts}]})
+    marks, sent = ["Damaged:", "Zmlyc3Qh", "Catalogue:", "c2Vjb25k"], str(vendors.requests[0].body)
+    assert sorted(marks, key=sent.index) == marks
+
+
+def test_an_open_schema_is_closed_for_claude(ask, vendors):
+    schema = {"type": "OBJECT", "properties": {"n": {"type": "INTEGER"}}, "required": ["n"]}
+    config = {"responseMimeType": "application/json", "responseSchema": schema}
+    ask(GEMINI, CLAUDE, {"contents": [{"parts": [{"text": "Hi"}]}], "generationConfig": config})
+    assert vendors.requests[0].body["output_config"]["format"]["schema"] == SCHEMA
+
+
+@pytest.mark.parametrize(("tries", "outcome"), [(1, "errored"), (2, "passed")])
+def test_an_agent_may_try_again_after_a_stream_breaks(cli, vendors, tries, outcome):
+    vendors.play = in_turn(Reply("Some more words.", break_after=3), "ok")
+    agent = posting(*[STREAMED[CHAT]] * tries)
+    assert cli.run(ok_suite(), "--model", CHAT, "--agent", agent).outcomes == [outcome]
+
+
+def test_an_agent_may_finish_though_a_last_side_request_did_not_fit(cli, vendors):
+    vendors.play = in_turn("ok", error(400, "No.", code="context_length_exceeded"))
+    agent = posting(*[(PATHS[CHAT], {"messages": HELLO})] * 2)
+    assert cli.run(ok_suite(), "--model", CHAT, "--agent", agent).outcomes == ["passed"]

@@ -26,6 +26,7 @@ def run(cli, source, *steps):
     [
         *((Http(status, b"sorry"), f"HTTP {status}") for status in (401, 403, 408, 429, 500, 503)),
         (Http(429, error(-32000, "slow down")), "HTTP 429: slow down"),
+        (Http(400, error(-32000, "No valid session")), "HTTP 400: No valid session"),
         (Http(404, b'{"detail": "no route"}'), "HTTP 404"),
         (Http(200, b"<p>Sign in", {"Content-Type": "text/html"}), "text/html"),
         (error(-32603, "database is down"), "database is down"),
@@ -61,6 +62,13 @@ def test_an_outage_that_ends_is_scored_and_left_off_the_tape(cli, server):
     episode = run(cli, source | {"record": "tape.jsonl"}, GET, GET)
     assert (episode["outcome"], calls_of(episode)[0]["error"][:8]) == ("passed", "HTTP 503")
     assert run(cli, source | {"replay": "tape.jsonl"}, GET)["outcome"] == "passed"
+
+
+def test_an_answer_to_another_call_does_not_make_the_agent_answer_for_an_outage(cli, server):
+    replies = iter([Http(503, b""), SEVEN])
+    suite = suite_of([serving(server, lambda _: next(replies))], {"expect": {"says": ["8"]}})
+    episode = cli.run(suite, "--agent", scripted(call("get", n=1), call("get", n=2))).only
+    assert (episode["outcome"], "HTTP 503" in episode["error"]) == ("errored", True)
 
 
 def test_calls_made_together_keep_their_own_status(cli, server):

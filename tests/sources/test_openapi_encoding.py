@@ -214,3 +214,13 @@ def test_the_methods_of_3_2(cli, send, place, method, writes):
     assert (got.method, got.body) == (method, b'{"q":"a"}')
     (mocked,) = made(cli, {"/a": place({"operationId": "op", **entry})}, {"q": "a"})
     assert (mocked["error"], mocked.get("writes", False)) == (None, writes)
+
+
+def test_a_whole_number_has_no_point(send):
+    assert send(parameter("query"), {"c": 3.0})[0].path == "/a?c=3"
+
+
+def test_an_object_is_not_passed_off_as_xml(cli, server):
+    entry = {"operationId": "op", **body("application/xml", {"v": {"type": "string"}})}
+    (made_call,) = made(cli, {"/a": {"post": entry}}, {"v": "1"}, base_url=server.url)
+    assert ("cannot write an object as XML" in made_call["error"], server.requests) == (True, [])

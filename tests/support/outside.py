@@ -12,7 +12,7 @@ import json, os, sys, time
 from urllib.request import Request, urlopen
 task = json.load(sys.stdin)
 def post(url, body):
-    headers = {"Content-Type": "application/json", "Accept": "application/json"}
+    headers = {"Content-Type": "application/json"}
     return json.load(urlopen(Request(url, json.dumps(body).encode(), headers)))
 def rpc(method, **params):
     body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}

@@ -35,6 +35,7 @@ class Said(Struct, frozen=True):
 
     text: str
     attachments: tuple[File, ...] = ()
+    parts: tuple[str | File, ...] = ()  # the same, where an outside agent put them in an order
 
 
 class ToolCall(Struct, frozen=True):

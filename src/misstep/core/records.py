@@ -129,6 +129,7 @@ class Call(_Event, tag="call", kw_only=True):
     changes: tuple[Change, ...] = ()
     refusal: Refusal | None = None
     fault: Fault | None = None
+    outage: bool = False  # the tool's server could not serve it
 
     @property
     def value(self) -> Json:

@@ -80,6 +80,7 @@ class Scene:
         self._prompts: dict[Actor, PromptWatch] = defaultdict(PromptWatch)
         self._cut: set[Actor] = set()  # the parties whose latest prompt was cut short
         self._unanswered: Rejection | None = None  # an outside agent's latest request, if refused
+        self._is_proxied = False  # the agent's latest reply came through the proxy
 
     async def open(self) -> None:
         """Whatever comes before the agent's first turn."""
@@ -109,10 +110,12 @@ class Scene:
     def end(self, stop: str, error: str | None = None, cause: Exception | None = None) -> NoReturn:
         """End the episode. The first ending stands, even if the agent's code swallows it.
 
-        An agent that stops with its last request refused has stopped because of that.
+        An agent that stops with its last request refused has stopped because of that, unless the
+        request was only too long and the agent finished with the replies that it already had.
         """
         if self.ending is None:
-            if self._unanswered and cause is None:
+            coped = isinstance(self._unanswered, ContextFull) and self._is_proxied and not error
+            if self._unanswered and cause is None and not coped:
                 stop, error, cause = astuple(_ending_for(self._unanswered, "agent"))
             for actor in list(self._thoughts):
                 self._keep_thought(actor)
@@ -135,6 +138,10 @@ class Scene:
             event.usage, event.reasoning = thought.usage, thought.reasoning
             event.truncated, event.finish_reason = thought.truncated, thought.finish_reason
             event.prompt_cut = event.actor in self._cut
+            # What an outside agent's model wrote is speech only where the agent passes it on.
+            said = event.text if isinstance(event, Message) else ""
+            if event.actor == "agent" and self._is_proxied and thought.text.strip() not in said:
+                event.reasoning = joined(thought.reasoning, thought.text)
         if event.actor == "agent" and isinstance(event, Message):
             # An outside agent may hand on its model's words as they came.
             inline, event.text = split_reasoning(event.text)
@@ -191,7 +198,7 @@ class Scene:
         self._thoughts[actor] = reply
         self._cut.discard(actor)
         if actor == "agent":
-            self._unanswered = None
+            self._unanswered, self._is_proxied = None, request.proxied is not None
         if reply.notes:
             self.notes |= dict.fromkeys(reply.notes)
         if self._prompts[actor].was_cut(request, reply):
@@ -201,7 +208,9 @@ class Scene:
     def _keep_thought(self, actor: Actor) -> None:
         """A turn that led to no event still cost something."""
         if actor in self._thoughts:
-            self.record(Message(actor=actor, text=self._thoughts[actor].text, aside=True))
+            is_private = actor == "agent" and self._is_proxied
+            text = "" if is_private else self._thoughts[actor].text
+            self.record(Message(actor=actor, text=text, aside=True))
 
     async def restock(self) -> None:
         """Let the pool, if there is one, choose the tools for the agent's next turn."""
@@ -243,7 +252,7 @@ class Scene:
             response.refusal,
             response.fault,
         )
-        event.attachments = response.attachments
+        event.attachments, event.outage = response.attachments, response.outage
         return response
 
     async def say(self, text: str) -> str | None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from misstep.core.chat import Blocked, Proxied, Reply, Request, ToolReply
-from misstep.core.errors import ContextFull, Refused, Rejection, Unreachable
+from misstep.core.errors import ContextFull, Refused, Rejection
 from misstep.core.reasoning import InlineReasoning
 from misstep.core.records import Usage
 from misstep.core.values import JsonObject, decode, encode
@@ -127,7 +127,7 @@ class Exchange:
                 written = stream.count if stream else 0
                 self.request.meter.reserve(Usage(len(self.body) // BYTES_A_TOKEN, written))
             if stream and stream.forwarded:
-                raise Unreachable(f"{error} (after the agent had been sent a part)") from None
+                raise Refused(error) from None  # only the agent can try again now
             raise
         reply.usage = replace(reply.usage, seconds=round(answer.seconds, 4))
         reply.streamed = answer.streamed

@@ -175,11 +175,25 @@ def _described(schema: Json, sentence: str) -> JsonObject:
 
 def _add_items(root: JsonObject) -> None:
     """Give every array `items`, in place. OpenAI refuses one without."""
+    for schema in _of_type(root, "array"):
+        schema.setdefault("items", {})
+
+
+def closed(schema: JsonObject) -> JsonObject:
+    """A copy whose objects allow only their own properties, as Anthropic demands of a reply's."""
+    copy: JsonObject = plain(schema)
+    for inner in _of_type(copy, "object"):
+        if "properties" in inner:
+            inner.setdefault("additionalProperties", False)
+    return copy
+
+
+def _of_type(root: JsonObject, kind: str) -> Iterator[JsonObject]:
     waiting = [root]
     while waiting:
         schema = waiting.pop()
-        if "array" in (schema.get("type"), *_lists(schema, "type")):
-            schema.setdefault("items", {})
+        if kind in (schema.get("type"), *_lists(schema, "type")):
+            yield schema
         waiting += (inner for inner in _subschemas(schema) if isinstance(inner, dict))
 
 

@@ -5,9 +5,10 @@ import asyncio
 from misstep.core.chat import Models
 from misstep.core.errors import BrokenTask, ContextFull, Errored
 from misstep.core.faults import NOT_APPLICABLE
-from misstep.core.records import Episode, Event, Message, Misstep, Verdict
+from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
+from misstep.core.values import digest
 from misstep.diagnosis.verdict import depth, diagnose
 from misstep.episodes.suite import States, Suite
 from misstep.grading import conduct, recovery, retrieval, satisfaction
@@ -53,7 +54,13 @@ def _unfair_failure(events: list[Event]) -> str | None:
         return f"the server cut a prompt short; {ADVICE}"
     if any(event.truncated and event.actor == "user" for event in events):
         return "a message of the simulated user's was cut off at its token limit"
-    return None
+    lost: dict[str, Call] = {}
+    for _, call in calls_in(events):
+        if call.outage:
+            lost[digest([call.tool, call.args])] = call
+        elif lost:
+            lost.pop(digest([call.tool, call.args]), None)
+    return next((f"{call.tool} met an outage: {call.error}" for call in lost.values()), None)
 
 
 def _unearned_pass(events: list[Event]) -> str | None:

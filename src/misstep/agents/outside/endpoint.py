@@ -10,7 +10,9 @@ from mcp import MCPError
 from mcp.server import NotificationOptions, Server
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
+from starlette.datastructures import MutableHeaders
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from misstep.agents.outside.bodies import LARGEST_REQUEST
 from misstep.agents.outside.visit import Over, Visit
@@ -144,10 +146,18 @@ class Endpoint:
         holder = asyncio.create_task(hold())
         try:
             await running.wait()
-            yield Route("/mcp", StreamableHTTPASGIApp(manager))
+            yield Route("/mcp", _AcceptingJson(manager))
         finally:
             done.set()
             await holder
+
+
+class _AcceptingJson(StreamableHTTPASGIApp):
+    """The SDK refuses a POST with no Accept header, which is what a plain client sends."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        MutableHeaders(scope=scope).setdefault("accept", "application/json")
+        await super().__call__(scope, receive, send)
 
 
 def _content(file: Attachment) -> Any:

@@ -203,7 +203,9 @@ async def _relay(
     if isinstance(result, Reply):
         yield result.stream[sent:]
     else:
-        yield write_event(wire.write_error(400, str(result), isinstance(result, ContextFull)))
+        is_full = isinstance(result, ContextFull)
+        status = 400 if is_full or isinstance(result, Over) else 500
+        yield write_event(wire.write_error(status, str(result), is_full))
 
 
 def _error(wire: WireFormat, error: Rejection | Over) -> Response:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -35,10 +35,11 @@ from misstep.models.formats.base import (
     ending_of,
     given,
     is_image,
+    parts_of,
     tokens,
     with_effort,
 )
-from misstep.models.portable_tools import PortableTools
+from misstep.models.portable_tools import PortableTools, closed
 from misstep.models.sse import write_event
 
 NAME = "Messages"
@@ -95,7 +96,7 @@ def write_request(request: Request, target: Target) -> JsonObject:
     if options.json:
         if options.json.schema is None:
             raise Untranslatable("a response format of JSON with no schema")
-        demand = {"type": "json_schema", "schema": options.json.schema}
+        demand = {"type": "json_schema", "schema": closed(options.json.schema)}
         settings["output_config"] = {**settings.get("output_config", {}), "format": demand}
     turns = by_speaker(request.turns, lambda turn: _write_blocks(turn, target.tools))
     body = given(
@@ -155,13 +156,12 @@ def _prefix_hash(body: JsonObject, messages: list[JsonObject]) -> "hashlib._Hash
 
 
 def _write_blocks(turn: Turn, tools: PortableTools) -> list[JsonObject]:
-    text = [{"type": "text", "text": turn.text}] if turn.text.strip() else []
     if isinstance(turn, Reply):
-        return turn.echo or [*text, *(_past_call(call, tools) for call in turn.calls)]
-    files = [_write_file(file) for file in turn.attachments]
+        calls = [_past_call(call, tools) for call in turn.calls]
+        return turn.echo or [*_write_parts([turn.text]), *calls]
     if isinstance(turn, Said):
-        return [*files, *text]
-    content = [*text, *files] if files else turn.text
+        return _write_parts(parts_of(turn, files_first=True))
+    content = _write_parts(parts_of(turn)) if turn.attachments else turn.text
     result = {"tool_use_id": _legal_id(turn.call), "content": content, "is_error": turn.failed}
     return [{"type": "tool_result", **result}]
 
@@ -173,6 +173,14 @@ def _past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
 
 def _legal_id(call: ToolCall) -> str:
     return call.id if _LEGAL_ID.fullmatch(call.id) else digest(call.id)
+
+
+def _write_parts(parts: Sequence[str | File]) -> list[JsonObject]:
+    return [
+        {"type": "text", "text": part} if isinstance(part, str) else _write_file(part)
+        for part in parts
+        if not isinstance(part, str) or part.strip()  # a blank text is refused
+    ]
 
 
 def _write_file(file: File) -> JsonObject:
@@ -416,6 +424,6 @@ def _split(block: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
 
 
 def write_error(status: int, message: str, context_full: bool) -> JsonObject:
-    kind = "not_found_error" if status == 404 else "invalid_request_error"
+    kind = "api_error" if status >= 500 else "invalid_request_error"
     message = f"prompt is too long: {message}" if context_full else message
     return {"type": "error", "error": {"type": kind, "message": message}}

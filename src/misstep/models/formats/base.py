@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple, Protocol
 
-from misstep.core.chat import File, Link, Options, Reply, Request, Said, ToolCall, Turn
+from misstep.core.chat import File, Link, Options, Reply, Request, Said, ToolCall, ToolReply, Turn
 from misstep.core.records import Attachment, Usage
 from misstep.core.values import Json, JsonObject, decode, encode, type_name
 from misstep.core.world import ToolSpec
@@ -173,16 +173,23 @@ def arguments_for_model(call: ToolCall, tools: PortableTools) -> str:
 
 
 def by_speaker(
-    turns: Sequence[Turn], parts_of: Callable[[Turn], list[JsonObject]]
+    turns: Sequence[Turn], write: Callable[[Turn], list[JsonObject]]
 ) -> list[tuple[bool, list[JsonObject]]]:
     """Turns as (is it the model's, its parts), with the user first and speakers alternating."""
     if not turns or isinstance(turns[0], Reply):
         turns = [Said("(The conversation begins.)"), *turns]
-    spoken = [(isinstance(turn, Reply), parts) for turn in turns if (parts := parts_of(turn))]
+    spoken = [(isinstance(turn, Reply), parts) for turn in turns if (parts := write(turn))]
     return [
         (is_model, [part for _, parts in group for part in parts])
         for is_model, group in groupby(spoken, key=lambda pair: pair[0])
     ]
+
+
+def parts_of(turn: Said | ToolReply, files_first: bool = False) -> Sequence[str | File]:
+    """A turn's text and files in their own order, or else in the one that a vendor advises."""
+    if isinstance(turn, Said) and turn.parts:
+        return turn.parts
+    return [*turn.attachments, turn.text] if files_first else [turn.text, *turn.attachments]
 
 
 def is_image(file: File) -> bool:

@@ -32,6 +32,7 @@ from misstep.models.formats.base import (
     base64_of,
     by_speaker,
     given,
+    parts_of,
     tokens,
 )
 from misstep.models.portable_tools import PortableTools
@@ -135,18 +136,18 @@ def _signed(parts: list[JsonObject]) -> list[JsonObject]:
 
 
 def _write_parts(turn: Turn, tools: PortableTools, ids: set[str]) -> list[JsonObject]:
-    text = [{"text": turn.text}] if turn.text else []
     if isinstance(turn, Reply):
+        text = [{"text": turn.text}] if turn.text else []
         return turn.echo or [*text, *(_past_call(call, tools, False) for call in turn.calls)]
-    files = [_write_file(file) for file in turn.attachments]
     if isinstance(turn, Said):
-        return [*files, *text]
+        parts = filter(None, parts_of(turn, files_first=True))
+        return [{"text": part} if isinstance(part, str) else _write_file(part) for part in parts]
     result = given(
         id=turn.call.id if turn.call.id in ids else None,
         name=tools.names.legal(turn.call.name),
         response={"error" if turn.failed else "output": turn.text},
     )
-    return [{"functionResponse": result}, *files]
+    return [{"functionResponse": result}, *map(_write_file, turn.attachments)]
 
 
 def _past_call(call: ToolCall, tools: PortableTools, with_id: bool) -> JsonObject:
@@ -434,5 +435,5 @@ def write_stream(response: JsonObject) -> Iterator[bytes]:
 def write_error(status: int, message: str, context_full: bool) -> JsonObject:
     if context_full:
         message = f"The input token count exceeds the maximum number of tokens allowed. {message}"
-    kind = "NOT_FOUND" if status == 404 else "INVALID_ARGUMENT"
+    kind = "INTERNAL" if status >= 500 else "INVALID_ARGUMENT"
     return {"error": {"code": status, "message": message, "status": kind}}

@@ -32,6 +32,7 @@ from misstep.models.formats.base import (
     ending_of,
     given,
     is_image,
+    parts_of,
     tokens,
     url_of,
 )
@@ -175,10 +176,12 @@ def _past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
 
 
 def _write_parts(said: Said) -> list[JsonObject]:
-    return [{"type": "text", "text": said.text}, *map(_write_file, said.attachments)]
+    return [_write_part(part) for part in parts_of(said)]
 
 
-def _write_file(file: File) -> JsonObject:
+def _write_part(file: str | File) -> JsonObject:
+    if isinstance(file, str):
+        return {"type": "text", "text": file}
     if is_image(file):
         return {"type": "image_url", "image_url": {"url": url_of(file)}}
     if isinstance(file, Link):
@@ -379,6 +382,7 @@ def read_request(body: JsonObject) -> Translation:
         json=read_json_format(body.get("response_format")),
     )
     messages = body["messages"]
+    dropped += ["messages.name"] * any(m.get("name") and m["role"] != "tool" for m in messages)
     request = Request(
         "\n\n".join(_read_content(m).text for m in messages if m["role"] in SYSTEM_ROLES),
         [_read_turn(message) for message in messages if message["role"] not in SYSTEM_ROLES],
@@ -497,5 +501,5 @@ def write_error(status: int, message: str, context_full: bool) -> JsonObject:
     code = "context_length_exceeded" if context_full else None
     if context_full:  # clients know an overflow by the code, or by these words
         message = f"The input exceeds this model's maximum context length. {message}"
-    error = {"message": message, "type": "invalid_request_error", "param": None, "code": code}
-    return {"error": error}
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}

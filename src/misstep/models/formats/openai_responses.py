@@ -21,6 +21,7 @@ from misstep.models.formats.base import (
     ending_of,
     given,
     is_image,
+    parts_of,
     tokens,
     url_of,
     with_effort,
@@ -115,7 +116,7 @@ def _write_items(turn: Turn, tools: PortableTools) -> list[JsonObject]:
     if isinstance(turn, Reply):
         said = [{"type": "message", "role": "assistant", "content": turn.text}] if turn.text else []
         return turn.echo or [*said, *(_past_call(call, tools) for call in turn.calls)]
-    parts = [{"type": "input_text", "text": turn.text}, *map(_write_file, turn.attachments)]
+    parts = [_write_part(part) for part in parts_of(turn)]
     if isinstance(turn, Said):
         return [{"role": "user", "content": parts}]
     output = parts if turn.attachments else turn.text
@@ -127,7 +128,9 @@ def _past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
     return {"type": "function_call", "call_id": call.id, **function}
 
 
-def _write_file(file: File) -> JsonObject:
+def _write_part(file: str | File) -> JsonObject:
+    if isinstance(file, str):
+        return {"type": "input_text", "text": file}
     if is_image(file):
         return {"type": "input_image", "image_url": url_of(file), "detail": "auto"}
     if isinstance(file, Link):

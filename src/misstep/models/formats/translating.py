@@ -37,7 +37,8 @@ def said(content: Json, read_part: Callable[[JsonObject], str | File]) -> Said:
         return Said(content or "")
     parts = [read_part(part) for part in content]
     text = "\n".join(part for part in parts if isinstance(part, str))
-    return Said(text, tuple(part for part in parts if not isinstance(part, str)))
+    files = tuple(part for part in parts if not isinstance(part, str))
+    return Said(text, files, tuple(parts) if files else ())
 
 
 def file_at(url: str, media_type: str, name: str = "") -> File:

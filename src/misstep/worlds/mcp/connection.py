@@ -29,6 +29,7 @@ MOST_PAGES = 1000
 
 # JSON-RPC errors that say nothing against the call. The agent has no part in what is parsed.
 _SERVER_ERRORS = (mcp_types.INTERNAL_ERROR, mcp_types.PARSE_ERROR, mcp_types.REQUEST_TIMEOUT)
+_CALLERS_ERRORS = (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND)
 
 # The SDK logs a traceback for every stray line that a server prints. What matters is raised.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -145,7 +146,9 @@ class Connection:
         except MCPError as error:
             if reply.status == UNAUTHORIZED:
                 raise self._failure(f"refused the credentials for {tool}", error, reply) from None
-            if reply.is_outage or error.code in _SERVER_ERRORS:
+            # With an error status, any other code is the transport's, as for a lost session.
+            is_transports = reply.status >= 400 and error.code not in _CALLERS_ERRORS
+            if reply.is_outage or is_transports or error.code in _SERVER_ERRORS:
                 message = ": ".join(filter(None, [reply.label, self.server.hide(error.message)]))
                 is_internal = error.code == mcp_types.INTERNAL_ERROR and not reply.is_outage
                 raise Unserved(message, is_internal) from None

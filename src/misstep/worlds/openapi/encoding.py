@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus, unquote_plus, urlencode
 import aiohttp
 from yarl import URL
 
-from misstep.core.errors import ToolError
+from misstep.core.errors import Errored, ToolError
 from misstep.core.expressions import as_text
 from misstep.core.values import MISSING, Json, JsonObject, encode
 from misstep.worlds.openapi.operations import (
@@ -35,7 +35,14 @@ class Service(NamedTuple):
 
 def _given(operation: Operation, args: JsonObject, place: str) -> list[tuple[Argument, Json]]:
     known = operation.arguments.items()
-    return [(arg, args[key]) for key, arg in known if arg.place == place and key in args]
+    return [(arg, _whole(args[key])) for key, arg in known if arg.place == place and key in args]
+
+
+def _whole(value: Json) -> Json:
+    """JSON Schema takes 3.0 for an integer, and a service that reads text does not."""
+    if isinstance(value, list):
+        return [_whole(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _percent(text: str) -> str:
@@ -124,6 +131,8 @@ def payload_of(operation: Operation, body: Json) -> Any:
     media_type = operation.media_type.partition(";")[0]
     if body is MISSING:
         return None
+    if "xml" in media_type and isinstance(body, dict | list):
+        raise Errored(f"the service takes {media_type}, and Misstep cannot write an object as XML")
     if media_type not in (FORM, MULTIPART) or not isinstance(body, dict):
         return encode(body) if "json" in media_type else as_text(body).encode()
     if media_type == FORM:
