@@ -131,7 +131,7 @@ def _is_rounding(change: Change) -> bool:
 
 def _keys(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> Iterable[Any]:
     if isinstance(left, Rows) and isinstance(right, Rows) and left.base is right.base:
-        return {**left.edits, **right.edits}
+        return left.edited_apart(right)
     return [*left, *(key for key in right if key not in left)]
 
 

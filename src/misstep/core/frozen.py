@@ -5,7 +5,8 @@ that this episode has edited.
 """
 
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
-from itertools import chain
+from itertools import chain, compress, repeat
+from operator import is_not
 from typing import Any, NoReturn
 
 from misstep.core.values import MISSING, Json, plain
@@ -75,6 +76,12 @@ class Rows(Mapping[Any, Any]):
 
     def edited(self, edits: Mapping[Any, Any]) -> "Rows":
         return Rows(self.base, {**self.edits, **edits})
+
+    def edited_apart(self, other: "Rows") -> Iterator[Any]:
+        """The keys whose edits two tables do not share, at the speed of the built-in iterators."""
+        keys = {**self.edits, **other.edits}
+        ours, theirs = (map(rows.edits.get, keys, repeat(self)) for rows in (self, other))
+        return compress(keys, map(is_not, ours, theirs))
 
     def __getitem__(self, key: Any) -> Any:
         if key not in self.edits:

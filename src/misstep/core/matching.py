@@ -1,7 +1,9 @@
 """Pairing the items of two lists. `fits[i]` lists, ascending, the right items that suit left i."""
 
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from operator import itemgetter
 
 Fits = Sequence[Sequence[int]]
 Pairs = dict[int, int]
@@ -21,9 +23,11 @@ def maximum_matching(fits: Fits, start: Pairs | None = None) -> Pairs:
 
 def _augment(root: int, fits: Fits, pairs: Pairs, owners: Pairs) -> None:
     reached_from: Pairs = {}
-    queue = deque([root])
+    queue, scanned = deque([root]), set[int]()  # items that are alike may share one list
     while queue:
-        left = queue.popleft()
+        if id(fits[left := queue.popleft()]) in scanned:
+            continue
+        scanned.add(id(fits[left]))
         for right in fits[left]:
             if right in reached_from:
                 continue
@@ -43,9 +47,15 @@ def alignment(fits: Fits) -> Pairs:
     """The most pairs that keep both lists' order (a longest common subsequence)."""
     # chains[k] is the chain of k + 1 pairs that ends earliest, as (right, left, previous link).
     chains: list[tuple[int, int, object]] = []
+    every = sorted(set().union(*{id(rights): rights for rights in fits}.values()))
     for left, rights in enumerate(fits):
-        for right in reversed(rights):
-            size = sum(link[0] < right for link in chains)
+        # A chain that skips no right item cannot end earlier, and only one item can add a chain.
+        full = bisect_left(range(len(chains)), True, key=lambda k: chains[k][0] != every[k])
+        low, high = (
+            bisect_right(rights, chains[k - 1][0]) if k else 0 for k in (full, len(chains))
+        )
+        for right in reversed(rights[low : high + 1]):
+            size = bisect_left(chains, right, key=itemgetter(0))
             link = (right, left, chains[size - 1] if size else None)
             if size == len(chains):
                 chains.append(link)

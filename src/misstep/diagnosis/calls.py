@@ -6,6 +6,10 @@ from misstep.core.values import call_text
 from misstep.grading.calls import wrote
 from misstep.grading.evidence import Evidence, Route
 
+# Wrong calls, missing calls and so on: this many of each sort are examined, the earliest first.
+# Each takes a pass over the episode, and only the first misstep is sought.
+MAX_SUSPECTS = 50
+
 
 def by_agent(event: int, category: Category, kind: str, reason: str, subject: str = "") -> Misstep:
     return Misstep(event, "agent", category, kind, reason, subject=subject)
@@ -35,7 +39,7 @@ def left_no_trace(index: int, evidence: Evidence) -> bool:
     call, route = evidence.calls[index], evidence.route
     if not call.changes or route is None or route.state is None:
         return False
-    return index not in route.pairing.exact.values() and not spoils(call, route, evidence)
+    return not spoils(call, route, evidence) and index not in route.pairing.exact.values()
 
 
 def refused_call(index: int, call: Call) -> Misstep | None:

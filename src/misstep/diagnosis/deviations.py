@@ -1,6 +1,7 @@
 """Where an episode's calls leave the reference's route: wrong, missing, unwanted or too early."""
 
 from collections.abc import Iterator
+from itertools import islice, product
 
 from msgspec.structs import replace
 
@@ -10,7 +11,14 @@ from misstep.core.leaves import Scalar, scalars
 from misstep.core.records import Misstep, Note
 from misstep.core.tasks import Match
 from misstep.diagnosis.arguments import wrong_call
-from misstep.diagnosis.calls import attempts, by_agent, left_no_trace, too_early, unwanted_call
+from misstep.diagnosis.calls import (
+    MAX_SUSPECTS,
+    attempts,
+    by_agent,
+    left_no_trace,
+    too_early,
+    unwanted_call,
+)
 from misstep.diagnosis.skipped import missing_call
 from misstep.grading.calls import changes_something, is_unbound, is_write, out_of_order, wrote
 from misstep.grading.evidence import Evidence, Route
@@ -21,22 +29,29 @@ def call_suspects(route: Route, evidence: Evidence) -> Iterator[Misstep]:
     """The calls that matter to the check, in no order. A harmless detour is not among them."""
     match, moves, pairing = evidence.task.match, route.walk.moves, route.pairing
     matter, stand_ins = _moves_that_matter(route, evidence), set[int]()
-    for number in sorted(matter):
+    botched = sorted(matter & pairing.near.keys(), key=pairing.near.__getitem__)
+    missing = sorted(matter - pairing.near.keys())
+    for number in sorted(botched[:MAX_SUSPECTS] + missing[:MAX_SUSPECTS]):
         if number in pairing.near:
             yield from _botched(number, route, evidence)
-        elif number in pairing.missing:
+        else:
             suspect = missing_call(number, stand_ins, route, evidence)
             stand_ins.add(suspect.event)
             yield with_due(suspect, moves[number])
     # A write is no less unwanted for resembling a move that the reference makes in vain.
     in_vain = [i for n, i in pairing.near.items() if n not in matter and evidence.calls[i].changes]
-    for index in (*pairing.extra, *in_vain):
-        call = evidence.calls[index]
-        is_harmful = match == "effects" and wrote(call) and not left_no_trace(index, evidence)
-        if index not in stand_ins and (is_harmful or match in ("unordered", "exact")):
-            yield unwanted_call(index, evidence)
+    spare = (index for index in (*pairing.extra, *in_vain) if index not in stand_ins)
+    for index in islice((i for i in spare if _is_unwanted(i, evidence)), MAX_SUSPECTS):
+        yield unwanted_call(index, evidence)
     if len(moves) > 1 and match not in ("includes", "unordered"):
         yield from _swapped(route, evidence)
+
+
+def _is_unwanted(index: int, evidence: Evidence) -> bool:
+    """Whether a call that is no part of the plan counts against the episode."""
+    if (match := evidence.task.match) != "effects":
+        return match in ("unordered", "exact")
+    return wrote(evidence.calls[index]) and not left_no_trace(index, evidence)
 
 
 def suspects_if(match: Match, route: Route, evidence: Evidence) -> Iterator[Misstep]:
@@ -79,13 +94,14 @@ def _blocker(number: int, route: Route, evidence: Evidence) -> Misstep | None:
 
 def _swapped(route: Route, evidence: Evidence) -> Iterator[Misstep]:
     """Calls made before one that they must follow. For `effects`, only writes have an order."""
+    tried = attempts(route)
     for early, late in out_of_order(route):
         first, second = route.walk.moves[early], route.walk.moves[late]
         both_write = is_write(first, evidence) and is_write(second, evidence)
         if evidence.task.match != "effects" or both_write:
             tool = second.step.tool
             reason = f"{tool} was called before {first.step.tool}, and must come after it"
-            yield by_agent(attempts(route)[late], "planning", "wrong_order", reason, tool)
+            yield by_agent(tried[late], "planning", "wrong_order", reason, tool)
 
 
 def _moves_that_matter(route: Route, evidence: Evidence) -> set[int]:
@@ -126,11 +142,13 @@ def _first_uses(matter: set[int], route: Route, evidence: Evidence) -> set[int]:
     """The moves whose calls had the same wrong value as a later one that matters."""
     near = route.pairing.near
     slips = {number: _slip(number, route, evidence) for number in near}
+    latest: dict[tuple[Scalar, Scalar], int] = {}  # by the wrong value and the one that was due
+    for later in sorted(matter & near.keys(), key=near.__getitem__):
+        latest |= dict.fromkeys(product(*slips[later]), near[later])
     return {
         number
-        for number, (wrong, lacking) in slips.items()
-        for later in matter & near.keys()
-        if near[number] < near[later] and wrong & slips[later][0] and lacking & slips[later][1]
+        for number, slip in slips.items()
+        if any(latest.get(pair, -1) > near[number] for pair in product(*slip))
     }
 
 

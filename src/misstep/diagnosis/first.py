@@ -1,12 +1,13 @@
 """Working back from an episode's failed checks to the steps that may have caused them."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 from msgspec.structs import replace
 
 from misstep.core.records import Misstep
 from misstep.diagnosis.answers import answer_suspects, unsaid
-from misstep.diagnosis.calls import last_event, left_no_trace, unwanted_call
+from misstep.diagnosis.calls import MAX_SUSPECTS, last_event, left_no_trace, unwanted_call
 from misstep.diagnosis.deviations import call_suspects, suspects_if
 from misstep.diagnosis.endings import broken_turns, limit_suspect
 from misstep.diagnosis.mentions import Talk
@@ -82,8 +83,9 @@ def _deviations(route: Route, evidence: Evidence, failures: Failures) -> list[Mi
     if (found := list(call_suspects(route, evidence))) or "calls" in failures:
         return found
     writes = (index for index in route.pairing.extra if evidence.calls[index].changes)
+    lasting = (index for index in writes if not left_no_trace(index, evidence))
     return list(suspects_if("includes", route, evidence)) or [
-        unwanted_call(index, evidence) for index in writes if not left_no_trace(index, evidence)
+        unwanted_call(index, evidence) for index in islice(lasting, MAX_SUSPECTS)
     ]
 
 

@@ -1,10 +1,11 @@
 """Which call was a try at which move. Grading pairs them by likeness, which detours can fool."""
 
 from collections.abc import Collection
+from heapq import nsmallest
 
 from msgspec.structs import replace
 
-from misstep.diagnosis.calls import attempts, is_same_call
+from misstep.diagnosis.calls import MAX_SUSPECTS, attempts, is_same_call
 from misstep.grading.evidence import Evidence, Route
 from misstep.grading.pairing import argument_differences, pair_up
 
@@ -15,13 +16,18 @@ def with_true_tries(evidence: Evidence) -> Evidence:
     if route is None or all(evidence.calls[i].changes for i in route.pairing.near.values()):
         return evidence
     spare = {*route.pairing.near.values(), *route.pairing.extra}
-    made_good = {index for index in spare if _was_made_good(index, route, evidence)}
+    refused = sorted(index for index in spare if evidence.calls[index].error is not None)
+    made_good = {
+        index for index in refused[:MAX_SUSPECTS] if _was_made_good(index, route, evidence)
+    }
     route = _without(made_good, route, evidence)
     second_looks = {index for index in spare if _is_second_look(index, route, evidence)}
     stricter = _without(made_good | second_looks, route, evidence)
     # With no other try in sight, a look-up made twice was meant for the missing move.
     if len(stricter.pairing.near) == len(route.pairing.near):
         route = stricter
+    if len(route.pairing.near) > MAX_SUSPECTS:  # too far off the plan for its order to tell
+        return replace(evidence, route=route)
     for number in sorted(route.pairing.near):
         route = _in_its_place(number, made_good, route, evidence)
         if _is_an_early_repeat(number, route, evidence):
@@ -42,7 +48,7 @@ def _was_made_good(index: int, route: Route, evidence: Evidence) -> bool:
     call, exact = evidence.calls[index], route.pairing.exact
     later = (n for n, other in evidence.calls.items() if n > index and other.tool == call.tool)
     again = next(later, None)
-    if call.error is None or call.fault or again is None or again not in exact.values():
+    if call.fault or again is None or again not in exact.values():
         return False
     retry = evidence.calls[again]
     if call.refusal and all(call.args.get(name) == value for name, value in retry.args.items()):
@@ -71,23 +77,31 @@ def _in_its_place(
     if calls[current].writes:
         return route
     distance = len(argument_differences(move, calls[current], evidence.tools))
-    options = [route]
-    for index in pairing.extra:
-        is_rival = calls[index].tool == move.step.tool and index not in ruled_out
-        if is_rival and len(argument_differences(move, calls[index], evidence.tools)) <= distance:
-            extra = sorted({*pairing.extra, current} - {index})
-            moved = replace(pairing, near=pairing.near | {number: index}, extra=extra)
-            options.append(replace(route, pairing=moved))
+    rivals = [
+        index
+        for index in pairing.extra
+        if calls[index].tool == move.step.tool and index not in ruled_out
+        if len(argument_differences(move, calls[index], evidence.tools)) <= distance
+    ]
+    options, due = [route], _due(number, route)
+    for index in sorted(nsmallest(MAX_SUSPECTS, rivals, key=lambda index: abs(index - due))):
+        extra = sorted({*pairing.extra, current} - {index})
+        moved = replace(pairing, near=pairing.near | {number: index}, extra=extra)
+        options.append(replace(route, pairing=moved))
     for option in list(options):
         options += _twins_exchanged(number, option, evidence)
-    return min(options, key=_disorder)
+    return min(options, key=_disorder) if options[1:] else route
+
+
+def _due(number: int, route: Route) -> int:
+    """The last right call for any move before this one."""
+    return max((at for other, at in route.pairing.exact.items() if other < number), default=-1)
 
 
 def _is_an_early_repeat(number: int, route: Route, evidence: Evidence) -> bool:
     """Whether the move's call only repeats a look-up, and came well before the move was due."""
     index = route.pairing.near[number]
-    due = max((at for other, at in route.pairing.exact.items() if other < number), default=-1)
-    return index < due and _is_second_look(index, route, evidence)
+    return index < _due(number, route) and _is_second_look(index, route, evidence)
 
 
 def _never_tried(number: int, route: Route) -> Route:

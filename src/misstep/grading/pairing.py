@@ -1,15 +1,23 @@
 """Lining an episode's calls up against the moves of a reference route."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import pairwise, product
 
 from misstep.core.compare import Change, differences, same
 from misstep.core.defaults import with_defaults
 from misstep.core.interpreter import Move
+from misstep.core.leaves import leaves
 from misstep.core.matching import Fits, alignment, maximum_matching, ordered_matching
 from misstep.core.records import Call
+from misstep.core.values import Json, JsonObject
 from misstep.core.world import Tools
 from misstep.grading.evidence import Pairing
+
+# Past this many unpaired moves and free calls of one tool, not every pair is compared. It bears on
+# which wrong call is named beside a move, and never on whether the move was made.
+MAX_COMPARED = 16
 
 
 def argument_differences(move: Move, call: Call, tools: Tools) -> list[Change]:
@@ -47,16 +55,9 @@ def fulfils(move: Move, call: Call, tools: Tools) -> bool:
 
 def pair_up(moves: Sequence[Move], calls: Mapping[int, Call], tools: Tools) -> Pairing:
     """The most exact pairs possible, in order where that can be; then the rest by tool."""
-    by_tool: dict[str, list[int]] = {}
-    for index, call in calls.items():
-        by_tool.setdefault(call.tool, []).append(index)
-    named = [by_tool.get(move.step.tool, []) for move in moves]
-    fits = [
-        [index for index in options if fulfils(move, calls[index], tools)]
-        for move, options in zip(moves, named, strict=True)
-    ]
-    exact, ordered = match_in_order(moves, fits)
-    near = _nearest(moves, named, exact, calls, tools)
+    exact, ordered = match_in_order(moves, _fits(moves, calls, tools))
+    near = _nearest(moves, exact, calls, tools)
+    retried = {move.step.tool for move in moves if move.step.retries}
     used = {*exact.values(), *near.values(), *_checks_after_timeouts(calls)}
     return Pairing(
         exact,
@@ -65,10 +66,55 @@ def pair_up(moves: Sequence[Move], calls: Mapping[int, Call], tools: Tools) -> P
         [
             index
             for index, call in calls.items()
-            if index not in used and call.actor == "agent" and not _is_recovery(call, moves)
+            if index not in used and call.actor == "agent" and not _is_recovery(call, retried)
         ],
         ordered,
     )
+
+
+def _fits(moves: Sequence[Move], calls: Mapping[int, Call], tools: Tools) -> Fits:
+    """The calls that fulfil each move. Moves that are alike share one list."""
+    by_tool = _by_tool({index: call.tool for index, call in calls.items()})
+
+    @cache
+    def by_arguments(tool: str, loose: frozenset[str]) -> dict[Hashable, list[int]]:
+        found = defaultdict(list)
+        for index in by_tool[tool]:
+            found[_key(tool, calls[index].args, loose, tools)].append(index)
+        return found
+
+    known, fits = dict[Hashable, list[int]](), []
+    for move in moves:
+        step, response = move.step, move.response
+        ending = response and (response.error is None, response.fault is None)
+        kind = (step.tool, step.args is None, repr(move.args), step.compare, ending)
+        if kind not in known:
+            options, loose = by_tool[step.tool], _loose_names(move)
+            if len(options) > 1 and step.args is not None and "*" not in loose:
+                key = _key(step.tool, move.args, loose, tools)
+                options = by_arguments(step.tool, loose).get(key, [])
+            known[kind] = [index for index in options if fulfils(move, calls[index], tools)]
+        fits.append(known[kind])
+    return fits
+
+
+def _by_tool(tools: Mapping[int, str]) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for place, tool in tools.items():
+        found[tool].append(place)
+    return found
+
+
+def _loose_names(move: Move) -> frozenset[str]:
+    """The arguments that a rule under `compare` reaches into; `*` for all."""
+    return frozenset(rule.path[0] if rule.path else "*" for rule in move.step.compare)
+
+
+def _key(tool: str, args: JsonObject, loose: Collection[str], tools: Tools) -> Hashable:
+    """What a move and a call have in common whenever `same_arguments` holds."""
+    whole = with_defaults(tool, args, tools)
+    strict = {name: value for name, value in whole.items() if name.split(".")[0] not in loose}
+    return frozenset(leaves(strict))
 
 
 def following(moves: Sequence[Move], number: int) -> set[int]:
@@ -93,26 +139,45 @@ def match_in_order(moves: Sequence[Move], fits: Fits) -> tuple[dict[int, int], b
 
 
 def _nearest(
-    moves: Sequence[Move],
-    named: Fits,
-    exact: Mapping[int, int],
-    calls: Mapping[int, Call],
-    tools: Tools,
+    moves: Sequence[Move], exact: Mapping[int, int], calls: Mapping[int, Call], tools: Tools
 ) -> dict[int, int]:
     """Give each unpaired move the most similar free call of its tool."""
     taken, near = set(exact.values()), dict[int, int]()
-    candidates = sorted(
-        (_unlikeness(move, calls[index], tools), number, _attempt(index, calls[index]), index)
-        for number, move in enumerate(moves)
-        if number not in exact
-        for index in named[number]
-        if index not in taken
-    )
-    for _, number, _, index in candidates:
-        if number not in near and index not in taken:
-            near[number] = index
-            taken.add(index)
-    return near
+    while True:
+        unpaired = {n: m.step.tool for n, m in enumerate(moves) if n not in exact and n not in near}
+        free = _by_tool({index: call.tool for index, call in calls.items() if index not in taken})
+        candidates = sorted(
+            (_unlikeness(moves[n], calls[index], tools), n, _attempt(index, calls[index]), index)
+            for tool, numbers in _by_tool(unpaired).items()
+            for n, index in _shortlist(numbers, free[tool], moves, calls)
+        )
+        if not candidates:
+            return near
+        for _, number, _, index in candidates:
+            if number not in near and index not in taken:
+                near[number] = index
+                taken.add(index)
+
+
+def _shortlist(
+    numbers: list[int], indexes: list[int], moves: Sequence[Move], calls: Mapping[int, Call]
+) -> set[tuple[int, int]]:
+    """All pairs, if they are few. Else those that share a rare value, or a place in the order."""
+    if min(len(numbers), len(indexes)) <= MAX_COMPARED:
+        return set(product(numbers, indexes))
+    holders = defaultdict[Json, list[int]](list)
+    for index in indexes:
+        for leaf in leaves(calls[index].args):
+            holders[leaf].append(index)
+    by_value = {
+        (number, index)
+        for number in numbers
+        for leaf in leaves(moves[number].args)
+        if len(holders[leaf]) <= MAX_COMPARED
+        for index in holders[leaf]
+    }
+    in_order = sorted(indexes, key=lambda i: (not calls[i].changes, _attempt(i, calls[i])))
+    return by_value | set(zip(numbers, in_order, strict=False))
 
 
 def _unlikeness(move: Move, call: Call, tools: Tools) -> tuple[int, ...]:
@@ -138,8 +203,8 @@ def _checks_after_timeouts(calls: Mapping[int, Call]) -> Iterator[int]:
             yield index
 
 
-def _is_recovery(call: Call, moves: Sequence[Move]) -> bool:
+def _is_recovery(call: Call, retried: Collection[str]) -> bool:
     """A try that met an injected fault, or that failed where the plan itself would retry."""
     if call.fault:
         return True
-    return call.error is not None and any(m.step.retries for m in moves if m.step.tool == call.tool)
+    return call.error is not None and call.tool in retried

@@ -11,7 +11,15 @@ from misstep.authoring.audit import reading
 from misstep.authoring.audit.bench import Bench, Trial, Unjudged
 from misstep.authoring.audit.findings import Examined
 from misstep.authoring.audit.impostors import claimant, reciter
-from misstep.authoring.audit.mutants import Made, follower, is_harmless, mutants_of
+from misstep.authoring.audit.mutants import (
+    MAX_MUTATED,
+    Made,
+    follower,
+    is_harmless,
+    mutants_of,
+    sample_of,
+    writes_in,
+)
 from misstep.authoring.audit.reach import may_be_shown
 from misstep.authoring.audit.sight import Sight, unseen_values
 from misstep.core.faults import NOT_APPLICABLE, parse_conditions
@@ -25,6 +33,9 @@ MOST_RECITED = 50  # values of the state, beyond those that the reference saw or
 
 LIVE = "The world is live, so a plan that writes was not run, repeated or mutated."
 NO_PLAN = "There is no reference plan, so nothing shows that the task can be done."
+SAMPLED = (
+    f"The plan makes over {MAX_MUTATED} writes, so only that many, of every sort, were mutated."
+)
 JUDGED = "A judge's check needs a model, so what the other checks let through is not reported."
 
 
@@ -146,8 +157,11 @@ class Examiner:
         }
 
     async def _mutants(self, task: Task, sound: Trial, log: list[Made], found: Examined) -> None:
-        survivors = []
-        for mutant in mutants_of(task, log, self.suite.tools_for(task), sound.start):
+        survivors, tools = [], self.suite.tools_for(task)
+        if len(writes := writes_in(log, tools)) > MAX_MUTATED:
+            writes = sample_of(writes, log, task, self.suite.compare)
+            found.skipped.append(SAMPLED)
+        for mutant in mutants_of(task, writes, log, tools, sound.start):
             trial = await self.bench.trial(task, follower([], mutant))
             if trial.episode.outcome not in ("passed", "failed"):
                 continue  # a tool broke on the wrong value, which says nothing about the checks

@@ -1,7 +1,9 @@
 """The reference agent with one write dropped, doubled or given a wrong value."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
 from typing import Any, Literal, NamedTuple, cast
 
 from misstep.agents import reference
@@ -19,6 +21,8 @@ from misstep.core.tasks import Task
 from misstep.core.values import Json, JsonObject, brief, call_text
 from misstep.core.wording import name_parts
 from misstep.core.world import Response, Tools
+
+MAX_MUTATED = 25  # writes of one task, since each mutant plays the whole plan
 
 _KEYS = ("id", "ids", "key", "number", "code", "email", "account", "to", "recipient")
 
@@ -85,12 +89,44 @@ def follower(log: list[Made], mutant: Mutant | None = None) -> Agent:
     return follow
 
 
-def mutants_of(task: Task, log: Sequence[Made], tools: Tools, start: Snapshot) -> Iterator[Mutant]:
-    for place, made in enumerate(log):
-        spec, response = tools.get(made.call.name), made.response
+def writes_in(log: Sequence[Made], tools: Tools) -> list[int]:
+    """The places of the calls that wrote."""
+    places = []
+    for place, (call, response) in enumerate(log):
+        spec = tools.get(call.name)
         worked = response.fault.took_effect if response.fault else response.error is None
-        if spec is None or not (worked and (spec.writes or response.changes)):
-            continue
+        if spec and worked and (spec.writes or response.changes):
+            places.append(place)
+    return places
+
+
+def sample_of(writes: list[int], log: Sequence[Made], task: Task, compare: Rules) -> list[int]:
+    """Up to `MAX_MUTATED` writes, taken in turn from each sort that the checks may tell apart."""
+    checks = {name: check for name, check in task.expect.items() if name != "calls"}
+    named = set(re.findall(r"[\w-]+", repr([checks, compare])))
+    open_steps = [s for s in call_steps(task.plan or ()) if s.compare or s.args is None]
+    written = {(step.tool, repr(step.args)) for step in open_steps}
+    last_change = {change.path: p for p in writes for change in log[p].response.changes}
+    sorts = defaultdict[str, list[int]](list)
+    for place in writes:
+        call, response = log[place]
+        changes = {
+            (c.path[0], *(str(key) in named for key in c.path), last_change[c.path] == place)
+            for c in response.changes
+        }
+        is_open = (call.name, repr(call.args)) in written
+        sorts[repr([call.name, list(call.args), is_open, sorted(changes)])].append(place)
+    # Each sort's last write goes first, since a check that stops short misses that one.
+    turns = zip_longest(*([places[-1], *places[:-1]] for places in sorts.values()))
+    return sorted(islice((p for turn in turns for p in turn if p is not None), MAX_MUTATED))
+
+
+def mutants_of(
+    task: Task, places: Sequence[int], log: Sequence[Made], tools: Tools, start: Snapshot
+) -> Iterator[Mutant]:
+    for place in places:
+        made = log[place]
+        spec, response = tools[made.call.name], made.response
         yield Mutant(place, made, "dropped")
         if start and not response.changes:
             continue  # the state can be seen, and this call does nothing to it

@@ -76,18 +76,19 @@ def read_names(tools: Tools) -> dict[str, ToolName]:
     split = [words(name).lower().split() for name in tools]
     while _share_a_prefix(split):  # as in `git_add` and `git_log`
         split = [parts[1:] for parts in split]
+    places = {tuple(parts): place for place, parts in reversed(list(enumerate(split)))}
     return {
-        spec.name: _told_apart(read_name(parts, _opens_with_verb(parts, spec)), parts, split)
+        spec.name: _told_apart(read_name(parts, _opens_with_verb(parts, spec)), parts, places)
         for spec, parts in zip(tools.values(), split, strict=True)
     }
 
 
-def _told_apart(name: ToolName, parts: list[str], others: Sequence[list[str]]) -> ToolName:
+def _told_apart(name: ToolName, parts: list[str], places: dict[tuple[str, ...], int]) -> ToolName:
     """Beside `get_cost_of_order`, `get_cost_of_order_history` is about the "cost history"."""
-    for other in others:
+    starts = {tuple(parts[:size]) for size in range(len(parts))}
+    for other in sorted(filter(places.__contains__, starts), key=places.__getitem__):
         more = parts[len(other) :]
-        is_longer = more and parts[: len(other)] == other and more[0] not in _PREPOSITIONS
-        if is_longer and "by" not in other and read_name(other) == name:
+        if more[0] not in _PREPOSITIONS and "by" not in other and read_name(list(other)) == name:
             return name._replace(nouns=(*name.nouns, *filter(_is_telling, more)))
     return name
 

@@ -95,15 +95,11 @@ async def _overview(first: Probe, size: int, script: Script, lab: Lab) -> None:
     owners = [record for record in first.records.values() if record is not first.target]
     subject, probes = (owners or list(first.records.values()))[0], [first]
     for tool in lab.least_used():
-        is_new = all(tool.name.subject != probe.tool.name.subject for probe in probes)
+        if len(probes) >= max(2, min(size, _MOST_IN_AN_OVERVIEW)):
+            break
         records = tool.fill([subject]) if tool.is_lookup and not tool.search_parameters else {}
-        has_room = len(probes) < max(2, min(size, _MOST_IN_AN_OVERVIEW))
-        if (
-            is_new
-            and records
-            and has_room
-            and (probe := await lab.attempt(tool, None, records, tries=6))
-        ):
+        is_new = records and all(tool.name.subject != probe.tool.name.subject for probe in probes)
+        if is_new and (probe := await lab.attempt(tool, None, records, tries=6)):
             probes.append(probe)
     if len(probes) < 2:
         raise Unfit("no other tool tells about the record")

@@ -48,7 +48,9 @@ class Finder(NamedTuple):
 async def finders_of(record: Record, lab: Lab, part: Record | None = None) -> list[Finder]:
     """`part` is the part of the record that the task is really about, if there is one."""
     finders = []
-    for tool in lab.lookups:
+    for tool in [
+        each for each in lab.tools.values() if record.kind in each.shows and each.is_lookup
+    ]:
         for records in _starting_points(record, tool):
             probe = await lab.look_up(tool, records, record if tool.search_parameters else None)
             if probe.response.error is None and (
@@ -60,8 +62,7 @@ async def finders_of(record: Record, lab: Lab, part: Record | None = None) -> li
 
 def _starting_points(record: Record, tool: Profile) -> list[dict[str, Record]]:
     """The records to give the tool, for each call of it that may show this one."""
-    is_searchable = all(search_value(record, p) is not None for p in tool.search_parameters)
-    if record.kind not in tool.shows or not is_searchable:
+    if any(search_value(record, parameter) is None for parameter in tool.search_parameters):
         return []
     if len(tool.record_parameters) == 1:
         pointing = [other for other in record.backlinks[:40] if not other.parent]

@@ -1,8 +1,10 @@
 """What the probes showed that the tools' author would want to know."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from heapq import merge
+from itertools import combinations, islice
 
 from msgspec import Struct
 
@@ -14,6 +16,9 @@ from misstep.generation.tools.probing.profiles import Arguments, Probe, Profile
 from misstep.generation.tools.probing.results import is_table, listed_rows
 
 _MOST_FIELDS = 40  # an object with more keys than this is taken for a table
+MAX_ALL_PAIRS = 200  # tools. Among more, each is compared only with those most like it
+MAX_NEIGHBOURS = 5  # on either side, in each order
+MAX_LINKS = 200  # from one tool
 
 
 class Findings(Struct, kw_only=True):
@@ -38,7 +43,7 @@ async def findings_of(lab: Lab, set_aside: dict[str, str]) -> Findings:
         returns={name: _shape_of(tool.samples[0].result) for name, tool in tools.items()},
         links=list(_links(tools)),
     )
-    for one, other in combinations(tools.values(), 2):
+    for one, other in _pairs(list(tools.values())):
         if await _does_the_same(one, other, lab):
             findings.duplicates.append([one.spec.name, other.spec.name])
         elif _look_alike(one, other):
@@ -62,12 +67,42 @@ def _shape_of(value: Json, depth: int = 0) -> Json:
 
 def _links(tools: Mapping[str, Profile]) -> Iterator[str]:
     """One tool gave ids of a kind, and a call of the other worked with such an id."""
+    takers = defaultdict[str, list[tuple[int, str, str]]](list)
+    taken = (
+        (name, key, kind)
+        for name, tool in tools.items()
+        for key, kind in {k: r.kind for p in tool.samples for k, r in p.records.items()}.items()
+    )
+    for place, (name, key, kind) in enumerate(taken):
+        takers[kind].append((place, name, key))
     for name, giver in tools.items():
-        for other, taker in tools.items():
-            taken = {key: r.kind for probe in taker.samples for key, r in probe.records.items()}
-            for key, kind in taken.items():
-                if kind in giver.shows and other != name:
-                    yield f"{name} -> {other}.{key}"
+        found = merge(*(takers[kind] for kind in giver.shows))
+        links = (f"{name} -> {other}.{key}" for _, other, key in found if other != name)
+        yield from islice(links, MAX_LINKS)
+
+
+def _pairs(tools: list[Profile]) -> list[tuple[Profile, Profile]]:
+    """Those worth comparing: all, or else neighbours by behaviour, by name or by description."""
+    if len(tools) <= MAX_ALL_PAIRS:
+        return list(combinations(tools, 2))
+    pairs = set[tuple[int, int]]()
+    for keys in zip(*map(_sort_keys, tools), strict=True):
+        order = sorted(range(len(tools)), key=keys.__getitem__)
+        for gap in range(1, MAX_NEIGHBOURS + 1):
+            pairs.update((min(pair), max(pair)) for pair in zip(order, order[gap:], strict=False))
+    return [(tools[one], tools[other]) for one, other in sorted(pairs)]
+
+
+def _sort_keys(tool: Profile) -> list[tuple[object, ...]]:
+    probe, name = tool.samples[0], tool.name
+    behaviour = sorted(map(str, _touched(probe))) if tool.writes else _shape_of(probe.result)
+    sorts = [_sort_of(parameter) for parameter in tool.parameters if parameter.required]
+    return [
+        (tool.writes, sorts, str(behaviour), name.terms),
+        (tool.writes, name.family, name.terms),
+        (tool.writes, name.family, name.terms[::-1]),
+        (tool.writes, name.family, tool.spec.description),
+    ]
 
 
 async def _does_the_same(one: Profile, other: Profile, lab: Lab) -> bool:

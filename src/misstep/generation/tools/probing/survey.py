@@ -1,6 +1,7 @@
 """Probing every tool, to learn what it shows and whether a task can use it."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from misstep.core.leaves import leaves
 from misstep.core.values import MISSING, JsonObject, shorten
@@ -25,6 +26,13 @@ _LOOKUP_ROUNDS = 2  # each of which may show ids for the next
 _FEW_WRITES = 12  # up to this many, each is tried as another tool's prerequisite
 
 
+class _Others(NamedTuple):
+    """What is known of all the tools, for making up the ids that none of them can give."""
+
+    terms: set[str]  # of their names
+    writes: list[Profile]
+
+
 async def survey_tools(lab: Lab, may_write: bool, barred: Mapping[str, str] = {}) -> dict[str, str]:
     """Leave the usable tools in `lab.tools`, and give the reason for each of the others."""
     names = read_names(lab.start.tools)
@@ -37,8 +45,10 @@ async def survey_tools(lab: Lab, may_write: bool, barred: Mapping[str, str] = {}
                 await _probe(tool, lab)
     for tool in tools:
         await _probe(tool, lab)
+    terms = {term for tool in every for term in tool.name.terms}
+    writes = [tool for tool in every if tool.writes]
     for tool in tools:
-        await _probe(tool, lab, invent_for=every)
+        await _probe(tool, lab, _Others(terms, writes))
     for tool in tools:
         if not tool.samples and not lab.is_live:
             await _find_prerequisite(tool, tools, lab)
@@ -72,8 +82,8 @@ def _ban(tool: Profile, lab: Lab, may_write: bool) -> str | None:
     return None
 
 
-async def _probe(tool: Profile, lab: Lab, invent_for: Sequence[Profile] = ()) -> None:
-    """Given all the tools as `invent_for`, it makes up the ids that none of them can give."""
+async def _probe(tool: Profile, lab: Lab, invent_for: _Others | None = None) -> None:
+    """Given `invent_for`, it makes up the ids that no tool can give."""
     if tool.samples:
         return
     tool.parameters = read_parameters(tool.spec.parameters)
@@ -93,22 +103,22 @@ def _unlinked_ids(tool: Profile) -> list[Parameter]:
     return [p for p in tool.parameters if p.required and p.is_id and p.role != "record"]
 
 
-def _invent_records(tool: Profile, tools: Sequence[Profile], lab: Lab) -> None:
+def _invent_records(tool: Profile, others: _Others, lab: Lab) -> None:
     """No tool shows or makes ids of this kind, so the user must have them from elsewhere."""
     for parameter in _unlinked_ids(tool):
-        kind = _known_part(parameter.noun, tools) or tool.name.subject or "record"
+        kind = _known_part(parameter.noun, others.terms) or tool.name.subject or "record"
         parameter.role, parameter.kinds = "record", (kind,)
-    makers = [other for other in tools if other.writes and other.name.family == "create"]
-    made = {lab.index.kind_for(maker.name.subject) for maker in makers}
     for parameter in tool.record_parameters:
-        if parameter.kinds[0] not in made and not any(map(lab.index.of_kind, parameter.kinds)):
+        makers = (other for other in others.writes if other.name.family == "create")
+        made = (lab.index.kind_for(maker.name.subject) for maker in makers)
+        if not any(map(lab.index.of_kind, parameter.kinds)) and parameter.kinds[0] not in made:
             for _ in range(_SAMPLES):
                 lab.index.add(Record(parameter.kinds[0], made_up_id(parameter, lab.random)))
 
 
-def _known_part(noun: str, tools: Sequence[Profile]) -> str:
+def _known_part(noun: str, known: set[str]) -> str:
     """The "dispute" of `disputePspReference`, where tools are named after disputes."""
-    parts, known = noun.split(), {term for tool in tools for term in tool.name.terms}
+    parts = noun.split()
     last = max((n for n, part in enumerate(parts, 1) if part in known), default=len(parts))
     return " ".join(parts[:last])
 
