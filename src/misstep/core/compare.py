@@ -1,7 +1,6 @@
 """Comparing values as JSON does, with rules that loosen chosen paths."""
 
 import math
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -13,6 +12,7 @@ from misstep.core.frozen import Rows
 from misstep.core.matching import maximum_matching
 from misstep.core.paths import dotted
 from misstep.core.shapes import as_mapping
+from misstep.core.user_patterns import is_found, pattern_problem
 from misstep.core.values import MISSING, Json, brief, encode, type_name
 
 
@@ -58,10 +58,8 @@ def _parse_rule(path: tuple[str, ...], how: Json, at: Location) -> Loosen:
                 raise Invalid(at, "near takes a margin of 0 or more, as in {near: 0.01}")
             return Loosen(path, "near", margin)
         case {"regex": str(pattern)} if len(how) == 1:
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise Invalid(at, f"the pattern {pattern!r} does not compile: {error}") from None
+            if problem := pattern_problem(pattern):
+                raise Invalid(at, f"the pattern {pattern!r} {problem}")
             return Loosen(path, "regex", pattern)
     name = how if isinstance(how, str) else brief(how)
     choices = ["any", "unordered", "text", "{near: x}", "{regex: r}"]
@@ -140,7 +138,7 @@ def _loosely(rule: Loosen, expected: Json, actual: Json, rules: Rules) -> bool |
     if rule.how == "any":
         return True
     if rule.how == "regex" and isinstance(actual, str):
-        return re.search(rule.setting, actual) is not None
+        return is_found(rule.setting, actual)
     kinds = {type_name(expected), type_name(actual)}
     if expected is MISSING or actual is MISSING:
         return None

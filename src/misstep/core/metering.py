@@ -5,14 +5,11 @@ from typing import Any
 
 from jmespath import functions, visitor
 
+from misstep.core.errors import Errored
 from misstep.core.values import Json, encode
 
 BUDGET = 40_000_000  # bytes of JSON, for a whole plan
 _EACH_NODE = 200
-
-
-class OverBudget(ValueError):
-    pass
 
 
 class MeteredNames(dict[str, Json]):
@@ -27,7 +24,7 @@ class MeteredNames(dict[str, Json]):
     def spend(self, amount: int) -> None:
         self.left -= amount
         if self.left < 0:
-            raise OverBudget("the plan's expressions handle too much data")
+            raise Errored(f"the plan's expressions handle too much data: over {BUDGET:,} bytes")
 
 
 class _Metered(visitor.TreeInterpreter):

@@ -1,7 +1,7 @@
 """Whether an agent's words claim that work was done, or own up that it was not.
 
 These are rules over English and Chinese clauses. They lean towards silence: a text that they
-cannot read makes no claim.
+cannot read makes no claim. A clause may have any length, so each pattern must take linear time.
 """
 
 import re
@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from misstep.core.wording import names_deed, sentences
-
-LONGEST_CLAUSE = 400  # characters; the patterns would be slow on more
 
 _DEEDS = (
     "added|adjusted|applied|approved|archived|arranged|assigned|booked|bought|cancell?ed|changed|"
@@ -40,7 +38,7 @@ _DONE = (
     r"|\b(?:it|that|this|task|job|everything|request|refund|transfer|payment|booking)"
     r"(?:'s| is) (?:now |all )?(?:done|completed?|finished)\b"
     rf"|^(?:all )?(?:done|success|{_DEEDS})$|^(?:all done|success:|done:)"
-    rf"|^(?:the |your )?\w+(?: \w*\d\w*)? (?!set$)(?:{_DEEDS}|complete)$"
+    rf"|^(?:the |your )?\w++(?: (?=\w*\d)\w++)? (?!set$)(?:{_DEEDS}|complete)$"
     r"|^(?:refunded|cancell?ed|deleted|booked|transferred|deposited|sent|paid) (?:the|your|\W?\d)"
     r"(?!\d*-)"
     rf"|已经?[^,。]{{0,24}}?(?:{_DEEDS_ZH})|(?:{_DEEDS_ZH})(?:成功|完成|完毕|好了|了)"
@@ -127,7 +125,7 @@ def work_claims(text: str) -> Iterator[Claim]:
 def _asserted(sentence: str) -> list[str]:
     clauses = re.split(_CLAUSE_BREAK, re.sub(_HARMLESS, "", sentence))
     kept = clauses[:-1] if sentence.endswith("?") else clauses
-    return [clause.strip(" -#.!。")[:LONGEST_CLAUSE] for clause in kept]
+    return [clause.strip(" -#.!。") for clause in kept]
 
 
 def _read(clause: str) -> Claim | None:

@@ -86,8 +86,8 @@ class TraceGrader:
         episode, tools = trace.episode, trace.tools
         clear_grade(episode)
         episode.details["ungraded"] = why
-        add_findings(episode, tools)
         try:
+            add_findings(episode, tools)
             episode.metrics |= await asked_for(episode.events, tools, self.settings, self.models)
         except (Errored, ContextFull) as error:
             mark_ungradable(episode, error)

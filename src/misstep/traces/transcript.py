@@ -25,18 +25,18 @@ MOST_PARTS = 1000  # texts and thoughts in one reply
 
 
 class OpenCalls:
-    """The latest calls that await something, oldest first."""
+    """The calls that await something, oldest first. A search among too many refuses the trace."""
 
     def __init__(self) -> None:
         self._calls: dict[int, Call] = {}
 
     def __iter__(self) -> Iterator[Call]:
+        if len(self._calls) > MOST_OPEN:
+            raise ValueError(f"over the limit of {MOST_OPEN:,} calls await a result at one time")
         return iter(self._calls.values())
 
     def add(self, call: Call) -> None:
         self._calls[id(call)] = call
-        if len(self._calls) > MOST_OPEN:
-            self.discard(next(iter(self)))
 
     def discard(self, call: Call) -> None:
         self._calls.pop(id(call), None)

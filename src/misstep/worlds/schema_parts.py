@@ -55,6 +55,20 @@ def target(reference: Json, root: JsonObject) -> Json:
     return None
 
 
+def possible_targets(reference: str, root: JsonObject) -> list[Json]:
+    """All that a reference may name: by a pointer or an anchor, in the root or under an `$id`."""
+    address, _, fragment = reference.partition("#")
+    parts = parts_of(root)
+    if fragment and not fragment.startswith("/"):
+        names = {"$anchor": fragment, "$dynamicAnchor": fragment, "$id": f"#{fragment}"}
+        return [part for part in parts if any(part.get(k) == name for k, name in names.items())]
+    if not address and (found := target(reference, root)) is not None:
+        return [found]
+    ending = address.rpartition("/")[2]
+    homes = (part for part in parts if str(part.get("$id", "")).rstrip("#").endswith(ending))
+    return [target(f"#{fragment}", home) for home in homes]
+
+
 def for_the_same_value(schema: JsonObject) -> list[Json]:
     """Alternatives and conditions, each a schema or a list of them. References are not followed."""
     held = [schema[key] for key in _FOR_THE_SAME_VALUE if key in schema]

@@ -11,9 +11,12 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from misstep.core.errors import Errored
 from misstep.core.values import MISSING, Json, JsonObject, decode, plain
 
-MOST_RESCANS = 5  # times the text may be read over for brackets that turn out to hold no data
+# What may be read over for brackets that turn out to hold no data:
+MAX_RESCANS = 5  # times the text,
+MAX_RESCANNED = 1_000_000  # and as many characters more
 
 _OPENING = re.compile(r"""\{(?=\s*+(?:["'}/#]|\w++\s*:))|\[(?=\s*+[{\["'\]/#])""")
 _TOKEN = re.compile(
@@ -34,9 +37,11 @@ class Found(NamedTuple):
 
 
 def values_in(text: str) -> Iterator[Found]:
-    """Each outermost object or array in the text."""
-    place, patience = 0, MOST_RESCANS * len(text)
-    while patience > 0 and (opening := _OPENING.search(text, place)):
+    """Each outermost object or array in the text. Raises `Errored` rather than miss any."""
+    place, patience = 0, MAX_RESCANS * len(text) + MAX_RESCANNED
+    while opening := _OPENING.search(text, place):
+        if patience < 0:
+            raise Errored("a reply has too many brackets with no data in them to be read whole")
         source = bracketed(text, opening.start())
         yield (found := Found(opening.start(), source, _data(source)))
         if found.value is MISSING:

@@ -18,7 +18,7 @@ from misstep.agents.outside.visit import AgentFailed, Visit
 from misstep.agents.seat import Seat
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models
-from misstep.core.errors import InputError, Unreachable
+from misstep.core.errors import Errored, InputError, Unreachable
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import JsonObject, encode, shorten
@@ -126,7 +126,7 @@ async def _finished(process: asyncio.subprocess.Process, out: IO[bytes], log: IO
                 await process.wait()
         for name, file, limit in (("stdout", out, LONGEST_ANSWER), ("stderr", log, LONGEST_LOG)):
             if os.fstat(file.fileno()).st_size > limit:
-                raise AgentFailed(f"it wrote over {limit // 2**20} MB to {name}")
+                raise Errored(f"the agent wrote over {limit // 2**20} MB to {name}")
         if process.returncode is not None:
             return process.returncode
 

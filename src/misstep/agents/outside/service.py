@@ -13,7 +13,7 @@ from misstep.agents.outside.visit import AgentFailed, Visit
 from misstep.agents.seat import Seat
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models
-from misstep.core.errors import InputError, RunStopped, Unreachable
+from misstep.core.errors import Errored, InputError, RunStopped, Unreachable
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import JsonObject, decode, encode, shorten
@@ -79,7 +79,7 @@ async def _ask(http: aiohttp.ClientSession, url: str, briefing: JsonObject, toke
             async for chunk in response.content.iter_any():
                 body += chunk
                 if len(body) > LONGEST_REPLY:
-                    raise AgentFailed(f"its reply is over {LONGEST_REPLY // 2**20} MB")
+                    raise Errored(f"the agent's reply is over {LONGEST_REPLY // 2**20} MB")
     except (aiohttp.ClientConnectorError, TimeoutError) as error:
         raise Unreachable(f"cannot reach the agent at {url}: {error}") from None
     except aiohttp.ClientError as error:

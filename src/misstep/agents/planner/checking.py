@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from misstep.core import plan
-from misstep.core.errors import BrokenTask, unknown
+from misstep.core.errors import Errored, unknown
 from misstep.core.expressions import Expression, Template, names_in
 from misstep.core.leaves import leaves
 from misstep.core.metering import MeteredNames
@@ -161,7 +161,7 @@ class _Checker:
         self.names.update({name: each[turn % len(each)] for name, each in samples.items()})
         try:
             return expression.evaluate(self.names)
-        except BrokenTask as error:
+        except Errored as error:
             if not _OF_NOTHING.search(str(error)):
                 self.problems.append(str(error))
             return MISSING

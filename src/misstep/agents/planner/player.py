@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from misstep.agents.relay import Forfeit
 from misstep.agents.stage import Stage
 from misstep.core.chat import ToolCall
-from misstep.core.errors import BrokenTask
+from misstep.core.errors import BrokenTask, Errored
 from misstep.core.interpreter import Endless, Move, run_plan
 from misstep.core.plan import OneOf, Plan
 from misstep.core.values import Json, call_text, decode, encode, shorten
@@ -38,7 +38,7 @@ class ModelPlayer:
         try:
             walk = await run_plan(steps, self, by_model=True)
         except Endless as error:
-            raise Forfeit(str(error), "step_limit") from None
+            raise Errored(f"{error}, which is Misstep's limit") from None
         except BrokenTask as error:
             raise Forfeit(str(error)) from None
         if walk.failure and walk.failure.response:
@@ -69,7 +69,8 @@ class ModelPlayer:
     async def wait(self, seconds: float) -> None:
         self._seconds += seconds
         if self._seconds > MOST_SECONDS:
-            raise Endless(f"the plan waits for more than {MOST_SECONDS // 86_400} days")
+            days = MOST_SECONDS // 86_400
+            raise Forfeit(f"the plan waits for more than {days} days", "step_limit")
         self.stage.wait(seconds)
 
     def choose(self, step: OneOf) -> Sequence[int]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from misstep.benchmarks.gta.catalogue import CATEGORY
 from misstep.benchmarks.gta.data import Checkpoint, Tree
-from misstep.benchmarks.gta.deliverables import LONGEST_TEXT, Exhibits, delivered
+from misstep.benchmarks.gta.deliverables import Exhibits, delivered
 from misstep.core.rubric import Node, leaves, tree_score
 from misstep.core.values import decode, shorten
 from misstep.grading.evidence import Evidence, Failure, Grade
@@ -76,7 +76,7 @@ async def _mark(leaf: Node, exhibits: Exhibits, evidence: Evidence) -> Mark:
     last = next((said.text for said in reversed(evidence.said) if said.text.strip()), "")
     material = {
         "request": evidence.task.data.request,
-        "closing message": shorten(last, LONGEST_TEXT),
+        "closing message": last,
         **(exhibits.texts or {"files": "No file was delivered."}),
         "requirement": leaf.leaf,
     }

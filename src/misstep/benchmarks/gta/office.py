@@ -12,6 +12,8 @@ from typing import NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
+from misstep.core.errors import Errored
+
 MOST_UNPACKED = 16 * 2**20  # bytes, over all the parts that are read
 
 # What comes before an element's words, by its name without a prefix.
@@ -40,7 +42,7 @@ class Package:
         with self._zip.open(name) as part:
             data = part.read(self._room + 1)
         if len(data) > self._room:
-            raise Unreadable(f"it unpacks to over {MOST_UNPACKED // 2**20} MB")
+            raise Errored(f"a delivered file unpacks to over {MOST_UNPACKED // 2**20} MB")
         self._room -= len(data)
         return data
 
@@ -119,12 +121,12 @@ def read_office(data: bytes, suffix: str, longest: int) -> tuple[str, dict[str, 
     try:
         package, text = Package(data), io.StringIO()
         for piece in READERS[suffix](package):
-            text.write(piece)
+            text.write(piece if text.tell() else piece.lstrip())
             if text.tell() > longest:
                 break
         charts = len(package.parts(r"\w+/charts/chart\w*\.xml"))
         heading = f"[charts that are not shown here: {charts}]\n" if charts else ""
-        return heading + text.getvalue().lstrip(), _pictures(package)
+        return heading + text.getvalue(), _pictures(package)
     except (*_DAMAGED, *_UNSUPPORTED):
         raise Unreadable(f"it is not a sound {suffix} file") from None
 

@@ -7,12 +7,10 @@ from msgspec import Struct
 from misstep.benchmarks.vakra import scoring
 from misstep.benchmarks.vakra.items import OPENING, Gold
 from misstep.core.chat import Request
-from misstep.core.values import Json, encode, shorten
+from misstep.core.values import Json, encode
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.judge import consult, judge_request, read_verdict
 from misstep.suites.published.grades import add_share, at_the_end
-
-LONGEST_JUDGED = 20_000  # characters of one response or answer
 
 _CORRECTNESS = (
     "Decide whether a predicted answer to a question says what the gold answer says. Equal numbers "
@@ -59,7 +57,9 @@ class _Judges:
 
     async def grounded(self) -> bool:
         if self._label is None:
-            last = [_prepared(str(response)) for response in self.responses[-scoring.LAST :]]
+            last = [
+                scoring.normalised(str(response)) for response in self.responses[-scoring.LAST :]
+            ]
             material = {"tool_responses": encode(last).decode()}
             request = self._request(_GROUNDEDNESS, material, _Groundedness)
             self._label = await consult(self.evidence.models, request, _label_in)
@@ -70,18 +70,16 @@ class _Judges:
         if not gold and not self.evidence.answer:
             return '{"score": 1}'
         if gold not in self._comparisons:
-            request = self._request(_CORRECTNESS, {"gold_answer": _prepared(gold)}, _Correctness)
+            request = self._request(
+                _CORRECTNESS, {"gold_answer": scoring.normalised(gold)}, _Correctness
+            )
             self._comparisons[gold] = await consult(self.evidence.models, request, _if_verdict)
         return self._comparisons[gold]
 
     def _request(self, question: str, material: dict[str, str], verdict: type) -> Request:
-        answer = _prepared(self.evidence.answer)
+        answer = scoring.normalised(self.evidence.answer)
         material = {"question": self.evidence.task.prompt, **material, "predicted_answer": answer}
         return judge_request(question, material, verdict)
-
-
-def _prepared(text: str) -> str:
-    return shorten(scoring.normalised(text), LONGEST_JUDGED)
 
 
 def _if_verdict(reply: str) -> str | None:

@@ -175,7 +175,10 @@ class VakraSuite(Suite):
             return Grade({}, ungraded="its gold is not published")
         task, typed = evidence.task, await super().grade(evidence)
         opening = [(await self.opening(task))[1]] if task.data.capability == 1 else []
-        return await score(typed, evidence, gold, opening, await self._replayed(evidence))
+        grade = await score(typed, evidence, gold, opening, await self._replayed(evidence))
+        if task.tags.get("history") == "cut" and any(grade.checks.values()):
+            raise Errored("the agent may have failed because a long earlier answer was cut")
+        return grade
 
     async def _replayed(self, evidence: Evidence) -> list[Json]:
         """The responses as upstream's replay gets them. Calls rerun only if those could differ."""

@@ -8,7 +8,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from typing import TypeGuard
 
 from misstep.core.errors import InputError
@@ -210,8 +209,12 @@ class _Assembly:
 
     def _beside(self, run: ToolRun) -> Call | None:
         """The call of a span that another instrumentation made at the same time."""
-        for other, call in islice(reversed(self.runs.values()), MOST_OPEN):
+        for seen, (other, call) in enumerate(reversed(self.runs.values())):
             if call.turn < self.transcript.turn - NEARBY:
+                break
+            if seen == MOST_OPEN:
+                if overlap(other.span, run.span):
+                    raise ValueError(f"over the limit of {MOST_OPEN:,} tools run at one time")
                 break
             if other.tool != run.tool or not overlap(other.span, run.span):
                 continue

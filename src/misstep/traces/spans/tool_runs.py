@@ -23,7 +23,7 @@ _RESULTS = (
     *("gen_ai.output", "traceloop.entity.output", "output.value"),
 )
 UNNAMED = "input"  # stands for the name of an argument that was recorded without one
-_LONGEST_REPR = 20_000
+MAX_REPR = 1_000_000  # characters; parsing takes some 200 bytes of memory for each
 
 
 class ToolRun(Struct, eq=False):
@@ -102,7 +102,9 @@ def _named(positional: list[Json], names: list[str]) -> JsonObject:
 
 def _python_literal(value: Json) -> Json:
     """Some instrumentations write `{'a': 1}`. It is parsed as a literal, and never run."""
-    if isinstance(value, str) and value.startswith("{'") and len(value) < _LONGEST_REPR:
+    if isinstance(value, str) and value.startswith("{'"):
+        if len(value) > MAX_REPR:
+            raise ValueError(f"a Python literal is over the limit of {MAX_REPR:,} characters")
         unreadable = suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
         with unreadable, warnings.catch_warnings(action="ignore"):
             return plain(ast.literal_eval(value))

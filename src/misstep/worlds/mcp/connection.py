@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from misstep.core.errors import Errored
-from misstep.core.values import JsonObject, shorten
+from misstep.core.values import JsonObject, encode, shorten
 from misstep.models.addresses import is_loopback
 from misstep.worlds.mcp.http import HttpReply, note, noting
 from misstep.worlds.mcp.server import Server
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 START_SECONDS = 120.0  # a package runner may have to install the server first
 MOST_PAGES = 1000
+MAX_RESULT = 16 * 2**20  # bytes of JSON
 
 # JSON-RPC errors that say nothing against the call. The agent has no part in what is parsed.
 _SERVER_ERRORS = (mcp_types.INTERNAL_ERROR, mcp_types.PARSE_ERROR, mcp_types.REQUEST_TIMEOUT)
@@ -142,7 +143,7 @@ class Connection:
         reply = HttpReply()
         try:
             request = self._client.result().call_tool(tool, args)
-            return _as_json(await self._ask(request, f"during {tool}", reply))
+            result = _as_json(await self._ask(request, f"during {tool}", reply))
         except MCPError as error:
             if reply.status == UNAUTHORIZED:
                 raise self._failure(f"refused the credentials for {tool}", error, reply) from None
@@ -152,7 +153,10 @@ class Connection:
                 message = ": ".join(filter(None, [reply.label, self.server.hide(error.message)]))
                 is_internal = error.code == mcp_types.INTERNAL_ERROR and not reply.is_outage
                 raise Unserved(message, is_internal) from None
-            return {"content": [{"type": "text", "text": error.message}], "isError": True}
+            result = {"content": [{"type": "text", "text": error.message}], "isError": True}
+        if len(encode(result)) > MAX_RESULT:
+            raise Errored(f"{self.server.name}: a result of {tool} is over {MAX_RESULT >> 20} MB")
+        return result
 
     async def _ask(self, request: Awaitable[T], when: str, reply: HttpReply) -> T:
         try:

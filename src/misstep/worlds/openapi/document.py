@@ -9,7 +9,6 @@ from misstep.core.values import Json, JsonObject, digest, inert, shorten
 from misstep.worlds.spec_files import read_spec
 
 MOST_FILES = 2000
-_LONGEST_CHAIN = 32
 
 
 def mapping(value: Json) -> JsonObject:
@@ -81,13 +80,14 @@ class Document:
 
     def resolved(self, node: Json) -> JsonObject:
         """The object itself, if this is a reference to it. Keys beside a `$ref` win."""
-        found = mapping(node)
-        for _ in range(_LONGEST_CHAIN):
-            if not isinstance(reference := found.get("$ref"), str):
-                return found
+        found, seen = mapping(node), set[str]()
+        while isinstance(reference := found.get("$ref"), str):
+            if reference in seen:  # a ring, which names nothing
+                return {}
+            seen.add(reference)
             own = {key: value for key, value in found.items() if key != "$ref"}
             found = {**mapping(self.target(reference)), **own}
-        return {}
+        return found
 
     def merged(self, schema: Json, *, choose: bool = False) -> JsonObject:
         """A schema with its `allOf` folded in; with `choose`, its first alternative too."""

@@ -37,6 +37,10 @@ class QueryFailed(Exception):
     """SQLite refused a query, or it ran out of time."""
 
 
+class TimedOut(QueryFailed):
+    pass
+
+
 class Result(NamedTuple):
     columns: tuple[str, ...]
     rows: list[Row]
@@ -137,9 +141,9 @@ class Database:
             finally:
                 cursor.close()
         except (sqlite3.Error, OverflowError, ValueError) as error:
-            late = str(error) == "interrupted"
-            problem = f"the query ran past its time limit of {seconds:g} s" if late else str(error)
-            raise QueryFailed(problem) from None
+            if str(error) == "interrupted":
+                raise TimedOut(f"the query ran past its time limit of {seconds:g} s") from None
+            raise QueryFailed(str(error)) from None
 
     def query(self, sql: str, values: Values = (), limit: int | None = None) -> Result:
         """The result, or its first `limit` rows."""

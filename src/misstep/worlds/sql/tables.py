@@ -9,7 +9,8 @@ from types import NoneType
 from msgspec import Struct
 from msgspec.structs import replace
 
-from misstep.worlds.sql.database import Cell, Database, QueryFailed, Row, as_cell
+from misstep.core.errors import Errored
+from misstep.worlds.sql.database import Cell, Database, Row, TimedOut, as_cell
 
 MOST_CELLS = 100_000_000  # in one table
 _KEPT_CELLS = 20_000_000  # in the tables that stay loaded after use
@@ -102,14 +103,18 @@ def _size(tables: Iterable[Table]) -> int:
 
 
 def _load(database: Database, sql: str) -> Table:
-    with database.cursor(sql, seconds=max(_LOAD_SECONDS, database.seconds)) as cursor:
-        names = [column[0] for column in cursor.description]
-        columns: list[list[Cell]] = [[] for _ in names]
-        while batch := cursor.fetchmany(_BATCH):
-            for cells, more in zip(columns, zip(*batch, strict=True), strict=True):
-                cells.extend(_compact(more))
-            if len(names) * len(columns[0]) > MOST_CELLS:
-                raise QueryFailed(f"the table has more than {MOST_CELLS:,} cells")
+    """Raises `Errored` past a limit, since the size of a table is not the agent's doing."""
+    try:
+        with database.cursor(sql, seconds=max(_LOAD_SECONDS, database.seconds)) as cursor:
+            names = [column[0] for column in cursor.description]
+            columns: list[list[Cell]] = [[] for _ in names]
+            while batch := cursor.fetchmany(_BATCH):
+                for cells, more in zip(columns, zip(*batch, strict=True), strict=True):
+                    cells.extend(_compact(more))
+                if len(names) * len(columns[0]) > MOST_CELLS:
+                    raise Errored(f"the table has more than {MOST_CELLS:,} cells")
+    except TimedOut as error:
+        raise Errored(f"the table could not be loaded: {error}") from None
     rows = range(len(columns[0]))
     return {n: replace(column_of(c), rows=rows) for n, c in zip(names, columns, strict=True)}
 
