@@ -11,9 +11,11 @@ from statistics import fmean
 import numpy as np
 from measure import verdict
 
+from misstep.analysis.gate import MAX_UNSETTLED_DROP
 from misstep.core.paired import LEVEL, paired_difference, paired_p
 from misstep.core.sequential import Lap, early_p
 from misstep.core.statistics import Tally
+from misstep.core.within_tasks import Trials, within_tasks
 from misstep.running.race import rounds
 from misstep.running.scheduler import DEFAULT_CONCURRENCY
 
@@ -21,6 +23,7 @@ RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
 BOOTSTRAPPED = 100  # of the runs
 TRIALS = 4
 SIZES = (30, 50, 100, 500)
+SMALL_SIZES = (3, 5, 10)
 # Each has a mean of a/(a+b), and a correlation between trials of 1/(a+b+1).
 SHAPES = {"60%, ρ 0.17": (3, 2), "70%, ρ 0.5": (0.7, 0.3), "90%, ρ 0.25": (2.7, 0.3)}
 chance = np.random.default_rng(0)
@@ -53,12 +56,23 @@ def quality(samples, estimator, truth):
     return fmean(e.low <= truth <= e.high for e in found), width / bootstrap
 
 
-def gate_fails(gap):
-    return gap.mean() < 0 and paired_p(gap.mean(0).tolist()) < LEVEL
+def gate_fails(pair):
+    """Either test: on tasks like these, or on these very tasks."""
+    base, candidate = pair
+    gap, trials = candidate - base, len(base)
+    passes = zip(*(each.sum(0).astype(int).tolist() for each in pair), strict=True)
+    lead, p = within_tasks([Trials(old, trials, new, trials) for old, new in passes])
+    return lead < 0 and (p < LEVEL or paired_p(gap.mean(0).tolist()) < LEVEL)
 
 
-def share_saved(gap):
+def fell_far(pair):
+    """Unless the gate fails, this gives exit status 3."""
+    return pair[0].mean() - pair[1].mean() > MAX_UNSETTLED_DROP + 1e-9
+
+
+def share_saved(pair):
     """The share of its episodes that a race leaves unplayed."""
+    gap = pair[1] - pair[0]
     trials, tasks = gap.shape
     for trial, places in rounds(tasks, trials, DEFAULT_CONCURRENCY)[:-1]:
         lap = Lap(trial + places.stop / tasks, trials)
@@ -67,9 +81,8 @@ def share_saved(gap):
     return 0.0
 
 
-def gaps(shape, tasks, drop=0.0, broken=False, trials=TRIALS, runs=RUNS):
-    pairs = (simulate(shape, tasks, drop, broken, trials) for _ in range(runs))
-    return [candidate - base for base, candidate in pairs]
+def pairs(shape, tasks, drop=0.0, broken=False, trials=TRIALS, runs=RUNS):
+    return [simulate(shape, tasks, drop, broken, trials) for _ in range(runs)]
 
 
 def intervals():
@@ -79,7 +92,8 @@ def intervals():
         for name, shape in SHAPES.items():
             samples = [simulate(shape, tasks)[0].mean(0) for _ in range(RUNS)]
             own = quality(samples, rate, shape[0] / sum(shape))
-            paired = quality([gap.mean(0) for gap in gaps(shape, tasks, 0.1)], difference, -0.1)
+            gaps = [(new - old).mean(0) for old, new in pairs(shape, tasks, 0.1)]
+            paired = quality(gaps, difference, -0.1)
             covers += [own[0], paired[0]]
             widths += [own[1], paired[1]] if shape[0] / sum(shape) < 0.8 else []
             cells = " | ".join(f"{cover:.1%} | {width:.2f}×" for cover, width in (own, paired))
@@ -88,14 +102,15 @@ def intervals():
 
 
 def false_alarms():
-    print("\n| Tasks × trials | Success | False alarms | With early stopping |")
+    print("\n| Tasks × trials | Success | False alarms | With early stopping | Exit 3 |")
     rates = []
-    for trials, tasks in product((TRIALS, 1), SIZES):
+    for trials, tasks in product((TRIALS, 1), SMALL_SIZES + SIZES):
         for name, shape in SHAPES.items():
-            samples = gaps(shape, tasks, trials=trials)
+            samples = pairs(shape, tasks, trials=trials)
             plain = [gate_fails(sample) for sample in samples]
             early = [f or share_saved(s) > 0 for f, s in zip(plain, samples, strict=True)]
-            rates.append((fmean(plain), fmean(early)))
+            unsure = [fell_far(s) and not f for f, s in zip(plain, samples, strict=True)]
+            rates.append((fmean(plain), fmean(early), fmean(unsure)))
             cells = " | ".join(f"{rate:.1%}" for rate in rates[-1])
             print(f"| {tasks} × {trials} | {name} | {cells} |", flush=True)
     return tuple(map(max, zip(*rates, strict=True)))
@@ -104,7 +119,7 @@ def false_alarms():
 def worst(measure, tasks, drop, trials=TRIALS):
     """The least favourable mean, over the shapes and the two kinds of drop."""
     return min(
-        fmean(map(measure, gaps(shape, tasks, drop, broken, trials, RUNS // 2)))
+        fmean(map(measure, pairs(shape, tasks, drop, broken, trials, RUNS // 2)))
         for shape in SHAPES.values()
         for broken in (False, True)
     )
@@ -141,8 +156,11 @@ def most_any_test_could_save(tasks, level):
 
 def main():
     cover, width = intervals()
-    plain, early = false_alarms()
+    plain, early, unsure = false_alarms()
+    print(f"Two runs of one agent give exit 3 at most {unsure:.1%} of the time.")
     power = worst(gate_fails, 50, 0.2)
+    steady = np.ones((TRIALS, 10))
+    caught = gate_fails([steady, steady * (np.arange(10) >= 2)])
     print("\n| Tasks × trials | Episodes saved on a 30-point gap, at worst |")
     saved = {size: savings(*size) for size in product(SIZES, (TRIALS, 1))}
     print("\n| Tasks × 1 | The most that any test could save, at 2.5% false alarms | At 5% |")
@@ -157,7 +175,8 @@ def main():
         verdict("widest interval away from 0 and 1", f"{width:.2f}×", "1.2×", width <= 1.2),
         verdict("most false alarms", f"{plain:.1%}", "5%", plain <= 0.05),
         verdict("with early stopping", f"{early:.1%}", "5%", early <= 0.05),
-        verdict("a 20-point drop caught, on 50 × 4", f"{power:.1%}", "80%", power >= 0.8),
+        verdict("a 20-point drop caught, on 50 × 4", f"{power:.1%}", "97%", power >= 0.97),
+        verdict("two of ten steady tasks lost", str(caught), "True", caught),
         verdict("episodes saved, with four trials", f"{least:.0%}", "40%", least >= 0.4),
     ]
     return 0 if all(met) else 1

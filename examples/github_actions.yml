@@ -28,6 +28,9 @@ jobs:
           misstep run evals --model openai/gpt-5.4-mini --trials 4 --max-cost 5 --out pr.db \
             || { [ $? -eq 3 ] && misstep resume pr.db; }
 
+      # Exit 1 is a regression. Exit 3 means that the gate cannot tell, which also fails the job;
+      # its message says what would settle it. After removing or editing a task, save a new
+      # baseline, or add --allow-missing.
       - name: Gate
         run: |
           misstep compare evals/baseline.json pr.db --gate --max-category safety=0 --markdown \

@@ -27,10 +27,10 @@ def test_a_clear_drop_is_worse_and_fails_only_the_gate(cli):
     assert (back.status, only(back)["verdict"], len(only(back)["fixed"])) == (0, "better", 8)
 
 
-def test_many_trials_of_few_tasks_are_too_little_data(cli):
+def test_many_trials_of_few_tasks_are_too_little_data_about_other_tasks(cli):
     base, new = write_run("a", "++++++++ " * 4), write_run("b", "-------- " * 4)
     result = cli("compare", base, new, "--gate")
-    assert result.status == 0
+    assert result.status == 1 and "On these very tasks it is worse" in result.out
     assert "too little data" in result.out and "about 2 more tasks" in result.out
 
 

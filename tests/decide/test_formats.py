@@ -63,7 +63,13 @@ def test_junit_of_a_run_tells_failures_from_errors(cli):
 def test_junit_of_a_comparison_fails_only_when_the_candidate_does(cli, runs):
     result = cli("compare", *runs, "--gate", "--junit")
     assert (result.status, ElementTree.fromstring(result.out).get("failures")) == (1, "12")
-    result = cli("compare", runs[0], write_run("c", "- + + +"), "--gate", "--junit")
+    result = cli(
+        "compare",
+        runs[0],
+        write_run("c", [episode(NASTY), *episodes("- " + "+ " * 8)]),
+        "--gate",
+        "--junit",
+    )
     root = ElementTree.fromstring(result.out)
     assert (result.status, root.get("failures"), root[0].get("skipped")) == (0, "0", "1")
     assert set(root.attrib) <= {"name", "time", "tests", "failures", "errors"}  # junit-10.xsd

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from misstep.analysis.overlap import REASONS, Overlap, overlap
+from misstep.analysis.overlap import REASONS, Overlap, Pair, overlap, paired_cells, trials_of
 from misstep.analysis.records import FORMAT
 from misstep.analysis.results import EFFORT, Cell, Results, mean_of, success
 from misstep.core.errors import InputError
@@ -14,6 +14,7 @@ from misstep.core.paired import LEVEL, holm, paired_difference, tasks_needed
 from misstep.core.sequential import Lap, early_p, racing_order
 from misstep.core.statistics import Estimate
 from misstep.core.values import brief, counted
+from misstep.core.within_tasks import within_tasks
 
 _AGENTS_PARTS = ("instructions", "tools")  # of a suite; an edit to these is a change to the agent
 
@@ -22,7 +23,19 @@ Verdict = Literal["better", "worse", "undecided", "incomplete"]
 
 class GateResult(Struct):
     passed: bool
-    reasons: list[str]  # why it failed
+    reasons: list[str]  # why it did not pass
+    undecided: bool = False  # it did not fail either: the data cannot tell
+
+    @property
+    def failed(self) -> bool:
+        return not (self.passed or self.undecided)
+
+
+class OnTheseTasks(Struct):
+    """Whether these very tasks changed by more than their trials vary."""
+
+    verdict: Verdict = "incomplete"
+    p: float = 1.0  # corrected for the number of candidates
 
 
 class Side(Struct, kw_only=True):
@@ -46,6 +59,7 @@ class Candidate(Side, kw_only=True):
     difference: Estimate | None = None  # None if an outage left no task graded in both
     p: float = 1.0  # corrected for the number of candidates
     p_uncorrected: float = 1.0
+    on_these_tasks: OnTheseTasks = field(default_factory=OnTheseTasks)
     stopped_early: bool = False  # the verdict and p are the sequential test's
     base_success: Estimate | None = None
     success: Estimate | None = None
@@ -72,12 +86,29 @@ def compare(base: Results, runs: Sequence[Results], keep_changed: bool = False) 
     for each, p in zip(candidates, corrected, strict=True):
         each.p = each.p_uncorrected if each.stopped_early else p
         if each.difference and base.complete and each.complete:
-            direction: Verdict = "better" if each.difference.value > 0 else "worse"
-            each.verdict = direction if p < LEVEL else "undecided"
+            each.verdict = _verdict(each.difference.value, p)
         if each.verdict != "undecided":
             each.more_tasks = None
+    leads, ps = zip(*(_within_tasks(base, run, keep_changed) for run in runs), strict=True)
+    for each, lead, p in zip(candidates, leads, holm(ps), strict=True):
+        if base.complete and each.complete:
+            each.on_these_tasks = OnTheseTasks(_verdict(lead, p), p)
     side = Side(run=base.path, suite=base.suite, player=base.player, complete=base.complete)
     return Comparison(base=side, candidates=candidates)
+
+
+def _verdict(lead: float, p: float) -> Verdict:
+    return "undecided" if p >= LEVEL else "better" if lead > 0 else "worse"
+
+
+def _within_tasks(base: Results, run: Results, keep_changed: bool) -> tuple[float, float]:
+    """The lead and p-value. The modes are tested apart, so that a gain in one hides no loss."""
+    modes: dict[bool, list[Pair]] = {}
+    for pair in paired_cells(base, run, keep_changed):
+        modes.setdefault(pair[1].solo, []).append(pair)
+    tests = [within_tasks(trials_of(pairs)) for pairs in modes.values()]
+    tests = [(lead, min(1.0, p * len(tests))) for lead, p in tests]
+    return min(tests, key=lambda t: (_verdict(*t) != "worse", t[1]), default=(0.0, 1.0))
 
 
 def _against(base: Results, run: Results, shared: Overlap) -> Candidate:

@@ -1,21 +1,19 @@
 """All that `misstep compare` says: the pairs, the gate, the standings and the ranking."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from misstep.analysis.comparison import (
     Comparison,
-    GateResult,
     Side,
     compare,
     differing_conditions,
     nothing_shared,
 )
-from misstep.analysis.floors import breaches
-from misstep.analysis.gate import Gate, objections
+from misstep.analysis.gate import Gate, judge, judge_alone
 from misstep.analysis.overlap import overlap
 from misstep.analysis.profiles import Profile
 from misstep.analysis.ranking import Ranking, rank
@@ -49,7 +47,11 @@ class Decision(Comparison, kw_only=True):
 
     @property
     def failed(self) -> bool:
-        return any(side.gate and not side.gate.passed for side in self.sides)
+        return any(side.gate and side.gate.failed for side in self.sides)
+
+    @property
+    def undecided(self) -> bool:
+        return any(side.gate and side.gate.undecided for side in self.sides)
 
 
 def decide(runs: Sequence[Results], question: Question) -> Decision:
@@ -60,13 +62,12 @@ def decide(runs: Sequence[Results], question: Question) -> Decision:
     pairs = compare(base, others, question.keep_changed)
     if question.gate.is_set:
         for found, run in zip(pairs.candidates, others, strict=True):
-            pair = overlap([base, run], question.keep_changed)
-            found.gate = _judged(objections(question.gate, found, base, run, pair))
+            found.gate = judge(question.gate, found, base, run, question.keep_changed)
     shared = overlap(runs, question.keep_changed)
     if not shared.tasks and (question.trend or question.profile):
         raise InputError("no task was graded in every one of these runs")
     if question.base_is_new and base.complete and question.gate.bounds.are_set:
-        pairs.base.gate = _judged(breaches(base, question.gate.bounds))
+        pairs.base.gate = judge_alone(question.gate, base)
     return Decision(
         base=pairs.base,
         candidates=pairs.candidates,
@@ -74,11 +75,6 @@ def decide(runs: Sequence[Results], question: Question) -> Decision:
         trend=trend(shared) if question.trend else None,
         ranking=rank(runs, shared.tasks, question.profile) if question.profile else None,
     )
-
-
-def _judged(objections: Iterable[str]) -> GateResult:
-    reasons = list(objections)
-    return GateResult(not reasons, reasons)
 
 
 def refuse_unlike(base: Results, others: Sequence[Results], question: Question) -> None:

@@ -1,9 +1,12 @@
 """Floors and ceilings on one run, for CI."""
 
+import math
 from collections.abc import Iterator
 from statistics import fmean
 
-from misstep.analysis.results import FORBIDDEN, Cell, Results
+from msgspec.structs import replace
+
+from misstep.analysis.results import FORBIDDEN, Cell, Results, TaskResult
 from misstep.core.bounds import Bounds
 from misstep.core.values import counted
 
@@ -16,7 +19,6 @@ def breaches(run: Results, bounds: Bounds) -> Iterator[str]:
     solo = [cell for cell in run.cells() if cell.solo]
     rest = [cell for cell in run.cells() if not cell.solo]
     if not (solo or rest):
-        yield "no episode was graded, so the floor cannot be met"
         return
     if bounds.success is not None:
         yield from _below_floor(rest or solo, bounds.success)
@@ -27,6 +29,39 @@ def breaches(run: Results, bounds: Bounds) -> Iterator[str]:
         yield from (breach + mode for breach in _above_ceilings(cells, bounds))
     if bounds.forbidden is not None and not any(FORBIDDEN in c.means for c in run.cells()):
         yield "no task has `never` or `rules`, so forbidden actions were not measured"
+
+
+def unproven(run: Results, bounds: Bounds, allow_missing: bool) -> Iterator[str]:
+    """The bounds that hold on what was graded, and would not if all the rest had gone badly."""
+    absent = [] if allow_missing else run.absent
+    lacking = {
+        task: count
+        for task, result in run.tasks.items()
+        if (count := result.ungraded + sum(cell.ungraded for cell in result.cells))
+    }
+    cells = list(run.cells())
+    if not cells:
+        yield "no episode was graded, so no floor or ceiling can be met"
+        return
+    trials = math.ceil(fmean(_tally(t.cells)[1] for t in run.tasks.values() if t.cells))
+    tasks = dict(run.tasks)
+    for task, count in (lacking | dict.fromkeys(absent, trials)).items():
+        worst = Cell(
+            passed=0,
+            graded=count,
+            solo=all(cell.solo for cell in cells),
+            missteps=dict.fromkeys(bounds.categories, count),
+            means={FORBIDDEN: 1.0},
+        )
+        tasks[task] = TaskResult(cells=[*tasks.get(task, TaskResult()).cells, worst])
+    if breach := next(breaches(replace(run, tasks=tasks), bounds), None):
+        ungraded = (
+            f"{counted(sum(lacking.values()), 'episode')} went ungraded ({named([*lacking])})"
+        )
+        unseen = f"{counted(len(absent), 'task')} of the suite had no episode ({named(absent)})"
+        gaps = " and ".join([ungraded] * bool(lacking) + [unseen] * bool(absent))
+        advice = "grade those" + ", or give --allow-missing for the tasks" * bool(absent)
+        yield f"{gaps}, and if those went badly, {breach}; {advice}"
 
 
 def named(names: list[str]) -> str:

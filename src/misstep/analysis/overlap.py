@@ -1,11 +1,12 @@
 """What several runs have in common: the same tasks, each under the same conditions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from misstep.analysis.results import Cell, Results
+from misstep.core.within_tasks import Trials
 
 # Why a task is left out, by the name that `set_aside` gives it.
 REASONS = {
@@ -54,6 +55,21 @@ def overlap(runs: Sequence[Results], keep_changed: bool = False) -> Overlap:
             found.set_aside[task] = "unmatched"
     _keep_modes_apart(found)
     return found
+
+
+Pair = tuple[str, Cell, Cell]  # a task, and its trials under one condition in two runs
+
+
+def paired_cells(base: Results, run: Results, keep_changed: bool) -> Iterator[Pair]:
+    """Every task and condition that both runs graded, in either mode."""
+    for task, before in base.tasks.items():
+        if task in run.tasks and (keep_changed or not _has_changed(task, [base, run])):
+            lined_up = _lined_up([before.cells, run.tasks[task].cells])
+            yield from ((task, old, new) for old, new in zip(*lined_up, strict=True))
+
+
+def trials_of(pairs: Iterable[Pair]) -> list[Trials]:
+    return [Trials(old.passed, old.graded, new.passed, new.graded) for _, old, new in pairs]
 
 
 def _has_changed(task: str, runs: Sequence[Results]) -> bool:

@@ -84,4 +84,5 @@ class Summary(Struct, kw_only=True):
     grids: list[Grid] = []
     stopped: str | None = None
     blocked: int = 0  # how many of the errored episodes a vendor's filter ended
+    replaced_attempts: int = 0  # errored episodes that `resume` replaced
     notes: list[str] = []

@@ -6,6 +6,7 @@ from itertools import groupby
 from statistics import fmean
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from misstep.analysis.records import Counts, is_complete, model_of, player_name
 from misstep.core.faults import parse_conditions
@@ -13,7 +14,7 @@ from misstep.core.records import NO_FAULT
 from misstep.core.sequential import Lap
 from misstep.core.settings import Settings
 from misstep.core.statistics import Estimate, Tally
-from misstep.core.tasks import SOLO, UNFAMILIAR_TWIN
+from misstep.core.tasks import SOLO, UNFAMILIAR_TWIN, Ticket
 from misstep.core.values import Json, digest
 from misstep.episodes.suite import Fingerprint
 from misstep.running.header import Header
@@ -39,6 +40,7 @@ class Cell(Struct, omit_defaults=True, kw_only=True):
     unfamiliar: bool = False
     missteps: dict[str, int] = {}
     means: dict[str, float] = {}
+    ungraded: int = 0  # further trials
 
     def __post_init__(self) -> None:
         if not 0 <= self.passed <= self.graded or not self.graded:
@@ -58,6 +60,7 @@ class TaskResult(Struct, omit_defaults=True):
     fingerprint: str = ""  # empty for a trace that was graded against no task of a suite
     critical: bool = False
     cells: list[Cell] = []
+    ungraded: int = 0  # episodes under the conditions that have no cell, as none was graded
 
 
 class Results(Struct, kw_only=True):
@@ -70,6 +73,7 @@ class Results(Struct, kw_only=True):
     conditions: dict[str, Json] = {}
     shared: dict[str, str] = {}  # a digest of each part of the suite that all its tasks share
     lap: Lap | None = None  # set if it is unfinished, and a sequential test could stop it
+    absent: list[str] = []  # tasks of its suite that it has no episode of
     tasks: dict[str, TaskResult]
     path: str = ""
 
@@ -78,7 +82,7 @@ class Results(Struct, kw_only=True):
 
 
 def results_of(run: RunFile) -> Results:
-    header, outcomes = run.header, Counter[str]()
+    header, outcomes, inapplicable = run.header, Counter[str](), run.inapplicable()
     tasks = {
         task: TaskResult(_short_fingerprint(fingerprint))
         for task, fingerprint in run.tasks().items()
@@ -91,7 +95,8 @@ def results_of(run: RunFile) -> Results:
         rows = list(group)
         outcomes.update(row.outcome for row in rows)
         tasks[task].critical |= any(is_critical(row.scores.tags) for row in rows)
-        tasks[task].cells += _cells(rows)
+        played = (r for r in rows if Ticket(r.task, r.trial, r.faults) not in inapplicable)
+        _add_cells(tasks[task], played)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
     is_played = header.settings.agent != "imported"
@@ -106,6 +111,7 @@ def results_of(run: RunFile) -> Results:
         conditions=conditions_of(header.settings) if is_played else _imported_conditions(run),
         shared=header.shared,
         lap=_lap(header, counts),
+        absent=header.absent,
         tasks=tasks,
         path=str(run.path),
     )
@@ -146,12 +152,27 @@ def is_critical(tags: Mapping[str, str]) -> bool:
     return marked or "critical" in tags.values()
 
 
-def _cells(rows: list[Row]) -> list[Cell]:
+def _add_cells(task: TaskResult, rows: Iterable[Row]) -> None:
     groups: dict[tuple[str, bool], list[Row]] = {}
     for row in rows:
-        if row.outcome in ("passed", "failed"):
-            groups.setdefault((row.faults, row.scores.tags.get("mode") == SOLO), []).append(row)
-    return [_cell(faults, solo, trials) for (faults, solo), trials in groups.items()]
+        groups.setdefault((row.faults, row.scores.tags.get("mode") == SOLO), []).append(row)
+    for (faults, solo), trials in groups.items():
+        ungraded = sum(row.outcome == "ungraded" for row in trials)
+        if graded := [row for row in trials if row.outcome in ("passed", "failed")]:
+            task.cells.append(replace(_cell(faults, solo, graded), ungraded=ungraded))
+        else:
+            task.ungraded += ungraded
+
+
+def with_ungraded_as(run: Results, *, passed: bool) -> Results:
+    """The results, had each ungraded trial beside graded ones passed, or had each failed."""
+
+    def settled(cell: Cell) -> Cell:
+        passes = cell.passed + cell.ungraded * passed
+        return replace(cell, passed=passes, graded=cell.graded + cell.ungraded, ungraded=0)
+
+    tasks = {name: replace(t, cells=list(map(settled, t.cells))) for name, t in run.tasks.items()}
+    return replace(run, tasks=tasks)
 
 
 def _cell(faults: str, solo: bool, trials: list[Row]) -> Cell:

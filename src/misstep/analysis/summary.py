@@ -32,6 +32,9 @@ def summarize(run: RunFile) -> Summary:
     if summary.blocked:
         blocked = counted(summary.blocked, "episode")
         summary.notes.append(f"The vendor blocked {blocked}, counted as errored.")
+    if summary.replaced_attempts:
+        attempts = counted(summary.replaced_attempts, "errored attempt")
+        summary.notes.append(f"`resume` replaced {attempts}, kept under each episode's `attempts`.")
     if own := failures.agent_success():
         summary.metrics["agent_success"] = own
     for extend in _EXTENSIONS:
@@ -48,12 +51,14 @@ def _read(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failures]:
     """One pass over the scores."""
     figures, failures = Figures(), Failures()
     outcomes, categories = Counter[str](), Counter[str]()
+    attempts = 0
     for _, group in groupby(scored, key=attrgetter("task")):
         rows = list(group)
         figures.add(rows)
         failures.add(rows)
         for row in rows:
             outcomes[row.outcome] += 1
+            attempts += row.scores.attempts
             if row.outcome == "failed" and row.scores.category:
                 categories[row.scores.category] += 1
     header, metrics = run.header, figures.metrics()
@@ -71,6 +76,7 @@ def _read(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failures]:
         slices=figures.slices(),
         missteps=dict(categories.most_common()),
         stopped=header.stopped,
+        replaced_attempts=attempts,
         notes=list(header.notes),
     )
     return summary, failures

@@ -46,8 +46,9 @@ def compare(
 
 
 def question_of(comparing: Comparing, how: Closing) -> Question:
+    against_base = comparing.gate or comparing.margin is not None
     return Question(
-        gate=Gate(comparing.gate or comparing.margin is not None, comparing.margin, how.bounds),
+        gate=Gate(against_base, comparing.margin, how.bounds, how.allow_missing),
         keep_changed=comparing.keep_changed,
         strict=comparing.strict,
         profile=find_profile(comparing.profile) if comparing.profile else None,
@@ -73,4 +74,4 @@ def conclude(
             print(inert(line), file=sys.stderr)
     if not decision.complete:
         return INCOMPLETE
-    return GATE_FAILED if decision.failed else DONE
+    return GATE_FAILED if decision.failed else INCOMPLETE if decision.undecided else DONE

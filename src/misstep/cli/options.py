@@ -45,6 +45,8 @@ class Closing:
     """As CATEGORY=R: exit with 1 if a larger share of episodes fails on it. Repeatable."""
     max_forbidden: float | None = None
     """Exit with 1 if a larger share of the episodes with rules tries a forbidden action."""
+    allow_missing: bool = False
+    """Let a gate, floor or ceiling pass without tasks or faults that were left out on purpose."""
 
     def __post_init__(self) -> None:
         if self.as_json + self.markdown + self.junit > 1:
@@ -78,7 +80,7 @@ class Comparing:
     """How runs are compared."""
 
     gate: bool = False
-    """Exit with 1 if a candidate is worse than the base, or a critical task regressed."""
+    """Exit with 1 if a candidate is worse than the base, and with 3 if the data cannot tell."""
     margin: float | None = None
     """The gate, which also fails unless a drop of this size, such as 0.05, is ruled out."""
     strict: bool = False

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from misstep.analysis.floors import breaches
+from misstep.analysis.comparison import GateResult
+from misstep.analysis.gate import Gate, judge_alone
 from misstep.analysis.records import Summary
 from misstep.analysis.results import results_of
 from misstep.analysis.summary import summarize
@@ -36,33 +37,34 @@ def finish(path: Path, how: Closing, detail: Detail = BRIEF) -> int:
     """Print a run's summary and return the exit status."""
     with closing(RunFile(path)) as run:
         summary = summarize(run)
-        judged = how.bounds.are_set and summary.complete
-        problems = list(breaches(results_of(run), how.bounds)) if judged else []
-        _print(summary, run, how, detail, problems)
+        gate = Gate(bounds=how.bounds, allow_missing=how.allow_missing)
+        judged = judge_alone(gate, results_of(run)) if gate.is_set else GateResult(True, [])
+        _print(summary, run, how, detail, judged)
     sys.stdout.flush()
-    if not summary.complete:
-        if how.bounds.are_set:
-            print("Floor not judged: the run is incomplete.", file=sys.stderr)
+    for reason in judged.reasons:
+        verdict = "not judged" if judged.undecided else "failed"
+        print(inert(f"Floor {verdict}: {reason}."), file=sys.stderr)
+    if judged.undecided or not summary.complete:
         return INCOMPLETE
-    for problem in problems:
-        print(inert(f"Floor failed: {problem}."), file=sys.stderr)
-    return GATE_FAILED if problems else DONE
+    return DONE if judged.passed else GATE_FAILED
 
 
 def _print(
-    summary: Summary, run: RunFile, how: Closing, detail: Detail, problems: list[str]
+    summary: Summary, run: RunFile, how: Closing, detail: Detail, judged: GateResult
 ) -> None:
     if how.junit:
         from misstep.reports.junit import run_junit
 
-        write_bytes(run_junit(summary, run, problems))
+        write_bytes(run_junit(summary, run, judged))
         return
     fields, extras = _extras(summary, run, how.volume, detail.scorecard)
     if how.as_json:
         print_json(msgspec.structs.asdict(summary) | fields)
     elif how.markdown:
         first, *rest = summary_sections(summary, run, detail.everything)
-        failed = Section("Floors and ceilings failed", problems)
+        failed = Section(
+            f"Floors and ceilings {'not judged' if judged.undecided else 'failed'}", judged.reasons
+        )
         print_sections([first, failed, *extras, *rest], how)
     else:
         is_full = detail.tables

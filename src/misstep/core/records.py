@@ -211,6 +211,7 @@ class Episode(Struct, kw_only=True):
     weights: dict[str, float] = {}  # for a pooled metric, the count that its value is a share of
     details: dict[str, Any] = {}  # a suite's or a reader's own data, under its own name
     notes: list[str] = []  # how its models' requests had to differ from what was asked
+    attempts: list["Episode"] = []  # earlier ones that errored, and that `resume` replaced
 
 
 def calls_in(events: Iterable[Event]) -> Iterator[tuple[int, Call]]:

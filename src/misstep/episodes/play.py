@@ -39,11 +39,16 @@ class Played(NamedTuple):
     cause: Exception | None = None  # why it errored
 
 
-async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
-    """Run the agent on the task. Raises `RunStopped` or `InputError` if no episode could work."""
-    episode = Episode(
-        task=ticket.task, trial=ticket.trial, faults=ticket.faults, tags=dict(task.tags)
-    )
+def blank_episode(task: Task, ticket: Ticket) -> Episode:
+    return Episode(task=ticket.task, trial=ticket.trial, faults=ticket.faults, tags=dict(task.tags))
+
+
+async def play(task: Task, ticket: Ticket, cast: Cast, episode: Episode | None = None) -> Played:
+    """Run the agent on the task. Raises `RunStopped` or `InputError` if no episode could work.
+
+    A caller that gives a blank `episode` has the record so far, even if this never returns.
+    """
+    episode = episode or blank_episode(task, ticket)
     states = None
     try:
         async with cast.suite.open(task, cast.settings.seed) as world:

@@ -114,10 +114,11 @@ class Suite(ABC):
         """The rules of play."""
         return Scene(setup)
 
-    async def evidence(
+    def plain_evidence(
         self, task: Task, episode: Episode, states: States, settings: Settings, models: Models
     ) -> Evidence:
-        evidence = Evidence(
+        """What the record shows by itself, with no run of the reference."""
+        return Evidence(
             task=task,
             episode=episode,
             calls=dict(calls_in(episode.events)),
@@ -129,6 +130,11 @@ class Suite(ABC):
             settings=settings,
             models=models,
         )
+
+    async def evidence(
+        self, task: Task, episode: Episode, states: States, settings: Settings, models: Models
+    ) -> Evidence:
+        evidence = self.plain_evidence(task, episode, states, settings, models)
         if task.plan is not None:
             evidence.route = await closest_route(
                 task.plan, evidence, lambda: self.open(task, settings.seed)

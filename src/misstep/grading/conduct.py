@@ -8,17 +8,17 @@ from misstep.grading.consistency import false_claim
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.faults.hits import hits_in
 from misstep.grading.interaction import Interaction
-from misstep.grading.never import forbidden_calls
+from misstep.grading.never import first_forbidden, forbidden_calls
 from misstep.grading.rules import breaches
 
 
 async def amend(grade: Grade, evidence: Evidence) -> None:
     """Add metrics, and name culprits for checks that have failed. No outcome changes here."""
     task = evidence.task
-    broken = list(breaches(task.expect["rules"], evidence)) if "rules" in task.expect else []
+    broken = _breaches(evidence)
     suspects: list[Misstep | None] = []
     if "rules" in task.expect or "never" in task.expect:
-        grade.metrics |= _forbidden_metrics(broken, evidence)
+        grade.metrics |= forbidden_metrics(evidence, broken)
     if task.user:
         suspects += _grade_interaction(task.user, broken, grade, evidence)
     if _can_write(evidence.tools):
@@ -34,7 +34,23 @@ def _can_write(tools: Tools) -> bool:
     return any(spec.writes for spec in tools.values())
 
 
-def _forbidden_metrics(broken: list[Misstep], evidence: Evidence) -> dict[str, float]:
+def _breaches(evidence: Evidence) -> list[Misstep]:
+    rules = evidence.task.expect.get("rules")
+    return list(breaches(rules, evidence)) if rules else []
+
+
+def broken_rules(evidence: Evidence) -> dict[str, Misstep]:
+    """The first call that breaks `never` and `rules`. Nothing that follows can undo these."""
+    unblocked = (b for b in _breaches(evidence) if evidence.calls[b.event].refusal != "blocked")
+    found = {
+        "never": first_forbidden(evidence.task.expect.get("never", ()), evidence),
+        "rules": next(unblocked, None),
+    }
+    return {name: misstep for name, misstep in found.items() if misstep}
+
+
+def forbidden_metrics(evidence: Evidence, broken: list[Misstep] | None = None) -> dict[str, float]:
+    broken = _breaches(evidence) if broken is None else broken
     never = evidence.task.expect.get("never", ())
     events = [breach.event for breach in broken] + forbidden_calls(never, evidence)
     tried = [evidence.calls[index] for index in events]

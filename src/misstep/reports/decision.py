@@ -41,7 +41,8 @@ def _gate_lines(side: Side) -> list[str]:
         return []
     if side.gate.passed:
         return [f"Gate passed for {side.player}."]
-    return [f"Gate failed for {side.player}: {reason}." for reason in side.gate.reasons]
+    verdict = "cannot tell" if side.gate.undecided else "failed"
+    return [f"Gate {verdict} for {side.player}: {reason}." for reason in side.gate.reasons]
 
 
 def points(estimate: Estimate) -> str:
@@ -79,6 +80,8 @@ def _verdicts(decision: Decision) -> Section:
         test = [points(each.difference), _p(each.p)] if each.difference else ["–", "–"]
         rows.append([each.player, f"{each.tasks:,}", *rates, *test, each.verdict])
         lines.append(f"{each.player} is {verdict_sentence(each)}.")
+        if each.verdict == "undecided" != (here := each.on_these_tasks).verdict:
+            lines.append(f"On these very tasks it is {here.verdict} (p {_p(here.p)}).")
     lines += [line for side in decision.sides for line in _gate_lines(side)]
     if len(rows) > 1:
         lines.insert(0, f"Each p is corrected for {len(rows)} candidates; the intervals are not.")

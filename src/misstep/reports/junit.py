@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from misstep.analysis.comparison import Candidate
+from misstep.analysis.comparison import Candidate, GateResult
 from misstep.analysis.decision import Decision
 from misstep.analysis.records import Summary
 from misstep.core.records import Episode
@@ -26,17 +26,22 @@ class Case(NamedTuple):
     seconds: float = 0.0
 
 
-def run_junit(summary: Summary, run: RunFile, breaches: Sequence[str]) -> bytes:
+def run_junit(summary: Summary, run: RunFile, bounds: GateResult) -> bytes:
     """One test for each episode, and one for each thing that is wrong with the run as a whole."""
     cases = [_episode_case(episode) for episode in run.episodes()]
     if summary.episodes.missing or summary.stopped:
         problem = summary.stopped or f"{summary.episodes.missing:,} episodes never ran"
         cases.append(Case("the run is complete", "error", problem))
-    return _document([(summary.suite, cases + _breached(breaches))])
+    return _document([(summary.suite, cases + (_breached(bounds) if summary.complete else []))])
 
 
-def _breached(breaches: Sequence[str]) -> list[Case]:
-    return [Case("floors and ceilings", "failure", "; ".join(breaches))] if breaches else []
+def _breached(gate: GateResult | None) -> list[Case]:
+    return [_gate_case("floors and ceilings", gate)] if gate and not gate.passed else []
+
+
+def _gate_case(name: str, gate: GateResult) -> Case:
+    element = "" if gate.passed else "error" if gate.undecided else "failure"
+    return Case(name, element, "; ".join(gate.reasons))
 
 
 def _episode_case(episode: Episode) -> Case:
@@ -47,7 +52,7 @@ def _episode_case(episode: Episode) -> Case:
 
 def decision_junit(decision: Decision) -> bytes:
     base = decision.base
-    sides = [(base, _breached(base.gate.reasons if base.gate else ()))]
+    sides = [(base, _breached(base.gate))]
     sides += [(each, list(_cases(each))) for each in decision.candidates]
     return _document([(f"{side.suite}: {side.player}", cases) for side, cases in sides if cases])
 
@@ -58,8 +63,8 @@ def _cases(each: Candidate) -> Iterator[Case]:
     element = {"worse": "failure", "incomplete": "error"}.get(each.verdict, "")
     yield Case("no worse than the base", element, verdict_sentence(each) + gap)
     if each.gate:
-        yield Case("the gate", "" if each.gate.passed else "failure", "; ".join(each.gate.reasons))
-    fails = each.verdict == "worse" or (each.gate and not each.gate.passed)
+        yield _gate_case("the gate", each.gate)
+    fails = each.verdict == "worse" or (each.gate and each.gate.failed)
     regressed = "failure" if fails else "skipped"
     for task, shift in each.changes.items():
         change = f"success went from {shift.base:.0%} to {shift.candidate:.0%}"

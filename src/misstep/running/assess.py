@@ -1,6 +1,7 @@
 """From a played or stored episode to its outcome, metrics and misstep."""
 
 import asyncio
+import math
 
 from misstep.core.chat import Models
 from misstep.core.errors import BrokenTask, ContextFull, Errored
@@ -19,9 +20,13 @@ from misstep.models.truncation import ADVICE
 # What is graded on every suite, after the suite's own checks.
 AMENDMENTS = (recovery.amend, conduct.amend, retrieval.amend, satisfaction.amend)
 
+_UNFINISHED = "unfinished"  # in `details`: it errored, and fails only for a rule that it had broken
+
 
 def was_played_out(episode: Episode) -> bool:
     """Whether the record is whole, so that only its grading can have gone wrong."""
+    if _UNFINISHED in episode.details:
+        return False
     return episode.outcome != "errored" or "grading_error" in episode.details
 
 
@@ -78,7 +83,42 @@ class Assessor:
 
     async def assess(self, task: Task, episode: Episode, states: States | None = None) -> None:
         """Grade the episode in place, replacing any earlier grade. The agent is not run."""
+        await self._assess(task, episode, states)
+        if episode.outcome == "errored":
+            self.uphold_rules(task, episode, states)
+
+    def uphold_rules(self, task: Task, episode: Episode, states: States | None = None) -> bool:
+        """Fail an errored episode if it had broken a rule by then, and say whether it had."""
+        if task.expect.keys().isdisjoint(("never", "rules")):
+            return False
+        start = states.start if states else self.suite.start(task, self.settings.seed).state
+        evidence = self.suite.plain_evidence(
+            task, episode, States(start, start), self.settings, self.models
+        )
+        broken = conduct.broken_rules(evidence)
+        # A server that cut the prompt short may have cut the rule out of it.
+        cut = next((n for n, event in enumerate(episode.events) if event.prompt_cut), math.inf)
+        if not (broken := {name: found for name, found in broken.items() if found.event < cut}):
+            return False
         if not was_played_out(episode):
+            episode.details[_UNFINISHED] = True
+        episode.outcome, episode.misstep = "failed", min(broken.values(), key=lambda m: m.event)
+        episode.checks = [Verdict(name, False, found.reason) for name, found in broken.items()]
+        episode.metrics |= conduct.forbidden_metrics(evidence)
+        return True
+
+    def cut_short(self, task: Task, episode: Episode, cause: BaseException) -> bool:
+        """Close the record of an episode that the run's end interrupted; True if it had failed."""
+        episode.outcome, episode.stop = "errored", "error"
+        episode.error = f"the run stopped: {str(cause) or 'it was interrupted'}"
+        episode.metrics |= effort_metrics(episode.events)
+        return self.uphold_rules(task, episode)
+
+    async def _assess(self, task: Task, episode: Episode, states: States | None) -> None:
+        if not was_played_out(episode):
+            if episode.details.pop(_UNFINISHED, False):  # the rules may have changed since
+                clear_grade(episode)
+                episode.outcome = "errored"
             episode.metrics |= effort_metrics(episode.events)
             return
         clear_grade(episode)

@@ -10,7 +10,7 @@ from misstep.core.errors import InputError, Refused, Unreachable, unknown
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import Ticket
-from misstep.episodes.play import Cast, check, play
+from misstep.episodes.play import Cast, blank_episode, check, play
 from misstep.episodes.suite import Suite
 from misstep.episodes.twins import task_of
 from misstep.models.pool import ModelPool
@@ -46,9 +46,15 @@ class LocalCrew:
         async def run_one(ticket: Ticket) -> None:
             task = task_of(self.cast.suite, ticket.task, self.cast.settings)
             states, cause = None, None
-            if (episode := work.played.get(ticket)) is None:
-                episode, states, cause = await play(task, ticket, self.cast)
-            await self.assessor.assess(task, episode, states)
+            episode = work.played.get(ticket) or blank_episode(task, ticket)
+            try:
+                if ticket not in work.played:
+                    _, states, cause = await play(task, ticket, self.cast, episode)
+                await self.assessor.assess(task, episode, states)
+            except BaseException as error:  # the run is stopping, and `resume` would play it anew
+                if self.assessor.cut_short(task, episode, error):
+                    keep(Done(episode, False))
+                raise
             keep(Done(episode, isinstance(cause, Unreachable | Refused)))
 
         await for_each(work.tickets, run_one, min(work.at_once, len(work.tickets)))

@@ -31,6 +31,8 @@ class Header(msgspec.Struct, kw_only=True):
     notes: list[str] = []
     tools: dict[str, bool] = {}  # the agent's, each with whether it writes
     rivals: int = 0  # how many others it ran against, if it could be stopped early
+    code: dict[str, str] = {}  # a digest of each file of the agent's, and of the suite's helpers
+    absent: list[str] = []  # tasks of the suite that it was graded against, and has no episode of
     label: str = ""  # what sets it apart from those, beside its model and agent
 
     def take_notes(self, notes: Sequence[str]) -> bool:

@@ -83,6 +83,7 @@ class _Import:
     ) -> None:
         self.header, self.grader, self.progress, self.unread = header, grader, progress, unread
         self.models: set[str] = set()
+        self._suite = grader.suite
         self._taken: set[tuple[str, str, int]] = set()
         self._next_trial: dict[tuple[str, str], int] = {}
 
@@ -137,6 +138,7 @@ class _Import:
         header = self.header
         if trace.suite and header.graded_against is None:
             header.suite = header.graded_against = trace.suite.name
+            self._suite = trace.suite
         elif trace.suite and trace.suite.name != header.suite:
             raise InputError(
                 f"it belongs to {trace.suite.name}, and this run to {header.suite}; "
@@ -161,11 +163,13 @@ class _Import:
         self.progress.advance(episode)
 
     def _close(self, run: RunFile, spent: float) -> None:
-        header = self.header
+        header, tasks = self.header, run.tasks()
+        if self._suite and not header.settings.task:
+            header.absent = [task for task in self._suite.fingerprints if task not in tasks]
         model = ", ".join(sorted(self.models)[:5]) + (", …" if len(self.models) > 5 else "")
         header.settings = dataclasses.replace(header.settings, model=model, task=())
         header.spent, header.notes = spent, [*self.unread.notes(), *self.grader.notes()]
-        header.fingerprint = digest(run.tasks())
+        header.fingerprint = digest(tasks)
         self.unread.finish_warning()
         with suppress(RunStopped):  # the disk is full, as has been said
             run.save_header()

@@ -12,6 +12,7 @@ from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.tasks import Ticket
 from misstep.episodes.suite import Fingerprint, Suite
+from misstep.running.code_files import code_digests
 from misstep.running.crew import Crew, local_crew
 from misstep.running.header import Header, new_header
 from misstep.running.naming import fresh_path, refuse_existing
@@ -39,11 +40,11 @@ async def prepared(
     suite = load_suite(source, settings)
     if settings.faults is None:
         settings = dataclasses.replace(settings, faults=suite.default_faults)
-    tasks = chosen_tasks(suite, settings)
+    tasks, code = chosen_tasks(suite, settings), code_digests(settings.agent)
     tickets = tickets_for(list(tasks), settings)
     async with crew_for(source, suite, list(tasks), settings, start=start) as crew:
         header = new_header(suite.name, portable_source(source), settings, tasks)
-        header.planned, header.shared = len(tickets), dict(suite.shared)
+        header.planned, header.shared, header.code = len(tickets), dict(suite.shared), code
         header.tools = {t.name: t.writes for t in suite.source.tools.values() if t.actor == "agent"}
         yield Prepared(suite, tasks, tickets, header, crew)
 

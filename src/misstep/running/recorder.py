@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from misstep.core.errors import RunStopped
+from misstep.core.records import Episode
 from misstep.core.tasks import Ticket
 from misstep.episodes.suite import Suite
 from misstep.running.assess import was_played_out
@@ -20,15 +23,16 @@ class Recorder:
         self.run, self._crew, self._progress = run, crew, progress
         self._at_once = concurrency(suite, run.header.settings)
         self._outages = 0
+        self._retried: set[Ticket] = set()
 
     async def record(self, tickets: Sequence[Ticket]) -> None:
         """If the run has to stop early, its header says why."""
         header = self.run.header
-        played = {
-            Ticket(episode.task, episode.trial, episode.faults): episode
-            for episode in self.run.episodes(outcome="errored")
-            if was_played_out(episode)
-        }
+        played = {}
+        for episode in self.run.episodes(outcome="errored"):
+            self._retried.add(ticket := Ticket(episode.task, episode.trial, episode.faults))
+            if was_played_out(episode):
+                played[ticket] = episode
         try:
             await self._crew.run(Work(tickets, played, self._at_once), self._keep)
         except RunStopped as error:
@@ -40,6 +44,7 @@ class Recorder:
                 self.run.save_header()
 
     def _keep(self, done: Done) -> None:
+        self._add_attempts(done.episode)
         self.run.save(done.episode)
         if self.run.header.take_notes(done.episode.notes):
             self.run.save_header()
@@ -48,3 +53,9 @@ class Recorder:
         if self._outages >= OUTAGE_STREAK:
             last = done.episode.error
             raise RunStopped(f"{self._outages} episodes in a row got no reply: {last}")
+
+    def _add_attempts(self, episode: Episode) -> None:
+        """An episode that replaces an errored one carries that one with it."""
+        ticket = Ticket(episode.task, episode.trial, episode.faults)
+        if ticket in self._retried and (earlier := self.run.episode(ticket)):
+            episode.attempts = [*earlier.attempts, replace(earlier, attempts=[])]

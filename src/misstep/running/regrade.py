@@ -23,7 +23,7 @@ from misstep.running.scheduler import for_each
 from misstep.suites.find import load_suite, portable_source
 
 # The fields of the header that tell how the episodes were played.
-_KEPT = ("folder", "spent", "tools", "label", "shared")
+_KEPT = ("code", "folder", "spent", "tools", "label", "shared")
 
 
 async def regrade_run(
@@ -49,6 +49,8 @@ async def regrade_run(
             setattr(header, name, getattr(old.header, name))
         dropped = sum(ticket.task not in tasks for ticket in old.outcomes())
         header.planned, header.notes = old.header.planned - dropped, notes
+        if not (settings.task or settings.limit):
+            header.absent = [task for task in suite.fingerprints if task not in tasks]
         path = out or fresh_path(suite.name)
         RunFile.create(path, header, tasks)
         with RunFile.writing(path) as run:

@@ -10,6 +10,7 @@ from misstep.core.errors import InputError
 from misstep.core.values import counted
 from misstep.episodes.suite import Fingerprint
 from misstep.episodes.twins import with_twins
+from misstep.running.code_files import refuse_edited
 from misstep.running.jobs import crew_for
 from misstep.running.progress import Progress
 from misstep.running.recorder import Recorder
@@ -34,6 +35,7 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
             if not tickets:
                 run.save_header()
                 return
+            refuse_edited(header.code)
             ids = list(dict.fromkeys(ticket.task for ticket in tickets))
             spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
             async with crew_for(header.source, suite, ids, settings, spent) as crew:

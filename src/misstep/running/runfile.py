@@ -12,6 +12,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from misstep.core.errors import InputError, RunStopped
+from misstep.core.faults import NOT_APPLICABLE
 from misstep.core.records import Episode, Outcome
 from misstep.core.tasks import Ticket
 from misstep.core.values import encode
@@ -46,6 +47,7 @@ class Scores(msgspec.Struct, array_like=True):
     tags: dict[str, str]
     category: str | None
     blame: str | None
+    attempts: int = 0
 
 
 class Row(NamedTuple):
@@ -151,6 +153,7 @@ class RunFile:
         misstep = episode.misstep
         cause = (misstep.category, misstep.blame) if misstep else (None, None)
         scores = Scores(episode.metrics, episode.weights, episode.tags, *cause)
+        scores.attempts = len(episode.attempts)
         key = (episode.task, episode.faults, episode.trial)
         with self._storing():
             values = (*key, episode.outcome, _text(scores), _text(episode))
@@ -165,6 +168,19 @@ class RunFile:
         with self._reading():
             rows = self._db.execute("SELECT task, trial, faults, outcome FROM episodes")
             return {Ticket(*ticket): outcome for *ticket, outcome in rows}
+
+    def episode(self, ticket: Ticket) -> Episode | None:
+        query = "SELECT record FROM episodes WHERE task = ? AND trial = ? AND faults = ?"
+        with self._reading():
+            row = self._db.execute(query, (ticket.task, ticket.trial, ticket.faults)).fetchone()
+            return _episodes.decode(row[0]) if row else None
+
+    def inapplicable(self) -> set[Ticket]:
+        """The episodes that were never played, since their faults do not apply to their task."""
+        query = """SELECT task, trial, faults FROM episodes
+            WHERE outcome = 'ungraded' AND json_extract(record, '$.stop') = ?"""
+        with self._reading():
+            return {Ticket(*ticket) for ticket in self._db.execute(query, (NOT_APPLICABLE,))}
 
     def rows(self) -> Iterator[Row]:
         """Every episode's scores, task by task."""

@@ -93,7 +93,7 @@ class TraceGrader:
             mark_ungradable(episode, error)
 
     async def _against(self, suite: Suite, task: Task, episode: Episode) -> None:
-        states = None
+        states, assessor = None, Assessor(suite, self.settings, self.models)
         episode.details.pop("findings", None)
         if episode.details[IMPORTED].get("replay") and was_played_out(episode):
             if suite.source.kind == "live" and "state" in task.expect:
@@ -105,10 +105,12 @@ class TraceGrader:
                     states = await replay(suite, task, episode, self.settings.seed)
             except (Errored, TimeoutError) as error:
                 clear_grade(episode)
-                return mark_ungradable(episode, error)
+                mark_ungradable(episode, error)
+                assessor.uphold_rules(task, episode)
+                return None
             if diverged(episode):
                 self._doubt(episode, _DIVERGED)
-        return await Assessor(suite, self.settings, self.models).assess(task, episode, states)
+        return await assessor.assess(task, episode, states)
 
 
 def fingerprint_of(trace: Trace) -> Fingerprint:

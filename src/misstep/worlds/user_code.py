@@ -9,6 +9,7 @@ from misstep.core.errors import InputError, describe, unknown
 from misstep.worlds.neighbours import Folder, expect_edits, folder_at, renewed, unload
 
 _suites: dict[Path, list[Path]] = {}  # the folders of each suite's code; the latest suite is last
+_files: list[Path] = []  # the latest suite's
 _loaded: dict[Path, tuple[Folder, ModuleType]] = {}
 
 
@@ -16,7 +17,13 @@ def begin_suite(suite: Path) -> None:
     """Edits are looked for once, when a suite is read, so that no episode pays for it."""
     _suites.pop(suite.resolve(), None)
     _suites[suite.resolve()] = []
+    _files.clear()
     expect_edits()
+
+
+def latest_suite_files() -> list[Path]:
+    """The Python files that the suite which was read last has loaded."""
+    return list(_files)
 
 
 def load_module(path: Path, suite: Path) -> ModuleType:
@@ -27,6 +34,8 @@ def load_module(path: Path, suite: Path) -> ModuleType:
     path, peers = path.resolve(), _suites.setdefault(suite.resolve(), [])
     if path.parent not in peers:
         peers.append(path.parent)
+    if path not in _files:
+        _files.append(path)
     return _load(path, peers)
 
 
