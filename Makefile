@@ -21,6 +21,7 @@ lint: $(VENV)/.for-tests
 bench: $(VENV)/.for-tests .venv-peer/.ready  ## Speed, as ratios to peers in the same run
 	$(BIN)/python benchmarks/overhead.py --peer-python .venv-peer/bin/python
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/growth.py
 
 lock:  ## Pin the newest versions that fit pyproject.toml
 	$(PYTHON) -m venv --clear .venv-lock

@@ -87,13 +87,16 @@ def repeating_sheet():
 
 
 UNRULY = {
-    "inflates.docx": (lambda: document(b" " * (MOST_UNPACKED + 1)), "unpacks to over"),
     "entities.docx": (lambda: document('<!DOCTYPE d [<!ENTITY a "b">]><t>&a;</t>'), "type"),
     "bzip.docx": (lambda: document("<t/>", zipfile.ZIP_BZIP2), "not packed as"),
     "torn.docx": (lambda: zipped(DOCX)[:80], "not a sound .docx"),
-    "repeats.xlsx": (repeating_sheet, "the rest is too long"),
     "text.pdf": (lambda: b"I am a PDF", "not a sound .pdf"),
-    "long.txt": (lambda: b"word " * 10**5, "the rest is too long"),
+    "film.mp4": (lambda: bytes(LARGEST_FILE + 1), "not read here"),
+}
+OVERSIZED = {
+    "inflates.docx": (lambda: document(b" " * (MOST_UNPACKED + 1)), "unpacks to over"),
+    "repeats.xlsx": (repeating_sheet, "240,000 characters"),
+    "long.txt": (lambda: b"word " * 10**5, "240,000 characters"),
     "huge.pdf": (lambda: PDF + bytes(LARGEST_FILE), "too large"),
 }
 
@@ -107,11 +110,12 @@ def test_an_unruly_file_is_named_and_not_expanded(cli, server, name):
     assert episode["details"]["gta"]["unseen"] == [name]
 
 
-def test_many_pictures_leave_room_for_the_document(cli, server):
-    pictures = {f"{n}.png": PNG + bytes([n]) for n in range(30)}
-    episode, request = graded(cli, server, {**pictures, "z.pdf": PDF})
-    assert attached(request) == ["file"] + ["image_url"] * 19
-    assert len(episode["details"]["gta"]["unseen"]) == 11
+@pytest.mark.parametrize("name", OVERSIZED)
+def test_a_file_that_the_judge_cannot_be_sent_whole_gives_no_score(cli, server, name):
+    make, why = OVERSIZED[name]
+    files = [str(write(f"pack/1/files/{name}", make()).resolve())]
+    episode = cli.run(pack(packed(files=files)), *judging(server, float), command="grade").only
+    assert (episode["outcome"], why in episode["error"], server.requests) == ("errored", True, [])
 
 
 def test_a_packs_paths_stay_inside_its_folder_or_the_one_given(cli, server):

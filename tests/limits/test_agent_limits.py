@@ -24,7 +24,7 @@ def played(cli, *flags):
 def test_what_a_program_writes(cli, stream, words):
     agent = program(f'while True: sys.{stream}.write("x" * 2**20); time.sleep(0.002)')
     episode = played(cli, "--agent", agent)
-    assert (episode["outcome"], f"over {words}" in episode["error"]) == ("failed", True)
+    assert (episode["outcome"], f"over {words}" in episode["error"]) == ("errored", True)
 
 
 def test_a_programs_variables(cli):
@@ -35,7 +35,8 @@ def test_a_programs_variables(cli):
 
 def test_a_services_reply(cli, server):
     server.respond = lambda _: {"text": "x" * 2**21}
-    assert "over 1 MB" in played(cli, "--agent", server.url)["error"]
+    episode = played(cli, "--agent", server.url)
+    assert (episode["outcome"], "over 1 MB" in episode["error"]) == ("errored", True)
 
 
 def test_requests_to_the_episode(cli):
@@ -87,18 +88,26 @@ def test_a_simulated_users_calls(cli, server):
 
 @pytest.mark.parametrize("piece", ["[", '{"a":', '{"\\"'])
 def test_a_text_agents_reply(cli, server, piece):
-    server.respond = lambda _: completion(piece * 50_000)
-    assert played(cli, "--agent", "direct", *server.flags)["metrics"]["calls"] == 0
+    server.respond = lambda _: completion(piece * 50_000 + " " + json.dumps([PAY]))
+    episode = played(cli, "--agent", "direct", *server.flags)
+    assert (episode["outcome"], "too many brackets" in episode["error"]) == ("errored", True)
 
 
-def test_a_clause_that_is_read_for_claims():
-    claim = "I have refunded the order"
-    assert [found.kind for found in claims(claim + " x" * 10**6)] == ["done"]
-    assert not [found for found in claims("x " * 10**6 + claim) if found.kind == "done"]
+def test_a_reply_with_some_broken_brackets_is_read_to_its_end(cli, server):
+    server.respond = lambda _: completion("[" * 100 + " " + json.dumps([PAY]))
+    assert played(cli, "--agent", "direct", *server.flags)["outcome"] == "passed"
 
 
-def test_a_judges_reply(cli, server):
-    server.respond = lambda _: completion('{"\\"' * 50_000 + '{"passed": true, "reason": "Yes"}')
+@pytest.mark.parametrize("piece", ["x ", "1", "x", "i ", "really ", "is now ", "an ", "已", "and "])
+def test_a_clause_of_any_length_is_read_for_claims(piece):
+    found = claims(f"order {piece * 100_000} I have refunded the order")
+    assert [claim.kind for claim in found] == ["done"]
+
+
+@pytest.mark.parametrize("draft", ["", '{"passed": false, "reason": "No"}'])
+def test_a_judges_reply(cli, server, draft):
+    verdict = '{"passed": true, "reason": "Yes"}'
+    server.respond = lambda _: completion(draft + '{"\\"' * 50_000 + verdict)
     suite = write_suite([task([], judge=["It is polite."])])
     judge = ("--judge-model", "openai/judge", "--judge-base-url", server.url)
     assert cli.run(suite, *moves("Hello."), *judge).outcomes == ["errored"]

@@ -9,10 +9,9 @@ from support.mirror import mirror
 
 from misstep.benchmarks.gta.deliverables import Exhibits
 from misstep.benchmarks.tau2.domains.common import calculate
-from misstep.benchmarks.vakra import judging
 from misstep.benchmarks.vakra.items import Item, Turn
 from misstep.benchmarks.vakra.tasks import task_of
-from misstep.core.errors import InputError, ToolError
+from misstep.core.errors import Errored, InputError, ToolError
 from misstep.core.records import Attachment
 from misstep.core.settings import Settings
 from misstep.suites.published import transfer
@@ -94,21 +93,22 @@ def inflating_document():
 
 
 @pytest.mark.parametrize(
-    ("suffix", "contents", "unseen"),
+    ("suffix", "contents", "words"),
     [
-        (".txt", lambda: [b"x"] * 101, 1),
-        (".txt", lambda: [b"x" * 60_001], 1),
-        (".txt", lambda: [b"x" * 60_000] * 5, 1),
-        (".png", lambda: [PNG + bytes([n]) for n in range(25)], 5),
-        (".png", lambda: [PNG + bytes(4 * MB)], 1),
-        (".png", lambda: [PNG + bytes(3 * MB + n) for n in range(6)], 2),
-        (".docx", lambda: [inflating_document()], 1),
+        (".txt", lambda: [b"x"] * 101, "100 files"),
+        (".txt", lambda: [b"x" * 240_001], "240,000 characters"),
+        (".txt", lambda: [b"x" * 60_000] * 5, "240,000 characters"),
+        (".png", lambda: [PNG + bytes([n]) for n in range(21)], "no room for 20.png"),
+        (".png", lambda: [PNG + bytes(4 * MB)], "no room for 0.png"),
+        (".png", lambda: [PNG + bytes(3 * MB + n) for n in range(6)], "no room for 4.png"),
+        (".docx", lambda: [inflating_document()], "16 MB"),
     ],
     ids=["files", "text", "all text", "pictures", "picture", "all pictures", "office"],
 )
-def test_what_a_judge_is_shown(suffix, contents, unseen):
+def test_what_a_judge_is_shown(suffix, contents, words):
     files = [Attachment(f"{n}{suffix}", "", data) for n, data in enumerate(contents())]
-    assert len(Exhibits(files).unseen) == unseen
+    with pytest.raises(Errored, match=words):
+        Exhibits(files)
 
 
 def test_delivered_files(cli, server):
@@ -117,9 +117,6 @@ def test_delivered_files(cli, server):
         with gta.write(f"pack/{name}", b"").open("wb") as file:
             file.truncate(size)
     pack = gta.pack(gta.packed(files=list(sizes)))
-    assert cli("grade", pack, *gta.judging(server, float)).status == 0
-    assert gta.text_of(server.requests[-1]).count("it is too large") == 2
-
-
-def test_a_text_for_vakras_judge():
-    assert len(judging._prepared("x" * 10**7)) == 20_000
+    episode = cli.run(pack, *gta.judging(server, float), command="grade").only
+    assert (episode["outcome"], "too large" in episode["error"]) == ("errored", True)
+    assert not server.requests

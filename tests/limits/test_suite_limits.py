@@ -96,21 +96,37 @@ def looped(step):
 
 
 @pytest.mark.parametrize(
-    ("plan", "words"),
+    ("plan", "words", "outcome"),
     [
-        ("- say: " + "x" * 20_001, "20,000 characters"),
-        ("[" * 9000, "nested"),
-        (looped({"wait": 0}), "2,000 steps"),
-        (looped({"tool": "list_plans"}), "200 calls"),
-        (looped({"say": "x" * 9000}), "1,000,000 bytes"),
-        ("- wait: 2592001", "30 days"),
-        ("- say: ${'x'" + " | [@, @]" * 80 + "}", "too much data"),
+        ("- say: " + "x" * 20_001, "20,000 characters", "failed"),
+        ("[" * 101, "nested", "failed"),
+        (looped({"wait": 0}), "2,000 steps", "errored"),
+        (looped({"tool": "list_plans"}), "200 calls", "errored"),
+        (looped({"say": "x" * 9000}), "1,000,000 bytes", "errored"),
+        ("- wait: 2592001", "30 days", "failed"),
+        ("- say: ${'x'" + " | [@, @]" * 80 + "}", "too much data", "failed"),
+        (looped({"say": "${'x'" + " | [@, @]" * 14 + " | length(@)}"}), "too much data", "errored"),
     ],
-    ids=["length", "nesting", "steps", "calls", "words", "waiting", "data"],
+    ids=["length", "nesting", "steps", "calls", "words", "waiting", "data at once", "data in all"],
 )
-def test_a_plan_that_a_model_wrote(cli, server, plan, words):
+def test_a_plan_that_a_model_wrote(cli, server, plan, words, outcome):
     suite = write_suite([task([plan], calls=[PAY])])
     episode = cli.run(suite, "--agent", "plan", *server.flags).only
     told = server.requests[-1].body["messages"][2:]
-    assert episode["outcome"] == "failed"
+    assert episode["outcome"] == outcome
     assert words in f"{episode['error']} {told}"
+
+
+def noted(pattern):
+    """A task whose deposit must have a note that fits, and an agent that writes a long one."""
+    step = call("deposit", account_id="A1", amount=5, note="a" * 60 + "!")
+    return write_suite([task([step], calls=[step | {"compare": {"note": {"regex": pattern}}}])])
+
+
+def test_a_pattern_that_never_ends(cli, server):
+    episode = cli.run(noted("^(a|aa)+$"), *server.flags).only
+    assert (episode["outcome"], "limit of 2 s" in episode["error"]) == ("errored", True)
+
+
+def test_a_pattern_whose_repeats_are_vast(cli):
+    assert "100,000 characters" in cli.refused("run", noted("(a{9999}){9999}"), "--agent", "idle")

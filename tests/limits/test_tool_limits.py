@@ -9,7 +9,7 @@ from support.databases import database
 from support.model_server import call
 from support.outside import calls_of, scripted, suite_of
 
-from misstep.core.errors import ToolError
+from misstep.core.errors import Errored, ToolError
 from misstep.core.settings import Settings
 from misstep.retrieval.remote import RemoteModel
 from misstep.retrieval.steps import steps_of
@@ -34,6 +34,11 @@ for line in sys.stdin:
         }.get(request["method"], {"error": {"code": -32601, "message": "no such method"}})
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
 """
+LONG_RESULT = ENDLESS_PAGES.replace(
+    """"tools/list": {"result": {"tools": [], "nextCursor": str(request["id"])}},""",
+    """"tools/list": {"result": {"tools": [{"name": "get", "inputSchema": {"type": "object"}}]}},
+            "tools/call": {"result": {"content": [{"type": "text", "text": "x" * 2**24}]}},""",
+)
 
 
 def spec(paths, **source):
@@ -43,6 +48,13 @@ def spec(paths, **source):
 
 def last_call(cli, suite, *steps):
     return calls_of(cli.run(suite, "--agent", scripted(*steps)).only)[-1]
+
+
+def error_of(cli, suite, step):
+    """Why the episode that makes this call is `errored`."""
+    episode = cli.run(suite, "--agent", scripted(step)).only
+    assert episode["outcome"] == "errored"
+    return episode["error"]
 
 
 def test_the_size_of_a_spec(cli):
@@ -62,13 +74,15 @@ def test_the_files_of_a_spec(cli):
 
 
 def test_a_chain_of_references(cli):
-    paths = {"/a": {"get": GET}, "/ring": {"$ref": "#/paths/~1ring"}}
+    paths = {"/a": {"$ref": "#/paths/~1b/x-0"}, "/ring": {"$ref": "#/paths/~1ring"}}
+    links = {f"x-{n}": {"$ref": f"#/paths/~1b/x-{n + 1}"} for n in range(100)}
+    paths["/b"] = links | {"x-100": {"get": GET}}
     assert len(cli("tools", spec(paths), "--json").json["tools"]) == 1
 
 
 @pytest.mark.parametrize("kind", ["mcp", "openapi"])
-@pytest.mark.parametrize(("levels", "refusal"), [(3, "invalid_arguments"), (40, None)])
-def test_references_that_double(cli, kind, levels, refusal):
+@pytest.mark.parametrize(("levels", "outcome"), [(3, "failed"), (40, "errored")])
+def test_references_that_double(cli, kind, levels, outcome):
     doubling = {f"a{n}": {"allOf": [{"$ref": f"#/$defs/a{n + 1}"}] * 2} for n in range(levels)}
     definitions = {"$defs": doubling | {f"a{levels}": {"type": "string"}}}
     field = {"name": "x", "in": "query", "schema": {"$ref": "#/$defs/a0"}}
@@ -76,16 +90,37 @@ def test_references_that_double(cli, kind, levels, refusal):
     api = {"openapi": "3.1.0", "paths": {"/a": {"get": GET | {"parameters": [field]}}}}
     Path("spec.json").write_text(json.dumps([tool] if kind == "mcp" else api | definitions))
     suite = suite_of([{kind: "spec.json"}], SAYS)
-    assert last_call(cli, suite, call("get", x=1)).get("refusal") == refusal
+    episode = cli.run(suite, "--agent", scripted(call("get", x=1))).only
+    was_refused = calls_of(episode)[-1].get("refusal") == "invalid_arguments"
+    assert (episode["outcome"], was_refused) == (outcome, outcome == "failed")
 
 
-@pytest.mark.parametrize(("depth", "is_checked"), [(3, True), (40, False)])
-def test_a_recursive_schema_that_doubles_with_the_arguments(depth, is_checked):
+def test_a_recursive_schema_that_doubles_with_the_arguments():
     branch = {"type": "object", "properties": {"next": {"$ref": "#"}}}
-    args = 1
-    for _ in range(depth):
+    validator, args = Validator({"anyOf": [branch, branch]}), {"next": {"next": 1}}
+    assert validator.problem(args)
+    for _ in range(40):
         args = {"next": args}
-    assert (Validator({"anyOf": [branch, branch]}).problem(args) is not None) == is_checked
+    with pytest.raises(Errored, match="steps"):
+        validator.problem(args)
+
+
+@pytest.mark.parametrize(
+    ("reference", "mark"),
+    [("#/$defs/row", {}), ("#row", {"$anchor": "row"}), ("urn:row", {"$id": "urn:row"})],
+)
+def test_long_arguments_are_checked_through_any_reference(reference, mark):
+    schema = {"properties": {"rows": {"items": {"$ref": reference}}}}
+    validator = Validator(schema | {"$defs": {"row": {"type": "integer", **mark}}})
+    assert validator.problem({"rows": [1] * 30_000}) is None
+    assert validator.problem({"rows": [1] * 30_000 + ["x"]}).startswith("rows.30000")
+
+
+@pytest.mark.parametrize("wrap", [lambda s: s, lambda s: {"anyOf": [s, {"type": "null"}]}])
+def test_a_schemas_pattern_that_never_ends(wrap):
+    validator = Validator({"properties": {"x": wrap({"pattern": r"^(a|aa)+\1$"})}})
+    with pytest.raises(Errored, match="backtracks"):
+        validator.problem({"x": "a" * 60 + "!"})
 
 
 def test_an_operations_description(cli):
@@ -107,6 +142,11 @@ def test_a_live_services_response(cli, server):
 def test_an_mcp_servers_pages(cli):
     suite = suite_of([{"mcp": [sys.executable, "-c", ENDLESS_PAGES]}], SAYS)
     assert "1,000 pages" in cli.refused("tools", suite)
+
+
+def test_an_mcp_servers_result(cli):
+    suite = suite_of([{"mcp": [sys.executable, "-c", LONG_RESULT]}], SAYS)
+    assert "over 16 MB" in error_of(cli, suite, call("get"))
 
 
 def test_an_mcp_servers_start(cli, monkeypatch):
@@ -135,14 +175,12 @@ def test_the_time_to_load_a_table(cli, monkeypatch):
     monkeypatch.setattr(tables, "_LOAD_SECONDS", 0.05)
     suite = sqlite_suite(timeout=0.05)
     database("d.sqlite", f"CREATE VIEW v AS {ENDLESS % 'count(*)'}")
-    assert "time limit" in last_call(cli, suite, call("get_data", table="v"))["error"]
+    assert "time limit" in error_of(cli, suite, call("get_data", table="v"))
 
 
 def test_the_cells_of_a_table(cli, monkeypatch):
     monkeypatch.setattr(tables, "MOST_CELLS", 50)
-    assert (
-        "more than 50 cells" in last_call(cli, sqlite_suite(), call("get_data", table="t"))["error"]
-    )
+    assert "more than 50 cells" in error_of(cli, sqlite_suite(), call("get_data", table="t"))
 
 
 @pytest.mark.parametrize(

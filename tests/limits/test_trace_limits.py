@@ -64,14 +64,29 @@ def test_the_parts_of_a_reply(cli):
 
 
 def test_calls_that_await_a_result(cli):
-    ids = [f"c{number}" for number in range(3000)]
-    episode = graded(cli, [*(asks(name, {}, name) for name in ids), *(gets("ok", n) for n in ids)])
-    assert [result for *_, result in calls(episode)] == [None] * 2000 + ["ok"] * 1000
+    def record(count):
+        ids = [f"c{number}" for number in range(count)]
+        return [*(asks(name, {}, name) for name in ids), *(gets("ok", name) for name in ids)]
+
+    assert [result for *_, result in calls(graded(cli, record(1000)))] == ["ok"] * 1000
+    assert "1,000 calls await" in cli.refused("grade", write("t.json", record(1001)))
 
 
-@pytest.mark.parametrize(("levels", "findings"), [(3, 1), (40, 0)])
-def test_a_schemas_references(cli, levels, findings):
+def test_arguments_written_as_a_python_literal(cli):
+    def span(size):
+        marks = {"openinference.span.kind": "TOOL", "tool.name": "f"}
+        given = {"input.value": repr({"a": "x" * size})}
+        return {"trace_id": "t", "span_id": "s", "name": "f", "attributes": marks | given}
+
+    assert calls(graded(cli, span(30_000)))[0][1] == {"a": "x" * 30_000}
+    assert "1,000,000 characters" in cli.refused("grade", write("t.json", span(10**6)))
+
+
+@pytest.mark.parametrize(("levels", "outcome"), [(3, "ungraded"), (40, "errored")])
+def test_a_schemas_references(cli, levels, outcome):
     doubling = {f"a{n}": {"allOf": [{"$ref": f"#/$defs/a{n + 1}"}] * 2} for n in range(levels)}
     schema = {"$ref": "#/$defs/a0", "$defs": doubling | {f"a{levels}": {"required": ["id"]}}}
     record = {"messages": [user("Hi"), *did("f")], "tools": [{"name": "f", "parameters": schema}]}
-    assert graded(cli, record)["metrics"]["findings"] == findings
+    episode = grade(cli, write("t.json", record)).only
+    assert episode["outcome"] == outcome
+    assert episode["metrics"].get("findings") == (1 if levels == 3 else None)
