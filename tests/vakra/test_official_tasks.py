@@ -127,6 +127,21 @@ def test_upstream_passes_a_wrong_answer_after_the_right_calls_and_strict_does_no
     assert '"handle": "retrieved_data_1"' in server.requests[0].body["messages"][0]["content"]
 
 
+def test_a_judge_gets_a_long_answer_whole(cli, server, tables):
+    write(1, counting("a", script("Well. " * 5000 + "It is 9.")))
+    cli.run("vakra/1", "--data", "data", *server.flags, *judging(server, correct=0))
+    asked = server.requests[-1].body["messages"][-1]["content"]
+    assert asked.lower().count("well") >= 5000
+
+
+def test_a_failure_after_a_cut_history_is_errored(cli, tables):
+    asked, answered = counting()
+    asked["dialogue"]["turns"].insert(0, {"turn_id": 0, "query": "All?", "answer": "x" * 20_001})
+    write(1, (asked, answered))
+    for agent, outcome in ("reference", "passed"), ("idle", "errored"):
+        assert cli.run("vakra/1", "--data", "data", "--agent", agent).outcomes == [outcome]
+
+
 def test_a_judge_with_no_verdict_is_an_error_and_not_a_zero(cli, server, tables):
     flags = judging(server, grounded="hmm")
     run = cli.run("vakra/1", "--data", "data", "--agent", "reference", *flags)
