@@ -15,7 +15,7 @@ from misstep.analysis.gate import MAX_UNSETTLED_DROP
 from misstep.core.paired import LEVEL, paired_difference, paired_p
 from misstep.core.sequential import Lap, early_p
 from misstep.core.statistics import Tally
-from misstep.core.within_tasks import Trials, within_tasks
+from misstep.core.within_tasks import WITHIN_LEVEL, Trials, within_tasks
 from misstep.running.race import rounds
 from misstep.running.scheduler import DEFAULT_CONCURRENCY
 
@@ -62,7 +62,7 @@ def gate_fails(pair):
     gap, trials = candidate - base, len(base)
     passes = zip(*(each.sum(0).astype(int).tolist() for each in pair), strict=True)
     lead, p = within_tasks([Trials(old, trials, new, trials) for old, new in passes])
-    return lead < 0 and (p < LEVEL or paired_p(gap.mean(0).tolist()) < LEVEL)
+    return lead < 0 and (p < WITHIN_LEVEL or paired_p(gap.mean(0).tolist()) < LEVEL)
 
 
 def fell_far(pair):

@@ -57,7 +57,7 @@ def test_the_p_value_is_that_of_dealing_the_trials_in_every_way():
         deals.append([sum(hand) for hand in combinations(marks, task.trials)])
     as_bad = sum(sum(deal) <= sum(t.passed for t in tasks) for deal in product(*deals))
     lead, p = within_tasks(tasks)
-    assert (lead < 0, p) == (True, pytest.approx(2 * as_bad / prod(map(len, deals))))
+    assert (lead < 0, p) == (True, pytest.approx(as_bad / prod(map(len, deals))))
 
 
 def test_the_normal_curve_takes_over_smoothly(monkeypatch):

@@ -14,7 +14,7 @@ from misstep.core.paired import LEVEL, holm, paired_difference, tasks_needed
 from misstep.core.sequential import Lap, early_p, racing_order
 from misstep.core.statistics import Estimate
 from misstep.core.values import brief, counted
-from misstep.core.within_tasks import within_tasks
+from misstep.core.within_tasks import WITHIN_LEVEL, within_tasks
 
 _AGENTS_PARTS = ("instructions", "tools")  # of a suite; an edit to these is a change to the agent
 
@@ -35,7 +35,7 @@ class OnTheseTasks(Struct):
     """Whether these very tasks changed by more than their trials vary."""
 
     verdict: Verdict = "incomplete"
-    p: float = 1.0  # corrected for the number of candidates
+    p: float = 1.0  # one-sided, and corrected for the number of candidates
 
 
 class Side(Struct, kw_only=True):
@@ -86,19 +86,19 @@ def compare(base: Results, runs: Sequence[Results], keep_changed: bool = False) 
     for each, p in zip(candidates, corrected, strict=True):
         each.p = each.p_uncorrected if each.stopped_early else p
         if each.difference and base.complete and each.complete:
-            each.verdict = _verdict(each.difference.value, p)
+            each.verdict = _verdict(each.difference.value, p, LEVEL)
         if each.verdict != "undecided":
             each.more_tasks = None
     leads, ps = zip(*(_within_tasks(base, run, keep_changed) for run in runs), strict=True)
     for each, lead, p in zip(candidates, leads, holm(ps), strict=True):
         if base.complete and each.complete:
-            each.on_these_tasks = OnTheseTasks(_verdict(lead, p), p)
+            each.on_these_tasks = OnTheseTasks(_verdict(lead, p, WITHIN_LEVEL), p)
     side = Side(run=base.path, suite=base.suite, player=base.player, complete=base.complete)
     return Comparison(base=side, candidates=candidates)
 
 
-def _verdict(lead: float, p: float) -> Verdict:
-    return "undecided" if p >= LEVEL else "better" if lead > 0 else "worse"
+def _verdict(lead: float, p: float, level: float) -> Verdict:
+    return "undecided" if p >= level else "better" if lead > 0 else "worse"
 
 
 def _within_tasks(base: Results, run: Results, keep_changed: bool) -> tuple[float, float]:
@@ -108,7 +108,9 @@ def _within_tasks(base: Results, run: Results, keep_changed: bool) -> tuple[floa
         modes.setdefault(pair[1].solo, []).append(pair)
     tests = [within_tasks(trials_of(pairs)) for pairs in modes.values()]
     tests = [(lead, min(1.0, p * len(tests))) for lead, p in tests]
-    return min(tests, key=lambda t: (_verdict(*t) != "worse", t[1]), default=(0.0, 1.0))
+    return min(
+        tests, key=lambda t: (_verdict(*t, WITHIN_LEVEL) != "worse", t[1]), default=(0.0, 1.0)
+    )
 
 
 def _against(base: Results, run: Results, shared: Overlap) -> Candidate:

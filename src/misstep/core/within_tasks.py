@@ -12,11 +12,11 @@ from functools import lru_cache
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from misstep.core.statistics import Z
-
+# One-sided. It leaves the rest of the gate's 5% of false alarms to the test across tasks.
+WITHIN_LEVEL = 0.04
 MAX_EXACT_VARIANCE = 900  # some 2,000 noisy tasks; beyond it, the normal curve is as good
 _NEGLIGIBLE = 1e-30
-_POWER = NormalDist().inv_cdf(0.8)
+_DISTANCE = NormalDist().inv_cdf(1 - WITHIN_LEVEL) + NormalDist().inv_cdf(0.8)
 
 
 class Trials(NamedTuple):
@@ -47,14 +47,14 @@ class _Chances(NamedTuple):
 
 
 def within_tasks(tasks: Sequence[Trials]) -> tuple[float, float]:
-    """The candidate's passes less those that chance would give it, and the two-sided p-value."""
+    """The candidate's passes less those that chance would give it, and the p-value on that side."""
     varied = [task for task in tasks if task.spread]
     passed = sum(task.passed for task in varied)
     expected = sum(n * passes / (m + n) for m, n, passes in (task.margins for task in varied))
     lead = round(passed - expected, 9)
     variance = sum(t.spread * t.trials * t.base_trials / (t.trials + t.base_trials) for t in varied)
     if variance > MAX_EXACT_VARIANCE:
-        return lead, min(1.0, math.erfc((abs(lead) - 0.5) / math.sqrt(2 * variance)))
+        return lead, math.erfc((abs(lead) - 0.5) / math.sqrt(2 * variance)) / 2
     groups = Counter(task.margins for task in varied)
     least, chances = _sum_of(_repeated(*group) for group in groups.items())
     tail = (
@@ -62,7 +62,7 @@ def within_tasks(tasks: Sequence[Trials]) -> tuple[float, float]:
         for total, chance in enumerate(chances, least)
         if (total <= passed if lead < 0 else total >= passed)
     )
-    return lead, min(1.0, 2 * sum(tail))
+    return lead, min(1.0, sum(tail))
 
 
 @lru_cache(maxsize=4096)
@@ -92,5 +92,5 @@ def _sum_of(parts: Iterable[_Chances]) -> _Chances:
 def trials_needed(tasks: Sequence[Trials], drop: float) -> int:
     """About how many trials of each task, in each run, show such a drop four times in five."""
     spread = fmean(task.spread for task in tasks)
-    needed = (Z + _POWER) ** 2 * 2 * spread / (len(tasks) * drop**2)
+    needed = _DISTANCE**2 * 2 * spread / (len(tasks) * drop**2)
     return max(math.ceil(needed), min(min(t.trials, t.base_trials) for t in tasks) + 1)
