@@ -3,17 +3,18 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError, StreamMark, YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from misstep.core.errors import InputError, Invalid, Location
-from misstep.core.values import Json, decode, well_formed
+from misstep.core.values import Json, decode, shorten, well_formed
+from misstep.files.slips import repeated_key, split_number, text_in_comment
 from misstep.files.text import read_text
 
 MOST_LEVELS = 100
@@ -31,8 +32,11 @@ class Document(NamedTuple):
     data: Json
     text: str = ""
     first_line: int = 1
+    sheet: str = ""  # of a workbook, whose lines are rows
 
     def place(self, location: Location) -> str:
+        if self.sheet:
+            return f"{self.path}, sheet {self.sheet!r}, row {self.first_line}"
         if len(self.text) > _LOCATE_UP_TO:
             return f"{self.path}, at {'.'.join(map(str, location))}"
         return f"{self.path}, line {self.first_line + _line_of(self.text, location)}"
@@ -47,9 +51,31 @@ class Document(NamedTuple):
 
 
 def read_document(path: Path) -> Document:
+    """A file that a user wrote. A slip that would lose a part of it in silence is refused."""
     text = read_text(path)
-    parse = parse_json if path.suffix.lower() == ".json" else parse_yaml
-    return Document(path, parse(text, path), text)
+    if path.suffix.lower() == ".json":
+        return Document(path, parse_own_json(text, path), text)
+    with _yaml_errors(text, lambda line: f"{path}, line {1 + line}"):
+        return Document(path, _StrictBuilder(text).document(), text)
+
+
+def parse_cell(text: str, key: str, row: Document) -> Json:
+    """The YAML in a spreadsheet's cell, which is the value of `key`."""
+    with _yaml_errors(text, lambda _: row.place(())):
+        return _StrictBuilder(text).document(key)
+
+
+def parse_own_json(text: str, path: Path, first_line: int = 1) -> Json:
+    """JSON that a user wrote, and so can mend: a repeated key is refused."""
+    data = parse_json(text, path, first_line)
+    if found := repeated_key(text, data):
+        key, line = found
+        raise InputError(f"{path}, line {first_line + line}: {_twice(key)}")
+    return data
+
+
+def _twice(key: str) -> str:
+    return f"the key {key!r} appears twice; remove one"
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Json:
@@ -88,18 +114,25 @@ def _depth(data: Json) -> int:
 
 
 def parse_yaml(text: str, path: Path, first_line: int = 1) -> Json:
+    with _yaml_errors(text, lambda line: f"{path}, line {first_line + line}"):
+        return _Builder(text).document()
+
+
+@contextmanager
+def _yaml_errors(text: str, place: Callable[[int], str]) -> Iterator[None]:
+    """`place` names a line of the text, counted from 0."""
     try:
-        root = _compose(text)
-        return None if root is None else _Builder(len(text)).build(root, 0)
+        yield
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        line = first_line + (mark.line if mark else 0)
-        raise InputError(f"{path}, line {line}: {_advice(error)}") from None
+        if "quoted scalar" in str(error.context):  # where the quote opens
+            mark = error.context_mark
+        raise InputError(f"{place(mark.line if mark else 0)}: {_advice(error)}") from None
     except YAMLError as error:
-        line = first_line + text.count("\n", 0, getattr(error, "position", 0))
-        raise InputError(f"{path}, line {line}: {str(error).splitlines()[0]}") from None
+        line = text.count("\n", 0, getattr(error, "position", 0))
+        raise InputError(f"{place(line)}: {str(error).splitlines()[0]}") from None
     except RecursionError:
-        raise InputError(f"{path}, line {first_line}: nested too deeply") from None
+        raise InputError(f"{place(0)}: nested too deeply") from None
 
 
 def _advice(error: MarkedYAMLError) -> str:
@@ -120,8 +153,12 @@ def _compose(text: str) -> Any:
 class _Builder:
     """Turns YAML nodes into JSON data: keys and dates stay text, and aliases cannot blow up."""
 
-    def __init__(self, size: int) -> None:
-        self.room = FREE_GROWTH + MOST_GROWTH * size
+    def __init__(self, text: str) -> None:
+        self.text, self.room = text, FREE_GROWTH + MOST_GROWTH * len(text)
+
+    def document(self, key: str = "") -> Json:
+        root = _compose(self.text)
+        return None if root is None else self.build(root, 0, key)
 
     def build(self, node: Any, depth: int, key: str = "") -> Json:
         self.room -= 10 + (len(node.value) if isinstance(node, ScalarNode) else 0)
@@ -132,8 +169,11 @@ class _Builder:
         if not str(node.tag).startswith(_TAG) or "python" in str(node.tag):
             raise _problem(node, f"the tag {node.tag} is not supported; remove it")
         if isinstance(node, SequenceNode):
-            return [self.build(item, depth + 1) for item in node.value]
+            return self.sequence(node, depth, key)
         return self.mapping(node, depth) if isinstance(node, MappingNode) else _scalar(node, key)
+
+    def sequence(self, node: Any, depth: int, key: str) -> Json:
+        return [self.build(item, depth + 1) for item in node.value]
 
     def mapping(self, node: Any, depth: int) -> Json:
         merged: dict[str, Json] = {}
@@ -142,7 +182,7 @@ class _Builder:
             if not isinstance(key, ScalarNode):
                 raise _problem(key, "a key must be plain text; put text with braces in quotes")
             if key.value in own:
-                raise _problem(key, f"the key {key.value!r} appears twice; remove one")
+                raise _problem(key, _twice(key.value))
             built = self.build(value, depth + 1, key.value)
             if key.tag != f"{_TAG}merge":
                 own[well_formed(key.value)] = built
@@ -152,6 +192,42 @@ class _Builder:
                     raise _problem(key, "<< merges mappings only")
                 merged = {**source, **merged}
         return {**merged, **own}
+
+
+class _StrictBuilder(_Builder):
+    """Also refuses text that a # cuts short, and a figure that its comma splits."""
+
+    def mapping(self, node: Any, depth: int) -> Json:
+        built = super().mapping(node, depth)
+        for key, value in node.value:
+            self.refuse_cut(value, key.value, key.end_mark.index + 1)
+        return built
+
+    def sequence(self, node: Any, depth: int, key: str) -> Json:
+        for item in node.value:
+            self.refuse_cut(item, key, item.end_mark.index)
+        if node.flow_style and key in ("says", "answer"):
+            written = self.text[node.start_mark.index : node.end_mark.index]
+            if figure := split_number(written):
+                one, several = figure.replace(",", ""), figure.replace(",", ", ")
+                problem = f"{figure} in {key} may be one number or several"
+                raise _problem(node, f"{problem}; write {one}, or {several}")
+        return super().sequence(node, depth, key)
+
+    def refuse_cut(self, node: Any, key: str, start: int) -> None:
+        """`start` is where the value would begin, if it is empty."""
+        if not isinstance(node, ScalarNode) or node.style:
+            return
+        if node.value and node.tag != f"{_TAG}str":
+            return
+        end = node.end_mark.index if node.value else start
+        if lost := text_in_comment(self.text, end, key, node.value):
+            line = self.text.count("\n", 0, end)
+            raise MarkedYAMLError(
+                problem=f"YAML drops {shorten(lost, 40)!r} as a comment; put the whole text in "
+                "quotes, or set a real comment off with two spaces before the # and one after",
+                problem_mark=StreamMark("", end, line, 0),
+            )
 
 
 def _problem(node: Any, text: str) -> MarkedYAMLError:

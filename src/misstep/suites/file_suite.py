@@ -19,6 +19,7 @@ from misstep.files.documents import read_document
 from misstep.files.spool import Spool
 from misstep.grading.evidence import Scope
 from misstep.suites import top_level
+from misstep.suites.cell_types import Examples
 from misstep.suites.expected_paths import check_groups, check_paths, has_absent_paths
 from misstep.suites.sources import read_source
 from misstep.suites.task_files import Record
@@ -43,7 +44,7 @@ class FileSuite(Suite):
         with document.locating():
             top = top_level.read_top_level(document.data)
             self._set_up(top, path)
-            records = top_level.records_of(top, document)
+            records = top_level.records_of(top, document, Examples(self.state, self.source.tools))
         self._spool = Spool()
         self._fingerprints: dict[str, Fingerprint] = {}
         self._solo: set[str] = set()

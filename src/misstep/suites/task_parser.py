@@ -43,6 +43,9 @@ class _Task(Shape):
     max_steps: Positive | None = None
 
 
+TASK_KEYS = _Task.__struct_fields__
+
+
 class _Matching(Shape):
     match: Match = "effects"
 

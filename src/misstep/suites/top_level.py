@@ -12,6 +12,7 @@ from misstep.core.values import Json, JsonObject
 from misstep.files.documents import Document, read_document
 from misstep.files.paths import existing_file
 from misstep.files.text import read_text
+from misstep.suites.cell_types import Examples
 from misstep.suites.task_files import Record, file_records, listed_records
 
 FORMAT = 1
@@ -73,7 +74,7 @@ def start_time_of(top: TopLevel) -> datetime:
     return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
-def records_of(top: TopLevel, document: Document) -> Iterator[Record]:
+def records_of(top: TopLevel, document: Document, examples: Examples) -> Iterator[Record]:
     if isinstance(top.tasks, str):
-        return file_records(existing_file(top.tasks, document.path.parent, ("tasks",)))
+        return file_records(existing_file(top.tasks, document.path.parent, ("tasks",)), examples)
     return listed_records(document, top.tasks, ("tasks",))

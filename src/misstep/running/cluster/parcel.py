@@ -16,7 +16,7 @@ from misstep.files.paths import beside
 from misstep.files.text import read_text
 from misstep.running.runfile import is_run_file
 from misstep.suites.find import suite_file
-from misstep.suites.task_files import file_records
+from misstep.suites.task_files import WORKBOOKS, file_records
 from misstep.worlds.user_code import split_reference
 
 MOST_BYTES = 500_000_000
@@ -140,7 +140,8 @@ def _task_checks(top: Json, folder: Path) -> Iterator[str]:
     """What the `python` checks of a separate tasks file name."""
     if isinstance(top, dict) and isinstance(name := top.get("tasks"), str):
         path = beside(folder, name)
-        if ".." in read_text(path):  # parsing many tasks again is slow
+        # Parsing many tasks again is slow.
+        if path.suffix.lower() in WORKBOOKS or ".." in read_text(path):
             for record in file_records(path):
                 yield from _strings(record.data, under="python")
 

@@ -1,0 +1,158 @@
+"""The sheets of an .xlsx workbook, as rows of cells. Importing this module loads openpyxl."""
+
+import io
+import re
+import warnings
+import zipfile
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from openpyxl import load_workbook
+from openpyxl.utils.escape import unescape
+from openpyxl.worksheet.cell_range import CellRange
+
+from misstep.core.errors import InputError
+from misstep.core.values import well_formed
+from misstep.files.tables import Cell, Row
+from misstep.files.text import read_bytes
+
+MAX_UNPACKED_BYTES = 64 * 2**20
+MAX_CELLS = 5_000_000  # in a workbook, with the empty ones above and to the left of others
+
+_EMPTY = Cell("")
+_UNCALCULATED = "is a formula with no saved result; open the workbook in a spreadsheet and save it"
+
+
+class Sheet(NamedTuple):
+    name: str
+    rows: list[Row]  # those that hold something
+    is_hidden: bool
+
+
+def read_workbook(path: Path) -> list[Sheet]:
+    """Every sheet. A formula gives the result that was saved with it, and is never run."""
+    data = read_bytes(path)
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+        if size > MAX_UNPACKED_BYTES:
+            raise _too_large(path, f"unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB")
+        with warnings.catch_warnings(action="ignore"):  # of styles and features that it drops
+            return list(_Reader(path).sheets(data))
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
+        raise InputError(
+            f"{path} cannot be read as a workbook ({error}); save it as .xlsx, with no password"
+        ) from None
+
+
+def _too_large(path: Path, how: str) -> InputError:
+    return InputError(f"{path} {how}; remove what is not a task, or save the tasks as CSV")
+
+
+class _Reader:
+    """Reads sheets as streams, which never fills in a vast empty or merged range."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.room = path, MAX_CELLS
+
+    def sheets(self, data: bytes) -> Iterator[Sheet]:
+        with closing(_open(data, results=True)) as book:
+            for sheet in book.worksheets:
+                # A streamed sheet tells neither of merged ranges nor whether it has formulas.
+                with sheet._get_source() as source:
+                    xml = source.read()
+                formulas = _formulas(data, sheet.title) if re.search(rb"[<:]f[ >]", xml) else None
+                rows = list(self.rows(sheet, formulas))
+                merged = re.findall(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""", xml)
+                for span in merged:
+                    self.merge(rows, CellRange(span.decode()))
+                rows = [row for row in rows if row.cells]
+                yield Sheet(sheet.title, rows, sheet.sheet_state != "visible")
+
+    def rows(self, sheet: Any, formulas: Iterator[Any] | None) -> Iterator[Row]:
+        sheet.reset_dimensions()  # some programs state them wrongly
+        for line, found in enumerate(sheet.iter_rows(), 1):
+            self.spend(len(found) or 1)
+            cells = [_EMPTY if cell.value is None else _cell(cell) for cell in found]
+            for place, written in enumerate(next(formulas) if formulas else ()):
+                result = found[place]
+                if written.data_type == "f" and result.value is None and result.data_type != "str":
+                    cells[place] = Cell(str(written.value), problem=_UNCALCULATED)
+            if any(cell.text for cell in cells):
+                yield Row(line, cells)
+
+    def merge(self, rows: list[Row], span: CellRange) -> None:
+        """A value merged down holds for each row. One merged across, alone, is a heading."""
+        first, last = (
+            bisect_right(rows, line, key=lambda row: row.line)
+            for line in (span.min_row - 1, span.max_row)
+        )
+        column = span.min_col - 1
+        if first == last or rows[first].line != span.min_row or column >= len(rows[first].cells):
+            return
+        top = rows[first].cells
+        if span.max_col > span.min_col and top[column].text and sum(c != _EMPTY for c in top) == 1:
+            top.clear()
+            return
+        self.spend((last - first) * span.min_col)
+        for row in rows[first + 1 : last]:
+            row.cells.extend([_EMPTY] * (span.min_col - len(row.cells)))
+            row.cells[column] = top[column]
+
+    def spend(self, cells: int) -> None:
+        self.room -= cells
+        if self.room < 0:
+            raise _too_large(self.path, f"has more than {MAX_CELLS:,} cells")
+
+
+def _open(data: bytes, *, results: bool) -> Any:
+    return load_workbook(io.BytesIO(data), read_only=True, data_only=results, keep_links=False)
+
+
+def _formulas(data: bytes, title: str) -> Iterator[Any]:
+    """A sheet's rows, with formulas in place of their results."""
+    with closing(_open(data, results=False)) as book:
+        book[title].reset_dimensions()
+        yield from book[title].iter_rows()
+
+
+def _cell(cell: Any) -> Cell:
+    value = cell.value
+    if cell.data_type == "e":
+        return Cell(value, problem="is a formula's error; mend the formula")
+    match value:
+        case bool():
+            return Cell(str(value).lower())
+        case int() | float():
+            return _number(value, cell.number_format)
+        case datetime():
+            return Cell(str(value.replace(microsecond=0)).removesuffix(" 00:00:00"), value)
+        case date():
+            return Cell(value.isoformat(), datetime.combine(value, time()))
+        case time():
+            return Cell(value.isoformat("seconds" if "s" in cell.number_format else "minutes"))
+        case timedelta():
+            return Cell(str(value), problem="is a duration; format the cell as text and retype it")
+    return Cell(re.sub(r"\r\n?", "\n", well_formed(unescape(value))).strip())
+
+
+def _number(value: float, layout: str) -> Cell:
+    """Its text has the zeros and the percent sign that the sheet shows, and is never rounded."""
+    if isinstance(value, float):
+        value = float(f"{value:.15g}")  # all that a spreadsheet shows: 0.1 + 0.2 is 0.3
+        value = int(value) if value.is_integer() else value
+    exact = Decimal(repr(value))
+    if layout.endswith("%"):
+        return Cell(f"{(exact * 100).normalize():f}%", value)
+    if re.fullmatch(r"0+(\.0+)?", layout):
+        shown = f"{exact:0{len(layout)}.{len(layout.partition('.')[2])}f}"
+        if Decimal(shown) == exact:
+            return Cell(shown, value)
+    return Cell(f"{exact:f}", value)

@@ -1,0 +1,355 @@
+"""Tasks files as people save them give the clean file's tasks, or name the line and the cause."""
+
+import csv
+import json
+import re
+import subprocess
+import sys
+import zipfile
+from datetime import date, datetime, time
+from pathlib import Path
+
+import pytest
+from openpyxl import Workbook
+
+from misstep.core.errors import InputError
+from misstep.core.settings import Settings
+from misstep.files import workbooks
+from misstep.files.text import read_text
+from misstep.running.cluster.parcel import pack
+from misstep.suites.file_suite import FileSuite
+
+TOOLS = '''
+from misstep import State, tool
+
+@tool(writes=True)
+def put(state: State, zip: str, total: float, phone: str = "") -> str:
+    """Save."""
+    state["row"].update(zip=zip, total=total)
+    return "ok"
+'''
+ROW = {
+    "zip": "10001",
+    "total": 0.5,
+    "count": 3,
+    "paid": False,
+    "note": "x",
+    "items": [],
+    "due": "2026-01-01",
+    "at": "2026-01-01T08:00:00Z",
+    "phone": None,
+    "other": None,
+}
+STATE = {"row": ROW, "orders": {"A1": {"code": "77", "fee": 2}, "A2": {"code": None}}}
+
+
+@pytest.fixture(autouse=True)
+def files(isolated):
+    Path("tools.py").write_text(TOOLS)
+    Path("state.json").write_text(json.dumps(STATE))
+
+
+def load(name, text=None):
+    if text is not None:
+        Path(name).write_text(text)
+    Path("suite.yaml").write_text(f"tools: tools.py\nstate: state.json\ntasks: {name}\n")
+    return FileSuite(Path("suite.yaml"))
+
+
+def refusal(name, text=None):
+    with pytest.raises(InputError) as caught:
+        load(name, text)
+    return str(caught.value)
+
+
+def write_csv(rows, delimiter=","):
+    with Path("t.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    return "t.csv"
+
+
+def book_of(*rows):
+    book = Workbook()
+    for row in rows:
+        book.active.append(row)
+    return book
+
+
+def saved(book, edit=lambda xml: xml):
+    """`edit` changes the first sheet's XML, to write what openpyxl does not."""
+    book.save("plain.xlsx")
+    with zipfile.ZipFile("plain.xlsx") as old, zipfile.ZipFile("t.xlsx", "w", 8) as new:
+        for name in old.namelist():
+            text = old.read(name).decode()
+            new.writestr(name, edit(text) if name.endswith("sheet1.xml") else text)
+    return "t.xlsx"
+
+
+def exactly(value):
+    return json.dumps(value)
+
+
+@pytest.mark.parametrize(
+    ("path", "cell", "delimiter", "value"),
+    [
+        *(("row.total", cell, ",", 1100.5) for cell in ("1,100.50", "$1100.50", "1.1005E+03")),
+        *(("row.total", cell, ";", 1100.5) for cell in ("1100,5", "1.100,50 €", "1\u00a0100,5")),
+        ("row.total", "($1,100.50)", ",", -1100.5),
+        ("row.total", "15%", ",", 0.15),
+        ("row.count", "1,200", ",", 1200),
+        ("row.count", "007", ",", 7),
+        ("row.count", '"none"', ",", "none"),
+        ("row.count", "null", ",", None),
+        *(("row.paid", cell, ",", True) for cell in ("TRUE", "Yes", "1", "WAHR")),
+        *(("row.zip", cell, ",", cell) for cell in ("94107", "02134")),
+        ("row.zip", '="02134"', ",", "02134"),
+        *(("row.note", cell, ",", cell) for cell in ("TRUE", "1.10", "12,5", "[draft] Hi")),
+        *(
+            ("row.due", cell, ",", "2026-03-25")
+            for cell in ("3/25/2026", "25/03/2026", "25.3.2026", "March 25th, 2026", "25-Mar-26")
+        ),
+        ("row.at", "3/25/2026 2:30 PM", ",", "2026-03-25T14:30:00Z"),
+        ("row.items", "[100,200]", ",", [100, 200]),
+        ("orders.A2.code", "78", ",", "78"),
+        ("orders.A2.fee", "$3", ",", 3),
+        ("row.phone", "5550142", ",", "5550142"),
+        ("row.other", "5", ",", 5),
+    ],
+)
+def test_a_cell_takes_the_type_of_the_states_value(path, cell, delimiter, value):
+    rows = [["prompt", f"state.{path}", f"expect.state.{path}"], ["go", cell, cell]]
+    task = load(write_csv(rows, delimiter)).task("1")
+    assert exactly(task.expect["state"][path]) == exactly(task.state[0][1]) == exactly(value)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "delimiter", "fix"),
+    [
+        ("expect.state.row.total", "1,200", ";", "1.2 or 1200"),
+        ("expect.state.row.total", "1.200", ";", "1.2 or 1200"),
+        ("expect.state.row.total", "about 5", ",", "stands for a number"),
+        ("expect.state.row.count", "15%", ",", "no %"),
+        ("expect.state.row.paid", "maybe", ",", "true or false"),
+        ("expect.state.row.due", "01/02/2026", ",", "2026-01-02 or 2026-02-01"),
+        ("expect.state.row.due", "46027", ",", "stands for a date"),
+        ("expect.state.row.zip", "2134", ",", "02134"),
+        ("expect.state.row.note", "1.23457E+15", ",", "rounded"),
+        ("expect.state.row.items", "a, b", ",", "[a, b]"),
+        ("expect.state.row.other", "$5", ",", "a number or text"),
+        ("says", "1,200", None, "write 1200, or 1, 200"),
+        ("says", "12,5", ",", "one number or two"),
+    ],
+)
+def test_an_ambiguous_cell_is_refused_with_its_line_value_and_fix(column, cell, delimiter, fix):
+    rows = [["prompt", column], [], ["go", cell if delimiter else f"[{cell}]"]]
+    error = refusal(write_csv(rows, delimiter or ","))
+    assert all(part in error for part in ("t.csv, line 3:", cell, fix))
+
+
+@pytest.mark.parametrize(("other", "value"), [("2,5", 1200), ("2.5", 1.2)])
+def test_other_figures_show_the_decimal_mark(other, value):
+    suite = load("t.csv", f"prompt;expect.state.row.total\ngo;1.200\ngo;{other}\n")
+    assert suite.task("1").expect["state"] == {"row.total": value}
+
+
+def test_a_right_agent_passes_whatever_the_spelling(cli):
+    Path("agent.py").write_text(
+        "async def agent(ctx):\n"
+        "    await ctx.call('put', {'zip': '94107', 'total': 1100.5})\n"
+        "    return 'They owe $1,200.'\n"
+    )
+    head = "prompt,says,expect.state.row.zip,calls,calls.tool,calls.args.zip,calls.args.total\n"
+    rows = [
+        *('"1,200"', "1.2E+03", '"[""1,200"", owe]"', ",94107"),
+        ',,"[{tool: put, args: {zip: 94107, total: $1100.50}}]"',
+        ',,,put,94107,"1,100.50"',
+        ",94108",
+    ]
+    load("t.csv", head + "".join(f"go,{row}\n" for row in rows))
+    episodes = cli.run(".", "--agent", "python:agent.py:agent").episodes
+    assert len(episodes) == 7
+    assert [(e["task"], e["outcome"]) for e in episodes if e["outcome"] != "passed"] == [
+        ("7", "failed")
+    ]
+
+
+LINE = '{"prompt": "go: on", "expect": {"says": "a"}}'
+TASK = "- expect: {says: [a]}\n  "
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "line", "words"),
+    [
+        ("t.csv", 'id,says,prompt\n1,7,"Hello" said Ada\n', 2, "double quote"),
+        ("t.csv", 'Title\nid,says,prompt\n1,7,"a\nb"\n2,8,"Say 8\n3,9,Say 9\n', 5, "double quote"),
+        ("t.csv", 'id,says,prompt\n2,8,"Say 8\n3,9,"Say 9"\n', 2, "double quote"),
+        ("t.csv", "prompt,says,Says\ngo,a,b\n", 1, "two columns"),
+        ("t.csv", "prompt,says,expect.says\ngo,a,b\n", 1, "two columns"),
+        ("t.csv", "prompt,says,expect\ngo,a,{says: b}\n", 2, "clash"),
+        ("t.csv", "prompt,expect,says\ngo,{says: b},a\n", 2, "clash"),
+        ("t.csv", "prompt,says,tags.a,tags\ngo,a,b,[c]\n", 2, "clash"),
+        ("t.csv", "prompt,says,Nevr\ngo,a,put\n", 1, "Did you mean 'never'"),
+        ("t.csv", "id,Promt,says\n1,go,a\n", 1, "Did you mean 'prompt'"),
+        ("t.csv", "prompt,says,Expected answer\ngo,a,b\n", 1, "Did you mean 'answer'"),
+        ("t.csv", "prompt,says,row.zip\ngo,a,b\n", 1, "'expect.state.row.zip'"),
+        ("t.jsonl", f'{LINE}\n{LINE[:-2]}, "says": "b"}}}}', 2, "'says' appears twice"),
+        ("t.jsonl", f'{LINE[:-1]}, "pr\\u006fmpt": "\\u003a\\u003a"}}', 1, "appears twice"),
+        ("t.json", f'[{LINE},\n{LINE[:-1]},\n"prompt": "b"}}]', 3, "'prompt' appears twice"),
+        ("t.yaml", f"{TASK}prompt: Refund order #17 please", 2, "#17 please"),
+        ("t.yaml", f"{TASK}prompt: Refund\n    order # 17", 3, "# 17"),
+        ("t.yaml", f"{TASK}prompt: Post it in #general", 2, "#general"),
+        ("t.yaml", f"{TASK}prompt: go\n  replies:\n  - It is #W12", 4, "#W12"),
+        ("t.yaml", f"{TASK}state:\n    row.note: #fff\n  prompt: go", 3, "#fff"),
+        ("t.yaml", f'{TASK}prompt: "Say 8\n{TASK}prompt: go\n', 2, "quoted"),
+        ("t.yaml", "- prompt: go\n  expect: {says: [$1,200]}", 2, "one number or several"),
+    ],
+)
+def test_a_slip_that_would_lose_something_is_refused(name, text, line, words):
+    error = refusal(name, text)
+    assert error.startswith(f"{name}, line {line}:") and words in error
+
+
+def test_a_repeated_key_in_the_state_is_exit_2(cli):
+    load("t.jsonl", LINE)
+    Path("state.json").write_text('{"a": {"b": 1},\n"c": {"b": 1},\n"a": {}}')
+    assert "state.json, line 3: the key 'a'" in cli.refused("run", ".", "--agent", "idle")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "prompt"),
+    [
+        ("t.yaml", f"{TASK}prompt: go # a comment\n  max_steps: 5 #2 would do", "go"),
+        ("t.yaml", f"{TASK}prompt: 'order #17' #1\n  id: 1 #first", "order #17"),
+        ("t.yaml", f"{TASK}prompt: |\n    order #17\n  #2\n", "order #17\n"),
+        ("t.csv", '"Draft\nprompt , says\n "a, ""b"" ,c" , x\n', 'a, "b" ,c'),
+        ("t.csv", 'prompt,says\nA 5" nail,x\n', 'A 5" nail'),
+        ("t.csv", "prompt;says\nBe kind, prompt, brief;x\n", "Be kind, prompt, brief"),
+        ("t.csv", "ID,Q3\n\nPROMPT,Expect.Says,Max steps\ngo,x,5\n", "go"),
+    ],
+)
+def test_real_comments_and_harmless_quotes_load(name, text, prompt):
+    assert load(name, text).task("1").prompt == prompt
+
+
+def test_notes_are_passed_over_and_change_no_fingerprint(caplog):
+    clean = load("t.csv", "id,prompt,says\nt1,Say 7,7\n").fingerprints
+    text = "ID,Notes,Prompt,Says,Status,x-user\nt1,by Jo,Say 7,7,done,Jo\n,more to come\n"
+    assert load("t.csv", text).fingerprints == clean
+    (note,) = caplog.messages
+    assert "'Notes', 'Status'," in note and "x-user" not in note
+
+
+def test_a_workbook_gives_the_tasks_of_the_same_csv(caplog):
+    book = book_of(
+        ["Desk tasks"],
+        [],
+        ["ID", "Prompt", "tags.area", "Says", "Notes"],
+        ["Refunds"],
+        [1, "Say 7", "desk", 7, "#N/A"],
+        [],
+        [2.0, "Say 1,200", None, 1200],
+    )
+    for span in ("A1:E1", "A4:E4", "C5:C8"):
+        book.active.merge_cells(span)
+    book.create_sheet("Read me", 0).append(["Fill in the next sheet"])
+    for name, state in (("More", "visible"), ("Old", "hidden")):
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = state
+        sheet.append(["prompt", "says", "id"])
+        sheet.append(["Hi", "hello", name])
+    book.create_sheet("People").append(["id", "name"])
+    text = 'id,prompt,tags.area,says\n1,Say 7,desk,7\n2,"Say 1,200",desk,1200\nMore,Hi,,hello'
+    suite = load(saved(book))
+    assert suite.fingerprints == load("t.csv", text).fingerprints
+    assert suite.task("2").tags == {"area": "desk"}
+    assert all(name in caplog.text for name in ("'Read me'", "'Old'", "'People'", "'Notes'"))
+
+
+@pytest.mark.parametrize(
+    ("field", "cell", "layout", "value"),
+    [
+        ("zip", 94107, None, "94107"),
+        ("zip", 2134, "00000", "02134"),
+        ("note", 10.5, "0.00", "10.50"),
+        ("note", time(9, 30), "h:mm", "09:30"),
+        ("total", 1.125, '"$"#,##0.00', 1.125),
+        ("total", 0.1 + 0.2, None, 0.3),
+        ("total", 0.07, "0%", 0.07),
+        ("total", "1,100.50", None, 1100.5),
+        ("paid", True, None, True),
+        ("due", date(2026, 1, 2), "m/d/yy", "2026-01-02"),
+        ("at", datetime(2026, 1, 2, 9, 30), None, "2026-01-02T09:30:00Z"),
+    ],
+)
+def test_a_workbooks_cell_takes_the_type_of_the_states_value(field, cell, layout, value):
+    book = book_of(["prompt", f"expect.state.row.{field}"], ["go", cell])
+    if layout:
+        book.active["B2"].number_format = layout
+    assert exactly(load(saved(book)).task("1").expect["state"][f"row.{field}"]) == exactly(value)
+
+
+def test_a_formula_gives_its_saved_result_and_is_refused_without_one():
+    book = book_of(["prompt", "says"], ["go", "=3+4"])
+    assert "sheet 'Sheet', row 2: \"=3+4\" in says is a formula with no" in refusal(saved(book))
+    calculated = saved(book, lambda xml: re.sub(r"<v ?/>|<v></v>", "<v>7</v>", xml))
+    assert load(calculated).task("1").expect["says"] == [7]
+    assert "formula's error" in refusal(saved(book_of(["prompt", "says"], ["go", "#DIV/0!"])))
+
+
+def test_a_workbook_that_is_broken_or_too_large_is_refused():
+    assert "cannot be read as a workbook" in refusal("t.xlsx", "prompt,says\n")
+    book = book_of(["prompt", "says"], ["go", "a"])
+    padding = " " * workbooks.MAX_UNPACKED_BYTES
+    assert "more than 64 MB" in refusal(saved(book, lambda xml: xml + padding))
+    wide = "".join(f'<row r="{n}"><c r="XFD{n}"/></row>' for n in range(3, 400)) + "</sheetData>"
+    assert "5,000,000 cells" in refusal(saved(book, lambda xml: xml.replace("</sheetData>", wide)))
+
+
+def test_a_vast_merged_range_is_not_filled_in():
+    vast = '</sheetData><mergeCells><mergeCell ref="C3:XFD1048576"/></mergeCells>'
+    book = book_of(["prompt", "says"], ["go", "a"])
+    assert list(load(saved(book, lambda xml: xml.replace("</sheetData>", vast))).fingerprints) == [
+        "1"
+    ]
+
+
+def test_a_workbook_goes_to_workers_with_the_checks_that_it_names():
+    Path("checks.py").write_text("def fine(): return True")
+    Path("s").mkdir()
+    Path("s/suite.yaml").write_text("tasks: t.xlsx")
+    rows = ["prompt", "python", "state.a"], ["go", "../checks.py:fine", "$5"]
+    book_of(*rows).save("s/t.xlsx")
+    assert "checks.py" in {Path(name).name for name in pack("s", Settings()).files}
+
+
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        *((words, "cp1252") for words in ("Refund £25", "crème", "It’s “late”", "für Müller")),
+        ("Proszę o zwrot pieniędzy", "cp1250"),
+        ("Верните деньги", "cp1251"),
+        ("注文を返金してください", "shift_jis"),
+        ("주문을 환불해 주세요", "euc_kr"),
+        ("請退款給我的訂單", "big5"),
+        ("退款订单", "gbk"),
+        *(("é \x1b$B +AGE- 退", name) for name in ("utf-8", "utf-16", "utf-16-le", "utf-32")),
+    ],
+)
+def test_a_few_words_among_many_plain_lines_are_read_rightly(words, encoding):
+    text = f"{LINE}\n" * 3000 + f'{{"prompt": "{words}"}}\n'
+    Path("t.txt").write_bytes(text.encode(encoding))
+    assert read_text(Path("t.txt"))[-60:] == text[-60:]
+
+
+def test_damaged_utf8_is_refused():
+    Path("t.csv").write_bytes("prompt,says\ncafé crème,a\n".encode() + b"caf\xe9,b\n")
+    assert "t.csv, line 3: this is not UTF-8" in refusal("t.csv")
+
+
+def test_a_utf8_csv_loads_neither_library():
+    load("t.csv", "prompt,says\ncafé,a\n")
+    code = (
+        "import sys, pathlib; from misstep.suites.file_suite import FileSuite;"
+        "FileSuite(pathlib.Path('suite.yaml')); print({'chardet', 'openpyxl'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
