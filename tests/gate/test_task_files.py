@@ -195,6 +195,13 @@ TASK = "- expect: {says: [a]}\n  "
         ("t.jsonl", f'{LINE}\n{LINE[:-2]}, "says": "b"}}}}', 2, "'says' appears twice"),
         ("t.jsonl", f'{LINE[:-1]}, "pr\\u006fmpt": "\\u003a\\u003a"}}', 1, "appears twice"),
         ("t.json", f'[{LINE},\n{LINE[:-1]},\n"prompt": "b"}}]', 3, "'prompt' appears twice"),
+        ("t.json", f"```json\n[{LINE}]\n```", 1, "code fence"),
+        ("t.json", f"[\n// first\n{LINE}]", 2, "remove the comment"),
+        ("t.json", '[{"prompt": "NaN",\n"max_steps": NaN}]', 2, "in place of NaN"),
+        ("t.jsonl", f"[\n{LINE}\n]", 1, "name in .json"),
+        ("t.yaml", f"```yaml\n{TASK}prompt: go\n```", 1, "code fence"),
+        ("t.yaml", "- id:\xa0a\n  prompt: go", 2, "on line 1, replace the no-break space"),
+        ("t.yaml", "- prompt: go\n  expect: {state: {row.due: 3/25/2026}}", 2, "'2026-01-01'"),
         ("t.yaml", f"{TASK}prompt: Refund order #17 please", 2, "#17 please"),
         ("t.yaml", f"{TASK}prompt: Refund\n    order # 17", 3, "# 17"),
         ("t.yaml", f"{TASK}prompt: Post it in #general", 2, "#general"),
@@ -204,7 +211,7 @@ TASK = "- expect: {says: [a]}\n  "
         ("t.yaml", "- prompt: go\n  expect: {says: [$1,200]}", 2, "one number or several"),
     ],
 )
-def test_a_slip_that_would_lose_something_is_refused(name, text, line, words):
+def test_a_slip_is_refused_with_its_line_and_cause(name, text, line, words):
     error = refusal(name, text)
     assert error.startswith(f"{name}, line {line}:") and words in error
 
@@ -224,7 +231,7 @@ def test_a_repeated_key_in_the_state_is_exit_2(cli):
         ("t.csv", '"Draft\nprompt , says\n "a, ""b"" ,c" , x\n', 'a, "b" ,c'),
         ("t.csv", 'prompt,says\nA 5" nail,x\n', 'A 5" nail'),
         ("t.csv", "prompt;says\nBe kind, prompt, brief;x\n", "Be kind, prompt, brief"),
-        ("t.csv", "ID,Q3\n\nPROMPT,Expect.Says,Max steps\ngo,x,5\n", "go"),
+        ("t.csv", "ID,Q3\n\nPROMPT,Expect.Says,Max steps\ngo,x,5.0\n", "go"),
     ],
 )
 def test_real_comments_and_harmless_quotes_load(name, text, prompt):

@@ -14,13 +14,22 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from misstep.core.errors import InputError, Invalid, Location
 from misstep.core.values import Json, decode, shorten, well_formed
-from misstep.files.slips import repeated_key, split_number, text_in_comment
+from misstep.files.slips import non_number, repeated_key, split_number, text_in_comment
 from misstep.files.text import read_text
 
 MOST_LEVELS = 100
 # Aliases may make a document this many times its own size, plus a little.
 MOST_GROWTH, FREE_GROWTH = 50, 1_000_000
 _LOCATE_UP_TO = 2_000_000  # characters of JSON; finding a line in more would take too long
+
+_FENCE_ADVICE = "remove the ``` lines of the code fence"
+_SPACE_ADVICE = "replace the no-break space with a plain one"
+_JSON_ADVICE: dict[str | tuple[str, ...], str] = {
+    "```": _FENCE_ADVICE,
+    "\xa0": _SPACE_ADVICE,
+    ("//", "/*", "#"): "remove the comment",
+    ("'", "“"): 'put text in straight double quotes (")',
+}
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -85,6 +94,9 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Json:
         line, problem = 1, str(error)
         try:
             json.loads(text)
+            if word := non_number(text):
+                line = text.count("\n", 0, word.start()) + 1
+                problem = f"write a number or null in place of {word[0]}"
         except json.JSONDecodeError as detail:
             line, problem = _json_mistake(detail)
         except (RecursionError, ValueError):
@@ -102,6 +114,11 @@ def _json_mistake(error: json.JSONDecodeError) -> tuple[int, str]:
     trailing = re.compile(r",\s*[]}]").match(text, comma) if comma >= 0 else None
     if trailing and error.pos < trailing.end():
         return text.count("\n", 0, comma) + 1, "remove the comma after the last item"
+    for opening, advice in _JSON_ADVICE.items():
+        if text.startswith(opening, error.pos):
+            return error.lineno, advice
+    if not text.strip():
+        return 1, "the file is empty"
     return error.lineno, f"{error.msg} (column {error.colno})"
 
 
@@ -127,7 +144,7 @@ def _yaml_errors(text: str, place: Callable[[int], str]) -> Iterator[None]:
         mark = error.problem_mark or error.context_mark
         if "quoted scalar" in str(error.context):  # where the quote opens
             mark = error.context_mark
-        raise InputError(f"{place(mark.line if mark else 0)}: {_advice(error)}") from None
+        raise InputError(f"{place(mark.line if mark else 0)}: {_advice(error, text)}") from None
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0))
         raise InputError(f"{place(line)}: {str(error).splitlines()[0]}") from None
@@ -135,10 +152,17 @@ def _yaml_errors(text: str, place: Callable[[int], str]) -> Iterator[None]:
         raise InputError(f"{place(0)}: nested too deeply") from None
 
 
-def _advice(error: MarkedYAMLError) -> str:
+def _advice(error: MarkedYAMLError, text: str) -> str:
     problem = str(error.problem)
     if "\\t" in problem:
         return "YAML is indented with spaces; replace the tab"
+    if "'`'" in problem and "```" in text:
+        return _FENCE_ADVICE
+    if ("mapping values" in problem or "expected ':'" in problem) and (
+        space := re.search(r"^ *\xa0|^[ \w.-]+:\xa0", text, re.MULTILINE)
+    ):
+        line = text.count("\n", 0, space.start()) + 1
+        return f"{problem}; on line {line}, {_SPACE_ADVICE}"
     if error.context_mark and error.context:
         problem = f"{problem} ({error.context}, from line {error.context_mark.line + 1})"
     if "mapping values are not allowed" in problem or "but got '{'" in problem:

@@ -1,4 +1,4 @@
-"""Finding what JSON and YAML accept in silence, though the writer meant something else."""
+"""Finding the slips in JSON and YAML that a parser accepts in silence, or does not name."""
 
 import json
 import re
@@ -32,6 +32,12 @@ def repeated_key(text: str, data: Json) -> tuple[str, int] | None:
                 return key, text.count("\n", 0, token.start())
             objects[-1].add(key)
     return None
+
+
+def non_number(text: str) -> re.Match[str] | None:
+    """The first NaN or Infinity, which Python writes into JSON though JSON has neither."""
+    tokens = re.finditer(r'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)', text)
+    return next((token for token in tokens if token[1]), None)
 
 
 def text_in_comment(text: str, end: int, key: str, value: str) -> str | None:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 
 
 class Unclear(Exception):
@@ -60,11 +61,25 @@ def date_readings(text: str) -> list[datetime]:
         clock = {"hour": hour, "minute": int(found[2]), "second": int(found[3] or 0)}
         text = text[: found.start()]
     text = re.sub(r"^[A-Za-z]+day,? |(?<=\d)(?:st|nd|rd|th)\b|,", "", text)
+    if not re.search(r"\d\d", text):
+        return []
     days = set()
-    for layout in _DATE_LAYOUTS if re.search(r"\d\d", text) and len(text) < 30 else ():
+    for layout in _layouts_with(re.sub("[A-Za-z0-9]+", "", text[:40])):
         with suppress(ValueError):
             days.add(datetime.strptime(text, layout).replace(**clock))  # type: ignore[arg-type]
     return sorted(days)
+
+
+@lru_cache(maxsize=256)
+def _layouts_with(separators: str) -> list[str]:
+    return [layout for layout in _DATE_LAYOUTS if re.sub("%.", "", layout) == separators]
+
+
+def are_dates_spelt_apart(first: str, second: str) -> bool:
+    """Whether both are dates, and only one is in ISO 8601."""
+    if is_iso_date(first) == is_iso_date(second):
+        return False
+    return bool(date_readings(second if is_iso_date(first) else first))
 
 
 def is_iso_date(text: str) -> bool:

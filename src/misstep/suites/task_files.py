@@ -54,5 +54,10 @@ def file_records(path: Path, examples: Examples | None = None) -> Iterator[Recor
 def _line_records(path: Path) -> Iterator[Record]:
     for number, line in enumerate(read_lines(path), 1):
         if line := line.lstrip("\ufeff").strip():
+            if line.startswith("["):
+                raise InputError(
+                    f"{path}, line {number}: a list begins here; "
+                    "put one task on each line, or end the file's name in .json"
+                )
             data = parse_own_json(line, path, number)
             yield Record(data, Document(path, data, first_line=number))

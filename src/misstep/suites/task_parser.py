@@ -6,7 +6,7 @@ from typing import Any
 from misstep.core.errors import Invalid, Location
 from misstep.core.faults import parse_faults
 from misstep.core.frozen import Snapshot
-from misstep.core.paths import assign
+from misstep.core.paths import assign, lookup
 from misstep.core.plan import Plan, call_steps
 from misstep.core.rules import Confirm
 from misstep.core.shapes import Positive, Shape, as_mapping, read
@@ -15,6 +15,7 @@ from misstep.core.values import Json, JsonObject
 from misstep.grading.checks import parse_checks
 from misstep.grading.evidence import Scope
 from misstep.grading.rules import parse_conduct
+from misstep.suites.spellings import are_dates_spelt_apart
 from misstep.suites.state_paths import starting_change
 from misstep.suites.user_parser import Words, parse_user
 from misstep.worlds.subsets import tools_matching
@@ -123,6 +124,7 @@ class TaskParser:
         checks = parse_checks({k: v for k, v in data.items() if k != "match"}, self.scope, at)
         if not checks:
             raise Invalid(at, "there is no check, so it could never fail; add one under `expect`")
+        self._check_dates(checks.get("state", {}), (*at, "state"))
         if "match" not in data:
             return checks, "effects"
         match = read({"match": data["match"]}, _Matching, at).match
@@ -131,6 +133,13 @@ class TaskParser:
         if not checks["calls"] and match in ("includes", "in_order") and len(checks) == 1:
             raise Invalid((*at, "match"), f"{match} always holds for no calls; use `match: exact`")
         return checks, match
+
+    def _check_dates(self, wanted: JsonObject, at: Location) -> None:
+        """Dates are compared as text, so one in another spelling would fail every agent."""
+        for path, value in wanted.items():
+            held = lookup(self.state, path) if isinstance(value, str) else None
+            if isinstance(held, str) and are_dates_spelt_apart(value, held):
+                raise Invalid((*at, path), f"write {value!r} as the state writes {path}: {held!r}")
 
     def _changes(self, data: JsonObject, at: Location) -> tuple[tuple[Location, Json], ...]:
         state, changes = self.state, []

@@ -142,7 +142,8 @@ class _Table:
             case ("expect", _, "args", name):
                 example = self.examples.of_argument(tool, name)
             case ("max_steps",):
-                example = 1
+                steps = typed(cell, 1, self.mark)
+                return int(steps) if isinstance(steps, float) and steps.is_integer() else steps
             case _ if cell.text[0] in "[{":
                 return self._with_typed_arguments(parse_cell(cell.text, keys[-1], document))
             case ("expect", "says" | "answer"):
