@@ -19,7 +19,7 @@ _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|(?<!\w)'[^']*+'""")
 def repeated_key(text: str, data: Json) -> tuple[str, int] | None:
     """The first key that an object of this JSON text has twice, and its line from 0."""
     # A lost key takes a colon with it, and counting those is far quicker than the search.
-    if text.count(":") == encode(data).count(b":") and not re.search(r"\\u003[aA]", text):
+    if text.count(":") == encode(data).count(b":") and "\\u003" not in text:
         return None
     objects: list[set[str]] = []
     for token in _JSON_TOKEN.finditer(text):

@@ -82,6 +82,7 @@ def are_dates_spelt_apart(first: str, second: str) -> bool:
     return bool(date_readings(second if is_iso_date(first) else first))
 
 
+@lru_cache(maxsize=1024)
 def is_iso_date(text: str) -> bool:
     return _ISO.fullmatch(text) is not None
 
