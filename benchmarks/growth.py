@@ -72,7 +72,8 @@ def suite(scratch: Path, plan: Steps, more_tools: int = 0) -> Path:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     source = TOOLS + "".join(LOOK_UP.format(n=n) for n in range(more_tools))
     (folder / "tools.py").write_text(source)
-    task = {"prompt": "Take stock.", "max_steps": 10**5, "expect": {"calls": plan}}
+    prompt = "Take stock: " + ", ".join(f"B{n} holds {n}" for n in range(len(plan)))
+    task = {"prompt": prompt, "max_steps": 10**5, "expect": {"calls": plan}}
     whole = {"tools": "tools.py", "state": {"stock": {}, "targets": {}}, "tasks": [task]}
     (folder / "suite.json").write_text(json.dumps(whole))
     return folder

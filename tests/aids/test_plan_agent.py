@@ -152,7 +152,8 @@ BAD_PLANS = {
     "huge number": (json.dumps([call("find", owner="${`" + "9" * 4000 + "`}")]), "plan"),
     "zero step": (saying("`[1]`[::0]"), "expression"),
     "no such function": (saying("open('x')"), "Unknown function"),
-    "brackets": ("[" * 9000, "nested too deeply"),
+    "nesting": ("[" * 101, "nested too deeply"),
+    "brackets": ("[" * 9000, "too many brackets"),
     "dashes": ("- " * 5000 + "x", "nested"),
     "aliases": (ALIASES, "aliases expand"),
     "own alias": ("- &a {parallel: [*a]}", "alias holds itself"),
@@ -166,7 +167,19 @@ BAD_PLANS = {
 }
 
 
-@pytest.mark.parametrize("name", BAD_PLANS)
+PAST_A_LIMIT = ["loops", "calls", "words", "doubling", "flattening", "joining", "glue"]
+PAST_A_LIMIT += ["deep value", "brackets"]
+
+
+@pytest.mark.parametrize("name", PAST_A_LIMIT)
+def test_a_plan_that_runs_past_a_limit_is_errored(planning, name):
+    plan, reasons = BAD_PLANS[name]
+    ran = planning(plan, plan, plan, calls=[])
+    assert (ran.status, ran.outcomes) == (3, ["errored"])
+    assert any(reason in ran.only["error"] for reason in reasons.split("|")), ran.only["error"]
+
+
+@pytest.mark.parametrize("name", [name for name in BAD_PLANS if name not in PAST_A_LIMIT])
 def test_a_malformed_or_endless_plan_is_a_graded_failure(planning, server, name):
     plan, reasons = BAD_PLANS[name]
     ran = planning(plan, plan, plan, calls=[])  # even where doing nothing would pass

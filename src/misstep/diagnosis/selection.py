@@ -6,6 +6,7 @@ from misstep.core.interpreter import Move
 from misstep.core.records import Call, Misstep
 from misstep.core.values import call_text
 from misstep.core.world import ToolSpec
+from misstep.diagnosis.calls import MAX_SUSPECTS
 from misstep.diagnosis.likeness import Likeness
 from misstep.grading.evidence import Evidence, Route
 from misstep.grading.retrieval import withheld_from
@@ -53,11 +54,12 @@ def _replacements(route: Route, evidence: Evidence, likeness: Likeness) -> dict[
     """For each call that stands in for a move that was never made, that move. Likest pair first."""
     moves, calls = route.walk.moves, evidence.calls
     planned = {move.step.tool for move in moves}
+    spare = [index for index in route.pairing.extra if calls[index].tool not in planned]
+    missing = [number for number in route.pairing.missing if moves[number].step.actor == "agent"]
     candidates = sorted(
         (-likeness.between(calls[index].tool, moves[number].step.tool), index, number)
-        for index in route.pairing.extra
-        for number in route.pairing.missing
-        if calls[index].tool not in planned and moves[number].step.actor == "agent"
+        for index in spare[:MAX_SUSPECTS]
+        for number in missing[:MAX_SUSPECTS]
     )
     paired: dict[int, int] = {}
     for _, index, number in candidates:
