@@ -115,10 +115,11 @@ async def _overview(first: Probe, size: int, script: Script, lab: Lab) -> None:
 async def _add_reads(probes: Sequence[Probe], answer: list[Json], script: Script, lab: Lab) -> None:
     """Add the look-ups, and as alternatives any others that give the whole answer."""
     names, routes = [script.steps.add(probe) for probe in probes], []
+    wanted = scalars(answer)
     for tool in lab.lookups if answer else ():
         if tool is not probes[0].tool and not tool.search_parameters:
             route = await _same_subjects(tool, probes, script, lab)
-            if scalars(answer) <= scalars([probe.result for probe in route]):
+            if wanted <= scalars([probe.result for probe in route]):
                 routes.append(route)
     if routes:
         script.steps.allow_instead(names, routes)

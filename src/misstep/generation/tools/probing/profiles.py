@@ -114,7 +114,7 @@ class Probe:
         """Those that were given."""
         return [parameter for parameter in self.tool.parameters if parameter.key in self.values]
 
-    @property
+    @cached_property
     def target(self) -> Record | None:
         return self.records.get(self.tool.target.key) if self.tool.target else None
 
