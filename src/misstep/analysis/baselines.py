@@ -9,6 +9,7 @@ import msgspec
 from misstep.analysis.results import BASELINE_FORMAT, Results, results_of
 from misstep.core.errors import InputError
 from misstep.core.values import encode
+from misstep.files.atomic import write_file
 from misstep.running.runfile import RunFile, is_run_file
 
 
@@ -46,11 +47,7 @@ def write_baseline(results: Results, path: Path) -> None:
     fields = msgspec.structs.asdict(results)
     head = _members({key: fields[key] for key in fields if key not in ("tasks", "path")})
     tasks = b",\n".join(_members({task: result}) for task, result in results.tasks.items())
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b'{%s,"tasks":{\n%s\n}}\n' % (head, tasks))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    write_file(path, b'{%s,"tasks":{\n%s\n}}\n' % (head, tasks))
 
 
 def _members(mapping: object) -> bytes:

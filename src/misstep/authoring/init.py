@@ -1,8 +1,10 @@
 """Scaffolding a suite that runs."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from misstep.core.errors import InputError
+from misstep.files.atomic import draft_of
 
 _TEMPLATE = Path(__file__).with_name("template")
 _FILES = ("suite.yaml", "tools.py", "state.json")
@@ -14,9 +16,10 @@ def write_starter(folder: Path) -> list[Path]:
     if taken := [path for path in targets if path.exists()]:
         raise InputError(f"{taken[0]} exists, and init never overwrites; name another folder")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in targets:
-            path.write_bytes((_TEMPLATE / path.name).read_bytes())
+        with ExitStack() as drafts:
+            for path in targets:
+                draft = drafts.enter_context(draft_of(path))
+                draft.write_bytes((_TEMPLATE / path.name).read_bytes())
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return targets

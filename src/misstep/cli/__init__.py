@@ -1,11 +1,11 @@
 """The command line. Each command's module loads only when that command runs."""
 
 import io
-import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from misstep.cli.process import run_as_process
 from misstep.cli.status import BAD_INPUT, DONE, INCOMPLETE, INTERRUPTED
 from misstep.core.errors import InputError, RunStopped
 
@@ -50,6 +50,7 @@ def build_app() -> "App":
         version=_version,
         default_parameter=Parameter(negative=()),
         result_action="return_value",
+        suppress_keyboard_interrupt=False,
     )
     for place, (name, about) in enumerate(COMMANDS.items()):
         app.command(f"misstep.cli.{name}:{name}", name=name, help=about, sort_key=place)
@@ -63,7 +64,10 @@ def _overview() -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    """Run a command and give its exit status. With no arguments, it is the process's own."""
+    if arguments is None:
+        return run_as_process(lambda: main(sys.argv[1:]), _complain)
+    arguments = list(arguments)
     if arguments in ([], ["--help"], ["-h"]):  # the parser takes longer to import than this to run
         print(_overview())
         return DONE
@@ -80,9 +84,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INCOMPLETE if isinstance(error, RunStopped) else BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return DONE
     return status or DONE
 
 

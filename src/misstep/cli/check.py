@@ -1,6 +1,5 @@
 """`misstep check`."""
 
-import asyncio
 import dataclasses
 from typing import Annotated
 
@@ -16,6 +15,7 @@ from misstep.core.settings import Settings
 from misstep.core.values import counted
 from misstep.models.endpoint_check import EndpointReport, check_endpoint
 from misstep.reports.text import dollars, one_line
+from misstep.running.loops import run_to_end
 
 _SETTINGS = (
     "^(settings|model|base_url|api_key_env|header|extra|temperature|max_tokens|reasoning_effort"
@@ -41,7 +41,7 @@ def check(
     """
     chosen = dataclasses.replace(settings or Settings(), request_timeout=request_timeout)
     with prints_to_stderr():
-        report = asyncio.run(check_endpoint(chosen))
+        report = run_to_end(check_endpoint(chosen))
     if as_json:
         print_json(report)
     else:

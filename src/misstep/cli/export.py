@@ -1,5 +1,6 @@
 """`misstep export`."""
 
+import sys
 from contextlib import chdir, closing
 from functools import cache
 from itertools import chain
@@ -13,6 +14,7 @@ from misstep.cli.quiet import prints_to_stderr
 from misstep.core.errors import InputError, unknown
 from misstep.episodes.suite import Suite
 from misstep.running.runfile import RunFile
+from misstep.running.streams import is_unread
 from misstep.suites.find import load_suite
 from misstep.traces.adk import eval_set_suite
 from misstep.traces.exporters import find_exporter
@@ -44,6 +46,8 @@ def export(
         header = file.header
         for chunk in exporter(Export(header.suite, header.settings, episodes, load, file.tasks)):
             write_bytes(chunk)
+            if is_unread(sys.stdout):
+                break
 
 
 def _suite_of(run: RunFile) -> Suite:

@@ -6,12 +6,14 @@ Run files store these types as JSON, so a field may be added, with a default, bu
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from misstep.core.compare import Change
-from misstep.core.values import Json, JsonObject, decode
+from misstep.core.values import Json, JsonObject, decode, encode
 
 Actor = Literal["agent", "user"]
 Outcome = Literal["passed", "failed", "errored", "ungraded"]
@@ -33,6 +35,10 @@ NO_FAULT = "P0"
 BLOCKED = "blocked"  # the stop of an episode that a vendor's filter ended
 # In a result that has both words and a value, what comes between them.
 STRUCTURED = "\n\nStructured result: "
+MAX_FIGURE = 1e18  # of a metric or a usage figure, so that sums and squares stay finite
+_NEVER_NEGATIVE = frozenset({"cost", "tokens", "input_tokens", "output_tokens", "latency"})
+
+T = TypeVar("T")
 
 
 def parsed(text: str, plain: bool) -> Json:
@@ -56,6 +62,40 @@ def _with_nan_as_null(text: str) -> Json:
         return text
 
 
+def possible_figures(figures: dict[str, Any]) -> dict[str, float]:
+    """The metrics or weights without those that no episode can have, such as a negative cost."""
+    return {
+        name: value
+        for name, value in figures.items()
+        if isinstance(value, int | float)
+        and (0 if name in _NEVER_NEGATIVE else -MAX_FIGURE) <= value <= MAX_FIGURE
+    }
+
+
+def decode_stored(text: str | bytes, decoder: msgspec.json.Decoder[T]) -> T:
+    """Decode stored records, without any figure that was not finite and so was stored as null."""
+    try:
+        return decoder.decode(text)
+    except msgspec.ValidationError:
+        return decoder.decode(encode(_without_impossible(msgspec.json.decode(text))))
+
+
+def _without_impossible(record: Json) -> Json:
+    match record:
+        case {"metrics": dict(metrics), "weights": dict(weights)}:
+            record["metrics"], record["weights"] = map(possible_figures, (metrics, weights))
+            for event in record.get("events", ()):
+                if usage := event.get("usage"):
+                    event["usage"] = possible_figures(usage)
+            for attempt in record.get("attempts", ()):
+                _without_impossible(attempt)
+        case [dict(metrics), dict(weights), *rest]:  # an episode's scores
+            return [possible_figures(metrics), possible_figures(weights), *rest]
+        case {"spent": None}:  # a run's header
+            del record["spent"]
+    return record
+
+
 class Usage(Struct, frozen=True, omit_defaults=True):
     """What one model turn took. `cost` is in USD.
 
@@ -70,6 +110,12 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     seconds: float = 0.0
     cache_write_tokens: int = 0
     cache_write_1h_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        """An impossible figure, as from a trace or an old run file, is taken as not reported."""
+        for name in self.__struct_fields__:
+            if (value := getattr(self, name)) and not 0 <= value <= MAX_FIGURE:
+                force_setattr(self, name, None if name == "cost" else 0)
 
 
 class Attachment(Struct, frozen=True, omit_defaults=True):
@@ -212,6 +258,12 @@ class Episode(Struct, kw_only=True):
     details: dict[str, Any] = {}  # a suite's or a reader's own data, under its own name
     notes: list[str] = []  # how its models' requests had to differ from what was asked
     attempts: list["Episode"] = []  # earlier ones that errored, and that `resume` replaced
+
+    def __post_init__(self) -> None:
+        self.drop_impossible_figures()
+
+    def drop_impossible_figures(self) -> None:
+        self.metrics, self.weights = possible_figures(self.metrics), possible_figures(self.weights)
 
 
 def calls_in(events: Iterable[Event]) -> Iterator[tuple[int, Call]]:

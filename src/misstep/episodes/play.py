@@ -123,7 +123,7 @@ async def _perform(scene: Scene, cast: Cast, episode: Episode) -> Ending:
             await scene.restock()
             turns = cast.agent(await _stage(scene, cast.suite, episode), scene.task)
             if scene.settings.agent.startswith("python:"):
-                turns = share = Share(turns, limit)
+                turns = share = Share(turns, limit, is_alone=scene.settings.concurrency == 1)
             scene.close(await turns)
     except KeyboardInterrupt:
         raise

@@ -3,7 +3,10 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Generator
+from functools import partial
 from typing import Any, Generic, TypeVar
+
+from misstep.worlds.working_folder import AgentFolder
 
 T = TypeVar("T")
 
@@ -13,9 +16,10 @@ _NOTICEABLE = 0.02  # seconds
 class Share(Generic[T]):
     """One episode's play. While it blocks the loop, the clocks of the other episodes stop."""
 
-    def __init__(self, play: Awaitable[T], limit: asyncio.Timeout) -> None:
+    def __init__(self, play: Awaitable[T], limit: asyncio.Timeout, is_alone: bool) -> None:
         self._play, self._limit, self._loop = play, limit, asyncio.get_running_loop()
         self.held_up = 0.0  # seconds for which others blocked the loop
+        self._folder = AgentFolder(is_alone)
 
     def __await__(self) -> Generator[Any, Any, T]:
         steps = self._play.__await__()
@@ -25,7 +29,9 @@ class Share(Generic[T]):
             while True:
                 began = time.monotonic()
                 try:
-                    waited_for = steps.throw(thrown) if thrown else next(steps)
+                    waited_for = self._folder.step(
+                        partial(steps.throw, thrown) if thrown else steps.__next__
+                    )
                 except StopIteration as end:
                     result: T = end.value
                     return result
@@ -38,6 +44,7 @@ class Share(Generic[T]):
                     thrown = error
         finally:
             _in_play.discard(self)
+            self._folder.close()
 
     def _make_up_for(self, seconds: float) -> None:
         for other in list(_in_play) if seconds > _NOTICEABLE else ():

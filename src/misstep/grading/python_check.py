@@ -1,5 +1,6 @@
 """The `python` check: the user's own function."""
 
+import asyncio
 import inspect
 from collections.abc import Callable
 from copy import deepcopy
@@ -11,7 +12,7 @@ from misstep.core.shapes import as_list, read
 from misstep.core.state import Clock, State, open_state
 from misstep.core.values import Json, digest
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
-from misstep.worlds.threads import invoke
+from misstep.worlds.threads import invoke, is_cancellation
 from misstep.worlds.user_code import load_function, split_reference
 
 
@@ -56,7 +57,9 @@ async def _run(checks: list[UserCheck], evidence: Evidence) -> Failure | None:
         name = getattr(function, "__name__", "check")
         try:
             result = await invoke(function, **{key: _OFFERED[key](evidence) for key in wants})
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if is_cancellation(error):
+                raise
             raise Errored(f"the check {name} raised {describe(error)}") from error
         match result:
             case True | (True, str()):

@@ -1,6 +1,7 @@
 """Stored model replies, shared between runs."""
 
 import sqlite3
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -29,7 +30,9 @@ class Cached:
             return msgspec.json.decode(row[0], type=Reply)
         reply = await self.inner.complete(request)
         if request.usable is None or request.usable(reply):
-            store.execute("REPLACE INTO replies VALUES (?, ?)", (key, msgspec.json.encode(reply)))
+            row = key, msgspec.json.encode(reply)
+            with suppress(sqlite3.OperationalError):  # a full disk must not cost a paid reply
+                store.execute("REPLACE INTO replies VALUES (?, ?)", row)
         return reply
 
     def close(self) -> None:

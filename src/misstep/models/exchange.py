@@ -11,10 +11,11 @@ from misstep.core.chat import Blocked, Proxied, Reply, Request, ToolReply
 from misstep.core.errors import ContextFull, Refused, Rejection
 from misstep.core.reasoning import InlineReasoning
 from misstep.core.records import Usage
-from misstep.core.values import JsonObject, decode, encode
+from misstep.core.values import JsonObject, encode
 from misstep.models.endpoint import Endpoint
 from misstep.models.failures import ErrorResponse, Transient, failure, read_error, unparsed_call
 from misstep.models.formats.base import UNREADABLE, CallReader, Received, WireFormat
+from misstep.models.formats.usage import decode_response
 from misstep.models.portable_tools import PortableTools
 from misstep.models.sse import DONE, Event, EventParser
 from misstep.models.transport import Answer, Transport, masked
@@ -85,7 +86,7 @@ class _Stream:
         try:
             if event.data:
                 self.reader.add(
-                    data := {"done": True} if event.data == DONE else decode(event.data)
+                    data := {"done": True} if event.data == DONE else decode_response(event.data)
                 )
         except UNREADABLE:
             self.is_garbled = True
@@ -178,7 +179,7 @@ class Exchange:
 
     def _response_in(self, answer: Answer, stream: _Stream | None) -> JsonObject | None:
         if not (stream and answer.streamed):
-            response = decode(answer.payload)
+            response = decode_response(answer.payload)
             if not (stream and isinstance(response, list)):
                 return response if isinstance(response, dict) else None
             for chunk in response:  # Gemini's other way to stream

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Collection, Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, TypeVar
 
 from misstep.running.loops import new_loop
@@ -16,8 +16,14 @@ class Background:
         self.stack = AsyncExitStack()  # unwound on the loop, by `close`
         self._jobs: set[asyncio.Task[Any]] = set()
         self._loop = new_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="misstep", daemon=True)
+        self._thread = threading.Thread(target=self._turn, name="misstep", daemon=True)
         self._thread.start()
+
+    def _turn(self) -> None:
+        while True:
+            # A task that raises these stops the loop, but its job still has to hear of it.
+            with suppress(SystemExit, KeyboardInterrupt):
+                return self._loop.run_forever()
 
     @property
     def is_closed(self) -> bool:

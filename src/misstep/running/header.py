@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from misstep.core.headers import storable
+from misstep.core.records import MAX_FIGURE
 from misstep.core.settings import Settings
 from misstep.core.values import digest
 from misstep.episodes.suite import Fingerprint
@@ -34,6 +35,10 @@ class Header(msgspec.Struct, kw_only=True):
     code: dict[str, str] = {}  # a digest of each file of the agent's, and of the suite's helpers
     absent: list[str] = []  # tasks of the suite that it was graded against, and has no episode of
     label: str = ""  # what sets it apart from those, beside its model and agent
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.spent <= MAX_FIGURE:  # an old release took a server at its word
+            self.spent = 0.0
 
     def take_notes(self, notes: Sequence[str]) -> bool:
         """Add an episode's notes, and say whether any was new."""

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.faults import NOT_APPLICABLE
-from misstep.core.records import Episode, Outcome
+from misstep.core.records import Episode, Outcome, decode_stored, possible_figures
 from misstep.core.tasks import Ticket
 from misstep.core.values import encode
 from misstep.episodes.suite import Fingerprint
@@ -49,6 +49,9 @@ class Scores(msgspec.Struct, array_like=True):
     blame: str | None
     attempts: int = 0
 
+    def __post_init__(self) -> None:
+        self.metrics, self.weights = possible_figures(self.metrics), possible_figures(self.weights)
+
 
 class Row(NamedTuple):
     task: str
@@ -58,6 +61,7 @@ class Row(NamedTuple):
     scores: Scores
 
 
+_headers = msgspec.json.Decoder(Header)
 _episodes = msgspec.json.Decoder(Episode)
 _scores = msgspec.json.Decoder(Scores)
 
@@ -79,7 +83,7 @@ class RunFile:
                     f"{path} has format {version}, newer than this Misstep reads; upgrade it"
                 )
             (header,) = self._db.execute("SELECT header FROM run").fetchone()
-            self.header = msgspec.json.decode(header, type=Header)
+            self.header = decode_stored(header, _headers)
 
     @staticmethod
     def create(path: Path, header: Header, tasks: Mapping[str, Fingerprint]) -> None:
@@ -108,7 +112,7 @@ class RunFile:
     @contextmanager
     def writing(cls, path: Path) -> Iterator[Self]:
         cls(path).close()
-        lock = FileLock(f"{path}-lock", timeout=0)
+        lock = FileLock(f"{path.absolute()}-lock", timeout=0)
         try:
             lock.acquire()
         except Timeout:
@@ -173,7 +177,7 @@ class RunFile:
         query = "SELECT record FROM episodes WHERE task = ? AND trial = ? AND faults = ?"
         with self._reading():
             row = self._db.execute(query, (ticket.task, ticket.trial, ticket.faults)).fetchone()
-            return _episodes.decode(row[0]) if row else None
+            return decode_stored(row[0], _episodes) if row else None
 
     def inapplicable(self) -> set[Ticket]:
         """The episodes that were never played, since their faults do not apply to their task."""
@@ -187,7 +191,7 @@ class RunFile:
         query = f"SELECT task, faults, trial, outcome, scores {_IN_ORDER.format('')}"
         with self._reading():
             for task, faults, trial, outcome, scores in self._db.execute(query):
-                yield Row(task, faults, trial, outcome, _scores.decode(scores))
+                yield Row(task, faults, trial, outcome, decode_stored(scores, _scores))
 
     def episodes(
         self, task: str | None = None, outcome: Outcome | None = None
@@ -197,7 +201,7 @@ class RunFile:
         where = f"WHERE {' AND '.join(f'{key} = :{key}' for key in wanted)}" if wanted else ""
         with self._reading():
             for (record,) in self._db.execute(f"SELECT record {_IN_ORDER.format(where)}", wanted):
-                yield _episodes.decode(record)
+                yield decode_stored(record, _episodes)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

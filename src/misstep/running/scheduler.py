@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from misstep.core.errors import RunStopped
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Suite
 
@@ -23,10 +24,11 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_
 
     try:
         async with asyncio.TaskGroup() as group:
-            for _ in range(at_once):
-                group.create_task(worker())
+            workers = [group.create_task(worker()) for _ in range(at_once)]
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+    if any(task.cancelled() for task in workers):  # a task group takes that for a normal end
+        raise RunStopped("an agent, a tool, a check or a hook cancelled the task that ran it")
 
 
 def concurrency(suite: Suite, settings: Settings) -> int:

@@ -17,7 +17,7 @@ from misstep.core.values import JsonObject, digest
 from misstep.core.world import Response, ToolSpec, World, WorldKind, failed, returned
 from misstep.worlds.signature import Signature
 from misstep.worlds.source import Start, invalid_arguments, no_such_tool
-from misstep.worlds.threads import invoke
+from misstep.worlds.threads import invoke, is_cancellation
 from misstep.worlds.tool import ToolMark, mark_of
 from misstep.worlds.user_code import load_module
 
@@ -42,14 +42,9 @@ class PythonTool:
         except ToolError as error:
             return failed(str(error))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
+            if is_cancellation(error):
                 raise
             raise Errored(f"the tool {self.spec.name} raised {describe(error)}") from error
-
-
-def _is_being_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
 
 
 class PythonSource:

@@ -1,7 +1,10 @@
 """Worlds whose state lives outside, and which the user's hooks reset and read."""
 
+import asyncio
+import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -13,9 +16,11 @@ from misstep.core.records import Actor
 from misstep.core.values import JsonObject, plain
 from misstep.core.world import Response, World, WorldKind, Wrapper
 from misstep.worlds.source import Start, ToolSource, instructions_of
-from misstep.worlds.threads import invoke
+from misstep.worlds.threads import invoke_hook, is_cancellation
 
 Hook = Callable[[], Any]
+
+MAX_TEARDOWN_SECONDS = 30  # for a hook that is already running when its episode is cancelled
 
 
 class Hooks(NamedTuple):
@@ -26,10 +31,23 @@ class Hooks(NamedTuple):
 
 async def _run(name: str, hook: Hook) -> Any:
     try:
-        result = await invoke(hook)
+        result = await invoke_hook(hook)
         return plain(result) if name == "snapshot" else None
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if is_cancellation(error):
+            raise
         raise Errored(f"the {name} hook raised {describe(error)}") from error
+
+
+async def _tear_down(hook: Hook) -> None:
+    """Run the teardown hook to its end, even if the run is stopped halfway through it."""
+    task = asyncio.create_task(_run("teardown", hook))
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task], timeout=MAX_TEARDOWN_SECONDS)
+        task.cancel()
+        raise
 
 
 class Resettable:
@@ -44,6 +62,7 @@ class Resettable:
 
     @asynccontextmanager
     async def open(self, start: Start) -> AsyncIterator[World]:
+        folder = Path.cwd()
         try:
             await _run("setup", self.hooks.setup)
             async with self.inner.open(start) as inner:
@@ -51,8 +70,11 @@ class Resettable:
                 await world.look()
                 yield world
         finally:
-            if self.hooks.teardown:
-                await _run("teardown", self.hooks.teardown)
+            try:
+                if self.hooks.teardown:
+                    await _tear_down(self.hooks.teardown)
+            finally:
+                os.chdir(folder)
 
 
 class Watched(Wrapper):

@@ -12,6 +12,7 @@ from misstep.core.errors import Errored, InputError
 from misstep.core.records import Actor
 from misstep.core.values import JsonObject, digest, encode
 from misstep.core.world import Response, ToolSpec, World, WorldKind, Wrapper
+from misstep.files.atomic import append_lines
 from misstep.worlds.recorded import MISS, RecordedTools, Recording
 from misstep.worlds.source import Start, ToolSource, instructions_of
 
@@ -72,10 +73,7 @@ class Recorder:
 
     def _add(self, take: _Take) -> None:
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("ab") as file:
-                lines = [take] if file.tell() else [self._header, take]
-                file.write(b"".join(encode(line) + b"\n" for line in lines))
+            append_lines(self.path, encode(take) + b"\n", header=encode(self._header) + b"\n")
         except OSError as error:
             raise Errored(f"cannot write {self.path}: {error.strerror}") from None
 

@@ -11,10 +11,12 @@ import inspect
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
+
+from misstep.worlds.working_folder import FolderGuard
 
 T = TypeVar("T")
 
@@ -157,8 +159,21 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 
 async def invoke(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """Call a user's function, sync or async."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **keywords)
-    result = await in_thread(partial(function, *args, **keywords))
+    """Call a user's function, sync or async. A change of the working folder ends with the call."""
+    with closing(FolderGuard()) as guard:  # closed here too, since a thread may hang for ever
+        if inspect.iscoroutinefunction(function):
+            return await guard.wait_for(function(*args, **keywords))
+        result = await in_thread(partial(guard.call, partial(function, *args, **keywords)))
+        return await guard.wait_for(result) if inspect.iscoroutine(result) else result
+
+
+async def invoke_hook(hook: Callable[[], Any]) -> Any:
+    """Call a user's hook, sync or async. It may choose the working folder for its episode."""
+    result = hook() if inspect.iscoroutinefunction(hook) else await in_thread(hook)
     return await result if inspect.iscoroutine(result) else result
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether the running task is being cancelled. A user's code may also just raise the error."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0

@@ -1,6 +1,9 @@
 """Loading a user's own Python files."""
 
+import os
+from asyncio import CancelledError
 from collections.abc import Callable
+from contextlib import chdir
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -55,10 +58,11 @@ def _run(path: Path, folder: Folder) -> ModuleType:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     try:
-        return folder.load(path)
+        with chdir(os.curdir):  # the module may change the working folder
+            return folder.load(path)
     except SyntaxError as error:
         raise InputError(f"{error.filename or path}, line {error.lineno}: {error.msg}") from None
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, CancelledError) as error:
         raise InputError(f"{path} did not load: {describe(error)}") from None
 
 

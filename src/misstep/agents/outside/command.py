@@ -4,7 +4,6 @@ import asyncio
 import os
 import shlex
 import shutil
-import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator
@@ -18,17 +17,17 @@ from misstep.agents.outside.visit import AgentFailed, Visit
 from misstep.agents.seat import Seat
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models
-from misstep.core.errors import InputError, Unreachable
+from misstep.core.errors import InputError, RunStopped, Unreachable
 from misstep.core.settings import Settings
 from misstep.core.tasks import Task
 from misstep.core.values import JsonObject, encode, shorten
 from misstep.models.providers import ANTHROPIC_KEYS, GEMINI_KEYS, OPENAI_KEYS
+from misstep.worlds.processes import ProcessTree
 
 OUTAGE_STATUS = 75  # EX_TEMPFAIL: the program says that the failure was not its doing
 LONGEST_ANSWER = 2**20
 LONGEST_LOG = 256 * 2**20
 LONGEST_VARIABLE = 100_000  # Linux refuses to start a program with one over 128 kB
-GRACE_SECONDS = 1.0
 
 
 class _Vendor(NamedTuple):
@@ -95,20 +94,28 @@ def _environment(briefing: JsonObject) -> dict[str, str]:
 async def _run(words: list[str], briefing: JsonObject) -> str:
     # Files, not pipes: a program may never read its input, and its children may hold its output.
     with ExitStack() as stack:
-        given, out, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
-        given.write(encode(briefing) + b"\n")
-        given.seek(0)
-        env = _environment(briefing)
         try:
-            process = await asyncio.create_subprocess_exec(
-                *words, stdin=given, stdout=out, stderr=log, env=env, start_new_session=True
-            )
+            given, out, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+            with open(given.fileno(), "wb", closefd=False) as writer:
+                writer.write(encode(briefing) + b"\n")
+            given.seek(0)
         except OSError as error:
-            raise InputError(f"cannot start {words[0]}: {error.strerror}") from None
-        try:
-            status = await _finished(process, out, log)
-        finally:
-            await _end_group(process)
+            raise RunStopped(f"cannot write a temporary file: {error.strerror}") from None
+        async with ProcessTree(log) as tree:
+            env = _environment(briefing) | tree.variables
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    *words, stdin=given, stdout=out, stderr=log, env=env, start_new_session=True
+                )
+            except OSError as error:
+                raise InputError(f"cannot start {words[0]}: {error.strerror}") from None
+            tree.add(process.pid)
+            try:
+                status = await _finished(process, out, log)
+            finally:
+                await tree.end()
+                await process.wait()
+        _require_room()
         if status == OUTAGE_STATUS:
             raise Unreachable(f"the agent reported an outage{_last_words(log)}")
         if status < 0:
@@ -131,20 +138,11 @@ async def _finished(process: asyncio.subprocess.Process, out: IO[bytes], log: IO
             return process.returncode
 
 
-async def _end_group(process: asyncio.subprocess.Process) -> None:
-    """End the program and whatever it started, politely at first."""
-    if sys.platform == "win32":
-        with suppress(ProcessLookupError):
-            process.kill()
-        return
-    try:
-        with suppress(ProcessLookupError, PermissionError, TimeoutError):
-            os.killpg(process.pid, signal.SIGTERM)
-            await asyncio.wait_for(process.wait(), GRACE_SECONDS)
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    await process.wait()
+def _require_room() -> None:
+    """On a full disk a program's answer is lost, through no doing of its own."""
+    disk = shutil.disk_usage(folder := tempfile.gettempdir())
+    if disk.total and not disk.free:
+        raise RunStopped(f"the disk that holds {folder} is full")
 
 
 def _last_words(log: IO[bytes]) -> str:

@@ -54,7 +54,9 @@ class _Guest:
 def _leaving() -> Iterator[asyncio.Event]:
     """Set by Ctrl-C or a request to terminate, after which the episode is graded as it stands."""
     left, loop = asyncio.Event(), asyncio.get_running_loop()
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        numbers.append(signal.SIGHUP)
     before = [signal.signal(n, lambda *_: loop.call_soon_threadsafe(left.set)) for n in numbers]
     try:
         yield left

@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -13,6 +13,7 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from misstep.core.errors import InputError
 from misstep.core.values import Json, decode, encode, plain
+from misstep.files.atomic import draft_of
 from misstep.generation.draft import Draft
 
 RECORD = "generated.json"  # what was dropped, and a hash of each file that was written
@@ -53,11 +54,12 @@ def staged(folder: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as scratch:
             yield Path(scratch)
             _require_replaceable(folder)  # again, as the user may have been at work meanwhile
-            for _, path in list(_files(folder)):
-                path.unlink()
-            for name, path in list(_files(Path(scratch))):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(path, folder / name)
+            old, new = dict(_files(folder)), dict(_files(Path(scratch)))
+            with ExitStack() as drafts:  # all are written before any takes its place
+                for name, path in new.items():
+                    shutil.move(path, drafts.enter_context(draft_of(folder / name)))
+            for name in old.keys() - new.keys():
+                old[name].unlink()
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror or error}") from None
 

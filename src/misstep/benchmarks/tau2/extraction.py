@@ -8,7 +8,7 @@ from pathlib import Path
 import docstring_parser
 
 from misstep.core.values import Json, JsonObject
-from misstep.suites.published.downloads import draft_of
+from misstep.files.atomic import draft_of
 
 PROMPTS, SCHEMAS = "prompts.json", "tool_schemas.json"
 

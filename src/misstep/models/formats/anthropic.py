@@ -36,9 +36,9 @@ from misstep.models.formats.base import (
     given,
     is_image,
     parts_of,
-    tokens,
     with_effort,
 )
+from misstep.models.formats.usage import all_or_nothing, tokens
 from misstep.models.portable_tools import PortableTools, closed
 from misstep.models.sse import write_event
 
@@ -241,6 +241,7 @@ def stream_reader() -> _StreamReader:
     return _StreamReader()
 
 
+@all_or_nothing
 def read_usage(response: JsonObject) -> Usage:
     counts = response.get("usage") or {}
     cached = tokens(counts, "cache_read_input_tokens")

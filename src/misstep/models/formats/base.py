@@ -235,8 +235,3 @@ def with_effort(turns: Json, field: str, effort: str | None) -> Json:
     if not (effort and isinstance(turns, list)):
         return None
     return updated if (updated := list(map(changed, turns))) != turns else None
-
-
-def tokens(counts: JsonObject | None, name: str) -> int:
-    """One count in a reply's usage. Servers leave out, or null, what they do not count."""
-    return int(counts.get(name) or 0) if counts else 0

@@ -33,8 +33,8 @@ from misstep.models.formats.base import (
     by_speaker,
     given,
     parts_of,
-    tokens,
 )
+from misstep.models.formats.usage import all_or_nothing, tokens
 from misstep.models.portable_tools import PortableTools
 from misstep.models.sse import write_event
 
@@ -206,6 +206,7 @@ def stream_reader() -> _StreamReader:
     return _StreamReader()
 
 
+@all_or_nothing
 def read_usage(response: JsonObject) -> Usage:
     counts = response.get("usageMetadata")
     return Usage(

@@ -33,10 +33,10 @@ from misstep.models.formats.base import (
     given,
     is_image,
     parts_of,
-    tokens,
     url_of,
 )
 from misstep.models.formats.translating import SYSTEM_ROLES
+from misstep.models.formats.usage import all_or_nothing, is_amount, tokens
 from misstep.models.portable_tools import PortableTools
 from misstep.models.sse import DONE, write_event
 
@@ -281,6 +281,7 @@ def stream_reader() -> _StreamReader:
     return _StreamReader()
 
 
+@all_or_nothing
 def read_usage(response: JsonObject) -> Usage:
     counts = response.get("usage") or (response.get("x_groq") or {}).get("usage") or {}
     details, read = counts.get("prompt_tokens_details"), tokens(counts, "prompt_tokens")
@@ -304,9 +305,9 @@ def stated_cost(counts: JsonObject) -> float | None:
     """With the user's own vendor key, OpenRouter's `cost` is only its fee."""
     cost = counts.get("cost")
     cost = cost.get("total_cost") if isinstance(cost, dict) else cost  # Perplexity's
-    if not isinstance(cost, int | float):
-        return None
     upstream = (counts.get("cost_details") or {}).get("upstream_inference_cost") or 0
+    if cost is None or not (is_amount(cost) and is_amount(upstream)):
+        return None
     return float(cost + upstream if counts.get("is_byok") or not cost else cost)
 
 

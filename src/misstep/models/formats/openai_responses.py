@@ -22,11 +22,11 @@ from misstep.models.formats.base import (
     given,
     is_image,
     parts_of,
-    tokens,
     url_of,
     with_effort,
 )
 from misstep.models.formats.translating import SYSTEM_ROLES
+from misstep.models.formats.usage import all_or_nothing, tokens
 from misstep.models.portable_tools import PortableTools
 from misstep.models.sse import write_event
 
@@ -167,6 +167,7 @@ def stream_reader() -> _StreamReader:
     return _StreamReader()
 
 
+@all_or_nothing
 def read_usage(response: JsonObject) -> Usage:
     counts = response.get("usage") or {}
     details = counts.get("input_tokens_details")

@@ -1,6 +1,5 @@
 """Finding the GGUF file that a `local` model name means, and fetching it if need be."""
 
-import os
 import re
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from misstep.core.errors import InputError, unknown
+from misstep.files.atomic import draft_of
 from misstep.home import cache_folder
 from misstep.models import hub
 
@@ -45,11 +45,8 @@ def _embedded() -> Path:
             print(f"Fetching {REPOSITORY} (705 MB, Apache-2.0), once.", file=sys.stderr)
             files = [hub.download(REPOSITORY, file, REVISION) for file in FILES]
             print(f"Converting it to {target}", file=sys.stderr)
-            partial = target.with_suffix(".partial")
-            convert(files[0].parent, partial)
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            partial.replace(target)
+            with draft_of(target) as draft:
+                convert(files[0].parent, draft)
     return target
 
 

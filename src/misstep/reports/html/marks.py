@@ -9,6 +9,7 @@ import msgspec
 from misstep.core.errors import InputError
 from misstep.core.records import Misstep
 from misstep.core.values import encode
+from misstep.files.atomic import append_lines
 from misstep.reports.html.documents import Run
 
 
@@ -40,9 +41,6 @@ def read_marks(run: Run) -> list[Mark]:
 
 def add_mark(run: Run, mark: Mark) -> None:
     try:
-        with marks_path(run).open("a+b") as file:
-            file.seek(max(file.tell() - 1, 0))
-            gap = b"" if file.read(1) in (b"", b"\n") else b"\n"
-            file.write(gap + encode(mark) + b"\n")
+        append_lines(marks_path(run), encode(mark) + b"\n")
     except OSError as error:
         raise InputError(f"cannot write {marks_path(run)}: {error.strerror}") from None

@@ -12,6 +12,7 @@ import msgspec
 from misstep.core.errors import InputError
 from misstep.core.records import Episode
 from misstep.core.values import Json, JsonObject, encode
+from misstep.files.atomic import write_file
 from misstep.reports.html import documents
 from misstep.reports.html.documents import Run
 from misstep.reports.html.page import TITLE, build_page
@@ -41,11 +42,7 @@ def write_html(runs: Sequence[Path], target: Path) -> None:
     }
     packed = {f"episodes-{number}": data for number, data in enumerate(records)}
     page = build_page({"contents": gzip.compress(encode(contents), mtime=0), **packed})
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(page.html, encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror}") from None
+    write_file(target, page.html.encode())
 
 
 def _holds_something_else(target: Path) -> bool:

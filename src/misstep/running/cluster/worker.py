@@ -84,8 +84,12 @@ class _Runtime(Background):
             error = (
                 RunStopped(raised) if isinstance(raised, RunStopped) else InputError(str(raised))
             )
+        except KeyboardInterrupt:  # no signal raises it on this thread
+            error = RunStopped("an agent, a tool, a check or a hook raised KeyboardInterrupt")
         now = self._crew.budget.spent if self._crew else 0.0
         cost, self._reported = now - self._reported, now
+        for episode, _ in done:
+            episode.drop_impossible_figures()
         return Batch(encode(done), cost, error)
 
     async def _start(self) -> LocalCrew:

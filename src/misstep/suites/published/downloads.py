@@ -1,10 +1,8 @@
 """Fetching a benchmark's pinned files into a folder."""
 
 import hashlib
-import os
 import shlex
 import sys
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -16,6 +14,7 @@ from urllib.parse import quote
 from misstep.core.errors import InputError, unknown
 from misstep.core.options import names_in
 from misstep.core.values import counted, inert
+from misstep.files.atomic import draft_of
 from misstep.home import cache_folder
 from misstep.suites.published.layout import DataLayout
 from misstep.suites.published.transfer import CHUNK, chunks, mirrored, retrying
@@ -128,18 +127,6 @@ def may_fetch(download: Download, options: Options) -> bool:
     amount = counted(len(sizes), "file") if None in sizes else f"{total / 1e6:,.0f} MB"
     _say(f"{download.name} needs a download of {amount}. Fetch it now? [y/N]")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-@contextmanager
-def draft_of(target: Path) -> Iterator[Path]:
-    """A file that replaces the target if all goes well, and is otherwise removed."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as folder:
-        draft = Path(folder, target.name)
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(target)
 
 
 def _target(root: Path, file: RemoteFile) -> Path:

@@ -21,6 +21,7 @@ from misstep.models.addresses import is_loopback
 from misstep.worlds.mcp.http import HttpReply, note, noting
 from misstep.worlds.mcp.server import Server
 from misstep.worlds.outages import UNAUTHORIZED
+from misstep.worlds.processes import ProcessTree
 
 T = TypeVar("T")
 
@@ -51,6 +52,7 @@ class Connection:
         self.notified = False  # the server has said that its tools changed
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
+        self._processes = ProcessTree(log)
         # The SDK's task groups cancel whichever task entered them, so they get one of their own.
         self._opening = HttpReply()
         with noting(self._opening):
@@ -65,6 +67,9 @@ class Connection:
                 validate_tool_results=False,
             )
             self._client.set_result(await stack.enter_async_context(client))
+            if self.server.command:  # once the server has gone, less shows what it started
+                self._processes.find()
+                stack.callback(self._processes.find)
             await self._closing.wait()
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
@@ -80,7 +85,8 @@ class Connection:
             await stack.enter_async_context(http)
             return streamable_http_client(server.url, http_client=http)
         program, *args = server.command
-        launch = StdioServerParameters(command=program, args=args, env=server.env, cwd=server.cwd)
+        env = server.env | (await stack.enter_async_context(self._processes)).variables
+        launch = StdioServerParameters(command=program, args=args, env=env, cwd=server.cwd)
         return stdio_client(launch, self._log)  # type: ignore[arg-type]
 
     async def _end_if_refused(self, response: httpx2.Response) -> None:

@@ -4,10 +4,10 @@ import asyncio
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from anyio.from_thread import start_blocking_portal
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -54,8 +54,8 @@ class McpSource:
         self._turn = asyncio.Lock()
         self.instructions = ""
         if tools is None:
-            with ThreadPoolExecutor(1) as thread:  # suites load inside a running event loop
-                tools, self.instructions = thread.submit(asyncio.run, self._offer()).result()
+            with start_blocking_portal() as thread:  # suites load inside a running event loop
+                tools, self.instructions = thread.call(self._offer)
         self.tools = tools
         self.fingerprint = digest([list(tools.values()), self.handling.reset, self.handling.state])
 
