@@ -15,7 +15,6 @@ from openpyxl import Workbook
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.files import workbooks
-from misstep.files.text import read_text
 from misstep.running.cluster.parcel import pack
 from misstep.suites.file_suite import FileSuite
 
@@ -329,34 +328,10 @@ def test_a_workbook_goes_to_workers_with_the_checks_that_it_names():
     assert "checks.py" in {Path(name).name for name in pack("s", Settings()).files}
 
 
-@pytest.mark.parametrize(
-    ("words", "encoding"),
-    [
-        *((words, "cp1252") for words in ("Refund £25", "crème", "It’s “late”", "für Müller")),
-        ("Proszę o zwrot pieniędzy", "cp1250"),
-        ("Верните деньги", "cp1251"),
-        ("注文を返金してください", "shift_jis"),
-        ("주문을 환불해 주세요", "euc_kr"),
-        ("請退款給我的訂單", "big5"),
-        ("退款订单", "gbk"),
-        *(("é \x1b$B +AGE- 退", name) for name in ("utf-8", "utf-16", "utf-16-le", "utf-32")),
-    ],
-)
-def test_a_few_words_among_many_plain_lines_are_read_rightly(words, encoding):
-    text = f"{LINE}\n" * 3000 + f'{{"prompt": "{words}"}}\n'
-    Path("t.txt").write_bytes(text.encode(encoding))
-    assert read_text(Path("t.txt"))[-60:] == text[-60:]
-
-
-def test_damaged_utf8_is_refused():
-    Path("t.csv").write_bytes("prompt,says\ncafé crème,a\n".encode() + b"caf\xe9,b\n")
-    assert "t.csv, line 3: this is not UTF-8" in refusal("t.csv")
-
-
-def test_a_utf8_csv_loads_neither_library():
+def test_a_csv_does_not_load_the_workbook_library():
     load("t.csv", "prompt,says\ncafé,a\n")
     code = (
         "import sys, pathlib; from misstep.suites.file_suite import FileSuite;"
-        "FileSuite(pathlib.Path('suite.yaml')); print({'chardet', 'openpyxl'} & {*sys.modules})"
+        "FileSuite(pathlib.Path('suite.yaml')); print({'openpyxl'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -109,7 +109,9 @@ def _within_tasks(base: Results, run: Results, keep_changed: bool) -> tuple[floa
     tests = [within_tasks(trials_of(pairs)) for pairs in modes.values()]
     tests = [(lead, min(1.0, p * len(tests))) for lead, p in tests]
     return min(
-        tests, key=lambda t: (_verdict(t[0], t[1], WITHIN_LEVEL) != "worse", t[1]), default=(0.0, 1.0)
+        tests,
+        key=lambda t: (_verdict(t[0], t[1], WITHIN_LEVEL) != "worse", t[1]),
+        default=(0.0, 1.0),
     )
 
 

@@ -1,19 +1,20 @@
 """Reading text as people really save it."""
 
+import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from misstep.core.errors import InputError
 
-# What editors and spreadsheets save, other than UTF-8.
-_ENCODINGS = (
-    *(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")),
-    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1258))),
-    *("gb18030", "big5hkscs", "euc_jis_2004"),
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
 )
-# "£25" and "crème" are valid in other code pages too, which must fit clearly better to win.
-_WEIGHTS = {"cp1252": 1.8}
 
 
 def read_bytes(path: Path) -> bytes:
@@ -30,11 +31,9 @@ def read_text(path: Path) -> str:
 
 def decode_text(data: bytes, path: Path) -> str:
     try:
-        text = data.decode(_encoding_of(data))
+        text = data.decode(_marked_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        problem = "this is not UTF-8 text, or not a text file; save the file as UTF-8"
-        raise InputError(f"{path}, line {line}: {problem}") from None
+        text = _legacy_text(data, path, error.start)
     if "\0" in text:
         raise InputError(f"{path} is not a text file; save it as UTF-8 text")
     if "\r" in text:
@@ -42,26 +41,31 @@ def decode_text(data: bytes, path: Path) -> str:
     return text.removesuffix("\x1a")
 
 
-def _encoding_of(data: bytes) -> str:
-    """UTF-8 for a file that is so wholly or mostly, and otherwise what chardet finds."""
-    if b"\0" not in data:
-        # Keys and punctuation would drown the few words that show the encoding.
-        words = [] if _is_utf8(data) else re.split(rb'[\s",;:]+', data)
-        words = [word for word in words if not word.isascii()]
-        if 2 * sum(map(_is_utf8, words)) >= len(words):
-            return "utf-8-sig"
-        data = b" ".join(words) + b"\n"
-    import chardet  # its models take longer to load than most suites
-
-    found = chardet.detect_all(
-        data, ignore_threshold=True, include_encodings=_ENCODINGS, compat_names=False
-    )
-    best = max(found, key=lambda one: one["confidence"] * _WEIGHTS.get(str(one["encoding"]), 1))
-    return best["encoding"] or "utf-8"
+def _marked_encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    even, odd = data[0:200:2].count(0), data[1:200:2].count(0)
+    if max(even, odd) > 4 * min(even, odd) + 2:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-8"
 
 
-def _is_utf8(data: bytes) -> bool:
-    return data.isascii() or data.decode(errors="ignore").encode() == data
+def _legacy_text(data: bytes, path: Path, offset: int) -> str:
+    """What Chinese or Western Windows saves, where the bytes leave no doubt which it is."""
+    runs = re.findall(rb"[\x80-\xff]+", data)
+    # Mostly valid UTF-8 is damaged UTF-8, not another encoding.
+    as_utf8 = sum(len(run) for run in runs if run.decode(errors="ignore").encode() == run)
+    if as_utf8 < sum(map(len, runs)) / 2:
+        with suppress(UnicodeDecodeError):
+            text = data.decode("gb18030")
+            if re.search("[\u4e00-\u9fff]{2}", text):
+                return text
+        if all(len(run) < 3 for run in runs) and not re.search(rb"[\xc2\xc3][\x80-\xbf]", data):
+            with suppress(UnicodeDecodeError):
+                return data.decode("cp1252")
+    line = data.count(b"\n", 0, offset) + 1
+    raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8")
 
 
 def read_lines(path: Path) -> Iterator[str]:
