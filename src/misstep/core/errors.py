@@ -20,6 +20,10 @@ class Invalid(InputError):
         self.location = location
 
 
+class UndeclaredEffect(InputError):
+    """In a run of Misstep's own, a tool reached for something that the suite does not declare."""
+
+
 class ToolError(Exception):
     """Raised by a tool to refuse a call. The agent reads the message and carries on."""
 

@@ -130,6 +130,7 @@ class Call(_Event, tag="call", kw_only=True):
     refusal: Refusal | None = None
     fault: Fault | None = None
     outage: bool = False  # the tool's server could not serve it
+    raised: bool = False  # the error is an exception that the tool raised on these arguments
 
     @property
     def value(self) -> Json:

@@ -42,6 +42,7 @@ class Response(Struct, frozen=True):
     fault: Fault | None = None
     attachments: tuple[Attachment, ...] = ()
     outage: bool = False  # the error is a live server's own trouble
+    raised: bool = False  # the error is an exception, and no refusal that the tool meant
 
     @property
     def value(self) -> Json:

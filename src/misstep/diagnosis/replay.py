@@ -90,7 +90,7 @@ class _Player:
         if call.fault:
             return replace(call, changes=response.changes)
         new = replace(call, result=response.text, error=response.error, plain=response.plain)
-        new.changes, new.refusal = response.changes, response.refusal
+        new.changes, new.refusal, new.raised = response.changes, response.refusal, response.raised
         if original and original.result != new.result and (self.reads_matter or not call.writes):
             self.swaps |= _differing(original.value, new.value)
         return new

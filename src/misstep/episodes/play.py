@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from misstep.agents.relay import Forfeit
@@ -18,6 +19,7 @@ from misstep.episodes import faulting, guarding, pooling
 from misstep.episodes.scene import Ended, Ending, Scene, Setup
 from misstep.episodes.sharing import Share
 from misstep.episodes.suite import States, Suite
+from misstep.worlds.guard.calls import opened_under
 from misstep.worlds.unfamiliar.recipe import recipe_of
 
 # Innermost first. Each may put a wrapper around the world, or add to the instructions.
@@ -31,6 +33,7 @@ class Cast(NamedTuple):
     agent: Agent
     settings: Settings
     models: Models
+    is_under_test: bool = False  # the user asked for this agent's effects, so they are not guarded
 
 
 class Played(NamedTuple):
@@ -46,7 +49,7 @@ async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
     )
     states = None
     try:
-        async with cast.suite.open(task, cast.settings.seed) as world:
+        async with _open(task, cast) as world:
             start = world.state
             scene = cast.suite.scene(await _setup(task, ticket, world, episode, cast))
             began = time.perf_counter()
@@ -64,6 +67,11 @@ async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
     if ending.cause:
         episode.outcome = "errored"
     return Played(episode, states, ending.cause)
+
+
+def _open(task: Task, cast: Cast) -> AbstractAsyncContextManager[World]:
+    opener = partial(cast.suite.open, task, cast.settings.seed)
+    return opened_under(None, opener) if cast.is_under_test else opener()
 
 
 async def _setup(task: Task, ticket: Ticket, world: World, episode: Episode, cast: Cast) -> Setup:

@@ -9,7 +9,14 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from misstep.core.chat import Blocked, Models, Reply, Request, ToolCall, Turn
-from misstep.core.errors import ContextFull, Errored, InputError, Rejection, RunStopped
+from misstep.core.errors import (
+    ContextFull,
+    Errored,
+    InputError,
+    Rejection,
+    RunStopped,
+    UndeclaredEffect,
+)
 from misstep.core.identity import by_identity
 from misstep.core.reasoning import joined, split_reasoning
 from misstep.core.records import BLOCKED, Actor, Call, Event, Message, Wait
@@ -242,7 +249,9 @@ class Scene:
             self.waiting = (f"the tool {call.name}", time.monotonic())
             try:
                 response = await self.world.call(call.name, call.args, actor)
-            except Errored as error:
+                if response.raised and actor != "agent":
+                    raise Errored(response.error)
+            except (Errored, UndeclaredEffect) as error:
                 event.error = str(error)
                 self.end("error", str(error), error)
             self.waiting = None
@@ -253,6 +262,7 @@ class Scene:
             response.fault,
         )
         event.attachments, event.outage = response.attachments, response.outage
+        event.raised = response.raised
         return response
 
     async def say(self, text: str) -> str | None:

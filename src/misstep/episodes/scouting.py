@@ -1,19 +1,24 @@
 """Running a task's plan ahead of the agent, to learn which calls and values the task needs."""
 
+import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from misstep.core.errors import Errored
 from misstep.core.expressions import Expression, Template
 from misstep.core.interpreter import Move, run_plan
 from misstep.core.leaves import leaves, scalars
 from misstep.core.plan import CallStep, ForEach, If, OneOf, Plan, Say, call_steps
+from misstep.core.settings import Settings
 from misstep.core.slots import all_steps, shortest_first
 from misstep.core.tasks import Task
 from misstep.core.world import Response, World
 from misstep.episodes.suite import Suite
 from misstep.worlds.faults.corruption import Stakes
+
+MAX_TRYING_SECONDS = 5.0
 
 
 class _Scout:
@@ -47,6 +52,14 @@ async def scout(task: Task, suite: Suite, seed: int) -> list[Move] | None:
             return (await run_plan(task.plan or (), _Scout(world))).moves
     except Errored:
         return None  # grading reports the broken plan
+
+
+async def try_plans(tasks: Iterable[Task], suite: Suite, settings: Settings) -> None:
+    """Run these plans, so that an undeclared effect shows before anything is spent on a model."""
+    with suppress(TimeoutError):  # the guard is still there when the rest are graded
+        async with asyncio.timeout(min(MAX_TRYING_SECONDS, settings.time_limit)):
+            for task in tasks:
+                await scout(task, suite, settings.seed)
 
 
 def stakes_in(task: Task, moves: Sequence[Move]) -> dict[str, Stakes]:

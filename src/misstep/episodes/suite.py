@@ -22,6 +22,7 @@ from misstep.grading.checks import run_checks
 from misstep.grading.evidence import Evidence, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
 from misstep.grading.routes import closest_route
+from misstep.worlds.guard.calls import Guard
 from misstep.worlds.source import Start, ToolSource
 
 # The ways to stop that are within an episode's limits.
@@ -68,6 +69,7 @@ class Suite(ABC):
     now: datetime = DEFAULT_START
     compare: Rules = ()
     max_steps: int | None = None
+    guard: Guard | None = None  # over Misstep's own runs, where the tools are a user's
     default_faults: str | None = None  # the conditions to run when `--faults` names none
     # A digest of each part that all tasks share. An edit to one is compared, not set aside.
     shared: Mapping[str, str] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from misstep.core.errors import BrokenTask
 from misstep.core.expressions import UNKNOWN
 from misstep.core.interpreter import Move
 from misstep.core.plan import OneOf, Plan, call_steps
@@ -54,6 +55,8 @@ class Recorded:
             return None
         if call.fault and call.fault.clean is not None:
             return Response(call.fault.clean)
+        if call.raised and call.args == move.args:
+            raise BrokenTask(f"on the reference plan's own arguments, {call.error}")
         # Nothing shows that the reference would fail here too, unless the plan expects it may.
         if call.error is not None and (call.writes or move.step.args is None) and not move.guarded:
             return None
@@ -118,6 +121,8 @@ class Rehearsal:
         clock.advance(delay)
         response = await self.world.call(step.tool, args, step.actor)
         clock.advance(-delay)
+        if response.raised:
+            raise BrokenTask(f"in the reference plan, {response.error}")
         if loose and response.refusal == "invalid_arguments":
             self._open_ended = True
             return None

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from misstep import plugins
 from misstep.agents.stage import AgentFactory
-from misstep.core.errors import InputError, Refused, Unreachable, unknown
+from misstep.core.errors import InputError, Refused, UndeclaredEffect, Unreachable, unknown
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import Ticket
@@ -15,7 +15,7 @@ from misstep.episodes.suite import Suite
 from misstep.episodes.twins import task_of
 from misstep.models.pool import ModelPool
 from misstep.models.spending import Budget
-from misstep.running.assess import Assessor
+from misstep.running.assess import Assessor, mark_ungradable
 from misstep.running.scheduler import for_each
 
 
@@ -48,7 +48,12 @@ class LocalCrew:
             states, cause = None, None
             if (episode := work.played.get(ticket)) is None:
                 episode, states, cause = await play(task, ticket, self.cast)
-            await self.assessor.assess(task, episode, states)
+            try:
+                await self.assessor.assess(task, episode, states)
+            except UndeclaredEffect as error:  # the episode was paid for, and `resume` can grade it
+                mark_ungradable(episode, error)
+                keep(Done(episode, False))
+                raise
             keep(Done(episode, isinstance(cause, Unreachable | Refused)))
 
         await for_each(work.tickets, run_one, min(work.at_once, len(work.tickets)))
@@ -71,4 +76,6 @@ async def local_crew(
     async with ModelPool(settings, spent) as models:
         await suite.prepare(ids, settings, models)
         async with start(argument, settings, models) as agent:
-            yield LocalCrew(Cast(suite, agent, settings, models), models.budget)
+            # The reference plan is Misstep's own run, unless the user sets it on a live world.
+            is_under_test = name != "reference" or suite.source.kind == "live"
+            yield LocalCrew(Cast(suite, agent, settings, models, is_under_test), models.budget)

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from misstep.core.values import JsonObject, digest
 from misstep.core.world import World
 from misstep.episodes.suite import Suite
 from misstep.suites.find import load_suite, suite_file
+from misstep.worlds.guard.calls import opened_under
 from misstep.worlds.source import Start, ToolSource
 
 _loading: set[str] = set()
@@ -34,7 +36,8 @@ class Borrowed:
         self.instructions = suite.server_instructions
 
     def open(self, start: Start) -> AbstractAsyncContextManager[World]:
-        return self.suite.source.open(replace(start, state={**self.suite.state, **start.state}))
+        start = replace(start, state={**self.suite.state, **start.state})
+        return opened_under(self.suite.guard, partial(self.suite.source.open, start))
 
 
 def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:

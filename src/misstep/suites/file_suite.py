@@ -1,7 +1,8 @@
 """A suite that a user wrote: `suite.yaml` and the files that it names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 
 from misstep.core.chat import Models
@@ -9,21 +10,24 @@ from misstep.core.compare import parse_rules
 from misstep.core.errors import InputError, Invalid, unknown
 from misstep.core.frozen import snapshot_of
 from misstep.core.settings import Settings
+from misstep.core.slots import tools_in
 from misstep.core.tasks import CONVERSATION, SOLO, SOLO_TWIN, Task, User
 from misstep.core.values import digest, encode
 from misstep.core.world import Tools, World
 from misstep.episodes.conversation import Conversation, is_played
 from misstep.episodes.scene import Scene, Setup
+from misstep.episodes.scouting import try_plans
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.files.documents import read_document
 from misstep.files.spool import Spool
 from misstep.grading.evidence import Scope
 from misstep.suites import top_level
 from misstep.suites.expected_paths import check_groups, check_paths, has_absent_paths
-from misstep.suites.sources import read_source
+from misstep.suites.sources import guard_of, read_source, without_allow
 from misstep.suites.task_files import Record
 from misstep.suites.task_parser import TaskParser, task_id
 from misstep.suites.user_parser import as_ticket
+from misstep.worlds.guard.calls import opened_under
 from misstep.worlds.source import instructions_of
 from misstep.worlds.subsets import Selection, selected
 
@@ -52,6 +56,7 @@ class FileSuite(Suite):
         self._users: dict[str, User] = {}
         self._judged: set[str] = set()
         self._with_new_paths: dict[str, Record] = {}
+        self._by_plans_tools: dict[frozenset[str], list[str]] = {}
         for position, record in enumerate(records, 1):
             self._add(record, task_id(record.data, position))
 
@@ -60,6 +65,7 @@ class FileSuite(Suite):
         self.name = top_level.name_of(top, path)
         self.instructions = top_level.instructions_of(top, folder)
         self.source, code = read_source(top.tools, top.world, folder)
+        self.guard = guard_of(top.world, folder)
         self.server_instructions = instructions_of(self.source)
         state = top_level.state_of(top, folder)
         self.state = snapshot_of(state)
@@ -72,7 +78,7 @@ class FileSuite(Suite):
         self.shared = {
             "instructions": digest([self.instructions]),
             "tools": digest([self.source.fingerprint, top.toolsets]),
-            "state": digest([digest(encode(state)), top.world, top.now]),
+            "state": digest([digest(encode(state)), without_allow(top.world), top.now]),
             "max_steps": digest([top.max_steps]),
         }
 
@@ -92,7 +98,8 @@ class FileSuite(Suite):
         return selection(self.source.tools) if selection else self.source.tools
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
-        opening, selection = super().open(task, seed), self._selection(task)
+        opening = opened_under(self.guard, partial(super().open, task, seed))
+        selection = self._selection(task)
         return selected(opening, selection) if selection else opening
 
     def scene(self, setup: Setup) -> Scene:
@@ -121,6 +128,7 @@ class FileSuite(Suite):
             self._spool[each] = data
             own = digest([setup, solo])
             self._fingerprints[each] = Fingerprint(digest([self.shared, own]), checks, own)
+            self._by_plans_tools.setdefault(frozenset(tools_in(task.plan or ())), []).append(each)
             if solo:
                 self._solo.add(each)
             elif task.user:
@@ -146,6 +154,16 @@ class FileSuite(Suite):
                 await _require_user(name, user, settings, models)
             if name in self._judged:
                 await _require_judge(name, settings, models)
+        if self.guard and self._parser.code:
+            await try_plans(self._covering(set(ids)), self, settings)
+
+    def _covering(self, ids: set[str]) -> Iterator[Task]:
+        """A few of these tasks, whose plans between them use every tool that any of them does."""
+        covered: set[str] = set()
+        for tools, names in self._by_plans_tools.items():
+            if not tools <= covered and (name := next(filter(ids.__contains__, names), None)):
+                covered |= tools
+                yield self.task(name)
 
 
 async def _require_user(name: str, user: User, settings: Settings, models: Models) -> None:

@@ -1,6 +1,7 @@
 """The `tools` and `world` keys of a suite file."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from misstep import plugins
@@ -8,6 +9,9 @@ from misstep.core.errors import InputError, Invalid, Location, unknown
 from misstep.core.shapes import Shape, as_list, as_mapping, read
 from misstep.core.values import Json, JsonObject
 from misstep.files.paths import beside, existing_file
+from misstep.worlds.guard.allowed import Allowed
+from misstep.worlds.guard.calls import Guard
+from misstep.worlds.guard.hooks import loading_tools
 from misstep.worlds.python import PythonSource
 from misstep.worlds.resettable import Hooks, Resettable
 from misstep.worlds.source import Combined, ToolSource
@@ -29,10 +33,38 @@ class _Handling(Shape):
     replay: str | None = None
 
 
-class _Hooks(Shape):
-    setup: str
-    snapshot: str
+class _World(Shape):
+    """The `world` key, where it is a mapping."""
+
+    setup: str | None = None
+    snapshot: str | None = None
     teardown: str | None = None
+    allow: list[str] | str = []
+
+
+def _declared(world: Json) -> _World:
+    if world in (None, "live", "forkable"):
+        return _World()
+    if not isinstance(world, dict):
+        choices = ["forkable", "live", "{setup: …, snapshot: …, teardown: …}", "{allow: […]}"]
+        raise Invalid(("world",), unknown("kind of world", str(world), choices))
+    return read(world, _World, ("world",))
+
+
+def guard_of(world: Json, folder: Path) -> Guard | None:
+    """The guard over Misstep's own runs. A live world, or one with hooks, has none."""
+    declared = _declared(world)
+    entries = as_list(declared.allow)
+    if not all(map(str.strip, entries)):
+        raise Invalid(("world", "allow"), "an entry is empty; name an address, a program or a path")
+    return None if world == "live" or declared.setup else Guard(Allowed(entries, folder.resolve()))
+
+
+def without_allow(world: Json) -> Json:
+    """The part of `world` that an agent can meet."""
+    if not isinstance(world, dict):
+        return world
+    return {key: value for key, value in world.items() if key != "allow"} or None
 
 
 def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str]:
@@ -45,19 +77,23 @@ def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str
         else:
             others.append(_other_source(as_mapping(entry, "a tool source", at), folder, at))
     begin_suite(folder)
-    python = PythonSource.from_files(files, folder)
+    declared, world = _declared(world), without_allow(world)
+    with loading_tools() if files else nullcontext():
+        python = PythonSource.from_files(files, folder)
     if world in ("live", "forkable"):
         python.kind = world
     sources: list[ToolSource] = [python, *others] if files or not others or world else others
     source = sources[0] if len(sources) == 1 else Combined(sources)
-    if world not in (None, "live", "forkable"):
-        source = Resettable(source, _hooks(world, folder))
+    if declared.setup or declared.snapshot or declared.teardown:
+        source = Resettable(source, _hooks(declared, folder))
     return source, python.code.decode(errors="replace")
 
 
 def _other_source(entry: JsonObject, folder: Path, at: Location) -> ToolSource:
     own = {key: value for key, value in entry.items() if key not in _Handling.__struct_fields__}
     how = read({key: value for key, value in entry.items() if key not in own}, _Handling, at)
+    if "openapi" in own:  # its mock answers a POST that only reads, and stores the others
+        own["read_only"] = as_list(how.read_only)
     if how.record and how.replay:
         raise Invalid((*at, "replay"), "give record or replay, not both")
     if how.replay:  # the source itself is neither started nor reached
@@ -86,11 +122,9 @@ def _plugged_in(entry: JsonObject, folder: Path, at: Location) -> ToolSource:
     raise Invalid(at, unknown("tool source", next(iter(entry), ""), kinds))
 
 
-def _hooks(world: Json, folder: Path) -> Hooks:
-    if not isinstance(world, dict):
-        choices = ["forkable", "live", "{setup: …, snapshot: …, teardown: …}"]
-        raise Invalid(("world",), unknown("kind of world", str(world), choices))
-    named = read(world, _Hooks, ("world",))
+def _hooks(named: _World, folder: Path) -> Hooks:
+    if not (named.setup and named.snapshot):
+        raise Invalid(("world",), "reset hooks need both `setup` and `snapshot`")
     try:
         setup, snapshot = (load_function(name, folder) for name in (named.setup, named.snapshot))
         teardown = load_function(named.teardown, folder) if named.teardown else None

@@ -9,12 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from misstep.core.compare import differences
-from misstep.core.errors import Errored, InputError, ToolError, describe
+from misstep.core.errors import Errored, InputError, ToolError, UndeclaredEffect, describe
 from misstep.core.frozen import Mutated
 from misstep.core.records import Actor
 from misstep.core.state import drew_chance, open_state, seal
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import Response, ToolSpec, World, WorldKind, failed, returned
+from misstep.worlds.exceptions import is_callers_doing
+from misstep.worlds.guard.calls import Guard, GuardedCall, guards_in_force
 from misstep.worlds.signature import Signature
 from misstep.worlds.source import Start, invalid_arguments, no_such_tool
 from misstep.worlds.threads import invoke
@@ -36,15 +38,31 @@ class PythonTool:
         names = getattr(getattr(function, "__code__", None), "co_names", ())
         self.needs_copies = mark.writes or not _HEAP_WRITERS.isdisjoint(names)
 
-    async def run(self, keywords: dict[str, Any]) -> Response:
+    async def run(
+        self, args: JsonObject, keywords: dict[str, Any], guards: tuple[Guard, ...]
+    ) -> Response:
+        """Call the function with `keywords`, which are the typed `args` and any state."""
+        name = self.spec.name
         try:
-            return returned(await invoke(self.function, **keywords))
+            if guards:
+                result = await GuardedCall(name, guards).invoke(self.function, keywords)
+            else:
+                result = await invoke(self.function, **keywords)
         except ToolError as error:
             return failed(str(error))
+        except UndeclaredEffect:
+            raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
                 raise
-            raise Errored(f"the tool {self.spec.name} raised {describe(error)}") from error
+            problem = f"the tool {name} raised {describe(error)}"
+            if self.spec.parameters.get("properties") and is_callers_doing(error, args):
+                return replace(failed(problem), raised=True)
+            raise Errored(problem) from error
+        try:
+            return returned(result)
+        except Exception as error:
+            raise Errored(f"the tool {name} raised {describe(error)}") from error
 
 
 def _is_being_cancelled() -> bool:
@@ -86,6 +104,7 @@ class PythonWorld:
     def __init__(self, source: PythonSource, start: Start) -> None:
         self.tools, self.state, self.clock = source.tools, start.state, start.clock
         self._by_name, self._seed = source.by_name, start.seed
+        self._guards = guards_in_force()
         self._draws: dict[str, int] = {}
         self._turnstile = asyncio.Lock()  # calls made together must not overwrite each other
 
@@ -98,22 +117,25 @@ class PythonWorld:
         except ValueError as error:
             return invalid_arguments(tool, error)
         if found.signature.state_name is None:
-            return await found.run(keywords)
+            return await found.run(args, keywords, self._guards)
         async with self._turnstile:
             try:
-                return await self._transact(found, keywords, shared=not found.needs_copies)
+                return await self._transact(found, args, keywords, shared=not found.needs_copies)
             except Mutated:
                 # It claimed to only read. Nothing has changed yet, so run it again on copies.
                 found.needs_copies = True
-                return await self._transact(found, found.signature.keywords(args), shared=False)
+                keywords = found.signature.keywords(args)
+                return await self._transact(found, args, keywords, shared=False)
 
-    async def _transact(self, tool: PythonTool, keywords: dict[str, Any], shared: bool) -> Response:
+    async def _transact(
+        self, tool: PythonTool, args: JsonObject, keywords: dict[str, Any], shared: bool
+    ) -> Response:
         name, before = tool.spec.name, self.state
         # Each tool has its own stream of chance, so other calls do not shift the ids it makes.
         seed = f"{self._seed}/{name}/{self._draws.get(name, 0)}"
         state = open_state(before, self.clock, seed, shared=shared)
         keywords[tool.signature.state_name or ""] = state
-        response = await tool.run(keywords)
+        response = await tool.run(args, keywords, self._guards)
         try:
             self.state = seal(state)
         except (TypeError, RecursionError) as error:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from misstep.agents.stage import Agent
 from misstep.core.chat import Models
-from misstep.core.errors import Errored, InputError
+from misstep.core.errors import Errored, InputError, UndeclaredEffect
 from misstep.core.frozen import Snapshot
 from misstep.core.plan import Pause
 from misstep.core.records import NO_FAULT, Actor, Call, Episode, calls_in
@@ -93,6 +93,8 @@ class Bench:
         episode, states, _ = await play(task, Ticket(task.id, faults=faults), cast)
         try:
             await Assessor(suite, self.settings, self.models).assess(task, episode, states)
+        except UndeclaredEffect:
+            raise
         except InputError as error:
             raise Unjudged(str(error)) from None
         return Trial(episode, *(states or ({}, {})))

@@ -59,6 +59,8 @@ async def draft_from_tools(order: Order, folder: Path) -> Draft:
             if lacks_state(origin.entry):
                 origin.entry["state"] = await _state_readers(origin, order)
             suite = origin.load()
+            if order.allow_writes and suite.source.kind == "live":
+                suite.guard = None
             draft, pairs = await _draft(suite, origin, order, folder)
             if order.rewrite:
                 await _rewrite(draft, pairs, suite.source.tools, models)

@@ -23,12 +23,13 @@ class _Entry(Shape):
     base_url: str | None = None
     headers: dict[str, str] = {}
     query: dict[str, str] = {}
+    read_only: list[str] = []
 
 
 def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
     entry = read(data, _Entry, at)
     document = Document(spec_path(entry.openapi, folder, (*at, "openapi")))
-    operations = read_operations(document)
+    operations = read_operations(document, entry.read_only)
     if entry.base_url is None:
         if entry.headers or entry.query:
             raise Invalid(at, "the mock takes no credentials; add `base_url` for a live service")

@@ -1,7 +1,7 @@
 """Reading each operation of a spec as a tool."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from misstep.core.errors import InputError
 from misstep.core.values import MISSING, Json, JsonObject, digest, shorten
@@ -19,26 +19,26 @@ from misstep.worlds.openapi.operations import (
 )
 from misstep.worlds.openapi.styles import Encoding, style_of
 from misstep.worlds.schemas import Validator
+from misstep.worlds.subsets import fits
 
 MOST_OPERATIONS = 10_000
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 _METHOD_NAME = re.compile(r"[A-Za-z-]+")
 _READING_METHODS = ("get", "head", "options", "trace", "query")
-# A POST that is named like this asks a question.
-_READING_NAME = re.compile(r"(?i:get|list|search|retrieve|query|find)(?![a-z])(?!.*(?i:create))")
 _PLACES = ("path", "query", "querystring", "header", "cookie", "field")
 _RESERVED_HEADERS = ("accept", "content-type", "content-length", "authorization", "host")
 _IF_BODY = "Required, unless the request's optional body is left out altogether."
 
 
-def read_operations(document: Document) -> dict[str, Operation]:
+def read_operations(document: Document, read_only: Sequence[str] = ()) -> dict[str, Operation]:
+    """The operations by name. A POST is a write, unless it fits a pattern of `read_only`."""
     found = list(_listed(document))
     if not found:
         raise InputError(f"{document.path} has no operations under `paths`")
     if len(found) > MOST_OPERATIONS:
         raise InputError(f"{document.path} has over the limit of {MOST_OPERATIONS:,} operations")
-    reader, operations = _Reader(document), dict[str, Operation]()
+    reader, operations = _Reader(document, read_only), dict[str, Operation]()
     for path, method, shared, entry in found:
         given = str(entry.get("operationId") or f"{method} {path}")
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", given).strip("_") or method
@@ -58,8 +58,8 @@ def _listed(document: Document) -> Iterator[tuple[str, str, list[Json], JsonObje
 
 
 class _Reader:
-    def __init__(self, document: Document) -> None:
-        self.document, self.converter = document, Converter(document)
+    def __init__(self, document: Document, read_only: Sequence[str]) -> None:
+        self.document, self.converter, self.read_only = document, Converter(document), read_only
         root = document.root
         schemes = mapping(root.get("components")).get("securitySchemes")
         schemes = mapping(schemes or root.get("securityDefinitions")).values()
@@ -78,7 +78,8 @@ class _Reader:
         arguments = _keyed([*self._arguments(parameters), *fields])
         schema = self._schema(arguments, is_open, bool(body and not body.required))
         about = _description(entry) or f"{method.upper()} {path}"
-        spec = ToolSpec(name, about, schema, _writes(name, method, path))
+        reads = method in _READING_METHODS or (method == "post" and fits(name, self.read_only))
+        spec = ToolSpec(name, about, schema, not reads)
         returns, example = self._success(entry)
         form = self._form(entry, parameters)
         return Operation(
@@ -164,12 +165,6 @@ class _Reader:
         response = self.document.resolved(responses[min(successes)] if successes else None)
         content = _content(response)[1] or response
         return content.get("schema"), content.get("example", MISSING)
-
-
-def _writes(name: str, method: str, path: str) -> bool:
-    if method == "post":
-        return not (_READING_NAME.match(name) or _READING_NAME.match(path.rpartition("/")[2]))
-    return method not in _READING_METHODS
 
 
 def _identity(parameter: JsonObject) -> tuple[str, str]:

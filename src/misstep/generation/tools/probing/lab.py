@@ -73,6 +73,8 @@ class Lab:
         at, args = at or self.start, nested(tool.parameters, arguments.values)
         try:
             response, after = await self.memory.step(at, tool.spec.name, args)
+            if response.raised:
+                raise Errored(response.error)
         except Errored as error:
             self.crashes.setdefault(tool.spec.name, str(error))
             response, after = failed(str(error), "malformed"), at

@@ -1,0 +1,101 @@
+"""Whose doing an exception from a user's code is. No client library is imported to tell."""
+
+import errno
+import sqlite3
+import traceback
+from collections.abc import Container, Iterator
+from types import ModuleType
+
+from misstep.core.leaves import scalars
+from misstep.core.values import JsonObject
+
+MAX_CAUSE_DEPTH = 10
+
+# How HTTP clients and vendors' SDKs name a connection that failed.
+_CONNECTION_ERRORS = frozenset(
+    {"ConnectionError", "ConnectError", "APIConnectionError", "ClientConnectionError"}
+    | {"TransportError", "TimeoutException", "Timeout", "gaierror", "EndpointConnectionError"}
+)
+_MODEL_STATUSES = frozenset({401, 402, 403, 408, 429, *range(500, 600)})
+_TOOL_STATUSES = _MODEL_STATUSES - {403}  # asking for someone else's record earns a 403
+# What else can fail behind a tool: a wait, a database, a mail server, a cloud's service.
+_SERVICE_ERRORS = frozenset(
+    {"TimeoutError", "TimeoutExpired", "ReadTimeoutError", "MaxRetryError", "RetryError"}
+    | {"SSLError", "IncompleteRead", "ChunkedEncodingError", "ClientPayloadError"}
+    | {"OperationalError", "InterfaceError", "ConnectionFailure", "PostgresConnectionError"}
+    | {"CannotConnectNowError", "TooManyConnectionsError", "PoolError"}
+    | {"SMTPServerDisconnected", "SMTPConnectError", "SMTPAuthenticationError"}
+    | {"RateLimitError", "TooManyRequests", "ServiceUnavailable", "InternalServerError"}
+    | {"DeadlineExceeded", "NoCredentialsError"}
+)
+_MACHINE_ERRORS = frozenset(
+    {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+    | {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
+)
+_BUGS = (NameError, ImportError, NotImplementedError, MemoryError)
+
+
+def is_model_outage(error: BaseException) -> bool:
+    """Whether an agent's exception shows that its model could not be reached."""
+    return any(_is_unreachable(cause, _MODEL_STATUSES) for cause in _causes(error, implied=False))
+
+
+def is_callers_doing(error: BaseException, args: JsonObject) -> bool:
+    """Whether a tool's exception can be put down to these arguments: no outage, and no bug."""
+    causes = _causes(error, implied=True)
+    return isinstance(error, Exception) and not (
+        any(map(_is_tool_outage, causes)) or _is_bug(error, args) or _is_bug(error.__cause__, args)
+    )
+
+
+def _causes(error: BaseException, implied: bool, depth: int = 0) -> Iterator[BaseException]:
+    """The error and those behind it. An `implied` cause was being handled when it was raised."""
+    yield error
+    cause = error.__cause__ or (error.__context__ if implied else None)
+    inner = [cause, getattr(error, "reason", None), *getattr(error, "exceptions", ())]
+    for each in inner:
+        if isinstance(each, BaseException) and depth < MAX_CAUSE_DEPTH:
+            yield from _causes(each, implied, depth + 1)
+
+
+def _is_named(error: BaseException, names: Container[str]) -> bool:
+    return any(kind.__name__ in names for kind in type(error).__mro__)
+
+
+def _is_unreachable(error: BaseException, outages: Container[int]) -> bool:
+    response = getattr(error, "response", None)
+    names = ("status_code", "status", "http_status")
+    statuses = [getattr(holder, name, None) for holder in (error, response) for name in names]
+    if isinstance(response, dict):  # botocore's
+        statuses.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    return _is_named(error, _CONNECTION_ERRORS) or any(
+        isinstance(status, int) and status in outages for status in statuses
+    )
+
+
+def _is_tool_outage(error: BaseException) -> bool:
+    original = getattr(error, "orig", error)  # SQLAlchemy wraps the driver's error
+    if getattr(original, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
+        return False  # SQLite calls a bad query an OperationalError too
+    is_machines = isinstance(error, OSError) and error.errno in _MACHINE_ERRORS
+    return (
+        is_machines or _is_named(error, _SERVICE_ERRORS) or _is_unreachable(error, _TOOL_STATUSES)
+    )
+
+
+def _is_bug(error: BaseException | None, args: JsonObject) -> bool:
+    match error:
+        case UnboundLocalError():  # a search that found nothing leaves its variable unset
+            return False
+        case AttributeError(obj=ModuleType()):
+            return True
+        case SyntaxError():  # in a module that it imports, and not in text that it was given
+            return (error.filename or "").endswith(".py")
+        case OSError(errno=int(), filename=str(file)):  # a file of its own, which no argument names
+            return not any(
+                str(value).strip("./").lower() in file.lower() for value in scalars(args)
+            )
+        case KeyError():  # a variable that the environment lacks
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            return bool(frames) and frames[-1].f_globals.get("__name__") == "os"
+    return isinstance(error, _BUGS)
