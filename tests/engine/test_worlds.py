@@ -141,12 +141,12 @@ def test_a_tool_that_wrongly_claims_to_only_read_leaks_nothing(cli, server, pref
         assert [event["result"] for event in episode["events"][1:3]] == ["1", "2"]
 
 
-def test_changes_before_a_tool_error_stay_and_other_errors_are_not_the_agents(cli, server):
+def test_changes_before_a_tool_error_stay_and_a_bug_is_not_the_agents(cli, server):
     tools = f"""{TOOLS}
 @tool(writes=True)
 def charge(state: State, crash: bool) -> None:
     state["accounts"]["A1"]["balance"] = 0
-    raise ValueError("bug") if crash else ToolError("declined")
+    raise NameError("bug") if crash else ToolError("declined")
 """
     tasks = [
         task([call("charge", crash=c)], str(c), state={"accounts.A1.balance": 0})
@@ -155,7 +155,7 @@ def charge(state: State, crash: bool) -> None:
     ran = cli.run(write_suite(tasks, tools=tools), *server.flags)
     assert (ran.status, ran.outcomes) == (3, ["passed", "errored"])
     assert ran.episodes[0]["events"][1]["error"] == "declined"
-    assert "charge raised ValueError: bug (tools.py, line" in ran.episodes[1]["error"]
+    assert "charge raised NameError: bug (tools.py, line" in ran.episodes[1]["error"]
 
 
 def test_a_tasks_own_state_is_its_alone(cli):
