@@ -10,7 +10,7 @@ from misstep.core.errors import InputError, Refused, UndeclaredEffect, Unreachab
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import Ticket
-from misstep.episodes.play import Cast, check, play
+from misstep.episodes.play import Cast, blank_episode, check, play
 from misstep.episodes.suite import Suite
 from misstep.episodes.twins import task_of
 from misstep.models.pool import ModelPool
@@ -46,13 +46,18 @@ class LocalCrew:
         async def run_one(ticket: Ticket) -> None:
             task = task_of(self.cast.suite, ticket.task, self.cast.settings)
             states, cause = None, None
-            if (episode := work.played.get(ticket)) is None:
-                episode, states, cause = await play(task, ticket, self.cast)
+            episode = work.played.get(ticket) or blank_episode(task, ticket)
             try:
+                if ticket not in work.played:
+                    _, states, cause = await play(task, ticket, self.cast, episode)
                 await self.assessor.assess(task, episode, states)
-            except UndeclaredEffect as error:  # the episode was paid for, and `resume` can grade it
-                mark_ungradable(episode, error)
-                keep(Done(episode, False))
+            except BaseException as error:  # the run is stopping, and `resume` would play it anew
+                if isinstance(error, UndeclaredEffect) and (states or ticket in work.played):
+                    mark_ungradable(episode, error)  # it is whole, so `resume` need only grade it
+                    self.assessor.uphold_rules(task, episode, states)
+                    keep(Done(episode, False))
+                elif self.assessor.cut_short(task, episode, error):
+                    keep(Done(episode, False))
                 raise
             keep(Done(episode, isinstance(cause, Unreachable | Refused)))
 
