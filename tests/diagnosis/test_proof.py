@@ -1,6 +1,7 @@
 """Working back from a failure, and proving its cause by repair and replay."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -119,9 +120,10 @@ def test_a_corrupt_result_that_was_believed_is_confirmed_by_asking_again(cli):
     ],
 )
 def test_only_a_failure_is_replayed_and_not_when_that_is_turned_off(diagnose, steps, flags, paid):
-    """The agent's call comes first, and then the reference's."""
-    diagnose(steps, *flags, suite=lambda tasks: write_suite(tasks, tools=NOTING), calls=[PAY])
-    assert Path("paid.txt").read_text().split() == paid.split()
+    """The plan is tried before the run. Then comes the agent's call, and the reference's."""
+    suite = partial(write_suite, tools=NOTING, world={"allow": ["../paid.txt"]})
+    diagnose(steps, *flags, suite=suite, calls=[PAY])
+    assert Path("paid.txt").read_text().split() == ["5", *paid.split()]
 
 
 def test_a_live_world_is_never_replayed(cli, server):

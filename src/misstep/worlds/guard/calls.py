@@ -10,7 +10,6 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
-    AsyncExitStack,
     asynccontextmanager,
     contextmanager,
 )
@@ -56,13 +55,14 @@ async def opened_under(
     """The world, under one more guard; with None, under no guard at all."""
     if guard:
         guard.require_no_attempt()
-    async with AsyncExitStack() as stack:
-        token = _opening.set((*_opening.get(), guard))
-        try:
-            world = await stack.enter_async_context(open_world())
-        finally:
-            _opening.reset(token)
-        yield world
+    outer = _opening.get()
+    _opening.set((*outer, guard))
+    try:
+        async with open_world() as world:
+            _opening.set(outer)  # it must not reach the worlds that are opened while this one is
+            yield world
+    finally:
+        _opening.set(outer)
 
 
 def guards_in_force() -> tuple[Guard, ...]:
