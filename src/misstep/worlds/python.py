@@ -19,7 +19,7 @@ from misstep.worlds.exceptions import is_callers_doing
 from misstep.worlds.guard.calls import Guard, GuardedCall, guards_in_force
 from misstep.worlds.signature import Signature
 from misstep.worlds.source import Start, invalid_arguments, no_such_tool
-from misstep.worlds.threads import invoke
+from misstep.worlds.threads import invoke, is_cancellation
 from misstep.worlds.tool import ToolMark, mark_of
 from misstep.worlds.user_code import load_module
 
@@ -53,7 +53,7 @@ class PythonTool:
         except UndeclaredEffect:
             raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
+            if is_cancellation(error):
                 raise
             problem = f"the tool {name} raised {describe(error)}"
             if self.spec.parameters.get("properties") and is_callers_doing(error, args):
@@ -63,11 +63,6 @@ class PythonTool:
             return returned(result)
         except Exception as error:
             raise Errored(f"the tool {name} raised {describe(error)}") from error
-
-
-def _is_being_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
 
 
 class PythonSource:
