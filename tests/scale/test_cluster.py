@@ -68,7 +68,8 @@ def fatal() -> str:
 """
     tasks = payments(12)
     tasks[6] = task([], "fatal", calls=[call("fatal")])
-    ran = cli.run(write_suite(tasks, tools=tools), "--agent", "reference", "--workers", 2)
+    suite = write_suite(tasks, tools=tools, world="live")
+    ran = cli.run(suite, "--agent", "reference", "--workers", 2)
     assert Path("bank/died").exists()
     assert (ran.status, ran.outcomes) == (0, ["passed"] * 12)
 
@@ -82,7 +83,7 @@ async def linger() -> str:
     pathlib.Path("begun").touch()
     await asyncio.sleep(600)
 """
-    suite = write_suite([task([], calls=[call("linger")])], tools=tools)
+    suite = write_suite([task([], calls=[call("linger")])], tools=tools, world="live")
     command = ["run", suite, "--agent", "reference", "--workers", "1", "--out", "cut.db"]
     with subprocess.Popen(
         [sys.executable, "-m", "misstep", *command],
