@@ -4,6 +4,8 @@ import pytest
 from support.cli import Cli
 from support.model_server import ModelServer
 
+from misstep.core import secrets
+
 ON_CI = bool(os.environ.get("CI"))
 
 
@@ -38,6 +40,7 @@ def _no_skips_on_ci(report):
 def isolated(request, tmp_path, monkeypatch):
     """Each test gets its own folder and cache, and no real key or endpoint."""
     monkeypatch.chdir(tmp_path)
+    secrets.forget()
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_BASE_URL")):
             monkeypatch.delenv(name)

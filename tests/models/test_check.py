@@ -169,7 +169,7 @@ def test_server_text_is_inert_and_holds_no_secret(cli, server, monkeypatch, as_e
     server.respond = lambda _: reply
     secrets = ("--api-key-env", "MY_KEY", "--header", "x-team=${TEAM}")
     _, out, err = cli("check", *server.flags, *secrets, *flags)
-    assert "[bold]echo" in out and "[key] [key]" in out
+    assert "[bold]echo" in out and "[MY_KEY] [TEAM]" in out
     assert not any(part in out + err for part in ("\x1b", "1234567", "7654321"))
 
 

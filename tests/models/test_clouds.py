@@ -256,7 +256,7 @@ def test_a_server_that_quotes_the_sign_in_leaks_nothing(cli, clouds, model, stat
     result = cli("run", suite(), "--model", model, "--out", "run.db")
     kept = b"".join(file.read_bytes() for file in Path().glob("run.db*")).decode("latin-1")
     shown = result.out + result.err + cli("export", "run.db").out + kept
-    assert "You sent" in shown and "[key]" in shown
+    assert "You sent" in shown and "[not stored]" in shown
     assert not re.search("issued-token|made-up|AKIAMADEUP|Signature=[0-9a-f]", shown)
 
 

@@ -46,6 +46,7 @@ def viewing(*paths):
 def ask(url, path, question=None, **headers):
     with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
         method, body = ("GET", None) if question is None else ("POST", json.dumps(question))
+        path = urlsplit(url).path.rstrip("/") + path
         connection.request(method, path, body, {"Content-Type": "application/json", **headers})
         response = connection.getresponse()
         return response.status, response.read().decode()

@@ -194,13 +194,13 @@ def test_the_gateway_answers_what_replay_cannot(cli, server, monkeypatch):
     flags = (*SIMPLE, "--task", "Weather-0", "--agent", "direct", *server.flags, "--retries", 0)
     flags += ("-o", f"gateway={server.url}/virtual")
     ran = cli.run(*flags)
-    assert results(ran.only) == ["high at 6", "live [key]"]
+    assert results(ran.only) == ["high at 6", "live [TOOLBENCH_KEY]"]
     _, sent = server.requests
     assert (sent.body["tool_name"], sent.body["api_name"]) == ("sky", "forecast_city")
     assert json.loads(sent.body["tool_input"]) == {"city": "Lima"}
     assert sent.headers["toolbench_key"] == "sesame-123"
     assert b"sesame" not in Path(ran.path).read_bytes()
-    assert results(cli.run(*flags, "-o", "replay=off").only) == ["live [key]"] * 2
+    assert results(cli.run(*flags, "-o", "replay=off").only) == ["live [TOOLBENCH_KEY]"] * 2
     live = Http(503, "down")
     assert cli.run(*flags).outcomes == ["errored"]
 

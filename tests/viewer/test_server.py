@@ -73,7 +73,7 @@ def test_bad_input_gives_exit_2(cli, run):
 def test_another_host_or_origin_is_refused(run, headers):
     with viewing(run.path) as url:
         for path, question in (("/", None), ("/api/listing", {})):
-            assert ask(url, path, question, Origin=url.rstrip("/"))[0] == 200
+            assert ask(url, path, question, Origin=f"http://{urlsplit(url).netloc}")[0] == 200
             assert ask(url, path, question, **headers)[0] == 403
 
 

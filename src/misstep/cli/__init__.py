@@ -69,6 +69,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return DONE
     from cyclopts import CycloptsError
 
+    from misstep.core import secrets
+
+    secrets.forget()
+    sys.excepthook = lambda _, error, __: _print_traceback(error)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console may lack a model's alphabet
@@ -76,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = build_app()(arguments, print_error=False, exit_on_error=False)
         sys.stdout.flush()
     except (InputError, CycloptsError, RunStopped) as error:
-        _complain(f"Error: {error}")
+        _complain(f"Error: {error}", arguments)
         return INCOMPLETE if isinstance(error, RunStopped) else BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -86,7 +90,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status or DONE
 
 
-def _complain(message: str) -> None:
-    from misstep.core.values import inert
+def _complain(message: str, arguments: Sequence[str]) -> None:
+    from misstep.core.secrets import known
+    from misstep.core.terminal import printable
 
-    print(inert(message), file=sys.stderr)
+    for text in (*arguments, " ".join(arguments)):  # the message may quote one that was refused
+        known.add_written(text)
+    print(printable(message), file=sys.stderr)
+
+
+def _print_traceback(error: BaseException) -> None:
+    import traceback
+
+    from misstep.core.terminal import printable
+
+    print(printable("".join(traceback.format_exception(error))), file=sys.stderr)

@@ -10,7 +10,8 @@ from misstep.cli.output import print_json
 from misstep.cli.quiet import prints_to_stderr
 from misstep.cli.status import DONE, GATE_FAILED
 from misstep.core.settings import Settings
-from misstep.core.values import counted, inert, shorten
+from misstep.core.terminal import printable
+from misstep.core.values import counted, shorten
 from misstep.reports.text import one_line
 from misstep.running.loops import run_to_end
 from misstep.suites.find import load_suite
@@ -48,7 +49,7 @@ def audit(
     if as_json:
         print_json(report)
     else:
-        print(inert("\n".join([*_findings(report), *_figures(report)])))
+        print(*map(printable, [*_findings(report), *_figures(report)]), sep="\n")
     return GATE_FAILED if report.findings else DONE
 
 

@@ -16,7 +16,7 @@ from misstep.cli.options import Closing, Comparing
 from misstep.cli.output import print_json, print_sections, write_bytes
 from misstep.cli.status import DONE, GATE_FAILED, INCOMPLETE
 from misstep.core.errors import InputError
-from misstep.core.values import inert
+from misstep.core.terminal import printable
 from misstep.reports.decision import alerts, decision_sections
 from misstep.reports.junit import decision_junit
 
@@ -70,7 +70,7 @@ def conclude(
     sys.stdout.flush()
     if how.as_json or how.junit or how.markdown:  # the log of a CI job must say why too
         for line in alerts(decision):
-            print(inert(line), file=sys.stderr)
+            print(printable(line), file=sys.stderr)
     if not decision.complete:
         return INCOMPLETE
     return GATE_FAILED if decision.failed else DONE

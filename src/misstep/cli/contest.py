@@ -16,7 +16,7 @@ from misstep.cli.compare import conclude, question_of
 from misstep.cli.options import Closing, Contest
 from misstep.cli.progress import run_job
 from misstep.core.errors import InputError
-from misstep.core.values import inert
+from misstep.core.terminal import printable
 from misstep.running.jobs import Prepared
 from misstep.running.race import Entrant, Rules, run_many
 
@@ -35,7 +35,7 @@ def run_and_compare(
     for run in runs:
         made = run.episodes.planned - run.episodes.missing
         tally = f"{made:,} of {run.episodes.planned:,} episodes"
-        print(inert(f"{run.path}: {run.player}, {tally}"), file=sys.stderr)
+        print(printable(f"{run.path}: {run.player}, {tally}"), file=sys.stderr)
     return conclude([baseline, *runs] if baseline else runs, question, how)
 
 

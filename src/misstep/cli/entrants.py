@@ -10,8 +10,10 @@ from cyclopts import Parameter
 
 from misstep.cli.options import Repeated
 from misstep.core.errors import InputError, unknown
+from misstep.core.secrets import storable
 from misstep.core.settings import Settings
 from misstep.episodes.suite import ENGINE_OPTIONS
+from misstep.running.masking import storable_settings
 from misstep.running.race import Entrant
 
 _SETTINGS = ("temperature", "reasoning_effort", "max_tokens", "max_steps", "extra", "pool", "top_k")
@@ -48,10 +50,11 @@ def entrants_of(field: Field, settings: Settings) -> list[Entrant]:
         own = replace(settings, model=model, agent=agent, price=price)
         for name, text in changes:
             own = _varied(own, name, text)
-        label = ", ".join(f"{name}={text}" for name, text in changes)
+        shown = storable_settings(own).agent  # names end up in file names and reports
+        label = ", ".join(storable(f"{name}={text}") for name, text in changes)
         names_model = len(models) > 1 and agent not in ("reference", "idle")
-        words = [model if names_model else "", agent if len(field.agent) > 1 else "", label]
-        found.append(Entrant(own, " ".join(words).strip() or agent, label))
+        words = [model if names_model else "", shown if len(field.agent) > 1 else "", label]
+        found.append(Entrant(own, " ".join(words).strip() or shown, label))
     return found
 
 

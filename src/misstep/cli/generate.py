@@ -16,7 +16,8 @@ from misstep.cli.output import print_json
 from misstep.cli.quiet import prints_to_stderr
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
-from misstep.core.values import JsonObject, counted, inert
+from misstep.core.terminal import printable
+from misstep.core.values import JsonObject, counted
 from misstep.reports.text import one_line
 from misstep.running.loops import run_to_end
 
@@ -108,7 +109,7 @@ def generate(
     if as_json:
         print_json(report)
     else:
-        print(inert("\n".join(_lines(report, out))))
+        print(*map(printable, _lines(report, out)), sep="\n")
 
 
 def _lines(report: Report, folder: Path) -> Iterator[str]:

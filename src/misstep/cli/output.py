@@ -7,6 +7,8 @@ import msgspec
 from rich.console import Console, RenderableType
 
 from misstep.cli.options import Closing
+from misstep.core.secrets import mask
+from misstep.core.terminal import without_commands
 from misstep.core.values import encode, well_formed
 from misstep.reports.sections import Section, as_markdown, sections_view
 
@@ -18,7 +20,8 @@ def display(view: RenderableType) -> None:
     console = Console(width=width, highlight=False, markup=False, emoji=False)
     with console.capture() as capture:
         console.print(view)
-    print("\n".join(line.rstrip(" ") for line in capture.get().splitlines()))
+    lines = (line.rstrip(" ") for line in capture.get().split("\n")[:-1])
+    print(without_commands("\n".join(lines)))
 
 
 def write_bytes(data: bytes) -> None:
@@ -28,7 +31,7 @@ def write_bytes(data: bytes) -> None:
 
 
 def print_json(document: object) -> None:
-    write_bytes(msgspec.json.format(encode(document)) + b"\n")
+    write_bytes(msgspec.json.format(mask(encode(document).decode()).encode()) + b"\n")
 
 
 def print_sections(sections: Iterable[Section], how: Closing) -> None:

@@ -15,7 +15,7 @@ from rich.console import Console
 
 from misstep.cli.quiet import prints_to_stderr
 from misstep.core.records import Episode
-from misstep.core.values import inert
+from misstep.core.terminal import printable
 from misstep.running.loops import run_to_end
 from misstep.running.progress import Progress
 
@@ -60,7 +60,7 @@ class ProgressBar(Progress):
             self.warn(f"{self.counts.total()}/{self.total or '?'} episodes: {self._tally()}")
 
     def warn(self, message: str) -> None:
-        print(inert(message), file=sys.stderr)
+        print(printable(message), file=sys.stderr)
 
     def close(self) -> None:
         if self._bar.live.is_started:

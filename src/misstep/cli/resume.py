@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cyclopts import Parameter
 
-from misstep.cli.options import Closing
+from misstep.cli.options import Closing, SuiteOptions, parse_options
 from misstep.cli.progress import run_job
 from misstep.cli.summary import finish
 from misstep.models.prices import stated_price
@@ -48,10 +48,27 @@ for a million tokens."""
     """The same, for the simulated user."""
     judge_header: tuple[str, ...] = ()
     """The same, for the judge."""
+    agent: str | None = None
+    """The run's own agent again, if a secret in it was not stored."""
+    extra: str | None = None
+    """The same, for its extra request fields."""
+    user_extra: str | None = None
+    """The same, for the simulated user's."""
+    judge_extra: str | None = None
+    """The same, for the judge's."""
+    user_base_url: str | None = None
+    """The same, for the simulated user's endpoint."""
+    judge_base_url: str | None = None
+    """The same, for the judge's endpoint."""
 
 
 def resume(
-    run: Path, /, *, adjustments: Adjustments | None = None, closing: Closing | None = None
+    run: Path,
+    /,
+    *,
+    adjustments: Adjustments | None = None,
+    option: SuiteOptions = None,
+    closing: Closing | None = None,
 ) -> int:
     """Run what a run is missing, and what errored, with its stored settings.
 
@@ -59,6 +76,7 @@ def resume(
         run: The run file.
     """
     changes = {k: v for k, v in asdict(adjustments or Adjustments()).items() if v not in (None, ())}
+    changes["options"] = parse_options(option)
     if changes.keys() & {"workers", "scheduler"}:  # either one replaces the stored cluster
         changes |= {name: changes.get(name) or None for name in ("workers", "scheduler")}
     for name in ("price", "user_price", "judge_price"):

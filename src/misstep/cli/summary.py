@@ -14,7 +14,7 @@ from misstep.analysis.summary import summarize
 from misstep.cli.options import Closing
 from misstep.cli.output import display, print_json, print_sections, write_bytes
 from misstep.cli.status import DONE, GATE_FAILED, INCOMPLETE
-from misstep.core.values import inert
+from misstep.core.terminal import printable
 from misstep.reports.pull_request import summary_sections
 from misstep.reports.sections import Section
 from misstep.reports.terminal import brief_view, full_view
@@ -45,7 +45,7 @@ def finish(path: Path, how: Closing, detail: Detail = BRIEF) -> int:
             print("Floor not judged: the run is incomplete.", file=sys.stderr)
         return INCOMPLETE
     for problem in problems:
-        print(inert(f"Floor failed: {problem}."), file=sys.stderr)
+        print(printable(f"Floor failed: {problem}."), file=sys.stderr)
     return GATE_FAILED if problems else DONE
 
 

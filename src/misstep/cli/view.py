@@ -21,14 +21,14 @@ MOST_RECENT = 20
 
 def view(
     *runs: Path,
-    port: int = 0,
+    port: int | None = None,
     browser: Annotated[bool, Parameter(negative="--no-browser")] = True,
 ) -> None:
     """Browse runs in a browser. A run that is still going is followed as it grows.
 
     Args:
         runs: The run files. Default: the 20 newest under runs/.
-        port: The port, on 127.0.0.1. Default: a free one.
+        port: The port, on 127.0.0.1. Default: the same one each time, if it is free.
         browser: Open the page in your browser.
     """
     named = named_runs(runs or _recent_runs(Path("runs")))

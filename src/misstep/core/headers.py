@@ -4,14 +4,12 @@ import os
 import re
 from collections.abc import Iterable
 
+from misstep.core import secrets
+from misstep.core.credentials import NOT_STORED, VARIABLE
 from misstep.core.errors import InputError
 
-NOT_STORED = "[not stored]"
-VARIABLE = re.compile(r"\$\{(\w+)\}")
-
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*[=:]\s*(.*?)\s*", re.ASCII | re.DOTALL)
-_SECRET_VALUE = re.compile(r"\b[sprv]k-[\w-]{6,}|[\w-]*[A-Za-z0-9]{20}[\w-]*", re.ASCII)
-_SECRET_NAME = re.compile("auth|key|token|secret|passw|cookie|credential|signature", re.IGNORECASE)
+_SIGNS_IN = re.compile("(?i)auth|key|token|secret|passw|cookie|credential|signature")
 
 
 def read_headers(texts: Iterable[str], flag: str) -> dict[str, str]:
@@ -26,8 +24,9 @@ def read_headers(texts: Iterable[str], flag: str) -> dict[str, str]:
     for text in texts:
         if not (header := _HEADER.fullmatch(text)):
             raise InputError(f"{flag} takes NAME=VALUE, as in 'x-team=${{TEAM}}'")
+        learn_header(secrets.known, *header.groups())
         name, value = header[1].lower(), VARIABLE.sub(variable, header[2])
-        if value == NOT_STORED:
+        if NOT_STORED in value:
             raise InputError(f"the header {name} was not stored; give it again with {flag}")
         if not (value.isascii() and value.isprintable()):
             raise InputError(f"the header {name} may hold only printable ASCII")
@@ -39,24 +38,23 @@ def variables_in(texts: Iterable[str]) -> list[str]:
     return [name for text in texts for name in VARIABLE.findall(text)]
 
 
-def secrets_in(texts: Iterable[str]) -> list[str]:
-    """The values that must never be shown: those of variables, and credentials written out."""
-    found = []
-    for text in texts:
-        found += [os.environ.get(name, "").strip() for name in variables_in([text])]
-        if header := _credential(text):
-            found += header[2].split()[-1:]  # without a scheme such as Bearer
-            found += _SECRET_VALUE.findall(header[2])
-    return found
-
-
-def storable(text: str) -> str:
-    """The header as a run file keeps it. A shell may already have put a secret in its value."""
-    return f"{header[1]}={NOT_STORED}" if (header := _credential(text)) else text
-
-
-def _credential(text: str) -> re.Match[str] | None:
+def storable_header(text: str) -> str:
+    """The header as a run file keeps it. Its secrets are known from here on."""
     if not (header := _HEADER.fullmatch(text)):
-        return None
-    by_name = _SECRET_NAME.search(header[1]) and not VARIABLE.search(header[2])
-    return header if by_name or _SECRET_VALUE.search(VARIABLE.sub("", header[2])) else None
+        return secrets.storable(text)
+    name, value = header.groups()
+    learn_header(secrets.known, name, value)
+    if _SIGNS_IN.search(name) and not VARIABLE.search(value):
+        return f"{name}={NOT_STORED}"
+    return text[: header.start(2)] + secrets.storable(value)
+
+
+def learn_header(into: secrets.Secrets, name: str, value: str) -> None:
+    """Add the secrets of a header, as it is written."""
+    into.add_written(value)
+    if not _SIGNS_IN.search(name):
+        return
+    for variable in VARIABLE.findall(value):
+        into.add(os.environ.get(variable, ""), variable)
+    if not VARIABLE.search(value):
+        into.add(value)

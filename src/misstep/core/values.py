@@ -17,8 +17,8 @@ JsonObject = dict[str, Any]
 MISSING: Any = msgspec.UNSET
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Control characters and the marks that reverse text; newlines and tabs are harmless.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Control characters, Unicode's line breaks and the marks that reverse text; not newlines or tabs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def _as_builtin(value: object) -> Json:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from misstep.core.chat import Model, Reply, Request
 from misstep.core.errors import InputError
-from misstep.core.values import digest
+from misstep.core.secrets import mask
+from misstep.core.values import digest, encode
 from misstep.home import cache_folder
 from misstep.models.endpoint import Endpoint
 
@@ -28,13 +29,19 @@ class Cached:
         if row := store.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone():
             return msgspec.json.decode(row[0], type=Reply)
         reply = await self.inner.complete(request)
-        if request.usable is None or request.usable(reply):
+        if (request.usable is None or request.usable(reply)) and not _holds_secret(reply):
             store.execute("REPLACE INTO replies VALUES (?, ?)", (key, msgspec.json.encode(reply)))
         return reply
 
     def close(self) -> None:
         if self._store:
             self._store.close()
+
+
+def _holds_secret(reply: Reply) -> bool:
+    """Such a reply is not kept. Masked, it would be another reply than the model gave."""
+    text = encode(reply).decode()
+    return mask(text) != text
 
 
 def _as_key(request: Request) -> object:
@@ -49,6 +56,8 @@ def _open_store() -> sqlite3.Connection:
     path = cache_folder() / "replies.sqlite"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)  # SQLite gives its other files the same mode
+        path.chmod(0o600)
         store = sqlite3.connect(path, isolation_level=None, timeout=30)
         store.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"

@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from misstep import plugins
+from misstep.core import secrets
 from misstep.core.chat import Role
+from misstep.core.credentials import require_stored
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.values import decode
@@ -60,10 +62,14 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
         raise InputError(f"{model!r} names no model; write {provider}/NAME")
     url, key_env = getattr(settings, f"{prefix}base_url"), getattr(settings, f"{prefix}api_key_env")
     headers = getattr(settings, f"{prefix}header")
+    flag = "--" if role == "agent" else f"--{role}-"
+    require_stored(url, f"{flag}base-url")
+    require_stored(getattr(settings, f"{prefix}extra"), f"{flag}extra")
     agents_vendor = settings.model.partition("/")[0]
     if url is None and _vendor(agents_vendor) in (_vendor(provider), "local"):
         url, key_env = settings.base_url, key_env or settings.api_key_env
         headers = headers or settings.header
+        require_stored(url, "--base-url")
     url = url or os.environ.get(URL_VARIABLES.get(provider, "")) or None
     agent = role == "agent"
     return Endpoint(
@@ -88,6 +94,7 @@ def _vendor(provider: str) -> str:
 
 
 def _extra_fields(text: str | None) -> dict[str, Any]:
+    secrets.known.add_written(text or "")
     with suppress(ValueError):
         if isinstance(fields := decode(text or "{}"), dict):
             return fields
@@ -97,12 +104,13 @@ def _extra_fields(text: str | None) -> dict[str, Any]:
 
 
 def checked_url(url: str) -> str:
+    secrets.known.add_written(url)
     if not is_web_address(url := url.strip()):
         raise InputError("a base URL should look like http://localhost:8000/v1")
     parts = urlsplit(url)
     if parts.username or parts.password or "key=" in parts.query.lower():
         raise InputError(
-            "a base URL is stored in the run file, so it may not hold a secret; "
+            "a base URL may not hold a secret; "
             "put the key in a variable and name it with --api-key-env"
         )
     return parts.geturl()
@@ -113,6 +121,8 @@ def read_key(endpoint: Endpoint, usual: tuple[str, ...], required: bool) -> str:
     if endpoint.key_env and not endpoint.key_env.isidentifier():
         raise InputError(f"{endpoint.flag('api-key-env')} takes a variable's name, not the key")
     names = (endpoint.key_env,) if endpoint.key_env else usual
+    for name in names:
+        secrets.add(os.environ.get(name, ""), name)
     key = next((value for name in names if (value := os.environ.get(name, "").strip())), "")
     if not key and (required or endpoint.key_env):
         raise InputError(f"{endpoint.label} needs a key: set {names[0]}")

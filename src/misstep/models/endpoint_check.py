@@ -11,6 +11,7 @@ from yarl import URL
 from misstep import plugins
 from misstep.core.chat import CALL_IN_TEXT, Blocked, Model, Reply, Request, Said, ToolReply
 from misstep.core.errors import ContextFull, Errored, InputError, RunStopped, Unreachable
+from misstep.core.secrets import mask
 from misstep.core.settings import Settings
 from misstep.core.values import call_text, shorten
 from misstep.core.world import ToolSpec
@@ -19,7 +20,6 @@ from misstep.models.client import HttpModel
 from misstep.models.endpoint import Endpoint, endpoint_for
 from misstep.models.prices import Price, price_for
 from misstep.models.spending import Budget, Metered
-from misstep.models.transport import masked
 
 MAX_RETRIES = 1
 MAX_DETAIL = 600  # characters
@@ -113,8 +113,7 @@ async def check_endpoint(settings: Settings) -> EndpointReport:
     findings = []
     for name, required in CHECKS.items():
         status, detail = verdicts.get(name, _Verdict("unknown", "not tried"))
-        detail = masked(detail.encode(errors="replace"), service.secrets if service else ())
-        findings.append(Finding(name, status, shorten(detail, MAX_DETAIL), required))
+        findings.append(Finding(name, status, shorten(mask(detail), MAX_DETAIL), required))
     usages = [reply.usage for reply in checker.replies]
     return EndpointReport(
         model=endpoint.label,

@@ -8,16 +8,18 @@ from msgspec.structs import replace
 from yarl import URL
 
 from misstep.core.chat import Blocked, Proxied, Reply, Request, ToolReply
+from misstep.core.credentials import NOT_STORED
 from misstep.core.errors import ContextFull, Refused, Rejection
 from misstep.core.reasoning import InlineReasoning
 from misstep.core.records import Usage
+from misstep.core.secrets import mask
 from misstep.core.values import JsonObject, decode, encode
 from misstep.models.endpoint import Endpoint
 from misstep.models.failures import ErrorResponse, Transient, failure, read_error, unparsed_call
 from misstep.models.formats.base import UNREADABLE, CallReader, Received, WireFormat
 from misstep.models.portable_tools import PortableTools
 from misstep.models.sse import DONE, Event, EventParser
-from misstep.models.transport import Answer, Transport, masked
+from misstep.models.transport import MAX_ERROR_BYTES, Answer, Transport
 
 BYTES_A_TOKEN = 4
 
@@ -30,7 +32,7 @@ class Outgoing(NamedTuple):
     url: URL
     body: bytes
     headers: dict[str, str]
-    secrets: tuple[str, ...] = ()  # those of this try alone, such as a signature
+    signature: str = ""  # a secret of this try alone, so not one to remember for the whole run
 
 
 class Service(NamedTuple):
@@ -41,7 +43,6 @@ class Service(NamedTuple):
     url: Callable[[bool, str], URL]  # given whether to stream, and a side operation if any
     headers: Mapping[str, str]
     usual_headers: Mapping[str, str] = {}  # an outside agent's own replace these
-    secrets: tuple[str, ...] = ()
     refused: frozenset[str] = frozenset()  # the fallbacks that it is known to need
     adapt: Callable[[Outgoing, "Prepared"], Awaitable[Outgoing]] | None = None  # before each try
     parser: type[EventParser] = EventParser
@@ -112,7 +113,7 @@ class Exchange:
         self.service, self.endpoint, self.transport = service, endpoint, transport
         self.prepared, self.request, self.own = prepared, prepared.request, prepared.passed_through
         self.inline_reasoning = inline_reasoning
-        self.body = encode(prepared.fields)
+        self.body, self._signature = encode(prepared.fields), ""
 
     async def attempt(self) -> Reply:
         """Send the request once. Raises `Transient` if it is worth sending again."""
@@ -147,8 +148,7 @@ class Exchange:
         body, on_event = self.body, stream.add if stream else None
         if service.adapt:
             outgoing = Outgoing(url, body, headers)
-            url, body, headers, secrets = await service.adapt(outgoing, self.prepared)
-            self.service = service._replace(secrets=(*service.secrets, *secrets))
+            url, body, headers, self._signature = await service.adapt(outgoing, self.prepared)
         return await self.transport.post(url, body, headers, on_event, service.parser)
 
     def _read(self, answer: Answer, stream: _Stream | None) -> Reply:
@@ -168,7 +168,8 @@ class Exchange:
                 return reply
         except UNREADABLE:
             pass
-        error = read_error(answer.status, masked(payload, self.service.secrets), answer.headers)
+        text = self._masked(payload[:MAX_ERROR_BYTES].decode(errors="replace"))
+        error = read_error(answer.status, text, answer.headers)
         if (raw := unparsed_call(error)) is not None:
             if self.request.meter:
                 self.request.meter.reserve(Usage(len(self.body) // BYTES_A_TOKEN))
@@ -211,7 +212,7 @@ class Exchange:
             return reply
         reply.usage = self._charge(reply.usage)
         label, reason = self.endpoint.label, reply.finish_reason or "no reason given"
-        why = masked(f"{reason}: {detail}".encode(), self.service.secrets) if detail else reason
+        why = self._masked(f"{reason}: {detail}") if detail else reason
         if ending == "context_full":
             raise ContextFull(f"the reply of {label} ran out of context")
         if ending != "blocked":
@@ -230,6 +231,10 @@ class Exchange:
         follows_result = bool(turns) and isinstance(turns[-1], ToolReply)
         is_own = received.ending == "finished" or follows_result
         return reply.truncated or (is_own and reply.usage.output_tokens > 0)
+
+    def _masked(self, text: str) -> str:
+        """What the server said, fit for an error that an outside agent may also read."""
+        return mask(text.replace(self._signature, NOT_STORED) if self._signature else text)
 
     def _charge(self, usage: Usage) -> Usage:
         return self.request.meter.charge(usage) if self.request.meter else usage

@@ -8,8 +8,9 @@ from functools import cache
 
 from yarl import URL
 
+from misstep.core import secrets
 from misstep.core.chat import Model
-from misstep.core.headers import read_headers, secrets_in
+from misstep.core.headers import read_headers
 from misstep.models.addresses import is_at
 from misstep.models.client import http_model
 from misstep.models.endpoint import Endpoint, read_key
@@ -88,14 +89,14 @@ def service_for(
 ) -> Service:
     """A server that speaks a format at that format's usual paths."""
     own_headers = read_headers(endpoint.headers, endpoint.flag("header"))
-    keys = [value.removeprefix("Bearer ") for value in sign_in.values()]
+    for value in sign_in.values():
+        secrets.add(value.removeprefix("Bearer "))
     return Service(
         wire,
         base_url,
         cache(lambda *how: address_of(base_url, wire.path(endpoint.name, *how))),
         headers=sign_in | own_headers,
         usual_headers=usual_headers or {},
-        secrets=(*keys, *secrets_in(endpoint.headers)),
     )
 
 

@@ -3,13 +3,14 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, Self, TypeVar
 
 import aiohttp
 from yarl import URL
 
 from misstep.core.errors import Errored, RunStopped, Unreachable
+from misstep.core.secrets import mask
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, encode, shorten
 from misstep.models.addresses import proxy_for, tls_context
@@ -24,8 +25,7 @@ BACKOFF = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
 BUSY_BACKOFF = (0.25, 2.0, 8.0, 25.0, 30.0)
 FREE_THROTTLES = 20
 LONGEST_ANSWER = 64 * 2**20
-
-_SHORTEST_SECRET = 6  # hiding anything shorter would mangle ordinary text
+MAX_ERROR_BYTES = 100_000
 
 
 class Answer(NamedTuple):
@@ -34,14 +34,6 @@ class Answer(NamedTuple):
     payload: bytes
     seconds: float
     streamed: bool = False  # the payload is events, each of which was handed over as it came
-
-
-def masked(payload: bytes, secrets: Iterable[str]) -> str:
-    """The start of a body, fit for an error message."""
-    text = payload[:100_000].decode(errors="replace")
-    for secret in secrets:
-        text = text.replace(secret, "[key]") if len(secret) >= _SHORTEST_SECRET else text
-    return text
 
 
 class Transport:
@@ -175,7 +167,7 @@ async def read_body(
 
 
 async def post_json(
-    label: str, url: str, body: JsonObject, headers: Mapping[str, str], key: str, settings: Settings
+    label: str, url: str, body: JsonObject, headers: Mapping[str, str], settings: Settings
 ) -> bytes:
     """One request to a service that is not a chat model. A refusal raises `RunStopped`."""
 
@@ -184,7 +176,7 @@ async def post_json(
         answer = await transport.post(URL(url), encode(body), sent)
         if answer.status == 200:
             return answer.payload
-        text = masked(answer.payload, [key])
+        text = mask(answer.payload[:MAX_ERROR_BYTES].decode(errors="replace"))
         cause = f"{label} answered {answer.status}: {shorten(' '.join(text.split()), 300)}"
         raise passing_failure(answer.status, text, answer.headers, cause) or RunStopped(cause)
 

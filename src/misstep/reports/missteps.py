@@ -12,6 +12,7 @@ from rich.text import Text
 from misstep.analysis.records import Cause, Summary
 from misstep.core.records import Episode
 from misstep.core.values import counted, shorten
+from misstep.reports.quoting import Quoted
 from misstep.reports.text import episode_label, failure_reason, one_line, with_interval
 
 _LONGEST_REASON, _LONGEST_ERROR = 200, 400
@@ -23,7 +24,7 @@ def _heading(text: str) -> Text:
 
 
 def _indented(text: str, style: str = "") -> RenderableType:
-    return Padding(Text(one_line(text), style), (0, 0, 0, 2), expand=False)
+    return Padding(Quoted(Text(one_line(text), style)), (0, 0, 0, 2), expand=False)
 
 
 def failures_in_brief(title: str, episodes: Iterable[Episode]) -> RenderableType:
@@ -36,7 +37,7 @@ def failures_in_brief(title: str, episodes: Iterable[Episode]) -> RenderableType
         is_likely = misstep and misstep.certainty == "likely"
         table.add_row(
             Text.assemble(("✗ ", "red"), episode_label(episode)),
-            Text.assemble((step, "dim"), reason, (" (likely)" if is_likely else "", "dim")),
+            Quoted(Text.assemble((step, "dim"), reason, (" (likely)" if is_likely else "", "dim"))),
         )
     return Group(_heading(title), table)
 
@@ -55,7 +56,7 @@ def _failure(episode: Episode) -> Iterator[RenderableType]:
         certainty = f" ({misstep.certainty})" if misstep.certainty else ""
         head.append(f"  step {misstep.event}, {kind}{_blamed(misstep.blame)}{certainty}", "dim")
     yield head
-    yield _indented(failure_reason(episode))
+    yield Quoted(Text(one_line(failure_reason(episode))), from_first_line=True)
 
 
 def _blamed(blame: str) -> str:
@@ -88,13 +89,14 @@ def causes_in_full(summary: Summary, most: int | None) -> RenderableType:
     return Group(_heading("Commonest missteps"), *lines)
 
 
-def _cause_title(cause: Cause) -> Text:
+def _cause_title(cause: Cause) -> Quoted:
     proof = f"{cause.confirmed:,} confirmed" if cause.confirmed else "likely"
-    return Text.assemble(
+    title = Text.assemble(
         (counted(cause.failures, "failure"), "red"),
         f": {one_line(cause.title)}",
         (f" ({proof}{_blamed(cause.blame)})", "dim"),
     )
+    return Quoted(title)
 
 
 def _example(cause: Cause) -> RenderableType:
@@ -113,4 +115,4 @@ def errors(episodes: Iterable[Episode]) -> RenderableType:
     for error, count in counts.most_common(_MOST_ERRORS):
         others = f" and {count - 1:,} more" if count > 1 else ""
         lines.append(Text.assemble(("! ", "yellow"), (first[error] + others, "bold"), f": {error}"))
-    return Group(*lines)
+    return Group(*map(Quoted, lines))

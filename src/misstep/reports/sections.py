@@ -9,6 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from misstep.reports.quoting import Quoted
 from misstep.reports.text import one_line
 
 _NUMBER = re.compile(r"[$+-]?[\d,.]+(%| m?s)?|–|")
@@ -50,7 +51,7 @@ def _parts(section: Section) -> Iterator[RenderableType]:
         for row in section.rows:
             table.add_row(*(Text(one_line(cell)) for cell in row))
         yield table
-    yield from (Text(one_line(line)) for line in section.lines)
+    yield from (Quoted(Text(one_line(line))) for line in section.lines)
 
 
 def as_markdown(sections: Iterable[Section]) -> str:

@@ -13,6 +13,7 @@ from misstep.core.records import NO_FAULT, Episode
 from misstep.core.tasks import Ticket
 from misstep.core.values import counted
 from misstep.reports import missteps
+from misstep.reports.quoting import Quoted
 from misstep.reports.sections import sections_view, spaced
 from misstep.reports.tables import all_tables, main_tables
 from misstep.reports.text import one_line, value_and_interval
@@ -68,7 +69,8 @@ def _flagged(summary: Summary, run: RunFile, most: int | None) -> list[Episode]:
 def _ending(summary: Summary, run: RunFile, steps: list[tuple[str, list[str]]]) -> RenderableType:
     parts = [missteps.errors(run.episodes(outcome="errored"))] if summary.episodes.errored else []
     commands = (f"{purpose}: misstep {shlex.join(words)}" for purpose, words in steps)
-    parts.append(Group(*headline(summary), *(Text(one_line(line), "dim") for line in commands)))
+    hints = (Text(one_line(line), "dim") for line in commands)
+    parts.append(Group(*map(Quoted, headline(summary)), *hints))
     return Group(*map(spaced, parts))
 
 

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from misstep.core.records import Call, Episode, Event, Message, Misstep
 from misstep.core.values import call_text, inert, shorten
+from misstep.reports.quoting import Quoted
 from misstep.reports.text import episode_label, one_line
 
 _COLOURS = {"passed": "green", "failed": "red", "errored": "yellow", "ungraded": "dim"}
@@ -29,9 +30,12 @@ def episode_view(episode: Episode, *, everything: bool = False) -> RenderableTyp
         remarks[index].append(remark)
     for index, event in enumerate(episode.events):
         mark = Text("✗", "bold red") if misstep and misstep.event == index else Text()
-        lines = Group(*_lines(event, limit), *remarks[index])
+        # Reasoning takes the place beside the actor, so the event's own words begin a line.
+        texts, bare = [*_lines(event, limit), *remarks[index]], 1 if event.reasoning else None
+        lines = Group(*(Quoted(t, from_first_line=n == bare) for n, t in enumerate(texts)))
         steps.add_row(mark, Text(str(index), "dim"), Text(event.actor, "cyan"), lines)
-    return Group(title, steps, *_verdicts(episode), *(_diagnosis(misstep) if misstep else ()))
+    ending = [*_verdicts(episode), *(_diagnosis(misstep) if misstep else ())]
+    return Group(Quoted(title), steps, *map(Quoted, ending))
 
 
 def _remarks(episode: Episode, limit: int) -> Iterator[tuple[int, Text]]:

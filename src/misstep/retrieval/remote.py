@@ -43,7 +43,7 @@ class RemoteModel:
         body = {"model": self.name, "input": [text[:_MOST_CHARACTERS] or " " for text in texts]}
         headers = bearer(self._key) | self._headers
         label = f"the embedding model openai/{self.name}"
-        payload = await post_json(label, self.url, body, headers, self._key, self.settings)
+        payload = await post_json(label, self.url, body, headers, self.settings)
         try:
             items = sorted(msgspec.json.decode(payload, type=_Answer).data, key=lambda i: i.index)
             if len(items) != len(texts):

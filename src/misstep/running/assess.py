@@ -15,6 +15,7 @@ from misstep.grading import conduct, recovery, retrieval, satisfaction
 from misstep.grading.lineup import recorded_route
 from misstep.grading.metrics import effort_metrics
 from misstep.models.truncation import ADVICE
+from misstep.running.masking import unmasked
 
 # What is graded on every suite, after the suite's own checks.
 AMENDMENTS = (recovery.amend, conduct.amend, retrieval.amend, satisfaction.amend)
@@ -78,6 +79,10 @@ class Assessor:
 
     async def assess(self, task: Task, episode: Episode, states: States | None = None) -> None:
         """Grade the episode in place, replacing any earlier grade. The agent is not run."""
+        with unmasked(episode):
+            await self._assess(task, episode, states)
+
+    async def _assess(self, task: Task, episode: Episode, states: States | None) -> None:
         if not was_played_out(episode):
             episode.metrics |= effort_metrics(episode.events)
             return

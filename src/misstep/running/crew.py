@@ -16,6 +16,7 @@ from misstep.episodes.twins import task_of
 from misstep.models.pool import ModelPool
 from misstep.models.spending import Budget
 from misstep.running.assess import Assessor
+from misstep.running.masking import require_secrets, storable_settings
 from misstep.running.scheduler import for_each
 
 
@@ -63,6 +64,8 @@ async def local_crew(
     start: AgentFactory | None = None,
 ) -> AsyncIterator[LocalCrew]:
     """Start the agent and its models. Whatever would spoil the run raises `InputError` here."""
+    require_secrets(settings)
+    storable_settings(settings)  # so that a worker knows their secrets too
     name, _, argument = settings.agent.partition(":")
     start = start or plugins.find("agents", name)
     if start is None:

@@ -1,15 +1,12 @@
 """What a run file says of the run as a whole."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from misstep.core.headers import storable
 from misstep.core.settings import Settings
 from misstep.core.values import digest
 from misstep.episodes.suite import Fingerprint
@@ -38,14 +35,6 @@ class Header(msgspec.Struct, kw_only=True):
         new = [note for note in notes if note not in self.notes]
         self.notes += new
         return bool(new)
-
-    def storable(self) -> "Header":
-        """A copy without the credentials that were written out in request headers."""
-        names = ("header", "user_header", "judge_header")
-        headers: dict[str, Any] = {
-            n: tuple(map(storable, getattr(self.settings, n))) for n in names
-        }
-        return msgspec.structs.replace(self, settings=dataclasses.replace(self.settings, **headers))
 
     @property
     def home(self) -> Path:

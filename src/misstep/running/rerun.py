@@ -13,6 +13,7 @@ from misstep.episodes.play import play
 from misstep.episodes.twins import task_of
 from misstep.running.crew import local_crew
 from misstep.running.header import Header
+from misstep.running.masking import storable_episode
 from misstep.suites.find import load_suite
 
 
@@ -38,7 +39,7 @@ async def rerun(header: Header, episode: Episode) -> Episode:
             cast = crew.cast._replace(agent=relay.play, models=relay)
             again, states, _ = await play(task, ticket, cast)
             await crew.assessor.assess(task, again, states)
-    return again
+    return storable_episode(again)
 
 
 def _repaired(events: Sequence[Event], misstep: Misstep) -> list[Event]:

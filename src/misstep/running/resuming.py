@@ -1,6 +1,5 @@
 """Carrying on a run that is incomplete."""
 
-import dataclasses
 from collections.abc import Mapping
 from contextlib import chdir
 from pathlib import Path
@@ -11,6 +10,7 @@ from misstep.core.values import counted
 from misstep.episodes.suite import Fingerprint
 from misstep.episodes.twins import with_twins
 from misstep.running.jobs import crew_for
+from misstep.running.masking import given_again
 from misstep.running.progress import Progress
 from misstep.running.recorder import Recorder
 from misstep.running.runfile import RunFile
@@ -24,7 +24,7 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
         header, outcomes, tasks = run.header, run.outcomes(), run.tasks()
         if header.source is None:
             raise InputError(f"{path} holds imported episodes, so there is no agent to run again")
-        settings = header.settings = dataclasses.replace(header.settings, **changes)
+        settings = header.settings = given_again(header.settings, changes)
         planned = tickets_for(list(tasks), settings)
         tickets = [ticket for ticket in planned if outcomes.get(ticket, "errored") == "errored"]
         with chdir(header.home):

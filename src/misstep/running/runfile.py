@@ -17,6 +17,7 @@ from misstep.core.tasks import Ticket
 from misstep.core.values import encode
 from misstep.episodes.suite import Fingerprint
 from misstep.running.header import Header
+from misstep.running.masking import storable_episode, storable_run
 from misstep.running.naming import refuse_existing
 
 FORMAT = 1
@@ -85,16 +86,17 @@ class RunFile:
         partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch(mode=0o600)  # SQLite gives its other files the same mode
             with closing(sqlite3.connect(partial)) as db:
                 db.executescript(f"BEGIN; {_SCHEMA}")
-                db.execute("INSERT INTO run VALUES (?)", (_text(header.storable()),))
+                db.execute("INSERT INTO run VALUES (?)", (_text(storable_run(header)),))
                 rows = ((task, *fingerprint) for task, fingerprint in tasks.items())
                 db.executemany("INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?)", rows)
                 db.commit()
             refuse_existing(path)
             for leftover in ("-wal", "-shm"):  # of a deleted run; SQLite would replay them
                 Path(f"{path}{leftover}").unlink(missing_ok=True)
-            path.touch(exist_ok=False)
+            path.touch(mode=0o600, exist_ok=False)
             partial.replace(path)
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"cannot create the run file {path}: {error}") from None
@@ -137,7 +139,7 @@ class RunFile:
 
     def save_header(self) -> None:
         with self._storing():
-            self._db.execute("UPDATE run SET header = ?", (_text(self.header.storable()),))
+            self._db.execute("UPDATE run SET header = ?", (_text(storable_run(self.header)),))
 
     def add_task(self, task: str, fingerprint: Fingerprint) -> None:
         with self._storing():
@@ -148,6 +150,7 @@ class RunFile:
 
     def save(self, episode: Episode) -> None:
         """Commit one episode, in place of any earlier try at it."""
+        episode = storable_episode(episode)
         misstep = episode.misstep
         cause = (misstep.category, misstep.blame) if misstep else (None, None)
         scores = Scores(episode.metrics, episode.weights, episode.tags, *cause)

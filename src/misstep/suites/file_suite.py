@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
+from misstep.core import secrets
 from misstep.core.chat import Models
 from misstep.core.compare import parse_rules
 from misstep.core.errors import InputError, Invalid, unknown
@@ -62,6 +63,7 @@ class FileSuite(Suite):
         self.source, code = read_source(top.tools, top.world, folder)
         self.server_instructions = instructions_of(self.source)
         state = top_level.state_of(top, folder)
+        secrets.allow([state, self.instructions])
         self.state = snapshot_of(state)
         self.now = top_level.start_time_of(top)
         self.compare = parse_rules(top.compare, ("compare",))
@@ -108,6 +110,7 @@ class FileSuite(Suite):
 
     def _add(self, record: Record, name: str) -> None:
         data, document, at = record
+        secrets.allow(data)
         with document.locating(f"task {name}: "):
             task = self._parser.parse(data, name, at)
             solo_by_id = self._ids(task)

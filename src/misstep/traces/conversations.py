@@ -9,7 +9,8 @@ from typing import NamedTuple
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Event, Message, Usage
 from misstep.core.tasks import UNFAMILIAR_TWIN, Task
-from misstep.core.values import counted, encode, inert
+from misstep.core.terminal import printable
+from misstep.core.values import counted, encode
 from misstep.episodes.faulting import instructions_under
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.traces.formats import IMPORTED, IMPORTED_AGENT, Export, NoSuite
@@ -38,7 +39,7 @@ class Conversations:
             gone = isinstance(self._suite, InputError)
             why = self._suite if gone else "the suite changed after the run"
             lacking = f"No system prompt for {counted(self._unprompted, 'episode')}"
-            print(inert(f"{lacking}: {why}"), file=sys.stderr)
+            print(printable(f"{lacking}: {why}"), file=sys.stderr)
 
     def model(self, episode: Episode) -> str | None:
         if self.run.settings.agent not in ("reference", "idle", IMPORTED_AGENT):

@@ -2,53 +2,61 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
+from misstep.core import secrets
+from misstep.core.credentials import NOT_STORED, VARIABLE
 from misstep.core.errors import Invalid, Location
+from misstep.core.headers import learn_header
 from misstep.models.addresses import is_web_address
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
-_SHORTEST_SECRET = 8  # hiding anything shorter would mangle ordinary text
+_SECRETS = (secrets.known, secrets.given_to_servers)
 
 
-class Variables:
-    """Fills in variables, and remembers their values so that they can be kept out of records."""
+def filled_command(words: Sequence[str], at: Location) -> list[str]:
+    _learn(shlex.join(words))
+    return [_filled(word, at) for word in words]
 
-    def __init__(self) -> None:
-        self._secrets: dict[str, str] = {}
 
-    def fill(self, text: str, at: Location) -> str:
-        def value(match: re.Match[str]) -> str:
-            if not (found := os.environ.get(match[1], "").strip()):
-                raise Invalid(at, f"the environment variable {match[1]} is not set")
-            if not found.isprintable():
-                raise Invalid(at, f"the environment variable {match[1]} holds a control character")
-            return found
+def filled_headers(texts: Mapping[str, str], at: Location) -> dict[str, str]:
+    for name, text in texts.items():
+        for each in _SECRETS:
+            learn_header(each, name, text)
+    return {name: _filled(text, (*at, name)) for name, text in texts.items()}
 
-        return _VARIABLE.sub(value, text)
 
-    def secrets(self, texts: Mapping[str, str], at: Location) -> dict[str, str]:
-        """Fill in each value, and hide what was filled in from now on."""
-        filled = {key: self.fill(text, (*at, key)) for key, text in texts.items()}
-        self._remember(name for text in texts.values() for name in _VARIABLE.findall(text))
-        return filled
+def filled_values(texts: Mapping[str, str], at: Location) -> dict[str, str]:
+    """A server's environment, or the parameters of a query."""
+    for name, text in texts.items():
+        _learn(f"{name}={shlex.quote(text)}")
+    return {name: _filled(text, (*at, name)) for name, text in texts.items()}
 
-    def _remember(self, names: Iterable[str]) -> None:
-        for name in names:
-            value = os.environ[name].strip()
-            if len(value) >= _SHORTEST_SECRET and not os.path.isdir(value):  # noqa: PTH112
-                self._secrets[value] = f"[{name}]"
 
-    def hide(self, text: str) -> str:
-        for secret, mark in self._secrets.items():
-            text = text.replace(secret, mark)
-        return text
+def filled_url(text: str, at: Location) -> str:
+    _learn(text)
+    url = _filled(text, at)
+    if not is_web_address(url):
+        raise Invalid(at, "an address should look like http://localhost:8000/path")
+    if "@" in urlsplit(url).netloc:
+        raise Invalid(at, "put credentials under `headers`, as ${NAME}, not in the address")
+    return url
 
-    def url(self, text: str, at: Location) -> str:
-        url = self.fill(text, at)
-        if not is_web_address(url):
-            raise Invalid(at, "an address should look like http://localhost:8000/path")
-        if "@" in urlsplit(url).netloc:
-            raise Invalid(at, "put credentials under `headers`, as ${NAME}, not in the address")
-        return url
+
+def _learn(text: str) -> None:
+    for each in _SECRETS:
+        each.add_written(text)
+
+
+def _filled(text: str, at: Location) -> str:
+    def value(match: re.Match[str]) -> str:
+        if not (found := os.environ.get(match[1], "").strip()):
+            raise Invalid(at, f"the environment variable {match[1]} is not set")
+        if not found.isprintable():
+            raise Invalid(at, f"the environment variable {match[1]} holds a control character")
+        return found
+
+    if NOT_STORED in text:
+        raise Invalid(at, "a credential is never copied into a suite; write it as ${NAME}")
+    return VARIABLE.sub(value, text)

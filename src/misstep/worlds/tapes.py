@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from misstep.core import secrets
 from misstep.core.errors import Errored, InputError
 from misstep.core.records import Actor
 from misstep.core.values import JsonObject, digest, encode
@@ -26,9 +27,10 @@ class _Header(msgspec.Struct, omit_defaults=True):
     instructions: str = ""
 
 
-class _Take(msgspec.Struct):
+class _Take(msgspec.Struct, omit_defaults=True):
     task: str
     calls: list[Recording]
+    masked: list[str] = []  # the marks that stand for secrets in the calls
 
 
 def _task_of(start: Start) -> str:
@@ -56,7 +58,7 @@ class Recorder:
         self.inner, self.path = inner, path.absolute()
         self.kind, self.tools, self.fingerprint = inner.kind, inner.tools, inner.fingerprint
         self.instructions = instructions_of(inner)
-        self._header = _Header(1, list(inner.tools.values()), self.instructions)
+        self._header = secrets.masked(_Header(1, list(inner.tools.values()), self.instructions))
         if path.exists() and _parsed(_lines(path)[0], _Header, path, 1).tools != self._header.tools:
             raise InputError(f"{path} is a recording of other tools; name a new file")
 
@@ -71,8 +73,11 @@ class Recorder:
                 self._add(take)
 
     def _add(self, take: _Take) -> None:
+        marks: set[str] = set()
+        take = _Take(take.task, secrets.masked(take.calls, marks), sorted(marks))
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
             with self.path.open("ab") as file:
                 lines = [take] if file.tell() else [self._header, take]
                 file.write(b"".join(encode(line) + b"\n" for line in lines))
@@ -126,6 +131,7 @@ class Player:
         ]
         self._takes: dict[str, list[_Take]] = {}
         for take in takes:
+            take.calls, _ = secrets.restored(take.calls, take.masked)
             self._takes.setdefault(take.task, []).append(take)
         calls = [call for take in takes for call in take.calls]
         self._recorded = RecordedTools(self.tools, self.fingerprint, lambda: calls)

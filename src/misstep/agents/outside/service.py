@@ -12,6 +12,7 @@ from misstep.agents.outside.loopback import Loopback
 from misstep.agents.outside.visit import AgentFailed, Visit
 from misstep.agents.seat import Seat
 from misstep.agents.stage import Agent, Stage
+from misstep.core import secrets
 from misstep.core.chat import Models
 from misstep.core.errors import InputError, RunStopped, Unreachable
 from misstep.core.settings import Settings
@@ -33,6 +34,7 @@ class Answer(msgspec.Struct):
 @asynccontextmanager
 async def start(address: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    secrets.add(token, TOKEN_VARIABLE)
     url = _url(address)
     if not token.isprintable():
         raise InputError(f"{TOKEN_VARIABLE} has characters that no token has")
@@ -84,8 +86,7 @@ async def _ask(http: aiohttp.ClientSession, url: str, briefing: JsonObject, toke
         raise Unreachable(f"cannot reach the agent at {url}: {error}") from None
     except aiohttp.ClientError as error:
         raise AgentFailed(f"it hung up without a reply ({type(error).__name__})") from None
-    text = body.decode(errors="replace")
-    return _answer(response.status, text.replace(token, "[token]") if len(token) > 5 else text)
+    return _answer(response.status, body.decode(errors="replace"))
 
 
 def _answer(status: int, text: str) -> Answer:

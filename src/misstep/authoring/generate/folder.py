@@ -12,6 +12,7 @@ from ruamel.yaml import YAML, ScalarNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from misstep.core.errors import InputError
+from misstep.core.secrets import masked
 from misstep.core.values import Json, decode, encode, plain
 from misstep.generation.draft import Draft
 
@@ -77,7 +78,9 @@ def write_tasks(draft: Draft, folder: Path) -> None:
 
 def write_record(report: Json, folder: Path) -> None:
     files = {name: _hash(path) for name, path in sorted(_files(folder))}
-    (folder / RECORD).write_bytes(msgspec.json.format(encode({**report, "files": files})) + b"\n")
+    (folder / RECORD).write_bytes(
+        msgspec.json.format(encode({**masked(plain(report)), "files": files})) + b"\n"
+    )
 
 
 class _Representer(SafeRepresenter):
@@ -92,6 +95,7 @@ _Representer.add_representer(str, _Representer.represent_lines)
 
 
 def _write(data: Json, path: Path) -> None:
+    data = masked(plain(data))  # a fresh copy shares nothing, so it gets no YAML anchors
     path.parent.mkdir(exist_ok=True)
     if path.suffix == ".jsonl":
         path.write_bytes(b"".join(encode(record) + b"\n" for record in data))
@@ -101,4 +105,4 @@ def _write(data: Json, path: Path) -> None:
     yaml.default_flow_style, yaml.width = None, 100_000  # a folded line would be harder to search
     yaml.representer.sort_base_mapping_type_on_output = False
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        yaml.dump(plain(data), file)  # a fresh copy shares nothing, so it gets no anchors
+        yaml.dump(data, file)

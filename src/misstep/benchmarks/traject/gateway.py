@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from misstep.benchmarks.traject.data import Row
+from misstep.core import secrets
 from misstep.core.errors import Errored
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, decode, encode
@@ -21,6 +22,8 @@ class Gateway:
     def __init__(self, url: str, rows: Mapping[str, Row], settings: Settings) -> None:
         self.url, self.rows, self.settings = checked_url(url), rows, settings
         self._key = os.environ.get(KEY_ENV, "").strip()
+        for each in (secrets.known, secrets.given_to_servers):
+            each.add(self._key, KEY_ENV)
 
     async def __call__(self, tool: str, args: JsonObject) -> Response:
         row, key = self.rows[tool], self._key
@@ -34,9 +37,9 @@ class Gateway:
             "toolbench_key": key,
         }
         headers = {"toolbench_key": key}
-        payload = await post_json("the gateway", self.url, body, headers, key, self.settings)
+        payload = await post_json("the gateway", self.url, body, headers, self.settings)
         try:
-            answer = decode(payload.replace(key.encode(), b"[key]") if len(key) > 5 else payload)
+            answer = secrets.given_to_servers.masked(decode(payload))
             if problem := answer.get("error"):
                 return failed(str(problem))
             return returned(answer["response"])

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from yarl import URL
 
+from misstep.core import secrets
 from misstep.core.chat import Model
 from misstep.core.errors import InputError, Refused
 from misstep.core.values import JsonObject, decode, encode
@@ -159,6 +160,6 @@ def _signed(outgoing: Outgoing, credentials: Any, service: str, region: str) -> 
     request = AWSRequest("POST", str(outgoing.url), covered, outgoing.body)
     SigV4Auth(current, service, region).add_auth(request)
     headers = outgoing.headers | {name.lower(): value for name, value in request.headers.items()}
-    signature = headers["authorization"].rpartition("=")[2]
-    secrets = (signature, current.token or "", current.access_key, current.secret_key)
-    return outgoing._replace(headers=headers, secrets=secrets)
+    for secret in (current.token or "", current.access_key, current.secret_key):
+        secrets.add(secret)
+    return outgoing._replace(headers=headers, signature=headers["authorization"].rpartition("=")[2])

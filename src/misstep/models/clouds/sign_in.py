@@ -9,14 +9,13 @@ from typing import TypeVar
 
 from yarl import URL
 
+from misstep.core import secrets
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.headers import read_headers
 from misstep.core.values import shorten
-from misstep.models.clouds import variables_for
 from misstep.models.endpoint import Endpoint
 from misstep.models.exchange import Outgoing
 from misstep.models.failures import Transient
-from misstep.models.transport import masked
 
 T = TypeVar("T")
 
@@ -46,11 +45,9 @@ class SignIn:
 
     def _message(self, error: Exception) -> str:
         label = self._endpoint.label
-        keys = variables_for(label, with_keys=True)
-        secrets = [os.environ.get(key, "") for key in keys if re.search("SECRET|TOKEN", key)]
         # google-auth's second argument is the token server's whole answer.
         words = error.args[0] if error.args and isinstance(error.args[0], str) else error
-        cause = shorten(" ".join(masked(str(words).encode(), secrets).split()), 400)
+        cause = shorten(" ".join(secrets.mask(str(words)).split()), 400)
         return f"cannot sign in for {label}; {self._advice}. {cause or type(error).__name__}"
 
 
@@ -77,8 +74,9 @@ def gives_header(endpoint: Endpoint, *names: str) -> bool:
 
 
 def with_token(outgoing: Outgoing, token: str) -> Outgoing:
+    secrets.add(token)
     headers = {**outgoing.headers, "authorization": f"Bearer {token}"}
-    return outgoing._replace(headers=headers, secrets=(token,))
+    return outgoing._replace(headers=headers)
 
 
 def first_set(names: Iterable[str]) -> str:

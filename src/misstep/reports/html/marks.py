@@ -40,6 +40,7 @@ def read_marks(run: Run) -> list[Mark]:
 
 def add_mark(run: Run, mark: Mark) -> None:
     try:
+        marks_path(run).touch(mode=0o600)
         with marks_path(run).open("a+b") as file:
             file.seek(max(file.tell() - 1, 0))
             gap = b"" if file.read(1) in (b"", b"\n") else b"\n"

@@ -1,8 +1,13 @@
-"""The viewer on loopback. A request names a run by its place in the list, never by a path."""
+"""The viewer on loopback. A request names a run by its place in the list, never by a path.
+
+Every address begins with the user's token, since others on the machine can reach the port.
+"""
 
 import re
+import secrets
 import sys
 import threading
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -15,15 +20,19 @@ import msgspec
 
 from misstep.core.errors import InputError
 from misstep.core.values import encode
+from misstep.home import cache_folder
 from misstep.reports.html import documents
 from misstep.reports.html.documents import Key, Run
 from misstep.reports.html.marks import Mark, add_mark, read_marks
 from misstep.reports.html.page import build_page
 
 LARGEST_REQUEST = 2**20
+_USUAL_PORTS = range(20_000, 30_000)  # below those that the system hands out
 
 # Any port, so that a tunnel to this one works.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
+
+_NO_TOKEN = "open the whole address that misstep view printed; it holds your token"
 
 _Place = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -53,22 +62,42 @@ class _Refused(Exception):
         self.status, self.reason = status, reason
 
 
+def _own_token() -> str:
+    """The user's token. It is kept in a private file, so that a link outlives a restart."""
+    path = cache_folder("viewer-token")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        if not (found := re.search(rb"[0-9a-f]{32}", path.read_bytes())):
+            path.write_text(token := secrets.token_hex(16))
+            return token
+    except OSError as error:
+        raise InputError(f"cannot keep the viewer's token in {path}: {error.strerror}") from None
+    return found[0].decode()
+
+
 class Viewer(ThreadingTCPServer):
     allow_reuse_address = sys.platform != "win32"  # there, it would share a port that is in use
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, runs: Sequence[Run], port: int) -> None:
-        self.runs, self.page = runs, build_page()
+    def __init__(self, runs: Sequence[Run], port: int | None) -> None:
+        """With no `port`, it takes the user's usual one, or else any that is free."""
+        self.runs, self.page, self.token = runs, build_page(), _own_token()
         self._locks = {route: threading.Lock() for route in _WHOLE_RUN}
+        if port is None:
+            usual = _USUAL_PORTS[zlib.crc32(bytes(cache_folder())) % len(_USUAL_PORTS)]
+            with suppress(OSError):
+                super().__init__(("127.0.0.1", usual), _Handler)
+                return
         try:
-            super().__init__(("127.0.0.1", port), _Handler)
+            super().__init__(("127.0.0.1", port or 0), _Handler)
         except (OSError, OverflowError) as error:
             raise InputError(f"cannot listen on port {port}: {error}") from None
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_address[1]}/"
+        return f"http://127.0.0.1:{self.server_address[1]}/{self.token}/"
 
     def read_ahead(self) -> None:
         """List the first run while the browser is still loading the page."""
@@ -108,20 +137,31 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if not self._is_ours():
             self._refuse(HTTPStatus.FORBIDDEN, "the viewer answers only its own page")
-        elif self.path.partition("?")[0] != "/":
+        elif (route := self._route()) is None:
+            self._refuse(HTTPStatus.FORBIDDEN, _NO_TOKEN)
+        elif route.partition("?")[0] != "/":
             self._refuse(HTTPStatus.NOT_FOUND, "there is no such page")
         else:
             self._send(HTTPStatus.OK, "text/html", self.server.page.html.encode())
 
     def do_POST(self) -> None:
         try:
-            document = self.server.answer(self.path, self._question())
+            question = self._question()
+            if (route := self._route()) is None:
+                raise _Refused(HTTPStatus.FORBIDDEN, _NO_TOKEN)
+            document = self.server.answer(route, question)
         except _Refused as refusal:
             self._refuse(refusal.status, refusal.reason)
         except (InputError, OSError) as error:
             self._refuse(HTTPStatus.CONFLICT, str(error))
         else:
             self._send(HTTPStatus.OK, "application/json", encode(document))
+
+    def _route(self) -> str | None:
+        """The path after the token; None if the token is wrong."""
+        token, slash, route = self.path[1:].partition("/")
+        is_right = secrets.compare_digest(token.encode(), self.server.token.encode())
+        return slash + route if is_right else None
 
     def _is_ours(self) -> bool:
         """Another site's page gives itself away by its Origin; a rebound name, by its Host."""
@@ -151,6 +191,7 @@ class _Handler(BaseHTTPRequestHandler):
             "Content-Security-Policy": f"{self.server.page.policy}; frame-ancestors 'none'",
             "Cache-Control": "no-store",
             "Cross-Origin-Resource-Policy": "same-origin",
+            "Referrer-Policy": "same-origin",
             "X-Content-Type-Options": "nosniff",
         }
         with suppress(ConnectionError):  # the tab was closed

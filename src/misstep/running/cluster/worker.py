@@ -11,11 +11,13 @@ import msgspec
 from distributed import Worker, WorkerPlugin, get_worker
 
 from misstep.core.errors import InputError, RunStopped
+from misstep.core.secrets import mask
 from misstep.core.values import digest, encode
 from misstep.episodes.suite import Suite
 from misstep.running.background import Background
 from misstep.running.cluster.parcel import Parcel
 from misstep.running.crew import Done, LocalCrew, Work, local_crew
+from misstep.running.masking import storable_episode
 from misstep.suites.find import load_suite
 from misstep.worlds.user_code import forget
 
@@ -81,11 +83,12 @@ class _Runtime(Background):
             self._reported = max(spent, self._reported)
             await crew.run(work, done.append)
         except (InputError, RunStopped) as raised:
-            error = (
-                RunStopped(raised) if isinstance(raised, RunStopped) else InputError(str(raised))
+            error = (RunStopped if isinstance(raised, RunStopped) else InputError)(
+                mask(str(raised))
             )
         now = self._crew.budget.spent if self._crew else 0.0
         cost, self._reported = now - self._reported, now
+        done = [each._replace(episode=storable_episode(each.episode)) for each in done]
         return Batch(encode(done), cost, error)
 
     async def _start(self) -> LocalCrew:

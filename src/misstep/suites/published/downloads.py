@@ -15,7 +15,8 @@ from urllib.parse import quote
 
 from misstep.core.errors import InputError, unknown
 from misstep.core.options import names_in
-from misstep.core.values import counted, inert
+from misstep.core.terminal import printable
+from misstep.core.values import counted
 from misstep.home import cache_folder
 from misstep.suites.published.layout import DataLayout
 from misstep.suites.published.transfer import CHUNK, chunks, mirrored, retrying
@@ -184,4 +185,4 @@ def _progress(files: Sequence[RemoteFile]) -> Iterator[Progress]:
 
 
 def _say(message: str) -> None:
-    print(inert(message), file=sys.stderr)
+    print(printable(message), file=sys.stderr)

@@ -12,7 +12,7 @@ from misstep.core.shapes import Shape, check_keys, read
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import WorldKind
 from misstep.files.paths import beside
-from misstep.worlds.environment import Variables
+from misstep.worlds.environment import filled_command, filled_headers, filled_url, filled_values
 from misstep.worlds.mcp.saved import SavedTools
 from misstep.worlds.mcp.server import Server
 from misstep.worlds.mcp.source import Handling, McpSource, OwnCall
@@ -58,8 +58,8 @@ def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
 
 
 def _launched(entry: _Entry, folder: Path, at: Location) -> Server:
-    variables, folder = Variables(), folder.resolve()
-    words = [variables.fill(as_text(word), (*at, "mcp")) for word in entry.mcp]
+    folder = folder.resolve()
+    words = filled_command([as_text(word) for word in entry.mcp], (*at, "mcp"))
     if not words:
         raise Invalid((*at, "mcp"), "the command is empty")
     if entry.sandbox:  # the server runs elsewhere, but its own files stay beside the suite
@@ -68,17 +68,15 @@ def _launched(entry: _Entry, folder: Path, at: Location) -> Server:
     program = shutil.which(words[0]) or shutil.which(words[0], path=Path(sys.executable).parent)
     if program and os.sep not in words[0]:
         words[0] = program
-    env = variables.secrets({k: as_text(v) for k, v in entry.env.items()}, (*at, "env"))
-    return Server(command=words, env=env, cwd=folder, hide=variables.hide)
+    env = filled_values({k: as_text(v) for k, v in entry.env.items()}, (*at, "env"))
+    return Server(command=words, env=env, cwd=folder)
 
 
 def _remote(url: str, entry: _Entry, at: Location) -> Server:
-    variables = Variables()
     return Server(
-        url=variables.url(url, (*at, "mcp")),
-        headers=variables.secrets(entry.headers, (*at, "headers")),
+        url=filled_url(url, (*at, "mcp")),
+        headers=filled_headers(entry.headers, (*at, "headers")),
         sse=entry.transport == "sse",
-        hide=variables.hide,
     )
 
 

@@ -16,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from misstep.core.errors import Errored
+from misstep.core.secrets import given_to_servers
 from misstep.core.values import JsonObject, shorten
 from misstep.models.addresses import is_loopback
 from misstep.worlds.mcp.http import HttpReply, note, noting
@@ -114,7 +115,7 @@ class Connection:
     @property
     def instructions(self) -> str:
         """What the server tells a model about using it."""
-        return self.server.hide(self._client.result().instructions or "").strip()
+        return given_to_servers.mask(self._client.result().instructions or "").strip()
 
     async def list_tools(self) -> list[JsonObject]:
         """Every page of `tools/list`, as JSON. A cursor is opaque, so an empty one leads on."""
@@ -128,7 +129,7 @@ class Connection:
                 page = await self._ask(request, "while listing its tools", reply)
             except MCPError as error:
                 raise self._failure("did not list its tools", error, reply) from None
-            tools += [_as_json(tool) for tool in page.tools]
+            tools += given_to_servers.masked([_as_json(tool) for tool in page.tools])
             if (cursor := page.next_cursor) is None or cursor in seen:
                 return tools
             seen.add(cursor)
@@ -149,7 +150,9 @@ class Connection:
             # With an error status, any other code is the transport's, as for a lost session.
             is_transports = reply.status >= 400 and error.code not in _CALLERS_ERRORS
             if reply.is_outage or is_transports or error.code in _SERVER_ERRORS:
-                message = ": ".join(filter(None, [reply.label, self.server.hide(error.message)]))
+                message = ": ".join(
+                    filter(None, [reply.label, given_to_servers.mask(error.message)])
+                )
                 is_internal = error.code == mcp_types.INTERNAL_ERROR and not reply.is_outage
                 raise Unserved(message, is_internal) from None
             return {"content": [{"type": "text", "text": error.message}], "isError": True}
@@ -173,7 +176,7 @@ class Connection:
         reason = cause if isinstance(cause, str) else str(cause) or type(cause).__name__
         hint = reply.hint if not isinstance(cause, SessionNotFoundError) else ""
         parts = (reply.label, reason, hint, said and f"It last wrote: {said}")
-        detail = ". ".join(shorten(" ".join(self.server.hide(p).split()), 300) for p in parts if p)
+        detail = ". ".join(shorten(" ".join(p.split()), 300) for p in parts if p)
         return Errored(f"{self.server.name} {what}: {detail}")
 
 

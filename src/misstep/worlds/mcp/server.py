@@ -1,6 +1,6 @@
 """Where an MCP server is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,7 +16,6 @@ class Server(Struct, frozen=True, kw_only=True):
     url: str = ""
     headers: dict[str, str] = {}
     sse: bool = False  # the older transport, in place of streamable HTTP
-    hide: Callable[[str], str] = str  # takes credentials out of what the server says
 
     @property
     def name(self) -> str:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from misstep.core.errors import Errored, InputError
 from misstep.core.records import Actor
+from misstep.core.secrets import given_to_servers
 from misstep.core.shapes import Shape
 from misstep.core.values import Json, JsonObject, digest
 from misstep.core.world import Response, Tools, World, WorldKind, failed
@@ -111,16 +112,6 @@ async def _offered(connection: Connection, handling: Handling) -> Tools:
     return tools
 
 
-def _hidden(value: Json, hide: Callable[[str], str]) -> Json:
-    """The value with credentials taken out of every text and number in it."""
-    if isinstance(value, dict):
-        return {hide(key): _hidden(item, hide) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hidden(item, hide) for item in value]
-    text = str(value)
-    return value if (safe := hide(text)) == text else safe
-
-
 class McpWorld:
     def __init__(self, connection: Connection, source: McpSource, start: Start) -> None:
         self.tools, self.state, self.clock = source.tools, start.state, start.clock
@@ -149,7 +140,7 @@ class McpWorld:
 
     async def _send(self, tool: str, args: JsonObject) -> Response:
         result = await self._connection.call(tool, args)
-        return self._handling.read(_hidden(result, self._connection.server.hide))
+        return given_to_servers.masked(self._handling.read(result))
 
     async def own_call(self, call: OwnCall) -> Json:
         try:

@@ -8,7 +8,7 @@ import msgspec
 from misstep.core.errors import Invalid, Location
 from misstep.core.shapes import Shape, read
 from misstep.core.values import JsonObject
-from misstep.worlds.environment import Variables
+from misstep.worlds.environment import filled_headers, filled_url, filled_values
 from misstep.worlds.openapi.document import Document
 from misstep.worlds.openapi.mock import MockApi
 from misstep.worlds.openapi.reading import read_operations
@@ -37,11 +37,9 @@ def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
     from misstep.worlds.openapi.encoding import Service
     from misstep.worlds.openapi.live import LiveApi
 
-    variables = Variables()
     service = Service(
-        variables.url(entry.base_url, (*at, "base_url")),
-        variables.secrets(entry.headers, (*at, "headers")),
-        variables.secrets(entry.query, (*at, "query")),
-        variables.hide,
+        filled_url(entry.base_url, (*at, "base_url")),
+        filled_headers(entry.headers, (*at, "headers")),
+        filled_values(entry.query, (*at, "query")),
     )
     return LiveApi(document, operations, service)

@@ -5,7 +5,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from misstep.core.errors import InputError
-from misstep.core.values import Json, JsonObject, digest, inert, shorten
+from misstep.core.terminal import printable
+from misstep.core.values import Json, JsonObject, digest, shorten
 from misstep.worlds.spec_files import read_spec
 
 MOST_FILES = 2000
@@ -76,7 +77,7 @@ class Document:
             self._missed.add(reference)
             if len(self._missed) <= 3:
                 note = f"{self.path}: the $ref {shorten(reference)} is remote or absent; ignored"
-                logging.getLogger("misstep").warning(inert(note))
+                logging.getLogger("misstep").warning(printable(note))
         return {} if node is None else node
 
     def resolved(self, node: Json) -> JsonObject:

@@ -1,7 +1,7 @@
 """A call's arguments as the address, headers and body of a request."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus, unquote_plus, urlencode
 
@@ -30,7 +30,6 @@ class Service(NamedTuple):
     url: str
     headers: dict[str, str]
     query: dict[str, str]
-    hide: Callable[[str], str]  # takes credentials out of what the service says
 
 
 def _given(operation: Operation, args: JsonObject, place: str) -> list[tuple[Argument, Json]]:

@@ -9,6 +9,7 @@ from yarl import URL
 
 from misstep.core.errors import Errored, ToolError
 from misstep.core.records import Actor
+from misstep.core.secrets import given_to_servers
 from misstep.core.values import JsonObject, digest, shorten
 from misstep.core.world import Response, World, WorldKind, failed, returned
 from misstep.models.addresses import proxy_for
@@ -67,7 +68,7 @@ class _LiveWorld:
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = error if isinstance(error, OSError) else type(error).__name__
             raise Errored(f"{tool} got no reply from {url.origin()}: {cause}") from None
-        return _response(status, service.hide(text), tool)
+        return _response(status, given_to_servers.mask(text), tool)
 
     async def _send(self, method: str, url: URL, headers: JsonObject, data: Any) -> tuple[int, str]:
         # A redirect could carry the credentials to a host that the user never named.

@@ -9,7 +9,7 @@ function servedSource() {
       headers: { "Content-Type": "application/json" },
       body: json(question),
     };
-    const response = await fetch(`/api/${route}`, request).catch(() => {
+    const response = await fetch(`api/${route}`, request).catch(() => {
       throw new Error("The viewer has stopped. Start it again with misstep view.");
     });
     const answer = (route === "episodes" ? parseJson : JSON.parse)(await response.text());

@@ -1,0 +1,244 @@
+"""The secrets that this process knows, and their masking in whatever it stores or prints.
+
+Whoever reads a credential calls `add`; whoever writes a record calls `mask` or `masked`. A
+variable's value becomes `[NAME]`, and any other secret `[not stored]`.
+"""
+
+import base64
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import repeat
+from typing import Any, TypeVar, cast
+from urllib.parse import unquote
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from misstep.core.credentials import (
+    NOT_STORED,
+    VARIABLE,
+    credential_spans,
+    credentials_in,
+    is_placeholder,
+    is_secret_name,
+)
+from misstep.core.spellings import Spellings, in_base64
+from misstep.core.values import decode, encode
+
+T = TypeVar("T")
+
+MIN_CREDENTIAL = 6  # characters; masking anything shorter would mangle ordinary text
+MIN_VARIABLE = 8  # the same, for a variable that is not known to hold a credential
+
+_PLAIN_ADDRESS = re.compile(r"\w+://[\w.:\[\]-]+(/[\w.-]{0,7})*")
+# The fields that identify a record or take one of a few fixed words. Masked, it would not open.
+_FIXED_FIELDS = frozenset(
+    {"task", "faults", "outcome", "stop", "metrics", "weights", "actor", "refusal", "kind"}
+    | {"blame", "category", "certainty"}
+)
+
+
+class Secrets:
+    """A set of secrets, each with the mark that takes its place."""
+
+    def __init__(self) -> None:
+        self._marks: dict[str, str] = {}  # empty for a value that is allowed
+        self._search: list[tuple[Spellings, str]] = []  # longest first, as one may hold another
+
+    def add(self, value: str, name: str = "") -> None:
+        """Add a credential, or the value of the variable `name`, and the credentials inside it."""
+        value, mark = value.strip(), f"[{name}]" if name else NOT_STORED
+        if (value in self._marks and self._marks[value] in (mark, "")) or _is_ordinary(value):
+            return
+        if name or value not in self._marks:
+            self._update(self._marks | {value: mark})
+            for part in _parts(value):
+                self.add(part)
+
+    def add_written(self, text: str) -> None:
+        """Add the credentials that an address, a command line or JSON spells out or names."""
+        for name in VARIABLE.findall(text):
+            self._add_variable(name)
+        for value in credentials_in(text):
+            self.add(value)
+
+    def _add_variable(self, name: str) -> None:
+        value = os.environ.get(name, "").strip()
+        if is_secret_name(name) or len(value) >= MIN_VARIABLE:
+            self.add(value, name)
+
+    def allow(self, data: object) -> None:
+        """Stop masking the variables that the data spells out, unless they are named as secrets."""
+        if not self._marks:
+            return
+        text = encode(data).decode()
+        plain = {
+            value: ""
+            for value, mark in self._marks.items()
+            if mark not in ("", NOT_STORED) and value in text and not is_secret_name(mark)
+        }
+        if plain:
+            self._update(self._marks | plain)
+
+    def clear(self) -> None:
+        self._update({})
+
+    def _update(self, marks: dict[str, str]) -> None:
+        texts = {value: mark for value, mark in marks.items() if mark}
+        for value, mark in list(texts.items()):
+            lower = {value.lower()} if re.search(r"\d", value) else set()  # as graders quote it
+            texts = dict.fromkeys(in_base64(value) | lower, mark) | texts
+        ordered = sorted(texts, key=len, reverse=True)
+        self._marks, self._search = marks, [(Spellings(text), texts[text]) for text in ordered]
+
+    def mask(self, text: str, used: set[str] | None = None) -> str:
+        """The text without secrets; JSON stays JSON. The marks put in are added to `used`."""
+        if (safe := self._replace(text, used)) == text or not _is_json(text) or _is_json(safe):
+            return safe
+        return encode(_rewritten(decode(text), self.mask)).decode()  # a secret was a number
+
+    def _replace(self, text: str, used: set[str] | None = None) -> str:
+        for spellings, mark in self._search:
+            before, text = text, spellings.replace(text, mark)
+            if used is not None and text != before:
+                used.add(mark)
+        return text
+
+    def masked(self, record: T, used: set[str] | None = None) -> T:
+        """A record or JSON value without secrets. The original is not changed."""
+        if not self._search:
+            return record
+        whole = encode(record).decode()
+        if self._replace(whole) == whole and '"media_type"' not in whole:  # files are in base64
+            return record
+        return cast(T, _rewritten(record, lambda text: self.mask(text, used)))
+
+
+class _WithEnvironment(Secrets):
+    """Also knows the variables whose names say that they are secrets, as a tool may quote one."""
+
+    _variables = -1  # how many there were at the last look
+
+    def read_environment(self) -> None:
+        self._variables = len(os.environ)
+        for name, value in list(os.environ.items()):
+            if is_secret_name(name) and len(value) >= MIN_VARIABLE:
+                self.add(value, name)
+            elif "://" in value:
+                self.add_written(value)
+
+    def clear(self) -> None:
+        super().clear()
+        self._variables = -1
+
+    def _catch_up(self) -> None:
+        if len(os.environ) != self._variables:  # a user's code may load a .env file at any time
+            self.read_environment()
+
+    def mask(self, text: str, used: set[str] | None = None) -> str:
+        self._catch_up()
+        return super().mask(text, used)
+
+    def masked(self, record: T, used: set[str] | None = None) -> T:
+        self._catch_up()
+        return super().masked(record, used)
+
+
+known = _WithEnvironment()
+# Those that a suite gives to its servers. What a server says is masked before the agent reads it.
+given_to_servers = Secrets()
+
+add, mask, masked = known.add, known.mask, known.masked
+
+
+def allow(data: object) -> None:
+    """A suite's tasks and state are not secret, and an agent must see an id that they name."""
+    known.allow(data)
+    given_to_servers.allow(data)
+
+
+def forget() -> None:
+    known.clear()
+    given_to_servers.clear()
+
+
+def storable(setting: str) -> str:
+    """An address, command line or JSON with `[not stored]` for each credential, however short."""
+    known.add_written(setting)
+    for start, end in reversed(credential_spans(setting)):
+        setting = setting[:start] + NOT_STORED + setting[end:]
+    used: set[str] = set()
+    setting = mask(setting, used)
+    for mark in used:
+        setting = setting.replace(mark, NOT_STORED)
+    return setting
+
+
+def restored(record: T, marks: Iterable[str]) -> tuple[T, list[str]]:
+    """A masked record with its variables filled in again, and the marks that could not be."""
+    values = {mark: os.environ.get(mark[1:-1], "").strip() for mark in marks}
+    lost = [mark for mark, value in values.items() if not value]
+    values = {mark: value for mark, value in values.items() if value}
+    for mark, value in values.items():
+        add(value, mark[1:-1])
+
+    def fill(text: str) -> str:
+        for mark, value in values.items():
+            if mark in text:
+                text = text.replace(mark, encode(value).decode()[1:-1] if _is_json(text) else value)
+        return text
+
+    return (_rewritten(record, fill) if values else record), lost
+
+
+def _is_ordinary(value: str) -> bool:
+    is_word = len(value) < MIN_VARIABLE and value.isalpha() and value.islower()
+    if len(value) < MIN_CREDENTIAL or is_word or NOT_STORED in value:
+        return True
+    return bool(_PLAIN_ADDRESS.fullmatch(value)) or is_placeholder(value)
+
+
+def _parts(value: str) -> Iterator[str]:
+    """What a server may quote by itself: a token without its scheme, a password, a cookie."""
+    yield unquote(value)
+    yield from credentials_in(value)
+    yield from re.findall(r"(?:^|; ?)[\w.-]+=([^;=]{8,}=*)", value)
+    if signed := re.fullmatch(r"(?i)(bearer|basic|token|bot|api-?key) +(\S+)", value):
+        yield signed[2]
+        if signed[1].lower() == "basic":
+            with suppress(ValueError):
+                yield base64.b64decode(signed[2]).decode().partition(":")[2]
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(decode(text), dict | list)
+    except ValueError:
+        return False
+
+
+def _rewritten(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy with `change` applied to every text in it, keys and files of text among them."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, Struct):
+        fields = {
+            name: _rewritten(item, change)
+            for name, item in asdict(value).items()
+            if name not in _FIXED_FIELDS and not isinstance(item, int)
+        }
+        return replace(value, **fields)
+    if isinstance(value, bytes):
+        with suppress(UnicodeError):
+            return change(value.decode()).encode()
+    elif isinstance(value, int):
+        return value if (text := change(str(value))) == str(value) else text
+    elif hasattr(value, "items"):  # `map` adds no frame, so whatever can be encoded fits the stack
+        keys, items = (map(_rewritten, part, repeat(change)) for part in (value, value.values()))
+        return dict(zip(keys, items, strict=True))
+    elif isinstance(value, list | tuple):
+        items = map(_rewritten, value, repeat(change))
+        return tuple(items) if isinstance(value, tuple) else list(items)
+    return value
