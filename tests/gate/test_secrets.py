@@ -37,7 +37,7 @@ def token() -> dict:
 def sign_in(state, token: str) -> str:
     """Sign in."""
     state["session"] = token
-    return "Welcome" if token == os.environ["SHOP_TOKEN"] else "Who?"
+    return "Welcome" if token == os.environ.get("SHOP_TOKEN") else "Who?"
 '''
 AGENTS = """
 import os
@@ -195,11 +195,10 @@ def test_errors(cli, monkeypatch, agent):
 
 
 def test_errors_on_a_worker(cli, monkeypatch):
+    flags = ("--agent", "python:agent.py:raises", "--workers", 1, "--out", "run.db")
     monkeypatch.setenv("SHOP_TOKEN", KEY)
-    flags = ("--agent", "python:agent.py:reads", "--workers", 1, "--out", "run.db")
-    monkeypatch.setenv("ARG", "CANARY-in-argv")
-    monkeypatch.setenv("TOKEN", AWKWARD)
-    result = cli("run", suite(tools=mcp(record="tape.jsonl")), *flags)
+    result = cli("run", suite(), *flags)
+    assert "[SHOP_TOKEN]" in result.out
     assert (result.status, leaks(cli, result)) == (0, [])
 
 
@@ -260,7 +259,11 @@ def test_a_variable_that_a_task_spells_out_is_no_secret(cli, monkeypatch):
 def test_a_query_credential_that_comes_back_percent_encoded(cli, server, monkeypatch):
     monkeypatch.setenv("CODE", "CANARY+a/b=")
     server.respond = lambda request: Http(200, {"next": request.path})
-    paths = {"/get": {"post": {"operationId": "get", "responses": {"200": {"description": ""}}}}}
+    body = {
+        "required": True,
+        "content": {"application/json": {"schema": {"type": "object", "properties": {"n": {}}}}},
+    }
+    paths = {"/get": {"post": {"operationId": "get", "requestBody": body}}}
     Path("api.json").write_text(json.dumps({"openapi": "3.0.0", "paths": paths}))
     source = {"openapi": "api.json", "base_url": server.url, "query": {"code": "${CODE}"}}
     ran = cli.run(suite(tools=[source]), "--agent", "python:agent.py:reads")
@@ -272,15 +275,21 @@ def test_masking_changes_no_verdict(cli, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", KEY)
     expect = {"says": [KEY], "calls": [{"tool": "sign_in", "args": {"token": KEY}}]}
     agent = ("--agent", "python:agent.py:signs_in")
-    path = suite(expect, tools=[{"python": "tools.py", "record": "tape.jsonl"}])
+    path = suite(expect, tools="tools.py")
     ran = cli.run(path, *agent)
     assert ran.outcomes == cli.run(ran.path, command="grade").outcomes == ["passed"]
     monkeypatch.delenv("SHOP_TOKEN")
     blind = cli.run(ran.path, command="grade").only
     assert blind["outcome"] == "errored" and "set SHOP_TOKEN" in blind["error"]
-    monkeypatch.setenv("SHOP_TOKEN", KEY)
-    path = suite(expect, tools=[{"python": "tools.py", "replay": "tape.jsonl"}])
-    assert cli.run(path, *agent).outcomes == ["passed"]
+    assert leaks(cli) == []
+
+
+def test_a_tape_replays_a_secret_that_the_server_was_not_given(cli, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "CANARY99")
+    source = {"mcp": [sys.executable, "server.py", "CANARY99"], "env": {"TOKEN": "none"}}
+    for key in ("record", "replay"):
+        path = suite({"says": ["CANARY99"]}, tools=[{**source, key: "tape.jsonl"}])
+        assert cli.run(path, "--agent", "python:agent.py:reads").outcomes == ["passed"]
     assert leaks(cli) == []
 
 
@@ -319,7 +328,8 @@ def test_a_deeply_nested_value():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no file modes")
 def test_records_are_private(cli, server, monkeypatch):
-    monkeypatch.setenv("SHOP_TOKEN", KEY)
+    monkeypatch.setenv("ARG", KEY)
+    monkeypatch.setenv("TOKEN", KEY)
     modes = {}
 
     def respond(_):
@@ -327,8 +337,7 @@ def test_records_are_private(cli, server, monkeypatch):
         return completion("7")
 
     server.respond = respond
-    path = suite(tools=[{"python": "tools.py", "record": "tape.jsonl"}])
-    cli.run(path, "--agent", "python:agent.py:signs_in")
-    cli("run", path, *server.flags, "--cache", "--out", "run.db")
+    cli.run(suite(tools=mcp(record="tape.jsonl")), "--agent", "python:agent.py:reads")
+    cli("run", suite(), *server.flags, "--cache", "--out", "run.db")
     private = ("run.db", "run.db-wal", "run.db-shm", "replies.sqlite", "tape.jsonl")
     assert {modes[name] for name in private} == {0o600}

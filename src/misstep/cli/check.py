@@ -15,6 +15,7 @@ from misstep.cli.status import DONE, GATE_FAILED
 from misstep.core.settings import Settings
 from misstep.core.values import counted
 from misstep.models.endpoint_check import EndpointReport, check_endpoint
+from misstep.reports.quoting import Quoted
 from misstep.reports.text import dollars, one_line
 
 _SETTINGS = (
@@ -54,7 +55,7 @@ def _print(report: EndpointReport) -> None:
     table = Table.grid(*columns, padding=(0, 2))
     for found in report.checks:
         name = found.name.replace("_", " ").capitalize()
-        table.add_row(name, _STATUSES[found.status], Text(one_line(found.detail)))
+        table.add_row(name, _STATUSES[found.status], Quoted(Text(one_line(found.detail))))
     display(table)
     print()
     for note in report.notes:
