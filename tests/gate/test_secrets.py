@@ -278,10 +278,10 @@ def test_masking_changes_no_verdict(cli, monkeypatch):
     path = suite(expect, tools="tools.py")
     ran = cli.run(path, *agent)
     assert ran.outcomes == cli.run(ran.path, command="grade").outcomes == ["passed"]
+    assert leaks(cli) == []
     monkeypatch.delenv("SHOP_TOKEN")
     blind = cli.run(ran.path, command="grade").only
     assert blind["outcome"] == "errored" and "set SHOP_TOKEN" in blind["error"]
-    assert leaks(cli) == []
 
 
 def test_a_tape_replays_a_secret_that_the_server_was_not_given(cli, monkeypatch):

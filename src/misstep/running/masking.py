@@ -83,7 +83,7 @@ def storable_episode(episode: Episode) -> Episode:
     safe = secrets.masked(episode, marks)
     if not marks:
         return episode
-    marks.update(episode.details.get(_MASKED, ()))
+    marks.update(safe.details.get(_MASKED, ()))
     return replace(safe, details=safe.details | {_MASKED: sorted(marks)})
 
 
@@ -94,12 +94,14 @@ def unmasked(episode: Episode) -> Iterator[None]:
     If one is not set and the verdict changes, the mark may be the cause. Then the episode
     is `errored`.
     """
-    if not (marks := episode.details.get(_MASKED)):
+    if not (marks := episode.details.pop(_MASKED, None)):
         yield
         return
     whole, lost = secrets.restored(episode, marks)
     for name, value in asdict(whole).items():
         setattr(episode, name, value)
+    if lost:
+        episode.details[_MASKED] = lost
     before = episode.outcome
     yield
     if lost and {before, episode.outcome} == {"passed", "failed"}:
