@@ -76,7 +76,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from misstep.core import secrets
 
     secrets.forget()
-    sys.excepthook = lambda _, error, __: _print_traceback(error)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console may lack a model's alphabet
@@ -91,18 +90,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status or DONE
 
 
-def _complain(message: str, arguments: Sequence[str]) -> None:
+def _complain(message: str, arguments: Sequence[str] = ()) -> None:
     from misstep.core.secrets import known
     from misstep.core.terminal import printable
 
     for text in (*arguments, " ".join(arguments)):  # the message may quote one that was refused
         known.add_written(text)
     print(printable(message), file=sys.stderr)
-
-
-def _print_traceback(error: BaseException) -> None:
-    import traceback
-
-    from misstep.core.terminal import printable
-
-    print(printable("".join(traceback.format_exception(error))), file=sys.stderr)
