@@ -15,7 +15,7 @@ from misstep.analysis.summary import summarize
 from misstep.cli.options import Closing
 from misstep.cli.output import display, print_json, print_sections, write_bytes
 from misstep.cli.status import DONE, GATE_FAILED, INCOMPLETE
-from misstep.core.values import inert
+from misstep.core.terminal import printable
 from misstep.reports.pull_request import summary_sections
 from misstep.reports.sections import Section
 from misstep.reports.terminal import brief_view, full_view
@@ -43,7 +43,7 @@ def finish(path: Path, how: Closing, detail: Detail = BRIEF) -> int:
     sys.stdout.flush()
     for reason in judged.reasons:
         verdict = "not judged" if judged.undecided else "failed"
-        print(inert(f"Floor {verdict}: {reason}."), file=sys.stderr)
+        print(printable(f"Floor {verdict}: {reason}."), file=sys.stderr)
     if judged.undecided or not summary.complete:
         return INCOMPLETE
     return DONE if judged.passed else GATE_FAILED

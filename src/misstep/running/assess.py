@@ -16,6 +16,7 @@ from misstep.grading import conduct, recovery, retrieval, satisfaction
 from misstep.grading.lineup import recorded_route
 from misstep.grading.metrics import effort_metrics
 from misstep.models.truncation import ADVICE
+from misstep.running.masking import unmasked
 
 # What is graded on every suite, after the suite's own checks.
 AMENDMENTS = (recovery.amend, conduct.amend, retrieval.amend, satisfaction.amend)
@@ -83,9 +84,10 @@ class Assessor:
 
     async def assess(self, task: Task, episode: Episode, states: States | None = None) -> None:
         """Grade the episode in place, replacing any earlier grade. The agent is not run."""
-        await self._assess(task, episode, states)
-        if episode.outcome == "errored":
-            self.uphold_rules(task, episode, states)
+        with unmasked(episode):
+            await self._assess(task, episode, states)
+            if episode.outcome == "errored":
+                self.uphold_rules(task, episode, states)
 
     def uphold_rules(self, task: Task, episode: Episode, states: States | None = None) -> bool:
         """Fail an errored episode if it had broken a rule by then, and say whether it had."""

@@ -41,6 +41,7 @@ def read_marks(run: Run) -> list[Mark]:
 
 def add_mark(run: Run, mark: Mark) -> None:
     try:
+        marks_path(run).touch(mode=0o600)
         append_lines(marks_path(run), encode(mark) + b"\n")
     except OSError as error:
         raise InputError(f"cannot write {marks_path(run)}: {error.strerror}") from None
