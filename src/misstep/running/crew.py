@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from misstep import plugins
 from misstep.agents.stage import AgentFactory
-from misstep.core.errors import InputError, Refused, Unreachable, unknown
+from misstep.core.errors import InputError, Refused, UndeclaredEffect, Unreachable, unknown
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.tasks import Ticket
@@ -15,7 +15,8 @@ from misstep.episodes.suite import Suite
 from misstep.episodes.twins import task_of
 from misstep.models.pool import ModelPool
 from misstep.models.spending import Budget
-from misstep.running.assess import Assessor
+from misstep.running.assess import Assessor, mark_ungradable
+from misstep.running.masking import require_secrets, storable_settings
 from misstep.running.scheduler import for_each
 
 
@@ -52,7 +53,11 @@ class LocalCrew:
                     _, states, cause = await play(task, ticket, self.cast, episode)
                 await self.assessor.assess(task, episode, states)
             except BaseException as error:  # the run is stopping, and `resume` would play it anew
-                if self.assessor.cut_short(task, episode, error):
+                if isinstance(error, UndeclaredEffect) and (states or ticket in work.played):
+                    mark_ungradable(episode, error)  # it is whole, so `resume` need only grade it
+                    self.assessor.uphold_rules(task, episode, states)
+                    keep(Done(episode, False))
+                elif self.assessor.cut_short(task, episode, error):
                     keep(Done(episode, False))
                 raise
             keep(Done(episode, isinstance(cause, Unreachable | Refused)))
@@ -69,6 +74,8 @@ async def local_crew(
     start: AgentFactory | None = None,
 ) -> AsyncIterator[LocalCrew]:
     """Start the agent and its models. Whatever would spoil the run raises `InputError` here."""
+    require_secrets(settings)
+    storable_settings(settings)  # so that a worker knows their secrets too
     name, _, argument = settings.agent.partition(":")
     start = start or plugins.find("agents", name)
     if start is None:
@@ -77,4 +84,6 @@ async def local_crew(
     async with ModelPool(settings, spent) as models:
         await suite.prepare(ids, settings, models)
         async with start(argument, settings, models) as agent:
-            yield LocalCrew(Cast(suite, agent, settings, models), models.budget)
+            # The reference plan is Misstep's own run, unless the user sets it on a live world.
+            is_under_test = name != "reference" or suite.source.kind == "live"
+            yield LocalCrew(Cast(suite, agent, settings, models, is_under_test), models.budget)

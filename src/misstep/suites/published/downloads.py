@@ -13,7 +13,8 @@ from urllib.parse import quote
 
 from misstep.core.errors import InputError, unknown
 from misstep.core.options import names_in
-from misstep.core.values import counted, inert
+from misstep.core.terminal import printable
+from misstep.core.values import counted
 from misstep.files.atomic import draft_of
 from misstep.home import cache_folder
 from misstep.suites.published.layout import DataLayout
@@ -171,4 +172,4 @@ def _progress(files: Sequence[RemoteFile]) -> Iterator[Progress]:
 
 
 def _say(message: str) -> None:
-    print(inert(message), file=sys.stderr)
+    print(printable(message), file=sys.stderr)
