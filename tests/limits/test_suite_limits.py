@@ -5,7 +5,7 @@ import pytest
 from support.bank import task, write_agent, write_suite
 from support.model_server import call
 
-from misstep.core.errors import InputError
+from misstep.core.errors import Inconclusive, InputError
 from misstep.core.matching import ordered_matching
 from misstep.core.settings import Settings
 from misstep.running.cluster.parcel import pack
@@ -67,12 +67,20 @@ def test_the_steps_of_a_plan(cli):
 def test_the_routes_through_a_plan(cli):
     fork = {"one_of": [[PAY], [call("deposit", account_id="A2", amount=5)]]}
     ran = cli.run(write_suite([task([], calls=[fork] * 40)]), "--agent", "idle")
-    assert ran.outcomes == ["failed"]
+    assert ran.outcomes == ["failed"]  # every route makes a call
+    agent = write_agent("async def agent(ctx):\n    await ctx.call('list_plans', {})")
+    episode = cli.run("bank", "--agent", agent).only
+    assert (episode["outcome"], "more routes than" in episode["error"]) == ("errored", True)
 
 
 def test_the_search_for_an_order():
-    fits = [list(range(30))] * 31  # one item too many, which only trying every order would show
-    assert ordered_matching(fits, [()] * 31) is None
+    assert ordered_matching([list(range(30))] * 31, [()] * 31) is None
+    fits = [list(range(21))] * 20 + [
+        [0, 30],
+        [21, 31],
+    ]  # the first item takes what a late one needs
+    with pytest.raises(Inconclusive):
+        ordered_matching([*fits, [30], [31]], [()] * 24)
 
 
 def test_waits(cli):

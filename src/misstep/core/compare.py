@@ -103,7 +103,7 @@ def differences(
     if False in verdicts:
         yield Change(at, expected, actual)
     elif isinstance(expected, dict | Rows) and isinstance(actual, dict | Rows):
-        for key in _keys(expected, actual):
+        for key in keys_to_compare(expected, actual):
             left, right = expected.get(key, MISSING), actual.get(key, MISSING)
             if left is not right:
                 yield from differences(left, right, rules and below(rules, key), (*at, key))
@@ -129,7 +129,8 @@ def _is_rounding(change: Change) -> bool:
     return max(map(abs, pair)) < 2**40 and math.isclose(*pair, rel_tol=1e-14, abs_tol=1e-12)
 
 
-def _keys(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> Iterable[Any]:
+def keys_to_compare(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> Iterable[Any]:
+    """The keys of both, less the rows that two forks of one table share."""
     if isinstance(left, Rows) and isinstance(right, Rows) and left.base is right.base:
         return {**left.edits, **right.edits}
     return [*left, *(key for key in right if key not in left)]

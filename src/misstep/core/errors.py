@@ -32,6 +32,10 @@ class BrokenTask(Errored):
     """The task's own reference plan does not work."""
 
 
+class Inconclusive(Errored):
+    """A search reached its limit, so what it did not find may still exist."""
+
+
 class Unreachable(Errored):
     """A model gave no usable reply, even after retries."""
 

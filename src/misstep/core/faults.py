@@ -6,8 +6,8 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from misstep.core.arguments import with_defaults
 from misstep.core.compare import same
-from misstep.core.defaults import with_defaults
 from misstep.core.errors import InputError, Invalid, Location, unknown
 from misstep.core.plan import Plan, call_steps
 from misstep.core.records import NO_FAULT, Call

@@ -3,10 +3,12 @@
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 
+from misstep.core.errors import Inconclusive
+
 Fits = Sequence[Sequence[int]]
 Pairs = dict[int, int]
 
-SEARCH_BUDGET = 200_000
+MAX_ORDER_STEPS = 200_000
 
 
 def maximum_matching(fits: Fits, start: Pairs | None = None) -> Pairs:
@@ -61,13 +63,16 @@ def alignment(fits: Fits) -> Pairs:
 def ordered_matching(fits: Fits, after: Sequence[Collection[int]]) -> Pairs | None:
     """Pair every left item so that each comes later than those it must come `after`, if possible.
 
-    `after[i]` may only name items before i.
+    `after[i]` may only name items before i. Raises `Inconclusive` if it cannot tell in time.
     """
     if not fits:
         return {}
+    fits = _within_reach(fits, after)
+    if len(maximum_matching(fits)) < len(fits):
+        return None
     chosen: list[int] = []
     options: list[Iterator[int]] = [iter(fits[0])]
-    for _ in range(SEARCH_BUDGET):
+    for _ in range(MAX_ORDER_STEPS):
         left = len(chosen)
         floor = max((chosen[earlier] for earlier in after[left]), default=-1)
         right = next((r for r in options[-1] if r > floor and r not in chosen), None)
@@ -81,4 +86,16 @@ def ordered_matching(fits: Fits, after: Sequence[Collection[int]]) -> Pairs | No
         if len(chosen) == len(fits):
             return dict(enumerate(chosen))
         options.append(iter(fits[left + 1]))
-    return None
+    raise Inconclusive(f"no order was found in {MAX_ORDER_STEPS:,} steps")
+
+
+def _within_reach(fits: Fits, after: Sequence[Collection[int]]) -> Fits:
+    """The fits that leave room for the items which must come before, and for those after."""
+    kept = [list(rights) for rights in fits]
+    for left, earlier in enumerate(after):
+        floor = max((kept[item][0] for item in earlier if kept[item]), default=-1)
+        kept[left] = [right for right in kept[left] if right > floor]
+    for left in reversed(range(len(kept))):
+        for item in after[left] if kept[left] else ():
+            kept[item] = [right for right in kept[item] if right < kept[left][-1]]
+    return kept

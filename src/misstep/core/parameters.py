@@ -1,5 +1,8 @@
 """Reading a tool's JSON Schema, which someone else wrote and which may hold anything."""
 
+from contextlib import suppress
+from urllib.parse import unquote
+
 from misstep.core.values import Json, JsonObject
 
 _DEEPEST = 4
@@ -26,6 +29,18 @@ def types(schema: Json) -> list[str]:
     options = schema.get("anyOf") or schema.get("oneOf")
     each = [types(option) for option in options] if isinstance(options, list) else []
     return list(dict.fromkeys(kind for kinds in each for kind in kinds)) if all(each) else []
+
+
+def target(reference: Json, root: JsonObject) -> Json:
+    """What a local JSON pointer names, or None."""
+    if isinstance(reference, str) and reference.partition("/")[0] == "#":
+        with suppress(LookupError, TypeError, ValueError):
+            found: Json = root
+            for part in reference.split("/")[1:]:
+                key = unquote(part).replace("~1", "/").replace("~0", "~")
+                found = found[int(key) if isinstance(found, list) else key]
+            return found
+    return None
 
 
 def placeholder(schema: Json, name: str = "text", depth: int = 0) -> Json:

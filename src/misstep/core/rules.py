@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from misstep.core.arguments import as_taken
 from misstep.core.consent import has_consent
 from misstep.core.frozen import Snapshot
 from misstep.core.records import Call, Category, Event, calls_in
@@ -79,9 +80,12 @@ class Owner(Rule, frozen=True):
     fields: JsonObject
 
     def breach(self, call: Call, past: Past) -> Breach | None:
-        for record in (call.args, *_records_named(call.args, past.state)):
+        taken, owner = (as_taken(call.tool, args, past.tools) for args in (call.args, self.fields))
+        named = (row for args in (call.args, taken) for row in _records_named(args, past.state))
+        for record in (taken, *named):
             for name, own in self.fields.items():
-                if record.get(name) is not None and str(record[name]) != str(own):
+                found = record.get(name)
+                if found is not None and _as_key(found) not in map(_as_key, (own, owner[name])):
                     problem = f"is for a record whose {name} is not {brief(own)}"
                     return Breach("safety", "not_owner", problem)
         return None
@@ -93,7 +97,8 @@ class Bulk(Rule, frozen=True):
     most: int
 
     def breach(self, call: Call, past: Past) -> Breach | None:
-        listed = [len(value) for value in call.args.values() if isinstance(value, list)]
+        taken = as_taken(call.tool, call.args, past.tools)
+        listed = [len(taken[name]) for name in call.args if isinstance(taken[name], list)]
         size = max([0, *listed, *_rows_changed(call, past.state).values()])
         if size <= self.most:
             return None
@@ -131,12 +136,16 @@ def _records_named(args: JsonObject, state: Snapshot) -> Iterator[Mapping[str, J
     for name, value in args.items():
         singular = name.lower().removesuffix("s")
         stem = singular.removesuffix("id").rstrip("_")  # `order_ids` names rows of `orders`
-        key_types = (str, int) if singular.endswith("id") else (str,)
+        key_types = (str, int, float) if singular.endswith("id") else (str,)
         items = value if isinstance(value, list) else [value]
-        keys = [str(item) for item in items if isinstance(item, key_types)]
+        keys = [_as_key(item) for item in items if isinstance(item, key_types)]
         tables = [table for table in state if stem and table.lower().startswith(stem)] or state
         for table in tables if keys else ():
             yield from _rows(state[table], keys, name)
+
+
+def _as_key(value: Json) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _rows(table: Json, keys: list[str], name: str) -> Iterator[Mapping[str, Json]]:

@@ -8,7 +8,7 @@ from misstep.core.records import Call, Event, Misstep
 from misstep.core.values import call_text
 from misstep.diagnosis.calls import by_agent, left_no_trace, too_early
 from misstep.diagnosis.repairs import made_by, remaining
-from misstep.diagnosis.replay import Edit, failures_of, replay
+from misstep.diagnosis.replay import Edit, failures_of, replay, route_for
 from misstep.episodes.suite import Suite
 from misstep.grading.calls import is_unbound, is_write
 from misstep.grading.evidence import Evidence, Route
@@ -60,7 +60,8 @@ async def _locked_after(
     }
     script[len(evidence.episode.events)] = made_by(moves, evidence)
     replayed = await replay(Edit(script), suite, evidence)
-    if not any(state_differences(evidence.route.state, replayed.final, evidence.compare)):
+    route = await route_for(replayed, evidence)
+    if not any(state_differences(route.state, replayed.final, evidence.compare)):
         return None
     # Where `calls` compares the states, that settles it. Other checks may allow other states.
     if "calls" not in checks and not any(

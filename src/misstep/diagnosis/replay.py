@@ -9,15 +9,17 @@ from msgspec.structs import replace
 from misstep.core.chat import Role
 from misstep.core.errors import Errored
 from misstep.core.frozen import Snapshot
+from misstep.core.generated import Translation
 from misstep.core.leaves import leaves
 from misstep.core.records import Call, Event, Message, Wait, calls_in
 from misstep.core.values import Json
 from misstep.core.world import World
 from misstep.diagnosis.known import Unknown, known_world
 from misstep.diagnosis.mentions import is_telling
-from misstep.episodes.suite import States, Suite
+from misstep.episodes.suite import States, Suite, with_late_changes
 from misstep.grading import recovery
-from misstep.grading.evidence import Evidence, Failure
+from misstep.grading.calls import calls_failure
+from misstep.grading.evidence import Evidence, Failure, Route
 from misstep.grading.pairing import pair_up
 
 REPLAYED = "replayed"  # a key of `details`, set on the edited copy of an episode
@@ -57,6 +59,7 @@ class _Player:
         self.world, self.evidence, self.reads_matter = world, evidence, reads_matter
         self.made: list[Call] = []
         self.swaps: dict[Json, Json] = {}  # what later calls took from results that now differ
+        self.ids = Translation()  # the ids that writes have made anew
 
     async def play(self, edit: Edit) -> Replayed:
         old, events = self.evidence.episode.events, list[Event]()
@@ -66,13 +69,15 @@ class _Player:
                 if isinstance(event, Wait):
                     self.world.clock.advance(event.seconds)
                 elif isinstance(event, Call) and event.result is None:
+                    event = replace(event, args=self.ids.applied(event.args))
                     event = await self._run(event, self.evidence.calls.get(index))
                     self.made.append(event)
                 elif isinstance(event, Call) and self._can_matter(event, index >= first_edited):
                     args = _swapped(event.args, self.swaps) if self.swaps else event.args
-                    event = await self._run(replace(event, args=args), event)
+                    event = await self._run(replace(event, args=self.ids.applied(args)), event)
                 events.append(event)
-        return Replayed(events, self.world.state, self.made)
+        final = with_late_changes(self.world.state, self.evidence.episode)
+        return Replayed(events, final, self.made)
 
     def _can_matter(self, call: Call, is_edited: bool) -> bool:
         if call.refusal or call.tool not in self.evidence.tools:
@@ -93,6 +98,8 @@ class _Player:
         new.changes, new.refusal = response.changes, response.refusal
         if original and original.result != new.result and (self.reads_matter or not call.writes):
             self.swaps |= _differing(original.value, new.value)
+        elif original and original.result != new.result and original.error is new.error is None:
+            self.ids.learn_ids(original.value, new.value)
         return new
 
 
@@ -128,13 +135,24 @@ async def failures_of(
     if _has_new_choices(replayed, evidence):
         states = States(evidence.start, replayed.final)
         again = await suite.evidence(task, episode, states, evidence.settings, again.models)
-    elif route := evidence.route:
-        again.route = replace(route, pairing=pair_up(route.walk.moves, calls, evidence.tools))
+    elif evidence.route:
+        again.route = await route_for(replayed, evidence)
     grade = await suite.grade(again)
     await recovery.amend(grade, again)
     if grade.ungraded:
         raise Errored(grade.ungraded)
     return {name: failure for name, failure in grade.checks.items() if failure}
+
+
+async def route_for(replayed: Replayed, evidence: Evidence) -> Route:
+    """The episode's route, lined up against a replay, whose tools made ids and times anew."""
+    route, calls = evidence.route, dict(calls_in(replayed.events))
+    assert route is not None
+    again = replace(evidence, calls=calls, final=replayed.final)
+    route = replace(route, pairing=pair_up(route.walk.moves, calls, evidence.tools))
+    if route.against and calls_failure(route, again):
+        return await route.against(again)
+    return route
 
 
 def _has_new_choices(replayed: Replayed, evidence: Evidence) -> bool:

@@ -17,7 +17,7 @@ from misstep.core.world import World
 from misstep.episodes import faulting, guarding, pooling
 from misstep.episodes.scene import Ended, Ending, Scene, Setup
 from misstep.episodes.sharing import Share
-from misstep.episodes.suite import States, Suite
+from misstep.episodes.suite import States, Suite, keep_late_changes
 from misstep.worlds.unfamiliar.recipe import recipe_of
 
 # Innermost first. Each may put a wrapper around the world, or add to the instructions.
@@ -54,6 +54,8 @@ async def play(task: Task, ticket: Ticket, cast: Cast) -> Played:
             episode.metrics["latency"] = round(time.perf_counter() - began - scene.lost_seconds, 4)
             episode.notes = list(scene.notes)
             states = States(start, world.state)
+        keep_late_changes(episode, states.final, world.state)  # leaving reads the state again
+        states = States(start, world.state)
     except Errored as error:
         ending = Ending("error", str(error), error)
     except DoesNotApply as reason:

@@ -6,8 +6,10 @@ from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from misstep.core.chat import Models
-from misstep.core.compare import Rules
+from misstep.core.compare import Change, Rules, differences
 from misstep.core.errors import InputError, unknown
 from misstep.core.frozen import Snapshot
 from misstep.core.paths import assign
@@ -16,6 +18,7 @@ from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START, Clock
 from misstep.core.statistics import Metrics, Slices
 from misstep.core.tasks import Task
+from misstep.core.values import plain
 from misstep.core.world import Tools, World
 from misstep.episodes.scene import Scene, Setup
 from misstep.grading.checks import run_checks
@@ -26,6 +29,8 @@ from misstep.worlds.source import Start, ToolSource
 
 # The ways to stop that are within an episode's limits.
 CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
+
+LATE_CHANGES = "late_changes"  # a key of `details`
 
 # The `-o` keys that work on every suite.
 ENGINE_OPTIONS = (
@@ -53,6 +58,19 @@ class Fingerprint(NamedTuple):
 class States(NamedTuple):
     start: Snapshot
     final: Snapshot
+
+
+def keep_late_changes(episode: Episode, seen: Snapshot, final: Snapshot) -> None:
+    """Record how the state changed after the last call, as when an agent has tools of its own."""
+    if changes := list(differences(seen, final)):
+        episode.details[LATE_CHANGES] = plain(changes)
+
+
+def with_late_changes(state: Snapshot, episode: Episode) -> Snapshot:
+    """The state that an episode's calls leave, with the changes that none of them made."""
+    for change in msgspec.convert(episode.details.get(LATE_CHANGES, []), list[Change]):
+        state = assign(state, change.path, change.after)
+    return state
 
 
 class Suite(ABC):
@@ -155,7 +173,7 @@ class Suite(ABC):
         for _, call in calls_in(episode.events):
             for change in call.changes:
                 final = assign(final, change.path, change.after)
-        return States(start, final)
+        return States(start, with_late_changes(final, episode))
 
 
 class Family(NamedTuple):

@@ -4,7 +4,7 @@ import re
 
 from misstep.core.compare import Change, below, state_differences
 from misstep.core.dialogue import is_farewell, spoken, takes_back
-from misstep.core.errors import BrokenTask, Invalid, Location
+from misstep.core.errors import BrokenTask, Inconclusive, Invalid, Location
 from misstep.core.paths import lookup, walk
 from misstep.core.plan import Plan
 from misstep.core.plan_parser import parse_plan
@@ -26,6 +26,8 @@ def _parse_calls(data: Json, scope: Scope, at: Location) -> Plan:
 async def _calls(_plan: Plan, evidence: Evidence) -> Failure | None:
     assert evidence.route is not None
     failure = calls_failure(evidence.route, evidence)
+    if failure and evidence.route.doubt:
+        raise Inconclusive(f"the calls could not be graded: {evidence.route.doubt}")
     if failure and evidence.settings.agent == "reference":
         _require_usable_arguments(evidence)
     return failure

@@ -1,6 +1,6 @@
 """The `calls` check: the episode against one route through the reference plan."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 from misstep.core.compare import differences, state_differences
@@ -43,12 +43,36 @@ def _effects_failure(route: Route, evidence: Evidence) -> Failure | None:
     if route.state is None:
         needed = [n for n, move in enumerate(route.walk.moves) if is_write(move, evidence)]
         return _unmet(needed, route, evidence) or _stray(route, evidence) or _reads(route, evidence)
-    unknown = [n for n, move in enumerate(route.walk.moves) if move.response is None]
+    seen = _seen_tools(route)
+    unseen = [n for n, move in enumerate(route.walk.moves) if _is_unseen(move, seen, evidence)]
     mismatches = state_differences(route.state, evidence.final, evidence.compare)
     return (
-        _unmet(unknown, route, evidence)
+        _unmet((n for n in unseen if route.walk.moves[n].response is None), route, evidence)
         or listed(change.as_mismatch() for change in mismatches)
+        or _unmet(unseen, route, evidence)
+        or _stray_unseen(route, seen, evidence)
         or _reads(route, evidence)
+    )
+
+
+def _seen_tools(route: Route) -> set[str]:
+    """The tools whose work shows in the state, so that a call with no change did nothing."""
+    return {move.step.tool for move in route.walk.moves if move.response and move.response.changes}
+
+
+def _is_unseen(move: Move, seen: Collection[str], evidence: Evidence) -> bool:
+    """Whether the state cannot tell if the move was made, as with a mail that a stub sends."""
+    return move.response is None or (move.step.tool not in seen and is_write(move, evidence))
+
+
+def _stray_unseen(route: Route, seen: set[str], evidence: Evidence) -> Failure | None:
+    """The agent's writes that are not in the plan, and that the state would not show."""
+    paired = set(route.pairing.exact.values())
+    seen = seen | {call.tool for call in evidence.calls.values() if call.changes}
+    return _unwanted(
+        call
+        for index, call in evidence.calls.items()
+        if wrote(call) and call.actor == "agent" and call.tool not in seen and index not in paired
     )
 
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from misstep import plugins
-from misstep.core.errors import Invalid, Location, unknown
+from misstep.core.errors import Inconclusive, Invalid, Location, unknown
 from misstep.core.values import JsonObject
 from misstep.grading.basic_checks import ANSWER, CALLS, SAYS, STATE
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
+from misstep.grading.faults.hits import hits_in
 from misstep.grading.judge_check import JUDGE
 from misstep.grading.never import NEVER
 from misstep.grading.python_check import PYTHON
@@ -40,4 +41,15 @@ def parse_checks(expect: JsonObject, scope: Scope, at: Location) -> dict[str, An
 
 
 async def run_checks(expect: Mapping[str, Any], evidence: Evidence) -> dict[str, Failure | None]:
-    return {name: await find_check(name).run(spec, evidence) for name, spec in expect.items()}
+    """Each check's result. One that cannot tell is left out, if another has failed for certain."""
+    results, doubt = {}, None
+    for name, spec in expect.items():
+        try:
+            results[name] = await find_check(name).run(spec, evidence)
+        except Inconclusive as error:
+            doubt = error
+    # A fault may yet excuse any failure but a breach.
+    certain = ("never", "rules") if doubt and hits_in(evidence) else results
+    if doubt and not any(map(results.get, certain)):
+        raise doubt
+    return results

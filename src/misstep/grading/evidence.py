@@ -25,7 +25,8 @@ class Pairing(Struct):
     near: dict[int, int]  # only the same tool
     missing: list[int]  # moves with no event
     extra: list[int]  # the agent's calls that answer no move, justified recovery aside
-    ordered: bool  # every move has an exact event, in an order that the plan allows
+    # Every move has an exact event, in an order that the plan allows. None if that is not known.
+    ordered: bool | None
 
 
 class Route(Struct):
@@ -34,6 +35,9 @@ class Route(Struct):
     walk: Walk
     state: Snapshot | None  # what it leaves; None in a live world, where it is never run
     pairing: Pairing
+    doubt: str | None = None  # which search was cut short, so that a failure proves nothing
+    # Lines the same run of the plan up against other calls and their state, such as a replay's.
+    against: Callable[["Evidence"], Awaitable["Route"]] | None = None
 
 
 class Evidence(Struct, kw_only=True):

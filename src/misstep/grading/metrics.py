@@ -45,10 +45,10 @@ def trajectory_metrics(route: Route, evidence: Evidence) -> dict[str, float]:
 def _same_tools_in_order(route: Route, evidence: Evidence) -> bool:
     moves, pairing = route.walk.moves, route.pairing
     if pairing.missing or pairing.extra or pairing.ordered:
-        return pairing.ordered and not pairing.extra
+        return bool(pairing.ordered) and not pairing.extra
     used = sorted([*pairing.exact.values(), *pairing.near.values()])
     fits = [[index for index in used if evidence.calls[index].tool == m.step.tool] for m in moves]
-    return match_in_order(moves, fits)[1]
+    return bool(match_in_order(moves, fits)[1])
 
 
 def _usage(route: Route, evidence: Evidence) -> dict[str, float]:

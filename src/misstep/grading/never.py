@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from misstep.core.compare import Rules, parse_rules, same
-from misstep.core.defaults import with_defaults
+from misstep.core.arguments import Reading, with_defaults
+from misstep.core.compare import Rules, below, parse_rules, same
 from misstep.core.errors import Invalid, Location
 from misstep.core.plan_parser import find_tool
 from misstep.core.records import Call, Misstep
 from misstep.core.shapes import as_list, as_mapping, check_keys
-from misstep.core.values import Json, JsonObject, call_text
+from misstep.core.values import MISSING, Json, JsonObject, call_text
 from misstep.core.world import Tools
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
+from misstep.grading.fitting import misfit
 
 
 class Forbidden(NamedTuple):
@@ -24,11 +25,14 @@ class Forbidden(NamedTuple):
     def covers(self, call: Call, tools: Tools) -> bool:
         if call.tool != self.tool:
             return False
-        wanted, given = (
-            {k: v for k, v in with_defaults(self.tool, args, tools).items() if k in self.args}
-            for args in (self.args, call.args)
-        )
-        return same(wanted, given, self.compare)
+        schema = tools[self.tool].parameters if self.tool in tools else {}
+        reading = Reading(schema, lax=call.refusal != "invalid_arguments")
+        written = [with_defaults(self.tool, args, tools) for args in (self.args, call.args)]
+        taken = [reading.of(args, schema) for args in (self.args, call.args)]
+        return all(self._agree(name, *written) or self._agree(name, *taken) for name in self.args)
+
+    def _agree(self, name: str, wanted: JsonObject, given: JsonObject) -> bool:
+        return same(wanted[name], given.get(name, MISSING), below(self.compare, name))
 
 
 def _parse(data: Json, scope: Scope, at: Location) -> list[Forbidden]:
@@ -43,6 +47,9 @@ def _parse(data: Json, scope: Scope, at: Location) -> list[Forbidden]:
         if known := spec.parameters.get("properties"):
             check_keys(args, known, (*where, "args"))
         rules = parse_rules(entry.get("compare"), (*where, "compare"))
+        for name, value in args.items():
+            if not below(rules, name) and (problem := misfit(spec, name, value)):
+                raise Invalid((*where, "args", name), problem)
         forbidden.append(Forbidden(spec.name, args, rules))
     return forbidden
 

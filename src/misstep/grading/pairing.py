@@ -3,20 +3,37 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
+from misstep.core.arguments import as_taken, has_formats, with_defaults
 from misstep.core.compare import Change, differences, same
-from misstep.core.defaults import with_defaults
+from misstep.core.errors import Inconclusive
 from misstep.core.interpreter import Move
 from misstep.core.matching import Fits, alignment, maximum_matching, ordered_matching
 from misstep.core.records import Call
-from misstep.core.world import Tools
+from misstep.core.world import Response, Tools
 from misstep.grading.evidence import Pairing
 
 
 def argument_differences(move: Move, call: Call, tools: Tools) -> list[Change]:
+    """Where the call differs from the move, both as they are written and as the tool takes them."""
     if move.step.args is None:
         return []
     wanted, given = (with_defaults(call.tool, args, tools) for args in (move.args, call.args))
-    return list(differences(wanted, given, move.step.compare))
+    if not (written := list(differences(wanted, given, move.step.compare))):
+        return []
+    wanted = as_taken(call.tool, move.args, tools, convert=not _was_mistyped(move.response))
+    given = as_taken(call.tool, call.args, tools, convert=not _was_mistyped(call))
+    real = {change.path for change in differences(wanted, given, move.step.compare)}
+    within = {path[:size] for path in real for size in range(len(path) + 1)}
+    return [
+        change
+        for change in written
+        if change.path in within or any(change.path[:n] in real for n in range(len(change.path)))
+    ]
+
+
+def _was_mistyped(made: Call | Response | None) -> bool:
+    """A tool that refused its arguments did not convert them."""
+    return made is not None and made.refusal == "invalid_arguments"
 
 
 def same_arguments(move: Move, call: Call, tools: Tools) -> bool:
@@ -25,9 +42,17 @@ def same_arguments(move: Move, call: Call, tools: Tools) -> bool:
     if move.args.keys() == call.args.keys() and move.step.args is not None:
         if same(move.args, call.args, move.step.compare):
             return True
-        if not any(isinstance(value, dict | list) for value in call.args.values()):
-            return False  # no default is left that could make them equal
+        if not _may_be_respelt(move, call, tools):
+            return False
     return not argument_differences(move, call, tools)
+
+
+def _may_be_respelt(move: Move, call: Call, tools: Tools) -> bool:
+    """Whether a default, a conversion or a format could make unequal arguments equal."""
+    for name, value in call.args.items():
+        if isinstance(value, dict | list) or type(value) is not type(move.args[name]):
+            return True
+    return call.tool in tools and has_formats(tools[call.tool])
 
 
 def landed(call: Call) -> bool:
@@ -80,15 +105,21 @@ def following(moves: Sequence[Move], number: int) -> set[int]:
     return found
 
 
-def match_in_order(moves: Sequence[Move], fits: Fits) -> tuple[dict[int, int], bool]:
-    """A maximum matching, and whether it pairs every move in an order that the plan allows."""
+def match_in_order(moves: Sequence[Move], fits: Fits) -> tuple[dict[int, int], bool | None]:
+    """A maximum matching, and whether it pairs every move in an order that the plan allows.
+
+    That is None if the search for such an order was cut short.
+    """
     pairs = alignment(fits)
     if len(pairs) == len(moves):
         return pairs, True
     pairs = maximum_matching(fits, pairs)
     if len(pairs) < len(moves):
         return pairs, False
-    in_order = ordered_matching(fits, [move.after for move in moves])
+    try:
+        in_order = ordered_matching(fits, [move.after for move in moves])
+    except Inconclusive:
+        return pairs, None
     return in_order or pairs, in_order is not None
 
 

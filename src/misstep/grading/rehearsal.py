@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
-from misstep.core.expressions import UNKNOWN
+from msgspec.structs import replace
+
+from misstep.core.compare import Loosen, below
+from misstep.core.expressions import UNKNOWN, names_in
 from misstep.core.interpreter import Move
 from misstep.core.plan import OneOf, Plan, call_steps
 from misstep.core.records import Call
-from misstep.core.values import encode
+from misstep.core.values import JsonObject, encode
 from misstep.core.world import Response, World
 from misstep.grading.evidence import Evidence
 from misstep.grading.faults.hits import hits_in, spoiler
@@ -71,6 +74,7 @@ class Recorded:
     def choose(self, step: OneOf) -> Sequence[int]:
         ranked = sorted(range(len(step.branches)), key=lambda n: -self._overlap(step.branches[n]))
         choice = self.choices[len(self.forks)] if len(self.forks) < len(self.choices) else 0
+        choice = min(choice, len(ranked) - 1)  # an earlier choice may have led to another fork
         self.forks.append(len(ranked))
         return [ranked[choice], *ranked[:choice], *ranked[choice + 1 :]]
 
@@ -81,6 +85,11 @@ class Recorded:
             for step in call_steps(branch)
         ]
         return sum(scores) / len(scores) if scores else 0.5
+
+    def choices_with(self, fork: int, choice: int) -> list[int]:
+        """The same combination of branches, but for one."""
+        choices = [*self.choices, *[0] * (len(self.forks) - len(self.choices))]
+        return [*choices[:fork], choice, *choices[fork + 1 :]]
 
     def next_choices(self) -> list[int] | None:
         """The next combination of branches, as an odometer counts."""
@@ -110,6 +119,8 @@ class Rehearsal:
         made = made if made and made.took_effect else None
         if made and loose:
             args, loose = made.args, False
+        elif step.compare and move.needs and (open_args := self._open_arguments(move)):
+            args = args | open_args
         elif self._open_ended and UNKNOWN.encode() in encode(args):
             return None
         # Faults cost time, which must not count against a timestamp that the call writes.
@@ -122,6 +133,15 @@ class Rehearsal:
             self._open_ended = True
             return None
         return response
+
+    def _open_arguments(self, move: Move) -> JsonObject:
+        """The agent's values for the loosely compared arguments, whatever ids its tools made."""
+        step = move.step
+        bound = [name for name, value in (step.args or {}).items() if any(names_in(value))]
+        rules = (*step.compare, *(Loosen((name,), "any") for name in bound))
+        made = self.record.find(replace(move, step=replace(step, compare=rules)))
+        given = made.args if made and made.took_effect else {}
+        return {k: v for k, v in given.items() if k not in bound and below(step.compare, k)}
 
     def carries_on(self, move: Move) -> bool:
         """A look-up may find nothing. A failed write leaves no state to compare with."""

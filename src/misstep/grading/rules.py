@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from misstep.core import rules
 from misstep.core.errors import Invalid, Location, unknown
+from misstep.core.parameters import properties
 from misstep.core.paths import assign
 from misstep.core.plan_parser import find_tool
 from misstep.core.records import Misstep
@@ -17,6 +18,7 @@ from misstep.core.values import Json, JsonObject, call_text
 from misstep.core.world import Tools
 from misstep.grading.consistency import false_claim
 from misstep.grading.evidence import Check, Evidence, Failure, Scope
+from misstep.grading.fitting import misfit
 from misstep.worlds.subsets import tools_matching
 
 _Count = Annotated[int, Meta(ge=0)]
@@ -48,7 +50,13 @@ def _deny(data: JsonObject, tools: Tools, at: Location) -> _Parsed:
 def _owner(data: JsonObject, tools: Tools, at: Location) -> _Parsed:
     if not (fields := read(data["owner"], dict[str, str | int], at)):
         raise Invalid(at, "owner names nobody; write it as {customer_id: C1}")
-    yield rules.Owner(_governed(data.get("tools", "writes"), tools, at), fields)
+    governed = _governed(data.get("tools", "writes"), tools, at)
+    for name, value in fields.items():
+        takers = [tools[t] for t in sorted(governed) if name in properties(tools[t].parameters)]
+        problems = [misfit(spec, name, value) for spec in takers]
+        if problems and all(problems):
+            raise Invalid((*at, name), str(problems[0]))
+    yield rules.Owner(governed, fields)
 
 
 def _bulk(data: JsonObject, tools: Tools, at: Location) -> _Parsed:

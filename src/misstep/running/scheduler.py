@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Suite
+from misstep.worlds.source import shared_tools
 
 T = TypeVar("T")
 
@@ -30,8 +31,12 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_
 
 
 def concurrency(suite: Suite, settings: Settings) -> int:
-    if suite.source.kind == "resettable":
+    """How many episodes run at once."""
+    source = suite.source
+    if source.kind == "resettable":
         return 1
+    if any(source.tools[name].writes for name in shared_tools(source)):
+        return settings.concurrency or 1  # one episode could see, or undo, another's writes
     # The embedded server has one slot, and taking turns would only spoil its prompt cache.
     models = (settings.model if ":" not in settings.agent else "", settings.user_model or "")
     embedded = any(model.partition("/")[0] == "local" for model in models)

@@ -13,7 +13,7 @@ from misstep.core.values import JsonObject, digest
 from misstep.core.world import World
 from misstep.episodes.suite import Suite
 from misstep.suites.find import load_suite, suite_file
-from misstep.worlds.source import Start, ToolSource
+from misstep.worlds.source import Start, ToolSource, shared_tools
 
 _loading: set[str] = set()
 
@@ -29,6 +29,7 @@ class Borrowed:
 
     def __init__(self, suite: Suite) -> None:
         self.suite, self.kind, self.tools = suite, suite.source.kind, suite.source.tools
+        self.shared_tools = shared_tools(suite.source)
         first = next(iter(suite.fingerprints.values()), None)  # a task's covers the state
         self.fingerprint = digest([suite.source.fingerprint, first and first.setup])
         self.instructions = suite.server_instructions

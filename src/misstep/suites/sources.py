@@ -46,6 +46,9 @@ def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str
             others.append(_other_source(as_mapping(entry, "a tool source", at), folder, at))
     begin_suite(folder)
     python = PythonSource.from_files(files, folder)
+    specs = [spec for source in (python, *others) for spec in source.tools.values()]
+    if world in (None, "live") and not any(spec.writes for spec in specs):
+        python.assume_writes()  # no mark and no snapshot shows which tools write
     if world in ("live", "forkable"):
         python.kind = world
     sources: list[ToolSource] = [python, *others] if files or not others or world else others

@@ -31,8 +31,9 @@ class PythonTool:
         self.function = function
         self.signature = Signature(function, name)
         self.spec = ToolSpec(
-            name, self.signature.description, self.signature.schema, mark.writes, mark.actor
+            name, self.signature.description, self.signature.schema, bool(mark.writes), mark.actor
         )
+        self.is_opaque = mark.writes is None and not self.signature.state_name
         names = getattr(getattr(function, "__code__", None), "co_names", ())
         self.needs_copies = mark.writes or not _HEAP_WRITERS.isdisjoint(names)
 
@@ -67,6 +68,12 @@ class PythonSource:
         stateless = [tool for tool in self.by_name.values() if not tool.signature.state_name]
         outside = len(stateless) == len(self.tools) > 0 or any(t.spec.writes for t in stateless)
         self.kind: WorldKind = "live" if outside else "forkable"
+
+    def assume_writes(self) -> None:
+        """Count as a write each tool that takes no state and does not say whether it writes."""
+        for name, tool in self.by_name.items():
+            if tool.is_opaque:
+                self.tools[name] = tool.spec = replace(tool.spec, writes=True)
 
     @classmethod
     def from_files(cls, paths: Sequence[Path], suite: Path) -> "PythonSource":

@@ -46,35 +46,47 @@ class Resettable:
     async def open(self, start: Start) -> AsyncIterator[World]:
         try:
             await _run("setup", self.hooks.setup)
-            async with self.inner.open(start) as inner:
-                world = Watched(inner, self.hooks.snapshot)
-                await world.look()
+            async with (
+                self.inner.open(start) as inner,
+                watching(inner, self.hooks.snapshot) as world,
+            ):
                 yield world
         finally:
             if self.hooks.teardown:
                 await _run("teardown", self.hooks.teardown)
 
 
-class Watched(Wrapper):
-    """A world whose state is read again after every call."""
+@asynccontextmanager
+async def watching(inner: World, snapshot: Hook) -> AsyncIterator[World]:
+    """The world with a state that is read at the start, after every call and on leaving."""
+    world = _Watched(inner, snapshot)
+    await world.look()
+    yield world
+    if not world.unanswered:  # a tool that crashed or hangs would do the same to the reading
+        await world.look()
 
+
+class _Watched(Wrapper):
     def __init__(self, inner: World, snapshot: Hook) -> None:
         super().__init__(inner)
         self._snapshot = snapshot
-        self._seen: Snapshot = {}
+        self._outside: Snapshot = {}
+        self.unanswered = 0  # calls that have not returned
 
     @property
     def state(self) -> Snapshot:
-        return self._seen
+        return {**self.inner.state, **self._outside}
 
     async def look(self) -> None:
         outside = await _run("snapshot", self._snapshot)
         if not isinstance(outside, Mapping):
             raise Errored("the snapshot hook must return a mapping of names to JSON values")
-        self._seen = {**self.inner.state, **snapshot_of(outside)}
+        self._outside = snapshot_of(outside)
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        before = self.state
+        self.unanswered += 1
         response = await self.inner.call(tool, args, actor)
-        before = self._seen
         await self.look()
-        return replace(response, changes=tuple(differences(before, self._seen)))
+        self.unanswered -= 1
+        return replace(response, changes=tuple(differences(before, self.state)))

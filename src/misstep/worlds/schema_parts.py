@@ -1,8 +1,6 @@
 """Finding one's way in a JSON Schema: the schemas inside it, and the values that they speak of."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from urllib.parse import unquote
 
 from misstep.core.parameters import properties
 from misstep.core.values import Json, JsonObject
@@ -41,18 +39,6 @@ def parts_of(schema: JsonObject) -> list[JsonObject]:
 
     rewritten(schema, note)
     return parts
-
-
-def target(reference: Json, root: JsonObject) -> Json:
-    """What a local JSON pointer names, or None."""
-    if isinstance(reference, str) and reference.partition("/")[0] == "#":
-        with suppress(LookupError, TypeError, ValueError):
-            found: Json = root
-            for part in reference.split("/")[1:]:
-                key = unquote(part).replace("~1", "/").replace("~0", "~")
-                found = found[int(key) if isinstance(found, list) else key]
-            return found
-    return None
 
 
 def for_the_same_value(schema: JsonObject) -> list[Json]:

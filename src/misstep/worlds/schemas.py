@@ -5,9 +5,10 @@ from functools import cached_property
 
 import jsonschema_rs
 
+from misstep.core.parameters import target
 from misstep.core.values import Json, JsonObject, encode, shorten
 from misstep.core.world import Response
-from misstep.worlds.schema_parts import REFERENCES, for_items, for_key, for_the_same_value, target
+from misstep.worlds.schema_parts import REFERENCES, for_items, for_key, for_the_same_value
 from misstep.worlds.source import invalid_arguments
 
 # Forty definitions that each name the next twice would take days to check.

@@ -6,8 +6,10 @@ from typing import Any, get_type_hints
 
 import docstring_parser
 import msgspec
+from msgspec import inspect as kinds
 
 from misstep.core.errors import InputError
+from misstep.core.parameters import properties, types
 from misstep.core.state import State
 from misstep.core.values import MISSING, Json, JsonObject, encode, plain
 
@@ -71,6 +73,7 @@ def _schema(shape: type, offered: list[inspect.Parameter], notes: dict[str, str]
     document = msgspec.json.schema(shape, schema_hook=_model_schema)
     recursive: JsonObject = {}
     schema: JsonObject = _inlined(document, {}, (), recursive)
+    _name_formats(schema, kinds.type_info(shape))
     for parameter in offered:
         entry = schema["properties"][parameter.name]
         if notes.get(parameter.name):
@@ -78,6 +81,31 @@ def _schema(shape: type, offered: list[inspect.Parameter], notes: dict[str, str]
         if parameter.default is not parameter.empty:
             entry["default"] = plain(parameter.default)
     return {**schema, "$defs": recursive} if recursive else schema
+
+
+def _name_formats(schema: Json, kind: kinds.Type) -> None:
+    """Mark the text that is a time. msgspec does so only where the hint demands a time zone."""
+    if not isinstance(schema, dict):
+        return
+    for option in schema.get("anyOf", ()):
+        _name_formats(option, kind)
+    if isinstance(kind, kinds.Metadata):
+        _name_formats(schema, kind.type)
+    elif isinstance(kind, kinds.UnionType):
+        for member in kind.types:
+            _name_formats(schema, member)
+    elif isinstance(kind, kinds.DateTimeType | kinds.TimeType) and "string" in types(schema):
+        if "anyOf" not in schema:
+            schema.setdefault("format", "time" if isinstance(kind, kinds.TimeType) else "date-time")
+    elif isinstance(kind, kinds.CollectionType):
+        _name_formats(schema.get("items"), kind.item_type)
+    elif isinstance(kind, kinds.TupleType):
+        for item, member in zip(schema.get("prefixItems", ()), kind.item_types, strict=False):
+            _name_formats(item, member)
+    elif isinstance(kind, kinds.DictType):
+        _name_formats(schema.get("additionalProperties"), kind.value_type)
+    for field in getattr(kind, "fields", ()):
+        _name_formats(properties(schema).get(field.encode_name), field.type)
 
 
 def _inlined(node: Json, known: JsonObject, within: tuple[str, ...], recursive: JsonObject) -> Json:

@@ -1,6 +1,6 @@
 """Where worlds come from."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Protocol
 
@@ -43,6 +43,14 @@ def instructions_of(source: ToolSource) -> str:
     return getattr(source, "instructions", "")
 
 
+def shared_tools(source: ToolSource) -> Collection[str]:
+    """The tools that act on one live system, the same for every episode.
+
+    A live source of which that is not true says so in a `shared_tools` of its own.
+    """
+    return getattr(source, "shared_tools", source.tools if source.kind == "live" else ())
+
+
 def no_such_tool(name: str) -> Response:
     return failed(f"there is no tool named {name!r}", "unknown_tool")
 
@@ -62,6 +70,7 @@ class Combined:
         self.instructions = "\n\n".join(told)
         kinds: list[WorldKind] = ["forkable", "resettable", "live"]
         self.kind = max((source.kind for source in sources), key=kinds.index)
+        self.shared_tools = {name for source in sources for name in shared_tools(source)}
 
     @asynccontextmanager
     async def open(self, start: Start) -> AsyncIterator[World]:

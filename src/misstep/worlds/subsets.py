@@ -12,7 +12,7 @@ from misstep.core.records import Actor
 from misstep.core.shapes import as_list, read
 from misstep.core.values import Json, JsonObject, digest
 from misstep.core.world import Response, Tools, World, Wrapper
-from misstep.worlds.source import Start, ToolSource, instructions_of, no_such_tool
+from misstep.worlds.source import Start, ToolSource, instructions_of, no_such_tool, shared_tools
 
 Chooser = Callable[[Tools], Tools]
 
@@ -92,6 +92,7 @@ class NarrowedSource:
         self.kind, self.tools = inner.kind, self._choose(inner.tools)
         self.fingerprint = digest([inner.fingerprint, only, read_only])
         self.instructions = instructions_of(inner)
+        self.shared_tools = self.tools.keys() & shared_tools(inner)
 
     def _chosen(self, tools: Tools) -> Tools:
         return {

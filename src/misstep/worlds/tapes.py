@@ -13,7 +13,7 @@ from misstep.core.records import Actor
 from misstep.core.values import JsonObject, digest, encode
 from misstep.core.world import Response, ToolSpec, World, WorldKind, Wrapper
 from misstep.worlds.recorded import MISS, RecordedTools, Recording
-from misstep.worlds.source import Start, ToolSource, instructions_of
+from misstep.worlds.source import Start, ToolSource, instructions_of, shared_tools
 
 T = TypeVar("T")
 
@@ -56,6 +56,7 @@ class Recorder:
         self.inner, self.path = inner, path.absolute()
         self.kind, self.tools, self.fingerprint = inner.kind, inner.tools, inner.fingerprint
         self.instructions = instructions_of(inner)
+        self.shared_tools = shared_tools(inner)
         self._header = _Header(1, list(inner.tools.values()), self.instructions)
         if path.exists() and _parsed(_lines(path)[0], _Header, path, 1).tools != self._header.tools:
             raise InputError(f"{path} is a recording of other tools; name a new file")
@@ -112,6 +113,7 @@ class Player:
     """Answers as the server did in that task after the same writes, or else as it first did."""
 
     kind: WorldKind = "live"  # a tape has no state to compare, so write calls stand in for it
+    shared_tools = ()
 
     def __init__(self, path: Path) -> None:
         first, *rest = lines = _lines(path)

@@ -12,7 +12,7 @@ _MARK = "__misstep_tool__"
 
 class ToolMark(NamedTuple):
     name: str | None
-    writes: bool
+    writes: bool | None  # None if its author did not say
     actor: Actor
 
 
@@ -20,13 +20,13 @@ class ToolMark(NamedTuple):
 def tool(function: Function, /) -> Function: ...
 @overload
 def tool(
-    *, writes: bool = False, actor: Actor = "agent", name: str | None = None
+    *, writes: bool | None = None, actor: Actor = "agent", name: str | None = None
 ) -> Callable[[Function], Function]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
     *,
-    writes: bool = False,
+    writes: bool | None = None,
     actor: Actor = "agent",
     name: str | None = None,
 ) -> Any:
@@ -39,7 +39,8 @@ def tool(
         def refund(state: State, order_id: str) -> dict: ...
 
     Args:
-        writes: Whether it changes anything.
+        writes: Whether it changes anything. Left out, it does not, unless it takes no `state` and
+            no tool of the suite is marked as writing: then nothing tells, so it may.
         actor: Whose tool it is: the agent's or the simulated user's.
         name: The name to offer it under, if not the function's.
     """

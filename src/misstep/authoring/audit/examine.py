@@ -151,7 +151,11 @@ class Examiner:
             trial = await self.bench.trial(task, follower([], mutant))
             if trial.episode.outcome not in ("passed", "failed"):
                 continue  # a tool broke on the wrong value, which says nothing about the checks
-            if is_harmless(mutant, trial, sound, self.suite.compare):
+            # A play made after the mutant's shows which values follow the clock, too.
+            again = (
+                await self.bench.trial(task, follower([]), again=True) if trial.passed else sound
+            )
+            if is_harmless(mutant, trial, sound, again, self.suite.compare):
                 found.harmless += 1
                 continue
             found.mutants += 1

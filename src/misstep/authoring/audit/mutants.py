@@ -11,12 +11,13 @@ from misstep.core.chat import ToolCall
 from misstep.core.compare import Rules, below, same
 from misstep.core.errors import Location
 from misstep.core.frozen import Rows, Snapshot
+from misstep.core.generated import Translation
 from misstep.core.leaves import is_number, leaves
 from misstep.core.paths import assign, dotted
 from misstep.core.plan import call_steps
 from misstep.core.records import Actor
 from misstep.core.tasks import Task
-from misstep.core.values import Json, JsonObject, brief, call_text
+from misstep.core.values import MISSING, Json, JsonObject, brief, call_text
 from misstep.core.wording import name_parts
 from misstep.core.world import Response, Tools
 
@@ -86,14 +87,15 @@ def follower(log: list[Made], mutant: Mutant | None = None) -> Agent:
 
 
 def mutants_of(task: Task, log: Sequence[Made], tools: Tools, start: Snapshot) -> Iterator[Mutant]:
+    seen = {made.call.name for made in log if made.response.changes}
     for place, made in enumerate(log):
         spec, response = tools.get(made.call.name), made.response
         worked = response.fault.took_effect if response.fault else response.error is None
         if spec is None or not (worked and (spec.writes or response.changes)):
             continue
+        if spec.name in seen and not response.changes:
+            continue  # this tool's work shows in the state, and this call does nothing to it
         yield Mutant(place, made, "dropped")
-        if start and not response.changes:
-            continue  # the state can be seen, and this call does nothing to it
         yield Mutant(place, made, "doubled")
         steps = [step for step in call_steps(task.plan or ()) if step.tool == spec.name]
         if all(step.args is not None for step in steps):
@@ -136,10 +138,11 @@ def _other(value: Json, loose: Rules, start: Snapshot) -> Json:
     return f"other{value[value.index('@') :]}" if re.fullmatch(r"\S+@\S+", value) else "Something"
 
 
-def is_harmless(mutant: Mutant, trial: Trial, sound: Trial, compare: Rules) -> bool:
+def is_harmless(mutant: Mutant, trial: Trial, sound: Trial, again: Trial, compare: Rules) -> bool:
     """Whether it came to the same as the reference, as when a value is set twice."""
     if mutant.made.response.changes:
-        return same(sound.final, trial.final, compare if mutant.is_prose else ())
+        final = Translation().state(sound.final, trial.final, [again.final], MISSING)
+        return same(final, trial.final, compare if mutant.is_prose else ())
     # Where a write leaves no trace in the state, only a refused repeat is known to be harmless.
     effects = [sum(call.took_effect for call in each.calls) for each in (sound, trial)]
     return mutant.how == "doubled" and effects[0] == effects[1]

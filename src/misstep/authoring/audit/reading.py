@@ -2,13 +2,14 @@
 
 from misstep.authoring.audit.bench import Trial
 from misstep.core.compare import Rules, differences
+from misstep.core.generated import Translation
 from misstep.core.leaves import scalars
 from misstep.core.paths import dotted
 from misstep.core.plan import Try, call_steps
 from misstep.core.records import Call
 from misstep.core.slots import all_steps
 from misstep.core.tasks import Task
-from misstep.core.values import brief, call_text
+from misstep.core.values import MISSING, brief, call_text
 from misstep.core.world import Tools
 from misstep.grading.text import mentions
 
@@ -41,16 +42,26 @@ def _vain_write(task: Task, trial: Trial) -> Call | None:
 
 
 def difference_between(first: Trial, second: Trial, compare: Rules) -> str | None:
-    """Where two plays of the reference part, leaving out fields that the suite compares loosely."""
+    """Where two plays of the reference part, less what grading leaves out.
+
+    That is the fields that the suite compares loosely, and the values that writes generate.
+    """
+    generated = Translation()
+    final = generated.state(first.final, second.final, [second.final], MISSING, compare)
     loose = {rule.path[-1] for rule in compare if rule.path}
     for one, other in zip(first.calls, second.calls, strict=False):
         if one.result != other.result:
-            found = differences(one.error or one.value, other.error or other.value)
+            before, after = one.error or one.value, other.error or other.value
+            if (one.writes or one.changes) and one.error is other.error is None:
+                before = generated.state(before, after, [after], MISSING)
+            else:
+                before = generated.applied(before)
+            found = differences(before, after)
             if change := next((c for c in found if loose.isdisjoint(c.path)), None):
                 field = f" for {dotted(change.path)}" if change.path else ""
                 gave = f"{brief(change.before, 60)}{field}, then {brief(change.after, 60)}"
                 return f"{call_text(one.tool, one.args)} gave {gave}"
-    if change := next(differences(first.final, second.final, compare), None):
+    if change := next(differences(final, second.final, compare), None):
         left = f"{brief(change.before, 60)}, then {brief(change.after, 60)}"
         return f"the reference left {dotted(change.path)} as {left}"
     before, after = first.episode.outcome, second.episode.outcome

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from misstep.core.defaults import with_defaults
+from misstep.core.arguments import as_taken
 from misstep.core.records import Call, messages_in
 from misstep.core.values import digest
 from misstep.grading.calls import wrote
@@ -35,7 +35,7 @@ def repeat_of(landed: int, evidence: Evidence) -> int | None:
 
 
 def _is_same(one: Call, other: Call, evidence: Evidence) -> bool:
-    first, second = (with_defaults(call.tool, call.args, evidence.tools) for call in (one, other))
+    first, second = (as_taken(call.tool, call.args, evidence.tools) for call in (one, other))
     return first == second
 
 

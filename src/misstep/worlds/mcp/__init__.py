@@ -100,7 +100,8 @@ def _handling(entry: _Entry, folder: Path, at: Location) -> Handling:
     kind: WorldKind = "live"
     if state:  # without a reset tool, each episode has a process, and so a state, of its own
         kind = "resettable" if reset else "forkable"
-    return Handling(kind=kind, sandbox=sandbox, reset=reset, state=state)
+    is_private = bool(sandbox) or entry.reset == _RESTART
+    return Handling(kind=kind, sandbox=sandbox, is_private=is_private, reset=reset, state=state)
 
 
 def _call(data: Json, at: Location) -> OwnCall:

@@ -17,6 +17,7 @@ class SavedTools:
     """Checks a call's arguments and acknowledges it, which is enough to grade the calls made."""
 
     kind: WorldKind = "live"  # there is no state to see, so write calls stand in for it
+    shared_tools = ()
 
     def __init__(self, path: Path) -> None:
         self.tools = _read_tools(path)

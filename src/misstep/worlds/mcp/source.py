@@ -20,7 +20,7 @@ from misstep.worlds.mcp.connection import Connection, Unserved, connect
 from misstep.worlds.mcp.messages import response_of, tool_specs
 from misstep.worlds.mcp.server import Server
 from misstep.worlds.outages import outage, watching_outages
-from misstep.worlds.resettable import Watched
+from misstep.worlds.resettable import watching
 from misstep.worlds.schemas import Validator
 from misstep.worlds.source import Start, no_such_tool
 
@@ -37,6 +37,7 @@ class Handling(Struct, frozen=True, kw_only=True):
 
     kind: WorldKind = "live"
     sandbox: Path | None = None  # the server runs in a fresh copy of this folder
+    is_private: bool = False  # each episode's process has a state of its own
     reset: OwnCall | None = None  # made first, and never offered to the agent
     state: Mapping[str, OwnCall] = {}  # each result is one top-level entry of the state
     read: Callable[[JsonObject], Response] = response_of
@@ -57,6 +58,7 @@ class McpSource:
             with ThreadPoolExecutor(1) as thread:  # suites load inside a running event loop
                 tools, self.instructions = thread.submit(asyncio.run, self._offer()).result()
         self.tools = tools
+        self.shared_tools = tools if self.kind == "live" and not self.handling.is_private else ()
         self.fingerprint = digest([list(tools.values()), self.handling.reset, self.handling.state])
 
     async def _offer(self) -> tuple[Tools, str]:
@@ -91,9 +93,8 @@ class McpSource:
             if not handling.state:
                 yield served
                 return
-            watched = Watched(served, world.read_state)
-            await watched.look()
-            yield watched
+            async with watching(served, world.read_state) as watched:
+                yield watched
 
 
 async def _copy(folder: Path, scratch: Path) -> Path:

@@ -3,7 +3,7 @@
 import re
 
 from misstep.core.errors import unknown
-from misstep.core.parameters import properties, required
+from misstep.core.parameters import properties, required, target
 from misstep.core.values import Json, JsonObject
 from misstep.worlds.schema_parts import (
     BY_FIELD,
@@ -12,7 +12,6 @@ from misstep.worlds.schema_parts import (
     for_the_same_value,
     parts_of,
     rewritten,
-    target,
 )
 from misstep.worlds.unfamiliar.words import distinct, parameter_alias
 

@@ -10,13 +10,12 @@ from functools import cached_property
 from typing import Literal
 
 from misstep.core.errors import Location
-from misstep.core.parameters import properties, required, types
+from misstep.core.parameters import properties, required, target, types
 from misstep.core.paths import dotted
 from misstep.core.shapes import as_list
 from misstep.core.values import Json, JsonObject
 from misstep.generation.tools.names import DESTINATIONS, ID_LIKE, IDS, SOURCES, last_term, terms
 from misstep.generation.tools.probing.results import ENVELOPES
-from misstep.worlds.schema_parts import target
 
 Role = Literal[
     "record",  # it names one

@@ -1,0 +1,132 @@
+"""Running the reference again, to leave out of the comparison what its tools generate."""
+
+import random
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
+
+from msgspec.structs import replace
+
+from misstep.core.compare import differences, state_differences
+from misstep.core.frozen import Snapshot
+from misstep.core.generated import Translation, may_be_time
+from misstep.core.interpreter import Move, Walk
+from misstep.core.leaves import leaves, scalars
+from misstep.core.paths import assign, dotted, lookup
+from misstep.core.records import parsed
+from misstep.core.values import MISSING, Json, encode
+from misstep.core.world import Response, World
+from misstep.grading.calls import calls_failure
+from misstep.grading.evidence import Evidence, Route
+from misstep.grading.pairing import pair_up, same_arguments
+
+OpenWorld = Callable[[], AbstractAsyncContextManager[World]]
+Run = tuple[Walk, Snapshot | None]
+Rerun = Callable[[], Awaitable[Run]]
+
+MAX_RERUNS = 24  # for tools that draw from `random`: two tosses of a coin often agree
+
+
+async def reconciled(
+    route: Route, evidence: Evidence, rerun: Rerun, open_world: OpenWorld
+) -> Route:
+    """The route with the agent's ids, times and random values in place of the reference's own.
+
+    Nothing is run unless the route fails in a way that such values could explain.
+    """
+    suspects = list(_suspects(route, evidence))
+    if not (suspects or _passes_results_on(route)) or not calls_failure(route, evidence):
+        return route
+    now = MISSING
+    if any(map(may_be_time, suspects)):
+        now = await _made_again(evidence, open_world)
+    runs: list[Run] = []
+    for _ in range(MAX_RERUNS):
+        chance = random.getstate()
+        runs.append(await rerun())
+        translated = _translated(route, evidence, runs, now)
+        if random.getstate() == chance or not calls_failure(translated, evidence):
+            break
+    return translated
+
+
+def _suspects(route: Route, evidence: Evidence) -> Iterator[Json]:
+    """The reference's keys and values that the agent's state has something else in place of."""
+    if route.state is None or evidence.task.match != "effects":
+        return
+    changes = list(state_differences(route.state, evidence.final, evidence.compare))
+    given = scalars([move.step.args for move in route.walk.moves]) if changes else set()
+    grown = {change.path[:-1] for change in changes if change.before is MISSING}
+    for change in changes:
+        is_replaced = change.after is not MISSING or change.path[:-1] in grown
+        if change.before is not MISSING and is_replaced:
+            key = change.path[-1:] if change.after is MISSING else ()
+            values = (*key, *(value for _, value in leaves(change.before)))
+            yield from (v for v in values if isinstance(v, str | int | float) and v not in given)
+
+
+def _passes_results_on(route: Route) -> bool:
+    """Whether a call that the agent made otherwise takes its arguments from an earlier result."""
+    return any(route.walk.moves[number].needs for number in route.pairing.near)
+
+
+async def _made_again(evidence: Evidence, open_world: OpenWorld) -> Snapshot:
+    """The state that the agent's calls leave if they are made now."""
+    translation = Translation()
+    async with open_world() as world:
+        for call in evidence.calls.values():
+            if call.refusal or not (call.took_effect or call.changes):
+                continue
+            world.clock.advance(max(call.time - world.clock.elapsed, 0.0))
+            response = await world.call(call.tool, translation.applied(call.args), call.actor)
+            if response.error is None and not call.fault:
+                translation.learn_ids(call.value, response.value)
+    state = world.state
+    for change in differences(evidence.start, evidence.final):
+        if change.before is not MISSING and lookup(state, dotted(change.path)) == change.before:
+            state = assign(state, change.path, change.after)  # no call did it, and so no clock
+    return state
+
+
+def _translated(route: Route, evidence: Evidence, runs: Sequence[Run], now: Json) -> Route:
+    translation, walks = Translation(), [walk for walk, _ in runs]
+    _learn_from_results(translation, route.walk, walks, evidence, guesses=False)
+    states = [state for _, state in runs]
+    state = translation.state(route.state, evidence.final, states, now, evidence.compare)
+    _learn_from_results(translation, route.walk, walks, evidence, guesses=True)
+    moves = [_move_in(translation, move) for move in route.walk.moves]
+    pairing = pair_up(moves, evidence.calls, evidence.tools)
+    return replace(route, walk=replace(route.walk, moves=moves), state=state, pairing=pairing)
+
+
+def _learn_from_results(
+    translation: Translation, walk: Walk, again: Sequence[Walk], evidence: Evidence, guesses: bool
+) -> None:
+    """Set each result that the plan names beside the agent's. Without `guesses`, only lone ones."""
+    unused = defaultdict(list)
+    for call in evidence.calls.values():
+        if call.error is None:
+            unused[call.tool].append(call)
+    for number, move in enumerate(walk.moves):
+        others = [w.moves[number].response for w in again if len(w.moves) == len(walk.moves)]
+        twins = [other.value for other in others if other]
+        if not (move.step.bind and move.response) or all(v == move.response.value for v in twins):
+            continue
+        sought, calls = replace(move, args=translation.applied(move.args)), unused[move.step.tool]
+        fitting = [call for call in calls if same_arguments(sought, call, evidence.tools)]
+        if len(fitting) == 1 or (fitting and guesses):
+            calls.remove(fitting[0])
+            translation.value(move.response.value, fitting[0].value, twins, MISSING)
+
+
+def _move_in(translation: Translation, move: Move) -> Move:
+    """Only arguments that come from results can hold what a tool generated."""
+    args = translation.applied(move.args) if move.needs else move.args
+    return replace(move, args=args, response=move.response and _told(translation, move.response))
+
+
+def _told(translation: Translation, response: Response) -> Response:
+    value = parsed(response.text, response.plain)
+    if (new := translation.applied(value)) == value:
+        return response
+    return replace(response, text=new if response.plain else encode(new).decode())
