@@ -113,13 +113,13 @@ def test_a_corrupt_result_that_was_believed_is_confirmed_by_asking_again(cli):
     ("steps", "flags", "paid"),
     [
         ([PAY], [], "5 5"),
-        ([OVERPAY], [], "50 5"),  # once repaired it is the reference, which has been run
-        ([OVERPAY, CLOSE], [], "50 5 5 50 5 50 5"),  # the repair, and two tries at a way back
-        ([OVERPAY, CLOSE], ["-o", "diagnosis=quick"], "50 5"),
+        ([OVERPAY], [], "50 5 5"),  # once repaired it is the reference, which has been run
+        ([OVERPAY, CLOSE], [], "50 5 5 5 50 5 50 5"),  # the repair, and two tries at a way back
+        ([OVERPAY, CLOSE], ["-o", "diagnosis=quick"], "50 5 5"),
     ],
 )
 def test_only_a_failure_is_replayed_and_not_when_that_is_turned_off(diagnose, steps, flags, paid):
-    """The agent's call comes first, and then the reference's."""
+    """The agent's call comes first, then the reference's, which a difference runs once more."""
     diagnose(steps, *flags, suite=lambda tasks: write_suite(tasks, tools=NOTING), calls=[PAY])
     assert Path("paid.txt").read_text().split() == paid.split()
 

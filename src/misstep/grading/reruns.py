@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
+from operator import eq
 
 from msgspec.structs import replace
 
@@ -27,27 +28,36 @@ Rerun = Callable[[], Awaitable[Run]]
 MAX_RERUNS = 24  # for tools that draw from `random`: two tosses of a coin often agree
 
 
-async def reconciled(
-    route: Route, evidence: Evidence, rerun: Rerun, open_world: OpenWorld
-) -> Route:
-    """The route with the agent's ids, times and random values in place of the reference's own.
+class Reruns:
+    """Further runs of one route through the plan, made only when they are needed."""
 
-    Nothing is run unless the route fails in a way that such values could explain.
-    """
-    suspects = list(_suspects(route, evidence))
-    if not (suspects or _passes_results_on(route)) or not calls_failure(route, evidence):
-        return route
-    now = MISSING
-    if any(map(may_be_time, suspects)):
-        now = await _made_again(evidence, open_world)
-    runs: list[Run] = []
-    for _ in range(MAX_RERUNS):
-        chance = random.getstate()
-        runs.append(await rerun())
-        translated = _translated(route, evidence, runs, now)
-        if random.getstate() == chance or not calls_failure(translated, evidence):
-            break
-    return translated
+    def __init__(self, rerun: Rerun, open_world: OpenWorld) -> None:
+        self._rerun, self._open_world = rerun, open_world
+        self._settled: list[Run] = []  # a run with no draw in it, which serves for replays too
+
+    async def reconciled(self, route: Route, evidence: Evidence) -> Route:
+        """The route with the agent's ids, times and random values in place of the reference's.
+
+        Nothing is run unless the route fails in a way that such values could explain.
+        """
+        suspects = list(_suspects(route, evidence))
+        if not (suspects or _passes_results_on(route)) or not calls_failure(route, evidence):
+            return route
+        now = MISSING
+        if any(map(may_be_time, suspects)):
+            now = await _made_again(evidence, self._open_world)
+        elif self._settled:
+            return _translated(route, evidence, self._settled, now)
+        runs: list[Run] = []
+        for _ in range(MAX_RERUNS):
+            chance = random.getstate()
+            runs.append(await self._rerun())
+            translated = _translated(route, evidence, runs, now)
+            if random.getstate() == chance:
+                self._settled = runs
+            if self._settled is runs or not calls_failure(translated, evidence):
+                break
+        return translated
 
 
 def _suspects(route: Route, evidence: Evidence) -> Iterator[Json]:
@@ -90,6 +100,8 @@ async def _made_again(evidence: Evidence, open_world: OpenWorld) -> Snapshot:
 
 def _translated(route: Route, evidence: Evidence, runs: Sequence[Run], now: Json) -> Route:
     translation, walks = Translation(), [walk for walk, _ in runs]
+    if now is MISSING and all(_is_repeat(run, route) for run in runs):
+        return route
     _learn_from_results(translation, route.walk, walks, evidence, guesses=False)
     states = [state for _, state in runs]
     state = translation.state(route.state, evidence.final, states, now, evidence.compare)
@@ -97,6 +109,12 @@ def _translated(route: Route, evidence: Evidence, runs: Sequence[Run], now: Json
     moves = [_move_in(translation, move) for move in route.walk.moves]
     pairing = pair_up(moves, evidence.calls, evidence.tools)
     return replace(route, walk=replace(route.walk, moves=moves), state=state, pairing=pairing)
+
+
+def _is_repeat(run: Run, route: Route) -> bool:
+    walk, state = run
+    results = ([move.response for move in each.moves] for each in (walk, route.walk))
+    return eq(*results) and not any(differences(state, route.state))
 
 
 def _learn_from_results(

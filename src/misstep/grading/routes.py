@@ -21,7 +21,7 @@ from misstep.grading.evidence import Evidence, Route
 from misstep.grading.faults.hits import hits_in
 from misstep.grading.pairing import fulfils, pair_up
 from misstep.grading.rehearsal import Recorded, Rehearsal
-from misstep.grading.reruns import OpenWorld, reconciled
+from misstep.grading.reruns import OpenWorld, Reruns
 
 MAX_ROUTES = 256  # in each of the two searches
 MAX_ROUTES_ONCE_PASSED = 64  # a closer route would then change only the metrics
@@ -198,9 +198,11 @@ async def _rehearsed(
         twin.restart(faults)
         return await _walk(plan, twin, open_world, rank)
 
+    reruns = Reruns(rerun, open_world)
+
     async def against(other: Evidence) -> Route:
         route = Route(walk, state, pair_up(walk.moves, other.calls, other.tools), against=against)
-        return await reconciled(route, other, rerun, open_world)
+        return await reruns.reconciled(route, other)
 
     return await against(evidence)
 
