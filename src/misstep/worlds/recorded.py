@@ -42,6 +42,7 @@ class RecordedTools:
     """
 
     kind: WorldKind = "forkable"
+    shared_tools = ()  # no call changes what another episode is told
 
     def __init__(
         self,

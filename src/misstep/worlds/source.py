@@ -48,7 +48,10 @@ def shared_tools(source: ToolSource) -> Collection[str]:
 
     A live source of which that is not true says so in a `shared_tools` of its own.
     """
-    return getattr(source, "shared_tools", source.tools if source.kind == "live" else ())
+    own: Collection[str] | None = getattr(source, "shared_tools", None)
+    if own is not None:
+        return own
+    return source.tools if source.kind == "live" else ()
 
 
 def no_such_tool(name: str) -> Response:
