@@ -165,7 +165,8 @@ class _Import:
     def _close(self, run: RunFile, spent: float) -> None:
         header, tasks = self.header, run.tasks()
         if self._suite and not header.settings.task:
-            header.absent = [task for task in self._suite.fingerprints if task not in tasks]
+            with suppress(InputError):  # a benchmark's results can be read without its data
+                header.absent = [task for task in self._suite.fingerprints if task not in tasks]
         model = ", ".join(sorted(self.models)[:5]) + (", …" if len(self.models) > 5 else "")
         header.settings = dataclasses.replace(header.settings, model=model, task=())
         header.spent, header.notes = spent, [*self.unread.notes(), *self.grader.notes()]

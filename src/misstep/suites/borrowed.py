@@ -15,7 +15,7 @@ from misstep.core.world import World
 from misstep.episodes.suite import Suite
 from misstep.suites.find import load_suite, suite_file
 from misstep.worlds.guard.calls import opened_under
-from misstep.worlds.source import Start, ToolSource
+from misstep.worlds.source import Start, ToolSource, shared_tools
 
 _loading: set[str] = set()
 
@@ -31,6 +31,7 @@ class Borrowed:
 
     def __init__(self, suite: Suite) -> None:
         self.suite, self.kind, self.tools = suite, suite.source.kind, suite.source.tools
+        self.shared_tools = shared_tools(suite.source)
         first = next(iter(suite.fingerprints.values()), None)  # a task's covers the state
         self.fingerprint = digest([suite.source.fingerprint, first and first.setup])
         self.instructions = suite.server_instructions

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from misstep.core.errors import Invalid
-from misstep.worlds.environment import Variables
+from misstep.worlds.environment import filled
 
 LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
 
@@ -44,7 +44,7 @@ class Allowed(NamedTuple):
     def _filled(self) -> Iterator[str]:
         for entry in self.entries:
             with suppress(Invalid):
-                yield Variables().fill(entry, ())
+                yield filled(entry, ())
 
     def _addresses(self) -> Iterator[tuple[str, int | None]]:
         for entry in self._filled():
