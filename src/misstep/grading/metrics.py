@@ -45,11 +45,11 @@ def trajectory_metrics(route: Route, evidence: Evidence) -> dict[str, float]:
 def _same_tools_in_order(route: Route, evidence: Evidence) -> bool:
     moves, pairing = route.walk.moves, route.pairing
     if pairing.missing or pairing.extra or pairing.ordered:
-        return pairing.ordered and not pairing.extra
+        return bool(pairing.ordered) and not pairing.extra
     used: dict[str, list[int]] = {}
     for index in sorted([*pairing.exact.values(), *pairing.near.values()]):
         used.setdefault(evidence.calls[index].tool, []).append(index)
-    return match_in_order(moves, [used[move.step.tool] for move in moves])[1]
+    return bool(match_in_order(moves, [used[move.step.tool] for move in moves])[1])
 
 
 def _usage(route: Route, evidence: Evidence) -> dict[str, float]:

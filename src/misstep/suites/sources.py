@@ -80,6 +80,9 @@ def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str
     declared, world = _declared(world), without_allow(world)
     with loading_tools() if files else nullcontext():
         python = PythonSource.from_files(files, folder)
+    specs = [spec for source in (python, *others) for spec in source.tools.values()]
+    if world in (None, "live") and not any(spec.writes for spec in specs):
+        python.assume_writes()  # no mark and no snapshot shows which tools write
     if world in ("live", "forkable"):
         python.kind = world
     sources: list[ToolSource] = [python, *others] if files or not others or world else others

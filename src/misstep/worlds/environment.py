@@ -17,26 +17,26 @@ _SECRETS = (secrets.known, secrets.given_to_servers)
 
 def filled_command(words: Sequence[str], at: Location) -> list[str]:
     _learn(shlex.join(words))
-    return [_filled(word, at) for word in words]
+    return [filled(word, at) for word in words]
 
 
 def filled_headers(texts: Mapping[str, str], at: Location) -> dict[str, str]:
     for name, text in texts.items():
         for each in _SECRETS:
             learn_header(each, name, text)
-    return {name: _filled(text, (*at, name)) for name, text in texts.items()}
+    return {name: filled(text, (*at, name)) for name, text in texts.items()}
 
 
 def filled_values(texts: Mapping[str, str], at: Location) -> dict[str, str]:
     """A server's environment, or the parameters of a query."""
     for name, text in texts.items():
         _learn(f"{name}={shlex.quote(text)}")
-    return {name: _filled(text, (*at, name)) for name, text in texts.items()}
+    return {name: filled(text, (*at, name)) for name, text in texts.items()}
 
 
 def filled_url(text: str, at: Location) -> str:
     _learn(text)
-    url = _filled(text, at)
+    url = filled(text, at)
     if not is_web_address(url):
         raise Invalid(at, "an address should look like http://localhost:8000/path")
     if "@" in urlsplit(url).netloc:
@@ -49,7 +49,7 @@ def _learn(text: str) -> None:
         each.add_written(text)
 
 
-def _filled(text: str, at: Location) -> str:
+def filled(text: str, at: Location) -> str:
     def value(match: re.Match[str]) -> str:
         if not (found := os.environ.get(match[1], "").strip()):
             raise Invalid(at, f"the environment variable {match[1]} is not set")
