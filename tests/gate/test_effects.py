@@ -144,6 +144,60 @@ def test_an_unmarked_tool_may_write_where_nothing_shows_which_do(play, mark):
 
 # Ids, times and random values
 
+TRACES = """
+import uuid
+from datetime import datetime
+from misstep import State, tool
+
+@tool(writes=True)
+def issue(state: State, to: str) -> str:
+    new = uuid.uuid4().hex[:8]
+    {trace}
+    return "ok"
+"""
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        "state['codes'][f'{to}-{new}'] = True",
+        "state['codes'][new] = {'alias': f'{to}.{new}@shop.test'}",
+        "state['codes'][new] = f'订单{new}已退款给{to}'",
+        "state['codes'][f'{to}-{datetime.now():%Y%m%d%H%M%S%f}'] = True",
+        "state['last_mail_at'] = datetime.now().isoformat()",
+        "state['codes'].setdefault('sent', []).append(new)",
+    ],
+)
+def test_a_generated_value_hides_no_wrong_argument(play, trace):
+    ada, bob, eve = (call("issue", to=name) for name in ("ada", "bob", "eve"))
+    ways = {"ok": [ada, bob], "ok-reversed": [bob, ada], "wrong": [ada, eve], "one": [ada]}
+    tasks = [doing(steps, name, calls=[ada, bob]) for name, steps in ways.items()]
+    assert as_named(play(tasks, tools=TRACES.format(trace=trace), state={"codes": {}}))
+
+
+def test_the_order_of_a_set_is_no_difference(play):
+    tools = """
+    from misstep import tool
+    @tool(writes=True)
+    def tag(labels: set[str]) -> str: return "ok"
+    """
+    ways = {"ok": ["a", "b"], "other": ["c", "a"]}
+    wanted = [call("tag", labels=["b", "a"])]
+    tasks = [doing([call("tag", labels=v)], name, calls=wanted) for name, v in ways.items()]
+    assert as_named(play(tasks, tools=tools, state=None))
+
+
+def test_a_live_write_that_crashed_is_no_pass(play):
+    tools = """
+    from misstep import tool
+    @tool(writes=True)
+    def refund(order: str) -> str: return {"A1": "ok"}[order]
+    """
+    tasks = [doing([call("refund", order="B2"), REFUND], calls=[REFUND])]
+    episode = play(tasks, tools=tools, state=None, world="live").only
+    assert (episode["outcome"], "may have written" in episode["error"]) == ("errored", True)
+
+
 DESK = """
 import random, time, uuid
 from datetime import datetime, timedelta
@@ -257,8 +311,10 @@ def test_audit_leaves_out_what_grading_does(cli):
 
 def test_a_pass_runs_the_reference_once(play):
     tools = SHOP.replace('    return "ok"', '    print(file=open("calls", "a"))\n    return "ok"')
-    ran = play([doing([REFUND], calls=[REFUND])], tools=tools, state={"orders": {}})
-    assert (ran.outcomes, Path("calls").read_text()) == (["passed"], "\n\n")
+    tasks = [doing([REFUND], calls=[REFUND])]
+    ran = play(tasks, tools=tools, state={"orders": {}}, world={"allow": ["../calls"]})
+    callers = ["the guard's trial before the run", "the agent", "the reference"]
+    assert (ran.outcomes, Path("calls").read_text()) == (["passed"], "\n" * len(callers))
 
 
 # Arguments

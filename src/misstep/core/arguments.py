@@ -23,7 +23,7 @@ _BOOLEANS = {
 
 
 def as_taken(tool: str, args: JsonObject, tools: Tools, *, convert: bool = True) -> JsonObject:
-    """The arguments with defaults filled in, and each date, time or UUID in one spelling.
+    """The arguments with defaults filled in, and each date, time, UUID or set in one spelling.
 
     With `convert`, text also becomes the type that the schema asks for, as `"1"` becomes `1`.
     """
@@ -69,7 +69,8 @@ class Reading:
         if isinstance(value, list):
             leading = form.get("prefixItems")
             items = dict(enumerate(leading)) if isinstance(leading, list) else {}
-            return [self.of(item, items.get(n, form.get("items"))) for n, item in enumerate(value)]
+            read = [self.of(item, items.get(n, form.get("items"))) for n, item in enumerate(value)]
+            return sorted(read, key=str) if self.respell and form.get("uniqueItems") else read
         if isinstance(value, dict):
             known, other = properties(form), form.get("additionalProperties")
             defaults = {name: part["default"] for name, part in known.items() if "default" in part}

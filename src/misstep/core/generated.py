@@ -4,6 +4,7 @@ One run's state is put into another's terms, by giving it the other's generated 
 differs then is a real difference.
 """
 
+import calendar
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,10 +19,16 @@ from misstep.core.values import MISSING, Json, digest
 MAX_ROW_COMPARISONS = 10_000  # of rows that have no equal; past it, they pair in their order
 
 # A day, a minute and a second are words of their own, so that a wrong one of them shows.
-_WORD = re.compile(r"(\d{4}-\d\d-\d\d(?=T|\b)|(?<=\d)T(?=\d\d:)|\d\d:\d\d|[\w-]+(?:\.\d+)?)")
+_WORD = re.compile(
+    r"(\d{4}-\d\d-\d\d(?=T|\b)|(?<=\d)T(?=\d\d:)|\d\d:\d\d|[\w-]+(?:(?<=\d)\.\d+\b)?)"
+)
 _TIME = re.compile(r"\d:\d\d|\d\d?[/.]\d\d?[/.]\d\d|(?<!\d)20\d\d(?!\d)|(?<!\d)20\d\d[01]\d[0-3]\d")
 _EPOCH = re.compile(r"(?<![\d.])[12]\d{9}(?:\d{3}){0,3}(?!\d)")  # in seconds, down to nanoseconds
 _TIMESTAMP = re.compile(rf"\d\d:\d\d(:\d\d(\.\d+)?)?|{_EPOCH.pattern}(\.\d+)?")
+_PART = re.compile(r"[a-z0-9]+|[^\W\0-\x7f]+")
+_HEX = re.compile(r"[0-9a-f]{4,}")  # a part of a UUID, which two may share by chance
+_NAMES = (calendar.month_name, calendar.month_abbr, calendar.day_name, calendar.day_abbr)
+_CLOCK_WORDS = {"am", "pm", *(name.lower() for names in _NAMES for name in names)}
 
 Pairs = dict[Any, Any]
 
@@ -39,6 +46,18 @@ def _is_id(value: Json) -> bool:
         is_long = len(value) >= 16 or (len(value) >= 6 and any(map(str.isdigit, value)))
         return is_long and not re.fullmatch(r"[\d.:-]+", value)
     return isinstance(value, int | str) and 4 <= len(str(value)) < 10
+
+
+def _parts(value: Json) -> set[str]:
+    return {part for part in _PART.findall(str(value).lower()) if not _HEX.fullmatch(part)}
+
+
+def steady_parts(value: Json, again: Iterable[Json]) -> frozenset[str]:
+    """What a generated text has in every run, such as `alice` in `alice-9f3c1b2a`."""
+    parts = _parts(value).intersection(*map(_parts, again)) if isinstance(value, str) else set()
+    if may_be_time(value):
+        parts = {part for part in parts if part.isalpha()} - _CLOCK_WORDS
+    return frozenset(parts)
 
 
 class Translation:
@@ -131,7 +150,11 @@ class Translation:
 
     def _text(self, wanted: str, found: str, again: Sequence[Json], now: Json) -> Json:
         """Word by word, so that a wrong amount beside a timestamp still shows."""
-        if all(twin == wanted for twin in again) or str(wanted) in self._ids:
+        if all(twin == wanted for twin in again):
+            return self._scalar(wanted, found, again, now)
+        if not steady_parts(wanted, again) <= _parts(found):
+            return wanted
+        if wanted in self._ids:
             return self._scalar(wanted, found, again, now)
         words, theirs = _WORD.split(wanted), _WORD.split(found)
         twins = [_WORD.split(str(twin)) for twin in again]
@@ -170,7 +193,14 @@ class Translation:
             for key, row in ours.items()
             if any(key in pairs for _, pairs in twins) or (key in now and may_be_time(key))
         }
-        renamed = self._renamed(movable, theirs)
+        alike: dict[frozenset[str], Pairs] = defaultdict(dict)
+        for key, row in movable.items():
+            alike[steady_parts(key, (pairs.get(key, key) for _, pairs in twins))][key] = row
+        parts = {key: _parts(key) for key in theirs} if movable else {}
+        renamed: Pairs = {}
+        for steady in sorted(alike, key=len, reverse=True):
+            fitting = {key: row for key, row in theirs.items() if steady <= parts[key]}
+            renamed |= self._renamed(alike[steady], fitting)
         edits = {}
         for key in keys_to_compare(wanted, found):
             if key in wanted:
@@ -279,9 +309,12 @@ def _pairs(left: Pairs, right: Pairs) -> tuple[Pairs, list[Any]]:
 
 def _words(row: Json) -> list[tuple[Any, str]]:
     """The words of a row's values, each with its field. Times are no guide to which row it is."""
-    found = ((path, str(value)) for path, value in leaves(row))
-    fields = ((path[-1:], _TIMESTAMP.sub("", text)) for path, text in found)
-    return [(field, word) for field, text in fields for word in _WORD.findall(text)]
+    words = []
+    for path, value in leaves(row):
+        text = _TIMESTAMP.sub("", str(value))
+        parts = {part for part in _parts(text) if not part.isdecimal()}
+        words += [(path[-1:], word) for word in {*_WORD.findall(text), *parts}]
+    return words
 
 
 def _contents(rows: Iterable[Json]) -> set[tuple[Any, str]]:

@@ -57,7 +57,8 @@ def _effects_failure(route: Route, evidence: Evidence) -> Failure | None:
 
 def _seen_tools(route: Route) -> set[str]:
     """The tools whose work shows in the state, so that a call with no change did nothing."""
-    return {move.step.tool for move in route.walk.moves if move.response and move.response.changes}
+    moves = (move for move in route.walk.moves if move.response and move.response.changes)
+    return {move.step.tool for move in moves} - route.opaque
 
 
 def _is_unseen(move: Move, seen: Collection[str], evidence: Evidence) -> bool:
@@ -68,7 +69,7 @@ def _is_unseen(move: Move, seen: Collection[str], evidence: Evidence) -> bool:
 def _stray_unseen(route: Route, seen: set[str], evidence: Evidence) -> Failure | None:
     """The agent's writes that are not in the plan, and that the state would not show."""
     paired = set(route.pairing.exact.values())
-    seen = seen | {call.tool for call in evidence.calls.values() if call.changes}
+    seen = seen | {call.tool for call in evidence.calls.values() if call.changes} - route.opaque
     return _unwanted(
         call
         for index, call in evidence.calls.items()

@@ -36,6 +36,7 @@ class Route(Struct):
     state: Snapshot | None  # what it leaves; None in a live world, where it is never run
     pairing: Pairing
     doubt: str | None = None  # which search was cut short, so that a failure proves nothing
+    opaque: frozenset[str] = frozenset()  # the write tools that leave only generated values
     # Lines the same run of the plan up against other calls and their state, such as a replay's.
     against: Callable[["Evidence"], Awaitable["Route"]] | None = None
 

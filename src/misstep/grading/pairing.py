@@ -31,12 +31,14 @@ def argument_differences(move: Move, call: Call, tools: Tools) -> list[Change]:
     wanted = as_taken(call.tool, move.args, tools, convert=not _was_mistyped(move.response))
     given = as_taken(call.tool, call.args, tools, convert=not _was_mistyped(call))
     real = {change.path for change in differences(wanted, given, move.step.compare)}
+    if not real:
+        return []
     within = {path[:size] for path in real for size in range(len(path) + 1)}
     return [
         change
         for change in written
         if change.path in within or any(change.path[:n] in real for n in range(len(change.path)))
-    ]
+    ] or written  # the items of a set have other places once they are sorted
 
 
 def _was_mistyped(made: Call | Response | None) -> bool:

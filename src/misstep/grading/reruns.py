@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from misstep.core.compare import differences, state_differences
 from misstep.core.frozen import Snapshot
-from misstep.core.generated import Translation, may_be_time
+from misstep.core.generated import Translation, may_be_time, steady_parts
 from misstep.core.interpreter import Move, Walk
 from misstep.core.leaves import leaves, scalars
 from misstep.core.paths import assign, dotted, lookup
@@ -108,7 +108,29 @@ def _translated(route: Route, evidence: Evidence, runs: Sequence[Run], now: Json
     _learn_from_results(translation, route.walk, walks, evidence, guesses=True)
     moves = [_move_in(translation, move) for move in route.walk.moves]
     pairing = pair_up(moves, evidence.calls, evidence.tools)
-    return replace(route, walk=replace(route.walk, moves=moves), state=state, pairing=pairing)
+    walk, opaque = replace(route.walk, moves=moves), _opaque_tools(route.walk, walks, evidence)
+    return replace(route, walk=walk, state=state, pairing=pairing, opaque=opaque)
+
+
+def _opaque_tools(walk: Walk, again: Sequence[Walk], evidence: Evidence) -> frozenset[str]:
+    """The write tools whose every trace differs from run to run, as a salted hash does."""
+    changed, shown = set(), set()
+    for move, *twins in zip(walk.moves, *(other.moves for other in again), strict=False):
+        spec = evidence.tools.get(move.step.tool)
+        if spec and spec.writes and (values := _written(move)):
+            changed.add(spec.name)
+            if any(map(_is_steady, values, *map(_written, twins))):
+                shown.add(spec.name)
+    return frozenset(changed - shown)
+
+
+def _written(move: Move) -> list[Json]:
+    changes = move.response.changes if move.response else ()
+    return [value for change in changes for _, value in leaves(change.after)]
+
+
+def _is_steady(value: Json, *again: Json) -> bool:
+    return all(twin == value for twin in again) or bool(steady_parts(value, again))
 
 
 def _is_repeat(run: Run, route: Route) -> bool:
