@@ -1,6 +1,7 @@
 """Whose doing an exception from a user's code is. No client library is imported to tell."""
 
 import errno
+import re
 import sqlite3
 import traceback
 from collections.abc import Container, Iterator
@@ -33,6 +34,9 @@ _MACHINE_ERRORS = frozenset(
     | {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 )
 _BUGS = (NameError, ImportError, NotImplementedError, MemoryError)
+_MISSING_IN_SQL = re.compile(
+    r"(?:no such (?:table|column|function):|no column named) (?:\w+\.)*(.+)"
+)
 
 
 def is_model_outage(error: BaseException) -> bool:
@@ -92,10 +96,16 @@ def _is_bug(error: BaseException | None, args: JsonObject) -> bool:
         case SyntaxError():  # in a module that it imports, and not in text that it was given
             return (error.filename or "").endswith(".py")
         case OSError(errno=int(), filename=str(file)):  # a file of its own, which no argument names
-            return not any(
-                str(value).strip("./").lower() in file.lower() for value in scalars(args)
-            )
+            return not any(_bare(value) in _bare(file) for value in scalars(args))
+        case sqlite3.OperationalError():  # a table or a column that no argument names
+            missing = _MISSING_IN_SQL.search(str(error))
+            return bool(missing and _bare(missing[1]) not in _bare(scalars(args)))
         case KeyError():  # a variable that the environment lacks
             frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
             return bool(frames) and frames[-1].f_globals.get("__name__") == "os"
     return isinstance(error, _BUGS)
+
+
+def _bare(value: object) -> str:
+    """The letters and digits alone, since a tool may make `q3-report.md` of "Q3 report"."""
+    return re.sub(r"[\W_]", "", str(value).lower())
