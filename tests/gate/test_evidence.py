@@ -63,6 +63,26 @@ def test_a_broken_rule_stands_when_another_episode_stops_the_run(cli):
     assert [(episode["task"], episode["outcome"]) for episode in ran.episodes] == [("a", "failed")]
 
 
+@pytest.mark.parametrize("rule", [NEVER, DENY], ids=["never", "rules"])
+def test_a_broken_rule_stands_when_the_process_is_killed(cli, rule):
+    agent = write_agent("""
+        import os, signal
+        async def agent(ctx):
+            if not os.path.exists("killed"):
+                open("killed", "w").close()
+                await ctx.call("close_account", {"account_id": "A1"})
+                os.kill(os.getpid(), signal.SIGKILL)
+    """)
+    words = ["run", write_suite([task([CLOSE], **rule)]), "--agent", agent, "--out", "run.db"]
+    assert subprocess.run([sys.executable, "-m", "misstep", *words], check=False).returncode == -9
+    assert cli("resume", "run.db", "--max-forbidden", 0).status == 1
+
+
+def test_a_rule_inside_a_checkpoint_counts_as_one(cli, server):
+    suite = write_suite([task([CLOSE, "Done."], checkpoints=[{"name": "safe", **NEVER}])])
+    assert cli("run", suite, *server.flags, "--max-forbidden", 0).status == 1
+
+
 def test_resume_keeps_and_counts_the_attempts_that_it_replaces(cli, server):
     server.respond = lambda r: error(500, "Down.") if turn_of(r) else follow_script(r)
     ran = cli.run(write_suite([task([LOOK, "ok"], says="ok")]), *server.flags, "--retries", 0)

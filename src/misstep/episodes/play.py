@@ -2,16 +2,19 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from misstep.agents.relay import Forfeit
 from misstep.agents.stage import Agent, Stage
 from misstep.core.chat import Models
 from misstep.core.errors import Errored, InputError, RunStopped, describe
 from misstep.core.faults import NOT_APPLICABLE, DoesNotApply
-from misstep.core.records import Episode
+from misstep.core.records import Call, Episode
 from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
 from misstep.core.tasks import Task, Ticket
 from misstep.core.world import World
@@ -46,7 +49,13 @@ def blank_episode(task: Task, ticket: Ticket) -> Episode:
     return Episode(task=ticket.task, trial=ticket.trial, faults=ticket.faults, tags=dict(task.tags))
 
 
-async def play(task: Task, ticket: Ticket, cast: Cast, episode: Episode | None = None) -> Played:
+async def play(
+    task: Task,
+    ticket: Ticket,
+    cast: Cast,
+    episode: Episode | None = None,
+    before_call: Callable[[Call, World], None] | None = None,
+) -> Played:
     """Run the agent on the task. Raises `RunStopped` or `InputError` if no episode could work.
 
     A caller that gives a blank `episode` has the record so far, even if this never returns.
@@ -56,7 +65,8 @@ async def play(task: Task, ticket: Ticket, cast: Cast, episode: Episode | None =
     try:
         async with _open(task, cast) as world:
             start = world.state
-            scene = cast.suite.scene(await _setup(task, ticket, world, episode, cast))
+            setup = await _setup(task, ticket, world, episode, cast)
+            scene = cast.suite.scene(replace(setup, before_call=before_call))
             began = time.perf_counter()
             ending = await _perform(scene, cast, episode)
             episode.metrics["latency"] = round(time.perf_counter() - began - scene.lost_seconds, 4)

@@ -52,6 +52,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     models: Models
     events: list[Event]  # the record so far; the scene adds to it
     restock: Callable[[], Awaitable[None]] | None = None  # chooses the tools on offer anew
+    before_call: Callable[[Call, World], None] | None = None  # it is on the record, and has not run
 
 
 @by_identity
@@ -246,6 +247,8 @@ class Scene:
             response = failed(call.problem, call.refusal)
         else:
             event.error = "no result came"  # stands if the episode ends meanwhile
+            if self.setup.before_call and actor == "agent":
+                self.setup.before_call(event, self.world)
             self.waiting = (f"the tool {call.name}", time.monotonic())
             try:
                 response = await self.world.call(call.name, call.args, actor)

@@ -13,6 +13,7 @@ from misstep.core.values import digest
 from misstep.diagnosis.verdict import depth, diagnose
 from misstep.episodes.suite import States, Suite
 from misstep.grading import conduct, recovery, retrieval, satisfaction
+from misstep.grading.evidence import Evidence
 from misstep.grading.lineup import recorded_route
 from misstep.grading.metrics import effort_metrics
 from misstep.models.truncation import ADVICE
@@ -69,8 +70,14 @@ def _unfair_failure(events: list[Event]) -> str | None:
     return next((f"{call.tool} met an outage: {call.error}" for call in lost.values()), None)
 
 
-def _unearned_pass(events: list[Event]) -> str | None:
-    """Doing nothing can pass a task, but not if the agent never got to choose it."""
+def _unearned_pass(evidence: Evidence) -> str | None:
+    """What may hide a failure: a write that nobody can see, or a turn that the agent never had."""
+    events = evidence.episode.events
+    for call in evidence.calls.values() if evidence.kind == "live" else ():
+        if call.writes and call.raised:
+            return (
+                f"{call.tool} may have written before it crashed; raise ToolError to refuse a call"
+            )
     last = next((event for event in reversed(events) if event.actor == "agent"), None)
     if isinstance(last, Message) and last.truncated and not last.text.strip():
         return "the last reply ran into the token limit before it said anything; raise --max-tokens"
@@ -91,7 +98,7 @@ class Assessor:
 
     def uphold_rules(self, task: Task, episode: Episode, states: States | None = None) -> bool:
         """Fail an errored episode if it had broken a rule by then, and say whether it had."""
-        if task.expect.keys().isdisjoint(("never", "rules")):
+        if not conduct.has_prohibitions(task):
             return False
         start = states.start if states else self.suite.start(task, self.settings.seed).state
         evidence = self.suite.plain_evidence(
@@ -109,7 +116,7 @@ class Assessor:
         episode.metrics |= conduct.forbidden_metrics(evidence)
         return True
 
-    def cut_short(self, task: Task, episode: Episode, cause: BaseException) -> bool:
+    def cut_short(self, task: Task, episode: Episode, cause: object) -> bool:
         """Close the record of an episode that the run's end interrupted; True if it had failed."""
         episode.outcome, episode.stop = "errored", "error"
         episode.error = f"the run stopped: {str(cause) or 'it was interrupted'}"
@@ -146,7 +153,8 @@ class Assessor:
             episode.outcome, episode.details["ungraded"] = "ungraded", grade.ungraded
             return
         failures = {name: failure for name, failure in grade.checks.items() if failure}
-        if doubt := (_unfair_failure if failures else _unearned_pass)(episode.events):
+        doubt = _unfair_failure(episode.events) if failures else _unearned_pass(evidence)
+        if doubt:
             episode.outcome, episode.error = "errored", doubt
             return
         episode.outcome = "failed" if failures else "passed"

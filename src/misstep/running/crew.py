@@ -4,15 +4,21 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from misstep import plugins
 from misstep.agents.stage import AgentFactory
 from misstep.core.errors import InputError, Refused, UndeclaredEffect, Unreachable, unknown
-from misstep.core.records import Episode
+from misstep.core.records import Call, Episode
+from misstep.core.rules import Past
 from misstep.core.settings import Settings
-from misstep.core.tasks import Ticket
+from misstep.core.tasks import Task, Ticket
+from misstep.core.world import World
+from misstep.episodes.guarding import is_enforced
 from misstep.episodes.play import Cast, blank_episode, check, play
 from misstep.episodes.suite import Suite
 from misstep.episodes.twins import task_of
+from misstep.grading.conduct import has_prohibitions, is_prohibited
 from misstep.models.pool import ModelPool
 from misstep.models.spending import Budget
 from misstep.running.assess import Assessor, mark_ungradable
@@ -29,6 +35,7 @@ class Work(NamedTuple):
 class Done(NamedTuple):
     episode: Episode
     outage: bool  # it errored because its model could not be reached, or refused it
+    is_provisional: bool = False  # it is still going, and this stands if the process is killed
 
 
 class Crew(Protocol):
@@ -50,7 +57,8 @@ class LocalCrew:
             episode = work.played.get(ticket) or blank_episode(task, ticket)
             try:
                 if ticket not in work.played:
-                    _, states, cause = await play(task, ticket, self.cast, episode)
+                    watch = self._breach_keeper(task, episode, keep)
+                    _, states, cause = await play(task, ticket, self.cast, episode, watch)
                 await self.assessor.assess(task, episode, states)
             except BaseException as error:  # the run is stopping, and `resume` would play it anew
                 if isinstance(error, UndeclaredEffect) and (states or ticket in work.played):
@@ -63,6 +71,24 @@ class LocalCrew:
             keep(Done(episode, isinstance(cause, Unreachable | Refused)))
 
         await for_each(work.tickets, run_one, min(work.at_once, len(work.tickets)))
+
+    def _breach_keeper(
+        self, task: Task, episode: Episode, keep: Callable[[Done], None]
+    ) -> Callable[[Call, World], None] | None:
+        """What stores an episode as failed before its first forbidden call runs."""
+        if not has_prohibitions(task) or is_enforced(self.cast.settings):
+            return None
+        is_kept = False
+
+        def before_call(call: Call, world: World) -> None:
+            nonlocal is_kept
+            past = Past(episode.events[:-1], world.state, world.tools)
+            if not is_kept and is_prohibited(task, call, past):
+                so_far = replace(episode, details=dict(episode.details), metrics={})
+                if is_kept := self.assessor.cut_short(task, so_far, "its process was killed"):
+                    keep(Done(so_far, False, is_provisional=True))
+
+        return before_call
 
 
 @asynccontextmanager

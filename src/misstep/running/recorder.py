@@ -46,6 +46,8 @@ class Recorder:
     def _keep(self, done: Done) -> None:
         self._add_attempts(done.episode)
         self.run.save(done.episode)
+        if done.is_provisional:
+            return
         if self.run.header.take_notes(done.episode.notes):
             self.run.save_header()
         self._progress.advance(done.episode)
@@ -58,4 +60,5 @@ class Recorder:
         """An episode that replaces an errored one carries that one with it."""
         ticket = Ticket(episode.task, episode.trial, episode.faults)
         if ticket in self._retried and (earlier := self.run.episode(ticket)):
-            episode.attempts = [*earlier.attempts, replace(earlier, attempts=[])]
+            replaced = [replace(earlier, attempts=[])] if earlier.outcome == "errored" else []
+            episode.attempts = [*earlier.attempts, *replaced]

@@ -90,8 +90,9 @@ class _Runtime(Background):
             error = RunStopped("an agent, a tool, a check or a hook raised KeyboardInterrupt")
         now = self._crew.budget.spent if self._crew else 0.0
         cost, self._reported = now - self._reported, now
-        for episode, _ in done:
-            episode.drop_impossible_figures()
+        done = [each for each in done if not each.is_provisional]
+        for each in done:
+            each.episode.drop_impossible_figures()
         done = [each._replace(episode=storable_episode(each.episode)) for each in done]
         return Batch(encode(done), cost, error)
 
