@@ -36,6 +36,7 @@ ROW = {
     "items": [],
     "due": "2026-01-01",
     "at": "2026-01-01T08:00:00Z",
+    "slot": "08:00",
     "phone": None,
     "other": None,
 }
@@ -278,7 +279,13 @@ def test_a_workbook_gives_the_tasks_of_the_same_csv(caplog):
         ("zip", 2134, "00000", "02134"),
         ("note", 10.5, "0.00", "10.50"),
         ("note", time(9, 30), "h:mm", "09:30"),
-        ("total", 1.125, '"$"#,##0.00', 1.125),
+        ("total", 1.125, '"$"#,##0.000', 1.125),
+        ("total", 1100.1 - 1100, "0.00", 0.1),
+        ("total", 1 / 3, None, 0.333333333333333),
+        ("other", 1 / 3, None, 0.333333333333333),
+        ("other", 1200, '"$"#,##0', 1200),
+        ("slot", time(14, 30), "h:mm AM/PM", "14:30"),
+        ("note", "\u200eopen\u200b ", None, "open"),
         ("total", 0.1 + 0.2, None, 0.3),
         ("total", 0.07, "0%", 0.07),
         ("total", "1,100.50", None, 1100.5),
@@ -292,6 +299,128 @@ def test_a_workbooks_cell_takes_the_type_of_the_states_value(field, cell, layout
     if layout:
         book.active["B2"].number_format = layout
     assert exactly(load(saved(book)).task("1").expect["state"][f"row.{field}"]) == exactly(value)
+
+
+def formatted(column, cell, layout):
+    row = {"prompt": "go", "never": "put", column: cell}
+    book = book_of(list(row), list(row.values()))
+    book.active.cell(2, list(row).index(column) + 1).number_format = layout
+    return saved(book)
+
+
+ACCOUNTING = r'_("$"* #,##0.00_);_("$"* \(#,##0.00\);_("$"* "-"??_);_(@_)'
+
+
+@pytest.mark.parametrize(
+    ("cell", "layout", "shown", "said"),
+    [
+        (19.99 * 1.2, "$0.00", "$23.99", 23.99),
+        (2.665, "0.00", "2.67", 2.67),
+        (1200.4, "#,##0", "1,200", 1200),
+        (1200, "General", "1200", 1200),
+        (1.5, "0.0##", "1.5", 1.5),
+        (-1100.5, ACCOUNTING, "$(1,100.50)", -1100.5),
+        (-5, "0.0;[Red]0.0", "-5.0", -5.0),
+        (9.999, r"#,##0.00\ [$€-407]", "10.00 €", 10.0),
+        (0.12345, "0.0%", "12.3%", "12.3%"),
+        (2134, "00000", "02134", "02134"),
+        (42, '"INV-"0000', "INV-0042", "INV-0042"),
+        (time(14, 30), "[$-409]h:mm\\ AM/PM;@", "2:30 PM", "2:30 PM"),
+        (time(9, 5, 7), "h:mm", "9:05", "9:05"),
+        (date(2026, 3, 4), "dd/mm/yyyy", "04/03/2026", "04/03/2026"),
+        (datetime(2026, 3, 4, 9, 30), "yyyy\\-mm\\-dd", "2026-03-04", "2026-03-04"),
+    ],
+)
+def test_text_to_be_read_or_said_is_what_the_sheet_shows(cell, layout, shown, said):
+    assert load(formatted("prompt", cell, layout)).task("1").prompt == shown
+    assert exactly(load(formatted("says", cell, layout)).task("1").expect["says"]) == exactly(
+        [said]
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "layout", "cause"),
+    [
+        *(("says", date(2026, 3, 4), f, "shown otherwise") for f in ("mm-dd-yy", "d mmm")),
+        *(
+            ("prompt", 5550142, layout, "shown otherwise")
+            for layout in ("000-0000", "0.00E+00", "# ?/?", '#,##0,"K"', "[<9]0;0.0", ";;;")
+        ),
+        ("answer", 1 / 3, "General", "shown otherwise"),
+        *((c, 9400111899223100000, "0", "rounded") for c in ("says", "prompt", "state.row.count")),
+        ("expect.state.row.total", 23.988, "$0.00", "more than the sheet shows ($23.99)"),
+        ("state.row.total", 0.12345, "0.0%", "more than the sheet shows (12.3%)"),
+        ("expect.state.row.due", datetime(2026, 3, 4, 9, 30), "mm-dd-yy", "more than the sheet"),
+        ("expect.state.row.note", 1100.5, "#,##0.00", "shown as 1,100.50"),
+        ("expect.state.row.note", time(14, 30), "h:mm AM/PM", "shown as 2:30 PM"),
+        ("expect.state.row.other", 5550142, "000-0000", "shown otherwise"),
+    ],
+)
+def test_a_format_that_leaves_a_doubt_is_refused(column, cell, layout, cause):
+    error = refusal(formatted(column, cell, layout))
+    assert "row 2:" in error and f" in {column} " in error and cause in error
+
+
+def test_hidden_rows_run_and_a_label_may_have_any_format():
+    book = book_of(["prompt", "says", "tags.added"], ["go", "a", date(2026, 3, 4)])
+    book.active["C2"].number_format = "d mmm"
+    book.active.row_dimensions[2].hidden = True
+    assert load(saved(book)).task("1").tags == {"added": "2026-03-04"}
+
+
+@pytest.mark.parametrize("column", ["prompt", "says", "expect.state.row.note"])
+@pytest.mark.parametrize("cell", ["#N/A", "#NAME?", "#DIV/0!", "########", "#WERT!", "Err:502"])
+def test_a_formulas_error_in_a_csv_is_refused(column, cell):
+    row = {"prompt": "go", "never": "put", column: cell}
+    error = refusal(write_csv([row, row.values()]))
+    assert f'line 2: "{cell}" in {column} is a formula\'s error' in error
+
+
+@pytest.mark.parametrize("cell", ["N/A", "-", "—", "#N/A"])
+def test_a_placeholder_is_a_value_only_in_quotes(cell):
+    head = ["prompt", "says", "expect.state.row.note", "Notes"]
+    assert f'"{cell}" in says' in refusal(write_csv([head, ["go", cell]]))
+    task = load(write_csv([head, ["#HELP!", f'"{cell}"', f'"{cell}"', cell]])).task("1")
+    assert (task.expect["says"], task.expect["state"]) == ([cell], {"row.note": cell})
+
+
+def test_unseen_characters_at_a_cells_ends_change_nothing():
+    clean = load("t.csv", "prompt,says,never\ngo,7,\n").fingerprints
+    text = "\u2060prompt,says,never\ngo\u200b ,\u202a7\u202c,\u200b\n\ufeff\n"
+    assert load("t.csv", text).fingerprints == clean
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,prompt,says\n1,"Hi, check A1,ok\n2,The monitor 27",ok\n',
+        'id,prompt,says\n1,"Check A1,ok\n2,b,ok\n3,Which size?,27"\n',
+        'id,prompt,says,Notes\n1,"Check A1,ok\n2,The monitor 27",ok\n',
+        'id, prompt, says\n1, "Check A1, ok\n2, The monitor 27", ok\n',
+        'says;prompt\r\nok;"Check A1\r\nok;The monitor 27"\r\n',
+        'prompt\tsays\n"Check A1\tok\nThe monitor 27"\tok\n',
+    ],
+)
+def test_a_stray_quote_that_joins_rows_is_refused(text):
+    assert "line 2: a double quote opens here and closes on line" in refusal("t.csv", text)
+
+
+@pytest.mark.parametrize("head", ["id,prompt,says", "prompt,says", "id,says,prompt", "says,prompt"])
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Hi,\nplease refund A1, thanks",
+        "Hi, team\nRefund A1, A2, and A3",
+        "I paid $1,200\nand not $1,100",
+        "Hello,\n\nRefund A1.\n\nThanks,\nAda",
+        "Import these:\n1,Ada,5\n2,Bo,6\nThanks",
+        "a,b\nc,d\n",
+    ],
+)
+def test_a_prompt_may_have_several_lines(head, prompt):
+    row = {"id": "1", "prompt": prompt, "says": "ok"}
+    rows = [head.split(","), [row[name] for name in head.split(",")]]
+    assert load(write_csv(rows)).task("1").prompt == prompt.strip()
 
 
 def test_a_formula_gives_its_saved_result_and_is_refused_without_one():

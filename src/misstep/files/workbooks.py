@@ -1,6 +1,7 @@
 """The sheets of an .xlsx workbook, as rows of cells. Importing this module loads openpyxl."""
 
 import io
+import math
 import re
 import warnings
 import zipfile
@@ -18,11 +19,13 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from misstep.core.errors import InputError
 from misstep.core.values import well_formed
-from misstep.files.tables import Cell, Row
+from misstep.files.cell_formats import hides_a_part, shown_moment, shown_number
+from misstep.files.tables import FORMULA_ERROR, ROUNDED, Cell, Row, trimmed
 from misstep.files.text import read_bytes
 
 MAX_UNPACKED_BYTES = 64 * 2**20
 MAX_CELLS = 5_000_000  # in a workbook, with the empty ones above and to the left of others
+MAX_DIGITS = 15  # that a spreadsheet keeps of a number
 
 _EMPTY = Cell("")
 _UNCALCULATED = "is a formula with no saved result; open the workbook in a spreadsheet and save it"
@@ -126,33 +129,41 @@ def _formulas(data: bytes, title: str) -> Iterator[Any]:
 def _cell(cell: Any) -> Cell:
     value = cell.value
     if cell.data_type == "e":
-        return Cell(value, problem="is a formula's error; mend the formula")
+        return Cell(value, problem=FORMULA_ERROR)
     match value:
         case bool():
             return Cell(str(value).lower())
         case int() | float():
             return _number(value, cell.number_format)
-        case datetime():
-            return Cell(str(value.replace(microsecond=0)).removesuffix(" 00:00:00"), value)
-        case date():
-            return Cell(value.isoformat(), datetime.combine(value, time()))
-        case time():
-            return Cell(value.isoformat("seconds" if "s" in cell.number_format else "minutes"))
+        case date() | time():
+            return _moment(value, cell.number_format)
         case timedelta():
             return Cell(str(value), problem="is a duration; format the cell as text and retype it")
-    return Cell(re.sub(r"\r\n?", "\n", well_formed(unescape(value))).strip())
+    return Cell(trimmed(re.sub(r"\r\n?", "\n", well_formed(unescape(value)))))
+
+
+def _moment(value: date | time, layout: str) -> Cell:
+    if isinstance(value, time):
+        moment = datetime.combine(date.min, value)
+        cell = Cell(value.isoformat("seconds" if value.second or "ss" in layout else "minutes"))
+    else:
+        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+        cell = Cell(str(moment.replace(microsecond=0)).removesuffix(" 00:00:00"), moment)
+    shown = shown_moment(moment, layout)
+    hides = hides_a_part(moment, layout, has_date=cell.value is not None)
+    return cell._replace(shown="" if shown == cell.text else shown, hides=hides)
 
 
 def _number(value: float, layout: str) -> Cell:
     """Its text has the zeros and the percent sign that the sheet shows, and is never rounded."""
-    if isinstance(value, float):
-        value = float(f"{value:.15g}")  # all that a spreadsheet shows: 0.1 + 0.2 is 0.3
-        value = int(value) if value.is_integer() else value
-    exact = Decimal(repr(value))
-    if layout.endswith("%"):
-        return Cell(f"{(exact * 100).normalize():f}%", value)
-    if re.fullmatch(r"0+(\.0+)?", layout):
-        shown = f"{exact:0{len(layout)}.{len(layout.partition('.')[2])}f}"
-        if Decimal(shown) == exact:
-            return Cell(shown, value)
-    return Cell(f"{exact:f}", value)
+    if abs(value) >= 10**MAX_DIGITS:
+        return Cell(f"{value:.{MAX_DIGITS}G}", problem=ROUNDED)
+    exact = Decimal(f"{value:.{MAX_DIGITS}g}")  # 0.1 + 0.2 is 0.3
+    shown, rounded = shown_number(exact, layout)
+    hides = not math.isclose(rounded, exact, rel_tol=1e-14, abs_tol=1e-9)  # more than float noise
+    exact = (exact if hides else rounded).normalize() + 0  # and never -0
+    value = int(exact) if exact == int(exact) else float(exact)
+    text = f"{(exact * 100).normalize():f}%" if "%" in layout else f"{exact:f}"
+    if shown and not hides and re.fullmatch(r"-?[\d.]+%?", shown):
+        text = shown
+    return Cell(text, value, shown="" if shown == text else shown, hides=hides)

@@ -13,7 +13,7 @@ from misstep.core.frozen import Snapshot
 from misstep.core.paths import walk
 from misstep.core.values import Json, type_name
 from misstep.core.world import Tools
-from misstep.files.tables import Cell
+from misstep.files.tables import ROUNDED, Cell
 from misstep.suites.spellings import (
     Unclear,
     date_readings,
@@ -36,6 +36,7 @@ _TRUTHS = {
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,400})|(-?\d{1,300}\.\d+)", re.ASCII)
 _WORDS = {"true": True, "false": False, "null": None}
 _AS_TEXT = "put it in double quotes within the cell if it is text"
+_RETYPE = "format the cell as text and retype it"
 
 
 class Examples(NamedTuple):
@@ -100,6 +101,11 @@ def typed(cell: Cell, example: Json, mark: DecimalMark) -> Json:
     quoted = re.fullmatch(r'(=?)"([^"]*)"', cell.text)
     if quoted and (quoted[1] or not isinstance(example, str) or re.match(r"\d|$", quoted[2])):
         return quoted[2]
+    if cell.hides:
+        raise Unclear(
+            f"is more than the sheet shows{f' ({cell.shown})' if cell.shown else ''}; "
+            "type the value that you mean, in a format that shows all of it"
+        )
     match example:
         case None:
             return _untyped(cell)
@@ -115,6 +121,14 @@ def typed(cell: Cell, example: Json, mark: DecimalMark) -> Json:
     raise Unclear(f"stands for a {shape}")
 
 
+def as_shown(cell: Cell) -> Cell:
+    """The cell as a reader of the sheet sees it."""
+    if cell.shown is None:
+        raise Unclear(f"may be shown otherwise by its format; {_RETYPE}")
+    _refuse_rounded(cell)
+    return Cell(cell.shown) if cell.shown else cell
+
+
 def plain(cell: Cell) -> Json:
     """A number, true, false or null if it is written as in JSON, and otherwise the text."""
     if number := _PLAIN_NUMBER.fullmatch(cell.text):
@@ -124,6 +138,9 @@ def plain(cell: Cell) -> Json:
 
 def spoken(cell: Cell, mark: DecimalMark) -> Json:
     """What an agent should say. It stays text, but for figures that would not be found as such."""
+    is_number, cell = isinstance(cell.value, int | float), as_shown(cell)
+    if is_number and not re.match(r"0\d", cell.text) and "." in number_readings(cell.text):
+        return number_readings(cell.text)["."]  # its currency and commas need not be said
     if re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", cell.text):
         if mark() == ".":
             raise Unclear("may be one number or two; use a decimal point, or write a list: [a, b]")
@@ -134,6 +151,8 @@ def spoken(cell: Cell, mark: DecimalMark) -> Json:
 
 def _untyped(cell: Cell) -> Json:
     value = plain(cell)
+    if not (isinstance(value, float) or number_readings(cell.shown or "")):
+        _refuse_two_spellings(cell)
     if not isinstance(value, str) or cell.text.isdigit() or is_iso_date(cell.text):
         return value
     unknown = "and neither the state nor a tool shows which"
@@ -164,9 +183,14 @@ def _number(cell: Cell, example: float, mark: DecimalMark) -> int | float:
 
 
 def _refuse_rounded(cell: Cell) -> None:
-    is_long = isinstance(cell.value, int | float) and abs(cell.value) >= 1e15
-    if is_long or re.fullmatch(r"\d[.,]\d{4,5}E\+(1[1-9]|[2-9]\d)", cell.text):
-        raise Unclear("was rounded by a spreadsheet; format the cell as text and retype it")
+    if re.fullmatch(r"\d[.,]\d{4,5}E\+(1[1-9]|[2-9]\d)", cell.text):
+        raise Unclear(ROUNDED)
+
+
+def _refuse_two_spellings(cell: Cell) -> None:
+    """As text, a formatted cell may mean what it holds or what it shows. 9:30 is 09:30."""
+    if cell.shown is None or cell.shown not in ("", cell.text.removeprefix("0")):
+        raise Unclear(f"is shown {f'as {cell.shown}' if cell.shown else 'otherwise'}; {_RETYPE}")
 
 
 def _text(cell: Cell, example: str) -> str:
@@ -175,6 +199,8 @@ def _text(cell: Cell, example: str) -> str:
         return cell.text.lower()
     if isinstance(cell.value, datetime) and date_readings(example):
         raise Unclear(f"is a date, where the state has {example!r}; type it as text in that form")
+    if not all(re.fullmatch(r"\d\d(:\d\d)+", text) for text in (cell.text, example)):
+        _refuse_two_spellings(cell)
     is_code = re.fullmatch(r"0\d+|\d{5}", example)
     if is_code and re.fullmatch(r"[1-9]\d*", cell.text) and len(cell.text) < len(example):
         raise Unclear(

@@ -72,7 +72,7 @@ class Header:
 
 
 def _first_key(name: str) -> tuple[str, str]:
-    head, _, rest = name.strip("\ufeff\u200b").partition(".")
+    head, _, rest = name.partition(".")
     return "_".join(head.lower().split()), rest.strip()
 
 

@@ -39,8 +39,8 @@ _DATE_LAYOUTS = (
 def number_readings(text: str) -> dict[str, int | float]:
     """The number that the text states, by each decimal mark under which it states one."""
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
-    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
-        text = f"-{text[1:-1]}"
+    if owed := re.fullmatch(rf"({_CURRENCY}|) ?\((.*)\)", text):  # an accountant's minus
+        text = f"-{owed[1]}{owed[2]}"
     if not (amount := _AMOUNT.fullmatch(text)):
         return {}
     sign, exponent = "-" if "-" in amount[1] + amount[2] else "", amount[4] or ""

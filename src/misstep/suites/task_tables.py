@@ -1,6 +1,7 @@
 """The tasks in a CSV file or a workbook: a header, and then a task in each row."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -10,15 +11,17 @@ from pathlib import Path
 from misstep.core.errors import InputError
 from misstep.core.values import Json, JsonObject, brief
 from misstep.files.documents import Document, parse_cell
-from misstep.files.tables import Cell, Row, csv_rows, first_csv_rows
+from misstep.files.tables import ERROR_VALUE, Cell, Row, csv_rows, first_csv_rows
 from misstep.files.text import read_text
-from misstep.suites.cell_types import Examples, plain, spoken, typed
+from misstep.suites.cell_types import Examples, as_shown, plain, spoken, typed
 from misstep.suites.columns import Header, Keys, check_names, find_header
 from misstep.suites.spellings import Unclear, number_readings
 
 MAX_TITLE_ROWS = 200
 
 _TEXT_KEYS = ("id", "prompt", "description", "instructions")
+_LABEL_KEYS = ("id", "description", "tags")  # neither the agent nor a check reads them
+_PLACEHOLDER = re.compile(r"n/a|n\.a\.|[-–—]+", re.IGNORECASE)
 _NO_HEADER = "no header row; name the columns, as in id,prompt,expect.says"
 
 
@@ -134,7 +137,17 @@ class _Table:
     def _value(self, cell: Cell, keys: Keys, tool: str, document: Document) -> Json:
         if cell.problem:
             raise Unclear(cell.problem)
-        if _is_text(keys) or not (self.is_typed or cell.text[0] in "[{"):
+        quoted = re.fullmatch(r'"(.+)"', cell.text)
+        if quoted and (ERROR_VALUE.fullmatch(quoted[1]) or _PLACEHOLDER.fullmatch(quoted[1])):
+            return quoted[1]
+        if keys[0] == "expect" and _PLACEHOLDER.fullmatch(cell.text):
+            raise Unclear(
+                "may mean that there is nothing to check; empty the cell, "
+                "or put it in double quotes within the cell if it is the value"
+            )
+        if _is_text(keys):
+            return (cell.shown or cell.text) if keys[0] in _LABEL_KEYS else as_shown(cell).text
+        if not (self.is_typed or cell.text[0] in "[{"):
             return cell.text
         match keys:
             case ("state", path) | ("expect", "state", path):
@@ -149,7 +162,7 @@ class _Table:
             case ("expect", "says" | "answer"):
                 return spoken(cell, self.mark)
             case _:
-                return plain(cell)
+                return plain(as_shown(cell))
         if cell.text[0] in "[{" and not isinstance(example, str):
             return parse_cell(cell.text, "", document) if self.is_typed else cell.text
         return typed(cell, example, self.mark)
