@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 MAX_GENERAL_LENGTH = 11  # of a fraction in a cell with no format
@@ -25,9 +26,10 @@ class _Token(NamedTuple):
 
 class Shown(NamedTuple):
     text: str | None  # None where the format is not understood
-    number: Decimal  # as rounded for show
+    number: Decimal | None  # as rounded for show; None if that is unknown too
 
 
+@lru_cache(maxsize=256)
 def _sections(layout: str) -> list[list[_Token]]:
     """The formats for positive numbers, negative ones and zero, as far as they are given."""
     sections: list[list[_Token]] = [[]]
@@ -39,14 +41,20 @@ def _sections(layout: str) -> list[list[_Token]]:
     return sections
 
 
+def is_percent(layout: str) -> bool:
+    return _Token("%", True) in _sections(layout)[0]
+
+
 def shown_number(number: Decimal, layout: str) -> Shown:
     """Understands one figure with text around it, but no fractions, exponents or conditions."""
     sections = _sections(layout)
     has_own_sign = number < 0 and len(sections) > 1
     tokens = sections[1] if has_own_sign else sections[0]
+    if not number and len(sections) > 2 and _Token("0", True) not in sections[2]:
+        return Shown(None, number)  # a dash, a word or nothing
     places = [n for n, token in enumerate(tokens) if token.is_code and _CODES.fullmatch(token.text)]
     if not places:
-        return Shown(None, number)
+        return Shown(None, None)
     start, end = places[0], places[-1] + 1
     before, code, after = (
         "".join(token.text for token in part)
@@ -59,7 +67,7 @@ def shown_number(number: Decimal, layout: str) -> Shown:
         return Shown(None if is_cut else f"{sign}{before}{digits}{after}".strip(), number)
     figure = code.removesuffix("%").rstrip()
     if not figure or not (parts := _FIGURE.fullmatch(figure)):
-        return Shown(None, number)
+        return Shown(None, None)
     whole, needed, optional = parts.groups("")
     scale, decimals = 2 * code.endswith("%"), len(needed + optional)
     step = Decimal(1).scaleb(-decimals - scale)

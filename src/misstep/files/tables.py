@@ -32,7 +32,7 @@ class Cell(NamedTuple):
     value: int | float | datetime | None = None  # where a workbook holds it as one
     problem: str = ""  # why it cannot be used, and the fix
     shown: str | None = ""  # what its format shows, if that is not `text`; None if that is unknown
-    hides: bool = False  # whether its format rounds the value, or leaves a part of it out
+    hides: bool = False  # whether its format may round the value, or leave a part of it out
 
 
 class Row(NamedTuple):

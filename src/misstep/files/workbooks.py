@@ -19,7 +19,7 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from misstep.core.errors import InputError
 from misstep.core.values import well_formed
-from misstep.files.cell_formats import hides_a_part, shown_moment, shown_number
+from misstep.files.cell_formats import hides_a_part, is_percent, shown_moment, shown_number
 from misstep.files.tables import FORMULA_ERROR, ROUNDED, Cell, Row, trimmed
 from misstep.files.text import read_bytes
 
@@ -160,10 +160,11 @@ def _number(value: float, layout: str) -> Cell:
         return Cell(f"{value:.{MAX_DIGITS}G}", problem=ROUNDED)
     exact = Decimal(f"{value:.{MAX_DIGITS}g}")  # 0.1 + 0.2 is 0.3
     shown, rounded = shown_number(exact, layout)
-    hides = not math.isclose(rounded, exact, rel_tol=1e-14, abs_tol=1e-9)  # more than float noise
-    exact = (exact if hides else rounded).normalize() + 0  # and never -0
+    if rounded is not None and math.isclose(rounded, exact, rel_tol=1e-14, abs_tol=1e-9):
+        exact = rounded  # they differ by float noise at most
+    hides, exact = exact != rounded, exact.normalize() + 0  # never -0
     value = int(exact) if exact == int(exact) else float(exact)
-    text = f"{(exact * 100).normalize():f}%" if "%" in layout else f"{exact:f}"
+    text = f"{(exact * 100).normalize():f}%" if is_percent(layout) else f"{exact:f}"
     if shown and not hides and re.fullmatch(r"-?[\d.]+%?", shown):
         text = shown
     return Cell(text, value, shown="" if shown == text else shown, hides=hides)

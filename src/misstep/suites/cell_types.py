@@ -103,8 +103,8 @@ def typed(cell: Cell, example: Json, mark: DecimalMark) -> Json:
         return quoted[2]
     if cell.hides:
         raise Unclear(
-            f"is more than the sheet shows{f' ({cell.shown})' if cell.shown else ''}; "
-            "type the value that you mean, in a format that shows all of it"
+            f"may be other than the sheet shows{f' ({cell.shown})' if cell.shown else ''}; "
+            "type the value that you mean, in a plain format that shows all of it"
         )
     match example:
         case None:
@@ -151,7 +151,7 @@ def spoken(cell: Cell, mark: DecimalMark) -> Json:
 
 def _untyped(cell: Cell) -> Json:
     value = plain(cell)
-    if not (isinstance(value, float) or number_readings(cell.shown or "")):
+    if not (isinstance(value, int | float) and number_readings(cell.shown or cell.text)):
         _refuse_two_spellings(cell)
     if not isinstance(value, str) or cell.text.isdigit() or is_iso_date(cell.text):
         return value
