@@ -169,6 +169,24 @@ def test_placeholders_and_paths_are_left_alone(monkeypatch, value):
         ('{"apiKey": "a\\"b", "top_p": 0.9}', '{"apiKey": "*", "top_p": 0.9}'),
         ('{"auth": {"id": "Ab3dEf9h"}}', '{"auth": {"id": "*"}}'),
         ("run sk-abcdef123", "run *"),
+        ("env DBPASS=abc MYSQLPWD=abc ROOTPW=abc run", "env DBPASS=* MYSQLPWD=* ROOTPW=* run"),
+        (
+            "run bot:p@ss@127.0.0.1/db --dsn=me:pw@tcp(db)",
+            "run bot:*@127.0.0.1/db --dsn=me:*@tcp(db)",
+        ),
+        ("command:/bin/mysql -u me -pabc -P3306 shop", "command:/bin/mysql -u me -p* -P3306 shop"),
+        ("sshpass -p 'a b' ssh -p22 host", "sshpass -p '*' ssh -p22 host"),
+        ("run -pXk29fjQ1z", "run -p*"),
+        ("run 'Uid=a;Pwd={b;c d};X=1' 'Uid=a;Pwd=b&c'", "run 'Uid=a;Pwd={*};X=1' 'Uid=a;Pwd=*'"),
+        ("https://hooks.test/catch/12345/b7xk2qa/", "https://hooks.test/catch/12345/*/"),
+        ("run --webhook https://host/in/Ab3dEf9h", "run --webhook https://host/in/*"),
+        ("http://host/webhooks/rest/support-agent-v2", None),
+        ("run -p8080 -p 80 -port 1 -print -p8080:80 -pMyProfile2 -pno:cacheprovider", None),
+        ("run --db mysql -port 1; mysql-agent -print", None),
+        ("mysql -p shop; find . -print", None),
+        ("docker run --name mysql -p3306:3306 -p8080 image", None),
+        ("run BYPASS=all --compass north --multipass yes", None),
+        ("command:pkg@next app:1.2@sha256:ab npm:pkg@next mailto:a@b.test git@host:a/b", None),
         ("https://host/openai?api-version=2024-10-01-preview", None),
         ("run --max-tokens 100 --no-auth agent.py --key-file a.pem TOKEN=${TOKEN}", None),
         ('{"prompt_cache_key": "suite-one", "max_tokens": 5, "api_key": null}', None),
@@ -192,6 +210,47 @@ def test_errors(cli, monkeypatch, agent):
     result = cli("run", suite(tools="tools.py"), "--agent", agent, "--out", "run.db")
     assert re.search(r"\[(SHOP_TOKEN|not stored)\]", cli("export", "run.db").out)
     assert leaks(cli, result) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("STORAGE", "AccountName=shop;AccountKey=%s;EndpointSuffix=x", "CANARY/a+1=="),
+        ("ODBC", "Server=db;Uid=me;Pwd={%s};", "a;b CANARY"),
+        ("ADO", "Server=db; Password = %s; Pooling=true", "two&more CANARY"),
+        ("LIBPQ", "host=db password=%s user=me", "CANARY99"),
+        ("LIBPQ", "host=db password='%s'", "a CANARY"),
+        ("REDIS", "db:6380,password=%s,ssl=True", "CANARY99="),
+        ("SAS", "sv=2024-11-04&sig=%s&sp=r", "CANARY%2B9"),
+        ("DSN", "me:%s@tcp(db:3306)/shop", "CANARY99"),
+        ("CONFIG", '{"db": {"password": "%s"}}', "CANARY99"),
+        ("SLACK_WEBHOOK_URL", "https://host/services/T0/B0/%s", "CANARYx99"),
+        ("ALERTS", "https://host/api/webhooks/1234/%s", "CANARYx99"),
+    ],
+)
+def test_a_credential_inside_a_variable(cli, monkeypatch, name, value, secret):
+    monkeypatch.setenv(name, value % secret)
+    path = suite()
+    Path("agent.py").write_text(f"import os\ndef raises(ctx): raise OSError(os.environ[{name!r}])")
+    result = cli("run", path, "--agent", "python:agent.py:raises", "--out", "run.db")
+    assert "OSError" in cli("export", "run.db").out
+    assert leaks(cli, result) == []
+    assert secrets.mask(f"bad {secret}!") == "bad [not stored]!"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Server=warehouse;Database=customers",
+        "3f786850e387550fdab836ed7e6dc881de23001b",
+        "Fix the token: expiration was ignored",
+        "https://host/deployments/gpt4omini2024",
+    ],
+)
+def test_a_variable_without_a_credential_is_left_alone(monkeypatch, value):
+    monkeypatch.setenv("SETTING", value)
+    secrets.forget()
+    assert secrets.mask(value) == value
 
 
 def test_errors_on_a_worker(cli, monkeypatch):

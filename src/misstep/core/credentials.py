@@ -14,12 +14,14 @@ NOT_STORED = "[not stored]"
 Span = tuple[int, int]
 
 _SECRET_NAME = re.compile(
-    r"(key|token|secret|passw(or)?d|passphrase|credential|cookie|signature|authorization"
-    r"|(^|_)(auth|pass|pwd|pw|pat|jwt|sig|bearer|credentials|secrets|api_keys))"
+    r"(key|token|secret|pass(w(or)?d|phrase)?|pwd|credential|cookie|signature|authorization"
+    r"|(^|_)(auth|(db|root|admin|bind)?pw|pat|jwt|sig|bearer|credentials|secrets|api_keys))"
     r"(_(\d+|base|value|prod|production|staging|dev|test))?$"
 )
 _HARMLESS_NAME = re.compile(
     r"^no_|(cache|sort|primary|partition|idempotency|public)_?key$|(eos|bos|pad|stop|page)_token$"
+    r"|(by|com|sur|tres|over|under|ask|multi|single|one|two|first|second|low|high|band)pass$"
+    r"|^oldpwd$"
 )
 _PLACEHOLDER = re.compile(
     r"(sk-)?(changeme|password|postgres|placeholder|anything|whatever|lm-studio|x+|\*+"
@@ -27,14 +29,36 @@ _PLACEHOLDER = re.compile(
     r"([-_](here|required|needed))?)",
     re.IGNORECASE,
 )
-_ADDRESS = re.compile(r"://(?:(?P<user>[^\s/?\"]*)@)?[^\s?\"']*(?P<query>\?[^\s#\"']*)?")
+_ADDRESS = re.compile(
+    r"://(?:(?P<user>[^\s/?\"]*)@)?[^\s/?\"']*(?P<path>[^\s?\"']*)(?P<query>\?[^\s#\"']*)?"
+)
 _PARAMETER = re.compile(r"[?&]([^=&]*)=([^&]+)")
 _PLAIN_PARAMETER = re.compile(r".{0,7}|[a-z]{8,12}|\d{4}-\d\d-\d\d(-preview)?")
 _NAME = re.compile(r"(?<![\w-])(?:(-[\w-]+) +(?!-)|([\w-]+)(?:\\?[\"']\s*:\s*(?=\\?[\"'])|=|: *))")
 _VALUE = re.compile(
-    r"\\\"(.*?)\\\"|\"((?:[^\"\\]|\\.)*)\"|'([^']*)'|(?:(?i:bearer|basic|token) +)?([^\s\"'&;]+)"
+    r"\\\"(.*?)\\\"|\"((?:[^\"\\]|\\.)*)\"|'([^']*)'|\{([^{}\"]*)\}(?![^\s;\"'])"
+    r"|(?:(?i:bearer|basic|token) +)?([^\s\"'&;]+)"
 )
 _LOGIN = re.compile(r"(?<!\S)(?:-u|--user)[ =][\"']?[^\s:]+:([^\s\"']+)")
+_BARE_LOGIN = re.compile(
+    r"(?<![^\s=:\"'])(?!(?:command|mailto|npm|jsr|sip|from|to|cc|bcc):)"  # these are no users
+    r"[\w.-]+:([^\s/\"']{1,256})@"
+    r"(?!sha\d+:|(?:latest|v?\d+(?:\.\d+){0,2})(?![\w.]))[\w\[]"  # an image's digest, or a version
+)
+_PASSWORD_FLAG = re.compile(  # of the programs whose -p is known to be one
+    r"(?<![\w.-])--\w[\w-]*[ =](?:mysql|mariadb)"  # a flag's value is no program
+    r"|(?<![\w.-])(?:"
+    r"(?:(?:mysql|mariadb)(?:-?(?:dump|admin|import|show|check|pump|binlog|sh))?|7z[arz]?|unrar)"
+    r"(?:\.exe)?(?: +[^\s;|&]+){0,30}? +-p(?!\d{2,5}(?![^\s:]))"  # nor is a port a password
+    r"|sshpass +-p *)(?:\"([^\"]*)\"|'([^']*)'|([^\s\"']+))"
+)
+_JOINED_FLAG = re.compile(r"(?<!\S)-p(?=\S*[A-Z])(?=\S*\d)([^\s\"'=:/]{8,})(?![^\s\"'])")
+_CONNECTION_PART = r"([\w-]+) *= *(?:\{((?:[^}]|\}\})*)\}(?![^;\"'])|(%s))"
+_PART_IN_LINE = re.compile(";" + _CONNECTION_PART % r"[^\s;\"']+")
+_PART_IN_VARIABLE = re.compile(r"(?<![\w-])" + _CONNECTION_PART % r"(?:(?![, &][\w-]+=)[^;\n])+")
+_WEBHOOK_NAME = re.compile(r"hook[\w-]{0,40}[= ][\"']?https?$", re.IGNORECASE)
+_PATH_STEP = re.compile(r"[^/]+")
+_WORD = re.compile(r".{0,5}|\d+|[A-Z]+\d?|[A-Za-z][a-z]*(?:[A-Z][a-z]{2,}){0,3}\d{0,4}")
 _KEY = re.compile(r"(?<![\w-])(?:[sprv]k-[\w-]{6,}|(?=[\w-]*\d)[\w-]*?[A-Za-z0-9]{20}[\w-]*)")
 
 
@@ -81,13 +105,44 @@ def _candidates(text: str) -> Iterator[Span]:
             for found in _PARAMETER.finditer(text, *address.span("query")):
                 if not _PLAIN_PARAMETER.fullmatch(found[2]):
                     yield found.span(2)
-    for name in _NAME.finditer(text):
-        if is_secret_name(name[1] or name[2]) and (value := _VALUE.match(text, name.end())):
-            yield value.span(value.lastindex or 0)
-    yield from (login.span(1) for login in _LOGIN.finditer(text))
+        is_named = _WEBHOOK_NAME.search(text, max(0, address.start() - 60), address.start())
+        if is_named or "hook" in address[0].lower():
+            steps = _PATH_STEP.finditer(text, *address.span("path"))
+            yield from (step.span() for step in steps if _looks_random(step[0]))
+    yield from _labelled(text, _PART_IN_LINE)
+    yield from (flag.span(1) for flag in _JOINED_FLAG.finditer(text) if _looks_random(flag[1]))
     for word in re.finditer(r"[^\s=\"']+", text):
         if _KEY.search(word[0]) and not is_placeholder(word[0]):
             yield from (key.span() for key in _KEY.finditer(text, *word.span()))
+
+
+def _labelled(text: str, parts: re.Pattern[str]) -> Iterator[Span]:
+    """The values that a name, a flag or a login says are credentials, whatever they look like."""
+    for name in _NAME.finditer(text):
+        if is_secret_name(name[1] or name[2]) and (value := _VALUE.match(text, name.end())):
+            yield value.span(value.lastindex or 0)
+    for part in parts.finditer(text):
+        if is_secret_name(part[1]):
+            yield part.span(part.lastindex or 0)
+    for pattern in (_LOGIN, _BARE_LOGIN, _PASSWORD_FLAG):
+        yield from (found.span(n) for found in pattern.finditer(text) if (n := found.lastindex))
+
+
+def _looks_random(text: str) -> bool:
+    return not all(map(_WORD.fullmatch, re.findall("[A-Za-z0-9]+", text)))
+
+
+def credentials_in_variable(value: str) -> Iterator[str]:
+    """The credentials in a connection string, or in other settings that one variable holds.
+
+    A variable may also hold a commit's hash or message, so neither a value's looks nor a word
+    after a colon makes one.
+    """
+    for start, end in _labelled(value, _PART_IN_VARIABLE):
+        found = value[start:end]
+        is_prose = value.endswith(": ", 0, start) and found.rstrip(".,").isalpha()
+        if not is_prose and not VARIABLE.search(found):
+            yield found
 
 
 def credentials_in(text: str) -> Iterator[str]:

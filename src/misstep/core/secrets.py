@@ -21,6 +21,7 @@ from misstep.core.credentials import (
     VARIABLE,
     credential_spans,
     credentials_in,
+    credentials_in_variable,
     is_placeholder,
     is_secret_name,
 )
@@ -117,17 +118,20 @@ class Secrets:
 
 
 class _WithEnvironment(Secrets):
-    """Also knows the variables whose names say that they are secrets, as a tool may quote one."""
+    """Also knows the variables that are named as secrets or hold one, as a tool may quote them."""
 
     _variables = -1  # how many there were at the last look
 
     def read_environment(self) -> None:
         self._variables = len(os.environ)
         for name, value in list(os.environ.items()):
-            if is_secret_name(name) and len(value) >= MIN_VARIABLE:
+            is_webhook = "hook" in name.lower() and value.startswith(("http://", "https://"))
+            if (is_secret_name(name) or is_webhook) and len(value) >= MIN_VARIABLE:
                 self.add(value, name)
-            elif "://" in value:
-                self.add_written(value)
+            if "://" in value:
+                self.add_written(f"webhook={value}" if is_webhook else value)
+            for credential in credentials_in_variable(value):
+                self.add(credential)
 
     def clear(self) -> None:
         super().clear()
