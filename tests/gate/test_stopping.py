@@ -4,12 +4,13 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from support.process import AGENT, started, survivors, wait_for_file, write_suite
+from support.process import AGENT, MISSTEP, misstep, started, survivors, wait_for_file, write_suite
 
 HOOKS = """
 def setup(): open("database", "w").close()
@@ -151,3 +152,74 @@ def test_a_programs_children_end_with_it_and_no_others(cli, monkeypatch):
     Path("agent.py").write_text(f"{CHILDREN}start_children()\n{wait}\nprint(7)")
     ran = cli.run(write_suite(tasks="ab"), "--agent", f"command:{sys.executable} agent.py")
     assert (ran.outcomes, survivors()) == (["passed"] * 2, [])
+
+
+STARTS = """
+def start(*command, **how):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    child = subprocess.Popen(command or ["/bin/sleep", "600"], **quiet, **how)
+    with open("pids", "a") as file:
+        print(child.pid, file=file)
+    return child
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_stop_ends_the_child_that_a_tool_waits_for(number):
+    code = """
+@tool
+def wait() -> str:
+    "Wait."
+    child = start(start_new_session=True)
+    open("begun", "w").close()
+    return str(child.wait())
+async def agent(ctx): await ctx.call("wait", {})
+"""
+    with started("run", write_suite(STARTS + code, tools="mine.py"), *AGENT) as process:
+        wait_for_file("begun", process)
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate(timeout=40)[1]
+    assert (process.returncode, survivors()) == (128 + number, [])
+
+
+@pytest.mark.parametrize("flags", [[], ["--workers", 1]])
+def test_pythons_children_live_until_the_command_exits(flags):
+    code = """
+shared = start(env={})
+atexit.register(lambda: shared.poll() is None and open("alive at exit", "w").close())
+def agent(ctx):
+    start("sh", "-c", "trap '' TERM; sleep 600 & echo $! >> pids").wait()
+    return "7" if shared.poll() is None else "gone"
+"""
+    code = code.replace("env={}", "") if flags else code  # a worker's orphans need the variable
+    done = misstep("run", write_suite(STARTS + code, "ab"), *AGENT, "--json", *flags)
+    assert (survivors(), json.loads(done.stdout)["episodes"]["passed"]) == ([], 2)
+    assert Path("alive at exit").exists() and "Warning" not in done.stderr
+
+
+def test_a_thread_that_waits_for_a_child_does_not_hold_up_the_exit():
+    code = "import threading\nthreading.Thread(target=start().wait, daemon=False).start()\n"
+    done = misstep("run", write_suite(STARTS + code + "def agent(ctx): return '7'"), *AGENT)
+    assert (done.returncode, survivors()) == (0, [])
+
+
+def test_a_child_from_before_the_command_stays():
+    script = 'sleep 60 > /dev/null & echo $! > pids; exec "$@" > /dev/null'
+    subprocess.run(["sh", "-c", script, "sh", *MISSTEP, "suites"], check=True)
+    assert len(survivors()) == 1
+
+
+def test_a_host_programs_children_stay():
+    host = "import mine, misstep; mine.start(); misstep.run('suite.yaml', agent='idle')"
+    write_suite(STARTS)
+    subprocess.run([sys.executable, "-c", host], check=True)
+    assert len(survivors()) == 1
+
+
+def test_the_viewers_browser_stays(cli, monkeypatch):
+    Path("browser.sh").write_text("echo $$ > pids; touch begun; exec sleep 60")
+    monkeypatch.setenv("BROWSER", "sh browser.sh %s")
+    with started("view", cli.run(write_suite(), "--agent", "idle").path) as viewer:
+        wait_for_file("begun", viewer)
+        viewer.terminate()
+    assert len(survivors()) == 1

@@ -3,9 +3,10 @@
 import io
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from misstep.cli.process import run_as_process
+from misstep.cli.process import ending_descendants, run_as_process
 from misstep.cli.status import BAD_INPUT, DONE, INCOMPLETE, INTERRUPTED
 from misstep.core.errors import InputError, RunStopped
 
@@ -66,7 +67,7 @@ def _overview() -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. With no arguments, it is the process's own."""
     if arguments is None:
-        return run_as_process(lambda: main(sys.argv[1:]), _complain)
+        return run_as_process(_own_command, _complain)
     arguments = list(arguments)
     if arguments in ([], ["--help"], ["-h"]):  # the parser takes longer to import than this to run
         print(_overview())
@@ -88,6 +89,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     return status or DONE
+
+
+def _own_command() -> int:
+    arguments = sys.argv[1:]
+    name = arguments[0] if arguments else None
+    # `view` runs none of the user's code, and the browser that it opens must stay.
+    with ending_descendants() if name in COMMANDS and name != "view" else nullcontext():
+        return main(arguments)
 
 
 def _complain(message: str, arguments: Sequence[str] = ()) -> None:

@@ -4,17 +4,20 @@ Status 0 says that the work was done, and 1 that a gate failed. Python gives the
 stray `sys.exit()` and for a crash, so neither may reach it.
 """
 
+import atexit
 import os
 import sys
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from misstep.cli.status import BAD_INPUT, INCOMPLETE, INTERRUPTED, SIGNALLED
 from misstep.core.errors import InputError, describe
 from misstep.running.signals import Interrupter, handling
 from misstep.running.streams import guard_streams
+
+MAX_EXIT_SECONDS = 5  # that Python's exit may wait for a child, or for a thread that waits for one
 
 
 def run_as_process(command: Callable[[], int], complain: Callable[[str], None]) -> int:
@@ -35,6 +38,26 @@ def run_as_process(command: Callable[[], int], complain: Callable[[str], None]) 
     with suppress(InputError, ValueError):  # or Python would try, and exit with 120
         sys.stdout.flush()
     return SIGNALLED + interrupter.first if status == INTERRUPTED and interrupter.first else status
+
+
+@contextmanager
+def ending_descendants() -> Iterator[None]:
+    """End every process started from here on at the exit, after the user's `atexit` handlers."""
+    import asyncio
+
+    from misstep.worlds.processes import Descendants
+
+    descendants = Descendants()
+
+    @atexit.register
+    def end() -> None:
+        with handling(lambda *_: None):
+            asyncio.run(descendants.end())
+
+    try:
+        yield
+    finally:
+        descendants.kill_after(MAX_EXIT_SECONDS)
 
 
 def _explained(error: BaseException) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -23,17 +24,20 @@ class ProcessTree:
     `log` as its stderr. A process belongs to it by any of those three, or by its parent.
     """
 
-    def __init__(self, log: IO[Any]) -> None:
+    def __init__(self, log: IO[Any] | None) -> None:
         self._name = f"MISSTEP_PROCESS_{secrets.token_hex(8).upper()}"
         self.variables = {self._name: "1"}
-        self._log = os.fstat(log.fileno())
+        self._log = os.fstat(log.fileno()) if log else None
         self._older: set[int] = set()
         self._members: set[psutil.Process] = set()
         self._sessions: set[int] = set()
 
     async def __aenter__(self) -> Self:
-        self._older = set(psutil.pids())
+        self._begin()
         return self
+
+    def _begin(self) -> None:
+        self._older = {*psutil.pids(), _session(os.getpid())}  # the session's leader may be gone
 
     async def __aexit__(self, *_: object) -> None:
         await self.end()
@@ -67,7 +71,7 @@ class ProcessTree:
     def _join(self, pid: int) -> bool:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            session = os.getsid(pid) if hasattr(os, "getsid") else pid
+            session = _session(pid)
             is_related = session in self._sessions or process.parent() in self._members
             if (is_related or self._is_marked(process)) and _is_alive(process):
                 self._members.add(process)
@@ -77,7 +81,7 @@ class ProcessTree:
 
     def _is_marked(self, process: psutil.Process) -> bool:
         with suppress(OSError):  # only Linux shows it
-            if os.path.samestat(Path(f"/proc/{process.pid}/fd/2").stat(), self._log):
+            if self._log and os.path.samestat(Path(f"/proc/{process.pid}/fd/2").stat(), self._log):
                 return True
         return self._name in process.environ()
 
@@ -88,6 +92,36 @@ class ProcessTree:
                 return
             _send("kill", members)
             time.sleep(_POLL_SECONDS)
+
+
+class Descendants(ProcessTree):
+    """The processes that this one starts from now on. Only a process's owner may use it."""
+
+    def __init__(self) -> None:
+        super().__init__(log=None)
+        self._owner = os.getpid()
+        self._begin()
+        os.environ.update(self.variables)
+
+    def _is_marked(self, process: psutil.Process) -> bool:
+        if "multiprocessing.resource_tracker" in " ".join(process.cmdline()):
+            return False  # Python's own: it frees shared memory after the exit, and then ends
+        return process.ppid() == self._owner or super()._is_marked(process)
+
+    def kill_after(self, seconds: float) -> None:
+        """Kill those that run now, if this process is still there after so long."""
+        if os.getpid() == self._owner and (members := list(self.find())):
+            timer = threading.Timer(seconds, _send, ["kill", members])
+            timer.daemon = True
+            timer.start()
+
+    async def end(self) -> None:
+        if os.getpid() == self._owner:  # a forked child runs the exit handlers too
+            await super().end()
+
+
+def _session(pid: int) -> int:
+    return os.getsid(pid) if hasattr(os, "getsid") else pid
 
 
 def _send(request: str, processes: Iterable[psutil.Process]) -> None:
