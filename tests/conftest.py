@@ -5,6 +5,7 @@ from support.cli import Cli
 from support.model_server import ModelServer
 
 from misstep.core import secrets
+from misstep.worlds import neighbours
 
 ON_CI = bool(os.environ.get("CI"))
 
@@ -47,6 +48,8 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("MISSTEP_MIRROR", "unset")  # not an address, so a stray download is refused
     if not request.node.get_closest_marker("model"):
         monkeypatch.setenv("MISSTEP_CACHE", str(tmp_path / ".cache"))
+    yield
+    neighbours.unload(tmp_path)  # or `sys.path` grows with each suite, and every import slows
 
 
 @pytest.fixture
