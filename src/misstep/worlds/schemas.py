@@ -74,16 +74,18 @@ def _gave_up(error: jsonschema_rs.ValidationError) -> bool:
 
 def _require_quick(root: JsonObject, args: JsonObject) -> None:
     """Count the work first, since a check cannot be interrupted once it has begun."""
-    steps: list[tuple[Json, Json]] = [(root, args)]
+    steps: list[tuple[Json, Json, tuple[str, ...]]] = [(root, args, ())]
     limit = MAX_STEPS + MAX_STEPS_A_VALUE * sum(1 for _ in leaves(args))
     behind = cache(partial(possible_targets, root=root))
-    for schema, value in steps:
+    for schema, value, followed in steps:
         if isinstance(schema, list):
-            steps += ((each, value) for each in schema)
+            steps += ((each, value, followed) for each in schema)
         elif isinstance(schema, dict):
-            targets = [behind(str(schema[key])) for key in REFERENCES if key in schema]
-            steps += ((each, value) for each in (*targets, *for_the_same_value(schema)))
-            steps += _inside(schema, value)
+            # A ring ends where it began, as when a subtype names the `oneOf` that lists it.
+            names = {str(schema[key]) for key in REFERENCES if key in schema}.difference(followed)
+            steps += ((behind(name), value, (*followed, name)) for name in names)
+            steps += ((each, value, followed) for each in for_the_same_value(schema))
+            steps += ((inner, item, ()) for inner, item in _inside(schema, value))
         if len(steps) > limit:
             raise Errored(f"{_UNCHECKED}: its `$ref`s take over {limit:,} steps")
 
