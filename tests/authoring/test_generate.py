@@ -165,10 +165,10 @@ def test_the_source_suites_policy_and_rules_are_kept(cli, generate):
 def test_tools_are_curated(generate):
     tools = generate(help_desk(), "--count", 24)["tools"]
     reasons = tools["set_aside"]
-    assert set(reasons) == {"ping", "export_tickets", "stamp_ticket"}
+    assert set(reasons) == {"ping", "export_tickets", "ticket_age"}
     assert "trivial" in reasons["ping"]
     assert "KeyError" in reasons["export_tickets"]
-    assert "one run to the next" in reasons["stamp_ticket"]
+    assert "one run to the next" in reasons["ticket_age"]
     assert tools["duplicates"] == [["get_ticket", "fetch_ticket"]]
     assert "list_tickets -> close_ticket.ticket_id" in tools["links"]
     assert tools["returns"]["list_tickets"] == [{"ticket_id": "string", "title": "string"}]

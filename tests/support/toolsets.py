@@ -133,6 +133,13 @@ def stamp_ticket(state: State, ticket_id: str):
 
 
 @tool
+def ticket_age(state: State, ticket_id: str):
+    """Tell how long a ticket has waited."""
+    _ticket(state, ticket_id)
+    return {"nanoseconds": time.perf_counter_ns()}
+
+
+@tool
 def ping(state: State):
     """Check the connection."""
     return {"ok": True}
