@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from measure import MISSTEP, measure, verdict
+from measure import MISSTEP, measure, run_parts, verdict
 
 MAX_RATIO = 15
 MAX_SECONDS = 60  # to generate from the most tools
@@ -114,13 +114,5 @@ def generate(scratch: Path) -> Iterator[bool]:
     yield verdict("generate, 2,000 tools", f"{large:.0f} s of CPU", target, large < MAX_SECONDS)
 
 
-def main() -> int:
-    parts = [steps, audit, generate]
-    chosen = [part for part in parts if part.__name__ in sys.argv[1:]] or parts
-    with tempfile.TemporaryDirectory() as scratch:
-        met = [result for part in chosen for result in part(Path(scratch))]
-    return not all(met)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_parts(steps, audit, generate))

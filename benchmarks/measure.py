@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -77,3 +77,11 @@ def require_right_score(success: float) -> None:
 def verdict(what: str, figure: str, target: str, met: bool) -> bool:
     print(f"{'met   ' if met else 'MISSED'}  {what}: {figure} (target: {target})")
     return met
+
+
+def run_parts(*parts: Callable[[Path], Iterator[bool]]) -> int:
+    """Run the parts that the command line names, or all, and give 1 if a target was missed."""
+    chosen = [part for part in parts if part.__name__ in sys.argv[1:]] or parts
+    with tempfile.TemporaryDirectory() as scratch:
+        met = [result for part in chosen for result in part(Path(scratch))]
+    return not all(met)

@@ -2,12 +2,21 @@
 
 import json
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
-from measure import MISSTEP, Cost, ledger, measure, run_floor, run_misstep, scripted_model, verdict
+from measure import (
+    MISSTEP,
+    Cost,
+    ledger,
+    measure,
+    run_floor,
+    run_misstep,
+    run_parts,
+    scripted_model,
+    verdict,
+)
 
 ROUNDS = 3
 
@@ -69,13 +78,5 @@ def at_most(what: str, ratio: float, target: float) -> bool:
     return verdict(what, f"{ratio:.2f}×", f"at most {target}×", ratio <= target)
 
 
-def main() -> int:
-    parts = [many_in_flight, growth, two_workers]
-    chosen = [part for part in parts if part.__name__ in sys.argv[1:]] or parts
-    with tempfile.TemporaryDirectory() as scratch:
-        met = [result for part in chosen for result in part(Path(scratch))]
-    return not all(met)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_parts(many_in_flight, growth, two_workers))

@@ -73,10 +73,10 @@ def _regressions(
 ) -> Iterator[str]:
     """What stands against a candidate however many episodes are still to come."""
     if found.verdict == "worse":
-        yield f"it is worse than the base (p = {found.p:.2g})"
+        yield f"it is worse than the base ({_p_text(found.p)})"
     elif found.on_these_tasks.verdict == "worse":
         p = found.on_these_tasks.p
-        yield f"these tasks got worse by more than their trials vary (p = {p:.2g})"
+        yield f"these tasks got worse by more than their trials vary ({_p_text(p)})"
     pairs = list(paired_cells(base, run, keep_changed))
     if not any(before.means.get(FORBIDDEN) for _, before, _ in pairs):
         tried = list(dict.fromkeys(task for task, _, after in pairs if after.means.get(FORBIDDEN)))
@@ -176,3 +176,7 @@ def _critical(base: Results, run: Results, shared: Overlap) -> Iterator[str]:
         yield f"{counted(len(regressed), 'critical task')} regressed: {named(regressed)}"
     if unseen:
         yield f"{counted(len(unseen), 'critical task')} could not be compared: {named(unseen)}"
+
+
+def _p_text(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
