@@ -202,7 +202,8 @@ def unload(root: Path) -> None:
     for path in [path for path in [*_folders] if path.is_relative_to(root)]:
         _offers.subtract(_folders.pop(path).names)
         _renewed.discard(path)
-    for entry in [*sys.path, *sys.path_importer_cache]:
+    cached = [entry for entry in [*sys.path_importer_cache] if root.name in entry]
+    for entry in [*sys.path, *cached]:
         if Path(entry).resolve().is_relative_to(root):
             _our_entries.discard(entry)
             sys.path_importer_cache.pop(entry, None)
