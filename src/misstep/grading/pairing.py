@@ -20,6 +20,8 @@ from misstep.grading.evidence import Pairing
 # which wrong call is named beside a move, and never on whether the move was made.
 MAX_COMPARED = 16
 
+_FEW = 12  # calls of one tool, which cost less to compare one by one than to index
+
 
 def argument_differences(move: Move, call: Call, tools: Tools) -> list[Change]:
     """Where the call differs from the move, both as they are written and as the tool takes them."""
@@ -117,7 +119,7 @@ def _fits(moves: Sequence[Move], calls: Mapping[int, Call], tools: Tools) -> Fit
         kind = (step.tool, step.args is None, repr(move.args), step.compare, ending)
         if kind not in known:
             options, loose = by_tool[step.tool], _loose_names(move)
-            if len(options) > 1 and step.args is not None and "*" not in loose:
+            if len(options) > _FEW and step.args is not None and "*" not in loose:
                 key = _key(step.tool, move.args, loose, tools)
                 options = by_arguments(step.tool, loose).get(key, [])
             known[kind] = [index for index in options if fulfils(move, calls[index], tools)]
