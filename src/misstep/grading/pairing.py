@@ -27,6 +27,8 @@ def argument_differences(move: Move, call: Call, tools: Tools) -> list[Change]:
     """Where the call differs from the move, both as they are written and as the tool takes them."""
     if move.step.args is None:
         return []
+    if move.args.keys() == call.args.keys() and not _may_be_respelt(move, call, tools):
+        return list(differences(move.args, call.args, move.step.compare))
     wanted, given = (with_defaults(call.tool, args, tools) for args in (move.args, call.args))
     if not (written := list(differences(wanted, given, move.step.compare))):
         return []
