@@ -26,7 +26,7 @@ def sent_back(server):
     return server.requests[-1].body["messages"][1]["tool_calls"][0]
 
 
-def test_pitfall_1_arguments_as_an_object(cli, server):
+def test_arguments_as_an_object(cli, server):
     step = raw_call("get_account", arguments={"account_id": "A1"})
     assert cli.run(write_suite([task([step], calls=[LOOK])]), *server.flags).outcomes == ["passed"]
     assert json.loads(sent_back(server)["function"]["arguments"]) == {"account_id": "A1"}
@@ -35,13 +35,13 @@ def test_pitfall_1_arguments_as_an_object(cli, server):
 @pytest.mark.parametrize(
     "given", [{"arguments": ""}, {"arguments": None}, {"arguments": "null"}, {}]
 )
-def test_pitfall_2_empty_arguments(cli, server, given):
+def test_empty_arguments(cli, server, given):
     suite = write_suite([task([raw_call("list_plans", **given)], calls=[call("list_plans")])])
     assert cli.run(suite, *server.flags).outcomes == ["passed"]
     assert sent_back(server)["function"]["arguments"] == "{}"
 
 
-def test_pitfall_3_ids_missing_or_reused(cli, server):
+def test_ids_missing_or_reused(cli, server):
     given = [("c0", "A1"), ("c0", "A2"), ("", "B1"), (None, "A1")]
     steps = [raw_call("get_account", i, arguments=f'{{"account_id": "{a}"}}') for i, a in given]
     episode = cli.run(write_suite([task(steps, says="x")]), *server.flags).only
@@ -52,7 +52,7 @@ def test_pitfall_3_ids_missing_or_reused(cli, server):
     assert len(set(filter(None, ids))) == 4
 
 
-def test_pitfall_4_provider_fields_go_back_even_from_the_cache_after_a_resume(cli, server):
+def test_provider_fields_go_back_even_from_the_cache_after_a_resume(cli, server):
     signed = {"extra_content": {"google": {"thought_signature": "Zm9v"}}}
     step = raw_call("list_plans", extra=signed, arguments="{}")
     step["message"]["reasoning_content"] = "Let me look."
@@ -71,9 +71,7 @@ def test_pitfall_4_provider_fields_go_back_even_from_the_cache_after_a_resume(cl
 
 @pytest.mark.parametrize("arguments", ['{"account_id": "A', ""])
 @pytest.mark.parametrize(("finish", "tokens"), [("tool_calls", 64), ("length", 1)])
-def test_pitfall_5_a_cut_off_call_is_neither_run_nor_repaired(
-    cli, server, arguments, finish, tokens
-):
+def test_a_cut_off_call_is_neither_run_nor_repaired(cli, server, arguments, finish, tokens):
     step = raw_call("get_account", arguments=arguments)
     server.respond = lambda r: (
         completion("Oh.") if turn_of(r) else completion(step, 0, finish, tokens)
@@ -104,7 +102,7 @@ def test_half_a_surrogate_pair_is_survived(cli, server):
     "body",
     [{"error": {"code": 503, "message": "upstream busy"}}, {"choices": []}, b"<html>", b"", [1]],
 )
-def test_pitfall_6_a_200_without_a_reply_is_retried_and_never_cached(cli, server, body):
+def test_a_200_without_a_reply_is_retried_and_never_cached(cli, server, body):
     server.respond = lambda _: Http(200, body)
     ran = cli.run(ok_suite(), *server.flags, "--retries", 1, "--cache")
     assert (ran.status, ran.outcomes, len(server.requests)) == (3, ["errored"], 2)
@@ -114,7 +112,7 @@ def test_pitfall_6_a_200_without_a_reply_is_retried_and_never_cached(cli, server
 
 
 @pytest.mark.parametrize("form", ["seconds", "date"])
-def test_pitfall_7_retry_after_is_obeyed(cli, server, form):
+def test_retry_after_is_obeyed(cli, server, form):
     earliest = []
 
     def busy_once(request):
@@ -209,7 +207,7 @@ def strict_provider(request):
     return completion("ok" if turn_of(request) else [call(name) for name in names])
 
 
-def test_pitfall_8_names_map_to_legal_ones_and_back(cli, server):
+def test_names_map_to_legal_ones_and_back(cli, server):
     names = [
         "billing.refund",
         "billing_refund",
@@ -228,7 +226,7 @@ def test_pitfall_8_names_map_to_legal_ones_and_back(cli, server):
     ]
 
 
-def test_pitfall_8_too_many_tools_is_one_error(cli, server):
+def test_too_many_tools_is_one_error(cli, server):
     server.respond = strict_provider
     tasks = [task([], f"t{n}", says="ok") for n in range(5)]
     suite = write_suite(tasks, tools=many_tools([f"t{n}" for n in range(140)]))

@@ -39,7 +39,7 @@ def never_suite():
         *((GEMINI, ending) for ending in ("SAFETY", "RECITATION", "PUP_LIMITED_DISABLED")),
     ],
 )
-def test_pitfall_22_a_blocked_reply_is_neither_graded_nor_run(cli, vendors, model, ending, step):
+def test_a_blocked_reply_is_neither_graded_nor_run(cli, vendors, model, ending, step):
     vendors.play = lambda _: Reply(step, ending=ending)
     ran = cli.run(never_suite(), "--model", model)
     episode = ran.only
@@ -249,7 +249,7 @@ def test_many_tools_are_blamed_only_if_the_server_blames_them(cli, server):
     ],
 )
 @pytest.mark.parametrize("agent", ["native", "own"])
-def test_pitfall_21_inline_reasoning_is_not_speech(cli, server, text, speech, agent):
+def test_inline_reasoning_is_not_speech(cli, server, text, speech, agent):
     if agent == "own":
         agent = write_agent(f"def agent(ctx): return {text!r}")
     episode = cli.run(write_suite([task([text], says=[64])]), *server.flags, "--agent", agent).only

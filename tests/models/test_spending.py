@@ -25,7 +25,7 @@ def test_a_server_without_that_cache_still_runs(cli, vendors):
     assert (ran.outcomes, "nothing is cached" in ran.summary["notes"][0]) == (["passed"], True)
 
 
-def test_pitfall_26_cache_writes_and_reads_have_their_own_prices(cli, server):
+def test_cache_writes_and_reads_have_their_own_prices(cli, server):
     usage = {"input_tokens": 100, "output_tokens": 100}
     usage |= {"cache_creation_input_tokens": 20_000, "cache_read_input_tokens": 5000}
     server.respond = lambda _: {"content": [{"type": "text", "text": "ok"}], "usage": usage}

@@ -92,7 +92,7 @@ def test_every_dialect_gives_the_same_episode(cli, dialect):
     assert episode["outcome"] == "ungraded"
 
 
-def test_pitfall_3_ids_that_are_reused_or_missing(cli):
+def test_ids_that_are_reused_or_missing(cli):
     messages = [{"role": "system", "content": "Help."}, user("Hi")]
     for order, call_id in [(11, "c0"), (12, "c0"), (13, "")]:
         messages += [asks("get_order", {"id": order}, call_id), gets(f"is {order}", call_id)]

@@ -82,7 +82,7 @@ def assert_one_lookup(episode):
     assert episode["metrics"]["input_tokens"] == 20
 
 
-def test_pitfall_20_offered_tools_and_history_are_not_calls(cli):
+def test_offered_tools_and_history_are_not_calls(cli):
     assert_one_lookup(graded(cli, otlp([SECOND, TOOL, FIRST])))
 
 

@@ -57,7 +57,7 @@ def test_no_calls_forbids_writes_and_with_exact_any_call(grade):
     assert cause(grade([LOOK], calls=[], match="exact")) == (1, "tool_selection", "extra_call")
 
 
-def test_pitfall_9_calls_form_a_multiset(grade):
+def test_calls_form_a_multiset(grade):
     both, one = (grade(s, calls=[LOOK, LOOK], match="includes") for s in ([LOOK, LOOK], [LOOK]))
     assert (both["outcome"], both["metrics"]["inclusion"]) == ("passed", 1)
     assert (one["outcome"], one["metrics"]["inclusion"]) == ("failed", 0.5)
@@ -65,7 +65,7 @@ def test_pitfall_9_calls_form_a_multiset(grade):
 
 @pytest.mark.parametrize("match", ["unordered", "exact"])
 @pytest.mark.parametrize("limits", [(3, 4), (4, 3)])
-def test_pitfall_10_pairing_is_not_greedy(grade, limits, match):
+def test_pairing_is_not_greedy(grade, limits, match):
     wanted = [{**call("find", owner="ada"), "compare": {"limit": "any"}}]
     wanted.append(call("find", owner="ada", limit=3))
     steps = [call("find", owner="ada", limit=limit) for limit in limits]
@@ -75,7 +75,7 @@ def test_pitfall_10_pairing_is_not_greedy(grade, limits, match):
 
 @pytest.mark.parametrize(("amount", "passes"), [(1.0, True), (True, False), ("1", False)])
 @pytest.mark.parametrize("match", ["effects", "exact"])
-def test_pitfall_11_numbers_in_arguments(grade, amount, passes, match):
+def test_numbers_in_arguments(grade, amount, passes, match):
     made, wanted = (call("deposit", account_id="A1", amount=n) for n in (amount, 1))
     episode = grade([made], calls=[wanted], match=match)
     assert cause(episode) == (None if passes else (1, "arguments", "wrong_type"))
@@ -83,13 +83,13 @@ def test_pitfall_11_numbers_in_arguments(grade, amount, passes, match):
 
 
 @pytest.mark.parametrize(("wanted", "passes"), [(1.0, True), (True, False), ("1", False)])
-def test_pitfall_11_numbers_in_nested_state(grade, wanted, passes):
+def test_numbers_in_nested_state(grade, wanted, passes):
     state = {"accounts.A1.payments": [{"amount": wanted, "note": ""}]}
     episode = grade([call("deposit", account_id="A1", amount=1)], state=state)
     assert (episode["outcome"] == "passed") == passes
 
 
-def test_pitfall_12_state_is_compared_by_path_and_lists_may_be_unordered(grade):
+def test_state_is_compared_by_path_and_lists_may_be_unordered(grade):
     pays = [call("deposit", account_id="A1", amount=n) for n in (30, 20)]
     strict = grade(pays[::-1], calls=pays)
     assert "accounts.A1.payments.0.amount: expected 30, found 20" in strict["checks"][0]["reason"]

@@ -56,7 +56,7 @@ def test_the_summary_has_the_contracts_shape_and_slices(cli, server):
     assert cli("report", ran.path, "--json").json == summary
 
 
-def test_pitfall_15_an_outage_is_neither_a_pass_nor_a_failure(cli, server):
+def test_an_outage_is_neither_a_pass_nor_a_failure(cli, server):
     up = ("ok 0", "ok 1")
     server.respond = lambda r: follow_script(r) if any(s in str(r.body) for s in up) else None
     ran = cli.run(simple_suite(8), *server.flags, "--retries", 0, "--min-success", 0.1)
@@ -75,7 +75,7 @@ def test_pitfall_15_an_outage_is_neither_a_pass_nor_a_failure(cli, server):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_pitfall_18_an_interrupt_loses_only_what_was_in_flight(cli, server, how):
+def test_an_interrupt_loses_only_what_was_in_flight(cli, server, how):
     reached, release = threading.Event(), threading.Event()
 
     def stall_on_the_38th(request):
@@ -107,7 +107,7 @@ def test_pitfall_18_an_interrupt_loses_only_what_was_in_flight(cli, server, how)
     assert [path.name for path in Path().glob("run.db*")] == ["run.db"]
 
 
-def test_pitfall_19_cached_trials_stay_separate_samples(cli, server):
+def test_cached_trials_stay_separate_samples(cli, server):
     turns = count()
     server.respond = lambda _: completion("ok" if next(turns) % 2 else "no")
     flags = (simple_suite(1), *server.flags, "--trials", 4, "--cache")
