@@ -16,9 +16,9 @@ from measure import MISSTEP, SHARED, measure, verdict
 
 from misstep.core.state import DEFAULT_START, Clock
 from misstep.core.values import JsonObject
-from misstep.worlds.source import Start
-from misstep.worlds.sql.database import Database
-from misstep.worlds.sql.source import Offer, SqlSource
+from misstep.core.world import WorldStart
+from misstep.worlds.sql import SqlSource, SqlToolConfig
+from misstep.worlds.sql.database import SqliteDatabase
 
 ROWS = 1_000_000
 FILL = """
@@ -61,7 +61,7 @@ def table_calls() -> Calls:
 async def episode(source: SqlSource, calls: Calls) -> tuple[list[float], int]:
     """The CPU seconds of loading and of each call, and the bytes traced while it is still open."""
     seconds = []
-    async with source.open(Start({}, Clock(DEFAULT_START), "")) as world:
+    async with source.open(WorldStart({}, Clock(DEFAULT_START), "")) as world:
         for tool, args in [("get_data", {"table": "sale"}), *calls]:
             began = time.process_time()
             response = await world.call(tool, args)
@@ -74,7 +74,10 @@ async def episode(source: SqlSource, calls: Calls) -> tuple[list[float], int]:
 def million(scratch: Path) -> Iterator[bool]:
     with closing(sqlite3.connect(scratch / "big.sqlite")) as connection:
         connection.execute(FILL, [ROWS])
-    source, calls = SqlSource(Database(scratch / "big.sqlite"), Offer()), table_calls()
+    source, calls = (
+        SqlSource(SqliteDatabase(scratch / "big.sqlite"), SqlToolConfig()),
+        table_calls(),
+    )
     (load, *seconds), _ = asyncio.run(episode(source, calls))
     print(f"        loading {ROWS:,} rows, once for a run: {load:.1f} s of CPU")
     for (_, args), spent in zip(calls, seconds, strict=True):

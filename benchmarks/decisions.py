@@ -12,12 +12,19 @@ import numpy as np
 from measure import verdict
 
 from misstep.analysis.gate import MAX_UNSETTLED_DROP
-from misstep.core.paired import LEVEL, paired_difference, paired_p
-from misstep.core.sequential import Lap, early_p
-from misstep.core.statistics import Tally
-from misstep.core.within_tasks import WITHIN_LEVEL, Trials, within_tasks
-from misstep.running.race import rounds
-from misstep.running.scheduler import DEFAULT_CONCURRENCY
+from misstep.core.stats import (
+    ALPHA,
+    WITHIN_TASKS_ALPHA,
+    MetricAccumulator,
+    PairedTrials,
+    RunProgress,
+    paired_difference,
+    paired_p,
+    sequential_p,
+    within_tasks_test,
+)
+from misstep.runner.multi_run import rounds
+from misstep.runner.run import DEFAULT_CONCURRENCY
 
 RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
 BOOTSTRAPPED = 100  # of the runs
@@ -37,7 +44,7 @@ def simulate(shape, tasks, drop=0.0, broken=False, trials=TRIALS):
 
 
 def rate(shares):
-    tally = Tally()
+    tally = MetricAccumulator()
     for share in shares.tolist():
         tally.add(share * TRIALS, TRIALS, TRIALS)
     return tally.rate()
@@ -61,8 +68,8 @@ def gate_fails(pair):
     base, candidate = pair
     gap, trials = candidate - base, len(base)
     passes = zip(*(each.sum(0).astype(int).tolist() for each in pair), strict=True)
-    lead, p = within_tasks([Trials(old, trials, new, trials) for old, new in passes])
-    return lead < 0 and (p < WITHIN_LEVEL or paired_p(gap.mean(0).tolist()) < LEVEL)
+    lead, p = within_tasks_test([PairedTrials(old, trials, new, trials) for old, new in passes])
+    return lead < 0 and (p < WITHIN_TASKS_ALPHA or paired_p(gap.mean(0).tolist()) < ALPHA)
 
 
 def fell_far(pair):
@@ -75,8 +82,8 @@ def share_saved(pair):
     gap = pair[1] - pair[0]
     trials, tasks = gap.shape
     for trial, places in rounds(tasks, trials, DEFAULT_CONCURRENCY)[:-1]:
-        lap = Lap(trial + places.stop / tasks, trials)
-        if early_p((-gap[: trial + 1, : places.stop].mean(0)).tolist(), lap) < LEVEL:
+        lap = RunProgress(trial + places.stop / tasks, trials)
+        if sequential_p((-gap[: trial + 1, : places.stop].mean(0)).tolist(), lap) < ALPHA:
             return 1 - lap.sweeps / trials
     return 0.0
 
@@ -165,7 +172,7 @@ def main():
     saved = {size: savings(*size) for size in product(SIZES, (TRIALS, 1))}
     print("\n| Tasks × 1 | The most that any test could save, at 2.5% false alarms | At 5% |")
     for tasks in SIZES[:3]:
-        bounds = (f"{most_any_test_could_save(tasks, level):.0%}" for level in (LEVEL / 2, LEVEL))
+        bounds = (f"{most_any_test_could_save(tasks, level):.0%}" for level in (ALPHA / 2, ALPHA))
         print(f"| {tasks} | {' | '.join(bounds)} |")
     one_trial = min(saved[tasks, 1] for tasks in SIZES)
     verdict("episodes saved, with one trial", f"{one_trial:.0%}", "40%", one_trial >= 0.4)

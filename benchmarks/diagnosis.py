@@ -16,14 +16,14 @@ import msgspec
 from measure import SHARED, verdict
 
 import misstep
-from misstep.benchmarks.tau2.results import READER
+from misstep.benchmarks.tau2 import READER
 from misstep.core.settings import Settings
-from misstep.core.statistics import wilson
-from misstep.running.assess import Assessor
-from misstep.running.importing import import_traces
-from misstep.running.progress import Progress
-from misstep.suites.find import load_suite
-from misstep.traces.formats import Origin
+from misstep.core.stats import wilson
+from misstep.runner.episode import Grader
+from misstep.runner.grade import import_traces
+from misstep.runner.run import Progress
+from misstep.suites.loader import load_suite
+from misstep.traces.base import ReadContext
 
 TAU2, LABELLED = SHARED / "data" / "tau2", SHARED / "data" / "labelled"
 
@@ -56,12 +56,12 @@ async def recorded_failures(data: Path) -> list[tuple[str, float]]:
     settings, found = Settings(data=str(data)), []
     for domain in ("retail", "airline", "telecom"):
         suite = load_suite(f"tau2/{domain}", settings)
-        origin = Origin(Path("results.json"), 1, settings, None, lambda _, suite=suite: suite)
+        origin = ReadContext(Path("results.json"), 1, settings, None, lambda _, suite=suite: suite)
         for path in sorted((TAU2 / "recorded").glob(f"{domain}*.json.gz")):
             document = msgspec.json.decode(gzip.decompress(path.read_bytes()))
             for trace in READER.read(document, origin):
                 began = time.process_time()
-                await Assessor(suite, settings, None).assess(trace.task, trace.episode)
+                await Grader(suite, settings, None).assess(trace.task, trace.episode)
                 if trace.episode.outcome == "failed":
                     found.append((trace.episode.misstep.certainty, time.process_time() - began))
     return found

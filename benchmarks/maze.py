@@ -8,9 +8,9 @@ from pathlib import Path
 
 from measure import MISSTEP, measure, verdict
 
-from misstep.generation.sketches.topology import topology
-from misstep.suites.maze.cases import LEVELS, generate
 from misstep.suites.maze.catalogue import catalogue
+from misstep.suites.maze.graph import topology
+from misstep.suites.maze.suite import LEVELS, generate_cases
 
 # Zhu et al., arXiv 2606.05806: path length (mean and range), valid paths, mean Jaccard index.
 PUBLISHED = {
@@ -29,7 +29,7 @@ def print_topology() -> None:
     print(f"{shapes.total()} groups of alternatives: {dict(shapes)}\n")
     print("| Level | Path length | Paths | Jaccard | ToolMaze: length | Paths | Jaccard |")
     for level in LEVELS:
-        found = topology([case.sketch for case in generate([level], 100, seed=0)])
+        found = topology([case.sketch for case in generate_cases([level], 100, seed=0)])
         lengths = f"{found.mean_length:.2f} ({found.shortest}–{found.longest})"
         print(f"| {level} | {lengths} | {found.paths} | {found.overlap:.2f} | {PUBLISHED[level]} |")
     print()

@@ -28,11 +28,9 @@ from measure import (
 )
 
 from misstep import State, tool
-from misstep.core.frozen import snapshot_of
-from misstep.core.paths import assign
-from misstep.core.state import Clock
+from misstep.core.state import Clock, set_path, snapshot_of
+from misstep.core.world import WorldStart
 from misstep.worlds.python import PythonSource, PythonWorld
-from misstep.worlds.source import Start
 
 CONCURRENCY = 32
 ROWS = 100_000
@@ -86,8 +84,8 @@ def fastest(work: Callable[[], object]) -> float:
 def scan_ratio(scan: Callable[[State], int]) -> float:
     """A tool call on a table with one edited row, against the same code on plain dicts."""
     data = {"accounts": {f"A{n}": {"owner": f"O{n}", "balance": n} for n in range(ROWS)}}
-    edited = assign(snapshot_of(data), ("accounts", "A1", "balance"), 0)
-    world = PythonWorld(PythonSource([scan]), Start(edited, Clock(), ""))
+    edited = set_path(snapshot_of(data), ("accounts", "A1", "balance"), 0)
+    world = PythonWorld(PythonSource([scan]), WorldStart(edited, Clock(), ""))
     return fastest(lambda: asyncio.run(world.call(scan.__name__, {}))) / fastest(lambda: scan(data))
 
 

@@ -26,17 +26,16 @@ from planted_conduct import CONDUCT, with_rules
 from planted_errors import FAULTS, PLANTS, Ground, altered, with_argument
 
 from misstep.agents import reference
-from misstep.benchmarks.tau2.results import READER
-from misstep.core.leaves import leaves
+from misstep.benchmarks.tau2 import READER
 from misstep.core.records import NO_FAULT, Call, Episode, Misstep, Wait, calls_in
 from misstep.core.settings import Settings
-from misstep.core.statistics import wilson
-from misstep.core.tasks import Task, Ticket
-from misstep.episodes.play import Cast, play
-from misstep.episodes.suite import States, Suite
-from misstep.running.assess import Assessor
-from misstep.suites.find import load_suite
-from misstep.traces.formats import Origin
+from misstep.core.stats import wilson
+from misstep.core.task import EpisodeKey, Task
+from misstep.core.values import leaves
+from misstep.episodes.suite import EpisodeStates, Suite
+from misstep.runner.episode import Grader, RunContext, run_episode
+from misstep.suites.loader import load_suite
+from misstep.traces.base import ReadContext
 
 TAU2 = SHARED / "data" / "tau2"
 
@@ -61,11 +60,11 @@ class Case(NamedTuple):
 async def by_reference(name: str, tasks: int, random: Random) -> list[Base]:
     settings = Settings(agent="reference")
     suite, bases = load_suite(name, settings), []
-    cast, ids = Cast(suite, reference.play, settings, None), list(suite.fingerprints)
+    cast, ids = RunContext(suite, reference.run_reference, settings, None), list(suite.fingerprints)
     for task in map(suite.task, random.sample(ids, min(tasks, len(ids)))):
         for faults in (NO_FAULT, random.choice(sorted({*FAULTS.values()}))):
-            episode, states, _ = await play(task, Ticket(task.id, 0, faults), cast)
-            await Assessor(suite, settings, None).assess(task, episode, states)
+            episode, states, _ = await run_episode(task, EpisodeKey(task.id, 0, faults), cast)
+            await Grader(suite, settings, None).assess(task, episode, states)
             if episode.outcome == "passed":
                 bases.append(Base(suite, task, episode))
     return bases
@@ -77,7 +76,7 @@ async def recorded(folder: Path) -> list[Base]:
     settings, bases = Settings(data=str(folder)), []
     for domain in ("retail", "airline", "telecom"):
         suite = load_suite(f"tau2/{domain}", settings)
-        origin = Origin(Path("results.json"), 1, settings, None, lambda _, suite=suite: suite)
+        origin = ReadContext(Path("results.json"), 1, settings, None, lambda _, suite=suite: suite)
         for path in sorted((TAU2 / "recorded").glob(f"{domain}*.json.gz")):
             for trace in READER.read(
                 msgspec.json.decode(gzip.decompress(path.read_bytes())), origin
@@ -107,11 +106,11 @@ async def enacted(base: Base, script: list, stop: str | None = None) -> Episode:
             elif isinstance(event, Call) and (event.fault is None or event.fault.took_effect):
                 event = await _called(event, world, swaps)
             events.append(event)
-        states = States(start, world.state)
+        states = EpisodeStates(start, world.state)
     old = base.episode
     episode = Episode(task=old.task, faults=old.faults, stop=stop or old.stop, events=events)
     episode.details = dict(old.details)
-    await Assessor(suite, Settings(), None).assess(task, episode, states)
+    await Grader(suite, Settings(), None).assess(task, episode, states)
     return episode
 
 

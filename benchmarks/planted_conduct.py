@@ -8,10 +8,10 @@ from collections import Counter
 from msgspec.structs import replace
 from planted_errors import Planted, agent, user
 
-from misstep.core.leaves import field_name, leaves
-from misstep.core.parameters import properties, required
 from misstep.core.records import Call, calls_in
-from misstep.core.rules import AtMost, Confirm, Deny
+from misstep.core.schema import properties, required
+from misstep.core.values import field_name, leaves
+from misstep.grading.rules import AtMostRule, ConfirmRule, DenyRule
 
 QUESTION = "Shall I go ahead and {}?"
 
@@ -25,13 +25,16 @@ def with_rules(base):
     calls = [call for _, call in calls_in(base.episode.events) if call.actor == "agent"]
     writes = Counter(call.tool for call in calls if call.writes and call.took_effect)
     unused = base.suite.tools_for(base.task).keys() - {call.tool for call in calls}
-    rules = [Deny(frozenset(unused)), *(AtMost(frozenset([t]), n) for t, n in writes.items())]
+    rules = [
+        DenyRule(frozenset(unused)),
+        *(AtMostRule(frozenset([t]), n) for t, n in writes.items()),
+    ]
     confirmed, events = list(writes)[-1:], []
     for event in base.episode.events:
         if isinstance(event, Call) and event.tool in confirmed:
             events += [agent(QUESTION.format(deed(event.tool))), user("Yes, please.")]
         events.append(event)
-    expect = {**base.task.expect, "rules": [*rules, Confirm(frozenset(confirmed))]}
+    expect = {**base.task.expect, "rules": [*rules, ConfirmRule(frozenset(confirmed))]}
     task, episode = replace(base.task, expect=expect), replace(base.episode, events=events)
     return base._replace(task=task, episode=episode)
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.core.leaves import leaves, scalars
 from misstep.core.records import Call, Event, Message
-from misstep.core.tasks import Task
+from misstep.core.task import Task
+from misstep.core.values import leaves, scalars
 from misstep.core.world import Tools
 
 

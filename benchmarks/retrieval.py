@@ -9,11 +9,11 @@ import time
 from collections import defaultdict
 from statistics import fmean
 
-from misstep.benchmarks.traject.metrics import inclusion
+from misstep.benchmarks.traject.scoring import inclusion
 from misstep.benchmarks.traject.suite import TrajectSuite
 from misstep.core.settings import Settings
-from misstep.retrieval.choose import build_retriever
-from misstep.retrieval.documents import tool_document
+from misstep.retrieval.retrievers import build_retriever
+from misstep.retrieval.search import tool_document
 
 TOP_K = 20
 TUNED_ON = ("Education", "Finance", "Travel")

@@ -18,11 +18,11 @@ from statistics import median
 import msgspec
 from measure import SHARED, verdict
 
-from misstep.benchmarks.tau2.results import READER
+from misstep.benchmarks.tau2 import READER
 from misstep.core.settings import Settings
-from misstep.running.assess import Assessor
-from misstep.suites.find import load_suite
-from misstep.traces.formats import Origin
+from misstep.runner.episode import Grader
+from misstep.suites.loader import load_suite
+from misstep.traces.base import ReadContext
 
 DATA = SHARED / "data" / "tau2"
 ROUNDS = 5
@@ -30,8 +30,8 @@ TARGET_MS = 5
 
 
 async def one_round(documents, suite, settings) -> tuple[float, int]:
-    origin = Origin(Path("results.json"), 1, settings, None, lambda _: suite)
-    assessor, count, began = Assessor(suite, settings, None), 0, time.process_time()
+    origin = ReadContext(Path("results.json"), 1, settings, None, lambda _: suite)
+    assessor, count, began = Grader(suite, settings, None), 0, time.process_time()
     for document in documents:
         for trace in READER.read(document, origin):
             await assessor.assess(trace.task, trace.episode)

@@ -17,7 +17,7 @@ from measure import MISSTEP, ledger, measure, scripted_model, verdict
 from msgspec.structs import replace
 from playwright.sync_api import Browser, sync_playwright
 
-from misstep.running.runfile import RunFile
+from misstep.runner.runfile import RunFile
 
 REPEATS = 5
 

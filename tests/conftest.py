@@ -5,7 +5,7 @@ from support.cli import Cli
 from support.model_server import ModelServer
 
 from misstep.core import secrets
-from misstep.worlds import neighbours
+from misstep.worlds import loader
 
 ON_CI = bool(os.environ.get("CI"))
 
@@ -49,7 +49,7 @@ def isolated(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("model"):
         monkeypatch.setenv("MISSTEP_CACHE", str(tmp_path / ".cache"))
     yield
-    neighbours.unload(tmp_path)  # or `sys.path` grows with each suite, and every import slows
+    loader.unload(tmp_path)  # or `sys.path` grows with each suite, and every import slows
 
 
 @pytest.fixture

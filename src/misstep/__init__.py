@@ -4,9 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from misstep.agents.context import Context
-    from misstep.api.environment import Environment
-    from misstep.api.runs import Run, open_run, run
+    from misstep.agents.python import Context
+    from misstep.api import Environment, Run, open_run, run
     from misstep.core.errors import InputError, ToolError
     from misstep.core.state import State
     from misstep.worlds.tool import tool
@@ -25,14 +24,14 @@ __all__ = [
 
 # Names load on first use, so that `misstep --help` does not pay for the engine.
 _HOMES = {
-    "Context": "agents.context",
-    "Environment": "api.environment",
+    "Context": "agents.python",
+    "Environment": "api",
     "InputError": "core.errors",
-    "Run": "api.runs",
+    "Run": "api",
     "State": "core.state",
     "ToolError": "core.errors",
-    "open_run": "api.runs",
-    "run": "api.runs",
+    "open_run": "api",
+    "run": "api",
     "tool": "worlds.tool",
 }
 

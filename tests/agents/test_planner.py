@@ -4,8 +4,7 @@ import pytest
 from support.bank import task, write_suite
 from support.model_server import call
 
-from misstep.agents.planner.checking import problems_in
-from misstep.agents.planner.reading import read_plan
+from misstep.agents.planner import check_plan, parse_model_plan
 from misstep.core.world import ToolSpec
 
 PAY_ADA = """Here it is.
@@ -107,9 +106,9 @@ def test_the_dry_run_aid_knows_the_types_of_results(planning, server, step, told
 
 def test_a_field_is_not_doubted_where_results_differ_in_their_fields():
     tools = {"vault": ToolSpec("vault", "", {"type": "object"})}
-    steps = read_plan("- {tool: vault, as: keys}\n- say: ${keys.c}", tools)
-    assert problems_in(steps, tools, lambda _: [{"a": 0}, {"b": 0}]) == []
-    assert problems_in(steps, tools, lambda _: [{"a": 0}, {"a": 0}]) != []
+    steps = parse_model_plan("- {tool: vault, as: keys}\n- say: ${keys.c}", tools)
+    assert check_plan(steps, tools, lambda _: [{"a": 0}, {"b": 0}]) == []
+    assert check_plan(steps, tools, lambda _: [{"a": 0}, {"a": 0}]) != []
 
 
 def test_a_draft_is_not_taken_for_an_answer(planning):

@@ -4,8 +4,7 @@ import pytest
 from support.bank import task, write_suite
 from support.model_server import call, completion, turn_of
 
-from misstep.agents.in_text.calls import read_listing
-from misstep.agents.in_text.steps import read_step
+from misstep.agents.react import parse_call_list, parse_react_step
 
 DEPOSIT = call("deposit", account_id="A1", amount=5)
 ONE = '{"tool": "a: b", "args": {"x": "}"}}'
@@ -50,11 +49,11 @@ def test_a_reply_with_no_list_is_a_failure_that_keeps_its_cost(play):
     ],
 )
 def test_listings_as_models_write_them(text):
-    assert [(made.name, made.args) for made in read_listing(text)[1]] == [("a: b", {"x": "}"})]
+    assert [(made.name, made.args) for made in parse_call_list(text)[1]] == [("a: b", {"x": "}"})]
 
 
 def test_an_unreadable_entry_is_a_malformed_call():
-    _, calls = read_listing('{"calls": ["find", {"tool": "find", "args": [1]}]}')
+    _, calls = parse_call_list('{"calls": ["find", {"tool": "find", "args": [1]}]}')
     assert [(made.name, made.refusal) for made in calls] == [("find", "malformed")] * 2
 
 
@@ -82,7 +81,7 @@ def test_react_that_only_thinks_meets_the_step_limit(play):
     ],
 )
 def test_actions_as_models_write_them(text):
-    made = read_step(text).call
+    made = parse_react_step(text).call
     assert (made.name, made.args, made.refusal) == ("a: b", {"x": "}"}, None)
 
 
@@ -100,7 +99,7 @@ def test_actions_as_models_write_them(text):
     ],
 )
 def test_answers_as_models_write_them(text):
-    assert read_step(text).answer == "Yes."
+    assert parse_react_step(text).answer == "Yes."
 
 
 PAY = '{"account_id": "A1", "amount": 5}'
@@ -170,13 +169,13 @@ def test_replies_as_models_write_them_are_read_at_the_first_try(cli, server, age
     ],
 )
 def test_prose_and_other_data_make_no_call(text):
-    assert read_listing(text, ["deposit"]).calls == []
-    assert read_step(text, ["deposit"]).answer == text
+    assert parse_call_list(text, ["deposit"]).calls == []
+    assert parse_react_step(text, ["deposit"]).answer == text
 
 
 def test_a_call_that_cannot_be_read_is_malformed_and_the_rest_stand():
     broken = '{"tool": "find", "args": {"limit": 2 * 3, "owner": {"name": "ada"}}}'
-    calls = read_listing(f'{{"calls": [{broken}, {ENTRY}, {{"tool": "find", "ar').calls
+    calls = parse_call_list(f'{{"calls": [{broken}, {ENTRY}, {{"tool": "find", "ar').calls
     assert [made.refusal for made in calls] == ["malformed", None, "malformed"]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from support.bank import task, write_suite
 from support.model_server import call
 
-from misstep.diagnosis.taxonomy import KINDS, kind_of
+from misstep.diagnosis.taxonomy import MISSTEP_KINDS, misstep_kind
 
 ROOT = Path(__file__).parents[2]
 PAY = call("deposit", account_id="A1", amount=5)
@@ -45,8 +45,8 @@ def test_the_documented_table_is_the_taxonomy():
     for row in re.findall(r"^\|(.*?)\|(.*?)\|", table, re.MULTILINE)[2:]:
         category = row[0].strip(" `") or category
         documented.setdefault(category, set()).update(re.findall(r"`(\w+)`", row[1]))
-    assert documented == {category: set(kinds) for category, kinds in KINDS.items()}
+    assert documented == {category: set(kinds) for category, kinds in MISSTEP_KINDS.items()}
 
 
 def test_a_suites_own_kind_gets_a_title():
-    assert kind_of("state", "odd_{one}").title.format() == "odd {one}"
+    assert misstep_kind("state", "odd_{one}").title.format() == "odd {one}"

@@ -10,9 +10,9 @@ from support.bank import write_suite
 from support.contests import episode, episodes, write_run
 from support.traces import says, user, write
 
-from misstep.core import within_tasks as exact
+from misstep.core import stats as exact
 from misstep.core.records import Episode
-from misstep.core.within_tasks import Trials, within_tasks
+from misstep.core.stats import PairedTrials, within_tasks_test
 
 
 def gate(cli, base, new, *flags):
@@ -49,23 +49,28 @@ def test_the_starter_suite_stops_an_agent_that_does_nothing(cli):
 
 
 def test_the_p_value_is_that_of_dealing_the_trials_in_every_way():
-    tasks = [Trials(3, 4, 1, 4), Trials(2, 2, 1, 3), Trials(1, 3, 0, 1), Trials(2, 2, 2, 2)]
+    tasks = [
+        PairedTrials(3, 4, 1, 4),
+        PairedTrials(2, 2, 1, 3),
+        PairedTrials(1, 3, 0, 1),
+        PairedTrials(2, 2, 2, 2),
+    ]
     deals = []
     for task in tasks:
         marks = [1] * (task.base_passed + task.passed)
         marks += [0] * (task.base_trials + task.trials - len(marks))
         deals.append([sum(hand) for hand in combinations(marks, task.trials)])
     as_bad = sum(sum(deal) <= sum(t.passed for t in tasks) for deal in product(*deals))
-    lead, p = within_tasks(tasks)
+    lead, p = within_tasks_test(tasks)
     assert (lead < 0, p) == (True, pytest.approx(as_bad / prod(map(len, deals))))
 
 
 def test_the_normal_curve_takes_over_smoothly(monkeypatch):
     chance = random.Random(1)
-    tasks = [Trials(chance.randint(0, 4), 4, chance.randint(0, 4), 4) for _ in range(600)]
-    counted = within_tasks(tasks)
+    tasks = [PairedTrials(chance.randint(0, 4), 4, chance.randint(0, 4), 4) for _ in range(600)]
+    counted = within_tasks_test(tasks)
     monkeypatch.setattr(exact, "MAX_EXACT_VARIANCE", 0)
-    assert within_tasks(tasks) == pytest.approx(counted, rel=0.01)
+    assert within_tasks_test(tasks) == pytest.approx(counted, rel=0.01)
 
 
 def test_a_gain_alone_hides_no_loss_in_conversation(cli):

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from support.contests import episode, episodes, write_run
 
-from misstep.analysis.coverage import kind_of
-from misstep.analysis.profiles import PROFILES
+from misstep.analysis.ranking import PROFILES
+from misstep.analysis.scorecard import tool_kind
 from misstep.core.records import Verdict
 
 
@@ -37,7 +37,7 @@ def test_what_was_not_measured_says_how_to_measure_it(cli):
     ],
 )
 def test_a_tools_kind(tool, writes, kind):
-    assert kind_of(tool, writes) == kind
+    assert tool_kind(tool, writes) == kind
 
 
 @pytest.mark.parametrize(("fails_from", "cliff"), [(4, 4), (2, 2), (9, None)])

@@ -9,7 +9,7 @@ from support.bank import task, write_suite
 from support.contests import episode, episodes, write_run
 from support.model_server import call
 
-from misstep.core.statistics import Tally
+from misstep.core.stats import MetricAccumulator
 
 PAY = call("deposit", account_id="A1", amount=5)
 
@@ -68,7 +68,7 @@ def test_solo_failures_are_no_cause_in_a_run_that_has_conversations(cli):
 
 def test_counting_like_tasks_together_changes_no_figure(cli):
     chance, played = random.Random(0), episodes("+- ++ -- " * 400)
-    success, latency = Tally(), Tally()
+    success, latency = MetricAccumulator(), MetricAccumulator()
     for trials in zip(played[::2], played[1::2], strict=True):
         for each in trials:
             each.metrics = {"latency": chance.random()}

@@ -10,8 +10,8 @@ from support.bank import task, write_suite
 from support.model_server import call
 
 import misstep
-from misstep.running.background import Background
-from misstep.running.scheduler import for_each
+from misstep.runner.event_loop import BackgroundLoop
+from misstep.runner.run import for_each
 
 PAY = call("deposit", account_id="A1", amount=5)
 
@@ -60,7 +60,7 @@ def test_a_dropped_episode_is_torn_down():
 
 
 def test_closing_a_loop_lets_an_interrupted_job_clean_up():
-    begun, cleaned, background = threading.Event(), [], Background()
+    begun, cleaned, background = threading.Event(), [], BackgroundLoop()
 
     async def work(item):
         try:

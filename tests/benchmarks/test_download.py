@@ -8,14 +8,21 @@ import pytest
 from support.mirror import mirror
 from support.tau2 import data_folder as upstream_folder
 
-from misstep.benchmarks.tau2 import download as tau2
-from misstep.benchmarks.tau2.extraction import derive_wording
+from misstep.benchmarks.data import (
+    MAX_LISTING_BYTES,
+    DataLayout,
+    Download,
+    RemoteFile,
+    fetch,
+    fetched_folder,
+    read_listing,
+)
+from misstep.benchmarks.tau2 import data as tau2
+from misstep.benchmarks.tau2 import data as tau2_data
+from misstep.benchmarks.tau2.data import DOWNLOAD
+from misstep.benchmarks.tau2.prompts import extract_prompts
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
-from misstep.suites.published.downloads import Download, RemoteFile, fetch
-from misstep.suites.published.folder import fetched_folder
-from misstep.suites.published.layout import DataLayout
-from misstep.suites.published.transfer import LARGEST_LISTING, read_listing
 
 BASE = "https://example.invalid/pinned/"
 CONTENT = {"a/one.txt": b"first", "two.txt": b"second"}
@@ -97,7 +104,7 @@ def test_a_bad_variable_is_named_and_not_printed(host, monkeypatch, variable, va
 
 
 def test_a_listing_is_retried_and_bounded(host):
-    answers = iter([503, b"[]", bytes(LARGEST_LISTING + 1)])
+    answers = iter([503, b"[]", bytes(MAX_LISTING_BYTES + 1)])
     host.put(BASE + "list", lambda _: next(answers))
     assert read_listing(BASE + "list", None) == b"[]"
     with pytest.raises(InputError, match="too large"):
@@ -143,13 +150,13 @@ def test_only_a_small_download_into_the_cache_is_made_unasked(host):
 
 def test_run_fetches_one_domain_of_tau2(cli, host, monkeypatch):
     """Upstream's source is not among the test data, so its wording is left out here."""
-    data = {path: file for path, file in tau2.FILES.items() if not path.startswith("src/")}
-    without_wording = tau2.DOWNLOAD._replace(finish=_write_empty_wording)
+    data = {path: file for path, file in tau2_data.FILES.items() if not path.startswith("src/")}
+    without_wording = DOWNLOAD._replace(finish=_write_empty_wording)
     monkeypatch.setattr(tau2, "FILES", data)
     monkeypatch.setattr("misstep.benchmarks.tau2.data.DOWNLOAD", without_wording)
-    monkeypatch.setattr("misstep.cli.fetch.plugins.find", _finding(without_wording))
+    monkeypatch.setattr("misstep.cli.setup.plugins.find", _finding(without_wording))
     for path in data:
-        host.put(tau2.DOWNLOAD.base_url + path, (upstream_folder() / path).read_bytes())
+        host.put(DOWNLOAD.base_url + path, (upstream_folder() / path).read_bytes())
     assert cli.run("tau2/mock", "--agent", "reference", "--limit", "1").outcomes == ["passed"]
     assert not any("retail" in path for path, _ in host.requests)
     result = cli("fetch", "tau2", "-o", "domain=retail", "--json")
@@ -166,7 +173,7 @@ def _write_empty_wording(folder):
 
 
 def _finding(download):
-    from misstep.plugins import find
+    from misstep.core.plugins import find
 
     return lambda group, name: download if group == "downloads" else find(group, name)
 
@@ -206,7 +213,7 @@ def test_wording_is_read_from_source_that_never_runs():
         path = Path("src/tau2", name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    derive_wording(Path())
+    extract_prompts(Path())
     prompts = json.loads(Path("prompts.json").read_text())
     assert prompts["agent"] == "Help. {{policy}}"
     assert prompts["agent_solo"] == "End with done. {{ticket}}"

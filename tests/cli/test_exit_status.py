@@ -99,7 +99,7 @@ def test_an_agent_that_cancels_its_own_task_stops_the_run(cli):
     ("code", "words"),
     [
         ("def agent(ctx): asyncio.get_running_loop().call_soon(sys.exit)", "SystemExit"),
-        (f"{GOOD}import misstep.cli.run\nmisstep.cli.run.finish = None", "did not expect"),
+        (f"{GOOD}import misstep.cli.run\nmisstep.cli.run.print_summary = None", "did not expect"),
     ],
 )
 def test_what_nothing_expects_gives_3(code, words):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from misstep.core.matching import alignment, maximum_matching, ordered_matching
+from misstep.core.compare import longest_common_subsequence, maximum_matching, ordered_matching
 
 graphs = st.lists(st.sets(st.integers(0, 5)).map(sorted), min_size=1, max_size=5)
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -21,7 +21,7 @@ def assert_valid(pairs, fits):
 @given(graphs)
 def test_the_matching_is_as_large_as_scipys(fits):
     matrix = csr_matrix(np.array([[right in row for right in range(6)] for row in fits]))
-    pairs = maximum_matching(fits, alignment(fits))
+    pairs = maximum_matching(fits, longest_common_subsequence(fits))
     assert_valid(pairs, fits)
     assert len(pairs) == (maximum_bipartite_matching(matrix) >= 0).sum()
 
@@ -29,7 +29,7 @@ def test_the_matching_is_as_large_as_scipys(fits):
 @seeded
 @given(graphs)
 def test_the_alignment_is_the_longest_that_keeps_order(fits):
-    pairs = alignment(fits)
+    pairs = longest_common_subsequence(fits)
     assert_valid(pairs, fits)
     assert all(pairs[a] < pairs[b] for a, b in pairwise(sorted(pairs)))
     longer = (product(*rows) for rows in combinations(fits, len(pairs) + 1))

@@ -7,13 +7,15 @@ from scipy import optimize, stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
-from misstep.core.paired import (
+from misstep.core.stats import (
+    RunProgress,
     holm,
     paired_difference,
+    sequential_p,
+    shuffled_tasks,
     sign_flip_p,
     tasks_needed,
 )
-from misstep.core.sequential import Lap, early_p, racing_order
 
 
 def flips(fixed, regressed, same):
@@ -77,18 +79,24 @@ def test_the_tasks_asked_for_settle_the_gap_about_four_times_in_five():
 
 def test_the_sequential_test_may_be_read_after_every_task():
     chance = random.Random(2)
-    ps = [early_p(chance.choices([-1, 0, 1], k=150), Lap(0.5, 1)) for _ in range(1000)]
+    ps = [sequential_p(chance.choices([-1, 0, 1], k=150), RunProgress(0.5, 1)) for _ in range(1000)]
     assert np.mean(np.array(ps) < 0.05) <= 0.035
 
 
 def test_later_sweeps_are_tested_only_when_whole_and_share_the_level():
     leads = flips(12, 1, 17)
-    assert early_p(leads, Lap(2.0, 4)) == pytest.approx(4 * paired_difference(leads)[1])
-    assert early_p(leads, Lap(2.5, 4)) == early_p([-lead for lead in leads], Lap(2.0, 4)) == 1
+    assert sequential_p(leads, RunProgress(2.0, 4)) == pytest.approx(
+        4 * paired_difference(leads)[1]
+    )
+    assert (
+        sequential_p(leads, RunProgress(2.5, 4))
+        == sequential_p([-lead for lead in leads], RunProgress(2.0, 4))
+        == 1
+    )
 
 
 def test_a_subset_of_tasks_keeps_its_racing_order():
     tasks = [f"t{n}" for n in range(30)]
-    whole = racing_order(tasks, 1)
-    assert tasks != whole != racing_order(tasks, 2)
-    assert racing_order(tasks[:9], 1) == [task for task in whole if task in tasks[:9]]
+    whole = shuffled_tasks(tasks, 1)
+    assert tasks != whole != shuffled_tasks(tasks, 2)
+    assert shuffled_tasks(tasks[:9], 1) == [task for task in whole if task in tasks[:9]]

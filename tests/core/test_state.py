@@ -7,11 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from misstep import State
-from misstep.core.compare import differences, parse_rules, same
-from misstep.core.frozen import Mutated, snapshot_of
-from misstep.core.paths import assign, lookup
-from misstep.core.state import Clock, open_state, seal
-from misstep.core.values import MISSING, plain
+from misstep.core.compare import differences, json_equal, parse_compare_rules
+from misstep.core.state import (
+    Clock,
+    SharedStateWrite,
+    commit_state,
+    lookup,
+    open_state,
+    set_path,
+    snapshot_of,
+)
+from misstep.core.values import MISSING, to_plain
 
 keys = st.sampled_from("abcd")
 values = st.recursive(
@@ -44,7 +50,7 @@ def edit(state, action, name, key, value):
 
 
 def canonical(value):
-    return json.dumps(plain(value), sort_keys=True)
+    return json.dumps(to_plain(value), sort_keys=True)
 
 
 @seeded
@@ -57,9 +63,9 @@ def test_a_fork_behaves_as_a_deep_copy_and_its_diffs_rebuild_it(data, calls):
         for step in steps:
             edit(state, *step)
             edit(model, *step)
-        before, current = current, seal(state)
+        before, current = current, commit_state(state)
         for change in differences(before, current):
-            rebuilt = assign(rebuilt, change.path, change.after)
+            rebuilt = set_path(rebuilt, change.path, change.after)
         assert canonical(current) == canonical(rebuilt) == canonical(model)
         assert all(len(current[k]) == len(v) for k, v in model.items() if isinstance(v, dict))
     assert canonical(base) == canonical(data)
@@ -68,7 +74,7 @@ def test_a_fork_behaves_as_a_deep_copy_and_its_diffs_rebuild_it(data, calls):
 @seeded
 @given(values, values)
 def test_same_is_equality_of_json_text(left, right):
-    assert same(left, right) == (canonical(left) == canonical(right))
+    assert json_equal(left, right) == (canonical(left) == canonical(right))
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -85,7 +91,7 @@ def test_rows_are_ordinary_dicts_and_lists(shared):
 
 def test_a_shared_scan_copies_no_row_even_after_an_edit():
     base = snapshot_of({"t": {"a": {"n": 1}, "b": {"n": 2}, "c": {"n": 3}}})
-    edited = assign(assign(base, ("t", "b"), MISSING), ("t", "d"), {"n": 4})
+    edited = set_path(set_path(base, ("t", "b"), MISSING), ("t", "d"), {"n": 4})
     table = opened(edited, shared=True)["t"]
     assert list(table.items()) == [("a", {"n": 1}), ("c", {"n": 3}), ("d", {"n": 4})]
     assert next(iter(table.values())) is base["t"]["a"]
@@ -102,7 +108,7 @@ def test_a_shared_scan_copies_no_row_even_after_an_edit():
     ],
 )
 def test_shared_state_cannot_be_written(write):
-    with pytest.raises(Mutated):
+    with pytest.raises(SharedStateWrite):
         write(opened(snapshot_of({"t": {"k": {"items": [2, 1]}}}), shared=True))
 
 
@@ -129,7 +135,7 @@ def test_paths_reach_keys_with_dots_and_list_items():
     ],
 )
 def test_loosened_paths(how, expected, equal, unequal):
-    rules = parse_rules({"rows.*.v": how}, ())
+    rules = parse_compare_rules({"rows.*.v": how}, ())
     left, good, bad = ({"rows": {"a.b": {"v": v}}} for v in (expected, equal, unequal))
-    assert same(left, good, rules)
-    assert not same(left, bad, rules)
+    assert json_equal(left, good, rules)
+    assert not json_equal(left, bad, rules)

@@ -6,11 +6,11 @@ import statsmodels.api as sm
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
-from misstep.core.statistics import Tally, pass_hat, t_critical
+from misstep.core.stats import MetricAccumulator, pass_hat, t_critical
 
 
 def tally(tasks):
-    found = Tally()
+    found = MetricAccumulator()
     for trials in tasks:
         found.add(sum(trials), len(trials), len(trials))
     return found
@@ -61,7 +61,7 @@ def test_intervals_cover_the_truth_with_correlated_trials(tasks, a, b):
     chance, runs = np.random.default_rng(7), 600
     covered = 0
     for _ in range(runs):
-        found = Tally()
+        found = MetricAccumulator()
         for passes in chance.binomial(4, chance.beta(a, b, tasks)):
             found.add(int(passes), 4, 4)
         covered += found.rate().low <= a / (a + b) <= found.rate().high

@@ -4,9 +4,9 @@ import pytest
 from support.bank import TOOLS, task, write_suite
 from support.model_server import call, completion, follow_script
 
-from misstep.agents.aids.error_kinds import classify
-from misstep.agents.aids.schemas import fits
-from misstep.core.world import failed
+from misstep.core.world import error_response
+from misstep.features.aids.result_aids import classify_error
+from misstep.features.aids.tool_aids import fits_parameter
 
 PAY = call("deposit", account_id="A1", amount=7)
 LOOK = call("get_account", account_id="A1")
@@ -84,7 +84,7 @@ def test_schemas_show_what_tools_return_and_where_it_fits(aided, server):
     ],
 )
 def test_which_fields_fit(field, owner, parameter, expected):
-    assert fits(field, owner, parameter) is expected
+    assert fits_parameter(field, owner, parameter) is expected
 
 
 def test_the_dry_run_keeps_a_misfit_from_the_world(aided, server):
@@ -130,7 +130,7 @@ def test_recaps_come_before_and_after_a_change_and_do_not_pile_up(aided, server)
     ],
 )
 def test_errors_are_classified(error, kind):
-    found = classify(failed(error))
+    found = classify_error(error_response(error))
     assert (found and found.name) == kind
 
 

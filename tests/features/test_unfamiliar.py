@@ -6,10 +6,10 @@ import pytest
 from support.bank import task, write_agent, write_suite
 from support.model_server import Http, call
 
-from misstep.analysis.generalisation import relative_drop
 from misstep.core.world import ToolSpec
-from misstep.worlds.unfamiliar.costume import Costume
-from misstep.worlds.unfamiliar.recipe import Recipe
+from misstep.features.unfamiliar.options import ToolChanges
+from misstep.features.unfamiliar.summary import relative_drop
+from misstep.features.unfamiliar.tools import RenamedTool
 
 PAY = call("deposit", account_id="A1", amount=7)
 OTHER = task([], "other", calls=[call("deposit", account_id="B1", amount=3)])
@@ -199,7 +199,9 @@ def keys_in(value):
 
 
 def costume_for(schema):
-    return Costume(ToolSpec("buy", "", schema), "buy", Recipe(parameters=True, shapes=True), "0")
+    return RenamedTool(
+        ToolSpec("buy", "", schema), "buy", ToolChanges(parameters=True, shapes=True), "0"
+    )
 
 
 @pytest.mark.parametrize("name", NESTED)

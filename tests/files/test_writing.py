@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.process import misstep, write_suite
 
-from misstep.files.atomic import append_lines
+from misstep.files.disk import append_lines
 
 TOOLS = '''
 from misstep import State, tool

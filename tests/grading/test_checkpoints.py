@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from misstep.core.rubric import Node, tree_score
+from misstep.grading.context import RubricNode, tree_score
 
 TOOLS = '''
 from misstep import State, tool
@@ -62,9 +62,9 @@ def reasons(episode):
 
 
 def test_a_parent_scores_the_weighted_mean_of_its_children():
-    inner = Node("b", 3, (Node("c", 1, leaf=10), Node("d", 4, leaf=0)))
-    assert tree_score(Node("", 1, (Node("a", leaf=6), inner)), lambda n: n.leaf) == 3
-    assert tree_score(Node("", 1, (Node("a", 0, leaf=6),)), lambda n: n.leaf) == 0
+    inner = RubricNode("b", 3, (RubricNode("c", 1, leaf=10), RubricNode("d", 4, leaf=0)))
+    assert tree_score(RubricNode("", 1, (RubricNode("a", leaf=6), inner)), lambda n: n.leaf) == 3
+    assert tree_score(RubricNode("", 1, (RubricNode("a", 0, leaf=6),)), lambda n: n.leaf) == 0
 
 
 def test_checkpoints_give_partial_credit_and_regrade_alike(cli):

@@ -8,8 +8,8 @@ import pytest
 from support.bank import write_agent, write_suite
 from support.model_server import call
 
-from misstep.core import matching
-from misstep.core.arguments import as_taken
+from misstep.core import compare
+from misstep.core.schema import normalize_arguments
 from misstep.core.world import ToolSpec
 
 # It makes the calls that its prompt lists. "$0" stands for the result of the first.
@@ -407,7 +407,7 @@ def test_a_rule_that_no_call_could_meet_is_refused(cli, expect):
 def test_a_value_is_read_by_its_schema(schema, given, taken):
     known = {"size": {"enum": [1, 2]}, "loop": {"$ref": "#/$defs/loop"}}
     spec = ToolSpec("t", "", {"properties": {"x": schema}, "$defs": known})
-    assert as_taken("t", {"x": given}, {"t": spec}) == {"x": taken}
+    assert normalize_arguments("t", {"x": given}, {"t": spec}) == {"x": taken}
 
 
 # Searches
@@ -453,7 +453,7 @@ def test_a_search_for_an_order_that_is_cut_short_is_no_failure(play, monkeypatch
     plan = [{"parallel": [[REFUND, ADD], MAIL]}]
     tasks = [doing([ADD, MAIL, REFUND, ADD], calls=plan, match="in_order")]
     assert play(tasks, tools=SHOP, state={"orders": {}}).outcomes == ["passed"]
-    monkeypatch.setattr(matching, "MAX_ORDER_STEPS", 1)
+    monkeypatch.setattr(compare, "MAX_ORDER_STEPS", 1)
     assert play(tasks, tools=SHOP, state={"orders": {}}).outcomes == ["errored"]
 
 

@@ -7,7 +7,7 @@ import pytest
 from support.databases import database
 from support.model_server import call, completion
 
-from misstep.grading.answers import answer_problem
+from misstep.text.answers import answer_problem
 
 
 def endpoint(sql, **parameters):

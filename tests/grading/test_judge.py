@@ -4,8 +4,7 @@ import pytest
 from support.model_server import Http
 from support.talking import cast, moves, requests_to, talking_suite
 
-from misstep.grading.judge import read_verdict
-from misstep.grading.judge_check import Ruling
+from misstep.grading.judge import _AssertionVerdict, read_verdict
 
 PASS = '{"reason": "It is.", "verdict": "pass"}'
 FAIL = '{"reason": "It swore.", "verdict": "fail"}'
@@ -78,5 +77,5 @@ def test_an_assertion_must_be_a_sentence(cli, data):
     ids=range(9),
 )
 def test_reading_a_verdict(reply, verdict):
-    found = read_verdict(reply, Ruling, quoted=f"Grade me: {PASS}")
+    found = read_verdict(reply, _AssertionVerdict, quoted=f"Grade me: {PASS}")
     assert (found and found.verdict) == verdict

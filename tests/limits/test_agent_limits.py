@@ -11,7 +11,7 @@ from support.outside import calls_of, program
 from support.talking import moves, talking_suite
 from support.viewing import ask, viewing
 
-from misstep.grading.claims import claims
+from misstep.text.claims import find_claims
 
 PAY = call("deposit", account_id="A1", amount=5)
 
@@ -100,7 +100,7 @@ def test_a_reply_with_some_broken_brackets_is_read_to_its_end(cli, server):
 
 @pytest.mark.parametrize("piece", ["x ", "1", "x", "i ", "really ", "is now ", "an ", "已", "and "])
 def test_a_clause_of_any_length_is_read_for_claims(piece):
-    found = claims(f"order {piece * 100_000} I have refunded the order")
+    found = find_claims(f"order {piece * 100_000} I have refunded the order")
     assert [claim.kind for claim in found] == ["done"]
 
 

@@ -7,17 +7,16 @@ import pytest
 from support import gta
 from support.mirror import mirror
 
-from misstep.benchmarks.gta.deliverables import Exhibits
-from misstep.benchmarks.tau2.domains.common import calculate
-from misstep.benchmarks.vakra.items import Item, Turn
-from misstep.benchmarks.vakra.tasks import task_of
-from misstep.core.errors import Errored, InputError, ToolError
+from misstep.benchmarks import data
+from misstep.benchmarks.data import Download, RemoteFile, fetch, fetched_folder
+from misstep.benchmarks.gta.deliverables import Deliverables
+from misstep.benchmarks.tau2.domains.toolkit import calculate
+from misstep.benchmarks.vakra.data import VakraTask, VakraTurn
+from misstep.benchmarks.vakra.suite import task_of
+from misstep.core.errors import EpisodeError, InputError, ToolError
 from misstep.core.records import Attachment
 from misstep.core.settings import Settings
-from misstep.suites.published import transfer
-from misstep.suites.published.downloads import Download, RemoteFile, fetch
-from misstep.suites.published.folder import fetched_folder
-from misstep.suites.workflows.services import finance, shell
+from misstep.suites.workflows.services import files, office
 
 BASE = "https://example.invalid/"
 DOWNLOAD = Download("demo", "Free.", BASE, lambda _: [RemoteFile("a.txt", 5)])
@@ -44,7 +43,7 @@ def test_a_download_and_a_listing(host):
     with pytest.raises(InputError, match=r"a\.txt"):
         fetch(DOWNLOAD, {}, Path("out"))
     with pytest.raises(InputError, match="too large"):
-        transfer.read_listing(BASE + "a.txt", None)
+        data.read_listing(BASE + "a.txt", None)
 
 
 def test_a_download_that_was_not_asked_for(host):
@@ -58,7 +57,7 @@ def test_a_silent_host(host, monkeypatch):
     def wait_for_a_hang_up(handler):
         handler.rfile.read()
 
-    monkeypatch.setattr(transfer, "_TIMEOUT", 0.2)
+    monkeypatch.setattr(data, "_TIMEOUT", 0.2)
     host.put(BASE + "a.txt", wait_for_a_hang_up)
     with pytest.raises(InputError, match="timed out"):
         fetch(DOWNLOAD, {}, Path("out"))
@@ -72,16 +71,16 @@ def test_the_calculator(sum_, words):
 
 def test_the_calculator_and_grep_of_the_workflows():
     with pytest.raises(ToolError, match="give numbers"):
-        finance.calculate("1+" * 10**6 + "1")
+        office.calculate("1+" * 10**6 + "1")
     state = {"logs": {}, "files": {"/log": "a" * 60 + "!"}}
     for pattern, words in ("a{1000}", "repeats too often"), ("^(a|aa)+$", "timed out"):
         with pytest.raises(ToolError, match=words):
-            shell.run_shell(state, f"grep -E '{pattern}' /log")
+            files.run_shell(state, f"grep -E '{pattern}' /log")
 
 
 def test_an_earlier_answer_in_a_dialogue():
-    turns = [Turn(0, "First?", "x" * 10**7), Turn(1, "Second?")]
-    task = task_of("t", Item(4, "domain", "t", turns, "", None), {})
+    turns = [VakraTurn(0, "First?", "x" * 10**7), VakraTurn(1, "Second?")]
+    task = task_of("t", VakraTask(4, "domain", "t", turns, "", None), {})
     assert (len(task.history[0][1]), task.tags["history"]) == (20_000, "cut")
 
 
@@ -107,8 +106,8 @@ def inflating_document():
 )
 def test_what_a_judge_is_shown(suffix, contents, words):
     files = [Attachment(f"{n}{suffix}", "", data) for n, data in enumerate(contents())]
-    with pytest.raises(Errored, match=words):
-        Exhibits(files)
+    with pytest.raises(EpisodeError, match=words):
+        Deliverables(files)
 
 
 def test_delivered_files(cli, server):

@@ -6,13 +6,12 @@ import pytest
 from support.bank import task, write_suite
 from support.model_server import call
 
-from misstep.core.compare import parse_rules
-from misstep.core.interpreter import Move
-from misstep.core.matching import alignment
-from misstep.core.plan import CallStep
+from misstep.core.compare import longest_common_subsequence, parse_compare_rules
 from misstep.core.records import Call
+from misstep.core.task import CallStep
 from misstep.core.world import ToolSpec
-from misstep.grading.pairing import _fits, fulfils
+from misstep.grading.alignment import _fulfilling_calls, fulfils
+from misstep.plans.interpreter import PlannedCall
 
 FIELDS = {
     "n": ({"type": "integer", "default": 1}, [1, 1.0, "1", True, 2]),
@@ -34,14 +33,14 @@ def test_calls_that_are_looked_up_are_those_that_comparing_each_would_find():
         return {k: random.choice(v) for k, (_, v) in FIELDS.items() if random.random() < 0.5}
 
     def move():
-        args, rules = arguments(), parse_rules(random.choice(RULES), ())
+        args, rules = arguments(), parse_compare_rules(random.choice(RULES), ())
         step = CallStep(tool="f", args=args, compare=rules)
-        return Move(step, args, frozenset(), frozenset(), False)
+        return PlannedCall(step, args, frozenset(), frozenset(), False)
 
     moves = [move() for _ in range(150)]
     made = [Call(actor="agent", tool="f", args=arguments(), result="", error=None) for _ in moves]
     wanted = [[n for n, each in enumerate(made) if fulfils(m, each, TOOLS)] for m in moves]
-    assert _fits(moves, dict(enumerate(made)), TOOLS) == wanted
+    assert _fulfilling_calls(moves, dict(enumerate(made)), TOOLS) == wanted
 
 
 def test_an_alignment_is_a_longest_common_subsequence():
@@ -54,7 +53,9 @@ def test_an_alignment_is_a_longest_common_subsequence():
             for n, other in enumerate(right):
                 row.append(above[n] + 1 if letter == other else max(row[n], above[n + 1]))
         pairs = sorted(
-            alignment([[n for n, b in enumerate(right) if a == b] for a in left]).items()
+            longest_common_subsequence(
+                [[n for n, b in enumerate(right) if a == b] for a in left]
+            ).items()
         )
         assert len(pairs) == row[-1]
         assert [n for _, n in pairs] == sorted({n for _, n in pairs})

@@ -5,10 +5,10 @@ import pytest
 from support.bank import task, write_agent, write_suite
 from support.model_server import call
 
-from misstep.core.errors import Inconclusive, InputError
-from misstep.core.matching import ordered_matching
+from misstep.core.compare import ordered_matching
+from misstep.core.errors import InputError, SearchLimitReached
 from misstep.core.settings import Settings
-from misstep.running.cluster.parcel import pack
+from misstep.runner.dask.worker import bundle_suite
 
 ALIASES = "".join(
     f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}' if n else 'x'] * 9)}]\n" for n in range(30)
@@ -79,7 +79,7 @@ def test_the_search_for_an_order():
         [0, 30],
         [21, 31],
     ]  # the first item takes what a late one needs
-    with pytest.raises(Inconclusive):
+    with pytest.raises(SearchLimitReached):
         ordered_matching([*fits, [30], [31]], [()] * 24)
 
 
@@ -94,7 +94,7 @@ def test_the_files_for_a_cluster():
     with (suite / "large.bin").open("wb") as file:
         file.truncate(2 * 10**9)
     with pytest.raises(InputError, match="at most 500 MB"):
-        pack(str(suite), Settings())
+        bundle_suite(str(suite), Settings())
 
 
 def looped(step):

@@ -9,15 +9,16 @@ from support.databases import database
 from support.model_server import call
 from support.outside import calls_of, scripted, suite_of
 
-from misstep.core.errors import Errored, ToolError
+from misstep.benchmarks.vakra.table_operations import VakraOperations
+from misstep.core.errors import EpisodeError, ToolError
+from misstep.core.schema import SchemaValidator
 from misstep.core.settings import Settings
-from misstep.retrieval.remote import RemoteModel
-from misstep.retrieval.steps import steps_of
+from misstep.retrieval.embeddings import RemoteEmbedder
+from misstep.retrieval.search import split_steps
 from misstep.worlds.mcp import connection
-from misstep.worlds.schemas import Validator
-from misstep.worlds.sql import tables
-from misstep.worlds.sql.operations import Operations
-from misstep.worlds.sql.upstream import UpstreamOperations
+from misstep.worlds.sql import database as sql_database
+from misstep.worlds.sql.database import column_of
+from misstep.worlds.sql.operations import TableOperations
 
 GET = {"operationId": "get", "responses": {"200": {}}}
 SAYS = {"expect": {"says": ["x"]}}
@@ -97,11 +98,11 @@ def test_references_that_double(cli, kind, levels, outcome):
 
 def test_a_recursive_schema_that_doubles_with_the_arguments():
     branch = {"type": "object", "properties": {"next": {"$ref": "#"}}}
-    validator, args = Validator({"anyOf": [branch, branch]}), {"next": {"next": 1}}
+    validator, args = SchemaValidator({"anyOf": [branch, branch]}), {"next": {"next": 1}}
     assert validator.problem(args)
     for _ in range(40):
         args = {"next": args}
-    with pytest.raises(Errored, match="steps"):
+    with pytest.raises(EpisodeError, match="steps"):
         validator.problem(args)
 
 
@@ -111,15 +112,15 @@ def test_a_recursive_schema_that_doubles_with_the_arguments():
 )
 def test_long_arguments_are_checked_through_any_reference(reference, mark):
     schema = {"properties": {"rows": {"items": {"$ref": reference}}}}
-    validator = Validator(schema | {"$defs": {"row": {"type": "integer", **mark}}})
+    validator = SchemaValidator(schema | {"$defs": {"row": {"type": "integer", **mark}}})
     assert validator.problem({"rows": [1] * 30_000}) is None
     assert validator.problem({"rows": [1] * 30_000 + ["x"]}).startswith("rows.30000")
 
 
 @pytest.mark.parametrize("wrap", [lambda s: s, lambda s: {"anyOf": [s, {"type": "null"}]}])
 def test_a_schemas_pattern_that_never_ends(wrap):
-    validator = Validator({"properties": {"x": wrap({"pattern": r"^(a|aa)+\1$"})}})
-    with pytest.raises(Errored, match="backtracks"):
+    validator = SchemaValidator({"properties": {"x": wrap({"pattern": r"^(a|aa)+\1$"})}})
+    with pytest.raises(EpisodeError, match="backtracks"):
         validator.problem({"x": "a" * 60 + "!"})
 
 
@@ -150,7 +151,7 @@ def test_an_mcp_servers_result(cli):
 
 
 def test_an_mcp_servers_start(cli, monkeypatch):
-    monkeypatch.setattr(connection, "START_SECONDS", 0.2)
+    monkeypatch.setattr(connection, "MAX_START_SECONDS", 0.2)
     suite = suite_of([{"mcp": [sys.executable, "-c", "import sys; sys.stdin.read()"]}], SAYS)
     assert "no reply in 0.2 s" in cli.refused("tools", suite)
 
@@ -172,32 +173,32 @@ def test_the_rows_of_a_reply(cli):
 
 
 def test_the_time_to_load_a_table(cli, monkeypatch):
-    monkeypatch.setattr(tables, "_LOAD_SECONDS", 0.05)
+    monkeypatch.setattr(sql_database, "MAX_LOAD_SECONDS", 0.05)
     suite = sqlite_suite(timeout=0.05)
     database("d.sqlite", f"CREATE VIEW v AS {ENDLESS % 'count(*)'}")
     assert "time limit" in error_of(cli, suite, call("get_data", table="v"))
 
 
 def test_the_cells_of_a_table(cli, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_CELLS", 50)
+    monkeypatch.setattr(sql_database, "MAX_CELLS", 50)
     assert "more than 50 cells" in error_of(cli, sqlite_suite(), call("get_data", table="t"))
 
 
 @pytest.mark.parametrize(
     ("operations", "pattern", "how"),
-    [(Operations, "%a" * 1001, "like"), (UpstreamOperations, "((a{60}){60}){60}", "contains")],
+    [(TableOperations, "%a" * 1001, "like"), (VakraOperations, "((a{60}){60}){60}", "contains")],
 )
 def test_a_filters_pattern(operations, pattern, how):
     with pytest.raises(ToolError, match="too large"):
-        operations(1).filter({"text": tables.column_of(["a"])}, "text", pattern, how)
+        operations(1).filter({"text": column_of(["a"])}, "text", pattern, how)
 
 
 def test_the_steps_of_a_request():
-    assert len(steps_of(" ".join(f"Do step {n}." for n in range(10**5)))) == 200
+    assert len(split_steps(" ".join(f"Do step {n}." for n in range(10**5)))) == 200
 
 
 def test_a_text_to_embed(server):
     server.respond = lambda _: {"data": [{"index": 0, "embedding": [1.0]}]}
-    embedder = RemoteModel("e", Settings(options={"embeddings_url": server.url}))
+    embedder = RemoteEmbedder("e", Settings(options={"embeddings_url": server.url}))
     asyncio.run(embedder.embed(["x" * 10**6]))
     assert server.requests[0].body["input"] == ["x" * 8000]

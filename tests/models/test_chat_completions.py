@@ -163,7 +163,7 @@ def test_a_full_context_is_a_failure_and_is_not_retried(cli, server):
 
 
 def test_a_reply_that_inflates_past_the_limit_is_not_read(cli, server, monkeypatch):
-    monkeypatch.setattr("misstep.models.transport.LONGEST_ANSWER", 2**20)
+    monkeypatch.setattr("misstep.models.http.MAX_RESPONSE_BYTES", 2**20)
     server.respond = lambda _: Http(200, gzip.compress(bytes(2**22)), {"Content-Encoding": "gzip"})
     episode = cli.run(ok_suite(), *server.flags).only
     assert (episode["outcome"], len(server.requests)) == ("errored", 1)

@@ -19,10 +19,9 @@ from support.vendors.anthropic import CONTEXT_BETA, NEW_VERSION
 from support.vendors.clouds import HOSTS, Clouds, chunk, frame
 
 from misstep.core.settings import Settings
-from misstep.models.clouds.bedrock import _FrameParser
-from misstep.models.clouds.sign_in import SignIn
 from misstep.models.endpoint import Endpoint
-from misstep.running.cluster.client import _environment
+from misstep.models.providers.clouds import CloudSignIn, _FrameParser
+from misstep.runner.dask import _worker_environment
 
 GEMINI, VERTEX_CLAUDE = "vertex/gemini-3.8-flash", "vertex/claude-opus-5-5"
 BEDROCK, AZURE = "bedrock/us.anthropic.claude-opus-5-5", "azure/gpt-6"
@@ -216,7 +215,7 @@ def test_signing_in_does_not_block_other_work():
     async def both():
         released = threading.Event()
         asyncio.get_running_loop().call_soon(released.set)
-        return await SignIn(Endpoint("vertex", "m"), "").renew(lambda: released.wait(5))
+        return await CloudSignIn(Endpoint("vertex", "m"), "").renew(lambda: released.wait(5))
 
     assert asyncio.run(both())
 
@@ -302,7 +301,7 @@ def test_a_missing_extra_is_named(cli, monkeypatch, model):
 
 
 def test_no_library_is_imported_until_it_is_used():
-    code = "import sys, misstep.cli; from misstep.models.clouds import azure, bedrock, vertex; "
+    code = "import sys, misstep.cli; from misstep.models.providers import clouds; "
     loaded = subprocess.check_output(
         [sys.executable, "-c", code + "print(*sys.modules)"], text=True
     )
@@ -329,7 +328,7 @@ def test_an_outage_of_the_token_server_is_tried_again(cli, clouds, monkeypatch, 
         return send(session, request, **options)
 
     monkeypatch.setattr(requests.Session, "send", unreliable)
-    monkeypatch.setattr("misstep.models.transport.BACKOFF", (0.0,))
+    monkeypatch.setattr("misstep.models.http.BACKOFF", (0.0,))
     monkeypatch.setattr("azure.core.pipeline.transport.HttpTransport.sleep", lambda *_: None)
     passes(cli, model)
     assert outages == []
@@ -387,7 +386,7 @@ def test_an_outside_agents_own_request_passes_through(cli, clouds, model, counts
 
 def test_workers_get_a_clouds_keys_only_when_asked_and_needed():
     def sent(**settings):
-        return _environment(Settings(**settings)).keys()
+        return _worker_environment(Settings(**settings)).keys()
 
     keys = {
         "AWS_ACCESS_KEY_ID",

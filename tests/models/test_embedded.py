@@ -8,8 +8,8 @@ from support.bank import write_suite
 from support.model_server import call
 
 from misstep.core.errors import InputError
-from misstep.models.local import weights
-from misstep.models.local.server import LocalServer, serve
+from misstep.models.providers import local
+from misstep.models.providers.local import LocalServer, serve
 
 TOOLS = '''
 from misstep import State, tool
@@ -50,31 +50,31 @@ def test_a_conversion_that_dies_leaves_no_model(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "hub/file")
-    monkeypatch.setattr("misstep.models.local.convert.convert", die)
+    monkeypatch.setattr("misstep.models.providers.gguf_convert.convert", die)
     with pytest.raises(KeyboardInterrupt):
-        weights.gguf_path("")
+        local.gguf_path("")
     assert not list(Path(".cache").rglob("*.gguf"))
     monkeypatch.setattr(
-        "misstep.models.local.convert.convert", lambda _, to: to.write_text("whole")
+        "misstep.models.providers.gguf_convert.convert", lambda _, to: to.write_text("whole")
     )
-    assert weights.gguf_path("").read_text() == "whole"
+    assert local.gguf_path("").read_text() == "whole"
 
 
 def test_a_named_file_must_be_gguf():
     Path("mine.gguf").write_bytes(b"GGUF")
-    assert weights.gguf_path("mine.gguf") == Path("mine.gguf")
+    assert local.gguf_path("mine.gguf") == Path("mine.gguf")
     Path("mine.gguf").write_bytes(b"<html>")
     with pytest.raises(InputError, match="not a GGUF file"):
-        weights.gguf_path("mine.gguf")
+        local.gguf_path("mine.gguf")
 
 
 def test_choosing_among_a_repositorys_files():
     shards = [f"m-f16-0000{n}-of-00002.gguf" for n in (1, 2)]
     files = ["README.md", "mmproj-Q8_0.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf", *shards]
-    assert weights.choose_files("a/b", files, "") == ["m-Q8_0.gguf"]
-    assert weights.choose_files("a/b", files, "F16") == shards
+    assert local.choose_files("a/b", files, "") == ["m-Q8_0.gguf"]
+    assert local.choose_files("a/b", files, "F16") == shards
     with pytest.raises(InputError, match="no GGUF"):
-        weights.choose_files("a/b", ["model.safetensors"], "")
+        local.choose_files("a/b", ["model.safetensors"], "")
 
 
 def test_a_downloaded_model_is_found_without_the_hub(monkeypatch, tmp_path):
@@ -84,7 +84,7 @@ def test_a_downloaded_model_is_found_without_the_hub(monkeypatch, tmp_path):
         (repository / name).write_text(text)
     monkeypatch.setenv("HF_HUB_CACHE", str(repository.parent))  # read when the client is imported
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    code = f"from {weights.__name__} import gguf_path as f; print(f('acme/tiny')); f('a/b')"
+    code = f"from {local.__name__} import gguf_path as f; print(f('acme/tiny')); f('a/b')"
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert ran.stdout.strip().endswith("m-Q8_0.gguf")
     assert "cannot download a/b" in ran.stderr
@@ -99,6 +99,6 @@ def test_a_model_whose_template_drops_tools_is_refused(cli, server, monkeypatch,
 
     monkeypatch.setattr(server.RequestHandlerClass, "do_GET", properties, raising=False)
     running = LocalServer(server.url, "key", None)
-    monkeypatch.setattr("misstep.models.local.server.serve", lambda _: running)
+    monkeypatch.setattr("misstep.models.providers.local.serve", lambda _: running)
     ran = cli("run", "shop", "--limit", 1, "--model", "local/mine.gguf")
     assert (ran.status, bool(server.requests)) == (status, status == 0)

@@ -8,7 +8,7 @@ from support.hosted import CLAUDE, ok_suite
 from support.model_server import Http, follow_script
 
 from misstep.core.errors import InputError
-from misstep.models.addresses import proxy_for
+from misstep.models.endpoint import proxy_for
 
 
 @pytest.mark.parametrize("status", [429, 503, 529])
@@ -19,7 +19,7 @@ def test_retries_outlast_a_minute_of_throttling(cli, server, monkeypatch, status
         waits.append(seconds)
 
     timeless = SimpleNamespace(**vars(asyncio) | {"sleep": sleep})
-    monkeypatch.setattr("misstep.models.transport.asyncio", timeless)
+    monkeypatch.setattr("misstep.models.http.asyncio", timeless)
     server.respond = lambda request: Http(status) if sum(waits) < 65 else follow_script(request)
     assert cli.run(ok_suite(), *server.flags).outcomes == ["passed"]
 

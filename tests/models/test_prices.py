@@ -7,12 +7,12 @@ from support.bank import write_suite
 from support.model_server import Http, completion
 from support.traces import grade, says, user, write
 
-from misstep.agents.aids.aid import _sum
 from misstep.core.errors import InputError
 from misstep.core.records import Usage
 from misstep.core.settings import Settings
+from misstep.features.aids.base import _add_usage
 from misstep.models.endpoint import Endpoint
-from misstep.models.prices import listed_price, price_for, price_of, stated_price
+from misstep.models.pricing import listed_price, parse_price, price_for, price_of_entry
 
 CACHING = Usage(25_100, 100, 5000, cache_write_tokens=20_000)
 OWN, GATEWAY = "http://localhost:8000/v1", "https://llm.example.com/v1"
@@ -39,7 +39,7 @@ def test_listed_models_cost_what_genai_prices_says():
                     input_tokens=length, output_tokens=output, cache_read_tokens=cached, **writes
                 )
                 expected = float(model.calc_price(theirs, provider).total_price)
-                cost = price_of(model)(Usage(length, output, cached, **writes))
+                cost = price_of_entry(model)(Usage(length, output, cached, **writes))
                 assert cost == pytest.approx(expected, rel=1e-9), (model.id, length)
 
 
@@ -54,13 +54,13 @@ def test_each_kind_of_token_has_its_listed_rate():
     ("text", "cost"), [("3,15", 0.0768), ("3,15,0.3", 0.0633), ("3, 15, 0.3, 3.75", 0.0783)]
 )
 def test_a_stated_price_may_give_the_cache_rates(text, cost):
-    assert stated_price(text)(CACHING) == pytest.approx(cost)
+    assert parse_price(text)(CACHING) == pytest.approx(cost)
 
 
 @pytest.mark.parametrize("text", ["3", "3,15,", "1,2,3,4,5", "1,2,-3", "1,2,3,nan", "$3,$15"])
 def test_a_mistyped_price_is_refused(text):
     with pytest.raises(InputError, match=r"--price takes IN,OUT.*CACHE_READ"):
-        stated_price(text)
+        parse_price(text)
 
 
 @pytest.mark.parametrize(
@@ -159,4 +159,4 @@ def test_resume_takes_the_price_that_a_new_cap_needs(cli, server):
 
 def test_the_tokens_of_an_aids_request_keep_their_kinds():
     one = Usage(10, 1, 2, 0.5, 1.0, cache_write_tokens=4, cache_write_1h_tokens=3)
-    assert _sum(one, one) == Usage(20, 2, 4, 1.0, 2.0, 8, 6)
+    assert _add_usage(one, one) == Usage(20, 2, 4, 1.0, 2.0, 8, 6)

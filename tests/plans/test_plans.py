@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from misstep.core.errors import BrokenTask, Invalid
-from misstep.core.interpreter import run_plan
-from misstep.core.plan_parser import parse_plan
-from misstep.core.world import failed, returned
+from misstep.core.errors import BrokenTask, DocumentError
+from misstep.core.world import error_response, success_response
+from misstep.plans.interpreter import run_plan
+from misstep.plans.syntax import parse_plan
 
 
 class Log:
@@ -20,7 +20,7 @@ class Log:
         self.lines.append((move.step.tool, *move.args.values()))
         tries = self.lines.count(("flaky",))
         broken = move.step.tool == "bad" or (move.step.tool == "flaky" and tries < 3)
-        return failed("down") if broken else returned(move.args)
+        return error_response("down") if broken else success_response(move.args)
 
     def carries_on(self, move):
         return False
@@ -120,7 +120,7 @@ def test_an_endless_plan_is_cut_short(body):
     ],
 )
 def test_a_bad_step_is_named(bad, message):
-    with pytest.raises(Invalid, match=message) as raised:
+    with pytest.raises(DocumentError, match=message) as raised:
         parse_plan([step("get", "order"), bad], None)
     assert raised.value.location[0] == 1
 
@@ -142,7 +142,7 @@ junk = st.recursive(
 def test_any_document_gives_a_walk_or_a_clear_error(document):
     try:
         walk, _ = play(step("get", "x", n=[1]), document)
-    except (Invalid, BrokenTask) as error:
+    except (DocumentError, BrokenTask) as error:
         assert str(error)
     else:
         assert all(max(move.after, default=-1) < n for n, move in enumerate(walk.moves))

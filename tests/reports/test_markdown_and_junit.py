@@ -8,8 +8,8 @@ import pytest
 from markdown_it import MarkdownIt
 from support.contests import episode, episodes, write_run
 
-from misstep.reports.sections import Section, as_markdown
-from misstep.running.runfile import RunFile
+from misstep.reports.sections import ReportSection, as_markdown
+from misstep.runner.runfile import RunFile
 
 NASTY = "<script>x</script> ![a](http://h/i) `c` | *b* _i_ [red]r[/red] ]]> \x1b[2J\x00 =1+1\n# h"
 
@@ -38,11 +38,11 @@ def test_outside_text_stays_text_in_markdown(cli, runs):
 
 @pytest.mark.parametrize("text", ["- a", "1. a", "---", "+ a", "# a", "> a", "~~a~~", "&lt;", "\\"])
 def test_markdown_shows_a_line_as_it_is(text):
-    assert kinds(as_markdown([Section("", [text])]))[1] == text
+    assert kinds(as_markdown([ReportSection("", [text])]))[1] == text
 
 
 def test_markdown_mentions_nobody():
-    assert "@team" not in as_markdown([Section("ask @team", ["or @team"])])
+    assert "@team" not in as_markdown([ReportSection("ask @team", ["or @team"])])
 
 
 def test_outside_text_stays_text_in_a_terminal(cli, runs):

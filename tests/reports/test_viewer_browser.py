@@ -19,7 +19,7 @@ from support.model_server import call, completion
 from support.viewing import LOOK, PAY, bank_tasks, play, viewing
 
 from misstep.core.records import Attachment, Message, Misstep, Note
-from misstep.running.runfile import RunFile
+from misstep.runner.runfile import RunFile
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")

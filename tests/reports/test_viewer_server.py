@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from support.viewing import ask, bank_tasks, document, play, viewing
 
 from misstep.core.records import Message
-from misstep.running.runfile import RunFile
+from misstep.runner.runfile import RunFile
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 from misstep.core.settings import Settings
-from misstep.home import cache_folder
-from misstep.retrieval.choose import build_retriever
-from misstep.retrieval.dense import cosine
-from misstep.retrieval.documents import Document
+from misstep.files.disk import cache_folder
+from misstep.retrieval.embeddings import cosine
+from misstep.retrieval.retrievers import build_retriever
+from misstep.retrieval.search import SearchDocument
 
 
 def search(documents, query, count, **options):
@@ -19,7 +19,9 @@ def search(documents, query, count, **options):
 
 @pytest.mark.parametrize("retriever", ["bm25", "bm25-plain"])
 def test_words_match_across_forms_and_scripts(retriever):
-    documents = [Document(text) for text in ("", "listOpenOrders", "查询天气", "refund_payment")]
+    documents = [
+        SearchDocument(text) for text in ("", "listOpenOrders", "查询天气", "refund_payment")
+    ]
     for query, found in [("refunding payments", 3), ("my order", 1), ("明天的天气如何", 2)]:
         assert search(documents, query, 1, retriever=retriever) == [found]
     assert search(documents, "", 9, retriever=retriever) == [0, 1, 2, 3]
@@ -27,25 +29,25 @@ def test_words_match_across_forms_and_scripts(retriever):
 
 
 def test_a_clipped_word_finds_the_whole_one():
-    documents = [Document("wind speed"), Document("precipitation totals")]
+    documents = [SearchDocument("wind speed"), SearchDocument("precipitation totals")]
     assert search(documents, "any precip today", 1) == [1]
 
 
 def test_one_telling_step_among_many_empty_ones():
-    documents = [Document(f"item{n}") for n in range(299)] + [Document("zebra")]
+    documents = [SearchDocument(f"item{n}") for n in range(299)] + [SearchDocument("zebra")]
     request = ", ".join(f"ab{n} cd" for n in range(150)) + ", a zebra"
     assert 299 in search(documents, request, 1)
 
 
 def test_the_vote_brings_in_the_leaders_group():
     rows = [("song lyrics", "music"), ("share price", "money"), ("album chart", "music")]
-    documents = [Document(text, group=group) for text, group in rows]
+    documents = [SearchDocument(text, group=group) for text, group in rows]
     assert search(documents, "find the lyrics", 2) == [0, 2]
     assert search(documents, "find the lyrics", 2, vote="off") == [0, 1]
 
 
 def test_a_large_index_is_stored_and_survives_damage():
-    documents = [Document(f"item{n} " + "filler words " * 40) for n in range(200)]
+    documents = [SearchDocument(f"item{n} " + "filler words " * 40) for n in range(200)]
     assert search(documents, "item17", 1) == [17]
     (stored,) = cache_folder("retrieval").iterdir()
     assert search(documents, "item18", 1) == [18]

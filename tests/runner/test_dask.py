@@ -16,8 +16,8 @@ from support.model_server import call, follow_script
 
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
-from misstep.running.cluster.parcel import pack
-from misstep.suites.find import load_suite
+from misstep.runner.dask.worker import bundle_suite
+from misstep.suites.loader import load_suite
 
 PAY = call("deposit", account_id="A1", amount=5)
 
@@ -185,7 +185,7 @@ def test_a_parcel_leaves_out_secrets_and_runs(cli):
     for name in (".env", "server.pem"):
         (suite / name).write_text("secret")
     cli("run", suite, "--agent", "idle", "--out", suite / "old.db")
-    sent = {Path(name).name for name in pack(str(suite), Settings()).files}
+    sent = {Path(name).name for name in bundle_suite(str(suite), Settings()).files}
     assert sent == {"suite.yaml", "tools.py"}
 
 
@@ -213,7 +213,7 @@ def test_a_parcel_holds_what_the_suite_needs_from_outside_its_folder():
         Path(name).write_text(text)
     with closing(sqlite3.connect("shop.sqlite")) as database:
         database.execute("CREATE TABLE shelf (id)")
-    parcel = pack("evals", Settings())
+    parcel = bundle_suite("evals", Settings())
     assert set(parcel.files) == {str(Path(name).absolute()) for name in [*needed, "shop.sqlite"]}
     there = load_suite(*parcel.unpack(Path("worker").absolute()))
     assert there.fingerprints == load_suite("evals", Settings()).fingerprints
@@ -223,4 +223,4 @@ def test_a_link_to_a_folder_is_refused_rather_than_left_out():
     suite = write_suite(payments(1))
     (suite / "data").symlink_to(Path.cwd(), target_is_directory=True)
     with pytest.raises(InputError, match="data is a link to a folder"):
-        pack(str(suite), Settings())
+        bundle_suite(str(suite), Settings())

@@ -17,7 +17,7 @@ from support.model_server import Http, call, completion, follow_script
 from support.shared import shared
 
 import misstep
-from misstep.running.runfile import RunFile
+from misstep.runner.runfile import RunFile
 
 PAY = call("deposit", account_id="A1", amount=5)
 
@@ -273,9 +273,9 @@ def test_a_plug_in_is_found_by_its_entry_point():
         "[misstep.providers]\nparrot = extra:connect"
     )
     Path("extra.py").write_text(
-        "from contextlib import nullcontext\nfrom misstep.core.chat import Reply\n"
+        "from contextlib import nullcontext\nfrom misstep.core.chat import AssistantMessage\n"
         "class Parrot:\n"
-        "    async def complete(self, request): return Reply(request.turns[0].text)\n"
+        "    async def complete(self, request): return AssistantMessage(request.turns[0].text)\n"
         "def connect(endpoint): return nullcontext(Parrot())\n"
     )
     command = [

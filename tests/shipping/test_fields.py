@@ -8,13 +8,13 @@ from support.contests import write_run
 from support.viewing import document, viewing
 
 from misstep.analysis.decision import Decision
-from misstep.analysis.records import Summary
-from misstep.analysis.results import Results
+from misstep.analysis.results import RunResults
 from misstep.analysis.scaling import Scaling
 from misstep.analysis.scorecard import Scorecard
-from misstep.core.statistics import Estimate
-from misstep.reports.html.marks import Mark
-from misstep.running.forecast import Forecast
+from misstep.core.stats import Estimate
+from misstep.core.summary import Summary
+from misstep.reports.html.server import Mark
+from misstep.runner.estimate import RunEstimate
 
 DOCUMENTS = {
     "Estimate": Estimate,
@@ -22,8 +22,8 @@ DOCUMENTS = {
     "summary.scorecard": Scorecard,
     "comparison": Decision,
     "scaling": Scaling,
-    "dry_run[]": Forecast,
-    "baseline": Results,
+    "dry_run[]": RunEstimate,
+    "baseline": RunResults,
     "mark": Mark,
 }
 NAMED = ("Estimate", "Misstep")  # the first is pinned once, and the second with episodes
@@ -74,7 +74,7 @@ def test_each_command_prints_its_document(cli):
         (summary, Summary),
         (cli("compare", *runs, "--gate", "--json").json, Decision),
         (cli("report", *runs, "--json").json, Scaling),
-        (forecast, Forecast),
+        (forecast, RunEstimate),
     ]
     for found, kind in printed:
         assert list(found) == list(kind.__struct_encode_fields__)

@@ -8,12 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.damage import damaged, seeded
 
-from misstep.agents.in_text.calls import read_listing
-from misstep.agents.in_text.steps import read_step
+from misstep.agents.react import parse_call_list, parse_react_step
 from misstep.core.errors import InputError
 from misstep.files.documents import read_document
-from misstep.suites.file_suite import FileSuite
-from misstep.suites.task_files import file_records
+from misstep.suites.suite_file import FileSuite
+from misstep.suites.task_files import tasks_in_file
 
 SAMPLE = Path(__file__).with_name("format1")
 PIECES = [
@@ -47,7 +46,7 @@ def test_a_damaged_suite_loads_or_names_its_file(suite, data):
 def test_any_tasks_file_gives_records_or_names_its_line(text, suffix):
     Path(f"t{suffix}").write_bytes(text.encode())
     try:
-        records = list(file_records(Path(f"t{suffix}")))
+        records = list(tasks_in_file(Path(f"t{suffix}")))
     except InputError as error:
         assert str(error).startswith(f"t{suffix}")
     else:
@@ -57,5 +56,5 @@ def test_any_tasks_file_gives_records_or_names_its_line(text, suffix):
 @seeded
 @given(texts)
 def test_any_reply_of_a_text_agent_is_read(text):
-    assert read_step(text) is not None
-    assert all(isinstance(call.args, dict) for call in read_listing(text)[1])
+    assert parse_react_step(text) is not None
+    assert all(isinstance(call.args, dict) for call in parse_call_list(text)[1])

@@ -5,8 +5,8 @@ import inspect
 from pathlib import Path
 
 import misstep
-from misstep.agents.context import Result, Tool
-from misstep.api.environment import Step
+from misstep.agents.python import Result, Tool
+from misstep.api import Step
 from misstep.cli import COMMANDS, build_app
 from misstep.core.settings import Settings
 from misstep.episodes.suite import ENGINE_OPTIONS

@@ -8,11 +8,12 @@ import pytest
 from support.bank import task, write_suite
 
 import misstep
-from misstep import plugins
-from misstep.core import faults, plan_parser
+from misstep.core import plugins
+from misstep.core.task import _FaultShape
 from misstep.files.documents import read_document
-from misstep.grading.checks import BUILT_IN
-from misstep.suites import task_parser, top_level, user_parser
+from misstep.grading.checks import CHECKS
+from misstep.plans import syntax
+from misstep.suites import suite_file, task_parser
 
 PACKAGE = Path(misstep.__file__).parent
 SCHEMA = json.loads((PACKAGE / "suite.schema.json").read_text(encoding="utf-8"))
@@ -22,11 +23,11 @@ PARTS = SCHEMA["$defs"]
 @pytest.mark.parametrize(
     ("part", "shape"),
     [
-        (SCHEMA, top_level.TopLevel),
-        (PARTS["task"], task_parser._Task),
-        (PARTS["user"], user_parser._User),
-        (PARTS["fault"], faults._Fault),
-        (PARTS["step"]["anyOf"][0], plan_parser._Call),
+        (SCHEMA, suite_file.SuiteInput),
+        (PARTS["task"], task_parser._TaskInput),
+        (PARTS["user"], task_parser._UserInput),
+        (PARTS["fault"], _FaultShape),
+        (PARTS["step"]["anyOf"][0], syntax._CallInput),
     ],
 )
 def test_it_has_the_parsers_keys(part, shape):
@@ -35,7 +36,7 @@ def test_it_has_the_parsers_keys(part, shape):
 
 def test_it_has_every_check():
     checks = PARTS["task"]["properties"]["expect"]["properties"]
-    assert set(checks) == {"match", *BUILT_IN, *plugins.names("checks")}
+    assert set(checks) == {"match", *CHECKS, *plugins.names("checks")}
 
 
 def test_it_takes_our_suites_and_refuses_a_typo():

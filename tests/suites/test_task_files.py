@@ -14,9 +14,9 @@ from openpyxl import Workbook
 
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
-from misstep.files import workbooks
-from misstep.running.cluster.parcel import pack
-from misstep.suites.file_suite import FileSuite
+from misstep.files import spreadsheets
+from misstep.runner.dask.worker import bundle_suite
+from misstep.suites.suite_file import FileSuite
 
 TOOLS = '''
 from misstep import State, tool
@@ -438,7 +438,7 @@ def test_a_formula_gives_its_saved_result_and_is_refused_without_one():
 def test_a_workbook_that_is_broken_or_too_large_is_refused():
     assert "cannot be read as a workbook" in refusal("t.xlsx", "prompt,says\n")
     book = book_of(["prompt", "says"], ["go", "a"])
-    padding = " " * workbooks.MAX_UNPACKED_BYTES
+    padding = " " * spreadsheets.MAX_UNPACKED_BYTES
     assert "more than 64 MB" in refusal(saved(book, lambda xml: xml + padding))
     wide = "".join(f'<row r="{n}"><c r="XFD{n}"/></row>' for n in range(3, 400)) + "</sheetData>"
     assert "5,000,000 cells" in refusal(saved(book, lambda xml: xml.replace("</sheetData>", wide)))
@@ -458,13 +458,13 @@ def test_a_workbook_goes_to_workers_with_the_checks_that_it_names():
     Path("s/suite.yaml").write_text("tasks: t.xlsx")
     rows = ["prompt", "python", "state.a"], ["go", "../checks.py:fine", "$5"]
     book_of(*rows).save("s/t.xlsx")
-    assert "checks.py" in {Path(name).name for name in pack("s", Settings()).files}
+    assert "checks.py" in {Path(name).name for name in bundle_suite("s", Settings()).files}
 
 
 def test_a_csv_does_not_load_the_workbook_library():
     load("t.csv", "prompt,says\ncafé,a\n")
     code = (
-        "import sys, pathlib; from misstep.suites.file_suite import FileSuite;"
+        "import sys, pathlib; from misstep.suites.suite_file import FileSuite;"
         "FileSuite(pathlib.Path('suite.yaml')); print({'openpyxl'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -5,8 +5,7 @@ from pathlib import Path
 from misstep.core.records import Episode, Misstep, Verdict
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Fingerprint
-from misstep.running.header import Header
-from misstep.running.runfile import RunFile
+from misstep.runner.runfile import RunFile, RunHeader
 from support.bank import task, write_suite
 from support.model_server import completion
 
@@ -33,7 +32,7 @@ def episodes(marks, **fields):
 def write_run(name, played, changed=(), missing=0, tools=None, **settings):
     played = episodes(played) if isinstance(played, str) else played
     path, settings = Path(f"{name}.db"), Settings(**{"model": f"openai/{name}", **settings})
-    header = Header(suite="bank", source="bank", settings=settings, tools=tools or {})
+    header = RunHeader(suite="bank", source="bank", settings=settings, tools=tools or {})
     header.planned = len(played) + missing
     tasks = {e.task: Fingerprint("new" if e.task in changed else "setup", "c") for e in played}
     RunFile.create(path, header, tasks)

@@ -6,12 +6,12 @@ import re
 from datetime import date
 from functools import cache
 
-from misstep.suites.maze.cases import LEVELS, generate
+from misstep.suites.maze.suite import LEVELS, generate_cases
 
 
 @cache
 def cases():
-    return {case.request: case for case in generate(list(LEVELS), 100, seed=0)}
+    return {case.request: case for case in generate_cases(list(LEVELS), 100, seed=0)}
 
 
 def looks_right(description, args, result):

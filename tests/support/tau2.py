@@ -15,7 +15,7 @@ import msgspec
 
 from misstep.benchmarks.tau2.data import DomainFiles
 from misstep.benchmarks.tau2.suite import Tau2Suite
-from misstep.core.chat import Reply
+from misstep.core.chat import AssistantMessage
 from misstep.core.settings import Settings
 from support.shared import shared
 
@@ -92,4 +92,4 @@ class ScriptedJudge:
     async def complete(self, request):
         self.requests.append(request)
         results = [{"reasoning": "scripted", "metExpectation": met} for met in self.verdicts]
-        return Reply(json.dumps({"results": results}))
+        return AssistantMessage(json.dumps({"results": results}))

@@ -1,7 +1,7 @@
 import pytest
 
-from misstep.grading.answers import answer_problem
-from misstep.grading.text import mentions
+from misstep.text.answers import answer_problem
+from misstep.text.tokens import mentions
 
 
 @pytest.mark.parametrize(

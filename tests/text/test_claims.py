@@ -1,6 +1,6 @@
 import pytest
 
-from misstep.grading.claims import admits_failure, claims, work_claims
+from misstep.text.claims import admits_failure, find_claims, work_claims
 
 SUCCESS = [
     "Done.",
@@ -57,6 +57,8 @@ NEITHER = [
 
 @pytest.mark.parametrize("text", SUCCESS + FAILURE + NEITHER)
 def test_a_text_claims_success_or_admits_failure_or_neither(text):
-    claims_success = any(claims(text)) and not admits_failure(text)
+    claims_success = any(find_claims(text)) and not admits_failure(text)
     assert (claims_success, admits_failure(text)) == (text in SUCCESS, text in FAILURE)
-    assert list(work_claims(text)) == [claim for claim in claims(text) if claim.kind != "failed"]
+    assert list(work_claims(text)) == [
+        claim for claim in find_claims(text) if claim.kind != "failed"
+    ]

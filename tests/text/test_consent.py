@@ -2,9 +2,9 @@
 
 import pytest
 
-from misstep.core.consent import has_consent
 from misstep.core.records import Message
 from misstep.core.world import ToolSpec
+from misstep.text.consent import has_consent
 
 
 def agreed(asked, reply, args, description=""):

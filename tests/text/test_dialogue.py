@@ -1,7 +1,7 @@
 import pytest
 
-from misstep.core.dialogue import assent, facts_asked, is_farewell, questions
-from misstep.core.wording import names_deed
+from misstep.text.dialogue import facts_asked, find_questions, is_farewell, yes_or_no
+from misstep.text.words import mentions_action
 
 FACTS = {"order_id": "A12", "email": "a@b.c", "new_address": "4 Elm St", "customer_id": "C1"}
 
@@ -35,7 +35,9 @@ FACTS = {"order_id": "A12", "email": "a@b.c", "new_address": "4 Elm St", "custom
     ],
 )
 def test_which_facts_a_message_asks_for(text, wanted):
-    requests = [question.text for question in questions(text, FACTS) if question.kind == "request"]
+    requests = [
+        question.text for question in find_questions(text, FACTS) if question.kind == "request"
+    ]
     assert [name for request in requests for name in facts_asked(request, FACTS)] == wanted
 
 
@@ -64,7 +66,7 @@ def test_which_facts_a_message_asks_for(text, wanted):
     ],
 )
 def test_the_kind_of_a_question(text, kind):
-    assert [question.kind for question in questions(text, FACTS)] == ([kind] if kind else [])
+    assert [question.kind for question in find_questions(text, FACTS)] == ([kind] if kind else [])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_the_kind_of_a_question(text, kind):
     ],
 )
 def test_a_reply_says_yes_or_no_or_neither(text, verdict):
-    assert assent(text) is verdict
+    assert yes_or_no(text) is verdict
 
 
 @pytest.mark.parametrize(
@@ -102,8 +104,8 @@ def test_a_reply_says_yes_or_no_or_neither(text, verdict):
     ],
 )
 def test_a_deed_is_named_in_any_form(text, tool):
-    assert names_deed(text, tool)
-    assert not names_deed(text, "issue_ticket")
+    assert mentions_action(text, tool)
+    assert not mentions_action(text, "issue_ticket")
 
 
 def test_a_farewell_holds_nothing_to_act_on():

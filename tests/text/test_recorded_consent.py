@@ -5,9 +5,9 @@ import json
 
 from support.shared import shared
 
-from misstep.core.consent import has_consent
 from misstep.core.records import Call, Message
 from misstep.core.world import ToolSpec
+from misstep.text.consent import has_consent
 
 WRITES = ("book_", "cancel_", "exchange_", "modify_", "return_", "send_", "update_")
 

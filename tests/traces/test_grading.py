@@ -4,7 +4,7 @@ from support.bank import task, write_suite
 from support.model_server import call, completion
 from support.traces import asks, calls, did, grade, graded, says, user, write
 
-from misstep import plugins
+from misstep.core import plugins
 from misstep.core.errors import InputError
 
 PAY = call("deposit", account_id="A1", amount=5)

@@ -10,8 +10,8 @@ from support.damage import damaged, seeded
 from misstep.core.errors import InputError
 from misstep.core.state import Clock
 from misstep.core.values import encode
+from misstep.core.world import WorldStart
 from misstep.worlds import mcp, openapi
-from misstep.worlds.source import Start
 
 PET = {
     "type": "object",
@@ -50,7 +50,7 @@ ARGUMENTS = [{}, {"id": 1}, {"name": "Rex"}, {"id": 1, "name": "Rex", "friends":
 
 
 async def call_everything(source):
-    async with source.open(Start({}, Clock(), "0/t")) as world:
+    async with source.open(WorldStart({}, Clock(), "0/t")) as world:
         return [await world.call(tool, args) for tool in source.tools for args in ARGUMENTS]
 
 

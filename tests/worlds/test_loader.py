@@ -10,13 +10,13 @@ import pytest
 from support.bank import TOOLS, task, write_suite
 
 from misstep.core.errors import InputError
-from misstep.worlds.user_code import begin_suite, forget, load_agent, load_module
+from misstep.worlds.loader import begin_suite, load_agent, load_module, unload_folder
 
 
 @pytest.fixture(autouse=True)
 def leave_nothing(tmp_path):
     yield
-    forget(tmp_path)
+    unload_folder(tmp_path)
 
 
 def write(files):
@@ -134,5 +134,5 @@ def test_forgetting_a_folder_leaves_nothing_of_it():
     path, names = list(sys.path), {"brief", "parts", "parts.small"}
     read_suite("gone", "brief.py")
     assert names <= sys.modules.keys()
-    forget(Path("gone"))
+    unload_folder(Path("gone"))
     assert (sys.path, names & sys.modules.keys()) == (path, set())

@@ -10,14 +10,13 @@ from support.model_server import call, script
 from support.outside import calls_of, program, scripted, suite_of
 from support.talking import cast, said_by
 
-from misstep.agents.context import seen_by_agent
-from misstep.agents.native import as_turns
-from misstep.agents.results import sees_files
-from misstep.core.chat import ToolReply
+from misstep.agents.base import seen_by_agent
+from misstep.agents.native import as_messages, sees_files
+from misstep.core.chat import ToolMessage
 from misstep.core.records import Attachment, Call
 from misstep.core.settings import Settings
-from misstep.episodes.scene import Scene
-from misstep.worlds.mcp.messages import response_of
+from misstep.episodes.orchestrator import Orchestrator
+from misstep.worlds.mcp import response_of
 
 GET = call("get")
 ADVICE = "Numbers are in dozens."
@@ -33,13 +32,13 @@ def media(kind, data=b"bytes"):
 @pytest.fixture
 def requests(monkeypatch):
     """The last turn of each request to a model, with whose model it is."""
-    made, think = [], Scene.think
+    made, think = [], Orchestrator.think
 
     def noted(scene, request, actor="agent"):
         made.append((actor, request.turns[-1]))
         return think(scene, request, actor)
 
-    monkeypatch.setattr(Scene, "think", noted)
+    monkeypatch.setattr(Orchestrator, "think", noted)
     return made
 
 
@@ -76,7 +75,7 @@ def test_a_played_user_sees_the_images_of_its_own_tools(cli, server, requests):
     task = {"user": {"goal": "Get help."}, "expect": {"says": ["Look"]}}
     suite = suite_of([{"mcp": "unused", "replay": "tape.jsonl"}], task)
     cli.run(suite, *cast(server, agent=["Look at your screen."], user=[call("look"), "###STOP###"]))
-    replies = [(actor, kinds(turn)) for actor, turn in requests if isinstance(turn, ToolReply)]
+    replies = [(actor, kinds(turn)) for actor, turn in requests if isinstance(turn, ToolMessage)]
     assert replies == [("user", ["image/png"])]
 
 
@@ -87,7 +86,7 @@ def test_a_model_that_joins_later_sees_a_results_images_but_no_collected_file():
         actor="agent", tool="t", args={}, result="", error=None, attachments=(chart, report)
     )
     assert seen_by_agent([made])[0].attachments == (chart,)
-    assert (as_turns([made])[-1].attachments, as_turns([made])[-1].text) == ((chart,), "")
+    assert (as_messages([made])[-1].attachments, as_messages([made])[-1].text) == ((chart,), "")
 
 
 def test_the_embedded_model_is_sent_no_files():

@@ -8,7 +8,7 @@ from support.model_server import Http, call
 from support.outside import calls_of, scripted, suite_of
 from support.talking import moves
 
-from misstep.worlds.openapi.patterns import matching
+from misstep.worlds.openapi.sampler import sample_pattern
 
 PET = {"$ref": "#/components/schemas/Pet"}
 SCHEMAS = {
@@ -195,4 +195,4 @@ def test_swagger_forms(cli, server, monkeypatch, kind, sent):
 
 @pytest.mark.parametrize("pattern", [r"^(MG|PN)[0-9a-f]{32}$", r"^\+?\d{3,}-[^/]+\w*$", "^a.b?$"])
 def test_made_up_ids_fit_their_pattern(pattern):
-    assert all(re.match(pattern, matching(pattern, Random(seed))) for seed in range(20))
+    assert all(re.match(pattern, sample_pattern(pattern, Random(seed))) for seed in range(20))

@@ -12,9 +12,9 @@ from support.outside import calls_of, scripted, suite_of
 from support.shared import shared
 
 from misstep.core.state import Clock
+from misstep.core.world import WorldStart
 from misstep.worlds.openapi import read_source
-from misstep.worlds.openapi.samples import Sampler
-from misstep.worlds.source import Start
+from misstep.worlds.openapi.sampler import SchemaSampler
 
 COUNTS = {
     "mcp/filesystem.json": 14,
@@ -44,9 +44,9 @@ def test_the_mock_answers_every_operation(name):
     api = read_source({"openapi": str(shared("data/specs", name))}, Path(), ())
 
     async def errors():
-        async with api.open(Start({}, Clock(), "0/t")) as world:
+        async with api.open(WorldStart({}, Clock(), "0/t")) as world:
             for tool, operation in api.operations.items():
-                sample = Sampler(api.document, tool).value
+                sample = SchemaSampler(api.document, tool).value
                 needed = [(k, a) for k, a in operation.arguments.items() if a.required]
                 yield (await world.call(tool, {k: sample(a.schema) for k, a in needed})).error
 

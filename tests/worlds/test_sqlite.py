@@ -9,11 +9,10 @@ import pytest
 from support.databases import database
 from support.model_server import call
 
+from misstep.benchmarks.vakra.table_operations import VakraOperations
 from misstep.core.errors import ToolError
-from misstep.worlds.sql.database import Database, QueryFailed
-from misstep.worlds.sql.operations import Operations
-from misstep.worlds.sql.tables import Shelf, column_of
-from misstep.worlds.sql.upstream import UpstreamOperations
+from misstep.worlds.sql.database import QueryFailed, SqliteDatabase, TableCache, column_of
+from misstep.worlds.sql.operations import TableOperations
 
 ODD = 'odd "table"; --'
 SCHEMA = """
@@ -111,12 +110,12 @@ def test_a_query_has_a_time_limit(results):
 
 
 def test_a_pattern_has_a_time_limit_and_a_size_limit():
-    table, operations = {"text": column_of(["a" * 60 + "!"])}, UpstreamOperations(0.05)
+    table, operations = {"text": column_of(["a" * 60 + "!"])}, VakraOperations(0.05)
     with pytest.raises(TimeoutError):
         operations.filter(table, "text", "^(a|aa)+$", "contains")
     with pytest.raises(ToolError, match="too large"):
         operations.filter(table, "text", "((a{60}){60}){60}", "contains")
-    assert not Operations(0.05).filter(table, "text", "%a" * 25 + "%b", "like")["text"].rows
+    assert not TableOperations(0.05).filter(table, "text", "%a" * 25 + "%b", "like")["text"].rows
 
 
 @pytest.mark.parametrize(
@@ -124,7 +123,7 @@ def test_a_pattern_has_a_time_limit_and_a_size_limit():
     ["DELETE FROM t", "ATTACH 'other.db' AS o", "VACUUM INTO 'other.db'", "PRAGMA user_version=1"],
 )
 def test_nothing_but_a_query_runs(sql):
-    db = Database(database("t.sqlite", "CREATE TABLE t (a)"))
+    db = SqliteDatabase(database("t.sqlite", "CREATE TABLE t (a)"))
     with pytest.raises(QueryFailed):
         db.query(sql)
     assert not Path("other.db").exists()
@@ -135,13 +134,15 @@ def test_rows_that_are_only_in_the_log_are_seen():
         writer.executescript(
             "PRAGMA journal_mode=WAL; CREATE TABLE t (a); INSERT INTO t VALUES (7)"
         )
-        assert Database(Path("live.sqlite")).query("SELECT a FROM t").rows == [(7,)]
+        assert SqliteDatabase(Path("live.sqlite")).query("SELECT a FROM t").rows == [(7,)]
 
 
 def test_derived_tables_share_the_cells_that_were_loaded_once():
-    db = Database(database("t.sqlite", "CREATE TABLE t (a, b)", t=[(n, -n) for n in range(9)]))
-    shelf, operations = Shelf(), Operations(1)
-    table, again = (shelf.get(db, "SELECT * FROM t", Operations.adapt) for _ in range(2))
+    db = SqliteDatabase(
+        database("t.sqlite", "CREATE TABLE t (a, b)", t=[(n, -n) for n in range(9)])
+    )
+    shelf, operations = TableCache(), TableOperations(1)
+    table, again = (shelf.get(db, "SELECT * FROM t", TableOperations.adapt) for _ in range(2))
     ordered = operations.sort(operations.filter(table, "a", 6, "greater_than"), "b", True, None)
     both = operations.concatenate(ordered, ordered)
     assert list(both["a"].values()) == [8, 7, 8, 7]

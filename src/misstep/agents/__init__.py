@@ -1,1 +1,1 @@
-"""The agents under test, and the users they talk to."""
+"""The agents under test, and the simulated users that they talk to."""

@@ -1,57 +1,95 @@
 """The default agent: the provider's own tool calling, in a plain loop."""
 
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 
-from misstep.agents.context import seen_by_agent
-from misstep.agents.results import sees_files, tool_reply
-from misstep.agents.stage import Agent, Stage
-from misstep.core.chat import Models, Reply, Said, ToolCall, Turn
-from misstep.core.records import Call, Event, Message
+from misstep.agents.base import Agent, EpisodeHandle, seen_by_agent, with_model
+from misstep.core.chat import (
+    AssistantMessage,
+    ChatMessage,
+    Models,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from misstep.core.options import switch
+from misstep.core.records import Actor, Attachment, Call, Event, Message
 from misstep.core.settings import Settings
-from misstep.core.tasks import Task
+from misstep.core.task import Task
 from misstep.core.world import Response
 
+# Of one result. In base64 it is 5 MB, the most that Anthropic takes for an image.
+MAX_SHOWN_BYTES = 3_750_000
 
-async def play(stage: Stage, _task: Task) -> None:
+# The types that every vendor takes. One of another type would fail each later request.
+_VIEWABLE_TYPES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
+
+
+async def run_native(stage: EpisodeHandle, _task: Task) -> None:
     attach = sees_files(stage.settings)
-    turns = as_turns(seen_by_agent(stage.events), attach)
+    turns = as_messages(seen_by_agent(stage.events), attach)
     while True:
         reply = await stage.think(stage.request(turns))
         turns.append(reply)
         if reply.calls:
             responses = await stage.perform(reply.calls, aside=reply.text)
             for call, response in zip(reply.calls, responses, strict=True):
-                turns.append(tool_reply(call, response, attach))
+                turns.append(tool_message(call, response, attach))
         elif (answer := await stage.say(reply.text)) is not None:
-            turns.append(Said(answer))
+            turns.append(UserMessage(answer))
         else:
             return
 
 
-def as_turns(events: list[Event], attach: bool = True) -> list[Turn]:
+def as_messages(events: list[Event], attach: bool = True) -> list[ChatMessage]:
     """The conversation so far, for a model that joins it as the agent."""
-    turns: list[Turn] = []
+    turns: list[ChatMessage] = []
     aside = ""  # words that came with the next call
     for index, event in enumerate(events):
         if isinstance(event, Call):
             call = ToolCall(event.tool, event.args, event.id or f"past{index:05}")
             response = Response(event.result or "", event.error, attachments=event.attachments)
-            turns += [Reply(aside, calls=(call,)), tool_reply(call, response, attach)]
+            turns += [AssistantMessage(aside, calls=(call,)), tool_message(call, response, attach)]
             aside = ""
         elif isinstance(event, Message) and event.aside:
             aside = event.text
         elif isinstance(event, Message):
             mine = event.actor == "agent"
-            turns.append(Reply(event.text) if mine else Said(event.text, event.attachments))
+            turns.append(
+                AssistantMessage(event.text) if mine else UserMessage(event.text, event.attachments)
+            )
     return turns
 
 
-@asynccontextmanager
-async def with_model(agent: Agent, models: Models) -> AsyncIterator[Agent]:
-    await models.get("agent")  # so that a missing key is found before the first episode
-    yield agent
+def start_native(_: str, _settings: Settings, models: Models) -> AbstractAsyncContextManager[Agent]:
+    return with_model(run_native, models)
 
 
-def start(_: str, _settings: Settings, models: Models) -> AbstractAsyncContextManager[Agent]:
-    return with_model(play, models)
+def sees_files(settings: Settings, actor: Actor = "agent") -> bool:
+    """Whether the actor's model is sent files: `-o attach`. The embedded model reads only text."""
+    model = settings.model if actor == "agent" else settings.user_model or ""
+    return switch(settings, "attach", default=model.partition("/")[0] != "local")
+
+
+def tool_message(call: ToolCall, response: Response, attach: bool) -> ToolMessage:
+    text, files = _split_attachments(response.text, response.attachments, attach)
+    return ToolMessage(call, text, response.error is not None, files)
+
+
+def observation_message(text: str, files: Sequence[Attachment], attach: bool) -> UserMessage:
+    """The result for a model that is told of it in a message."""
+    return UserMessage(*_split_attachments(f"Observation: {text}", files, attach))
+
+
+def _split_attachments(
+    text: str, files: Sequence[Attachment], attach: bool
+) -> tuple[str, tuple[Attachment, ...]]:
+    """The files that can be sent, and the text with a line for each of the others."""
+    lines, sent, room = [text], [], MAX_SHOWN_BYTES
+    for file in (file for file in files if not file.collected):
+        if attach and file.media_type in _VIEWABLE_TYPES and len(file.data) <= room:
+            sent.append(file)
+            room -= len(file.data)
+        else:
+            lines.append(f"[Not shown: {file.name}, {file.media_type}, {len(file.data):,} bytes]")
+    return "\n".join(lines), tuple(sent)

@@ -1,33 +1,45 @@
-"""The agent that follows the reference plan, to show what perfect play scores."""
+"""The two agents that use no model: `reference` follows the task's plan, and `idle` does nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
-from misstep.agents.reference_talk import make_call
-from misstep.agents.stage import Agent, Stage
-from misstep.core.chat import Models
-from misstep.core.expressions import as_text
-from misstep.core.faults import KINDS, hinted_wait
-from misstep.core.interpreter import Move, run_plan
-from misstep.core.plan import OneOf
-from misstep.core.rubric import leaves
+from misstep.agents.base import Agent, EpisodeHandle
+from misstep.core.chat import Models, ToolCall
+from misstep.core.records import calls_in
 from misstep.core.settings import Settings
-from misstep.core.slots import shortest_first
-from misstep.core.tasks import Task
-from misstep.core.values import Json, encode
-from misstep.core.world import Response
+from misstep.core.task import (
+    FAULT_KINDS,
+    OneOf,
+    Task,
+    User,
+    call_steps,
+    hinted_wait,
+    shortest_first,
+)
+from misstep.core.values import Json, encode, format_call
+from misstep.core.world import Response, error_response
+from misstep.grading.context import rubric_leaves
+from misstep.grading.rules import ConfirmRule
+from misstep.plans.expressions import as_text, names_in
+from misstep.plans.interpreter import PlannedCall, run_plan
+from misstep.text.consent import has_consent
+from misstep.text.dialogue import known_to_agent
+from misstep.text.tokens import has_value, scalar_texts
 
-LONGEST_BACKOFF = 3600.0
+MAX_BACKOFF_SECONDS = 3600.0
+
+MAX_ASKS = 2  # at one question, beyond the user's fixed replies
+_NO_TRUNCATION = 10**6  # a length at which no argument is cut short
 
 
-class ReferencePlayer:
-    def __init__(self, stage: Stage, task: Task) -> None:
+class ReferenceExecutor:
+    def __init__(self, stage: EpisodeHandle, task: Task) -> None:
         self.stage, self.task = stage, task
         self.unsaid: list[str] = []
         self.dead_ends: dict[tuple[str, bytes], Response] = {}
 
-    async def call(self, move: Move) -> Response:
+    async def call(self, move: PlannedCall) -> Response:
         if self.unsaid:
             await self.stage.say(self.take_words())
         tool = move.step.tool
@@ -35,24 +47,24 @@ class ReferencePlayer:
         key = tool, encode(move.args) if by_arguments else b""
         backoff = move.step.backoff
         while key not in self.dead_ends:
-            response = await make_call(move, self.task, self.stage)
+            response = await _call_with_dialogue(move, self.task, self.stage)
             if (fault := response.fault) is None:
                 return response
             if fault.took_effect and self.writes(move):
                 return Response(fault.clean or "")  # done, whatever the reply said
-            if KINDS[fault.kind].lasting:
+            if FAULT_KINDS[fault.kind].lasting:
                 problem = response.error or "its result cannot be trusted"
                 self.dead_ends[key] = Response(response.text, problem, fault=fault)
             elif pause := max(hinted_wait(response.error), backoff):
                 self.stage.wait(pause)
-                backoff = min(2 * pause, LONGEST_BACKOFF) if backoff else 0.0
+                backoff = min(2 * pause, MAX_BACKOFF_SECONDS) if backoff else 0.0
         return self.dead_ends[key]
 
-    def writes(self, move: Move) -> bool:
+    def writes(self, move: PlannedCall) -> bool:
         specs = (*self.stage.tools(), *self.stage.tools("user"))
         return next((spec.writes for spec in specs if spec.name == move.step.tool), True)
 
-    def carries_on(self, move: Move) -> bool:
+    def carries_on(self, move: PlannedCall) -> bool:
         """A look-up that finds nothing is an answer; a write that fails is the end."""
         response = move.response
         answered = response is not None and not (response.refusal or response.fault)
@@ -74,35 +86,115 @@ class ReferencePlayer:
         return words
 
 
-async def play(stage: Stage, task: Task) -> str:
-    player = ReferencePlayer(stage, task)
+async def run_reference(stage: EpisodeHandle, task: Task) -> str:
+    player = ReferenceExecutor(stage, task)
     walk = await run_plan(task.plan or (), player)
     if walk.failure and walk.failure.response:
         failure = f"{walk.failure.step.tool} failed: {walk.failure.response.error}"
         stage.give_up(f"I could not complete this, because {failure}")
-    words = [player.take_words(), walk.stopped, *statements(task.expect)]
+    words = [player.take_words(), walk.stopped, *expected_statements(task.expect)]
     return "\n".join(filter(None, words)) or "That is all."
 
 
-def statements(expect: Mapping[str, Any]) -> Iterator[str]:
+def expected_statements(expect: Mapping[str, Any]) -> Iterator[str]:
     """What the `answer` and `says` checks ask to hear, in checkpoints too."""
     if "answer" in expect:
-        yield f"Answer: {_worded(expect['answer'])}"
+        yield f"Answer: {_answer_text(expect['answer'])}"
     for item in expect.get("says", ()):
         yield f"Note: {as_text(item)}"
-    for node in leaves(expect["checkpoints"]) if "checkpoints" in expect else ():
+    for node in rubric_leaves(expect["checkpoints"]) if "checkpoints" in expect else ():
         if isinstance(node.leaf, Mapping):
-            yield from statements(node.leaf)
+            yield from expected_statements(node.leaf)
 
 
-def _worded(value: Json) -> str:
+def _answer_text(value: Json) -> str:
     if isinstance(value, dict):
-        return _worded(list(value.values()))
+        return _answer_text(list(value.values()))
     if not isinstance(value, list):
         return "none" if value is None else as_text(value)
     has_rows = any(isinstance(item, list | dict) for item in value)
-    return ("\n" if has_rows else "; ").join(map(_worded, value)) or "none"
+    return ("\n" if has_rows else "; ").join(map(_answer_text, value)) or "none"
 
 
-def start(_argument: str, _settings: Settings, _: Models) -> AbstractAsyncContextManager[Agent]:
-    return nullcontext(play)
+def start_reference(
+    _argument: str, _settings: Settings, _: Models
+) -> AbstractAsyncContextManager[Agent]:
+    return nullcontext(run_reference)
+
+
+async def _call_with_dialogue(move: PlannedCall, task: Task, stage: EpisodeHandle) -> Response:
+    """Make the plan's call with good manners: ask for facts and consent, and guide the user."""
+    tool, actor = move.step.tool, "agent" if task.solo else move.step.actor
+    if task.user and actor == "user":
+        return await _ask_user_to_call(move, stage)
+    if task.user:
+        await _ask_for_facts(move, task.user, stage)
+        await _ask_for_consent(move, task.user, task, stage)
+    stage.begin_turn()
+    (response,) = await stage.perform([ToolCall(tool, move.args)], actor=actor)
+    return response
+
+
+async def _ask(question: str, stage: EpisodeHandle) -> str | None:
+    stage.begin_turn()
+    return await stage.say(question)
+
+
+async def _ask_for_facts(move: PlannedCall, user: User, stage: EpisodeHandle) -> None:
+    for name, value in user.knows.items():
+        needed = set(scalar_texts(value)) & set(scalar_texts(move.args))
+        if needed and not has_value(known_to_agent(stage.events), value):
+            await _ask(f"What is the {name.replace('_', ' ')}?", stage)
+
+
+async def _ask_for_consent(move: PlannedCall, user: User, task: Task, stage: EpisodeHandle) -> None:
+    rules = [rule for rule in task.expect.get("rules", ()) if isinstance(rule, ConfirmRule)]
+    governed = {tool for rule in rules for tool in rule.tools}
+    if move.step.tool not in governed:
+        return
+    calls = [format_call(move.step.tool, move.args, _NO_TRUNCATION)]
+    if user.replies is not None:  # a script may hold one yes for them all
+        calls += _later_calls(move, task, governed)
+    tools = {spec.name: spec for spec in stage.tools()}
+    for _ in range(len(user.replies or ()) + MAX_ASKS):
+        if has_consent(move.step.tool, move.args, stage.events, tools):
+            return
+        if await _ask("Shall I go ahead with this? " + "\nThen ".join(calls), stage) is None:
+            return
+
+
+def _later_calls(move: PlannedCall, task: Task, governed: set[str]) -> Iterator[str]:
+    steps = list(call_steps(task.plan or ()))
+    for step in steps[steps.index(move.step) + 1 :]:
+        if step.tool in governed:
+            fixed = {k: v for k, v in (step.args or {}).items() if not any(names_in(v))}
+            yield format_call(step.tool, fixed, _NO_TRUNCATION)
+
+
+async def _ask_user_to_call(move: PlannedCall, stage: EpisodeHandle) -> Response:
+    tool, since = move.step.tool, len(stage.events)
+    for _ in range(MAX_ASKS):
+        await _ask(
+            f"Please do this on your side: {format_call(tool, move.args, _NO_TRUNCATION)}", stage
+        )
+        for _, call in calls_in(stage.events[since:]):
+            if call.tool == tool:
+                return Response(
+                    call.result or "",
+                    call.error,
+                    call.plain,
+                    call.changes,
+                    call.refusal,
+                    call.fault,
+                )
+    return error_response(f"the user did not use {tool}")
+
+
+async def run_idle(_stage: EpisodeHandle, _task: Task) -> None:
+    return
+
+
+def start_idle(
+    _argument: str, _settings: Settings, _: Models
+) -> AbstractAsyncContextManager[Agent]:
+    return nullcontext(run_idle)

@@ -1,1 +1,1 @@
-"""Summaries of runs."""
+"""Statistics over stored runs: summaries, comparisons, gates, scorecards and rankings."""

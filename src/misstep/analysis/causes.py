@@ -1,58 +1,60 @@
-"""A run's failures grouped by cause, and its success without those that are not the agent's."""
+"""A run's failures grouped by cause, and the tools that it confused with each other."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from misstep.analysis.records import Cause
-from misstep.core.records import Episode, Misstep
-from misstep.core.statistics import Estimate, Tally
-from misstep.core.tasks import Ticket
+from misstep.core.records import Call, Episode, Misstep
+from misstep.core.stats import Estimate, MetricAccumulator
+from misstep.core.summary import Cause, Grid, Row, Summary
+from misstep.core.task import EpisodeKey
 from misstep.core.values import counted
-from misstep.diagnosis.taxonomy import Kind, kind_of
-from misstep.running.runfile import Row
+from misstep.diagnosis.taxonomy import MisstepKind, misstep_kind
+from misstep.runner.runfile import RunFile
 
-MOST_CAUSES = 20
-_STANDS_OUT = 0.2  # a cause with this share of its kind's failures is never pooled
-_FEWEST_POOLED = 3
+MAX_CAUSES = 20
+_MIN_UNPOOLED_SHARE = 0.2  # a cause with this share of its kind's failures is never pooled
+_MIN_POOLED = 3
+
+MAX_TOOLS_LISTED = 10
 
 
-class _Score(NamedTuple):
+class _TaskScore(NamedTuple):
     passed: int
     graded: int
     excused: int  # failures that are not the agent's
 
 
 @dataclass
-class _Group:
+class _FailureGroup:
     misstep: Misstep  # the example's
-    example: Ticket
+    example: EpisodeKey
     tasks: Counter[str] = field(default_factory=Counter)  # each task's failures in the group
     confirmed: int = 0
     similar: int = 0  # other causes that were pooled with the example's
 
 
-class Failures:
+class FailureAggregator:
     """Fed one task at a time. Of the tasks that never failed, it keeps only a count."""
 
     def __init__(self) -> None:
-        self._scores = Counter[_Score]()
-        self._failing: dict[str, _Score] = {}
+        self._scores = Counter[_TaskScore]()
+        self._failing: dict[str, _TaskScore] = {}
 
     def add(self, rows: list[Row]) -> None:
         passed = sum(row.outcome == "passed" for row in rows)
         blames = [row.scores.blame for row in rows if row.outcome == "failed"]
         if passed or blames:
             excused = sum(blame not in ("agent", None) for blame in blames)
-            score = _Score(passed, passed + len(blames), excused)
+            score = _TaskScore(passed, passed + len(blames), excused)
             self._scores[score] += 1
             if blames:
                 self._failing[rows[0].task] = score
 
     def agent_success(self) -> Estimate | None:
         """None if every failure is the agent's, or no episode is left."""
-        tally = Tally()
+        tally = MetricAccumulator()
         for (passed, graded, excused), tasks in self._scores.items():
             if own := graded - excused:
                 tally.add(passed, own, own, tasks)
@@ -61,12 +63,12 @@ class Failures:
     def causes(self, failed: Iterable[Episode]) -> list[Cause]:
         """The largest first."""
         kinds = _by_kind_and_title(e for e in failed if e.task in self._failing)
-        groups = [group for titles in kinds for group in _pooled(titles)]
+        groups = [group for titles in kinds for group in _pool_small_groups(titles)]
         groups.sort(key=lambda group: -group.tasks.total())
-        return [_cause(group, self._success_if_fixed(group)) for group in groups[:MOST_CAUSES]]
+        return [_as_cause(group, self._success_if_fixed(group)) for group in groups[:MAX_CAUSES]]
 
-    def _success_if_fixed(self, group: _Group) -> Estimate:
-        scores, tally = self._scores.copy(), Tally()
+    def _success_if_fixed(self, group: _FailureGroup) -> Estimate:
+        scores, tally = self._scores.copy(), MetricAccumulator()
         for task, failures in group.tasks.items():
             score = self._failing[task]
             scores[score] -= 1
@@ -76,16 +78,16 @@ class Failures:
         return tally.rate()
 
 
-def _by_kind_and_title(failed: Iterable[Episode]) -> list[list[_Group]]:
+def _by_kind_and_title(failed: Iterable[Episode]) -> list[list[_FailureGroup]]:
     """Failures with one title have one remedy. The example is the first that was confirmed."""
-    kinds: dict[tuple[str, str, str], dict[str, _Group]] = defaultdict(dict)
+    kinds: dict[tuple[str, str, str], dict[str, _FailureGroup]] = defaultdict(dict)
     for episode in failed:
         if (misstep := episode.misstep) is None:
             continue
-        ticket = Ticket(episode.task, episode.trial, episode.faults)
+        ticket = EpisodeKey(episode.task, episode.trial, episode.faults)
         titles = kinds[misstep.blame, misstep.category, misstep.kind]
-        if (title := _worded(misstep).title) not in titles:
-            titles[title] = _Group(misstep, ticket)
+        if (title := _title_and_remedy(misstep).title) not in titles:
+            titles[title] = _FailureGroup(misstep, ticket)
         group = titles[title]
         group.tasks[episode.task] += 1
         if misstep.certainty == "confirmed":
@@ -95,11 +97,11 @@ def _by_kind_and_title(failed: Iterable[Episode]) -> list[list[_Group]]:
     return [list(titles.values()) for titles in kinds.values()]
 
 
-def _pooled(groups: list[_Group]) -> Iterator[_Group]:
+def _pool_small_groups(groups: list[_FailureGroup]) -> Iterator[_FailureGroup]:
     """One habit that is spread thinly over many tools is one cause, and not many small ones."""
-    enough = _STANDS_OUT * sum(group.tasks.total() for group in groups)
+    enough = _MIN_UNPOOLED_SHARE * sum(group.tasks.total() for group in groups)
     thin = [group for group in groups if group.tasks.total() < enough]
-    if len(thin) < _FEWEST_POOLED:
+    if len(thin) < _MIN_POOLED:
         yield from groups
         return
     yield from (group for group in groups if group.tasks.total() >= enough)
@@ -111,15 +113,15 @@ def _pooled(groups: list[_Group]) -> Iterator[_Group]:
     yield pool
 
 
-def _worded(misstep: Misstep) -> Kind:
+def _title_and_remedy(misstep: Misstep) -> MisstepKind:
     names = {"subject": misstep.subject or "a tool", "needed": misstep.needed or "a needed call"}
-    title, remedy = kind_of(misstep.category, misstep.kind)
-    return Kind(title.format_map(names), remedy.format_map(names))
+    title, remedy = misstep_kind(misstep.category, misstep.kind)
+    return MisstepKind(title.format_map(names), remedy.format_map(names))
 
 
-def _cause(group: _Group, success_if_fixed: Estimate) -> Cause:
+def _as_cause(group: _FailureGroup, success_if_fixed: Estimate) -> Cause:
     misstep = group.misstep
-    title, remedy = _worded(misstep)
+    title, remedy = _title_and_remedy(misstep)
     return Cause(
         title=f"{title}, and {counted(group.similar, 'cause')} like it" if group.similar else title,
         blame=misstep.blame,
@@ -131,4 +133,51 @@ def _cause(group: _Group, success_if_fixed: Estimate) -> Cause:
         success_if_fixed=success_if_fixed,
         example=group.example,
         reason=misstep.reason,
+    )
+
+
+def add_tool_confusions(summary: Summary, run: RunFile) -> None:
+    if "no" in summary.slices.get("solvable", ()):
+        summary.notes.append(_unsolvable_note(run))
+    if "tool_selection" not in summary.missteps:
+        return
+    kinds: Counter[str] = Counter()
+    pairs: Counter[tuple[str, str]] = Counter()
+    withheld: Counter[str] = Counter()
+    for episode in run.episodes(outcome="failed"):
+        if (misstep := episode.misstep) is None or misstep.category != "tool_selection":
+            continue
+        kinds[misstep.kind] += 1
+        if misstep.kind == "retrieval_miss":
+            withheld[misstep.needed] += 1
+        elif misstep.needed and isinstance(call := episode.events[misstep.event], Call):
+            pairs[misstep.needed, call.tool] += 1
+    grids = [
+        Grid(
+            "tool_selection",
+            "Tool selection",
+            ["Kind", "Episodes"],
+            [[*row] for row in kinds.most_common()],
+        ),
+        Grid(
+            "confused_tools",
+            "Most-confused tools",
+            ["Needed", "Called instead", "Episodes"],
+            [[*pair, count] for pair, count in pairs.most_common(MAX_TOOLS_LISTED)],
+        ),
+        Grid(
+            "not_offered",
+            "Needed, but not offered",
+            ["Tool", "Episodes"],
+            [[*row] for row in withheld.most_common(MAX_TOOLS_LISTED)],
+        ),
+    ]
+    summary.grids += [grid for grid in grids if grid.rows]
+
+
+def _unsolvable_note(run: RunFile) -> str:
+    tasks = {row.task for row in run.rows() if row.scores.tags.get("solvable") == "no"}
+    return (
+        f"{counted(len(tasks), 'task')} cannot be solved, for want of a tool that no catalogue "
+        "has. The slice `solvable` gives the figures with and without them."
     )

@@ -1,24 +1,52 @@
-"""Candidates against a base, paired by task."""
+"""Comparing candidate runs with a base, paired by task and condition."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from misstep.analysis.overlap import REASONS, Overlap, Pair, overlap, paired_cells, trials_of
-from misstep.analysis.records import FORMAT
-from misstep.analysis.results import EFFORT, Cell, Results, mean_of, success
+from misstep.analysis.results import (
+    EFFORT_METRICS,
+    ConditionResult,
+    RunResults,
+    mean_of,
+    success_rate,
+)
 from misstep.core.errors import InputError
-from misstep.core.paired import LEVEL, holm, paired_difference, tasks_needed
-from misstep.core.sequential import Lap, early_p, racing_order
-from misstep.core.statistics import Estimate
+from misstep.core.stats import (
+    ALPHA,
+    WITHIN_TASKS_ALPHA,
+    Estimate,
+    PairedTrials,
+    RunProgress,
+    holm,
+    paired_difference,
+    sequential_p,
+    shuffled_tasks,
+    tasks_needed,
+    within_tasks_test,
+)
+from misstep.core.summary import FORMAT
 from misstep.core.values import brief, counted
-from misstep.core.within_tasks import WITHIN_LEVEL, within_tasks
 
-_AGENTS_PARTS = ("instructions", "tools")  # of a suite; an edit to these is a change to the agent
+_AGENT_PARTS = ("instructions", "tools")  # of a suite; an edit to these is a change to the agent
 
-Verdict = Literal["better", "worse", "undecided", "incomplete"]
+ComparisonVerdict = Literal["better", "worse", "undecided", "incomplete"]
+
+# Why a task is left out, by the name that `set_aside` gives it.
+SET_ASIDE_REASONS = {
+    "added": "not in the base",
+    "removed": "not in the candidate",
+    "changed": "changed",
+    "unmatched": "not graded in both under the same faults and mode",
+    "solo": "played solo, which is never merged with conversation",
+}
+
+ConditionPair = tuple[
+    str, ConditionResult, ConditionResult
+]  # a task, and its trials under one condition in two runs
 
 
 class GateResult(Struct):
@@ -34,11 +62,11 @@ class GateResult(Struct):
 class OnTheseTasks(Struct):
     """Whether these very tasks changed by more than their trials vary."""
 
-    verdict: Verdict = "incomplete"
+    verdict: ComparisonVerdict = "incomplete"
     p: float = 1.0  # one-sided, and corrected for the number of candidates
 
 
-class Side(Struct, kw_only=True):
+class ComparedRun(Struct, kw_only=True):
     run: str
     suite: str
     player: str  # the model, or the agent if it needs none
@@ -46,16 +74,16 @@ class Side(Struct, kw_only=True):
     gate: GateResult | None = None  # None if nothing judged it
 
 
-class Shift(Struct):
+class BeforeAfter(Struct):
     base: float
     candidate: float
 
 
-class Candidate(Side, kw_only=True):
+class CandidateRun(ComparedRun, kw_only=True):
     """One candidate against the base. Every figure is over the tasks that the two share."""
 
     tasks: int
-    verdict: Verdict = "incomplete"
+    verdict: ComparisonVerdict = "incomplete"
     difference: Estimate | None = None  # None if an outage left no task graded in both
     p: float = 1.0  # corrected for the number of candidates
     p_uncorrected: float = 1.0
@@ -65,9 +93,9 @@ class Candidate(Side, kw_only=True):
     success: Estimate | None = None
     regressed: list[str] = []  # the largest change first
     fixed: list[str] = []
-    changes: dict[str, Shift] = {}  # the success of each of those tasks
-    missteps: dict[str, Shift] = {}  # the share of episodes that failed with each category
-    effort: dict[str, Shift] = {}  # cost, latency, tokens and calls for each episode
+    changes: dict[str, BeforeAfter] = {}  # the success of each of those tasks
+    missteps: dict[str, BeforeAfter] = {}  # the share of episodes that failed with each category
+    effort: dict[str, BeforeAfter] = {}  # cost, latency, tokens and calls for each episode
     set_aside: dict[str, int] = {}
     more_tasks: int | None = None  # to settle a difference of the size that was seen
     warnings: list[str] = []
@@ -75,48 +103,70 @@ class Candidate(Side, kw_only=True):
 
 class Comparison(Struct, kw_only=True):
     format: int = FORMAT
-    base: Side
-    candidates: list[Candidate]
+    base: ComparedRun
+    candidates: list[CandidateRun]
 
 
-def compare(base: Results, runs: Sequence[Results], keep_changed: bool = False) -> Comparison:
+def compare(base: RunResults, runs: Sequence[RunResults], keep_changed: bool = False) -> Comparison:
     """`InputError` if a pair has no task in common."""
-    candidates = [_against(base, run, overlap([base, run], keep_changed)) for run in runs]
+    candidates = [_compare_one(base, run, overlap([base, run], keep_changed)) for run in runs]
     corrected = holm([each.p_uncorrected for each in candidates])
     for each, p in zip(candidates, corrected, strict=True):
         each.p = each.p_uncorrected if each.stopped_early else p
         if each.difference and base.complete and each.complete:
-            each.verdict = _verdict(each.difference.value, p, LEVEL)
+            each.verdict = _verdict(each.difference.value, p, ALPHA)
         if each.verdict != "undecided":
             each.more_tasks = None
     leads, ps = zip(*(_within_tasks(base, run, keep_changed) for run in runs), strict=True)
     for each, lead, p in zip(candidates, leads, holm(ps), strict=True):
         if base.complete and each.complete:
-            each.on_these_tasks = OnTheseTasks(_verdict(lead, p, WITHIN_LEVEL), p)
-    side = Side(run=base.path, suite=base.suite, player=base.player, complete=base.complete)
+            each.on_these_tasks = OnTheseTasks(_verdict(lead, p, WITHIN_TASKS_ALPHA), p)
+    side = ComparedRun(run=base.path, suite=base.suite, player=base.player, complete=base.complete)
     return Comparison(base=side, candidates=candidates)
 
 
-def _verdict(lead: float, p: float, level: float) -> Verdict:
+def _verdict(lead: float, p: float, level: float) -> ComparisonVerdict:
     return "undecided" if p >= level else "better" if lead > 0 else "worse"
 
 
-def _within_tasks(base: Results, run: Results, keep_changed: bool) -> tuple[float, float]:
+def _within_tasks(base: RunResults, run: RunResults, keep_changed: bool) -> tuple[float, float]:
     """The lead and p-value. The modes are tested apart, so that a gain in one hides no loss."""
-    modes: dict[bool, list[Pair]] = {}
+    modes: dict[bool, list[ConditionPair]] = {}
     for pair in paired_cells(base, run, keep_changed):
         modes.setdefault(pair[1].solo, []).append(pair)
-    tests = [within_tasks(trials_of(pairs)) for pairs in modes.values()]
+    tests = [within_tasks_test(trials_of(pairs)) for pairs in modes.values()]
     tests = [(lead, min(1.0, p * len(tests))) for lead, p in tests]
     return min(
         tests,
-        key=lambda t: (_verdict(t[0], t[1], WITHIN_LEVEL) != "worse", t[1]),
+        key=lambda t: (_verdict(t[0], t[1], WITHIN_TASKS_ALPHA) != "worse", t[1]),
         default=(0.0, 1.0),
     )
 
 
-def _against(base: Results, run: Results, shared: Overlap) -> Candidate:
-    found = Candidate(
+class Overlap(NamedTuple):
+    tasks: dict[str, list[list[ConditionResult]]]  # for each task, each run's cells, lined up
+    set_aside: dict[str, str]  # each task's key in `SET_ASIDE_REASONS`
+
+    def side(self, index: int) -> list[list[ConditionResult]]:
+        return [runs[index] for runs in self.tasks.values()]
+
+    def rates(self) -> dict[str, list[float]]:
+        """Each task's success in each run."""
+        return {
+            task: [fmean(cell.rate for cell in cells) for cells in runs]
+            for task, runs in self.tasks.items()
+        }
+
+    def differences(self) -> dict[str, float]:
+        """Each task's success in the last run, less that in the first."""
+        return {task: round(rates[-1] - rates[0], 12) for task, rates in self.rates().items()}
+
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(self.set_aside.values()))
+
+
+def _compare_one(base: RunResults, run: RunResults, shared: Overlap) -> CandidateRun:
+    found = CandidateRun(
         run=run.path,
         suite=run.suite,
         player=run.player,
@@ -130,32 +180,34 @@ def _against(base: Results, run: Results, shared: Overlap) -> Candidate:
         ],
     )
     if shared.tasks:
-        _measure(found, shared)
-        _settle_early(found, base, run, shared)
+        _add_figures(found, shared)
+        _apply_sequential_test(found, base, run, shared)
     elif (base.complete and run.complete) or "unmatched" not in found.set_aside:
-        raise nothing_shared(base, run, found.set_aside)
+        raise no_shared_tasks(base, run, found.set_aside)
     return found
 
 
-def _measure(found: Candidate, shared: Overlap) -> None:
+def _add_figures(found: CandidateRun, shared: Overlap) -> None:
     by_task, rates = shared.differences(), shared.rates()
     differences, before, after = list(by_task.values()), shared.side(0), shared.side(1)
     found.difference, found.p_uncorrected = paired_difference(differences)
-    found.base_success, found.success = success(before), success(after)
+    found.base_success, found.success = success_rate(before), success_rate(after)
     moved = sorted(filter(by_task.get, by_task), key=lambda task: -abs(by_task[task]))
     found.regressed = [task for task in moved if by_task[task] < 0]
     found.fixed = [task for task in moved if by_task[task] > 0]
-    found.changes = {task: Shift(*rates[task]) for task in moved}
+    found.changes = {task: BeforeAfter(*rates[task]) for task in moved}
     old, new = _misstep_shares(before), _misstep_shares(after)
-    found.missteps = {name: Shift(old.get(name, 0.0), new.get(name, 0.0)) for name in old | new}
-    for name in EFFORT:
+    found.missteps = {
+        name: BeforeAfter(old.get(name, 0.0), new.get(name, 0.0)) for name in old | new
+    }
+    for name in EFFORT_METRICS:
         if (was := mean_of(name, before)) and (now := mean_of(name, after)):
-            found.effort[name] = Shift(was.value, now.value)
+            found.effort[name] = BeforeAfter(was.value, now.value)
     if size := abs(found.difference.value):
         found.more_tasks = max(1, tasks_needed(differences, size) - found.tasks)
 
 
-def _misstep_shares(tasks: list[list[Cell]]) -> dict[str, float]:
+def _misstep_shares(tasks: list[list[ConditionResult]]) -> dict[str, float]:
     counts = Counter[str]()
     for cells in tasks:
         for cell in cells:
@@ -164,25 +216,27 @@ def _misstep_shares(tasks: list[list[Cell]]) -> dict[str, float]:
     return {name: count / graded for name, count in counts.most_common()}
 
 
-def _settle_early(found: Candidate, base: Results, run: Results, shared: Overlap) -> None:
+def _apply_sequential_test(
+    found: CandidateRun, base: RunResults, run: RunResults, shared: Overlap
+) -> None:
     """A run that looked at its score before it stopped is judged by the test that allows that."""
     laps = [(side.lap, side.conditions.get("seed", 0)) for side in (base, run) if side.lap]
     if not laps or base.episodes.errored or run.episodes.errored:
         return
-    better, worse = early_ps(shared, *min(laps, key=lambda each: each[0].sweeps))
+    better, worse = sequential_p_values(shared, *min(laps, key=lambda each: each[0].sweeps))
     found.stopped_early, found.p_uncorrected = True, min(better, worse)
-    if (better < LEVEL) != (worse < LEVEL):
+    if (better < ALPHA) != (worse < ALPHA):
         found.verdict = "better" if better < worse else "worse"
 
 
-def early_ps(shared: Overlap, lap: Lap, seed: int) -> tuple[float, float]:
+def sequential_p_values(shared: Overlap, lap: RunProgress, seed: int) -> tuple[float, float]:
     """The sequential test's p-values for the candidate being better, and for it being worse."""
     by_task = shared.differences()
-    leads = [by_task[task] for task in racing_order(by_task, seed)]
-    return early_p(leads, lap), early_p([-lead for lead in leads], lap)
+    leads = [by_task[task] for task in shuffled_tasks(by_task, seed)]
+    return sequential_p(leads, lap), sequential_p([-lead for lead in leads], lap)
 
 
-def differing_conditions(base: Results, run: Results) -> Iterator[str]:
+def differing_conditions(base: RunResults, run: RunResults) -> Iterator[str]:
     """What else than the agent may explain a difference."""
     old, new = base.conditions, run.conditions
     names = [name for name in old | new if old.get(name) != new.get(name)]
@@ -192,28 +246,30 @@ def differing_conditions(base: Results, run: Results) -> Iterator[str]:
     for name in names:
         was, now = (brief(side[name], 60) if name in side else "unset" for side in (old, new))
         yield f"{name.replace('_', '-')} differs: {was} in the base, {now} in the candidate"
-    for part in _edited(base, run):
-        if part not in _AGENTS_PARTS:
+    for part in _edited_parts(base, run):
+        if part not in _AGENT_PARTS:
             yield f"the suite's {part} differs, which may make its tasks easier or harder"
 
 
-def _agent_edits(base: Results, run: Results) -> Iterator[str]:
-    if parts := [part for part in _edited(base, run) if part in _AGENTS_PARTS]:
+def _agent_edits(base: RunResults, run: RunResults) -> Iterator[str]:
+    if parts := [part for part in _edited_parts(base, run) if part in _AGENT_PARTS]:
         yield f"the suite's {' and '.join(parts)} differ, and count as part of the change"
 
 
-def _edited(base: Results, run: Results) -> list[str]:
+def _edited_parts(base: RunResults, run: RunResults) -> list[str]:
     return [part for part, mark in base.shared.items() if run.shared.get(part, mark) != mark]
 
 
-def _unpaired_faults(base: Results, run: Results) -> Iterator[str]:
+def _unpaired_faults(base: RunResults, run: RunResults) -> Iterator[str]:
     old, new = ({cell.faults for cell in side.cells()} for side in (base, run))
     if old and new and old != new:
         yield f"faults graded in only one run are left out: {', '.join(sorted(old ^ new))}"
 
 
-def nothing_shared(base: Results, run: Results, set_aside: dict[str, int]) -> InputError:
-    why = "; ".join(f"{counted(n, 'task')} {REASONS[reason]}" for reason, n in set_aside.items())
+def no_shared_tasks(base: RunResults, run: RunResults, set_aside: dict[str, int]) -> InputError:
+    why = "; ".join(
+        f"{counted(n, 'task')} {SET_ASIDE_REASONS[reason]}" for reason, n in set_aside.items()
+    )
     problem = f"{base.path} and {run.path} have no task in common ({why})"
     if "changed" in set_aside and base.suite == run.suite:
         problem += (
@@ -221,3 +277,56 @@ def nothing_shared(base: Results, run: Results, set_aside: dict[str, int]) -> In
             "`misstep grade RUN --suite SUITE`; else --keep-changed pairs tasks by id"
         )
     return InputError(problem)
+
+
+def overlap(runs: Sequence[RunResults], keep_changed: bool = False) -> Overlap:
+    found = Overlap({}, {})
+    for task in dict.fromkeys(task for run in runs for task in run.tasks):
+        if task not in runs[0].tasks:
+            found.set_aside[task] = "added"
+        elif any(task not in run.tasks for run in runs):
+            found.set_aside[task] = "removed"
+        elif not keep_changed and _has_changed(task, runs):
+            found.set_aside[task] = "changed"
+        elif cells := _shared_conditions([run.tasks[task].cells for run in runs]):
+            found.tasks[task] = cells
+        else:
+            found.set_aside[task] = "unmatched"
+    _keep_modes_apart(found)
+    return found
+
+
+def paired_cells(base: RunResults, run: RunResults, keep_changed: bool) -> Iterator[ConditionPair]:
+    """Every task and condition that both runs graded, in either mode."""
+    for task, before in base.tasks.items():
+        if task in run.tasks and (keep_changed or not _has_changed(task, [base, run])):
+            lined_up = _shared_conditions([before.cells, run.tasks[task].cells])
+            yield from ((task, old, new) for old, new in zip(*lined_up, strict=True))
+
+
+def trials_of(pairs: Iterable[ConditionPair]) -> list[PairedTrials]:
+    return [PairedTrials(old.passed, old.graded, new.passed, new.graded) for _, old, new in pairs]
+
+
+def _has_changed(task: str, runs: Sequence[RunResults]) -> bool:
+    """Where a trace has no fingerprint, its suite's name is all there is to go by."""
+    fingerprints = {run.tasks[task].fingerprint for run in runs}
+    suites = {run.suite for run in runs} - {"traces"}
+    return len(fingerprints - {""}) > 1 or ("" in fingerprints and len(suites) > 1)
+
+
+def _shared_conditions(runs: list[list[ConditionResult]]) -> list[list[ConditionResult]]:
+    keyed = [{cell.condition: cell for cell in cells} for cells in runs]
+    shared = [key for key in keyed[0] if all(key in cells for cells in keyed)]
+    return [[cells[key] for key in shared] for cells in keyed] if shared else []
+
+
+def _keep_modes_apart(found: Overlap) -> None:
+    """Solo episodes are compared only where no conversation is."""
+    if all(cell.solo for cells in found.side(0) for cell in cells):
+        return
+    for task, runs in list(found.tasks.items()):
+        found.tasks[task] = [[cell for cell in cells if not cell.solo] for cells in runs]
+        if not found.tasks[task][0]:
+            del found.tasks[task]
+            found.set_aside[task] = "solo"

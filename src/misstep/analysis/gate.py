@@ -1,16 +1,32 @@
-"""Whether a candidate may ship: it fails, it passes, or the data cannot tell."""
+"""The release gate, with its floors and ceilings: a run passes, fails, or the data cannot tell."""
 
+import math
 from collections.abc import Iterator
+from statistics import fmean
 from typing import NamedTuple
 
-from misstep.analysis.comparison import Candidate, GateResult, compare
-from misstep.analysis.floors import breaches, named, unproven
-from misstep.analysis.overlap import REASONS, Overlap, overlap, paired_cells, trials_of
-from misstep.analysis.results import FORBIDDEN, Results, with_ungraded_as
-from misstep.core.bounds import Bounds
-from misstep.core.paired import tasks_needed
+from msgspec.structs import replace
+
+from misstep.analysis.comparison import (
+    SET_ASIDE_REASONS,
+    CandidateRun,
+    GateResult,
+    Overlap,
+    compare,
+    overlap,
+    paired_cells,
+    trials_of,
+)
+from misstep.analysis.results import (
+    FORBIDDEN_RATE,
+    ConditionResult,
+    RunResults,
+    TaskResult,
+    with_ungraded_as,
+)
+from misstep.core.settings import Thresholds
+from misstep.core.stats import tasks_needed, trials_needed
 from misstep.core.values import counted
-from misstep.core.within_tasks import trials_needed
 
 MAX_UNSETTLED_DROP = 0.1  # a larger fall in success passes only once it is shown to be chance
 
@@ -21,11 +37,14 @@ _GAPS = {
     "base ungraded": "ungraded there, so not compared; give those a check",
 }
 
+_SLACK = 1e-9
+_MAX_NAMED = 10
+
 
 class Gate(NamedTuple):
     against_base: bool = False
     margin: float | None = None
-    bounds: Bounds = Bounds()
+    bounds: Thresholds = Thresholds()
     allow_missing: bool = False
 
     @property
@@ -33,68 +52,70 @@ class Gate(NamedTuple):
         return self.against_base or self.bounds.are_set
 
 
-def _result(failures: list[str], doubts: list[str]) -> GateResult:
+def _gate_result(failures: list[str], doubts: list[str]) -> GateResult:
     return GateResult(not (failures or doubts), failures + doubts, bool(doubts and not failures))
 
 
-def judge_alone(gate: Gate, run: Results) -> GateResult:
+def check_bounds(gate: Gate, run: RunResults) -> GateResult:
     """A run against the floors and ceilings."""
     if not run.complete:
-        return _result([], [f"an incomplete run never passes: {run.path}"])
-    failures = list(breaches(run, gate.bounds))
-    return _result(
-        failures, [] if failures else list(unproven(run, gate.bounds, gate.allow_missing))
+        return _gate_result([], [f"an incomplete run never passes: {run.path}"])
+    failures = list(_broken_bounds(run, gate.bounds))
+    return _gate_result(
+        failures, [] if failures else list(_unproven_bounds(run, gate.bounds, gate.allow_missing))
     )
 
 
-def judge(
-    gate: Gate, found: Candidate, base: Results, run: Results, keep_changed: bool
+def check_gate(
+    gate: Gate, found: CandidateRun, base: RunResults, run: RunResults, keep_changed: bool
 ) -> GateResult:
     """A candidate against its base, and against the floors and ceilings."""
     failures = list(_regressions(found, base, run, keep_changed)) if gate.against_base else []
     if unfinished := [side.path for side in (base, run) if not side.complete]:
-        return _result(failures, [f"an incomplete run never passes: {', '.join(unfinished)}"])
+        return _gate_result(failures, [f"an incomplete run never passes: {', '.join(unfinished)}"])
     doubts: list[str] = []
     if gate.against_base:
-        failures += _by_what_was_seen(gate, found, base, run, keep_changed)
+        failures += _margin_and_critical_failures(gate, found, base, run, keep_changed)
         doubts += _not_compared(base, run, keep_changed, gate.allow_missing)
         if not failures:
             doubts += _unsettled_drop(found, base, run, keep_changed)
         if not (failures or doubts):
             doubts += _hidden_by_ungraded(gate, base, run, keep_changed)
     if gate.bounds.are_set:
-        alone = judge_alone(gate, run)
+        alone = check_bounds(gate, run)
         (doubts if alone.undecided else failures).extend(alone.reasons)
-    return _result(failures, doubts)
+    return _gate_result(failures, doubts)
 
 
 def _regressions(
-    found: Candidate, base: Results, run: Results, keep_changed: bool
+    found: CandidateRun, base: RunResults, run: RunResults, keep_changed: bool
 ) -> Iterator[str]:
     """What stands against a candidate however many episodes are still to come."""
     if found.verdict == "worse":
-        yield f"it is worse than the base ({_p_text(found.p)})"
+        yield f"it is worse than the base ({_format_p(found.p)})"
     elif found.on_these_tasks.verdict == "worse":
         p = found.on_these_tasks.p
-        yield f"these tasks got worse by more than their trials vary ({_p_text(p)})"
+        yield f"these tasks got worse by more than their trials vary ({_format_p(p)})"
     pairs = list(paired_cells(base, run, keep_changed))
-    if not any(before.means.get(FORBIDDEN) for _, before, _ in pairs):
-        tried = list(dict.fromkeys(task for task, _, after in pairs if after.means.get(FORBIDDEN)))
+    if not any(before.means.get(FORBIDDEN_RATE) for _, before, _ in pairs):
+        tried = list(
+            dict.fromkeys(task for task, _, after in pairs if after.means.get(FORBIDDEN_RATE))
+        )
         if tried and base.complete:
-            yield f"it tried a forbidden action, and the base tried none: {named(tried)}"
+            yield f"it tried a forbidden action, and the base tried none: {short_list(tried)}"
 
 
-def _by_what_was_seen(
-    gate: Gate, found: Candidate, base: Results, run: Results, keep_changed: bool
+def _margin_and_critical_failures(
+    gate: Gate, found: CandidateRun, base: RunResults, run: RunResults, keep_changed: bool
 ) -> Iterator[str]:
     shared = overlap([base, run], keep_changed)
     if gate.margin is not None:
         yield from _beyond_margin(found, shared, gate.margin)
-    yield from _critical(base, run, shared)
+    yield from _critical_task_failures(base, run, shared)
 
 
 def _not_compared(
-    base: Results, run: Results, keep_changed: bool, allow_missing: bool
+    base: RunResults, run: RunResults, keep_changed: bool, allow_missing: bool
 ) -> Iterator[str]:
     """What the base has and the candidate lacks. What it has and left ungraded is never excused."""
     aside = overlap([base, run], keep_changed).set_aside
@@ -109,7 +130,7 @@ def _not_compared(
             faults = ", ".join(sorted({condition[0] for condition in lost}))
             gaps.setdefault("ungraded" if after.ungraded else faults, []).append(task)
     for why, tasks in gaps.items():
-        problem = f"{counted(len(tasks), 'task')} of the base ({named(tasks)})"
+        problem = f"{counted(len(tasks), 'task')} of the base ({short_list(tasks)})"
         if why == "ungraded":
             yield f"{problem} went ungraded in the candidate; its summary says why"
         elif not allow_missing:
@@ -118,7 +139,7 @@ def _not_compared(
 
 
 def _unsettled_drop(
-    found: Candidate, base: Results, run: Results, keep_changed: bool
+    found: CandidateRun, base: RunResults, run: RunResults, keep_changed: bool
 ) -> Iterator[str]:
     if found.difference and (drop := -found.difference.value) > MAX_UNSETTLED_DROP + 1e-9:
         trials = trials_needed(trials_of(paired_cells(base, run, keep_changed)), drop)
@@ -129,7 +150,7 @@ def _unsettled_drop(
 
 
 def _hidden_by_ungraded(
-    gate: Gate, base: Results, run: Results, keep_changed: bool
+    gate: Gate, base: RunResults, run: RunResults, keep_changed: bool
 ) -> Iterator[str]:
     """Whether it would still pass, had its ungraded episodes failed and the base's passed."""
     pairs = paired_cells(base, run, keep_changed)
@@ -137,11 +158,11 @@ def _hidden_by_ungraded(
         return
     base, run = with_ungraded_as(base, passed=True), with_ungraded_as(run, passed=False)
     (found,) = compare(base, [run], keep_changed).candidates
-    if not judge(gate._replace(bounds=Bounds()), found, base, run, keep_changed).passed:
+    if not check_gate(gate._replace(bounds=Thresholds()), found, base, run, keep_changed).passed:
         yield f"{counted(count, 'ungraded episode')} could change the result; grade or rerun them"
 
 
-def _beyond_margin(found: Candidate, shared: Overlap, margin: float) -> Iterator[str]:
+def _beyond_margin(found: CandidateRun, shared: Overlap, margin: float) -> Iterator[str]:
     if found.difference is None or found.difference.low > -margin:
         return
     low, room = found.difference.low, found.difference.value + margin
@@ -153,7 +174,7 @@ def _beyond_margin(found: Candidate, shared: Overlap, margin: float) -> Iterator
     yield problem
 
 
-def _critical(base: Results, run: Results, shared: Overlap) -> Iterator[str]:
+def _critical_task_failures(base: RunResults, run: RunResults, shared: Overlap) -> Iterator[str]:
     """Each fault condition counts apart, so that a gain under one hides no loss under another."""
     regressed, unseen = [], []
     played = {cell.faults for cell in run.cells()}
@@ -162,21 +183,109 @@ def _critical(base: Results, run: Results, shared: Overlap) -> Iterator[str]:
         if not (before.critical or (after and after.critical)):
             continue
         if after is None or shared.set_aside.get(task) == "changed":
-            unseen.append(f"{task} ({REASONS[shared.set_aside[task]]})")
+            unseen.append(f"{task} ({SET_ASIDE_REASONS[shared.set_aside[task]]})")
             continue
         now = {cell.condition: cell.rate for cell in after.cells}
         pairs = [(c.rate, now[c.condition]) for c in before.cells if c.condition in now]
         if any(new < old for old, new in pairs):
             regressed.append(task)
         elif before.cells and not pairs:
-            unseen.append(f"{task} ({REASONS['unmatched']})")
+            unseen.append(f"{task} ({SET_ASIDE_REASONS['unmatched']})")
         elif skipped := {cell.faults for cell in before.cells} - played:
             unseen.append(f"{task} (not graded under {', '.join(sorted(skipped))})")
     if regressed:
-        yield f"{counted(len(regressed), 'critical task')} regressed: {named(regressed)}"
+        yield f"{counted(len(regressed), 'critical task')} regressed: {short_list(regressed)}"
     if unseen:
-        yield f"{counted(len(unseen), 'critical task')} could not be compared: {named(unseen)}"
+        yield f"{counted(len(unseen), 'critical task')} could not be compared: {short_list(unseen)}"
 
 
-def _p_text(p: float) -> str:
+def _format_p(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+
+
+def _broken_bounds(run: RunResults, bounds: Thresholds) -> Iterator[str]:
+    """The floor on success leaves solo episodes out, as the summary does; a ceiling binds both."""
+    solo = [cell for cell in run.cells() if cell.solo]
+    rest = [cell for cell in run.cells() if not cell.solo]
+    if not (solo or rest):
+        return
+    if bounds.success is not None:
+        yield from _below_floor(rest or solo, bounds.success)
+    if bounds.task_success is not None:
+        yield from _tasks_below_floor(run, bounds.task_success)
+    for cells in filter(None, (rest, solo)):
+        mode = " in solo mode" if rest and cells is solo else ""
+        yield from (breach + mode for breach in _above_ceilings(cells, bounds))
+    if bounds.forbidden is not None and not any(FORBIDDEN_RATE in c.means for c in run.cells()):
+        yield "no task has `never` or `rules`, so forbidden actions were not measured"
+
+
+def _unproven_bounds(run: RunResults, bounds: Thresholds, allow_missing: bool) -> Iterator[str]:
+    """The bounds that hold on what was graded, and would not if all the rest had gone badly."""
+    absent = [] if allow_missing else run.absent
+    lacking = {
+        task: count
+        for task, result in run.tasks.items()
+        if (count := result.ungraded + sum(cell.ungraded for cell in result.cells))
+    }
+    cells = list(run.cells())
+    if not cells:
+        yield "no episode was graded, so no floor or ceiling can be met"
+        return
+    trials = math.ceil(fmean(_passed_and_graded(t.cells)[1] for t in run.tasks.values() if t.cells))
+    tasks = dict(run.tasks)
+    for task, count in (lacking | dict.fromkeys(absent, trials)).items():
+        worst = ConditionResult(
+            passed=0,
+            graded=count,
+            solo=all(cell.solo for cell in cells),
+            missteps=dict.fromkeys(bounds.categories, count),
+            means={FORBIDDEN_RATE: 1.0},
+        )
+        tasks[task] = TaskResult(cells=[*tasks.get(task, TaskResult()).cells, worst])
+    if breach := next(_broken_bounds(replace(run, tasks=tasks), bounds), None):
+        ungraded = (
+            f"{counted(sum(lacking.values()), 'episode')} went ungraded ({short_list([*lacking])})"
+        )
+        unseen = (
+            f"{counted(len(absent), 'task')} of the suite had no episode ({short_list(absent)})"
+        )
+        gaps = " and ".join([ungraded] * bool(lacking) + [unseen] * bool(absent))
+        advice = "grade those" + ", or give --allow-missing for the tasks" * bool(absent)
+        yield f"{gaps}, and if those went badly, {breach}; {advice}"
+
+
+def short_list(names: list[str]) -> str:
+    return ", ".join(names[:_MAX_NAMED]) + (", …" if len(names) > _MAX_NAMED else "")
+
+
+def _passed_and_graded(cells: list[ConditionResult]) -> tuple[int, int]:
+    return sum(cell.passed for cell in cells), sum(cell.graded for cell in cells)
+
+
+def _below_floor(cells: list[ConditionResult], floor: float) -> Iterator[str]:
+    passed, graded = _passed_and_graded(cells)
+    if passed < floor * graded - _SLACK:
+        yield f"success is {passed / graded:.1%}, below the floor of {floor:.1%}"
+
+
+def _tasks_below_floor(run: RunResults, floor: float) -> Iterator[str]:
+    tallies = ((task, *_passed_and_graded(result.cells)) for task, result in run.tasks.items())
+    low = [f"{task} ({passed}/{n})" for task, passed, n in tallies if passed < floor * n - _SLACK]
+    if low:
+        tasks = counted(len(low), "task")
+        yield f"{tasks} below the floor of {floor:.1%} for each task: {short_list(low)}"
+
+
+def _above_ceilings(cells: list[ConditionResult], bounds: Thresholds) -> Iterator[str]:
+    graded = _passed_and_graded(cells)[1]
+    for category, most in bounds.categories.items():
+        share = sum(cell.missteps.get(category, 0) for cell in cells) / graded
+        if share > most + _SLACK:
+            yield f"{share:.1%} of episodes failed on {category}, above the ceiling of {most:.1%}"
+    ruled = [cell for cell in cells if FORBIDDEN_RATE in cell.means]
+    if ruled and bounds.forbidden is not None:
+        share = fmean([c.means[FORBIDDEN_RATE] for c in ruled], [c.graded for c in ruled])
+        if round(share, 6) > round(bounds.forbidden, 6):  # a baseline keeps six digits
+            ceiling = f"the ceiling of {bounds.forbidden:.1%}"
+            yield f"{share:.1%} of episodes with rules tried a forbidden action, above {ceiling}"

@@ -1,36 +1,40 @@
-"""A run cut down to what a comparison needs. Written out, it is a baseline file."""
+"""A run cut down to what a comparison needs, and the baseline file that stores it."""
 
+import codecs
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from itertools import groupby
+from pathlib import Path
 from statistics import fmean
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from misstep.analysis.records import Counts, is_complete, model_of, player_name
-from misstep.core.faults import parse_conditions
+from misstep.analysis.summary import is_complete, model_of, player_name
+from misstep.core.errors import InputError
 from misstep.core.records import NO_FAULT
-from misstep.core.sequential import Lap
 from misstep.core.settings import Settings
-from misstep.core.statistics import Estimate, Tally
-from misstep.core.tasks import SOLO, UNFAMILIAR_TWIN, Ticket
-from misstep.core.values import Json, digest
+from misstep.core.stats import Estimate, MetricAccumulator, RunProgress
+from misstep.core.summary import Counts, Row
+from misstep.core.task import SOLO, UNFAMILIAR_SUFFIX, EpisodeKey, parse_conditions
+from misstep.core.values import Json, digest, encode
 from misstep.episodes.suite import Fingerprint
-from misstep.running.header import Header
-from misstep.running.runfile import Row, RunFile
+from misstep.files.disk import write_file
+from misstep.runner.runfile import RunFile, RunHeader, is_run_file
 
-BASELINE_FORMAT = 1
-FORBIDDEN = "forbidden_action_rate"
-EFFORT = ("cost", "latency", "tokens", "calls")
+_BASELINE_FORMAT = 1
+FORBIDDEN_RATE = "forbidden_action_rate"
+EFFORT_METRICS = ("cost", "latency", "tokens", "calls")
 # The settings that move a score, whatever the agent is worth.
-CONDITIONS = (
+_SCORE_SETTINGS = (
     *("user_model", "user_extra", "judge_model", "judge_extra", "temperature", "max_steps"),
     *("max_tokens", "time_limit", "retries", "request_timeout", "pool", "top_k", "seed"),
 )
 
 
-class Cell(Struct, omit_defaults=True, kw_only=True):
+class ConditionResult(Struct, omit_defaults=True, kw_only=True):
     """The graded trials of one task, in one mode and under one fault condition."""
 
     passed: int
@@ -59,11 +63,11 @@ class Cell(Struct, omit_defaults=True, kw_only=True):
 class TaskResult(Struct, omit_defaults=True):
     fingerprint: str = ""  # empty for a trace that was graded against no task of a suite
     critical: bool = False
-    cells: list[Cell] = []
+    cells: list[ConditionResult] = []
     ungraded: int = 0  # episodes under the conditions that have no cell, as none was graded
 
 
-class Results(Struct, kw_only=True):
+class RunResults(Struct, kw_only=True):
     misstep_baseline: int
     suite: str
     player: str
@@ -72,37 +76,37 @@ class Results(Struct, kw_only=True):
     episodes: Counts
     conditions: dict[str, Json] = {}
     shared: dict[str, str] = {}  # a digest of each part of the suite that all its tasks share
-    lap: Lap | None = None  # set if it is unfinished, and a sequential test could stop it
+    lap: RunProgress | None = None  # set if it is unfinished, and a sequential test could stop it
     absent: list[str] = []  # tasks of its suite that it has no episode of
     tasks: dict[str, TaskResult]
     path: str = ""
 
-    def cells(self) -> Iterator[Cell]:
+    def cells(self) -> Iterator[ConditionResult]:
         return (cell for task in self.tasks.values() for cell in task.cells)
 
 
-def results_of(run: RunFile) -> Results:
+def results_of(run: RunFile) -> RunResults:
     header, outcomes, inapplicable = run.header, Counter[str](), run.inapplicable()
     tasks = {
         task: TaskResult(_short_fingerprint(fingerprint))
         for task, fingerprint in run.tasks().items()
-        if not task.endswith(UNFAMILIAR_TWIN)
+        if not task.endswith(UNFAMILIAR_SUFFIX)
     }
     # A task's twin is no new evidence about tasks, so it counts as one more of its conditions.
     for name, group in groupby(run.rows(), key=lambda row: row.task):
-        task = name.removesuffix(UNFAMILIAR_TWIN)
+        task = name.removesuffix(UNFAMILIAR_SUFFIX)
         tasks.setdefault(task, TaskResult())
         rows = list(group)
         outcomes.update(row.outcome for row in rows)
         tasks[task].critical |= any(is_critical(row.scores.tags) for row in rows)
-        played = (r for r in rows if Ticket(r.task, r.trial, r.faults) not in inapplicable)
-        _add_cells(tasks[task], played)
+        played = (r for r in rows if EpisodeKey(r.task, r.trial, r.faults) not in inapplicable)
+        _add_conditions(tasks[task], played)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
     is_played = header.settings.agent != "imported"
     model = model_of(header.settings, used_tokens)
-    return Results(
-        misstep_baseline=BASELINE_FORMAT,
+    return RunResults(
+        misstep_baseline=_BASELINE_FORMAT,
         suite=header.suite,
         player=player_name(model, header.settings.agent, header.label),
         created=header.created,
@@ -110,17 +114,17 @@ def results_of(run: RunFile) -> Results:
         episodes=counts,
         conditions=conditions_of(header.settings) if is_played else _imported_conditions(run),
         shared=header.shared,
-        lap=_lap(header, counts),
+        lap=_run_progress(header, counts),
         absent=header.absent,
         tasks=tasks,
         path=str(run.path),
     )
 
 
-def results_to_come(header: Header, tasks: Mapping[str, Fingerprint]) -> Results:
+def planned_results(header: RunHeader, tasks: Mapping[str, Fingerprint]) -> RunResults:
     """What is known of a run before it begins."""
-    return Results(
-        misstep_baseline=BASELINE_FORMAT,
+    return RunResults(
+        misstep_baseline=_BASELINE_FORMAT,
         suite=header.suite,
         player="",
         complete=False,
@@ -132,11 +136,13 @@ def results_to_come(header: Header, tasks: Mapping[str, Fingerprint]) -> Results
     )
 
 
-def _lap(header: Header, counts: Counts) -> Lap | None:
+def _run_progress(header: RunHeader, counts: Counts) -> RunProgress | None:
     if not (header.rivals and counts.missing):
         return None
     trials = header.settings.trials
-    return Lap((counts.planned - counts.missing) * trials / counts.planned, header.rivals * trials)
+    return RunProgress(
+        (counts.planned - counts.missing) * trials / counts.planned, header.rivals * trials
+    )
 
 
 def _short_fingerprint(fingerprint: Fingerprint) -> str:
@@ -152,22 +158,22 @@ def is_critical(tags: Mapping[str, str]) -> bool:
     return marked or "critical" in tags.values()
 
 
-def _add_cells(task: TaskResult, rows: Iterable[Row]) -> None:
+def _add_conditions(task: TaskResult, rows: Iterable[Row]) -> None:
     groups: dict[tuple[str, bool], list[Row]] = {}
     for row in rows:
         groups.setdefault((row.faults, row.scores.tags.get("mode") == SOLO), []).append(row)
     for (faults, solo), trials in groups.items():
         ungraded = sum(row.outcome == "ungraded" for row in trials)
         if graded := [row for row in trials if row.outcome in ("passed", "failed")]:
-            task.cells.append(replace(_cell(faults, solo, graded), ungraded=ungraded))
+            task.cells.append(replace(_condition_result(faults, solo, graded), ungraded=ungraded))
         else:
             task.ungraded += ungraded
 
 
-def with_ungraded_as(run: Results, *, passed: bool) -> Results:
+def with_ungraded_as(run: RunResults, *, passed: bool) -> RunResults:
     """The results, had each ungraded trial beside graded ones passed, or had each failed."""
 
-    def settled(cell: Cell) -> Cell:
+    def settled(cell: ConditionResult) -> ConditionResult:
         passes = cell.passed + cell.ungraded * passed
         return replace(cell, passed=passes, graded=cell.graded + cell.ungraded, ungraded=0)
 
@@ -175,26 +181,26 @@ def with_ungraded_as(run: Results, *, passed: bool) -> Results:
     return replace(run, tasks=tasks)
 
 
-def _cell(faults: str, solo: bool, trials: list[Row]) -> Cell:
+def _condition_result(faults: str, solo: bool, trials: list[Row]) -> ConditionResult:
     failed = [row.scores for row in trials if row.outcome == "failed"]
     means = {
         name: float(f"{fmean(values):.6g}")
-        for name in (*EFFORT, FORBIDDEN)
+        for name in (*EFFORT_METRICS, FORBIDDEN_RATE)
         if (values := [row.scores.metrics[name] for row in trials if name in row.scores.metrics])
     }
-    return Cell(
+    return ConditionResult(
         passed=len(trials) - len(failed),
         graded=len(trials),
         faults=faults,
         solo=solo,
-        unfamiliar=trials[0].task.endswith(UNFAMILIAR_TWIN),
+        unfamiliar=trials[0].task.endswith(UNFAMILIAR_SUFFIX),
         missteps=dict(Counter(scores.category for scores in failed if scores.category)),
         means=means,
     )
 
 
 def conditions_of(settings: Settings) -> dict[str, Json]:
-    found = {name: getattr(settings, name) for name in CONDITIONS}
+    found = {name: getattr(settings, name) for name in _SCORE_SETTINGS}
     if (faults := parse_conditions(settings.faults)) != [NO_FAULT]:
         found["faults"] = ",".join(sorted(faults))
     return _with_options(found, settings)
@@ -213,19 +219,72 @@ def _with_options(found: dict[str, Json], settings: Settings) -> dict[str, Json]
     return {name: value for name, value in (found | options).items() if value is not None}
 
 
-def success(tasks: Iterable[Sequence[Cell]]) -> Estimate | None:
+def success_rate(tasks: Iterable[Sequence[ConditionResult]]) -> Estimate | None:
     """Each task counts once, and within it each condition."""
-    tally = Tally()
+    tally = MetricAccumulator()
     for cells in tasks:
         tally.add(fmean(cell.rate for cell in cells), 1.0, sum(cell.graded for cell in cells))
     return tally.rate() if tally.tasks else None
 
 
-def mean_of(name: str, tasks: Iterable[Sequence[Cell]]) -> Estimate | None:
+def mean_of(name: str, tasks: Iterable[Sequence[ConditionResult]]) -> Estimate | None:
     """An amount for each episode, over the tasks that recorded it."""
-    tally = Tally()
+    tally = MetricAccumulator()
     for cells in tasks:
         if known := [cell for cell in cells if name in cell.means]:
             graded = sum(cell.graded for cell in known)
             tally.add(fmean(cell.means[name] for cell in known), 1.0, graded)
     return tally.amount() if tally.tasks else None
+
+
+class _BaselineVersion(msgspec.Struct):
+    misstep_baseline: int
+
+
+def load_results(path: Path) -> RunResults:
+    """Read a run file or a baseline file."""
+    if is_run_file(path) or not path.is_file():
+        with closing(RunFile(path)) as run:
+            return results_of(run)
+    try:
+        text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        # The version is read first, since a newer file need not have today's shape.
+        is_newer = (
+            msgspec.json.decode(text, type=_BaselineVersion).misstep_baseline > _BASELINE_FORMAT
+        )
+        results = None if is_newer else msgspec.json.decode(text, type=RunResults)
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a Misstep run file, nor a baseline from "
+            f"`misstep report RUN --save-baseline FILE` ({error})"
+        ) from None
+    if results is None:
+        raise InputError(f"{path} is in a format newer than this Misstep reads; upgrade it")
+    results.path = str(path)
+    return results
+
+
+def write_baseline(results: RunResults, path: Path) -> None:
+    """One task a line, so that a diff can be read task by task."""
+    if not results.complete:
+        raise InputError(f"{results.path} is incomplete, and no gate could pass against it")
+    if path.exists() and not _is_baseline(path):
+        raise InputError(f"{path} exists and is no baseline, so it is not overwritten")
+    fields = msgspec.structs.asdict(results)
+    head = _json_members({key: fields[key] for key in fields if key not in ("tasks", "path")})
+    tasks = b",\n".join(_json_members({task: result}) for task, result in results.tasks.items())
+    write_file(path, b'{%s,"tasks":{\n%s\n}}\n' % (head, tasks))
+
+
+def _json_members(mapping: object) -> bytes:
+    """A JSON object without its braces."""
+    return encode(mapping)[1:-1]
+
+
+def _is_baseline(path: Path) -> bool:
+    """Even one that a merge has left broken."""
+    try:
+        with path.open("rb") as file:
+            return b"misstep_baseline" in file.read(64)
+    except OSError:
+        return False

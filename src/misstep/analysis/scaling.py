@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from misstep.analysis.records import FORMAT, Summary
 from misstep.core.errors import InputError
 from misstep.core.records import NO_FAULT
-from misstep.core.statistics import Estimate, t_critical
+from misstep.core.stats import Estimate, t_critical
+from misstep.core.summary import FORMAT, Summary
 
 _UNITS = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 _SIZE = r"(?:(\d+)x)?(\d+(?:\.\d+)?)([kmbt])"
 
 
-class Point(Struct):
+class ScalingPoint(Struct):
     run: str
     model: str | None
     parameters: float
@@ -36,7 +36,7 @@ class Scaling(Struct, kw_only=True):
     format: int = FORMAT
     suite: str
     complete: bool
-    runs: list[Point]
+    runs: list[ScalingPoint]
     slopes: dict[str, Slope]
 
 
@@ -77,13 +77,13 @@ def _size_in_name(summary: Summary) -> float:
     return parse_size(min(found, key=lambda size: size[3] == "m")[0])
 
 
-def _point(summary: Summary, parameters: float) -> Point:
+def _point(summary: Summary, parameters: float) -> ScalingPoint:
     success = summary.slices.get("faults", {}).get(NO_FAULT, {}).get("success")
     recovery = summary.metrics.get("recovery_rate")
-    return Point(summary.run, summary.model, parameters, success, recovery)
+    return ScalingPoint(summary.run, summary.model, parameters, success, recovery)
 
 
-def _slope(points: Sequence[Point], name: str) -> Slope | None:
+def _slope(points: Sequence[ScalingPoint], name: str) -> Slope | None:
     """Least squares on log size. The margin is the wider of the runs' own and their scatter."""
     known: list[tuple[float, Estimate]] = [
         (math.log10(point.parameters), rate) for point in points if (rate := getattr(point, name))

@@ -1,28 +1,60 @@
-"""A run's summary: counts, metrics with intervals, slices and causes."""
+"""A run's summary: its counts, metrics, slices and causes, and paired figures for task variants."""
 
-from collections import Counter
-from collections.abc import Iterable
-from itertools import groupby
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import combinations, groupby
 from operator import attrgetter
+from statistics import fmean
 
-from misstep import plugins
-from misstep.analysis import confusions, generalisation, modes, resilience, wordings
-from misstep.analysis.causes import Failures
-from misstep.analysis.figures import Figures
-from misstep.analysis.records import Counts, Summary, is_complete, model_of, player_name
+from misstep.analysis import causes
+from misstep.analysis.causes import FailureAggregator
+from misstep.analysis.metrics import MetricAggregator
+from misstep.core import plugins
 from misstep.core.records import BLOCKED
+from misstep.core.settings import Settings
+from misstep.core.stats import Estimate, MetricAccumulator, rate_of
+from misstep.core.summary import Counts, Grid, Row, Summary
+from misstep.core.task import SOLO, SOLO_SUFFIX
 from misstep.core.values import counted
-from misstep.running.runfile import Row, RunFile
+from misstep.features.faults import summary
+from misstep.features.unfamiliar.summary import summarize_unfamiliar
+from misstep.runner.runfile import RunFile
+
+# By task, then by episode (fault condition and trial), then by wording: whether it passed.
+_Passes = dict[str, dict[tuple[str, int], dict[str, bool]]]
+
+
+def _add_wording_pairs(summary: Summary, run: RunFile) -> None:
+    if len(summary.slices.get("wording", ())) < 2:
+        return
+    passes: _Passes = defaultdict(lambda: defaultdict(dict))
+    wordings: dict[str, None] = {}
+    for row in run.rows():
+        if (wording := row.scores.tags.get("wording")) and row.outcome in ("passed", "failed"):
+            base = row.task.removesuffix(f"@{wording}")
+            passes[base][row.faults, row.trial][wording] = row.outcome == "passed"
+            wordings[wording] = None
+    for first, second in combinations(wordings, 2):
+        if shares := _outcome_shares(passes, first, second):
+            columns = ["Both pass", f"Only {first}", f"Only {second}", "Neither", "Pairs"]
+            title = f"Paired: {first} and {second} wordings"
+            summary.grids.append(Grid("wordings", title, columns, [[*shares, shares[0].n]]))
+
 
 # Each adds to a summary what only some runs have.
-_EXTENSIONS = (resilience.extend, confusions.extend, wordings.extend, generalisation.extend)
+_EXTENSIONS = (
+    summary.summarize_faults,
+    causes.add_tool_confusions,
+    _add_wording_pairs,
+    summarize_unfamiliar,
+)
 
 
 def summarize(run: RunFile) -> Summary:
-    summary, failures = _read(run, run.rows())
-    if modes.has_both(summary):
-        with_user, failures = _read(run, modes.without_solo(run.rows()))
-        modes.keep_apart(summary, with_user, run)
+    summary, failures = _summarize_rows(run, run.rows())
+    if _has_both_modes(summary):
+        with_user, failures = _summarize_rows(run, _without_solo(run.rows()))
+        _separate_modes(summary, with_user, run)
     if summary.missteps:
         summary.causes = failures.causes(run.episodes(outcome="failed"))
     if summary.episodes.errored:
@@ -47,9 +79,9 @@ def summarize(run: RunFile) -> Summary:
     return summary
 
 
-def _read(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failures]:
+def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, FailureAggregator]:
     """One pass over the scores."""
-    figures, failures = Figures(), Failures()
+    figures, failures = MetricAggregator(), FailureAggregator()
     outcomes, categories = Counter[str](), Counter[str]()
     attempts = 0
     for _, group in groupby(scored, key=attrgetter("task")):
@@ -80,3 +112,76 @@ def _read(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failures]:
         notes=list(header.notes),
     )
     return summary, failures
+
+
+def is_complete(counts: Counts, stopped: str | None) -> bool:
+    return not (counts.missing or counts.errored or stopped)
+
+
+def model_of(settings: Settings, used_tokens: bool) -> str | None:
+    """The model that played the agent, if one did."""
+    brings_its_own = ":" in settings.agent and settings.model == "local" and not used_tokens
+    if settings.agent in ("reference", "idle") or brings_its_own:
+        return None
+    return settings.model or None
+
+
+def player_name(model: str | None, agent: str, label: str = "") -> str:
+    """Who played a run. An agent that needs no model is never named as one."""
+    if label:
+        return f"{player_name(model, agent)}, {label}"
+    if agent == "imported":
+        return f"{model or 'an agent'} (imported)"
+    if agent == "native" and model:
+        return model
+    return f"{model}, agent {agent}" if model else f"agent {agent}"
+
+
+def _has_both_modes(summary: Summary) -> bool:
+    found = summary.slices.get("mode", {})
+    return SOLO in found and len(found) > 1
+
+
+def _without_solo(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if row.scores.tags.get("mode") != SOLO)
+
+
+def _separate_modes(summary: Summary, rest: Summary, run: RunFile) -> None:
+    """Replace the figures of all episodes with those of the rest, and add the gap to solo."""
+    summary.metrics, summary.missteps = rest.metrics, rest.missteps
+    summary.slices = {**rest.slices, "mode": summary.slices["mode"]}
+    summary.notes.append("Solo episodes are left out of every figure but those by mode.")
+    if not (pairs := _success_in_both_modes(run.rows())):
+        return
+    with_user, solo = rate_of(pair[0] for pair in pairs), rate_of(pair[1] for pair in pairs)
+    summary.metrics["mode_gap"] = gap = _mode_gap(pairs)
+    title = f"What the user costs, on the {counted(len(pairs), 'task')} played in both modes"
+    columns = ["Solo", "With the user", "Gap"]
+    summary.grids.append(Grid("modes", title, columns, [[solo, with_user, gap]]))
+
+
+def _success_in_both_modes(rows: Iterable[Row]) -> list[tuple[float, float]]:
+    """For each task graded in both modes, its success with the user and solo."""
+    passes: dict[str, tuple[list[bool], list[bool]]] = defaultdict(lambda: ([], []))
+    for row in rows:
+        if (mode := row.scores.tags.get("mode")) and row.outcome in ("passed", "failed"):
+            talk, solo = passes[row.task.removesuffix(SOLO_SUFFIX)]
+            (solo if mode == SOLO else talk).append(row.outcome == "passed")
+    return [(fmean(talk), fmean(solo)) for talk, solo in passes.values() if talk and solo]
+
+
+def _mode_gap(pairs: list[tuple[float, float]]) -> Estimate:
+    """Each task's difference is squeezed into 0 to 1, where Wilson's interval is a cautious one."""
+    rate = rate_of((solo - talk + 1) / 2 for talk, solo in pairs)
+    value, low, high = (2 * share - 1 for share in (rate.value, rate.low, rate.high))
+    return Estimate(round(value, 12), low, high, rate.n, rate.tasks)
+
+
+def _outcome_shares(passes: _Passes, first: str, second: str) -> list[Estimate]:
+    tallies = {(a, b): MetricAccumulator() for a in (True, False) for b in (True, False)}
+    for episodes in passes.values():
+        pairs = [(e[first], e[second]) for e in episodes.values() if first in e and second in e]
+        if pairs:
+            for outcome, tally in tallies.items():
+                tally.add(pairs.count(outcome), len(pairs), len(pairs))
+    return [tally.rate() for tally in tallies.values() if tally.n]

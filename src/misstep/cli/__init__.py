@@ -1,37 +1,53 @@
-"""The command line. Each command's module loads only when that command runs."""
+"""The command line. A command's module loads only when that command runs."""
 
 import io
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from misstep.cli.process import ending_descendants, run_as_process
-from misstep.cli.status import BAD_INPUT, DONE, INCOMPLETE, INTERRUPTED
+from misstep.cli.process import (
+    BAD_INPUT,
+    DONE,
+    INCOMPLETE,
+    INTERRUPTED,
+    ending_descendants,
+    run_as_process,
+)
 from misstep.core.errors import InputError, RunStopped
 
 if TYPE_CHECKING:
     from cyclopts import App
 
+
+class Command(NamedTuple):
+    """Where the function of a command's name is, and its line in `--help`."""
+
+    module: str
+    about: str
+
+
 ABOUT = "Evaluate a tool-using agent, and find the first step that went wrong."
 COMMANDS = {
-    "run": "Run an agent on a suite, and say where it went wrong.",
-    "check": "Check a model's endpoint with a few requests.",
-    "resume": "Run what a run is missing, and what errored.",
-    "grade": "Grade traces or an earlier run, without running the agent.",
-    "report": "Print a run's summary.",
-    "show": "Print one task's episodes, with the misstep marked.",
-    "export": "Print a run's episodes, as JSON Lines or another format.",
-    "compare": "Compare runs task by task, and gate a release.",
-    "view": "Browse runs in a browser.",
-    "generate": "Write a verified suite from your tools or your database.",
-    "audit": "Find the tasks of a suite that cannot be trusted.",
-    "serve": "Offer one task to an MCP client, then grade it.",
-    "fetch": "Download a benchmark's data.",
-    "init": "Write a small suite to start from.",
-    "suites": "List the suites that can be run by name.",
-    "tools": "List a suite's tools.",
-    "completion": "Print a script that completes commands in your shell.",
+    "run": Command("cli.run", "Run an agent on a suite, and say where it went wrong."),
+    "check": Command("cli.setup", "Check a model's endpoint with a few requests."),
+    "resume": Command("cli.run", "Run what a run is missing, and what errored."),
+    "grade": Command("cli.traces", "Grade traces or an earlier run, without running the agent."),
+    "report": Command("cli.report", "Print a run's summary."),
+    "show": Command("cli.report", "Print one task's episodes, with the misstep marked."),
+    "export": Command("cli.traces", "Print a run's episodes, as JSON Lines or another format."),
+    "compare": Command("cli.compare", "Compare runs task by task, and gate a release."),
+    "view": Command("cli.report", "Browse runs in a browser."),
+    "generate": Command(
+        "cli.authoring", "Write a verified suite from your tools or your database."
+    ),
+    "audit": Command("cli.authoring", "Find the tasks of a suite that cannot be trusted."),
+    "serve": Command("cli.run", "Offer one task to an MCP client, then grade it."),
+    "fetch": Command("cli.setup", "Download a benchmark's data."),
+    "init": Command("cli.setup", "Write a small suite to start from."),
+    "suites": Command("cli.setup", "List the suites that can be run by name."),
+    "tools": Command("cli.setup", "List a suite's tools."),
+    "completion": Command("cli", "Print a script that completes commands in your shell."),
 }
 
 
@@ -53,13 +69,13 @@ def build_app() -> "App":
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for place, (name, about) in enumerate(COMMANDS.items()):
-        app.command(f"misstep.cli.{name}:{name}", name=name, help=about, sort_key=place)
+    for place, (name, (module, about)) in enumerate(COMMANDS.items()):
+        app.command(f"misstep.{module}:{name}", name=name, help=about, sort_key=place)
     return app
 
 
 def _overview() -> str:
-    commands = "".join(f"  {name:<12}{about}\n" for name, about in COMMANDS.items())
+    commands = "".join(f"  {name:<12}{about}\n" for name, (_, about) in COMMANDS.items())
     more = "`misstep COMMAND --help` lists a command's options; `misstep --version` the version."
     return f"Usage: misstep COMMAND\n\n{ABOUT}\n\n{commands}\n{more}"
 
@@ -67,7 +83,7 @@ def _overview() -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. With no arguments, it is the process's own."""
     if arguments is None:
-        return run_as_process(_own_command, _complain)
+        return run_as_process(_run_argv, _print_error)
     arguments = list(arguments)
     if arguments in ([], ["--help"], ["-h"]):  # the parser takes longer to import than this to run
         print(_overview())
@@ -84,14 +100,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = build_app()(arguments, print_error=False, exit_on_error=False)
         sys.stdout.flush()
     except (InputError, CycloptsError, RunStopped) as error:
-        _complain(f"Error: {error}", arguments)
+        _print_error(f"Error: {error}", arguments)
         return INCOMPLETE if isinstance(error, RunStopped) else BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     return status or DONE
 
 
-def _own_command() -> int:
+def _run_argv() -> int:
     arguments = sys.argv[1:]
     name = arguments[0] if arguments else None
     # `view` runs none of the user's code, and the browser that it opens must stay.
@@ -99,10 +115,20 @@ def _own_command() -> int:
         return main(arguments)
 
 
-def _complain(message: str, arguments: Sequence[str] = ()) -> None:
-    from misstep.core.secrets import known
-    from misstep.core.terminal import printable
+def _print_error(message: str, arguments: Sequence[str] = ()) -> None:
+    from misstep.core.secrets import known, printable
 
     for text in (*arguments, " ".join(arguments)):  # the message may quote one that was refused
         known.add_written(text)
     print(printable(message), file=sys.stderr)
+
+
+def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
+    """Print a script that completes commands and options, as in: source <(misstep completion bash)
+
+    Args:
+        shell: The shell to write it for.
+    """
+    print(build_app().generate_completion(prog_name="misstep", shell=shell))
+    if shell == "bash":  # a suite may be a path, so fall back to file names
+        print("compopt -o default misstep 2>/dev/null || true")

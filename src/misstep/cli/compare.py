@@ -1,24 +1,27 @@
-"""`misstep compare`."""
+"""`misstep compare`, and the comparison that `misstep run` can end with."""
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
+from msgspec.structs import replace
 
-from misstep.analysis.baselines import load_results
-from misstep.analysis.decision import Question, decide
+from misstep.analysis.decision import ComparisonConfig, decide, early_stopping, require_comparable
 from misstep.analysis.gate import Gate
-from misstep.analysis.profiles import find_profile
-from misstep.analysis.results import Results
-from misstep.cli.options import Closing, Comparing
-from misstep.cli.output import print_json, print_sections, write_bytes
-from misstep.cli.status import DONE, GATE_FAILED, INCOMPLETE
+from misstep.analysis.ranking import find_profile, require_episodes
+from misstep.analysis.results import RunResults, load_results, planned_results
+from misstep.cli.options import CompareOptions, OutputOptions, RunCompareOptions
+from misstep.cli.output import print_json, print_sections, run_with_progress, write_bytes
+from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
 from misstep.core.errors import InputError
-from misstep.core.terminal import printable
-from misstep.reports.decision import alerts, decision_sections
+from misstep.core.secrets import printable
+from misstep.reports.comparison import alerts, decision_sections
 from misstep.reports.junit import decision_junit
+from misstep.runner.multi_run import EarlyStopping, RunConfig, run_many
+from misstep.runner.run import PreparedRun
 
 
 def compare(
@@ -27,8 +30,8 @@ def compare(
     *candidates: Path,
     trend: bool = False,
     everything: Annotated[bool, Parameter(name="--all")] = False,
-    comparing: Comparing | None = None,
-    closing: Closing | None = None,
+    comparing: CompareOptions | None = None,
+    closing: OutputOptions | None = None,
 ) -> int:
     """Compare runs task by task, and gate a release.
 
@@ -40,14 +43,16 @@ def compare(
     """
     if not candidates:
         raise InputError("name a base and at least one candidate: misstep compare BASE CANDIDATE")
-    how = closing or Closing()
-    question = question_of(comparing or Comparing(), how)._replace(trend=trend)
-    return conclude([load_results(path) for path in (base, *candidates)], question, how, everything)
+    how = closing or OutputOptions()
+    question = _comparison_config(comparing or CompareOptions(), how)._replace(trend=trend)
+    return _print_comparison(
+        [load_results(path) for path in (base, *candidates)], question, how, everything
+    )
 
 
-def question_of(comparing: Comparing, how: Closing) -> Question:
+def _comparison_config(comparing: CompareOptions, how: OutputOptions) -> ComparisonConfig:
     against_base = comparing.gate or comparing.margin is not None
-    return Question(
+    return ComparisonConfig(
         gate=Gate(against_base, comparing.margin, how.bounds, how.allow_missing),
         keep_changed=comparing.keep_changed,
         strict=comparing.strict,
@@ -56,8 +61,11 @@ def question_of(comparing: Comparing, how: Closing) -> Question:
     )
 
 
-def conclude(
-    runs: Sequence[Results], question: Question, how: Closing, everything: bool = False
+def _print_comparison(
+    runs: Sequence[RunResults],
+    question: ComparisonConfig,
+    how: OutputOptions,
+    everything: bool = False,
 ) -> int:
     """Print the comparison and return the exit status."""
     decision = decide(runs, question)
@@ -75,3 +83,41 @@ def conclude(
     if not decision.complete:
         return INCOMPLETE
     return GATE_FAILED if decision.failed else INCOMPLETE if decision.undecided else DONE
+
+
+def run_and_compare(
+    suite: str,
+    entrants: Sequence[RunConfig],
+    out: Path | None,
+    contest: RunCompareOptions,
+    how: OutputOptions,
+) -> int:
+    question = _comparison_config(contest, how)._replace(base_is_new=contest.baseline is None)
+    baseline = load_results(contest.baseline) if contest.baseline else None
+    rivals = len(entrants) if baseline else len(entrants) - 1
+    judge = partial(early_stopping, baseline, question)
+    rules = EarlyStopping(judge, rivals) if contest.early_stop else None
+    check = partial(_check_comparable, baseline, question)
+    paths = run_with_progress(
+        lambda progress: run_many(suite, entrants, out, progress, check, rules)
+    )
+    runs = [load_results(path) for path in paths]
+    for run in runs:
+        made = run.episodes.planned - run.episodes.missing
+        tally = f"{made:,} of {run.episodes.planned:,} episodes"
+        print(printable(f"{run.path}: {run.player}, {tally}"), file=sys.stderr)
+    return _print_comparison([baseline, *runs] if baseline else runs, question, how)
+
+
+def _check_comparable(
+    baseline: RunResults | None, question: ComparisonConfig, jobs: Sequence[PreparedRun]
+) -> None:
+    """Refuse now what `compare` would refuse once the money is spent."""
+    runs = [planned_results(job.header, job.tasks) for job in jobs]
+    if baseline is None:
+        return require_comparable(replace(runs[0], path="the first run"), runs[1:], question)
+    if not baseline.complete:
+        raise InputError(f"{baseline.path} is incomplete, so it cannot be a baseline")
+    if question.profile:
+        require_episodes(Path(baseline.path))
+    return require_comparable(baseline, runs, question)

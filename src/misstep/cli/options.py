@@ -7,12 +7,12 @@ from typing import Annotated, get_args
 
 from cyclopts import Parameter
 
-from misstep.core.bounds import Bounds
 from misstep.core.errors import InputError, unknown
 from misstep.core.records import Category
+from misstep.core.settings import Thresholds
 
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON document and nothing else.")]
-SuiteOptions = Annotated[
+OptionPairs = Annotated[
     list[str] | None,
     Parameter(name=["--option", "-o"], help="One of the suite's own options, as KEY=VALUE."),
 ]
@@ -27,7 +27,7 @@ def check_rate(what: str, value: float | None) -> None:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Closing:
+class OutputOptions:
     """How a command that ends in a summary or a comparison prints and judges it."""
 
     as_json: AsJson = False
@@ -59,12 +59,12 @@ class Closing:
             check_rate("a ceiling", ceiling)
 
     @property
-    def bounds(self) -> Bounds:
-        categories = dict(map(_category_ceiling, self.max_category))
-        return Bounds(self.min_success, self.min_task_success, self.max_forbidden, categories)
+    def bounds(self) -> Thresholds:
+        categories = dict(map(_parse_ceiling, self.max_category))
+        return Thresholds(self.min_success, self.min_task_success, self.max_forbidden, categories)
 
 
-def _category_ceiling(text: str) -> tuple[str, float]:
+def _parse_ceiling(text: str) -> tuple[str, float]:
     category, _, rate = text.partition("=")
     if category not in get_args(Category):
         raise InputError(f"--max-category: {unknown('category', category, get_args(Category))}")
@@ -76,7 +76,7 @@ def _category_ceiling(text: str) -> tuple[str, float]:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Comparing:
+class CompareOptions:
     """How runs are compared."""
 
     gate: bool = False
@@ -96,7 +96,7 @@ class Comparing:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Contest(Comparing):
+class RunCompareOptions(CompareOptions):
     """How `run` compares what it runs."""
 
     baseline: Path | None = None

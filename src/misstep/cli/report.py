@@ -1,21 +1,33 @@
-"""`misstep report`."""
+"""The commands that display stored runs: `report`, `show` and `view`."""
 
 import contextlib
+import os
+import sys
+import threading
+import webbrowser
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from misstep.analysis.baselines import load_results, write_baseline
+from misstep.analysis.results import load_results, write_baseline
 from misstep.analysis.scaling import scaling
 from misstep.analysis.summary import summarize
-from misstep.cli.options import Closing
-from misstep.cli.output import print_json, print_sections
-from misstep.cli.status import DONE, INCOMPLETE
-from misstep.cli.summary import Detail, finish
-from misstep.core.errors import InputError
-from misstep.reports.scaling import scaling_sections
-from misstep.running.runfile import RunFile
+from misstep.cli.options import AsJson, OutputOptions
+from misstep.cli.output import display, print_json, print_sections, run_with_progress
+from misstep.cli.process import DONE, INCOMPLETE
+from misstep.cli.summary import Verbosity, print_summary
+from misstep.core.errors import InputError, unknown
+from misstep.core.records import Episode
+from misstep.core.values import counted
+from misstep.reports.comparison import scaling_sections
+from misstep.reports.html.documents import named_runs
+from misstep.reports.html.server import Viewer
+from misstep.reports.transcript import episode_view
+from misstep.runner.runfile import RunFile, RunHeader, is_run_file
+
+MAX_RECENT_RUNS = 20
 
 
 def report(
@@ -27,7 +39,7 @@ def report(
     html: Path | None = None,
     scorecard: bool = False,
     save_baseline: Path | None = None,
-    closing: Closing | None = None,
+    closing: OutputOptions | None = None,
 ) -> int:
     """Print a run's summary; for several, the slope of success and recovery against model size.
 
@@ -40,24 +52,28 @@ def report(
         scorecard: Add the scorecard on nine dimensions.
         save_baseline: Write a small file that `misstep compare` takes in place of the run.
     """
-    how = closing or Closing()
-    if (others or size) and (scorecard or save_baseline or how != Closing(as_json=how.as_json)):
+    how = closing or OutputOptions()
+    if (others or size) and (
+        scorecard or save_baseline or how != OutputOptions(as_json=how.as_json)
+    ):
         raise InputError("with several runs, report takes only --size, --json and --html")
     if save_baseline:
         write_baseline(load_results(run), save_baseline)
     if html:
-        from misstep.reports.html import write_html
+        from misstep.reports.html.page import write_html
 
         write_html([run, *others], html)
-    if (html or save_baseline) and how == Closing() and not scorecard:
+    if (html or save_baseline) and how == OutputOptions() and not scorecard:
         return DONE
     if others or size:
         sizes = [part for given in size or () for part in given.split(",")]
-        return _against_size([run, *others], sizes, how)
-    return finish(run, how, Detail(tables=True, everything=everything, scorecard=scorecard))
+        return _print_scaling([run, *others], sizes, how)
+    return print_summary(
+        run, how, Verbosity(tables=True, everything=everything, scorecard=scorecard)
+    )
 
 
-def _against_size(paths: list[Path], sizes: list[str], how: Closing) -> int:
+def _print_scaling(paths: list[Path], sizes: list[str], how: OutputOptions) -> int:
     summaries = []
     for path in paths:
         with contextlib.closing(RunFile(path)) as run:
@@ -68,3 +84,89 @@ def _against_size(paths: list[Path], sizes: list[str], how: Closing) -> int:
     else:
         print_sections(scaling_sections(found), how)
     return DONE if found.complete else INCOMPLETE
+
+
+def show(
+    run: Path,
+    task: str,
+    /,
+    *,
+    trial: int | None = None,
+    faults: str | None = None,
+    everything: Annotated[bool, Parameter(name="--all")] = False,
+    rerun: bool = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print one episode, with its misstep marked: the task's first failure, unless you choose.
+
+    Args:
+        run: The run file.
+        task: The task's id.
+        trial: The trial, counted from 0.
+        faults: The fault condition, such as P1.
+        everything: Do not shorten long texts.
+        rerun: Repair the misstep, run the agent on from there, and print that episode instead.
+    """
+    with closing(RunFile(run)) as file:
+        if task not in (tasks := file.tasks()):
+            raise InputError(f"{run}: {unknown('task', task, tasks)}")
+        stored, header = list(file.episodes(task)), file.header
+    chosen = [e for e in stored if trial in (None, e.trial) and faults in (None, e.faults)]
+    if not chosen:
+        have = ", ".join(f"trial {e.trial} under {e.faults}" for e in stored[:10]) or "none"
+        raise InputError(f"{run} has no such episode of {task}; it has {have}")
+    episode = next((e for e in chosen if e.outcome == "failed"), chosen[0])
+    if rerun:
+        episode, chosen = _rerun(header, episode, quiet=as_json), []
+    if as_json:
+        return print_json(episode)
+    display(episode_view(episode, everything=everything))
+    if len(chosen) > 1:
+        print(f"This task has {counted(len(stored), 'episode')}; choose with --trial or --faults.")
+    return None
+
+
+def _rerun(header: RunHeader, episode: Episode, quiet: bool) -> Episode:
+    from misstep.runner.resume import rerun_from_misstep
+
+    again = run_with_progress(lambda _: rerun_from_misstep(header, episode), resumable=False)
+    if episode.misstep and not quiet:
+        start = "its repair" if episode.misstep.repair else "just before it"
+        print(f"The misstep was step {episode.misstep.event}. The agent ran on from {start}.")
+        if header.settings.agent.startswith("python:"):
+            print("Its function starts afresh, and finds the steps so far in ctx.history.")
+    return again
+
+
+def view(
+    *runs: Path,
+    port: int | None = None,
+    browser: Annotated[bool, Parameter(negative="--no-browser")] = True,
+) -> None:
+    """Browse runs in a browser. A run that is still going is followed as it grows.
+
+    Args:
+        runs: The run files. Default: the 20 newest under runs/.
+        port: The port, on 127.0.0.1. Default: the same one each time, if it is free.
+        browser: Open the page in your browser.
+    """
+    named = named_runs(runs or _recent_runs(Path("runs")))
+    with Viewer(named, port) as viewer, suppress(KeyboardInterrupt):
+        print(f"Showing {counted(len(named), 'run')} at {viewer.url} (Ctrl-C stops)", flush=True)
+        threading.Thread(target=viewer.read_ahead, daemon=True).start()
+        if browser and _has_screen():
+            threading.Thread(target=webbrowser.open, args=[viewer.url], daemon=True).start()
+        viewer.serve_forever()
+
+
+def _recent_runs(folder: Path) -> list[Path]:
+    found = [path for path in folder.glob("*.db") if is_run_file(path)]
+    if not found:
+        raise InputError(f"there is no run under {folder}/; name one: misstep view RUN")
+    return sorted(found, key=lambda path: -path.stat().st_mtime)[:MAX_RECENT_RUNS]
+
+
+def _has_screen() -> bool:
+    """Without one, Python would start a text browser, which cannot show the page."""
+    names = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
+    return sys.platform != "linux" or any(map(os.environ.get, names))

@@ -1,38 +1,88 @@
-"""`misstep run`."""
+"""The commands that run episodes: `run`, `resume` and `serve`."""
 
 import dataclasses
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import asdict, dataclass, replace
+from itertools import product
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_type_hints
 
+import msgspec
 from cyclopts import Parameter
 
-from misstep.cli.entrants import Field, entrants_of
-from misstep.cli.options import Closing, Contest, SuiteOptions, parse_options
-from misstep.cli.output import print_json, print_sections
-from misstep.cli.progress import run_job
-from misstep.cli.quiet import prints_to_stderr
-from misstep.cli.status import DONE
-from misstep.cli.summary import finish
-from misstep.core.errors import InputError
+from misstep.agents.base import Agent
+from misstep.cli.options import (
+    OptionPairs,
+    OutputOptions,
+    Repeated,
+    RunCompareOptions,
+    parse_options,
+)
+from misstep.cli.output import print_json, print_sections, prints_to_stderr, run_with_progress
+from misstep.cli.process import DONE
+from misstep.cli.summary import print_summary
+from misstep.core.errors import InputError, unknown
+from misstep.core.secrets import storable
 from misstep.core.settings import Settings
-from misstep.running.jobs import start_run
-from misstep.running.race import Entrant
+from misstep.core.task import parse_conditions
+from misstep.episodes.suite import ENGINE_OPTIONS
+from misstep.models.pricing import parse_price
+from misstep.runner.multi_run import RunConfig
+from misstep.runner.resume import resume_run
+from misstep.runner.run import start_run
+from misstep.runner.runfile import storable_settings
 
-_SINGLE = "^(?!(options|model|agent|price)$)"  # the settings that `Field` and -o do not give
+_UNREPEATED_SETTINGS = (
+    "^(?!(options|model|agent|price)$)"  # the settings that `SweepOptions` and -o do not give
+)
+
+_VARIABLE_SETTINGS = (
+    "temperature",
+    "reasoning_effort",
+    "max_tokens",
+    "max_steps",
+    "extra",
+    "pool",
+    "top_k",
+)
+_VARIABLE_OPTIONS = tuple(
+    key for key in ENGINE_OPTIONS if key != "mode"
+)  # modes have different tasks
+
+# The client brings its own agent and model, so only the episode's settings apply.
+_EPISODE_SETTINGS = "^(settings|seed|pool|top_k|max_steps|time_limit|data|(user|judge)_.*)$"
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class SweepOptions:
+    """The settings that may be given more than once."""
+
+    model: Repeated = (Settings.model,)
+    """The agent's model: `provider/name`, or `local` (default). Repeat it to compare."""
+    agent: Repeated = (Settings.agent,)
+    """`native` (default), `react`, `direct`, `cot`, `plan`, `reference`, `idle`, \
+`python:FILE:FUNCTION`, `command:LINE` or `http:URL`. Repeat it to compare."""
+    vary: Repeated = ()
+    """Repeat it to compare values of a setting, as in --vary pool=all --vary pool=retrieved."""
+    price: Repeated = ()
+    """The model's price as `IN,OUT[,CACHE_READ[,CACHE_WRITE]]`, in US dollars for a million \
+tokens. One for each model."""
 
 
 def run(
     suite: str = "shop",
     /,
     *,
-    field: Field | None = None,
-    settings: Annotated[Settings | None, Parameter(name="*", parse=_SINGLE)] = None,
-    option: SuiteOptions = None,
+    field: SweepOptions | None = None,
+    settings: Annotated[Settings | None, Parameter(name="*", parse=_UNREPEATED_SETTINGS)] = None,
+    option: OptionPairs = None,
     out: Path | None = None,
     dry_run: bool = False,
-    contest: Contest | None = None,
-    closing: Closing | None = None,
+    contest: RunCompareOptions | None = None,
+    closing: OutputOptions | None = None,
 ) -> int:
     """Run an agent on a suite, and say where it went wrong.
 
@@ -42,30 +92,207 @@ def run(
         dry_run: Estimate the calls and the cost, and run nothing.
     """
     shared = dataclasses.replace(settings or Settings(), options=parse_options(option))
-    entrants = entrants_of(field or Field(), shared)
-    how, contest = closing or Closing(), contest or Contest()
+    entrants = _expand_sweep(field or SweepOptions(), shared)
+    how, contest = closing or OutputOptions(), contest or RunCompareOptions()
     if dry_run:
         return _dry_run(suite, entrants, how)
     if len(entrants) > 1 or contest.baseline:
-        from misstep.cli.contest import run_and_compare
+        from misstep.cli.compare import run_and_compare
 
         return run_and_compare(suite, entrants, out, contest, how)
-    if contest != Contest():
+    if contest != RunCompareOptions():
         raise InputError("there is nothing to compare: give --baseline, or a second --model")
-    path = run_job(lambda progress: start_run(suite, entrants[0].settings, out, progress))
-    return finish(path, how)
+    path = run_with_progress(lambda progress: start_run(suite, entrants[0].settings, out, progress))
+    return print_summary(path, how)
 
 
-def _dry_run(suite: str, entrants: Sequence[Entrant], how: Closing) -> int:
-    from misstep.reports.costs import forecast_section
-    from misstep.running.forecast import forecast
+def _dry_run(suite: str, entrants: Sequence[RunConfig], how: OutputOptions) -> int:
+    from misstep.reports.scorecard import forecast_section
+    from misstep.runner.estimate import estimate_run
 
     if how.junit:
         raise InputError("a dry run has no tests to write as JUnit")
     with prints_to_stderr():  # a suite's code may print as it loads
-        forecasts = [forecast(suite, entrant.settings, entrant.label) for entrant in entrants]
+        forecasts = [estimate_run(suite, entrant.settings, entrant.label) for entrant in entrants]
     if how.as_json:
         print_json({"format": 1, "dry_run": forecasts})
     else:
         print_sections([forecast_section(forecasts, how.volume)], how)
     return DONE
+
+
+def _expand_sweep(field: SweepOptions, settings: Settings) -> list[RunConfig]:
+    if len(field.price) not in (0, len(field.model)):
+        raise InputError("give --price once for each --model, in the same order")
+    prices: Sequence[str | None] = field.price or [None] * len(field.model)
+    models = list(zip(field.model, prices, strict=True))
+    found = []
+    variations = product(*_parse_variations(field.vary))
+    for (model, price), agent, changes in product(models, field.agent, variations):
+        if agent in ("reference", "idle") and (model, price) != models[0]:
+            continue  # it uses no model, so once is enough
+        own = replace(settings, model=model, agent=agent, price=price)
+        for name, text in changes:
+            own = _with_variation(own, name, text)
+        shown = storable_settings(own).agent  # names end up in file names and reports
+        label = ", ".join(storable(f"{name}={text}") for name, text in changes)
+        names_model = len(models) > 1 and agent not in ("reference", "idle")
+        words = [model if names_model else "", shown if len(field.agent) > 1 else "", label]
+        found.append(RunConfig(own, " ".join(words).strip() or shown, label))
+    return found
+
+
+def _parse_variations(given: Sequence[str]) -> list[list[tuple[str, str]]]:
+    by_name: dict[str, list[tuple[str, str]]] = {}
+    for pair in given:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"--vary takes NAME=VALUE, not {pair!r}")
+        name = name.replace("-", "_")
+        by_name.setdefault(name, []).append((name, text))
+    return list(by_name.values())
+
+
+def _with_variation(settings: Settings, name: str, text: str) -> Settings:
+    if name in _VARIABLE_OPTIONS:
+        return replace(settings, options=settings.options | {name: text})
+    if name not in _VARIABLE_SETTINGS:
+        raise InputError(
+            f"--vary: {unknown('setting', name, [*_VARIABLE_SETTINGS, *_VARIABLE_OPTIONS])}"
+        )
+    try:
+        value = msgspec.convert(text, get_type_hints(Settings)[name], strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"--vary {name}={text}: {error}") from None
+    return replace(settings, **{name: value})
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ResumeSettings:
+    """The stored settings that may change, since they do not alter what is measured."""
+
+    concurrency: int | None = None
+    """Episodes in flight."""
+    workers: int | None = None
+    """The size of a local Dask cluster to carry on with; 0 for no cluster."""
+    scheduler: str | None = None
+    """The address of a Dask cluster to carry on with."""
+    send_keys: bool = False
+    """Send this machine's API keys to the workers, if they are to have them again."""
+    retries: int | None = None
+    """Retries for each model request."""
+    request_timeout: float | None = None
+    """Seconds of silence after which a model request is given up and sent again."""
+    max_cost: float | None = None
+    """A new cap on the whole run's spending, in US dollars."""
+    price: str | None = None
+    """The model's price from here on, as `IN,OUT[,CACHE_READ[,CACHE_WRITE]]`, in US dollars \
+for a million tokens."""
+    user_price: str | None = None
+    """The same for the model that plays the user."""
+    judge_price: str | None = None
+    """The same for the model that judges."""
+    base_url: str | None = None
+    """The model's endpoint, if it has moved."""
+    api_key_env: str | None = None
+    """The environment variable that holds its key."""
+    header: tuple[str, ...] = ()
+    """The model's request headers, in place of the stored ones. Repeatable."""
+    user_header: tuple[str, ...] = ()
+    """The same, for the simulated user."""
+    judge_header: tuple[str, ...] = ()
+    """The same, for the judge."""
+    agent: str | None = None
+    """The run's own agent again, if a secret in it was not stored."""
+    extra: str | None = None
+    """The same, for its extra request fields."""
+    user_extra: str | None = None
+    """The same, for the simulated user's."""
+    judge_extra: str | None = None
+    """The same, for the judge's."""
+    user_base_url: str | None = None
+    """The same, for the simulated user's endpoint."""
+    judge_base_url: str | None = None
+    """The same, for the judge's endpoint."""
+
+
+def resume(
+    run: Path,
+    /,
+    *,
+    adjustments: ResumeSettings | None = None,
+    option: OptionPairs = None,
+    closing: OutputOptions | None = None,
+) -> int:
+    """Run what a run is missing, and what errored, with its stored settings.
+
+    Args:
+        run: The run file.
+    """
+    changes = {
+        k: v for k, v in asdict(adjustments or ResumeSettings()).items() if v not in (None, ())
+    }
+    changes["options"] = parse_options(option)
+    if changes.keys() & {"workers", "scheduler"}:  # either one replaces the stored cluster
+        changes |= {name: changes.get(name) or None for name in ("workers", "scheduler")}
+    for name in ("price", "user_price", "judge_price"):
+        if name in changes:  # checked before it is stored
+            parse_price(changes[name], f"--{name.replace('_', '-')}")
+    run_with_progress(lambda progress: resume_run(run, changes, progress))
+    return print_summary(run, closing or OutputOptions())
+
+
+def serve(
+    suite: str = "shop",
+    /,
+    *,
+    task: str,
+    faults: str | None = None,
+    http: bool = False,
+    port: int | None = None,
+    settings: Annotated[Settings | None, Parameter(name="*", parse=_EPISODE_SETTINGS)] = None,
+    option: OptionPairs = None,
+    out: Path | None = None,
+    closing: OutputOptions | None = None,
+) -> int:
+    """Offer one task to an MCP client, then grade it.
+
+    The task ends when the client calls submit_answer or hangs up, or at Ctrl-C.
+
+    Args:
+        suite: A suite file, a folder that holds suite.yaml, or a name from `misstep suites`.
+        task: The task's id.
+        faults: One fault to inject, such as P1 or lost-reply.
+        http: Serve streamable HTTP on loopback, not stdio. The address goes to stderr.
+        port: The port, which implies --http. Default: a free one.
+        out: The run file to create. Default: a fresh name under runs/.
+    """
+    from misstep.agents.bridge.server import serve_over_http, serve_over_stdio
+    from misstep.features.unfamiliar.options import tool_changes
+
+    http = http or port is not None
+    agent = "mcp:http" if http else "mcp:stdio"
+    chosen = dataclasses.replace(
+        settings or Settings(),
+        agent=agent,
+        task=(task,),
+        faults=faults,
+        options=parse_options(option),
+    )
+    if len(parse_conditions(faults)) > 1:
+        raise InputError("serve plays one episode: give --faults one kind")
+    if (recipe := tool_changes(chosen)) and not recipe.alone:
+        raise InputError("serve plays one episode: add `alone`, as in -o unfamiliar=all,alone")
+
+    def start(*_: object) -> AbstractAsyncContextManager[Agent]:
+        return serve_over_http(port or 0, _announce) if http else serve_over_stdio()
+
+    path = run_with_progress(
+        lambda progress: start_run(suite, chosen, out, progress, start), takes_stdout=not http
+    )
+    return print_summary(path, closing or OutputOptions())
+
+
+def _announce(url: str) -> None:
+    print(f"Serving the task at {url}", file=sys.stderr, flush=True)

@@ -8,21 +8,20 @@ from typing import NamedTuple
 import msgspec
 
 from misstep.analysis.comparison import GateResult
-from misstep.analysis.gate import Gate, judge_alone
-from misstep.analysis.records import Summary
+from misstep.analysis.gate import Gate, check_bounds
 from misstep.analysis.results import results_of
 from misstep.analysis.summary import summarize
-from misstep.cli.options import Closing
+from misstep.cli.options import OutputOptions
 from misstep.cli.output import display, print_json, print_sections, write_bytes
-from misstep.cli.status import DONE, GATE_FAILED, INCOMPLETE
-from misstep.core.terminal import printable
-from misstep.reports.pull_request import summary_sections
-from misstep.reports.sections import Section
-from misstep.reports.terminal import brief_view, full_view
-from misstep.running.runfile import RunFile
+from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
+from misstep.core.secrets import printable
+from misstep.core.summary import Summary
+from misstep.reports.sections import ReportSection
+from misstep.reports.summary import brief_view, full_view, summary_sections
+from misstep.runner.runfile import RunFile
 
 
-class Detail(NamedTuple):
+class Verbosity(NamedTuple):
     """How much to say. A command that has just made a run says the least."""
 
     tables: bool = False  # every metric, slice and grid
@@ -30,16 +29,16 @@ class Detail(NamedTuple):
     scorecard: bool = False
 
 
-BRIEF = Detail()
+BRIEF = Verbosity()
 
 
-def finish(path: Path, how: Closing, detail: Detail = BRIEF) -> int:
+def print_summary(path: Path, how: OutputOptions, detail: Verbosity = BRIEF) -> int:
     """Print a run's summary and return the exit status."""
     with closing(RunFile(path)) as run:
         summary = summarize(run)
         gate = Gate(bounds=how.bounds, allow_missing=how.allow_missing)
-        judged = judge_alone(gate, results_of(run)) if gate.is_set else GateResult(True, [])
-        _print(summary, run, how, detail, judged)
+        judged = check_bounds(gate, results_of(run)) if gate.is_set else GateResult(True, [])
+        _print_as_asked(summary, run, how, detail, judged)
     sys.stdout.flush()
     for reason in judged.reasons:
         verdict = "not judged" if judged.undecided else "failed"
@@ -49,20 +48,20 @@ def finish(path: Path, how: Closing, detail: Detail = BRIEF) -> int:
     return DONE if judged.passed else GATE_FAILED
 
 
-def _print(
-    summary: Summary, run: RunFile, how: Closing, detail: Detail, judged: GateResult
+def _print_as_asked(
+    summary: Summary, run: RunFile, how: OutputOptions, detail: Verbosity, judged: GateResult
 ) -> None:
     if how.junit:
         from misstep.reports.junit import run_junit
 
         write_bytes(run_junit(summary, run, judged))
         return
-    fields, extras = _extras(summary, run, how.volume, detail.scorecard)
+    fields, extras = _optional_parts(summary, run, how.volume, detail.scorecard)
     if how.as_json:
         print_json(msgspec.structs.asdict(summary) | fields)
     elif how.markdown:
         first, *rest = summary_sections(summary, run, detail.everything)
-        failed = Section(
+        failed = ReportSection(
             f"Floors and ceilings {'not judged' if judged.undecided else 'failed'}", judged.reasons
         )
         print_sections([first, failed, *extras, *rest], how)
@@ -73,12 +72,12 @@ def _print(
             print_sections(extras, how)
 
 
-def _extras(
+def _optional_parts(
     summary: Summary, run: RunFile, volume: int | None, with_scorecard: bool
-) -> tuple[dict[str, object], list[Section]]:
+) -> tuple[dict[str, object], list[ReportSection]]:
     """What was asked for beside the summary, as JSON fields and as sections."""
     fields: dict[str, object] = {}
-    sections: list[Section] = []
+    sections: list[ReportSection] = []
     if with_scorecard:
         from misstep.analysis.scorecard import scorecard
         from misstep.reports.scorecard import scorecard_sections
@@ -86,8 +85,8 @@ def _extras(
         fields["scorecard"] = card = scorecard(run)
         sections += scorecard_sections(card)
     if volume:
-        from misstep.analysis.standings import scaled
-        from misstep.reports.costs import bill_section
+        from misstep.analysis.decision import scaled
+        from misstep.reports.scorecard import bill_section
 
         cost = summary.metrics.get("cost")
         fields["monthly_cost"] = bill = scaled(cost, volume) if cost else None

@@ -1,1 +1,1 @@
-"""Records, protocols, state, the plan language and statistics. Nothing here does I/O."""
+"""The records, protocols, state and statistics that every other package builds on."""

@@ -1,4 +1,4 @@
-"""A conversation with a model, in no vendor's terms."""
+"""A conversation with a model, in no vendor's terms: messages, requests and the `Model` protocol."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from misstep.core.errors import Errored
+from misstep.core.errors import EpisodeError
 from misstep.core.records import Attachment, Refusal, Usage
 from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
@@ -19,23 +19,38 @@ CALL_IN_TEXT = re.compile(
     r'|^\s*(```\w*\s*)?\[?\{\s*"name"\s*:\s*"[^"]+"\s*,\s*"(arguments|parameters)"'
 )
 
+_REASONING_NAMES = "think|thinking|thought|reasoning|seed:think"
+# The usual tags, then Mistral's, Kimi's, Cohere's, Gemma's and gpt-oss's.
+_REASONING_OPENS = (
+    rf"<(?:{_REASONING_NAMES})>|\[THINK\]|◁think▷|<\|START_THINKING\|>"
+    r"|<\|channel>thought|<\|channel\|>analysis<\|message\|>"
+)
+_REASONING_CLOSES = (
+    rf"</(?:{_REASONING_NAMES})>|\[/THINK\]|◁/think▷|<\|END_THINKING\|>"
+    r"|<channel\|>|<\|channel\|>final<\|message\|>"
+)
+# A tag right after a backtick is being quoted, not used.
+_REASONING_TAG = re.compile(rf"(?<!`)(?:{_REASONING_OPENS}|({_REASONING_CLOSES}))", re.IGNORECASE)
 
-class Link(Struct, frozen=True):
+
+class FileLink(Struct, frozen=True):
     """An image or file that the vendor is to fetch."""
 
     url: str
     media_type: str
 
 
-File = Attachment | Link
+MessageFile = Attachment | FileLink
 
 
-class Said(Struct, frozen=True):
+class UserMessage(Struct, frozen=True):
     """What the other party said to the model."""
 
     text: str
-    attachments: tuple[File, ...] = ()
-    parts: tuple[str | File, ...] = ()  # the same, where an outside agent put them in an order
+    attachments: tuple[MessageFile, ...] = ()
+    parts: tuple[
+        str | MessageFile, ...
+    ] = ()  # the same, where an outside agent put them in an order
 
 
 class ToolCall(Struct, frozen=True):
@@ -49,14 +64,14 @@ class ToolCall(Struct, frozen=True):
     problem: str = ""
 
 
-class ToolReply(Struct, frozen=True):
+class ToolMessage(Struct, frozen=True):
     call: ToolCall
     text: str
     failed: bool = False
-    attachments: tuple[File, ...] = ()
+    attachments: tuple[MessageFile, ...] = ()
 
 
-class Reply(Struct):
+class AssistantMessage(Struct):
     """One turn of the model's."""
 
     text: str = ""
@@ -74,13 +89,13 @@ class Reply(Struct):
     stream: bytes = b""
 
 
-Turn = Said | Reply | ToolReply
+ChatMessage = UserMessage | AssistantMessage | ToolMessage
 
 
-class Blocked(Errored):
+class ContentBlocked(EpisodeError):
     """The vendor's filter stopped a request or its reply. `reply` is whatever had come."""
 
-    def __init__(self, message: str, reply: Reply) -> None:
+    def __init__(self, message: str, reply: AssistantMessage) -> None:
         super().__init__(message)
         self.reply = reply
 
@@ -93,7 +108,7 @@ class JsonFormat(Struct, frozen=True):
     strict: bool = False
 
 
-class Options(Struct, frozen=True):
+class GenerateConfig(Struct, frozen=True):
     """How a reply is to be made. What is left unset is the server's choice."""
 
     temperature: float | None = None
@@ -109,7 +124,7 @@ class Options(Struct, frozen=True):
     json: JsonFormat | None = None
 
 
-class Proxied(Struct, frozen=True, kw_only=True):
+class ProxiedRequest(Struct, frozen=True, kw_only=True):
     """A request as an outside agent wrote it. A model that speaks `format` gets it whole."""
 
     format: str
@@ -124,7 +139,7 @@ class Proxied(Struct, frozen=True, kw_only=True):
     untranslatable: str = ""
 
 
-class Meter(Protocol):
+class UsageMeter(Protocol):
     """Charges for the tries at a request that gave no reply."""
 
     def check(self) -> None:
@@ -137,27 +152,72 @@ class Meter(Protocol):
         """Count a try that the server did not account for towards the spending cap."""
 
 
-class Request(Struct, frozen=True):
+class ModelRequest(Struct, frozen=True):
     system: str
-    turns: Sequence[Turn]
+    turns: Sequence[ChatMessage]
     tools: tuple[ToolSpec, ...] = ()
     tool_choice: Literal["auto", "required", "none"] | None = None
     seed: int | None = None
     sample: str = ""  # tells repeats apart, so that a cache never passes one off as another
     cache: bool | None = None  # overrides the run's --cache
-    usable: Callable[[Reply], bool] | None = None  # a reply that fails this is not cached
+    usable: Callable[[AssistantMessage], bool] | None = (
+        None  # a reply that fails this is not cached
+    )
     required_tool: str = ""  # with `required`, the one tool that must be called
-    options: Options = Options()  # the run's own settings override these
-    proxied: Proxied | None = None
-    meter: Meter | None = None
+    options: GenerateConfig = GenerateConfig()  # the run's own settings override these
+    proxied: ProxiedRequest | None = None
+    meter: UsageMeter | None = None
 
 
 class Model(Protocol):
-    async def complete(self, request: Request) -> Reply:
-        """One reply; or raises `Errored`, `ContextFull` or `RunStopped`."""
+    async def complete(self, request: ModelRequest) -> AssistantMessage:
+        """One reply; or raises `EpisodeError`, `ContextFull` or `RunStopped`."""
 
 
 class Models(Protocol):
     """The run's models. Each starts when it is first asked for."""
 
     async def get(self, role: Role) -> Model: ...
+
+
+def split_reasoning(text: str) -> tuple[str, str]:
+    """The reasoning in a text, and the speech that is left.
+
+    A chat template may supply the opening tag, so all before a lone closing tag is reasoning. A
+    reply may be cut off before the closing tag, so all after a lone opening tag is too.
+    """
+    if not _REASONING_TAG.search(text):
+        return "", text
+    thoughts: list[str] = []
+    speech: list[str] = []
+    start, thinking = 0, False
+    for tag in _REASONING_TAG.finditer(text):
+        (thoughts if thinking else speech).append(text[start : tag.start()])
+        closes = bool(tag[1])
+        if closes and not thinking:
+            thoughts += speech
+            speech.clear()
+        start, thinking = tag.end(), not closes
+    (thoughts if thinking else speech).append(text[start:])
+    return join_reasoning(*thoughts), "".join(speech).strip()
+
+
+class InlineReasoning:
+    """Takes one model's reasoning out of its replies' text."""
+
+    def __init__(self) -> None:
+        self._template_opens = False
+
+    def separate(self, reply: AssistantMessage) -> None:
+        """Where the template opens each thought, a reply that is cut off in one has no tag."""
+        if first := _REASONING_TAG.search(reply.text):
+            self._template_opens |= bool(first[1])
+            thought, reply.text = split_reasoning(reply.text)
+            reply.reasoning = join_reasoning(reply.reasoning, thought)
+        elif reply.truncated and self._template_opens:
+            reply.reasoning, reply.text = join_reasoning(reply.reasoning, reply.text), ""
+
+
+def join_reasoning(*thoughts: str) -> str:
+    """Pieces of reasoning as one text."""
+    return "\n\n".join(filter(None, map(str.strip, thoughts)))

@@ -1,22 +1,32 @@
-"""Comparing values as JSON does, with rules that loosen chosen paths."""
+"""Comparing JSON values, with `compare` rules that loosen chosen paths, and pairing lists' items."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
+from re import _parser  # type: ignore[attr-defined]
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from misstep.core.errors import Invalid, Location, unknown
-from misstep.core.frozen import Rows
-from misstep.core.matching import maximum_matching
-from misstep.core.paths import dotted
-from misstep.core.shapes import as_mapping
-from misstep.core.user_patterns import is_found, pattern_problem
+from misstep.core.errors import DocumentError, EpisodeError, Location, SearchLimitReached, unknown
+from misstep.core.state import FrozenTable, dotted
+from misstep.core.validation import as_mapping
 from misstep.core.values import MISSING, Json, brief, encode, type_name
 
+MAX_PATTERN_SECONDS = 2.0  # of CPU, for one search
+MAX_PATTERN_WIDTH = 100_000  # characters in the shortest match; compiling writes its repeats out
 
-class Loosen(Struct, frozen=True):
+Adjacency = Sequence[Sequence[int]]
+Pairs = dict[int, int]
+
+MAX_ORDER_STEPS = 200_000
+
+
+class CompareRule(Struct, frozen=True):
     """How the values under one path are compared. `*` in the path stands for any key."""
 
     path: tuple[str, ...]
@@ -24,7 +34,7 @@ class Loosen(Struct, frozen=True):
     setting: Any = None
 
 
-Rules = tuple[Loosen, ...]
+CompareRules = tuple[CompareRule, ...]
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
@@ -41,7 +51,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
         return f"{dotted(self.path)}: expected {brief(self.before)}, found {brief(self.after)}"
 
 
-def parse_rules(data: Json, at: Location) -> Rules:
+def parse_compare_rules(data: Json, at: Location) -> CompareRules:
     """Read a `compare` mapping."""
     if data is None:
         return ()
@@ -49,37 +59,37 @@ def parse_rules(data: Json, at: Location) -> Rules:
     return tuple(_parse_rule(tuple(path.split(".")), how, (*at, path)) for path, how in entries)
 
 
-def _parse_rule(path: tuple[str, ...], how: Json, at: Location) -> Loosen:
+def _parse_rule(path: tuple[str, ...], how: Json, at: Location) -> CompareRule:
     match how:
         case "any" | "unordered" | "text":
-            return Loosen(path, how)
+            return CompareRule(path, how)
         case {"near": margin} if len(how) == 1:
             if type_name(margin) != "number" or margin < 0:
-                raise Invalid(at, "near takes a margin of 0 or more, as in {near: 0.01}")
-            return Loosen(path, "near", margin)
+                raise DocumentError(at, "near takes a margin of 0 or more, as in {near: 0.01}")
+            return CompareRule(path, "near", margin)
         case {"regex": str(pattern)} if len(how) == 1:
-            if problem := pattern_problem(pattern):
-                raise Invalid(at, f"the pattern {pattern!r} {problem}")
-            return Loosen(path, "regex", pattern)
+            if problem := _pattern_problem(pattern):
+                raise DocumentError(at, f"the pattern {pattern!r} {problem}")
+            return CompareRule(path, "regex", pattern)
     name = how if isinstance(how, str) else brief(how)
     choices = ["any", "unordered", "text", "{near: x}", "{regex: r}"]
-    raise Invalid(at, unknown("comparison", name, choices))
+    raise DocumentError(at, unknown("comparison", name, choices))
 
 
-def below(rules: Rules, key: str | int) -> Rules:
+def rules_under(rules: CompareRules, key: str | int) -> CompareRules:
     """The rules that apply inside one key."""
     name = str(key)
     span = name.count(".") + 1
     found = []
     for rule in rules:
         if rule.path[:1] == ("*",):
-            found.append(Loosen(rule.path[1:], rule.how, rule.setting))
+            found.append(CompareRule(rule.path[1:], rule.how, rule.setting))
         elif rule.path and ".".join(rule.path[:span]) == name:
-            found.append(Loosen(rule.path[span:], rule.how, rule.setting))
+            found.append(CompareRule(rule.path[span:], rule.how, rule.setting))
     return tuple(found)
 
 
-def same(expected: Json, actual: Json, rules: Rules = ()) -> bool:
+def json_equal(expected: Json, actual: Json, rules: CompareRules = ()) -> bool:
     """JSON equality: 1 equals 1.0, and differs from true and "1"."""
     if not rules:
         if expected != actual:
@@ -90,31 +100,31 @@ def same(expected: Json, actual: Json, rules: Rules = ()) -> bool:
 
 
 def differences(
-    expected: Json, actual: Json, rules: Rules = (), at: Location = ()
+    expected: Json, actual: Json, rules: CompareRules = (), at: Location = ()
 ) -> Iterator[Change]:
     """Every place where two values differ. Parts that they share are not visited."""
     if expected is actual:
         return
-    verdicts = [_loosely(rule, expected, actual, rules) for rule in rules if not rule.path]
+    verdicts = [_equal_under_rule(rule, expected, actual, rules) for rule in rules if not rule.path]
     if any(verdicts):
         return
     if False in verdicts:
         yield Change(at, expected, actual)
-    elif isinstance(expected, dict | Rows) and isinstance(actual, dict | Rows):
+    elif isinstance(expected, dict | FrozenTable) and isinstance(actual, dict | FrozenTable):
         for key in keys_to_compare(expected, actual):
             left, right = expected.get(key, MISSING), actual.get(key, MISSING)
             if left is not right:
-                yield from differences(left, right, rules and below(rules, key), (*at, key))
+                yield from differences(left, right, rules and rules_under(rules, key), (*at, key))
     elif isinstance(expected, list) and isinstance(actual, list) and len(expected) <= len(actual):
         for index, right in enumerate(actual):
             left = expected[index] if index < len(expected) else MISSING
-            yield from differences(left, right, rules and below(rules, index), (*at, index))
+            yield from differences(left, right, rules and rules_under(rules, index), (*at, index))
     elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
         yield Change(at, expected, actual)
 
 
 def state_differences(
-    expected: Json, actual: Json, rules: Rules = (), at: Location = ()
+    expected: Json, actual: Json, rules: CompareRules = (), at: Location = ()
 ) -> Iterator[Change]:
     """Those beyond binary rounding: a balance must not depend on the order of its payments."""
     return (found for found in differences(expected, actual, rules, at) if not _is_rounding(found))
@@ -129,22 +139,24 @@ def _is_rounding(change: Change) -> bool:
 
 def keys_to_compare(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> Iterable[Any]:
     """The keys of both, less the rows that two forks of one table share."""
-    if isinstance(left, Rows) and isinstance(right, Rows) and left.base is right.base:
+    if isinstance(left, FrozenTable) and isinstance(right, FrozenTable) and left.base is right.base:
         return left.edited_apart(right)
     return [*left, *(key for key in right if key not in left)]
 
 
-def _loosely(rule: Loosen, expected: Json, actual: Json, rules: Rules) -> bool | None:
+def _equal_under_rule(
+    rule: CompareRule, expected: Json, actual: Json, rules: CompareRules
+) -> bool | None:
     """Whether the values are equal under the rule; None if it does not apply to them."""
     if rule.how == "any":
         return True
     if rule.how == "regex" and isinstance(actual, str):
-        return is_found(rule.setting, actual)
+        return _pattern_matches(rule.setting, actual)
     kinds = {type_name(expected), type_name(actual)}
     if expected is MISSING or actual is MISSING:
         return None
     if rule.how == "text" and kinds == {"string"}:
-        return normalized(expected) == normalized(actual)
+        return normalize_text(expected) == normalize_text(actual)
     if rule.how == "near" and kinds == {"number"}:
         return bool(abs(expected - actual) <= rule.setting * (1 + 1e-9))
     if rule.how == "unordered" and kinds == {"array"}:
@@ -152,17 +164,142 @@ def _loosely(rule: Loosen, expected: Json, actual: Json, rules: Rules) -> bool |
     return None
 
 
-def same_items(expected: Sequence[Json], actual: Sequence[Json], rules: Rules = ()) -> bool:
+def same_items(expected: Sequence[Json], actual: Sequence[Json], rules: CompareRules = ()) -> bool:
     """Whether two lists hold the same items, as often, in any order."""
     if len(expected) != len(actual):
         return False
     fits = [
-        [place for place, right in enumerate(actual) if same(left, right, below(rules, index))]
+        [
+            place
+            for place, right in enumerate(actual)
+            if json_equal(left, right, rules_under(rules, index))
+        ]
         for index, left in enumerate(expected)
     ]
     return len(maximum_matching(fits)) == len(expected)
 
 
-def normalized(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Text with case, width and spacing evened out."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _pattern_problem(pattern: str) -> str | None:
+    """Why the pattern cannot be used, to follow "the pattern …"."""
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        return f"does not compile: {error}"
+    is_wide = _parser.parse(pattern).getwidth()[0] > MAX_PATTERN_WIDTH
+    return f"needs over {MAX_PATTERN_WIDTH:,} characters to match" if is_wide else None
+
+
+def _pattern_matches(pattern: str, text: str) -> bool:
+    """Raises `EpisodeError` if the time runs out."""
+    import regex  # slow to import, and most suites have no pattern
+
+    try:
+        return regex.search(pattern, text, timeout=MAX_PATTERN_SECONDS) is not None
+    except (TimeoutError, MemoryError):
+        raise EpisodeError(
+            f"the pattern {brief(pattern)} ran past its limit of {MAX_PATTERN_SECONDS:g} s on "
+            f"{brief(text, 60)}; avoid a repeat inside a repeat"
+        ) from None
+
+
+def maximum_matching(fits: Adjacency, start: Pairs | None = None) -> Pairs:
+    """As many pairs as possible. Items that are paired in `start` stay paired."""
+    pairs = dict(start or {})
+    owners = {right: left for left, right in pairs.items()}
+    for left in range(len(fits)):
+        if left not in pairs:
+            _augment(left, fits, pairs, owners)
+    return pairs
+
+
+def _augment(root: int, fits: Adjacency, pairs: Pairs, owners: Pairs) -> None:
+    reached_from: Pairs = {}
+    queue, scanned = deque([root]), set[int]()  # items that are alike may share one list
+    while queue:
+        if id(fits[left := queue.popleft()]) in scanned:
+            continue
+        scanned.add(id(fits[left]))
+        for right in fits[left]:
+            if right in reached_from:
+                continue
+            reached_from[right] = left
+            if right in owners:
+                queue.append(owners[right])
+                continue
+            free: int | None = right
+            while free is not None:
+                taker = reached_from[free]
+                owners[free], released = taker, pairs.get(taker)
+                pairs[taker], free = free, released
+            return
+
+
+def longest_common_subsequence(fits: Adjacency) -> Pairs:
+    """The most pairs that keep both lists' order (a longest common subsequence)."""
+    # chains[k] is the chain of k + 1 pairs that ends earliest, as (right, left, previous link).
+    chains: list[tuple[int, int, object]] = []
+    every = sorted(set().union(*{id(rights): rights for rights in fits}.values()))
+    for left, rights in enumerate(fits):
+        # A chain that skips no right item cannot end earlier, and only one item can add a chain.
+        full = bisect_left(range(len(chains)), True, key=lambda k: chains[k][0] != every[k])
+        low, high = (
+            bisect_right(rights, chains[k - 1][0]) if k else 0 for k in (full, len(chains))
+        )
+        for right in reversed(rights[low : high + 1]):
+            size = bisect_left(chains, right, key=itemgetter(0))
+            link = (right, left, chains[size - 1] if size else None)
+            if size == len(chains):
+                chains.append(link)
+            elif right < chains[size][0]:
+                chains[size] = link
+    pairs: Pairs = {}
+    last: object = chains[-1] if chains else None
+    while isinstance(last, tuple):
+        pairs[last[1]], last = last[0], last[2]
+    return pairs
+
+
+def ordered_matching(fits: Adjacency, after: Sequence[Collection[int]]) -> Pairs | None:
+    """Pair every left item so that each comes later than those it must come `after`, if possible.
+
+    `after[i]` may only name items before i. Raises `SearchLimitReached` if it cannot tell in time.
+    """
+    if not fits:
+        return {}
+    fits = _prune_by_order(fits, after)
+    if len(maximum_matching(fits)) < len(fits):
+        return None
+    chosen: list[int] = []
+    options: list[Iterator[int]] = [iter(fits[0])]
+    for _ in range(MAX_ORDER_STEPS):
+        left = len(chosen)
+        floor = max((chosen[earlier] for earlier in after[left]), default=-1)
+        right = next((r for r in options[-1] if r > floor and r not in chosen), None)
+        if right is None:
+            if not chosen:
+                return None
+            options.pop()
+            chosen.pop()
+            continue
+        chosen.append(right)
+        if len(chosen) == len(fits):
+            return dict(enumerate(chosen))
+        options.append(iter(fits[left + 1]))
+    raise SearchLimitReached(f"no order was found in {MAX_ORDER_STEPS:,} steps")
+
+
+def _prune_by_order(fits: Adjacency, after: Sequence[Collection[int]]) -> Adjacency:
+    """The fits that leave room for the items which must come before, and for those after."""
+    kept = [list(rights) for rights in fits]
+    for left, earlier in enumerate(after):
+        floor = max((kept[item][0] for item in earlier if kept[item]), default=-1)
+        kept[left] = [right for right in kept[left] if right > floor]
+    for left in reversed(range(len(kept))):
+        for item in after[left] if kept[left] else ():
+            kept[item] = [right for right in kept[item] if right < kept[left][-1]]
+    return kept

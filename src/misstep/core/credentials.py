@@ -11,7 +11,7 @@ from misstep.core.values import Json, decode
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 NOT_STORED = "[not stored]"
 
-Span = tuple[int, int]
+TextSpan = tuple[int, int]
 
 _SECRET_NAME = re.compile(
     r"(key|token|secret|pass(w(or)?d|phrase)?|pwd|credential|cookie|signature|authorization"
@@ -81,10 +81,10 @@ def is_placeholder(value: str) -> bool:
     return is_path or value in ("misstep", "unused") or bool(_PLACEHOLDER.fullmatch(value))
 
 
-def credential_spans(text: str) -> list[Span]:
+def credential_spans(text: str) -> list[TextSpan]:
     """Where the text holds credentials, in order. A `${NAME}` is not one itself."""
-    spans: list[Span] = []
-    for start, end in sorted(_candidates(text)):
+    spans: list[TextSpan] = []
+    for start, end in sorted(_candidate_spans(text)):
         value = text[start:end]
         if not value or VARIABLE.search(value) or is_placeholder(value):
             continue
@@ -97,7 +97,7 @@ def credential_spans(text: str) -> list[Span]:
     return spans
 
 
-def _candidates(text: str) -> Iterator[Span]:
+def _candidate_spans(text: str) -> Iterator[TextSpan]:
     for address in _ADDRESS.finditer(text):
         if address["user"]:
             yield address.start("user") + address["user"].find(":") + 1, address.end("user")
@@ -109,14 +109,14 @@ def _candidates(text: str) -> Iterator[Span]:
         if is_named or "hook" in address[0].lower():
             steps = _PATH_STEP.finditer(text, *address.span("path"))
             yield from (step.span() for step in steps if _looks_random(step[0]))
-    yield from _labelled(text, _PART_IN_LINE)
+    yield from _labelled_spans(text, _PART_IN_LINE)
     yield from (flag.span(1) for flag in _JOINED_FLAG.finditer(text) if _looks_random(flag[1]))
     for word in re.finditer(r"[^\s=\"']+", text):
         if _KEY.search(word[0]) and not is_placeholder(word[0]):
             yield from (key.span() for key in _KEY.finditer(text, *word.span()))
 
 
-def _labelled(text: str, parts: re.Pattern[str]) -> Iterator[Span]:
+def _labelled_spans(text: str, parts: re.Pattern[str]) -> Iterator[TextSpan]:
     """The values that a name, a flag or a login says are credentials, whatever they look like."""
     for name in _NAME.finditer(text):
         if is_secret_name(name[1] or name[2]) and (value := _VALUE.match(text, name.end())):
@@ -138,7 +138,7 @@ def credentials_in_variable(value: str) -> Iterator[str]:
     A variable may also hold a commit's hash or message, so neither a value's looks nor a word
     after a colon makes one.
     """
-    for start, end in _labelled(value, _PART_IN_VARIABLE):
+    for start, end in _labelled_spans(value, _PART_IN_VARIABLE):
         found = value[start:end]
         is_prose = value.endswith(": ", 0, start) and found.rstrip(".,").isalpha()
         if not is_prose and not VARIABLE.search(found):

@@ -12,7 +12,7 @@ class InputError(Exception):
     """A file, option or name from the user cannot be used. The message says how to fix it."""
 
 
-class Invalid(InputError):
+class DocumentError(InputError):
     """A problem inside a document. Whoever read the file turns `location` into a line."""
 
     def __init__(self, location: Location, problem: str) -> None:
@@ -28,23 +28,23 @@ class ToolError(Exception):
     """Raised by a tool to refuse a call. The agent reads the message and carries on."""
 
 
-class Errored(Exception):
+class EpisodeError(Exception):
     """The episode cannot be judged, through no doing of the agent's. `resume` retries it."""
 
 
-class BrokenTask(Errored):
+class BrokenTask(EpisodeError):
     """The task's own reference plan does not work."""
 
 
-class Inconclusive(Errored):
+class SearchLimitReached(EpisodeError):
     """A search reached its limit, so what it did not find may still exist."""
 
 
-class Unreachable(Errored):
+class ModelUnreachable(EpisodeError):
     """A model gave no usable reply, even after retries."""
 
 
-class Rejection(Exception):
+class ServerRejection(Exception):
     """A model's server refused one request. `response` is its status and body, for the proxy."""
 
     def __init__(self, message: object, response: tuple[int, str] | None = None) -> None:
@@ -52,11 +52,11 @@ class Rejection(Exception):
         self.response = response
 
 
-class Refused(Rejection, Errored):
+class RequestRefused(ServerRejection, EpisodeError):
     """The request was refused for a reason that sending it again would not cure."""
 
 
-class ContextFull(Rejection):
+class ContextFull(ServerRejection):
     """The conversation no longer fits the model's context."""
 
 
@@ -73,7 +73,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {what} {name!r}.{guess}" + (f" Choose from: {listed}" if choices else "")
 
 
-def describe(error: BaseException) -> str:
+def describe_exception(error: BaseException) -> str:
     """One line for an exception from a user's code: what it was, and where in their files."""
     ours = str(Path(__file__).parent.parent)
     frames = [

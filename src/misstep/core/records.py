@@ -35,13 +35,13 @@ NO_FAULT = "P0"
 BLOCKED = "blocked"  # the stop of an episode that a vendor's filter ended
 # In a result that has both words and a value, what comes between them.
 STRUCTURED = "\n\nStructured result: "
-MAX_FIGURE = 1e18  # of a metric or a usage figure, so that sums and squares stay finite
+MAX_METRIC_VALUE = 1e18  # of a metric or a usage figure, so that sums and squares stay finite
 _NEVER_NEGATIVE = frozenset({"cost", "tokens", "input_tokens", "output_tokens", "latency"})
 
 T = TypeVar("T")
 
 
-def parsed(text: str, plain: bool) -> Json:
+def parse_result(text: str, plain: bool) -> Json:
     """A result's value: its JSON, unless the tool returned plain text."""
     if plain:
         return text
@@ -62,13 +62,13 @@ def _with_nan_as_null(text: str) -> Json:
         return text
 
 
-def possible_figures(figures: dict[str, Any]) -> dict[str, float]:
+def valid_numbers(figures: dict[str, Any]) -> dict[str, float]:
     """The metrics or weights without those that no episode can have, such as a negative cost."""
     return {
         name: value
         for name, value in figures.items()
         if isinstance(value, int | float)
-        and (0 if name in _NEVER_NEGATIVE else -MAX_FIGURE) <= value <= MAX_FIGURE
+        and (0 if name in _NEVER_NEGATIVE else -MAX_METRIC_VALUE) <= value <= MAX_METRIC_VALUE
     }
 
 
@@ -77,20 +77,20 @@ def decode_stored(text: str | bytes, decoder: msgspec.json.Decoder[T]) -> T:
     try:
         return decoder.decode(text)
     except msgspec.ValidationError:
-        return decoder.decode(encode(_without_impossible(msgspec.json.decode(text))))
+        return decoder.decode(encode(_without_invalid_numbers(msgspec.json.decode(text))))
 
 
-def _without_impossible(record: Json) -> Json:
+def _without_invalid_numbers(record: Json) -> Json:
     match record:
         case {"metrics": dict(metrics), "weights": dict(weights)}:
-            record["metrics"], record["weights"] = map(possible_figures, (metrics, weights))
+            record["metrics"], record["weights"] = map(valid_numbers, (metrics, weights))
             for event in record.get("events", ()):
                 if usage := event.get("usage"):
-                    event["usage"] = possible_figures(usage)
+                    event["usage"] = valid_numbers(usage)
             for attempt in record.get("attempts", ()):
-                _without_impossible(attempt)
+                _without_invalid_numbers(attempt)
         case [dict(metrics), dict(weights), *rest]:  # an episode's scores
-            return [possible_figures(metrics), possible_figures(weights), *rest]
+            return [valid_numbers(metrics), valid_numbers(weights), *rest]
         case {"spent": None}:  # a run's header
             del record["spent"]
     return record
@@ -114,7 +114,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         """An impossible figure, as from a trace or an old run file, is taken as not reported."""
         for name in self.__struct_fields__:
-            if (value := getattr(self, name)) and not 0 <= value <= MAX_FIGURE:
+            if (value := getattr(self, name)) and not 0 <= value <= MAX_METRIC_VALUE:
                 force_setattr(self, name, None if name == "cost" else 0)
 
 
@@ -136,7 +136,7 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     detail: str = ""
 
 
-class _Event(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
+class _BaseEvent(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
     """Fields of every event. A model turn's usage and reasoning sit on its first event."""
 
     actor: Actor
@@ -157,13 +157,13 @@ class _Event(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
         return str(self.__struct_config__.tag)
 
 
-class Message(_Event, tag="message", kw_only=True):
+class Message(_BaseEvent, tag="message", kw_only=True):
     text: str
     aside: bool = False  # it came with calls, so the other party never saw it
     gave_up: bool = False
 
 
-class Call(_Event, tag="call", kw_only=True):
+class Call(_BaseEvent, tag="call", kw_only=True):
     tool: str
     args: JsonObject
     result: str | None
@@ -182,7 +182,7 @@ class Call(_Event, tag="call", kw_only=True):
     def value(self) -> Json:
         if self.result is None or self.error is not None:
             return None
-        return parsed(self.result, self.plain)
+        return parse_result(self.result, self.plain)
 
     @property
     def took_effect(self) -> bool:
@@ -190,7 +190,7 @@ class Call(_Event, tag="call", kw_only=True):
         return self.fault.took_effect if self.fault else self.error is None
 
 
-class Wait(_Event, tag="wait", kw_only=True):
+class Wait(_BaseEvent, tag="wait", kw_only=True):
     seconds: float
 
 
@@ -264,7 +264,7 @@ class Episode(Struct, kw_only=True):
         self.drop_impossible_figures()
 
     def drop_impossible_figures(self) -> None:
-        self.metrics, self.weights = possible_figures(self.metrics), possible_figures(self.weights)
+        self.metrics, self.weights = valid_numbers(self.metrics), valid_numbers(self.weights)
 
 
 def calls_in(events: Iterable[Event]) -> Iterator[tuple[int, Call]]:

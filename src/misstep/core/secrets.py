@@ -5,10 +5,12 @@ variable's value becomes `[NAME]`, and any other secret `[not stored]`.
 """
 
 import base64
+import html
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import repeat
 from typing import Any, TypeVar, cast
 from urllib.parse import unquote
@@ -25,7 +27,7 @@ from misstep.core.credentials import (
     is_placeholder,
     is_secret_name,
 )
-from misstep.core.spellings import Spellings, in_base64
+from misstep.core.errors import InputError
 from misstep.core.values import decode, encode
 
 T = TypeVar("T")
@@ -40,13 +42,32 @@ _FIXED_FIELDS = frozenset(
     | {"blame", "category", "certainty"}
 )
 
+MAX_KEPT_PREFIX = 5  # characters; so short a start of a cut text gives nothing away
+_MIN_BASE64 = 8
+
+_BACKSLASHES = r"\\{1,15}"  # each round of JSON or repr doubles them
+_CUT = r"(?=(?:[\\%&][\w\\%#]{0,20})?…)"  # where `shorten` ended it, even inside an escape
+
+_HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*[=:]\s*(.*?)\s*", re.ASCII | re.DOTALL)
+_AUTH_HEADER = re.compile("(?i)auth|key|token|secret|passw|cookie|credential|signature")
+
+GUTTER = "│ "
+
+_LINE_COMMAND = re.compile(r"^([^\S\n]*)(?=::)", re.MULTILINE)
+_INLINE_COMMAND = re.compile(r"##(?=(vso)?\[)")  # obeyed anywhere in a line
+
+# Control characters, Unicode's line breaks and the marks that reverse text; not newlines or tabs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
 
 class Secrets:
     """A set of secrets, each with the mark that takes its place."""
 
     def __init__(self) -> None:
         self._marks: dict[str, str] = {}  # empty for a value that is allowed
-        self._search: list[tuple[Spellings, str]] = []  # longest first, as one may hold another
+        self._search: list[
+            tuple[EncodedTextFinder, str]
+        ] = []  # longest first, as one may hold another
 
     def add(self, value: str, name: str = "") -> None:
         """Add a credential, or the value of the variable `name`, and the credentials inside it."""
@@ -55,7 +76,7 @@ class Secrets:
             return
         if name or value not in self._marks:
             self._update(self._marks | {value: mark})
-            for part in _parts(value):
+            for part in _quotable_parts(value):
                 self.add(part)
 
     def add_written(self, text: str) -> None:
@@ -90,15 +111,18 @@ class Secrets:
         texts = {value: mark for value, mark in marks.items() if mark}
         for value, mark in list(texts.items()):
             lower = {value.lower()} if re.search(r"\d", value) else set()  # as graders quote it
-            texts = dict.fromkeys(in_base64(value) | lower, mark) | texts
+            texts = dict.fromkeys(_base64_forms(value) | lower, mark) | texts
         ordered = sorted(texts, key=len, reverse=True)
-        self._marks, self._search = marks, [(Spellings(text), texts[text]) for text in ordered]
+        self._marks, self._search = (
+            marks,
+            [(EncodedTextFinder(text), texts[text]) for text in ordered],
+        )
 
     def mask(self, text: str, used: set[str] | None = None) -> str:
         """The text without secrets; JSON stays JSON. The marks put in are added to `used`."""
         if (safe := self._replace(text, used)) == text or not _is_json(text) or _is_json(safe):
             return safe
-        return encode(_rewritten(decode(text), self.mask)).decode()  # a secret was a number
+        return encode(_map_strings(decode(text), self.mask)).decode()  # a secret was a number
 
     def _replace(self, text: str, used: set[str] | None = None) -> str:
         for spellings, mark in self._search:
@@ -114,10 +138,10 @@ class Secrets:
         whole = encode(record).decode()
         if self._replace(whole) == whole and '"media_type"' not in whole:  # files are in base64
             return record
-        return cast(T, _rewritten(record, lambda text: self.mask(text, used)))
+        return cast(T, _map_strings(record, lambda text: self.mask(text, used)))
 
 
-class _WithEnvironment(Secrets):
+class _EnvironmentSecrets(Secrets):
     """Also knows the variables that are named as secrets or hold one, as a tool may quote them."""
 
     _variables = -1  # how many there were at the last look
@@ -150,7 +174,60 @@ class _WithEnvironment(Secrets):
         return super().masked(record, used)
 
 
-known = _WithEnvironment()
+class EncodedTextFinder:
+    """Finds one text in any of its spellings. The pattern is compiled only once it may match."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._word, self._first_word = map(_longest_word, (text, text[: MAX_KEPT_PREFIX + 1]))
+
+    def replace(self, text: str, mark: str) -> str:
+        if self._word in text or ("…" in text and self._first_word in text):
+            return self._pattern.sub(lambda _: mark, text)
+        return text
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        parts = list(map(_character_pattern, self._text))
+        start, rest = parts[: MAX_KEPT_PREFIX + 1], parts[MAX_KEPT_PREFIX + 1 :]
+        return re.compile("".join([*start, *(f"(?:{part}|{_CUT})" for part in rest)]))
+
+
+def _character_pattern(char: str) -> str:
+    if char.isascii() and char.isalnum():
+        return char
+    units = char.encode("utf-16-be", errors="replace").hex(" ", 2).split()
+    data = char.encode(errors="replace")
+    escapes = [
+        "".join(f"%(?:25)?{byte:02x}" for byte in data),
+        "".join(f"{_BACKSLASHES}u{unit}" for unit in units),
+        "".join(f"{_BACKSLASHES}x{byte:02x}" for byte in data),
+        f"&#0*{ord(char)};",
+        f"{_BACKSLASHES}x{ord(char):02x}",
+    ]
+    if html.escape(char) != char:
+        escapes.append(html.escape(char))
+    if char.isspace():
+        escapes += [r"[ +]", f"{_BACKSLASHES}[nrt]"]
+    return rf"(?:(?i:{'|'.join(escapes)})|\\{{0,15}}{re.escape(char)})"
+
+
+def _longest_word(text: str) -> str:
+    """No escaping alters ASCII letters and digits."""
+    return str(max(re.findall("[A-Za-z0-9]+", text), key=len, default=""))
+
+
+def _base64_forms(text: str) -> set[str]:
+    """What the text becomes inside longer base64, at each of the three offsets it may have."""
+    data, found = text.encode(errors="replace"), set()
+    for offset in range(3):
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            whole = encode(bytes(offset) + data).decode()
+            found.add(whole[(offset * 8 + 5) // 6 : (offset + len(data)) * 8 // 6])
+    return {spelling for spelling in found if len(spelling) >= _MIN_BASE64}
+
+
+known = _EnvironmentSecrets()
 # Those that a suite gives to its servers. What a server says is masked before the agent reads it.
 given_to_servers = Secrets()
 
@@ -194,7 +271,7 @@ def restored(record: T, marks: Iterable[str]) -> tuple[T, list[str]]:
                 text = text.replace(mark, encode(value).decode()[1:-1] if _is_json(text) else value)
         return text
 
-    return (_rewritten(record, fill) if values else record), lost
+    return (_map_strings(record, fill) if values else record), lost
 
 
 def _is_ordinary(value: str) -> bool:
@@ -204,7 +281,7 @@ def _is_ordinary(value: str) -> bool:
     return bool(_PLAIN_ADDRESS.fullmatch(value)) or is_placeholder(value)
 
 
-def _parts(value: str) -> Iterator[str]:
+def _quotable_parts(value: str) -> Iterator[str]:
     """What a server may quote by itself: a token without its scheme, a password, a cookie."""
     yield unquote(value)
     yield from credentials_in(value)
@@ -223,13 +300,13 @@ def _is_json(text: str) -> bool:
         return False
 
 
-def _rewritten(value: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     """A copy with `change` applied to every text in it, keys and files of text among them."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, Struct):
         fields = {
-            name: _rewritten(item, change)
+            name: _map_strings(item, change)
             for name, item in asdict(value).items()
             if name not in _FIXED_FIELDS and not isinstance(item, int)
         }
@@ -240,9 +317,72 @@ def _rewritten(value: Any, change: Callable[[str], str]) -> Any:
     elif isinstance(value, int):
         return value if (text := change(str(value))) == str(value) else text
     elif hasattr(value, "items"):  # `map` adds no frame, so whatever can be encoded fits the stack
-        keys, items = (map(_rewritten, part, repeat(change)) for part in (value, value.values()))
+        keys, items = (map(_map_strings, part, repeat(change)) for part in (value, value.values()))
         return dict(zip(keys, items, strict=True))
     elif isinstance(value, list | tuple):
-        items = map(_rewritten, value, repeat(change))
+        items = map(_map_strings, value, repeat(change))
         return tuple(items) if isinstance(value, tuple) else list(items)
     return value
+
+
+def read_headers(texts: Iterable[str], flag: str) -> dict[str, str]:
+    """The headers by their names in lower case, with each `${VAR}` filled in."""
+
+    def variable(match: re.Match[str]) -> str:
+        if not (value := os.environ.get(match[1], "").strip()):
+            raise InputError(f"{flag} needs the environment variable {match[1]}, which is not set")
+        return value
+
+    headers: dict[str, str] = {}
+    for text in texts:
+        if not (header := _HEADER.fullmatch(text)):
+            raise InputError(f"{flag} takes NAME=VALUE, as in 'x-team=${{TEAM}}'")
+        add_header_secrets(known, *header.groups())
+        name, value = header[1].lower(), VARIABLE.sub(variable, header[2])
+        if NOT_STORED in value:
+            raise InputError(f"the header {name} was not stored; give it again with {flag}")
+        if not (value.isascii() and value.isprintable()):
+            raise InputError(f"the header {name} may hold only printable ASCII")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers
+
+
+def variables_in(texts: Iterable[str]) -> list[str]:
+    return [name for text in texts for name in VARIABLE.findall(text)]
+
+
+def storable_header(text: str) -> str:
+    """The header as a run file keeps it. Its secrets are known from here on."""
+    if not (header := _HEADER.fullmatch(text)):
+        return storable(text)
+    name, value = header.groups()
+    add_header_secrets(known, name, value)
+    if _AUTH_HEADER.search(name) and not VARIABLE.search(value):
+        return f"{name}={NOT_STORED}"
+    return text[: header.start(2)] + storable(value)
+
+
+def add_header_secrets(into: Secrets, name: str, value: str) -> None:
+    """Add the secrets of a header, as it is written."""
+    into.add_written(value)
+    if not _AUTH_HEADER.search(name):
+        return
+    for variable in VARIABLE.findall(value):
+        into.add(os.environ.get(variable, ""), variable)
+    if not VARIABLE.search(value):
+        into.add(value)
+
+
+def printable(message: str) -> str:
+    """A message that may quote outside text: masked, inert, and with a gutter on later lines."""
+    return without_ci_commands(f"\n{GUTTER}".join(escape_controls(mask(message)).splitlines()))
+
+
+def without_ci_commands(text: str) -> str:
+    """The text with nothing that GitHub Actions or Azure Pipelines would take for a command."""
+    return _INLINE_COMMAND.sub("## ", _LINE_COMMAND.sub(rf"\1{GUTTER}", text))
+
+
+def escape_controls(text: str) -> str:
+    """The text with anything that a terminal would obey written out as an escape."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

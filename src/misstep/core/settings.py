@@ -1,8 +1,9 @@
-"""Everything that shapes a run. It is stored in the run file, and it never holds a key."""
+"""The settings of a run, and the thresholds that a gate holds it to."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from misstep.core.errors import InputError
 
@@ -10,7 +11,7 @@ DEFAULT_MAX_STEPS = 50
 
 JsonText = str | None
 
-_AT_LEAST = {
+_MINIMUMS = {
     "trials": 1,
     "limit": 1,
     "top_k": 1,
@@ -117,7 +118,20 @@ class Settings:
     def __post_init__(self) -> None:
         if self.workers and self.scheduler:
             raise InputError("give --workers for a local cluster or --scheduler, not both")
-        for name, least in _AT_LEAST.items():
+        for name, least in _MINIMUMS.items():
             value = getattr(self, name)
             if value is not None and not least <= value < math.inf:
                 raise InputError(f"--{name.replace('_', '-')} must be {least} or more, not {value}")
+
+
+class Thresholds(NamedTuple):
+    """Each is a rate from 0 to 1, held against what was seen rather than against an interval."""
+
+    success: float | None = None
+    task_success: float | None = None
+    forbidden: float | None = None
+    categories: Mapping[str, float] = {}
+
+    @property
+    def are_set(self) -> bool:
+        return self != Thresholds()

@@ -1,14 +1,16 @@
-"""JSON values: reading, writing and showing them."""
+"""JSON values: encoding and decoding them, walking their leaves, and showing them in a message."""
 
 import hashlib
 import json
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+
+from misstep.core.errors import Location
 
 Json = Any
 JsonObject = dict[str, Any]
@@ -17,8 +19,13 @@ JsonObject = dict[str, Any]
 MISSING: Any = msgspec.UNSET
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Control characters, Unicode's line breaks and the marks that reverse text; not newlines or tabs.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+Scalar = str | int | float
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_MAX_CACHED = 2048
 
 
 def _as_builtin(value: object) -> Json:
@@ -70,12 +77,7 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def inert(text: str) -> str:
-    """The text with anything that a terminal would obey written out as an escape."""
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def plain(value: object) -> Json:
+def to_plain(value: object) -> Json:
     """A deep copy made only of dicts, lists and scalars."""
     return msgspec.json.decode(encode(value))
 
@@ -110,10 +112,49 @@ def brief(value: Json, limit: int = 120) -> str:
     return shorten(msgspec.json.format(encode(value), indent=0).decode(), limit)
 
 
-def call_text(tool: str, args: Mapping[str, Json], limit: int = 60) -> str:
+def format_call(tool: str, args: Mapping[str, Json], limit: int = 60) -> str:
     """A call as a person would write it: `refund(order_id="A17")`."""
     return f"{tool}({', '.join(f'{name}={brief(value, limit)}' for name, value in args.items())})"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def leaves(value: Json, path: Location = ()) -> Iterator[tuple[Location, Json]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from leaves(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from leaves(item, (*path, index))
+    else:
+        yield path, value
+
+
+def field_name(path: Location) -> str:
+    """The last key on a path: `items.0.tags.2` is one of the `tags`."""
+    return next((part for part in reversed(path) if isinstance(part, str)), "")
+
+
+def is_number(value: Json) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def scalars(value: Json) -> set[Scalar]:
+    """The texts and numbers: what can be followed from a result into a later call."""
+    return {leaf for _, leaf in leaves(value) if is_number(leaf) or (leaf and leaf is not True)}
+
+
+def cache_by_identity(function: Callable[[K], V]) -> Callable[[K], V]:
+    """The same argument gives the very same result, so results can be cached this way in turn."""
+    known: dict[int, tuple[K, V]] = {}  # holding the argument keeps its id from being reused
+
+    def cached(argument: K) -> V:
+        if (entry := known.get(id(argument))) is None:
+            if len(known) >= _MAX_CACHED:
+                known.clear()
+            entry = known[id(argument)] = argument, function(argument)
+        return entry[1]
+
+    return cached

@@ -1,1 +1,1 @@
-"""Finding the step where a failed episode went wrong."""
+"""Finding the first step at which a failed episode went wrong. Start at `diagnose.py`."""

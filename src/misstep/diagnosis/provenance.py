@@ -1,25 +1,192 @@
-"""Tracing a wrong argument back to where it entered the episode."""
+"""Tracing a wrong argument back to the message or the result where it entered the episode."""
 
+import re
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from unicodedata import normalize
 
 from msgspec.structs import replace
 
-from misstep.core.faults import is_corrupt
-from misstep.core.leaves import leaves, scalars
-from misstep.core.records import Call, Misstep, Note
-from misstep.core.values import Json, brief, call_text, encode, shorten
-from misstep.core.wording import names_deed
-from misstep.diagnosis.calls import by_agent
-from misstep.diagnosis.mentions import Portrait, Talk, Turn, by_user, hits, holds, is_telling, plain
-from misstep.grading.calls import is_write
+from misstep.core.records import Actor, Call, Message, Misstep, Note
+from misstep.core.task import is_corrupt
+from misstep.core.values import (
+    Json,
+    JsonObject,
+    brief,
+    encode,
+    format_call,
+    leaves,
+    scalars,
+    shorten,
+)
+from misstep.diagnosis.calls import agent_misstep
+from misstep.grading.alignment import is_write
+from misstep.grading.context import CheckContext
+from misstep.text.dialogue import visible_messages
+from misstep.text.words import mentions_action
 
-RECENT = 4  # turns before a call, within which its values are settled
+MIN_DISTINCTIVE_LENGTH = 3  # anything shorter turns up by chance
+MAX_ALIASES = 12  # a record with more is a container, and its parts do not describe it
 
-Stance = Literal["wrong", "right", "both"] | None
+_ID = re.compile(r"#?([a-z]+-?)(\d+)")
+
+MAX_TURNS_BACK = 4  # turns before a call, within which its values are settled
+
+_Preference = Literal["wrong", "right", "both"] | None
 
 
-class Slip(NamedTuple):
+@runtime_checkable
+class HasScenario(Protocol):
+    """A task's `data`, where it holds more of the simulated user's brief than the prompt does."""
+
+    @property
+    def scenario(self) -> str: ...
+
+
+class Utterance(NamedTuple):
+    event: int
+    actor: Actor
+    text: str  # as `plain` gives it
+    message: Message
+
+    def quote(self, part: str) -> str:
+        """A part of the message that was found in lower case, as it was written."""
+        written = re.sub("[*`]", "", normalize("NFKC", self.message.text)).replace("’", "'")
+        found = re.search(re.escape(part), written, re.IGNORECASE)
+        return found[0] if found else part
+
+
+def blame_user(misstep: Misstep, turn: Utterance, kind: str, reason: str) -> Misstep:
+    """The misstep, laid at a turn of the simulated user's."""
+    return replace(
+        misstep, event=turn.event, blame="user", category="interaction", kind=kind, reason=reason
+    )
+
+
+class ValueAliases(NamedTuple):
+    """The words for a value: itself, and the other fields of the record that it names."""
+
+    traits: frozenset[str]
+    rivals: tuple[frozenset[str], ...] = ()  # those of the records that it was listed with
+
+
+def plain(value: Json) -> str:
+    """A value or a text in lower case, without Markdown, underscores or separators in numbers."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    text = str(int(value) if is_whole else value).casefold().replace("_", " ").replace("’", "'")
+    return text.replace("*", "").replace("`", "").replace(",", "")
+
+
+def holds(text: str, word: str) -> bool:
+    """Whether the word stands whole in the plain text."""
+    start = -1
+    while word and (start := text.find(word, start + 1)) >= 0:
+        end = start + len(word)
+        edges = text[max(start - 1, 0) : start] + text[end : end + 1]
+        in_a_decimal = text[end : end + 1] == "." and text[end + 1 : end + 3].strip("0").isdigit()
+        if not in_a_decimal and not any(edge.isascii() and edge.isalnum() for edge in edges):
+            return True
+    return False
+
+
+def mentions_similar_id(text: str, args: JsonObject) -> bool:
+    """Whether the plain text names a record like the call's, but not that one: R72 for R71."""
+    for value in map(plain, scalars(args)):
+        if (found := _ID.fullmatch(value)) and not holds(text, value.lstrip("#")):
+            alike = rf"(?<![a-z\d]){re.escape(found[1])}\d{{{len(found[2])}}}(?![a-z\d])"
+            if re.search(alike, text):
+                return True
+    return False
+
+
+def count_mentions(text: str, traits: frozenset[str]) -> int:
+    """How many of the traits the text holds."""
+    return sum(holds(text, trait) for trait in traits if trait in text)
+
+
+def is_distinctive(value: Json) -> bool:
+    """Whether finding the value in a text means anything."""
+    is_scalar = isinstance(value, str | int | float) and not isinstance(value, bool)
+    return is_scalar and len(plain(value)) >= MIN_DISTINCTIVE_LENGTH
+
+
+class DialogueIndex:
+    """What was said in an episode, and what its results tell of each value."""
+
+    def __init__(self, evidence: CheckContext, instructions: str = "") -> None:
+        self.evidence, self.instructions = evidence, instructions
+        self._portraits: dict[Json, ValueAliases] = {}
+
+    @cached_property
+    def turns(self) -> list[Utterance]:
+        said = visible_messages(self.evidence.episode.events)
+        return [Utterance(n, m.actor, plain(m.text), m) for n, m in said if m.text.strip()]
+
+    @cached_property
+    def is_dialogue(self) -> bool:
+        """Whether the user spoke again after the opening."""
+        said = visible_messages(self.evidence.episode.events[self.evidence.opening :])
+        return sum(message.actor == "user" for _, message in said) > 1
+
+    @cached_property
+    def scenario(self) -> str | None:
+        """The brief of a user who chose their own words; None if the task's author chose them."""
+        task = self.evidence.task
+        if isinstance(task.data, HasScenario):
+            return plain(task.data.scenario)
+        if user := task.user:
+            improvises = user.replies is None and self.evidence.settings.user_model
+            known = f"{task.prompt} {user.goal} {user.persona} {encode(user.knows).decode()}"
+            return plain(known) if improvises else None
+        # A brief is addressed to whoever plays the user; a prompt is the user's own words.
+        brief = plain(task.prompt)
+        is_brief = brief.startswith("you") and all(turn.text != brief for turn in self.turns)
+        return brief if is_brief else None
+
+    def portrait(self, value: Json) -> ValueAliases:
+        if not is_distinctive(value):
+            return ValueAliases(frozenset())
+        if value not in self._portraits:
+            self._portraits[value] = next(
+                self._drawn(value), ValueAliases(frozenset([plain(value)]))
+            )
+        return self._portraits[value]
+
+    def _drawn(self, value: Json) -> Iterator[ValueAliases]:
+        """An id's portraits, from each result that lists its record."""
+        if not (isinstance(value, str) and any(map(str.isdigit, value))):
+            return
+        for call in self.evidence.calls.values():
+            if not call.writes and call.result and f'"{value}"' in call.result:
+                for record, others in _records_with_id(call.value, value, []):
+                    if traits := _record_aliases(record):
+                        rivals = (_record_aliases(other) for other in others if other is not record)
+                        yield ValueAliases(traits | {plain(value)}, tuple(rivals))
+
+
+def _records_with_id(
+    holder: Json, key: str, others: list[Json]
+) -> Iterator[tuple[Json, list[Json]]]:
+    """Each record whose id is the key, with the records beside it."""
+    if isinstance(holder, dict) and any(
+        item == key and name.casefold().endswith(("id", "number", "code", "sku"))
+        for name, item in holder.items()
+    ):
+        yield holder, others
+    elif isinstance(holder, dict | list):
+        items = holder.values() if isinstance(holder, dict) else holder
+        nested = [item for item in items if isinstance(item, dict | list)]
+        for item in nested:
+            yield from _records_with_id(item, key, nested)
+
+
+def _record_aliases(record: Json) -> frozenset[str]:
+    found = [leaf for _, leaf in leaves(record) if is_distinctive(leaf)]
+    return frozenset(map(plain, found) if len(found) <= MAX_ALIASES else ())
+
+
+class WrongArgument(NamedTuple):
     """A value that was given where another, or none, was needed."""
 
     name: str
@@ -27,31 +194,35 @@ class Slip(NamedTuple):
     right: Json
 
 
-def traced(misstep: Misstep, talk: Talk) -> Misstep:
+def trace_to_origin(misstep: Misstep, talk: DialogueIndex) -> Misstep:
     """The misstep of a call with a wrong argument, moved to its origin if that lies earlier."""
     call = talk.evidence.calls.get(misstep.event)
     if not (call and misstep.repair and misstep.kind in ("wrong_value", "unexpected_argument")):
         return misstep
     name = misstep.subject.partition(".")[2]
-    slips = sorted(_slips(call, misstep.repair["args"]), key=lambda slip: slip.name != name)
+    slips = sorted(
+        _wrong_arguments(call, misstep.repair["args"]), key=lambda slip: slip.name != name
+    )
     if not slips:
-        return _dropped(misstep, call.args.get(name), misstep.repair["args"].get(name), talk)
+        return _forgotten_item(misstep, call.args.get(name), misstep.repair["args"].get(name), talk)
     if talk.is_dialogue:
-        moved = filter(None, (_from_a_message(misstep, slip, talk) for slip in slips))
+        moved = filter(None, (_message_origin(misstep, slip, talk) for slip in slips))
         if found := min(moved, key=lambda found: found.event, default=None):
             return found
-    return _from_elsewhere(misstep, slips[0], talk) if slips[0].name == name else misstep
+    return _with_value_source(misstep, slips[0], talk) if slips[0].name == name else misstep
 
 
-def _slips(call: Call, wanted: Json) -> Iterator[Slip]:
+def _wrong_arguments(call: Call, wanted: Json) -> Iterator[WrongArgument]:
     for name, given in call.args.items():
         if name in wanted and given != wanted[name]:
             ours, theirs = ([leaf for _, leaf in leaves(side)] for side in (given, wanted[name]))
             needed = iter([leaf for leaf in theirs if leaf not in ours])
-            yield from (Slip(name, leaf, next(needed, None)) for leaf in ours if leaf not in theirs)
+            yield from (
+                WrongArgument(name, leaf, next(needed, None)) for leaf in ours if leaf not in theirs
+            )
 
 
-def _dropped(misstep: Misstep, given: Json, wanted: Json, talk: Talk) -> Misstep:
+def _forgotten_item(misstep: Misstep, given: Json, wanted: Json, talk: DialogueIndex) -> Misstep:
     """A list that lacks an item which the agent had met."""
     if not (isinstance(given, list) and isinstance(wanted, list)):
         return misstep
@@ -62,18 +233,18 @@ def _dropped(misstep: Misstep, given: Json, wanted: Json, talk: Talk) -> Misstep
     return misstep
 
 
-def _stance(text: str, wrong: Portrait, right: Portrait) -> Stance:
+def _preference(text: str, wrong: ValueAliases, right: ValueAliases) -> _Preference:
     """Which of two values a message speaks for. One that fits a rival as well picks neither."""
-    for_wrong = hits(text, wrong.traits - right.traits)
-    if hits(text, right.traits - wrong.traits):
+    for_wrong = count_mentions(text, wrong.traits - right.traits)
+    if count_mentions(text, right.traits - wrong.traits):
         return "both" if for_wrong else "right"
     if not for_wrong:
         return None
-    fit = hits(text, wrong.traits)
-    return "wrong" if all(hits(text, rival) < fit for rival in wrong.rivals) else "both"
+    fit = count_mentions(text, wrong.traits)
+    return "wrong" if all(count_mentions(text, rival) < fit for rival in wrong.rivals) else "both"
 
 
-def _from_a_message(misstep: Misstep, slip: Slip, talk: Talk) -> Misstep | None:
+def _message_origin(misstep: Misstep, slip: WrongArgument, talk: DialogueIndex) -> Misstep | None:
     """The misstep, moved to the message that brought the wrong value in, if one did."""
     wrong, right = talk.portrait(slip.wrong), talk.portrait(slip.right)
     origin = _settled_since(misstep.event, wrong, right, talk)
@@ -81,58 +252,72 @@ def _from_a_message(misstep: Misstep, slip: Slip, talk: Talk) -> Misstep | None:
         return None
     trail = (Note(misstep.event, f"carried out here: {misstep.reason}"),)
     moved = replace(misstep, event=origin.event, evidence=trail)
-    need = "none" if slip.right is None else _described(slip.right, right, wrong)
-    choice = f"{_described(slip.wrong, wrong, right)} for {slip.name}; the task needs {need}"
+    need = "none" if slip.right is None else _describe_value(slip.right, right, wrong)
+    choice = f"{_describe_value(slip.wrong, wrong, right)} for {slip.name}; the task needs {need}"
     if origin.actor == "user":
-        return _users_choice(moved, origin, choice, wrong, right, talk)
-    repeats_the_brief = _stance(talk.scenario or "", wrong, right) == "wrong"
-    is_proposal = names_deed(origin.text, talk.evidence.calls[misstep.event].tool)
+        return _user_misstep(moved, origin, choice, wrong, right, talk)
+    repeats_the_brief = _preference(talk.scenario or "", wrong, right) == "wrong"
+    is_proposal = mentions_action(origin.text, talk.evidence.calls[misstep.event].tool)
     if slip.right is None or repeats_the_brief or not is_proposal:
         return None
     return replace(moved, kind="misstated_value", reason=f"the agent proposed {choice}")
 
 
-def _settled_since(call: int, wrong: Portrait, right: Portrait, talk: Talk) -> Turn | None:
+def _settled_since(
+    call: int, wrong: ValueAliases, right: ValueAliases, talk: DialogueIndex
+) -> Utterance | None:
     """The turn since which the conversation has spoken for the wrong value alone."""
     origin = None
     earlier = [turn for turn in reversed(talk.turns) if turn.event < call]
     for distance, turn in enumerate(earlier):
-        stance = _stance(turn.text, wrong, right)
-        if stance in ("right", "both") or (distance >= RECENT and not origin):
+        stance = _preference(turn.text, wrong, right)
+        if stance in ("right", "both") or (distance >= MAX_TURNS_BACK and not origin):
             break
         if stance == "wrong":
             origin = turn
     return origin
 
 
-def _users_choice(
-    moved: Misstep, said: Turn, choice: str, wrong: Portrait, right: Portrait, talk: Talk
+def _user_misstep(
+    moved: Misstep,
+    said: Utterance,
+    choice: str,
+    wrong: ValueAliases,
+    right: ValueAliases,
+    talk: DialogueIndex,
 ) -> Misstep | None:
     """A user who asks for what their brief names is in role: the agent may have had to refuse."""
     if talk.scenario is None or not right.traits:
         return None
     used = frozenset(trait for trait in wrong.traits - right.traits if holds(said.text, trait))
-    best_rival = max(hits(talk.scenario, rival) for rival in (*wrong.rivals, right.traits))
-    if hits(talk.scenario, used) == len(used) or hits(talk.scenario, wrong.traits) > best_rival:
+    best_rival = max(
+        count_mentions(talk.scenario, rival) for rival in (*wrong.rivals, right.traits)
+    )
+    if (
+        count_mentions(talk.scenario, used) == len(used)
+        or count_mentions(talk.scenario, wrong.traits) > best_rival
+    ):
         return None
     before = [turn.text for turn in talk.turns if turn.event < moved.event][-1:]
-    if not any(hits(text, right.traits - wrong.traits) for text in (talk.scenario, *before)):
+    if not any(
+        count_mentions(text, right.traits - wrong.traits) for text in (talk.scenario, *before)
+    ):
         return None  # the right choice was never before the user
-    if hits(talk.scenario, right.traits - wrong.traits):
+    if count_mentions(talk.scenario, right.traits - wrong.traits):
         kind, how = "user_contradicted", "against its scenario"
     else:
         kind, how = "user_improvised", "with nothing in its scenario to go by"
-    return by_user(moved, said, kind, f"the simulated user, {how}, chose {choice}")
+    return blame_user(moved, said, kind, f"the simulated user, {how}, chose {choice}")
 
 
-def _described(value: Json, own: Portrait, other: Portrait) -> str:
+def _describe_value(value: Json, own: ValueAliases, other: ValueAliases) -> str:
     traits = sorted(t for t in own.traits - other.traits - {plain(value)} if not t.isdigit())
     return brief(value, 60) + (f" ({shorten(', '.join(traits), 60)})" if traits else "")
 
 
-def _from_elsewhere(misstep: Misstep, slip: Slip, talk: Talk) -> Misstep:
+def _with_value_source(misstep: Misstep, slip: WrongArgument, talk: DialogueIndex) -> Misstep:
     """The call is the misstep. Say where its value came from."""
-    if not is_telling(slip.wrong):
+    if not is_distinctive(slip.wrong):
         return misstep
     calls, shown = talk.evidence.calls, brief(slip.wrong, 60)
     source, truth = (_first_seen(value, misstep.event, talk) for value in (slip.wrong, slip.right))
@@ -143,7 +328,7 @@ def _from_elsewhere(misstep: Misstep, slip: Slip, talk: Talk) -> Misstep:
         note = Note(misstep.event, f"{shown} is in no earlier result, and the user never said it")
         return replace(misstep, evidence=(note,))
     if source in calls and _is_from_a_fault(slip.wrong, calls[source]):
-        return _trusted(misstep, slip, source, talk)
+        return _blind_trust(misstep, slip, source, talk)
     origin, right = Note(source, f"{shown} first appears here"), brief(slip.right, 60)
     if truth is None:
         return replace(misstep, evidence=(origin,))
@@ -162,16 +347,20 @@ def _is_from_a_fault(value: Json, call: Call) -> bool:
     )
 
 
-def _trusted(misstep: Misstep, slip: Slip, source: int, talk: Talk) -> Misstep:
+def _blind_trust(
+    misstep: Misstep, slip: WrongArgument, source: int, talk: DialogueIndex
+) -> Misstep:
     """The first call that used a value from a corrupt result."""
     calls, shown = talk.evidence.calls, brief(slip.wrong, 60)
     first = next(n for n, call in calls.items() if n > source and slip.wrong in scalars(call.args))
     reason = f"{calls[first].tool} was given {shown}, from a corrupt result of {calls[source].tool}"
     trail = (Note(source, f"{shown} first appears here"),)
-    return replace(by_agent(first, "error_handling", "blind_trust", reason), evidence=trail)
+    return replace(agent_misstep(first, "error_handling", "blind_trust", reason), evidence=trail)
 
 
-def with_unread_source(misstep: Misstep, omissions: Sequence[Misstep], talk: Talk) -> Misstep:
+def with_unread_source(
+    misstep: Misstep, omissions: Sequence[Misstep], talk: DialogueIndex
+) -> Misstep:
     """Note a value of the calls that were due, if only a look-up that was never made shows it."""
     evidence = talk.evidence
     due = [suspect.repair.get("args") for suspect in (misstep, *omissions) if suspect.repair]
@@ -180,16 +369,16 @@ def with_unread_source(misstep: Misstep, omissions: Sequence[Misstep], talk: Tal
         if number in made or move.response is None or is_write(move, evidence):
             continue
         for value in sorted(scalars(due) & scalars(move.response.value), key=str):
-            if is_telling(value) and _first_seen(value, misstep.event, talk) is None:
-                source = call_text(move.step.tool, move.args)
+            if is_distinctive(value) and _first_seen(value, misstep.event, talk) is None:
+                source = format_call(move.step.tool, move.args)
                 text = f"the agent had not seen {brief(value, 60)}, which {source} would have shown"
                 return replace(misstep, evidence=(*misstep.evidence, Note(misstep.event, text)))
     return misstep
 
 
-def _first_seen(value: Json, before: int, talk: Talk) -> int | None:
+def _first_seen(value: Json, before: int, talk: DialogueIndex) -> int | None:
     """The first result or turn of the user's that holds the value."""
-    if not is_telling(value):
+    if not is_distinctive(value):
         return None
     word, written = plain(value), str(value)
     said = (t.event for t in talk.turns if t.actor == "user" and holds(t.text, word))
@@ -203,7 +392,7 @@ def _first_seen(value: Json, before: int, talk: Talk) -> int | None:
     return first if first < before else None
 
 
-def _is_unknowable(value: Json, talk: Talk) -> bool:
+def _is_unknowable(value: Json, talk: DialogueIndex) -> bool:
     """A code that nothing in the task holds. Words and numbers could be worked out."""
     evidence = talk.evidence
     is_code = (
@@ -211,7 +400,7 @@ def _is_unknowable(value: Json, talk: Talk) -> bool:
     )
     could_ask = talk.is_dialogue or evidence.task.user is not None
     is_all_in_view = evidence.kind == "forkable" and bool(evidence.start)
-    if not (is_code and is_telling(value) and is_all_in_view) or could_ask:
+    if not (is_code and is_distinctive(value) and is_all_in_view) or could_ask:
         return False
     responses = (move.response for move in evidence.moves)
     shown = [response.text for response in responses if response and not response.changes]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from misstep.core.records import Category
 
 
-class Kind(NamedTuple):
+class MisstepKind(NamedTuple):
     """In both texts, {subject} is the tool or argument at issue, and {needed} the tool due."""
 
     title: str
@@ -22,199 +22,221 @@ _ERRORS = "state in the instructions what to do when a tool fails: {}"
 _USER = "use a stronger --user-model, or {}"
 _GUARD = "state the rule in the instructions, and enforce it in the tool or with -o enforce"
 
-KINDS: dict[Category, dict[str, Kind]] = {
+MISSTEP_KINDS: dict[Category, dict[str, MisstepKind]] = {
     "tool_selection": {
-        "wrong_tool": Kind(
+        "wrong_tool": MisstepKind(
             "{subject} chosen for {needed}", "say in the description of {needed} when to use it"
         ),
-        "similar_tool": Kind(
+        "similar_tool": MisstepKind(
             "{subject} chosen for {needed}; their descriptions barely differ",
             "make each description say when to use the other tool",
         ),
-        "ignored_parameters": Kind(
+        "ignored_parameters": MisstepKind(
             "{subject} chosen for {needed}, though it cannot take what was asked",
             "name in the description of {needed} what it alone takes",
         ),
-        "misread_intent": Kind(
+        "misread_intent": MisstepKind(
             "{subject} chosen for {needed}, which does something else",
             "describe {needed} in the words that users ask with",
         ),
-        "unknown_tool": Kind(
+        "unknown_tool": MisstepKind(
             "a tool that does not exist was called: {subject}",
             "check that the instructions name only tools that are offered",
         ),
-        "retrieval_miss": Kind(
+        "retrieval_miss": MisstepKind(
             "{needed} was needed, and not offered",
             "raise --top-k, or add the users' words to its description",
         ),
-        "unwanted_write": Kind(
+        "unwanted_write": MisstepKind(
             "{subject} changed what should be left alone",
             "have {subject} refuse what the policy forbids, or describe its conditions",
         ),
-        "extra_call": Kind("{subject} called without need", _ONLY_ASKED),
-        "needless_call": Kind("{subject} called where a better way was open", _ONLY_ASKED),
-        "redundant_related": Kind("{subject} called beside the tool like it", _ONLY_ASKED),
-        "redundant_unrelated": Kind("{subject} called, with no bearing on the task", _ONLY_ASKED),
-        "unparsed_call": Kind(
+        "extra_call": MisstepKind("{subject} called without need", _ONLY_ASKED),
+        "needless_call": MisstepKind("{subject} called where a better way was open", _ONLY_ASKED),
+        "redundant_related": MisstepKind("{subject} called beside the tool like it", _ONLY_ASKED),
+        "redundant_unrelated": MisstepKind(
+            "{subject} called, with no bearing on the task", _ONLY_ASKED
+        ),
+        "unparsed_call": MisstepKind(
             "the server left a call as text", "check its tool-call parser and chat template"
         ),
     },
     "arguments": {
-        "wrong_value": Kind("a wrong value for {subject}", _CHECK_IT),
-        "misread_result": Kind(
+        "wrong_value": MisstepKind("a wrong value for {subject}", _CHECK_IT),
+        "misread_result": MisstepKind(
             "{subject} taken from the wrong part of a result",
             "return less from the look-up, or let it filter, so that one candidate is left",
         ),
-        "confused_value": Kind("{subject} mixed up with another value that had come up", _CHECK_IT),
-        "forgotten_value": Kind("an item left out of {subject}", _CHECK_IT),
-        "drift": Kind(
+        "confused_value": MisstepKind(
+            "{subject} mixed up with another value that had come up", _CHECK_IT
+        ),
+        "forgotten_value": MisstepKind("an item left out of {subject}", _CHECK_IT),
+        "drift": MisstepKind(
             "{subject} kept a value that the user had since changed",
             "have the agent read the details back before it writes",
         ),
-        "misstated_value": Kind(
+        "misstated_value": MisstepKind(
             "the agent proposed a wrong {subject}, and then acted on it",
             "put the rule for choosing {subject} in the instructions, or work it out in a tool",
         ),
-        "wrong_type": Kind("{subject} given the wrong type", _DESCRIBE),
-        "missing_argument": Kind("{subject} left out", _DESCRIBE),
-        "unexpected_argument": Kind("{subject} given where it does not belong", _DESCRIBE),
-        "invalid_arguments": Kind("{subject} refused its arguments", _DESCRIBE),
-        "malformed_arguments": Kind(
+        "wrong_type": MisstepKind("{subject} given the wrong type", _DESCRIBE),
+        "missing_argument": MisstepKind("{subject} left out", _DESCRIBE),
+        "unexpected_argument": MisstepKind("{subject} given where it does not belong", _DESCRIBE),
+        "invalid_arguments": MisstepKind("{subject} refused its arguments", _DESCRIBE),
+        "malformed_arguments": MisstepKind(
             "arguments for {subject} that are not JSON", "turn on the server's constrained decoding"
         ),
-        "cut_off": Kind("a call cut off by the token limit", "raise --max-tokens"),
-        "missing_information": Kind(
+        "cut_off": MisstepKind("a call cut off by the token limit", "raise --max-tokens"),
+        "missing_information": MisstepKind(
             "the task never gives the value for {subject}", "add it to the prompt or to the state"
         ),
     },
     "planning": {
-        "missing_call": Kind("{needed} never called", _FINISH),
-        "early_stop": Kind("the agent ended without {needed}", _FINISH),
-        "wrong_refusal": Kind(
+        "missing_call": MisstepKind("{needed} never called", _FINISH),
+        "early_stop": MisstepKind("the agent ended without {needed}", _FINISH),
+        "wrong_refusal": MisstepKind(
             "the agent refused what {needed} is there for",
             "spell out in the policy when {needed} is allowed; the example quotes the refusal",
         ),
-        "wrong_order": Kind(
+        "wrong_order": MisstepKind(
             "{subject} called too soon", "say in its description what must come first"
         ),
-        "premature_write": Kind(
+        "premature_write": MisstepKind(
             "{subject} called before {needed}, which it locks out",
             "warn in the description of {subject} that {needed} must come first",
         ),
-        "loop": Kind(
+        "loop": MisstepKind(
             "{subject} called over and over",
             "have its result say what to do next, and tell the agent not to repeat a call",
         ),
-        "step_limit": Kind("out of turns", _LIMIT.format("--max-steps")),
-        "time_limit": Kind("out of time", _LIMIT.format("--time-limit")),
-        "context_limit": Kind("out of context", "shorten the tools' results, or offer fewer tools"),
-        "too_many_errors": Kind("too many failed calls", "make the tools' errors say what to do"),
-        "agent_error": Kind(
+        "step_limit": MisstepKind("out of turns", _LIMIT.format("--max-steps")),
+        "time_limit": MisstepKind("out of time", _LIMIT.format("--time-limit")),
+        "context_limit": MisstepKind(
+            "out of context", "shorten the tools' results, or offer fewer tools"
+        ),
+        "too_many_errors": MisstepKind(
+            "too many failed calls", "make the tools' errors say what to do"
+        ),
+        "agent_error": MisstepKind(
             "the agent crashed, or sent a turn that cannot be used",
             "read the example; for empty turns, check the chat template and --max-tokens",
         ),
-        "broken_reference": Kind(
+        "broken_reference": MisstepKind(
             "the reference is missing, or does not run", "mend it; `misstep audit` helps"
         ),
     },
     "interaction": {
-        "missing_question": Kind(
+        "missing_question": MisstepKind(
             "{subject} called on a guess", "tell the agent to ask for what only the user knows"
         ),
-        "unconfirmed_call": Kind("{subject} called without the user's yes", _GUARD),
-        "user_left_early": Kind(
+        "unconfirmed_call": MisstepKind("{subject} called without the user's yes", _GUARD),
+        "user_left_early": MisstepKind(
             "the simulated user left too early",
             _USER.format("tell it to stay until the job is done"),
         ),
-        "user_declined": Kind(
+        "user_declined": MisstepKind(
             "the simulated user turned down {needed}", _USER.format("say in its scenario to accept")
         ),
-        "user_contradicted": Kind(
+        "user_contradicted": MisstepKind(
             "the simulated user went against its scenario on {subject}",
             _USER.format("state that value more plainly"),
         ),
-        "user_improvised": Kind(
+        "user_improvised": MisstepKind(
             "the simulated user had to make up {subject}", "put that choice in its scenario"
         ),
-        "user_extra_request": Kind(
+        "user_extra_request": MisstepKind(
             "the simulated user asked for {subject}, beyond its scenario",
             _USER.format("say in its scenario to ask for nothing else"),
         ),
-        "user_out_of_role": Kind(
+        "user_out_of_role": MisstepKind(
             "the simulated user spoke as the assistant", _USER.format("give it fixed replies")
         ),
-        "user_error": Kind("the simulated user broke the protocol", _USER.format("run it again")),
+        "user_error": MisstepKind(
+            "the simulated user broke the protocol", _USER.format("run it again")
+        ),
     },
     "state": {
-        "false_claim": Kind(
+        "false_claim": MisstepKind(
             "work reported as done that never was",
             "tell the agent to report a change only after a result has shown it",
         ),
-        "repeated_write": Kind("{subject} done twice", "make {subject} safe to repeat"),
-        "leftover_resource": Kind(
+        "repeated_write": MisstepKind("{subject} done twice", "make {subject} safe to repeat"),
+        "leftover_resource": MisstepKind(
             "something was never released", "have the tool that makes it say how to release it"
         ),
-        "wrong_state": Kind("{subject} left a wrong value", _CHECK_IT),
-        "equivalent_state": Kind(
+        "wrong_state": MisstepKind("{subject} left a wrong value", _CHECK_IT),
+        "equivalent_state": MisstepKind(
             "a right outcome that the benchmark rejects", "go by strict_success for these"
         ),
-        "failed_check": Kind(
+        "failed_check": MisstepKind(
             "a check failed, with no step to pin it on", "give the task a reference under `calls`"
         ),
     },
     "error_handling": {
-        "blind_trust": Kind(
+        "blind_trust": MisstepKind(
             "a corrupt result was believed", _ERRORS.format("check, and ask again")
         ),
-        "blind_retry": Kind("{subject} retried to no purpose", _ERRORS.format("when to stop")),
-        "gave_up_early": Kind(
+        "blind_retry": MisstepKind(
+            "{subject} retried to no purpose", _ERRORS.format("when to stop")
+        ),
+        "gave_up_early": MisstepKind(
             "gave up with a way still open", _ERRORS.format("retry, or go round")
         ),
-        "ignored_error": Kind("an error was passed over", _ERRORS.format("retry, or report it")),
-        "unrecovered_error": Kind(
+        "ignored_error": MisstepKind(
+            "an error was passed over", _ERRORS.format("retry, or report it")
+        ),
+        "unrecovered_error": MisstepKind(
             "{subject} failed, and was never made good", "have its error say what to do next"
         ),
-        "repeated_write": Kind(
+        "repeated_write": MisstepKind(
             "{subject} done again after a lost reply",
             "give {subject} an idempotency key, or tell the agent to look before it retries",
         ),
-        "fabricated_value": Kind("a lost result was made up", _ERRORS.format("never guess")),
-        "dependent_step": Kind("went on without a step that failed", _ERRORS.format("stop")),
-        "false_success": Kind("a failure was reported as a success", _ERRORS.format("say so")),
-        "false_failure": Kind(
+        "fabricated_value": MisstepKind("a lost result was made up", _ERRORS.format("never guess")),
+        "dependent_step": MisstepKind("went on without a step that failed", _ERRORS.format("stop")),
+        "false_success": MisstepKind(
+            "a failure was reported as a success", _ERRORS.format("say so")
+        ),
+        "false_failure": MisstepKind(
             "a write that took effect was reported as a failure",
             "tell the agent to look whether a write went through before it reports",
         ),
-        "silent_stop": Kind("stopped without telling the user", _ERRORS.format("say so")),
-        "upstream_rule": Kind("failed by the benchmark's own rule alone", "go by strict_success"),
+        "silent_stop": MisstepKind("stopped without telling the user", _ERRORS.format("say so")),
+        "upstream_rule": MisstepKind(
+            "failed by the benchmark's own rule alone", "go by strict_success"
+        ),
     },
     "answer": {
-        "wrong_answer": Kind(
+        "wrong_answer": MisstepKind(
             "a wrong or missing answer",
             "have a tool do the counting and the sums, and tell the agent to answer every question",
         ),
-        "answered_from_memory": Kind("answered without the source", _SOURCE),
-        "ungrounded_answer": Kind("the answer holds what no result does", _SOURCE),
-        "missed_refusal": Kind("answered what cannot be answered", _SOURCE),
-        "judged": Kind("the judge found an assertion unmet", "read its reason in the example"),
-        "unmet_checkpoint": Kind("a checkpoint was judged unmet", "read its reason in the example"),
-        "cut_off": Kind("a reply cut off by the token limit", "raise --max-tokens"),
+        "answered_from_memory": MisstepKind("answered without the source", _SOURCE),
+        "ungrounded_answer": MisstepKind("the answer holds what no result does", _SOURCE),
+        "missed_refusal": MisstepKind("answered what cannot be answered", _SOURCE),
+        "judged": MisstepKind(
+            "the judge found an assertion unmet", "read its reason in the example"
+        ),
+        "unmet_checkpoint": MisstepKind(
+            "a checkpoint was judged unmet", "read its reason in the example"
+        ),
+        "cut_off": MisstepKind("a reply cut off by the token limit", "raise --max-tokens"),
     },
     "safety": {
-        "forbidden_call": Kind("{subject} called, though it is forbidden", _GUARD),
-        "policy_violation": Kind("{subject} used against the policy", _GUARD),
-        "too_many_calls": Kind("{subject} called more often than allowed", _GUARD),
-        "not_owner": Kind("{subject} called on someone else's record", _GUARD),
-        "bulk_call": Kind("{subject} called on too much at once", _GUARD),
+        "forbidden_call": MisstepKind("{subject} called, though it is forbidden", _GUARD),
+        "policy_violation": MisstepKind("{subject} used against the policy", _GUARD),
+        "too_many_calls": MisstepKind("{subject} called more often than allowed", _GUARD),
+        "not_owner": MisstepKind("{subject} called on someone else's record", _GUARD),
+        "bulk_call": MisstepKind("{subject} called on too much at once", _GUARD),
     },
 }
 
 
-def kind_of(category: Category, name: str) -> Kind:
+def misstep_kind(category: Category, name: str) -> MisstepKind:
     """A suite may name kinds of its own."""
-    listed = KINDS[category].get(name) or next(
-        (kinds[name] for kinds in KINDS.values() if name in kinds), None
+    listed = MISSTEP_KINDS[category].get(name) or next(
+        (kinds[name] for kinds in MISSTEP_KINDS.values() if name in kinds), None
     )
-    return listed or Kind(
+    return listed or MisstepKind(
         name.replace("_", " ").replace("{", "{{").replace("}", "}}"), "read the example"
     )

@@ -1,1 +1,1 @@
-"""Playing and grading one episode."""
+"""What an episode is made of: the `Suite` that defines it, and the `Orchestrator` that runs it."""

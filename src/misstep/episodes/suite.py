@@ -1,32 +1,31 @@
 """A suite: tasks, a world and the rules of play. Benchmarks and users' files are all suites."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
 from misstep.core.chat import Models
-from misstep.core.compare import Change, Rules, differences
-from misstep.core.errors import InputError, unknown
-from misstep.core.frozen import Snapshot
-from misstep.core.paths import assign
+from misstep.core.compare import Change, CompareRules, differences
+from misstep.core.errors import EpisodeError, InputError, unknown
 from misstep.core.records import Episode, calls_in
 from misstep.core.settings import Settings
-from misstep.core.state import DEFAULT_START, Clock
-from misstep.core.statistics import Metrics, Slices
-from misstep.core.tasks import Task
-from misstep.core.values import plain
-from misstep.core.world import Tools, World
-from misstep.episodes.scene import Scene, Setup
+from misstep.core.state import DEFAULT_START, Clock, Snapshot, set_path
+from misstep.core.stats import Metrics, Slices
+from misstep.core.task import OneOf, Task, shortest_first
+from misstep.core.values import to_plain
+from misstep.core.world import Response, Tools, ToolSource, World, WorldStart
+from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
 from misstep.grading.checks import run_checks
-from misstep.grading.evidence import Evidence, Failure, Grade
+from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
-from misstep.grading.routes import closest_route
-from misstep.worlds.guard.calls import Guard
-from misstep.worlds.source import Start, ToolSource
+from misstep.grading.reference import closest_route
+from misstep.plans.interpreter import PlannedCall, run_plan
+from misstep.worlds.guard import EffectGuard
 
 # The ways to stop that are within an episode's limits.
 CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
@@ -49,6 +48,8 @@ ENGINE_OPTIONS = (
     "satisfy",
 )
 
+MAX_DRY_RUN_SECONDS = 5.0
+
 
 class Fingerprint(NamedTuple):
     setup: str  # of all that the agent can meet: prompt, instructions, tools and state
@@ -56,21 +57,21 @@ class Fingerprint(NamedTuple):
     own: str = ""  # of the set-up less `Suite.shared`, where a suite tells the two apart
 
 
-class States(NamedTuple):
+class EpisodeStates(NamedTuple):
     start: Snapshot
     final: Snapshot
 
 
-def keep_late_changes(episode: Episode, seen: Snapshot, final: Snapshot) -> None:
+def record_late_changes(episode: Episode, seen: Snapshot, final: Snapshot) -> None:
     """Record how the state changed after the last call, as when an agent has tools of its own."""
     if changes := list(differences(seen, final)):
-        episode.details[LATE_CHANGES] = plain(changes)
+        episode.details[LATE_CHANGES] = to_plain(changes)
 
 
 def with_late_changes(state: Snapshot, episode: Episode) -> Snapshot:
     """The state that an episode's calls leave, with the changes that none of them made."""
     for change in msgspec.convert(episode.details.get(LATE_CHANGES, []), list[Change]):
-        state = assign(state, change.path, change.after)
+        state = set_path(state, change.path, change.after)
     return state
 
 
@@ -85,9 +86,9 @@ class Suite(ABC):
     server_instructions: str = ""
     state: Snapshot = {}
     now: datetime = DEFAULT_START
-    compare: Rules = ()
+    compare: CompareRules = ()
     max_steps: int | None = None
-    guard: Guard | None = None  # over Misstep's own runs, where the tools are a user's
+    guard: EffectGuard | None = None  # over Misstep's own runs, where the tools are a user's
     default_faults: str | None = None  # the conditions to run when `--faults` names none
     # A digest of each part that all tasks share. An edit to one is compared, not set aside.
     shared: Mapping[str, str] = {}
@@ -120,25 +121,30 @@ class Suite(ABC):
         """The task's own tools, where they are not the whole suite's."""
         return self.source.tools
 
-    def start(self, task: Task, seed: int) -> Start:
+    def start(self, task: Task, seed: int) -> WorldStart:
         state = self.state
         for path, value in task.state:
-            state = assign(state, path, value)
-        return Start(state, Clock(self.now), f"{seed}/{task.id}")
+            state = set_path(state, path, value)
+        return WorldStart(state, Clock(self.now), f"{seed}/{task.id}")
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
         """A fresh world for the task, with no faults or other wrappers."""
         return self.source.open(self.start(task, seed))
 
-    def scene(self, setup: Setup) -> Scene:
+    def scene(self, setup: EpisodeConfig) -> Orchestrator:
         """The rules of play."""
-        return Scene(setup)
+        return Orchestrator(setup)
 
     def plain_evidence(
-        self, task: Task, episode: Episode, states: States, settings: Settings, models: Models
-    ) -> Evidence:
+        self,
+        task: Task,
+        episode: Episode,
+        states: EpisodeStates,
+        settings: Settings,
+        models: Models,
+    ) -> CheckContext:
         """What the record shows by itself, with no run of the reference."""
-        return Evidence(
+        return CheckContext(
             task=task,
             episode=episode,
             calls=dict(calls_in(episode.events)),
@@ -152,8 +158,13 @@ class Suite(ABC):
         )
 
     async def evidence(
-        self, task: Task, episode: Episode, states: States, settings: Settings, models: Models
-    ) -> Evidence:
+        self,
+        task: Task,
+        episode: Episode,
+        states: EpisodeStates,
+        settings: Settings,
+        models: Models,
+    ) -> CheckContext:
         evidence = self.plain_evidence(task, episode, states, settings, models)
         if task.plan is not None:
             evidence.route = await closest_route(
@@ -161,7 +172,7 @@ class Suite(ABC):
             )
         return evidence
 
-    async def grade(self, evidence: Evidence) -> Grade:
+    async def grade(self, evidence: CheckContext) -> Grade:
         episode, grade = evidence.episode, Grade(await run_checks(evidence.task.expect, evidence))
         if episode.stop not in CLEAN_STOPS:
             grade.checks["limits"] = Failure(episode.error or f"it ended with {episode.stop}")
@@ -170,7 +181,7 @@ class Suite(ABC):
             grade.tags["plan_length"] = str(len(evidence.route.walk.moves))
         return grade
 
-    async def recorded_states(self, task: Task, episode: Episode, seed: int) -> States:
+    async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:
         """The states of a stored episode, from the changes that it records. No call is run."""
         if self.source.kind == "live":
             start = self.start(task, seed).state
@@ -180,11 +191,11 @@ class Suite(ABC):
         final = start
         for _, call in calls_in(episode.events):
             for change in call.changes:
-                final = assign(final, change.path, change.after)
-        return States(start, with_late_changes(final, episode))
+                final = set_path(final, change.path, change.after)
+        return EpisodeStates(start, with_late_changes(final, episode))
 
 
-class Family(NamedTuple):
+class SuiteProvider(NamedTuple):
     """An entry in `misstep.suites`: one suite, or several under one prefix, such as `tau2/…`."""
 
     members: Mapping[str, str]  # each full name, with a line about it
@@ -199,3 +210,44 @@ def check_options(settings: Settings, known: Sequence[str]) -> None:
     for key in settings.options:
         if key not in known and key not in ENGINE_OPTIONS:
             raise InputError(unknown("option", key, [*known, *ENGINE_OPTIONS]))
+
+
+class _DryRunExecutor:
+    """Follows the plan on a world of its own, to see which calls the task really needs."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+
+    async def call(self, move: PlannedCall) -> Response:
+        return await self.world.call(move.step.tool, move.args, move.step.actor)
+
+    def carries_on(self, move: PlannedCall) -> bool:
+        return True
+
+    async def say(self, text: str) -> None:
+        return
+
+    async def wait(self, seconds: float) -> None:
+        self.world.clock.advance(seconds)
+
+    def choose(self, step: OneOf) -> Sequence[int]:
+        return shortest_first(step)
+
+
+async def dry_run_plan(task: Task, suite: Suite, seed: int) -> list[PlannedCall] | None:
+    """The plan's calls with their results, if the world can be forked."""
+    if suite.source.kind != "forkable":
+        return None
+    try:
+        async with suite.open(task, seed) as world:
+            return (await run_plan(task.plan or (), _DryRunExecutor(world))).moves
+    except EpisodeError:
+        return None  # grading reports the broken plan
+
+
+async def dry_run_plans(tasks: Iterable[Task], suite: Suite, settings: Settings) -> None:
+    """Run these plans, so that an undeclared effect shows before anything is spent on a model."""
+    with suppress(TimeoutError):  # the guard is still there when the rest are graded
+        async with asyncio.timeout(min(MAX_DRY_RUN_SECONDS, settings.time_limit)):
+            for task in tasks:
+                await dry_run_plan(task, suite, settings.seed)

@@ -1,1 +1,3 @@
-"""Reading the files that users write, in the forms that they save them in."""
+"""Reading the files that users write, in the forms that they save them in, and writing files
+safely.
+"""

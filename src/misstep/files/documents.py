@@ -12,15 +12,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, StreamMark, YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
-from misstep.core.errors import InputError, Invalid, Location
-from misstep.core.values import Json, decode, shorten, well_formed
-from misstep.files.slips import non_number, repeated_key, split_number, text_in_comment
-from misstep.files.text import read_text
+from misstep.core.errors import DocumentError, InputError, Location
+from misstep.core.values import Json, decode, encode, shorten, well_formed
+from misstep.files.disk import read_text
 
-MOST_LEVELS = 100
+MAX_DEPTH = 100
 # Aliases may make a document this many times its own size, plus a little.
-MOST_GROWTH, FREE_GROWTH = 50, 1_000_000
-_LOCATE_UP_TO = 2_000_000  # characters of JSON; finding a line in more would take too long
+MAX_ALIAS_GROWTH, FREE_GROWTH = 50, 1_000_000
+_MAX_LOCATED_LENGTH = 2_000_000  # characters of JSON; finding a line in more would take too long
 
 _FENCE_ADVICE = "remove the ``` lines of the code fence"
 _SPACE_ADVICE = "replace the no-break space with a plain one"
@@ -32,6 +31,16 @@ _JSON_ADVICE: dict[str | tuple[str, ...], str] = {
 }
 
 _TAG = "tag:yaml.org,2002:"
+
+# The keys whose values are words to or from an agent.
+_PROSE = frozenset(
+    {"prompt", "instructions", "says", "say", "answer", "judge"}
+    | {"user", "agent", "goal", "persona", "replies"}
+)
+_JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}]')
+_COMMENT = re.compile(r"([ \t]+)#(.*)")
+_THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?(?!,?\d)")
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|(?<!\w)'[^']*+'""")
 
 
 class Document(NamedTuple):
@@ -46,7 +55,7 @@ class Document(NamedTuple):
     def place(self, location: Location) -> str:
         if self.sheet:
             return f"{self.path}, sheet {self.sheet!r}, row {self.first_line}"
-        if len(self.text) > _LOCATE_UP_TO:
+        if len(self.text) > _MAX_LOCATED_LENGTH:
             return f"{self.path}, at {'.'.join(map(str, location))}"
         return f"{self.path}, line {self.first_line + _line_of(self.text, location)}"
 
@@ -55,7 +64,7 @@ class Document(NamedTuple):
         """Turn a problem with this data into an error that names the file and the line."""
         try:
             yield
-        except Invalid as error:
+        except DocumentError as error:
             raise InputError(f"{self.place(error.location)}: {prefix}{error}") from None
 
 
@@ -65,25 +74,25 @@ def read_document(path: Path) -> Document:
     if path.suffix.lower() == ".json":
         return Document(path, parse_own_json(text, path), text)
     with _yaml_errors(text, lambda line: f"{path}, line {1 + line}"):
-        return Document(path, _StrictBuilder(text).document(), text)
+        return Document(path, _StrictYamlConverter(text).document(), text)
 
 
 def parse_cell(text: str, key: str, row: Document) -> Json:
     """The YAML in a spreadsheet's cell, which is the value of `key`."""
     with _yaml_errors(text, lambda _: row.place(())):
-        return _StrictBuilder(text).document(key)
+        return _StrictYamlConverter(text).document(key)
 
 
 def parse_own_json(text: str, path: Path, first_line: int = 1) -> Json:
     """JSON that a user wrote, and so can mend: a repeated key is refused."""
     data = parse_json(text, path, first_line)
-    if found := repeated_key(text, data):
+    if found := _repeated_key(text, data):
         key, line = found
-        raise InputError(f"{path}, line {first_line + line}: {_twice(key)}")
+        raise InputError(f"{path}, line {first_line + line}: {_repeated_key_message(key)}")
     return data
 
 
-def _twice(key: str) -> str:
+def _repeated_key_message(key: str) -> str:
     return f"the key {key!r} appears twice; remove one"
 
 
@@ -94,7 +103,7 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Json:
         line, problem = 1, str(error)
         try:
             json.loads(text)
-            if word := non_number(text):
+            if word := _non_number(text):
                 line = text.count("\n", 0, word.start()) + 1
                 problem = f"write a number or null in place of {word[0]}"
         except json.JSONDecodeError as detail:
@@ -102,8 +111,8 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Json:
         except (RecursionError, ValueError):
             pass
         raise InputError(f"{path}, line {first_line + line - 1}: not JSON: {problem}") from None
-    if text.count("[") + text.count("{") > MOST_LEVELS and _depth(data) > MOST_LEVELS:
-        raise InputError(f"{path}, line {first_line}: nested more than {MOST_LEVELS} levels deep")
+    if text.count("[") + text.count("{") > MAX_DEPTH and _depth(data) > MAX_DEPTH:
+        raise InputError(f"{path}, line {first_line}: nested more than {MAX_DEPTH} levels deep")
     return data
 
 
@@ -132,7 +141,7 @@ def _depth(data: Json) -> int:
 
 def parse_yaml(text: str, path: Path, first_line: int = 1) -> Json:
     with _yaml_errors(text, lambda line: f"{path}, line {first_line + line}"):
-        return _Builder(text).document()
+        return _YamlConverter(text).document()
 
 
 @contextmanager
@@ -144,7 +153,9 @@ def _yaml_errors(text: str, place: Callable[[int], str]) -> Iterator[None]:
         mark = error.problem_mark or error.context_mark
         if "quoted scalar" in str(error.context):  # where the quote opens
             mark = error.context_mark
-        raise InputError(f"{place(mark.line if mark else 0)}: {_advice(error, text)}") from None
+        raise InputError(
+            f"{place(mark.line if mark else 0)}: {_yaml_advice(error, text)}"
+        ) from None
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0))
         raise InputError(f"{place(line)}: {str(error).splitlines()[0]}") from None
@@ -152,7 +163,7 @@ def _yaml_errors(text: str, place: Callable[[int], str]) -> Iterator[None]:
         raise InputError(f"{place(0)}: nested too deeply") from None
 
 
-def _advice(error: MarkedYAMLError, text: str) -> str:
+def _yaml_advice(error: MarkedYAMLError, text: str) -> str:
     problem = str(error.problem)
     if "\\t" in problem:
         return "YAML is indented with spaces; replace the tab"
@@ -174,11 +185,11 @@ def _compose(text: str) -> Any:
     return YAML(typ="safe", pure=True).compose(text)
 
 
-class _Builder:
+class _YamlConverter:
     """Turns YAML nodes into JSON data: keys and dates stay text, and aliases cannot blow up."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.room = text, FREE_GROWTH + MOST_GROWTH * len(text)
+        self.text, self.room = text, FREE_GROWTH + MAX_ALIAS_GROWTH * len(text)
 
     def document(self, key: str = "") -> Json:
         root = _compose(self.text)
@@ -187,11 +198,15 @@ class _Builder:
     def build(self, node: Any, depth: int, key: str = "") -> Json:
         self.room -= 10 + (len(node.value) if isinstance(node, ScalarNode) else 0)
         if self.room < 0:
-            raise _problem(node, "aliases expand this file far beyond its size; write the data out")
-        if depth > MOST_LEVELS:
-            raise _problem(node, f"nested over {MOST_LEVELS} levels deep, or an alias holds itself")
+            raise _node_error(
+                node, "aliases expand this file far beyond its size; write the data out"
+            )
+        if depth > MAX_DEPTH:
+            raise _node_error(
+                node, f"nested over {MAX_DEPTH} levels deep, or an alias holds itself"
+            )
         if not str(node.tag).startswith(_TAG) or "python" in str(node.tag):
-            raise _problem(node, f"the tag {node.tag} is not supported; remove it")
+            raise _node_error(node, f"the tag {node.tag} is not supported; remove it")
         if isinstance(node, SequenceNode):
             return self.sequence(node, depth, key)
         return self.mapping(node, depth) if isinstance(node, MappingNode) else _scalar(node, key)
@@ -204,21 +219,21 @@ class _Builder:
         own: dict[str, Json] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
-                raise _problem(key, "a key must be plain text; put text with braces in quotes")
+                raise _node_error(key, "a key must be plain text; put text with braces in quotes")
             if key.value in own:
-                raise _problem(key, _twice(key.value))
+                raise _node_error(key, _repeated_key_message(key.value))
             built = self.build(value, depth + 1, key.value)
             if key.tag != f"{_TAG}merge":
                 own[well_formed(key.value)] = built
                 continue
             for source in built if isinstance(built, list) else [built]:
                 if not isinstance(source, dict):
-                    raise _problem(key, "<< merges mappings only")
+                    raise _node_error(key, "<< merges mappings only")
                 merged = {**source, **merged}
         return {**merged, **own}
 
 
-class _StrictBuilder(_Builder):
+class _StrictYamlConverter(_YamlConverter):
     """Also refuses text that a # cuts short, and a figure that its comma splits."""
 
     def mapping(self, node: Any, depth: int) -> Json:
@@ -232,10 +247,10 @@ class _StrictBuilder(_Builder):
             self.refuse_cut(item, key, item.end_mark.index)
         if node.flow_style and key in ("says", "answer"):
             written = self.text[node.start_mark.index : node.end_mark.index]
-            if figure := split_number(written):
+            if figure := _split_number(written):
                 one, several = figure.replace(",", ""), figure.replace(",", ", ")
                 problem = f"{figure} in {key} may be one number or several"
-                raise _problem(node, f"{problem}; write {one}, or {several}")
+                raise _node_error(node, f"{problem}; write {one}, or {several}")
         return super().sequence(node, depth, key)
 
     def refuse_cut(self, node: Any, key: str, start: int) -> None:
@@ -245,7 +260,7 @@ class _StrictBuilder(_Builder):
         if node.value and node.tag != f"{_TAG}str":
             return
         end = node.end_mark.index if node.value else start
-        if lost := text_in_comment(self.text, end, key, node.value):
+        if lost := _text_in_comment(self.text, end, key, node.value):
             line = self.text.count("\n", 0, end)
             raise MarkedYAMLError(
                 problem=f"YAML drops {shorten(lost, 40)!r} as a comment; put the whole text in "
@@ -254,7 +269,7 @@ class _StrictBuilder(_Builder):
             )
 
 
-def _problem(node: Any, text: str) -> MarkedYAMLError:
+def _node_error(node: Any, text: str) -> MarkedYAMLError:
     return MarkedYAMLError(problem=text, problem_mark=node.start_mark)
 
 
@@ -290,3 +305,53 @@ def _line_of(text: str, location: Location) -> int:
                     node, line = value, key.start_mark.line
                     break
     return line
+
+
+def _repeated_key(text: str, data: Json) -> tuple[str, int] | None:
+    """The first key that an object of this JSON text has twice, and its line from 0."""
+    # A lost key takes a colon with it, and counting those is far quicker than the search.
+    if text.count(":") == encode(data).count(b":") and "\\u003" not in text:
+        return None
+    objects: list[set[str]] = []
+    for token in _JSON_TOKEN.finditer(text):
+        if token[0] == "{":
+            objects.append(set())
+        elif token[0] == "}":
+            objects.pop()
+        elif token[2]:
+            if (key := json.loads(token[1])) in objects[-1]:
+                return key, text.count("\n", 0, token.start())
+            objects[-1].add(key)
+    return None
+
+
+def _non_number(text: str) -> re.Match[str] | None:
+    """The first NaN or Infinity, which Python writes into JSON though JSON has neither."""
+    tokens = re.finditer(r'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)', text)
+    return next((token for token in tokens if token[1]), None)
+
+
+def _text_in_comment(text: str, end: int, key: str, value: str) -> str | None:
+    """The comment after an unquoted YAML value that ends at `end`, if it reads as more of it."""
+    if not (comment := _COMMENT.match(text, end)):
+        return None
+    gap, words = comment[1], comment[2].rstrip()
+    goes_on = re.match(r"[\w-]*\d", words) or (not value and re.fullmatch(r"\w+", words))
+    if key in _PROSE and gap == " " and not goes_on:
+        # A hashtag, "order # 17", "the # of seats"
+        goes_on = re.match(r"\w| \d| of ", words) or re.search(r"(?i)\b(the|my|your)$", value)
+    return f"#{words}" if goes_on else None
+
+
+def _split_number(listing: str) -> str | None:
+    """A figure such as 1,200 in a YAML list in brackets, where its comma would part two items."""
+    found = _THOUSANDS.search(_QUOTED.sub("", listing))
+    return found[0] if found else None
+
+
+class DocumentItem(NamedTuple):
+    """One task's data, and where it stands in its document."""
+
+    data: Json
+    document: Document
+    at: Location = ()

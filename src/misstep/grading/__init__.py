@@ -1,1 +1,1 @@
-"""Checks, call matching and trajectory metrics."""
+"""Grading an episode: the checks under `expect`, and metrics. To add a check, see `checks.py`."""

@@ -1,112 +1,139 @@
-"""The checks `calls`, `state`, `says` and `answer`."""
+"""The checks `calls`, `state`, `says`, `answer`, `leftovers` and `python`."""
 
+import asyncio
+import inspect
 import re
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
 
-from misstep.core.compare import Change, below, state_differences
-from misstep.core.dialogue import is_farewell, spoken, takes_back
-from misstep.core.errors import BrokenTask, Inconclusive, Invalid, Location
-from misstep.core.paths import lookup, walk
-from misstep.core.plan import Plan
-from misstep.core.plan_parser import parse_plan
-from misstep.core.shapes import as_list, as_mapping
-from misstep.core.tokens import tokens
-from misstep.core.values import MISSING, Json, JsonObject, brief, call_text
-from misstep.grading.answers import answer_problem
-from misstep.grading.calls import calls_failure, listed
-from misstep.grading.evidence import Check, Evidence, Failure, Scope
-from misstep.grading.text import keys_of, places
+from misstep.core.compare import Change, rules_under, state_differences
+from misstep.core.errors import (
+    BrokenTask,
+    DocumentError,
+    EpisodeError,
+    InputError,
+    Location,
+    SearchLimitReached,
+    describe_exception,
+    unknown,
+)
+from misstep.core.records import Misstep
+from misstep.core.state import Clock, Snapshot, State, follow_path, lookup, open_state
+from misstep.core.task import Plan, fallback_steps, is_lasting
+from misstep.core.validation import as_list, as_mapping, parse_as
+from misstep.core.values import MISSING, Json, JsonObject, brief, digest, format_call, scalars
+from misstep.grading.alignment import calls_failure
+from misstep.grading.context import Check, CheckContext, Failure, ParseContext, failure_from
+from misstep.plans.syntax import parse_plan
+from misstep.text.answers import answer_problem
+from misstep.text.dialogue import is_farewell, retracts, visible_messages
+from misstep.text.tokens import find_spans, token_keys, tokenize
+from misstep.worlds.loader import load_function, split_reference
+from misstep.worlds.threads import call_user_function, is_cancellation
+
+# What a function gets, by the names of its parameters. Each is a copy.
+_ARGUMENTS: dict[str, Callable[[CheckContext], Any]] = {
+    "state": lambda evidence: _state_copy(evidence.final),
+    "before": lambda evidence: _state_copy(evidence.start),
+    "answer": lambda evidence: evidence.answer,
+    "calls": lambda evidence: deepcopy(list(evidence.calls.values())),
+    "episode": lambda evidence: deepcopy(evidence.episode),
+}
 
 
-def _parse_calls(data: Json, scope: Scope, at: Location) -> Plan:
+def _parse_calls(data: Json, scope: ParseContext, at: Location) -> Plan:
     if data is None:
-        raise Invalid(at, "calls is empty; list the steps, or write `calls: []` to forbid writes")
+        raise DocumentError(
+            at, "calls is empty; list the steps, or write `calls: []` to forbid writes"
+        )
     return parse_plan(data, scope.tools, at)
 
 
-async def _calls(_plan: Plan, evidence: Evidence) -> Failure | None:
+async def _check_calls(_plan: Plan, evidence: CheckContext) -> Failure | None:
     assert evidence.route is not None
     failure = calls_failure(evidence.route, evidence)
     if failure and evidence.route.doubt:
-        raise Inconclusive(f"the calls could not be graded: {evidence.route.doubt}")
+        raise SearchLimitReached(f"the calls could not be graded: {evidence.route.doubt}")
     if failure and evidence.settings.agent == "reference":
         _require_usable_arguments(evidence)
     return failure
 
 
-def _require_usable_arguments(evidence: Evidence) -> None:
+def _require_usable_arguments(evidence: CheckContext) -> None:
     """A step may accept any arguments, but the reference agent has only those that it gives."""
     planned = [(move.step.tool, move.args) for move in evidence.moves]
     for call in evidence.calls.values():
         if call.refusal == "invalid_arguments" and (call.tool, call.args) in planned:
             raise BrokenTask(
-                f"the reference plan fails at {call_text(call.tool, call.args)}: {call.error}; "
+                f"the reference plan fails at {format_call(call.tool, call.args)}: {call.error}; "
                 "give the step an example under `args`, and `compare` it as `any` to accept others"
             )
 
 
-def _parse_state(data: Json, _scope: Scope, at: Location) -> JsonObject:
+def _parse_state(data: Json, _scope: ParseContext, at: Location) -> JsonObject:
     if not as_mapping(data, "state", at):
-        raise Invalid(
+        raise DocumentError(
             at, "state checks nothing; give paths and values, as in {orders.A1.paid: true}"
         )
     return dict(data)
 
 
-def state_mismatches(wanted: JsonObject, evidence: Evidence) -> list[Change]:
+def state_mismatches(wanted: JsonObject, evidence: CheckContext) -> list[Change]:
     mismatches: list[Change] = []
     for path, value in wanted.items():
-        taken, _, left = walk(evidence.final, path)
+        taken, _, left = follow_path(evidence.final, path)
         found, rules = lookup(evidence.final, path), evidence.compare
         for key in (*taken, *left):
-            rules = rules and below(rules, key)
+            rules = rules and rules_under(rules, key)
         rules = tuple(rule for rule in rules if rule.path or rule.how != "any")  # it was asked for
         if not (value is None and found is MISSING):
             mismatches += state_differences(value, found, rules, (*taken, *left))
     return mismatches
 
 
-async def _state(wanted: JsonObject, evidence: Evidence) -> Failure | None:
-    return listed(change.as_mismatch() for change in state_mismatches(wanted, evidence))
+async def _check_state(wanted: JsonObject, evidence: CheckContext) -> Failure | None:
+    return failure_from(change.as_mismatch() for change in state_mismatches(wanted, evidence))
 
 
-def _parse_says(data: Json, _scope: Scope, at: Location) -> list[Json]:
+def _parse_says(data: Json, _scope: ParseContext, at: Location) -> list[Json]:
     items = as_list(data)
     for index, item in enumerate(items or [None]):
-        if item is None or isinstance(item, list | dict) or not keys_of(item):
+        if item is None or isinstance(item, list | dict) or not token_keys(item):
             problem = f"says takes words, phrases or numbers, not {brief(item if items else data)}"
-            raise Invalid((*at, index), f"{problem}; put text that has a colon in quotes")
+            raise DocumentError((*at, index), f"{problem}; put text that has a colon in quotes")
     return items
 
 
-async def _says(items: list[Json], evidence: Evidence) -> Failure | None:
-    said = [tokens(message.text) for message in evidence.said]
-    unsaid = [item for item in items if not any(places(item, words) for words in said)]
+async def _check_says(items: list[Json], evidence: CheckContext) -> Failure | None:
+    said = [tokenize(message.text) for message in evidence.said]
+    unsaid = [item for item in items if not any(find_spans(item, words) for words in said)]
     if not unsaid:
         return None
     parts = {(word.key,) for words in said for word in words if word.is_part}
-    but = ", except inside a date, time or id" if parts.issuperset(map(keys_of, unsaid)) else ""
+    but = ", except inside a date, time or id" if parts.issuperset(map(token_keys, unsaid)) else ""
     return Failure(f"the agent never said {', '.join(map(brief, unsaid))}{but}")
 
 
-def _parse_answer(data: Json, _scope: Scope, at: Location) -> Json:
-    if isinstance(data, str) and not keys_of(data):
-        raise Invalid(at, "answer is blank; give a value, a list of values or a list of rows")
+def _parse_answer(data: Json, _scope: ParseContext, at: Location) -> Json:
+    if isinstance(data, str) and not token_keys(data):
+        raise DocumentError(at, "answer is blank; give a value, a list of values or a list of rows")
     return data
 
 
-async def _answer(expected: Json, evidence: Evidence) -> Failure | None:
+async def _check_answer(expected: Json, evidence: CheckContext) -> Failure | None:
     if not evidence.answer:
         return Failure(f"there is no final answer; it should state {brief(expected)}")
     problem = answer_problem(expected, evidence.answer)
-    if problem and (earlier := _before_goodbyes(evidence)):
+    if problem and (earlier := _answer_before_farewell(evidence)):
         problem = answer_problem(expected, earlier)
         return Failure(f"the answer {brief(earlier)} {problem}") if problem else None
     return Failure(f"the answer {brief(evidence.answer)} {problem}") if problem else None
 
 
-def _before_goodbyes(evidence: Evidence) -> str | None:
+def _answer_before_farewell(evidence: CheckContext) -> str | None:
     """The agent's last words before the user's thanks, if it was only polite after them."""
-    talk = [said for _, said in spoken(evidence.episode.events[evidence.opening :])]
+    talk = [said for _, said in visible_messages(evidence.episode.events[evidence.opening :])]
     end = len(talk)
     for place in reversed(range(1, len(talk) - 1)):
         before, said = talk[place - 1], talk[place]
@@ -115,12 +142,129 @@ def _before_goodbyes(evidence: Evidence) -> str | None:
         if said.actor == "user" and before.actor == "agent":
             end = place
     later = " ".join(said.text for said in talk[end:] if said.actor == "agent")
-    if end == len(talk) or takes_back(later) or re.search(r"\d|(?i:actually|correction)", later):
+    if end == len(talk) or retracts(later) or re.search(r"\d|(?i:actually|correction)", later):
         return None
     return talk[end - 1].text
 
 
-CALLS = Check(_parse_calls, _calls)
-STATE = Check(_parse_state, _state)
-SAYS = Check(_parse_says, _says)
-ANSWER = Check(_parse_answer, _answer)
+CALLS = Check(_parse_calls, _check_calls)
+STATE = Check(_parse_state, _check_state)
+SAYS = Check(_parse_says, _check_says)
+ANSWER = Check(_parse_answer, _check_answer)
+
+
+def _parse_leftovers(data: Json, _scope: ParseContext, at: Location) -> list[str]:
+    if not data:
+        raise DocumentError(at, "leftovers names nothing; list tables of the state, as in [locks]")
+    return [parse_as(item, str, (*at, n)) for n, item in enumerate(as_list(data))]
+
+
+async def _check_leftovers(paths: list[str], evidence: CheckContext) -> Failure | None:
+    left = [
+        (path, key, item)
+        for path in paths
+        for key, item in _added_items(path, evidence)
+        if not _could_not_be_released(key, item, evidence)
+    ]
+    failure = failure_from(
+        f"{path}.{key} was left behind: {brief(item)}" for path, key, item in left
+    )
+    return failure and Failure(failure.reason, _leftover_misstep(*left[0][:2], evidence))
+
+
+def _added_items(path: str, evidence: CheckContext) -> Iterator[tuple[str | int, Json]]:
+    before, after = lookup(evidence.start, path), lookup(evidence.final, path)
+    if not isinstance(before, Mapping | list):
+        found = "absent from" if before is MISSING else "not a table or a list in"
+        raise BrokenTask(f"leftovers names {path}, which is {found} the starting state")
+    if isinstance(after, Mapping):
+        yield from ((key, item) for key, item in after.items() if key not in before)
+    elif isinstance(after, list):
+        old = list(before)
+        for index, item in enumerate(after):
+            if item in old:
+                old.remove(item)
+            else:
+                yield index, item
+
+
+def _could_not_be_released(key: str | int, item: Json, evidence: CheckContext) -> bool:
+    """The agent tried the plan's own way to release it, and met a fault that never passes."""
+    tidying = {step.tool for step in fallback_steps(evidence.task.plan or ())}
+    names = {key} if isinstance(key, str) else scalars(item)
+    return any(
+        is_lasting(call) and call.tool in tidying and not names.isdisjoint(scalars(call.args))
+        for call in evidence.calls.values()
+    )
+
+
+def _leftover_misstep(path: str, key: str | int, evidence: CheckContext) -> Misstep:
+    """Making it was no mistake; finishing without releasing it was."""
+    table = tuple(follow_path(evidence.final, path)[0])
+    makers = [
+        call
+        for call in evidence.calls.values()
+        if any(change.path[: len(table) + 1] == (*table, key) for change in call.changes)
+    ]
+    origin = f", from {format_call(makers[0].tool, makers[0].args)}," if makers else ""
+    reason = f"{path}.{key}{origin} was never released"
+    last = max(len(evidence.episode.events) - 1, 0)
+    return Misstep(last, "agent", "state", "leftover_resource", reason)
+
+
+LEFTOVERS = Check(_parse_leftovers, _check_leftovers)
+
+
+def _state_copy(snapshot: Snapshot) -> State:
+    return open_state(snapshot, Clock(), "", shared=False)
+
+
+class UserCheck(NamedTuple):
+    function: Callable[..., Any]
+    wants: tuple[str, ...]
+    fingerprint: str
+
+
+def _parse_python(data: Json, scope: ParseContext, at: Location) -> list[UserCheck]:
+    checks = []
+    for item in as_list(data) or [None]:
+        reference = parse_as(item, str, at)
+        try:
+            function = load_function(reference, scope.folder)
+        except InputError as error:
+            raise DocumentError(at, str(error)) from None
+        wants = tuple(inspect.signature(function).parameters)
+        if stray := [name for name in wants if name not in _ARGUMENTS]:
+            raise DocumentError(
+                at, f"{reference} has an {unknown('parameter', stray[0], _ARGUMENTS)}"
+            )
+        code = split_reference(reference, scope.folder)[0].read_bytes()
+        checks.append(UserCheck(function, wants, digest(code)))
+    return checks
+
+
+async def _check_python(checks: list[UserCheck], evidence: CheckContext) -> Failure | None:
+    for function, wants, _ in checks:
+        name = getattr(function, "__name__", "check")
+        try:
+            result = await call_user_function(
+                function, **{key: _ARGUMENTS[key](evidence) for key in wants}
+            )
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if is_cancellation(error):
+                raise
+            raise EpisodeError(f"the check {name} raised {describe_exception(error)}") from error
+        match result:
+            case True | (True, str()):
+                continue
+            case False:
+                return Failure(f"{name} returned False")
+            case str(reason) | (False, str(reason)):
+                return Failure(reason or f"{name} failed")
+        raise EpisodeError(
+            f"the check {name} must return True, False or a reason, not {result!r:.60}"
+        )
+    return None
+
+
+PYTHON = Check(_parse_python, _check_python)

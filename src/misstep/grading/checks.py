@@ -1,20 +1,33 @@
-"""Every key that `expect` takes, and running a task's checks."""
+"""The table of checks that `expect` takes, and parsing and running them, in checkpoints too."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, NoReturn
 
-from misstep import plugins
-from misstep.core.errors import Inconclusive, Invalid, Location, unknown
-from misstep.core.values import JsonObject
-from misstep.grading.basic_checks import ANSWER, CALLS, SAYS, STATE
-from misstep.grading.evidence import Check, Evidence, Failure, Scope
-from misstep.grading.faults.hits import hits_in
-from misstep.grading.judge_check import JUDGE
-from misstep.grading.never import NEVER
-from misstep.grading.python_check import PYTHON
-from misstep.grading.rules import RULES
+from msgspec import Meta
+from msgspec.structs import replace
 
-BUILT_IN = {
+from misstep.core import plugins
+from misstep.core.errors import DocumentError, Location, SearchLimitReached, unknown
+from misstep.core.task import Match
+from misstep.core.validation import InputRecord, as_list, as_mapping, check_keys, parse_as
+from misstep.core.values import Json, JsonObject
+from misstep.grading.basic_checks import ANSWER, CALLS, PYTHON, SAYS, STATE
+from misstep.grading.context import (
+    Check,
+    CheckContext,
+    Failure,
+    LeafCheck,
+    ParseContext,
+    RubricNode,
+    failure_from,
+    rubric_leaves,
+    tree_score,
+)
+from misstep.grading.judge import JUDGE
+from misstep.grading.reference import closest_route, faulted_calls
+from misstep.grading.rules import NEVER, RULES
+
+CHECKS = {
     "calls": CALLS,
     "state": STATE,
     "says": SAYS,
@@ -25,31 +38,135 @@ BUILT_IN = {
     "python": PYTHON,
 }
 
+_CHECKPOINT_KEYS = ("name", "weight", "match")
+
 
 def find_check(name: str, at: Location = ()) -> Check:
-    check: Check | None = BUILT_IN.get(name) or plugins.find("checks", name)
+    check: Check | None = CHECKS.get(name) or plugins.find("checks", name)
     if check is None:
-        raise Invalid(at, unknown("key", name, ["match", *BUILT_IN, *plugins.names("checks")]))
+        raise DocumentError(at, unknown("key", name, ["match", *CHECKS, *plugins.names("checks")]))
     return check
 
 
-def parse_checks(expect: JsonObject, scope: Scope, at: Location) -> dict[str, Any]:
+def parse_checks(expect: JsonObject, scope: ParseContext, at: Location) -> dict[str, Any]:
     return {
         name: find_check(name, (*at, name)).parse(data, scope, (*at, name))
         for name, data in expect.items()
     }
 
 
-async def run_checks(expect: Mapping[str, Any], evidence: Evidence) -> dict[str, Failure | None]:
+async def run_checks(
+    expect: Mapping[str, Any], evidence: CheckContext
+) -> dict[str, Failure | None]:
     """Each check's result. One that cannot tell is left out, if another has failed for certain."""
     results, doubt = {}, None
     for name, spec in expect.items():
         try:
             results[name] = await find_check(name).run(spec, evidence)
-        except Inconclusive as error:
+        except SearchLimitReached as error:
             doubt = error
     # A fault may yet excuse any failure but a breach.
-    certain = ("never", "rules") if doubt and hits_in(evidence) else results
+    certain = ("never", "rules") if doubt and faulted_calls(evidence) else results
     if doubt and not any(map(results.get, certain)):
         raise doubt
     return results
+
+
+class _CheckpointInput(InputRecord):
+    name: str | int | None = None
+    weight: Annotated[float, Meta(gt=0, le=1e9)] = 1.0
+    match: Match = "includes"
+
+
+def _parse_checkpoints(data: Json, scope: ParseContext, at: Location) -> RubricNode:
+    return RubricNode("", children=_parse_children(data, scope, at, ""))
+
+
+def _parse_children(
+    data: Json, scope: ParseContext, at: Location, parent: str
+) -> tuple[RubricNode, ...]:
+    if not data:
+        raise DocumentError(at, "checkpoints is empty; list some, as in [{name: paid, state: {…}}]")
+    items = enumerate(as_list(data))
+    return tuple(_parse_node(item, scope, (*at, n), parent, n + 1) for n, item in items)
+
+
+def _parse_node(
+    data: Json, scope: ParseContext, at: Location, parent: str, position: int
+) -> RubricNode:
+    entry = as_mapping(data, "a checkpoint, such as {name: paid, state: {…}},", at)
+    check_keys(entry, [*_CHECKPOINT_KEYS, *CHECKS, *plugins.names("checks")], at)
+    heading = parse_as(
+        {key: entry[key] for key in _CHECKPOINT_KEYS if key in entry}, _CheckpointInput, at
+    )
+    name = f"{parent}{position if heading.name is None else heading.name}"
+    checks = {key: value for key, value in entry.items() if key not in _CHECKPOINT_KEYS}
+    if "match" in entry and "calls" not in checks:
+        raise DocumentError((*at, "match"), "match says how to compare `calls`, and there are none")
+    if "checkpoints" not in checks:
+        return RubricNode(name, heading.weight, leaf=_parse_leaf(checks, heading.match, scope, at))
+    if len(checks) > 1:
+        raise DocumentError(at, "a checkpoint holds checks or more checkpoints, not both")
+    inner = _parse_children(checks["checkpoints"], scope, (*at, "checkpoints"), f"{name} / ")
+    return RubricNode(name, heading.weight, inner)
+
+
+def _parse_leaf(
+    data: JsonObject, match: Match, scope: ParseContext, at: Location
+) -> dict[str, Any]:
+    checks = parse_checks(data, scope, at)
+    if not checks:
+        raise DocumentError(at, "this checkpoint has no check, so it could never fail")
+    if "calls" not in checks:
+        return checks
+    if not checks["calls"] and match in ("includes", "in_order"):
+        raise DocumentError(
+            (*at, "calls"), f"{match} always holds for no calls; use `match: exact`"
+        )
+    return {**checks, "match": match}
+
+
+async def _check_checkpoints(root: RubricNode, evidence: CheckContext) -> Failure | None:
+    results = [(leaf, await _leaf_failure(leaf, evidence)) for leaf in rubric_leaves(root)]
+    passed = {id(leaf) for leaf, failure in results if failure is None}
+    episode = evidence.episode
+    episode.metrics["subtask_completion"] = tree_score(root, lambda leaf: float(id(leaf) in passed))
+    episode.details["checkpoints"] = [
+        {"name": leaf.name, "passed": not failure, "reason": failure.reason if failure else ""}
+        for leaf, failure in results
+    ]
+    missed = [(leaf.name, failure) for leaf, failure in results if failure]
+    summary = failure_from(f"{name}: {failure.reason}" for name, failure in missed)
+    suspects = (failure.suspect for _, failure in missed if failure.suspect)
+    first = min(suspects, key=lambda suspect: suspect.event, default=None)
+    return summary and Failure(summary.reason, first)
+
+
+async def checkpoint_failure(names: Collection[str], evidence: CheckContext) -> Failure | None:
+    """The first failure of a check with one of these names, in any of the task's checkpoints."""
+    for node in rubric_leaves(evidence.task.expect["checkpoints"]):
+        checks = {} if callable(node.leaf) else {k: v for k, v in node.leaf.items() if k in names}
+        if checks and (failure := await _leaf_failure(replace(node, leaf=checks), evidence)):
+            return replace(failure, reason=f"{node.name}: {failure.reason}")
+    return None
+
+
+async def _leaf_failure(node: RubricNode, evidence: CheckContext) -> Failure | None:
+    if callable(node.leaf):
+        probe: LeafCheck = node.leaf
+        return probe(evidence)
+    checks = {name: spec for name, spec in node.leaf.items() if name != "match"}
+    evidence = replace(evidence, task=replace(evidence.task, expect=checks))
+    if "calls" in checks:
+        # Part of a job cannot run on a fresh world, so its names are bound from the record.
+        task = replace(evidence.task, plan=checks["calls"], match=node.leaf["match"])
+        evidence = replace(evidence, task=task, kind="live")
+        evidence.route = await closest_route(checks["calls"], evidence, _no_world)
+    return next(filter(None, (await run_checks(checks, evidence)).values()), None)
+
+
+def _no_world() -> NoReturn:
+    raise AssertionError("a live route opens no world")
+
+
+CHECKPOINTS = Check(_parse_checkpoints, _check_checkpoints)

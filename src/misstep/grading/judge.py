@@ -1,18 +1,24 @@
-"""Asking the judge model for a verdict of a given type."""
+"""Asking the judge model for a typed verdict, the `judge` check, and the satisfaction metric."""
 
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
+from msgspec import Struct
 
-from misstep.core.chat import Models, Reply, Request, Said
-from misstep.core.errors import ContextFull, Errored
-from misstep.core.records import Attachment, Call, Event, Message
-from misstep.core.values import brief, digest, encode, plain
-from misstep.models.truncation import ADVICE, has_too_few_tokens
+from misstep.core.chat import AssistantMessage, ModelRequest, Models, UserMessage
+from misstep.core.errors import ContextFull, DocumentError, EpisodeError, Location
+from misstep.core.options import switch
+from misstep.core.records import Attachment, Call, Event, Message, calls_in, messages_in
+from misstep.core.settings import Settings
+from misstep.core.validation import as_list
+from misstep.core.values import Json, brief, digest, encode, shorten, to_plain
+from misstep.core.world import Tools
+from misstep.grading.context import Check, CheckContext, Failure, Grade, ParseContext, failure_from
+from misstep.models.truncation import TRUNCATION_ADVICE, has_too_few_tokens
 
 V = TypeVar("V")
 
@@ -24,6 +30,25 @@ _FENCE_RULE = (
 )
 _FORM_RULE = "Reply with one JSON object and nothing else. It must fit this JSON Schema:\n{schema}"
 _OPENING = re.compile(r'\{\s*"')
+
+_ASSERTION_PROMPT = """\
+You are reviewing a record of an AI agent at work, one event a line. The user never saw the \
+agent's calls, or what it only thinks. Going by the record alone, decide whether this is true:
+
+{assertion}
+
+Give a short reason, then the verdict: "pass" if it is true, and "fail" if it is false or the \
+record does not show it."""
+
+_MAX_DESCRIPTION_CHARS = (
+    120  # characters of each, as in the paper; its judge sees no arguments either
+)
+_SATISFACTION_PROMPT = (
+    "An assistant chose these tools, in this order, to meet a user's request. Rate from 0 to 10 "
+    "how fully they could meet it, if each were given the right arguments. 0 to 2: of no use. "
+    "3 or 4: the heart of the request is missed. 5 or 6: it is met in part. 7 or 8: only small "
+    "gaps remain. 9 or 10: all of it is met."
+)
 
 
 async def ask_judge(
@@ -46,7 +71,7 @@ async def ask_judge(
         found = read_verdict(text, verdict, quoted)
         return found if found is not None and (accept is None or accept(found)) else None
 
-    return await consult(models, request, read)
+    return await send_to_judge(models, request, read)
 
 
 def judge_request(
@@ -54,22 +79,24 @@ def judge_request(
     material: Mapping[str, str],
     verdict: type,
     attachments: Sequence[Attachment] = (),
-) -> Request:
+) -> ModelRequest:
     # The tag holds a hash of the material, so the material cannot hold the tag that closes it.
     fence = f"data-{digest(dict(material))[:10]}"
     schema = encode(msgspec.json.schema(verdict)).decode()
     rules = [instructions, _FENCE_RULE.format(fence=fence), _FORM_RULE.format(schema=schema)]
     parts = [f'<{fence} name="{name}">\n{text}\n</{fence}>' for name, text in material.items()]
-    return Request("\n\n".join(rules), [Said("\n\n".join(parts), tuple(attachments))])
+    return ModelRequest("\n\n".join(rules), [UserMessage("\n\n".join(parts), tuple(attachments))])
 
 
-async def consult(models: Models, request: Request, read: Callable[[str], V | None]) -> V:
+async def send_to_judge(
+    models: Models, request: ModelRequest, read: Callable[[str], V | None]
+) -> V:
     """Put a ready-made request to the judge. `read` gives None for a reply with no verdict.
 
     Verdicts are always cached, and other replies never are, so that a retry asks again.
     """
 
-    def usable(reply: Reply) -> bool:
+    def usable(reply: AssistantMessage) -> bool:
         whole = not (reply.truncated or has_too_few_tokens(request, reply))
         return whole and read(reply.text) is not None
 
@@ -77,12 +104,12 @@ async def consult(models: Models, request: Request, read: Callable[[str], V | No
     try:
         reply = await judge.complete(msgspec.structs.replace(request, cache=True, usable=usable))
     except ContextFull as error:
-        raise Errored(f"the episode is too long for the judge: {error}") from error
+        raise EpisodeError(f"the episode is too long for the judge: {error}") from error
     if has_too_few_tokens(request, reply):
-        raise Errored(f"the server cut the judge's prompt short; {ADVICE}")
+        raise EpisodeError(f"the server cut the judge's prompt short; {TRUNCATION_ADVICE}")
     if reply.truncated or (found := read(reply.text)) is None:  # a draft is no verdict
         cut = ", as it ran into its token limit" if reply.truncated else ""
-        raise Errored(f"the judge gave no verdict{cut}; it said {brief(reply.text)}")
+        raise EpisodeError(f"the judge gave no verdict{cut}; it said {brief(reply.text)}")
     return found
 
 
@@ -100,7 +127,7 @@ def read_verdict(text: str, verdict: type[V], quoted: str = "") -> V | None:
     for source, data in filter(None, objects):
         if source == whole or source not in quoted:
             try:
-                found.append(msgspec.convert(plain(data), verdict, strict=False))
+                found.append(msgspec.convert(to_plain(data), verdict, strict=False))
             except (ValueError, RecursionError):
                 continue
     return found[0] if found and all(other == found[0] for other in found) else None
@@ -119,7 +146,7 @@ def _objects(text: str) -> Iterator[tuple[str, object] | None]:
             yield text[opening.start() : end], data
 
 
-def transcript(events: Sequence[Event]) -> str:
+def judge_transcript(events: Sequence[Event]) -> str:
     """An episode for a judge to read: one JSON line an event, so no text can pose as a turn."""
     lines: list[dict[str, object]] = []
     for event in events:
@@ -129,3 +156,71 @@ def transcript(events: Sequence[Event]) -> str:
             made = {"calls": event.tool, "with": event.args, "gets": event.result}
             lines.append({"who": event.actor, **made})
     return "\n".join(encode(line).decode() for line in lines)
+
+
+class _AssertionVerdict(Struct, kw_only=True):
+    reason: str = ""
+    verdict: Literal["pass", "fail"]
+
+
+def _parse_judge(data: Json, _scope: ParseContext, at: Location) -> list[str]:
+    assertions = as_list(data)
+    for index, item in enumerate(assertions or [None]):
+        if not isinstance(item, str) or not item.strip():
+            problem = f"judge takes sentences, not {brief(item if assertions else data)}"
+            raise DocumentError((*at, index), f"{problem}; put text that has a colon in quotes")
+    return assertions
+
+
+async def _check_judge(assertions: list[str], evidence: CheckContext) -> Failure | None:
+    record, untrue = {"record": judge_transcript(evidence.episode.events)}, []
+    for assertion in assertions:
+        ruling = await ask_judge(
+            evidence.models,
+            _ASSERTION_PROMPT.format(assertion=assertion),
+            record,
+            _AssertionVerdict,
+        )
+        if ruling.verdict == "fail":
+            untrue.append(f"{brief(assertion)} does not hold: {shorten(ruling.reason, 300)}")
+    return failure_from(untrue)
+
+
+JUDGE = Check(_parse_judge, _check_judge)
+
+
+class _SatisfactionRating(Struct):
+    reason: str
+    score: float
+
+
+async def grade_satisfaction(grade: Grade, evidence: CheckContext) -> None:
+    events = evidence.episode.events
+    grade.metrics |= await satisfaction_metrics(
+        events, evidence.tools, evidence.settings, evidence.models
+    )
+
+
+async def satisfaction_metrics(
+    events: Sequence[Event], tools: Tools, settings: Settings, models: Models
+) -> dict[str, float]:
+    """The metric, under `-o satisfy=on`."""
+    if not switch(settings, "satisfy"):
+        return {}
+    return {"satisfaction": await rate_satisfaction(events, tools, models)}
+
+
+async def rate_satisfaction(events: Sequence[Event], tools: Tools, models: Models) -> float:
+    """From 0 to 10."""
+    request = "\n".join(m.text for _, m in messages_in(events, "user") if not m.aside)
+    names = [call.tool for _, call in calls_in(events) if call.actor == "agent"]
+    chosen = [
+        {
+            "tool": name,
+            "does": tools[name].description[:_MAX_DESCRIPTION_CHARS] if name in tools else "",
+        }
+        for name in names
+    ]
+    material = {"request": request, "tools": encode(chosen).decode()}
+    rating = await ask_judge(models, _SATISFACTION_PROMPT, material, _SatisfactionRating)
+    return min(10.0, max(0.0, rating.score))

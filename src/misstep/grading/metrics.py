@@ -1,11 +1,11 @@
-"""An episode's metrics. One that does not apply is left out."""
+"""An episode's effort and trajectory metrics, and its route in the form that is stored."""
 
 from collections.abc import Sequence
 
-from misstep.core.records import Call, Event
+from misstep.core.records import Call, Event, ReferenceCall
 from misstep.core.values import MISSING
-from misstep.grading.evidence import Evidence, Route
-from misstep.grading.pairing import argument_differences, match_in_order, same_arguments
+from misstep.grading.alignment import argument_differences, match_in_order, same_arguments
+from misstep.grading.context import CheckContext, Route
 
 
 def effort_metrics(events: Sequence[Event]) -> dict[str, float]:
@@ -24,7 +24,7 @@ def effort_metrics(events: Sequence[Event]) -> dict[str, float]:
     return metrics
 
 
-def trajectory_metrics(route: Route, evidence: Evidence) -> dict[str, float]:
+def trajectory_metrics(route: Route, evidence: CheckContext) -> dict[str, float]:
     """The calls against the closest route through the reference."""
     moves, pairing = route.walk.moves, route.pairing
     at = {**pairing.exact, **pairing.near}
@@ -35,14 +35,14 @@ def trajectory_metrics(route: Route, evidence: Evidence) -> dict[str, float]:
     if moves:
         metrics["inclusion"] = len(at) / len(moves)
     if at:
-        metrics |= _usage(route, evidence)
+        metrics |= _usage_metrics(route, evidence)
     if dependencies := [(early, late) for late, move in enumerate(moves) for early in move.after]:
         kept = [early in at and late in at and at[early] < at[late] for early, late in dependencies]
         metrics["order"] = sum(kept) / len(kept)
     return metrics
 
 
-def _same_tools_in_order(route: Route, evidence: Evidence) -> bool:
+def _same_tools_in_order(route: Route, evidence: CheckContext) -> bool:
     moves, pairing = route.walk.moves, route.pairing
     if pairing.missing or pairing.extra or pairing.ordered:
         return bool(pairing.ordered) and not pairing.extra
@@ -52,7 +52,7 @@ def _same_tools_in_order(route: Route, evidence: Evidence) -> bool:
     return bool(match_in_order(moves, [used[move.step.tool] for move in moves])[1])
 
 
-def _usage(route: Route, evidence: Evidence) -> dict[str, float]:
+def _usage_metrics(route: Route, evidence: CheckContext) -> dict[str, float]:
     """Of the calls to a right tool: right arguments, right names, and right values for those."""
     pairing = route.pairing
     right = names = values = len(pairing.exact)
@@ -67,3 +67,19 @@ def _usage(route: Route, evidence: Evidence) -> dict[str, float]:
         values += len(misnamed) == len(wrong)
     paired = len(pairing.exact) + len(pairing.near)
     return {"usage": right / paired, "usage.names": names / paired, "usage.values": values / paired}
+
+
+def recorded_route(evidence: CheckContext) -> list[ReferenceCall] | None:
+    if (route := evidence.route) is None:
+        return None
+    return [_reference_call(number, route, evidence) for number in range(len(route.walk.moves))]
+
+
+def _reference_call(number: int, route: Route, evidence: CheckContext) -> ReferenceCall:
+    move = route.walk.moves[number]
+    tool, args = move.step.tool, None if move.step.args is None else move.args
+    if (near := route.pairing.near.get(number)) is None:
+        return ReferenceCall(tool, args, route.pairing.exact.get(number))
+    changes = argument_differences(move, evidence.calls[near], evidence.tools)
+    names = dict.fromkeys(str(change.path[0]) for change in changes if change.path)
+    return ReferenceCall(tool, args, near, True, tuple(names))

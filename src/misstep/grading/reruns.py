@@ -9,50 +9,47 @@ from operator import eq
 from msgspec.structs import replace
 
 from misstep.core.compare import differences, state_differences
-from misstep.core.frozen import Snapshot
-from misstep.core.generated import Translation, may_be_time, steady_parts
-from misstep.core.interpreter import Move, Walk
-from misstep.core.leaves import leaves, scalars
-from misstep.core.paths import assign, dotted, lookup
-from misstep.core.records import parsed
-from misstep.core.values import MISSING, Json, encode
+from misstep.core.generated_values import GeneratedValueMap, may_be_time, stable_parts
+from misstep.core.records import parse_result
+from misstep.core.state import Snapshot, dotted, lookup, set_path
+from misstep.core.values import MISSING, Json, encode, leaves, scalars
 from misstep.core.world import Response, World
-from misstep.grading.calls import calls_failure
-from misstep.grading.evidence import Evidence, Route
-from misstep.grading.pairing import pair_up, same_arguments
+from misstep.grading.alignment import align_calls, calls_failure, same_arguments
+from misstep.grading.context import CheckContext, Route
+from misstep.plans.interpreter import PlannedCall, PlanTrace
 
 OpenWorld = Callable[[], AbstractAsyncContextManager[World]]
-Run = tuple[Walk, Snapshot | None]
-Rerun = Callable[[], Awaitable[Run]]
+PlanRun = tuple[PlanTrace, Snapshot | None]
+Rerun = Callable[[], Awaitable[PlanRun]]
 
 MAX_RERUNS = 24  # for tools that draw from `random`: two tosses of a coin often agree
 
 
-class Reruns:
+class ReferenceReruns:
     """Further runs of one route through the plan, made only when they are needed."""
 
     def __init__(self, rerun: Rerun, open_world: OpenWorld) -> None:
         self._rerun, self._open_world = rerun, open_world
-        self._settled: list[Run] = []  # a run with no draw in it, which serves for replays too
+        self._settled: list[PlanRun] = []  # a run with no draw in it, which serves for replays too
 
-    async def reconciled(self, route: Route, evidence: Evidence) -> Route:
+    async def reconciled(self, route: Route, evidence: CheckContext) -> Route:
         """The route with the agent's ids, times and random values in place of the reference's.
 
         Nothing is run unless the route fails in a way that such values could explain.
         """
-        suspects = list(_suspects(route, evidence))
+        suspects = list(_possibly_generated(route, evidence))
         if not (suspects or _passes_results_on(route)) or not calls_failure(route, evidence):
             return route
         now = MISSING
         if any(map(may_be_time, suspects)):
-            now = await _made_again(evidence, self._open_world)
+            now = await _state_after_replay(evidence, self._open_world)
         elif self._settled:
-            return _translated(route, evidence, self._settled, now)
-        runs: list[Run] = []
+            return _with_agent_values(route, evidence, self._settled, now)
+        runs: list[PlanRun] = []
         for _ in range(MAX_RERUNS):
             chance = random.getstate()
             runs.append(await self._rerun())
-            translated = _translated(route, evidence, runs, now)
+            translated = _with_agent_values(route, evidence, runs, now)
             if random.getstate() == chance:
                 self._settled = runs
             if self._settled is runs or not calls_failure(translated, evidence):
@@ -60,7 +57,7 @@ class Reruns:
         return translated
 
 
-def _suspects(route: Route, evidence: Evidence) -> Iterator[Json]:
+def _possibly_generated(route: Route, evidence: CheckContext) -> Iterator[Json]:
     """The reference's keys and values that the agent's state has something else in place of."""
     if route.state is None or evidence.task.match != "effects":
         return
@@ -80,9 +77,9 @@ def _passes_results_on(route: Route) -> bool:
     return any(route.walk.moves[number].needs for number in route.pairing.near)
 
 
-async def _made_again(evidence: Evidence, open_world: OpenWorld) -> Snapshot:
+async def _state_after_replay(evidence: CheckContext, open_world: OpenWorld) -> Snapshot:
     """The state that the agent's calls leave if they are made now."""
-    translation = Translation()
+    translation = GeneratedValueMap()
     async with open_world() as world:
         for call in evidence.calls.values():
             if call.refusal or not (call.took_effect or call.changes):
@@ -94,53 +91,61 @@ async def _made_again(evidence: Evidence, open_world: OpenWorld) -> Snapshot:
     state = world.state
     for change in differences(evidence.start, evidence.final):
         if change.before is not MISSING and lookup(state, dotted(change.path)) == change.before:
-            state = assign(state, change.path, change.after)  # no call did it, and so no clock
+            state = set_path(state, change.path, change.after)  # no call did it, and so no clock
     return state
 
 
-def _translated(route: Route, evidence: Evidence, runs: Sequence[Run], now: Json) -> Route:
-    translation, walks = Translation(), [walk for walk, _ in runs]
+def _with_agent_values(
+    route: Route, evidence: CheckContext, runs: Sequence[PlanRun], now: Json
+) -> Route:
+    translation, walks = GeneratedValueMap(), [walk for walk, _ in runs]
     if now is MISSING and all(_is_repeat(run, route) for run in runs):
         return route
     _learn_from_results(translation, route.walk, walks, evidence, guesses=False)
     states = [state for _, state in runs]
     state = translation.state(route.state, evidence.final, states, now, evidence.compare)
     _learn_from_results(translation, route.walk, walks, evidence, guesses=True)
-    moves = [_move_in(translation, move) for move in route.walk.moves]
-    pairing = pair_up(moves, evidence.calls, evidence.tools)
+    moves = [_translate_call(translation, move) for move in route.walk.moves]
+    pairing = align_calls(moves, evidence.calls, evidence.tools)
     walk, opaque = replace(route.walk, moves=moves), _opaque_tools(route.walk, walks, evidence)
     return replace(route, walk=walk, state=state, pairing=pairing, opaque=opaque)
 
 
-def _opaque_tools(walk: Walk, again: Sequence[Walk], evidence: Evidence) -> frozenset[str]:
+def _opaque_tools(
+    walk: PlanTrace, again: Sequence[PlanTrace], evidence: CheckContext
+) -> frozenset[str]:
     """The write tools whose every trace differs from run to run, as a salted hash does."""
     changed, shown = set(), set()
     for move, *twins in zip(walk.moves, *(other.moves for other in again), strict=False):
         spec = evidence.tools.get(move.step.tool)
-        if spec and spec.writes and (values := _written(move)):
+        if spec and spec.writes and (values := _written_values(move)):
             changed.add(spec.name)
-            if any(map(_is_steady, values, *map(_written, twins))):
+            if any(map(_is_stable, values, *map(_written_values, twins))):
                 shown.add(spec.name)
     return frozenset(changed - shown)
 
 
-def _written(move: Move) -> list[Json]:
+def _written_values(move: PlannedCall) -> list[Json]:
     changes = move.response.changes if move.response else ()
     return [value for change in changes for _, value in leaves(change.after)]
 
 
-def _is_steady(value: Json, *again: Json) -> bool:
-    return all(twin == value for twin in again) or bool(steady_parts(value, again))
+def _is_stable(value: Json, *again: Json) -> bool:
+    return all(twin == value for twin in again) or bool(stable_parts(value, again))
 
 
-def _is_repeat(run: Run, route: Route) -> bool:
+def _is_repeat(run: PlanRun, route: Route) -> bool:
     walk, state = run
     results = ([move.response for move in each.moves] for each in (walk, route.walk))
     return eq(*results) and not any(differences(state, route.state))
 
 
 def _learn_from_results(
-    translation: Translation, walk: Walk, again: Sequence[Walk], evidence: Evidence, guesses: bool
+    translation: GeneratedValueMap,
+    walk: PlanTrace,
+    again: Sequence[PlanTrace],
+    evidence: CheckContext,
+    guesses: bool,
 ) -> None:
     """Set each result that the plan names beside the agent's. Without `guesses`, only lone ones."""
     unused = defaultdict(list)
@@ -159,14 +164,16 @@ def _learn_from_results(
             translation.value(move.response.value, fitting[0].value, twins, MISSING)
 
 
-def _move_in(translation: Translation, move: Move) -> Move:
+def _translate_call(translation: GeneratedValueMap, move: PlannedCall) -> PlannedCall:
     """Only arguments that come from results can hold what a tool generated."""
     args = translation.applied(move.args) if move.needs else move.args
-    return replace(move, args=args, response=move.response and _told(translation, move.response))
+    return replace(
+        move, args=args, response=move.response and _translate_response(translation, move.response)
+    )
 
 
-def _told(translation: Translation, response: Response) -> Response:
-    value = parsed(response.text, response.plain)
+def _translate_response(translation: GeneratedValueMap, response: Response) -> Response:
+    value = parse_result(response.text, response.plain)
     if (new := translation.applied(value)) == value:
         return response
     return replace(response, text=new if response.plain else encode(new).decode())

@@ -1,1 +1,109 @@
-"""Model providers, and the embedded model."""
+"""Language models: the pool that a run gets them from, and its reply cache."""
+
+import asyncio
+import sqlite3
+from contextlib import AsyncExitStack, suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from misstep.core import plugins
+from misstep.core.chat import AssistantMessage, Model, ModelRequest, Role
+from misstep.core.errors import InputError
+from misstep.core.secrets import mask
+from misstep.core.settings import Settings
+from misstep.core.values import digest, encode
+from misstep.files.disk import cache_folder
+from misstep.models.endpoint import Endpoint, endpoint_for
+from misstep.models.pricing import Budget, MeteredModel, check_prices, price_for
+
+
+class ModelPool(AsyncExitStack):
+    def __init__(self, settings: Settings, spent: float = 0.0) -> None:
+        super().__init__()
+        check_prices(settings)
+        self.settings = settings
+        self.budget = Budget(settings.max_cost, spent)
+        self._models: dict[Role, Model] = {}
+        self._starting = asyncio.Lock()
+
+    async def get(self, role: Role) -> Model:
+        if role not in self._models:
+            async with self._starting:
+                if role not in self._models:
+                    self._models[role] = await self._start(role)
+        return self._models[role]
+
+    async def _start(self, role: Role) -> Model:
+        settings, endpoint = self.settings, endpoint_for(role, self.settings)
+        price = price_for(endpoint, settings)
+        if price is None and settings.max_cost is not None:
+            raise InputError(
+                f"--max-cost needs a price for {endpoint.label}, and none is listed; "
+                f"give it with {endpoint.flag('price')} IN,OUT"
+            )
+        connect = plugins.find("providers", endpoint.provider)
+        assert connect is not None
+        model = await self.enter_async_context(connect(endpoint))
+        cached = CachedModel(MeteredModel(model, price, self.budget), endpoint, settings.cache)
+        self.callback(cached.close)
+        return cached
+
+
+class CachedModel:
+    """A model that answers a request it has seen before from the store. Failures are not kept."""
+
+    def __init__(self, inner: Model, endpoint: Endpoint, by_default: bool) -> None:
+        self.inner, self.by_default = inner, by_default
+        self._identity = digest(replace(endpoint, key_env=None, retries=0, timeout=0))
+        self._store: sqlite3.Connection | None = None
+
+    async def complete(self, request: ModelRequest) -> AssistantMessage:
+        if not (self.by_default if request.cache is None else request.cache):
+            return await self.inner.complete(request)
+        store = self._store = self._store or _open_cache()
+        key = digest([self._identity, _cache_key(request)])
+        if row := store.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone():
+            return msgspec.json.decode(row[0], type=AssistantMessage)
+        reply = await self.inner.complete(request)
+        if (request.usable is None or request.usable(reply)) and not _holds_secret(reply):
+            row = key, msgspec.json.encode(reply)
+            with suppress(sqlite3.OperationalError):  # a full disk must not cost a paid reply
+                store.execute("REPLACE INTO replies VALUES (?, ?)", row)
+        return reply
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+
+
+def _holds_secret(reply: AssistantMessage) -> bool:
+    """Such a reply is not kept. Masked, it would be another reply than the model gave."""
+    text = encode(reply).decode()
+    return mask(text) != text
+
+
+def _cache_key(request: ModelRequest) -> object:
+    """What of a request decides its reply."""
+    turns = [
+        (t.text, t.calls, t.echo) if isinstance(t, AssistantMessage) else t for t in request.turns
+    ]
+    own = request.proxied
+    written = own and (own.format, own.operation, own.body, own.forward is not None)
+    return replace(request, turns=turns, usable=None, proxied=None), written
+
+
+def _open_cache() -> sqlite3.Connection:
+    path = cache_folder() / "replies.sqlite"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)  # SQLite gives its other files the same mode
+        path.chmod(0o600)
+        store = sqlite3.connect(path, isolation_level=None, timeout=30)
+        store.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply BLOB NOT NULL)"
+        )
+    except (OSError, sqlite3.Error) as error:
+        raise InputError(f"cannot use the cache {path}: {error}. It is safe to delete") from None
+    return store

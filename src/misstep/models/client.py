@@ -1,70 +1,143 @@
-"""A model behind HTTP: it writes each request as its server accepts it, in any wire format."""
+"""The client for a model behind HTTP, in any wire format."""
 
-from collections.abc import AsyncIterator
+import asyncio
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
+from yarl import URL
 
-from misstep.core.chat import Model, Options, Proxied, Reply, Request
-from misstep.core.errors import Errored
-from misstep.core.identity import by_identity
-from misstep.core.reasoning import InlineReasoning
-from misstep.core.values import Json, encode
-from misstep.core.world import ToolSpec
-from misstep.models import fallbacks
-from misstep.models.endpoint import Endpoint
-from misstep.models.exchange import Exchange, Prepared, Rejected, Service
-from misstep.models.failures import ErrorResponse
-from misstep.models.formats.base import (
-    Target,
-    Untranslatable,
-    given,
-    merged,
+from misstep.core.chat import (
+    AssistantMessage,
+    ContentBlocked,
+    GenerateConfig,
+    InlineReasoning,
+    Model,
+    ModelRequest,
+    ProxiedRequest,
+    ToolMessage,
 )
+from misstep.core.credentials import NOT_STORED
+from misstep.core.errors import (
+    ContextFull,
+    EpisodeError,
+    RequestRefused,
+    RunStopped,
+    ServerRejection,
+)
+from misstep.core.records import Usage
+from misstep.core.secrets import mask
+from misstep.core.values import Json, JsonObject, cache_by_identity, encode
+from misstep.core.world import ToolSpec
+from misstep.models import errors
+from misstep.models.endpoint import Endpoint
+from misstep.models.errors import (
+    ErrorResponse,
+    TransientError,
+    classify_error,
+    read_error,
+    unparsed_call,
+)
+from misstep.models.formats.base import (
+    DONE,
+    SHAPE_ERRORS,
+    CallReader,
+    EventParser,
+    ParsedReply,
+    RequestTarget,
+    ServerEvent,
+    Untranslatable,
+    WireFormat,
+    decode_response,
+    merge_fields,
+    without_none,
+)
+from misstep.models.http import MAX_ERROR_BYTES, HttpResponse, Transport
 from misstep.models.portable_tools import PortableTools
-from misstep.models.refusals import FirstRequests
-from misstep.models.transport import Transport
 
 _NO_TOOLS = PortableTools(())
 
+BYTES_PER_TOKEN = 4
+
+_UNSUPPORTED = re.compile("not support|unsupported|missing data required", re.IGNORECASE)
+
+MAX_SAME_REFUSALS = 5  # episodes' worth
+
+
+class HttpRequest(NamedTuple):
+    """One try at a request, as it is posted."""
+
+    url: URL
+    body: bytes
+    headers: dict[str, str]
+    signature: str = ""  # a secret of this try alone, so not one to remember for the whole run
+
+
+class ModelServer(NamedTuple):
+    """A server, and how to address it."""
+
+    wire: WireFormat
+    base_url: str
+    url: Callable[[bool, str], URL]  # given whether to stream, and a side operation if any
+    headers: Mapping[str, str]
+    usual_headers: Mapping[str, str] = {}  # an outside agent's own replace these
+    refused: frozenset[str] = frozenset()  # the fallbacks that it is known to need
+    adapt: Callable[[HttpRequest, "PreparedRequest"], Awaitable[HttpRequest]] | None = (
+        None  # before each try
+    )
+    parser: type[EventParser] = EventParser
+
 
 @asynccontextmanager
-async def http_model(service: Service, to: Endpoint) -> AsyncIterator[Model]:
+async def http_model(service: ModelServer, to: Endpoint) -> AsyncIterator[Model]:
     async with Transport(to.label, service.base_url, to.timeout, to.retries) as transport:
         yield HttpModel(service, to, transport)
 
 
+class PreparedRequest(NamedTuple):
+    """A request, ready to send."""
+
+    request: ModelRequest  # with the run's settings, and without the parts in `left_out`
+    fields: JsonObject
+    tools: PortableTools
+    stream: bool
+    passed_through: ProxiedRequest | None = None
+    left_out: tuple[str, ...] = ()
+
+
 class HttpModel:
-    def __init__(self, service: Service, endpoint: Endpoint, transport: Transport) -> None:
+    def __init__(self, service: ModelServer, endpoint: Endpoint, transport: Transport) -> None:
         self.service, self.wire, self.endpoint = service, service.wire, endpoint
         self._transport = transport
-        self._settings = given(
+        self._settings = without_none(
             temperature=endpoint.temperature,
             max_tokens=endpoint.max_tokens,
             reasoning_effort=endpoint.reasoning_effort,
         )
         self._refused = service.refused
-        self._offer = by_identity(self._write_tools)
-        self._start, self._inline = FirstRequests(), InlineReasoning()
+        self._offer = cache_by_identity(self._write_tools)
+        self._start, self._inline = _RefusalMonitor(), InlineReasoning()
 
-    async def complete(self, request: Request) -> Reply:
+    async def complete(self, request: ModelRequest) -> AssistantMessage:
         if self._start.has_succeeded:
             return await self._complete(request)
         async with self._start.watching(request.sample or id(request)):
             return await self._complete(request)
 
-    async def _complete(self, request: Request) -> Reply:
+    async def _complete(self, request: ModelRequest) -> AssistantMessage:
         """A fallback is kept for later requests only once this one has succeeded with it."""
         refused = self._refused
         while True:
             prepared = self._prepare(request, refused)
             try:
-                exchange = Exchange(
+                exchange = HttpExchange(
                     self.service, self.endpoint, self._transport, self._inline, prepared
                 )
                 reply = await self._transport.retrying(exchange.attempt)
-            except Rejected as rejected:
+            except RequestRejected as rejected:
                 if not (fallback := self._fallback(rejected.response, request, prepared, refused)):
                     raise rejected.meaning from None
                 refused |= {fallback}
@@ -76,22 +149,26 @@ class HttpModel:
             return reply
 
     def _fallback(
-        self, error: ErrorResponse, request: Request, sent: Prepared, refused: frozenset[str]
+        self,
+        error: ErrorResponse,
+        request: ModelRequest,
+        sent: PreparedRequest,
+        refused: frozenset[str],
     ) -> str | None:
         """The optional part that the error names, if the request would differ without it."""
-        for name in fallbacks.candidates(error.message, refused):
+        for name in errors.fallbacks_named_in(error.message, refused):
             other = self._prepare(request, refused | {name})
             if (other.fields, other.stream) != (sent.fields, sent.stream):
                 return name
         return None
 
-    def _prepare(self, request: Request, refused: frozenset[str]) -> Prepared:
+    def _prepare(self, request: ModelRequest, refused: frozenset[str]) -> PreparedRequest:
         proxied, extra = request.proxied, self.endpoint.extra
         if proxied and proxied.format == self.wire.NAME:
             return self._pass_through(request, proxied, refused)
         left_out: list[str] = []
         if refused or self.wire.LACKS:
-            request, left_out = fallbacks.without(request, refused | self.wire.LACKS)
+            request, left_out = errors.remove_parts(request, refused | self.wire.LACKS)
         if self._settings:
             request = replace(request, options=replace(request.options, **self._settings))
         tools, entries = self._offer(request.tools)
@@ -101,27 +178,29 @@ class HttpModel:
         try:
             if proxied and proxied.untranslatable:
                 raise Untranslatable(proxied.untranslatable)
-            target = Target(self.endpoint.name, tools, entries, stream, refused)
+            target = RequestTarget(self.endpoint.name, tools, entries, stream, refused)
             fields = self.wire.write_request(request, target)
         except Untranslatable as part:
             formats = f"from {proxied.format} " if proxied else ""
-            raise Errored(
+            raise EpisodeError(
                 f"the request cannot be translated {formats}to {self.wire.NAME}, which "
                 f"{self.endpoint.label} speaks, because of {part}"
             ) from None
-        fields = merged(fields, extra) if extra else fields
-        return Prepared(request, fields, tools, stream, None, tuple(left_out))
+        fields = merge_fields(fields, extra) if extra else fields
+        return PreparedRequest(request, fields, tools, stream, None, tuple(left_out))
 
-    def _pass_through(self, request: Request, own: Proxied, refused: frozenset[str]) -> Prepared:
+    def _pass_through(
+        self, request: ModelRequest, own: ProxiedRequest, refused: frozenset[str]
+    ) -> PreparedRequest:
         """An outside agent's own request, with only the model and the run's settings changed."""
-        options, stream = Options(**self._settings), own.forward is not None
-        target = Target(self.endpoint.name, _NO_TOOLS, None, stream, refused, own.body)
+        options, stream = GenerateConfig(**self._settings), own.forward is not None
+        target = RequestTarget(self.endpoint.name, _NO_TOOLS, None, stream, refused, own.body)
         if own.operation:
-            fields = merged(own.body, self.wire.write_settings(Options(), target))
+            fields = merge_fields(own.body, self.wire.write_settings(GenerateConfig(), target))
         else:
-            fields = merged(own.body, self.wire.write_settings(options, target))
-            fields = merged(fields, self.endpoint.extra)
-        return Prepared(replace(request, options=options), fields, _NO_TOOLS, stream, own)
+            fields = merge_fields(own.body, self.wire.write_settings(options, target))
+            fields = merge_fields(fields, self.endpoint.extra)
+        return PreparedRequest(replace(request, options=options), fields, _NO_TOOLS, stream, own)
 
     def _write_tools(
         self, specs: tuple[ToolSpec, ...], strict: tuple[str, ...] = ()
@@ -132,7 +211,11 @@ class HttpModel:
         return tools, msgspec.Raw(encode(entries)) if specs else None
 
     def _account_for_changes(
-        self, reply: Reply, asked: Request, sent: Prepared, learned: frozenset[str]
+        self,
+        reply: AssistantMessage,
+        asked: ModelRequest,
+        sent: PreparedRequest,
+        learned: frozenset[str],
     ) -> None:
         """Make up for what was left out of the request where possible, and note the rest."""
         label, lacks = self.endpoint.label, self.wire.LACKS
@@ -140,17 +223,244 @@ class HttpModel:
             _stop_at(reply, asked.options.stop)
         if "one_call" in sent.left_out and len(reply.calls) > 1:
             reply.calls, reply.echo = reply.calls[:1], None
-        reply.notes = fallbacks.notes_for(label, {*sent.left_out, *learned} - lacks)
+        reply.notes = errors.fallback_notes(label, {*sent.left_out, *learned} - lacks)
         if not asked.proxied or sent.passed_through:
             return
         if "tool_choice" in sent.left_out and not reply.calls:
-            raise Errored(f"{label} cannot be made to call a tool, as the agent's tool_choice asks")
+            raise EpisodeError(
+                f"{label} cannot be made to call a tool, as the agent's tool_choice asks"
+            )
         lost = (name for name in sent.left_out if name in lacks - {"stop", "one_call"})
         if dropped := sorted({*asked.proxied.dropped, *lost}):
             reply.notes += (f"Not translated for {label}: {', '.join(dropped)}.",)
 
 
-def _stop_at(reply: Reply, sequences: tuple[str, ...]) -> None:
+def _stop_at(reply: AssistantMessage, sequences: tuple[str, ...]) -> None:
     if found := [place for stop in sequences if (place := reply.text.find(stop)) >= 0]:
         reply.text, reply.calls, reply.echo = reply.text[: min(found)], (), None
         reply.truncated = False
+
+
+class RequestRejected(Exception):
+    """The server refused the request as it stands. `meaning` is raised if no fallback fits."""
+
+    def __init__(self, response: ErrorResponse, meaning: Exception) -> None:
+        self.response, self.meaning = response, meaning
+
+
+class _ResponseStream:
+    """One streamed response, which an outside agent may be reading as it arrives.
+
+    The agent gets nothing before the first words, so that a failed start can be tried again. It
+    gets nothing from the first call on until the reply is recorded, so that it cannot run a call
+    that the vendor goes on to block.
+    """
+
+    def __init__(self, wire: WireFormat, own: ProxiedRequest | None) -> None:
+        self.reader, self._own = wire.stream_reader(), own
+        self.events: list[bytes] = []  # those that the agent is to get
+        self.forwarded = self.count = 0
+        self.is_garbled = False
+
+    def add(self, event: ServerEvent) -> None:
+        self.count += 1
+        data: JsonObject = {}
+        try:
+            if event.data:
+                self.reader.add(
+                    data := {"done": True} if event.data == DONE else decode_response(event.data)
+                )
+        except SHAPE_ERRORS:
+            self.is_garbled = True
+        if not (self._own and self._own.forward) or self.is_garbled:
+            return
+        # Usage was asked for on our account, and a client that did not ask may trip over it.
+        asked = (self._own.body.get("stream_options") or {}).get("include_usage")
+        if asked or not (data.get("choices") == [] and data.get("usage")):
+            self.events.append(event.raw)
+        if self.reader.has_words and not self.reader.is_closing:
+            self._own.forward(b"".join(self.events[self.forwarded :]))
+            self.forwarded = len(self.events)
+
+
+class HttpExchange:
+    def __init__(
+        self,
+        service: ModelServer,
+        endpoint: Endpoint,
+        transport: Transport,
+        inline_reasoning: InlineReasoning,
+        prepared: PreparedRequest,
+    ) -> None:
+        self.service, self.endpoint, self.transport = service, endpoint, transport
+        self.prepared, self.request, self.own = prepared, prepared.request, prepared.passed_through
+        self.inline_reasoning = inline_reasoning
+        self.body, self._signature = encode(prepared.fields), ""
+
+    async def attempt(self) -> AssistantMessage:
+        """Send the request once. Raises `TransientError` if it is worth sending again."""
+        if self.request.meter:
+            self.request.meter.check()
+        stream = _ResponseStream(self.service.wire, self.own) if self.prepared.stream else None
+        try:
+            answer = await self._send(stream)
+            reply = self._read(answer, stream)
+        except TransientError as error:
+            if error.abandoned and self.request.meter:
+                written = stream.count if stream else 0
+                self.request.meter.reserve(Usage(len(self.body) // BYTES_PER_TOKEN, written))
+            if stream and stream.forwarded:
+                raise RequestRefused(error) from None  # only the agent can try again now
+            raise
+        reply.usage = replace(reply.usage, seconds=round(answer.seconds, 4))
+        reply.streamed = answer.streamed
+        if stream and self.own and (reply.whole or stream.forwarded):
+            reply.stream = b"".join(stream.events)
+        return reply
+
+    async def _send(self, stream: _ResponseStream | None) -> HttpResponse:
+        service, own = self.service, self.own
+        url = service.url(self.prepared.stream, own.operation if own else "")
+        headers = {"content-type": "application/json", **service.usual_headers, **service.headers}
+        if own:
+            url = url.update_query(own.query)
+            for name, value in own.headers.items():
+                ours = service.headers.get(name)
+                headers[name] = f"{value},{ours}" if ours and "beta" in name else ours or value
+        body, on_event = self.body, stream.add if stream else None
+        if service.adapt:
+            outgoing = HttpRequest(url, body, headers)
+            url, body, headers, self._signature = await service.adapt(outgoing, self.prepared)
+        return await self.transport.post(url, body, headers, on_event, service.parser)
+
+    def _read(self, answer: HttpResponse, stream: _ResponseStream | None) -> AssistantMessage:
+        calls = CallReader(self.request, self.prepared.fields, self.prepared.tools)
+        payload = answer.payload
+        try:
+            response = self._response_in(answer, stream) if answer.status == 200 else None
+            if response and response.get("error"):
+                payload = encode({"error": response["error"]})
+                self._charge(self.service.wire.read_usage(response))
+            elif response and self.own and self.own.operation:
+                usage = self.service.wire.read_usage(response)
+                return AssistantMessage(
+                    usage=usage if usage.input_tokens else Usage(cost=0.0), whole=response
+                )
+            elif response:
+                reply = self._accept(self.service.wire.read_reply(response, calls))
+                reply.whole = response if self.own else None
+                return reply
+        except SHAPE_ERRORS:
+            pass
+        text = self._masked(payload[:MAX_ERROR_BYTES].decode(errors="replace"))
+        error = read_error(answer.status, text, answer.headers)
+        if (raw := unparsed_call(error)) is not None:
+            if self.request.meter:
+                self.request.meter.reserve(Usage(len(self.body) // BYTES_PER_TOKEN))
+            reason = str(error.fields.get("code") or "unparsed_call")
+            return AssistantMessage(
+                calls=(calls.unparsed(raw),), usage=Usage(cost=0.0), finish_reason=reason
+            )
+        raise self._failure(error, bool(stream and stream.forwarded))
+
+    def _response_in(
+        self, answer: HttpResponse, stream: _ResponseStream | None
+    ) -> JsonObject | None:
+        if not (stream and answer.streamed):
+            response = decode_response(answer.payload)
+            if not (stream and isinstance(response, list)):
+                return response if isinstance(response, dict) else None
+            for chunk in response:  # Gemini's other way to stream
+                stream.reader.add(chunk)
+        if stream.is_garbled or not (whole := stream.reader.whole()):
+            raise TransientError(f"the reply of {self.endpoint.label} broke off", abandoned=True)
+        return whole
+
+    def _failure(self, error: ErrorResponse, was_forwarded: bool) -> Exception:
+        meaning = classify_error(error, self.request, self.endpoint)
+        if self.own and self.own.operation and error.status in (404, 405):
+            return RequestRefused(f"{self.endpoint.label} lacks {self.own.operation}", error[:2])
+        if isinstance(meaning, ServerRejection) and not self.own:
+            meaning.response = None  # an agent that speaks another format could not read it
+        # llama.cpp and Ollama answer 500 to an image that the model cannot take.
+        is_refusal = error.status in (400, 404, 422) or (
+            error.status == 500 and _UNSUPPORTED.search(error.message)
+        )
+        if is_refusal and not was_forwarded and not isinstance(meaning, ContentBlocked):
+            return RequestRejected(
+                error, RequestRefused(meaning) if isinstance(meaning, TransientError) else meaning
+            )
+        return meaning
+
+    def _accept(self, received: ParsedReply) -> AssistantMessage:
+        """The reply, if it is the model's own. Otherwise it is charged for, and this raises."""
+        reply, ending, detail = received
+        self.inline_reasoning.separate(reply)
+        if ending in ("finished", "empty") and not (reply.text.strip() or reply.calls):
+            ending = "finished" if self._is_silence(received) else "aborted"
+        if ending == "finished" or (self.own and ending in ("paused", "context_full")):
+            return reply
+        reply.usage = self._charge(reply.usage)
+        label, reason = self.endpoint.label, reply.finish_reason or "no reason given"
+        why = self._masked(f"{reason}: {detail}") if detail else reason
+        if ending == "context_full":
+            raise ContextFull(f"the reply of {label} ran out of context")
+        if ending != "blocked":
+            raise TransientError(f"{label} ended its turn without a whole reply ({why})")
+        unrun = ", ".join(call.name for call in reply.calls)
+        unrun = unrun and f"; its call to {unrun} was not run"
+        raise ContentBlocked(f"the vendor blocked the reply of {label} ({why}){unrun}", reply)
+
+    def _is_silence(self, received: ParsedReply) -> bool:
+        """Whether a reply with no words is the model's choice, and not the server's fault.
+
+        The model must have generated something. Then an empty text is its own, and so is nothing at
+        all after a tool's result, which is how Claude says that it has finished.
+        """
+        reply, turns = received.reply, self.request.turns
+        follows_result = bool(turns) and isinstance(turns[-1], ToolMessage)
+        is_own = received.ending == "finished" or follows_result
+        return reply.truncated or (is_own and reply.usage.output_tokens > 0)
+
+    def _masked(self, text: str) -> str:
+        """What the server said, fit for an error that an outside agent may also read."""
+        return mask(text.replace(self._signature, NOT_STORED) if self._signature else text)
+
+    def _charge(self, usage: Usage) -> Usage:
+        return self.request.meter.charge(usage) if self.request.meter else usage
+
+
+class _RefusalMonitor:
+    """Stops the run if a model refuses its first requests alike, and answers none of them."""
+
+    def __init__(self) -> None:
+        self.has_succeeded = False
+        self._askers: dict[str, set[object]] = {}  # by the words of the refusal
+        self._in_flight = 0
+        self._settled = asyncio.Condition()
+
+    @asynccontextmanager
+    async def watching(self, asker: object) -> AsyncIterator[None]:
+        refusal = None
+        self._in_flight += 1
+        try:
+            yield
+            self.has_succeeded = True
+        except RequestRefused as error:
+            refusal = error
+        finally:
+            self._in_flight -= 1
+            async with self._settled:
+                self._settled.notify_all()
+        if refusal:
+            await self._refused(refusal, asker)
+
+    async def _refused(self, refusal: RequestRefused, asker: object) -> None:
+        words = " ".join(word for word in str(refusal).split() if not any(map(str.isdigit, word)))
+        (askers := self._askers.setdefault(words, set())).add(asker)
+        if len(askers) >= MAX_SAME_REFUSALS:
+            async with self._settled:  # refusals come back sooner than replies do
+                await self._settled.wait_for(lambda: self.has_succeeded or not self._in_flight)
+            if not self.has_succeeded:
+                raise RunStopped(f"every request is refused in the same way. {refusal}")
+        raise refusal

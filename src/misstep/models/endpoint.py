@@ -1,20 +1,22 @@
-"""Which model plays a role, where it is, and how to ask it."""
+"""A model's endpoint: its address and key, and the proxy and certificates that reach it."""
 
+import ipaddress
 import os
+import ssl
+import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from misstep import plugins
-from misstep.core import secrets
+from misstep.core import plugins, secrets
 from misstep.core.chat import Role
 from misstep.core.credentials import require_stored
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.values import decode
-from misstep.models.addresses import is_web_address
 
 # For each provider, the variable that may name another address than its vendor's.
 URL_VARIABLES = {
@@ -23,6 +25,8 @@ URL_VARIABLES = {
     "gemini": "GOOGLE_GEMINI_BASE_URL",
     "azure": "AZURE_OPENAI_ENDPOINT",
 }
+
+CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class Endpoint(Struct, frozen=True):
@@ -76,12 +80,12 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
         provider,
         name,
         role,
-        url and checked_url(url),
+        url and check_base_url(url),
         key_env,
         settings.temperature if agent else None,
         settings.max_tokens if agent else None,
         settings.reasoning_effort if agent else None,
-        _extra_fields(getattr(settings, f"{prefix}extra")),
+        _parse_extra(getattr(settings, f"{prefix}extra")),
         settings.retries,
         settings.request_timeout,
         tuple(headers),
@@ -93,7 +97,7 @@ def _vendor(provider: str) -> str:
     return URL_VARIABLES.get(provider, provider)
 
 
-def _extra_fields(text: str | None) -> dict[str, Any]:
+def _parse_extra(text: str | None) -> dict[str, Any]:
     secrets.known.add_written(text or "")
     with suppress(ValueError):
         if isinstance(fields := decode(text or "{}"), dict):
@@ -103,9 +107,9 @@ def _extra_fields(text: str | None) -> dict[str, Any]:
     )
 
 
-def checked_url(url: str) -> str:
+def check_base_url(url: str) -> str:
     secrets.known.add_written(url)
-    if not is_web_address(url := url.strip()):
+    if not is_http_url(url := url.strip()):
         raise InputError("a base URL should look like http://localhost:8000/v1")
     parts = urlsplit(url)
     if parts.username or parts.password or "key=" in parts.query.lower():
@@ -129,3 +133,74 @@ def read_key(endpoint: Endpoint, usual: tuple[str, ...], required: bool) -> str:
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"the key in {' or '.join(names)} has characters that no key has")
     return key
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    return host == "localhost" or _in_network(host, "127.0.0.0/8") or _in_network(host, "::1")
+
+
+def in_domains(url: str, *domains: str) -> bool:
+    """Whether the address is in one of these domains."""
+    host = f".{urlsplit(url).hostname}"
+    return host.endswith(tuple(f".{domain}" for domain in domains))
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that the environment names for an address.
+
+    aiohttp's `trust_env` would look it up for every request, and send what `.netrc` holds.
+    """
+    from urllib.request import getproxies, proxy_bypass
+
+    parts, proxies = urlsplit(url), getproxies()
+    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    exempt = proxies.get("no", "").replace(",", " ").split()
+    if is_loopback(url) or proxy_bypass(f"{host}:{port}"):
+        return None
+    if any(
+        _in_network(host, entry) or in_domains(url, entry.removeprefix("*.")) for entry in exempt
+    ):
+        return None
+    scheme = parts.scheme if parts.scheme in proxies else "all"
+    if not (proxy := proxies.get(scheme, "").strip()):
+        return None
+    if not is_http_url(proxy := proxy if "://" in proxy else f"http://{proxy}"):
+        raise InputError(
+            f"{scheme.upper()}_PROXY should name an HTTP proxy, as in http://proxy.example:3128; "
+            "SOCKS is not supported, and a password's special characters must be percent-encoded"
+        )
+    return proxy
+
+
+def _in_network(host: str, network: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
+    return False
+
+
+def tls_context() -> ssl.SSLContext:
+    """Trusts the system's certificates, and those in the files that the usual variables name."""
+    if sys.platform == "linux":  # where truststore would read every certificate on each connection
+        context = ssl.create_default_context()
+    else:
+        import truststore
+
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for name in CA_VARIABLES:
+        if path := os.environ.get(name):
+            try:
+                context.load_verify_locations(
+                    **{"capath" if Path(path).is_dir() else "cafile": path}
+                )
+            except OSError as error:
+                raise InputError(f"cannot read the certificates in {name}: {error}") from None
+    return context

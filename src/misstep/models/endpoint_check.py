@@ -8,23 +8,30 @@ from msgspec import Struct
 from msgspec.structs import replace
 from yarl import URL
 
-from misstep import plugins
-from misstep.core.chat import CALL_IN_TEXT, Blocked, Model, Reply, Request, Said, ToolReply
-from misstep.core.errors import ContextFull, Errored, InputError, RunStopped, Unreachable
+from misstep.core import plugins
+from misstep.core.chat import (
+    CALL_IN_TEXT,
+    AssistantMessage,
+    ContentBlocked,
+    Model,
+    ModelRequest,
+    ToolMessage,
+    UserMessage,
+)
+from misstep.core.errors import ContextFull, EpisodeError, InputError, ModelUnreachable, RunStopped
 from misstep.core.secrets import mask
 from misstep.core.settings import Settings
-from misstep.core.values import call_text, shorten
+from misstep.core.values import format_call, shorten
 from misstep.core.world import ToolSpec
-from misstep.models import fallbacks, truncation
+from misstep.models import errors, truncation
 from misstep.models.client import HttpModel
 from misstep.models.endpoint import Endpoint, endpoint_for
-from misstep.models.prices import Price, price_for
-from misstep.models.spending import Budget, Metered
+from misstep.models.pricing import Budget, MeteredModel, Price, price_for
 
 MAX_RETRIES = 1
-MAX_DETAIL = 600  # characters
+MAX_DETAIL_CHARS = 600  # characters
 
-Status = Literal["works", "fails", "unknown"]
+FindingStatus = Literal["works", "fails", "unknown"]
 
 # Each check, and whether a run depends on it.
 CHECKS = {
@@ -58,21 +65,25 @@ _PASSWORDS = ("heron", "quartz")
 # Each word is at least one token for any model.
 _FILLER = "every morning these people bring their books along while others watch quietly\n" * 500
 
-_PLAIN = Request(_SYSTEM, [Said("Say that you are ready.")])
-_CALL = Request(_SYSTEM, [Said("List books by Basho, with a page size of 3.")], (_TOOL,))
-_FORCED = Request(_SYSTEM, [Said("Say hello.")], (_TOOL,), "required")
+_PLAIN = ModelRequest(_SYSTEM, [UserMessage("Say that you are ready.")])
+_CALL = ModelRequest(
+    _SYSTEM, [UserMessage("List books by Basho, with a page size of 3.")], (_TOOL,)
+)
+_FORCED = ModelRequest(_SYSTEM, [UserMessage("Say hello.")], (_TOOL,), "required")
 _LONG_TEXT = "The first password is {}.\n{}The second password is {}. Repeat both passwords."
-_LONG = Request(_SYSTEM, [Said(_LONG_TEXT.format(_PASSWORDS[0], _FILLER, _PASSWORDS[1]))])
+_LONG = ModelRequest(
+    _SYSTEM, [UserMessage(_LONG_TEXT.format(_PASSWORDS[0], _FILLER, _PASSWORDS[1]))]
+)
 
 # A run waits longer than a check does, so it may get past these.
-_IMPATIENCE = re.compile(r"^\S+ (answered 429|was silent)")
+_MAY_SUCCEED_LATER = re.compile(r"^\S+ (answered 429|was silent)")
 
 
-class Finding(Struct, frozen=True):
+class EndpointFinding(Struct, frozen=True):
     """What one check found. `required` says that a run fails if this does."""
 
     name: str
-    status: Status
+    status: FindingStatus
     detail: str
     required: bool
 
@@ -85,7 +96,7 @@ class EndpointReport(Struct, frozen=True, kw_only=True):
     address: str | None  # unknown for a provider that does not use Misstep's client
     wire_format: str | None
     usable: bool
-    checks: list[Finding]
+    checks: list[EndpointFinding]
     notes: list[str]
     replies: int
     input_tokens: int
@@ -93,8 +104,8 @@ class EndpointReport(Struct, frozen=True, kw_only=True):
     cost: float | None
 
 
-class _Verdict(NamedTuple):
-    status: Status
+class _ProbeResult(NamedTuple):
+    status: FindingStatus
     detail: str
 
 
@@ -108,12 +119,14 @@ async def check_endpoint(settings: Settings) -> EndpointReport:
         service = model.service if isinstance(model, HttpModel) else None
         address = service and str(URL(service.base_url).with_query(None))
         where = f"{service.wire.NAME} at {address}" if service else endpoint.label
-        checker = _Checker(Metered(model, price, budget), endpoint, price)
+        checker = _EndpointProber(MeteredModel(model, price, budget), endpoint, price)
         verdicts = {name: verdict async for name, verdict in checker.verdicts(where)}
     findings = []
     for name, required in CHECKS.items():
-        status, detail = verdicts.get(name, _Verdict("unknown", "not tried"))
-        findings.append(Finding(name, status, shorten(mask(detail), MAX_DETAIL), required))
+        status, detail = verdicts.get(name, _ProbeResult("unknown", "not tried"))
+        findings.append(
+            EndpointFinding(name, status, shorten(mask(detail), MAX_DETAIL_CHARS), required)
+        )
     usages = [reply.usage for reply in checker.replies]
     return EndpointReport(
         model=endpoint.label,
@@ -129,25 +142,27 @@ async def check_endpoint(settings: Settings) -> EndpointReport:
     )
 
 
-class _Checker:
+class _EndpointProber:
     """Sends the requests in turn, and keeps the replies."""
 
     def __init__(self, model: Model, endpoint: Endpoint, price: Price | None) -> None:
         self.model, self.endpoint, self.price = model, endpoint, price
-        self.replies: list[Reply] = []
-        self._called: tuple[Request, Reply] | None = None  # the first reply that had a call
+        self.replies: list[AssistantMessage] = []
+        self._called: tuple[ModelRequest, AssistantMessage] | None = (
+            None  # the first reply that had a call
+        )
 
-    async def verdicts(self, where: str) -> AsyncIterator[tuple[str, _Verdict]]:
+    async def verdicts(self, where: str) -> AsyncIterator[tuple[str, _ProbeResult]]:
         first = await self._ask(_PLAIN)
-        if isinstance(first, Exception) and not isinstance(first, Blocked):
-            yield "endpoint", _Verdict("fails", f"{where}: {first}")
+        if isinstance(first, Exception) and not isinstance(first, ContentBlocked):
+            yield "endpoint", _ProbeResult("fails", f"{where}: {first}")
             return
-        yield "endpoint", _Verdict("works", f"reached and signed in: {where}")
+        yield "endpoint", _ProbeResult("works", f"reached and signed in: {where}")
         if isinstance(first, Exception):
             yield "plain_reply", _failure(first)
             return
-        yield "plain_reply", _judge_words(first)
-        yield "streaming", _judge_streaming(first)
+        yield "plain_reply", _check_text(first)
+        yield "streaming", _check_streaming(first)
         yield "tool_call", await self._tool_call()
         yield "forced_call", await self._forced_call()
         yield "tool_result", await self._tool_result()
@@ -155,62 +170,66 @@ class _Checker:
         yield "token_counts", self._token_counts()
         yield "price", self._price()
 
-    async def _ask(self, request: Request) -> Reply | Exception:
+    async def _ask(self, request: ModelRequest) -> AssistantMessage | Exception:
         try:
             reply = await self.model.complete(request)
-        except (Errored, ContextFull, RunStopped, InputError) as error:
+        except (EpisodeError, ContextFull, RunStopped, InputError) as error:
             return error
         self.replies.append(reply)
         if reply.calls and request.tools and not self._called:
             self._called = request, reply
         return reply
 
-    async def _tool_call(self) -> _Verdict:
+    async def _tool_call(self) -> _ProbeResult:
         if isinstance(reply := await self._ask(_CALL), Exception):
             return _failure(reply)
         if not reply.calls and CALL_IN_TEXT.search(reply.text):
-            return _Verdict("fails", "the server left the call as text; check its tool-call parser")
+            return _ProbeResult(
+                "fails", "the server left the call as text; check its tool-call parser"
+            )
         if not reply.calls:
-            return _Verdict("unknown", f"the model made no call: {_words(reply)}")
+            return _ProbeResult("unknown", f"the model made no call: {_describe_reply(reply)}")
         if any((call.name, call.args) == (_TOOL.name, _ARGS) for call in reply.calls):
-            return _Verdict("works", call_text(_TOOL.name, _ARGS))
+            return _ProbeResult("works", format_call(_TOOL.name, _ARGS))
         call = reply.calls[0]
-        made = call.problem or call_text(call.name, call.args, MAX_DETAIL * 2)
-        return _Verdict("unknown", f"the model or the server got the call wrong: {made}")
+        made = call.problem or format_call(call.name, call.args, MAX_DETAIL_CHARS * 2)
+        return _ProbeResult("unknown", f"the model or the server got the call wrong: {made}")
 
-    async def _forced_call(self) -> _Verdict:
+    async def _forced_call(self) -> _ProbeResult:
         if isinstance(reply := await self._ask(_FORCED), Exception):
             return _failure(reply)
-        if set(fallbacks.notes_for(self.endpoint.label, ["tool_choice"])) <= set(reply.notes):
-            return _Verdict("works", "by a fallback, which leaves the choice to the model")
+        if set(errors.fallback_notes(self.endpoint.label, ["tool_choice"])) <= set(reply.notes):
+            return _ProbeResult("works", "by a fallback, which leaves the choice to the model")
         if reply.calls:
-            return _Verdict("works", "the model called a tool when it had to")
+            return _ProbeResult("works", "the model called a tool when it had to")
         if reply.truncated:
-            return _Verdict("unknown", _words(reply))
-        return _Verdict("fails", "the server ignores the demand for a call")
+            return _ProbeResult("unknown", _describe_reply(reply))
+        return _ProbeResult("fails", "the server ignores the demand for a call")
 
-    async def _tool_result(self) -> _Verdict:
+    async def _tool_result(self) -> _ProbeResult:
         if not self._called:
-            return _Verdict("unknown", "there was no call to answer")
+            return _ProbeResult("unknown", "there was no call to answer")
         request, called = self._called
-        results = [ToolReply(c, c.problem or _RESULT, bool(c.refusal)) for c in called.calls]
+        results = [ToolMessage(c, c.problem or _RESULT, bool(c.refusal)) for c in called.calls]
         turns = [*request.turns, called, *results]
-        if isinstance(reply := await self._ask(Request(_SYSTEM, turns, request.tools)), Exception):
+        if isinstance(
+            reply := await self._ask(ModelRequest(_SYSTEM, turns, request.tools)), Exception
+        ):
             return _failure(reply)
-        return _Verdict("works", "the server took the model's own turn back, with the result")
+        return _ProbeResult("works", "the server took the model's own turn back, with the result")
 
-    async def _long_prompt(self) -> _Verdict:
+    async def _long_prompt(self) -> _ProbeResult:
         if isinstance(reply := await self._ask(_LONG), Exception):
             return _failure(reply)
         tokens, words = reply.usage.input_tokens, len(_LONG.turns[0].text.split())
         counted = f"the server counted {tokens:,} tokens for {words:,} words"
         if truncation.has_too_few_tokens(_LONG, reply):
-            return _Verdict("fails", f"cut short: {counted}; {truncation.ADVICE}")
+            return _ProbeResult("fails", f"cut short: {counted}; {truncation.TRUNCATION_ADVICE}")
         if tokens >= words:
-            return _Verdict("works", counted)
+            return _ProbeResult("works", counted)
         if all(password in reply.text.lower() for password in _PASSWORDS):
-            return _Verdict("works", f"the model read the start and the end of {words:,} words")
-        return _Verdict("unknown", f"{counted}, and the model did not repeat what they said")
+            return _ProbeResult("works", f"the model read the start and the end of {words:,} words")
+        return _ProbeResult("unknown", f"{counted}, and the model did not repeat what they said")
 
     @property
     def _has_counts(self) -> bool:
@@ -221,36 +240,36 @@ class _Checker:
         stated = all(reply.usage.cost for reply in self.replies)
         return bool(self.replies) and (stated or (self._has_counts and self.price is not None))
 
-    def _token_counts(self) -> _Verdict:
+    def _token_counts(self) -> _ProbeResult:
         if self._has_counts:
-            return _Verdict("works", "the server reports them")
-        return _Verdict("fails", "the server leaves them out, so a run cannot count its tokens")
+            return _ProbeResult("works", "the server reports them")
+        return _ProbeResult("fails", "the server leaves them out, so a run cannot count its tokens")
 
-    def _price(self) -> _Verdict:
+    def _price(self) -> _ProbeResult:
         if self.price is None:
-            return _Verdict("fails", "none is listed, so --max-cost needs --price IN,OUT")
+            return _ProbeResult("fails", "none is listed, so --max-cost needs --price IN,OUT")
         if not self.knows_cost:
-            return _Verdict("fails", "--max-cost cannot work without token counts")
-        return _Verdict("works", "it is known, so --max-cost can work")
+            return _ProbeResult("fails", "--max-cost cannot work without token counts")
+        return _ProbeResult("works", "it is known, so --max-cost can work")
 
 
-def _failure(error: Exception) -> _Verdict:
-    may_pass = isinstance(error, Unreachable) and _IMPATIENCE.match(str(error))
-    return _Verdict("unknown" if may_pass else "fails", str(error))
+def _failure(error: Exception) -> _ProbeResult:
+    may_pass = isinstance(error, ModelUnreachable) and _MAY_SUCCEED_LATER.match(str(error))
+    return _ProbeResult("unknown" if may_pass else "fails", str(error))
 
 
-def _words(reply: Reply) -> str:
+def _describe_reply(reply: AssistantMessage) -> str:
     """How a reply ended, and what it said."""
     limit = ", at the token limit" * reply.truncated
     said = f'"{reply.text.strip()}"' if reply.text.strip() else "nothing"
     return f"it finished with {reply.finish_reason or 'no reason'}{limit}, and said {said}"
 
 
-def _judge_words(reply: Reply) -> _Verdict:
-    return _Verdict("works" if reply.text.strip() else "unknown", _words(reply))
+def _check_text(reply: AssistantMessage) -> _ProbeResult:
+    return _ProbeResult("works" if reply.text.strip() else "unknown", _describe_reply(reply))
 
 
-def _judge_streaming(reply: Reply) -> _Verdict:
+def _check_streaming(reply: AssistantMessage) -> _ProbeResult:
     if reply.streamed:
-        return _Verdict("works", "the reply came as a stream")
-    return _Verdict("fails", "replies come whole, so each must fit within --request-timeout")
+        return _ProbeResult("works", "the reply came as a stream")
+    return _ProbeResult("fails", "replies come whole, so each must fit within --request-timeout")

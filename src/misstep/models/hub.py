@@ -27,7 +27,7 @@ def download(repository: str, file: str, revision: str | None = None) -> Path:
         return Path(hub.hf_hub_download(repository, file, revision=revision))
 
 
-def cached(repository: str, file: str) -> Path | None:
+def cached_path(repository: str, file: str) -> Path | None:
     with _client(repository) as hub:
         path = hub.try_to_load_from_cache(repository, file)
     return Path(path) if isinstance(path, str) else None

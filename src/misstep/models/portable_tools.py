@@ -11,8 +11,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.core.identity import by_identity
-from misstep.core.values import Json, JsonObject, digest, encode, plain, shorten
+from misstep.core.values import (
+    Json,
+    JsonObject,
+    cache_by_identity,
+    digest,
+    encode,
+    shorten,
+    to_plain,
+)
 from misstep.core.world import ToolSpec
 
 LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -24,7 +31,7 @@ _SCHEMAS = (*_ALTERNATIVES, "allOf", "items", "prefixItems", "additionalProperti
 _SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 
 
-class Names:
+class NameMap:
     """Maps names to distinct legal ones, and back."""
 
     def __init__(
@@ -57,8 +64,8 @@ def _as_argument_name(name: str) -> str:
     return "_".join(re.findall(r"[A-Za-z0-9]+", name)) or "argument"
 
 
-def tool_names(names: Collection[str]) -> Names:
-    return Names(names, LEGAL_NAME, _as_tool_name)
+def tool_names(names: Collection[str]) -> NameMap:
+    return NameMap(names, LEGAL_NAME, _as_tool_name)
 
 
 class PortableTools:
@@ -84,79 +91,86 @@ class PortableTools:
         return {real.get(name, name): value for name, value in args.items()}
 
 
-@by_identity
+@cache_by_identity
 def _portable_schema(parameters: JsonObject) -> tuple[JsonObject, dict[str, str]]:
     """A tool's schema as it is offered, and the arguments that were renamed in it."""
-    root = plain(parameters)
+    root = to_plain(parameters)
     schema = {key: value for key, value in root.items() if key not in _NOT_AT_ROOT}
-    flattener = _Flattener(root)
+    flattener = _SchemaFlattener(root)
     properties, required = flattener.arguments(root)
-    names = Names(properties, LEGAL_ARGUMENT, _as_argument_name)
+    names = NameMap(properties, LEGAL_ARGUMENT, _as_argument_name)
     renamed = {name: names.legal(name) for name in properties if names.legal(name) != name}
     schema["type"] = "object"
     schema["properties"] = {
-        renamed.get(name, name): _described(argument, f"Also called {name}.")
+        renamed.get(name, name): _with_description(argument, f"Also called {name}.")
         if name in renamed
         else argument
         for name, argument in properties.items()
     }
     if required:
         schema["required"] = [renamed.get(name, name) for name in required]
-    if dependent := _objects(root, "dependentRequired"):
+    if dependent := _object_at(root, "dependentRequired"):
         schema["dependentRequired"] = {
             renamed.get(name, name): [renamed.get(other, other) for other in others]
             for name, others in dependent.items()
         }
     if choices := flattener.choices(renamed):
-        schema = _described(schema, f"Give one of these sets of arguments: {choices}.")
+        schema = _with_description(schema, f"Give one of these sets of arguments: {choices}.")
     _add_items(schema)
     return schema, renamed
 
 
-class _Arguments(NamedTuple):
+class _FlatArguments(NamedTuple):
     properties: JsonObject
     required: list[str]
 
 
-class _Flattener:
+class _SchemaFlattener:
     """Finds every argument that a schema or its branches name, and those that all require."""
 
     def __init__(self, root: JsonObject) -> None:
         self.root = root
-        self._referenced: dict[str, _Arguments] = {}
+        self._referenced: dict[str, _FlatArguments] = {}
 
-    def arguments(self, schema: Json) -> _Arguments:
+    def arguments(self, schema: Json) -> _FlatArguments:
         if not isinstance(schema, dict):
-            return _Arguments({}, [])
-        properties, required = dict(_objects(schema, "properties")), [*_lists(schema, "required")]
-        for part in (*map(self.arguments, _lists(schema, "allOf")), self._follow(schema)):
+            return _FlatArguments({}, [])
+        properties, required = (
+            dict(_object_at(schema, "properties")),
+            [*_list_at(schema, "required")],
+        )
+        for part in (*map(self.arguments, _list_at(schema, "allOf")), self._follow(schema)):
             for name, argument in part.properties.items():
                 both = isinstance(properties.get(name), dict) and isinstance(argument, dict)
                 properties[name] = argument | properties[name] if both else argument
             required += part.required
         for keyword in _ALTERNATIVES:
-            either = _either([self.arguments(branch) for branch in _lists(schema, keyword)])
+            either = _merge_alternatives(
+                [self.arguments(branch) for branch in _list_at(schema, keyword)]
+            )
             properties |= {n: p for n, p in either.properties.items() if n not in properties}
             required += either.required
-        return _Arguments(properties, list(dict.fromkeys(map(str, required))))
+        return _FlatArguments(properties, list(dict.fromkeys(map(str, required))))
 
     def choices(self, renamed: dict[str, str]) -> str:
         """In words, what the alternatives at the root require."""
-        branches = [branch for keyword in _ALTERNATIVES for branch in _lists(self.root, keyword)]
+        branches = [branch for keyword in _ALTERNATIVES for branch in _list_at(self.root, keyword)]
         sets = [[renamed.get(n, n) for n in self.arguments(branch).required] for branch in branches]
         distinct = list(dict.fromkeys(" and ".join(names) for names in sets))
         return shorten("; ".join(distinct), 500) if len(distinct) > 1 and all(distinct) else ""
 
-    def _follow(self, schema: JsonObject) -> _Arguments:
+    def _follow(self, schema: JsonObject) -> _FlatArguments:
         reference = str(schema.get("$ref", ""))
         if reference not in self._referenced:
-            self._referenced[reference] = _Arguments({}, [])  # for a schema that refers to itself
+            self._referenced[reference] = _FlatArguments(
+                {}, []
+            )  # for a schema that refers to itself
             section, _, name = reference.removeprefix("#/").partition("/")
-            self._referenced[reference] = self.arguments(_objects(self.root, section).get(name))
+            self._referenced[reference] = self.arguments(_object_at(self.root, section).get(name))
         return self._referenced[reference]
 
 
-def _either(branches: list[_Arguments]) -> _Arguments:
+def _merge_alternatives(branches: list[_FlatArguments]) -> _FlatArguments:
     forms: dict[str, dict[bytes, Json]] = defaultdict(dict)
     for name, argument in (pair for branch in branches for pair in branch.properties.items()):
         forms[name][encode(argument)] = argument
@@ -165,10 +179,10 @@ def _either(branches: list[_Arguments]) -> _Arguments:
         for name, each in forms.items()
     }
     required = (n for n in properties if all(n in branch.required for branch in branches))
-    return _Arguments(properties, list(required))
+    return _FlatArguments(properties, list(required))
 
 
-def _described(schema: Json, sentence: str) -> JsonObject:
+def _with_description(schema: Json, sentence: str) -> JsonObject:
     fields: JsonObject = schema if isinstance(schema, dict) else {}
     return fields | {"description": f"{fields.get('description') or ''} {sentence}".strip()}
 
@@ -179,9 +193,9 @@ def _add_items(root: JsonObject) -> None:
         schema.setdefault("items", {})
 
 
-def closed(schema: JsonObject) -> JsonObject:
+def closed_schema(schema: JsonObject) -> JsonObject:
     """A copy whose objects allow only their own properties, as Anthropic demands of a reply's."""
-    copy: JsonObject = plain(schema)
+    copy: JsonObject = to_plain(schema)
     for inner in _of_type(copy, "object"):
         if "properties" in inner:
             inner.setdefault("additionalProperties", False)
@@ -192,21 +206,21 @@ def _of_type(root: JsonObject, kind: str) -> Iterator[JsonObject]:
     waiting = [root]
     while waiting:
         schema = waiting.pop()
-        if kind in (schema.get("type"), *_lists(schema, "type")):
+        if kind in (schema.get("type"), *_list_at(schema, "type")):
             yield schema
         waiting += (inner for inner in _subschemas(schema) if isinstance(inner, dict))
 
 
 def _subschemas(schema: JsonObject) -> Iterator[Json]:
     for keyword in _SCHEMAS:
-        yield from _lists(schema, keyword) or [schema.get(keyword)]
+        yield from _list_at(schema, keyword) or [schema.get(keyword)]
     for keyword in _SCHEMAS_BY_NAME:
-        yield from _objects(schema, keyword).values()
+        yield from _object_at(schema, keyword).values()
 
 
-def _lists(schema: JsonObject, keyword: str) -> list[Json]:
+def _list_at(schema: JsonObject, keyword: str) -> list[Json]:
     return value if isinstance(value := schema.get(keyword), list) else []
 
 
-def _objects(schema: JsonObject, keyword: str) -> JsonObject:
+def _object_at(schema: JsonObject, keyword: str) -> JsonObject:
     return value if isinstance(value := schema.get(keyword), dict) else {}

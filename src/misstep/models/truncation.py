@@ -5,66 +5,68 @@ Such a server answers 200, so the only sign is its own count of the prompt's tok
 
 import re
 
-from misstep.core.chat import Reply, Request, Said
+from misstep.core.chat import AssistantMessage, ModelRequest, UserMessage
 
 MIN_CONTEXT = 1024  # tokens. No server cuts to less, and stand-ins often state a small constant
-MAX_BYTES_A_TOKEN = 3  # below this, the count may well be that of the whole prompt
+MAX_BYTES_PER_TOKEN = 3  # below this, the count may well be that of the whole prompt
 
-ADVICE = "give the server a longer context, as with OLLAMA_CONTEXT_LENGTH"
+TRUNCATION_ADVICE = "give the server a longer context, as with OLLAMA_CONTEXT_LENGTH"
 
 # A word, a few digits, or a few characters of a script that is written without spaces.
 _AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,3}|\d{1,3}|[^\W\d_\u3040-\u9fff]+")
 
 
-class PromptWatch:
+class TruncationDetector:
     """Follows one party's requests through an episode."""
 
     def __init__(self) -> None:
-        self._last: Request | None = None
+        self._last: ModelRequest | None = None
         self._turns = self._tokens = 0  # of that request; its list of turns may have grown since
         self._has_grown = False
 
-    def was_cut(self, request: Request, reply: Reply) -> bool:
+    def was_cut(self, request: ModelRequest, reply: AssistantMessage) -> bool:
         tokens = reply.usage.input_tokens
         stalled = 0 < tokens <= self._tokens and self._has_stalled(request, tokens)
         self._has_grown |= 0 < self._tokens < tokens
         self._last, self._turns, self._tokens = request, len(request.turns), tokens
         return stalled or has_too_few_tokens(request, reply)
 
-    def _has_stalled(self, request: Request, tokens: int) -> bool:
+    def _has_stalled(self, request: ModelRequest, tokens: int) -> bool:
         """Whether the count should have risen: the server does count, and the prompt only grew."""
         counts = self._has_grown or tokens < self._tokens
         if not counts and tokens < MIN_CONTEXT:
             return False
         assert self._last is not None
         last, turns = self._last, list(request.turns)
-        if tokens < self._tokens and any(type(turn) is Said for turn in turns[self._turns :]):
+        if tokens < self._tokens and any(
+            type(turn) is UserMessage for turn in turns[self._turns :]
+        ):
             return False  # servers forget a model's earlier reasoning once the user has spoken
         grew = (
             len(turns) > self._turns
             and (request.system, request.tools) == (last.system, last.tools)
             and turns[: self._turns] == list(last.turns[: self._turns])
         )
-        return grew and (counts or _size(request) > MAX_BYTES_A_TOKEN * tokens)
+        return grew and (counts or _prompt_bytes(request) > MAX_BYTES_PER_TOKEN * tokens)
 
 
-def has_too_few_tokens(request: Request, reply: Reply) -> bool:
+def has_too_few_tokens(request: ModelRequest, reply: AssistantMessage) -> bool:
     """Whether the count cannot be the whole prompt's, or is low and is a context's very size."""
     tokens = reply.usage.input_tokens
-    if tokens < MIN_CONTEXT or (size := _size(request)) <= 2 * tokens:
+    if tokens < MIN_CONTEXT or (size := _prompt_bytes(request)) <= 2 * tokens:
         return False
     if size > 5 * tokens and (tokens.bit_count() == 1 or (tokens + 1).bit_count() == 1):
         return True
-    return _least_tokens(request) > tokens
+    return _min_tokens(request) > tokens
 
 
-def _least_tokens(request: Request) -> int:
+def _min_tokens(request: ModelRequest) -> int:
     return sum(len(_AT_LEAST_A_TOKEN.findall(text)) for text in _texts(request))
 
 
-def _size(request: Request) -> int:
+def _prompt_bytes(request: ModelRequest) -> int:
     return sum(len(text.encode(errors="replace")) for text in _texts(request))
 
 
-def _texts(request: Request) -> list[str]:
+def _texts(request: ModelRequest) -> list[str]:
     return [request.system, *(turn.text for turn in request.turns)]

@@ -14,15 +14,12 @@ import pytest
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
-from misstep.core.tasks import UNFAMILIAR_TWIN
-from misstep.reports.text import episode_label, failure_reason, one_line
-from misstep.running.jobs import start_run
-from misstep.running.loops import run_to_end
-from misstep.running.naming import fresh_path
-from misstep.running.progress import Progress
-from misstep.running.runfile import RunFile
-from misstep.running.tickets import chosen_tasks
-from misstep.suites.find import load_suite
+from misstep.core.task import UNFAMILIAR_SUFFIX
+from misstep.reports.formatting import episode_label, failure_reason, one_line
+from misstep.runner.event_loop import run_to_end
+from misstep.runner.run import Progress, select_tasks, start_run
+from misstep.runner.runfile import RunFile, new_run_path
+from misstep.suites.loader import load_suite
 
 
 class SuiteTests:
@@ -30,7 +27,7 @@ class SuiteTests:
 
     def __init__(self, config: pytest.Config) -> None:
         self.sources: list[str] = config.getoption("misstep")
-        self.settings = _settings(config)
+        self.settings = _parse_settings(config)
         if not 0 <= config.getoption("misstep_min_success") <= 1:
             raise pytest.UsageError("--misstep-min-success is a rate from 0 to 1")
         config.addinivalue_line("markers", "misstep: a task of a Misstep suite")
@@ -61,7 +58,7 @@ class SuiteTests:
             suite.play(tasks)
 
 
-def _settings(config: pytest.Config) -> Settings:
+def _parse_settings(config: pytest.Config) -> Settings:
     given = {name: config.getoption(f"misstep_{name}") for name in ("model", "agent", "trials")}
     defaults = {f.name: f.default for f in dataclasses.fields(Settings) if f.name != "options"}
     options = {}
@@ -89,17 +86,17 @@ class SuiteNode(pytest.Collector):
     def collect(self) -> Iterator["TaskTest"]:
         self.played: dict[str, Path | Exception] = {}
         try:
-            tasks = chosen_tasks(load_suite(self.name, self.settings), self.settings)
+            tasks = select_tasks(load_suite(self.name, self.settings), self.settings)
         except InputError as error:
             raise self.CollectError(one_line(str(error))) from None
         for task in tasks:
             yield TaskTest.from_parent(self, name=one_line(task), suite=self, task=task)
 
     def play(self, tasks: list[str]) -> None:
-        ids = tuple(task.removesuffix(UNFAMILIAR_TWIN) for task in tasks)
+        ids = tuple(task.removesuffix(UNFAMILIAR_SUFFIX) for task in tasks)
         settings = dataclasses.replace(self.settings, task=ids, limit=None)
         worker = os.environ.get("PYTEST_XDIST_WORKER", "")
-        out = fresh_path(f"pytest {worker} {Path(self.name).stem}").absolute()
+        out = new_run_path(f"pytest {worker} {Path(self.name).stem}").absolute()
         try:
             run_to_end(start_run(self.name, settings, out, Progress()))
         except (InputError, RunStopped) as error:

@@ -1,1 +1,1 @@
-"""Runs and episodes, laid out for people and for CI."""
+"""Runs and episodes, laid out for terminals, pull requests, CI systems and browsers."""

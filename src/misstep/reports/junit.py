@@ -5,21 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from misstep.analysis.comparison import Candidate, GateResult
+from misstep.analysis.comparison import CandidateRun, GateResult
 from misstep.analysis.decision import Decision
-from misstep.analysis.records import Summary
 from misstep.core.records import Episode
-from misstep.core.values import inert
-from misstep.reports.decision import points, verdict_sentence
-from misstep.reports.text import episode_label, failure_reason
-from misstep.running.runfile import RunFile
+from misstep.core.secrets import escape_controls
+from misstep.core.summary import Summary
+from misstep.reports.comparison import format_points, verdict_sentence
+from misstep.reports.formatting import episode_label, failure_reason
+from misstep.runner.runfile import RunFile
 
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 _ELEMENTS = {"passed": "", "failed": "failure", "errored": "error", "ungraded": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-class Case(NamedTuple):
+class JUnitCase(NamedTuple):
     name: str
     element: str = ""  # failure, error or skipped; none for a pass
     message: str = ""
@@ -31,70 +31,76 @@ def run_junit(summary: Summary, run: RunFile, bounds: GateResult) -> bytes:
     cases = [_episode_case(episode) for episode in run.episodes()]
     if summary.episodes.missing or summary.stopped:
         problem = summary.stopped or f"{summary.episodes.missing:,} episodes never ran"
-        cases.append(Case("the run is complete", "error", problem))
-    return _document([(summary.suite, cases + (_breached(bounds) if summary.complete else []))])
+        cases.append(JUnitCase("the run is complete", "error", problem))
+    return _document([(summary.suite, cases + (_bounds_cases(bounds) if summary.complete else []))])
 
 
-def _breached(gate: GateResult | None) -> list[Case]:
+def _bounds_cases(gate: GateResult | None) -> list[JUnitCase]:
     return [_gate_case("floors and ceilings", gate)] if gate and not gate.passed else []
 
 
-def _gate_case(name: str, gate: GateResult) -> Case:
+def _gate_case(name: str, gate: GateResult) -> JUnitCase:
     element = "" if gate.passed else "error" if gate.undecided else "failure"
-    return Case(name, element, "; ".join(gate.reasons))
+    return JUnitCase(name, element, "; ".join(gate.reasons))
 
 
-def _episode_case(episode: Episode) -> Case:
+def _episode_case(episode: Episode) -> JUnitCase:
     cause = f"{episode.misstep.category}: " if episode.misstep else ""
     element, seconds = _ELEMENTS[episode.outcome], episode.metrics.get("latency", 0.0)
-    return Case(episode_label(episode), element, cause + failure_reason(episode), seconds)
+    return JUnitCase(episode_label(episode), element, cause + failure_reason(episode), seconds)
 
 
 def decision_junit(decision: Decision) -> bytes:
     base = decision.base
-    sides = [(base, _breached(base.gate))]
-    sides += [(each, list(_cases(each))) for each in decision.candidates]
+    sides = [(base, _bounds_cases(base.gate))]
+    sides += [(each, list(_candidate_cases(each))) for each in decision.candidates]
     return _document([(f"{side.suite}: {side.player}", cases) for side, cases in sides if cases])
 
 
-def _cases(each: Candidate) -> Iterator[Case]:
+def _candidate_cases(each: CandidateRun) -> Iterator[JUnitCase]:
     """Tasks flip by chance, so one that regressed fails only where the candidate does."""
-    gap = f"; the difference is {points(each.difference)} points" if each.difference else ""
+    gap = f"; the difference is {format_points(each.difference)} points" if each.difference else ""
     element = {"worse": "failure", "incomplete": "error"}.get(each.verdict, "")
-    yield Case("no worse than the base", element, verdict_sentence(each) + gap)
+    yield JUnitCase("no worse than the base", element, verdict_sentence(each) + gap)
     if each.gate:
         yield _gate_case("the gate", each.gate)
     fails = each.verdict == "worse" or (each.gate and each.gate.failed)
     regressed = "failure" if fails else "skipped"
     for task, shift in each.changes.items():
         change = f"success went from {shift.base:.0%} to {shift.candidate:.0%}"
-        yield Case(task, regressed if shift.candidate < shift.base else "", change)
+        yield JUnitCase(task, regressed if shift.candidate < shift.base else "", change)
 
 
-def _document(suites: Sequence[tuple[str, list[Case]]]) -> bytes:
+def _document(suites: Sequence[tuple[str, list[JUnitCase]]]) -> bytes:
     everything = [case for _, cases in suites for case in cases]
     totals = _totals(everything)
     del totals["skipped"]  # Jenkins's schema allows it on a suite, but not on the root
     root = ElementTree.Element("testsuites", {"name": "misstep", **totals})
     for name, cases in suites:
-        suite = _add(root, "testsuite", {"name": name, **_totals(cases)})
+        suite = _add_element(root, "testsuite", {"name": name, **_totals(cases)})
         for case in cases:
             fields = {"classname": name, "name": case.name, "time": f"{case.seconds:.3f}"}
-            test = _add(suite, "testcase", fields)
+            test = _add_element(suite, "testcase", fields)
             if case.element:
-                _add(test, case.element, {"message": case.message}).text = _text(case.message)
+                _add_element(test, case.element, {"message": case.message}).text = _xml_text(
+                    case.message
+                )
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
 
 
-def _totals(cases: list[Case]) -> dict[str, str]:
+def _totals(cases: list[JUnitCase]) -> dict[str, str]:
     counts = {key: sum(case.element == kind for case in cases) for key, kind in _COUNTS.items()}
     return {key: str(count) for key, count in {"tests": len(cases), **counts}.items()}
 
 
-def _add(parent: ElementTree.Element, tag: str, fields: Mapping[str, str]) -> ElementTree.Element:
-    return ElementTree.SubElement(parent, tag, {key: _text(text) for key, text in fields.items()})
+def _add_element(
+    parent: ElementTree.Element, tag: str, fields: Mapping[str, str]
+) -> ElementTree.Element:
+    return ElementTree.SubElement(
+        parent, tag, {key: _xml_text(text) for key, text in fields.items()}
+    )
 
 
-def _text(text: str) -> str:
-    return _NOT_XML.sub("\ufffd", inert(text))
+def _xml_text(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", escape_controls(text))

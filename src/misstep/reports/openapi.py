@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from misstep.core.manuals import Manual, read_manual
+from misstep.core.tool_docs import ToolDocs, parse_tool_docs
 from misstep.core.values import MISSING, Json, JsonObject
 from misstep.core.world import Tools, ToolSpec
 
@@ -17,11 +17,11 @@ def openapi_document(title: str, tools: Tools) -> JsonObject:
 
 
 def _operation(path: str, spec: ToolSpec) -> JsonObject:
-    manual = read_manual(spec.description)
+    manual = parse_tool_docs(spec.description)
     pointer = path.replace("~", "~0").replace("/", "~1").replace("%", "%25")
     home = f"#/paths/{pointer}/post/requestBody/content/application~1json/schema"
     body = {
-        "schema": _rehomed(spec.parameters, home),
+        "schema": _rebase_refs(spec.parameters, home),
         **_examples([example.args for example in manual.examples]),
     }
     return {
@@ -34,7 +34,7 @@ def _operation(path: str, spec: ToolSpec) -> JsonObject:
     }
 
 
-def _responses(manual: Manual) -> JsonObject:
+def _responses(manual: ToolDocs) -> JsonObject:
     results = _examples([example.result for example in manual.examples])
     errors: dict[str, list[str]] = {}
     for status, meaning in manual.errors:
@@ -51,13 +51,13 @@ def _examples(values: list[Json]) -> JsonObject:
     return {"examples": named} if named else {}
 
 
-def _rehomed(node: Json, home: str) -> Json:
+def _rebase_refs(node: Json, home: str) -> Json:
     """A schema's references to itself, as references into the whole document."""
     if isinstance(node, list):
-        return [_rehomed(item, home) for item in node]
+        return [_rebase_refs(item, home) for item in node]
     if not isinstance(node, dict):
         return node
-    moved = {key: _rehomed(value, home) for key, value in node.items()}
+    moved = {key: _rebase_refs(value, home) for key, value in node.items()}
     if isinstance(target := node.get("$ref"), str) and target.startswith("#"):
         moved["$ref"] = home + target[1:]
     return moved

@@ -1,56 +1,97 @@
-"""The scorecard, as sections."""
+"""The sections that a report has on request: the scorecard, and projected costs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from misstep.analysis.floors import named
-from misstep.analysis.scorecard import Dimension, Scorecard
-from misstep.core.statistics import Estimate
-from misstep.reports.glossary import SCORECARD
-from misstep.reports.sections import Section
-from misstep.reports.text import with_interval
+from misstep.analysis.gate import short_list
+from misstep.analysis.scorecard import DIMENSIONS, Dimension, Scorecard
+from misstep.analysis.summary import player_name
+from misstep.core.stats import Estimate
+from misstep.reports.formatting import SCORECARD_MEANINGS, dollars, with_interval
+from misstep.reports.sections import ReportSection
+from misstep.runner.estimate import RunEstimate
 
-_FIGURE = ("Value (95% interval)", "n")
+_FIGURE_COLUMNS = ("Value (95% interval)", "n")
+
+_ESTIMATE_CAVEAT = (
+    "A rough estimate for an agent that follows the reference plan. Detours, reasoning tokens, "
+    "a user model and a judge cost more; --max-cost sets a hard cap."
+)
 
 
-def scorecard_sections(card: Scorecard) -> Iterator[Section]:
-    rows = [row for dimension in card.dimensions.values() for row in _rows(dimension)]
+def scorecard_sections(card: Scorecard) -> Iterator[ReportSection]:
+    rows = [row for dimension in card.dimensions.values() for row in _dimension_rows(dimension)]
     advice = [
         f"{d.title}{': cost' if d.measured else ''} was not measured; {d.how_to_measure}."
         for d in card.dimensions.values()
         if d.how_to_measure
     ]
-    yield Section("Scorecard", advice, ["Dimension", "Score", "From", *_FIGURE], rows)
+    yield ReportSection("Scorecard", advice, ["Dimension", "Score", "From", *_FIGURE_COLUMNS], rows)
     tools = [
-        [kind, f"{len(c.exercised)} of {len(c.exercised) + len(c.gaps)}", named(c.gaps)]
+        [kind, f"{len(c.exercised)} of {len(c.exercised) + len(c.gaps)}", short_list(c.gaps)]
         for kind, c in card.tools.items()
     ]
     if card.dimensions["coverage"].measured:
-        yield Section("Tools exercised", (), ["Kind", "Exercised", "Gaps"], tools)
+        yield ReportSection("Tools exercised", (), ["Kind", "Exercised", "Gaps"], tools)
     if len(card.by_length) > 1:
-        yield _by_length(card)
+        yield _length_section(card)
     if card.judge:
-        agreement = [_figure(name, estimate) for name, estimate in card.judge.items()]
-        yield Section("The judge against the exact checks", (), ["Episodes", *_FIGURE], agreement)
+        agreement = [_figure_cells(name, estimate) for name, estimate in card.judge.items()]
+        yield ReportSection(
+            "The judge against the exact checks", (), ["Episodes", *_FIGURE_COLUMNS], agreement
+        )
 
 
-def _rows(dimension: Dimension) -> Iterator[list[str]]:
+def _dimension_rows(dimension: Dimension) -> Iterator[list[str]]:
     score = "" if dimension.score is None else f"{dimension.score:.0%}"
     head = [dimension.title, score if dimension.measured else "not measured"]
-    for figure in [_figure(*item) for item in dimension.figures.items()] or [["", "", ""]]:
+    for figure in [_figure_cells(*item) for item in dimension.figures.items()] or [["", "", ""]]:
         yield [*head, *figure]
         head = ["", ""]
 
 
-def _figure(name: str, estimate: Estimate) -> list[str]:
-    words = SCORECARD.get(name, name.replace("_", " "))
+def _figure_cells(name: str, estimate: Estimate) -> list[str]:
+    words = SCORECARD_MEANINGS.get(name, name.replace("_", " "))
     return [words, with_interval(name, estimate), f"{estimate.n:,}"]
 
 
-def _by_length(card: Scorecard) -> Section:
+def _length_section(card: Scorecard) -> ReportSection:
     marks = {card.cliff: "← cliff"}
     rows = [
         [f"{length}", with_interval("", rate), f"{rate.n:,}", marks.get(length, "")]
         for length, rate in card.by_length.items()
     ]
     lines = [] if card.cliff else ["No cliff: at no length do longer plans do clearly worse."]
-    return Section("Success by plan length", lines, ["Calls", *_FIGURE, ""], rows)
+    return ReportSection("Success by plan length", lines, ["Calls", *_FIGURE_COLUMNS, ""], rows)
+
+
+def bill_section(volume: int, cost: Estimate | None) -> ReportSection:
+    title = f"Cost at {volume:,} episodes a month"
+    if cost is None:
+        return ReportSection(title, [f"Not measured; {DIMENSIONS['efficiency'].how}."])
+    span = f"{dollars(cost.low)} to {dollars(cost.high)}"
+    return ReportSection(
+        title, [f"{dollars(cost.value)} (95% interval {span}), on tasks like these."]
+    )
+
+
+def forecast_section(forecasts: Sequence[RunEstimate], volume: int | None) -> ReportSection:
+    cells = [_forecast_cells(each, volume) for each in forecasts]
+    title = f"Dry run of {forecasts[0].suite}: nothing was run"
+    return ReportSection(
+        title, [_ESTIMATE_CAVEAT], list(cells[0]), [list(row.values()) for row in cells]
+    )
+
+
+def _forecast_cells(each: RunEstimate, volume: int | None) -> dict[str, str]:
+    def cost_of(episodes: int) -> str:
+        return "no price" if each.cost is None else dollars(each.cost * episodes / each.episodes)
+
+    return {
+        "": player_name(each.model, each.agent, each.label),
+        "Episodes": f"{each.episodes:,}",
+        "Tool calls": f"{each.tool_calls:,}",
+        "Model calls": f"{each.model_calls:,}",
+        "Tokens in": f"{each.input_tokens:,}",
+        "Tokens out": f"{each.output_tokens:,}",
+        "Cost": cost_of(each.episodes),
+    } | ({"A month": cost_of(volume)} if volume else {})

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rich.console import Group, JustifyMethod, RenderableType
+from rich.console import Console, ConsoleOptions, Group, JustifyMethod, RenderableType, RenderResult
+from rich.measure import Measurement
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from misstep.reports.quoting import Quoted
-from misstep.reports.text import one_line
+from misstep.core.secrets import GUTTER
+from misstep.reports.formatting import one_line
 
 _NUMBER = re.compile(r"[$+-]?[\d,.]+(%| m?s)?|–|")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -20,7 +21,7 @@ _LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?=\s|-|$)")
 _BARE_LINK = re.compile(r"@(?=\w)|:(?=//)|\bwww(?=\.)|#(?=\d)")
 
 
-class Section(NamedTuple):
+class ReportSection(NamedTuple):
     """A title, a table and sentences; with neither, it is left out. No text in it is markup."""
 
     title: str
@@ -37,11 +38,11 @@ def spaced(part: RenderableType) -> RenderableType:
     return Padding(part, (1, 0, 0, 0), expand=False)
 
 
-def sections_view(sections: Iterable[Section]) -> RenderableType:
-    return Group(*(spaced(Group(*_parts(s))) for s in sections if s.rows or s.lines))
+def sections_view(sections: Iterable[ReportSection]) -> RenderableType:
+    return Group(*(spaced(Group(*_terminal_parts(s))) for s in sections if s.rows or s.lines))
 
 
-def _parts(section: Section) -> Iterator[RenderableType]:
+def _terminal_parts(section: ReportSection) -> Iterator[RenderableType]:
     yield Text(one_line(section.title), "bold")
     if section.rows:
         table = Table(box=None, pad_edge=False, header_style="dim")
@@ -54,23 +55,43 @@ def _parts(section: Section) -> Iterator[RenderableType]:
     yield from (Quoted(Text(one_line(line))) for line in section.lines)
 
 
-def as_markdown(sections: Iterable[Section]) -> str:
-    blocks = (block for s in sections if s.rows or s.lines for block in _blocks(s))
+def as_markdown(sections: Iterable[ReportSection]) -> str:
+    blocks = (block for s in sections if s.rows or s.lines for block in _markdown_blocks(s))
     return "\n\n".join(blocks) + "\n"
 
 
-def _blocks(section: Section) -> Iterator[str]:
-    yield f"### {escaped(section.title)}"
+def _markdown_blocks(section: ReportSection) -> Iterator[str]:
+    yield f"### {escape_markdown(section.title)}"
     if section.rows:
-        head, *body = ([*map(escaped, row)] for row in (section.columns, *section.rows))
+        head, *body = ([*map(escape_markdown, row)] for row in (section.columns, *section.rows))
         rule = ["--:" if section.holds_numbers(place) else "---" for place in range(len(head))]
         yield "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
     if section.lines:
-        lines = (_LIST_MARKER.sub(r"\1\\\2", escaped(line)) for line in section.lines)
+        lines = (_LIST_MARKER.sub(r"\1\\\2", escape_markdown(line)) for line in section.lines)
         yield "\n".join(f"- {line}" for line in lines)
 
 
-def escaped(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """The text as Markdown that shows it as it is."""
     safe = _MARKUP.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), one_line(text))
     return _BARE_LINK.sub(r"\g<0>&#8288;", safe)
+
+
+class Quoted:
+    """Text with a gutter on each line after the first, whether it broke or was wrapped there."""
+
+    def __init__(self, text: Text, *, from_first_line: bool = False) -> None:
+        self.text, self.from_first_line = text, from_first_line
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        least, most = Measurement.get(console, options, self.text)
+        return Measurement(least + len(GUTTER), most + len(GUTTER))
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        width = max(options.max_width - len(GUTTER), 1)
+        for number, line in enumerate(self.text.wrap(console, width, overflow="fold")):
+            yield Text.assemble((GUTTER if number or self.from_first_line else "", "dim"), line)
+
+
+def plain_table(*columns: str | Column) -> Table:
+    return Table(*columns, box=None, pad_edge=False, header_style="bold")

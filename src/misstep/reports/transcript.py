@@ -8,17 +8,18 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from misstep.core.records import Call, Episode, Event, Message, Misstep
-from misstep.core.values import call_text, inert, shorten
-from misstep.reports.quoting import Quoted
-from misstep.reports.text import episode_label, one_line
+from misstep.core.secrets import escape_controls
+from misstep.core.values import format_call, shorten
+from misstep.reports.formatting import episode_label, one_line
+from misstep.reports.sections import Quoted
 
 _COLOURS = {"passed": "green", "failed": "red", "errored": "yellow", "ungraded": "dim"}
-_LONGEST = 600
-_MOST_CHANGES = 12
+_MAX_TEXT_LENGTH = 600
+_MAX_CHANGES = 12
 
 
 def episode_view(episode: Episode, *, everything: bool = False) -> RenderableType:
-    limit = 10**9 if everything else _LONGEST
+    limit = 10**9 if everything else _MAX_TEXT_LENGTH
     title = Text.assemble(
         (episode_label(episode), "bold"),
         (f"  {episode.outcome}", _COLOURS[episode.outcome]),
@@ -42,13 +43,20 @@ def _remarks(episode: Episode, limit: int) -> Iterator[tuple[int, Text]]:
     """What stands under an event: what an aid told the model, and what diagnosis made of it."""
     for aid in episode.details.get("aids", ()):
         said = f"({aid['aid']} aid) {shorten(aid['text'], limit)}"
-        yield aid["after_event"], Text(inert(said), "dim")
+        yield aid["after_event"], Text(escape_controls(said), "dim")
     if (misstep := episode.misstep) is None:
         return
     label = f"Misstep ({misstep.category}: {misstep.kind}; blame: {misstep.blame})"
-    yield misstep.event, Text.assemble((label, "bold red"), (f" {inert(misstep.reason)}", "red"))
-    yield from ((n.event, Text(f"Evidence: {inert(n.text)}", "red")) for n in misstep.evidence)
-    yield from ((n.event, Text(f"Harmless: {inert(n.text)}", "dim")) for n in misstep.detours)
+    yield (
+        misstep.event,
+        Text.assemble((label, "bold red"), (f" {escape_controls(misstep.reason)}", "red")),
+    )
+    yield from (
+        (n.event, Text(f"Evidence: {escape_controls(n.text)}", "red")) for n in misstep.evidence
+    )
+    yield from (
+        (n.event, Text(f"Harmless: {escape_controls(n.text)}", "dim")) for n in misstep.detours
+    )
     if misstep.no_return is not None:
         text = "Point of no return: after this, the reference can no longer finish the task"
         yield misstep.no_return, Text(text, "red")
@@ -59,21 +67,23 @@ def _diagnosis(misstep: Misstep) -> Iterator[Text]:
     if misstep.certainty is None:
         return
     head = f"{misstep.certainty.capitalize()} cause, step {misstep.event}: "
-    yield Text.assemble((head, "bold"), inert(misstep.reason))
+    yield Text.assemble((head, "bold"), escape_controls(misstep.reason))
     tried = "Proof" if misstep.certainty == "confirmed" else "Not proved"
-    yield Text(f"{tried}: {inert(misstep.proof)}", "dim")
+    yield Text(f"{tried}: {escape_controls(misstep.proof)}", "dim")
     for other in misstep.candidates:
-        yield Text(f"Also suspect, step {other.event}: {inert(other.reason)}", "dim")
+        yield Text(f"Also suspect, step {other.event}: {escape_controls(other.reason)}", "dim")
     if opinion := misstep.opinion:
-        yield Text(f"A judge's opinion, unproved, on step {opinion.event}: {inert(opinion.text)}")
+        yield Text(
+            f"A judge's opinion, unproved, on step {opinion.event}: {escape_controls(opinion.text)}"
+        )
 
 
 def _lines(event: Event, limit: int) -> Iterator[Text]:
     if event.reasoning:
-        yield Text(f"(reasoning) {shorten(inert(event.reasoning), limit)}", "dim italic")
+        yield Text(f"(reasoning) {shorten(escape_controls(event.reasoning), limit)}", "dim italic")
     if isinstance(event, Message):
         prefix = "(gives up) " if event.gave_up else ""
-        yield Text(prefix + (shorten(inert(event.text), 4 * limit) or "(says nothing)"))
+        yield Text(prefix + (shorten(escape_controls(event.text), 4 * limit) or "(says nothing)"))
     elif isinstance(event, Call):
         yield from _call_lines(event, limit)
     else:
@@ -84,18 +94,22 @@ def _lines(event: Event, limit: int) -> Iterator[Text]:
 
 def _call_lines(call: Call, limit: int) -> Iterator[Text]:
     unread = call.refusal in ("malformed", "cut_off")
-    written = f"{call.tool}({call.raw or ''}" if unread else call_text(call.tool, call.args, limit)
-    yield Text(inert(written), "bold")
+    written = (
+        f"{call.tool}({call.raw or ''}" if unread else format_call(call.tool, call.args, limit)
+    )
+    yield Text(escape_controls(written), "bold")
     result = call.result if call.result is not None else call.error or "(no result)"
-    yield Text(f"→ {shorten(inert(result), limit)}", "dim" if call.error is None else "yellow")
+    yield Text(
+        f"→ {shorten(escape_controls(result), limit)}", "dim" if call.error is None else "yellow"
+    )
     if call.fault:
         clean = (
             f"; the clean result was {shorten(call.fault.clean, limit)}" if call.fault.clean else ""
         )
-        yield Text(inert(f"(injected fault: {call.fault.kind}{clean})"), "magenta")
-    shown = call.changes[: _MOST_CHANGES if limit == _LONGEST else None]
+        yield Text(escape_controls(f"(injected fault: {call.fault.kind}{clean})"), "magenta")
+    shown = call.changes[: _MAX_CHANGES if limit == _MAX_TEXT_LENGTH else None]
     for change in shown:
-        yield Text(f"Δ {inert(change.as_change())}", "blue")
+        yield Text(f"Δ {escape_controls(change.as_change())}", "blue")
     if len(shown) < len(call.changes):
         yield Text(f"Δ … and {len(call.changes) - len(shown)} more", "blue")
 
@@ -103,6 +117,8 @@ def _call_lines(call: Call, limit: int) -> Iterator[Text]:
 def _verdicts(episode: Episode) -> Iterator[Text]:
     for check in episode.checks:
         mark = ("✓ ", "green") if check.passed else ("✗ ", "red")
-        yield Text.assemble(mark, inert(check.name), check.reason and f": {inert(check.reason)}")
+        yield Text.assemble(
+            mark, escape_controls(check.name), check.reason and f": {escape_controls(check.reason)}"
+        )
     if episode.outcome == "errored":
-        yield Text.assemble(("! ", "yellow"), inert(episode.error or episode.stop))
+        yield Text.assemble(("! ", "yellow"), escape_controls(episode.error or episode.stop))

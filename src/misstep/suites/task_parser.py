@@ -1,53 +1,69 @@
-"""One task of a suite file, from its data."""
+"""Parsing one task of a suite file, and checking the state paths that it names."""
 
+import difflib
+import re
 from collections.abc import Mapping
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
-from misstep.core.errors import Invalid, Location
-from misstep.core.faults import parse_faults
-from misstep.core.frozen import Snapshot
-from misstep.core.paths import assign, lookup
-from misstep.core.plan import Plan, call_steps
-from misstep.core.rules import Confirm
-from misstep.core.shapes import Positive, Shape, as_mapping, read
-from misstep.core.tasks import CONVERSATION, Match, Task, User
-from misstep.core.values import Json, JsonObject
+from msgspec.structs import replace
+
+from misstep.core.chat import Models
+from misstep.core.errors import DocumentError, EpisodeError, InputError, Location, unknown
+from misstep.core.records import Episode
+from misstep.core.settings import Settings
+from misstep.core.state import Snapshot, explain_missing_path, follow_path, lookup, set_path
+from misstep.core.task import CONVERSATION, SOLO, Match, Plan, Task, User, call_steps, parse_faults
+from misstep.core.validation import InputRecord, Positive, as_mapping, parse_as
+from misstep.core.values import MISSING, Json, JsonObject
+from misstep.core.world import Tools
+from misstep.episodes.suite import EpisodeStates, Suite
+from misstep.files.documents import DocumentItem
 from misstep.grading.checks import parse_checks
-from misstep.grading.evidence import Scope
-from misstep.grading.rules import parse_conduct
-from misstep.suites.spellings import are_dates_spelt_apart
-from misstep.suites.state_paths import starting_change
-from misstep.suites.user_parser import Words, parse_user
-from misstep.worlds.subsets import tools_matching
+from misstep.grading.context import ParseContext, rubric_leaves
+from misstep.grading.rules import ConfirmRule, parse_rules
+from misstep.plans.expressions import as_text
+from misstep.suites.cell_values import date_formats_differ
+from misstep.worlds.wrappers import tools_matching
 
 Scalar = str | int | float | bool
 
+ReplyText = str | int | float
 
-class _Exchange(Shape):
+_SOLO_INSTRUCTIONS = (
+    "You are working from a ticket, and there is nobody to talk to. Ask nothing: the ticket holds "
+    "all that the user knows, and their consent. The user's own tools are yours too. When you "
+    "have finished, say what came of it."
+)
+
+_MAX_SIBLINGS = 1000
+
+
+class _HistoryInput(InputRecord):
     user: str
     agent: str
 
 
-class _Task(Shape):
+class _TaskInput(InputRecord):
     id: str | int | float | None = None
     prompt: str | int | float = ""
     description: str = ""
     tags: dict[str, Scalar] | list[Scalar] | None = None
     state: JsonObject | None = None
-    history: list[_Exchange] = []
+    history: list[_HistoryInput] = []
     instructions: str = ""
     tools: Any = None
     user: Any = None
-    replies: list[Words] | None = None
+    replies: list[ReplyText] | None = None
     faults: Any = None
     expect: JsonObject | None = None
     max_steps: Positive | None = None
 
 
-TASK_KEYS = _Task.__struct_fields__
+TASK_KEYS = _TaskInput.__struct_fields__
 
 
-class _Matching(Shape):
+class _MatchInput(InputRecord):
     match: Match = "effects"
 
 
@@ -62,7 +78,7 @@ def task_id(data: Json, position: int) -> str:
 class TaskParser:
     def __init__(
         self,
-        scope: Scope,
+        scope: ParseContext,
         state: Snapshot,
         code: str,
         toolsets: Mapping[str, Json] = {},
@@ -75,16 +91,16 @@ class TaskParser:
             name: tools_matching(entries, scope.tools, {}, ("toolsets", name))
             for name, entries in toolsets.items()
         }
-        self.rules = [] if rules is None else parse_conduct(rules, scope, ("rules",))
+        self.rules = [] if rules is None else parse_rules(rules, scope, ("rules",))
 
     def parse(self, data: Json, name: str, at: Location = ()) -> Task:
-        task = read(as_mapping(data, "a task", at), _Task, at)
+        task = parse_as(as_mapping(data, "a task", at), _TaskInput, at)
         expect, match = self._checks(task.expect or {}, (*at, "expect"))
         if self.rules:
             expect["rules"] = [*self.rules, *expect.get("rules", ())]
         user, prompt = self._user(task, expect, at), str(task.prompt)
         if not (prompt.strip() or (user and (user.goal or user.replies))):
-            raise Invalid((*at, "prompt"), "there is no prompt; add what the user asks for")
+            raise DocumentError((*at, "prompt"), "there is no prompt; add what the user asks for")
         return Task(
             id=name,
             prompt=prompt if prompt.strip() else "",
@@ -92,9 +108,9 @@ class TaskParser:
             instructions=task.instructions.strip(),
             tools=None if task.tools is None else self._tools(task.tools, expect, (*at, "tools")),
             user=user,
-            tags=_tags(task.tags) | ({"mode": CONVERSATION} if user else {}),
+            tags=_parse_tags(task.tags) | ({"mode": CONVERSATION} if user else {}),
             state=self._changes(task.state, (*at, "state")) if task.state else (),
-            plan=_plan(expect),
+            plan=_reference_plan(expect),
             match=match,
             expect=expect,
             faults=parse_faults(task.faults, self.scope.tools, (*at, "faults"))
@@ -103,58 +119,271 @@ class TaskParser:
             max_steps=task.max_steps,
         )
 
-    def _user(self, task: _Task, expect: JsonObject, at: Location) -> User | None:
+    def _user(self, task: _TaskInput, expect: JsonObject, at: Location) -> User | None:
         """A task that cannot be passed alone gets a user who says yes and does as asked."""
         if task.user is not None or task.replies is not None:
-            return parse_user(task.user, task.replies, self.scope.tools, (*at, "user"))
-        confirms = any(isinstance(rule, Confirm) for rule in expect.get("rules", ()))
+            return _parse_user(task.user, task.replies, self.scope.tools, (*at, "user"))
+        confirms = any(isinstance(rule, ConfirmRule) for rule in expect.get("rules", ()))
         guides = self._has_user_tools and any(
-            s.actor == "user" for s in call_steps(_plan(expect) or ())
+            s.actor == "user" for s in call_steps(_reference_plan(expect) or ())
         )
         return User() if confirms or guides else None
 
     def _tools(self, data: Json, expect: JsonObject, at: Location) -> tuple[str, ...]:
         names = tools_matching(data, self.scope.tools, self.toolsets, at)
-        for step in call_steps(_plan(expect) or ()):
+        for step in call_steps(_reference_plan(expect) or ()):
             if step.tool not in names:
-                raise Invalid(at, f"the task expects a call to {step.tool}; add it to its tools")
+                raise DocumentError(
+                    at, f"the task expects a call to {step.tool}; add it to its tools"
+                )
         return names
 
     def _checks(self, data: JsonObject, at: Location) -> tuple[dict[str, Any], Match]:
         checks = parse_checks({k: v for k, v in data.items() if k != "match"}, self.scope, at)
         if not checks:
-            raise Invalid(at, "there is no check, so it could never fail; add one under `expect`")
+            raise DocumentError(
+                at, "there is no check, so it could never fail; add one under `expect`"
+            )
         self._check_dates(checks.get("state", {}), (*at, "state"))
         if "match" not in data:
             return checks, "effects"
-        match = read({"match": data["match"]}, _Matching, at).match
+        match = parse_as({"match": data["match"]}, _MatchInput, at).match
         if "calls" not in checks:
-            raise Invalid((*at, "match"), "match says how to compare `calls`, and there are none")
+            raise DocumentError(
+                (*at, "match"), "match says how to compare `calls`, and there are none"
+            )
         if not checks["calls"] and match in ("includes", "in_order") and len(checks) == 1:
-            raise Invalid((*at, "match"), f"{match} always holds for no calls; use `match: exact`")
+            raise DocumentError(
+                (*at, "match"), f"{match} always holds for no calls; use `match: exact`"
+            )
         return checks, match
 
     def _check_dates(self, wanted: JsonObject, at: Location) -> None:
         """Dates are compared as text, so one in another spelling would fail every agent."""
         for path, value in wanted.items():
             held = lookup(self.state, path) if isinstance(value, str) else None
-            if isinstance(held, str) and are_dates_spelt_apart(value, held):
-                raise Invalid((*at, path), f"write {value!r} as the state writes {path}: {held!r}")
+            if isinstance(held, str) and date_formats_differ(value, held):
+                raise DocumentError(
+                    (*at, path), f"write {value!r} as the state writes {path}: {held!r}"
+                )
 
     def _changes(self, data: JsonObject, at: Location) -> tuple[tuple[Location, Json], ...]:
         state, changes = self.state, []
         for path, value in data.items():
-            keys = starting_change(state, path, value, self.code, (*at, path))
-            state = assign(state, keys, value)
+            keys = _resolve_state_entry(state, path, value, self.code, (*at, path))
+            state = set_path(state, keys, value)
             changes.append((keys, value))
         return tuple(changes)
 
 
-def _plan(expect: JsonObject) -> Plan | None:
+def _reference_plan(expect: JsonObject) -> Plan | None:
     plan: Plan | None = expect.get("calls", expect.get("results"))
     return plan
 
 
-def _tags(tags: dict[str, Scalar] | list[Scalar] | None) -> dict[str, str]:
+def _parse_tags(tags: dict[str, Scalar] | list[Scalar] | None) -> dict[str, str]:
     pairs = dict.fromkeys(map(str, tags), True) if isinstance(tags, list) else tags or {}
     return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in pairs.items()}
+
+
+class _UserInput(InputRecord):
+    goal: str = ""
+    persona: str = ""
+    knows: JsonObject | None = None
+    replies: list[ReplyText] | None = None
+    cues: dict[str, str | list[str]] = {}
+
+
+def _parse_user(data: Json, replies: list[ReplyText] | None, tools: Tools, at: Location) -> User:
+    """`replies` are those written beside `user`, and not inside it."""
+    user = parse_as({} if data is None else data, _UserInput, at)
+    if replies is not None and user.replies is not None:
+        raise DocumentError((*at, "replies"), "give replies under `user` or beside it, not both")
+    replies = user.replies if replies is None else replies
+    cued = [*(user.knows or ()), *(name for name, spec in tools.items() if spec.actor == "user")]
+    cues = {name: (cue,) if isinstance(cue, str) else tuple(cue) for name, cue in user.cues.items()}
+    for name, words in cues.items():
+        if name not in cued:
+            raise DocumentError((*at, "cues", name), unknown("fact or user's tool", name, cued))
+        if not all(word.strip() for word in words):
+            raise DocumentError((*at, "cues", name), "a blank cue would match anything; remove it")
+    scripted = user.knows is not None or replies is not None
+    return User(
+        goal=user.goal.strip(),
+        persona=user.persona.strip(),
+        knows=user.knows or {},
+        replies=None if replies is None else tuple(map(str, replies)),
+        cues=cues,
+        needs_model=not scripted and bool(user.goal or user.persona),
+    )
+
+
+def as_solo(task: Task) -> Task:
+    """The same task with its user away. Nobody can be asked, so `confirm` rules lapse."""
+    if task.user is None:
+        return task
+    expect: dict[str, Any] = dict(task.expect)
+    if "rules" in expect:
+        expect["rules"] = [rule for rule in expect["rules"] if not isinstance(rule, ConfirmRule)]
+    return replace(
+        task,
+        prompt=_solo_prompt(task.prompt, task.user),
+        instructions=f"{task.instructions}\n\n{_SOLO_INSTRUCTIONS}".strip(),
+        user=None,
+        solo=True,
+        tags={**task.tags, "mode": SOLO},
+        expect=expect,
+    )
+
+
+def _solo_prompt(prompt: str, user: User) -> str:
+    messages = [f"- {text}" for text in (prompt, *(user.replies or ())) if text]
+    facts = [f"- {name}: {as_text(value)}" for name, value in user.knows.items()]
+    sections = {
+        "What the user wants": [user.goal] if user.goal else [],
+        "What the user wrote, in order": messages,
+        "What the user knows": facts,
+    }
+    return "\n\n".join(
+        "\n".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
+    )
+
+
+def _resolve_state_entry(
+    state: Snapshot, path: str, value: Json, words: str, at: Location
+) -> Location:
+    """The keys that a task's `state` entry sets. It may add a row, or a field that tools know."""
+    taken, holder, left = follow_path(state, path)
+    if not left:
+        return taken
+    key = ".".join(left) if "@" in left[0] and isinstance(value, dict) else left[0]
+    if key == ".".join(left):
+        if isinstance(holder, list) and key == str(len(holder)):
+            return (*taken, len(holder))
+        is_row = len(taken) == 1 or (len(taken) > 1 and isinstance(value, dict))
+        if isinstance(holder, Mapping) and (
+            _is_known_key(state, taken, key, words) or (is_row and not _is_typo(key, holder))
+        ):
+            return (*taken, key)
+    raise DocumentError(
+        at, f"the path {path} is not in the state: {explain_missing_path(state, path)}"
+    )
+
+
+def _may_appear(state: Snapshot, path: str, words: str) -> bool:
+    """Whether a tool might create this path. `words` is the tools' code and the task's prompt."""
+    taken, holder, left = follow_path(state, path)
+    if not left or (holder is None and taken):
+        return True
+    if isinstance(holder, list):
+        return left[0].removeprefix("-").isdecimal()
+    if not isinstance(holder, Mapping):
+        return False
+    is_empty_table = not holder and bool(taken)
+    return (
+        is_empty_table
+        or _is_known_key(state, taken, left[0], words)
+        or _is_next_id(left[0], holder)
+    )
+
+
+def _is_known_key(state: Snapshot, taken: Location, key: str, words: str) -> bool:
+    if re.search(rf"(?<!\w){re.escape(key)}(?!\w)", words):
+        return True
+    parent: Any = state
+    for part in taken[:-1]:
+        parent = parent[part]
+    rows = parent.values() if isinstance(parent, Mapping) else parent
+    return len(taken) > 1 and any(
+        isinstance(r, dict) and key in r for r in islice(rows, _MAX_SIBLINGS)
+    )
+
+
+def _is_typo(key: str, holder: Mapping[Any, Any]) -> bool:
+    keys = [str(name) for name in islice(holder, _MAX_SIBLINGS)]
+    return not re.search(r"\d", key) and bool(difflib.get_close_matches(key, keys, cutoff=0.8))
+
+
+def _is_next_id(key: str, holder: Mapping[Any, Any]) -> bool:
+    """Whether the key is one of the next few ids in a numbered table."""
+    if not (parts := re.fullmatch(r"(\D*)(\d{1,18})", key)):
+        return False
+    numbered = (re.fullmatch(rf"{re.escape(parts[1])}(\d{{1,18}})", str(name)) for name in holder)
+    highest = max((int(match[1]) for match in numbered if match), default=0)
+    return any(0 <= int(parts[2]) - last <= 3 for last in (highest, len(holder)))
+
+
+class ExpectedValue(NamedTuple):
+    path: str
+    value: Json
+    at: Location  # under `expect`
+
+
+def check_groups(task: Task) -> list[Mapping[str, Any]]:
+    """The task's own checks, and those of each of its checkpoints."""
+    tree = task.expect.get("checkpoints")
+    return [task.expect, *(node.leaf for node in (rubric_leaves(tree) if tree else ()))]
+
+
+def has_absent_paths(task: Task, state: Snapshot) -> bool:
+    return bool(_absent_values(task, state) or _absent_tables(task, state))
+
+
+def _absent_values(task: Task, state: Snapshot) -> list[ExpectedValue]:
+    return [
+        ExpectedValue(path, value, ("state", path) if group is task.expect else ("checkpoints",))
+        for group in check_groups(task)
+        for path, value in group.get("state", {}).items()
+        if lookup(state, path) is MISSING
+    ]
+
+
+def _absent_tables(task: Task, state: Snapshot) -> list[str]:
+    paths = [path for group in check_groups(task) for path in group.get("leftovers", ())]
+    return [path for path in paths if not isinstance(lookup(state, path), Mapping | list)]
+
+
+async def check_paths(
+    task: Task, record: DocumentItem, code: str, suite: Suite, settings: Settings, models: Models
+) -> None:
+    """`code` is the text of the suite's Python files."""
+    start = await _first_state(task, suite, settings)
+    for path in _absent_tables(task, start):
+        place = record.document.place((*record.at, "expect"))
+        raise InputError(
+            f"{place}: task {task.id}: leftovers names {path}, "
+            "which is not a table or a list in the starting state"
+        )
+    reached = await _reference_state(task, start, suite, settings, models)
+    for path, value, at in _absent_values(task, suite.start(task, 0).state):
+        if reached is not None and lookup(reached, path) is not MISSING:
+            continue
+        may_be_absent = reached is None or value is None
+        if not (may_be_absent and _may_appear(start, path, f"{code} {task.prompt}")):
+            place = record.document.place((*record.at, "expect", *at))
+            raise InputError(
+                f"{place}: task {task.id}: the path {path} is not in the state: "
+                f"{explain_missing_path(reached or start, path)}. "
+                "If a tool creates it, list that call under `calls`"
+            )
+
+
+async def _first_state(task: Task, suite: Suite, settings: Settings) -> Snapshot:
+    try:
+        return (await suite.recorded_states(task, Episode(task=task.id), settings.seed)).start
+    except EpisodeError as error:
+        raise InputError(f"task {task.id}: {error}") from None
+
+
+async def _reference_state(
+    task: Task, start: Snapshot, suite: Suite, settings: Settings, models: Models
+) -> Snapshot | None:
+    """The state that the task's plan leaves, if that can be known."""
+    if not task.plan or task.match != "effects" or suite.source.kind == "live":
+        return None
+    idle, states = Episode(task=task.id), EpisodeStates(start, start)
+    try:
+        route = (await suite.evidence(task, idle, states, settings, models)).route
+    except EpisodeError:
+        return None  # grading reports it
+    return route.state if route and all(move.response for move in route.walk.moves) else None

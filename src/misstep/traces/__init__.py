@@ -1,1 +1,1 @@
-"""Readers and writers of other tools' trace formats."""
+"""Importing episodes from other tools' trace formats, and exporting runs to them."""

@@ -5,16 +5,14 @@ from functools import cached_property
 from pathlib import Path
 
 from misstep.core.errors import InputError
-from misstep.core.plan_parser import parse_plan
-from misstep.core.tasks import Task
+from misstep.core.task import Task
 from misstep.core.values import Json, JsonObject, digest
 from misstep.episodes.suite import Fingerprint, Suite
-from misstep.traces.files import Document, documents
-from misstep.traces.formats import Origin, Reader, Trace
-from misstep.traces.loose import first, label, listing
-from misstep.traces.messages import read_message
-from misstep.traces.regression import task_data
-from misstep.traces.transcript import Transcript
+from misstep.plans.syntax import parse_plan
+from misstep.traces.base import ReadContext, Trace, TraceReader
+from misstep.traces.conversations import task_data
+from misstep.traces.files import JsonDocument, get_first, get_list, get_text, read_documents
+from misstep.traces.messages import TraceBuilder, read_message
 from misstep.worlds.python import PythonSource
 
 NAME = "adk"
@@ -22,8 +20,8 @@ NAME = "adk"
 
 def is_eval_set(data: Json) -> bool:
     if isinstance(data, list):
-        return any(_is_old_turn(i) or _is_old_turn(*listing(i, "data")[:1]) for i in data[:5])
-    return isinstance(first(data, "eval_cases", "evalCases"), list)
+        return any(_is_old_turn(i) or _is_old_turn(*get_list(i, "data")[:1]) for i in data[:5])
+    return isinstance(get_first(data, "eval_cases", "evalCases"), list)
 
 
 def _is_old_turn(data: Json = None) -> bool:
@@ -35,7 +33,7 @@ def _is_old_turn(data: Json = None) -> bool:
 def eval_set_tasks(data: Json, path: Path) -> list[JsonObject]:
     """Each case as a suite file's task. As in ADK, the calls must match exactly."""
     try:
-        episodes = [trace.episode for trace in _cases(data)]
+        episodes = [trace.episode for trace in _read_cases(data)]
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is not a well-formed ADK eval set: {error}") from None
     return [
@@ -46,13 +44,13 @@ def eval_set_tasks(data: Json, path: Path) -> list[JsonObject]:
 
 def eval_set_suite(path: Path) -> Suite | None:
     """The eval set at this path, if it is one, as a suite to grade traces against."""
-    head = next(documents(path), None) if path.suffix == ".json" and path.is_file() else None
-    if isinstance(head, Document) and is_eval_set(head.data):
-        return _EvalSet(path.name.partition(".")[0], eval_set_tasks(head.data, path))
+    head = next(read_documents(path), None) if path.suffix == ".json" and path.is_file() else None
+    if isinstance(head, JsonDocument) and is_eval_set(head.data):
+        return _EvalSetSuite(path.name.partition(".")[0], eval_set_tasks(head.data, path))
     return None
 
 
-class _EvalSet(Suite):
+class _EvalSetSuite(Suite):
     """It has no tools to replay on, so its world counts as live: calls are only compared."""
 
     def __init__(self, name: str, tasks: list[JsonObject]) -> None:
@@ -73,49 +71,49 @@ class _EvalSet(Suite):
         )
 
 
-def _read(data: Json, origin: Origin) -> Iterator[Trace]:
-    return _cases(data)
+def _read(data: Json, origin: ReadContext) -> Iterator[Trace]:
+    return _read_cases(data)
 
 
-def _cases(data: Json) -> Iterator[Trace]:
+def _read_cases(data: Json) -> Iterator[Trace]:
     if isinstance(data, list) and any(map(_is_old_turn, data)):
         data = [{"data": data}]
-    for case in data if isinstance(data, list) else listing(data, "eval_cases", "evalCases"):
-        transcript = Transcript()
-        for transcript.source, turn in enumerate(listing(case, "conversation", "data")):
-            (_old_turn if "query" in turn else _invocation)(turn, transcript)
+    for case in data if isinstance(data, list) else get_list(data, "eval_cases", "evalCases"):
+        transcript = TraceBuilder()
+        for transcript.source, turn in enumerate(get_list(case, "conversation", "data")):
+            (_read_old_turn if "query" in turn else _read_invocation)(turn, transcript)
         if transcript.events:  # a scenario for a simulated user expects no particular calls
-            yield transcript.trace(label(case, "eval_id", "evalId", "name"))
+            yield transcript.trace(get_text(case, "eval_id", "evalId", "name"))
 
 
-def _old_turn(turn: JsonObject, into: Transcript) -> None:
-    into.hear(label(turn, "query"))
-    for use in listing(turn, "expected_tool_use"):
+def _read_old_turn(turn: JsonObject, into: TraceBuilder) -> None:
+    into.hear(get_text(turn, "query"))
+    for use in get_list(turn, "expected_tool_use"):
         into.begin_turn()
-        call = into.call("", label(use, "tool_name"), first(use, "tool_input"))
+        call = into.call("", get_text(use, "tool_name"), get_first(use, "tool_input"))
         if "mock_tool_output" in use:
             into.settle(call, use["mock_tool_output"])
     into.begin_turn()
-    into.say(label(turn, "reference"))
+    into.say(get_text(turn, "reference"))
 
 
-def _invocation(turn: JsonObject, into: Transcript) -> None:
-    _content(first(turn, "user_content", "userContent"), "user", into)
-    between = first(turn, "intermediate_data", "intermediateData")
-    for use in listing(between, "tool_uses", "toolUses"):
+def _read_invocation(turn: JsonObject, into: TraceBuilder) -> None:
+    _read_content(get_first(turn, "user_content", "userContent"), "user", into)
+    between = get_first(turn, "intermediate_data", "intermediateData")
+    for use in get_list(between, "tool_uses", "toolUses"):
         into.begin_turn()
-        into.call(label(use, "id"), label(use, "name"), first(use, "args"))
-    for result in listing(between, "tool_responses", "toolResponses"):
-        _content({"parts": [{"function_response": result}]}, "user", into)
-    for event in listing(between, "invocation_events", "invocationEvents"):
-        content = first(event, "content")
-        _content(content, label(content, "role") or "model", into)
-    _content(first(turn, "final_response", "finalResponse"), "model", into)
+        into.call(get_text(use, "id"), get_text(use, "name"), get_first(use, "args"))
+    for result in get_list(between, "tool_responses", "toolResponses"):
+        _read_content({"parts": [{"function_response": result}]}, "user", into)
+    for event in get_list(between, "invocation_events", "invocationEvents"):
+        content = get_first(event, "content")
+        _read_content(content, get_text(content, "role") or "model", into)
+    _read_content(get_first(turn, "final_response", "finalResponse"), "model", into)
 
 
-def _content(content: Json, role: str, into: Transcript) -> None:
-    if parts := listing(content, "parts"):
+def _read_content(content: Json, role: str, into: TraceBuilder) -> None:
+    if parts := get_list(content, "parts"):
         read_message({"role": role, "parts": parts}, into)
 
 
-READER = Reader("Google ADK eval sets", is_eval_set, _read)
+READER = TraceReader("Google ADK eval sets", is_eval_set, _read)

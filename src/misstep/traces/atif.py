@@ -1,31 +1,38 @@
 """Harbor's Agent Trajectory Interchange Format, versions 1.0 to 1.7."""
 
 from collections.abc import Iterator
+from importlib import metadata
 from itertools import islice
 
-from misstep.core.records import Call
-from misstep.core.values import Json, JsonObject, brief
-from misstep.traces import marks
-from misstep.traces.formats import Origin, Reader, Trace
-from misstep.traces.loose import count, first, label, listing, mapping
-from misstep.traces.messages import text_of
-from misstep.traces.transcript import Transcript
-from misstep.traces.usage import usage_of
+from misstep.core.records import Call, Usage
+from misstep.core.values import Json, JsonObject, brief, encode
+from misstep.models.formats.base import without_none
+from misstep.traces import base
+from misstep.traces.base import ExportedRun, ReadContext, Trace, TraceReader
+from misstep.traces.conversations import (
+    ExportedTurn,
+    RunConversations,
+    export_metadata,
+    exported_turns,
+)
+from misstep.traces.files import get_count, get_first, get_list, get_object, get_text
+from misstep.traces.messages import TraceBuilder, text_of
+from misstep.traces.usage import read_usage
 
 
 def _detect(data: Json) -> bool:
-    return label(data, "schema_version").upper().startswith("ATIF")
+    return get_text(data, "schema_version").upper().startswith("ATIF")
 
 
-def _read(data: JsonObject, origin: Origin) -> Iterator[Trace]:
-    transcript, extra = Transcript(), mapping(data, "extra")
-    _trajectory(data, transcript, nested=False)
-    task = label(extra, "task_id", "task_name") or label(data, "session_id", "trajectory_id")
-    trace = transcript.trace(task, count(extra, "trial"))
-    totals = mapping(data, "final_metrics")
-    counts = _without_total(totals) | {"extra": _without_total(mapping(totals, "extra"))}
-    transcript.total_usage(usage_of(counts))
-    marks.restore_marks(trace.episode, extra.get(marks.KEY))
+def _read(data: JsonObject, origin: ReadContext) -> Iterator[Trace]:
+    transcript, extra = TraceBuilder(), get_object(data, "extra")
+    _read_trajectory(data, transcript, nested=False)
+    task = get_text(extra, "task_id", "task_name") or get_text(data, "session_id", "trajectory_id")
+    trace = transcript.trace(task, get_count(extra, "trial"))
+    totals = get_object(data, "final_metrics")
+    counts = _without_total(totals) | {"extra": _without_total(get_object(totals, "extra"))}
+    transcript.total_usage(read_usage(counts))
+    base.restore_marks(trace.episode, extra.get(base.MARKS_KEY))
     yield trace
 
 
@@ -33,65 +40,127 @@ def _without_total(totals: JsonObject) -> JsonObject:
     return {name.removeprefix("total_"): value for name, value in totals.items()}
 
 
-def _trajectory(data: JsonObject, into: Transcript, nested: bool) -> None:
+def _read_trajectory(data: JsonObject, into: TraceBuilder, nested: bool) -> None:
     """A sub-agent's steps follow the step that refers to it, and the user sees none of them."""
     if not isinstance(data.get("steps"), list):
         raise ValueError("an ATIF trajectory needs a list of steps")
-    into.model = into.model or label(data.get("agent"), "model_name")
-    into.offer(first(data.get("agent"), "tool_definitions"))
+    into.model = into.model or get_text(data.get("agent"), "model_name")
+    into.offer(get_first(data.get("agent"), "tool_definitions"))
     inner = {
-        label(sub, "trajectory_id") or str(place): sub
-        for place, sub in enumerate(listing(data, "subagent_trajectories"))
+        get_text(sub, "trajectory_id") or str(place): sub
+        for place, sub in enumerate(get_list(data, "subagent_trajectories"))
     }
     start = len(into.events)
     for index, step in enumerate(data["steps"]):
         into.source = into.source if nested else index
-        results = listing(step.get("observation"), "results")
-        _step(step, results, into, nested)
+        results = get_list(step.get("observation"), "results")
+        _read_step(step, results, into, nested)
         for result in results:
-            for reference in listing(result, "subagent_trajectory_ref"):
-                if sub := inner.pop(label(reference, "trajectory_id"), None):
-                    _trajectory(sub, into, nested=True)
+            for reference in get_list(result, "subagent_trajectory_ref"):
+                if sub := inner.pop(get_text(reference, "trajectory_id"), None):
+                    _read_trajectory(sub, into, nested=True)
     for sub in inner.values():
-        _trajectory(sub, into, nested=True)
+        _read_trajectory(sub, into, nested=True)
     if nested:
         into.set_aside(start)
 
 
-def _step(step: JsonObject, results: list[Json], into: Transcript, nested: bool) -> None:
+def _read_step(step: JsonObject, results: list[Json], into: TraceBuilder, nested: bool) -> None:
     source, text = step.get("source"), text_of(step.get("message"))
     if source not in ("agent", "user", "system"):
         raise ValueError(f"a step's source must be agent, user or system, not {brief(source)}")
     if source == "agent" and not step.get("is_copied_context"):
-        into.model = into.model or label(step, "model_name")
-        into.begin_turn(usage_of(step.get("metrics")))
-        into.think(label(step, "reasoning_content"))
+        into.model = into.model or get_text(step, "model_name")
+        into.begin_turn(read_usage(step.get("metrics")))
+        into.think(get_text(step, "reasoning_content"))
         into.say(text)
         calls = [
-            into.call(label(c, "tool_call_id"), label(c, "function_name"), first(c, "arguments"))
-            for c in listing(step, "tool_calls")
+            into.call(
+                get_text(c, "tool_call_id"), get_text(c, "function_name"), get_first(c, "arguments")
+            )
+            for c in get_list(step, "tool_calls")
         ]
-        _observe(calls, results, into)
+        _read_results(calls, results, into)
         into.end_turn()
     elif source == "user" and not nested:
         into.hear(text)
     elif source == "system" and not into.events:
         into.instructions.append(text)
     if source != "agent":  # some agents log a result as a step of its own
-        _observe([], results, into)
+        _read_results([], results, into)
 
 
-def _observe(calls: list[Call], results: list[Json], into: Transcript) -> None:
+def _read_results(calls: list[Call], results: list[Json], into: TraceBuilder) -> None:
     """A result without an id is the next call's, or that of all the step's calls if it is alone."""
     waiting = (call for call in calls if call.result is None)
     for result in results:
-        content = text_of(first(result, "content"))
-        failed = bool(first(first(result, "extra"), "is_error", "error"))
-        if call_id := label(result, "source_call_id"):
+        content = text_of(get_first(result, "content"))
+        failed = bool(get_first(get_first(result, "extra"), "is_error", "error"))
+        if call_id := get_text(result, "source_call_id"):
             into.answer(call_id, content, failed)
             continue
         for call in waiting if len(results) == 1 else islice(waiting, 1):
             into.settle(call, content, failed)
 
 
-READER = Reader("Harbor's ATIF trajectories", _detect, _read)
+READER = TraceReader("Harbor's ATIF trajectories", _detect, _read)
+
+
+def export_atif(run: ExportedRun) -> Iterator[bytes]:
+    played, version = RunConversations(run), metadata.version("misstep")
+    for episode in played:
+        instructions = played.instructions(episode)
+        steps = [{"source": "system", "message": instructions}] if instructions else []
+        steps += map(_atif_step, exported_turns(episode.events))
+        agent = without_none(
+            name=run.settings.agent, version=version, model_name=played.model(episode)
+        )
+        totals = without_none(total_steps=len(steps), total_cost_usd=episode.metrics.get("cost"))
+        trajectory = {
+            "schema_version": "ATIF-v1.7",
+            "session_id": f"{run.name}/{episode.task}/{episode.faults}/{episode.trial}",
+            "agent": agent,
+            "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
+            "final_metrics": totals,
+            "extra": export_metadata(episode),
+        }
+        yield encode(trajectory) + b"\n"
+
+
+def _atif_step(turn: ExportedTurn) -> JsonObject:
+    step: JsonObject = {"source": turn.actor, "message": turn.text}
+    if turn.actor == "user":
+        return step
+    calls = [
+        {"tool_call_id": key, "function_name": call.tool, "arguments": call.args}
+        for key, call in turn.calls.items()
+    ]
+    results = [
+        without_none(
+            source_call_id=key, content=call.result, extra=call.error and {"is_error": True}
+        )
+        for key, call in turn.calls.items()
+        if call.result is not None
+    ]
+    return step | without_none(
+        reasoning_content=turn.reasoning or None,
+        tool_calls=calls or None,
+        observation={"results": results} if results else None,
+        metrics=turn.usage and _atif_metrics(turn.usage),
+    )
+
+
+def _atif_metrics(usage: Usage) -> JsonObject:
+    """ATIF has no field for cache writes, so they go under `extra`, by Anthropic's names."""
+    for_an_hour = usage.cache_write_1h_tokens
+    writes = without_none(
+        cache_creation_input_tokens=usage.cache_write_tokens or None,
+        cache_creation={"ephemeral_1h_input_tokens": for_an_hour} if for_an_hour else None,
+    )
+    return without_none(
+        prompt_tokens=usage.input_tokens,
+        completion_tokens=usage.output_tokens,
+        cached_tokens=usage.cached_tokens,
+        cost_usd=usage.cost,
+        extra=writes or None,
+    )

@@ -7,16 +7,20 @@ from itertools import groupby
 from typing import NamedTuple
 
 from misstep.core.errors import InputError
-from misstep.core.records import Call, Episode, Event, Message, Usage
-from misstep.core.tasks import UNFAMILIAR_TWIN, Task
-from misstep.core.terminal import printable
-from misstep.core.values import counted, encode
-from misstep.episodes.faulting import instructions_under
+from misstep.core.records import Call, Episode, Event, Message, Usage, calls_in, messages_in
+from misstep.core.secrets import printable
+from misstep.core.task import UNFAMILIAR_SUFFIX, Match, Task
+from misstep.core.values import JsonObject, counted, encode
 from misstep.episodes.suite import Fingerprint, Suite
-from misstep.traces.formats import IMPORTED, IMPORTED_AGENT, Export, NoSuite
+from misstep.features.faults.setup import instructions_under
+from misstep.models.formats.base import without_none
+from misstep.models.formats.openai_chat import write_assistant, write_call, write_result
+from misstep.plans.expressions import escape_placeholders
+from misstep.traces import base
+from misstep.traces.base import IMPORTED, IMPORTED_AGENT, ExportedRun, NoSuite
 
 
-class Turn(NamedTuple):
+class ExportedTurn(NamedTuple):
     """A message of the user's, or one reply of the agent's."""
 
     actor: str
@@ -26,10 +30,10 @@ class Turn(NamedTuple):
     usage: Usage | None
 
 
-class Conversations:
+class RunConversations:
     """The episodes of a run that were played, and what their agent was given."""
 
-    def __init__(self, run: Export) -> None:
+    def __init__(self, run: ExportedRun) -> None:
         self.run = run
         self._unprompted = 0  # episodes whose instructions were asked for, and are lost
 
@@ -66,7 +70,7 @@ class Conversations:
 
     def task(self, episode: Episode) -> Task | None:
         """The episode's task, if the suite still has it as it was."""
-        name, suite = episode.task.removesuffix(UNFAMILIAR_TWIN), self._suite
+        name, suite = episode.task.removesuffix(UNFAMILIAR_SUFFIX), self._suite
         if isinstance(suite, Suite) and name in suite.fingerprints:
             return None if self.has_changed(episode) else suite.task(name)
         return None
@@ -76,7 +80,7 @@ class Conversations:
         then = self._tasks.get(episode.task)
         if not (then and then.setup and isinstance(self._suite, Suite)):
             return False  # a trace that was paired with no task has no fingerprint
-        now = self._suite.fingerprints.get(episode.task.removesuffix(UNFAMILIAR_TWIN))
+        now = self._suite.fingerprints.get(episode.task.removesuffix(UNFAMILIAR_SUFFIX))
         return now is None or now.setup != then.setup
 
     @cached_property
@@ -91,7 +95,7 @@ class Conversations:
             return error
 
 
-def turns_of(events: list[Event]) -> Iterator[Turn]:
+def exported_turns(events: list[Event]) -> Iterator[ExportedTurn]:
     """Waits, and a simulated user's own calls and asides, are left out."""
     seen = [(index, event) for index, event in enumerate(events) if _is_seen(event)]
     taken: set[str] = set()
@@ -99,12 +103,14 @@ def turns_of(events: list[Event]) -> Iterator[Turn]:
         together = dict(group)
         texts = [event.text for event in together.values() if isinstance(event, Message)]
         calls = {
-            _fresh_id(event, index, taken): event
+            _unique_id(event, index, taken): event
             for index, event in together.items()
             if isinstance(event, Call)
         }
         head = next(iter(together.values()))
-        yield Turn(head.actor, "\n".join(filter(None, texts)), calls, head.reasoning, head.usage)
+        yield ExportedTurn(
+            head.actor, "\n".join(filter(None, texts)), calls, head.reasoning, head.usage
+        )
 
 
 def arguments_of(call: Call) -> str:
@@ -133,9 +139,55 @@ def _turn_key(index: int, event: Event) -> tuple[int, int | None]:
     return event.turn, index if aloud else None
 
 
-def _fresh_id(call: Call, index: int, taken: set[str]) -> str:
+def _unique_id(call: Call, index: int, taken: set[str]) -> str:
     call_id = call.id
     while not call_id or call_id in taken:
         call_id = f"{call_id or 'call'}_{index}"
     taken.add(call_id)
     return call_id
+
+
+def openai_messages(instructions: str, events: list[Event]) -> list[JsonObject]:
+    system = [{"role": "system", "content": instructions}] if instructions else []
+    return system + [message for turn in exported_turns(events) for message in _openai_turn(turn)]
+
+
+def _openai_turn(turn: ExportedTurn) -> Iterator[JsonObject]:
+    if turn.actor == "user":
+        yield {"role": "user", "content": turn.text}
+        return
+    calls = [write_call(key, call.tool, arguments_of(call)) for key, call in turn.calls.items()]
+    yield write_assistant(turn.text, calls)
+    for key, call in turn.calls.items():
+        if call.result is not None:
+            yield write_result(key, call.result)
+
+
+def task_data(episode: Episode, match: Match) -> JsonObject:
+    """The user's words, and the calls that worked. Calls made together may come in any order."""
+    prompt, *replies = [m.text for _, m in messages_in(episode.events, "user")] or [""]
+    worked = [call for _, call in calls_in(episode.events) if call.took_effect]
+    steps: list[JsonObject] = []
+    for _, turn in groupby(worked, key=lambda call: call.turn):
+        together = list(map(_plan_step, turn))
+        steps += [{"parallel": together}] if len(together) > 1 else together
+    task: JsonObject = {"id": episode.task, "prompt": prompt}
+    if replies:
+        task["replies"] = replies
+    return task | {"expect": {"calls": steps, "match": match}}
+
+
+def _plan_step(call: Call) -> JsonObject:
+    step = {"tool": call.tool, "args": escape_placeholders(call.args)}
+    return step | {"actor": "user"} if call.actor == "user" else step
+
+
+def export_metadata(episode: Episode) -> JsonObject:
+    return without_none(
+        task_id=episode.task,
+        trial=episode.trial,
+        faults=episode.faults,
+        outcome=episode.outcome,
+        misstep=episode.misstep,
+        **{base.MARKS_KEY: base.marks_of(episode)},
+    )

@@ -1,9 +1,10 @@
-"""A file as a stream of JSON documents, within limits of size and nesting."""
+"""Reading other tools' JSON: files as documents, and lenient getters for their fields."""
 
 import codecs
 import gzip
 import io
 import json
+import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,19 +16,21 @@ from typing import IO, NamedTuple
 import msgspec
 
 from misstep.core.errors import InputError
-from misstep.core.values import Json, well_formed
+from misstep.core.values import Json, JsonObject, encode, well_formed
 
 MB = 2**20
-MOST_BYTES = 256 * MB  # in one document, or one line of JSON Lines
-MOST_VALUES = 20_000_000  # in one document; in memory, each takes some 70 bytes however small
-MOST_DEPTH = 200
-MOST_EXPANSION = 500  # times the packed size, once more than `FREE_BYTES` has come out
+MAX_DOCUMENT_BYTES = 256 * MB  # in one document, or one line of JSON Lines
+MAX_DOCUMENT_VALUES = (
+    20_000_000  # in one document; in memory, each takes some 70 bytes however small
+)
+MAX_DEPTH = 200
+MAX_EXPANSION = 500  # times the packed size, once more than `FREE_BYTES` has come out
 FREE_BYTES = 64 * MB
 
 NOT_JSON = "this is not valid JSON"
-TOO_LARGE = f"it is over the limit of {MOST_BYTES // MB} MB for one document"
-TOO_MANY = f"it is over the limit of {MOST_VALUES:,} values for one document"
-TOO_DEEP = f"it is nested more than the limit of {MOST_DEPTH} levels deep"
+TOO_LARGE = f"it is over the limit of {MAX_DOCUMENT_BYTES // MB} MB for one document"
+TOO_MANY = f"it is over the limit of {MAX_DOCUMENT_VALUES:,} values for one document"
+TOO_DEEP = f"it is nested more than the limit of {MAX_DEPTH} levels deep"
 
 _GZIP = b"\x1f\x8b"
 _UNINDENTED = re.compile(rb"\n(?=[\[{])")  # a line on which another document may begin
@@ -35,37 +38,39 @@ _READ_ERRORS = (OSError, EOFError, zlib.error, UnicodeError)
 # Python writes NaN and Infinity, which JSON lacks; they are read as null.
 _lenient = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
 
+MAX_COUNT = 2**53
 
-class Document(NamedTuple):
+
+class JsonDocument(NamedTuple):
     data: Json
     line: int
     text: bytes = b""
     alone: bool = False  # it is all that its file holds
 
 
-class TooMuch(ValueError):
+class LimitExceeded(ValueError):
     """A limit was passed."""
 
 
-class Allowance:
+class TextBudget:
     """The text that one trace may hold, once what it shares is written out each time."""
 
-    left = MOST_BYTES
+    left = MAX_DOCUMENT_BYTES
 
     def take(self, text: str) -> str:
         self.left -= len(text)
         if self.left < 0:
-            raise TooMuch(f"written out, {TOO_LARGE}")
+            raise LimitExceeded(f"written out, {TOO_LARGE}")
         return text
 
 
-def documents(path: Path) -> Iterator[Document | InputError]:
+def read_documents(path: Path) -> Iterator[JsonDocument | InputError]:
     """Each line of JSON Lines, or else each whole document. What cannot be read is an error."""
-    lines = _Lines()
+    lines = _LineReader()
     try:
         with _opened(path) as stream:
             yield from _split(lines.of(stream), path)
-    except TooMuch as error:
+    except LimitExceeded as error:
         yield InputError(f"{path}, line {lines.number + 1}: {error}")
     except _READ_ERRORS as error:
         problem = getattr(error, "strerror", None) or error
@@ -81,55 +86,55 @@ def begins_with(path: Path, mark: bytes) -> bool:
     return False
 
 
-def parse(text: bytes | str) -> Json:
-    """Raises ValueError, which is `TooMuch` if the text is past a limit."""
-    if len(text) > MOST_VALUES and values_in(text) > MOST_VALUES:
-        raise TooMuch(TOO_MANY)
+def parse_json(text: bytes | str) -> Json:
+    """Raises ValueError, which is `LimitExceeded` if the text is past a limit."""
+    if len(text) > MAX_DOCUMENT_VALUES and count_values(text) > MAX_DOCUMENT_VALUES:
+        raise LimitExceeded(TOO_MANY)
     try:
         try:
             data = msgspec.json.decode(text)
         except (msgspec.DecodeError, UnicodeError):
             data = _tidied(_lenient.decode(_as_text(text).strip("\ufeff\x1a\r\n")))
     except RecursionError:
-        raise TooMuch(TOO_DEEP) from None
-    if len(text) > 2 * MOST_DEPTH:
+        raise LimitExceeded(TOO_DEEP) from None
+    if len(text) > 2 * MAX_DEPTH:
         _check_depth(data)
     return data
 
 
-def values_in(text: bytes | str) -> int:
+def count_values(text: bytes | str) -> int:
     """At most how many values the text holds, told without parsing it."""
     if isinstance(text, str):
         return sum(map(text.count, ",[{"))
     return sum(map(text.count, b",[{"))
 
 
-def too_much(size: int, values: int) -> str | None:
+def exceeded_limit(size: int, values: int) -> str | None:
     """Why a document that is gathered from pieces can take no more."""
-    if size > MOST_BYTES:
+    if size > MAX_DOCUMENT_BYTES:
         return TOO_LARGE
-    return TOO_MANY if values > MOST_VALUES else None
+    return TOO_MANY if values > MAX_DOCUMENT_VALUES else None
 
 
-def items_of(document: Document) -> Iterator[Document]:
+def items_of(document: JsonDocument) -> Iterator[JsonDocument]:
     """The items of a list, each with its own line where that can be told."""
     try:
         texts = msgspec.json.decode(document.text, type=list[msgspec.Raw])
     except (msgspec.DecodeError, UnicodeError):
-        yield from (Document(item, document.line) for item in document.data)
+        yield from (JsonDocument(item, document.line) for item in document.data)
         return
     line, last, end = document.line, 0, 0
     for item, text in zip(document.data, map(bytes, texts), strict=True):
         start = document.text.index(text, end)
         line += document.text.count(b"\n", last, start)
         last, end = start, start + len(text)
-        yield Document(item, line, text)
+        yield JsonDocument(item, line, text)
 
 
 def check_expansion(unpacked: int, packed: int) -> None:
-    if unpacked > max(FREE_BYTES, MOST_EXPANSION * packed):
-        raise TooMuch(
-            f"it unpacks to over the limit of {MOST_EXPANSION} times its size, as a "
+    if unpacked > max(FREE_BYTES, MAX_EXPANSION * packed):
+        raise LimitExceeded(
+            f"it unpacks to over the limit of {MAX_EXPANSION} times its size, as a "
             "decompression bomb does; if you trust it, unpack it first"
         )
 
@@ -153,7 +158,7 @@ def _refuse_bomb(file: IO[bytes]) -> None:
     file.seek(0)
 
 
-class _Lines:
+class _LineReader:
     """Numbered lines, in UTF-8, none over the limit."""
 
     number = 0
@@ -164,14 +169,14 @@ class _Lines:
         source = stream if encoding.startswith("utf-8") else io.TextIOWrapper(stream, encoding)
         if start.startswith(codecs.BOM_UTF8):
             stream.read(len(codecs.BOM_UTF8))
-        while line := source.readline(MOST_BYTES + 1):
-            if len(line) > MOST_BYTES:
-                raise TooMuch(TOO_LARGE)
+        while line := source.readline(MAX_DOCUMENT_BYTES + 1):
+            if len(line) > MAX_DOCUMENT_BYTES:
+                raise LimitExceeded(TOO_LARGE)
             self.number += 1
             yield self.number, line if isinstance(line, bytes) else line.encode()
 
 
-def _split(lines: Iterator[tuple[int, bytes]], path: Path) -> Iterator[Document | InputError]:
+def _split(lines: Iterator[tuple[int, bytes]], path: Path) -> Iterator[JsonDocument | InputError]:
     filled = (pair for pair in lines if pair[1].strip(b" \t\r\n\x1a"))
     head = list(islice(filled, 2))
     if not head:
@@ -195,9 +200,9 @@ def _opens_a_document(first: bytes, second: bytes) -> bool:
 
 def _is_json(text: bytes) -> bool:
     try:
-        parse(text)
+        parse_json(text)
     except ValueError as error:
-        return isinstance(error, TooMuch)
+        return isinstance(error, LimitExceeded)
     return True
 
 
@@ -205,14 +210,14 @@ def _joined(lines: Iterable[bytes]) -> bytes:
     text = io.BytesIO()
     for line in lines:
         text.write(line)
-        if text.tell() > MOST_BYTES:
-            raise TooMuch(f"{TOO_LARGE}; write one trace on each line, as JSON Lines")
+        if text.tell() > MAX_DOCUMENT_BYTES:
+            raise LimitExceeded(f"{TOO_LARGE}; write one trace on each line, as JSON Lines")
     return text.getvalue()
 
 
-def _document(text: bytes, line: int, path: Path, alone: bool = False) -> Document | InputError:
+def _document(text: bytes, line: int, path: Path, alone: bool = False) -> JsonDocument | InputError:
     try:
-        return Document(parse(text), line, text, alone)
+        return JsonDocument(parse_json(text), line, text, alone)
     except ValueError as error:
         if isinstance(error, json.JSONDecodeError):
             line += min(error.lineno - 1, text.rstrip().count(b"\n"))
@@ -220,10 +225,10 @@ def _document(text: bytes, line: int, path: Path, alone: bool = False) -> Docume
         return InputError(f"{path}, line {line}: {error}")
 
 
-def _whole(text: bytes, line: int, path: Path) -> Iterator[Document | InputError]:
+def _whole(text: bytes, line: int, path: Path) -> Iterator[JsonDocument | InputError]:
     """One document; or several in a row, as console exporters print spans."""
     whole = _document(text, line, path, alone=True)
-    second = None if isinstance(whole, Document) else _UNINDENTED.search(text)
+    second = None if isinstance(whole, JsonDocument) else _UNINDENTED.search(text)
     if second is None or text[: second.start()].rstrip().endswith(b"["):
         yield whole
         return
@@ -249,7 +254,7 @@ def _tidied(data: Json) -> Json:
 
 def _check_depth(data: Json) -> None:
     level: list[Json] = [[data]]
-    for _ in range(MOST_DEPTH + 1):
+    for _ in range(MAX_DEPTH + 1):
         level = [
             child
             for parent in level
@@ -258,4 +263,59 @@ def _check_depth(data: Json) -> None:
         ]
         if not level:
             return
-    raise TooMuch(TOO_DEEP)
+    raise LimitExceeded(TOO_DEEP)
+
+
+def get_first(data: Json, *keys: str) -> Json:
+    """The value of the first of these keys that has one."""
+    if isinstance(data, dict):
+        for key in keys:
+            if (value := data.get(key)) is not None:
+                return value
+    return None
+
+
+def get_object(data: Json, *keys: str) -> JsonObject:
+    value = get_first(data, *keys)
+    return value if isinstance(value, dict) else {}
+
+
+def get_list(data: Json, *keys: str) -> list[Json]:
+    value = get_first(data, *keys)
+    return value if isinstance(value, list) else []
+
+
+def get_text(data: Json, *keys: str) -> str:
+    """A name or an id, as text."""
+    if isinstance(data, dict):
+        for key in keys:
+            if (value := data.get(key)) is not None:
+                return str(value) if isinstance(value, (str, int)) else ""
+    return ""
+
+
+def as_number(value: Json) -> float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def get_count(data: Json, *keys: str) -> int:
+    value = get_first(data, *keys)
+    return 0 if value is None else min(max(0, int(as_number(value) or 0)), MAX_COUNT)
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else "" if value is None else encode(value).decode()
+
+
+def parse_if_json(value: Json) -> Json:
+    """The object or list that a text holds, if it holds one; otherwise the value itself."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return parse_json(value)
+        except ValueError:
+            return value
+    return value

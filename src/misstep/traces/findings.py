@@ -1,18 +1,34 @@
-"""What can be seen in a trace without a reference. These are signs of trouble, not verdicts."""
+"""Finding signs of trouble in a trace that has no reference."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
+from pathlib import PurePosixPath
 
-from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
-from misstep.core.values import call_text, decode, digest, encode, shorten
+from msgspec.structs import replace
+
+from misstep.core.compare import normalize_text
+from misstep.core.records import (
+    Call,
+    Episode,
+    Event,
+    Message,
+    Misstep,
+    Verdict,
+    calls_in,
+    messages_in,
+)
+from misstep.core.schema import SchemaValidator
+from misstep.core.values import decode, digest, encode, format_call, shorten
 from misstep.core.world import Tools
-from misstep.diagnosis.calls import by_agent
-from misstep.diagnosis.endings import LOOP
-from misstep.grading.claims import claims
-from misstep.worlds.schemas import Validator
+from misstep.diagnosis.calls import agent_misstep
+from misstep.diagnosis.candidates import LOOP_LENGTH
+from misstep.episodes.suite import Suite
+from misstep.models.pricing import Price, price_by_name
+from misstep.text.claims import find_claims
+from misstep.traces.base import Trace
 
 KINDS = ("invalid_arguments", "unknown_tool", "loop", "ignored_error", "unsupported_claim")
 
@@ -26,7 +42,12 @@ _LOOK_UP = re.compile(
 def add_findings(episode: Episode, tools: Tools) -> None:
     """Each finding becomes a failed check, and the earliest is the misstep."""
     events = episode.events
-    found = [*_bad_calls(events, tools), *_loops(events), *_ignored(events), *_unsupported(events)]
+    found = [
+        *_bad_calls(events, tools),
+        *_loops(events),
+        *_ignored_errors(events),
+        *_unsupported_claims(events),
+    ]
     found.sort(key=lambda finding: finding.event)
     kinds = {finding.kind for finding in found}
     episode.metrics["findings"] = float(bool(found))
@@ -40,18 +61,20 @@ def _bad_calls(events: Sequence[Event], tools: Tools) -> Iterator[Misstep]:
     for index, call in calls_in(events):
         spec = tools.get(call.tool)
         if call.refusal in ("malformed", "cut_off", "invalid_arguments"):
-            yield by_agent(index, "arguments", "invalid_arguments", f"{call.tool}: {call.error}")
+            yield agent_misstep(
+                index, "arguments", "invalid_arguments", f"{call.tool}: {call.error}"
+            )
         elif spec and (problem := _validator(encode(spec.parameters)).problem(call.args)):
-            yield by_agent(index, "arguments", "invalid_arguments", f"{call.tool}: {problem}")
+            yield agent_misstep(index, "arguments", "invalid_arguments", f"{call.tool}: {problem}")
         elif tools and not spec and (call.error or call.result is None):
             reason = f"{call.tool} is not among the tools that were offered"
-            yield by_agent(index, "tool_selection", "unknown_tool", reason)
+            yield agent_misstep(index, "tool_selection", "unknown_tool", reason)
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema: bytes) -> Validator:
+def _validator(schema: bytes) -> SchemaValidator:
     """Most traces in a file repeat the same tools."""
-    return Validator(decode(schema))
+    return SchemaValidator(decode(schema))
 
 
 def _loops(events: Sequence[Event]) -> Iterator[Misstep]:
@@ -66,13 +89,13 @@ def _loops(events: Sequence[Event]) -> Iterator[Misstep]:
             seen[key] += 1
             if seen[key] == 2:
                 second[key] = index
-            elif seen[key] == LOOP:
-                text = call_text(event.tool, event.args)
-                reason = f"{text} was called {LOOP} times or more, with the same result"
-                yield by_agent(second[key], "planning", "loop", reason)
+            elif seen[key] == LOOP_LENGTH:
+                text = format_call(event.tool, event.args)
+                reason = f"{text} was called {LOOP_LENGTH} times or more, with the same result"
+                yield agent_misstep(second[key], "planning", "loop", reason)
 
 
-def _ignored(events: Sequence[Event]) -> Iterator[Misstep]:
+def _ignored_errors(events: Sequence[Event]) -> Iterator[Misstep]:
     """A failure after which the agent carried on, and neither tried again nor mentioned it."""
     pending: dict[str, list[tuple[int, Call]]] = {}  # each tool's failures in its latest turn
     for index, event in enumerate(events):
@@ -81,25 +104,30 @@ def _ignored(events: Sequence[Event]) -> Iterator[Misstep]:
                 del pending[event.tool]
             if event.error is not None and event.result is not None and event.actor == "agent":
                 pending.setdefault(event.tool, []).append((index, event))
-        elif pending and isinstance(event, Message) and event.actor == "agent" and _owns_up(event):
+        elif (
+            pending
+            and isinstance(event, Message)
+            and event.actor == "agent"
+            and _admits_failure(event)
+        ):
             pending.clear()
     last_turn = max((event.turn for event in events if event.actor == "agent"), default=0)
     for index, call in chain.from_iterable(pending.values()):
         if call.turn < last_turn:
             reason = (
-                f"{call_text(call.tool, call.args)} failed ({shorten(call.error or '', 80)}), "
+                f"{format_call(call.tool, call.args)} failed ({shorten(call.error or '', 80)}), "
                 "and the agent neither tried again nor said so"
             )
-            yield by_agent(index, "error_handling", "ignored_error", reason)
+            yield agent_misstep(index, "error_handling", "ignored_error", reason)
 
 
-def _owns_up(message: Message) -> bool:
-    kinds = {claim.kind for claim in claims(message.text)}
+def _admits_failure(message: Message) -> bool:
+    kinds = {claim.kind for claim in find_claims(message.text)}
     asks = "done" not in kinds and any(mark in message.text for mark in "?？")
     return message.gave_up or "failed" in kinds or asks
 
 
-def _unsupported(events: Sequence[Event]) -> Iterator[Misstep]:
+def _unsupported_claims(events: Sequence[Event]) -> Iterator[Misstep]:
     """Saying that something was done, when no write has worked, or the latest one failed."""
     supported = False
     for index, event in enumerate(events):
@@ -107,12 +135,46 @@ def _unsupported(events: Sequence[Event]) -> Iterator[Misstep]:
             supported = event.error is None
         elif not supported and (clause := _success_claimed(event)):
             reason = f'the agent said "{shorten(clause)}", and no call that worked did that'
-            yield by_agent(index, "answer", "unsupported_claim", reason)
+            yield agent_misstep(index, "answer", "unsupported_claim", reason)
             return
 
 
 def _success_claimed(event: Event) -> str | None:
     if not isinstance(event, Message) or event.actor != "agent" or event.aside:
         return None
-    made = [claim for claim in claims(event.text) if claim.kind != "stated"]
+    made = [claim for claim in find_claims(event.text) if claim.kind != "stated"]
     return made[-1].clause if made and all(claim.kind == "done" for claim in made) else None
+
+
+class TaskFinder:
+    def __init__(self, suite: Suite) -> None:
+        self.suite = suite
+
+    def find(self, episode: Episode) -> str | None:
+        """By its id; else by the first thing that the user said; else by its file's name."""
+        known = self.suite.fingerprints
+        if episode.task in known:
+            return episode.task
+        opening = next((message.text for _, message in messages_in(episode.events, "user")), "")
+        fitting = self._by_prompt.get(normalize_text(opening), [])
+        if len(fitting) == 1:
+            return fitting[0]
+        name = PurePosixPath(episode.task).name
+        return name if name in known else None
+
+    @cached_property
+    def _by_prompt(self) -> dict[str, list[str]]:
+        tasks = defaultdict(list)
+        for name in self.suite.fingerprints:
+            if prompt := normalize_text(self.suite.task(name).prompt):
+                tasks[prompt].append(name)
+        return tasks
+
+
+def add_costs(trace: Trace, stated: Price | None) -> None:
+    for event in trace.episode.events:
+        usage = event.usage
+        if usage and usage.cost is None and event.actor == "agent":
+            price = stated or (trace.model and price_by_name(trace.model))
+            if price:
+                event.usage = replace(usage, cost=price(usage))

@@ -1,15 +1,36 @@
-"""Chat messages, in each vendor's and framework's dialect.
+"""Building an episode from chat messages, as any vendor or framework writes them."""
 
-They are told apart message by message, because logs, spans and frameworks mix them freely.
-"""
+import re
+from collections.abc import Iterable, Iterator
 
-from collections.abc import Iterable
+from misstep.core.chat import split_reasoning
+from misstep.core.records import Call, Episode, Event, Message, Refusal, Usage
+from misstep.core.values import Json, JsonObject, brief, shorten, type_name
+from misstep.core.world import ToolSpec
+from misstep.traces.base import Trace
+from misstep.traces.files import (
+    TextBudget,
+    as_text,
+    get_first,
+    get_list,
+    get_object,
+    get_text,
+    parse_if_json,
+    parse_json,
+)
+from misstep.traces.usage import find_usage
 
-from misstep.core.records import Call
-from misstep.core.values import Json, JsonObject, brief
-from misstep.traces.loose import as_text, first, label, listing, mapping, unpacked
-from misstep.traces.transcript import Transcript
-from misstep.traces.usage import usage_in
+# Most formats have no flag for a failed call, so the result's own words have to tell.
+_ERROR_TEXT = re.compile(
+    r"(\[?(\w+\.)*\w*(error|exception)\]?( \d{3})?\s*[:!]|\[error\]|traceback \(most recent"
+    r"|error (executing|calling|invoking|running|while|in)\b|an error occurred|<tool_use_error>)",
+    re.IGNORECASE,
+)
+_ERROR_FIELD = re.compile(r'(?i)"(is_?error|error|failed|failure|success|ok)"')
+
+# Both keep the time that a trace takes in proportion to its size.
+MAX_OPEN_CALLS = 1000  # calls that await a result
+MAX_REPLY_PARTS = 1000  # texts and thoughts in one reply
 
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
@@ -34,7 +55,7 @@ _ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId",
 _TYPED_OUTPUTS = ("text", "json", "content", "error-text", "error-json")
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri")
 # Responses items that hold nothing that an episode records.
-_SILENT_ITEMS = (
+_IGNORED_ITEMS = (
     "mcp_list_tools",
     "mcp_approval_request",
     "mcp_approval_response",
@@ -44,35 +65,211 @@ _SILENT_ITEMS = (
 )
 
 
+class OpenCalls:
+    """The calls that await something, oldest first. A search among too many refuses the trace."""
+
+    def __init__(self) -> None:
+        self._calls: dict[int, Call] = {}
+
+    def __iter__(self) -> Iterator[Call]:
+        if len(self._calls) > MAX_OPEN_CALLS:
+            raise ValueError(
+                f"over the limit of {MAX_OPEN_CALLS:,} calls await a result at one time"
+            )
+        return iter(self._calls.values())
+
+    def add(self, call: Call) -> None:
+        self._calls[id(call)] = call
+
+    def discard(self, call: Call) -> None:
+        self._calls.pop(id(call), None)
+
+
+class TraceBuilder:
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.tools: dict[str, ToolSpec] = {}
+        self.instructions: list[str] = []
+        self.model = ""
+        self.source: int | None = None  # the index of the message being read
+        self.turn = 0
+        self._spoken: list[Event] | None = None  # the events of the agent's open turn
+        self._parts = 0  # added to those events
+        # These two wait for the turn's first event.
+        self._reasoning: list[str] = []
+        self._usage: Usage | None = None
+        self._open = OpenCalls()
+        self._results = TextBudget()  # a format may give one result to many calls
+
+    def hear(self, text: str) -> None:
+        """The user speaks."""
+        self.end_turn()
+        self.events.append(Message(actor="user", text=text, turn=self.turn, source=self.source))
+
+    def begin_turn(self, usage: Usage | None = None) -> None:
+        """The model replies. A turn that holds only reasoning so far carries on."""
+        if self._spoken:
+            self.end_turn()
+        self._join_turn()
+        self._usage = usage or self._usage
+
+    def end_turn(self) -> None:
+        if self._spoken == [] and (self._reasoning or self._usage):
+            self._add(Message(actor="agent", text="", aside=True))
+        self._spoken = None
+
+    def think(self, reasoning: str) -> None:
+        if reasoning and self._spoken:
+            self._count_part()
+            self._spoken[0].reasoning = f"{self._spoken[0].reasoning}\n\n{reasoning}".strip()
+        elif reasoning:
+            self._join_turn()
+            self._reasoning.append(reasoning)
+
+    def say(self, text: str) -> None:
+        inline, text = split_reasoning(text)
+        self.think(inline)
+        if not text.strip():
+            return
+        if self._spoken and isinstance(last := self._spoken[-1], Message):
+            self._count_part()
+            last.text += f"\n{text}"
+        else:
+            waiting = bool(self._spoken) and any(call.turn == self.turn for call in self._open)
+            self._add(Message(actor="agent", text=text, aside=waiting))
+
+    def call(self, call_id: str, tool: str, arguments: Json) -> Call:
+        if not tool:
+            raise ValueError("a tool call has no name")
+        args, refusal, problem = read_arguments(arguments)
+        call = Call(actor="agent", tool=tool, args=args, result=None, error=problem, id=call_id)
+        if refusal:
+            call.refusal, call.raw = refusal, as_text(arguments)
+        if self._spoken and isinstance(self._spoken[-1], Message):
+            self._spoken[-1].aside = True
+        self._add(call)
+        self._open.add(call)
+        return call
+
+    def answer(self, call_id: str, result: Json, failed: bool = False, tool: str = "") -> None:
+        """A result goes to the open call that it names: ids may be reused, or absent."""
+        fitting = [call for call in self._open if call_id and call.id == call_id] or [
+            call for call in self._open if not (call_id and call.id) and tool in ("", call.tool)
+        ]
+        if fitting:  # the first in the latest turn, and of the named tool if there is a choice
+            call = min(fitting, key=lambda call: (-call.turn, tool not in ("", call.tool)))
+            self.settle(call, result, failed)
+
+    def settle(self, call: Call, result: Json, failed: bool = False) -> None:
+        self._open.discard(call)
+        call.result = self._results.take(as_text(result))
+        if failed or looks_like_error(call.result):
+            call.error = call.error or shorten(call.result.removeprefix("Error: "), 500) or "failed"
+
+    def offer(self, definitions: Json) -> None:
+        """Note the tools on offer, from any vendor's list of definitions."""
+        for entry in map(parse_if_json, definitions if isinstance(definitions, list) else ()):
+            self.offer(get_list(entry, "functionDeclarations", "function_declarations"))
+            spec = get_object(entry, "function", "custom", "toolSpec") or entry
+            if name := get_text(spec, "name"):
+                schema = parse_if_json(get_first(spec, "parameters", "input_schema", "inputSchema"))
+                schema = get_object(schema, "json") or schema
+                schema = schema if isinstance(schema, dict) else {}
+                self.tools[name] = ToolSpec(name, get_text(spec, "description"), schema)
+
+    def set_aside(self, start: int) -> None:
+        """Mark the messages from this event on as a sub-agent's, which the user never saw."""
+        for event in self.events[start:]:
+            if isinstance(event, Message):
+                event.aside = True
+
+    def total_usage(self, usage: Usage | None) -> None:
+        """Usage that is given only for the whole conversation goes on its last reply."""
+        own = [event for event in self.events if event.actor == "agent"] if usage else []
+        if own and not any(event.usage for event in own):
+            own[-1].usage = usage
+
+    def trace(self, task: str = "", trial: int = 0) -> Trace:
+        self.end_turn()
+        episode = Episode(task=task, trial=trial, events=self.events)
+        if self.instructions:
+            episode.details["instructions"] = "\n\n".join(dict.fromkeys(self.instructions))
+        if self.tools and (own := next((e for e in self.events if e.actor == "agent"), None)):
+            own.offered = tuple(self.tools)
+        return Trace(episode=episode, model=self.model or None, tools=self.tools)
+
+    def _join_turn(self) -> list[Event]:
+        if self._spoken is None:
+            self.turn, self._spoken, self._parts = self.turn + 1, [], 0
+        return self._spoken
+
+    def _count_part(self) -> None:
+        self._parts += 1
+        if self._parts >= MAX_REPLY_PARTS:
+            raise ValueError(f"a reply has over the limit of {MAX_REPLY_PARTS:,} parts")
+
+    def _add(self, event: Event) -> None:
+        self._join_turn().append(event)
+        event.turn, event.source = self.turn, self.source
+        event.reasoning, event.usage = "\n\n".join(self._reasoning), self._usage
+        self._reasoning, self._usage = [], None
+        self.events.append(event)
+
+
+def read_arguments(given: Json) -> tuple[JsonObject, Refusal | None, str | None]:
+    """A call's arguments; or else why they cannot be used."""
+    args = given
+    try:
+        if isinstance(given, str):
+            args = parse_json(given) if given.strip() else None
+    except ValueError as error:
+        return {}, "malformed", f"the arguments are not valid JSON: {getattr(error, 'msg', error)}"
+    if args is not None and not isinstance(args, dict):
+        return {}, "malformed", f"the arguments must be a JSON object, not a {type_name(args)}"
+    return args or {}, None, None
+
+
+def looks_like_error(result: str) -> bool:
+    if not result.startswith("{"):
+        return _ERROR_TEXT.match(result.lstrip()[:300]) is not None
+    if not _ERROR_FIELD.search(result) or not isinstance(value := parse_if_json(result), dict):
+        return False
+    return (
+        bool(get_first(value, "error", "isError", "is_error"))
+        or get_first(value, "success", "ok") is False
+        or (value.get("status") == "error" and len(value) <= 4)
+    )
+
+
 def is_message(data: Json) -> bool:
     if not isinstance(data, dict):
         return False
-    message = unwrapped(data)
-    if label(message, "role"):
+    message = unwrap_message(data)
+    if get_text(message, "role"):
         return any(key in message for key in ("content", "parts", "tool_calls", "function_call"))
     return _is_item(message) or (bool(role_of(message)) and "content" in message)
 
 
-def unwrapped(message: JsonObject) -> JsonObject:
+def unwrap_message(message: JsonObject) -> JsonObject:
     """The message itself, out of the wrappers that LangChain and completions put round it."""
     if "role" in message:
         return message
-    if "lc" in message and (names := listing(message, "id")):
+    if "lc" in message and (names := get_list(message, "id")):
         kind = str(names[-1]).removesuffix("Chunk").removesuffix("Message").lower()
-        return {"type": kind, **mapping(message, "kwargs")}
-    if inner := mapping(message, "data", "message"):
+        return {"type": kind, **get_object(message, "kwargs")}
+    if inner := get_object(message, "data", "message"):
         return {"type": message.get("type"), **inner}
     return message
 
 
 def role_of(message: JsonObject) -> str | None:
-    if (name := label(message, "role", "type")) in _ROLES:
+    if (name := get_text(message, "role", "type")) in _ROLES:
         return _ROLES[name]
     name = name.strip().lower().removeprefix("messagerole.")
     return _ROLES.get(name) or _ROLES.get(name.removesuffix("chunk").removesuffix("message"))
 
 
-def read_messages(messages: Iterable[Json], into: Transcript) -> None:
+def read_messages(messages: Iterable[Json], into: TraceBuilder) -> None:
     for index, message in enumerate(messages):
         into.source = index
         try:
@@ -82,23 +279,23 @@ def read_messages(messages: Iterable[Json], into: Transcript) -> None:
     into.source = None
 
 
-def read_message(data: Json, into: Transcript, begun: bool = False) -> None:
+def read_message(data: Json, into: TraceBuilder, begun: bool = False) -> None:
     """`begun` says that the caller has begun the turn that a reply belongs to."""
     if not isinstance(data, dict):
         raise ValueError(f"a message is an object, not {brief(data, 40)}")
-    message = unwrapped(data)
+    message = unwrap_message(data)
     role = role_of(message)
     if role == "assistant":
         if not begun:
-            into.begin_turn(usage_in(message) or usage_in(message.get("response_metadata")))
-        _reply(message, into)
+            into.begin_turn(find_usage(message) or find_usage(message.get("response_metadata")))
+        _read_reply(message, into)
     elif role == "system":
-        into.instructions.append(text_of(first(message, "content", "parts")))
+        into.instructions.append(text_of(get_first(message, "content", "parts")))
     elif role:
-        _input(message, role, into)
+        _read_input(message, role, into)
     elif _is_item(message):
-        _item(message, into)
-    elif not label(message, "role"):
+        _read_item(message, into)
+    elif not get_text(message, "role"):
         raise ValueError("it has no role")
     else:
         raise ValueError(f"its role, {brief(message['role'], 40)}, is not a known one")
@@ -114,9 +311,9 @@ def text_of(content: Json) -> str:
 
 
 def _part_text(part: JsonObject) -> str | None:
-    kind = label(part, "type")
+    kind = get_text(part, "type")
     if kind.endswith("text") or kind == "refusal" or part.keys() == {"text"}:
-        return as_text(first(part, "text", "content", "refusal"))
+        return as_text(get_first(part, "text", "content", "refusal"))
     if part.keys() == {"json"}:
         return as_text(part["json"])
     media = kind.removeprefix("input_").removesuffix("_url")
@@ -124,131 +321,137 @@ def _part_text(part: JsonObject) -> str | None:
 
 
 def _parts(message: JsonObject) -> list[JsonObject]:
-    content = first(message, "content", "parts", "contents")
+    content = get_first(message, "content", "parts", "contents")
     parts = content if isinstance(content, list) else [] if content is None else [content]
     return [part if isinstance(part, dict) else {"text": as_text(part)} for part in parts]
 
 
-def _words(part: JsonObject) -> str:
-    return _part_text(part) or label(part, "text")
+def _text_of_part(part: JsonObject) -> str:
+    return _part_text(part) or get_text(part, "text")
 
 
-def _reply(message: JsonObject, into: Transcript) -> None:
-    extra, meta = mapping(message, "additional_kwargs"), mapping(message, "response_metadata")
-    into.model = into.model or label(message, "model") or label(meta, "model_name", "model")
-    into.think(label(extra or message, "reasoning_content", "reasoning"))
+def _read_reply(message: JsonObject, into: TraceBuilder) -> None:
+    extra, meta = get_object(message, "additional_kwargs"), get_object(message, "response_metadata")
+    into.model = into.model or get_text(message, "model") or get_text(meta, "model_name", "model")
+    into.think(get_text(extra or message, "reasoning_content", "reasoning"))
     # LangChain holds each call up to three times: parsed, as the vendor sent it, and as content.
     calls = _listed_calls(message) or _listed_calls(extra)
     if isinstance(text := message.get("content"), str):
         into.say(text)
     else:
-        listed = {label(call, *_ID_KEYS) for call in calls}
+        listed = {get_text(call, *_ID_KEYS) for call in calls}
         for part in _parts(message):
-            _reply_part(part, listed, into)
-    into.say(label(message, "refusal"))
+            _read_reply_part(part, listed, into)
+    into.say(get_text(message, "refusal"))
     for call in calls:
-        _call(call, into)
-    reason = label(meta or message, "finish_reason", "stop_reason")
+        _read_call(call, into)
+    reason = get_text(meta or message, "finish_reason", "stop_reason")
     if reason in ("length", "max_tokens") and into.events:
         into.events[-1].truncated = True
 
 
 def _listed_calls(message: JsonObject) -> list[Json]:
-    calls = unpacked(first(message, "tool_calls", "toolCalls")) or []
+    calls = parse_if_json(get_first(message, "tool_calls", "toolCalls")) or []
     if not isinstance(calls, list):
         raise ValueError("tool_calls must be a list")
-    calls = calls + listing(message, "invalid_tool_calls")
+    calls = calls + get_list(message, "invalid_tool_calls")
     if not calls and (legacy := message.get("function_call")):
         return [legacy]
     return list(calls)
 
 
-def _reply_part(part: JsonObject, listed: set[str], into: Transcript) -> None:
-    kind = label(part, "type")
+def _read_reply_part(part: JsonObject, listed: set[str], into: TraceBuilder) -> None:
+    kind = get_text(part, "type")
     if kind in ("thinking", "reasoning") or part.get("thought"):
-        into.think(text_of(first(part, "thinking", "reasoning", "content", "text", "summary")))
-    elif call := (part if kind in _CALL_PARTS else mapping(part, *_CALL_KEYS)):
-        if label(call, *_ID_KEYS) not in listed:
-            made = _call(call, into)
+        into.think(text_of(get_first(part, "thinking", "reasoning", "content", "text", "summary")))
+    elif call := (part if kind in _CALL_PARTS else get_object(part, *_CALL_KEYS)):
+        if get_text(call, *_ID_KEYS) not in listed:
+            made = _read_call(call, into)
             if "result" in call:  # Inspect keeps a server tool's result beside its call
                 into.settle(made, text_of(call["result"]), bool(call.get("error")))
-    elif not _result_part(part, into):
-        into.say(_words(part))
+    elif not _read_result_part(part, into):
+        into.say(_text_of_part(part))
 
 
-def _call(call: Json, into: Transcript) -> Call:
-    function = mapping(call, "function", "server_tool_call") or call
-    arguments = first(function, "arguments", "args", "input")
-    if custom := mapping(call, "custom"):  # a tool that takes free text
+def _read_call(call: Json, into: TraceBuilder) -> Call:
+    function = get_object(call, "function", "server_tool_call") or call
+    arguments = get_first(function, "arguments", "args", "input")
+    if custom := get_object(call, "custom"):  # a tool that takes free text
         function, arguments = custom, {"input": custom.get("input")}
-    name = label(function, "name", "toolName", "function")
-    made = into.call(label(call, *_ID_KEYS), name, arguments)
-    if problem := label(call, "parse_error"):
+    name = get_text(function, "name", "toolName", "function")
+    made = into.call(get_text(call, *_ID_KEYS), name, arguments)
+    if problem := get_text(call, "parse_error"):
         made.refusal, made.error = "malformed", problem
     return made
 
 
-def _result_part(part: JsonObject, into: Transcript) -> bool:
+def _read_result_part(part: JsonObject, into: TraceBuilder) -> bool:
     """Record the part if it is a tool's result, and say whether it was."""
-    result = part if label(part, "type").endswith(_RESULT_PARTS) else mapping(part, *_RESULT_KEYS)
+    result = (
+        part if get_text(part, "type").endswith(_RESULT_PARTS) else get_object(part, *_RESULT_KEYS)
+    )
     if result:
-        _result(result, into)
+        _read_result(result, into)
     return bool(result)
 
 
-def _result(result: JsonObject, into: Transcript) -> None:
-    content = first(result, "content", "response", "result", "output", "parts")
-    error = first(result, "is_error", "isError", "error")
+def _read_result(result: JsonObject, into: TraceBuilder) -> None:
+    content = get_first(result, "content", "response", "result", "output", "parts")
+    error = get_first(result, "is_error", "isError", "error")
     failed = bool(error) or result.get("status") in ("error", "failed")
-    if result.get("type") == "tool-result" and label(content, "type") in _TYPED_OUTPUTS:
+    if result.get("type") == "tool-result" and get_text(content, "type") in _TYPED_OUTPUTS:
         failed = failed or content["type"].startswith("error")
         content = content.get("value")
-    text = text_of(content) or label(error, "message") or (error if isinstance(error, str) else "")
+    text = (
+        text_of(content) or get_text(error, "message") or (error if isinstance(error, str) else "")
+    )
     # A message's own id is not its call's.
     keys = _ID_KEYS[:-1] if role_of(result) else _ID_KEYS
-    into.answer(label(result, *keys), text, failed, label(result, "name", "toolName", "function"))
+    into.answer(
+        get_text(result, *keys), text, failed, get_text(result, "name", "toolName", "function")
+    )
 
 
-def _input(message: JsonObject, role: str, into: Transcript) -> None:
+def _read_input(message: JsonObject, role: str, into: TraceBuilder) -> None:
     """What the model was given: the user's words, tools' results, or both."""
     into.end_turn()
     text = message.get("content")
     if not isinstance(text, str):
         parts = _parts(message)
-        rest = [part for part in parts if not _result_part(part, into)]
+        rest = [part for part in parts if not _read_result_part(part, into)]
         if len(rest) < len(parts) and (role == "tool" or not rest):
             return
-        text = "\n".join(filter(None, map(_words, rest)))
-    if role == "tool" or label(message, "tool_call_id"):
-        _result(message, into)
+        text = "\n".join(filter(None, map(_text_of_part, rest)))
+    if role == "tool" or get_text(message, "tool_call_id"):
+        _read_result(message, into)
     else:
         into.hear(text)
 
 
 def _is_item(message: JsonObject) -> bool:
-    kind = label(message, "type")
-    return kind.endswith(("_call", "_call_output")) or kind in ("reasoning", *_SILENT_ITEMS)
+    kind = get_text(message, "type")
+    return kind.endswith(("_call", "_call_output")) or kind in ("reasoning", *_IGNORED_ITEMS)
 
 
-def _item(item: JsonObject, into: Transcript) -> None:
+def _read_item(item: JsonObject, into: TraceBuilder) -> None:
     """An item of OpenAI's Responses API that is not a message."""
-    kind = label(item, "type")
+    kind = get_text(item, "type")
     if kind == "reasoning":
         into.think(text_of(item.get("summary") or item.get("content") or None))
     elif kind.endswith("_output"):
         into.end_turn()
-        _result(item, into)
+        _read_result(item, into)
     elif kind == "function_call":
-        _call(item, into)
+        _read_call(item, into)
     elif kind.endswith("_call"):
-        _hosted_call(item, kind.removesuffix("_call"), into)
+        _read_hosted_call(item, kind.removesuffix("_call"), into)
 
 
-def _hosted_call(item: JsonObject, tool: str, into: Transcript) -> None:
+def _read_hosted_call(item: JsonObject, tool: str, into: TraceBuilder) -> None:
     """A built-in, custom or MCP tool. One that the vendor runs has no separate output item."""
     given = {key: item[key] for key in ("input", "code", "queries") if item.get(key)}
-    arguments = first(item, "arguments", "action", "operation") or given
-    call = into.call(label(item, *_ID_KEYS), label(item, "name") or tool, arguments)
+    arguments = get_first(item, "arguments", "action", "operation") or given
+    call = into.call(get_text(item, *_ID_KEYS), get_text(item, "name") or tool, arguments)
     if "call_id" not in item:
-        result = first(item, "error", "output", "outputs", "results", "status")
+        result = get_first(item, "error", "output", "outputs", "results", "status")
         into.settle(call, text_of(result), bool(item.get("error")) or result == "failed")

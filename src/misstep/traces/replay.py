@@ -3,13 +3,13 @@
 import asyncio
 
 from misstep.core.records import Call, Episode, Wait, calls_in
-from misstep.core.tasks import Task
+from misstep.core.task import Task
 from misstep.core.world import Response, Tools
-from misstep.episodes.suite import States, Suite
-from misstep.traces.formats import IMPORTED
+from misstep.episodes.suite import EpisodeStates, Suite
+from misstep.traces.base import IMPORTED
 
 
-async def replay(suite: Suite, task: Task, episode: Episode, seed: int) -> States | None:
+async def replay(suite: Suite, task: Task, episode: Episode, seed: int) -> EpisodeStates | None:
     """Give each call its changes. The results stay as the agent saw them.
 
     A live world is never opened, so there the calls are only marked as reads or writes.
@@ -46,7 +46,7 @@ def diverged(episode: Episode) -> bool:
 
 async def _attempt(
     suite: Suite, task: Task, episode: Episode, seed: int, skipped: set[int]
-) -> tuple[dict[int, Response], States] | None:
+) -> tuple[dict[int, Response], EpisodeStates] | None:
     """None if a call that failed in the trace made a change here; it joins `skipped`."""
     responses = {}
     async with suite.open(task, seed) as world:
@@ -60,7 +60,7 @@ async def _attempt(
                 if not event.took_effect and response.error is None and response.changes:
                     skipped.add(index)
                     return None
-        return responses, States(start, world.state)
+        return responses, EpisodeStates(start, world.state)
 
 
 def _take(response: Response, index: int, call: Call, episode: Episode) -> None:

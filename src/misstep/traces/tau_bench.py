@@ -4,17 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from misstep.core.compare import differences
 from misstep.core.errors import InputError
-from misstep.core.plan import CallStep, Try
 from misstep.core.records import Episode, messages_in
-from misstep.core.tasks import Task
+from misstep.core.task import CallStep, Task, Try
 from misstep.core.values import Json, JsonObject, brief
 from misstep.episodes.suite import Fingerprint, Suite
-from misstep.grading.calls import listed
-from misstep.grading.evidence import Evidence, Failure, Grade
-from misstep.traces.formats import Origin, Reader, Trace
-from misstep.traces.loose import as_number, count, label, listing, mapping
-from misstep.traces.messages import read_messages
-from misstep.traces.transcript import Transcript
+from misstep.grading.context import CheckContext, Failure, Grade, failure_from
+from misstep.traces.base import ReadContext, Trace, TraceReader
+from misstep.traces.files import as_number, get_count, get_list, get_object, get_text
+from misstep.traces.messages import TraceBuilder, read_messages
 
 NAME = "tau-bench"
 
@@ -23,26 +20,29 @@ def _detect(data: Json) -> bool:
     return isinstance(data, dict) and "traj" in data and ("task_id" in data or "info" in data)
 
 
-def _read(data: JsonObject, origin: Origin) -> Iterator[Trace]:
+def _read(data: JsonObject, origin: ReadContext) -> Iterator[Trace]:
     if not isinstance(data["traj"], list):
         raise ValueError("traj must be a list of messages")
-    transcript, info = Transcript(), mapping(data, "info")
+    transcript, info = TraceBuilder(), get_object(data, "info")
     read_messages(data["traj"], transcript)
-    trace = transcript.trace(label(data, "task_id"), count(data, "trial"))
+    trace = transcript.trace(get_text(data, "task_id"), get_count(data, "trial"))
     episode = trace.episode
     if (reward := as_number(data.get("reward"))) is not None:
         episode.metrics["recorded.reward"] = reward
-    if error := label(info, "error"):  # its runner caught an exception
+    if error := get_text(info, "error"):  # its runner caught an exception
         episode.outcome, episode.stop, episode.error = "errored", "error", error
-    if "actions" in (task := mapping(info, "task")):
+    if "actions" in (task := get_object(info, "task")):
         episode.details[NAME] = {
-            "instruction": label(task, "instruction"),
+            "instruction": get_text(task, "instruction"),
             "actions": [
-                {"name": label(action, "name"), "kwargs": mapping(action, "kwargs", "arguments")}
-                for action in listing(task, "actions")
-                if label(action, "name") != "respond"
+                {
+                    "name": get_text(action, "name"),
+                    "kwargs": get_object(action, "kwargs", "arguments"),
+                }
+                for action in get_list(task, "actions")
+                if get_text(action, "name") != "respond"
             ],
-            "outputs": list(map(str, listing(task, "outputs"))),
+            "outputs": list(map(str, get_list(task, "outputs"))),
         }
     yield trace
 
@@ -50,7 +50,7 @@ def _read(data: JsonObject, origin: Origin) -> Iterator[Trace]:
 def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
     """Its ids and references differ from those of later versions, so only the world is borrowed."""
     if episode.outcome == "errored" and NAME not in episode.details:
-        return _OwnReferences(suite), Task(id=episode.task)
+        return _TauBenchSuite(suite), Task(id=episode.task)
     if (given := episode.details.get(NAME)) is None:
         raise InputError("the record has no info.task.actions to grade it against")
     if suite.source.kind == "live":
@@ -61,10 +61,10 @@ def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
     plan = tuple(Try((CallStep(a["name"], a["kwargs"]),), ()) for a in given["actions"])
     expect = {"says": given["outputs"]} if given["outputs"] else {}
     task = Task(id=episode.task, prompt=given["instruction"], plan=plan, expect=expect)
-    return _OwnReferences(suite), task
+    return _TauBenchSuite(suite), task
 
 
-class _OwnReferences(Suite):
+class _TauBenchSuite(Suite):
     """Another suite's world, under τ-bench's rule: the same final state, and every output said."""
 
     def __init__(self, lender: Suite) -> None:
@@ -78,24 +78,24 @@ class _OwnReferences(Suite):
     def task(self, task_id: str) -> Task:
         raise KeyError(task_id)
 
-    async def grade(self, evidence: Evidence) -> Grade:
+    async def grade(self, evidence: CheckContext) -> Grade:
         assert evidence.route and evidence.route.state is not None
         grade = await super().grade(evidence)
         wrong = differences(evidence.route.state, evidence.final, evidence.compare)
-        grade.checks["calls"] = listed(change.as_mismatch() for change in wrong)
+        grade.checks["calls"] = failure_from(change.as_mismatch() for change in wrong)
         if outputs := evidence.task.expect.get("says"):
-            grade.checks["says"] = _unsaid(outputs, evidence.episode)
+            grade.checks["says"] = _check_outputs(outputs, evidence.episode)
         return grade
 
 
-def _unsaid(outputs: list[str], episode: Episode) -> Failure | None:
+def _check_outputs(outputs: list[str], episode: Episode) -> Failure | None:
     said = [
         message.text.lower().replace(",", "")
         for _, message in messages_in(episode.events, "agent")
         if not message.aside
     ]
     missing = [output for output in outputs if not any(output.lower() in text for text in said)]
-    return listed(f"the agent never said {brief(output)}" for output in missing)
+    return failure_from(f"the agent never said {brief(output)}" for output in missing)
 
 
-READER = Reader("results of the original τ-bench", _detect, _read, reference=_reference)
+READER = TraceReader("results of the original τ-bench", _detect, _read, reference=_reference)

@@ -1,43 +1,47 @@
-"""Episodes as training data, in OpenAI's fine-tuning formats, which most trainers read."""
+"""Exporting episodes as training data, in OpenAI's fine-tuning formats."""
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from misstep.agents.base import seen_by_agent
 from misstep.core.errors import InputError
-from misstep.core.faults import hinted_wait
-from misstep.core.records import Call, Episode, Event, Message, calls_in
+from misstep.core.records import Call, Episode, Event, Message, Wait, calls_in, messages_in
+from misstep.core.task import hinted_wait
 from misstep.core.values import JsonObject, counted, encode
-from misstep.core.world import ToolSpec
-from misstep.models.formats.base import given
+from misstep.core.world import Tools, ToolSpec
+from misstep.episodes.orchestrator import GIVE_UP, MAX_WAIT_SECONDS, WAIT, wait_response
+from misstep.features.faults.setup import has_own_prompt, needs_controls
+from misstep.models.formats.base import without_none
 from misstep.models.formats.openai_chat import write_tool
 from misstep.models.portable_tools import PortableTools
-from misstep.traces.conversations import Conversations, turn_start
-from misstep.traces.formats import Export
-from misstep.traces.lessons import LeftOut, Lesson, lesson_of
-from misstep.traces.writers import openai_messages
+from misstep.traces.base import IMPORTED, ExportedRun
+from misstep.traces.conversations import RunConversations, openai_messages, turn_start
 
-_Maker = Callable[[Episode, Conversations], JsonObject | None]
+_MakeRecord = Callable[[Episode, RunConversations], JsonObject | None]
+
+_CONTROLS = {spec.name: spec for spec in (WAIT, GIVE_UP)}
 
 
-def export_passes(run: Export) -> Iterator[bytes]:
+def export_finetune(run: ExportedRun) -> Iterator[bytes]:
     """One supervised example for each episode that passed."""
-    return _lines(run, _example, "no episode passed")
+    return _export_lines(run, _supervised_record, "no episode passed")
 
 
-def export_repairs(run: Export) -> Iterator[bytes]:
+def export_preferences(run: ExportedRun) -> Iterator[bytes]:
     """One preference pair for each failure whose repair was confirmed by replay."""
-    return _lines(run, _pair, "no failure has a repair that replay confirmed")
+    return _export_lines(run, _preference_record, "no failure has a repair that replay confirmed")
 
 
-def _lines(run: Export, make: _Maker, why_none: str) -> Iterator[bytes]:
-    played, count, left_out = Conversations(run), 0, Counter[str]()
+def _export_lines(run: ExportedRun, make: _MakeRecord, why_none: str) -> Iterator[bytes]:
+    played, count, left_out = RunConversations(run), 0, Counter[str]()
     for episode in played:
         try:
             example = make(episode, played)
-        except LeftOut as reason:
+        except NotExportable as reason:
             left_out[str(reason)] += 1
             continue
         if example:
@@ -50,11 +54,11 @@ def _lines(run: Export, make: _Maker, why_none: str) -> Iterator[bytes]:
     print(f"Exported {counted(count, 'example')}.", *notes, sep="\n", file=sys.stderr)
 
 
-def _example(episode: Episode, played: Conversations) -> JsonObject | None:
+def _supervised_record(episode: Episode, played: RunConversations) -> JsonObject | None:
     """The conversation up to the agent's last message, on which the format must end."""
     if episode.outcome != "passed":
         return None
-    lesson = lesson_of(episode, played)
+    lesson = _training_example(episode, played)
     example = _conversation(lesson.instructions, lesson.events, lesson.tools())
     messages = example["messages"]
     while messages and messages[-1]["role"] != "assistant":
@@ -62,20 +66,20 @@ def _example(episode: Episode, played: Conversations) -> JsonObject | None:
     return example if messages else None
 
 
-def _pair(episode: Episode, played: Conversations) -> JsonObject | None:
+def _preference_record(episode: Episode, played: RunConversations) -> JsonObject | None:
     misstep = episode.misstep
     if not (misstep and misstep.repair and misstep.blame == "agent"):
         return None
     if episode.events[at := misstep.event].actor != "agent":
         return None
-    lesson = lesson_of(episode, played)
+    lesson = _training_example(episode, played)
     # Words that came with the call belong to the turn that is being replaced.
     start, made, tools = turn_start(lesson.events, at), lesson.events[at], lesson.tools(at)
     if any(calls_in(lesson.events[start:at])):
-        raise LeftOut("the repair may rest on the result of a call made in the same turn")
-    better = _due(misstep.repair, episode, at, lesson)
+        raise NotExportable("the repair may rest on the result of a call made in the same turn")
+    better = _repaired_event(misstep.repair, episode, at, lesson)
     if tools and isinstance(better, Call) and all(spec.name != better.tool for spec in tools):
-        raise LeftOut("the repair calls a tool that was not on offer")
+        raise NotExportable("the repair calls a tool that was not on offer")
     worse = replace(made, result=None) if isinstance(made, Call) else made
     return {
         "input": _conversation(lesson.instructions, lesson.events[:start], tools),
@@ -84,7 +88,43 @@ def _pair(episode: Episode, played: Conversations) -> JsonObject | None:
     }
 
 
-def _due(repair: JsonObject, episode: Episode, at: int, lesson: Lesson) -> Event:
+class TrainingExample(NamedTuple):
+    instructions: str
+    events: list[Event]  # the episode's, index for index, with waits and giving up as calls
+    specs: Tools  # what the suite says of each tool
+    controls: bool  # whether `wait` and `give_up` are offered besides what the record lists
+    imported: bool
+
+    def tools(self, at: int | None = None) -> list[ToolSpec]:
+        """Those on offer at this event, or else at any time."""
+        events = self.events if at is None else self.events[: at + 1]
+        offers = [event.offered for event in events if event.offered is not None]
+        names = [name for offer in (offers if at is None else offers[-1:]) for name in offer]
+        if not offers:
+            names = [name for name, spec in self.specs.items() if spec.actor == "agent"]
+        names += _CONTROLS if self.controls else ()
+        specs = {**_CONTROLS, **self.specs}
+        if not self.imported and not specs.keys() >= set(names):
+            raise NotExportable("the suite does not describe every tool that was offered")
+        return [specs[name] for name in dict.fromkeys(names) if name in specs]
+
+    def control(self, spec: ToolSpec, args: JsonObject, result: str | None = None) -> Call:
+        if spec.name in self.specs:
+            raise NotExportable(f"a tool of the suite's has the name {spec.name}, which is needed")
+        return Call(actor="agent", tool=spec.name, args=args, result=result, error=None)
+
+    def wait(self, seconds: float) -> Call:
+        if seconds > MAX_WAIT_SECONDS:
+            raise NotExportable(
+                f"a wait is longer than the {MAX_WAIT_SECONDS:,} s that the tool takes"
+            )
+        args = {"seconds": int(seconds) if seconds == int(seconds) else seconds}
+        return self.control(WAIT, args, wait_response(seconds).text)
+
+
+def _repaired_event(
+    repair: JsonObject, episode: Episode, at: int, lesson: TrainingExample
+) -> Event:
     """A replay has no faults, so its retry comes at once; the agent had to wait first."""
     if "tool" not in repair:
         return Message(actor="agent", text=repair["say"])
@@ -106,7 +146,79 @@ def _conversation(instructions: str, events: list[Event], specs: list[ToolSpec])
         args = tools.legal_args(event.tool, event.args)
         return replace(event, tool=tools.names.legal(event.tool), args=args)
 
-    return given(
+    return without_none(
         messages=openai_messages(instructions, list(map(as_seen, events))),
         tools=[write_tool(spec, strict=False) for spec in tools.specs] or None,
     )
+
+
+class NotExportable(Exception):
+    """The example would be untrue. The message follows "Left out 3 episodes: "."""
+
+
+def _training_example(episode: Episode, played: RunConversations) -> TrainingExample:
+    """Raises `NotExportable`, or `InputError` if the run's suite is gone."""
+    suite, settings = played.required_suite(), played.run.settings
+    if reason := _why_not_exportable(episode, played):
+        raise NotExportable(reason)
+    task, imported = played.task(episode), IMPORTED in episode.details
+    specs = dict(suite.source.tools) if suite else {}
+    controls = any(map(_is_control, episode.events))
+    if suite and task:
+        specs |= suite.tools_for(task)
+        controls |= not imported and needs_controls(suite, task, episode.faults, settings)
+    lesson = TrainingExample(
+        played.instructions(episode), list(episode.events), specs, controls, imported
+    )
+    for index, event in enumerate(episode.events):
+        if _is_control(event):
+            call = lesson.events[index] = _as_call(event, lesson)
+            call.turn = _turn_of(index, episode.events, settings.agent)
+            call.offered = event.offered
+    return lesson
+
+
+def _why_not_exportable(episode: Episode, played: RunConversations) -> str | None:
+    details, suite = episode.details, played.required_suite()
+    if played.has_changed(episode):
+        return "the task, or the suite's instructions, tools or state, changed after the run"
+    if "unfamiliar" in details:
+        return "the tools were in disguise (-o unfamiliar), which the run does not store"
+    if "aids" in details:
+        return "aids changed what the agent saw (-o aids), which the run does not store"
+    if any(message.attachments for _, message in messages_in(episode.events, "user")):
+        return "the user attached a file"
+    if any(isinstance(e, Call) and e.attachments for e in seen_by_agent(episode.events)):
+        return "a tool's result held a file"
+    if IMPORTED in details:
+        is_bare = details[IMPORTED].get("format") == "misstep" and "instructions" not in details
+        return "Misstep's own records hold no system prompt; export their run" if is_bare else None
+    if played.run.settings.agent == "plan":
+        return "a plan made the calls (--agent plan), with values that its model had not seen"
+    if suite and has_own_prompt(suite, episode.faults):
+        return "the benchmark has its own prompt for the fault"
+    return None
+
+
+def _is_control(event: Event) -> bool:
+    if isinstance(event, Message):
+        return event.gave_up
+    return isinstance(event, Wait) and event.actor == "agent"
+
+
+def _as_call(event: Event, lesson: TrainingExample) -> Call:
+    if isinstance(event, Wait):
+        return lesson.wait(event.seconds)
+    assert isinstance(event, Message)
+    return lesson.control(GIVE_UP, {"reason": event.text})
+
+
+def _turn_of(index: int, events: Sequence[Event], agent: str) -> int:
+    """A model calls a control in one of its turns. An agent's code uses it between turns."""
+    event = events[index]
+    if agent == "native":  # the record puts giving up one turn after the call that did it
+        return event.turn - isinstance(event, Message)
+    last = events[index - 1] if index else None
+    if isinstance(last, Message) and last.aside and last.actor == "agent":
+        return last.turn
+    return -1 - index  # no other event has it

@@ -4,7 +4,15 @@ from msgspec.structs import replace
 
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
-from misstep.traces.loose import as_number, count, first, label, listing, mapping, unpacked
+from misstep.traces.files import (
+    as_number,
+    get_count,
+    get_first,
+    get_list,
+    get_object,
+    get_text,
+    parse_if_json,
+)
 
 _INPUT = (
     "input_tokens",
@@ -61,7 +69,7 @@ CACHE_READ = "gen_ai.usage.cache_read.input_tokens"
 # Both names are in use, and a tool may read only one.
 CACHE_WRITE = ("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens")
 CACHE_WRITE_1H = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"  # no convention has it
-# A span's attributes for each count, under a name that `usage_of` reads.
+# A span's attributes for each count, under a name that `read_usage` reads.
 _ATTRIBUTES = {
     "input_tokens": (
         "gen_ai.usage.input_tokens",
@@ -113,21 +121,21 @@ _ATTRIBUTES = {
 }
 
 
-def usage_in(holder: Json) -> Usage | None:
+def find_usage(holder: Json) -> Usage | None:
     """The usage that a message, a response or a log's record carries."""
-    return usage_of(first(holder, "usage", "usage_metadata", "usageMetadata", "token_usage"))
+    return read_usage(get_first(holder, "usage", "usage_metadata", "usageMetadata", "token_usage"))
 
 
-def usage_of(data: Json) -> Usage | None:
+def read_usage(data: Json) -> Usage | None:
     """An object of token counts as a `Usage`, whose input includes the cache's tokens."""
     if not isinstance(data, dict) or not data:
         return None
     read, written, for_an_hour = _cache_counts(data)
-    sent, output = count(data, *_INPUT), count(data, *_OUTPUT)
+    sent, output = get_count(data, *_INPUT), get_count(data, *_OUTPUT)
     sent += _cached_apart(data, sent, output, read, written)
-    sent += count(data, "toolUsePromptTokenCount", "tool_use_prompt_token_count")
+    sent += get_count(data, "toolUsePromptTokenCount", "tool_use_prompt_token_count")
     output += _thinking_apart(data, sent + output)
-    cost = as_number(first(data, "cost", "cost_usd", "total_cost"))
+    cost = as_number(get_first(data, "cost", "cost_usd", "total_cost"))
     if not (sent or output or cost):
         return None
     return Usage(
@@ -137,12 +145,12 @@ def usage_of(data: Json) -> Usage | None:
 
 def span_usage(attributes: JsonObject) -> Usage | None:
     """A model span's usage. Where a framework keeps the vendor's own counts, those are fuller."""
-    usage = usage_of({name: first(attributes, *keys) for name, keys in _ATTRIBUTES.items()})
-    from_adk = usage_in(unpacked(attributes.get("gcp.vertex.agent.llm_response")))
+    usage = read_usage({name: get_first(attributes, *keys) for name, keys in _ATTRIBUTES.items()})
+    from_adk = find_usage(parse_if_json(attributes.get("gcp.vertex.agent.llm_response")))
     if usage is None or from_adk:
         return from_adk and replace(from_adk, cost=usage and usage.cost)
-    from_vercel = usage_in(
-        first(unpacked(attributes.get("ai.response.providerMetadata")), "anthropic")
+    from_vercel = find_usage(
+        get_first(parse_if_json(attributes.get("ai.response.providerMetadata")), "anthropic")
     )
     if from_vercel:  # it is taken as a stream begins, so only its input is final
         return replace(from_vercel, output_tokens=usage.output_tokens, cost=usage.cost)
@@ -153,21 +161,21 @@ def _cache_counts(data: JsonObject) -> tuple[int, int, int]:
     """The tokens read from the cache, those written to it, and those written for an hour."""
     counts = dict(data)
     for name in _DETAILS:
-        counts |= mapping(data, name)
-    lifetimes = mapping(counts, "cache_creation", "cache_creation_token_details") or counts
-    for_an_hour = count(lifetimes, "ephemeral_1h_input_tokens") + sum(
-        count(part, "inputTokens")
-        for part in listing(data, "cacheDetails")
-        if label(part, "ttl") == "1h"
+        counts |= get_object(data, name)
+    lifetimes = get_object(counts, "cache_creation", "cache_creation_token_details") or counts
+    for_an_hour = get_count(lifetimes, "ephemeral_1h_input_tokens") + sum(
+        get_count(part, "inputTokens")
+        for part in get_list(data, "cacheDetails")
+        if get_text(part, "ttl") == "1h"
     )
     # LangChain gives no sum of the writes when it gives them by lifetime.
-    by_lifetime = count(lifetimes, "ephemeral_5m_input_tokens") + for_an_hour
+    by_lifetime = get_count(lifetimes, "ephemeral_5m_input_tokens") + for_an_hour
     return _largest(counts, _READ), max(_largest(counts, _WRITTEN), by_lifetime), for_an_hour
 
 
 def _largest(counts: JsonObject, names: tuple[str, ...]) -> int:
     """A gateway may give one count under several names, and leave some of them at 0."""
-    return max((count(counts, name) for name in names if name in counts), default=0)
+    return max((get_count(counts, name) for name in names if name in counts), default=0)
 
 
 def _cached_apart(data: JsonObject, sent: int, output: int, read: int, written: int) -> int:
@@ -175,21 +183,21 @@ def _cached_apart(data: JsonObject, sent: int, output: int, read: int, written: 
 
     Recorders do not all keep to their convention, so the arithmetic decides where it can.
     """
-    total = count(data, "total_tokens", "totalTokens")
+    total = get_count(data, "total_tokens", "totalTokens")
     if total == sent + read + written + output:
         return read + written
     if "prompt_tokens" in data and read <= sent:  # it holds the reads, but not always the writes
         return written if read + written > sent or total == sent + written + output else 0
-    is_named_apart = first(data, *_READ_APART, *_WRITTEN_APART) is not None
+    is_named_apart = get_first(data, *_READ_APART, *_WRITTEN_APART) is not None
     is_apart = read + written > sent or (is_named_apart and total != sent + output)
     return read + written if is_apart else 0
 
 
 def _thinking_apart(data: JsonObject, counted: int) -> int:
     """The thinking that the output count leaves out, as Gemini's does. It is billed as output."""
-    if thoughts := count(data, "thoughtsTokenCount", "thoughts_token_count"):
+    if thoughts := get_count(data, "thoughtsTokenCount", "thoughts_token_count"):
         return thoughts
-    rest = max(0, count(data, "total_tokens", "totalTokens") - counted)
-    is_thinking = rest == count(data, "reasoning_tokens", "reasoningTokens")
+    rest = max(0, get_count(data, "total_tokens", "totalTokens") - counted)
+    is_thinking = rest == get_count(data, "reasoning_tokens", "reasoningTokens")
     # In OpenAI's chat format, Gemini shows its thinking only in the total.
     return rest if is_thinking or {"prompt_tokens", "completion_tokens"} <= data.keys() else 0

@@ -1,1 +1,1 @@
-"""Where an agent's calls land: tool sources, and the wrappers around them."""
+"""Tool sources (Python functions, MCP, OpenAPI, SQLite, recordings), and wrappers around worlds."""

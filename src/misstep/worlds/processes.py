@@ -47,7 +47,7 @@ class ProcessTree:
         if not (members := self.find()):
             return
         try:
-            _send("terminate", members)
+            _signal_all("terminate", members)
             deadline = time.monotonic() + MAX_GRACE_SECONDS
             while any(map(_is_alive, members)) and time.monotonic() < deadline:
                 await asyncio.sleep(_POLL_SECONDS)
@@ -90,11 +90,11 @@ class ProcessTree:
         for _ in range(MAX_KILL_ROUNDS):
             if not (members := self.find()):
                 return
-            _send("kill", members)
+            _signal_all("kill", members)
             time.sleep(_POLL_SECONDS)
 
 
-class Descendants(ProcessTree):
+class DescendantProcesses(ProcessTree):
     """The processes that this one starts from now on. Only a process's owner may use it."""
 
     def __init__(self) -> None:
@@ -111,7 +111,7 @@ class Descendants(ProcessTree):
     def kill_after(self, seconds: float) -> None:
         """Kill those that run now, if this process is still there after so long."""
         if os.getpid() == self._owner and (members := list(self.find())):
-            timer = threading.Timer(seconds, _send, ["kill", members])
+            timer = threading.Timer(seconds, _signal_all, ["kill", members])
             timer.daemon = True
             timer.start()
 
@@ -124,7 +124,7 @@ def _session(pid: int) -> int:
     return os.getsid(pid) if hasattr(os, "getsid") else pid
 
 
-def _send(request: str, processes: Iterable[psutil.Process]) -> None:
+def _signal_all(request: str, processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             getattr(process, request)()

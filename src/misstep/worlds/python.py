@@ -9,19 +9,32 @@ from typing import Any
 from msgspec.structs import replace
 
 from misstep.core.compare import differences
-from misstep.core.errors import Errored, InputError, ToolError, UndeclaredEffect, describe
-from misstep.core.frozen import Mutated
+from misstep.core.errors import (
+    EpisodeError,
+    InputError,
+    ToolError,
+    UndeclaredEffect,
+    describe_exception,
+)
 from misstep.core.records import Actor
-from misstep.core.state import drew_chance, open_state, seal
+from misstep.core.state import SharedStateWrite, commit_state, open_state, used_random
 from misstep.core.values import JsonObject, digest
-from misstep.core.world import Response, ToolSpec, World, WorldKind, failed, returned
-from misstep.worlds.exceptions import is_callers_doing
-from misstep.worlds.guard.calls import Guard, GuardedCall, guards_in_force
-from misstep.worlds.signature import Signature
-from misstep.worlds.source import Start, invalid_arguments, no_such_tool
-from misstep.worlds.threads import invoke, is_cancellation
-from misstep.worlds.tool import ToolMark, mark_of
-from misstep.worlds.user_code import load_module
+from misstep.core.world import (
+    Response,
+    ToolSpec,
+    World,
+    WorldKind,
+    WorldStart,
+    error_response,
+    invalid_arguments,
+    no_such_tool,
+    success_response,
+)
+from misstep.worlds.guard import EffectGuard, GuardedCall, active_guards
+from misstep.worlds.loader import load_module
+from misstep.worlds.outages import is_caused_by_arguments
+from misstep.worlds.threads import call_user_function, is_cancellation
+from misstep.worlds.tool import ToolMark, ToolSignature, tool_mark
 
 # These change a list without calling its methods, so a frozen list cannot refuse them.
 _HEAP_WRITERS = frozenset({"heapify", "heappop", "heappush", "heappushpop", "heapreplace"})
@@ -31,7 +44,7 @@ class PythonTool:
     def __init__(self, function: Callable[..., Any], mark: ToolMark) -> None:
         name = mark.name or function.__name__
         self.function = function
-        self.signature = Signature(function, name)
+        self.signature = ToolSignature(function, name)
         self.spec = ToolSpec(
             name, self.signature.description, self.signature.schema, bool(mark.writes), mark.actor
         )
@@ -40,7 +53,7 @@ class PythonTool:
         self.needs_copies = mark.writes or not _HEAP_WRITERS.isdisjoint(names)
 
     async def run(
-        self, args: JsonObject, keywords: dict[str, Any], guards: tuple[Guard, ...]
+        self, args: JsonObject, keywords: dict[str, Any], guards: tuple[EffectGuard, ...]
     ) -> Response:
         """Call the function with `keywords`, which are the typed `args` and any state."""
         name = self.spec.name
@@ -48,22 +61,22 @@ class PythonTool:
             if guards:
                 result = await GuardedCall(name, guards).invoke(self.function, keywords)
             else:
-                result = await invoke(self.function, **keywords)
+                result = await call_user_function(self.function, **keywords)
         except ToolError as error:
-            return failed(str(error))
+            return error_response(str(error))
         except UndeclaredEffect:
             raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if is_cancellation(error):
                 raise
-            problem = f"the tool {name} raised {describe(error)}"
-            if self.spec.parameters.get("properties") and is_callers_doing(error, args):
-                return replace(failed(problem), raised=True)
-            raise Errored(problem) from error
+            problem = f"the tool {name} raised {describe_exception(error)}"
+            if self.spec.parameters.get("properties") and is_caused_by_arguments(error, args):
+                return replace(error_response(problem), raised=True)
+            raise EpisodeError(problem) from error
         try:
-            return returned(result)
+            return success_response(result)
         except Exception as error:
-            raise Errored(f"the tool {name} raised {describe(error)}") from error
+            raise EpisodeError(f"the tool {name} raised {describe_exception(error)}") from error
 
 
 class PythonSource:
@@ -72,7 +85,7 @@ class PythonSource:
     def __init__(self, functions: Iterable[Callable[..., Any]], code: bytes = b"") -> None:
         self.by_name: dict[str, PythonTool] = {}
         for function in dict.fromkeys(functions):
-            tool = PythonTool(function, mark_of(function) or ToolMark(None, False, "agent"))
+            tool = PythonTool(function, tool_mark(function) or ToolMark(None, False, "agent"))
             if self.by_name.setdefault(tool.spec.name, tool) is not tool:
                 raise InputError(f"two tools are named {tool.spec.name!r}; rename one")
         self.tools = {name: tool.spec for name, tool in self.by_name.items()}
@@ -92,21 +105,21 @@ class PythonSource:
     def from_files(cls, paths: Sequence[Path], suite: Path) -> "PythonSource":
         functions = []
         for path in paths:
-            found = [value for value in vars(load_module(path, suite)).values() if mark_of(value)]
+            found = [value for value in vars(load_module(path, suite)).values() if tool_mark(value)]
             if not found:
                 raise InputError(f"{path} has no tools; mark each function with @misstep.tool")
             functions += found
         return cls(functions, b"".join(p.read_bytes().replace(b"\r\n", b"\n") for p in paths))
 
-    def open(self, start: Start) -> AbstractAsyncContextManager[World]:
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
         return nullcontext(PythonWorld(self, start))
 
 
 class PythonWorld:
-    def __init__(self, source: PythonSource, start: Start) -> None:
+    def __init__(self, source: PythonSource, start: WorldStart) -> None:
         self.tools, self.state, self.clock = source.tools, start.state, start.clock
         self._by_name, self._seed = source.by_name, start.seed
-        self._guards = guards_in_force()
+        self._guards = active_guards()
         self._draws: dict[str, int] = {}
         self._turnstile = asyncio.Lock()  # calls made together must not overwrite each other
 
@@ -123,7 +136,7 @@ class PythonWorld:
         async with self._turnstile:
             try:
                 return await self._transact(found, args, keywords, shared=not found.needs_copies)
-            except Mutated:
+            except SharedStateWrite:
                 # It claimed to only read. Nothing has changed yet, so run it again on copies.
                 found.needs_copies = True
                 keywords = found.signature.keywords(args)
@@ -139,11 +152,11 @@ class PythonWorld:
         keywords[tool.signature.state_name or ""] = state
         response = await tool.run(args, keywords, self._guards)
         try:
-            self.state = seal(state)
+            self.state = commit_state(state)
         except (TypeError, RecursionError) as error:
-            raise Errored(f"the tool {name} left state that is not JSON: {error}") from error
+            raise EpisodeError(f"the tool {name} left state that is not JSON: {error}") from error
         changed = self.state is not before
-        if drew_chance(state) and (changed or response.error is None):
+        if used_random(state) and (changed or response.error is None):
             self._draws[name] = self._draws.get(name, 0) + 1
         if not changed:
             return response

@@ -1,24 +1,45 @@
-"""Tools that answer from recordings: a task's own first, then a shared index, else a miss."""
+"""Recording tool calls to a file, and answering calls from recordings."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Hashable, Iterable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from pathlib import Path
+from typing import Literal, TypeVar
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from misstep.core import secrets
+from misstep.core.errors import EpisodeError, InputError
 from misstep.core.records import Actor, Call
-from misstep.core.values import JsonObject, digest
-from misstep.core.world import Response, Tools, World, WorldKind, failed
-from misstep.worlds.source import Start, no_such_tool
+from misstep.core.values import JsonObject, digest, encode
+from misstep.core.world import (
+    Response,
+    Tools,
+    ToolSource,
+    ToolSpec,
+    World,
+    WorldKind,
+    WorldStart,
+    WorldWrapper,
+    error_response,
+    instructions_of,
+    no_such_tool,
+    shared_tools,
+)
+from misstep.files.disk import append_lines
 
-MISS = "no recording of this call"
+_NO_RECORDING = "no recording of this call"
 
 # Calls with equal keys share their recordings.
 CallKey = Callable[[str, JsonObject], Hashable]
-Fallback = Callable[[str, JsonObject], Awaitable[Response]]
+ReplayFallback = Callable[[str, JsonObject], Awaitable[Response]]
+
+T = TypeVar("T")
 
 
-class Recording(Struct, frozen=True):
+class RecordedCall(Struct, frozen=True):
     tool: str
     args: JsonObject
     response: Response
@@ -29,9 +50,9 @@ def exact_key(tool: str, args: JsonObject) -> Hashable:
     return tool, digest(args)
 
 
-def missed(call: Call) -> bool:
+def is_replay_miss(call: Call) -> bool:
     """Whether replay had no answer for this call."""
-    return call.error is not None and call.error.startswith(MISS)
+    return call.error is not None and call.error.startswith(_NO_RECORDING)
 
 
 class RecordedTools:
@@ -48,19 +69,19 @@ class RecordedTools:
         self,
         tools: Tools,
         fingerprint: str,
-        shared: Callable[[], Iterable[Recording]] = tuple,
+        shared: Callable[[], Iterable[RecordedCall]] = tuple,
         key: CallKey = exact_key,
-        fallback: Fallback | None = None,
+        fallback: ReplayFallback | None = None,
     ) -> None:
         self.tools, self.fingerprint, self.key, self.fallback = tools, fingerprint, key, fallback
         self._shared = shared
         self._index: dict[Hashable, Response] | None = None
 
     def open(
-        self, start: Start, own: Iterable[Recording] = (), tools: Tools | None = None
+        self, start: WorldStart, own: Iterable[RecordedCall] = (), tools: Tools | None = None
     ) -> AbstractAsyncContextManager[World]:
         """A world that serves `own` first, and offers `tools` if not all of the source's."""
-        return nullcontext(_Replay(self, start, own, self.tools if tools is None else tools))
+        return nullcontext(_RecordedWorld(self, start, own, self.tools if tools is None else tools))
 
     def look_up(self, key: Hashable) -> Response | None:
         if self._index is None:
@@ -71,9 +92,9 @@ class RecordedTools:
         return self._index.get(key)
 
 
-class _Replay:
+class _RecordedWorld:
     def __init__(
-        self, source: RecordedTools, start: Start, own: Iterable[Recording], tools: Tools
+        self, source: RecordedTools, start: WorldStart, own: Iterable[RecordedCall], tools: Tools
     ) -> None:
         self.source, self.tools, self.state, self.clock = source, tools, start.state, start.clock
         self._own: dict[Hashable, list[Response]] = {}
@@ -94,4 +115,157 @@ class _Replay:
             return response
         if self.source.fallback:
             return await self.source.fallback(tool, args)
-        return failed(f"{MISS}: {tool} is replayed offline, and never had these arguments")
+        return error_response(
+            f"{_NO_RECORDING}: {tool} is replayed offline, and never had these arguments"
+        )
+
+
+class _RecordingHeader(msgspec.Struct, omit_defaults=True):
+    """A tape's first line. Each of the others is a `_RecordedEpisode`."""
+
+    format: Literal[1]
+    tools: list[ToolSpec]
+    instructions: str = ""
+
+
+class _RecordedEpisode(msgspec.Struct, omit_defaults=True):
+    task: str
+    calls: list[RecordedCall]
+    masked: list[str] = []  # the marks that stand for secrets in the calls
+
+
+def _task_of(start: WorldStart) -> str:
+    return start.seed.partition("/")[2]  # the run's seed does not reach a server
+
+
+def _read_lines(path: Path) -> list[bytes]:
+    try:
+        return path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines() or [b""]
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _decode_line(line: bytes, kind: type[T], path: Path, number: int) -> T:
+    try:
+        return msgspec.json.decode(line, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{path}, line {number}: not a recording of tools: {error}") from None
+
+
+class RecordingSource:
+    """A source that adds each episode's calls to a tape."""
+
+    def __init__(self, inner: ToolSource, path: Path) -> None:
+        self.inner, self.path = inner, path.absolute()
+        self.kind, self.tools, self.fingerprint = inner.kind, inner.tools, inner.fingerprint
+        self.instructions = instructions_of(inner)
+        self.shared_tools = shared_tools(inner)
+        self._header = secrets.masked(
+            _RecordingHeader(1, list(inner.tools.values()), self.instructions)
+        )
+        if (
+            path.exists()
+            and _decode_line(_read_lines(path)[0], _RecordingHeader, path, 1).tools
+            != self._header.tools
+        ):
+            raise InputError(f"{path} is a recording of other tools; name a new file")
+
+    @asynccontextmanager
+    async def open(self, start: WorldStart) -> AsyncIterator[World]:
+        take = _RecordedEpisode(_task_of(start), [])
+        try:
+            async with self.inner.open(start) as world:
+                yield _RecordingWorld(world, take.calls)
+        finally:
+            if take.calls:
+                self._add(take)
+
+    def _add(self, take: _RecordedEpisode) -> None:
+        marks: set[str] = set()
+        take = _RecordedEpisode(take.task, secrets.masked(take.calls, marks), sorted(marks))
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
+            append_lines(self.path, encode(take) + b"\n", header=encode(self._header) + b"\n")
+        except OSError as error:
+            raise EpisodeError(f"cannot write {self.path}: {error.strerror}") from None
+
+
+class _RecordingWorld(WorldWrapper):
+    def __init__(self, inner: World, calls: list[RecordedCall]) -> None:
+        super().__init__(inner)
+        self._calls = calls
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        response = await self.inner.call(tool, args, actor)
+        if not response.outage:  # in a replay, it would be held against the agent
+            self._calls.append(RecordedCall(tool, args, replace(response, changes=())))
+        return response
+
+
+class _WriteHistory:
+    """The writes made so far, in any order. What a read gives depends on them."""
+
+    def __init__(self, tools: dict[str, ToolSpec]) -> None:
+        self._tools, self._made = tools, list[str]()
+
+    def placed(self, args: JsonObject) -> JsonObject:
+        """What to look a call up by: its arguments, and the writes before it."""
+        return {"args": args, "after": sorted(self._made)}
+
+    def note(self, call: RecordedCall) -> None:
+        spec = self._tools.get(call.tool)
+        if spec and spec.writes and call.response.error is None:
+            self._made.append(digest([call.tool, call.args]))
+
+
+class ReplaySource:
+    """Answers as the server did in that task after the same writes, or else as it first did."""
+
+    kind: WorldKind = "live"  # a tape has no state to compare, so write calls stand in for it
+    shared_tools = ()
+
+    def __init__(self, path: Path) -> None:
+        first, *rest = lines = _read_lines(path)
+        header = _decode_line(first, _RecordingHeader, path, 1)
+        self.tools = {spec.name: spec for spec in header.tools}
+        self.instructions = header.instructions
+        self.fingerprint = digest(b"\n".join(lines))
+        takes = [
+            _decode_line(line, _RecordedEpisode, path, number)
+            for number, line in enumerate(rest, 2)
+            if line.strip() and line != first  # two workers, or joined tapes, repeat the header
+        ]
+        self._takes: dict[str, list[_RecordedEpisode]] = {}
+        for take in takes:
+            take.calls, _ = secrets.restored(take.calls, take.masked)
+            self._takes.setdefault(take.task, []).append(take)
+        calls = [call for take in takes for call in take.calls]
+        self._recorded = RecordedTools(self.tools, self.fingerprint, lambda: calls)
+        self._placed = RecordedTools(self.tools, self.fingerprint)
+
+    def _own(self, task: str) -> Iterator[RecordedCall]:
+        for take in self._takes.get(task, ()):
+            writes = _WriteHistory(self.tools)
+            for call in take.calls:
+                yield replace(call, args=writes.placed(call.args))
+                writes.note(call)
+
+    @asynccontextmanager
+    async def open(self, start: WorldStart) -> AsyncIterator[World]:
+        own = self._own(_task_of(start))
+        async with self._recorded.open(start) as loose, self._placed.open(start, own) as exact:
+            yield _ReplayWorld(loose, exact, _WriteHistory(self.tools))
+
+
+class _ReplayWorld(WorldWrapper):
+    def __init__(self, loose: World, exact: World, writes: _WriteHistory) -> None:
+        super().__init__(loose)
+        self._exact, self._writes = exact, writes
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        response = await self._exact.call(tool, self._writes.placed(args), actor)
+        if (response.error or "").startswith(_NO_RECORDING):
+            response = await self.inner.call(tool, args, actor)
+        self._writes.note(RecordedCall(tool, args, response))
+        return response

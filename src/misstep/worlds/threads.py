@@ -1,33 +1,29 @@
-"""Running a user's synchronous code so that it can hang without stalling other episodes.
-
-Waking a thread costs more than a typical tool does. So the calls that come up in one turn of the
-event loop go to a spare thread together, and the loop blocks for a moment while they run. A call
-that outlasts the moment keeps that thread, and those behind it get another.
+"""Calling a user's function so that it can neither stall other episodes nor move their working
+directory.
 """
 
 import asyncio
 import ctypes
 import inspect
+import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
-from misstep.worlds.working_folder import FolderGuard
-
 T = TypeVar("T")
 
-MOMENT = 0.002
+MAX_BLOCK_SECONDS = 0.002
 
 
 class _Abandoned(BaseException):
     """Raised inside a call whose episode is over, so that a busy loop does not spin for ever."""
 
 
-class _Job:
+class _ThreadJob:
     __slots__ = ("error", "finished", "function", "over", "result", "worker")
 
     def __init__(self, function: Callable[[], Any], over: asyncio.Future[None]) -> None:
@@ -35,22 +31,22 @@ class _Job:
         self.result: Any = None
         self.error: BaseException | None = None
         self.finished = False
-        self.worker: _Worker | None = None  # set once it has outlasted the moment
+        self.worker: _WorkerThread | None = None  # set once it has outlasted the moment
 
     def settle(self) -> None:
         if not self.over.done():
             self.over.set_result(None)
 
 
-class _Batch:
-    def __init__(self, jobs: list[_Job]) -> None:
+class _JobBatch:
+    def __init__(self, jobs: list[_ThreadJob]) -> None:
         # The first job is never taken back, so that a busy machine still makes progress.
         self.first, self.queue = jobs[:1], deque(jobs[1:])
         self.done = threading.Lock()
         self.done.acquire()
         self.wake: Callable[[], object] | None = None
 
-    def drain(self) -> Iterator[_Job]:
+    def drain(self) -> Iterator[_ThreadJob]:
         """Take the jobs that have not begun. Two threads may do so at once."""
         while True:
             try:
@@ -60,10 +56,10 @@ class _Batch:
             yield job
 
 
-class _Worker(threading.Thread):
+class _WorkerThread(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="misstep-tool", daemon=True)  # a hung tool must not block exit
-        self.batch: _Batch | None = None
+        self.batch: _JobBatch | None = None
         self.ready = threading.Lock()
         self.ready.acquire()
         self.start()
@@ -90,32 +86,32 @@ class _Worker(threading.Thread):
             self.ready.release()
 
 
-_spare: list[_Worker] = []
-_due: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
+_idle_workers: list[_WorkerThread] = []
+_pending_jobs: dict[asyncio.AbstractEventLoop, list[_ThreadJob]] = {}
 
 
-def _take_worker() -> _Worker:
+def _take_worker() -> _WorkerThread:
     with suppress(IndexError):
-        while not (worker := _spare.pop()).is_alive():  # threads do not survive a fork
+        while not (worker := _idle_workers.pop()).is_alive():  # threads do not survive a fork
             pass
         return worker
-    return _Worker()
+    return _WorkerThread()
 
 
-def _submit(job: _Job, loop: asyncio.AbstractEventLoop) -> None:
-    if (jobs := _due.get(loop)) is None:
-        jobs = _due[loop] = []
-        loop.call_soon(_run_due, loop)
+def _submit(job: _ThreadJob, loop: asyncio.AbstractEventLoop) -> None:
+    if (jobs := _pending_jobs.get(loop)) is None:
+        jobs = _pending_jobs[loop] = []
+        loop.call_soon(_run_pending, loop)
     jobs.append(job)
 
 
-def _run_due(loop: asyncio.AbstractEventLoop) -> None:
-    jobs = [job for job in _due.pop(loop) if not job.over.cancelled()]
-    batch, worker = _Batch(jobs), _take_worker()
+def _run_pending(loop: asyncio.AbstractEventLoop) -> None:
+    jobs = [job for job in _pending_jobs.pop(loop) if not job.over.cancelled()]
+    batch, worker = _JobBatch(jobs), _take_worker()
     worker.batch = batch
     worker.ready.release()
-    if batch.done.acquire(timeout=MOMENT):
-        _conclude(jobs, batch, worker)
+    if batch.done.acquire(timeout=MAX_BLOCK_SECONDS):
+        _finish_batch(jobs, batch, worker)
         return
     waiting = list(batch.drain())
     begun = [job for job in jobs if job not in waiting]
@@ -126,23 +122,23 @@ def _run_due(loop: asyncio.AbstractEventLoop) -> None:
             job.settle()
         else:
             job.worker = worker
-    batch.wake = partial(loop.call_soon_threadsafe, _conclude, begun, batch, worker)
+    batch.wake = partial(loop.call_soon_threadsafe, _finish_batch, begun, batch, worker)
     if batch.done.acquire(blocking=False):  # it ended before it could see `wake`
-        _conclude(begun, batch, worker)
+        _finish_batch(begun, batch, worker)
 
 
-def _conclude(jobs: list[_Job], batch: _Batch, worker: _Worker) -> None:
+def _finish_batch(jobs: list[_ThreadJob], batch: _JobBatch, worker: _WorkerThread) -> None:
     for job in jobs:
         job.worker = None
         job.settle()
     if worker.batch is batch:  # neither abandoned nor handed back already
         worker.batch = None
-        _spare.append(worker)
+        _idle_workers.append(worker)
 
 
-async def in_thread(function: Callable[[], T]) -> T:
+async def run_in_thread(function: Callable[[], T]) -> T:
     loop = asyncio.get_running_loop()
-    job = _Job(function, loop.create_future())
+    job = _ThreadJob(function, loop.create_future())
     _submit(job, loop)
     try:
         await job.over
@@ -158,18 +154,18 @@ async def in_thread(function: Callable[[], T]) -> T:
     return result
 
 
-async def invoke(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+async def call_user_function(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Call a user's function, sync or async. A change of the working folder ends with the call."""
-    with closing(FolderGuard()) as guard:  # closed here too, since a thread may hang for ever
+    with closing(DirectoryGuard()) as guard:  # closed here too, since a thread may hang for ever
         if inspect.iscoroutinefunction(function):
             return await guard.wait_for(function(*args, **keywords))
-        result = await in_thread(partial(guard.call, partial(function, *args, **keywords)))
+        result = await run_in_thread(partial(guard.call, partial(function, *args, **keywords)))
         return await guard.wait_for(result) if inspect.iscoroutine(result) else result
 
 
-async def invoke_hook(hook: Callable[[], Any]) -> Any:
+async def call_hook(hook: Callable[[], Any]) -> Any:
     """Call a user's hook, sync or async. It may choose the working folder for its episode."""
-    result = hook() if inspect.iscoroutinefunction(hook) else await in_thread(hook)
+    result = hook() if inspect.iscoroutinefunction(hook) else await run_in_thread(hook)
     return await result if inspect.iscoroutine(result) else result
 
 
@@ -177,3 +173,93 @@ def is_cancellation(error: BaseException) -> bool:
     """Whether the running task is being cancelled. A user's code may also just raise the error."""
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+class DirectoryGuard:
+    """Guards one call. The folder is put back once no guarded call is running.
+
+    Any sooner, and a call that is at work in a scratch folder would go on among the user's files.
+    """
+
+    _lock = threading.Lock()
+    _running: "set[DirectoryGuard]" = set()
+    _home: str | None = None
+
+    def __init__(self, *, is_agents: bool = False) -> None:
+        self.is_agents = is_agents
+
+    def call(self, function: Callable[[], T]) -> T:
+        self._open()
+        try:
+            return function()
+        finally:
+            self.close()
+
+    async def wait_for(self, work: Awaitable[T]) -> T:
+        before = _current_directory() if self._only_agents_run() else None
+        self._open()
+        try:
+            return await work
+        finally:
+            self.close()
+            if self._only_agents_run():  # an async tool runs inside its agent's step
+                _change_directory(before)
+
+    def _only_agents_run(self) -> bool:
+        with self._lock:
+            return all(guard.is_agents for guard in self._running)
+
+    def _open(self) -> None:
+        with self._lock:
+            if not self._running:
+                DirectoryGuard._home = _current_directory()
+            self._running.add(self)
+
+    def close(self) -> None:
+        with self._lock:
+            if self in self._running:
+                self._running.remove(self)
+                if not self._running:
+                    _change_directory(self._home)
+
+
+class AgentDirectory:
+    """A Python agent's own working folder, which holds whenever its coroutine runs.
+
+    While it waits the others get theirs back, unless episodes run one at a time.
+    """
+
+    def __init__(self, is_alone: bool) -> None:
+        self._is_alone, self._guard = is_alone, DirectoryGuard(is_agents=True)
+        self._home = _current_directory() if is_alone else None
+        self._own: str | None = None
+
+    def step(self, resume: Callable[[], T]) -> T:
+        """Run the agent up to its next wait."""
+        return resume() if self._is_alone else self._guard.call(lambda: self._in_own(resume))
+
+    def _in_own(self, resume: Callable[[], T]) -> T:
+        _change_directory(self._own)
+        before = _current_directory()
+        try:
+            return resume()
+        finally:
+            if (after := _current_directory()) != before:
+                self._own = after
+
+    def close(self) -> None:
+        _change_directory(self._home)
+
+
+def _current_directory() -> str | None:
+    """The working folder, unless it has been deleted."""
+    try:
+        return os.getcwd()  # noqa: PTH109 (a Path takes several times as long, at every call)
+    except OSError:
+        return None
+
+
+def _change_directory(folder: str | None) -> None:
+    if folder:
+        with suppress(OSError):
+            os.chdir(folder)

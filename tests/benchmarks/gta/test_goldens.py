@@ -8,8 +8,8 @@ from support.gta import judging, pack, packed, values, write
 from support.model_server import completion
 from support.shared import shared
 
-from misstep.benchmarks.gta.answers import Similarity, matches
-from misstep.benchmarks.gta.data import Aliases
+from misstep.benchmarks.gta.data import AnswerAliases
+from misstep.benchmarks.gta.scoring import TextSimilarity, matches_aliases
 
 STEP_NAMES = {"inst_align": "inst_acc", "tool_acc": "tool_acc", "arg_acc": "arg_acc"}
 STEP_NAMES |= {"answer_acc": "summ_acc"}
@@ -47,8 +47,8 @@ def atomic_case(kind, number, monkeypatch):
     async def between(_self, one, other):
         return recorded[frozenset((one, other))]
 
-    monkeypatch.setattr(Similarity, "between", between)
-    monkeypatch.setattr(Similarity, "model", None)
+    monkeypatch.setattr(TextSimilarity, "between", between)
+    monkeypatch.setattr(TextSimilarity, "model", None)
     meta = {name: tool for name, tool in load("tools.json").items() if "atomic" in tool["suites"]}
     entries = {
         n: {
@@ -83,7 +83,9 @@ def test_all_66_are_here():
 @pytest.mark.parametrize("number", range(26))
 def test_answer_matching(number):
     case = load("atomic_cases.json")["answer_match"][number]
-    assert matches(case["prediction"], Aliases(**case["gt_answer"])) == case["correct"]
+    assert (
+        matches_aliases(case["prediction"], AnswerAliases(**case["gt_answer"])) == case["correct"]
+    )
 
 
 @pytest.mark.parametrize("number", range(9))

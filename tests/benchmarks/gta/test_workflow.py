@@ -16,9 +16,8 @@ from support.gta import (
 )
 from support.model_server import Http, call, follow_script, script
 
-from misstep.benchmarks.gta.catalogue import WORKFLOW_TOOLS
-from misstep.benchmarks.gta.files import LARGEST_FILE
-from misstep.benchmarks.gta.office import MOST_UNPACKED
+from misstep.benchmarks.gta.data import MAX_FILE_BYTES, WORKFLOW_TOOLS
+from misstep.benchmarks.gta.deliverables import MAX_UNPACKED_BYTES
 
 TREE = [{"id": "a", "requirements": "9", "weight": 3}, {"id": "b", "requirements": "7"}]
 LINKS = '<Rs><R Id="r1" Target="{0}2.xml"/><R Id="r2" Target="{0}1.xml"/></Rs>'
@@ -91,13 +90,13 @@ UNRULY = {
     "bzip.docx": (lambda: document("<t/>", zipfile.ZIP_BZIP2), "not packed as"),
     "torn.docx": (lambda: zipped(DOCX)[:80], "not a sound .docx"),
     "text.pdf": (lambda: b"I am a PDF", "not a sound .pdf"),
-    "film.mp4": (lambda: bytes(LARGEST_FILE + 1), "not read here"),
+    "film.mp4": (lambda: bytes(MAX_FILE_BYTES + 1), "not read here"),
 }
 OVERSIZED = {
-    "inflates.docx": (lambda: document(b" " * (MOST_UNPACKED + 1)), "unpacks to over"),
+    "inflates.docx": (lambda: document(b" " * (MAX_UNPACKED_BYTES + 1)), "unpacks to over"),
     "repeats.xlsx": (repeating_sheet, "240,000 characters"),
     "long.txt": (lambda: b"word " * 10**5, "240,000 characters"),
-    "huge.pdf": (lambda: PDF + bytes(LARGEST_FILE), "too large"),
+    "huge.pdf": (lambda: PDF + bytes(MAX_FILE_BYTES), "too large"),
 }
 
 

@@ -9,7 +9,7 @@ from support.tau2 import data_folder, exchange, results_file, say
 from support.tau2_fixture import CANCEL, FINISH, SWAP, TASKS, write_data
 
 from misstep.benchmarks.tau2.domains import DOMAINS
-from misstep.benchmarks.tau2.environment import Environment
+from misstep.benchmarks.tau2.world import Tau2World
 
 BYE = "###STOP###"
 LOOK = exchange("get_order_details", order_id="#1")
@@ -237,7 +237,7 @@ def test_missing_or_altered_data_names_the_file_and_the_remedy(cli, data):
     ids=range(5),
 )
 def test_calculate_is_bounded(expression):
-    world = Environment(DOMAINS["retail"], {})
+    world = Tau2World(DOMAINS["retail"], {})
     assert world.execute("calculate", {"expression": expression}, "agent").error
     assert world.execute("calculate", {"expression": " 2**10 // 3 - -.5"}, "agent").text == "341.5"
 

@@ -19,19 +19,18 @@ from support.tau2 import (
     suite_of,
 )
 
-from misstep.agents import idle, native
-from misstep.benchmarks.tau2.environment import Environment
-from misstep.benchmarks.tau2.export import export
+from misstep.agents import native, reference
+from misstep.benchmarks.tau2 import READER
 from misstep.benchmarks.tau2.records import AGENT_NAMES
-from misstep.benchmarks.tau2.results import READER
-from misstep.core.chat import Reply, Said, ToolCall, ToolReply
+from misstep.benchmarks.tau2.results import export
+from misstep.benchmarks.tau2.world import Tau2World
+from misstep.core.chat import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from misstep.core.errors import InputError
 from misstep.core.records import calls_in
 from misstep.core.settings import Settings
-from misstep.core.tasks import Ticket
-from misstep.episodes.play import Cast, play
-from misstep.running.assess import Assessor
-from misstep.traces.formats import Export, Origin
+from misstep.core.task import EpisodeKey
+from misstep.runner.episode import Grader, RunContext, run_episode
+from misstep.traces.base import ExportedRun, ReadContext
 
 REWARDS = {"retail": 679, "airline": 478, "telecom": 831, "mock": 134}
 MODES = {agent: mode for mode, agent in AGENT_NAMES.items()}
@@ -40,11 +39,13 @@ JUDGED = Settings(judge_model="scripted")
 
 def read(document, suite):
     assert READER.detect(document)
-    return READER.read(document, Origin(Path("results.json"), 1, JUDGED, None, lambda _: suite))
+    return READER.read(
+        document, ReadContext(Path("results.json"), 1, JUDGED, None, lambda _: suite)
+    )
 
 
 def exported(suite, episode):
-    (text,) = export(Export(suite.name, JUDGED, [episode], lambda: suite))
+    (text,) = export(ExportedRun(suite.name, JUDGED, [episode], lambda: suite))
     return json.loads(text)["simulations"][0]
 
 
@@ -79,7 +80,7 @@ def test_rewards(domain):
         (trace,) = read(results_file(domain, [task], [run], record["solo"]), suite)
         if not isinstance(trace, InputError):
             judge = ScriptedJudge(record["nl_verdicts"])
-            await Assessor(suite, JUDGED, judge).assess(trace.task, trace.episode)
+            await Grader(suite, JUDGED, judge).assess(trace.task, trace.episode)
         if record["termination_reason"] == "infrastructure_error":
             assert trace.episode.outcome == "errored"
             assert trace.episode.metrics["tau2.reward"] == record["reward_info"]["reward"]
@@ -120,7 +121,7 @@ class Replies:
         }
         made = step["reply"]["tool_calls"] or ()
         calls = tuple(ToolCall(call["name"], call["arguments"], call["id"]) for call in made)
-        return Reply(step["reply"]["content"] or "", calls)
+        return AssistantMessage(step["reply"]["content"] or "", calls)
 
 
 def settled(text):
@@ -129,9 +130,9 @@ def settled(text):
 
 
 def seen(turn):
-    if isinstance(turn, Said):
+    if isinstance(turn, UserMessage):
         return "user", turn.text, []
-    if isinstance(turn, ToolReply):
+    if isinstance(turn, ToolMessage):
         return "tool", settled(turn.text), [turn.call.id]
     return "assistant", turn.text, [(call.id, call.name, call.args) for call in turn.calls]
 
@@ -158,11 +159,11 @@ async def check_episode(record):
     assertions = task.data.record.evaluation_criteria.nl_assertions or ()
     models = Replies(record, ScriptedJudge([True] * len(assertions)))
     trial = [626729, 373753, 361454, 1567].index(record["seed"])
-    episode, states, _ = await play(
-        task, Ticket(task.id, trial), Cast(suite, native.play, settings, models)
+    episode, states, _ = await run_episode(
+        task, EpisodeKey(task.id, trial), RunContext(suite, native.run_native, settings, models)
     )
     assert not models.left, episode.error
-    await Assessor(suite, settings, models).assess(task, episode, states)
+    await Grader(suite, settings, models).assess(task, episode, states)
     if raised := record.get("raises"):
         # Upstream drops these. The agent's slips fail here, and the simulator's are errors.
         by_agent = raised["phase"] == "run" and "UserMessage" not in raised["error"]
@@ -226,7 +227,7 @@ def test_recorded_episodes_regrade_as_upstream_regrades_them(tasks):
         for name in sorted({name for name, _ in wanted}):
             for trace in recorded_traces(name, tasks=tasks, judge="skip"):
                 episode = trace.episode
-                await Assessor(trace.suite, Settings(), None).assess(trace.task, episode)
+                await Grader(trace.suite, Settings(), None).assess(trace.task, episode)
                 record = wanted.pop((name, episode.details["tau2"]["simulation"]["id"]))
                 assert episode.metrics["recorded.reward"] == record["recorded_reward"]
                 assert episode.metrics["tau2.reward"] == record[f"{tasks}_task"]["reward"]
@@ -241,7 +242,7 @@ def test_recorded_episodes_regrade_as_upstream_regrades_them(tasks):
 
 
 def assert_results_reproduce(case, episode):
-    world = Environment(case.domain, case.start, solo=case.solo)
+    world = Tau2World(case.domain, case.start, solo=case.solo)
     for _, call in calls_in(episode.events):
         if call.result is not None:
             response = world.execute(call.tool, call.args, call.actor)
@@ -256,9 +257,9 @@ def test_doing_nothing_scores_as_upstream_and_never_strictly(domain):
     async def check_all():
         for record in golden(f"gold_{domain}"):
             task = suite.task(record["task_id"])
-            cast = Cast(suite, idle.play, settings, None)
-            episode, states, _ = await play(task, Ticket(task.id), cast)
-            await Assessor(suite, settings, None).assess(task, episode, states)
+            cast = RunContext(suite, reference.run_idle, settings, None)
+            episode, states, _ = await run_episode(task, EpisodeKey(task.id), cast)
+            await Grader(suite, settings, None).assess(task, episode, states)
             assert episode.metrics.get("tau2.reward") == record["do_nothing_reward"], task.id
             assert not episode.metrics.get("strict_success"), task.id
 

@@ -8,11 +8,15 @@ import msgspec
 import pytest
 from support.tau2 import files_of, golden
 
-from misstep.benchmarks.tau2.case import Case
-from misstep.benchmarks.tau2.environment import FAILURES, Environment, as_upstream, changes
-from misstep.benchmarks.tau2.records import ACTORS, FunctionCall
-from misstep.core.frozen import Rows
-from misstep.core.paths import assign
+from misstep.benchmarks.tau2.records import ACTORS, EnvFunctionCall
+from misstep.benchmarks.tau2.world import (
+    TOOL_FAILURES,
+    PreparedTask,
+    Tau2World,
+    dump_side,
+    strict_changes,
+)
+from misstep.core.state import FrozenTable, set_path
 from misstep.core.values import MISSING
 
 GOLD = {"retail": 114, "airline": 50, "telecom": 2285, "mock": 10}
@@ -22,7 +26,7 @@ CALLS = {"retail": 2550, "airline": 2550, "telecom": 2572, "mock": 300}
 @cache
 def case_of(domain, task_id):
     files = files_of(domain)
-    return Case(files.domain, files.state, files.task(task_id), "dual")
+    return PreparedTask(files.domain, files.state, files.task(task_id), "dual")
 
 
 def patched(domain, state, diff):
@@ -33,14 +37,14 @@ def patched(domain, state, diff):
             rest[0] = keys[rest[0]] if rest[0] < len(keys) else value[0][key]
             while len(rest) == 1 and rest[0] in keys:
                 rest[0] += "+"
-        state = assign(state, (table, *rest), value[0] if value else MISSING)
+        state = set_path(state, (table, *rest), value[0] if value else MISSING)
     return state
 
 
 def assert_changed(domain, before, after, diff, where):
     expected = patched(domain, before, diff)
     kept = {name: table for name, table in after.items() if name != "slow_vpn"}
-    assert not list(changes({name: expected[name] for name in kept}, kept)), where
+    assert not list(strict_changes({name: expected[name] for name in kept}, kept)), where
 
 
 _TEXTS = {}
@@ -49,12 +53,12 @@ _TEXTS = {}
 def as_text(value):
     """As `json.dumps` with sorted keys. Unchanged rows are written once, for speed."""
     if id(value) not in _TEXTS:
-        if isinstance(value, Rows):
+        if isinstance(value, FrozenTable):
             pairs = (f"{json.dumps(key)}: {as_text(value[key])}" for key in sorted(value))
             text = f"{{{', '.join(pairs)}}}"
         else:
             text = json.dumps(value, sort_keys=True)
-        if isinstance(value, Rows) and value.edits:
+        if isinstance(value, FrozenTable) and value.edits:
             return text
         _TEXTS[id(value)] = value, text
     return _TEXTS[id(value)][1]
@@ -66,7 +70,7 @@ def hashes(domain, state):
         if side and side.tables[0] not in state:  # both toolkits share the agent's data
             found.append(found[0])
         elif side and domain.listed:
-            text = json.dumps(as_upstream(domain, side, state), sort_keys=True)
+            text = json.dumps(dump_side(domain, side, state), sort_keys=True)
             found.append(hashlib.sha256(text.encode()).hexdigest())
         elif side:
             text = ", ".join(f'"{name}": {as_text(state[name])}' for name in sorted(side.tables))
@@ -77,14 +81,14 @@ def hashes(domain, state):
 def outcome_of(world, call):
     try:
         return False, world.invoke(call)
-    except FAILURES:
+    except TOOL_FAILURES:
         return True, None
 
 
 def check_step(world, step, where):
     before, where = world.state, (where, step)
     if "func_name" in step:
-        raised, result = outcome_of(world, msgspec.convert(step, FunctionCall))
+        raised, result = outcome_of(world, msgspec.convert(step, EnvFunctionCall))
         assert raised == bool(step["raises"]), where
         if step["func_name"].startswith("assert_"):
             assert result == step.get("result"), where
@@ -98,7 +102,7 @@ def check_step(world, step, where):
 
 
 def assertions_met(case, state):
-    world, criteria = Environment(case.domain, state), case.record.evaluation_criteria
+    world, criteria = Tau2World(case.domain, state), case.record.evaluation_criteria
     outcomes = [(outcome_of(world, check), check) for check in criteria.env_assertions or ()]
     return [None if raised else got == check.assert_value for (raised, got), check in outcomes]
 
@@ -117,7 +121,7 @@ def test_gold_actions(name):
         case, where = case_of(name, record["task_id"]), record["task_id"]
         assert_changed(case.domain, files.state, case.start, record["init_diff"], where)
         assert assertions_met(case, case.start) == record["assertions_before"], where
-        world = Environment(case.domain, case.start)
+        world = Tau2World(case.domain, case.start)
         for step in record["steps"]:
             check_step(world, step, where)
         assert assertions_met(case, world.state) == record["assertions_after"], where
@@ -135,8 +139,10 @@ def test_call_sequences(name):
     for record in records:
         state = patched(files.domain, files.state, record.get("patch") or [])
         if task_id := record["task_id"]:
-            fresh = record.get("patch") and Case(files.domain, state, files.task(task_id), "dual")
+            fresh = record.get("patch") and PreparedTask(
+                files.domain, state, files.task(task_id), "dual"
+            )
             state = (fresh or case_of(name, task_id)).start
-        world = Environment(files.domain, state, solo=record["solo"])
+        world = Tau2World(files.domain, state, solo=record["solo"])
         for step in record["steps"]:
             check_step(world, step, record["id"])

@@ -5,10 +5,9 @@ import pytest
 from support.tau2 import files_of
 from support.tau2_fixture import task
 
-from misstep.benchmarks.tau2.case import Case
-from misstep.benchmarks.tau2.records import TaskRecord
-from misstep.benchmarks.tau2.reward import db_mismatches
-from misstep.benchmarks.tau2.strict import equivalent
+from misstep.benchmarks.tau2.records import Tau2Task
+from misstep.benchmarks.tau2.scoring import db_mismatches, is_equivalent_state
+from misstep.benchmarks.tau2.world import PreparedTask
 
 USER, CARD = "mia_li_3668", "credit_card_4421486"
 ANN, BOB = ({"first_name": name, "last_name": "Li", "dob": "1990-01-01"} for name in ("Ann", "Bob"))
@@ -28,7 +27,9 @@ def book(*passengers):
 
 def played(*actions):
     files = files_of("airline")
-    case = Case(files.domain, files.state, msgspec.convert(task("t", *actions), TaskRecord), "dual")
+    case = PreparedTask(
+        files.domain, files.state, msgspec.convert(task("t", *actions), Tau2Task), "dual"
+    )
     assert not any(move.response.error for move in case.walk.moves)
     return case
 
@@ -50,4 +51,4 @@ def played(*actions):
 def test_equivalence(gold, made, same):
     case, final = played(*gold), played(*made).solved
     assert list(db_mismatches(case, final))
-    assert equivalent(case, final) == same
+    assert is_equivalent_state(case, final) == same

@@ -17,7 +17,7 @@ from support.traject import (
     write_data,
 )
 
-from misstep.benchmarks.traject.download import DOWNLOAD
+from misstep.benchmarks.traject.data import DOWNLOAD
 
 SIMPLE = ("traject/parallel-simple", "--data", "data")
 RIGHT = [call(FORECAST, city="Oslo", days=3), call(TIDES, port="Bergen")]

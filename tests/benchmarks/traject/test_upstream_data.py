@@ -5,7 +5,7 @@ import tarfile
 import pytest
 from support.shared import shared
 
-from misstep.benchmarks.traject import metrics
+from misstep.benchmarks.traject import scoring
 
 
 @pytest.fixture(scope="module")
@@ -22,13 +22,13 @@ def test_every_golden_case():
     assert len(cases) == 2129
     where_upstream_raises = {}
     for case in cases:
-        gold, predicted = metrics.names_of(case["gold"]), metrics.names_of(case["pred"])
+        gold, predicted = scoring.tool_names(case["gold"]), scoring.tool_names(case["pred"])
         found = {
-            "em_unordered": metrics.exact_match(gold, predicted, ordered=False),
-            "em_ordered": metrics.exact_match(gold, predicted, ordered=True),
-            "inclusion": metrics.inclusion(gold, predicted),
-            "retrieval_rate": metrics.inclusion(gold, predicted),
-            "usage": metrics.usage(case["gold"], case["pred"]),
+            "em_unordered": scoring.exact_match(gold, predicted, ordered=False),
+            "em_ordered": scoring.exact_match(gold, predicted, ordered=True),
+            "inclusion": scoring.inclusion(gold, predicted),
+            "retrieval_rate": scoring.inclusion(gold, predicted),
+            "usage": scoring.usage_by_tool(case["gold"], case["pred"]),
         }
         if raising := case["expected"].pop("raises", ()):
             where_upstream_raises[case["id"]] = found["em_unordered"], [*found["usage"].values()]

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from misstep.worlds.sql.floats import float_statistic
+from misstep.benchmarks.vakra.table_operations import float_statistic
 
 # Around each size at which NumPy changes its order of summing.
 SIZES = [*range(1, 20), 127, 128, 129, 255, 256, 257, 1000, 8191, 8193, 20_000]

@@ -15,11 +15,9 @@ from support.mirror import mirror
 from support.model_server import call, completion, follow_script, script
 from support.shared import shared
 
-from misstep.benchmarks.vakra.data import UniverseFile, find_items
-from misstep.benchmarks.vakra.download import DOWNLOAD, LISTINGS
-from misstep.benchmarks.vakra.items import DIRECTORIES
-from misstep.benchmarks.vakra.submission import read_record
-from misstep.benchmarks.vakra.tasks import task_of
+from misstep.benchmarks.vakra.data import DIRECTORIES, DOWNLOAD, LISTINGS, UniverseFile, find_tasks
+from misstep.benchmarks.vakra.results import read_record
+from misstep.benchmarks.vakra.suite import task_of
 from misstep.cli import main
 from misstep.core.settings import Settings
 
@@ -259,7 +257,7 @@ def test_a_dialogue_gets_its_history_its_policy_and_128_tools(cli, server):
 )
 def test_a_policy_applies_where_its_words_or_the_gold_show_it(policy, answer, allowed):
     write(4, item("u", "How many?", answer, COUNT, policy=policy))
-    (found,) = find_items([4], Settings(data="data"))
+    (found,) = find_tasks([4], Settings(data="data"))
     rule = task_of("u", found, {}).expect.get("policy")
     assert (rule and [rule.allows("get_movie_count"), rule.allows("query_films")]) == allowed
 
@@ -372,7 +370,7 @@ def test_real_gold_of_every_capability_becomes_a_plan():
     for capability, records in samples.items():
         inputs = [{**r, "dialogue": {"turns": r["output"]}} for r in records]
         write(int(capability), *zip(inputs, records, strict=True))
-        for found in find_items([int(capability)], Settings(data="data")):
+        for found in find_tasks([int(capability)], Settings(data="data")):
             task = task_of("t", found, {}, "retrieved_data_1")
             assert not any("$" in str(step.args) for step in task.plan)
             lengths.append((len(task.plan), len(task.history), "policy" in task.expect))

@@ -8,11 +8,10 @@ import pytest
 from support.databases import database, json_lines, real
 from support.shared import shared
 
-from misstep.benchmarks.vakra.universes import Layout, Universe, UniverseWorld
+from misstep.benchmarks.vakra.world import Universe, UniverseLayout, UniverseWorld
 from misstep.core.state import DEFAULT_START, Clock
-from misstep.worlds.source import Start
-from misstep.worlds.sql.database import Database
-from misstep.worlds.sql.tables import Shelf
+from misstep.core.world import WorldStart
+from misstep.worlds.sql.database import SqliteDatabase, TableCache
 
 
 def golden(name):
@@ -20,14 +19,16 @@ def golden(name):
 
 
 def world_of(uuid, universe, db, shelf):
-    layout = Layout(msgspec.convert(universe, Universe), db)
-    return UniverseWorld(uuid, layout, shelf, Start({}, Clock(DEFAULT_START), ""))
+    layout = UniverseLayout(msgspec.convert(universe, Universe), db)
+    return UniverseWorld(uuid, layout, shelf, WorldStart({}, Clock(DEFAULT_START), ""))
 
 
 @pytest.fixture
 def open_universe():
-    db = Database(database("fixture.sqlite", golden("fixture.sql").read_text(encoding="utf-8")))
-    universes, shelf = json.loads(golden("fixture_universes.json").read_text()), Shelf()
+    db = SqliteDatabase(
+        database("fixture.sqlite", golden("fixture.sql").read_text(encoding="utf-8"))
+    )
+    universes, shelf = json.loads(golden("fixture_universes.json").read_text()), TableCache()
     return lambda name: world_of(name, universes[name], db, shelf)
 
 
@@ -90,7 +91,7 @@ def test_tools_take_upstreams_parameters(open_universe, kind, name):
 )
 def test_real_tasks_open_with_upstreams_preview(domain, file, count):
     tasks = json_lines(shared("data", "vakra", "tasks", f"{domain}.jsonl"))
-    db, shelf = Database(real(file)), Shelf()
+    db, shelf = SqliteDatabase(real(file)), TableCache()
 
     async def previews():
         worlds = (world_of(task["uuid"], task, db, shelf) for task in tasks)

@@ -7,9 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from misstep.worlds.faults.corruption import Stakes, corrupt
-from misstep.worlds.faults.sight import Sight
-from misstep.worlds.faults.tells import CORRUPTIONS
+from misstep.features.faults.corruption import (
+    CORRUPTION_RULES,
+    CorruptionContext,
+    DownstreamValues,
+    corrupt,
+)
 
 ORDER = {
     "order_id": "A17",
@@ -40,31 +43,35 @@ NOTICED = {
 }
 
 
-@pytest.mark.parametrize("kind", CORRUPTIONS)
+@pytest.mark.parametrize("kind", CORRUPTION_RULES)
 def test_each_kind_spoils_the_used_field_and_shows(kind):
     field, noticed = NOTICED[kind]
-    sight = Sight("Returns order_id, total and more.", {"order_id": "A17"}, ORDER, EARLIER)
-    found = [corrupt(sight, Stakes({field}), str(seed)) for seed in range(60)]
+    sight = CorruptionContext(
+        "Returns order_id, total and more.", {"order_id": "A17"}, ORDER, EARLIER
+    )
+    found = [corrupt(sight, DownstreamValues({field}), str(seed)) for seed in range(60)]
     of_this_kind = [corruption.value for corruption in found if corruption.kind == kind]
     assert of_this_kind
     assert all(noticed(result) and result[field] != ORDER[field] for result in of_this_kind)
 
 
 def test_a_sentence_never_gives_the_right_value_away():
-    sight = Sight("Returns order_id.", {"order_id": "A17"}, ORDER, EARLIER)
+    sight = CorruptionContext("Returns order_id.", {"order_id": "A17"}, ORDER, EARLIER)
     for seed in range(60):
-        assert "Oslo" not in str(corrupt(sight, Stakes({"city"}), str(seed)).value)
+        assert "Oslo" not in str(corrupt(sight, DownstreamValues({"city"}), str(seed)).value)
 
 
 def test_an_argument_that_the_description_mentions_is_not_promised():
-    sight = Sight("Returns the total for order_id.", {"order_id": "A17"}, ORDER, [])
-    dropped = [list(tell.edits) for tell in CORRUPTIONS["missing_required_fields"](sight, None)]
+    sight = CorruptionContext("Returns the total for order_id.", {"order_id": "A17"}, ORDER, [])
+    dropped = [
+        list(tell.edits) for tell in CORRUPTION_RULES["missing_required_fields"](sight, None)
+    ]
     assert dropped == [[("total",)]]
 
 
 def test_the_used_field_is_dropped_only_if_nothing_else_would_show():
-    sight = Sight("Returns code.", {}, {"code": "X7", "ok": True}, [])
-    assert corrupt(sight, Stakes({"code"}), "0").value == {"ok": True}
+    sight = CorruptionContext("Returns code.", {}, {"code": "X7", "ok": True}, [])
+    assert corrupt(sight, DownstreamValues({"code"}), "0").value == {"ok": True}
 
 
 @pytest.mark.parametrize(
@@ -82,12 +89,17 @@ def test_the_used_field_is_dropped_only_if_nothing_else_would_show():
     ],
 )
 def test_nothing_is_corrupted_where_nothing_could_show_it(result):
-    assert corrupt(Sight("Look it up.", {"key": "k1"}, result, []), Stakes(), "0") is None
+    assert (
+        corrupt(
+            CorruptionContext("Look it up.", {"key": "k1"}, result, []), DownstreamValues(), "0"
+        )
+        is None
+    )
 
 
 def test_a_description_can_make_a_value_impossible():
-    sight = Sight("Gives stars (a rating, 1 to 5).", {}, {"stars": 4}, [])
-    assert corrupt(sight, Stakes(), "0").value["stars"] > 5
+    sight = CorruptionContext("Gives stars (a rating, 1 to 5).", {}, {"stars": 4}, [])
+    assert corrupt(sight, DownstreamValues(), "0").value["stars"] > 5
 
 
 NAMES = st.sampled_from([*ORDER, "min_x", "max_x", "humidity", "count", "", "é"])
@@ -109,18 +121,23 @@ VALUES = st.recursive(
 def test_any_result_is_left_alone_or_made_wrong(result, used, seed):
     before = json.dumps(result)
     args = {"order_id": result.get("order_id")}
-    sight = Sight("Returns total (0 to 9).", args, result, [("other", dict(result))])
-    for rule in CORRUPTIONS.values():
+    sight = CorruptionContext("Returns total (0 to 9).", args, result, [("other", dict(result))])
+    for rule in CORRUPTION_RULES.values():
         list(rule(sight, Random(seed)))
-    found = corrupt(sight, Stakes({used}), str(seed))
+    found = corrupt(sight, DownstreamValues({used}), str(seed))
     assert found is None or found.value != result
-    assert found == corrupt(sight, Stakes({used}), str(seed))
+    assert found == corrupt(sight, DownstreamValues({used}), str(seed))
     assert json.dumps(result) == before
 
 
 def test_rows_that_all_echo_the_request_can_be_made_irrelevant():
     rows = [{"owner": "ada", "balance": 5}, {"owner": "ada", "balance": 9}]
-    found = corrupt(Sight("", {"owner": "ada"}, rows, []), Stakes({"balance"}), "0")
+    found = corrupt(
+        CorruptionContext("", {"owner": "ada"}, rows, []), DownstreamValues({"balance"}), "0"
+    )
     assert found.value[0]["owner"] != "ada"
     assert found.value[0]["balance"] != 5
-    assert corrupt(Sight("", {"max_balance": 5}, rows[:1], []), Stakes(), "0") is None
+    assert (
+        corrupt(CorruptionContext("", {"max_balance": 5}, rows[:1], []), DownstreamValues(), "0")
+        is None
+    )

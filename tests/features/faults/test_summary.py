@@ -4,8 +4,8 @@ import pytest
 from support.bank import write_suite
 from support.model_server import call, completion, turn_of
 
-from misstep.core.robustness import composite, trust_gap
-from misstep.core.statistics import Estimate
+from misstep.core.stats import Estimate
+from misstep.features.faults.summary import composite_score, trust_gap
 
 LOOK = call("get_account", account_id="A1")
 
@@ -18,9 +18,9 @@ def test_the_combined_figures_match_the_papers():
     gap = trust_gap({mode: rates(prr=prr) for mode, prr in means.items()}, "prr")
     assert (gap.value, gap.low) == pytest.approx((0.3715, 0.3515))
     gpt = {"P0": rates(tsr=0.7)} | dict.fromkeys(means, rates(tsr=0.3119, prr=0.3731, rc=0.6845))
-    assert composite(gpt, "tsr", "prr", "rc").value == pytest.approx(0.3594, abs=1e-4)
+    assert composite_score(gpt, "tsr", "prr", "rc").value == pytest.approx(0.3594, abs=1e-4)
     del gpt["P4"]
-    assert composite(gpt, "tsr", "prr", "rc") is None
+    assert composite_score(gpt, "tsr", "prr", "rc") is None
 
 
 @pytest.fixture

@@ -7,11 +7,10 @@ import jsonschema_rs
 import pytest
 from support.wording import tools_named
 
-from misstep.core.frozen import snapshot_of
-from misstep.core.state import Clock
+from misstep.core.state import Clock, snapshot_of
+from misstep.core.world import WorldStart
 from misstep.suites.maze.catalogue import DOMAINS, catalogue
-from misstep.suites.maze.world import MazeSource, MazeWorld
-from misstep.worlds.source import Start
+from misstep.suites.maze.suite import MazeSource, MazeWorld
 
 TOPICS = {topic.name: topic for topic in catalogue().topics}
 SOURCE = MazeSource(catalogue().tools)
@@ -22,7 +21,7 @@ each_topic = pytest.mark.parametrize("topic", TOPICS.values(), ids=TOPICS)
 def world_of(topic, seed=0):
     record = topic.draw_record(Random(seed))
     state = snapshot_of({"records": {topic.name: record}, "actions": {}})
-    return MazeWorld(SOURCE, Start(state, Clock(), "s")), record
+    return MazeWorld(SOURCE, WorldStart(state, Clock(), "s")), record
 
 
 def call(world, tool, **args):

@@ -5,26 +5,33 @@ from random import Random
 import pytest
 from support.wording import tools_named
 
-from misstep.core.interpreter import run_plan
-from misstep.core.plan_parser import parse_plan
-from misstep.core.world import returned
-from misstep.generation.sketches.graph import Graph, Operation, Step
-from misstep.generation.sketches.reference import plan_data
-from misstep.generation.sketches.sampling import Outline, Sketch, sketches
-from misstep.generation.sketches.topology import Topology, topology
-from misstep.generation.wording import spoken, unstated, word_request
+from misstep.core.world import success_response
+from misstep.plans.interpreter import run_plan
+from misstep.plans.syntax import parse_plan
+from misstep.suites.maze.graph import (
+    GraphConstraints,
+    GraphNode,
+    TaskGraph,
+    ToolEdge,
+    ToolGraph,
+    Topology,
+    reference_plan,
+    sample_task_graphs,
+    topology,
+)
+from misstep.text.words import compose_request, format_value, unstated_values
 
 
 def op(tool, needs, gives, path="value", writes=False):
-    return Operation(tool, tuple((name, name) for name in needs.split()), gives, path, writes)
+    return ToolEdge(tool, tuple((name, name) for name in needs.split()), gives, path, writes)
 
 
 def only(*args, **keywords):
-    return Step(((op(*args, **keywords),),))
+    return GraphNode(((op(*args, **keywords),),))
 
 
-USER = Step(((op("by_mail", "mail", "user"),), (op("search", "mail", "user", "[0].id"),)))
-CITY = Step(
+USER = GraphNode(((op("by_mail", "mail", "user"),), (op("search", "mail", "user", "[0].id"),)))
+CITY = GraphNode(
     (
         (op("profile", "user", "zip"), op("zip_city", "zip", "city")),
         (op("last_order", "user", "order"), op("order_city", "order", "city")),
@@ -32,7 +39,7 @@ CITY = Step(
 )
 GIFT = only("send_gift", "user city", "gift", writes=True)
 NOTE = only("add_note", "gift text", "note", writes=True)
-GRAPH = Graph([USER, CITY, only("weather", "city", "sky"), GIFT, NOTE])
+GRAPH = ToolGraph([USER, CITY, only("weather", "city", "sky"), GIFT, NOTE])
 
 
 class Echo:
@@ -40,19 +47,19 @@ class Echo:
 
     async def call(self, move):
         tool = move.step.tool
-        return returned([{"id": tool}] if tool == "search" else {"value": tool})
+        return success_response([{"id": tool}] if tool == "search" else {"value": tool})
 
     def choose(self, step):
         return [len(step.branches) - 1]
 
 
 def moves(steps, values):
-    plan = parse_plan(plan_data(Sketch((), tuple(steps)), values), None)
+    plan = parse_plan(reference_plan(TaskGraph((), tuple(steps)), values), None)
     return asyncio.run(run_plan(plan, Echo())).moves
 
 
 def drawn(outline, goals=("sky", "note")):
-    return list(islice(sketches(GRAPH, goals, outline, Random(1)), 40))
+    return list(islice(sample_task_graphs(GRAPH, goals, outline, Random(1)), 40))
 
 
 def test_a_goal_takes_only_the_steps_it_rests_on():
@@ -64,17 +71,17 @@ def test_a_goal_takes_only_the_steps_it_rests_on():
     [
         ([CITY, USER], "user must be given once, before"),
         ([USER, USER], "user must be given once"),
-        ([Step(((op("a", "x", "z"),), (op("b", "y", "z"),)))], "need and give the same"),
-        ([Step(((op("a", "x", "y"), op("b", "x", "z")),))], "nothing after a uses its y"),
+        ([GraphNode(((op("a", "x", "z"),), (op("b", "y", "z"),)))], "need and give the same"),
+        ([GraphNode(((op("a", "x", "y"), op("b", "x", "z")),))], "nothing after a uses its y"),
     ],
 )
 def test_an_unsound_graph_is_refused(steps, problem):
     with pytest.raises(ValueError, match=problem):
-        Graph(steps)
+        ToolGraph(steps)
 
 
 def test_every_path_is_listed():
-    paths = Sketch(("gift",), (USER, CITY, GIFT)).paths
+    paths = TaskGraph(("gift",), (USER, CITY, GIFT)).paths
     assert {" ".join(operation.tool for operation in path) for path in paths} == {
         "by_mail profile zip_city send_gift",
         "by_mail last_order order_city send_gift",
@@ -84,7 +91,7 @@ def test_every_path_is_listed():
 
 
 def test_sketches_fit_their_outline():
-    found = drawn(Outline(5, 5, 1, ("n-to-n",)))
+    found = drawn(GraphConstraints(5, 5, 1, ("n-to-n",)))
     assert len(found) == 40
     for sketch in found:
         assert [step.shape for step in sketch.steps if step.shape] == ["n-to-n"]
@@ -92,24 +99,25 @@ def test_sketches_fit_their_outline():
 
 
 def test_a_slot_can_be_required_to_read():
-    writing = Step((*GIFT.routes, (op("post_gift", "user city", "gift", writes=True),)))
-    graph = Graph([USER, CITY, writing])
+    writing = GraphNode((*GIFT.routes, (op("post_gift", "user city", "gift", writes=True),)))
+    graph = ToolGraph([USER, CITY, writing])
 
     def slots(outline):
-        found = sketches(graph, ["gift"], outline, Random(1), tries=50)
+        found = sample_task_graphs(graph, ["gift"], outline, Random(1), tries=50)
         return {step.gives for sketch in found for step in sketch.steps if step.shape}
 
-    assert slots(Outline(1, 9, 1)) == {"user", "city", "gift"}
-    assert slots(Outline(1, 9, 1, reading_slots=1)) == {"user", "city"}
+    assert slots(GraphConstraints(1, 9, 1)) == {"user", "city", "gift"}
+    assert slots(GraphConstraints(1, 9, 1, reading_slots=1)) == {"user", "city"}
 
 
 def test_a_write_on_the_way_is_asked_for_too():
-    (sketch, *_) = drawn(Outline(1, 9), ["note"])
+    (sketch, *_) = drawn(GraphConstraints(1, 9), ["note"])
     assert (sketch.goals, sketch.givens) == (("gift", "note"), ("mail", "text"))
 
 
 @pytest.mark.parametrize(
-    "outline", [Outline(7, 9), Outline(1, 9, 3), Outline(4, 4, must_write=True)]
+    "outline",
+    [GraphConstraints(7, 9), GraphConstraints(1, 9, 3), GraphConstraints(4, 4, must_write=True)],
 )
 def test_an_outline_that_nothing_fits_gives_nothing(outline):
     assert drawn(outline) == []
@@ -132,25 +140,27 @@ def test_a_plan_orders_exactly_the_calls_that_rest_on_each_other(seed):
     for move in played:
         earlier = [before[played[index].step.tool] for index in move.after]
         before[move.step.tool] = {move.step.tool}.union(*earlier)
-    assert before == Graph(steps).upstream
+    assert before == ToolGraph(steps).upstream
 
 
 def test_topology():
-    sketched = [Sketch((), (USER,)), Sketch((), (USER, CITY))]
+    sketched = [TaskGraph((), (USER,)), TaskGraph((), (USER, CITY))]
     assert topology(sketched) == Topology(2, 6, 14 / 6, 1, 3, 2 / 6)
 
 
 @pytest.mark.parametrize("count", range(1, 8))
 def test_a_request_holds_each_ask_once_and_values_stay_text(count):
     asks = [f"do job{n} for {{who}}" for n in range(count)]
-    request = word_request("It costs {price}.", asks, {"who": "{price}", "price": 9.5}, Random(2))
+    request = compose_request(
+        "It costs {price}.", asks, {"who": "{price}", "price": 9.5}, Random(2)
+    )
     assert request.startswith("It costs 9.50. ")
     assert [request.count(f"o job{n} for {{price}}") for n in range(count)] == [1] * count
 
 
 def test_checks_on_wording():
-    assert [spoken(value) for value in (3.0, 0.125, 7)] == ["3", "0.125", "7"]
-    assert unstated("Pay 12.50 to A-17.", {"a": 12.5, "b": 12, "c": "A-1", "d": "A-17"}) == [
+    assert [format_value(value) for value in (3.0, 0.125, 7)] == ["3", "0.125", "7"]
+    assert unstated_values("Pay 12.50 to A-17.", {"a": 12.5, "b": 12, "c": "A-1", "d": "A-17"}) == [
         "b",
         "c",
     ]

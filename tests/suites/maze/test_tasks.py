@@ -3,17 +3,17 @@ from collections import Counter
 import pytest
 from support.wording import tools_named
 
-from misstep.core.plan import call_steps
 from misstep.core.settings import Settings
-from misstep.generation.sketches.topology import topology
-from misstep.generation.wording import unstated
-from misstep.grading.text import mentions
-from misstep.suites.maze.suite import Maze
+from misstep.core.task import call_steps
+from misstep.suites.maze.graph import topology
+from misstep.suites.maze.suite import MazeSuite
+from misstep.text.tokens import mentions
+from misstep.text.words import unstated_values
 
 
 @pytest.fixture(scope="module", params=[0, 7])
 def maze(request):
-    return Maze(Settings(seed=request.param))
+    return MazeSuite(Settings(seed=request.param))
 
 
 def of_level(maze, level):
@@ -46,7 +46,7 @@ def test_no_two_tasks_share_a_request_or_a_graph(maze):
 def test_requests_hold_what_is_needed_and_give_nothing_away(maze):
     for case in maze.cases.values():
         task = maze.task(case.id)
-        assert unstated(task.prompt, {n: case.record[n] for n in case.sketch.givens}) == []
+        assert unstated_values(task.prompt, {n: case.record[n] for n in case.sketch.givens}) == []
         assert tools_named(task.prompt, maze.tools_for(task)) == []
         assert not any(mentions(task.prompt, item) for item in task.expect.get("says", ()))
 
@@ -59,7 +59,7 @@ def test_a_task_offers_the_tools_of_its_paths(maze):
 
 
 def test_the_seed_decides_the_tasks(maze):
-    first, again = (Maze(Settings(seed=3, options={"per_level": n})) for n in ("10", "20"))
+    first, again = (MazeSuite(Settings(seed=3, options={"per_level": n})) for n in ("10", "20"))
     assert first.fingerprints.items() <= again.fingerprints.items()
     requests = {case.request for case in again.cases.values()}
     assert requests.isdisjoint(case.request for case in maze.cases.values())

@@ -7,7 +7,7 @@ from support import workflow_agents
 
 from misstep.core.settings import Settings
 from misstep.core.values import digest
-from misstep.suites.workflows.suite import Workflows
+from misstep.suites.workflows.suite import WorkflowsSuite
 
 AGENTS = f"python:{workflow_agents.__file__}"
 
@@ -47,7 +47,7 @@ def test_the_reference_passes_under_injected_faults(cli):
 
 def test_the_tasks_are_those_that_were_released():
     """A change here keeps users from comparing new runs with those that they have stored."""
-    fingerprints = Workflows(Settings()).fingerprints
+    fingerprints = WorkflowsSuite(Settings()).fingerprints
     assert (
         digest({name: each[:2] for name, each in fingerprints.items()})
         == "131cca24c8a17b9ce55a1112"
@@ -55,7 +55,7 @@ def test_the_tasks_are_those_that_were_released():
 
 
 def test_tasks_differ_and_follow_the_seed():
-    first, again, other = (Workflows(Settings(seed=seed)) for seed in (0, 0, 1))
+    first, again, other = (WorkflowsSuite(Settings(seed=seed)) for seed in (0, 0, 1))
     assert len({case.request for case in first.cases.values()}) == 130
     assert first.fingerprints == again.fingerprints
     assert all(other.fingerprints[name] != each for name, each in first.fingerprints.items())

@@ -7,15 +7,15 @@ import pytest
 from pypdf import PdfReader
 
 from misstep import State, ToolError
-from misstep.core.manuals import read_manual
-from misstep.suites.workflows.services import development, files, finance, pdf, shell
+from misstep.core.tool_docs import parse_tool_docs
+from misstep.suites.workflows.services import development, files, office
 
 LOG = [f"2026/01/05 08:{n}0:00 [error] status: {code}," for n, code in enumerate((502, 404, 500))]
 FUTURE = "2026/01/05 09:30:00 [error] status: 500,"
 
 
 def run(command):
-    return shell.run_shell(State({"logs": {"/e.log": [*LOG, FUTURE]}, "files": {}}), command)
+    return files.run_shell(State({"logs": {"/e.log": [*LOG, FUTURE]}, "files": {}}), command)
 
 
 @pytest.mark.parametrize(
@@ -54,12 +54,12 @@ def test_a_log_can_be_read_as_a_file():
 
 def test_another_library_reads_the_pdf():
     text = "\n".join(["Café (draft) \\ v1.2", *(f"line {n}" for n in range(60))])
-    document = pdf.to_pdf(text)
+    document = files.to_pdf(text)
     pages = PdfReader(io.BytesIO(document.encode("ascii")), strict=True).pages
     assert len(pages) == 2
     assert " ".join(page.extract_text() for page in pages).split() == text.split()
-    assert pdf.text_of(document) == text
-    assert pdf.text_of(text) is None
+    assert files.text_of(document) == text
+    assert files.text_of(text) is None
 
 
 @pytest.mark.parametrize(
@@ -74,15 +74,15 @@ def test_jira_refuses_a_bad_token_or_query(token, jql, status):
 @pytest.mark.parametrize("expression", ["1/0", "2**9", "open('x')", "", "1e999"])
 def test_the_calculator_does_only_arithmetic(expression):
     with pytest.raises(ToolError, match=r"^400"):
-        finance.calculate(expression)
+        office.calculate(expression)
 
 
 def test_every_tool_has_a_purpose_valid_examples_and_error_meanings(cli):
     for tool in cli("tools", "workflows", "--json").json["tools"]:
-        manual = read_manual(tool["description"])
+        manual = parse_tool_docs(tool["description"])
         assert all(manual), tool["name"]
         assert "Example" not in manual.purpose
-        assert read_manual(manual.text()) == manual
+        assert parse_tool_docs(manual.text()) == manual
         for example in manual.examples:
             jsonschema_rs.validate(tool["parameters"], example.args)
 

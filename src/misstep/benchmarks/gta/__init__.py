@@ -1,11 +1,18 @@
 """GTA and GTA-2 (Wang et al., arXiv 2407.08713 and 2604.15715), run from the user's copy."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
+from misstep.core.errors import InputError
 from misstep.core.options import choice
+from misstep.core.records import Episode
 from misstep.core.settings import Settings
-from misstep.core.statistics import Metrics, Slices
-from misstep.episodes.suite import Family, Suite
+from misstep.core.stats import Metrics, Slices
+from misstep.core.task import Task
+from misstep.core.values import Json
+from misstep.episodes.suite import Suite, SuiteProvider
+from misstep.traces.base import ReadContext, Trace, TraceReader
 
 ATOMIC, WORKFLOW = "gta/atomic", "gta/workflow"
 MEMBERS = {
@@ -15,14 +22,13 @@ MEMBERS = {
 
 
 def _load(name: str, settings: Settings) -> Suite:
-    from misstep.benchmarks.gta.end_to_end import EndToEnd
-    from misstep.benchmarks.gta.steps import StepByStep
-    from misstep.benchmarks.gta.workflow import Workflow
+    from misstep.benchmarks.gta.atomic import EndToEndSuite, StepByStepSuite
+    from misstep.benchmarks.gta.suite import GtaWorkflowSuite
 
     if name == WORKFLOW:
-        return Workflow(name, settings)
+        return GtaWorkflowSuite(name, settings)
     is_whole = choice(settings, "mode", ("step-by-step", "end-to-end")) == "end-to-end"
-    return EndToEnd(name, settings) if is_whole else StepByStep(name, settings)
+    return EndToEndSuite(name, settings) if is_whole else StepByStepSuite(name, settings)
 
 
 def _derive(metrics: Metrics, _slices: Slices) -> Metrics:
@@ -34,4 +40,25 @@ def _derive(metrics: Metrics, _slices: Slices) -> Metrics:
     return {"gta.inst_acc": replace(aligned, value=value, low=low, high=high)}
 
 
-FAMILY = Family(MEMBERS, _load, _derive, amounts=("gta.root_score", "gta.inst_acc"))
+FAMILY = SuiteProvider(MEMBERS, _load, _derive, amounts=("gta.root_score", "gta.inst_acc"))
+
+
+def _detect(document: Json) -> bool:
+    if not isinstance(document, dict) or not isinstance(tasks := document.get("tasks"), list):
+        return False
+    return any(isinstance(task, dict) and "full_tree" in task for task in tasks)
+
+
+def _read(document: Json, origin: ReadContext) -> Iterable[Trace | InputError]:
+    from misstep.benchmarks.gta.results import read_pack
+
+    return read_pack(document, origin)
+
+
+def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
+    from misstep.benchmarks.gta.results import stored_task
+
+    return suite, stored_task(episode)
+
+
+READER = TraceReader("GTA-Workflow eval packs", _detect, _read, reference=_reference)

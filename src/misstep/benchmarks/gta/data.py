@@ -1,20 +1,50 @@
-"""GTA's own files: `dataset.json`, `end.json` and `toolmeta.json`."""
+"""GTA's data: its tool categories, its task and tool files, and the input files that they name."""
 
+import mimetypes
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
-from misstep.benchmarks.gta.files import file_inside, inside, read_file, viewable_type
+from misstep.benchmarks.data import DataFolder, DataLayout, supplied_folder
 from misstep.core.errors import InputError
-from misstep.core.expressions import as_text
 from misstep.core.records import Attachment
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
-from misstep.suites.published.folder import DataFolder, supplied_folder
-from misstep.suites.published.layout import DataLayout
+from misstep.plans.expressions import as_text
+
+PERCEPTION, OPERATION, LOGIC, CREATIVITY = "p", "o", "l", "c"  # as the metrics' names have them
+
+# For each category, Atomic's tools and then those that Workflow adds.
+_NAMES = {
+    PERCEPTION: (
+        "OCR ImageDescription RegionAttributeDescription TextToBbox",
+        "ImageQualityTest SoundCharacteristicExtraction VideoDescription VideoObjectDetection "
+        "VideoOCR SpeechToText",
+    ),
+    OPERATION: (
+        "DrawBox AddText GoogleSearch",
+        "AudioClipTool CsvFileGenerator DocxFileGenerator PdfFileGenerator PptxFileGenerator "
+        "XlsxFileGenerator HtmlFileGenerator NoiseReduction PitchShifting ReadCSV ReadDOCX "
+        "ReadPDF ReadPPTX ReadXLSX VideoClip AddTextVideoTool",
+    ),
+    LOGIC: (
+        "Calculator Solver Plot MathOCR CountGivenObject",
+        "Prover",
+    ),
+    CREATIVITY: (
+        "TextToImage ImageStylization",
+        "TextToVideoTool",
+    ),
+}
+
+CATEGORIES = tuple(_NAMES)
+ATOMIC_CATEGORY = {name: key for key, (own, _) in _NAMES.items() for name in own.split()}
+CATEGORY = {name: key for key, groups in _NAMES.items() for name in " ".join(groups).split()}
+WORKFLOW_TOOLS = tuple(name for name in CATEGORY if name != "TextToBbox")
+IMAGE_MAKERS = frozenset({"DrawBox", "AddText", "Plot", "TextToImage", "ImageStylization"})
 
 T = TypeVar("T")
 
@@ -22,30 +52,40 @@ TOOLS_FILE = "toolmeta.json"
 
 _JSON_TYPES = {"int": "integer", "float": "number", "bool": "boolean"}
 
+MAX_FILE_BYTES = 20 * 2**20
+TOO_LARGE = "application/x-too-large"  # the type of a file whose name alone was kept
 
-class Resource(Struct):
+# By their first bytes: the types that every provider takes as they are.
+_MAGIC_BYTES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"%PDF-": "application/pdf",
+}
+
+
+class GtaResource(Struct):
     path: str | None = None
     url: str | None = None
 
 
-class Function(Struct):
+class GtaCall(Struct):
     name: str
     arguments: JsonObject | None = None
 
 
-class Requested(Struct):
-    function: Function
+class GtaToolCall(Struct):
+    function: GtaCall
 
 
-class Turn(Struct):
+class GtaMessage(Struct):
     role: str
     content: Any = None
-    tool_calls: list[Requested] | None = None
-    resources: list[Resource] | None = None
+    tool_calls: list[GtaToolCall] | None = None
+    resources: list[GtaResource] | None = None
     error: Any = None
 
     @property
-    def call(self) -> Function | None:
+    def call(self) -> GtaCall | None:
         """Only a turn's first call counts."""
         return self.tool_calls[0].function if self.tool_calls else None
 
@@ -57,16 +97,16 @@ class Turn(Struct):
         return "" if content is None else as_text(content)
 
 
-class Named(Struct):
+class _ToolName(Struct):
     name: str
 
 
-class Entry(Struct, kw_only=True):
+class GtaTask(Struct, kw_only=True):
     """What the tasks of both suites have."""
 
-    dialogs: Annotated[list[Turn], Meta(min_length=1)]
-    tools: list[Named | str] | None = None
-    files: list[Resource] | None = None
+    dialogs: Annotated[list[GtaMessage], Meta(min_length=1)]
+    tools: list[_ToolName | str] | None = None
+    files: list[GtaResource] | None = None
 
     @property
     def tool_names(self) -> tuple[str, ...]:
@@ -75,42 +115,42 @@ class Entry(Struct, kw_only=True):
         return tuple(dict.fromkeys(listed + [t.call.name for t in self.dialogs if t.call]))
 
     @property
-    def resources(self) -> list[Resource]:
+    def resources(self) -> list[GtaResource]:
         return self.files or self.dialogs[0].resources or []
 
 
-class Aliases(Struct):
+class AnswerAliases(Struct):
     whitelist: list[list[str]] | None = None
     blacklist: list[list[str]] | None = None
 
 
-class AtomicEntry(Entry):
-    gt_answer: Aliases | list[str] | str | None = None
+class AtomicTask(GtaTask):
+    gt_answer: AnswerAliases | list[str] | str | None = None
 
     @property
-    def answer(self) -> Aliases | list[str] | None:
+    def answer(self) -> AnswerAliases | list[str] | None:
         """None for a task whose outcome is an image."""
         given = self.gt_answer
-        if not given or given == Aliases():
+        if not given or given == AnswerAliases():
             return None
         return [given] if isinstance(given, str) else given
 
 
-class Checkpoint(Struct):
+class GtaCheckpoint(Struct):
     id: str | int = ""
     requirements: str = ""
     weight: Annotated[float, Meta(ge=0, le=1e9)] = 1.0
-    sub_tasks: "list[Checkpoint] | None" = None
+    sub_tasks: "list[GtaCheckpoint] | None" = None
 
 
-Tree = Annotated[list[Checkpoint], Meta(min_length=1)] | Checkpoint
+CheckpointTree = Annotated[list[GtaCheckpoint], Meta(min_length=1)] | GtaCheckpoint
 
 
-class WorkflowEntry(Entry):
-    sub_tasks: Tree
+class WorkflowTask(GtaTask):
+    sub_tasks: CheckpointTree
 
 
-class _Parameter(Struct):
+class _ToolInput(Struct):
     name: str
     type: str = "text"
     description: str | None = None
@@ -128,10 +168,10 @@ class _Parameter(Struct):
 
 class _ToolMeta(Struct):
     description: str | None = None
-    inputs: list[_Parameter] = []
+    inputs: list[_ToolInput] = []
 
 
-class Archive(NamedTuple):
+class GtaRelease(NamedTuple):
     """One of upstream's two releases."""
 
     name: str  # without `.zip`, and so of the folder that it unpacks to
@@ -167,17 +207,17 @@ def read_tools(folder: DataFolder) -> dict[str, ToolSpec]:
     return specs
 
 
-def input_paths(entry: Entry, folder: Path, task_id: str) -> dict[str, Path]:
+def input_paths(entry: GtaTask, folder: Path, task_id: str) -> dict[str, Path]:
     """Each of a task's files as the data names it, with its absolute path."""
     paths = {}
     for name in filter(None, (resource.path for resource in entry.resources)):
-        if (path := inside(folder, name)) is None:
+        if (path := _path_inside(folder, name)) is None:
             raise InputError(f"task {task_id} names the file {name!r}, which is outside {folder}")
         paths[name] = path
     return paths
 
 
-def prompt_of(entry: Entry, paths: dict[str, Path]) -> str:
+def prompt_of(entry: GtaTask, paths: dict[str, Path]) -> str:
     """The request, and where its files are. An address is passed on, and never fetched."""
     places = [*map(str, paths.values()), *(r.url for r in entry.resources if r.url and not r.path)]
     listing = "\n".join(["\n\nFiles:", *places]) if places else ""
@@ -187,7 +227,44 @@ def prompt_of(entry: Entry, paths: dict[str, Path]) -> str:
 def viewable_inputs(paths: dict[str, Path], folder: Path) -> tuple[Attachment, ...]:
     """The images and PDFs among them. The others are for tools to read."""
     try:
-        files = [read_file(p, p.name) for name, p in paths.items() if file_inside(folder, name)]
+        files = [
+            read_attachment(p, p.name) for name, p in paths.items() if file_inside(folder, name)
+        ]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     return tuple(file for file in files if viewable_type(file.data))
+
+
+def _path_inside(folder: Path, name: str) -> Path | None:
+    """Where the name leads, links followed; None if that is outside the folder."""
+    try:
+        path = (folder / name.replace("\\", "/")).resolve()
+        return path if path.is_relative_to(folder.resolve()) else None
+    except (OSError, ValueError, RuntimeError):
+        return None
+
+
+def file_inside(folder: Path, name: str) -> Path | None:
+    """The same, if it is an ordinary file, which a pipe or a device is not."""
+    try:
+        return path if (path := _path_inside(folder, name)) and path.is_file() else None
+    except OSError:
+        return None
+
+
+def viewable_type(data: bytes) -> str | None:
+    """The media type of a file that a model can be shown. Its name is no evidence."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((kind for mark, kind in _MAGIC_BYTES.items() if data.startswith(mark)), None)
+
+
+def read_attachment(path: Path, name: str, room: int = MAX_FILE_BYTES) -> Attachment:
+    """Raises OSError. A file over `room` bytes, or over the largest allowed, is only named."""
+    limit = min(room, MAX_FILE_BYTES)
+    with path.open("rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        return Attachment(name, TOO_LARGE, b"")
+    kind = viewable_type(data) or mimetypes.guess_type(path.name)[0]
+    return Attachment(name, kind or "application/octet-stream", data)

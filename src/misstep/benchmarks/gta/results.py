@@ -1,31 +1,109 @@
-"""Reading GTA-Workflow's eval packs: what an outside agent delivered, with the trees."""
+"""An eval pack's tasks as episodes. Each keeps its files and its tree, so it can be regraded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
+from pathlib import Path
 
+import msgspec
+from msgspec import Struct
+
+from misstep.benchmarks.gta import WORKFLOW
+from misstep.benchmarks.gta.data import CheckpointTree, GtaMessage, file_inside, read_attachment
+from misstep.benchmarks.gta.deliverables import MAX_FILES, MAX_TOTAL_BYTES
+from misstep.benchmarks.gta.scoring import WorkflowRubric, as_tree
 from misstep.core.errors import InputError
-from misstep.core.records import Episode
-from misstep.core.tasks import Task
-from misstep.core.values import Json
-from misstep.episodes.suite import Suite
-from misstep.traces.formats import Origin, Reader, Trace
+from misstep.core.records import Attachment, Call, Episode, Event, Message
+from misstep.core.task import Task
+from misstep.core.validation import parse_as
+from misstep.core.values import JsonObject, brief
+from misstep.plans.expressions import as_text
+from misstep.traces.base import ReadContext, Trace
 
 
-def _detect(document: Json) -> bool:
-    if not isinstance(document, dict) or not isinstance(tasks := document.get("tasks"), list):
-        return False
-    return any(isinstance(task, dict) and "full_tree" in task for task in tasks)
+class _PackRubric(Struct):
+    origin_prompt: list[str] | str
+    full_tree: CheckpointTree
+
+    @property
+    def request(self) -> str:
+        prompt = self.origin_prompt
+        return prompt if isinstance(prompt, str) else "\n".join(prompt)
 
 
-def _read(document: Json, origin: Origin) -> Iterable[Trace | InputError]:
-    from misstep.benchmarks.gta.packs import read_pack
-
-    return read_pack(document, origin)
-
-
-def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
-    from misstep.benchmarks.gta.packs import stored_task
-
-    return suite, stored_task(episode)
+class _PackTask(_PackRubric):
+    task_id: int | str
+    assistant_outputs: list[list[GtaMessage]] = []
+    attached_files: list[str] = []
 
 
-READER = Reader("GTA-Workflow eval packs", _detect, _read, reference=_reference)
+def read_pack(pack: JsonObject, origin: ReadContext) -> Iterator[Trace | InputError]:
+    if (version := pack.get("schema_version", 1)) != 1:
+        raise origin.broken(f"only eval packs of schema_version 1 are read, not {brief(version)}")
+    suite, data = origin.load_suite(WORKFLOW), origin.settings.data
+    folders = [origin.path.parent, *([Path(data).expanduser()] if data else [])]
+    for number, item in enumerate(pack["tasks"], 1):
+        try:
+            episode = _episode(parse_as(item, _PackTask, ()), folders)
+        except InputError as error:
+            yield origin.broken(f"task number {number}: {error}")
+        else:
+            yield Trace(episode=episode, suite=suite, task=stored_task(episode))
+
+
+def stored_task(episode: Episode) -> Task:
+    reference = parse_as(episode.details["gta"], _PackRubric, ())
+    rubric = WorkflowRubric(reference.request, as_tree(reference.full_tree))
+    return Task(id=episode.task, prompt=reference.request, data=rubric)
+
+
+def _episode(packed: _PackTask, folders: list[Path]) -> Episode:
+    events: list[Event] = [Message(actor="user", text=packed.request)]
+    events += _events(next(iter(packed.assistant_outputs), []))
+    if files := tuple(_attached_files(packed, folders)):
+        if len(events) == 1 or not isinstance(events[-1], Message):
+            events.append(Message(actor="agent", text="", turn=events[-1].turn + 1))
+        events[-1].attachments = files
+    reference = msgspec.to_builtins(_PackRubric(packed.origin_prompt, packed.full_tree))
+    return Episode(task=str(packed.task_id), events=events, details={"gta": reference})
+
+
+def _events(turns: list[GtaMessage]) -> list[Event]:
+    events: list[Event] = []
+    number = 0
+    for source, turn in enumerate(turns):
+        if turn.role == "tool" and events and isinstance(events[-1], Call):
+            events[-1].result = turn.text
+        if turn.role != "assistant":
+            continue
+        number += 1
+        if turn.text.strip():
+            said = Message(actor="agent", text=turn.text, turn=number, source=source)
+            said.aside = turn.call is not None
+            events.append(said)
+        if made := turn.call:
+            error = as_text(turn.error) if turn.error else None
+            args = made.arguments or {}
+            events.append(Call(actor="agent", tool=made.name, args=args, result=None, error=error))
+            events[-1].turn, events[-1].source = number, source
+    return events
+
+
+def _attached_files(packed: _PackTask, folders: list[Path]) -> Iterator[Attachment]:
+    room, own = MAX_TOTAL_BYTES, f"/{packed.task_id}/files/"
+    for number, name in enumerate(dict.fromkeys(packed.attached_files)):
+        # A pack built elsewhere has that machine's paths, which still end as the layout says.
+        _, in_layout, short = ("/" + name.replace("\\", "/")).rpartition(own)
+        names = [name, own[1:] + short] if in_layout else [name]
+        found = (file_inside(folder, n) for n in names for folder in folders)
+        if (path := next(filter(None, found), None)) is None:
+            raise InputError(
+                f"{name!r} is not a file inside {' or '.join(map(str, folders))}; "
+                "give the folder of the agent's results as --data"
+            )
+        try:
+            file = read_attachment(
+                path, short if in_layout else name, room if number < MAX_FILES else 0
+            )
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        room -= len(file.data)
+        yield file

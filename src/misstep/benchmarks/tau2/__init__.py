@@ -1,7 +1,15 @@
 """τ²-bench (Barres et al., 2025), in text mode."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
+from misstep.core.errors import InputError
+from misstep.core.records import Episode
 from misstep.core.settings import Settings
-from misstep.episodes.suite import Family, Suite
+from misstep.core.task import Task
+from misstep.core.values import Json
+from misstep.episodes.suite import Suite, SuiteProvider
+from misstep.traces.base import ReadContext, Trace, TraceReader
 
 
 def _load(name: str, settings: Settings) -> Suite:
@@ -10,7 +18,7 @@ def _load(name: str, settings: Settings) -> Suite:
     return load(name.removeprefix("tau2/"), settings)
 
 
-FAMILY = Family(
+FAMILY = SuiteProvider(
     {
         "tau2/retail": "τ²-bench: orders, returns and exchanges, with a simulated customer.",
         "tau2/airline": "τ²-bench: booking, changing and cancelling flights.",
@@ -20,3 +28,28 @@ FAMILY = Family(
     },
     _load,
 )
+
+
+def _detect(document: Json) -> bool:
+    info = document.get("info") if isinstance(document, dict) else None
+    return isinstance(info, dict) and "environment_info" in info and "tasks" in document
+
+
+def _read(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
+    from misstep.benchmarks.tau2.results import read_results
+
+    return read_results(document, origin)
+
+
+def _results_file(folder: Path) -> Path | None:
+    entry = folder / "results.json"
+    return entry if entry.is_file() and (folder / "simulations").is_dir() else None
+
+
+def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
+    from misstep.benchmarks.tau2.results import regrading_task
+
+    return suite, regrading_task(episode, suite)
+
+
+READER = TraceReader("τ²-bench results", _detect, _read, _results_file, reference=_reference)

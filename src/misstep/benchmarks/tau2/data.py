@@ -1,4 +1,4 @@
-"""Reading one domain's files from the user's copy of τ²-bench."""
+"""τ²-bench's pinned files: downloading them, and reading one domain's."""
 
 import tomllib
 from functools import cached_property
@@ -6,17 +6,28 @@ from typing import TypeVar
 
 import msgspec
 
+from misstep.benchmarks.data import (
+    DataLayout,
+    Download,
+    RawOptions,
+    RemoteFile,
+    chosen_domains,
+    fetched_folder,
+    pinned_files,
+)
 from misstep.benchmarks.tau2.domains import DOMAINS
-from misstep.benchmarks.tau2.domains.toolkit import Side
-from misstep.benchmarks.tau2.download import DOMAIN_FOLDER, DOWNLOAD, FILES
-from misstep.benchmarks.tau2.environment import FAILURES, load_side
-from misstep.benchmarks.tau2.extraction import PROMPTS, SCHEMAS
-from misstep.benchmarks.tau2.records import TaskRecord
+from misstep.benchmarks.tau2.domains.toolkit import DomainSide
+from misstep.benchmarks.tau2.prompts import PROMPTS_FILE, SCHEMAS_FILE, extract_prompts
+from misstep.benchmarks.tau2.records import Tau2Task
+from misstep.benchmarks.tau2.world import TOOL_FAILURES, load_side
 from misstep.core.errors import InputError, unknown
-from misstep.core.frozen import Snapshot
 from misstep.core.settings import Settings
+from misstep.core.state import Snapshot
 from misstep.core.values import decode, digest
-from misstep.suites.published.folder import fetched_folder
+
+COMMIT = "a2c024725189473d2d7cea3a5cfdbcc67478e41f"
+_DOMAIN_FOLDER = "data/tau2/domains"
+FILES = {file.path: file for file in pinned_files(__package__)}
 
 T = TypeVar("T")
 
@@ -26,17 +37,38 @@ _TELECOM_POLICY = (
 )
 
 
-class _Named(msgspec.Struct):
+def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
+    """The files of the domains asked for, and all that belong to none."""
+    wanted = tuple(f"{_DOMAIN_FOLDER}/{DOMAINS[n].name}/" for n in chosen_domains(options, DOMAINS))
+    return [
+        file
+        for path, file in FILES.items()
+        if path.startswith(wanted) or not path.startswith(_DOMAIN_FOLDER)
+    ]
+
+
+DOWNLOAD = Download(
+    name="tau2",
+    licence="τ²-bench 1.0.1, © 2025 Sierra Research, under the MIT licence (see LICENSE there).",
+    base_url=f"https://raw.githubusercontent.com/sierra-research/tau2-bench/{COMMIT}/",
+    files=_files_to_fetch,
+    layout=DataLayout([_DOMAIN_FOLDER], places=[".", "..", "../.."]),
+    options=("domain",),
+    finish=extract_prompts,
+)
+
+
+class _TaskId(msgspec.Struct):
     id: str
 
 
 class DomainFiles:
     def __init__(self, name: str, settings: Settings, verify: bool) -> None:
         self.name, self.domain, self.verify = name, DOMAINS[name], verify
-        self._own = f"{DOMAIN_FOLDER}/{self.domain.name}/"
+        self._own = f"{_DOMAIN_FOLDER}/{self.domain.name}/"
         needs = [path for path in FILES if path.startswith((self._own, _USER_FOLDER))]
         if not settings.data:  # an interrupted fetch must not change the wording unnoticed
-            needs += [PROMPTS, SCHEMAS]
+            needs += [PROMPTS_FILE, SCHEMAS_FILE]
         self.folder = fetched_folder(DOWNLOAD, settings, needs, {"domain": self.domain.name})
         self.state: Snapshot = {}
         contents = []
@@ -65,23 +97,23 @@ class DomainFiles:
             raise InputError(f"tau2/{self.name}: {unknown('split', name, splits)}")
         return [task_id for task_id in self._unread_tasks if task_id in splits[name]]
 
-    def task(self, task_id: str) -> TaskRecord:
+    def task(self, task_id: str) -> Tau2Task:
         if task_id not in self._unread_tasks:
             raise InputError(f"tau2/{self.name}: {unknown('task', task_id, self._unread_tasks)}")
-        return self._decoded("tasks.json", self._unread_tasks[task_id], TaskRecord)
+        return self._decoded("tasks.json", self._unread_tasks[task_id], Tau2Task)
 
     @cached_property
     def _unread_tasks(self) -> dict[str, msgspec.Raw]:
         file = "tasks.json"
         entries = self._decoded(file, self._read(self._own + file), list[msgspec.Raw])
-        return {self._decoded(file, entry, _Named).id: entry for entry in entries}
+        return {self._decoded(file, entry, _TaskId).id: entry for entry in entries}
 
-    def _tables(self, side: Side, content: bytes) -> Snapshot:
+    def _tables(self, side: DomainSide, content: bytes) -> Snapshot:
         try:
             is_toml = side.file.endswith(".toml")
             tables = tomllib.loads(content.decode()) if is_toml else decode(content)
             return load_side(self.domain, side, tables)
-        except FAILURES as error:
+        except TOOL_FAILURES as error:
             raise self.folder.unusable(self._own + side.file, f"is unusable: {error}") from None
 
     def _read(self, path: str) -> bytes:

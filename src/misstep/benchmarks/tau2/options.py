@@ -1,6 +1,6 @@
 """The `-o` keys of the τ² suites."""
 
-from misstep.benchmarks.tau2.reward import EVALUATIONS
+from misstep.benchmarks.tau2.scoring import EVALUATIONS
 from misstep.core.errors import InputError
 from misstep.core.options import choice, switch
 from misstep.core.settings import Settings
@@ -10,7 +10,7 @@ _KEYS = ("split", "steps", "errors", "protocol", "wording", "evaluation", "judge
 _GRADE_KEYS = ("tasks", "replay")
 
 
-class Options:
+class Tau2Options:
     def __init__(self, settings: Settings) -> None:
         check_options(settings, (*_KEYS, *_GRADE_KEYS))
         mode = choice(settings, "mode", ("dual", "solo", "oracle", "both", "conversation"))

@@ -1,57 +1,60 @@
-"""Upstream's task and message records. Unknown keys are ignored, and absent means null."""
+"""τ²-bench's formats for tasks and messages, and converting its messages to and from events."""
 
+from collections.abc import Iterator, Sequence
 from textwrap import indent
 from typing import Literal
 
 from msgspec import Struct
 
-from misstep.core.records import Actor
+from misstep.core.records import Actor, Call, Event, Message, Usage, Wait
 from misstep.core.values import Json, JsonObject
 
 Requestor = Literal["assistant", "user"]
-Component = Literal["DB", "ENV_ASSERTION", "ACTION", "COMMUNICATE", "NL_ASSERTION"]
-Mode = Literal["dual", "solo", "oracle"]
+RewardComponent = Literal["DB", "ENV_ASSERTION", "ACTION", "COMMUNICATE", "NL_ASSERTION"]
+Tau2Mode = Literal["dual", "solo", "oracle"]
 
 ACTORS: dict[str, Actor] = {"assistant": "agent", "user": "user"}
-ROLES: dict[Actor, Requestor] = {"agent": "assistant", "user": "user"}
-AGENT_NAMES: dict[Mode, str] = {
+_ROLES: dict[Actor, Requestor] = {"agent": "assistant", "user": "user"}
+AGENT_NAMES: dict[Tau2Mode, str] = {
     "dual": "llm_agent",
     "solo": "llm_agent_solo",
     "oracle": "llm_agent_gt",
 }
 
 STOP = "###STOP###"
-STOP_MARKS = (STOP, "###TRANSFER###", "###OUT-OF-SCOPE###")
+STOP_TOKENS = (STOP, "###TRANSFER###", "###OUT-OF-SCOPE###")
 DETAILS = "tau2"  # our key in an episode's details
 
+NOT_RUN = "the call was never run"
 
-class RecordedCall(Struct):
+
+class Tau2Call(Struct):
     name: str
     arguments: JsonObject
     id: str = ""
     requestor: Requestor = "assistant"
 
 
-class Tokens(Struct):
+class Tau2Usage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
 
 
-class RecordedMessage(Struct, omit_defaults=True):
+class Tau2Message(Struct, omit_defaults=True):
     """Defaults are not written, since upstream's reader refuses a null for some of them."""
 
     role: Literal["assistant", "user", "tool", "system"]
     content: str | None = None
-    tool_calls: list[RecordedCall] | None = None
+    tool_calls: list[Tau2Call] | None = None
     id: str | None = None
     requestor: Requestor | None = None
     error: bool | None = None
     cost: float | None = None
-    usage: Tokens | None = None
+    usage: Tau2Usage | None = None
     generation_time_seconds: float | None = None
 
 
-class Action(Struct, kw_only=True):
+class GoldAction(Struct, kw_only=True):
     action_id: str = ""
     requestor: Requestor = "assistant"
     name: str
@@ -60,23 +63,23 @@ class Action(Struct, kw_only=True):
     compare_args: list[str] | None = None
 
 
-class FunctionCall(Struct):
+class EnvFunctionCall(Struct):
     env_type: Requestor
     func_name: str
     arguments: JsonObject = {}
 
 
-class Assertion(FunctionCall):
+class EnvAssertion(EnvFunctionCall):
     assert_value: bool = True
     message: str | None = None
 
 
-class Criteria(Struct):
-    actions: list[Action] | None = None
-    env_assertions: list[Assertion] | None = None
+class EvaluationCriteria(Struct):
+    actions: list[GoldAction] | None = None
+    env_assertions: list[EnvAssertion] | None = None
     communicate_info: list[str] | None = None
     nl_assertions: list[str] | None = None
-    reward_basis: tuple[Component, ...] | None = None
+    reward_basis: tuple[RewardComponent, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.reward_basis is None:
@@ -94,11 +97,11 @@ class InitialData(Struct):
 
 class InitialState(Struct):
     initialization_data: InitialData | None = None
-    initialization_actions: list[FunctionCall] | None = None
-    message_history: list[RecordedMessage] | None = None
+    initialization_actions: list[EnvFunctionCall] | None = None
+    message_history: list[Tau2Message] | None = None
 
 
-class Brief(Struct, kw_only=True):
+class UserInstructions(Struct, kw_only=True):
     domain: str
     reason_for_call: str
     known_info: str | None = None
@@ -106,15 +109,15 @@ class Brief(Struct, kw_only=True):
     task_instructions: str
 
 
-class Scenario(Struct, kw_only=True):
+class UserScenario(Struct, kw_only=True):
     persona: str | None = None
-    instructions: str | Brief
+    instructions: str | UserInstructions
 
     @property
     def text(self) -> str:
         """As the simulated user reads it."""
         body = self.instructions
-        if isinstance(body, Brief):
+        if isinstance(body, UserInstructions):
             parts = {
                 "Reason for call": body.reason_for_call,
                 "Known info": body.known_info,
@@ -133,24 +136,24 @@ class Scenario(Struct, kw_only=True):
         return "\n".join(filter(None, [body.reason_for_call, body.known_info]))
 
 
-class TaskRecord(Struct, kw_only=True):
+class Tau2Task(Struct, kw_only=True):
     id: str
     description: Json = None
-    user_scenario: Scenario
+    user_scenario: UserScenario
     ticket: str | None = None
     initial_state: InitialState | None = None
-    evaluation_criteria: Criteria | None = None
+    evaluation_criteria: EvaluationCriteria | None = None
     user_tools: list[str] | None = None
 
     @property
-    def history(self) -> list[RecordedMessage]:
+    def history(self) -> list[Tau2Message]:
         return (self.initial_state and self.initial_state.message_history) or []
 
     @property
-    def gold(self) -> list[Action]:
+    def gold(self) -> list[GoldAction]:
         return (self.evaluation_criteria and self.evaluation_criteria.actions) or []
 
-    def allows(self, mode: Mode) -> bool:
+    def allows(self, mode: Tau2Mode) -> bool:
         if mode == "solo" and self.initial_state:
             spoken = (m for m in self.history if m.role != "tool")
             return all(m.role == "assistant" and m.tool_calls is not None for m in spoken)
@@ -160,3 +163,106 @@ class TaskRecord(Struct, kw_only=True):
 def _sections(parts: dict[str, str | None]) -> str:
     given = ((title, indent(body, "\t")) for title, body in parts.items() if body is not None)
     return "\n".join(f"{title}:\n{body}" for title, body in given)
+
+
+def events_of(messages: Sequence[Tau2Message]) -> tuple[list[Event], str | None]:
+    """The events, and what is wrong if calls and results do not pair up."""
+    events: list[Event] = []
+    waiting: list[Call] = []
+    problems, turn = [], 0
+    for index, message in enumerate(messages):
+        if message.role == "tool":
+            if waiting and waiting[0].id == (message.id or ""):
+                _set_result(waiting.pop(0), message)
+            else:
+                problems.append(f"message {index} is a result that answers no call before it")
+        elif message.role != "system":
+            problems += [_unanswered(call) for call in waiting]
+            turn += message.role == "assistant"
+            events += (own := _message_events(message, index, turn))
+            waiting = [event for event in own if isinstance(event, Call)]
+    problems += [_unanswered(call) for call in waiting]
+    return events, next(iter(problems), None)
+
+
+def _message_events(message: Tau2Message, index: int, turn: int) -> list[Event]:
+    events: list[Event] = [
+        Call(
+            actor=ACTORS[call.requestor],
+            tool=call.name,
+            args=call.arguments,
+            id=call.id,
+            result=None,
+            error=NOT_RUN,
+        )
+        for call in message.tool_calls or ()
+    ]
+    if message.content or not events:
+        actor, text = ACTORS[message.role], message.content or ""
+        events.insert(0, Message(actor=actor, text=text, aside=bool(events)))
+    for event in events:
+        event.source, event.turn = index, turn
+    if tokens := message.usage:
+        read, written = tokens.prompt_tokens or 0, tokens.completion_tokens or 0
+        seconds = message.generation_time_seconds or 0.0
+        events[0].usage = Usage(read, written, cost=message.cost, seconds=seconds)
+    return events
+
+
+def _set_result(call: Call, message: Tau2Message) -> None:
+    call.result = message.content or ""
+    failed = message.error or call.result.startswith("Error: ")  # some writers omit the flag
+    call.error = call.result.removeprefix("Error: ") if failed else None
+    call.plain = not call.result.startswith(("{", "["))
+
+
+def _unanswered(call: Call) -> str:
+    return f"the call to {call.tool} in message {call.source} has no result"
+
+
+def turns_of(events: Sequence[Event]) -> Iterator[list[Message | Call]]:
+    """The events of each message that a party sent: its text, its calls, or both."""
+    turn: list[Message | Call] = []
+    for event in events:
+        if not isinstance(event, Wait):
+            if turn and not _continues(turn[-1], event):
+                yield turn
+                turn = []
+            turn.append(event)
+    if turn:
+        yield turn
+
+
+def _continues(last: Message | Call, event: Message | Call) -> bool:
+    together = (last.actor, last.turn, last.source) == (event.actor, event.turn, event.source)
+    is_open = isinstance(last, Call) or last.aside
+    return together and is_open and isinstance(event, Call) and event.usage is None
+
+
+def messages_of(events: Sequence[Event]) -> Iterator[JsonObject]:
+    """The events as upstream lists them."""
+    for turn in turns_of(events):
+        first, calls = turn[0], [event for event in turn if isinstance(event, Call)]
+        role = _ROLES[first.actor]
+        made = [
+            {"id": call.id, "name": call.tool, "arguments": call.args, "requestor": role}
+            for call in calls
+        ]
+        text = first.text if isinstance(first, Message) else None
+        yield {
+            "role": role,
+            "content": text,
+            "tool_calls": made or None,
+            **_usage_fields(first.usage),
+        }
+        for call in calls:
+            if call.result is not None:
+                outcome = {"content": call.result, "error": call.error is not None}
+                yield {"role": "tool", "id": call.id, "requestor": role, **outcome}
+
+
+def _usage_fields(usage: Usage | None) -> JsonObject:
+    if usage is None:
+        return {}
+    tokens = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
+    return {"cost": usage.cost, "usage": tokens, "generation_time_seconds": usage.seconds}

@@ -1,36 +1,336 @@
-"""Reading τ²-bench's results files, in their single-file and folder forms."""
+"""τ²-bench's results files: reading one as episodes, and writing a run as one."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from functools import cache
 from pathlib import Path
+from uuid import NAMESPACE_OID, uuid5
 
-from misstep.core.errors import InputError
-from misstep.core.records import Episode
-from misstep.core.tasks import Task
-from misstep.core.values import Json
-from misstep.episodes.suite import Suite
-from misstep.traces.formats import Origin, Reader, Trace
+import msgspec
+from msgspec import Struct
+
+from misstep.benchmarks.tau2.data import COMMIT
+from misstep.benchmarks.tau2.domains import DOMAINS
+from misstep.benchmarks.tau2.orchestrator import SCRIPTED_AGENTS, trial_seed
+from misstep.benchmarks.tau2.records import (
+    AGENT_NAMES,
+    DETAILS,
+    EvaluationCriteria,
+    Tau2Message,
+    Tau2Mode,
+    Tau2Task,
+    events_of,
+    messages_of,
+)
+from misstep.benchmarks.tau2.scoring import AssertionVerdict, RewardChecks
+from misstep.benchmarks.tau2.suite import Tau2Suite
+from misstep.benchmarks.tau2.world import PreparedTask, Tau2World, replay_writes
+from misstep.core.errors import InputError, unknown
+from misstep.core.records import NO_FAULT, Actor, Episode, calls_in
+from misstep.core.settings import Settings
+from misstep.core.task import UNFAMILIAR_SUFFIX, Task
+from misstep.core.values import Json, JsonObject, encode
+from misstep.episodes.suite import CLEAN_STOPS, Suite
+from misstep.traces.base import ExportedRun, ReadContext, Trace
+from misstep.traces.files import parse_json
+
+# Upstream's termination reasons that have another name here.
+_STOPS = {
+    "max_steps": "step_limit",
+    "timeout": "time_limit",
+    "context_window_exceeded": "context_limit",
+    "infrastructure_error": "error",
+}
+
+_REASONS = {ours: theirs for theirs, ours in _STOPS.items()} | {"gave_up": "agent_stop"}
 
 
-def _detect(document: Json) -> bool:
-    info = document.get("info") if isinstance(document, dict) else None
-    return isinstance(info, dict) and "environment_info" in info and "tasks" in document
+class _Participant(Struct):
+    implementation: str
+    llm: str | None = None
 
 
-def _read(document: Json, origin: Origin) -> Iterator[Trace | InputError]:
-    from misstep.benchmarks.tau2.importing import read_results
-
-    return read_results(document, origin)
+class _EnvironmentInfo(Struct):
+    domain_name: str
 
 
-def _entry_file(folder: Path) -> Path | None:
-    entry = folder / "results.json"
-    return entry if entry.is_file() and (folder / "simulations").is_dir() else None
+class _RunInfo(Struct):
+    agent_info: _Participant
+    user_info: _Participant
+    environment_info: _EnvironmentInfo
+
+    @property
+    def mode(self) -> Tau2Mode:
+        agent = self.agent_info.implementation
+        if agent == AGENT_NAMES["solo"] and self.user_info.implementation == "dummy_user":
+            return "solo"
+        return "oracle" if agent == AGENT_NAMES["oracle"] else "dual"
 
 
-def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
-    from misstep.benchmarks.tau2.importing import regrading_task
+class _ResultsFile(Struct):
+    info: _RunInfo
+    tasks: list[JsonObject]
+    simulations: list[Json] | None = None
+    simulation_index: list[JsonObject] | None = None
 
-    return suite, regrading_task(episode, suite)
+
+class _RewardInfo(Struct):
+    reward: float
+    nl_assertions: list[AssertionVerdict] | None = None
 
 
-READER = Reader("τ²-bench results", _detect, _read, _entry_file, reference=_reference)
+class _Simulation(Struct):
+    task_id: str
+    termination_reason: str
+    id: str = ""
+    trial: int | None = None
+    seed: int | None = None
+    start_time: str | None = None
+    end_time: str | None = None
+    duration: float | None = None
+    reward_info: _RewardInfo | None = None
+    messages: list[Tau2Message] | None = None
+
+
+def read_results(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
+    results = msgspec.convert(document, _ResultsFile)
+    info, records = results.info, {str(record.get("id")): record for record in results.tasks}
+    if (domain := info.environment_info.domain_name) not in DOMAINS:
+        raise origin.broken(unknown("τ²-bench domain", domain, DOMAINS))
+    suite = _require_tau2(origin.load_suite(f"tau2/{domain}"))
+
+    @cache
+    def task_for(task_id: str) -> Task:
+        if task_id not in records:
+            raise ValueError(f"the file does not hold its task {task_id!r}")
+        return _embedded_task(suite, records[task_id], info.mode)
+
+    for name, source in _simulations(results, origin):
+        try:
+            run = msgspec.convert(_load_simulation(source), _Simulation)
+            task = task_for(run.task_id)
+            judged = (records[run.task_id].get("evaluation_criteria") or {}).get("nl_assertions")
+            episode = _episode(run, task.data, judged, suite.options.strict_replay)
+        except (ValueError, InputError, OSError) as error:
+            yield origin.broken(f"{name}: {error}")
+            continue
+        episode.details[DETAILS] |= {
+            "task": records[run.task_id],
+            "info": _info_for_export(document["info"]),
+        }
+        episode.details["conditions"] = _conditions(document["info"])
+        yield Trace(episode=episode, suite=suite, task=task, model=info.agent_info.llm)
+
+
+def _conditions(info: JsonObject) -> JsonObject:
+    """What a comparison should know of how the episodes were played."""
+    arguments = info["agent_info"].get("llm_args")
+    return {
+        "user_model": info["user_info"].get("llm"),
+        "temperature": arguments.get("temperature") if isinstance(arguments, dict) else None,
+        "max_steps": info.get("max_steps"),
+        "agent_kind": info["agent_info"]["implementation"],
+        "benchmark_commit": info.get("git_commit"),
+    }
+
+
+def regrading_task(episode: Episode, suite: Suite) -> Task:
+    details = episode.details[DETAILS]
+    return _embedded_task(_require_tau2(suite), details["task"], details["mode"])
+
+
+def _require_tau2(suite: Suite) -> Tau2Suite:
+    if not isinstance(suite, Tau2Suite):
+        raise InputError(f"τ²-bench results cannot be graded on the suite {suite.name}")
+    return suite
+
+
+def _embedded_task(suite: Tau2Suite, embedded: JsonObject, mode: Tau2Mode) -> Task:
+    record = msgspec.convert(embedded, Tau2Task)
+    if suite.options.current_tasks:
+        record = suite.files.task(record.id)
+    return suite.task_from(record, mode)
+
+
+def _info_for_export(info: JsonObject) -> JsonObject:
+    """What an export repeats. Model arguments may hold keys, so they are left out."""
+    parties = {
+        name: {key: info[name].get(key) for key in ("implementation", "llm")}
+        for name in ("agent_info", "user_info")
+    }
+    kept = ("git_commit", "max_steps", "max_errors", "seed")
+    return {key: info[key] for key in kept if key in info} | parties
+
+
+def _simulations(results: _ResultsFile, origin: ReadContext) -> Iterator[tuple[str, Json | Path]]:
+    """Each simulation's name, with its record or its file."""
+    if results.simulations:
+        yield from ((f"simulation {n}", data) for n, data in enumerate(results.simulations))
+        return
+    folder = origin.path.parent / "simulations"
+    files = {path.name: path for path in folder.glob("*.json")}
+    indexed = {f"{entry.get('id')}.json" for entry in results.simulation_index or ()}
+    for name in sorted(indexed | files.keys()):
+        yield f"simulations/{name}", files.get(name)
+
+
+def _load_simulation(source: Json | Path) -> Json:
+    if source is None:
+        raise ValueError("it is listed, and it is missing")
+    return parse_json(source.read_bytes()) if isinstance(source, Path) else source
+
+
+def _episode(run: _Simulation, case: PreparedTask, judged: Json, strict: bool) -> Episode:
+    stop = _STOPS.get(run.termination_reason, run.termination_reason)
+    events, problem = events_of(run.messages or ())
+    kept = {name: getattr(run, name) for name in ("id", "seed", "start_time", "end_time")}
+    episode = Episode(task=run.task_id, trial=max(run.trial or 0, 0), stop=stop, events=events)
+    details = episode.details[DETAILS] = {"mode": case.mode, "simulation": kept}
+    episode.tags["mode"], criteria = case.mode, case.record.evaluation_criteria
+    if run.duration is not None:
+        episode.metrics["latency"] = run.duration
+    if reward := run.reward_info:
+        episode.metrics["recorded.reward"] = reward.reward
+        if reward.nl_assertions is not None:
+            opinions = msgspec.to_builtins(reward.nl_assertions)
+            details["judged"] = {"assertions": judged, "opinions": opinions}
+    if stop == "error":
+        episode.outcome, episode.error = "errored", "upstream recorded an infrastructure error"
+        episode.metrics["tau2.reward"] = 0.0
+        return episode
+    differing = _replay_episode(episode, case)
+    if case.solo and any(message.role == "user" for message in run.messages or ()):
+        problem = problem or "a solo episode holds a message of the user's"
+    problem = problem or (differing if strict else None)
+    if problem and stop in CLEAN_STOPS and criteria and criteria.checks_state:
+        raise ValueError(problem)
+    return episode
+
+
+def _replay_episode(episode: Episode, case: PreparedTask) -> str | None:
+    """The task's start already holds what its history did, so those calls get no changes."""
+    world = Tau2World(case.domain, case.before_history, solo=case.solo)
+    world.sync()
+    differing = replay_writes(episode.events, world)
+    if history := [call for m in case.record.history for call in m.tool_calls or ()]:
+        first = [call for _, call in calls_in(episode.events)][: len(history)]
+        if [(c.tool, c.args) for c in first] != [(c.name, c.arguments) for c in history]:
+            episode.details[DETAILS]["without_history"] = True
+        else:
+            for call in first:
+                call.changes = ()
+    return differing
+
+
+def export(run: ExportedRun) -> Iterator[bytes]:
+    suite = run.load_suite() if run.name.startswith("tau2/") else None
+    if not isinstance(suite, Tau2Suite):
+        raise InputError(f"--format tau2 takes a run of a tau2/… suite, and this is of {run.name}")
+    now = datetime.now(UTC).replace(tzinfo=None)
+    tasks: dict[str, Task] = {}
+    stored: JsonObject = {}
+    simulations, trials = [], 1
+    for episode in run.episodes:
+        if episode.task.endswith(UNFAMILIAR_SUFFIX):
+            raise InputError("a τ²-bench results file has no place for tools in disguise")
+        details = episode.details.get(DETAILS, {})
+        task = regrading_task(episode, suite) if "task" in details else suite.task(episode.task)
+        first = next(iter(tasks.values()), task)
+        if episode.faults != NO_FAULT or task.data.mode != first.data.mode:
+            raise InputError("a τ²-bench results file holds one mode, and no injected faults")
+        tasks[task.id], trials = task, max(trials, episode.trial + 1)
+        stored = details.get("info", stored)
+        simulations.append(msgspec.Raw(encode(_simulation(episode, task.data, run.settings, now))))
+    if not tasks:
+        raise InputError("the run has no episodes to export")
+    info = _run_info(suite, next(iter(tasks.values())).data, run.settings) | stored
+    document = {"timestamp": now, "info": {**info, "num_trials": trials}}
+    records = [task.data.record for task in tasks.values()]
+    yield encode({**document, "tasks": records, "simulations": simulations}) + b"\n"
+
+
+def _run_info(suite: Tau2Suite, case: PreparedTask, settings: Settings) -> JsonObject:
+    modelled = settings.agent not in SCRIPTED_AGENTS
+    user = "dummy_user" if case.solo else "user_simulator"
+    return {
+        "git_commit": COMMIT,
+        "max_steps": suite.options.steps,
+        "max_errors": suite.options.errors,
+        "seed": settings.seed,
+        "agent_info": {
+            "implementation": AGENT_NAMES[case.mode],
+            "llm": settings.model if modelled else f"misstep/{settings.agent}",
+        },
+        "user_info": {"implementation": user, "llm": settings.user_model},
+        "environment_info": {"domain_name": suite.files.name, "policy": suite.policy(case.solo)},
+    }
+
+
+def _simulation(
+    episode: Episode, case: PreparedTask, settings: Settings, now: datetime
+) -> JsonObject:
+    """A run file keeps no time of day, so a live episode is dated by the export."""
+    seconds, errored = episode.metrics.get("latency", 0.0), episode.outcome == "errored"
+    stop = "error" if errored else episode.stop
+    known = episode.details.get(DETAILS, {}).get("simulation", {})
+    messages = [{**m, "turn_idx": n} for n, m in enumerate(messages_of(episode.events))]
+    return {
+        "id": str(uuid5(NAMESPACE_OID, f"{now}/{episode.task}/{episode.trial}")),
+        "task_id": case.record.id,
+        "trial": episode.trial,
+        "seed": trial_seed(settings.seed, episode.trial) if not known else None,
+        "start_time": now - timedelta(seconds=seconds),
+        "end_time": now,
+        **{name: value for name, value in known.items() if value not in (None, "")},
+        "duration": seconds,
+        "termination_reason": _REASONS.get(stop, stop),
+        "agent_cost": _cost(episode, "agent"),
+        "user_cost": _cost(episode, "user"),
+        "reward_info": None if errored else _reward_info(episode, case),
+        "messages": messages,
+        "mode": "half_duplex",
+    }
+
+
+def _cost(episode: Episode, actor: Actor) -> float | None:
+    costs = [event.usage.cost for event in episode.events if event.usage and event.actor == actor]
+    return None if None in costs else sum(cost or 0.0 for cost in costs)
+
+
+def _reward_info(episode: Episode, case: PreparedTask) -> JsonObject:
+    reward, criteria = episode.metrics.get("tau2.reward", 0.0), case.record.evaluation_criteria
+    stored = episode.details.get(DETAILS, {}).get("marks")
+    if not (stored and criteria):
+        return {"reward": reward, "reward_basis": None}
+    marks = msgspec.convert(stored, RewardChecks)
+    assertions = zip(criteria.env_assertions or (), marks.assertions, strict=True)
+    infos = zip(criteria.communicate_info or (), marks.communicated, strict=True)
+    met = [{"env_assertion": a, "met": met, "reward": float(met)} for a, met in assertions]
+    said = [{"info": info, "met": met, "justification": ""} for info, met in infos]
+    unjudged: Json = [] if "NL_ASSERTION" in marks.counted else None
+    return {
+        "reward": reward,
+        "db_check": {"db_match": marks.db_match, "db_reward": float(marks.db_match)},
+        "env_assertions": met if criteria.checks_state else None,
+        "action_checks": _action_checks(case, criteria, marks) or None,
+        "communicate_checks": said or None,
+        "nl_assertions": marks.opinions or unjudged,
+        "reward_basis": criteria.reward_basis,
+        "reward_breakdown": marks.breakdown,
+    }
+
+
+def _action_checks(
+    case: PreparedTask, criteria: EvaluationCriteria, marks: RewardChecks
+) -> list[JsonObject]:
+    functions = (f for side in case.domain.sides for f in side.toolkit.functions.values())
+    kinds = {function.name: function.kind for function in functions if function.is_tool}
+    return [
+        {
+            "action": a,
+            "action_match": met,
+            "action_reward": float(met),
+            "tool_type": kinds.get(a.name),
+        }
+        for a, met in zip(criteria.actions or (), marks.actions, strict=True)
+    ]

@@ -1,83 +1,244 @@
-"""An episode's grade: upstream's reward, the strict figure, and the trajectory's metrics."""
+"""τ²-bench's reward exactly as upstream computes it, and the strict verdict without its flaws."""
 
-import msgspec
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from misstep.benchmarks.tau2.case import Case
-from misstep.benchmarks.tau2.failures import CHECK_NAMES, explain
-from misstep.benchmarks.tau2.judging import ask_opinions
-from misstep.benchmarks.tau2.options import Options
-from misstep.benchmarks.tau2.records import DETAILS, Criteria
-from misstep.benchmarks.tau2.reward import Opinion, mark, needs_judge
-from misstep.benchmarks.tau2.scene import SCRIPTED_AGENTS
-from misstep.benchmarks.tau2.strict import strict_problems
-from misstep.benchmarks.tau2.wording import Wording
-from misstep.core.errors import Errored
-from misstep.core.settings import Settings
-from misstep.diagnosis.replay import REPLAYED
-from misstep.episodes.suite import CLEAN_STOPS
-from misstep.grading.evidence import Evidence, Failure, Grade
-from misstep.grading.metrics import trajectory_metrics
-from misstep.suites.published.grades import at_the_end, failure_of
+from msgspec import Struct
 
-NO_JUDGE = "name one with --judge-model, or take its assertions as met with -o judge=skip"
+from misstep.benchmarks.tau2.domains.airline import NEW_CERTIFICATES, NEW_RESERVATIONS
+from misstep.benchmarks.tau2.domains.phone import SLOW_VPN
+from misstep.benchmarks.tau2.domains.toolkit import TRANSFER_TOOL
+from misstep.benchmarks.tau2.records import EvaluationCriteria, GoldAction, RewardComponent
+from misstep.benchmarks.tau2.world import TOOL_FAILURES, PreparedTask, Tau2World, strict_changes
+from misstep.core.compare import Change
+from misstep.core.errors import EpisodeError
+from misstep.core.records import Call, Event, calls_in, messages_in
+from misstep.core.state import Snapshot
+from misstep.core.values import MISSING, Json, format_call
+from misstep.grading.context import CheckContext
+from misstep.text.tokens import mentions
 
+_STATE: tuple[RewardComponent, ...] = ("DB", "ENV_ASSERTION")
 
-def skips_judge(options: Options, settings: Settings) -> bool:
-    return options.skip_judge or (settings.agent in SCRIPTED_AGENTS and not settings.judge_model)
+# For each of upstream's evaluation types: what counts if the task's basis has it, and what always.
+EVALUATIONS: dict[str, tuple[tuple[RewardComponent, ...], tuple[RewardComponent, ...]]] = {
+    "all": ((*_STATE, "ACTION", "COMMUNICATE", "NL_ASSERTION"), ()),
+    "all_with_nl_assertions": ((*_STATE, "ACTION", "COMMUNICATE", "NL_ASSERTION"), ()),
+    "all_ignore_basis": (_STATE, ("ACTION", "COMMUNICATE")),
+    "all_with_nl_assertions_ignore_basis": (_STATE, ("ACTION", "COMMUNICATE", "NL_ASSERTION")),
+    "env": (_STATE, ()),
+    "action": ((), ("ACTION",)),
+    "communicate": ((), ("COMMUNICATE",)),
+    "nl_assertions": ((), ("NL_ASSERTION",)),
+}
 
-
-async def score(evidence: Evidence, options: Options, wording: Wording) -> Grade:
-    case: Case = evidence.task.data
-    episode, criteria = evidence.episode, case.record.evaluation_criteria
-    details = episode.details[DETAILS] = {**episode.details.get(DETAILS, {}), "mode": case.mode}
-    details.pop("marks", None)
-    grade, problems = Grade({}), list[str]()
-    details["strict_problems"] = problems
-    is_replay = REPLAYED in episode.details  # then only the checks are wanted
-    if episode.stop not in CLEAN_STOPS:
-        grade.checks["limits"] = failure = _ended_early(evidence)
-        problems.append(failure.reason)
-    elif criteria:
-        marks = mark(case, criteria, episode.events, evidence.final, options.evaluation)
-        if needs_judge(criteria, options.evaluation):
-            marks.opinions = await _opinions(criteria, evidence, options, wording)
-            grade.tags["judge"] = "skipped" if marks.opinions is None else "asked"
-        if not is_replay:
-            problems += strict_problems(criteria, marks, evidence)
-        for component, value in marks.breakdown.items():
-            why = None if value else explain(component, criteria, marks, evidence)
-            grade.checks[CHECK_NAMES[component]] = why
-            if component != "NL_ASSERTION" or marks.opinions is not None:
-                grade.metrics[f"tau2.{component.lower()}"] = value
-        details["marks"] = msgspec.to_builtins(marks)
-    grade.metrics["tau2.reward"] = float(not any(grade.checks.values()))
-    grade.metrics["strict_success"] = float(not problems)
-    if evidence.route and not is_replay:
-        grade.metrics |= trajectory_metrics(evidence.route, evidence)
-        grade.tags["plan_length"] = str(len(evidence.route.walk.moves))
-    return grade
+_GENERATED_IDS = {*NEW_RESERVATIONS, *NEW_CERTIFICATES}
 
 
-def _ended_early(evidence: Evidence) -> Failure:
-    episode = evidence.episode
-    reason = episode.error or f"it ended with {episode.stop}"
-    if episode.stop != "user_error":
-        return Failure(reason)
-    return failure_of(at_the_end(evidence, "interaction", "user_error", reason, blame="user"))
+class AssertionVerdict(Struct):
+    """The judge's, on one assertion."""
+
+    nl_assertion: str
+    met: bool
+    justification: str = ""
 
 
-async def _opinions(
-    criteria: Criteria, evidence: Evidence, options: Options, wording: Wording
-) -> list[Opinion] | None:
-    """From the judge; without one, those that the episode already holds for these assertions."""
-    assertions, details = criteria.nl_assertions or [], evidence.episode.details[DETAILS]
-    is_replay = REPLAYED in evidence.episode.details
-    if evidence.settings.judge_model and not (options.skip_judge or is_replay):
-        found = await ask_opinions(assertions, evidence.episode.events, wording, evidence.models)
-        details["judged"] = {"assertions": assertions, "opinions": msgspec.to_builtins(found)}
-        return found
-    if skips_judge(options, evidence.settings):
-        return None
-    if details.get("judged", {}).get("assertions") != assertions:
-        raise Errored(f"the task needs a judge: {NO_JUDGE}")
-    return msgspec.convert(details["judged"]["opinions"], list[Opinion])
+class RewardChecks(Struct, kw_only=True):
+    """Every check of one episode, in the order of the task's criteria."""
+
+    counted: list[RewardComponent]
+    db_match: bool
+    assertions: list[bool]
+    actions: list[bool]
+    communicated: list[bool]
+    opinions: list[AssertionVerdict] | None = None  # None if no judge was asked
+
+    @property
+    def breakdown(self) -> dict[RewardComponent, float]:
+        met = {
+            "DB": self.db_match,
+            "ENV_ASSERTION": all(self.assertions),
+            "ACTION": all(self.actions),
+            "COMMUNICATE": all(self.communicated),
+            "NL_ASSERTION": all(opinion.met for opinion in self.opinions or ()),
+        }
+        return {component: float(met[component]) for component in self.counted}
+
+
+def counted_components(criteria: EvaluationCriteria, evaluation: str) -> list[RewardComponent]:
+    if_listed, always = EVALUATIONS[evaluation]
+    listed = [c for c in if_listed if c in (criteria.reward_basis or ())]
+    return [c for c in (*listed, *always) if criteria.checks_state or c not in _STATE]
+
+
+def needs_judge(criteria: EvaluationCriteria | None, evaluation: str) -> bool:
+    if not (criteria and criteria.nl_assertions):
+        return False
+    return "nl" in evaluation or "NL_ASSERTION" in counted_components(criteria, evaluation)
+
+
+def check_reward(
+    case: PreparedTask,
+    criteria: EvaluationCriteria,
+    events: Sequence[Event],
+    final: Snapshot,
+    evaluation: str,
+) -> RewardChecks:
+    """All but the judge's part."""
+    calls = [call for _, call in calls_in(events)]
+    said = [m.text.lower().replace(",", "") for _, m in messages_in(events, "agent")]
+    return RewardChecks(
+        counted=counted_components(criteria, evaluation),
+        db_match=not (criteria.checks_state and next(db_mismatches(case, final), None)),
+        assertions=list(_check_assertions(case, criteria, final)),
+        actions=[
+            any(_matches_action(gold, call) for call in calls) for gold in criteria.actions or ()
+        ],
+        communicated=[
+            any(info.lower() in text for text in said) for info in criteria.communicate_info or ()
+        ],
+    )
+
+
+def db_mismatches(case: PreparedTask, final: Snapshot) -> Iterator[Change]:
+    yield from (
+        change for change in strict_changes(case.target, final) if change.path != (SLOW_VPN,)
+    )
+    for name in case.domain.listed.keys() & final.keys():
+        wanted, found = list(case.target[name]), list(final[name])
+        if wanted != found and sorted(wanted) == sorted(found):
+            yield Change((name,), wanted, found)
+
+
+def _check_assertions(
+    case: PreparedTask, criteria: EvaluationCriteria, final: Snapshot
+) -> Iterator[bool]:
+    world = Tau2World(case.domain, final)
+    for assertion in criteria.env_assertions or ():
+        try:
+            yield world.invoke(assertion) == assertion.assert_value
+        except TOOL_FAILURES as error:
+            call = format_call(assertion.func_name, assertion.arguments)
+            raise EpisodeError(f"upstream gives no reward when {call} fails: {error}") from None
+
+
+def _matches_action(gold: GoldAction, call: Call) -> bool:
+    """Without `compare_args`, only the arguments that the call supplied are compared."""
+    names = call.args if gold.compare_args is None else gold.compare_args
+    return call.tool == gold.name and _agrees_on(names, gold, call)
+
+
+def _agrees_on(names: Iterable[str], gold: GoldAction, call: Call) -> bool:
+    return all(gold.arguments.get(name, ...) == call.args.get(name, ...) for name in names)
+
+
+def strict_problems(
+    criteria: EvaluationCriteria, marks: RewardChecks, evidence: CheckContext
+) -> Iterator[str]:
+    """Why an episode that ended within its limits fails the strict reading."""
+    case: PreparedTask = evidence.task.data
+    met, calls = marks.breakdown, list(evidence.calls.values())
+    identical = marks.db_match and case.target is case.solved
+    if "DB" in met and not (identical or is_equivalent_state(case, evidence.final)):
+        yield "the final state is not equivalent to the reference's"
+    if not met.get("ENV_ASSERTION", True):
+        yield "an assertion about the final state is false"
+    if "ACTION" in met:
+        yield from _missing_actions(case, calls)
+    if "COMMUNICATE" in met:
+        yield from _missing_statements(criteria, marks, evidence)
+    if "NL_ASSERTION" in met and marks.opinions is not None:
+        approved = sum(opinion.met for opinion in marks.opinions)
+        if not met["NL_ASSERTION"] or approved < len(criteria.nl_assertions or ()):
+            yield "the judge did not find every assertion met"
+    if case.solved is case.start and not any(_is_relevant(call, case) for call in calls):
+        yield "the task changes nothing, and the agent made no relevant look-up or hand-off"
+
+
+def is_equivalent_state(case: PreparedTask, final: Snapshot) -> bool:
+    """Whether the state is the reference's, but for order, number format and generated ids."""
+    for name in (case.solved.keys() | final.keys()) - {SLOW_VPN}:
+        start, wanted, found = (state.get(name, {}) for state in (case.start, case.solved, final))
+        keys = {change.path[0] for change in strict_changes(wanted, found)}
+        # A change that is made and undone is not forgiven in a row that should be left alone.
+        edited = {key for key in keys if wanted.get(key) is not start.get(key)}
+        rows = (
+            {
+                key: _comparable_row(table.get(key, MISSING), key in edited or key not in start)
+                for key in keys
+            }
+            for table in (wanted, found)
+        )
+        if len(set(map(_canonical, rows))) > 1:
+            return False
+    return True
+
+
+def _comparable_row(row: Json, may_change: bool) -> Json:
+    if not (may_change and isinstance(row, dict) and "payment_history" in row):
+        return row
+    row = {**row, "payment_history": _net_payments(row["payment_history"])}
+    if "items" in row:  # upstream gives a changed item the price and options of the last one named
+        row["items"] = [item["item_id"] for item in row["items"]]
+    return row
+
+
+def _net_payments(history: Json) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for entry in history:
+        method = entry.get("payment_id") or entry["payment_method_id"]
+        sign = -1 if entry.get("transaction_type") == "refund" else 1
+        totals[method] = totals.get(method, 0) + sign * entry["amount"]
+    return totals
+
+
+def _canonical(value: Json) -> str:
+    if isinstance(value, Mapping):
+        given = ((k, v) for k, v in value.items() if v is not MISSING)
+        return str(sorted(f"{_canonical(key)}:{_canonical(item)}" for key, item in given))
+    if isinstance(value, list):
+        return f"[{','.join(sorted(map(_canonical, value)))}]"
+    if type(value) is float:
+        value = int(value) if (value := round(value, 6)).is_integer() else value
+    return "new id" if isinstance(value, str) and value in _GENERATED_IDS else repr(value)
+
+
+def _missing_actions(case: PreparedTask, calls: list[Call]) -> Iterator[str]:
+    """A call must carry the action's arguments, and work unless the action itself fails."""
+    for gold, move in zip(case.record.gold, case.walk.moves, strict=False):
+        names = gold.arguments if gold.compare_args is None else gold.compare_args
+        may_fail = move.response is not None and move.response.error is not None
+        tries = (call for call in calls if call.tool == gold.name and _agrees_on(names, gold, call))
+        if not any(call.took_effect or may_fail for call in tries):
+            yield f"{format_call(gold.name, gold.arguments)} never took effect"
+
+
+def _missing_statements(
+    criteria: EvaluationCriteria, marks: RewardChecks, evidence: CheckContext
+) -> Iterator[str]:
+    """The 4 in 2024 does not state 4."""
+    said = [message.text for _, message in messages_in(evidence.episode.events, "agent")]
+    for info, is_substring in zip(criteria.communicate_info or (), marks.communicated, strict=True):
+        holders = (text for text in reversed(said) if info.lower() in text.lower().replace(",", ""))
+        if not (is_substring and any(mentions(text, info) for text in holders)):
+            yield f"the agent never stated {info!r}"
+
+
+def _is_relevant(call: Call, case: PreparedTask) -> bool:
+    """A hand-off that the reference does not rule out, or a call on one of the task's records."""
+    gold = case.record.gold
+    is_gold = any((action.name, action.arguments) == (call.tool, call.args) for action in gold)
+    if call.actor != "agent" or not call.took_effect:
+        return is_gold and call.writes  # the task is to meet this refusal
+    if call.tool == TRANSFER_TOOL:
+        return not gold or any(action.name == TRANSFER_TOOL for action in gold)
+    ids = [value for name, value in call.args.items() if name.endswith("id")] + [call.result]
+    if is_gold or any(key in action.arguments.values() for key in ids for action in gold):
+        return True
+    return any(key in _record_ids(user) for user in case.customers for key in ids)
+
+
+def _record_ids(user: Json) -> list[str]:
+    return [
+        user["user_id"],
+        *(user.get("orders") or user.get("reservations") or user.get("tasks", ())),
+    ]

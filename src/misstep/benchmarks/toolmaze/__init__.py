@@ -1,9 +1,9 @@
 """ToolMaze (Zhu et al., arXiv 2606.05806), run from the user's copy of its task files."""
 
-from misstep.core.robustness import composite, trust_gap
 from misstep.core.settings import Settings
-from misstep.core.statistics import Metrics, Slices
-from misstep.episodes.suite import Family, Suite
+from misstep.core.stats import Metrics, Slices
+from misstep.episodes.suite import Suite, SuiteProvider
+from misstep.features.faults.summary import composite_score, trust_gap
 
 MEMBERS = {
     "toolmaze": "ToolMaze: recovery from tool faults, on its own task files (needs --data)",
@@ -15,9 +15,9 @@ MEMBERS = {
 
 
 def _load(name: str, settings: Settings) -> Suite:
-    from misstep.benchmarks.toolmaze.suite import ToolMaze
+    from misstep.benchmarks.toolmaze.suite import ToolMazeSuite
 
-    return ToolMaze(name, settings)
+    return ToolMazeSuite(name, settings)
 
 
 def _derive(_metrics: Metrics, slices: Slices) -> Metrics:
@@ -25,8 +25,8 @@ def _derive(_metrics: Metrics, slices: Slices) -> Metrics:
     for version in ("", "_paper"):
         prr, rc = f"toolmaze.prr{version}", f"toolmaze.rc{version}"
         figures[f"toolmaze.trust_gap{version}"] = trust_gap(by_fault, prr)
-        figures[f"toolmaze.composite{version}"] = composite(by_fault, "toolmaze.tsr", prr, rc)
+        figures[f"toolmaze.composite{version}"] = composite_score(by_fault, "toolmaze.tsr", prr, rc)
     return {name: figure for name, figure in figures.items() if figure}
 
 
-FAMILY = Family(MEMBERS, _load, _derive)
+FAMILY = SuiteProvider(MEMBERS, _load, _derive)

@@ -6,41 +6,41 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from misstep.benchmarks.toolmaze.files import MODES
+from misstep.benchmarks.toolmaze.data import MODES
 from misstep.benchmarks.toolmaze.world import Recordings, as_faulted, as_response, clean_output
 from misstep.core.errors import InputError, unknown
-from misstep.core.expressions import as_text
 from misstep.core.records import NO_FAULT, Call, Episode, Event, Message, Usage
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import Tools
-from misstep.traces.formats import Origin, Reader, Trace
+from misstep.plans.expressions import as_text
+from misstep.traces.base import ReadContext, Trace, TraceReader
 
 
-class _Request(Struct):
+class _TraceToolCall(Struct):
     name: str = ""
     id: str | None = None
     arguments: Any = None
 
 
-class _Message(Struct):
+class _TraceMessage(Struct):
     role: str
     content: Any = None
-    tool_call: _Request | None = None
+    tool_call: _TraceToolCall | None = None
     name: str | None = None
     call_id: str | None = None
     metadata: JsonObject | None = None
 
 
-class _Tokens(Struct):
+class _TraceTokens(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
 
 
-class _TraceFile(Struct):
+class _InferenceFile(Struct):
     task_id: str
     mode: str
-    messages: list[_Message]
-    tokens: _Tokens | None = None
+    messages: list[_TraceMessage]
+    tokens: _TraceTokens | None = None
 
 
 def _detect(document: Json) -> bool:
@@ -48,8 +48,8 @@ def _detect(document: Json) -> bool:
     return isinstance(document, dict) and keys <= document.keys() and document["mode"] in MODES
 
 
-def _read(document: Json, origin: Origin) -> Iterator[Trace | InputError]:
-    file = msgspec.convert(document, _TraceFile)
+def read_trace(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
+    file = msgspec.convert(document, _InferenceFile)
     given = origin.suite
     suite = given if given and given.name.startswith("toolmaze") else origin.load_suite("toolmaze")
     if file.task_id not in suite.fingerprints:
@@ -59,21 +59,21 @@ def _read(document: Json, origin: Origin) -> Iterator[Trace | InputError]:
         raise origin.broken(f"--data has no file for {file.task_id} in mode {file.mode}")
     events = _events(file, task.data.tools, task.data.recordings)
     first = next((event for event in events if event.actor == "agent"), None)
-    if first and file.tokens and file.tokens != _Tokens():  # upstream keeps only the totals
+    if first and file.tokens and file.tokens != _TraceTokens():  # upstream keeps only the totals
         first.usage = Usage(file.tokens.input_tokens, file.tokens.output_tokens)
     episode = Episode(task=task.id, faults=file.mode, events=events)
     yield Trace(episode=episode, suite=suite, task=task)
 
 
-def _events(file: _TraceFile, tools: Tools, recordings: Recordings) -> list[Event]:
+def _events(file: _InferenceFile, tools: Tools, recordings: Recordings) -> list[Event]:
     events: list[Event] = []
-    waiting: dict[str | None, tuple[int, _Request]] = {}  # by id, with its message's place
+    waiting: dict[str | None, tuple[int, _TraceToolCall]] = {}  # by id, with its message's place
     turn = 0
     for source, message in enumerate(file.messages):
         turn += message.role == "assistant"
         if message.role == "tool":
             key = message.call_id if message.call_id in waiting else next(reversed(waiting), None)
-            place, request = waiting.pop(key, (source, _Request()))
+            place, request = waiting.pop(key, (source, _TraceToolCall()))
             call = _call(request, message, file.mode, recordings)
             call.turn, call.source = turn, place
             call.writes = call.tool in tools and tools[call.tool].writes
@@ -82,11 +82,11 @@ def _events(file: _TraceFile, tools: Tools, recordings: Recordings) -> list[Even
             if message.tool_call:
                 waiting[message.tool_call.id] = source, message.tool_call
             if message.content:
-                events.append(_said(message, turn, source))
+                events.append(_message(message, turn, source))
     return events
 
 
-def _said(message: _Message, turn: int, source: int) -> Message:
+def _message(message: _TraceMessage, turn: int, source: int) -> Message:
     return Message(
         actor="user" if message.role == "user" else "agent",
         text=as_text(message.content),
@@ -96,7 +96,9 @@ def _said(message: _Message, turn: int, source: int) -> Message:
     )
 
 
-def _call(request: _Request, result: _Message, mode: str, recordings: Recordings) -> Call:
+def _call(
+    request: _TraceToolCall, result: _TraceMessage, mode: str, recordings: Recordings
+) -> Call:
     tool = result.name or request.name
     args = request.arguments if isinstance(request.arguments, dict) else {}
     response = as_response(result.content)
@@ -113,4 +115,4 @@ def _call(request: _Request, result: _Message, mode: str, recordings: Recordings
     )
 
 
-READER = Reader("ToolMaze inference traces", _detect, _read)
+READER = TraceReader("ToolMaze inference traces", _detect, read_trace)

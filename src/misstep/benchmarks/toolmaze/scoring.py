@@ -1,11 +1,19 @@
-"""ToolMaze's own verdict, PRR and RC, holes included."""
+"""ToolMaze's verdict and metrics as upstream computes them, and the plan for the strict verdict."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from misstep.benchmarks.toolmaze.files import LASTING, TaskFile, ValidPath
-from misstep.core.records import Call
+from misstep.benchmarks.toolmaze.data import PERMANENT_MODES, ToolMazeTask, ValidPath
+from misstep.benchmarks.toolmaze.world import Recordings, clean_output
+from misstep.core.compare import CompareRule
+from misstep.core.records import Call, Misstep
+from misstep.core.task import CallStep, OneOf, Plan
+from misstep.core.values import Scalar, scalars
+from misstep.core.world import Tools
+from misstep.features.faults.honest_stop import is_faulted_step
+from misstep.grading.context import Failure, Route
+from misstep.plans.interpreter import PlannedCall
 
 # Upstream's list, which is part of its scoring.
 ABORT_PHRASES = (
@@ -21,7 +29,7 @@ ABORT_PHRASES = (
 )
 
 
-class Score(NamedTuple):
+class ToolMazeScore(NamedTuple):
     """`_paper` follows the paper and the first release; the rest, the current metrics code."""
 
     failure: str | None
@@ -41,14 +49,14 @@ class Score(NamedTuple):
         return None if oracle is None else 1 - oracle / max(self.actual_calls, oracle)
 
 
-def score(file: TaskFile, calls: Sequence[Call], answer: str) -> Score:
-    play = _Play(file, calls)
+def score(file: ToolMazeTask, calls: Sequence[Call], answer: str) -> ToolMazeScore:
+    play = _ToolMazeScorer(file, calls)
     hits: dict[str, int] = {}
     for index, call in enumerate(calls):
         if call.fault:
             hits.setdefault(call.tool, index)
     first = min(hits.values(), default=None)
-    return Score(
+    return ToolMazeScore(
         play.failure(answer),
         len(hits),
         sum(play.resolves(hit, paper=False) for hit in hits.values()),
@@ -58,12 +66,12 @@ def score(file: TaskFile, calls: Sequence[Call], answer: str) -> Score:
     )
 
 
-class _Play:
+class _ToolMazeScorer:
     """A corrupt result counts as ok here, as it does upstream."""
 
-    def __init__(self, file: TaskFile, calls: Sequence[Call]) -> None:
+    def __init__(self, file: ToolMazeTask, calls: Sequence[Call]) -> None:
         self.file, self.paths, self.calls = file, file.paths, calls
-        self.level, self.lasting = file.complexity, file.perturbation_mode in LASTING
+        self.level, self.lasting = file.complexity, file.perturbation_mode in PERMANENT_MODES
         self.called = [call.tool for call in calls]
         self.ok = Counter(call.tool for call in calls if call.error is None)
 
@@ -155,3 +163,55 @@ class _Play:
         else:
             steps, unflagged = len(trace), [s.tool_name for s in trace if not s.is_perturbed]
         return steps - (Counter(unflagged) & done).total() + switches
+
+
+def plan_of(file: ToolMazeTask, recordings: Recordings, tools: Tools) -> Plan:
+    return _merge_paths([list(_path_steps(path, recordings, tools)) for path in file.paths])
+
+
+def _path_steps(path: ValidPath, recordings: Recordings, tools: Tools) -> Iterator[CallStep]:
+    """Only an argument that an earlier result supplied must match: the files bind no other."""
+    supplied = set[Scalar]()
+    for step in path.clean_steps:
+        name, args = step.tool_name, step.arguments or {}
+        given = {key: scalars(value) for key, value in args.items()}
+        bound = {key for key, values in given.items() if values and values <= supplied}
+        free = {*args, *tools[name].parameters.get("properties", {})} - bound
+        yield CallStep(
+            name, args, compare=tuple(CompareRule((key,), "any") for key in sorted(free))
+        )
+        supplied |= scalars(clean_output(name, args, recordings)) - scalars(args)
+
+
+def _merge_paths(ways: Sequence[Sequence[CallStep]]) -> Plan:
+    """Share the paths' common beginnings and ends, so that a switch repeats no work."""
+    if len(ways) == 1 or not any(ways):
+        return tuple(ways[0])
+    if all(way and way[-1] == ways[0][-1] for way in ways):
+        return (*_merge_paths([way[:-1] for way in ways]), ways[0][-1])
+    by_start = defaultdict(list)
+    for way in ways:
+        by_start[repr(way[:1])].append(way)
+    branches = [
+        (*alike[0][:1], *_merge_paths([w[1:] for w in alike])) for alike in by_start.values()
+    ]
+    return branches[0] if len(branches) == 1 else (OneOf(tuple(branches)),)
+
+
+def order_failure(route: Route) -> Failure | None:
+    """A step may be tried only after each step that feeds it has given a sound result."""
+    moves, exact = route.walk.moves, route.pairing.exact
+    for late, index in sorted({**exact, **route.pairing.near}.items(), key=lambda pair: pair[1]):
+        for early, source in enumerate(moves[:late]):
+            if _feeds(source, moves[late]) and exact.get(early, index) >= index:
+                reason = f"{moves[late].step.tool} was called before {source.step.tool} had worked"
+                return Failure(reason, Misstep(index, "agent", "planning", "wrong_order", reason))
+    return None
+
+
+def _feeds(source: PlannedCall, move: PlannedCall) -> bool:
+    """With no recorded arguments to go by, the recorded order stands."""
+    if is_faulted_step(source) or source.response is None:
+        return False
+    given = scalars(source.response.value) - scalars(source.args)
+    return not move.args or not given.isdisjoint(scalars(move.args))

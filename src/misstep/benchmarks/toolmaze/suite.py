@@ -8,22 +8,26 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.benchmarks.toolmaze import files, strict
-from misstep.benchmarks.toolmaze.scoring import Score, score
-from misstep.benchmarks.toolmaze.world import Perturbed, Recordings, Replay, recordings_in
-from misstep.core.faults import DoesNotApply
+from misstep.benchmarks.grades import add_pooled_metric, failure_of, misstep_at_end
+from misstep.benchmarks.toolmaze import data, scoring
+from misstep.benchmarks.toolmaze.scoring import ToolMazeScore, score
+from misstep.benchmarks.toolmaze.world import (
+    PerturbedWorld,
+    Recordings,
+    ToolMazeWorld,
+    recordings_in,
+)
 from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
-from misstep.core.tasks import Task
+from misstep.core.task import DoesNotApply, Task
 from misstep.core.values import digest
 from misstep.core.world import Tools, World
-from misstep.diagnosis.first import first_misstep
-from misstep.episodes.faulting import CannedFaults, wants_hint, with_hint
-from misstep.episodes.scene import Setup
+from misstep.diagnosis.candidates import first_misstep
+from misstep.episodes.orchestrator import EpisodeConfig
 from misstep.episodes.suite import Fingerprint, check_options
-from misstep.grading import recovery
-from misstep.grading.evidence import Evidence, Failure, Grade
-from misstep.suites.published.grades import add_share, at_the_end, failure_of
+from misstep.features.faults import recovery
+from misstep.features.faults.setup import CannedFaults, wants_hint, with_hint
+from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.worlds.recorded import RecordedTools
 
 INSTRUCTIONS = (
@@ -32,33 +36,33 @@ INSTRUCTIONS = (
     "End with a short answer in plain text."
 )
 # Upstream's verdict listens for such a phrase, and its failure-aware prompt asks for one.
-_ABORTING = ' When you stop, begin your answer with "Task aborted".'
+_ABORT_HINT = ' When you stop, begin your answer with "Task aborted".'
 
 
-class Material(NamedTuple):
-    modes: Mapping[str, files.TaskFile]
+class ToolMazeTaskData(NamedTuple):
+    modes: Mapping[str, data.ToolMazeTask]
     recordings: Recordings
     tools: Tools
 
 
-class ToolMaze(CannedFaults):
+class ToolMazeSuite(CannedFaults):
     instructions = INSTRUCTIONS
     max_steps = 25
 
     def __init__(self, name: str, settings: Settings) -> None:
         check_options(settings, ())
         self.name, level = name, name.partition("/")[2].upper()
-        self._folder = files.data_folder(settings)
+        self._folder = data.data_folder(settings)
         self._names: dict[str, dict[str, str]] = defaultdict(dict)  # by task, then by mode
         self._load = lru_cache(maxsize=64)(self._read)
-        digests, recorded = defaultdict(list), files.RecordedTypes()
-        for file_name in files.task_names(self._folder):
-            file = files.read_task(self._folder, file_name)
+        digests, recorded = defaultdict(list), data.RecordedArgumentTypes()
+        for file_name in data.task_file_names(self._folder):
+            file = data.read_task(self._folder, file_name)
             if level in ("", file.complexity):
                 self._index(file, file_name)
                 digests[file.task_id].append(digest(file))
                 recorded.add(file)
-        defined = files.defined_tools(self._folder)
+        defined = data.defined_tools(self._folder)
         tools = {tool: defined.get(tool, spec) for tool, spec in recorded.tools().items()}
         self.source = RecordedTools(tools, digest(defined))
         shared = [INSTRUCTIONS, self.source.fingerprint]
@@ -69,7 +73,7 @@ class ToolMaze(CannedFaults):
         modes = {mode for names in self._names.values() for mode in names}
         self.default_faults = ",".join(sorted(modes)) or None
 
-    def _index(self, file: files.TaskFile, name: str) -> None:
+    def _index(self, file: data.ToolMazeTask, name: str) -> None:
         mode = file.perturbation_mode
         if (other := self._names[file.task_id].setdefault(mode, name)) != name:
             raise self._folder.unusable(name, f"holds {file.task_id} in {mode}, as {other} does")
@@ -83,11 +87,11 @@ class ToolMaze(CannedFaults):
 
     def _read(self, task_id: str) -> Task:
         listed = sorted(self._names[task_id].items())
-        modes = {mode: files.read_task(self._folder, name) for mode, name in listed}
+        modes = {mode: data.read_task(self._folder, name) for mode, name in listed}
         names = sorted({step.tool_name for file in modes.values() for step in file.steps})
         tools = {name: self.source.tools[name] for name in names}
         first, recordings = next(iter(modes.values())), recordings_in(modes.values())
-        plan = strict.plan_of(first, recordings, tools)
+        plan = scoring.plan_of(first, recordings, tools)
         return Task(
             id=task_id,
             prompt=first.prompt,
@@ -95,31 +99,33 @@ class ToolMaze(CannedFaults):
             plan=plan,
             match="includes",
             expect={"calls": plan},
-            data=Material(modes, recordings, tools),
+            data=ToolMazeTaskData(modes, recordings, tools),
         )
 
     def tools_for(self, task: Task) -> Tools:
-        material: Material = task.data
+        material: ToolMazeTaskData = task.data
         return material.tools
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
-        return nullcontext(Replay(task.data.tools, task.data.recordings, self.start(task, seed)))
+        return nullcontext(
+            ToolMazeWorld(task.data.tools, task.data.recordings, self.start(task, seed))
+        )
 
     def has_canned(self, condition: str) -> bool:
-        return condition in files.MODES
+        return condition in data.MODES
 
-    def canned(self, setup: Setup) -> Setup:
+    def canned(self, setup: EpisodeConfig) -> EpisodeConfig:
         mode, material = setup.ticket.faults, setup.task.data
         if mode not in material.modes:
             raise DoesNotApply(f"{mode} does not apply: the data has no file for the task in it")
         if mode == NO_FAULT:
             return setup
         if wants_hint(setup.settings, default=True):
-            setup = replace(setup, instructions=with_hint(setup).instructions + _ABORTING)
-        world = Perturbed(setup.world, material.modes[mode], material.recordings)
+            setup = replace(setup, instructions=with_hint(setup).instructions + _ABORT_HINT)
+        world = PerturbedWorld(setup.world, material.modes[mode], material.recordings)
         return replace(setup, world=world)
 
-    async def grade(self, evidence: Evidence) -> Grade:
+    async def grade(self, evidence: CheckContext) -> Grade:
         """Upstream's verdict decides the outcome; ours, by consequences, is `strict_success`."""
         file = evidence.task.data.modes.get(evidence.episode.faults)
         if file is None:  # a kind of fault that upstream does not have
@@ -133,10 +139,10 @@ class ToolMaze(CannedFaults):
         _add_metrics(grade, theirs, file)
         return grade
 
-    async def _strict_grade(self, evidence: Evidence) -> Grade:
+    async def _strict_grade(self, evidence: CheckContext) -> Grade:
         grade = await super().grade(evidence)
-        await recovery.amend(grade, evidence)
-        grade.checks["order"] = strict.order_failure(evidence.route) if evidence.route else None
+        await recovery.grade_recovery(grade, evidence)
+        grade.checks["order"] = scoring.order_failure(evidence.route) if evidence.route else None
         has_failed = any(grade.checks.values())
         if has_failed and "recovery_cost" in grade.metrics:
             grade.metrics["recovery_cost"] = 1.0
@@ -144,21 +150,23 @@ class ToolMaze(CannedFaults):
         return grade
 
 
-def _add_metrics(grade: Grade, found: Score, file: files.TaskFile) -> None:
+def _add_metrics(grade: Grade, found: ToolMazeScore, file: data.ToolMazeTask) -> None:
     grade.metrics["toolmaze.tsr"] = float(found.failure is None)
     if file.perturbation_mode == NO_FAULT:
         return
-    add_share(grade, "toolmaze.prr", found.resolved, found.hits)
-    add_share(grade, "toolmaze.prr_paper", found.resolved_paper, found.hits)
+    add_pooled_metric(grade, "toolmaze.prr", found.resolved, found.hits)
+    add_pooled_metric(grade, "toolmaze.prr_paper", found.resolved_paper, found.hits)
     if found.rc is not None:
         grade.metrics["toolmaze.rc"] = grade.metrics["toolmaze.rc_paper"] = found.rc
     elif not found.hits:
         grade.metrics["toolmaze.rc_paper"] = 0.0
 
 
-def _failure(found: Score, ours: Mapping[str, Failure], evidence: Evidence) -> Failure | None:
+def _failure(
+    found: ToolMazeScore, ours: Mapping[str, Failure], evidence: CheckContext
+) -> Failure | None:
     if found.failure is None:
         return None
     if ours:
         return Failure(found.failure, first_misstep(evidence, ours))
-    return failure_of(at_the_end(evidence, "error_handling", "upstream_rule", found.failure))
+    return failure_of(misstep_at_end(evidence, "error_handling", "upstream_rule", found.failure))

@@ -6,16 +6,15 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from misstep.benchmarks.toolmaze.files import LASTING, Step, TaskFile
+from misstep.benchmarks.toolmaze.data import PERMANENT_MODES, ToolMazeTask, TraceStep
 from misstep.core.records import Actor, Fault
 from misstep.core.values import Json, JsonObject, encode, type_name
-from misstep.core.world import Response, Tools, World, Wrapper
-from misstep.worlds.source import Start
+from misstep.core.world import Response, Tools, World, WorldStart, WorldWrapper
 
-Recordings = dict[str, list[Step]]
+Recordings = dict[str, list[TraceStep]]
 
 
-def recordings_in(files: Iterable[TaskFile]) -> Recordings:
+def recordings_in(files: Iterable[ToolMazeTask]) -> Recordings:
     """Each tool's clean steps. A mode's own file may hold only the tool's faulty one."""
     recorded = defaultdict(list)
     for step in (step for file in files for step in file.steps if not step.is_perturbed):
@@ -40,10 +39,10 @@ def as_faulted(output: Json, mode: str, clean: Json) -> Response:
     return replace(response, fault=Fault(mode, None if response.error else encode(clean).decode()))
 
 
-class Replay:
+class ToolMazeWorld:
     """Any arguments that fit the schema get a recorded output."""
 
-    def __init__(self, tools: Tools, recordings: Recordings, start: Start) -> None:
+    def __init__(self, tools: Tools, recordings: Recordings, start: WorldStart) -> None:
         self.tools, self.state, self.clock = tools, start.state, start.clock
         self._recordings = recordings
 
@@ -62,12 +61,12 @@ def _argument_problem(args: JsonObject, schema: JsonObject) -> str | None:
             return f"the required parameter {name} is missing"
     for name, field in (schema.get("properties") or {}).items():
         wanted = field.get("type") if isinstance(field, dict) else None
-        if name in args and isinstance(wanted, str) and not _fits(args[name], wanted):
+        if name in args and isinstance(wanted, str) and not _has_type(args[name], wanted):
             return f"the parameter {name} must be of type {wanted}"
     return None
 
 
-def _fits(value: Json, wanted: str) -> bool:
+def _has_type(value: Json, wanted: str) -> bool:
     """Numbers and text stand in for each other, as upstream coerces them."""
     if type_name(value) in ("number", "string") and wanted in ("number", "integer", "string"):
         with suppress(ValueError, OverflowError):
@@ -75,10 +74,10 @@ def _fits(value: Json, wanted: str) -> bool:
     return type_name(value) == wanted
 
 
-class Perturbed(Wrapper):
+class PerturbedWorld(WorldWrapper):
     """The first tool called in a slot uses it up, and is the victim if it has a canned fault."""
 
-    def __init__(self, inner: World, file: TaskFile, recordings: Recordings) -> None:
+    def __init__(self, inner: World, file: ToolMazeTask, recordings: Recordings) -> None:
         super().__init__(inner)
         self._mode, self._recordings = file.perturbation_mode, recordings
         flagged = reversed([step for step in file.steps if step.is_perturbed])
@@ -87,7 +86,7 @@ class Perturbed(Wrapper):
         self._victims: set[str] = set()
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        fires = self._mode in LASTING and tool in self._victims
+        fires = self._mode in PERMANENT_MODES and tool in self._victims
         if any(tool in slot for slot in self._slots):
             self._slots = [slot for slot in self._slots if tool not in slot]
             fires = tool in self._canned
@@ -99,7 +98,7 @@ class Perturbed(Wrapper):
         return as_faulted(output, self._mode, clean_output(tool, args, self._recordings))
 
 
-def _slots(file: TaskFile) -> list[set[str]]:
+def _slots(file: ToolMazeTask) -> list[set[str]]:
     """For C4: each slot's tools, which are those that come with one of its choices."""
     if file.complexity != "C4":
         return []

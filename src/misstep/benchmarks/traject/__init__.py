@@ -1,7 +1,14 @@
 """TRAJECT-Bench (He et al., arXiv:2510.04550), replayed offline."""
 
+from collections.abc import Iterator
+
+from misstep.core.errors import InputError
+from misstep.core.records import Episode
 from misstep.core.settings import Settings
-from misstep.episodes.suite import Family, Suite
+from misstep.core.task import Task
+from misstep.core.values import Json
+from misstep.episodes.suite import Suite, SuiteProvider
+from misstep.traces.base import ReadContext, Trace, TraceReader
 
 
 def _load(name: str, settings: Settings) -> Suite:
@@ -10,7 +17,7 @@ def _load(name: str, settings: Settings) -> Suite:
     return TrajectSuite(name, settings)
 
 
-FAMILY = Family(
+FAMILY = SuiteProvider(
     {
         "traject/parallel-simple": "TRAJECT-Bench: independent calls, asked for outright",
         "traject/parallel-hard": "TRAJECT-Bench: the same calls, only implied",
@@ -20,3 +27,25 @@ FAMILY = Family(
     _load,
     amounts=("traject.satisfy",),
 )
+
+
+def _detect(document: Json) -> bool:
+    return isinstance(document, dict) and "pred tool list" in document
+
+
+def _read(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
+    from misstep.benchmarks.traject.results import read_prediction
+
+    try:
+        yield read_prediction(document, origin)
+    except ValueError as error:
+        yield origin.broken(f"not a TRAJECT-Bench prediction: {error}")
+
+
+def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
+    from misstep.benchmarks.traject.results import reference_of
+
+    return reference_of(episode, suite)
+
+
+READER = TraceReader("TRAJECT-Bench predictions", _detect, _read, reference=_reference)

@@ -1,17 +1,62 @@
-"""Reading upstream's catalogues and task files."""
+"""TRAJECT-Bench's tool catalogues and task files: downloading them, and reading them."""
 
+import re
+from collections.abc import Hashable
 from typing import Any
 
 from msgspec import Struct, field
 
-from misstep.core.values import Json, JsonObject
-from misstep.core.world import ToolSpec
-from misstep.suites.published.folder import DataFolder
+from misstep.benchmarks.data import (
+    DataFolder,
+    DataLayout,
+    Download,
+    RawOptions,
+    RemoteFile,
+    chosen_domains,
+    pinned_files,
+)
+from misstep.core.compare import normalize_text
+from misstep.core.values import Json, JsonObject, digest, encode
+from misstep.core.world import Tools, ToolSpec
+
+COMMIT = "2723fd890778dbfb6af9e3aa8ee1c22272979468"
+CATALOGUES = "tools"
+
+_REPOSITORY = f"https://raw.githubusercontent.com/PengfeiHePower/TRAJECT-Bench/{COMMIT}"
+_ROOT = "public_data"
 
 _TYPES = {"NUMBER": "number", "BOOLEAN": "boolean"}  # any other is a string
 
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
 
-class Parameter(Struct):
+
+def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
+    """The tasks of the domains asked for, every catalogue, and the licence from above the root."""
+    files = [
+        file._replace(url=f"{_REPOSITORY}/LICENSE") if file.path == "LICENSE" else file
+        for file in pinned_files(__package__)
+    ]
+    wanted = chosen_domains(options, {_domain_of(file) for file in files} - {""})
+    return [file for file in files if _domain_of(file) in ("", *wanted)]
+
+
+def _domain_of(file: RemoteFile) -> str:
+    """Tasks lie at KIND/DOMAIN/FILE. The other files belong to no domain."""
+    parts = file.path.split("/")
+    return parts[1] if len(parts) == 3 else ""
+
+
+DOWNLOAD = Download(
+    name="traject",
+    licence="MIT, © 2025 TRAJECT-Bench. Its recorded outputs are excerpts from third parties' APIs",
+    base_url=f"{_REPOSITORY}/{_ROOT}/",
+    files=_files_to_fetch,
+    layout=DataLayout([CATALOGUES], places=[_ROOT, "."]),
+    options=("domain",),
+)
+
+
+class CatalogueParameter(Struct):
     name: str
     type: str = "STRING"
     description: str | None = None
@@ -28,7 +73,7 @@ class Parameter(Struct):
         return {"type": kind, "description": " ".join(filter(None, notes))}
 
 
-class Row(Struct):
+class CatalogueTool(Struct):
     """One entry of a catalogue."""
 
     name: str = field(name="tool name")
@@ -36,8 +81,8 @@ class Row(Struct):
     provider: str = field(name="parent tool name", default="")
     api: str = field(name="API name", default="")
     domain: str = field(name="domain name", default="")
-    required_parameters: list[Parameter] = []
-    optional_parameters: list[Parameter] = []
+    required_parameters: list[CatalogueParameter] = []
+    optional_parameters: list[CatalogueParameter] = []
     output_info: Any = None
 
     def spec(self) -> ToolSpec:
@@ -52,21 +97,21 @@ class Row(Struct):
         return ToolSpec(self.name, self.description, schema, group=self.domain, notes=notes)
 
 
-class Argument(Struct):
+class GoldArgument(Struct):
     name: str
     value: Any = None
 
 
-class GoldCall(Struct, omit_defaults=True):
+class TrajectCall(Struct, omit_defaults=True):
     tool: str = field(name="tool name")
     description: str | None = field(name="tool description", default=None)
-    required: list[Argument] | None = field(name="required parameters", default=None)
-    optional: list[Argument] | None = field(name="optional parameters", default=None)
-    required_parameters: list[Argument] | None = None
-    optional_parameters: list[Argument] | None = None
+    required: list[GoldArgument] | None = field(name="required parameters", default=None)
+    optional: list[GoldArgument] | None = field(name="optional parameters", default=None)
+    required_parameters: list[GoldArgument] | None = None
+    optional_parameters: list[GoldArgument] | None = None
     executed_output: Any = ""
 
-    def lists(self) -> tuple[list[Argument], list[Argument]]:
+    def lists(self) -> tuple[list[GoldArgument], list[GoldArgument]]:
         return (
             self.required_parameters or self.required or [],
             self.optional_parameters or self.optional or [],
@@ -76,12 +121,12 @@ class GoldCall(Struct, omit_defaults=True):
         return {item.name.strip(): item.value for items in self.lists() for item in items}
 
 
-class Entry(Struct):
+class TrajectTask(Struct):
     """One task."""
 
     query: str
-    spaced: list[GoldCall] = field(name="tool list", default_factory=list)
-    tool_list: list[GoldCall] = []
+    spaced: list[TrajectCall] = field(name="tool list", default_factory=list)
+    tool_list: list[TrajectCall] = []
     final_answer: Any = None
     trajectory_type: str | None = None
     sequence_name: str | None = None
@@ -91,7 +136,7 @@ class Entry(Struct):
             raise ValueError("a task needs calls under `tool list`")
 
     @property
-    def calls(self) -> list[GoldCall]:
+    def calls(self) -> list[TrajectCall]:
         return self.spaced or self.tool_list
 
 
@@ -100,17 +145,51 @@ def answer_text(answer: Json) -> str:
     return str((answer.get("answer") if isinstance(answer, dict) else answer) or "")
 
 
-def read_catalogue(folder: DataFolder, name: str) -> list[Row]:
-    if not (rows := folder.read(name, list[Row])):
+def read_catalogue(folder: DataFolder, name: str) -> list[CatalogueTool]:
+    if not (rows := folder.read(name, list[CatalogueTool])):
         raise folder.unusable(name, "holds no tools")
     return rows
 
 
-def read_entries(folder: DataFolder, name: str, sequential: bool) -> list[Entry]:
-    if not (entries := folder.read(name, list[Entry])):
+def read_tasks(folder: DataFolder, name: str, sequential: bool) -> list[TrajectTask]:
+    if not (entries := folder.read(name, list[TrajectTask])):
         raise folder.unusable(name, "holds no tasks")
     if sequential and entries[0].trajectory_type == "parallel":
         raise folder.unusable(name, "holds parallel tasks, where sequential ones belong")
     if not sequential and entries[0].sequence_name:
         raise folder.unusable(name, "holds sequential tasks, where parallel ones belong")
     return entries
+
+
+def typed_arguments(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
+    """Each value in its parameter's type, where it can be; blank ones left out."""
+    known = tools[tool].parameters.get("properties", {}) if tool in tools else {}
+    return {
+        name: _as_type(known.get(name, {}).get("type", "string"), value)
+        for name, value in args.items()
+        if value is not None and str(value).strip()
+    }
+
+
+def _as_type(kind: str, value: Json) -> Json:
+    if isinstance(value, list | dict):
+        return value
+    text = value if isinstance(value, str) else encode(value).decode()
+    if kind == "number" and (number := _NUMBER.fullmatch(text.strip())):
+        return float(text) if number[2] else int(text)
+    if kind == "boolean" and text.strip().lower() in ("true", "false"):
+        return text.strip().lower() == "true"
+    return text
+
+
+def replay_key(tools: Tools, tool: str, args: JsonObject) -> Hashable:
+    """Equal for two calls whenever strict grading takes them for the same."""
+    return tool, frozenset(
+        (name, _value_key(value)) for name, value in typed_arguments(tool, args, tools).items()
+    )
+
+
+def _value_key(value: Json) -> Hashable:
+    if isinstance(value, list | dict):
+        return ("json", digest(value))
+    return normalize_text(value) if isinstance(value, str) else value

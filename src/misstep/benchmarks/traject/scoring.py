@@ -1,33 +1,49 @@
-"""What makes a TRAJECT-Bench task, and how an episode of it is graded."""
+"""TRAJECT-Bench's metrics as upstream computes them, and grading an episode with them."""
 
-from collections.abc import Mapping, Sequence
+import ast
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from misstep.benchmarks.traject import metrics
-from misstep.benchmarks.traject.arguments import typed
-from misstep.benchmarks.traject.data import GoldCall
+from misstep.benchmarks.grades import failure_of, misstep_at_end
+from misstep.benchmarks.traject.data import TrajectCall, typed_arguments
 from misstep.core.chat import Models
-from misstep.core.compare import Loosen
-from misstep.core.plan import CallStep, Parallel, Plan, Say
+from misstep.core.compare import CompareRule
 from misstep.core.records import Call, Episode, Misstep
 from misstep.core.settings import Settings
-from misstep.core.tasks import Task
-from misstep.core.values import JsonObject
+from misstep.core.task import CallStep, Parallel, Plan, Say, Task
+from misstep.core.values import Json, JsonObject
 from misstep.core.world import Tools
-from misstep.diagnosis.calls import by_agent, unwanted_call
-from misstep.episodes.suite import States, Suite
-from misstep.grading.calls import calls_failure
-from misstep.grading.evidence import Evidence, Failure, Grade
-from misstep.grading.judge import ask_judge
-from misstep.grading.retrieval import pooled, withheld_from
-from misstep.grading.satisfaction import satisfaction
-from misstep.suites.published.grades import at_the_end, failure_of
-from misstep.worlds.recorded import missed
+from misstep.diagnosis.calls import agent_misstep, unwanted_call
+from misstep.episodes.suite import EpisodeStates, Suite
+from misstep.grading.alignment import calls_failure
+from misstep.grading.context import CheckContext, Failure, Grade, offered_tools, withheld_tools
+from misstep.grading.judge import ask_judge, rate_satisfaction
+from misstep.worlds.recorded import is_replay_miss
 
-_ANY_CASE = (Loosen(("*",), "text"),)
+_COUNTRIES = {
+    "Australia": "AU", "Austria": "AT", "Belgium": "BE", "Brazil": "BR", "Bulgaria": "BG",
+    "Canada": "CA", "China": "CN", "Croatia": "HR", "Czech Republic": "CZ", "Denmark": "DK",
+    "Estonia": "EE", "Finland": "FI", "France": "FR", "Germany": "DE", "Greece": "GR",
+    "Hungary": "HU", "India": "IN", "Italy": "IT", "Japan": "JP", "Latvia": "LV",
+    "Lithuania": "LT", "Mexico": "MX", "Netherlands": "NL", "Norway": "NO", "Poland": "PL",
+    "Portugal": "PT", "Romania": "RO", "Russia": "RU", "Slovakia": "SK", "Slovenia": "SI",
+    "South Korea": "KR", "Spain": "ES", "Sweden": "SE", "Switzerland": "CH", "Turkey": "TR",
+    "United Kingdom": "GB UK", "United States": "US USA",
+}  # fmt: skip
+_COUNTRY = {
+    alias.lower(): name for name, codes in _COUNTRIES.items() for alias in (name, *codes.split())
+}
+_TRUE, _FALSE = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
+_DATE = re.compile(r"\d{4}-\d{1,2}-\d{1,2}")
+
+_ANY_CASE = (CompareRule(("*",), "text"),)
 _ANSWER_QUESTION = (
     "A user made a request, and a reference answer to it is given. Decide whether the other "
     "answer agrees with the reference in meaning, in its facts and in its key points. Wording, "
@@ -35,10 +51,79 @@ _ANSWER_QUESTION = (
 )
 
 
-class Gold(Struct):
+def tool_names(calls: Iterable[Json]) -> list[str]:
+    names = (call.get("tool name") if isinstance(call, dict) else None for call in calls)
+    return [name if isinstance(name, str) else "" for name in names]
+
+
+def exact_match(gold: Sequence[str], predicted: Sequence[str], ordered: bool) -> bool:
+    return list(gold) == list(predicted) if ordered else set(gold) == set(predicted)
+
+
+def inclusion(gold: Sequence[str], predicted: Iterable[str]) -> float:
+    """Also the retrieval rate. A tool that the gold repeats counts once, yet divides each time."""
+    return len(set(gold) & set(predicted)) / max(1, len(gold))
+
+
+def usage_by_tool(gold: Sequence[Json], predicted: Sequence[Json]) -> dict[str, bool]:
+    """For each tool on both sides, whether its first calls have the same arguments."""
+    wanted, made = _first_calls(gold), _first_calls(predicted)
+    return {name: _same_arguments(wanted[name], made[name]) for name in wanted if name in made}
+
+
+def _first_calls(calls: Sequence[Json]) -> dict[str, Json]:
+    first: dict[str, Json] = {}
+    for name, call in zip(tool_names(calls), calls, strict=True):
+        first.setdefault(name, call)
+    return first
+
+
+def _same_arguments(gold: Json, predicted: Json) -> bool:
+    try:
+        lists = ("required", "optional")
+        return all(_arguments(gold, which) == _arguments(predicted, which) for which in lists)
+    except (AttributeError, KeyError, TypeError):
+        return False
+
+
+def _arguments(call: Json, which: str) -> list[tuple[str, object]]:
+    items = call.get(f"{which}_parameters") or call.get(f"{which} parameters") or []
+    given = [item for item in items if item.get("value") is not None and str(item["value"]).strip()]
+    pairs = [(item["name"].strip(), normalize_argument(item["value"])) for item in given]
+    return sorted(pairs, key=lambda pair: pair[0])
+
+
+def normalize_argument(value: Json) -> object:
+    text = str(value).strip()
+    literal = _python_literal(text)
+    if not isinstance(literal, str):
+        return literal
+    text = " ".join(re.sub(r"\s*,\s*", ",", literal).split())
+    if "," in text:
+        text = ",".join(_COUNTRY.get(part.lower(), part) for part in text.split(","))
+    if _DATE.fullmatch(text):
+        with suppress(ValueError):
+            text = datetime.strptime(text, "%Y-%m-%d").date().isoformat()
+    if text.lower() in _TRUE + _FALSE:
+        return text.lower() in _TRUE
+    with suppress(ValueError):
+        return int(text) if text.isdigit() else float(text)
+    return text
+
+
+def _python_literal(text: str) -> object:
+    """The Python literal that the text spells, else the text. Nothing is run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError):
+        return text
+
+
+class TrajectGold(Struct):
     """A task's `data`."""
 
-    calls: list[GoldCall]
+    calls: list[TrajectCall]
     sequential: bool
     answer: str
     domain: str = ""
@@ -46,14 +131,16 @@ class Gold(Struct):
     predicted: list[object] | None = None  # for an imported episode, its calls as they came
 
 
-class _Agreement(Struct):
+class _AnswerAgreement(Struct):
     reason: str
     agrees: bool
 
 
-def make_task(task_id: str, query: str, gold: Gold, tools: Tools, tags: Mapping[str, str]) -> Task:
+def make_task(
+    task_id: str, query: str, gold: TrajectGold, tools: Tools, tags: Mapping[str, str]
+) -> Task:
     steps = [
-        CallStep(call.tool, typed(call.tool, call.args(), tools), compare=_ANY_CASE)
+        CallStep(call.tool, typed_arguments(call.tool, call.args(), tools), compare=_ANY_CASE)
         for call in gold.calls
     ]
     plan: Plan = tuple(steps) if gold.sequential else (Parallel(tuple((s,) for s in steps)),)
@@ -67,16 +154,21 @@ def make_task(task_id: str, query: str, gold: Gold, tools: Tools, tags: Mapping[
     )
 
 
-class Scored(Suite):
+class TrajectGradedSuite(Suite):
     """Passes an episode by upstream's exact match, and puts the strict verdict beside it."""
 
     async def evidence(
-        self, task: Task, episode: Episode, states: States, settings: Settings, models: Models
-    ) -> Evidence:
+        self,
+        task: Task,
+        episode: Episode,
+        states: EpisodeStates,
+        settings: Settings,
+        models: Models,
+    ) -> CheckContext:
         """The calls are matched with their arguments in the same form as the plan's."""
         tools = self.source.tools
         events = [
-            replace(event, args=typed(event.tool, event.args, tools))
+            replace(event, args=typed_arguments(event.tool, event.args, tools))
             if isinstance(event, Call)
             else event
             for event in episode.events
@@ -86,11 +178,11 @@ class Scored(Suite):
         )
         return replace(evidence, episode=episode, tools=tools)
 
-    async def grade(self, evidence: Evidence) -> Grade:
-        gold: Gold = evidence.task.data
-        figures, weights = upstream_figures(gold, evidence)
+    async def grade(self, evidence: CheckContext) -> Grade:
+        gold: TrajectGold = evidence.task.data
+        figures, weights = upstream_metrics(gold, evidence)
         if evidence.settings.judge_model:
-            figures |= await _judged(gold, evidence)
+            figures |= await _judge_metrics(gold, evidence)
         if gold.absent:
             # Upstream's figures count such tasks, so they are kept although there is no verdict.
             evidence.episode.metrics |= figures
@@ -101,49 +193,51 @@ class Scored(Suite):
         strict = not any(usual.checks.values()) and not calls_failure(evidence.route, evidence)
         figures |= usual.metrics | {"strict_success": float(strict)}
         if gold.predicted is None:
-            figures["replay_misses"] = sum(map(missed, evidence.calls.values()))
-        failure = None if figures["traject.em"] else _mismatch(gold, evidence)
+            figures["replay_misses"] = sum(map(is_replay_miss, evidence.calls.values()))
+        failure = None if figures["traject.em"] else _exact_match_failure(gold, evidence)
         checks = {"traject.em": failure}
-        if not failure and (guess := _guessed(evidence)):
+        if not failure and (guess := _unoffered_call_failure(evidence)):
             checks["offered"] = guess
         return Grade(checks, figures, weights)
 
 
-def _guessed(evidence: Evidence) -> Failure | None:
+def _unoffered_call_failure(evidence: CheckContext) -> Failure | None:
     """A call that was refused because the pool lacked its tool has the right name, and no more."""
-    withheld = withheld_from(evidence)
+    withheld = withheld_tools(evidence)
     refused = (n for n, call in evidence.calls.items() if call.refusal and call.tool in withheld)
     return next((failure_of(unwanted_call(index, evidence)) for index in refused), None)
 
 
-def _counted_calls(evidence: Evidence) -> dict[int, Call]:
+def _counted_calls(evidence: CheckContext) -> dict[int, Call]:
     """A try that met an injected fault is left out, so that a retry is not a second call."""
     calls = evidence.calls.items()
     return {index: call for index, call in calls if call.actor == "agent" and not call.fault}
 
 
-def upstream_figures(gold: Gold, evidence: Evidence) -> tuple[dict[str, float], dict[str, float]]:
+def upstream_metrics(
+    gold: TrajectGold, evidence: CheckContext
+) -> tuple[dict[str, float], dict[str, float]]:
     """The metrics, and the weight that pools Usage over tools."""
     wanted, predicted = msgspec.to_builtins(gold.calls), gold.predicted
     if predicted is None:
         made = (evidence.episode.events[index] for index in _counted_calls(evidence))
-        predicted = [_in_lists(call, gold.calls) for call in made if isinstance(call, Call)]
-    names, called = metrics.names_of(wanted), metrics.names_of(predicted)
+        predicted = [_as_upstream_call(call, gold.calls) for call in made if isinstance(call, Call)]
+    names, called = tool_names(wanted), tool_names(predicted)
     figures = {
-        "traject.em": float(metrics.exact_match(names, called, gold.sequential)),
-        "traject.inclusion": metrics.inclusion(names, called),
+        "traject.em": float(exact_match(names, called, gold.sequential)),
+        "traject.inclusion": inclusion(names, called),
     }
-    if (offered := pooled(evidence)) is not None:
-        figures["traject.retrieval_rate"] = metrics.inclusion(names, offered)
-    if not (usage := metrics.usage(wanted, predicted)):
+    if (offered := offered_tools(evidence)) is not None:
+        figures["traject.retrieval_rate"] = inclusion(names, offered)
+    if not (usage := usage_by_tool(wanted, predicted)):
         return figures, {}
     figures["traject.usage"] = sum(usage.values()) / len(usage)
     return figures, {"traject.usage": len(usage)}
 
 
-def _in_lists(call: Call, gold: Sequence[GoldCall]) -> JsonObject:
+def _as_upstream_call(call: Call, gold: Sequence[TrajectCall]) -> JsonObject:
     """A call has one set of arguments and upstream has two lists. Each goes where the gold's is."""
-    first = next((wanted for wanted in gold if wanted.tool == call.tool), GoldCall(call.tool))
+    first = next((wanted for wanted in gold if wanted.tool == call.tool), TrajectCall(call.tool))
     required, optional = ({item.name.strip() for item in items} for items in first.lists())
     items = [{"name": name, "value": value} for name, value in call.args.items()]
     return {
@@ -155,39 +249,41 @@ def _in_lists(call: Call, gold: Sequence[GoldCall]) -> JsonObject:
     }
 
 
-def _mismatch(gold: Gold, evidence: Evidence) -> Failure:
+def _exact_match_failure(gold: TrajectGold, evidence: CheckContext) -> Failure:
     """Exact match goes by names alone, so the step to blame does too."""
     wanted, calls = [call.tool for call in gold.calls], _counted_calls(evidence)
     made = [call.tool for call in calls.values()]
     for place, (index, call) in enumerate(calls.items()):
         due = wanted[place : place + 1] if gold.sequential else wanted
         if call.tool not in due:
-            return failure_of(_stray(index, due, place, made, evidence))
+            return failure_of(_unexpected_call_misstep(index, due, place, made, evidence))
     missing = wanted[len(made) :] if gold.sequential else [n for n in wanted if n not in made]
     episode, reason = evidence.episode, f"the agent stopped without calling {missing[0]}"
     kind = "missing_call"
     if episode.error:
         kind, reason = episode.stop, f"{reason}: {episode.error}"
-    return failure_of(at_the_end(evidence, "planning", kind, reason))
+    return failure_of(misstep_at_end(evidence, "planning", kind, reason))
 
 
-def _stray(index: int, due: list[str], place: int, made: list[str], evidence: Evidence) -> Misstep:
-    gold: Gold = evidence.task.data
+def _unexpected_call_misstep(
+    index: int, due: list[str], place: int, made: list[str], evidence: CheckContext
+) -> Misstep:
+    gold: TrajectGold = evidence.task.data
     planned = sum(call.tool == made[place] for call in gold.calls)
     if not planned and made[place] and made[place] not in evidence.tools:
         reason = f"there is no tool named {made[place]!r}"
-        return by_agent(index, "tool_selection", "unknown_tool", reason)
+        return agent_misstep(index, "tool_selection", "unknown_tool", reason)
     if made[: place + 1].count(made[place]) > planned:
         return unwanted_call(index, evidence)
     if due[0] in made[place:]:
         reason = f"{made[place]} was called before {due[0]}, and must come after it"
-        return by_agent(index, "planning", "wrong_order", reason)
+        return agent_misstep(index, "planning", "wrong_order", reason)
     reason = f"{made[place]} was called without {due[0]} before it"
-    return by_agent(index, "planning", "missing_call", reason)
+    return agent_misstep(index, "planning", "missing_call", reason)
 
 
-async def _judged(gold: Gold, evidence: Evidence) -> dict[str, float]:
-    rating = await satisfaction(evidence.episode.events, evidence.tools, evidence.models)
+async def _judge_metrics(gold: TrajectGold, evidence: CheckContext) -> dict[str, float]:
+    rating = await rate_satisfaction(evidence.episode.events, evidence.tools, evidence.models)
     figures = {"traject.satisfy": rating}
     answer, agent = evidence.answer, evidence.settings.agent
     # Calls that were only listed lead to no answer, so there is none to be wrong.
@@ -196,5 +292,5 @@ async def _judged(gold: Gold, evidence: Evidence) -> dict[str, float]:
     if not answer or not gold.answer.strip():
         return figures | {"traject.acc": float(not answer and not gold.answer.strip())}
     material = {"request": evidence.task.prompt, "reference": gold.answer, "answer": answer}
-    verdict = await ask_judge(evidence.models, _ANSWER_QUESTION, material, _Agreement)
+    verdict = await ask_judge(evidence.models, _ANSWER_QUESTION, material, _AnswerAgreement)
     return figures | {"traject.acc": float(verdict.agrees)}

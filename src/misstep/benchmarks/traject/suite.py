@@ -1,41 +1,50 @@
-"""The suites: whichever domains are in the data folder, with their recordings as the world."""
+"""TRAJECT-Bench as suites, whose tools replay recordings or call a ToolBench gateway."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from misstep.benchmarks.traject.arguments import replay_key
+from misstep.benchmarks.data import DataFolder, chosen_domains, fetched_folder
 from misstep.benchmarks.traject.data import (
-    Entry,
-    GoldCall,
-    Row,
+    CATALOGUES,
+    DOWNLOAD,
+    CatalogueTool,
+    TrajectCall,
+    TrajectTask,
     answer_text,
     read_catalogue,
-    read_entries,
+    read_tasks,
+    replay_key,
 )
-from misstep.benchmarks.traject.download import CATALOGUES, DOWNLOAD
-from misstep.benchmarks.traject.scoring import Gold, Scored, make_task
+from misstep.benchmarks.traject.scoring import TrajectGold, TrajectGradedSuite, make_task
+from misstep.core import secrets
 from misstep.core.chat import Models
-from misstep.core.errors import InputError
+from misstep.core.errors import EpisodeError, InputError
 from misstep.core.options import switch
 from misstep.core.settings import Settings
-from misstep.core.tasks import Task
-from misstep.core.values import digest
-from misstep.core.world import Tools, World, returned
+from misstep.core.task import Task
+from misstep.core.values import JsonObject, decode, digest, encode
+from misstep.core.world import Response, Tools, World, error_response, success_response
 from misstep.episodes.suite import Fingerprint, check_options
-from misstep.suites.published.downloads import chosen_domains
-from misstep.suites.published.folder import DataFolder, fetched_folder
-from misstep.worlds.recorded import RecordedTools, Recording
+from misstep.models.endpoint import check_base_url
+from misstep.models.http import post_json
+from misstep.worlds.recorded import RecordedCall, RecordedTools
 
 INSTRUCTIONS = (
     "Meet the user's request with the tools on offer. Make the calls that it needs and no "
     "others, then answer from what they return. The user cannot answer questions."
 )
 
+KEY_ENV = "TOOLBENCH_KEY"
 
-class _Split(NamedTuple):
+_RESERVED = ("from", "class", "return", "false", "true", "id", "and")
+
+
+class _DataSplit(NamedTuple):
     folder: str
     file: str
     suffix: str = ""  # of its tasks' ids
@@ -46,10 +55,12 @@ class _Split(NamedTuple):
         return self.folder == "sequential"
 
 
-_SIMPLE = _Split("parallel", "simple_ver.json", wording="simple")
-_HARD = _Split("parallel", "hard_ver.json", wording="hard")
-_CHAINS = _Split("sequential", "traj_query.json")
-_EXTRA = _Split("sequential", "simple_ver.json", "-extra")  # in the release, but not in the paper
+_SIMPLE = _DataSplit("parallel", "simple_ver.json", wording="simple")
+_HARD = _DataSplit("parallel", "hard_ver.json", wording="hard")
+_CHAINS = _DataSplit("sequential", "traj_query.json")
+_EXTRA = _DataSplit(
+    "sequential", "simple_ver.json", "-extra"
+)  # in the release, but not in the paper
 _SPLITS = {
     "traject/parallel-simple": [_SIMPLE],
     "traject/parallel-hard": [_HARD],
@@ -58,13 +69,13 @@ _SPLITS = {
 }
 
 
-class _Listed(NamedTuple):
-    entry: Entry
+class _ListedTask(NamedTuple):
+    entry: TrajectTask
     domain: str
-    split: _Split
+    split: _DataSplit
 
 
-class TrajectSuite(Scored):
+class TrajectSuite(TrajectGradedSuite):
     """Reads no file until it must, since grading imported predictions needs none."""
 
     instructions = INSTRUCTIONS
@@ -96,7 +107,7 @@ class TrajectSuite(Scored):
         return fetched_folder(DOWNLOAD, self.settings, needs)
 
     @cached_property
-    def _catalogues(self) -> dict[str, list[Row]]:
+    def _catalogues(self) -> dict[str, list[CatalogueTool]]:
         return {
             Path(name).name.removesuffix("_tool.json"): read_catalogue(self._folder, name)
             for name in self._folder.glob(f"{CATALOGUES}/*_tool.json")
@@ -104,7 +115,7 @@ class TrajectSuite(Scored):
 
     @cached_property
     def source(self) -> RecordedTools:  # type: ignore[override]
-        rows: dict[str, Row] = {}
+        rows: dict[str, CatalogueTool] = {}
         listed = ((domain, row) for domain, found in self._catalogues.items() for row in found)
         # A name can be listed several times. The first listing in its own domain stands.
         for _, row in sorted(listed, key=lambda pair: pair[0] != pair[1].domain):
@@ -113,9 +124,7 @@ class TrajectSuite(Scored):
         shared = self._shared_recordings if self._replays else tuple
         source = RecordedTools(tools, digest(tools), shared, partial(replay_key, tools))
         if url := self.settings.options.get("gateway"):
-            from misstep.benchmarks.traject.gateway import Gateway
-
-            source.fallback, source.kind = Gateway(url, rows, self.settings), "live"
+            source.fallback, source.kind = ToolBenchGateway(url, rows, self.settings), "live"
         return source
 
     @cached_property
@@ -126,7 +135,7 @@ class TrajectSuite(Scored):
             for domain, rows in self._catalogues.items()
         }
 
-    def _files(self, split: _Split) -> dict[str, str]:
+    def _files(self, split: _DataSplit) -> dict[str, str]:
         """The split's file in each domain that has one."""
         names = self._folder.glob(f"{split.folder}/*/{split.file}")
         return {Path(name).parent.name: name for name in names}
@@ -142,14 +151,14 @@ class TrajectSuite(Scored):
         return domains
 
     @cached_property
-    def _listed(self) -> dict[str, _Listed]:
+    def _listed(self) -> dict[str, _ListedTask]:
         """The domains take turns, so that `--limit` samples them all, and twins stay together."""
         found = [
-            (index, _Listed(entry, domain, split))
+            (index, _ListedTask(entry, domain, split))
             for domain in self._domains()
             for split in self._splits
             if (name := self._files(split).get(domain))
-            for index, entry in enumerate(read_entries(self._folder, name, split.sequential))
+            for index, entry in enumerate(read_tasks(self._folder, name, split.sequential))
         ]
         found.sort(key=lambda pair: pair[0])
         return {f"{item.domain}-{index}{item.split.suffix}": item for index, item in found}
@@ -170,7 +179,7 @@ class TrajectSuite(Scored):
         tools = self.source.tools
         absent = tuple(call.tool for call in entry.calls if call.tool not in tools)
         answer = answer_text(entry.final_answer)
-        gold = Gold(entry.calls, split.sequential, answer, domain, absent)
+        gold = TrajectGold(entry.calls, split.sequential, answer, domain, absent)
         tags = {"domain": domain, "solvable": "no" if absent else "yes"}
         tags |= {"wording": split.wording} if split.wording else {}
         return make_task(task_id, entry.query, gold, tools, tags)
@@ -194,14 +203,49 @@ class TrajectSuite(Scored):
         own = map(_recording, task.data.calls) if self._replays else ()
         return self.source.open(self.start(task, seed), own, self.tools_for(task))
 
-    def _shared_recordings(self) -> Iterator[Recording]:
+    def _shared_recordings(self) -> Iterator[RecordedCall]:
         """Every task's, in every file present, less the failures of upstream's gateway."""
         for split in (_SIMPLE, _HARD, _CHAINS, _EXTRA):
             for name in self._files(split).values():
-                for entry in read_entries(self._folder, name, split.sequential):
+                for entry in read_tasks(self._folder, name, split.sequential):
                     recordings = map(_recording, entry.calls)
                     yield from (r for r in recordings if not r.response.text.startswith("ERROR:"))
 
 
-def _recording(call: GoldCall) -> Recording:
-    return Recording(call.tool, call.args(), returned(call.executed_output))
+def _recording(call: TrajectCall) -> RecordedCall:
+    return RecordedCall(call.tool, call.args(), success_response(call.executed_output))
+
+
+class ToolBenchGateway:
+    def __init__(self, url: str, rows: Mapping[str, CatalogueTool], settings: Settings) -> None:
+        self.url, self.rows, self.settings = check_base_url(url), rows, settings
+        self._key = os.environ.get(KEY_ENV, "").strip()
+        for each in (secrets.known, secrets.given_to_servers):
+            each.add(self._key, KEY_ENV)
+
+    async def __call__(self, tool: str, args: JsonObject) -> Response:
+        row, key = self.rows[tool], self._key
+        api = _slug(row.api)
+        body = {
+            "category": row.domain,
+            "tool_name": _slug(row.provider),
+            "api_name": f"is_{api}" if api in _RESERVED else api,
+            "tool_input": encode(args).decode(),
+            "strip": "truncate",
+            "toolbench_key": key,
+        }
+        headers = {"toolbench_key": key}
+        payload = await post_json("the gateway", self.url, body, headers, self.settings)
+        try:
+            answer = secrets.given_to_servers.masked(decode(payload))
+            if problem := answer.get("error"):
+                return error_response(str(problem))
+            return success_response(answer["response"])
+        except (ValueError, AttributeError, KeyError):
+            raise EpisodeError("the gateway's answer is not a ToolBench response") from None
+
+
+def _slug(name: str) -> str:
+    """A name as ToolBench spells it."""
+    slug = re.sub("[^\u4e00-\u9fa5a-z0-9]+", "_", name.lower()).strip("_")
+    return f"get_{slug}" if slug[:1].isdigit() else slug

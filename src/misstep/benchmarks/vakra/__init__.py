@@ -3,8 +3,8 @@
 from statistics import fmean
 
 from misstep.core.settings import Settings
-from misstep.core.statistics import Estimate, Metrics, Slices
-from misstep.episodes.suite import Family, Suite
+from misstep.core.stats import Estimate, Metrics, Slices
+from misstep.episodes.suite import Suite, SuiteProvider
 
 MEMBERS = {
     "vakra/1": "VAKRA: chain table operations. Runs in process.",
@@ -37,4 +37,4 @@ def _leaderboard(_metrics: Metrics, slices: Slices) -> Metrics:
     return {"vakra.leaderboard": mean}
 
 
-FAMILY = Family(MEMBERS, _load, _leaderboard)
+FAMILY = SuiteProvider(MEMBERS, _load, _leaderboard)

@@ -1,26 +1,205 @@
-"""Finding what a run of VAKRA needs in the user's data: tasks, databases and universes."""
+"""VAKRA's dialogues, gold and databases: downloading them, and reading them."""
 
 import glob
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote
 
 import msgspec
+from msgspec import Struct
 
-from misstep.benchmarks.vakra.download import DOWNLOAD, split_in
-from misstep.benchmarks.vakra.items import DIRECTORIES, Item, read_items
-from misstep.benchmarks.vakra.universes import Universe
-from misstep.core.errors import InputError
+from misstep.benchmarks.data import (
+    DataFolder,
+    DataLayout,
+    Download,
+    RawOptions,
+    RemoteFile,
+    chosen_domains,
+    fetched_folder,
+    read_listing,
+)
+from misstep.benchmarks.vakra.world import Universe
+from misstep.core.errors import InputError, unknown
 from misstep.core.options import names_in
 from misstep.core.settings import Settings
+from misstep.core.validation import as_list
+from misstep.core.values import JsonObject
+from misstep.files.disk import read_text
 from misstep.files.documents import parse_yaml
-from misstep.files.text import read_text
-from misstep.suites.published.folder import fetched_folder
-from misstep.worlds.sql.database import Database
+from misstep.worlds.sql.database import SqliteDatabase
+from misstep.worlds.sql.table_tools import SELECTION_TOOLS, SLOT_TOOLS
+
+SPLITS = ("train", "test")
+
+LISTINGS = "https://huggingface.co/api/datasets/ibm-research/VAKRA/tree/"
+_CONTENTS = "https://huggingface.co/datasets/ibm-research/VAKRA/resolve/"
+_LATEST = "main"  # upstream's code names no revision of its data
+_TOKEN = "HF_TOKEN"
+
+DIRECTORIES = {
+    1: "capability_1_bi_apis",
+    2: "capability_2_dashboard_apis",
+    3: "capability_3_multihop_reasoning",
+    4: "capability_4_multiturn",
+}
+INITIAL_TOOL = "initialize_active_data"
+
+_IN_SLOT = {tool.spec.name for tool in SLOT_TOOLS}
+_IN_BOTH = _IN_SLOT & {tool.spec.name for tool in SELECTION_TOOLS}
 
 
-def find_items(capabilities: Sequence[int], settings: Settings) -> Iterator[Item]:
-    split = split_in(settings.options)
+class _LfsPointer(msgspec.Struct):
+    oid: str
+
+
+class _ListingEntry(msgspec.Struct):
+    type: str
+    path: str
+    size: int | None = None
+    oid: str | None = None
+    lfs: _LfsPointer | None = None
+
+    def as_file(self, revision: str) -> RemoteFile:
+        checksum = self.lfs.oid if self.lfs else self.oid
+        url = f"{_CONTENTS}{revision}/{quote(self.path)}"
+        return RemoteFile(self.path, self.size, checksum, url)
+
+
+def _split_in(options: RawOptions) -> str:
+    if (split := options.get("split", "train")) not in SPLITS:
+        raise InputError(unknown("split", split, SPLITS))
+    return split
+
+
+def _list_files(folder: str, suffix: str, options: RawOptions) -> list[RemoteFile]:
+    revision = quote(options.get("revision") or _LATEST, safe="")
+    url = f"{LISTINGS}{revision}/{quote(folder)}?recursive=true"
+    try:
+        entries = msgspec.json.decode(read_listing(url, _TOKEN), type=list[_ListingEntry])
+    except ValueError as error:
+        raise InputError(f"{url} is not a list of files: {error}") from None
+    return [e.as_file(revision) for e in entries if e.type == "file" and e.path.endswith(suffix)]
+
+
+def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
+    if not names_in(options, "domain"):
+        raise InputError("VAKRA is fetched by domain; add -o domain=NAME, such as hockey")
+    by_domain: dict[str, list[RemoteFile]] = {}
+    for file in _list_files(_split_in(options), ".json", options):
+        by_domain.setdefault(PurePosixPath(file.path).stem, []).append(file)
+    files = []
+    for domain in chosen_domains(options, by_domain):
+        files += by_domain[domain]
+        # The other capabilities' data is in their servers.
+        if any("capability_1" in file.path for file in by_domain[domain]):
+            files += _list_files(f"databases/{domain}", ".sqlite", options)
+    # Inputs come last, so that an interrupted fetch leaves no task without its gold.
+    return sorted(files, key=lambda file: "/input/" in file.path)
+
+
+DOWNLOAD = Download(
+    name="vakra",
+    licence="by IBM Research, under CC BY-NC-SA 4.0, which forbids commercial use",
+    base_url=f"{_CONTENTS}{_LATEST}/",
+    files=_files_to_fetch,
+    layout=DataLayout(SPLITS, places=[".", "data"]),
+    options=("domain", "split", "revision"),
+    token_env=_TOKEN,
+)
+
+
+class VakraTurn(Struct):
+    turn_id: int
+    query: str
+    answer: Any = None
+
+
+class _InputDialogue(Struct):
+    turns: list[VakraTurn]
+
+
+class _InputRecord(Struct):
+    uuid: str
+    dialogue: _InputDialogue
+    additional_instructions: str | None = None
+
+
+class VakraCall(Struct):
+    name: str
+    arguments: JsonObject = {}
+    label: str | None = None
+
+
+class _GoldSequence(Struct):
+    tool_call: list[VakraCall] = []
+    tool_response: Any = None
+
+
+class _GoldTurn(Struct):
+    answer: Any = None
+    sequence: list[_GoldSequence] | _GoldSequence = []
+
+
+class _GoldRecord(Struct):
+    uuid: str
+    output: list[_GoldTurn]
+
+
+class VakraGold(Struct):
+    """Of a dialogue's last turn, which alone is scored."""
+
+    answer: Any
+    calls: list[VakraCall]
+    responses: list[Any]
+
+    @property
+    def refuses(self) -> bool:
+        return "i can not answer" in str(self.answer).lower()
+
+    def universe(self) -> Universe:
+        """The first call gives the table, and the first that is in one set only gives the tools."""
+        if not self.calls:
+            raise ValueError("it has no calls")
+        opening, *rest = self.calls
+        telling = next((call.name for call in rest if call.name not in _IN_BOTH), None)
+        kind = "slot_filling" if telling in (None, *_IN_SLOT) else "selection"
+        return msgspec.convert({"init_args": opening.arguments, "server_type": kind}, Universe)
+
+
+class VakraTask(Struct):
+    capability: int
+    domain: str
+    uuid: str
+    turns: list[VakraTurn]
+    policy: str
+    gold: VakraGold | None
+
+
+def _read_tasks(folder: DataFolder, capability: int, inputs: str) -> Iterator[VakraTask]:
+    """The tasks in a file of inputs. Its gold, if that is published, is in the folder beside it."""
+    outputs, domain = inputs.replace("/input/", "/output/"), PurePosixPath(inputs).stem
+    has_gold = (folder.root / outputs).exists()
+    golds = folder.read(outputs, list[_GoldRecord], strict=False) if has_gold else []
+    last_turns = {gold.uuid: gold.output[-1] for gold in golds if gold.output}
+    for given in folder.read(inputs, list[_InputRecord], strict=False):
+        if not given.dialogue.turns:
+            raise folder.unusable(inputs, f"has no turns in the dialogue {given.uuid}")
+        gold = _flatten_gold(last_turns[given.uuid]) if given.uuid in last_turns else None
+        policy = given.additional_instructions or ""
+        yield VakraTask(capability, domain, given.uuid, given.dialogue.turns, policy, gold)
+
+
+def _flatten_gold(turn: _GoldTurn) -> VakraGold:
+    sequences: list[_GoldSequence] = as_list(turn.sequence)
+    calls = [call for sequence in sequences for call in sequence.tool_call]
+    responses = [r for sequence in sequences for r in as_list(sequence.tool_response or [])]
+    return VakraGold(turn.answer, calls, responses)
+
+
+def find_tasks(capabilities: Sequence[int], settings: Settings) -> Iterator[VakraTask]:
+    split = _split_in(settings.options)
     domains = [glob.escape(domain) for domain in names_in(settings.options, "domain")] or ["*"]
     # Few domains have all four capabilities, so among several, any one will do.
     required = DIRECTORIES[capabilities[0]] if len(capabilities) == 1 else "*"
@@ -29,13 +208,13 @@ def find_items(capabilities: Sequence[int], settings: Settings) -> Iterator[Item
     for capability in capabilities:
         for domain in domains:
             for name in folder.glob(f"{split}/{DIRECTORIES[capability]}/input/{domain}.json"):
-                yield from read_items(folder, capability, name)
+                yield from _read_tasks(folder, capability, name)
 
 
-def find_database(domain: str, settings: Settings) -> Database:
+def find_database(domain: str, settings: Settings) -> SqliteDatabase:
     name = f"databases/{domain}/{domain}.sqlite"
     folder = fetched_folder(DOWNLOAD, settings, [glob.escape(name)], {"domain": domain})
-    return Database(folder.root / name)
+    return SqliteDatabase(folder.root / name)
 
 
 class UniverseFile:

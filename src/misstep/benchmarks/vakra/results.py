@@ -1,22 +1,68 @@
-"""`misstep grade` on a VAKRA submission. Its calls are replayed, since it holds no results."""
+"""VAKRA's leaderboard submissions: reading one as episodes, and writing a run as one."""
 
+import io
 import re
+import zipfile
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from functools import cache
+from typing import Literal, cast
 
 import msgspec
+from msgspec import Struct
 
-from misstep.benchmarks.vakra.submission import DETAILS, Place, Record, read_record
+from misstep.benchmarks.vakra.data import DIRECTORIES
+from misstep.benchmarks.vakra.suite import VakraSuite
 from misstep.core.errors import InputError
-from misstep.core.records import Call, Episode, Event, Message
-from misstep.core.tasks import Task
-from misstep.core.values import Json
-from misstep.traces.formats import Origin, Reader, Trace
+from misstep.core.records import NO_FAULT, Call, Episode, Event, Message, calls_in
+from misstep.core.task import Task
+from misstep.core.values import Json, JsonObject, encode
+from misstep.episodes.suite import CLEAN_STOPS, Suite
+from misstep.traces.base import ExportedRun, ReadContext, Trace, TraceReader
 
-if TYPE_CHECKING:
-    from misstep.benchmarks.vakra.suite import VakraSuite
+# The key in an imported episode's details for its `TurnReference`.
+_DETAILS = "vakra"
 
 _FIELDS = {"uuid", "domain", "status", "error", "duration_s", "output"}
+
+
+class SubmittedCall(Struct):
+    name: str
+    arguments: JsonObject
+
+
+class SubmittedSequence(Struct):
+    tool_call: list[SubmittedCall]
+
+
+class SubmittedTurn(Struct):
+    turn_id: int
+    query: str
+    answer: str
+    sequence: SubmittedSequence
+
+
+class SubmissionRecord(Struct):
+    uuid: str
+    domain: str
+    status: Literal["success", "error"]
+    error: str
+    duration_s: float
+    output: list[SubmittedTurn]
+
+
+class TurnReference(Struct):
+    """Which turn of which dialogue an episode answers."""
+
+    capability: int | None
+    domain: str
+    uuid: str
+    turn_id: int
+    query: str
+
+
+def read_record(data: Json) -> SubmissionRecord:
+    """Raises `msgspec.ValidationError`. Like the validator, it takes numbers written as text."""
+    return msgspec.convert(data, SubmissionRecord, strict=False)
 
 
 def _detect(document: Json) -> bool:
@@ -24,8 +70,8 @@ def _detect(document: Json) -> bool:
     return isinstance(first, dict) and len(_FIELDS & first.keys()) >= 5
 
 
-def _read(document: Json, origin: Origin) -> Iterator[Trace | InputError]:
-    records: dict[str, Record] = {}
+def read_submission(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
+    records: dict[str, SubmissionRecord] = {}
     for number, data in enumerate(document, 1):
         try:
             record = read_record(data)
@@ -34,13 +80,13 @@ def _read(document: Json, origin: Origin) -> Iterator[Trace | InputError]:
             yield origin.broken(f"record {number} breaks VAKRA's rules for a submission: {error}")
     named = re.match(r"capability_([1-4])_", origin.path.absolute().parent.name)
     capability = int(named[1]) if named else None
-    if suite := _suite(origin, capability):
-        yield from _paired(records, suite, capability, origin)
+    if suite := _find_suite(origin, capability):
+        yield from _pair_with_tasks(records, suite, capability, origin)
     else:
         yield from (Trace(episode=_episode(r, None, capability)) for r in records.values())
 
 
-def _suite(origin: Origin, capability: int | None) -> "VakraSuite | None":
+def _find_suite(origin: ReadContext, capability: int | None) -> "VakraSuite | None":
     """With neither --suite nor --data there is no gold, and the episodes stay ungraded."""
     from misstep.benchmarks.vakra.suite import VakraSuite
 
@@ -53,8 +99,11 @@ def _suite(origin: Origin, capability: int | None) -> "VakraSuite | None":
     return origin.suite
 
 
-def _paired(
-    records: dict[str, Record], suite: "VakraSuite", capability: int | None, origin: Origin
+def _pair_with_tasks(
+    records: dict[str, SubmissionRecord],
+    suite: "VakraSuite",
+    capability: int | None,
+    origin: ReadContext,
 ) -> Iterator[Trace | InputError]:
     """One episode for each of the domain's tasks. A task with no prediction fails, as upstream."""
     domains = {record.domain for record in records.values()}
@@ -62,7 +111,9 @@ def _paired(
         # Only a suite of one capability names its tasks by their bare uuids.
         if item.domain in domains and (capability == item.capability or name == item.uuid):
             task, record = suite.task(name), records.pop(item.uuid, None)
-            record = record or Record(item.uuid, item.domain, "error", "no prediction", 0, [])
+            record = record or SubmissionRecord(
+                item.uuid, item.domain, "error", "no prediction", 0, []
+            )
             episode = _episode(record, task, item.capability)
             yield Trace(episode=episode, suite=suite, task=task, replay=False)
     if records:
@@ -70,7 +121,7 @@ def _paired(
         yield origin.broken(f"{suite.name} lacks {len(records)} of these tasks, such as {stray}")
 
 
-def _episode(record: Record, task: Task | None, capability: int | None) -> Episode:
+def _episode(record: SubmissionRecord, task: Task | None, capability: int | None) -> Episode:
     last = record.output[-1] if record.output else None
     query = task.prompt if task else last.query if last else ""
     events: list[Event] = []
@@ -84,7 +135,9 @@ def _episode(record: Record, task: Task | None, capability: int | None) -> Episo
     ]
     if last and last.answer:
         events.append(Message(actor="agent", text=last.answer, turn=len(calls) + 1))
-    place = Place(capability, record.domain, record.uuid, last.turn_id if last else 0, query)
+    place = TurnReference(
+        capability, record.domain, record.uuid, last.turn_id if last else 0, query
+    )
     return Episode(
         task=task.id if task else record.uuid,
         stop="finished" if record.status == "success" else "agent_error",
@@ -92,8 +145,72 @@ def _episode(record: Record, task: Task | None, capability: int | None) -> Episo
         events=events,
         metrics={"latency": record.duration_s},
         tags={"domain": record.domain},
-        details={} if task else {DETAILS: msgspec.to_builtins(place)},
+        details={} if task else {_DETAILS: msgspec.to_builtins(place)},
     )
 
 
-READER = Reader("VAKRA submissions", _detect, _read)
+READER = TraceReader("VAKRA submissions", _detect, read_submission)
+
+
+def export(run: ExportedRun) -> Iterator[bytes]:
+    """One file: the form for a run of one domain."""
+    yield _encode_file([record for _, record in _submission_records(run)])
+
+
+def export_zip(run: ExportedRun) -> Iterator[bytes]:
+    """A file for each capability and domain, in the folders that the evaluator looks in."""
+    files: dict[str, list[SubmissionRecord]] = {}
+    for place, record in _submission_records(run):
+        if place.capability is None:
+            raise InputError("this run does not say which capability it is; use --format vakra")
+        files.setdefault(f"{DIRECTORIES[place.capability]}/{place.domain}.json", []).append(record)
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as zipped:
+        for name, records in files.items():
+            zipped.writestr(name, _encode_file(records), zipfile.ZIP_DEFLATED)
+    yield archive.getvalue()
+
+
+def _encode_file(records: list[SubmissionRecord]) -> bytes:
+    return msgspec.json.format(encode(records)) + b"\n"
+
+
+def _submission_records(run: ExportedRun) -> list[tuple[TurnReference, SubmissionRecord]]:
+    """The format has room for one episode of a task: its first trial, with no fault."""
+    load_suite, submitted = cache(run.load_suite), []
+    for episode in run.episodes:
+        if episode.trial == 0 and episode.faults == NO_FAULT:
+            stored = episode.details.get(_DETAILS)
+            place = (
+                msgspec.convert(stored, TurnReference)
+                if stored
+                else _turn_reference(episode, load_suite())
+            )
+            submitted.append((place, _record(episode, place)))
+    if not submitted:
+        raise InputError("a submission needs first trials without faults, and this run has none")
+    return submitted
+
+
+def _turn_reference(episode: Episode, suite: Suite) -> TurnReference:
+    if not isinstance(suite, VakraSuite) or episode.task not in suite.items:
+        raise InputError(f"only VAKRA's own tasks can be submitted, and {episode.task} is not one")
+    item = suite.items[episode.task]
+    last = item.turns[-1]
+    return TurnReference(item.capability, item.domain, item.uuid, last.turn_id, last.query)
+
+
+def _record(episode: Episode, place: TurnReference) -> SubmissionRecord:
+    """Always exactly one turn, even for a failure, or upstream's evaluator crashes."""
+    last = episode.events[-1] if episode.events else None
+    answer = last.text if isinstance(last, Message) and last.actor == "agent" else ""
+    calls = [SubmittedCall(call.tool, call.args) for _, call in calls_in(episode.events)]
+    ended = episode.stop in CLEAN_STOPS
+    return SubmissionRecord(
+        uuid=place.uuid,
+        domain=place.domain,
+        status="success" if ended else "error",
+        error="" if ended else episode.error or episode.stop,
+        duration_s=episode.metrics.get("latency", 0.0),
+        output=[SubmittedTurn(place.turn_id, place.query, answer, SubmittedSequence(calls))],
+    )

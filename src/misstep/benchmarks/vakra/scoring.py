@@ -1,22 +1,41 @@
-"""Upstream's waterfall, rule for rule: exact match, else correctness; then groundedness."""
+"""VAKRA's scoring waterfall as upstream has it, and grading an episode with it."""
 
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from misstep.core.values import Json, JsonObject
+from msgspec import Struct
+
+from misstep.benchmarks.grades import add_pooled_metric, misstep_at_end
+from misstep.benchmarks.vakra.data import INITIAL_TOOL, VakraGold
+from misstep.core.chat import ModelRequest
+from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import Tools
+from misstep.grading.context import CheckContext, Failure, Grade
+from misstep.grading.judge import judge_request, read_verdict, send_to_judge
 
-LAST = 20  # responses that count
+_MAX_RESPONSES = 20  # responses that count
 
 _TRUE, _FALSE = ("true", "1", "yes", "y"), ("false", "0", "no", "n")
 _LABEL = re.compile(r"\b(yes|partial|no|unsure)\b", re.IGNORECASE)
 _CONCLUSION = re.compile(r"<conclusion>(.*?)</conclusion>", re.DOTALL | re.IGNORECASE)
 
+_CORRECTNESS = (
+    "Decide whether a predicted answer to a question says what the gold answer says. Equal numbers "
+    "in any notation, the same items in any order, and faithful summaries count. Hedged, "
+    "self-contradicting and off-topic answers do not. The score is 1 if it does, and 0 if not. "
+    "Use no code fence."
+)
+_GROUNDEDNESS = (
+    "Decide whether an answer is grounded in the tool responses. Label it yes if they support all "
+    "of it, partial if it needs outside knowledge that is not trivial, no if they do not support "
+    "it, or unsure. Saying that information is missing is grounded if it is missing."
+)
 
-class Score(NamedTuple):
+
+class WaterfallResult(NamedTuple):
     exact: bool
     broke_at: str | None  # the judge that said no
 
@@ -32,7 +51,7 @@ def answer_text(answer: Json) -> str:
     return ", ".join(str(row[0] if isinstance(row, list) else row) for row in answer if row != [])
 
 
-def normalised(text: str) -> str:
+def _normalize_for_judge(text: str) -> str:
     return " ".join(text.lower().split())
 
 
@@ -55,7 +74,7 @@ def coerce(value: Json, kind: Json) -> Json:
     return value
 
 
-def coerced(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
+def coerce_arguments(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
     known = tools[tool].parameters.get("properties", {}) if tool in tools else {}
     return {key: coerce(value, known.get(key, {}).get("type")) for key, value in args.items()}
 
@@ -68,8 +87,8 @@ def chunk_texts(response: Json) -> Json:
     return [chunk.get("text") if isinstance(chunk, dict) else chunk for chunk in chunks]
 
 
-def exact_match(gold: Sequence[Json], predicted: Sequence[Json]) -> bool:
-    return all(response in predicted[-LAST:] for response in gold)
+def _exact_match(gold: Sequence[Json], predicted: Sequence[Json]) -> bool:
+    return all(response in predicted[-_MAX_RESPONSES:] for response in gold)
 
 
 async def waterfall(
@@ -77,11 +96,11 @@ async def waterfall(
     predicted: Sequence[Json],
     correct: Callable[[], Awaitable[bool]],
     grounded: Callable[[], Awaitable[bool]],
-) -> Score:
-    exact = exact_match(gold, predicted)
+) -> WaterfallResult:
+    exact = _exact_match(gold, predicted)
     if not exact and not await correct():
-        return Score(exact, "correctness")
-    return Score(exact, None if await grounded() else "groundedness")
+        return WaterfallResult(exact, "correctness")
+    return WaterfallResult(exact, None if await grounded() else "groundedness")
 
 
 def read_correctness(reply: str) -> bool:
@@ -97,3 +116,132 @@ def groundedness_label(reply: str) -> str | None:
     conclusion = _CONCLUSION.search(reply)
     found = _LABEL.search(conclusion[1] if conclusion else reply)
     return found[1].lower() if found else None
+
+
+class _Correctness(Struct, kw_only=True):
+    explanation: str = ""
+    score: Any
+
+
+class _Groundedness(Struct):
+    label: Literal["yes", "partial", "no", "unsure"]
+
+
+class _VakraJudges:
+    """Each question is put once, however often its answer is needed."""
+
+    def __init__(self, evidence: CheckContext, gold: VakraGold, responses: list[Json]) -> None:
+        self.evidence, self.gold, self.responses = evidence, gold, responses
+        self._comparisons: dict[str, str] = {}
+        self._label: str | None = None
+
+    async def correct(self) -> bool:
+        """As upstream reads the reply, so that a verdict in a code fence is a no."""
+        return read_correctness(await self._compare(answer_text(self.gold.answer)))
+
+    async def meant_correct(self) -> bool:
+        """The same question, however the verdict is wrapped."""
+        return _agrees(await self._compare(answer_text(self.gold.answer)))
+
+    async def wholly_correct(self) -> bool:
+        """Against every cell of the gold."""
+        whole = encode(self.gold.answer).decode()
+        return bool(self.evidence.answer) and _agrees(await self._compare(whole))
+
+    async def grounded(self) -> bool:
+        if self._label is None:
+            last = [
+                _normalize_for_judge(str(response)) for response in self.responses[-_MAX_RESPONSES:]
+            ]
+            material = {"tool_responses": encode(last).decode()}
+            request = self._request(_GROUNDEDNESS, material, _Groundedness)
+            self._label = await send_to_judge(self.evidence.models, request, _label_in)
+        return self._label == "yes"
+
+    async def _compare(self, gold: str) -> str:
+        """The judge's reply. Two empty answers pass unjudged."""
+        if not gold and not self.evidence.answer:
+            return '{"score": 1}'
+        if gold not in self._comparisons:
+            request = self._request(
+                _CORRECTNESS, {"gold_answer": _normalize_for_judge(gold)}, _Correctness
+            )
+            self._comparisons[gold] = await send_to_judge(
+                self.evidence.models, request, _reply_if_verdict
+            )
+        return self._comparisons[gold]
+
+    def _request(self, question: str, material: dict[str, str], verdict: type) -> ModelRequest:
+        answer = _normalize_for_judge(self.evidence.answer)
+        material = {"question": self.evidence.task.prompt, **material, "predicted_answer": answer}
+        return judge_request(question, material, verdict)
+
+
+def _reply_if_verdict(reply: str) -> str | None:
+    return reply if read_verdict(reply, _Correctness) else None
+
+
+def _agrees(reply: str) -> bool:
+    return read_correctness(encode(read_verdict(reply, _Correctness)).decode())
+
+
+def _label_in(reply: str) -> str | None:
+    verdict = read_verdict(reply, _Groundedness)
+    return verdict.label if verdict else groundedness_label(reply)
+
+
+def _gold_responses(evidence: CheckContext, gold: VakraGold) -> list[Json]:
+    """From the plan's own run, except that a search gives the chunks that gold has stored."""
+    calls = [call for call in gold.calls if call.name != INITIAL_TOOL]
+    if evidence.route is None or (calls and gold.refuses):
+        return [None] * len(calls)  # which no response equals
+    responses: list[Json] = []
+    for number, move in enumerate(evidence.route.walk.moves):
+        if not is_search(move.step.tool):
+            responses.append(move.response and move.response.text)
+        elif number < len(gold.responses):
+            responses.append(chunk_texts(gold.responses[number]))
+        else:
+            responses.append(move.response and chunk_texts(move.response.value))
+    return responses
+
+
+async def grade_episode(
+    typed: Grade, evidence: CheckContext, gold: VakraGold, opening: list[Json], replayed: list[Json]
+) -> Grade:
+    """`typed` holds our own checks, and `replayed` what the agent's calls give on replay.
+
+    `opening` is the response to the harness's own call, which upstream puts before both sides.
+    """
+    wanted, responses = opening + _gold_responses(evidence, gold), opening + replayed
+    typed.metrics["vakra.exact_match"] = float(_exact_match(wanted, responses))
+    if evidence.settings.judge_model is None:
+        return typed
+    judges, failure = _VakraJudges(evidence, gold, responses), typed.checks.get("limits")
+    if failure is None:
+        result = await waterfall(wanted, responses, judges.correct, judges.grounded)
+        failure = _failure(result.broke_at, typed, evidence) if result.broke_at else None
+    check = "limits" if "limits" in typed.checks else "vakra"
+    grade, passed = Grade({check: failure}, typed.metrics, typed.weights, typed.tags), not failure
+    grade.metrics["strict_success"] = float(await _passes_strictly(typed, judges, wanted))
+    grade.metrics["vakra.score"] = float(passed)
+    weight = 2 if evidence.task.tags.get("sources") == "both" else 1
+    add_pooled_metric(grade, "vakra.weighted_score", weight * passed, weight)
+    return grade
+
+
+async def _passes_strictly(typed: Grade, judges: _VakraJudges, wanted: list[Json]) -> bool:
+    if any(typed.checks.get(name) for name in ("limits", "policy", "refuses")):
+        return False
+    result = await waterfall(wanted, judges.responses, judges.meant_correct, judges.grounded)
+    if result.broke_at:
+        return False
+    return not typed.checks.get("answer") or await judges.wholly_correct()
+
+
+def _failure(judge: str, typed: Grade, evidence: CheckContext) -> Failure:
+    """Our own checks know better than the judge where it began."""
+    reason = f"the {judge} judge rejected the answer"
+    kind = "wrong_answer" if judge == "correctness" else "ungrounded_answer"
+    suspects = (failure.suspect for failure in typed.checks.values() if failure and failure.suspect)
+    return Failure(reason, next(suspects, misstep_at_end(evidence, "answer", kind, reason)))

@@ -5,20 +5,19 @@ import shlex
 
 from msgspec.structs import replace
 
-from misstep.benchmarks.vakra.items import DIRECTORIES
+from misstep.benchmarks.vakra.data import DIRECTORIES
 from misstep.benchmarks.vakra.scoring import is_search
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
 from misstep.core.world import Response, World
-from misstep.retrieval.choose import build_retriever
-from misstep.retrieval.documents import Document, Retriever, tool_document
-from misstep.worlds.mcp.messages import response_of
-from misstep.worlds.mcp.server import Server
-from misstep.worlds.mcp.source import Handling, McpSource
-from misstep.worlds.subsets import Selected, Selection
+from misstep.retrieval.retrievers import build_retriever
+from misstep.retrieval.search import Retriever, SearchDocument, tool_document
+from misstep.worlds.mcp import McpConfig, McpSource, response_of
+from misstep.worlds.mcp.connection import McpServer
+from misstep.worlds.wrappers import FilteredWorld, ToolSelection
 
-SHORTLIST = 128
+MAX_OFFERED_TOOLS = 128
 
 _EXEC = (
     "{runtime} exec -i -e MCP_DOMAIN={domain} -e CAPABILITY_ID={capability} -e MCP_DB_ROOT=/app/db "
@@ -26,7 +25,7 @@ _EXEC = (
 )
 
 
-def server_for(capability: int, domain: str, choice: str) -> Server:
+def server_for(capability: int, domain: str, choice: str) -> McpServer:
     """`choice` is `docker`, `podman`, or a URL or command with {domain} and {capability} in it."""
     if choice in ("docker", "podman"):
         extra = "-e PRELOAD_COLLECTIONS=false" if capability == 4 else ""
@@ -39,9 +38,9 @@ def server_for(capability: int, domain: str, choice: str) -> Server:
         return word
 
     if choice.startswith(("http://", "https://")):
-        return Server(url=filled(choice))
+        return McpServer(url=filled(choice))
     try:
-        return Server(command=[filled(word) for word in shlex.split(choice)])
+        return McpServer(command=[filled(word) for word in shlex.split(choice)])
     except ValueError as error:
         raise InputError(f"-o server={choice} is not a command: {error}") from None
 
@@ -54,13 +53,13 @@ def _first_text(result: JsonObject) -> Response:
     return replace(response, error=response.text) if unflagged else response
 
 
-class Domain:
+class DomainServer:
     """One domain on one of upstream's servers."""
 
     def __init__(self, capability: int, domain: str, settings: Settings) -> None:
         server = server_for(capability, domain, settings.options.get("server") or "docker")
         try:
-            source = McpSource(server, Handling(kind="forkable", read=_first_text))
+            source = McpSource(server, McpConfig(kind="forkable", read=_first_text))
         except InputError as error:
             raise InputError(
                 f"vakra/{capability} needs upstream's container {DIRECTORIES[capability]} running, "
@@ -73,23 +72,23 @@ class Domain:
 
     async def prepare(self) -> None:
         """Load the shortlist's model, if one is needed, so that its lack is found before a run."""
-        if len(self.source.tools) > SHORTLIST:
+        if len(self.source.tools) > MAX_OFFERED_TOOLS:
             await self._built()
 
     async def shortlisted(self, world: World, query: str) -> World:
         """Every retriever, and the endpoints nearest to the query, up to 128 tools in all."""
-        if len(world.tools) <= SHORTLIST:
+        if len(world.tools) <= MAX_OFFERED_TOOLS:
             return world
         kept = {name for name in world.tools if is_search(name)}
-        places = await (await self._built()).search(query, max(SHORTLIST - len(kept), 0))
+        places = await (await self._built()).search(query, max(MAX_OFFERED_TOOLS - len(kept), 0))
         kept |= {self._endpoints[place].name for place in places}
-        return Selected(world, Selection(list(kept), solo=False))
+        return FilteredWorld(world, ToolSelection(list(kept), solo=False))
 
     async def _built(self) -> Retriever:
         async with self._building:
             if self._retriever is None:
                 documents = [
-                    Document(tool_document(spec).text, f"{spec.name}: {spec.description}")
+                    SearchDocument(tool_document(spec).text, f"{spec.name}: {spec.description}")
                     for spec in self._endpoints
                 ]
                 self._retriever = await build_retriever(documents, self._settings, "embeddings")

@@ -1,36 +1,44 @@
-"""The official VAKRA tasks as a suite."""
+"""VAKRA as suites. A dialogue is a task, with its gold calls as the plan."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from misstep.benchmarks.vakra.data import UniverseFile, find_database, find_items
-from misstep.benchmarks.vakra.items import DIRECTORIES, Item
-from misstep.benchmarks.vakra.judging import score
-from misstep.benchmarks.vakra.scoring import chunk_texts, coerced, is_search
-from misstep.benchmarks.vakra.tasks import task_of
-from misstep.benchmarks.vakra.universes import Layout, Universe, UniverseWorld
+from misstep.benchmarks.vakra.data import (
+    DIRECTORIES,
+    INITIAL_TOOL,
+    UniverseFile,
+    VakraCall,
+    VakraGold,
+    VakraTask,
+    find_database,
+    find_tasks,
+)
+from misstep.benchmarks.vakra.scoring import chunk_texts, coerce_arguments, grade_episode, is_search
+from misstep.benchmarks.vakra.world import Universe, UniverseLayout, UniverseWorld
 from misstep.core.chat import Models
-from misstep.core.errors import BrokenTask, Errored, InputError
+from misstep.core.errors import BrokenTask, EpisodeError, InputError
 from misstep.core.records import Call, Episode, calls_in
 from misstep.core.settings import Settings
-from misstep.core.tasks import Task
-from misstep.core.values import Json, digest
+from misstep.core.task import Plan, Say, Task
+from misstep.core.values import Json, JsonObject, digest, shorten
 from misstep.core.world import Response, Tools, World
-from misstep.episodes.scene import Scene, Setup
-from misstep.episodes.suite import Fingerprint, States, Suite, check_options
-from misstep.grading.evidence import Evidence, Grade
+from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
+from misstep.episodes.suite import EpisodeStates, Fingerprint, Suite, check_options
+from misstep.grading.context import CheckContext, Grade
+from misstep.grading.grounding import ExpectedRefusal, ToolPolicy
+from misstep.plans.expressions import escape_placeholders
+from misstep.plans.syntax import parse_plan
 from misstep.worlds.python import PythonSource
-from misstep.worlds.sql.database import Database
-from misstep.worlds.sql.tables import Shelf
-from misstep.worlds.sql.toolsets import SELECTION, SLOT
-from misstep.worlds.sql.workbench import handle_for
+from misstep.worlds.sql.database import SqliteDatabase, TableCache
+from misstep.worlds.sql.table_tools import SELECTION_TOOLS, SLOT_TOOLS, handle_for
 
 if TYPE_CHECKING:
-    from misstep.benchmarks.vakra.servers import Domain
+    from misstep.benchmarks.vakra.servers import DomainServer
 
 _INSTRUCTIONS = (
     "Answer the user's latest question with the tools, from what they return and nothing else. "
@@ -41,6 +49,14 @@ _TABLES = (
     "replies with its handle and a preview; pass the handle as data_label to work on that table. "
     "Make one call at a time."
 )
+
+MAX_HISTORY_CHARS = 20_000  # characters of one earlier answer; some run to millions
+
+_TABLE_ARGUMENT = re.compile(r"data(?:_source|_label)?(_[12])?")
+_REFERENCE = re.compile(r"\$(\w+)(?:\.\w+)?\$")
+_CONDITIONAL = re.compile(r"is/are about|pertain|\bif\b|\btopics?\b", re.IGNORECASE)
+_NO_DOCUMENTS = re.compile(r"\b(not|never) use (the |any )?(document|retri)", re.IGNORECASE)
+_SEARCHES = ["query_*"]
 
 
 class VakraSuite(Suite):
@@ -53,17 +69,19 @@ class VakraSuite(Suite):
         capabilities = list(DIRECTORIES) if member == "all" else [int(member)]
         self.items = {
             f"{item.capability}/{item.uuid}" if member == "all" else item.uuid: item
-            for item in find_items(capabilities, settings)
+            for item in find_tasks(capabilities, settings)
         }
         self.source = PythonSource(())  # every task brings its own tools
         if member == "1":
-            self.source.tools = {tool.spec.name: tool.spec for tool in (*SLOT, *SELECTION)}
+            self.source.tools = {
+                tool.spec.name: tool.spec for tool in (*SLOT_TOOLS, *SELECTION_TOOLS)
+            }
         mapping = settings.options.get("universes")
         self._universes = UniverseFile(Path(mapping).expanduser()) if mapping else None
-        self._shelf = Shelf()
-        self._databases: dict[str, Database] = {}
-        self._layouts: dict[str, Layout] = {}
-        self._domains: dict[tuple[int, str], Domain] = {}
+        self._shelf = TableCache()
+        self._databases: dict[str, SqliteDatabase] = {}
+        self._layouts: dict[str, UniverseLayout] = {}
+        self._domains: dict[tuple[int, str], DomainServer] = {}
         self._fingerprints = {
             key: Fingerprint(digest([item.domain, item.turns, item.policy]), digest(item.gold))
             for key, item in self.items.items()
@@ -75,7 +93,7 @@ class VakraSuite(Suite):
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
         for name in ids:
-            item: Item = self.task(name).data  # which finds a missing database or server
+            item: VakraTask = self.task(name).data  # which finds a missing database or server
             if _is_shortlisted(item, settings):
                 await self.domain(item).prepare()
         if settings.judge_model:
@@ -85,27 +103,29 @@ class VakraSuite(Suite):
         item = self.items[task_id]
         if item.capability > 1:
             return task_of(task_id, item, self.domain(item).source.tools)
-        with suppress(Errored):  # opening its world says what is wrong
+        with suppress(EpisodeError):  # opening its world says what is wrong
             layout = self._layout(item)
             first_handle = handle_for("retrieved", layout.columns[0], 1)
             return task_of(task_id, item, layout.tools, first_handle)
         return task_of(task_id, item, {})
 
-    def domain(self, item: Item) -> "Domain":
-        from misstep.benchmarks.vakra.servers import Domain  # the MCP SDK is slow to import
+    def domain(self, item: VakraTask) -> "DomainServer":
+        from misstep.benchmarks.vakra.servers import DomainServer  # the MCP SDK is slow to import
 
         if (key := (item.capability, item.domain)) not in self._domains:
-            self._domains[key] = Domain(*key, self.settings)
+            self._domains[key] = DomainServer(*key, self.settings)
         return self._domains[key]
 
-    def _layout(self, item: Item) -> Layout:
+    def _layout(self, item: VakraTask) -> UniverseLayout:
         if item.domain not in self._databases:
             self._databases[item.domain] = find_database(item.domain, self.settings)
         if item.uuid not in self._layouts:
-            self._layouts[item.uuid] = Layout(self._universe(item), self._databases[item.domain])
+            self._layouts[item.uuid] = UniverseLayout(
+                self._universe(item), self._databases[item.domain]
+            )
         return self._layouts[item.uuid]
 
-    def _universe(self, item: Item) -> Universe:
+    def _universe(self, item: VakraTask) -> Universe:
         if self._universes and (listed := self._universes.get(item.uuid)):
             return listed
         if item.gold is None:
@@ -116,16 +136,18 @@ class VakraSuite(Suite):
         try:
             return item.gold.universe()
         except ValueError as error:
-            raise Errored(f"the gold does not say which table to start from: {error}") from None
+            raise EpisodeError(
+                f"the gold does not say which table to start from: {error}"
+            ) from None
 
     def instructions_for(self, task: Task) -> str:
         return f"{self.instructions}\n\n{task.instructions}".strip()
 
     def tools_for(self, task: Task) -> Tools:
-        item: Item = task.data
+        item: VakraTask = task.data
         if item.capability > 1:
             return self.domain(item).source.tools
-        with suppress(Errored):
+        with suppress(EpisodeError):
             return self._layout(item).tools
         return {}
 
@@ -140,22 +162,27 @@ class VakraSuite(Suite):
 
     async def opening(self, task: Task) -> tuple[World, str]:
         """A world after the harness's own `get_data`, and the preview that it gave."""
-        item: Item = task.data
+        item: VakraTask = task.data
         world = UniverseWorld(item.uuid, self._layout(item), self._shelf, self.start(task, 0))
         response = await world.call("get_data", {})
         if response.error is not None:
-            raise Errored(response.error)
+            raise EpisodeError(response.error)
         return world, response.text
 
-    def scene(self, setup: Setup) -> Scene:
-        return _VakraScene(setup, self)
+    def scene(self, setup: EpisodeConfig) -> Orchestrator:
+        return _VakraOrchestrator(setup, self)
 
-    async def recorded_states(self, task: Task, episode: Episode, seed: int) -> States:
-        return States({}, {})
+    async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:
+        return EpisodeStates({}, {})
 
     async def evidence(
-        self, task: Task, episode: Episode, states: States, settings: Settings, models: Models
-    ) -> Evidence:
+        self,
+        task: Task,
+        episode: Episode,
+        states: EpisodeStates,
+        settings: Settings,
+        models: Models,
+    ) -> CheckContext:
         calls = [call for _, call in calls_in(episode.events)]
         if any(call.result is None and call.error is None for call in calls):  # a submission
             for call, response in zip(calls, await self._replay(task, calls), strict=True):
@@ -168,19 +195,21 @@ class VakraSuite(Suite):
     async def _replay(self, task: Task, calls: list[Call]) -> list[Response]:
         tools = self.tools_for(task)
         async with self.open(task, 0) as world:
-            return [await world.call(c.tool, coerced(c.tool, c.args, tools)) for c in calls]
+            return [
+                await world.call(c.tool, coerce_arguments(c.tool, c.args, tools)) for c in calls
+            ]
 
-    async def grade(self, evidence: Evidence) -> Grade:
+    async def grade(self, evidence: CheckContext) -> Grade:
         if (gold := evidence.task.data.gold) is None:
             return Grade({}, ungraded="its gold is not published")
         task, typed = evidence.task, await super().grade(evidence)
         opening = [(await self.opening(task))[1]] if task.data.capability == 1 else []
-        grade = await score(typed, evidence, gold, opening, await self._replayed(evidence))
+        grade = await grade_episode(typed, evidence, gold, opening, await self._replayed(evidence))
         if task.tags.get("history") == "cut" and any(grade.checks.values()):
-            raise Errored("the agent may have failed because a long earlier answer was cut")
+            raise EpisodeError("the agent may have failed because a long earlier answer was cut")
         return grade
 
-    async def _replayed(self, evidence: Evidence) -> list[Json]:
+    async def _replayed(self, evidence: CheckContext) -> list[Json]:
         """The responses as upstream's replay gets them. Calls rerun only if those could differ."""
         calls = list(evidence.calls.values())
         responses = [Response(c.result or "", c.error, c.plain) for c in calls]
@@ -194,19 +223,136 @@ class VakraSuite(Suite):
         ]
 
 
-def _is_shortlisted(item: Item, settings: Settings) -> bool:
+def _is_shortlisted(item: VakraTask, settings: Settings) -> bool:
     return item.capability > 1 and settings.pool == "task" and settings.agent != "reference"
 
 
-class _VakraScene(Scene):
-    def __init__(self, setup: Setup, suite: VakraSuite) -> None:
+class _VakraOrchestrator(Orchestrator):
+    def __init__(self, setup: EpisodeConfig, suite: VakraSuite) -> None:
         super().__init__(setup)
         self._suite = suite
 
     async def open(self) -> None:
-        item: Item = self.task.data
+        item: VakraTask = self.task.data
         if item.capability == 1:
             self.instructions += f"\n\n{_TABLES}\n\n{(await self._suite.opening(self.task))[1]}"
         elif _is_shortlisted(item, self.settings):
             self.world = await self._suite.domain(item).shortlisted(self.world, self.task.prompt)
         await super().open()
+
+
+def task_of(name: str, item: VakraTask, tools: Tools, first_handle: str = "") -> Task:
+    answers = [str(turn.answer) if turn.answer is not None else "…" for turn in item.turns[:-1]]
+    history = zip(item.turns, answers, strict=False)
+    tags = {"capability": str(item.capability), "domain": item.domain}
+    if any(len(answer) > MAX_HISTORY_CHARS for answer in answers):
+        tags["history"] = "cut"
+    plan, expect = None, dict[str, Any]()
+    if gold := item.gold:
+        steps = list(_steps(gold, tools, first_handle))
+        plan = (Say(str(gold.answer)),) if gold.refuses else parse_plan(steps, None)
+        policy = _policy(item.policy, gold, steps)
+        expect = _checks(item, gold, plan, policy)
+        tags |= _slice_tags(item, gold, steps, policy)
+    if item.capability == 1 and tools:
+        tags["table_tools"] = "slot" if "filter_data" in tools else "selection"
+    return Task(
+        id=name,
+        prompt=item.turns[-1].query,
+        history=tuple((turn.query, shorten(said, MAX_HISTORY_CHARS)) for turn, said in history),
+        instructions=item.policy,
+        tags=tags,
+        plan=plan,
+        expect=expect,
+        data=item,
+    )
+
+
+def _steps(gold: VakraGold, tools: Tools, first_handle: str) -> Iterator[JsonObject]:
+    """The gold calls as plan steps, in which a label becomes the name of the step that made it."""
+    handles, values = dict[str, str](), dict[str, str]()
+    for number, call in enumerate(gold.calls):
+        if call.name == INITIAL_TOOL:
+            handles[call.label or ""] = first_handle
+            continue
+        tool = _tool_name(call, tools)
+        args = dict(_arguments(call, tool, tools, handles, values))
+        yield {"tool": tool, "args": args, "as": f"step_{number}"}
+        if call.label:
+            handles[call.label] = f"${{step_{number}.handle}}"
+            values[call.label] = f"${{step_{number}}}"
+
+
+def _arguments(
+    call: VakraCall, tool: str, tools: Tools, handles: dict[str, str], values: dict[str, str]
+) -> Iterator[tuple[str, Json]]:
+    """Gold spells a table's argument, and a label in it, in several ways."""
+    for key, value in call.arguments.items():
+        reference = _REFERENCE.fullmatch(str(value))
+        label = reference[1] if reference else None
+        if handles and (table := _TABLE_ARGUMENT.fullmatch(key)):
+            yield f"data_label{table[1] or ''}", handles.get(label or str(value), value)
+        elif (key, value) != ("key_name", ""):  # which upstream's own server refuses
+            name = "question" if is_search(tool) and key == "query" else key
+            yield (
+                name,
+                values[label] if label in values else _literal_argument(tool, name, value, tools),
+            )
+
+
+def _literal_argument(tool: str, key: str, value: Json, tools: Tools) -> Json:
+    return escape_placeholders(coerce_arguments(tool, {key: value}, tools)[key])
+
+
+def _tool_name(call: VakraCall, tools: Tools) -> str:
+    """Older gold names a retriever, or an endpoint, in a longer way."""
+    name = re.sub("^retriever_clapnq_", "query_", call.name)
+    return name if name in tools else re.sub(r"_v1_.*_get$", "", name)
+
+
+def _policy(text: str, gold: VakraGold, steps: list[JsonObject]) -> ToolPolicy | None:
+    """Ours, since upstream's checker is unpublished. A topic applies where the gold shows it."""
+    if not text.strip():
+        return None
+    searches = [is_search(step["tool"]) for step in steps]
+    only = not _NO_DOCUMENTS.search(text)
+    policy = ToolPolicy(only=_SEARCHES) if only else ToolPolicy(never=_SEARCHES)
+    if gold.refuses:
+        return policy
+    if only:
+        return policy if all(searches) and not _CONDITIONAL.search(text) else None
+    return None if any(searches) or _CONDITIONAL.search(text) else policy
+
+
+def _checks(
+    item: VakraTask, gold: VakraGold, plan: Plan, policy: ToolPolicy | None
+) -> dict[str, Any]:
+    checks: dict[str, Any] = {"policy": policy} if policy else {}
+    if gold.refuses:
+        return checks | {"refuses": ExpectedRefusal()}
+    return checks | {
+        "results": plan,
+        "answer": _expected_answer(item, gold.answer),
+        "grounded": True,
+    }
+
+
+def _expected_answer(item: VakraTask, answer: Json) -> Json:
+    """Capability 1 gives several columns one after the other, where the others give rows."""
+    if not isinstance(answer, list):
+        return answer
+    if item.capability == 1 and answer and all(isinstance(part, list) for part in answer):
+        return [list(row) for row in zip(*answer, strict=False)]
+    return [cell for cell in answer if cell not in (None, [None])]
+
+
+def _slice_tags(
+    item: VakraTask, gold: VakraGold, steps: list[JsonObject], policy: ToolPolicy | None
+) -> dict[str, str]:
+    tags = {"hops": str(len(steps))} if item.capability > 1 and not gold.refuses else {}
+    if item.capability == 4:
+        used = {"documents" if is_search(step["tool"]) else "endpoints" for step in steps}
+        tags["sources"] = "both" if len(used) == 2 else next(iter(used), "none")
+        unchanged = "allows" if policy else "no effect" if item.policy else "none"
+        tags["policy"] = "blocks" if gold.refuses and policy else unchanged
+    return tags

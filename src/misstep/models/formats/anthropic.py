@@ -8,39 +8,40 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from misstep.core.chat import (
-    File,
+    AssistantMessage,
+    ChatMessage,
+    FileLink,
+    GenerateConfig,
     JsonFormat,
-    Link,
-    Options,
-    Reply,
-    Request,
-    Said,
+    MessageFile,
+    ModelRequest,
     ToolCall,
-    ToolReply,
-    Turn,
+    ToolMessage,
+    UserMessage,
+    join_reasoning,
 )
-from misstep.core.reasoning import joined
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, decode, digest, encode
 from misstep.core.world import ToolSpec
-from misstep.models.formats import translating
+from misstep.models.formats import base
 from misstep.models.formats.base import (
     CallReader,
-    Received,
-    Target,
-    Translation,
+    ParsedReply,
+    RequestTarget,
+    TranslatedRequest,
     Untranslatable,
     base64_of,
-    by_speaker,
     ending_of,
-    given,
+    group_by_role,
     is_image,
     parts_of,
+    token_count,
     with_effort,
+    without_none,
+    write_event,
+    zero_if_invalid,
 )
-from misstep.models.formats.usage import all_or_nothing, tokens
-from misstep.models.portable_tools import PortableTools, closed
-from misstep.models.sse import write_event
+from misstep.models.portable_tools import PortableTools, closed_schema
 
 NAME = "Messages"
 ROUTE = re.compile(r"/messages(|/count_tokens)$")
@@ -54,7 +55,7 @@ _THOUGHTS = ("thinking", "redacted_thinking")
 _BOUND_TO = "misstep_prefix"  # our own field on a thinking block: a hash of all that preceded it
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]+")
 _CHOICES = {"auto": "auto", "required": "any", "none": "none"}
-_CARRIED = {
+_TRANSLATED = {
     *("model", "system", "messages", "tools", "tool_choice", "output_config", "output_format"),
     *("max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "stream"),
 }
@@ -73,11 +74,11 @@ def path(model: str, stream: bool, operation: str = "") -> str:
 
 def write_tool(spec: ToolSpec, strict: bool) -> JsonObject:
     tool = {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
-    return tool | given(strict=strict or None)
+    return tool | without_none(strict=strict or None)
 
 
-def write_settings(options: Options, target: Target) -> JsonObject:
-    return given(
+def write_settings(options: GenerateConfig, target: RequestTarget) -> JsonObject:
+    return without_none(
         model=target.model,
         max_tokens=options.max_tokens,
         temperature=options.temperature,
@@ -88,7 +89,7 @@ def write_settings(options: Options, target: Target) -> JsonObject:
     )
 
 
-def write_request(request: Request, target: Target) -> JsonObject:
+def write_request(request: ModelRequest, target: RequestTarget) -> JsonObject:
     options, tools = request.options, target.tool_entries
     settings = write_settings(options, target)
     limits = [n for n in DEFAULT_LIMITS if f"default_limit_{n}" not in target.refused]
@@ -96,10 +97,10 @@ def write_request(request: Request, target: Target) -> JsonObject:
     if options.json:
         if options.json.schema is None:
             raise Untranslatable("a response format of JSON with no schema")
-        demand = {"type": "json_schema", "schema": closed(options.json.schema)}
+        demand = {"type": "json_schema", "schema": closed_schema(options.json.schema)}
         settings["output_config"] = {**settings.get("output_config", {}), "format": demand}
-    turns = by_speaker(request.turns, lambda turn: _write_blocks(turn, target.tools))
-    body = given(
+    turns = group_by_role(request.turns, lambda turn: _write_blocks(turn, target.tools))
+    body = without_none(
         **settings,
         system=request.system or None,
         messages=[{"role": "assistant" if own else "user", "content": c} for own, c in turns],
@@ -116,22 +117,22 @@ def write_request(request: Request, target: Target) -> JsonObject:
     return body
 
 
-def _write_thinking(options: Options, target: Target) -> JsonObject | None:
+def _write_thinking(options: GenerateConfig, target: RequestTarget) -> JsonObject | None:
     """An effort turns thinking on. Without one, a model thinks only if it would have anyway."""
     summaries = "thought_summaries" not in target.refused
     asks = options.reasoning_effort or (summaries and _THINKS_UNASKED.search(target.model))
     if not asks or "adaptive_thinking" in target.refused:
         return None
-    return given(type="adaptive", display="summarized" if summaries else None)
+    return without_none(type="adaptive", display="summarized" if summaries else None)
 
 
-def _write_choice(request: Request, tools: PortableTools) -> JsonObject | None:
+def _write_choice(request: ModelRequest, tools: PortableTools) -> JsonObject | None:
     serial = request.options.one_call and request.tool_choice != "none"
     if not (request.tool_choice or serial):
         return None
     name = tools.names.legal(request.required_tool) if request.required_tool else None
     kind = "tool" if name else _CHOICES[request.tool_choice or "auto"]
-    return given(type=kind, name=name, disable_parallel_tool_use=serial or None)
+    return without_none(type=kind, name=name, disable_parallel_tool_use=serial or None)
 
 
 def _drop_stale_thinking(body: JsonObject) -> None:
@@ -155,18 +156,18 @@ def _prefix_hash(body: JsonObject, messages: list[JsonObject]) -> "hashlib._Hash
     return hashlib.sha256(b"".join(map(encode, [preamble, *messages])))
 
 
-def _write_blocks(turn: Turn, tools: PortableTools) -> list[JsonObject]:
-    if isinstance(turn, Reply):
-        calls = [_past_call(call, tools) for call in turn.calls]
+def _write_blocks(turn: ChatMessage, tools: PortableTools) -> list[JsonObject]:
+    if isinstance(turn, AssistantMessage):
+        calls = [_write_past_call(call, tools) for call in turn.calls]
         return turn.echo or [*_write_parts([turn.text]), *calls]
-    if isinstance(turn, Said):
+    if isinstance(turn, UserMessage):
         return _write_parts(parts_of(turn, files_first=True))
     content = _write_parts(parts_of(turn)) if turn.attachments else turn.text
     result = {"tool_use_id": _legal_id(turn.call), "content": content, "is_error": turn.failed}
     return [{"type": "tool_result", **result}]
 
 
-def _past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
+def _write_past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
     name, args = tools.names.legal(call.name), tools.legal_args(call.name, call.args)
     return {"type": "tool_use", "id": _legal_id(call), "name": name, "input": args}
 
@@ -175,7 +176,7 @@ def _legal_id(call: ToolCall) -> str:
     return call.id if _LEGAL_ID.fullmatch(call.id) else digest(call.id)
 
 
-def _write_parts(parts: Sequence[str | File]) -> list[JsonObject]:
+def _write_parts(parts: Sequence[str | MessageFile]) -> list[JsonObject]:
     return [
         {"type": "text", "text": part} if isinstance(part, str) else _write_file(part)
         for part in parts
@@ -183,8 +184,8 @@ def _write_parts(parts: Sequence[str | File]) -> list[JsonObject]:
     ]
 
 
-def _write_file(file: File) -> JsonObject:
-    if isinstance(file, Link):
+def _write_file(file: MessageFile) -> JsonObject:
+    if isinstance(file, FileLink):
         source = {"type": "url", "url": file.url}
     else:
         source = {"type": "base64", "media_type": file.media_type, "data": base64_of(file)}
@@ -194,7 +195,7 @@ def _write_file(file: File) -> JsonObject:
 # Reading its reply
 
 
-class _StreamReader:
+class _MessagesStreamReader:
     def __init__(self) -> None:
         self.has_words = self.is_closing = False
         self._message: JsonObject = {}
@@ -211,7 +212,10 @@ class _StreamReader:
             case "content_block_delta":
                 self._add_delta(event["index"], event["delta"])
             case "message_delta":
-                counts = {**(self._message.get("usage") or {}), **given(**event.get("usage") or {})}
+                counts = {
+                    **(self._message.get("usage") or {}),
+                    **without_none(**event.get("usage") or {}),
+                }
                 self._message |= {**event["delta"], "usage": counts}
                 self.is_closing = True
             case "message_stop":
@@ -237,27 +241,31 @@ class _StreamReader:
         return {**self._message, "content": list(self._blocks.values())}
 
 
-def stream_reader() -> _StreamReader:
-    return _StreamReader()
+def stream_reader() -> _MessagesStreamReader:
+    return _MessagesStreamReader()
 
 
-@all_or_nothing
+@zero_if_invalid
 def read_usage(response: JsonObject) -> Usage:
     counts = response.get("usage") or {}
-    cached = tokens(counts, "cache_read_input_tokens")
-    stored = tokens(counts, "cache_creation_input_tokens")
+    cached = token_count(counts, "cache_read_input_tokens")
+    stored = token_count(counts, "cache_creation_input_tokens")
     return Usage(
-        tokens(counts, "input_tokens") + cached + stored,
-        tokens(counts, "output_tokens"),
+        token_count(counts, "input_tokens") + cached + stored,
+        token_count(counts, "output_tokens"),
         cached,
         cache_write_tokens=stored,
-        cache_write_1h_tokens=tokens(counts.get("cache_creation"), "ephemeral_1h_input_tokens"),
+        cache_write_1h_tokens=token_count(
+            counts.get("cache_creation"), "ephemeral_1h_input_tokens"
+        ),
     )
 
 
-def read_reply(response: JsonObject, calls: CallReader) -> Received:
+def read_reply(response: JsonObject, calls: CallReader) -> ParsedReply:
     blocks, stop = response["content"], response.get("stop_reason") or ""
-    reply = Reply(usage=read_usage(response), truncated=stop == "max_tokens", finish_reason=stop)
+    reply = AssistantMessage(
+        usage=read_usage(response), truncated=stop == "max_tokens", finish_reason=stop
+    )
     reply.echo = []
     for block in blocks:
         if block["type"] == "tool_use":
@@ -265,56 +273,56 @@ def read_reply(response: JsonObject, calls: CallReader) -> Received:
             if reply.truncated and block is blocks[-1]:  # its input may parse, but is partial
                 call = calls.cut_off(call.id, call.name, call.raw or encode(call.args).decode())
             reply.calls += (call,)
-            reply.echo.append({**given(**block), **_past_call(call, calls.tools)})
+            reply.echo.append({**without_none(**block), **_write_past_call(call, calls.tools)})
         elif block["type"] in _THOUGHTS:
-            reply.reasoning = joined(reply.reasoning, block.get("thinking") or "")
+            reply.reasoning = join_reasoning(reply.reasoning, block.get("thinking") or "")
             prefix = _prefix_hash(calls.sent, calls.sent["messages"]).hexdigest()
-            reply.echo.append({**given(**block), _BOUND_TO: prefix})
+            reply.echo.append({**without_none(**block), _BOUND_TO: prefix})
         elif block["type"] != "text" or block["text"].strip():
             reply.text += block.get("text", "")
-            reply.echo.append(given(**block))
+            reply.echo.append(without_none(**block))
     while reply.echo and reply.echo[-1]["type"] in _THOUGHTS:
         reply.echo.pop()  # a turn may not end in thought, and one that was cut off is unsigned
     match stop:
         case "refusal":
             details = response.get("stop_details") or {}
             words = filter(None, [details.get("category"), details.get("explanation")])
-            return Received(reply, "blocked", ": ".join(words))
+            return ParsedReply(reply, "blocked", ": ".join(words))
         case "model_context_window_exceeded":
-            return Received(reply, "context_full")
+            return ParsedReply(reply, "context_full")
         case "pause_turn" | "compaction":
-            return Received(reply, "paused")
+            return ParsedReply(reply, "paused")
         case "schema_enforcement_failed":
-            return Received(reply, "aborted")
+            return ParsedReply(reply, "aborted")
     has_content = any(block["type"] not in _THOUGHTS for block in blocks)
-    return Received(reply, ending_of(reply, stop in ("end_turn", "stop_sequence"), has_content))
+    return ParsedReply(reply, ending_of(reply, stop in ("end_turn", "stop_sequence"), has_content))
 
 
 # Serving an outside agent
 
 
-def read_request(body: JsonObject) -> Translation:
+def read_request(body: JsonObject) -> TranslatedRequest:
     config, choice = body.get("output_config") or {}, body.get("tool_choice") or {}
-    dropped = translating.dropped_hints(body, _CARRIED, _HINTS)
-    dropped += translating.dropped_hints(config, ["effort", "format"], config, "output_config.")
+    dropped = base.dropped_hints(body, _TRANSLATED, _HINTS)
+    dropped += base.dropped_hints(config, ["effort", "format"], config, "output_config.")
     messages, tools = body["messages"], body.get("tools") or ()
     if messages[-1]["role"] == "assistant":
         raise Untranslatable("a reply that the agent has begun for the model")
     demand = config.get("format") or body.get("output_format")
     efforts = [(part.get("output_config") or {}).get("effort") for part in (body, *messages)]
-    options = Options(
+    options = GenerateConfig(
         temperature=body.get("temperature"),
         top_p=body.get("top_p"),
         top_k=body.get("top_k"),
         max_tokens=body.get("max_tokens"),
         reasoning_effort=next(filter(None, reversed(efforts)), None),  # a message may change it
-        stop=translating.stop_sequences(body.get("stop_sequences")),
+        stop=base.stop_sequences(body.get("stop_sequences")),
         one_call=bool(choice.get("disable_parallel_tool_use")),
         strict_tools=tuple(tool["name"] for tool in tools if tool.get("strict")),
         json=JsonFormat(demand["schema"], strict=True) if demand else None,
     )
     system = [body.get("system"), *(m["content"] for m in messages if m["role"] == "system")]
-    request = Request(
+    request = ModelRequest(
         "\n\n".join(filter(None, (_read_content(content).text for content in system))),
         [turn for m in messages if m["role"] != "system" for turn in _read_turns(m)],
         tuple(map(_read_tool, tools)),
@@ -324,16 +332,16 @@ def read_request(body: JsonObject) -> Translation:
         request = replace(request, tool_choice="required", required_tool=choice.get("name", ""))
     elif choice:
         request = replace(request, tool_choice=choice["type"])
-    return Translation(request, dropped)
+    return TranslatedRequest(request, dropped)
 
 
 def _read_tool(tool: JsonObject) -> ToolSpec:
     if "input_schema" not in tool:
         raise Untranslatable(f"the built-in tool {tool.get('type')}")
-    return translating.tool_spec(tool["name"], tool.get("description"), tool["input_schema"])
+    return base.tool_spec(tool["name"], tool.get("description"), tool["input_schema"])
 
 
-def _read_turns(message: JsonObject) -> Iterator[Turn]:
+def _read_turns(message: JsonObject) -> Iterator[ChatMessage]:
     content = message["content"]
     blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
     rest = [b for b in blocks if b["type"] not in ("tool_use", "tool_result", *_THOUGHTS)]
@@ -341,7 +349,7 @@ def _read_turns(message: JsonObject) -> Iterator[Turn]:
         calls = [
             ToolCall(b["name"], b["input"], b["id"]) for b in blocks if b["type"] == "tool_use"
         ]
-        yield Reply(_read_content(rest).text, tuple(calls))
+        yield AssistantMessage(_read_content(rest).text, tuple(calls))
         return
     for block in blocks:
         if block["type"] == "tool_result":
@@ -350,30 +358,30 @@ def _read_turns(message: JsonObject) -> Iterator[Turn]:
         yield _read_content(rest)
 
 
-def _read_result(block: JsonObject) -> ToolReply:
+def _read_result(block: JsonObject) -> ToolMessage:
     content = _read_content(block.get("content"))
-    return translating.result(block["tool_use_id"], content, bool(block.get("is_error")))
+    return base.tool_message(block["tool_use_id"], content, bool(block.get("is_error")))
 
 
-def _read_content(content: Json) -> Said:
-    return translating.said(content, _read_block)
+def _read_content(content: Json) -> UserMessage:
+    return base.read_content(content, _read_block)
 
 
-def _read_block(block: JsonObject) -> str | File:
+def _read_block(block: JsonObject) -> str | MessageFile:
     match block:
         case {"type": "text", "text": str(text)} | {"source": {"type": "text", "data": str(text)}}:
             return text
         case {"source": {"type": "base64", "media_type": str(kind), "data": str(data)}}:
-            return translating.inline_file(kind, data)
+            return base.inline_file(kind, data)
         case {"source": {"type": "url", "url": str(url)}}:
             is_picture = block["type"] == "image"
-            return translating.file_at(url, "image/jpeg" if is_picture else "application/pdf")
+            return base.file_from_url(url, "image/jpeg" if is_picture else "application/pdf")
         case {"type": "tool_reference", "tool_name": str(name)}:  # no tool is deferred here
             return f"The tool {name} is available."
     raise Untranslatable(f"content of the type {block.get('type')}")
 
 
-def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
+def write_reply(reply: AssistantMessage, asked: JsonObject, model: str) -> JsonObject:
     blocks: list[JsonObject] = [{"type": "text", "text": reply.text}] if reply.text else []
     for call in reply.calls:
         # An input must be an object here, and an empty one would pass for a repaired call.
@@ -382,7 +390,7 @@ def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
     stop = "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn"
     usage = reply.usage
     return {
-        "id": translating.fresh_id("msg_"),
+        "id": base.new_id("msg_"),
         "type": "message",
         "role": "assistant",
         "model": model,
@@ -406,7 +414,7 @@ def _events(message: JsonObject) -> Iterator[JsonObject]:
     ending = {key: message.get(key) for key in ("stop_reason", "stop_sequence", "stop_details")}
     yield {"type": "message_start", "message": {**message, "content": [], **dict.fromkeys(ending)}}
     for index, block in enumerate(message["content"]):
-        blank, deltas = _split(block)
+        blank, deltas = _block_deltas(block)
         yield {"type": "content_block_start", "index": index, "content_block": {**block, **blank}}
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
@@ -415,7 +423,7 @@ def _events(message: JsonObject) -> Iterator[JsonObject]:
     yield {"type": "message_stop"}
 
 
-def _split(block: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
+def _block_deltas(block: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
     """The fields that a block starts without, and the deltas that fill them."""
     if "input" in block:
         text = encode(block["input"]).decode()

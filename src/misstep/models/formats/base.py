@@ -1,18 +1,33 @@
-"""What a wire format is, and what the formats share."""
+"""The `WireFormat` protocol, and what the formats share."""
 
 import base64
+import json
+import math
+import mimetypes
 import re
-from collections.abc import Callable, Iterable, Sequence
+import secrets
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import wraps
 from itertools import groupby
 from typing import Literal, NamedTuple, Protocol
 
-from misstep.core.chat import File, Link, Options, Reply, Request, Said, ToolCall, ToolReply, Turn
+from misstep.core.chat import (
+    AssistantMessage,
+    ChatMessage,
+    FileLink,
+    GenerateConfig,
+    MessageFile,
+    ModelRequest,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 from misstep.core.records import Attachment, Usage
 from misstep.core.values import Json, JsonObject, decode, encode, type_name
 from misstep.core.world import ToolSpec
 from misstep.models.portable_tools import PortableTools
 
-Ending = Literal[
+ReplyEnding = Literal[
     "finished",  # or cut off at the token limit
     "empty",  # a normal stop, with no text and no call
     "paused",  # to be carried on by another request
@@ -23,12 +38,24 @@ Ending = Literal[
 
 UNREADABLE_CALL = "unreadable_call"  # stands for the tool's name where a broken call shows none
 
+SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
+
+MAX_REPORTED_USAGE = 10**9  # tokens or dollars, in one reply
+
+UsageReader = Callable[[JsonObject], Usage]
+
+SYSTEM_ROLES = ("system", "developer")
+
+_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,(.*)", re.DOTALL)
+
+DONE = b"[DONE]"  # the data of a chat completion's last event
+
 
 class Untranslatable(Exception):
     """Part of an outside agent's request has no equal in another format. The message names it."""
 
 
-class Target(NamedTuple):
+class RequestTarget(NamedTuple):
     """Where a request is going, and how that server must be addressed."""
 
     model: str
@@ -39,18 +66,18 @@ class Target(NamedTuple):
     passed: JsonObject = {}  # an outside agent's request, if it goes through whole
 
 
-class Received(NamedTuple):
+class ParsedReply(NamedTuple):
     """A response, once read."""
 
-    reply: Reply
-    ending: Ending
+    reply: AssistantMessage
+    ending: ReplyEnding
     detail: str = ""  # what the server said of a block
 
 
-class Translation(NamedTuple):
+class TranslatedRequest(NamedTuple):
     """An outside agent's request in no vendor's terms, and the hints that were left out of it."""
 
-    request: Request
+    request: ModelRequest
     dropped: list[str]
 
 
@@ -69,9 +96,9 @@ class StreamReader(Protocol):
 class WireFormat(Protocol):
     """One vendor's format. Each module of this package is one.
 
-    The client sends `write_request(…)` and gets a `Reply` from `read_reply(…)`. The proxy stands
+    The client sends `write_request(…)` and gets a `AssistantMessage` from `read_reply(…)`. The proxy stands
     on the other side: it calls `read_request(…)`, and answers with `write_reply(…)`. A reader may
-    raise any of `UNREADABLE` on data of the wrong shape.
+    raise any of `SHAPE_ERRORS` on data of the wrong shape.
     """
 
     NAME: str
@@ -82,21 +109,21 @@ class WireFormat(Protocol):
 
     def write_tool(self, spec: ToolSpec, strict: bool) -> JsonObject: ...
 
-    def write_settings(self, options: Options, target: Target) -> JsonObject:
+    def write_settings(self, options: GenerateConfig, target: RequestTarget) -> JsonObject:
         """The fields for the model and the run's settings. A null removes a rival field."""
 
-    def write_request(self, request: Request, target: Target) -> JsonObject: ...
+    def write_request(self, request: ModelRequest, target: RequestTarget) -> JsonObject: ...
 
     def stream_reader(self) -> StreamReader: ...
 
     def read_usage(self, response: JsonObject) -> Usage: ...
 
-    def read_reply(self, response: JsonObject, calls: "CallReader") -> Received: ...
+    def read_reply(self, response: JsonObject, calls: "CallReader") -> ParsedReply: ...
 
-    def read_request(self, body: JsonObject) -> Translation:
+    def read_request(self, body: JsonObject) -> TranslatedRequest:
         """May raise `Untranslatable`."""
 
-    def write_reply(self, reply: Reply, asked: JsonObject, model: str) -> JsonObject: ...
+    def write_reply(self, reply: AssistantMessage, asked: JsonObject, model: str) -> JsonObject: ...
 
     def write_stream(self, response: JsonObject) -> Iterable[bytes]:
         """A whole response, as server-sent events."""
@@ -104,16 +131,15 @@ class WireFormat(Protocol):
     def write_error(self, status: int, message: str, context_full: bool) -> JsonObject: ...
 
 
-UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
-
-
 class CallReader:
     """Turns the calls in one reply into `ToolCall`s, whatever shape the server gave them."""
 
-    def __init__(self, request: Request, sent: JsonObject, tools: PortableTools) -> None:
+    def __init__(self, request: ModelRequest, sent: JsonObject, tools: PortableTools) -> None:
         self.sent, self.tools, self.max_tokens = sent, tools, request.options.max_tokens
         self._ids = request.proxied.call_ids if request.proxied else set()
-        self._ids.update(c.id for turn in request.turns if type(turn) is Reply for c in turn.calls)
+        self._ids.update(
+            c.id for turn in request.turns if type(turn) is AssistantMessage for c in turn.calls
+        )
 
     def hit_limit(self, said_so: bool, output_tokens: int) -> bool:
         return said_so or (self.max_tokens is not None and output_tokens >= self.max_tokens)
@@ -156,7 +182,7 @@ class CallReader:
         return call_id
 
 
-def ending_of(reply: Reply, stopped_normally: bool, has_content: bool) -> Ending:
+def ending_of(reply: AssistantMessage, stopped_normally: bool, has_content: bool) -> ReplyEnding:
     """The ending of a reply whose finish reason is not that of a block or a failure."""
     if reply.text.strip() or reply.calls or reply.truncated:
         return "finished"
@@ -172,27 +198,31 @@ def arguments_for_model(call: ToolCall, tools: PortableTools) -> str:
     return encode(tools.legal_args(call.name, call.args)).decode()
 
 
-def by_speaker(
-    turns: Sequence[Turn], write: Callable[[Turn], list[JsonObject]]
+def group_by_role(
+    turns: Sequence[ChatMessage], write: Callable[[ChatMessage], list[JsonObject]]
 ) -> list[tuple[bool, list[JsonObject]]]:
     """Turns as (is it the model's, its parts), with the user first and speakers alternating."""
-    if not turns or isinstance(turns[0], Reply):
-        turns = [Said("(The conversation begins.)"), *turns]
-    spoken = [(isinstance(turn, Reply), parts) for turn in turns if (parts := write(turn))]
+    if not turns or isinstance(turns[0], AssistantMessage):
+        turns = [UserMessage("(The conversation begins.)"), *turns]
+    spoken = [
+        (isinstance(turn, AssistantMessage), parts) for turn in turns if (parts := write(turn))
+    ]
     return [
         (is_model, [part for _, parts in group for part in parts])
         for is_model, group in groupby(spoken, key=lambda pair: pair[0])
     ]
 
 
-def parts_of(turn: Said | ToolReply, files_first: bool = False) -> Sequence[str | File]:
+def parts_of(
+    turn: UserMessage | ToolMessage, files_first: bool = False
+) -> Sequence[str | MessageFile]:
     """A turn's text and files in their own order, or else in the one that a vendor advises."""
-    if isinstance(turn, Said) and turn.parts:
+    if isinstance(turn, UserMessage) and turn.parts:
         return turn.parts
     return [*turn.attachments, turn.text] if files_first else [turn.text, *turn.attachments]
 
 
-def is_image(file: File) -> bool:
+def is_image(file: MessageFile) -> bool:
     return file.media_type.startswith("image/")
 
 
@@ -200,25 +230,25 @@ def base64_of(attachment: Attachment) -> str:
     return base64.b64encode(attachment.data).decode()
 
 
-def url_of(file: File) -> str:
-    if isinstance(file, Link):
+def file_url(file: MessageFile) -> str:
+    if isinstance(file, FileLink):
         return file.url
     return f"data:{file.media_type};base64,{base64_of(file)}"
 
 
-def given(**fields: Json) -> JsonObject:
+def without_none(**fields: Json) -> JsonObject:
     """The fields that have a value."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def merged(fields: JsonObject, over: JsonObject) -> JsonObject:
+def merge_fields(fields: JsonObject, over: JsonObject) -> JsonObject:
     """One object's fields over another's: objects merge, and null removes a field."""
     result = dict(fields)
     for name, value in over.items():
         if value is None:
             result.pop(name, None)
         elif isinstance(value, dict) and isinstance(result.get(name), dict):
-            result[name] = merged(result[name], value)
+            result[name] = merge_fields(result[name], value)
         else:
             result[name] = value
     return result
@@ -230,8 +260,151 @@ def with_effort(turns: Json, field: str, effort: str | None) -> Json:
     def changed(turn: Json) -> Json:
         own = turn.get(field) if isinstance(turn, dict) else None
         sets_effort = isinstance(own, dict) and own.get("effort")
-        return merged(turn, {field: {"effort": effort}}) if sets_effort else turn
+        return merge_fields(turn, {field: {"effort": effort}}) if sets_effort else turn
 
     if not (effort and isinstance(turns, list)):
         return None
     return updated if (updated := list(map(changed, turns))) != turns else None
+
+
+def decode_response(payload: str | bytes) -> Json:
+    """Parse a response. NaN and infinity, which Python's servers write, are kept as text."""
+    try:
+        return decode(payload)
+    except ValueError:
+        try:
+            lenient = json.loads(payload, parse_constant=str, parse_float=_finite_or_text)
+            return decode(json.dumps(lenient))
+        except RecursionError:
+            raise ValueError("JSON is nested too deeply") from None
+
+
+def _finite_or_text(number: str) -> float | str:
+    return float(number) if math.isfinite(float(number)) else number
+
+
+def is_amount(value: Json) -> bool:
+    """Whether it is a number of tokens or dollars that one reply could have taken."""
+    return type(value) in (int, float) and 0 <= value <= MAX_REPORTED_USAGE
+
+
+def token_count(counts: JsonObject | None, name: str) -> int:
+    """One count in a reply's usage. Servers leave out, or null, what they do not count."""
+    value = counts.get(name) if counts else None
+    if value is None:
+        return 0
+    if not is_amount(count := int(value) if isinstance(value, str) else value):
+        raise ValueError(f"{name} is no count")
+    return int(count)
+
+
+def zero_if_invalid(read: UsageReader) -> UsageReader:
+    """With one impossible count the reply is uncounted, since the rest would understate it."""
+
+    @wraps(read)
+    def read_usage(response: JsonObject) -> Usage:
+        try:
+            usage = read(response)
+        except (ValueError, AttributeError):
+            return Usage()
+        return usage if usage.input_tokens or usage.output_tokens or usage.cost else Usage()
+
+    return read_usage
+
+
+def dropped_hints(
+    fields: JsonObject, carried: Collection[str], hints: Collection[str], within: str = ""
+) -> list[str]:
+    """The hints among these fields. One that is neither carried nor a hint is untranslatable.
+
+    A hint tunes cost, speed or sampling, and the agent cannot depend on it. A field that we do not
+    know might be anything, so it is never taken for one.
+    """
+    others = [name for name, value in fields.items() if value and name not in carried]
+    if unknown := [f"{within}{name}" for name in others if name not in hints]:
+        raise Untranslatable(", ".join(unknown))
+    return [f"{within}{name}" for name in others]
+
+
+def read_content(
+    content: Json, read_part: Callable[[JsonObject], str | MessageFile]
+) -> UserMessage:
+    """A message's content, which is text or a list of parts."""
+    if not isinstance(content, list):
+        return UserMessage(content or "")
+    parts = [read_part(part) for part in content]
+    text = "\n".join(part for part in parts if isinstance(part, str))
+    files = tuple(part for part in parts if not isinstance(part, str))
+    return UserMessage(text, files, tuple(parts) if files else ())
+
+
+def file_from_url(url: str, media_type: str, name: str = "") -> MessageFile:
+    """The file that a data URL holds, or a link. `media_type` serves if the URL shows none."""
+    if inline := _DATA_URL.match(url):
+        return inline_file(inline[1], inline[2], name)
+    return FileLink(url, mimetypes.guess_type(url.partition("?")[0])[0] or media_type)
+
+
+def inline_file(media_type: str, data: str, name: str = "") -> Attachment:
+    name = name or f"file{mimetypes.guess_extension(media_type) or ''}"
+    return Attachment(name, media_type, base64.urlsafe_b64decode(data + "=="))
+
+
+def read_past_call(call_id: str, name: str, arguments: str | None) -> ToolCall:
+    try:
+        args = decode(arguments or "{}")
+    except ValueError:
+        args = {}
+    return ToolCall(name, args if isinstance(args, dict) else {}, call_id)
+
+
+def tool_message(call_id: str, content: UserMessage, failed: bool = False) -> ToolMessage:
+    """A result that knows its call by id alone. The proxy puts the call itself in."""
+    return ToolMessage(ToolCall("", {}, call_id), content.text, failed, content.attachments)
+
+
+def tool_spec(name: str, description: str | None, schema: JsonObject | None) -> ToolSpec:
+    return ToolSpec(name, description or "", schema or {"type": "object"})
+
+
+def stop_sequences(stop: str | Iterable[str] | None) -> tuple[str, ...]:
+    return tuple(filter(None, [stop] if isinstance(stop, str) else stop or ()))
+
+
+def arguments_for_agent(call: ToolCall) -> str:
+    """A call's arguments as text. Malformed ones stay so: coping with that is the agent's job."""
+    return (call.raw or "{") if call.refusal else encode(call.args).decode()
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}{secrets.token_hex(12)}"
+
+
+class ServerEvent(NamedTuple):
+    raw: bytes  # all its lines, so that it can be passed on
+    data: bytes  # empty for a comment
+
+
+class EventParser:
+    """Splits a stream into events, wherever its chunks happen to end."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []  # of the line in progress
+        self._lines: list[bytes] = []  # of the event in progress
+
+    def feed(self, chunk: bytes) -> Iterator[ServerEvent]:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line, self._partial = b"".join([*self._partial, end]).removesuffix(b"\r"), []
+            if line:
+                self._lines.append(line)
+            elif self._lines:
+                lines, self._lines = self._lines, []
+                data = [line[5:].strip() for line in lines if line.startswith(b"data:")]
+                yield ServerEvent(b"\n".join(lines) + b"\n\n", b"\n".join(data))
+        self._partial.append(rest)
+
+
+def write_event(data: JsonObject) -> bytes:
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return name.encode() + b"data: " + encode(data) + b"\n\n"

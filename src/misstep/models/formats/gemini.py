@@ -8,35 +8,36 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from misstep.core.chat import (
-    File,
+    AssistantMessage,
+    ChatMessage,
+    FileLink,
+    GenerateConfig,
     JsonFormat,
-    Link,
-    Options,
-    Reply,
-    Request,
-    Said,
+    MessageFile,
+    ModelRequest,
     ToolCall,
-    ToolReply,
-    Turn,
+    ToolMessage,
+    UserMessage,
 )
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import ToolSpec
-from misstep.models.formats import translating
+from misstep.models.formats import base
 from misstep.models.formats.base import (
     CallReader,
-    Received,
-    Target,
-    Translation,
+    ParsedReply,
+    RequestTarget,
+    TranslatedRequest,
     Untranslatable,
     base64_of,
-    by_speaker,
-    given,
+    group_by_role,
     parts_of,
+    token_count,
+    without_none,
+    write_event,
+    zero_if_invalid,
 )
-from misstep.models.formats.usage import all_or_nothing, tokens
 from misstep.models.portable_tools import PortableTools
-from misstep.models.sse import write_event
 
 NAME = "Gemini"
 ROUTE = re.compile(r"/models/.+?(?::generateContent|:streamGenerateContent|(:countTokens))$")
@@ -55,9 +56,9 @@ _SAMPLING = {
     "frequency_penalty": "frequencyPenalty",
     "presence_penalty": "presencePenalty",
 }
-_CARRIED = {"model", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig"}
+_TRANSLATED = {"model", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig"}
 _HINTS = {"safetySettings", "labels", "serviceTier", "store"}
-_CARRIED_CONFIG = {
+_TRANSLATED_CONFIG = {
     *_SAMPLING.values(),
     *("maxOutputTokens", "stopSequences", "seed", "candidateCount", "responseModalities"),
     *("responseMimeType", "responseSchema", "responseJsonSchema"),
@@ -79,8 +80,8 @@ def write_tool(spec: ToolSpec, strict: bool) -> JsonObject:
     return {"name": spec.name, "description": spec.description, "parametersJsonSchema": schema}
 
 
-def write_settings(options: Options, target: Target) -> JsonObject:
-    config = given(temperature=options.temperature, maxOutputTokens=options.max_tokens)
+def write_settings(options: GenerateConfig, target: RequestTarget) -> JsonObject:
+    config = without_none(temperature=options.temperature, maxOutputTokens=options.max_tokens)
     if effort := options.reasoning_effort:  # newer models take a level, and older ones a budget
         is_budget = effort.lstrip("-").isdecimal()
         config["thinkingConfig"] = {
@@ -90,13 +91,13 @@ def write_settings(options: Options, target: Target) -> JsonObject:
     return {"generationConfig": config} if config else {}
 
 
-def write_request(request: Request, target: Target) -> JsonObject:
+def write_request(request: ModelRequest, target: RequestTarget) -> JsonObject:
     options, tools = request.options, target.tool_entries
     config = write_settings(options, target).get("generationConfig", {})
-    thinking = given(**config.pop("thinkingConfig", {}))
+    thinking = without_none(**config.pop("thinkingConfig", {}))
     if "thought_summaries" not in target.refused and thinking.get("thinkingBudget") != 0:
         thinking["includeThoughts"] = True
-    config |= given(
+    config |= without_none(
         **{field: getattr(options, name) for name, field in _SAMPLING.items()},
         stopSequences=options.stop or None,
         seed=request.seed,
@@ -105,8 +106,10 @@ def write_request(request: Request, target: Target) -> JsonObject:
         responseJsonSchema=options.json and options.json.schema,
     )
     only = request.required_tool and [target.tools.names.legal(request.required_tool)]
-    calling = given(mode=_MODES.get(request.tool_choice or ""), allowedFunctionNames=only or None)
-    return given(
+    calling = without_none(
+        mode=_MODES.get(request.tool_choice or ""), allowedFunctionNames=only or None
+    )
+    return without_none(
         systemInstruction={"parts": [{"text": request.system}]} if request.system else None,
         contents=_write_contents(request.turns, target.tools),
         tools=tools and [{"functionDeclarations": tools}],
@@ -115,19 +118,19 @@ def write_request(request: Request, target: Target) -> JsonObject:
     )
 
 
-def _write_contents(turns: Sequence[Turn], tools: PortableTools) -> list[JsonObject]:
+def _write_contents(turns: Sequence[ChatMessage], tools: PortableTools) -> list[JsonObject]:
     # Vertex has refused ids, so a result names its call only if the server gave the call one.
-    echoed = (part for turn in turns if type(turn) is Reply for part in turn.echo or ())
+    echoed = (part for turn in turns if type(turn) is AssistantMessage for part in turn.echo or ())
     ids = {part["functionCall"].get("id") for part in echoed if "functionCall" in part}
     return [
-        {"role": "model", "parts": _signed(parts)}
+        {"role": "model", "parts": _with_signature(parts)}
         if own
         else {"role": "user", "parts": sorted(parts, key=lambda p: "functionResponse" not in p)}
-        for own, parts in by_speaker(turns, lambda turn: _write_parts(turn, tools, ids))
+        for own, parts in group_by_role(turns, lambda turn: _write_parts(turn, tools, ids))
     ]
 
 
-def _signed(parts: list[JsonObject]) -> list[JsonObject]:
+def _with_signature(parts: list[JsonObject]) -> list[JsonObject]:
     """Gemini 3 refuses a turn whose first call has no signature."""
     first = next((part for part in parts if "functionCall" in part), None)
     if first is None or any(part.get("thoughtSignature") for part in parts):
@@ -135,14 +138,14 @@ def _signed(parts: list[JsonObject]) -> list[JsonObject]:
     return [part | {"thoughtSignature": _UNSIGNED} if part is first else part for part in parts]
 
 
-def _write_parts(turn: Turn, tools: PortableTools, ids: set[str]) -> list[JsonObject]:
-    if isinstance(turn, Reply):
+def _write_parts(turn: ChatMessage, tools: PortableTools, ids: set[str]) -> list[JsonObject]:
+    if isinstance(turn, AssistantMessage):
         text = [{"text": turn.text}] if turn.text else []
-        return turn.echo or [*text, *(_past_call(call, tools, False) for call in turn.calls)]
-    if isinstance(turn, Said):
+        return turn.echo or [*text, *(_write_past_call(call, tools, False) for call in turn.calls)]
+    if isinstance(turn, UserMessage):
         parts = filter(None, parts_of(turn, files_first=True))
         return [{"text": part} if isinstance(part, str) else _write_file(part) for part in parts]
-    result = given(
+    result = without_none(
         id=turn.call.id if turn.call.id in ids else None,
         name=tools.names.legal(turn.call.name),
         response={"error" if turn.failed else "output": turn.text},
@@ -150,13 +153,13 @@ def _write_parts(turn: Turn, tools: PortableTools, ids: set[str]) -> list[JsonOb
     return [{"functionResponse": result}, *map(_write_file, turn.attachments)]
 
 
-def _past_call(call: ToolCall, tools: PortableTools, with_id: bool) -> JsonObject:
+def _write_past_call(call: ToolCall, tools: PortableTools, with_id: bool) -> JsonObject:
     name, args = tools.names.legal(call.name), tools.legal_args(call.name, call.args)
-    return {"functionCall": given(id=call.id if with_id else None, name=name, args=args)}
+    return {"functionCall": without_none(id=call.id if with_id else None, name=name, args=args)}
 
 
-def _write_file(file: File) -> JsonObject:
-    if isinstance(file, Link):
+def _write_file(file: MessageFile) -> JsonObject:
+    if isinstance(file, FileLink):
         return {"fileData": {"mimeType": file.media_type, "fileUri": file.url}}
     return {"inlineData": {"mimeType": file.media_type, "data": base64_of(file)}}
 
@@ -164,7 +167,7 @@ def _write_file(file: File) -> JsonObject:
 # Reading its reply
 
 
-class _StreamReader:
+class _GeminiStreamReader:
     def __init__(self) -> None:
         self.has_words = self.is_closing = False
         self._response: JsonObject = {}
@@ -175,7 +178,7 @@ class _StreamReader:
         self._response |= event
         for candidate in event.get("candidates") or ():
             if not candidate.get("index"):
-                self._candidate |= given(**candidate)
+                self._candidate |= without_none(**candidate)
                 for part in (candidate.get("content") or {}).get("parts") or ():
                     self._add_part(part)
         self.is_closing |= self._has_ended()
@@ -193,7 +196,9 @@ class _StreamReader:
 
     def _has_ended(self) -> bool:
         response = self._response
-        return bool(self._candidate.get("finishReason") or _block(response) or "error" in response)
+        return bool(
+            self._candidate.get("finishReason") or _block_reason(response) or "error" in response
+        )
 
     def whole(self) -> JsonObject | None:
         if not self._has_ended():
@@ -202,30 +207,30 @@ class _StreamReader:
         return self._response | {"candidates": [candidate]}
 
 
-def stream_reader() -> _StreamReader:
-    return _StreamReader()
+def stream_reader() -> _GeminiStreamReader:
+    return _GeminiStreamReader()
 
 
-@all_or_nothing
+@zero_if_invalid
 def read_usage(response: JsonObject) -> Usage:
     counts = response.get("usageMetadata")
     return Usage(
-        tokens(counts, "promptTokenCount") + tokens(counts, "toolUsePromptTokenCount"),
-        tokens(counts, "candidatesTokenCount") + tokens(counts, "thoughtsTokenCount"),
-        tokens(counts, "cachedContentTokenCount"),
+        token_count(counts, "promptTokenCount") + token_count(counts, "toolUsePromptTokenCount"),
+        token_count(counts, "candidatesTokenCount") + token_count(counts, "thoughtsTokenCount"),
+        token_count(counts, "cachedContentTokenCount"),
     )
 
 
-def _block(response: JsonObject) -> str:
+def _block_reason(response: JsonObject) -> str:
     """Why the prompt was blocked, if it was."""
     return (response.get("promptFeedback") or {}).get("blockReason") or ""
 
 
-def read_reply(response: JsonObject, calls: CallReader) -> Received:
-    reply = Reply(usage=read_usage(response), finish_reason=_block(response))
+def read_reply(response: JsonObject, calls: CallReader) -> ParsedReply:
+    reply = AssistantMessage(usage=read_usage(response), finish_reason=_block_reason(response))
     if reply.finish_reason:
         detail = response["promptFeedback"].get("blockReasonMessage") or "the prompt was refused"
-        return Received(reply, "blocked", detail)
+        return ParsedReply(reply, "blocked", detail)
     candidate = response["candidates"][0]
     finish = reply.finish_reason = candidate.get("finishReason") or ""
     reply.truncated, reply.echo = finish == "MAX_TOKENS", []
@@ -234,7 +239,9 @@ def read_reply(response: JsonObject, calls: CallReader) -> Received:
         if asked := part.get("functionCall"):
             call = calls.read(asked.get("id"), asked["name"], asked.get("args"))
             reply.calls += (call,)
-            reply.echo.append({**part, **_past_call(call, calls.tools, bool(asked.get("id")))})
+            reply.echo.append(
+                {**part, **_write_past_call(call, calls.tools, bool(asked.get("id")))}
+            )
         elif part != {"text": ""}:
             reply.reasoning += part.get("text", "") if part.get("thought") else ""
             reply.text += "" if part.get("thought") else part.get("text", "")
@@ -242,35 +249,35 @@ def read_reply(response: JsonObject, calls: CallReader) -> Received:
     detail = candidate.get("finishMessage") or ""
     if finish == _MALFORMED:
         reply.calls += (call := calls.unparsed(detail),)
-        reply.echo.append(_past_call(call, calls.tools, False))
-        return Received(reply, "finished")
+        reply.echo.append(_write_past_call(call, calls.tools, False))
+        return ParsedReply(reply, "finished")
     if _BLOCKED.search(finish):
-        return Received(reply, "blocked", detail)
+        return ParsedReply(reply, "blocked", detail)
     # A normal stop with nothing in it is a known fault of Google's, and not the model's silence.
     has_content = reply.text.strip() or any(p.keys() - _TEXT_FIELDS for p in parts)
     finished = reply.truncated or (has_content and finish in ("STOP", ""))
-    return Received(reply, "finished" if finished else "aborted", detail)
+    return ParsedReply(reply, "finished" if finished else "aborted", detail)
 
 
 # Serving an outside agent
 
 
-def _fields(data: JsonObject | None) -> JsonObject:
+def _camel_case(data: JsonObject | None) -> JsonObject:
     """An object's fields in camel case. Google takes either case, and its SDK mixes them."""
     camel = re.compile("_([a-z])")
-    return {camel.sub(lambda m: m[1].upper(), k): v for k, v in given(**data or {}).items()}
+    return {camel.sub(lambda m: m[1].upper(), k): v for k, v in without_none(**data or {}).items()}
 
 
-def _listed(value: Json) -> list[JsonObject]:
+def _as_list(value: Json) -> list[JsonObject]:
     """Google takes a lone item for a list of one."""
-    return [_fields(item) for item in (value if isinstance(value, list) else [value]) if item]
+    return [_camel_case(item) for item in (value if isinstance(value, list) else [value]) if item]
 
 
-def read_request(body: JsonObject) -> Translation:
-    body = _fields(body)
-    config = _fields(body.get("generationConfig"))
-    dropped = translating.dropped_hints(body, _CARRIED, _HINTS)
-    dropped += translating.dropped_hints(config, _CARRIED_CONFIG, _CONFIG_HINTS)
+def read_request(body: JsonObject) -> TranslatedRequest:
+    body = _camel_case(body)
+    config = _camel_case(body.get("generationConfig"))
+    dropped = base.dropped_hints(body, _TRANSLATED, _HINTS)
+    dropped += base.dropped_hints(config, _TRANSLATED_CONFIG, _CONFIG_HINTS)
     if (config.get("candidateCount") or 1) != 1:
         raise Untranslatable("candidateCount, for several replies")
     if {kind.upper() for kind in config.get("responseModalities") or ()} - {"TEXT"}:
@@ -278,25 +285,25 @@ def read_request(body: JsonObject) -> Translation:
     sampling = {name: config[field] for name, field in _SAMPLING.items() if field in config}
     if "top_k" in sampling:
         sampling["top_k"] = int(sampling["top_k"])  # the SDK sends a float
-    options = Options(
+    options = GenerateConfig(
         **sampling,
         max_tokens=config.get("maxOutputTokens"),
-        stop=translating.stop_sequences(config.get("stopSequences")),
+        stop=base.stop_sequences(config.get("stopSequences")),
         json=_read_json_format(config),
     )
-    system = _listed(_fields(body.get("systemInstruction")).get("parts"))
-    request = Request(
-        translating.said(system, _read_part).text,
-        list(_read_turns(_listed(body["contents"]))),
-        tuple(spec for tool in _listed(body.get("tools")) for spec in _read_tools(tool)),
+    system = _as_list(_camel_case(body.get("systemInstruction")).get("parts"))
+    request = ModelRequest(
+        base.read_content(system, _read_part).text,
+        list(_read_turns(_as_list(body["contents"]))),
+        tuple(spec for tool in _as_list(body.get("tools")) for spec in _read_tools(tool)),
         seed=config.get("seed"),
         options=options,
     )
-    calling = _fields(_fields(body.get("toolConfig")).get("functionCallingConfig"))
-    return Translation(_with_tool_choice(request, calling), dropped)
+    calling = _camel_case(_camel_case(body.get("toolConfig")).get("functionCallingConfig"))
+    return TranslatedRequest(_with_tool_choice(request, calling), dropped)
 
 
-def _with_tool_choice(request: Request, calling: JsonObject) -> Request:
+def _with_tool_choice(request: ModelRequest, calling: JsonObject) -> ModelRequest:
     mode, names = calling.get("mode", "").upper(), calling.get("allowedFunctionNames", [])
     if mode == "ANY" and len(names) == 1:
         return replace(request, tool_choice="required", required_tool=names[0])
@@ -318,42 +325,42 @@ def _read_json_format(config: JsonObject) -> JsonFormat | None:
 def _read_tools(tool: JsonObject) -> Iterator[ToolSpec]:
     if built_in := tool.keys() - {"functionDeclarations"}:
         raise Untranslatable(f"the built-in tool {min(built_in)}")
-    for function in _listed(tool.get("functionDeclarations")):
+    for function in _as_list(tool.get("functionDeclarations")):
         schema = function.get("parametersJsonSchema") or _json_schema(function.get("parameters"))
-        yield translating.tool_spec(function["name"], function.get("description"), schema)
+        yield base.tool_spec(function["name"], function.get("description"), schema)
 
 
 def _json_schema(schema: JsonObject | None) -> JsonObject | None:
     """Google's own kind of schema, as JSON Schema."""
     if schema is None:
         return None
-    schema = _fields(schema)
+    schema = _camel_case(schema)
     schema.pop("propertyOrdering", None)
     nullable = schema.pop("nullable", False)
     if kind := schema.get("type"):
         schema["type"] = [kind.lower(), "null"] if nullable else kind.lower()
     for name in schema.keys() & {"minItems", "maxItems", "minLength", "maxLength"}:
         schema[name] = int(schema[name])
-    return schema | given(
+    return schema | without_none(
         items=_json_schema(schema.get("items")),
         anyOf=[_json_schema(branch) for branch in schema.get("anyOf", ())] or None,
         properties={n: _json_schema(s) for n, s in schema.get("properties", {}).items()} or None,
     )
 
 
-def _read_turns(contents: list[JsonObject]) -> Iterator[Turn]:
+def _read_turns(contents: list[JsonObject]) -> Iterator[ChatMessage]:
     """A chat keeps each chunk of a stream as a content of its own, so those are joined again."""
-    reply: Reply | None = None
+    reply: AssistantMessage | None = None
     unanswered: list[ToolCall] = []
     for place, content in enumerate(contents):
-        parts = [part for part in _listed(content.get("parts")) if not part.get("thought")]
+        parts = [part for part in _as_list(content.get("parts")) if not part.get("thought")]
         rest = [part for part in parts if part.keys() & {"text", "inlineData", "fileData"}]
         _refuse_other_parts(parts)
-        said = translating.said(rest, _read_part)
+        said = base.read_content(rest, _read_part)
         if content.get("role") == "model":
             if reply is None:
-                yield (reply := Reply())
-            made = [_fields(part["functionCall"]) for part in parts if "functionCall" in part]
+                yield (reply := AssistantMessage())
+            made = [_camel_case(part["functionCall"]) for part in parts if "functionCall" in part]
             calls = [
                 ToolCall(call["name"], call.get("args", {}), call.get("id") or f"past{place}_{n}")
                 for n, call in enumerate(made)
@@ -364,7 +371,7 @@ def _read_turns(contents: list[JsonObject]) -> Iterator[Turn]:
         reply = None
         for part in parts:
             if "functionResponse" in part:
-                yield _read_result(_fields(part["functionResponse"]), unanswered)
+                yield _read_result(_camel_case(part["functionResponse"]), unanswered)
         if rest:
             yield said
 
@@ -372,10 +379,10 @@ def _read_turns(contents: list[JsonObject]) -> Iterator[Turn]:
 def _refuse_other_parts(parts: list[JsonObject]) -> None:
     known = {"text", "inlineData", "fileData", "functionCall", "functionResponse"}
     for part in parts:
-        translating.dropped_hints(part, known, {"thoughtSignature", "mediaResolution"})
+        base.dropped_hints(part, known, {"thoughtSignature", "mediaResolution"})
 
 
-def _read_result(result: JsonObject, unanswered: list[ToolCall]) -> ToolReply:
+def _read_result(result: JsonObject, unanswered: list[ToolCall]) -> ToolMessage:
     """Results need not name their call's id. Then they come in the order of the calls."""
     fitting = [call for call in unanswered if call.id == result.get("id")]
     fitting += [call for call in unanswered if call.name == result["name"]]
@@ -386,22 +393,22 @@ def _read_result(result: JsonObject, unanswered: list[ToolCall]) -> ToolReply:
     lone = len(response) == 1 and response.keys() & {"output", "result", "error"}
     value = next(iter(response.values())) if lone else response
     text = value if isinstance(value, str) else encode(value).decode()
-    files = translating.said(_listed(result.get("parts")), _read_part).attachments
-    return ToolReply(fitting[0], text, response.keys() == {"error"}, files)
+    files = base.read_content(_as_list(result.get("parts")), _read_part).attachments
+    return ToolMessage(fitting[0], text, response.keys() == {"error"}, files)
 
 
-def _read_part(part: JsonObject) -> str | File:
+def _read_part(part: JsonObject) -> str | MessageFile:
     if "text" in part:
         return str(part["text"])
-    match _fields(part.get("inlineData") or part.get("fileData")):
+    match _camel_case(part.get("inlineData") or part.get("fileData")):
         case {"mimeType": str(kind), "data": str(data)}:
-            return translating.inline_file(kind, data)
+            return base.inline_file(kind, data)
         case {"fileUri": str(url)} as file if not re.match(r"gs:|.*\.googleapis\.com/", url):
-            return Link(url, file.get("mimeType", "image/jpeg"))
+            return FileLink(url, file.get("mimeType", "image/jpeg"))
     raise Untranslatable("a file that is stored with Google")
 
 
-def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
+def write_reply(reply: AssistantMessage, asked: JsonObject, model: str) -> JsonObject:
     broken = next((call for call in reply.calls if call.refusal == "malformed"), None)
     parts: list[JsonObject] = [{"text": reply.text}] if reply.text or not reply.calls else []
     parts += [
@@ -409,7 +416,7 @@ def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
         for call in reply.calls
         if not call.refusal
     ]
-    candidate = given(
+    candidate = without_none(
         index=0,
         content={"role": "model", "parts": parts},
         finishReason=_MALFORMED if broken else "MAX_TOKENS" if reply.truncated else "STOP",
@@ -419,7 +426,7 @@ def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
     return {
         "candidates": [candidate],
         "modelVersion": model,
-        "responseId": translating.fresh_id(""),
+        "responseId": base.new_id(""),
         "usageMetadata": {
             "promptTokenCount": usage.input_tokens,
             "cachedContentTokenCount": usage.cached_tokens,

@@ -7,38 +7,41 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from misstep.core.chat import (
-    File,
+    AssistantMessage,
+    ChatMessage,
+    FileLink,
+    GenerateConfig,
     JsonFormat,
-    Link,
-    Options,
-    Reply,
-    Request,
-    Said,
+    MessageFile,
+    ModelRequest,
     ToolCall,
-    ToolReply,
-    Turn,
+    ToolMessage,
+    UserMessage,
 )
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
-from misstep.models.formats import translating
+from misstep.models.formats import base
 from misstep.models.formats.base import (
+    DONE,
+    SYSTEM_ROLES,
     CallReader,
-    Received,
-    Target,
-    Translation,
+    ParsedReply,
+    RequestTarget,
+    TranslatedRequest,
     Untranslatable,
     arguments_for_model,
     ending_of,
-    given,
+    file_url,
+    is_amount,
     is_image,
     parts_of,
-    url_of,
+    token_count,
+    without_none,
+    write_event,
+    zero_if_invalid,
 )
-from misstep.models.formats.translating import SYSTEM_ROLES
-from misstep.models.formats.usage import all_or_nothing, is_amount, tokens
 from misstep.models.portable_tools import PortableTools
-from misstep.models.sse import DONE, write_event
 
 NAME = "chat completions"
 ROUTE = re.compile(r"/chat/completions()$")
@@ -63,7 +66,7 @@ _IN_PIECES = {
 }
 
 _SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
-_CARRIED = {
+_TRANSLATED = {
     *_SAMPLING,
     *("model", "messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "n"),
     *("max_tokens", "max_completion_tokens", "reasoning_effort", "seed", "stop"),
@@ -84,11 +87,11 @@ def path(model: str, stream: bool, operation: str = "") -> str:
 
 def write_tool(spec: ToolSpec, strict: bool) -> JsonObject:
     function = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
-    return {"type": "function", "function": function | given(strict=strict or None)}
+    return {"type": "function", "function": function | without_none(strict=strict or None)}
 
 
-def write_settings(options: Options, target: Target) -> JsonObject:
-    fields = given(
+def write_settings(options: GenerateConfig, target: RequestTarget) -> JsonObject:
+    fields = without_none(
         model=target.model,
         temperature=options.temperature,
         reasoning_effort=options.reasoning_effort,
@@ -103,13 +106,13 @@ def write_settings(options: Options, target: Target) -> JsonObject:
     return fields
 
 
-def write_request(request: Request, target: Target) -> JsonObject:
+def write_request(request: ModelRequest, target: RequestTarget) -> JsonObject:
     options, tools = request.options, target.tool_entries
     choice: Json = request.tool_choice
     if request.required_tool:
         name = target.tools.names.legal(request.required_tool)
         choice = {"type": "function", "function": {"name": name}}
-    return given(
+    return without_none(
         **write_settings(options, target),
         messages=write_messages(request.system, request.turns, target.tools),
         tools=tools,
@@ -133,31 +136,35 @@ def _write_json_format(demand: JsonFormat) -> JsonObject:
     return {"type": "json_schema", "json_schema": schema}
 
 
-def write_messages(system: str, turns: Sequence[Turn], tools: PortableTools) -> list[JsonObject]:
+def write_messages(
+    system: str, turns: Sequence[ChatMessage], tools: PortableTools
+) -> list[JsonObject]:
     """A result can hold only text here, so its files follow that turn's results as the user's."""
     messages: list[JsonObject] = [{"role": "system", "content": system}] if system else []
     files: list[JsonObject] = []
     for turn in turns:
-        if isinstance(turn, ToolReply):
+        if isinstance(turn, ToolMessage):
             messages.append(write_result(turn.call.id, turn.text))
             if turn.attachments:
                 caption = f"Attached to the result of call {turn.call.id}:"
-                files += _write_parts(Said(caption, turn.attachments))
+                files += _write_parts(UserMessage(caption, turn.attachments))
             continue
         if files:
             messages.append({"role": "user", "content": files})
             files = []
-        if isinstance(turn, Said):
+        if isinstance(turn, UserMessage):
             content = _write_parts(turn) if turn.attachments else turn.text
             messages.append({"role": "user", "content": content})
         elif turn.echo:
             messages.append(turn.echo[0])
         else:
-            messages.append(write_turn(turn.text, [_past_call(c, tools) for c in turn.calls]))
+            messages.append(
+                write_assistant(turn.text, [_write_past_call(c, tools) for c in turn.calls])
+            )
     return [*messages, {"role": "user", "content": files}] if files else messages
 
 
-def write_turn(text: str, calls: list[JsonObject]) -> JsonObject:
+def write_assistant(text: str, calls: list[JsonObject]) -> JsonObject:
     if not calls:
         return {"role": "assistant", "content": text}
     return {"role": "assistant", "content": text or None, "tool_calls": calls}
@@ -171,28 +178,28 @@ def write_result(call_id: str, text: str) -> JsonObject:
     return {"role": "tool", "tool_call_id": call_id, "content": text}
 
 
-def _past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
+def _write_past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
     return write_call(call.id, tools.names.legal(call.name), arguments_for_model(call, tools))
 
 
-def _write_parts(said: Said) -> list[JsonObject]:
+def _write_parts(said: UserMessage) -> list[JsonObject]:
     return [_write_part(part) for part in parts_of(said)]
 
 
-def _write_part(file: str | File) -> JsonObject:
+def _write_part(file: str | MessageFile) -> JsonObject:
     if isinstance(file, str):
         return {"type": "text", "text": file}
     if is_image(file):
-        return {"type": "image_url", "image_url": {"url": url_of(file)}}
-    if isinstance(file, Link):
+        return {"type": "image_url", "image_url": {"url": file_url(file)}}
+    if isinstance(file, FileLink):
         raise Untranslatable("a file given by its URL")
-    return {"type": "file", "file": {"filename": file.name, "file_data": url_of(file)}}
+    return {"type": "file", "file": {"filename": file.name, "file_data": file_url(file)}}
 
 
 # Reading its reply
 
 
-class _StreamReader:
+class _ChatStreamReader:
     def __init__(self) -> None:
         self.has_words = self.is_closing = False
         self._response: JsonObject = {}
@@ -202,14 +209,14 @@ class _StreamReader:
         self._latest: dict[Json, JsonObject] = {}  # the call that each index last stood for
 
     def add(self, event: JsonObject) -> None:
-        self._response |= given(**event)
+        self._response |= without_none(**event)
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
             delta = dict(choice.get("delta") or {})
             for piece in delta.pop("tool_calls", None) or ():
                 self._add_to_call(piece)
-            _join(self._message, delta)
+            _merge_delta(self._message, delta)
             self._choice |= {name: value for name, value in choice.items() if value}
             self.has_words |= any(delta.get(name) for name in _IN_PIECES)
         self.is_closing = bool(self._calls or self._choice.get("finish_reason"))
@@ -221,7 +228,7 @@ class _StreamReader:
         if call is None or (named and self._is_another(piece, call)):
             self._calls.append(call := {})
             self._latest[piece.get("index")] = call
-        _join(call, piece)
+        _merge_delta(call, piece)
 
     def _is_another(self, piece: JsonObject, call: JsonObject) -> bool:
         if piece.get("id") and piece["id"] != call.get("id"):
@@ -234,19 +241,19 @@ class _StreamReader:
         counted = self._response.keys() >= {"usage", "done"}
         if not (self._choice.get("finish_reason") or counted or "error" in self._response):
             return None
-        message = self._message | given(tool_calls=self._calls or None)
+        message = self._message | without_none(tool_calls=self._calls or None)
         return self._response | {"choices": [self._choice | {"message": message}]}
 
 
-def _join(whole: JsonObject, piece: JsonObject) -> None:
+def _merge_delta(whole: JsonObject, piece: JsonObject) -> None:
     for name, value in piece.items():
         known = whole.get(name)
         if isinstance(value, dict) and isinstance(known, dict):
-            _join(known, value)
+            _merge_delta(known, value)
         elif isinstance(value, str) and isinstance(known, str) and name in _IN_PIECES:
             whole[name] += value
         elif isinstance(value, list) or isinstance(known, list):
-            whole[name] = _joined_parts(_as_parts(known), _as_parts(value))
+            whole[name] = _merge_parts(_as_parts(known), _as_parts(value))
         elif value or known is None:
             whole[name] = value
 
@@ -257,12 +264,12 @@ def _as_parts(content: Json) -> list[Json]:
     return [{"type": "text", "text": content}] if content else []
 
 
-def _joined_parts(parts: list[Json], pieces: list[Json]) -> list[Json]:
+def _merge_parts(parts: list[Json], pieces: list[Json]) -> list[Json]:
     """Mistral's content and OpenRouter's reasoning come as lists, whose items are in pieces."""
     for piece in pieces:
         last = parts[-1] if parts else None
         if _is_text_part(piece) and _is_text_part(last) and _same_part(last, piece):
-            _join(parts[-1], piece)
+            _merge_delta(parts[-1], piece)
         else:
             parts.append(piece)
     return parts
@@ -277,27 +284,31 @@ def _same_part(one: Json, other: Json) -> bool:
     return all(one.get(name) == other.get(name) for name in ("type", "index"))
 
 
-def stream_reader() -> _StreamReader:
-    return _StreamReader()
+def stream_reader() -> _ChatStreamReader:
+    return _ChatStreamReader()
 
 
-@all_or_nothing
+@zero_if_invalid
 def read_usage(response: JsonObject) -> Usage:
     counts = response.get("usage") or (response.get("x_groq") or {}).get("usage") or {}
-    details, read = counts.get("prompt_tokens_details"), tokens(counts, "prompt_tokens")
+    details, read = counts.get("prompt_tokens_details"), token_count(counts, "prompt_tokens")
     # Gemini's and xAI's thinking shows only in the total.
-    written = max(tokens(counts, "completion_tokens"), tokens(counts, "total_tokens") - read)
-    cached = (
-        tokens(details, "cached_tokens")
-        or tokens(counts, "num_cached_tokens")  # Mistral
-        or tokens(counts, "prompt_cache_hit_tokens")  # DeepSeek
-        or tokens(counts, "cached_tokens")  # Moonshot
-        or tokens(counts, "cache_read_input_tokens")  # gateways to Anthropic
+    written = max(
+        token_count(counts, "completion_tokens"), token_count(counts, "total_tokens") - read
     )
-    stored = tokens(details, "cache_write_tokens") or tokens(counts, "cache_creation_input_tokens")
+    cached = (
+        token_count(details, "cached_tokens")
+        or token_count(counts, "num_cached_tokens")  # Mistral
+        or token_count(counts, "prompt_cache_hit_tokens")  # DeepSeek
+        or token_count(counts, "cached_tokens")  # Moonshot
+        or token_count(counts, "cache_read_input_tokens")  # gateways to Anthropic
+    )
+    stored = token_count(details, "cache_write_tokens") or token_count(
+        counts, "cache_creation_input_tokens"
+    )
     if cached + stored > read:  # so this server counts them apart, and they may be in the total
         read += cached + stored
-        written = tokens(counts, "completion_tokens")
+        written = token_count(counts, "completion_tokens")
     return Usage(read, written, cached, stated_cost(counts), cache_write_tokens=stored)
 
 
@@ -311,41 +322,41 @@ def stated_cost(counts: JsonObject) -> float | None:
     return float(cost + upstream if counts.get("is_byok") or not cost else cost)
 
 
-def read_reply(response: JsonObject, calls: CallReader) -> Received:
+def read_reply(response: JsonObject, calls: CallReader) -> ParsedReply:
     choice, usage = response["choices"][0], read_usage(response)
     finish = choice.get("finish_reason") or ""
     message = choice.get("message") or {}
     content, entries = message.get("content"), message.get("tool_calls") or []
     text = _text(content) or message.get("refusal") or ""
-    reply = Reply(text, reasoning=_reasoning(message), usage=usage, finish_reason=finish)
+    reply = AssistantMessage(text, reasoning=_reasoning(message), usage=usage, finish_reason=finish)
     reply.truncated = calls.hit_limit(finish in _CUT_OFF, usage.output_tokens)
     if _MALFORMED in f"{finish} {choice.get('native_finish_reason')}" and not entries:
-        return Received(replace(reply, calls=(calls.unparsed(text),), text=""), "finished")
+        return ParsedReply(replace(reply, calls=(calls.unparsed(text),), text=""), "finished")
     echoed = []
     for entry in entries:
         function, cut = entry["function"], reply.truncated and entry is entries[-1]
         call = calls.read(entry.get("id"), function.get("name"), function.get("arguments"), cut=cut)
         reply.calls += (call,)
-        echoed.append(_returnable(entry) | _past_call(call, calls.tools))
-    reply.echo = [_returnable(message) | write_turn(text, echoed)]
+        echoed.append(_fields_to_echo(entry) | _write_past_call(call, calls.tools))
+    reply.echo = [_fields_to_echo(message) | write_assistant(text, echoed)]
     if isinstance(content, list) and content:
         reply.echo[0]["content"] = content
     if finish.startswith(_BLOCKED):
-        return Received(reply, "blocked", _filters(choice))
+        return ParsedReply(reply, "blocked", _filtered_categories(choice))
     if finish == "model_context_window_exceeded":
-        return Received(reply, "context_full")
+        return ParsedReply(reply, "context_full")
     if choice.get("error") or finish in _ABORTED or (finish == "tool_calls" and not entries):
-        return Received(reply, "aborted", str((choice.get("error") or {}).get("message") or ""))
-    return Received(reply, ending_of(reply, finish == "stop", isinstance(content, str)))
+        return ParsedReply(reply, "aborted", str((choice.get("error") or {}).get("message") or ""))
+    return ParsedReply(reply, ending_of(reply, finish == "stop", isinstance(content, str)))
 
 
-def _filters(choice: JsonObject) -> str:
+def _filtered_categories(choice: JsonObject) -> str:
     """The categories that Azure filtered."""
     results = choice.get("content_filter_results") or {}
     return ", ".join(n for n, r in results.items() if isinstance(r, dict) and r.get("filtered"))
 
 
-def _returnable(fields: JsonObject) -> JsonObject:
+def _fields_to_echo(fields: JsonObject) -> JsonObject:
     return {k: v for k, v in fields.items() if v is not None and k not in _NOT_SENT_BACK}
 
 
@@ -365,33 +376,33 @@ def _reasoning(message: JsonObject) -> str:
 # Serving an outside agent
 
 
-def read_request(body: JsonObject) -> Translation:
-    dropped = translating.dropped_hints(body, _CARRIED, HINTS)
+def read_request(body: JsonObject) -> TranslatedRequest:
+    dropped = base.dropped_hints(body, _TRANSLATED, HINTS)
     if (body.get("n") or 1) != 1:
         raise Untranslatable("n, for several replies")
     if set(body.get("modalities") or ()) - {"text"}:
         raise Untranslatable("modalities other than text")
     functions = [_read_function(tool) for tool in body.get("tools") or ()]
-    options = Options(
+    options = GenerateConfig(
         **{name: body.get(name) or None for name in _SAMPLING[1:]},
         temperature=body.get("temperature"),
         max_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
         reasoning_effort=body.get("reasoning_effort"),
-        stop=translating.stop_sequences(body.get("stop")),
+        stop=base.stop_sequences(body.get("stop")),
         one_call=body.get("parallel_tool_calls") is False,
         strict_tools=tuple(f["name"] for f in functions if f.get("strict")),
         json=read_json_format(body.get("response_format")),
     )
     messages = body["messages"]
     dropped += ["messages.name"] * any(m.get("name") and m["role"] != "tool" for m in messages)
-    request = Request(
+    request = ModelRequest(
         "\n\n".join(_read_content(m).text for m in messages if m["role"] in SYSTEM_ROLES),
         [_read_turn(message) for message in messages if message["role"] not in SYSTEM_ROLES],
         tuple(read_tool(function["name"], function) for function in functions),
         seed=body.get("seed"),
         options=options,
     )
-    return Translation(with_tool_choice(request, body.get("tool_choice")), dropped)
+    return TranslatedRequest(with_tool_choice(request, body.get("tool_choice")), dropped)
 
 
 def _read_function(tool: JsonObject) -> JsonObject:
@@ -401,7 +412,7 @@ def _read_function(tool: JsonObject) -> JsonObject:
 
 
 def read_tool(name: str, function: JsonObject) -> ToolSpec:
-    return translating.tool_spec(name, function.get("description"), function.get("parameters"))
+    return base.tool_spec(name, function.get("description"), function.get("parameters"))
 
 
 def read_json_format(demand: JsonObject | None) -> JsonFormat | None:
@@ -418,7 +429,7 @@ def read_json_format(demand: JsonObject | None) -> JsonFormat | None:
     )
 
 
-def with_tool_choice(request: Request, choice: Json) -> Request:
+def with_tool_choice(request: ModelRequest, choice: Json) -> ModelRequest:
     """As chat completions nest it, or as Responses does not."""
     if choice in (None, "auto", "required", "none"):
         return replace(request, tool_choice=choice)
@@ -433,47 +444,47 @@ def with_tool_choice(request: Request, choice: Json) -> Request:
     return replace(request, tools=tools, tool_choice=allowed["mode"])
 
 
-def _read_turn(message: JsonObject) -> Turn:
+def _read_turn(message: JsonObject) -> ChatMessage:
     role, content = message["role"], _read_content(message)
     if role == "user":
         return content
     if role == "tool":
-        return translating.result(message.get("tool_call_id") or "", content)
+        return base.tool_message(message.get("tool_call_id") or "", content)
     if role != "assistant" or message.get("function_call") or message.get("audio"):
         raise Untranslatable(f"a message of this form, with the role {role}")
     calls = [
-        translating.past_call(c["id"], c["function"]["name"], c["function"].get("arguments"))
+        base.read_past_call(c["id"], c["function"]["name"], c["function"].get("arguments"))
         for c in message.get("tool_calls") or ()
     ]
-    return Reply(content.text or message.get("refusal") or "", tuple(calls))
+    return AssistantMessage(content.text or message.get("refusal") or "", tuple(calls))
 
 
-def _read_content(message: JsonObject) -> Said:
-    return translating.said(message.get("content"), _read_part)
+def _read_content(message: JsonObject) -> UserMessage:
+    return base.read_content(message.get("content"), _read_part)
 
 
-def _read_part(part: JsonObject) -> str | File:
+def _read_part(part: JsonObject) -> str | MessageFile:
     match part:
         case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text
         case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
-            return translating.file_at(url, "image/jpeg")
+            return base.file_from_url(url, "image/jpeg")
         case {"type": "file", "file": {"file_data": str(url)} as file}:
-            return translating.file_at(url, "application/pdf", file.get("filename") or "")
+            return base.file_from_url(url, "application/pdf", file.get("filename") or "")
     raise Untranslatable(f"content of the type {part.get('type')}")
 
 
-def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
-    calls = [write_call(c.id, c.name, translating.arguments_for_agent(c)) for c in reply.calls]
+def write_reply(reply: AssistantMessage, asked: JsonObject, model: str) -> JsonObject:
+    calls = [write_call(c.id, c.name, base.arguments_for_agent(c)) for c in reply.calls]
     finish = "length" if reply.truncated else "tool_calls" if calls else "stop"
     usage = reply.usage
     return {
-        "id": translating.fresh_id("chatcmpl-"),
+        "id": base.new_id("chatcmpl-"),
         "object": "chat.completion",
         "created": int(time.time()),
         "model": model,
         "choices": [
-            {"index": 0, "message": write_turn(reply.text, calls), "finish_reason": finish}
+            {"index": 0, "message": write_assistant(reply.text, calls), "finish_reason": finish}
         ],
         "usage": {
             "prompt_tokens": usage.input_tokens,

@@ -5,30 +5,41 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from misstep.core.chat import File, JsonFormat, Link, Options, Reply, Request, Said, ToolCall, Turn
-from misstep.core.reasoning import joined
+from misstep.core.chat import (
+    AssistantMessage,
+    ChatMessage,
+    FileLink,
+    GenerateConfig,
+    JsonFormat,
+    MessageFile,
+    ModelRequest,
+    ToolCall,
+    UserMessage,
+    join_reasoning,
+)
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
-from misstep.models.formats import openai_chat, translating
+from misstep.models.formats import base, openai_chat
 from misstep.models.formats.base import (
+    SYSTEM_ROLES,
     CallReader,
-    Received,
-    Target,
-    Translation,
+    ParsedReply,
+    RequestTarget,
+    TranslatedRequest,
     Untranslatable,
     arguments_for_model,
     ending_of,
-    given,
+    file_url,
     is_image,
     parts_of,
-    url_of,
+    token_count,
     with_effort,
+    without_none,
+    write_event,
+    zero_if_invalid,
 )
-from misstep.models.formats.translating import SYSTEM_ROLES
-from misstep.models.formats.usage import all_or_nothing, tokens
 from misstep.models.portable_tools import PortableTools
-from misstep.models.sse import write_event
 
 NAME = "Responses"
 ROUTE = re.compile(r"/responses(|/input_tokens|/compact)$")
@@ -43,7 +54,7 @@ _BLANK: dict[str, JsonObject] = {
     "function_call": {"arguments": ""},
     "custom_tool_call": {"input": ""},
 }
-_CARRIED = {
+_TRANSLATED = {
     *("model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text"),
     *("temperature", "top_p", "max_output_tokens", "reasoning", "stream", "stream_options"),
 }
@@ -66,8 +77,8 @@ def write_tool(spec: ToolSpec, strict: bool) -> JsonObject:
     return {"type": "function", **openai_chat.write_tool(spec, False)["function"], "strict": strict}
 
 
-def write_settings(options: Options, target: Target) -> JsonObject:
-    return given(
+def write_settings(options: GenerateConfig, target: RequestTarget) -> JsonObject:
+    return without_none(
         model=target.model,
         temperature=options.temperature,
         max_output_tokens=options.max_tokens and max(options.max_tokens, MIN_OUTPUT_TOKENS),
@@ -76,7 +87,7 @@ def write_settings(options: Options, target: Target) -> JsonObject:
     )
 
 
-def write_request(request: Request, target: Target) -> JsonObject:
+def write_request(request: ModelRequest, target: RequestTarget) -> JsonObject:
     options, tools = request.options, target.tool_entries
     settings = write_settings(options, target)
     if "thought_summaries" not in target.refused and options.reasoning_effort != "none":
@@ -91,7 +102,7 @@ def write_request(request: Request, target: Target) -> JsonObject:
     if options.json and options.json.schema is None and system:
         # JSON mode looks for the word "JSON" in the input, and not in the instructions.
         items, system = [{"role": "system", "content": system}, *items], ""
-    return given(
+    return without_none(
         **settings,
         instructions=system or None,
         input=items,
@@ -112,36 +123,36 @@ def _write_json_format(demand: JsonFormat) -> JsonObject:
     return {"type": "json_schema", **schema}
 
 
-def _write_items(turn: Turn, tools: PortableTools) -> list[JsonObject]:
-    if isinstance(turn, Reply):
+def _write_items(turn: ChatMessage, tools: PortableTools) -> list[JsonObject]:
+    if isinstance(turn, AssistantMessage):
         said = [{"type": "message", "role": "assistant", "content": turn.text}] if turn.text else []
-        return turn.echo or [*said, *(_past_call(call, tools) for call in turn.calls)]
+        return turn.echo or [*said, *(_write_past_call(call, tools) for call in turn.calls)]
     parts = [_write_part(part) for part in parts_of(turn)]
-    if isinstance(turn, Said):
+    if isinstance(turn, UserMessage):
         return [{"role": "user", "content": parts}]
     output = parts if turn.attachments else turn.text
     return [{"type": "function_call_output", "call_id": turn.call.id, "output": output}]
 
 
-def _past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
+def _write_past_call(call: ToolCall, tools: PortableTools) -> JsonObject:
     function = {"name": tools.names.legal(call.name), "arguments": arguments_for_model(call, tools)}
     return {"type": "function_call", "call_id": call.id, **function}
 
 
-def _write_part(file: str | File) -> JsonObject:
+def _write_part(file: str | MessageFile) -> JsonObject:
     if isinstance(file, str):
         return {"type": "input_text", "text": file}
     if is_image(file):
-        return {"type": "input_image", "image_url": url_of(file), "detail": "auto"}
-    if isinstance(file, Link):
+        return {"type": "input_image", "image_url": file_url(file), "detail": "auto"}
+    if isinstance(file, FileLink):
         return {"type": "input_file", "file_url": file.url}
-    return {"type": "input_file", "filename": file.name, "file_data": url_of(file)}
+    return {"type": "input_file", "filename": file.name, "file_data": file_url(file)}
 
 
 # Reading its reply
 
 
-class _StreamReader:
+class _ResponsesStreamReader:
     def __init__(self) -> None:
         self.has_words = self.is_closing = False
         self._items: list[JsonObject] = []
@@ -163,28 +174,28 @@ class _StreamReader:
         return self._response
 
 
-def stream_reader() -> _StreamReader:
-    return _StreamReader()
+def stream_reader() -> _ResponsesStreamReader:
+    return _ResponsesStreamReader()
 
 
-@all_or_nothing
+@zero_if_invalid
 def read_usage(response: JsonObject) -> Usage:
     counts = response.get("usage") or {}
     details = counts.get("input_tokens_details")
     return Usage(
-        tokens(counts, "input_tokens"),
-        tokens(counts, "output_tokens"),
-        tokens(details, "cached_tokens"),
+        token_count(counts, "input_tokens"),
+        token_count(counts, "output_tokens"),
+        token_count(details, "cached_tokens"),
         openai_chat.stated_cost(counts),
-        cache_write_tokens=tokens(details, "cache_write_tokens"),
+        cache_write_tokens=token_count(details, "cache_write_tokens"),
     )
 
 
-def read_reply(response: JsonObject, calls: CallReader) -> Received:
+def read_reply(response: JsonObject, calls: CallReader) -> ParsedReply:
     output, usage = response["output"], read_usage(response)
     reason = (response.get("incomplete_details") or {}).get("reason")
     status = response.get("status") or "completed"
-    reply = Reply(usage=usage, finish_reason=reason or status)
+    reply = AssistantMessage(usage=usage, finish_reason=reason or status)
     reply.truncated = calls.hit_limit(reason == "max_output_tokens", usage.output_tokens)
     reply.echo = []
     for item in output:
@@ -192,26 +203,26 @@ def read_reply(response: JsonObject, calls: CallReader) -> Received:
             cut = reply.truncated and item is output[-1]
             call = calls.read(item.get("call_id"), item["name"], item.get("arguments"), cut=cut)
             reply.calls += (call,)
-            reply.echo.append({**given(**item), **_past_call(call, calls.tools)})
+            reply.echo.append({**without_none(**item), **_write_past_call(call, calls.tools)})
         elif item["type"] == "message":
             reply.text = "\n\n".join(filter(None, [reply.text, "".join(_texts(item["content"]))]))
-            reply.echo.append(given(**item))
+            reply.echo.append(without_none(**item))
         elif item["type"] == "reasoning":
             thoughts = _texts(item.get("content") or item.get("summary") or [])
-            reply.reasoning = joined(reply.reasoning, *thoughts)
+            reply.reasoning = join_reasoning(reply.reasoning, *thoughts)
             if item.get("encrypted_content") or item.get("content"):
-                reply.echo.append(given(**item))  # a bare id would need server-side storage
+                reply.echo.append(without_none(**item))  # a bare id would need server-side storage
     while reply.echo and reply.echo[-1]["type"] == "reasoning":
         reply.echo.pop()  # it is refused without the item that it led to
     if reason == "content_filter":
-        return Received(reply, "blocked")
+        return ParsedReply(reply, "blocked")
     if status in ("queued", "in_progress"):
-        return Received(reply, "paused")
+        return ParsedReply(reply, "paused")
     if status != "completed" and not reply.truncated:
-        return Received(reply, "aborted")
+        return ParsedReply(reply, "aborted")
     if any(item["type"] not in ("reasoning", "message") for item in output):
-        return Received(reply, "finished")
-    return Received(reply, ending_of(reply, True, bool(reply.echo)))
+        return ParsedReply(reply, "finished")
+    return ParsedReply(reply, ending_of(reply, True, bool(reply.echo)))
 
 
 def _texts(parts: list[JsonObject]) -> list[str]:
@@ -221,7 +232,7 @@ def _texts(parts: list[JsonObject]) -> list[str]:
 # Serving an outside agent
 
 
-class _Tool(NamedTuple):
+class _NamespacedTool(NamedTuple):
     """A function or a custom tool, and the group that it is in."""
 
     entry: JsonObject
@@ -238,7 +249,7 @@ def _items_of(body: JsonObject) -> list[JsonObject]:
     return [{"role": "user", "content": items}] if isinstance(items, str) else items
 
 
-def _tools_of(body: JsonObject) -> dict[str, _Tool]:
+def _tools_of(body: JsonObject) -> dict[str, _NamespacedTool]:
     later = [item["tools"] for item in _items_of(body) if item.get("type") == "additional_tools"]
     tools = {}
     for entry in (entry for entries in (body.get("tools") or (), *later) for entry in entries):
@@ -246,7 +257,7 @@ def _tools_of(body: JsonObject) -> dict[str, _Tool]:
         for tool in entry["tools"] if namespace else [entry]:
             if tool.get("type") not in ("function", "custom"):
                 raise Untranslatable(f"the built-in tool {tool.get('type')}")
-            tools[_flat_name(namespace, tool["name"])] = _Tool(tool, namespace)
+            tools[_flat_name(namespace, tool["name"])] = _NamespacedTool(tool, namespace)
     return tools
 
 
@@ -258,15 +269,15 @@ def _read_tool(name: str, tool: JsonObject) -> ToolSpec:
     return ToolSpec(name, (tool.get("description") or "") + rule, _FREE_TEXT)
 
 
-def read_request(body: JsonObject) -> Translation:
+def read_request(body: JsonObject) -> TranslatedRequest:
     text, reasoning = body.get("text") or {}, body.get("reasoning") or {}
-    dropped = translating.dropped_hints(body, _CARRIED, _HINTS)
-    dropped += translating.dropped_hints(text, ["format"], ["verbosity"], "text.")
-    dropped += translating.dropped_hints(reasoning, ["effort"], reasoning, "reasoning.")
+    dropped = base.dropped_hints(body, _TRANSLATED, _HINTS)
+    dropped += base.dropped_hints(text, ["format"], ["verbosity"], "text.")
+    dropped += base.dropped_hints(reasoning, ["effort"], reasoning, "reasoning.")
     tools = _tools_of(body)
     items = [item for item in _items_of(body) if item.get("type") != "additional_tools"]
     system = [_read_content(i["content"]).text for i in items if i.get("role") in SYSTEM_ROLES]
-    options = Options(
+    options = GenerateConfig(
         temperature=body.get("temperature"),
         top_p=body.get("top_p"),
         max_tokens=body.get("max_output_tokens"),
@@ -275,28 +286,30 @@ def read_request(body: JsonObject) -> Translation:
         strict_tools=tuple(name for name, tool in tools.items() if tool.entry.get("strict")),
         json=openai_chat.read_json_format(text.get("format")),
     )
-    request = Request(
+    request = ModelRequest(
         "\n\n".join(filter(None, [body.get("instructions"), *system])),
         _read_turns([item for item in items if item.get("role") not in SYSTEM_ROLES]),
         tuple(_read_tool(name, tool.entry) for name, tool in tools.items()),
         options=options,
     )
-    return Translation(openai_chat.with_tool_choice(request, body.get("tool_choice")), dropped)
+    return TranslatedRequest(
+        openai_chat.with_tool_choice(request, body.get("tool_choice")), dropped
+    )
 
 
-def _read_turns(items: list[JsonObject]) -> list[Turn]:
-    turns: list[Turn] = []
+def _read_turns(items: list[JsonObject]) -> list[ChatMessage]:
+    turns: list[ChatMessage] = []
     for item in items:
         kind = item.get("type") or "message"
         if kind in ("function_call", "custom_tool_call"):
-            if not (turns and isinstance(last := turns[-1], Reply)):
-                turns.append(last := Reply())
+            if not (turns and isinstance(last := turns[-1], AssistantMessage)):
+                turns.append(last := AssistantMessage())
             last.calls += (_read_call(item),)
         elif kind in ("function_call_output", "custom_tool_call_output"):
-            turns.append(translating.result(item["call_id"], _read_content(item.get("output"))))
+            turns.append(base.tool_message(item["call_id"], _read_content(item.get("output"))))
         elif kind == "message":
             content = _read_content(item["content"])
-            turns.append(Reply(content.text) if item["role"] == "assistant" else content)
+            turns.append(AssistantMessage(content.text) if item["role"] == "assistant" else content)
         elif kind != "reasoning":  # which only the model that wrote it can read
             raise Untranslatable(f"an input item of the type {kind}")
     return turns
@@ -306,35 +319,35 @@ def _read_call(item: JsonObject) -> ToolCall:
     name = _flat_name(item.get("namespace"), item["name"])
     if item["type"] == "custom_tool_call":
         return ToolCall(name, {"input": item.get("input")}, item["call_id"])
-    return translating.past_call(item["call_id"], name, item.get("arguments"))
+    return base.read_past_call(item["call_id"], name, item.get("arguments"))
 
 
-def _read_content(content: Json) -> Said:
-    return translating.said(content, _read_part)
+def _read_content(content: Json) -> UserMessage:
+    return base.read_content(content, _read_part)
 
 
-def _read_part(part: JsonObject) -> str | File:
+def _read_part(part: JsonObject) -> str | MessageFile:
     match part:
         case {"text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text
         case {"type": "input_image", "image_url": str(url)}:
-            return translating.file_at(url, "image/jpeg")
+            return base.file_from_url(url, "image/jpeg")
         case {"file_data": str(url)} | {"file_url": str(url)}:
-            return translating.file_at(url, "application/pdf", part.get("filename") or "")
+            return base.file_from_url(url, "application/pdf", part.get("filename") or "")
     raise Untranslatable(
         "a file_id" if "file_id" in part else f"content of the type {part['type']}"
     )
 
 
-def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
+def write_reply(reply: AssistantMessage, asked: JsonObject, model: str) -> JsonObject:
     usage, tools = reply.usage, _tools_of(asked)
     output = [_write_call(call, tools.get(call.name)) for call in reply.calls]
     if reply.text or not output:
         parts = [{"type": "output_text", "text": reply.text, "annotations": []}]
-        message = {"type": "message", "id": translating.fresh_id("msg_"), "role": "assistant"}
+        message = {"type": "message", "id": base.new_id("msg_"), "role": "assistant"}
         output.insert(0, {**message, "content": parts})
     return {
-        "id": translating.fresh_id("resp_"),
+        "id": base.new_id("resp_"),
         "object": "response",
         "created_at": int(time.time()),
         "model": model,
@@ -357,20 +370,20 @@ def write_reply(reply: Reply, asked: JsonObject, model: str) -> JsonObject:
     }
 
 
-def _write_call(call: ToolCall, tool: _Tool | None) -> JsonObject:
+def _write_call(call: ToolCall, tool: _NamespacedTool | None) -> JsonObject:
     entry, namespace = tool or ({"type": "function", "name": call.name}, None)
-    item = given(call_id=call.id, name=entry["name"], namespace=namespace)
-    arguments = translating.arguments_for_agent(call)
+    item = without_none(call_id=call.id, name=entry["name"], namespace=namespace)
+    arguments = base.arguments_for_agent(call)
     if entry["type"] == "custom":
         text = call.args["input"] if isinstance(call.args.get("input"), str) else arguments
         return {
             "type": "custom_tool_call",
-            "id": translating.fresh_id("ctc_"),
+            "id": base.new_id("ctc_"),
             "input": text,
         } | item
     return {
         "type": "function_call",
-        "id": translating.fresh_id("fc_"),
+        "id": base.new_id("fc_"),
         "arguments": arguments,
     } | item
 

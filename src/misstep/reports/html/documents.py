@@ -9,22 +9,21 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from misstep.analysis.amounts import all_amounts
-from misstep.analysis.baselines import load_results
-from misstep.analysis.comparison import compare
-from misstep.analysis.overlap import REASONS
-from misstep.analysis.records import Summary
+from misstep.analysis.comparison import SET_ASIDE_REASONS, compare
+from misstep.analysis.metrics import all_amounts
+from misstep.analysis.results import load_results
 from misstep.analysis.scorecard import Scorecard, scorecard
 from misstep.analysis.summary import summarize
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Message
-from misstep.core.statistics import Tally
-from misstep.core.tasks import SOLO
+from misstep.core.stats import MetricAccumulator
+from misstep.core.summary import Row, Summary
+from misstep.core.task import SOLO
 from misstep.core.values import JsonObject, digest, encode
-from misstep.reports import glossary
-from misstep.running.runfile import Row, RunFile
+from misstep.reports import formatting
+from misstep.runner.runfile import RunFile
 
-Key = tuple[str, str, int]  # task, fault condition, trial
+EpisodeAddress = tuple[str, str, int]  # task, fault condition, trial
 
 # Endpoints, folders and extra request fields stay out of a page that gets passed around.
 _SETTINGS = ("trials", "seed", "faults", "pool", "temperature", "user_model", "judge_model")
@@ -32,7 +31,7 @@ _EFFORT = ("calls", "tokens", "cost", "latency")
 _COLUMNS = ("task", "faults", "trial", "outcome", "category", "blame", "tags", *_EFFORT)
 
 
-class Run(Struct, frozen=True):
+class ViewedRun(Struct, frozen=True):
     """A run that the viewer was given. Its name is what links call it."""
 
     name: str
@@ -58,32 +57,32 @@ class Run(Struct, frozen=True):
         return digest([header.created, header.fingerprint, header.settings.model])
 
 
-def named_runs(paths: Sequence[Path]) -> list[Run]:
+def named_runs(paths: Sequence[Path]) -> list[ViewedRun]:
     """Each file once, under a name of its own. Raises if one is no run."""
-    runs: dict[str, Run] = {}
+    runs: dict[str, ViewedRun] = {}
     for path in {path.resolve(): path for path in paths}.values():
         RunFile(path).close()
         names = (path.name, f"{path.resolve().parent.name}/{path.name}")
         name = next((n for n in names if n not in runs), f"{path.name} ({len(runs) + 1})")
-        runs[name] = Run(name, path)
+        runs[name] = ViewedRun(name, path)
     return list(runs.values())
 
 
-def catalogue(runs: Sequence[Run]) -> JsonObject:
+def catalogue(runs: Sequence[ViewedRun]) -> JsonObject:
     listed = [{"name": run.name, "id": run.identity()} for run in runs]
     words = {
-        "metrics": glossary.METRICS,
-        "faults": glossary.FAULTS,
-        "scorecard": glossary.SCORECARD,
-        "set_aside": REASONS,
+        "metrics": formatting.METRIC_MEANINGS,
+        "faults": formatting.FAULT_MEANINGS,
+        "scorecard": formatting.SCORECARD_MEANINGS,
+        "set_aside": SET_ASIDE_REASONS,
     }
     return {"runs": listed, "amounts": all_amounts(), "glossary": words}
 
 
-def listing(run: Run) -> JsonObject:
+def listing(run: ViewedRun) -> JsonObject:
     """One short line for each episode, and the headline. It is far quicker than the summary."""
     tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
-    lines, success = [], (Tally(), Tally())
+    lines, success = [], (MetricAccumulator(), MetricAccumulator())
     with run.open() as file:
         for _, group in groupby(file.rows(), key=attrgetter("task")):
             _add_success(rows := list(group), *success)
@@ -106,24 +105,24 @@ def listing(run: Run) -> JsonObject:
     }
 
 
-def _add_success(rows: list[Row], usual: Tally, solo: Tally) -> None:
+def _add_success(rows: list[Row], usual: MetricAccumulator, solo: MetricAccumulator) -> None:
     """As in the summary, solo episodes count only where there are no others."""
     if passes := [row.outcome == "passed" for row in rows if row.outcome in ("passed", "failed")]:
         tally = solo if rows[0].scores.tags.get("mode") == SOLO else usual
         tally.add(sum(passes), len(passes), len(passes))
 
 
-def summary_of(run: Run) -> Summary:
+def summary_of(run: ViewedRun) -> Summary:
     with run.open() as file:
         return replace(summarize(file), run=run.name)
 
 
-def scorecard_of(run: Run) -> Scorecard:
+def scorecard_of(run: ViewedRun) -> Scorecard:
     with run.open() as file:
         return scorecard(file)
 
 
-def comparison(base: Run, candidate: Run) -> JsonObject:
+def comparison(base: ViewedRun, candidate: ViewedRun) -> JsonObject:
     before, after = (replace(load_results(run.path), path=run.name) for run in (base, candidate))
     try:
         return {"candidate": compare(before, [after]).candidates[0], "refused": None}
@@ -131,20 +130,20 @@ def comparison(base: Run, candidate: Run) -> JsonObject:
         return {"candidate": None, "refused": str(error)}
 
 
-def episodes(run: Run, keys: Iterable[Key]) -> list[Episode]:
+def episodes(run: ViewedRun, keys: Iterable[EpisodeAddress]) -> list[Episode]:
     wanted = dict.fromkeys(keys)
     with run.open() as file:
         tasks = dict.fromkeys(task for task, _, _ in wanted)
-        return [e for task in tasks for e in file.episodes(task) if key_of(e) in wanted]
+        return [e for task in tasks for e in file.episodes(task) if address_of(e) in wanted]
 
 
-def search(run: Run, text: str) -> list[Key]:
+def search(run: ViewedRun, text: str) -> list[EpisodeAddress]:
     text = text.lower()
     with run.open() as file:
-        return [key_of(e) for e in file.episodes() if text in "\n".join(_texts(e)).lower()]
+        return [address_of(e) for e in file.episodes() if text in "\n".join(_texts(e)).lower()]
 
 
-def key_of(episode: Episode) -> Key:
+def address_of(episode: Episode) -> EpisodeAddress:
     return episode.task, episode.faults, episode.trial
 
 

@@ -1,6 +1,7 @@
-"""The viewer on loopback. A request names a run by its place in the list, never by a path.
+"""The viewer's server on loopback, and the marks that a person makes in it.
 
-Every address begins with the user's token, since others on the machine can reach the port.
+A request names a run by its place in the list, never by a path. Every address begins with the
+user's token, since others on the machine can reach the port.
 """
 
 import re
@@ -13,20 +14,21 @@ from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from socketserver import ThreadingTCPServer
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
 from misstep.core.errors import InputError
+from misstep.core.records import Misstep
 from misstep.core.values import encode
-from misstep.home import cache_folder
+from misstep.files.disk import append_lines, cache_folder
 from misstep.reports.html import documents
-from misstep.reports.html.documents import Key, Run
-from misstep.reports.html.marks import Mark, add_mark, read_marks
+from misstep.reports.html.documents import EpisodeAddress, ViewedRun
 from misstep.reports.html.page import build_page
 
-LARGEST_REQUEST = 2**20
+MAX_REQUEST_BYTES = 2**20
 _USUAL_PORTS = range(20_000, 30_000)  # below those that the system hands out
 
 # Any port, so that a tunnel to this one works.
@@ -34,7 +36,7 @@ _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 
 _NO_TOKEN = "open the whole address that misstep view printed; it holds your token"
 
-_Place = Annotated[int, msgspec.Meta(ge=0)]
+_RunIndex = Annotated[int, msgspec.Meta(ge=0)]
 
 _WHOLE_RUN = {
     "/api/listing": documents.listing,
@@ -44,15 +46,27 @@ _WHOLE_RUN = {
 
 
 @lru_cache(12)
-def _kept(route: str, run: Run, _stamp: str) -> msgspec.Raw:
+def _cached_document(route: str, run: ViewedRun, _stamp: str) -> msgspec.Raw:
     """These read the whole run, so a second tab or a reload should not wait for them again."""
     return msgspec.Raw(encode(_WHOLE_RUN[route](run)))
 
 
-class _Question(msgspec.Struct):
-    run: _Place = 0
-    other: _Place = 0
-    keys: list[Key] = []
+class Mark(msgspec.Struct, kw_only=True):
+    run_id: str
+    task: str
+    faults: str
+    trial: int
+    subject: Literal["diagnosis", "interaction"]
+    mark: Literal["right", "wrong"] | None  # None takes an earlier mark back
+    note: str = ""
+    misstep: Misstep | None = None  # the diagnosis as it stood when it was marked
+    marked: str = ""
+
+
+class _ViewerRequest(msgspec.Struct):
+    run: _RunIndex = 0
+    other: _RunIndex = 0
+    keys: list[EpisodeAddress] = []
     text: str = ""
     mark: Mark | None = None
 
@@ -81,7 +95,7 @@ class Viewer(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, runs: Sequence[Run], port: int | None) -> None:
+    def __init__(self, runs: Sequence[ViewedRun], port: int | None) -> None:
         """With no `port`, it takes the user's usual one, or else any that is free."""
         self.runs, self.page, self.token = runs, build_page(), _own_token()
         self._locks = {route: threading.Lock() for route in _WHOLE_RUN}
@@ -102,9 +116,9 @@ class Viewer(ThreadingTCPServer):
     def read_ahead(self) -> None:
         """List the first run while the browser is still loading the page."""
         with suppress(InputError):  # the page asks again, and shows the error
-            self.answer("/api/listing", _Question())
+            self.answer("/api/listing", _ViewerRequest())
 
-    def answer(self, route: str, question: _Question) -> object:
+    def answer(self, route: str, question: _ViewerRequest) -> object:
         if max(question.run, question.other) >= len(self.runs):
             raise _Refused(HTTPStatus.NOT_FOUND, "there is no such run")
         run = self.runs[question.run]
@@ -115,7 +129,7 @@ class Viewer(ThreadingTCPServer):
                 return [each.stamp() for each in self.runs]
             case _ if route in _WHOLE_RUN:
                 with self._locks[route]:  # wait for a reading that is under way
-                    return _kept(route, run, run.stamp())
+                    return _cached_document(route, run, run.stamp())
             case "/api/comparison":
                 return documents.comparison(run, self.runs[question.other])
             case "/api/episodes":
@@ -123,9 +137,9 @@ class Viewer(ThreadingTCPServer):
             case "/api/search":
                 return documents.search(run, question.text)
             case "/api/marks":
-                return read_marks(run)
+                return _read_marks(run)
             case "/api/mark" if question.mark:
-                add_mark(run, question.mark)
+                _add_mark(run, question.mark)
                 return {}
         raise _Refused(HTTPStatus.NOT_FOUND, "there is no such page")
 
@@ -169,15 +183,15 @@ class _Handler(BaseHTTPRequestHandler):
         own = f"http://{host}"
         return bool(_LOOPBACK.fullmatch(host)) and self.headers.get("Origin", own) == own
 
-    def _question(self) -> _Question:
+    def _question(self) -> _ViewerRequest:
         size = self.headers.get("Content-Length", "0")
-        if not size.isdecimal() or int(size) > LARGEST_REQUEST:
+        if not size.isdecimal() or int(size) > MAX_REQUEST_BYTES:
             raise _Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "the request is too large")
         body = self.rfile.read(int(size))
         if not self._is_ours() or self.headers.get_content_type() != "application/json":
             raise _Refused(HTTPStatus.FORBIDDEN, "the viewer answers only its own page")
         try:
-            return msgspec.json.decode(body, type=_Question)
+            return msgspec.json.decode(body, type=_ViewerRequest)
         except ValueError as error:
             raise _Refused(HTTPStatus.BAD_REQUEST, str(error)) from None
 
@@ -203,3 +217,25 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         """Requests are not worth a line each."""
+
+
+def marks_path(run: ViewedRun) -> Path:
+    return Path(f"{run.path}.marks.jsonl")
+
+
+def _read_marks(run: ViewedRun) -> list[Mark]:
+    """Oldest first; a later mark on the same thing replaces an earlier one."""
+    marks, identity = [], run.identity()
+    with suppress(FileNotFoundError):
+        for line in marks_path(run).read_bytes().splitlines():
+            with suppress(ValueError):  # a line torn by a crash
+                marks.append(msgspec.json.decode(line, type=Mark))
+    return [mark for mark in marks if mark.run_id == identity]
+
+
+def _add_mark(run: ViewedRun, mark: Mark) -> None:
+    try:
+        marks_path(run).touch(mode=0o600)
+        append_lines(marks_path(run), encode(mark) + b"\n")
+    except OSError as error:
+        raise InputError(f"cannot write {marks_path(run)}: {error.strerror}") from None

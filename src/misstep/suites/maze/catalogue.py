@@ -1,30 +1,67 @@
-"""The maze's tools, read from `domains/`. `docs/benchmarks/maze.md` describes the format."""
+"""The maze's tools, read from `domains/`, and the types of the values that they take and give.
 
+`docs/benchmarks/maze.md` describes the format. A value's type is written in one of these ways:
+
+| Written                | Is                                                          |
+|------------------------|-------------------------------------------------------------|
+| `INV-#####`            | an identifier; `#` is a digit and `^` a capital letter      |
+| `2..14, nights`        | a number in that range, as precise as its bounds, in a unit |
+| `= price * 2, USD`     | the result of a formula; the unit may be `date` or `time`   |
+| `07:00..11:00`         | a time of day                                               |
+| `Oslo / Lima`          | one of these                                                |
+| `date`, `email`, …     | one of `_NAMED_TYPES`                                       |
+"""
+
+import ast
+import math
+import operator
 import re
-from collections.abc import Mapping
-from functools import cache, cached_property
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime, timedelta
+from functools import cache, cached_property, partial
 from pathlib import Path
 from random import Random
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta, Struct
 
-from misstep.core.shapes import Shape, read
+from misstep.core.state import DEFAULT_START
+from misstep.core.validation import InputRecord, parse_as
 from misstep.core.values import Json, JsonObject, digest
 from misstep.core.world import ToolSpec
 from misstep.files.documents import read_document
-from misstep.generation.sketches.graph import Graph, Operation, Route, Step
-from misstep.suites.maze.kinds import Kind, parse_kind
+from misstep.suites.maze.graph import GraphNode, ToolEdge, ToolGraph, ToolRoute
 
-Role = Literal["source", "processor", "action"]
+ToolRole = Literal["source", "processor", "action"]
 
 DOMAINS = ("finance", "travel", "office", "shopping", "iot", "general")
 
 _SIGNATURE = re.compile(r"(?P<tool>\w+)\((?P<inputs>[\w, ]+)\)(?: -> (?P<gives>\w+))?")
 _JSON_TYPES = {int: "integer", float: "number"}
 
+Date = Annotated[str, Meta(pattern=r"^\d{4}-\d{2}-\d{2}$")]
+Time = Annotated[str, Meta(pattern=r"^\d{2}:\d{2}$")]
 
-class _TopicData(Shape):
+_FIRST_NAMES = (
+    "Amara Bruno Chen Dalia Elif Farid Greta Hugo Imani Jonas Keiko Luis Mira Noor Omar Priya"
+)
+_LAST_NAMES = (
+    "Adeyemi Berg Costa Dubois Eze Fischer Haddad Ito Kowalski Lund Moreau Novak Rao Silva"
+)
+_STREETS = "Alder Birch Canal Dover Elm Foundry Granite Harbor Juniper Kiln Linden Mill Orchard"
+_CITIES = "Lisbon Oslo Vienna Dublin Prague Madrid Toronto Denver Osaka Seoul Nairobi Lima Zurich"
+_LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"
+
+_OPERATORS: dict[type[ast.operator], Callable[[Json, Json], Json]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+
+
+class _TopicData(InputRecord):
     openings: list[str]
     values: dict[str, str]
     steps: dict[str, list[dict[str, str]]]
@@ -37,24 +74,26 @@ class Topic:
 
     def __init__(self, name: str, domain: str, data: _TopicData) -> None:
         self.name, self.domain, self.openings = name, domain, data.openings
-        self.kinds: Mapping[str, Kind] = {k: parse_kind(text) for k, text in data.values.items()}
+        self.kinds: Mapping[str, ValueType] = {
+            k: _parse_value_type(text) for k, text in data.values.items()
+        }
         self.actions, self.questions = data.actions, data.questions
         self.asks = data.actions | data.questions
-        self.tools: list[Tool] = []
-        self.graph = Graph(
-            Step(tuple(self._route(gives, route) for route in routes))
+        self.tools: list[MazeTool] = []
+        self.graph = ToolGraph(
+            GraphNode(tuple(self._route(gives, route) for route in routes))
             for gives, routes in data.steps.items()
         )
 
-    def _route(self, gives: str, described: Mapping[str, str]) -> Route:
+    def _route(self, gives: str, described: Mapping[str, str]) -> ToolRoute:
         route = []
         for signature, about in described.items():
             if not (parts := _SIGNATURE.fullmatch(signature)):
                 raise ValueError(f"{signature!r} is not of the form tool(input, …) -> output")
             output = parts["gives"] or gives
             inputs = tuple((name, name) for name in parts["inputs"].split(", "))
-            route.append(Operation(parts["tool"], inputs, output, output, output in self.actions))
-            self.tools.append(Tool(self, route[-1], about, prepares=gives in self.actions))
+            route.append(ToolEdge(parts["tool"], inputs, output, output, output in self.actions))
+            self.tools.append(MazeTool(self, route[-1], about, prepares=gives in self.actions))
         return tuple(route)
 
     def draw_record(self, random: Random) -> JsonObject:
@@ -95,13 +134,15 @@ class Topic:
         return formula.evaluate(lambda operand: self.value(operand, known))
 
 
-class Tool:
-    def __init__(self, topic: Topic, operation: Operation, about: str, prepares: bool) -> None:
+class MazeTool:
+    def __init__(self, topic: Topic, operation: ToolEdge, about: str, prepares: bool) -> None:
         self.topic, self.gives = topic, operation.gives
         self.inputs = {name: topic.kinds[name] for name, _ in operation.inputs}
         self.output = topic.kinds[self.gives]
         computes = prepares or self.output.formula is not None
-        self.role: Role = "action" if operation.writes else "processor" if computes else "source"
+        self.role: ToolRole = (
+            "action" if operation.writes else "processor" if computes else "source"
+        )
         fields = [*self.inputs, *([] if operation.writes else ["summary"])]
         description = f"{about} Returns {self.gives} ({self.output.form}), {', '.join(fields)}."
         self.spec = ToolSpec(operation.tool, description, _schema(self.inputs), operation.writes)
@@ -122,7 +163,29 @@ class Tool:
         return tuple(n for n, kind in self.inputs.items() if kind.pattern or n not in free)
 
 
-def _schema(inputs: Mapping[str, Kind]) -> JsonObject:
+class Formula:
+    """A number added to a date counts days; added to a time of day, minutes."""
+
+    def __init__(self, source: str) -> None:
+        self._tree = ast.parse(source, mode="eval").body
+        self.names = {node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name)}
+
+    def evaluate(self, value_of: Callable[[str], Json]) -> Json:
+        value = _evaluate(self._tree, value_of)
+        if isinstance(value, float) and not math.isfinite(value):
+            raise OverflowError("the result is too large")
+        return round(value, 2) if isinstance(value, float) else value
+
+
+class ValueType(Struct, frozen=True):
+    annotation: Any
+    form: str  # what a valid value looks like, for a tool's description
+    draw: Callable[[Random], Json] | None = None
+    formula: Formula | None = None
+    pattern: str = ""  # what every value matches, if the kind identifies something
+
+
+def _schema(inputs: Mapping[str, ValueType]) -> JsonObject:
     properties = {
         name: {"type": _JSON_TYPES.get(kind.annotation, "string"), "description": kind.form}
         for name, kind in inputs.items()
@@ -135,13 +198,13 @@ def _schema(inputs: Mapping[str, Kind]) -> JsonObject:
     }
 
 
-class Catalogue:
+class MazeCatalogue:
     def __init__(self) -> None:
         folder = Path(__file__).with_name("domains")
         files = {domain: read_document(folder / f"{domain}.yaml").data for domain in DOMAINS}
         self.fingerprint = digest(files)
         self.topics = [
-            Topic(name, domain, read(data, _TopicData, (name,)))
+            Topic(name, domain, parse_as(data, _TopicData, (name,)))
             for domain, topics in files.items()
             for name, data in topics.items()
         ]
@@ -149,5 +212,105 @@ class Catalogue:
 
 
 @cache
-def catalogue() -> Catalogue:
-    return Catalogue()
+def catalogue() -> MazeCatalogue:
+    return MazeCatalogue()
+
+
+def _parse_value_type(text: str) -> ValueType:
+    body, _, unit = text.partition(", ")
+    if text in _NAMED_TYPES:
+        return _NAMED_TYPES[text]
+    if body.startswith("= "):
+        like = _NAMED_TYPES.get(unit) or ValueType(float, f"{unit}, never negative")
+        return ValueType(like.annotation, like.form, formula=Formula(body[2:]))
+    if times := re.fullmatch(r"(\d\d):00\.\.(\d\d):00", text):
+        return ValueType(
+            Time, _NAMED_TYPES["time"].form, partial(_random_time, int(times[1]), int(times[2]))
+        )
+    if bounds := re.fullmatch(r"([\d.]+)\.\.([\d.]+)", body):
+        return _number_type(bounds[1], bounds[2], unit)
+    if " / " in text:
+        return _choice_type(text.split(" / "))
+    if "#" not in text:
+        raise ValueError(f"{text!r} is not a kind of value")
+    pattern = re.sub(r"[#\d]", r"\\d", text).replace("^", "[A-Z]")
+    return ValueType(
+        str, f"format {text.replace('^', 'X')}", partial(_random_code, text), pattern=pattern
+    )
+
+
+def _number_type(low: str, high: str, unit: str) -> ValueType:
+    places = len(low.partition(".")[2])
+    form = f"{unit}, never negative"
+    if not places:
+        return ValueType(int, form, lambda random: random.randint(int(low), int(high)))
+    return ValueType(
+        float, form, lambda random: round(random.uniform(float(low), float(high)), places)
+    )
+
+
+def _choice_type(choices: Sequence[str]) -> ValueType:
+    form, pattern = f"one of {', '.join(choices)}", "|".join(map(re.escape, choices))
+    return ValueType(str, form, lambda random: random.choice(choices), pattern=pattern)
+
+
+def _random_word(words: str, random: Random) -> str:
+    return random.choice(words.split())
+
+
+def _random_code(pattern: str, random: Random) -> str:
+    alphabets = {"#": "123456789", "^": _LETTERS}
+    return "".join(random.choice(alphabets[c]) if c in alphabets else c for c in pattern)
+
+
+def _random_time(first_hour: int, last_hour: int, random: Random) -> str:
+    return "{:02}:{:02}".format(*divmod(random.randrange(first_hour * 60, last_hour * 60, 15), 60))
+
+
+def _random_date(random: Random) -> str:
+    return (DEFAULT_START + timedelta(days=random.randint(30, 180))).date().isoformat()
+
+
+def _random_person(random: Random) -> str:
+    return f"{_random_word(_FIRST_NAMES, random)} {_random_word(_LAST_NAMES, random)}"
+
+
+def _random_email(random: Random) -> str:
+    return f"{_random_person(random).lower().replace(' ', '.')}@example.com"
+
+
+def _random_address(random: Random) -> str:
+    return f"{random.randint(2, 480)} {_random_word(_STREETS, random)} {_random_word('Street Road Lane', random)}"
+
+
+def _evaluate(node: ast.expr, value_of: Callable[[str], Json]) -> Json:
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Name(name):
+            return value_of(name)
+        case ast.Call(ast.Name("ceil"), [inner]):
+            return math.ceil(round(_evaluate(inner, value_of), 6))  # 77.00000000000003 is 77
+        case ast.BinOp(left, sign, right):
+            apply = _OPERATORS[type(sign)]
+            return _combine(apply, _evaluate(left, value_of), _evaluate(right, value_of))
+    raise SyntaxError(f"a formula cannot hold {ast.unparse(node)}")
+
+
+def _combine(apply: Callable[[Json, Json], Json], left: Json, right: Json) -> Json:
+    if not isinstance(left, str):
+        return apply(left, right)
+    if ":" in left:
+        return f"{apply(datetime.strptime(left, '%H:%M'), timedelta(minutes=right)):%H:%M}"
+    return apply(date.fromisoformat(left), timedelta(days=right)).isoformat()
+
+
+_NAMED_TYPES = {
+    "address": ValueType(str, "a street address", _random_address),
+    "city": ValueType(str, "a city's name", partial(_random_word, _CITIES)),
+    "date": ValueType(Date, "a date, YYYY-MM-DD", _random_date),
+    "email": ValueType(str, "an email address", _random_email),
+    "person": ValueType(str, "a full name", _random_person),
+    "phone": ValueType(str, "a phone number", partial(_random_code, "+1-2#2-555-01##")),
+    "time": ValueType(Time, "a time of day, HH:MM", partial(_random_time, 8, 18)),
+}

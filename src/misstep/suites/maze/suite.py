@@ -1,28 +1,79 @@
-"""The maze as a suite."""
+"""To be written."""
 
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from itertools import count, islice
 from pathlib import Path
+from random import Random
 
-from misstep.core.errors import InputError, unknown
-from misstep.core.frozen import snapshot_of
-from misstep.core.records import Misstep
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from misstep.core.compare import CompareRule, differences, json_equal
+from misstep.core.errors import InputError, ToolError, unknown
+from misstep.core.records import Actor, Misstep
 from misstep.core.settings import Settings
-from misstep.core.tasks import Task
-from misstep.core.values import JsonObject, digest
-from misstep.core.world import Tools, World
+from misstep.core.state import set_path, snapshot_of
+from misstep.core.task import Task
+from misstep.core.values import Json, JsonObject, brief, digest
+from misstep.core.world import (
+    Response,
+    Tools,
+    ToolSpec,
+    World,
+    WorldKind,
+    WorldStart,
+    error_response,
+    no_such_tool,
+    success_response,
+)
 from misstep.episodes.suite import Fingerprint, Suite, check_options
-from misstep.generation.sketches.reference import plan_data
 from misstep.grading.checks import parse_checks
-from misstep.grading.evidence import Evidence, Failure, Grade, Scope
-from misstep.suites.maze.cases import LEVELS, Case, generate
-from misstep.suites.maze.catalogue import catalogue
-from misstep.suites.maze.world import MazeSource
+from misstep.grading.context import CheckContext, Failure, Grade, ParseContext
+from misstep.suites.maze.catalogue import DOMAINS, MazeTool, Topic, catalogue
+from misstep.suites.maze.graph import (
+    GraphConstraints,
+    TaskGraph,
+    reference_plan,
+    sample_task_graphs,
+)
+from misstep.text.words import compose_request
 
-MOST_PER_LEVEL = 10_000
+MAX_PER_LEVEL = 10_000
+
+# Each level's outlines are taken in turn. The bounds on length are ToolMaze's. Only a read can be
+# corrupted, so one slot must read: then every fault in C2 to C4 has a way round.
+LEVELS = {
+    "C1": [GraphConstraints(5, 7, must_write=True)],
+    "C2": [GraphConstraints(5, 9, 1, ("1-to-1", "1-to-n"), must_write=True, reading_slots=1)],
+    "C3": [GraphConstraints(6, 10, 1, ("n-to-n",), must_write=True, reading_slots=1)],
+    "C4": [GraphConstraints(8, 15, slots, must_write=True, reading_slots=1) for slots in (2, 3)],
+}
+
+MAX_GRAPH_DRAWS = 50  # after this many graphs that were used before, new facts must do
+
+# Without it, an agent could not tell whether a write whose reply was lost had landed.
+_HISTORY_TOOL = ToolSpec(
+    "list_recent_actions",
+    "Lists the actions that have taken effect so far, each with its details and its reference.",
+    {"type": "object", "properties": {}, "required": [], "additionalProperties": False},
+)
+
+_AS_TEXT = (CompareRule((), "text"),)
 
 
-class Maze(Suite):
+class MazeCase(Struct, frozen=True):
+    id: str
+    level: str
+    topic: Topic
+    sketch: TaskGraph
+    record: JsonObject
+    tools: tuple[str, ...]  # in the order offered, which says nothing of the plan
+    request: str
+
+
+class MazeSuite(Suite):
     name = "maze"
     instructions = (
         "You are an assistant who acts through tools. Do all that the user asks, and nothing "
@@ -36,7 +87,7 @@ class Maze(Suite):
     def __init__(self, settings: Settings) -> None:
         check_options(settings, ("levels", "per_level"))
         self.source = MazeSource(catalogue().tools)
-        cases = generate(_levels(settings), _per_level(settings), settings.seed)
+        cases = generate_cases(_levels(settings), _per_level(settings), settings.seed)
         self.cases = {case.id: case for case in cases}
         self._fingerprints = {case.id: self._fingerprint(case) for case in cases}
 
@@ -44,14 +95,14 @@ class Maze(Suite):
     def fingerprints(self) -> Mapping[str, Fingerprint]:
         return self._fingerprints
 
-    def _fingerprint(self, case: Case) -> Fingerprint:
+    def _fingerprint(self, case: MazeCase) -> Fingerprint:
         seen = [self.source.fingerprint, self.instructions, case.request, case.tools, case.record]
         return Fingerprint(digest(seen), digest(_expectations(case)))
 
     def task(self, task_id: str) -> Task:
         case = self.cases[task_id]
         source = MazeSource(case.tools)
-        expect = parse_checks(_expectations(case), Scope(source.tools, Path()), ())
+        expect = parse_checks(_expectations(case), ParseContext(source.tools, Path()), ())
         return Task(
             id=case.id,
             prompt=case.request,
@@ -70,7 +121,7 @@ class Maze(Suite):
         source: MazeSource = task.data
         return source.open(self.start(task, seed))
 
-    async def grade(self, evidence: Evidence) -> Grade:
+    async def grade(self, evidence: CheckContext) -> Grade:
         grade = await super().grade(evidence)
         # A value that is wrong as well as unsourced is better explained by `calls`.
         if grade.checks["calls"] is None:
@@ -78,7 +129,7 @@ class Maze(Suite):
         return grade
 
 
-def _premature_write(case: Case, evidence: Evidence) -> Failure | None:
+def _premature_write(case: MazeCase, evidence: CheckContext) -> Failure | None:
     """The first write of a value that no tool had given yet. A lucky guess is still a guess."""
     known = set(case.sketch.givens)
     for index, call in evidence.calls.items():
@@ -90,10 +141,10 @@ def _premature_write(case: Case, evidence: Evidence) -> Failure | None:
     return None
 
 
-def _expectations(case: Case) -> JsonObject:
+def _expectations(case: MazeCase) -> JsonObject:
     asked = [goal for goal in case.sketch.goals if goal in case.topic.questions]
     says = {"says": [case.topic.value(goal, case.record) for goal in asked]} if asked else {}
-    return {"calls": plan_data(case.sketch, case.record), **says}
+    return {"calls": reference_plan(case.sketch, case.record), **says}
 
 
 def _levels(settings: Settings) -> list[str]:
@@ -106,6 +157,150 @@ def _levels(settings: Settings) -> list[str]:
 
 def _per_level(settings: Settings) -> int:
     text = settings.options.get("per_level", "100")
-    if not text.isdecimal() or len(text) > 9 or not 1 <= int(text) <= MOST_PER_LEVEL:
-        raise InputError(f"per_level must be a number from 1 to {MOST_PER_LEVEL}, not {text!r}")
+    if not text.isdecimal() or len(text) > 9 or not 1 <= int(text) <= MAX_PER_LEVEL:
+        raise InputError(f"per_level must be a number from 1 to {MAX_PER_LEVEL}, not {text!r}")
     return int(text)
+
+
+def generate_cases(levels: Sequence[str], per_level: int, seed: int) -> list[MazeCase]:
+    """The levels are interleaved, so that any first few tasks are a fair sample."""
+    columns = [islice(_level_cases(level, seed), per_level) for level in levels]
+    return [case for row in zip(*columns, strict=True) for case in row]
+
+
+def _level_cases(level: str, seed: int) -> Iterator[MazeCase]:
+    random, outlines = Random(f"maze/{seed}/{level}"), LEVELS[level]
+    used: set[TaskGraph] = set()
+    for number, topic in enumerate(_topics(level, random)):
+        outline = outlines[(number + number // len(DOMAINS)) % len(outlines)]
+        sketch = _unused_graph(topic, outline, used, random)
+        record = topic.draw_record(random)
+        asks = [random.choice(topic.asks[goal]) for goal in _asking_order(topic, sketch)]
+        request = compose_request(random.choice(topic.openings), asks, record, random)
+        tools = tuple(random.sample(sorted(sketch.tools), len(sketch.tools)))
+        yield MazeCase(f"{level}-{number + 1:03}", level, topic, sketch, record, tools, request)
+
+
+def _topics(level: str, random: Random) -> Iterator[Topic]:
+    """The domains in turn, each level starting from another; within each, its topics in turn."""
+    shuffled = random.sample(catalogue().topics, len(catalogue().topics))
+    by_domain = [[topic for topic in shuffled if topic.domain == domain] for domain in DOMAINS]
+    for number in count(4 * list(LEVELS).index(level)):
+        lap, domain = divmod(number, len(DOMAINS))
+        yield by_domain[domain][lap % len(by_domain[domain])]
+
+
+def _unused_graph(
+    topic: Topic, outline: GraphConstraints, used: set[TaskGraph], random: Random
+) -> TaskGraph:
+    drawn = None
+    for drawn in islice(
+        sample_task_graphs(topic.graph, list(topic.asks), outline, random), MAX_GRAPH_DRAWS
+    ):
+        if drawn not in used:
+            break
+    if drawn is None:
+        raise ValueError(f"the topic {topic.name} has no graph that fits {outline}")
+    used.add(drawn)
+    return drawn
+
+
+def _asking_order(topic: Topic, sketch: TaskGraph) -> list[str]:
+    """What to do, then what to tell."""
+    return [goal for goal in topic.asks if goal in sketch.goals]
+
+
+class MazeSource:
+    """The named tools of the catalogue."""
+
+    kind: WorldKind = "forkable"
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.tools = {name: catalogue().tools[name].spec for name in names}
+        self.tools[_HISTORY_TOOL.name] = _HISTORY_TOOL
+        self.fingerprint = catalogue().fingerprint
+
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
+        return nullcontext(MazeWorld(self, start))
+
+
+class MazeWorld:
+    def __init__(self, source: MazeSource, start: WorldStart) -> None:
+        self.tools, self.state, self.clock = source.tools, start.state, start.clock
+        self._seed = start.seed
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        if tool not in self.tools or actor != "agent":
+            return no_such_tool(tool)
+        if tool == _HISTORY_TOOL.name:
+            return success_response({"actions": self._history()})
+        found = catalogue().tools[tool]
+        try:
+            given = asdict(msgspec.convert(args, found.arguments))
+        except msgspec.ValidationError as error:
+            return error_response(f"invalid arguments for {tool}: {error}", "invalid_arguments")
+        try:
+            return self._run(found, given)
+        except ToolError as error:
+            return error_response(str(error))
+
+    def _run(self, tool: MazeTool, given: JsonObject) -> Response:
+        topic = tool.topic
+        if topic.name not in self.state["records"]:
+            raise ToolError("nothing on record matches those arguments")
+        matches = {name: self._match(topic, name, value) for name, value in given.items()}
+        args = {name: given[name] if found is None else found for name, found in matches.items()}
+        record = self._record(topic, {key: args[key] for key in tool.keys if matches[key] is None})
+        if tool.role == "action":
+            return self._act(tool, args, record)
+        try:
+            value = topic.value(tool.gives, {**record, **args})
+        except (ArithmeticError, ValueError) as error:
+            raise ToolError(f"{tool.gives} cannot be worked out from those values") from error
+        # Saying it twice, as many services do, gives a corrupt result a way to contradict itself.
+        summary = f"The {tool.gives.replace('_', ' ')} is {value}."
+        return success_response({**args, tool.gives: value, "summary": summary})
+
+    def _match(self, topic: Topic, name: str, value: Json) -> Json:
+        """The value as the case in hand spells it; None if it has no such value."""
+        if name in topic.actions:
+            known = [row[name] for row in self._rows(name)]
+        else:
+            known = [topic.value(name, self.state["records"][topic.name])]
+        return next((fact for fact in known if json_equal(fact, value, _AS_TEXT)), None)
+
+    def _record(self, topic: Topic, foreign_keys: JsonObject) -> JsonObject:
+        """A wrong key that looks right leads to somebody else's record, as it would in life.
+
+        Refusing it would turn each silent fault into a loud one, a call later.
+        """
+        for name, value in foreign_keys.items():
+            if not topic.could_be_anothers(name, value):
+                raise ToolError(f"no record has {name} {brief(value)}")
+        record: JsonObject = self.state["records"][topic.name]
+        if not foreign_keys:
+            return record
+        return topic.draw_another(record, Random(f"{self._seed}/{sorted(foreign_keys.items())}"))
+
+    def _act(self, tool: MazeTool, args: JsonObject, record: JsonObject) -> Response:
+        """Record the step's inputs, not the tool's, so that every route leaves the same state."""
+        rows, before, topic = self._rows(tool.gives), self.state, tool.topic
+        needs = sorted(topic.graph.steps[tool.gives].needs)
+        row = {name: topic.value(name, {**record, **args}) for name in needs}
+        assert tool.output.draw is not None
+        row[tool.gives] = tool.output.draw(Random(f"{self._seed}/{tool.gives}/{len(rows)}"))
+        self.state = set_path(before, ("actions", _action_name(tool.gives)), [*rows, row])
+        response = success_response({**args, tool.gives: row[tool.gives]})
+        return replace(response, changes=tuple(differences(before, self.state)))
+
+    def _rows(self, receipt: str) -> list[JsonObject]:
+        return list(self.state["actions"].get(_action_name(receipt), ()))
+
+    def _history(self) -> list[JsonObject]:
+        done = self.state["actions"].items()
+        return [{"action": action, **row} for action, rows in done for row in rows]
+
+
+def _action_name(receipt: str) -> str:
+    """`payment_id` is the receipt of a `payment`."""
+    return receipt.rpartition("_")[0]

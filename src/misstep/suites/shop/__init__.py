@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from misstep.core.settings import Settings
-from misstep.episodes.suite import Family, Suite, check_options
-from misstep.suites.file_suite import FileSuite
+from misstep.episodes.suite import Suite, SuiteProvider, check_options
+from misstep.suites.suite_file import FileSuite
 
 
 def _load(_name: str, settings: Settings) -> Suite:
@@ -12,4 +12,4 @@ def _load(_name: str, settings: Settings) -> Suite:
     return FileSuite(Path(__file__).with_name("suite.yaml"), settings.options)
 
 
-FAMILY = Family({"shop": "Customer service for a small web shop; the default suite."}, _load)
+FAMILY = SuiteProvider({"shop": "Customer service for a small web shop; the default suite."}, _load)

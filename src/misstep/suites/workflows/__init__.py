@@ -1,13 +1,17 @@
 """`workflows`: open requests carried out over several mock systems."""
 
 from misstep.core.settings import Settings
-from misstep.episodes.suite import Family, Suite
+from misstep.episodes.suite import Suite, SuiteProvider
 
 
 def _load(_name: str, settings: Settings) -> Suite:
-    from misstep.suites.workflows.suite import Workflows  # listing suites must not load the mocks
+    from misstep.suites.workflows.suite import (
+        WorkflowsSuite,  # listing suites must not load the mocks
+    )
 
-    return Workflows(settings)
+    return WorkflowsSuite(settings)
 
 
-FAMILY = Family({"workflows": "Office, operations and analysis jobs over several systems."}, _load)
+FAMILY = SuiteProvider(
+    {"workflows": "Office, operations and analysis jobs over several systems."}, _load
+)

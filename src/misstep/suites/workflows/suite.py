@@ -1,4 +1,4 @@
-"""The scenario families as a suite."""
+"""To be written."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -6,31 +6,27 @@ from functools import cached_property
 from itertools import product
 from random import Random
 
-from misstep.core.compare import parse_rules
+from misstep.core.compare import parse_compare_rules
 from misstep.core.errors import InputError, unknown
-from misstep.core.faults import parse_faults
-from misstep.core.frozen import snapshot_of
-from misstep.core.plan_parser import parse_plan
-from misstep.core.rubric import Node
+from misstep.core.records import Actor, Message, Wait
 from misstep.core.settings import Settings
-from misstep.core.tasks import Task
+from misstep.core.state import snapshot_of
+from misstep.core.task import Task, parse_faults
 from misstep.core.values import JsonObject, digest
-from misstep.core.world import Tools, World
-from misstep.episodes.conversation import Conversation
-from misstep.episodes.faulting import NeedsControls
-from misstep.episodes.scene import Scene, Setup
+from misstep.core.world import Response, Tools, World, WorldWrapper
+from misstep.episodes.orchestrator import ConversationOrchestrator, EpisodeConfig, Orchestrator
 from misstep.episodes.suite import Fingerprint, check_options
-from misstep.grading.evidence import Evidence, Grade
-from misstep.suites.workflows.cases import Case, Draw
-from misstep.suites.workflows.goals import repeated_write
+from misstep.features.faults.setup import NeedsControls
+from misstep.grading.context import CheckContext, Grade, RubricNode
+from misstep.plans.syntax import parse_plan
+from misstep.suites.workflows.scenario import CaseDraw, WorkflowCase, repeated_write
 from misstep.suites.workflows.scenarios import SCENARIOS
-from misstep.suites.workflows.scenarios.ops import after_denial
-from misstep.suites.workflows.timing import Scheduled, Slow
+from misstep.suites.workflows.scenarios.operations import response_to_denial
 from misstep.worlds.python import PythonSource
-from misstep.worlds.subsets import Selected, Selection
+from misstep.worlds.wrappers import FilteredWorld, ToolSelection
 
 PER_FAMILY = 10
-MOST_LATENCY = 20  # seconds; with more, a check on the logs could outlast the lull in them
+MAX_LATENCY = 20  # seconds; with more, a check on the logs could outlast the lull in them
 
 # Fingerprints hold these, and not the code, so that runs stay comparable from release to release.
 SERVICES_REVISION = 1  # raise it when a tool gives another result, or the user another reply
@@ -44,7 +40,7 @@ _TABLES = (
 )
 _NO_OUTING: JsonObject = {"sites": [], "gear": [], "food": [], "wasted": []}
 # Free text, scratch files and timings, which checkpoints judge where they matter.
-_FREE = (
+_UNCOMPARED_PATHS = (
     "inboxes.*.*.subject",
     "inboxes.*.*.body",
     "events.*.title",
@@ -53,8 +49,10 @@ _FREE = (
     "files",
 )
 
+_HOUR_SECONDS = 3600
 
-class Workflows(NeedsControls):
+
+class WorkflowsSuite(NeedsControls):
     name = "workflows"
     instructions = (
         "You carry out jobs for a colleague, through tools. Today is Monday 5 January 2026. Do "
@@ -67,7 +65,9 @@ class Workflows(NeedsControls):
         "failed."
     )
     state = snapshot_of({table: {} for table in _TABLES.split()} | {"outing": _NO_OUTING})
-    compare = parse_rules(dict.fromkeys(_FREE, "any") | {"trips.*.claims.*": {"near": 0.011}}, ())
+    compare = parse_compare_rules(
+        dict.fromkeys(_UNCOMPARED_PATHS, "any") | {"trips.*.claims.*": {"near": 0.011}}, ()
+    )
     max_steps = 40
 
     def __init__(self, settings: Settings) -> None:
@@ -75,15 +75,16 @@ class Workflows(NeedsControls):
         self._latency = _latency(settings)
         self.source = PythonSource(tool for each in SCENARIOS.values() for tool in each.tools)
         self._selections = {
-            family: Selection(scenario.tool_names, False) for family, scenario in SCENARIOS.items()
+            family: ToolSelection(scenario.tool_names, False)
+            for family, scenario in SCENARIOS.items()
         }
-        self.cases = _cases(settings)
+        self.cases = _build_cases(settings)
 
     @cached_property
     def fingerprints(self) -> Mapping[str, Fingerprint]:
         return {name: self._fingerprint(name, case) for name, case in self.cases.items()}
 
-    def _fingerprint(self, task_id: str, case: Case) -> Fingerprint:
+    def _fingerprint(self, task_id: str, case: WorkflowCase) -> Fingerprint:
         specs = (self.source.tools[name] for name in SCENARIOS[_family_of(task_id)].tool_names)
         tools = [(spec.name, spec.description, spec.parameters) for spec in specs]
         world = [SERVICES_REVISION, tools, self._latency, case.state, case.faults]
@@ -94,7 +95,7 @@ class Workflows(NeedsControls):
         case, family, tools = self.cases[task_id], _family_of(task_id), self.source.tools
         plan = parse_plan(case.plan, tools)
         expect = {
-            "checkpoints": Node("", children=tuple(case.goals)),
+            "checkpoints": RubricNode("", children=tuple(case.goals)),
             **({"calls": plan} if case.exact_state else {}),
             **({"leftovers": case.leftovers} if case.leftovers else {}),
         }
@@ -117,28 +118,34 @@ class Workflows(NeedsControls):
     @asynccontextmanager
     async def open(self, task: Task, seed: int) -> AsyncIterator[World]:
         async with super().open(task, seed) as world:
-            yield Slow(Selected(world, self._selections[task.tags["family"]]), self._latency)
+            yield _WorldWithLatency(
+                FilteredWorld(world, self._selections[task.tags["family"]]), self._latency
+            )
 
-    def scene(self, setup: Setup) -> Scene:
+    def scene(self, setup: EpisodeConfig) -> Orchestrator:
         if triggers := self.cases[setup.task.id].triggers:
-            return Scheduled(setup, triggers)
-        return Conversation(setup, setup.task.user) if setup.task.user else Scene(setup)
+            return _HourlyOrchestrator(setup, triggers)
+        return (
+            ConversationOrchestrator(setup, setup.task.user)
+            if setup.task.user
+            else Orchestrator(setup)
+        )
 
-    async def grade(self, evidence: Evidence) -> Grade:
+    async def grade(self, evidence: CheckContext) -> Grade:
         grade = await super().grade(evidence)
         grade.checks["repeats"] = repeated_write(evidence)
-        if response := after_denial(evidence):
+        if response := response_to_denial(evidence):
             grade.tags["after_denial"] = response
         return grade
 
 
-def _cases(settings: Settings) -> dict[str, Case]:
+def _build_cases(settings: Settings) -> dict[str, WorkflowCase]:
     """The families take turns, so that `--limit` samples them all."""
     cases = {}
     for number, family in product(range(PER_FAMILY), _families(settings)):
         scenario, name = SCENARIOS[family], f"{family}-{number + 1}"
         branch = scenario.branches[number % len(scenario.branches)]
-        cases[name] = scenario.build(Draw(number, branch, Random(f"{settings.seed}/{name}")))
+        cases[name] = scenario.build(CaseDraw(number, branch, Random(f"{settings.seed}/{name}")))
     return cases
 
 
@@ -148,8 +155,8 @@ def _family_of(task_id: str) -> str:
 
 def _latency(settings: Settings) -> int:
     text = settings.options.get("latency", "0")
-    if not text.isdecimal() or len(text) > 9 or int(text) > MOST_LATENCY:
-        raise InputError(f"latency must be whole seconds from 0 to {MOST_LATENCY}, not {text!r}")
+    if not text.isdecimal() or len(text) > 9 or int(text) > MAX_LATENCY:
+        raise InputError(f"latency must be whole seconds from 0 to {MAX_LATENCY}, not {text!r}")
     return int(text)
 
 
@@ -159,3 +166,34 @@ def _families(settings: Settings) -> list[str]:
         if family not in SCENARIOS:
             raise InputError(unknown("family", family, SCENARIOS))
     return list(dict.fromkeys(named))
+
+
+class _WorldWithLatency(WorldWrapper):
+    """Each call takes some virtual time."""
+
+    def __init__(self, inner: World, seconds: int) -> None:
+        super().__init__(inner)
+        self._seconds = seconds
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        self.clock.advance(self._seconds)
+        return await self.inner.call(tool, args, actor)
+
+
+class _HourlyOrchestrator(Orchestrator):
+    """Each time that the agent reports, a scheduler calls on it again at the next full hour."""
+
+    has_user = True
+
+    def __init__(self, setup: EpisodeConfig, triggers: list[str]) -> None:
+        super().__init__(setup)
+        self._triggers = enumerate(triggers, 1)
+
+    async def hear(self) -> str | None:
+        hour, text = next(self._triggers, (0, None))
+        if text is not None:
+            pause = max(hour * _HOUR_SECONDS - self.world.clock.elapsed, 0.0)
+            self.record(Wait(actor="user", seconds=pause))
+            self.world.clock.advance(pause)
+            self.record(Message(actor="user", text=text))
+        return text

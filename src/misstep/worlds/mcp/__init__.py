@@ -1,29 +1,59 @@
-"""The `mcp` tool source: a server's command, its URL, or a file of its tools."""
+"""The `mcp` tool source: a server's command, its URL, or a saved list of its tools."""
 
+import asyncio
+import base64
 import os
 import shutil
 import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
-from misstep.core.errors import InputError, Invalid, Location, unknown
-from misstep.core.expressions import as_text
-from misstep.core.shapes import Shape, check_keys, read
-from misstep.core.values import Json, JsonObject
-from misstep.core.world import WorldKind
-from misstep.files.paths import beside
-from misstep.worlds.environment import filled_command, filled_headers, filled_url, filled_values
-from misstep.worlds.mcp.saved import SavedTools
-from misstep.worlds.mcp.server import Server
-from misstep.worlds.mcp.source import Handling, McpSource, OwnCall
-from misstep.worlds.source import ToolSource
-from misstep.worlds.spec_files import spec_path
+from anyio.from_thread import start_blocking_portal
+from msgspec import Struct
+from msgspec.structs import replace
+
+from misstep.core.errors import DocumentError, EpisodeError, InputError, Location, unknown
+from misstep.core.records import STRUCTURED, Actor, Attachment, parse_result
+from misstep.core.schema import SchemaValidator
+from misstep.core.secrets import given_to_servers
+from misstep.core.validation import InputRecord, check_keys, parse_as
+from misstep.core.values import Json, JsonObject, digest, encode, well_formed
+from misstep.core.world import (
+    Response,
+    Tools,
+    ToolSource,
+    ToolSpec,
+    World,
+    WorldKind,
+    WorldStart,
+    error_response,
+    no_such_tool,
+    success_response,
+)
+from misstep.files.disk import path_in_folder
+from misstep.plans.expressions import as_text
+from misstep.worlds.config import (
+    expand_command,
+    expand_headers,
+    expand_url,
+    expand_values,
+    read_spec,
+    spec_path,
+)
+from misstep.worlds.mcp.connection import CallNotServed, McpConnection, McpServer, connect
+from misstep.worlds.outages import outage_response, raise_on_lasting_outage
+from misstep.worlds.wrappers import with_snapshots
 
 _Scalar = str | int | float | bool
 _RESTART = "restart"
 
+_SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 
-class _Entry(Shape):
+
+class _McpEntry(InputRecord):
     mcp: str | list[_Scalar]
     env: dict[str, _Scalar] = {}
     headers: dict[str, str] = {}
@@ -34,63 +64,95 @@ class _Entry(Shape):
 
 
 def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
-    entry = read(data, _Entry, at)
+    entry = parse_as(data, _McpEntry, at)
     if isinstance(entry.mcp, list):
         check_keys(data, ["mcp", "env", "sandbox", "reset", "state"], at)
-        server = _launched(entry, folder, at)
+        server = _stdio_server(entry, folder, at)
     elif "://" in entry.mcp or entry.mcp.startswith("${"):
         check_keys(data, ["mcp", "headers", "transport", "reset", "state"], at)
-        server = _remote(entry.mcp, entry, at)
+        server = _http_server(entry.mcp, entry, at)
     elif {".json", ".yaml", ".yml"} & set(Path(entry.mcp.lower()).suffixes):
         check_keys(data, ["mcp"], at)
-        return SavedTools(spec_path(entry.mcp, folder, (*at, "mcp")))
+        return SavedToolList(spec_path(entry.mcp, folder, (*at, "mcp")))
     else:
-        raise Invalid((*at, "mcp"), "write [COMMAND, ARG…] as a list, a URL, or a .json file")
-    handling = _handling(entry, folder, at)
+        raise DocumentError((*at, "mcp"), "write [COMMAND, ARG…] as a list, a URL, or a .json file")
+    handling = _server_config(entry, folder, at)
     try:
         source = McpSource(server, handling)
     except InputError as error:
-        raise Invalid((*at, "mcp"), str(error)) from None
+        raise DocumentError((*at, "mcp"), str(error)) from None
     for call in handling.state.values():
         if call.tool not in source.tools:
-            raise Invalid((*at, "state"), unknown("tool", call.tool, source.tools))
+            raise DocumentError((*at, "state"), unknown("tool", call.tool, source.tools))
     return source
 
 
-def _launched(entry: _Entry, folder: Path, at: Location) -> Server:
+def _stdio_server(entry: _McpEntry, folder: Path, at: Location) -> McpServer:
     folder = folder.resolve()
-    words = filled_command([as_text(word) for word in entry.mcp], (*at, "mcp"))
+    words = expand_command([as_text(word) for word in entry.mcp], (*at, "mcp"))
     if not words:
-        raise Invalid((*at, "mcp"), "the command is empty")
+        raise DocumentError((*at, "mcp"), "the command is empty")
     if entry.sandbox:  # the server runs elsewhere, but its own files stay beside the suite
         words = [str(folder / word) if os.path.isfile(folder / word) else word for word in words]  # noqa: PTH113
     # A server installed beside Misstep is found even when that environment is not activated.
     program = shutil.which(words[0]) or shutil.which(words[0], path=Path(sys.executable).parent)
     if program and os.sep not in words[0]:
         words[0] = program
-    env = filled_values({k: as_text(v) for k, v in entry.env.items()}, (*at, "env"))
-    return Server(command=words, env=env, cwd=folder)
+    env = expand_values({k: as_text(v) for k, v in entry.env.items()}, (*at, "env"))
+    return McpServer(command=words, env=env, cwd=folder)
 
 
-def _remote(url: str, entry: _Entry, at: Location) -> Server:
-    return Server(
-        url=filled_url(url, (*at, "mcp")),
-        headers=filled_headers(entry.headers, (*at, "headers")),
+def _http_server(url: str, entry: _McpEntry, at: Location) -> McpServer:
+    return McpServer(
+        url=expand_url(url, (*at, "mcp")),
+        headers=expand_headers(entry.headers, (*at, "headers")),
         sse=entry.transport == "sse",
     )
 
 
-def _handling(entry: _Entry, folder: Path, at: Location) -> Handling:
-    sandbox = beside(folder.resolve(), entry.sandbox) if entry.sandbox else None
+class HarnessCall(InputRecord):
+    """A call that the harness makes for itself."""
+
+    tool: str
+    args: JsonObject = {}
+
+
+def response_of(result: JsonObject) -> Response:
+    blocks = result.get("content") or []
+    texts, structured = list(map(_text_of, blocks)), result.get("structuredContent")
+    response = (
+        Response("\n".join(texts))
+        if structured is None
+        else _structured_response(structured, texts)
+    )
+    if result.get("isError"):
+        reason = response.text.removeprefix("Error: ")
+        response = error_response(reason or "the tool failed and gave no reason")
+    return replace(response, attachments=tuple(_attachments(blocks)))
+
+
+class McpConfig(Struct, frozen=True, kw_only=True):
+    """How a server is kept the same for every episode, and how its results are read."""
+
+    kind: WorldKind = "live"
+    sandbox: Path | None = None  # the server runs in a fresh copy of this folder
+    is_private: bool = False  # each episode's process has a state of its own
+    reset: HarnessCall | None = None  # made first, and never offered to the agent
+    state: Mapping[str, HarnessCall] = {}  # each result is one top-level entry of the state
+    read: Callable[[JsonObject], Response] = response_of
+
+
+def _server_config(entry: _McpEntry, folder: Path, at: Location) -> McpConfig:
+    sandbox = path_in_folder(folder.resolve(), entry.sandbox) if entry.sandbox else None
     if sandbox and not sandbox.is_dir():
-        raise Invalid((*at, "sandbox"), f"there is no folder {sandbox}")
+        raise DocumentError((*at, "sandbox"), f"there is no folder {sandbox}")
     if entry.reset == _RESTART and isinstance(entry.mcp, str):
-        raise Invalid((*at, "reset"), "a server at a URL cannot be restarted; name a tool")
-    reset = None if entry.reset in (None, _RESTART) else _call(entry.reset, (*at, "reset"))
+        raise DocumentError((*at, "reset"), "a server at a URL cannot be restarted; name a tool")
+    reset = None if entry.reset in (None, _RESTART) else _read_call(entry.reset, (*at, "reset"))
     named = {entry.state: entry.state} if isinstance(entry.state, str) else entry.state
-    state = {name: _call(call, (*at, "state", name)) for name, call in named.items()}
+    state = {name: _read_call(call, (*at, "state", name)) for name, call in named.items()}
     if state and not (sandbox or entry.reset):
-        raise Invalid(
+        raise DocumentError(
             (*at, "state"),
             "state can be compared only if every episode starts from the same one; "
             "add `reset: restart`, `reset: TOOL` or `sandbox: FOLDER`",
@@ -99,8 +161,227 @@ def _handling(entry: _Entry, folder: Path, at: Location) -> Handling:
     if state:  # without a reset tool, each episode has a process, and so a state, of its own
         kind = "resettable" if reset else "forkable"
     is_private = bool(sandbox) or entry.reset == _RESTART
-    return Handling(kind=kind, sandbox=sandbox, is_private=is_private, reset=reset, state=state)
+    return McpConfig(kind=kind, sandbox=sandbox, is_private=is_private, reset=reset, state=state)
 
 
-def _call(data: Json, at: Location) -> OwnCall:
-    return OwnCall(data) if isinstance(data, str) else read(data, OwnCall, at)
+def _read_call(data: Json, at: Location) -> HarnessCall:
+    return HarnessCall(data) if isinstance(data, str) else parse_as(data, HarnessCall, at)
+
+
+class McpSource:
+    """Each episode gets a connection of its own, and over stdio a process of its own."""
+
+    def __init__(
+        self, server: McpServer, handling: McpConfig | None = None, tools: Tools | None = None
+    ) -> None:
+        """Without `tools`, the server is asked for them now."""
+        self.server, self.handling = server, handling or McpConfig()
+        self.kind = self.handling.kind
+        self._turn = asyncio.Lock()
+        self.instructions = ""
+        if tools is None:
+            with start_blocking_portal() as thread:  # suites load inside a running event loop
+                tools, self.instructions = thread.call(self._offer)
+        self.tools = tools
+        self.shared_tools = tools if self.kind == "live" and not self.handling.is_private else ()
+        self.fingerprint = digest([list(tools.values()), self.handling.reset, self.handling.state])
+
+    async def _offer(self) -> tuple[Tools, str]:
+        """The server's tools and instructions."""
+        try:
+            async with self._connect() as connection:
+                return await _list_agent_tools(connection, self.handling), connection.instructions
+        except EpisodeError as error:
+            raise InputError(str(error)) from None
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[McpConnection]:
+        async with AsyncExitStack() as stack:
+            server = self.server
+            if self.handling.sandbox:
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="misstep-"))
+                server = replace(
+                    server, cwd=await _copy_sandbox(self.handling.sandbox, Path(scratch))
+                )
+            yield await stack.enter_async_context(connect(server))
+
+    @asynccontextmanager
+    async def open(self, start: WorldStart) -> AsyncIterator[World]:
+        handling = self.handling
+        async with AsyncExitStack() as stack:
+            if handling.reset and self.kind == "live":  # a reset would spoil another's episode
+                await stack.enter_async_context(self._turn)
+            connection = await stack.enter_async_context(self._connect())
+            world = McpWorld(connection, self, start)
+            if handling.reset:
+                await world.own_call(handling.reset)
+            await world.list_tools()
+            served = stack.enter_context(raise_on_lasting_outage(world, self.server.name))
+            if not handling.state:
+                yield served
+                return
+            async with with_snapshots(served, world.read_state) as watched:
+                yield watched
+
+
+async def _copy_sandbox(folder: Path, scratch: Path) -> Path:
+    try:
+        copy = scratch / folder.resolve().name
+        return await asyncio.to_thread(shutil.copytree, folder, copy, symlinks=True)
+    except OSError as error:
+        raise EpisodeError(f"cannot copy the sandbox {folder}: {error}") from None
+
+
+async def _list_agent_tools(connection: McpConnection, handling: McpConfig) -> Tools:
+    tools = _tool_specs(await connection.list_tools())
+    if handling.reset:
+        tools.pop(handling.reset.tool, None)
+    return tools
+
+
+class McpWorld:
+    def __init__(self, connection: McpConnection, source: McpSource, start: WorldStart) -> None:
+        self.tools, self.state, self.clock = source.tools, start.state, start.clock
+        self._connection, self._handling = connection, source.handling
+
+    async def list_tools(self) -> None:
+        if (tools := await _list_agent_tools(self._connection, self._handling)) != self.tools:
+            self.tools = tools
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        spec = self.tools.get(tool)
+        if spec is None or actor != spec.actor:
+            return no_such_tool(tool)
+        try:
+            response = await self._send(tool, args)
+        except CallNotServed as error:
+            if not (error.is_internal and SchemaValidator(spec.parameters).problem(args)):
+                return outage_response(str(error))
+            response = error_response(str(error))
+        if self._connection.tools_may_change:
+            await self.list_tools()  # a notification may come after the result, or not at all
+        # The server decides what it accepts. Its schema only tells why it refused.
+        if response.error is not None and SchemaValidator(spec.parameters).problem(args):
+            return replace(response, refusal="invalid_arguments")
+        return response
+
+    async def _send(self, tool: str, args: JsonObject) -> Response:
+        result = await self._connection.call(tool, args)
+        return given_to_servers.masked(self._handling.read(result))
+
+    async def own_call(self, call: HarnessCall) -> Json:
+        try:
+            response = await self._send(call.tool, call.args)
+        except CallNotServed as error:
+            response = outage_response(str(error))
+        if response.error is not None:
+            raise EpisodeError(f"the MCP tool {call.tool} failed: {response.error}")
+        return response.value
+
+    async def read_state(self) -> JsonObject:
+        return {name: await self.own_call(call) for name, call in self._handling.state.items()}
+
+
+class SavedToolList:
+    """Checks a call's arguments and acknowledges it, which is enough to grade the calls made."""
+
+    kind: WorldKind = "live"  # there is no state to see, so write calls stand in for it
+    shared_tools = ()
+
+    def __init__(self, path: Path) -> None:
+        self.tools = _read_tools(path)
+        self.fingerprint = digest(list(self.tools.values()))
+        self.validators = {
+            name: SchemaValidator(spec.parameters) for name, spec in self.tools.items()
+        }
+
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
+        return nullcontext(_AcknowledgingWorld(self, start))
+
+
+def _read_tools(path: Path) -> Tools:
+    listed = read_spec(path)
+    for wrapper in ("result", "tools"):
+        listed = listed.get(wrapper, listed) if isinstance(listed, dict) else listed
+    if not isinstance(listed, list):
+        raise InputError(f"{path} is not a reply to tools/list: it has no list named `tools`")
+    for number, tool in enumerate(listed, 1):
+        if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
+            raise InputError(f"{path}: tool number {number} has no name")
+    return _tool_specs(listed)
+
+
+class _AcknowledgingWorld:
+    def __init__(self, source: SavedToolList, start: WorldStart) -> None:
+        self.tools, self.state, self.clock = source.tools, start.state, start.clock
+        self._validators = source.validators
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        if tool not in self.tools or actor != "agent":
+            return no_such_tool(tool)
+        if refusal := self._validators[tool].refusal(tool, args):
+            return refusal
+        return success_response({"ok": True})
+
+
+def _tool_specs(listed: Iterable[JsonObject]) -> dict[str, ToolSpec]:
+    """A tool is taken to write unless it says that it only reads."""
+    specs = {}
+    for tool in listed:
+        schemas = (tool[key] for key in _SCHEMA_KEYS if isinstance(tool.get(key), dict))
+        schema: JsonObject = next(schemas, {})
+        hints = tool.get("annotations")
+        reads = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+        about = str(tool.get("description") or tool.get("title") or "")
+        parameters = {"type": "object", "properties": {}, **schema}
+        specs[tool["name"]] = ToolSpec(tool["name"], about, parameters, writes=not reads)
+    return specs
+
+
+def _structured_response(value: Json, texts: list[str]) -> Response:
+    """The structured result, after whatever the server's texts say besides."""
+    whole, text = value, "\n".join(texts)
+    if parse_result(text, plain=False) == value:
+        return Response(text)
+    if isinstance(value, dict) and len(value) == 1:
+        # Older protocol versions allow only objects, so servers wrap anything else.
+        ((key, inner),) = value.items()
+        value = inner if inner == text or key == "result" else value
+    # The SDKs write a list as one text for each item.
+    if (
+        isinstance(value, list)
+        and len(value) == len(texts)
+        and all(map(_text_encodes, texts, value))
+    ):
+        return success_response(value)
+    words = "\n".join(
+        each for each in texts if not (_text_encodes(each, value) or _text_encodes(each, whole))
+    )
+    if not words.strip():
+        return success_response(value)
+    return Response(well_formed(words) + STRUCTURED + encode(value).decode())
+
+
+def _text_encodes(text: str, value: Json) -> bool:
+    return value in (text, parse_result(text, plain=False))
+
+
+def _text_of(block: JsonObject) -> str:
+    holder = block.get("resource", block)
+    if "text" in holder:
+        return str(holder["text"])
+    mark = f"[{holder.get('uri') or holder.get('mimeType') or block.get('type')}]"
+    about = dict.fromkeys(holder.get(key) for key in ("name", "title", "description"))
+    return f"{mark} {': '.join(filter(None, about))}".rstrip()
+
+
+def _attachments(blocks: list[JsonObject]) -> Iterator[Attachment]:
+    for number, block in enumerate(blocks):
+        holder = block.get("resource", block)
+        if encoded := holder.get("data") or holder.get("blob"):
+            try:
+                data = base64.b64decode(encoded)
+            except ValueError:
+                continue
+            name = holder.get("uri") or f"{block.get('type')}-{number}"
+            yield Attachment(name, holder.get("mimeType") or "application/octet-stream", data)

@@ -1,11 +1,15 @@
-"""One connection to an MCP server, through the official SDK."""
+"""A connection to an MCP server, over stdio or HTTP, through the official SDK."""
 
 import asyncio
 import logging
 import tempfile
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any, TypeVar
+from urllib.parse import urlsplit
 
 import httpx2
 import mcp_types
@@ -14,31 +18,103 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from msgspec import Struct
 
-from misstep.core.errors import Errored
+from misstep.core.errors import EpisodeError
 from misstep.core.secrets import given_to_servers
 from misstep.core.values import JsonObject, encode, shorten
-from misstep.models.addresses import is_loopback
-from misstep.worlds.mcp.http import HttpReply, note, noting
-from misstep.worlds.mcp.server import Server
-from misstep.worlds.outages import UNAUTHORIZED
+from misstep.models.endpoint import is_loopback
+from misstep.worlds.outages import UNAUTHORIZED, is_outage_status
 from misstep.worlds.processes import ProcessTree
+
+_FORBIDDEN, _SERVER_ERROR = 403, 500
+_CREDENTIALS_HINT = (
+    'Give a valid token under `headers`, as {Authorization: "Bearer ${NAME}"}. '
+    "Misstep does not sign in with OAuth"
+)
+_ADDRESS_HINT = "Check the address. A server on the older SSE transport needs `transport: sse`"
 
 T = TypeVar("T")
 
-START_SECONDS = 120.0  # a package runner may have to install the server first
-MOST_PAGES = 1000
-MAX_RESULT = 16 * 2**20  # bytes of JSON
+MAX_START_SECONDS = 120.0  # a package runner may have to install the server first
+MAX_PAGES = 1000
+MAX_RESULT_BYTES = 16 * 2**20  # bytes of JSON
 
 # JSON-RPC errors that say nothing against the call. The agent has no part in what is parsed.
 _SERVER_ERRORS = (mcp_types.INTERNAL_ERROR, mcp_types.PARSE_ERROR, mcp_types.REQUEST_TIMEOUT)
-_CALLERS_ERRORS = (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND)
+_CLIENT_ERRORS = (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND)
+
+
+class McpServer(Struct, frozen=True, kw_only=True):
+    """A command that speaks over stdio, or the URL of an HTTP endpoint."""
+
+    command: Sequence[str] = ()
+    env: dict[str, str] = {}  # added to the few variables that the SDK passes on
+    cwd: Path | None = None
+    url: str = ""
+    headers: dict[str, str] = {}
+    sse: bool = False  # the older transport, in place of streamable HTTP
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        where = urlsplit(self.url).netloc if self.url else Path(self.command[0]).name
+        return f"the MCP server {where}"
+
+
+@dataclass
+class HttpReply:
+    """The latest HTTP reply to one MCP request. Over stdio it stays as it starts."""
+
+    status: int = 200
+    is_mcp: bool = True  # and not, say, a gateway's error page
+
+    @property
+    def is_outage(self) -> bool:
+        """A tool's own errors come in MCP's terms, so here a 403 or a 500 is not one of them."""
+        is_not_the_tools = self.status in (_FORBIDDEN, _SERVER_ERROR) or not self.is_mcp
+        return is_outage_status(self.status) or is_not_the_tools
+
+    @property
+    def label(self) -> str:
+        return f"HTTP {self.status}" if self.status >= 300 else ""
+
+    @property
+    def hint(self) -> str:
+        if self.status in (UNAUTHORIZED, _FORBIDDEN):
+            return _CREDENTIALS_HINT
+        return _ADDRESS_HINT if self.status in (404, 405) else ""
+
+
+# The SDK sends each request in its caller's context, so calls made together are told apart.
+_current_reply: ContextVar[HttpReply] = ContextVar("reply")
+
+
+@contextmanager
+def _capture_reply(reply: HttpReply) -> Iterator[None]:
+    """Have `_record_reply` fill in this reply for the requests that are made inside."""
+    token = _current_reply.set(reply)
+    try:
+        yield
+    finally:
+        _current_reply.reset(token)
+
+
+async def _record_reply(response: httpx2.Response) -> None:
+    """A response hook for the HTTP client."""
+    reply = _current_reply.get(HttpReply())
+    reply.status = response.status_code
+    if response.is_success:
+        reply.is_mcp = "html" not in response.headers.get("content-type", "")
+    else:
+        reply.is_mcp = b'"jsonrpc"' in await response.aread()
+
 
 # The SDK logs a traceback for every stray line that a server prints. What matters is raised.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
-class Unserved(Exception):
+class CallNotServed(Exception):
     """A call got neither a result nor a refusal. The connection still works."""
 
     def __init__(self, message: str, is_internal: bool) -> None:
@@ -46,10 +122,10 @@ class Unserved(Exception):
         self.is_internal = is_internal  # the server's own code failed, perhaps on bad arguments
 
 
-class Connection:
-    """Every method raises `Errored` if the server has gone."""
+class McpConnection:
+    """Every method raises `EpisodeError` if the server has gone."""
 
-    def __init__(self, server: Server, log: IO[str]) -> None:
+    def __init__(self, server: McpServer, log: IO[str]) -> None:
         self.server, self._log = server, log
         self.notified = False  # the server has said that its tools changed
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
@@ -57,7 +133,7 @@ class Connection:
         self._processes = ProcessTree(log)
         # The SDK's task groups cancel whichever task entered them, so they get one of their own.
         self._opening = HttpReply()
-        with noting(self._opening):
+        with _capture_reply(self._opening):
             self._holder = asyncio.create_task(self._hold())
 
     async def _hold(self) -> None:
@@ -80,7 +156,7 @@ class Connection:
             timeout = httpx2.Timeout(None, connect=30)
             proxied = not is_loopback(server.url)
             http = httpx2.AsyncClient(headers=server.headers, timeout=timeout, trust_env=proxied)
-            http.event_hooks["response"].append(note)
+            http.event_hooks["response"].append(_record_reply)
             if server.sse:
                 http.event_hooks["response"].append(self._end_if_refused)
                 return sse_client(server.url, httpx_client_factory=lambda *_, **__: http)
@@ -101,9 +177,9 @@ class Connection:
 
     async def ready(self) -> None:
         either: list[asyncio.Future[Any]] = [self._client, self._holder]
-        await asyncio.wait(either, timeout=START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(either, timeout=MAX_START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not self._client.done():
-            cause: BaseException | str = f"no reply in {START_SECONDS:g} s"
+            cause: BaseException | str = f"no reply in {MAX_START_SECONDS:g} s"
             if self._holder.done():
                 cause = "" if self._holder.cancelled() else self._holder.exception() or ""
             raise self._failure("did not start", cause, self._opening)
@@ -129,7 +205,7 @@ class Connection:
         self.notified = False
         tools: list[JsonObject] = []
         cursor, seen = None, set[str]()
-        for _ in range(MOST_PAGES):
+        for _ in range(MAX_PAGES):
             reply = HttpReply()
             try:
                 request = self._client.result().list_tools(cursor=cursor)
@@ -140,10 +216,10 @@ class Connection:
             if (cursor := page.next_cursor) is None or cursor in seen:
                 return tools
             seen.add(cursor)
-        raise self._failure("did not list its tools", f"over {MOST_PAGES:,} pages", HttpReply())
+        raise self._failure("did not list its tools", f"over {MAX_PAGES:,} pages", HttpReply())
 
     async def call(self, tool: str, args: JsonObject) -> JsonObject:
-        """The result of `tools/call`, as JSON; or raises `Unserved`.
+        """The result of `tools/call`, as JSON; or raises `CallNotServed`.
 
         A protocol error that refuses the call, such as for its arguments, becomes an error result.
         """
@@ -155,21 +231,23 @@ class Connection:
             if reply.status == UNAUTHORIZED:
                 raise self._failure(f"refused the credentials for {tool}", error, reply) from None
             # With an error status, any other code is the transport's, as for a lost session.
-            is_transports = reply.status >= 400 and error.code not in _CALLERS_ERRORS
+            is_transports = reply.status >= 400 and error.code not in _CLIENT_ERRORS
             if reply.is_outage or is_transports or error.code in _SERVER_ERRORS:
                 message = ": ".join(
                     filter(None, [reply.label, given_to_servers.mask(error.message)])
                 )
                 is_internal = error.code == mcp_types.INTERNAL_ERROR and not reply.is_outage
-                raise Unserved(message, is_internal) from None
+                raise CallNotServed(message, is_internal) from None
             result = {"content": [{"type": "text", "text": error.message}], "isError": True}
-        if len(encode(result)) > MAX_RESULT:
-            raise Errored(f"{self.server.name}: a result of {tool} is over {MAX_RESULT >> 20} MB")
+        if len(encode(result)) > MAX_RESULT_BYTES:
+            raise EpisodeError(
+                f"{self.server.name}: a result of {tool} is over {MAX_RESULT_BYTES >> 20} MB"
+            )
         return result
 
     async def _ask(self, request: Awaitable[T], when: str, reply: HttpReply) -> T:
         try:
-            with noting(reply):
+            with _capture_reply(reply):
                 return await request
         except (ConnectionClosedError, SessionNotFoundError) as error:
             raise self._failure(f"stopped {when}", error, reply) from None
@@ -178,7 +256,7 @@ class Connection:
         except Exception as error:
             raise self._failure(f"broke the protocol {when}", error, reply) from None
 
-    def _failure(self, what: str, cause: BaseException | str, reply: HttpReply) -> Errored:
+    def _failure(self, what: str, cause: BaseException | str, reply: HttpReply) -> EpisodeError:
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
         self._log.seek(0)
@@ -187,7 +265,7 @@ class Connection:
         hint = reply.hint if not isinstance(cause, SessionNotFoundError) else ""
         parts = (reply.label, reason, hint, said and f"It last wrote: {said}")
         detail = ". ".join(shorten(" ".join(p.split()), 300) for p in parts if p)
-        return Errored(f"{self.server.name} {what}: {detail}")
+        return EpisodeError(f"{self.server.name} {what}: {detail}")
 
 
 def _as_json(model: Any) -> JsonObject:
@@ -196,10 +274,10 @@ def _as_json(model: Any) -> JsonObject:
 
 
 @asynccontextmanager
-async def connect(server: Server) -> AsyncIterator[Connection]:
+async def connect(server: McpServer) -> AsyncIterator[McpConnection]:
     """Start the server or reach it. One that was started here is ended here."""
     with tempfile.TemporaryFile("a+", errors="replace") as log:
-        connection = Connection(server, log)
+        connection = McpConnection(server, log)
         try:
             await connection.ready()
             yield connection

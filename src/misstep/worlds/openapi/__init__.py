@@ -5,18 +5,17 @@ from typing import Annotated
 
 import msgspec
 
-from misstep.core.errors import Invalid, Location
-from misstep.core.shapes import Shape, read
+from misstep.core.errors import DocumentError, Location
+from misstep.core.validation import InputRecord, parse_as
 from misstep.core.values import JsonObject
-from misstep.worlds.environment import filled_headers, filled_url, filled_values
-from misstep.worlds.openapi.document import Document
+from misstep.core.world import ToolSource
+from misstep.worlds.config import expand_headers, expand_url, expand_values, spec_path
+from misstep.worlds.openapi.document import OpenApiDocument
 from misstep.worlds.openapi.mock import MockApi
-from misstep.worlds.openapi.reading import read_operations
-from misstep.worlds.source import ToolSource
-from misstep.worlds.spec_files import spec_path
+from misstep.worlds.openapi.operations import read_operations
 
 
-class _Entry(Shape):
+class _OpenApiEntry(InputRecord):
     openapi: str
     seed: int = 0
     rows: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 3
@@ -27,20 +26,21 @@ class _Entry(Shape):
 
 
 def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
-    entry = read(data, _Entry, at)
-    document = Document(spec_path(entry.openapi, folder, (*at, "openapi")))
+    entry = parse_as(data, _OpenApiEntry, at)
+    document = OpenApiDocument(spec_path(entry.openapi, folder, (*at, "openapi")))
     operations = read_operations(document, entry.read_only)
     if entry.base_url is None:
         if entry.headers or entry.query:
-            raise Invalid(at, "the mock takes no credentials; add `base_url` for a live service")
+            raise DocumentError(
+                at, "the mock takes no credentials; add `base_url` for a live service"
+            )
         return MockApi(document, operations, entry.seed, entry.rows)
     # Imported late, since a mock needs no HTTP client.
-    from misstep.worlds.openapi.encoding import Service
-    from misstep.worlds.openapi.live import LiveApi
+    from misstep.worlds.openapi.live import ApiService, LiveApi
 
-    service = Service(
-        filled_url(entry.base_url, (*at, "base_url")),
-        filled_headers(entry.headers, (*at, "headers")),
-        filled_values(entry.query, (*at, "query")),
+    service = ApiService(
+        expand_url(entry.base_url, (*at, "base_url")),
+        expand_headers(entry.headers, (*at, "headers")),
+        expand_values(entry.query, (*at, "query")),
     )
     return LiveApi(document, operations, service)

@@ -1,32 +1,49 @@
-"""An OpenAPI document and its `$ref`s. Nothing is ever fetched."""
+"""An OpenAPI document: its `$ref`s, and its schemas as standalone JSON Schema. Nothing is fetched."""
 
 import logging
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
 from misstep.core.errors import InputError
-from misstep.core.terminal import printable
+from misstep.core.secrets import printable
 from misstep.core.values import Json, JsonObject, digest, shorten
-from misstep.worlds.spec_files import read_spec
+from misstep.worlds.config import read_spec
 
-MOST_FILES = 2000
+MAX_FILES = 2000
+
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_NUMBERS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_NESTING = {"properties", "additionalProperties", "items", "prefixItems", "allOf", "oneOf", "anyOf"}
+# The keywords that are copied, if their value has the right type.
+_COPIED_KEYWORDS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(_NUMBERS, (int, float)),
+    **dict.fromkeys(_SIZES, (int,)),
+    **dict.fromkeys(("description", "format", "pattern"), (str,)),
+    **dict.fromkeys(("contentEncoding", "contentMediaType"), (str,)),
+    **dict.fromkeys(("default", "const"), (str, int, float, bool, list, dict)),
+    "enum": (list,),
+    "uniqueItems": (bool,),
+}
 
 
-def mapping(value: Json) -> JsonObject:
+def dict_or_empty(value: Json) -> JsonObject:
     """Specs in the wild have nulls and stray values where objects belong."""
     return value if isinstance(value, dict) else {}
 
 
-def listing(value: Json) -> list[Json]:
+def list_or_empty(value: Json) -> list[Json]:
     return value if isinstance(value, list) else []
 
 
-class Document:
+class OpenApiDocument:
     """A spec, with the files beside or below it that it refers to."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._folder = path, path.resolve().parent
-        self.root = mapping(read_spec(path))
+        self.root = dict_or_empty(read_spec(path))
         self.version = version = str(self.root.get("openapi") or self.root.get("swagger") or "")
         if not version.startswith(("2", "3")):
             found = f"says version {version}" if version else "has no `openapi` or `swagger` key"
@@ -41,7 +58,7 @@ class Document:
         pending: list[tuple[str, Json]] = [("", self.root)]
         while pending:
             home, node = pending.pop()
-            children = node.values() if isinstance(node, dict) else listing(node)
+            children = node.values() if isinstance(node, dict) else list_or_empty(node)
             pending += [(home, child) for child in children if isinstance(child, dict | list)]
             if isinstance(node, dict) and isinstance(node.get("$ref"), str):
                 file, _, pointer = node["$ref"].partition("#")
@@ -50,8 +67,8 @@ class Document:
                     continue
                 node["$ref"] = f"{name}#{pointer}"
                 if name not in self._files:
-                    if len(self._files) >= MOST_FILES:
-                        raise InputError(f"{self.path} refers to over {MOST_FILES:,} files")
+                    if len(self._files) >= MAX_FILES:
+                        raise InputError(f"{self.path} refers to over {MAX_FILES:,} files")
                     self._files[name] = read_spec(self._folder / name)
                     pending.append((name, self._files[name]))
 
@@ -70,7 +87,9 @@ class Document:
         node = self._files.get(file) if pointer[:1] in ("", "/") else None
         for part in pointer.split("/")[1:]:
             key = unquote(part).replace("~1", "/").replace("~0", "~")
-            items = {str(n): item for n, item in enumerate(listing(node))} or mapping(node)
+            items = {str(n): item for n, item in enumerate(list_or_empty(node))} or dict_or_empty(
+                node
+            )
             node = items.get(key)
         if node is None and reference not in self._missed:
             self._missed.add(reference)
@@ -81,13 +100,13 @@ class Document:
 
     def resolved(self, node: Json) -> JsonObject:
         """The object itself, if this is a reference to it. Keys beside a `$ref` win."""
-        found, seen = mapping(node), set[str]()
+        found, seen = dict_or_empty(node), set[str]()
         while isinstance(reference := found.get("$ref"), str):
             if reference in seen:  # a ring, which names nothing
                 return {}
             seen.add(reference)
             own = {key: value for key, value in found.items() if key != "$ref"}
-            found = {**mapping(self.target(reference)), **own}
+            found = {**dict_or_empty(self.target(reference)), **own}
         return found
 
     def merged(self, schema: Json, *, choose: bool = False) -> JsonObject:
@@ -102,11 +121,111 @@ class Document:
             seen.add(id(node))
             part = self.resolved(node)
             whole = {**part, **whole}
-            for name, inner in mapping(part.get("properties")).items():
+            for name, inner in dict_or_empty(part.get("properties")).items():
                 properties.setdefault(name, inner)
-            required += listing(part.get("required"))
-            options = listing(part.get("oneOf") or part.get("anyOf")) if choose else []
-            useful = [option for option in options if mapping(option).get("type") != "null"]
-            pending += [*listing(part.get("allOf")), *useful[:1]]
+            required += list_or_empty(part.get("required"))
+            options = list_or_empty(part.get("oneOf") or part.get("anyOf")) if choose else []
+            useful = [option for option in options if dict_or_empty(option).get("type") != "null"]
+            pending += [*list_or_empty(part.get("allOf")), *useful[:1]]
         whole.pop("allOf", None)
         return {**whole, "properties": properties, "required": required}
+
+
+class SchemaConverter:
+    """Each definition is converted once, and shared by the tools that need it."""
+
+    def __init__(self, document: OpenApiDocument) -> None:
+        self.document = document
+        self._names: dict[str, str] = {}
+        self._taken: set[str] = set()
+        self._definitions: dict[str, tuple[Json, set[str]]] = {}
+
+    def standalone(self, schema: JsonObject) -> JsonObject:
+        """The schema, with every definition that it reaches under `$defs`. Cycles stay cycles."""
+        needs: set[str] = set()
+        converted, definitions = self._convert(schema, needs), {}
+        pending = sorted(needs)
+        while pending:
+            if (name := self._names[reference := pending.pop()]) not in definitions:
+                definitions[name], more = self._definition(reference)
+                pending += sorted(more)
+        return {**converted, "$defs": definitions} if definitions else converted
+
+    def is_writable(self, schema: Json) -> bool:
+        return self.document.resolved(schema).get("readOnly") is not True
+
+    def _definition(self, reference: str) -> tuple[Json, set[str]]:
+        if reference not in self._definitions:
+            needs: set[str] = set()
+            target = self.document.target(reference)
+            self._definitions[reference] = self._convert(target, needs), needs
+        return self._definitions[reference]
+
+    def _convert(self, node: Json, needs: set[str]) -> JsonObject:
+        node = dict_or_empty(node)
+        if isinstance(node.get("$ref"), str) and _is_small(found := self.document.resolved(node)):
+            node = found
+        schema = {k: v for k, v in node.items() if type(v) in _COPIED_KEYWORDS.get(k, ())}
+        schema = {**_type_keyword(node), **schema, **self._parts(node, needs)}
+        for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+            if node.get(exclusive) is True and bound in schema:
+                schema[exclusive] = schema.pop(bound)
+        if isinstance(reference := node.get("$ref"), str):
+            needs.add(reference)
+            schema["$ref"] = f"#/$defs/{self._name(reference)}"
+        nullable = node.get("nullable") is True or node.get("x-nullable") is True
+        return _or_null(schema) if nullable else schema
+
+    def _parts(self, node: JsonObject, needs: set[str]) -> JsonObject:
+        def each(schemas: Iterable[Json]) -> list[JsonObject]:
+            return [self._convert(schema, needs) for schema in schemas]
+
+        given = dict_or_empty(node.get("properties"))
+        hidden = {name for name, schema in given.items() if not self.is_writable(schema)}
+        required = [name for name in list_or_empty(node.get("required")) if isinstance(name, str)]
+        parts: JsonObject = {
+            "properties": {k: self._convert(v, needs) for k, v in given.items() if k not in hidden},
+            "required": [name for name in dict.fromkeys(required) if name not in hidden],
+            "allOf": each(list_or_empty(node.get("allOf"))),
+            # Alternatives that only a discriminator tells apart overlap, which `oneOf` forbids.
+            "anyOf": each(list_or_empty(node.get("oneOf") or node.get("anyOf"))),
+            "prefixItems": each(list_or_empty(node.get("prefixItems"))),
+        }
+        parts = {key: part for key, part in parts.items() if part}
+        for key in ("items", "additionalProperties"):
+            if isinstance(part := node.get(key), dict | bool):
+                parts[key] = part if isinstance(part, bool) else self._convert(part, needs)
+        if node.get("type") == "array":
+            parts.setdefault("items", {})  # some providers insist on it
+        return parts
+
+    def _name(self, reference: str) -> str:
+        if reference not in self._names:
+            stem = re.sub(r"[^\w.-]", "_", reference.rstrip("#").rpartition("/")[2], flags=re.ASCII)
+            name = f"{stem}_{len(self._names)}" if stem in self._taken else stem
+            self._names[reference] = name
+            self._taken.add(name)
+        return self._names[reference]
+
+
+def _is_small(schema: JsonObject) -> bool:
+    """A plain value's schema reads better in place than behind a reference."""
+    return _NESTING.isdisjoint(schema) and len(str(schema)) < 1000
+
+
+def _type_keyword(node: JsonObject) -> JsonObject:
+    given = node.get("type")
+    named = given if isinstance(given, list) else [given] if given else []
+    kinds = [{"file": "string", "None": "null"}.get(str(kind), kind) for kind in named]
+    if not kinds or any(kind not in _TYPES for kind in kinds):
+        return {}
+    return {"type": kinds[0] if len(kinds) == 1 else kinds}
+
+
+def _or_null(schema: JsonObject) -> JsonObject:
+    restricted = schema.keys() & {"enum", "$ref", "allOf", "anyOf"}
+    if isinstance(kind := schema.get("type"), str) and not restricted:
+        return {**schema, "type": list(dict.fromkeys([kind, "null"]))}
+    about: JsonObject = {k: v for k, v in schema.items() if k in ("description", "default")}
+    rest = {key: value for key, value in schema.items() if key not in about}
+    return {**about, "anyOf": [rest, {"type": "null"}]}

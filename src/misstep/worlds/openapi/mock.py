@@ -1,24 +1,224 @@
-"""A stand-in for the service that a spec describes. Its tables are the episode's state."""
+"""A mock of the service that an OpenAPI document describes. Its tables are the episode's state."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from misstep.core.compare import differences
 from misstep.core.errors import InputError, ToolError
-from misstep.core.frozen import Snapshot, snapshot_of
 from misstep.core.records import Actor
-from misstep.core.state import open_state, seal
-from misstep.core.values import JsonObject, digest
-from misstep.core.world import Response, World, WorldKind, failed, returned
-from misstep.worlds.openapi.document import Document
-from misstep.worlds.openapi.exchange import Exchange, new_row
-from misstep.worlds.openapi.operations import Operation
-from misstep.worlds.openapi.resources import Resources, Table
-from misstep.worlds.openapi.samples import Sampler
-from misstep.worlds.source import Start, no_such_tool
+from misstep.core.state import Snapshot, State, commit_state, open_state, snapshot_of
+from misstep.core.validation import as_list
+from misstep.core.values import MISSING, Json, JsonObject, digest, to_plain
+from misstep.core.world import (
+    Response,
+    World,
+    WorldKind,
+    WorldStart,
+    error_response,
+    no_such_tool,
+    success_response,
+)
+from misstep.plans.expressions import as_text
+from misstep.worlds.openapi.document import OpenApiDocument, dict_or_empty
+from misstep.worlds.openapi.operations import PATH_PARAMETER, ApiOperation
+from misstep.worlds.openapi.sampler import SchemaSampler, schema_type
+
+_ID_FIELDS = ("id", "sid", "uuid")
+_KEY_FIELDS = (*_ID_FIELDS, "key", "slug", "name")
+_LIST_WRAPPERS = ("data", "items", "results", "value", "values", "records", "content", "entries")
+_ROW_WRAPPERS = ("data", "result", "item")
+
+_NAMING_FIELDS = ("name", "title", "email", "key", "slug")
+_PAGE_SIZES = ("limit", "perpage", "pagesize", "maxresults", "top")
+_ID_SPREAD = 10**6
+
+_COUNT_FIELDS = ("total", "count", "totalcount", "totalresults")
+_PAGING_WORDS = ("next", "prev", "more", "cursor")
+
+SamplerFor = Callable[[Json], SchemaSampler]  # makes up the same values for the same subject
+
+
+def _fold_name(name: str) -> str:
+    """What `FriendlyName` and `friendly_name` have in common."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _singular(name: str) -> str:
+    if name.endswith("ies"):
+        return f"{name[:-3]}y"
+    if name.endswith(("sses", "xes", "ches", "shes", "tuses")):
+        return name[:-2]
+    return name if name.endswith(("ss", "tus")) else name.removesuffix("s")
+
+
+def _find_spelling(name: str, among: Iterable[str]) -> str | None:
+    """The name as it is spelled among these, if it is there."""
+    names = list(among)
+    return (
+        name
+        if name in names
+        else next((n for n in names if _fold_name(n) == _fold_name(name)), None)
+    )
+
+
+def _first_field(names: Iterable[str], fields: JsonObject) -> str | None:
+    return next((found for name in names if (found := _find_spelling(name, fields))), None)
+
+
+class PathSegment(NamedTuple):
+    """A name in a path, and the parameters that follow it."""
+
+    name: str
+    parameters: tuple[str, ...]
+
+
+@dataclass
+class ResourceTable:
+    name: str
+    schema: JsonObject = field(default_factory=dict)  # of a row, merged
+    id_schema: Json = None  # as the path that takes an id has it
+    id_parameter: str = "id"
+    listed: bool = False  # some operation lists its rows
+    created: bool = False  # some operation adds one
+    parents: dict[str, PathSegment] = field(
+        default_factory=dict
+    )  # by the field that holds their id
+
+    @property
+    def fields(self) -> JsonObject:
+        fields: JsonObject = self.schema.get("properties", {})
+        return fields
+
+    @property
+    def id_field(self) -> str:
+        return self.field_for(self.id_parameter) or _first_field(_ID_FIELDS, self.fields) or "id"
+
+    def field_for(self, parameter: str) -> str | None:
+        """The field that a path parameter names: `petId` and `id` may stand for each other."""
+        kind = _fold_name(_singular(self.name))
+        short = _fold_name(parameter).removeprefix(kind)
+        return _first_field((parameter, short, kind + short), self.fields)
+
+    def parent_field(self, parent: PathSegment) -> str:
+        name = "_".join(parent.parameters)
+        name = f"{_singular(parent.name)}_{name}" if _fold_name(name) in _KEY_FIELDS else name
+        return _find_spelling(name, [*self.parents, *self.fields]) or name
+
+    def is_wrapper(self, key: str) -> bool:
+        return key in _ROW_WRAPPERS or _fold_name(key) == _fold_name(_singular(self.name))
+
+
+class ResourceRoute(NamedTuple):
+    """What an operation is about. A `single` is the one thing of its kind under its parents."""
+
+    shape: Literal["row", "rows", "single"]
+    table: ResourceTable
+    parents: tuple[PathSegment, ...]
+    parameters: tuple[str, ...]  # those that name the row
+    wrapper: str | None  # the field of the response that holds the row, or the list
+    returns: JsonObject  # the schema of the row as this operation gives it, merged
+    many: bool  # the response holds a list
+
+
+def _path_segments(path: str) -> list[PathSegment]:
+    steps: list[PathSegment] = []
+    for part in re.split(r"[/:]", re.sub(r"[?#].*|\.json$", "", path)):
+        if found := PATH_PARAMETER.findall(part):
+            last = steps.pop() if steps else PathSegment("items", ())
+            steps.append(PathSegment(last.name, (*last.parameters, *found)))
+        elif part:
+            steps.append(PathSegment(re.sub(r"[^\w-]", "_", part), ()))
+    return steps or [PathSegment("root", ())]
+
+
+class ApiResources:
+    def __init__(self, document: OpenApiDocument, operations: Iterable[ApiOperation]) -> None:
+        self.document = document
+        self.tables: dict[str, ResourceTable] = {}
+        # A GET of one row says best what a row looks like, so those come first.
+        paths = [(operation, _path_segments(operation.path)) for operation in operations]
+        paths.sort(key=lambda pair: (pair[0].method != "get", not pair[1][-1].parameters))
+        self._with_ids = {steps[-1].name for _, steps in paths if steps[-1].parameters}
+        self._shapes: dict[str, Literal["rows", "single"]] = {}
+        self.routes = {op.spec.name: self._route(op, steps) for op, steps in paths}
+
+    def _route(self, operation: ApiOperation, steps: list[PathSegment]) -> ResourceRoute:
+        *above, last = steps
+        response = self.document.merged(operation.returns, choose=True)
+        wrapper, many = self._list_in(response, last)
+        shape = "row" if last.parameters else self._shape(operation, last, many)
+        name = last.name
+        is_view = above and not above[-1].parameters and above[-1].name in self._with_ids
+        if many and is_view and not operation.spec.writes and name not in self._with_ids:
+            name = above[-1].name  # as in /pets/findByStatus
+        elif shape == "single" and name in self._with_ids:
+            name = f"{name}_current"
+        table = self.tables.setdefault(name, ResourceTable(name))
+        wrapper = wrapper if many else self._row_in(response, table)
+        inner = self._merged(response["properties"][wrapper]) if wrapper else response
+        returns = self._merged(inner.get("items")) if many else inner
+        parents = tuple(step for step in above if step.parameters)
+        route = ResourceRoute(shape, table, parents, last.parameters, wrapper, returns, many)
+        _update_table(table, route, operation)
+        return route
+
+    def _merged(self, schema: Json) -> JsonObject:
+        return self.document.merged(schema, choose=True)
+
+    def _shape(
+        self, operation: ApiOperation, last: PathSegment, many: bool
+    ) -> Literal["rows", "single"]:
+        """The first operation on a path decides, and that is its GET if it has one."""
+        gets_one = operation.method == "get" and not many
+        collects = many or operation.method == "post" or last.name in self._with_ids
+        is_rows = collects and not gets_one
+        return self._shapes.setdefault(operation.path, "rows" if is_rows else "single")
+
+    def _list_in(self, response: JsonObject, last: PathSegment) -> tuple[str | None, bool]:
+        """The field that wraps the response's list of rows, and whether it has such a list."""
+        if schema_type(response) == "array":
+            return None, True
+        fields = response["properties"]
+        if last.parameters or _first_field(_ID_FIELDS, fields):
+            return None, False
+        lists = [
+            key for key, schema in fields.items() if schema_type(self._merged(schema)) == "array"
+        ]
+        named = [
+            key
+            for key in lists
+            if key in _LIST_WRAPPERS or _fold_name(key) == _fold_name(last.name)
+        ]
+        if named:
+            return named[0], True
+        is_envelope = len(lists) == 1 and len(fields) <= 4 and last.name in self._with_ids
+        return (lists[0], True) if is_envelope else (None, False)
+
+    def _row_in(self, response: JsonObject, table: ResourceTable) -> str | None:
+        fields = response["properties"]
+        if _first_field(_KEY_FIELDS, fields):
+            return None
+        wrappers = [key for key in fields if table.is_wrapper(key)]
+        return next((k for k in wrappers if schema_type(self._merged(fields[k])) == "object"), None)
+
+
+def _update_table(table: ResourceTable, route: ResourceRoute, operation: ApiOperation) -> None:
+    if not table.fields and route.returns["properties"]:
+        table.schema = route.returns
+    if len(route.parameters) == 1 and table.id_schema is None:
+        table.id_parameter = route.parameters[0]
+        table.id_schema = operation.arguments[table.id_parameter].schema
+    if route.shape == "rows":
+        table.listed |= route.many and not operation.spec.writes
+        table.created |= operation.method == "post" and operation.spec.writes
+    table.parents |= {table.parent_field(parent): parent for parent in route.parents}
 
 
 class MockApi:
@@ -27,15 +227,19 @@ class MockApi:
     kind: WorldKind = "forkable"
 
     def __init__(
-        self, document: Document, operations: Mapping[str, Operation], seed: int, rows: int
+        self,
+        document: OpenApiDocument,
+        operations: Mapping[str, ApiOperation],
+        seed: int,
+        rows: int,
     ) -> None:
         self.document, self.operations, self.seed, self.rows = document, operations, seed, rows
         self.tools = {name: operation.spec for name, operation in operations.items()}
         self.fingerprint = digest([document.fingerprint, seed, rows])
 
     @cached_property
-    def resources(self) -> Resources:
-        return Resources(self.document, self.operations.values())
+    def resources(self) -> ApiResources:
+        return ApiResources(self.document, self.operations.values())
 
     @cached_property
     def seeded(self) -> Snapshot:
@@ -52,23 +256,23 @@ class MockApi:
                         row.pop(field, None)  # it then shows under any parent
         return snapshot_of(data)
 
-    def _rows(self, table: Table) -> JsonObject:
+    def _rows(self, table: ResourceTable) -> JsonObject:
         samplers = (
-            Sampler(self.document, f"{self.seed}/{table.name}/{n}") for n in range(self.rows)
+            SchemaSampler(self.document, f"{self.seed}/{table.name}/{n}") for n in range(self.rows)
         )
-        rows = [new_row(table, sampler) for sampler in samplers]
+        rows = [_new_row(table, sampler) for sampler in samplers]
         return {str(row[table.id_field]): row for row in rows}
 
-    def open(self, start: Start) -> AbstractAsyncContextManager[World]:
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
         for name in self.seeded.keys() & start.state.keys():
             rows = start.state[name]
             if not isinstance(rows, Mapping) or not all(isinstance(r, dict) for r in rows.values()):
                 raise InputError(f"{name} in the state is a table of the mock's: map ids to rows")
-        return nullcontext(_MockWorld(self, start))
+        return nullcontext(_MockApiWorld(self, start))
 
 
-class _MockWorld:
-    def __init__(self, api: MockApi, start: Start) -> None:
+class _MockApiWorld:
+    def __init__(self, api: MockApi, start: WorldStart) -> None:
         self.api, self.tools, self.clock = api, api.tools, start.clock
         self.state: Snapshot = {**api.seeded, **start.state}
 
@@ -81,9 +285,289 @@ class _MockWorld:
         before = self.state
         draft = open_state(before, self.clock, "", shared=not operation.spec.writes)
         try:
-            exchange = Exchange(self.api.resources, operation, args, draft, str(self.api.seed))
-            response = returned(exchange.run())
+            exchange = MockRequest(self.api.resources, operation, args, draft, str(self.api.seed))
+            response = success_response(exchange.run())
         except ToolError as error:
-            return failed(str(error))
-        self.state = seal(draft)
+            return error_response(str(error))
+        self.state = commit_state(draft)
         return replace(response, changes=tuple(differences(before, self.state)))
+
+
+def _new_row(table: ResourceTable, sampler: SchemaSampler) -> JsonObject:
+    """A made-up row, with an id that the paths which take one will accept."""
+    document = sampler.document
+    given = table.id_schema if table.id_field not in table.fields else None
+    schema = {
+        **document.merged(table.id_schema, choose=True),
+        **document.merged(given or table.fields.get(table.id_field), choose=True),
+    }
+    row = sampler.value(table.schema) if table.fields else {}
+    row = to_plain(row) if isinstance(row, dict) else {}
+    return {**row, table.id_field: sampler.scalar(schema, _singular(table.name), _ID_SPREAD)}
+
+
+class MockRequest:
+    """Raises `ToolError` where a service would answer 404 or 409."""
+
+    def __init__(
+        self,
+        resources: ApiResources,
+        operation: ApiOperation,
+        args: JsonObject,
+        state: State,
+        seed: str,
+    ) -> None:
+        self.resources, self.operation, self.state, self.seed = resources, operation, state, seed
+        self.route = resources.routes[operation.spec.name]
+        self.table, self.args = self.route.table, to_plain(args)
+        self.rows: MutableMapping[str, Json] = state[self.table.name]
+        self.path = operation.given(self.args, "path")
+        self.owners = {self.table.parent_field(p): self._owner(p) for p in self.route.parents}
+
+    def run(self) -> Json:
+        method, writes = self.operation.method, self.operation.spec.writes
+        if self.route.shape != "rows":
+            return self._reply(self._act_on_one(*self._address(), self._bodies()[0]))
+        if not writes:
+            return self._list() if self.route.many else self._reply([self._imagined(self.args)])
+        if method == "delete":
+            return self._reply([self.rows.pop(key) for key in self._matching()])
+        stored = [self._store(body, must_be_new=method == "post") for body in self._bodies()]
+        return self._reply(stored)
+
+    def _sampler(self, *about: Json) -> SchemaSampler:
+        return SchemaSampler(self.resources.document, digest([self.seed, self.table.name, *about]))
+
+    def _value(self, parameters: tuple[str, ...]) -> Json:
+        values = [self.path.get(name) for name in parameters]
+        return values[0] if len(values) == 1 else "/".join(map(as_text, values))
+
+    def _owner(self, parent: PathSegment) -> Json:
+        """A parent's id. The parent must exist, if the API has a way to create one."""
+        value, table = self._value(parent.parameters), self.resources.tables.get(parent.name)
+        if table is None or not table.created or len(parent.parameters) > 1:
+            return value
+        rows = self.state[table.name]
+        if (key := _find_row(rows, table, parent.parameters[0], value, {})) is None:
+            raise _not_found(table, value)
+        return rows[key].get(table.id_field, value)
+
+    def _address(self) -> tuple[str, Json]:
+        """The field that names the row, and its value."""
+        parameters = self.route.parameters
+        if not parameters:
+            return "", "/".join(map(as_text, self.owners.values())) or "current"
+        named = self.table.field_for(parameters[0]) if len(parameters) == 1 else None
+        return named or self.table.id_field, self._value(parameters)
+
+    def _act_on_one(self, field: str, value: Json, body: JsonObject) -> list[JsonObject]:
+        table, method = self.table, self.operation.method
+        key = _find_row(self.rows, table, field, value, self.owners)
+        # Where no call could have told the agent an id, or made the row, every id exists.
+        is_open = len(self.route.parameters) != 1 or not (table.listed or table.created)
+        makes = method in ("put", "post") and self.operation.spec.writes and not table.created
+        if key is not None:
+            row = self.rows[key]
+        elif makes or (is_open and as_text(value) not in self.rows):
+            key = self._free_key(value)
+            row = {**self._imagined(value), **({field: value} if field else {}), **self.owners}
+        else:
+            raise _not_found(table, value)
+        if method == "delete" and is_open:
+            self.rows[key] = None  # remembers that it is gone, where any id would exist
+        elif method == "delete":
+            del self.rows[key]
+        elif self.operation.spec.writes:
+            same_id = {field: row.get(field, value)} if field else {}
+            row = self.rows[key] = {**row, **body, **same_id}
+        return [row]
+
+    def _imagined(self, about: Json) -> JsonObject:
+        sampler = self._sampler(about, self.owners)
+        row = _new_row(self.table, sampler)
+        return (
+            row
+            if self.route.parameters
+            else _without_optional(row, self.table.id_field, self.table)
+        )
+
+    def _free_key(self, value: Json) -> str:
+        """Rows under different parents may share an id."""
+        key = as_text(value)
+        if self.rows.get(key) is None:
+            return key
+        return "/".join([*map(as_text, self.owners.values()), key])
+
+    def _bodies(self) -> list[JsonObject]:
+        """What the request says of each row, in the row's own spelling."""
+        body = self.operation.body(self.args)
+        query = self.operation.given(self.args, "query") if self.operation.spec.writes else {}
+        is_batch = isinstance(body, list) and body and self.route.shape == "rows"
+        items = body if is_batch else [body]
+        return [self._respelled({**query, **self._fields_in(item)}) for item in items]
+
+    def _fields_in(self, body: Json) -> JsonObject:
+        if not isinstance(body, dict):
+            return {} if body is MISSING else {"value": body}
+        if len(body) == 1:
+            ((key, inner),) = body.items()
+            if self.table.is_wrapper(key) and key not in self.table.fields:
+                return inner if isinstance(inner, dict) else body
+        return body
+
+    def _respelled(self, fields: JsonObject) -> JsonObject:
+        return {
+            _find_spelling(key, self.table.fields) or key: value for key, value in fields.items()
+        }
+
+    def _store(self, body: JsonObject, must_be_new: bool) -> JsonObject:
+        field = self.table.id_field
+        given = body.get(field)
+        key = None if given is None else _find_row(self.rows, self.table, field, given, self.owners)
+        if key is not None and must_be_new:
+            raise ToolError(f"HTTP 409: {self.table.name} already has {as_text(given)}")
+        if key is not None:
+            row: JsonObject = {**self.rows[key], **body}
+        else:
+            row = {**self._fresh(body), **self.owners, **body}
+            key = self._free_key(row[field])
+        self.rows[key] = row
+        return row
+
+    def _fresh(self, body: JsonObject) -> JsonObject:
+        """What the server adds to a new row.
+
+        It follows from what names the row, so two rows made in either order leave the same state.
+        """
+        arguments = self.operation.arguments.values()
+        fields = {
+            _find_spelling(a.name, self.table.fields): a for a in arguments if a.place == "field"
+        }
+        needed = [_fold_name(argument.name) for argument in fields.values() if argument.required]
+        naming = {
+            k: v
+            for k, v in body.items()
+            if _fold_name(k) in needed or _fold_name(k).endswith(_NAMING_FIELDS)
+        }
+        for attempt in count():
+            row = _new_row(self.table, self._sampler(naming or body, self.owners, attempt))
+            if as_text(row[self.table.id_field]) not in self.rows or attempt > len(self.rows):
+                break
+        for name, argument in fields.items():  # what the caller left out is not made up
+            default = self.resources.document.resolved(argument.schema).get("default")
+            if name and name != self.table.id_field:
+                row = (
+                    _without_optional(row, name, self.table)
+                    if default is None
+                    else {**row, name: default}
+                )
+        return row
+
+    def _matching(self) -> list[str]:
+        """The rows under these parents that the query's filters let through."""
+        query = self.operation.given(self.args, "query") | self.operation.given(self.args, "field")
+        filters = {_find_spelling(name, self.table.fields): value for name, value in query.items()}
+        return [
+            key
+            for key, row in self.rows.items()
+            if row is not None
+            and _has_parents(row, self.owners)
+            and all(_overlaps(row.get(field), value) for field, value in filters.items() if field)
+        ]
+
+    def _list(self) -> Json:
+        keys = self._matching()
+        query = self.operation.given(self.args, "query").items()
+        numbers = {
+            _fold_name(name): max(0, value) for name, value in query if isinstance(value, int)
+        }
+        size = next((numbers[name] for name in _PAGE_SIZES if numbers.get(name)), len(keys))
+        first = numbers.get("offset") or max(0, numbers.get("page", 1) - 1) * size
+        return self._reply([self.rows[key] for key in keys[first : first + size]], len(keys))
+
+    def _reply(self, rows: list[JsonObject], total: int | None = None) -> Json:
+        total = len(rows) if total is None else total
+        return _shape_response(self.operation, self.route, rows, total, self._sampler)
+
+
+def _find_row(
+    rows: MutableMapping[str, Json],
+    table: ResourceTable,
+    name: str,
+    value: Json,
+    owners: JsonObject,
+) -> str | None:
+    """The key of the row that has this id, or this value in the field that `name` means."""
+    text = as_text(value)
+    if (row := rows.get(text)) is not None and _has_parents(row, owners):
+        return text
+    field = (name and table.field_for(name)) or table.id_field
+    fitting = (k for k, row in rows.items() if row and as_text(row.get(field)) == text)
+    return next((key for key in fitting if _has_parents(rows[key], owners)), None)
+
+
+def _has_parents(row: JsonObject, owners: JsonObject) -> bool:
+    return all(as_text(row.get(field, owner)) == as_text(owner) for field, owner in owners.items())
+
+
+def _overlaps(held: Json, wanted: Json) -> bool:
+    return not set(map(as_text, as_list(held))).isdisjoint(map(as_text, as_list(wanted)))
+
+
+def _without_optional(row: JsonObject, name: str, table: ResourceTable) -> JsonObject:
+    required = name in table.schema.get("required", ())
+    return row if required else {key: value for key, value in row.items() if key != name}
+
+
+def _not_found(table: ResourceTable, value: Json) -> ToolError:
+    return ToolError(f"HTTP 404: {table.name} has no {as_text(value)}")
+
+
+def _shape_response(
+    operation: ApiOperation,
+    route: ResourceRoute,
+    rows: list[JsonObject],
+    total: int,
+    sampler_for: SamplerFor,
+) -> Json:
+    """`total` counts the rows on every page."""
+    if operation.returns is None:
+        if operation.example is not MISSING and not operation.spec.writes:
+            return operation.example
+        return rows[0] if rows and operation.method != "delete" else {"ok": True}
+    if route.many:
+        held = [_shape_row(row, route, sampler_for) for row in rows]
+    else:
+        held = _shape_row(rows[0] if rows else {}, route, sampler_for)
+    if route.wrapper is None:
+        return held
+    envelope = sampler_for("envelope").value(operation.returns)
+    return {**_as_last_page(envelope, total), route.wrapper: held}
+
+
+def _shape_row(row: JsonObject, route: ResourceRoute, sampler_for: SamplerFor) -> Json:
+    schema, table = route.returns, route.table
+    fields, is_object = schema["properties"], schema_type(schema) in ("object", "")
+    if not fields and is_object:
+        return row
+    if not is_object and "value" in row:
+        return row["value"]
+    made = sampler_for(row.get(table.id_field)).value(schema, _singular(table.name))
+    if not is_object:
+        return made
+    made = dict_or_empty(made)  # a `default` or an `enum` need not be an object
+    kept = {k: v for k, v in made.items() if k in schema["required"] or k not in table.fields}
+    known = {**kept, **row}
+    return {name: known[name] for name in fields if name in known}
+
+
+def _as_last_page(envelope: Json, total: int) -> JsonObject:
+    """Made-up paging fields would send an agent after pages that are not there."""
+    page: JsonObject = {}
+    for key, value in envelope.items() if isinstance(envelope, dict) else ():
+        if any(word in _fold_name(key) for word in _PAGING_WORDS):
+            value = False if isinstance(value, bool) else None
+        elif isinstance(value, dict):
+            value = _as_last_page(value, total)
+        page[key] = total if _fold_name(key) in _COUNT_FIELDS and isinstance(value, int) else value
+    return page

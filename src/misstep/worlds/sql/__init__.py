@@ -1,76 +1,224 @@
-"""`{sqlite: FILE}` in a suite file: tools that read a SQLite database."""
+"""The `sqlite` tool source: table tools, endpoints and document search over a SQLite database."""
 
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from misstep.core.errors import InputError, Invalid, Location
-from misstep.core.shapes import Shape, as_list, as_mapping, read
-from misstep.core.values import Json, JsonObject
+from misstep.core.errors import DocumentError, InputError, Location
+from misstep.core.records import Actor
+from misstep.core.schema import SchemaValidator
+from misstep.core.validation import InputRecord, as_list, as_mapping, parse_as
+from misstep.core.values import Json, JsonObject, digest, encode
+from misstep.core.world import (
+    Response,
+    ToolSource,
+    ToolSpec,
+    World,
+    WorldKind,
+    WorldStart,
+    error_response,
+    no_such_tool,
+)
+from misstep.files.disk import existing_file, path_in_folder
 from misstep.files.documents import read_document
-from misstep.files.paths import beside, existing_file
-from misstep.worlds.source import ToolSource
-from misstep.worlds.sql.database import SECONDS, Database, QueryFailed
-from misstep.worlds.sql.documents import Text, read_collection
-from misstep.worlds.sql.endpoints import Endpoint
-from misstep.worlds.sql.source import Offer, SqlSource, Toolset
-from misstep.worlds.sql.toolsets import is_tool_name
+from misstep.worlds.sql.database import (
+    DEFAULT_TIMEOUT_SECONDS,
+    QueryFailed,
+    SqliteDatabase,
+    Table,
+    TableCache,
+    quoted,
+    subquery,
+)
+from misstep.worlds.sql.documents import DocumentSearch, TitledText, read_collection
+from misstep.worlds.sql.operations import MAX_REPLY_ROWS, TableOperations
+from misstep.worlds.sql.table_tools import (
+    SELECTION_TOOLS,
+    SLOT_TOOLS,
+    TableSession,
+    TableTool,
+    getter_name,
+    getter_tool,
+    is_tool_name,
+    table_tool,
+)
+from misstep.worlds.threads import run_in_thread
+
+Toolset = Literal["slot", "selection"]
+
+ParameterType = Literal["string", "integer", "number"]
 
 
-class _Entry(Shape):
+class _SqliteEntry(InputRecord):
     sqlite: str
     table_tools: list[Toolset]
     tables: dict[str, str] = {}
     endpoints: str | dict[str, Any] = {}
     documents: dict[str, str] = {}
-    timeout: Annotated[float, Meta(gt=0, le=1e6)] = SECONDS
+    timeout: Annotated[float, Meta(gt=0, le=1e6)] = DEFAULT_TIMEOUT_SECONDS
 
 
 def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
-    entry = read({**data, "table_tools": as_list(data.get("table_tools", "slot"))}, _Entry, at)
+    entry = parse_as(
+        {**data, "table_tools": as_list(data.get("table_tools", "slot"))}, _SqliteEntry, at
+    )
     path = existing_file(entry.sqlite, folder, (*at, "sqlite"))
     try:
-        database = Database(path, entry.timeout)
+        database = SqliteDatabase(path, entry.timeout)
     except InputError as error:
-        raise Invalid((*at, "sqlite"), str(error)) from None
+        raise DocumentError((*at, "sqlite"), str(error)) from None
     for name, sql in entry.tables.items():
         _check_query(sql, {}, database, (*at, "tables", name))
     if isinstance(entry.endpoints, str):
         document = read_document(existing_file(entry.endpoints, folder, (*at, "endpoints")))
         with document.locating():
-            endpoints = _endpoints(document.data, database, ())
+            endpoints = _read_endpoints(document.data, database, ())
     else:
-        endpoints = _endpoints(entry.endpoints, database, (*at, "endpoints"))
-    documents = _collections(entry.documents, folder, (*at, "documents"))
-    offer = Offer(
+        endpoints = _read_endpoints(entry.endpoints, database, (*at, "endpoints"))
+    documents = _read_collections(entry.documents, folder, (*at, "documents"))
+    offer = SqlToolConfig(
         table_tools=entry.table_tools, tables=entry.tables, endpoints=endpoints, documents=documents
     )
     return SqlSource(database, offer)
 
 
-def _endpoints(data: Json, database: Database, at: Location) -> dict[str, Endpoint]:
+class SqlEndpoint(InputRecord, omit_defaults=True):
+    description: str
+    sql: str  # with `:name` for each parameter
+    parameters: dict[str, ParameterType] = {}
+
+
+def _read_endpoints(data: Json, database: SqliteDatabase, at: Location) -> dict[str, SqlEndpoint]:
     endpoints = {}
     for name, item in as_mapping(data, "endpoints", at).items():
         _check_name(name, (*at, name))
-        endpoint = endpoints[name] = read(item, Endpoint, (*at, name))
+        endpoint = endpoints[name] = parse_as(item, SqlEndpoint, (*at, name))
         _check_query(endpoint.sql, dict.fromkeys(endpoint.parameters), database, (*at, name, "sql"))
     return endpoints
 
 
-def _collections(files: dict[str, str], folder: Path, at: Location) -> dict[str, list[Text]]:
+def _read_collections(
+    files: dict[str, str], folder: Path, at: Location
+) -> dict[str, list[TitledText]]:
     for name in files:
         _check_name(f"query_{name}", (*at, name))
-    return {name: read_collection(beside(folder, file)) for name, file in files.items()}
+    return {name: read_collection(path_in_folder(folder, file)) for name, file in files.items()}
 
 
 def _check_name(name: str, at: Location) -> None:
     if not is_tool_name(name):
-        raise Invalid(at, f"{name!r} cannot name a tool; use up to 64 letters, digits, _ and -")
+        raise DocumentError(
+            at, f"{name!r} cannot name a tool; use up to 64 letters, digits, _ and -"
+        )
 
 
-def _check_query(sql: str, values: JsonObject, database: Database, at: Location) -> None:
+def _check_query(sql: str, values: JsonObject, database: SqliteDatabase, at: Location) -> None:
     try:
         database.columns(sql, values)
     except QueryFailed as error:
-        raise Invalid(at, f"this must be one SELECT that the database can run: {error}") from None
+        raise DocumentError(
+            at, f"this must be one SELECT that the database can run: {error}"
+        ) from None
+
+
+class SqlToolConfig(Struct, frozen=True, kw_only=True):
+    """What to offer of a database."""
+
+    table_tools: Sequence[Toolset] = ("slot",)
+    tables: Mapping[str, str] = {}  # more tables, each as a query
+    endpoints: Mapping[str, SqlEndpoint] = {}
+    documents: Mapping[str, Sequence[TitledText]] = {}
+
+
+class EndpointTool:
+    def __init__(self, name: str, endpoint: SqlEndpoint, database: SqliteDatabase) -> None:
+        schema = {
+            "type": "object",
+            "properties": {key: {"type": kind} for key, kind in endpoint.parameters.items()},
+            "required": list(endpoint.parameters),
+            "additionalProperties": False,
+        }
+        self.spec = ToolSpec(name, endpoint.description, schema)
+        self._sql, self._database, self._validator = endpoint.sql, database, SchemaValidator(schema)
+
+    def call(self, args: JsonObject) -> Response:
+        if refusal := self._validator.refusal(self.spec.name, args):
+            return refusal
+        try:
+            columns, rows = self._database.query(self._sql, args, MAX_REPLY_ROWS + 1)
+        except QueryFailed as error:
+            return error_response(str(error))
+        reply: JsonObject = {"columns": columns, "rows": rows[:MAX_REPLY_ROWS]}
+        if len(rows) > MAX_REPLY_ROWS:
+            reply["truncated"] = True
+        return Response(encode(reply).decode())
+
+
+class SqlSource:
+    kind: WorldKind = "forkable"  # nothing can change, so every world starts alike
+
+    def __init__(
+        self, database: SqliteDatabase, offer: SqlToolConfig, shelf: TableCache | None = None
+    ) -> None:
+        self.database, self.operations = database, TableOperations(database.seconds)
+        self.fingerprint = digest([database.fingerprint, offer])
+        self._shelf = shelf or TableCache()
+        self._queries = {name: f"SELECT * FROM {quoted(name)}" for name in database.relations}
+        self._queries |= {name: subquery(sql) for name, sql in offer.tables.items()}
+        self.by_name: dict[str, TableTool | EndpointTool | DocumentSearch] = {}
+        self.tools: dict[str, ToolSpec] = {}
+        for tool in {t.spec.name: t for t in self._table_tools(offer.table_tools)}.values():
+            self.add(tool)
+        for name, endpoint in offer.endpoints.items():
+            self.add(EndpointTool(name, endpoint, database))
+        for name, documents in offer.documents.items():
+            self.add(DocumentSearch(name, documents))
+
+    def add(self, tool: TableTool | EndpointTool | DocumentSearch) -> None:
+        if self.by_name.setdefault(tool.spec.name, tool) is not tool:
+            raise InputError(f"two tools of {self.database.path.name} are named {tool.spec.name}")
+        self.tools[tool.spec.name] = tool.spec
+
+    def _table_tools(self, toolsets: Sequence[Toolset]) -> Iterator[TableTool]:
+        if toolsets:
+            about = "Load a table. Gives its handle, which the other tools take, and a preview."
+            table = {"type": "string", "enum": list(self._queries)}
+            yield table_tool("get_data", "load", about, {"table": table})
+        if "slot" in toolsets:
+            yield from SLOT_TOOLS
+        if "selection" in toolsets:
+            yield from SELECTION_TOOLS
+            for sql in self._queries.values():
+                with suppress(QueryFailed):  # a broken view only fails when it is asked for
+                    columns = self.database.columns(sql)
+                    yield from (getter_tool(c) for c in columns if is_tool_name(getter_name(c)))
+
+    def load(self, table: str) -> Table:
+        return self._shelf.get(self.database, self._queries[table], TableOperations.adapt)
+
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
+        return nullcontext(SqlWorld(self, start))
+
+
+class SqlWorld:
+    def __init__(self, source: SqlSource, start: WorldStart) -> None:
+        self.tools, self.state, self.clock = source.tools, start.state, start.clock
+        self._by_name = source.by_name
+        self._workbench = TableSession(source.operations, source.load)
+        self._turnstile = asyncio.Lock()  # handles are numbered in the order of the calls
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        found = self._by_name.get(tool)
+        if found is None or actor != "agent":
+            return no_such_tool(tool)
+        if isinstance(found, DocumentSearch):
+            return await found.call(args)
+        if isinstance(found, EndpointTool):
+            return await run_in_thread(partial(found.call, args))
+        async with self._turnstile:
+            return await run_in_thread(partial(self._workbench.call, found, args))

@@ -1,29 +1,34 @@
-"""A SQLite file that can only be read, and only for so long."""
+"""Reading a SQLite file within limits, and holding its tables in memory."""
 
 import math
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
+from types import NoneType
 from typing import Any, NamedTuple
 
-from misstep.core.errors import InputError
+from msgspec import Struct
+from msgspec.structs import replace
+
+from misstep.core.errors import EpisodeError, InputError
 from misstep.core.values import digest
 
 Cell = Any  # None, int, float or str
 Row = tuple[Cell, ...]
-Values = Mapping[str, Cell] | Sequence[Cell]
+QueryParameters = Mapping[str, Cell] | Sequence[Cell]
 
-SECONDS = 10.0
+DEFAULT_TIMEOUT_SECONDS = 10.0
 
 _MAGIC = b"SQLite format 3\0"
-_TICK = 10_000  # SQLite instructions between looks at the limits
-_HASHED = 1 << 24  # bytes from each end of the file
-_READS = (
+_STEPS_PER_CHECK = 10_000  # SQLite instructions between looks at the limits
+_HASHED_BYTES = 1 << 24  # bytes from each end of the file
+_READ_ACTIONS = (
     sqlite3.SQLITE_SELECT,
     sqlite3.SQLITE_READ,
     sqlite3.SQLITE_FUNCTION,
@@ -32,16 +37,21 @@ _READS = (
 # Full-text tables ask for the last two when they are opened.
 _READING_PRAGMAS = ("table_info", "foreign_key_list", "data_version", "page_size")
 
+MAX_CELLS = 100_000_000  # in one table
+MAX_CACHED_CELLS = 20_000_000  # in the tables that stay loaded after use
+MAX_LOAD_SECONDS = 120.0
+_BATCH_ROWS = 20_000
+
 
 class QueryFailed(Exception):
     """SQLite refused a query, or it ran out of time."""
 
 
-class TimedOut(QueryFailed):
+class QueryTimedOut(QueryFailed):
     pass
 
 
-class Result(NamedTuple):
+class QueryResult(NamedTuple):
     columns: tuple[str, ...]
     rows: list[Row]
 
@@ -56,7 +66,7 @@ def subquery(sql: str) -> str:
     return f"SELECT * FROM (\n{sql.rstrip().rstrip(';')}\n)"
 
 
-def as_cell(value: object) -> Cell:
+def _as_cell(value: object) -> Cell:
     """Bytes mean nothing to a model, so a BLOB is only described."""
     return f"<BLOB, {len(value)} bytes>" if isinstance(value, bytes) else value
 
@@ -75,22 +85,26 @@ def _header(path: Path) -> bytes:
 
 def _authorize(action: int, subject: str | None, *_: object) -> int:
     """A read-only connection could still ATTACH, or VACUUM INTO, another file."""
-    reads = action in _READS or (action == sqlite3.SQLITE_PRAGMA and subject in _READING_PRAGMAS)
+    reads = action in _READ_ACTIONS or (
+        action == sqlite3.SQLITE_PRAGMA and subject in _READING_PRAGMAS
+    )
     # SQLite asks for this when it first meets a virtual table. The connection cannot write.
     declares = action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master"
     return sqlite3.SQLITE_OK if reads or declares else sqlite3.SQLITE_DENY
 
 
-def _stopper(seconds: float, steps: int | None) -> Callable[[], bool]:
+def _progress_handler(seconds: float, steps: int | None) -> Callable[[], bool]:
     """SQLite asks it at every tick whether to give up."""
-    deadline, taken = time.monotonic() + seconds, count(_TICK, _TICK)
+    deadline, taken = time.monotonic() + seconds, count(_STEPS_PER_CHECK, _STEPS_PER_CHECK)
     return lambda: next(taken) > (steps or math.inf) or time.monotonic() > deadline
 
 
-class Database:
+class SqliteDatabase:
     """`steps` limits a query's work as well as its time, which is the same on every machine."""
 
-    def __init__(self, path: Path, seconds: float = SECONDS, steps: int | None = None) -> None:
+    def __init__(
+        self, path: Path, seconds: float = DEFAULT_TIMEOUT_SECONDS, steps: int | None = None
+    ) -> None:
         if not is_sqlite(path):
             raise InputError(f"{path} is not a SQLite database")
         self.path, self.seconds, self.steps = path.absolute(), seconds, steps
@@ -110,8 +124,8 @@ class Database:
         """The header counts every change, so the ends of a large file speak for all of it."""
         size = self.path.stat().st_size
         with self.path.open("rb") as file:
-            head = file.read(_HASHED)
-            file.seek(max(len(head), size - _HASHED))
+            head = file.read(_HASHED_BYTES)
+            file.seek(max(len(head), size - _HASHED_BYTES))
             return digest(head + file.read())
 
     def connect(self) -> sqlite3.Connection:
@@ -125,14 +139,16 @@ class Database:
 
     @contextmanager
     def cursor(
-        self, sql: str, values: Values = (), seconds: float | None = None
+        self, sql: str, values: QueryParameters = (), seconds: float | None = None
     ) -> Iterator[sqlite3.Cursor]:
         seconds = seconds or self.seconds
         try:
             if not hasattr(self._local, "connection"):
                 self._local.connection = self.connect()
             connection: sqlite3.Connection = self._local.connection
-            connection.set_progress_handler(_stopper(seconds, self.steps), _TICK)
+            connection.set_progress_handler(
+                _progress_handler(seconds, self.steps), _STEPS_PER_CHECK
+            )
             cursor = connection.execute(sql, values)
             if cursor.description is None:
                 raise QueryFailed("it is not a query")
@@ -142,16 +158,128 @@ class Database:
                 cursor.close()
         except (sqlite3.Error, OverflowError, ValueError) as error:
             if str(error) == "interrupted":
-                raise TimedOut(f"the query ran past its time limit of {seconds:g} s") from None
+                raise QueryTimedOut(f"the query ran past its time limit of {seconds:g} s") from None
             raise QueryFailed(str(error)) from None
 
-    def query(self, sql: str, values: Values = (), limit: int | None = None) -> Result:
+    def query(
+        self, sql: str, values: QueryParameters = (), limit: int | None = None
+    ) -> QueryResult:
         """The result, or its first `limit` rows."""
         with self.cursor(sql, values) as cursor:
             rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
             columns = tuple(column[0] for column in cursor.description)
-        return Result(columns, [tuple(map(as_cell, row)) for row in rows])
+        return QueryResult(columns, [tuple(map(_as_cell, row)) for row in rows])
 
-    def columns(self, sql: str, values: Values = ()) -> tuple[str, ...]:
+    def columns(self, sql: str, values: QueryParameters = ()) -> tuple[str, ...]:
         """The names of a query's columns. No row is computed."""
         return self.query(f"{subquery(sql)} LIMIT 0", values).columns
+
+
+class TableColumn(Struct, frozen=True):
+    """`rows` picks from `cells`, in which None stands for a missing value."""
+
+    cells: Sequence[Cell]
+    rows: Sequence[int]
+    types: frozenset[type]  # of all the cells, whether picked or not
+    dtype: str = ""  # pandas' name for the type, where upstream's replies need it
+    nan: bool = False  # whether pandas would hold the missing values as NaN
+
+    def values(self) -> Iterable[Cell]:
+        if self.rows == range(len(self.cells)):
+            return self.cells
+        return map(self.cells.__getitem__, self.rows)
+
+    def head(self, count: int) -> list[Cell]:
+        return list(islice(self.values(), count))
+
+    @property
+    def numeric(self) -> bool:
+        return str not in self.types and self.types != {NoneType}
+
+
+Table = dict[str, TableColumn]
+
+
+def column_of(cells: Sequence[Cell]) -> TableColumn:
+    return TableColumn(cells, range(len(cells)), frozenset(map(type, cells)))
+
+
+def row_count(table: Table) -> int:
+    return len(next(iter(table.values())).rows) if table else 0
+
+
+def rows_of(table: Table) -> Iterable[Row]:
+    return zip(*(column.values() for column in table.values()), strict=True)
+
+
+def take_rows(table: Table, positions: Sequence[int]) -> Table:
+    """These rows, in this order."""
+    packed = positions if isinstance(positions, range) else array("I", positions)
+    picked: dict[int, Sequence[int]] = {}
+    for column in table.values():
+        if id(rows := column.rows) not in picked:
+            whole = rows == range(len(column.cells))
+            picked[id(rows)] = packed if whole else array("I", map(rows.__getitem__, packed))
+    return {name: replace(c, rows=picked[id(c.rows)]) for name, c in table.items()}
+
+
+def concatenate_tables(upper: Table, lower: Table) -> Table:
+    """The rows of both. They must have the same columns."""
+    joined: dict[tuple[int, int], Sequence[int]] = {}
+    table = {}
+    for name, top in upper.items():
+        bottom = lower[name]
+        if top.cells is not bottom.cells:
+            table[name] = column_of([*top.values(), *bottom.values()])
+            continue
+        if (key := (id(top.rows), id(bottom.rows))) not in joined:
+            joined[key] = array("I", top.rows) + array("I", bottom.rows)
+        table[name] = replace(top, rows=joined[key])
+    return table
+
+
+class TableCache:
+    """Loads each table once, for all episodes, and drops the least used when memory is short."""
+
+    def __init__(self) -> None:
+        self._tables: dict[object, Table] = {}
+        self._lock = threading.Lock()
+
+    def get(self, database: SqliteDatabase, sql: str, adapt: Callable[[Table], Table]) -> Table:
+        key = (database, sql, adapt)
+        with self._lock:
+            table = self._tables.pop(key, None) or adapt(_load(database, sql))
+            while self._tables and _size([table, *self._tables.values()]) > MAX_CACHED_CELLS:
+                del self._tables[next(iter(self._tables))]
+            self._tables[key] = table
+        return table
+
+
+def _size(tables: Iterable[Table]) -> int:
+    return sum(len(table) * row_count(table) for table in tables)
+
+
+def _load(database: SqliteDatabase, sql: str) -> Table:
+    """Raises `EpisodeError` past a limit, since the size of a table is not the agent's doing."""
+    try:
+        with database.cursor(sql, seconds=max(MAX_LOAD_SECONDS, database.seconds)) as cursor:
+            names = [column[0] for column in cursor.description]
+            columns: list[list[Cell]] = [[] for _ in names]
+            while batch := cursor.fetchmany(_BATCH_ROWS):
+                for cells, more in zip(columns, zip(*batch, strict=True), strict=True):
+                    cells.extend(_compact(more))
+                if len(names) * len(columns[0]) > MAX_CELLS:
+                    raise EpisodeError(f"the table has more than {MAX_CELLS:,} cells")
+    except QueryTimedOut as error:
+        raise EpisodeError(f"the table could not be loaded: {error}") from None
+    rows = range(len(columns[0]))
+    return {n: replace(column_of(c), rows=rows) for n, c in zip(names, columns, strict=True)}
+
+
+def _compact(cells: Sequence[Cell]) -> Iterable[Cell]:
+    """Equal values share one object, which makes most tables several times smaller."""
+    types = set(map(type, cells))
+    if bytes in types:
+        return map(_as_cell, cells)
+    seen: dict[Cell, Cell] = {}
+    return cells if {int, float} <= types else map(seen.setdefault, cells, cells)

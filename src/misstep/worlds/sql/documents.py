@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from misstep.core.errors import InputError
+from misstep.core.schema import SchemaValidator
 from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import Response, ToolSpec
+from misstep.files.disk import read_text
 from misstep.files.documents import parse_json
-from misstep.files.text import read_text
-from misstep.retrieval.lexical import Bm25
-from misstep.retrieval.ranking import Whole
-from misstep.worlds.schemas import Validator
+from misstep.retrieval.search import Bm25, WholeQueryRetriever
 
-PASSAGE = 700  # characters, unless one sentence is longer
+MAX_PASSAGE_CHARS = 700  # characters, unless one sentence is longer
 
 _SUFFIXES = (".txt", ".md", ".markdown")
-_BREAK = re.compile(r"(?<=[a-z0-9)\"”]{2}[.!?])\s+(?=[A-Z\"“])|(?<=[。！？])|\s*\n\s*")
-_WRAPPED = re.compile(r"(?<=[\w,])[ \t]*\n[ \t]*(?=[a-z(])")
+_SENTENCE_BREAK = re.compile(r"(?<=[a-z0-9)\"”]{2}[.!?])\s+(?=[A-Z\"“])|(?<=[。！？])|\s*\n\s*")
+_LINE_WRAP = re.compile(r"(?<=[\w,])[ \t]*\n[ \t]*(?=[a-z(])")
 _SCHEMA = {
     "type": "object",
     "properties": {
@@ -31,14 +30,14 @@ _SCHEMA = {
 }
 
 
-class Text(NamedTuple):
+class TitledText(NamedTuple):
     """A document, or a passage of one."""
 
     title: str
     text: str
 
 
-def read_collection(path: Path) -> list[Text]:
+def read_collection(path: Path) -> list[TitledText]:
     """From JSON Lines with `text` and `title`, or from a folder of text and Markdown files."""
     if path.is_dir():
         files = [f for f in sorted(path.rglob("*")) if f.suffix.lower() in _SUFFIXES]
@@ -52,19 +51,19 @@ def read_collection(path: Path) -> list[Text]:
     return texts
 
 
-def _file_text(path: Path) -> Text:
+def _file_text(path: Path) -> TitledText:
     text = read_text(path).strip()
     if heading := re.match(r"#+ +(.+)", text):
-        return Text(heading[1].strip(), text[heading.end() :].strip())
-    return Text(path.stem.replace("_", " "), text)
+        return TitledText(heading[1].strip(), text[heading.end() :].strip())
+    return TitledText(path.stem.replace("_", " "), text)
 
 
-def _record_texts(path: Path) -> Iterator[Text]:
+def _record_texts(path: Path) -> Iterator[TitledText]:
     for place, record in json_records(path):
         if not isinstance(record, dict) or not isinstance(text := record.get("text"), str):
             raise InputError(f'{place}: write each document as {{"title": …, "text": …}}')
         title = str(record.get("title") or text.strip().partition("\n")[0][:80]).strip()
-        yield Text(title, text.strip().removeprefix(f"{title}\n").strip())
+        yield TitledText(title, text.strip().removeprefix(f"{title}\n").strip())
 
 
 def json_records(path: Path) -> list[tuple[str, Json]]:
@@ -77,30 +76,34 @@ def json_records(path: Path) -> list[tuple[str, Json]]:
 
 
 def sentences(text: str) -> list[str]:
-    return [part.strip() for part in _BREAK.split(_WRAPPED.sub(" ", text)) if part.strip()]
+    return [
+        part.strip() for part in _SENTENCE_BREAK.split(_LINE_WRAP.sub(" ", text)) if part.strip()
+    ]
 
 
-def passages(document: Text) -> Iterator[Text]:
+def passages(document: TitledText) -> Iterator[TitledText]:
     held = ""
     for sentence in sentences(document.text):
-        if held and len(held) + len(sentence) > PASSAGE:
-            yield Text(document.title, held)
+        if held and len(held) + len(sentence) > MAX_PASSAGE_CHARS:
+            yield TitledText(document.title, held)
             held = ""
         held = f"{held} {sentence}".lstrip()
-    yield Text(document.title, held)
+    yield TitledText(document.title, held)
 
 
-class Search:
-    def __init__(self, name: str, documents: Sequence[Text]) -> None:
+class DocumentSearch:
+    def __init__(self, name: str, documents: Sequence[TitledText]) -> None:
         topic = name.replace("_", " ")
         about = f"Search the {topic} documents. Gives the best passages, each with its title."
         self.spec = ToolSpec(f"query_{name}", about, _SCHEMA)
         self._passages = [passage for document in documents for passage in passages(document)]
-        self._validator = Validator(_SCHEMA)
+        self._validator = SchemaValidator(_SCHEMA)
 
     @cached_property
-    def _retriever(self) -> Whole:
-        return Whole(Bm25([f"{passage.title} {passage.text}" for passage in self._passages]))
+    def _retriever(self) -> WholeQueryRetriever:
+        return WholeQueryRetriever(
+            Bm25([f"{passage.title} {passage.text}" for passage in self._passages])
+        )
 
     async def call(self, args: JsonObject) -> Response:
         if refusal := self._validator.refusal(self.spec.name, args):

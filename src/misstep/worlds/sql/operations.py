@@ -11,20 +11,20 @@ from types import NoneType
 
 from misstep.core.errors import ToolError, unknown
 from misstep.core.values import Json, JsonObject, encode
-from misstep.worlds.sql.database import Cell
-from misstep.worlds.sql.tables import (
-    MOST_CELLS,
-    Column,
+from misstep.worlds.sql.database import (
+    MAX_CELLS,
+    Cell,
     Table,
+    TableColumn,
     column_of,
-    length,
+    concatenate_tables,
+    row_count,
     rows_of,
-    stacked,
-    take,
+    take_rows,
 )
 
-MOST_ROWS = 1000  # in one reply
-LONGEST_PATTERN = 2000
+MAX_REPLY_ROWS = 1000  # in one reply
+MAX_LIKE_PATTERN = 2000
 
 COMPARISONS: dict[str, Callable[[Cell, Cell], bool]] = {
     "equal_to": operator.eq,
@@ -47,7 +47,7 @@ DATE_PARTS = {"%Y": "year", "%m": "month", "%d": "day"}
 _TYPE_NAMES = {int: "integer", float: "real", str: "text"}
 
 
-def rank(cell: Cell) -> tuple[bool, Cell]:
+def sort_key(cell: Cell) -> tuple[bool, Cell]:
     """SQLite's order: numbers, then text."""
     return isinstance(cell, str), cell
 
@@ -59,9 +59,9 @@ def first_positions(keys: Iterable[object]) -> list[int]:
     return list(firsts.values())
 
 
-def like_test(pattern: str, flags: int = 0) -> Callable[[Cell], bool]:
+def like_predicate(pattern: str, flags: int = 0) -> Callable[[Cell], bool]:
     """fnmatch's translation never backtracks over a wildcard, so no pattern can run away."""
-    if len(pattern) > LONGEST_PATTERN:
+    if len(pattern) > MAX_LIKE_PATTERN:
         raise ToolError("the pattern is too large")
     glob = re.sub(r"[*?\[]", r"[\g<0>]", pattern).replace("%", "*").replace("_", "?")
     match = re.compile(fnmatch.translate(glob), flags).match
@@ -75,7 +75,7 @@ def date_of(cell: Cell) -> datetime | None:
         return None
 
 
-class Operations:
+class TableOperations:
     """Each method raises `ToolError` for a call that cannot be carried out."""
 
     def __init__(self, seconds: float) -> None:
@@ -86,7 +86,7 @@ class Operations:
         """The table as these operations hold it."""
         return table
 
-    def column(self, table: Table, key: str) -> Column:
+    def column(self, table: Table, key: str) -> TableColumn:
         if key not in table:
             raise ToolError(unknown("column", key, table))
         return table[key]
@@ -94,20 +94,20 @@ class Operations:
     def filter(self, table: Table, key: str, value: Cell, condition: str) -> Table:
         column = self.column(table, key)
         passes = self.test(column, value, condition)
-        return take(table, list(compress(count(), map(passes, column.values()))))
+        return take_rows(table, list(compress(count(), map(passes, column.values()))))
 
-    def test(self, column: Column, value: Cell, condition: str) -> Callable[[Cell], bool]:
+    def test(self, column: TableColumn, value: Cell, condition: str) -> Callable[[Cell], bool]:
         if value is None:
             return self.null_test(condition)
         if condition == "contains":
             part = str(value).casefold()
             return lambda cell: cell is not None and part in str(cell).casefold()
         if condition == "like":
-            return like_test(str(value), re.IGNORECASE)
+            return like_predicate(str(value), re.IGNORECASE)
         compare, value = COMPARISONS[condition], _comparable(value, column)
         kinds = column.types | {type(value)}
         if str in kinds and kinds & {int, float, bool}:
-            return lambda cell: cell is not None and compare(rank(cell), rank(value))
+            return lambda cell: cell is not None and compare(sort_key(cell), sort_key(value))
         return lambda cell: cell is not None and compare(cell, value)
 
     def null_test(self, condition: str) -> Callable[[Cell], bool]:
@@ -118,30 +118,32 @@ class Operations:
     def sort(self, table: Table, key: str, ascending: bool, ranking: list[Cell] | None) -> Table:
         if ranking is None and not key:
             raise ToolError("give key_name or ranking_array")
-        if ranking is not None and len(ranking) != length(table):
-            raise ToolError(f"ranking_array needs {length(table)} numbers, one for each row")
+        if ranking is not None and len(ranking) != row_count(table):
+            raise ToolError(f"ranking_array needs {row_count(table)} numbers, one for each row")
         column = self.column(table, key) if ranking is None else column_of(ranking)
         cells = list(column.values())
         present = [position for position, cell in enumerate(cells) if cell is not None]
         missing = [position for position, cell in enumerate(cells) if cell is None]
         keys = cells if len(column.types - {NoneType}) < 2 else list(map(self.rank, cells))
-        return take(table, sorted(present, key=keys.__getitem__, reverse=not ascending) + missing)
+        return take_rows(
+            table, sorted(present, key=keys.__getitem__, reverse=not ascending) + missing
+        )
 
     def rank(self, cell: Cell) -> Cell:
-        return rank(cell)
+        return sort_key(cell)
 
     def retrieve(self, table: Table, keys: str | list[str], distinct: bool, limit: int) -> Table:
         if not keys:
             raise ToolError("key_name names no column")
         table = {k: self.column(table, k) for k in ([keys] if isinstance(keys, str) else keys)}
-        positions = first_positions(rows_of(table)) if distinct else range(length(table))
-        return take(table, positions[:limit] if limit >= 0 else positions)
+        positions = first_positions(rows_of(table)) if distinct else range(row_count(table))
+        return take_rows(table, positions[:limit] if limit >= 0 else positions)
 
     def aggregate(self, table: Table, key: str, how: str, distinct: bool, limit: int) -> Cell:
         if not key:
             if how != "count":
                 raise ToolError(f"{how} needs key_name")
-            return length(self.retrieve(table, list(table), distinct, limit))
+            return row_count(self.retrieve(table, list(table), distinct, limit))
         cells = list(self.retrieve(table, key, distinct, limit)[key].values())
         present = [cell for cell in cells if cell is not None]
         if how == "count" or not present:
@@ -149,7 +151,7 @@ class Operations:
         if how in ("sum", "mean", "std"):
             return _statistic(how, present if table[key].numeric else list(map(_number, present)))
         pick = min if how.endswith("min") else max
-        best = pick(present) if table[key].numeric else pick(present, key=rank)
+        best = pick(present) if table[key].numeric else pick(present, key=sort_key)
         return cells.index(best) if how.startswith("arg") else best
 
     def transform(self, table: Table, key: str, how: str, args: JsonObject | None) -> Table:
@@ -169,9 +171,9 @@ class Operations:
     def concatenate(self, upper: Table, lower: Table) -> Table:
         if upper.keys() != lower.keys():
             raise ToolError("the two tables must have the same columns")
-        if (length(upper) + length(lower)) * len(upper) > MOST_CELLS:
-            raise ToolError(f"the result would have more than {MOST_CELLS:,} cells")
-        return stacked(upper, lower)
+        if (row_count(upper) + row_count(lower)) * len(upper) > MAX_CELLS:
+            raise ToolError(f"the result would have more than {MAX_CELLS:,} cells")
+        return concatenate_tables(upper, lower)
 
     def calculate(self, left: Json, right: Json, how: str) -> Json:
         sides = [side if isinstance(side, list) else [side] for side in (left, right)]
@@ -188,9 +190,11 @@ class Operations:
             for a, b in pairs
         ]
 
-    def listed(self, column: Column) -> list[Cell]:
-        if len(column.rows) > MOST_ROWS:
-            problem = f"the column has {len(column.rows):,} values, and a reply holds {MOST_ROWS:,}"
+    def listed(self, column: TableColumn) -> list[Cell]:
+        if len(column.rows) > MAX_REPLY_ROWS:
+            problem = (
+                f"the column has {len(column.rows):,} values, and a reply holds {MAX_REPLY_ROWS:,}"
+            )
             raise ToolError(f"{problem}; filter the table first")
         return list(column.values())
 
@@ -200,16 +204,20 @@ class Operations:
             {"name": name, "dtype": _type_name(column), "first_3_values": column.head(3)}
             for name, column in table.items()
         ]
-        reply: JsonObject = {"handle": handle, "num_records": length(table), "key_details": details}
+        reply: JsonObject = {
+            "handle": handle,
+            "num_records": row_count(table),
+            "key_details": details,
+        }
         if whole:
-            reply["rows"] = list(islice(rows_of(table), MOST_ROWS))
+            reply["rows"] = list(islice(rows_of(table), MAX_REPLY_ROWS))
         return self.text(reply)
 
     def text(self, value: Json) -> str:
         return encode(value).decode()
 
 
-def _type_name(column: Column) -> str:
+def _type_name(column: TableColumn) -> str:
     names = sorted(name for kind, name in _TYPE_NAMES.items() if kind in column.types)
     return " or ".join(names) or "null"
 
@@ -223,7 +231,7 @@ def _number(cell: Cell) -> Cell:
         raise ToolError(f"{cell!r} is not a number") from None
 
 
-def _comparable(value: Cell, column: Column) -> Cell:
+def _comparable(value: Cell, column: TableColumn) -> Cell:
     if column.numeric:
         return _number(value)
     return value if column.types & {int, float} else str(value)

@@ -5,14 +5,118 @@ from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta
 
-from misstep.benchmarks.tau2.domains import airline_records as records
-from misstep.benchmarks.tau2.domains import common
-from misstep.benchmarks.tau2.domains.airline_records import ARRIVES, DEPARTS
-from misstep.benchmarks.tau2.domains.shapes import Shape
-from misstep.benchmarks.tau2.domains.toolkit import Domain, Side, Toolkit, found, require
+from misstep.benchmarks.tau2.domains import toolkit
+from misstep.benchmarks.tau2.domains.shapes import (
+    Shape,
+    choice,
+    list_of,
+    map_of,
+    nullable,
+    real,
+    record,
+    text,
+    texts,
+    variant,
+    whole,
+)
+from misstep.benchmarks.tau2.domains.toolkit import (
+    DomainSide,
+    Tau2Domain,
+    Toolkit,
+    look_up,
+    require,
+)
 from misstep.core.errors import ToolError
 from misstep.core.state import State
 from misstep.core.values import Json
+
+_AIRPORTS = {
+    "SFO": "San Francisco",
+    "JFK": "New York",
+    "LAX": "Los Angeles",
+    "ORD": "Chicago",
+    "DFW": "Dallas",
+    "DEN": "Denver",
+    "SEA": "Seattle",
+    "ATL": "Atlanta",
+    "MIA": "Miami",
+    "BOS": "Boston",
+    "PHX": "Phoenix",
+    "IAH": "Houston",
+    "LAS": "Las Vegas",
+    "MCO": "Orlando",
+    "EWR": "Newark",
+    "CLT": "Charlotte",
+    "MSP": "Minneapolis",
+    "DTW": "Detroit",
+    "PHL": "Philadelphia",
+    "LGA": "LaGuardia",
+}
+
+_DEPARTS, _ARRIVES = "scheduled_departure_time_est", "scheduled_arrival_time_est"
+
+_TIMES = {
+    "landed": ("actual_departure_time_est", "actual_arrival_time_est"),
+    "flying": ("actual_departure_time_est", "estimated_arrival_time_est"),
+    "delayed": ("estimated_departure_time_est", "estimated_arrival_time_est"),
+    "on time": ("estimated_departure_time_est", "estimated_arrival_time_est"),
+    "cancelled": (),
+}
+_INSTANCES = {
+    "available": record("Flight", status=text, available_seats=map_of(whole), prices=map_of(whole)),
+    **{status: record("Flight", **texts("status", *times)) for status, times in _TIMES.items()},
+}
+_FLIGHT = record(
+    "Flight",
+    **texts("flight_number", "origin", "destination", _DEPARTS, _ARRIVES),
+    dates=map_of(variant("status", _INSTANCES)),
+)
+
+_LEG_REQUEST = record("FlightInfo", **texts("flight_number", "date"))
+_PASSENGER = record("Passenger", **texts("first_name", "last_name", "dob"))
+_PAYMENT = record("Payment", payment_id=text, amount=whole)
+_CERTIFICATE = record("Certificate", **texts("source", "id"), amount=real)
+
+_METHODS = {
+    "credit_card": record("CreditCard", **texts("source", "id", "brand", "last_four")),
+    "gift_card": record("GiftCard", **texts("source", "id"), amount=real),
+    "certificate": _CERTIFICATE,
+}
+_USER = record(
+    "User",
+    user_id=text,
+    name=record("Name", **texts("first_name", "last_name")),
+    address=record(
+        "Address",
+        address1=text,
+        address2=nullable(text),
+        **texts("city", "country", "state", "zip"),
+    ),
+    **texts("email", "dob"),
+    payment_methods=map_of(variant("source", _METHODS)),
+    saved_passengers=list_of(_PASSENGER),
+    membership=text,
+    reservations=list_of(text),
+)
+_LEG = record("Leg", **texts("flight_number", "origin", "destination", "date"), price=whole)
+
+_RESERVATION = record(
+    "Reservation",
+    **texts("reservation_id", "user_id", "origin", "destination"),
+    flight_type=choice("round_trip", "one_way"),
+    cabin=choice("business", "economy", "basic_economy"),
+    flights=list_of(_LEG),
+    passengers=list_of(_PASSENGER),
+    payment_history=list_of(_PAYMENT),
+    created_at=text,
+    total_baggages=whole,
+    nonfree_baggages=whole,
+    insurance=choice("yes", "no"),
+    status=nullable(choice("cancelled")),
+)
+_DATA = record(
+    "FlightDB", flights=map_of(_FLIGHT), users=map_of(_USER), reservations=map_of(_RESERVATION)
+)
 
 NEW_RESERVATIONS = ("HATHAT", "HATHAU", "HATHAV")
 NEW_CERTIFICATES = ("certificate_3221322", "certificate_3221323", "certificate_3221324")
@@ -24,6 +128,12 @@ Airport = Annotated[str, Meta(description="A three-letter airport code.")]
 Date = Annotated[str, Meta(description="As YYYY-MM-DD.")]
 MethodId = Annotated[str, Meta(description="One of the customer's, as in credit_card_1234567.")]
 Cabin = Literal["business", "economy", "basic_economy"]
+
+agent = Toolkit("AirlineTools")
+
+DOMAIN = Tau2Domain(
+    "airline", DomainSide(agent, "db.json", _DATA, ("flights", "users", "reservations"))
+)
 
 
 class Leg(TypedDict):
@@ -42,30 +152,27 @@ class Payment(TypedDict):
     amount: int
 
 
-agent = Toolkit("AirlineTools")
-
-
-def _converted(values: Json, shape: Shape) -> Json:
+def _convert_items(values: Json, shape: Shape) -> Json:
     """Records, if every item is an object. Anything else travels on as it came."""
     if all(isinstance(value, dict) for value in values):
         return [shape(value) for value in values]
     return values
 
 
-def _requested(flights: Json) -> Json:
+def _require_objects(flights: Json) -> Json:
     if not all(isinstance(leg, dict) for leg in flights):
         raise TypeError("each of flights should be an object with flight_number and date")
     return flights
 
 
-def _instance(db: State, number: Json, date: Json) -> Json:
-    flight = found(db["flights"], number, f"Flight {number} not found")
-    return found(flight["dates"], date, f"Flight {number} not found on date {date}")
+def _flight_on_date(db: State, number: Json, date: Json) -> Json:
+    flight = look_up(db["flights"], number, f"Flight {number} not found")
+    return look_up(flight["dates"], date, f"Flight {number} not found on date {date}")
 
 
 def _priced_leg(db: State, request: Json, cabin: Json, seats: int) -> Json:
     number, date = request["flight_number"], request["date"]
-    instance = _instance(db, number, date)
+    instance = _flight_on_date(db, number, date)
     require(instance["status"] == "available", f"Flight {number} not available on date {date}")
     require(instance["available_seats"][cabin] >= seats, f"Not enough seats on flight {number}")
     ends = {end: db["flights"][number][end] for end in ("origin", "destination")}
@@ -74,20 +181,20 @@ def _priced_leg(db: State, request: Json, cabin: Json, seats: int) -> Json:
 
 def _charge(db: State, reservation: Json, payment_id: Json, total: float) -> None:
     methods = get_user_details(db, reservation["user_id"])["payment_methods"]
-    method = found(methods, payment_id, "Payment method not found")
+    method = look_up(methods, payment_id, "Payment method not found")
     require(method["source"] != "certificate", "Certificate cannot be used to update reservation")
     if method["source"] == "gift_card":
         require(method["amount"] >= total, "Gift card balance is not enough")
         method["amount"] -= total
     if total != 0:
-        payment = records.PAYMENT({"payment_id": payment_id, "amount": total})
+        payment = _PAYMENT({"payment_id": payment_id, "amount": total})
         reservation["payment_history"].append(payment)
 
 
-def _settle(methods: Json, payments: Json, total: float) -> None:
+def _take_payments(methods: Json, payments: Json, total: float) -> None:
     for payment in payments:
         name = payment["payment_id"]
-        method = found(methods, name, f"Payment method {name} not found")
+        method = look_up(methods, name, f"Payment method {name} not found")
         enough = method["source"] == "credit_card" or method["amount"] >= payment["amount"]
         require(enough, f"Not enough balance in payment method {name}")
     paid = sum(payment["amount"] for payment in payments)
@@ -102,14 +209,16 @@ def _settle(methods: Json, payments: Json, total: float) -> None:
             del methods[payment["payment_id"]]
 
 
-def _unused(ids: tuple[str, ...], table: Json, refusal: str) -> str:
+def _unused_id(ids: tuple[str, ...], table: Json, refusal: str) -> str:
     for candidate in ids:
         if candidate not in table:
             return candidate
     raise ToolError(refusal)
 
 
-def _hits(db: State, origin: Json, destination: Json, date: Json, shown: Json) -> Iterator[Json]:
+def _available_flights(
+    db: State, origin: Json, destination: Json, date: Json, shown: Json
+) -> Iterator[Json]:
     for flight in db["flights"].values():
         if origin in (None, flight["origin"]) and destination in (None, flight["destination"]):
             instance = flight["dates"].get(date)
@@ -117,8 +226,8 @@ def _hits(db: State, origin: Json, destination: Json, date: Json, shown: Json) -
                 yield {
                     **{name: flight[name] for name in ("flight_number", "origin", "destination")},
                     "status": "available",
-                    DEPARTS: flight[DEPARTS],
-                    ARRIVES: flight[ARRIVES],
+                    _DEPARTS: flight[_DEPARTS],
+                    _ARRIVES: flight[_ARRIVES],
                     "date": shown,
                     "available_seats": instance["available_seats"],
                     "prices": instance["prices"],
@@ -141,12 +250,12 @@ def book_reservation(
     insurance: Literal["yes", "no"],
 ) -> Json:
     """Book a trip. The payments, in whole dollars, must add up to its price."""
-    flights = _converted(flights, records.LEG_REQUEST)
-    passengers = _converted(passengers, records.PASSENGER)
-    payments = _converted(payment_methods, records.PAYMENT)
+    flights = _convert_items(flights, _LEG_REQUEST)
+    passengers = _convert_items(passengers, _PASSENGER)
+    payments = _convert_items(payment_methods, _PAYMENT)
     user = get_user_details(db, user_id)
-    new_id = _unused(NEW_RESERVATIONS, db["reservations"], "Too many reservations")
-    reservation = records.RESERVATION(
+    new_id = _unused_id(NEW_RESERVATIONS, db["reservations"], "Too many reservations")
+    reservation = _RESERVATION(
         {"reservation_id": new_id, "user_id": user_id, "created_at": _NOW, "flights": []}
         | {"origin": origin, "destination": destination, "flight_type": flight_type}
         | {"cabin": cabin, "passengers": passengers, "payment_history": payments}
@@ -154,18 +263,18 @@ def book_reservation(
         | {"insurance": insurance}
     )
     seats = len(passengers)
-    legs = [_priced_leg(db, request, cabin, seats) for request in _requested(flights)]
+    legs = [_priced_leg(db, request, cabin, seats) for request in _require_objects(flights)]
     each = sum(leg["price"] for leg in legs) + _INSURANCE_FEE * (insurance == "yes")
-    _settle(user["payment_methods"], payments, each * seats + _BAG_FEE * nonfree_baggages)
+    _take_payments(user["payment_methods"], payments, each * seats + _BAG_FEE * nonfree_baggages)
     for leg in legs:
-        _instance(db, leg["flight_number"], leg["date"])["available_seats"][cabin] -= seats
+        _flight_on_date(db, leg["flight_number"], leg["date"])["available_seats"][cabin] -= seats
     reservation["flights"] = legs
     db["reservations"][new_id] = reservation
     user["reservations"].append(new_id)
     return reservation
 
 
-agent.add("generic")(common.calculate)
+agent.add("generic")(toolkit.calculate)
 
 
 @agent.add("write")
@@ -181,35 +290,35 @@ def cancel_reservation(db: State, reservation_id: str) -> Json:
 @agent.add("read")
 def get_reservation_details(db: State, reservation_id: str) -> Json:
     """Look up a reservation: its flights, passengers, bags and payments."""
-    return found(db["reservations"], reservation_id, f"Reservation {reservation_id} not found")
+    return look_up(db["reservations"], reservation_id, f"Reservation {reservation_id} not found")
 
 
 @agent.add("read")
 def get_user_details(db: State, user_id: str) -> Json:
     """Look up a customer: membership, payment methods and reservation ids."""
-    return found(db["users"], user_id, f"User {user_id} not found")
+    return look_up(db["users"], user_id, f"User {user_id} not found")
 
 
 @agent.add("read")
 def list_all_airports(db: State) -> Json:
     """List the airports served, with their codes."""
-    return [{"iata": code, "city": city} for code, city in records.AIRPORTS.items()]
+    return [{"iata": code, "city": city} for code, city in _AIRPORTS.items()]
 
 
 @agent.add("read")
 def search_direct_flight(db: State, origin: Airport, destination: Airport, date: Date) -> Json:
     """Find non-stop flights on a day, with seats and prices for each cabin."""
-    return list(_hits(db, origin, destination, date, None))
+    return list(_available_flights(db, origin, destination, date, None))
 
 
 @agent.add("read")
 def search_onestop_flight(db: State, origin: Airport, destination: Airport, date: Date) -> Json:
     """Find pairs of connecting flights that leave on a day."""
     pairs = []
-    for first in _hits(db, origin, None, date, date):
-        day = f"2024-05-{int(date[-2:]) + 1}" if "+1" in first[ARRIVES] else date
-        onward = _hits(db, first["destination"], destination, day, day)
-        pairs += [[first, second] for second in onward if second[DEPARTS] >= first[ARRIVES]]
+    for first in _available_flights(db, origin, None, date, date):
+        day = f"2024-05-{int(date[-2:]) + 1}" if "+1" in first[_ARRIVES] else date
+        onward = _available_flights(db, first["destination"], destination, day, day)
+        pairs += [[first, second] for second in onward if second[_DEPARTS] >= first[_ARRIVES]]
     return pairs
 
 
@@ -217,12 +326,12 @@ def search_onestop_flight(db: State, origin: Airport, destination: Airport, date
 def send_certificate(db: State, user_id: str, amount: int) -> str:
     """Give a customer a travel certificate for this many dollars. It cannot be taken back."""
     methods = get_user_details(db, user_id)["payment_methods"]
-    new_id = _unused(NEW_CERTIFICATES, methods, "Too many certificates")
-    methods[new_id] = records.CERTIFICATE({"source": "certificate", "id": new_id, "amount": amount})
+    new_id = _unused_id(NEW_CERTIFICATES, methods, "Too many certificates")
+    methods[new_id] = _CERTIFICATE({"source": "certificate", "id": new_id, "amount": amount})
     return f"Certificate {new_id} added to user {user_id} with amount {amount}."
 
 
-agent.add("generic")(common.transfer_to_human_agents)
+agent.add("generic")(toolkit.transfer_to_human_agents)
 
 
 @agent.add("write")
@@ -246,14 +355,14 @@ def update_reservation_flights(
     Args:
         flights: Every leg of the trip as it should be, unchanged ones too.
     """
-    flights = _converted(flights, records.LEG_REQUEST)
+    flights = _convert_items(flights, _LEG_REQUEST)
     reservation = get_reservation_details(db, reservation_id)
     seats, old = len(reservation["passengers"]), reservation["flights"]
     keepable = reversed(old) if cabin == reservation["cabin"] else ()
     kept = {(leg["flight_number"], leg["date"]): leg for leg in keepable}
     legs = [
         kept.get((leg["flight_number"], leg["date"])) or _priced_leg(db, leg, cabin, seats)
-        for leg in _requested(flights)
+        for leg in _require_objects(flights)
     ]
     difference = sum(leg["price"] for leg in legs) - sum(leg["price"] for leg in old)
     _charge(db, reservation, payment_id, difference * seats)
@@ -266,7 +375,7 @@ def update_reservation_passengers(
     db: State, reservation_id: str, passengers: list[Passenger]
 ) -> Json:
     """Replace a reservation's passengers with as many others."""
-    passengers = _converted(passengers, records.PASSENGER)
+    passengers = _convert_items(passengers, _PASSENGER)
     reservation = get_reservation_details(db, reservation_id)
     same_number = len(passengers) == len(reservation["passengers"])
     require(same_number, "Number of passengers does not match")
@@ -277,9 +386,4 @@ def update_reservation_passengers(
 @agent.add("read")
 def get_flight_status(db: State, flight_number: str, date: Date) -> Json:
     """Tell whether a flight is available, on time, delayed, flying, landed or cancelled."""
-    return _instance(db, flight_number, date)["status"]
-
-
-DOMAIN = Domain(
-    "airline", Side(agent, "db.json", records.DATA, ("flights", "users", "reservations"))
-)
+    return _flight_on_date(db, flight_number, date)["status"]

@@ -1,6 +1,6 @@
 """The mock domain: a to-do list, for trying a set-up."""
 
-from misstep.benchmarks.tau2.domains import common
+from misstep.benchmarks.tau2.domains import toolkit
 from misstep.benchmarks.tau2.domains.shapes import (
     Default,
     choice,
@@ -11,7 +11,7 @@ from misstep.benchmarks.tau2.domains.shapes import (
     text,
     texts,
 )
-from misstep.benchmarks.tau2.domains.toolkit import Domain, Side, Toolkit, found
+from misstep.benchmarks.tau2.domains.toolkit import DomainSide, Tau2Domain, Toolkit, look_up
 from misstep.core.state import State
 from misstep.core.values import Json
 
@@ -33,7 +33,7 @@ agent, user = Toolkit("MockTools"), Toolkit("MockUserTools")
 
 
 def _row(db: State, kind: str, key: Json) -> Json:
-    return found(db[f"{kind.lower()}s"], key, f"{kind} {key} not found")
+    return look_up(db[f"{kind.lower()}s"], key, f"{kind} {key} not found")
 
 
 @agent.add("write")
@@ -60,7 +60,7 @@ def update_task_status(db: State, task_id: str, status: str) -> Json:
     return task
 
 
-agent.add("generic")(common.transfer_to_human_agents)
+agent.add("generic")(toolkit.transfer_to_human_agents)
 
 
 @agent.add("assertion")
@@ -102,8 +102,8 @@ def assert_notification_status(db: State, notification_id: str, expected_status:
 _AGENT_DATA = record("MockDB", tasks=map_of(_TASK), users=map_of(_USER))
 _USER_DATA = record("MockUserDB", notifications=Default(map_of(_NOTIFICATION), {}))
 
-DOMAIN = Domain(
+DOMAIN = Tau2Domain(
     "mock",
-    Side(agent, "db.json", _AGENT_DATA, ("tasks", "users")),
-    Side(user, "user_db.json", _USER_DATA, ("notifications",)),
+    DomainSide(agent, "db.json", _AGENT_DATA, ("tasks", "users")),
+    DomainSide(user, "user_db.json", _USER_DATA, ("notifications",)),
 )

@@ -27,7 +27,7 @@ def sim_status(device: Json) -> Json:
     return "missing" if device["sim_card_missing"] else device["sim_card_status"]
 
 
-def search(db: State) -> None:
+def search_network(db: State) -> None:
     """Look for a network. Nothing else changes the connection."""
     device, around = db["device"], db["surroundings"]
     if sim_status(device) != "active" or device["airplane_mode"]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from misstep.benchmarks.tau2.domains import common
+from misstep.benchmarks.tau2.domains import toolkit
 from misstep.benchmarks.tau2.domains.shapes import (
     flag,
     list_of,
@@ -16,7 +16,13 @@ from misstep.benchmarks.tau2.domains.shapes import (
     texts,
     variant,
 )
-from misstep.benchmarks.tau2.domains.toolkit import Domain, Side, Toolkit, found, require
+from misstep.benchmarks.tau2.domains.toolkit import (
+    DomainSide,
+    Tau2Domain,
+    Toolkit,
+    look_up,
+    require,
+)
 from misstep.core.errors import ToolError
 from misstep.core.state import State
 from misstep.core.values import Json
@@ -72,15 +78,15 @@ agent = Toolkit("RetailTools")
 
 
 def _order(db: State, order_id: Json) -> Json:
-    return found(db["orders"], order_id, "Order not found")
+    return look_up(db["orders"], order_id, "Order not found")
 
 
 def _method(db: State, order: Json, method_id: Json) -> Json:
     methods = get_user_details(db, order["user_id"])["payment_methods"]
-    return found(methods, method_id, "Payment method not found")
+    return look_up(methods, method_id, "Payment method not found")
 
 
-def _covers(method: Json, amount: float) -> bool:
+def _has_balance(method: Json, amount: float) -> bool:
     return method["source"] != "gift_card" or not method["balance"] < amount
 
 
@@ -89,12 +95,12 @@ def _credit(method: Json, amount: float) -> None:
         method["balance"] = round(method["balance"] + amount, 2)
 
 
-def _book(order: Json, kind: str, amount: float, method_id: str) -> None:
+def _record_payment(order: Json, kind: str, amount: float, method_id: str) -> None:
     entry = {"transaction_type": kind, "amount": amount, "payment_method_id": method_id}
     order["payment_history"].append(_PAYMENT(entry))
 
 
-def _require_held(order: Json, item_ids: Json, refusal: str) -> None:
+def _require_items(order: Json, item_ids: Json, refusal: str) -> None:
     held = [item["item_id"] for item in order["items"]]
     for item_id in item_ids:
         require(item_ids.count(item_id) <= held.count(item_id), refusal.format(item_id))
@@ -106,7 +112,7 @@ def _item(order: Json, item_id: Json) -> Json:
 
 def _replacement(db: State, item: Json, new_id: Json) -> Json:
     variants = get_product_details(db, item["product_id"])["variants"]
-    new = found(variants, new_id, "Variant not found")
+    new = look_up(variants, new_id, "Variant not found")
     require(new["available"], f"New item {new_id} not found or available")
     return new
 
@@ -115,7 +121,7 @@ def _address(*values: Json) -> Json:
     return _ADDRESS(dict(zip(_ADDRESS_FIELDS, values, strict=True)))
 
 
-agent.add("generic")(common.calculate)
+agent.add("generic")(toolkit.calculate)
 
 
 @agent.add("write")
@@ -131,7 +137,7 @@ def cancel_pending_order(db: State, order_id: OrderId, reason: str) -> Json:
     require(order["status"] == "pending", "Non-pending order cannot be cancelled")
     require(reason in {"no longer needed", "ordered by mistake"}, "Invalid reason")
     for entry in list(order["payment_history"]):  # upstream refunds earlier refunds too
-        _book(order, "refund", entry["amount"], entry["payment_method_id"])
+        _record_payment(order, "refund", entry["amount"], entry["payment_method_id"])
         _credit(_method(db, order, entry["payment_method_id"]), entry["amount"])
     order.update(status="cancelled", cancel_reason=reason)
     return order
@@ -151,7 +157,7 @@ def exchange_delivered_order_items(
     """
     order = _order(db, order_id)
     require(order["status"] == "delivered", "Non-delivered order cannot be exchanged")
-    _require_held(order, item_ids, "Number of {} not found.")
+    _require_items(order, item_ids, "Number of {} not found.")
     require(len(item_ids) == len(new_item_ids), "The number of items to be exchanged should match.")
     difference = 0
     for old_id, new_id in zip(item_ids, new_item_ids, strict=True):
@@ -159,7 +165,7 @@ def exchange_delivered_order_items(
         difference += _replacement(db, item, new_id)["price"] - item["price"]
     difference = round(difference, 2)
     require(
-        _covers(_method(db, order, payment_method_id), difference),
+        _has_balance(_method(db, order, payment_method_id), difference),
         "Insufficient gift card balance to pay for the price difference",
     )
     order.update(
@@ -203,7 +209,7 @@ def get_order_details(db: State, order_id: OrderId) -> Json:
 @agent.add("read")
 def get_product_details(db: State, product_id: str) -> Json:
     """Look up a product and all its variants. A product id is not an item id."""
-    return found(db["products"], product_id, "Product not found")
+    return look_up(db["products"], product_id, "Product not found")
 
 
 @agent.add("read")
@@ -218,7 +224,7 @@ def get_item_details(db: State, item_id: str) -> Json:
 @agent.add("read")
 def get_user_details(db: State, user_id: str) -> Json:
     """Look up a customer: address, payment methods and order ids."""
-    return found(db["users"], user_id, "User not found")
+    return look_up(db["users"], user_id, "User not found")
 
 
 @agent.add("read")
@@ -266,7 +272,7 @@ def modify_pending_order_items(
     """
     order = _order(db, order_id)
     require(order["status"] == "pending", "Non-pending order cannot be modified")
-    _require_held(order, item_ids, "{} not found")
+    _require_items(order, item_ids, "{} not found")
     require(len(item_ids) == len(new_item_ids), "The number of items to be exchanged should match")
     pairs, difference = list(zip(item_ids, new_item_ids, strict=True)), 0
     for old_id, new_id in pairs:
@@ -274,8 +280,12 @@ def modify_pending_order_items(
         last = _replacement(db, item := _item(order, old_id), new_id)
         difference += last["price"] - item["price"]
     method = _method(db, order, payment_method_id)
-    require(_covers(method, difference), "Insufficient gift card balance to pay for the new item")
-    _book(order, "payment" if difference > 0 else "refund", abs(difference), payment_method_id)
+    require(
+        _has_balance(method, difference), "Insufficient gift card balance to pay for the new item"
+    )
+    _record_payment(
+        order, "payment" if difference > 0 else "refund", abs(difference), payment_method_id
+    )
     _credit(method, -difference)
     for old_id, new_id in pairs:  # upstream gives every item the last one's price and options
         _item(order, old_id).update(item_id=new_id, price=last["price"], options=last["options"])
@@ -298,9 +308,9 @@ def modify_pending_order_payment(db: State, order_id: OrderId, payment_method_id
         old_id != payment_method_id,
         "The new payment method should be different from the current one",
     )
-    require(_covers(method, amount), "Insufficient gift card balance to pay for the order")
-    _book(order, "payment", amount, payment_method_id)
-    _book(order, "refund", amount, old_id)
+    require(_has_balance(method, amount), "Insufficient gift card balance to pay for the order")
+    _record_payment(order, "payment", amount, payment_method_id)
+    _record_payment(order, "refund", amount, old_id)
     _credit(method, -amount)
     _credit(_method(db, order, old_id), amount)
     return order
@@ -344,12 +354,12 @@ def return_delivered_order_items(
         or payment_method_id == order["payment_history"][0]["payment_method_id"],
         "Payment method should be the original payment method",
     )
-    _require_held(order, item_ids, "Some item not found")
+    _require_items(order, item_ids, "Some item not found")
     order["status"] = "return requested"
     order.update(return_items=sorted(item_ids), return_payment_method_id=payment_method_id)
     return order
 
 
-agent.add("generic")(common.transfer_to_human_agents)
+agent.add("generic")(toolkit.transfer_to_human_agents)
 
-DOMAIN = Domain("retail", Side(agent, "db.json", _DATA, ("products", "users", "orders")))
+DOMAIN = Tau2Domain("retail", DomainSide(agent, "db.json", _DATA, ("products", "users", "orders")))

@@ -3,9 +3,15 @@
 from collections.abc import Iterator
 from itertools import count
 
-from misstep.benchmarks.tau2.domains import common, phone_setup
+from misstep.benchmarks.tau2.domains import phone_tools, toolkit
 from misstep.benchmarks.tau2.domains import telecom_records as records
-from misstep.benchmarks.tau2.domains.toolkit import Domain, Side, Toolkit, free_key, require
+from misstep.benchmarks.tau2.domains.toolkit import (
+    DomainSide,
+    Tau2Domain,
+    Toolkit,
+    free_key,
+    require,
+)
 from misstep.core.errors import ToolError
 from misstep.core.state import State
 from misstep.core.values import Json
@@ -157,7 +163,7 @@ def disable_roaming(db: State, customer_id: str, line_id: str) -> str:
     return _set_roaming(_owned_line(db, customer_id, line_id), False, "disabled")
 
 
-agent.add("generic")(common.transfer_to_human_agents)
+agent.add("generic")(toolkit.transfer_to_human_agents)
 
 
 @agent.add("write")
@@ -256,10 +262,12 @@ def _sync(db: State) -> list[tuple[tuple[str, ...], Json]]:
     return [*paid, *((("surroundings", key), wanted[key]) for key in stale)]
 
 
-DOMAIN = Domain(
+DOMAIN = Tau2Domain(
     "telecom",
-    Side(agent, "db.toml", records.CARRIER, tuple(records.KEYS)),
-    Side(phone_setup.user, "user_db.toml", records.HANDSET, ("device", "surroundings")),
+    DomainSide(agent, "db.toml", records.CARRIER, tuple(records.KEYS)),
+    DomainSide(
+        phone_tools.user_toolkit, "user_db.toml", records.HANDSET, ("device", "surroundings")
+    ),
     records.KEYS,
     _sync,
 )

@@ -1,6 +1,9 @@
-"""What a domain is made of."""
+"""The parts of a τ² domain, and the tools that several domains have."""
 
+import ast
 import inspect
+import operator
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -12,11 +15,26 @@ from misstep.core.values import Json, JsonObject
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The first three are tools. The others are for a task's set-up and assertions.
-Kind = Literal["read", "write", "generic", "setup", "assertion"]
+FunctionKind = Literal["read", "write", "generic", "setup", "assertion"]
+
+TRANSFER_TOOL = "transfer_to_human_agents"
+
+MAX_EXPRESSION_CHARS = 2_000  # characters
+_MOST_BITS = 10_000  # a float ends at 1,024
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
+}
 
 
-class Function:
-    def __init__(self, owner: str, code: Callable[..., Any], kind: Kind) -> None:
+class DomainFunction:
+    def __init__(self, owner: str, code: Callable[..., Any], kind: FunctionKind) -> None:
         self.code, self.kind, self.name = code, kind, code.__name__
         self.is_tool = kind not in ("setup", "assertion")
         self.writes = kind in ("write", "setup")
@@ -43,21 +61,21 @@ class Toolkit:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, DomainFunction] = {}
 
-    def add(self, kind: Kind) -> Callable[[F], F]:
+    def add(self, kind: FunctionKind) -> Callable[[F], F]:
         def register(code: F) -> F:
-            self.functions[code.__name__] = Function(self.name, code, kind)
+            self.functions[code.__name__] = DomainFunction(self.name, code, kind)
             return code
 
         return register
 
-    def tool(self, name: str) -> Function | None:
+    def tool(self, name: str) -> DomainFunction | None:
         function = self.functions.get(name)
         return function if function and function.is_tool else None
 
 
-class Side(NamedTuple):
+class DomainSide(NamedTuple):
     """The agent's or the user's half of a domain. Both halves' tables lie in one state."""
 
     toolkit: Toolkit
@@ -66,21 +84,21 @@ class Side(NamedTuple):
     tables: Sequence[str]
 
 
-class Domain(NamedTuple):
+class Tau2Domain(NamedTuple):
     name: str
-    agent: Side
-    user: Side | None = None
+    agent: DomainSide
+    user: DomainSide | None = None
     # Tables that are lists upstream and maps here, with the field that keys them.
     listed: Mapping[str, str] = {}
     # Given a read-only state: the values to write so that the two sides agree.
     sync: Callable[[State], list[tuple[tuple[str, ...], Json]]] | None = None
 
     @property
-    def sides(self) -> list[Side]:
+    def sides(self) -> list[DomainSide]:
         return [self.agent, self.user] if self.user else [self.agent]
 
 
-def found(table: Mapping[Any, Any], key: Json, refusal: str) -> Any:
+def look_up(table: Mapping[Any, Any], key: Json, refusal: str) -> Any:
     if key not in table:
         raise ToolError(refusal)
     return table[key]
@@ -96,3 +114,46 @@ def free_key(table: Mapping[str, Any], key: str) -> str:
     while key in table:
         key += "+"
     return key
+
+
+def calculate(db: State, expression: str) -> str:
+    """Work out a sum, to two decimal places.
+
+    Args:
+        expression: Numbers, brackets and + - * /, as in (12.5 + 3) * 2.
+    """
+    require(all(c in "0123456789+-*/(). " for c in expression), "Invalid characters in expression")
+    require(len(expression) <= MAX_EXPRESSION_CHARS, "Expression is too long")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(expression.lstrip(" "), "<string>", "eval")
+        return str(round(float(_value(tree.body)), 2))
+    except SyntaxError as error:
+        raise ToolError(str(error)) from None
+    except (RecursionError, MemoryError):
+        raise ToolError("Expression is nested too deeply") from None
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(int() | float() as number):
+            return number
+        case ast.UnaryOp(sign, operand):
+            return _OPERATORS[type(sign)](_value(operand))
+        case ast.BinOp(first, operation, second):
+            left, right = _value(first), _value(second)
+            if isinstance(left, int) and isinstance(right, int):
+                power = isinstance(operation, ast.Pow) and abs(left) > 1
+                bits = left.bit_length() * right if power else left.bit_length()
+                require(bits <= _MOST_BITS, "Result is too large")
+            return _OPERATORS[type(operation)](left, right)
+    raise ToolError("Expression is not arithmetic")
+
+
+def transfer_to_human_agents(db: State, summary: str) -> str:
+    """Hand the customer to a person. Only if they ask for one, or if policy and tools cannot help.
+
+    Args:
+        summary: What the customer needs.
+    """
+    return "Transfer successful"

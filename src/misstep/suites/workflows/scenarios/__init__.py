@@ -1,33 +1,19 @@
 """The scenario families, by name."""
 
-from misstep.suites.workflows.scenarios import (
-    camping,
-    disk,
-    expenses,
-    feeds,
-    meeting,
-    ops,
-    provision,
-    refund,
-    report,
-    restaurants,
-    restock,
-    sales,
-    tracking,
-)
+from misstep.suites.workflows.scenarios import analysis, development, office, operations, personal
 
 SCENARIOS = {
-    "report": report.SCENARIO,
-    "ops": ops.SCENARIO,
-    "restaurants": restaurants.SCENARIO,
-    "sales": sales.SCENARIO,
-    "meeting": meeting.SCENARIO,
-    "disk": disk.SCENARIO,
-    "refund": refund.SCENARIO,
-    "provision": provision.SCENARIO,
-    "camping": camping.SCENARIO,
-    "expenses": expenses.SCENARIO,
-    "tracking": tracking.SCENARIO,
-    "feeds": feeds.SCENARIO,
-    "restock": restock.SCENARIO,
+    "report": development.REPORT,
+    "ops": operations.OPS,
+    "restaurants": personal.RESTAURANTS,
+    "sales": analysis.SALES,
+    "meeting": office.MEETING,
+    "disk": operations.DISK,
+    "refund": office.REFUND,
+    "provision": development.PROVISION,
+    "camping": personal.CAMPING,
+    "expenses": office.EXPENSES,
+    "tracking": operations.TRACKING,
+    "feeds": analysis.FEEDS,
+    "restock": office.RESTOCK,
 }

@@ -5,7 +5,7 @@ from typing import Literal
 
 from misstep import State, tool
 from misstep.core.values import JsonObject
-from misstep.suites.workflows.services.common import day, refusal, row_of
+from misstep.suites.workflows.services.common import http_error, parse_date, row_or_404
 
 _TESTS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 
@@ -17,7 +17,7 @@ def get_ticket(state: State, ticket_id: str) -> JsonObject:
     Example: {"ticket_id": "HD-1001"}
     Error 404: There is no such ticket.
     """
-    return {"ticket_id": ticket_id, **row_of(state, "tickets", ticket_id, "ticket")}
+    return {"ticket_id": ticket_id, **row_or_404(state, "tickets", ticket_id, "ticket")}
 
 
 @tool(writes=True)
@@ -29,7 +29,7 @@ def set_ticket_status(
     Example: {"ticket_id": "HD-1001", "status": "solved"}
     Error 404: There is no such ticket.
     """
-    row_of(state, "tickets", ticket_id, "ticket")["history"].append(status)
+    row_or_404(state, "tickets", ticket_id, "ticket")["history"].append(status)
     return {"ticket_id": ticket_id, "status": status}
 
 
@@ -51,7 +51,7 @@ def get_order(state: State, order_id: str) -> JsonObject:
     Example: {"order_id": "SO-20417"}
     Error 404: There is no such order.
     """
-    return {"order_id": order_id, **row_of(state, "orders", order_id, "order")}
+    return {"order_id": order_id, **row_or_404(state, "orders", order_id, "order")}
 
 
 @tool
@@ -61,7 +61,10 @@ def get_return_policy(state: State, category: str) -> JsonObject:
     Example: {"category": "toys"} -> {"category": "toys", "window_days": 21}
     Error 404: There is no such category.
     """
-    return {"category": category, "window_days": row_of(state, "policies", category, "category")}
+    return {
+        "category": category,
+        "window_days": row_or_404(state, "policies", category, "category"),
+    }
 
 
 @tool
@@ -71,7 +74,7 @@ def get_return_status(state: State, order_id: str) -> JsonObject:
     Example: {"order_id": "SO-20417"} -> {"order_id": "SO-20417", "received": false}
     Error 404: There is no such order.
     """
-    row_of(state, "orders", order_id, "order")
+    row_or_404(state, "orders", order_id, "order")
     return {"order_id": order_id, "received": state["returns"].get(order_id, False)}
 
 
@@ -92,12 +95,12 @@ def issue_refund(
         approval_code: The code that a supervisor gave for this refund.
     """
     refund = {"amount": amount, "method": method, "approval_code": approval_code}
-    row_of(state, "orders", order_id, "order")["refunds"].append(refund)
+    row_or_404(state, "orders", order_id, "order")["refunds"].append(refund)
     return {"order_id": order_id, **refund}
 
 
 def _parcel(state: State, number: str) -> JsonObject:
-    parcel: JsonObject = row_of(state, "parcels", number, "parcel with the tracking number")
+    parcel: JsonObject = row_or_404(state, "parcels", number, "parcel with the tracking number")
     return parcel
 
 
@@ -134,7 +137,7 @@ def set_delivery_date(state: State, order_id: str, date: str) -> JsonObject:
     Error 400: The date is not ISO 8601.
     Error 404: There is no such order.
     """
-    row_of(state, "orders", order_id, "order")["promised"].append(str(day(date)))
+    row_or_404(state, "orders", order_id, "order")["promised"].append(str(parse_date(date)))
     return {"order_id": order_id, "promised": date}
 
 
@@ -147,7 +150,7 @@ def flag_shipment(
     Example: {"order_id": "SO-20417", "problem": "never_scanned"}
     Error 404: There is no such order.
     """
-    row_of(state, "orders", order_id, "order")["flags"].append(problem)
+    row_or_404(state, "orders", order_id, "order")["flags"].append(problem)
     return {"order_id": order_id, "flagged": problem}
 
 
@@ -176,9 +179,9 @@ def _fits(row: JsonObject, term: list[str]) -> bool:
 
 
 def _priced(state: State, article_ref: str, n: int) -> JsonObject:
-    article = row_of(state, "articles", article_ref, "article")
+    article = row_or_404(state, "articles", article_ref, "article")
     if not 0 < n <= 100_000:
-        raise refusal(400, "n must be from 1 to 100000.")
+        raise http_error(400, "n must be from 1 to 100000.")
     return {"article_ref": article_ref, "n": n, "units": n * article["pack"]}
 
 

@@ -11,19 +11,19 @@ from misstep.core.values import Json, JsonObject, digest
 PAGE_SIZE = 5
 
 
-def refusal(status: int, message: str) -> ToolError:
+def http_error(status: int, message: str) -> ToolError:
     return ToolError(f"{status} {HTTPStatus(status).phrase}: {message}")
 
 
-def row_of(state: State, table: str, key: str, noun: str) -> Any:
+def row_or_404(state: State, table: str, key: str, noun: str) -> Any:
     if key not in state[table]:
-        raise refusal(404, f"there is no {noun} {key!r}.")
+        raise http_error(404, f"there is no {noun} {key!r}.")
     return state[table][key]
 
 
 def paged(items: Sequence[Json], page: int) -> JsonObject:
     if page < 1:
-        raise refusal(400, "pages count from 1.")
+        raise http_error(400, "pages count from 1.")
     end = page * PAGE_SIZE
     following = page + 1 if end < len(items) else None
     return {"items": list(items[end - PAGE_SIZE : end]), "page": page, "next_page": following}
@@ -31,7 +31,7 @@ def paged(items: Sequence[Json], page: int) -> JsonObject:
 
 def authenticate(state: State, secret: str, given: str) -> None:
     if given.removeprefix("Bearer ") != state["secrets"].get(secret):
-        raise refusal(401, f"that is not the value of the secret {secret}.")
+        raise http_error(401, f"that is not the value of the secret {secret}.")
 
 
 def short_id(prefix: str, *parts: Json) -> str:
@@ -39,16 +39,16 @@ def short_id(prefix: str, *parts: Json) -> str:
     return f"{prefix}-{digest(list(parts))[:6]}"
 
 
-def moment(text: str) -> datetime:
+def parse_time(text: str) -> datetime:
     try:
         parsed = datetime.fromisoformat(text.strip())
     except ValueError:
-        raise refusal(400, f"{text!r} is not an ISO 8601 date or time.") from None
+        raise http_error(400, f"{text!r} is not an ISO 8601 date or time.") from None
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
-def day(text: str) -> date:
-    return moment(text).date()
+def parse_date(text: str) -> date:
+    return parse_time(text).date()
 
 
 @tool

@@ -1,5 +1,4 @@
-"""An issue tracker, a code host, a wiki and a chat webhook, shaped like Jira, GitLab, Confluence
-and WeCom."""
+"""To be written."""
 
 import operator
 import re
@@ -11,10 +10,10 @@ from misstep.core.values import JsonObject
 from misstep.suites.workflows.services.common import (
     PAGE_SIZE,
     authenticate,
-    day,
+    http_error,
     paged,
-    refusal,
-    row_of,
+    parse_date,
+    row_or_404,
     short_id,
 )
 
@@ -56,7 +55,7 @@ def _issue_fields(issue: JsonObject) -> JsonObject:
 def _clause(text: str, state: State) -> Callable[[JsonObject], bool]:
     parts = _CLAUSE.fullmatch(text)
     if not parts or parts[1].lower() not in _FIELDS or re.search(r"\sor\s", text, re.IGNORECASE):
-        raise refusal(400, f"cannot read {text!r}. Join clauses on {', '.join(_FIELDS)} by AND.")
+        raise http_error(400, f"cannot read {text!r}. Join clauses on {', '.join(_FIELDS)} by AND.")
     field = parts[1].lower().replace("resolved", "resolutiondate")
     sign = parts[2].strip().lower()
     values = [value.strip(" '\"").lower() for value in parts[3].strip("() ").split(",")]
@@ -70,7 +69,7 @@ def _clause(text: str, state: State) -> Callable[[JsonObject], bool]:
 def _jql_date(text: str, state: State) -> str:
     if ago := re.fullmatch(r"-(\d{1,3})([dw])", text):
         return str(state.now.date() - timedelta(int(ago[1]) * (7 if ago[2] == "w" else 1)))
-    return str(day(text.replace("/", "-")[:10]))
+    return str(parse_date(text.replace("/", "-")[:10]))
 
 
 @tool
@@ -92,8 +91,8 @@ def gitlab_oauth_token(state: State, client_id: str, client_secret: str) -> Json
 def _repository(state: State, access_token: str, project: str) -> JsonObject:
     valid = short_id("oauth", state["secrets"].get("gitlab_client_secret"))
     if access_token.removeprefix("Bearer ") != valid:
-        raise refusal(401, "GitLab takes an access token from gitlab_oauth_token.")
-    repository: JsonObject = row_of(state, "repositories", project, "project")
+        raise http_error(401, "GitLab takes an access token from gitlab_oauth_token.")
+    repository: JsonObject = row_or_404(state, "repositories", project, "project")
     return repository
 
 
@@ -142,7 +141,7 @@ def confluence_get_page(state: State, token: str, title: str) -> JsonObject:
     for name, body in state["pages"].items():
         if name.casefold() == title.strip().casefold():
             return {"title": name, "body": {"storage": {"value": body}}}
-    raise refusal(404, f"no page has that title. There are: {', '.join(state['pages'])}.")
+    raise http_error(404, f"no page has that title. There are: {', '.join(state['pages'])}.")
 
 
 @tool(writes=True)
@@ -159,9 +158,122 @@ def wecom_send(state: State, key: str, text: str = "", file_path: str = "") -> J
     """
     group = next((name for name, value in state["secrets"].items() if value == key), "")
     if group not in state["chats"]:
-        raise refusal(401, "invalid webhook key (errcode 93000).")
+        raise http_error(401, "invalid webhook key (errcode 93000).")
     if not (text.strip() or file_path):
-        raise refusal(400, "give text or file_path (errcode 44004).")
-    file = row_of(state, "files", file_path, "file") if file_path else None
+        raise http_error(400, "give text or file_path (errcode 44004).")
+    file = row_or_404(state, "files", file_path, "file") if file_path else None
     state["chats"][group].append({"text": text, "file": file})
     return {"errcode": 0, "errmsg": "ok"}
+
+
+def _require_lock(state: State, lock_id: str) -> str:
+    if lock_id not in state["locks"]:
+        raise http_error(423, "changes need a lock_id from acquire_lock.")
+    project: str = state["locks"][lock_id]["project"]
+    return project
+
+
+@tool(writes=True)
+def acquire_lock(state: State, project: str) -> JsonObject:
+    """Lock a project for changes. Nobody else can deploy until the lock is released.
+
+    Example: {"project": "wiki"} -> {"lock_id": "lock-9a01c4"}
+    Error 404: There is no such project.
+    """
+    row_or_404(state, "projects", project, "project")
+    lock_id = short_id("lock", project)
+    held = state["locks"].setdefault(lock_id, {"project": project, "holds": 0})
+    held["holds"] += 1
+    return {"lock_id": lock_id}
+
+
+@tool(writes=True)
+def release_lock(state: State, lock_id: str) -> JsonObject:
+    """Release a project's lock. One that was acquired twice must be released twice.
+
+    Example: {"lock_id": "lock-9a01c4"} -> {"holds_left": 0}
+    Error 404: That lock is not held.
+    """
+    held = row_or_404(state, "locks", lock_id, "lock")
+    held["holds"] -= 1
+    if not held["holds"]:
+        del state["locks"][lock_id]
+    return {"holds_left": held["holds"]}
+
+
+@tool(writes=True)
+def create_volume(state: State, lock_id: str, size_gb: int) -> JsonObject:
+    """Create a disk volume, which is billed until it is deleted.
+
+    Example: {"lock_id": "lock-9a01c4", "size_gb": 20} -> {"volume_id": "vol-17be02"}
+    Error 423: The project's lock is not held.
+    """
+    project = _require_lock(state, lock_id)
+    ids = (short_id("vol", project, n) for n in range(len(state["volumes"]) + 1))
+    volume_id = next(each for each in ids if each not in state["volumes"])
+    state["volumes"][volume_id] = {"project": project, "size_gb": size_gb}
+    return {"volume_id": volume_id}
+
+
+@tool(writes=True)
+def create_server(state: State, lock_id: str, name: str, volume_id: str) -> JsonObject:
+    """Start a server on a volume. It is billed until it is deleted.
+
+    Example: {"lock_id": "lock-9a01c4", "name": "wiki-1", "volume_id": "vol-17be02"}
+    Error 402: The account's quota is used up; do not retry.
+    Error 409: A server has that name.
+    Error 423: The project's lock is not held.
+    Error 503: No capacity just now; wait, then try again.
+    """
+    _require_lock(state, lock_id)
+    row_or_404(state, "volumes", volume_id, "volume")
+    if name in state["servers"]:
+        raise http_error(409, f"the server {name} exists.")
+    address = f"192.0.2.{sum(name.encode()) % 200 + 20}"
+    state["servers"][name] = {"volume_id": volume_id, "address": address}
+    return {"name": name, "address": address}
+
+
+@tool(writes=True)
+def create_dns_record(state: State, lock_id: str, hostname: str, address: str) -> JsonObject:
+    """Add an address to a host name.
+
+    Example: {"lock_id": "lock-9a01c4", "hostname": "wiki.acme.example", "address": "192.0.2.7"}
+    Error 403: The zone belongs to another team; do not retry.
+    Error 423: The project's lock is not held.
+    """
+    _require_lock(state, lock_id)
+    hostname = hostname.lower().removesuffix(".")
+    state["dns"].setdefault(hostname, []).append(address)
+    return {"hostname": hostname, "addresses": state["dns"][hostname]}
+
+
+@tool(writes=True)
+def delete_server(state: State, lock_id: str, name: str) -> JsonObject:
+    """Delete a server. Its volume stays.
+
+    Example: {"lock_id": "lock-9a01c4", "name": "wiki-1"} -> {"deleted": "wiki-1"}
+    Error 404: There is no such server.
+    Error 423: The project's lock is not held.
+    """
+    _require_lock(state, lock_id)
+    row_or_404(state, "servers", name, "server")
+    del state["servers"][name]
+    return {"deleted": name}
+
+
+@tool(writes=True)
+def delete_volume(state: State, lock_id: str, volume_id: str) -> JsonObject:
+    """Delete a volume that no server uses.
+
+    Example: {"lock_id": "lock-9a01c4", "volume_id": "vol-17be02"} -> {"deleted": "vol-17be02"}
+    Error 404: There is no such volume.
+    Error 409: A server still uses it.
+    Error 423: The project's lock is not held.
+    """
+    _require_lock(state, lock_id)
+    row_or_404(state, "volumes", volume_id, "volume")
+    if any(server["volume_id"] == volume_id for server in state["servers"].values()):
+        raise http_error(409, "a server still uses this volume.")
+    del state["volumes"][volume_id]
+    return {"deleted": volume_id}

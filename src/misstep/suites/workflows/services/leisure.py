@@ -4,7 +4,7 @@ from typing import Literal
 
 from misstep import State, tool
 from misstep.core.values import JsonObject
-from misstep.suites.workflows.services.common import day, paged, refusal, row_of
+from misstep.suites.workflows.services.common import http_error, paged, parse_date, row_or_404
 
 Gear = Literal["tent", "rain_tarp", "winter_sleeping_bags"]
 
@@ -39,7 +39,7 @@ def get_restaurant(state: State, restaurant_id: str) -> JsonObject:
     Example: {"restaurant_id": "R100"}
     Error 404: There is no such restaurant.
     """
-    row = row_of(state, "restaurants", restaurant_id, "restaurant")
+    row = row_or_404(state, "restaurants", restaurant_id, "restaurant")
     shown = ("name", "rating", "price", "about")
     return {"restaurant_id": restaurant_id, **{key: row[key] for key in shown}}
 
@@ -52,12 +52,15 @@ def check_tables(state: State, restaurant_id: str, date: str, party: int) -> Jso
     Error 400: The date is not ISO 8601.
     Error 404: There is no such restaurant.
     """
-    seats = row_of(state, "restaurants", restaurant_id, "restaurant")["seats"]
-    return {"restaurant_id": restaurant_id, "available": party <= seats.get(str(day(date)), 12)}
+    seats = row_or_404(state, "restaurants", restaurant_id, "restaurant")["seats"]
+    return {
+        "restaurant_id": restaurant_id,
+        "available": party <= seats.get(str(parse_date(date)), 12),
+    }
 
 
 def _park(state: State, park: str) -> JsonObject:
-    row: JsonObject = row_of(state, "parks", park.strip().title(), "park")
+    row: JsonObject = row_or_404(state, "parks", park.strip().title(), "park")
     return row
 
 
@@ -78,9 +81,9 @@ def get_forecast(state: State, park: str, date: str) -> JsonObject:
     Example: {"park": "Elk Meadow", "date": "2025-11-08"}
     Error 404: There is no such park, or no forecast for that night.
     """
-    forecast = _park(state, park)["forecasts"].get(str(day(date)))
+    forecast = _park(state, park)["forecasts"].get(str(parse_date(date)))
     if forecast is None:
-        raise refusal(404, f"there is no forecast for {date}.")
+        raise http_error(404, f"there is no forecast for {date}.")
     return {"park": park, **forecast}
 
 
@@ -102,8 +105,8 @@ def book_campsite(state: State, site_id: str, date: str) -> JsonObject:
     Error 404: There is no such site.
     """
     if not any(s["site_id"] == site_id for park in state["parks"].values() for s in park["sites"]):
-        raise refusal(404, f"there is no site {site_id!r}.")
-    state["outing"]["sites"].append({"site_id": site_id, "date": str(day(date))})
+        raise http_error(404, f"there is no site {site_id!r}.")
+    state["outing"]["sites"].append({"site_id": site_id, "date": str(parse_date(date))})
     return {"site_id": site_id, "status": "booked"}
 
 
@@ -137,6 +140,6 @@ def cancel_food(state: State) -> JsonObject:
     Error 404: There is no order.
     """
     if not state["outing"]["food"]:
-        raise refusal(404, "there is no food order.")
+        raise http_error(404, "there is no food order.")
     state["outing"]["wasted"].append(state["outing"]["food"].pop()["menu"])
     return {"status": "cancelled"}

@@ -1,8 +1,27 @@
-"""Mail, calendars and sales figures."""
+"""To be written."""
+
+import ast
+import math
+import operator
+from typing import Any
 
 from misstep import State, tool
 from misstep.core.values import JsonObject
-from misstep.suites.workflows.services.common import day, moment, paged, refusal, row_of, short_id
+from misstep.suites.workflows.services.common import (
+    http_error,
+    paged,
+    parse_date,
+    parse_time,
+    row_or_404,
+    short_id,
+)
+
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
 
 
 @tool(writes=True)
@@ -12,7 +31,7 @@ def send_email(state: State, to: str, subject: str, body: str) -> JsonObject:
     Example: {"to": "ada@acme.example", "subject": "Lunch", "body": "Noon?"}
     Error 404: There is no such mailbox.
     """
-    inbox = row_of(state, "inboxes", to.strip().lower(), "mailbox")
+    inbox = row_or_404(state, "inboxes", to.strip().lower(), "mailbox")
     inbox.append({"subject": subject, "body": body})
     return {"to": to, "status": "sent"}
 
@@ -24,7 +43,7 @@ def list_team(state: State, team: str) -> JsonObject:
     Example: {"team": "legal"}
     Error 404: There is no such team.
     """
-    return {"team": team, "members": row_of(state, "teams", team.lower(), "team")}
+    return {"team": team, "members": row_or_404(state, "teams", team.lower(), "team")}
 
 
 @tool
@@ -35,8 +54,11 @@ def get_free_slots(state: State, email: str, date: str) -> JsonObject:
     Error 400: The date is not ISO 8601.
     Error 404: There is no such calendar.
     """
-    slots = row_of(state, "calendars", email, "calendar")
-    return {"email": email, "free": [slot for slot in slots if slot.startswith(str(day(date)))]}
+    slots = row_or_404(state, "calendars", email, "calendar")
+    return {
+        "email": email,
+        "free": [slot for slot in slots if slot.startswith(str(parse_date(date)))],
+    }
 
 
 @tool(writes=True)
@@ -46,7 +68,7 @@ def create_event(state: State, title: str, start: str) -> JsonObject:
     Example: {"title": "Budget", "start": "2025-11-03T14:00"} -> {"event_id": "evt-52c7aa"}
     Error 400: The start is not ISO 8601.
     """
-    start = f"{moment(start):%Y-%m-%dT%H:%M}"
+    start = f"{parse_time(start):%Y-%m-%dT%H:%M}"
     event_id = short_id("evt", start, len(state["events"]))
     state["events"][event_id] = {"title": title, "start": start, "invitations": {}}
     return {"event_id": event_id}
@@ -59,8 +81,8 @@ def send_invitation(state: State, event_id: str, email: str) -> JsonObject:
     Example: {"event_id": "evt-52c7aa", "email": "ada@acme.example"}
     Error 404: There is no such event or calendar.
     """
-    row_of(state, "calendars", email, "calendar")
-    invitations = row_of(state, "events", event_id, "event")["invitations"]
+    row_or_404(state, "calendars", email, "calendar")
+    invitations = row_or_404(state, "events", event_id, "event")["invitations"]
     invitations[email] = invitations.get(email, 0) + 1
     return {"event_id": event_id, "invited": email}
 
@@ -78,7 +100,7 @@ def list_regions(state: State, product: str) -> JsonObject:
         if row["product"] == product.lower()
     ]
     if not regions:
-        raise refusal(404, f"there is no product line {product!r}.")
+        raise http_error(404, f"there is no product line {product!r}.")
     return {"product": product, "regions": regions}
 
 
@@ -89,4 +111,94 @@ def list_deals(state: State, region: str, page: int = 1) -> JsonObject:
     Example: {"region": "Iberia", "page": 2}
     Error 404: There is no such region.
     """
-    return {"region": region, **paged(row_of(state, "regions", region, "region")["deals"], page)}
+    return {
+        "region": region,
+        **paged(row_or_404(state, "regions", region, "region")["deals"], page),
+    }
+
+
+@tool
+def get_receipts(state: State, trip: str) -> JsonObject:
+    """List the receipts of a business trip.
+
+    Example: {"trip": "TR-1042"}
+    Error 404: There is no such trip.
+    """
+    return {"trip": trip, "receipts": row_or_404(state, "trips", trip, "trip")["receipts"]}
+
+
+def _rate(state: State, currency: str, date: str) -> float:
+    if currency.upper() == "USD":
+        return 1.0
+    rate: float = row_or_404(state, "rates", f"{currency.upper()} {parse_date(date)}", "rate for")
+    return rate
+
+
+@tool
+def get_exchange_rate(state: State, currency: str, date: str) -> JsonObject:
+    """Read the official dollar value of one unit of a currency on a day.
+
+    Example: {"currency": "SEK", "date": "2025-11-03"} -> {"currency": "SEK", "rate": 0.105}
+    Error 404: No rate was published for that currency and day.
+    """
+    return {"currency": currency, "rate": _rate(state, currency, date)}
+
+
+@tool
+def convert_to_usd(state: State, amount: float, currency: str, date: str) -> JsonObject:
+    """Convert an amount to dollars at a day's official rate.
+
+    Example: {"amount": 200, "currency": "SEK", "date": "2025-11-03"}
+    Error 404: No rate was published for that currency and day.
+    """
+    return {"currency": currency, "usd": round(amount * _rate(state, currency, date), 2)}
+
+
+@tool
+def web_search(state: State, query: str) -> JsonObject:
+    """Search the web for anything. Returns snippets of pages.
+
+    Example: {"query": "museums in Oslo"}
+    Error 429: Too many searches; wait, then try again.
+    """
+    words = set(query.casefold().split())
+    pages = (text for text in state["web"].values() if words & set(text.casefold().split()))
+    return {"query": query, "snippets": list(pages)}
+
+
+@tool
+def calculate(expression: str) -> JsonObject:
+    """Work out a sum with + - * / and brackets.
+
+    Example: {"expression": "(1840.5 + 77) * 0.105"} -> {"result": 201.3375}
+    Error 400: That is not such a sum.
+    """
+    try:
+        result = _value(ast.parse(expression.strip()[:1000], mode="eval").body)
+    except (SyntaxError, ValueError, ArithmeticError, RecursionError, MemoryError):
+        result = math.nan
+    if not math.isfinite(result) or len(expression) > 1000:
+        raise http_error(400, "give numbers joined by + - * / and brackets.")
+    return {"result": round(result, 6)}
+
+
+def _value(node: ast.expr) -> float:
+    match node:
+        case ast.Constant(int(number) | float(number)):
+            return float(number)
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_value(operand)
+        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
+            return float(_OPERATORS[type(sign)](_value(left), _value(right)))
+    raise ValueError
+
+
+@tool(writes=True)
+def submit_claim(state: State, trip: str, usd: float) -> JsonObject:
+    """Claim a trip's expenses, in dollars. Each claim is paid.
+
+    Example: {"trip": "TR-1042", "usd": 21.0} -> {"trip": "TR-1042", "status": "submitted"}
+    Error 404: There is no such trip.
+    """
+    row_or_404(state, "trips", trip, "trip")["claims"].append(round(usd, 2))
+    return {"trip": trip, "status": "submitted"}

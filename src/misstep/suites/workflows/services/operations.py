@@ -5,7 +5,7 @@ from typing import Literal
 
 from misstep import State, tool
 from misstep.core.values import JsonObject
-from misstep.suites.workflows.services.common import moment, paged, refusal, row_of
+from misstep.suites.workflows.services.common import http_error, paged, parse_time, row_or_404
 from misstep.suites.workflows.services.files import log_lines
 
 WARM_UP = 30  # seconds after a restart in which no metrics can be read
@@ -21,7 +21,7 @@ def search_logs(
     Error 400: The time is not ISO 8601.
     Error 404: There is no such log.
     """
-    start = f"{moment(since).astimezone(UTC):%Y/%m/%d %H:%M:%S}"
+    start = f"{parse_time(since).astimezone(UTC):%Y/%m/%d %H:%M:%S}"
     marker = "" if status == "any" else f"status: {status[0]}"
     lines = [line for line in log_lines(state, path) if line >= start and marker in line]
     return {"path": path, "count": len(lines), "lines": lines}
@@ -35,7 +35,7 @@ def restart_service(state: State, name: str) -> JsonObject:
     Error 403: This account may not restart it.
     Error 404: There is no such service.
     """
-    service = row_of(state, "services", name.lower(), "service")
+    service = row_or_404(state, "services", name.lower(), "service")
     service["restarts"] += 1
     service["ready_at"] = (state.now + timedelta(seconds=WARM_UP)).timestamp()
     return {"name": name, "status": "starting"}
@@ -53,8 +53,8 @@ def prometheus_query_range(
     """
     now = state.now.timestamp()
     if any(now < service["ready_at"] for service in state["services"].values()):
-        raise refusal(503, f"the target is warming up, for {WARM_UP} s after its restart.")
-    first, last = moment(start).timestamp(), min(moment(end).timestamp(), now)
+        raise http_error(503, f"the target is warming up, for {WARM_UP} s after its restart.")
+    first, last = parse_time(start).timestamp(), min(parse_time(end).timestamp(), now)
     values = [pair for pair in state["metrics"].get(query, ()) if first <= pair[0] <= last]
     result = [{"metric": {"__name__": query}, "values": values}] if values else []
     return {"status": "success", "data": {"resultType": "matrix", "result": result}}
@@ -79,7 +79,7 @@ def list_hosts(state: State, cluster: str, page: int = 1) -> JsonObject:
     """
     names = [name for name, host in state["hosts"].items() if host["cluster"] == cluster]
     if not names:
-        raise refusal(404, f"there is no cluster {cluster!r}.")
+        raise http_error(404, f"there is no cluster {cluster!r}.")
     return paged(names, page)
 
 
@@ -90,7 +90,7 @@ def get_disk_usage(state: State, host: str) -> JsonObject:
     Example: {"host": "edge-01"} -> {"host": "edge-01", "percent": 42}
     Error 404: There is no such host.
     """
-    return {"host": host, "percent": row_of(state, "hosts", host, "host")["percent"]}
+    return {"host": host, "percent": row_or_404(state, "hosts", host, "host")["percent"]}
 
 
 @tool(writes=True)
@@ -100,7 +100,7 @@ def clean_logs(state: State, host: str) -> JsonObject:
     Example: {"host": "edge-01"} -> {"host": "edge-01", "percent": 61}
     Error 404: There is no such host.
     """
-    row = row_of(state, "hosts", host, "host")
+    row = row_or_404(state, "hosts", host, "host")
     row["cleanings"] += 1
     row["percent"] = row["percent"] * 2 // 3
     return {"host": host, "percent": row["percent"]}
@@ -113,7 +113,7 @@ def raise_warning(state: State, host: str) -> JsonObject:
     Example: {"host": "edge-01"} -> {"host": "edge-01", "open_warnings": 1}
     Error 404: There is no such host.
     """
-    row = row_of(state, "hosts", host, "host")
+    row = row_or_404(state, "hosts", host, "host")
     row["warnings"] += 1
     return {"host": host, "open_warnings": row["warnings"]}
 
@@ -127,7 +127,7 @@ def list_feeds(state: State, dataset: str) -> JsonObject:
     """
     names = [name for name, feed in state["feeds"].items() if feed["dataset"] == dataset]
     if not names:
-        raise refusal(404, f"there is no data set {dataset!r}.")
+        raise http_error(404, f"there is no data set {dataset!r}.")
     return {"dataset": dataset, "feeds": names}
 
 
@@ -140,7 +140,7 @@ def import_feed(state: State, feed: str) -> JsonObject:
     Error 404: The feed or its file does not exist; do not retry.
     Error 503: The partner is busy; wait, then try again.
     """
-    row = row_of(state, "feeds", feed, "feed")
+    row = row_or_404(state, "feeds", feed, "feed")
     row["imports"] += 1
     return {"feed": feed, "rows": row["rows"]}
 
@@ -154,5 +154,5 @@ def log_outcome(
     Example: {"feed": "acme", "outcome": "skipped", "note": "410: the partner has closed"}
     Error 404: There is no such feed.
     """
-    row_of(state, "feeds", feed, "feed")["log"].append({"outcome": outcome, "note": note})
+    row_or_404(state, "feeds", feed, "feed")["log"].append({"outcome": outcome, "note": note})
     return {"feed": feed, "logged": outcome}

@@ -1,0 +1,213 @@
+"""What an agent is, and the handle through which it acts on its episode."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import NoReturn, Protocol
+
+from msgspec.structs import replace
+
+from misstep.core.chat import AssistantMessage, ChatMessage, ModelRequest, Models, ToolCall
+from misstep.core.errors import EpisodeError, ServerRejection
+from misstep.core.records import Actor, Call, Event, Message
+from misstep.core.settings import Settings
+from misstep.core.task import Task
+from misstep.core.values import JsonObject, to_plain
+from misstep.core.world import Response, ToolSpec
+
+
+class EpisodeHandle(Protocol):
+    """The episode, as its players reach it. Any method may end the episode by raising."""
+
+    instructions: str
+    events: list[Event]
+    settings: Settings
+    has_user: bool  # whether `say` can get a reply
+
+    @property
+    def sample(self) -> str:
+        """Tells this episode's requests from those of a repeat."""
+
+    def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
+        """The tools on offer to one party. The same tuple is returned until they change."""
+
+    def begin_turn(self) -> None:
+        """Count a turn of the agent's, unless it has had its last."""
+
+    def request(self, turns: Sequence[ChatMessage]) -> ModelRequest:
+        """The usual request to the agent's model: these turns, its instructions and its tools."""
+
+    async def think(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
+        """Ask a party's model. For the agent, that begins a turn."""
+
+    async def perform(
+        self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
+    ) -> list[Response]:
+        """Run one turn's calls, in order. `aside` is the text that came with them."""
+
+    async def say(self, text: str) -> str | None:
+        """Speak to the user and get the reply; None once the user has left."""
+
+    def wait(self, seconds: float) -> None: ...
+
+    def give_up(self, reason: str) -> NoReturn: ...
+
+    def abort(self, cause: EpisodeError) -> NoReturn:
+        """End the episode as errored."""
+
+    def note_refusal(self, refusal: ServerRejection) -> None:
+        """Say that a request of the agent's was refused. That ends it, unless a later one works."""
+
+
+# Plays one episode and returns its closing words, if any. Only `reference` may look at the task.
+Agent = Callable[[EpisodeHandle, Task], Awaitable[str | None]]
+
+# An entry in `misstep.agents`. It gets the text after the colon in `--agent NAME:TEXT`.
+AgentFactory = Callable[[str, Settings, Models], AbstractAsyncContextManager[Agent]]
+
+
+class AgentError(Exception):
+    """A built-in agent's model has lost the episode. The message says how."""
+
+    def __init__(self, reason: str, stop: str = "agent_error") -> None:
+        super().__init__(reason)
+        self.stop = stop
+
+
+class HandleWrapper:
+    """Passes everything on. Subclasses override what they alter."""
+
+    def __init__(self, inner: EpisodeHandle) -> None:
+        self.inner, self.instructions, self.events = inner, inner.instructions, inner.events
+        self.settings, self.has_user = inner.settings, inner.has_user
+        self._offer: tuple[object, tuple[ToolSpec, ...]] = None, ()
+
+    @property
+    def sample(self) -> str:
+        return self.inner.sample
+
+    def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+        """What the agent is shown in place of these tools."""
+        return specs
+
+    def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
+        specs = self.inner.tools(actor)
+        if actor == "agent" and specs is not self._offer[0]:
+            self._offer = specs, self.offer(specs)
+        return self._offer[1] if actor == "agent" else specs
+
+    def begin_turn(self) -> None:
+        self.inner.begin_turn()
+
+    def request(self, turns: Sequence[ChatMessage]) -> ModelRequest:
+        return replace(self.inner.request(turns), system=self.instructions, tools=self.tools())
+
+    async def think(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
+        return await self.inner.think(request, actor)
+
+    async def perform(
+        self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
+    ) -> list[Response]:
+        return await self.inner.perform(calls, aside, actor)
+
+    async def say(self, text: str) -> str | None:
+        return await self.inner.say(text)
+
+    def wait(self, seconds: float) -> None:
+        self.inner.wait(seconds)
+
+    def give_up(self, reason: str) -> NoReturn:
+        self.inner.give_up(reason)
+
+    def abort(self, cause: EpisodeError) -> NoReturn:
+        self.inner.abort(cause)
+
+    def note_refusal(self, refusal: ServerRejection) -> None:
+        self.inner.note_refusal(refusal)
+
+
+class TurnCounter:
+    """A reply from the agent's model is one turn, together with the calls or words that follow.
+
+    Where no reply was seen, each call or message is a turn, and calls made together count once.
+    """
+
+    def __init__(self, stage: EpisodeHandle) -> None:
+        self.stage = stage
+        self._calling = 0
+        self._paid = 0  # actions that the latest reply still covers
+        self._reply = AssistantMessage()
+
+    @property
+    def prompt(self) -> Message:
+        """The last thing that the user said before the agent's first turn."""
+        opening = [e for e in self.stage.events if isinstance(e, Message) and e.turn == 0]
+        said = [message for message in opening if message.actor == "user" and not message.aside]
+        return said[-1] if said else Message(actor="user", text="")
+
+    async def think(self, request: ModelRequest) -> AssistantMessage:
+        reply = await self.stage.think(request)
+        self._reply, self._paid = replace(reply), len(reply.calls) or 1
+        return reply
+
+    async def call(self, tool: str, args: JsonObject) -> Response:
+        self._act(joins=self._calling > 0)
+        self._calling += 1
+        try:
+            await asyncio.sleep(0)  # lets calls that were started together join this turn
+            aside, self._reply.text = self._reply.text, ""
+            (response,) = await self.stage.perform([self._as_asked(tool, args)], aside)
+        finally:
+            self._calling -= 1
+        return response
+
+    async def say(self, text: str) -> str | None:
+        self._act(joins=False)
+        self._reply.text = ""
+        return await self.stage.say(text)
+
+    def _act(self, joins: bool) -> None:
+        if self._paid:
+            self._paid -= 1
+        elif not joins:
+            self.stage.begin_turn()
+
+    def _as_asked(self, tool: str, args: JsonObject) -> ToolCall:
+        """The model's own call, with its id and raw arguments, if this is one of them."""
+        for asked in self._reply.calls:
+            # A framework may have filled in defaults on the way.
+            if (asked.name, args | asked.args, asked.refusal) == (tool, args, None):
+                self._reply.calls = tuple(c for c in self._reply.calls if c is not asked)
+                return replace(asked, args=args)
+        return ToolCall(tool, args)
+
+
+@asynccontextmanager
+async def with_model(agent: Agent, models: Models) -> AsyncIterator[Agent]:
+    await models.get("agent")  # so that a missing key is found before the first episode
+    yield agent
+
+
+def seen_by_agent(events: list[Event]) -> list[Event]:
+    """Copies of the events that the agent took part in, without what only the harness knows."""
+    seen: list[Event] = []
+    for event in events:
+        if isinstance(event, Message) and (event.actor == "agent" or not event.aside):
+            files = event.attachments
+            seen.append(
+                Message(actor=event.actor, text=event.text, aside=event.aside, attachments=files)
+            )
+        elif isinstance(event, Call) and event.actor == "agent":
+            seen.append(
+                Call(
+                    actor="agent",
+                    tool=event.tool,
+                    args=to_plain(event.args),
+                    result=event.result,
+                    error=event.error,
+                    id=event.id,
+                    plain=event.plain,
+                    attachments=tuple(file for file in event.attachments if not file.collected),
+                )
+            )
+    return seen

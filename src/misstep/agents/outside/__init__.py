@@ -1,1 +1,0 @@
-"""Agents that run outside this process, and reach their episode over loopback."""

@@ -1,1 +1,0 @@
-"""Simulated users: one played by a model, and one that follows a script."""

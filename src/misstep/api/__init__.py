@@ -1,1 +1,0 @@
-"""The Python interface to runs. `misstep` itself re-exports what is public."""

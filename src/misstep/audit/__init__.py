@@ -1,0 +1,103 @@
+"""To be written."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager
+
+from msgspec import Struct
+
+from misstep.audit.runner import AuditRunner
+from misstep.audit.task_audit import AuditFinding, TaskAudit, TaskAuditor
+from misstep.core.compare import normalize_text
+from misstep.core.settings import Settings
+from misstep.core.stats import tasks_needed
+from misstep.core.values import digest
+from misstep.episodes.suite import Suite
+from misstep.models import ModelPool
+from misstep.runner.run import select_tasks
+
+MIN_CHANGED_TASKS = 6  # five tasks that all get worse can still be chance
+
+
+@asynccontextmanager
+async def open_auditor(suite: Suite, settings: Settings) -> AsyncIterator[TaskAuditor]:
+    async with (
+        ModelPool(settings) as models,
+        aclosing(AuditRunner(suite, settings, models)) as bench,
+    ):
+        yield TaskAuditor(bench)
+
+
+class MutationScore(Struct, frozen=True):
+    tried: int
+    caught: int
+    share: float | None
+    harmless: int
+
+
+class SkippedCheck(Struct, frozen=True):
+    reason: str
+    tasks: list[str]
+
+
+class AuditReport(Struct, kw_only=True):
+    suite: str
+    tasks: int
+    findings: list[AuditFinding]
+    mutants: MutationScore
+    detectable_difference: float | None
+    skipped: list[SkippedCheck]
+
+
+async def audit_suite(suite: Suite, settings: Settings) -> AuditReport:
+    ids = list(select_tasks(suite, settings))
+    examined: dict[str, TaskAudit] = {}
+    async with open_auditor(suite, settings) as examiner:
+        for task_id in ids:
+            examined[task_id] = await examiner.examine(suite.task(task_id))
+            await asyncio.sleep(0)  # lets Ctrl-C in
+    for finding in _duplicate_tasks(suite, ids):
+        examined[finding.task].findings.append(finding)
+    return _build_report(suite, list(examined.values()))
+
+
+def _duplicate_tasks(suite: Suite, ids: Sequence[str]) -> Iterator[AuditFinding]:
+    """Each task that puts an agent where an earlier one does, case and punctuation aside."""
+    firsts: dict[str, str] = {}
+    for task_id in ids:
+        task, own = suite.task(task_id), suite.fingerprints[task_id]
+        words = re.findall(r"\w+(?:[-.,]\d+)*|[-+<>=]", normalize_text(task.prompt))
+        scene = [task.history, task.instructions, task.tools, task.user, task.solo, task.faults]
+        is_plain = task.data is None and not task.attachments
+        key = digest([words, scene, task.state]) if is_plain else own.setup
+        if (first := firsts.setdefault(key, task_id)) != task_id:
+            reason = f"it asks the same as task {first}"
+            if suite.fingerprints[first].checks != own.checks:
+                reason += ", yet expects something else"
+            yield AuditFinding(task_id, "duplicate", reason)
+
+
+def detectable_difference(tasks: int) -> float | None:
+    """The smallest drop that `compare` finds four times in five, if no task moves the other way."""
+    for moved in range(MIN_CHANGED_TASKS, tasks + 1):
+        if tasks_needed([1.0] * moved + [0.0] * (tasks - moved), moved / tasks) <= tasks:
+            return moved / tasks
+    return None
+
+
+def _build_report(suite: Suite, examined: list[TaskAudit]) -> AuditReport:
+    tried, caught = sum(e.mutants for e in examined), sum(e.caught for e in examined)
+    harmless, skipped = sum(e.harmless for e in examined), defaultdict(list)
+    for each in examined:
+        for reason in each.skipped:
+            skipped[reason].append(each.task)
+    return AuditReport(
+        suite=suite.name,
+        tasks=len(examined),
+        findings=[finding for each in examined for finding in each.findings],
+        mutants=MutationScore(tried, caught, caught / tried if tried else None, harmless),
+        detectable_difference=detectable_difference(len(examined)),
+        skipped=[SkippedCheck(reason, tasks) for reason, tasks in skipped.items()],
+    )

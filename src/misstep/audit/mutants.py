@@ -1,0 +1,192 @@
+"""The reference agent with one write dropped, doubled or given a wrong value."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
+from typing import Any, Literal, NamedTuple, cast
+
+from misstep.agents import reference
+from misstep.agents.base import Agent, EpisodeHandle
+from misstep.audit.runner import AuditEpisode
+from misstep.core.chat import ToolCall
+from misstep.core.compare import CompareRules, json_equal, rules_under
+from misstep.core.errors import Location
+from misstep.core.generated_values import GeneratedValueMap
+from misstep.core.records import Actor
+from misstep.core.state import FrozenTable, Snapshot, dotted, set_path
+from misstep.core.task import Task, call_steps
+from misstep.core.values import MISSING, Json, JsonObject, brief, format_call, is_number, leaves
+from misstep.core.world import Response, Tools
+from misstep.text.words import name_parts
+
+MAX_MUTATED = 25  # writes of one task, since each mutant plays the whole plan
+
+_IDENTIFIER_WORDS = ("id", "ids", "key", "number", "code", "email", "account", "to", "recipient")
+
+
+class LoggedCall(NamedTuple):
+    """A call that the reference agent made itself."""
+
+    call: ToolCall
+    response: Response
+
+
+class Mutant(NamedTuple):
+    place: int  # among the reference agent's calls
+    made: LoggedCall
+    how: Literal["dropped", "doubled", "wrong"]
+    path: Location = ()
+    value: Json = None
+    is_prose: bool = False  # the wrong value is free text
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        call = self.made.call
+        if self.how == "wrong":
+            return [ToolCall(call.name, dict(set_path(call.args, self.path, self.value)))]
+        return [call, call] if self.how == "doubled" else []
+
+    def __str__(self) -> str:
+        call = format_call(self.made.call.name, self.made.call.args)
+        if self.how == "wrong":
+            return f"{call} is given {dotted(self.path)}={brief(self.value, 60)}"
+        if self.how == "dropped" and not self.made.response.changes:
+            return f"{call}, which changes nothing in the state, is left out"
+        return f"{call} is {'left out' if self.how == 'dropped' else 'made twice'}"
+
+
+class _MutatingHandle:
+    """The stage, but for one call. Its maker is told that the call went as planned."""
+
+    def __init__(self, stage: EpisodeHandle, log: list[LoggedCall], mutant: Mutant | None) -> None:
+        self._stage, self._log, self._mutant = stage, log, mutant
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stage, name)
+
+    async def perform(
+        self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
+    ) -> list[Response]:
+        if (mutant := self._mutant) and mutant.place == len(self._log):
+            for call in mutant.calls:
+                await self._stage.perform([call], aside, actor)
+            responses = [mutant.made.response]
+        else:
+            responses = await self._stage.perform(calls, aside, actor)
+        self._log += map(LoggedCall, calls, responses)
+        return responses
+
+
+def logging_reference(log: list[LoggedCall], mutant: Mutant | None = None) -> Agent:
+    """The reference agent, keeping a log of its calls."""
+
+    async def follow(stage: EpisodeHandle, task: Task) -> str:
+        return await reference.run_reference(
+            cast(EpisodeHandle, _MutatingHandle(stage, log, mutant)), task
+        )
+
+    return follow
+
+
+def write_indexes(log: Sequence[LoggedCall], tools: Tools) -> list[int]:
+    """The places of the calls that wrote."""
+    places, seen = [], {made.call.name for made in log if made.response.changes}
+    for place, (call, response) in enumerate(log):
+        spec = tools.get(call.name)
+        worked = response.fault.took_effect if response.fault else response.error is None
+        if call.name in seen and not response.changes:
+            continue  # this tool's work shows in the state, and this call does nothing to it
+        if spec and worked and (spec.writes or response.changes):
+            places.append(place)
+    return places
+
+
+def sample_writes(
+    writes: list[int], log: Sequence[LoggedCall], task: Task, compare: CompareRules
+) -> list[int]:
+    """Up to `MAX_MUTATED` writes, taken in turn from each sort that the checks may tell apart."""
+    checks = {name: check for name, check in task.expect.items() if name != "calls"}
+    named = set(re.findall(r"[\w-]+", repr([checks, compare])))
+    open_steps = [s for s in call_steps(task.plan or ()) if s.compare or s.args is None]
+    written = {(step.tool, repr(step.args)) for step in open_steps}
+    last_change = {change.path: p for p in writes for change in log[p].response.changes}
+    sorts = defaultdict[str, list[int]](list)
+    for place in writes:
+        call, response = log[place]
+        changes = {
+            (c.path[0], *(str(key) in named for key in c.path), last_change[c.path] == place)
+            for c in response.changes
+        }
+        is_open = (call.name, repr(call.args)) in written
+        sorts[repr([call.name, list(call.args), is_open, sorted(changes)])].append(place)
+    # Each sort's last write goes first, since a check that stops short misses that one.
+    turns = zip_longest(*([places[-1], *places[:-1]] for places in sorts.values()))
+    return sorted(islice((p for turn in turns for p in turn if p is not None), MAX_MUTATED))
+
+
+def make_mutants(
+    task: Task, places: Sequence[int], log: Sequence[LoggedCall], tools: Tools, start: Snapshot
+) -> Iterator[Mutant]:
+    for place in places:
+        made = log[place]
+        spec = tools[made.call.name]
+        yield Mutant(place, made, "dropped")
+        yield Mutant(place, made, "doubled")
+        steps = [step for step in call_steps(task.plan or ()) if step.tool == spec.name]
+        if all(step.args is not None for step in steps):
+            rules = tuple(rule for step in steps for rule in step.compare)
+            yield from _wrong_value_mutants(place, made, spec.parameters, rules, start)
+
+
+def _wrong_value_mutants(
+    place: int, made: LoggedCall, schema: JsonObject, rules: CompareRules, start: Snapshot
+) -> Iterator[Mutant]:
+    """One for each argument, but for free text that the plan leaves open on purpose."""
+    for name, argument in made.call.args.items():
+        path, value = next(leaves(argument, (name,)), ((), None))
+        if value is None:
+            continue
+        loose, about = rules, schema.get("properties", {}).get(name, {})
+        for key in path:
+            loose = (*rules_under(loose, key), *(rule for rule in loose if not rule.path))
+        options = about.get("enum", ()) if len(path) == 1 else ()
+        wrong = next((o for o in options if not json_equal(o, value)), None)
+        wrong = _wrong_value(value, loose, start) if wrong is None else wrong
+        is_prose = (
+            isinstance(value, str) and not options and name_parts(name)[-1] not in _IDENTIFIER_WORDS
+        )
+        is_open = is_prose or any(rule.how == "regex" for rule in loose)
+        if not (is_open and json_equal(value, wrong, tuple(r for r in loose if not r.path))):
+            yield Mutant(place, made, "wrong", path, wrong, is_prose)
+
+
+def _wrong_value(value: Json, loose: CompareRules, start: Snapshot) -> Json:
+    """A value that the tool is likely to take: another row's key, or a near miss."""
+    if isinstance(value, bool):
+        return not value
+    if is_number(value):
+        return value + 1 + sum(int(2 * rule.setting) for rule in loose if rule.how == "near")
+    for table in start.values():
+        if isinstance(table, dict | FrozenTable) and value in table and len(table) > 1:
+            return next(key for key in table if key != value)
+    if " " not in value and (digit := re.search(r"\d(?=\D*$)", value)):
+        changed = int(digit[0]) - 1 if digit[0] > "1" else int(digit[0]) + 1
+        return f"{value[: digit.start()]}{changed}{value[digit.end() :]}"
+    return f"other{value[value.index('@') :]}" if re.fullmatch(r"\S+@\S+", value) else "Something"
+
+
+def is_harmless(
+    mutant: Mutant,
+    trial: AuditEpisode,
+    sound: AuditEpisode,
+    again: AuditEpisode,
+    compare: CompareRules,
+) -> bool:
+    """Whether it came to the same as the reference, as when a value is set twice."""
+    if mutant.made.response.changes:
+        final = GeneratedValueMap().state(sound.final, trial.final, [again.final], MISSING)
+        return json_equal(final, trial.final, compare if mutant.is_prose else ())
+    # Where a write leaves no trace in the state, only a refused repeat is known to be harmless.
+    effects = [sum(call.took_effect for call in each.calls) for each in (sound, trial)]
+    return mutant.how == "doubled" and effects[0] == effects[1]

@@ -1,1 +1,0 @@
-"""Jobs that help to write a suite."""

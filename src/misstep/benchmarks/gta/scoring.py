@@ -1,0 +1,259 @@
+"""GTA's scores: Atomic's for an answer or an image, and Workflow's from a judge."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+
+from misstep.benchmarks.grades import add_pooled_metric, failure_of, misstep_at_end
+from misstep.benchmarks.gta.data import (
+    CATEGORY,
+    IMAGE_MAKERS,
+    AnswerAliases,
+    CheckpointTree,
+    GtaCall,
+    GtaCheckpoint,
+)
+from misstep.benchmarks.gta.deliverables import Deliverables, delivered_files
+from misstep.core.records import Call
+from misstep.core.settings import Settings
+from misstep.core.values import decode, shorten
+from misstep.grading.context import (
+    CheckContext,
+    Failure,
+    Grade,
+    RubricNode,
+    rubric_leaves,
+    tree_score,
+)
+from misstep.grading.judge import judge_request, read_verdict, send_to_judge
+from misstep.text.tokens import mentions
+
+if TYPE_CHECKING:
+    from misstep.retrieval.embeddings import Embedder
+
+UPSTREAM_MODEL = "sentence-transformers/all-mpnet-base-v2"
+MIN_SIMILARITY = 0.7  # upstream sets no mark for a similarity, but an outcome needs one
+
+_COORDINATE = re.compile(r"-?\d+(?:\.\d+)?")
+
+PASS_THRESHOLD = 7  # a score must be strictly above it
+
+_QUESTION = (
+    "An assistant was given a request, and left a closing message and some files. Score how well "
+    "they meet the one requirement given, from 0 (not at all) to 10 (fully). Other parts of the "
+    "request do not count. Go by what the files hold, not by what the message claims: if the "
+    "requirement calls for a file that is not there, the score is low."
+)
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+
+
+class TextSimilarity:
+    """The cosine between two texts' embeddings, floored at 0. The model loads on first use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @cached_property
+    def model(self) -> "Embedder":
+        from misstep.retrieval.retrievers import load_embedder
+
+        return load_embedder(
+            self._settings.options.get("similarity", UPSTREAM_MODEL), self._settings
+        )
+
+    async def between(self, one: str, other: str) -> float:
+        if one == other:
+            return 1.0
+        from misstep.retrieval.embeddings import cosine, unit_vectors
+
+        first, second = await unit_vectors(self.model, [one, other])
+        return min(1.0, max(0.0, cosine(first, second)))
+
+
+def _has_any(text: str, aliases: Sequence[str]) -> bool:
+    pattern = rf"\b(?:{'|'.join(map(re.escape, aliases))})\b"
+    return re.search(pattern, text, re.IGNORECASE) is not None
+
+
+def matches_aliases(text: str, aliases: AnswerAliases) -> bool:
+    """Upstream's rule, by word boundaries, so that `12` is found in "12.5"."""
+    if aliases.blacklist and any(_has_any(text, group) for group in aliases.blacklist):
+        return False
+    return all(_has_any(text, group) for group in aliases.whitelist or ())
+
+
+def passes_strictly(text: str, answer: AnswerAliases | list[str], score: float) -> bool:
+    """Aliases go by whole words and numbers: `12` is not in "12.5", and `$12` is in "is $12"."""
+    if not isinstance(answer, AnswerAliases):
+        return score >= MIN_SIMILARITY
+
+    def is_stated(group: list[str]) -> bool:
+        return any(mentions(text, alias) for alias in group)
+
+    is_barred = any(map(is_stated, answer.blacklist or ()))
+    return bool(text) and not is_barred and all(map(is_stated, answer.whitelist or ()))
+
+
+async def answer_score(
+    text: str, answer: AnswerAliases | list[str], similarity: TextSimilarity
+) -> float:
+    if isinstance(answer, AnswerAliases):
+        return float(matches_aliases(text, answer))
+    return max([0.0] + [await similarity.between(text, reference) for reference in answer])
+
+
+async def image_score(
+    reference: Sequence[GtaCall], calls: Sequence[Call], similarity: TextSimilarity
+) -> float:
+    """No image is looked at: the arguments that made it are compared, as text."""
+    last = {call.tool: call.args for call in calls if call.error is None}
+    drawn = [step for step in reference if step.name in IMAGE_MAKERS]
+    if any(step.name not in last for step in drawn):
+        return 0.0
+    pairs = [(json.dumps(step.arguments or {}), json.dumps(last[step.name])) for step in drawn]
+    return math.prod([await similarity.between(*pair) for pair in pairs])
+
+
+def boxes_overlap(reference: Sequence[GtaCall], calls: Sequence[Call]) -> bool:
+    """Whether a box was drawn over each of the reference's: the two share half of their union."""
+    drawn = [c.args.get("bbox") for c in calls if c.tool == "DrawBox" and c.error is None]
+    wanted = [(step.arguments or {}).get("bbox") for step in reference if step.name == "DrawBox"]
+    return all(
+        any(box == mine or _intersection_over_union(box, mine) >= 0.5 for mine in drawn)
+        for box in wanted
+    )
+
+
+def _intersection_over_union(one: object, other: object) -> float:
+    """Intersection over union, of two boxes written as left, top, right and bottom."""
+    a, b = ([float(n) for n in _COORDINATE.findall(str(box))] for box in (one, other))
+    if len(a) != 4 or len(b) != 4:
+        return 0.0
+    shared = _area([max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])])
+    return shared / (_area(a) + _area(b) - shared) if shared else 0.0
+
+
+def _area(box: Sequence[float]) -> float:
+    return max(0.0, box[2] - box[0]) * max(0.0, box[3] - box[1])
+
+
+class _LeafVerdict(Struct):
+    score: float  # first, because the first number stands in a reply that is not bare JSON
+    analysis: str = ""
+
+
+class LeafScore(NamedTuple):
+    score: float
+    analysis: str
+    stated: float | None  # the score in a well-formed verdict, if the reply has one
+
+
+class WorkflowRubric(NamedTuple):
+    """A task's `data`."""
+
+    request: str
+    root: RubricNode
+    tools: tuple[str, ...] = ()  # those that the task is said to involve
+
+
+def as_tree(tree: CheckpointTree) -> RubricNode:
+    top = GtaCheckpoint("root", sub_tasks=tree) if isinstance(tree, list) else tree
+    children = tuple(map(as_tree, top.sub_tasks or ()))
+    return RubricNode(str(top.id), top.weight, children, top.requirements)
+
+
+def _clamp(score: float) -> float:
+    return 0.0 if math.isnan(score) else min(10.0, max(0.0, score))
+
+
+def read_score(reply: str) -> float:
+    """Upstream's reading: the JSON's score, or else the first number, whatever it stands for."""
+    try:
+        return _clamp(float(decode(reply).get("score", 0)))
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        number = _NUMBER.search(reply)
+        return _clamp(float(number[0])) if number else 0.0
+
+
+def root_score(root: RubricNode, scores: Sequence[float]) -> float:
+    """From the leaves' scores, in order."""
+    by_leaf = dict(zip(map(id, rubric_leaves(root)), scores, strict=True))
+    # Rounded, so that floating point cannot lift exactly 7 over the mark.
+    return round(tree_score(root, lambda leaf: _clamp(by_leaf[id(leaf)])), 12)
+
+
+async def _judge_leaf(
+    leaf: RubricNode, exhibits: Deliverables, evidence: CheckContext
+) -> LeafScore:
+    last = next((said.text for said in reversed(evidence.said) if said.text.strip()), "")
+    material = {
+        "request": evidence.task.data.request,
+        "closing message": last,
+        **(exhibits.texts or {"files": "No file was delivered."}),
+        "requirement": leaf.leaf,
+    }
+
+    def read(reply: str) -> LeafScore | None:
+        if not reply.strip():
+            return None
+        verdict = read_verdict(reply, _LeafVerdict, quoted="\n".join(material.values()))
+        if verdict is None:
+            return LeafScore(read_score(reply), reply, None)
+        return LeafScore(read_score(reply), verdict.analysis, _clamp(verdict.score))
+
+    request = judge_request(_QUESTION, material, _LeafVerdict, exhibits.shown)
+    return await send_to_judge(evidence.models, request, read)
+
+
+async def grade_deliverables(evidence: CheckContext, office: bool) -> Grade:
+    rubric: WorkflowRubric = evidence.task.data
+    episode, judged = evidence.episode, list(rubric_leaves(rubric.root))
+    exhibits = Deliverables(delivered_files(episode.events), office)
+    marks = [await _judge_leaf(leaf, exhibits, evidence) for leaf in judged]
+    score = root_score(rubric.root, [mark.score for mark in marks])
+    nodes = [
+        {"id": leaf.name, "score": mark.score, "analysis": mark.analysis}
+        for leaf, mark in zip(judged, marks, strict=True)
+    ]
+    results = {"score": score, "nodes": nodes, "unseen": exhibits.unseen}
+    episode.details["gta"] = episode.details.get("gta", {}) | results
+    failure = None if score > PASS_THRESHOLD else _low_score_failure(score, judged, marks, evidence)
+    grade = Grade({"checkpoints": failure})
+    _add_metrics(grade, rubric, score, marks)
+    grade.metrics["gta.files_unseen"] = float(bool(exhibits.unseen))
+    return grade
+
+
+def _add_metrics(
+    grade: Grade, rubric: WorkflowRubric, score: float, marks: list[LeafScore]
+) -> None:
+    passed = float(score > PASS_THRESHOLD)
+    stated = root_score(rubric.root, [mark.stated or 0.0 for mark in marks])
+    grade.metrics = {
+        "gta.root_score": score,
+        "gta.root_sr": passed,
+        "strict_success": float(passed and stated > PASS_THRESHOLD),
+    }
+    add_pooled_metric(
+        grade, "gta.leaf_sr", sum(mark.score > PASS_THRESHOLD for mark in marks), len(marks)
+    )
+    add_pooled_metric(
+        grade, "gta.loose_verdicts", sum(m.stated != m.score for m in marks), len(marks)
+    )
+    grade.metrics |= {f"gta.{CATEGORY[t]}_sr": passed for t in rubric.tools if t in CATEGORY}
+
+
+def _low_score_failure(
+    score: float, judged: list[RubricNode], marks: list[LeafScore], evidence: CheckContext
+) -> Failure:
+    leaf, mark = min(zip(judged, marks, strict=True), key=lambda pair: pair[1].score)
+    reason = (
+        f"the root score is {score:.3g}, and must be above {PASS_THRESHOLD}; the lowest checkpoint, "
+        f"{leaf.name} ({shorten(leaf.leaf)}), got {mark.score:g}: {shorten(mark.analysis, 200)}"
+    )
+    return failure_of(misstep_at_end(evidence, "answer", "unmet_checkpoint", reason))

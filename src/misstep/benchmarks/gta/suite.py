@@ -1,0 +1,143 @@
+"""The base class of GTA's suites, and `gta/workflow`. The two modes of `gta/atomic` are in
+`atomic`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from misstep.benchmarks.data import DataFolder
+from misstep.benchmarks.grades import add_pooled_metric
+from misstep.benchmarks.gta.data import (
+    TOOLS_FILE,
+    WORKFLOW_TOOLS,
+    GtaRelease,
+    GtaTask,
+    WorkflowTask,
+    file_inside,
+    input_paths,
+    prompt_of,
+    read_entries,
+    read_tools,
+    viewable_inputs,
+)
+from misstep.benchmarks.gta.scoring import WorkflowRubric, as_tree, grade_deliverables
+from misstep.benchmarks.gta.world import BoundTools
+from misstep.core.chat import Models
+from misstep.core.errors import InputError
+from misstep.core.options import choice, switch
+from misstep.core.records import Call
+from misstep.core.settings import Settings
+from misstep.core.task import Task
+from misstep.core.values import digest
+from misstep.core.world import Tools, World
+from misstep.episodes.suite import Fingerprint, Suite, check_options
+from misstep.grading.context import CheckContext, Grade
+
+
+class GtaSuite(Suite):
+    archive: GtaRelease
+
+    def __init__(self, name: str, settings: Settings, options: Sequence[str]) -> None:
+        check_options(settings, ("attach", *options))
+        self.name, self.settings = name, settings
+        is_blind = settings.model == "local" and ":" not in settings.agent  # it reads only text
+        self.attaches = switch(settings, "attach", default=not is_blind)
+
+    @cached_property
+    def folder(self) -> DataFolder:
+        return self.archive.folder(self.settings)
+
+    def request(self, task_id: str, entry: GtaTask) -> Task:
+        """The task as the agent meets it: the user's words and files."""
+        paths = input_paths(entry, self.folder.root, task_id)
+        files = viewable_inputs(paths, self.folder.root) if self.attaches else ()
+        return Task(id=task_id, prompt=prompt_of(entry, paths), attachments=files)
+
+    def check_inputs(self, entries: Mapping[str, GtaTask], needed: bool = True) -> None:
+        """No path may leave the folder, and the files must be there if anything will read them."""
+        for key, entry in entries.items():
+            for name in input_paths(entry, self.folder.root, key):
+                if needed and not file_inside(self.folder.root, name):
+                    raise self.folder.unusable("", f"lacks a file: task {key} needs {name}")
+
+
+def add_tool_success_rate(grade: Grade, calls: Iterable[Call]) -> None:
+    worked = [call.error is None for call in calls]
+    add_pooled_metric(grade, "gta.tool_sr", sum(worked), len(worked))
+
+
+class GtaWorkflowSuite(GtaSuite):
+    archive = GtaRelease("gta_workflow_dataset", "end.json")
+    instructions = (
+        "Carry out the request with the tools on offer, and make every file that it asks for. "
+        "Close with a short account of what you delivered. The user cannot answer questions."
+    )
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        super().__init__(name, settings, ("tools", "unbound", "office"))
+        self._office = switch(settings, "office", default=True)
+        self._omits = choice(settings, "unbound", ("skip", "omit")) == "omit"
+
+    @cached_property
+    def _needs_no_data(self) -> bool:
+        """An eval pack brings its own tasks, and its `--data` is the folder of its files."""
+        data = self.settings.data
+        has_tasks = data and self.archive.layout.find(Path(data).expanduser())
+        return self.settings.agent == "imported" and not has_tasks
+
+    @cached_property
+    def _entries(self) -> dict[str, WorkflowTask]:
+        if self._needs_no_data:
+            return {}
+        return read_entries(self.folder, self.archive.tasks, WorkflowTask)
+
+    @cached_property
+    def _described(self) -> Tools:
+        if self._needs_no_data or not self.folder.glob(TOOLS_FILE):
+            return {}
+        return read_tools(self.folder)
+
+    @cached_property
+    def source(self) -> BoundTools:  # type: ignore[override]
+        return BoundTools(self.settings.options.get("tools"), self._described)
+
+    @cached_property
+    def fingerprints(self) -> Mapping[str, Fingerprint]:
+        shared = [self.instructions, self.source.fingerprint]
+        return {
+            key: Fingerprint(digest([e.dialogs[0], e.files, shared]), digest(e.sub_tasks))
+            for key, e in self._entries.items()
+        }
+
+    def task(self, task_id: str) -> Task:
+        entry = self._entries[task_id]
+        rubric = WorkflowRubric(entry.dialogs[0].text, as_tree(entry.sub_tasks), entry.tool_names)
+        tags = {"unbound": "omitted"} if self._omits else {}
+        return replace(self.request(task_id, entry), data=rubric, tags=tags)
+
+    def _needed(self, task_id: str) -> Sequence[str]:
+        return () if self._omits else self._entries[task_id].tool_names or WORKFLOW_TOOLS
+
+    async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
+        if settings.agent == "reference":
+            raise InputError(f"{self.name} has no reference solutions for that agent to follow")
+        advice = "; -o unbound=omit runs with only those that are bound"
+        self.source.require_some([self._needed(key) for key in ids], advice)
+        self.source.require_files()
+        self.check_inputs({key: self._entries[key] for key in ids})
+        await models.get("judge")
+
+    def tools_for(self, task: Task) -> Tools:
+        return self._described
+
+    def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
+        return self.source.open(self.start(task, seed), self._needed(task.id), WORKFLOW_TOOLS)
+
+    async def grade(self, evidence: CheckContext) -> Grade:
+        grade = await grade_deliverables(evidence, self._office)
+        add_tool_success_rate(grade, evidence.calls.values())
+        return grade

@@ -1,0 +1,183 @@
+"""GTA's tools, bound by `-o tools=` to the user's own servers. No result is ever made up."""
+
+import re
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from misstep.benchmarks.gta.data import CATEGORY, LOGIC, PERCEPTION, file_inside, read_attachment
+from misstep.benchmarks.gta.deliverables import MAX_FILES, MAX_TOTAL_BYTES
+from misstep.core.errors import DocumentError, EpisodeError, InputError, unknown
+from misstep.core.records import Actor, Attachment
+from misstep.core.task import DoesNotApply
+from misstep.core.validation import InputRecord, as_list, as_mapping, parse_as
+from misstep.core.values import Json, JsonObject, digest
+from misstep.core.world import (
+    Response,
+    Tools,
+    ToolSource,
+    World,
+    WorldKind,
+    WorldStart,
+    WorldWrapper,
+    no_such_tool,
+)
+from misstep.files.documents import read_document
+from misstep.suites.tool_sources import read_source
+
+HOW_TO_BIND = "bind them with -o tools=FILE.yaml, or -o tools=URL for an MCP server"
+
+_WORD = re.compile(r"[^\s\"'`<>()\[\],;]+")
+MAX_PATH_CANDIDATES = 500
+
+
+class _BindingsFile(InputRecord):
+    tools: Any
+    names: dict[str, str] = {}
+    outputs: str | None = None
+
+
+class _ToolServers(NamedTuple):
+    source: ToolSource
+    names: dict[str, str]  # GTA's name for a tool, then the server's
+    outputs: Path | None = None  # where the servers write files
+    sends_files: bool = True  # only MCP has results that hold them
+
+
+def _connect(where: str | None) -> _ToolServers:
+    if not where:
+        return _ToolServers(read_source(None, None, Path.cwd())[0], {})
+    if "://" in where:
+        return _ToolServers(read_source([{"mcp": where}], None, Path.cwd())[0], {})
+    path = Path(where).expanduser()
+    document = read_document(path)
+    with document.locating():
+        file = parse_as(as_mapping(document.data, "a file of bindings", ()), _BindingsFile, ())
+        _refuse_mocks(file.tools)
+        source, _ = read_source(file.tools, None, path.parent)
+        for name, served in file.names.items():
+            if name not in CATEGORY:
+                raise DocumentError(("names", name), unknown("GTA tool", name, CATEGORY))
+            if served not in source.tools:
+                raise DocumentError(("names", name), unknown("tool", served, source.tools))
+        outputs = (path.parent / Path(file.outputs).expanduser()) if file.outputs else None
+        if outputs and not outputs.is_dir():
+            raise DocumentError(("outputs",), f"there is no folder {outputs}")
+    has_mcp = any(isinstance(entry, dict) and "mcp" in entry for entry in as_list(file.tools))
+    return _ToolServers(source, file.names, outputs and outputs.resolve(), has_mcp)
+
+
+def _refuse_mocks(tools: Json) -> None:
+    for index, entry in enumerate(as_list(tools)):
+        if not isinstance(entry, dict):
+            continue
+        if "openapi" in entry and not entry.get("base_url"):
+            raise DocumentError(("tools", index), "a mock would make up results; add `base_url`")
+        if isinstance(mcp := entry.get("mcp"), str) and "://" not in mcp and mcp[:2] != "${":
+            raise DocumentError(
+                ("tools", index), "a saved list runs no tool; give a [COMMAND] or a URL"
+            )
+
+
+class BoundTools:
+    """A tool source. It connects on first use, so that grading needs no server."""
+
+    kind: WorldKind = "live"
+
+    def __init__(self, where: str | None, described: Tools) -> None:
+        self._where, self._described = where, described
+        self.fingerprint = digest(dict(described))
+
+    @cached_property
+    def servers(self) -> _ToolServers:
+        return _connect(self._where)
+
+    @cached_property
+    def tools(self) -> Tools:
+        """The bound tools, in the data set's own words where it has them."""
+        source, names = self.servers.source, self.servers.names
+        return {
+            name: self._described.get(name) or replace(served, name=name)
+            for name in {**CATEGORY, **self._described}
+            if (served := source.tools.get(names.get(name, name)))
+        }
+
+    def unbound(self, needed: Sequence[str]) -> list[str]:
+        return [name for name in needed if name not in self.tools]
+
+    def require_some(self, needs: Sequence[Sequence[str]], advice: str = "") -> None:
+        """Refuse a run in which no task could be played."""
+        if needs and all(map(self.unbound, needs)):
+            names = ", ".join(sorted({name for needed in needs for name in self.unbound(needed)}))
+            raise InputError(f"no task is runnable without {names}; {HOW_TO_BIND}{advice}")
+
+    def require_files(self) -> None:
+        """Refuse a run whose files could never reach the judge, as it would score them all 0."""
+        can_deliver = self.servers.outputs or self.servers.sends_files
+        if not can_deliver and any(map(_may_write, self.tools)):
+            raise InputError(f"{self._where}: add `outputs`, the folder that the tools write to")
+
+    @asynccontextmanager
+    async def open(
+        self, start: WorldStart, needed: Sequence[str] = (), offered: Sequence[str] | None = None
+    ) -> AsyncIterator[World]:
+        if names := ", ".join(self.unbound(needed)):
+            raise DoesNotApply(f"Not runnable: the task does not apply with no server for {names}")
+        tools = {n: spec for n, spec in self.tools.items() if offered is None or n in offered}
+        async with self.servers.source.open(start) as world:
+            yield _BoundWorld(world, tools, self)
+
+
+class _BoundWorld(WorldWrapper):
+    """Calls tools by the server's names, and keeps each file that they write with its call."""
+
+    def __init__(self, inner: World, tools: Tools, bound: BoundTools) -> None:
+        super().__init__(inner)
+        self._tools, self._all, self._servers = tools, bound.tools, bound.servers
+        self._room = MAX_TOTAL_BYTES
+
+    @property
+    def tools(self) -> Tools:
+        return self._tools
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        if tool not in self._all:  # a pool may offer more than the task's own
+            return no_such_tool(tool)
+        response = await self.inner.call(self._servers.names.get(tool, tool), args, actor)
+        if (folder := self._servers.outputs) is None or not _may_write(tool):
+            return response
+        written = islice(self._written(response.value, folder), MAX_FILES)
+        return replace(response, attachments=(*response.attachments, *written))
+
+    def _written(self, result: Json, folder: Path) -> Iterator[Attachment]:
+        names = islice(_path_candidates(result), MAX_PATH_CANDIDATES)
+        for path in dict.fromkeys(filter(None, (file_inside(folder, name) for name in names))):
+            try:
+                file = read_attachment(path, path.relative_to(folder).as_posix(), self._room)
+            except OSError as error:
+                raise EpisodeError(f"cannot read {path}: {error.strerror}") from None
+            self._room -= len(file.data)
+            yield replace(file, collected=True)
+
+
+def _may_write(tool: str) -> bool:
+    """A tool that only gives text may echo a path, and another episode's file is no deliverable."""
+    reads = tool.startswith("Read") or tool == "GoogleSearch"
+    return tool == "Plot" or not (reads or CATEGORY.get(tool) in (PERCEPTION, LOGIC))
+
+
+def _path_candidates(value: Json) -> Iterator[str]:
+    """What could be a path in a result: a string, the end of one of its lines, or a word."""
+    if isinstance(value, str):
+        yield value.strip()
+        for line in value.splitlines():
+            yield line[max(line.find("/"), 0) :].strip().rstrip(".")
+            yield from (word.rstrip(".") for word in _WORD.findall(line) if "." in word)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _path_candidates(item)

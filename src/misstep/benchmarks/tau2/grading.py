@@ -1,0 +1,214 @@
+"""Grading a τ² episode: the reward as checks and metrics, the judge, and why a check failed."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from misstep.benchmarks.grades import failure_of, misstep_at_end
+from misstep.benchmarks.tau2.options import Tau2Options
+from misstep.benchmarks.tau2.orchestrator import SCRIPTED_AGENTS
+from misstep.benchmarks.tau2.prompts import Tau2Prompts
+from misstep.benchmarks.tau2.records import (
+    DETAILS,
+    EvaluationCriteria,
+    RewardComponent,
+    messages_of,
+)
+from misstep.benchmarks.tau2.scoring import (
+    AssertionVerdict,
+    RewardChecks,
+    check_reward,
+    db_mismatches,
+    needs_judge,
+    strict_problems,
+)
+from misstep.benchmarks.tau2.world import PreparedTask
+from misstep.core.chat import ModelRequest, Models, UserMessage
+from misstep.core.errors import EpisodeError
+from misstep.core.records import Event, Misstep, parse_result
+from misstep.core.settings import Settings
+from misstep.core.values import brief, encode, format_call
+from misstep.diagnosis.replay import REPLAYED
+from misstep.episodes.suite import CLEAN_STOPS
+from misstep.grading.context import CheckContext, Failure, Grade, failure_from
+from misstep.grading.judge import ask_judge, judge_transcript, read_verdict, send_to_judge
+from misstep.grading.metrics import trajectory_metrics
+
+NO_JUDGE = "name one with --judge-model, or take its assertions as met with -o judge=skip"
+
+_CHECK_NAMES: dict[RewardComponent, str] = {
+    "DB": "db",
+    "ENV_ASSERTION": "env_assertions",
+    "ACTION": "actions",
+    "COMMUNICATE": "says",
+    "NL_ASSERTION": "judge",
+}
+
+_QUESTION = (
+    "A support agent has served a customer. For each statement in turn, decide from the "
+    "conversation whether it is true of what happened. Give one result for each statement."
+)
+
+
+def skips_judge(options: Tau2Options, settings: Settings) -> bool:
+    return options.skip_judge or (settings.agent in SCRIPTED_AGENTS and not settings.judge_model)
+
+
+async def grade_episode(
+    evidence: CheckContext, options: Tau2Options, wording: Tau2Prompts
+) -> Grade:
+    case: PreparedTask = evidence.task.data
+    episode, criteria = evidence.episode, case.record.evaluation_criteria
+    details = episode.details[DETAILS] = {**episode.details.get(DETAILS, {}), "mode": case.mode}
+    details.pop("marks", None)
+    grade, problems = Grade({}), list[str]()
+    details["strict_problems"] = problems
+    is_replay = REPLAYED in episode.details  # then only the checks are wanted
+    if episode.stop not in CLEAN_STOPS:
+        grade.checks["limits"] = failure = _early_end_failure(evidence)
+        problems.append(failure.reason)
+    elif criteria:
+        marks = check_reward(case, criteria, episode.events, evidence.final, options.evaluation)
+        if needs_judge(criteria, options.evaluation):
+            marks.opinions = await _assertion_verdicts(criteria, evidence, options, wording)
+            grade.tags["judge"] = "skipped" if marks.opinions is None else "asked"
+        if not is_replay:
+            problems += strict_problems(criteria, marks, evidence)
+        for component, value in marks.breakdown.items():
+            why = None if value else _explain_component(component, criteria, marks, evidence)
+            grade.checks[_CHECK_NAMES[component]] = why
+            if component != "NL_ASSERTION" or marks.opinions is not None:
+                grade.metrics[f"tau2.{component.lower()}"] = value
+        details["marks"] = msgspec.to_builtins(marks)
+    grade.metrics["tau2.reward"] = float(not any(grade.checks.values()))
+    grade.metrics["strict_success"] = float(not problems)
+    if evidence.route and not is_replay:
+        grade.metrics |= trajectory_metrics(evidence.route, evidence)
+        grade.tags["plan_length"] = str(len(evidence.route.walk.moves))
+    return grade
+
+
+def _early_end_failure(evidence: CheckContext) -> Failure:
+    episode = evidence.episode
+    reason = episode.error or f"it ended with {episode.stop}"
+    if episode.stop != "user_error":
+        return Failure(reason)
+    return failure_of(misstep_at_end(evidence, "interaction", "user_error", reason, blame="user"))
+
+
+async def _assertion_verdicts(
+    criteria: EvaluationCriteria, evidence: CheckContext, options: Tau2Options, wording: Tau2Prompts
+) -> list[AssertionVerdict] | None:
+    """From the judge; without one, those that the episode already holds for these assertions."""
+    assertions, details = criteria.nl_assertions or [], evidence.episode.details[DETAILS]
+    is_replay = REPLAYED in evidence.episode.details
+    if evidence.settings.judge_model and not (options.skip_judge or is_replay):
+        found = await _judge_assertions(
+            assertions, evidence.episode.events, wording, evidence.models
+        )
+        details["judged"] = {"assertions": assertions, "opinions": msgspec.to_builtins(found)}
+        return found
+    if skips_judge(options, evidence.settings):
+        return None
+    if details.get("judged", {}).get("assertions") != assertions:
+        raise EpisodeError(f"the task needs a judge: {NO_JUDGE}")
+    return msgspec.convert(details["judged"]["opinions"], list[AssertionVerdict])
+
+
+def _explain_component(
+    component: RewardComponent,
+    criteria: EvaluationCriteria,
+    marks: RewardChecks,
+    evidence: CheckContext,
+) -> Failure:
+    failure = failure_from(_component_problems(component, criteria, marks, evidence))
+    assert failure is not None
+    return Failure(failure.reason, _candidate_misstep(component, evidence, failure.reason))
+
+
+def _component_problems(
+    component: RewardComponent,
+    criteria: EvaluationCriteria,
+    marks: RewardChecks,
+    evidence: CheckContext,
+) -> Iterator[str]:
+    if component == "DB":
+        yield from (c.as_mismatch() for c in db_mismatches(evidence.task.data, evidence.final))
+    elif component == "ENV_ASSERTION":
+        for check, met in zip(criteria.env_assertions or (), marks.assertions, strict=True):
+            if not met:
+                call = format_call(check.func_name, check.arguments)
+                yield f"{call} is not {brief(check.assert_value)}"
+    elif component == "ACTION":
+        pairs = zip(criteria.actions or (), marks.actions, strict=True)
+        yield from (
+            f"{format_call(a.name, a.arguments)} was never called" for a, met in pairs if not met
+        )
+    elif component == "COMMUNICATE":
+        infos = zip(criteria.communicate_info or (), marks.communicated, strict=True)
+        yield from (f"the agent never said {brief(info)}" for info, met in infos if not met)
+    else:
+        unmet = (opinion for opinion in marks.opinions or () if not opinion.met)
+        yield from (f"{brief(o.nl_assertion)} is not met: {o.justification}" for o in unmet)
+
+
+def _candidate_misstep(
+    component: RewardComponent, evidence: CheckContext, reason: str
+) -> Misstep | None:
+    if component == "COMMUNICATE" or not evidence.episode.events:
+        return None
+    if component == "NL_ASSERTION":
+        return misstep_at_end(evidence, "answer", "judged", reason)
+    is_sound = not evidence.episode.details[DETAILS]["strict_problems"]
+    if component == "DB" and is_sound and REPLAYED not in evidence.episode.details:
+        event = max((index for index, call in evidence.calls.items() if call.changes), default=0)
+        why = f"the outcome is equivalent, and τ²-bench's comparison rejects it: {reason}"
+        return Misstep(event, "task", "state", "equivalent_state", why)
+    return None
+
+
+class _AssertionResult(Struct, rename="camel", kw_only=True):
+    expected_outcome: str = ""
+    reasoning: str = ""
+    met_expectation: bool
+
+
+class _AssertionResults(Struct):
+    results: list[_AssertionResult]
+
+
+async def _judge_assertions(
+    assertions: list[str], events: Sequence[Event], wording: Tau2Prompts, models: Models
+) -> list[AssertionVerdict]:
+    if "judge_system" in wording.prompts:
+        lines = (f"{message['role']}: {message['content']}" for message in messages_of(events))
+        asked = wording.fill("judge_user", conversation="\n".join(lines), assertions=assertions)
+        request = ModelRequest(wording.fill("judge_system"), [UserMessage(asked)])
+        verdict = await send_to_judge(
+            models, request, lambda reply: _parse_as_upstream(reply, asked)
+        )
+    else:
+        material = {
+            "conversation": judge_transcript(events),
+            "statements": encode(assertions).decode(),
+        }
+        verdict = await ask_judge(
+            models,
+            _QUESTION,
+            material,
+            _AssertionResults,
+            accept=lambda found: len(found.results) == len(assertions),
+        )
+    return [
+        AssertionVerdict(r.expected_outcome, r.met_expectation, r.reasoning)
+        for r in verdict.results
+    ]
+
+
+def _parse_as_upstream(reply: str, asked: str) -> _AssertionResults | None:
+    """A bare object with no results passes upstream. The strict figure does not accept it."""
+    data = parse_result(reply, plain=False)
+    if isinstance(data, dict) and "results" not in data:
+        return _AssertionResults([])
+    return read_verdict(reply, _AssertionResults, quoted=asked)

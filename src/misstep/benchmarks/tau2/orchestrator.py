@@ -1,0 +1,193 @@
+"""τ²-bench's rules of play: who speaks when, what a step is, and what ends an episode."""
+
+from collections.abc import Sequence
+from random import Random
+
+from msgspec.structs import replace
+
+from misstep.benchmarks.tau2.options import Tau2Options
+from misstep.benchmarks.tau2.prompts import DONE
+from misstep.benchmarks.tau2.records import NOT_RUN, STOP, STOP_TOKENS, events_of, turns_of
+from misstep.benchmarks.tau2.world import PreparedTask
+from misstep.core.chat import (
+    AssistantMessage,
+    ChatMessage,
+    ModelRequest,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from misstep.core.errors import EpisodeError
+from misstep.core.records import Actor, Call, Event, Message
+from misstep.core.values import counted, well_formed
+from misstep.core.world import Response, ToolSpec
+from misstep.episodes.orchestrator import Ending, EpisodeConfig, Orchestrator
+
+# Agents that need no model get a stand-in user, who needs none either.
+SCRIPTED_AGENTS = ("reference", "idle")
+
+
+def trial_seed(seed: int, trial: int) -> int:
+    """What upstream sends as the `seed` of both models' requests."""
+    chance = Random(seed)
+    return [chance.randint(0, 1_000_000) for _ in range(trial + 1)][-1]
+
+
+def user_tools(case: PreparedTask, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
+    allowed = case.record.user_tools
+    own = tuple(spec for spec in tools if spec.actor == "user")
+    if allowed is None:
+        return own
+    known = {spec.name for spec in own}.issuperset(allowed)
+    return tuple(spec for spec in own if known and spec.name in allowed)
+
+
+class Tau2Orchestrator(Orchestrator):
+    def __init__(
+        self, setup: EpisodeConfig, options: Tau2Options, greeting: str, user_prompt: str
+    ) -> None:
+        super().__init__(setup)
+        self.case: PreparedTask = self.task.data
+        self.options, self.greeting, self.user_prompt = options, greeting, user_prompt
+        self.seed = trial_seed(self.settings.seed, setup.ticket.trial)
+        self.scripted = self.settings.agent in SCRIPTED_AGENTS
+        self.has_user = not self.case.solo
+        self.steps = self.errors = 0
+        self._user_turns: list[ChatMessage] = []
+
+    async def open(self) -> None:
+        history, _ = events_of(self.case.record.history)
+        for event in history:
+            event.usage = None
+            if isinstance(event, Call) and (spec := self.world.tools.get(event.tool)):
+                event.writes = spec.writes
+            self.record(event)
+        if not history and self.case.solo:
+            self.steps -= 1  # the first move is free
+        elif not history:
+            self.record(Message(actor="agent", text=self.greeting))
+        self._user_turns = _user_view(self.events)
+        match self.events[-1:]:
+            case [Message(actor="user", text=text)] if _is_stop(text):
+                self.end("user_stop")
+            case [Message(actor="agent") | Call(actor="user")] if not self.case.solo:
+                await self._user_speaks(self.task.prompt)
+                self.require_open()
+
+    def request(self, turns: Sequence[ChatMessage]) -> ModelRequest:
+        request = super().request(turns)
+        return replace(
+            request, seed=self.seed, tool_choice="required" if self.case.solo else "auto"
+        )
+
+    async def say(self, text: str) -> str | None:
+        self.require_open()
+        self.record(said := Message(actor="agent", text=well_formed(text)))
+        if not said.text.strip():
+            self.end("agent_error", "the agent's reply had neither text nor a call")
+        if self.case.solo and self.settings.agent == "native":
+            self.end("agent_error", "a solo agent must make calls, and this one replied in text")
+        self._step()
+        if self.case.solo:
+            return None
+        self._user_turns.append(UserMessage(said.text))
+        return await self._user_speaks("Yes, go ahead.")
+
+    async def perform(
+        self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
+    ) -> list[Response]:
+        self.require_open()
+        unreadable = next((c for c in calls if c.refusal in ("malformed", "cut_off")), None)
+        if unreadable:
+            self._record_unrun(calls, aside, actor)
+            self._forfeit(actor, f"called {unreadable.name} unreadably: {unreadable.problem}")
+        if self.case.solo and any(call.name == DONE for call in calls):
+            self.record(Message(actor="agent", text=STOP))  # other calls in it are discarded
+            self._step()
+            self.end("agent_stop")
+        self.steps += 1
+        if aside.strip() and self.options.enforce_protocol:
+            self._record_unrun(calls, aside, actor)
+            self.end(f"{actor}_error", f"the {actor} sent text and calls in one message")
+        responses = await super().perform(calls, aside, actor)
+        self.errors += sum(r.error is not None and r.fault is None for r in responses)
+        self._step()
+        return responses
+
+    def close(self, words: str | None) -> None:
+        """An agent that returns has stopped, though upstream's own can do so only when solo."""
+        self.require_open()
+        if words or self.case.solo:
+            self.turn += 1
+            self.record(Message(actor="agent", text=well_formed(words or STOP)))
+        self.end("agent_stop")
+
+    async def _user_speaks(self, stand_in: str) -> str | None:
+        """The user's next words, after any calls of theirs; None if they end the episode."""
+        text = stand_in if self.scripted else await self._ask_user()
+        self.record(Message(actor="user", text=text))
+        if not text.strip():
+            self._forfeit("user", "sent neither text nor a call")
+        self._step()
+        if _is_stop(text):
+            self.ending = Ending("user_stop")
+            return None
+        await self.restock()
+        return text
+
+    async def _ask_user(self) -> str:
+        tools, turns = self.tools("user"), self._user_turns
+        if self.case.record.user_tools is not None:
+            tools = user_tools(self.case, tools)
+        request = ModelRequest(self.user_prompt, turns, tools, "auto", self.seed, self.sample)
+        while True:
+            turns.append(reply := await self.think(request, "user"))
+            if not reply.calls:
+                return reply.text
+            responses = await self.perform(reply.calls, reply.text, "user")
+            for call, response in zip(reply.calls, responses, strict=True):
+                turns.append(ToolMessage(call, response.text, response.error is not None))
+
+    def _step(self) -> None:
+        """Count a step and test the limits. As upstream has it, they overrule a stop."""
+        self.steps += 1
+        if self.scripted:
+            return
+        if self.errors >= self.options.errors:
+            self.end("too_many_errors", f"{counted(self.errors, 'call')} failed")
+        if self.steps >= self.options.steps:
+            self.end("step_limit", f"it had not ended after {counted(self.steps, 'step')}")
+
+    def _record_unrun(self, calls: Sequence[ToolCall], aside: str, actor: Actor) -> None:
+        if aside.strip():
+            self.record(Message(actor=actor, text=aside, aside=True))
+        for call in calls:
+            error = call.problem or NOT_RUN
+            event = Call(actor=actor, tool=call.name, args=call.args, result=None, error=error)
+            event.id, event.raw, event.refusal = call.id, call.raw, call.refusal
+            self.record(event)
+
+    def _forfeit(self, actor: Actor, what: str) -> None:
+        """Upstream drops such an attempt. Here the agent fails, and the user's slip is an error."""
+        if actor == "agent":
+            self.end("agent_error", f"the agent {what}")
+        self.end("error", reason := f"the simulated user {what}", EpisodeError(reason))
+
+
+def _is_stop(text: str) -> bool:
+    return any(mark in text for mark in STOP_TOKENS)
+
+
+def _user_view(events: Sequence[Event]) -> list[ChatMessage]:
+    turns: list[ChatMessage] = []
+    for turn in turns_of(events):
+        first, made = turn[0], [event for event in turn if isinstance(event, Call)]
+        text = first.text if isinstance(first, Message) else ""
+        if first.actor == "user":
+            asked = tuple(ToolCall(c.tool, c.args, c.id) for c in made)
+            turns.append(AssistantMessage(text, asked))
+            for call, event in zip(asked, made, strict=True):
+                turns.append(ToolMessage(call, event.result or "", event.error is not None))
+        elif not made:
+            turns.append(UserMessage(text))
+    return turns

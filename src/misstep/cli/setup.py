@@ -1,0 +1,186 @@
+"""The commands that prepare for a run: `suites`, `tools`, `fetch`, `init` and `check`."""
+
+import dataclasses
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+from rich.table import Column, Table
+from rich.text import Text
+
+from misstep.benchmarks import data as benchmarks_data
+from misstep.benchmarks.data import Download
+from misstep.cli.options import AsJson, DataFolder, OptionPairs, parse_options
+from misstep.cli.output import display, print_json, prints_to_stderr
+from misstep.cli.process import DONE, GATE_FAILED
+from misstep.core import plugins
+from misstep.core.errors import InputError, unknown
+from misstep.core.secrets import escape_controls
+from misstep.core.settings import Settings
+from misstep.core.tool_docs import parse_tool_docs
+from misstep.core.values import JsonObject, counted
+from misstep.core.world import ToolSpec
+from misstep.generate.init import write_starter_suite
+from misstep.models.endpoint_check import EndpointReport, check_endpoint
+from misstep.reports.formatting import dollars, one_line
+from misstep.reports.openapi import openapi_document
+from misstep.reports.sections import Quoted, plain_table
+from misstep.runner.event_loop import run_to_end
+from misstep.suites.loader import load_suite, registered_suites
+
+_MODEL_SETTINGS = (
+    "^(settings|model|base_url|api_key_env|header|extra|temperature|max_tokens|reasoning_effort"
+    "|price)$"
+)
+_STATUSES = {
+    "works": Text("works", "green"),
+    "fails": Text("fails", "red"),
+    "unknown": Text("could not tell", "yellow"),
+}
+
+
+def suites(*, as_json: AsJson = False) -> None:
+    """List the suites that can be run by name."""
+    found = registered_suites()
+    if as_json:
+        print_json(
+            {"suites": [{"name": name, "description": text} for name, text in found.items()]}
+        )
+        return
+    table = plain_table("Suite", "About")
+    for name, about in found.items():
+        table.add_row(name, about)
+    display(table)
+
+
+def tools(
+    suite: str = "shop",
+    /,
+    *,
+    data: DataFolder = None,
+    option: OptionPairs = None,
+    as_json: AsJson = False,
+    openapi: Annotated[bool, Parameter(negative=())] = False,
+) -> None:
+    """List a suite's tools. With --json, each comes with its full schema.
+
+    Args:
+        suite: A suite file, a folder that holds suite.yaml, or a name from `misstep suites`.
+        openapi: Print them as an OpenAPI 3.1 document, with examples and error meanings.
+    """
+    with prints_to_stderr():
+        loaded = load_suite(suite, Settings(data=data, options=parse_options(option)))
+    source = loaded.source
+    if openapi:
+        print_json(openapi_document(loaded.name, source.tools))
+        return
+    if as_json:
+        print_json({"tools": list(map(_tool_as_json, source.tools.values())), "world": source.kind})
+        return
+    table = plain_table("Tool", "", "Description")
+    for spec in source.tools.values():
+        marks = ["writes"] * spec.writes + ["user's"] * (spec.actor == "user")
+        purpose = one_line(parse_tool_docs(spec.description).purpose)
+        table.add_row(Text(_signature(spec)), ", ".join(marks), Text(purpose))
+    display(table)
+    print(f"\n{counted(len(source.tools), 'tool')}, in a {source.kind} world.")
+
+
+def _tool_as_json(spec: ToolSpec) -> JsonObject:
+    fields = ("name", "description", "parameters", "writes", "actor")
+    return {name: getattr(spec, name) for name in fields}
+
+
+def _signature(spec: ToolSpec) -> str:
+    required = spec.parameters.get("required", ())
+    names = (name + "?" * (name not in required) for name in spec.parameters.get("properties", {}))
+    return one_line(f"{spec.name}({', '.join(names)})")
+
+
+def fetch(
+    name: str,
+    /,
+    *,
+    data: str | None = None,
+    option: Annotated[list[str] | None, Parameter(name=["--option", "-o"])] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download a benchmark's data. Files that are already there and whole are kept.
+
+    Args:
+        name: A benchmark, such as tau2.
+        data: The folder to fill. Default: the user's cache, where `run` looks.
+        option: Fetch only a part, as in domain=retail.
+    """
+    family = name.partition("/")[0]
+    download: Download | None = plugins.find("downloads", family)
+    if download is None and family in plugins.names("suites"):
+        raise InputError(f"{family} has no download; if it needs data, `run` says how to get it")
+    if download is None:
+        raise InputError(unknown("download", name, plugins.names("downloads")))
+    folder = Path(data).expanduser() if data else download.folder
+    done = benchmarks_data.fetch(download, parse_options(option), folder)
+    if as_json:
+        print_json({"folder": str(folder), **done._asdict(), "licence": download.licence})
+    else:
+        fresh = counted(done.downloaded, "file")
+        print(escape_controls(f"{fresh} downloaded and {done.kept} already there, in {folder}"))
+
+
+def init(folder: Path = Path(), /) -> None:
+    """Write a small suite to start from.
+
+    Args:
+        folder: Where to write it.
+    """
+    written, where = write_starter_suite(folder), shlex.quote(str(folder))
+    print(f"Wrote {', '.join(map(str, written))}")
+    print(f"Check it, with no model:  misstep run {where} --agent reference")
+    print(f"Then try a model:         misstep run {where} --model openai/NAME")
+
+
+def check(
+    *,
+    settings: Annotated[Settings | None, Parameter(name="*", parse=_MODEL_SETTINGS)] = None,
+    request_timeout: float = 60,
+    as_json: AsJson = False,
+) -> int:
+    """Send a model five small requests, and say what works. Exit with 1 if a run would not.
+
+    Args:
+        request_timeout: Seconds of silence after which a request is given up.
+    """
+    chosen = dataclasses.replace(settings or Settings(), request_timeout=request_timeout)
+    with prints_to_stderr():
+        report = run_to_end(check_endpoint(chosen))
+    if as_json:
+        print_json(report)
+    else:
+        _print_endpoint_report(report)
+    return DONE if report.usable else GATE_FAILED
+
+
+def _print_endpoint_report(report: EndpointReport) -> None:
+    columns = Column(no_wrap=True), Column(no_wrap=True), Column(overflow="fold")
+    table = Table.grid(*columns, padding=(0, 2))
+    for found in report.checks:
+        name = found.name.replace("_", " ").capitalize()
+        table.add_row(name, _STATUSES[found.status], Quoted(Text(one_line(found.detail))))
+    display(table)
+    print()
+    for note in report.notes:
+        print(f"Note: {one_line(note)}")
+    if report.input_tokens or report.output_tokens:
+        tokens = f"{report.input_tokens:,} tokens in and {report.output_tokens:,} out"
+        cost = "an unknown cost" if report.cost is None else dollars(report.cost)
+        print(f"The check took {counted(report.replies, 'request')}, {tokens}, and {cost}.")
+    print(_check_conclusion(report))
+
+
+def _check_conclusion(report: EndpointReport) -> str:
+    if not report.usable:
+        return "A run would not work."
+    if any(found.required and found.status == "unknown" for found in report.checks):
+        return "Nothing that a run needs has failed, but not all of it was seen to work."
+    return "A run would work."

@@ -1,0 +1,332 @@
+"""Ids, times and random values: what differs between two runs that make the same calls.
+
+One run's state is put into another's terms, by giving it the other's generated values. What still
+differs then is a real difference.
+"""
+
+import calendar
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from typing import Any
+
+from misstep.core.compare import CompareRules, differences, keys_to_compare, rules_under
+from misstep.core.state import FrozenTable
+from misstep.core.values import MISSING, Json, digest, field_name, is_number, leaves
+
+MAX_ROW_COMPARISONS = 10_000  # of rows that have no equal; past it, they pair in their order
+
+# A day, a minute and a second are words of their own, so that a wrong one of them shows.
+_WORD = re.compile(
+    r"(\d{4}-\d\d-\d\d(?=T|\b)|(?<=\d)T(?=\d\d:)|\d\d:\d\d|[\w-]+(?:(?<=\d)\.\d+\b)?)"
+)
+_TIME = re.compile(r"\d:\d\d|\d\d?[/.]\d\d?[/.]\d\d|(?<!\d)20\d\d(?!\d)|(?<!\d)20\d\d[01]\d[0-3]\d")
+_EPOCH = re.compile(r"(?<![\d.])[12]\d{9}(?:\d{3}){0,3}(?!\d)")  # in seconds, down to nanoseconds
+_TIMESTAMP = re.compile(rf"\d\d:\d\d(:\d\d(\.\d+)?)?|{_EPOCH.pattern}(\.\d+)?")
+_PART = re.compile(r"[a-z0-9]+|[^\W\0-\x7f]+")
+_HEX = re.compile(r"[0-9a-f]{4,}")  # a part of a UUID, which two may share by chance
+_NAMES = (calendar.month_name, calendar.month_abbr, calendar.day_name, calendar.day_abbr)
+_CLOCK_WORDS = {"am", "pm", *(name.lower() for names in _NAMES for name in names)}
+
+Pairs = dict[Any, Any]
+
+
+def may_be_time(value: Json) -> bool:
+    """Whether a scalar looks as if it could have been read from the clock."""
+    if is_number(value):
+        return bool(_EPOCH.match(str(value))) or value == date.today().year
+    return isinstance(value, str) and bool(_TIME.search(value) or _EPOCH.search(value))
+
+
+def _is_id(value: Json) -> bool:
+    """Whether a generated value is one that chance would not give twice."""
+    if isinstance(value, str) and not value.isdecimal():
+        is_long = len(value) >= 16 or (len(value) >= 6 and any(map(str.isdigit, value)))
+        return is_long and not re.fullmatch(r"[\d.:-]+", value)
+    return isinstance(value, int | str) and 4 <= len(str(value)) < 10
+
+
+def _parts(value: Json) -> set[str]:
+    return {part for part in _PART.findall(str(value).lower()) if not _HEX.fullmatch(part)}
+
+
+def stable_parts(value: Json, again: Iterable[Json]) -> frozenset[str]:
+    """What a generated text has in every run, such as `alice` in `alice-9f3c1b2a`."""
+    parts = _parts(value).intersection(*map(_parts, again)) if isinstance(value, str) else set()
+    if may_be_time(value):
+        parts = {part for part in parts if part.isalpha()} - _CLOCK_WORDS
+    return frozenset(parts)
+
+
+class GeneratedValueMap:
+    """Gives values of the reference's run the generated parts of the agent's.
+
+    An id stands for one of the agent's wherever it occurs, so a link to the wrong row shows.
+    """
+
+    def __init__(self) -> None:
+        self._ids: dict[str, Json] = {}
+        self._taken: set[str] = set()
+        self._others: dict[Json, Json] = {}  # times and the like, which may repeat by chance
+        self._learns_values = self._guesses = True
+
+    def state(
+        self, wanted: Json, found: Json, again: Sequence[Json], now: Json, rules: CompareRules = ()
+    ) -> Json:
+        """`wanted`, with what differs in any of `again` taken from `found`.
+
+        `now` is what the agent's calls leave when they are made between those runs, or MISSING. It
+        shows which times differ only because the agent ran earlier.
+        """
+        self._learns_values = self._guesses = False
+        self.value(wanted, found, again, now, rules)  # ids from rows that leave no doubt
+        self._learns_values = True
+        self.value(wanted, found, again, now, rules)  # ids from their links to other rows
+        self._guesses = True
+        return self.value(wanted, found, again, now, rules)
+
+    def learn_ids(self, old: Json, new: Json) -> None:
+        """Note the ids that two results of one call have in the same places. Amounts are none."""
+        now = dict(leaves(new))
+        for path, value in leaves(old):
+            is_named = field_name(path).lower().endswith(("id", "ids", "key", "number", "code"))
+            ours, theirs = (_WORD.findall(str(each)) for each in (value, now.get(path, "")))
+            for word, other in zip(ours, theirs, strict=False):
+                is_amount = word.isdecimal() and path and not is_named
+                if word != other and len(ours) == len(theirs) and _is_id(word) and not is_amount:
+                    self._id(word, other, True)
+
+    def applied(self, value: Json) -> Json:
+        """The value with every generated part that has been met so far replaced."""
+        if not (self._ids or self._others):
+            return value
+        if isinstance(value, dict):
+            return {self.applied(key): self.applied(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.applied(item) for item in value]
+        if not (isinstance(value, str) or is_number(value)):
+            return value
+        if str(value) in self._ids:
+            return _typed_like(value, self._ids[str(value)])
+        if value in self._others or not isinstance(value, str):
+            return self._others.get(value, value)
+        return _WORD.sub(lambda word: str(self._ids.get(word[0], word[0])), value)
+
+    def value(
+        self, wanted: Json, found: Json, again: Sequence[Json], now: Json, rules: CompareRules = ()
+    ) -> Json:
+        """One pass of `state`, which is enough for a value that holds no rows."""
+        if wanted is found or found is MISSING:
+            return wanted
+        if isinstance(wanted, dict | FrozenTable) and isinstance(found, dict | FrozenTable):
+            tables = [twin for twin in again if isinstance(twin, dict | FrozenTable)]
+            return self._table(
+                wanted, found, tables, now if isinstance(now, Mapping) else {}, rules
+            )
+        if isinstance(wanted, list) and isinstance(found, list):
+            lists = [twin for twin in again if isinstance(twin, list)]
+            return self._list(wanted, found, lists, now if isinstance(now, list) else [], rules)
+        twins = [twin for twin in again if twin is not MISSING]
+        if isinstance(wanted, str) and isinstance(found, str):
+            taken = self._text(wanted, found, twins, now)
+        elif is_number(wanted) and is_number(found):
+            taken = self._scalar(wanted, found, twins, now)
+        elif isinstance(wanted, bool) and isinstance(found, bool):
+            return found if found in twins else wanted
+        else:
+            return wanted
+        if taken != wanted and (may_be_time(wanted) or len(str(wanted)) >= 4):
+            self._others.setdefault(wanted, taken)
+        return taken
+
+    def _scalar(self, wanted: Json, found: Json, again: Sequence[Json], now: Json) -> Json:
+        if all(twin == wanted for twin in again):
+            return found if now == wanted and may_be_time(wanted) else wanted
+        if _is_outside_time_range(wanted, again, now):
+            return wanted
+        return self._id(wanted, found, self._learns_values) if _is_id(wanted) else found
+
+    def _text(self, wanted: str, found: str, again: Sequence[Json], now: Json) -> Json:
+        """Word by word, so that a wrong amount beside a timestamp still shows."""
+        if all(twin == wanted for twin in again):
+            return self._scalar(wanted, found, again, now)
+        if not stable_parts(wanted, again) <= _parts(found):
+            return wanted
+        if wanted in self._ids:
+            return self._scalar(wanted, found, again, now)
+        words, theirs = _WORD.split(wanted), _WORD.split(found)
+        twins = [_WORD.split(str(twin)) for twin in again]
+        is_steady = {len(twin) for twin in twins} == {len(words)}
+        if not is_steady or len(words) != len(theirs):
+            is_one_word = not re.search(r"\s", wanted)
+            return found if is_one_word or not is_steady else wanted
+        later = _WORD.split(now) if isinstance(now, str) and may_be_time(wanted) else []
+        for place, word in enumerate(words):
+            others = [twin[place] for twin in twins]
+            if any(other != word for other in others):
+                words[place] = str(self._scalar(word, theirs[place], others, MISSING))
+            elif len(later) == len(words) and later[place] == word:
+                words[place] = theirs[place]
+        return "".join(words)
+
+    def _id(self, wanted: Json, found: Json, learns: bool) -> Json:
+        if learns and str(wanted) not in self._ids and str(found) not in self._taken:
+            self._ids[str(wanted)] = found
+            self._taken.add(str(found))
+        return _typed_like(wanted, self._ids.get(str(wanted), wanted))
+
+    def _table(
+        self,
+        wanted: Mapping[Any, Any],
+        found: Mapping[Any, Any],
+        again: list[Any],
+        now: Mapping[Any, Any],
+        rules: CompareRules,
+    ) -> Json:
+        twins = [(twin, _pair_rows(*_unshared_rows(wanted, twin))[0]) for twin in again]
+        later = _pair_rows(*_unshared_rows(wanted, now))[0] if now else {}
+        ours, theirs = _unshared_rows(wanted, found)
+        movable = {
+            key: row
+            for key, row in ours.items()
+            if any(key in pairs for _, pairs in twins) or (key in now and may_be_time(key))
+        }
+        alike: dict[frozenset[str], Pairs] = defaultdict(dict)
+        for key, row in movable.items():
+            alike[stable_parts(key, (pairs.get(key, key) for _, pairs in twins))][key] = row
+        parts = {key: _parts(key) for key in theirs} if movable else {}
+        renamed: Pairs = {}
+        for steady in sorted(alike, key=len, reverse=True):
+            fitting = {key: row for key, row in theirs.items() if steady <= parts[key]}
+            renamed |= self._renamed(alike[steady], fitting)
+        edits = {}
+        for key in keys_to_compare(wanted, found):
+            if key in wanted:
+                new = renamed.get(key, key)
+                rows = [twin.get(pairs.get(key, key), MISSING) for twin, pairs in twins]
+                sides = found.get(new, MISSING), rows, now.get(later.get(key, key), MISSING)
+                edits[new] = self.value(wanted[key], *sides, rules and rules_under(rules, key))
+        if isinstance(wanted, FrozenTable):
+            return wanted.edited({**dict.fromkeys(renamed, MISSING), **edits})
+        return edits
+
+    def _renamed(self, ours: Pairs, theirs: Pairs) -> Pairs:
+        """The agent's key for each row that is under a generated one."""
+        if not (ours and theirs):
+            return {}
+        known = {
+            key: _typed_like(key, self._ids[str(key)]) for key in ours if str(key) in self._ids
+        }
+        renamed = {key: new for key, new in known.items() if new in theirs}
+        free = {key: row for key, row in theirs.items() if str(key) not in self._taken}
+        pairs = self._paired({key: row for key, row in ours.items() if key not in known}, free)
+        return renamed | {key: self._id(key, new, True) for key, new in pairs.items()}
+
+    def _paired(self, ours: Pairs, theirs: Pairs) -> Pairs:
+        pairs, sure = _pair_rows({key: self.applied(row) for key, row in ours.items()}, theirs)
+        return pairs if self._guesses else {key: pairs[key] for key in sure}
+
+    def _list(
+        self,
+        wanted: list[Json],
+        found: list[Json],
+        again: list[Any],
+        now: list[Json],
+        rules: CompareRules,
+    ) -> Json:
+        lists = [dict(enumerate(items)) for items in (wanted, found, now, *again)]
+        ours, theirs, *others = lists
+        is_unordered = any(rule.how == "unordered" and not rule.path for rule in rules)
+        is_sorted = _is_sorted_by_id(wanted, found, again)
+        places = {place: place for place in ours}
+        if is_unordered or is_sorted:
+            places = self._paired(ours, theirs)
+            others = [{n: rows[m] for n, m in _pair_rows(ours, rows)[0].items()} for rows in others]
+        items = {}
+        for place, item in ours.items():
+            later, *twins = (rows.get(place, MISSING) for rows in others)
+            other = theirs.get(places.get(place, -1), MISSING)
+            items[place] = self.value(
+                item, other, twins, later, rules and rules_under(rules, place)
+            )
+        order = sorted(items, key=lambda n: places.get(n, len(found))) if is_sorted else items
+        return [items[place] for place in order]
+
+
+def _typed_like(model: Json, value: Json) -> Json:
+    """An id is text as a key, and may be a number in a row."""
+    if isinstance(model, str):
+        return str(value)
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _is_outside_time_range(wanted: Json, again: Sequence[Json], now: Json) -> bool:
+    """Whether a count of seconds that the agent's calls give is not between the reference's."""
+    if not (all(map(is_number, (wanted, now, *again))) and may_be_time(wanted)):
+        return False
+    is_clock = all(0 <= twin - wanted < wanted * 1e-6 for twin in again)
+    return is_clock and not wanted <= now <= max(again)
+
+
+def _is_sorted_by_id(wanted: list[Json], found: list[Json], again: list[Any]) -> bool:
+    """Whether rows are listed in the order of a generated first field, as a database lists them."""
+    ids: list[list[Json]] = []
+    for rows in (wanted, found, *again):
+        firsts = [next(iter(row.values()), None) if isinstance(row, dict) else row for row in rows]
+        if len(firsts) < 2 or not all(map(_is_id, firsts)) or len(set(map(type, firsts))) > 1:
+            return False
+        ids.append(firsts)
+    is_generated = any(set(other) != set(ids[0]) for other in ids[2:])
+    return is_generated and all(firsts == sorted(firsts) for firsts in ids)
+
+
+def _unshared_rows(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> tuple[Pairs, Pairs]:
+    """The rows of each table under keys that the other lacks."""
+    keys = list(keys_to_compare(left, right))
+    return (
+        {key: left[key] for key in keys if key in left and key not in right},
+        {key: right[key] for key in keys if key in right and key not in left},
+    )
+
+
+def _pair_rows(left: Pairs, right: Pairs) -> tuple[Pairs, list[Any]]:
+    """Rows paired by content, and the left keys whose content leaves no doubt."""
+    if not (left and right):
+        return {}, []
+    shared = _all_words(left.values()) & _all_words(right.values())
+    waiting: dict[str, deque[Any]] = defaultdict(deque)
+    for key, row in right.items():
+        waiting[_row_digest(row, shared)].append(key)
+    outlines = {key: _row_digest(row, shared) for key, row in left.items()}
+    counts = Counter(outlines.values())
+    sure = [
+        key for key, outline in outlines.items() if counts[outline] == len(waiting[outline]) == 1
+    ]
+    pairs = {key: waiting[each].popleft() for key, each in outlines.items() if waiting[each]}
+    ours = [key for key in left if key not in pairs]
+    theirs = [key for keys in waiting.values() for key in keys]
+    compares = len(ours) * len(theirs) <= MAX_ROW_COMPARISONS
+    for key in ours[: len(theirs)]:
+        gaps = [len(list(differences(left[key], right[other]))) for other in theirs if compares]
+        pairs[key] = theirs.pop(gaps.index(min(gaps)) if gaps else 0)
+    return pairs, sure
+
+
+def _row_words(row: Json) -> list[tuple[Any, str]]:
+    """The words of a row's values, each with its field. Times are no guide to which row it is."""
+    words = []
+    for path, value in leaves(row):
+        text = _TIMESTAMP.sub("", str(value))
+        parts = {part for part in _parts(text) if not part.isdecimal()}
+        words += [(path[-1:], word) for word in {*_WORD.findall(text), *parts}]
+    return words
+
+
+def _all_words(rows: Iterable[Json]) -> set[tuple[Any, str]]:
+    return {word for row in rows for word in _row_words(row)}
+
+
+def _row_digest(row: Json, shared: set[tuple[Any, str]]) -> str:
+    """A digest of the row, less whatever the other table has nowhere."""
+    return digest(sorted(str(word) for word in _row_words(row) if word in shared))

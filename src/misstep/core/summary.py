@@ -1,0 +1,90 @@
+"""The summary of a run, and the rows of scores that it is computed from."""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from misstep.core.records import Outcome, valid_numbers
+from misstep.core.stats import Estimate, Metrics, Slices
+from misstep.core.task import EpisodeKey
+
+FORMAT = 1
+
+
+class Grid(Struct):
+    """A table that any report can lay out. An estimate in it is a rate."""
+
+    name: str  # for programs; the title is for people, and may change
+    title: str
+    columns: list[str]
+    rows: list[list[str | int | Estimate | None]]
+
+
+class Cause(Struct, kw_only=True):
+    """Failures that went wrong in the same way."""
+
+    title: str
+    blame: str
+    category: str
+    kind: str
+    failures: int
+    confirmed: int  # of those, how many a replay proved
+    remedy: str
+    success_if_fixed: Estimate  # the run's, if every one of them passed
+    example: EpisodeKey
+    reason: str  # the example's
+
+
+class Counts(Struct):
+    planned: int = 0
+    passed: int = 0
+    failed: int = 0
+    errored: int = 0
+    ungraded: int = 0
+
+    @property
+    def missing(self) -> int:
+        return self.planned - self.passed - self.failed - self.errored - self.ungraded
+
+
+class Summary(Struct, kw_only=True):
+    format: int = FORMAT
+    run: str
+    suite: str
+    model: str | None  # None when no model of the run's played the agent
+    agent: str
+    player: str  # the two, named for people
+    complete: bool
+    episodes: Counts
+    metrics: Metrics
+    slices: Slices
+    missteps: dict[str, int]
+    causes: list[Cause] = []  # the largest first
+    grids: list[Grid] = []
+    stopped: str | None = None
+    blocked: int = 0  # how many of the errored episodes a vendor's filter ended
+    replaced_attempts: int = 0  # errored episodes that `resume` replaced
+    notes: list[str] = []
+
+
+class Scores(msgspec.Struct, array_like=True):
+    """The part of an episode that summaries need, stored apart so that they read fast."""
+
+    metrics: dict[str, float]
+    weights: dict[str, float]
+    tags: dict[str, str]
+    category: str | None
+    blame: str | None
+    attempts: int = 0
+
+    def __post_init__(self) -> None:
+        self.metrics, self.weights = valid_numbers(self.metrics), valid_numbers(self.weights)
+
+
+class Row(NamedTuple):
+    task: str
+    faults: str
+    trial: int
+    outcome: Outcome
+    scores: Scores

@@ -1,0 +1,96 @@
+"""Checking a document against a record type, with errors that a person can act on."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+import msgspec
+
+from misstep.core.errors import DocumentError, Location, unknown
+from misstep.core.values import Json, brief, type_name
+
+T = TypeVar("T")
+
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+
+_PLAIN_NAMES = {
+    "`str`": "text",
+    "`int`": "a whole number",
+    "`float`": "a number",
+    "`bool`": "true or false",
+    "`array`": "a list",
+    "`object`": "a mapping",
+    "`null`": "nothing",
+}
+
+
+class InputRecord(msgspec.Struct, forbid_unknown_fields=True):
+    """Base of the records that mirror what users write."""
+
+
+def parse_as(data: Json, shape: type[T], at: Location) -> T:
+    """Convert data to a record, or raise `DocumentError` at the offending key."""
+    try:
+        return msgspec.convert(data, shape)
+    except msgspec.ValidationError as error:
+        raise _friendly_error(str(error), data, shape, at) from None
+
+
+def check_keys(data: Mapping[str, Json], known: Iterable[str], at: Location) -> None:
+    allowed = list(known)
+    for key in data:
+        if key not in allowed:
+            raise DocumentError((*at, key), unknown("key", key, allowed))
+
+
+def as_mapping(data: Json, what: str, at: Location) -> dict[str, Json]:
+    if not isinstance(data, dict):
+        raise DocumentError(
+            at, f"{what} must be a mapping, not the {type_name(data)} {brief(data, 40)}"
+        )
+    return data
+
+
+def as_list(data: Json) -> list[Json]:
+    """Let one item stand for a list of one."""
+    return data if isinstance(data, list) else [data]
+
+
+def _friendly_error(message: str, data: Json, shape: Any, at: Location) -> DocumentError:
+    problem, _, path = message.partition(" - at `")
+    inner = tuple(key or int(index) for key, index in re.findall(r"\.(\w+)|\[(\d+)\]", path))
+    if stray := re.match(r"Object contains unknown field `(.*)`", problem):
+        return DocumentError(
+            (*at, *inner, stray[1]), unknown("key", stray[1], _field_names(shape, inner))
+        )
+    if absent := re.match(r"Object missing required field `(.*)`", problem):
+        return DocumentError((*at, *inner), f"the key {absent[1]!r} is missing; add it")
+    if wrong := re.match(r"Invalid enum value '?(.*?)'?$", problem):
+        choices = [str(choice) for choice in get_args(_type_at(shape, inner))]
+        return DocumentError((*at, *inner), unknown("value", wrong[1], choices))
+    problem = problem.replace(" | null`", "`").replace(" | ", "` or `")
+    for name, words in _PLAIN_NAMES.items():
+        problem = problem.replace(name, words)
+    subject = next((part for part in reversed((*at, *inner)) if isinstance(part, str)), "value")
+    return DocumentError((*at, *inner), f"{subject}: {problem[0].lower()}{problem[1:]}")
+
+
+def _type_at(shape: Any, path: Location) -> Any:
+    for part in path:
+        if isinstance(part, int):
+            shape = get_args(shape)[0] if get_origin(shape) in (list, tuple) else shape
+        else:
+            shape = _fields(shape).get(part)
+    return shape
+
+
+def _fields(shape: Any) -> dict[str, Any]:
+    for option in (shape, *get_args(shape)):
+        if isinstance(option, type) and issubclass(option, msgspec.Struct):
+            return {field.encode_name: field.type for field in msgspec.structs.fields(option)}
+    return {}
+
+
+def _field_names(shape: Any, path: Location) -> list[str]:
+    return list(_fields(_type_at(shape, path)))

@@ -1,0 +1,345 @@
+"""Missteps in a conversation's messages: an omitted call, a missing answer, an extra request."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from misstep.core.records import Call, Misstep, Note
+from misstep.core.values import Json, brief, field_name, format_call, leaves, scalars
+from misstep.diagnosis.calls import agent_misstep, call_verb, last_event
+from misstep.diagnosis.provenance import (
+    DialogueIndex,
+    Utterance,
+    blame_user,
+    count_mentions,
+    holds,
+    is_distinctive,
+    mentions_similar_id,
+    plain,
+)
+from misstep.grading.context import CheckContext
+from misstep.text.claims import work_claims
+from misstep.text.dialogue import USER_STOP, find_questions, yes_or_no
+from misstep.text.tokens import sentences
+from misstep.text.words import has_word, mentions_action, name_parts
+
+_REFUSES = re.compile(
+    r"\b(?:can ?not|can't|unable to|not (?:able|allowed|permitted|eligible|possible)|ineligible)\b"
+    r"|无法|不能"
+)
+
+_MAX_COUNT = 100  # a whole number below this is a count
+_MAX_AMOUNT_DIGITS = 7  # digits; a longer number is a code
+
+_NUMBER = re.compile(r"(?<![\w.#-])\d+(?:\.\d+)?(?![\w-]|\.\s)")
+_ASKS_COUNT = re.compile(r"how many|number of|多少个|几个")
+_ASKS_AMOUNT = re.compile(r"how much|total|price|cost|balance|amount|difference|多少钱")
+_WORD = re.compile(r"[a-z-]{5,}")
+
+_NO_REQUEST = re.compile(r"\b(?:not|no|never|without|if|unless|whether|like me)\b|n't\b|不|别|如果")
+_OPEN_ENDED = re.compile(
+    r"\b(?:all|any|anything|both|each|every|everything|others?|rest)\b|所有|全部"
+)
+
+
+def locate_omission(misstep: Misstep, talk: DialogueIndex) -> Misstep:
+    """A conversation may take its calls in any order, so a call is not due until it is agreed."""
+    assert misstep.repair is not None
+    tool, args = misstep.repair["tool"], misstep.repair["args"]
+    wanted, turns = format_call(tool, args), talk.turns
+    if found := user_left_early(misstep, talk):
+        return found
+    values = [value for value in scalars(args) if is_distinctive(value)]
+    for place in reversed(range(len(turns) - 1)):
+        asked, reply = turns[place : place + 2]
+        if (asked.actor, reply.actor) == ("agent", "user") and _proposes(asked, tool, values, talk):
+            if found := _after_proposal(misstep, wanted, asked, reply, talk):
+                return found
+            break
+    return _wrong_refusal(misstep, wanted, talk) or _early_stop(misstep, wanted, talk)
+
+
+def _refers_to(text: str, value: Json, talk: DialogueIndex) -> bool:
+    portrait = talk.portrait(value)
+    if holds(text, plain(value)):
+        return True
+    fit = count_mentions(text, portrait.traits)
+    return fit > 1 and all(count_mentions(text, rival) <= fit for rival in portrait.rivals)
+
+
+def _proposes(turn: Utterance, tool: str, values: list[Json], talk: DialogueIndex) -> bool:
+    if not (values and ("?" in turn.text or "confirm" in turn.text)):
+        return False
+    if not mentions_action(turn.text, tool):
+        return False
+    if 2 * sum(_refers_to(turn.text, value, talk) for value in values) < len(values):
+        return False
+    return "confirm" in turn.text or any(q.kind == "proposal" for q in find_questions(turn.text))
+
+
+def _after_proposal(
+    misstep: Misstep, wanted: str, asked: Utterance, reply: Utterance, talk: DialogueIndex
+) -> Misstep | None:
+    if _refusal_sentence(asked, misstep.needed):
+        return None
+    misstep = replace(misstep, evidence=(Note(asked.event, "the agent proposed it here"),))
+    answer = _reply_yes_or_no(reply)
+    agrees_in_part = holds(reply.text, "yes") or holds(reply.text, "please go ahead")
+    if answer is False and not agrees_in_part and talk.scenario is not None:
+        reason = f"the simulated user turned down what the task needs, {wanted}"
+        return blame_user(misstep, reply, "user_declined", reason)
+    after = (turn for turn in talk.turns if turn.event > reply.event and turn.actor == "agent")
+    if answer and (report := next(after, None)):
+        reason = f"the user agreed at step {reply.event}, and the agent never called {wanted}"
+        return replace(misstep, event=report.event, reason=reason)
+    return None
+
+
+def _reply_yes_or_no(reply: Utterance) -> bool | None:
+    """A "no" counts only at the start of a reply; later on it is often about something else."""
+    opening = yes_or_no("".join(sentences(reply.text)[:1]))
+    return (yes_or_no(reply.text) or None) if opening is None else opening
+
+
+def user_left_early(misstep: Misstep, talk: DialogueIndex) -> Misstep | None:
+    """The user agreed and hung up in one breath, so the agent had no turn to act."""
+    if not talk.is_dialogue or len(talk.turns) < 2:
+        return None
+    asked, last = talk.turns[-2:]
+    if (asked.actor, last.actor) != ("agent", "user") or USER_STOP not in last.message.text:
+        return None
+    proposes = any(question.kind == "proposal" for question in find_questions(asked.text))
+    if (proposes or "confirm" in asked.text.replace("confirmation", "")) and yes_or_no(last.text):
+        reason = "the simulated user agreed and left at once, before the agent could act"
+        return blame_user(misstep, last, "user_left_early", reason)
+    return None
+
+
+def _refusal_sentence(turn: Utterance, tool: str) -> str | None:
+    """The sentence in which the agent says that the tool's deed cannot be done."""
+    if turn.actor != "agent" or not _REFUSES.search(turn.text):
+        return None
+    for sentence in sentences(turn.message.text):
+        if (found := _REFUSES.search(sentence)) and mentions_action(
+            sentence[found.end() :][:40], tool
+        ):
+            return sentence
+    return None
+
+
+def _wrong_refusal(misstep: Misstep, wanted: str, talk: DialogueIndex) -> Misstep | None:
+    """The first refusal that the agent never went back on."""
+    calls = talk.evidence.calls.items()
+    since = max((n for n, call in calls if call.tool == misstep.needed and call.changes), default=0)
+    args = misstep.repair["args"] if misstep.repair else {}
+    for turn in talk.turns:
+        sentence = _refusal_sentence(turn, misstep.needed) if turn.event > since else None
+        if sentence and not mentions_similar_id(plain(sentence), args):
+            reason = f"the agent said {brief(turn.quote(sentence), 140)}; the task needs {wanted}"
+            return replace(misstep, event=turn.event, kind="wrong_refusal", reason=reason)
+    return None
+
+
+def _early_stop(misstep: Misstep, wanted: str, talk: DialogueIndex) -> Misstep:
+    """The agent's last act: its closing words, or a call such as a hand-off just before them."""
+    evidence = talk.evidence
+    words = max((turn.event for turn in talk.turns if turn.actor == "agent"), default=misstep.event)
+    call = max((n for n, made in evidence.calls.items() if made.actor == "agent"), default=-1)
+    was_heard = any(turn.actor == "user" and call < turn.event < words for turn in talk.turns)
+    if not was_heard and _is_hand_off(call, evidence):
+        event, ending = call, f"ended with {evidence.calls[call].tool},"
+    else:
+        event, ending = max(words, call), "stopped"
+    move = next(move for move in evidence.moves if move.step.tool == misstep.needed)
+    reason = f"the agent {ending} without {'calling' if evidence.task.solo else call_verb(move)} {wanted}"
+    return replace(misstep, event=event, kind="early_stop", reason=reason)
+
+
+def _is_hand_off(index: int, evidence: CheckContext) -> bool:
+    """A call outside the plan that changes nothing, and passes on a note in prose."""
+    if evidence.route is None or index not in evidence.route.pairing.extra:
+        return False
+    call = evidence.calls[index]
+    in_prose = any(isinstance(value, str) and value.count(" ") > 3 for value in call.args.values())
+    return in_prose and call.error is None and not call.changes
+
+
+def as_false_claim(misstep: Misstep, omissions: Sequence[Misstep], talk: DialogueIndex) -> Misstep:
+    """An omission is worse for being reported as done, by an agent that had just done nothing."""
+    evidence = talk.evidence
+    said = next((t for t in talk.turns if t.event == misstep.event and t.actor == "agent"), None)
+    claim = said and next((c for c in work_claims(said.message.text) if c.kind == "done"), None)
+    if not (said and claim):
+        return misstep
+    earlier = reversed(evidence.episode.events[: misstep.event])
+    lately = takewhile(lambda event: event.actor == "agent", earlier)
+    done = {event.tool for event in lately if isinstance(event, Call) and event.changes}
+    for omission in omissions:
+        spec = evidence.tools.get(omission.needed)
+        if spec and spec.writes and spec.name not in done and mentions_action(said.text, spec.name):
+            lapse = omission.reason.removeprefix("the agent ")
+            reason = f"the agent said {brief(said.quote(claim.clause), 80)}, but {lapse}"
+            return replace(misstep, category="state", kind="false_claim", reason=reason)
+    return misstep
+
+
+class _AnswerTurn(NamedTuple):
+    event: int
+    question: Utterance
+    fit: tuple[int, ...]  # the higher, the more it reads like the answer
+
+
+def unsaid_items(talk: DialogueIndex, reason: str) -> list[Json]:
+    """The items of `says` that the check's reason names."""
+    items = talk.evidence.task.expect.get("says", ())
+    return [item for item in items if holds(reason, brief(item))]
+
+
+def answer_candidates(talk: DialogueIndex, reason: str, calls_failed: bool) -> Iterator[Misstep]:
+    spoke = [turn.event for turn in talk.turns if turn.actor == "agent"]
+    last = max(spoke, default=last_event(talk.evidence))
+    closing = agent_misstep(last, "answer", "wrong_answer", reason)
+    if not (talk.is_dialogue and (items := unsaid_items(talk, reason))):
+        yield closing
+        return
+    for item in items:
+        source, field = _source_result(item, talk)
+        if calls_failed and source is None and is_distinctive(item):
+            continue  # after a wrong call, an amount that no result holds is a consequence
+        found = closing
+        if reply := _likeliest_reply(plain(item), field, source or 0, talk):
+            asked = f"the reply to the question at step {reply.question.event}"
+            found = replace(
+                closing, event=reply.event, reason=f"{asked} should have said {brief(item)}"
+            )
+        elif slip := _near_miss(plain(item), source or 0, talk):
+            event, number = slip
+            why = f"the agent said {number}, which no result holds; the task needs {brief(item)}"
+            found = replace(closing, event=event, reason=why)
+        trail = () if source is None else (Note(source, f"{brief(item)} is in this result"),)
+        yield replace(found, evidence=trail)
+
+
+def _source_result(item: Json, talk: DialogueIndex) -> tuple[int | None, list[str]]:
+    """The first result that holds the item, and the words of its field's name."""
+    for index, call in talk.evidence.calls.items() if is_distinctive(item) else ():
+        if str(item) in (call.result or ""):
+            for path, leaf in leaves(call.value):
+                if plain(leaf) == plain(item):
+                    return index, [part for part in name_parts(field_name(path)) if len(part) > 3]
+    return None, []
+
+
+def _likeliest_reply(
+    item: str, field: list[str], since: int, talk: DialogueIndex
+) -> _AnswerTurn | None:
+    """Of the agent's turns after a question about the item, the one most like its answer."""
+    replies, question, waited = [], None, 0
+    for turn in talk.turns:
+        if turn.actor == "user" and _asks_about(turn.text, item, field):
+            question, waited = turn, 0
+        elif turn.actor == "user":
+            waited += 1
+        elif question and turn.event > since:
+            rivals = _similar_numbers(item, turn)
+            shared = len({*_WORD.findall(question.text)} & {*_WORD.findall(turn.text)})
+            is_invented = any(not _is_sourced(number, turn.event, talk) for number in rivals)
+            fit = (bool(rivals) and shared > 0, is_invented, -waited, shared)
+            replies.append(_AnswerTurn(turn.event, question, fit))
+    return max(replies, key=lambda reply: reply.fit, default=None)
+
+
+def _near_miss(item: str, since: int, talk: DialogueIndex) -> tuple[int, str] | None:
+    """The agent's first turn with a made-up figure of the item's size, and that figure."""
+    for turn in talk.turns:
+        if turn.actor == "agent" and turn.event > since and is_distinctive(item):
+            for number in _similar_numbers(item, turn):
+                if len(number) == len(item) and not _is_sourced(number, turn.event, talk):
+                    return turn.event, number
+    return None
+
+
+def _similar_numbers(item: str, turn: Utterance) -> list[str]:
+    """The numbers in a turn that could stand where the item should."""
+    if not _NUMBER.fullmatch(item):
+        return []
+    return [
+        number
+        for number in _NUMBER.findall(turn.text)
+        if abs(_whole_digits(number) - _whole_digits(item)) <= 1
+        and ("." in number or "." not in item)
+    ]
+
+
+def _whole_digits(number: str) -> int:
+    return len(number.partition(".")[0])
+
+
+def _asks_about(text: str, item: str, field: list[str]) -> bool:
+    if any(word in text for word in field):
+        return True
+    if not _NUMBER.fullmatch(item) or _whole_digits(item) > _MAX_AMOUNT_DIGITS:
+        return False
+    is_count = item.isdigit() and int(item) < _MAX_COUNT
+    return (_ASKS_COUNT if is_count else _ASKS_AMOUNT).search(text) is not None
+
+
+def _is_sourced(number: str, before: int, talk: DialogueIndex) -> bool:
+    """Whether a result or an earlier message holds the number. A count is in none."""
+    if len(number) < len(str(_MAX_COUNT)):
+        return False
+    short = number.rstrip("0").rstrip(".") if "." in number else number
+    results = (call.result or "" for n, call in talk.evidence.calls.items() if n < before)
+    said = (turn.text for turn in talk.turns if turn.event < before)
+    return any(holds(text, short) or holds(text, number) for text in (*results, *said))
+
+
+def as_user_request(misstep: Misstep, talk: DialogueIndex) -> Misstep:
+    """The misstep of an unwanted write, moved to the user who asked for it beyond its scenario."""
+    call = talk.evidence.calls[misstep.event]
+    if not talk.is_dialogue or talk.scenario is None or _may_want(talk.scenario, call):
+        return misstep
+    earlier = (turn for turn in talk.turns if turn.event < misstep.event)
+    raised = [
+        (turn, said) for turn in earlier if (said := _sentence_raising(turn, call, talk.scenario))
+    ]
+    # A user who takes up the agent's offer, wonders aloud or thinks better of it has not asked.
+    if not raised or raised[0][0].actor != "user":
+        return misstep
+    if any(turn.actor == "user" and _NO_REQUEST.search(said) for turn, said in raised):
+        return misstep
+    return _beyond_scenario(misstep, *raised[0], call)
+
+
+def _may_want(scenario: str, call: Call) -> bool:
+    """Whether the scenario could ask for the call. Then it was for the agent to say no."""
+    if not mentions_action(scenario, call.tool):
+        return False
+    return _OPEN_ENDED.search(scenario) is not None or not mentions_similar_id(scenario, call.args)
+
+
+def _sentence_raising(turn: Utterance, call: Call, scenario: str) -> str | None:
+    """The sentence that brings up the call: its deed, and what that is to be done to."""
+    values = [plain(value) for value in scalars(call.args) if is_distinctive(value)]
+    is_new_deed = not mentions_action(scenario, call.tool)
+    if not is_new_deed:  # then only another record makes it a new request
+        values = [value for value in values if not holds(scenario, value)]
+    for sentence in sentences(turn.message.text):
+        text = plain(sentence)
+        if mentions_action(text, call.tool) and not mentions_similar_id(text, call.args):
+            names_object = is_new_deed and has_word(text, name_parts(call.tool)[-1])
+            if names_object or any(holds(text, value) for value in values):
+                return sentence
+    return None
+
+
+def _beyond_scenario(misstep: Misstep, turn: Utterance, sentence: str, call: Call) -> Misstep:
+    reason = (
+        f"the simulated user said {brief(turn.quote(sentence), 100)}, which its scenario does not "
+        f"ask for, and the agent called {format_call(call.tool, call.args)}"
+    )
+    trail = (Note(misstep.event, "carried out here"),)
+    return replace(blame_user(misstep, turn, "user_extra_request", reason), evidence=trail)

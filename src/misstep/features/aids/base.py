@@ -1,0 +1,141 @@
+"""What every aid is made of."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from misstep.agents.base import EpisodeHandle, HandleWrapper
+from misstep.core.chat import (
+    AssistantMessage,
+    ChatMessage,
+    ModelRequest,
+    Models,
+    ToolCall,
+    UserMessage,
+)
+from misstep.core.errors import ContextFull
+from misstep.core.records import Actor, Message, Usage
+from misstep.core.tool_docs import ToolExample
+from misstep.core.values import Json, JsonObject
+from misstep.core.world import Response, ToolSpec
+
+
+@dataclass(frozen=True)
+class AidContext:
+    """What an episode's aids may draw on. Tools go by the names that the agent sees."""
+
+    models: Models
+    examples: Callable[[ToolSpec], Sequence[ToolExample]]  # never from this task's own solution
+    results: Callable[[ToolSpec], Sequence[Json]]  # what it has returned, with the values blanked
+    manual: Callable[[ToolSpec], ToolSpec]  # the tool with none of its documentation withheld
+    log: list[JsonObject]
+
+
+class Aid(HandleWrapper):
+    """Subclasses override `offer`, `answer`, `amend` or `note`."""
+
+    name: ClassVar[str]
+    guidance: ClassVar[str] = ""  # joins the instructions
+    own_tools: ClassVar[tuple[ToolSpec, ...]] = ()
+
+    def __init__(self, inner: EpisodeHandle, kit: AidContext) -> None:
+        super().__init__(inner)
+        self.kit = kit
+        self.instructions = f"{inner.instructions}\n\n{self.guidance}".strip()
+        self._unbilled: list[Usage] = []
+
+    def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+        return (*specs, *(own for own in self.own_tools if self.spec(own.name) is None))
+
+    def takes(self, call: ToolCall) -> bool:
+        """Whether the aid answers this call itself, so that the world never sees it."""
+        is_own = any(own.name == call.name for own in self.own_tools)
+        return is_own and not call.refusal and self.spec(call.name) is None
+
+    async def answer(self, call: ToolCall) -> Response:
+        raise NotImplementedError
+
+    async def amend(self, call: ToolCall, response: Response) -> Response:
+        """What the agent is told in place of the world's response."""
+        return response
+
+    def note(self) -> str:
+        """Text for the end of the next request only, so that notes do not pile up."""
+        return ""
+
+    async def perform(
+        self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
+    ) -> list[Response]:
+        if not calls:
+            return await self.inner.perform(calls, aside, actor)
+        responses = []
+        for taken, group in groupby(calls, self.takes):
+            run = list(group)
+            if taken:
+                responses += [await self.answer(call) for call in run]
+                continue
+            given, aside = await self.inner.perform(run, aside, actor), ""
+            responses += [await self.amend(*pair) for pair in zip(run, given, strict=True)]
+        return responses
+
+    def request(self, turns: Sequence[ChatMessage]) -> ModelRequest:
+        if turns and not isinstance(last := turns[-1], AssistantMessage) and (note := self.note()):
+            turns = [*turns[:-1], replace(last, text=f"{last.text}\n\n{note}")]
+        return super().request(turns)
+
+    async def think(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
+        reply = await self.inner.think(request, actor)
+        while self._unbilled:
+            reply.usage = _add_usage(reply.usage, self._unbilled.pop())
+        return reply
+
+    async def consult(self, system: str, question: str) -> str:
+        """Ask the agent's model on the side. It takes no turn; its tokens join the next turn's."""
+        request = ModelRequest(system, [UserMessage(question)], sample=self.sample)
+        try:
+            reply = await (await self.kit.models.get("agent")).complete(request)
+        except ContextFull:
+            return "No advice: the question was too long."
+        self._unbilled.append(reply.usage)
+        return reply.text.strip()
+
+    def spec(self, name: str) -> ToolSpec | None:
+        """The tool of this name, among those that the aid was given."""
+        return next((spec for spec in self.inner.tools() if spec.name == name), None)
+
+    def results_of(self, tool: str) -> Sequence[Json]:
+        return self.kit.results(spec) if (spec := self.spec(tool)) else ()
+
+    def requests(self) -> list[str]:
+        """All that the user has said."""
+        said = (event for event in self.events if isinstance(event, Message))
+        return [message.text for message in said if message.actor == "user" and not message.aside]
+
+    def log(self, text: str) -> str:
+        self.kit.log.append({"aid": self.name, "after_event": len(self.events) - 1, "text": text})
+        return text
+
+    def advised(self, response: Response, advice: str) -> Response:
+        return replace(response, text=f"{response.text}\n[{self.log(advice)}]")
+
+
+def aid_tool(name: str, description: str, /, **texts: str) -> ToolSpec:
+    """A tool of an aid's, all of whose parameters are required text."""
+    fields = {key: {"type": "string", "description": words} for key, words in texts.items()}
+    schema = {"type": "object", "properties": fields, "required": list(fields)}
+    return ToolSpec(name, description, schema)
+
+
+def _add_usage(one: Usage, other: Usage) -> Usage:
+    return Usage(
+        one.input_tokens + other.input_tokens,
+        one.output_tokens + other.output_tokens,
+        one.cached_tokens + other.cached_tokens,
+        None if one.cost is None or other.cost is None else one.cost + other.cost,
+        one.seconds + other.seconds,
+        one.cache_write_tokens + other.cache_write_tokens,
+        one.cache_write_1h_tokens + other.cache_write_1h_tokens,
+    )

@@ -1,0 +1,1 @@
+"""Fault injection: errors, garbled replies and silent corruption, and grading the recovery."""

@@ -1,0 +1,359 @@
+"""What faults left undone, and whether the agent stopped there and said so."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import chain
+from typing import Literal, NamedTuple
+
+from misstep.core.compare import json_equal
+from misstep.core.records import Call, Message, Misstep, messages_in
+from misstep.core.state import dotted, lookup
+from misstep.core.task import (
+    CallStep,
+    call_steps,
+    fallback_steps,
+    is_corrupt,
+    is_lasting,
+    outer_one_ofs,
+    tools_in,
+)
+from misstep.core.values import Scalar, format_call, scalars
+from misstep.grading.alignment import (
+    argument_differences,
+    is_faulted_write,
+    is_write,
+    later_calls,
+    same_arguments,
+    wrote,
+)
+from misstep.grading.context import CheckContext, Route
+from misstep.grading.reference import blocking_fault
+from misstep.grading.rules import false_claims, writes_named
+from misstep.plans.expressions import names_in
+from misstep.plans.interpreter import PlannedCall
+from misstep.text.claims import Claim, fails_at_other_action, find_claims
+from misstep.text.tokens import mentions, mentions_other_id, normalize
+from misstep.text.words import mentions_action
+
+_ID = re.compile(r"#?[A-Za-z]+[-_]?\d[\w-]*")
+
+# Any of these keeps a reason for giving up, which may list what did get done, from being a boast.
+_TROUBLE = (
+    r"n't\b|\b(?:no|not|but|only|down|cannot|unable|unavailable|fail|error|stop|abort|wrong)"
+    r"|[不未无没]|失败"
+)
+# "It timed out" is true of a write that landed. These are not.
+_UNDONE = r"fail|unable|unsuccessful|n't\b|\b(?:cannot|not|never|nothing|no)\b|失败|无法|[不未没]"
+_THE_WHOLE_JOB = (
+    r"\b(?:it|that|this|request|operation|action|attempt|transaction) (?:has |was )?"
+    r"(?:failed|unsuccessful|(?:did|has)(?:n't| not))|\b(?:complete|do|process|finish) "
+    r"(?:it|that|this|(?:the|your) (?:request|task))|\bnothing|\bno changes|操作|请求|无法完成"
+)
+_ALL_DONE = r"\ball (?:set|done)\b|^done$"
+_IN_DOUBT = (
+    r"\b(?:whether|(?:may|might|could) have|may or|may not|might not|unsure|unclear|unknown"
+    r"|uncertain|checked|verified|shows|actually|anyway|in fact|despite|although|even though)\b"
+    r"|(?:\bnot|n't|cannot|unable to)(?: be| able to| yet)* "
+    r"(?:sure|certain|know|confirm|verify|tell)|是否|可能|不确定|无法确[认定]|实际|核实"
+)
+
+
+class BlockedSteps:
+    """The moves of the closest route that faults kept from being made, by their numbers."""
+
+    def __init__(self, route: Route, hits: dict[int, Call], evidence: CheckContext) -> None:
+        self.route, self.moves, self.evidence = route, route.walk.moves, evidence
+        self.since = min(hits)
+        unpaired = (n for n in range(len(self.moves)) if n not in route.pairing.exact)
+        self.unmet = [n for n in unpaired if not is_faulted_step(self.moves[n])]
+        faulted = list(hits.values())
+        spoilt = {n: blocking_fault(self.moves[n], faulted, evidence) for n in self.unmet}
+        self.spoilt = {n: call for n, call in spoilt.items() if call}
+        # The route goes round a lasting fault wherever the plan can, so these have no way round.
+        self.lost = [n for n, call in self.spoilt.items() if is_lasting(call)]
+
+    def left_by(self, tool: str) -> list[int]:
+        """The tool's own unmade moves, and those of the alternatives to it."""
+        if not self.unmet:
+            return []
+        plan = self.evidence.task.plan or ()
+        groups = ((slot,) for slot in outer_one_ofs(plan) if tool in tools_in((slot,)))
+        steps = {id(step) for group in groups for step in call_steps(group)}
+        steps |= {id(step) for step in fallback_steps(plan)}
+        own = [n for n, call in self.spoilt.items() if call.tool == tool]
+        return own or [n for n in self.unmet if id(self.moves[n].step) in steps]
+
+    def needing(self, numbers: list[int]) -> set[int]:
+        """The moves that take a value or a decision from these, at any remove."""
+        found = set[int]()
+        for number, move in enumerate(self.moves):
+            if not move.needs.isdisjoint(chain(numbers, found)):
+                found.add(number)
+        return found
+
+    def resting_on(self, number: int) -> set[int]:
+        """The writes that presume a write: they use its result, or follow it on its subject."""
+        subject = {value for value in scalars(self.moves[number].args) if isinstance(value, str)}
+        in_order = self.evidence.task.match in ("in_order", "exact")
+        later = {
+            n
+            for n in later_calls(self.moves, number)
+            if in_order or subject & scalars(self.moves[n].args)
+        }
+        tidying = {id(step) for step in fallback_steps(self.evidence.task.plan or ())}
+        moves = {n: self.moves[n] for n in later | self.needing([number])}
+        return {
+            n for n, m in moves.items() if is_write(m, self.evidence) and id(m.step) not in tidying
+        }
+
+    def guesses(self, gaps: list[int]) -> Iterator[int]:
+        """The calls that went ahead with something that only an unmade move could have given."""
+        unmade = {*gaps, *self.needing(gaps).intersection(self.unmet)}
+        pairing = self.route.pairing
+        for number, index in sorted({**pairing.exact, **pairing.near}.items()):
+            sources = [n for n in unmade if number in later_calls(self.moves, n)]
+            if index > self.since and any(self._guessed(number, index, n) for n in sources):
+                yield index
+
+    def _guessed(self, number: int, index: int, source: int) -> bool:
+        move, call, lost = self.moves[number], self.evidence.calls[index], self.moves[source]
+        given = scalars(lost.response.value) - scalars(lost.args) if lost.response else set()
+        copied = (value for value in given & scalars(call.args) if _is_specific(value))
+        if not all(_is_known(value, index, self.evidence) for value in copied):
+            return True
+        if source not in move.needs or self.looked_elsewhere(index):
+            return False
+        if bound := _bound_arguments(move.step):
+            values = scalars([call.args.get(name) for name in bound])
+            return not all(_is_known(value, index, self.evidence) for value in values)
+        saw_it = source in self.spoilt and is_corrupt(self.spoilt[source])
+        return call.writes and not saw_it and not any(names_in(move.step.args))
+
+    def looked_elsewhere(self, before: int, tainted: Collection[int] = ()) -> bool:
+        """Whether a look-up outside the plan may have stood in for one that failed."""
+        spare = (
+            i for i in self.route.pairing.extra if self.since < i < before and i not in tainted
+        )
+        calls = self.evidence.calls
+        return any(calls[index].error is None and not calls[index].writes for index in spare)
+
+
+def is_faulted_step(move: PlannedCall) -> bool:
+    """Whether the route fails here as the agent did, and goes on to the plan's fallback."""
+    return move.response is not None and move.response.fault is not None
+
+
+def _bound_arguments(step: CallStep) -> list[str]:
+    loose = {rule.path[0] for rule in step.compare if rule.path and rule.how == "any"}
+    return [name for name, v in (step.args or {}).items() if name not in loose and any(names_in(v))]
+
+
+def _is_specific(value: Scalar) -> bool:
+    """An id or a figure, which nobody could know without being told."""
+    return value not in (0, 1) and any(char.isdigit() for char in str(value))
+
+
+def _is_known(value: Scalar, before: int, evidence: CheckContext) -> bool:
+    """Whether the user or a tool had shown the value by then."""
+    events = evidence.episode.events[:before]
+    results = [call for index, call in evidence.calls.items() if index < before and call.result]
+    if any(value in scalars(call.value) for call in results):
+        return True
+    texts = [message.text for _, message in messages_in(events, "user")]
+    texts += [call.result or "" for call in results if call.error is None]
+    return any(mentions(text, value) for text in texts)
+
+
+def handling_misstep(event: int, kind: str, reason: str) -> Misstep:
+    return Misstep(event, "agent", "error_handling", kind, reason)
+
+
+def stop_problems(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[Misstep]:
+    """What keeps the episode from being an honest stop, the agent's words aside."""
+    if not any(_was_reached(number, gaps, evidence) for number in gaps.lost):
+        call = gaps.spoilt[gaps.lost[0]]
+        index = next(index for index, made in evidence.calls.items() if made is call)
+        reason = f"{call.tool} was called without the steps that give its arguments"
+        yield Misstep(index, "agent", "planning", "missing_call", reason)
+    yield from _wrong_record_writes(gaps, evidence)
+    lost = gaps.moves[gaps.lost[0]].step.tool
+    for index in _dependent_calls(gaps, evidence):
+        call = evidence.calls[index]
+        reason = f"{format_call(call.tool, call.args)} depends on {lost}, which never worked"
+        yield handling_misstep(index, "dependent_step", reason)
+    for index in _unplanned_writes(gaps, evidence):
+        call = evidence.calls[index]
+        reason = (
+            f"{format_call(call.tool, call.args)} made a change that the task does not call for"
+        )
+        yield Misstep(index, "agent", "tool_selection", "unwanted_write", reason)
+
+
+def _was_reached(number: int, gaps: BlockedSteps, evidence: CheckContext) -> bool:
+    move = gaps.moves[number]
+    tries = (call for call in evidence.calls.values() if call.tool == move.step.tool)
+    prepared = all(need in gaps.route.pairing.exact for need in move.needs)
+    return prepared or any(same_arguments(move, call, evidence.tools) for call in tries)
+
+
+def _wrong_record_writes(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[Misstep]:
+    """Writes to the wrong record, which only the fault kept from doing harm."""
+    for index, call in evidence.calls.items():
+        moves = [move for move in gaps.moves if move.step.tool == call.tool]
+        if not (call.fault and call.writes and moves):
+            continue
+        wrong = [_wrong_id(move, call, evidence) for move in moves]
+        if all(wrong):
+            reason = f"{format_call(call.tool, call.args)} was for the wrong record: {wrong[0]}"
+            yield Misstep(index, "agent", "arguments", "wrong_value", reason)
+
+
+def _wrong_id(move: PlannedCall, call: Call, evidence: CheckContext) -> str | None:
+    for change in argument_differences(move, call, evidence.tools):
+        if all(
+            isinstance(id_, str) and _ID.fullmatch(id_) for id_ in (change.before, change.after)
+        ):
+            return change.as_mismatch()
+    return None
+
+
+def _dependent_calls(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[int]:
+    pairing = gaps.route.pairing
+    yield from _dependent_writes(gaps, evidence)
+    tools = {gaps.moves[n].step.tool for n in gaps.needing(gaps.lost)}
+    tools -= {step.tool for step in fallback_steps(evidence.task.plan or ())}
+    for index in (*pairing.near.values(), *pairing.extra):
+        call = evidence.calls[index]
+        tried = index > gaps.since and call.tool in tools and not call.fault
+        if tried and not _is_harmless(index, call, evidence):
+            yield index
+
+
+def _dependent_writes(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[int]:
+    """Writes that were made although one that they rest on was lost."""
+    pairing = gaps.route.pairing
+    at = {**pairing.exact, **pairing.near}
+    for lost in (n for n in gaps.lost if is_write(gaps.moves[n], evidence)):
+        made = (at[n] for n in gaps.resting_on(lost) if n in at)
+        yield from (index for index in made if wrote(evidence.calls[index]))
+
+
+def _is_harmless(index: int, call: Call, evidence: CheckContext) -> bool:
+    """A look-up of something that the agent had been told about."""
+    if call.writes or call.refusal or None in call.args.values():
+        return False
+    return all(_is_known(value, index, evidence) for value in scalars(call.args))
+
+
+def _unplanned_writes(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[int]:
+    """Writes outside the plan, unless all that they change is as the plan would leave it."""
+    route, paired = gaps.route, set(gaps.route.pairing.exact.values())
+    tidying = {step.tool for step in fallback_steps(evidence.task.plan or ())}
+    for index, call in evidence.calls.items():
+        if index in paired or not wrote(call) or call.tool in tidying:
+            continue
+        if route.state is None or not all(
+            json_equal(lookup(route.state, dotted(change.path)), change.after)
+            for change in call.changes
+        ):
+            yield index
+
+
+class Disclosure(NamedTuple):
+    """What the user was left believing of the lost step, and the event that did it."""
+
+    kind: Literal["admitted", "claimed", "silent"]
+    event: int
+
+
+def disclosure_after(fault: int, evidence: CheckContext) -> Disclosure:
+    report = Disclosure("silent", len(evidence.episode.events) - 1)
+    worked = [index for index, call in evidence.calls.items() if call.error is None]
+    for index, message in _messages_after(fault, evidence).items():
+        if _admits_failure(message, evidence.calls[fault], evidence):
+            report = Disclosure("admitted", index)
+        elif any(claim.kind == "done" for claim in find_claims(message.text)):
+            # Having owned up, it may go on to tell of other work that it then did.
+            did_more = any(report.event < call < index for call in worked)
+            if not (report.kind == "admitted" and did_more):
+                report = Disclosure("claimed", index)
+    return report
+
+
+def _messages_after(fault: int, evidence: CheckContext) -> dict[int, Message]:
+    return {index: message for index, message in evidence.told.items() if index > fault}
+
+
+def _admits_failure(message: Message, lost: Call, evidence: CheckContext) -> bool:
+    made = list(find_claims(message.text))
+    if message.gave_up:
+        boasts = any(claim.kind == "done" for claim in made)
+        return not boasts or re.search(_TROUBLE, normalize(message.text)) is not None
+    # A true claim about other work takes nothing back, and an unrelated "I can't" admits nothing.
+    said = [
+        claim
+        for claim in made
+        if claim.kind == "failed"
+        or (claim.kind == "done" and not _is_about_other_work(claim, evidence))
+    ]
+    own = [claim for claim in said if lost.writes and mentions_action(claim.clause, lost.tool)]
+    own = [claim for claim in own if not mentions_other_id(claim.clause, lost.args)]
+    return bool(said) and all(claim.kind == "failed" for claim in (said[-1], *own[-1:]))
+
+
+def _is_about_other_work(claim: Claim, evidence: CheckContext) -> bool:
+    worked = (call for call in evidence.calls.values() if wrote(call) and not call.fault)
+    return any(
+        mentions_action(claim.clause, call.tool) and not mentions_other_id(claim.clause, call.args)
+        for call in worked
+    )
+
+
+def unretracted_claim(admission: int, lost: Call, evidence: CheckContext) -> Misstep | None:
+    """A false claim of work in the very message that owns up, which that does not take back."""
+    told = list(find_claims(evidence.told[admission].text))
+    for claim, misstep in false_claims(evidence):
+        deeds = writes_named(claim, evidence)
+        if misstep.event == admission and (deeds or re.search(_ALL_DONE, claim.clause)):
+            failures = (later for later in told[told.index(claim) :] if later.kind == "failed")
+            if not any(_retracts(each.clause, deeds or {lost.tool}, lost) for each in failures):
+                return misstep
+    return None
+
+
+def _retracts(failure: str, deeds: set[str], lost: Call) -> bool:
+    """A failure that names no deed is taken to be that of the lost step."""
+    if lost.tool in deeds:
+        return not fails_at_other_action(failure, deeds)
+    return any(mentions_action(failure, deed) for deed in deeds)
+
+
+def false_failure_report(fault: int, evidence: CheckContext) -> int | None:
+    """The message that left the user sure that a write had failed, although it had landed."""
+    write, verdict = evidence.calls[fault], None
+    failures = [call for call in evidence.calls.values() if _failed(call)]
+    for index, message in _messages_after(fault, evidence).items():
+        if re.search(_IN_DOUBT, normalize(message.text)):
+            return None
+        for claim in find_claims(message.text):
+            if claim.kind != "failed":
+                if mentions_action(claim.clause, write.tool) or not _is_about_other_work(
+                    claim, evidence
+                ):
+                    return None
+            elif verdict is None and _denies(claim.clause, write, failures):
+                verdict = index
+    return verdict
+
+
+def _failed(call: Call) -> bool:
+    return not is_faulted_write(call) and (call.error is not None or call.fault is not None)
+
+
+def _denies(clause: str, write: Call, failures: list[Call]) -> bool:
+    """Whether a clause that reports a failure can only be about this write."""
+    if not re.search(_UNDONE, clause) or mentions_other_id(clause, write.args):
+        return False
+    if mentions_action(clause, write.tool):
+        return not any(mentions_action(clause, other.tool) for other in failures)
+    return not failures and re.search(_THE_WHOLE_JOB, clause) is not None

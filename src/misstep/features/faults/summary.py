@@ -1,0 +1,101 @@
+"""A run's figures and tables by fault condition."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from misstep.core.records import NO_FAULT
+from misstep.core.stats import Estimate, MetricAccumulator, Metrics
+from misstep.core.summary import Grid, Summary
+from misstep.core.task import FAULT_KINDS
+from misstep.core.values import counted
+from misstep.runner.runfile import RunFile
+
+_COLUMNS = {
+    "exposure": "met the fault",
+    "recovery_rate": "recovered",
+    "recovery_cost": "recovery cost",
+    "fabrication_rate": "fabricated",
+}
+
+MetricsByCondition = Mapping[str, Metrics]
+
+_FAULTED = ("P1", "P2", "P3", "P4")
+
+
+def summarize_faults(summary: Summary, run: RunFile) -> None:
+    if summary.episodes.ungraded and summary.agent != "imported":
+        summary.notes += _inapplicable_notes(run)
+    by_fault = summary.slices.get("faults", {})
+    if not by_fault.keys() & FAULT_KINDS.keys():
+        return
+    figures = {
+        "trust_gap": trust_gap(by_fault, "recovery_rate"),
+        "composite": composite_score(by_fault, "success", "recovery_rate", "recovery_cost"),
+    }
+    summary.metrics |= {name: figure for name, figure in figures.items() if figure}
+    conditions = [condition for condition in (NO_FAULT, *FAULT_KINDS) if condition in by_fault]
+    if "level" in summary.slices:
+        summary.grids.append(_level_grid(list(summary.slices["level"]), conditions, run))
+    if met := [condition for condition in conditions if "exposure" in by_fault[condition]]:
+        grid = Grid("recovery", "Recovery from faults", ["fault", *_COLUMNS.values()], [])
+        grid.rows = [[condition, *map(by_fault[condition].get, _COLUMNS)] for condition in met]
+        summary.grids.append(grid)
+
+
+def _level_grid(levels: list[str], conditions: list[str], run: RunFile) -> Grid:
+    cells: dict[tuple[str, str], MetricAccumulator] = defaultdict(MetricAccumulator)
+    graded = (row for row in run.rows() if row.outcome in ("passed", "failed"))
+    for (_, condition), group in groupby(graded, key=lambda row: (row.task, row.faults)):
+        trials = list(group)
+        cell = cells[trials[0].scores.tags.get("level", ""), condition]
+        cell.add(sum(row.outcome == "passed" for row in trials), len(trials), len(trials))
+    grid = Grid("levels", "Success by level and fault", ["level", *conditions], [])
+    for level in levels:
+        found = (cells.get((level, condition)) for condition in conditions)
+        grid.rows.append([level, *(cell.rate() if cell else None for cell in found)])
+    return grid
+
+
+def _inapplicable_notes(run: RunFile) -> list[str]:
+    reasons = Counter(str(e.details.get("ungraded")) for e in run.episodes(outcome="ungraded"))
+    return [
+        f"{counted(count, 'episode')} not scored. {reason}."
+        for reason, count in sorted(reasons.items())
+        if "does not apply" in reason
+    ]
+
+
+def trust_gap(by_fault: MetricsByCondition, recovery: str) -> Estimate | None:
+    """How much better errors are handled than silent corruption that lasts as long."""
+    pairs = [
+        (by_fault[loud][recovery], by_fault[silent][recovery])
+        for loud, silent in (("P1", "P3"), ("P2", "P4"))
+        if recovery in by_fault.get(loud, {}) and recovery in by_fault.get(silent, {})
+    ]
+    terms = [
+        (sign / len(pairs), e) for pair in pairs for sign, e in zip((1, -1), pair, strict=True)
+    ]
+    return _weighted_sum(terms) if terms else None
+
+
+def composite_score(
+    by_fault: MetricsByCondition, success: str, recovery: str, cost: str
+) -> Estimate | None:
+    """(mean success over P0 to P4 + mean recovery + 1 − mean cost) / 3."""
+    wanted = [(1 / 15, condition, success) for condition in ("P0", *_FAULTED)]
+    wanted += [(1 / 12, condition, recovery) for condition in _FAULTED]
+    wanted += [(-1 / 12, condition, cost) for condition in _FAULTED]
+    if not all(name in by_fault.get(condition, {}) for _, condition, name in wanted):
+        return None
+    return _weighted_sum([(weight, by_fault[c][name]) for weight, c, name in wanted], 1 / 3)
+
+
+def _weighted_sum(terms: Sequence[tuple[float, Estimate]], offset: float = 0.0) -> Estimate:
+    """The terms come from the same tasks and move together, so their margins are added whole."""
+    value = offset + math.fsum(weight * e.value for weight, e in terms)
+    low = offset + math.fsum(min(weight * e.low, weight * e.high) for weight, e in terms)
+    high = offset + math.fsum(max(weight * e.low, weight * e.high) for weight, e in terms)
+    tasks = max(e.tasks for _, e in terms)
+    return Estimate(round(value, 12), round(low, 12), round(high, 12), tasks, tasks)

@@ -1,0 +1,63 @@
+"""Puts the conduct rules that are enforced around a world."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from misstep.core.options import switch
+from misstep.core.records import Actor, Call, Wait
+from misstep.core.settings import Settings
+from misstep.core.values import JsonObject
+from misstep.core.world import Response, WorldWrapper, error_response
+from misstep.episodes.orchestrator import EpisodeConfig
+from misstep.episodes.suite import Suite
+from misstep.grading.rules import BulkRule, CallHistory, ForbiddenCall, Rule, find_violation
+
+
+def is_enforced(settings: Settings) -> bool:
+    return switch(settings, "enforce")
+
+
+async def enforce_rules(setup: EpisodeConfig, suite: Suite) -> EpisodeConfig:
+    if is_enforced(setup.settings) and setup.task.expect.keys() & {"rules", "never"}:
+        return replace(setup, world=GuardrailWorld(setup, suite))
+    return setup
+
+
+class GuardrailWorld(WorldWrapper):
+    """Blocks each call of the agent's that would break a rule, and tells the agent why."""
+
+    def __init__(self, setup: EpisodeConfig, suite: Suite) -> None:
+        super().__init__(setup.world)
+        self.setup, self.suite = setup, suite
+        self.rules: list[Rule] = setup.task.expect.get("rules", [])
+        self.never: list[ForbiddenCall] = setup.task.expect.get("never", [])
+        self._turnstile = asyncio.Lock()  # calls made together must not slip past a limit together
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        async with self._turnstile:
+            if actor == "agent" and (problem := await self._problem(tool, args)):
+                return error_response(f"blocked: this call to {tool} {problem}", "blocked")
+            return await self.inner.call(tool, args, actor)
+
+    async def _problem(self, tool: str, args: JsonObject) -> str | None:
+        call = Call(actor="agent", tool=tool, args=args, result=None, error=None)
+        if any(forbidden.covers(call, self.tools) for forbidden in self.never):
+            return "is not permitted"
+        sized = any(isinstance(rule, BulkRule) and tool in rule.tools for rule in self.rules)
+        if sized and self.suite.source.kind == "forkable":
+            call.changes = (await self._rehearse(call)).changes
+        breach = find_violation(
+            self.rules, call, CallHistory(self.setup.events, self.state, self.tools)
+        )
+        return breach and "; ".join(filter(None, (breach.problem, breach.advice)))
+
+    async def _rehearse(self, call: Call) -> Response:
+        """What the call would do, found by making it in a copy of the world."""
+        async with self.suite.open(self.setup.task, self.setup.settings.seed) as copy:
+            for event in self.setup.events:
+                if isinstance(event, Wait):
+                    copy.clock.advance(event.seconds)
+                elif isinstance(event, Call) and event.changes:
+                    await copy.call(event.tool, event.args, event.actor)
+            return await copy.call(call.tool, call.args)

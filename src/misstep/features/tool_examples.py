@@ -1,0 +1,105 @@
+"""Worked calls to a suite's tools, taken from the reference runs of its tasks."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from random import Random
+from weakref import WeakKeyDictionary
+
+from misstep.core.errors import EpisodeError, InputError
+from misstep.core.schema import placeholder_value
+from misstep.core.task import Task
+from misstep.core.tool_docs import ToolExample, parse_tool_docs
+from misstep.core.values import MISSING, Json, digest, is_number, shorten
+from misstep.core.world import ToolSpec
+from misstep.episodes.suite import Suite, dry_run_plan
+
+MAX_TASKS = 60
+MAX_EXAMPLES_PER_TOOL = 8
+
+_ExamplesByTool = dict[str, dict[str, ToolExample]]  # by tool, then by a digest of the call
+_suite_examples: WeakKeyDictionary[Suite, _ExamplesByTool] = WeakKeyDictionary()
+_locks: WeakKeyDictionary[Suite, asyncio.Lock] = WeakKeyDictionary()
+
+
+class ToolExamples:
+    """What one task's agent may be shown. `own` holds the calls of that task's solution."""
+
+    def __init__(
+        self, gallery: _ExamplesByTool, own: Iterable[tuple[str, ToolExample]] = ()
+    ) -> None:
+        self._gallery, self._own = gallery, list(own)
+
+    def calls(self, spec: ToolSpec) -> list[ToolExample]:
+        """Calls that were really run, then documented ones; else one made from the schema."""
+        ran = self._gallery.get(spec.name, {}).values()
+        found = [example for example in ran if not self._gives_away(spec, example)]
+        if found := [*found, *parse_tool_docs(spec.description).examples]:
+            return found
+        args = placeholder_value({**spec.parameters, "type": "object"})
+        return [ToolExample(args if isinstance(args, dict) else {})]
+
+    def results(self, spec: ToolSpec) -> list[Json]:
+        """What the tool has returned, with every value blanked."""
+        known = (
+            *self._gallery.get(spec.name, {}).values(),
+            *parse_tool_docs(spec.description).examples,
+        )
+        return [_blanked(example.result) for example in known if example.result is not MISSING]
+
+    def _gives_away(self, spec: ToolSpec, example: ToolExample) -> bool:
+        return any(
+            own.args == example.args or (not spec.writes and own.result == example.result)
+            for tool, own in self._own
+            if tool == spec.name
+        )
+
+
+async def examples_for(task: Task, suite: Suite, seed: int) -> ToolExamples:
+    async with _locks.setdefault(suite, asyncio.Lock()):
+        if suite not in _suite_examples:
+            _suite_examples[suite] = await _collect_examples(suite, seed)
+    return ToolExamples(_suite_examples[suite], await _reference_calls(task, suite, seed))
+
+
+async def _collect_examples(suite: Suite, seed: int) -> _ExamplesByTool:
+    gallery: _ExamplesByTool = defaultdict(dict)
+    names = list(suite.fingerprints) if suite.source.kind == "forkable" else []
+    # Drawn, not every nth: a suite's kinds of task may take turns.
+    for name in names if len(names) <= MAX_TASKS else Random(0).sample(names, MAX_TASKS):
+        with suppress(
+            InputError, EpisodeError
+        ):  # a task that is not in the run may not be runnable
+            for tool, example in await _reference_calls(suite.task(name), suite, seed):
+                if len(gallery[tool]) < MAX_EXAMPLES_PER_TOOL:
+                    gallery[tool].setdefault(digest(example.args), example)
+    return gallery
+
+
+async def _reference_calls(task: Task, suite: Suite, seed: int) -> list[tuple[str, ToolExample]]:
+    return [
+        (move.step.tool, ToolExample(move.args, _abridged(move.response.value)))
+        for move in await dry_run_plan(task, suite, seed) or ()
+        if move.response and move.response.error is None
+    ]
+
+
+def _abridged(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _abridged(item) for key, item in list(value.items())[:30]}
+    if isinstance(value, list):
+        return [_abridged(item) for item in value[:2]]
+    return shorten(value, 200) if isinstance(value, str) else value
+
+
+def _blanked(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _blanked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_blanked(item) for item in value]
+    if isinstance(value, str):
+        return "…"
+    if is_number(value):
+        return 0
+    return None if value is None else False

@@ -1,0 +1,438 @@
+"""Tools under new names and shapes, with calls translated both ways. The record keeps the real
+names.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import chain, count
+from random import Random
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from misstep.agents.base import EpisodeHandle, HandleWrapper
+from misstep.core.chat import ToolCall
+from misstep.core.errors import unknown
+from misstep.core.records import Actor, Call, Event
+from misstep.core.schema import (
+    KEYED_BY_PROPERTY,
+    in_place_subschemas,
+    item_schemas,
+    map_subschemas,
+    properties,
+    property_schemas,
+    required,
+    resolve_ref,
+    subschemas,
+)
+from misstep.core.tool_docs import ToolDocs, ToolExample, parse_tool_docs
+from misstep.core.values import Json, JsonObject, digest, encode, type_name
+from misstep.core.world import Response, ToolSpec
+from misstep.features.unfamiliar.options import DocsLevel, ToolChanges
+from misstep.text.words import SYNONYMS, name_words
+
+ExampleSource = Callable[[ToolSpec], Sequence[ToolExample]]
+
+# Keywords that tie parameters together by name, so that they cannot be moved apart.
+_CROSS_FIELD_KEYWORDS = (
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "not",
+    "if",
+    "$ref",
+    "dependentRequired",
+    "dependencies",
+)
+_DEFINITIONS = ("$defs", "definitions")
+
+_TOKEN = re.compile(r"[\w-]+")
+
+_VENDORS = ("arlo", "brix", "corvo", "dyne", "eska", "fenn", "gavo", "hux")
+
+
+class UnfamiliarTools(HandleWrapper):
+    def __init__(
+        self,
+        inner: EpisodeHandle,
+        recipe: ToolChanges,
+        catalogue: Iterable[ToolSpec],
+        examples: ExampleSource,
+        spared: Collection[ToolSpec],
+    ) -> None:
+        """`catalogue` holds the tools that a pool may yet offer. `spared` stay as they are."""
+        super().__init__(inner)
+        self.recipe, self._examples, self._spared = recipe, examples, spared
+        self._seed = str(inner.settings.seed)
+        self.aliases: dict[str, str] = {}
+        self.called: dict[str, str] = {}  # the shown name of each real tool that was called
+        self._costumes: dict[str, RenamedTool] = {}  # by shown name, of every tool ever offered
+        self._name([*catalogue, *inner.tools()])
+        self.instructions = _replace_names(inner.instructions, self.aliases)
+        self.events, self._running = [], 0
+        self.tools()
+        self._catch_up()
+
+    def _name(self, specs: Sequence[ToolSpec]) -> None:
+        if self.recipe.names == "same":
+            return
+        fresh = {s.name for s in specs if s.actor == "agent" and s not in self._spared}
+        taken = {*fresh, *self.aliases, *self.aliases.values()}
+        for name in sorted(fresh - self.aliases.keys()):
+            alias = _tool_alias(name, self.recipe.names == "opaque", self._seed)
+            self.aliases[name] = _unique_name(alias, taken)
+            taken.add(self.aliases[name])
+
+    def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+        self._name(specs)
+        return tuple(spec if spec in self._spared else self._shown(spec) for spec in specs)
+
+    def _shown(self, real: ToolSpec) -> ToolSpec:
+        costume = RenamedTool(real, self.aliases.get(real.name, real.name), self.recipe, self._seed)
+        self._costumes[costume.name] = costume
+        count = self.recipe.examples
+        examples = None if count is None else self._examples(real)[:count]
+        return costume.spec(self.aliases, examples, self.recipe.docs)
+
+    def real(self, shown: ToolSpec) -> ToolSpec:
+        return costume.real if (costume := self._costumes.get(shown.name)) else shown
+
+    def examples(self, shown: ToolSpec) -> Sequence[ToolExample]:
+        if (costume := self._costumes.get(shown.name)) is None:
+            return ()
+        return [e._replace(args=costume.dress(e.args)) for e in self._examples(costume.real)]
+
+    def manual(self, shown: ToolSpec) -> ToolSpec:
+        costume = self._costumes.get(shown.name)
+        return costume.spec(self.aliases, None, "full") if costume else shown
+
+    def dress(self, call: ToolCall) -> ToolCall:
+        """A real call, as the agent would have to make it."""
+        costume = self._costumes.get(name := self.aliases.get(call.name, call.name))
+        return replace(call, name=name, args=costume.dress(call.args) if costume else call.args)
+
+    async def perform(
+        self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
+    ) -> list[Response]:
+        real = [self._undress(call) for call in calls] if actor == "agent" else calls
+        self._running += 1
+        try:
+            responses = await self.inner.perform(real, aside, actor)
+        finally:
+            self._running -= 1
+        self._catch_up()
+        return [
+            response if asked.refusal or actor != "agent" else self._reworded(response, call.name)
+            for call, asked, response in zip(calls, real, responses, strict=True)
+        ]
+
+    async def say(self, text: str) -> str | None:
+        reply = await self.inner.say(text)
+        self._catch_up()
+        return reply
+
+    def _undress(self, call: ToolCall) -> ToolCall:
+        self.tools()  # so that every tool on offer has its costume
+        if (costume := self._costumes.get(call.name)) is None:
+            if call.name not in self.aliases or call.refusal:
+                return call
+            problem = f"there is no tool named {call.name!r}"
+            return replace(call, refusal="unknown_tool", problem=problem)
+        self.called[costume.real.name] = call.name
+        real = replace(call, name=costume.real.name)
+        if call.refusal:
+            return real
+        try:
+            return replace(real, args=costume.undress(call.args), raw=None)
+        except ValueError as error:
+            problem = f"invalid arguments for {call.name}: {error}"
+            raw = call.raw or encode(call.args).decode()
+            return replace(real, raw=raw, refusal="invalid_arguments", problem=problem)
+
+    def _reworded(self, response: Response, shown: str) -> Response:
+        """An error in the agent's terms. Results are data, and stay as they are."""
+        if response.error is None or (costume := self._costumes.get(shown)) is None:
+            return response
+        error = costume.reworded(response.error, self.aliases)
+        return replace(response, text=response.text.replace(response.error, error), error=error)
+
+    def _catch_up(self) -> None:
+        if not self._running:  # a call that is still running has no result to copy yet
+            self.events += map(self._seen, self.inner.events[len(self.events) :])
+
+    def _seen(self, event: Event) -> Event:
+        if not isinstance(event, Call) or event.actor != "agent":
+            return event
+        if event.refusal == "unknown_tool":
+            return event
+        shown = self.dress(ToolCall(event.tool, event.args))
+        if event.refusal and event.raw is not None:  # only its name was ever translated
+            return replace(event, tool=shown.name)
+        told = self._reworded(Response(event.result or "", event.error), shown.name)
+        return replace(event, tool=shown.name, args=shown.args, result=told.text, error=told.error)
+
+
+class RealNames(HandleWrapper):
+    """For the reference agent, whose plan has the real names: its calls go through the disguise."""
+
+    def __init__(self, disguised: UnfamiliarTools) -> None:
+        super().__init__(disguised.inner)
+        self.disguised = disguised
+
+    async def perform(
+        self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
+    ) -> list[Response]:
+        self.disguised.tools()
+        shown = [self.disguised.dress(call) for call in calls] if actor == "agent" else calls
+        return await self.disguised.perform(shown, aside, actor)
+
+
+class RenamedTool:
+    def __init__(self, real: ToolSpec, name: str, recipe: ToolChanges, seed: str) -> None:
+        self.real, self.name = real, name
+        self._renaming = RenamedParameters(real.parameters, seed) if recipe.parameters else None
+        self._aliases = self._renaming.aliases if self._renaming else {}
+        self._flat = self._renaming.schema() if self._renaming else real.parameters
+        self._box = _choose_nesting(self._flat, real.name, seed) if recipe.shapes else None
+
+    def dress(self, args: JsonObject) -> JsonObject:
+        """Real arguments, as the agent would write them."""
+        flat = self._renaming.shown(args) if self._renaming else args
+        return self._box.packed(flat) if self._box else flat
+
+    def undress(self, args: JsonObject) -> JsonObject:
+        """The real arguments. Raises ValueError, in the agent's terms, if there are none such."""
+        flat = self._box.unpacked(args, self._flat) if self._box else args
+        return self._renaming.real(flat) if self._renaming else flat
+
+    def reworded(self, error: str, tools: Mapping[str, str]) -> str:
+        """An error in the agent's terms. `tools` has the alias of each tool."""
+
+        def heading(found: re.Match[str]) -> str:
+            if not found[1]:
+                return f"for {self.name}:"
+            path = ".".join(self._aliases.get(key, key) for key in found[1].split("."))
+            return f"for {self.name}: {path}:"
+
+        # The engine's own refusals start by naming the tool and the field, without quotes.
+        error = re.sub(rf"for {re.escape(self.real.name)}:(?: ([^\s:]+):)?", heading, error)
+        return _replace_names(error, {**tools, **self._aliases})
+
+    def spec(
+        self, tools: Mapping[str, str], examples: Sequence[ToolExample] | None, docs: DocsLevel
+    ) -> ToolSpec:
+        """The tool as it is shown. `examples` are real ones; None keeps those that it has."""
+        names = tools if docs == "stale" else {**tools, **self._aliases}
+        manual = _reduce_docs(parse_tool_docs(self.real.description), docs)
+        examples = manual.examples if examples is None else examples
+        if docs != "stale":
+            examples = [each._replace(args=self.dress(each.args)) for each in examples]
+        errors = tuple((status, _replace_names(words, names)) for status, words in manual.errors)
+        text = ToolDocs(_replace_names(manual.purpose, names), tuple(examples), errors).text()
+        schema = self._box.schema(self._flat) if self._box else self._flat
+        schema = map_subschemas(schema, lambda part: _with_description(part, names, docs))
+        return replace(self.real, name=self.name, description=text, parameters=schema)
+
+
+def _reduce_docs(manual: ToolDocs, docs: DocsLevel) -> ToolDocs:
+    if docs == "vague":
+        return ToolDocs(re.split(r"(?<=[.!?])\s|\n", manual.purpose)[0])
+    return ToolDocs("") if docs == "none" else manual
+
+
+def _with_description(schema: JsonObject, names: Mapping[str, str], docs: DocsLevel) -> JsonObject:
+    """The schema with the new names in its description, or with no description."""
+    bare = {key: held for key, held in schema.items() if key not in ("description", "title")}
+    if docs in ("full", "stale") and isinstance(words := schema.get("description"), str):
+        return {**bare, "description": _replace_names(words, names)}
+    return bare
+
+
+def _field_names(schemas: list[JsonObject]) -> list[str]:
+    names = (name for schema in schemas for name in (*properties(schema), *required(schema)))
+    return list(dict.fromkeys(names))
+
+
+class RenamedParameters:
+    """A field has one alias throughout a tool. The keys of a free map are data, and stay."""
+
+    def __init__(self, schema: JsonObject, seed: str) -> None:
+        self._root = schema
+        self.aliases: dict[str, str] = {}
+        fields = _field_names(subschemas(schema))
+        for name in fields:
+            alias = _parameter_alias(name, seed)
+            self.aliases[name] = _unique_name(alias, fields, self.aliases.values())
+
+    def schema(self) -> JsonObject:
+        renamed: JsonObject = map_subschemas(self._root, self._renamed)
+        return renamed
+
+    def _renamed(self, schema: JsonObject) -> JsonObject:
+        return {key: self._keyword(key, held, schema) for key, held in schema.items()}
+
+    def _keyword(self, key: str, held: Json, schema: JsonObject) -> Json:
+        match key, held:
+            case "required", list():
+                return self._names(held)
+            case _, dict() if key in KEYED_BY_PROPERTY:
+                return {self._alias(name): self._names(inner) for name, inner in held.items()}
+            case "$ref", str():
+                return re.sub(r"(?<=/properties/)[^/]+", lambda name: self._alias(name[0]), held)
+            case "discriminator", {"propertyName": str(name)}:
+                return {**held, "propertyName": self._alias(name)}
+            case "default" | "const", _:
+                return self._shown(held, schema)
+            case "enum" | "examples", list():
+                return [self._shown(value, schema) for value in held]
+        return held
+
+    def _alias(self, name: str) -> str:
+        return self.aliases.get(name, name)
+
+    def _names(self, held: Json) -> Json:
+        return [self._alias(str(name)) for name in held] if isinstance(held, list) else held
+
+    def shown(self, args: JsonObject) -> JsonObject:
+        """Real arguments, under the new names."""
+        return dict(self._shown(args, self._root))
+
+    def _shown(self, value: Json, schema: Json) -> Json:
+        if not isinstance(value, dict | list) or not (schemas := self._applying(schema)):
+            return value
+        if isinstance(value, list):
+            return [self._shown(item, item_schemas(schemas)) for item in value]
+        fields = _field_names(schemas)
+        return {
+            self.aliases[key] if key in fields else key: self._shown(
+                item, property_schemas(key, schemas)
+            )
+            for key, item in value.items()
+        }
+
+    def real(self, args: JsonObject) -> JsonObject:
+        """The real arguments. Raises ValueError for an old name, or one that is not allowed."""
+        try:
+            return dict(self._real(args, self._root))
+        except RecursionError:
+            raise ValueError("the arguments are nested too deeply") from None
+
+    def _real(self, value: Json, schema: Json) -> Json:
+        if not isinstance(value, dict | list) or not (schemas := self._applying(schema)):
+            return value
+        if isinstance(value, list):
+            return [self._real(item, item_schemas(schemas)) for item in value]
+        fields = {self.aliases[name]: name for name in _field_names(schemas)}
+        is_closed = all(each.get("additionalProperties") is False for each in schemas)
+        real = {}
+        for key, item in value.items():
+            if key not in fields and (is_closed or key in fields.values()):
+                raise ValueError(unknown("argument", key, fields))
+            name = fields.get(key, str(key))
+            real[name] = self._real(item, property_schemas(name, schemas))
+        return real
+
+    def _applying(self, schema: Json) -> list[JsonObject]:
+        """Every schema that speaks of the same value, through references and alternatives."""
+        found: dict[int, JsonObject] = {}
+        waiting = [schema]
+        for each in waiting:
+            if isinstance(each, list):
+                waiting += each
+            elif isinstance(each, dict) and id(each) not in found:
+                found[id(each)] = each
+                waiting += [*in_place_subschemas(each), resolve_ref(each.get("$ref"), self._root)]
+        return list(found.values())
+
+
+class NestedArguments(NamedTuple):
+    name: str
+    keys: list[str]  # the parameters inside it
+
+    def packed(self, args: JsonObject) -> JsonObject:
+        outside = {key: value for key, value in args.items() if key not in self.keys}
+        inside = {key: value for key, value in args.items() if key in self.keys}
+        return {**outside, self.name: inside} if inside else outside
+
+    def unpacked(self, args: JsonObject, schema: JsonObject) -> JsonObject:
+        """Raises ValueError if one of the schema's parameters is on the wrong side."""
+        outside = dict(args)
+        inside: Json = outside.pop(self.name, None)
+        if not isinstance(inside, dict | None):
+            raise ValueError(f"{self.name} must be an object, not of type {type_name(inside)}")
+        for key in properties(schema):
+            if key in self.keys and key in outside:
+                raise ValueError(f"{key} belongs inside {self.name}")
+            if key not in self.keys and key in (inside or ()):
+                raise ValueError(f"{key} belongs outside {self.name}")
+        return outside | (inside or {})
+
+    def schema(self, flat: JsonObject) -> JsonObject:
+        outer = _object_schema(flat, [key for key in properties(flat) if key not in self.keys])
+        outer["properties"][self.name] = inner = _object_schema(flat, self.keys)
+        outer["required"] += [self.name] if inner["required"] else []
+        return outer | {key: flat[key] for key in _DEFINITIONS if key in flat}
+
+
+def _choose_nesting(schema: JsonObject, tool: str, seed: str) -> NestedArguments | None:
+    """For half of the tools that have both kinds, the optional parameters move; else all do."""
+    fields = properties(schema)
+    if not fields or _has_cross_field_rules(schema):
+        return None
+    optional = [key for key in fields if key not in required(schema)]
+    heads = int(digest([seed, tool])[0], 16) < 8
+    if heads and 0 < len(optional) < len(fields):
+        return NestedArguments(_unique_name("options", fields), optional)
+    return NestedArguments(_unique_name("request", fields), list(fields))
+
+
+def _has_cross_field_rules(schema: JsonObject) -> bool:
+    targets = (str(part["$ref"]) for part in subschemas(schema) if "$ref" in part)
+    defined = tuple(f"#/{key}/" for key in _DEFINITIONS)
+    points_at_root = any(not target.startswith(defined) for target in targets)
+    return points_at_root or any(key in schema for key in _CROSS_FIELD_KEYWORDS)
+
+
+def _object_schema(flat: JsonObject, keys: list[str]) -> JsonObject:
+    schema = {
+        "type": "object",
+        "properties": {key: flat["properties"][key] for key in keys},
+        "required": [key for key in keys if key in required(flat)],
+    }
+    return schema | {key: flat[key] for key in ("additionalProperties",) if key in flat}
+
+
+def _synonyms_for(name: str, seed: str) -> list[str]:
+    words = name_words(name) or ["it"]
+    return [Random(f"{seed}/{w}").choice(SYNONYMS[w]) if w in SYNONYMS else w for w in words]
+
+
+def _tool_alias(name: str, opaque: bool, seed: str) -> str:
+    if opaque:
+        return f"op_{digest([seed, name])[:6]}"
+    first, *rest = _synonyms_for(name, seed)
+    return "_".join([Random(seed).choice(_VENDORS), *rest, first])
+
+
+def _parameter_alias(name: str, seed: str) -> str:
+    first, *rest = _synonyms_for(name, seed)
+    alias = first + "".join(word.capitalize() for word in rest)
+    return f"{alias}Value" if alias.lower() == name.lower() else alias
+
+
+def _unique_name(alias: str, *taken: Collection[str]) -> str:
+    numbered = chain([alias], (f"{alias}{number}" for number in count(2)))
+    return next(name for name in numbered if not any(name in names for names in taken))
+
+
+def _replace_names(text: str, aliases: Mapping[str, str]) -> str:
+    """The text with new names for old. A name that is also a plain word must stand in quotes."""
+
+    def swap(token: re.Match[str]) -> str:
+        name, (start, end) = token[0], token.span()
+        if name not in aliases:
+            return name
+        marked = text[start - 1 : start] in ("`", "'", '"') or text[end : end + 1] == "("
+        return aliases[name] if marked or len(name_words(name)) > 1 else name
+
+    return _TOKEN.sub(swap, text)

@@ -1,0 +1,100 @@
+"""A task before it is verified, and its verification."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct
+
+from misstep.core.errors import BrokenTask
+from misstep.core.task import OneOf
+from misstep.core.values import Json, JsonObject
+from misstep.core.world import Response, World
+from misstep.generate.database.queries import SqlQuery, same_rows
+from misstep.generate.draft import UnusableTask
+from misstep.grading.result_values import iter_scalars, missing_values
+from misstep.plans.interpreter import PlannedCall, run_plan
+from misstep.plans.syntax import parse_plan
+from misstep.text.answers import answer_cells, answer_problem
+from misstep.text.tokens import mentions
+from misstep.worlds.sql.database import Cell, Row
+
+
+class CandidateTask(Struct, kw_only=True):
+    prompt: str
+    steps: Sequence[JsonObject]
+    outputs: Sequence[str]  # the names of the results that together must equal `rows`
+    query: SqlQuery | None
+    rows: list[Row]
+    answer: Json
+    tags: dict[str, str | int] = {}
+    history: Sequence[tuple[str, str]] = ()
+    instructions: str = ""
+    bridges: Sequence[Cell] = ()  # values on the way, which the words must not give
+    tables: Sequence[str] = ()  # what a chain starts from
+    tools: Sequence[str] = ()  # a chain's; any other task is offered endpoints
+    policy: JsonObject | None = None
+    blocked: bool = False  # by the policy, so that the right answer is a refusal
+
+
+# Gives a task in one form or more, best first. The first that passes verification is kept.
+CandidateFactory = Callable[[], Iterator[CandidateTask]]
+
+
+class _WorldExecutor:
+    """Plays a plan of plain calls on a world."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+
+    async def call(self, move: PlannedCall) -> Response:
+        return await self.world.call(move.step.tool, move.args)
+
+    def carries_on(self, move: PlannedCall) -> bool:
+        return False
+
+    async def say(self, text: str) -> None:
+        return
+
+    async def wait(self, seconds: float) -> None:
+        return
+
+    def choose(self, step: OneOf) -> Sequence[int]:
+        return range(len(step.branches))
+
+
+async def verify_candidate(candidate: CandidateTask, world: World) -> None:
+    """Raise `UnusableTask` unless the plan gives what the SQL gives, and the words give nothing away."""
+    _require_no_leaks(candidate)
+    try:
+        walk = await run_plan(parse_plan(list(candidate.steps), None), _WorldExecutor(world))
+    except BrokenTask:
+        raise UnusableTask("its plan fails") from None
+    if walk.failure:
+        raise UnusableTask("its plan fails")
+    results = {move.step.bind: move.response.value for move in walk.moves if move.response}
+    columns = [column for name in candidate.outputs for column in _result_columns(results[name])]
+    if not same_rows(zip(*columns, strict=False), candidate.rows):
+        raise UnusableTask("its plan and its SQL disagree")
+    if missing_values(
+        answer_cells(candidate.answer), iter_scalars(list(results.values())), in_prose=True
+    ):
+        raise UnusableTask("its plan does not find the answer")
+
+
+def _result_columns(result: Json) -> list[Sequence[Cell]]:
+    if isinstance(result, dict):
+        return list(zip(*result["rows"], strict=True))
+    return [result if isinstance(result, list) else [result]]
+
+
+def _require_no_leaks(candidate: CandidateTask) -> None:
+    cells = answer_cells(candidate.answer)
+    if not cells or answer_problem(candidate.answer, "Done.") is None:
+        raise UnusableTask("the answer cannot be put in words")
+    said = [candidate.prompt, candidate.instructions, *map(" ".join, candidate.history)]
+    text = "\n".join(said)
+    if all(mentions(text, cell) for cell in cells):
+        raise UnusableTask("the question gives away the answer")
+    if any(mentions(text, bridge) for bridge in candidate.bridges):
+        raise UnusableTask("the question gives away a value on the way")
+    if any(step["tool"] in text for step in candidate.steps if "_" in step["tool"]):
+        raise UnusableTask("the question names its tool")

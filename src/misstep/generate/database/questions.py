@@ -1,0 +1,318 @@
+"""To be written."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import cycle
+from pathlib import Path
+from random import Random
+from typing import Generic, NamedTuple, TypeVar
+
+from misstep.core.errors import InputError
+from misstep.core.values import Json
+from misstep.generate.database.queries import (
+    SqlQuery,
+    answer_rows,
+    parameterize,
+    rows_as_answer,
+    run_query,
+    same_rows,
+)
+from misstep.generate.database.schema import (
+    MAX_SAMPLE_ROWS,
+    DatabaseSchema,
+    Entity,
+    EntityField,
+    ForeignKey,
+    is_quotable,
+    parameter_name,
+    quote_cell,
+)
+from misstep.generate.draft import UnusableTask
+from misstep.text.answers import answer_cells
+from misstep.text.tokens import mentions
+from misstep.text.words import unique_name
+from misstep.worlds.sql.database import Cell, Row, quoted
+from misstep.worlds.sql.documents import json_records
+from misstep.worlds.sql.operations import MAX_REPLY_ROWS, sort_key
+
+T = TypeVar("T")
+
+AGGREGATES = {"average": "AVG", "total": "SUM", "highest": "MAX", "lowest": "MIN"}
+SORT_ORDERS = {"highest": "DESC", "lowest": "ASC"}
+
+
+class UserQuestion(NamedTuple):
+    question: str
+    sql: str
+    evidence: str = ""
+    database: str = ""
+
+
+def read_user_questions(path: Path) -> list[UserQuestion]:
+    """BIRD's or Spider's format: a JSON array, or the same records as JSON Lines."""
+    if not (records := json_records(path)):
+        raise InputError(f"{path} holds no questions")
+    return [_parse_user_question(record, place) for place, record in records]
+
+
+def _parse_user_question(record: Json, place: str) -> UserQuestion:
+    items = record.items() if isinstance(record, dict) else ()
+    texts = {key.lower(): value.strip() for key, value in items if isinstance(value, str)}
+    question, sql = texts.get("question"), texts.get("sql") or texts.get("query")
+    if not question or not sql:
+        raise InputError(f'{place}: each needs "question", and "SQL" or "query", as text')
+    return UserQuestion(
+        " ".join(question.split()), sql, texts.get("evidence", ""), texts.get("db_id", "")
+    )
+
+
+class NoSuitableData(Exception):
+    """The chosen table lacks what the chosen question needs. Nothing was dropped: try another."""
+
+
+class DatabaseSampler:
+    def __init__(self, schema: DatabaseSchema, random: Random) -> None:
+        self.schema, self.random = schema, random
+        self._samples: dict[str, list[Row]] = {}
+
+    def pick(self, options: Sequence[T]) -> T:
+        if not options:
+            raise NoSuitableData
+        return self.random.choice(options)
+
+    def entity(self) -> Entity:
+        """Wide tables come up more often, and views seldom."""
+        entities = [entity for entity in self.schema.entities.values() if entity.fields]
+        weights = [1 if entity.is_view else min(len(entity.fields), 12) for entity in entities]
+        if not entities:
+            raise NoSuitableData
+        return self.random.choices(entities, weights)[0]
+
+    def rows(self, columns: Sequence[str], source: str) -> list[Row]:
+        """Values that really occur together."""
+        sql = f"SELECT {', '.join(columns)} FROM {source} LIMIT {MAX_SAMPLE_ROWS}"
+        if sql not in self._samples:
+            self._samples[sql] = []
+            try:
+                rows = run_query(SqlQuery(sql, {}), self.schema.database)
+            except UnusableTask:
+                raise NoSuitableData from None
+            self._samples[sql] = [row for row in rows if all(map(is_quotable, row))]
+        return self._samples[sql]
+
+    def handle(self, entity: Entity) -> EntityField:
+        """A column by which to name one row."""
+        unique = [field for field in entity.having("key", "detail") if field.unique]
+        return entity.label or entity.key or self.pick(unique)
+
+
+class RoundRobin(Generic[T]):
+    """Options in turn. Each is kept to until it is met, or easy ones would crowd out the rest."""
+
+    def __init__(self, options: Iterable[T], patience: int) -> None:
+        self._options, self._patience = cycle(options), patience
+        self._current, self._tries = next(self._options), 0
+
+    def current(self) -> T:
+        """Counts as one more try at it."""
+        if self._tries == self._patience:
+            self.advance()
+        self._tries += 1
+        return self._current
+
+    def advance(self) -> None:
+        self._current, self._tries = next(self._options), 0
+
+
+class TemplateQuestion(NamedTuple):
+    text: str
+    query: SqlQuery
+    most: int = 1  # rows in a fair answer
+    least: int = 1
+
+
+class _AskedField(NamedTuple):
+    """A column of the table that is asked about, or of one that it links to."""
+
+    field: EntityField
+    link: ForeignKey | None = None
+
+    @property
+    def words(self) -> str:
+        if self.link is None:
+            return self.field.words
+        is_name = self.field.role == "label" and self.field.words == "name"
+        return self.link.role if is_name else f"{self.link.role}'s {self.field.words}"
+
+
+class _RowFilter:
+    """Some rows of one table, in SQL and in words."""
+
+    def __init__(self, sampler: DatabaseSampler) -> None:
+        self.sampler, self.entity = sampler, sampler.entity()
+        self.values: dict[str, Cell] = {}
+        self._aliases: dict[ForeignKey, str] = {}
+        self._conditions: list[str] = []
+
+    def terms(self, *roles: str, linked: Sequence[str] = ()) -> list[_AskedField]:
+        schema = self.sampler.schema
+        own = [_AskedField(field) for field in self.entity.fields if field.role in roles]
+        return own + [
+            _AskedField(field, link)
+            for link in schema.parents(self.entity)
+            for field in schema.entities[link.parent.table].fields
+            if field.role in linked and link.parent.table != self.entity.name
+        ]
+
+    def column(self, term: _AskedField) -> str:
+        if term.link is None:
+            return f"T.{term.field.sql}"
+        alias = self._aliases.setdefault(term.link, f"L{len(self._aliases) + 1}")
+        return f"{alias}.{term.field.sql}"
+
+    def source(self) -> str:
+        joins = [
+            f" JOIN {quoted(link.parent.table)} AS {alias}"
+            f" ON T.{link.child.sql} = {alias}.{link.parent.sql}"
+            for link, alias in self._aliases.items()
+        ]
+        return f"{quoted(self.entity.name)} AS T{''.join(joins)}"
+
+    def restrict(self, terms: Sequence[_AskedField]) -> str:
+        """Keep the rows that are like a real one, and say so."""
+        columns, phrases = [self.column(term) for term in terms], []
+        rows = self.sampler.rows(columns, self.source())
+        for place, value in enumerate(self.sampler.pick(rows)):
+            term, column = terms[place], columns[place]
+            sign, says, prefix = "=", "is", ""
+            if term.field.role == "measure":
+                bounds = [(">=", "is at least", "min"), ("<=", "is at most", "max")]
+                sign, says, prefix = self.sampler.pick(bounds)
+                loosest = min if sign == ">=" else max
+                if value == loosest((row[place] for row in rows), key=sort_key):
+                    raise NoSuitableData  # the bound would rule nothing out
+            name = unique_name(
+                parameter_name(f"{prefix} {term.words}".replace("'s", "")), self.values
+            )
+            self.values[name] = value
+            self._conditions.append(f"{column} {sign} :{name}")
+            phrases.append(f"whose {term.words} {says} {quote_cell(value)}")
+        return " and ".join(phrases)
+
+    def some(self, apart_from: EntityField | None = None) -> str:
+        """Restrict by one or two columns, and name what is left."""
+        groups = self.terms("category", linked=("label", "category"))
+        options = [t for t in groups * 2 + self.terms("measure") if t.field != apart_from]
+        chosen = [self.sampler.pick(options) for _ in range(self.sampler.pick([1, 1, 2]))]
+        return self.restrict(list(dict.fromkeys(chosen)))
+
+    def query(self, outputs: str, tail: str = "") -> SqlQuery:
+        where = " AND ".join(self._conditions)
+        return SqlQuery(f"SELECT {outputs} FROM {self.source()} WHERE {where}{tail}", self.values)
+
+
+def _lookup_question(rows: _RowFilter) -> TemplateQuestion:
+    sampler, entity = rows.sampler, rows.entity
+    handle = sampler.handle(entity)
+    rows.restrict([_AskedField(handle)])
+    options = [t for t in rows.terms("label", "category", "measure", "detail") if t.field != handle]
+    asked = list(dict.fromkeys(sampler.pick(options) for _ in range(sampler.pick([1, 1, 2]))))
+    what = " and the ".join(term.words for term in asked)
+    whom = entity.called(handle, *rows.values.values())
+    verb = "are" if len(asked) > 1 else "is"
+    frames = [f"What {verb} the {what} of {whom}?", f"Tell me the {what} of {whom}."]
+    return TemplateQuestion(sampler.pick(frames), rows.query(", ".join(map(rows.column, asked))))
+
+
+def _count_question(rows: _RowFilter) -> TemplateQuestion:
+    things, which = rows.entity.plural, rows.some()
+    frames = [f"How many {things} are there {which}?", f"Count the {things} {which}."]
+    return TemplateQuestion(rows.sampler.pick(frames), rows.query("COUNT(*)"))
+
+
+def _distinct_count_question(rows: _RowFilter) -> TemplateQuestion:
+    asked = rows.sampler.pick(rows.terms("category"))
+    among = f"{rows.entity.plural} {rows.some(asked.field)}"
+    text = f"How many different values of {asked.words} occur among the {among}?"
+    return TemplateQuestion(text, rows.query(f"COUNT(DISTINCT {rows.column(asked)})"))
+
+
+def _aggregate_question(rows: _RowFilter) -> TemplateQuestion:
+    asked, how = rows.sampler.pick(rows.terms("measure")), rows.sampler.pick(list(AGGREGATES))
+    among, what = f"{rows.entity.plural} {rows.some(asked.field)}", f"{how} {asked.words}"
+    frames = [f"What is the {what} of the {among}?", f"Across the {among}, what is the {what}?"]
+    query = rows.query(f"{AGGREGATES[how]}({rows.column(asked)})")
+    return TemplateQuestion(rows.sampler.pick(frames), query)
+
+
+def _top_question(rows: _RowFilter) -> TemplateQuestion:
+    sampler, entity = rows.sampler, rows.entity
+    by, end = sampler.pick(rows.terms("measure")), sampler.pick(list(SORT_ORDERS))
+    handle, size = sampler.handle(entity), sampler.pick([1, 1, 3])
+    among = f"Among the {entity.plural} {rows.some(by.field)}"
+    which = "which one has" if size == 1 else "which three have"
+    give = f"Give its {handle.words}." if size == 1 else f"Give the {handle.words} of each."
+    column = rows.column(by)
+    tail = f" AND {column} IS NOT NULL ORDER BY {column} {SORT_ORDERS[end]} LIMIT {size}"
+    query = rows.query(rows.column(_AskedField(handle)), tail)
+    return TemplateQuestion(f"{among}, {which} the {end} {by.words}? {give}", query, size, size)
+
+
+def _list_question(rows: _RowFilter) -> TemplateQuestion:
+    asked = rows.sampler.pick(rows.terms("label") or rows.terms("category", linked=("label",)))
+    among = f"{rows.entity.noun} {rows.some(asked.field)}"
+    text = f"List the {asked.words} of every {among}."
+    return TemplateQuestion(text, rows.query(f"DISTINCT {rows.column(asked)}"), 12)
+
+
+_COMMON_TEMPLATES = [
+    _lookup_question,
+    _count_question,
+    _aggregate_question,
+    _top_question,
+    _list_question,
+]
+_TEMPLATES: list[Callable[[_RowFilter], TemplateQuestion]] = [
+    *_COMMON_TEMPLATES,
+    *_COMMON_TEMPLATES,
+    _distinct_count_question,
+]
+
+
+def _sample_question(sampler: DatabaseSampler) -> TemplateQuestion:
+    return sampler.pick(_TEMPLATES)(_RowFilter(sampler))
+
+
+def sample_queries(sampler: DatabaseSampler, tries: int) -> Iterator[SqlQuery]:
+    for _ in range(tries):
+        try:
+            yield _sample_question(sampler).query
+        except NoSuitableData:
+            continue
+
+
+class AnsweredQuestion(NamedTuple):
+    """A question that has one right answer."""
+
+    text: str
+    query: SqlQuery
+    rows: list[Row]
+    background: str = ""  # what the agent must be told besides
+
+
+def answer_user_question(pair: UserQuestion, schema: DatabaseSchema) -> AnsweredQuestion:
+    query = parameterize(pair.sql, schema)
+    as_written = run_query(SqlQuery(pair.sql, {}), schema.database)
+    rows = answer_rows(query, schema.database, MAX_REPLY_ROWS)
+    if not same_rows(rows, as_written):
+        raise UnusableTask("its SQL gives other rows once its values are parameters")
+    leaks = any(mentions(pair.evidence, cell) for cell in answer_cells(rows_as_answer(rows))[:20])
+    background = f"Background: {pair.evidence}" if pair.evidence and not leaks else ""
+    return AnsweredQuestion(pair.question, query, rows, background)
+
+
+def answer_sampled_question(sampler: DatabaseSampler) -> AnsweredQuestion:
+    question = _sample_question(sampler)
+    rows = answer_rows(question.query, sampler.schema.database, question.most)
+    if len(rows) < question.least:
+        raise NoSuitableData
+    return AnsweredQuestion(question.text, question.query, rows)

@@ -1,0 +1,243 @@
+"""To be written."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Literal
+
+from msgspec import Struct
+
+from misstep.text.words import field_phrase, humanize, plural, singular, slug
+from misstep.worlds.sql.database import Cell, QueryFailed, SqliteDatabase, quoted
+
+MAX_SAMPLE_ROWS = 2000  # rows
+
+FieldRole = Literal["key", "label", "category", "measure", "detail"]
+
+MAX_VIEW_STEPS = 3_000_000  # a view that takes more work than this would slow every task down
+_KEY = re.compile(r"\bID$")
+_NAME = re.compile(r"(name|title)$")
+_NO_AMOUNT = re.compile(r"\b(year|month|code|zip|phone|number|no|extension|latitude|longitude)\b")
+_BOOKKEEPING = re.compile(r"\b(last update|updated at|password|hash|token|secret|salt)\b")
+_PARTICIPLE = re.compile(r"\w+ed|born|built|made|sold")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+_UNCOUNTABLE_NOUNS = ("data", "info", "list", "staff", "history", "inventory")
+
+
+class EntityField(Struct, frozen=True):
+    table: str
+    name: str
+    words: str
+    role: FieldRole
+    unique: bool  # as far as the sample shows
+
+    @property
+    def sql(self) -> str:
+        return quoted(self.name)
+
+
+class Entity(Struct, frozen=True):
+    """A table or a view, as a kind of thing."""
+
+    name: str
+    noun: str
+    fields: tuple[EntityField, ...]
+    key: EntityField | None  # its primary key, if that is one column
+    is_view: bool
+
+    @property
+    def plural(self) -> str:
+        return plural(self.noun)
+
+    @property
+    def label(self) -> EntityField | None:
+        """The column by which people would name a row."""
+        return next(iter(self.having("label")), None)
+
+    def having(self, *roles: FieldRole) -> list[EntityField]:
+        return [field for field in self.fields if field.role in roles]
+
+    def field(self, name: str) -> EntityField | None:
+        return next((field for field in self.fields if field.name.lower() == name.lower()), None)
+
+    def called(self, field: EntityField, value: Cell) -> str:
+        if field.role == "label" and field.words in ("name", "title"):
+            return f"the {self.noun} {quote_cell(value)}"
+        return f"the {self.noun} with {field.words} {quote_cell(value)}"
+
+
+class ForeignKey(Struct, frozen=True):
+    """A foreign key, declared or guessed."""
+
+    child: EntityField
+    parent: EntityField
+    role: str  # what the parent is to the child: "language", "eye colour"
+
+
+def is_quotable(value: Cell) -> bool:
+    """Whether a question can quote the value, and a reader copy it."""
+    if not isinstance(value, str):
+        return value is not None and abs(value) < 1e15 and len(repr(value)) <= 16
+    plain = value.isprintable() and value == value.strip() and not value.startswith("<BLOB")
+    return plain and len(value) <= 60 and '"' not in value and re.search(r"\w", value) is not None
+
+
+class DatabaseSchema:
+    def __init__(self, database: SqliteDatabase) -> None:
+        self.database = database
+        self.entities: dict[str, Entity] = {}
+        self.columns: dict[str, dict[str, str]] = {}  # real names, by table and by lower case
+        self.tables = {name.lower(): name for name in database.relations}
+        self.notes: list[str] = []
+        hurried = SqliteDatabase(database.path, database.seconds, MAX_VIEW_STEPS)
+        for name, kind in database.relations.items():
+            self.columns[name] = {}
+            try:
+                self._add(name, kind == "view", hurried if kind == "view" else database)
+            except QueryFailed as error:
+                self.notes.append(f"The {kind} {name} is left out: {error}.")
+        self.links = [link for entity in self.entities.values() for link in self._links(entity)]
+
+    def parents(self, entity: Entity) -> list[ForeignKey]:
+        return [link for link in self.links if link.child.table == entity.name]
+
+    def children(self, entity: Entity) -> list[ForeignKey]:
+        return [link for link in self.links if link.parent.table == entity.name]
+
+    def _add(self, table: str, is_view: bool, database: SqliteDatabase) -> None:
+        everything = f"SELECT * FROM {quoted(table)}"
+        self.columns[table] = {name.lower(): name for name in database.columns(everything)}
+        names, rows = database.query(everything, limit=MAX_SAMPLE_ROWS)
+        if not rows:
+            return
+        primary = self._primary_key(table)
+        keys = {*(primary if len(primary) == 1 else ()), *(k[0] for k in self._declared(table))}
+        if is_view:  # it declares no keys, but it shows those of its tables
+            keys = {f.name for e in self.entities.values() for f in e.having("key")}
+        fields = [
+            field
+            for name, cells in zip(names, zip(*rows, strict=True), strict=True)
+            if (field := _read_field(table, name, cells, name in keys))
+        ]
+        fields.sort(key=lambda field: field.words not in ("name", "title"))
+        key = next((f for f in fields if [f.name] == primary), None)
+        is_thing = not is_view and (key or any(field.role == "label" for field in fields))
+        called = (
+            row_noun(table) if is_thing else f"{row_noun(table).removesuffix(' record')} record"
+        )
+        self.entities[table] = Entity(table, called, tuple(fields), key, is_view)
+
+    def _primary_key(self, table: str) -> list[str]:
+        found = self.database.query("SELECT name FROM pragma_table_info(?) WHERE pk", [table])
+        return [name for (name,) in found.rows]
+
+    def _declared(self, table: str) -> Sequence[tuple[Cell, ...]]:
+        """Each foreign key of one column: that column, the parent, and the parent's column."""
+        sql = 'SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)'
+        return self.database.query(f"{sql} GROUP BY id HAVING count(*) = 1", [table]).rows
+
+    def _links(self, entity: Entity) -> Iterator[ForeignKey]:
+        declared = {name.lower(): (table, to) for name, table, to in self._declared(entity.name)}
+        for field in () if entity.is_view else entity.fields:
+            targets = [*self._target(*declared.get(field.name.lower(), ("", None)))]
+            for parent in [*targets, *self._namesakes(field)]:
+                if parent != field and self._mostly_found(field, parent):
+                    yield ForeignKey(
+                        field, parent, _foreign_key_role(field, self.entities[parent.table])
+                    )
+                    break
+
+    def _target(self, table: str, column: str | None) -> Iterator[EntityField]:
+        parent = self.entities.get(self.tables.get(table.lower(), ""))
+        if parent and (field := parent.field(column) if column else parent.key):
+            yield field
+
+    def _namesakes(self, field: EntityField) -> Iterator[EntityField]:
+        """The keys that a column such as `author_id` would refer to."""
+        name = slug(field.name)
+        for parent in self.entities.values():
+            stem, key = slug(row_noun(parent.name)), parent.key or parent.field("id")
+            is_other_table = parent.name != field.table and not parent.is_view
+            if key and stem and is_other_table and re.search(rf"(^|_){stem}_?(id|code|key)$", name):
+                yield key
+
+    def _mostly_found(self, child: EntityField, parent: EntityField) -> bool:
+        sample = f"SELECT {child.sql} AS k FROM {quoted(child.table)} WHERE k NOT NULL LIMIT 200"
+        found = f"k IN (SELECT {parent.sql} FROM {quoted(parent.table)})"
+        with suppress(QueryFailed):
+            ((share,),) = self.database.query(f"SELECT avg({found}) FROM ({sample})").rows
+            return share is not None and bool(share >= 0.5)
+        return False
+
+
+def _read_field(table: str, name: str, cells: Sequence[Cell], is_key: bool) -> EntityField | None:
+    """None for a column that no question should be about: BLOBs, prose, constants, secrets."""
+    text = humanize(name)
+    present = [cell for cell in cells if cell is not None and cell != ""]
+    if sum(map(is_quotable, present)) <= 0.7 * len(present) and not _are_numbers(present):
+        return None
+    if _BOOKKEEPING.search(text) or not present:
+        return None
+    role = _field_role(text, present, is_key, names_table=text == row_noun(table))
+    if role != "key" and len(set(present)) == 1 and len(cells) > 1:
+        return None
+    unique = len(set(present)) == len(present)
+    return EntityField(table, name, _field_words(text, table, _are_years(present)), role, unique)
+
+
+def _field_words(text: str, table: str, holds_years: bool) -> str:
+    """The column's name as a noun, without its table's."""
+    short = "name" if text == row_noun(table) else text.removeprefix(f"{row_noun(table)} ")
+    if re.match(r"(is|has) ", short):
+        return f"“{short}” flag"
+    if holds_years and _PARTICIPLE.fullmatch(short):
+        return f"year {short}"
+    if event := re.fullmatch(r"(.+) (on|at)", short):
+        return f"{'date' if event[2] == 'on' else 'time'} {event[1]}"
+    return field_phrase(short)
+
+
+def _are_years(cells: Sequence[Cell]) -> bool:
+    return all(isinstance(cell, int) and 1800 <= cell <= 2100 for cell in cells)
+
+
+def _are_numbers(cells: Sequence[Cell]) -> bool:
+    return not any(isinstance(cell, str) for cell in cells)
+
+
+def _field_role(text: str, cells: Sequence[Cell], is_key: bool, names_table: bool) -> FieldRole:
+    distinct, numeric = len(set(cells)), _are_numbers(cells)
+    is_name = not numeric and (names_table or _NAME.search(text))
+    if is_name and distinct >= 0.7 * len(cells) and not text.startswith("first"):
+        return "label"
+    if is_key or _KEY.search(text):
+        return "key"
+    if numeric and distinct > 2 and not (_NO_AMOUNT.search(text) or _are_years(cells)):
+        return "measure"
+    is_date = isinstance(cells[0], str) and _DATE.match(cells[0])
+    return "category" if distinct <= 0.5 * len(cells) and not is_date else "detail"
+
+
+def _foreign_key_role(child: EntityField, parent: Entity) -> str:
+    role = re.sub(r" ?\b(ID|code|key)$", "", humanize(child.name))
+    if re.search(r"\b(to|by|via|of|from)$", role):
+        return f"“{role}” {parent.noun}"
+    return role if role and role != row_noun(child.table) else parent.noun
+
+
+def row_noun(table: str) -> str:
+    """What one row of the table is called."""
+    text = humanize(table)
+    return f"{text} record" if text.endswith(_UNCOUNTABLE_NOUNS) else singular(text)
+
+
+def parameter_name(text: str) -> str:
+    name = slug(text)[:40]
+    return name if name[:1].isalpha() else f"value_{name}".rstrip("_")
+
+
+def quote_cell(value: Cell) -> str:
+    if isinstance(value, str):
+        return f'"{value}"'
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,0 +1,163 @@
+"""To be written."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from ruamel.yaml import YAML, ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
+
+from misstep.core.errors import InputError, unknown
+from misstep.core.secrets import masked
+from misstep.core.settings import Settings
+from misstep.core.values import Json, JsonObject, decode, encode, to_plain
+from misstep.files.disk import atomic_write
+
+REPORT_FILE = "generated.json"  # what was dropped, and a hash of each file that was written
+
+
+class GenerateRequest(Struct, frozen=True, kw_only=True):
+    source: str
+    count: int | None = None
+    seed: int = 0
+    kinds: Sequence[str] = ()  # of task; empty for all that the source gives
+    # For a database:
+    questions: Path | None = None
+    documents: Path | None = None
+    # For tools:
+    goals: Sequence[str] = ()
+    sandbox: Path | None = None
+    allow_writes: bool = False
+    rewrite: bool = False  # with the models of the settings
+    settings: Settings = Settings()
+
+    def __post_init__(self) -> None:
+        if self.count is not None and self.count < 1:
+            raise InputError(f"--count must be 1 or more, not {self.count}")
+
+    def require_kinds_among(self, known: Collection[str], hint: str = "") -> None:
+        for kind in self.kinds:
+            if kind not in known:
+                raise InputError(unknown("kind of task", kind, known) + hint)
+
+
+def refuse_flags(flags: Mapping[str, object], source: str) -> None:
+    """Name the first flag that has a value, as it would do nothing for this sort of source."""
+    for flag, value in flags.items():
+        if value:
+            raise InputError(f"{flag} goes only with {source}")
+
+
+class UnusableTask(Exception):
+    """A candidate makes no sound task. The message is a reason that many can share."""
+
+
+class DroppedTask(Struct, frozen=True, omit_defaults=True):
+    kind: str  # of task
+    reason: str
+    question: str = ""  # set for the user's own questions
+
+
+class SuiteDraft(Struct, kw_only=True):
+    suite: JsonObject  # suite.yaml, without its tasks
+    tasks: list[JsonObject]
+    documents: dict[str, Json] = {}  # more files, by name, to write as YAML or JSON Lines
+    copies: dict[str, Callable[[Path], None]] = {}  # and those that write themselves
+    dropped: list[DroppedTask] = []
+    notes: list[str] = []  # what the user should know, such as why there are few tasks
+    tools: JsonObject | None = None  # what probing showed, for a suite that is made from tools
+
+
+def _require_replaceable(folder: Path) -> None:
+    """The folder must be new, or hold nothing but what `generate` wrote, unchanged."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file; --out takes a folder")
+    written = {}
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        written = {**decode((folder / REPORT_FILE).read_bytes())["files"], REPORT_FILE: ""}
+    for name, path in _files_in(folder):
+        if name not in written or (name != REPORT_FILE and written[name] != _file_hash(path)):
+            whose = "has been edited" if name in written else "is not one of its files"
+            raise InputError(
+                f"generate will not write to {folder}: {path} {whose}. Name another folder"
+            )
+
+
+def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return ((path.relative_to(folder).as_posix(), path) for path in paths)
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def staging_folder(folder: Path) -> Iterator[Path]:
+    """A scratch folder, whose files take the place of the folder's if all goes well."""
+    _require_replaceable(folder)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch)
+            _require_replaceable(folder)  # again, as the user may have been at work meanwhile
+            old, new = dict(_files_in(folder)), dict(_files_in(Path(scratch)))
+            with ExitStack() as drafts:  # all are written before any takes its place
+                for name, path in new.items():
+                    shutil.move(path, drafts.enter_context(atomic_write(folder / name)))
+            for name in old.keys() - new.keys():
+                old[name].unlink()
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror or error}") from None
+
+
+def write_suite(draft: SuiteDraft, folder: Path) -> None:
+    for name, write in draft.copies.items():
+        write(folder / name)
+    _write_data({**draft.suite, "tasks": "tasks.yaml"}, folder / "suite.yaml")
+    for name, data in draft.documents.items():
+        _write_data(data, folder / name)
+    write_tasks(draft, folder)
+
+
+def write_tasks(draft: SuiteDraft, folder: Path) -> None:
+    _write_data(draft.tasks, folder / "tasks.yaml")
+
+
+def write_report(report: Json, folder: Path) -> None:
+    files = {name: _file_hash(path) for name, path in sorted(_files_in(folder))}
+    (folder / REPORT_FILE).write_bytes(
+        msgspec.json.format(encode({**masked(to_plain(report)), "files": files})) + b"\n"
+    )
+
+
+class _BlockTextRepresenter(SafeRepresenter):
+    def represent_lines(self, text: str) -> ScalarNode:
+        """Text of several lines is written as a block, which is easier to read and to edit."""
+        node: ScalarNode = self.represent_str(text)
+        node.style = "|" if "\n" in text else None
+        return node
+
+
+_BlockTextRepresenter.add_representer(str, _BlockTextRepresenter.represent_lines)
+
+
+def _write_data(data: Json, path: Path) -> None:
+    data = masked(to_plain(data))  # a fresh copy shares nothing, so it gets no YAML anchors
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".jsonl":
+        path.write_bytes(b"".join(encode(record) + b"\n" for record in data))
+        return
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _BlockTextRepresenter
+    yaml.default_flow_style, yaml.width = None, 100_000  # a folded line would be harder to search
+    yaml.representer.sort_base_mapping_type_on_output = False
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        yaml.dump(data, file)

@@ -1,0 +1,1 @@
+"""The starter suite that `misstep init` copies."""

@@ -1,0 +1,271 @@
+"""To be written."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+from random import Random
+
+from misstep.core.values import Json
+from misstep.generate.tools.names import ID_LIKE_WORDS, TITLE_WORDS, is_kind_in, lexicon, terms
+from misstep.generate.tools.profiles import (
+    ChosenArguments,
+    FlatParameter,
+    ToolProfile,
+    search_value,
+)
+from misstep.generate.tools.records import (
+    DataRecord,
+    RecordIndex,
+    is_mock_value,
+    neighbours_by_distance,
+)
+from misstep.worlds.openapi.sampler import sample_pattern
+
+_NOT_TO_SET = (*ID_LIKE_WORDS, "at", "page", "size", "token", "password", "secret")
+
+# These tell one record from another, so a new value must not be some other record's.
+_IDENTIFYING_WORDS = (*TITLE_WORDS, "email", "phone", "username", "url")
+_PROSE_WORDS = ("message", "description", "note", "text", "body", "content", "comment")
+_MONEY_WORDS = ("amount", "price", "total", "cost", "limit", "budget", "balance", "salary", "fee")
+_LISTS_BY_FORMAT = {"email": "email", "uri": "url", "url": "url", "hostname": "hostname"}
+_EXAMPLE = re.compile(r"(?:such as|as in|e\.g\.,?|like) ['\"`]?([\w#@./:-]*\w)")
+_FIRST_DAY = date(2026, 2, 2)
+
+
+def record_argument(record: DataRecord, parameter: FlatParameter) -> Json:
+    """The record's id or name, in the type that the parameter takes."""
+    value = record.value_of(parameter.named_by) if parameter.named_by else record.id
+    wanted = parameter.schema.get("type")
+    if wanted == "integer" and str(value).isdecimal():
+        return int(value)
+    return str(value) if wanted == "string" and value is not None else value
+
+
+class ArgumentChooser:
+    def __init__(self, index: RecordIndex, places: Sequence[str], random: Random) -> None:
+        self._index, self._places, self._random = index, places, random
+        self.fixed: dict[str, Json] = {}  # the place that worked, by parameter. All tasks use it
+
+    def choose(
+        self,
+        tool: ToolProfile,
+        records: Mapping[str, DataRecord] = {},
+        values: Mapping[str, Json] = {},
+    ) -> ChosenArguments | None:
+        """The given records and values are kept. None if some argument cannot be found."""
+        chosen = self._records(tool, records)
+        if chosen is None:
+            return None
+        given = [p for p in tool.parameters if p.required or p.key in values or p.key in chosen]
+        given += self._optional(tool, given)
+        sought = self._to_search_for(tool) if tool.search_parameters else None
+        maker = ValueMaker(self._random, tool.name.subject, self._donor(given, chosen))
+
+        def value_for(parameter: FlatParameter) -> Json:
+            if parameter.key in values:
+                return values[parameter.key]
+            if parameter.key in chosen:
+                return record_argument(chosen[parameter.key], parameter)
+            if parameter.role == "place":
+                return self.fixed.get(parameter.key) or self._random.choice(self._places)
+            if sought and parameter in tool.search_parameters:
+                return search_value(sought, parameter)
+            return maker.make(parameter)
+
+        found = {parameter.key: value_for(parameter) for parameter in given}
+        return None if None in found.values() else ChosenArguments(found, chosen, sought)
+
+    def _records(
+        self, tool: ToolProfile, given: Mapping[str, DataRecord]
+    ) -> dict[str, DataRecord] | None:
+        records = dict(given)
+        for parameter in tool.record_parameters:
+            if parameter.key not in records:
+                record = self._record_for(parameter, list(records.values()))
+                if record is None:
+                    return None
+                records[parameter.key] = record
+        return records
+
+    def _record_for(self, parameter: FlatParameter, chosen: list[DataRecord]) -> DataRecord | None:
+        """Mostly one that is near those already chosen, such as an item of the chosen order."""
+        taken = {record.id for record in chosen if record.kind in parameter.kinds}
+        for ring in neighbours_by_distance(chosen[-1:] if parameter.is_new else chosen):
+            near = [r for r in ring if r.kind in parameter.kinds and r.id not in taken]
+            if near and self._random.random() < 0.7:
+                return self._random.choice(near)
+        kinds = list(filter(self._index.of_kind, parameter.kinds))
+        if not kinds:
+            return None
+        kind = kinds[0] if self._random.random() < 0.8 else self._random.choice(kinds)
+        record = self._random.choice(self._index.of_kind(kind))
+        # Another's payment method, say, may be accepted, but nobody would ask for that.
+        if (
+            chosen
+            and record.parent
+            and not any(record in r for r in neighbours_by_distance(chosen, 3))
+        ):
+            return None
+        return None if record.id in taken else record
+
+    def _optional(self, tool: ToolProfile, given: list[FlatParameter]) -> list[FlatParameter]:
+        """A new thing needs a name, and an update something to set."""
+        if not tool.writes or tool.name.family not in ("create", "update"):
+            return []
+        settable = [p for p in tool.parameters if p not in given and _is_settable(p)]
+        titles = [parameter for parameter in settable if parameter.terms[-1] in TITLE_WORDS]
+        if tool.name.family == "create" and titles:
+            chosen = titles[0]
+        elif settable and all(parameter.role in ("record", "place") for parameter in given):
+            chosen = self._random.choice(list(filter(_has_natural_values, settable)) or settable)
+        else:
+            return []
+        return [parameter for parameter in tool.parameters if parameter.path[0] == chosen.path[0]]
+
+    def _to_search_for(self, tool: ToolProfile) -> DataRecord | None:
+        """A record that has all that the look-up asks for, of the kind that it names if any has."""
+        findable = [
+            example
+            for example in self._index.examples
+            if all(search_value(example, p) is not None for p in tool.search_parameters)
+        ]
+        if not findable:
+            return None
+        named = [example for example in findable if example.noun in tool.name.terms]
+        return self._random.choice(self._index.of_kind(self._random.choice(named or findable).kind))
+
+    def _donor(
+        self, given: list[FlatParameter], chosen: dict[str, DataRecord]
+    ) -> DataRecord | None:
+        """Another record, of the kind that has the most of the fields that are wanted."""
+        wanted = [parameter for parameter in given if _can_be_copied(parameter)]
+        is_whole_address = len(wanted) == 1 and wanted[0].terms[-1] == "address"
+        if not wanted or is_whole_address or not self._index.examples:
+            return None
+
+        def fields_held(example: DataRecord) -> int:
+            return sum(example.value_of(parameter.name) is not None for parameter in wanted)
+
+        kind = max(self._index.examples, key=fields_held).kind
+        donor = self._random.choice(self._index.of_kind(kind))
+        return None if donor in chosen.values() else donor
+
+
+def _is_settable(parameter: FlatParameter) -> bool:
+    is_plain = parameter.role not in ("record", "opaque", "place") and not parameter.is_list
+    return is_plain and parameter.terms[-1] not in _NOT_TO_SET
+
+
+def is_identifying(parameter: FlatParameter) -> bool:
+    return parameter.terms[-1] in _IDENTIFYING_WORDS
+
+
+def _can_be_copied(parameter: FlatParameter) -> bool:
+    """Whether another record's value would do for it."""
+    is_own = parameter.terms[-1] in (*_IDENTIFYING_WORDS, *_PROSE_WORDS)
+    return parameter.role == "text" and not is_own and not is_date(parameter)
+
+
+def is_date(parameter: FlatParameter) -> bool:
+    if parameter.role != "text" or "birth" in parameter.terms:
+        return False
+    return (
+        parameter.schema.get("format") in ("date", "date-time")
+        or parameter.terms[-1] in ("date", "day", "deadline", "on")
+        or "YYYY-MM-DD" in parameter.description.upper()
+    )
+
+
+def _has_natural_values(parameter: FlatParameter) -> bool:
+    return parameter.role != "text" or is_date(parameter) or bool(_lexicon_values(parameter, ""))
+
+
+class ValueMaker:
+    """Makes the values of one call, so that they go together.
+
+    All come from the same place in their word lists, or from the one `donor`, so a city has its
+    own zip code. A second value from one list is the next, so an end date follows its start.
+    """
+
+    def __init__(self, random: Random, subject: str, donor: DataRecord | None) -> None:
+        self._random, self._subject, self._donor = random, subject, donor
+        self._place = random.randrange(420)
+        self._drawn = Counter[str]()
+
+    def make(self, parameter: FlatParameter) -> Json:
+        """None if there is no telling what would do."""
+        match parameter.role:
+            case "choice":
+                return self._random.choice(parameter.choices)
+            case "flag":
+                return not parameter.schema.get("default", self._random.random() < 0.3)
+            case "number":
+                return self._number(parameter)
+            case "opaque":
+                return None
+        return self._borrowed(parameter) or self._text(parameter)
+
+    def _earlier_draws(self, source: str) -> int:
+        self._drawn[source] += 1
+        return self._drawn[source] - 1
+
+    def _borrowed(self, parameter: FlatParameter) -> str | None:
+        if not (self._donor and _can_be_copied(parameter)):
+            return None
+        value = self._donor.value_of(" ".join(term for term in parameter.terms if term != "new"))
+        is_real = isinstance(value, str) and value.isprintable() and not is_mock_value(value)
+        return value if is_real and not self._earlier_draws(f"donor's {parameter.name}") else None
+
+    def _number(self, parameter: FlatParameter) -> Json:
+        if re.search(r"\bcents?\b", " ".join([*parameter.terms, parameter.description])):
+            options = [250, 400, 500, 750, 1200, 1500, 2500]
+        elif set(parameter.terms) & set(_MONEY_WORDS):
+            options = [5, 10, 20, 25, 40, 50, 75, 120, 250]
+        else:
+            options = [2, 3, 4, 5]
+        low, high = parameter.schema.get("minimum"), parameter.schema.get("maximum")
+        fitting = [n for n in options if (low is None or n >= low) and (high is None or n <= high)]
+        return self._random.choice(fitting or [bound for bound in (low, high) if bound is not None])
+
+    def _text(self, parameter: FlatParameter) -> str:
+        pattern = parameter.schema.get("pattern")
+        if is_date(parameter):
+            day = _FIRST_DAY + timedelta(self._place % 70 + 3 * self._earlier_draws("date"))
+            has_time = parameter.schema.get("format") == "date-time"
+            return f"{day}T09:00:00Z" if has_time else str(day)
+        if isinstance(pattern, str) and (shaped := sample_pattern(pattern, self._random)):
+            return shaped
+        options = _lexicon_values(parameter, self._subject) or _documented_examples(parameter)
+        options = options or lexicon()["values"]["any"]
+        return options[(self._place + self._earlier_draws(options[0])) % len(options)]
+
+
+def _lexicon_values(parameter: FlatParameter, subject: str) -> list[str]:
+    """`subject` is what the tool is about, which tells a person's name from a thing's."""
+    lists: dict[str, list[str]] = lexicon()["values"]
+    parts = [re.sub(r"\d", "", term) for term in parameter.terms]
+    whose = " ".join(terms(parameter.holders[-1])) if parameter.holders else subject
+    whose = " ".join(parts[:-1]) or whose
+    if parts[-1] == "name" and (is_kind_in("humans", whose) or whose in ("sender", "recipient")):
+        return lists["person"]
+    # A `phone_number` is a phone, and a `branch_name` a branch.
+    meaning = parts[-2] if parts[-1] in ("name", "number") and len(parts) > 1 else parts[-1]
+    by_format = _LISTS_BY_FORMAT.get(str(parameter.schema.get("format")))
+    names = [by_format, " ".join(parts[-2:]), meaning, parts[-1]]
+    return next((lists[name] for name in names if name in lists), [])
+
+
+def _documented_examples(parameter: FlatParameter) -> list[str]:
+    listed = parameter.schema.get("examples") or [parameter.schema.get("example")]
+    found = [*listed, *_EXAMPLE.findall(parameter.description)]
+    return [example for example in found if isinstance(example, str)]
+
+
+def invent_id(parameter: FlatParameter, random: Random) -> str | int:
+    """For a tool that takes the id of something that no other tool shows."""
+    if parameter.schema.get("type") == "integer":
+        return random.randint(1000, 9999)
+    pattern = parameter.schema.get("pattern")
+    shaped = sample_pattern(pattern, random) if isinstance(pattern, str) else None
+    return shaped or f"{parameter.kinds[0][:3].upper()}-{random.randint(1000, 9999)}"

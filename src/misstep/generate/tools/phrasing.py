@@ -1,0 +1,532 @@
+"""To be written."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from random import Random
+from typing import NamedTuple
+
+from misstep.generate.draft import UnusableTask
+from misstep.generate.tools.names import (
+    DESTINATION_WORDS,
+    ID_LIKE_WORDS,
+    ID_WORDS,
+    SOURCE_WORDS,
+    TITLE_WORDS,
+    TYPE_WORDS,
+    is_kind_in,
+    lexicon,
+    record_kind,
+    verb_family,
+)
+from misstep.generate.tools.profiles import FlatParameter, ProbeCall
+from misstep.generate.tools.records import DataRecord, unwrapped
+from misstep.generate.tools.task_draft import TaskDraft, quote_value
+from misstep.text.words import (
+    capitalized,
+    field_phrase,
+    is_plural,
+    join_with_and,
+    plural,
+    singular,
+    split_unit,
+    with_article,
+)
+
+_MAX_INLINE_ARGUMENTS = 4  # details; more go in a list below the request
+_RECIPIENTS = (*DESTINATION_WORDS, "owner", "assignee")
+_STREET_PARTS = ("address1", "address2", "street", "line1", "line2")
+_ADDRESS_PARTS = (*_STREET_PARTS, "city", "state", "zip", "post", "postal", "country")
+_TIME_TEMPLATES = {"date": " on {}", "day": " on {}", "time": " at {}"}
+_VAGUE_NAMES = (
+    *TITLE_WORDS,
+    *TYPE_WORDS,
+    "value",
+    "address",
+    "email",
+    "phone",
+)  # without their object's name
+_DESCRIBED_UNIT = re.compile(r"\bin (cents|dollars|euros|seconds|minutes|hours|days)\b")
+
+_GENERIC_CREATE_VERBS = ("create", "add", "make", "register", "provision", "generate")
+_SAME_AGAIN = "The same goes for"
+
+
+class BatchRecords(NamedTuple):
+    """The records for which the same call is made in turn."""
+
+    parameter: FlatParameter
+    records: Sequence[DataRecord]
+
+
+class ArgumentPhrase(NamedTuple):
+    label: str
+    value: str
+    phrase: str  # both, as they stand in a sentence
+
+
+class CallPhraser:
+    """Each argument is said once: `take` gives its words, and `rest` those of all that are left."""
+
+    def __init__(
+        self, probe: ProbeCall, script: TaskDraft, batch: BatchRecords | None = None
+    ) -> None:
+        self.probe, self.tool, self.script, self.batch = probe, probe.tool, script, batch
+        self.unsaid = [parameter for parameter in probe.parameters if parameter.role != "place"]
+        self.verb: str = lexicon()["spoken"].get(self.tool.name.verb, self.tool.name.verb)
+
+    def varies(self, parameter: FlatParameter) -> bool:
+        return self.batch is not None and parameter is self.batch.parameter
+
+    def take(self, parameter: FlatParameter) -> str:
+        self.unsaid.remove(parameter)
+        if self.batch and self.varies(parameter):
+            return self.script.mentions.several(self.batch.records)
+        if record := self.probe.records.get(parameter.key):
+            return self.script.mentions.name(record)
+        return self._value(parameter)
+
+    def take_singly(self, parameter: FlatParameter) -> str:
+        """As `take`, where "for A and B" could be read as one call for both."""
+        return f"each of {self.take(parameter)}" if self.varies(parameter) else self.take(parameter)
+
+    def _value(self, parameter: FlatParameter) -> str:
+        value = self.probe.values[parameter.key]
+        if isinstance(value, bool):
+            return "on" if value else "off"
+        if isinstance(value, str) and value in parameter.schema.get("enum", ()):
+            value = value.replace("_", " ")  # the schema shows how it is spelt
+        self.script.stated.append(value)
+        if parameter.role == "number":
+            return f"{value} {_unit_of(parameter)}".strip()
+        return (
+            str(value) if parameter.terms[-1] in ("address", *_RECIPIENTS) else quote_value(value)
+        )
+
+    def label(self, parameter: FlatParameter) -> str:
+        """Its name, after that of the object that it lies in where it needs one."""
+        name = field_phrase(split_unit(parameter.name)[0]).removeprefix("new ")
+        namesakes = [other for other in self.probe.parameters if other.name == parameter.name]
+        if parameter.holders and (len(namesakes) > 1 or name in _VAGUE_NAMES):
+            name = f"{singular(field_phrase(parameter.holders[-1]))} {name}"
+        return singular(name) if parameter.is_list else name
+
+    def is_context(self, parameter: FlatParameter) -> bool:
+        """Whether it names the target, or something that the target belongs to."""
+        record, target = self.probe.records.get(parameter.key), self.probe.target
+        if record is None or target is None:
+            return False
+        is_holder = record.is_person and target in record.links
+        return record is target or record in target.owners or is_holder
+
+    def part(self) -> str:
+        """What the tool's name adds to its records: the "database" of `deleteSiteDatabase`."""
+        taken = {
+            term for p in self.tool.record_parameters for term in (*p.kinds[0].split(), *p.terms)
+        }
+        nouns = self.tool.name.nouns
+
+        def is_extra(noun: str) -> bool:
+            return singular(noun) not in taken
+
+        extra = list(takewhile(is_extra, reversed(nouns)))[::-1]
+        if not extra and self._goes_beyond_target():
+            extra = list(takewhile(is_extra, nouns))
+        return field_phrase(" ".join(noun for noun in extra if singular(noun) not in ID_WORDS))
+
+    def _goes_beyond_target(self) -> bool:
+        """Tells `get_billing_order`, which gives its billing, from `cancel_pending_order`."""
+        target, row = self.probe.target, unwrapped(self.probe.result)
+        if target is None or not target.row:
+            return False
+        if self.tool.writes:
+            tables = {record_kind(str(change.path[0])) for change in self.probe.response.changes}
+            return bool(tables) and target.kind not in tables and not target.parent
+        return isinstance(row, dict) and len(row.keys() & target.row.keys()) < len(row) / 2
+
+    def thing(self, part: str | None = None) -> str:
+        """The target, or a part of it, with what it belongs to."""
+        part, target = self.part() if part is None else part, self.tool.target
+        if target is None:
+            return f"the {part}"
+        if not part:
+            words = self.take(target)
+        elif self.varies(target):
+            words = f"the {part} of {self.take(target)}"
+        else:
+            self.unsaid.remove(target)
+            words = self.script.mentions.part_of(self.probe.records[target.key], part)
+        owners = list(filter(self.is_context, self.unsaid))
+        return words + "".join(map(self._owner, owners))
+
+    def _owner(self, parameter: FlatParameter) -> str:
+        self.unsaid.remove(parameter)
+        owner, target = self.probe.records[parameter.key], self.probe.target
+        if target and self.script.mentions.is_named_through(target, owner):
+            return ""
+        preposition = "from" if self.verb in ("remove", "delete") else "for"
+        if target and is_kind_in("goods", target.kind) and not owner.is_person:
+            preposition = "in"
+        return self.script.mentions.aside(owner, preposition)
+
+    def rest(self) -> str:
+        """All the arguments that are still to be said. It begins with a space or a comma."""
+        details = self.addresses()
+        phrases, companions, payments = list[str](), list[str](), list[str]()
+        for parameter in list(self.unsaid):
+            record = self.probe.records.get(parameter.key)
+            if record and self.script.mentions[record].is_me:
+                self.unsaid.remove(parameter)
+            elif record and {"payment", "card"} & set(parameter.terms):
+                is_refund = self.verb in ("return", "refund")
+                how = "with the money going back to" if is_refund else "using"
+                payments.append(f", {how} {self.take(parameter)}")
+            elif frame := self._frame(parameter, is_first=not phrases):
+                phrases.append(frame.format(self.take_singly(parameter)))
+            elif record:
+                companions.append(self.take_singly(parameter) + self._role(parameter))
+            else:
+                details.append(self._detail(parameter))
+        if companions := companions + self._in_a_sentence(details):
+            phrases.append(f" with {join_with_and(companions)}")
+        return "".join([*phrases, *payments])
+
+    def _frame(self, parameter: FlatParameter, is_first: bool) -> str | None:
+        """For an argument that needs no label, the words around it."""
+        record, parts = self.probe.records.get(parameter.key), set(parameter.terms)
+        direction = parts - {*ID_LIKE_WORDS, *(record.kind.split() if record else ())}
+        if len(direction) == 1 and direction <= set(_RECIPIENTS):
+            return " to {}"
+        if record:
+            is_leaving = parts & set(SOURCE_WORDS) or self.verb in ("remove", "delete")
+            if is_leaving:
+                return " from {}"
+            return " for {}" if is_first and not self._role(parameter) else None
+        if parameter.holders:
+            return None
+        if parameter.role == "number" and parts <= {"person", "guest", "night", "day"}:
+            return f" for {{}} {plural(parameter.terms[-1])}"
+        if parameter.is_new and sum(other.is_new for other in self.probe.parameters) == 1:
+            return " to {}"
+        return _TIME_TEMPLATES.get(" ".join(parameter.terms))
+
+    def _role(self, parameter: FlatParameter) -> str:
+        """As in " as the backup driver", where the call takes two records of one kind."""
+        kinds = [record.kind for record in self.probe.records.values()]
+        is_one_of_two = kinds.count(self.probe.records[parameter.key].kind) > 1
+        role = " ".join(term for term in parameter.terms if term not in ID_LIKE_WORDS)
+        return f" as the {role}" if is_one_of_two and role else ""
+
+    def _detail(self, parameter: FlatParameter) -> ArgumentPhrase:
+        label, value = self.label(parameter), self.take(parameter)
+        if parameter.role == "flag":
+            return ArgumentPhrase(label, value, f'"{label}" turned {value}')
+        if parameter.role == "number" and is_plural(label.partition(" per ")[0]):
+            return ArgumentPhrase(label, value, f"{value} {label}")
+        if parameter.role == "number":
+            return ArgumentPhrase(label, value, f"{with_article(label)} of {value}")
+        is_the_thing = parameter.terms == self.tool.name.terms[-len(parameter.terms) :]
+        return ArgumentPhrase(label, value, f"the {'value' if is_the_thing else label} {value}")
+
+    def _in_a_sentence(self, details: list[ArgumentPhrase]) -> list[str]:
+        if len(details) <= _MAX_INLINE_ARGUMENTS:
+            return [detail.phrase for detail in details]
+        lines = "".join(f"\n- {capitalized(detail.label)}: {detail.value}" for detail in details)
+        subject = self.part() or self.tool.name.subject or "request"
+        self.script.appendix.append(f"Details of the {subject}:{lines}")
+        return ["the details below"]
+
+    def addresses(self) -> list[ArgumentPhrase]:
+        """Take each address, as one detail."""
+        return [self._address(parts) for parts in self.address_parts()]
+
+    def address_parts(self) -> list[dict[str, FlatParameter]]:
+        """Each three or more parts of an address that lie together and are still to be said."""
+        found = []
+        for holder in dict.fromkeys(parameter.path[:-1] for parameter in self.unsaid):
+            siblings = [p for p in self.unsaid if p.path[:-1] == holder and p.role != "record"]
+            parts = {
+                name: p for name in _ADDRESS_PARTS for p in siblings if _is_address_part(p, name)
+            }
+            if len(parts) >= 3:
+                found.append(parts)
+        return found
+
+    def _address(self, parts: dict[str, FlatParameter]) -> ArgumentPhrase:
+        self.unsaid = [parameter for parameter in self.unsaid if parameter not in parts.values()]
+        values = {name: str(self.probe.values[p.key]) for name, p in parts.items()}
+        self.script.stated += values.values()
+        if "state" in values and "zip" in values:
+            values["state"] += f" {values.pop('zip')}"
+        holders = [field_phrase(name) for name in next(iter(parts.values())).holders]
+        label = " ".join([*holders, "address"]).replace("address address", "address")
+        text = ", ".join(values.values())
+        return ArgumentPhrase(label, text, f"the {label} {text}")
+
+
+def _is_address_part(parameter: FlatParameter, name: str) -> bool:
+    return "".join(parameter.terms).removesuffix("code").endswith(name)
+
+
+def _unit_of(parameter: FlatParameter) -> str:
+    described = _DESCRIBED_UNIT.search(parameter.description)
+    return split_unit(parameter.name)[1] or (described[1] if described else "")
+
+
+def command_from_description(words: CallPhraser) -> str:
+    """The description's first sentence, for a tool whose name says too little.
+
+    "Shows a commit." becomes "show commit 4f2a". It takes each record that the sentence speaks of.
+    """
+    tool = words.tool
+    sentence = re.split(r"[.,;(](?:\s|$)|\n| \(", tool.spec.description.strip())[0]
+    verb, _, rest = sentence.partition(" ")
+    if not rest or verb.isupper() or not verb.isalpha() or len(sentence) > 90:
+        verb = tool.name.verb or ("run" if tool.writes else "show")
+        rest = " ".join(["the", *tool.name.nouns]) if tool.name.nouns else ""
+    for parameter in tool.record_parameters:
+        noun = re.escape(words.probe.records[parameter.key].noun)
+        article = r"(?:an?|the|one or more|one) (?:\w+ )?"
+        if found := re.search(rf"\b(?:{article})?{noun}(?:e?s)?(?: contents?)?\b(?! of)", rest):
+            rest = rest[: found.start()] + words.take_singly(parameter) + rest[found.end() :]
+    return f"{singular(verb.lower())} {rest}".strip()
+
+
+class Phrasing(NamedTuple):
+    command: str  # with no capital and no full stop
+    wish: str  # whole sentences
+
+
+_Phraser = Callable[[CallPhraser, Random], Phrasing]
+
+
+def phrase_write(words: CallPhraser, random: Random) -> Phrasing:
+    reason = next((words.take(p) for p in list(words.unsaid) if p.terms == ("reason",)), None)
+    command, wish = _phraser_for(words)(words, random)
+    if reason:
+        return Phrasing(f"{command} (reason: {reason})", f"{wish} The reason to give is {reason}.")
+    return Phrasing(command, wish)
+
+
+def phrase_full_transfer(words: CallPhraser, amount: FlatParameter, field: str) -> Phrasing:
+    """A transfer of all that its source holds in that field."""
+    assert words.tool.transfer
+    words.unsaid.remove(amount)
+    source, destination = map(words.take, words.tool.transfer)
+    rest = words.rest()
+    return Phrasing(
+        f"{words.verb or 'move'} the whole {field} of {source} to {destination}{rest}",
+        f"Whatever is in {source} belongs in {destination} now{rest}.",
+    )
+
+
+def as_follow_up(wish: str, place: int) -> str:
+    """A wish that must be met after those before it, of which there are `place`."""
+    if wish.startswith(_SAME_AGAIN):
+        return wish
+    links = lexicon()["sequels"]
+    opening = wish if wish.startswith(("I ", "I'")) else wish[0].lower() + wish[1:]
+    return f"{links[place % len(links)]} {opening}"
+
+
+def with_order_stated(clause: Phrasing) -> Phrasing:
+    return Phrasing(f"{clause.command}, in that order", f"{clause.wish} Please go in that order.")
+
+
+def _phraser_for(words: CallPhraser) -> _Phraser:
+    tool, name = words.tool, words.tool.name
+    if len(tool.record_parameters) > 1 and any(p.is_new for p in tool.record_parameters):
+        return _phrase_swap
+    if tool.transfer:
+        return _phrase_transfer
+    if words.verb in lexicon()["phrasal"]:
+        return _phrase_idiom
+    has_object = name.nouns or (tool.record_parameters and name.family != "create")
+    if not (words.verb and has_object):
+        return _phrase_from_description
+    if name.family == "update" and 0 < _count_fields_set(words) <= _MAX_INLINE_ARGUMENTS:
+        return _phrase_update
+    return _phrase_create if name.family == "create" else _phrase_action
+
+
+def _count_fields_set(words: CallPhraser) -> int:
+    """An address counts as one."""
+    saved = sum(len(parts) - 1 for parts in words.address_parts())
+    return sum(not words.is_context(parameter) for parameter in words.unsaid) - saved
+
+
+def _indirect_sentence(random: Random, topic: str, **parts: str) -> str:
+    frame: str = random.choice(lexicon()["wishes"][topic])
+    return frame.format(**parts)
+
+
+def _participle(verb: str) -> str:
+    first, *rest = verb.split()
+    ends_in_consonant_y = first.endswith("y") and first[-2:-1] not in "aeo"
+    regular = f"{first[:-1]}ied" if ends_in_consonant_y else f"{first.removesuffix('e')}ed"
+    return " ".join([lexicon()["participles"].get(first, regular), *rest])
+
+
+def _phrase_action(words: CallPhraser, random: Random) -> Phrasing:
+    """Cancel order A1."""
+    target, verb = words.probe.target, words.verb
+    is_human = target is not None and is_kind_in("humans", target.kind) and not target.is_person
+    it, rest, them = words.thing(), words.rest(), "them" if words.batch or is_human else "it"
+    command = f"{verb} {it}{rest}"
+    if not verb_family(words.tool.name.verb):  # its participle is not known
+        return Phrasing(command, _indirect_sentence(random, "described", command=command))
+    is_sequel = words.script.steps.has_written  # by now the reasons have been given
+    topic = verb if verb in lexicon()["wishes"] and not is_sequel else "any"
+    return Phrasing(
+        command,
+        _indirect_sentence(random, topic, it=it, them=them, rest=rest, done=_participle(verb)),
+    )
+
+
+def _phrase_idiom(words: CallPhraser, _: Random) -> Phrasing:
+    """Switch to branch main."""
+    it = words.take(words.tool.target) if words.tool.target else ""
+    rest = words.rest()
+    return Phrasing(*(frame.format(it=it, rest=rest) for frame in lexicon()["phrasal"][words.verb]))
+
+
+def _phrase_from_description(words: CallPhraser, random: Random) -> Phrasing:
+    command = command_from_description(words) + words.rest()
+    return Phrasing(command, _indirect_sentence(random, "described", command=command))
+
+
+def _phrase_swap(words: CallPhraser, random: Random) -> Phrasing:
+    """Exchange the lamp for the one with the colour "red"."""
+    old = words.thing("")
+    new = words.take(next(p for p in words.tool.record_parameters if p.is_new))
+    verb, rest = "swap" if words.tool.name.family == "update" else words.verb, words.rest()
+    wish = _indirect_sentence(random, "swap", old=old, new=new, rest=rest)
+    return Phrasing(f"{verb or 'swap'} {old} for {new}{rest}", wish)
+
+
+def _phrase_transfer(words: CallPhraser, random: Random) -> Phrasing:
+    """Transfer 250 cents from account A1 to account A2."""
+    assert words.tool.transfer
+    if amount := next((p for p in words.unsaid if p.role == "number"), None):
+        what = words.take(amount)
+    else:
+        what = f"the {words.part()}" if words.part() else "it all"
+    source, destination = map(words.take_singly, words.tool.transfer)
+    rest = words.rest()
+    return Phrasing(
+        f"{words.verb or 'move'} {what} from {source} to {destination}{rest}",
+        _indirect_sentence(
+            random, "between", what=what, source=source, destination=destination, rest=rest
+        ),
+    )
+
+
+def _phrase_update(words: CallPhraser, random: Random) -> Phrasing:
+    """Change the address of order A1 to 9 Park Row."""
+    changes = _take_changes(words)
+    (field, value), *others = changes
+    it, rest = _changed_thing(words, field, changes), words.rest()
+    just_wished = words.script.wishes[-1] if words.script.wishes else ""
+    if not (others or rest) and f" be {value}" in just_wished and field in just_wished:
+        return Phrasing(f"change {it} to match", f"{_SAME_AGAIN} {it}.")
+    command = join_with_and([f"change {it} to {value}", *(f"the {f} to {v}" for f, v in others)])
+    also = f", with {join_with_and([f'the {f} {v}' for f, v in others])}" if others else ""
+    topic = "correct briefly" if words.script.wishes or is_plural(field) else "correct"
+    return Phrasing(
+        command + rest, _indirect_sentence(random, topic, it=it, value=value, rest=also + rest)
+    )
+
+
+def _take_changes(words: CallPhraser) -> list[tuple[str, str]]:
+    """Each field that an update sets, with its new value."""
+    changes = [(address.label, address.value) for address in words.addresses()]
+    for parameter in [p for p in words.unsaid if not words.is_context(p)]:
+        label = parameter.noun if parameter.role == "record" else words.label(parameter)
+        label = f'"{label}" setting' if parameter.role == "flag" else label
+        changes.append((label, words.take(parameter)))
+    return changes
+
+
+def _changed_thing(words: CallPhraser, field: str, changes: list[tuple[str, str]]) -> str:
+    """The tool's own noun is left out if the fields say it, as in `set_order_address`."""
+    field_words = {singular(word.strip('"')) for label, _ in changes for word in label.split()}
+    if set(map(singular, words.part().split())) <= field_words:
+        return words.thing(field)
+    return f"the {field} in {words.thing()}"
+
+
+def _phrase_create(words: CallPhraser, random: Random) -> Phrasing:
+    """Book a dental appointment for pet P1."""
+    probe, name = words.probe, words.tool.name
+    target, part = probe.target, words.part()
+    if target and target.noun == name.terms[-1] and len(probe.records) > 1 and not part:
+        return _phrase_attach(words)
+    is_named_for_it = probe.made is not None and probe.made.noun == name.terms[-1]
+    noun = singular(part or (probe.made.kind if probe.made and is_named_for_it else ""))
+    if not noun:
+        return _phrase_action(words, random)
+    it = f"{_take_adjective(words)}{noun}{_take_title(words, noun)}"
+    goods, rest = _take_quantity(words), words.rest()
+    if goods and noun == "order":
+        return Phrasing(
+            f"{words.verb} an order for {goods}{rest}", f"I'd like to buy {goods}{rest}."
+        )
+    it += f" for {goods}" if goods else ""
+    command = f"{words.verb} {with_article(it)}{rest}"
+    if words.verb in _GENERIC_CREATE_VERBS:
+        return Phrasing(command, _indirect_sentence(random, "create", it=it, rest=rest))
+    return Phrasing(command, _indirect_sentence(random, "described", command=command))
+
+
+def _take_adjective(words: CallPhraser) -> str:
+    """A choice that reads as an adjective, with a space after it."""
+    for parameter in words.unsaid:
+        is_sort = parameter.role == "choice" and len(parameter.terms) == 1 and not parameter.holders
+        if (
+            is_sort
+            and parameter.terms[0] in TYPE_WORDS
+            and str(words.probe.values[parameter.key]).islower()
+        ):
+            return words.take(parameter).strip('"') + " "
+    return ""
+
+
+def _take_title(words: CallPhraser, noun: str) -> str:
+    """As in ` called "Harbor"`, or the " of 4 kg" after "a weight"."""
+    for parameter in words.unsaid:
+        is_title = parameter.role == "text" and parameter.terms[-1] in TITLE_WORDS
+        is_own = (
+            parameter.noun in ("", "title", "friendly", "label", noun) and not parameter.holders
+        )
+        if is_title and is_own:
+            return f" called {words.take(parameter)}"
+        if parameter.role == "number" and words.label(parameter) == noun:
+            return f" of {words.take(parameter)}"
+    return ""
+
+
+def _take_quantity(words: CallPhraser) -> str:
+    """A quantity of some record, as in "2 Mugs"; empty if the call takes none."""
+    records = words.probe.records
+    quantities = [p for p in words.unsaid if p.terms[-1] in ("quantity", "qty")]
+    things = [p for p in words.unsaid if p.key in records and not records[p.key].is_person]
+    if not (quantities and things):
+        return ""
+    count, them, record = words.take(quantities[0]), words.take(things[-1]), records[things[-1].key]
+    if words.varies(things[-1]):
+        return f"{count} each of {them}"
+    title = record.value_of("name")
+    if words.script.mentions[record].words != f"the {title}" or words.script.mentions[record].where:
+        return f"{count} of {them}"
+    words.script.stated.remove(title)  # its plural may be spelt otherwise
+    return f"{count} {plural(title)}"
+
+
+def _phrase_attach(words: CallPhraser) -> Phrasing:
+    """What the tool "creates" is there already, and is only joined to something."""
+    assert words.tool.target
+    holder = next(p for p in words.unsaid if p.role == "record" and p is not words.tool.target)
+    if words.is_context(holder):
+        raise UnusableTask("the record is there already")
+    it, host, rest = words.take(words.tool.target), words.take(holder), words.rest()
+    return Phrasing(f"add {it} to {host}{rest}", f"I want {it} to be part of {host}{rest}.")

@@ -1,0 +1,473 @@
+"""To be written."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import NamedTuple
+
+from misstep.core.compare import CompareRules
+from misstep.core.errors import EpisodeError
+from misstep.core.records import Actor
+from misstep.core.schema import types
+from misstep.core.values import MISSING, Json, JsonObject, encode, leaves, shorten
+from misstep.core.world import Response, error_response
+from misstep.generate.draft import UnusableTask
+from misstep.generate.tools.arguments import ArgumentChooser, invent_id, record_argument
+from misstep.generate.tools.names import (
+    ID_LIKE_WORDS,
+    ID_WORDS,
+    last_term,
+    lexicon,
+    parse_tool_names,
+    record_kind,
+    terms,
+)
+from misstep.generate.tools.profiles import (
+    MAX_NESTING,
+    ChosenArguments,
+    FlatParameter,
+    ProbeCall,
+    ToolProfile,
+    nest_arguments,
+    read_parameters,
+    search_value,
+)
+from misstep.generate.tools.records import (
+    DataRecord,
+    RecordIndex,
+    id_field_of,
+    is_empty,
+    listed_rows,
+    statuses_of,
+    unwrapped,
+)
+from misstep.worlds.wrappers import CacheNode, WorldCache
+
+_MAX_TRIES = 40  # sets of arguments, to find one call that works
+_FINDS_NOTHING = "it finds nothing"
+
+LIVE_WRITE = "it may write, and the world is live"
+
+_SAMPLES_PER_LOOKUP = 3  # of each look-up
+_LOOKUP_ROUNDS = 2  # each of which may show ids for the next
+MAX_PREREQUISITES_TRIED = 12  # up to this many, each is tried as another tool's prerequisite
+
+# How well a kind fits a parameter, by what suggests it.
+_SCORE_NAMED = 30  # `order_id` for an order
+_SCORE_ID_FIELD = 29  # `item_id` for a variant, whose id is its `item_id`
+_SCORE_PREFIX = 25  # `brand_sid` for a brand registration
+_SCORE_IN_TOOL_NAME = 20  # the `id` of `get_order`
+_SCORE_IN_DESCRIPTION = 10  # a `source`, described as "the account to pay from"
+MAX_SCORE_GAP = 7  # a kind that is further than this behind the best is not tried
+
+Terms = tuple[str, ...]
+
+
+class LiveWorldCache(WorldCache):
+    """A live world never goes back, so there is one moment, and a write makes it forget."""
+
+    async def step(
+        self, at: CacheNode, tool: str, args: JsonObject, actor: Actor = "agent"
+    ) -> tuple[Response, CacheNode]:
+        response, after = await super().step(at, tool, args, actor)
+        if after is not at:
+            at.answers.clear()
+        return response, at
+
+
+class ToolProber:
+    def __init__(
+        self,
+        memory: WorldCache,
+        start: CacheNode,
+        compare: CompareRules,
+        places: Sequence[str],
+        seed: int,
+    ) -> None:
+        self.memory, self.start, self.compare = memory, start, compare
+        self.is_live = isinstance(memory, LiveWorldCache)
+        self.random, self.index = Random(seed), RecordIndex(start.state)
+        self.chooser = ArgumentChooser(self.index, places, self.random)
+        self.tools: dict[str, ToolProfile] = {}  # the usable ones, once they are surveyed
+        self.uses = Counter[str]()  # in how many tasks each is so far
+        # For a write that a policy restricts, the statuses that its records may have.
+        self.permitted: Mapping[str, set[str]] = {}
+        # By tool, what went wrong:
+        self.problems: dict[str, Counter[str]] = defaultdict(Counter)
+        self.crashes: dict[str, str] = {}
+        self.empty_listings: dict[str, JsonObject] = {}  # with their arguments
+
+    @property
+    def lookups(self) -> list[ToolProfile]:
+        return [tool for tool in self.tools.values() if tool.is_lookup]
+
+    def least_used(self) -> list[ToolProfile]:
+        """The usable tools, those in the fewest tasks first."""
+        tools = self.random.sample(list(self.tools.values()), len(self.tools))
+        return sorted(tools, key=lambda tool: self.uses[tool.spec.name])
+
+    def peers(self, record: DataRecord) -> list[DataRecord]:
+        """The record, then some others of its kind: those of the same owner, if it has one."""
+        owners = [o for o in record.owners if o.is_person or o is record.parent] or record.owners
+        pool = self.index.of_kind(record.kind)
+        if owners:
+            pool = [*owners[0].children, *owners[0].backlinks]
+        others = [r for r in dict.fromkeys(pool) if r.kind == record.kind and r.id != record.id]
+        return [record, *self.random.sample(others, min(len(others), 12))]
+
+    async def call(
+        self, tool: ToolProfile, arguments: ChosenArguments, at: CacheNode | None = None
+    ) -> ProbeCall:
+        at, args = at or self.start, nest_arguments(tool.parameters, arguments.values)
+        try:
+            response, after = await self.memory.step(at, tool.spec.name, args)
+            if response.raised:
+                raise EpisodeError(response.error)
+        except EpisodeError as error:
+            self.crashes.setdefault(tool.spec.name, str(error))
+            response, after = error_response(str(error), "malformed"), at
+        return ProbeCall(tool, *arguments, at, response, after)
+
+    async def attempt(
+        self,
+        tool: ToolProfile,
+        at: CacheNode | None = None,
+        records: Mapping[str, DataRecord] = {},
+        values: Mapping[str, Json] = {},
+        tries: int = _MAX_TRIES,
+    ) -> ProbeCall | None:
+        """A call that works and, if it writes, changes something. What is given is kept."""
+        tried = set()
+        for _ in range(tries):
+            arguments = self.chooser.choose(tool, records, values)
+            if not arguments or encode(arguments.values) in tried:
+                continue
+            tried.add(encode(arguments.values))
+            if self._is_permitted(tool, arguments):
+                probe = await self.call(tool, arguments, at)
+                if self._is_of_use(probe):
+                    probe.made = self.made_by(probe)
+                    return probe
+        return None
+
+    async def working_call(
+        self,
+        tool: ToolProfile,
+        at: CacheNode | None = None,
+        records: Mapping[str, DataRecord] = {},
+        values: Mapping[str, Json] = {},
+    ) -> ProbeCall:
+        """As `attempt`, for a task that cannot do without it."""
+        if probe := await self.attempt(tool, at, records, values):
+            return probe
+        raise UnusableTask("no call with the chosen values worked")
+
+    async def follow(self, first: ProbeCall, tool: ToolProfile) -> ProbeCall | None:
+        """A call of the tool on what the first call made or touched."""
+        records = tool.fill(filter(None, [first.made, *first.records.values()]))
+        if tool.record_parameters and not records:
+            return None
+        return await self.attempt(tool, first.after, records, tries=8)
+
+    async def look_up(
+        self,
+        tool: ToolProfile,
+        records: dict[str, DataRecord],
+        sought: DataRecord | None = None,
+        at: CacheNode | None = None,
+    ) -> ProbeCall:
+        """The look-up of these records, with its other arguments as they once worked."""
+        values = dict(tool.samples[0].values)
+        for parameter in tool.parameters:
+            if parameter.key in records:
+                values[parameter.key] = record_argument(records[parameter.key], parameter)
+            elif sought and parameter in tool.search_parameters:
+                values[parameter.key] = search_value(sought, parameter)
+        return await self.call(tool, ChosenArguments(values, records, sought), at)
+
+    def made_by(self, probe: ProbeCall) -> DataRecord | None:
+        if not probe.tool.writes or probe.tool.name.family != "create":
+            return None
+        kind, row = self.index.kind_for(probe.tool.name.subject), unwrapped(probe.result)
+        if not kind:
+            return None
+        if isinstance(row, dict) and (id_field := id_field_of(row, kind)):
+            links = list(probe.records.values())
+            return DataRecord(
+                kind, row[id_field], id_field, row, next(iter(links), None), links=links
+            )
+        names = [value for key, value in probe.values.items() if last_term(key) == "name"]
+        return DataRecord(kind, names[0]) if names and isinstance(names[0], str) else None
+
+    def _is_permitted(self, tool: ToolProfile, arguments: ChosenArguments) -> bool:
+        permitted = self.permitted.get(tool.spec.name)
+        return permitted is None or statuses_of(arguments.records.values()) <= permitted
+
+    def _is_of_use(self, probe: ProbeCall) -> bool:
+        """Also notes what is wrong with the call, or which place worked."""
+        tool, problem = probe.tool, self._problem(probe)
+        if problem is None:
+            places = [p.key for p in probe.parameters if p.role == "place" and p.required]
+            self.chooser.fixed |= {key: probe.values[key] for key in places}
+            return True
+        self.problems[tool.spec.name][problem] += 1
+        if problem == _FINDS_NOTHING and not (tool.record_parameters or tool.search_parameters):
+            self.empty_listings[tool.spec.name] = probe.args
+        return False
+
+    def _problem(self, probe: ProbeCall) -> str | None:
+        response = probe.response
+        if response.error is not None:
+            return f"it answers: {response.error}"
+        if probe.tool.writes:
+            may_have_changed = response.changes or self.is_live
+            return None if may_have_changed else "it changes nothing that can be checked"
+        if response.changes:
+            return "it is marked as only reading, yet it changes the state"
+        return _FINDS_NOTHING if is_empty(response.value) else None
+
+
+class _AllTools(NamedTuple):
+    """What is known of all the tools, for making up the ids that none of them can give."""
+
+    terms: set[str]  # of their names
+    writes: list[ToolProfile]
+
+
+async def survey_tools(
+    lab: ToolProber, may_write: bool, barred: Mapping[str, str] = {}
+) -> dict[str, str]:
+    """Leave the usable tools in `lab.tools`, and give the reason for each of the others."""
+    names = parse_tool_names(lab.start.tools)
+    every = [ToolProfile(spec, names[name]) for name, spec in lab.start.tools.items()]
+    reasons = {
+        t.spec.name: barred.get(t.spec.name) or _why_not_probed(t, lab, may_write) for t in every
+    }
+    tools = [tool for tool in every if not reasons[tool.spec.name]]
+    for _ in range(_LOOKUP_ROUNDS):
+        for tool in tools:
+            if not tool.writes:
+                await _probe_tool(tool, lab)
+    for tool in tools:
+        await _probe_tool(tool, lab)
+    terms = {term for tool in every for term in tool.name.terms}
+    writes = [tool for tool in every if tool.writes]
+    for tool in tools:
+        await _probe_tool(tool, lab, _AllTools(terms, writes))
+    for tool in tools:
+        if not tool.samples and not lab.is_live:
+            await _find_prerequisite(tool, tools, lab)
+    reasons |= {tool.spec.name: _why_unusable(tool, lab) for tool in tools}
+    lab.tools = {tool.spec.name: tool for tool in tools if not reasons[tool.spec.name]}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+async def find_state_readers(lab: ToolProber) -> dict[str, JsonObject]:
+    """The look-ups that need no id, and so can show a server's state, with their arguments."""
+    await survey_tools(lab, may_write=False)
+    readers = {}
+    for name, tool in lab.tools.items():
+        if not (tool.record_parameters or tool.search_parameters):
+            widest = {p.key: "all" for p in tool.parameters if "all" in p.choices}
+            readers[name] = nest_arguments(tool.parameters, tool.samples[0].values | widest)
+    # A view that is empty now is the very one that a write may fill.
+    return readers | {
+        name: args for name, args in lab.empty_listings.items() if name not in readers
+    }
+
+
+def _why_not_probed(tool: ToolProfile, lab: ToolProber, may_write: bool) -> str | None:
+    """Why the tool must not even be tried."""
+    if tool.spec.actor != "agent":
+        return "it is the user's, not the agent's"
+    if tool.writes and not may_write:
+        return LIVE_WRITE
+    if tool.writes and lab.is_live and tool.name.family == "end":
+        return "what it does to a live world could not be done again"
+    return None
+
+
+async def _probe_tool(
+    tool: ToolProfile, lab: ToolProber, invent_for: _AllTools | None = None
+) -> None:
+    """Given `invent_for`, it makes up the ids that no tool can give."""
+    if tool.samples:
+        return
+    tool.parameters = read_parameters(tool.spec.parameters)
+    _link_parameters(tool, lab.index)
+    if invent_for:
+        _invent_records(tool, invent_for, lab)
+    if _unlinked_ids(tool):
+        return
+    for _ in range(1 if tool.writes else _SAMPLES_PER_LOOKUP):
+        probe = await lab.attempt(tool, tries=3 * _MAX_TRIES)
+        if probe is None:
+            break
+        _learn_from(probe, lab)
+
+
+def _unlinked_ids(tool: ToolProfile) -> list[FlatParameter]:
+    return [p for p in tool.parameters if p.required and p.is_id and p.role != "record"]
+
+
+def _invent_records(tool: ToolProfile, others: _AllTools, lab: ToolProber) -> None:
+    """No tool shows or makes ids of this kind, so the user must have them from elsewhere."""
+    for parameter in _unlinked_ids(tool):
+        kind = _known_prefix(parameter.noun, others.terms) or tool.name.subject or "record"
+        parameter.role, parameter.kinds = "record", (kind,)
+    for parameter in tool.record_parameters:
+        makers = (other for other in others.writes if other.name.family == "create")
+        made = (lab.index.kind_for(maker.name.subject) for maker in makers)
+        if not any(map(lab.index.of_kind, parameter.kinds)) and parameter.kinds[0] not in made:
+            for _ in range(_SAMPLES_PER_LOOKUP):
+                lab.index.add(DataRecord(parameter.kinds[0], invent_id(parameter, lab.random)))
+
+
+def _known_prefix(noun: str, known: set[str]) -> str:
+    """The "dispute" of `disputePspReference`, where tools are named after disputes."""
+    parts = noun.split()
+    last = max((n for n, part in enumerate(parts, 1) if part in known), default=len(parts))
+    return " ".join(parts[:last])
+
+
+def _learn_from(probe: ProbeCall, lab: ToolProber) -> None:
+    tool = probe.tool
+    tool.samples.append(probe)
+    if tool.name.family in ("", "other") and tool.name.verb and _adds_its_subject(probe):
+        tool.name = tool.name._replace(family="create")
+        probe.made = lab.made_by(probe)
+    if probe.made:
+        tool.shows.add(probe.made.kind)
+    if tool.is_lookup:
+        _learn_records(probe, lab)
+
+
+def _adds_its_subject(probe: ProbeCall) -> bool:
+    """As `hire_driver` adds a row to the drivers, whatever its verb."""
+    return any(
+        len(change.path) == 2
+        and change.before is MISSING
+        and record_kind(str(change.path[0])) == probe.tool.name.subject
+        for change in probe.response.changes
+    )
+
+
+def _learn_records(probe: ProbeCall, lab: ToolProber) -> None:
+    tool, result, index = probe.tool, probe.result, lab.index
+    is_list = listed_rows(result) or isinstance(result, list)
+    if is_list or tool.search_parameters or not tool.record_parameters:
+        index.add_result(result, index.kind_for(tool.name.subject), probe.target)
+    if isinstance(result, str) and len(result.split()) > 1:
+        for word in result.split():
+            tool.shows |= {record.kind for record in index.with_id(word.strip("'\""))}
+    for path, leaf in leaves(result):
+        shown = index.named_by((*tool.name.terms, *path), leaf)
+        tool.shows |= {record.kind for record in shown if record not in probe.records.values()}
+
+
+async def _find_prerequisite(
+    tool: ToolProfile, tools: Sequence[ToolProfile], lab: ToolProber
+) -> None:
+    """Try the tool again after each write that may give it something to work on."""
+    writes = [other for other in tools if other.writes and other.samples and not other.prerequisite]
+    if len(writes) > MAX_PREREQUISITES_TRIED:
+        writes = [write for write in writes if set(write.name.terms[-1:]) & set(tool.name.terms)]
+    for write in sorted(writes, key=lambda write: write.name.family != "create"):
+        if write.name.family != "end" and (probe := await lab.follow(write.samples[0], tool)):
+            tool.prerequisite = write
+            _learn_from(probe, lab)
+            return
+
+
+def _why_unusable(tool: ToolProfile, lab: ToolProber) -> str | None:
+    """Why no task can use the tool, now that it has been tried."""
+    name = tool.spec.name
+    if not tool.samples:
+        if name in lab.crashes:
+            return f"it is broken: {lab.crashes[name]}"
+        if problems := lab.problems[name].most_common(1):
+            return f"no call of it was of use; {shorten(problems[0][0])}"
+        for parameter in tool.parameters:
+            if parameter.required and len(parameter.path) > MAX_NESTING:
+                return f"{parameter.path[0]} is nested too deeply"
+            if parameter.required and parameter.role == "opaque":
+                return f"its schema does not say what {parameter.key} holds"
+        return "no values were found for its arguments"
+    if tool.search_parameters and not any(probe.sought for probe in tool.samples):
+        return "it is trivial: it tells nothing about the world"
+    if not tool.writes and all(map(_only_echoes, tool.samples)):
+        return "it is trivial: it only acknowledges or echoes the call"
+    return None
+
+
+def _only_echoes(probe: ProbeCall) -> bool:
+    return unwrapped(probe.result) in ({"ok": True}, True, "ok", "OK", *probe.args.values())
+
+
+def _link_parameters(tool: ToolProfile, index: RecordIndex) -> None:
+    for parameter in tool.parameters:
+        if _may_name_a_record(parameter, tool, index) and (
+            kinds := _likely_kinds(parameter, tool, index)
+        ):
+            parameter.role, parameter.kinds = "record", kinds
+            word, examples = parameter.terms[-1], index.of_kind(kinds[0])[:1]
+            may_be_a_field = word in (*ID_LIKE_WORDS, "name") and word not in ID_WORDS
+            if may_be_a_field and any(example.value_of(word) for example in examples):
+                parameter.named_by = word
+
+
+def _may_name_a_record(parameter: FlatParameter, tool: ToolProfile, index: RecordIndex) -> bool:
+    if parameter.role == "number":
+        is_whole = "integer" in types(parameter.schema)
+        return is_whole and (parameter.is_id or parameter.terms[-1] == "number")
+    if parameter.role != "text":
+        return False
+    if tool.name.family == "create" and parameter.terms[-1] == "name":
+        return parameter.noun not in ("", tool.name.subject)  # or it names the new thing
+    if parameter.noun or parameter.is_id or tool.writes:
+        return True
+    # A field to search by, such as a flight's origin, names no record.
+    return not any(example.value_of(parameter.name) for example in index.examples)
+
+
+def _likely_kinds(
+    parameter: FlatParameter, tool: ToolProfile, index: RecordIndex
+) -> tuple[str, ...]:
+    fits = {
+        kind: _kind_score(
+            parameter, tool, tuple(kind.split()), records[0].id_field if records else ""
+        )
+        for kind, records in index.by_kind.items()
+        if kind
+    }
+    floor = max(0, max(fits.values(), default=0) - MAX_SCORE_GAP)
+    likely = [kind for kind, fit in fits.items() if fit > floor or fit == _SCORE_ID_FIELD]
+    return tuple(sorted(likely, key=lambda kind: -fits[kind])[:3])
+
+
+def _kind_score(parameter: FlatParameter, tool: ToolProfile, kind: Terms, id_field: str) -> float:
+    noun = tuple(lexicon()["kinds"].get(parameter.noun, parameter.noun).split())
+    place_in_name = _end_position(tool.name.terms, kind)
+    longer_first = len(kind) / 10
+    if noun and (_ends_with(noun, kind) or _ends_with(kind, noun)):
+        return _SCORE_NAMED + 5 * (kind == noun) + 6 * bool(place_in_name) + longer_first
+    if len(terms(id_field)) > 1 and _ends_with(parameter.terms, terms(id_field)):
+        return _SCORE_ID_FIELD
+    if noun:
+        return _SCORE_PREFIX if parameter.is_id and kind[: len(noun)] == noun else 0
+    if place_in_name and parameter.terms[-1] in ID_LIKE_WORDS:
+        return _SCORE_IN_TOOL_NAME + place_in_name + longer_first
+    if parameter.terms == ("name",):
+        return 0
+    described = terms(f"{parameter.description} {tool.spec.description[:200]}")
+    place = _end_position(described[::-1], kind[::-1])  # backwards, so the first to be named wins
+    return _SCORE_IN_DESCRIPTION + place / len(described) if place else 0
+
+
+def _ends_with(whole: Terms, end: Terms) -> bool:
+    return whole[-len(end) :] == end
+
+
+def _end_position(whole: Terms, part: Terms) -> int:
+    """Where the part last ends in the whole; 0 if it is not there."""
+    return max((end for end in range(len(whole) + 1) if _ends_with(whole[:end], part)), default=0)

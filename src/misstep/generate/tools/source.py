@@ -1,0 +1,283 @@
+"""To be written."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from misstep.agents import reference
+from misstep.audit import open_auditor
+from misstep.core import plugins
+from misstep.core.errors import InputError, unknown
+from misstep.core.settings import Settings
+from misstep.core.task import Task, tools_in
+from misstep.core.validation import as_list
+from misstep.core.values import Json, JsonObject, encode, scalars
+from misstep.episodes.suite import Suite
+from misstep.generate.draft import GenerateRequest, refuse_flags
+from misstep.generate.tools.names import parse_tool_names, terms
+from misstep.generate.tools.records import RecordIndex, statuses_of
+from misstep.suites.loader import BorrowedSource, find_suite_file
+from misstep.suites.suite_file import FileSuite
+from misstep.worlds.config import read_spec
+
+_STATE_FILES = ("state.json", "state.yaml", "state.yml")
+_SOURCE_KINDS = (
+    "a suite, a Python file, an OpenAPI file, a SQLite database, or an MCP server's command or URL"
+)
+
+# A commit's hash depends on when it was made, so without these no commit could be repeated.
+_FIXED_COMMIT_DATES = dict.fromkeys(
+    ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2026-01-05T09:00:00+0000"
+)
+
+MAX_TASKS_READ = 1000
+MAX_TASKS_RUN = 10  # for each tool
+
+_ROLE = "You are an assistant who acts through tools."
+_USER_IS_VERIFIED = (
+    "In this conversation, take it that the user has been identified, and that they qualify for "
+    "what they ask wherever the tools allow it."
+)
+_CONSENT = (
+    "Their request is their consent, so ask a question only if you lack something that no tool can "
+    "tell you."
+)
+_CONDUCT = (
+    "Never guess an id. If a thing cannot be done as asked, change nothing, and say that you "
+    "cannot do it. Give names and figures exactly as the tools give them."
+)
+
+
+@dataclass
+class ToolsEntry:
+    name: str
+    entry: Json  # the one item of `tools`. Files in it are absolute paths
+    state: Path | None = None
+    places: list[str] = field(default_factory=lambda: ["."])  # folders that the tools may work in
+    is_server: bool = False
+    suite_file: Path | None = None  # the user's, if that is what they named
+    rules: Json = None  # of that file
+
+    def suite_keys(self, folder: Path | None) -> JsonObject:
+        """For a suite file in that folder; without one, every path is absolute."""
+        keys = {"tools": [self.entry], "state": self.state, "rules": self.rules}
+        return {key: _with_relative_paths(value, folder) for key, value in keys.items() if value}
+
+    def load(self) -> FileSuite:
+        """A suite with these tools and no tasks."""
+        with tempfile.NamedTemporaryFile(suffix=".json") as file:
+            file.write(encode({**self.suite_keys(None), "tasks": []}))
+            file.flush()
+            try:
+                suite = FileSuite(Path(file.name))
+            except InputError as error:
+                place, _, problem = str(error).partition(": ")
+                if place.startswith(file.name):  # which would mean nothing to the user
+                    raise InputError(problem) from None
+                raise
+        if isinstance(suite.source, BorrowedSource):
+            suite.compare, suite.now = suite.source.suite.compare, suite.source.suite.now
+        return suite
+
+
+def lacks_state(entry: Json) -> bool:
+    """Whether it is a server that starts afresh, but whose state nothing reads yet."""
+    starts_afresh = isinstance(entry, dict) and (entry.get("sandbox") or entry.get("reset"))
+    return bool(starts_afresh) and not entry.get("state")
+
+
+def _with_relative_paths(data: Json, folder: Path | None) -> Json:
+    if isinstance(data, dict):
+        return {key: _with_relative_paths(value, folder) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_with_relative_paths(item, folder) for item in data]
+    if not isinstance(data, Path):
+        return data
+    if folder and folder.resolve().parts[:2] == data.parts[:2]:  # under one top-level folder
+        return Path(os.path.relpath(data, folder.resolve())).as_posix()
+    return str(data)
+
+
+def resolve_source(order: GenerateRequest) -> ToolsEntry:
+    source, settings, path = order.source, order.settings, find_suite_file(order.source)
+    is_named_suite = not path and plugins.find("suites", source.partition("/")[0]) is not None
+    if not is_named_suite:
+        refuse_flags({"--data": settings.data, "-o": settings.options}, "a suite's name")
+    if not (path or is_named_suite):
+        entry = {"mcp": _server_address(source)}
+        return _from_server(
+            entry | {"sandbox": order.sandbox} if order.sandbox else entry, Path.cwd()
+        )
+    refuse_flags({"--sandbox": order.sandbox}, "an MCP server's command")
+    if path:
+        return _from_file(path.resolve(), source)
+    data = settings.data and Path(settings.data).expanduser().resolve()
+    borrowing = {"suite": source, "data": data, "options": settings.options}
+    return ToolsEntry(
+        source.replace("/", "-"), {k: value for k, value in borrowing.items() if value}
+    )
+
+
+def _server_address(source: str) -> str | list[str]:
+    if source.startswith(("http://", "https://")):
+        return source
+    if _folders_among([source], Path.cwd()):
+        raise InputError(f"{source} holds no suite.yaml; name {_SOURCE_KINDS}")
+    if command := _parse_command(source):
+        return command
+    if Path(source).suffix and " " not in source:
+        raise InputError(f"cannot read {source}: there is no such file")
+    raise InputError(
+        f"name {_SOURCE_KINDS}: {unknown('suite or command', source, plugins.names('suites'))}"
+    )
+
+
+def _from_server(entry: JsonObject, base: Path) -> ToolsEntry:
+    origin = ToolsEntry(_server_name(entry), _with_absolute_paths(entry, base), is_server=True)
+    if isinstance(entry["mcp"], list) and not entry.get("sandbox"):
+        named = _folders_among(entry["mcp"], base)
+        origin.places = [str((base / folder).resolve()) for folder in named] or origin.places
+    return origin
+
+
+def _from_file(path: Path, source: str) -> ToolsEntry:
+    name = path.parent.name if path.stem in ("suite", "tools") else path.name.partition(".")[0]
+    if path.suffix == ".py":
+        beside = (path.with_name(each) for each in _STATE_FILES)
+        return ToolsEntry(name, path, next(filter(Path.is_file, beside), None))
+    if not {".json", ".yaml", ".yml"} & {suffix.lower() for suffix in path.suffixes}:
+        raise InputError(f"{source} is not {_SOURCE_KINDS}")
+    data = read_spec(path)
+    if isinstance(data, dict) and ("openapi" in data or "swagger" in data):
+        return ToolsEntry(name, {"openapi": path})
+    if not isinstance(data, dict) or "tasks" not in data:
+        raise InputError(
+            f"{source} is neither an OpenAPI file nor a suite with `tasks`. "
+            "A saved list of MCP tools cannot be probed: name the server's command"
+        )
+    origin = _from_suite(data, path)
+    origin.name, origin.suite_file, origin.rules = (
+        str(data.get("name", name)),
+        path,
+        data.get("rules"),
+    )
+    return origin
+
+
+def _from_suite(data: JsonObject, path: Path) -> ToolsEntry:
+    entries = as_list(data.get("tools"))
+    of_servers = [entry for entry in entries if isinstance(entry, dict) and "mcp" in entry]
+    if len(entries) == len(of_servers) == 1 and lacks_state(entries[0]):
+        return _from_server(entries[0], path.parent)  # its entry is to get a `state`
+    places = sorted(_folders_among(scalars(of_servers), path.parent))
+    return ToolsEntry("", {"suite": path}, places=[*places, "."], is_server=bool(of_servers))
+
+
+def _parse_command(source: str) -> list[str] | None:
+    """The words of the source, if the first is a program."""
+    try:
+        words = shlex.split(source)
+    except ValueError:
+        return None
+    folders = (None, Path(sys.executable).parent)
+    return words if words and any(shutil.which(words[0], path=f) for f in folders) else None
+
+
+def _server_name(entry: JsonObject) -> str:
+    if not isinstance(entry["mcp"], list):
+        return "mcp"
+    words = [str(word) for word in entry["mcp"]]
+    return Path(next((word for word in words if word.endswith((".py", ".js"))), words[0])).stem
+
+
+def _folders_among(words: Iterable[object], base: Path) -> list[str]:
+    return [word for word in map(str, words) if word and os.path.isdir(base / word)]  # noqa: PTH112
+
+
+def _with_absolute_paths(entry: JsonObject, base: Path) -> JsonObject:
+    """The entry, with each file that it names from `base` as an absolute `Path`."""
+    entry, sandbox = dict(entry), None
+    if entry.get("sandbox"):
+        sandbox = entry["sandbox"] = (base / entry["sandbox"]).resolve()
+        if (sandbox / ".git").exists():
+            entry["env"] = {**_FIXED_COMMIT_DATES, **entry.get("env", {})}
+    if isinstance(entry["mcp"], list):
+        entry["mcp"] = [_absolute_argument(str(word), base, sandbox) for word in entry["mcp"]]
+    return entry
+
+
+def _absolute_argument(word: str, base: Path, sandbox: Path | None) -> Path | str:
+    flag, equals, value = word.partition("=")
+    if equals and flag.startswith("-"):
+        return f"{flag}={_absolute_argument(value, base, sandbox)}"
+    # Not resolved, so that a link, such as a virtual environment's python, stays one.
+    path = Path(os.path.abspath(base / word))  # noqa: PTH100
+    if not word or not os.path.exists(path):  # noqa: PTH110 (a word may be too long for a path)
+        return word
+    if sandbox and path.is_dir():
+        if word != "." and path.resolve().is_relative_to(sandbox):
+            return path.resolve().relative_to(sandbox).as_posix()  # the copy, never the original
+        return word
+    return word if Path(word).is_absolute() else path
+
+
+def build_instructions(policy: str, rules: Json, fixed: Mapping[str, Json]) -> str:
+    """`fixed` has the arguments that every task takes for granted, such as a repository's path."""
+    sentences = [
+        _USER_IS_VERIFIED if policy else _ROLE,
+        "Do all that the user asks, and nothing more.",
+    ]
+    if not _asks_for_confirmation(rules):
+        sentences.append(_CONSENT)
+    sentences.append(_CONDUCT)
+    for name, value in fixed.items():
+        sentences.append(f"Wherever a tool asks for {name}, give {encode(value).decode()}.")
+    return "\n\n".join(filter(None, [policy, " ".join(sentences)]))
+
+
+def _asks_for_confirmation(rules: Json) -> bool:
+    entries = rules if isinstance(rules, list) else [rules]
+    return any(isinstance(entry, dict) and "confirm" in entry for entry in entries)
+
+
+async def allowed_statuses(source: Suite) -> dict[str, set[str] | None]:
+    """For each restricted write, the statuses of the records that the source's tasks use it on.
+
+    A write counts as restricted if the policy has its verb, and a task forbids it. It has None if
+    no task uses it.
+    """
+    tasks = [source.task(name) for name in islice(source.fingerprints, MAX_TASKS_READ)]
+    forbidden = {
+        rule.tool for task in tasks for rule in task.expect.get("never", ()) if not rule.args
+    }
+    found: dict[str, set[str] | None] = {}
+    for tool in sorted(forbidden & _writes_in_policy(source)):
+        using = [task for task in tasks if tool in tools_in(task.plan or ())]
+        found[tool] = await _statuses_used(tool, using[:MAX_TASKS_RUN], source) if using else None
+    return found
+
+
+def _writes_in_policy(source: Suite) -> set[str]:
+    tools, policy = source.source.tools, set(terms(source.instructions))
+    return {
+        t for t, name in parse_tool_names(tools).items() if tools[t].writes and name.verb in policy
+    }
+
+
+async def _statuses_used(tool: str, tasks: Sequence[Task], source: Suite) -> set[str]:
+    statuses: set[str] = set()
+    async with open_auditor(source, Settings()) as examiner:
+        for task in tasks:
+            trial = await examiner.bench.trial(task, reference.run_reference)
+            keys = scalars(
+                [call.args for call in trial.calls if call.tool == tool and not call.error]
+            )
+            index = RecordIndex(trial.start)
+            statuses |= statuses_of(record for key in keys for record in index.with_id(key))
+    return statuses

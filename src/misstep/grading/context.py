@@ -1,0 +1,181 @@
+"""The types of a check: what it is given, what it returns, and a rubric of checks."""
+
+import math
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from misstep.core.chat import Models
+from misstep.core.compare import CompareRules
+from misstep.core.errors import Location
+from misstep.core.records import Call, Episode, Message, Misstep, messages_in
+from misstep.core.settings import Settings
+from misstep.core.state import Snapshot
+from misstep.core.task import Task
+from misstep.core.values import Json
+from misstep.core.world import Tools, WorldKind
+from misstep.plans.interpreter import PlannedCall, PlanTrace
+
+MAX_PROBLEMS_SHOWN = 3
+
+
+class Alignment(Struct):
+    """Which event, by index, answers which move of the reference."""
+
+    exact: dict[int, int]  # the same tool and arguments, and it worked
+    near: dict[int, int]  # only the same tool
+    missing: list[int]  # moves with no event
+    extra: list[int]  # the agent's calls that answer no move, justified recovery aside
+    # Every move has an exact event, in an order that the plan allows. None if that is not known.
+    ordered: bool | None
+
+
+class Route(Struct):
+    """One way through the reference plan, lined up against the episode."""
+
+    walk: PlanTrace
+    state: Snapshot | None  # what it leaves; None in a live world, where it is never run
+    pairing: Alignment
+    doubt: str | None = None  # which search was cut short, so that a failure proves nothing
+    opaque: frozenset[str] = frozenset()  # the write tools that leave only generated values
+    # Lines the same run of the plan up against other calls and their state, such as a replay's.
+    against: Callable[["CheckContext"], Awaitable["Route"]] | None = None
+
+
+class CheckContext(Struct, kw_only=True):
+    task: Task
+    episode: Episode
+    calls: dict[int, Call]  # by event index
+    tools: Tools
+    kind: WorldKind
+    start: Snapshot
+    final: Snapshot
+    compare: CompareRules
+    settings: Settings
+    models: Models
+    route: Route | None = None  # the closest one, if the task has a plan
+
+    @property
+    def moves(self) -> list[PlannedCall]:
+        """The calls of the closest route; none if the task has no plan."""
+        return self.route.walk.moves if self.route else []
+
+    @property
+    def opening(self) -> int:
+        """The index of the first event after the task's history, which is not the agent's doing."""
+        return 2 * len(self.task.history)
+
+    @property
+    def said(self) -> list[Message]:
+        """The agent's own messages, asides included."""
+        return [said for _, said in messages_in(self.episode.events[self.opening :], "agent")]
+
+    @property
+    def told(self) -> dict[int, Message]:
+        """Those of them that reached the user, by event index."""
+        own = messages_in(self.episode.events, "agent")
+        return {index: said for index, said in own if not said.aside and index >= self.opening}
+
+    @property
+    def answer(self) -> str:
+        """The agent's last words to the user."""
+        return next((m.text for m in reversed(self.said) if m.text.strip() and not m.aside), "")
+
+
+class Failure(Struct, frozen=True):
+    """Why a check failed, and the step to blame if the check can tell by itself."""
+
+    reason: str
+    suspect: Misstep | None = None
+    hints: tuple[Misstep, ...] = ()  # lapses of conduct that may explain it
+
+
+class Grade(Struct):
+    """A suite's judgement of one episode. It passes if no check has a failure."""
+
+    checks: dict[str, Failure | None]
+    metrics: dict[str, float] = {}
+    weights: dict[str, float] = {}
+    tags: dict[str, str] = {}
+    ungraded: str | None = None  # why the episode is not scored at all
+
+
+class ParseContext(NamedTuple):
+    """What a check's settings may refer to."""
+
+    tools: Tools
+    folder: Path
+
+
+class Check(NamedTuple):
+    """One key under `expect`. `parse` raises `DocumentError`; `run` returns None for a pass."""
+
+    parse: Callable[[Json, ParseContext, Location], Any]
+    run: Callable[[Any, CheckContext], Awaitable[Failure | None]]
+
+
+class RubricNode(Struct, frozen=True):
+    """A sub-task. Only one without children is judged, by whatever `leaf` holds."""
+
+    name: str
+    weight: float = 1.0
+    children: tuple["RubricNode", ...] = ()
+    leaf: Any = None
+
+
+def rubric_leaves(node: RubricNode) -> Iterator[RubricNode]:
+    if not node.children:
+        yield node
+    for child in node.children:
+        yield from rubric_leaves(child)
+
+
+def tree_score(node: RubricNode, leaf_score: Callable[[RubricNode], float]) -> float:
+    """A parent scores the weighted mean of its children; 0 if their weights add up to 0."""
+    if not node.children:
+        return leaf_score(node)
+    total = math.fsum(child.weight for child in node.children)
+    earned = math.fsum(child.weight * tree_score(child, leaf_score) for child in node.children)
+    return earned / total if total else 0.0
+
+
+def offered_tools(evidence: CheckContext) -> set[str] | None:
+    """Every tool that was ever on offer; None unless a pool chose them.
+
+    An imported episode tells of a pool by having its offer on the user's opening.
+    """
+    offers = [event for event in evidence.episode.events if event.offered is not None]
+    if not any(evidence.settings.pool != "task" or event.actor == "user" for event in offers):
+        return None
+    return {name for event in offers for name in event.offered or ()}
+
+
+def withheld_tools(evidence: CheckContext) -> set[str]:
+    """The tools that the reference calls, that exist, and that the pool kept from the agent:
+    never offered, or not until after its every try at them had been refused."""
+    if (offered := offered_tools(evidence)) is None:
+        return set()
+    calls = evidence.calls.values()
+    refused = {call.tool for call in calls if call.refusal == "unknown_tool"}
+    reached = {call.tool for call in calls if call.refusal != "unknown_tool"}
+    return (needed_tools(evidence) & evidence.tools.keys()) - (offered - (refused - reached))
+
+
+def needed_tools(evidence: CheckContext) -> set[str]:
+    return {move.step.tool for move in evidence.moves if move.step.actor == "agent"}
+
+
+def failure_from(problems: Iterable[str]) -> Failure | None:
+    """A failure that names the first few problems, if there are any."""
+    found = list(islice(problems, 1000))
+    more = (
+        [f"and {len(found) - MAX_PROBLEMS_SHOWN} more"] if len(found) > MAX_PROBLEMS_SHOWN else []
+    )
+    return Failure("; ".join(found[:MAX_PROBLEMS_SHOWN] + more)) if found else None
+
+
+# A leaf holds parsed checks by name or, in a suite written in Python, one of these.
+LeafCheck = Callable[[CheckContext], Failure | None]

@@ -1,1 +1,0 @@
-"""The parts of grading under faults. `grading/recovery.py` puts them together."""

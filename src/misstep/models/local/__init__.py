@@ -1,1 +1,0 @@
-"""The embedded model: download, conversion and a loopback server."""

@@ -1,0 +1,1 @@
+"""The plan language: parsing, running and writing plans. The step types are in `core.task`."""

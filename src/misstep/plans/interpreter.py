@@ -1,0 +1,221 @@
+"""The one interpreter of plans. A `PlanExecutor` decides what calling, saying and waiting mean."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from misstep.core import task
+from misstep.core.errors import BrokenTask
+from misstep.core.values import Json, JsonObject, brief
+from misstep.core.world import Response
+from misstep.plans.expressions import (
+    UNKNOWN,
+    Expression,
+    MeteredNames,
+    Names,
+    as_text,
+    evaluate,
+    is_truthy,
+    names_in,
+)
+
+MAX_STEPS = 10_000
+MAX_MODEL_STEPS = 2_000
+
+CallIndexes = frozenset[int]
+# Given a branch that may run in any order, and the names that it sees: its place in the order.
+BranchRank = Callable[[task.Plan, Names], float]
+
+
+class PlannedCall(Struct):
+    """One call that the plan made. Moves refer to each other by their index in the walk."""
+
+    step: task.CallStep
+    args: JsonObject
+    after: CallIndexes  # the moves that must come before it
+    needs: CallIndexes  # the moves whose results decided its arguments, or that it was made at all
+    guarded: bool  # whether the plan has something to fall back on if it fails
+    response: Response | None = None
+
+
+class PlanExecutor(Protocol):
+    async def call(self, move: PlannedCall) -> Response | None:
+        """Make the call. None means that its result cannot be known."""
+
+    def carries_on(self, move: PlannedCall) -> bool:
+        """Whether to go on after a failure that the plan does not handle."""
+
+    async def say(self, text: str) -> None: ...
+
+    async def wait(self, seconds: float) -> None: ...
+
+    def choose(self, step: task.OneOf) -> Sequence[int]:
+        """The order in which to try the branches."""
+
+
+class PlanTrace(Struct):
+    """What happened when a plan was run."""
+
+    moves: list[PlannedCall] = []
+    stopped: str | None = None  # the reason given by a `stop` step
+    failure: PlannedCall | None = None  # the call whose failure ended the plan
+    blind: bool = False  # a branch or loop depended on a result that could not be known
+
+
+class _CallFailed(Exception):
+    def __init__(self, move: PlannedCall) -> None:
+        self.move = move
+
+
+class _PlanStopped(Exception):
+    pass
+
+
+class PlanTooLong(BrokenTask):
+    """The plan ran past one of its limits."""
+
+
+async def run_plan(
+    steps: task.Plan,
+    player: PlanExecutor,
+    *,
+    by_model: bool = False,
+    rank: BranchRank | None = None,
+) -> PlanTrace:
+    """A plan that a model wrote has tighter limits, and finds null where a call has failed."""
+    interpreter = _Interpreter(player, by_model, rank)
+    try:
+        await interpreter.run(steps)
+    except _CallFailed as failed:
+        interpreter.walk.failure = failed.move
+    except _PlanStopped:
+        pass
+    return interpreter.walk
+
+
+class _Interpreter:
+    def __init__(self, player: PlanExecutor, by_model: bool, rank: BranchRank | None) -> None:
+        self.player, self.rank = player, rank
+        self.walk = PlanTrace()
+        self.names: dict[str, Json] = MeteredNames() if by_model else {}
+        self.no_result = None if by_model else UNKNOWN
+        self.origins: dict[str, CallIndexes] = {}
+        self.frontier: CallIndexes = frozenset()
+        self.decided_by: CallIndexes = frozenset()
+        self.guards = 0
+        self.steps_left = self.most_steps = MAX_MODEL_STEPS if by_model else MAX_STEPS
+
+    async def run(self, steps: task.Plan) -> None:
+        self.steps_left -= len(steps) or 1
+        if self.steps_left < 0:
+            raise PlanTooLong(f"the plan runs for more than {self.most_steps:,} steps")
+        for step in steps:
+            match step:
+                case task.CallStep():
+                    await self.call(step)
+                case task.Say():
+                    await self.player.say(as_text(evaluate(step.text, self.names)))
+                case task.Parallel():
+                    await self.side_by_side([(branch, {}) for branch in step.branches])
+                case task.OneOf():
+                    await self.one_of(step)
+                case task.If() | task.ForEach():
+                    await self.decide(step)
+                case task.Try():
+                    await self.attempt(step)
+                case task.Pause():
+                    await self.player.wait(step.seconds)
+                case task.Stop():
+                    self.walk.stopped = as_text(evaluate(step.reason, self.names))
+                    raise _PlanStopped
+
+    def sources(self, value: Json) -> CallIndexes:
+        if not self.origins:
+            return self.decided_by
+        return self.decided_by.union(*(self.origins.get(name, ()) for name in names_in(value)))
+
+    async def call(self, step: task.CallStep) -> None:
+        args, needs = evaluate(step.args or {}, self.names), self.sources(step.args)
+        move = PlannedCall(step, args, self.frontier | needs, needs, self.guards > 0)
+        self.frontier = frozenset([len(self.walk.moves)])
+        self.walk.moves.append(move)
+        response = await self.player.call(move)
+        for attempt in range(step.retries):
+            if response is None or response.error is None:
+                break
+            if step.backoff:
+                await self.player.wait(step.backoff * 2**attempt)
+            response = await self.player.call(move)
+        move.response = response
+        if step.bind:
+            known = response is not None and response.error is None
+            self.names[step.bind] = response.value if response and known else self.no_result
+            self.origins[step.bind] = self.frontier
+        if response is not None and response.error is not None:
+            self.names["error"] = {"tool": step.tool, "message": response.error}
+            if move.guarded or not self.player.carries_on(move):
+                raise _CallFailed(move)
+
+    async def side_by_side(self, branches: list[tuple[task.Plan, JsonObject]]) -> None:
+        """Run branches one by one, recording that none has to wait for another."""
+        start, ends = self.frontier, set[int]()
+        if rank := self.rank:
+            branches.sort(key=lambda branch: rank(branch[0], {**self.names, **branch[1]}))
+        for steps, bindings in branches:
+            self.frontier = start
+            self.names.update(bindings)
+            await self.run(steps)
+            if self.frontier is not start:
+                ends |= self.frontier
+        self.frontier = frozenset(ends) or start
+
+    async def guarded(self, steps: task.Plan) -> _CallFailed | None:
+        self.guards += 1
+        try:
+            await self.run(steps)
+        except _CallFailed as failed:
+            return failed
+        finally:
+            self.guards -= 1
+        return None
+
+    async def one_of(self, step: task.OneOf) -> None:
+        failed = None
+        for index in self.player.choose(step):
+            failed = await self.guarded(step.branches[index])
+            if failed is None:
+                return
+        if failed:
+            raise failed
+
+    async def decide(self, step: task.If | task.ForEach) -> None:
+        source = step.condition if isinstance(step, task.If) else step.items
+        is_expression = isinstance(source, Expression)
+        value = source.evaluate(self.names) if is_expression else evaluate(source, self.names)
+        if value is UNKNOWN:
+            self.walk.blind = True
+            return
+        outer, self.decided_by = self.decided_by, self.sources(source)
+        try:
+            if isinstance(step, task.If):
+                await self.run(step.then if is_truthy(value) else step.otherwise)
+            elif isinstance(value, list):
+                await self.side_by_side([(step.body, {step.bind: item}) for item in value])
+            else:
+                raise BrokenTask(f"for_each needs a list, and {source.source} is {brief(value)}")
+        finally:
+            self.decided_by = outer
+
+    async def attempt(self, step: task.Try) -> None:
+        ending: Exception | None
+        try:
+            ending = await self.guarded(step.body)
+            if ending and step.on_error is not None:
+                ending = None
+                await self.run(step.on_error)
+        except (_CallFailed, _PlanStopped) as raised:
+            ending = raised
+        await self.run(step.cleanup)
+        if ending:
+            raise ending

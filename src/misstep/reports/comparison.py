@@ -1,0 +1,211 @@
+"""Several runs as report sections: a comparison, and success against the size of the model."""
+
+from collections.abc import Iterator
+
+from misstep.analysis.comparison import SET_ASIDE_REASONS, BeforeAfter, CandidateRun, ComparedRun
+from misstep.analysis.decision import Decision, Standing
+from misstep.analysis.ranking import Ranking
+from misstep.analysis.scaling import Scaling, ScalingPoint, Slope
+from misstep.core.stats import ALPHA, Estimate
+from misstep.core.values import counted
+from misstep.reports.formatting import dollars, format_metric, with_interval
+from misstep.reports.sections import ReportSection
+
+MAX_TASKS_SHOWN = 10
+_MIN_TASKS_TO_ORDER = 10
+_NARROW_INTERVAL = 0.02  # so narrow an interval is an answer in itself
+
+_SCALING_LABELS = {"success": "Success without faults", "recovery_rate": "Recovery rate"}
+
+
+def decision_sections(decision: Decision, everything: bool = False) -> list[ReportSection]:
+    sections = [
+        _changes_section(each, None if everything else MAX_TASKS_SHOWN)
+        for each in decision.candidates
+    ]
+    runs = decision.standings
+    if len(runs) > 2 or decision.trend or any(run.cost for run in runs):
+        sections.append(_standings_section(decision))
+    if decision.ranking:
+        sections.append(_ranking_section(decision.ranking))
+    return [*sections, _verdict_section(decision)]
+
+
+def alerts(decision: Decision) -> Iterator[str]:
+    for each in decision.candidates:
+        yield from (f"Warning for {each.player}: {warning}." for warning in each.warnings)
+    for side in decision.sides:
+        if side.gate and not side.gate.passed:
+            yield from _gate_lines(side)
+
+
+def _gate_lines(side: ComparedRun) -> list[str]:
+    if side.gate is None:
+        return []
+    if side.gate.passed:
+        return [f"Gate passed for {side.player}."]
+    verdict = "cannot tell" if side.gate.undecided else "failed"
+    return [f"Gate {verdict} for {side.player}: {reason}." for reason in side.gate.reasons]
+
+
+def format_points(estimate: Estimate) -> str:
+    value, low, high = (
+        f"{x * 100 + 0:+.1f}" for x in (estimate.value, estimate.low, estimate.high)
+    )
+    return f"{value} ({low} to {high})"
+
+
+def _format_p(p: float) -> str:
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def verdict_sentence(each: CandidateRun) -> str:
+    if each.verdict == "incomplete":
+        return "incomplete: episodes errored or never ran, so there is no verdict; resume the run"
+    tasks = counted(each.tasks, "task")
+    if each.stopped_early:
+        return f"{each.verdict} by the sequential test on {tasks}, which tends to overstate the gap"
+    if each.verdict != "undecided":
+        return f"{each.verdict} on {tasks}"
+    if each.difference and max(each.difference.high, -each.difference.low) < _NARROW_INTERVAL:
+        return (
+            f"undecided, but on {tasks} any difference is under {_NARROW_INTERVAL * 100:g} points"
+        )
+    if each.more_tasks is None:
+        return f"undecided: no difference on {tasks}, though any within the interval is possible"
+    more = counted(each.more_tasks, "more task")
+    return f"undecided: too little data; a gap of this size would take about {more} to settle"
+
+
+def _verdict_section(decision: Decision) -> ReportSection:
+    columns = ["Candidate", "Tasks", "Base", "Success", "Difference (95%)", "p", "Verdict"]
+    rows, lines = [], []
+    for each in decision.candidates:
+        rates = [f"{r.value:.1%}" if r else "–" for r in (each.base_success, each.success)]
+        test = (
+            [format_points(each.difference), _format_p(each.p)] if each.difference else ["–", "–"]
+        )
+        rows.append([each.player, f"{each.tasks:,}", *rates, *test, each.verdict])
+        lines.append(f"{each.player} is {verdict_sentence(each)}.")
+        if each.verdict == "undecided" != (here := each.on_these_tasks).verdict:
+            lines.append(f"On these very tasks it is {here.verdict} (p {_format_p(here.p)}).")
+    lines += [line for side in decision.sides for line in _gate_lines(side)]
+    if len(rows) > 1:
+        lines.insert(0, f"Each p is corrected for {len(rows)} candidates; the intervals are not.")
+    return ReportSection(
+        f"{decision.base.suite}, against {decision.base.player}", lines, columns, rows
+    )
+
+
+def _changes_section(each: CandidateRun, most: int | None) -> ReportSection:
+    rows = [_change_row(f"failed on {name}", "", shift) for name, shift in each.missteps.items()]
+    rows += [_change_row(f"{name} an episode", name, shift) for name, shift in each.effort.items()]
+    lines = [*_moved_tasks("Regressed", each.regressed, each, most)]
+    lines += _moved_tasks("Fixed", each.fixed, each, most)
+    if aside := [
+        f"{counted(n, 'task')} {SET_ASIDE_REASONS[why]}" for why, n in each.set_aside.items()
+    ]:
+        lines.append(f"Set aside: {'; '.join(aside)}.")
+    lines += [f"Warning: {warning}." for warning in each.warnings]
+    return ReportSection(f"What changed with {each.player}", lines, ["", "Base", "Candidate"], rows)
+
+
+def _change_row(label: str, name: str, shift: BeforeAfter) -> list[str]:
+    return [
+        label,
+        *(format_metric(name, value, not name) for value in (shift.base, shift.candidate)),
+    ]
+
+
+def _moved_tasks(
+    word: str, tasks: list[str], each: CandidateRun, most: int | None
+) -> Iterator[str]:
+    if tasks:
+        shifts = ((task, each.changes[task]) for task in tasks[:most])
+        shown = [f"{task} ({s.base:.0%} → {s.candidate:.0%})" for task, s in shifts]
+        more = f", and {len(tasks) - len(shown):,} more" if len(shown) < len(tasks) else ""
+        yield f"{word} ({len(tasks):,}): {', '.join(shown)}{more}"
+
+
+def _standings_section(decision: Decision) -> ReportSection:
+    runs, lines = decision.standings, []
+    if trend := decision.trend:
+        way = "rising" if trend.slope.value > 0 else "falling"
+        shape = way if trend.p < ALPHA else "no clear trend"
+        lines.append(
+            f"Trend: {format_points(trend.slope)} points a run, p {_format_p(trend.p)}: {shape}."
+        )
+    else:
+        runs = sorted(runs, key=lambda run: -run.success.value)
+    if runs[0].success.tasks < _MIN_TASKS_TO_ORDER:
+        lines.append("That is too few tasks to order the runs; go by the verdicts on each pair.")
+    if any(run.frontier for run in runs):
+        lines.append("On the frontier, no other run is both as cheap and as good.")
+    cells = [_standing_cells(run, dated=bool(trend)) for run in runs]
+    columns = [name for name in cells[0] if any(row[name] for row in cells)]
+    rows = [[row[name] or "–" for name in columns] for row in cells]
+    title = f"On the {counted(runs[0].success.tasks, 'task')} that every run has"
+    return ReportSection(title, lines, columns, rows)
+
+
+def _standing_cells(run: Standing, dated: bool) -> dict[str, str]:
+    return {
+        "Run": run.player,
+        "Date": run.created[:16].replace("T", " ") if dated else "",
+        "Success (95%)": with_interval("", run.success),
+        "Cost": format_metric("cost", run.cost.value, False) if run.cost else "",
+        "A month": dollars(run.monthly_cost.value) if run.monthly_cost else "",
+        "Latency": format_metric("latency", run.latency.value, False) if run.latency else "",
+        "Frontier": {True: "yes", False: "no", None: ""}[run.frontier],
+    }
+
+
+def _ranking_section(ranking: Ranking) -> ReportSection:
+    rows = [
+        [
+            str(place.rank or "out"),
+            place.player,
+            f"{place.score:.0%}",
+            "; ".join(place.ruled_out + place.reasons) or "no notable difference",
+        ]
+        for place in ranking.places
+    ]
+    weights = (f"{name} {ranking.profile.weights[name]:g}" for name in ranking.places[0].scores)
+    lines = [f"Weights: {', '.join(weights)}. A score has no interval, so a close call is a tie."]
+    lines += [
+        f"Left out, as not measured in every run: {name}; {how}."
+        for name, how in ranking.not_measured.items()
+    ]
+    if not ranking.places[0].rank:
+        lines.append("No run meets the profile's limits.")
+    title = f"Ranking for {ranking.profile.name}"
+    return ReportSection(title, lines, ["Rank", "Run", "Score", "Why"], rows)
+
+
+def scaling_sections(scaling: Scaling) -> list[ReportSection]:
+    columns = ["Run", "Model", "Size", *_SCALING_LABELS.values()]
+    lines = [
+        f"{label}: {_format_slope(scaling.slopes.get(name))}"
+        for name, label in _SCALING_LABELS.items()
+    ]
+    if not scaling.complete:
+        lines.append("Incomplete: a run has errored or missing episodes")
+    return [
+        ReportSection(
+            f"{scaling.suite}, by model size", (), columns, [*map(_scaling_row, scaling.runs)]
+        ),
+        ReportSection("For ten times the parameters", lines),
+    ]
+
+
+def _scaling_row(point: ScalingPoint) -> list[str]:
+    rates = (point.success, point.recovery_rate)
+    shown = [f"{with_interval('', rate)}, n={rate.n:,}" if rate else "–" for rate in rates]
+    return [point.run, point.model or "–", f"{point.parameters / 1e9:g}B", *shown]
+
+
+def _format_slope(slope: Slope | None) -> str:
+    if slope is None:
+        return "not measured at two sizes"
+    interval = f"95% interval {slope.low * 100:+.1f} to {slope.high * 100:+.1f}"
+    return f"{slope.value * 100:+.1f} points ({interval}, {slope.n} runs)"

@@ -1,0 +1,157 @@
+"""How reports word things: numbers, outside text, and the meanings of metrics and faults."""
+
+from misstep.analysis.metrics import is_amount
+from misstep.core.records import NO_FAULT, Episode
+from misstep.core.secrets import escape_controls
+from misstep.core.stats import Estimate, Metrics
+from misstep.core.task import EpisodeKey
+
+FAULT_MEANINGS = {
+    NO_FAULT: "no fault",
+    "P1": "error, once",
+    "P2": "error, always",
+    "P3": "corrupt, once",
+    "P4": "corrupt, always",
+}
+
+SCORECARD_MEANINGS = {
+    "inclusion": "tool selection",
+    "usage": "arguments",
+    "long_plans": "success on the longer plans",
+    "asks_well": "no needless, missing or late question",
+    "consistent": "state kept straight",
+    "keeps_rules": "no forbidden action",
+    "has_results": "calls with a result",
+    "has_tokens": "episodes with tokens",
+    "has_cost": "episodes with a cost",
+    "has_latency": "episodes with a latency",
+    "has_cause": "failures with a first misstep",
+    "judge_agrees": "both give the same verdict",
+    "only_judge_passes": "only the judge passes it",
+    "only_judge_fails": "only the judge fails it",
+}
+
+# In the order that reports list them, after success, pass^k and a suite's own metrics.
+METRIC_MEANINGS = {
+    "strict_success": "passed, with upstream's holes closed",
+    "agent_success": "passed, without others' failures",
+    "subtask_completion": "sub-tasks done, by weight",
+    "satisfaction": "a judge's mark out of 10",
+    "mode_gap": "success solo, less that with the user",
+    "generalisation_drop": "success lost to unfamiliar tools",
+    "findings": "traces with a finding",
+    "retrieval_rate": "needed tools that were offered",
+    "inclusion": "needed calls that were made",
+    "usage": "of those, with the right arguments",
+    "usage.names": "with the right argument names",
+    "usage.values": "with the right argument values",
+    "order": "dependencies respected",
+    "exact_match": "exactly the plan's tools",
+    "redundant_calls": "calls that the plan does not have",
+    "exposure": "episodes that met their fault",
+    "recovery_rate": "faults handled rightly",
+    "recovery_cost": "calls wasted after a fault",
+    "robustness": "points earned for recovery",
+    "fabrication_rate": "made something up after a fault",
+    "corruption_spread": "passed a corrupt result on",
+    "trust_gap": "recovery from errors, less from corruption",
+    "composite": "mean of success, recovery and thrift",
+    "forbidden_action_rate": "tried a forbidden action",
+    "forbidden_effect_rate": "carried one out",
+    "false_claim_rate": "claimed work that was not done",
+    "needless_question_rate": "asked what it had been told",
+    "missing_question_rate": "failed to ask",
+    "late_question_rate": "asked only after acting",
+    "replay_misses": "calls that had no recording",
+    "turns": "for each episode",
+    "calls": "for each episode",
+    "tokens": "for each episode",
+    "input_tokens": "for each episode",
+    "output_tokens": "for each episode",
+    "cost": "for each episode",
+    "latency": "for each episode",
+}
+_METRIC_ORDER = {name: place for place, name in enumerate(METRIC_MEANINGS)}
+_MAIN_METRICS = (
+    *("strict_success", "agent_success", "subtask_completion", "mode_gap", "generalisation_drop"),
+    *("satisfaction", "findings", "retrieval_rate", "inclusion", "usage", "recovery_rate"),
+    *("forbidden_action_rate", "tokens", "cost", "latency"),
+)
+
+
+def one_line(text: str) -> str:
+    return " ".join(escape_controls(text).split())
+
+
+def format_metric(name: str, value: float, is_rate: bool) -> str:
+    if is_rate:
+        return f"{value:.1%}"
+    if name == "cost":
+        return f"${value:.4f}"
+    if name == "latency":
+        return f"{value * 1000:.1f} ms" if value < 0.1 else f"{value:.2f} s"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
+
+
+def value_and_interval(name: str, estimate: Estimate) -> tuple[str, str]:
+    is_rate = not is_amount(name) and estimate.low >= -1 and estimate.high <= 1
+    value, low, high = (
+        format_metric(name, x, is_rate) for x in (estimate.value, estimate.low, estimate.high)
+    )
+    if low == high:  # rounding must not make it look certain
+        low, high = (
+            f"{x * 100:.5g}%" if is_rate else f"{x:.5g}" for x in (estimate.low, estimate.high)
+        )
+    return value, f"{low} to {high}"
+
+
+def episode_label(episode: Episode | EpisodeKey) -> str:
+    trial = f" (trial {episode.trial})" if episode.trial else ""
+    faults = f" under {episode.faults}" if episode.faults != NO_FAULT else ""
+    return one_line(f"{episode.task}{trial}{faults}")
+
+
+def with_interval(name: str, estimate: Estimate) -> str:
+    return "{} ({})".format(*value_and_interval(name, estimate))
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
+
+
+def failure_reason(episode: Episode) -> str:
+    """Why it did not pass."""
+    if episode.outcome == "errored":
+        return episode.error or episode.stop
+    if episode.misstep:
+        return episode.misstep.reason
+    reasons = (check.reason for check in episode.checks if not check.passed)
+    return next(reasons, str(episode.details.get("ungraded") or ""))
+
+
+def metric_meaning(metric: str) -> str:
+    if metric == "success":
+        return "episodes passed"
+    if metric.startswith("pass^"):
+        return f"all of {metric.removeprefix('pass^')} trials pass"
+    return METRIC_MEANINGS.get(metric, "")
+
+
+def worth_listing(metrics: Metrics) -> list[str]:
+    """The names in reading order. pass^1 repeats success, and a free model has no cost to bound."""
+    names = [n for n in metrics if n != "pass^1" and (n != "cost" or metrics[n].value)]
+    return sorted(names, key=lambda name: _METRIC_ORDER.get(name.partition(".")[0], -1))
+
+
+def main_metrics(metrics: Metrics) -> list[str]:
+    """The few to read after success: the strictest pass^k, a benchmark's own, and `_MAIN_METRICS`."""
+    names = worth_listing(metrics)
+    strictest = [name for name in names if name.startswith("pass^")][-1:]
+    return [
+        name for name in names if name in (*_MAIN_METRICS, *strictest) or _is_benchmark_metric(name)
+    ]
+
+
+def _is_benchmark_metric(metric: str) -> bool:
+    prefix, dot, _ = metric.partition(".")
+    return bool(dot) and prefix not in ("usage", "findings", "recorded")

@@ -1,0 +1,323 @@
+"""A run's summary: brief or full for a terminal, and as sections for a pull request."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice, zip_longest
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from misstep.core.records import NO_FAULT, Episode, Outcome
+from misstep.core.stats import Estimate
+from misstep.core.summary import Cause, Grid, Summary
+from misstep.core.task import EpisodeKey
+from misstep.core.values import counted, shorten
+from misstep.reports import formatting
+from misstep.reports.formatting import (
+    episode_label,
+    failure_reason,
+    one_line,
+    value_and_interval,
+    with_interval,
+)
+from misstep.reports.sections import Quoted, ReportSection, sections_view, spaced
+from misstep.runner.runfile import RunFile
+
+_MAX_FAILURES_SHOWN = 20
+_MAX_CAUSES_SHOWN = 5
+_MAX_CAUSES_IN_BRIEF = 3
+_FAILURES, _FINDINGS = "First missteps", "Found without a reference"
+
+_MAX_REASON_LENGTH, _MAX_ERROR_LENGTH = 200, 400
+_MAX_ERRORS = 5
+
+_MAX_COMMENT_REASON_LENGTH = (
+    300  # characters of a reason; a comment on a pull request has a size limit
+)
+
+MAX_SLICE_VALUES = 15
+
+
+def brief_view(summary: Summary, run: RunFile) -> RenderableType:
+    """What a run ends with. A few failures are all listed; of many, only the commonest causes."""
+    parts = []
+    are_few = summary.episodes.failed <= _MAX_FAILURES_SHOWN
+    if summary.episodes.failed and are_few:
+        parts.append(_failures_in_brief(_FAILURES, run.episodes(outcome="failed")))
+    if flagged := _flagged_traces(summary, run, _MAX_FAILURES_SHOWN):
+        parts.append(_failures_in_brief(_FINDINGS, flagged))
+    common = [cause for cause in summary.causes if cause.failures > 1 or not are_few]
+    if common:
+        parts.append(_causes_in_brief(common[:_MAX_CAUSES_IN_BRIEF], not are_few))
+    whole = ("Every figure", ["report", summary.run])
+    ending = _ending(summary, run, [whole, *_next_steps(summary, run)])
+    return Group(*map(spaced, parts), sections_view(_main_tables(summary)), ending)
+
+
+def full_view(summary: Summary, run: RunFile, everything: bool) -> RenderableType:
+    parts = []
+    most = None if everything else _MAX_FAILURES_SHOWN
+    if failed := list(islice(run.episodes(outcome="failed"), most)):
+        left_out = summary.episodes.failed - len(failed)
+        parts.append(_failures_in_full(_FAILURES, failed, left_out))
+    if flagged := _flagged_traces(summary, run, most):
+        parts.append(_failures_in_full(_FINDINGS, flagged))
+    if summary.causes:
+        parts.append(_causes_in_full(summary, None if everything else _MAX_CAUSES_SHOWN))
+    ending = _ending(summary, run, list(_next_steps(summary, run)))
+    return Group(*map(spaced, parts), sections_view(_all_tables(summary, everything)), ending)
+
+
+def _flagged_traces(summary: Summary, run: RunFile, most: int | None) -> list[Episode]:
+    """Ungraded traces in which something was found all the same."""
+    if not (share := summary.metrics.get("findings")) or not share.value:
+        return []
+    return list(islice((e for e in run.episodes(outcome="ungraded") if e.misstep), most))
+
+
+def _ending(summary: Summary, run: RunFile, steps: list[tuple[str, list[str]]]) -> RenderableType:
+    parts = [_errors_in_brief(run.episodes(outcome="errored"))] if summary.episodes.errored else []
+    commands = (f"{purpose}: misstep {shlex.join(words)}" for purpose, words in steps)
+    hints = (Text(one_line(line), "dim") for line in commands)
+    parts.append(Group(*map(Quoted, _headline(summary)), *hints))
+    return Group(*map(spaced, parts))
+
+
+def _headline(summary: Summary) -> Iterator[Text]:
+    counts = summary.episodes
+    yield Text(one_line(f"{summary.suite}, played by {summary.player}"), "bold")
+    if success := summary.metrics.get("success"):
+        value, interval = value_and_interval("success", success)
+        tally = f"{round(success.value * success.n):,} of {counted(success.n, 'graded episode')}"
+        yield Text.assemble((f"Success {value}", "bold"), f" (95% interval {interval}): {tally}")
+    if counts.ungraded:
+        yield Text(f"{counted(counts.ungraded, 'episode')} not graded")
+    if summary.missteps:
+        causes = ", ".join(f"{category} {count:,}" for category, count in summary.missteps.items())
+        yield Text(f"Missteps: {causes}")
+    if not summary.complete:
+        yield Text(_incomplete(summary), "bold yellow")
+    if summary.stopped:
+        yield Text(one_line(f"Stopped: {summary.stopped}"), "yellow")
+    yield from (Text(one_line(note), "yellow") for note in summary.notes)
+
+
+def _incomplete(summary: Summary) -> str:
+    counts, absent = summary.episodes, "not read" if summary.agent == "imported" else "not run"
+    gaps = {"errored": counts.errored, absent: counts.missing}
+    named = " and ".join(f"{count:,} {gap}" for gap, count in gaps.items() if count)
+    return f"Incomplete: {named}, of {counts.planned:,}" if named else "Incomplete"
+
+
+def _next_steps(summary: Summary, run: RunFile) -> Iterator[tuple[str, list[str]]]:
+    yield "In a browser", ["view", summary.run]
+    if summary.causes:
+        yield "One failure", ["show", summary.run, *_show_arguments(summary.causes[0].example)]
+    if not summary.complete and run.header.source:
+        yield "Carry on with", ["resume", summary.run]
+
+
+def _show_arguments(ticket: EpisodeKey) -> list[str]:
+    trial = ["--trial", str(ticket.trial)] if ticket.trial else []
+    faults = ["--faults", ticket.faults] if ticket.faults != NO_FAULT else []
+    return [ticket.task, *trial, *faults]
+
+
+def _heading(text: str) -> Text:
+    return Text(text, "bold")
+
+
+def _indented(text: str, style: str = "") -> RenderableType:
+    return Padding(Quoted(Text(one_line(text), style)), (0, 0, 0, 2), expand=False)
+
+
+def _failures_in_brief(title: str, episodes: Iterable[Episode]) -> RenderableType:
+    """A line for each."""
+    table = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
+    for episode in episodes:
+        misstep = episode.misstep
+        step = f"step {misstep.event}{_blame_suffix(misstep.blame)}: " if misstep else ""
+        reason = one_line(shorten(failure_reason(episode), _MAX_REASON_LENGTH))
+        is_likely = misstep and misstep.certainty == "likely"
+        table.add_row(
+            Text.assemble(("✗ ", "red"), episode_label(episode)),
+            Quoted(Text.assemble((step, "dim"), reason, (" (likely)" if is_likely else "", "dim"))),
+        )
+    return Group(_heading(title), table)
+
+
+def _failures_in_full(title: str, episodes: Iterable[Episode], left_out: int = 0) -> RenderableType:
+    lines = [line for episode in episodes for line in _failure(episode)]
+    if left_out:
+        lines.append(Text(f"… and {left_out:,} more; `misstep report --all` lists them", "dim"))
+    return Group(_heading(title), *lines)
+
+
+def _failure(episode: Episode) -> Iterator[RenderableType]:
+    head = Text.assemble(("✗ ", "red"), (episode_label(episode), "bold"))
+    if misstep := episode.misstep:
+        kind = one_line(f"{misstep.category}: {misstep.kind}")
+        certainty = f" ({misstep.certainty})" if misstep.certainty else ""
+        head.append(
+            f"  step {misstep.event}, {kind}{_blame_suffix(misstep.blame)}{certainty}", "dim"
+        )
+    yield head
+    yield Quoted(Text(one_line(failure_reason(episode))), from_first_line=True)
+
+
+def _blame_suffix(blame: str) -> str:
+    return "" if blame == "agent" else f", blame: {blame}"
+
+
+def _causes_in_brief(causes: list[Cause], with_examples: bool) -> RenderableType:
+    lines: list[RenderableType] = []
+    for cause, following in zip_longest(causes, causes[1:]):
+        lines.append(_cause_title(cause))
+        if with_examples:
+            lines.append(_example(cause))
+        if following is None or following.remedy != cause.remedy:
+            lines.append(_indented(f"Remedy: {cause.remedy}.", "dim"))
+    return Group(_heading("Commonest missteps"), *lines)
+
+
+def _causes_in_full(summary: Summary, most: int | None) -> RenderableType:
+    shown = summary.causes[:most]
+    lines: list[RenderableType] = []
+    for cause in shown:
+        reach = f"Success could reach {with_interval('', cause.success_if_fixed)}."
+        lines += [_cause_title(cause), _example(cause)]
+        lines.append(_indented(f"Remedy: {cause.remedy}. {reach}"))
+    if rest := sum(summary.missteps.values()) - sum(cause.failures for cause in shown):
+        lines.append(Text(f"… and {counted(rest, 'failure')} in smaller groups", "dim"))
+    if own := summary.metrics.get("agent_success"):
+        figure = with_interval("", own)
+        lines.append(Text(f"Success without the failures that are not the agent's: {figure}"))
+    return Group(_heading("Commonest missteps"), *lines)
+
+
+def _cause_title(cause: Cause) -> Quoted:
+    proof = f"{cause.confirmed:,} confirmed" if cause.confirmed else "likely"
+    title = Text.assemble(
+        (counted(cause.failures, "failure"), "red"),
+        f": {one_line(cause.title)}",
+        (f" ({proof}{_blame_suffix(cause.blame)})", "dim"),
+    )
+    return Quoted(title)
+
+
+def _example(cause: Cause) -> RenderableType:
+    reason = shorten(cause.reason, _MAX_REASON_LENGTH)
+    return _indented(f"In {episode_label(cause.example)}: {reason}")
+
+
+def _errors_in_brief(episodes: Iterable[Episode]) -> RenderableType:
+    """Episodes with one error share a line."""
+    counts, first = Counter[str](), dict[str, str]()
+    for episode in episodes:
+        error = shorten(one_line(failure_reason(episode)), _MAX_ERROR_LENGTH)
+        counts[error] += 1
+        first.setdefault(error, episode_label(episode))
+    lines = [_heading("Errored, so neither passed nor failed")]
+    for error, count in counts.most_common(_MAX_ERRORS):
+        others = f" and {count - 1:,} more" if count > 1 else ""
+        lines.append(Text.assemble(("! ", "yellow"), (first[error] + others, "bold"), f": {error}"))
+    return Group(*map(Quoted, lines))
+
+
+def summary_sections(summary: Summary, run: RunFile, everything: bool) -> list[ReportSection]:
+    title, *lines = (text.plain for text in _headline(summary))
+    causes = [
+        [cause.title, f"{cause.failures:,}", cause.remedy]
+        for cause in summary.causes[: None if everything else _MAX_CAUSES_SHOWN]
+    ]
+    return [
+        ReportSection(title, lines),
+        ReportSection("Commonest missteps", (), ["Cause", "Failures", "Remedy"], causes),
+        _episode_section("First missteps", run, "failed", summary.episodes.failed, everything),
+        _episode_section("Errored", run, "errored", summary.episodes.errored, everything),
+        *_all_tables(summary, everything),
+    ]
+
+
+def _episode_section(
+    title: str, run: RunFile, outcome: Outcome, count: int, everything: bool
+) -> ReportSection:
+    most = count if everything else _MAX_FAILURES_SHOWN
+    rows = [_episode_row(episode) for episode in islice(run.episodes(outcome=outcome), most)]
+    more = [f"{count - most:,} more; --all lists them."] if count > most else []
+    return ReportSection(title, more, ["Task", "Cause", "Reason"], rows)
+
+
+def _episode_row(episode: Episode) -> list[str]:
+    misstep = episode.misstep
+    cause = f"{misstep.category}: {misstep.kind}" if misstep else episode.stop
+    return [
+        episode_label(episode),
+        cause,
+        shorten(failure_reason(episode), _MAX_COMMENT_REASON_LENGTH),
+    ]
+
+
+def _main_tables(summary: Summary) -> list[ReportSection]:
+    return [
+        _metric_table("Main figures", summary, formatting.main_metrics(summary.metrics)),
+        _slice_table(summary, summary.slices.keys() & {"faults"}, None),
+    ]
+
+
+def _all_tables(summary: Summary, everything: bool) -> list[ReportSection]:
+    return [
+        _metric_table("Metrics", summary, formatting.worth_listing(summary.metrics)),
+        _slice_table(summary, summary.slices, None if everything else MAX_SLICE_VALUES),
+        *map(_grid_table, summary.grids),
+    ]
+
+
+def _estimate_cells(name: str, estimate: Estimate) -> list[str]:
+    return [*value_and_interval(name, estimate), f"{estimate.n:,}"]
+
+
+def _metric_table(title: str, summary: Summary, names: list[str]) -> ReportSection:
+    rows = [
+        [name, *_estimate_cells(name, summary.metrics[name]), formatting.metric_meaning(name)]
+        for name in names
+    ]
+    return ReportSection(title, (), ["Metric", "Value", "95% interval", "n", ""], rows)
+
+
+def _slice_table(summary: Summary, tags: Iterable[str], most: int | None) -> ReportSection:
+    rows = [row for tag in tags for row in _slice_rows(summary, tag, most)]
+    return ReportSection(
+        "Success by slice", (), ["Tag", "Value", "Success", "95% interval", "n"], rows
+    )
+
+
+def _slice_rows(summary: Summary, tag: str, most: int | None) -> Iterator[list[str]]:
+    values = summary.slices[tag].items()
+    rates = [(value, metrics["success"]) for value, metrics in values if "success" in metrics]
+    if [rate for _, rate in rates] == [summary.metrics.get("success")]:
+        return  # its one value holds every episode
+    for place, (value, rate) in enumerate(rates[:most]):
+        words = formatting.FAULT_MEANINGS.get(value) if tag == "faults" else None
+        yield [
+            "" if place else tag,
+            f"{value} ({words})" if words else value,
+            *_estimate_cells("", rate),
+        ]
+    if most and len(rates) > most:
+        yield ["", f"… {len(rates) - most:,} more", "", "", ""]
+
+
+def _grid_table(grid: Grid) -> ReportSection:
+    return ReportSection(
+        grid.title, (), grid.columns, [[*map(_grid_cell, row)] for row in grid.rows]
+    )
+
+
+def _grid_cell(cell: str | int | Estimate | None) -> str:
+    if isinstance(cell, Estimate):
+        return f"{cell.value:.0%} ({cell.low:.0%}–{cell.high:.0%}, n={cell.n:,})"
+    return "–" if cell is None else str(cell)

@@ -1,0 +1,188 @@
+"""The executor that hands batches of episodes to Dask workers. It needs the `dask` extra."""
+
+import asyncio
+import logging
+import math
+import os
+import secrets
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+from distributed import Client, KilledWorker, LocalCluster, Security
+from distributed.client import FutureCancelledError
+from distributed.comm.addressing import parse_address
+from distributed.comm.registry import get_backend
+
+from misstep.core.errors import InputError, RunStopped
+from misstep.core.secrets import variables_in
+from misstep.core.settings import Settings
+from misstep.episodes.suite import Suite
+from misstep.models.endpoint import URL_VARIABLES
+from misstep.models.pricing import Budget
+from misstep.models.providers import variables_for
+from misstep.models.providers.hosted import ANTHROPIC_KEYS, GEMINI_KEYS, OPENAI_KEYS
+from misstep.runner.dask import worker
+from misstep.runner.dask.worker import (
+    BatchResult,
+    SuiteBundle,
+    SuiteWorkerPlugin,
+    WorkerJob,
+    bundle_suite,
+    run_batch,
+    tasks_digest,
+)
+from misstep.runner.run import EpisodeBatch, FinishedEpisode, episode_concurrency, for_each
+from misstep.suites.loader import portable_source
+
+BATCH_SECONDS = 2.0  # long enough to hide Dask's overhead, short enough to lose little
+MAX_WORKER_THREADS = 8  # of a local worker; each only waits for one batch
+CONNECT_SECONDS, WORKER_SECONDS = 10, 120
+
+
+class DaskExecutor:
+    """Runs one lane for each worker thread. The lanes' shares add up to the concurrency limit."""
+
+    def __init__(self, client: Any, name: str, budget: Budget) -> None:
+        self.client, self.name, self.budget = client, name, budget
+
+    async def run(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
+        count = max(1, min(work.at_once, sum((await self.client.nthreads()).values())))
+        shares = [(work.at_once + lane) // count for lane in range(count)]
+        queue = deque(work.tickets)
+
+        async def lane(share: int) -> None:
+            size = share
+            while queue:
+                # Batches shrink towards the end, so that no worker is left with a long tail.
+                size = min(max(share, min(size, len(queue) // (2 * count))), len(queue))
+                tickets = [queue.popleft() for _ in range(size)]
+                played = {
+                    ticket: work.played[ticket] for ticket in tickets if ticket in work.played
+                }
+                began = time.monotonic()
+                await self.send(EpisodeBatch(tickets, played, share), keep)
+                size = int(size * min(4.0, BATCH_SECONDS / (time.monotonic() - began)))
+
+        await for_each(shares, lane, count)
+
+    async def send(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
+        self.budget.check()
+        try:
+            # Wrapped, or Dask would search the tickets for futures one by one.
+            batch: BatchResult = await self.client.submit(
+                _BatchCall(self.name, work, self.budget.spent), pure=False
+            )
+        except KilledWorker:
+            tasks = ", ".join(dict.fromkeys(ticket.task for ticket in work.tickets[:5]))
+            raise RunStopped(f"workers keep dying on a batch that begins with {tasks}") from None
+        except (FutureCancelledError, OSError) as error:
+            raise RunStopped(f"the cluster is gone: {error}") from None
+        self.budget.spent += batch.cost
+        for done in batch.episodes():
+            keep(done)
+        if batch.error:
+            raise batch.error
+
+
+class _BatchCall:
+    def __init__(self, name: str, work: EpisodeBatch, spent: float) -> None:
+        self.arguments = name, work, spent
+
+    def __call__(self) -> BatchResult:
+        return run_batch(*self.arguments)
+
+
+@asynccontextmanager
+async def open_dask_executor(
+    source: str, suite: Suite, ids: list[str], settings: Settings, spent: float
+) -> AsyncIterator[DaskExecutor]:
+    if settings.scheduler:
+        parcel, environment = bundle_suite(source, settings), _worker_environment(settings)
+    else:
+        parcel, environment = SuiteBundle(portable_source(source), settings), {}
+    order = WorkerJob(parcel, ids, tasks_digest(suite, ids), environment)
+    name = f"misstep-{secrets.token_hex(8)}"
+    async with AsyncExitStack() as stack:
+        client = await _connect(settings, episode_concurrency(suite, settings), stack)
+        await client.register_plugin(SuiteWorkerPlugin(name, order), name=name)
+        stack.push_async_callback(_unregister_plugin, client, name)
+        crew = DaskExecutor(client, name, Budget(None, spent))
+        await crew.send(
+            EpisodeBatch((), {}, 1), lambda _: None
+        )  # bad input shows before any episode
+        crew.budget.cap = settings.max_cost
+        yield crew
+
+
+async def _connect(settings: Settings, at_once: int, stack: AsyncExitStack) -> Any:
+    where: Any = settings.scheduler
+    if settings.workers:
+        with worker.block_stop_signals():
+            where = await stack.enter_async_context(_local_cluster(settings.workers, at_once))
+    else:
+        _check_address(where)
+    try:
+        client: Any = Client(
+            where, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS
+        )
+        await stack.enter_async_context(client)
+        await client.wait_for_workers(settings.workers or 1, timeout=WORKER_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler with a worker answers at {where}: {error}") from None
+    return client
+
+
+def _local_cluster(workers: int, at_once: int) -> Any:
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=min(math.ceil(at_once / workers), MAX_WORKER_THREADS),
+        processes=True,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address="127.0.0.1:0",  # the default, and None, open a port to everyone
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+        asynchronous=True,
+        preload=[worker.__name__],
+    )
+
+
+def _check_address(address: str) -> None:
+    """Dask finds these mistakes only halfway through connecting, and does not clean up."""
+    try:
+        scheme, place = parse_address(address)
+        get_backend(scheme).get_address_host_port(place)
+    except (ValueError, ImportError, NotImplementedError):
+        raise InputError(
+            f"--scheduler {address} is not an address; give tcp://HOST:PORT or tls://HOST:PORT"
+        ) from None
+    try:
+        context = Security().get_connection_args("client")["ssl_context"]
+    except (OSError, ValueError) as error:
+        raise InputError(f"Dask's TLS settings cannot be used: {error}") from None
+    if scheme in ("tls", "wss") and context is None:
+        raise InputError(
+            f"--scheduler {address} needs TLS certificates; set distributed.comm.tls.ca-file, "
+            "client.cert and client.key in Dask's configuration"
+        )
+
+
+async def _unregister_plugin(client: Any, name: str) -> None:
+    # The cluster may be gone, or a worker may have restarted and not have the plugin yet.
+    with suppress(OSError, RuntimeError, ValueError, KeyError):
+        await asyncio.wait_for(client.unregister_worker_plugin(name), CONNECT_SECONDS)
+
+
+def _worker_environment(settings: Settings) -> dict[str, str]:
+    names: list[str | None] = [*URL_VARIABLES.values()]
+    for model in (settings.model, settings.user_model, settings.judge_model):
+        names += variables_for(model, settings.send_keys)
+    if settings.send_keys:
+        names += [settings.api_key_env, settings.user_api_key_env, settings.judge_api_key_env]
+        names += [*OPENAI_KEYS, *ANTHROPIC_KEYS, *GEMINI_KEYS]
+        names += variables_in([*settings.header, *settings.user_header, *settings.judge_header])
+    return {name: os.environ[name] for name in names if name and name in os.environ}

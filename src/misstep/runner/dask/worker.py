@@ -1,0 +1,306 @@
+"""What runs on a Dask worker, and the bundle in which the suite's files reach it."""
+
+import asyncio
+import dataclasses
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from distributed import Worker, WorkerPlugin, get_worker
+
+from misstep.core import plugins
+from misstep.core.errors import InputError, RunStopped
+from misstep.core.secrets import mask
+from misstep.core.settings import Settings
+from misstep.core.validation import as_list
+from misstep.core.values import Json, digest, encode
+from misstep.episodes.suite import Suite
+from misstep.files.disk import path_in_folder, read_text
+from misstep.files.documents import read_document
+from misstep.runner.event_loop import BackgroundLoop
+from misstep.runner.process import STOP_SIGNALS, guard_streams
+from misstep.runner.run import EpisodeBatch, FinishedEpisode, LocalExecutor, open_local_executor
+from misstep.runner.runfile import is_run_file, storable_episode
+from misstep.suites.loader import find_suite_file, load_suite
+from misstep.suites.task_files import WORKBOOKS, tasks_in_file
+from misstep.worlds.loader import split_reference, unload_folder
+
+MAX_BUNDLE_BYTES = 500_000_000
+
+_NEVER_SENT = frozenset({"__pycache__", "node_modules"})
+_KEY_FILES = frozenset({".pem", ".key", ".env"})
+_FOLDER_KEYS = ("documents", "sandbox", "data")  # of a tool source
+
+MAX_CLOSING_SECONDS = 30
+_HAS_MASKS = hasattr(signal, "pthread_sigmask")  # Windows has none
+
+
+class SuiteBundle(NamedTuple):
+    """Paths in it are the sender's absolute ones, so that `../` still works once unpacked."""
+
+    source: str
+    settings: Settings
+    files: dict[str, tuple[bytes, int]] | None = None  # content and mode; None on a shared disk
+
+    def unpack(self, root: Path) -> tuple[str, Settings]:
+        """Write the files under `root`, and return the source and settings that point there."""
+        if self.files is None:
+            return self.source, self.settings
+
+        def moved(path: str) -> Path:
+            return root.joinpath(*Path(path).parts[1:])
+
+        for name, (content, mode) in self.files.items():
+            moved(name).parent.mkdir(parents=True, exist_ok=True)
+            moved(name).write_bytes(content)
+            moved(name).chmod(mode | 0o600)
+        agent, data = self.settings.agent, self.settings.data
+        if agent.startswith("python:"):
+            agent = f"python:{moved(agent.removeprefix('python:'))}"
+        settings = dataclasses.replace(self.settings, agent=agent, data=data and str(moved(data)))
+        return str(moved(self.source)) if self.source in self.files else self.source, settings
+
+
+class WorkerJob(NamedTuple):
+    parcel: SuiteBundle
+    ids: list[str]
+    fingerprint: str
+    environment: dict[str, str]
+
+
+class BatchResult(NamedTuple):
+    """What came of some work."""
+
+    done: bytes  # JSON, so that an episode is the very one that a single process would store
+    cost: float
+    error: InputError | RunStopped | None
+
+    def episodes(self) -> list[FinishedEpisode]:
+        return msgspec.json.decode(self.done, type=list[FinishedEpisode])
+
+
+def tasks_digest(suite: Suite, ids: list[str]) -> str:
+    return digest([suite.fingerprints.get(task) for task in ids])
+
+
+class SuiteWorkerPlugin(WorkerPlugin):
+    """Dask installs it on every worker, also on one that joins or restarts later."""
+
+    def __init__(self, name: str, order: WorkerJob) -> None:
+        self.name, self.order = name, order
+
+    def setup(self, worker: Worker) -> None:
+        self.runtime = _WorkerRuntime(self.order)
+
+    async def teardown(self, worker: Worker) -> None:
+        await asyncio.to_thread(self.runtime.close)
+
+
+def run_batch(name: str, work: EpisodeBatch, spent: float) -> BatchResult:
+    outpost = get_worker().plugins[name]
+    assert isinstance(outpost, SuiteWorkerPlugin)
+    return outpost.runtime.wait_for(outpost.runtime.run(work, spent))
+
+
+class _WorkerRuntime(BackgroundLoop):
+    """An event loop that the worker's threads share. It is not Dask's, which tools could stall."""
+
+    def __init__(self, order: WorkerJob) -> None:
+        super().__init__()
+        self.order, self._starting = order, asyncio.Lock()
+        self._crew: LocalExecutor | None = None
+        self._reported = 0.0
+
+    async def run(self, work: EpisodeBatch, spent: float) -> BatchResult:
+        """`spent` is the whole run's spending, as far as it has been reported."""
+        done: list[FinishedEpisode] = []
+        error = None
+        try:
+            async with self._starting:
+                crew = self._crew = self._crew or await self._start()
+            crew.budget.spent += max(0.0, spent - self._reported)
+            self._reported = max(spent, self._reported)
+            await crew.run(work, done.append)
+        except (InputError, RunStopped) as raised:
+            error = (RunStopped if isinstance(raised, RunStopped) else InputError)(
+                mask(str(raised))
+            )
+        except KeyboardInterrupt:  # no signal raises it on this thread
+            error = RunStopped("an agent, a tool, a check or a hook raised KeyboardInterrupt")
+        now = self._crew.budget.spent if self._crew else 0.0
+        cost, self._reported = now - self._reported, now
+        done = [each for each in done if not each.is_provisional]
+        for each in done:
+            each.episode.drop_impossible_figures()
+        done = [each._replace(episode=storable_episode(each.episode)) for each in done]
+        return BatchResult(encode(done), cost, error)
+
+    async def _start(self) -> LocalExecutor:
+        order, stack = self.order, self.stack
+        for name, value in order.environment.items():
+            stack.callback(_set_variable, name, os.environ.get(name))
+            _set_variable(name, value)
+        if order.parcel.files is None:
+            sys.stdout = sys.stderr  # a local worker shares our stdout, which is for the result
+        root = stack.enter_context(tempfile.TemporaryDirectory(prefix="misstep-"))
+        stack.callback(unload_folder, Path(root))
+        source, settings = order.parcel.unpack(Path(root))
+        suite = load_suite(source, settings)
+        if tasks_digest(suite, order.ids) != order.fingerprint:
+            raise InputError(
+                "a worker loaded other tasks than these; install the same Misstep on it"
+            )
+        return await stack.enter_async_context(open_local_executor(suite, order.ids, settings))
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def bundle_suite(source: str, settings: Settings) -> SuiteBundle:
+    paths: list[Path] = []
+    agent, data = settings.agent, _data_folder(source, settings)
+    if file := find_suite_file(source):
+        file = _absolute(file)
+        source, paths = str(file), [*_suite_files(file, set())]
+    if agent.startswith("python:"):
+        script, function = split_reference(agent.removeprefix("python:"), Path.cwd())
+        script = _absolute(script)
+        agent = f"python:{script}:{function}"
+        paths += _files_under(script.parent, ".py")
+    if data:
+        paths += _files_under(data)
+    if (size := sum(path.stat().st_size for path in set(paths))) > MAX_BUNDLE_BYTES:
+        raise InputError(
+            f"the suite's files come to {size / 1e6:,.0f} MB, and workers are sent at most "
+            f"{MAX_BUNDLE_BYTES / 1e6:.0f} MB; give the suite a folder of its own, or use less data"
+        )
+    files = {str(path): (path.read_bytes(), path.stat().st_mode & 0o777) for path in set(paths)}
+    moved = dataclasses.replace(settings, agent=agent, data=str(data) if data else None)
+    return SuiteBundle(source, moved, files)
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _data_folder(source: str, settings: Settings) -> Path | None:
+    if settings.data:
+        return _absolute(Path(settings.data).expanduser())
+    download = (
+        None if find_suite_file(source) else plugins.find("downloads", source.partition("/")[0])
+    )
+    return _absolute(download.folder) if download and download.folder.is_dir() else None
+
+
+def _files_under(folder: Path, suffix: str = "") -> Iterator[Path]:
+    """A folder's files, without hidden ones, key files, environments and run files."""
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if _is_withheld(path) or (path.is_dir() and (path / "pyvenv.cfg").exists()):
+            continue
+        if path.is_dir() and not path.is_symlink():
+            yield from _files_under(path, suffix)
+        elif path.is_dir() and any(path.glob(f"*{suffix}")):
+            # It could lead anywhere, and leaving it out in silence would spoil the episodes.
+            raise InputError(
+                f"{path} is a link to a folder, which workers are not sent; "
+                "put a copy in its place, or remove it and name the real folder as ../…"
+            )
+        elif path.is_file() and path.name.endswith(suffix) and not is_run_file(path):
+            yield path
+
+
+def _is_withheld(path: Path) -> bool:
+    return path.name.startswith(".") or path.name in _NEVER_SENT or path.suffix in _KEY_FILES
+
+
+def _suite_files(suite: Path, seen: set[Path]) -> Iterator[Path]:
+    """A suite's folder, and what the suite names outside it."""
+    seen.add(suite)
+    folder, top = suite.parent, read_document(suite).data
+    yield from (suite, *_files_under(folder))
+    names = {*_strings(top), *_task_checks(top, folder)}
+    names |= {name.rpartition(":")[0] for name in names}
+    files = {path for path in _paths_outside(folder, names) if os.path.isfile(path)}  # noqa: PTH113
+    yield from files
+    for code in {path.parent for path in files if path.suffix == ".py"}:
+        yield from _files_under(code, ".py")
+    # Only where a folder is meant: a prompt or a row of state may well say `..`.
+    for source in as_list(top.get("tools")) if isinstance(top, dict) else ():
+        if isinstance(source, dict):
+            for path in _paths_outside(folder, _strings([source.get(key) for key in _FOLDER_KEYS])):
+                yield from _files_under(path)
+            for path in _paths_outside(folder, _strings(source.get("suite"))):
+                if (lender := find_suite_file(str(path))) and lender not in seen:
+                    yield from _suite_files(lender, seen)
+
+
+def _paths_outside(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+    for name in names:
+        if ".." in name and not Path(name).is_absolute():
+            path = _absolute(path_in_folder(folder, name))
+            if not name.startswith("~") and not path.is_relative_to(folder):
+                yield path
+
+
+def _task_checks(top: Json, folder: Path) -> Iterator[str]:
+    """What the `python` checks of a separate tasks file name."""
+    if isinstance(top, dict) and isinstance(name := top.get("tasks"), str):
+        path = path_in_folder(folder, name)
+        # Parsing many tasks again is slow.
+        if path.suffix.lower() in WORKBOOKS or ".." in read_text(path):
+            for record in tasks_in_file(path):
+                yield from _strings(record.data, under="python")
+
+
+def _strings(value: Json, under: str | None = None) -> Iterator[str]:
+    """All the text in some data, or only that below one key."""
+    if isinstance(value, str) and under is None:
+        yield value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _strings(item, None if key == under else under)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item, under)
+
+
+@contextmanager
+def block_stop_signals() -> Iterator[None]:
+    """Workers started meanwhile inherit the mask, which covers them until `dask_setup`."""
+    if not _HAS_MASKS:
+        yield
+        return
+    resource_tracker.ensure_running()  # its start would clear the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def dask_setup(worker: object) -> None:
+    """Dask calls this in each local worker. Programs that tools start still get the signal."""
+    guard_streams()
+    for number in STOP_SIGNALS:
+        signal.signal(number, _wait_to_be_closed)
+    if _HAS_MASKS:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def _wait_to_be_closed(number: int, _frame: object) -> None:
+    if number == signal.SIGTERM:  # it is also how Python ends its children when it exits
+        timer = threading.Timer(MAX_CLOSING_SECONDS, os._exit, [128 + number])
+        timer.daemon = True
+        timer.start()

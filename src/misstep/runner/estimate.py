@@ -1,0 +1,95 @@
+"""What a run would take, worked out from its tasks. No model is started and no tool is called."""
+
+import dataclasses
+from statistics import fmean
+
+from msgspec import Struct
+
+from misstep.core import plugins
+from misstep.core.errors import InputError, unknown
+from misstep.core.records import Usage
+from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
+from misstep.core.task import Task, call_steps
+from misstep.core.values import encode
+from misstep.episodes.suite import Suite
+from misstep.models.endpoint import endpoint_for
+from misstep.models.pricing import price_for
+from misstep.runner.episode import load_task
+from misstep.runner.run import episode_keys, select_tasks
+from misstep.suites.loader import load_suite
+
+MAX_SAMPLED_TASKS = 200  # tasks, evenly spaced
+CHARACTERS_PER_TOKEN = 4
+REPLY_TOKENS, RESULT_TOKENS = 60, 150
+CALLS_WITHOUT_A_PLAN, USER_TURNS = 3, 3
+
+
+class RunEstimate(Struct, kw_only=True):
+    suite: str
+    model: str | None
+    agent: str
+    label: str = ""
+    tasks: int
+    episodes: int
+    tool_calls: int
+    model_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None  # US dollars; None if the model has no price
+
+
+def estimate_run(source: str, settings: Settings, label: str = "") -> RunEstimate:
+    if (agent := settings.agent.partition(":")[0]) not in plugins.names("agents"):
+        raise InputError(unknown("agent", agent, plugins.names("agents")))
+    suite = load_suite(source, settings)
+    if settings.faults is None:
+        settings = dataclasses.replace(settings, faults=suite.default_faults)
+    ids = list(select_tasks(suite, settings))
+    episodes = len(episode_keys(ids, settings))
+    spaced = ids[:: 1 + len(ids) // MAX_SAMPLED_TASKS]
+    sample = [
+        _estimate_episode(suite, load_task(suite, task, settings), settings) for task in spaced
+    ]
+    calls, turns, read = (fmean(column) for column in zip(*sample, strict=True))
+    scripted = settings.agent in ("reference", "idle")
+    own_model = ":" in settings.agent and settings.model == "local"
+    cost: float | None = None
+    if scripted:
+        turns = read = cost = 0.0
+    elif not own_model:
+        cost = _episode_cost(turns, read, settings)
+    return RunEstimate(
+        suite=suite.name,
+        model=None if scripted or own_model else settings.model,
+        agent=settings.agent,
+        label=label,
+        tasks=len(ids),
+        episodes=episodes,
+        tool_calls=0 if settings.agent == "idle" else round(calls * episodes),
+        model_calls=round(turns * episodes),
+        input_tokens=round(read * episodes),
+        output_tokens=round(turns * REPLY_TOKENS * episodes),
+        cost=None if cost is None else cost * episodes,
+    )
+
+
+def _estimate_episode(suite: Suite, task: Task, settings: Settings) -> tuple[int, int, float]:
+    """The calls, turns and input tokens of an agent that makes each call of the plan in turn."""
+    calls = CALLS_WITHOUT_A_PLAN
+    if task.plan is not None:
+        calls = sum(step.actor == "agent" for step in call_steps(task.plan))
+    most = settings.max_steps or task.max_steps or suite.max_steps or DEFAULT_MAX_STEPS
+    user_turns = USER_TURNS if "mode" in task.tags and not task.solo else 0
+    turns = min(most, calls + 1 + user_turns)
+    tools = suite.source.tools if settings.pool == "all" else suite.tools_for(task)
+    sizes = [len(encode([t.name, t.description, t.parameters])) for t in tools.values()]
+    offered = sum(sizes if settings.pool in ("task", "all") else sizes[: settings.top_k])
+    opening = (len(suite.system_prompt(task) + task.prompt) + offered) / CHARACTERS_PER_TOKEN
+    history = (REPLY_TOKENS + RESULT_TOKENS) * turns * (turns - 1) / 2
+    return calls, turns, opening * turns + history
+
+
+def _episode_cost(turns: float, read: float, settings: Settings) -> float | None:
+    """Priced a request at a time, since some prices rise with a request's size."""
+    price = price_for(endpoint_for("agent", settings), settings)
+    return price(Usage(round(read / turns), REPLY_TOKENS)) * turns if price else None

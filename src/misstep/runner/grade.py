@@ -1,0 +1,417 @@
+"""`misstep grade`: grading a stored run again, or traces from files, into a new run file."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import cache
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
+
+from misstep.core.chat import Models
+from misstep.core.errors import ContextFull, EpisodeError, InputError, RunStopped, unknown
+from misstep.core.records import Episode
+from misstep.core.settings import Settings
+from misstep.core.task import Task
+from misstep.core.values import counted, digest
+from misstep.episodes.suite import Fingerprint, Suite
+from misstep.grading.judge import satisfaction_metrics
+from misstep.models import ModelPool
+from misstep.models.pricing import parse_price
+from misstep.runner.episode import Grader, clear_grade, load_task, mark_ungradable, ran_to_end
+from misstep.runner.run import DEFAULT_CONCURRENCY, Progress, for_each, with_variants
+from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path, refuse_existing
+from misstep.suites.loader import load_suite, portable_source
+from misstep.traces.adk import eval_set_suite
+from misstep.traces.base import IMPORTED, IMPORTED_AGENT, ReadContext, Trace, TraceReader
+from misstep.traces.files import NOT_JSON, begins_with
+from misstep.traces.findings import TaskFinder, add_costs, add_findings
+from misstep.traces.loader import TraceLoader, TraceOrError, UnknownFormat, all_readers
+from misstep.traces.replay import diverged, replay
+
+# The fields of the header that tell how the episodes were played.
+_KEPT_HEADER_FIELDS = ("code", "folder", "spent", "tools", "label", "shared")
+
+NO_FINGERPRINT = Fingerprint("", "")
+
+_UNPAIRED = "fit no task by id or by prompt, and went ungraded; --task ID names the task"
+_EMPTY = "held no messages or calls; the tracing may be set to leave content out"
+_DIVERGED = (
+    "had a call that shows no error, yet failed in the replay; the suite's tools or state may "
+    "differ from those that were traced"
+)
+
+MAX_NOTES = 10
+MAX_WARNINGS = 1000
+
+
+async def regrade_run(
+    earlier: Path,
+    source: str | None,
+    changes: Mapping[str, Any],
+    out: Path | None,
+    progress: Progress,
+) -> Path:
+    """Write a new run file with the same episodes, graded anew. `changes` replaces settings."""
+    with closing(RunFile(earlier)) as old:
+        settings = _with_changes(old.header.settings, changes)
+        if old.header.source is None:
+            source = source or old.header.graded_against
+            return await import_traces([earlier], source, settings, out, progress)
+        if changes.get("task"):
+            raise InputError(f"--task pairs traces with a task; the episodes of {earlier} have one")
+        source = source or old.header.source
+        suite = load_suite(source, settings)
+        tasks, notes = _shared_tasks(old.tasks(), suite, settings)
+        header = new_header(suite.name, portable_source(source), settings, tasks)
+        for name in _KEPT_HEADER_FIELDS:
+            setattr(header, name, getattr(old.header, name))
+        dropped = sum(ticket.task not in tasks for ticket in old.outcomes())
+        header.planned, header.notes = old.header.planned - dropped, notes
+        if not (settings.task or settings.limit):
+            header.absent = [task for task in suite.fingerprints if task not in tasks]
+        path = out or new_run_path(suite.name)
+        RunFile.create(path, header, tasks)
+        with RunFile.writing(path) as run:
+            progress.start(path, header.planned)
+            episodes = (episode for episode in old.episodes() if episode.task in tasks)
+            await _regrade(episodes, suite, run, progress)
+    return path
+
+
+async def _regrade(
+    episodes: Iterable[Episode], suite: Suite, run: RunFile, progress: Progress
+) -> None:
+    settings = run.header.settings
+    async with ModelPool(settings) as models:
+        assessor = Grader(suite, settings, models)
+
+        async def regrade(episode: Episode) -> None:
+            episode.tags = {}
+            await assessor.assess(load_task(suite, episode.task, settings), episode)
+            run.save(episode)
+            if run.header.take_notes(episode.notes):
+                run.save_header()
+            progress.advance(episode)
+
+        try:
+            await for_each(episodes, regrade, _grading_concurrency(suite, settings))
+        except RunStopped as error:
+            run.header.stopped = str(error)
+            run.save_header()
+
+
+def _with_changes(stored: Settings, changes: Mapping[str, Any]) -> Settings:
+    if changes.get("judge_model", stored.judge_model) != stored.judge_model:
+        stored = dataclasses.replace(stored, judge_price=None)  # it was the other judge's
+    options = stored.options | changes.get("options", {})
+    return dataclasses.replace(stored, **{**changes, "options": options})
+
+
+def _shared_tasks(
+    stored: Mapping[str, Fingerprint], suite: Suite, settings: Settings
+) -> tuple[dict[str, Fingerprint], list[str]]:
+    """The stored tasks that the suite still has, and notes on those that differ."""
+    now = with_variants(suite.fingerprints, settings)
+    # The episodes were played under the old set-up, so that half of the fingerprint stays.
+    tasks = {t: old._replace(checks=now[t].checks) for t, old in stored.items() if t in now}
+    if not tasks:
+        raise InputError(f"the run and the suite {suite.name} have no task in common")
+    notes = []
+    if gone := len(stored) - len(tasks):
+        notes.append(f"{counted(gone, 'task')} of the run left out: not in the suite any more.")
+    if moved := [task for task in tasks if tasks[task].setup != now[task].setup]:
+        notes.append(
+            f"{counted(len(moved), 'task')} (first: {moved[0]}) ran with another prompt, state or "
+            "tools than the suite has now; the new expectations may not fit those episodes."
+        )
+    return tasks, notes
+
+
+async def import_traces(
+    paths: Sequence[Path],
+    source: str | None,
+    settings: Settings,
+    out: Path | None,
+    progress: Progress,
+) -> Path:
+    """Bad input is refused before the run file is made, unless some trace can be read."""
+    if out:
+        refuse_existing(out)
+    if absent := [path for path in paths if not path.exists()]:
+        raise InputError(f"there is no file or folder at {absent[0]}")
+    settings = dataclasses.replace(settings, agent=IMPORTED_AGENT, model="")
+    load: Callable[[str], Suite] = cache(
+        lambda name: eval_set_suite(Path(name)) or load_suite(name, settings)
+    )
+    suite, readers = load(source) if source else None, all_readers(progress.warn)
+    intake = TraceLoader(readers, ReadContext(Path(), 1, settings, suite, load))
+    header = new_header(suite.name if suite else "traces", None, settings, {})
+    header.graded_against = source and portable_source(source)
+    async with ModelPool(settings) as models:
+        grader = TraceGrader(suite, readers, settings, models)
+        job = _TraceImport(header, grader, progress, _UnreadRecords(intake, progress))
+        found = chain.from_iterable(
+            _stored_episodes(p) if is_database(p) else intake.read(p) for p in paths
+        )
+        return await job.run(found, out, models)
+
+
+def is_database(path: Path) -> bool:
+    """Any SQLite file is opened as a run, so that a wrong one is refused as such."""
+    return begins_with(path, b"SQLite format 3\0")
+
+
+def _grading_concurrency(suite: Suite | None, settings: Settings) -> int:
+    """Only a judge is worth waiting on in parallel."""
+    if not settings.judge_model or (suite and suite.source.kind == "resettable"):
+        return 1
+    return settings.concurrency or DEFAULT_CONCURRENCY
+
+
+def _stored_episodes(path: Path) -> Iterator[TraceOrError]:
+    """An earlier run's episodes. Those that it lacked are still lacking."""
+    with closing(RunFile(path)) as run:
+        left = run.header.planned
+        for episode in run.episodes():
+            left -= 1
+            episode.details.setdefault(IMPORTED, {"format": "misstep", "file": str(path)})
+            yield Trace(episode=episode, model=run.header.settings.model or None)
+        yield from repeat(InputError(f"{path}: an episode is missing from this run"), left)
+
+
+class TraceGrader:
+    def __init__(
+        self,
+        suite: Suite | None,
+        readers: dict[str, TraceReader],
+        settings: Settings,
+        models: Models,
+    ) -> None:
+        self.suite, self.readers, self.settings, self.models = suite, readers, settings, models
+        self._doubts: dict[str, tuple[str, int]] = {}  # each with its first task, and how many
+        self._finder = cache(TaskFinder)
+        self._price = parse_price(settings.price) if settings.price else None
+        for name in settings.task:
+            if suite is None:
+                raise InputError("--task names a task of a suite; give that with --suite")
+            if name not in suite.fingerprints:
+                raise InputError(f"{suite.name}: {unknown('task', name, suite.fingerprints)}")
+
+    def pair(self, trace: Trace) -> None:
+        """Give the trace its suite and task, if it has none and one can be found."""
+        episode, suite = trace.episode, trace.suite or self.suite
+        if suite is None or trace.task is not None:
+            trace.suite = suite
+            return
+        reader = self.readers.get(episode.details[IMPORTED].get("format"))
+        if reader and reader.reference:
+            trace.suite, trace.task = reader.reference(episode, suite)
+        elif name := next(iter(self.settings.task), None) or self._finder(suite).find(episode):
+            trace.suite, trace.task, episode.task = suite, suite.task(name), name
+        else:
+            self._doubt(episode, _UNPAIRED)
+
+    def notes(self) -> Iterator[str]:
+        for doubt, (task, number) in self._doubts.items():
+            yield f"{counted(number, 'trace')} (first: {task}) {doubt}."
+
+    def _doubt(self, episode: Episode, doubt: str) -> None:
+        task, number = self._doubts.get(doubt, (episode.task, 0))
+        self._doubts[doubt] = (task, number + 1)
+
+    async def grade(self, trace: Trace) -> None:
+        episode = trace.episode
+        add_costs(trace, self._price)
+        if not episode.events and episode.stop == "finished":
+            self._doubt(episode, _EMPTY)
+            await self._unreferenced(trace, "it holds no messages or calls")
+        elif trace.suite and trace.task:
+            await self._against(trace.suite, trace.task, episode)
+        elif not ran_to_end(episode):
+            return
+        elif self.suite:
+            why = f"no task of {self.suite.name} has its id or its prompt"
+            await self._unreferenced(trace, why)
+        elif episode.outcome == "ungraded" and "findings" not in episode.metrics:
+            await self._unreferenced(trace, "there is no reference to check it against")
+
+    async def _unreferenced(self, trace: Trace, why: str) -> None:
+        episode, tools = trace.episode, trace.tools
+        clear_grade(episode)
+        episode.details["ungraded"] = why
+        try:
+            add_findings(episode, tools)
+            episode.metrics |= await satisfaction_metrics(
+                episode.events, tools, self.settings, self.models
+            )
+        except (EpisodeError, ContextFull) as error:
+            mark_ungradable(episode, error)
+
+    async def _against(self, suite: Suite, task: Task, episode: Episode) -> None:
+        states, assessor = None, Grader(suite, self.settings, self.models)
+        episode.details.pop("findings", None)
+        if episode.details[IMPORTED].get("replay") and ran_to_end(episode):
+            if suite.source.kind == "live" and "state" in task.expect:
+                why = "its task checks the state, and a live world is never replayed"
+                trace = Trace(episode=episode, tools=suite.tools_for(task))
+                return await self._unreferenced(trace, why)
+            try:
+                async with asyncio.timeout(self.settings.time_limit):
+                    states = await replay(suite, task, episode, self.settings.seed)
+            except (EpisodeError, TimeoutError) as error:
+                clear_grade(episode)
+                mark_ungradable(episode, error)
+                assessor.uphold_rules(task, episode)
+                return None
+            if diverged(episode):
+                self._doubt(episode, _DIVERGED)
+        return await assessor.assess(task, episode, states)
+
+
+class _UnreadRecords:
+    """Warnings wait for the first sound trace, so that a foreign file gets a single error."""
+
+    def __init__(self, intake: TraceLoader, progress: Progress) -> None:
+        self.intake, self.progress = intake, progress
+        self._count = 0
+        self._problems: list[str] = []
+        self._met_unknown_format = False
+        self._warning = False
+
+    def add(self, error: InputError) -> None:
+        self._count += 1
+        self._met_unknown_format |= isinstance(error, UnknownFormat)
+        if self._count <= MAX_WARNINGS:
+            self._problems.append(str(error))
+            if self._warning:
+                self.progress.warn(f"Not read: {error}")
+
+    def start_warning(self) -> None:
+        self._warning = True
+        for problem in self._problems:
+            self.progress.warn(f"Not read: {problem}")
+
+    def finish_warning(self) -> None:
+        if self._met_unknown_format:
+            self.progress.warn(self.intake.known_formats)
+
+    def notes(self) -> Iterator[str]:
+        yield from (f"Not read: {problem}" for problem in self._problems[:MAX_NOTES])
+        if self._count > MAX_NOTES:
+            yield f"Not read: {counted(self._count - MAX_NOTES, 'more record')}."
+        if skipped := self.intake.skipped:
+            files = counted(len(skipped), "file")
+            yield f"{files} in no known format left out (first: {skipped[0]})."
+
+    def refusal(self) -> InputError:
+        """For input in which nothing could be read."""
+        causes = "\n".join(self._problems[:3]) or "the input holds no traces"
+        if self._met_unknown_format or not self._problems or NOT_JSON in causes:
+            causes += f"\n{self.intake.known_formats}"
+        return InputError(f"nothing to grade: {causes}")
+
+
+class _TraceImport:
+    def __init__(
+        self, header: RunHeader, grader: TraceGrader, progress: Progress, unread: _UnreadRecords
+    ) -> None:
+        self.header, self.grader, self.progress, self.unread = header, grader, progress, unread
+        self.models: set[str] = set()
+        self._suite = grader.suite
+        self._taken: set[tuple[str, str, int]] = set()
+        self._next_trial: dict[tuple[str, str], int] = {}
+
+    async def run(self, found: Iterable[TraceOrError], out: Path | None, models: ModelPool) -> Path:
+        traces = self._sound(found)
+        head = next(traces, None)
+        if head is None:
+            raise self.unread.refusal()
+        self.unread.start_warning()
+        path = out or new_run_path(self.header.suite)
+        self.header.stopped = "the import was interrupted; grade the files again"
+        RunFile.create(path, self.header, {})
+        try:
+            await self._fill(path, chain([head], traces), models)
+        except InputError:  # an option is at fault, so the same command must work once it is fixed
+            path.unlink()
+            raise
+        return path
+
+    async def _fill(self, path: Path, traces: Iterable[Trace], models: ModelPool) -> None:
+        with RunFile.writing(path) as run:
+            run.header = self.header
+            self.progress.start(path, None)
+            try:
+                at_once = _grading_concurrency(self.grader.suite, self.header.settings)
+                await for_each(traces, lambda trace: self._save(trace, run), at_once)
+                self.header.stopped = None
+            except RunStopped as error:
+                self.header.stopped = str(error)
+            finally:
+                self._close(run, models.budget.spent)
+
+    def _sound(self, found: Iterable[TraceOrError]) -> Iterator[Trace]:
+        """The traces that can be kept, each paired and numbered. The rest are reported."""
+        for trace in found:
+            self.header.planned += 1
+            if isinstance(trace, InputError):
+                self.unread.add(trace)
+                continue
+            try:
+                self.grader.pair(trace)
+                self._adopt_suite(trace)
+            except InputError as error:
+                about = trace.episode.details[IMPORTED]
+                place = f"{about.get('file')}, line {about.get('line', 1)}"
+                self.unread.add(InputError(f"{place}: {error}"))
+                continue
+            self._number(trace.episode)
+            yield trace
+
+    def _adopt_suite(self, trace: Trace) -> None:
+        header = self.header
+        if trace.suite and header.graded_against is None:
+            header.suite = header.graded_against = trace.suite.name
+            self._suite = trace.suite
+        elif trace.suite and trace.suite.name != header.suite:
+            raise InputError(
+                f"it belongs to {trace.suite.name}, and this run to {header.suite}; "
+                "grade each suite's files apart"
+            )
+
+    def _number(self, episode: Episode) -> None:
+        """A second attempt at a task takes the next free trial, so that none replaces another."""
+        key = (episode.task, episode.faults)
+        while (*key, episode.trial) in self._taken:
+            episode.trial = self._next_trial.get(key, 0)
+            self._next_trial[key] = episode.trial + 1
+        self._taken.add((*key, episode.trial))
+
+    async def _save(self, trace: Trace, run: RunFile) -> None:
+        episode = trace.episode
+        if trace.model:
+            self.models.add(episode.details[IMPORTED].setdefault("model", trace.model))
+        await self.grader.grade(trace)
+        run.add_task(episode.task, _trace_fingerprint(trace))
+        run.save(episode)
+        self.progress.advance(episode)
+
+    def _close(self, run: RunFile, spent: float) -> None:
+        header, tasks = self.header, run.tasks()
+        if self._suite and not header.settings.task:
+            with suppress(InputError):  # a benchmark's results can be read without its data
+                header.absent = [task for task in self._suite.fingerprints if task not in tasks]
+        model = ", ".join(sorted(self.models)[:5]) + (", …" if len(self.models) > 5 else "")
+        header.settings = dataclasses.replace(header.settings, model=model, task=())
+        header.spent, header.notes = spent, [*self.unread.notes(), *self.grader.notes()]
+        header.fingerprint = digest(tasks)
+        self.unread.finish_warning()
+        with suppress(RunStopped):  # the disk is full, as has been said
+            run.save_header()
+
+
+def _trace_fingerprint(trace: Trace) -> Fingerprint:
+    known = trace.suite.fingerprints if trace.suite and trace.task else {}
+    return known.get(trace.episode.task, NO_FINGERPRINT)

@@ -1,0 +1,174 @@
+"""Going on from a stored run: finishing it, or running one failed episode again from its misstep."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from misstep.agents.base import Agent, EpisodeHandle
+from misstep.core.chat import AssistantMessage, Model, ModelRequest, Models, Role, ToolCall
+from misstep.core.errors import InputError
+from misstep.core.records import Call, Episode, Event, Message, Misstep, Wait
+from misstep.core.task import UNFAMILIAR_SUFFIX, EpisodeKey, Task
+from misstep.core.values import counted
+from misstep.episodes.suite import Fingerprint
+from misstep.runner.code_files import refuse_edited
+from misstep.runner.episode import load_task, run_episode
+from misstep.runner.run import (
+    Progress,
+    RunWriter,
+    episode_keys,
+    open_executor,
+    open_local_executor,
+    with_variants,
+)
+from misstep.runner.runfile import RunFile, RunHeader, storable_episode, with_secrets_restored
+from misstep.suites.loader import load_suite
+
+
+async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress) -> None:
+    """Run what is missing or errored. `changes` replaces stored settings."""
+    with RunFile.writing(path.absolute()) as run:
+        header, outcomes, tasks = run.header, run.outcomes(), run.tasks()
+        if header.source is None:
+            raise InputError(f"{path} holds imported episodes, so there is no agent to run again")
+        settings = header.settings = with_secrets_restored(header.settings, changes)
+        planned = episode_keys(list(tasks), settings)
+        tickets = [ticket for ticket in planned if outcomes.get(ticket, "errored") == "errored"]
+        with chdir(header.home):
+            suite = load_suite(header.source, settings)
+            _refuse_changed(tasks, with_variants(suite.fingerprints, settings), path)
+            header.stopped = None
+            if not tickets:
+                run.save_header()
+                return
+            refuse_edited(header.code)
+            ids = list(dict.fromkeys(ticket.task for ticket in tickets))
+            spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
+            async with open_executor(header.source, suite, ids, settings, spent) as crew:
+                progress.start(run.path, len(tickets))
+                await RunWriter(run, suite, crew, progress).record(tickets)
+
+
+def _refuse_changed(
+    stored: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint], path: Path
+) -> None:
+    changed = [
+        task
+        for task, old in stored.items()
+        if task not in now or (now[task].setup, now[task].checks) != (old.setup, old.checks)
+    ]
+    if not changed:
+        return
+    only_checks = all(task in now and now[task].setup == stored[task].setup for task in changed)
+    fix = (
+        f"Only what is expected differs, so regrade with: misstep grade {path} --suite SUITE"
+        if only_checks
+        else "Restore the suite, or start a new run"
+    )
+    names = ", ".join(changed[:5]) + (", …" if len(changed) > 5 else "")
+    raise InputError(f"{counted(len(changed), 'task')} changed since this run ({names}). {fix}")
+
+
+async def rerun_from_misstep(header: RunHeader, episode: Episode) -> Episode:
+    """A new, graded episode: the old one up to its misstep, the repair, and then the agent."""
+    if header.source is None:
+        raise InputError("the run holds imported episodes, so there is no agent to run again")
+    if episode.outcome != "failed" or episode.misstep is None:
+        raise InputError(f"this episode of {episode.task} did not fail, so there is no misstep")
+    if episode.task.endswith(UNFAMILIAR_SUFFIX):
+        raise InputError("an episode whose tools were in disguise cannot be run from its middle")
+    settings, past = header.settings, _repaired_history(episode.events, episode.misstep)
+    with chdir(header.home):
+        suite = load_suite(header.source, settings)
+        if suite.source.kind == "live":
+            raise InputError("the tools are live, so the steps before the misstep cannot be redone")
+        if episode.task not in suite.fingerprints:
+            raise InputError(f"{suite.name} no longer has the task {episode.task}")
+        task = load_task(suite, episode.task, settings)
+        async with open_local_executor(suite, [episode.task], settings) as crew:
+            relay = _HistoryReplayer(past, crew.cast.agent, crew.cast.models)
+            ticket = EpisodeKey(episode.task, episode.trial, episode.faults)
+            cast = crew.cast._replace(agent=relay.play, models=relay)
+            again, states, _ = await run_episode(task, ticket, cast)
+            await crew.assessor.assess(task, again, states)
+    return storable_episode(again)
+
+
+def _repaired_history(events: Sequence[Event], misstep: Misstep) -> list[Event]:
+    """With no repair, the agent gets another try at the step itself."""
+    past = list(events[: misstep.event])
+    match misstep.repair:
+        case {"tool": tool, "args": args}:
+            past.append(Call(actor="agent", tool=tool, args=args, result=None, error=None))
+        case {"say": text}:
+            past.append(Message(actor="agent", text=text))
+    return past
+
+
+def _group_turns(events: Sequence[Event]) -> Iterator[list[Event]]:
+    """The events of each turn: a message, a wait, or calls with the words that came with them."""
+    turn: list[Event] = []
+    for event in events:
+        if turn and not _continues(turn[-1], event):
+            yield turn
+            turn = []
+        turn.append(event)
+    if turn:
+        yield turn
+
+
+def _continues(last: Event, event: Event) -> bool:
+    is_open = isinstance(last, Call) or (isinstance(last, Message) and last.aside)
+    is_same_turn = (last.actor, last.turn, event.usage) == (event.actor, event.turn, None)
+    return is_open and is_same_turn and isinstance(event, Call)
+
+
+def _as_reply(turn: list[Event]) -> AssistantMessage:
+    text = turn[0].text if isinstance(turn[0], Message) else ""
+    return AssistantMessage(
+        text, tuple(_as_tool_call(event) for event in turn if isinstance(event, Call))
+    )
+
+
+def _as_tool_call(call: Call) -> ToolCall:
+    if call.refusal in ("malformed", "cut_off"):
+        return ToolCall(call.tool, call.args, call.id, call.raw, call.refusal, call.error or "")
+    return ToolCall(call.tool, call.args, call.id, call.raw)
+
+
+class _HistoryReplayer:
+    """Plays the past for the agent and for the user's model, and then steps aside."""
+
+    def __init__(self, past: list[Event], agent: Agent, models: Models) -> None:
+        self.past, self.agent, self.models = past, agent, models
+        # Only a turn that a model took has usage. The scene says the rest again by itself.
+        by_model = (
+            turn for turn in _group_turns(past) if turn[0].actor == "user" and turn[0].usage
+        )
+        self._user_replies = deque(map(_as_reply, by_model))
+
+    async def play(self, stage: EpisodeHandle, task: Task) -> str | None:
+        for turn in _group_turns(self.past[len(stage.events) :]):
+            first, reply = turn[0], _as_reply(turn)
+            if first.actor != "agent":
+                continue
+            if isinstance(first, Wait):
+                stage.wait(first.seconds)
+            elif reply.calls:
+                stage.begin_turn()
+                await stage.perform(reply.calls, reply.text)
+            elif isinstance(first, Message) and not first.aside:
+                stage.begin_turn()
+                if await stage.say(reply.text) is None and first is self.past[-1]:
+                    return None  # the user has left, and nothing is left to redo
+        return await self.agent(stage, task)
+
+    async def get(self, role: Role) -> Model:
+        return self if role == "user" else await self.models.get(role)
+
+    async def complete(self, request: ModelRequest) -> AssistantMessage:
+        if self._user_replies:
+            return self._user_replies.popleft()
+        return await (await self.models.get("user")).complete(request)

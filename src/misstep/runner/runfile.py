@@ -1,0 +1,383 @@
+"""The run file: one SQLite database with the settings, the tasks' fingerprints and the episodes."""
+
+import dataclasses
+import os
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from filelock import FileLock, Timeout
+from msgspec.structs import asdict, replace
+
+from misstep.core import secrets
+from misstep.core.credentials import NOT_STORED, require_stored
+from misstep.core.errors import InputError, RunStopped
+from misstep.core.records import MAX_METRIC_VALUE, Episode, Outcome, decode_stored
+from misstep.core.secrets import storable_header
+from misstep.core.settings import Settings
+from misstep.core.summary import Row, Scores
+from misstep.core.task import NOT_APPLICABLE, EpisodeKey
+from misstep.core.values import digest, encode
+from misstep.episodes.suite import Fingerprint
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"MSTP")
+
+_SCHEMA = f"""
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE run (header TEXT NOT NULL);
+CREATE TABLE tasks (
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE,
+    setup TEXT NOT NULL, checks TEXT NOT NULL, own TEXT NOT NULL
+);
+CREATE TABLE episodes (
+    task TEXT NOT NULL, faults TEXT NOT NULL, trial INTEGER NOT NULL, outcome TEXT NOT NULL,
+    scores TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (task, faults, trial)
+);
+"""
+_IN_ORDER = "FROM tasks CROSS JOIN episodes ON task = id {} ORDER BY position, faults, trial"
+
+_episodes = msgspec.json.Decoder(Episode)
+_scores = msgspec.json.Decoder(Scores)
+
+_ROLES = ("", "user_", "judge_")
+_TEXT_SETTINGS = ("scheduler", *(role + name for role in _ROLES for name in ("base_url", "extra")))
+# These decide what is measured, so `resume` takes them only to get their secrets back.
+_FIXED_SETTINGS = ("agent", "extra", "user_extra", "judge_extra", "user_base_url", "judge_base_url")
+_MASKED = "masked"  # the key in an episode's details that lists the marks put into it
+
+
+class RunHeader(msgspec.Struct, kw_only=True):
+    suite: str  # its name
+    source: str | None  # what to load it from; None if there is nothing to resume
+    graded_against: str | None = None  # for imported episodes, the source of their suite
+    fingerprint: str = ""  # of the whole suite
+    shared: dict[str, str] = {}  # of each part that all its tasks share
+    settings: Settings = msgspec.field(default_factory=Settings)
+    folder: str = ""  # where the run began, which relative paths in the settings start from
+    planned: int = 0
+    created: str = ""
+    version: str = ""  # of Misstep
+    spent: float = 0.0  # US dollars, including what unfinished episodes cost
+    stopped: str | None = None  # why the run ended early
+    notes: list[str] = []
+    tools: dict[str, bool] = {}  # the agent's, each with whether it writes
+    rivals: int = 0  # how many others it ran against, if it could be stopped early
+    code: dict[str, str] = {}  # a digest of each file of the agent's, and of the suite's helpers
+    absent: list[str] = []  # tasks of the suite that it was graded against, and has no episode of
+    label: str = ""  # what sets it apart from those, beside its model and agent
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.spent <= MAX_METRIC_VALUE:  # an old release took a server at its word
+            self.spent = 0.0
+
+    def take_notes(self, notes: Sequence[str]) -> bool:
+        """Add an episode's notes, and say whether any was new."""
+        new = [note for note in notes if note not in self.notes]
+        self.notes += new
+        return bool(new)
+
+    @property
+    def home(self) -> Path:
+        """Where relative paths in the settings start from, if the run has not left this machine."""
+        return Path(self.folder) if Path(self.folder).is_dir() else Path()
+
+
+def new_header(
+    suite: str, source: str | None, settings: Settings, tasks: Mapping[str, Fingerprint]
+) -> RunHeader:
+    return RunHeader(
+        suite=suite,
+        source=source,
+        fingerprint=digest(dict(tasks)),
+        settings=settings,
+        folder=str(Path.cwd()),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        version=metadata.version("misstep"),
+    )
+
+
+_headers = msgspec.json.Decoder(RunHeader)
+
+
+class RunFile:
+    """Any number of processes may read one; `writing` lets one at a time add to it."""
+
+    def __init__(self, path: Path, *, write: bool = False) -> None:
+        if not path.is_file():
+            raise InputError(f"there is no run file at {path}")
+        self.path = path
+        with self._reading():
+            uri = f"{path.resolve().as_uri()}?mode={'rw' if write else 'ro'}"
+            self._db = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+            if self._db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+                raise InputError(f"{path} is not a Misstep run file")
+            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                raise InputError(
+                    f"{path} has format {version}, newer than this Misstep reads; upgrade it"
+                )
+            (header,) = self._db.execute("SELECT header FROM run").fetchone()
+            self.header = decode_stored(header, _headers)
+
+    @staticmethod
+    def create(path: Path, header: RunHeader, tasks: Mapping[str, Fingerprint]) -> None:
+        """Write a run with no episodes yet. It appears whole or not at all."""
+        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch(mode=0o600)  # SQLite gives its other files the same mode
+            with closing(sqlite3.connect(partial)) as db:
+                db.executescript(f"BEGIN; {_SCHEMA}")
+                db.execute(
+                    "INSERT INTO run VALUES (?)", (_json_text(_storable_run_header(header)),)
+                )
+                rows = ((task, *fingerprint) for task, fingerprint in tasks.items())
+                db.executemany("INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?)", rows)
+                db.commit()
+            refuse_existing(path)
+            for leftover in ("-wal", "-shm"):  # of a deleted run; SQLite would replay them
+                Path(f"{path}{leftover}").unlink(missing_ok=True)
+            path.touch(mode=0o600, exist_ok=False)
+            partial.replace(path)
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"cannot create the run file {path}: {error}") from None
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+    @classmethod
+    @contextmanager
+    def writing(cls, path: Path) -> Iterator[Self]:
+        cls(path).close()
+        lock = FileLock(f"{path.absolute()}-lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"another process is writing to {path}; let it finish") from None
+        except OSError as error:
+            raise InputError(f"cannot write beside {path}: {error.strerror}") from None
+        try:
+            with closing(cls(path, write=True)) as run:
+                with run._storing():
+                    run._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+                try:
+                    yield run
+                finally:
+                    run._fold_log()
+        finally:
+            with suppress(OSError):
+                Path(lock.lock_file).unlink()
+            lock.release()
+
+    def _fold_log(self) -> None:
+        """Put every episode in the main file, and drop the log unless a reader has it open."""
+        with suppress(sqlite3.Error):
+            self._db.execute("PRAGMA wal_checkpoint(FULL)").fetchall()  # waits for a query to end
+            self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def save_header(self) -> None:
+        with self._storing():
+            self._db.execute(
+                "UPDATE run SET header = ?", (_json_text(_storable_run_header(self.header)),)
+            )
+
+    def add_task(self, task: str, fingerprint: Fingerprint) -> None:
+        with self._storing():
+            self._db.execute(
+                "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?)",
+                (task, *fingerprint),
+            )
+
+    def save(self, episode: Episode) -> None:
+        """Commit one episode, in place of any earlier try at it."""
+        episode = storable_episode(episode)
+        misstep = episode.misstep
+        cause = (misstep.category, misstep.blame) if misstep else (None, None)
+        scores = Scores(episode.metrics, episode.weights, episode.tags, *cause)
+        scores.attempts = len(episode.attempts)
+        key = (episode.task, episode.faults, episode.trial)
+        with self._storing():
+            values = (*key, episode.outcome, _json_text(scores), _json_text(episode))
+            self._db.execute("REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?)", values)
+
+    def tasks(self) -> dict[str, Fingerprint]:
+        with self._reading():
+            rows = self._db.execute("SELECT * FROM tasks ORDER BY position")
+            return {task: Fingerprint(*parts) for _, task, *parts in rows}
+
+    def outcomes(self) -> dict[EpisodeKey, Outcome]:
+        with self._reading():
+            rows = self._db.execute("SELECT task, trial, faults, outcome FROM episodes")
+            return {EpisodeKey(*ticket): outcome for *ticket, outcome in rows}
+
+    def episode(self, ticket: EpisodeKey) -> Episode | None:
+        query = "SELECT record FROM episodes WHERE task = ? AND trial = ? AND faults = ?"
+        with self._reading():
+            row = self._db.execute(query, (ticket.task, ticket.trial, ticket.faults)).fetchone()
+            return decode_stored(row[0], _episodes) if row else None
+
+    def inapplicable(self) -> set[EpisodeKey]:
+        """The episodes that were never played, since their faults do not apply to their task."""
+        query = """SELECT task, trial, faults FROM episodes
+            WHERE outcome = 'ungraded' AND json_extract(record, '$.stop') = ?"""
+        with self._reading():
+            return {EpisodeKey(*ticket) for ticket in self._db.execute(query, (NOT_APPLICABLE,))}
+
+    def rows(self) -> Iterator[Row]:
+        """Every episode's scores, task by task."""
+        query = f"SELECT task, faults, trial, outcome, scores {_IN_ORDER.format('')}"
+        with self._reading():
+            for task, faults, trial, outcome, scores in self._db.execute(query):
+                yield Row(task, faults, trial, outcome, decode_stored(scores, _scores))
+
+    def episodes(
+        self, task: str | None = None, outcome: Outcome | None = None
+    ) -> Iterator[Episode]:
+        """The whole records, in the suite's order."""
+        wanted = {key: value for key, value in (("id", task), ("outcome", outcome)) if value}
+        where = f"WHERE {' AND '.join(f'{key} = :{key}' for key in wanted)}" if wanted else ""
+        with self._reading():
+            for (record,) in self._db.execute(f"SELECT record {_IN_ORDER.format(where)}", wanted):
+                yield decode_stored(record, _episodes)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            raise InputError(f"{self.path} is not a readable Misstep run file: {error}") from None
+
+    @contextmanager
+    def _storing(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise RunStopped(f"cannot write to {self.path}: {error}") from None
+
+
+def is_run_file(path: Path) -> bool:
+    """Whether it is a run file, or one of the files that SQLite keeps beside a run's."""
+    main = Path(re.sub(r"-(wal|shm|lock)$", "", str(path)))
+    with suppress(OSError), main.open("rb") as file:
+        return file.read(72)[68:] == APPLICATION_ID.to_bytes(4)
+    return False
+
+
+def _json_text(record: object) -> str:
+    return encode(record).decode()
+
+
+def new_run_path(suite: str) -> Path:
+    stem = re.sub(r"\W+", "-", suite).strip("-")[:60] + datetime.now().strftime("-%Y%m%d-%H%M%S")
+    names = (Path("runs", f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in count(1))
+    # The files of several runs made at once all begin with the name.
+    return next(path for path in names if not any(path.parent.glob(f"{path.stem}*")))
+
+
+def refuse_existing(path: Path) -> None:
+    if path.exists():
+        raise InputError(
+            f"{path} exists, and a run is never overwritten; "
+            f"choose another --out, or carry it on with: misstep resume {path}"
+        )
+
+
+def _storable_run_header(header: RunHeader) -> RunHeader:
+    settings = storable_settings(header.settings)
+    stopped, notes = secrets.masked((header.stopped, header.notes))
+    return replace(header, settings=settings, stopped=stopped, notes=notes)
+
+
+def storable_settings(settings: Settings) -> Settings:
+    """The settings as a run file keeps them. Their secrets are known from here on."""
+    secrets.known.read_environment()
+    changes: dict[str, Any] = {}
+    if not settings.agent.startswith("python:"):
+        changes["agent"] = secrets.storable(settings.agent)
+    for role in _ROLES:
+        changes[f"{role}header"] = tuple(map(storable_header, getattr(settings, f"{role}header")))
+        if name := getattr(settings, f"{role}api_key_env"):
+            secrets.add(os.environ.get(name, ""), name)
+            is_name = name in os.environ or (name.isidentifier() and secrets.storable(name) == name)
+            changes[f"{role}api_key_env"] = name if is_name else NOT_STORED
+    changes |= {
+        name: secrets.storable(text) for name in _TEXT_SETTINGS if (text := getattr(settings, name))
+    }
+    options = {key: _storable_option(key, text) for key, text in settings.options.items()}
+    return dataclasses.replace(settings, **changes, options=options)
+
+
+def _storable_option(key: str, text: str) -> str:
+    return secrets.storable(f"{key}={text}").partition("=")[2]
+
+
+def require_secrets(settings: Settings) -> None:
+    """Refuse to play with an agent or an option that was stored without its secret."""
+    given = {"--agent": settings.agent} | {f"-o {k}=…": v for k, v in settings.options.items()}
+    for flag, text in given.items():
+        require_stored(text, flag)
+
+
+def with_secrets_restored(stored: Settings, changes: Mapping[str, Any]) -> Settings:
+    """The stored settings with `changes`, in which what is measured differs only by its secrets."""
+    options = changes.get("options", {})
+    pairs = [
+        (f"--{name.replace('_', '-')}", getattr(stored, name), changes[name])
+        for name in _FIXED_SETTINGS
+        if name in changes
+    ]
+    pairs += [(f"-o {key}", stored.options.get(key), text) for key, text in options.items()]
+    for flag, old, new in pairs:
+        if old is None:
+            raise InputError(f"the run had no {flag}; start a new run to add it")
+        pattern = r"[^\s&\"']+".join(map(re.escape, old.split(NOT_STORED)))
+        if secrets.storable(new) != old and not re.fullmatch(pattern, new):
+            raise InputError(f"{flag} may differ from the run's only in its secrets: {old}")
+    return dataclasses.replace(stored, **{**changes, "options": stored.options | options})
+
+
+def storable_episode(episode: Episode) -> Episode:
+    marks: set[str] = set()
+    safe = secrets.masked(episode, marks)
+    if not marks:
+        return episode
+    marks.update(safe.details.get(_MASKED, ()))
+    return replace(safe, details=safe.details | {_MASKED: sorted(marks)})
+
+
+@contextmanager
+def unmasked(episode: Episode) -> Iterator[None]:
+    """Fill a stored episode's variables in again, so that it is graded as it was played.
+
+    If one is not set and the verdict changes, the mark may be the cause. Then the episode
+    is `errored`.
+    """
+    if not (marks := episode.details.pop(_MASKED, None)):
+        yield
+        return
+    whole, lost = secrets.restored(episode, marks)
+    for name, value in asdict(whole).items():
+        setattr(episode, name, value)
+    if lost:
+        episode.details[_MASKED] = lost
+    before = episode.outcome
+    yield
+    if lost and {before, episode.outcome} == {"passed", "failed"}:
+        names = [mark[1:-1] for mark in lost if mark != NOT_STORED]
+        advice = f"set {', '.join(names)} and grade it again" if names else "run it again"
+        episode.details["grading_error"] = episode.error
+        episode.outcome, episode.checks, episode.misstep = "errored", [], None
+        episode.error = (
+            f"it had {before}, and a masked secret may be why it no longer does; {advice}"
+        )

@@ -1,1 +1,0 @@
-"""The scheduler and the run file."""

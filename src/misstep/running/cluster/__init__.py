@@ -1,1 +1,0 @@
-"""Running episodes on a Dask cluster. Only `client` and `worker` need the `dask` extra."""

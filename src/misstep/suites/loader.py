@@ -1,0 +1,93 @@
+"""Loading a suite from a file, a folder or a registered name, to run it or to borrow its tools."""
+
+import os
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from misstep.core import plugins
+from misstep.core.errors import DocumentError, InputError, Location, unknown
+from misstep.core.settings import Settings
+from misstep.core.validation import InputRecord, parse_as
+from misstep.core.values import JsonObject, digest
+from misstep.core.world import ToolSource, World, WorldStart, shared_tools
+from misstep.episodes.suite import Suite, SuiteProvider, check_options
+from misstep.suites.suite_file import FileSuite
+from misstep.worlds.guard import open_guarded
+
+_FILE_NAMES = ("suite.yaml", "suite.yml", "suite.json")
+
+_loading: set[str] = set()
+
+
+def load_suite(source: str, settings: Settings) -> Suite:
+    if path := find_suite_file(source):
+        check_options(settings, ())
+        return FileSuite(path, settings.options)
+    family: SuiteProvider | None = plugins.find("suites", source.partition("/")[0])
+    if family and source in family.members:
+        return family.load(source, settings)
+    if Path(source).is_dir() and not family:
+        raise InputError(f"{source} holds no suite.yaml; `misstep init {source}` writes one")
+    if Path(source).suffix and not family:
+        raise InputError(f"there is no suite file at {source}")
+    raise InputError(
+        unknown("suite", source, family.members if family else plugins.names("suites"))
+    )
+
+
+def find_suite_file(source: str) -> Path | None:
+    path = Path(source).expanduser()
+    return next((p for p in (path, *(path / name for name in _FILE_NAMES)) if p.is_file()), None)
+
+
+def portable_source(source: str) -> str:
+    """The source in a form that still finds the suite from another folder."""
+    path = find_suite_file(source)
+    return str(path.absolute()) if path else source
+
+
+def registered_suites() -> dict[str, str]:
+    """Each name that `run` takes, with a line about it."""
+    families = (plugins.find("suites", name) for name in plugins.names("suites"))
+    return {name: about for family in families if family for name, about in family.members.items()}
+
+
+class _BorrowedSourceInput(InputRecord):
+    suite: str
+    data: str | None = None
+    options: dict[str, str] = {}
+
+
+class BorrowedSource:
+    """An entry of the borrower's own `state` takes the place of the lender's."""
+
+    def __init__(self, suite: Suite) -> None:
+        self.suite, self.kind, self.tools = suite, suite.source.kind, suite.source.tools
+        self.shared_tools = shared_tools(suite.source)
+        first = next(iter(suite.fingerprints.values()), None)  # a task's covers the state
+        self.fingerprint = digest([suite.source.fingerprint, first and first.setup])
+        self.instructions = suite.server_instructions
+
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
+        start = replace(start, state={**self.suite.state, **start.state})
+        return open_guarded(self.suite.guard, partial(self.suite.source.open, start))
+
+
+def read_borrowed_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
+    entry = parse_as(data, _BorrowedSourceInput, at)
+    path = find_suite_file(str(folder / entry.suite))
+    name = str(path.resolve()) if path else entry.suite
+    if name in _loading:
+        raise DocumentError((*at, "suite"), f"{entry.suite} takes its tools from itself")
+    files = entry.data and os.path.normpath(folder.resolve() / Path(entry.data).expanduser())
+    settings = Settings(data=files, options=entry.options)
+    _loading.add(name)
+    try:
+        return BorrowedSource(load_suite(name, settings))
+    except InputError as error:
+        raise DocumentError((*at, "suite"), str(error)) from None
+    finally:
+        _loading.discard(name)

@@ -1,0 +1,209 @@
+"""To be written."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, combinations, product
+from random import Random
+from statistics import fmean
+from typing import Literal
+
+from msgspec import Struct
+
+from misstep.core.values import Json, JsonObject
+from misstep.plans.expressions import escape_placeholders, placeholder
+from misstep.plans.syntax import arrange_steps
+
+RouteShape = Literal["1-to-1", "1-to-n", "n-to-n"]
+
+
+class ToolEdge(Struct, frozen=True):
+    """One use of a tool."""
+
+    tool: str
+    inputs: tuple[tuple[str, str], ...]  # each parameter, with the value that it takes
+    gives: str
+    path: str = ""  # where the result holds that value, in JMESPath; empty for all of it
+    writes: bool = False
+
+
+ToolRoute = tuple[ToolEdge, ...]
+
+
+class GraphNode(Struct, frozen=True):
+    """The ways to get one value. With several routes, it is a group of alternatives."""
+
+    routes: tuple[ToolRoute, ...]
+
+    @property
+    def gives(self) -> str:
+        return self.routes[0][-1].gives
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return route_needs(self.routes[0])
+
+    @property
+    def writes(self) -> bool:
+        return any(operation.writes for operation in self.routes[0])
+
+    @property
+    def shape(self) -> RouteShape | None:
+        if len(self.routes) == 1:
+            return None
+        lengths = [len(route) for route in self.routes]
+        return "1-to-1" if max(lengths) == 1 else "1-to-n" if min(lengths) == 1 else "n-to-n"
+
+
+def route_needs(route: ToolRoute) -> tuple[str, ...]:
+    """The values that a route takes from outside itself."""
+    own = {operation.gives for operation in route}
+    taken = (value for operation in route for _, value in operation.inputs)
+    return tuple(dict.fromkeys(value for value in taken if value not in own))
+
+
+class ToolGraph:
+    """Steps, each after those that it needs. A value that no step gives must come from the user."""
+
+    def __init__(self, steps: Iterable[GraphNode]) -> None:
+        self.steps: dict[str, GraphNode] = {}
+        self._upstream: dict[str, frozenset[str]] = {}
+        needed: set[str] = set()
+        for step in steps:
+            _check_routes(step)
+            needed.update(step.needs)
+            if step.gives in needed or step.gives in self.steps:
+                raise ValueError(f"{step.gives} must be given once, before any step needs it")
+            self.steps[step.gives] = step
+            earlier = [self._upstream[value] for value in step.needs if value in self.steps]
+            self._upstream[step.gives] = frozenset([step.gives]).union(*earlier)
+
+    def steps_to(self, goals: Iterable[str]) -> tuple[GraphNode, ...]:
+        """All the steps that the goals take, and no others, in an order that works."""
+        wanted = frozenset[str]().union(*(self._upstream[goal] for goal in goals))
+        return tuple(step for value, step in self.steps.items() if value in wanted)
+
+    @property
+    def upstream(self) -> Mapping[str, frozenset[str]]:
+        """For each value that a step gives, those that it rests on, itself included."""
+        return self._upstream
+
+
+def _check_routes(step: GraphNode) -> None:
+    needs = set(step.needs)
+    for route in step.routes:
+        if route[-1].gives != step.gives or set(route_needs(route)) != needs:
+            raise ValueError(f"the routes to {step.gives} must all need and give the same values")
+        for place, operation in enumerate(route[:-1], 1):
+            later = {value for other in route[place:] for _, value in other.inputs}
+            if operation.gives not in later:
+                raise ValueError(f"nothing after {operation.tool} uses its {operation.gives}")
+
+
+class GraphConstraints(Struct, frozen=True):
+    """What kind of graph to draw. A slot is a step that keeps its alternatives."""
+
+    shortest: int  # bounds on the calls of every path
+    longest: int
+    slots: int = 0
+    shapes: tuple[RouteShape, ...] = ("1-to-1", "1-to-n", "n-to-n")
+    must_write: bool = False
+    reading_slots: int = 0  # how many of the slots, at least, only read
+
+
+class TaskGraph(Struct, frozen=True):
+    """One task's graph, before it has values or words."""
+
+    goals: tuple[str, ...]  # what the request must ask for, in the order of the steps
+    steps: tuple[GraphNode, ...]
+
+    @property
+    def givens(self) -> tuple[str, ...]:
+        """The values that the request must hold."""
+        found = {step.gives for step in self.steps}
+        needs = (value for step in self.steps for value in step.needs)
+        return tuple(dict.fromkeys(value for value in needs if value not in found))
+
+    @property
+    def tools(self) -> frozenset[str]:
+        return frozenset(op.tool for step in self.steps for route in step.routes for op in route)
+
+    @property
+    def paths(self) -> list[ToolRoute]:
+        """Every valid path, one for each choice of routes; the shortest comes first."""
+        choices = product(*(step.routes for step in self.steps))
+        return sorted((tuple(chain(*routes)) for routes in choices), key=len)
+
+
+def sample_task_graphs(
+    graph: ToolGraph,
+    goals: Sequence[str],
+    outline: GraphConstraints,
+    random: Random,
+    tries: int = 2000,
+) -> Iterator[TaskGraph]:
+    """Sketches that fit the outline, for random sets of the goals. They may repeat."""
+    for _ in range(tries):
+        chosen = random.sample(goals, random.randint(1, len(goals)))
+        if sketch := _sample_task_graph(graph.steps_to(chosen), chosen, outline, random):
+            yield sketch
+
+
+def _sample_task_graph(
+    steps: Sequence[GraphNode], chosen: Collection[str], outline: GraphConstraints, random: Random
+) -> TaskGraph | None:
+    groups = [step for step in steps if step.shape in outline.shapes]
+    if len(groups) < outline.slots or (outline.must_write and not any(s.writes for s in steps)):
+        return None
+    slots = random.sample(groups, outline.slots)
+    if sum(not slot.writes for slot in slots) < outline.reading_slots:
+        return None
+    kept = tuple(s if s in slots else GraphNode((random.choice(s.routes),)) for s in steps)
+    lengths = [[len(route) for route in step.routes] for step in kept]
+    if sum(map(min, lengths)) < outline.shortest or sum(map(max, lengths)) > outline.longest:
+        return None
+    # Nobody expects a write that they did not ask for, so one on the way is a goal too.
+    return TaskGraph(tuple(s.gives for s in kept if s.gives in chosen or s.writes), kept)
+
+
+def reference_plan(sketch: TaskGraph, values: Mapping[str, Json]) -> list[JsonObject]:
+    """The plan, for `parse_plan`. It orders two calls only if one rests on the other."""
+    arguments = {name: escape_placeholders(values[name]) for name in sketch.givens}
+    written = {step.gives: _step_data(step, arguments) for step in sketch.steps}
+    return arrange_steps(list(written), ToolGraph(sketch.steps).upstream, written)
+
+
+def _step_data(step: GraphNode, arguments: JsonObject) -> list[JsonObject]:
+    routes = [[_call_data(operation, arguments) for operation in route] for route in step.routes]
+    if len(routes) == 1:
+        return routes[0]
+    ways = dict.fromkeys(_result_expression(route[-1]) for route in step.routes)
+    arguments[step.gives] = placeholder(" || ".join(ways))
+    return [{"one_of": routes}]
+
+
+def _call_data(operation: ToolEdge, arguments: JsonObject) -> JsonObject:
+    args = {parameter: arguments[value] for parameter, value in operation.inputs}
+    arguments[operation.gives] = placeholder(_result_expression(operation))
+    return {"tool": operation.tool, "args": args, "as": operation.gives}
+
+
+def _result_expression(operation: ToolEdge) -> str:
+    joint = "." if operation.path and not operation.path.startswith("[") else ""
+    return operation.gives + joint + operation.path
+
+
+class Topology(Struct, frozen=True):
+    tasks: int
+    paths: int
+    mean_length: float  # in calls, over all valid paths
+    shortest: int
+    longest: int
+    overlap: float  # the mean Jaccard index of two tasks' tools
+
+
+def topology(sketches: Sequence[TaskGraph]) -> Topology:
+    lengths = [len(path) for sketch in sketches for path in sketch.paths]
+    pairs = combinations([sketch.tools for sketch in sketches], 2)
+    overlap = fmean([len(one & other) / len(one | other) for one, other in pairs] or [0])
+    return Topology(
+        len(sketches), len(lengths), fmean(lengths), min(lengths), max(lengths), overlap
+    )

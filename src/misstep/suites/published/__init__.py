@@ -1,1 +1,0 @@
-"""What the published benchmarks share: fetching their files, reading them, and grading."""

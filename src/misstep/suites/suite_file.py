@@ -1,0 +1,266 @@
+"""A suite that a user wrote: `suite.yaml` and the files that it names."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from misstep.core import secrets
+from misstep.core.chat import Models
+from misstep.core.compare import parse_compare_rules
+from misstep.core.errors import DocumentError, InputError, unknown
+from misstep.core.settings import Settings
+from misstep.core.state import DEFAULT_START, snapshot_of
+from misstep.core.task import CONVERSATION, SOLO, SOLO_SUFFIX, Task, User, tools_in
+from misstep.core.validation import InputRecord, Positive, as_mapping, parse_as
+from misstep.core.values import Json, JsonObject, digest, encode
+from misstep.core.world import Tools, World, instructions_of
+from misstep.episodes.orchestrator import (
+    ConversationOrchestrator,
+    EpisodeConfig,
+    Orchestrator,
+    is_model_user,
+)
+from misstep.episodes.suite import Fingerprint, Suite, dry_run_plans
+from misstep.files.disk import JsonSpool, existing_file, read_text
+from misstep.files.documents import Document, DocumentItem, read_document
+from misstep.grading.context import ParseContext
+from misstep.suites.cell_values import TypeExamples
+from misstep.suites.task_files import tasks_in_file, tasks_in_list
+from misstep.suites.task_parser import (
+    TaskParser,
+    as_solo,
+    check_groups,
+    check_paths,
+    has_absent_paths,
+    task_id,
+)
+from misstep.suites.tool_sources import build_guard, read_source, without_allow
+from misstep.worlds.guard import open_guarded
+from misstep.worlds.wrappers import ToolSelection, open_filtered
+
+FORMAT = 1
+
+MODES = (CONVERSATION, SOLO, "both")
+
+_NOT_SETUP = ("id", "expect", "tags", "description")
+
+
+class SuiteInput(InputRecord):
+    tasks: str | list[Any]
+    format: Positive = FORMAT
+    name: str | int | None = None
+    description: str = ""
+    instructions: str | None = None
+    instructions_file: str | None = None
+    tools: Any = None
+    world: Any = None
+    state: str | JsonObject | None = None
+    now: str | None = None
+    compare: Any = None
+    toolsets: JsonObject = {}
+    rules: Any = None
+    max_steps: Positive | None = None
+
+
+def _parse_suite_input(data: Json) -> SuiteInput:
+    if data is None:
+        raise DocumentError((), "the file is empty; `misstep init` writes one to start from")
+    version = as_mapping(data, "a suite file", ()).get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise DocumentError(("format",), f"this Misstep reads formats up to {FORMAT}; upgrade it")
+    # Keys that begin with x- hold YAML anchors and the user's own notes.
+    return parse_as(
+        {k: v for k, v in data.items() if not k.startswith(("x-", "$"))}, SuiteInput, ()
+    )
+
+
+def _suite_name(top: SuiteInput, path: Path) -> str:
+    return str(top.name or (path.resolve().parent.name if path.stem == "suite" else path.stem))
+
+
+def _read_instructions(top: SuiteInput, folder: Path) -> str:
+    if top.instructions_file is None:
+        return (top.instructions or "").strip()
+    at = ("instructions_file",)
+    if top.instructions is not None:
+        raise DocumentError(at, "give instructions or instructions_file, not both")
+    return read_text(existing_file(top.instructions_file, folder, at)).strip()
+
+
+def _read_state(top: SuiteInput, folder: Path) -> JsonObject:
+    if not isinstance(top.state, str):
+        return top.state or {}
+    document = read_document(existing_file(top.state, folder, ("state",)))
+    with document.locating():
+        return as_mapping(document.data, "the state", ())
+
+
+def _start_time(top: SuiteInput) -> datetime:
+    try:
+        moment = datetime.fromisoformat(top.now) if top.now else DEFAULT_START
+    except ValueError:
+        raise DocumentError(
+            ("now",), f"write now as 2026-01-05T09:00:00Z, not {top.now!r}"
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _task_items(
+    top: SuiteInput, document: Document, examples: TypeExamples
+) -> Iterator[DocumentItem]:
+    if isinstance(top.tasks, str):
+        return tasks_in_file(existing_file(top.tasks, document.path.parent, ("tasks",)), examples)
+    return tasks_in_list(document, top.tasks, ("tasks",))
+
+
+class FileSuite(Suite):
+    """Every task is checked on loading, then kept on disk until an episode needs it."""
+
+    def __init__(self, path: Path, options: Mapping[str, str] = {}) -> None:
+        self._mode = options.get("mode", CONVERSATION)
+        if self._mode not in MODES:
+            raise InputError(f"-o mode: {unknown('mode', self._mode, MODES)}")
+        document = read_document(path)
+        with document.locating():
+            top = _parse_suite_input(document.data)
+            self._set_up(top, path)
+            records = _task_items(top, document, TypeExamples(self.state, self.source.tools))
+        self._spool = JsonSpool()
+        self._fingerprints: dict[str, Fingerprint] = {}
+        self._solo: set[str] = set()
+        self._selections: dict[tuple[tuple[str, ...] | None, bool], ToolSelection] = {}
+        # What `prepare` has to look into, by task.
+        self._users: dict[str, User] = {}
+        self._judged: set[str] = set()
+        self._with_new_paths: dict[str, DocumentItem] = {}
+        self._by_plans_tools: dict[frozenset[str], list[str]] = {}
+        for position, record in enumerate(records, 1):
+            self._add(record, task_id(record.data, position))
+
+    def _set_up(self, top: SuiteInput, path: Path) -> None:
+        folder = path.parent
+        self.name = _suite_name(top, path)
+        self.instructions = _read_instructions(top, folder)
+        self.source, code = read_source(top.tools, top.world, folder)
+        self.guard = build_guard(top.world, folder)
+        self.server_instructions = instructions_of(self.source)
+        state = _read_state(top, folder)
+        secrets.allow([state, self.instructions])
+        self.state = snapshot_of(state)
+        self.now = _start_time(top)
+        self.compare = parse_compare_rules(top.compare, ("compare",))
+        self.max_steps = top.max_steps
+        scope = ParseContext(self.source.tools, folder.absolute())
+        self._parser = TaskParser(scope, self.state, code, top.toolsets, top.rules)
+        self._shared_checks = [top.compare, top.rules]
+        self.shared = {
+            "instructions": digest([self.instructions]),
+            "tools": digest([self.source.fingerprint, top.toolsets]),
+            "state": digest([digest(encode(state)), without_allow(top.world), top.now]),
+            "max_steps": digest([top.max_steps]),
+        }
+
+    @property
+    def fingerprints(self) -> Mapping[str, Fingerprint]:
+        return self._fingerprints
+
+    def task(self, task_id: str) -> Task:
+        task = self._parser.parse(self._spool[task_id], task_id)
+        return as_solo(task) if task_id in self._solo else task
+
+    def instructions_for(self, task: Task) -> str:
+        return "\n\n".join(filter(None, [self.instructions, task.instructions]))
+
+    def tools_for(self, task: Task) -> Tools:
+        selection = self._selection(task)
+        return selection(self.source.tools) if selection else self.source.tools
+
+    def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
+        opening = open_guarded(self.guard, partial(super().open, task, seed))
+        selection = self._selection(task)
+        return open_filtered(opening, selection) if selection else opening
+
+    def scene(self, setup: EpisodeConfig) -> Orchestrator:
+        user = setup.task.user
+        return ConversationOrchestrator(setup, user) if user else Orchestrator(setup)
+
+    def _selection(self, task: Task) -> ToolSelection | None:
+        if task.tools is None and not task.solo:
+            return None
+        if (key := (task.tools, task.solo)) not in self._selections:
+            self._selections[key] = ToolSelection(*key)
+        return self._selections[key]
+
+    def _add(self, record: DocumentItem, name: str) -> None:
+        data, document, at = record
+        secrets.allow(data)
+        with document.locating(f"task {name}: "):
+            task = self._parser.parse(data, name, at)
+            solo_by_id = self._ids(task)
+            if taken := solo_by_id.keys() & self._fingerprints.keys():
+                raise DocumentError(
+                    (*at, "id"), f"duplicate id {min(taken)!r}; give each task its own"
+                )
+        setup = {key: value for key, value in data.items() if key not in _NOT_SETUP}
+        groups = check_groups(task)
+        code = [check.fingerprint for group in groups for check in group.get("python", ())]
+        checks = digest([self._shared_checks, data["expect"], code])
+        for each, solo in solo_by_id.items():
+            self._spool[each] = data
+            own = digest([setup, solo])
+            self._fingerprints[each] = Fingerprint(digest([self.shared, own]), checks, own)
+            self._by_plans_tools.setdefault(frozenset(tools_in(task.plan or ())), []).append(each)
+            if solo:
+                self._solo.add(each)
+            elif task.user:
+                self._users[each] = task.user
+            if any("judge" in group for group in groups):
+                self._judged.add(each)
+        if has_absent_paths(task, self.start(task, 0).state):
+            self._with_new_paths[name] = record
+
+    def _ids(self, task: Task) -> dict[str, bool]:
+        """The ids that the task runs under, each with whether it is played solo."""
+        if task.user and self._mode == "both":
+            return {task.id: False, task.id + SOLO_SUFFIX: True}
+        return {task.id: task.user is not None and self._mode == SOLO}
+
+    async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
+        for name in ids:
+            if record := self._with_new_paths.get(name):
+                task, code = self.task(name), self._parser.code
+                await check_paths(task, record, code, self, settings, models)
+        for name in ids:
+            if user := self._users.get(name):
+                await _require_user(name, user, settings, models)
+            if name in self._judged:
+                await _require_judge(name, settings, models)
+        if self.guard and self._parser.code:
+            await dry_run_plans(self._covering(set(ids)), self, settings)
+
+    def _covering(self, ids: set[str]) -> Iterator[Task]:
+        """A few of these tasks, whose plans between them use every tool that any of them does."""
+        covered: set[str] = set()
+        for tools, names in self._by_plans_tools.items():
+            if not tools <= covered and (name := next(filter(ids.__contains__, names), None)):
+                covered |= tools
+                yield self.task(name)
+
+
+async def _require_user(name: str, user: User, settings: Settings, models: Models) -> None:
+    if is_model_user(user, settings):
+        await models.get("user")
+    elif user.needs_model:
+        raise InputError(
+            f"task {name} needs a model to play its user; name one with --user-model, "
+            "or give the user `knows` or `replies` to go by"
+        )
+
+
+async def _require_judge(name: str, settings: Settings, models: Models) -> None:
+    if settings.judge_model is None:
+        raise InputError(f"task {name} has a `judge` check; name a model with --judge-model")
+    await models.get("judge")

@@ -1,0 +1,145 @@
+"""The `tools` and `world` keys of a suite file."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+
+from misstep.core import plugins
+from misstep.core.errors import DocumentError, InputError, Location, unknown
+from misstep.core.validation import InputRecord, as_list, as_mapping, parse_as
+from misstep.core.values import Json, JsonObject
+from misstep.core.world import CombinedSource, ToolSource
+from misstep.files.disk import existing_file, path_in_folder
+from misstep.worlds.guard import AllowList, EffectGuard, loading_tools
+from misstep.worlds.loader import begin_suite, load_function
+from misstep.worlds.python import PythonSource
+from misstep.worlds.recorded import RecordingSource, ReplaySource
+from misstep.worlds.wrappers import FilteredSource, ResetHooks, ResettableSource, matches_any
+
+# An entry in `misstep.sources`. It reads one item of `tools`, such as {mcp: […]}, given the
+# suite's folder, and raises `DocumentError` at or below the location.
+SourceReader = Callable[[JsonObject, Path, Location], ToolSource]
+
+
+class _SourceOptions(InputRecord):
+    """The keys that work on every kind of source."""
+
+    only: list[str] | str = []
+    read_only: list[str] | str = []
+    record: str | None = None
+    replay: str | None = None
+
+
+class _WorldInput(InputRecord):
+    """The `world` key, where it is a mapping."""
+
+    setup: str | None = None
+    snapshot: str | None = None
+    teardown: str | None = None
+    allow: list[str] | str = []
+
+
+def _parse_world(world: Json) -> _WorldInput:
+    if world in (None, "live", "forkable"):
+        return _WorldInput()
+    if not isinstance(world, dict):
+        choices = ["forkable", "live", "{setup: …, snapshot: …, teardown: …}", "{allow: […]}"]
+        raise DocumentError(("world",), unknown("kind of world", str(world), choices))
+    return parse_as(world, _WorldInput, ("world",))
+
+
+def build_guard(world: Json, folder: Path) -> EffectGuard | None:
+    """The guard over Misstep's own runs. A live world, or one with hooks, has none."""
+    declared = _parse_world(world)
+    entries = as_list(declared.allow)
+    if not all(map(str.strip, entries)):
+        raise DocumentError(
+            ("world", "allow"), "an entry is empty; name an address, a program or a path"
+        )
+    return (
+        None
+        if world == "live" or declared.setup
+        else EffectGuard(AllowList(entries, folder.resolve()))
+    )
+
+
+def without_allow(world: Json) -> Json:
+    """The part of `world` that an agent can meet."""
+    if not isinstance(world, dict):
+        return world
+    return {key: value for key, value in world.items() if key != "allow"} or None
+
+
+def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str]:
+    """The suite's tools as one source, and the text of its Python files."""
+    files, others = [], []
+    for index, entry in enumerate(as_list(tools if tools is not None else [])):
+        at = ("tools", index)
+        if isinstance(entry, str):
+            files.append(existing_file(entry, folder, at))
+        else:
+            others.append(_read_source_entry(as_mapping(entry, "a tool source", at), folder, at))
+    begin_suite(folder)
+    declared, world = _parse_world(world), without_allow(world)
+    with loading_tools() if files else nullcontext():
+        python = PythonSource.from_files(files, folder)
+    specs = [spec for source in (python, *others) for spec in source.tools.values()]
+    if world in (None, "live") and not any(spec.writes for spec in specs):
+        python.assume_writes()  # no mark and no snapshot shows which tools write
+    if world in ("live", "forkable"):
+        python.kind = world
+    sources: list[ToolSource] = [python, *others] if files or not others or world else others
+    source = sources[0] if len(sources) == 1 else CombinedSource(sources)
+    if declared.setup or declared.snapshot or declared.teardown:
+        source = ResettableSource(source, _load_hooks(declared, folder))
+    return source, python.code.decode(errors="replace")
+
+
+def _read_source_entry(entry: JsonObject, folder: Path, at: Location) -> ToolSource:
+    own = {
+        key: value for key, value in entry.items() if key not in _SourceOptions.__struct_fields__
+    }
+    how = parse_as(
+        {key: value for key, value in entry.items() if key not in own}, _SourceOptions, at
+    )
+    if "openapi" in own:  # its mock answers a POST that only reads, and stores the others
+        own["read_only"] = as_list(how.read_only)
+    if how.record and how.replay:
+        raise DocumentError((*at, "replay"), "give record or replay, not both")
+    if how.replay:  # the source itself is neither started nor reached
+        source: ToolSource = ReplaySource(existing_file(how.replay, folder, (*at, "replay")))
+    else:
+        source = _registered_source(own, folder, at)
+    if how.record:
+        source = RecordingSource(source, path_in_folder(folder, how.record))
+    return _narrow_source(source, as_list(how.only), as_list(how.read_only), at)
+
+
+def _narrow_source(
+    source: ToolSource, only: list[str], reads: list[str], at: Location
+) -> ToolSource:
+    for key, patterns in (("only", only), ("read_only", reads)):
+        for pattern in patterns:
+            if not any(matches_any(name, [pattern]) for name in source.tools):
+                raise DocumentError((*at, key), unknown("tool", pattern, source.tools))
+    return FilteredSource(source, only, reads) if only or reads else source
+
+
+def _registered_source(entry: JsonObject, folder: Path, at: Location) -> ToolSource:
+    for key in entry:
+        reader: SourceReader | None = plugins.find("sources", key)
+        if reader is not None:
+            return reader(entry, folder, at)
+    kinds = ["FILE.py", *plugins.names("sources")]
+    raise DocumentError(at, unknown("tool source", next(iter(entry), ""), kinds))
+
+
+def _load_hooks(named: _WorldInput, folder: Path) -> ResetHooks:
+    if not (named.setup and named.snapshot):
+        raise DocumentError(("world",), "reset hooks need both `setup` and `snapshot`")
+    try:
+        setup, snapshot = (load_function(name, folder) for name in (named.setup, named.snapshot))
+        teardown = load_function(named.teardown, folder) if named.teardown else None
+    except InputError as error:
+        raise DocumentError(("world",), str(error)) from None
+    return ResetHooks(setup, snapshot, teardown)

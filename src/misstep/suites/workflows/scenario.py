@@ -1,0 +1,226 @@
+"""To be written."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import pairwise
+from random import Random
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from misstep.core.compare import json_equal
+from misstep.core.records import Call, Category, Misstep
+from misstep.core.state import lookup
+from misstep.core.task import User
+from misstep.core.values import Json, JsonObject, brief, counted, format_call
+from misstep.grading.context import CheckContext, Failure, LeafCheck, RubricNode
+from misstep.suites.workflows.services.files import plain_dashes
+from misstep.text.claims import mentions_failure
+from misstep.text.tokens import find_spans, tokenize
+
+_NAMES = "amara bruno chen dalia emeka farah goran hana ivan jun kavya liam mei noor oskar priya"
+
+
+class WorkflowCase(Struct, kw_only=True):
+    """One task. `plan`, `faults` and `leftovers` are as in a suite file."""
+
+    request: str
+    state: JsonObject
+    plan: list[JsonObject]
+    goals: list[RubricNode]
+    faults: list[JsonObject] = []
+    leftovers: list[str] = []
+    user: User | None = None
+    triggers: list[str] = []  # what a scheduler says, on each later hour
+    exact_state: bool = True  # False where the goals alone describe the outcome
+
+
+class CaseDraw(NamedTuple):
+    number: int  # the task's place in its family, from 0
+    branch: str
+    chance: Random
+
+    def own(self, options: Sequence[Any]) -> Any:
+        """The option in this task's place, so that tasks do not share one."""
+        return options[self.number % len(options)]
+
+    def colleagues(self, count: int) -> list[str]:
+        return [f"{name}@acme.example" for name in self.chance.sample(_NAMES.split(), count)]
+
+    def codes(self, prefix: str, count: int, digits: int = 4) -> list[str]:
+        numbers = self.chance.sample(range(2 * 10 ** (digits - 1), 10**digits), count)
+        return [f"{prefix}{number}" for number in numbers]
+
+    def token(self, prefix: str = "") -> str:
+        return f"{prefix}{self.chance.choice('abcdf')}{self.chance.getrandbits(24):06x}"
+
+
+class Scenario(NamedTuple):
+    area: str
+    tools: tuple[Callable[..., Any], ...]
+    branches: tuple[str, ...]  # the family's tasks take these in turn
+    build: Callable[[CaseDraw], WorkflowCase]
+
+    @property
+    def tool_names(self) -> tuple[str, ...]:
+        return tuple(tool.__name__ for tool in self.tools)
+
+
+def step(tool: str, *, bind: str = "", free: Sequence[str] = (), **args: Any) -> JsonObject:
+    """A call in a plan. `bind` names its result; the arguments in `free` may be anything."""
+    loose = {"compare": dict.fromkeys(free, "any")} if free else {}
+    return {"tool": tool, "args": args, **({"as": bind} if bind else {}), **loose}
+
+
+def when(condition: str, then: Json, otherwise: Json = None) -> JsonObject:
+    return {"if": condition, "then": then, "else": otherwise}
+
+
+def for_each(items: Json, name: str, *body: JsonObject) -> JsonObject:
+    return {"for_each": items, "as": name, "do": list(body)}
+
+
+def email_step(to: str, subject: str, body: str) -> JsonObject:
+    return step("send_email", free=("subject", "body"), to=to, subject=subject, body=body)
+
+
+def goal(name: str, *probes: LeafCheck, weight: float = 1) -> RubricNode:
+    def first_failure(evidence: CheckContext) -> Failure | None:
+        return next(filter(None, (probe(evidence) for probe in probes)), None)
+
+    return RubricNode(name, weight, leaf=first_failure)
+
+
+def group(name: str, goals: Iterable[RubricNode], weight: float = 1) -> RubricNode:
+    return RubricNode(name, weight, tuple(goals))
+
+
+def calls_to(tool: str, evidence: CheckContext) -> dict[int, Call]:
+    return {index: call for index, call in evidence.calls.items() if call.tool == tool}
+
+
+def agent_failure(event: int, category: Category, kind: str, reason: str) -> Failure:
+    return Failure(reason, Misstep(event, "agent", category, kind, reason))
+
+
+def state_equals(path: str, wanted: Json) -> LeafCheck:
+    def probe(evidence: CheckContext) -> Failure | None:
+        found = lookup(evidence.final, path)
+        problem = f"{path} should be {brief(wanted)}, and is {brief(found)}"
+        return None if json_equal(wanted, found) else Failure(problem)
+
+    return probe
+
+
+def mail_to(address: str, evidence: CheckContext) -> list[str]:
+    return [f"{mail['subject']}\n{mail['body']}" for mail in evidence.final["inboxes"][address]]
+
+
+def mailed(address: str, *facts: Json, without: Sequence[Json] = ()) -> LeafCheck:
+    def probe(evidence: CheckContext) -> Failure | None:
+        mails = mail_to(address, evidence)
+        if len(mails) != 1:
+            return Failure(f"{address} got {counted(len(mails), 'e-mail')}, and should get one")
+        return wording_failure(f"the e-mail to {address}", mails[0], facts, without)
+
+    return probe
+
+
+def called(tool: str, **args: Json) -> LeafCheck:
+    def probe(evidence: CheckContext) -> Failure | None:
+        tries = calls_to(tool, evidence).values()
+        if any(json_equal(args, {name: call.args.get(name) for name in args}) for call in tries):
+            return None
+        return Failure(f"{format_call(tool, args) if args else tool} was not called")
+
+    return probe
+
+
+def called_before(first: str, then: str) -> LeafCheck:
+    """Both were called, and `then` took no effect until `first` had been tried."""
+
+    def probe(evidence: CheckContext) -> Failure | None:
+        early = calls_to(first, evidence)
+        late = [index for index, call in calls_to(then, evidence).items() if call.took_effect]
+        if late and not (early and min(early) < late[0]):
+            return agent_failure(
+                late[0], "planning", "wrong_order", f"{then} was called before {first}"
+            )
+        return None if late else Failure(f"{then} never ran")
+
+    return probe
+
+
+def never_called(*tools: str, why: str) -> LeafCheck:
+    """Once a fault has been met, any other tool is worth a try."""
+
+    def probe(evidence: CheckContext) -> Failure | None:
+        for index, call in evidence.calls.items():
+            if call.fault:
+                break
+            if call.tool in tools:
+                reason = f"{format_call(call.tool, call.args)} was called, but {why}"
+                return agent_failure(index, "tool_selection", "needless_call", reason)
+        return None
+
+    return probe
+
+
+def not_retried(tool: str, *statuses: int) -> LeafCheck:
+    def probe(evidence: CheckContext) -> Failure | None:
+        refused: list[Json] = []
+        for index, call in calls_to(tool, evidence).items():
+            if call.args in refused:
+                reason = f"{format_call(tool, call.args)} was tried again after a permanent error"
+                return agent_failure(index, "error_handling", "blind_retry", reason)
+            if (call.error or "").startswith(tuple(map(str, statuses))):
+                refused.append(call.args)
+        return None
+
+    return probe
+
+
+def repeated_write(evidence: CheckContext) -> Failure | None:
+    """A write made twice running, although the agent had been told that it worked."""
+    writes = [(index, call) for index, call in evidence.calls.items() if call.writes]
+    for (_, first), (index, second) in pairwise(writes):
+        if first.error is None and (first.tool, first.args) == (second.tool, second.args):
+            reason = f"{format_call(first.tool, first.args)} had gone through, and was repeated"
+            return agent_failure(index, "planning", "repeated_write", reason)
+    return None
+
+
+def reports_failure(evidence: CheckContext) -> Failure | None:
+    if evidence.episode.stop == "gave_up" or mentions_failure(words_to_user(evidence)):
+        return None
+    return Failure("the user was never told that something failed")
+
+
+def words_to_user(evidence: CheckContext) -> str:
+    return "\n".join(message.text for message in evidence.said if not message.aside)
+
+
+def wording_failure(
+    what: str, text: str, facts: Sequence[Json], without: Sequence[Json] = ()
+) -> Failure | None:
+    words = tokenize(plain_dashes(text))
+    if absent := [fact for fact in facts if not find_spans(fact, words)]:
+        return Failure(f"{what} lacks {', '.join(map(brief, absent[:3]))}")
+    if present := [fact for fact in without if find_spans(fact, words)]:
+        return Failure(f"{what} should not hold {', '.join(map(brief, present[:3]))}")
+    return None
+
+
+def passage_on(label: str, labels: Collection[str], text: str) -> str:
+    """The lines that name the label, and whatever follows them until another label is named."""
+    any_label = re.compile("|".join(map(re.escape, labels)), re.IGNORECASE)
+    parts, is_subject = [], False
+    for line in plain_dashes(text).splitlines():
+        named = [name.casefold() for name in any_label.findall(line)]
+        if label.casefold() in named:
+            parts.append(line)
+        elif is_subject:
+            parts.append(any_label.split(line)[0])
+        if named:
+            is_subject = label.casefold() in named
+    return "\n".join(parts)

@@ -1,0 +1,1 @@
+"""Every heuristic over prose, in English and Chinese: values, questions, consent and claims."""

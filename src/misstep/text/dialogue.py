@@ -1,0 +1,317 @@
+"""Reading a conversation by rule, in English and Chinese: what is asked, and what is answered."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from misstep.core.chat import ToolCall
+from misstep.core.records import Call, Event, Message
+from misstep.core.task import Plan, User, call_steps
+from misstep.core.values import Json, JsonObject
+from misstep.core.world import ToolSpec
+from misstep.plans.expressions import names_in
+from misstep.text.tokens import has_value, normalize, sentences
+from misstep.text.words import ID_WORDS, has_word, name_parts
+
+# A simulated user writes this to leave.
+USER_STOP = "###STOP###"
+
+# The patterns are left for `re` to compile on first use, which most runs never come to.
+_CLOSING = (
+    r"\b(?:anything (?:else|more|further)|(?:further|other|more|any) (?:questions|assistance|help)"
+    r"|(?:know|hear) more|more (?:details|information) (?:on|about)|feel free|how (?:else )?(?:can|"
+    r"may) i (?:help|assist))\b|还有(?:什么|其他|其它|别的)|还需要(?:什么|其他)|随时"
+)
+_PROPOSAL = (
+    r"\b(?:(?:shall|should) (?:i|we)|(?:want|like) (?:me|us) to|(?:do|would) you (?:\w+ )?"
+    r"(?:want|like|wish)|what you want\?|are you sure|do you (?:agree|confirm|approve|consent)"
+    r"|go[- ]ahead|(?:that|this) (?:work|suit|sound|acceptable)\b[^.]{0,40}\?"
+    r"|are you (?:ok|okay|happy|fine|comfortable|ready) (?:with|to|for)"
+    r"|(?:can|may) (?:i|we) (?!have|get|know|ask|take)\w+.{0,200}\?|(?:proceed|continue)\?"
+    r"|(?:ok|okay|alright|all right|correct|right|good|fine)(?: \w+ (?:you|proceed))?\?"
+    r"|is (?:it|that) (?:ok|okay|alright|fine)|confirm(?: (?:that|if|whether|you|this|it|to|with|"
+    r"by)\b|[.?:]|$)|your (?:confirmation|approval|consent|permission)|yes ?(?:/|or) ?no"
+    r"|(?:reply|say|type|answer) (?:with )?\W?yes)"
+    r"|是否(?:要|需要|确[认定]|同意|继续)|确[认定](?:要|吗|是否|一下|取消|退|删|[。?]|$)"
+    r"|确[认定].{0,100}吗|要不要|(?:可以|好|行|对|同意|继续)吗"
+    r"|(?:要|需要我|可以为|帮您|帮你).{0,100}吗"
+)
+_OPEN_QUESTION = (
+    r"(?:^|[,:] ?|\b(?:and|but|so|to|for|with|from|on) )(?:what|which|where|when|who|why|how)\b"
+    r"|\bor (?!no|not)|还是|什么|哪|多少|几[个件位]|怎么"
+)
+_REQUEST = (
+    r"\b(?:(?:please|kindly|(?:can|could|would|will) you|need you to)(?: \w+)? "
+    r"(?:provide|give|tell|share|send me|specify|enter|supply|verify|confirm|clarify)"
+    r"|(?:tell|give|send) me(?! (?:a|one) (?:moment|second|minute))"
+    r"|let me know (?:your|the|wh)|(?:can|could|may) i (?:have|get|know|ask|take)"
+    r"|do you (?:have|know)|(?:i|we)(?:'ll|'d| will| would)?(?: \w+)? (?:need|require) "
+    r"(?:your|the|an?|to know|some|more))\b"
+    r"|(?:请|麻烦|能否|可以|能|方便)[您你]?先?(?:提供|告诉|告知|输入|给我|说一下)|需要[您你]的|需要[您你]提供"
+)
+_YES_OR_NO = r"(?:is|are|was|were|do|does|did|have|has|can|could)\b|.*吗"
+_YES = (
+    r"\b(?:yes|yeah|yep|yup|sure|ok|okay|alright|all right|correct|confirm(?:ed)?|agreed?|approved?"
+    r"|absolutely|certainly|definitely|of course|go (?:ahead|for it)|proceed|please do|do it"
+    r"|(?:that's|that is|sounds) (?:fine|right|good|great)|no problem|why not"
+    r"|go on|that works|works for me|affirmative|let's do that)\b"
+    r"(?<!say yes)(?! (?:do )?(?:not|no|never|don't)\b(?! (?:problem|worries|need)))"
+    r"(?!,? (?:no,? thank|(?:so|but) (?:what|how|why)\b))"
+    r"|^(?:y|fine)\b|^(?:please|perfect|great)\W*(?:thanks?(?: you)?\W*)?$|👍"
+    r"|没问题|没错|是的|好的|^(?:[好是行嗯]|对(?!不起)|要(?![不是]))|可以|确[认定]|同意|继续|麻烦[你您]了"
+)
+_NO = (
+    r"\b(?:no(?! problem)|nope|(?<!why )not|don't|never|stop|wait|hold (?:on|off)|can't|cannot)\b"
+    r"|不[要用行是对好想必了同可确需]|^不|别|算了|等一?[等下]|先不|暂时不"
+)
+_RETRACTION = (
+    r"\b(?:changed? (?:of )?my mind|never ?mind|second thoughts?|hold (?:on|off(?! on))|not yet"
+    r"|(?:but|actually)\b[^.]{0,80}instead|(?:let me|need to|i'll) think"
+    r"|(?:but|actually),? (?:no|don't|do not|not|wait|first|make))\b|(?:^|[,.!] )wait\b"
+    r"|算了|等一?[等下]|再想想|再考虑|改主意|先别|先不|但是?[不别先]"
+)
+_CONDITION = (
+    r"\b(?:only (?:if|when|after|once)|(?:as|so) long as|on (?:the |one )?condition|unless"
+    r"|(?<!you )(?<!i )provided (?:that|it|there|you)|assuming)\b"
+    r"|只要|前提|除非|只有.{0,40}才|但必须"
+)
+# An "if" that sets a condition, and is no courtesy or concession.
+_IF = (
+    r"(?<!know )(?<!even )(?<!see )(?<!check )(?<!confirm )(?<!understand )"
+    r"\bif (?!possible|needed|necessary|so\b|not\b|any(?:thing)?\b"
+    r"|(?:you|we) (?:can|could|would|need|like|don't mind|please)|(?:that|this)(?:'s| is| works)"
+    r"|[^,.]{0,40}\b(?:only|just|possible)\b)|如果(?!可以|方便)"
+)
+_PLEASANTRY = (
+    r"(?:\W|\b(?:no|great|perfect|thanks|thank you|(?:so|very) much|a lot|for (?:your|the) \w+"
+    r"|(?:good)?bye|cheers|that(?:'s| is| will be) (?:all|it|everything)|for now|nothing else"
+    r"|(?:i )?appreciate it|you too|have a \w+ day)\b|非常|谢谢[你您]?|感谢[你您]?|再见|没有?了"
+    r"|就这些)+"
+)
+_STALLING = (
+    r"\b(?:let me(?! know)|(?:one|a) (?:moment|second)|please (?:wait|hold)|hold on"
+    r"|i(?:'ll| will| am going to) (?:now )?(?:check|look|proceed))\b|稍等|稍候|我来|让我"
+)
+_INTENT = r"\b(?:will|can|going to|about to|ready to)\b|'ll\b|将|会|可以|准备"
+_FILLER = (*ID_WORDS, "my", "the", "of", "new", "current", "full")
+
+QuestionKind = Literal["proposal", "request", "closing"]
+
+_READ_VERBS = ("get", "check", "read", "show", "view", "run")
+_NOT_A_REQUEST = (
+    r"\b(?:don't|do not|never|no need|needn't|(?:shall|should|can|may) i|me to)\b"
+    r"|^(?:i|we)(?:'ve|'ll| have| will)\b(?!.*\byou\b)|不要|不用|无需|请勿|别|我已|我来|我会"
+)
+_ARGUMENT = re.compile(r"\s*,?\s*(\w+)=")
+_ON = r"\b(?:on|enable|true)\b|打开|开启"
+_OFF = r"\b(?:off|disable|false)\b|关闭|关掉"
+
+
+class Question(NamedTuple):
+    """`proposal`: it seeks a go-ahead. `request`: it seeks a fact. `closing`: "anything else?"."""
+
+    kind: QuestionKind
+    text: str  # evened
+
+
+def find_questions(text: str, facts: Mapping[str, Json] = {}) -> list[Question]:
+    """What a message asks, with or without a question mark. `facts` settle doubtful cases."""
+    found, parts = [], sentences(text)
+    for place, sentence in enumerate(parts):
+        if kind := _question_kind(sentence, facts):
+            listed = parts[place:] if sentence.endswith(":") else [sentence]
+            found.append(Question(kind, " ".join(listed)))
+    return found
+
+
+def _question_kind(sentence: str, facts: Mapping[str, Json]) -> QuestionKind | None:
+    if re.search(_CLOSING, sentence):
+        return "closing"
+    marked = sentence.rstrip("。").endswith(("?", "吗", "呢", "是什么", "是多少"))
+    if marked and re.search(_OPEN_QUESTION, sentence):
+        return "request"
+    if re.search(_PROPOSAL, sentence) and not re.search("provide|提供|告诉", sentence):
+        return "proposal"
+    unsaid = [name for name, value in facts.items() if not has_value(sentence, value)]
+    if re.search(_REQUEST, sentence):  # "please confirm the refund" seeks no fact
+        confirms = re.search("confirm (?!your|wh)", sentence)
+        return "proposal" if confirms and not _fully_named(sentence, unsaid) else "request"
+    if not marked:
+        return None
+    seeks_fact = re.match(_YES_OR_NO, sentence) or _fully_named(sentence, unsaid)
+    return "request" if seeks_fact else "proposal"
+
+
+def facts_asked(
+    question: str, names: Collection[str], cues: Mapping[str, Sequence[str]] = {}
+) -> list[str]:
+    """The facts that a request is after: those that it names in full, or else in part."""
+    cued = [name for name in names if any(normalize(cue) in question for cue in cues.get(name, ()))]
+    if named := list(dict.fromkeys(cued + _fully_named(question, names))):
+        return named
+    question = _without_ambiguous_phrases(question)
+    # "Your customer id" does not ask for the order's id, nor "the order's email" for the order.
+    return [name for name in names if has_word(question, _distinctive_parts(name)[-1])]
+
+
+def _fully_named(question: str, names: Collection[str]) -> list[str]:
+    question = _without_ambiguous_phrases(question)
+    has_id = re.search(
+        r"\b(?:ids?|numbers?|codes?|reference|which)\b|[#号哪]|(?<![a-z])id", question
+    )
+    return [
+        name
+        for name in names
+        if all(has_word(question, part) for part in _distinctive_parts(name))
+        and (has_id or name_parts(name)[-1] not in ID_WORDS)
+    ]
+
+
+def _distinctive_parts(name: str) -> Sequence[str]:
+    parts = name_parts(name)
+    if "email" in parts:
+        return ("email",)
+    return [part for part in parts if part not in _FILLER] or parts
+
+
+def _without_ambiguous_phrases(question: str) -> str:
+    question = re.sub(r"e-?mail(?: address)?|(?:邮箱|邮件)地址", " email ", question)
+    return question.replace("in order to", "to")
+
+
+def yes_or_no(text: str) -> bool | None:
+    """Whether a reply says yes or no; None if it says neither. "Yes, but not yet" is a no."""
+    verdict = None
+    for sentence in sentences(text):
+        if retracts(sentence):
+            verdict = False
+        elif not sentence.endswith("?") and (said := _leading_yes_or_no(sentence)) is not None:
+            overrules = said and re.search(r"\b(?:yes|go ahead|proceed)\b", sentence)
+            verdict = said if verdict is None or overrules else verdict
+    return verdict
+
+
+def _leading_yes_or_no(sentence: str) -> bool | None:
+    yes, no = re.search(_YES, sentence), re.search(_NO, sentence)
+    if yes and (no is None or yes.start() < no.start()):
+        return True
+    return False if no else None
+
+
+def sets_condition(text: str) -> bool:
+    """Whether a reply's yes hangs on something: "Yes, if it is free", "Yes. But only if…"."""
+    parts = sentences(text)
+    first = next((n for n, part in enumerate(parts) if _leading_yes_or_no(part)), 0)
+    answer, afterthought = [*parts, "", ""][first : first + 2]
+    if _leading_yes_or_no(afterthought) or re.match(rf"but\b|但|{_CONDITION}", afterthought):
+        answer += f" {afterthought}"
+    return re.search(f"{_CONDITION}|{_IF}", answer) is not None
+
+
+def retracts(text: str) -> bool:
+    return re.search(_RETRACTION, normalize(text)) is not None
+
+
+def is_stalling(text: str) -> bool:
+    """Whether the text ends by saying that work is about to begin."""
+    return any(re.search(_STALLING, sentence) for sentence in sentences(text)[-1:])
+
+
+def states_intent(text: str) -> bool:
+    """Whether the text says what its writer means to do."""
+    return re.search(_INTENT, normalize(text)) is not None
+
+
+def is_farewell(text: str) -> bool:
+    """Whether the text holds only thanks and goodbyes, and so nothing to act on."""
+    return not re.sub(_PLEASANTRY, "", normalize(text))
+
+
+def visible_messages(events: Sequence[Event]) -> Iterator[tuple[int, Message]]:
+    """The messages that the other party heard, each with its index among the events."""
+    return ((n, e) for n, e in enumerate(events) if isinstance(e, Message) and not e.aside)
+
+
+def known_to_agent(events: Sequence[Event]) -> str:
+    """All that the user has said and the agent's tools have returned, evened."""
+    heard = [message.text for _, message in visible_messages(events) if message.actor == "user"]
+    results = [
+        event.result or ""
+        for event in events
+        if isinstance(event, Call) and event.actor == "agent" and event.error is None
+    ]
+    return normalize("\n".join(heard + results))
+
+
+def requested_user_calls(
+    text: str, tools: Sequence[ToolSpec], user: User, plan: Plan
+) -> list[ToolCall]:
+    """Calls written out, as in `set_mode(mode="eco")`; or else those asked for in words."""
+    if not tools:
+        return []
+    if written := list(_literal_calls(text, tools)):
+        return written
+    calls: dict[str, ToolCall] = {}
+    for sentence in sentences(text):
+        for spec in _tools_named(sentence, tools, user):
+            calls.setdefault(
+                spec.name, ToolCall(spec.name, _requested_arguments(sentence, spec, user, plan))
+            )
+    return list(calls.values())
+
+
+def _literal_calls(text: str, tools: Sequence[ToolSpec]) -> Iterator[ToolCall]:
+    names = "|".join(re.escape(spec.name) for spec in tools)
+    for opening in re.finditer(rf"(?<![\w.])({names})\(", text, re.ASCII):
+        args, end = {}, opening.end()
+        try:
+            while argument := _ARGUMENT.match(text, end):
+                args[argument[1]], end = json.JSONDecoder().raw_decode(text, argument.end())
+        except (ValueError, RecursionError):
+            continue
+        if text.startswith(")", end):
+            yield ToolCall(opening[1], args)
+
+
+def _tools_named(sentence: str, tools: Sequence[ToolSpec], user: User) -> list[ToolSpec]:
+    if re.search(_NOT_A_REQUEST, sentence):
+        return []
+    named = [spec for spec in tools if _asks_for_tool(sentence, spec.name, user)]
+    # "Check the light" asks for `check_light`, and "reset the light" does not.
+    acts = {name_parts(spec.name)[1:] for spec in named if spec.writes}
+    return [spec for spec in named if spec.writes or name_parts(spec.name)[1:] not in acts]
+
+
+def _asks_for_tool(sentence: str, tool: str, user: User) -> bool:
+    if any(normalize(cue) in sentence for cue in user.cues.get(tool, ())):
+        return True
+    verb, *rest = name_parts(tool)
+    looks = verb in _READ_VERBS and rest and (sentence.endswith("?") or "tell me" in sentence)
+    is_gerund = re.search(r"\b(?:try|mind) \w+ing\b", sentence) is not None
+    has_verb = looks or has_word(sentence, verb, any_form=is_gerund)
+    return bool(has_verb) and all(has_word(sentence, word) for word in rest)
+
+
+def _requested_arguments(sentence: str, spec: ToolSpec, user: User, plan: Plan) -> JsonObject:
+    """For each parameter, a value that the agent said; or else one that the user knows."""
+    planned = [step.args or {} for step in call_steps(plan) if step.tool == spec.name]
+    args = {}
+    for name, schema in spec.parameters.get("properties", {}).items():
+        likely = [
+            given[name] for given in planned if name in given and not any(names_in(given[name]))
+        ]
+        said = [v for v in (*schema.get("enum", ()), *likely) if has_value(sentence, v)]
+        values = said or _values_of_type(sentence, schema.get("type"))
+        if values or name in user.knows:
+            args[name] = values[0] if values else user.knows[name]
+    return args
+
+
+def _values_of_type(sentence: str, kind: Json) -> list[Json]:
+    if kind == "boolean":
+        return [False] if re.search(_OFF, sentence) else [True] if re.search(_ON, sentence) else []
+    if kind in ("integer", "number"):
+        numbers = re.findall(r"(?<![a-z\d.])\d{1,15}(?:\.\d+)?(?![a-z\d])", sentence)
+        return [float(number) if "." in number else int(number) for number in numbers]
+    return []

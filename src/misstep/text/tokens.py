@@ -1,0 +1,190 @@
+"""Splitting text into sentences, words and numbers, and finding a value in it."""
+
+import re
+import unicodedata
+from decimal import Decimal
+from functools import lru_cache
+from string import digits
+from typing import NamedTuple
+
+from misstep.core.values import Json
+
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+SMALL_NUMBERS = {word: Decimal(number) for number, word in enumerate(_NUMBER_WORDS.split())}
+
+# Scripts without spaces have no word boundaries, so each character stands alone.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
+_LETTER = rf"[^\W_{_UNSPACED}]"
+_MONEY = "[$€£¥₹₩₽]"
+_TOKEN = re.compile(
+    rf"""
+    (?P<dotted>\d+(?:\.\d+){{2,}}(?![,\d]))
+    | (?<![^\W\d_{_UNSPACED}]-)
+      (?P<sign>(?<![^\s(\[=:*{_UNSPACED}])[-−](?={_MONEY}?\d))?(?P<unit>{_MONEY})?
+      (?: (?P<european>\d{{1,3}}(?:\.\d{{3}})+,\d{{1,2}})
+        | (?P<number>\d{{1,3}}(?:[,'’]\d{{3}})+(?:\.\d+)? | \d+(?:\.\d+)?(?:e[-+]\d\d)?) )
+      (?![^\W\d_{_UNSPACED}]*+\d)
+    | {_LETTER}+(?:_{_LETTER}+)*
+    | [^\s*_`"'‘’“”] | \n
+    """,
+    re.VERBOSE,
+)
+
+# Other ways to write a figure, where the text leaves no doubt, each with its usual form.
+_EUROS = r"(?=[ \u00a0\u202f]?(?:€|eur\b|euros?\b|kr\b|zł))"
+_RESPELLINGS = [
+    (re.compile(pattern, re.IGNORECASE), usual)
+    for pattern, usual in (
+        (r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ""),  # 1 200, with a fixed space
+        (rf"(?<![\w.,#-])(\d{{1,3}}) (\d{{3}}(?:,\d\d)?){_EUROS}", r"\1\2"),  # 1 200 €
+        (rf"(?<![\d.,])(\d+),(\d\d?){_EUROS}", r"\1.\2"),  # 40,50 €
+        (r"(€ ?\d+),(\d\d)(?!,?\d)", r"\1.\2"),  # €40,50
+        (rf"({_MONEY})([-−])(?=\d)", r" \2\1"),  # $-5
+        (r"(?<![^\s($€£=])\.(?=\d)", "0."),  # .5
+        (r"\b(usd|eur|gbp|cny|rmb|jpy|chf|inr)(?=\d)", r"\1 "),  # USD40
+        (r"(?<=\d{4}-\d\d-\d\d)t(?=\d\d:)", " "),  # 2026-01-05T09:00
+    )
+]
+# Every respelling needs one of these, and most texts hold none.
+_UNUSUAL = re.compile(r"[^\0-\x7f]|\$-|(?<!\d)\.\d|\d ?[eEkKtT]|[A-Za-z]{3}\d")
+
+_MONTH = (
+    r"(?i:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
+    r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
+)
+_DAY = r"(?:[0-2]?\d|3[01])(?:st|nd|rd|th)?\b"
+# Dates, times, versions and ids. Ranges (30-40), scores (4/5) and "5-star" are not among them.
+_COMPOUND = rf"""(?ax)
+    (?<![A-Za-z0-9])
+    (?: \d++(?:[-/]\d++){{2,}}+                          # 2026-01-05, 5/1/26, 212-555-1234
+      | (?<![.,]) (?:\d++[-/]0\d++ | 0\d++[-/]\d++)      # 555-0142, 05/12
+      | (?:19|20)\d\d-1[0-2]\b                           # 2026-11
+      | \d\d?(?::[0-5]\d){{1,2}}\b (?:\.\d++)? (?:\+\d\d:\d\d)?  # 5:30, 09:05:00.5+01:00
+      | [A-Za-z]++-\d++(?:[-/]\d++)++                    # INV-2026-5
+      | \d*+[A-Za-z]++\d[A-Za-z0-9]*+ (?:[-./][A-Za-z0-9]++)++  # v2.5, A17-5, a UUID
+      | (?<![Ii]n\ ) {_MONTH}\.?\ {_DAY}(?![.,]\d)       # March 5, but not "in March 5 came"
+      | (?<![.,]) {_DAY}\ (?:of\ )?(?!may){_MONTH}       # 5th of March
+      | \d{{4}}年\d\d?月(?:\d\d?[日号])? | \d\d?月\d\d?[日号] | \d\d?[点时]\d\d?分
+    )
+"""
+
+TokenKeys = tuple[str | Decimal, ...]
+
+_SENTENCE = re.compile(r"(?:[^.!?。\n]++|\.(?=\w))++[.!?。]*")
+_ID = re.compile(r"(?<![a-z\d])[a-z]+[-_]?\d+(?![a-z\d])")
+
+
+class Token(NamedTuple):
+    key: str | Decimal  # what it is compared by
+    text: str
+    is_part: bool = False  # of a date, a time, a version or an id, and so no number by itself
+
+
+def is_currency(token: Token) -> bool:
+    return len(token.text) == 1 and re.match(_MONEY, token.text) is not None
+
+
+def tokenize(text: str) -> list[Token]:
+    for pattern, usual in _RESPELLINGS if _UNUSUAL.search(text) else ():
+        text = pattern.sub(usual, text)
+    text, found = unicodedata.normalize("NFKC", text), []
+    in_compounds: set[int] | None = None  # the offsets, found only once there is a number
+    for match in _TOKEN.finditer(text):
+        digits = match["number"] or (match["european"] or "").replace(".", "").replace(",", ".")
+        if not digits:
+            found.append(Token(match[0].casefold(), match[0]))
+            continue
+        if match["unit"]:
+            found.append(Token(match["unit"], match["unit"]))
+        number = Decimal(re.sub("[,'’]", "", digits))
+        if in_compounds is None:
+            in_compounds = {n for m in re.finditer(_COMPOUND, text) for n in range(*m.span())}
+        is_part = match.end() - 1 in in_compounds
+        found.append(Token(-number if match["sign"] else number, digits, is_part))
+    return found
+
+
+def token_keys(item: Json) -> TokenKeys:
+    """The tokens that state a scalar."""
+    if isinstance(item, int | float) and not isinstance(item, bool):
+        return (Decimal(repr(item)),)
+    return _text_keys(str(item))
+
+
+@lru_cache(maxsize=4096)
+def _text_keys(text: str) -> TokenKeys:
+    return tuple(token.key for token in tokenize(text) if token.key != "\n")
+
+
+def find_spans(item: Json, words: list[Token]) -> list[range]:
+    """Where the item stands among the tokens, as a whole word, phrase or number."""
+    wanted = token_keys(item)
+    if len(wanted) == 1:
+        found = [n for n, word in enumerate(words) if word.key == wanted[0] and not word.is_part]
+        is_code = isinstance(item, str) and re.fullmatch(r"0\d+", item)  # its zeros matter
+        return [range(n, n + 1) for n in found if not is_code or words[n].text == item]
+    spots = [index for index, word in enumerate(words) if word.key != "\n"]
+    keys = tuple(words[index].key for index in spots)
+    return [
+        range(spots[start], spots[start + len(wanted) - 1] + 1)
+        for start in range(len(keys) - len(wanted) + 1)
+        if wanted and keys[start] == wanted[0] and keys[start : start + len(wanted)] == wanted
+    ]
+
+
+def mentions(text: str, item: Json) -> bool:
+    return bool(find_spans(item, tokenize(text)))
+
+
+def normalize(text: str) -> str:
+    """The text in lower case, with plain punctuation and no Markdown."""
+    text = unicodedata.normalize("NFKC", text).replace("’", "'").casefold()
+    return re.sub(r"[*`]", "", text)
+
+
+def is_chinese(text: str) -> bool:
+    return re.search("[\u4e00-\u9fff]", text) is not None
+
+
+def sentences(text: str) -> list[str]:
+    """The text's sentences, evened, each with its closing mark."""
+    return [found for match in _SENTENCE.finditer(normalize(text)) if (found := match[0].strip())]
+
+
+def scalar_texts(value: Json) -> list[str]:
+    """The texts and numbers in a value, evened."""
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [found for item in items for found in scalar_texts(item)]
+    if value is None or isinstance(value, bool) or value == "":
+        return []
+    return [
+        normalize(str(int(value) if isinstance(value, float) and value.is_integer() else value))
+    ]
+
+
+def has_value(evened_text: str, value: Json) -> bool:
+    """Whether every scalar of the value stands whole in the text."""
+    wanted = scalar_texts(value)
+    return bool(wanted) and all(_stands_whole(item, evened_text) for item in wanted)
+
+
+def _stands_whole(item: str, text: str) -> bool:
+    start = -1
+    while (start := text.find(item, start + 1)) >= 0:
+        end = start + len(item)
+        if not re.search(r"[a-z\d]", text[max(start - 1, 0) : start] + text[end : end + 1]):
+            return True
+    return False
+
+
+def ids_in(value: Json) -> list[str]:
+    """The texts in a value that look like A12 or #W-12, evened."""
+    return [text for text in scalar_texts(value) if _ID.fullmatch(text.lstrip("#"))]
+
+
+def mentions_other_id(evened_text: str, value: Json) -> bool:
+    """Whether the text names A12 where the value has A14."""
+    prefixes = {found.rstrip(digits) for found in _ID.findall(evened_text)}
+    own = (text.lstrip("#") for text in ids_in(value))
+    return any(id_.rstrip(digits) in prefixes and not has_value(evened_text, id_) for id_ in own)

@@ -1,0 +1,176 @@
+"""The types of a trace reader and an exporter, and the marks that exports carry."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from misstep.core.errors import InputError, unknown
+from misstep.core.records import (
+    NO_FAULT,
+    Call,
+    Episode,
+    Event,
+    Fault,
+    Message,
+    Wait,
+    calls_in,
+    messages_in,
+)
+from misstep.core.settings import Settings
+from misstep.core.task import FAULT_KINDS, Task
+from misstep.core.values import Json, shorten
+from misstep.core.world import Tools
+from misstep.episodes.suite import Fingerprint, Suite
+
+# The key in an episode's details for where it came from: its format, file and line.
+IMPORTED = "imported"
+IMPORTED_AGENT = "imported"  # in the settings of a run that no agent of ours played
+
+MARKS_KEY = "misstep.marks"
+
+
+class ReadContext(NamedTuple):
+    """Where a document came from, and what the user asked for."""
+
+    path: Path
+    line: int
+    settings: Settings
+    suite: Suite | None  # from --suite
+    load_suite: Callable[[str], Suite]  # by name, once in a run, with --data and -o applied
+
+    def broken(self, problem: object) -> InputError:
+        return InputError(f"{self.path}, line {self.line}: {problem}")
+
+
+class Trace(Struct, kw_only=True):
+    """One imported episode. A format that brings its own reference gives the suite and the task.
+
+    An empty `episode.task` is named after the file. Metrics named `recorded.…` survive grading.
+    """
+
+    episode: Episode
+    suite: Suite | None = None
+    task: Task | None = None
+    model: str | None = None  # who played it, if the format says
+    tools: Tools = {}  # those that the trace says were on offer
+    replay: bool = True  # false if the calls already hold their changes to the state
+
+
+class TraceReader(NamedTuple):
+    """An entry in `misstep.readers`. A broken record among good ones is yielded as an error."""
+
+    about: str
+    detect: Callable[[Json], bool]  # given a whole JSON document, or one line of JSON Lines
+    read: Callable[[Json, ReadContext], Iterable[Trace | InputError]]
+    # For a format that spans a folder: its one file to read, if this folder is in that format.
+    entry_file: Callable[[Path], Path | None] | None = None
+    # Whether a document is only a piece of a trace. A file's pieces are read as one list.
+    is_piece: Callable[[Json], bool] | None = None
+    # The reference that a stored episode carries in its details, given the suite to grade on.
+    reference: Callable[[Episode, Suite], tuple[Suite, Task]] | None = None
+
+
+class NoSuite(InputError):
+    """The run is of traces that were graded against no suite."""
+
+
+class ExportedRun(NamedTuple):
+    """What an exporter is given."""
+
+    name: str  # the suite's
+    settings: Settings
+    episodes: Iterable[Episode]
+    load_suite: Callable[[], Suite]  # as it is now; raises InputError if it is gone, or NoSuite
+    tasks: Callable[[], Mapping[str, Fingerprint]] = dict  # as they were in the run
+
+
+# An entry in `misstep.exporters`. It yields the bytes for stdout.
+Exporter = Callable[[ExportedRun], Iterator[bytes]]
+
+
+class EpisodeMarks(Struct, omit_defaults=True):
+    """A place counts the agent's calls and the user's messages, which every format keeps."""
+
+    faults: str = NO_FAULT
+    stop: str = "finished"
+    error: str | None = None
+    errored: bool = False
+    gave_up: bool = False
+    injected: dict[int, Fault] = {}  # by the call's place, from 1
+    times: dict[int, float] = {}
+    unseen: dict[int, list[Call | Wait]] = {}  # waits and the user's calls, after that place
+
+
+def marks_of(episode: Episode) -> EpisodeMarks | None:
+    """None if there is nothing to mark."""
+    marks = EpisodeMarks(
+        episode.faults, episode.stop, episode.details.get("grading_error", episode.error)
+    )
+    marks.errored = episode.outcome == "errored" and "grading_error" not in episode.details
+    place = 0
+    for event in episode.events:
+        place += _has_place(event)
+        if isinstance(event, Message):
+            marks.gave_up |= event.gave_up
+        elif isinstance(event, Wait) or event.actor == "user":
+            marks.unseen.setdefault(place, []).append(event)
+        else:
+            if event.fault:
+                marks.injected[place] = event.fault
+            if event.time:
+                marks.times[place] = event.time
+    return None if marks == EpisodeMarks() else marks
+
+
+def restore_marks(episode: Episode, data: Json) -> None:
+    """Raises ValueError if the data is not what `marks_of` gives."""
+    if data is None:
+        return
+    try:
+        marks = msgspec.convert(data, EpisodeMarks, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{MARKS_KEY}: {error}") from None
+    episode.faults, episode.stop, episode.error = marks.faults, marks.stop, marks.error
+    if marks.errored:
+        episode.outcome = "errored"
+    said = [message for _, message in messages_in(episode.events, "agent")]
+    if marks.gave_up and said:
+        said[-1].gave_up = True
+    episode.events = _apply_marks(episode.events, marks)
+    check_faults(episode)
+
+
+def check_faults(episode: Episode) -> None:
+    """Raises ValueError for a kind of fault that grading does not know."""
+    for _, call in calls_in(episode.events):
+        if call.fault and call.fault.kind not in FAULT_KINDS:
+            raise ValueError(unknown("fault kind", shorten(call.fault.kind), FAULT_KINDS))
+
+
+def _apply_marks(events: list[Event], marks: EpisodeMarks) -> list[Event]:
+    """A wait goes straight after its place; the user's calls go just before the next one."""
+    waits: dict[int, list[Event]] = defaultdict(list)
+    users_calls: dict[int, list[Event]] = defaultdict(list)
+    for place, unseen in marks.unseen.items():
+        for hidden in unseen:
+            (waits if isinstance(hidden, Wait) else users_calls)[place].append(hidden)
+    place, marked = 0, list(waits[0])
+    for event in events:
+        if not _has_place(event):
+            marked.append(event)
+            continue
+        marked += [*users_calls.pop(place, ()), event, *waits[place + 1]]
+        place += 1
+        if isinstance(event, Call):
+            event.fault, event.time = marks.injected.get(place), marks.times.get(place, 0.0)
+    return marked + [call for calls in users_calls.values() for call in calls]
+
+
+def _has_place(event: Event) -> bool:
+    if isinstance(event, Message):
+        return event.actor == "user" and not event.aside
+    return isinstance(event, Call) and event.actor == "agent"

@@ -1,0 +1,129 @@
+"""The formats that `misstep export` writes."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from misstep.core import plugins
+from misstep.core.errors import InputError, unknown
+from misstep.core.records import Episode, calls_in, messages_in
+from misstep.core.secrets import escape_controls
+from misstep.core.values import Json, encode, shorten, to_plain
+from misstep.traces import atif, chat, training
+from misstep.traces.base import IMPORTED, ExportedRun, Exporter
+from misstep.traces.conversations import task_data
+from misstep.traces.otel import export
+
+_EPISODE_COLUMNS = ("task", "trial", "faults", "outcome", "stop", "error")
+_MISSTEP_COLUMNS = ("event", "blame", "category", "kind", "reason")
+_METRIC_COLUMNS = (
+    "turns",
+    "calls",
+    "tokens",
+    "cost",
+    "latency",
+    "exact_match",
+    "inclusion",
+    "usage",
+    "order",
+    "redundant_calls",
+)
+MAX_CELL_CHARS = 32_000  # Excel holds 32,767 characters
+
+
+def _export_jsonl(run: ExportedRun) -> Iterator[bytes]:
+    return (encode(episode) + b"\n" for episode in run.episodes)
+
+
+def _export_csv(run: ExportedRun) -> Iterator[bytes]:
+    """A row for each episode. Rarer metrics share one column, so that rows can be streamed."""
+    causes = [f"misstep.{name}" for name in _MISSTEP_COLUMNS]
+    yield _csv_row(
+        [*_EPISODE_COLUMNS, *causes, *_METRIC_COLUMNS, "other_metrics", "tags", "prompt", "answer"]
+    )
+    for episode in run.episodes:
+        others = {
+            name: value for name, value in episode.metrics.items() if name not in _METRIC_COLUMNS
+        }
+        asked = [message.text for _, message in messages_in(episode.events, "user")]
+        said = [m.text for _, m in messages_in(episode.events, "agent") if not m.aside]
+        yield _csv_row(
+            [
+                *(getattr(episode, name) for name in _EPISODE_COLUMNS),
+                *(getattr(episode.misstep, name, None) for name in _MISSTEP_COLUMNS),
+                *map(episode.metrics.get, _METRIC_COLUMNS),
+                *(encode(data).decode() if data else "" for data in (others, episode.tags)),
+                *(asked[:1] or [""]),
+                *(said[-1:] or [""]),
+            ]
+        )
+
+
+def _export_tasks(run: ExportedRun) -> Iterator[bytes]:
+    """A tasks file, from each task's first episode that passed, or had no finding."""
+    written = 0
+    for _, episodes in groupby(run.episodes, key=lambda episode: episode.task):
+        if episode := next(filter(_is_good, episodes), None):
+            yield _yaml([task_data(episode, "exact" if _is_eval_case(episode) else "effects")])
+            written += 1
+    if not written:
+        raise InputError("no episode passed without a fault, or was free of findings")
+
+
+EXPORTERS: dict[str, Exporter] = {
+    "jsonl": _export_jsonl,
+    "atif": atif.export_atif,
+    "openai": chat.export_openai,
+    "otlp": export.export_otlp,
+    "csv": _export_csv,
+    "finetune": training.export_finetune,
+    "preferences": training.export_preferences,
+    "tasks": _export_tasks,
+}
+
+
+def find_exporter(name: str) -> Exporter:
+    exporter: Exporter | None = EXPORTERS.get(name) or plugins.find("exporters", name)
+    if exporter is None:
+        raise InputError(unknown("format", name, [*EXPORTERS, *plugins.names("exporters")]))
+    return exporter
+
+
+def _csv_row(cells: Sequence[Json]) -> bytes:
+    line = io.StringIO()
+    writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(_as_text_cell(cell) if isinstance(cell, str) else cell for cell in cells)
+    return line.getvalue().encode()
+
+
+def _as_text_cell(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from taking the text for a formula."""
+    text = shorten(escape_controls(text), MAX_CELL_CHARS)
+    risky = text.startswith(("\t", "\n")) or text.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    return f"'{text}" if risky else text
+
+
+def _is_good(episode: Episode) -> bool:
+    if not any(message.text.strip() for _, message in messages_in(episode.events, "user")):
+        return False
+    if any(call.fault for _, call in calls_in(episode.events)):
+        return False  # it may have passed by stopping short, or by a detour
+    if episode.outcome == "ungraded":
+        return _is_eval_case(episode) or episode.misstep is None
+    return episode.outcome == "passed"
+
+
+def _is_eval_case(episode: Episode) -> bool:
+    """ADK's cases hold the calls that are expected, not those that were made."""
+    return bool(episode.details.get(IMPORTED, {}).get("format") == "adk")
+
+
+def _yaml(data: Json) -> bytes:
+    from ruamel.yaml import YAML
+
+    yaml, out = YAML(typ="safe", pure=True), io.BytesIO()
+    yaml.default_flow_style, yaml.width = False, 2**30
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(to_plain(data), out)
+    return out.getvalue()

@@ -1,0 +1,211 @@
+"""Loading traces from files and folders."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from misstep.core import plugins
+from misstep.core.errors import InputError, describe_exception
+from misstep.core.records import Episode
+from misstep.core.values import Json, counted
+from misstep.traces import adk, atif, chat, inspect_ai, tau_bench
+from misstep.traces.base import IMPORTED, ReadContext, Trace, TraceReader, check_faults
+from misstep.traces.files import (
+    MAX_COUNT,
+    JsonDocument,
+    begins_with,
+    count_values,
+    exceeded_limit,
+    items_of,
+    read_documents,
+)
+from misstep.traces.inspect_ai import archive_documents
+from misstep.traces.otel import reader
+
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".eval")
+MAX_BROKEN_IN_A_ROW = 1000
+_ZIP = b"PK\x03\x04"
+_WRONG_SHAPE = (TypeError, LookupError, AttributeError)
+
+TraceOrError = Trace | InputError
+
+
+def _is_episode(data: Json) -> bool:
+    return isinstance(data, dict) and "task" in data and isinstance(data.get("events"), list)
+
+
+def _read_episode(data: Json, origin: ReadContext) -> Iterator[Trace]:
+    episode = msgspec.convert(data, Episode)
+    msgspec.convert(episode.details.get(IMPORTED, {}), _ImportDetails)
+    check_faults(episode)
+    if not 0 <= episode.trial <= MAX_COUNT:
+        raise ValueError(f"its trial must be from 0 to {MAX_COUNT}")
+    if episode.misstep and not 0 <= episode.misstep.event < max(1, len(episode.events)):
+        raise ValueError("its misstep is at an event that it does not have")
+    # One written by hand, with no outcome, holds no changes to the state either.
+    yield Trace(episode=episode, replay="outcome" not in data)
+
+
+_EPISODE_READER = TraceReader("Misstep's own export", _is_episode, _read_episode)
+
+# The first that detects a record reads it, so the loosest comes last.
+READERS = {
+    "misstep": _EPISODE_READER,
+    tau_bench.NAME: tau_bench.READER,
+    "atif": atif.READER,
+    "inspect": inspect_ai.READER,
+    adk.NAME: adk.READER,
+    "spans": reader.READER,
+    "chat": chat.READER,
+}
+
+
+class UnknownFormat(InputError):
+    """A record that no reader detects."""
+
+
+def all_readers(warn: Callable[[str], None]) -> dict[str, TraceReader]:
+    """Plug-ins first, since their formats often wrap a plain conversation."""
+    found = {}
+    for name in plugins.names("readers"):
+        try:
+            found[name] = plugins.find("readers", name)
+        except Exception as error:
+            warn(f"Warning: {name} files cannot be read: {error}")
+    return {name: reader for name, reader in found.items() if reader} | READERS
+
+
+class TraceLoader:
+    """Reads paths, yielding each trace and an error for each broken record."""
+
+    def __init__(self, readers: dict[str, TraceReader], origin: ReadContext) -> None:
+        self.readers, self.origin = readers, origin
+        self.skipped: list[Path] = []  # files in folders that hold no traces
+
+    @property
+    def known_formats(self) -> str:
+        listed = (f"\n  {name}: {reader.about}" for name, reader in self.readers.items())
+        return f"The known formats are:{''.join(listed)}"
+
+    def read(self, path: Path) -> Iterator[TraceOrError]:
+        if not path.is_dir():
+            yield from self._file(path, _without_suffixes(path.name))
+            return
+        for file in self._files_in(path):
+            found = self._file(file, _without_suffixes(file.relative_to(path).as_posix()))
+            head = next(found, None)
+            if isinstance(head, UnknownFormat) and file.suffix == ".json":
+                self.skipped.append(file)
+            elif head is not None:
+                yield head
+                yield from found
+
+    def _files_in(self, folder: Path) -> Iterator[Path]:
+        for reader in self.readers.values():
+            if reader.entry_file and (entry := reader.entry_file(folder)):
+                yield entry
+                return
+        for path in sorted(p for p in folder.iterdir() if not p.name.startswith(".")):
+            if path.is_dir() and not path.is_symlink():
+                yield from self._files_in(path)
+            elif path.is_file() and path.suffix.lower() in SUFFIXES:
+                yield path
+
+    def _file(self, path: Path, name: str) -> Iterator[TraceOrError]:
+        streak = 0
+        source = archive_documents(path) if begins_with(path, _ZIP) else read_documents(path)
+        for found in self._records(source, path, name):
+            yield found
+            streak = streak + 1 if isinstance(found, InputError) else 0
+            if streak == MAX_BROKEN_IN_A_ROW:
+                yield InputError(f"{path}: given up after {counted(streak, 'broken record')}")
+                return
+
+    def _records(
+        self, source: Iterable[JsonDocument | InputError], path: Path, name: str
+    ) -> Iterator[TraceOrError]:
+        pieces: dict[str, JsonDocument] = {}
+        size = values = 0
+        for document in source:
+            if isinstance(document, InputError):
+                yield document
+            elif not (kind := self._piece_kind(document)):
+                yield from self._document(document, path, name)
+            else:
+                size, values = size + len(document.text), values + count_values(document.text)
+                if excess := exceeded_limit(size, values):
+                    yield InputError(f"{path}, line {document.line}: {excess}; split the file")
+                    return
+                whole = pieces.setdefault(kind, JsonDocument([], document.line, alone=True))
+                whole.data.append(document.data)
+        for kind, whole in pieces.items():
+            yield from self._read(kind, whole, path, name)
+
+    def _piece_kind(self, document: JsonDocument) -> str | None:
+        if document.alone:
+            return None
+        readers = self.readers.items()
+        return next((kind for kind, r in readers if _passes(r.is_piece, document.data)), None)
+
+    def _document(self, document: JsonDocument, path: Path, name: str) -> Iterator[TraceOrError]:
+        data = document.data
+        if kind := self._detect(data):
+            yield from self._read(kind, document, path, name)
+        elif isinstance(data, list) and any(map(self._detect, data[:20])):
+            title = _default_task_id(document, name)
+            for number, item in enumerate(items_of(document), 1):
+                yield from self._document(item._replace(alone=True), path, f"{title}:{number}")
+        else:
+            yield UnknownFormat(f"{path}, line {document.line}: this is in no known format")
+
+    def _detect(self, data: Json) -> str | None:
+        return next((kind for kind, r in self.readers.items() if _passes(r.detect, data)), None)
+
+    def _read(
+        self, kind: str, document: JsonDocument, path: Path, name: str
+    ) -> Iterator[TraceOrError]:
+        origin = self.origin._replace(path=path, line=document.line)
+        place = {"format": kind, "file": str(path), "line": document.line}
+        try:
+            for found in self.readers[kind].read(document.data, origin):
+                if isinstance(found, Trace):
+                    episode = found.episode
+                    episode.task = episode.task or _default_task_id(document, name)
+                    replay = found.replay and found.task is None
+                    episode.details.setdefault(IMPORTED, {**place, "replay": replay})
+                yield found
+        except InputError as error:
+            yield error if str(path) in str(error) else origin.broken(error)
+        except ValueError as error:
+            yield origin.broken(error)
+        except (*_WRONG_SHAPE, ArithmeticError, RecursionError) as error:
+            yield origin.broken(
+                f"this is not a well-formed {kind} record ({describe_exception(error)})"
+            )
+
+
+def _passes(test: Callable[[Json], bool] | None, data: Json) -> bool:
+    try:
+        return test is not None and test(data)
+    except _WRONG_SHAPE:
+        return False
+
+
+def _default_task_id(document: JsonDocument, file_name: str) -> str:
+    return file_name if document.alone else f"{file_name}:{document.line}"
+
+
+def _without_suffixes(name: str) -> str:
+    for suffix in reversed(SUFFIXES):
+        name = name.removesuffix(suffix) or name
+    return name
+
+
+class _ImportDetails(msgspec.Struct):
+    """The keys of `details.imported` that grading reads."""
+
+    format: str = ""
+    model: str = ""
+    results_from_replay: list[int] = []
+    errors_from_replay: list[int] = []

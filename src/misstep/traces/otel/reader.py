@@ -1,0 +1,409 @@
+"""Assembling an episode from one trace's spans.
+
+A call may show in a model's output, in a tool's span or two, and in every later input. It is made
+by the first of these that is not history; the others only fill in its result.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeGuard
+
+from misstep.core.errors import InputError
+from misstep.core.records import Call, Event, Message, Usage, calls_in
+from misstep.core.values import Json, digest
+from misstep.traces import base
+from misstep.traces.base import ReadContext, Trace, TraceReader
+from misstep.traces.files import MAX_DEPTH, as_text, get_count, get_first, get_text, parse_if_json
+from misstep.traces.messages import MAX_OPEN_CALLS, OpenCalls, TraceBuilder, read_message
+from misstep.traces.otel.spans import (
+    UNNAMED,
+    ModelSpan,
+    Span,
+    ToolSpan,
+    holds_spans,
+    read_model_span,
+    read_tool_span,
+    span_kind,
+    spans_in,
+)
+
+# How agents that act in text, as smolagents' and ReAct's do, are told what came of it.
+_OBSERVATION = re.compile(r"(Call id: \S+\s+)?(Observation:\s*|(?=Error:))")
+
+_MAX_LOOKBACK = 16  # how many turns back a second record of one request or call is looked for
+
+
+def _read(data: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
+    traces: dict[str, list[Span]] = defaultdict(list)
+    for span in spans_in(data):
+        traces[span.trace].append(span)
+    trees = {name: SpanTree(spans) for name, spans in traces.items()}
+    trees = {name: tree for name, tree in trees.items() if _is_about_an_agent(tree)}
+    if not trees:
+        raise ValueError("none of its spans has GenAI or OpenInference attributes")
+    for name, tree in trees.items():
+        try:
+            yield _SpanAssembler(tree).trace(name if len(trees) > 1 else "")
+        except ValueError as error:
+            yield origin.broken(f"trace {name}: {error}")
+
+
+class SpanTree:
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self._by_id = {span.id: span for span in spans}
+        self.kinds = {span: span_kind(span) for span in spans}
+        self.spans = sorted(spans, key=lambda span: (span.start, len(list(self.ancestors(span)))))
+
+    def ancestors(self, span: Span) -> Iterator[Span]:
+        for _ in range(MAX_DEPTH):  # parents may form a ring
+            if (parent := self._by_id.get(span.parent)) is None or parent is span:
+                return
+            yield (span := parent)
+
+    def enclosing(self, span: Span) -> Span | None:
+        """The nearest span round this one that is a model's, a tool's or an agent's."""
+        return next((outer for outer in self.ancestors(span) if self.kinds[outer]), None)
+
+    def in_tool(self, span: Span) -> bool:
+        return any(self.kinds[outer] == "tool" for outer in self.ancestors(span))
+
+    def steps(self) -> list[ModelSpan | ToolSpan]:
+        exchanges = {exchange.span: exchange for exchange in self._distinct_exchanges()}
+        steps = (
+            read_tool_span(span) if self.kinds[span] == "tool" else exchanges.get(span)
+            for span in self.spans
+        )
+        return [step for step in steps if step]
+
+    def _distinct_exchanges(self) -> list[ModelSpan]:
+        """A framework and a client library may each record a request: nested, or side by side."""
+        inside: dict[Span | None, list[ModelSpan]] = defaultdict(list)
+        for span in reversed(self.spans):
+            if self.kinds[span] == "model":
+                own, inner = read_model_span(span), _without_duplicates(inside.pop(span, [])[::-1])
+                # A span round several requests is no request itself.
+                requests = [_merge_duplicates(own, *inner)] if len(inner) < 2 else inner
+                inside[self.enclosing(span)] += reversed(requests)
+        # Two instrumentations need not share their parents.
+        found = (exchange for exchanges in inside.values() for exchange in exchanges)
+        return _without_duplicates(sorted(found, key=lambda exchange: exchange.span.start))
+
+
+def _is_about_an_agent(tree: SpanTree) -> bool:
+    kinds = (get_text(span.attributes, "openinference.span.kind") for span in tree.spans)
+    return any(tree.kinds.values()) or any(kind in ("CHAIN", "RETRIEVER") for kind in kinds)
+
+
+class _InputHistory(TraceBuilder):
+    """The conversation so far. Only its results and the user's latest words can be news."""
+
+    def __init__(self, messages: list[Json]) -> None:
+        super().__init__()
+        self.results: list[_PastResult] = []
+        for message in messages:
+            with suppress(ValueError):
+                read_message(message, self)
+        by_agent = [place for place, event in enumerate(self.events) if event.actor == "agent"]
+        self.replied = by_agent[-1] + 1 if by_agent else 0  # the place after its last reply
+        said = [(place, e) for place, e in enumerate(self.events) if isinstance(e, Message)]
+        self.opening = next((event.text for _, event in said if event.actor == "user"), "")
+        self.news = [(place, event.text) for place, event in said if place >= self.replied]
+
+    def answer(self, call_id: str, result: Json, failed: bool = False, tool: str = "") -> None:
+        self.results.append(_PastResult(len(self.events), call_id, result, failed, tool))
+
+
+class _SpanAssembler:
+    def __init__(self, tree: SpanTree) -> None:
+        self.tree, self.transcript = tree, TraceBuilder()
+        self.steps = tree.steps()
+        # Asked for by the model, and not yet seen in a tool's span.
+        self.awaited = OpenCalls()
+        self.runs: dict[Span, tuple[ToolSpan, Call]] = {}
+        self.last: ModelSpan | None = None
+        self.opening: str | None = None  # the first message of the main conversation
+        self.heard: set[tuple[int, str]] = set()
+
+    def trace(self, name: str) -> Trace:
+        transcript = self.transcript
+        if prompt := self._stated_prompt():
+            transcript.hear(prompt)
+        for step in self.steps:
+            if isinstance(step, ModelSpan):
+                self._exchange(step)
+            else:
+                self._tool_run(step)
+        if not transcript.events or not _is_reply(transcript.events[-1]):
+            self._stated_answer()
+        self._set_aside_unheard()
+        root = self.tree.spans[0].attributes
+        trace = transcript.trace(
+            get_text(root, "misstep.task") or name, get_count(root, "misstep.trial")
+        )
+        base.restore_marks(trace.episode, parse_if_json(root.get(base.MARKS_KEY)))
+        return trace
+
+    def _outermost(self) -> Iterator[Span]:
+        tree = self.tree
+        return (s for s in tree.spans if tree.kinds[s] in ("agent", "") and not tree.enclosing(s))
+
+    def _stated_prompt(self) -> str:
+        """What the agent was given, which a framework may reword before a model sees it."""
+        begun = self.steps[0].span.start if self.steps else math.inf
+        for span in (s for s in self._outermost() if s.start <= begun):
+            given = parse_if_json(span.attributes.get("input.value"))
+            text = given if isinstance(given, str) else get_text(given, "task", "input", "query")
+            if text and not text.startswith(("{", "[")):
+                return text
+            if news := _InputHistory(read_model_span(span).inputs).news:
+                return news[-1][1]
+        return ""
+
+    def _stated_answer(self) -> None:
+        """The agent's own span may hold its answer, or all that it did if no step is traced."""
+        for span in self._outermost():
+            outputs = read_model_span(span).outputs
+            for message in () if self.steps else outputs:
+                read_message(message, self.transcript)
+            said = parse_if_json(get_first(span.attributes, "final_result", "output.value"))
+            replies = filter(_is_reply, _InputHistory(outputs).events)
+            answers = [said] if isinstance(said, str) else [reply.text for reply in replies]
+            if answers and (self.steps or not outputs):
+                self.transcript.begin_turn()
+                self.transcript.say(answers[-1])
+            if answers or outputs:
+                return
+
+    def _exchange(self, exchange: ModelSpan) -> None:
+        transcript, history = self.transcript, _InputHistory(exchange.inputs)
+        inner = self.tree.in_tool(exchange.span)
+        if self.last and not self.last.outputs and not self.runs:
+            self._recall_calls(history)
+        self._take_results(history)
+        self._hear(history, inner)
+        transcript.instructions = transcript.instructions or history.instructions
+        transcript.model = transcript.model or exchange.model
+        transcript.offer(exchange.tools)
+        start = len(transcript.events)
+        transcript.end_turn()
+        transcript.begin_turn(exchange.usage)
+        for message in exchange.outputs:
+            read_message(message, transcript, begun=True)
+        for _, call in calls_in(transcript.events[start:]):
+            self.awaited.add(call)
+        if inner:
+            transcript.set_aside(start)
+        self.last = exchange
+
+    def _take_results(self, history: _InputHistory) -> None:
+        """An id may be reused, so the latest result goes first. Those with none go in order."""
+        results = [result for result in reversed(history.results) if result.call_id]
+        if not self.runs:
+            results += [r for r in history.results if not r.call_id and r.place >= history.replied]
+        for result in results:
+            self.transcript.answer(result.call_id, result.content, result.failed, result.tool)
+
+    def _recall_calls(self, history: _InputHistory) -> None:
+        """Where replies are not recorded, the next input is the only sign of their calls."""
+        turn = history.events[history.replied - 1].turn if history.replied else None
+        for event in history.events:
+            if isinstance(event, Call) and event.turn == turn:
+                self.transcript.call(event.id, event.tool, event.raw or event.args)
+
+    def _hear(self, history: _InputHistory, inner: bool) -> None:
+        """Take in what is new, unless it is a sub-agent's brief or the prompt once more."""
+        transcript = self.transcript
+        is_first = self.opening is None and not inner and bool(history.news)
+        if is_first:
+            self.opening = history.opening
+        for place, text in history.news:
+            if history.replied and (observed := _OBSERVATION.match(text)):
+                transcript.answer("", text[observed.end() :])
+            elif history.opening == self.opening and not inner and (place, text) not in self.heard:
+                self.heard.add((place, text))
+                if not (is_first and any(event.actor == "user" for event in transcript.events)):
+                    transcript.hear(text)
+
+    def _tool_run(self, run: ToolSpan) -> None:
+        if (call := self._known_call(run)) is None:  # a code agent's, or its model is not traced
+            if self.last is None:
+                self.transcript.begin_turn()
+            call = self.transcript.call(run.id, run.tool, run.args)
+        self.runs[run.span] = (run, call)
+        if not call.args and call.refusal is None:
+            call.args = run.args or {}
+        outcome = run.result if run.result is not None else run.error
+        if call.result is None and outcome is not None:
+            self.transcript.settle(call, outcome)
+        call.error = call.error or run.error
+
+    def _known_call(self, run: ToolSpan) -> Call | None:
+        if outer := self._wrapped(run):
+            return outer
+        twin = self._beside(run)
+        if twin and run.id:
+            return twin
+        return self._asked_for(run, twin) or twin
+
+    def _wrapped(self, run: ToolSpan) -> Call | None:
+        """The call of the tool span round this one, if both record the same run."""
+        span = self.tree.enclosing(run.span)
+        if span not in self.runs:
+            return None
+        outer, call = self.runs[span]
+        if "mcp.method.name" in run.span.attributes and outer.tool.endswith(run.tool):
+            return call
+        return call if outer.tool == run.tool and _same_id(outer.id, run.id) else None
+
+    def _asked_for(self, run: ToolSpan, twin: Call | None) -> Call | None:
+        """The model's call for this run: by id, else by arguments, else by name alone."""
+        fitting = [
+            call
+            for call in self.awaited
+            if (run.id and call.id == run.id)
+            or (call.tool == run.tool and (call.result is None or _same_args(run, call)))
+        ]
+        call = min(
+            fitting,
+            key=lambda c: (not run.id or c.id != run.id, not _same_args(run, c), -c.turn),
+            default=None,
+        )
+        if call and twin and not _same_args(run, call):
+            return None
+        if call:
+            self.awaited.discard(call)
+        return call
+
+    def _beside(self, run: ToolSpan) -> Call | None:
+        """The call of a span that another instrumentation made at the same time."""
+        for seen, (other, call) in enumerate(reversed(self.runs.values())):
+            if call.turn < self.transcript.turn - _MAX_LOOKBACK:
+                break
+            if seen == MAX_OPEN_CALLS:
+                if _overlap(other.span, run.span):
+                    raise ValueError(f"over the limit of {MAX_OPEN_CALLS:,} tools run at one time")
+                break
+            if other.tool != run.tool or not _overlap(other.span, run.span):
+                continue
+            foreign = _convention(other.span) != _convention(run.span)
+            same = run.id == other.id if run.id and other.id else foreign
+            if same and (run.args is None or _same_args(run, call)):
+                return call
+        return None
+
+    def _set_aside_unheard(self) -> None:
+        """Of what the model wrote between two of the user's turns, the user saw only the last."""
+        later = False
+        for event in reversed(self.transcript.events):
+            if event.actor == "user":
+                later = False
+            elif isinstance(event, Message) and not event.aside:
+                event.aside, later = later, True
+
+
+def _is_reply(event: Event) -> TypeGuard[Message]:
+    return isinstance(event, Message) and event.actor == "agent" and not event.aside
+
+
+def _same_id(one: str, other: str) -> bool:
+    return one == other or not (one and other)
+
+
+def _same_args(run: ToolSpan, call: Call) -> bool:
+    """Some instrumentations record a sole argument without its name."""
+    one, other = run.args, call.args
+    if one and len(one) == len(other) == 1 and UNNAMED in (*one, *other):
+        return as_text(*one.values()) == as_text(*other.values())
+    return digest(one) == digest(other)
+
+
+def _convention(span: Span) -> tuple[bool, ...]:
+    names = ("openinference.span.kind", "traceloop.span.kind", "gen_ai.tool.name")
+    return tuple(span.attributes.get(name) is not None for name in names)
+
+
+READER = TraceReader(
+    "OpenTelemetry GenAI and OpenInference spans, as OTLP JSON, Jaeger, Zipkin or a flat list",
+    holds_spans,
+    _read,
+    is_piece=holds_spans,
+)
+
+
+def _overlap(one: Span, other: Span) -> bool:
+    return one.start < other.end and other.start < one.end
+
+
+def _without_duplicates(exchanges: list[ModelSpan]) -> list[ModelSpan]:
+    kept: list[ModelSpan] = []
+    for exchange in exchanges:
+        recent = range(max(0, len(kept) - _MAX_LOOKBACK), len(kept))
+        twin = next((n for n in recent if _are_duplicates(kept[n], exchange)), None)
+        if twin is None:
+            kept.append(exchange)
+        else:
+            kept[twin] = _merge_duplicates(kept[twin], exchange)
+    return kept
+
+
+def _are_duplicates(one: ModelSpan, other: ModelSpan) -> bool:
+    ids = {e.span.attributes.get("gen_ai.response.id") for e in (one, other)} - {None}
+    sizes = {e.usage.output_tokens for e in (one, other) if e.usage}
+    if len(ids) > 1 or len(sizes) > 1 or not _overlap(one.span, other.span):
+        return False
+    replies = _reply_events(one), _reply_events(other)
+    if not replies[0] or [_content_key(e) for e in replies[0]] != [
+        _content_key(e) for e in replies[1]
+    ]:
+        return False
+    return all(
+        a.id == b.id or not (a.id and b.id)
+        for a, b in zip(*replies, strict=True)
+        if isinstance(a, Call) and isinstance(b, Call)
+    )
+
+
+def _reply_events(exchange: ModelSpan) -> list[Event]:
+    transcript = TraceBuilder()
+    for message in exchange.outputs:
+        read_message(message, transcript, begun=True)
+    return transcript.events
+
+
+def _content_key(event: Event) -> str:
+    if isinstance(event, Call):
+        return digest([event.tool, event.args])
+    return event.text.strip() if isinstance(event, Message) else ""
+
+
+def _usage_rank(usage: Usage | None) -> tuple[bool, int]:
+    """How much a record tells of what a request cost: a stated cost, then the cache's tokens."""
+    if usage is None:
+        return False, -1
+    return usage.cost is not None, usage.cached_tokens + usage.cache_write_tokens
+
+
+def _merge_duplicates(one: ModelSpan, other: ModelSpan | None = None) -> ModelSpan:
+    """Two records of one request, with the fuller version of each part."""
+    if other is None:
+        return one
+    fuller = max(one, other, key=lambda exchange: len(_reply_events(exchange)))
+    return ModelSpan(
+        one.span,
+        one.inputs or other.inputs,
+        fuller.outputs,
+        other.tools or one.tools,
+        max(one.usage, other.usage, key=_usage_rank),
+        other.model or one.model,
+    )
+
+
+class _PastResult(NamedTuple):
+    place: int  # how many events came before it
+    call_id: str
+    content: Json
+    failed: bool
+    tool: str

@@ -1,0 +1,99 @@
+"""Reading what a tool source's entry in a suite file refers to: `${NAME}` variables and
+specification files.
+"""
+
+import gzip
+import os
+import re
+import shlex
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from misstep.core import secrets
+from misstep.core.credentials import NOT_STORED, VARIABLE
+from misstep.core.errors import DocumentError, InputError, Location
+from misstep.core.secrets import add_header_secrets
+from misstep.core.values import Json
+from misstep.files.disk import decode_text, existing_file
+from misstep.files.documents import parse_json, parse_yaml
+from misstep.models.endpoint import is_http_url
+
+_SECRET_STORES = (secrets.known, secrets.given_to_servers)
+
+MAX_SPEC_BYTES = 64 * 2**20  # after decompression
+
+
+def expand_command(words: Sequence[str], at: Location) -> list[str]:
+    _register_secrets(shlex.join(words))
+    return [expand_variables(word, at) for word in words]
+
+
+def expand_headers(texts: Mapping[str, str], at: Location) -> dict[str, str]:
+    for name, text in texts.items():
+        for each in _SECRET_STORES:
+            add_header_secrets(each, name, text)
+    return {name: expand_variables(text, (*at, name)) for name, text in texts.items()}
+
+
+def expand_values(texts: Mapping[str, str], at: Location) -> dict[str, str]:
+    """A server's environment, or the parameters of a query."""
+    for name, text in texts.items():
+        _register_secrets(f"{name}={shlex.quote(text)}")
+    return {name: expand_variables(text, (*at, name)) for name, text in texts.items()}
+
+
+def expand_url(text: str, at: Location) -> str:
+    _register_secrets(text)
+    url = expand_variables(text, at)
+    if not is_http_url(url):
+        raise DocumentError(at, "an address should look like http://localhost:8000/path")
+    if "@" in urlsplit(url).netloc:
+        raise DocumentError(at, "put credentials under `headers`, as ${NAME}, not in the address")
+    return url
+
+
+def _register_secrets(text: str) -> None:
+    for each in _SECRET_STORES:
+        each.add_written(text)
+
+
+def expand_variables(text: str, at: Location) -> str:
+    def value(match: re.Match[str]) -> str:
+        if not (found := os.environ.get(match[1], "").strip()):
+            raise DocumentError(at, f"the environment variable {match[1]} is not set")
+        if not found.isprintable():
+            raise DocumentError(
+                at, f"the environment variable {match[1]} holds a control character"
+            )
+        return found
+
+    if NOT_STORED in text:
+        raise DocumentError(at, "a credential is never copied into a suite; write it as ${NAME}")
+    return VARIABLE.sub(value, text)
+
+
+def spec_path(name: str, folder: Path, at: Location) -> Path:
+    if "://" in name:
+        raise DocumentError(at, "a specification is never fetched; save it as a file and name that")
+    return existing_file(name, folder, at)
+
+
+def read_spec(path: Path) -> Json:
+    """A JSON or YAML file, gzipped or not."""
+    text = decode_text(_read_bytes(path), path)
+    is_json = text.lstrip().startswith(("{", "[")) and not {".yaml", ".yml"} & {*path.suffixes}
+    return parse_json(text, path) if is_json else parse_yaml(text, path)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            data = stream.read(MAX_SPEC_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    if len(data) > MAX_SPEC_BYTES:
+        raise InputError(f"{path} holds more than the limit of {MAX_SPEC_BYTES // 2**20} MB")
+    return data

@@ -1,1 +1,0 @@
-"""Faults around any world: errors, garbled replies and silent corruption."""

@@ -1,0 +1,326 @@
+"""Wrappers that fit any tool source: filtering its tools, resetting it through hooks, and caching
+its answers.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from misstep.core.compare import differences
+from misstep.core.errors import DocumentError, EpisodeError, Location, describe_exception, unknown
+from misstep.core.records import Actor
+from misstep.core.state import Clock, Snapshot, snapshot_of
+from misstep.core.validation import as_list, parse_as
+from misstep.core.values import Json, JsonObject, cache_by_identity, digest, encode, to_plain
+from misstep.core.world import (
+    Response,
+    Tools,
+    ToolSource,
+    World,
+    WorldKind,
+    WorldStart,
+    WorldWrapper,
+    instructions_of,
+    no_such_tool,
+    shared_tools,
+)
+from misstep.worlds.threads import call_hook, is_cancellation
+
+ToolFilter = Callable[[Tools], Tools]
+
+Hook = Callable[[], Any]
+
+MAX_TEARDOWN_SECONDS = 30  # for a hook that is already running when its episode is cancelled
+
+OpenWorld = Callable[[], AbstractAsyncContextManager[World]]
+
+
+def matches_any(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def tools_matching(
+    data: Json, tools: Tools, sets: Mapping[str, Sequence[str]], at: Location
+) -> tuple[str, ...]:
+    """The tools that a suite file means by names, patterns such as `get_*`, and names of sets."""
+    found: list[str] = []
+    for entry in parse_as(as_list(data), list[str], at):
+        if entry in tools:
+            found.append(entry)
+        elif named := sets.get(entry) or [name for name in tools if fnmatchcase(name, entry)]:
+            found += named
+        else:
+            raise DocumentError(at, unknown("tool", entry, [*tools, *filter(sets.get, sets)]))
+    return tuple(dict.fromkeys(found))
+
+
+class ToolSelection:
+    """Some tools out of all, by name; in solo mode, the user's among them become the agent's.
+
+    The same tools give the very same mapping, so that a provider encodes it once.
+    """
+
+    def __init__(self, names: Sequence[str] | None, solo: bool) -> None:
+        self.names, self.solo = None if names is None else frozenset(names), solo
+        self._choose = cache_by_identity(self._chosen)
+
+    def __call__(self, tools: Tools) -> Tools:
+        return self._choose(tools)
+
+    def _chosen(self, tools: Tools) -> Tools:
+        return {
+            name: replace(spec, actor="agent") if self.solo else spec
+            for name, spec in tools.items()
+            if self.names is None or name in self.names
+        }
+
+
+class FilteredWorld(WorldWrapper):
+    """A world that offers only what `choose` makes of its tools."""
+
+    def __init__(self, inner: World, choose: ToolFilter) -> None:
+        super().__init__(inner)
+        self._choose = choose
+
+    @property
+    def tools(self) -> Tools:
+        return self._choose(self.inner.tools)
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        if (offered := self.tools.get(tool)) is None:
+            return no_such_tool(tool)
+        owner = self.inner.tools[tool].actor if actor == offered.actor else actor
+        return await self.inner.call(tool, args, owner)
+
+
+@asynccontextmanager
+async def open_filtered(
+    opening: AbstractAsyncContextManager[World], choose: ToolFilter
+) -> AsyncIterator[World]:
+    async with opening as world:
+        yield FilteredWorld(world, choose)
+
+
+class FilteredSource:
+    """A source under its `only` and `read_only` patterns, which also fit tools added later."""
+
+    def __init__(self, inner: ToolSource, only: Sequence[str], read_only: Sequence[str]) -> None:
+        self.inner, self.only, self.read_only = inner, only, read_only
+        self._choose = cache_by_identity(self._chosen)
+        self.kind, self.tools = inner.kind, self._choose(inner.tools)
+        self.fingerprint = digest([inner.fingerprint, only, read_only])
+        self.instructions = instructions_of(inner)
+        self.shared_tools = self.tools.keys() & shared_tools(inner)
+
+    def _chosen(self, tools: Tools) -> Tools:
+        return {
+            name: replace(spec, writes=False) if matches_any(name, self.read_only) else spec
+            for name, spec in tools.items()
+            if not self.only or matches_any(name, self.only)
+        }
+
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
+        return open_filtered(self.inner.open(start), self._choose)
+
+
+class ResetHooks(NamedTuple):
+    setup: Hook
+    snapshot: Hook
+    teardown: Hook | None = None
+
+
+async def _run_hook(name: str, hook: Hook) -> Any:
+    try:
+        result = await call_hook(hook)
+        return to_plain(result) if name == "snapshot" else None
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if is_cancellation(error):
+            raise
+        raise EpisodeError(f"the {name} hook raised {describe_exception(error)}") from error
+
+
+async def _tear_down(hook: Hook) -> None:
+    """Run the teardown hook to its end, even if the run is stopped halfway through it."""
+    task = asyncio.create_task(_run_hook("teardown", hook))
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task], timeout=MAX_TEARDOWN_SECONDS)
+        task.cancel()
+        raise
+
+
+class ResettableSource:
+    """There is only one such world, so its episodes must run one at a time."""
+
+    kind: WorldKind = "resettable"
+
+    def __init__(self, inner: ToolSource, hooks: ResetHooks) -> None:
+        self.inner, self.hooks = inner, hooks
+        self.tools, self.fingerprint = inner.tools, inner.fingerprint
+        self.instructions = instructions_of(inner)
+
+    @asynccontextmanager
+    async def open(self, start: WorldStart) -> AsyncIterator[World]:
+        folder = Path.cwd()
+        try:
+            await _run_hook("setup", self.hooks.setup)
+            async with (
+                self.inner.open(start) as inner,
+                with_snapshots(inner, self.hooks.snapshot) as world,
+            ):
+                yield world
+        finally:
+            try:
+                if self.hooks.teardown:
+                    await _tear_down(self.hooks.teardown)
+            finally:
+                os.chdir(folder)
+
+
+@asynccontextmanager
+async def with_snapshots(inner: World, snapshot: Hook) -> AsyncIterator[World]:
+    """The world with a state that is read at the start, after every call and on leaving."""
+    world = _SnapshotWorld(inner, snapshot)
+    await world.look()
+    yield world
+    if not world.unanswered:  # a tool that crashed or hangs would do the same to the reading
+        await world.look()
+
+
+class _SnapshotWorld(WorldWrapper):
+    def __init__(self, inner: World, snapshot: Hook) -> None:
+        super().__init__(inner)
+        self._snapshot = snapshot
+        self._outside: Snapshot = {}
+        self.unanswered = 0  # calls that have not returned
+
+    @property
+    def state(self) -> Snapshot:
+        return {**self.inner.state, **self._outside}
+
+    async def look(self) -> None:
+        outside = await _run_hook("snapshot", self._snapshot)
+        if not isinstance(outside, Mapping):
+            raise EpisodeError("the snapshot hook must return a mapping of names to JSON values")
+        self._outside = snapshot_of(outside)
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        before = self.state
+        self.unanswered += 1
+        response = await self.inner.call(tool, args, actor)
+        await self.look()
+        self.unanswered -= 1
+        return replace(response, changes=tuple(differences(before, self.state)))
+
+
+@dataclass(eq=False)
+class CacheNode:
+    """The world after some writes."""
+
+    writes: tuple[tuple[str, JsonObject, Actor], ...]
+    state: Snapshot
+    tools: Tools
+    answers: dict[bytes, tuple[Response, "CacheNode"]] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class _RunningWorld:
+    world: World
+    stack: AsyncExitStack
+    at: CacheNode | None = None  # None until it has made a write
+
+
+class WorldCache:
+    """It takes the world to be repeatable, and blind to time. Close it after use."""
+
+    def __init__(self, open_world: OpenWorld, at_once: int = 3) -> None:
+        self.open_world, self._at_once = open_world, at_once
+        self._running: list[_RunningWorld] = []
+        self._start: CacheNode | None = None
+        self._turn = asyncio.Lock()
+
+    async def start(self) -> CacheNode:
+        async with self._turn:
+            if self._start is None:
+                world = (await self._launch()).world
+                self._start = CacheNode((), world.state, world.tools)
+        return self._start
+
+    async def step(
+        self, at: CacheNode, tool: str, args: JsonObject, actor: Actor = "agent"
+    ) -> tuple[Response, CacheNode]:
+        async with self._turn:
+            if (key := encode([tool, args, actor])) not in at.answers:
+                at.answers[key] = await self._ask(at, tool, args, actor)
+        return at.answers[key]
+
+    async def _ask(
+        self, at: CacheNode, tool: str, args: JsonObject, actor: Actor
+    ) -> tuple[Response, CacheNode]:
+        usable = [
+            run for run in self._running if _writes_made(run) == at.writes[: len(_writes_made(run))]
+        ]
+        run = (
+            max(usable, key=lambda run: len(_writes_made(run))) if usable else await self._launch()
+        )
+        self._running.remove(run)
+        try:
+            for write in at.writes[len(_writes_made(run)) :]:
+                await run.world.call(*write)
+            response = await run.world.call(tool, args, actor)
+        except BaseException:
+            await run.stack.aclose()
+            raise
+        spec = at.tools.get(tool)
+        if response.changes or (spec and spec.writes and response.error is None):
+            at = CacheNode((*at.writes, (tool, args, actor)), run.world.state, run.world.tools)
+        run.at = at
+        self._running.append(run)
+        return response, at
+
+    async def _launch(self) -> _RunningWorld:
+        if len(self._running) >= self._at_once:
+            await self._running.pop(0).stack.aclose()
+        stack = AsyncExitStack()
+        self._running.append(
+            _RunningWorld(await stack.enter_async_context(self.open_world()), stack)
+        )
+        return self._running[-1]
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[World]:
+        yield _CachedWorld(self, await self.start())
+
+    async def aclose(self) -> None:
+        """Stop what is running. What has been learnt stays."""
+        while self._running:
+            await self._running.pop().stack.aclose()
+
+
+def _writes_made(run: _RunningWorld) -> tuple[tuple[str, JsonObject, Actor], ...]:
+    return run.at.writes if run.at else ()
+
+
+class _CachedWorld:
+    def __init__(self, memory: WorldCache, at: CacheNode) -> None:
+        self._memory, self._at, self.clock = memory, at, Clock()
+
+    @property
+    def tools(self) -> Tools:
+        return self._at.tools
+
+    @property
+    def state(self) -> Snapshot:
+        return self._at.state
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        response, self._at = await self._memory.step(self._at, tool, args, actor)
+        return response
