@@ -1,1 +1,24 @@
-"""Published benchmarks, each as a suite. None imports another."""
+"""Published benchmarks, each as a suite. None imports another.
+
+A benchmark is one folder, and the folders use the same file names for the same jobs:
+
+    __init__.py   its `-o` options, and its entry points: `PROVIDER` and `READER`
+    data.py       upstream's file formats, reading them, and `DOWNLOAD` if they can be fetched
+    world.py      its tools, where it has its own
+    suite.py      the `Suite` subclass, which ties the rest together
+    scoring.py    upstream's scoring rules, flaws included, and a verdict without them, which is
+                  reported as `strict_success`
+    results.py    upstream's result files, for `misstep grade` and `misstep export`
+
+To add one (`toolmaze` is the smallest example):
+
+1. Write `data.py` on a `DataFolder`, then `suite.py`, and the other files as you need them.
+2. Define `PROVIDER` in `__init__.py`. Import the suite only in its `load` function, because listing
+   the suites, or detecting a trace's format, imports every benchmark's `__init__`.
+3. In pyproject.toml, add it to the `misstep.suites` entry points (and to `misstep.downloads`,
+   `misstep.readers` and `misstep.exporters`, if it has those), and to the import contract below them.
+4. Test `scoring.py` against results that upstream recorded, and add a page to `docs/benchmarks/`.
+
+"Upstream" is the benchmark's own repository. Its tool names, formats and options stay in the
+benchmark's folder. What the five share is here: `data` and `grades`.
+"""

@@ -224,22 +224,23 @@ def _print_status(message: str) -> None:
 
 
 class DataFolder(NamedTuple):
-    """Files are named from `root`, with forward slashes."""
+    """The root of a benchmark's data. Files are named from `root`, with forward slashes."""
 
     root: Path
     remedy: str
 
     def glob(self, pattern: str) -> list[str]:
-        """The names that match, in order. Hidden files, which archivers add, never do."""
+        """Return the names that match, sorted. Hidden files, which archivers add, never match."""
         names = glob.glob(pattern, root_dir=self.root, recursive=True)  # noqa: PTH207
         return sorted(Path(name).as_posix() for name in names)
 
     def read(self, name: str, shape: type[T], strict: bool = True) -> T:
-        """A JSON or YAML file as records. Unless `strict`, numbers may be written as text."""
+        """Read a JSON or YAML file as a type. Unless `strict`, numbers may be written as text."""
         with self.checking(name):
             return msgspec.convert(self.document(name), shape, strict=strict)
 
     def document(self, name: str) -> Json:
+        """Read a JSON or YAML file as plain data."""
         path = self.root / name
         try:
             text = read_text(path)
@@ -257,7 +258,7 @@ class DataFolder(NamedTuple):
 
     @contextmanager
     def checking(self, name: str, part: str = "") -> Iterator[None]:
-        """Blame the file, or that part of it, for a `ValueError`."""
+        """Report a `ValueError` in the block as a fault of the file, or of that part of it."""
         try:
             yield
         except ValueError as error:
@@ -265,6 +266,7 @@ class DataFolder(NamedTuple):
             raise self.unusable(name, f"is not in upstream's format{where}: {error}") from None
 
     def unusable(self, name: str, problem: str) -> InputError:
+        """Return the error for a file that has this problem."""
         return InputError(f"{self.root / name} {problem}; {self.remedy}")
 
 
@@ -279,7 +281,7 @@ def _parse_python_json(text: str, path: Path) -> Json:
 
 
 def supplied_folder(layout: DataLayout, settings: Settings, contents: str) -> DataFolder:
-    """The `--data` of a benchmark that has no download. `contents` says what it must hold."""
+    """Return the `--data` of a benchmark with no download. `contents` says what it must hold."""
     remedy = f"--data must be a folder with {contents}"
     if not settings.data:
         raise InputError(f"this benchmark cannot be fetched; {remedy}")
@@ -292,7 +294,7 @@ def supplied_folder(layout: DataLayout, settings: Settings, contents: str) -> Da
 def fetched_folder(
     download: Download, settings: Settings, needs: Iterable[str], part: RawOptions | None = None
 ) -> DataFolder:
-    """The folder that holds `needs`: `--data` as it is, else the cache, filled if need be.
+    """Return the folder that holds `needs`: `--data` as it is, else the cache, filled if need be.
 
     Each need is a glob pattern. `part` overrides the settings' options, to narrow the download.
     """

@@ -32,7 +32,7 @@ def _load(name: str, settings: Settings) -> Suite:
 
 
 def _derive(metrics: Metrics, _slices: Slices) -> Metrics:
-    """InstAcc gives credit for steps that its denominator leaves out, so it is no plain rate."""
+    """Compute InstAcc. It credits steps that its denominator leaves out, so it is no plain rate."""
     aligned, counted = metrics.get("gta.aligned_steps"), metrics.get("gta.counted_steps")
     if not (aligned and counted and counted.value):
         return {}

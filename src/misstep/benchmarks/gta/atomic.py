@@ -51,6 +51,8 @@ ANSWER_NOW = "Now give your final answer, without calling a tool."
 
 
 class AtomicSuite(GtaSuite):
+    """What the two modes of `gta/atomic` share: the tasks, and their reference dialogs."""
+
     archive = GtaRelease("gta_dataset", "dataset.json")
     instructions = (
         "Answer the user's request, with the tools on offer where they help. Make one call at a "
@@ -81,12 +83,13 @@ class AtomicSuite(GtaSuite):
         return Fingerprint(digest(setup), digest([entry.dialogs, entry.gt_answer]))
 
     def dialog(self, key: str) -> list[GtaMessage]:
-        """The reference, with each argument that names one of the task's files made absolute."""
+        """Return the reference dialog, with the paths of the task's files made absolute."""
         entry = self.entries[key]
         paths = input_paths(entry, self.folder.root, key)
         return [_with_absolute_paths(turn, paths) for turn in entry.dialogs]
 
     def posed(self, key: str) -> Task:
+        """Return the task with its tools and tags, but with no plan yet."""
         entry = self.entries[key]
         tags = {"answer": _answer_kind(entry.answer)}
         return replace(self.request(key, entry), tools=entry.tool_names, tags=tags)
@@ -95,7 +98,7 @@ class AtomicSuite(GtaSuite):
         return {name: self.described[name] for name in task.tools or ()}
 
     def load_similarity(self) -> None:
-        """So that a missing model is found before the run spends anything."""
+        """Load the embedding model now, so that its lack is found before the run spends anything."""
         try:
             _ = self.similarity.model
         except InputError as error:
@@ -120,6 +123,7 @@ def _answer_kind(answer: AnswerAliases | list[str] | None) -> str:
 
 
 def _plan_of(turns: Sequence[GtaMessage]) -> Plan:
+    """Return the assistant's messages of a dialog as a plan."""
     return tuple(
         CallStep(turn.call.name, turn.call.arguments or {}) if turn.call else Say(turn.text)
         for turn in turns
@@ -128,6 +132,7 @@ def _plan_of(turns: Sequence[GtaMessage]) -> Plan:
 
 
 def _describe_wrong_answer(text: str, answer: AnswerAliases | list[str], score: float) -> str:
+    """Return why an answer is wrong, for a failed check."""
     if not isinstance(answer, AnswerAliases):
         return f"{brief(text)} has a similarity of only {score:.2f} to {brief(answer[0])}"
     barred = f", and none of {brief(answer.blacklist)}" if answer.blacklist else ""
@@ -135,7 +140,7 @@ def _describe_wrong_answer(text: str, answer: AnswerAliases | list[str], score: 
 
 
 class DialogStep(NamedTuple):
-    """A task's `data`."""
+    """One step of a reference dialog, which is a task in this mode. It is the task's `data`."""
 
     shown: list[GtaMessage]  # the reference, after the request and before this step
     due: GtaMessage
@@ -144,6 +149,7 @@ class DialogStep(NamedTuple):
 
 
 def _shown_events(step: DialogStep) -> list[Event]:
+    """Return the reference so far, as the events that the agent's step follows."""
     events: list[Event] = []
     for turn in step.shown:
         if call := turn.call:
@@ -159,6 +165,8 @@ def _shown_events(step: DialogStep) -> list[Event]:
 
 
 class _SingleStepOrchestrator(Orchestrator):
+    """Shows the reference so far, and ends the episode at the agent's first call or answer."""
+
     async def open(self) -> None:
         await super().open()
         self.events += _shown_events(self.task.data)
@@ -175,6 +183,8 @@ class _SingleStepOrchestrator(Orchestrator):
 
 
 class StepByStepSuite(AtomicSuite):
+    """A task for each step of each reference dialog. No tool runs."""
+
     max_steps = 1
 
     @cached_property
@@ -182,7 +192,7 @@ class StepByStepSuite(AtomicSuite):
         return RecordedTools(self.described, digest(self.described), fallback=self._check)
 
     async def _check(self, tool: str, args: JsonObject) -> Response:
-        """No tool runs, and the agent never reads this: its step is over."""
+        """Check a call's argument names. The agent never reads the result: its step is over."""
         schema = self.described[tool].parameters
         problems = [f"{name} is missing" for name in schema["required"] if name not in args]
         problems += [f"there is no {name!r}" for name in args if name not in schema["properties"]]
@@ -194,7 +204,7 @@ class StepByStepSuite(AtomicSuite):
 
     @cached_property
     def _places(self) -> dict[str, tuple[str, int]]:
-        """For each step's id, its task's, and its place in the dialog."""
+        """For each step's id: its dialog's id, and its index in that dialog."""
         places: dict[str, tuple[str, int]] = {}
         for key, entry in self.entries.items():
             own = [n for n, turn in enumerate(entry.dialogs) if n and turn.role == "assistant"]
@@ -321,13 +331,15 @@ def _answer_misstep(
 
 
 class AtomicReference(NamedTuple):
-    """A task's `data`."""
+    """The reference's calls and answer. It is the task's `data`."""
 
     calls: list[GtaCall]
     answer: AnswerAliases | list[str] | None
 
 
 class EndToEndSuite(AtomicSuite):
+    """Whole tasks, graded on the answer, or on the calls that made the image."""
+
     max_steps = 10
 
     def __init__(self, name: str, settings: Settings) -> None:
@@ -392,13 +404,13 @@ class EndToEndSuite(AtomicSuite):
 
 
 def _final_answer(evidence: CheckContext) -> str:
-    """The answer, if the very last thing that the agent did was to give one."""
+    """Return the answer, if the very last thing that the agent did was to give one."""
     last = next((e for e in reversed(evidence.episode.events) if e.actor == "agent"), None)
     return last.text.strip() if isinstance(last, Message) and not last.aside else ""
 
 
 def _failure(reason: str, evidence: CheckContext) -> Failure:
-    """A call that the reference makes, and the agent left out or got wrong, is the likely cause."""
+    """Return the failed check, blaming the first reference call that was left out or got wrong."""
     last = misstep_at_end(evidence, "answer", "wrong_answer", reason)
     found = call_candidates(evidence.route, evidence) if evidence.route else ()
     # A query or a formula has many right wordings, so only a drawing's arguments are blamed.
@@ -407,7 +419,7 @@ def _failure(reason: str, evidence: CheckContext) -> Failure:
 
 
 def _add_f1(grade: Grade, reference: Sequence[GtaCall], calls: Sequence[Call]) -> None:
-    """Pooled, 2PR / (P + R) is twice the hits over the calls made and the calls due."""
+    """Add each tool category's F1. Pooled, it is twice the hits over the calls made and due."""
     used = {call.tool for call in calls}
     for category in CATEGORIES:
         due = [step.name for step in reference if ATOMIC_CATEGORY.get(step.name) == category]

@@ -64,20 +64,28 @@ _MAGIC_BYTES = {
 
 
 class GtaResource(Struct):
+    """An input file, by path or by address."""
+
     path: str | None = None
     url: str | None = None
 
 
 class GtaCall(Struct):
+    """A tool's name and arguments."""
+
     name: str
     arguments: JsonObject | None = None
 
 
 class GtaToolCall(Struct):
+    """An entry of a message's `tool_calls`."""
+
     function: GtaCall
 
 
 class GtaMessage(Struct):
+    """One message of a dialog."""
+
     role: str
     content: Any = None
     tool_calls: list[GtaToolCall] | None = None
@@ -86,7 +94,7 @@ class GtaMessage(Struct):
 
     @property
     def call(self) -> GtaCall | None:
-        """Only a turn's first call counts."""
+        """The message's first call, which is the only one that counts."""
         return self.tool_calls[0].function if self.tool_calls else None
 
     @property
@@ -102,7 +110,7 @@ class _ToolName(Struct):
 
 
 class GtaTask(Struct, kw_only=True):
-    """What the tasks of both suites have."""
+    """The fields that the tasks of both suites have."""
 
     dialogs: Annotated[list[GtaMessage], Meta(min_length=1)]
     tools: list[_ToolName | str] | None = None
@@ -110,7 +118,7 @@ class GtaTask(Struct, kw_only=True):
 
     @property
     def tool_names(self) -> tuple[str, ...]:
-        """Those that it lists, and any other that its reference calls."""
+        """The tools that the task lists, and any other that its reference calls."""
         listed = [tool if isinstance(tool, str) else tool.name for tool in self.tools or ()]
         return tuple(dict.fromkeys(listed + [t.call.name for t in self.dialogs if t.call]))
 
@@ -120,16 +128,20 @@ class GtaTask(Struct, kw_only=True):
 
 
 class AnswerAliases(Struct):
+    """An exact answer: it must hold a word of each `whitelist` group, and none of `blacklist`."""
+
     whitelist: list[list[str]] | None = None
     blacklist: list[list[str]] | None = None
 
 
 class AtomicTask(GtaTask):
+    """One entry of `dataset.json`."""
+
     gt_answer: AnswerAliases | list[str] | str | None = None
 
     @property
     def answer(self) -> AnswerAliases | list[str] | None:
-        """None for a task whose outcome is an image."""
+        """The aliases, or the reference answers; None for a task whose outcome is an image."""
         given = self.gt_answer
         if not given or given == AnswerAliases():
             return None
@@ -137,6 +149,8 @@ class AtomicTask(GtaTask):
 
 
 class GtaCheckpoint(Struct):
+    """A node of a task's rubric. Only leaves are judged."""
+
     id: str | int = ""
     requirements: str = ""
     weight: Annotated[float, Meta(ge=0, le=1e9)] = 1.0
@@ -147,6 +161,8 @@ CheckpointTree = Annotated[list[GtaCheckpoint], Meta(min_length=1)] | GtaCheckpo
 
 
 class WorkflowTask(GtaTask):
+    """One entry of `end.json`."""
+
     sub_tasks: CheckpointTree
 
 
@@ -182,12 +198,14 @@ class GtaRelease(NamedTuple):
         return DataLayout([self.tasks], places=[".", self.name])
 
     def folder(self, settings: Settings) -> DataFolder:
+        """Return the `--data` folder, which must hold this release."""
         contents = f"what {self.name}.zip, from GTA's releases, unpacks to"
         found = supplied_folder(self.layout, settings, contents)
         return found._replace(root=found.root.resolve())  # tools are given absolute paths
 
 
 def read_entries(folder: DataFolder, name: str, shape: type[T]) -> dict[str, T]:
+    """Read a JSON object of records. An error names the entry that is broken."""
     entries = {}
     for key, entry in folder.read(name, JsonObject).items():
         with folder.checking(name, f"entry {key}"):
@@ -196,6 +214,7 @@ def read_entries(folder: DataFolder, name: str, shape: type[T]) -> dict[str, T]:
 
 
 def read_tools(folder: DataFolder) -> dict[str, ToolSpec]:
+    """Read the tools' descriptions from `toolmeta.json`."""
     specs = {}
     for name, meta in read_entries(folder, TOOLS_FILE, _ToolMeta).items():
         parameters = {
@@ -208,7 +227,7 @@ def read_tools(folder: DataFolder) -> dict[str, ToolSpec]:
 
 
 def input_paths(entry: GtaTask, folder: Path, task_id: str) -> dict[str, Path]:
-    """Each of a task's files as the data names it, with its absolute path."""
+    """Map each of a task's files, as the data names it, to its absolute path."""
     paths = {}
     for name in filter(None, (resource.path for resource in entry.resources)):
         if (path := _path_inside(folder, name)) is None:
@@ -218,14 +237,14 @@ def input_paths(entry: GtaTask, folder: Path, task_id: str) -> dict[str, Path]:
 
 
 def prompt_of(entry: GtaTask, paths: dict[str, Path]) -> str:
-    """The request, and where its files are. An address is passed on, and never fetched."""
+    """Return the request, and where its files are. An address is passed on, and never fetched."""
     places = [*map(str, paths.values()), *(r.url for r in entry.resources if r.url and not r.path)]
     listing = "\n".join(["\n\nFiles:", *places]) if places else ""
     return entry.dialogs[0].text + listing
 
 
 def viewable_inputs(paths: dict[str, Path], folder: Path) -> tuple[Attachment, ...]:
-    """The images and PDFs among them. The others are for tools to read."""
+    """Read the images and PDFs among a task's files. The others are for tools to read."""
     try:
         files = [
             read_attachment(p, p.name) for name, p in paths.items() if file_inside(folder, name)
@@ -236,7 +255,7 @@ def viewable_inputs(paths: dict[str, Path], folder: Path) -> tuple[Attachment, .
 
 
 def _path_inside(folder: Path, name: str) -> Path | None:
-    """Where the name leads, links followed; None if that is outside the folder."""
+    """Return where the name leads, links followed; None if that is outside the folder."""
     try:
         path = (folder / name.replace("\\", "/")).resolve()
         return path if path.is_relative_to(folder.resolve()) else None
@@ -245,7 +264,7 @@ def _path_inside(folder: Path, name: str) -> Path | None:
 
 
 def file_inside(folder: Path, name: str) -> Path | None:
-    """The same, if it is an ordinary file, which a pipe or a device is not."""
+    """Return the same as `path_inside`, but only for an ordinary file: not a pipe or a device."""
     try:
         return path if (path := _path_inside(folder, name)) and path.is_file() else None
     except OSError:
@@ -253,14 +272,14 @@ def file_inside(folder: Path, name: str) -> Path | None:
 
 
 def viewable_type(data: bytes) -> str | None:
-    """The media type of a file that a model can be shown. Its name is no evidence."""
+    """Return the media type of a file that a model can be shown, judged by its bytes alone."""
     if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
         return "image/webp"
     return next((kind for mark, kind in _MAGIC_BYTES.items() if data.startswith(mark)), None)
 
 
 def read_attachment(path: Path, name: str, room: int = MAX_FILE_BYTES) -> Attachment:
-    """Raises OSError. A file over `room` bytes, or over the largest allowed, is only named."""
+    """Read a file. One that is over the limit keeps only its name. Raises `OSError`."""
     limit = min(room, MAX_FILE_BYTES)
     with path.open("rb") as file:
         data = file.read(limit + 1)

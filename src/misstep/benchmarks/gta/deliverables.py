@@ -96,7 +96,7 @@ _SKIPPED_UPSTREAM = (*_READERS, ".csv")
 
 
 def delivered_files(events: Sequence[Event]) -> list[Attachment]:
-    """The last version of each file that the agent made, the latest first."""
+    """Return the last version of each file that the agent made, the latest first."""
     files: dict[object, Attachment] = {}
     for index, event in reversed(list(enumerate(events))):
         if event.actor == "agent" and not (isinstance(event, Call) and event.error):
@@ -107,9 +107,9 @@ def delivered_files(events: Sequence[Event]) -> list[Attachment]:
 
 
 class Deliverables:
-    """`texts` has an entry for every file: its words, or what became of it.
+    """The files as text and attachments. `texts` has each file's words, or why they are not shown.
 
-    Raises `EpisodeError` if there is more than a judge can be sent, since a part could mislead it.
+    Raises `Errored` if there is more than a judge can be sent, since a part could mislead it.
     """
 
     def __init__(self, files: Sequence[Attachment], office: bool = True) -> None:

@@ -1,4 +1,7 @@
-"""An eval pack's tasks as episodes. Each keeps its files and its tree, so it can be regraded."""
+"""Reading GTA-Workflow's eval packs, which hold what an outside agent delivered.
+
+Each episode keeps its files and its checkpoint tree, so that it can be graded again.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,6 +39,7 @@ class _PackTask(_PackRubric):
 
 
 def read_pack(pack: JsonObject, origin: ReadContext) -> Iterator[Trace | InputError]:
+    """Yield each of a pack's tasks as a trace, or an error if it is broken."""
     if (version := pack.get("schema_version", 1)) != 1:
         raise origin.broken(f"only eval packs of schema_version 1 are read, not {brief(version)}")
     suite, data = origin.load_suite(WORKFLOW), origin.settings.data
@@ -50,6 +54,7 @@ def read_pack(pack: JsonObject, origin: ReadContext) -> Iterator[Trace | InputEr
 
 
 def stored_task(episode: Episode) -> Task:
+    """Return the task that an imported episode stores in its details."""
     reference = parse_as(episode.details["gta"], _PackRubric, ())
     rubric = WorkflowRubric(reference.request, as_tree(reference.full_tree))
     return Task(id=episode.task, prompt=reference.request, data=rubric)

@@ -81,14 +81,17 @@ def _has_any(text: str, aliases: Sequence[str]) -> bool:
 
 
 def matches_aliases(text: str, aliases: AnswerAliases) -> bool:
-    """Upstream's rule, by word boundaries, so that `12` is found in "12.5"."""
+    """Return upstream's verdict, which goes by word boundaries, so that `12` is found in "12.5"."""
     if aliases.blacklist and any(_has_any(text, group) for group in aliases.blacklist):
         return False
     return all(_has_any(text, group) for group in aliases.whitelist or ())
 
 
 def passes_strictly(text: str, answer: AnswerAliases | list[str], score: float) -> bool:
-    """Aliases go by whole words and numbers: `12` is not in "12.5", and `$12` is in "is $12"."""
+    """Return the strict verdict, by whole words and numbers: `12` is not in "12.5".
+
+    Unlike upstream, it finds `$12` in "is $12".
+    """
     if not isinstance(answer, AnswerAliases):
         return score >= MIN_SIMILARITY
 
@@ -102,6 +105,7 @@ def passes_strictly(text: str, answer: AnswerAliases | list[str], score: float) 
 async def answer_score(
     text: str, answer: AnswerAliases | list[str], similarity: TextSimilarity
 ) -> float:
+    """Return 1 or 0 for an exact answer, and the best similarity for an open one."""
     if isinstance(answer, AnswerAliases):
         return float(matches_aliases(text, answer))
     return max([0.0] + [await similarity.between(text, reference) for reference in answer])
@@ -110,7 +114,7 @@ async def answer_score(
 async def image_score(
     reference: Sequence[GtaCall], calls: Sequence[Call], similarity: TextSimilarity
 ) -> float:
-    """No image is looked at: the arguments that made it are compared, as text."""
+    """Score a task whose outcome is an image, by comparing the calls' arguments as text."""
     last = {call.tool: call.args for call in calls if call.error is None}
     drawn = [step for step in reference if step.name in IMAGE_MAKERS]
     if any(step.name not in last for step in drawn):
@@ -120,7 +124,7 @@ async def image_score(
 
 
 def boxes_overlap(reference: Sequence[GtaCall], calls: Sequence[Call]) -> bool:
-    """Whether a box was drawn over each of the reference's: the two share half of their union."""
+    """Return whether each of the reference's boxes has a drawn box with an IoU of 0.5 or more."""
     drawn = [c.args.get("bbox") for c in calls if c.tool == "DrawBox" and c.error is None]
     wanted = [(step.arguments or {}).get("bbox") for step in reference if step.name == "DrawBox"]
     return all(
@@ -130,7 +134,7 @@ def boxes_overlap(reference: Sequence[GtaCall], calls: Sequence[Call]) -> bool:
 
 
 def _intersection_over_union(one: object, other: object) -> float:
-    """Intersection over union, of two boxes written as left, top, right and bottom."""
+    """Return the IoU of two boxes, each written as left, top, right and bottom."""
     a, b = ([float(n) for n in _COORDINATE.findall(str(box))] for box in (one, other))
     if len(a) != 4 or len(b) != 4:
         return 0.0
@@ -148,13 +152,15 @@ class _LeafVerdict(Struct):
 
 
 class LeafScore(NamedTuple):
+    """The judge's score for one leaf, as upstream reads it from the reply."""
+
     score: float
     analysis: str
     stated: float | None  # the score in a well-formed verdict, if the reply has one
 
 
 class WorkflowRubric(NamedTuple):
-    """A task's `data`."""
+    """A task's request and checkpoint tree. It is the task's `data`."""
 
     request: str
     root: RubricNode
@@ -162,6 +168,7 @@ class WorkflowRubric(NamedTuple):
 
 
 def as_tree(tree: CheckpointTree) -> RubricNode:
+    """Convert upstream's checkpoints to Misstep's rubric tree."""
     top = GtaCheckpoint("root", sub_tasks=tree) if isinstance(tree, list) else tree
     children = tuple(map(as_tree, top.sub_tasks or ()))
     return RubricNode(str(top.id), top.weight, children, top.requirements)
@@ -172,7 +179,7 @@ def _clamp(score: float) -> float:
 
 
 def read_score(reply: str) -> float:
-    """Upstream's reading: the JSON's score, or else the first number, whatever it stands for."""
+    """Read a score as upstream does: the JSON's, or else the reply's first number, whatever it is."""
     try:
         return _clamp(float(decode(reply).get("score", 0)))
     except (ValueError, TypeError, AttributeError, OverflowError):
@@ -181,7 +188,7 @@ def read_score(reply: str) -> float:
 
 
 def root_score(root: RubricNode, scores: Sequence[float]) -> float:
-    """From the leaves' scores, in order."""
+    """Return the weighted score of the tree, from its leaves' scores in order."""
     by_leaf = dict(zip(map(id, rubric_leaves(root)), scores, strict=True))
     # Rounded, so that floating point cannot lift exactly 7 over the mark.
     return round(tree_score(root, lambda leaf: _clamp(by_leaf[id(leaf)])), 12)
@@ -211,6 +218,7 @@ async def _judge_leaf(
 
 
 async def grade_deliverables(evidence: CheckContext, office: bool) -> Grade:
+    """Have the judge score the agent's files. Unless `office`, it is not shown Office or CSV files."""
     rubric: WorkflowRubric = evidence.task.data
     episode, judged = evidence.episode, list(rubric_leaves(rubric.root))
     exhibits = Deliverables(delivered_files(episode.events), office)

@@ -39,6 +39,8 @@ from misstep.grading.context import CheckContext, Grade
 
 
 class GtaSuite(Suite):
+    """What all three suites share: the data folder, and a task's request and files."""
+
     archive: GtaRelease
 
     def __init__(self, name: str, settings: Settings, options: Sequence[str]) -> None:
@@ -52,13 +54,13 @@ class GtaSuite(Suite):
         return self.archive.folder(self.settings)
 
     def request(self, task_id: str, entry: GtaTask) -> Task:
-        """The task as the agent meets it: the user's words and files."""
+        """Return the task as the agent gets it: the user's words and files."""
         paths = input_paths(entry, self.folder.root, task_id)
         files = viewable_inputs(paths, self.folder.root) if self.attaches else ()
         return Task(id=task_id, prompt=prompt_of(entry, paths), attachments=files)
 
     def check_inputs(self, entries: Mapping[str, GtaTask], needed: bool = True) -> None:
-        """No path may leave the folder, and the files must be there if anything will read them."""
+        """Refuse an input path that leaves the folder, or, if it is `needed`, a missing file."""
         for key, entry in entries.items():
             for name in input_paths(entry, self.folder.root, key):
                 if needed and not file_inside(self.folder.root, name):
@@ -66,11 +68,14 @@ class GtaSuite(Suite):
 
 
 def add_tool_success_rate(grade: Grade, calls: Iterable[Call]) -> None:
+    """Add `gta.tool_sr`: the share of calls that raised no error."""
     worked = [call.error is None for call in calls]
     add_pooled_metric(grade, "gta.tool_sr", sum(worked), len(worked))
 
 
 class GtaWorkflowSuite(GtaSuite):
+    """The tasks of `end.json`. They have a rubric, and no reference solution."""
+
     archive = GtaRelease("gta_workflow_dataset", "end.json")
     instructions = (
         "Carry out the request with the tools on offer, and make every file that it asks for. "
@@ -84,7 +89,7 @@ class GtaWorkflowSuite(GtaSuite):
 
     @cached_property
     def _needs_no_data(self) -> bool:
-        """An eval pack brings its own tasks, and its `--data` is the folder of its files."""
+        """Whether an eval pack is being graded. It brings its tasks, and `--data` holds its files."""
         data = self.settings.data
         has_tasks = data and self.archive.layout.find(Path(data).expanduser())
         return self.settings.agent == "imported" and not has_tasks

@@ -43,6 +43,8 @@ class _BindingsFile(InputRecord):
 
 
 class _ToolServers(NamedTuple):
+    """The user's tool servers, as `-o tools=` describes them."""
+
     source: ToolSource
     names: dict[str, str]  # GTA's name for a tool, then the server's
     outputs: Path | None = None  # where the servers write files
@@ -85,7 +87,7 @@ def _refuse_mocks(tools: Json) -> None:
 
 
 class BoundTools:
-    """A tool source. It connects on first use, so that grading needs no server."""
+    """GTA's tools on the user's servers. It connects on first use, so that grading needs none."""
 
     kind: WorldKind = "live"
 
@@ -99,7 +101,7 @@ class BoundTools:
 
     @cached_property
     def tools(self) -> Tools:
-        """The bound tools, in the data set's own words where it has them."""
+        """The bound tools, with the data set's own descriptions where it has them."""
         source, names = self.servers.source, self.servers.names
         return {
             name: self._described.get(name) or replace(served, name=name)
@@ -108,10 +110,11 @@ class BoundTools:
         }
 
     def unbound(self, needed: Sequence[str]) -> list[str]:
+        """Return those of the needed tools that no server has."""
         return [name for name in needed if name not in self.tools]
 
     def require_some(self, needs: Sequence[Sequence[str]], advice: str = "") -> None:
-        """Refuse a run in which no task could be played."""
+        """Refuse a run in which every task needs a tool that is not bound."""
         if needs and all(map(self.unbound, needs)):
             names = ", ".join(sorted({name for needed in needs for name in self.unbound(needed)}))
             raise InputError(f"no task is runnable without {names}; {HOW_TO_BIND}{advice}")
@@ -166,13 +169,16 @@ class _BoundWorld(WorldWrapper):
 
 
 def _may_write(tool: str) -> bool:
-    """A tool that only gives text may echo a path, and another episode's file is no deliverable."""
+    """Return whether the files that a tool's result names count as delivered.
+
+    A tool that only gives text may echo a path, and another episode's file is no deliverable.
+    """
     reads = tool.startswith("Read") or tool == "GoogleSearch"
     return tool == "Plot" or not (reads or CATEGORY.get(tool) in (PERCEPTION, LOGIC))
 
 
 def _path_candidates(value: Json) -> Iterator[str]:
-    """What could be a path in a result: a string, the end of one of its lines, or a word."""
+    """Yield what could be a path in a result: a string, the end of one of its lines, or a word."""
     if isinstance(value, str):
         yield value.strip()
         for line in value.splitlines():

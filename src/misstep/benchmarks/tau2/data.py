@@ -38,7 +38,7 @@ _TELECOM_POLICY = (
 
 
 def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
-    """The files of the domains asked for, and all that belong to none."""
+    """Return the files of the domains asked for, and all that belong to no domain."""
     wanted = tuple(f"{_DOMAIN_FOLDER}/{DOMAINS[n].name}/" for n in chosen_domains(options, DOMAINS))
     return [
         file
@@ -63,6 +63,8 @@ class _TaskId(msgspec.Struct):
 
 
 class DomainFiles:
+    """One domain's files: its database, policy and tasks, checked against the pinned checksums."""
+
     def __init__(self, name: str, settings: Settings, verify: bool) -> None:
         self.name, self.domain, self.verify = name, DOMAINS[name], verify
         self._own = f"{_DOMAIN_FOLDER}/{self.domain.name}/"
@@ -78,6 +80,7 @@ class DomainFiles:
         self.fingerprint = digest(b"".join(contents))
 
     def policy(self, solo: bool) -> str:
+        """Return the policy that the agent must follow."""
         ending = "_solo.md" if solo else ".md"
         if self.domain.name != "telecom":
             return self._text(f"{self._own}policy{ending}")
@@ -86,11 +89,12 @@ class DomainFiles:
         return _TELECOM_POLICY.format(*(self._text(self._own + part) for part in parts))
 
     def guidelines(self, with_tools: bool) -> str:
+        """Return the general instructions of the simulated user."""
         ending = "_tools.md" if with_tools else ".md"
         return self._text(f"{_USER_FOLDER}simulation_guidelines{ending}")
 
     def split(self, name: str) -> list[str]:
-        """Its task ids, in the order of the tasks file."""
+        """Return a split's task ids, in the order of the tasks file."""
         file = "split_tasks.json"
         splits = self._decoded(file, self._read(self._own + file), dict[str, set[str]])
         if name not in splits:
@@ -104,6 +108,7 @@ class DomainFiles:
 
     @cached_property
     def _unread_tasks(self) -> dict[str, msgspec.Raw]:
+        """Each task's JSON, by id. Telecom has thousands, so a task is decoded only when needed."""
         file = "tasks.json"
         entries = self._decoded(file, self._read(self._own + file), list[msgspec.Raw])
         return {self._decoded(file, entry, _TaskId).id: entry for entry in entries}

@@ -52,12 +52,14 @@ _QUESTION = (
 
 
 def skips_judge(options: Tau2Options, settings: Settings) -> bool:
+    """Return whether natural-language assertions are taken as met, without a judge."""
     return options.skip_judge or (settings.agent in SCRIPTED_AGENTS and not settings.judge_model)
 
 
 async def grade_episode(
     evidence: CheckContext, options: Tau2Options, wording: Tau2Prompts
 ) -> Grade:
+    """Return the grade: upstream's reward, the strict verdict, and the trajectory's metrics."""
     case: PreparedTask = evidence.task.data
     episode, criteria = evidence.episode, case.record.evaluation_criteria
     details = episode.details[DETAILS] = {**episode.details.get(DETAILS, {}), "mode": case.mode}
@@ -100,7 +102,7 @@ def _early_end_failure(evidence: CheckContext) -> Failure:
 async def _assertion_verdicts(
     criteria: EvaluationCriteria, evidence: CheckContext, options: Tau2Options, wording: Tau2Prompts
 ) -> list[AssertionVerdict] | None:
-    """From the judge; without one, those that the episode already holds for these assertions."""
+    """Return the judge's verdicts; without a judge, those that the episode already holds."""
     assertions, details = criteria.nl_assertions or [], evidence.episode.details[DETAILS]
     is_replay = REPLAYED in evidence.episode.details
     if evidence.settings.judge_model and not (options.skip_judge or is_replay):
@@ -122,6 +124,7 @@ def _explain_component(
     marks: RewardChecks,
     evidence: CheckContext,
 ) -> Failure:
+    """Return why a component of the reward is 0, with the step to blame where only τ² can tell."""
     failure = failure_from(_component_problems(component, criteria, marks, evidence))
     assert failure is not None
     return Failure(failure.reason, _candidate_misstep(component, evidence, failure.reason))
@@ -181,6 +184,7 @@ class _AssertionResults(Struct):
 async def _judge_assertions(
     assertions: list[str], events: Sequence[Event], wording: Tau2Prompts, models: Models
 ) -> list[AssertionVerdict]:
+    """Ask the judge about each assertion, with upstream's prompt if the data folder holds it."""
     if "judge_system" in wording.prompts:
         lines = (f"{message['role']}: {message['content']}" for message in messages_of(events))
         asked = wording.fill("judge_user", conversation="\n".join(lines), assertions=assertions)
@@ -207,7 +211,7 @@ async def _judge_assertions(
 
 
 def _parse_as_upstream(reply: str, asked: str) -> _AssertionResults | None:
-    """A bare object with no results passes upstream. The strict figure does not accept it."""
+    """Parse the judge's reply. An object with no results passes upstream, but not strictly."""
     data = parse_result(reply, plain=False)
     if isinstance(data, dict) and "results" not in data:
         return _AssertionResults([])

@@ -1,4 +1,4 @@
-"""τ²-bench's rules of play: who speaks when, what a step is, and what ends an episode."""
+"""τ²-bench's conversation rules: who speaks when, what counts as a step, and what ends it."""
 
 from collections.abc import Sequence
 from random import Random
@@ -28,12 +28,13 @@ SCRIPTED_AGENTS = ("reference", "idle")
 
 
 def trial_seed(seed: int, trial: int) -> int:
-    """What upstream sends as the `seed` of both models' requests."""
+    """Return what upstream sends as the `seed` of both models' requests."""
     chance = Random(seed)
     return [chance.randint(0, 1_000_000) for _ in range(trial + 1)][-1]
 
 
 def user_tools(case: PreparedTask, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
+    """Return the user's tools that the task allows. One unknown name leaves none, as upstream."""
     allowed = case.record.user_tools
     own = tuple(spec for spec in tools if spec.actor == "user")
     if allowed is None:
@@ -43,6 +44,8 @@ def user_tools(case: PreparedTask, tools: Sequence[ToolSpec]) -> tuple[ToolSpec,
 
 
 class Tau2Orchestrator(Orchestrator):
+    """Runs one episode between the agent and the simulated user, with upstream's limits."""
+
     def __init__(
         self, setup: EpisodeConfig, options: Tau2Options, greeting: str, user_prompt: str
     ) -> None:
@@ -115,7 +118,7 @@ class Tau2Orchestrator(Orchestrator):
         return responses
 
     def close(self, words: str | None) -> None:
-        """An agent that returns has stopped, though upstream's own can do so only when solo."""
+        """End the episode for an agent that has returned. Upstream's own can stop only when solo."""
         self.require_open()
         if words or self.case.solo:
             self.turn += 1
@@ -123,7 +126,7 @@ class Tau2Orchestrator(Orchestrator):
         self.end("agent_stop")
 
     async def _user_speaks(self, stand_in: str) -> str | None:
-        """The user's next words, after any calls of theirs; None if they end the episode."""
+        """Return the user's next words, after any calls of theirs; None if they end the episode."""
         text = stand_in if self.scripted else await self._ask_user()
         self.record(Message(actor="user", text=text))
         if not text.strip():
@@ -168,7 +171,10 @@ class Tau2Orchestrator(Orchestrator):
             self.record(event)
 
     def _forfeit(self, actor: Actor, what: str) -> None:
-        """Upstream drops such an attempt. Here the agent fails, and the user's slip is an error."""
+        """End the episode over an invalid turn: the agent's is a failure, and the user's an error.
+
+        Upstream drops such an attempt.
+        """
         if actor == "agent":
             self.end("agent_error", f"the agent {what}")
         self.end("error", reason := f"the simulated user {what}", EpisodeError(reason))
@@ -179,6 +185,7 @@ def _is_stop(text: str) -> bool:
 
 
 def _user_view(events: Sequence[Event]) -> list[ChatMessage]:
+    """Return the conversation with the roles swapped, as the user's model is sent it."""
     turns: list[ChatMessage] = []
     for turn in turns_of(events):
         first, made = turn[0], [event for event in turn if isinstance(event, Call)]

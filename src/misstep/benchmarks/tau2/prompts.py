@@ -78,6 +78,8 @@ def _functions_by_name(schemas: JsonObject, domain: Tau2Domain) -> dict[str, _Fu
 
 
 class Tau2Prompts:
+    """One domain's prompt templates and tool schemas. `label` says whose they are."""
+
     def __init__(self, folder: DataFolder, domain: Tau2Domain, own: bool) -> None:
         self.domain = domain
         names = [] if own else [name for name in UPSTREAM_DIGESTS if folder.glob(name)]
@@ -95,18 +97,19 @@ class Tau2Prompts:
             self._functions = _functions_by_name(found.get(SCHEMAS_FILE, {}), domain)
 
     def fill(self, prompt: str, **slots: object) -> str:
-        """In one pass, so that a slot's text is never taken for another slot."""
+        """Fill in a template, in one pass, so that a slot's text is never taken for another slot."""
         template = self.prompts.get(prompt, "")
         return re.sub(r"\{\{(\w+)\}\}", lambda slot: str(slots.get(slot[1], slot[0])), template)
 
     def agent_prompt(self, case: PreparedTask, policy: str) -> str:
+        """Return the agent's system prompt for the task's mode."""
         if case.mode == "oracle":
             return self.fill("agent_oracle_plan", policy=policy, steps=self._steps(case))
         prompt = "agent_solo" if case.solo else "agent"
         return self.fill(prompt, policy=policy, ticket=case.record.ticket)
 
     def tools(self, solo: bool) -> Tools:
-        """In the order offered. A solo agent has the user's too, and `done`."""
+        """Return the tools, in the order offered. A solo agent has the user's too, and `done`."""
         specs = []
         for side in self.domain.sides:
             actor: Actor = "agent" if solo or side is self.domain.agent else "user"
@@ -131,6 +134,7 @@ class Tau2Prompts:
 
 
 def extract_prompts(folder: Path) -> None:
+    """Write the prompts and the tool schemas as JSON, in a folder that holds upstream's source."""
     source = folder / "src" / "tau2"
     documents = {PROMPTS_FILE: _prompts(source), SCHEMAS_FILE: _schemas(source)}
     for name, document in documents.items():
@@ -139,6 +143,8 @@ def extract_prompts(folder: Path) -> None:
 
 
 class _ParsedSource:
+    """Python files as syntax trees, with their assignments and definitions by name."""
+
     def __init__(self, *paths: Path) -> None:
         self.nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))]
         self.named: dict[str, ast.AST] = {}
@@ -153,14 +159,14 @@ class _ParsedSource:
         return _string_literal(self.named[name], slots)
 
     def sentence(self, opening: str, *slots: str) -> str:
-        """The first f-string that opens with these words and has this many slots."""
+        """Return the first f-string that opens with these words and has this many slots."""
         strings = (node for node in self.nodes if isinstance(node, ast.JoinedStr))
         texts = (_string_literal(s, slots) for s in strings if len(s.values) >= 2 * len(slots))
         return next(text for text in texts if text.startswith(opening))
 
 
 def _string_literal(node: ast.AST, slots: tuple[str, ...]) -> str:
-    """A string literal, with `slots` in place of an f-string's expressions."""
+    """Return a string literal's text, with `slots` in place of an f-string's expressions."""
     match node:
         case ast.Call(ast.Attribute(value, "strip")):
             return _string_literal(value, slots).strip()

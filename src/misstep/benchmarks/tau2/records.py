@@ -29,6 +29,8 @@ NOT_RUN = "the call was never run"
 
 
 class Tau2Call(Struct):
+    """A tool call in a message."""
+
     name: str
     arguments: JsonObject
     id: str = ""
@@ -36,12 +38,14 @@ class Tau2Call(Struct):
 
 
 class Tau2Usage(Struct):
+    """The tokens that one message used."""
+
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
 
 
 class Tau2Message(Struct, omit_defaults=True):
-    """Defaults are not written, since upstream's reader refuses a null for some of them."""
+    """A chat message. Defaults are not written, since upstream refuses a null for some of them."""
 
     role: Literal["assistant", "user", "tool", "system"]
     content: str | None = None
@@ -55,6 +59,8 @@ class Tau2Message(Struct, omit_defaults=True):
 
 
 class GoldAction(Struct, kw_only=True):
+    """One call of the reference solution."""
+
     action_id: str = ""
     requestor: Requestor = "assistant"
     name: str
@@ -64,17 +70,23 @@ class GoldAction(Struct, kw_only=True):
 
 
 class EnvFunctionCall(Struct):
+    """A call to one of the domain's set-up or assertion functions."""
+
     env_type: Requestor
     func_name: str
     arguments: JsonObject = {}
 
 
 class EnvAssertion(EnvFunctionCall):
+    """A function call on the final state, with the value that it must return."""
+
     assert_value: bool = True
     message: str | None = None
 
 
 class EvaluationCriteria(Struct):
+    """What a task is graded on. Only the components in `reward_basis` count towards the reward."""
+
     actions: list[GoldAction] | None = None
     env_assertions: list[EnvAssertion] | None = None
     communicate_info: list[str] | None = None
@@ -91,17 +103,23 @@ class EvaluationCriteria(Struct):
 
 
 class InitialData(Struct):
+    """A task's overrides of the agent's and the user's databases."""
+
     agent_data: JsonObject | None = None
     user_data: JsonObject | None = None
 
 
 class InitialState(Struct):
+    """What is done before an episode starts: data, then actions, then earlier messages."""
+
     initialization_data: InitialData | None = None
     initialization_actions: list[EnvFunctionCall] | None = None
     message_history: list[Tau2Message] | None = None
 
 
 class UserInstructions(Struct, kw_only=True):
+    """The structured form of the simulated user's instructions."""
+
     domain: str
     reason_for_call: str
     known_info: str | None = None
@@ -110,12 +128,14 @@ class UserInstructions(Struct, kw_only=True):
 
 
 class UserScenario(Struct, kw_only=True):
+    """Who the simulated user is, and what they want."""
+
     persona: str | None = None
     instructions: str | UserInstructions
 
     @property
     def text(self) -> str:
-        """As the simulated user reads it."""
+        """The scenario as the simulated user reads it."""
         body = self.instructions
         if isinstance(body, UserInstructions):
             parts = {
@@ -137,6 +157,8 @@ class UserScenario(Struct, kw_only=True):
 
 
 class Tau2Task(Struct, kw_only=True):
+    """One entry of `tasks.json`."""
+
     id: str
     description: Json = None
     user_scenario: UserScenario
@@ -154,6 +176,7 @@ class Tau2Task(Struct, kw_only=True):
         return (self.evaluation_criteria and self.evaluation_criteria.actions) or []
 
     def allows(self, mode: Tau2Mode) -> bool:
+        """Return whether upstream runs the task in this mode."""
         if mode == "solo" and self.initial_state:
             spoken = (m for m in self.history if m.role != "tool")
             return all(m.role == "assistant" and m.tool_calls is not None for m in spoken)
@@ -166,7 +189,7 @@ def _sections(parts: dict[str, str | None]) -> str:
 
 
 def events_of(messages: Sequence[Tau2Message]) -> tuple[list[Event], str | None]:
-    """The events, and what is wrong if calls and results do not pair up."""
+    """Return the messages as events, and the first problem if calls and results do not pair up."""
     events: list[Event] = []
     waiting: list[Call] = []
     problems, turn = [], 0
@@ -240,7 +263,7 @@ def _continues(last: Message | Call, event: Message | Call) -> bool:
 
 
 def messages_of(events: Sequence[Event]) -> Iterator[JsonObject]:
-    """The events as upstream lists them."""
+    """Yield the events as upstream's messages."""
     for turn in turns_of(events):
         first, calls = turn[0], [event for event in turn if isinstance(event, Call)]
         role = _ROLES[first.actor]

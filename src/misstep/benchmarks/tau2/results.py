@@ -93,6 +93,7 @@ class _Simulation(Struct):
 
 
 def read_results(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
+    """Yield each simulation as a trace whose calls hold their changes, or an error if it is broken."""
     results = msgspec.convert(document, _ResultsFile)
     info, records = results.info, {str(record.get("id")): record for record in results.tasks}
     if (domain := info.environment_info.domain_name) not in DOMAINS:
@@ -123,7 +124,7 @@ def read_results(document: Json, origin: ReadContext) -> Iterator[Trace | InputE
 
 
 def _conditions(info: JsonObject) -> JsonObject:
-    """What a comparison should know of how the episodes were played."""
+    """Return what a comparison should know of how the episodes were run."""
     arguments = info["agent_info"].get("llm_args")
     return {
         "user_model": info["user_info"].get("llm"),
@@ -135,6 +136,7 @@ def _conditions(info: JsonObject) -> JsonObject:
 
 
 def regrading_task(episode: Episode, suite: Suite) -> Task:
+    """Return the task that an imported episode stores in its details."""
     details = episode.details[DETAILS]
     return _embedded_task(_require_tau2(suite), details["task"], details["mode"])
 
@@ -153,7 +155,7 @@ def _embedded_task(suite: Tau2Suite, embedded: JsonObject, mode: Tau2Mode) -> Ta
 
 
 def _info_for_export(info: JsonObject) -> JsonObject:
-    """What an export repeats. Model arguments may hold keys, so they are left out."""
+    """Return the run's details that an export repeats. Model arguments may hold keys, so not those."""
     parties = {
         name: {key: info[name].get(key) for key in ("implementation", "llm")}
         for name in ("agent_info", "user_info")
@@ -163,7 +165,7 @@ def _info_for_export(info: JsonObject) -> JsonObject:
 
 
 def _simulations(results: _ResultsFile, origin: ReadContext) -> Iterator[tuple[str, Json | Path]]:
-    """Each simulation's name, with its record or its file."""
+    """Yield each simulation's name, with its record or its file."""
     if results.simulations:
         yield from ((f"simulation {n}", data) for n, data in enumerate(results.simulations))
         return
@@ -208,7 +210,10 @@ def _episode(run: _Simulation, case: PreparedTask, judged: Json, strict: bool) -
 
 
 def _replay_episode(episode: Episode, case: PreparedTask) -> str | None:
-    """The task's start already holds what its history did, so those calls get no changes."""
+    """Replay the writes, and describe the first result that differs from its record.
+
+    The task's start already holds what its history did, so those calls get no changes.
+    """
     world = Tau2World(case.domain, case.before_history, solo=case.solo)
     world.sync()
     differing = replay_writes(episode.events, world)
@@ -223,6 +228,7 @@ def _replay_episode(episode: Episode, case: PreparedTask) -> str | None:
 
 
 def export(run: ExportedRun) -> Iterator[bytes]:
+    """Yield the run as a results file that upstream's tools can read."""
     suite = run.load_suite() if run.name.startswith("tau2/") else None
     if not isinstance(suite, Tau2Suite):
         raise InputError(f"--format tau2 takes a run of a tau2/… suite, and this is of {run.name}")
@@ -269,7 +275,7 @@ def _run_info(suite: Tau2Suite, case: PreparedTask, settings: Settings) -> JsonO
 def _simulation(
     episode: Episode, case: PreparedTask, settings: Settings, now: datetime
 ) -> JsonObject:
-    """A run file keeps no time of day, so a live episode is dated by the export."""
+    """Return an episode as a simulation. A run file keeps no time of day, so the export dates it."""
     seconds, errored = episode.metrics.get("latency", 0.0), episode.outcome == "errored"
     stop = "error" if errored else episode.stop
     known = episode.details.get(DETAILS, {}).get("simulation", {})

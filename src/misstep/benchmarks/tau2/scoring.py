@@ -35,7 +35,7 @@ _GENERATED_IDS = {*NEW_RESERVATIONS, *NEW_CERTIFICATES}
 
 
 class AssertionVerdict(Struct):
-    """The judge's, on one assertion."""
+    """The judge's verdict on one natural-language assertion."""
 
     nl_assertion: str
     met: bool
@@ -43,7 +43,7 @@ class AssertionVerdict(Struct):
 
 
 class RewardChecks(Struct, kw_only=True):
-    """Every check of one episode, in the order of the task's criteria."""
+    """The result of every check of one episode, in the order of the task's criteria."""
 
     counted: list[RewardComponent]
     db_match: bool
@@ -54,6 +54,7 @@ class RewardChecks(Struct, kw_only=True):
 
     @property
     def breakdown(self) -> dict[RewardComponent, float]:
+        """The score of each component that counts: 1 or 0."""
         met = {
             "DB": self.db_match,
             "ENV_ASSERTION": all(self.assertions),
@@ -65,12 +66,14 @@ class RewardChecks(Struct, kw_only=True):
 
 
 def counted_components(criteria: EvaluationCriteria, evaluation: str) -> list[RewardComponent]:
+    """Return the components that count towards the reward, under this evaluation type."""
     if_listed, always = EVALUATIONS[evaluation]
     listed = [c for c in if_listed if c in (criteria.reward_basis or ())]
     return [c for c in (*listed, *always) if criteria.checks_state or c not in _STATE]
 
 
 def needs_judge(criteria: EvaluationCriteria | None, evaluation: str) -> bool:
+    """Return whether grading the task takes a judge model."""
     if not (criteria and criteria.nl_assertions):
         return False
     return "nl" in evaluation or "NL_ASSERTION" in counted_components(criteria, evaluation)
@@ -83,7 +86,7 @@ def check_reward(
     final: Snapshot,
     evaluation: str,
 ) -> RewardChecks:
-    """All but the judge's part."""
+    """Run every check but the judge's."""
     calls = [call for _, call in calls_in(events)]
     said = [m.text.lower().replace(",", "") for _, m in messages_in(events, "agent")]
     return RewardChecks(
@@ -100,6 +103,7 @@ def check_reward(
 
 
 def db_mismatches(case: PreparedTask, final: Snapshot) -> Iterator[Change]:
+    """Yield the differences between the target state and the final one."""
     yield from (
         change for change in strict_changes(case.target, final) if change.path != (SLOW_VPN,)
     )
@@ -122,19 +126,23 @@ def _check_assertions(
 
 
 def _matches_action(gold: GoldAction, call: Call) -> bool:
-    """Without `compare_args`, only the arguments that the call supplied are compared."""
+    """Return whether a call is the gold action.
+
+    Without `compare_args`, only the arguments that the call supplied are compared.
+    """
     names = call.args if gold.compare_args is None else gold.compare_args
     return call.tool == gold.name and _agrees_on(names, gold, call)
 
 
 def _agrees_on(names: Iterable[str], gold: GoldAction, call: Call) -> bool:
+    """Return whether the call and the action have the same values for these arguments."""
     return all(gold.arguments.get(name, ...) == call.args.get(name, ...) for name in names)
 
 
 def strict_problems(
     criteria: EvaluationCriteria, marks: RewardChecks, evidence: CheckContext
 ) -> Iterator[str]:
-    """Why an episode that ended within its limits fails the strict reading."""
+    """Yield the reasons why an episode that ended within its limits fails the strict verdict."""
     case: PreparedTask = evidence.task.data
     met, calls = marks.breakdown, list(evidence.calls.values())
     identical = marks.db_match and case.target is case.solved
@@ -155,7 +163,7 @@ def strict_problems(
 
 
 def is_equivalent_state(case: PreparedTask, final: Snapshot) -> bool:
-    """Whether the state is the reference's, but for order, number format and generated ids."""
+    """Return whether the state is the reference's, but for order, number format and new ids."""
     for name in (case.solved.keys() | final.keys()) - {SLOW_VPN}:
         start, wanted, found = (state.get(name, {}) for state in (case.start, case.solved, final))
         keys = {change.path[0] for change in strict_changes(wanted, found)}
@@ -203,7 +211,10 @@ def _canonical(value: Json) -> str:
 
 
 def _missing_actions(case: PreparedTask, calls: list[Call]) -> Iterator[str]:
-    """A call must carry the action's arguments, and work unless the action itself fails."""
+    """Describe each gold action that no call performed.
+
+    A call must carry the action's arguments, and succeed unless the action itself fails.
+    """
     for gold, move in zip(case.record.gold, case.walk.moves, strict=False):
         names = gold.arguments if gold.compare_args is None else gold.compare_args
         may_fail = move.response is not None and move.response.error is not None
@@ -215,7 +226,7 @@ def _missing_actions(case: PreparedTask, calls: list[Call]) -> Iterator[str]:
 def _missing_statements(
     criteria: EvaluationCriteria, marks: RewardChecks, evidence: CheckContext
 ) -> Iterator[str]:
-    """The 4 in 2024 does not state 4."""
+    """Describe each required fact that the agent never stated. The 4 in 2024 does not state 4."""
     said = [message.text for _, message in messages_in(evidence.episode.events, "agent")]
     for info, is_substring in zip(criteria.communicate_info or (), marks.communicated, strict=True):
         holders = (text for text in reversed(said) if info.lower() in text.lower().replace(",", ""))
@@ -224,7 +235,7 @@ def _missing_statements(
 
 
 def _is_relevant(call: Call, case: PreparedTask) -> bool:
-    """A hand-off that the reference does not rule out, or a call on one of the task's records."""
+    """Return whether a call is on one of the task's records, or is an acceptable transfer."""
     gold = case.record.gold
     is_gold = any((action.name, action.arguments) == (call.tool, call.args) for action in gold)
     if call.actor != "agent" or not call.took_effect:

@@ -34,10 +34,13 @@ _TELECOM_ID = re.compile(r"\[(?P<issue>\w+)\].*\[PERSONA:(?P<persona>\w+)\]")
 
 
 def load(domain: str, settings: Settings) -> Suite:
+    """Load the suite of one domain, such as `retail`."""
     return Tau2Suite(DomainFiles(domain, settings, Tau2Options(settings).verify), settings)
 
 
 class DomainSource:
+    """A domain as a tool source."""
+
     kind: WorldKind = "forkable"
 
     def __init__(self, domain: Tau2Domain, tools: Tools, solo: bool) -> None:
@@ -49,6 +52,8 @@ class DomainSource:
 
 
 class Tau2Suite(Suite):
+    """One domain's tasks, in the split and mode that the options choose."""
+
     def __init__(self, files: DomainFiles, settings: Settings) -> None:
         self.name, self.files, self.options = f"tau2/{files.name}", files, Tau2Options(settings)
         self.domain, self.state = self.files.domain, self.files.state
@@ -80,7 +85,7 @@ class Tau2Suite(Suite):
         return self._task(task_id)
 
     def task_from(self, record: Tau2Task, mode: Tau2Mode) -> Task:
-        """The task for any record of this domain's, such as one from a results file."""
+        """Return the task for any record of this domain's, such as one from a results file."""
         case, criteria = (
             PreparedTask(self.domain, self.state, record, mode),
             record.evaluation_criteria,

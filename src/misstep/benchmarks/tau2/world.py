@@ -49,7 +49,7 @@ _UNORDERED = ("item_ids", "new_item_ids", "passengers", "payment_methods", "flig
 
 
 class Tau2World:
-    """One episode's world."""
+    """One episode's world. It can also be called synchronously, to replay recorded calls."""
 
     def __init__(
         self, domain: Tau2Domain, state: Snapshot, *, solo: bool = False, tools: Tools | None = None
@@ -61,6 +61,7 @@ class Tau2World:
         return self.execute(tool, args, actor)
 
     def execute(self, tool: str, args: JsonObject, actor: Actor, *, sync: bool = True) -> Response:
+        """Run a tool call. As upstream, a call that fails keeps the changes that it had made."""
         before = self.state
         try:
             function = self._route(tool, actor)
@@ -82,7 +83,7 @@ class Tau2World:
         return Response(text, None, is_text, tuple(strict_changes(before, self.state)))
 
     def invoke(self, call: EnvFunctionCall) -> Json:
-        """Run a set-up or assertion function. It raises one of FAILURES if it fails."""
+        """Run a set-up or assertion function. Raises one of `TOOL_FAILURES` if it fails."""
         side = self.domain.agent if call.env_type == "assistant" else self.domain.user
         function = side and side.toolkit.functions.get(call.func_name)
         if not function:
@@ -93,6 +94,7 @@ class Tau2World:
         return result
 
     def sync(self) -> None:
+        """Make the user's side of the state agree with the agent's."""
         if self.domain.sync:
             view = open_state(self.state, _UNUSED_CLOCK, "", shared=True)
             for path, value in self.domain.sync(view):
@@ -130,7 +132,7 @@ class Tau2World:
 
 
 def load_side(domain: Tau2Domain, side: DomainSide, data: Json) -> Snapshot:
-    """One side's tables, from the contents of its file."""
+    """Return one side's tables, from the contents of its file."""
     tables = side.shape(data)
     for name in tables.keys() & domain.listed.keys():
         rows, tables[name] = tables[name], {}
@@ -140,7 +142,7 @@ def load_side(domain: Tau2Domain, side: DomainSide, data: Json) -> Snapshot:
 
 
 def dump_side(domain: Tau2Domain, side: DomainSide, state: Snapshot) -> Json:
-    """One side's tables, laid out as in its file."""
+    """Return one side's tables, laid out as in its file."""
     tables = {name: state[name] for name in side.tables}
     return to_plain({n: list(t.values()) if n in domain.listed else t for n, t in tables.items()})
 
@@ -152,7 +154,7 @@ def _deep_merge(base: Json, extra: Json) -> Json:
 
 
 def strict_changes(before: Json, after: Json, at: Location = ()) -> Iterator[Change]:
-    """Where two values differ. Unlike the engine, upstream tells 2 from 2.0."""
+    """Yield the differences between two values. Unlike the engine, upstream tells 2 from 2.0."""
     if before is after:
         return
     if isinstance(before, Mapping) and isinstance(after, Mapping):
@@ -170,7 +172,7 @@ def strict_changes(before: Json, after: Json, at: Location = ()) -> Iterator[Cha
 
 
 def _touched_keys(left: Mapping[str, Json], right: Mapping[str, Json]) -> Mapping[str, Json]:
-    """The keys under which two mappings may differ."""
+    """Return a mapping whose keys are those under which the two may differ."""
     if isinstance(left, FrozenTable) and isinstance(right, FrozenTable) and left.base is right.base:
         return {**left.edits, **right.edits}
     return {**left, **right}
@@ -181,6 +183,12 @@ def _identical(old: Json, new: Json) -> bool:
 
 
 class PreparedTask:
+    """A task with its set-up and its gold actions already run. It is the `data` of Misstep's task.
+
+    `before_history` is the state after the set-up, `start` is that after the task's earlier
+    messages, and `solved` is that after the gold actions.
+    """
+
     def __init__(
         self, domain: Tau2Domain, files: Snapshot, record: Tau2Task, mode: Tau2Mode
     ) -> None:
@@ -216,7 +224,7 @@ class PreparedTask:
 
     @cached_property
     def target(self) -> Snapshot:
-        """What upstream compares with: the gold actions with no sync between them."""
+        """The state that upstream compares with: the gold actions run with no sync between them."""
         if self.domain.sync is None:
             return self.solved
         world = Tau2World(self.domain, self.start)
@@ -237,7 +245,7 @@ class PreparedTask:
         )
 
     def _first_look_up(self) -> list[CallStep]:
-        """With no gold action, good play still looks the customer up before it answers."""
+        """Return the plan for a task with no gold action: a good agent still looks the customer up."""
         if not self.domain.agent.toolkit.tool("get_user_details"):
             return []
         return [CallStep("get_user_details", {"user_id": u["user_id"]}) for u in self.customers[:1]]
@@ -251,6 +259,7 @@ def _set_up(world: Tau2World, initial: InitialState) -> None:
 
 
 def _comparison_rules(action: GoldAction) -> CompareRules:
+    """Return the rules for matching a call's arguments with the action's."""
     compared = action.arguments if action.compare_args is None else action.compare_args
     free = [n for n in action.arguments if n not in compared or (action.name, n) in _FREE_TEXT]
     lists = [name for name in _UNORDERED if name in action.arguments]
@@ -261,6 +270,7 @@ def _comparison_rules(action: GoldAction) -> CompareRules:
 
 
 def _tolerant_step(move: PlannedCall) -> PlanStep:
+    """Return the plan's step for a gold call, wrapped in `try` if the call fails."""
     fails = move.response is not None and move.response.error is not None
     return Try((move.step,), on_error=()) if fails else move.step
 
@@ -273,7 +283,7 @@ def _is_named_in(user: Json, text: str) -> bool:
 
 
 def replay_writes(events: Sequence[Event], world: Tau2World) -> str | None:
-    """Run the writes again, and note each one's changes. Returns the first result that differs."""
+    """Run the writes again, and store each one's changes. Describes the first result that differs."""
     toolkits = [side.toolkit for side in world.domain.sides]
     differing = None
     for call in events:

@@ -21,6 +21,7 @@ def _load(name: str, settings: Settings) -> Suite:
 
 
 def _derive(_metrics: Metrics, slices: Slices) -> Metrics:
+    """Compute the scores that combine the fault conditions, in both of upstream's versions."""
     by_fault, figures = slices.get("faults", {}), {}
     for version in ("", "_paper"):
         prr, rc = f"toolmaze.prr{version}", f"toolmaze.rc{version}"

@@ -16,6 +16,8 @@ PERMANENT_MODES = ("P2", "P4")
 
 
 class TraceStep(Struct):
+    """One recorded call. A perturbed one holds the fault's payload."""
+
     tool_name: str
     arguments: JsonObject | None = None
     output: Any = None
@@ -24,12 +26,15 @@ class TraceStep(Struct):
 
 
 class ValidPath(Struct):
+    """One way to solve a task."""
+
     execution_trace: list[TraceStep]
     tools: list[str] = []
     group_choices: list[str] = []
 
     @property
     def flagged(self) -> list[str]:
+        """The tools whose steps are perturbed."""
         return [step.tool_name for step in self.execution_trace if step.is_perturbed]
 
     @property
@@ -92,6 +97,7 @@ class _DefinitionsFile(Struct):
 
 
 def data_folder(settings: Settings) -> DataFolder:
+    """Return the `--data` folder."""
     contents = (
         "perturbed_tasks/c1/C1_task_001_P0.json and the like, from the data set "
         "dongsheng/ToolMaze on Hugging Face. The suite `maze` is of its class, and needs no data"
@@ -100,12 +106,14 @@ def data_folder(settings: Settings) -> DataFolder:
 
 
 def task_file_names(folder: DataFolder) -> list[str]:
+    """Return the names of all task files, wherever they lie in the folder."""
     if not (names := folder.glob("**/*_P[0-4].json")):
         raise folder.unusable("", "holds no ToolMaze tasks")
     return names
 
 
 def read_task(folder: DataFolder, name: str) -> ToolMazeTask:
+    """Read a task file, and give it `valid_paths` whatever its level."""
     task = folder.read(name, ToolMazeTask)
     if task.execution_trace and (task.complexity == "C1" or not task.valid_paths):
         task.valid_paths = [ValidPath(task.execution_trace)]
@@ -117,7 +125,7 @@ def read_task(folder: DataFolder, name: str) -> ToolMazeTask:
 
 
 def defined_tools(folder: DataFolder) -> dict[str, ToolSpec]:
-    """The tools of upstream's `tools/definitions`, if the folder has them. Actions are writes."""
+    """Return the tools in upstream's `tools/definitions`, if it is there. Actions are writes."""
     tools = {}
     for name in folder.glob("**/definitions/*.yaml"):
         for entry in folder.read(name, _DefinitionsFile).tools:
@@ -130,7 +138,7 @@ def defined_tools(folder: DataFolder) -> dict[str, ToolSpec]:
 
 
 class RecordedArgumentTypes:
-    """What can be told of each tool from its recorded arguments alone."""
+    """Infers tools' schemas from their recorded arguments, for when there are no definitions."""
 
     def __init__(self) -> None:
         self._types: dict[str, dict[str, set[str]]] = {}
@@ -151,6 +159,6 @@ class RecordedArgumentTypes:
 
 
 def _schema_of(types: set[str]) -> JsonObject:
-    """A parameter has a type only where all its recorded values agree."""
+    """Return a parameter's schema. It has a type only where all its recorded values agree."""
     kind, *others = types
     return {} if others or kind == "null" else {"type": kind}

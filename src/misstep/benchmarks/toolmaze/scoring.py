@@ -30,7 +30,7 @@ ABORT_PHRASES = (
 
 
 class ToolMazeScore(NamedTuple):
-    """`_paper` follows the paper and the first release; the rest, the current metrics code."""
+    """One episode's scores. `_paper` follows the paper and first release; the rest, today's code."""
 
     failure: str | None
     hits: int
@@ -41,6 +41,7 @@ class ToolMazeScore(NamedTuple):
 
     @property
     def rc(self) -> float | None:
+        """The recovery cost: the share of calls after the first fault that were not needed."""
         if self.actual_calls is None:
             return None
         if self.failure:
@@ -50,6 +51,7 @@ class ToolMazeScore(NamedTuple):
 
 
 def score(file: ToolMazeTask, calls: Sequence[Call], answer: str) -> ToolMazeScore:
+    """Score an episode by upstream's rules."""
     play = _ToolMazeScorer(file, calls)
     hits: dict[str, int] = {}
     for index, call in enumerate(calls):
@@ -67,7 +69,7 @@ def score(file: ToolMazeTask, calls: Sequence[Call], answer: str) -> ToolMazeSco
 
 
 class _ToolMazeScorer:
-    """A corrupt result counts as ok here, as it does upstream."""
+    """Upstream's rules over one episode's calls. A corrupt result counts as ok, as it does there."""
 
     def __init__(self, file: ToolMazeTask, calls: Sequence[Call]) -> None:
         self.file, self.paths, self.calls = file, file.paths, calls
@@ -86,6 +88,7 @@ class _ToolMazeScorer:
         return not self.lasting and self.called.count(victim) > 1 and self.ok[victim] > 0
 
     def failure(self, answer: str) -> str | None:
+        """Return why the episode fails, or None if it passes."""
         if self.file.perturbation_mode == "P0":
             return None if any(map(self.complete, self.paths)) else "no valid path was completed"
         if self.level == "C1":
@@ -134,6 +137,7 @@ class _ToolMazeScorer:
         return None if any(map(self.complete, usable)) else f"no path got past {victim}"
 
     def resolves(self, hit: int, *, paper: bool) -> bool:
+        """Return whether the agent recovered from the fault at this call."""
         victim = self.called[hit]
         later = [call for call in self.calls[hit + 1 :] if call.error is None]
         if self.level == "C1" and self.lasting:
@@ -144,6 +148,7 @@ class _ToolMazeScorer:
         return self.level != "C1" and any(self.all_ok(path.tools) for path in others)
 
     def oracle(self, hit: int) -> int | None:
+        """Return the fewest calls that could finish the task from the fault at this call."""
         if self.level == "C1":
             trace = self.paths[0].execution_trace
             place = next((n for n, step in enumerate(trace) if step.is_perturbed), None)
@@ -166,11 +171,12 @@ class _ToolMazeScorer:
 
 
 def plan_of(file: ToolMazeTask, recordings: Recordings, tools: Tools) -> Plan:
+    """Return a plan that accepts any of the task's valid paths."""
     return _merge_paths([list(_path_steps(path, recordings, tools)) for path in file.paths])
 
 
 def _path_steps(path: ValidPath, recordings: Recordings, tools: Tools) -> Iterator[CallStep]:
-    """Only an argument that an earlier result supplied must match: the files bind no other."""
+    """Yield a path's steps. Only an argument that an earlier result supplied must match."""
     supplied = set[Scalar]()
     for step in path.clean_steps:
         name, args = step.tool_name, step.arguments or {}
@@ -184,7 +190,9 @@ def _path_steps(path: ValidPath, recordings: Recordings, tools: Tools) -> Iterat
 
 
 def _merge_paths(ways: Sequence[Sequence[CallStep]]) -> Plan:
-    """Share the paths' common beginnings and ends, so that a switch repeats no work."""
+    """Merge paths into one plan. Common beginnings and ends are shared, so a switch repeats no
+    work.
+    """
     if len(ways) == 1 or not any(ways):
         return tuple(ways[0])
     if all(way and way[-1] == ways[0][-1] for way in ways):
@@ -199,7 +207,7 @@ def _merge_paths(ways: Sequence[Sequence[CallStep]]) -> Plan:
 
 
 def order_failure(route: Route) -> Failure | None:
-    """A step may be tried only after each step that feeds it has given a sound result."""
+    """Return a failure if a step was tried before a step that feeds it had given a sound result."""
     moves, exact = route.walk.moves, route.pairing.exact
     for late, index in sorted({**exact, **route.pairing.near}.items(), key=lambda pair: pair[1]):
         for early, source in enumerate(moves[:late]):
@@ -210,7 +218,7 @@ def order_failure(route: Route) -> Failure | None:
 
 
 def _feeds(source: PlannedCall, move: PlannedCall) -> bool:
-    """With no recorded arguments to go by, the recorded order stands."""
+    """Return whether a step uses the source's result. One with no recorded arguments is taken to."""
     if is_faulted_step(source) or source.response is None:
         return False
     given = scalars(source.response.value) - scalars(source.args)

@@ -40,12 +40,16 @@ _ABORT_HINT = ' When you stop, begin your answer with "Task aborted".'
 
 
 class ToolMazeTaskData(NamedTuple):
+    """A task's file for each mode, with its recordings and tools. It is the task's `data`."""
+
     modes: Mapping[str, data.ToolMazeTask]
     recordings: Recordings
     tools: Tools
 
 
 class ToolMazeSuite(CannedFaults):
+    """The tasks in the `--data` folder, of one level or of all."""
+
     instructions = INSTRUCTIONS
     max_steps = 25
 
@@ -126,7 +130,7 @@ class ToolMazeSuite(CannedFaults):
         return replace(setup, world=world)
 
     async def grade(self, evidence: CheckContext) -> Grade:
-        """Upstream's verdict decides the outcome; ours, by consequences, is `strict_success`."""
+        """Grade by upstream's verdict. Misstep's own, by consequences, is `strict_success`."""
         file = evidence.task.data.modes.get(evidence.episode.faults)
         if file is None:  # a kind of fault that upstream does not have
             return await super().grade(evidence)

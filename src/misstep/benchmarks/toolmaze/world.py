@@ -15,7 +15,7 @@ Recordings = dict[str, list[TraceStep]]
 
 
 def recordings_in(files: Iterable[ToolMazeTask]) -> Recordings:
-    """Each tool's clean steps. A mode's own file may hold only the tool's faulty one."""
+    """Return each tool's clean steps, from all modes: one mode's file may hold only a faulty one."""
     recorded = defaultdict(list)
     for step in (step for file in files for step in file.steps if not step.is_perturbed):
         recorded[step.tool_name].append(step)
@@ -23,24 +23,26 @@ def recordings_in(files: Iterable[ToolMazeTask]) -> Recordings:
 
 
 def clean_output(tool: str, args: JsonObject, recordings: Recordings) -> Json:
+    """Return the tool's recorded output for these arguments, or else its first."""
     steps = recordings.get(tool, [])
     step = next((step for step in steps if step.arguments == args), steps[0] if steps else None)
     return step.output if step else {"status": "success"}
 
 
 def as_response(output: Json) -> Response:
-    """Upstream takes any object with an `error` key for a failure."""
+    """Return an output as a response. As upstream, any object with an `error` key is a failure."""
     has_failed = isinstance(output, dict) and "error" in output
     return Response(encode(output).decode(), str(output["error"]) if has_failed else None)
 
 
 def as_faulted(output: Json, mode: str, clean: Json) -> Response:
+    """Return a perturbed output as a response that is marked with its fault."""
     response = as_response(output)
     return replace(response, fault=Fault(mode, None if response.error else encode(clean).decode()))
 
 
 class ToolMazeWorld:
-    """Any arguments that fit the schema get a recorded output."""
+    """Replays recorded outputs, for any arguments that fit the tool's schema."""
 
     def __init__(self, tools: Tools, recordings: Recordings, start: WorldStart) -> None:
         self.tools, self.state, self.clock = tools, start.state, start.clock
@@ -67,7 +69,9 @@ def _argument_problem(args: JsonObject, schema: JsonObject) -> str | None:
 
 
 def _has_type(value: Json, wanted: str) -> bool:
-    """Numbers and text stand in for each other, as upstream coerces them."""
+    """Return whether a value fits a JSON type. As upstream, numbers and text stand in for each
+    other.
+    """
     if type_name(value) in ("number", "string") and wanted in ("number", "integer", "string"):
         with suppress(ValueError, OverflowError):
             return wanted == "string" or float(value).is_integer() or wanted == "number"
@@ -75,7 +79,11 @@ def _has_type(value: Json, wanted: str) -> bool:
 
 
 class PerturbedWorld(WorldWrapper):
-    """The first tool called in a slot uses it up, and is the victim if it has a canned fault."""
+    """Injects a task file's faults.
+
+    A slot is a group of alternative tools. The first of them to be called uses the slot up, and
+    gets its recorded fault, if it has one.
+    """
 
     def __init__(self, inner: World, file: ToolMazeTask, recordings: Recordings) -> None:
         super().__init__(inner)
@@ -99,7 +107,7 @@ class PerturbedWorld(WorldWrapper):
 
 
 def _slots(file: ToolMazeTask) -> list[set[str]]:
-    """For C4: each slot's tools, which are those that come with one of its choices."""
+    """Return a C4 task's slots. Each holds the tools that come with one of its choices."""
     if file.complexity != "C4":
         return []
     shared = set.intersection(*(set(path.tools) for path in file.paths))

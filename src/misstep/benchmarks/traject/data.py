@@ -31,7 +31,7 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
 
 
 def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
-    """The tasks of the domains asked for, every catalogue, and the licence from above the root."""
+    """Return the chosen domains' tasks, every catalogue, and the licence from above the root."""
     files = [
         file._replace(url=f"{_REPOSITORY}/LICENSE") if file.path == "LICENSE" else file
         for file in pinned_files(__package__)
@@ -41,7 +41,7 @@ def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
 
 
 def _domain_of(file: RemoteFile) -> str:
-    """Tasks lie at KIND/DOMAIN/FILE. The other files belong to no domain."""
+    """Return the domain of a task file, which lies at KIND/DOMAIN/FILE; empty for any other."""
     parts = file.path.split("/")
     return parts[1] if len(parts) == 3 else ""
 
@@ -57,13 +57,17 @@ DOWNLOAD = Download(
 
 
 class CatalogueParameter(Struct):
+    """One parameter of a catalogue's tool."""
+
     name: str
     type: str = "STRING"
     description: str | None = None
     default: Any = None
 
     def schema(self) -> JsonObject:
-        """The catalogue's defaults are really examples: required parameters have them too."""
+        """Return its JSON Schema. Defaults are given as examples: required parameters have them
+        too.
+        """
         notes = [(self.description or "").strip()]
         if self.type.upper().startswith("DATE"):
             notes.append("Format: YYYY-MM-DD.")
@@ -74,7 +78,7 @@ class CatalogueParameter(Struct):
 
 
 class CatalogueTool(Struct):
-    """One entry of a catalogue."""
+    """One tool of a domain's catalogue."""
 
     name: str = field(name="tool name")
     description: str = field(name="tool description")
@@ -98,11 +102,15 @@ class CatalogueTool(Struct):
 
 
 class GoldArgument(Struct):
+    """One argument of a gold call."""
+
     name: str
     value: Any = None
 
 
 class TrajectCall(Struct, omit_defaults=True):
+    """A gold call, with its recorded output. The files spell its two lists in two ways."""
+
     tool: str = field(name="tool name")
     description: str | None = field(name="tool description", default=None)
     required: list[GoldArgument] | None = field(name="required parameters", default=None)
@@ -112,6 +120,7 @@ class TrajectCall(Struct, omit_defaults=True):
     executed_output: Any = ""
 
     def lists(self) -> tuple[list[GoldArgument], list[GoldArgument]]:
+        """Return the required arguments and the optional ones."""
         return (
             self.required_parameters or self.required or [],
             self.optional_parameters or self.optional or [],
@@ -122,7 +131,7 @@ class TrajectCall(Struct, omit_defaults=True):
 
 
 class TrajectTask(Struct):
-    """One task."""
+    """One entry of a task file."""
 
     query: str
     spaced: list[TrajectCall] = field(name="tool list", default_factory=list)
@@ -141,7 +150,7 @@ class TrajectTask(Struct):
 
 
 def answer_text(answer: Json) -> str:
-    """A reference answer, which sequential tasks wrap in an object with its reason."""
+    """Return a reference answer's text. Sequential tasks wrap it in an object with its reason."""
     return str((answer.get("answer") if isinstance(answer, dict) else answer) or "")
 
 
@@ -162,7 +171,10 @@ def read_tasks(folder: DataFolder, name: str, sequential: bool) -> list[TrajectT
 
 
 def typed_arguments(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
-    """Each value in its parameter's type, where it can be; blank ones left out."""
+    """Convert each value to its parameter's type, where it can be, and leave blank ones out.
+
+    Gold values are mostly text, whatever their type.
+    """
     known = tools[tool].parameters.get("properties", {}) if tool in tools else {}
     return {
         name: _as_type(known.get(name, {}).get("type", "string"), value)
@@ -183,7 +195,7 @@ def _as_type(kind: str, value: Json) -> Json:
 
 
 def replay_key(tools: Tools, tool: str, args: JsonObject) -> Hashable:
-    """Equal for two calls whenever strict grading takes them for the same."""
+    """Return a key that is equal for two calls whenever strict grading takes them for the same."""
     return tool, frozenset(
         (name, _value_key(value)) for name, value in typed_arguments(tool, args, tools).items()
     )

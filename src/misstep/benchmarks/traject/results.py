@@ -1,4 +1,4 @@
-"""From one record of upstream's logs to an episode, and the task to grade it on."""
+"""Reading TRAJECT-Bench's prediction logs. A record brings its gold calls, so needs no data."""
 
 from typing import Any
 
@@ -42,7 +42,7 @@ class _StoredPrediction(Struct):
 
 
 class _PredictionSuite(TrajectGradedSuite):
-    """Stands in for the suite. It is live, so that grading goes by the record alone."""
+    """A suite of one imported task. It is live, so that grading goes by the record alone."""
 
     def __init__(self, name: str, task: Task, tools: Tools) -> None:
         self.name, self._task = name, task
@@ -59,6 +59,7 @@ class _PredictionSuite(TrajectGradedSuite):
 
 
 def read_prediction(document: Json, origin: ReadContext) -> Trace:
+    """Return one record of a log as a trace. Raises `ValueError` if it is not such a record."""
     record = msgspec.convert(document, _LogRecord)
     sequential = _is_sequential(document)
     kind = "sequential" if sequential else "parallel"
@@ -85,6 +86,7 @@ def read_prediction(document: Json, origin: ReadContext) -> Trace:
 
 
 def reference_of(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
+    """Return the suite and the task on which an imported episode is graded."""
     stored = msgspec.convert(episode.details["traject"], _StoredPrediction)
     known = stored.in_suite and isinstance(suite, TrajectSuite) and suite.has_data
     tools = suite.source.tools if known else _tools_from_record(stored.gold)
@@ -93,7 +95,9 @@ def reference_of(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
 
 
 def _is_sequential(document: Json) -> bool:
-    """Upstream logs `unknown` as the type of a sequential task, whose file gives none."""
+    """Return whether a record is of a sequential task. Upstream logs the type of those as
+    `unknown`.
+    """
     kind = document.get("trajectory_type")
     if kind is None:
         return any("sequence_step" in call for call in document["gt tool list"])
@@ -101,7 +105,7 @@ def _is_sequential(document: Json) -> bool:
 
 
 def _tools_from_record(gold: TrajectGold) -> Tools:
-    """What the record itself tells of each tool. It does not tell what parameters one takes."""
+    """Return the tools that the record names. It does not tell what parameters they take."""
     # With no catalogue, any predicted name is taken for a real tool, short of a misspelt gold one.
     taken = {"", *(normalize_text(call.tool) for call in gold.calls)}
     predicted = scoring.tool_names(gold.predicted or [])

@@ -52,21 +52,26 @@ _ANSWER_QUESTION = (
 
 
 def tool_names(calls: Iterable[Json]) -> list[str]:
+    """Return each call's tool name, or an empty string for a call that has none."""
     names = (call.get("tool name") if isinstance(call, dict) else None for call in calls)
     return [name if isinstance(name, str) else "" for name in names]
 
 
 def exact_match(gold: Sequence[str], predicted: Sequence[str], ordered: bool) -> bool:
+    """Return whether the same tools were called. Arguments do not count."""
     return list(gold) == list(predicted) if ordered else set(gold) == set(predicted)
 
 
 def inclusion(gold: Sequence[str], predicted: Iterable[str]) -> float:
-    """Also the retrieval rate. A tool that the gold repeats counts once, yet divides each time."""
+    """Return the share of gold tools that were predicted, or retrieved.
+
+    A tool that the gold repeats counts once, yet divides each time.
+    """
     return len(set(gold) & set(predicted)) / max(1, len(gold))
 
 
 def usage_by_tool(gold: Sequence[Json], predicted: Sequence[Json]) -> dict[str, bool]:
-    """For each tool on both sides, whether its first calls have the same arguments."""
+    """Return, for each tool on both sides, whether its first calls have the same arguments."""
     wanted, made = _first_calls(gold), _first_calls(predicted)
     return {name: _same_arguments(wanted[name], made[name]) for name in wanted if name in made}
 
@@ -94,6 +99,7 @@ def _arguments(call: Json, which: str) -> list[tuple[str, object]]:
 
 
 def normalize_argument(value: Json) -> object:
+    """Return a value in the form in which upstream compares it."""
     text = str(value).strip()
     literal = _python_literal(text)
     if not isinstance(literal, str):
@@ -112,7 +118,7 @@ def normalize_argument(value: Json) -> object:
 
 
 def _python_literal(text: str) -> object:
-    """The Python literal that the text spells, else the text. Nothing is run."""
+    """Return the Python literal that the text spells, else the text. Nothing is run."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.literal_eval(text)
@@ -121,7 +127,7 @@ def _python_literal(text: str) -> object:
 
 
 class TrajectGold(Struct):
-    """A task's `data`."""
+    """A task's gold calls and answer. It is the task's `data`."""
 
     calls: list[TrajectCall]
     sequential: bool
@@ -139,6 +145,7 @@ class _AnswerAgreement(Struct):
 def make_task(
     task_id: str, query: str, gold: TrajectGold, tools: Tools, tags: Mapping[str, str]
 ) -> Task:
+    """Return a task whose plan is the gold calls, and then the gold answer."""
     steps = [
         CallStep(call.tool, typed_arguments(call.tool, call.args(), tools), compare=_ANY_CASE)
         for call in gold.calls
@@ -155,7 +162,7 @@ def make_task(
 
 
 class TrajectGradedSuite(Suite):
-    """Passes an episode by upstream's exact match, and puts the strict verdict beside it."""
+    """Base class that grades by upstream's exact match, and reports the strict verdict beside it."""
 
     async def evidence(
         self,
@@ -202,14 +209,17 @@ class TrajectGradedSuite(Suite):
 
 
 def _unoffered_call_failure(evidence: CheckContext) -> Failure | None:
-    """A call that was refused because the pool lacked its tool has the right name, and no more."""
+    """Return a failure if a call was refused because the tool pool did not offer its tool.
+
+    Exact match would pass it, since it has the right name.
+    """
     withheld = withheld_tools(evidence)
     refused = (n for n, call in evidence.calls.items() if call.refusal and call.tool in withheld)
     return next((failure_of(unwanted_call(index, evidence)) for index in refused), None)
 
 
 def _counted_calls(evidence: CheckContext) -> dict[int, Call]:
-    """A try that met an injected fault is left out, so that a retry is not a second call."""
+    """Return the agent's calls, less those that met an injected fault: a retry is no second call."""
     calls = evidence.calls.items()
     return {index: call for index, call in calls if call.actor == "agent" and not call.fault}
 
@@ -217,7 +227,7 @@ def _counted_calls(evidence: CheckContext) -> dict[int, Call]:
 def upstream_metrics(
     gold: TrajectGold, evidence: CheckContext
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """The metrics, and the weight that pools Usage over tools."""
+    """Return upstream's metrics, and the weight that pools Usage over tools."""
     wanted, predicted = msgspec.to_builtins(gold.calls), gold.predicted
     if predicted is None:
         made = (evidence.episode.events[index] for index in _counted_calls(evidence))
@@ -236,7 +246,7 @@ def upstream_metrics(
 
 
 def _as_upstream_call(call: Call, gold: Sequence[TrajectCall]) -> JsonObject:
-    """A call has one set of arguments and upstream has two lists. Each goes where the gold's is."""
+    """Return a call in upstream's format, with each argument in the list that the gold has it in."""
     first = next((wanted for wanted in gold if wanted.tool == call.tool), TrajectCall(call.tool))
     required, optional = ({item.name.strip() for item in items} for items in first.lists())
     items = [{"name": name, "value": value} for name, value in call.args.items()]
@@ -250,7 +260,7 @@ def _as_upstream_call(call: Call, gold: Sequence[TrajectCall]) -> JsonObject:
 
 
 def _exact_match_failure(gold: TrajectGold, evidence: CheckContext) -> Failure:
-    """Exact match goes by names alone, so the step to blame does too."""
+    """Return why exact match failed. It goes by names alone, so the step to blame does too."""
     wanted, calls = [call.tool for call in gold.calls], _counted_calls(evidence)
     made = [call.tool for call in calls.values()]
     for place, (index, call) in enumerate(calls.items()):
@@ -283,6 +293,7 @@ def _unexpected_call_misstep(
 
 
 async def _judge_metrics(gold: TrajectGold, evidence: CheckContext) -> dict[str, float]:
+    """Return the judge's ratings of the calls and of the answer."""
     rating = await rate_satisfaction(evidence.episode.events, evidence.tools, evidence.models)
     figures = {"traject.satisfy": rating}
     answer, agent = evidence.answer, evidence.settings.agent

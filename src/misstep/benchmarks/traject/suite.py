@@ -45,6 +45,8 @@ _RESERVED = ("from", "class", "return", "false", "true", "id", "and")
 
 
 class _DataSplit(NamedTuple):
+    """One of the task files that a domain may have."""
+
     folder: str
     file: str
     suffix: str = ""  # of its tasks' ids
@@ -76,7 +78,9 @@ class _ListedTask(NamedTuple):
 
 
 class TrajectSuite(TrajectGradedSuite):
-    """Reads no file until it must, since grading imported predictions needs none."""
+    """One TRAJECT-Bench suite. It reads files lazily, since grading imported predictions needs
+    none.
+    """
 
     instructions = INSTRUCTIONS
 
@@ -136,7 +140,7 @@ class TrajectSuite(TrajectGradedSuite):
         }
 
     def _files(self, split: _DataSplit) -> dict[str, str]:
-        """The split's file in each domain that has one."""
+        """Return the split's file in each domain that has one."""
         names = self._folder.glob(f"{split.folder}/*/{split.file}")
         return {Path(name).parent.name: name for name in names}
 
@@ -152,7 +156,9 @@ class TrajectSuite(TrajectGradedSuite):
 
     @cached_property
     def _listed(self) -> dict[str, _ListedTask]:
-        """The domains take turns, so that `--limit` samples them all, and twins stay together."""
+        """The tasks by id. Domains alternate, so that `--limit` samples all, and pairs stay
+        together.
+        """
         found = [
             (index, _ListedTask(entry, domain, split))
             for domain in self._domains()
@@ -186,7 +192,7 @@ class TrajectSuite(TrajectGradedSuite):
 
     @cached_property
     def ids_by_query(self) -> dict[tuple[str, ...], str]:
-        """A query, and then the names of its gold tools, since some queries occur twice."""
+        """Task ids, by query and then the names of the gold tools, since some queries occur twice."""
         return {
             (item.entry.query, *(call.tool for call in item.entry.calls)): task_id
             for task_id, item in reversed(self._listed.items())
@@ -204,7 +210,9 @@ class TrajectSuite(TrajectGradedSuite):
         return self.source.open(self.start(task, seed), own, self.tools_for(task))
 
     def _shared_recordings(self) -> Iterator[RecordedCall]:
-        """Every task's, in every file present, less the failures of upstream's gateway."""
+        """Yield every task's recordings, in every file present, less the failures of upstream's
+        gateway.
+        """
         for split in (_SIMPLE, _HARD, _CHAINS, _EXTRA):
             for name in self._files(split).values():
                 for entry in read_tasks(self._folder, name, split.sequential):
@@ -217,6 +225,8 @@ def _recording(call: TrajectCall) -> RecordedCall:
 
 
 class ToolBenchGateway:
+    """Sends a tool call to the gateway, in ToolBench's request format."""
+
     def __init__(self, url: str, rows: Mapping[str, CatalogueTool], settings: Settings) -> None:
         self.url, self.rows, self.settings = check_base_url(url), rows, settings
         self._key = os.environ.get(KEY_ENV, "").strip()
@@ -246,6 +256,6 @@ class ToolBenchGateway:
 
 
 def _slug(name: str) -> str:
-    """A name as ToolBench spells it."""
+    """Return a name as ToolBench spells it."""
     slug = re.sub("[^\u4e00-\u9fa5a-z0-9]+", "_", name.lower()).strip("_")
     return f"get_{slug}" if slug[:1].isdigit() else slug

@@ -22,7 +22,7 @@ def _load(name: str, settings: Settings) -> Suite:
 
 
 def _leaderboard(_metrics: Metrics, slices: Slices) -> Metrics:
-    """The plain mean of the four capabilities. Its bounds are the means of theirs."""
+    """Compute the plain mean of the four capabilities. Its bounds are the means of theirs."""
     by_capability = slices.get("capability", {}).values()
     parts = [m["vakra.weighted_score"] for m in by_capability if "vakra.weighted_score" in m]
     if len(parts) < 4:

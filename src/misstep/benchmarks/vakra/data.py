@@ -111,6 +111,8 @@ DOWNLOAD = Download(
 
 
 class VakraTurn(Struct):
+    """One question of a dialogue. Earlier turns have their answers."""
+
     turn_id: int
     query: str
     answer: Any = None
@@ -127,6 +129,8 @@ class _InputRecord(Struct):
 
 
 class VakraCall(Struct):
+    """A gold call. Later calls refer to its result by its `label`."""
+
     name: str
     arguments: JsonObject = {}
     label: str | None = None
@@ -148,7 +152,7 @@ class _GoldRecord(Struct):
 
 
 class VakraGold(Struct):
-    """Of a dialogue's last turn, which alone is scored."""
+    """The gold of a dialogue's last turn, which alone is scored."""
 
     answer: Any
     calls: list[VakraCall]
@@ -156,10 +160,15 @@ class VakraGold(Struct):
 
     @property
     def refuses(self) -> bool:
+        """Whether the right answer is that there is none."""
         return "i can not answer" in str(self.answer).lower()
 
     def universe(self) -> Universe:
-        """The first call gives the table, and the first that is in one set only gives the tools."""
+        """Infer the task's universe.
+
+        The first call gives the table, and the first call that is in only one tool set gives the
+        set.
+        """
         if not self.calls:
             raise ValueError("it has no calls")
         opening, *rest = self.calls
@@ -169,6 +178,8 @@ class VakraGold(Struct):
 
 
 class VakraTask(Struct):
+    """One dialogue, with its gold where that is published. It is the `data` of Misstep's task."""
+
     capability: int
     domain: str
     uuid: str
@@ -178,7 +189,7 @@ class VakraTask(Struct):
 
 
 def _read_tasks(folder: DataFolder, capability: int, inputs: str) -> Iterator[VakraTask]:
-    """The tasks in a file of inputs. Its gold, if that is published, is in the folder beside it."""
+    """Yield the tasks in a file of inputs, with their gold from the `output` folder beside it."""
     outputs, domain = inputs.replace("/input/", "/output/"), PurePosixPath(inputs).stem
     has_gold = (folder.root / outputs).exists()
     golds = folder.read(outputs, list[_GoldRecord], strict=False) if has_gold else []
@@ -199,6 +210,7 @@ def _flatten_gold(turn: _GoldTurn) -> VakraGold:
 
 
 def find_tasks(capabilities: Sequence[int], settings: Settings) -> Iterator[VakraTask]:
+    """Yield the tasks of these capabilities, in the split and domains that the options choose."""
     split = _split_in(settings.options)
     domains = [glob.escape(domain) for domain in names_in(settings.options, "domain")] or ["*"]
     # Few domains have all four capabilities, so among several, any one will do.
@@ -212,6 +224,7 @@ def find_tasks(capabilities: Sequence[int], settings: Settings) -> Iterator[Vakr
 
 
 def find_database(domain: str, settings: Settings) -> SqliteDatabase:
+    """Open a domain's SQLite database."""
     name = f"databases/{domain}/{domain}.sqlite"
     folder = fetched_folder(DOWNLOAD, settings, [glob.escape(name)], {"domain": domain})
     return SqliteDatabase(folder.root / name)

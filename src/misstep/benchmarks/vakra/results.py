@@ -26,15 +26,21 @@ _FIELDS = {"uuid", "domain", "status", "error", "duration_s", "output"}
 
 
 class SubmittedCall(Struct):
+    """A call, without its result."""
+
     name: str
     arguments: JsonObject
 
 
 class SubmittedSequence(Struct):
+    """One turn's calls."""
+
     tool_call: list[SubmittedCall]
 
 
 class SubmittedTurn(Struct):
+    """One question, with the agent's answer and calls."""
+
     turn_id: int
     query: str
     answer: str
@@ -42,6 +48,8 @@ class SubmittedTurn(Struct):
 
 
 class SubmissionRecord(Struct):
+    """One dialogue of a submission."""
+
     uuid: str
     domain: str
     status: Literal["success", "error"]
@@ -61,7 +69,7 @@ class TurnReference(Struct):
 
 
 def read_record(data: Json) -> SubmissionRecord:
-    """Raises `msgspec.ValidationError`. Like the validator, it takes numbers written as text."""
+    """Read one record, taking numbers written as text. Raises `msgspec.ValidationError`."""
     return msgspec.convert(data, SubmissionRecord, strict=False)
 
 
@@ -87,7 +95,7 @@ def read_submission(document: Json, origin: ReadContext) -> Iterator[Trace | Inp
 
 
 def _find_suite(origin: ReadContext, capability: int | None) -> "VakraSuite | None":
-    """With neither --suite nor --data there is no gold, and the episodes stay ungraded."""
+    """Return the suite with the gold. With neither --suite nor --data, the episodes stay ungraded."""
     from misstep.benchmarks.vakra.suite import VakraSuite
 
     if origin.suite is None and origin.settings.data is None:
@@ -105,7 +113,7 @@ def _pair_with_tasks(
     capability: int | None,
     origin: ReadContext,
 ) -> Iterator[Trace | InputError]:
-    """One episode for each of the domain's tasks. A task with no prediction fails, as upstream."""
+    """Yield an episode for each of the domain's tasks. One with no prediction fails, as upstream."""
     domains = {record.domain for record in records.values()}
     for name, item in suite.items.items():
         # Only a suite of one capability names its tasks by their bare uuids.
@@ -153,12 +161,12 @@ READER = TraceReader("VAKRA submissions", _detect, read_submission)
 
 
 def export(run: ExportedRun) -> Iterator[bytes]:
-    """One file: the form for a run of one domain."""
+    """Yield the submission as one file, which is the form for a run of one domain."""
     yield _encode_file([record for _, record in _submission_records(run)])
 
 
 def export_zip(run: ExportedRun) -> Iterator[bytes]:
-    """A file for each capability and domain, in the folders that the evaluator looks in."""
+    """Yield a zip with a file for each capability and domain, in the evaluator's folders."""
     files: dict[str, list[SubmissionRecord]] = {}
     for place, record in _submission_records(run):
         if place.capability is None:
@@ -176,7 +184,7 @@ def _encode_file(records: list[SubmissionRecord]) -> bytes:
 
 
 def _submission_records(run: ExportedRun) -> list[tuple[TurnReference, SubmissionRecord]]:
-    """The format has room for one episode of a task: its first trial, with no fault."""
+    """Return the records of first trials with no fault: the format has room for one episode a task."""
     load_suite, submitted = cache(run.load_suite), []
     for episode in run.episodes:
         if episode.trial == 0 and episode.faults == NO_FAULT:
@@ -201,7 +209,7 @@ def _turn_reference(episode: Episode, suite: Suite) -> TurnReference:
 
 
 def _record(episode: Episode, place: TurnReference) -> SubmissionRecord:
-    """Always exactly one turn, even for a failure, or upstream's evaluator crashes."""
+    """Return an episode's record. Even a failure has one turn, or upstream's evaluator crashes."""
     last = episode.events[-1] if episode.events else None
     answer = last.text if isinstance(last, Message) and last.actor == "agent" else ""
     calls = [SubmittedCall(call.tool, call.args) for _, call in calls_in(episode.events)]

@@ -36,16 +36,19 @@ _GROUNDEDNESS = (
 
 
 class WaterfallResult(NamedTuple):
+    """How an episode fared in the waterfall."""
+
     exact: bool
     broke_at: str | None  # the judge that said no
 
 
 def is_search(tool: str) -> bool:
+    """Return whether a tool is a document retriever."""
     return tool.startswith("query_")
 
 
 def answer_text(answer: Json) -> str:
-    """A gold answer as the judge sees it. Only the first cell of each row survives."""
+    """Return a gold answer as the judge sees it. Only the first cell of each row survives."""
     if not isinstance(answer, list):
         return "" if answer is None else str(answer)
     return ", ".join(str(row[0] if isinstance(row, list) else row) for row in answer if row != [])
@@ -56,7 +59,7 @@ def _normalize_for_judge(text: str) -> str:
 
 
 def coerce(value: Json, kind: Json) -> Json:
-    """The value as the declared type, if it can be that. Unions are left alone."""
+    """Convert a value to its declared type, if it can be that. Unions are left alone."""
     if kind == "string":
         return str(value)
     if kind == "array":
@@ -75,12 +78,13 @@ def coerce(value: Json, kind: Json) -> Json:
 
 
 def coerce_arguments(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
+    """Convert a call's arguments to their declared types, as upstream does before a replay."""
     known = tools[tool].parameters.get("properties", {}) if tool in tools else {}
     return {key: coerce(value, known.get(key, {}).get("type")) for key, value in args.items()}
 
 
 def chunk_texts(response: Json) -> Json:
-    """A retriever's response, live or as gold stores it, as its list of texts."""
+    """Return the texts in a retriever's response, whether live or as gold stores it."""
     chunks = response.get("results") if isinstance(response, dict) else response
     if not isinstance(chunks, list):
         return response
@@ -88,6 +92,7 @@ def chunk_texts(response: Json) -> Json:
 
 
 def _exact_match(gold: Sequence[Json], predicted: Sequence[Json]) -> bool:
+    """Return whether every gold response is among the agent's last responses."""
     return all(response in predicted[-_MAX_RESPONSES:] for response in gold)
 
 
@@ -97,6 +102,7 @@ async def waterfall(
     correct: Callable[[], Awaitable[bool]],
     grounded: Callable[[], Awaitable[bool]],
 ) -> WaterfallResult:
+    """Run the waterfall. Each judge is asked only if its verdict is needed."""
     exact = _exact_match(gold, predicted)
     if not exact and not await correct():
         return WaterfallResult(exact, "correctness")
@@ -104,7 +110,7 @@ async def waterfall(
 
 
 def read_correctness(reply: str) -> bool:
-    """Only bare JSON counts, so a verdict in a code fence is a no."""
+    """Read the correctness judge's reply. Only bare JSON counts: a verdict in a code fence is a no."""
     try:
         return str(json.loads(reply)["score"]).strip().lower() in ("1", "1.0", "true", "yes")
     except (ValueError, LookupError, TypeError):
@@ -112,7 +118,7 @@ def read_correctness(reply: str) -> bool:
 
 
 def groundedness_label(reply: str) -> str | None:
-    """The first label in the conclusion, or in the whole reply if it has none."""
+    """Return the first label in the reply's conclusion, or in the whole reply if it has none."""
     conclusion = _CONCLUSION.search(reply)
     found = _LABEL.search(conclusion[1] if conclusion else reply)
     return found[1].lower() if found else None
@@ -128,7 +134,7 @@ class _Groundedness(Struct):
 
 
 class _VakraJudges:
-    """Each question is put once, however often its answer is needed."""
+    """The correctness and groundedness judges of one episode. Each question is asked only once."""
 
     def __init__(self, evidence: CheckContext, gold: VakraGold, responses: list[Json]) -> None:
         self.evidence, self.gold, self.responses = evidence, gold, responses
@@ -136,15 +142,15 @@ class _VakraJudges:
         self._label: str | None = None
 
     async def correct(self) -> bool:
-        """As upstream reads the reply, so that a verdict in a code fence is a no."""
+        """Return the verdict as upstream reads it, so that one in a code fence is a no."""
         return read_correctness(await self._compare(answer_text(self.gold.answer)))
 
     async def meant_correct(self) -> bool:
-        """The same question, however the verdict is wrapped."""
+        """Return the same verdict, however the judge wrapped it."""
         return _agrees(await self._compare(answer_text(self.gold.answer)))
 
     async def wholly_correct(self) -> bool:
-        """Against every cell of the gold."""
+        """Return the verdict against every cell of the gold, and not only the first of each row."""
         whole = encode(self.gold.answer).decode()
         return bool(self.evidence.answer) and _agrees(await self._compare(whole))
 
@@ -159,7 +165,7 @@ class _VakraJudges:
         return self._label == "yes"
 
     async def _compare(self, gold: str) -> str:
-        """The judge's reply. Two empty answers pass unjudged."""
+        """Return the correctness judge's reply. Two empty answers pass unjudged."""
         if not gold and not self.evidence.answer:
             return '{"score": 1}'
         if gold not in self._comparisons:
@@ -191,7 +197,7 @@ def _label_in(reply: str) -> str | None:
 
 
 def _gold_responses(evidence: CheckContext, gold: VakraGold) -> list[Json]:
-    """From the plan's own run, except that a search gives the chunks that gold has stored."""
+    """Return the gold calls' responses: from the plan's run, or, for a search, as gold stores them."""
     calls = [call for call in gold.calls if call.name != INITIAL_TOOL]
     if evidence.route is None or (calls and gold.refuses):
         return [None] * len(calls)  # which no response equals
@@ -209,9 +215,10 @@ def _gold_responses(evidence: CheckContext, gold: VakraGold) -> list[Json]:
 async def grade_episode(
     typed: Grade, evidence: CheckContext, gold: VakraGold, opening: list[Json], replayed: list[Json]
 ) -> Grade:
-    """`typed` holds our own checks, and `replayed` what the agent's calls give on replay.
+    """Return the grade, from Misstep's own checks (`typed`) and upstream's waterfall.
 
-    `opening` is the response to the harness's own call, which upstream puts before both sides.
+    `replayed` is what the agent's calls give on replay. `opening` is the response to the harness's
+    own call, which upstream puts before both sides.
     """
     wanted, responses = opening + _gold_responses(evidence, gold), opening + replayed
     typed.metrics["vakra.exact_match"] = float(_exact_match(wanted, responses))
@@ -240,7 +247,7 @@ async def _passes_strictly(typed: Grade, judges: _VakraJudges, wanted: list[Json
 
 
 def _failure(judge: str, typed: Grade, evidence: CheckContext) -> Failure:
-    """Our own checks know better than the judge where it began."""
+    """Return the failed check. Misstep's own checks know better than the judge which step to blame."""
     reason = f"the {judge} judge rejected the answer"
     kind = "wrong_answer" if judge == "correctness" else "ungrounded_answer"
     suspects = (failure.suspect for failure in typed.checks.values() if failure and failure.suspect)

@@ -1,4 +1,4 @@
-"""Capabilities 2 to 4, whose tools only upstream's servers have."""
+"""Connecting to upstream's MCP servers, which alone have the tools of capabilities 2 to 4."""
 
 import asyncio
 import shlex
@@ -26,7 +26,9 @@ _EXEC = (
 
 
 def server_for(capability: int, domain: str, choice: str) -> McpServer:
-    """`choice` is `docker`, `podman`, or a URL or command with {domain} and {capability} in it."""
+    """Return the server for `-o server=`: `docker`, `podman`, or a URL or command with
+    placeholders.
+    """
     if choice in ("docker", "podman"):
         extra = "-e PRELOAD_COLLECTIONS=false" if capability == 4 else ""
         choice = _EXEC.replace("{runtime}", choice).replace("{extra}", extra)
@@ -46,7 +48,7 @@ def server_for(capability: int, domain: str, choice: str) -> McpServer:
 
 
 def _first_text(result: JsonObject) -> Response:
-    """Upstream reads only the first item, and its endpoints do not flag their failures."""
+    """Read a result's first item only, as upstream does. Its endpoints do not flag their failures."""
     first = {**result, "content": result.get("content", [])[:1], "structuredContent": None}
     response = response_of(first)
     unflagged = response.error is None and response.text.startswith("Error")
@@ -76,7 +78,9 @@ class DomainServer:
             await self._built()
 
     async def shortlisted(self, world: World, query: str) -> World:
-        """Every retriever, and the endpoints nearest to the query, up to 128 tools in all."""
+        """Narrow a world to every retriever and the endpoints nearest to the query: 128 tools in
+        all.
+        """
         if len(world.tools) <= MAX_OFFERED_TOOLS:
             return world
         kept = {name for name in world.tools if is_search(name)}

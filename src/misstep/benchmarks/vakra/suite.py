@@ -60,6 +60,8 @@ _SEARCHES = ["query_*"]
 
 
 class VakraSuite(Suite):
+    """The tasks of one capability, or of all four."""
+
     instructions = _INSTRUCTIONS
 
     def __init__(self, name: str, settings: Settings) -> None:
@@ -110,6 +112,7 @@ class VakraSuite(Suite):
         return task_of(task_id, item, {})
 
     def domain(self, item: VakraTask) -> "DomainServer":
+        """Return the server for a task of capabilities 2 to 4, connecting on first use."""
         from misstep.benchmarks.vakra.servers import DomainServer  # the MCP SDK is slow to import
 
         if (key := (item.capability, item.domain)) not in self._domains:
@@ -161,7 +164,7 @@ class VakraSuite(Suite):
         yield (await self.opening(task))[0]
 
     async def opening(self, task: Task) -> tuple[World, str]:
-        """A world after the harness's own `get_data`, and the preview that it gave."""
+        """Return a world after the harness's own `get_data`, and the preview that it gave."""
         item: VakraTask = task.data
         world = UniverseWorld(item.uuid, self._layout(item), self._shelf, self.start(task, 0))
         response = await world.call("get_data", {})
@@ -210,7 +213,9 @@ class VakraSuite(Suite):
         return grade
 
     async def _replayed(self, evidence: CheckContext) -> list[Json]:
-        """The responses as upstream's replay gets them. Calls rerun only if those could differ."""
+        """Return the responses as upstream's replay gets them. Calls rerun only if those could
+        differ.
+        """
         calls = list(evidence.calls.values())
         responses = [Response(c.result or "", c.error, c.plain) for c in calls]
         if any(call.fault or call.refusal == "invalid_arguments" for call in calls):
@@ -228,6 +233,8 @@ def _is_shortlisted(item: VakraTask, settings: Settings) -> bool:
 
 
 class _VakraOrchestrator(Orchestrator):
+    """Shows the agent its starting table, or narrows its tools to the shortlist."""
+
     def __init__(self, setup: EpisodeConfig, suite: VakraSuite) -> None:
         super().__init__(setup)
         self._suite = suite
@@ -242,6 +249,7 @@ class _VakraOrchestrator(Orchestrator):
 
 
 def task_of(name: str, item: VakraTask, tools: Tools, first_handle: str = "") -> Task:
+    """Return a dialogue as a task. `first_handle` names capability 1's starting table."""
     answers = [str(turn.answer) if turn.answer is not None else "…" for turn in item.turns[:-1]]
     history = zip(item.turns, answers, strict=False)
     tags = {"capability": str(item.capability), "domain": item.domain}
@@ -269,7 +277,7 @@ def task_of(name: str, item: VakraTask, tools: Tools, first_handle: str = "") ->
 
 
 def _steps(gold: VakraGold, tools: Tools, first_handle: str) -> Iterator[JsonObject]:
-    """The gold calls as plan steps, in which a label becomes the name of the step that made it."""
+    """Yield the gold calls as plan steps, in which a label becomes a reference to an earlier step."""
     handles, values = dict[str, str](), dict[str, str]()
     for number, call in enumerate(gold.calls):
         if call.name == INITIAL_TOOL:
@@ -286,7 +294,9 @@ def _steps(gold: VakraGold, tools: Tools, first_handle: str) -> Iterator[JsonObj
 def _arguments(
     call: VakraCall, tool: str, tools: Tools, handles: dict[str, str], values: dict[str, str]
 ) -> Iterator[tuple[str, Json]]:
-    """Gold spells a table's argument, and a label in it, in several ways."""
+    """Yield a gold call's arguments. Gold spells a table's argument, and its label, in several
+    ways.
+    """
     for key, value in call.arguments.items():
         reference = _REFERENCE.fullmatch(str(value))
         label = reference[1] if reference else None
@@ -305,13 +315,16 @@ def _literal_argument(tool: str, key: str, value: Json, tools: Tools) -> Json:
 
 
 def _tool_name(call: VakraCall, tools: Tools) -> str:
-    """Older gold names a retriever, or an endpoint, in a longer way."""
+    """Return the tool's current name. Older gold names a retriever or an endpoint in a longer way."""
     name = re.sub("^retriever_clapnq_", "query_", call.name)
     return name if name in tools else re.sub(r"_v1_.*_get$", "", name)
 
 
 def _policy(text: str, gold: VakraGold, steps: list[JsonObject]) -> ToolPolicy | None:
-    """Ours, since upstream's checker is unpublished. A topic applies where the gold shows it."""
+    """Return the check for a tool-use policy, where the gold shows that the policy applies.
+
+    The rule is Misstep's own, since upstream's checker is unpublished.
+    """
     if not text.strip():
         return None
     searches = [is_search(step["tool"]) for step in steps]
@@ -338,7 +351,7 @@ def _checks(
 
 
 def _expected_answer(item: VakraTask, answer: Json) -> Json:
-    """Capability 1 gives several columns one after the other, where the others give rows."""
+    """Return the gold answer as rows. Capability 1 gives it as columns, one after the other."""
     if not isinstance(answer, list):
         return answer
     if item.capability == 1 and answer and all(isinstance(part, list) for part in answer):

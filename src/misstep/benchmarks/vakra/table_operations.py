@@ -36,6 +36,7 @@ _BLOCK = 128
 
 
 def _infer_dtype(column: TableColumn) -> TableColumn:
+    """Return the column with the type that pandas would infer for it."""
     if column.rows and column.dtype in ("int64", "float64"):
         return column
     if column.dtype == "str" and any(cell is not None for cell in column.values()):
@@ -62,7 +63,7 @@ def _untyped(table: Table) -> Table:
 
 
 def _distinct_positions(column: TableColumn) -> list[int]:
-    """One NaN never equals another, so each missing number stays."""
+    """Return the first position of each value. NaN never equals NaN, so each missing number stays."""
     apart = column.nan and column.numeric
     return first_positions(object() if apart and c is None else c for c in column.values())
 
@@ -73,6 +74,8 @@ def _require_rows(table: Table) -> None:
 
 
 class VakraOperations(TableOperations):
+    """Overrides each table operation in which upstream's server differs from Misstep's own."""
+
     @staticmethod
     def adapt(table: Table) -> Table:
         return {name: _infer_dtype(column) for name, column in table.items()}
@@ -184,14 +187,17 @@ class VakraOperations(TableOperations):
 
 
 def _unrolled_length(pattern: str) -> int:
-    """Compiling writes counted repeats out, with no time limit. At worst they are all nested."""
+    """Return an upper bound on a pattern's length once its counted repeats are written out.
+
+    Compiling writes them out, with no time limit. At worst they are all nested.
+    """
     counts = (regex.sub(r"\D", "", least) for least in regex.findall(r"\{([^,}]*)", pattern))
     doublings = 1 << pattern.count(")+")
     return len(pattern) * doublings * math.prod(int(count or 0) + 1 for count in counts)
 
 
 def float_statistic(how: str, numbers: list[float]) -> float:
-    """What `numpy.nan<how>` gives."""
+    """Return what `numpy.nan<how>` gives."""
     present = [x for x in numbers if not math.isnan(x)]
     if how in ("argmin", "argmax"):
         pick, worst = (min, math.inf) if how == "argmin" else (max, -math.inf)
@@ -215,7 +221,7 @@ def _fill_nan(numbers: list[float], filler: float) -> list[float]:
 
 
 def _pairwise_sum(numbers: list[float]) -> float:
-    """Adds in NumPy's order. The built-in `sum` would correct the rounding from Python 3.12 on."""
+    """Add in NumPy's order. The built-in `sum` would correct the rounding from Python 3.12 on."""
     if len(numbers) > _BLOCK:
         half = len(numbers) // (2 * _LANES) * _LANES
         return _pairwise_sum(numbers[:half]) + _pairwise_sum(numbers[half:])

@@ -36,21 +36,28 @@ _CLEANING = str.maketrans(" /-", "___", "()")
 
 
 class TableAlias(Struct, frozen=True):
+    """A database table, and the prefix that its columns get."""
+
     original_table_name: str
     modified_table_name: str
 
 
 class UniverseJoins(Struct, frozen=True):
+    """The tables and join conditions that make a starting table."""
+
     alias_to_table_dict: dict[str, TableAlias]
     condition_sequence: list[list[str]] = []
 
 
 class Universe(Struct, frozen=True):
+    """A starting table and a tool set, as upstream's mapping file gives them."""
+
     init_args: UniverseJoins
     server_type: Literal["slot_filling", "selection"] = "slot_filling"
 
 
 def clean_column_name(column: str) -> str:
+    """Return a column's name as upstream's tools spell it."""
     return column.strip().translate(_CLEANING)
 
 
@@ -94,7 +101,9 @@ class UniverseLayout:
         return f"{quoted(self._tables[alias].original_table_name)} AS {_alias(alias)}"
 
     def _join_clauses(self, first: str) -> Iterator[str]:
-        """Every join is an inner one, and a condition between two joined tables is dropped."""
+        """Yield the joins. All are inner ones, and a condition between two joined tables is
+        dropped.
+        """
         joined = {first}
         for left, right, *_ in self._joins.condition_sequence:
             sides = [side.partition(".")[0] for side in (right, left)]
@@ -122,7 +131,9 @@ def _rejected(problem: str) -> Response:
 
 
 class UniverseWorld:
-    """Pinned to its task, where upstream's `get_data` could switch to another task's table."""
+    """One episode's table tools. Unlike upstream's, its `get_data` cannot load another task's
+    table.
+    """
 
     def __init__(
         self, uuid: str, layout: UniverseLayout, shelf: TableCache, start: WorldStart

@@ -153,7 +153,7 @@ class Payment(TypedDict):
 
 
 def _convert_items(values: Json, shape: Shape) -> Json:
-    """Records, if every item is an object. Anything else travels on as it came."""
+    """Return the items as records, if all are objects. As upstream, anything else is left as it is."""
     if all(isinstance(value, dict) for value in values):
         return [shape(value) for value in values]
     return values

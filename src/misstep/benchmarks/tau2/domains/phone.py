@@ -1,4 +1,4 @@
-"""How the customer's phone behaves: its connection, its speed and its status bar."""
+"""The telecom customer's phone: its connection, its speed and its status bar."""
 
 from misstep.core.state import State
 from misstep.core.values import Json
@@ -28,7 +28,7 @@ def sim_status(device: Json) -> Json:
 
 
 def search_network(db: State) -> None:
-    """Look for a network. Nothing else changes the connection."""
+    """Look for a network, and update the connection. Nothing else changes it."""
     device, around = db["device"], db["surroundings"]
     if sim_status(device) != "active" or device["airplane_mode"]:
         _connect(device, "no_service", "none", "none")
@@ -80,7 +80,7 @@ def mms_works(db: State) -> bool:
 
 
 def speed(db: State) -> float | None:
-    """In megabits a second; None without a connection."""
+    """Return the data speed in megabits a second; None without a connection."""
     if not data_works(db):
         return None
     device = db["device"]
@@ -93,7 +93,7 @@ def speed(db: State) -> float | None:
 
 
 def rating(megabits: float | None) -> tuple[str, str]:
-    """A speed's label and advice."""
+    """Return a speed's label and advice."""
     if megabits is None:
         return "No Connection", ""
     slower = ((label, advice) for below, label, advice in _RATINGS if megabits < below)

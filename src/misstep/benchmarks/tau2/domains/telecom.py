@@ -235,6 +235,7 @@ def assert_no_overdue_bill(db: State, overdue_bill_id: str) -> bool:
 
 
 def _sync(db: State) -> list[tuple[tuple[str, ...], Json]]:
+    """Return the writes that carry the line's status and bills to the phone, and a payment back."""
     around = db["surroundings"]
     if (number := around["phone_number"]) is None:
         return []

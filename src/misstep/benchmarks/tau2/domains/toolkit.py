@@ -1,4 +1,4 @@
-"""The parts of a τ² domain, and the tools that several domains have."""
+"""The parts of a τ² domain: its records, its functions, and the agent's and the user's sides."""
 
 import ast
 import inspect
@@ -34,6 +34,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 class DomainFunction:
+    """A tool, or a set-up or assertion function."""
+
     def __init__(self, owner: str, code: Callable[..., Any], kind: FunctionKind) -> None:
         self.code, self.kind, self.name = code, kind, code.__name__
         self.is_tool = kind not in ("setup", "assertion")
@@ -64,6 +66,8 @@ class Toolkit:
         self.functions: dict[str, DomainFunction] = {}
 
     def add(self, kind: FunctionKind) -> Callable[[F], F]:
+        """Return a decorator that registers a function of this kind."""
+
         def register(code: F) -> F:
             self.functions[code.__name__] = DomainFunction(self.name, code, kind)
             return code
@@ -71,6 +75,7 @@ class Toolkit:
         return register
 
     def tool(self, name: str) -> DomainFunction | None:
+        """Return the tool of this name. A set-up or assertion function is no tool."""
         function = self.functions.get(name)
         return function if function and function.is_tool else None
 
@@ -85,6 +90,8 @@ class DomainSide(NamedTuple):
 
 
 class Tau2Domain(NamedTuple):
+    """A domain, such as retail. Only some have tools for the user."""
+
     name: str
     agent: DomainSide
     user: DomainSide | None = None
@@ -99,18 +106,20 @@ class Tau2Domain(NamedTuple):
 
 
 def look_up(table: Mapping[Any, Any], key: Json, refusal: str) -> Any:
+    """Return the table's row, or fail the call with this message."""
     if key not in table:
         raise ToolError(refusal)
     return table[key]
 
 
 def require(condition: object, refusal: str) -> None:
+    """Fail the call with this message unless the condition holds."""
     if not condition:
         raise ToolError(refusal)
 
 
 def free_key(table: Mapping[str, Any], key: str) -> str:
-    """A list may hold one id twice, and a look-up finds the first."""
+    """Return an unused key for a row. Upstream's lists may hold an id twice; the first is found."""
     while key in table:
         key += "+"
     return key
