@@ -12,6 +12,7 @@ import msgspec
 from misstep.core.chat import Models
 from misstep.core.compare import Change, CompareRules, differences
 from misstep.core.errors import EpisodeError, InputError, unknown
+from misstep.core.options import Options
 from misstep.core.records import Episode, calls_in
 from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START, Clock, Snapshot, set_path
@@ -203,6 +204,7 @@ class SuiteProvider(NamedTuple):
     # Figures that follow from a run's metrics and slices, such as a composite score.
     derive: Callable[[Metrics, Slices], Metrics] | None = None
     amounts: tuple[str, ...] = ()  # its metrics that are no rates, even when under 1
+    options: type[Options] = Options  # its own `-o` keys
 
 
 def check_options(settings: Settings, known: Sequence[str]) -> None:

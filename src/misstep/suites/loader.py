@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from misstep.core import plugins
 from misstep.core.errors import DocumentError, InputError, Location, unknown
+from misstep.core.options import Options
 from misstep.core.settings import Settings
 from misstep.core.validation import InputRecord, parse_as
 from misstep.core.values import JsonObject, digest
@@ -28,6 +29,9 @@ def load_suite(source: str, settings: Settings) -> Suite:
         return FileSuite(path, settings.options)
     family: SuiteProvider | None = plugins.find("suites", source.partition("/")[0])
     if family and source in family.members:
+        if family.options is not Options:
+            check_options(settings, family.options.__struct_fields__)
+            family.options.of(settings.options)
         return family.load(source, settings)
     if Path(source).is_dir() and not family:
         raise InputError(f"{source} holds no suite.yaml; `misstep init {source}` writes one")
