@@ -18,9 +18,10 @@ from misstep.agents.base import EpisodeHandle, TurnCounter
 from misstep.agents.python import Tool
 from misstep.analysis.summary import summarize
 from misstep.core.errors import InputError, unknown
+from misstep.core.faults import parse_conditions
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
-from misstep.core.task import EpisodeKey, Task, parse_conditions
+from misstep.core.task import EpisodeKey, Task
 from misstep.core.values import Json, encode, to_plain
 from misstep.plans.expressions import as_text
 from misstep.runner.event_loop import BackgroundLoop, cancel_once, run_to_end

@@ -9,7 +9,7 @@ from support.bank import task, write_suite
 
 import misstep
 from misstep.core import plugins
-from misstep.core.task import _FaultShape
+from misstep.core.faults import _FaultShape
 from misstep.files.documents import read_document
 from misstep.grading.checks import CHECKS
 from misstep.plans import syntax

@@ -6,17 +6,10 @@ from typing import Any
 
 from misstep.agents.base import Agent, EpisodeHandle
 from misstep.core.chat import Models, ToolCall
+from misstep.core.faults import FAULT_KINDS, hinted_wait
 from misstep.core.records import calls_in
 from misstep.core.settings import Settings
-from misstep.core.task import (
-    FAULT_KINDS,
-    OneOf,
-    Task,
-    User,
-    call_steps,
-    hinted_wait,
-    shortest_first,
-)
+from misstep.core.task import OneOf, Task, User, call_steps, shortest_first
 from misstep.core.values import Json, encode, format_call
 from misstep.core.world import Response, error_response
 from misstep.grading.context import rubric_leaves

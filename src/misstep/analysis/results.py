@@ -14,11 +14,12 @@ from msgspec.structs import replace
 
 from misstep.analysis.summary import is_complete, model_of, player_name
 from misstep.core.errors import InputError
+from misstep.core.faults import parse_conditions
 from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
 from misstep.core.stats import Estimate, MetricAccumulator, RunProgress
 from misstep.core.summary import Counts, Row
-from misstep.core.task import SOLO, UNFAMILIAR_SUFFIX, EpisodeKey, parse_conditions
+from misstep.core.task import SOLO, UNFAMILIAR_SUFFIX, EpisodeKey
 from misstep.core.values import Json, digest, encode
 from misstep.episodes.suite import Fingerprint
 from misstep.files.disk import write_file

@@ -22,10 +22,11 @@ from misstep.audit.mutants import (
 from misstep.audit.runner import AuditEpisode, AuditRunner, NeedsJudge
 from misstep.audit.solvability import VisibleText, is_reachable_by_lookups, unseen_values
 from misstep.core.compare import CompareRules, differences
+from misstep.core.faults import NOT_APPLICABLE, parse_conditions
 from misstep.core.generated_values import GeneratedValueMap
 from misstep.core.records import NO_FAULT, Call
 from misstep.core.state import dotted
-from misstep.core.task import NOT_APPLICABLE, Task, Try, all_steps, call_steps, parse_conditions
+from misstep.core.task import Task, Try, all_steps, call_steps
 from misstep.core.values import (
     MISSING,
     Json,

@@ -24,9 +24,9 @@ from misstep.cli.output import print_json, print_sections, prints_to_stderr, run
 from misstep.cli.process import DONE
 from misstep.cli.summary import print_summary
 from misstep.core.errors import InputError, unknown
+from misstep.core.faults import parse_conditions
 from misstep.core.secrets import storable
 from misstep.core.settings import Settings
-from misstep.core.task import parse_conditions
 from misstep.episodes.suite import ENGINE_OPTIONS
 from misstep.models.pricing import parse_price
 from misstep.runner.multi_run import RunConfig

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from misstep.agents.reference import expected_statements
 from misstep.core.compare import state_differences
+from misstep.core.faults import is_lasting
 from misstep.core.records import Actor, Call, Event, Message, Misstep, calls_in
-from misstep.core.task import is_lasting
 from misstep.core.values import Json, JsonObject, counted, format_call, shorten
 from misstep.diagnosis.calls import agent_misstep, attempted_calls, left_no_trace, premature_write
 from misstep.diagnosis.candidates import TEXT_CHECKS, Failures

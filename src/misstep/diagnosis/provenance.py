@@ -8,8 +8,8 @@ from unicodedata import normalize
 
 from msgspec.structs import replace
 
+from misstep.core.faults import is_corrupt
 from misstep.core.records import Actor, Call, Message, Misstep, Note
-from misstep.core.task import is_corrupt
 from misstep.core.values import (
     Json,
     JsonObject,

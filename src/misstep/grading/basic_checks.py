@@ -18,9 +18,10 @@ from misstep.core.errors import (
     describe_exception,
     unknown,
 )
+from misstep.core.faults import is_lasting
 from misstep.core.records import Misstep
 from misstep.core.state import Clock, Snapshot, State, follow_path, lookup, open_state
-from misstep.core.task import Plan, fallback_steps, is_lasting
+from misstep.core.task import Plan, fallback_steps
 from misstep.core.validation import as_list, as_mapping, parse_as
 from misstep.core.values import MISSING, Json, JsonObject, brief, digest, format_call, scalars
 from misstep.grading.alignment import calls_failure

@@ -16,19 +16,10 @@ from misstep.core.compare import (
     state_differences,
 )
 from misstep.core.errors import BrokenTask, EpisodeError
+from misstep.core.faults import FaultSpec, is_lasting
 from misstep.core.records import Call
 from misstep.core.state import Snapshot
-from misstep.core.task import (
-    CallStep,
-    FaultSpec,
-    OneOf,
-    Parallel,
-    Pause,
-    Plan,
-    Say,
-    call_steps,
-    is_lasting,
-)
+from misstep.core.task import CallStep, OneOf, Parallel, Pause, Plan, Say, call_steps
 from misstep.core.values import JsonObject, encode, format_call
 from misstep.core.world import Response, World
 from misstep.grading.alignment import (

@@ -21,15 +21,14 @@ from misstep.core.errors import (
     RunStopped,
     describe_exception,
 )
+from misstep.core.faults import NOT_APPLICABLE, DoesNotApply
 from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
 from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
 from misstep.core.task import (
     FAMILIARITY_TAG,
     KNOWN,
-    NOT_APPLICABLE,
     UNFAMILIAR,
     UNFAMILIAR_SUFFIX,
-    DoesNotApply,
     EpisodeKey,
     Task,
 )

@@ -20,9 +20,10 @@ from misstep.core.errors import (
     UndeclaredEffect,
     unknown,
 )
+from misstep.core.faults import parse_conditions
 from misstep.core.records import Call, Episode
 from misstep.core.settings import Settings
-from misstep.core.task import SOLO_SUFFIX, UNFAMILIAR_SUFFIX, EpisodeKey, Task, parse_conditions
+from misstep.core.task import SOLO_SUFFIX, UNFAMILIAR_SUFFIX, EpisodeKey, Task
 from misstep.core.world import World, shared_tools
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.features.guardrails import is_enforced

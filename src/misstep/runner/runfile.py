@@ -19,11 +19,12 @@ from msgspec.structs import asdict, replace
 from misstep.core import secrets
 from misstep.core.credentials import NOT_STORED, require_stored
 from misstep.core.errors import InputError, RunStopped
+from misstep.core.faults import NOT_APPLICABLE
 from misstep.core.records import MAX_METRIC_VALUE, Episode, Outcome, decode_stored
 from misstep.core.secrets import storable_header
 from misstep.core.settings import Settings
 from misstep.core.summary import Row, Scores
-from misstep.core.task import NOT_APPLICABLE, EpisodeKey
+from misstep.core.task import EpisodeKey
 from misstep.core.values import digest, encode
 from misstep.episodes.suite import Fingerprint
 

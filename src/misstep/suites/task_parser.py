@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from misstep.core.chat import Models
 from misstep.core.errors import DocumentError, EpisodeError, InputError, Location, unknown
+from misstep.core.faults import parse_faults
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.state import Snapshot, explain_missing_path, follow_path, lookup, set_path
-from misstep.core.task import CONVERSATION, SOLO, Match, Plan, Task, User, call_steps, parse_faults
+from misstep.core.task import CONVERSATION, SOLO, Match, Plan, Task, User, call_steps
 from misstep.core.validation import InputRecord, Positive, as_mapping, parse_as
 from misstep.core.values import MISSING, Json, JsonObject
 from misstep.core.world import Tools

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from misstep.core.errors import InputError, unknown
+from misstep.core.faults import FAULT_KINDS
 from misstep.core.records import (
     NO_FAULT,
     Call,
@@ -21,7 +22,7 @@ from misstep.core.records import (
     messages_in,
 )
 from misstep.core.settings import Settings
-from misstep.core.task import FAULT_KINDS, Task
+from misstep.core.task import Task
 from misstep.core.values import Json, shorten
 from misstep.core.world import Tools
 from misstep.episodes.suite import Fingerprint, Suite

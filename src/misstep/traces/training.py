@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from misstep.agents.base import seen_by_agent
 from misstep.core.errors import InputError
+from misstep.core.faults import hinted_wait
 from misstep.core.records import Call, Episode, Event, Message, Wait, calls_in, messages_in
-from misstep.core.task import hinted_wait
 from misstep.core.values import JsonObject, counted, encode
 from misstep.core.world import Tools, ToolSpec
 from misstep.episodes.orchestrator import GIVE_UP, MAX_WAIT_SECONDS, WAIT, wait_response

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from misstep.benchmarks.gta.data import CATEGORY, LOGIC, PERCEPTION, file_inside, read_attachment
 from misstep.benchmarks.gta.deliverables import MAX_FILES, MAX_TOTAL_BYTES
 from misstep.core.errors import DocumentError, EpisodeError, InputError, unknown
+from misstep.core.faults import DoesNotApply
 from misstep.core.records import Actor, Attachment
-from misstep.core.task import DoesNotApply
 from misstep.core.validation import InputRecord, as_list, as_mapping, parse_as
 from misstep.core.values import Json, JsonObject, digest
 from misstep.core.world import (

@@ -17,9 +17,10 @@ from misstep.benchmarks.toolmaze.world import (
     ToolMazeWorld,
     recordings_in,
 )
+from misstep.core.faults import DoesNotApply
 from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
-from misstep.core.task import DoesNotApply, Task
+from misstep.core.task import Task
 from misstep.core.values import digest
 from misstep.core.world import Tools, World
 from misstep.diagnosis.candidates import first_misstep

@@ -6,17 +6,10 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 from misstep.core.compare import json_equal
+from misstep.core.faults import is_corrupt, is_lasting
 from misstep.core.records import Call, Message, Misstep, messages_in
 from misstep.core.state import dotted, lookup
-from misstep.core.task import (
-    CallStep,
-    call_steps,
-    fallback_steps,
-    is_corrupt,
-    is_lasting,
-    outer_one_ofs,
-    tools_in,
-)
+from misstep.core.task import CallStep, call_steps, fallback_steps, outer_one_ofs, tools_in
 from misstep.core.values import Scalar, format_call, scalars
 from misstep.grading.alignment import (
     argument_differences,

@@ -12,12 +12,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from misstep.core.faults import FAULT_KINDS, DoesNotApply, FaultSpec, retry_hint
 from misstep.core.records import Actor, Fault
 from misstep.core.task import (
-    FAULT_KINDS,
     CallStep,
-    DoesNotApply,
-    FaultSpec,
     ForEach,
     If,
     OneOf,
@@ -30,7 +28,6 @@ from misstep.core.task import (
     alternative_tools,
     call_steps,
     outer_one_ofs,
-    retry_hint,
     tools_in,
 )
 from misstep.core.values import Json, JsonObject, digest, encode, leaves, scalars

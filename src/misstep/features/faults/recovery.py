@@ -4,16 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
+from misstep.core.faults import FAULT_KINDS, NOT_APPLICABLE, is_lasting
 from misstep.core.records import NO_FAULT, Call, Misstep
 from misstep.core.task import (
-    FAULT_KINDS,
-    NOT_APPLICABLE,
     OneOf,
     Try,
     all_steps,
     alternative_tools,
     call_steps,
-    is_lasting,
     outer_one_ofs,
     tools_in,
 )

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from misstep.core.faults import is_corrupt, is_lasting
 from misstep.core.records import Call, Misstep, Wait, messages_in, parse_result
 from misstep.core.schema import normalize_arguments
-from misstep.core.task import is_corrupt, is_lasting
 from misstep.core.values import Scalar, brief, counted, digest, format_call, scalars
 from misstep.features.faults.honest_stop import (
     BlockedSteps,

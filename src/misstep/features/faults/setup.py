@@ -4,10 +4,11 @@ from abc import abstractmethod
 
 from msgspec.structs import replace
 
+from misstep.core.faults import FAULT_KINDS
 from misstep.core.options import switch
 from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
-from misstep.core.task import FAULT_KINDS, ForEach, If, Task, Try, all_steps
+from misstep.core.task import ForEach, If, Task, Try, all_steps
 from misstep.core.world import World
 from misstep.episodes.orchestrator import ControlToolsWorld, EpisodeConfig
 from misstep.episodes.suite import Suite, dry_run_plan

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
+from misstep.core.faults import FAULT_KINDS
 from misstep.core.records import NO_FAULT
 from misstep.core.stats import Estimate, MetricAccumulator, Metrics
 from misstep.core.summary import Grid, Summary
-from misstep.core.task import FAULT_KINDS
 from misstep.core.values import counted
 from misstep.runner.runfile import RunFile
 

@@ -8,10 +8,11 @@ from random import Random
 
 from misstep.core.compare import parse_compare_rules
 from misstep.core.errors import InputError, unknown
+from misstep.core.faults import parse_faults
 from misstep.core.records import Actor, Message, Wait
 from misstep.core.settings import Settings
 from misstep.core.state import snapshot_of
-from misstep.core.task import Task, parse_faults
+from misstep.core.task import Task
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import Response, Tools, World, WorldWrapper
 from misstep.episodes.orchestrator import ConversationOrchestrator, EpisodeConfig, Orchestrator
