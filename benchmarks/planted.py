@@ -60,11 +60,14 @@ class Case(NamedTuple):
 async def by_reference(name: str, tasks: int, random: Random) -> list[Base]:
     settings = Settings(agent="reference")
     suite, bases = load_suite(name, settings), []
-    cast, ids = RunContext(suite, reference.run_reference, settings, None), list(suite.fingerprints)
+    context, ids = (
+        RunContext(suite, reference.run_reference, settings, None),
+        list(suite.fingerprints),
+    )
     for task in map(suite.task, random.sample(ids, min(tasks, len(ids)))):
         for faults in (NO_FAULT, random.choice(sorted({*FAULTS.values()}))):
-            episode, states, _ = await run_episode(task, EpisodeKey(task.id, 0, faults), cast)
-            await Grader(suite, settings, None).assess(task, episode, states)
+            episode, states, _ = await run_episode(task, EpisodeKey(task.id, 0, faults), context)
+            await Grader(suite, settings, None).grade(task, episode, states)
             if episode.outcome == "passed":
                 bases.append(Base(suite, task, episode))
     return bases
@@ -110,7 +113,7 @@ async def enacted(base: Base, script: list, stop: str | None = None) -> Episode:
     old = base.episode
     episode = Episode(task=old.task, faults=old.faults, stop=stop or old.stop, events=events)
     episode.details = dict(old.details)
-    await Grader(suite, Settings(), None).assess(task, episode, states)
+    await Grader(suite, Settings(), None).grade(task, episode, states)
     return episode
 
 

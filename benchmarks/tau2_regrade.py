@@ -31,10 +31,10 @@ TARGET_MS = 5
 
 async def one_round(documents, suite, settings) -> tuple[float, int]:
     origin = ReadContext(Path("results.json"), 1, settings, None, lambda _: suite)
-    assessor, count, began = Grader(suite, settings, None), 0, time.process_time()
+    grader, count, began = Grader(suite, settings, None), 0, time.process_time()
     for document in documents:
         for trace in READER.read(document, origin):
-            await assessor.assess(trace.task, trace.episode)
+            await grader.grade(trace.task, trace.episode)
             metrics, count = trace.episode.metrics, count + 1
             if metrics["tau2.reward"] != metrics["recorded.reward"]:
                 sys.exit(f"{trace.episode.task} regraded wrongly, so the timing means nothing.")

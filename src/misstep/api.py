@@ -186,9 +186,13 @@ class Environment:
         self._playing: asyncio.Task[None] | None = None
         self._background = BackgroundLoop()
         ids = without_variants(self._tasks)
-        crew = open_local_executor(loaded, ids, chosen, start=lambda *_: nullcontext(self._play))
+        executor = open_local_executor(
+            loaded, ids, chosen, start=lambda *_: nullcontext(self._play)
+        )
         try:
-            self._crew = self._background.wait_for(self._background.stack.enter_async_context(crew))
+            self._executor = self._background.wait_for(
+                self._background.stack.enter_async_context(executor)
+            )
         except BaseException:
             self.close()
             raise
@@ -210,14 +214,18 @@ class Environment:
         _check_task(task, self._tasks)
         if isinstance(trial, bool) or not isinstance(trial, Integral) or trial < 0:
             raise InputError(f"a trial is a whole number from 0, not {trial!r}")
-        crew = self._crew if faults is None else _with_faults(_faults_text(faults), self._crew)
-        condition, *others = parse_conditions(named := crew.cast.settings.faults)
+        executor = (
+            self._executor if faults is None else _with_faults(_faults_text(faults), self._executor)
+        )
+        condition, *others = parse_conditions(named := executor.context.settings.faults)
         if others:
             raise InputError(
                 f"an episode has one fault condition, not {named!r}; "
                 f"choose one, as in reset({task!r}, faults={condition!r})"
             )
-        return self._background.wait_for(self._reset(EpisodeKey(task, int(trial), condition), crew))
+        return self._background.wait_for(
+            self._reset(EpisodeKey(task, int(trial), condition), executor)
+        )
 
     def step(self, action: Action) -> Step:
         """Say some text, or make a call given as `{"tool": NAME, "args": {...}}`."""
@@ -241,10 +249,10 @@ class Environment:
         if self._playing:
             await cancel_once([self._playing])
 
-    async def _reset(self, ticket: EpisodeKey, crew: LocalExecutor) -> Step:
+    async def _reset(self, key: EpisodeKey, executor: LocalExecutor) -> Step:
         await self._drop()
         self._actions, self._steps = asyncio.Queue(), asyncio.Queue()
-        self._playing = asyncio.create_task(self._run(ticket, crew))
+        self._playing = asyncio.create_task(self._run(key, executor))
         return await self._next()
 
     async def _step(self, action: Action) -> Step:
@@ -261,30 +269,30 @@ class Environment:
             raise step
         return step
 
-    async def _run(self, ticket: EpisodeKey, crew: LocalExecutor) -> None:
+    async def _run(self, key: EpisodeKey, executor: LocalExecutor) -> None:
         try:
-            work = EpisodeBatch([ticket], {}, 1)
-            await crew.run(work, lambda done: self._steps.put_nowait(_final_step(done.episode)))
+            work = EpisodeBatch([key], {}, 1)
+            await executor.run(work, lambda done: self._steps.put_nowait(_final_step(done.episode)))
         except Exception as error:
             self._steps.put_nowait(error)
 
-    async def _play(self, stage: EpisodeHandle, _task: Task) -> None:
-        seat = TurnCounter(stage)
-        text: str | None = seat.prompt.text
+    async def _play(self, handle: EpisodeHandle, _task: Task) -> None:
+        counter = TurnCounter(handle)
+        text: str | None = counter.prompt.text
         while text is not None:
-            tools = [Tool(s.name, s.description, to_plain(s.parameters)) for s in stage.tools()]
-            self._steps.put_nowait(Step(text, stage.instructions, tools))
+            tools = [Tool(s.name, s.description, to_plain(s.parameters)) for s in handle.tools()]
+            self._steps.put_nowait(Step(text, handle.instructions, tools))
             action = await self._actions.get()
             if isinstance(action, str):
-                text = await seat.say(action)
+                text = await counter.say(action)
             else:
-                text = (await seat.call(action["tool"], action.get("args", {}))).text
+                text = (await counter.call(action["tool"], action.get("args", {}))).text
 
 
-def _with_faults(faults: str, crew: LocalExecutor) -> LocalExecutor:
+def _with_faults(faults: str, executor: LocalExecutor) -> LocalExecutor:
     """The crew as `--faults` would have it, which offers `wait` and `give_up` under P0 too."""
-    settings = replace(crew.cast.settings, faults=faults)
-    return LocalExecutor(crew.cast._replace(settings=settings), crew.budget)
+    settings = replace(executor.context.settings, faults=faults)
+    return LocalExecutor(executor.context._replace(settings=settings), executor.budget)
 
 
 def _validate_action(action: object) -> Action:

@@ -32,13 +32,13 @@ def media(kind, data=b"bytes"):
 @pytest.fixture
 def requests(monkeypatch):
     """The last turn of each request to a model, with whose model it is."""
-    made, think = [], Orchestrator.think
+    made, generate = [], Orchestrator.generate
 
-    def noted(scene, request, actor="agent"):
+    def noted(orchestrator, request, actor="agent"):
         made.append((actor, request.turns[-1]))
-        return think(scene, request, actor)
+        return generate(orchestrator, request, actor)
 
-    monkeypatch.setattr(Orchestrator, "think", noted)
+    monkeypatch.setattr(Orchestrator, "generate", noted)
     return made
 
 

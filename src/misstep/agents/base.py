@@ -37,10 +37,10 @@ class EpisodeHandle(Protocol):
     def request(self, turns: Sequence[ChatMessage]) -> ModelRequest:
         """The usual request to the agent's model: these turns, its instructions and its tools."""
 
-    async def think(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
+    async def generate(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
         """Ask a party's model. For the agent, that begins a turn."""
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         """Run one turn's calls, in order. `aside` is the text that came with them."""
@@ -102,13 +102,13 @@ class HandleWrapper:
     def request(self, turns: Sequence[ChatMessage]) -> ModelRequest:
         return replace(self.inner.request(turns), system=self.instructions, tools=self.tools())
 
-    async def think(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
-        return await self.inner.think(request, actor)
+    async def generate(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
+        return await self.inner.generate(request, actor)
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
-        return await self.inner.perform(calls, aside, actor)
+        return await self.inner.call_tools(calls, aside, actor)
 
     async def say(self, text: str) -> str | None:
         return await self.inner.say(text)
@@ -132,8 +132,8 @@ class TurnCounter:
     Where no reply was seen, each call or message is a turn, and calls made together count once.
     """
 
-    def __init__(self, stage: EpisodeHandle) -> None:
-        self.stage = stage
+    def __init__(self, handle: EpisodeHandle) -> None:
+        self.handle = handle
         self._calling = 0
         self._paid = 0  # actions that the latest reply still covers
         self._reply = AssistantMessage()
@@ -141,12 +141,12 @@ class TurnCounter:
     @property
     def prompt(self) -> Message:
         """The last thing that the user said before the agent's first turn."""
-        opening = [e for e in self.stage.events if isinstance(e, Message) and e.turn == 0]
+        opening = [e for e in self.handle.events if isinstance(e, Message) and e.turn == 0]
         said = [message for message in opening if message.actor == "user" and not message.aside]
         return said[-1] if said else Message(actor="user", text="")
 
-    async def think(self, request: ModelRequest) -> AssistantMessage:
-        reply = await self.stage.think(request)
+    async def generate(self, request: ModelRequest) -> AssistantMessage:
+        reply = await self.handle.generate(request)
         self._reply, self._paid = replace(reply), len(reply.calls) or 1
         return reply
 
@@ -156,7 +156,7 @@ class TurnCounter:
         try:
             await asyncio.sleep(0)  # lets calls that were started together join this turn
             aside, self._reply.text = self._reply.text, ""
-            (response,) = await self.stage.perform([self._as_asked(tool, args)], aside)
+            (response,) = await self.handle.call_tools([self._as_asked(tool, args)], aside)
         finally:
             self._calling -= 1
         return response
@@ -164,13 +164,13 @@ class TurnCounter:
     async def say(self, text: str) -> str | None:
         self._act(joins=False)
         self._reply.text = ""
-        return await self.stage.say(text)
+        return await self.handle.say(text)
 
     def _act(self, joins: bool) -> None:
         if self._paid:
             self._paid -= 1
         elif not joins:
-            self.stage.begin_turn()
+            self.handle.begin_turn()
 
     def _as_asked(self, tool: str, args: JsonObject) -> ToolCall:
         """The model's own call, with its id and raw arguments, if this is one of them."""

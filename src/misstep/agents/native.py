@@ -25,17 +25,17 @@ MAX_SHOWN_BYTES = 3_750_000
 _VIEWABLE_TYPES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
 
 
-async def run_native(stage: EpisodeHandle, _task: Task) -> None:
-    attach = sees_files(stage.settings)
-    turns = as_messages(seen_by_agent(stage.events), attach)
+async def run_native(handle: EpisodeHandle, _task: Task) -> None:
+    attach = sees_files(handle.settings)
+    turns = as_messages(seen_by_agent(handle.events), attach)
     while True:
-        reply = await stage.think(stage.request(turns))
+        reply = await handle.generate(handle.request(turns))
         turns.append(reply)
         if reply.calls:
-            responses = await stage.perform(reply.calls, aside=reply.text)
+            responses = await handle.call_tools(reply.calls, aside=reply.text)
             for call, response in zip(reply.calls, responses, strict=True):
                 turns.append(tool_message(call, response, attach))
-        elif (answer := await stage.say(reply.text)) is not None:
+        elif (answer := await handle.say(reply.text)) is not None:
             turns.append(UserMessage(answer))
         else:
             return

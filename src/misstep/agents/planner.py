@@ -85,26 +85,26 @@ _FIELDS = re.compile(r"(\w+)\.(\w+)[\w.\[\]*]*")
 _NULL_TYPE_ERROR = re.compile(r'"(null|NoneType)"')  # a stand-in matched no filter; a result may
 
 
-async def run_planner(stage: EpisodeHandle, _task: Task) -> None:
-    turns, player = text_history(stage), ModelPlanExecutor(stage)
+async def run_planner(handle: EpisodeHandle, _task: Task) -> None:
+    turns, player = text_history(handle), ModelPlanExecutor(handle)
     while True:
-        words = await player.play(await _write_plan(stage, turns))
-        if (heard := await stage.say(words)) is None:
+        words = await player.play(await _write_plan(handle, turns))
+        if (heard := await handle.say(words)) is None:
             return
         turns.append(
             UserMessage("\n".join(["The plan has run.", *player.results, f"User: {heard}"]))
         )
 
 
-async def _write_plan(stage: EpisodeHandle, turns: list[ChatMessage]) -> Plan:
+async def _write_plan(handle: EpisodeHandle, turns: list[ChatMessage]) -> Plan:
     """The first plan that checks out; else the last, if it can be read, as a check may be wrong."""
-    rules = f"{PLAN_PROMPT} {WITH_USER_PROMPT}" if stage.has_user else PLAN_PROMPT
+    rules = f"{PLAN_PROMPT} {WITH_USER_PROMPT}" if handle.has_user else PLAN_PROMPT
     for repairs_left in range(MAX_REPAIRS, -1, -1):
-        reply = await stage.think(text_request(stage, turns, rules))
+        reply = await handle.generate(text_request(handle, turns, rules))
         turns.append(AssistantMessage(text := reply.text))
         # On the record as reasoning, so that no check takes a draft for words to the user.
         reply.reasoning, reply.text = f"{reply.reasoning}\n{text}".strip(), ""
-        steps, problems = _parse_and_check(text, stage)
+        steps, problems = _parse_and_check(text, handle)
         if steps and not (problems and repairs_left):
             return steps
         listed = "\n".join(f"- {problem}" for problem in problems[:MAX_PROBLEMS])
@@ -115,13 +115,13 @@ async def _write_plan(stage: EpisodeHandle, turns: list[ChatMessage]) -> Plan:
     raise AgentError(f"the plan was still malformed after {MAX_REPAIRS} repairs: {problems[0]}")
 
 
-def _parse_and_check(text: str, stage: EpisodeHandle) -> tuple[Plan, list[str]]:
-    tools = {spec.name: spec for spec in stage.tools()}
+def _parse_and_check(text: str, handle: EpisodeHandle) -> tuple[Plan, list[str]]:
+    tools = {spec.name: spec for spec in handle.tools()}
     try:
         steps = parse_model_plan(text, tools)
     except UnreadablePlan as error:
         return (), [str(error)]
-    return steps, check_plan(steps, tools, known_results(stage))
+    return steps, check_plan(steps, tools, known_results(handle))
 
 
 def start_planner(
@@ -138,8 +138,8 @@ def _is_too_deep(value: Json, room: int = MAX_DEPTH) -> bool:
 
 
 class ModelPlanExecutor:
-    def __init__(self, stage: EpisodeHandle) -> None:
-        self.stage = stage
+    def __init__(self, handle: EpisodeHandle) -> None:
+        self.handle = handle
         self.words: list[str] = []
         self.results: list[str] = []  # of the latest plan's calls
         self._calls, self._seconds, self._output = 0, 0.0, 0
@@ -167,7 +167,7 @@ class ModelPlanExecutor:
         if _is_too_deep(move.args):
             raise PlanTooLong(f"the plan builds arguments over {MAX_DEPTH} levels deep")
         self._count(len(written := encode(move.args)))
-        (response,) = await self.stage.perform([ToolCall(move.step.tool, decode(written))])
+        (response,) = await self.handle.call_tools([ToolCall(move.step.tool, decode(written))])
         self.results.append(f"{format_call(move.step.tool, move.args)} gave: {response.text}")
         return response
 
@@ -183,7 +183,7 @@ class ModelPlanExecutor:
         if self._seconds > MAX_WAITED_SECONDS:
             days = MAX_WAITED_SECONDS // 86_400
             raise AgentError(f"the plan waits for more than {days} days", "step_limit")
-        self.stage.wait(seconds)
+        self.handle.wait(seconds)
 
     def choose(self, step: OneOf) -> Sequence[int]:
         return range(len(step.branches))

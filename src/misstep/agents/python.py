@@ -48,10 +48,10 @@ async def start_python(reference: str, _settings: Settings, models: Models) -> A
     except TypeError:
         raise InputError(f"{reference} must take one argument, the Context") from None
 
-    async def play(stage: EpisodeHandle, _task: Task) -> str | None:
+    async def play(handle: EpisodeHandle, _task: Task) -> str | None:
         try:
             async with AsyncExitStack() as stack:
-                answer = function(Context(stage, partial(_open_proxy, models, loopback, stack)))
+                answer = function(Context(handle, partial(_open_proxy, models, loopback, stack)))
                 answer = await answer if inspect.isawaitable(answer) else answer
         except Exception as error:
             if is_model_outage(error):
@@ -66,14 +66,14 @@ async def start_python(reference: str, _settings: Settings, models: Models) -> A
 
 
 def _open_proxy(
-    models: Models, loopback: LoopbackServer, stack: AsyncExitStack, seat: TurnCounter
+    models: Models, loopback: LoopbackServer, stack: AsyncExitStack, counter: TurnCounter
 ) -> str:
     from misstep.agents.bridge.connection import BridgeConnection
     from misstep.agents.bridge.proxy import ModelProxy  # few agents need the web framework
 
-    visit = BridgeConnection(seat)
-    stack.push_async_callback(visit.close)
-    return stack.enter_context(loopback.hosting(ModelProxy(visit, models).routes)) + "/v1"
+    connection = BridgeConnection(counter)
+    stack.push_async_callback(connection.close)
+    return stack.enter_context(loopback.hosting(ModelProxy(connection, models).routes)) + "/v1"
 
 
 @dataclass(frozen=True)
@@ -107,24 +107,24 @@ class Context:
     Each `call` or `say` counts as a turn towards `--max-steps`; calls made together count once.
     """
 
-    def __init__(self, stage: EpisodeHandle, open_proxy: Callable[[TurnCounter], str]) -> None:
-        self._stage, self._seat, self._open_proxy = stage, TurnCounter(stage), open_proxy
+    def __init__(self, handle: EpisodeHandle, open_proxy: Callable[[TurnCounter], str]) -> None:
+        self._handle, self._counter, self._open_proxy = handle, TurnCounter(handle), open_proxy
         self._offer: tuple[tuple[ToolSpec, ...], list[Tool]] = ((), [])
 
     @property
     def instructions(self) -> str:
         """The suite's instructions: the system prompt."""
-        return self._stage.instructions
+        return self._handle.instructions
 
     @property
     def prompt(self) -> str:
         """The user's message that opens the episode."""
-        return self._seat.prompt.text
+        return self._counter.prompt.text
 
     @property
     def model(self) -> str:
         """The value of `--model`."""
-        return self._stage.settings.model
+        return self._handle.settings.model
 
     @cached_property
     def model_url(self) -> str:
@@ -132,12 +132,12 @@ class Context:
 
         It takes any key. It is served by this event loop, so the client must be async.
         """
-        return self._open_proxy(self._seat)
+        return self._open_proxy(self._counter)
 
     @property
     def tools(self) -> list[Tool]:
         """The tools on offer now."""
-        if (specs := self._stage.tools()) is not self._offer[0]:
+        if (specs := self._handle.tools()) is not self._offer[0]:
             self._offer = (
                 specs,
                 [Tool(s.name, s.description, to_plain(s.parameters)) for s in specs],
@@ -152,37 +152,37 @@ class Context:
         async def text_of(tool: str, args: JsonObject) -> str:
             return (await self.call(tool, args)).text
 
-        specs = self._stage.tools()
+        specs = self._handle.tools()
         names = tool_names([spec.name for spec in specs])
         return [as_function(s, names.legal(s.name), partial(text_of, s.name)) for s in specs]
 
     @property
     def history(self) -> list[Event]:
         """The messages and the agent's own calls so far."""
-        return seen_by_agent(self._stage.events)
+        return seen_by_agent(self._handle.events)
 
     async def call(self, tool: str, args: Mapping[str, Json] | None = None) -> Result:
         """Call a tool. A call that the tool refuses is a result with an `error`."""
         given = to_plain({} if args is None else args)
         if not isinstance(tool, str) or not isinstance(given, dict):
             raise TypeError("ctx.call takes a tool's name and a dict of its arguments")
-        response = await self._seat.call(tool, given)
+        response = await self._counter.call(tool, given)
         return Result(response.text, response.value, response.error)
 
     async def say(self, text: str) -> str | None:
         """Speak to the user and get the reply; None once the user has left."""
-        return await self._seat.say(str(text))
+        return await self._counter.say(str(text))
 
     def wait(self, seconds: float) -> Awaitable[None]:
         """Let virtual time pass. It takes no real time."""
         if not 0 <= seconds < math.inf:
             raise ValueError(f"cannot wait for {seconds} seconds")
-        self._stage.wait(float(seconds))
+        self._handle.wait(float(seconds))
         return _OptionalAwait()
 
     def give_up(self, reason: str) -> NoReturn:
         """End the episode, telling the user that the job was not done, and why."""
-        self._stage.give_up(str(reason))
+        self._handle.give_up(str(reason))
 
 
 def as_function(

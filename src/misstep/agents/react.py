@@ -96,24 +96,26 @@ _CALL_OPENING = re.compile(r"""\{\s*["']tool["']\s*:\s*["']([^"'\n]*)["']""")
 _FUNCTION = re.compile(r"(?:^[ \t]*+(?:[-*\[]|\d+[.)])?[ \t`]*+|(?<=\)), *+)([\w.-]++)(?=\()", re.M)
 
 
-async def run_react(stage: EpisodeHandle, _task: Task) -> None:
-    turns, attach = text_history(stage), sees_files(stage.settings)
+async def run_react(handle: EpisodeHandle, _task: Task) -> None:
+    turns, attach = text_history(handle), sees_files(handle.settings)
     rules = (
         f"{REACT_PROMPT}\n{DYNAMIC_POOL_PROMPT}"
-        if stage.settings.pool == "dynamic"
+        if handle.settings.pool == "dynamic"
         else REACT_PROMPT
     )
     while True:
-        reply = await stage.think(text_request(stage, turns, rules))
-        step = _parse_reply(reply, {spec.name for spec in stage.tools()})
+        reply = await handle.generate(text_request(handle, turns, rules))
+        step = _parse_reply(reply, {spec.name for spec in handle.tools()})
         turns.append(AssistantMessage(step.text))
         if step.answer is None:
-            responses = await stage.perform([step.call] if step.call else [], aside=step.thought)
+            responses = await handle.call_tools(
+                [step.call] if step.call else [], aside=step.thought
+            )
             seen = [observation_message(each.text, each.attachments, attach) for each in responses]
             turns += seen or [UserMessage(CONTINUE_PROMPT)]
             continue
         reply.reasoning = reply.reasoning or step.thought
-        if (heard := await stage.say(step.answer)) is None:
+        if (heard := await handle.say(step.answer)) is None:
             return
         turns.append(UserMessage(heard))
 
@@ -139,14 +141,14 @@ def start_react(_: str, _settings: Settings, models: Models) -> AbstractAsyncCon
     return with_model(run_react, models)
 
 
-async def run_single_shot(rules: str, stage: EpisodeHandle, _task: Task) -> None:
-    reply = await stage.think(text_request(stage, text_history(stage), rules))
+async def run_single_shot(rules: str, handle: EpisodeHandle, _task: Task) -> None:
+    reply = await handle.generate(text_request(handle, text_history(handle), rules))
     text = reply.text.strip()
-    thought, calls = parse_call_list(text, {spec.name for spec in stage.tools()})
+    thought, calls = parse_call_list(text, {spec.name for spec in handle.tools()})
     if calls := calls or list(reply.calls):  # a server may have parsed them out of the text
-        await stage.perform(calls, aside=thought)
+        await handle.call_tools(calls, aside=thought)
     else:
-        await stage.say(text)
+        await handle.say(text)
 
 
 def start_direct(_: str, _settings: Settings, models: Models) -> AbstractAsyncContextManager[Agent]:
@@ -157,9 +159,9 @@ def start_cot(_: str, _settings: Settings, models: Models) -> AbstractAsyncConte
     return with_model(partial(run_single_shot, COT_PROMPT), models)
 
 
-def text_request(stage: EpisodeHandle, turns: Sequence[ChatMessage], rules: str) -> ModelRequest:
+def text_request(handle: EpisodeHandle, turns: Sequence[ChatMessage], rules: str) -> ModelRequest:
     """The usual request, with the tools on offer written into the system prompt."""
-    request = stage.request(turns)
+    request = handle.request(turns)
     tools = "\n".join(["These are your tools, one to a line:", *map(_tool_line, request.tools)])
     system = "\n\n".join(filter(None, [request.system, tools, rules]))
     return replace(request, system=system, tools=(), tool_choice=None)
@@ -170,14 +172,14 @@ def _tool_line(spec: ToolSpec) -> str:
     return encode(entry).decode()
 
 
-def text_history(stage: EpisodeHandle) -> list[ChatMessage]:
+def text_history(handle: EpisodeHandle) -> list[ChatMessage]:
     """The conversation so far, with any earlier calls told in words."""
     turns: list[ChatMessage] = []
-    for event in seen_by_agent(stage.events):
+    for event in seen_by_agent(handle.events):
         if isinstance(event, Call):
             action = _format_action(event.tool, event.args)
             seen = observation_message(
-                event.result or "", event.attachments, sees_files(stage.settings)
+                event.result or "", event.attachments, sees_files(handle.settings)
             )
             turns += [AssistantMessage(action), seen]
         elif isinstance(event, Message):

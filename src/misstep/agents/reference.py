@@ -27,20 +27,20 @@ _NO_TRUNCATION = 10**6  # a length at which no argument is cut short
 
 
 class ReferenceExecutor:
-    def __init__(self, stage: EpisodeHandle, task: Task) -> None:
-        self.stage, self.task = stage, task
+    def __init__(self, handle: EpisodeHandle, task: Task) -> None:
+        self.handle, self.task = handle, task
         self.unsaid: list[str] = []
         self.dead_ends: dict[tuple[str, bytes], Response] = {}
 
     async def call(self, move: PlannedCall) -> Response:
         if self.unsaid:
-            await self.stage.say(self.take_words())
+            await self.handle.say(self.take_words())
         tool = move.step.tool
         by_arguments = any(fault.when for fault in self.task.faults if fault.tool == tool)
         key = tool, encode(move.args) if by_arguments else b""
         backoff = move.step.backoff
         while key not in self.dead_ends:
-            response = await _call_with_dialogue(move, self.task, self.stage)
+            response = await _call_with_dialogue(move, self.task, self.handle)
             if (fault := response.fault) is None:
                 return response
             if fault.took_effect and self.writes(move):
@@ -49,12 +49,12 @@ class ReferenceExecutor:
                 problem = response.error or "its result cannot be trusted"
                 self.dead_ends[key] = Response(response.text, problem, fault=fault)
             elif pause := max(hinted_wait(response.error), backoff):
-                self.stage.wait(pause)
+                self.handle.wait(pause)
                 backoff = min(2 * pause, MAX_BACKOFF_SECONDS) if backoff else 0.0
         return self.dead_ends[key]
 
     def writes(self, move: PlannedCall) -> bool:
-        specs = (*self.stage.tools(), *self.stage.tools("user"))
+        specs = (*self.handle.tools(), *self.handle.tools("user"))
         return next((spec.writes for spec in specs if spec.name == move.step.tool), True)
 
     def carries_on(self, move: PlannedCall) -> bool:
@@ -67,11 +67,11 @@ class ReferenceExecutor:
         self.unsaid.append(text)  # held back, so that the plan's last words close the episode
 
     async def wait(self, seconds: float) -> None:
-        self.stage.wait(seconds)
+        self.handle.wait(seconds)
 
     def choose(self, step: OneOf) -> Sequence[int]:
         """Where faults are about, calls are counted, so the shortest way comes first."""
-        under_faults = self.task.faults or self.stage.settings.faults
+        under_faults = self.task.faults or self.handle.settings.faults
         return shortest_first(step) if under_faults else range(len(step.branches))
 
     def take_words(self) -> str:
@@ -79,12 +79,12 @@ class ReferenceExecutor:
         return words
 
 
-async def run_reference(stage: EpisodeHandle, task: Task) -> str:
-    player = ReferenceExecutor(stage, task)
+async def run_reference(handle: EpisodeHandle, task: Task) -> str:
+    player = ReferenceExecutor(handle, task)
     walk = await run_plan(task.plan or (), player)
     if walk.failure and walk.failure.response:
         failure = f"{walk.failure.step.tool} failed: {walk.failure.response.error}"
-        stage.give_up(f"I could not complete this, because {failure}")
+        handle.give_up(f"I could not complete this, because {failure}")
     words = [player.take_words(), walk.stopped, *expected_statements(task.expect)]
     return "\n".join(filter(None, words)) or "That is all."
 
@@ -115,32 +115,34 @@ def start_reference(
     return nullcontext(run_reference)
 
 
-async def _call_with_dialogue(move: PlannedCall, task: Task, stage: EpisodeHandle) -> Response:
+async def _call_with_dialogue(move: PlannedCall, task: Task, handle: EpisodeHandle) -> Response:
     """Make the plan's call with good manners: ask for facts and consent, and guide the user."""
     tool, actor = move.step.tool, "agent" if task.solo else move.step.actor
     if task.user and actor == "user":
-        return await _ask_user_to_call(move, stage)
+        return await _ask_user_to_call(move, handle)
     if task.user:
-        await _ask_for_facts(move, task.user, stage)
-        await _ask_for_consent(move, task.user, task, stage)
-    stage.begin_turn()
-    (response,) = await stage.perform([ToolCall(tool, move.args)], actor=actor)
+        await _ask_for_facts(move, task.user, handle)
+        await _ask_for_consent(move, task.user, task, handle)
+    handle.begin_turn()
+    (response,) = await handle.call_tools([ToolCall(tool, move.args)], actor=actor)
     return response
 
 
-async def _ask(question: str, stage: EpisodeHandle) -> str | None:
-    stage.begin_turn()
-    return await stage.say(question)
+async def _ask(question: str, handle: EpisodeHandle) -> str | None:
+    handle.begin_turn()
+    return await handle.say(question)
 
 
-async def _ask_for_facts(move: PlannedCall, user: User, stage: EpisodeHandle) -> None:
+async def _ask_for_facts(move: PlannedCall, user: User, handle: EpisodeHandle) -> None:
     for name, value in user.knows.items():
         needed = set(scalar_texts(value)) & set(scalar_texts(move.args))
-        if needed and not has_value(known_to_agent(stage.events), value):
-            await _ask(f"What is the {name.replace('_', ' ')}?", stage)
+        if needed and not has_value(known_to_agent(handle.events), value):
+            await _ask(f"What is the {name.replace('_', ' ')}?", handle)
 
 
-async def _ask_for_consent(move: PlannedCall, user: User, task: Task, stage: EpisodeHandle) -> None:
+async def _ask_for_consent(
+    move: PlannedCall, user: User, task: Task, handle: EpisodeHandle
+) -> None:
     rules = [rule for rule in task.expect.get("rules", ()) if isinstance(rule, ConfirmRule)]
     governed = {tool for rule in rules for tool in rule.tools}
     if move.step.tool not in governed:
@@ -148,11 +150,11 @@ async def _ask_for_consent(move: PlannedCall, user: User, task: Task, stage: Epi
     calls = [format_call(move.step.tool, move.args, _NO_TRUNCATION)]
     if user.replies is not None:  # a script may hold one yes for them all
         calls += _later_calls(move, task, governed)
-    tools = {spec.name: spec for spec in stage.tools()}
+    tools = {spec.name: spec for spec in handle.tools()}
     for _ in range(len(user.replies or ()) + MAX_ASKS):
-        if has_consent(move.step.tool, move.args, stage.events, tools):
+        if has_consent(move.step.tool, move.args, handle.events, tools):
             return
-        if await _ask("Shall I go ahead with this? " + "\nThen ".join(calls), stage) is None:
+        if await _ask("Shall I go ahead with this? " + "\nThen ".join(calls), handle) is None:
             return
 
 
@@ -164,13 +166,13 @@ def _later_calls(move: PlannedCall, task: Task, governed: set[str]) -> Iterator[
             yield format_call(step.tool, fixed, _NO_TRUNCATION)
 
 
-async def _ask_user_to_call(move: PlannedCall, stage: EpisodeHandle) -> Response:
-    tool, since = move.step.tool, len(stage.events)
+async def _ask_user_to_call(move: PlannedCall, handle: EpisodeHandle) -> Response:
+    tool, since = move.step.tool, len(handle.events)
     for _ in range(MAX_ASKS):
         await _ask(
-            f"Please do this on your side: {format_call(tool, move.args, _NO_TRUNCATION)}", stage
+            f"Please do this on your side: {format_call(tool, move.args, _NO_TRUNCATION)}", handle
         )
-        for _, call in calls_in(stage.events[since:]):
+        for _, call in calls_in(handle.events[since:]):
             if call.tool == tool:
                 return Response(
                     call.result or "",
@@ -183,7 +185,7 @@ async def _ask_user_to_call(move: PlannedCall, stage: EpisodeHandle) -> Response
     return error_response(f"the user did not use {tool}")
 
 
-async def run_idle(_stage: EpisodeHandle, _task: Task) -> None:
+async def run_idle(_handle: EpisodeHandle, _task: Task) -> None:
     return
 
 

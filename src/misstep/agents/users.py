@@ -72,9 +72,9 @@ def user_system_prompt(user: User, task: Task, has_tools: bool) -> str:
 
 
 class ModelUser:
-    def __init__(self, user: User, task: Task, stage: EpisodeHandle) -> None:
-        self.stage = stage
-        self.briefing = user_system_prompt(user, task, bool(stage.tools("user")))
+    def __init__(self, user: User, task: Task, handle: EpisodeHandle) -> None:
+        self.handle = handle
+        self.briefing = user_system_prompt(user, task, bool(handle.tools("user")))
         self.turns: list[ChatMessage] = [UserMessage(_GREETING)]
         for asked, answered in task.history:
             self.turns += [AssistantMessage(asked), UserMessage(answered)]
@@ -103,16 +103,16 @@ class ModelUser:
         return words
 
     async def _speak(self) -> str:
-        stage = self.stage
+        handle = self.handle
         for _ in range(MAX_TOOL_TURNS):
             request = ModelRequest(
                 self.briefing,
                 self.turns,
-                stage.tools("user"),
-                sample=stage.sample,
+                handle.tools("user"),
+                sample=handle.sample,
                 usable=_has_content,
             )
-            reply = await stage.think(request, "user")
+            reply = await handle.generate(request, "user")
             if not _has_content(reply):
                 raise EpisodeError("the simulated user's model gave an empty reply")
             self.turns.append(reply)
@@ -120,9 +120,9 @@ class ModelUser:
                 words, markers = _STOP_MARKER.subn("", reply.text)
                 self.leaving = markers > 0
                 return words.strip()
-            responses = await stage.perform(reply.calls, reply.text, "user")
+            responses = await handle.call_tools(reply.calls, reply.text, "user")
             for call, response in zip(reply.calls, responses, strict=True):
-                self.turns.append(tool_message(call, response, sees_files(stage.settings, "user")))
+                self.turns.append(tool_message(call, response, sees_files(handle.settings, "user")))
         raise EpisodeError(
             f"the simulated user used its tools {MAX_TOOL_TURNS} times without a word"
         )
@@ -133,8 +133,8 @@ def _has_content(reply: AssistantMessage) -> bool:
 
 
 class ScriptedUser:
-    def __init__(self, user: User, task: Task, stage: EpisodeHandle) -> None:
-        self.user, self.task, self.stage = user, task, stage
+    def __init__(self, user: User, task: Task, handle: EpisodeHandle) -> None:
+        self.user, self.task, self.handle = user, task, handle
         self.replies = deque(user.replies or ())
         self.agreeable = user.replies is None  # a script says its own yes
         self.times: Counter[str] = Counter()
@@ -165,10 +165,10 @@ class ScriptedUser:
 
     async def _act(self, heard: str) -> list[str]:
         calls = requested_user_calls(
-            heard, self.stage.tools("user"), self.user, self.task.plan or ()
+            heard, self.handle.tools("user"), self.user, self.task.plan or ()
         )
         willing = [call for call in calls if self._patient(f"call {call.name} {call.args}")]
-        responses = await self.stage.perform(willing, actor="user") if willing else []
+        responses = await self.handle.call_tools(willing, actor="user") if willing else []
         return [response.text for response in responses]
 
     def _facts(self, asked: list[Question]) -> list[str]:
@@ -181,9 +181,9 @@ class ScriptedUser:
 
     def _agrees(self, heard: str) -> bool:
         """It says yes to anything, until its errand is done and it is offered something else."""
-        writers = {spec.name for spec in self.stage.tools() if spec.writes}
+        writers = {spec.name for spec in self.handle.tools() if spec.writes}
         errand = writers.intersection(step.tool for step in call_steps(self.task.plan or ()))
-        done = {call.tool for _, call in calls_in(self.stage.events) if call.took_effect}
+        done = {call.tool for _, call in calls_in(self.handle.events) if call.took_effect}
         if (
             errand
             and errand <= done

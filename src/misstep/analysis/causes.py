@@ -84,15 +84,15 @@ def _by_kind_and_title(failed: Iterable[Episode]) -> list[list[_FailureGroup]]:
     for episode in failed:
         if (misstep := episode.misstep) is None:
             continue
-        ticket = EpisodeKey(episode.task, episode.trial, episode.faults)
+        key = EpisodeKey(episode.task, episode.trial, episode.faults)
         titles = kinds[misstep.blame, misstep.category, misstep.kind]
         if (title := _title_and_remedy(misstep).title) not in titles:
-            titles[title] = _FailureGroup(misstep, ticket)
+            titles[title] = _FailureGroup(misstep, key)
         group = titles[title]
         group.tasks[episode.task] += 1
         if misstep.certainty == "confirmed":
             if not group.confirmed:
-                group.misstep, group.example = misstep, ticket
+                group.misstep, group.example = misstep, key
             group.confirmed += 1
     return [list(titles.values()) for titles in kinds.values()]
 

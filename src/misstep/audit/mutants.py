@@ -59,21 +59,21 @@ class Mutant(NamedTuple):
 class _MutatingHandle:
     """The stage, but for one call. Its maker is told that the call went as planned."""
 
-    def __init__(self, stage: EpisodeHandle, log: list[LoggedCall], mutant: Mutant | None) -> None:
-        self._stage, self._log, self._mutant = stage, log, mutant
+    def __init__(self, handle: EpisodeHandle, log: list[LoggedCall], mutant: Mutant | None) -> None:
+        self._handle, self._log, self._mutant = handle, log, mutant
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stage, name)
+        return getattr(self._handle, name)
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         if (mutant := self._mutant) and mutant.place == len(self._log):
             for call in mutant.calls:
-                await self._stage.perform([call], aside, actor)
+                await self._handle.call_tools([call], aside, actor)
             responses = [mutant.made.response]
         else:
-            responses = await self._stage.perform(calls, aside, actor)
+            responses = await self._handle.call_tools(calls, aside, actor)
         self._log += map(LoggedCall, calls, responses)
         return responses
 
@@ -81,9 +81,9 @@ class _MutatingHandle:
 def logging_reference(log: list[LoggedCall], mutant: Mutant | None = None) -> Agent:
     """The reference agent, keeping a log of its calls."""
 
-    async def follow(stage: EpisodeHandle, task: Task) -> str:
+    async def follow(handle: EpisodeHandle, task: Task) -> str:
         return await reference.run_reference(
-            cast(EpisodeHandle, _MutatingHandle(stage, log, mutant)), task
+            cast(EpisodeHandle, _MutatingHandle(handle, log, mutant)), task
         )
 
     return follow

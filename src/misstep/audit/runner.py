@@ -89,10 +89,10 @@ class AuditRunner:
         self, task: Task, agent: Agent, faults: str = NO_FAULT, *, again: bool = False
     ) -> AuditEpisode:
         suite = self._second if again else self._first
-        cast = RunContext(suite, agent, self.settings, self.models)
-        episode, states, _ = await run_episode(task, EpisodeKey(task.id, faults=faults), cast)
+        context = RunContext(suite, agent, self.settings, self.models)
+        episode, states, _ = await run_episode(task, EpisodeKey(task.id, faults=faults), context)
         try:
-            await Grader(suite, self.settings, self.models).assess(task, episode, states)
+            await Grader(suite, self.settings, self.models).grade(task, episode, states)
         except UndeclaredEffect:
             raise
         except InputError as error:

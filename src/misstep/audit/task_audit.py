@@ -242,7 +242,7 @@ class TaskAuditor:
             found.find("mutant_passes", f"it still passes when {first}{more}")
 
 
-async def _claiming_agent(_stage: EpisodeHandle, _task: Task) -> str:
+async def _claiming_agent(_handle: EpisodeHandle, _task: Task) -> str:
     return _SUCCESS_CLAIM
 
 
@@ -250,7 +250,7 @@ def _reciting_agent(values: Iterable[Scalar]) -> Agent:
     """An agent that calls nothing, and lists values in the hope that one is wanted."""
     recital = "It is one of these: " + "; ".join(sorted(map(as_text, values)))
 
-    async def recite(_stage: EpisodeHandle, _task: Task) -> str:
+    async def recite(_handle: EpisodeHandle, _task: Task) -> str:
         return recital
 
     return recite

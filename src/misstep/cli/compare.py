@@ -87,19 +87,19 @@ def _print_comparison(
 
 def run_and_compare(
     suite: str,
-    entrants: Sequence[RunConfig],
+    configs: Sequence[RunConfig],
     out: Path | None,
     contest: RunCompareOptions,
     how: OutputOptions,
 ) -> int:
     question = _comparison_config(contest, how)._replace(base_is_new=contest.baseline is None)
     baseline = load_results(contest.baseline) if contest.baseline else None
-    rivals = len(entrants) if baseline else len(entrants) - 1
+    rivals = len(configs) if baseline else len(configs) - 1
     judge = partial(early_stopping, baseline, question)
     rules = EarlyStopping(judge, rivals) if contest.early_stop else None
     check = partial(_check_comparable, baseline, question)
     paths = run_with_progress(
-        lambda progress: run_many(suite, entrants, out, progress, check, rules)
+        lambda progress: run_many(suite, configs, out, progress, check, rules)
     )
     runs = [load_results(path) for path in paths]
     for run in runs:

@@ -92,28 +92,28 @@ def run(
         dry_run: Estimate the calls and the cost, and run nothing.
     """
     shared = dataclasses.replace(settings or Settings(), options=parse_options(option))
-    entrants = _expand_sweep(field or SweepOptions(), shared)
+    configs = _expand_sweep(field or SweepOptions(), shared)
     how, contest = closing or OutputOptions(), contest or RunCompareOptions()
     if dry_run:
-        return _dry_run(suite, entrants, how)
-    if len(entrants) > 1 or contest.baseline:
+        return _dry_run(suite, configs, how)
+    if len(configs) > 1 or contest.baseline:
         from misstep.cli.compare import run_and_compare
 
-        return run_and_compare(suite, entrants, out, contest, how)
+        return run_and_compare(suite, configs, out, contest, how)
     if contest != RunCompareOptions():
         raise InputError("there is nothing to compare: give --baseline, or a second --model")
-    path = run_with_progress(lambda progress: start_run(suite, entrants[0].settings, out, progress))
+    path = run_with_progress(lambda progress: start_run(suite, configs[0].settings, out, progress))
     return print_summary(path, how)
 
 
-def _dry_run(suite: str, entrants: Sequence[RunConfig], how: OutputOptions) -> int:
+def _dry_run(suite: str, configs: Sequence[RunConfig], how: OutputOptions) -> int:
     from misstep.reports.scorecard import forecast_section
     from misstep.runner.estimate import estimate_run
 
     if how.junit:
         raise InputError("a dry run has no tests to write as JUnit")
     with prints_to_stderr():  # a suite's code may print as it loads
-        forecasts = [estimate_run(suite, entrant.settings, entrant.label) for entrant in entrants]
+        forecasts = [estimate_run(suite, config.settings, config.label) for config in configs]
     if how.as_json:
         print_json({"format": 1, "dry_run": forecasts})
     else:

@@ -57,14 +57,14 @@ class EpisodeConfig(Struct, frozen=True, kw_only=True):
     """What a scene is played with."""
 
     task: Task
-    ticket: EpisodeKey
+    key: EpisodeKey
     world: World
     instructions: str
     max_steps: int | None
     settings: Settings
     models: Models
     events: list[Event]  # the record so far; the scene adds to it
-    restock: Callable[[], Awaitable[None]] | None = None  # chooses the tools on offer anew
+    refresh_tools: Callable[[], Awaitable[None]] | None = None  # chooses the tools on offer anew
     before_call: Callable[[Call, World], None] | None = None  # it is on the record, and has not run
 
 
@@ -89,10 +89,10 @@ class Orchestrator:
 
     has_user = False
 
-    def __init__(self, setup: EpisodeConfig) -> None:
-        self.setup, self.task, self.world = setup, setup.task, setup.world
-        self.instructions, self.settings = setup.instructions, setup.settings
-        self.events = setup.events
+    def __init__(self, config: EpisodeConfig) -> None:
+        self.config, self.task, self.world = config, config.task, config.world
+        self.instructions, self.settings = config.instructions, config.settings
+        self.events = config.events
         self.turn = self._waits = 0
         self.ending: Ending | None = None
         self.waiting: tuple[str, float] | None = None  # on whom, and since when
@@ -121,7 +121,7 @@ class Orchestrator:
         """The user's first words."""
         return self.task.prompt
 
-    async def hear(self) -> str | None:
+    async def user_reply(self) -> str | None:
         """The user's reply to what the agent has just said; None once the user has left."""
         return None
 
@@ -183,7 +183,7 @@ class Orchestrator:
 
     def begin_turn(self) -> None:
         self.require_open()
-        limit = self.setup.max_steps
+        limit = self.config.max_steps
         if limit is not None and self.turn >= limit:
             self.end("step_limit", f"the agent had not finished after {counted(limit, 'turn')}")
         self.turn += 1
@@ -193,10 +193,10 @@ class Orchestrator:
 
     @property
     def sample(self) -> str:
-        ticket = self.setup.ticket
-        return f"{self.settings.seed}/{ticket.trial}/{ticket.faults}/{ticket.task}"
+        key = self.config.key
+        return f"{self.settings.seed}/{key.trial}/{key.faults}/{key.task}"
 
-    async def think(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
+    async def generate(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
         self._keep_thought(actor)  # under its own turn's number
         if actor == "agent":
             self.begin_turn()
@@ -204,7 +204,7 @@ class Orchestrator:
         began = time.monotonic()
         self.waiting = (f"the {actor}'s model", began)
         try:
-            reply = await (await self.setup.models.get(actor)).complete(request)
+            reply = await (await self.config.models.get(actor)).complete(request)
         except (EpisodeError, ContextFull, RunStopped, InputError) as error:
             if request.proxied and isinstance(error, ServerRejection):  # the agent may recover
                 self.waiting, self._unanswered = None, error
@@ -237,12 +237,12 @@ class Orchestrator:
             text = "" if is_private else self._thoughts[actor].text
             self.record(Message(actor=actor, text=text, aside=True))
 
-    async def restock(self) -> None:
+    async def refresh_tools(self) -> None:
         """Let the pool, if there is one, choose the tools for the agent's next turn."""
-        if self.setup.restock:
-            await self.setup.restock()
+        if self.config.refresh_tools:
+            await self.config.refresh_tools()
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         self.require_open()
@@ -250,7 +250,7 @@ class Orchestrator:
             self.record(Message(actor=actor, text=aside, aside=True))
         responses = [await self.run_call(call, actor) for call in calls]
         if actor == "agent":
-            await self.restock()
+            await self.refresh_tools()
         return responses
 
     async def run_call(self, call: ToolCall, actor: Actor) -> Response:
@@ -264,8 +264,8 @@ class Orchestrator:
             response = error_response(call.problem, call.refusal)
         else:
             event.error = "no result came"  # stands if the episode ends meanwhile
-            if self.setup.before_call and actor == "agent":
-                self.setup.before_call(event, self.world)
+            if self.config.before_call and actor == "agent":
+                self.config.before_call(event, self.world)
             self.waiting = (f"the tool {call.name}", time.monotonic())
             try:
                 response = await self.world.call(call.name, call.args, actor)
@@ -288,8 +288,8 @@ class Orchestrator:
     async def say(self, text: str) -> str | None:
         self.require_open()
         self.record(Message(actor="agent", text=well_formed(text)))
-        if (reply := await self.hear()) is not None:
-            await self.restock()
+        if (reply := await self.user_reply()) is not None:
+            await self.refresh_tools()
         return reply
 
     def wait(self, seconds: float) -> None:
@@ -315,8 +315,8 @@ def is_model_user(user: User, settings: Settings) -> bool:
 class ConversationOrchestrator(Orchestrator):
     has_user = True
 
-    def __init__(self, setup: EpisodeConfig, user: User) -> None:
-        super().__init__(setup)
+    def __init__(self, config: EpisodeConfig, user: User) -> None:
+        super().__init__(config)
         self._played, self._left = is_model_user(user, self.settings), False
         kind = ModelUser if self._played else ScriptedUser
         self.user = kind(user, self.task, self)
@@ -324,7 +324,7 @@ class ConversationOrchestrator(Orchestrator):
     async def opening(self) -> str:
         return self.task.prompt or await self._await_user(self.user.opening())
 
-    async def hear(self) -> str | None:
+    async def user_reply(self) -> str | None:
         said = self.events[-1]
         assert isinstance(said, Message)
         reply = await self._await_user(self.user.answer(said.text))
@@ -385,14 +385,14 @@ class ControlToolsWorld(WorldWrapper):
 
 
 def _run_control_tool(
-    stage: EpisodeHandle, spec: ToolSpec | None, call: ToolCall
+    handle: EpisodeHandle, spec: ToolSpec | None, call: ToolCall
 ) -> Response | None:
     """Carry out the call, if it is a sound one to either control."""
     if spec is GIVE_UP and not call.refusal:
-        stage.give_up(str(call.args.get("reason") or "I could not finish this."))
+        handle.give_up(str(call.args.get("reason") or "I could not finish this."))
     seconds = call.args.get("seconds", -1) if spec is WAIT else -1
     if is_number(seconds) and 0 <= seconds <= MAX_WAIT_SECONDS:
-        stage.wait(float(seconds))
+        handle.wait(float(seconds))
         return wait_response(seconds)
     return None
 

@@ -132,9 +132,9 @@ class Suite(ABC):
         """A fresh world for the task, with no faults or other wrappers."""
         return self.source.open(self.start(task, seed))
 
-    def scene(self, setup: EpisodeConfig) -> Orchestrator:
+    def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
         """The rules of play."""
-        return Orchestrator(setup)
+        return Orchestrator(config)
 
     def plain_evidence(
         self,

@@ -18,20 +18,20 @@ def is_enforced(settings: Settings) -> bool:
     return switch(settings, "enforce")
 
 
-async def enforce_rules(setup: EpisodeConfig, suite: Suite) -> EpisodeConfig:
-    if is_enforced(setup.settings) and setup.task.expect.keys() & {"rules", "never"}:
-        return replace(setup, world=GuardrailWorld(setup, suite))
-    return setup
+async def enforce_rules(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
+    if is_enforced(config.settings) and config.task.expect.keys() & {"rules", "never"}:
+        return replace(config, world=GuardrailWorld(config, suite))
+    return config
 
 
 class GuardrailWorld(WorldWrapper):
     """Blocks each call of the agent's that would break a rule, and tells the agent why."""
 
-    def __init__(self, setup: EpisodeConfig, suite: Suite) -> None:
-        super().__init__(setup.world)
-        self.setup, self.suite = setup, suite
-        self.rules: list[Rule] = setup.task.expect.get("rules", [])
-        self.never: list[ForbiddenCall] = setup.task.expect.get("never", [])
+    def __init__(self, config: EpisodeConfig, suite: Suite) -> None:
+        super().__init__(config.world)
+        self.config, self.suite = config, suite
+        self.rules: list[Rule] = config.task.expect.get("rules", [])
+        self.never: list[ForbiddenCall] = config.task.expect.get("never", [])
         self._turnstile = asyncio.Lock()  # calls made together must not slip past a limit together
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
@@ -48,14 +48,14 @@ class GuardrailWorld(WorldWrapper):
         if sized and self.suite.source.kind == "forkable":
             call.changes = (await self._rehearse(call)).changes
         breach = find_violation(
-            self.rules, call, CallHistory(self.setup.events, self.state, self.tools)
+            self.rules, call, CallHistory(self.config.events, self.state, self.tools)
         )
         return breach and "; ".join(filter(None, (breach.problem, breach.advice)))
 
     async def _rehearse(self, call: Call) -> Response:
         """What the call would do, found by making it in a copy of the world."""
-        async with self.suite.open(self.setup.task, self.setup.settings.seed) as copy:
-            for event in self.setup.events:
+        async with self.suite.open(self.config.task, self.config.settings.seed) as copy:
+            for event in self.config.events:
                 if isinstance(event, Wait):
                     copy.clock.advance(event.seconds)
                 elif isinstance(event, Call) and event.changes:

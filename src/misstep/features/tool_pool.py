@@ -32,11 +32,11 @@ def check_pool(settings: Settings) -> None:
         check_retriever(settings)
 
 
-async def apply_pool(setup: EpisodeConfig, suite: Suite) -> EpisodeConfig:
-    if setup.settings.pool == "task":
-        return setup
-    pool = ToolPool(setup, _index_caches.setdefault(suite, _IndexCache()), suite.source.tools)
-    return replace(setup, world=pool, restock=pool.restock)
+async def apply_pool(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
+    if config.settings.pool == "task":
+        return config
+    pool = ToolPool(config, _index_caches.setdefault(suite, _IndexCache()), suite.source.tools)
+    return replace(config, world=pool, refresh_tools=pool.refresh_tools)
 
 
 class _IndexCache:
@@ -63,9 +63,9 @@ _index_caches: WeakKeyDictionary[Suite, _IndexCache] = WeakKeyDictionary()
 class ToolPool(WorldWrapper):
     """Offers the agent some of a catalogue. It can call any tool that it has ever been offered."""
 
-    def __init__(self, setup: EpisodeConfig, shelf: _IndexCache, everything: Tools) -> None:
-        super().__init__(setup.world)
-        self.setup, self.settings, self._shelf = setup, setup.settings, shelf
+    def __init__(self, config: EpisodeConfig, shelf: _IndexCache, everything: Tools) -> None:
+        super().__init__(config.world)
+        self.config, self.settings, self._shelf = config, config.settings, shelf
         wide = self.settings.pool == "all" or self.settings.options.get("catalogue") == "all"
         self._others = everything if wide else {}
         self._tools = self._users_tools()
@@ -81,9 +81,9 @@ class ToolPool(WorldWrapper):
             return no_such_tool(tool)
         return await self.inner.call(tool, args, actor)
 
-    async def restock(self) -> None:
+    async def refresh_tools(self) -> None:
         """Choose the offer. Only a dynamic pool changes it, unless the world's own tools change."""
-        first, events = self._drawn_from is None, self.setup.events
+        first, events = self._drawn_from is None, self.config.events
         if self.inner.tools is self._drawn_from and self.settings.pool != "dynamic":
             return
         self._drawn_from = self.inner.tools
@@ -99,13 +99,13 @@ class ToolPool(WorldWrapper):
         return {name: spec for name, spec in self.inner.tools.items() if spec.actor != "agent"}
 
     async def _choose(self, catalogue: list[ToolSpec]) -> Iterable[ToolSpec]:
-        pool, count, events = self.settings.pool, self.settings.top_k, self.setup.events
+        pool, count, events = self.settings.pool, self.settings.top_k, self.config.events
         if pool == "all":
             return catalogue
         if pool == "fixed":
             return self._fixed(catalogue)
         retriever = await self._shelf.retriever(catalogue, self.settings)
-        request = _user_request(events) or self.setup.task.prompt or self.setup.instructions
+        request = _user_request(events) or self.config.task.prompt or self.config.instructions
         places = await retriever.search(request, count)
         if pool == "dynamic" and (cue := _latest_query(events)):
             places = _interleave(await retriever.search(cue, count), places)[:count]
@@ -113,7 +113,7 @@ class ToolPool(WorldWrapper):
 
     def _fixed(self, catalogue: list[ToolSpec]) -> list[ToolSpec]:
         """Every tool that the plan could call, made up to `--top-k` with others, shuffled."""
-        task = self.setup.task
+        task = self.config.task
         plan = task.plan
         # With no plan, any of the task's own tools may be needed.
         needed = set(self.inner.tools) if plan is None else {s.tool for s in call_steps(plan)}

@@ -120,10 +120,10 @@ def _next_steps(summary: Summary, run: RunFile) -> Iterator[tuple[str, list[str]
         yield "Carry on with", ["resume", summary.run]
 
 
-def _show_arguments(ticket: EpisodeKey) -> list[str]:
-    trial = ["--trial", str(ticket.trial)] if ticket.trial else []
-    faults = ["--faults", ticket.faults] if ticket.faults != NO_FAULT else []
-    return [ticket.task, *trial, *faults]
+def _show_arguments(key: EpisodeKey) -> list[str]:
+    trial = ["--trial", str(key.trial)] if key.trial else []
+    faults = ["--faults", key.faults] if key.faults != NO_FAULT else []
+    return [key.task, *trial, *faults]
 
 
 def _heading(text: str) -> Text:

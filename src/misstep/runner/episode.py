@@ -91,14 +91,14 @@ class EpisodeResult(NamedTuple):
     cause: Exception | None = None  # why it errored
 
 
-def new_episode(task: Task, ticket: EpisodeKey) -> Episode:
-    return Episode(task=ticket.task, trial=ticket.trial, faults=ticket.faults, tags=dict(task.tags))
+def new_episode(task: Task, key: EpisodeKey) -> Episode:
+    return Episode(task=key.task, trial=key.trial, faults=key.faults, tags=dict(task.tags))
 
 
 async def run_episode(
     task: Task,
-    ticket: EpisodeKey,
-    cast: RunContext,
+    key: EpisodeKey,
+    context: RunContext,
     episode: Episode | None = None,
     before_call: Callable[[Call, World], None] | None = None,
 ) -> EpisodeResult:
@@ -106,17 +106,19 @@ async def run_episode(
 
     A caller that gives a blank `episode` has the record so far, even if this never returns.
     """
-    episode = episode or new_episode(task, ticket)
+    episode = episode or new_episode(task, key)
     states = None
     try:
-        async with _open_world(task, cast) as world:
+        async with _open_world(task, context) as world:
             start = world.state
-            setup = await _episode_config(task, ticket, world, episode, cast)
-            scene = cast.suite.scene(replace(setup, before_call=before_call))
+            config = await _episode_config(task, key, world, episode, context)
+            orchestrator = context.suite.orchestrator(replace(config, before_call=before_call))
             began = time.perf_counter()
-            ending = await _run_agent(scene, cast, episode)
-            episode.metrics["latency"] = round(time.perf_counter() - began - scene.lost_seconds, 4)
-            episode.notes = list(scene.notes)
+            ending = await _run_agent(orchestrator, context, episode)
+            episode.metrics["latency"] = round(
+                time.perf_counter() - began - orchestrator.lost_seconds, 4
+            )
+            episode.notes = list(orchestrator.notes)
             states = EpisodeStates(start, world.state)
         record_late_changes(episode, states.final, world.state)  # leaving reads the state again
         states = EpisodeStates(start, world.state)
@@ -132,35 +134,37 @@ async def run_episode(
     return EpisodeResult(episode, states, ending.cause)
 
 
-def _open_world(task: Task, cast: RunContext) -> AbstractAsyncContextManager[World]:
-    opener = partial(cast.suite.open, task, cast.settings.seed)
-    return open_guarded(None, opener) if cast.is_under_test else opener()
+def _open_world(task: Task, context: RunContext) -> AbstractAsyncContextManager[World]:
+    opener = partial(context.suite.open, task, context.settings.seed)
+    return open_guarded(None, opener) if context.is_under_test else opener()
 
 
 async def _episode_config(
-    task: Task, ticket: EpisodeKey, world: World, episode: Episode, cast: RunContext
+    task: Task, key: EpisodeKey, world: World, episode: Episode, context: RunContext
 ) -> EpisodeConfig:
-    setup = EpisodeConfig(
+    config = EpisodeConfig(
         task=task,
-        ticket=ticket,
+        key=key,
         world=world,
-        instructions=cast.suite.system_prompt(task),
-        max_steps=_max_steps(task, cast),
-        settings=cast.settings,
-        models=cast.models,
+        instructions=context.suite.system_prompt(task),
+        max_steps=_max_steps(task, context),
+        settings=context.settings,
+        models=context.models,
         events=episode.events,
     )
     for wrap in WRAPPERS:
-        setup = await wrap(setup, cast.suite)
-    if cast.suite.server_instructions:
-        episode.details["instructions"] = setup.instructions
-    return setup
+        config = await wrap(config, context.suite)
+    if context.suite.server_instructions:
+        episode.details["instructions"] = config.instructions
+    return config
 
 
-def _max_steps(task: Task, cast: RunContext) -> int | None:
-    if cast.settings.agent == "reference":  # it has no model turns, and its plan is finite
+def _max_steps(task: Task, context: RunContext) -> int | None:
+    if context.settings.agent == "reference":  # it has no model turns, and its plan is finite
         return None
-    return cast.settings.max_steps or task.max_steps or cast.suite.max_steps or DEFAULT_MAX_STEPS
+    return (
+        context.settings.max_steps or task.max_steps or context.suite.max_steps or DEFAULT_MAX_STEPS
+    )
 
 
 def check(settings: Settings) -> None:
@@ -175,26 +179,28 @@ def check(settings: Settings) -> None:
         check_aids(settings)
 
 
-async def _stage(scene: Orchestrator, suite: Suite, episode: Episode) -> EpisodeHandle:
-    if scene.settings.options.keys().isdisjoint(("aids", "unfamiliar")):
-        return scene
+async def _stage(orchestrator: Orchestrator, suite: Suite, episode: Episode) -> EpisodeHandle:
+    if orchestrator.settings.options.keys().isdisjoint(("aids", "unfamiliar")):
+        return orchestrator
     from misstep.runner.staging import wrap_handle
 
-    return await wrap_handle(scene, suite, episode)
+    return await wrap_handle(orchestrator, suite, episode)
 
 
-async def _run_agent(scene: Orchestrator, cast: RunContext, episode: Episode) -> Ending:
-    limit, share = asyncio.timeout(scene.settings.time_limit), None
+async def _run_agent(orchestrator: Orchestrator, context: RunContext, episode: Episode) -> Ending:
+    limit, share = asyncio.timeout(orchestrator.settings.time_limit), None
     try:
         async with limit:
-            await scene.open()
-            await scene.restock()
-            turns = cast.agent(await _stage(scene, cast.suite, episode), scene.task)
-            if scene.settings.agent.startswith("python:"):
+            await orchestrator.open()
+            await orchestrator.refresh_tools()
+            turns = context.agent(
+                await _stage(orchestrator, context.suite, episode), orchestrator.task
+            )
+            if orchestrator.settings.agent.startswith("python:"):
                 turns = share = BlockingTimeTracker(
-                    turns, limit, is_alone=scene.settings.concurrency == 1
+                    turns, limit, is_alone=orchestrator.settings.concurrency == 1
                 )
-            scene.close(await turns)
+            orchestrator.close(await turns)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -202,31 +208,31 @@ async def _run_agent(scene: Orchestrator, cast: RunContext, episode: Episode) ->
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
         with suppress(EpisodeEnded):
-            _end_on_exception(error, scene, limit.expired())
-    scene.lost_seconds += share.held_up if share else 0.0
-    assert scene.ending is not None
-    return scene.ending
+            _end_on_exception(error, orchestrator, limit.expired())
+    orchestrator.lost_seconds += share.held_up if share else 0.0
+    assert orchestrator.ending is not None
+    return orchestrator.ending
 
 
-def _end_on_exception(error: BaseException, scene: Orchestrator, timed_out: bool) -> None:
-    scene.require_open()
+def _end_on_exception(error: BaseException, orchestrator: Orchestrator, timed_out: bool) -> None:
+    orchestrator.require_open()
     if timed_out:
-        _end_on_timeout(scene)
+        _end_on_timeout(orchestrator)
     if isinstance(error, EpisodeError | RunStopped | InputError):
-        scene.end("error", str(error), error)
+        orchestrator.end("error", str(error), error)
     if isinstance(error, AgentError):
-        scene.end(error.stop, str(error))
-    scene.end("agent_error", f"the agent raised {describe_exception(error)}")
+        orchestrator.end(error.stop, str(error))
+    orchestrator.end("agent_error", f"the agent raised {describe_exception(error)}")
 
 
-def _end_on_timeout(scene: Orchestrator) -> None:
+def _end_on_timeout(orchestrator: Orchestrator) -> None:
     """Running out of time is the agent's failure, unless most of it went on a hang or an outage."""
-    limit = scene.settings.time_limit
-    culprit, since = scene.waiting or ("a model's retries", time.monotonic())
-    if time.monotonic() - since + scene.lost_seconds > limit / 2:
+    limit = orchestrator.settings.time_limit
+    culprit, since = orchestrator.waiting or ("a model's retries", time.monotonic())
+    if time.monotonic() - since + orchestrator.lost_seconds > limit / 2:
         reason = f"the time limit of {limit:g} s ran out while waiting for {culprit}"
-        scene.end("time_limit", reason, EpisodeError(reason))
-    scene.end("time_limit", f"the agent had not finished after {limit:g} s")
+        orchestrator.end("time_limit", reason, EpisodeError(reason))
+    orchestrator.end("time_limit", f"the agent had not finished after {limit:g} s")
 
 
 def ran_to_end(episode: Episode) -> bool:
@@ -293,12 +299,12 @@ class Grader:
         diagnosis_mode(settings)  # a bad -o diagnosis must not wait for the first failure
         self.suite, self.settings, self.models = suite, settings, models
 
-    async def assess(
+    async def grade(
         self, task: Task, episode: Episode, states: EpisodeStates | None = None
     ) -> None:
         """Grade the episode in place, replacing any earlier grade. The agent is not run."""
         with unmasked(episode):
-            await self._assess(task, episode, states)
+            await self._grade_in_place(task, episode, states)
             if episode.outcome == "errored":
                 self.uphold_rules(task, episode, states)
 
@@ -331,7 +337,9 @@ class Grader:
         episode.metrics |= effort_metrics(episode.events)
         return self.uphold_rules(task, episode)
 
-    async def _assess(self, task: Task, episode: Episode, states: EpisodeStates | None) -> None:
+    async def _grade_in_place(
+        self, task: Task, episode: Episode, states: EpisodeStates | None
+    ) -> None:
         if not ran_to_end(episode):
             if episode.details.pop(_UNFINISHED, False):  # the rules may have changed since
                 clear_grade(episode)

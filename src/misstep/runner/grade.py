@@ -67,7 +67,7 @@ async def regrade_run(
         header = new_header(suite.name, portable_source(source), settings, tasks)
         for name in _KEPT_HEADER_FIELDS:
             setattr(header, name, getattr(old.header, name))
-        dropped = sum(ticket.task not in tasks for ticket in old.outcomes())
+        dropped = sum(key.task not in tasks for key in old.outcomes())
         header.planned, header.notes = old.header.planned - dropped, notes
         if not (settings.task or settings.limit):
             header.absent = [task for task in suite.fingerprints if task not in tasks]
@@ -85,11 +85,11 @@ async def _regrade(
 ) -> None:
     settings = run.header.settings
     async with ModelPool(settings) as models:
-        assessor = Grader(suite, settings, models)
+        grader = Grader(suite, settings, models)
 
         async def regrade(episode: Episode) -> None:
             episode.tags = {}
-            await assessor.assess(load_task(suite, episode.task, settings), episode)
+            await grader.grade(load_task(suite, episode.task, settings), episode)
             run.save(episode)
             if run.header.take_notes(episode.notes):
                 run.save_header()
@@ -250,7 +250,7 @@ class TraceGrader:
             mark_ungradable(episode, error)
 
     async def _against(self, suite: Suite, task: Task, episode: Episode) -> None:
-        states, assessor = None, Grader(suite, self.settings, self.models)
+        states, grader = None, Grader(suite, self.settings, self.models)
         episode.details.pop("findings", None)
         if episode.details[IMPORTED].get("replay") and ran_to_end(episode):
             if suite.source.kind == "live" and "state" in task.expect:
@@ -263,11 +263,11 @@ class TraceGrader:
             except (EpisodeError, TimeoutError) as error:
                 clear_grade(episode)
                 mark_ungradable(episode, error)
-                assessor.uphold_rules(task, episode)
+                grader.uphold_rules(task, episode)
                 return None
             if diverged(episode):
                 self._doubt(episode, _DIVERGED)
-        return await assessor.assess(task, episode, states)
+        return await grader.grade(task, episode, states)
 
 
 class _UnreadRecords:

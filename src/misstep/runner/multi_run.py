@@ -31,7 +31,7 @@ class EarlyStopping(NamedTuple):
 
 async def run_many(
     source: str,
-    entrants: Sequence[RunConfig],
+    configs: Sequence[RunConfig],
     out: Path | None,
     progress: Progress,
     check: Callable[[Sequence[PreparedRun]], None],
@@ -39,29 +39,29 @@ async def run_many(
 ) -> list[Path]:
     """One run file each. Every entrant is checked before any file is made or any money spent."""
     async with AsyncExitStack() as stack:
-        jobs = [await stack.enter_async_context(prepare_run(source, e.settings)) for e in entrants]
+        jobs = [await stack.enter_async_context(prepare_run(source, e.settings)) for e in configs]
         check(jobs)
-        paths = _run_paths(out or new_run_path(jobs[0].suite.name), entrants)
+        paths = _run_paths(out or new_run_path(jobs[0].suite.name), configs)
         recorders = []
-        for job, path, entrant in zip(jobs, paths, entrants, strict=True):
-            job.header.label, job.header.rivals = entrant.label, rules.rivals if rules else 0
+        for job, path, config in zip(jobs, paths, configs, strict=True):
+            job.header.label, job.header.rivals = config.label, rules.rivals if rules else 0
             RunFile.create(path, job.header, job.tasks)
             run = stack.enter_context(RunFile.writing(path))
-            recorders.append(RunWriter(run, job.suite, job.crew, progress))
-        progress.start(paths[0], sum(len(job.tickets) for job in jobs))
+            recorders.append(RunWriter(run, job.suite, job.executor, progress))
+        progress.start(paths[0], sum(len(job.keys) for job in jobs))
         progress.others = paths[1:]
         if rules:
             await _run_in_rounds(recorders, _round_keys(jobs[0]), rules.referee)
         else:
             for job, recorder in zip(jobs, recorders, strict=True):
-                await recorder.record(job.tickets)
+                await recorder.record(job.keys)
     return paths
 
 
-def _run_paths(out: Path, entrants: Sequence[RunConfig]) -> list[Path]:
-    slugs = [re.sub(r"[^\w.]+", "-", entrant.name).strip("-.")[-60:] for entrant in entrants]
+def _run_paths(out: Path, configs: Sequence[RunConfig]) -> list[Path]:
+    slugs = [re.sub(r"[^\w.]+", "-", config.name).strip("-.")[-60:] for config in configs]
     names = [f"{out.stem}-{n}-{slug}{out.suffix or '.db'}" for n, slug in enumerate(slugs, 1)]
-    paths = [out.parent / name for name in names] if len(entrants) > 1 else [out]
+    paths = [out.parent / name for name in names] if len(configs) > 1 else [out]
     for path in paths:
         refuse_existing(path)
     return paths
@@ -80,13 +80,13 @@ def rounds(tasks: int, trials: int, first: int) -> list[tuple[int, range]]:
 def _round_keys(job: PreparedRun) -> list[list[EpisodeKey]]:
     """Each round's episodes. A task's faults and its twin are played together."""
     settings = job.header.settings
-    tickets: dict[tuple[str, int], list[EpisodeKey]] = defaultdict(list)
-    for ticket in job.tickets:
-        tickets[ticket.task.removesuffix(UNFAMILIAR_SUFFIX), ticket.trial].append(ticket)
-    order = shuffled_tasks({task for task, _ in tickets}, settings.seed)
-    first = math.ceil(episode_concurrency(job.suite, settings) * len(tickets) / len(job.tickets))
+    keys: dict[tuple[str, int], list[EpisodeKey]] = defaultdict(list)
+    for key in job.keys:
+        keys[key.task.removesuffix(UNFAMILIAR_SUFFIX), key.trial].append(key)
+    order = shuffled_tasks({task for task, _ in keys}, settings.seed)
+    first = math.ceil(episode_concurrency(job.suite, settings) * len(keys) / len(job.keys))
     return [
-        [ticket for place in places for ticket in tickets[order[place], trial]]
+        [key for place in places for key in keys[order[place], trial]]
         for trial, places in rounds(len(order), settings.trials, first)
     ]
 
@@ -95,11 +95,11 @@ async def _run_in_rounds(
     lanes: list[RunWriter], batches: list[list[EpisodeKey]], referee: StopRule
 ) -> None:
     """All play the same episodes before the referee looks."""
-    for tickets in batches:
+    for keys in batches:
         for lane in _still_running(lanes):
-            await lane.record(tickets)
+            await lane.record(keys)
         runs = [lane.run for lane in _still_running(lanes)]
-        if runs and tickets is not batches[-1]:
+        if runs and keys is not batches[-1]:
             for run, reason in zip(runs, referee(runs), strict=True):
                 run.header.stopped = reason
                 run.save_header()

@@ -35,20 +35,20 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
             raise InputError(f"{path} holds imported episodes, so there is no agent to run again")
         settings = header.settings = with_secrets_restored(header.settings, changes)
         planned = episode_keys(list(tasks), settings)
-        tickets = [ticket for ticket in planned if outcomes.get(ticket, "errored") == "errored"]
+        keys = [key for key in planned if outcomes.get(key, "errored") == "errored"]
         with chdir(header.home):
             suite = load_suite(header.source, settings)
             _refuse_changed(tasks, with_variants(suite.fingerprints, settings), path)
             header.stopped = None
-            if not tickets:
+            if not keys:
                 run.save_header()
                 return
             refuse_edited(header.code)
-            ids = list(dict.fromkeys(ticket.task for ticket in tickets))
+            ids = list(dict.fromkeys(key.task for key in keys))
             spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
-            async with open_executor(header.source, suite, ids, settings, spent) as crew:
-                progress.start(run.path, len(tickets))
-                await RunWriter(run, suite, crew, progress).record(tickets)
+            async with open_executor(header.source, suite, ids, settings, spent) as executor:
+                progress.start(run.path, len(keys))
+                await RunWriter(run, suite, executor, progress).record(keys)
 
 
 def _refuse_changed(
@@ -87,12 +87,12 @@ async def rerun_from_misstep(header: RunHeader, episode: Episode) -> Episode:
         if episode.task not in suite.fingerprints:
             raise InputError(f"{suite.name} no longer has the task {episode.task}")
         task = load_task(suite, episode.task, settings)
-        async with open_local_executor(suite, [episode.task], settings) as crew:
-            relay = _HistoryReplayer(past, crew.cast.agent, crew.cast.models)
-            ticket = EpisodeKey(episode.task, episode.trial, episode.faults)
-            cast = crew.cast._replace(agent=relay.play, models=relay)
-            again, states, _ = await run_episode(task, ticket, cast)
-            await crew.assessor.assess(task, again, states)
+        async with open_local_executor(suite, [episode.task], settings) as executor:
+            relay = _HistoryReplayer(past, executor.context.agent, executor.context.models)
+            key = EpisodeKey(episode.task, episode.trial, episode.faults)
+            context = executor.context._replace(agent=relay.play, models=relay)
+            again, states, _ = await run_episode(task, key, context)
+            await executor.grader.grade(task, again, states)
     return storable_episode(again)
 
 
@@ -149,21 +149,21 @@ class _HistoryReplayer:
         )
         self._user_replies = deque(map(_as_reply, by_model))
 
-    async def play(self, stage: EpisodeHandle, task: Task) -> str | None:
-        for turn in _group_turns(self.past[len(stage.events) :]):
+    async def play(self, handle: EpisodeHandle, task: Task) -> str | None:
+        for turn in _group_turns(self.past[len(handle.events) :]):
             first, reply = turn[0], _as_reply(turn)
             if first.actor != "agent":
                 continue
             if isinstance(first, Wait):
-                stage.wait(first.seconds)
+                handle.wait(first.seconds)
             elif reply.calls:
-                stage.begin_turn()
-                await stage.perform(reply.calls, reply.text)
+                handle.begin_turn()
+                await handle.call_tools(reply.calls, reply.text)
             elif isinstance(first, Message) and not first.aside:
-                stage.begin_turn()
-                if await stage.say(reply.text) is None and first is self.past[-1]:
+                handle.begin_turn()
+                if await handle.say(reply.text) is None and first is self.past[-1]:
                     return None  # the user has left, and nothing is left to redo
-        return await self.agent(stage, task)
+        return await self.agent(handle, task)
 
     async def get(self, role: Role) -> Model:
         return self if role == "user" else await self.models.get(role)

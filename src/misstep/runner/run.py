@@ -78,7 +78,7 @@ class Progress:
 
 
 class EpisodeBatch(NamedTuple):
-    tickets: Sequence[EpisodeKey]
+    keys: Sequence[EpisodeKey]
     played: Mapping[EpisodeKey, Episode]  # those that only need grading
     at_once: int
 
@@ -101,9 +101,9 @@ class PreparedRun(NamedTuple):
 
     suite: Suite
     tasks: dict[str, Fingerprint]
-    tickets: list[EpisodeKey]
+    keys: list[EpisodeKey]
     header: RunHeader
-    crew: Executor
+    executor: Executor
 
 
 @asynccontextmanager
@@ -114,12 +114,12 @@ async def prepare_run(
     if settings.faults is None:
         settings = dataclasses.replace(settings, faults=suite.default_faults)
     tasks, code = select_tasks(suite, settings), code_digests(settings.agent)
-    tickets = episode_keys(list(tasks), settings)
-    async with open_executor(source, suite, list(tasks), settings, start=start) as crew:
+    keys = episode_keys(list(tasks), settings)
+    async with open_executor(source, suite, list(tasks), settings, start=start) as executor:
         header = new_header(suite.name, portable_source(source), settings, tasks)
-        header.planned, header.shared, header.code = len(tickets), dict(suite.shared), code
+        header.planned, header.shared, header.code = len(keys), dict(suite.shared), code
         header.tools = {t.name: t.writes for t in suite.source.tools.values() if t.actor == "agent"}
-        yield PreparedRun(suite, tasks, tickets, header, crew)
+        yield PreparedRun(suite, tasks, keys, header, executor)
 
 
 async def start_run(
@@ -136,8 +136,8 @@ async def start_run(
         path = out or new_run_path(job.suite.name)
         RunFile.create(path, job.header, job.tasks)
         with RunFile.writing(path) as run:
-            progress.start(run.path, len(job.tickets))
-            await RunWriter(run, job.suite, job.crew, progress).record(job.tickets)
+            progress.start(run.path, len(job.keys))
+            await RunWriter(run, job.suite, job.executor, progress).record(job.keys)
     return path
 
 
@@ -186,27 +186,27 @@ def episode_keys(ids: list[str], settings: Settings) -> list[EpisodeKey]:
 
 
 class RunWriter:
-    def __init__(self, run: RunFile, suite: Suite, crew: Executor, progress: Progress) -> None:
-        self.run, self._crew, self._progress = run, crew, progress
+    def __init__(self, run: RunFile, suite: Suite, executor: Executor, progress: Progress) -> None:
+        self.run, self._executor, self._progress = run, executor, progress
         self._at_once = episode_concurrency(suite, run.header.settings)
         self._outages = 0
         self._retried: set[EpisodeKey] = set()
 
-    async def record(self, tickets: Sequence[EpisodeKey]) -> None:
+    async def record(self, keys: Sequence[EpisodeKey]) -> None:
         """If the run has to stop early, its header says why."""
         header = self.run.header
         played = {}
         for episode in self.run.episodes(outcome="errored"):
-            self._retried.add(ticket := EpisodeKey(episode.task, episode.trial, episode.faults))
+            self._retried.add(key := EpisodeKey(episode.task, episode.trial, episode.faults))
             if ran_to_end(episode):
-                played[ticket] = episode
+                played[key] = episode
         try:
-            await self._crew.run(EpisodeBatch(tickets, played, self._at_once), self._keep)
+            await self._executor.run(EpisodeBatch(keys, played, self._at_once), self._keep)
         except RunStopped as error:
             header.stopped = str(error)
             self._progress.warn(f"The run stopped early: {error}")
         finally:
-            header.spent = self._crew.budget.spent
+            header.spent = self._executor.budget.spent
             with suppress(RunStopped):  # the disk is full, as has been said
                 self.run.save_header()
 
@@ -225,44 +225,44 @@ class RunWriter:
 
     def _add_attempts(self, episode: Episode) -> None:
         """An episode that replaces an errored one carries that one with it."""
-        ticket = EpisodeKey(episode.task, episode.trial, episode.faults)
-        if ticket in self._retried and (earlier := self.run.episode(ticket)):
+        key = EpisodeKey(episode.task, episode.trial, episode.faults)
+        if key in self._retried and (earlier := self.run.episode(key)):
             replaced = [replace(earlier, attempts=[])] if earlier.outcome == "errored" else []
             episode.attempts = [*earlier.attempts, *replaced]
 
 
 class LocalExecutor:
-    def __init__(self, cast: RunContext, budget: Budget) -> None:
-        self.cast, self.budget = cast, budget
-        self.assessor = Grader(cast.suite, cast.settings, cast.models)
+    def __init__(self, context: RunContext, budget: Budget) -> None:
+        self.context, self.budget = context, budget
+        self.grader = Grader(context.suite, context.settings, context.models)
 
     async def run(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
-        async def run_one(ticket: EpisodeKey) -> None:
-            task = load_task(self.cast.suite, ticket.task, self.cast.settings)
+        async def run_one(key: EpisodeKey) -> None:
+            task = load_task(self.context.suite, key.task, self.context.settings)
             states, cause = None, None
-            episode = work.played.get(ticket) or new_episode(task, ticket)
+            episode = work.played.get(key) or new_episode(task, key)
             try:
-                if ticket not in work.played:
+                if key not in work.played:
                     watch = self._breach_keeper(task, episode, keep)
-                    _, states, cause = await run_episode(task, ticket, self.cast, episode, watch)
-                await self.assessor.assess(task, episode, states)
+                    _, states, cause = await run_episode(task, key, self.context, episode, watch)
+                await self.grader.grade(task, episode, states)
             except BaseException as error:  # the run is stopping, and `resume` would play it anew
-                if isinstance(error, UndeclaredEffect) and (states or ticket in work.played):
+                if isinstance(error, UndeclaredEffect) and (states or key in work.played):
                     mark_ungradable(episode, error)  # it is whole, so `resume` need only grade it
-                    self.assessor.uphold_rules(task, episode, states)
+                    self.grader.uphold_rules(task, episode, states)
                     keep(FinishedEpisode(episode, False))
-                elif self.assessor.cut_short(task, episode, error):
+                elif self.grader.cut_short(task, episode, error):
                     keep(FinishedEpisode(episode, False))
                 raise
             keep(FinishedEpisode(episode, isinstance(cause, ModelUnreachable | RequestRefused)))
 
-        await for_each(work.tickets, run_one, min(work.at_once, len(work.tickets)))
+        await for_each(work.keys, run_one, min(work.at_once, len(work.keys)))
 
     def _breach_keeper(
         self, task: Task, episode: Episode, keep: Callable[[FinishedEpisode], None]
     ) -> Callable[[Call, World], None] | None:
         """What stores an episode as failed before its first forbidden call runs."""
-        if not has_prohibitions(task) or is_enforced(self.cast.settings):
+        if not has_prohibitions(task) or is_enforced(self.context.settings):
             return None
         is_kept = False
 
@@ -271,7 +271,7 @@ class LocalExecutor:
             past = CallHistory(episode.events[:-1], world.state, world.tools)
             if not is_kept and is_prohibited(task, call, past):
                 so_far = replace(episode, details=dict(episode.details), metrics={})
-                if is_kept := self.assessor.cut_short(task, so_far, "its process was killed"):
+                if is_kept := self.grader.cut_short(task, so_far, "its process was killed"):
                     keep(FinishedEpisode(so_far, False, is_provisional=True))
 
         return before_call

@@ -15,19 +15,21 @@ from misstep.features.unfamiliar.options import tool_changes
 from misstep.features.unfamiliar.tools import RealNames, UnfamiliarTools
 
 
-async def wrap_handle(scene: Orchestrator, suite: Suite, episode: Episode) -> EpisodeHandle:
-    task, settings = scene.task, scene.settings
+async def wrap_handle(orchestrator: Orchestrator, suite: Suite, episode: Episode) -> EpisodeHandle:
+    task, settings = orchestrator.task, orchestrator.settings
     aids = chosen_aids(settings)
     recipe = tool_changes(settings) if task.tags.get(FAMILIARITY_TAG) == UNFAMILIAR else None
     wanted = (recipe and recipe.examples) or any(aid in NEED_EXAMPLES for aid in aids)
     began = time.monotonic()
     examples = await examples_for(task, suite, settings.seed) if wanted else ToolExamples({})
-    scene.lost_seconds += time.monotonic() - began  # it is not the agent's time
-    front: EpisodeHandle = scene
-    kit = AidContext(scene.setup.models, examples.calls, examples.results, lambda spec: spec, [])
+    orchestrator.lost_seconds += time.monotonic() - began  # it is not the agent's time
+    front: EpisodeHandle = orchestrator
+    kit = AidContext(
+        orchestrator.config.models, examples.calls, examples.results, lambda spec: spec, []
+    )
     if recipe:
         tools = suite.source.tools.values()
-        disguised = UnfamiliarTools(scene, recipe, tools, examples.calls, (WAIT, GIVE_UP))
+        disguised = UnfamiliarTools(orchestrator, recipe, tools, examples.calls, (WAIT, GIVE_UP))
         episode.details["unfamiliar"] = disguised.called
         kit = replace(
             kit,

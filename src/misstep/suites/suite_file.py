@@ -183,9 +183,9 @@ class FileSuite(Suite):
         selection = self._selection(task)
         return open_filtered(opening, selection) if selection else opening
 
-    def scene(self, setup: EpisodeConfig) -> Orchestrator:
-        user = setup.task.user
-        return ConversationOrchestrator(setup, user) if user else Orchestrator(setup)
+    def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
+        user = config.task.user
+        return ConversationOrchestrator(config, user) if user else Orchestrator(config)
 
     def _selection(self, task: Task) -> ToolSelection | None:
         if task.tools is None and not task.solo:

@@ -46,10 +46,12 @@ _VENDORS = (
 async def start_command(line: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
     words = _split_command(line)
 
-    async def play(stage: EpisodeHandle, _task: Task) -> str:
-        visit = BridgeConnection(TurnCounter(stage))
-        async with host_episode(visit, models, loopback, user_message_tools(visit)) as episode:
-            return await visit.during(_run_program(words, episode.briefing()))
+    async def play(handle: EpisodeHandle, _task: Task) -> str:
+        connection = BridgeConnection(TurnCounter(handle))
+        async with host_episode(
+            connection, models, loopback, user_message_tools(connection)
+        ) as episode:
+            return await connection.during(_run_program(words, episode.briefing()))
 
     async with LoopbackServer() as loopback:
         yield play

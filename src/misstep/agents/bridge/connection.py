@@ -38,8 +38,8 @@ class BridgeConnection:
     action runs as a task, and what it raises is carried back to the episode's own task.
     """
 
-    def __init__(self, seat: TurnCounter) -> None:
-        self.seat, self.stage = seat, seat.stage
+    def __init__(self, counter: TurnCounter) -> None:
+        self.counter, self.handle = counter, counter.handle
         self._ending: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._actions: set[asyncio.Task[Any]] = set()
 

@@ -54,8 +54,8 @@ class _IncomingRequest(NamedTuple):
 class ModelProxy:
     """A request in the model's own format goes through whole. Any other is translated."""
 
-    def __init__(self, visit: BridgeConnection, models: Models) -> None:
-        self.visit, self.models = visit, models
+    def __init__(self, connection: BridgeConnection, models: Models) -> None:
+        self.connection, self.models = connection, models
         self._replies: dict[str, AssistantMessage] = {}  # by their calls
         self._call_ids: set[str] = set()
         self.routes = [Route("/{path:path}", self._answer, methods=["GET", "POST", "DELETE"])]
@@ -122,12 +122,12 @@ class ModelProxy:
             dropped=tuple(dropped),
             untranslatable=untranslatable,
         )
-        sample = self.visit.stage.sample
+        sample = self.connection.handle.sample
         return replace(request, turns=self._restored(request), sample=sample, proxied=proxied)
 
     def _without_removed(self, body: JsonObject) -> JsonObject:
         """A null in `--extra` removes a field, also one that could not be translated."""
-        extra = decode(self.visit.stage.settings.extra or "{}")
+        extra = decode(self.connection.handle.settings.extra or "{}")
         return {name: value for name, value in body.items() if extra.get(name, True) is not None}
 
     def _restored(self, request: ModelRequest) -> list[ChatMessage]:
@@ -150,12 +150,12 @@ class ModelProxy:
             try:
                 if request.proxied and request.proxied.operation:
                     return await self._ask_aside(request)
-                return await self.visit.seat.think(request)
+                return await self.connection.counter.generate(request)
             except ServerRejection as rejection:  # it is the agent's to handle, as it would be live
                 return rejection
 
         try:
-            outcome = await self.visit.act(ask)
+            outcome = await self.connection.act(ask)
         except ConnectionClosed as over:
             return over
         if isinstance(outcome, AssistantMessage) and outcome.calls:
@@ -168,7 +168,7 @@ class ModelProxy:
             return await (await self.models.get("agent")).complete(request)
         except (EpisodeError, ContextFull) as error:
             refused = error if isinstance(error, ServerRejection) else RequestRefused(error)
-            self.visit.stage.note_refusal(refused)
+            self.connection.handle.note_refusal(refused)
             raise refused from None
 
     def _respond(
@@ -180,7 +180,7 @@ class ModelProxy:
             return _error_reply(asked.wire, outcome)
         if outcome.stream:
             return Response(outcome.stream, media_type="text/event-stream")
-        model = self.visit.stage.settings.model
+        model = self.connection.handle.settings.model
         whole = outcome.whole or asked.wire.write_reply(outcome, asked.body, model)
         if asked.stream:
             events = b"".join(asked.wire.write_stream(whole))
@@ -191,17 +191,17 @@ class ModelProxy:
 
     async def _abort(self, problem: str) -> None:
         async def abort() -> None:
-            self.visit.stage.abort(EpisodeError(problem))
+            self.connection.handle.abort(EpisodeError(problem))
 
         with suppress(ConnectionClosed):
-            await self.visit.act(abort)
+            await self.connection.act(abort)
 
     def _refuse(self, problem: str, status: int) -> Response:
-        self.visit.stage.note_refusal(RequestRefused(problem))
+        self.connection.handle.note_refusal(RequestRefused(problem))
         return bad_request(problem, status)
 
     def _list_models(self, one: bool) -> Response:
-        name = self.visit.stage.settings.model
+        name = self.connection.handle.settings.model
         model = {"id": name, "object": "model", "created": 0, "owned_by": "misstep"}
         return JSONResponse(model if one else {"object": "list", "data": [model]})
 

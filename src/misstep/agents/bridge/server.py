@@ -63,23 +63,23 @@ class HarnessTool(NamedTuple):
     run: Callable[[str], Awaitable[str]]
 
 
-def user_message_tools(visit: BridgeConnection) -> list[HarnessTool]:
+def user_message_tools(connection: BridgeConnection) -> list[HarnessTool]:
     """The tool that reaches the user, if there is one who can reply."""
 
     async def say(text: str) -> str:
-        reply = await visit.seat.say(text)
+        reply = await connection.counter.say(text)
         return USER_LEFT if reply is None else reply
 
     tool = HarnessTool("message_user", "Send the user a message, and get their reply.", say)
-    return [tool] if visit.stage.has_user else []
+    return [tool] if connection.handle.has_user else []
 
 
 class EpisodeMcpServer:
     def __init__(
-        self, visit: BridgeConnection, extras: list[HarnessTool], instructions: str = ""
+        self, connection: BridgeConnection, extras: list[HarnessTool], instructions: str = ""
     ) -> None:
-        self.visit, self._extras = visit, extras
-        self._announced: tuple[ToolSpec, ...] = visit.stage.tools()
+        self.connection, self._extras = connection, extras
+        self._announced: tuple[ToolSpec, ...] = connection.handle.tools()
         self.server = Server(
             "misstep",
             instructions=instructions or None,
@@ -91,9 +91,9 @@ class EpisodeMcpServer:
 
     def _offer(self) -> tuple[PortableTools, dict[str, HarnessTool]]:
         """Tools that every model takes, and ours kept clear of the suite's."""
-        own = [spec.name for spec in self.visit.stage.tools()]
+        own = [spec.name for spec in self.connection.handle.tools()]
         extras = {f"misstep_{t.name}" if t.name in own else t.name: t for t in self._extras}
-        return PortableTools(self.visit.stage.tools()), extras
+        return PortableTools(self.connection.handle.tools()), extras
 
     async def _list_tools(self, _context: Any, _params: Any) -> types.ListToolsResult:
         offered, extras = self._offer()
@@ -115,10 +115,12 @@ class EpisodeMcpServer:
         self, context: Any, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            response = await self.visit.act(lambda: self._run(params.name, params.arguments or {}))
+            response = await self.connection.act(
+                lambda: self._run(params.name, params.arguments or {})
+            )
         except ConnectionClosed as over:
             response = error_response(str(over))
-        if (tools := self.visit.stage.tools()) != self._announced:
+        if (tools := self.connection.handle.tools()) != self._announced:
             self._announced = tools
             with suppress(MCPError):  # not every transport has a way back to the client
                 await context.session.send_tool_list_changed()
@@ -130,7 +132,7 @@ class EpisodeMcpServer:
         offered, extras = self._offer()
         if name not in extras:
             tool = offered.names.real(name)
-            return await self.visit.seat.call(tool, offered.real_args(tool, args))
+            return await self.connection.counter.call(tool, offered.real_args(tool, args))
         if not isinstance(args.get("text"), str):
             return error_response(f"{name} takes one string, named text")
         return success_response(await extras[name].run(args["text"]))
@@ -142,7 +144,7 @@ class EpisodeMcpServer:
     async def _get_prompt(self, _context: Any, params: Any) -> types.GetPromptResult:
         if params.name != "task":
             raise MCPError(types.INVALID_PARAMS, "the only prompt is named task")
-        prompt = self.visit.seat.prompt
+        prompt = self.connection.counter.prompt
         parts = [types.TextContent(type="text", text=prompt.text)]
         parts += map(_mcp_content, prompt.attachments)
         messages = [types.PromptMessage(role="user", content=part) for part in parts]
@@ -200,24 +202,24 @@ class _SayRequest(msgspec.Struct):
 
 
 class HostedEpisode(NamedTuple):
-    visit: BridgeConnection
+    connection: BridgeConnection
     url: str
     episode: str
 
     def briefing(self) -> JsonObject:
         """What the agent may know now. `prompt` is the user's latest message."""
-        stage = self.visit.stage
-        said = [event for event in stage.events if isinstance(event, Message) and not event.aside]
+        handle = self.connection.handle
+        said = [event for event in handle.events if isinstance(event, Message) and not event.aside]
         asked = [message for message in said if message.actor == "user"]
         return {
             "protocol": PROTOCOL,
             "episode": self.episode,
-            "instructions": stage.instructions,
+            "instructions": handle.instructions,
             "prompt": asked[-1].text if asked else "",
             "messages": [_message_json(message) for message in said],
             "mcp_url": f"{self.url}/mcp",
             "say_url": f"{self.url}/say",
-            "model": stage.settings.model,
+            "model": handle.settings.model,
             "model_url": f"{self.url}/v1",
         }
 
@@ -233,23 +235,28 @@ def _message_json(message: Message) -> JsonObject:
 
 @asynccontextmanager
 async def host_episode(
-    visit: BridgeConnection, models: Models, loopback: LoopbackServer, extras: list[HarnessTool]
+    connection: BridgeConnection,
+    models: Models,
+    loopback: LoopbackServer,
+    extras: list[HarnessTool],
 ) -> AsyncIterator[HostedEpisode]:
     async with AsyncExitStack() as stack:
-        mcp = await stack.enter_async_context(EpisodeMcpServer(visit, extras).over_http())
-        say = Route("/say", partial(_handle_say, visit), methods=["POST"])
-        url = stack.enter_context(loopback.hosting([mcp, say, *ModelProxy(visit, models).routes]))
-        stack.push_async_callback(visit.close)
-        yield HostedEpisode(visit, url, secrets.token_hex(8))
+        mcp = await stack.enter_async_context(EpisodeMcpServer(connection, extras).over_http())
+        say = Route("/say", partial(_handle_say, connection), methods=["POST"])
+        url = stack.enter_context(
+            loopback.hosting([mcp, say, *ModelProxy(connection, models).routes])
+        )
+        stack.push_async_callback(connection.close)
+        yield HostedEpisode(connection, url, secrets.token_hex(8))
 
 
-async def _handle_say(visit: BridgeConnection, request: Request) -> JSONResponse:
+async def _handle_say(connection: BridgeConnection, request: Request) -> JSONResponse:
     try:
         text = msgspec.convert(await read_json_body(request), _SayRequest).text
     except ValueError as error:
         return bad_request(f'send a JSON object such as {{"text": "Which order?"}}: {error}')
     try:
-        return JSONResponse({"reply": await visit.act(lambda: visit.seat.say(text))})
+        return JSONResponse({"reply": await connection.act(lambda: connection.counter.say(text))})
     except ConnectionClosed:
         return JSONResponse({"reply": None})
 
@@ -257,16 +264,16 @@ async def _handle_say(visit: BridgeConnection, request: Request) -> JSONResponse
 class _McpClientEpisode:
     """One client's episode, which ends when it submits an answer or leaves."""
 
-    def __init__(self, stage: EpisodeHandle, left: asyncio.Event) -> None:
-        self.visit, self._left = BridgeConnection(TurnCounter(stage)), left
+    def __init__(self, handle: EpisodeHandle, left: asyncio.Event) -> None:
+        self.connection, self._left = BridgeConnection(TurnCounter(handle)), left
         self._answer: str | None = None
         self._submitted = asyncio.Event()
         extras = [
-            *user_message_tools(self.visit),
+            *user_message_tools(self.connection),
             HarnessTool("submit_answer", _SUBMIT_DESCRIPTION, self._submit),
         ]
-        parts = [stage.instructions, f"The user says: {self.visit.seat.prompt.text}"]
-        self.endpoint = EpisodeMcpServer(self.visit, extras, "\n\n".join(filter(None, parts)))
+        parts = [handle.instructions, f"The user says: {self.connection.counter.prompt.text}"]
+        self.endpoint = EpisodeMcpServer(self.connection, extras, "\n\n".join(filter(None, parts)))
 
     async def _submit(self, text: str) -> str:
         self._answer = text
@@ -276,11 +283,11 @@ class _McpClientEpisode:
     async def stay(self) -> str | None:
         waits = [asyncio.create_task(event.wait()) for event in (self._submitted, self._left)]
         try:
-            await self.visit.during(asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))
+            await self.connection.during(asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))
         finally:
             for wait in waits:
                 wait.cancel()
-            await self.visit.close()
+            await self.connection.close()
         return self._answer
 
 
@@ -301,8 +308,8 @@ def _stop_event() -> Iterator[asyncio.Event]:
 
 @asynccontextmanager
 async def serve_over_http(port: int, announce: Callable[[str], None]) -> AsyncIterator[Agent]:
-    async def play(stage: EpisodeHandle, _task: Task) -> str | None:
-        guest = _McpClientEpisode(stage, left)
+    async def play(handle: EpisodeHandle, _task: Task) -> str | None:
+        guest = _McpClientEpisode(handle, left)
         route = await stack.enter_async_context(guest.endpoint.over_http())
         announce(stack.enter_context(loopback.hosting([route], secret=False)) + route.path)
         return await guest.stay()
@@ -318,8 +325,8 @@ async def serve_over_http(port: int, announce: Callable[[str], None]) -> AsyncIt
 async def serve_over_stdio() -> AsyncIterator[Agent]:
     serving: list[asyncio.Task[None]] = []
 
-    async def play(stage: EpisodeHandle, _task: Task) -> str | None:
-        guest = _McpClientEpisode(stage, left)
+    async def play(handle: EpisodeHandle, _task: Task) -> str | None:
+        guest = _McpClientEpisode(handle, left)
         serving.append(asyncio.create_task(_serve_stdio(guest.endpoint, wire)))
         serving[0].add_done_callback(lambda _: left.set())
         return await guest.stay()

@@ -37,16 +37,16 @@ async def start_service(address: str, _settings: Settings, models: Models) -> As
     if not token.isprintable():
         raise InputError(f"{TOKEN_VARIABLE} has characters that no token has")
 
-    async def play(stage: EpisodeHandle, _task: Task) -> str | None:
-        visit = BridgeConnection(TurnCounter(stage))
-        async with host_episode(visit, models, loopback, []) as episode:
+    async def play(handle: EpisodeHandle, _task: Task) -> str | None:
+        connection = BridgeConnection(TurnCounter(handle))
+        async with host_episode(connection, models, loopback, []) as episode:
             while True:
-                answer = await visit.during(_post_turn(http, url, episode.briefing(), token))
+                answer = await connection.during(_post_turn(http, url, episode.briefing(), token))
                 if answer.gave_up:
-                    stage.give_up(answer.text)
+                    handle.give_up(answer.text)
                 if answer.done:
                     return answer.text
-                if await visit.seat.say(answer.text) is None:
+                if await connection.counter.say(answer.text) is None:
                     return None
 
     http = aiohttp.ClientSession(

@@ -79,8 +79,8 @@ class AtomicSuite(GtaSuite):
 
     def fingerprint(self, entry: AtomicTask) -> Fingerprint:
         tools = [self.described[name] for name in entry.tool_names]
-        setup = [self.instructions, entry.dialogs[0], entry.files, tools]
-        return Fingerprint(digest(setup), digest([entry.dialogs, entry.gt_answer]))
+        config = [self.instructions, entry.dialogs[0], entry.files, tools]
+        return Fingerprint(digest(config), digest([entry.dialogs, entry.gt_answer]))
 
     def dialog(self, key: str) -> list[GtaMessage]:
         """Return the reference dialog, with the paths of the task's files made absolute."""
@@ -171,10 +171,10 @@ class _SingleStepOrchestrator(Orchestrator):
         await super().open()
         self.events += _shown_events(self.task.data)
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
-        await super().perform(calls[:1], aside)
+        await super().call_tools(calls[:1], aside)
         self.end("finished")
 
     async def say(self, text: str) -> str | None:
@@ -247,8 +247,8 @@ class StepByStepSuite(AtomicSuite):
             source = RecordedTools(tools, "", fallback=self._check)
         return source.open(self.start(task, seed), tools=tools)
 
-    def scene(self, setup: EpisodeConfig) -> Orchestrator:
-        return _SingleStepOrchestrator(setup)
+    def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
+        return _SingleStepOrchestrator(config)
 
     async def evidence(
         self,

@@ -47,12 +47,12 @@ class Tau2Orchestrator(Orchestrator):
     """Runs one episode between the agent and the simulated user, with upstream's limits."""
 
     def __init__(
-        self, setup: EpisodeConfig, options: Tau2Options, greeting: str, user_prompt: str
+        self, config: EpisodeConfig, options: Tau2Options, greeting: str, user_prompt: str
     ) -> None:
-        super().__init__(setup)
+        super().__init__(config)
         self.case: PreparedTask = self.task.data
         self.options, self.greeting, self.user_prompt = options, greeting, user_prompt
-        self.seed = trial_seed(self.settings.seed, setup.ticket.trial)
+        self.seed = trial_seed(self.settings.seed, config.key.trial)
         self.scripted = self.settings.agent in SCRIPTED_AGENTS
         self.has_user = not self.case.solo
         self.steps = self.errors = 0
@@ -96,7 +96,7 @@ class Tau2Orchestrator(Orchestrator):
         self._user_turns.append(UserMessage(said.text))
         return await self._user_speaks("Yes, go ahead.")
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         self.require_open()
@@ -112,7 +112,7 @@ class Tau2Orchestrator(Orchestrator):
         if aside.strip() and self.options.enforce_protocol:
             self._record_unrun(calls, aside, actor)
             self.end(f"{actor}_error", f"the {actor} sent text and calls in one message")
-        responses = await super().perform(calls, aside, actor)
+        responses = await super().call_tools(calls, aside, actor)
         self.errors += sum(r.error is not None and r.fault is None for r in responses)
         self._step()
         return responses
@@ -135,7 +135,7 @@ class Tau2Orchestrator(Orchestrator):
         if _is_stop(text):
             self.ending = Ending("user_stop")
             return None
-        await self.restock()
+        await self.refresh_tools()
         return text
 
     async def _ask_user(self) -> str:
@@ -144,10 +144,10 @@ class Tau2Orchestrator(Orchestrator):
             tools = user_tools(self.case, tools)
         request = ModelRequest(self.user_prompt, turns, tools, "auto", self.seed, self.sample)
         while True:
-            turns.append(reply := await self.think(request, "user"))
+            turns.append(reply := await self.generate(request, "user"))
             if not reply.calls:
                 return reply.text
-            responses = await self.perform(reply.calls, reply.text, "user")
+            responses = await self.call_tools(reply.calls, reply.text, "user")
             for call, response in zip(reply.calls, responses, strict=True):
                 turns.append(ToolMessage(call, response.text, response.error is not None))
 

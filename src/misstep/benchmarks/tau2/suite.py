@@ -132,9 +132,9 @@ class Tau2Suite(Suite):
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
         return self._source(task.solo).open(self.start(task, seed))
 
-    def scene(self, setup: EpisodeConfig) -> Orchestrator:
-        greeting, user_prompt = self.wording.fill("greeting"), self.user_prompt(setup.task)
-        return Tau2Orchestrator(setup, self.options, greeting, user_prompt)
+    def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
+        greeting, user_prompt = self.wording.fill("greeting"), self.user_prompt(config.task)
+        return Tau2Orchestrator(config, self.options, greeting, user_prompt)
 
     async def evidence(
         self,

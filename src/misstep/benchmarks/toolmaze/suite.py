@@ -119,16 +119,16 @@ class ToolMazeSuite(CannedFaults):
     def has_canned(self, condition: str) -> bool:
         return condition in data.MODES
 
-    def canned(self, setup: EpisodeConfig) -> EpisodeConfig:
-        mode, material = setup.ticket.faults, setup.task.data
+    def canned(self, config: EpisodeConfig) -> EpisodeConfig:
+        mode, material = config.key.faults, config.task.data
         if mode not in material.modes:
             raise DoesNotApply(f"{mode} does not apply: the data has no file for the task in it")
         if mode == NO_FAULT:
-            return setup
-        if wants_hint(setup.settings, default=True):
-            setup = replace(setup, instructions=with_hint(setup).instructions + _ABORT_HINT)
-        world = PerturbedWorld(setup.world, material.modes[mode], material.recordings)
-        return replace(setup, world=world)
+            return config
+        if wants_hint(config.settings, default=True):
+            config = replace(config, instructions=with_hint(config).instructions + _ABORT_HINT)
+        world = PerturbedWorld(config.world, material.modes[mode], material.recordings)
+        return replace(config, world=world)
 
     async def grade(self, evidence: CheckContext) -> Grade:
         """Grade by upstream's verdict. Misstep's own, by consequences, is `strict_success`."""

@@ -172,8 +172,8 @@ class VakraSuite(Suite):
             raise EpisodeError(response.error)
         return world, response.text
 
-    def scene(self, setup: EpisodeConfig) -> Orchestrator:
-        return _VakraOrchestrator(setup, self)
+    def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
+        return _VakraOrchestrator(config, self)
 
     async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:
         return EpisodeStates({}, {})
@@ -235,8 +235,8 @@ def _is_shortlisted(item: VakraTask, settings: Settings) -> bool:
 class _VakraOrchestrator(Orchestrator):
     """Shows the agent its starting table, or narrows its tools to the shortlist."""
 
-    def __init__(self, setup: EpisodeConfig, suite: VakraSuite) -> None:
-        super().__init__(setup)
+    def __init__(self, config: EpisodeConfig, suite: VakraSuite) -> None:
+        super().__init__(config)
         self._suite = suite
 
     async def open(self) -> None:

@@ -58,7 +58,7 @@ class Aid(HandleWrapper):
     async def answer(self, call: ToolCall) -> Response:
         raise NotImplementedError
 
-    async def amend(self, call: ToolCall, response: Response) -> Response:
+    async def process_result(self, call: ToolCall, response: Response) -> Response:
         """What the agent is told in place of the world's response."""
         return response
 
@@ -66,19 +66,19 @@ class Aid(HandleWrapper):
         """Text for the end of the next request only, so that notes do not pile up."""
         return ""
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         if not calls:
-            return await self.inner.perform(calls, aside, actor)
+            return await self.inner.call_tools(calls, aside, actor)
         responses = []
         for taken, group in groupby(calls, self.takes):
             run = list(group)
             if taken:
                 responses += [await self.answer(call) for call in run]
                 continue
-            given, aside = await self.inner.perform(run, aside, actor), ""
-            responses += [await self.amend(*pair) for pair in zip(run, given, strict=True)]
+            given, aside = await self.inner.call_tools(run, aside, actor), ""
+            responses += [await self.process_result(*pair) for pair in zip(run, given, strict=True)]
         return responses
 
     def request(self, turns: Sequence[ChatMessage]) -> ModelRequest:
@@ -86,8 +86,8 @@ class Aid(HandleWrapper):
             turns = [*turns[:-1], replace(last, text=f"{last.text}\n\n{note}")]
         return super().request(turns)
 
-    async def think(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
-        reply = await self.inner.think(request, actor)
+    async def generate(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
+        reply = await self.inner.generate(request, actor)
         while self._unbilled:
             reply.usage = _add_usage(reply.usage, self._unbilled.pop())
         return reply

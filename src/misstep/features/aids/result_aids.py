@@ -78,7 +78,7 @@ class MemoryAid(_StoringAid):
         self.log(f"stored {key} = {self.kept[key]}")
         return success_response("Stored.")
 
-    async def amend(self, call: ToolCall, response: Response) -> Response:
+    async def process_result(self, call: ToolCall, response: Response) -> Response:
         if response.error is None:
             self.keep(call, response)
         return response
@@ -99,7 +99,7 @@ class NamesAid(_StoringAid):
     async def answer(self, call: ToolCall) -> Response:
         return self.fetch(as_text(call.args.get("name", "")))
 
-    async def amend(self, call: ToolCall, response: Response) -> Response:
+    async def process_result(self, call: ToolCall, response: Response) -> Response:
         if response.error is not None:
             return response
         name = self.keep(call, response)
@@ -132,7 +132,7 @@ class RecapAid(Aid):
     def steps(self) -> list[str]:
         return []
 
-    async def amend(self, call: ToolCall, response: Response) -> Response:
+    async def process_result(self, call: ToolCall, response: Response) -> Response:
         spec = self.spec(call.name)
         deed = "Changed" if spec and spec.writes else "Read"
         what = deed if response.error is None else "Failed"
@@ -230,7 +230,7 @@ class ClassifyErrorsAid(Aid):
 
     name = "errors"
 
-    async def amend(self, call: ToolCall, response: Response) -> Response:
+    async def process_result(self, call: ToolCall, response: Response) -> Response:
         if kind := classify_error(response):
             return self.advised(response, f"Kind of error: {kind.name}. {kind.meaning}")
         return response
@@ -241,16 +241,16 @@ class RetryAid(Aid):
 
     name = "retry"
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         """One at a time, so that a retry comes before the calls that were meant to follow it."""
-        responses = await super().perform(calls[:1], aside, actor)
+        responses = await super().call_tools(calls[:1], aside, actor)
         for call in calls[1:]:
-            responses += await super().perform([call], "", actor)
+            responses += await super().call_tools([call], "", actor)
         return responses
 
-    async def amend(self, call: ToolCall, response: Response) -> Response:
+    async def process_result(self, call: ToolCall, response: Response) -> Response:
         spec = self.spec(call.name)
         passing = (_TRANSIENT, _TIMEOUT) if spec and not spec.writes else (_TRANSIENT,)
         for attempt in range(MAX_RETRIES):
@@ -259,7 +259,7 @@ class RetryAid(Aid):
             asked = _RETRY_AFTER.search(response.error or "")
             self.wait(min(max(2.0**attempt, float(asked[1]) if asked else 0), MAX_WAIT_SECONDS))
             self.log(f"retry {attempt + 1} of {call.name}")
-            (response,) = await self.inner.perform([ToolCall(call.name, call.args)])
+            (response,) = await self.inner.call_tools([ToolCall(call.name, call.args)])
         if (kind := classify_error(response)) is None:
             return response
         return self.advised(response, (_TRANSIENT if kind in passing else kind).strategy)
@@ -274,8 +274,8 @@ class DiagnoseAid(RecapAid):
         "documentation, give the likely cause and the best next step, in two sentences."
     )
 
-    async def amend(self, call: ToolCall, response: Response) -> Response:
-        await super().amend(call, response)
+    async def process_result(self, call: ToolCall, response: Response) -> Response:
+        await super().process_result(call, response)
         spec = self.spec(call.name)
         if response.error is None or spec is None or classify_error(response):
             return response

@@ -123,7 +123,7 @@ class SchemasAid(Aid):
             lines.append(f"Likely sources: {'; '.join(links)}")
         return replace(spec, description="\n".join(lines))
 
-    async def amend(self, call: ToolCall, response: Response) -> Response:
+    async def process_result(self, call: ToolCall, response: Response) -> Response:
         foreseen = self.results_of(call.name)
         self._unforeseen = None if foreseen else _FieldIndex([(call.name, response.value)])
         return response
@@ -152,12 +152,12 @@ class DryRunAid(Aid):
         return error_response(self.log(problem), "invalid_arguments")
 
 
-def known_results(stage: EpisodeHandle) -> Callable[[str], Sequence[Json]]:
+def known_results(handle: EpisodeHandle) -> Callable[[str], Sequence[Json]]:
     """Each tool's sample results, if the dry run is on."""
-    while isinstance(stage, HandleWrapper):
-        if isinstance(stage, DryRunAid):
-            return stage.results_of
-        stage = stage.inner
+    while isinstance(handle, HandleWrapper):
+        if isinstance(handle, DryRunAid):
+            return handle.results_of
+        handle = handle.inner
     return lambda _: ()
 
 

@@ -36,7 +36,7 @@ class CannedFaults(Suite):
     def has_canned(self, condition: str) -> bool: ...
 
     @abstractmethod
-    def canned(self, setup: EpisodeConfig) -> EpisodeConfig: ...
+    def canned(self, config: EpisodeConfig) -> EpisodeConfig: ...
 
 
 class NeedsControls(Suite):
@@ -47,8 +47,8 @@ def wants_hint(settings: Settings, default: bool = False) -> bool:
     return switch(settings, "hint", default)
 
 
-def with_hint(setup: EpisodeConfig) -> EpisodeConfig:
-    return replace(setup, instructions=_hinted(setup.instructions))
+def with_hint(config: EpisodeConfig) -> EpisodeConfig:
+    return replace(config, instructions=_hinted(config.instructions))
 
 
 def _hinted(instructions: str) -> str:
@@ -70,15 +70,15 @@ def instructions_under(suite: Suite, task: Task, condition: str, settings: Setti
     return _hinted(own) if wants_hint(settings) and not _is_canned(suite, condition) else own
 
 
-async def inject_faults(setup: EpisodeConfig, suite: Suite) -> EpisodeConfig:
+async def inject_faults(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
     """Raises `DoesNotApply` if the episode's condition fits none of the task's calls."""
-    if isinstance(suite, CannedFaults) and suite.has_canned(setup.ticket.faults):
-        return suite.canned(setup)
-    if wants_hint(setup.settings):
-        setup = with_hint(setup)
-    if setup.task.faults or setup.ticket.faults != NO_FAULT:
-        setup = replace(setup, world=await _faulty_world(setup, suite))
-    return setup
+    if isinstance(suite, CannedFaults) and suite.has_canned(config.key.faults):
+        return suite.canned(config)
+    if wants_hint(config.settings):
+        config = with_hint(config)
+    if config.task.faults or config.key.faults != NO_FAULT:
+        config = replace(config, world=await _faulty_world(config, suite))
+    return config
 
 
 def needs_controls(suite: Suite, task: Task, condition: str, settings: Settings) -> bool:
@@ -87,24 +87,26 @@ def needs_controls(suite: Suite, task: Task, condition: str, settings: Settings)
     return bool(needed) and not _is_canned(suite, condition)
 
 
-async def offer_controls(setup: EpisodeConfig, suite: Suite) -> EpisodeConfig:
-    settings = setup.settings
+async def offer_controls(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
+    settings = config.settings
     has_its_own = settings.agent.partition(":")[0] in ("python", "reference", "idle")
-    if has_its_own or not needs_controls(suite, setup.task, setup.ticket.faults, settings):
-        return setup
-    return replace(setup, world=ControlToolsWorld(setup.world))
+    if has_its_own or not needs_controls(suite, config.task, config.key.faults, settings):
+        return config
+    return replace(config, world=ControlToolsWorld(config.world))
 
 
-async def _faulty_world(setup: EpisodeConfig, suite: Suite) -> World:
-    task, condition, tools = setup.task, setup.ticket.faults, setup.world.tools
-    seed = f"{setup.settings.seed}/{task.id}"  # every trial, and every model, meets the same
+async def _faulty_world(config: EpisodeConfig, suite: Suite) -> World:
+    task, condition, tools = config.task, config.key.faults, config.world.tools
+    seed = f"{config.settings.seed}/{task.id}"  # every trial, and every model, meets the same
     kinds = {condition, *(fault.kind for fault in task.faults)} - {NO_FAULT}
     corrupting = any(FAULT_KINDS[kind].signal == "corrupt" for kind in kinds)
     branches = any(isinstance(step, If | ForEach | Try) for step in all_steps(task.plan or ()))
-    moves = await dry_run_plan(task, suite, setup.settings.seed) if corrupting or branches else None
+    moves = (
+        await dry_run_plan(task, suite, config.settings.seed) if corrupting or branches else None
+    )
     stakes = downstream_values(task, moves or ()) if corrupting else {}
     traps = [FaultRule(fault, (fault.tool,)) for fault in task.faults]
     if condition != NO_FAULT:
         # First, so that a lasting fault of the task's own cannot hide the condition.
         traps[:0] = place_fault(condition, PlacementContext(task, tools, moves, stakes, seed))
-    return FaultyWorld(setup.world, traps, stakes, seed)
+    return FaultyWorld(config.world, traps, stakes, seed)

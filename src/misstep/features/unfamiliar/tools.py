@@ -111,13 +111,13 @@ class UnfamiliarTools(HandleWrapper):
         costume = self._costumes.get(name := self.aliases.get(call.name, call.name))
         return replace(call, name=name, args=costume.dress(call.args) if costume else call.args)
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         real = [self._undress(call) for call in calls] if actor == "agent" else calls
         self._running += 1
         try:
-            responses = await self.inner.perform(real, aside, actor)
+            responses = await self.inner.call_tools(real, aside, actor)
         finally:
             self._running -= 1
         self._catch_up()
@@ -179,12 +179,12 @@ class RealNames(HandleWrapper):
         super().__init__(disguised.inner)
         self.disguised = disguised
 
-    async def perform(
+    async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
         self.disguised.tools()
         shown = [self.disguised.dress(call) for call in calls] if actor == "agent" else calls
-        return await self.disguised.perform(shown, aside, actor)
+        return await self.disguised.call_tools(shown, aside, actor)
 
 
 class RenamedTool:

@@ -51,19 +51,17 @@ class DaskExecutor:
     async def run(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
         count = max(1, min(work.at_once, sum((await self.client.nthreads()).values())))
         shares = [(work.at_once + lane) // count for lane in range(count)]
-        queue = deque(work.tickets)
+        queue = deque(work.keys)
 
         async def lane(share: int) -> None:
             size = share
             while queue:
                 # Batches shrink towards the end, so that no worker is left with a long tail.
                 size = min(max(share, min(size, len(queue) // (2 * count))), len(queue))
-                tickets = [queue.popleft() for _ in range(size)]
-                played = {
-                    ticket: work.played[ticket] for ticket in tickets if ticket in work.played
-                }
+                keys = [queue.popleft() for _ in range(size)]
+                played = {key: work.played[key] for key in keys if key in work.played}
                 began = time.monotonic()
-                await self.send(EpisodeBatch(tickets, played, share), keep)
+                await self.send(EpisodeBatch(keys, played, share), keep)
                 size = int(size * min(4.0, BATCH_SECONDS / (time.monotonic() - began)))
 
         await for_each(shares, lane, count)
@@ -76,7 +74,7 @@ class DaskExecutor:
                 _BatchCall(self.name, work, self.budget.spent), pure=False
             )
         except KilledWorker:
-            tasks = ", ".join(dict.fromkeys(ticket.task for ticket in work.tickets[:5]))
+            tasks = ", ".join(dict.fromkeys(key.task for key in work.keys[:5]))
             raise RunStopped(f"workers keep dying on a batch that begins with {tasks}") from None
         except (FutureCancelledError, OSError) as error:
             raise RunStopped(f"the cluster is gone: {error}") from None
@@ -109,12 +107,12 @@ async def open_dask_executor(
         client = await _connect(settings, episode_concurrency(suite, settings), stack)
         await client.register_plugin(SuiteWorkerPlugin(name, order), name=name)
         stack.push_async_callback(_unregister_plugin, client, name)
-        crew = DaskExecutor(client, name, Budget(None, spent))
-        await crew.send(
+        executor = DaskExecutor(client, name, Budget(None, spent))
+        await executor.send(
             EpisodeBatch((), {}, 1), lambda _: None
         )  # bad input shows before any episode
-        crew.budget.cap = settings.max_cost
-        yield crew
+        executor.budget.cap = settings.max_cost
+        yield executor
 
 
 async def _connect(settings: Settings, at_once: int, stack: AsyncExitStack) -> Any:

@@ -116,7 +116,7 @@ class _WorkerRuntime(BackgroundLoop):
     def __init__(self, order: WorkerJob) -> None:
         super().__init__()
         self.order, self._starting = order, asyncio.Lock()
-        self._crew: LocalExecutor | None = None
+        self._executor: LocalExecutor | None = None
         self._reported = 0.0
 
     async def run(self, work: EpisodeBatch, spent: float) -> BatchResult:
@@ -125,17 +125,17 @@ class _WorkerRuntime(BackgroundLoop):
         error = None
         try:
             async with self._starting:
-                crew = self._crew = self._crew or await self._start()
-            crew.budget.spent += max(0.0, spent - self._reported)
+                executor = self._executor = self._executor or await self._start()
+            executor.budget.spent += max(0.0, spent - self._reported)
             self._reported = max(spent, self._reported)
-            await crew.run(work, done.append)
+            await executor.run(work, done.append)
         except (InputError, RunStopped) as raised:
             error = (RunStopped if isinstance(raised, RunStopped) else InputError)(
                 mask(str(raised))
             )
         except KeyboardInterrupt:  # no signal raises it on this thread
             error = RunStopped("an agent, a tool, a check or a hook raised KeyboardInterrupt")
-        now = self._crew.budget.spent if self._crew else 0.0
+        now = self._executor.budget.spent if self._executor else 0.0
         cost, self._reported = now - self._reported, now
         done = [each for each in done if not each.is_provisional]
         for each in done:

@@ -123,13 +123,13 @@ class WorkflowsSuite(NeedsControls):
                 FilteredWorld(world, self._selections[task.tags["family"]]), self._latency
             )
 
-    def scene(self, setup: EpisodeConfig) -> Orchestrator:
-        if triggers := self.cases[setup.task.id].triggers:
-            return _HourlyOrchestrator(setup, triggers)
+    def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
+        if triggers := self.cases[config.task.id].triggers:
+            return _HourlyOrchestrator(config, triggers)
         return (
-            ConversationOrchestrator(setup, setup.task.user)
-            if setup.task.user
-            else Orchestrator(setup)
+            ConversationOrchestrator(config, config.task.user)
+            if config.task.user
+            else Orchestrator(config)
         )
 
     async def grade(self, evidence: CheckContext) -> Grade:
@@ -186,11 +186,11 @@ class _HourlyOrchestrator(Orchestrator):
 
     has_user = True
 
-    def __init__(self, setup: EpisodeConfig, triggers: list[str]) -> None:
-        super().__init__(setup)
+    def __init__(self, config: EpisodeConfig, triggers: list[str]) -> None:
+        super().__init__(config)
         self._triggers = enumerate(triggers, 1)
 
-    async def hear(self) -> str | None:
+    async def user_reply(self) -> str | None:
         hour, text = next(self._triggers, (0, None))
         if text is not None:
             pause = max(hour * _HOUR_SECONDS - self.world.clock.elapsed, 0.0)
