@@ -1,4 +1,9 @@
-"""Language models: the pool that a run gets them from, and its reply cache."""
+"""Language models. `ModelPool` gives a run the model for each role.
+
+A request passes through `CachedModel`, `pricing.MeteredModel` (the spending cap) and the provider's
+model. For a built-in provider that is `client.HttpModel`, which writes the request in one of
+`formats/` and posts it through `http.Transport`. To add a provider, see `providers/__init__.py`.
+"""
 
 import asyncio
 import sqlite3
@@ -19,6 +24,8 @@ from misstep.models.pricing import Budget, MeteredModel, check_prices, price_for
 
 
 class ModelPool(AsyncExitStack):
+    """A run's models by role, which share one budget. Closing the pool closes them all."""
+
     def __init__(self, settings: Settings, spent: float = 0.0) -> None:
         super().__init__()
         check_prices(settings)
@@ -28,6 +35,7 @@ class ModelPool(AsyncExitStack):
         self._starting = asyncio.Lock()
 
     async def get(self, role: Role) -> Model:
+        """Return the role's model, connecting to it on first use."""
         if role not in self._models:
             async with self._starting:
                 if role not in self._models:
@@ -51,7 +59,10 @@ class ModelPool(AsyncExitStack):
 
 
 class CachedModel:
-    """A model that answers a request it has seen before from the store. Failures are not kept."""
+    """A model that answers repeated requests from a cache shared between runs.
+
+    Failures are not cached.
+    """
 
     def __init__(self, inner: Model, endpoint: Endpoint, by_default: bool) -> None:
         self.inner, self.by_default = inner, by_default
@@ -78,13 +89,13 @@ class CachedModel:
 
 
 def _holds_secret(reply: AssistantMessage) -> bool:
-    """Such a reply is not kept. Masked, it would be another reply than the model gave."""
+    """Return whether the reply holds a secret. Masking it would change what the model said."""
     text = encode(reply).decode()
     return mask(text) != text
 
 
 def _cache_key(request: ModelRequest) -> object:
-    """What of a request decides its reply."""
+    """Return the parts of a request that decide its reply."""
     turns = [
         (t.text, t.calls, t.echo) if isinstance(t, AssistantMessage) else t for t in request.turns
     ]

@@ -1,4 +1,8 @@
-"""The client for a model behind HTTP, in any wire format."""
+"""The client for a model behind HTTP, in any wire format.
+
+`HttpModel` writes a request as its server accepts it. `HttpExchange` makes each try at sending it,
+and turns the response into a reply or an error.
+"""
 
 import asyncio
 import re
@@ -68,7 +72,7 @@ MAX_SAME_REFUSALS = 5  # episodes' worth
 
 
 class HttpRequest(NamedTuple):
-    """One try at a request, as it is posted."""
+    """The URL, body and headers of one try, as they are posted."""
 
     url: URL
     body: bytes
@@ -77,7 +81,10 @@ class HttpRequest(NamedTuple):
 
 
 class ModelServer(NamedTuple):
-    """A server, and how to address it."""
+    """A model's server: its wire format, its URLs and how to sign in.
+
+    A provider builds one, usually with `hosted.server_for`, and hands it to `http_model`.
+    """
 
     wire: WireFormat
     base_url: str
@@ -92,13 +99,14 @@ class ModelServer(NamedTuple):
 
 
 @asynccontextmanager
-async def http_model(service: ModelServer, to: Endpoint) -> AsyncIterator[Model]:
-    async with Transport(to.label, service.base_url, to.timeout, to.retries) as transport:
-        yield HttpModel(service, to, transport)
+async def http_model(server: ModelServer, to: Endpoint) -> AsyncIterator[Model]:
+    """Open a connection pool to the server, and yield the model behind it."""
+    async with Transport(to.label, server.base_url, to.timeout, to.retries) as transport:
+        yield HttpModel(server, to, transport)
 
 
 class PreparedRequest(NamedTuple):
-    """A request, ready to send."""
+    """A request, with its body written in the server's format."""
 
     request: ModelRequest  # with the run's settings, and without the parts in `left_out`
     fields: JsonObject
@@ -109,15 +117,17 @@ class PreparedRequest(NamedTuple):
 
 
 class HttpModel:
-    def __init__(self, service: ModelServer, endpoint: Endpoint, transport: Transport) -> None:
-        self.service, self.wire, self.endpoint = service, service.wire, endpoint
+    """A `Model` behind HTTP, which learns the optional parts that its server refuses."""
+
+    def __init__(self, server: ModelServer, endpoint: Endpoint, transport: Transport) -> None:
+        self.server, self.wire, self.endpoint = server, server.wire, endpoint
         self._transport = transport
         self._settings = without_none(
             temperature=endpoint.temperature,
             max_tokens=endpoint.max_tokens,
             reasoning_effort=endpoint.reasoning_effort,
         )
-        self._refused = service.refused
+        self._refused = server.refused
         self._offer = cache_by_identity(self._write_tools)
         self._start, self._inline = _RefusalMonitor(), InlineReasoning()
 
@@ -128,18 +138,21 @@ class HttpModel:
             return await self._complete(request)
 
     async def _complete(self, request: ModelRequest) -> AssistantMessage:
-        """A fallback is kept for later requests only once this one has succeeded with it."""
+        """Send the request, leaving out one more optional part each time the server rejects it.
+
+        A fallback is kept for later requests only once this one has succeeded with it.
+        """
         refused = self._refused
         while True:
             prepared = self._prepare(request, refused)
             try:
                 exchange = HttpExchange(
-                    self.service, self.endpoint, self._transport, self._inline, prepared
+                    self.server, self.endpoint, self._transport, self._inline, prepared
                 )
                 reply = await self._transport.retrying(exchange.attempt)
             except RequestRejected as rejected:
                 if not (fallback := self._fallback(rejected.response, request, prepared, refused)):
-                    raise rejected.meaning from None
+                    raise rejected.error from None
                 refused |= {fallback}
                 continue
             if learned := refused - self._refused:
@@ -155,7 +168,7 @@ class HttpModel:
         sent: PreparedRequest,
         refused: frozenset[str],
     ) -> str | None:
-        """The optional part that the error names, if the request would differ without it."""
+        """Return the optional part that the error names, if the request would differ without it."""
         for name in errors.fallbacks_named_in(error.message, refused):
             other = self._prepare(request, refused | {name})
             if (other.fields, other.stream) != (sent.fields, sent.stream):
@@ -163,6 +176,7 @@ class HttpModel:
         return None
 
     def _prepare(self, request: ModelRequest, refused: frozenset[str]) -> PreparedRequest:
+        """Write the request in the server's format, without the `refused` parts."""
         proxied, extra = request.proxied, self.endpoint.extra
         if proxied and proxied.format == self.wire.NAME:
             return self._pass_through(request, proxied, refused)
@@ -192,7 +206,7 @@ class HttpModel:
     def _pass_through(
         self, request: ModelRequest, own: ProxiedRequest, refused: frozenset[str]
     ) -> PreparedRequest:
-        """An outside agent's own request, with only the model and the run's settings changed."""
+        """Return an external agent's own request, with the run's model and settings put in."""
         options, stream = GenerateConfig(**self._settings), own.forward is not None
         target = RequestTarget(self.endpoint.name, _NO_TOOLS, None, stream, refused, own.body)
         if own.operation:
@@ -236,20 +250,21 @@ class HttpModel:
 
 
 def _stop_at(reply: AssistantMessage, sequences: tuple[str, ...]) -> None:
+    """Cut the reply at the first stop sequence, for a server that does not take them."""
     if found := [place for stop in sequences if (place := reply.text.find(stop)) >= 0]:
         reply.text, reply.calls, reply.echo = reply.text[: min(found)], (), None
         reply.truncated = False
 
 
 class RequestRejected(Exception):
-    """The server refused the request as it stands. `meaning` is raised if no fallback fits."""
+    """The server refused the request as it stands. `error` is raised if no fallback fits."""
 
-    def __init__(self, response: ErrorResponse, meaning: Exception) -> None:
-        self.response, self.meaning = response, meaning
+    def __init__(self, response: ErrorResponse, error: Exception) -> None:
+        self.response, self.error = response, error
 
 
 class _ResponseStream:
-    """One streamed response, which an outside agent may be reading as it arrives.
+    """A streamed response, which an external agent may be reading as it arrives.
 
     The agent gets nothing before the first words, so that a failed start can be tried again. It
     gets nothing from the first call on until the reply is recorded, so that it cannot run a call
@@ -284,15 +299,17 @@ class _ResponseStream:
 
 
 class HttpExchange:
+    """A prepared request and its server. `attempt` is called again for each retry."""
+
     def __init__(
         self,
-        service: ModelServer,
+        server: ModelServer,
         endpoint: Endpoint,
         transport: Transport,
         inline_reasoning: InlineReasoning,
         prepared: PreparedRequest,
     ) -> None:
-        self.service, self.endpoint, self.transport = service, endpoint, transport
+        self.server, self.endpoint, self.transport = server, endpoint, transport
         self.prepared, self.request, self.own = prepared, prepared.request, prepared.passed_through
         self.inline_reasoning = inline_reasoning
         self.body, self._signature = encode(prepared.fields), ""
@@ -301,7 +318,7 @@ class HttpExchange:
         """Send the request once. Raises `TransientError` if it is worth sending again."""
         if self.request.meter:
             self.request.meter.check()
-        stream = _ResponseStream(self.service.wire, self.own) if self.prepared.stream else None
+        stream = _ResponseStream(self.server.wire, self.own) if self.prepared.stream else None
         try:
             answer = await self._send(stream)
             reply = self._read(answer, stream)
@@ -319,35 +336,36 @@ class HttpExchange:
         return reply
 
     async def _send(self, stream: _ResponseStream | None) -> HttpResponse:
-        service, own = self.service, self.own
-        url = service.url(self.prepared.stream, own.operation if own else "")
-        headers = {"content-type": "application/json", **service.usual_headers, **service.headers}
+        server, own = self.server, self.own
+        url = server.url(self.prepared.stream, own.operation if own else "")
+        headers = {"content-type": "application/json", **server.usual_headers, **server.headers}
         if own:
             url = url.update_query(own.query)
             for name, value in own.headers.items():
-                ours = service.headers.get(name)
+                ours = server.headers.get(name)
                 headers[name] = f"{value},{ours}" if ours and "beta" in name else ours or value
         body, on_event = self.body, stream.add if stream else None
-        if service.adapt:
+        if server.adapt:
             outgoing = HttpRequest(url, body, headers)
-            url, body, headers, self._signature = await service.adapt(outgoing, self.prepared)
-        return await self.transport.post(url, body, headers, on_event, service.parser)
+            url, body, headers, self._signature = await server.adapt(outgoing, self.prepared)
+        return await self.transport.post(url, body, headers, on_event, server.parser)
 
     def _read(self, answer: HttpResponse, stream: _ResponseStream | None) -> AssistantMessage:
+        """Return the reply in a response, or raise the error that the response stands for."""
         calls = CallReader(self.request, self.prepared.fields, self.prepared.tools)
         payload = answer.payload
         try:
             response = self._response_in(answer, stream) if answer.status == 200 else None
             if response and response.get("error"):
                 payload = encode({"error": response["error"]})
-                self._charge(self.service.wire.read_usage(response))
+                self._charge(self.server.wire.read_usage(response))
             elif response and self.own and self.own.operation:
-                usage = self.service.wire.read_usage(response)
+                usage = self.server.wire.read_usage(response)
                 return AssistantMessage(
                     usage=usage if usage.input_tokens else Usage(cost=0.0), whole=response
                 )
             elif response:
-                reply = self._accept(self.service.wire.read_reply(response, calls))
+                reply = self._accept(self.server.wire.read_reply(response, calls))
                 reply.whole = response if self.own else None
                 return reply
         except SHAPE_ERRORS:
@@ -376,24 +394,24 @@ class HttpExchange:
             raise TransientError(f"the reply of {self.endpoint.label} broke off", abandoned=True)
         return whole
 
-    def _failure(self, error: ErrorResponse, was_forwarded: bool) -> Exception:
-        meaning = classify_error(error, self.request, self.endpoint)
-        if self.own and self.own.operation and error.status in (404, 405):
-            return RequestRefused(f"{self.endpoint.label} lacks {self.own.operation}", error[:2])
-        if isinstance(meaning, ServerRejection) and not self.own:
-            meaning.response = None  # an agent that speaks another format could not read it
+    def _failure(self, response: ErrorResponse, was_forwarded: bool) -> Exception:
+        """Return the exception for an error response: `RequestRejected` if a fallback may help."""
+        error = classify_error(response, self.request, self.endpoint)
+        if self.own and self.own.operation and response.status in (404, 405):
+            return RequestRefused(f"{self.endpoint.label} lacks {self.own.operation}", response[:2])
+        if isinstance(error, ServerRejection) and not self.own:
+            error.response = None  # an agent that speaks another format could not read it
         # llama.cpp and Ollama answer 500 to an image that the model cannot take.
-        is_refusal = error.status in (400, 404, 422) or (
-            error.status == 500 and _UNSUPPORTED.search(error.message)
+        is_refusal = response.status in (400, 404, 422) or (
+            response.status == 500 and _UNSUPPORTED.search(response.message)
         )
-        if is_refusal and not was_forwarded and not isinstance(meaning, ContentBlocked):
-            return RequestRejected(
-                error, RequestRefused(meaning) if isinstance(meaning, TransientError) else meaning
-            )
-        return meaning
+        if is_refusal and not was_forwarded and not isinstance(error, ContentBlocked):
+            final = RequestRefused(error) if isinstance(error, TransientError) else error
+            return RequestRejected(response, final)
+        return error
 
     def _accept(self, received: ParsedReply) -> AssistantMessage:
-        """The reply, if it is the model's own. Otherwise it is charged for, and this raises."""
+        """Return the reply if the model finished it. Otherwise charge for it, and raise."""
         reply, ending, detail = received
         self.inline_reasoning.separate(reply)
         if ending in ("finished", "empty") and not (reply.text.strip() or reply.calls):
@@ -412,7 +430,7 @@ class HttpExchange:
         raise ContentBlocked(f"the vendor blocked the reply of {label} ({why}){unrun}", reply)
 
     def _is_silence(self, received: ParsedReply) -> bool:
-        """Whether a reply with no words is the model's choice, and not the server's fault.
+        """Return whether an empty reply is the model's choice, and not the server's fault.
 
         The model must have generated something. Then an empty text is its own, and so is nothing at
         all after a tool's result, which is how Claude says that it has finished.
@@ -423,7 +441,7 @@ class HttpExchange:
         return reply.truncated or (is_own and reply.usage.output_tokens > 0)
 
     def _masked(self, text: str) -> str:
-        """What the server said, fit for an error that an outside agent may also read."""
+        """Return the server's text without secrets, since an external agent may read the error."""
         return mask(text.replace(self._signature, NOT_STORED) if self._signature else text)
 
     def _charge(self, usage: Usage) -> Usage:
@@ -431,7 +449,7 @@ class HttpExchange:
 
 
 class _RefusalMonitor:
-    """Stops the run if a model refuses its first requests alike, and answers none of them."""
+    """Stops the run if a model refuses its first requests in the same way, and answers none."""
 
     def __init__(self) -> None:
         self.has_succeeded = False
@@ -441,6 +459,7 @@ class _RefusalMonitor:
 
     @asynccontextmanager
     async def watching(self, asker: object) -> AsyncIterator[None]:
+        """Watch one request. `asker` identifies the episode that sends it."""
         refusal = None
         self._in_flight += 1
         try:

@@ -30,30 +30,41 @@ CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class Endpoint(Struct, frozen=True):
-    """A role's model. With no `base_url`, it is at its vendor's own address."""
+    """The model that a provider is to connect to, and the user's settings for it.
+
+    `--model acme/large-2` gives `provider="acme"` and `name="large-2"`. The other fields hold the
+    user's flags for this role. None leaves the choice to the provider.
+    """
 
     provider: str
     name: str
-    role: Role = "agent"
+    role: Role = "agent"  # or "user" or "judge"
     base_url: str | None = None
-    key_env: str | None = None
+    key_env: str | None = None  # the environment variable that holds the key
     temperature: float | None = None
     max_tokens: int | None = None
     reasoning_effort: str | None = None
-    extra: dict[str, Any] = {}
+    extra: dict[str, Any] = {}  # fields to add to each request's body
     retries: int = 5
-    timeout: float = 300
-    headers: tuple[str, ...] = ()  # as the user wrote them
+    timeout: float = 300  # seconds of silence before a request is given up
+    headers: tuple[str, ...] = ()  # each `NAME=VALUE`, as the user wrote it
 
     @property
     def label(self) -> str:
+        """The model as the user named it, for messages."""
         return f"{self.provider}/{self.name}" if self.name else self.provider
 
     def flag(self, name: str) -> str:
+        """Return the flag that sets `name` for this role, such as `--judge-base-url`."""
         return f"--{name}" if self.role == "agent" else f"--{self.role}-{name}"
 
 
 def endpoint_for(role: Role, settings: Settings) -> Endpoint:
+    """Return a role's endpoint. Raises `InputError` if its flags are missing or wrong.
+
+    The user and the judge share the agent's address and key if they have its vendor and no address
+    of their own.
+    """
     prefix = "" if role == "agent" else f"{role}_"
     model = getattr(settings, f"{prefix}model")
     if model is None:
@@ -108,6 +119,7 @@ def _parse_extra(text: str | None) -> dict[str, Any]:
 
 
 def check_base_url(url: str) -> str:
+    """Return the URL, trimmed. Raises `InputError` if it is malformed or holds a key."""
     secrets.known.add_written(url)
     if not is_http_url(url := url.strip()):
         raise InputError("a base URL should look like http://localhost:8000/v1")
@@ -121,7 +133,10 @@ def check_base_url(url: str) -> str:
 
 
 def read_key(endpoint: Endpoint, usual: tuple[str, ...], required: bool) -> str:
-    """The key from the environment; empty if there is none and none is needed."""
+    """Return the API key from `--api-key-env`, or else from the `usual` variables.
+
+    It is empty if there is none and none is `required`.
+    """
     if endpoint.key_env and not endpoint.key_env.isidentifier():
         raise InputError(f"{endpoint.flag('api-key-env')} takes a variable's name, not the key")
     names = (endpoint.key_env,) if endpoint.key_env else usual
@@ -136,6 +151,7 @@ def read_key(endpoint: Endpoint, usual: tuple[str, ...], required: bool) -> str:
 
 
 def is_http_url(url: str) -> bool:
+    """Return whether this is an http or https URL with a host."""
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -144,18 +160,19 @@ def is_http_url(url: str) -> bool:
 
 
 def is_loopback(url: str) -> bool:
+    """Return whether the URL's host is this machine."""
     host = urlsplit(url).hostname or ""
     return host == "localhost" or _in_network(host, "127.0.0.0/8") or _in_network(host, "::1")
 
 
 def in_domains(url: str, *domains: str) -> bool:
-    """Whether the address is in one of these domains."""
+    """Return whether the URL's host is in one of these domains."""
     host = f".{urlsplit(url).hostname}"
     return host.endswith(tuple(f".{domain}" for domain in domains))
 
 
 def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names for an address.
+    """Return the proxy that the environment names for a URL, if any.
 
     aiohttp's `trust_env` would look it up for every request, and send what `.netrc` holds.
     """
@@ -188,7 +205,7 @@ def _in_network(host: str, network: str) -> bool:
 
 
 def tls_context() -> ssl.SSLContext:
-    """Trusts the system's certificates, and those in the files that the usual variables name."""
+    """Return a TLS context that trusts the system's certificates and those in `CA_VARIABLES`."""
     if sys.platform == "linux":  # where truststore would read every certificate on each connection
         context = ssl.create_default_context()
     else:

@@ -1,4 +1,4 @@
-"""Checking a model's endpoint with five small requests, sent as a run sends its own."""
+"""`misstep check`: testing a model's endpoint with five small requests like a run's own."""
 
 import re
 from collections.abc import AsyncIterator
@@ -80,7 +80,7 @@ _MAY_SUCCEED_LATER = re.compile(r"^\S+ (answered 429|was silent)")
 
 
 class EndpointFinding(Struct, frozen=True):
-    """What one check found. `required` says that a run fails if this does."""
+    """The result of one check. `required` says that a run fails if this check does."""
 
     name: str
     status: FindingStatus
@@ -110,15 +110,18 @@ class _ProbeResult(NamedTuple):
 
 
 async def check_endpoint(settings: Settings) -> EndpointReport:
-    """Raises `InputError` if the settings are such that nothing can be sent."""
+    """Test the agent's model, and report what works.
+
+    Raises `InputError` if the settings are such that nothing can be sent.
+    """
     endpoint = replace(endpoint_for("agent", settings), retries=MAX_RETRIES)
     price, budget = price_for(endpoint, settings), Budget(None)
     connect = plugins.find("providers", endpoint.provider)
     assert connect is not None
     async with connect(endpoint) as model:
-        service = model.service if isinstance(model, HttpModel) else None
-        address = service and str(URL(service.base_url).with_query(None))
-        where = f"{service.wire.NAME} at {address}" if service else endpoint.label
+        server = model.server if isinstance(model, HttpModel) else None
+        address = server and str(URL(server.base_url).with_query(None))
+        where = f"{server.wire.NAME} at {address}" if server else endpoint.label
         checker = _EndpointProber(MeteredModel(model, price, budget), endpoint, price)
         verdicts = {name: verdict async for name, verdict in checker.verdicts(where)}
     findings = []
@@ -131,7 +134,7 @@ async def check_endpoint(settings: Settings) -> EndpointReport:
     return EndpointReport(
         model=endpoint.label,
         address=address,
-        wire_format=service and service.wire.NAME,
+        wire_format=server and server.wire.NAME,
         usable=not any(found.required and found.status == "fails" for found in findings),
         checks=findings,
         notes=list(dict.fromkeys(note for reply in checker.replies for note in reply.notes)),
@@ -143,7 +146,7 @@ async def check_endpoint(settings: Settings) -> EndpointReport:
 
 
 class _EndpointProber:
-    """Sends the requests in turn, and keeps the replies."""
+    """Sends the test requests in order, and keeps the replies."""
 
     def __init__(self, model: Model, endpoint: Endpoint, price: Price | None) -> None:
         self.model, self.endpoint, self.price = model, endpoint, price
@@ -259,7 +262,7 @@ def _failure(error: Exception) -> _ProbeResult:
 
 
 def _describe_reply(reply: AssistantMessage) -> str:
-    """How a reply ended, and what it said."""
+    """Return how a reply ended and what it said, in words."""
     limit = ", at the token limit" * reply.truncated
     said = f'"{reply.text.strip()}"' if reply.text.strip() else "nothing"
     return f"it finished with {reply.finish_reason or 'no reason'}{limit}, and said {said}"

@@ -1,4 +1,8 @@
-"""What a server's error response means, and which part of the request to leave out."""
+"""What a model server's error means: retry, leave a part out, fail the episode or stop the run.
+
+Servers agree on few codes, so much is told by wording. An error that fits no pattern is `Refused`,
+which is never held against the agent.
+"""
 
 import re
 import time
@@ -103,7 +107,7 @@ _UNPARSED_CALL = _any_of(
 
 
 class TransientError(Exception):
-    """A failure that another try may not meet."""
+    """A failure that is worth retrying, after at least `wait` seconds."""
 
     def __init__(
         self, cause: str, wait: float = 0.0, *, busy: bool = False, abandoned: bool = False
@@ -124,7 +128,7 @@ class ErrorResponse(NamedTuple):
 
     @property
     def message(self) -> str:
-        """OpenRouter keeps the vendor's own words apart, under a general message."""
+        """The server's message, and the vendor's own if OpenRouter has wrapped it."""
         details = self.fields.get("metadata")
         raw = str(details.get("raw") or "") if isinstance(details, dict) else ""
         own = str(self.fields.get("message") or self.text)
@@ -132,6 +136,7 @@ class ErrorResponse(NamedTuple):
 
 
 def read_error(status: int, text: str, headers: Mapping[str, str]) -> ErrorResponse:
+    """Parse an error response. One that came with status 200 gets the status that it stands for."""
     fields = _error_fields(text)
     if status == 200:
         named = (str(fields.get(name)) for name in ("status_code", "code", "type"))
@@ -151,7 +156,7 @@ def _error_fields(text: str) -> JsonObject:
 
 
 def unparsed_call(error: ErrorResponse) -> str | None:
-    """What is known of the model's call, if the error is that the server could not read it."""
+    """Return the text of the model's call, if the error is that the server could not parse it."""
     if error.fields.get("code") in ("tool_use_failed", "output_parse_failed"):  # Groq
         return str(error.fields.get("failed_generation") or error.message)
     if error.status in (200, 500) and _UNPARSED_CALL.search(error.message):
@@ -160,7 +165,7 @@ def unparsed_call(error: ErrorResponse) -> str | None:
 
 
 def classify_error(error: ErrorResponse, request: ModelRequest, endpoint: Endpoint) -> Exception:
-    """The exception for an error response to a request."""
+    """Return the exception that an error response stands for."""
     status, text = error.status, error.text
     detail = shorten(" ".join(error.message.split()), 400)
     cause = f"{endpoint.label} answered {status}: {detail or 'an empty body'}"
@@ -191,7 +196,7 @@ def classify_error(error: ErrorResponse, request: ModelRequest, endpoint: Endpoi
 def retryable_error(
     status: int, text: str, headers: Mapping[str, str], cause: str
 ) -> TransientError | RunStopped | None:
-    """The exception for a status that says to try again; None for any other."""
+    """Return the exception for a status that says to try again, and None for any other."""
     if status < 500 and status not in (200, 408, 409, 425, 429):
         return None
     if (wait := _retry_after(headers, text)) > MAX_RETRY_AFTER:
@@ -200,7 +205,10 @@ def retryable_error(
 
 
 def _overflow_error(error: ErrorResponse, cause: str, endpoint: Endpoint) -> Exception:
-    """Some servers set the token limit aside from the context, so it can be what does not fit."""
+    """Return the exception for a full context.
+
+    Some servers reserve `max_tokens` out of the context, so that limit can be what does not fit.
+    """
     limit, window = endpoint.max_tokens, _WINDOW.search(error.text)
     if limit and str(limit) in error.text and (not window or limit > int(window[1]) / 2):
         return RunStopped(f"--max-tokens leaves no room for the prompt; lower it. {cause}")
@@ -210,7 +218,7 @@ def _overflow_error(error: ErrorResponse, cause: str, endpoint: Endpoint) -> Exc
 def _fatal_error(
     error: ErrorResponse, cause: str, request: ModelRequest, endpoint: Endpoint
 ) -> Exception | None:
-    """The exception that ends the run, if the refusal is of something that every request has."""
+    """Return an exception that stops the run, if every request would be refused in this way."""
     status, text = error.status, error.text
     if _OTHER_FORMAT.search(error.message) and endpoint.provider in ("openai", "openai-chat"):
         other = f"{endpoint.flag('model')} openai-responses/{endpoint.name}"
@@ -236,7 +244,7 @@ def _fatal_error(
 
 
 def _refused_setting(error: ErrorResponse, endpoint: Endpoint) -> str | None:
-    """The user's flag that the server's message names."""
+    """Return the user's flag that the server's message names, if any."""
     for name, words in _SETTING_NAMES.items():
         if getattr(endpoint, name) is not None and words.search(error.message):
             return endpoint.flag(name.replace("_", "-"))
@@ -246,6 +254,7 @@ def _refused_setting(error: ErrorResponse, endpoint: Endpoint) -> str | None:
 
 
 def _retry_after(headers: Mapping[str, str], text: str) -> float:
+    """Return the seconds that the server asks the client to wait."""
     waits = [0.0]
     if delay := re.search(r'"retryDelay":\s*"(\d+(\.\d+)?)s"', text):  # Gemini's way
         waits.append(float(delay[1]))
@@ -262,7 +271,12 @@ def _retry_after(headers: Mapping[str, str], text: str) -> float:
 
 
 class Fallback(NamedTuple):
-    """`name` is a field of `GenerateConfig`, or is looked for in `RequestTarget.refused`."""
+    """An optional part of a request, and the refusal that makes the client leave it out.
+
+    Models change faster than a table of their names could, so the server's own refusal decides.
+    What the user set for the run is never optional. `name` is a field of `GenerateConfig`, or a
+    name that a format looks for in `RequestTarget.refused`.
+    """
 
     name: str
     refusal: str  # a pattern for the server's message
@@ -270,7 +284,7 @@ class Fallback(NamedTuple):
 
 
 def _agent_option(name: str, refusal: str = "") -> Fallback:
-    """One of an outside agent's own options, in a translated request."""
+    """Return the fallback for an option that an external agent set in a translated request."""
     note = f"does not take the agent's {name.replace('_', ' ')}, so it was left out"
     return Fallback(name, refusal or name.replace("_", ".?"), note)
 
@@ -308,14 +322,14 @@ _NOTES = {fallback.name: fallback.note for fallback in FALLBACKS}
 
 
 def fallbacks_named_in(message: str, refused: Collection[str]) -> Iterator[str]:
-    """The parts that a server's message may be about, and that have not been left out yet."""
+    """Yield the parts that a server's message may be about, and that are still being sent."""
     for name, refusal, _ in FALLBACKS:
         if name not in refused and re.search(refusal, message, re.IGNORECASE):
             yield name
 
 
 def remove_parts(request: ModelRequest, refused: Collection[str]) -> tuple[ModelRequest, list[str]]:
-    """The request without these parts, and the names of those that it had."""
+    """Return the request without these parts, and the names of those that it had."""
     options: dict[str, Any] = {
         name: getattr(_UNSET, name)
         for name in refused
@@ -336,4 +350,5 @@ def remove_parts(request: ModelRequest, refused: Collection[str]) -> tuple[Model
 
 
 def fallback_notes(label: str, names: Collection[str]) -> tuple[str, ...]:
+    """Return the sentences that tell the user which parts were left out."""
     return tuple(f"{label} {note}." for name in sorted(names) if (note := _NOTES[name]))

@@ -30,6 +30,8 @@ MAX_ERROR_BYTES = 100_000
 
 
 class HttpResponse(NamedTuple):
+    """A server's whole response, and how long it took."""
+
     status: int
     headers: Mapping[str, str]
     payload: bytes
@@ -38,7 +40,10 @@ class HttpResponse(NamedTuple):
 
 
 class Transport:
-    """Connections to one server, which `label` names in errors. `timeout` is of silence."""
+    """A pool of connections to one server.
+
+    `label` names the server in errors. `timeout` is the longest silence, not the longest request.
+    """
 
     def __init__(self, label: str, url: str, timeout: float, retries: int) -> None:
         self.label, self.timeout, self.retries = label, timeout, retries
@@ -59,19 +64,22 @@ class Transport:
         await self._http.close()
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """The attempt's result. It is made again while it raises `TransientError` and retries last."""
+        """Return the result of `attempt`, calling it again while it raises `TransientError`.
+
+        Raises `Unreachable` once the retries are used up.
+        """
         throttle, retries, free = self._throttle, 0, MAX_FREE_RETRIES
         successes = throttle.successes
         while True:
-            era = await throttle.enter()
+            generation = await throttle.enter()
             try:
                 result = await attempt()
             except TransientError as error:
                 problem = error
                 if error.busy:
-                    throttle.narrow(era)
+                    throttle.decrease(generation)
             else:
-                throttle.widen()
+                throttle.increase()
                 return result
             finally:
                 throttle.leave()
@@ -94,7 +102,7 @@ class Transport:
         on_event: Callable[[ServerEvent], None] | None = None,
         parser: type[EventParser] = EventParser,
     ) -> HttpResponse:
-        """One try. If the answer is a stream, `on_event` gets each of its events."""
+        """Post once. If the response is a stream, `on_event` gets each event as it arrives."""
         began, response = time.perf_counter(), None
         try:
             response = await self._http.post(url, data=body, headers=headers, allow_redirects=False)
@@ -132,7 +140,7 @@ class Transport:
 
 
 class _EventFeed:
-    """Hands a body's events on, unless it is plain JSON. Servers mislabel both kinds."""
+    """Passes on a body's events, unless the body is plain JSON. Servers mislabel both kinds."""
 
     def __init__(
         self, on_event: Callable[[ServerEvent], None] | None, parser: type[EventParser]
@@ -149,7 +157,7 @@ class _EventFeed:
                 self._on_event(event)
 
     def close(self) -> bool:
-        """Whether the body was a stream. Its last event may lack the blank line."""
+        """Pass on a last event that lacks its blank line, and say whether this was a stream."""
         self.add(b"\n\n")
         return self._parser is not None
 
@@ -157,7 +165,10 @@ class _EventFeed:
 async def read_body(
     response: aiohttp.ClientResponse, limit: int, on_chunk: Callable[[bytes], None] | None = None
 ) -> bytes | None:
-    """None if it has more than `limit` bytes once inflated. Either way the connection is freed."""
+    """Return a response's body, or None if it inflates to over `limit` bytes.
+
+    Either way the connection is freed.
+    """
     chunks, size = [], 0
     try:
         while chunk := await response.content.readany():
@@ -174,50 +185,55 @@ async def read_body(
 async def post_json(
     label: str, url: str, body: JsonObject, headers: Mapping[str, str], settings: Settings
 ) -> bytes:
-    """One request to a service that is not a chat model. A refusal raises `RunStopped`."""
+    """Post to a service that is not a chat model, with retries, and return the response's body.
+
+    A refusal raises `RunStopped`.
+    """
 
     async def attempt() -> bytes:
         sent = {"content-type": "application/json", **headers}
-        answer = await transport.post(URL(url), encode(body), sent)
-        if answer.status == 200:
-            return answer.payload
-        text = mask(answer.payload[:MAX_ERROR_BYTES].decode(errors="replace"))
-        cause = f"{label} answered {answer.status}: {shorten(' '.join(text.split()), 300)}"
-        raise retryable_error(answer.status, text, answer.headers, cause) or RunStopped(cause)
+        response = await transport.post(URL(url), encode(body), sent)
+        if response.status == 200:
+            return response.payload
+        text = mask(response.payload[:MAX_ERROR_BYTES].decode(errors="replace"))
+        cause = f"{label} answered {response.status}: {shorten(' '.join(text.split()), 300)}"
+        raise retryable_error(response.status, text, response.headers, cause) or RunStopped(cause)
 
     async with Transport(label, url, settings.request_timeout, settings.retries) as transport:
         return await transport.retrying(attempt)
 
 
 class Throttle:
+    """A limit on requests in flight: halved when the server is busy, and raised by each success."""
+
     def __init__(self) -> None:
         self.limit = math.inf
         self.in_flight = 0
         self.successes = 0
-        self._era = 0
+        self._generation = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     async def enter(self) -> int:
-        """Wait for a place. The result is for `narrow`, should the server push back."""
+        """Wait for a free slot, and return a token to give `decrease` if the server is busy."""
         while self.in_flight + 1 > self.limit:
-            place = asyncio.get_running_loop().create_future()
-            self._waiting.append(place)
+            slot = asyncio.get_running_loop().create_future()
+            self._waiting.append(slot)
             try:
-                await place
+                await slot
             except asyncio.CancelledError:
                 self._wake()
                 raise
         self.in_flight += 1
-        return self._era
+        return self._generation
 
-    def widen(self) -> None:
+    def increase(self) -> None:
         self.successes += 1
         self.limit += 1 / self.limit
 
-    def narrow(self, era: int) -> None:
-        if era == self._era:  # one cut for each burst, not one for each request
+    def decrease(self, generation: int) -> None:
+        if generation == self._generation:  # one cut for each burst, not one for each request
             self.limit = max(1.0, min(self.limit, self.in_flight) / 2)
-            self._era += 1
+            self._generation += 1
 
     def leave(self) -> None:
         self.in_flight -= 1
@@ -227,6 +243,6 @@ class Throttle:
     def _wake(self) -> None:
         room = self.limit - self.in_flight
         while self._waiting and room >= 1:
-            if not (place := self._waiting.popleft()).done():
-                place.set_result(None)
+            if not (slot := self._waiting.popleft()).done():
+                slot.set_result(None)
                 room -= 1

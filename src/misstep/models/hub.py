@@ -1,4 +1,7 @@
-"""Files from the Hugging Face hub. Its client comes with the `local` and `embeddings` extras."""
+"""Downloading files from the Hugging Face hub.
+
+Its client comes with the `local` and `embeddings` extras.
+"""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +15,7 @@ REPOSITORY_NAME = r"\w[\w.-]*/[\w.-]+"  # OWNER/REPO
 
 
 def list_files(repository: str) -> list[str]:
-    """When the hub cannot be reached, the files that were downloaded before."""
+    """Return a repository's files or, if the hub cannot be reached, those downloaded before."""
     with _client(repository) as hub:
         try:
             return list(hub.list_repo_files(repository))
@@ -23,11 +26,13 @@ def list_files(repository: str) -> list[str]:
 
 
 def download(repository: str, file: str, revision: str | None = None) -> Path:
+    """Return the path of a file, which is downloaded unless it is in the hub's cache."""
     with _client(repository) as hub:
         return Path(hub.hf_hub_download(repository, file, revision=revision))
 
 
 def cached_path(repository: str, file: str) -> Path | None:
+    """Return the path of a file if it was downloaded before, without using the network."""
     with _client(repository) as hub:
         path = hub.try_to_load_from_cache(repository, file)
     return Path(path) if isinstance(path, str) else None

@@ -1,7 +1,7 @@
-"""Tools under names and schemas that every vendor accepts, and the way back to the real ones.
+"""Rewriting tools' names and schemas so that every vendor accepts them, and mapping calls back.
 
-The strictest vendor's rule is applied to all, so that every model is offered the same tools.
-Calls are still checked against the real schema.
+The strictest vendor's rule is applied to all, so that every model is offered the same tools. Calls
+are still checked against the real schema.
 """
 
 import re
@@ -32,7 +32,7 @@ _SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 
 
 class NameMap:
-    """Maps names to distinct legal ones, and back."""
+    """A two-way map between real names and distinct ones that fit a vendor's rule."""
 
     def __init__(
         self, names: Collection[str], rule: re.Pattern[str], respell: Callable[[str], str]
@@ -65,11 +65,12 @@ def _as_argument_name(name: str) -> str:
 
 
 def tool_names(names: Collection[str]) -> NameMap:
+    """Return the map between these tools' names and those that a model sees."""
     return NameMap(names, LEGAL_NAME, _as_tool_name)
 
 
 class PortableTools:
-    """A set of tools as a model is offered them."""
+    """A set of tools as a model is offered them. Methods take a tool's real name."""
 
     def __init__(self, specs: Sequence[ToolSpec]) -> None:
         self.names = tool_names([spec.name for spec in specs])
@@ -80,11 +81,12 @@ class PortableTools:
             self.specs.append(replace(spec, name=self.names.legal(spec.name), parameters=schema))
 
     def legal_args(self, tool: str, args: JsonObject) -> JsonObject:
-        """Arguments as the model knows them. `tool` is the real name, here and below."""
+        """Return the arguments under the names that the model sees."""
         renamed = self._renamed.get(tool)
         return {renamed.get(name, name): value for name, value in args.items()} if renamed else args
 
     def real_args(self, tool: str, args: JsonObject) -> JsonObject:
+        """Return the model's arguments under their real names."""
         if not (renamed := self._renamed.get(tool)):
             return args
         real = {legal: name for name, legal in renamed.items()}
@@ -93,7 +95,7 @@ class PortableTools:
 
 @cache_by_identity
 def _portable_schema(parameters: JsonObject) -> tuple[JsonObject, dict[str, str]]:
-    """A tool's schema as it is offered, and the arguments that were renamed in it."""
+    """Return a tool's schema as it is offered, and the arguments that were renamed in it."""
     root = to_plain(parameters)
     schema = {key: value for key, value in root.items() if key not in _NOT_AT_ROOT}
     flattener = _SchemaFlattener(root)
@@ -153,7 +155,7 @@ class _SchemaFlattener:
         return _FlatArguments(properties, list(dict.fromkeys(map(str, required))))
 
     def choices(self, renamed: dict[str, str]) -> str:
-        """In words, what the alternatives at the root require."""
+        """Return, in words, the sets of arguments that the root's alternatives require."""
         branches = [branch for keyword in _ALTERNATIVES for branch in _list_at(self.root, keyword)]
         sets = [[renamed.get(n, n) for n in self.arguments(branch).required] for branch in branches]
         distinct = list(dict.fromkeys(" and ".join(names) for names in sets))
@@ -194,7 +196,7 @@ def _add_items(root: JsonObject) -> None:
 
 
 def closed_schema(schema: JsonObject) -> JsonObject:
-    """A copy whose objects allow only their own properties, as Anthropic demands of a reply's."""
+    """Return a copy whose objects allow no extra properties, as Anthropic demands of a reply's."""
     copy: JsonObject = to_plain(schema)
     for inner in _of_type(copy, "object"):
         if "properties" in inner:

@@ -1,4 +1,8 @@
-"""What requests cost in US dollars, and the cap on a run's spending."""
+"""What requests cost in US dollars, and the cap on a run's spending.
+
+A price comes from a flag such as `--price`, or else from the list that ships with genai-prices.
+Nothing is fetched.
+"""
 
 import math
 import re
@@ -45,7 +49,7 @@ _UNCOUNTED = "the server reports no token counts"
 
 
 class _TokenRates(NamedTuple):
-    """For one token of each kind, and for the request itself."""
+    """Dollars for one token of each kind, and for the request itself."""
 
     fresh: float
     output: float
@@ -69,7 +73,10 @@ class _TokenRates(NamedTuple):
 
 
 def price_for(endpoint: Endpoint, settings: Settings) -> Price | None:
-    """A role's price: as stated for it, or for the agent if it is the same model, or as listed."""
+    """Return a role's price, or None if it is unknown.
+
+    The role's own flag comes first, then `--price` if this is the agent's model, then the list.
+    """
     own = {"user": settings.user_price, "judge": settings.judge_price}.get(endpoint.role)
     if own:
         return parse_price(own, endpoint.flag("price"))
@@ -79,7 +86,10 @@ def price_for(endpoint: Endpoint, settings: Settings) -> Price | None:
 
 
 def check_prices(settings: Settings) -> None:
-    """Refuse a mistyped price for the user or the judge, who are first needed after spending."""
+    """Raise `InputError` for a mistyped price of the user's or the judge's model.
+
+    Those models may first be needed after money has been spent.
+    """
     for flag, text in (
         ("--user-price", settings.user_price),
         ("--judge-price", settings.judge_price),
@@ -89,7 +99,7 @@ def check_prices(settings: Settings) -> None:
 
 
 def parse_price(text: str, flag: str = "--price") -> Price:
-    """The price that a flag gives. A cache rate that is left out is the input's."""
+    """Parse a flag such as `--price 3,15`. A cache rate that is left out is the input's."""
     try:
         rates = [float(part) / 1e6 for part in text.split(",")]
     except ValueError:
@@ -104,7 +114,7 @@ def parse_price(text: str, flag: str = "--price") -> Price:
 
 
 def listed_price(endpoint: Endpoint) -> Price | None:
-    """The price in genai-prices' bundled list, if the model is there."""
+    """Return the price of an endpoint's model in the list, if it is there."""
     if endpoint.provider == "local":
         return lambda _: 0.0
     model = _entry_for_endpoint(endpoint)
@@ -112,7 +122,10 @@ def listed_price(endpoint: Endpoint) -> Price | None:
 
 
 def price_of_entry(model: "ModelInfo") -> Price:
-    """genai-prices' own sum takes as long as a whole request, so it is asked only for rates."""
+    """Return the price of one of the list's entries.
+
+    genai-prices' own sum takes as long as a whole request, so it is asked only for rates.
+    """
 
     def price(usage: Usage) -> float:
         starts, rates = _tiers(model.get_prices(datetime.now(UTC)))  # some change by the hour
@@ -123,7 +136,7 @@ def price_of_entry(model: "ModelInfo") -> Price:
 
 @cache_by_identity
 def _tiers(prices: "ModelPrice") -> tuple[list[int], list[_TokenRates]]:
-    """The input lengths past which rates change, and the rates below, between and above them."""
+    """Return the input lengths past which rates change, and the rates for each range."""
     tiers = (tier for price in vars(prices).values() for tier in getattr(price, "tiers", ()))
     starts = sorted({tier.start for tier in tiers})
     return starts, [_rates_at(prices, start + 1) for start in (0, *starts)]
@@ -151,10 +164,10 @@ def _rates_at(prices: "ModelPrice", length: int) -> _TokenRates:
 
 
 def _entry_for_endpoint(endpoint: Endpoint) -> "ModelInfo | None":
-    """The list's entry for a model at its address.
+    """Return the list's entry for a model at its address.
 
-    An address that the list does not know is a gateway or the user's own server. Only the maker
-    can be serving a closed model there, so that keeps the maker's price, and no other has one.
+    An address that the list does not know is a gateway or the user's own server. Only the maker can
+    be serving a closed model there, so that keeps the maker's price, and no other has one.
     """
     name = endpoint.name.lower()
     if endpoint.base_url is None or endpoint.provider in _CLOUDS:
@@ -167,7 +180,10 @@ def _entry_for_endpoint(endpoint: Endpoint) -> "ModelInfo | None":
 
 
 def _entry_for_name(name: str) -> "ModelInfo | None":
-    """The maker's entry for a model, unless anyone may be serving it. Bedrock has its own names."""
+    """Return the maker's entry for a model, unless anyone may be serving it.
+
+    Bedrock has its own names, and its own prices.
+    """
     name = name.lower()
     if _has_open_weights(name):
         return None
@@ -183,20 +199,20 @@ def _sellers() -> dict[str, "Provider"]:
 
 
 def _maker(name: str) -> "Provider":
-    """Who makes the models that are named like this one. OpenAI's names follow no one pattern."""
+    """Return who makes models with such a name. OpenAI is the default, as its names vary most."""
     bare = _NAMESPACE.sub("", name)
     makers = (p for p in _sellers().values() if p.model_match and p.model_match.is_match(bare))
     return next(makers, _sellers()["openai"])
 
 
 def _has_open_weights(name: str) -> bool:
-    """Whether the list has the model at Hugging Face or Groq, which serve published weights."""
+    """Return whether the list has the model at Hugging Face or Groq, which serve open weights."""
     hosts = (p for p in _sellers().values() if p.id.startswith(("huggingface", "groq")))
     return _stem(name) in {_stem(model.id) for host in hosts for model in host.models}
 
 
 def _find_entry(seller: "Provider | None", name: str) -> "ModelInfo | None":
-    """The seller's entry for this very model.
+    """Return the seller's entry for exactly this model.
 
     The list matches by prefix, so it would take `claude-opus-4-10` for `claude-opus-4-1`. A match
     counts only if the names differ by no more than a namespace and a release's tag.
@@ -223,18 +239,19 @@ def _matched_names(match: "MatchLogic") -> Iterator[str]:
 
 
 def _stem(name: str) -> str:
-    """A model's name without its namespace, date and version, and with dashes for dots."""
+    """Return a model's name without its namespace, date and version, and with dashes for dots."""
     stem = _RELEASE.sub("", _NAMESPACE.sub("", name.lower()))
     return stem.replace(".", "-").rstrip("-@")
 
 
 class Budget:
-    """US dollars spent by all of a run's models."""
+    """The US dollars spent by all of a run's models, and the cap on them."""
 
     def __init__(self, cap: float | None, spent: float = 0.0) -> None:
         self.cap, self.spent = cap, spent
 
     def check(self) -> None:
+        """Raise `RunStopped` if the cap is reached."""
         if self.cap is not None and self.spent >= self.cap:
             raise RunStopped(
                 f"the spending cap of ${self.cap:g} is reached (${self.spent:.4f} spent); "
@@ -263,7 +280,10 @@ class MeteredModel:
         return reply
 
     def charge(self, usage: Usage) -> Usage:
-        """A stated cost of nothing gives way to a known price, since gateways state only theirs."""
+        """Add the usage's cost to the budget, and return the usage with that cost.
+
+        A stated cost of 0 gives way to a known price, since gateways state only their own fee.
+        """
         if self.price and not usage.cost:
             usage = replace(usage, cost=self.price(usage))
         self.budget.spent += usage.cost or 0.0
@@ -275,7 +295,7 @@ class MeteredModel:
 
 
 class _RequestMeter:
-    """The `UsageMeter` of one request. What it is charged joins the cost of the reply in the end."""
+    """The `UsageMeter` of one request. What its failed tries cost is added to the reply's cost."""
 
     def __init__(self, model: MeteredModel) -> None:
         self.model, self.cost = model, 0.0
@@ -294,5 +314,6 @@ class _RequestMeter:
 
 @lru_cache(maxsize=256)
 def price_by_name(name: str) -> Price | None:
+    """Return the maker's price for a model that is known only by name, as in a trace."""
     model = _entry_for_name(name)
     return None if model is None else price_of_entry(model)

@@ -1,4 +1,4 @@
-"""Noticing that a server cut a prompt short, as Ollama does to what its context cannot hold.
+"""Detecting that a server truncated a prompt, as Ollama does when its context is too short.
 
 Such a server answers 200, so the only sign is its own count of the prompt's tokens.
 """
@@ -17,7 +17,7 @@ _AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,3}|\d{1,3}|[^\W\d_\u3040-\u9f
 
 
 class TruncationDetector:
-    """Follows one party's requests through an episode."""
+    """Follows the token counts of one party's requests through an episode."""
 
     def __init__(self) -> None:
         self._last: ModelRequest | None = None
@@ -25,6 +25,7 @@ class TruncationDetector:
         self._has_grown = False
 
     def was_cut(self, request: ModelRequest, reply: AssistantMessage) -> bool:
+        """Return whether the server read only part of this request's prompt."""
         tokens = reply.usage.input_tokens
         stalled = 0 < tokens <= self._tokens and self._has_stalled(request, tokens)
         self._has_grown |= 0 < self._tokens < tokens
@@ -32,7 +33,7 @@ class TruncationDetector:
         return stalled or has_too_few_tokens(request, reply)
 
     def _has_stalled(self, request: ModelRequest, tokens: int) -> bool:
-        """Whether the count should have risen: the server does count, and the prompt only grew."""
+        """Return whether the count should have risen: the server counts, and the prompt grew."""
         counts = self._has_grown or tokens < self._tokens
         if not counts and tokens < MIN_CONTEXT:
             return False
@@ -51,7 +52,7 @@ class TruncationDetector:
 
 
 def has_too_few_tokens(request: ModelRequest, reply: AssistantMessage) -> bool:
-    """Whether the count cannot be the whole prompt's, or is low and is a context's very size."""
+    """Return whether the count is too low for the prompt, or is low and is a context's size."""
     tokens = reply.usage.input_tokens
     if tokens < MIN_CONTEXT or (size := _prompt_bytes(request)) <= 2 * tokens:
         return False

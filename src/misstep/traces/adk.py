@@ -1,4 +1,4 @@
-"""Eval sets of Google's Agent Development Kit. Their calls are expected ones, not observed."""
+"""Reading eval sets of Google's Agent Development Kit, whose calls are expected, not observed."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -19,6 +19,7 @@ NAME = "adk"
 
 
 def is_eval_set(data: Json) -> bool:
+    """Return whether the data is an eval set, in today's form or the older one."""
     if isinstance(data, list):
         return any(_is_old_turn(i) or _is_old_turn(*get_list(i, "data")[:1]) for i in data[:5])
     return isinstance(get_first(data, "eval_cases", "evalCases"), list)
@@ -31,7 +32,7 @@ def _is_old_turn(data: Json = None) -> bool:
 
 
 def eval_set_tasks(data: Json, path: Path) -> list[JsonObject]:
-    """Each case as a suite file's task. As in ADK, the calls must match exactly."""
+    """Return each case as a suite file's task. As in ADK, the calls must match exactly."""
     try:
         episodes = [trace.episode for trace in _read_cases(data)]
     except (ValueError, TypeError) as error:
@@ -43,7 +44,7 @@ def eval_set_tasks(data: Json, path: Path) -> list[JsonObject]:
 
 
 def eval_set_suite(path: Path) -> Suite | None:
-    """The eval set at this path, if it is one, as a suite to grade traces against."""
+    """Return the eval set at this path, if it is one, as a suite to grade traces against."""
     head = next(read_documents(path), None) if path.suffix == ".json" and path.is_file() else None
     if isinstance(head, JsonDocument) and is_eval_set(head.data):
         return _EvalSetSuite(path.name.partition(".")[0], eval_set_tasks(head.data, path))
@@ -51,7 +52,7 @@ def eval_set_suite(path: Path) -> Suite | None:
 
 
 class _EvalSetSuite(Suite):
-    """It has no tools to replay on, so its world counts as live: calls are only compared."""
+    """An eval set as a suite. It has no tools to replay on, so calls are only compared."""
 
     def __init__(self, name: str, tasks: list[JsonObject]) -> None:
         source = PythonSource([])
@@ -71,7 +72,7 @@ class _EvalSetSuite(Suite):
         )
 
 
-def _read(data: Json, origin: ReadContext) -> Iterator[Trace]:
+def _read(data: Json, context: ReadContext) -> Iterator[Trace]:
     return _read_cases(data)
 
 
@@ -79,22 +80,22 @@ def _read_cases(data: Json) -> Iterator[Trace]:
     if isinstance(data, list) and any(map(_is_old_turn, data)):
         data = [{"data": data}]
     for case in data if isinstance(data, list) else get_list(data, "eval_cases", "evalCases"):
-        transcript = TraceBuilder()
-        for transcript.source, turn in enumerate(get_list(case, "conversation", "data")):
-            (_read_old_turn if "query" in turn else _read_invocation)(turn, transcript)
-        if transcript.events:  # a scenario for a simulated user expects no particular calls
-            yield transcript.trace(get_text(case, "eval_id", "evalId", "name"))
+        builder = TraceBuilder()
+        for builder.source, turn in enumerate(get_list(case, "conversation", "data")):
+            (_read_old_turn if "query" in turn else _read_invocation)(turn, builder)
+        if builder.events:  # a scenario for a simulated user expects no particular calls
+            yield builder.build(get_text(case, "eval_id", "evalId", "name"))
 
 
 def _read_old_turn(turn: JsonObject, into: TraceBuilder) -> None:
-    into.hear(get_text(turn, "query"))
+    into.add_user_message(get_text(turn, "query"))
     for use in get_list(turn, "expected_tool_use"):
         into.begin_turn()
-        call = into.call("", get_text(use, "tool_name"), get_first(use, "tool_input"))
+        call = into.add_call("", get_text(use, "tool_name"), get_first(use, "tool_input"))
         if "mock_tool_output" in use:
-            into.settle(call, use["mock_tool_output"])
+            into.set_result(call, use["mock_tool_output"])
     into.begin_turn()
-    into.say(get_text(turn, "reference"))
+    into.add_text(get_text(turn, "reference"))
 
 
 def _read_invocation(turn: JsonObject, into: TraceBuilder) -> None:
@@ -102,7 +103,7 @@ def _read_invocation(turn: JsonObject, into: TraceBuilder) -> None:
     between = get_first(turn, "intermediate_data", "intermediateData")
     for use in get_list(between, "tool_uses", "toolUses"):
         into.begin_turn()
-        into.call(get_text(use, "id"), get_text(use, "name"), get_first(use, "args"))
+        into.add_call(get_text(use, "id"), get_text(use, "name"), get_first(use, "args"))
     for result in get_list(between, "tool_responses", "toolResponses"):
         _read_content({"parts": [{"function_response": result}]}, "user", into)
     for event in get_list(between, "invocation_events", "invocationEvents"):

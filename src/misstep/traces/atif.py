@@ -1,4 +1,4 @@
-"""Harbor's Agent Trajectory Interchange Format, versions 1.0 to 1.7."""
+"""Reading and exporting Harbor's Agent Trajectory Interchange Format (ATIF), 1.0 to 1.7."""
 
 from collections.abc import Iterator
 from importlib import metadata
@@ -24,14 +24,14 @@ def _detect(data: Json) -> bool:
     return get_text(data, "schema_version").upper().startswith("ATIF")
 
 
-def _read(data: JsonObject, origin: ReadContext) -> Iterator[Trace]:
-    transcript, extra = TraceBuilder(), get_object(data, "extra")
-    _read_trajectory(data, transcript, nested=False)
+def _read(data: JsonObject, context: ReadContext) -> Iterator[Trace]:
+    builder, extra = TraceBuilder(), get_object(data, "extra")
+    _read_trajectory(data, builder, nested=False)
     task = get_text(extra, "task_id", "task_name") or get_text(data, "session_id", "trajectory_id")
-    trace = transcript.trace(task, get_count(extra, "trial"))
+    trace = builder.build(task, get_count(extra, "trial"))
     totals = get_object(data, "final_metrics")
     counts = _without_total(totals) | {"extra": _without_total(get_object(totals, "extra"))}
-    transcript.total_usage(read_usage(counts))
+    builder.set_total_usage(read_usage(counts))
     base.restore_marks(trace.episode, extra.get(base.MARKS_KEY))
     yield trace
 
@@ -41,11 +41,11 @@ def _without_total(totals: JsonObject) -> JsonObject:
 
 
 def _read_trajectory(data: JsonObject, into: TraceBuilder, nested: bool) -> None:
-    """A sub-agent's steps follow the step that refers to it, and the user sees none of them."""
+    """Read the steps. A sub-agent's follow the step that refers to it, unseen by the user."""
     if not isinstance(data.get("steps"), list):
         raise ValueError("an ATIF trajectory needs a list of steps")
     into.model = into.model or get_text(data.get("agent"), "model_name")
-    into.offer(get_first(data.get("agent"), "tool_definitions"))
+    into.add_tools(get_first(data.get("agent"), "tool_definitions"))
     inner = {
         get_text(sub, "trajectory_id") or str(place): sub
         for place, sub in enumerate(get_list(data, "subagent_trajectories"))
@@ -62,7 +62,7 @@ def _read_trajectory(data: JsonObject, into: TraceBuilder, nested: bool) -> None
     for sub in inner.values():
         _read_trajectory(sub, into, nested=True)
     if nested:
-        into.set_aside(start)
+        into.mark_aside(start)
 
 
 def _read_step(step: JsonObject, results: list[Json], into: TraceBuilder, nested: bool) -> None:
@@ -72,10 +72,10 @@ def _read_step(step: JsonObject, results: list[Json], into: TraceBuilder, nested
     if source == "agent" and not step.get("is_copied_context"):
         into.model = into.model or get_text(step, "model_name")
         into.begin_turn(read_usage(step.get("metrics")))
-        into.think(get_text(step, "reasoning_content"))
-        into.say(text)
+        into.add_reasoning(get_text(step, "reasoning_content"))
+        into.add_text(text)
         calls = [
-            into.call(
+            into.add_call(
                 get_text(c, "tool_call_id"), get_text(c, "function_name"), get_first(c, "arguments")
             )
             for c in get_list(step, "tool_calls")
@@ -83,7 +83,7 @@ def _read_step(step: JsonObject, results: list[Json], into: TraceBuilder, nested
         _read_results(calls, results, into)
         into.end_turn()
     elif source == "user" and not nested:
-        into.hear(text)
+        into.add_user_message(text)
     elif source == "system" and not into.events:
         into.instructions.append(text)
     if source != "agent":  # some agents log a result as a step of its own
@@ -91,29 +91,33 @@ def _read_step(step: JsonObject, results: list[Json], into: TraceBuilder, nested
 
 
 def _read_results(calls: list[Call], results: list[Json], into: TraceBuilder) -> None:
-    """A result without an id is the next call's, or that of all the step's calls if it is alone."""
+    """Give a step's results to its calls.
+
+    A result without an id is the next call's, or that of all the step's calls if it is alone.
+    """
     waiting = (call for call in calls if call.result is None)
     for result in results:
         content = text_of(get_first(result, "content"))
         failed = bool(get_first(get_first(result, "extra"), "is_error", "error"))
         if call_id := get_text(result, "source_call_id"):
-            into.answer(call_id, content, failed)
+            into.add_result(call_id, content, failed)
             continue
         for call in waiting if len(results) == 1 else islice(waiting, 1):
-            into.settle(call, content, failed)
+            into.set_result(call, content, failed)
 
 
 READER = TraceReader("Harbor's ATIF trajectories", _detect, _read)
 
 
 def export_atif(run: ExportedRun) -> Iterator[bytes]:
-    played, version = RunConversations(run), metadata.version("misstep")
-    for episode in played:
-        instructions = played.instructions(episode)
+    """Yield each episode as a line that holds an ATIF trajectory."""
+    conversations, version = RunConversations(run), metadata.version("misstep")
+    for episode in conversations:
+        instructions = conversations.instructions(episode)
         steps = [{"source": "system", "message": instructions}] if instructions else []
         steps += map(_atif_step, exported_turns(episode.events))
         agent = without_none(
-            name=run.settings.agent, version=version, model_name=played.model(episode)
+            name=run.settings.agent, version=version, model_name=conversations.model(episode)
         )
         totals = without_none(total_steps=len(steps), total_cost_usd=episode.metrics.get("cost"))
         trajectory = {
@@ -151,7 +155,7 @@ def _atif_step(turn: ExportedTurn) -> JsonObject:
 
 
 def _atif_metrics(usage: Usage) -> JsonObject:
-    """ATIF has no field for cache writes, so they go under `extra`, by Anthropic's names."""
+    """Return a step's metrics. Cache writes have no field, so they go under `extra`."""
     for_an_hour = usage.cache_write_1h_tokens
     writes = without_none(
         cache_creation_input_tokens=usage.cache_write_tokens or None,

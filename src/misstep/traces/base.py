@@ -1,4 +1,4 @@
-"""The types of a trace reader and an exporter, and the marks that exports carry."""
+"""The types of a trace reader and of an exporter, and the `misstep.marks` that exports carry."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -29,13 +29,16 @@ from misstep.episodes.suite import Fingerprint, Suite
 
 # The key in an episode's details for where it came from: its format, file and line.
 IMPORTED = "imported"
-IMPORTED_AGENT = "imported"  # in the settings of a run that no agent of ours played
+IMPORTED_AGENT = "imported"  # in the settings of a run that no agent of ours ran
 
 MARKS_KEY = "misstep.marks"
 
 
 class ReadContext(NamedTuple):
-    """Where a document came from, and what the user asked for."""
+    """Where the record that a reader is given came from.
+
+    `path`, `line` and `error` are public. The other fields are for built-in benchmarks' readers.
+    """
 
     path: Path
     line: int
@@ -43,33 +46,53 @@ class ReadContext(NamedTuple):
     suite: Suite | None  # from --suite
     load_suite: Callable[[str], Suite]  # by name, once in a run, with --data and -o applied
 
-    def broken(self, problem: object) -> InputError:
+    def error(self, problem: object) -> InputError:
+        """Return an error about this record, which names its file and line."""
         return InputError(f"{self.path}, line {self.line}: {problem}")
 
 
 class Trace(Struct, kw_only=True):
-    """One imported episode. A format that brings its own reference gives the suite and the task.
+    """One episode that a reader has read.
 
     An empty `episode.task` is named after the file. Metrics named `recorded.…` survive grading.
+    `episode`, `model` and `tools` are public. The other fields are for built-in readers.
     """
 
     episode: Episode
+    model: str | None = None  # the agent's model, if the record names it; it gives the price
+    tools: Tools = {}  # those that the record says were on offer, by name
+    # The reference to grade against, if the format brings its own.
     suite: Suite | None = None
     task: Task | None = None
-    model: str | None = None  # who played it, if the format says
-    tools: Tools = {}  # those that the trace says were on offer
     replay: bool = True  # false if the calls already hold their changes to the state
 
 
 class TraceReader(NamedTuple):
-    """An entry in `misstep.readers`. A broken record among good ones is yielded as an error."""
+    """A trace format that `misstep grade` can read.
 
-    about: str
-    detect: Callable[[Json], bool]  # given a whole JSON document, or one line of JSON Lines
+    Misstep parses each file, and gives `detect` each record: a whole JSON document, or one line of
+    JSON Lines. If that returns true, `read` gets the record and a `ReadContext`, and yields a
+    `Trace` for each episode in it. To reject the record, `read` raises ValueError. To reject one
+    episode and go on, it yields `context.error(problem)`.
+
+        def read(record, context):
+            events = [
+                Message(actor="user", text=record["question"]),
+                Message(actor="agent", text=record["reply"], turn=1),
+            ]
+            yield Trace(episode=Episode(task=record["id"], events=events))
+
+        READER = TraceReader("Acme's logs", lambda record: "acme_version" in record, read)
+
+    `description`, `detect` and `read` are public. The other fields are for built-in readers.
+    """
+
+    description: str  # shown in the list of known formats
+    detect: Callable[[Json], bool]
     read: Callable[[Json, ReadContext], Iterable[Trace | InputError]]
     # For a format that spans a folder: its one file to read, if this folder is in that format.
     entry_file: Callable[[Path], Path | None] | None = None
-    # Whether a document is only a piece of a trace. A file's pieces are read as one list.
+    # Whether a record is only a piece of a trace. A file's pieces are read as one list.
     is_piece: Callable[[Json], bool] | None = None
     # The reference that a stored episode carries in its details, given the suite to grade on.
     reference: Callable[[Episode, Suite], tuple[Suite, Task]] | None = None
@@ -80,7 +103,12 @@ class NoSuite(InputError):
 
 
 class ExportedRun(NamedTuple):
-    """What an exporter is given."""
+    """The run that an exporter is given. An `Exporter` yields the bytes for stdout:
+
+    def export_ids(run):
+        for episode in run.episodes:
+            yield encode(episode.task)
+    """
 
     name: str  # the suite's
     settings: Settings
@@ -89,12 +117,15 @@ class ExportedRun(NamedTuple):
     tasks: Callable[[], Mapping[str, Fingerprint]] = dict  # as they were in the run
 
 
-# An entry in `misstep.exporters`. It yields the bytes for stdout.
 Exporter = Callable[[ExportedRun], Iterator[bytes]]
 
 
 class EpisodeMarks(Struct, omit_defaults=True):
-    """A place counts the agent's calls and the user's messages, which every format keeps."""
+    """What grading needs and other tools' formats have no place for: faults, waits and the ending.
+
+    An export carries these under `misstep.marks`, so that it grades the same when it is read back.
+    A place counts the agent's calls and the user's messages, which every format keeps.
+    """
 
     faults: str = NO_FAULT
     stop: str = "finished"
@@ -107,7 +138,7 @@ class EpisodeMarks(Struct, omit_defaults=True):
 
 
 def marks_of(episode: Episode) -> EpisodeMarks | None:
-    """None if there is nothing to mark."""
+    """Return the episode's marks, or None if there is nothing to mark."""
     marks = EpisodeMarks(
         episode.faults, episode.stop, episode.details.get("grading_error", episode.error)
     )
@@ -128,7 +159,7 @@ def marks_of(episode: Episode) -> EpisodeMarks | None:
 
 
 def restore_marks(episode: Episode, data: Json) -> None:
-    """Raises ValueError if the data is not what `marks_of` gives."""
+    """Put exported marks back into an episode. Raises ValueError if they are malformed."""
     if data is None:
         return
     try:
@@ -146,14 +177,17 @@ def restore_marks(episode: Episode, data: Json) -> None:
 
 
 def check_faults(episode: Episode) -> None:
-    """Raises ValueError for a kind of fault that grading does not know."""
+    """Raise ValueError if a call has a kind of fault that grading does not know."""
     for _, call in calls_in(episode.events):
         if call.fault and call.fault.kind not in FAULT_KINDS:
             raise ValueError(unknown("fault kind", shorten(call.fault.kind), FAULT_KINDS))
 
 
 def _apply_marks(events: list[Event], marks: EpisodeMarks) -> list[Event]:
-    """A wait goes straight after its place; the user's calls go just before the next one."""
+    """Return the events with faults, times, waits and the user's calls put back.
+
+    A wait goes straight after its place; the user's calls go just before the next one.
+    """
     waits: dict[int, list[Event]] = defaultdict(list)
     users_calls: dict[int, list[Event]] = defaultdict(list)
     for place, unseen in marks.unseen.items():

@@ -1,4 +1,4 @@
-"""A conversation: a list of messages, or a request or state that holds one."""
+"""Plain conversations: reading a list of messages or a record that holds one, and exporting one."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -22,7 +22,7 @@ def _holds_messages(data: Json) -> bool:
 
 
 def _request(data: Json) -> JsonObject:
-    """The object that holds the conversation; empty if there is none."""
+    """Return the object that holds the conversation, or `{}` if there is none."""
     if not isinstance(data, dict):
         return {"messages": data} if _holds_messages(data) else {}
     for holder in chain([data], map(data.get, _HOLDERS)):
@@ -32,13 +32,13 @@ def _request(data: Json) -> JsonObject:
 
 
 def _response(data: Json) -> Json:
-    """The response that was stored beside its request; else the record itself."""
+    """Return the response that was stored beside its request, or else the record itself."""
     response = get_object(data, "response") or data
     return get_object(response, "body") or response
 
 
 def _reply(data: Json) -> list[Json]:
-    """The messages of a record's response."""
+    """Return the messages of a record's response."""
     response = _response(data)
     if choices := get_list(response, "choices"):
         return [{**get_object(choices[0], "message"), "role": "assistant"}]
@@ -47,25 +47,25 @@ def _reply(data: Json) -> list[Json]:
     return output if _holds_messages(output := get_first(response, "output")) else []
 
 
-def _read(data: Json, origin: ReadContext) -> Iterator[Trace]:
-    request, transcript = _request(data), TraceBuilder()
+def _read(data: Json, context: ReadContext) -> Iterator[Trace]:
+    request, builder = _request(data), TraceBuilder()
     held = (request[key] for key in _LISTS if _holds_messages(request.get(key)))
     messages: list[Json] = next(held, [])
     if not messages and isinstance(prompt := request.get("input"), str):
-        transcript.hear(prompt)
+        builder.add_user_message(prompt)
     if system := get_first(request, "system", "instructions"):
-        transcript.instructions.append(text_of(system))
+        builder.instructions.append(text_of(system))
     response = _response(data)
     names = (
         get_text(part, "model", "modelId", "modelVersion") for part in (request, data, response)
     )
-    transcript.model = next(filter(None, names), "")
-    transcript.offer(get_first(request, "tools", "functions"))
-    read_messages([*messages, *_reply(data)], transcript)
+    builder.model = next(filter(None, names), "")
+    builder.add_tools(get_first(request, "tools", "functions"))
+    read_messages([*messages, *_reply(data)], builder)
     about = {**get_object(data, "metadata"), **data} if isinstance(data, dict) else {}
     task = get_text(about, "task_id", "task", "custom_id", "id")
-    trace = transcript.trace(task, get_count(about, "trial"))
-    transcript.total_usage(find_usage(about) or find_usage(response))
+    trace = builder.build(task, get_count(about, "trial"))
+    builder.set_total_usage(find_usage(about) or find_usage(response))
     base.restore_marks(trace.episode, about.get(base.MARKS_KEY))
     yield trace
 
@@ -79,10 +79,11 @@ READER = TraceReader(
 
 
 def export_openai(run: ExportedRun) -> Iterator[bytes]:
-    played = RunConversations(run)
-    for episode in played:
-        messages = openai_messages(played.instructions(episode), episode.events)
+    """Yield each episode as a line that holds OpenAI chat messages."""
+    conversations = RunConversations(run)
+    for episode in conversations:
+        messages = openai_messages(conversations.instructions(episode), episode.events)
         record = without_none(
-            model=played.model(episode), messages=messages, metadata=export_metadata(episode)
+            model=conversations.model(episode), messages=messages, metadata=export_metadata(episode)
         )
         yield encode(record) + b"\n"

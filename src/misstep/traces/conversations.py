@@ -1,4 +1,4 @@
-"""An episode as the turns that its agent saw and took, for the formats that hold only those."""
+"""A run's episodes as conversations, for the export formats that hold only what the agent saw."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -31,7 +31,7 @@ class ExportedTurn(NamedTuple):
 
 
 class RunConversations:
-    """The episodes of a run that were played, and what their agent was given."""
+    """The episodes of a run that have events, with their model, task and system prompt."""
 
     def __init__(self, run: ExportedRun) -> None:
         self.run = run
@@ -46,13 +46,14 @@ class RunConversations:
             print(printable(f"{lacking}: {why}"), file=sys.stderr)
 
     def model(self, episode: Episode) -> str | None:
+        """Return the name of the agent's model, if it had one."""
         if self.run.settings.agent not in ("reference", "idle", IMPORTED_AGENT):
             return self.run.settings.model
         traced: str | None = episode.details.get(IMPORTED, {}).get("model")
         return traced
 
     def instructions(self, episode: Episode) -> str:
-        """A trace keeps its own; a run's are in its suite, unless that has changed."""
+        """Return the system prompt: a trace's own, or the suite's unless that has changed."""
         if IMPORTED in episode.details or "instructions" in episode.details:
             return str(episode.details.get("instructions", ""))
         if isinstance(self._suite, Suite) and (task := self.task(episode)):
@@ -61,7 +62,7 @@ class RunConversations:
         return ""
 
     def required_suite(self) -> Suite | None:
-        """None if the run never had one. Raises `InputError` if it had, and that is gone."""
+        """Return the run's suite, or None if it had none. Raises `InputError` if it is gone."""
         if isinstance(self._suite, NoSuite):
             return None
         if isinstance(self._suite, InputError):
@@ -69,14 +70,14 @@ class RunConversations:
         return self._suite
 
     def task(self, episode: Episode) -> Task | None:
-        """The episode's task, if the suite still has it as it was."""
+        """Return the episode's task, if the suite still has it as it was."""
         name, suite = episode.task.removesuffix(UNFAMILIAR_SUFFIX), self._suite
         if isinstance(suite, Suite) and name in suite.fingerprints:
             return None if self.has_changed(episode) else suite.task(name)
         return None
 
     def has_changed(self, episode: Episode) -> bool:
-        """Whether anything that the agent could meet differs in the suite now."""
+        """Return whether anything that the agent could meet differs in the suite now."""
         then = self._tasks.get(episode.task)
         if not (then and then.setup and isinstance(self._suite, Suite)):
             return False  # a trace that was paired with no task has no fingerprint
@@ -114,6 +115,7 @@ def exported_turns(events: list[Event]) -> Iterator[ExportedTurn]:
 
 
 def arguments_of(call: Call) -> str:
+    """Return a call's arguments as JSON text, or as the model wrote them if they are malformed."""
     if call.refusal in ("malformed", "cut_off"):
         return call.raw or ""
     return encode(call.args).decode()
@@ -164,7 +166,10 @@ def _openai_turn(turn: ExportedTurn) -> Iterator[JsonObject]:
 
 
 def task_data(episode: Episode, match: Match) -> JsonObject:
-    """The user's words, and the calls that worked. Calls made together may come in any order."""
+    """Return an episode as a suite file's task: the user's words, and the calls that worked.
+
+    Calls that were made together may come in any order.
+    """
     prompt, *replies = [m.text for _, m in messages_in(episode.events, "user")] or [""]
     worked = [call for _, call in calls_in(episode.events) if call.took_effect]
     steps: list[JsonObject] = []
@@ -183,6 +188,7 @@ def _plan_step(call: Call) -> JsonObject:
 
 
 def export_metadata(episode: Episode) -> JsonObject:
+    """Return what an export says of an episode besides its conversation."""
     return without_none(
         task_id=episode.task,
         trial=episode.trial,

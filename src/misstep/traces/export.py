@@ -1,4 +1,7 @@
-"""The formats that `misstep export` writes."""
+"""The formats that `misstep export` writes.
+
+To add one, write an `Exporter` (see `base.py`), and list it in `EXPORTERS`.
+"""
 
 import csv
 import io
@@ -33,11 +36,15 @@ MAX_CELL_CHARS = 32_000  # Excel holds 32,767 characters
 
 
 def _export_jsonl(run: ExportedRun) -> Iterator[bytes]:
+    """Yield each episode as a line of Misstep's own JSON."""
     return (encode(episode) + b"\n" for episode in run.episodes)
 
 
 def _export_csv(run: ExportedRun) -> Iterator[bytes]:
-    """A row for each episode. Rarer metrics share one column, so that rows can be streamed."""
+    """Yield a CSV row for each episode, which a spreadsheet opens safely.
+
+    Rarer metrics share one column, so that rows can be streamed.
+    """
     causes = [f"misstep.{name}" for name in _MISSTEP_COLUMNS]
     yield _csv_row(
         [*_EPISODE_COLUMNS, *causes, *_METRIC_COLUMNS, "other_metrics", "tags", "prompt", "answer"]
@@ -61,7 +68,7 @@ def _export_csv(run: ExportedRun) -> Iterator[bytes]:
 
 
 def _export_tasks(run: ExportedRun) -> Iterator[bytes]:
-    """A tasks file, from each task's first episode that passed, or had no finding."""
+    """Yield a tasks file, from each task's first episode that passed or had no finding."""
     written = 0
     for _, episodes in groupby(run.episodes, key=lambda episode: episode.task):
         if episode := next(filter(_is_good, episodes), None):
@@ -84,6 +91,7 @@ EXPORTERS: dict[str, Exporter] = {
 
 
 def find_exporter(name: str) -> Exporter:
+    """Return the exporter for a format's name. Raises `InputError` if there is none."""
     exporter: Exporter | None = EXPORTERS.get(name) or plugins.find("exporters", name)
     if exporter is None:
         raise InputError(unknown("format", name, [*EXPORTERS, *plugins.names("exporters")]))
@@ -98,7 +106,7 @@ def _csv_row(cells: Sequence[Json]) -> bytes:
 
 
 def _as_text_cell(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from taking the text for a formula."""
+    """Return a cell's text, after an apostrophe if a spreadsheet would take it for a formula."""
     text = shorten(escape_controls(text), MAX_CELL_CHARS)
     risky = text.startswith(("\t", "\n")) or text.lstrip().startswith(tuple("=+-@＝＋－＠"))
     return f"'{text}" if risky else text
@@ -115,7 +123,7 @@ def _is_good(episode: Episode) -> bool:
 
 
 def _is_eval_case(episode: Episode) -> bool:
-    """ADK's cases hold the calls that are expected, not those that were made."""
+    """Return whether this is an ADK case, whose calls are expected ones and were never made."""
     return bool(episode.details.get(IMPORTED, {}).get("format") == "adk")
 
 

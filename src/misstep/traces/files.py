@@ -1,4 +1,8 @@
-"""Reading other tools' JSON: files as documents, and lenient getters for their fields."""
+"""Reading other tools' JSON: a file as a stream of documents, and lenient getters for their fields.
+
+Anything in a trace may be absent or renamed, so each `get_…` takes several keys, and reads the
+first whose value is not null.
+"""
 
 import codecs
 import gzip
@@ -267,7 +271,7 @@ def _check_depth(data: Json) -> None:
 
 
 def get_first(data: Json, *keys: str) -> Json:
-    """The value of the first of these keys that has one."""
+    """Return the value of the first of these keys that has one, or None."""
     if isinstance(data, dict):
         for key in keys:
             if (value := data.get(key)) is not None:
@@ -276,17 +280,19 @@ def get_first(data: Json, *keys: str) -> Json:
 
 
 def get_object(data: Json, *keys: str) -> JsonObject:
+    """Return the value if it is an object, and `{}` otherwise."""
     value = get_first(data, *keys)
     return value if isinstance(value, dict) else {}
 
 
 def get_list(data: Json, *keys: str) -> list[Json]:
+    """Return the value if it is a list, and `[]` otherwise."""
     value = get_first(data, *keys)
     return value if isinstance(value, list) else []
 
 
 def get_text(data: Json, *keys: str) -> str:
-    """A name or an id, as text."""
+    """Return the value as text if it is a string or an integer, and empty text otherwise."""
     if isinstance(data, dict):
         for key in keys:
             if (value := data.get(key)) is not None:
@@ -295,6 +301,7 @@ def get_text(data: Json, *keys: str) -> str:
 
 
 def as_number(value: Json) -> float | None:
+    """Return the value as a finite float, or None if it is no number."""
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -303,16 +310,18 @@ def as_number(value: Json) -> float | None:
 
 
 def get_count(data: Json, *keys: str) -> int:
+    """Return the value as an integer from 0 to `MAX_COUNT`, and 0 if it is no number."""
     value = get_first(data, *keys)
     return 0 if value is None else min(max(0, int(as_number(value) or 0)), MAX_COUNT)
 
 
 def as_text(value: Json) -> str:
+    """Return text as it is, null as empty text, and anything else as JSON."""
     return value if isinstance(value, str) else "" if value is None else encode(value).decode()
 
 
 def parse_if_json(value: Json) -> Json:
-    """The object or list that a text holds, if it holds one; otherwise the value itself."""
+    """Return the object or list that a text holds, if it holds one, and otherwise the value."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
             return parse_json(value)

@@ -1,4 +1,4 @@
-"""Finding signs of trouble in a trace that has no reference."""
+"""Finding signs of trouble in a trace that has no reference. They are not verdicts."""
 
 import re
 from collections import Counter, defaultdict
@@ -40,7 +40,7 @@ _LOOK_UP = re.compile(
 
 
 def add_findings(episode: Episode, tools: Tools) -> None:
-    """Each finding becomes a failed check, and the earliest is the misstep."""
+    """Add each finding to the episode as a failed check, and the earliest as its misstep."""
     events = episode.events
     found = [
         *_bad_calls(events, tools),
@@ -73,12 +73,12 @@ def _bad_calls(events: Sequence[Event], tools: Tools) -> Iterator[Misstep]:
 
 @lru_cache(maxsize=1024)
 def _validator(schema: bytes) -> SchemaValidator:
-    """Most traces in a file repeat the same tools."""
+    """Return a schema's validator. Most traces in a file repeat the same tools."""
     return SchemaValidator(decode(schema))
 
 
 def _loops(events: Sequence[Event]) -> Iterator[Misstep]:
-    """The same call with the same result, again and again, with no word from the user between."""
+    """Yield calls repeated with the same result, with no word from the user between."""
     seen: Counter[tuple[str, str, str | None]] = Counter()
     second = {}
     for index, event in enumerate(events):
@@ -96,7 +96,7 @@ def _loops(events: Sequence[Event]) -> Iterator[Misstep]:
 
 
 def _ignored_errors(events: Sequence[Event]) -> Iterator[Misstep]:
-    """A failure after which the agent carried on, and neither tried again nor mentioned it."""
+    """Yield failed calls after which the agent carried on, and neither retried nor said so."""
     pending: dict[str, list[tuple[int, Call]]] = {}  # each tool's failures in its latest turn
     for index, event in enumerate(events):
         if isinstance(event, Call):
@@ -128,7 +128,7 @@ def _admits_failure(message: Message) -> bool:
 
 
 def _unsupported_claims(events: Sequence[Event]) -> Iterator[Misstep]:
-    """Saying that something was done, when no write has worked, or the latest one failed."""
+    """Yield the first claim of success made when no write has worked, or the latest failed."""
     supported = False
     for index, event in enumerate(events):
         if isinstance(event, Call) and not _LOOK_UP.search(event.tool):

@@ -50,21 +50,21 @@ def _detect(data: Json) -> bool:
     return bool(get_object(data, "eval")) and any(k in data for k in ("samples", "plan", "status"))
 
 
-def _read(log: JsonObject, origin: ReadContext) -> Iterator[Trace | InputError]:
+def _read(log: JsonObject, context: ReadContext) -> Iterator[Trace | InputError]:
     if not get_list(log, "samples"):
         raise ValueError("this Inspect log holds no samples")
     for sample in log["samples"]:
         try:
             trace = _read_sample(_resolve_attachments(sample, get_object(sample, "attachments")))
         except ValueError as error:
-            yield origin.broken(f"sample {get_text(sample, 'id')}: {error}")
+            yield context.error(f"sample {get_text(sample, 'id')}: {error}")
         else:
             trace.model = get_text(log["eval"], "model") or trace.model
             yield trace
 
 
 def _resolve_attachments(sample: Json, attachments: JsonObject) -> JsonObject:
-    """The sample without what is not read here, and with its long texts put back in place."""
+    """Return the sample with its long texts put back in place, and without what is not read."""
     allowance = TextBudget()
 
     def filled(value: Json) -> Json:
@@ -93,28 +93,30 @@ def _flatten_events(events: list[Json]) -> Iterator[JsonObject]:
 
 
 def _read_sample(sample: JsonObject) -> Trace:
-    transcript, usages = TraceBuilder(), {}
+    builder, usages = TraceBuilder(), {}
     for event in sample["events"]:
-        transcript.offer(event.get("tools"))
+        builder.add_tools(event.get("tools"))
         for choice in get_list(event.get("output"), "choices")[:1]:
             usages[get_text(choice.get("message"), "id")] = read_usage(event["output"].get("usage"))
     usages.pop("", None)
     unlisted = _unlisted_calls(sample)
-    for transcript.source, message in enumerate(sample["messages"]):
+    for builder.source, message in enumerate(sample["messages"]):
         if usage := usages.get(get_text(message, "id")):
-            transcript.begin_turn(usage)
-        read_message(message, transcript, begun=usage is not None)
-        _add_calls(unlisted.pop(get_text(message, "tool_call_id"), []), transcript)
+            builder.begin_turn(usage)
+        read_message(message, builder, begun=usage is not None)
+        _add_calls(unlisted.pop(get_text(message, "tool_call_id"), []), builder)
     for events in unlisted.values():
-        _add_calls(events, transcript)
-    trace = transcript.trace(get_text(sample, "id"), max(0, get_count(sample, "epoch") - 1))
-    transcript.total_usage(read_usage(next(iter(get_object(sample, "model_usage").values()), None)))
+        _add_calls(events, builder)
+    trace = builder.build(get_text(sample, "id"), max(0, get_count(sample, "epoch") - 1))
+    builder.set_total_usage(
+        read_usage(next(iter(get_object(sample, "model_usage").values()), None))
+    )
     _add_outcome(sample, trace.episode)
     return trace
 
 
 def _unlisted_calls(sample: JsonObject) -> dict[str, list[JsonObject]]:
-    """Calls that only the events hold, as a sub-agent's are, by the listed call before them."""
+    """Return the calls that only the events hold, as a sub-agent's, by the call before them."""
     listed = {get_text(c, "id") for m in sample["messages"] for c in get_list(m, "tool_calls")}
     unlisted: dict[str, list[JsonObject]] = {}
     after = "start"
@@ -129,9 +131,11 @@ def _unlisted_calls(sample: JsonObject) -> dict[str, list[JsonObject]]:
 def _add_calls(events: list[JsonObject], into: TraceBuilder) -> None:
     for event in events:
         into.begin_turn()
-        call = into.call(get_text(event, "id"), get_text(event, "function"), event.get("arguments"))
+        call = into.add_call(
+            get_text(event, "id"), get_text(event, "function"), event.get("arguments")
+        )
         error = get_text(event.get("error"), "message")
-        into.settle(call, event.get("result") or error, bool(error))
+        into.set_result(call, event.get("result") or error, bool(error))
 
 
 def _add_outcome(sample: JsonObject, episode: Episode) -> None:
@@ -151,7 +155,10 @@ READER = TraceReader("Inspect logs, as .eval or JSON", _detect, _read)
 
 
 def archive_documents(path: Path) -> Iterator[JsonDocument | InputError]:
-    """A log for each sample, so that one is in memory at a time."""
+    """Yield a log for each sample of an `.eval` archive, so that one is in memory at a time.
+
+    The archive is a zip with a header, and a JSON file for each sample.
+    """
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             # A sample that was run again is written again, and the later copy stands.
@@ -173,7 +180,7 @@ def archive_documents(path: Path) -> Iterator[JsonDocument | InputError]:
 
 
 def _load_member(member: zipfile.ZipInfo, archive: zipfile.ZipFile, file: IO[bytes]) -> Json:
-    """No more is unpacked than the member's stated size, whatever its data holds."""
+    """Parse a file in the archive, unpacking no more than its stated size."""
     if member.file_size > MAX_DOCUMENT_BYTES:
         raise LimitExceeded(TOO_LARGE)
     if member.compress_type == _ZSTANDARD:

@@ -1,4 +1,9 @@
-"""Loading traces from files and folders."""
+"""Loading traces from files and folders, with the first reader that detects each record.
+
+To add a format, write a `TraceReader` in a module of this package, and list it in `READERS`.
+`base.py` has an example. Another package registers its reader under the entry-point group
+`misstep.readers`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -21,7 +26,7 @@ from misstep.traces.files import (
     read_documents,
 )
 from misstep.traces.inspect_ai import archive_documents
-from misstep.traces.otel import reader
+from misstep.traces.otel import reader as otel
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".eval")
 MAX_BROKEN_IN_A_ROW = 1000
@@ -35,7 +40,7 @@ def _is_episode(data: Json) -> bool:
     return isinstance(data, dict) and "task" in data and isinstance(data.get("events"), list)
 
 
-def _read_episode(data: Json, origin: ReadContext) -> Iterator[Trace]:
+def _read_episode(data: Json, context: ReadContext) -> Iterator[Trace]:
     episode = msgspec.convert(data, Episode)
     msgspec.convert(episode.details.get(IMPORTED, {}), _ImportDetails)
     check_faults(episode)
@@ -56,7 +61,7 @@ READERS = {
     "atif": atif.READER,
     "inspect": inspect_ai.READER,
     adk.NAME: adk.READER,
-    "spans": reader.READER,
+    "spans": otel.READER,
     "chat": chat.READER,
 }
 
@@ -66,7 +71,10 @@ class UnknownFormat(InputError):
 
 
 def all_readers(warn: Callable[[str], None]) -> dict[str, TraceReader]:
-    """Plug-ins first, since their formats often wrap a plain conversation."""
+    """Return the readers in the order in which they are tried.
+
+    Plug-ins come first, since their formats often wrap a plain conversation.
+    """
     found = {}
     for name in plugins.names("readers"):
         try:
@@ -77,15 +85,15 @@ def all_readers(warn: Callable[[str], None]) -> dict[str, TraceReader]:
 
 
 class TraceLoader:
-    """Reads paths, yielding each trace and an error for each broken record."""
+    """Reads files and folders, yielding each trace and an error for each broken record."""
 
-    def __init__(self, readers: dict[str, TraceReader], origin: ReadContext) -> None:
-        self.readers, self.origin = readers, origin
+    def __init__(self, readers: dict[str, TraceReader], context: ReadContext) -> None:
+        self.readers, self.context = readers, context
         self.skipped: list[Path] = []  # files in folders that hold no traces
 
     @property
     def known_formats(self) -> str:
-        listed = (f"\n  {name}: {reader.about}" for name, reader in self.readers.items())
+        listed = (f"\n  {name}: {reader.description}" for name, reader in self.readers.items())
         return f"The known formats are:{''.join(listed)}"
 
     def read(self, path: Path) -> Iterator[TraceOrError]:
@@ -165,10 +173,10 @@ class TraceLoader:
     def _read(
         self, kind: str, document: JsonDocument, path: Path, name: str
     ) -> Iterator[TraceOrError]:
-        origin = self.origin._replace(path=path, line=document.line)
+        context = self.context._replace(path=path, line=document.line)
         place = {"format": kind, "file": str(path), "line": document.line}
         try:
-            for found in self.readers[kind].read(document.data, origin):
+            for found in self.readers[kind].read(document.data, context):
                 if isinstance(found, Trace):
                     episode = found.episode
                     episode.task = episode.task or _default_task_id(document, name)
@@ -176,11 +184,11 @@ class TraceLoader:
                     episode.details.setdefault(IMPORTED, {**place, "replay": replay})
                 yield found
         except InputError as error:
-            yield error if str(path) in str(error) else origin.broken(error)
+            yield error if str(path) in str(error) else context.error(error)
         except ValueError as error:
-            yield origin.broken(error)
+            yield context.error(error)
         except (*_WRONG_SHAPE, ArithmeticError, RecursionError) as error:
-            yield origin.broken(
+            yield context.error(
                 f"this is not a well-formed {kind} record ({describe_exception(error)})"
             )
 

@@ -1,4 +1,8 @@
-"""Building an episode from chat messages, as any vendor or framework writes them."""
+"""Building an episode from chat messages, as any vendor or framework writes them.
+
+Formats are told apart message by message, because logs, spans and frameworks mix them freely. That
+is why this does not use the strict readers of `models/formats/`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -66,7 +70,7 @@ _IGNORED_ITEMS = (
 
 
 class OpenCalls:
-    """The calls that await something, oldest first. A search among too many refuses the trace."""
+    """The calls that await a result, oldest first. Iterating over too many raises ValueError."""
 
     def __init__(self) -> None:
         self._calls: dict[int, Call] = {}
@@ -86,6 +90,13 @@ class OpenCalls:
 
 
 class TraceBuilder:
+    """Builds an episode from a conversation, numbering its turns and pairing results with calls.
+
+    builder = TraceBuilder() builder.add_user_message("Where is order A17?") builder.begin_turn()
+    builder.add_call("call_1", "get_order", '{"id": "A17"}') builder.add_result("call_1", {"status":
+    "shipped"}) builder.begin_turn() builder.add_text("It has shipped.") trace = builder.build()
+    """
+
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.tools: dict[str, ToolSpec] = {}
@@ -93,7 +104,7 @@ class TraceBuilder:
         self.model = ""
         self.source: int | None = None  # the index of the message being read
         self.turn = 0
-        self._spoken: list[Event] | None = None  # the events of the agent's open turn
+        self._turn_events: list[Event] | None = None  # the events of the agent's open turn
         self._parts = 0  # added to those events
         # These two wait for the turn's first event.
         self._reasoning: list[str] = []
@@ -101,75 +112,80 @@ class TraceBuilder:
         self._open = OpenCalls()
         self._results = TextBudget()  # a format may give one result to many calls
 
-    def hear(self, text: str) -> None:
-        """The user speaks."""
+    def add_user_message(self, text: str) -> None:
         self.end_turn()
         self.events.append(Message(actor="user", text=text, turn=self.turn, source=self.source))
 
     def begin_turn(self, usage: Usage | None = None) -> None:
-        """The model replies. A turn that holds only reasoning so far carries on."""
-        if self._spoken:
+        """Begin a reply of the model's. A turn that holds only reasoning so far carries on."""
+        if self._turn_events:
             self.end_turn()
-        self._join_turn()
+        self._open_turn()
         self._usage = usage or self._usage
 
     def end_turn(self) -> None:
-        if self._spoken == [] and (self._reasoning or self._usage):
+        """End the model's reply. One with only reasoning or usage is kept as an empty aside."""
+        if self._turn_events == [] and (self._reasoning or self._usage):
             self._add(Message(actor="agent", text="", aside=True))
-        self._spoken = None
+        self._turn_events = None
 
-    def think(self, reasoning: str) -> None:
-        if reasoning and self._spoken:
+    def add_reasoning(self, reasoning: str) -> None:
+        if reasoning and self._turn_events:
             self._count_part()
-            self._spoken[0].reasoning = f"{self._spoken[0].reasoning}\n\n{reasoning}".strip()
+            self._turn_events[
+                0
+            ].reasoning = f"{self._turn_events[0].reasoning}\n\n{reasoning}".strip()
         elif reasoning:
-            self._join_turn()
+            self._open_turn()
             self._reasoning.append(reasoning)
 
-    def say(self, text: str) -> None:
+    def add_text(self, text: str) -> None:
+        """Add the agent's words. Reasoning between tags is taken out of them."""
         inline, text = split_reasoning(text)
-        self.think(inline)
+        self.add_reasoning(inline)
         if not text.strip():
             return
-        if self._spoken and isinstance(last := self._spoken[-1], Message):
+        if self._turn_events and isinstance(last := self._turn_events[-1], Message):
             self._count_part()
             last.text += f"\n{text}"
         else:
-            waiting = bool(self._spoken) and any(call.turn == self.turn for call in self._open)
+            waiting = bool(self._turn_events) and any(call.turn == self.turn for call in self._open)
             self._add(Message(actor="agent", text=text, aside=waiting))
 
-    def call(self, call_id: str, tool: str, arguments: Json) -> Call:
+    def add_call(self, call_id: str, tool: str, arguments: Json) -> Call:
+        """Add a call, whose arguments are an object or JSON text, and return its event."""
         if not tool:
             raise ValueError("a tool call has no name")
         args, refusal, problem = read_arguments(arguments)
         call = Call(actor="agent", tool=tool, args=args, result=None, error=problem, id=call_id)
         if refusal:
             call.refusal, call.raw = refusal, as_text(arguments)
-        if self._spoken and isinstance(self._spoken[-1], Message):
-            self._spoken[-1].aside = True
+        if self._turn_events and isinstance(self._turn_events[-1], Message):
+            self._turn_events[-1].aside = True
         self._add(call)
         self._open.add(call)
         return call
 
-    def answer(self, call_id: str, result: Json, failed: bool = False, tool: str = "") -> None:
-        """A result goes to the open call that it names: ids may be reused, or absent."""
+    def add_result(self, call_id: str, result: Json, failed: bool = False, tool: str = "") -> None:
+        """Give a result to the open call that it names. Ids may be reused, or absent."""
         fitting = [call for call in self._open if call_id and call.id == call_id] or [
             call for call in self._open if not (call_id and call.id) and tool in ("", call.tool)
         ]
         if fitting:  # the first in the latest turn, and of the named tool if there is a choice
             call = min(fitting, key=lambda call: (-call.turn, tool not in ("", call.tool)))
-            self.settle(call, result, failed)
+            self.set_result(call, result, failed)
 
-    def settle(self, call: Call, result: Json, failed: bool = False) -> None:
+    def set_result(self, call: Call, result: Json, failed: bool = False) -> None:
+        """Give a result to this call. The call has failed if the result reads as an error."""
         self._open.discard(call)
         call.result = self._results.take(as_text(result))
         if failed or looks_like_error(call.result):
             call.error = call.error or shorten(call.result.removeprefix("Error: "), 500) or "failed"
 
-    def offer(self, definitions: Json) -> None:
+    def add_tools(self, definitions: Json) -> None:
         """Note the tools on offer, from any vendor's list of definitions."""
         for entry in map(parse_if_json, definitions if isinstance(definitions, list) else ()):
-            self.offer(get_list(entry, "functionDeclarations", "function_declarations"))
+            self.add_tools(get_list(entry, "functionDeclarations", "function_declarations"))
             spec = get_object(entry, "function", "custom", "toolSpec") or entry
             if name := get_text(spec, "name"):
                 schema = parse_if_json(get_first(spec, "parameters", "input_schema", "inputSchema"))
@@ -177,19 +193,20 @@ class TraceBuilder:
                 schema = schema if isinstance(schema, dict) else {}
                 self.tools[name] = ToolSpec(name, get_text(spec, "description"), schema)
 
-    def set_aside(self, start: int) -> None:
+    def mark_aside(self, start: int) -> None:
         """Mark the messages from this event on as a sub-agent's, which the user never saw."""
         for event in self.events[start:]:
             if isinstance(event, Message):
                 event.aside = True
 
-    def total_usage(self, usage: Usage | None) -> None:
-        """Usage that is given only for the whole conversation goes on its last reply."""
+    def set_total_usage(self, usage: Usage | None) -> None:
+        """Put usage that is given only for the whole conversation on its last reply."""
         own = [event for event in self.events if event.actor == "agent"] if usage else []
         if own and not any(event.usage for event in own):
             own[-1].usage = usage
 
-    def trace(self, task: str = "", trial: int = 0) -> Trace:
+    def build(self, task: str = "", trial: int = 0) -> Trace:
+        """Return the finished trace."""
         self.end_turn()
         episode = Episode(task=task, trial=trial, events=self.events)
         if self.instructions:
@@ -198,10 +215,10 @@ class TraceBuilder:
             own.offered = tuple(self.tools)
         return Trace(episode=episode, model=self.model or None, tools=self.tools)
 
-    def _join_turn(self) -> list[Event]:
-        if self._spoken is None:
-            self.turn, self._spoken, self._parts = self.turn + 1, [], 0
-        return self._spoken
+    def _open_turn(self) -> list[Event]:
+        if self._turn_events is None:
+            self.turn, self._turn_events, self._parts = self.turn + 1, [], 0
+        return self._turn_events
 
     def _count_part(self) -> None:
         self._parts += 1
@@ -209,7 +226,7 @@ class TraceBuilder:
             raise ValueError(f"a reply has over the limit of {MAX_REPLY_PARTS:,} parts")
 
     def _add(self, event: Event) -> None:
-        self._join_turn().append(event)
+        self._open_turn().append(event)
         event.turn, event.source = self.turn, self.source
         event.reasoning, event.usage = "\n\n".join(self._reasoning), self._usage
         self._reasoning, self._usage = [], None
@@ -217,7 +234,7 @@ class TraceBuilder:
 
 
 def read_arguments(given: Json) -> tuple[JsonObject, Refusal | None, str | None]:
-    """A call's arguments; or else why they cannot be used."""
+    """Return a call's arguments, and the refusal and its reason if they cannot be used."""
     args = given
     try:
         if isinstance(given, str):
@@ -230,6 +247,7 @@ def read_arguments(given: Json) -> tuple[JsonObject, Refusal | None, str | None]
 
 
 def looks_like_error(result: str) -> bool:
+    """Return whether a tool's result reads as an error message or an error object."""
     if not result.startswith("{"):
         return _ERROR_TEXT.match(result.lstrip()[:300]) is not None
     if not _ERROR_FIELD.search(result) or not isinstance(value := parse_if_json(result), dict):
@@ -242,6 +260,7 @@ def looks_like_error(result: str) -> bool:
 
 
 def is_message(data: Json) -> bool:
+    """Return whether the data is a chat message, or an item of OpenAI's Responses API."""
     if not isinstance(data, dict):
         return False
     message = unwrap_message(data)
@@ -251,7 +270,7 @@ def is_message(data: Json) -> bool:
 
 
 def unwrap_message(message: JsonObject) -> JsonObject:
-    """The message itself, out of the wrappers that LangChain and completions put round it."""
+    """Return the message without the wrappers that LangChain and completions put round it."""
     if "role" in message:
         return message
     if "lc" in message and (names := get_list(message, "id")):
@@ -263,6 +282,7 @@ def unwrap_message(message: JsonObject) -> JsonObject:
 
 
 def role_of(message: JsonObject) -> str | None:
+    """Return `user`, `assistant`, `system` or `tool`, or None for an unknown role."""
     if (name := get_text(message, "role", "type")) in _ROLES:
         return _ROLES[name]
     name = name.strip().lower().removeprefix("messagerole.")
@@ -270,6 +290,7 @@ def role_of(message: JsonObject) -> str | None:
 
 
 def read_messages(messages: Iterable[Json], into: TraceBuilder) -> None:
+    """Add the messages to the trace. Raises ValueError, which names the broken message."""
     for index, message in enumerate(messages):
         into.source = index
         try:
@@ -280,7 +301,7 @@ def read_messages(messages: Iterable[Json], into: TraceBuilder) -> None:
 
 
 def read_message(data: Json, into: TraceBuilder, begun: bool = False) -> None:
-    """`begun` says that the caller has begun the turn that a reply belongs to."""
+    """Add one message to the trace. `begun` says that the caller has begun a reply's turn."""
     if not isinstance(data, dict):
         raise ValueError(f"a message is an object, not {brief(data, 40)}")
     message = unwrap_message(data)
@@ -302,7 +323,7 @@ def read_message(data: Json, into: TraceBuilder, begun: bool = False) -> None:
 
 
 def text_of(content: Json) -> str:
-    """Content as text, whether it is a string, a list of parts or other data."""
+    """Return content as text, whether it is a string, a list of parts or other data."""
     if isinstance(content, list) and content:
         texts = [_part_text(part) if isinstance(part, dict) else None for part in content]
         if None not in texts:
@@ -333,16 +354,16 @@ def _text_of_part(part: JsonObject) -> str:
 def _read_reply(message: JsonObject, into: TraceBuilder) -> None:
     extra, meta = get_object(message, "additional_kwargs"), get_object(message, "response_metadata")
     into.model = into.model or get_text(message, "model") or get_text(meta, "model_name", "model")
-    into.think(get_text(extra or message, "reasoning_content", "reasoning"))
+    into.add_reasoning(get_text(extra or message, "reasoning_content", "reasoning"))
     # LangChain holds each call up to three times: parsed, as the vendor sent it, and as content.
     calls = _listed_calls(message) or _listed_calls(extra)
     if isinstance(text := message.get("content"), str):
-        into.say(text)
+        into.add_text(text)
     else:
         listed = {get_text(call, *_ID_KEYS) for call in calls}
         for part in _parts(message):
             _read_reply_part(part, listed, into)
-    into.say(get_text(message, "refusal"))
+    into.add_text(get_text(message, "refusal"))
     for call in calls:
         _read_call(call, into)
     reason = get_text(meta or message, "finish_reason", "stop_reason")
@@ -363,14 +384,16 @@ def _listed_calls(message: JsonObject) -> list[Json]:
 def _read_reply_part(part: JsonObject, listed: set[str], into: TraceBuilder) -> None:
     kind = get_text(part, "type")
     if kind in ("thinking", "reasoning") or part.get("thought"):
-        into.think(text_of(get_first(part, "thinking", "reasoning", "content", "text", "summary")))
+        into.add_reasoning(
+            text_of(get_first(part, "thinking", "reasoning", "content", "text", "summary"))
+        )
     elif call := (part if kind in _CALL_PARTS else get_object(part, *_CALL_KEYS)):
         if get_text(call, *_ID_KEYS) not in listed:
             made = _read_call(call, into)
             if "result" in call:  # Inspect keeps a server tool's result beside its call
-                into.settle(made, text_of(call["result"]), bool(call.get("error")))
+                into.set_result(made, text_of(call["result"]), bool(call.get("error")))
     elif not _read_result_part(part, into):
-        into.say(_text_of_part(part))
+        into.add_text(_text_of_part(part))
 
 
 def _read_call(call: Json, into: TraceBuilder) -> Call:
@@ -379,7 +402,7 @@ def _read_call(call: Json, into: TraceBuilder) -> Call:
     if custom := get_object(call, "custom"):  # a tool that takes free text
         function, arguments = custom, {"input": custom.get("input")}
     name = get_text(function, "name", "toolName", "function")
-    made = into.call(get_text(call, *_ID_KEYS), name, arguments)
+    made = into.add_call(get_text(call, *_ID_KEYS), name, arguments)
     if problem := get_text(call, "parse_error"):
         made.refusal, made.error = "malformed", problem
     return made
@@ -407,13 +430,13 @@ def _read_result(result: JsonObject, into: TraceBuilder) -> None:
     )
     # A message's own id is not its call's.
     keys = _ID_KEYS[:-1] if role_of(result) else _ID_KEYS
-    into.answer(
+    into.add_result(
         get_text(result, *keys), text, failed, get_text(result, "name", "toolName", "function")
     )
 
 
 def _read_input(message: JsonObject, role: str, into: TraceBuilder) -> None:
-    """What the model was given: the user's words, tools' results, or both."""
+    """Read a message to the model: the user's words, tools' results, or both."""
     into.end_turn()
     text = message.get("content")
     if not isinstance(text, str):
@@ -425,7 +448,7 @@ def _read_input(message: JsonObject, role: str, into: TraceBuilder) -> None:
     if role == "tool" or get_text(message, "tool_call_id"):
         _read_result(message, into)
     else:
-        into.hear(text)
+        into.add_user_message(text)
 
 
 def _is_item(message: JsonObject) -> bool:
@@ -434,10 +457,10 @@ def _is_item(message: JsonObject) -> bool:
 
 
 def _read_item(item: JsonObject, into: TraceBuilder) -> None:
-    """An item of OpenAI's Responses API that is not a message."""
+    """Read an item of OpenAI's Responses API that is not a message."""
     kind = get_text(item, "type")
     if kind == "reasoning":
-        into.think(text_of(item.get("summary") or item.get("content") or None))
+        into.add_reasoning(text_of(item.get("summary") or item.get("content") or None))
     elif kind.endswith("_output"):
         into.end_turn()
         _read_result(item, into)
@@ -448,10 +471,10 @@ def _read_item(item: JsonObject, into: TraceBuilder) -> None:
 
 
 def _read_hosted_call(item: JsonObject, tool: str, into: TraceBuilder) -> None:
-    """A built-in, custom or MCP tool. One that the vendor runs has no separate output item."""
+    """Read a call to a built-in, custom or MCP tool. One that the vendor runs holds its result."""
     given = {key: item[key] for key in ("input", "code", "queries") if item.get(key)}
     arguments = get_first(item, "arguments", "action", "operation") or given
-    call = into.call(get_text(item, *_ID_KEYS), get_text(item, "name") or tool, arguments)
+    call = into.add_call(get_text(item, *_ID_KEYS), get_text(item, "name") or tool, arguments)
     if "call_id" not in item:
         result = get_first(item, "error", "output", "outputs", "results", "status")
-        into.settle(call, text_of(result), bool(item.get("error")) or result == "failed")
+        into.set_result(call, text_of(result), bool(item.get("error")) or result == "failed")

@@ -1,4 +1,4 @@
-"""Results of the original τ-bench (Sierra, MIT), in which each record holds its own reference."""
+"""Reading results of the original τ-bench (Sierra, MIT), whose records hold their references."""
 
 from collections.abc import Iterator, Mapping
 
@@ -20,12 +20,12 @@ def _detect(data: Json) -> bool:
     return isinstance(data, dict) and "traj" in data and ("task_id" in data or "info" in data)
 
 
-def _read(data: JsonObject, origin: ReadContext) -> Iterator[Trace]:
+def _read(data: JsonObject, context: ReadContext) -> Iterator[Trace]:
     if not isinstance(data["traj"], list):
         raise ValueError("traj must be a list of messages")
-    transcript, info = TraceBuilder(), get_object(data, "info")
-    read_messages(data["traj"], transcript)
-    trace = transcript.trace(get_text(data, "task_id"), get_count(data, "trial"))
+    builder, info = TraceBuilder(), get_object(data, "info")
+    read_messages(data["traj"], builder)
+    trace = builder.build(get_text(data, "task_id"), get_count(data, "trial"))
     episode = trace.episode
     if (reward := as_number(data.get("reward"))) is not None:
         episode.metrics["recorded.reward"] = reward
@@ -48,7 +48,10 @@ def _read(data: JsonObject, origin: ReadContext) -> Iterator[Trace]:
 
 
 def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
-    """Its ids and references differ from those of later versions, so only the world is borrowed."""
+    """Return the suite and the task that grade an episode against its own reference.
+
+    τ-bench's ids and references differ from later versions', so only the suite's world is used.
+    """
     if episode.outcome == "errored" and NAME not in episode.details:
         return _TauBenchSuite(suite), Task(id=episode.task)
     if (given := episode.details.get(NAME)) is None:

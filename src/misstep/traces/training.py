@@ -27,20 +27,20 @@ _CONTROLS = {spec.name: spec for spec in (WAIT, GIVE_UP)}
 
 
 def export_finetune(run: ExportedRun) -> Iterator[bytes]:
-    """One supervised example for each episode that passed."""
+    """Yield one supervised example for each episode that passed."""
     return _export_lines(run, _supervised_record, "no episode passed")
 
 
 def export_preferences(run: ExportedRun) -> Iterator[bytes]:
-    """One preference pair for each failure whose repair was confirmed by replay."""
+    """Yield one preference pair for each failure whose repair was confirmed by replay."""
     return _export_lines(run, _preference_record, "no failure has a repair that replay confirmed")
 
 
 def _export_lines(run: ExportedRun, make: _MakeRecord, why_none: str) -> Iterator[bytes]:
-    played, count, left_out = RunConversations(run), 0, Counter[str]()
-    for episode in played:
+    conversations, count, left_out = RunConversations(run), 0, Counter[str]()
+    for episode in conversations:
         try:
-            example = make(episode, played)
+            example = make(episode, conversations)
         except NotExportable as reason:
             left_out[str(reason)] += 1
             continue
@@ -54,41 +54,44 @@ def _export_lines(run: ExportedRun, make: _MakeRecord, why_none: str) -> Iterato
     print(f"Exported {counted(count, 'example')}.", *notes, sep="\n", file=sys.stderr)
 
 
-def _supervised_record(episode: Episode, played: RunConversations) -> JsonObject | None:
-    """The conversation up to the agent's last message, on which the format must end."""
+def _supervised_record(episode: Episode, conversations: RunConversations) -> JsonObject | None:
+    """Return a passed episode up to the agent's last message, on which the format must end."""
     if episode.outcome != "passed":
         return None
-    lesson = _training_example(episode, played)
-    example = _conversation(lesson.instructions, lesson.events, lesson.tools())
-    messages = example["messages"]
+    example = _training_example(episode, conversations)
+    record = _conversation(example.instructions, example.events, example.tools())
+    messages = record["messages"]
     while messages and messages[-1]["role"] != "assistant":
         messages.pop()
-    return example if messages else None
+    return record if messages else None
 
 
-def _preference_record(episode: Episode, played: RunConversations) -> JsonObject | None:
+def _preference_record(episode: Episode, conversations: RunConversations) -> JsonObject | None:
+    """Return the conversation before a misstep, with its repair preferred to the step itself."""
     misstep = episode.misstep
     if not (misstep and misstep.repair and misstep.blame == "agent"):
         return None
     if episode.events[at := misstep.event].actor != "agent":
         return None
-    lesson = _training_example(episode, played)
+    example = _training_example(episode, conversations)
     # Words that came with the call belong to the turn that is being replaced.
-    start, made, tools = turn_start(lesson.events, at), lesson.events[at], lesson.tools(at)
-    if any(calls_in(lesson.events[start:at])):
+    start, made, tools = turn_start(example.events, at), example.events[at], example.tools(at)
+    if any(calls_in(example.events[start:at])):
         raise NotExportable("the repair may rest on the result of a call made in the same turn")
-    better = _repaired_event(misstep.repair, episode, at, lesson)
+    better = _repaired_event(misstep.repair, episode, at, example)
     if tools and isinstance(better, Call) and all(spec.name != better.tool for spec in tools):
         raise NotExportable("the repair calls a tool that was not on offer")
     worse = replace(made, result=None) if isinstance(made, Call) else made
     return {
-        "input": _conversation(lesson.instructions, lesson.events[:start], tools),
+        "input": _conversation(example.instructions, example.events[:start], tools),
         "preferred_output": _conversation("", [better], tools)["messages"],
         "non_preferred_output": _conversation("", [worse], tools)["messages"],
     }
 
 
 class TrainingExample(NamedTuple):
+    """An episode as a model with tool calling would have met it."""
+
     instructions: str
     events: list[Event]  # the episode's, index for index, with waits and giving up as calls
     specs: Tools  # what the suite says of each tool
@@ -96,7 +99,7 @@ class TrainingExample(NamedTuple):
     imported: bool
 
     def tools(self, at: int | None = None) -> list[ToolSpec]:
-        """Those on offer at this event, or else at any time."""
+        """Return the tools on offer at this event, or else at any time."""
         events = self.events if at is None else self.events[: at + 1]
         offers = [event.offered for event in events if event.offered is not None]
         names = [name for offer in (offers if at is None else offers[-1:]) for name in offer]
@@ -109,6 +112,7 @@ class TrainingExample(NamedTuple):
         return [specs[name] for name in dict.fromkeys(names) if name in specs]
 
     def control(self, spec: ToolSpec, args: JsonObject, result: str | None = None) -> Call:
+        """Return a call to `wait` or `give_up`."""
         if spec.name in self.specs:
             raise NotExportable(f"a tool of the suite's has the name {spec.name}, which is needed")
         return Call(actor="agent", tool=spec.name, args=args, result=result, error=None)
@@ -123,21 +127,24 @@ class TrainingExample(NamedTuple):
 
 
 def _repaired_event(
-    repair: JsonObject, episode: Episode, at: int, lesson: TrainingExample
+    repair: JsonObject, episode: Episode, at: int, example: TrainingExample
 ) -> Event:
-    """A replay has no faults, so its retry comes at once; the agent had to wait first."""
+    """Return the step that was due.
+
+    A replay has no faults, so its retry comes at once, where the agent had to wait first.
+    """
     if "tool" not in repair:
         return Message(actor="agent", text=repair["say"])
     tool, now = repair["tool"], episode.events[at].time
     tries = [call for _, call in calls_in(episode.events[:at]) if call.tool == tool]
     last = tries[-1] if tries else None
     if last and last.fault and (pause := hinted_wait(last.error) - (now - last.time)) > 0:
-        return replace(lesson.wait(round(pause, 6)), result=None)
+        return replace(example.wait(round(pause, 6)), result=None)
     return Call(actor="agent", tool=tool, args=repair["args"], result=None, error=None)
 
 
 def _conversation(instructions: str, events: list[Event], specs: list[ToolSpec]) -> JsonObject:
-    """These events and the tools on offer, under the names and schemas that a model is given."""
+    """Return these events and the tools on offer, under the names and schemas that a model sees."""
     tools = PortableTools(specs)
 
     def as_seen(event: Event) -> Event:
@@ -153,34 +160,37 @@ def _conversation(instructions: str, events: list[Event], specs: list[ToolSpec])
 
 
 class NotExportable(Exception):
-    """The example would be untrue. The message follows "Left out 3 episodes: "."""
+    """An example made from this episode would be untrue.
+
+    The message follows "Left out 3 episodes: ".
+    """
 
 
-def _training_example(episode: Episode, played: RunConversations) -> TrainingExample:
-    """Raises `NotExportable`, or `InputError` if the run's suite is gone."""
-    suite, settings = played.required_suite(), played.run.settings
-    if reason := _why_not_exportable(episode, played):
+def _training_example(episode: Episode, conversations: RunConversations) -> TrainingExample:
+    """Rebuild an episode. Raises `NotExportable`, or `InputError` if the run's suite is gone."""
+    suite, settings = conversations.required_suite(), conversations.run.settings
+    if reason := _why_not_exportable(episode, conversations):
         raise NotExportable(reason)
-    task, imported = played.task(episode), IMPORTED in episode.details
+    task, imported = conversations.task(episode), IMPORTED in episode.details
     specs = dict(suite.source.tools) if suite else {}
     controls = any(map(_is_control, episode.events))
     if suite and task:
         specs |= suite.tools_for(task)
         controls |= not imported and needs_controls(suite, task, episode.faults, settings)
-    lesson = TrainingExample(
-        played.instructions(episode), list(episode.events), specs, controls, imported
+    example = TrainingExample(
+        conversations.instructions(episode), list(episode.events), specs, controls, imported
     )
     for index, event in enumerate(episode.events):
         if _is_control(event):
-            call = lesson.events[index] = _as_call(event, lesson)
+            call = example.events[index] = _as_call(event, example)
             call.turn = _turn_of(index, episode.events, settings.agent)
             call.offered = event.offered
-    return lesson
+    return example
 
 
-def _why_not_exportable(episode: Episode, played: RunConversations) -> str | None:
-    details, suite = episode.details, played.required_suite()
-    if played.has_changed(episode):
+def _why_not_exportable(episode: Episode, conversations: RunConversations) -> str | None:
+    details, suite = episode.details, conversations.required_suite()
+    if conversations.has_changed(episode):
         return "the task, or the suite's instructions, tools or state, changed after the run"
     if "unfamiliar" in details:
         return "the tools were in disguise (-o unfamiliar), which the run does not store"
@@ -193,7 +203,7 @@ def _why_not_exportable(episode: Episode, played: RunConversations) -> str | Non
     if IMPORTED in details:
         is_bare = details[IMPORTED].get("format") == "misstep" and "instructions" not in details
         return "Misstep's own records hold no system prompt; export their run" if is_bare else None
-    if played.run.settings.agent == "plan":
+    if conversations.run.settings.agent == "plan":
         return "a plan made the calls (--agent plan), with values that its model had not seen"
     if suite and has_own_prompt(suite, episode.faults):
         return "the benchmark has its own prompt for the fault"
@@ -206,15 +216,18 @@ def _is_control(event: Event) -> bool:
     return isinstance(event, Wait) and event.actor == "agent"
 
 
-def _as_call(event: Event, lesson: TrainingExample) -> Call:
+def _as_call(event: Event, example: TrainingExample) -> Call:
     if isinstance(event, Wait):
-        return lesson.wait(event.seconds)
+        return example.wait(event.seconds)
     assert isinstance(event, Message)
-    return lesson.control(GIVE_UP, {"reason": event.text})
+    return example.control(GIVE_UP, {"reason": event.text})
 
 
 def _turn_of(index: int, events: Sequence[Event], agent: str) -> int:
-    """A model calls a control in one of its turns. An agent's code uses it between turns."""
+    """Return the turn of a wait or a giving up, once it is written as a call.
+
+    A model calls a control in one of its turns. An agent's code uses it between turns.
+    """
     event = events[index]
     if agent == "native":  # the record puts giving up one turn after the call that did it
         return event.turn - isinstance(event, Message)

@@ -1,4 +1,4 @@
-"""Token counts, under the names of each vendor, framework and tracing convention."""
+"""Reading token counts, under the names of each vendor, framework and tracing convention."""
 
 from msgspec.structs import replace
 
@@ -122,12 +122,12 @@ _ATTRIBUTES = {
 
 
 def find_usage(holder: Json) -> Usage | None:
-    """The usage that a message, a response or a log's record carries."""
+    """Return the usage that a message, a response or a log's record carries, if any."""
     return read_usage(get_first(holder, "usage", "usage_metadata", "usageMetadata", "token_usage"))
 
 
 def read_usage(data: Json) -> Usage | None:
-    """An object of token counts as a `Usage`, whose input includes the cache's tokens."""
+    """Return an object of token counts as a `Usage`, whose input includes the cache's tokens."""
     if not isinstance(data, dict) or not data:
         return None
     read, written, for_an_hour = _cache_counts(data)
@@ -144,7 +144,7 @@ def read_usage(data: Json) -> Usage | None:
 
 
 def span_usage(attributes: JsonObject) -> Usage | None:
-    """A model span's usage. Where a framework keeps the vendor's own counts, those are fuller."""
+    """Return a model span's usage, from the vendor's own counts where a framework keeps them."""
     usage = read_usage({name: get_first(attributes, *keys) for name, keys in _ATTRIBUTES.items()})
     from_adk = find_usage(parse_if_json(attributes.get("gcp.vertex.agent.llm_response")))
     if usage is None or from_adk:
@@ -158,7 +158,7 @@ def span_usage(attributes: JsonObject) -> Usage | None:
 
 
 def _cache_counts(data: JsonObject) -> tuple[int, int, int]:
-    """The tokens read from the cache, those written to it, and those written for an hour."""
+    """Return the tokens read from the cache, those written to it, and those written for an hour."""
     counts = dict(data)
     for name in _DETAILS:
         counts |= get_object(data, name)
@@ -174,12 +174,12 @@ def _cache_counts(data: JsonObject) -> tuple[int, int, int]:
 
 
 def _largest(counts: JsonObject, names: tuple[str, ...]) -> int:
-    """A gateway may give one count under several names, and leave some of them at 0."""
+    """Return the largest of these counts. A gateway may give several names, and leave some at 0."""
     return max((get_count(counts, name) for name in names if name in counts), default=0)
 
 
 def _cached_apart(data: JsonObject, sent: int, output: int, read: int, written: int) -> int:
-    """The cache's tokens that the input count leaves out.
+    """Return the cache's tokens that the input count leaves out.
 
     Recorders do not all keep to their convention, so the arithmetic decides where it can.
     """
@@ -194,7 +194,7 @@ def _cached_apart(data: JsonObject, sent: int, output: int, read: int, written: 
 
 
 def _thinking_apart(data: JsonObject, counted: int) -> int:
-    """The thinking that the output count leaves out, as Gemini's does. It is billed as output."""
+    """Return the thinking tokens that the output count leaves out. They are billed as output."""
     if thoughts := get_count(data, "thoughtsTokenCount", "thoughts_token_count"):
         return thoughts
     rest = max(0, get_count(data, "total_tokens", "totalTokens") - counted)

@@ -41,14 +41,14 @@ class _PackTask(_PackRubric):
 def read_pack(pack: JsonObject, origin: ReadContext) -> Iterator[Trace | InputError]:
     """Yield each of a pack's tasks as a trace, or an error if it is broken."""
     if (version := pack.get("schema_version", 1)) != 1:
-        raise origin.broken(f"only eval packs of schema_version 1 are read, not {brief(version)}")
+        raise origin.error(f"only eval packs of schema_version 1 are read, not {brief(version)}")
     suite, data = origin.load_suite(WORKFLOW), origin.settings.data
     folders = [origin.path.parent, *([Path(data).expanduser()] if data else [])]
     for number, item in enumerate(pack["tasks"], 1):
         try:
             episode = _episode(parse_as(item, _PackTask, ()), folders)
         except InputError as error:
-            yield origin.broken(f"task number {number}: {error}")
+            yield origin.error(f"task number {number}: {error}")
         else:
             yield Trace(episode=episode, suite=suite, task=stored_task(episode))
 

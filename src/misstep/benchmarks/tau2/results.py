@@ -97,7 +97,7 @@ def read_results(document: Json, origin: ReadContext) -> Iterator[Trace | InputE
     results = msgspec.convert(document, _ResultsFile)
     info, records = results.info, {str(record.get("id")): record for record in results.tasks}
     if (domain := info.environment_info.domain_name) not in DOMAINS:
-        raise origin.broken(unknown("τ²-bench domain", domain, DOMAINS))
+        raise origin.error(unknown("τ²-bench domain", domain, DOMAINS))
     suite = _require_tau2(origin.load_suite(f"tau2/{domain}"))
 
     @cache
@@ -113,7 +113,7 @@ def read_results(document: Json, origin: ReadContext) -> Iterator[Trace | InputE
             judged = (records[run.task_id].get("evaluation_criteria") or {}).get("nl_assertions")
             episode = _episode(run, task.data, judged, suite.options.strict_replay)
         except (ValueError, InputError, OSError) as error:
-            yield origin.broken(f"{name}: {error}")
+            yield origin.error(f"{name}: {error}")
             continue
         episode.details[DETAILS] |= {
             "task": records[run.task_id],

@@ -53,10 +53,10 @@ def read_trace(document: Json, origin: ReadContext) -> Iterator[Trace | InputErr
     given = origin.suite
     suite = given if given and given.name.startswith("toolmaze") else origin.load_suite("toolmaze")
     if file.task_id not in suite.fingerprints:
-        raise origin.broken(unknown("task", file.task_id, suite.fingerprints))
+        raise origin.error(unknown("task", file.task_id, suite.fingerprints))
     task = suite.task(file.task_id)
     if file.mode not in task.data.modes:
-        raise origin.broken(f"--data has no file for {file.task_id} in mode {file.mode}")
+        raise origin.error(f"--data has no file for {file.task_id} in mode {file.mode}")
     events = _events(file, task.data.tools, task.data.recordings)
     first = next((event for event in events if event.actor == "agent"), None)
     if first and file.tokens and file.tokens != _TraceTokens():  # upstream keeps only the totals

@@ -39,7 +39,7 @@ def _read(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
     try:
         yield read_prediction(document, origin)
     except ValueError as error:
-        yield origin.broken(f"not a TRAJECT-Bench prediction: {error}")
+        yield origin.error(f"not a TRAJECT-Bench prediction: {error}")
 
 
 def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:

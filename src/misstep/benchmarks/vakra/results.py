@@ -85,7 +85,7 @@ def read_submission(document: Json, origin: ReadContext) -> Iterator[Trace | Inp
             record = read_record(data)
             records[record.uuid] = record  # of two with one uuid, the last counts
         except msgspec.ValidationError as error:
-            yield origin.broken(f"record {number} breaks VAKRA's rules for a submission: {error}")
+            yield origin.error(f"record {number} breaks VAKRA's rules for a submission: {error}")
     named = re.match(r"capability_([1-4])_", origin.path.absolute().parent.name)
     capability = int(named[1]) if named else None
     if suite := _find_suite(origin, capability):
@@ -103,7 +103,7 @@ def _find_suite(origin: ReadContext, capability: int | None) -> "VakraSuite | No
     if origin.suite is None and capability is not None:
         return cast(VakraSuite, origin.load_suite(f"vakra/{capability}"))
     if not isinstance(origin.suite, VakraSuite):
-        raise origin.broken("say which capability this is, as in --suite vakra/2")
+        raise origin.error("say which capability this is, as in --suite vakra/2")
     return origin.suite
 
 
@@ -126,7 +126,7 @@ def _pair_with_tasks(
             yield Trace(episode=episode, suite=suite, task=task, replay=False)
     if records:
         stray = next(iter(records))
-        yield origin.broken(f"{suite.name} lacks {len(records)} of these tasks, such as {stray}")
+        yield origin.error(f"{suite.name} lacks {len(records)} of these tasks, such as {stray}")
 
 
 def _episode(record: SubmissionRecord, task: Task | None, capability: int | None) -> Episode:

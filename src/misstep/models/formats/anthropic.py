@@ -1,4 +1,4 @@
-"""Anthropic's Messages."""
+"""The wire format of Anthropic's Messages API."""
 
 import hashlib
 import re
@@ -118,7 +118,7 @@ def write_request(request: ModelRequest, target: RequestTarget) -> JsonObject:
 
 
 def _write_thinking(options: GenerateConfig, target: RequestTarget) -> JsonObject | None:
-    """An effort turns thinking on. Without one, a model thinks only if it would have anyway."""
+    """Return the `thinking` field. With no effort set, a model thinks only if it would anyway."""
     summaries = "thought_summaries" not in target.refused
     asks = options.reasoning_effort or (summaries and _THINKS_UNASKED.search(target.model))
     if not asks or "adaptive_thinking" in target.refused:
@@ -424,7 +424,7 @@ def _events(message: JsonObject) -> Iterator[JsonObject]:
 
 
 def _block_deltas(block: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
-    """The fields that a block starts without, and the deltas that fill them."""
+    """Return the fields that a streamed block starts without, and the deltas that fill them."""
     if "input" in block:
         text = encode(block["input"]).decode()
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": text}]

@@ -1,4 +1,4 @@
-"""The `WireFormat` protocol, and what the formats share."""
+"""The `WireFormat` protocol, and what the formats share in writing and reading messages."""
 
 import base64
 import json
@@ -52,11 +52,11 @@ DONE = b"[DONE]"  # the data of a chat completion's last event
 
 
 class Untranslatable(Exception):
-    """Part of an outside agent's request has no equal in another format. The message names it."""
+    """Part of an external agent's request has no equal in another format. The message names it."""
 
 
 class RequestTarget(NamedTuple):
-    """Where a request is going, and how that server must be addressed."""
+    """What a format needs to know, besides the request, to write it for one server."""
 
     model: str
     tools: PortableTools
@@ -67,7 +67,7 @@ class RequestTarget(NamedTuple):
 
 
 class ParsedReply(NamedTuple):
-    """A response, once read."""
+    """The reply in a response, and how it ended."""
 
     reply: AssistantMessage
     ending: ReplyEnding
@@ -75,7 +75,7 @@ class ParsedReply(NamedTuple):
 
 
 class TranslatedRequest(NamedTuple):
-    """An outside agent's request in no vendor's terms, and the hints that were left out of it."""
+    """An external agent's request in no vendor's terms, and the hints that were left out of it."""
 
     request: ModelRequest
     dropped: list[str]
@@ -90,15 +90,19 @@ class StreamReader(Protocol):
     def add(self, event: JsonObject) -> None: ...
 
     def whole(self) -> JsonObject | None:
-        """The response as it would have come unstreamed; None if the stream broke off."""
+        """Return the response as it would have come unstreamed, or None if the stream broke off."""
 
 
 class WireFormat(Protocol):
-    """One vendor's format. Each module of this package is one.
+    """One vendor's wire format. Each vendor's module in this package implements it.
 
-    The client sends `write_request(…)` and gets a `AssistantMessage` from `read_reply(…)`. The proxy stands
-    on the other side: it calls `read_request(…)`, and answers with `write_reply(…)`. A reader may
-    raise any of `SHAPE_ERRORS` on data of the wrong shape.
+    The client writes requests and reads replies:
+
+        body = wire.write_request(request, target)
+        parsed = wire.read_reply(post(body), CallReader(request, body, target.tools))
+
+    The proxy for external agents does the reverse, with `read_request` and `write_reply`. A
+    `read_…` method may raise any of `SHAPE_ERRORS` on data of the wrong shape.
     """
 
     NAME: str
@@ -110,7 +114,7 @@ class WireFormat(Protocol):
     def write_tool(self, spec: ToolSpec, strict: bool) -> JsonObject: ...
 
     def write_settings(self, options: GenerateConfig, target: RequestTarget) -> JsonObject:
-        """The fields for the model and the run's settings. A null removes a rival field."""
+        """Return the fields for the model and the run's settings. A null removes a field."""
 
     def write_request(self, request: ModelRequest, target: RequestTarget) -> JsonObject: ...
 
@@ -121,12 +125,12 @@ class WireFormat(Protocol):
     def read_reply(self, response: JsonObject, calls: "CallReader") -> ParsedReply: ...
 
     def read_request(self, body: JsonObject) -> TranslatedRequest:
-        """May raise `Untranslatable`."""
+        """Translate an external agent's request. May raise `Untranslatable`."""
 
     def write_reply(self, reply: AssistantMessage, asked: JsonObject, model: str) -> JsonObject: ...
 
     def write_stream(self, response: JsonObject) -> Iterable[bytes]:
-        """A whole response, as server-sent events."""
+        """Yield a whole response as server-sent events."""
 
     def write_error(self, status: int, message: str, context_full: bool) -> JsonObject: ...
 
@@ -142,10 +146,11 @@ class CallReader:
         )
 
     def hit_limit(self, said_so: bool, output_tokens: int) -> bool:
+        """Return whether the reply ran into the token limit, even if the server did not say so."""
         return said_so or (self.max_tokens is not None and output_tokens >= self.max_tokens)
 
     def read(self, given_id: Json, name: Json, arguments: Json, *, cut: bool = False) -> ToolCall:
-        """`cut` says that the reply ran into the token limit inside this call."""
+        """Return one call. `cut` says that the reply ran into the token limit inside it."""
         call_id, tool = self._unique(given_id), self.tools.names.real(str(name or ""))
         raw = arguments if isinstance(arguments, str) else None
         try:
@@ -162,12 +167,13 @@ class CallReader:
         return ToolCall(tool, self.tools.real_args(tool, args or {}), call_id, raw)
 
     def cut_off(self, call_id: str, tool: str, raw: str | None) -> ToolCall:
+        """Return a call whose arguments break off, and which must not be run."""
         limit = f"the token limit of {self.max_tokens}" if self.max_tokens else "the token limit"
         problem = f"the arguments break off, as they do at {limit}; the call was not run"
         return ToolCall(tool, {}, call_id, raw, "cut_off", problem)
 
     def unparsed(self, raw: str) -> ToolCall:
-        """A call that the server itself could not read, from whatever text it gives of it."""
+        """Return a call that the server itself could not parse, from whatever text it gives of it."""
         offered = {spec.name for spec in self.tools.specs}
         named = (word for word in re.findall(r"[\w-]+", raw) if word in offered)
         tool = self.tools.names.real(next(named, UNREADABLE_CALL))
@@ -183,7 +189,7 @@ class CallReader:
 
 
 def ending_of(reply: AssistantMessage, stopped_normally: bool, has_content: bool) -> ReplyEnding:
-    """The ending of a reply whose finish reason is not that of a block or a failure."""
+    """Return the ending of a reply whose finish reason is not that of a block or a failure."""
     if reply.text.strip() or reply.calls or reply.truncated:
         return "finished"
     if not stopped_normally:
@@ -192,7 +198,7 @@ def ending_of(reply: AssistantMessage, stopped_normally: bool, has_content: bool
 
 
 def arguments_for_model(call: ToolCall, tools: PortableTools) -> str:
-    """A call's arguments as history. Malformed ones become `{}`, since servers choke on them."""
+    """Return a past call's arguments as text. Malformed ones become `{}`, for servers' sake."""
     if call.raw and call.args:
         return call.raw
     return encode(tools.legal_args(call.name, call.args)).decode()
@@ -201,7 +207,7 @@ def arguments_for_model(call: ToolCall, tools: PortableTools) -> str:
 def group_by_role(
     turns: Sequence[ChatMessage], write: Callable[[ChatMessage], list[JsonObject]]
 ) -> list[tuple[bool, list[JsonObject]]]:
-    """Turns as (is it the model's, its parts), with the user first and speakers alternating."""
+    """Return messages as (is it the model's, its parts): the user's first, then alternating."""
     if not turns or isinstance(turns[0], AssistantMessage):
         turns = [UserMessage("(The conversation begins.)"), *turns]
     spoken = [
@@ -216,7 +222,7 @@ def group_by_role(
 def parts_of(
     turn: UserMessage | ToolMessage, files_first: bool = False
 ) -> Sequence[str | MessageFile]:
-    """A turn's text and files in their own order, or else in the one that a vendor advises."""
+    """Return a message's text and files, in their own order or else as a vendor advises."""
     if isinstance(turn, UserMessage) and turn.parts:
         return turn.parts
     return [*turn.attachments, turn.text] if files_first else [turn.text, *turn.attachments]
@@ -231,18 +237,19 @@ def base64_of(attachment: Attachment) -> str:
 
 
 def file_url(file: MessageFile) -> str:
+    """Return a link's URL, or an attachment as a data URL."""
     if isinstance(file, FileLink):
         return file.url
     return f"data:{file.media_type};base64,{base64_of(file)}"
 
 
 def without_none(**fields: Json) -> JsonObject:
-    """The fields that have a value."""
+    """Return the keyword arguments that are not None, as a JSON object."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def merge_fields(fields: JsonObject, over: JsonObject) -> JsonObject:
-    """One object's fields over another's: objects merge, and null removes a field."""
+    """Return `fields` with `over` laid on top: objects merge, and null removes a field."""
     result = dict(fields)
     for name, value in over.items():
         if value is None:
@@ -255,7 +262,7 @@ def merge_fields(fields: JsonObject, over: JsonObject) -> JsonObject:
 
 
 def with_effort(turns: Json, field: str, effort: str | None) -> Json:
-    """The turns, with this effort wherever one sets its own in `field`; None if none changes."""
+    """Return the messages with this effort wherever one sets its own; None if none changes."""
 
     def changed(turn: Json) -> Json:
         own = turn.get(field) if isinstance(turn, dict) else None
@@ -284,12 +291,12 @@ def _finite_or_text(number: str) -> float | str:
 
 
 def is_amount(value: Json) -> bool:
-    """Whether it is a number of tokens or dollars that one reply could have taken."""
+    """Return whether this is a number of tokens or dollars that one reply could have taken."""
     return type(value) in (int, float) and 0 <= value <= MAX_REPORTED_USAGE
 
 
 def token_count(counts: JsonObject | None, name: str) -> int:
-    """One count in a reply's usage. Servers leave out, or null, what they do not count."""
+    """Return one count of a reply's usage: 0 if it is absent, and ValueError if it is nonsense."""
     value = counts.get(name) if counts else None
     if value is None:
         return 0
@@ -299,7 +306,10 @@ def token_count(counts: JsonObject | None, name: str) -> int:
 
 
 def zero_if_invalid(read: UsageReader) -> UsageReader:
-    """With one impossible count the reply is uncounted, since the rest would understate it."""
+    """Make a usage reader return no usage if any count is impossible.
+
+    The other counts alone would understate the reply.
+    """
 
     @wraps(read)
     def read_usage(response: JsonObject) -> Usage:
@@ -315,7 +325,7 @@ def zero_if_invalid(read: UsageReader) -> UsageReader:
 def dropped_hints(
     fields: JsonObject, carried: Collection[str], hints: Collection[str], within: str = ""
 ) -> list[str]:
-    """The hints among these fields. One that is neither carried nor a hint is untranslatable.
+    """Return the hints among these fields. Raises `Untranslatable` for an unknown field.
 
     A hint tunes cost, speed or sampling, and the agent cannot depend on it. A field that we do not
     know might be anything, so it is never taken for one.
@@ -329,7 +339,7 @@ def dropped_hints(
 def read_content(
     content: Json, read_part: Callable[[JsonObject], str | MessageFile]
 ) -> UserMessage:
-    """A message's content, which is text or a list of parts."""
+    """Read a message's content, which is text or a list of parts."""
     if not isinstance(content, list):
         return UserMessage(content or "")
     parts = [read_part(part) for part in content]
@@ -339,18 +349,20 @@ def read_content(
 
 
 def file_from_url(url: str, media_type: str, name: str = "") -> MessageFile:
-    """The file that a data URL holds, or a link. `media_type` serves if the URL shows none."""
+    """Return the file in a data URL, or else a link. `media_type` serves if the URL shows none."""
     if inline := _DATA_URL.match(url):
         return inline_file(inline[1], inline[2], name)
     return FileLink(url, mimetypes.guess_type(url.partition("?")[0])[0] or media_type)
 
 
 def inline_file(media_type: str, data: str, name: str = "") -> Attachment:
+    """Return the file that this base64 text holds."""
     name = name or f"file{mimetypes.guess_extension(media_type) or ''}"
     return Attachment(name, media_type, base64.urlsafe_b64decode(data + "=="))
 
 
 def read_past_call(call_id: str, name: str, arguments: str | None) -> ToolCall:
+    """Return a call from a request's history. Malformed arguments become `{}`."""
     try:
         args = decode(arguments or "{}")
     except ValueError:
@@ -359,7 +371,7 @@ def read_past_call(call_id: str, name: str, arguments: str | None) -> ToolCall:
 
 
 def tool_message(call_id: str, content: UserMessage, failed: bool = False) -> ToolMessage:
-    """A result that knows its call by id alone. The proxy puts the call itself in."""
+    """Return a tool's result that knows its call by id alone. The proxy fills in the call."""
     return ToolMessage(ToolCall("", {}, call_id), content.text, failed, content.attachments)
 
 
@@ -372,7 +384,7 @@ def stop_sequences(stop: str | Iterable[str] | None) -> tuple[str, ...]:
 
 
 def arguments_for_agent(call: ToolCall) -> str:
-    """A call's arguments as text. Malformed ones stay so: coping with that is the agent's job."""
+    """Return a call's arguments as text. Malformed ones stay so, for the agent to cope with."""
     return (call.raw or "{") if call.refusal else encode(call.args).decode()
 
 
@@ -381,6 +393,8 @@ def new_id(prefix: str) -> str:
 
 
 class ServerEvent(NamedTuple):
+    """One server-sent event."""
+
     raw: bytes  # all its lines, so that it can be passed on
     data: bytes  # empty for a comment
 
@@ -393,6 +407,7 @@ class EventParser:
         self._lines: list[bytes] = []  # of the event in progress
 
     def feed(self, chunk: bytes) -> Iterator[ServerEvent]:
+        """Take the next chunk, and yield the events that it completes."""
         *ends, rest = chunk.split(b"\n")
         for end in ends:
             line, self._partial = b"".join([*self._partial, end]).removesuffix(b"\r"), []
@@ -406,5 +421,6 @@ class EventParser:
 
 
 def write_event(data: JsonObject) -> bytes:
+    """Return a JSON object as an event, named after its `type` if it has one."""
     name = f"event: {data['type']}\n" if "type" in data else ""
     return name.encode() + b"data: " + encode(data) + b"\n\n"

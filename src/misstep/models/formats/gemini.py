@@ -1,4 +1,4 @@
-"""Google's Gemini (`generateContent`)."""
+"""The wire format of Google's Gemini API (`generateContent`)."""
 
 import base64
 import re
@@ -131,7 +131,7 @@ def _write_contents(turns: Sequence[ChatMessage], tools: PortableTools) -> list[
 
 
 def _with_signature(parts: list[JsonObject]) -> list[JsonObject]:
-    """Gemini 3 refuses a turn whose first call has no signature."""
+    """Give the first call a placeholder signature if no part has one, as Gemini 3 demands."""
     first = next((part for part in parts if "functionCall" in part), None)
     if first is None or any(part.get("thoughtSignature") for part in parts):
         return parts
@@ -184,7 +184,7 @@ class _GeminiStreamReader:
         self.is_closing |= self._has_ended()
 
     def _add_part(self, part: JsonObject) -> None:
-        """A part that holds a signature must go back as it came, so it is never joined."""
+        """Add a part, joining plain text. One with a signature must go back as it came."""
         self.has_words |= bool(part.get("text"))
         self.is_closing |= "functionCall" in part
         last = self._parts[-1] if self._parts else {}
@@ -222,7 +222,7 @@ def read_usage(response: JsonObject) -> Usage:
 
 
 def _block_reason(response: JsonObject) -> str:
-    """Why the prompt was blocked, if it was."""
+    """Return why the prompt was blocked, or nothing if it was not."""
     return (response.get("promptFeedback") or {}).get("blockReason") or ""
 
 
@@ -263,13 +263,13 @@ def read_reply(response: JsonObject, calls: CallReader) -> ParsedReply:
 
 
 def _camel_case(data: JsonObject | None) -> JsonObject:
-    """An object's fields in camel case. Google takes either case, and its SDK mixes them."""
+    """Return an object with its keys in camel case. Google takes either, and its SDK mixes them."""
     camel = re.compile("_([a-z])")
     return {camel.sub(lambda m: m[1].upper(), k): v for k, v in without_none(**data or {}).items()}
 
 
 def _as_list(value: Json) -> list[JsonObject]:
-    """Google takes a lone item for a list of one."""
+    """Return a list of objects. Google takes a lone item for a list of one."""
     return [_camel_case(item) for item in (value if isinstance(value, list) else [value]) if item]
 
 
@@ -331,7 +331,7 @@ def _read_tools(tool: JsonObject) -> Iterator[ToolSpec]:
 
 
 def _json_schema(schema: JsonObject | None) -> JsonObject | None:
-    """Google's own kind of schema, as JSON Schema."""
+    """Convert Google's own kind of schema to JSON Schema."""
     if schema is None:
         return None
     schema = _camel_case(schema)
@@ -349,7 +349,7 @@ def _json_schema(schema: JsonObject | None) -> JsonObject | None:
 
 
 def _read_turns(contents: list[JsonObject]) -> Iterator[ChatMessage]:
-    """A chat keeps each chunk of a stream as a content of its own, so those are joined again."""
+    """Yield the messages, joining the chunks of a streamed reply, which a chat keeps apart."""
     reply: AssistantMessage | None = None
     unanswered: list[ToolCall] = []
     for place, content in enumerate(contents):
@@ -383,7 +383,7 @@ def _refuse_other_parts(parts: list[JsonObject]) -> None:
 
 
 def _read_result(result: JsonObject, unanswered: list[ToolCall]) -> ToolMessage:
-    """Results need not name their call's id. Then they come in the order of the calls."""
+    """Return a tool's result, paired with its call by id, or else by name and order."""
     fitting = [call for call in unanswered if call.id == result.get("id")]
     fitting += [call for call in unanswered if call.name == result["name"]]
     if not fitting:

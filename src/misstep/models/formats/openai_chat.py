@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, which vLLM, Ollama, OpenRouter and many others speak too."""
+"""The wire format of OpenAI's chat completions, which vLLM, Ollama and many others speak too."""
 
 import re
 import time
@@ -139,7 +139,10 @@ def _write_json_format(demand: JsonFormat) -> JsonObject:
 def write_messages(
     system: str, turns: Sequence[ChatMessage], tools: PortableTools
 ) -> list[JsonObject]:
-    """A result can hold only text here, so its files follow that turn's results as the user's."""
+    """Return a conversation as a list of messages.
+
+    A result can hold only text here, so its files follow that turn's results as the user's.
+    """
     messages: list[JsonObject] = [{"role": "system", "content": system}] if system else []
     files: list[JsonObject] = []
     for turn in turns:
@@ -222,7 +225,7 @@ class _ChatStreamReader:
         self.is_closing = bool(self._calls or self._choice.get("finish_reason"))
 
     def _add_to_call(self, piece: JsonObject) -> None:
-        """Some servers give every call the same index or none, and only the id tells them apart."""
+        """Add a piece to its call. Some servers give all calls one index, so only ids tell."""
         call = self._latest.get(piece.get("index"))
         named = (piece.get("function") or {}).get("name")
         if call is None or (named and self._is_another(piece, call)):
@@ -237,7 +240,10 @@ class _ChatStreamReader:
         return so_far.rstrip().endswith("}") and more.lstrip().startswith("{")
 
     def whole(self) -> JsonObject | None:
-        """A gateway may close a broken stream in good order, so `[DONE]` alone shows nothing."""
+        """Return the whole response, or None if the stream broke off.
+
+        A gateway may close a broken stream in good order, so `[DONE]` alone shows nothing.
+        """
         counted = self._response.keys() >= {"usage", "done"}
         if not (self._choice.get("finish_reason") or counted or "error" in self._response):
             return None
@@ -265,7 +271,7 @@ def _as_parts(content: Json) -> list[Json]:
 
 
 def _merge_parts(parts: list[Json], pieces: list[Json]) -> list[Json]:
-    """Mistral's content and OpenRouter's reasoning come as lists, whose items are in pieces."""
+    """Add pieces to a list of parts, as Mistral's content and OpenRouter's reasoning come."""
     for piece in pieces:
         last = parts[-1] if parts else None
         if _is_text_part(piece) and _is_text_part(last) and _same_part(last, piece):
@@ -313,7 +319,10 @@ def read_usage(response: JsonObject) -> Usage:
 
 
 def stated_cost(counts: JsonObject) -> float | None:
-    """With the user's own vendor key, OpenRouter's `cost` is only its fee."""
+    """Return the cost that the server states, if any.
+
+    With the user's own vendor key, OpenRouter's `cost` is only its fee.
+    """
     cost = counts.get("cost")
     cost = cost.get("total_cost") if isinstance(cost, dict) else cost  # Perplexity's
     upstream = (counts.get("cost_details") or {}).get("upstream_inference_cost") or 0
@@ -351,7 +360,7 @@ def read_reply(response: JsonObject, calls: CallReader) -> ParsedReply:
 
 
 def _filtered_categories(choice: JsonObject) -> str:
-    """The categories that Azure filtered."""
+    """Return the categories that Azure filtered."""
     results = choice.get("content_filter_results") or {}
     return ", ".join(n for n, r in results.items() if isinstance(r, dict) and r.get("filtered"))
 
@@ -416,7 +425,7 @@ def read_tool(name: str, function: JsonObject) -> ToolSpec:
 
 
 def read_json_format(demand: JsonObject | None) -> JsonFormat | None:
-    """As chat completions nest it, or as Responses does not."""
+    """Read a response format, nested as in chat completions or flat as in Responses."""
     if not demand or demand["type"] == "text":
         return None
     if demand["type"] == "json_object":
@@ -430,7 +439,7 @@ def read_json_format(demand: JsonObject | None) -> JsonFormat | None:
 
 
 def with_tool_choice(request: ModelRequest, choice: Json) -> ModelRequest:
-    """As chat completions nest it, or as Responses does not."""
+    """Apply a `tool_choice`, nested as in chat completions or flat as in Responses."""
     if choice in (None, "auto", "required", "none"):
         return replace(request, tool_choice=choice)
     if choice["type"] in ("function", "custom"):

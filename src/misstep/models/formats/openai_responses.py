@@ -1,4 +1,4 @@
-"""OpenAI's Responses. Misstep's own requests are stateless: nothing is stored on the server."""
+"""The wire format of OpenAI's Responses API. Misstep's own requests store nothing on the server."""
 
 import re
 import time
@@ -233,14 +233,14 @@ def _texts(parts: list[JsonObject]) -> list[str]:
 
 
 class _NamespacedTool(NamedTuple):
-    """A function or a custom tool, and the group that it is in."""
+    """A function or a custom tool, and the namespace that it is in."""
 
     entry: JsonObject
     namespace: str | None
 
 
 def _flat_name(namespace: str | None, name: str) -> str:
-    """Other formats have no namespaces. `functions` is the one that a tool is in by default."""
+    """Return a tool's name for formats without namespaces. `functions` is the default one."""
     return name if namespace in (None, "functions") else f"{namespace}".rstrip("_") + f"__{name}"
 
 

@@ -1,4 +1,4 @@
-"""The providers for Azure, Bedrock and Vertex AI, signed in to with each cloud's own library."""
+"""The providers for Azure, Bedrock and Vertex AI, which sign in with each cloud's library."""
 
 import asyncio
 import base64
@@ -59,6 +59,7 @@ logging.getLogger("azure.identity").addHandler(logging.NullHandler())
 
 @asynccontextmanager
 async def connect_azure(endpoint: Endpoint) -> AsyncIterator[Model]:
+    """Connect to a deployment at Azure OpenAI's v1 API, with a key or through Entra ID."""
     key, sign_in = read_key(endpoint, (AZURE_KEY,), False), CloudSignIn(endpoint, _AZURE_ADVICE)
     headers = {"api-key": key} if key else {}
     service = server_for(openai_responses, endpoint, _azure_url(endpoint), headers)
@@ -75,7 +76,7 @@ async def connect_azure(endpoint: Endpoint) -> AsyncIterator[Model]:
 
 
 def _azure_url(endpoint: Endpoint) -> str:
-    """The portal shows a resource's address, and also longer ones for the dated versions."""
+    """Return the resource's v1 URL, from any of the addresses that Azure's portal shows."""
     if not endpoint.base_url:
         raise InputError(
             f"{endpoint.label} needs its resource's address: set AZURE_OPENAI_ENDPOINT or give "
@@ -86,7 +87,7 @@ def _azure_url(endpoint: Endpoint) -> str:
 
 
 def _entra_token(endpoint: Endpoint, stack: ExitStack) -> Callable[[], str]:
-    """A function that gives a token, which it renews some minutes before it expires."""
+    """Return a function that gives a token, and renews it some minutes before it expires."""
     with _requiring_cloud_extra(endpoint):
         from azure.identity import DefaultAzureCredential, get_bearer_token_provider
     token = get_bearer_token_provider(stack.enter_context(DefaultAzureCredential()), _AZURE_SCOPE)
@@ -96,6 +97,7 @@ def _entra_token(endpoint: Endpoint, stack: ExitStack) -> Callable[[], str]:
 
 @asynccontextmanager
 async def connect_bedrock(endpoint: Endpoint) -> AsyncIterator[Model]:
+    """Connect to a model at Amazon Bedrock, with an API key or signed requests."""
     sign_in, key = CloudSignIn(endpoint, _BEDROCK_ADVICE), read_key(endpoint, (BEDROCK_KEY,), False)
     host = _BEDROCK_HOST.search(URL(endpoint.base_url or "").host or "")
     is_mantle = bool(host and host["kind"] == "mantle")
@@ -120,7 +122,7 @@ async def connect_bedrock(endpoint: Endpoint) -> AsyncIterator[Model]:
 
 
 def _bedrock_server(endpoint: Endpoint, base: str, key: str, is_mantle: bool) -> ModelServer:
-    """Mantle, Bedrock's second endpoint, has other paths than the usual one."""
+    """Return the server for this model. Mantle, Bedrock's second endpoint, has its own paths."""
     base = _strip_path_suffix(base, "(/openai|/anthropic)?(/v1)?")
 
     def under(path: str) -> str:
@@ -145,7 +147,7 @@ def _bedrock_server(endpoint: Endpoint, base: str, key: str, is_mantle: bool) ->
 def _for_invoke(
     outgoing: HttpRequest, prepared: PreparedRequest, endpoint: Endpoint
 ) -> HttpRequest:
-    """A Messages request as InvokeModel takes it."""
+    """Rewrite a Messages request as InvokeModel takes it."""
     if prepared.passed_through and (operation := prepared.passed_through.operation):
         problem = f"{endpoint.label} lacks {operation}"
         raise RequestRefused(
@@ -211,7 +213,7 @@ def _aws_credentials(session: Any) -> Any:
 
 
 def _sign(outgoing: HttpRequest, credentials: Any, service: str, region: str) -> HttpRequest:
-    """With a SigV4 signature. It covers AWS's own headers only, as a gateway may change others."""
+    """Add a SigV4 signature. It covers only AWS's own headers, as a gateway may change others."""
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
 
@@ -233,6 +235,7 @@ class _GoogleAccount(NamedTuple):
 
 @asynccontextmanager
 async def connect_vertex(endpoint: Endpoint) -> AsyncIterator[Model]:
+    """Connect to Gemini or Claude at Vertex AI, with Google's default credentials."""
     name, claude = endpoint.name.rpartition("/")[2], _is_claude(endpoint.name)
     places = (CLAUDE_PLACES, GOOGLE_PLACES) if claude else (GOOGLE_PLACES, CLAUDE_PLACES)
     project, location = map(_first_variable, zip(*places, strict=True))
@@ -323,7 +326,7 @@ def _is_claude(name: str) -> bool:
 
 
 def _claude_body(fields: JsonObject, headers: Mapping[str, str], first_version: str) -> JsonObject:
-    """The body, which here gives the API's version and not the model.
+    """Return a Messages body as Vertex AI and Bedrock take it: with the API's version, no model.
 
     Each cloud has its own name for the version that Misstep asks for, and none for later ones.
     """
@@ -334,7 +337,7 @@ def _claude_body(fields: JsonObject, headers: Mapping[str, str], first_version: 
 
 
 def _move_cache_control(fields: JsonObject) -> JsonObject:
-    """`cache_control` on a request stands for one on its last block, which every cloud takes."""
+    """Move a request's `cache_control` to its last block, where every cloud takes it."""
     match fields:
         case {
             "cache_control": mark,
@@ -347,13 +350,16 @@ def _move_cache_control(fields: JsonObject) -> JsonObject:
 
 
 class CloudSignIn:
-    """Makes the library's calls in a thread, and one at a time, so that a token is renewed once."""
+    """Calls a cloud's sign-in library, which blocks, and whose errors may quote a secret.
+
+    Calls are made in a thread, and one at a time, so that a token is renewed once.
+    """
 
     def __init__(self, endpoint: Endpoint, advice: str) -> None:
         self._endpoint, self._advice, self._lock = endpoint, advice, asyncio.Lock()
 
     async def start(self, call: Callable[[], T]) -> T:
-        """A call before the first request, when a failure is one of the setup."""
+        """Make a call before the first request. A failure is an `InputError`."""
         try:
             return await asyncio.to_thread(call)
         except InputError:
@@ -362,7 +368,7 @@ class CloudSignIn:
             raise InputError(self._message(error)) from None
 
     async def renew(self, call: Callable[[], T]) -> T:
-        """A call before each request. An outage is tried again, and a refusal stops the run."""
+        """Make a call before a request. An outage is retried, and a refusal stops the run."""
         try:
             async with self._lock:
                 return await asyncio.to_thread(call)
@@ -388,6 +394,7 @@ def _is_transient(error: BaseException | None) -> bool:
 
 @contextmanager
 def _requiring_cloud_extra(endpoint: Endpoint) -> Iterator[None]:
+    """Turn a failed import into advice to install the `cloud` extra."""
     try:
         yield
     except ImportError:
@@ -398,28 +405,34 @@ def _requiring_cloud_extra(endpoint: Endpoint) -> Iterator[None]:
 
 
 def _has_header(endpoint: Endpoint, *names: str) -> bool:
+    """Return whether the user gave one of these headers with `--header`."""
     return not read_headers(endpoint.headers, endpoint.flag("header")).keys().isdisjoint(names)
 
 
 def _with_token(outgoing: HttpRequest, token: str) -> HttpRequest:
+    """Return the request with a bearer token, which is masked from now on."""
     secrets.add(token)
     headers = {**outgoing.headers, "authorization": f"Bearer {token}"}
     return outgoing._replace(headers=headers)
 
 
 def _first_variable(names: Iterable[str]) -> str:
+    """Return the value of the first of these environment variables that is set."""
     return next((value for name in names if (value := os.environ.get(name, "").strip())), "")
 
 
 def _check_region(region: str, example: str) -> str:
-    """A region becomes part of a host's name, so anything else could send a token astray."""
+    """Return the region if it is well formed.
+
+    It becomes part of a host's name, so anything else could send a token astray.
+    """
     if not re.fullmatch("[a-z][a-z0-9-]*", region):
         raise InputError(f"{region!r} is not the name of a region; one looks like {example}")
     return region
 
 
 def _strip_path_suffix(base_url: str, ending: str) -> str:
-    """The address without a matching end of its path, which Misstep adds for itself."""
+    """Return the URL without an end of its path that matches `ending`, which we add ourselves."""
     url = URL(base_url)
     path = re.sub(f"({ending})$", "", url.raw_path.rstrip("/"))
     return str(url.with_path(path, encoded=True, keep_query=True))

@@ -21,6 +21,7 @@ _LAYER_PARTS = {
 
 
 def convert(folder: Path, target: Path) -> None:
+    """Write the weights and tokenizer in `folder` to the GGUF file `target`."""
     config = json.loads((folder / "config.json").read_bytes())
     writer = gguf.GGUFWriter(target, "granite")
     _add_hyperparameters(writer, config)

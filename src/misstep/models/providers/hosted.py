@@ -1,4 +1,4 @@
-"""The hosted providers: where each vendor's models are, their format, and how to sign in."""
+"""The providers for OpenAI, Anthropic and Gemini, and for servers that speak their formats."""
 
 import os
 import re
@@ -32,7 +32,10 @@ _KEY_HEADERS = {"authorization", "api-key", "x-api-key", "x-goog-api-key"}
 
 
 def connect_openai(endpoint: Endpoint) -> ModelConnection:
-    """OpenAI's current models take tools only in Responses, which most other servers lack."""
+    """Connect with Responses at OpenAI's own address, and with chat completions elsewhere.
+
+    OpenAI's current models take tools only in Responses, which most other servers lack.
+    """
     own = in_domains(endpoint.base_url or OPENAI_URL, "api.openai.com")
     return connect_openai_responses(endpoint) if own else connect_openai_chat(endpoint)
 
@@ -47,10 +50,10 @@ def connect_openai_responses(endpoint: Endpoint) -> ModelConnection:
 
 def _connect_openai(wire: WireFormat, endpoint: Endpoint) -> ModelConnection:
     key = _api_key(endpoint, OPENAI_URL, OPENAI_KEYS)
-    service = server_for(wire, endpoint, endpoint.base_url or OPENAI_URL, bearer(key))
-    if in_domains(service.base_url, "api.openai.com", "openai.azure.com"):
-        service = service._replace(refused=frozenset({"max_tokens_name"}))
-    return http_model(service, endpoint)
+    server = server_for(wire, endpoint, endpoint.base_url or OPENAI_URL, bearer(key))
+    if in_domains(server.base_url, "api.openai.com", "openai.azure.com"):
+        server = server._replace(refused=frozenset({"max_tokens_name"}))
+    return http_model(server, endpoint)
 
 
 def connect_anthropic(endpoint: Endpoint) -> ModelConnection:
@@ -70,11 +73,12 @@ def connect_gemini(endpoint: Endpoint) -> ModelConnection:
 
 
 def bearer(key: str) -> dict[str, str]:
+    """Return the header for a bearer token, or no header if the key is empty."""
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
 def _api_key(endpoint: Endpoint, vendor_url: str, variables: tuple[str, ...]) -> str:
-    """Only the vendor's own address is known to need a key, and `--header` may give one."""
+    """Return the key, which is required only at the vendor's own address and without `--header`."""
     own = in_domains(endpoint.base_url or vendor_url, URL(vendor_url).host or "")
     signed_in = _KEY_HEADERS & read_headers(endpoint.headers, endpoint.flag("header")).keys()
     return read_key(endpoint, variables, required=own and not signed_in)
@@ -87,7 +91,7 @@ def server_for(
     sign_in: dict[str, str],
     usual_headers: dict[str, str] | None = None,
 ) -> ModelServer:
-    """A server that speaks a format at that format's usual paths."""
+    """Describe a server that speaks a wire format at that format's usual paths."""
     own_headers = read_headers(endpoint.headers, endpoint.flag("header"))
     for value in sign_in.values():
         secrets.add(value.removeprefix("Bearer "))
@@ -101,7 +105,7 @@ def server_for(
 
 
 def join_url(base: str, path: str) -> URL:
-    """Join the two, whether or not the base already ends with the API's version."""
+    """Join a base URL and a path, whether or not the base already ends with the API's version."""
     url, (path, _, query) = URL(base), path.partition("?")
     root = url.raw_path.rstrip("/").removesuffix(path)
     if re.search(r"/(v1(alpha|beta)?\d?|publishers/google)$", root):

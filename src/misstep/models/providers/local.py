@@ -37,6 +37,8 @@ _PREFERRED_QUANTIZATIONS = ("q8_0", "q6_k", "q5_k_m", "q4_k_m")
 
 
 class LocalServer(NamedTuple):
+    """llama.cpp's server, running inside this process."""
+
     url: str
     key: str
     handle: Any  # the server lives as long as this does
@@ -89,9 +91,9 @@ async def connect_local(endpoint: Endpoint) -> AsyncIterator[Model]:
         extra = {"stop": ["</tool_call>"], **endpoint.extra}
         limit = endpoint.max_tokens or EMBEDDED_MAX_TOKENS
         endpoint = replace(endpoint, extra=extra, max_tokens=limit)
-    service = server_for(openai_chat, endpoint, server.url, bearer(server.key))
+    api = server_for(openai_chat, endpoint, server.url, bearer(server.key))
     # Streaming is for noticing silence, which a server inside this process has no need of.
-    async with http_model(service._replace(refused=frozenset({"stream"})), endpoint) as model:
+    async with http_model(api._replace(refused=frozenset({"stream"})), endpoint) as model:
         ignores_tools = endpoint.name and not await _template_has_tools(server)
         yield _ModelWithoutTools(model, endpoint.label) if ignores_tools else model
 
@@ -105,7 +107,10 @@ async def _template_has_tools(server: LocalServer) -> bool:
 
 
 class _ModelWithoutTools:
-    """llama.cpp would drop the tools in silence, and the model be blamed for calling none."""
+    """A model whose chat template has no tools, and which refuses requests that have some.
+
+    llama.cpp would drop the tools in silence, and the model be blamed for calling none.
+    """
 
     def __init__(self, inner: Model, label: str) -> None:
         self.inner, self.label = inner, label
@@ -118,7 +123,10 @@ class _ModelWithoutTools:
 
 
 def gguf_path(name: str) -> Path:
-    """`name` is empty for the embedded model, a file, or `OWNER/REPO[:PART OF A FILE NAME]`."""
+    """Return the GGUF file that a model's name means, downloading it if need be.
+
+    `name` is empty for the embedded model, a file, or `OWNER/REPO[:PART OF A FILE NAME]`.
+    """
     if name in ("", REPOSITORY):
         return _embedded_path()
     path = Path(name).expanduser()
@@ -157,7 +165,7 @@ def _download_gguf(name: str) -> Path:
 
 
 def choose_files(repository: str, files: list[str], wanted: str) -> list[str]:
-    """One model among a repository's files: the first file, then its other shards."""
+    """Return the files of one model in a repository: the first, then its other shards."""
     models = sorted(f for f in files if f.endswith(".gguf") and "mmproj" not in f)
     if not models:
         raise InputError(

@@ -1,1 +1,1 @@
-"""OpenTelemetry spans, under the GenAI conventions or OpenInference's."""
+"""Reading and exporting OpenTelemetry traces, under the GenAI conventions or OpenInference's."""

@@ -1,4 +1,4 @@
-"""Episodes as OTLP JSON, under the GenAI conventions: one trace each, in one document."""
+"""Exporting episodes as OTLP JSON, under the GenAI conventions."""
 
 import hashlib
 import time
@@ -39,19 +39,23 @@ class _ModelName(NamedTuple):
 
 
 def export_otlp(run: ExportedRun) -> Iterator[bytes]:
-    played, now = RunConversations(run), time.time_ns()
+    """Yield one JSON document, with a trace for each episode."""
+    conversations, now = RunConversations(run), time.time_ns()
     resource = {"attributes": _attributes({"service.name": "misstep", "misstep.suite": run.name})}
     yield b'{"resourceSpans":['
-    for number, episode in enumerate(played):
-        model = _model_name(played.model(episode), IMPORTED in episode.details)
-        spans = _spans(episode, model, played.instructions(episode), now)
+    for number, episode in enumerate(conversations):
+        model = _model_name(conversations.model(episode), IMPORTED in episode.details)
+        spans = _spans(episode, model, conversations.instructions(episode), now)
         scope = {"scope": {"name": "misstep"}, "spans": spans}
         yield (b"," if number else b"") + encode({"resource": resource, "scopeSpans": [scope]})
     yield b"]}\n"
 
 
 def _model_name(given: str | None, is_imported: bool) -> _ModelName:
-    """In a run any prefix is a provider, perhaps a plug-in's. In a trace it may be a name's own."""
+    """Split a model's name into its provider and the rest.
+
+    In a run any prefix is a provider, perhaps a plug-in's. In a trace it may be part of the name.
+    """
     prefix, slash, name = (given or "").partition("/")
     if prefix in _PROVIDERS or (slash and not is_imported):
         return _ModelName(_PROVIDERS.get(prefix, prefix), name or given)

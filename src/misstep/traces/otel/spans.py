@@ -1,4 +1,7 @@
-"""Parsing spans from any exporter's JSON, and reading the model requests and tool calls in them."""
+"""Parsing spans, and reading the model request or the tool call that each one records.
+
+Spans may come as OTLP JSON, as Jaeger's, Zipkin's or Phoenix's export, or as a flat or nested list.
+"""
 
 import ast
 import re
@@ -67,6 +70,8 @@ class SpanEvent(NamedTuple):
 
 
 class Span(Struct, eq=False):
+    """One span, whichever exporter wrote it."""
+
     trace: str
     id: str
     parent: str
@@ -88,11 +93,12 @@ class _RawSpan(NamedTuple):
 
 
 def holds_spans(data: Json) -> bool:
+    """Return whether the data holds at least one span or log record."""
     return next(_raw_spans(data), None) is not None
 
 
 def spans_in(data: Json) -> list[Span]:
-    """Each span once. Log records that belong to one join its events."""
+    """Return each span in the data once. Log records that belong to one join its events."""
     spans: dict[tuple[str, str], Span] = {}
     logs = []
     for record in _raw_spans(data):
@@ -200,7 +206,7 @@ def _read_event(record: Json) -> SpanEvent:
 
 
 def _read_annotation(record: Json) -> SpanEvent:
-    """Zipkin holds an event as text: `"name": {…}`, which Python's exporter puts in braces."""
+    """Read a Zipkin event, which is the text `"name": {…}`, in braces if Python wrote it."""
     text = get_text(record, "value")
     if text.startswith("{"):
         text = text[1:-1]
@@ -209,7 +215,7 @@ def _read_annotation(record: Json) -> SpanEvent:
 
 
 def _attributes_of(given: Json) -> JsonObject:
-    """By dotted name, from a list of keys and values, or from an object."""
+    """Return attributes by dotted name, from a list of keys and values or from an object."""
     if isinstance(given, list):
         return {get_text(pair, "key"): _untyped(get_first(pair, "value")) for pair in given}
     given = parse_if_json(given)
@@ -217,7 +223,10 @@ def _attributes_of(given: Json) -> JsonObject:
 
 
 def _flatten(attributes: JsonObject, prefix: str) -> Iterator[tuple[str, Json]]:
-    """An object may be a group of attributes or one's value, so it is given both ways."""
+    """Yield each dotted name and its value.
+
+    An object may be a group of attributes or the value of one, so it is given both ways.
+    """
     for key, value in attributes.items():
         if value is not None:
             yield prefix + key, value
@@ -226,7 +235,7 @@ def _flatten(attributes: JsonObject, prefix: str) -> Iterator[tuple[str, Json]]:
 
 
 def _untyped(value: Json) -> Json:
-    """OTLP's typed value, without its type."""
+    """Return one of OTLP's typed values as plain JSON."""
     if not isinstance(value, dict):
         return value
     for kind, inner in value.items():
@@ -243,7 +252,7 @@ def _untyped(value: Json) -> Json:
 
 
 def _list_at(attributes: JsonObject, *names: str) -> list[Json]:
-    """A list that is one attribute's value, or is spread over `name.0.…`, `name.1.…`."""
+    """Return a list that is one attribute's value, or is spread over `name.0.…`, `name.1.…`."""
     for name in names:
         value = parse_if_json(attributes.get(name))
         if not isinstance(value, list):
@@ -258,13 +267,13 @@ def _list_at(attributes: JsonObject, *names: str) -> list[Json]:
 
 
 def _group_under(name: str, attributes: JsonObject) -> JsonObject:
-    """What follows `name.` in each name that begins so, with its value."""
+    """Return the attributes whose names begin with `name.`, without that prefix."""
     prefix = f"{name}."
     return {k.removeprefix(prefix): v for k, v in attributes.items() if k.startswith(prefix)}
 
 
 def _unflatten(flat: JsonObject, depth: int = 0) -> Json:
-    """Dotted names as nested objects, and numbered ones as lists."""
+    """Return dotted names as nested objects, and numbered ones as lists."""
     groups: dict[str, JsonObject] = {}
     whole: JsonObject = {}
     for key, value in flat.items():
@@ -279,7 +288,7 @@ def _unflatten(flat: JsonObject, depth: int = 0) -> Json:
 
 
 class ModelSpan(Struct, eq=False):
-    """Messages are in any dialect that `read_message` takes."""
+    """A request to a model, and its reply. Messages are in any form that `read_message` takes."""
 
     span: Span
     inputs: list[Json]
@@ -290,7 +299,7 @@ class ModelSpan(Struct, eq=False):
 
 
 def span_kind(span: Span) -> str:
-    """`model`, `tool`, `agent`, or empty for any other span."""
+    """Return `model`, `tool` or `agent`, or empty text for any other span."""
     fields = span.attributes
     kind = get_text(fields, "openinference.span.kind", "traceloop.span.kind").lower()
     operation = get_text(fields, "gen_ai.operation.name", "llm.request.type")
@@ -308,6 +317,7 @@ def span_kind(span: Span) -> str:
 
 
 def read_model_span(span: Span) -> ModelSpan:
+    """Return the messages, tools and usage that a span records."""
     fields = dict(span.attributes)
     for name, more in span.events:
         if name.startswith(("gen_ai.client.", "gen_ai.content.")):
@@ -339,7 +349,7 @@ def _tool_definitions(fields: JsonObject) -> list[Json]:
 
 
 def _plain_message(message: Json, role: str) -> Json:
-    """Without OpenInference's wrappers, and with a role."""
+    """Return the message without OpenInference's wrappers, and with a role."""
     if not isinstance(message, dict):
         return {"role": role, "content": message}
     message = _unwrap(message, "message")
@@ -363,14 +373,14 @@ def _plain_message(message: Json, role: str) -> Json:
 
 
 def _unwrap(data: Json, wrapper: str) -> Json:
-    """What is inside `{wrapper: {…}}` or `{"wrapper.…": …}`; else the data itself."""
+    """Return what is inside `{wrapper: {…}}` or `{"wrapper.…": …}`, or else the data itself."""
     if isinstance(data, dict) and any(key.startswith(f"{wrapper}.") for key in data):
         data = _unflatten(data)
     return get_object(data, wrapper) or data
 
 
 def _is_parts(content: Json) -> bool:
-    """Whether a list is a message's parts, rather than data that happens to be a list."""
+    """Return whether a list is a message's parts, rather than data that happens to be a list."""
     marks = {"toolUse", "toolResult", "reasoningContent", "text", "tool_use_id", "input"}
     return isinstance(content, list) and any(
         isinstance(part, dict) and marks & part.keys() and (len(part) == 1 or "type" in part)
@@ -379,7 +389,10 @@ def _is_parts(content: Json) -> bool:
 
 
 def _event_messages(span: Span) -> tuple[list[Json], list[Json]]:
-    """Messages as events, one each. Pydantic AI once listed them in an attribute."""
+    """Return the inputs and outputs that are recorded as one event each.
+
+    Pydantic AI once listed such events in an attribute.
+    """
     listed = parse_if_json(span.attributes.get("events"))
     events = span.events + [
         SpanEvent(get_text(event, "event.name"), event)
@@ -402,7 +415,7 @@ def _choice(fields: JsonObject) -> Json:
 
 
 def _framework_outputs(fields: JsonObject) -> list[Json]:
-    """Google's ADK and Vercel's AI SDK have attributes of their own."""
+    """Return the outputs in the attributes of Google's ADK or Vercel's AI SDK."""
     if content := get_object(parse_if_json(fields.get("gcp.vertex.agent.llm_response")), "content"):
         return [content]
     text, calls = fields.get("ai.response.text"), fields.get("ai.response.toolCalls")
@@ -410,6 +423,8 @@ def _framework_outputs(fields: JsonObject) -> list[Json]:
 
 
 class ToolSpan(Struct, eq=False):
+    """One run of a tool."""
+
     span: Span
     id: str
     tool: str
@@ -419,7 +434,7 @@ class ToolSpan(Struct, eq=False):
 
 
 def read_tool_span(span: Span) -> ToolSpan | None:
-    """None for the spans that frameworks add for a hand-off or a batch of calls."""
+    """Return the tool's run, or None for a span that stands for a hand-off or a batch of calls."""
     fields, events = span.attributes, dict(span.events)
     named = get_text(fields, *_TOOL_NAMES)
     if named.startswith("(merged") or (not named and span.name.startswith("handoff")):
@@ -453,7 +468,7 @@ def _tool_result(fields: JsonObject, events: dict[str, JsonObject]) -> Json:
 
 
 def _tool_message(result: Json) -> JsonObject:
-    """LangChain's instrumentations record the whole message, where others record its content."""
+    """Return the tool message that LangChain records in place of a bare result, or `{}`."""
     value = parse_if_json(result)
     value = get_object(value, "output") or value
     value = get_object(value, "kwargs", "data") or value
@@ -466,7 +481,7 @@ def _parameter_names(fields: JsonObject) -> list[str]:
 
 
 def _tool_arguments(given: Json, names: list[str]) -> JsonObject:
-    """By name. A code agent's calls are recorded as Python made them, by position too."""
+    """Return the arguments by name. A code agent's are recorded by position too."""
     value = _python_literal(parse_if_json(given))
     if not isinstance(value, dict):
         return {names[0] if names else UNNAMED: value} if value != "" else {}
@@ -486,7 +501,7 @@ def _name_positional(positional: list[Json], names: list[str]) -> JsonObject:
 
 
 def _python_literal(value: Json) -> Json:
-    """Some instrumentations write `{'a': 1}`. It is parsed as a literal, and never run."""
+    """Parse text such as `{'a': 1}`, which some instrumentations write. It is never run."""
     if isinstance(value, str) and value.startswith("{'"):
         if len(value) > MAX_REPR:
             raise ValueError(f"a Python literal is over the limit of {MAX_REPR:,} characters")
