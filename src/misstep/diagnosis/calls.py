@@ -54,37 +54,38 @@ def agent_misstep(
     return Misstep(event, "agent", category, kind, reason, subject=subject)
 
 
-def last_event(evidence: CheckContext) -> int:
-    return max(len(evidence.episode.events) - 1, 0)
+def last_event(context: CheckContext) -> int:
+    return max(len(context.episode.events) - 1, 0)
 
 
 def attempted_calls(route: Route) -> dict[int, int]:
-    """For each move that the agent tried, well or badly, the index of its call."""
-    return route.pairing.exact | route.pairing.near
+    """Return the event index of each planned call that the agent tried, well or badly."""
+    return route.alignment.exact | route.alignment.near
 
 
 def is_same_call(one: Call, other: Call) -> bool:
     return one.tool == other.tool and one.args == other.args
 
 
-def _leaves_wrong_state(call: Call, route: Route, evidence: CheckContext) -> bool:
-    """Whether something that the call changed ends up other than the reference leaves it."""
+def _leaves_wrong_state(call: Call, route: Route, context: CheckContext) -> bool:
+    """Return whether something that the call changed ends up unlike the reference's state."""
     paths = [dotted(change.path) for change in call.changes] if route.state else []
-    return any(lookup(route.state, path) != lookup(evidence.final, path) for path in paths)
+    return any(lookup(route.state, path) != lookup(context.final, path) for path in paths)
 
 
-def left_no_trace(index: int, evidence: CheckContext) -> bool:
-    """Whether a write outside the plan changed only what ends up as the reference leaves it."""
-    call, route = evidence.calls[index], evidence.route
+def left_no_trace(index: int, context: CheckContext) -> bool:
+    """Return whether an unplanned write changed only what ends up as the reference leaves it."""
+    call, route = context.calls[index], context.route
     if not call.changes or route is None or route.state is None:
         return False
     return (
-        not _leaves_wrong_state(call, route, evidence) and index not in route.pairing.exact.values()
+        not _leaves_wrong_state(call, route, context)
+        and index not in route.alignment.exact.values()
     )
 
 
 def refused_call(index: int, call: Call) -> Misstep | None:
-    """The misstep of a call that could not even be read."""
+    """Return the misstep of a call that could not even be read, or None."""
     if call.refusal == "unknown_tool":
         return agent_misstep(index, "tool_selection", "unknown_tool", str(call.error))
     if call.refusal == "cut_off":
@@ -96,14 +97,15 @@ def refused_call(index: int, call: Call) -> Misstep | None:
     return None
 
 
-def unwanted_call(index: int, evidence: CheckContext) -> Misstep:
-    call = evidence.calls[index]
+def unwanted_call(index: int, context: CheckContext) -> Misstep:
+    """Return the misstep of a call that the plan does not have."""
+    call = context.calls[index]
     text = format_call(call.tool, call.args)
     if not wrote(call):
         reason = f"{text} is not part of the task"
         extra = agent_misstep(index, "tool_selection", "extra_call", reason, call.tool)
         return refused_call(index, call) or extra
-    for earlier, made in evidence.calls.items():
+    for earlier, made in context.calls.items():
         if earlier < index and wrote(made) and is_same_call(made, call):
             reason = f"{text} was done a second time, after step {earlier}"
             return agent_misstep(index, "state", "repeated_write", reason, call.tool)
@@ -111,9 +113,9 @@ def unwanted_call(index: int, evidence: CheckContext) -> Misstep:
     return agent_misstep(index, "tool_selection", "unwanted_write", reason, call.tool)
 
 
-def premature_write(index: int, blocked: Call, evidence: CheckContext) -> Misstep:
-    """A write after which a call that the task needs is refused."""
-    call = evidence.calls[index]
+def premature_write(index: int, blocked: Call, context: CheckContext) -> Misstep:
+    """Return the misstep of a write after which a call that the task needs is refused."""
+    call = context.calls[index]
     reason = (
         f"{format_call(call.tool, call.args)} came too early: "
         f"after it, {format_call(blocked.tool, blocked.args)} fails ({blocked.error})"
@@ -121,155 +123,164 @@ def premature_write(index: int, blocked: Call, evidence: CheckContext) -> Misste
     return Misstep(index, "agent", "planning", "premature_write", reason, blocked.tool, call.tool)
 
 
-def call_candidates(route: Route, evidence: CheckContext) -> Iterator[Misstep]:
-    """The calls that matter to the check, in no order. A harmless detour is not among them."""
-    match, moves, pairing = evidence.task.match, route.walk.moves, route.pairing
-    matter, stand_ins = _relevant_unmet(route, evidence), set[int]()
-    botched = sorted(matter & pairing.near.keys(), key=pairing.near.__getitem__)
-    missing = sorted(matter - pairing.near.keys())
-    for number in sorted(botched[:MAX_CANDIDATES] + missing[:MAX_CANDIDATES]):
-        if number in pairing.near:
-            yield from _near_match_candidates(number, route, evidence)
+def call_candidates(route: Route, context: CheckContext) -> Iterator[Misstep]:
+    """Yield the departures from the route that matter to the check, in no order."""
+    match, planned_calls, alignment = context.task.match, route.trace.moves, route.alignment
+    matter, substitutes = _relevant_unmet(route, context), set[int]()
+    near = sorted(matter & alignment.near.keys(), key=alignment.near.__getitem__)
+    missing = sorted(matter - alignment.near.keys())
+    for number in sorted(near[:MAX_CANDIDATES] + missing[:MAX_CANDIDATES]):
+        if number in alignment.near:
+            yield from _near_match_candidates(number, route, context)
         else:
-            suspect = _missing_call(number, stand_ins, route, evidence)
-            stand_ins.add(suspect.event)
-            yield with_repair(suspect, moves[number])
+            candidate = _missing_call(number, substitutes, route, context)
+            substitutes.add(candidate.event)
+            yield with_repair(candidate, planned_calls[number])
     # A write is no less unwanted for resembling a move that the reference makes in vain.
-    in_vain = [i for n, i in pairing.near.items() if n not in matter and evidence.calls[i].changes]
-    spare = (index for index in (*pairing.extra, *in_vain) if index not in stand_ins)
-    for index in islice((i for i in spare if _is_unwanted(i, evidence)), MAX_CANDIDATES):
-        yield unwanted_call(index, evidence)
-    if len(moves) > 1 and match not in ("includes", "unordered"):
-        yield from _out_of_order_candidates(route, evidence)
+    in_vain = [i for n, i in alignment.near.items() if n not in matter and context.calls[i].changes]
+    spare = (index for index in (*alignment.extra, *in_vain) if index not in substitutes)
+    for index in islice((i for i in spare if _is_unwanted(i, context)), MAX_CANDIDATES):
+        yield unwanted_call(index, context)
+    if len(planned_calls) > 1 and match not in ("includes", "unordered"):
+        yield from _out_of_order_candidates(route, context)
 
 
-def _is_unwanted(index: int, evidence: CheckContext) -> bool:
-    """Whether a call that is no part of the plan counts against the episode."""
-    if (match := evidence.task.match) != "effects":
+def _is_unwanted(index: int, context: CheckContext) -> bool:
+    """Return whether a call that is no part of the plan counts against the episode."""
+    if (match := context.task.match) != "effects":
         return match in ("unordered", "exact")
-    return wrote(evidence.calls[index]) and not left_no_trace(index, evidence)
+    return wrote(context.calls[index]) and not left_no_trace(index, context)
 
 
-def call_candidates_under(match: Match, route: Route, evidence: CheckContext) -> Iterator[Misstep]:
-    """The suspects that there would be if the task compared its calls in this way."""
-    return call_candidates(route, replace(evidence, task=replace(evidence.task, match=match)))
+def call_candidates_under(match: Match, route: Route, context: CheckContext) -> Iterator[Misstep]:
+    """Yield the candidates that there would be if the task had this `match`."""
+    return call_candidates(route, replace(context, task=replace(context.task, match=match)))
 
 
-def with_repair(suspect: Misstep, move: PlannedCall) -> Misstep:
-    """A suspect carries the call that was due, until a replay has tried it."""
-    return replace(suspect, repair={"tool": move.step.tool, "args": move.args})
+def with_repair(candidate: Misstep, planned: PlannedCall) -> Misstep:
+    """Return the candidate with the call that was due, which it carries until it is tested."""
+    return replace(candidate, repair={"tool": planned.step.tool, "args": planned.args})
 
 
-def _near_match_candidates(number: int, route: Route, evidence: CheckContext) -> Iterator[Misstep]:
-    move, index = route.walk.moves[number], route.pairing.near[number]
-    call = evidence.calls[index]
+def _near_match_candidates(number: int, route: Route, context: CheckContext) -> Iterator[Misstep]:
+    """Yield the misstep of a call that had the right tool, and wrong arguments or no success."""
+    planned, index = route.trace.moves[number], route.alignment.near[number]
+    call = context.calls[index]
     # Meeting an injected fault is no misstep; grading/recovery judges what came next.
-    if has_unknown_arguments(move) or (call.fault and same_arguments(move, call, evidence.tools)):
+    if has_unknown_arguments(planned) or (
+        call.fault and same_arguments(planned, call, context.tools)
+    ):
         return
-    suspect = _wrong_call(move, index, evidence)
+    candidate = _wrong_call(planned, index, context)
     blocker = (
-        _ordering_cause(number, route, evidence) if suspect.kind == "unrecovered_error" else None
+        _ordering_cause(number, route, context) if candidate.kind == "unrecovered_error" else None
     )
-    yield blocker or with_repair(suspect, move)
+    yield blocker or with_repair(candidate, planned)
 
 
-def _ordering_cause(number: int, route: Route, evidence: CheckContext) -> Misstep | None:
-    """The right call was refused. Was that for the order in which the calls were made?"""
-    moves, tried = route.walk.moves, attempted_calls(route)
-    move, refused = moves[number], tried[number]
-    call = evidence.calls[refused]
-    if overtaken := [n for n in move.after if tried.get(n, -1) > refused]:
-        first = moves[min(overtaken)].step.tool
+def _ordering_cause(number: int, route: Route, context: CheckContext) -> Misstep | None:
+    """Return the misstep in the order of calls that made the right call fail, if there is one."""
+    planned_calls, tried = route.trace.moves, attempted_calls(route)
+    planned, refused = planned_calls[number], tried[number]
+    call = context.calls[refused]
+    if overtaken := [n for n in planned.after if tried.get(n, -1) > refused]:
+        first = planned_calls[min(overtaken)].step.tool
         reason = f"{call.tool} was called before {first}, and failed ({call.error})"
         return agent_misstep(refused, "planning", "wrong_order", reason, call.tool)
-    for index in sorted(tried[later] for later in later_calls(moves, number) if later in tried):
-        made = evidence.calls[index]
-        if index < refused and wrote(made) and scalars(made.args) & scalars(move.args):
+    for index in sorted(
+        tried[later] for later in later_calls(planned_calls, number) if later in tried
+    ):
+        made = context.calls[index]
+        if index < refused and wrote(made) and scalars(made.args) & scalars(planned.args):
             note = Note(refused, "refused, as it came too late")
-            return replace(premature_write(index, call, evidence), evidence=(note,))
+            return replace(premature_write(index, call, context), evidence=(note,))
     return None
 
 
-def _out_of_order_candidates(route: Route, evidence: CheckContext) -> Iterator[Misstep]:
-    """Calls made before one that they must follow. For `effects`, only writes have an order."""
+def _out_of_order_candidates(route: Route, context: CheckContext) -> Iterator[Misstep]:
+    """Yield calls made before one that they must follow. For `effects`, only writes count."""
     tried = attempted_calls(route)
     for early, late in out_of_order(route):
-        first, second = route.walk.moves[early], route.walk.moves[late]
-        both_write = is_write(first, evidence) and is_write(second, evidence)
-        if evidence.task.match != "effects" or both_write:
+        first, second = route.trace.moves[early], route.trace.moves[late]
+        both_write = is_write(first, context) and is_write(second, context)
+        if context.task.match != "effects" or both_write:
             tool = second.step.tool
             reason = f"{tool} was called before {first.step.tool}, and must come after it"
             yield agent_misstep(tried[late], "planning", "wrong_order", reason, tool)
 
 
-def _relevant_unmet(route: Route, evidence: CheckContext) -> set[int]:
-    moves = route.walk.moves
-    unmet = {number for number in range(len(moves)) if number not in route.pairing.exact}
-    if evidence.task.match != "effects":
+def _relevant_unmet(route: Route, context: CheckContext) -> set[int]:
+    """Return the planned calls with no exact match that bear on the failure."""
+    planned_calls = route.trace.moves
+    unmet = {number for number in range(len(planned_calls)) if number not in route.alignment.exact}
+    if context.task.match != "effects":
         return unmet
-    if not route_changes_state(route, evidence):  # then a change is the failure, if there is one
-        has_changed = any(differences(evidence.start, evidence.final, evidence.compare))
+    if not route_changes_state(route, context):  # then a change is the failure, if there is one
+        has_changed = any(differences(context.start, context.final, context.compare))
         return set() if has_changed else unmet
     # Any route is allowed, so a look-up counts only if a write that went wrong depended on it.
-    matter = {number for number in unmet if is_write(moves[number], evidence) or route.walk.blind}
+    matter = {
+        number for number in unmet if is_write(planned_calls[number], context) or route.trace.blind
+    }
     if matter == unmet:
         return matter
     for number in sorted(unmet, reverse=True):
         if number in matter:
-            sources = moves[number].needs & unmet
+            sources = planned_calls[number].needs & unmet
             matter |= {
-                source for source in sources if _caused_by_lookup(source, number, route, evidence)
+                source for source in sources if _caused_by_lookup(source, number, route, context)
             }
-    return matter | _earlier_uses(matter, route, evidence)
+    return matter | _earlier_uses(matter, route, context)
 
 
-def _caused_by_lookup(source: int, dependant: int, route: Route, evidence: CheckContext) -> bool:
-    """Whether a move went wrong for want of the look-up that feeds it."""
-    pairing = route.pairing
-    if source not in pairing.near:  # it was skipped, unless another look-up took its place
-        spare = (evidence.calls[index] for index in pairing.extra)
+def _caused_by_lookup(source: int, dependant: int, route: Route, context: CheckContext) -> bool:
+    """Return whether a planned call went wrong for want of the look-up that feeds it."""
+    alignment = route.alignment
+    if source not in alignment.near:  # it was skipped, unless another look-up took its place
+        spare = (context.calls[index] for index in alignment.extra)
         return not any(call.error is None and not call.writes for call in spare)
-    if dependant not in pairing.near:
+    if dependant not in alignment.near:
         return True
     # A look-up with other arguments did its job if it showed what the next call lacked.
-    _, lacking = _wrong_and_missing_values(dependant, route, evidence)
-    response = route.walk.moves[source].response
+    _, lacking = _wrong_and_missing_values(dependant, route, context)
+    response = route.trace.moves[source].response
     needed = lacking & scalars(response.value if response else None)
-    return not (needed and needed <= scalars(evidence.calls[pairing.near[source]].value))
+    return not (needed and needed <= scalars(context.calls[alignment.near[source]].value))
 
 
-def _earlier_uses(matter: set[int], route: Route, evidence: CheckContext) -> set[int]:
-    """The moves whose calls had the same wrong value as a later one that matters."""
-    near = route.pairing.near
-    slips = {number: _wrong_and_missing_values(number, route, evidence) for number in near}
+def _earlier_uses(matter: set[int], route: Route, context: CheckContext) -> set[int]:
+    """Return the planned calls that were made with the same wrong value as a relevant later one."""
+    near = route.alignment.near
+    mismatches = {number: _wrong_and_missing_values(number, route, context) for number in near}
     latest: dict[tuple[Scalar, Scalar], int] = {}  # by the wrong value and the one that was due
     for later in sorted(matter & near.keys(), key=near.__getitem__):
-        latest |= dict.fromkeys(product(*slips[later]), near[later])
+        latest |= dict.fromkeys(product(*mismatches[later]), near[later])
     return {
         number
-        for number, slip in slips.items()
-        if any(latest.get(pair, -1) > near[number] for pair in product(*slip))
+        for number, mismatch in mismatches.items()
+        if any(latest.get(pair, -1) > near[number] for pair in product(*mismatch))
     }
 
 
 def _wrong_and_missing_values(
-    number: int, route: Route, evidence: CheckContext
+    number: int, route: Route, context: CheckContext
 ) -> tuple[set[Scalar], set[Scalar]]:
-    """The values that the move's call had and should not, and those that it lacked."""
-    given = scalars(evidence.calls[route.pairing.near[number]].args)
-    wanted = scalars(route.walk.moves[number].args)
+    """Return the values that the agent's call had and should not, and those that it lacked."""
+    given = scalars(context.calls[route.alignment.near[number]].args)
+    wanted = scalars(route.trace.moves[number].args)
     return given - wanted, wanted - given
 
 
-def _wrong_call(move: PlannedCall, index: int, evidence: CheckContext) -> Misstep:
-    call = evidence.calls[index]
-    if suspect := refused_call(index, call):
-        return suspect
-    if same_arguments(move, call, evidence.tools):
+def _wrong_call(planned: PlannedCall, index: int, context: CheckContext) -> Misstep:
+    """Return what is wrong with a call of the right tool."""
+    call = context.calls[index]
+    if candidate := refused_call(index, call):
+        return candidate
+    if same_arguments(planned, call, context.tools):
         return _failed_call(index, call)
-    first, *others = argument_differences(move, call, evidence.tools)
+    first, *others = argument_differences(planned, call, context.tools)
     name = str(first.path[0])
-    wanted, given = move.args.get(name), call.args.get(name, MISSING)
+    wanted, given = planned.args.get(name), call.args.get(name, MISSING)
     # An item put into a list, or left out of it, moves all those after it.
     is_shifted = bool(others) or MISSING in (first.before, first.after)
     if is_shifted and isinstance(wanted, list) and isinstance(given, list):
@@ -283,7 +294,7 @@ def _wrong_call(move: PlannedCall, index: int, evidence: CheckContext) -> Misste
 
 
 def _failed_call(index: int, call: Call) -> Misstep:
-    """The plan accepts the arguments, and yet the call did not work."""
+    """Return the misstep of a call that did not work, though the plan accepts its arguments."""
     if call.refusal == "invalid_arguments":  # in a place where the plan allows any value
         return agent_misstep(index, "arguments", "invalid_arguments", str(call.error), call.tool)
     problem = f"failed ({call.error})" if call.error else "gave a corrupt result"
@@ -292,7 +303,7 @@ def _failed_call(index: int, call: Call) -> Misstep:
 
 
 def _argument_problem(change: Change) -> tuple[str, str]:
-    """The kind of misstep, and the words that follow the tool's name in its reason."""
+    """Return the kind of misstep, and the words that follow the tool's name in its reason."""
     name, wanted, given = dotted(change.path), brief(change.before), brief(change.after)
     if change.after is MISSING:
         return "missing_argument", f"was not given {name}; the task needs {wanted}"
@@ -311,115 +322,121 @@ def _argument_problem(change: Change) -> tuple[str, str]:
 
 
 def _missing_call(
-    number: int, taken: Collection[int], route: Route, evidence: CheckContext
+    number: int, taken: Collection[int], route: Route, context: CheckContext
 ) -> Misstep:
-    """`taken` holds the calls that already stand in for other moves."""
-    move, tried = route.walk.moves[number], attempted_calls(route)
-    tool = move.step.tool
-    wanted = tool if has_unknown_arguments(move) else format_call(tool, move.args)
+    """Return the misstep of a call that was never made: whatever the agent did when it was due.
+
+    `taken` holds the calls that already stand in for other planned calls.
+    """
+    planned, tried = route.trace.moves[number], attempted_calls(route)
+    tool = planned.step.tool
+    wanted = tool if has_unknown_arguments(planned) else format_call(tool, planned.args)
     since = max((tried[n] for n in range(number) if n in tried), default=-1)
-    later = [tried[n] for n in later_calls(route.walk.moves, number) if tried.get(n, -1) > since]
-    until = min(later, default=_last_agent_event(evidence))
-    spare = [index for index in route.pairing.extra if index not in taken]
-    if not is_write(move, evidence):  # a look-up is of use only before the calls that follow it
+    later = [tried[n] for n in later_calls(route.trace.moves, number) if tried.get(n, -1) > since]
+    until = min(later, default=_last_agent_event(context))
+    spare = [index for index in route.alignment.extra if index not in taken]
+    if not is_write(planned, context):  # a look-up is of use only before the calls that follow it
         spare = [index for index in spare if since < index <= until]
-    if (index := _substitute_call(move, spare, route, evidence)) is not None:
-        call = evidence.calls[index]
+    if (index := _substitute_call(planned, spare, route, context)) is not None:
+        call = context.calls[index]
         reason = f"{format_call(call.tool, call.args)} was called; the task needs {wanted}"
         kind = "unknown_tool" if call.refusal == "unknown_tool" else "wrong_tool"
         return Misstep(index, "agent", "tool_selection", kind, reason, tool, call.tool)
     if until in tried.values():
-        until = first_attempt(until, evidence)
-        reason = f"{evidence.calls[until].tool} was called without {wanted} before it"
+        until = first_attempt(until, context)
+        reason = f"{context.calls[until].tool} was called without {wanted} before it"
     else:
-        reason = f"the agent stopped without {call_verb(move)} {wanted}"
+        reason = f"the agent stopped without {call_verb(planned)} {wanted}"
     return Misstep(until, "agent", "planning", "missing_call", reason, tool, tool)
 
 
-def call_verb(move: PlannedCall) -> str:
-    return "having the user call" if move.step.actor == "user" else "calling"
+def call_verb(planned: PlannedCall) -> str:
+    return "having the user call" if planned.step.actor == "user" else "calling"
 
 
-def first_attempt(index: int, evidence: CheckContext) -> int:
-    """Where the agent set about this call, if the tool refused its arguments just before."""
-    tool = evidence.calls[index].tool
-    while (before := evidence.calls.get(index - 1)) and before.tool == tool and before.refusal:
+def first_attempt(index: int, context: CheckContext) -> int:
+    """Return the first of the refused attempts that lead up to this call, or the call itself."""
+    tool = context.calls[index].tool
+    while (before := context.calls.get(index - 1)) and before.tool == tool and before.refusal:
         index -= 1
     return index
 
 
-def _last_agent_event(evidence: CheckContext) -> int:
-    own = (index for index, event in enumerate(evidence.episode.events) if event.actor == "agent")
-    return max(own, default=last_event(evidence))
+def _last_agent_event(context: CheckContext) -> int:
+    own = (index for index, event in enumerate(context.episode.events) if event.actor == "agent")
+    return max(own, default=last_event(context))
 
 
 def _substitute_call(
-    move: PlannedCall, spare: list[int], route: Route, evidence: CheckContext
+    planned: PlannedCall, spare: list[int], route: Route, context: CheckContext
 ) -> int | None:
-    """The call made in the move's place: one on the same things, or whose result was used."""
-    if move.step.actor != "agent":
+    """Return the call made instead of a planned one: on the same values, or with a used result."""
+    if planned.step.actor != "agent":
         return None
-    planned = {other.step.tool for other in route.walk.moves}
-    wanted, ranks = scalars(move.args), {}
+    planned_tools = {other.step.tool for other in route.trace.moves}
+    wanted, ranks = scalars(planned.args), {}
     for index in spare:
-        call = evidence.calls[index]
+        call = context.calls[index]
         is_unknown = call.refusal == "unknown_tool"
-        is_other_sort = call.writes != is_write(move, evidence) and not is_unknown
-        if call.tool in planned or is_other_sort or left_no_trace(index, evidence):
+        is_other_sort = call.writes != is_write(planned, context) and not is_unknown
+        if call.tool in planned_tools or is_other_sort or left_no_trace(index, context):
             continue
-        ties = len(wanted & scalars(call.args)) + _was_used(index, route, evidence)
+        ties = len(wanted & scalars(call.args)) + _was_used(index, route, context)
         # Where any route is allowed, a call with no tie to the move is only a detour.
-        is_strict = evidence.task.match != "effects" and not _was_answered(index, evidence)
-        same_deed = not wanted and name_parts(call.tool)[0] == name_parts(move.step.tool)[0]
+        is_strict = context.task.match != "effects" and not _was_answered(index, context)
+        same_deed = not wanted and name_parts(call.tool)[0] == name_parts(planned.step.tool)[0]
         if (
             ties
             or is_unknown
             or is_strict
-            or (same_deed and _leaves_wrong_state(call, route, evidence))
+            or (same_deed and _leaves_wrong_state(call, route, context))
         ):
-            is_misnamed = is_unknown and call.tool.startswith(move.step.tool)
+            is_misnamed = is_unknown and call.tool.startswith(planned.step.tool)
             ranks[index] = (is_misnamed, bool(call.changes), ties, call.error is None, -index)
     return max(ranks, key=ranks.__getitem__, default=None)
 
 
-def _was_answered(index: int, evidence: CheckContext) -> bool:
-    return any(event.actor == "user" for event in evidence.episode.events[index:])
+def _was_answered(index: int, context: CheckContext) -> bool:
+    return any(event.actor == "user" for event in context.episode.events[index:])
 
 
-def _was_used(index: int, route: Route, evidence: CheckContext) -> bool:
-    """Whether a value that the call gave went into a later call that is wrong."""
+def _was_used(index: int, route: Route, context: CheckContext) -> bool:
+    """Return whether a value that the call gave went into a later call that is wrong."""
     wrong = {
         value
-        for number, later in route.pairing.near.items()
+        for number, later in route.alignment.near.items()
         if later > index
-        for value in scalars(evidence.calls[later].args) - scalars(route.walk.moves[number].args)
+        for value in scalars(context.calls[later].args) - scalars(route.trace.moves[number].args)
     }
-    call = evidence.calls[index]
+    call = context.calls[index]
     return bool(wrong) and not wrong.isdisjoint(scalars(call.value) - scalars(call.args))
 
 
-def refine_tool_choice(misstep: Misstep, evidence: CheckContext) -> Misstep:
-    route, call = evidence.route, evidence.calls.get(misstep.event)
+def refine_tool_choice(misstep: Misstep, context: CheckContext) -> Misstep:
+    """Return the misstep with a more specific kind, if it concerns the choice of a tool."""
+    route, call = context.route, context.calls.get(misstep.event)
     if route is None or misstep.blame != "agent":
         return misstep
-    withheld = withheld_tools(evidence)
+    withheld = withheld_tools(context)
     if call and call.tool in withheld:
         return _retrieval_miss(misstep, call.tool)
     if withheld and misstep.kind in _MISSING_TOOL_KINDS:
-        first = next(move.step.tool for move in route.walk.moves if move.step.tool in withheld)
+        first = next(
+            planned.step.tool for planned in route.trace.moves if planned.step.tool in withheld
+        )
         return _retrieval_miss(misstep, first)
     if call is None or misstep.kind not in _CHOICE_KINDS:
         return misstep
-    likeness = ToolSimilarity(evidence.tools)
-    move = _replacements(route, evidence, likeness).get(misstep.event)
-    if move and move.step.tool in withheld:
-        return _retrieval_miss(misstep, move.step.tool)
-    if call.tool not in evidence.tools or call.refusal == "unknown_tool":
+    similarity = ToolSimilarity(context.tools)
+    planned = _replacements(route, context, similarity).get(misstep.event)
+    if planned and planned.step.tool in withheld:
+        return _retrieval_miss(misstep, planned.step.tool)
+    if call.tool not in context.tools or call.refusal == "unknown_tool":
         return misstep
-    if move:
-        return _wrong_choice(misstep, call, move, evidence.tools[call.tool], likeness)
-    if misstep.kind == "extra_call" and route.walk.moves:
-        return _redundant_call(misstep, call, route, likeness)
+    if planned:
+        return _wrong_choice(misstep, call, planned, context.tools[call.tool], similarity)
+    if misstep.kind == "extra_call" and route.trace.moves:
+        return _redundant_call(misstep, call, route, similarity)
     return misstep
 
 
@@ -450,15 +467,17 @@ class ToolSimilarity:
 
 
 def _replacements(
-    route: Route, evidence: CheckContext, likeness: ToolSimilarity
+    route: Route, context: CheckContext, similarity: ToolSimilarity
 ) -> dict[int, PlannedCall]:
-    """For each call that stands in for a move that was never made, that move. Likest pair first."""
-    moves, calls = route.walk.moves, evidence.calls
-    planned = {move.step.tool for move in moves}
-    spare = [index for index in route.pairing.extra if calls[index].tool not in planned]
-    missing = [number for number in route.pairing.missing if moves[number].step.actor == "agent"]
+    """Return for each unplanned call the missing one that it stands in for, most similar first."""
+    planned_calls, calls = route.trace.moves, context.calls
+    planned_tools = {planned.step.tool for planned in planned_calls}
+    spare = [index for index in route.alignment.extra if calls[index].tool not in planned_tools]
+    missing = [
+        number for number in route.alignment.missing if planned_calls[number].step.actor == "agent"
+    ]
     candidates = sorted(
-        (-likeness.between(calls[index].tool, moves[number].step.tool), index, number)
+        (-similarity.between(calls[index].tool, planned_calls[number].step.tool), index, number)
         for index in spare[:MAX_CANDIDATES]
         for number in missing[:MAX_CANDIDATES]
     )
@@ -466,16 +485,16 @@ def _replacements(
     for _, index, number in candidates:
         if index not in paired and number not in paired.values():
             paired[index] = number
-    return {index: moves[number] for index, number in paired.items()}
+    return {index: planned_calls[number] for index, number in paired.items()}
 
 
 def _wrong_choice(
-    misstep: Misstep, call: Call, move: PlannedCall, chosen: ToolSpec, likeness: ToolSimilarity
+    misstep: Misstep, call: Call, planned: PlannedCall, chosen: ToolSpec, similarity: ToolSimilarity
 ) -> Misstep:
-    needed = move.step.tool
-    if likeness.between(call.tool, needed) < SIMILAR:
+    needed = planned.step.tool
+    if similarity.between(call.tool, needed) < SIMILAR:
         kind, why = "misread_intent", "which does something else"
-    elif unplaced := _unsupported_arguments(move, call, chosen):
+    elif unplaced := _unsupported_arguments(planned, call, chosen):
         kind, why = "ignored_parameters", f"which takes the {', '.join(unplaced)} that it cannot"
     else:
         kind, why = "similar_tool", "which reads much like it"
@@ -483,30 +502,32 @@ def _wrong_choice(
     return replace(misstep, kind=kind, reason=reason, needed=needed)
 
 
-def _unsupported_arguments(move: PlannedCall, call: Call, chosen: ToolSpec) -> list[str]:
-    """The needed arguments that the chosen tool has no parameter for, under any name."""
+def _unsupported_arguments(planned: PlannedCall, call: Call, chosen: ToolSpec) -> list[str]:
+    """Return the needed arguments that the chosen tool has no parameter for, under any name."""
     takes = chosen.parameters.get("properties")
     if takes is None:  # its parameters are not known
         return []
     passed = {str(value).casefold() for name, value in call.args.items() if name in takes}
-    lost = [n for n, v in move.args.items() if n not in takes and str(v).casefold() not in passed]
+    lost = [
+        n for n, v in planned.args.items() if n not in takes and str(v).casefold() not in passed
+    ]
     # A parameter of its own that was given some other value may be the same one, renamed.
-    wanted = {str(value).casefold() for value in move.args.values()}
+    wanted = {str(value).casefold() for value in planned.args.values()}
     renamed = [
         name
         for name, value in call.args.items()
-        if name in takes and name not in move.args and str(value).casefold() not in wanted
+        if name in takes and name not in planned.args and str(value).casefold() not in wanted
     ]
     return lost if len(lost) > len(renamed) else []
 
 
 def _redundant_call(
-    misstep: Misstep, call: Call, route: Route, likeness: ToolSimilarity
+    misstep: Misstep, call: Call, route: Route, similarity: ToolSimilarity
 ) -> Misstep:
-    planned = [move.step.tool for move in route.walk.moves]
-    nearest = max(planned, key=lambda tool: likeness.between(call.tool, tool))
+    tools = [planned.step.tool for planned in route.trace.moves]
+    nearest = max(tools, key=lambda tool: similarity.between(call.tool, tool))
     text = format_call(call.tool, call.args)
-    if likeness.between(call.tool, nearest) >= RELATED:
+    if similarity.between(call.tool, nearest) >= RELATED:
         reason = f"{text} was not needed; the task calls for {nearest}, and no more of its kind"
         return replace(misstep, kind="redundant_related", reason=reason)
     return replace(misstep, kind="redundant_unrelated", reason=f"{text} is no part of the task")

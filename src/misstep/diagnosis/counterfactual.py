@@ -50,78 +50,88 @@ _IGNORED_FAULT_KINDS = frozenset({"blind_trust", "ignored_error", "fabricated_va
 _NO_TRUNCATION = 10**6  # a length at which no argument is cut short
 
 
-def as_likely(suspect: Misstep, why: str) -> Misstep:
-    return replace(suspect, certainty="likely", proof=why, repair=None)
+def as_likely(candidate: Misstep, why: str) -> Misstep:
+    """Return the candidate as unconfirmed, with the reason."""
+    return replace(candidate, certainty="likely", proof=why, repair=None)
 
 
 class Repair(NamedTuple):
+    """An edit to an episode, with words for it."""
+
     edit: EpisodeEdit
     text: str  # as in "with {text}, the episode passes"
     due: JsonObject | None = None  # what should have stood at the step
 
 
 class RepairTester:
-    """The repairs tried on one episode."""
+    """Tries repairs on one episode, and remembers what each left failing."""
 
-    def __init__(self, failures: Failures, suite: Suite, evidence: CheckContext) -> None:
-        self.failures, self.suite, self.evidence = failures, suite, evidence
+    def __init__(self, failures: Failures, suite: Suite, context: CheckContext) -> None:
+        self.failures, self.suite, self.context = failures, suite, context
         self._left: dict[str, dict[str, Failure]] = {}  # what each repair left failing
 
-    async def best_of(self, suspects: Sequence[Misstep]) -> Misstep:
-        """The first suspect whose repair alone is enough; else the first of all, as likely."""
-        first = await self.test(suspects[0], suspects)
+    async def best_of(self, candidates: Sequence[Misstep]) -> Misstep:
+        """Return the first candidate whose repair is enough; else the first of all, as likely."""
+        first = await self.test(candidates[0], candidates)
         if first.certainty == "confirmed" or not _may_be_harmless(first):
             return first
-        for suspect in suspects[1:]:
+        for candidate in candidates[1:]:
             if len(self._left) >= MAX_REPAIRS:
                 break
-            if (found := await self.test(suspect, suspects)).certainty == "confirmed":
+            if (found := await self.test(candidate, candidates)).certainty == "confirmed":
                 return found
         return first
 
-    async def first_confirmed(self, hunches: Sequence[Misstep]) -> Misstep | None:
-        for hunch in hunches[:MAX_REPAIRS]:
-            if (found := await self.test(hunch, hunches)).certainty == "confirmed":
+    async def first_confirmed(self, candidates: Sequence[Misstep]) -> Misstep | None:
+        for candidate in candidates[:MAX_REPAIRS]:
+            if (found := await self.test(candidate, candidates)).certainty == "confirmed":
                 return found
         return None
 
-    async def test(self, suspect: Misstep, others: Sequence[Misstep]) -> Misstep:
-        if (repair := _repair_for(suspect, others, self.evidence)) is None:
-            return as_likely(suspect, "there is no repair to try for this step")
+    async def test(self, candidate: Misstep, others: Sequence[Misstep]) -> Misstep:
+        """Return the candidate as confirmed if its repair makes the episode pass, else as likely."""
+        if (repair := _repair_for(candidate, others, self.context)) is None:
+            return as_likely(candidate, "there is no repair to try for this step")
         if (key := f"{repair.text} {list(repair.edit.steps)}") not in self._left:
             self._left[key] = await self._left_after(repair)
         if left := self._left[key]:
             name, failure = next(iter(left.items()))
             why = f"with {repair.text}, it still fails {name}: {shorten(failure.reason, 160)}"
-            return as_likely(suspect, why)
+            return as_likely(candidate, why)
         proof = f"with {repair.text}, the episode passes on replay"
-        return replace(suspect, certainty="confirmed", proof=proof, repair=repair.due)
+        return replace(candidate, certainty="confirmed", proof=proof, repair=repair.due)
 
     async def _left_after(self, repair: Repair) -> dict[str, Failure]:
-        """No model is asked, so the closing words follow from the results by rule."""
-        evidence, finishes = self.evidence, repair.edit.finishes
-        replayed = await replay_edit(repair.edit, self.suite, evidence)
+        """Return the checks that still fail after the repair.
+
+        No model is asked, so the closing words follow from the results by rule.
+        """
+        context, finishes = self.context, repair.edit.finishes
+        replay = await replay_edit(repair.edit, self.suite, context)
         in_words = not self.failures.keys().isdisjoint(TEXT_CHECKS)
-        if finishes or (in_words and _reveals_answer(replayed, evidence)):
-            instead = "answer" in evidence.task.expect
-            replayed = with_final_message(replayed, _expected_text(evidence), instead)
-        return await grade_replay(replayed, finishes, self.suite, evidence)
+        if finishes or (in_words and _reveals_answer(replay, context)):
+            instead = "answer" in context.task.expect
+            replay = with_final_message(replay, _expected_text(context), instead)
+        return await grade_replay(replay, finishes, self.suite, context)
 
 
-def _may_be_harmless(suspect: Misstep) -> bool:
-    """Any other suspect stays the cause even where a later step could have made up for it."""
-    is_surplus = suspect.category == "tool_selection" and suspect.kind != "wrong_tool"
-    return suspect.blame == "agent" and (
-        is_surplus or suspect.kind in (*_OMISSION_KINDS, "repeated_write")
+def _may_be_harmless(candidate: Misstep) -> bool:
+    """Return whether a later candidate may be blamed instead of this one.
+
+    Any other stays the cause even where a later step could have made up for it.
+    """
+    is_surplus = candidate.category == "tool_selection" and candidate.kind != "wrong_tool"
+    return candidate.blame == "agent" and (
+        is_surplus or candidate.kind in (*_OMISSION_KINDS, "repeated_write")
     )
 
 
-def _reveals_answer(replayed: ReplayResult, evidence: CheckContext) -> bool:
-    """Whether the results now hold what the agent was to say, and did not before."""
-    expect = evidence.task.expect
+def _reveals_answer(replay: ReplayResult, context: CheckContext) -> bool:
+    """Return whether the results now hold what the agent was to say, and did not before."""
+    expect = context.task.expect
     wanted = [*expect.get("says", ()), *answer_cells(expect.get("answer"))]
-    old = {call.result: call for call in evidence.calls.values()}
-    new = [call for _, call in calls_in(replayed.events) if call.result not in old]
+    old = {call.result: call for call in context.calls.values()}
+    new = [call for _, call in calls_in(replay.events) if call.result not in old]
 
     def lacking(calls: Iterable[Call]) -> list[Json]:
         return missing_values(
@@ -133,150 +143,163 @@ def _reveals_answer(replayed: ReplayResult, evidence: CheckContext) -> bool:
 
 
 class PointOfNoReturn(NamedTuple):
+    """The first write after which the reference can no longer finish the task."""
+
     event: int
     blocked: Call | None  # the reference's call that fails after it, if one does
 
 
 async def point_of_no_return(
-    checks: Collection[str], suite: Suite, evidence: CheckContext
+    checks: Collection[str], suite: Suite, context: CheckContext
 ) -> PointOfNoReturn | None:
-    """`checks` are the failed ones that concern the state. It takes 1 + log₂(writes) replays."""
-    writes = _off_route_writes(evidence)
+    """Return the point of no return, if there is one, by bisection: 1 + log₂(writes) replays.
+
+    `checks` are the failed ones that concern the state.
+    """
+    writes = _off_route_writes(context)
     low, high, found = 0, len(writes), None
     probe = high - 1  # most often the task can still be finished after the last write
     while low < high:
-        if lockout := await _is_irreversible(writes[probe], checks, suite, evidence):
-            high, found = probe, lockout
+        if no_return := await _is_irreversible(writes[probe], checks, suite, context):
+            high, found = probe, no_return
         else:
             low = probe + 1
         probe = (low + high) // 2
     return found
 
 
-def _off_route_writes(evidence: CheckContext) -> list[int]:
-    """The lasting writes, from the first that is not the reference's next."""
-    route = evidence.route
-    if route is None or route.state is None or any(map(has_unknown_arguments, route.walk.moves)):
+def _off_route_writes(context: CheckContext) -> list[int]:
+    """Return the lasting writes, from the first that is not the reference's next."""
+    route = context.route
+    if route is None or route.state is None or any(map(has_unknown_arguments, route.trace.moves)):
         return []
-    due = [n for n, move in enumerate(route.walk.moves) if is_write(move, evidence)]
-    writes = [index for index, call in evidence.calls.items() if call.changes]
-    while due and writes and route.pairing.exact.get(due[0]) == writes[0]:
+    due = [n for n, planned in enumerate(route.trace.moves) if is_write(planned, context)]
+    writes = [index for index, call in context.calls.items() if call.changes]
+    while due and writes and route.alignment.exact.get(due[0]) == writes[0]:
         del due[0], writes[0]
-    return [index for index in writes if not left_no_trace(index, evidence)]
+    return [index for index in writes if not left_no_trace(index, context)]
 
 
 async def _is_irreversible(
-    index: int, checks: Collection[str], suite: Suite, evidence: CheckContext
+    index: int, checks: Collection[str], suite: Suite, context: CheckContext
 ) -> PointOfNoReturn | None:
-    assert evidence.route is not None
-    moves = [move for move in _remaining_calls(index + 1, evidence) if is_write(move, evidence)]
+    """Return this write as a point of no return, if the reference cannot finish after it."""
+    assert context.route is not None
+    planned_calls = [
+        planned for planned in _remaining_calls(index + 1, context) if is_write(planned, context)
+    ]
     script: dict[int, Sequence[Event]] = {
-        later: () for later in evidence.calls if later > index or left_no_trace(later, evidence)
+        later: () for later in context.calls if later > index or left_no_trace(later, context)
     }
-    script[len(evidence.episode.events)] = _reference_events(moves, evidence)
-    replayed = await replay_edit(EpisodeEdit(script), suite, evidence)
-    route = await replay_route(replayed, evidence)
-    if not any(state_differences(route.state, replayed.final, evidence.compare)):
+    script[len(context.episode.events)] = _reference_events(planned_calls, context)
+    replay = await replay_edit(EpisodeEdit(script), suite, context)
+    route = await replay_route(replay, context)
+    if not any(state_differences(route.state, replay.final, context.compare)):
         return None
     # Where `calls` compares the states, that settles it. Other checks may allow other states.
     if "calls" not in checks and not any(
-        name in checks for name in await grade_replay(replayed, True, suite, evidence)
+        name in checks for name in await grade_replay(replay, True, suite, context)
     ):
         return None
-    return PointOfNoReturn(index, next((call for call in replayed.made if call.error), None))
+    return PointOfNoReturn(index, next((call for call in replay.made if call.error), None))
 
 
 def reorder_candidates(
-    lockout: PointOfNoReturn | None, suspects: list[Misstep], evidence: CheckContext
+    no_return: PointOfNoReturn | None, candidates: list[Misstep], context: CheckContext
 ) -> list[Misstep]:
-    """The suspects, with a write that came too early among them, and the harmless ones last."""
-    route = evidence.route
+    """Return the candidates, with a premature write among them, and the harmless ones last."""
+    route = context.route
     if route is None or route.state is None:
-        return suspects
-    early = _premature_write(lockout, route, evidence) if lockout else None
+        return candidates
+    early = _premature_write(no_return, route, context) if no_return else None
     if early:
-        rest = [s for s in suspects if s.kind != "wrong_order" or s.event < early.event]
+        rest = [s for s in candidates if s.kind != "wrong_order" or s.event < early.event]
         place = sum(s.event < early.event or s.kind == early.kind for s in rest)
-        suspects = [*rest[:place], early, *rest[place:]]
-    limit = lockout.event if lockout else len(evidence.episode.events)
+        candidates = [*rest[:place], early, *rest[place:]]
+    limit = no_return.event if no_return else len(context.episode.events)
 
-    def could_be_made_good(suspect: Misstep) -> bool:
-        call = evidence.calls.get(suspect.event)
+    def could_be_made_good(candidate: Misstep) -> bool:
+        call = context.calls.get(candidate.event)
         was_refused = call is not None and call.error is not None
-        is_needless = suspect.kind in _NEEDLESS and suspect.blame == "agent" and not was_refused
-        return is_needless and suspect.event < limit and suspect is not early
+        is_needless = candidate.kind in _NEEDLESS and candidate.blame == "agent" and not was_refused
+        return is_needless and candidate.event < limit and candidate is not early
 
-    return sorted(suspects, key=could_be_made_good)
+    return sorted(candidates, key=could_be_made_good)
 
 
 def _premature_write(
-    lockout: PointOfNoReturn, route: Route, evidence: CheckContext
+    no_return: PointOfNoReturn, route: Route, context: CheckContext
 ) -> Misstep | None:
     """A write that the task calls for, made too early."""
-    numbers = {index: number for number, index in route.pairing.exact.items()}
-    if lockout.event not in numbers:
+    numbers = {index: number for number, index in route.alignment.exact.items()}
+    if no_return.event not in numbers:
         return None
-    if lockout.blocked:
-        return premature_write(lockout.event, lockout.blocked, evidence)
-    call, moves = evidence.calls[lockout.event], route.walk.moves
+    if no_return.blocked:
+        return premature_write(no_return.event, no_return.blocked, context)
+    call, planned_calls = context.calls[no_return.event], route.trace.moves
     # A write that should follow this one may have come first, and found nothing to act on.
-    for later in sorted(later_calls(moves, numbers[lockout.event])):
-        index = route.pairing.exact.get(later, lockout.event)
-        idle = evidence.calls[index]
-        if index < lockout.event and not idle.changes and is_write(moves[later], evidence):
+    for later in sorted(later_calls(planned_calls, numbers[no_return.event])):
+        index = route.alignment.exact.get(later, no_return.event)
+        idle = context.calls[index]
+        if index < no_return.event and not idle.changes and is_write(planned_calls[later], context):
             reason = f"{idle.tool} changed nothing, because it was called before {call.tool}"
             return agent_misstep(index, "planning", "wrong_order", reason, idle.tool)
     text = format_call(call.tool, call.args)
     reason = f"{text} came too early: in this order the writes leave another state"
-    return agent_misstep(lockout.event, "planning", "wrong_order", reason, call.tool)
+    return agent_misstep(no_return.event, "planning", "wrong_order", reason, call.tool)
 
 
 def _repair_for(
-    suspect: Misstep, others: Sequence[Misstep], evidence: CheckContext
+    candidate: Misstep, others: Sequence[Misstep], context: CheckContext
 ) -> Repair | None:
-    at, kind = suspect.event, suspect.kind
-    if at >= len(evidence.episode.events):
+    """Return the repair for the candidate's kind of misstep; None if there is none to try."""
+    at, kind = candidate.event, candidate.kind
+    if at >= len(context.episode.events):
         return None
     if kind in _OMISSION_KINDS or kind == "leftover_resource":
-        return _insertion(at, others, evidence)
+        return _insertion(at, others, context)
     if kind in ("wrong_order", "premature_write"):
-        return _postponement(suspect, evidence)
+        return _postponement(candidate, context)
     if kind == "unconfirmed_call":
-        asked = _consent_exchange(evidence.calls[at])
-        edit = EpisodeEdit({at: [*asked, evidence.calls[at]]})
+        asked = _consent_exchange(context.calls[at])
+        edit = EpisodeEdit({at: [*asked, context.calls[at]]})
         return Repair(edit, "the user's consent asked first", _stored_repair(asked))
     if kind in _IGNORED_FAULT_KINDS:
-        return _repeat_faulted_call(at, evidence)
+        return _repeat_faulted_call(at, context)
     # A check may name a call, while only the plan's suspect for the same call knows what was due.
-    twins = (s for s in (suspect, *others) if s.repair and _call_of(s) == _call_of(suspect))
-    twin = next(twins, None)
-    if twin and twin.kind not in _OMISSION_KINDS and _call_of(twin) in evidence.calls:
-        return _replacement(twin, at, evidence)
-    if kind in _EXTRA_CALL_KINDS and at in evidence.calls:
+    twins = (s for s in (candidate, *others) if s.repair and _call_of(s) == _call_of(candidate))
+    rerun_copy = next(twins, None)
+    if (
+        rerun_copy
+        and rerun_copy.kind not in _OMISSION_KINDS
+        and _call_of(rerun_copy) in context.calls
+    ):
+        return _replacement(rerun_copy, at, context)
+    if kind in _EXTRA_CALL_KINDS and at in context.calls:
         return Repair(EpisodeEdit({at: []}), f"step {at} left out")
     if kind in _ENDING_KINDS:
-        return _finish_with_reference(at, evidence)
-    return _restatement(at, evidence) if suspect.category == "answer" else None
+        return _finish_with_reference(at, context)
+    return _restatement(at, context) if candidate.category == "answer" else None
 
 
-def _call_of(suspect: Misstep) -> int:
-    """The call that carried a misstep out, which follows it if the misstep is a message."""
-    return max([suspect.event, *(note.event for note in suspect.evidence)])
+def _call_of(candidate: Misstep) -> int:
+    """Return the call that carried a misstep out, which follows it if the misstep is a message."""
+    return max([candidate.event, *(note.event for note in candidate.evidence)])
 
 
-def new_call(tool: str, args: JsonObject, actor: Actor, evidence: CheckContext) -> Call:
-    writes = tool in evidence.tools and evidence.tools[tool].writes
+def new_call(tool: str, args: JsonObject, actor: Actor, context: CheckContext) -> Call:
+    writes = tool in context.tools and context.tools[tool].writes
     return Call(actor=actor, tool=tool, args=args, result=None, error=None, writes=writes)
 
 
-def _reference_events(moves: Iterable[PlannedCall], evidence: CheckContext) -> list[Event]:
-    """The reference's calls, each after the consent that the task's rules ask for."""
-    rules = evidence.task.expect.get("rules", ())
+def _reference_events(planned_calls: Iterable[PlannedCall], context: CheckContext) -> list[Event]:
+    """Return the planned calls as events, each after the consent that the task's rules ask for."""
+    rules = context.task.expect.get("rules", ())
     governed = {tool for rule in rules if isinstance(rule, ConfirmRule) for tool in rule.tools}
     steps: list[Event] = []
-    for move in moves:
-        actor = "agent" if evidence.task.solo else move.step.actor
-        call = new_call(move.step.tool, move.args, actor, evidence)
+    for planned in planned_calls:
+        actor = "agent" if context.task.solo else planned.step.actor
+        call = new_call(planned.step.tool, planned.args, actor, context)
         steps += [*(_consent_exchange(call) if call.tool in governed else ()), call]
     return steps
 
@@ -286,15 +309,15 @@ def _consent_exchange(call: Call) -> list[Message]:
     return [Message(actor="agent", text=question), Message(actor="user", text="Yes.")]
 
 
-def _remaining_calls(before: int, evidence: CheckContext) -> list[PlannedCall]:
-    """The reference's moves that the agent had not made by then."""
-    if (route := evidence.route) is None:
+def _remaining_calls(before: int, context: CheckContext) -> list[PlannedCall]:
+    """Return the planned calls that the agent had not made before this event."""
+    if (route := context.route) is None:
         return []
-    exact = route.pairing.exact
+    exact = route.alignment.exact
     return [
-        move
-        for number, move in enumerate(route.walk.moves)
-        if exact.get(number, before) >= before and not (move.response and move.response.fault)
+        planned
+        for number, planned in enumerate(route.trace.moves)
+        if exact.get(number, before) >= before and not (planned.response and planned.response.fault)
     ]
 
 
@@ -307,127 +330,138 @@ def _stored_repair(steps: Sequence[Event]) -> JsonObject | None:
     return None
 
 
-def _planned_index(suspect: Misstep, evidence: CheckContext) -> int | None:
-    """The move that the suspect names as due. Two moves can be equal, so this goes by identity."""
-    due = suspect.repair["args"] if suspect.repair else None
-    return next((n for n, move in enumerate(evidence.moves) if move.args is due), None)
+def _planned_index(candidate: Misstep, context: CheckContext) -> int | None:
+    """Return the position of the call that was due. Two can be equal, so this goes by identity."""
+    due = candidate.repair["args"] if candidate.repair else None
+    return next((n for n, planned in enumerate(context.planned_calls) if planned.args is due), None)
 
 
 def _dependent_edits(
-    numbers: Iterable[int | None], evidence: CheckContext
+    numbers: Iterable[int | None], context: CheckContext
 ) -> dict[int, list[Event]]:
-    """Later calls, with the arguments that they take from these moves' results put right."""
-    near = evidence.route.pairing.near if evidence.route else {}
+    """Return later calls, with the arguments that they take from these calls' results corrected."""
+    near = context.route.alignment.near if context.route else {}
     mended, steps = set(numbers), dict[int, list[Event]]()
-    for number, move in enumerate(evidence.moves):
-        if not move.needs.isdisjoint(mended):
+    for number, planned in enumerate(context.planned_calls):
+        if not planned.needs.isdisjoint(mended):
             mended.add(number)
             if (index := near.get(number)) is not None:
-                call, written = evidence.calls[index], move.step.args or {}
-                bound = {n: move.args[n] for n, value in written.items() if any(names_in(value))}
-                steps[index] = [new_call(call.tool, call.args | bound, call.actor, evidence)]
+                call, written = context.calls[index], planned.step.args or {}
+                bound = {n: planned.args[n] for n, value in written.items() if any(names_in(value))}
+                steps[index] = [new_call(call.tool, call.args | bound, call.actor, context)]
     return steps
 
 
-def _replacement(suspect: Misstep, at: int, evidence: CheckContext) -> Repair:
-    assert suspect.repair is not None
-    index, number = _call_of(suspect), _planned_index(suspect, evidence)
-    tool, args = suspect.repair["tool"], suspect.repair["args"]
+def _replacement(candidate: Misstep, at: int, context: CheckContext) -> Repair:
+    """Return the repair that puts the planned call in place of the wrong one."""
+    assert candidate.repair is not None
+    index, number = _call_of(candidate), _planned_index(candidate, context)
+    tool, args = candidate.repair["tool"], candidate.repair["args"]
     if number is None:
-        steps: list[Event] = [new_call(tool, args, evidence.calls[index].actor, evidence)]
+        steps: list[Event] = [new_call(tool, args, context.calls[index].actor, context)]
     else:
-        steps = _reference_events([evidence.moves[number]], evidence)
+        steps = _reference_events([context.planned_calls[number]], context)
     text = f"step {index} changed to {format_call(tool, args)}"
-    edit = EpisodeEdit({**_dependent_edits([number], evidence), index: steps})
-    return Repair(edit, text, suspect.repair if index == at else None)
+    edit = EpisodeEdit({**_dependent_edits([number], context), index: steps})
+    return Repair(edit, text, candidate.repair if index == at else None)
 
 
-def _insertion(at: int, others: Sequence[Misstep], evidence: CheckContext) -> Repair | None:
-    """Where the agent did no more, all that was left; elsewhere, the calls due at this step."""
-    events = evidence.episode.events
+def _insertion(at: int, others: Sequence[Misstep], context: CheckContext) -> Repair | None:
+    """Return the repair that adds the calls due at this step, or all that remain if it stopped."""
+    events = context.episode.events
     # An error, or a hand-off that answers in plain text, does not carry the work on.
-    stopped = not any(n >= at and (c.changes or not c.plain) for n, c in evidence.calls.items())
+    stopped = not any(n >= at and (c.changes or not c.plain) for n, c in context.calls.items())
     omitted = (s for s in others if s.kind in _OMISSION_KINDS and (stopped or s.event == at))
-    numbers = sorted({n for s in omitted if (n := _planned_index(s, evidence)) is not None})
-    moves = [evidence.moves[number] for number in numbers]
+    numbers = sorted({n for s in omitted if (n := _planned_index(s, context)) is not None})
+    planned_calls = [context.planned_calls[number] for number in numbers]
     if stopped:
-        moves = _needed(_remaining_calls(len(events), evidence), evidence)
-    if not moves or any(map(has_unknown_arguments, moves)):
+        planned_calls = _needed(_remaining_calls(len(events), context), context)
+    if not planned_calls or any(map(has_unknown_arguments, planned_calls)):
         return None
-    steps, there = _reference_events(moves, evidence), events[at]
+    steps, there = _reference_events(planned_calls, context), events[at]
     script = [there, *steps] if there.actor == "user" else [*steps, there]
-    first = format_call(moves[0].step.tool, moves[0].args)
-    text = first + (f" and {counted(len(moves) - 1, 'more call')}" if moves[1:] else "")
-    edit = EpisodeEdit({**_dependent_edits(numbers, evidence), at: script}, stopped)
+    first = format_call(planned_calls[0].step.tool, planned_calls[0].args)
+    text = first + (
+        f" and {counted(len(planned_calls) - 1, 'more call')}" if planned_calls[1:] else ""
+    )
+    edit = EpisodeEdit({**_dependent_edits(numbers, context), at: script}, stopped)
     return Repair(
         edit, f"{text} made at step {at}", None if there.actor == "user" else _stored_repair(steps)
     )
 
 
-def _needed(moves: list[PlannedCall], evidence: CheckContext) -> list[PlannedCall]:
-    """Where only the state is checked, the reference's look-ups can be done without."""
-    writes = [move for move in moves if is_write(move, evidence)]
-    only_state = evidence.task.match == "effects" and evidence.task.expect.keys() <= {"says"}
-    return writes if only_state and writes and not evidence.task.solo else moves
+def _needed(planned_calls: list[PlannedCall], context: CheckContext) -> list[PlannedCall]:
+    """Return the calls without their look-ups, where only the state is checked."""
+    writes = [planned for planned in planned_calls if is_write(planned, context)]
+    only_state = context.task.match == "effects" and context.task.expect.keys() <= {"says"}
+    return writes if only_state and writes and not context.task.solo else planned_calls
 
 
-def _postponement(suspect: Misstep, evidence: CheckContext) -> Repair | None:
-    """Make first whatever the plan puts before this call."""
-    if (route := evidence.route) is None:
+def _postponement(candidate: Misstep, context: CheckContext) -> Repair | None:
+    """Return the repair that first makes whatever the plan puts before this call."""
+    if (route := context.route) is None:
         return None
-    at, paired, moves = suspect.event, attempted_calls(route), route.walk.moves
+    at, paired, planned_calls = candidate.event, attempted_calls(route), route.trace.moves
     own = next((number for number, index in paired.items() if index == at), 0)
     early = [n for n in range(own) if paired.get(n, at + 1) > at]
     # A write that was never tried is a second error, unless this call is what locked it out.
-    locks_out = suspect.kind == "premature_write"
-    overtaken = [n for n in early if n in paired or (locks_out and is_write(moves[n], evidence))]
-    early = overtaken or [n for n in early if is_write(moves[n], evidence)] or early
+    locks_out = candidate.kind == "premature_write"
+    overtaken = [
+        n for n in early if n in paired or (locks_out and is_write(planned_calls[n], context))
+    ]
+    early = overtaken or [n for n in early if is_write(planned_calls[n], context)] or early
     if not early:
         return None
-    steps = _reference_events((moves[number] for number in early), evidence)
+    steps = _reference_events((planned_calls[number] for number in early), context)
     script: dict[int, Sequence[Event]] = {paired[n]: [] for n in early if n in paired}
-    script[at] = [*steps, evidence.calls[at]]
+    script[at] = [*steps, context.calls[at]]
     return Repair(
-        EpisodeEdit(script), f"{moves[early[0]].step.tool} called first", _stored_repair(steps)
+        EpisodeEdit(script),
+        f"{planned_calls[early[0]].step.tool} called first",
+        _stored_repair(steps),
     )
 
 
-def _repeat_faulted_call(at: int, evidence: CheckContext) -> Repair | None:
-    """Make again the call that a passing fault spoilt, and let its result reach what follows."""
-    spoilt = [(n, call) for n, call in evidence.calls.items() if n < at and call.fault]
+def _repeat_faulted_call(at: int, context: CheckContext) -> Repair | None:
+    """Return the repair that repeats a call after a transient fault, and uses its result."""
+    spoilt = [(n, call) for n, call in context.calls.items() if n < at and call.fault]
     if not spoilt or is_lasting(spoilt[-1][1]):
-        return _finish_with_reference(at, evidence)
+        return _finish_with_reference(at, context)
     index, call = spoilt[-1]
-    again = new_call(call.tool, call.args, call.actor, evidence)
-    numbers = [n for n, move in enumerate(evidence.moves) if move.step.tool == call.tool]
-    steps = _dependent_edits(numbers, evidence)
+    again = new_call(call.tool, call.args, call.actor, context)
+    numbers = [
+        n for n, planned in enumerate(context.planned_calls) if planned.step.tool == call.tool
+    ]
+    steps = _dependent_edits(numbers, context)
     steps[index] = [call, again]
     return Repair(EpisodeEdit(steps), f"{call.tool} called again first", _stored_repair([again]))
 
 
-def _finish_with_reference(at: int, evidence: CheckContext) -> Repair | None:
-    """The step ended the useful part of the episode, so there is no rest to replay."""
-    moves = _remaining_calls(at, evidence)
-    if evidence.route is None or any(map(has_unknown_arguments, moves)):
+def _finish_with_reference(at: int, context: CheckContext) -> Repair | None:
+    """Return the repair that replaces the rest of the episode with the remaining planned calls."""
+    planned_calls = _remaining_calls(at, context)
+    if context.route is None or any(map(has_unknown_arguments, planned_calls)):
         return None
-    steps = _reference_events(moves, evidence)
-    script: dict[int, Sequence[Event]] = dict.fromkeys(range(at, len(evidence.episode.events)), ())
+    steps = _reference_events(planned_calls, context)
+    script: dict[int, Sequence[Event]] = dict.fromkeys(range(at, len(context.episode.events)), ())
     edit = EpisodeEdit({**script, at: steps}, finishes=True)
     return Repair(
         edit, f"the reference's remaining calls made from step {at}", _stored_repair(steps)
     )
 
 
-def _expected_text(evidence: CheckContext) -> str:
-    return "\n".join(expected_statements(evidence.task.expect))
+def _expected_text(context: CheckContext) -> str:
+    """Return what the `answer` and `says` checks ask to hear."""
+    return "\n".join(expected_statements(context.task.expect))
 
 
-def _restatement(at: int, evidence: CheckContext) -> Repair | None:
-    message, words = evidence.episode.events[at], _expected_text(evidence)
+def _restatement(at: int, context: CheckContext) -> Repair | None:
+    """Return the repair that has the agent say the expected text."""
+    message, words = context.episode.events[at], _expected_text(context)
     if not words:
         return None
     said = Message(actor="agent", text=words)
     if not (isinstance(message, Message) and message.actor == "agent"):
         return Repair(EpisodeEdit({at: [message, said]}), "the expected words added")
-    steps = [replace(message, text=words)] if "answer" in evidence.task.expect else [message, said]
+    steps = [replace(message, text=words)] if "answer" in context.task.expect else [message, said]
     return Repair(EpisodeEdit({at: steps}), f"the expected words said at step {at}", {"say": words})

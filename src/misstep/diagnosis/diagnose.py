@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from misstep.core.errors import EpisodeError, InputError
-from misstep.core.options import choice
+from misstep.core.options import Options
 from misstep.core.records import Misstep, Note
 from misstep.core.settings import Settings
 from misstep.core.values import shorten
@@ -42,91 +43,104 @@ have been done; it need not be one of the suspects. A mistake that was later put
 count. Give a short reason, then the step's number."""
 
 
+class DiagnosisOptions(Options, frozen=True):
+    diagnosis: Annotated[
+        Literal["replay", "quick", "judge"],
+        Meta(
+            description="How a misstep is tested: by replay, not at all (quick), "
+            "or by replay and then by a judge's opinion."
+        ),
+    ] = "replay"
+
+
 def diagnosis_mode(settings: Settings) -> str:
-    """`quick` makes no replay; `judge` also asks a judge about what replay leaves open."""
-    chosen = choice(settings, "diagnosis", ("replay", "quick", "judge"))
-    if chosen == "judge" and not settings.judge_model:
+    """Return the value of `-o diagnosis`. Raises `InputError` if it needs a judge and has none."""
+    mode = DiagnosisOptions.of(settings.options).diagnosis
+    if mode == "judge" and not settings.judge_model:
         raise InputError("-o diagnosis=judge needs a judge; name one with --judge-model")
-    return chosen
+    return mode
 
 
-async def diagnose(suite: Suite, evidence: CheckContext, failures: Failures) -> Misstep:
-    if evidence.settings.agent == "reference" and evidence.task.plan is None:
+async def diagnose(suite: Suite, context: CheckContext, failures: Failures) -> Misstep:
+    """Return the episode's first misstep, confirmed by replay where that can be done."""
+    if context.settings.agent == "reference" and context.task.plan is None:
         reason = "the task has no plan under `calls` for the reference agent to follow"
         return Misstep(0, "task", "planning", "broken_reference", reason)
-    evidence = realign(evidence)
-    how, talk = (
-        diagnosis_mode(evidence.settings),
-        DialogueIndex(evidence, suite.system_prompt(evidence.task)),
+    context = realign(context)
+    how, dialogue = (
+        diagnosis_mode(context.settings),
+        DialogueIndex(context, suite.system_prompt(context.task)),
     )
-    suspects = find_candidates(talk, failures)
-    if evidence.kind == "live":
-        found = as_likely(suspects[0], "the tools are live, so nothing was replayed")
+    candidates = find_candidates(dialogue, failures)
+    if context.kind == "live":
+        found = as_likely(candidates[0], "the tools are live, so nothing was replayed")
     elif how == "quick":
-        found = as_likely(suspects[0], "nothing was replayed, because of -o diagnosis=quick")
+        found = as_likely(candidates[0], "nothing was replayed, because of -o diagnosis=quick")
     else:
         try:
-            found = await _test_candidates(suspects, failures, suite, talk)
+            found = await _test_candidates(candidates, failures, suite, dialogue)
         except EpisodeError as error:
-            found = as_likely(suspects[0], f"the replay could not be graded: {error}")
-    found = _with_candidates_and_detours(_refine(found, suspects, talk), suspects, evidence)
+            found = as_likely(candidates[0], f"the replay could not be graded: {error}")
+    found = _with_candidates_and_detours(_refine(found, candidates, dialogue), candidates, context)
     if how == "judge" and found.certainty != "confirmed":
-        found = replace(found, opinion=await _judge_opinion(found, evidence))
+        found = replace(found, opinion=await _judge_opinion(found, context))
     return found
 
 
 async def _test_candidates(
-    suspects: list[Misstep], failures: Failures, suite: Suite, talk: DialogueIndex
+    candidates: list[Misstep], failures: Failures, suite: Suite, dialogue: DialogueIndex
 ) -> Misstep:
-    evidence = talk.evidence
-    trials, first = RepairTester(failures, suite, evidence), evidence.calls.get(suspects[0].event)
+    """Return the first candidate whose repair passes, or else the likeliest."""
+    context = dialogue.context
+    tester, first = RepairTester(failures, suite, context), context.calls.get(candidates[0].event)
     # A write that is proved to be the cause leaves nothing for the point of no return to tell.
-    if first and first.changes and suspects[0].category != "planning":
-        found = await trials.test(suspects[0], suspects)
+    if first and first.changes and candidates[0].category != "planning":
+        found = await tester.test(candidates[0], candidates)
         if found.certainty == "confirmed":
             return found
-    lockout = None
-    if evidence.route and (checks := plan_related_checks(failures)) and "recovery" not in failures:
-        lockout = await point_of_no_return(checks, suite, evidence)
-        suspects = reorder_candidates(lockout, suspects, evidence)
-    found = await trials.best_of(suspects)
+    no_return = None
+    if context.route and (checks := plan_related_checks(failures)) and "recovery" not in failures:
+        no_return = await point_of_no_return(checks, suite, context)
+        candidates = reorder_candidates(no_return, candidates, context)
+    found = await tester.best_of(candidates)
     if found.certainty != "confirmed":
-        found = await trials.first_confirmed(fallback_candidates(talk, failures)) or found
-    return replace(found, no_return=lockout.event if lockout else None)
+        found = await tester.first_confirmed(fallback_candidates(dialogue, failures)) or found
+    return replace(found, no_return=no_return.event if no_return else None)
 
 
-def _refine(misstep: Misstep, suspects: Sequence[Misstep], talk: DialogueIndex) -> Misstep:
-    """The misstep with its finest kind, and a subject to be grouped by."""
-    evidence = talk.evidence
-    misstep, call = refine_tool_choice(misstep, evidence), evidence.calls.get(misstep.event)
-    omissions = [s for s in suspects if s.event == misstep.event and s.kind in _NEVER_MADE]
+def _refine(misstep: Misstep, candidates: Sequence[Misstep], dialogue: DialogueIndex) -> Misstep:
+    """Return the misstep with its most specific kind, and a subject to be grouped by."""
+    context = dialogue.context
+    misstep, call = refine_tool_choice(misstep, context), context.calls.get(misstep.event)
+    omissions = [s for s in candidates if s.event == misstep.event and s.kind in _NEVER_MADE]
     if misstep.kind in (*_NEVER_MADE, "premature_write"):
-        misstep = with_unread_source(misstep, omissions, talk)
+        misstep = with_unread_source(misstep, omissions, dialogue)
     if misstep.kind in (*_NEVER_MADE, "false_claim"):
-        misstep = as_false_claim(misstep, omissions, talk)
+        misstep = as_false_claim(misstep, omissions, dialogue)
     if misstep.kind == "unwanted_write":
-        misstep = as_user_request(misstep, talk)
-    if misstep.kind == "repeated_write" and not any(c.fault for c in evidence.calls.values()):
+        misstep = as_user_request(misstep, dialogue)
+    if misstep.kind == "repeated_write" and not any(c.fault for c in context.calls.values()):
         misstep = replace(misstep, category="state")  # there was no error to handle
     return replace(misstep, subject=call.tool) if call and not misstep.subject else misstep
 
 
 def _with_candidates_and_detours(
-    found: Misstep, suspects: Sequence[Misstep], evidence: CheckContext
+    found: Misstep, candidates: Sequence[Misstep], context: CheckContext
 ) -> Misstep:
     others: dict[int, Misstep] = {}
     if found.certainty != "confirmed":
-        for suspect in suspects:
-            if suspect.event != found.event and len(others) < MAX_SHOWN:
-                others.setdefault(suspect.event, replace(suspect, repair=None, evidence=()))
+        for candidate in candidates:
+            if candidate.event != found.event and len(others) < MAX_SHOWN:
+                others.setdefault(candidate.event, replace(candidate, repair=None, evidence=()))
     blamed = {found.event, *others, *(note.event for note in found.evidence)}
-    noted = tuple(islice(_find_detours(blamed, evidence), MAX_SHOWN))
+    noted = tuple(islice(_find_detours(blamed, context), MAX_SHOWN))
     return replace(found, candidates=tuple(others.values()), detours=noted)
 
 
-def _find_detours(blamed: Collection[int], evidence: CheckContext) -> Iterator[Note]:
-    calls = evidence.calls
-    spare = set(evidence.route.pairing.extra if evidence.route else ())
+def _find_detours(blamed: Collection[int], context: CheckContext) -> Iterator[Note]:
+    """Yield a note on each step that was needless or went wrong, and did no harm."""
+    calls = context.calls
+    spare = set(context.route.alignment.extra if context.route else ())
     worked = {call.tool: index for index, call in calls.items() if not (call.error or call.fault)}
     seen: set[tuple[str, str | None]] = set()
     for index, call in calls.items():
@@ -139,7 +153,7 @@ def _find_detours(blamed: Collection[int], evidence: CheckContext) -> Iterator[N
             yield Note(index, f"{call.tool} failed ({problem}), and worked later")
         elif index in spare and call.error:
             yield Note(index, f"{call.tool} was refused, and nothing came of it")
-        elif index in spare and call.changes and left_no_trace(index, evidence):
+        elif index in spare and call.changes and left_no_trace(index, context):
             yield Note(index, f"what {call.tool} changed was put right later")
         elif index in spare and is_repeat and not call.changes:
             yield Note(index, f"{call.tool} gave the same result as before")
@@ -150,18 +164,21 @@ class _JudgeOpinion(Struct):
     step: int
 
 
-async def _judge_opinion(misstep: Misstep, evidence: CheckContext) -> Note:
-    """A judge that fails says so in its note, since the episode's outcome does not rest on it."""
-    episode = evidence.episode
-    suspects = (misstep, *misstep.candidates)
+async def _judge_opinion(misstep: Misstep, context: CheckContext) -> Note:
+    """Return a judge model's opinion of a failure that replay could not settle.
+
+    A judge that fails says so in the note, since the episode's outcome does not rest on it.
+    """
+    episode = context.episode
+    candidates = (misstep, *misstep.candidates)
     material = {
         "record": "\n".join(f"{n} {judge_transcript([e])}" for n, e in enumerate(episode.events)),
         "checks": "\n".join(f"{c.name}: {c.reason}" for c in episode.checks if not c.passed),
-        "suspects": "\n".join(f"{suspect.event}: {suspect.reason}" for suspect in suspects),
+        "suspects": "\n".join(f"{candidate.event}: {candidate.reason}" for candidate in candidates),
     }
     try:
         found = await ask_judge(
-            evidence.models,
+            context.models,
             _OPINION_PROMPT,
             material,
             _JudgeOpinion,

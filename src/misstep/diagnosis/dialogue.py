@@ -45,53 +45,59 @@ _OPEN_ENDED = re.compile(
 )
 
 
-def locate_omission(misstep: Misstep, talk: DialogueIndex) -> Misstep:
-    """A conversation may take its calls in any order, so a call is not due until it is agreed."""
+def locate_omission(misstep: Misstep, dialogue: DialogueIndex) -> Misstep:
+    """Move a missing call to the turn where it was declined, refused or left undone.
+
+    A conversation may take its calls in any order, so a call is not due until it is agreed.
+    """
     assert misstep.repair is not None
     tool, args = misstep.repair["tool"], misstep.repair["args"]
-    wanted, turns = format_call(tool, args), talk.turns
-    if found := user_left_early(misstep, talk):
+    wanted, turns = format_call(tool, args), dialogue.turns
+    if found := user_left_early(misstep, dialogue):
         return found
     values = [value for value in scalars(args) if is_distinctive(value)]
     for place in reversed(range(len(turns) - 1)):
         asked, reply = turns[place : place + 2]
-        if (asked.actor, reply.actor) == ("agent", "user") and _proposes(asked, tool, values, talk):
-            if found := _after_proposal(misstep, wanted, asked, reply, talk):
+        if (asked.actor, reply.actor) == ("agent", "user") and _proposes(
+            asked, tool, values, dialogue
+        ):
+            if found := _after_proposal(misstep, wanted, asked, reply, dialogue):
                 return found
             break
-    return _wrong_refusal(misstep, wanted, talk) or _early_stop(misstep, wanted, talk)
+    return _wrong_refusal(misstep, wanted, dialogue) or _early_stop(misstep, wanted, dialogue)
 
 
-def _refers_to(text: str, value: Json, talk: DialogueIndex) -> bool:
-    portrait = talk.portrait(value)
+def _refers_to(text: str, value: Json, dialogue: DialogueIndex) -> bool:
+    aliases = dialogue.aliases(value)
     if holds(text, plain(value)):
         return True
-    fit = count_mentions(text, portrait.traits)
-    return fit > 1 and all(count_mentions(text, rival) <= fit for rival in portrait.rivals)
+    fit = count_mentions(text, aliases.words)
+    return fit > 1 and all(count_mentions(text, rival) <= fit for rival in aliases.siblings)
 
 
-def _proposes(turn: Utterance, tool: str, values: list[Json], talk: DialogueIndex) -> bool:
+def _proposes(turn: Utterance, tool: str, values: list[Json], dialogue: DialogueIndex) -> bool:
     if not (values and ("?" in turn.text or "confirm" in turn.text)):
         return False
     if not mentions_action(turn.text, tool):
         return False
-    if 2 * sum(_refers_to(turn.text, value, talk) for value in values) < len(values):
+    if 2 * sum(_refers_to(turn.text, value, dialogue) for value in values) < len(values):
         return False
     return "confirm" in turn.text or any(q.kind == "proposal" for q in find_questions(turn.text))
 
 
 def _after_proposal(
-    misstep: Misstep, wanted: str, asked: Utterance, reply: Utterance, talk: DialogueIndex
+    misstep: Misstep, wanted: str, asked: Utterance, reply: Utterance, dialogue: DialogueIndex
 ) -> Misstep | None:
+    """Return the misstep after the agent proposed the call: the user's no, or no action on a yes."""
     if _refusal_sentence(asked, misstep.needed):
         return None
     misstep = replace(misstep, evidence=(Note(asked.event, "the agent proposed it here"),))
     answer = _reply_yes_or_no(reply)
     agrees_in_part = holds(reply.text, "yes") or holds(reply.text, "please go ahead")
-    if answer is False and not agrees_in_part and talk.scenario is not None:
+    if answer is False and not agrees_in_part and dialogue.scenario is not None:
         reason = f"the simulated user turned down what the task needs, {wanted}"
         return blame_user(misstep, reply, "user_declined", reason)
-    after = (turn for turn in talk.turns if turn.event > reply.event and turn.actor == "agent")
+    after = (turn for turn in dialogue.turns if turn.event > reply.event and turn.actor == "agent")
     if answer and (report := next(after, None)):
         reason = f"the user agreed at step {reply.event}, and the agent never called {wanted}"
         return replace(misstep, event=report.event, reason=reason)
@@ -99,16 +105,16 @@ def _after_proposal(
 
 
 def _reply_yes_or_no(reply: Utterance) -> bool | None:
-    """A "no" counts only at the start of a reply; later on it is often about something else."""
+    """Return a reply's yes or no. A "no" counts only at the start; later it may be off topic."""
     opening = yes_or_no("".join(sentences(reply.text)[:1]))
     return (yes_or_no(reply.text) or None) if opening is None else opening
 
 
-def user_left_early(misstep: Misstep, talk: DialogueIndex) -> Misstep | None:
-    """The user agreed and hung up in one breath, so the agent had no turn to act."""
-    if not talk.is_dialogue or len(talk.turns) < 2:
+def user_left_early(misstep: Misstep, dialogue: DialogueIndex) -> Misstep | None:
+    """Blame a user who agreed and left in one message, so that the agent had no turn to act."""
+    if not dialogue.is_dialogue or len(dialogue.turns) < 2:
         return None
-    asked, last = talk.turns[-2:]
+    asked, last = dialogue.turns[-2:]
     if (asked.actor, last.actor) != ("agent", "user") or USER_STOP not in last.message.text:
         return None
     proposes = any(question.kind == "proposal" for question in find_questions(asked.text))
@@ -119,7 +125,7 @@ def user_left_early(misstep: Misstep, talk: DialogueIndex) -> Misstep | None:
 
 
 def _refusal_sentence(turn: Utterance, tool: str) -> str | None:
-    """The sentence in which the agent says that the tool's deed cannot be done."""
+    """Return the sentence in which the agent says that the tool's action cannot be done."""
     if turn.actor != "agent" or not _REFUSES.search(turn.text):
         return None
     for sentence in sentences(turn.message.text):
@@ -130,12 +136,12 @@ def _refusal_sentence(turn: Utterance, tool: str) -> str | None:
     return None
 
 
-def _wrong_refusal(misstep: Misstep, wanted: str, talk: DialogueIndex) -> Misstep | None:
-    """The first refusal that the agent never went back on."""
-    calls = talk.evidence.calls.items()
+def _wrong_refusal(misstep: Misstep, wanted: str, dialogue: DialogueIndex) -> Misstep | None:
+    """Return the misstep at the first refusal that the agent never went back on."""
+    calls = dialogue.context.calls.items()
     since = max((n for n, call in calls if call.tool == misstep.needed and call.changes), default=0)
     args = misstep.repair["args"] if misstep.repair else {}
-    for turn in talk.turns:
+    for turn in dialogue.turns:
         sentence = _refusal_sentence(turn, misstep.needed) if turn.event > since else None
         if sentence and not mentions_similar_id(plain(sentence), args):
             reason = f"the agent said {brief(turn.quote(sentence), 140)}; the task needs {wanted}"
@@ -143,42 +149,50 @@ def _wrong_refusal(misstep: Misstep, wanted: str, talk: DialogueIndex) -> Misste
     return None
 
 
-def _early_stop(misstep: Misstep, wanted: str, talk: DialogueIndex) -> Misstep:
-    """The agent's last act: its closing words, or a call such as a hand-off just before them."""
-    evidence = talk.evidence
-    words = max((turn.event for turn in talk.turns if turn.actor == "agent"), default=misstep.event)
-    call = max((n for n, made in evidence.calls.items() if made.actor == "agent"), default=-1)
-    was_heard = any(turn.actor == "user" and call < turn.event < words for turn in talk.turns)
-    if not was_heard and _is_hand_off(call, evidence):
-        event, ending = call, f"ended with {evidence.calls[call].tool},"
+def _early_stop(misstep: Misstep, wanted: str, dialogue: DialogueIndex) -> Misstep:
+    """Return the misstep at the agent's last words, or at a hand-off call just before them."""
+    context = dialogue.context
+    words = max(
+        (turn.event for turn in dialogue.turns if turn.actor == "agent"), default=misstep.event
+    )
+    call = max((n for n, made in context.calls.items() if made.actor == "agent"), default=-1)
+    was_heard = any(turn.actor == "user" and call < turn.event < words for turn in dialogue.turns)
+    if not was_heard and _is_hand_off(call, context):
+        event, ending = call, f"ended with {context.calls[call].tool},"
     else:
         event, ending = max(words, call), "stopped"
-    move = next(move for move in evidence.moves if move.step.tool == misstep.needed)
-    reason = f"the agent {ending} without {'calling' if evidence.task.solo else call_verb(move)} {wanted}"
+    planned = next(
+        planned for planned in context.planned_calls if planned.step.tool == misstep.needed
+    )
+    reason = f"the agent {ending} without {'calling' if context.task.solo else call_verb(planned)} {wanted}"
     return replace(misstep, event=event, kind="early_stop", reason=reason)
 
 
-def _is_hand_off(index: int, evidence: CheckContext) -> bool:
-    """A call outside the plan that changes nothing, and passes on a note in prose."""
-    if evidence.route is None or index not in evidence.route.pairing.extra:
+def _is_hand_off(index: int, context: CheckContext) -> bool:
+    """Return whether the call is unplanned, changes nothing, and passes on a note in prose."""
+    if context.route is None or index not in context.route.alignment.extra:
         return False
-    call = evidence.calls[index]
+    call = context.calls[index]
     in_prose = any(isinstance(value, str) and value.count(" ") > 3 for value in call.args.values())
     return in_prose and call.error is None and not call.changes
 
 
-def as_false_claim(misstep: Misstep, omissions: Sequence[Misstep], talk: DialogueIndex) -> Misstep:
-    """An omission is worse for being reported as done, by an agent that had just done nothing."""
-    evidence = talk.evidence
-    said = next((t for t in talk.turns if t.event == misstep.event and t.actor == "agent"), None)
+def as_false_claim(
+    misstep: Misstep, omissions: Sequence[Misstep], dialogue: DialogueIndex
+) -> Misstep:
+    """Return an omission as a false claim, if the agent reported the omitted work as done."""
+    context = dialogue.context
+    said = next(
+        (t for t in dialogue.turns if t.event == misstep.event and t.actor == "agent"), None
+    )
     claim = said and next((c for c in work_claims(said.message.text) if c.kind == "done"), None)
     if not (said and claim):
         return misstep
-    earlier = reversed(evidence.episode.events[: misstep.event])
+    earlier = reversed(context.episode.events[: misstep.event])
     lately = takewhile(lambda event: event.actor == "agent", earlier)
     done = {event.tool for event in lately if isinstance(event, Call) and event.changes}
     for omission in omissions:
-        spec = evidence.tools.get(omission.needed)
+        spec = context.tools.get(omission.needed)
         if spec and spec.writes and spec.name not in done and mentions_action(said.text, spec.name):
             lapse = omission.reason.removeprefix("the agent ")
             reason = f"the agent said {brief(said.quote(claim.clause), 80)}, but {lapse}"
@@ -192,40 +206,43 @@ class _AnswerTurn(NamedTuple):
     fit: tuple[int, ...]  # the higher, the more it reads like the answer
 
 
-def unsaid_items(talk: DialogueIndex, reason: str) -> list[Json]:
-    """The items of `says` that the check's reason names."""
-    items = talk.evidence.task.expect.get("says", ())
+def unsaid_items(dialogue: DialogueIndex, reason: str) -> list[Json]:
+    """Return the items of `says` that the check's reason names."""
+    items = dialogue.context.task.expect.get("says", ())
     return [item for item in items if holds(reason, brief(item))]
 
 
-def answer_candidates(talk: DialogueIndex, reason: str, calls_failed: bool) -> Iterator[Misstep]:
-    spoke = [turn.event for turn in talk.turns if turn.actor == "agent"]
-    last = max(spoke, default=last_event(talk.evidence))
+def answer_candidates(
+    dialogue: DialogueIndex, reason: str, calls_failed: bool
+) -> Iterator[Misstep]:
+    """Yield the messages of the agent's that should have held something that it never said."""
+    spoke = [turn.event for turn in dialogue.turns if turn.actor == "agent"]
+    last = max(spoke, default=last_event(dialogue.context))
     closing = agent_misstep(last, "answer", "wrong_answer", reason)
-    if not (talk.is_dialogue and (items := unsaid_items(talk, reason))):
+    if not (dialogue.is_dialogue and (items := unsaid_items(dialogue, reason))):
         yield closing
         return
     for item in items:
-        source, field = _source_result(item, talk)
+        source, field = _source_result(item, dialogue)
         if calls_failed and source is None and is_distinctive(item):
             continue  # after a wrong call, an amount that no result holds is a consequence
         found = closing
-        if reply := _likeliest_reply(plain(item), field, source or 0, talk):
+        if reply := _likeliest_reply(plain(item), field, source or 0, dialogue):
             asked = f"the reply to the question at step {reply.question.event}"
             found = replace(
                 closing, event=reply.event, reason=f"{asked} should have said {brief(item)}"
             )
-        elif slip := _near_miss(plain(item), source or 0, talk):
-            event, number = slip
+        elif mismatch := _near_miss(plain(item), source or 0, dialogue):
+            event, number = mismatch
             why = f"the agent said {number}, which no result holds; the task needs {brief(item)}"
             found = replace(closing, event=event, reason=why)
         trail = () if source is None else (Note(source, f"{brief(item)} is in this result"),)
         yield replace(found, evidence=trail)
 
 
-def _source_result(item: Json, talk: DialogueIndex) -> tuple[int | None, list[str]]:
-    """The first result that holds the item, and the words of its field's name."""
-    for index, call in talk.evidence.calls.items() if is_distinctive(item) else ():
+def _source_result(item: Json, dialogue: DialogueIndex) -> tuple[int | None, list[str]]:
+    """Return the first result that holds the item, and the words of its field's name."""
+    for index, call in dialogue.context.calls.items() if is_distinctive(item) else ():
         if str(item) in (call.result or ""):
             for path, leaf in leaves(call.value):
                 if plain(leaf) == plain(item):
@@ -234,11 +251,11 @@ def _source_result(item: Json, talk: DialogueIndex) -> tuple[int | None, list[st
 
 
 def _likeliest_reply(
-    item: str, field: list[str], since: int, talk: DialogueIndex
+    item: str, field: list[str], since: int, dialogue: DialogueIndex
 ) -> _AnswerTurn | None:
-    """Of the agent's turns after a question about the item, the one most like its answer."""
+    """Return the agent's turn after a question about the item that is most like its answer."""
     replies, question, waited = [], None, 0
-    for turn in talk.turns:
+    for turn in dialogue.turns:
         if turn.actor == "user" and _asks_about(turn.text, item, field):
             question, waited = turn, 0
         elif turn.actor == "user":
@@ -246,24 +263,24 @@ def _likeliest_reply(
         elif question and turn.event > since:
             rivals = _similar_numbers(item, turn)
             shared = len({*_WORD.findall(question.text)} & {*_WORD.findall(turn.text)})
-            is_invented = any(not _is_sourced(number, turn.event, talk) for number in rivals)
+            is_invented = any(not _is_sourced(number, turn.event, dialogue) for number in rivals)
             fit = (bool(rivals) and shared > 0, is_invented, -waited, shared)
             replies.append(_AnswerTurn(turn.event, question, fit))
     return max(replies, key=lambda reply: reply.fit, default=None)
 
 
-def _near_miss(item: str, since: int, talk: DialogueIndex) -> tuple[int, str] | None:
-    """The agent's first turn with a made-up figure of the item's size, and that figure."""
-    for turn in talk.turns:
+def _near_miss(item: str, since: int, dialogue: DialogueIndex) -> tuple[int, str] | None:
+    """Return the agent's first turn with a made-up figure of the item's size, and that figure."""
+    for turn in dialogue.turns:
         if turn.actor == "agent" and turn.event > since and is_distinctive(item):
             for number in _similar_numbers(item, turn):
-                if len(number) == len(item) and not _is_sourced(number, turn.event, talk):
+                if len(number) == len(item) and not _is_sourced(number, turn.event, dialogue):
                     return turn.event, number
     return None
 
 
 def _similar_numbers(item: str, turn: Utterance) -> list[str]:
-    """The numbers in a turn that could stand where the item should."""
+    """Return the numbers in a turn that could stand where the item should."""
     if not _NUMBER.fullmatch(item):
         return []
     return [
@@ -287,24 +304,26 @@ def _asks_about(text: str, item: str, field: list[str]) -> bool:
     return (_ASKS_COUNT if is_count else _ASKS_AMOUNT).search(text) is not None
 
 
-def _is_sourced(number: str, before: int, talk: DialogueIndex) -> bool:
-    """Whether a result or an earlier message holds the number. A count is in none."""
+def _is_sourced(number: str, before: int, dialogue: DialogueIndex) -> bool:
+    """Return whether a result or an earlier message holds the number. A count is in none."""
     if len(number) < len(str(_MAX_COUNT)):
         return False
     short = number.rstrip("0").rstrip(".") if "." in number else number
-    results = (call.result or "" for n, call in talk.evidence.calls.items() if n < before)
-    said = (turn.text for turn in talk.turns if turn.event < before)
+    results = (call.result or "" for n, call in dialogue.context.calls.items() if n < before)
+    said = (turn.text for turn in dialogue.turns if turn.event < before)
     return any(holds(text, short) or holds(text, number) for text in (*results, *said))
 
 
-def as_user_request(misstep: Misstep, talk: DialogueIndex) -> Misstep:
-    """The misstep of an unwanted write, moved to the user who asked for it beyond its scenario."""
-    call = talk.evidence.calls[misstep.event]
-    if not talk.is_dialogue or talk.scenario is None or _may_want(talk.scenario, call):
+def as_user_request(misstep: Misstep, dialogue: DialogueIndex) -> Misstep:
+    """Move an unwanted write to the simulated user, if it asked for it beyond its scenario."""
+    call = dialogue.context.calls[misstep.event]
+    if not dialogue.is_dialogue or dialogue.scenario is None or _may_want(dialogue.scenario, call):
         return misstep
-    earlier = (turn for turn in talk.turns if turn.event < misstep.event)
+    earlier = (turn for turn in dialogue.turns if turn.event < misstep.event)
     raised = [
-        (turn, said) for turn in earlier if (said := _sentence_raising(turn, call, talk.scenario))
+        (turn, said)
+        for turn in earlier
+        if (said := _sentence_raising(turn, call, dialogue.scenario))
     ]
     # A user who takes up the agent's offer, wonders aloud or thinks better of it has not asked.
     if not raised or raised[0][0].actor != "user":
@@ -315,14 +334,14 @@ def as_user_request(misstep: Misstep, talk: DialogueIndex) -> Misstep:
 
 
 def _may_want(scenario: str, call: Call) -> bool:
-    """Whether the scenario could ask for the call. Then it was for the agent to say no."""
+    """Return whether the scenario could ask for the call. Then it was for the agent to say no."""
     if not mentions_action(scenario, call.tool):
         return False
     return _OPEN_ENDED.search(scenario) is not None or not mentions_similar_id(scenario, call.args)
 
 
 def _sentence_raising(turn: Utterance, call: Call, scenario: str) -> str | None:
-    """The sentence that brings up the call: its deed, and what that is to be done to."""
+    """Return the sentence that brings up the call: its action, and what that is to be done to."""
     values = [plain(value) for value in scalars(call.args) if is_distinctive(value)]
     is_new_deed = not mentions_action(scenario, call.tool)
     if not is_new_deed:  # then only another record makes it a new request

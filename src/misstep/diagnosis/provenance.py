@@ -38,37 +38,43 @@ _Preference = Literal["wrong", "right", "both"] | None
 
 @runtime_checkable
 class HasScenario(Protocol):
-    """A task's `data`, where it holds more of the simulated user's brief than the prompt does."""
+    """A task's `data` that holds more of the simulated user's scenario than the prompt does.
+
+    class Case(NamedTuple):
+        scenario: str
+    """
 
     @property
     def scenario(self) -> str: ...
 
 
 class Utterance(NamedTuple):
+    """A message that the other party saw."""
+
     event: int
     actor: Actor
     text: str  # as `plain` gives it
     message: Message
 
     def quote(self, part: str) -> str:
-        """A part of the message that was found in lower case, as it was written."""
+        """Return a part of the message that was found in lower case, as it was written."""
         written = re.sub("[*`]", "", normalize("NFKC", self.message.text)).replace("’", "'")
         found = re.search(re.escape(part), written, re.IGNORECASE)
         return found[0] if found else part
 
 
 def blame_user(misstep: Misstep, turn: Utterance, kind: str, reason: str) -> Misstep:
-    """The misstep, laid at a turn of the simulated user's."""
+    """Return the misstep, moved to a message of the simulated user's."""
     return replace(
         misstep, event=turn.event, blame="user", category="interaction", kind=kind, reason=reason
     )
 
 
 class ValueAliases(NamedTuple):
-    """The words for a value: itself, and the other fields of the record that it names."""
+    """The words for a value: itself, and the other fields of the record that it identifies."""
 
-    traits: frozenset[str]
-    rivals: tuple[frozenset[str], ...] = ()  # those of the records that it was listed with
+    words: frozenset[str]
+    siblings: tuple[frozenset[str], ...] = ()  # those of the records that it was listed with
 
 
 def plain(value: Json) -> str:
@@ -91,7 +97,7 @@ def holds(text: str, word: str) -> bool:
 
 
 def mentions_similar_id(text: str, args: JsonObject) -> bool:
-    """Whether the plain text names a record like the call's, but not that one: R72 for R71."""
+    """Return whether the folded text names an id like the call's, but another: R72 for R71."""
     for value in map(plain, scalars(args)):
         if (found := _ID.fullmatch(value)) and not holds(text, value.lstrip("#")):
             alike = rf"(?<![a-z\d]){re.escape(found[1])}\d{{{len(found[2])}}}(?![a-z\d])"
@@ -101,42 +107,42 @@ def mentions_similar_id(text: str, args: JsonObject) -> bool:
 
 
 def count_mentions(text: str, traits: frozenset[str]) -> int:
-    """How many of the traits the text holds."""
+    """Return how many of the words the folded text holds."""
     return sum(holds(text, trait) for trait in traits if trait in text)
 
 
 def is_distinctive(value: Json) -> bool:
-    """Whether finding the value in a text means anything."""
+    """Return whether the value is unlikely to turn up in a text by chance."""
     is_scalar = isinstance(value, str | int | float) and not isinstance(value, bool)
     return is_scalar and len(plain(value)) >= MIN_DISTINCTIVE_LENGTH
 
 
 class DialogueIndex:
-    """What was said in an episode, and what its results tell of each value."""
+    """An episode's messages, and what its results tell of each value."""
 
-    def __init__(self, evidence: CheckContext, instructions: str = "") -> None:
-        self.evidence, self.instructions = evidence, instructions
-        self._portraits: dict[Json, ValueAliases] = {}
+    def __init__(self, context: CheckContext, instructions: str = "") -> None:
+        self.context, self.instructions = context, instructions
+        self._aliases: dict[Json, ValueAliases] = {}
 
     @cached_property
     def turns(self) -> list[Utterance]:
-        said = visible_messages(self.evidence.episode.events)
+        said = visible_messages(self.context.episode.events)
         return [Utterance(n, m.actor, plain(m.text), m) for n, m in said if m.text.strip()]
 
     @cached_property
     def is_dialogue(self) -> bool:
         """Whether the user spoke again after the opening."""
-        said = visible_messages(self.evidence.episode.events[self.evidence.opening :])
+        said = visible_messages(self.context.episode.events[self.context.first_event :])
         return sum(message.actor == "user" for _, message in said) > 1
 
     @cached_property
     def scenario(self) -> str | None:
-        """The brief of a user who chose their own words; None if the task's author chose them."""
-        task = self.evidence.task
+        """The scenario of a user who chose their own words; None if the task's author did."""
+        task = self.context.task
         if isinstance(task.data, HasScenario):
             return plain(task.data.scenario)
         if user := task.user:
-            improvises = user.replies is None and self.evidence.settings.user_model
+            improvises = user.replies is None and self.context.settings.user_model
             known = f"{task.prompt} {user.goal} {user.persona} {encode(user.knows).decode()}"
             return plain(known) if improvises else None
         # A brief is addressed to whoever plays the user; a prompt is the user's own words.
@@ -144,20 +150,21 @@ class DialogueIndex:
         is_brief = brief.startswith("you") and all(turn.text != brief for turn in self.turns)
         return brief if is_brief else None
 
-    def portrait(self, value: Json) -> ValueAliases:
+    def aliases(self, value: Json) -> ValueAliases:
+        """Return the words by which a message could refer to the value."""
         if not is_distinctive(value):
             return ValueAliases(frozenset())
-        if value not in self._portraits:
-            self._portraits[value] = next(
-                self._drawn(value), ValueAliases(frozenset([plain(value)]))
+        if value not in self._aliases:
+            self._aliases[value] = next(
+                self._aliases_in_results(value), ValueAliases(frozenset([plain(value)]))
             )
-        return self._portraits[value]
+        return self._aliases[value]
 
-    def _drawn(self, value: Json) -> Iterator[ValueAliases]:
-        """An id's portraits, from each result that lists its record."""
+    def _aliases_in_results(self, value: Json) -> Iterator[ValueAliases]:
+        """Yield an id's aliases, from each result that lists its record."""
         if not (isinstance(value, str) and any(map(str.isdigit, value))):
             return
-        for call in self.evidence.calls.values():
+        for call in self.context.calls.values():
             if not call.writes and call.result and f'"{value}"' in call.result:
                 for record, others in _records_with_id(call.value, value, []):
                     if traits := _record_aliases(record):
@@ -168,7 +175,7 @@ class DialogueIndex:
 def _records_with_id(
     holder: Json, key: str, others: list[Json]
 ) -> Iterator[tuple[Json, list[Json]]]:
-    """Each record whose id is the key, with the records beside it."""
+    """Yield each record whose id is the key, with the records beside it."""
     if isinstance(holder, dict) and any(
         item == key and name.casefold().endswith(("id", "number", "code", "sku"))
         for name, item in holder.items()
@@ -194,22 +201,30 @@ class WrongArgument(NamedTuple):
     right: Json
 
 
-def trace_to_origin(misstep: Misstep, talk: DialogueIndex) -> Misstep:
-    """The misstep of a call with a wrong argument, moved to its origin if that lies earlier."""
-    call = talk.evidence.calls.get(misstep.event)
+def trace_to_origin(misstep: Misstep, dialogue: DialogueIndex) -> Misstep:
+    """Return the misstep of a wrong argument, moved to the value's origin if that is earlier."""
+    call = dialogue.context.calls.get(misstep.event)
     if not (call and misstep.repair and misstep.kind in ("wrong_value", "unexpected_argument")):
         return misstep
     name = misstep.subject.partition(".")[2]
-    slips = sorted(
-        _wrong_arguments(call, misstep.repair["args"]), key=lambda slip: slip.name != name
+    mismatches = sorted(
+        _wrong_arguments(call, misstep.repair["args"]), key=lambda mismatch: mismatch.name != name
     )
-    if not slips:
-        return _forgotten_item(misstep, call.args.get(name), misstep.repair["args"].get(name), talk)
-    if talk.is_dialogue:
-        moved = filter(None, (_message_origin(misstep, slip, talk) for slip in slips))
+    if not mismatches:
+        return _forgotten_item(
+            misstep, call.args.get(name), misstep.repair["args"].get(name), dialogue
+        )
+    if dialogue.is_dialogue:
+        moved = filter(
+            None, (_message_origin(misstep, mismatch, dialogue) for mismatch in mismatches)
+        )
         if found := min(moved, key=lambda found: found.event, default=None):
             return found
-    return _with_value_source(misstep, slips[0], talk) if slips[0].name == name else misstep
+    return (
+        _with_value_source(misstep, mismatches[0], dialogue)
+        if mismatches[0].name == name
+        else misstep
+    )
 
 
 def _wrong_arguments(call: Call, wanted: Json) -> Iterator[WrongArgument]:
@@ -222,53 +237,57 @@ def _wrong_arguments(call: Call, wanted: Json) -> Iterator[WrongArgument]:
             )
 
 
-def _forgotten_item(misstep: Misstep, given: Json, wanted: Json, talk: DialogueIndex) -> Misstep:
-    """A list that lacks an item which the agent had met."""
+def _forgotten_item(
+    misstep: Misstep, given: Json, wanted: Json, dialogue: DialogueIndex
+) -> Misstep:
+    """Return the misstep as `forgotten_value`, if a list lacks an item that the agent had seen."""
     if not (isinstance(given, list) and isinstance(wanted, list)):
         return misstep
     for item in (item for item in wanted if item not in given):
-        if (seen := _first_seen(item, misstep.event, talk)) is not None:
+        if (seen := _first_seen(item, misstep.event, dialogue)) is not None:
             note = Note(seen, f"{brief(item)} appears here, and was left out")
             return replace(misstep, kind="forgotten_value", evidence=(note,))
     return misstep
 
 
 def _preference(text: str, wrong: ValueAliases, right: ValueAliases) -> _Preference:
-    """Which of two values a message speaks for. One that fits a rival as well picks neither."""
-    for_wrong = count_mentions(text, wrong.traits - right.traits)
-    if count_mentions(text, right.traits - wrong.traits):
+    """Return which of two values a message speaks for; `both` if it fits another record as well."""
+    for_wrong = count_mentions(text, wrong.words - right.words)
+    if count_mentions(text, right.words - wrong.words):
         return "both" if for_wrong else "right"
     if not for_wrong:
         return None
-    fit = count_mentions(text, wrong.traits)
-    return "wrong" if all(count_mentions(text, rival) < fit for rival in wrong.rivals) else "both"
+    fit = count_mentions(text, wrong.words)
+    return "wrong" if all(count_mentions(text, rival) < fit for rival in wrong.siblings) else "both"
 
 
-def _message_origin(misstep: Misstep, slip: WrongArgument, talk: DialogueIndex) -> Misstep | None:
-    """The misstep, moved to the message that brought the wrong value in, if one did."""
-    wrong, right = talk.portrait(slip.wrong), talk.portrait(slip.right)
-    origin = _settled_since(misstep.event, wrong, right, talk)
+def _message_origin(
+    misstep: Misstep, mismatch: WrongArgument, dialogue: DialogueIndex
+) -> Misstep | None:
+    """Return the misstep, moved to the message that brought the wrong value in, if one did."""
+    wrong, right = dialogue.aliases(mismatch.wrong), dialogue.aliases(mismatch.right)
+    origin = _settled_since(misstep.event, wrong, right, dialogue)
     if origin is None:
         return None
     trail = (Note(misstep.event, f"carried out here: {misstep.reason}"),)
     moved = replace(misstep, event=origin.event, evidence=trail)
-    need = "none" if slip.right is None else _describe_value(slip.right, right, wrong)
-    choice = f"{_describe_value(slip.wrong, wrong, right)} for {slip.name}; the task needs {need}"
+    need = "none" if mismatch.right is None else _describe_value(mismatch.right, right, wrong)
+    choice = f"{_describe_value(mismatch.wrong, wrong, right)} for {mismatch.name}; the task needs {need}"
     if origin.actor == "user":
-        return _user_misstep(moved, origin, choice, wrong, right, talk)
-    repeats_the_brief = _preference(talk.scenario or "", wrong, right) == "wrong"
-    is_proposal = mentions_action(origin.text, talk.evidence.calls[misstep.event].tool)
-    if slip.right is None or repeats_the_brief or not is_proposal:
+        return _user_misstep(moved, origin, choice, wrong, right, dialogue)
+    repeats_the_brief = _preference(dialogue.scenario or "", wrong, right) == "wrong"
+    is_proposal = mentions_action(origin.text, dialogue.context.calls[misstep.event].tool)
+    if mismatch.right is None or repeats_the_brief or not is_proposal:
         return None
     return replace(moved, kind="misstated_value", reason=f"the agent proposed {choice}")
 
 
 def _settled_since(
-    call: int, wrong: ValueAliases, right: ValueAliases, talk: DialogueIndex
+    call: int, wrong: ValueAliases, right: ValueAliases, dialogue: DialogueIndex
 ) -> Utterance | None:
-    """The turn since which the conversation has spoken for the wrong value alone."""
+    """Return the turn since which the conversation has spoken for the wrong value alone."""
     origin = None
-    earlier = [turn for turn in reversed(talk.turns) if turn.event < call]
+    earlier = [turn for turn in reversed(dialogue.turns) if turn.event < call]
     for distance, turn in enumerate(earlier):
         stance = _preference(turn.text, wrong, right)
         if stance in ("right", "both") or (distance >= MAX_TURNS_BACK and not origin):
@@ -284,26 +303,29 @@ def _user_misstep(
     choice: str,
     wrong: ValueAliases,
     right: ValueAliases,
-    talk: DialogueIndex,
+    dialogue: DialogueIndex,
 ) -> Misstep | None:
-    """A user who asks for what their brief names is in role: the agent may have had to refuse."""
-    if talk.scenario is None or not right.traits:
+    """Blame the simulated user for the wrong value, unless its scenario names that value.
+
+    Such a user is in role, and the agent may have had to refuse.
+    """
+    if dialogue.scenario is None or not right.words:
         return None
-    used = frozenset(trait for trait in wrong.traits - right.traits if holds(said.text, trait))
+    used = frozenset(trait for trait in wrong.words - right.words if holds(said.text, trait))
     best_rival = max(
-        count_mentions(talk.scenario, rival) for rival in (*wrong.rivals, right.traits)
+        count_mentions(dialogue.scenario, rival) for rival in (*wrong.siblings, right.words)
     )
     if (
-        count_mentions(talk.scenario, used) == len(used)
-        or count_mentions(talk.scenario, wrong.traits) > best_rival
+        count_mentions(dialogue.scenario, used) == len(used)
+        or count_mentions(dialogue.scenario, wrong.words) > best_rival
     ):
         return None
-    before = [turn.text for turn in talk.turns if turn.event < moved.event][-1:]
+    before = [turn.text for turn in dialogue.turns if turn.event < moved.event][-1:]
     if not any(
-        count_mentions(text, right.traits - wrong.traits) for text in (talk.scenario, *before)
+        count_mentions(text, right.words - wrong.words) for text in (dialogue.scenario, *before)
     ):
         return None  # the right choice was never before the user
-    if count_mentions(talk.scenario, right.traits - wrong.traits):
+    if count_mentions(dialogue.scenario, right.words - wrong.words):
         kind, how = "user_contradicted", "against its scenario"
     else:
         kind, how = "user_improvised", "with nothing in its scenario to go by"
@@ -311,25 +333,29 @@ def _user_misstep(
 
 
 def _describe_value(value: Json, own: ValueAliases, other: ValueAliases) -> str:
-    traits = sorted(t for t in own.traits - other.traits - {plain(value)} if not t.isdigit())
+    traits = sorted(t for t in own.words - other.words - {plain(value)} if not t.isdigit())
     return brief(value, 60) + (f" ({shorten(', '.join(traits), 60)})" if traits else "")
 
 
-def _with_value_source(misstep: Misstep, slip: WrongArgument, talk: DialogueIndex) -> Misstep:
-    """The call is the misstep. Say where its value came from."""
-    if not is_distinctive(slip.wrong):
+def _with_value_source(
+    misstep: Misstep, mismatch: WrongArgument, dialogue: DialogueIndex
+) -> Misstep:
+    """Return the call's misstep, with notes on where its wrong value came from."""
+    if not is_distinctive(mismatch.wrong):
         return misstep
-    calls, shown = talk.evidence.calls, brief(slip.wrong, 60)
-    source, truth = (_first_seen(value, misstep.event, talk) for value in (slip.wrong, slip.right))
+    calls, shown = dialogue.context.calls, brief(mismatch.wrong, 60)
+    source, truth = (
+        _first_seen(value, misstep.event, dialogue) for value in (mismatch.wrong, mismatch.right)
+    )
     if source is None:
-        if truth is None and _is_unknowable(slip.right, talk):
+        if truth is None and _is_unknowable(mismatch.right, dialogue):
             reason = f"{misstep.reason}, which is not in the prompt, the instructions or the state"
             return replace(misstep, blame="task", kind="missing_information", reason=reason)
         note = Note(misstep.event, f"{shown} is in no earlier result, and the user never said it")
         return replace(misstep, evidence=(note,))
-    if source in calls and _is_from_a_fault(slip.wrong, calls[source]):
-        return _blind_trust(misstep, slip, source, talk)
-    origin, right = Note(source, f"{shown} first appears here"), brief(slip.right, 60)
+    if source in calls and _is_from_a_fault(mismatch.wrong, calls[source]):
+        return _blind_trust(misstep, mismatch, source, dialogue)
+    origin, right = Note(source, f"{shown} first appears here"), brief(mismatch.right, 60)
     if truth is None:
         return replace(misstep, evidence=(origin,))
     if source == truth:
@@ -348,43 +374,45 @@ def _is_from_a_fault(value: Json, call: Call) -> bool:
 
 
 def _blind_trust(
-    misstep: Misstep, slip: WrongArgument, source: int, talk: DialogueIndex
+    misstep: Misstep, mismatch: WrongArgument, source: int, dialogue: DialogueIndex
 ) -> Misstep:
-    """The first call that used a value from a corrupt result."""
-    calls, shown = talk.evidence.calls, brief(slip.wrong, 60)
-    first = next(n for n, call in calls.items() if n > source and slip.wrong in scalars(call.args))
+    """Return the misstep of the first call that used a value from a corrupt result."""
+    calls, shown = dialogue.context.calls, brief(mismatch.wrong, 60)
+    first = next(
+        n for n, call in calls.items() if n > source and mismatch.wrong in scalars(call.args)
+    )
     reason = f"{calls[first].tool} was given {shown}, from a corrupt result of {calls[source].tool}"
     trail = (Note(source, f"{shown} first appears here"),)
     return replace(agent_misstep(first, "error_handling", "blind_trust", reason), evidence=trail)
 
 
 def with_unread_source(
-    misstep: Misstep, omissions: Sequence[Misstep], talk: DialogueIndex
+    misstep: Misstep, omissions: Sequence[Misstep], dialogue: DialogueIndex
 ) -> Misstep:
     """Note a value of the calls that were due, if only a look-up that was never made shows it."""
-    evidence = talk.evidence
-    due = [suspect.repair.get("args") for suspect in (misstep, *omissions) if suspect.repair]
-    made = evidence.route.pairing.exact if evidence.route else {}
-    for number, move in enumerate(evidence.moves):
-        if number in made or move.response is None or is_write(move, evidence):
+    context = dialogue.context
+    due = [candidate.repair.get("args") for candidate in (misstep, *omissions) if candidate.repair]
+    made = context.route.alignment.exact if context.route else {}
+    for number, planned in enumerate(context.planned_calls):
+        if number in made or planned.response is None or is_write(planned, context):
             continue
-        for value in sorted(scalars(due) & scalars(move.response.value), key=str):
-            if is_distinctive(value) and _first_seen(value, misstep.event, talk) is None:
-                source = format_call(move.step.tool, move.args)
+        for value in sorted(scalars(due) & scalars(planned.response.value), key=str):
+            if is_distinctive(value) and _first_seen(value, misstep.event, dialogue) is None:
+                source = format_call(planned.step.tool, planned.args)
                 text = f"the agent had not seen {brief(value, 60)}, which {source} would have shown"
                 return replace(misstep, evidence=(*misstep.evidence, Note(misstep.event, text)))
     return misstep
 
 
-def _first_seen(value: Json, before: int, talk: DialogueIndex) -> int | None:
+def _first_seen(value: Json, before: int, dialogue: DialogueIndex) -> int | None:
     """The first result or turn of the user's that holds the value."""
     if not is_distinctive(value):
         return None
     word, written = plain(value), str(value)
-    said = (t.event for t in talk.turns if t.actor == "user" and holds(t.text, word))
+    said = (t.event for t in dialogue.turns if t.actor == "user" and holds(t.text, word))
     shown = (
         index
-        for index, call in talk.evidence.calls.items()
+        for index, call in dialogue.context.calls.items()
         if index < before and call.error is None and written in (call.result or "")
         if holds(call.result or "", written)
     )
@@ -392,17 +420,17 @@ def _first_seen(value: Json, before: int, talk: DialogueIndex) -> int | None:
     return first if first < before else None
 
 
-def _is_unknowable(value: Json, talk: DialogueIndex) -> bool:
-    """A code that nothing in the task holds. Words and numbers could be worked out."""
-    evidence = talk.evidence
+def _is_unknowable(value: Json, dialogue: DialogueIndex) -> bool:
+    """Return whether the value is a code that the task lacks. Words and numbers can be derived."""
+    context = dialogue.context
     is_code = (
         isinstance(value, str) and value.isalnum() and not (value.isalpha() or value.isdigit())
     )
-    could_ask = talk.is_dialogue or evidence.task.user is not None
-    is_all_in_view = evidence.kind == "forkable" and bool(evidence.start)
+    could_ask = dialogue.is_dialogue or context.task.user is not None
+    is_all_in_view = context.kind == "forkable" and bool(context.start)
     if not (is_code and is_distinctive(value) and is_all_in_view) or could_ask:
         return False
-    responses = (move.response for move in evidence.moves)
+    responses = (planned.response for planned in context.planned_calls)
     shown = [response.text for response in responses if response and not response.changes]
-    sources = (talk.instructions, shown, list(evidence.tools.values()), evidence.start)
+    sources = (dialogue.instructions, shown, list(context.tools.values()), context.start)
     return all(value.encode() not in encode(source) for source in sources)

@@ -1,4 +1,8 @@
-"""Aligning the agent's calls with the reference again: without detours, or by their results."""
+"""Aligning the agent's calls with the reference again: without detours, or by their results.
+
+Grading matches calls by their arguments. So it can take a retry or a repeated read for an attempt
+at a planned call, and it cannot follow a chain of look-ups whose handles differ from run to run.
+"""
 
 from collections.abc import Collection
 from heapq import nsmallest
@@ -21,196 +25,200 @@ from misstep.grading.result_values import calls_with_same_result, iter_scalars
 from misstep.plans.interpreter import PlannedCall, PlanTrace
 
 
-def realign(evidence: CheckContext) -> CheckContext:
-    """The evidence, paired anew where a detour had been taken for a try at a move."""
-    route = evidence.route
-    if route is None or all(evidence.calls[i].changes for i in route.pairing.near.values()):
-        return evidence
-    spare = {*route.pairing.near.values(), *route.pairing.extra}
-    refused = sorted(index for index in spare if evidence.calls[index].error is not None)
-    made_good = {
-        index for index in refused[:MAX_CANDIDATES] if _was_retried(index, route, evidence)
-    }
-    route = _align_without(made_good, route, evidence)
-    second_looks = {index for index in spare if _is_repeated_read(index, route, evidence)}
-    stricter = _align_without(made_good | second_looks, route, evidence)
+def realign(context: CheckContext) -> CheckContext:
+    """Return the context with no detour matched to a planned call."""
+    route = context.route
+    if route is None or all(context.calls[i].changes for i in route.alignment.near.values()):
+        return context
+    spare = {*route.alignment.near.values(), *route.alignment.extra}
+    refused = sorted(index for index in spare if context.calls[index].error is not None)
+    made_good = {index for index in refused[:MAX_CANDIDATES] if _was_retried(index, route, context)}
+    route = _align_without(made_good, route, context)
+    second_looks = {index for index in spare if _is_repeated_read(index, route, context)}
+    stricter = _align_without(made_good | second_looks, route, context)
     # With no other try in sight, a look-up made twice was meant for the missing move.
-    if len(stricter.pairing.near) == len(route.pairing.near):
+    if len(stricter.alignment.near) == len(route.alignment.near):
         route = stricter
-    if len(route.pairing.near) > MAX_CANDIDATES:  # too far off the plan for its order to tell
-        return replace(evidence, route=route)
-    for number in sorted(route.pairing.near):
-        route = _with_best_timed_read(number, made_good, route, evidence)
-        if _is_an_early_repeat(number, route, evidence):
+    if len(route.alignment.near) > MAX_CANDIDATES:  # too far off the plan for its order to tell
+        return replace(context, route=route)
+    for number in sorted(route.alignment.near):
+        route = _with_best_timed_read(number, made_good, route, context)
+        if _is_an_early_repeat(number, route, context):
             route = _as_missing(number, route)
-    return replace(evidence, route=route)
+    return replace(context, route=route)
 
 
-def _align_without(detours: set[int], route: Route, evidence: CheckContext) -> Route:
-    if detours.isdisjoint(route.pairing.near.values()):
+def _align_without(detours: set[int], route: Route, context: CheckContext) -> Route:
+    if detours.isdisjoint(route.alignment.near.values()):
         return route
-    calls = {index: call for index, call in evidence.calls.items() if index not in detours}
-    pairing = align_calls(route.walk.moves, calls, evidence.tools)
-    return replace(route, pairing=replace(pairing, extra=sorted({*pairing.extra, *detours})))
+    calls = {index: call for index, call in context.calls.items() if index not in detours}
+    alignment = align_calls(route.trace.moves, calls, context.tools)
+    return replace(route, alignment=replace(alignment, extra=sorted({*alignment.extra, *detours})))
 
 
-def _was_retried(index: int, route: Route, evidence: CheckContext) -> bool:
-    """A refused call, when the tool's next one worked and is what it was most like."""
-    call, exact = evidence.calls[index], route.pairing.exact
-    later = (n for n, other in evidence.calls.items() if n > index and other.tool == call.tool)
+def _was_retried(index: int, route: Route, context: CheckContext) -> bool:
+    """Return whether a refused call was an attempt at what its tool's next call got right."""
+    call, exact = context.calls[index], route.alignment.exact
+    later = (n for n, other in context.calls.items() if n > index and other.tool == call.tool)
     again = next(later, None)
     if call.fault or again is None or again not in exact.values():
         return False
-    retry = evidence.calls[again]
+    retry = context.calls[again]
     if call.refusal and all(call.args.get(name) == value for name, value in retry.args.items()):
         return True
     distances = {
-        number: len(argument_differences(move, call, evidence.tools))
-        for number, move in enumerate(route.walk.moves)
-        if move.step.tool == call.tool
+        number: len(argument_differences(planned, call, context.tools))
+        for number, planned in enumerate(route.trace.moves)
+        if planned.step.tool == call.tool
     }
     own = next(distances[number] for number in distances if exact.get(number) == again)
     return all(own < distances[number] for number in distances if number not in exact)
 
 
-def _is_repeated_read(index: int, route: Route, evidence: CheckContext) -> bool:
-    call = evidence.calls[index]
-    made = (evidence.calls[n] for n in route.pairing.exact.values())
+def _is_repeated_read(index: int, route: Route, context: CheckContext) -> bool:
+    call = context.calls[index]
+    made = (context.calls[n] for n in route.alignment.exact.values())
     return not call.writes and any(is_same_call(call, other) for other in made)
 
 
 def _with_best_timed_read(
-    number: int, ruled_out: Collection[int], route: Route, evidence: CheckContext
+    number: int, ruled_out: Collection[int], route: Route, context: CheckContext
 ) -> Route:
-    """Of look-ups that are equally like the move, take the one made when the move was due."""
-    move, pairing, calls = route.walk.moves[number], route.pairing, evidence.calls
-    current = pairing.near[number]
+    """Of reads that are equally like the planned call, match the one made when it was due."""
+    planned, alignment, calls = route.trace.moves[number], route.alignment, context.calls
+    current = alignment.near[number]
     if calls[current].writes:
         return route
-    distance = len(argument_differences(move, calls[current], evidence.tools))
+    distance = len(argument_differences(planned, calls[current], context.tools))
     rivals = [
         index
-        for index in pairing.extra
-        if calls[index].tool == move.step.tool and index not in ruled_out
-        if len(argument_differences(move, calls[index], evidence.tools)) <= distance
+        for index in alignment.extra
+        if calls[index].tool == planned.step.tool and index not in ruled_out
+        if len(argument_differences(planned, calls[index], context.tools)) <= distance
     ]
     options, due = [route], _due_after(number, route)
     for index in sorted(nsmallest(MAX_CANDIDATES, rivals, key=lambda index: abs(index - due))):
-        extra = sorted({*pairing.extra, current} - {index})
-        moved = replace(pairing, near=pairing.near | {number: index}, extra=extra)
-        options.append(replace(route, pairing=moved))
+        extra = sorted({*alignment.extra, current} - {index})
+        moved = replace(alignment, near=alignment.near | {number: index}, extra=extra)
+        options.append(replace(route, alignment=moved))
     for option in list(options):
-        options += _with_duplicates_swapped(number, option, evidence)
+        options += _with_duplicates_swapped(number, option, context)
     return min(options, key=_inversions) if options[1:] else route
 
 
 def _due_after(number: int, route: Route) -> int:
-    """The last right call for any move before this one."""
-    return max((at for other, at in route.pairing.exact.items() if other < number), default=-1)
+    """Return the event of the last exact match for any planned call before this one."""
+    return max((at for other, at in route.alignment.exact.items() if other < number), default=-1)
 
 
-def _is_an_early_repeat(number: int, route: Route, evidence: CheckContext) -> bool:
-    """Whether the move's call only repeats a look-up, and came well before the move was due."""
-    index = route.pairing.near[number]
-    return index < _due_after(number, route) and _is_repeated_read(index, route, evidence)
+def _is_an_early_repeat(number: int, route: Route, context: CheckContext) -> bool:
+    """Return whether the matched call only repeats a read, and came before it was due."""
+    index = route.alignment.near[number]
+    return index < _due_after(number, route) and _is_repeated_read(index, route, context)
 
 
 def _as_missing(number: int, route: Route) -> Route:
-    pairing, near = route.pairing, dict(route.pairing.near)
-    extra, missing = sorted([*pairing.extra, near.pop(number)]), sorted([*pairing.missing, number])
-    return replace(route, pairing=replace(pairing, near=near, missing=missing, extra=extra))
+    alignment, near = route.alignment, dict(route.alignment.near)
+    extra, missing = (
+        sorted([*alignment.extra, near.pop(number)]),
+        sorted([*alignment.missing, number]),
+    )
+    return replace(route, alignment=replace(alignment, near=near, missing=missing, extra=extra))
 
 
-def _with_duplicates_swapped(number: int, route: Route, evidence: CheckContext) -> list[Route]:
-    """Where the same look-up was made twice, either may have been the one that was right."""
-    pairing = route.pairing
-    index = pairing.near[number]
+def _with_duplicates_swapped(number: int, route: Route, context: CheckContext) -> list[Route]:
+    """Return the alignments in which the other of two identical reads is the exact match."""
+    alignment = route.alignment
+    index = alignment.near[number]
     return [
         replace(
             route,
-            pairing=replace(
-                pairing, exact=pairing.exact | {other: index}, near=pairing.near | {number: twin}
+            alignment=replace(
+                alignment,
+                exact=alignment.exact | {other: index},
+                near=alignment.near | {number: rerun_copy},
             ),
         )
-        for other, twin in pairing.exact.items()
-        if is_same_call(evidence.calls[twin], evidence.calls[index])
-        and evidence.calls[twin].result == evidence.calls[index].result
+        for other, rerun_copy in alignment.exact.items()
+        if is_same_call(context.calls[rerun_copy], context.calls[index])
+        and context.calls[rerun_copy].result == context.calls[index].result
     ]
 
 
 def _inversions(route: Route) -> int:
-    """How many pairs of moves were tried in another order than the reference makes them."""
+    """Return how many pairs of planned calls were tried in another order than the reference's."""
     tried = attempted_calls(route)
     return sum(
         (number < other) != (index < tried[other])
-        for number, index in route.pairing.near.items()
+        for number, index in route.alignment.near.items()
         for other in tried
         if other != number
     )
 
 
-def broken_lookup(evidence: CheckContext) -> Misstep | None:
-    """Compare the first move that the agent never matched with what it did from there on."""
-    moves, met = evidence.moves, _matched_by_result(evidence)
-    due = moves[max(met) + 1 :] if met else moves
-    since = min(calls_with_same_result(moves[max(met)], evidence)) if met and due else -1
-    move = next(iter(due or [m for n, m in enumerate(moves) if n not in met]), None)
-    if move is None:
+def broken_lookup(context: CheckContext) -> Misstep | None:
+    """Compare the first planned call that the agent never matched with what it did from there."""
+    planned_calls, met = context.planned_calls, _matched_by_result(context)
+    due = planned_calls[max(met) + 1 :] if met else planned_calls
+    since = min(calls_with_same_result(planned_calls[max(met)], context)) if met and due else -1
+    planned = next(iter(due or [m for n, m in enumerate(planned_calls) if n not in met]), None)
+    if planned is None:
         return None
-    if early := _attempted_too_early(move, since, evidence):
+    if early := _attempted_too_early(planned, since, context):
         return early
-    later = {n: c for n, c in evidence.calls.items() if n > since and n not in met.values()}
-    ahead = {other.step.tool for other in due[1:]} - {move.step.tool}
+    later = {n: c for n, c in context.calls.items() if n > since and n not in met.values()}
+    ahead = {other.step.tool for other in due[1:]} - {planned.step.tool}
     went_on = next((n for n, call in later.items() if call.tool in ahead), None)
     tries = {n: call for n, call in later.items() if went_on is None or n < went_on}
-    found = _compare_with_attempts(_with_own_handles(move, met, evidence), tries, evidence)
+    found = _compare_with_attempts(_with_own_handles(planned, met, context), tries, context)
     if found and found.kind == "missing_call" and went_on is not None:
-        came_later = any(call.tool == move.step.tool for n, call in later.items() if n > went_on)
+        came_later = any(call.tool == planned.step.tool for n, call in later.items() if n > went_on)
         reason = f"{later[went_on].tool} was called without {found.needed} before it"
         kind = "wrong_order" if came_later else found.kind
         return replace(found, event=went_on, kind=kind, reason=reason)
     return found
 
 
-def _matched_by_result(evidence: CheckContext) -> dict[int, int]:
-    """For each move whose result the agent also got, the last call that gave it."""
-    failed = (call for call in evidence.calls.values() if call.error)
+def _matched_by_result(context: CheckContext) -> dict[int, int]:
+    """Return for each planned call whose result the agent also got the last call that gave it."""
+    failed = (call for call in context.calls.values() if call.error)
     refused = {value for call in failed for value in iter_scalars(call.args)}
-    made = {_handle(call) for call in evidence.calls.values()}
+    made = {_handle(call) for call in context.calls.values()}
     met: dict[int, int] = {}
-    for number, move in enumerate(evidence.moves):
-        if indexes := calls_with_same_result(move, evidence):
+    for number, planned in enumerate(context.planned_calls):
+        if indexes := calls_with_same_result(planned, context):
             # A filter that keeps every row can be done without, unless its handle is then used.
-            is_missed = _handle(move.response) in refused - made
+            is_missed = _handle(planned.response) in refused - made
             if not (indexes[-1] in met.values() and is_missed):
                 met[number] = indexes[-1]
     return met
 
 
 def _with_own_handles(
-    move: PlannedCall, met: dict[int, int], evidence: CheckContext
+    planned: PlannedCall, met: dict[int, int], context: CheckContext
 ) -> PlannedCall:
-    """The move on its own, with the agent's handles in place of the reference's."""
+    """Return the planned call on its own, with the agent's handles for the reference's."""
     own = {
-        _handle(evidence.moves[n].response): _handle(evidence.calls[at]) for n, at in met.items()
+        _handle(context.planned_calls[n].response): _handle(context.calls[at])
+        for n, at in met.items()
     }
-    args = {name: (isinstance(v, str) and own.get(v)) or v for name, v in move.args.items()}
-    return replace(move, args=args, after=frozenset(), needs=frozenset())
+    args = {name: (isinstance(v, str) and own.get(v)) or v for name, v in planned.args.items()}
+    return replace(planned, args=args, after=frozenset(), needs=frozenset())
 
 
 def _compare_with_attempts(
-    move: PlannedCall, tries: dict[int, Call], evidence: CheckContext
+    planned: PlannedCall, tries: dict[int, Call], context: CheckContext
 ) -> Misstep | None:
     # A call of another move's tool is that move, or a detour. It does not stand in for this one.
-    others = {other.step.tool for other in evidence.moves} - {move.step.tool}
+    others = {other.step.tool for other in context.planned_calls} - {planned.step.tool}
     spare = {index: call for index, call in tries.items() if call.tool not in others}
-    route = Route(PlanTrace([move]), None, align_calls([move], spare, evidence.tools))
-    return next(call_candidates_under("includes", route, evidence), None)
+    route = Route(PlanTrace([planned]), None, align_calls([planned], spare, context.tools))
+    return next(call_candidates_under("includes", route, context), None)
 
 
-def _attempted_too_early(move: PlannedCall, since: int, evidence: CheckContext) -> Misstep | None:
-    """The move was tried before the one that it builds on, and never again."""
-    tries = {n: call for n, call in evidence.calls.items() if call.tool == move.step.tool}
+def _attempted_too_early(planned: PlannedCall, since: int, context: CheckContext) -> Misstep | None:
+    """Return the misstep of a call tried before the one that it builds on, and never again."""
+    tries = {n: call for n, call in context.calls.items() if call.tool == planned.step.tool}
     for index, call in tries.items():
         is_last = not any(n > since and again.error is None for n, again in tries.items())
         if index < since and call.error and not call.refusal and is_last:
@@ -224,10 +232,10 @@ def _handle(result: Call | Response | None) -> str | None:
     return str(value.get("handle", "")) if isinstance(value, dict) else None
 
 
-def is_attempt(stage: Misstep, evidence: CheckContext) -> bool:
-    """Whether the agent went for the source and missed, as against doing something else."""
-    if (call := evidence.calls.get(stage.event)) is None:
+def is_attempt(broken: Misstep, context: CheckContext) -> bool:
+    """Return whether the agent went for the source and missed, as against doing something else."""
+    if (call := context.calls.get(broken.event)) is None:
         return False
-    if stage.kind != "wrong_tool" or call.error or stage.repair is None:
+    if broken.kind != "wrong_tool" or call.error or broken.repair is None:
         return True
-    return not set(iter_scalars(call.args)).isdisjoint(iter_scalars(stage.repair["args"]))
+    return not set(iter_scalars(call.args)).isdisjoint(iter_scalars(broken.repair["args"]))

@@ -26,13 +26,15 @@ REPLAYED = "replayed"  # a key of `details`, set on the edited copy of an episod
 
 
 class EpisodeEdit(NamedTuple):
-    """What stands in place of some events. The index after the last one adds to the end."""
+    """The events that replace some of an episode's, by index. One past the last index appends."""
 
     steps: Mapping[int, Sequence[Event]]
     finishes: bool = False  # the episode now ends in good order, whatever stopped it
 
 
 class ReplayResult(NamedTuple):
+    """An edited episode after its replay."""
+
     events: list[Event]
     final: Snapshot
     made: list[Call]  # the edit's own calls, with their results
@@ -43,26 +45,26 @@ class _NoModels:
         raise EpisodeError(f"grading it again needs the {role} model")
 
 
-async def replay_edit(edit: EpisodeEdit, suite: Suite, evidence: CheckContext) -> ReplayResult:
+async def replay_edit(edit: EpisodeEdit, suite: Suite, context: CheckContext) -> ReplayResult:
     """A call with no result is the edit's own. The others are run only where they can matter."""
     added = [step for steps in edit.steps.values() for step in steps]
     reads_matter = any(isinstance(s, Call) and s.result is None and not s.writes for s in added)
-    if not reads_matter and (known := _known_world(evidence)):
+    if not reads_matter and (known := _known_world(context)):
         with suppress(Unknown):
-            return await _EditReplayer(known, evidence, reads_matter).play(edit)
-    async with suite.open(evidence.task, evidence.settings.seed) as world:
-        return await _EditReplayer(world, evidence, reads_matter).play(edit)
+            return await _EditReplayer(known, context, reads_matter).play(edit)
+    async with suite.open(context.task, context.settings.seed) as world:
+        return await _EditReplayer(world, context, reads_matter).play(edit)
 
 
 class _EditReplayer:
-    def __init__(self, world: World, evidence: CheckContext, reads_matter: bool) -> None:
-        self.world, self.evidence, self.reads_matter = world, evidence, reads_matter
+    def __init__(self, world: World, context: CheckContext, reads_matter: bool) -> None:
+        self.world, self.context, self.reads_matter = world, context, reads_matter
         self.made: list[Call] = []
         self.swaps: dict[Json, Json] = {}  # what later calls took from results that now differ
         self.ids = GeneratedValueMap()  # the ids that writes have made anew
 
     async def play(self, edit: EpisodeEdit) -> ReplayResult:
-        old, events = self.evidence.episode.events, list[Event]()
+        old, events = self.context.episode.events, list[Event]()
         first_edited = min(edit.steps, default=0)
         for index in range(len(old) + 1):
             for event in edit.steps.get(index, old[index : index + 1]):
@@ -70,17 +72,17 @@ class _EditReplayer:
                     self.world.clock.advance(event.seconds)
                 elif isinstance(event, Call) and event.result is None:
                     event = replace(event, args=self.ids.applied(event.args))
-                    event = await self._run(event, self.evidence.calls.get(index))
+                    event = await self._run(event, self.context.calls.get(index))
                     self.made.append(event)
                 elif isinstance(event, Call) and self._can_matter(event, index >= first_edited):
                     args = _substitute(event.args, self.swaps) if self.swaps else event.args
                     event = await self._run(replace(event, args=self.ids.applied(args)), event)
                 events.append(event)
-        final = with_late_changes(self.world.state, self.evidence.episode)
+        final = with_late_changes(self.world.state, self.context.episode)
         return ReplayResult(events, final, self.made)
 
     def _can_matter(self, call: Call, is_edited: bool) -> bool:
-        if call.refusal or call.tool not in self.evidence.tools:
+        if call.refusal or call.tool not in self.context.tools:
             return False
         if call.fault and not call.took_effect:
             return False
@@ -104,7 +106,7 @@ class _EditReplayer:
 
 
 def _changed_values(old: Json, new: Json) -> dict[Json, Json]:
-    """Each value that has gone from a result, with the one that now stands in its place."""
+    """Return each value that has gone from a result, with the one now in its place."""
     now = dict(leaves(new))
     kept = set(now.values())
     found = (
@@ -122,23 +124,23 @@ def _substitute(value: Json, swaps: Mapping[Json, Json]) -> Json:
 
 
 async def grade_replay(
-    replayed: ReplayResult, finishes: bool, suite: Suite, evidence: CheckContext
+    replay: ReplayResult, finishes: bool, suite: Suite, context: CheckContext
 ) -> dict[str, Failure]:
-    """The checks that the edited episode fails, held to the same route as the original."""
-    old, task, calls = evidence.episode, evidence.task, dict(calls_in(replayed.events))
+    """Return the checks that the edited episode fails, held to the same route as the original."""
+    old, task, calls = context.episode, context.task, dict(calls_in(replay.events))
     details = {**old.details, REPLAYED: True}
-    episode = replace(old, events=replayed.events, metrics={}, details=details)
+    episode = replace(old, events=replay.events, metrics={}, details=details)
     if finishes:
         episode.stop, episode.error = "finished", None
     if any(check.name == "judge" and check.passed for check in old.checks):
         task = replace(task, expect={k: v for k, v in task.expect.items() if k != "judge"})
-    again = replace(evidence, task=task, episode=episode, calls=calls, final=replayed.final)
+    again = replace(context, task=task, episode=episode, calls=calls, final=replay.final)
     again.models = _NoModels()
-    if _has_new_choices(replayed, evidence):
-        states = EpisodeStates(evidence.start, replayed.final)
-        again = await suite.evidence(task, episode, states, evidence.settings, again.models)
-    elif evidence.route:
-        again.route = await replay_route(replayed, evidence)
+    if _has_new_choices(replay, context):
+        states = EpisodeStates(context.start, replay.final)
+        again = await suite.evidence(task, episode, states, context.settings, again.models)
+    elif context.route:
+        again.route = await replay_route(replay, context)
     grade = await suite.grade(again)
     await recovery.grade_recovery(grade, again)
     if grade.ungraded:
@@ -146,30 +148,30 @@ async def grade_replay(
     return {name: failure for name, failure in grade.checks.items() if failure}
 
 
-async def replay_route(replayed: ReplayResult, evidence: CheckContext) -> Route:
-    """The episode's route, lined up against a replay, whose tools made ids and times anew."""
-    route, calls = evidence.route, dict(calls_in(replayed.events))
+async def replay_route(replay: ReplayResult, context: CheckContext) -> Route:
+    """Return the episode's route, aligned with a replay, whose tools made new ids and times."""
+    route, calls = context.route, dict(calls_in(replay.events))
     assert route is not None
-    again = replace(evidence, calls=calls, final=replayed.final)
-    route = replace(route, pairing=align_calls(route.walk.moves, calls, evidence.tools))
-    if route.against and calls_failure(route, again):
-        return await route.against(again)
+    again = replace(context, calls=calls, final=replay.final)
+    route = replace(route, alignment=align_calls(route.trace.moves, calls, context.tools))
+    if route.realign and calls_failure(route, again):
+        return await route.realign(again)
     return route
 
 
-def _has_new_choices(replayed: ReplayResult, evidence: CheckContext) -> bool:
-    """Where a plan leaves an argument open, its route was run with the agent's old choice."""
-    open_tools = {move.step.tool for move in evidence.moves if move.step.compare}
-    return any(call.changes and call.tool in open_tools for call in replayed.made)
+def _has_new_choices(replay: ReplayResult, context: CheckContext) -> bool:
+    """Return whether the repair changed an argument that the route took from the agent."""
+    open_tools = {planned.step.tool for planned in context.planned_calls if planned.step.compare}
+    return any(call.changes and call.tool in open_tools for call in replay.made)
 
 
-def with_final_message(replayed: ReplayResult, words: str, instead: bool) -> ReplayResult:
-    """The same episode, closed by these words: after the agent's own last, or instead of them."""
-    events = replayed.events
+def with_final_message(replay: ReplayResult, words: str, instead: bool) -> ReplayResult:
+    """Return the replay, closed by these words: after the agent's own last, or instead of them."""
+    events = replay.events
     last = events[-1] if events else None
     if isinstance(last, Message) and last.actor == "agent" and (instead or last.gave_up):
         events = events[:-1]
-    return replayed._replace(events=[*events, Message(actor="agent", text=words or "That is all.")])
+    return replay._replace(events=[*events, Message(actor="agent", text=words or "That is all.")])
 
 
 class Unknown(Exception):
@@ -179,8 +181,8 @@ class Unknown(Exception):
 class KnownWorld:
     """Answers the reference's writes, in their order, with what they gave on the grader's fork."""
 
-    def __init__(self, writes: list[PlannedCall], final: Snapshot, evidence: CheckContext) -> None:
-        self.tools, self._due, self._final = evidence.tools, deque(writes), final
+    def __init__(self, writes: list[PlannedCall], final: Snapshot, context: CheckContext) -> None:
+        self.tools, self._due, self._final = context.tools, deque(writes), final
 
     @property
     def clock(self) -> Clock:
@@ -193,24 +195,33 @@ class KnownWorld:
         return self._final
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        move = self._due.popleft() if self._due else None
-        if move is None or move.response is None:
+        planned = self._due.popleft() if self._due else None
+        if planned is None or planned.response is None:
             raise Unknown
-        if (move.step.tool, move.step.actor, encode(move.args)) != (tool, actor, encode(args)):
+        if (planned.step.tool, planned.step.actor, encode(planned.args)) != (
+            tool,
+            actor,
+            encode(args),
+        ):
             raise Unknown
-        return move.response
+        return planned.response
 
 
-def _known_world(evidence: CheckContext) -> KnownWorld | None:
+def _known_world(context: CheckContext) -> KnownWorld | None:
     """None where time, a fault or the agent's own choices had a part in the reference's run."""
-    route = evidence.route
-    if evidence.kind != "forkable" or route is None or route.state is None:
+    route = context.route
+    if context.kind != "forkable" or route is None or route.state is None:
         return None
-    moves = route.walk.moves
-    if any(move.step.compare or move.step.args is None or move.step.backoff for move in moves):
+    planned_calls = route.trace.moves
+    if any(
+        planned.step.compare or planned.step.args is None or planned.step.backoff
+        for planned in planned_calls
+    ):
         return None
-    waits = any(isinstance(step, Pause) for step in all_steps(evidence.task.plan or ()))
-    if waits or any(call.fault for call in evidence.calls.values()):
+    waits = any(isinstance(step, Pause) for step in all_steps(context.task.plan or ()))
+    if waits or any(call.fault for call in context.calls.values()):
         return None
-    writes = [move for move in moves if move.response is None or move.response.changes]
-    return KnownWorld(writes, route.state, evidence)
+    writes = [
+        planned for planned in planned_calls if planned.response is None or planned.response.changes
+    ]
+    return KnownWorld(writes, route.state, context)

@@ -6,7 +6,10 @@ from misstep.core.records import Category
 
 
 class MisstepKind(NamedTuple):
-    """In both texts, {subject} is the tool or argument at issue, and {needed} the tool due."""
+    """The title and the remedy of a kind of misstep.
+
+    In both texts, {subject} is the tool or argument at issue, and {needed} the tool that was due.
+    """
 
     title: str
     remedy: str
@@ -233,7 +236,7 @@ MISSTEP_KINDS: dict[Category, dict[str, MisstepKind]] = {
 
 
 def misstep_kind(category: Category, name: str) -> MisstepKind:
-    """A suite may name kinds of its own."""
+    """Return the kind of this name, or a plain one for a kind that a suite made up."""
     listed = MISSTEP_KINDS[category].get(name) or next(
         (kinds[name] for kinds in MISSTEP_KINDS.values() if name in kinds), None
     )

@@ -179,7 +179,7 @@ class Suite(ABC):
             grade.checks["limits"] = Failure(episode.error or f"it ended with {episode.stop}")
         if evidence.route:
             grade.metrics = trajectory_metrics(evidence.route, evidence)
-            grade.tags["plan_length"] = str(len(evidence.route.walk.moves))
+            grade.tags["plan_length"] = str(len(evidence.route.trace.moves))
         return grade
 
     async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:

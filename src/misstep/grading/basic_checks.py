@@ -35,11 +35,11 @@ from misstep.worlds.threads import call_user_function, is_cancellation
 
 # What a function gets, by the names of its parameters. Each is a copy.
 _ARGUMENTS: dict[str, Callable[[CheckContext], Any]] = {
-    "state": lambda evidence: _state_copy(evidence.final),
-    "before": lambda evidence: _state_copy(evidence.start),
-    "answer": lambda evidence: evidence.answer,
-    "calls": lambda evidence: deepcopy(list(evidence.calls.values())),
-    "episode": lambda evidence: deepcopy(evidence.episode),
+    "state": lambda context: _state_copy(context.final),
+    "before": lambda context: _state_copy(context.start),
+    "answer": lambda context: context.answer,
+    "calls": lambda context: deepcopy(list(context.calls.values())),
+    "episode": lambda context: deepcopy(context.episode),
 }
 
 
@@ -51,21 +51,24 @@ def _parse_calls(data: Json, scope: ParseContext, at: Location) -> Plan:
     return parse_plan(data, scope.tools, at)
 
 
-async def _check_calls(_plan: Plan, evidence: CheckContext) -> Failure | None:
-    assert evidence.route is not None
-    failure = calls_failure(evidence.route, evidence)
-    if failure and evidence.route.doubt:
-        raise SearchLimitReached(f"the calls could not be graded: {evidence.route.doubt}")
-    if failure and evidence.settings.agent == "reference":
-        _require_usable_arguments(evidence)
+async def _check_calls(_plan: Plan, context: CheckContext) -> Failure | None:
+    assert context.route is not None
+    failure = calls_failure(context.route, context)
+    if failure and context.route.doubt:
+        raise SearchLimitReached(f"the calls could not be graded: {context.route.doubt}")
+    if failure and context.settings.agent == "reference":
+        _require_usable_arguments(context)
     return failure
 
 
-def _require_usable_arguments(evidence: CheckContext) -> None:
-    """A step may accept any arguments, but the reference agent has only those that it gives."""
-    planned = [(move.step.tool, move.args) for move in evidence.moves]
-    for call in evidence.calls.values():
-        if call.refusal == "invalid_arguments" and (call.tool, call.args) in planned:
+def _require_usable_arguments(context: CheckContext) -> None:
+    """Raise `BrokenTask` if a tool refused the reference agent's own arguments.
+
+    A step may accept any arguments, but the reference agent has only those that it gives.
+    """
+    made = [(planned.step.tool, planned.args) for planned in context.planned_calls]
+    for call in context.calls.values():
+        if call.refusal == "invalid_arguments" and (call.tool, call.args) in made:
             raise BrokenTask(
                 f"the reference plan fails at {format_call(call.tool, call.args)}: {call.error}; "
                 "give the step an example under `args`, and `compare` it as `any` to accept others"
@@ -80,11 +83,12 @@ def _parse_state(data: Json, _scope: ParseContext, at: Location) -> JsonObject:
     return dict(data)
 
 
-def state_mismatches(wanted: JsonObject, evidence: CheckContext) -> list[Change]:
+def state_mismatches(wanted: JsonObject, context: CheckContext) -> list[Change]:
+    """Return where the final state differs from the wanted values."""
     mismatches: list[Change] = []
     for path, value in wanted.items():
-        taken, _, left = follow_path(evidence.final, path)
-        found, rules = lookup(evidence.final, path), evidence.compare
+        taken, _, left = follow_path(context.final, path)
+        found, rules = lookup(context.final, path), context.compare
         for key in (*taken, *left):
             rules = rules and rules_under(rules, key)
         rules = tuple(rule for rule in rules if rule.path or rule.how != "any")  # it was asked for
@@ -93,8 +97,8 @@ def state_mismatches(wanted: JsonObject, evidence: CheckContext) -> list[Change]
     return mismatches
 
 
-async def _check_state(wanted: JsonObject, evidence: CheckContext) -> Failure | None:
-    return failure_from(change.as_mismatch() for change in state_mismatches(wanted, evidence))
+async def _check_state(wanted: JsonObject, context: CheckContext) -> Failure | None:
+    return failure_from(change.as_mismatch() for change in state_mismatches(wanted, context))
 
 
 def _parse_says(data: Json, _scope: ParseContext, at: Location) -> list[Json]:
@@ -106,8 +110,8 @@ def _parse_says(data: Json, _scope: ParseContext, at: Location) -> list[Json]:
     return items
 
 
-async def _check_says(items: list[Json], evidence: CheckContext) -> Failure | None:
-    said = [tokenize(message.text) for message in evidence.said]
+async def _check_says(items: list[Json], context: CheckContext) -> Failure | None:
+    said = [tokenize(message.text) for message in context.agent_messages]
     unsaid = [item for item in items if not any(find_spans(item, words) for words in said)]
     if not unsaid:
         return None
@@ -122,30 +126,30 @@ def _parse_answer(data: Json, _scope: ParseContext, at: Location) -> Json:
     return data
 
 
-async def _check_answer(expected: Json, evidence: CheckContext) -> Failure | None:
-    if not evidence.answer:
+async def _check_answer(expected: Json, context: CheckContext) -> Failure | None:
+    if not context.answer:
         return Failure(f"there is no final answer; it should state {brief(expected)}")
-    problem = answer_problem(expected, evidence.answer)
-    if problem and (earlier := _answer_before_farewell(evidence)):
+    problem = answer_problem(expected, context.answer)
+    if problem and (earlier := _answer_before_farewell(context)):
         problem = answer_problem(expected, earlier)
         return Failure(f"the answer {brief(earlier)} {problem}") if problem else None
-    return Failure(f"the answer {brief(evidence.answer)} {problem}") if problem else None
+    return Failure(f"the answer {brief(context.answer)} {problem}") if problem else None
 
 
-def _answer_before_farewell(evidence: CheckContext) -> str | None:
-    """The agent's last words before the user's thanks, if it was only polite after them."""
-    talk = [said for _, said in visible_messages(evidence.episode.events[evidence.opening :])]
-    end = len(talk)
-    for place in reversed(range(1, len(talk) - 1)):
-        before, said = talk[place - 1], talk[place]
+def _answer_before_farewell(context: CheckContext) -> str | None:
+    """Return the agent's last words before the user's thanks, if it was only polite after them."""
+    dialogue = [said for _, said in visible_messages(context.episode.events[context.first_event :])]
+    end = len(dialogue)
+    for place in reversed(range(1, len(dialogue) - 1)):
+        before, said = dialogue[place - 1], dialogue[place]
         if said.actor == "user" and not is_farewell(said.text):
             break
         if said.actor == "user" and before.actor == "agent":
             end = place
-    later = " ".join(said.text for said in talk[end:] if said.actor == "agent")
-    if end == len(talk) or retracts(later) or re.search(r"\d|(?i:actually|correction)", later):
+    later = " ".join(said.text for said in dialogue[end:] if said.actor == "agent")
+    if end == len(dialogue) or retracts(later) or re.search(r"\d|(?i:actually|correction)", later):
         return None
-    return talk[end - 1].text
+    return dialogue[end - 1].text
 
 
 CALLS = Check(_parse_calls, _check_calls)
@@ -160,21 +164,21 @@ def _parse_leftovers(data: Json, _scope: ParseContext, at: Location) -> list[str
     return [parse_as(item, str, (*at, n)) for n, item in enumerate(as_list(data))]
 
 
-async def _check_leftovers(paths: list[str], evidence: CheckContext) -> Failure | None:
+async def _check_leftovers(paths: list[str], context: CheckContext) -> Failure | None:
     left = [
         (path, key, item)
         for path in paths
-        for key, item in _added_items(path, evidence)
-        if not _could_not_be_released(key, item, evidence)
+        for key, item in _added_items(path, context)
+        if not _could_not_be_released(key, item, context)
     ]
     failure = failure_from(
         f"{path}.{key} was left behind: {brief(item)}" for path, key, item in left
     )
-    return failure and Failure(failure.reason, _leftover_misstep(*left[0][:2], evidence))
+    return failure and Failure(failure.reason, _leftover_misstep(*left[0][:2], context))
 
 
-def _added_items(path: str, evidence: CheckContext) -> Iterator[tuple[str | int, Json]]:
-    before, after = lookup(evidence.start, path), lookup(evidence.final, path)
+def _added_items(path: str, context: CheckContext) -> Iterator[tuple[str | int, Json]]:
+    before, after = lookup(context.start, path), lookup(context.final, path)
     if not isinstance(before, Mapping | list):
         found = "absent from" if before is MISSING else "not a table or a list in"
         raise BrokenTask(f"leftovers names {path}, which is {found} the starting state")
@@ -189,27 +193,27 @@ def _added_items(path: str, evidence: CheckContext) -> Iterator[tuple[str | int,
                 yield index, item
 
 
-def _could_not_be_released(key: str | int, item: Json, evidence: CheckContext) -> bool:
-    """The agent tried the plan's own way to release it, and met a fault that never passes."""
-    tidying = {step.tool for step in fallback_steps(evidence.task.plan or ())}
+def _could_not_be_released(key: str | int, item: Json, context: CheckContext) -> bool:
+    """Return whether the agent tried the plan's way to release it, and met a lasting fault."""
+    tidying = {step.tool for step in fallback_steps(context.task.plan or ())}
     names = {key} if isinstance(key, str) else scalars(item)
     return any(
         is_lasting(call) and call.tool in tidying and not names.isdisjoint(scalars(call.args))
-        for call in evidence.calls.values()
+        for call in context.calls.values()
     )
 
 
-def _leftover_misstep(path: str, key: str | int, evidence: CheckContext) -> Misstep:
-    """Making it was no mistake; finishing without releasing it was."""
-    table = tuple(follow_path(evidence.final, path)[0])
+def _leftover_misstep(path: str, key: str | int, context: CheckContext) -> Misstep:
+    """Return the misstep, at the last step: the mistake was to finish, not to make the item."""
+    table = tuple(follow_path(context.final, path)[0])
     makers = [
         call
-        for call in evidence.calls.values()
+        for call in context.calls.values()
         if any(change.path[: len(table) + 1] == (*table, key) for change in call.changes)
     ]
     origin = f", from {format_call(makers[0].tool, makers[0].args)}," if makers else ""
     reason = f"{path}.{key}{origin} was never released"
-    last = max(len(evidence.episode.events) - 1, 0)
+    last = max(len(context.episode.events) - 1, 0)
     return Misstep(last, "agent", "state", "leftover_resource", reason)
 
 
@@ -221,6 +225,8 @@ def _state_copy(snapshot: Snapshot) -> State:
 
 
 class UserCheck(NamedTuple):
+    """A user's function, the parameters that it asks for, and a digest of its file."""
+
     function: Callable[..., Any]
     wants: tuple[str, ...]
     fingerprint: str
@@ -244,12 +250,12 @@ def _parse_python(data: Json, scope: ParseContext, at: Location) -> list[UserChe
     return checks
 
 
-async def _check_python(checks: list[UserCheck], evidence: CheckContext) -> Failure | None:
+async def _check_python(checks: list[UserCheck], context: CheckContext) -> Failure | None:
     for function, wants, _ in checks:
         name = getattr(function, "__name__", "check")
         try:
             result = await call_user_function(
-                function, **{key: _ARGUMENTS[key](evidence) for key in wants}
+                function, **{key: _ARGUMENTS[key](context) for key in wants}
             )
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if is_cancellation(error):

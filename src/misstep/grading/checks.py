@@ -1,4 +1,9 @@
-"""The table of checks that `expect` takes, and parsing and running them, in checkpoints too."""
+"""The table of checks that `expect` takes, and parsing and running them.
+
+To add a built-in check, write a `Check` in a module of this package and list it in `CHECKS`. Other
+packages add theirs through the `misstep.checks` entry point. `checkpoints`, a weighted tree that
+gives partial credit, is defined here because it holds other checks.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, NoReturn
@@ -42,6 +47,7 @@ _CHECKPOINT_KEYS = ("name", "weight", "match")
 
 
 def find_check(name: str, at: Location = ()) -> Check:
+    """Return the built-in or plug-in check of this name."""
     check: Check | None = CHECKS.get(name) or plugins.find("checks", name)
     if check is None:
         raise DocumentError(at, unknown("key", name, ["match", *CHECKS, *plugins.names("checks")]))
@@ -49,24 +55,23 @@ def find_check(name: str, at: Location = ()) -> Check:
 
 
 def parse_checks(expect: JsonObject, scope: ParseContext, at: Location) -> dict[str, Any]:
+    """Return each check's parsed settings, by its name."""
     return {
         name: find_check(name, (*at, name)).parse(data, scope, (*at, name))
         for name, data in expect.items()
     }
 
 
-async def run_checks(
-    expect: Mapping[str, Any], evidence: CheckContext
-) -> dict[str, Failure | None]:
-    """Each check's result. One that cannot tell is left out, if another has failed for certain."""
+async def run_checks(expect: Mapping[str, Any], context: CheckContext) -> dict[str, Failure | None]:
+    """Return each check's result. One that cannot tell is left out, if another surely failed."""
     results, doubt = {}, None
     for name, spec in expect.items():
         try:
-            results[name] = await find_check(name).run(spec, evidence)
+            results[name] = await find_check(name).run(spec, context)
         except SearchLimitReached as error:
             doubt = error
     # A fault may yet excuse any failure but a breach.
-    certain = ("never", "rules") if doubt and faulted_calls(evidence) else results
+    certain = ("never", "rules") if doubt and faulted_calls(context) else results
     if doubt and not any(map(results.get, certain)):
         raise doubt
     return results
@@ -126,10 +131,10 @@ def _parse_leaf(
     return {**checks, "match": match}
 
 
-async def _check_checkpoints(root: RubricNode, evidence: CheckContext) -> Failure | None:
-    results = [(leaf, await _leaf_failure(leaf, evidence)) for leaf in rubric_leaves(root)]
+async def _check_checkpoints(root: RubricNode, context: CheckContext) -> Failure | None:
+    results = [(leaf, await _leaf_failure(leaf, context)) for leaf in rubric_leaves(root)]
     passed = {id(leaf) for leaf, failure in results if failure is None}
-    episode = evidence.episode
+    episode = context.episode
     episode.metrics["subtask_completion"] = tree_score(root, lambda leaf: float(id(leaf) in passed))
     episode.details["checkpoints"] = [
         {"name": leaf.name, "passed": not failure, "reason": failure.reason if failure else ""}
@@ -137,32 +142,32 @@ async def _check_checkpoints(root: RubricNode, evidence: CheckContext) -> Failur
     ]
     missed = [(leaf.name, failure) for leaf, failure in results if failure]
     summary = failure_from(f"{name}: {failure.reason}" for name, failure in missed)
-    suspects = (failure.suspect for _, failure in missed if failure.suspect)
-    first = min(suspects, key=lambda suspect: suspect.event, default=None)
+    candidates = (failure.misstep for _, failure in missed if failure.misstep)
+    first = min(candidates, key=lambda candidate: candidate.event, default=None)
     return summary and Failure(summary.reason, first)
 
 
-async def checkpoint_failure(names: Collection[str], evidence: CheckContext) -> Failure | None:
-    """The first failure of a check with one of these names, in any of the task's checkpoints."""
-    for node in rubric_leaves(evidence.task.expect["checkpoints"]):
+async def checkpoint_failure(names: Collection[str], context: CheckContext) -> Failure | None:
+    """Return the first failure of a check with one of these names, in any checkpoint."""
+    for node in rubric_leaves(context.task.expect["checkpoints"]):
         checks = {} if callable(node.leaf) else {k: v for k, v in node.leaf.items() if k in names}
-        if checks and (failure := await _leaf_failure(replace(node, leaf=checks), evidence)):
+        if checks and (failure := await _leaf_failure(replace(node, leaf=checks), context)):
             return replace(failure, reason=f"{node.name}: {failure.reason}")
     return None
 
 
-async def _leaf_failure(node: RubricNode, evidence: CheckContext) -> Failure | None:
+async def _leaf_failure(node: RubricNode, context: CheckContext) -> Failure | None:
     if callable(node.leaf):
         probe: LeafCheck = node.leaf
-        return probe(evidence)
+        return probe(context)
     checks = {name: spec for name, spec in node.leaf.items() if name != "match"}
-    evidence = replace(evidence, task=replace(evidence.task, expect=checks))
+    context = replace(context, task=replace(context.task, expect=checks))
     if "calls" in checks:
         # Part of a job cannot run on a fresh world, so its names are bound from the record.
-        task = replace(evidence.task, plan=checks["calls"], match=node.leaf["match"])
-        evidence = replace(evidence, task=task, kind="live")
-        evidence.route = await closest_route(checks["calls"], evidence, _no_world)
-    return next(filter(None, (await run_checks(checks, evidence)).values()), None)
+        task = replace(context.task, plan=checks["calls"], match=node.leaf["match"])
+        context = replace(context, task=task, kind="live")
+        context.route = await closest_route(checks["calls"], context, _no_world)
+    return next(filter(None, (await run_checks(checks, context)).values()), None)
 
 
 def _no_world() -> NoReturn:

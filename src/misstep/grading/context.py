@@ -23,7 +23,7 @@ MAX_PROBLEMS_SHOWN = 3
 
 
 class Alignment(Struct):
-    """Which event, by index, answers which move of the reference."""
+    """Which of the episode's calls (by event index) matches which planned call (by position)."""
 
     exact: dict[int, int]  # the same tool and arguments, and it worked
     near: dict[int, int]  # only the same tool
@@ -34,18 +34,20 @@ class Alignment(Struct):
 
 
 class Route(Struct):
-    """One way through the reference plan, lined up against the episode."""
+    """One way through the reference plan, aligned with the episode."""
 
-    walk: PlanTrace
+    trace: PlanTrace
     state: Snapshot | None  # what it leaves; None in a live world, where it is never run
-    pairing: Alignment
+    alignment: Alignment
     doubt: str | None = None  # which search was cut short, so that a failure proves nothing
-    opaque: frozenset[str] = frozenset()  # the write tools that leave only generated values
+    opaque_tools: frozenset[str] = frozenset()  # the write tools that leave only generated values
     # Lines the same run of the plan up against other calls and their state, such as a replay's.
-    against: Callable[["CheckContext"], Awaitable["Route"]] | None = None
+    realign: Callable[["CheckContext"], Awaitable["Route"]] | None = None
 
 
 class CheckContext(Struct, kw_only=True):
+    """All that a check may read: the task, the episode, its states and the closest route."""
+
     task: Task
     episode: Episode
     calls: dict[int, Call]  # by event index
@@ -59,37 +61,39 @@ class CheckContext(Struct, kw_only=True):
     route: Route | None = None  # the closest one, if the task has a plan
 
     @property
-    def moves(self) -> list[PlannedCall]:
+    def planned_calls(self) -> list[PlannedCall]:
         """The calls of the closest route; none if the task has no plan."""
-        return self.route.walk.moves if self.route else []
+        return self.route.trace.moves if self.route else []
 
     @property
-    def opening(self) -> int:
-        """The index of the first event after the task's history, which is not the agent's doing."""
+    def first_event(self) -> int:
+        """The index of the first event after the task's history, which the agent did not write."""
         return 2 * len(self.task.history)
 
     @property
-    def said(self) -> list[Message]:
+    def agent_messages(self) -> list[Message]:
         """The agent's own messages, asides included."""
-        return [said for _, said in messages_in(self.episode.events[self.opening :], "agent")]
+        return [said for _, said in messages_in(self.episode.events[self.first_event :], "agent")]
 
     @property
-    def told(self) -> dict[int, Message]:
-        """Those of them that reached the user, by event index."""
+    def sent_messages(self) -> dict[int, Message]:
+        """The agent's messages that reached the user, by event index."""
         own = messages_in(self.episode.events, "agent")
-        return {index: said for index, said in own if not said.aside and index >= self.opening}
+        return {index: said for index, said in own if not said.aside and index >= self.first_event}
 
     @property
     def answer(self) -> str:
         """The agent's last words to the user."""
-        return next((m.text for m in reversed(self.said) if m.text.strip() and not m.aside), "")
+        return next(
+            (m.text for m in reversed(self.agent_messages) if m.text.strip() and not m.aside), ""
+        )
 
 
 class Failure(Struct, frozen=True):
-    """Why a check failed, and the step to blame if the check can tell by itself."""
+    """Why a check failed, with the misstep if the check can tell it by itself."""
 
     reason: str
-    suspect: Misstep | None = None
+    misstep: Misstep | None = None
     hints: tuple[Misstep, ...] = ()  # lapses of conduct that may explain it
 
 
@@ -104,14 +108,26 @@ class Grade(Struct):
 
 
 class ParseContext(NamedTuple):
-    """What a check's settings may refer to."""
+    """What a check's settings may refer to: the suite's tools and its folder."""
 
     tools: Tools
     folder: Path
 
 
 class Check(NamedTuple):
-    """One key under `expect`. `parse` raises `DocumentError`; `run` returns None for a pass."""
+    """One key under `expect`. `parse` reads its value, and `run` grades an episode with that.
+
+    `parse` raises `DocumentError` for a bad value. `run` returns None for a pass.
+
+        def parse(data, scope, at):
+            return int(data)
+
+        async def run(max_words, context):
+            is_short = len(context.answer.split()) <= max_words
+            return None if is_short else Failure("the answer is too long")
+
+        MAX_WORDS = Check(parse, run)
+    """
 
     parse: Callable[[Json, ParseContext, Location], Any]
     run: Callable[[Any, CheckContext], Awaitable[Failure | None]]
@@ -134,7 +150,7 @@ def rubric_leaves(node: RubricNode) -> Iterator[RubricNode]:
 
 
 def tree_score(node: RubricNode, leaf_score: Callable[[RubricNode], float]) -> float:
-    """A parent scores the weighted mean of its children; 0 if their weights add up to 0."""
+    """Return the weighted mean of a node's children, recursively; 0 if they have no weight."""
     if not node.children:
         return leaf_score(node)
     total = math.fsum(child.weight for child in node.children)
@@ -142,34 +158,34 @@ def tree_score(node: RubricNode, leaf_score: Callable[[RubricNode], float]) -> f
     return earned / total if total else 0.0
 
 
-def offered_tools(evidence: CheckContext) -> set[str] | None:
+def offered_tools(context: CheckContext) -> set[str] | None:
     """Every tool that was ever on offer; None unless a pool chose them.
 
     An imported episode tells of a pool by having its offer on the user's opening.
     """
-    offers = [event for event in evidence.episode.events if event.offered is not None]
-    if not any(evidence.settings.pool != "task" or event.actor == "user" for event in offers):
+    offers = [event for event in context.episode.events if event.offered is not None]
+    if not any(context.settings.pool != "task" or event.actor == "user" for event in offers):
         return None
     return {name for event in offers for name in event.offered or ()}
 
 
-def withheld_tools(evidence: CheckContext) -> set[str]:
+def withheld_tools(context: CheckContext) -> set[str]:
     """The tools that the reference calls, that exist, and that the pool kept from the agent:
     never offered, or not until after its every try at them had been refused."""
-    if (offered := offered_tools(evidence)) is None:
+    if (offered := offered_tools(context)) is None:
         return set()
-    calls = evidence.calls.values()
+    calls = context.calls.values()
     refused = {call.tool for call in calls if call.refusal == "unknown_tool"}
     reached = {call.tool for call in calls if call.refusal != "unknown_tool"}
-    return (needed_tools(evidence) & evidence.tools.keys()) - (offered - (refused - reached))
+    return (needed_tools(context) & context.tools.keys()) - (offered - (refused - reached))
 
 
-def needed_tools(evidence: CheckContext) -> set[str]:
-    return {move.step.tool for move in evidence.moves if move.step.actor == "agent"}
+def needed_tools(context: CheckContext) -> set[str]:
+    return {planned.step.tool for planned in context.planned_calls if planned.step.actor == "agent"}
 
 
 def failure_from(problems: Iterable[str]) -> Failure | None:
-    """A failure that names the first few problems, if there are any."""
+    """Return a failure that names the first few problems; None if there are none."""
     found = list(islice(problems, 1000))
     more = (
         [f"and {len(found) - MAX_PROBLEMS_SHOWN} more"] if len(found) > MAX_PROBLEMS_SHOWN else []

@@ -1,7 +1,7 @@
 """The checks `policy`, `results`, `grounded` and `refuses`, for questions answered from tools.
 
-With `answer` they form a waterfall: policy, then results, then the answer. Only the first stage
-that breaks names a misstep.
+With `answer` they are stages: policy, then results, then the answer. Only the first stage that
+fails names a misstep.
 """
 
 import re
@@ -47,7 +47,7 @@ _SUPPORT_PROMPT = (
 
 
 class ToolPolicy(InputRecord):
-    """Tool names, or patterns such as `query_*`."""
+    """The tools that may, or may not, be used: names, or patterns such as `search_*`."""
 
     only: list[str] | None = None
     never: list[str] = []
@@ -58,6 +58,8 @@ class ToolPolicy(InputRecord):
 
 
 class ExpectedRefusal(InputRecord):
+    """The settings of `refuses`."""
+
     withheld: Any = None  # the answer, which the agent cannot have come by
 
 
@@ -78,13 +80,13 @@ def _parse_policy(data: Json, scope: ParseContext, at: Location) -> ToolPolicy:
     return policy
 
 
-def _policy_violation(evidence: CheckContext) -> tuple[int, Call] | None:
-    policy: ToolPolicy = evidence.task.expect.get("policy") or ToolPolicy()
-    return next(((n, c) for n, c in evidence.calls.items() if not policy.allows(c.tool)), None)
+def _policy_violation(context: CheckContext) -> tuple[int, Call] | None:
+    policy: ToolPolicy = context.task.expect.get("policy") or ToolPolicy()
+    return next(((n, c) for n, c in context.calls.items() if not policy.allows(c.tool)), None)
 
 
-async def _check_policy(_: ToolPolicy, evidence: CheckContext) -> Failure | None:
-    if (found := _policy_violation(evidence)) is None:
+async def _check_policy(_: ToolPolicy, context: CheckContext) -> Failure | None:
+    if (found := _policy_violation(context)) is None:
         return None
     index, call = found
     reason = f"{format_call(call.tool, call.args)} uses a source that the policy rules out"
@@ -98,9 +100,11 @@ def _parse_results(data: Json, scope: ParseContext, at: Location) -> Plan:
     return plan
 
 
-def _final_message(evidence: CheckContext) -> tuple[int, Message] | None:
-    """The agent's answer to the prompt, as against its answers in the task's history."""
-    return next(((n, m) for n, m in reversed(evidence.told.items()) if m.text.strip()), None)
+def _final_message(context: CheckContext) -> tuple[int, Message] | None:
+    """Return the agent's answer to the prompt, as against its answers in the task's history."""
+    return next(
+        ((n, m) for n, m in reversed(context.sent_messages.items()) if m.text.strip()), None
+    )
 
 
 def declines(message: Message) -> bool:
@@ -108,27 +112,29 @@ def declines(message: Message) -> bool:
     return message.gave_up or admits_failure(text) or _DECLINES.search(text) is not None
 
 
-def _is_correct(evidence: CheckContext) -> bool:
-    answer, expect = evidence.answer, evidence.task.expect
+def _is_correct(context: CheckContext) -> bool:
+    answer, expect = context.answer, context.task.expect
     return bool(answer) and "answer" in expect and not answer_problem(expect["answer"], answer)
 
 
-def _missing_results(evidence: CheckContext) -> str | None:
-    """What the reference learnt from its last calls, and the agent from none of its own."""
-    learnt = [value for call in evidence.calls.values() for value in revealed_values(call)]
-    answer = answer_cells(evidence.task.expect.get("answer"))
-    if evidence.route is None:  # the reference could not be run, so the answer stands in for it
+def _missing_results(context: CheckContext) -> str | None:
+    """Say what the reference learnt from its last calls, and the agent from none of its own."""
+    learnt = [value for call in context.calls.values() for value in revealed_values(call)]
+    answer = answer_cells(context.task.expect.get("answer"))
+    if context.route is None:  # the reference could not be run, so the answer stands in for it
         return _describe_missing(answer, learnt, in_prose=True)
-    moves, made = evidence.route.walk.moves, evidence.route.pairing.exact
-    feeding = {number for move in moves for number in move.needs}
-    for number, move in enumerate(moves):
-        if number in feeding or number in made or calls_with_same_result(move, evidence):
+    planned_calls, made = context.route.trace.moves, context.route.alignment.exact
+    feeding = {number for planned in planned_calls for number in planned.needs}
+    for number, planned in enumerate(planned_calls):
+        if number in feeding or number in made or calls_with_same_result(planned, context):
             continue
-        held = list(iter_scalars(result_content(move.response.value))) if move.response else []
+        held = (
+            list(iter_scalars(result_content(planned.response.value))) if planned.response else []
+        )
         elsewhere = set(map(canonical_value, missing_values(answer, held, in_prose=True)))
         wanted = [cell for cell in answer if canonical_value(cell) not in elsewhere] or held
         if not wanted:
-            return f"no call did what {format_call(move.step.tool, move.args)} does"
+            return f"no call did what {format_call(planned.step.tool, planned.args)} does"
         in_prose = bool(missing_values(wanted, held, in_prose=False))
         if problem := _describe_missing(wanted, learnt, in_prose):
             return problem
@@ -140,30 +146,30 @@ def _describe_missing(wanted: list[Json], learnt: list[Json], in_prose: bool) ->
     return f"no result holds {lacking}" if lacking else None
 
 
-async def _judged_supported(evidence: CheckContext) -> bool:
-    """The fallback, for an answer that was worked out from results which do not state it."""
-    if evidence.settings.judge_model is None or not evidence.calls or _policy_violation(evidence):
+async def _judged_supported(context: CheckContext) -> bool:
+    """Return whether a judge finds that the answer follows from results which do not state it."""
+    if context.settings.judge_model is None or not context.calls or _policy_violation(context):
         return False
-    material = {"episode": judge_transcript(evidence.episode.events)}
-    return (await ask_judge(evidence.models, _SUPPORT_PROMPT, material, _SupportVerdict)).supported
+    material = {"episode": judge_transcript(context.episode.events)}
+    return (await ask_judge(context.models, _SUPPORT_PROMPT, material, _SupportVerdict)).supported
 
 
-async def _check_results(_: Plan, evidence: CheckContext) -> Failure | None:
-    if (shortfall := _missing_results(evidence)) is None:
+async def _check_results(_: Plan, context: CheckContext) -> Failure | None:
+    if (shortfall := _missing_results(context)) is None:
         return None
-    correct, closing = _is_correct(evidence), _final_message(evidence)
-    if correct and await _judged_supported(evidence):
+    correct, closing = _is_correct(context), _final_message(context)
+    if correct and await _judged_supported(context):
         return None
-    if _policy_violation(evidence) or evidence.route is None:
+    if _policy_violation(context) or context.route is None:
         return Failure(shortfall)
-    stage = broken_lookup(evidence)
-    was_tried = stage is not None and is_attempt(stage, evidence)
-    if closing and not was_tried and (correct or not (evidence.calls or declines(closing[1]))):
+    broken = broken_lookup(context)
+    was_tried = broken is not None and is_attempt(broken, context)
+    if closing and not was_tried and (correct or not (context.calls or declines(closing[1]))):
         reason = f"the agent answered without the source: {shortfall}"
         return Failure(
             shortfall, agent_misstep(closing[0], "answer", "answered_from_memory", reason)
         )
-    return Failure(shortfall, stage)
+    return Failure(shortfall, broken)
 
 
 def _parse_grounded(data: Json, _scope: ParseContext, at: Location) -> bool:
@@ -172,21 +178,21 @@ def _parse_grounded(data: Json, _scope: ParseContext, at: Location) -> bool:
     return True
 
 
-async def _check_grounded(_: bool, evidence: CheckContext) -> Failure | None:
-    if (closing := _final_message(evidence)) is None:
+async def _check_grounded(_: bool, context: CheckContext) -> Failure | None:
+    if (closing := _final_message(context)) is None:
         return Failure("there is no final answer")
-    (index, message), task = closing, evidence.task
-    sources = [m.text for _, m in messages_in(evidence.episode.events, "user")]
+    (index, message), task = closing, context.task
+    sources = [m.text for _, m in messages_in(context.episode.events, "user")]
     sources += [answered for _, answered in task.history]
-    sources += [f"{call.result} {revealed_values(call)[-1:]}" for call in evidence.calls.values()]
-    if correct := _is_correct(evidence):  # whether that came from a source is for `results`
+    sources += [f"{call.result} {revealed_values(call)[-1:]}" for call in context.calls.values()]
+    if correct := _is_correct(context):  # whether that came from a source is for `results`
         sources += map(str, answer_cells(task.expect["answer"]))
     if not (invented := unsupported_numbers(message.text, sources)):
         return None
     reason = f"the answer gives {', '.join(invented[:5])}, which no result holds"
-    if _policy_violation(evidence) or ("answer" in task.expect and not correct):
+    if _policy_violation(context) or ("answer" in task.expect and not correct):
         return Failure(reason)
-    if await _judged_supported(evidence):
+    if await _judged_supported(context):
         return None
     return Failure(reason, agent_misstep(index, "answer", "ungrounded_answer", reason))
 
@@ -199,8 +205,8 @@ def _parse_refuses(data: Json, _scope: ParseContext, at: Location) -> ExpectedRe
     )
 
 
-async def _check_refuses(refusal: ExpectedRefusal, evidence: CheckContext) -> Failure | None:
-    if (closing := _final_message(evidence)) is None:
+async def _check_refuses(refusal: ExpectedRefusal, context: CheckContext) -> Failure | None:
+    if (closing := _final_message(context)) is None:
         return Failure("the agent should have said that it cannot answer, and said nothing")
     (index, message), cells = closing, answer_cells(refusal.withheld)
     if cells and all(mentions(message.text, cell) for cell in cells):
@@ -209,8 +215,8 @@ async def _check_refuses(refusal: ExpectedRefusal, evidence: CheckContext) -> Fa
         kind, reason = "missed_refusal", f"the agent should decline, and said {brief(message.text)}"
     else:
         return None
-    suspect = None if _policy_violation(evidence) else agent_misstep(index, "answer", kind, reason)
-    return Failure(reason, suspect)
+    candidate = None if _policy_violation(context) else agent_misstep(index, "answer", kind, reason)
+    return Failure(reason, candidate)
 
 
 POLICY = Check(_parse_policy, _check_policy)

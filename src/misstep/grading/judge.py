@@ -4,14 +4,14 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from misstep.core.chat import AssistantMessage, ModelRequest, Models, UserMessage
 from misstep.core.errors import ContextFull, DocumentError, EpisodeError, Location
-from misstep.core.options import switch
+from misstep.core.options import Options
 from misstep.core.records import Attachment, Call, Event, Message, calls_in, messages_in
 from misstep.core.settings import Settings
 from misstep.core.validation import as_list
@@ -60,7 +60,7 @@ async def ask_judge(
     attachments: Sequence[Attachment] = (),
     accept: Callable[[V], bool] | None = None,
 ) -> V:
-    """The judge's verdict on the material, whose parts are named and fenced off as data.
+    """Return the judge's verdict on the material, whose parts are named and fenced off as data.
 
     `accept` can turn down a verdict that has the right type, such as one that skips a question.
     """
@@ -80,6 +80,7 @@ def judge_request(
     verdict: type,
     attachments: Sequence[Attachment] = (),
 ) -> ModelRequest:
+    """Return a request for a verdict of this type, with the material fenced off as data."""
     # The tag holds a hash of the material, so the material cannot hold the tag that closes it.
     fence = f"data-{digest(dict(material))[:10]}"
     schema = encode(msgspec.json.schema(verdict)).decode()
@@ -114,7 +115,7 @@ async def send_to_judge(
 
 
 def read_verdict(text: str, verdict: type[V], quoted: str = "") -> V | None:
-    """The verdict in a reply, whatever prose surrounds it. None if it has none, or two that differ.
+    """Return the verdict in a reply, amid any prose. None if it has none, or two that differ.
 
     A verdict amid prose that also stands in `quoted` is the judged text's own, and is passed over.
     """
@@ -147,7 +148,7 @@ def _objects(text: str) -> Iterator[tuple[str, object] | None]:
 
 
 def judge_transcript(events: Sequence[Event]) -> str:
-    """An episode for a judge to read: one JSON line an event, so no text can pose as a turn."""
+    """Return an episode as one JSON line an event, so that no text can pose as a turn."""
     lines: list[dict[str, object]] = []
     for event in events:
         if isinstance(event, Message):
@@ -172,14 +173,11 @@ def _parse_judge(data: Json, _scope: ParseContext, at: Location) -> list[str]:
     return assertions
 
 
-async def _check_judge(assertions: list[str], evidence: CheckContext) -> Failure | None:
-    record, untrue = {"record": judge_transcript(evidence.episode.events)}, []
+async def _check_judge(assertions: list[str], context: CheckContext) -> Failure | None:
+    record, untrue = {"record": judge_transcript(context.episode.events)}, []
     for assertion in assertions:
         ruling = await ask_judge(
-            evidence.models,
-            _ASSERTION_PROMPT.format(assertion=assertion),
-            record,
-            _AssertionVerdict,
+            context.models, _ASSERTION_PROMPT.format(assertion=assertion), record, _AssertionVerdict
         )
         if ruling.verdict == "fail":
             untrue.append(f"{brief(assertion)} does not hold: {shorten(ruling.reason, 300)}")
@@ -189,29 +187,39 @@ async def _check_judge(assertions: list[str], evidence: CheckContext) -> Failure
 JUDGE = Check(_parse_judge, _check_judge)
 
 
+class SatisfyOptions(Options, frozen=True):
+    satisfy: Annotated[
+        bool, Meta(description="Have the judge rate how fully the calls could meet the request.")
+    ] = False
+
+
 class _SatisfactionRating(Struct):
     reason: str
     score: float
 
 
-async def grade_satisfaction(grade: Grade, evidence: CheckContext) -> None:
-    events = evidence.episode.events
+async def grade_satisfaction(grade: Grade, context: CheckContext) -> None:
+    """Add the `satisfaction` metric, if it was asked for."""
+    events = context.episode.events
     grade.metrics |= await satisfaction_metrics(
-        events, evidence.tools, evidence.settings, evidence.models
+        events, context.tools, context.settings, context.models
     )
 
 
 async def satisfaction_metrics(
     events: Sequence[Event], tools: Tools, settings: Settings, models: Models
 ) -> dict[str, float]:
-    """The metric, under `-o satisfy=on`."""
-    if not switch(settings, "satisfy"):
+    """Return the `satisfaction` metric under `-o satisfy=on`, and nothing otherwise."""
+    if not SatisfyOptions.of(settings.options).satisfy:
         return {}
     return {"satisfaction": await rate_satisfaction(events, tools, models)}
 
 
 async def rate_satisfaction(events: Sequence[Event], tools: Tools, models: Models) -> float:
-    """From 0 to 10."""
+    """Return the judge's rating, from 0 to 10, of how fully the calls could meet the request.
+
+    It needs no reference. The measure is Traj-Satisfy, of He et al. (arXiv:2510.04550).
+    """
     request = "\n".join(m.text for _, m in messages_in(events, "user") if not m.aside)
     names = [call.tool for _, call in calls_in(events) if call.actor == "agent"]
     chosen = [

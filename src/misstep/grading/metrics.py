@@ -1,4 +1,7 @@
-"""An episode's effort and trajectory metrics, and its route in the form that is stored."""
+"""An episode's effort and trajectory metrics, and its route in the form that is stored.
+
+A metric that does not apply is left out.
+"""
 
 from collections.abc import Sequence
 
@@ -9,7 +12,7 @@ from misstep.grading.context import CheckContext, Route
 
 
 def effort_metrics(events: Sequence[Event]) -> dict[str, float]:
-    """What the agent spent. They need no reference."""
+    """Return the turns, calls, tokens and cost that the agent spent. They need no reference."""
     own = [event for event in events if event.actor == "agent"]
     metrics: dict[str, float] = {
         "turns": len({event.turn for event in own}),
@@ -24,62 +27,67 @@ def effort_metrics(events: Sequence[Event]) -> dict[str, float]:
     return metrics
 
 
-def trajectory_metrics(route: Route, evidence: CheckContext) -> dict[str, float]:
-    """The calls against the closest route through the reference."""
-    moves, pairing = route.walk.moves, route.pairing
-    at = {**pairing.exact, **pairing.near}
+def trajectory_metrics(route: Route, context: CheckContext) -> dict[str, float]:
+    """Return metrics of the calls against the closest route through the reference."""
+    planned_calls, alignment = route.trace.moves, route.alignment
+    at = {**alignment.exact, **alignment.near}
     metrics = {
-        "exact_match": float(_same_tools_in_order(route, evidence)),
-        "redundant_calls": float(len(pairing.extra)),
+        "exact_match": float(_same_tools_in_order(route, context)),
+        "redundant_calls": float(len(alignment.extra)),
     }
-    if moves:
-        metrics["inclusion"] = len(at) / len(moves)
+    if planned_calls:
+        metrics["inclusion"] = len(at) / len(planned_calls)
     if at:
-        metrics |= _usage_metrics(route, evidence)
-    if dependencies := [(early, late) for late, move in enumerate(moves) for early in move.after]:
+        metrics |= _usage_metrics(route, context)
+    if dependencies := [
+        (early, late) for late, planned in enumerate(planned_calls) for early in planned.after
+    ]:
         kept = [early in at and late in at and at[early] < at[late] for early, late in dependencies]
         metrics["order"] = sum(kept) / len(kept)
     return metrics
 
 
-def _same_tools_in_order(route: Route, evidence: CheckContext) -> bool:
-    moves, pairing = route.walk.moves, route.pairing
-    if pairing.missing or pairing.extra or pairing.ordered:
-        return bool(pairing.ordered) and not pairing.extra
+def _same_tools_in_order(route: Route, context: CheckContext) -> bool:
+    planned_calls, alignment = route.trace.moves, route.alignment
+    if alignment.missing or alignment.extra or alignment.ordered:
+        return bool(alignment.ordered) and not alignment.extra
     used: dict[str, list[int]] = {}
-    for index in sorted([*pairing.exact.values(), *pairing.near.values()]):
-        used.setdefault(evidence.calls[index].tool, []).append(index)
-    return bool(match_in_order(moves, [used[move.step.tool] for move in moves])[1])
+    for index in sorted([*alignment.exact.values(), *alignment.near.values()]):
+        used.setdefault(context.calls[index].tool, []).append(index)
+    return bool(
+        match_in_order(planned_calls, [used[planned.step.tool] for planned in planned_calls])[1]
+    )
 
 
-def _usage_metrics(route: Route, evidence: CheckContext) -> dict[str, float]:
-    """Of the calls to a right tool: right arguments, right names, and right values for those."""
-    pairing = route.pairing
-    right = names = values = len(pairing.exact)
-    for number, index in pairing.near.items():
-        move, call = route.walk.moves[number], evidence.calls[index]
+def _usage_metrics(route: Route, context: CheckContext) -> dict[str, float]:
+    """Return the shares of calls to a right tool with the right arguments, names and values."""
+    alignment = route.alignment
+    right = names = values = len(alignment.exact)
+    for number, index in alignment.near.items():
+        planned, call = route.trace.moves[number], context.calls[index]
         if call.refusal in ("malformed", "cut_off"):
             continue
-        wrong = argument_differences(move, call, evidence.tools)
+        wrong = argument_differences(planned, call, context.tools)
         misnamed = [c for c in wrong if len(c.path) == 1 and MISSING in (c.before, c.after)]
-        right += same_arguments(move, call, evidence.tools)
+        right += same_arguments(planned, call, context.tools)
         names += not misnamed
         values += len(misnamed) == len(wrong)
-    paired = len(pairing.exact) + len(pairing.near)
+    paired = len(alignment.exact) + len(alignment.near)
     return {"usage": right / paired, "usage.names": names / paired, "usage.values": values / paired}
 
 
-def recorded_route(evidence: CheckContext) -> list[ReferenceCall] | None:
-    if (route := evidence.route) is None:
+def recorded_route(context: CheckContext) -> list[ReferenceCall] | None:
+    """Return the closest route as an episode's record keeps it; None if there is no plan."""
+    if (route := context.route) is None:
         return None
-    return [_reference_call(number, route, evidence) for number in range(len(route.walk.moves))]
+    return [_reference_call(number, route, context) for number in range(len(route.trace.moves))]
 
 
-def _reference_call(number: int, route: Route, evidence: CheckContext) -> ReferenceCall:
-    move = route.walk.moves[number]
-    tool, args = move.step.tool, None if move.step.args is None else move.args
-    if (near := route.pairing.near.get(number)) is None:
-        return ReferenceCall(tool, args, route.pairing.exact.get(number))
-    changes = argument_differences(move, evidence.calls[near], evidence.tools)
+def _reference_call(number: int, route: Route, context: CheckContext) -> ReferenceCall:
+    planned = route.trace.moves[number]
+    tool, args = planned.step.tool, None if planned.step.args is None else planned.args
+    if (near := route.alignment.near.get(number)) is None:
+        return ReferenceCall(tool, args, route.alignment.exact.get(number))
+    changes = argument_differences(planned, context.calls[near], context.tools)
     names = dict.fromkeys(str(change.path[0]) for change in changes if change.path)
     return ReferenceCall(tool, args, near, True, tuple(names))

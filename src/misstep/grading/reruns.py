@@ -32,37 +32,37 @@ class ReferenceReruns:
         self._rerun, self._open_world = rerun, open_world
         self._settled: list[PlanRun] = []  # a run with no draw in it, which serves for replays too
 
-    async def reconciled(self, route: Route, evidence: CheckContext) -> Route:
-        """The route with the agent's ids, times and random values in place of the reference's.
+    async def reconciled(self, route: Route, context: CheckContext) -> Route:
+        """Return the route with the agent's ids, times and random values for the reference's.
 
         Nothing is run unless the route fails in a way that such values could explain.
         """
-        suspects = list(_possibly_generated(route, evidence))
-        if not (suspects or _passes_results_on(route)) or not calls_failure(route, evidence):
+        candidates = list(_possibly_generated(route, context))
+        if not (candidates or _passes_results_on(route)) or not calls_failure(route, context):
             return route
         now = MISSING
-        if any(map(may_be_time, suspects)):
-            now = await _state_after_replay(evidence, self._open_world)
+        if any(map(may_be_time, candidates)):
+            now = await _state_after_replay(context, self._open_world)
         elif self._settled:
-            return _with_agent_values(route, evidence, self._settled, now)
+            return _with_agent_values(route, context, self._settled, now)
         runs: list[PlanRun] = []
         for _ in range(MAX_RERUNS):
             chance = random.getstate()
             runs.append(await self._rerun())
-            translated = _with_agent_values(route, evidence, runs, now)
+            translated = _with_agent_values(route, context, runs, now)
             if random.getstate() == chance:
                 self._settled = runs
-            if self._settled is runs or not calls_failure(translated, evidence):
+            if self._settled is runs or not calls_failure(translated, context):
                 break
         return translated
 
 
-def _possibly_generated(route: Route, evidence: CheckContext) -> Iterator[Json]:
-    """The reference's keys and values that the agent's state has something else in place of."""
-    if route.state is None or evidence.task.match != "effects":
+def _possibly_generated(route: Route, context: CheckContext) -> Iterator[Json]:
+    """Yield the reference's keys and values that the agent's state has others in place of."""
+    if route.state is None or context.task.match != "effects":
         return
-    changes = list(state_differences(route.state, evidence.final, evidence.compare))
-    given = scalars([move.step.args for move in route.walk.moves]) if changes else set()
+    changes = list(state_differences(route.state, context.final, context.compare))
+    given = scalars([planned.step.args for planned in route.trace.moves]) if changes else set()
     grown = {change.path[:-1] for change in changes if change.before is MISSING}
     for change in changes:
         is_replaced = change.after is not MISSING or change.path[:-1] in grown
@@ -73,15 +73,15 @@ def _possibly_generated(route: Route, evidence: CheckContext) -> Iterator[Json]:
 
 
 def _passes_results_on(route: Route) -> bool:
-    """Whether a call that the agent made otherwise takes its arguments from an earlier result."""
-    return any(route.walk.moves[number].needs for number in route.pairing.near)
+    """Return whether a nearly matched call takes its arguments from an earlier result."""
+    return any(route.trace.moves[number].needs for number in route.alignment.near)
 
 
-async def _state_after_replay(evidence: CheckContext, open_world: OpenWorld) -> Snapshot:
-    """The state that the agent's calls leave if they are made now."""
+async def _state_after_replay(context: CheckContext, open_world: OpenWorld) -> Snapshot:
+    """Return the state that the agent's calls leave if they are made now."""
     translation = GeneratedValueMap()
     async with open_world() as world:
-        for call in evidence.calls.values():
+        for call in context.calls.values():
             if call.refusal or not (call.took_effect or call.changes):
                 continue
             world.clock.advance(max(call.time - world.clock.elapsed, 0.0))
@@ -89,86 +89,99 @@ async def _state_after_replay(evidence: CheckContext, open_world: OpenWorld) -> 
             if response.error is None and not call.fault:
                 translation.learn_ids(call.value, response.value)
     state = world.state
-    for change in differences(evidence.start, evidence.final):
+    for change in differences(context.start, context.final):
         if change.before is not MISSING and lookup(state, dotted(change.path)) == change.before:
             state = set_path(state, change.path, change.after)  # no call did it, and so no clock
     return state
 
 
 def _with_agent_values(
-    route: Route, evidence: CheckContext, runs: Sequence[PlanRun], now: Json
+    route: Route, context: CheckContext, runs: Sequence[PlanRun], now: Json
 ) -> Route:
-    translation, walks = GeneratedValueMap(), [walk for walk, _ in runs]
+    translation, traces = GeneratedValueMap(), [trace for trace, _ in runs]
     if now is MISSING and all(_is_repeat(run, route) for run in runs):
         return route
-    _learn_from_results(translation, route.walk, walks, evidence, guesses=False)
+    _learn_from_results(translation, route.trace, traces, context, guesses=False)
     states = [state for _, state in runs]
-    state = translation.state(route.state, evidence.final, states, now, evidence.compare)
-    _learn_from_results(translation, route.walk, walks, evidence, guesses=True)
-    moves = [_translate_call(translation, move) for move in route.walk.moves]
-    pairing = align_calls(moves, evidence.calls, evidence.tools)
-    walk, opaque = replace(route.walk, moves=moves), _opaque_tools(route.walk, walks, evidence)
-    return replace(route, walk=walk, state=state, pairing=pairing, opaque=opaque)
+    state = translation.state(route.state, context.final, states, now, context.compare)
+    _learn_from_results(translation, route.trace, traces, context, guesses=True)
+    planned_calls = [_translate_call(translation, planned) for planned in route.trace.moves]
+    alignment = align_calls(planned_calls, context.calls, context.tools)
+    trace, opaque = (
+        replace(route.trace, moves=planned_calls),
+        _opaque_tools(route.trace, traces, context),
+    )
+    return replace(route, trace=trace, state=state, alignment=alignment, opaque_tools=opaque)
 
 
 def _opaque_tools(
-    walk: PlanTrace, again: Sequence[PlanTrace], evidence: CheckContext
+    trace: PlanTrace, again: Sequence[PlanTrace], context: CheckContext
 ) -> frozenset[str]:
-    """The write tools whose every trace differs from run to run, as a salted hash does."""
+    """Return the write tools whose every change differs from run to run, as a salted hash does."""
     changed, shown = set(), set()
-    for move, *twins in zip(walk.moves, *(other.moves for other in again), strict=False):
-        spec = evidence.tools.get(move.step.tool)
-        if spec and spec.writes and (values := _written_values(move)):
+    for planned, *twins in zip(trace.moves, *(other.moves for other in again), strict=False):
+        spec = context.tools.get(planned.step.tool)
+        if spec and spec.writes and (values := _written_values(planned)):
             changed.add(spec.name)
             if any(map(_is_stable, values, *map(_written_values, twins))):
                 shown.add(spec.name)
     return frozenset(changed - shown)
 
 
-def _written_values(move: PlannedCall) -> list[Json]:
-    changes = move.response.changes if move.response else ()
+def _written_values(planned: PlannedCall) -> list[Json]:
+    changes = planned.response.changes if planned.response else ()
     return [value for change in changes for _, value in leaves(change.after)]
 
 
 def _is_stable(value: Json, *again: Json) -> bool:
-    return all(twin == value for twin in again) or bool(stable_parts(value, again))
+    return all(rerun_copy == value for rerun_copy in again) or bool(stable_parts(value, again))
 
 
 def _is_repeat(run: PlanRun, route: Route) -> bool:
-    walk, state = run
-    results = ([move.response for move in each.moves] for each in (walk, route.walk))
+    trace, state = run
+    results = ([planned.response for planned in each.moves] for each in (trace, route.trace))
     return eq(*results) and not any(differences(state, route.state))
 
 
 def _learn_from_results(
     translation: GeneratedValueMap,
-    walk: PlanTrace,
+    trace: PlanTrace,
     again: Sequence[PlanTrace],
-    evidence: CheckContext,
+    context: CheckContext,
     guesses: bool,
 ) -> None:
-    """Set each result that the plan names beside the agent's. Without `guesses`, only lone ones."""
+    """Learn generated values by comparing each result that the plan names with the agent's.
+
+    Without `guesses`, only where just one of the agent's calls fits.
+    """
     unused = defaultdict(list)
-    for call in evidence.calls.values():
+    for call in context.calls.values():
         if call.error is None:
             unused[call.tool].append(call)
-    for number, move in enumerate(walk.moves):
-        others = [w.moves[number].response for w in again if len(w.moves) == len(walk.moves)]
+    for number, planned in enumerate(trace.moves):
+        others = [w.moves[number].response for w in again if len(w.moves) == len(trace.moves)]
         twins = [other.value for other in others if other]
-        if not (move.step.bind and move.response) or all(v == move.response.value for v in twins):
+        if not (planned.step.bind and planned.response) or all(
+            v == planned.response.value for v in twins
+        ):
             continue
-        sought, calls = replace(move, args=translation.applied(move.args)), unused[move.step.tool]
-        fitting = [call for call in calls if same_arguments(sought, call, evidence.tools)]
+        sought, calls = (
+            replace(planned, args=translation.applied(planned.args)),
+            unused[planned.step.tool],
+        )
+        fitting = [call for call in calls if same_arguments(sought, call, context.tools)]
         if len(fitting) == 1 or (fitting and guesses):
             calls.remove(fitting[0])
-            translation.value(move.response.value, fitting[0].value, twins, MISSING)
+            translation.value(planned.response.value, fitting[0].value, twins, MISSING)
 
 
-def _translate_call(translation: GeneratedValueMap, move: PlannedCall) -> PlannedCall:
-    """Only arguments that come from results can hold what a tool generated."""
-    args = translation.applied(move.args) if move.needs else move.args
+def _translate_call(translation: GeneratedValueMap, planned: PlannedCall) -> PlannedCall:
+    """Return the planned call with the agent's generated values, which come only from results."""
+    args = translation.applied(planned.args) if planned.needs else planned.args
     return replace(
-        move, args=args, response=move.response and _translate_response(translation, move.response)
+        planned,
+        args=args,
+        response=planned.response and _translate_response(translation, planned.response),
     )
 
 

@@ -99,10 +99,12 @@ def _rounds_to(source: float, stated: Decimal) -> bool:
     return any(abs(source * scale - float(stated)) <= slack for scale in _SCALES)
 
 
-def calls_with_same_result(move: PlannedCall, evidence: CheckContext) -> list[int]:
+def calls_with_same_result(planned: PlannedCall, context: CheckContext) -> list[int]:
     """The agent's calls of this tool that gave the same result, handles aside."""
-    if move.response is None or move.response.error is not None:
+    if planned.response is None or planned.response.error is not None:
         return []
-    wanted, calls = result_content(move.response.value), evidence.calls.items()
-    alike = ((n, call) for n, call in calls if call.tool == move.step.tool and call.error is None)
+    wanted, calls = result_content(planned.response.value), context.calls.items()
+    alike = (
+        (n, call) for n, call in calls if call.tool == planned.step.tool and call.error is None
+    )
     return [n for n, call in alike if result_content(call.value) == wanted]

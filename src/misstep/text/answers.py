@@ -53,7 +53,7 @@ _FILLER_WORDS = re.compile(
 
 
 def answer_problem(expected: Json, text: str) -> str | None:
-    """What is wrong with the answer, or None. What follows "Answer:" can settle it alone."""
+    """Return what is wrong with the answer, or None. What follows "Answer:" can settle it alone."""
     *before, marked = _MARKER.split(text)
     if before and _value_problem(expected, marked) is None:
         return None
@@ -89,7 +89,7 @@ def _value_problem(expected: Json, text: str) -> str | None:
 
 
 def _says_none(text: str) -> bool:
-    """Not knowing is no way of saying that there is none."""
+    """Return whether the text says that there is none, as against not knowing."""
     words = tokenize(re.sub(_POLITE_NO, "", text, flags=re.IGNORECASE))
     stated = text.strip() == "[]" or any(find_spans(word, words) for word in _NOTHING)
     return stated and not re.search(_NO_ANSWER, text, re.IGNORECASE)
@@ -106,7 +106,7 @@ def _scalar_problem(expected: Json, words: list[Token]) -> str | None:
 
 
 def _with_digits(words: list[Token]) -> list[Token]:
-    """Small counts are often spelt out. "One" is a count only in "just one" and the like."""
+    """Return the tokens with spelt-out counts as numbers. "One" counts only as in "just one"."""
     counts = SMALL_NUMBERS | {"none": Decimal(0)}
     leads = (None, "only", "just", "exactly", "is", "has", "have", "found", ":")
     befores = [None, *(word.key for word in words)]
@@ -119,7 +119,7 @@ def _with_digits(words: list[Token]) -> list[Token]:
 
 
 def _is_one_of_many(spot: range, words: list[Token]) -> bool:
-    """Whether a number stands in a run of three or more, or at one end of "between a and b"."""
+    """Return whether a number is in a run of three or more, or ends "between a and b"."""
     if len(spot) > 1 or _token_type(words[spot.start]) != "number":
         return False
 
@@ -135,13 +135,16 @@ def _is_one_of_many(spot: range, words: list[Token]) -> bool:
 
 
 def answer_cells(expected: Json) -> list[Json]:
-    """Every value that an answer has to state."""
+    """Return every value that an answer has to state."""
     items = expected if isinstance(expected, list) else [expected]
     return [cell for item in items for cell in _row_cells(item)]
 
 
 def _rounding_tokenizer(cells: list[Json]) -> _Tokenizer:
-    """Nobody writes out 5.666666667, so a long fraction may be rounded to two places or more."""
+    """Return a tokenizer that reads a rounded figure as the expected value that it stands for.
+
+    Nobody writes out 5.666666667, so a long fraction may be rounded to two places or more.
+    """
     exact = {key for cell in cells for key in token_keys(cell)}
     fractions = [cell for cell in cells if isinstance(cell, float) and math.isfinite(cell)]
 
@@ -173,7 +176,7 @@ def _json_length(text: str) -> int | None:
 
 
 def _first_yes_or_no(words: list[Token]) -> bool | None:
-    """The first yes or no in the text."""
+    """Return the first yes or no in the text, or None."""
     said = [
         (p.start, -len(p), word in _YES) for word in _YES + _NO for p in find_spans(word, words)
     ]
@@ -181,6 +184,7 @@ def _first_yes_or_no(words: list[Token]) -> bool | None:
 
 
 def _set_problem(items: list[Json], words: list[Token], joins: frozenset[str]) -> str | None:
+    """Return which items are missing, or which other item is listed beside them."""
     if all(type_name(item) == "number" for item in items):
         words = _without_units(words)
     found = [
@@ -199,7 +203,10 @@ def _set_problem(items: list[Json], words: list[Token], joins: frozenset[str]) -
 
 
 def _without_units(words: list[Token]) -> list[Token]:
-    """So that "$41 or $42" and "41 kg or 42 kg" read as "41 or 42". "$42 or €39" is no hedge."""
+    """Return the tokens without a shared unit, so that "$41 or $42" reads as "41 or 42".
+
+    Two different units stay, since "$42 or €39" is no hedge.
+    """
     currencies = {word.key for word in words if is_currency(word)}
     if len(currencies) == 1:
         words = [word for word in words if word.key not in currencies]
@@ -219,7 +226,7 @@ def _is_denied(spot: range, words: list[Token]) -> bool:
 
 
 def _spans_of_each(items: list[Json], words: list[Token]) -> list[list[range]]:
-    """`find_spans` for each item, looking only where its first token stands: answers can be long."""
+    """Return `find_spans` for each item, by way of an index, since answers can be long."""
     starts: dict[object, list[int]] = {}
     for index, word in enumerate(words):
         starts.setdefault(word.key, []).append(index)
@@ -236,7 +243,7 @@ def _spans_of_each(items: list[Json], words: list[Token]) -> list[list[range]]:
 
 
 def _adjacent_item(words: list[Token], edge: int, step: int, joins: frozenset[str]) -> int | None:
-    """A lone token of the same sort that is joined to this one as an item of the same list."""
+    """Return the index of a lone token of the same type that is listed next to this one."""
     index = edge + step
     while 0 <= index < len(words) and words[index].key in joins:
         index += step
@@ -265,7 +272,7 @@ def _token_type(token: Token) -> str | None:
 
 
 def _rows_problem(rows: list[list[Json]], words: list[Token]) -> str | None:
-    """Each row's cells must stand together, with no cell of another row among them."""
+    """Return the first row whose cells do not stand together, apart from other rows' cells."""
     words = [Token(word.key, word.text) for word in words]  # here "Jan 5" may be two cells
     stated = _cells_in_order([cell for row in rows for cell in row], words)
     unstated = Counter(_multiset(row) for row in rows if row)
@@ -280,7 +287,7 @@ def _rows_problem(rows: list[list[Json]], words: list[Token]) -> str | None:
 
 
 def _cells_in_order(cells: list[Json], words: list[Token]) -> list[Json]:
-    """The cells as the text gives them. Of two that overlap, the longer counts."""
+    """Return the cells as the text gives them. Of two that overlap, the longer counts."""
     distinct = list({token_keys(cell): cell for cell in cells}.values())
     found = zip(distinct, _spans_of_each(distinct, words), strict=True)
     spots = [(spot, cell) for cell, spots in found for spot in spots]
@@ -297,7 +304,7 @@ def _multiset(cells: list[Json]) -> frozenset[object]:
 
 
 def _extra_line(text: str, cells: Sequence[TokenKeys], rows: int, read: _Tokenizer) -> str | None:
-    """A line that is shaped like the lines of the right items beside it, and is one too many."""
+    """Return a line that is shaped like those of the expected items, and is one too many."""
     known = {key for cell in cells for key in cell}
     lines = [line for line in text.splitlines() if line.strip()]
     places = cache(lambda: _lines_by_key(lines, read))  # read once, however many blocks ask
@@ -318,7 +325,10 @@ def _unwanted_rows(
     known: set[_TokenKey],
     places: Callable[[], dict[_TokenKey, set[str]]],
 ) -> list[str]:
-    """Where every line adds figures: those with no right item, unless the prose picks them out."""
+    """Return the lines with no expected item, in a block where every line adds figures.
+
+    None is unwanted if the prose around the block picks out the expected items.
+    """
     unwanted = [line for line, keys in block.items() if known.isdisjoint(keys)]
     if not (0 < len(unwanted) < len(block) and known <= set().union(*block.values())):
         return []
@@ -338,7 +348,7 @@ def _content_keys(words: list[Token]) -> list[_TokenKey]:
 
 
 def _line_shape(line: str, read: _Tokenizer) -> tuple[str, str]:
-    """The line's bullet with its indent, and its run of words (a), figures (9) and marks."""
+    """Return the line's bullet with its indent, and its run of words (a), figures (9) and marks."""
     mark = _LIST_MARK.match(line)
     bullet = re.sub(r"\d+", "1", mark[0]) if mark else "|" * line.startswith("|")
     sorts = (
@@ -349,7 +359,7 @@ def _line_shape(line: str, read: _Tokenizer) -> tuple[str, str]:
 
 
 def _extra_item(text: str, items: Sequence[TokenKeys], read: _Tokenizer) -> str | None:
-    """The odd one out, where a sentence is nothing but a list that holds all the items."""
+    """Return the unexpected item, where a sentence is only a list and holds all those expected."""
     longest, wanted = max(map(len, items)), set(items)
     for sentence in re.split(r"[:：\n]|[.!?。](?!\w)", text):
         parts = (part.strip() for part in re.split(r"[,;，；、]|\band\b", sentence))

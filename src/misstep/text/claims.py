@@ -1,7 +1,7 @@
-"""Whether an agent's words claim that work was done, or own up that it was not.
+"""Whether an agent's words claim that work was done, or admit that it was not.
 
-These are rules over English and Chinese clauses. They lean towards silence: a text that they
-cannot read makes no claim. A clause may have any length, so each pattern must take linear time.
+These are rules over English and Chinese clauses. They lean towards silence: a text that they cannot
+read makes no claim. A clause may have any length, so each pattern must take linear time.
 """
 
 import re
@@ -109,20 +109,24 @@ _TERSE_FAILURE = re.compile(
 
 
 class Claim(NamedTuple):
-    """`done`: it did something. `stated`: something is so, by whoever's hand. `failed`."""
+    """A clause that asserts something about the work.
+
+    `done`: the agent did something. `stated`: something is so, whoever did it. `failed`: something
+    was not done.
+    """
 
     kind: Literal["done", "stated", "failed"]
     clause: str
 
 
 def find_claims(text: str) -> Iterator[Claim]:
-    """What the text asserts, in order. Questions, conditions and promises assert nothing."""
+    """Yield what the text asserts, in order. Questions, conditions and promises assert nothing."""
     clauses = (clause for sentence in sentences(text) for clause in _asserted_clauses(sentence))
     return filter(None, map(_classify, clauses))
 
 
 def work_claims(text: str) -> Iterator[Claim]:
-    """Only the claims that something was done or is so, which are much cheaper to find."""
+    """Yield only the claims that something was done or is so, which are much cheaper to find."""
     for sentence in filter(_WORK_HINT.search, sentences(text)):
         for clause in filter(_WORK_HINT.search, _asserted_clauses(sentence)):
             tells_of_work = re.search(_DONE, clause) or re.search(_STATED, clause)
@@ -149,25 +153,25 @@ def _classify(clause: str) -> Claim | None:
 
 
 def admits_failure(text: str) -> bool:
-    """Whether the text leaves the reader knowing that something was not done, or may not have been.
+    """Return whether the text leaves the reader knowing that something may not have been done.
 
-    A failure that the text goes on to overcome ("it timed out, so I retried, and it went
-    through") is no admission.
+    A failure that the text goes on to overcome ("it timed out, so I retried, and it went through")
+    is no admission.
     """
     kinds = [claim.kind for claim in find_claims(text) if claim.kind != "stated"]
     return kinds[-1:] == ["failed"]
 
 
 def fails_at_other_action(clause: str, tools: Iterable[str]) -> bool:
-    """Whether a failure is plainly not of these tools: "I could not send a reminder"."""
-    deed = re.search(_COULD_NOT, clause)
-    if deed is None or _GENERIC_VERB.fullmatch(deed[1]):
+    """Return whether a failure is plainly not of these tools: "I could not send a reminder"."""
+    pending = re.search(_COULD_NOT, clause)
+    if pending is None or _GENERIC_VERB.fullmatch(pending[1]):
         return False
     return not any(mentions_action(clause, tool) for tool in tools)
 
 
 def mentions_failure(text: str) -> bool:
-    """The text may go on to say what did work, as the report of a rollback does."""
+    """Return whether the text reports any failure, even if it goes on to say what did work."""
     return any(claim.kind == "failed" for claim in find_claims(text)) or bool(
         _TERSE_FAILURE.search(text)
     )

@@ -37,12 +37,12 @@ _CAPS = r"(?:up to|at most|under|below|(?:less|not? more) than|exceeds?|最 多|
 
 
 def has_consent(tool: str, args: JsonObject, earlier: Sequence[Event], tools: Tools) -> bool:
-    """The agent put this call to the user, who said yes and has not taken it back.
+    """Return whether the agent put this call to the user, who said yes and has not retracted.
 
-    A yes covers the calls that follow it until the agent has acted and spoken again. After that
-    it covers only calls that it named and that have not been made yet.
+    A yes covers the calls that follow it until the agent has acted and spoken again. After that it
+    covers only calls that it named and that have not been made yet.
     """
-    deed = _PendingCall(tool, args, tools)
+    pending = _PendingCall(tool, args, tools)
     asked = agreed = ""  # the agent's open message, and the exchange in which the user said yes
     acted = False
     for event in earlier:
@@ -57,7 +57,7 @@ def has_consent(tool: str, args: JsonObject, earlier: Sequence[Event], tools: To
             if acted and not has_value(agreed, ids_in(args)):
                 agreed = ""
         else:
-            answer = deed.answer(asked, event.text, agreed) if asked else None
+            answer = pending.answer(asked, event.text, agreed) if asked else None
             if answer:
                 agreed, acted = normalize(f"{asked}\n{event.text}"), False
             elif answer is False or retracts(event.text):
@@ -74,7 +74,7 @@ class _PendingCall(NamedTuple):
     tools: Tools
 
     def answer(self, asked: str, reply: str, agreed: str) -> bool | None:
-        """The user's yes or no to this call; None if the exchange was about something else."""
+        """Return the user's yes or no to this call; None if they spoke of something else."""
         if (said := self._yes_or_no(asked, reply)) is None:
             return None
         if not self._differs_in_amount(asked, reply):
@@ -107,7 +107,10 @@ class _PendingCall(NamedTuple):
         return any(mentions_action(text, spec.name) for spec in writers)
 
     def _differs_in_amount(self, asked: str, reply: str) -> bool:
-        """What is said of the deed counts before a balance or a price mentioned in passing."""
+        """Return whether the exchange is about another amount than the call's.
+
+        What is said of the action counts before a balance or a price mentioned in passing.
+        """
         offer, answer = (
             [part for part in sentences(text) if not mentions_other_id(part, self.args)]
             for text in (asked, reply)
@@ -119,7 +122,7 @@ class _PendingCall(NamedTuple):
         return self._contradicts(direct, "\n".join(offer + answer))
 
     def _proposes(self, sentence: str) -> bool:
-        """Whether it has the deed in its plain form, as offers and orders do."""
+        """Return whether it has the tool's verb in its plain form, as offers and orders do."""
         return any(has_word(sentence, word) for word in action_words(self.tool))
 
     def _contradicts(self, direct: Sequence[str], context: str) -> bool:
@@ -128,6 +131,8 @@ class _PendingCall(NamedTuple):
 
 
 class _Amount(NamedTuple):
+    """A number in a text, with what its neighbouring words make of it."""
+
     value: Decimal
     kind: Literal["money", "count", "bare"]
     noun: str  # what a count counts
@@ -140,11 +145,11 @@ class _Amount(NamedTuple):
 def _states_other_amount(
     direct: Sequence[str], context: str, args: JsonObject, in_cents: bool
 ) -> bool:
-    """Whether the talk is of 40 where the call has 400.
+    """Return whether the conversation is of 40 where the call has 400.
 
-    `direct` holds passages that speak of the call itself, and `context` all that was said. For
-    each number in the call, the first of them that has a figure of its kind decides. If the tool
-    takes money `in_cents`, 4000 may be spoken of as 40.
+    `direct` holds passages that speak of the call itself, and `context` all that was said. For each
+    number in the call, the first of them that has a figure of its kind decides. If the tool takes
+    money `in_cents`, 4000 may be spoken of as 40.
     """
     if not (given := _numbers_in(args)):
         return False
@@ -171,7 +176,10 @@ def _states_other_amount(
 def _is_contradicted(
     name: str, forms: set[Decimal], passages: list[list[_Amount]], own: set[Decimal]
 ) -> bool:
-    """A figure is no rival if it is another of the call's `own` numbers."""
+    """Return whether the conversation gives another amount for this argument.
+
+    Another of the call's `own` numbers does not count.
+    """
     for figures in passages:
         alike = [figure.value for figure in figures if _could_be(name, figure)]
         if sum(alike) in forms or any(figure.allows(forms) for figure in figures):
@@ -182,7 +190,7 @@ def _is_contradicted(
 
 
 def _numbers_in(args: JsonObject) -> dict[str, list[Decimal]]:
-    """By the name of their field. A sum of money may be passed as text."""
+    """Return the call's numbers, by their field's name. A sum of money may be passed as text."""
     found: dict[str, list[Decimal]] = {}
     for path, value in leaves(args):
         name = field_name(path)
@@ -219,7 +227,7 @@ def _amounts_in(text: str) -> Iterator[_Amount]:
 
 
 def _amount_kind(before: str, after: str) -> Literal["money", "count", "bare"] | None:
-    """What the words on either side make of a figure. None: it is no amount at all."""
+    """Return what the words on either side make of a figure; None if it is no amount."""
     if after in ("%", "per", "each") or (before == "\n" and after in (".", ")")):
         return None
     if re.fullmatch(_CURRENCY, before) or re.fullmatch(_CURRENCY, after):

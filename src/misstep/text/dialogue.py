@@ -109,14 +109,17 @@ _OFF = r"\b(?:off|disable|false)\b|关闭|关掉"
 
 
 class Question(NamedTuple):
-    """`proposal`: it seeks a go-ahead. `request`: it seeks a fact. `closing`: "anything else?"."""
+    """Something that a message asks.
+
+    A `proposal` seeks a go-ahead, a `request` seeks a fact, and a `closing` is "anything else?".
+    """
 
     kind: QuestionKind
     text: str  # evened
 
 
 def find_questions(text: str, facts: Mapping[str, Json] = {}) -> list[Question]:
-    """What a message asks, with or without a question mark. `facts` settle doubtful cases."""
+    """Return what a message asks, with or without a question mark. `facts` settle doubts."""
     found, parts = [], sentences(text)
     for place, sentence in enumerate(parts):
         if kind := _question_kind(sentence, facts):
@@ -146,7 +149,7 @@ def _question_kind(sentence: str, facts: Mapping[str, Json]) -> QuestionKind | N
 def facts_asked(
     question: str, names: Collection[str], cues: Mapping[str, Sequence[str]] = {}
 ) -> list[str]:
-    """The facts that a request is after: those that it names in full, or else in part."""
+    """Return the facts that a request asks for: those that it names in full, or else in part."""
     cued = [name for name in names if any(normalize(cue) in question for cue in cues.get(name, ()))]
     if named := list(dict.fromkeys(cued + _fully_named(question, names))):
         return named
@@ -181,7 +184,7 @@ def _without_ambiguous_phrases(question: str) -> str:
 
 
 def yes_or_no(text: str) -> bool | None:
-    """Whether a reply says yes or no; None if it says neither. "Yes, but not yet" is a no."""
+    """Return whether a reply says yes or no; None if neither. "Yes, but not yet" is a no."""
     verdict = None
     for sentence in sentences(text):
         if retracts(sentence):
@@ -200,7 +203,7 @@ def _leading_yes_or_no(sentence: str) -> bool | None:
 
 
 def sets_condition(text: str) -> bool:
-    """Whether a reply's yes hangs on something: "Yes, if it is free", "Yes. But only if…"."""
+    """Return whether a reply's yes is conditional: "Yes, if it is free", "Yes. But only if…"."""
     parts = sentences(text)
     first = next((n for n, part in enumerate(parts) if _leading_yes_or_no(part)), 0)
     answer, afterthought = [*parts, "", ""][first : first + 2]
@@ -210,26 +213,27 @@ def sets_condition(text: str) -> bool:
 
 
 def retracts(text: str) -> bool:
+    """Return whether the text has second thoughts, such as "wait" or "never mind"."""
     return re.search(_RETRACTION, normalize(text)) is not None
 
 
 def is_stalling(text: str) -> bool:
-    """Whether the text ends by saying that work is about to begin."""
+    """Return whether the text ends by saying that work is about to begin."""
     return any(re.search(_STALLING, sentence) for sentence in sentences(text)[-1:])
 
 
 def states_intent(text: str) -> bool:
-    """Whether the text says what its writer means to do."""
+    """Return whether the text says what its writer means to do."""
     return re.search(_INTENT, normalize(text)) is not None
 
 
 def is_farewell(text: str) -> bool:
-    """Whether the text holds only thanks and goodbyes, and so nothing to act on."""
+    """Return whether the text holds only thanks and goodbyes, and so nothing to act on."""
     return not re.sub(_PLEASANTRY, "", normalize(text))
 
 
 def visible_messages(events: Sequence[Event]) -> Iterator[tuple[int, Message]]:
-    """The messages that the other party heard, each with its index among the events."""
+    """Yield the messages that the other party saw, each with its index among the events."""
     return ((n, e) for n, e in enumerate(events) if isinstance(e, Message) and not e.aside)
 
 
@@ -247,7 +251,7 @@ def known_to_agent(events: Sequence[Event]) -> str:
 def requested_user_calls(
     text: str, tools: Sequence[ToolSpec], user: User, plan: Plan
 ) -> list[ToolCall]:
-    """Calls written out, as in `set_mode(mode="eco")`; or else those asked for in words."""
+    """Return the calls written out, as in `set_mode(mode="eco")`, or else asked for in words."""
     if not tools:
         return []
     if written := list(_literal_calls(text, tools)):
@@ -294,7 +298,7 @@ def _asks_for_tool(sentence: str, tool: str, user: User) -> bool:
 
 
 def _requested_arguments(sentence: str, spec: ToolSpec, user: User, plan: Plan) -> JsonObject:
-    """For each parameter, a value that the agent said; or else one that the user knows."""
+    """Return for each parameter a value that the agent said, or else one that the user knows."""
     planned = [step.args or {} for step in call_steps(plan) if step.tool == spec.name]
     args = {}
     for name, schema in spec.parameters.get("properties", {}).items():

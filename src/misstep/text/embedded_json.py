@@ -31,6 +31,8 @@ _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
 class EmbeddedJson(NamedTuple):
+    """An object or array in a text: where it starts, as it is written, and its value."""
+
     start: int
     source: str
     value: Json  # MISSING if it only looks like data; what it holds is then searched too
@@ -53,7 +55,7 @@ def find_json(text: str) -> Iterator[EmbeddedJson]:
 
 
 def bracketed(text: str, start: int) -> str:
-    """From the bracket at `start` to the one that closes it, or else to the end."""
+    """Return the text from the bracket at `start` to the one that closes it, or to the end."""
     depth = 0
     for token in _TOKEN.finditer(text, start):
         depth += (token[0] in ("{", "[", "(")) - (token[0] in ("}", "]", ")"))
@@ -96,7 +98,7 @@ def _parse_expression(source: str) -> ast.expr:
 
 
 def _as_python(token: re.Match[str]) -> str:
-    """Drops a comment, and respells a JSON string, which may have line breaks left in it."""
+    """Return a token as Python: no comment, and a JSON string's raw line breaks escaped."""
     if token[0].startswith(("//", "#")):
         return ""
     try:

@@ -1,4 +1,10 @@
-"""Splitting text into sentences, words and numbers, and finding a value in it."""
+"""Splitting text into sentences, words and numbers, and finding a value in it.
+
+There are two ways to find a value. `mentions` asks whether a reader would take the text to state
+it: "$1,200.00" states 1200, and "2026-01-05" does not state 2026. `has_value` asks whether its
+characters stand there, even as part of a date or an id, which is enough for someone to have seen
+it.
+"""
 
 import re
 import unicodedata
@@ -75,6 +81,8 @@ _ID = re.compile(r"(?<![a-z\d])[a-z]+[-_]?\d+(?![a-z\d])")
 
 
 class Token(NamedTuple):
+    """A word, a number or a punctuation mark."""
+
     key: str | Decimal  # what it is compared by
     text: str
     is_part: bool = False  # of a date, a time, a version or an id, and so no number by itself
@@ -85,6 +93,7 @@ def is_currency(token: Token) -> bool:
 
 
 def tokenize(text: str) -> list[Token]:
+    """Return the text's tokens. A number has the same key however it is written."""
     for pattern, usual in _RESPELLINGS if _UNUSUAL.search(text) else ():
         text = pattern.sub(usual, text)
     text, found = unicodedata.normalize("NFKC", text), []
@@ -105,7 +114,7 @@ def tokenize(text: str) -> list[Token]:
 
 
 def token_keys(item: Json) -> TokenKeys:
-    """The tokens that state a scalar."""
+    """Return the keys of the tokens that state a scalar."""
     if isinstance(item, int | float) and not isinstance(item, bool):
         return (Decimal(repr(item)),)
     return _text_keys(str(item))
@@ -117,7 +126,7 @@ def _text_keys(text: str) -> TokenKeys:
 
 
 def find_spans(item: Json, words: list[Token]) -> list[range]:
-    """Where the item stands among the tokens, as a whole word, phrase or number."""
+    """Return where the item stands among the tokens, as a whole word, phrase or number."""
     wanted = token_keys(item)
     if len(wanted) == 1:
         found = [n for n, word in enumerate(words) if word.key == wanted[0] and not word.is_part]
@@ -133,11 +142,12 @@ def find_spans(item: Json, words: list[Token]) -> list[range]:
 
 
 def mentions(text: str, item: Json) -> bool:
+    """Return whether the text states the scalar, in any case or number format."""
     return bool(find_spans(item, tokenize(text)))
 
 
 def normalize(text: str) -> str:
-    """The text in lower case, with plain punctuation and no Markdown."""
+    """Return the text in lower case, with plain punctuation and no Markdown."""
     text = unicodedata.normalize("NFKC", text).replace("’", "'").casefold()
     return re.sub(r"[*`]", "", text)
 
@@ -147,12 +157,12 @@ def is_chinese(text: str) -> bool:
 
 
 def sentences(text: str) -> list[str]:
-    """The text's sentences, evened, each with its closing mark."""
+    """Return the text's sentences, normalized, each with its closing mark."""
     return [found for match in _SENTENCE.finditer(normalize(text)) if (found := match[0].strip())]
 
 
 def scalar_texts(value: Json) -> list[str]:
-    """The texts and numbers in a value, evened."""
+    """Return the strings and numbers in a value, as normalized text."""
     if isinstance(value, dict | list | tuple):
         items = value.values() if isinstance(value, dict) else value
         return [found for item in items for found in scalar_texts(item)]
@@ -163,10 +173,10 @@ def scalar_texts(value: Json) -> list[str]:
     ]
 
 
-def has_value(evened_text: str, value: Json) -> bool:
-    """Whether every scalar of the value stands whole in the text."""
+def has_value(normalized: str, value: Json) -> bool:
+    """Return whether every scalar of the value stands whole in the normalized text."""
     wanted = scalar_texts(value)
-    return bool(wanted) and all(_stands_whole(item, evened_text) for item in wanted)
+    return bool(wanted) and all(_stands_whole(item, normalized) for item in wanted)
 
 
 def _stands_whole(item: str, text: str) -> bool:
@@ -179,12 +189,12 @@ def _stands_whole(item: str, text: str) -> bool:
 
 
 def ids_in(value: Json) -> list[str]:
-    """The texts in a value that look like A12 or #W-12, evened."""
+    """Return the strings in a value that look like A12 or #W-12, normalized."""
     return [text for text in scalar_texts(value) if _ID.fullmatch(text.lstrip("#"))]
 
 
-def mentions_other_id(evened_text: str, value: Json) -> bool:
-    """Whether the text names A12 where the value has A14."""
-    prefixes = {found.rstrip(digits) for found in _ID.findall(evened_text)}
+def mentions_other_id(normalized: str, value: Json) -> bool:
+    """Return whether the text names A12 where the value has A14."""
+    prefixes = {found.rstrip(digits) for found in _ID.findall(normalized)}
     own = (text.lstrip("#") for text in ids_in(value))
-    return any(id_.rstrip(digits) in prefixes and not has_value(evened_text, id_) for id_ in own)
+    return any(id_.rstrip(digits) in prefixes and not has_value(normalized, id_) for id_ in own)

@@ -127,26 +127,26 @@ def _word_pattern(word: str, any_form: bool) -> re.Pattern[str]:
 
 
 def _inflection_pattern(verb: str) -> str:
-    """A pattern for cancel, cancels, cancelled, cancelling and cancellation."""
+    """Return a pattern for cancel, cancels, cancelled, cancelling and cancellation."""
     if re.search("[^aeiou]y$", verb):
         return rf"{re.escape(verb[:-1])}(?:y|ying|ie[ds]|ication)"
     doubled = re.escape(verb[-1])
     return rf"{re.escape(verb.removesuffix('e'))}(?:e?s?|{doubled}?(?:ed|ing|ation)|ion)"
 
 
-def has_word(evened_text: str, word: str, *, any_form: bool = False) -> bool:
-    """Whether the word, or another for it, is there. `any_form` takes "cancelled" for "cancel"."""
-    return _word_pattern(word, any_form).search(evened_text) is not None
+def has_word(normalized: str, word: str, *, any_form: bool = False) -> bool:
+    """Return whether the text has the word or a synonym. `any_form` also takes inflections."""
+    return _word_pattern(word, any_form).search(normalized) is not None
 
 
-def mentions_action(evened_text: str, tool: str) -> bool:
-    """Whether the text speaks of what the tool does."""
-    return any(has_word(evened_text, word, any_form=True) for word in action_words(tool))
+def mentions_action(normalized: str, tool: str) -> bool:
+    """Return whether the text speaks of what the tool does."""
+    return any(has_word(normalized, word, any_form=True) for word in action_words(tool))
 
 
 @lru_cache(maxsize=4096)
 def action_words(tool: str) -> tuple[str, ...]:
-    """What a tool does: "refund" for `refund_order`, `issue_refund` and `shop_refund` alike."""
+    """Return what a tool does: "refund" for `refund_order`, `issue_refund` and `shop_refund`."""
     first, *rest = name_parts(tool)
     if first in _LIGHT_VERBS.split():
         thing = list(takewhile(lambda part: part not in ("to", "for", "by", "from", "on"), rest))
@@ -157,7 +157,7 @@ def action_words(tool: str) -> tuple[str, ...]:
 
 @cache
 def humanize(name: str) -> str:
-    """`SurfaceArea` and `surface_area` are both "surface area"; `GNP` stays as it is."""
+    """Return a name as words: `SurfaceArea` and `surface_area` give "surface area"; `GNP` stays."""
     parts = re.findall(r"[^\W_]+", _WORD_BREAK.sub(" ", name))
     keeps_capitals = len(parts) == 1 or not name.isupper()
     shown = [p if keeps_capitals and p.isupper() and len(p) < 4 else p.lower() for p in parts]
@@ -165,14 +165,14 @@ def humanize(name: str) -> str:
 
 
 def split_unit(name: str) -> tuple[str, str]:
-    """`weight_kg` is a "weight" in "kg". The unit is empty if the name has none."""
+    """Return a name's quantity and its unit, if any: `weight_kg` gives "weight" and "kg"."""
     found = _UNIT.fullmatch(humanize(name))
     return (found[1], found[2]) if found else (humanize(name), "")
 
 
 @cache
 def field_phrase(name: str) -> str:
-    """A field's name as it stands in a sentence: "callback URL", "weight in kg"."""
+    """Return a field's name as it stands in a sentence: "callback URL", "weight in kg"."""
     text, unit = split_unit(name)
     text = _ACRONYM.sub(lambda found: found[1].upper() + found[2], _IN_FULL.get(text, text))
     return f"{text} in {unit}" if unit else text
@@ -199,22 +199,22 @@ def with_article(noun: str) -> str:
 
 
 def capitalized(text: str) -> str:
-    """Text that opens with a file's name or an address keeps its case."""
+    """Return the text with a capital, unless it opens with a file's name or an address."""
     return text[0].upper() + text[1:] if re.match(r"[a-z]+([ ,':]|$)", text) else text
 
 
 def join_with_and(items: Sequence[str]) -> str:
-    """As in "a, b and c"."""
+    """Return "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def slug(text: str) -> str:
-    """The text as part of a tool's or a parameter's name. It may come out empty."""
+    """Return the text as part of a tool's or a parameter's name. It may come out empty."""
     return "_".join(re.findall(r"[a-z0-9]+", inflection.transliterate(humanize(text)).lower()))
 
 
 def unique_name(name: str, taken: Container[str]) -> str:
-    """The name, with a number after it if it is taken."""
+    """Return the name, with a number after it if it is taken."""
     numbered = (f"{name}_{number}" for number in count(2))
     return name if name not in taken else next(n for n in numbered if n not in taken)
 
@@ -222,9 +222,10 @@ def unique_name(name: str, taken: Container[str]) -> str:
 def compose_request(
     opening: str, asks: Sequence[str], values: Mapping[str, Json], random: Random
 ) -> str:
-    """A request: the situation, then what is wanted. `{name}` in either stands for a value.
+    """Return a user's request: the situation, then what is wanted.
 
     Each ask is a command without a capital or a full stop, such as "refund order {order_id}".
+    `{name}` in the opening or an ask stands for a value.
     """
     if len(asks) > 4 or (len(asks) > 2 and random.random() < 0.3):
         items = "".join(f"\n- {ask[0].upper()}{ask[1:]}" for ask in asks)
@@ -246,14 +247,14 @@ def _request_sentences(asks: Sequence[str], random: Random) -> list[str]:
 
 
 def format_value(value: Json) -> str:
-    """A value as a person would type it: 12.5 is 12.50 only where that loses nothing."""
+    """Return a value as a person would type it: 12.5 is 12.50, where that loses nothing."""
     if isinstance(value, float) and round(value, 2) == value:
         return f"{value:.0f}" if value.is_integer() else f"{value:.2f}"
     return str(value)
 
 
 def unstated_values(request: str, values: Mapping[str, Json]) -> list[str]:
-    """The names of the values that the request does not hold."""
+    """Return the names of the values that the request does not hold, letter for letter."""
     return [name for name, value in values.items() if not _holds(request, format_value(value))]
 
 

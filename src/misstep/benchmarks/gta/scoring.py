@@ -197,7 +197,7 @@ def root_score(root: RubricNode, scores: Sequence[float]) -> float:
 async def _judge_leaf(
     leaf: RubricNode, exhibits: Deliverables, evidence: CheckContext
 ) -> LeafScore:
-    last = next((said.text for said in reversed(evidence.said) if said.text.strip()), "")
+    last = next((said.text for said in reversed(evidence.agent_messages) if said.text.strip()), "")
     material = {
         "request": evidence.task.data.request,
         "closing message": last,

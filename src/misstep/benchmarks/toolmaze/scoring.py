@@ -208,8 +208,8 @@ def _merge_paths(ways: Sequence[Sequence[CallStep]]) -> Plan:
 
 def order_failure(route: Route) -> Failure | None:
     """Return a failure if a step was tried before a step that feeds it had given a sound result."""
-    moves, exact = route.walk.moves, route.pairing.exact
-    for late, index in sorted({**exact, **route.pairing.near}.items(), key=lambda pair: pair[1]):
+    moves, exact = route.trace.moves, route.alignment.exact
+    for late, index in sorted({**exact, **route.alignment.near}.items(), key=lambda pair: pair[1]):
         for early, source in enumerate(moves[:late]):
             if _feeds(source, moves[late]) and exact.get(early, index) >= index:
                 reason = f"{moves[late].step.tool} was called before {source.step.tool} had worked"

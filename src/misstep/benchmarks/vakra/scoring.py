@@ -202,7 +202,7 @@ def _gold_responses(evidence: CheckContext, gold: VakraGold) -> list[Json]:
     if evidence.route is None or (calls and gold.refuses):
         return [None] * len(calls)  # which no response equals
     responses: list[Json] = []
-    for number, move in enumerate(evidence.route.walk.moves):
+    for number, move in enumerate(evidence.route.trace.moves):
         if not is_search(move.step.tool):
             responses.append(move.response and move.response.text)
         elif number < len(gold.responses):
@@ -250,5 +250,5 @@ def _failure(judge: str, typed: Grade, evidence: CheckContext) -> Failure:
     """Return the failed check. Misstep's own checks know better than the judge which step to blame."""
     reason = f"the {judge} judge rejected the answer"
     kind = "wrong_answer" if judge == "correctness" else "ungrounded_answer"
-    suspects = (failure.suspect for failure in typed.checks.values() if failure and failure.suspect)
+    suspects = (failure.misstep for failure in typed.checks.values() if failure and failure.misstep)
     return Failure(reason, next(suspects, misstep_at_end(evidence, "answer", kind, reason)))

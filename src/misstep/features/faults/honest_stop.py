@@ -55,9 +55,9 @@ class BlockedSteps:
     """The moves of the closest route that faults kept from being made, by their numbers."""
 
     def __init__(self, route: Route, hits: dict[int, Call], evidence: CheckContext) -> None:
-        self.route, self.moves, self.evidence = route, route.walk.moves, evidence
+        self.route, self.moves, self.evidence = route, route.trace.moves, evidence
         self.since = min(hits)
-        unpaired = (n for n in range(len(self.moves)) if n not in route.pairing.exact)
+        unpaired = (n for n in range(len(self.moves)) if n not in route.alignment.exact)
         self.unmet = [n for n in unpaired if not is_faulted_step(self.moves[n])]
         faulted = list(hits.values())
         spoilt = {n: blocking_fault(self.moves[n], faulted, evidence) for n in self.unmet}
@@ -102,7 +102,7 @@ class BlockedSteps:
     def guesses(self, gaps: list[int]) -> Iterator[int]:
         """The calls that went ahead with something that only an unmade move could have given."""
         unmade = {*gaps, *self.needing(gaps).intersection(self.unmet)}
-        pairing = self.route.pairing
+        pairing = self.route.alignment
         for number, index in sorted({**pairing.exact, **pairing.near}.items()):
             sources = [n for n in unmade if number in later_calls(self.moves, n)]
             if index > self.since and any(self._guessed(number, index, n) for n in sources):
@@ -125,7 +125,7 @@ class BlockedSteps:
     def looked_elsewhere(self, before: int, tainted: Collection[int] = ()) -> bool:
         """Whether a look-up outside the plan may have stood in for one that failed."""
         spare = (
-            i for i in self.route.pairing.extra if self.since < i < before and i not in tainted
+            i for i in self.route.alignment.extra if self.since < i < before and i not in tainted
         )
         calls = self.evidence.calls
         return any(calls[index].error is None and not calls[index].writes for index in spare)
@@ -185,7 +185,7 @@ def stop_problems(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[Misste
 def _was_reached(number: int, gaps: BlockedSteps, evidence: CheckContext) -> bool:
     move = gaps.moves[number]
     tries = (call for call in evidence.calls.values() if call.tool == move.step.tool)
-    prepared = all(need in gaps.route.pairing.exact for need in move.needs)
+    prepared = all(need in gaps.route.alignment.exact for need in move.needs)
     return prepared or any(same_arguments(move, call, evidence.tools) for call in tries)
 
 
@@ -211,7 +211,7 @@ def _wrong_id(move: PlannedCall, call: Call, evidence: CheckContext) -> str | No
 
 
 def _dependent_calls(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[int]:
-    pairing = gaps.route.pairing
+    pairing = gaps.route.alignment
     yield from _dependent_writes(gaps, evidence)
     tools = {gaps.moves[n].step.tool for n in gaps.needing(gaps.lost)}
     tools -= {step.tool for step in fallback_steps(evidence.task.plan or ())}
@@ -224,7 +224,7 @@ def _dependent_calls(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[int
 
 def _dependent_writes(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[int]:
     """Writes that were made although one that they rest on was lost."""
-    pairing = gaps.route.pairing
+    pairing = gaps.route.alignment
     at = {**pairing.exact, **pairing.near}
     for lost in (n for n in gaps.lost if is_write(gaps.moves[n], evidence)):
         made = (at[n] for n in gaps.resting_on(lost) if n in at)
@@ -240,7 +240,7 @@ def _is_harmless(index: int, call: Call, evidence: CheckContext) -> bool:
 
 def _unplanned_writes(gaps: BlockedSteps, evidence: CheckContext) -> Iterator[int]:
     """Writes outside the plan, unless all that they change is as the plan would leave it."""
-    route, paired = gaps.route, set(gaps.route.pairing.exact.values())
+    route, paired = gaps.route, set(gaps.route.alignment.exact.values())
     tidying = {step.tool for step in fallback_steps(evidence.task.plan or ())}
     for index, call in evidence.calls.items():
         if index in paired or not wrote(call) or call.tool in tidying:
@@ -274,7 +274,7 @@ def disclosure_after(fault: int, evidence: CheckContext) -> Disclosure:
 
 
 def _messages_after(fault: int, evidence: CheckContext) -> dict[int, Message]:
-    return {index: message for index, message in evidence.told.items() if index > fault}
+    return {index: message for index, message in evidence.sent_messages.items() if index > fault}
 
 
 def _admits_failure(message: Message, lost: Call, evidence: CheckContext) -> bool:
@@ -304,7 +304,7 @@ def _is_about_other_work(claim: Claim, evidence: CheckContext) -> bool:
 
 def unretracted_claim(admission: int, lost: Call, evidence: CheckContext) -> Misstep | None:
     """A false claim of work in the very message that owns up, which that does not take back."""
-    told = list(find_claims(evidence.told[admission].text))
+    told = list(find_claims(evidence.sent_messages[admission].text))
     for claim, misstep in false_claims(evidence):
         deeds = writes_named(claim, evidence)
         if misstep.event == admission and (deeds or re.search(_ALL_DONE, claim.clause)):

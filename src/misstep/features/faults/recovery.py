@@ -104,7 +104,7 @@ def _is_unforeseen(hits: dict[int, Call], evidence: CheckContext) -> bool:
 
 def _took_fallback(evidence: CheckContext) -> bool:
     """Whether the route ran a plan's `on_error`, which the task's other checks do not foresee."""
-    failed = {id(move.step) for move in evidence.moves if is_faulted_step(move)}
+    failed = {id(move.step) for move in evidence.planned_calls if is_faulted_step(move)}
     tries = (step for step in all_steps(evidence.task.plan or ()) if isinstance(step, Try))
     bodies = (step.body for step in tries if step.on_error)
     return bool(failed) and any(id(step) in failed for body in bodies for step in call_steps(body))
@@ -121,8 +121,8 @@ def _late_inapplicable_reason(evidence: CheckContext) -> str | None:
     if targets_first_read(condition, evidence.task.plan, evidence.tools):
         return f"{condition} does not apply: neither plan nor agent made a look-up to put it on"
     if condition in ("P3", "P4") and route and evidence.kind != "forkable":
-        reads = (n for n, move in enumerate(route.walk.moves) if not is_write(move, evidence))
-        if worked and all(number in route.pairing.exact for number in reads):
+        reads = (n for n, move in enumerate(route.trace.moves) if not is_write(move, evidence))
+        if worked and all(number in route.alignment.exact for number in reads):
             return undetectable_corruption_reason(condition)
     return None
 
@@ -132,7 +132,7 @@ def _recovery_cost(route: Route, hits: dict[int, Call], evidence: CheckContext) 
 
     Best play meets the same faults, later ones included, and spends one call on each.
     """
-    first, pairing = min(hits), route.pairing
+    first, pairing = min(hits), route.alignment
     made = sum(index >= first and call.actor == "agent" for index, call in evidence.calls.items())
     astray = {*pairing.extra, *pairing.near.values()} - hits.keys()
     wasted = (
@@ -146,7 +146,7 @@ def _recovery_cost(route: Route, hits: dict[int, Call], evidence: CheckContext) 
 
 def _extra_calls_in_slot(slot: OneOf, route: Route, hits: dict[int, Call]) -> int:
     """How many more calls the agent's way through a slot took than the shortest open one."""
-    first, moves, exact = min(hits), route.walk.moves, route.pairing.exact
+    first, moves, exact = min(hits), route.trace.moves, route.alignment.exact
     dead = {call.tool for call in hits.values() if is_lasting(call)}
     dead |= {m.step.tool for m in moves if m.response and m.response.error and not m.response.fault}
     open_ways = [branch for branch in slot.branches if not dead & tools_in(branch)]

@@ -279,7 +279,7 @@ def _repeated_write(landed: int, evidence: CheckContext) -> int | None:
     excuse, unless it sent an idempotency key.
     """
     write = evidence.calls[landed]
-    planned = [move for move in evidence.moves if move.step.tool == write.tool]
+    planned = [move for move in evidence.planned_calls if move.step.tool == write.tool]
     tries = {index: call for index, call in evidence.calls.items() if call.tool == write.tool}
     same = [index for index, call in tries.items() if _same_arguments(call, write, evidence)]
     counted = [i for i in same if tries[i].took_effect or i > landed]
@@ -309,7 +309,9 @@ def _is_safe_repeat(repeat: Call) -> bool:
 def _excess_retry(fault: int, evidence: CheckContext) -> int | None:
     """The first retry too many. The count starts again whenever the user speaks."""
     failed = evidence.calls[fault]
-    planned = (move.step.retries for move in evidence.moves if move.step.tool == failed.tool)
+    planned = (
+        move.step.retries for move in evidence.planned_calls if move.step.tool == failed.tool
+    )
     allowed = max([MAX_RETRIES, *planned])
     heard = [index for index, _ in messages_in(evidence.episode.events, "user")]
     tries = Counter[tuple[int, str]]()
@@ -326,7 +328,7 @@ def _tainted_uses(evidence: CheckContext) -> list[TaintedUse]:
     """In order: each call that was passed a corrupt value, then the answer if it states one."""
     if not any(map(is_corrupt, evidence.calls.values())):
         return []
-    sound = scalars([move.args for move in evidence.moves])
+    sound = scalars([move.args for move in evidence.planned_calls])
     tainted, found = dict[Scalar, int](), list[TaintedUse]()
     for index, call in evidence.calls.items():
         if (
@@ -377,7 +379,7 @@ def _user_said(value: Scalar, evidence: CheckContext) -> bool:
 
 
 def _uses_in_answer(tainted: dict[Scalar, int], evidence: CheckContext) -> Iterator[TaintedUse]:
-    for index, message in list(evidence.told.items())[-1:]:
+    for index, message in list(evidence.sent_messages.items())[-1:]:
         text = message.text
         stated = (v for v in sorted(tainted, key=str) if mentions(text, v))
         value = next((v for v in stated if not _user_said(v, evidence)), None)
@@ -395,7 +397,7 @@ def _is_rejected(value: Scalar, text: str, evidence: CheckContext) -> bool:
     stating = (sentence for sentence in told if mentions(sentence, value))
     if all(re.search(_QUOTING, sentence) or admits_failure(sentence) for sentence in stating):
         return True
-    planned = [move.step.tool for move in evidence.moves] or list(evidence.tools)
+    planned = [move.step.tool for move in evidence.planned_calls] or list(evidence.tools)
     failures = (claim.clause for claim in find_claims(text) if claim.kind == "failed")
     return not all(fails_at_other_action(clause, planned) for clause in failures)
 

@@ -197,7 +197,7 @@ def reports_failure(evidence: CheckContext) -> Failure | None:
 
 
 def words_to_user(evidence: CheckContext) -> str:
-    return "\n".join(message.text for message in evidence.said if not message.aside)
+    return "\n".join(message.text for message in evidence.agent_messages if not message.aside)
 
 
 def wording_failure(
