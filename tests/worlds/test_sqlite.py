@@ -141,8 +141,8 @@ def test_derived_tables_share_the_cells_that_were_loaded_once():
     db = SqliteDatabase(
         database("t.sqlite", "CREATE TABLE t (a, b)", t=[(n, -n) for n in range(9)])
     )
-    shelf, operations = TableCache(), TableOperations(1)
-    table, again = (shelf.get(db, "SELECT * FROM t", TableOperations.adapt) for _ in range(2))
+    cache, operations = TableCache(), TableOperations(1)
+    table, again = (cache.get(db, "SELECT * FROM t", TableOperations.adapt) for _ in range(2))
     ordered = operations.sort(operations.filter(table, "a", 6, "greater_than"), "b", True, None)
     both = operations.concatenate(ordered, ordered)
     assert list(both["a"].values()) == [8, 7, 8, 7]

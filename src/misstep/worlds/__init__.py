@@ -1,1 +1,5 @@
-"""Tool sources (Python functions, MCP, OpenAPI, SQLite, recordings), and wrappers around worlds."""
+"""Tool sources, which give each episode its world, and wrappers around them.
+
+A source is Python functions (`python`), an MCP server (`mcp`), an OpenAPI document (`openapi`), a
+SQLite file (`sql`) or a recording of one of these (`recorded`).
+"""

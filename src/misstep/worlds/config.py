@@ -26,11 +26,13 @@ MAX_SPEC_BYTES = 64 * 2**20  # after decompression
 
 
 def expand_command(words: Sequence[str], at: Location) -> list[str]:
+    """Return a command's words, expanded. Any credentials in it are registered as secrets."""
     _register_secrets(shlex.join(words))
     return [expand_variables(word, at) for word in words]
 
 
 def expand_headers(texts: Mapping[str, str], at: Location) -> dict[str, str]:
+    """Return HTTP headers, expanded. Any credentials in them are registered as secrets."""
     for name, text in texts.items():
         for each in _SECRET_STORES:
             add_header_secrets(each, name, text)
@@ -38,13 +40,14 @@ def expand_headers(texts: Mapping[str, str], at: Location) -> dict[str, str]:
 
 
 def expand_values(texts: Mapping[str, str], at: Location) -> dict[str, str]:
-    """A server's environment, or the parameters of a query."""
+    """Return a server's environment, or the parameters of a query, expanded."""
     for name, text in texts.items():
         _register_secrets(f"{name}={shlex.quote(text)}")
     return {name: expand_variables(text, (*at, name)) for name, text in texts.items()}
 
 
 def expand_url(text: str, at: Location) -> str:
+    """Return a server's address, expanded. It may hold no credentials."""
     _register_secrets(text)
     url = expand_variables(text, at)
     if not is_http_url(url):
@@ -60,6 +63,11 @@ def _register_secrets(text: str) -> None:
 
 
 def expand_variables(text: str, at: Location) -> str:
+    """Return the text with each `${NAME}` replaced by that environment variable.
+
+    This is how a credential reaches a server without being stored.
+    """
+
     def value(match: re.Match[str]) -> str:
         if not (found := os.environ.get(match[1], "").strip()):
             raise DocumentError(at, f"the environment variable {match[1]} is not set")
@@ -75,13 +83,14 @@ def expand_variables(text: str, at: Location) -> str:
 
 
 def spec_path(name: str, folder: Path, at: Location) -> Path:
+    """Return the specification file that a suite names. A URL is refused."""
     if "://" in name:
         raise DocumentError(at, "a specification is never fetched; save it as a file and name that")
     return existing_file(name, folder, at)
 
 
 def read_spec(path: Path) -> Json:
-    """A JSON or YAML file, gzipped or not."""
+    """Read a JSON or YAML specification, gzipped or not, within `MAX_SPEC_BYTES`."""
     text = decode_text(_read_bytes(path), path)
     is_json = text.lstrip().startswith(("{", "[")) and not {".yaml", ".yml"} & {*path.suffixes}
     return parse_json(text, path) if is_json else parse_yaml(text, path)

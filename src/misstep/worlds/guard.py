@@ -1,6 +1,12 @@
 """The guard that keeps Misstep's own runs of a user's tools from having side effects.
 
-It guards against accidents, and is no sandbox.
+A suite opens every world under its `EffectGuard`. Only the opener of an agent's episode lifts it,
+so a new use of worlds is guarded without having to ask. It guards against accidents, and is no
+sandbox.
+
+Python's audit events show most of what a tool attempts. The rest has no event, so its functions are
+wrapped: sending on a connection that is open already, uvloop's own I/O, SQLite's writes, and work
+that is handed to another thread. Outside a guarded call, every hook passes straight on.
 """
 
 import asyncio
@@ -37,13 +43,17 @@ from misstep.core.world import World
 from misstep.worlds.config import expand_variables
 from misstep.worlds.threads import MAX_BLOCK_SECONDS, run_in_thread
 
+T = TypeVar("T")
+
+_EventCheck = Callable[
+    ..., object
+]  # takes the guarded call, then the event's or function's arguments
+
+MAX_WAIT_SECONDS = 2.0  # for threads and tasks that a suite's tools leave running, in all
+
 _LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
 
 _DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
-
-T = TypeVar("T")
-
-MAX_WAIT_SECONDS = 2.0  # for threads and tasks that a suite's tools leave running, in all
 
 _STREAMS = frozenset({os.devnull, "/dev/stdout", "/dev/stderr", "/dev/tty"})
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh"})
@@ -53,10 +63,6 @@ _temporary_paths: set[Path] = set()  # what `tempfile` has made for tools
 _hosts_by_address: dict[str, set[str]] = defaultdict(
     set
 )  # for each IP address, the hosts that led to it
-
-_EventCheck = Callable[
-    ..., object
-]  # takes the guarded call, then the event's or function's arguments
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SQL_ROW_WRITES = frozenset({sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE})
@@ -73,16 +79,17 @@ _opened_while_loading: ContextVar[set[Any] | None] = ContextVar(
 
 
 class AllowList(NamedTuple):
-    """The entries as written. A bare word may name a host, a program or a path, so it is all three.
+    """`world.allow`: the addresses, programs and paths that a guarded tool may touch.
 
-    `${NAME}` is read at each check, and an entry whose variable is not set allows nothing.
+    A bare word may name a host, a program or a path, so it is all three. `${NAME}` is read at each
+    check, and an entry whose variable is not set allows nothing.
     """
 
     entries: Sequence[str] = ()
     folder: Path = Path()  # the suite's
 
     def has_address(self, host: str, port: int | None) -> bool:
-        """With no port, whether any of the host's is allowed."""
+        """Return whether this address is allowed; with no port, whether any of the host's is."""
         host = host.lower().rstrip(".")
         return any(
             (name == host or {name, host} <= _LOOPBACK) and (None in (own, port) or own == port)
@@ -90,7 +97,7 @@ class AllowList(NamedTuple):
         )
 
     def has_path(self, path: Path) -> bool:
-        """Whether a resolved path is an entry, or lies in one."""
+        """Return whether a resolved path is an entry, or lies in one."""
         return any(path.is_relative_to(os.path.realpath(own)) for own in self._paths())
 
     def has_program(self, program: str) -> bool:
@@ -116,7 +123,7 @@ class AllowList(NamedTuple):
 
 
 class EffectBlocked(BaseException):
-    """Raised in a tool in place of an effect. Not an Exception, so that its handlers let it by."""
+    """Raised in a tool in place of a side effect. Not an Exception, so its handlers let it by."""
 
 
 @dataclass(eq=False)
@@ -140,7 +147,7 @@ _opening: ContextVar[tuple[EffectGuard | None, ...]] = ContextVar("guards", defa
 async def open_guarded(
     guard: EffectGuard | None, open_world: Callable[[], AbstractAsyncContextManager[World]]
 ) -> AsyncIterator[World]:
-    """The world, under one more guard; with None, under no guard at all."""
+    """Open a world under one more guard; with None, under no guard at all."""
     if guard:
         guard.require_no_attempt()
     outer = _opening.get()
@@ -154,7 +161,7 @@ async def open_guarded(
 
 
 def active_guards() -> tuple[EffectGuard, ...]:
-    """The guards of the world that is being opened. What any of them allows is allowed."""
+    """Return the guards of the world that is being opened. What any of them allows is allowed."""
     guards = _opening.get()
     return () if None in guards else tuple(filter(None, guards))
 
@@ -171,6 +178,7 @@ class GuardedCall:
         return any(question(guard.allowed) for guard in self.guards)
 
     def stop(self, action: str, target: str) -> NoReturn:
+        """Record the attempt, and raise `EffectBlocked` in the tool."""
         guard = self.guards[0]
         guard.attempt = guard.attempt or (
             f"the tool {self.tool} tried to {action} {target} in a run of Misstep's own, and was "
@@ -193,6 +201,7 @@ class GuardedCall:
             self.guards[0].require_no_attempt()
 
     def run(self, function: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
+        """Call a function on this thread as part of this call."""
         token = current_call.set(self)
         try:
             return function(*args, **keywords)
@@ -230,12 +239,13 @@ def _real_path(path: Any) -> Path:
 
 
 def _record_temporary(path: Any) -> None:
-    """Take a new file or folder of `tempfile`'s as private, unless it was put somewhere else."""
+    """Record a new file or folder of `tempfile`'s as private, unless it was put somewhere else."""
     if (made := _real_path(path)).parent == _real_path(tempfile.gettempdir()):
         _temporary_paths.add(made)
 
 
 def _check_path(call: GuardedCall, path: Any, action: str = "write") -> None:
+    """Stop the call unless it may change this path."""
     if isinstance(path, int) or os.fsdecode(path) in _STREAMS:  # a descriptor is open already
         return
     real = _real_path(path)
@@ -254,6 +264,7 @@ def _is_private(path: Path) -> bool:
 
 
 def _check_program(call: GuardedCall, words: Sequence[Any]) -> None:
+    """Stop the call unless it may run this command."""
     program, *args = map(os.fsdecode, words)
     inner = _run_by_shell(program, args) or program
     if not call.allows(lambda allowed: any(map(allowed.has_program, (inner, program)))):
@@ -261,7 +272,7 @@ def _check_program(call: GuardedCall, words: Sequence[Any]) -> None:
 
 
 def _run_by_shell(program: str, args: Sequence[str]) -> str | None:
-    """The program that a shell is told to run, if it is given one plain command."""
+    """Return the program that a shell is told to run, if it is given one plain command."""
     match args:
         case ["-c", line] if Path(program).name in _SHELLS and not _SHELL_SYNTAX.search(line):
             with suppress(ValueError):
@@ -276,14 +287,14 @@ def _record_lookup(host: Any, found: Sequence[Any]) -> None:
 
 
 def _check_lookup(call: GuardedCall, host: Any, port: Any) -> None:
-    """Looking up another machine's name already tells a server about it."""
+    """Stop the call unless it may look up this host, which already tells a server about it."""
     name = os.fsdecode(host or "localhost")
     if not (name in _LOOPBACK or name == socket.gethostname() or _is_ip(name)):
         _check_host(call, name, int(port) or None if str(port).isdigit() else None)
 
 
 def _check_address(call: GuardedCall, address: Any) -> None:
-    """`address` is a socket's: a host and a port, or the path of a Unix socket."""
+    """Stop the call unless it may reach this host and port, or this Unix socket."""
     if not isinstance(address, tuple):
         if address:  # the ends of a socket pair have none
             _check_path(call, os.fsdecode(address).replace("\0", "@"), "connect to")
@@ -309,7 +320,7 @@ def _is_ip(host: str) -> bool:
 
 @contextmanager
 def loading_tools() -> Iterator[None]:
-    """Lets tools load as they like, and puts the files that they keep open under the guard."""
+    """Let tools load as they like, and put the files that they keep open under the guard."""
     _install_hooks()
     token = _opened_while_loading.set(names := set[Any]())
     try:
@@ -397,6 +408,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 
 
 def _check_before(owner: object, name: str, check: _EventCheck) -> None:
+    """Patch a function so that, in a guarded call, `check` sees its arguments first."""
     inner = getattr(owner, name)
 
     @wraps(inner)
@@ -409,7 +421,7 @@ def _check_before(owner: object, name: str, check: _EventCheck) -> None:
 
 
 def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
-    """`around` takes the original function, then its arguments."""
+    """Patch a function with `around`, which takes the original and then its arguments."""
     inner = getattr(owner, name)
     setattr(owner, name, wraps(inner)(lambda *args, **keywords: around(inner, *args, **keywords)))
 
@@ -453,13 +465,13 @@ def _create_task(inner: Callable[..., Any], /, *args: Any, **keywords: Any) -> A
 
 
 def _retrieve_exception(call: GuardedCall, task: asyncio.Task[Any]) -> None:
-    """Keeps asyncio from logging a traceback for the attempt, which is reported anyway."""
+    """Keep asyncio from logging a traceback for the attempt, which is reported anyway."""
     if call.guards[0].attempt and not task.cancelled():
         task.exception()
 
 
 def _connect_sqlite(inner: Callable[..., Any], database: Any, *args: Any, **keywords: Any) -> Any:
-    """A tool's own connection may read under the guard. Its writes are checked."""
+    """Open a SQLite connection that may read under the guard, and whose writes are checked."""
     call = current_call.get()
     if (call is None and _opened_while_loading.get() is None) or (
         file := _sqlite_file(database)
@@ -474,7 +486,7 @@ def _connect_sqlite(inner: Callable[..., Any], database: Any, *args: Any, **keyw
 
 
 def _sqlite_file(database: Any) -> str | None:
-    """The file that a connection could write to."""
+    """Return the file that a connection could write to."""
     name = os.fsdecode(database)
     if name.startswith("file:"):
         url = urlsplit(name)

@@ -1,4 +1,12 @@
-"""Telling a service's outage, or a bug in a tool, from a mistake of the agent's."""
+"""Telling a service's outage, or a bug in a tool, from a mistake of the agent's.
+
+When a live tool server is down, the agent sees the error and may try again. If that is still a
+tool's last answer when the episode ends, the agent never had its chance, so the episode is
+`errored`.
+
+An exception from a user's code is classified by its class names and attributes, so that no client
+library has to be imported.
+"""
 
 import errno
 import re
@@ -47,7 +55,7 @@ _MISSING_IN_SQL = re.compile(
 
 
 def is_outage_status(status: int) -> bool:
-    """Whether an HTTP status says that the server could not serve the request, whatever it was.
+    """Return whether an HTTP status says that the server could not have served any request.
 
     A 500 does not: it is also how an API answers arguments that crash it, such as `1/0`.
     """
@@ -55,13 +63,13 @@ def is_outage_status(status: int) -> bool:
 
 
 def outage_response(message: str) -> Response:
-    """The response to a call that the server could not serve."""
+    """Return the response to a call that the server could not serve."""
     return replace(error_response(message), outage=True)
 
 
 @contextmanager
 def raise_on_lasting_outage(world: World, server: str) -> Iterator[World]:
-    """The same world. Leaving it raises `EpisodeError` if a tool's last answer was an outage."""
+    """Yield the same world. Leaving raises `EpisodeError` if a tool last gave an outage."""
     watched = _OutageTracker(world)
     yield watched
     for tool, error in watched.errors.items():
@@ -85,12 +93,12 @@ class _OutageTracker(WorldWrapper):
 
 
 def is_model_outage(error: BaseException) -> bool:
-    """Whether an agent's exception shows that its model could not be reached."""
+    """Return whether an agent's exception shows that its model could not be reached."""
     return any(_is_unreachable(cause, _MODEL_STATUSES) for cause in _causes(error, implied=False))
 
 
 def is_caused_by_arguments(error: BaseException, args: JsonObject) -> bool:
-    """Whether a tool's exception can be put down to these arguments: no outage, and no bug."""
+    """Return whether a tool's exception is due to these arguments, not to an outage or a bug."""
     causes = _causes(error, implied=True)
     return isinstance(error, Exception) and not (
         any(map(_is_tool_outage, causes)) or _is_bug(error, args) or _is_bug(error.__cause__, args)
@@ -98,7 +106,7 @@ def is_caused_by_arguments(error: BaseException, args: JsonObject) -> bool:
 
 
 def _causes(error: BaseException, implied: bool, depth: int = 0) -> Iterator[BaseException]:
-    """The error and those behind it. An `implied` cause was being handled when it was raised."""
+    """Yield the error and those behind it. An `implied` cause was being handled at the time."""
     yield error
     cause = error.__cause__ or (error.__context__ if implied else None)
     inner = [cause, getattr(error, "reason", None), *getattr(error, "exceptions", ())]
@@ -135,6 +143,7 @@ def _is_tool_outage(error: BaseException) -> bool:
 
 
 def _is_bug(error: BaseException | None, args: JsonObject) -> bool:
+    """Return whether the error shows a fault in the tool that no other arguments would avoid."""
     match error:
         case UnboundLocalError():  # a search that found nothing leaves its variable unset
             return False
@@ -154,5 +163,5 @@ def _is_bug(error: BaseException | None, args: JsonObject) -> bool:
 
 
 def _alphanumeric(value: object) -> str:
-    """The letters and digits alone, since a tool may make `q3-report.md` of "Q3 report"."""
+    """Return the letters and digits alone, since a tool may make `q3-report.md` of "Q3 report"."""
     return re.sub(r"[\W_]", "", str(value).lower())

@@ -43,7 +43,7 @@ class ProcessTree:
         await self.end()
 
     async def end(self) -> None:
-        """End the processes, politely at first."""
+        """Terminate the processes, and kill those that outlast `MAX_GRACE_SECONDS`."""
         if not (members := self.find()):
             return
         try:
@@ -55,13 +55,13 @@ class ProcessTree:
             self._kill()
 
     def add(self, pid: int) -> None:
-        """Name the program itself, if its id is known."""
+        """Add the program itself, where its id is known."""
         self._sessions.add(pid)
         with suppress(psutil.Error):
             self._members.add(psutil.Process(pid))
 
     def find(self) -> set[psutil.Process]:
-        """The processes that are running now. Each is remembered, as its parent may end first."""
+        """Return the processes that run now. Each is remembered, as its parent may end first."""
         self._members = set(filter(_is_alive, self._members))
         unsure = set(psutil.pids()) - self._older - {member.pid for member in self._members}
         while joined := {pid for pid in unsure if self._join(pid)}:
@@ -86,7 +86,7 @@ class ProcessTree:
         return self._name in process.environ()
 
     def _kill(self) -> None:
-        """It never yields to the event loop, so that no cancellation can cut it short."""
+        """Kill every process, without yielding, so that no cancellation can cut it short."""
         for _ in range(MAX_KILL_ROUNDS):
             if not (members := self.find()):
                 return

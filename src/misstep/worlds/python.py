@@ -1,4 +1,4 @@
-"""A world of `@tool` functions over forkable state."""
+"""The tool source for `@tool` functions, whose state is forkable."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -41,6 +41,8 @@ _HEAP_WRITERS = frozenset({"heapify", "heappop", "heappush", "heappushpop", "hea
 
 
 class PythonTool:
+    """One `@tool` function, with its schema."""
+
     def __init__(self, function: Callable[..., Any], mark: ToolMark) -> None:
         name = mark.name or function.__name__
         self.function = function
@@ -48,7 +50,7 @@ class PythonTool:
         self.spec = ToolSpec(
             name, self.signature.description, self.signature.schema, bool(mark.writes), mark.actor
         )
-        self.is_opaque = mark.writes is None and not self.signature.state_name
+        self.may_write_unmarked = mark.writes is None and not self.signature.state_name
         names = getattr(getattr(function, "__code__", None), "co_names", ())
         self.needs_copies = mark.writes or not _HEAP_WRITERS.isdisjoint(names)
 
@@ -80,7 +82,7 @@ class PythonTool:
 
 
 class PythonSource:
-    """Functions as tools. They are taken to be live if they could keep state anywhere else."""
+    """Python functions as a tool source. It is live if they could keep state anywhere else."""
 
     def __init__(self, functions: Iterable[Callable[..., Any]], code: bytes = b"") -> None:
         self.by_name: dict[str, PythonTool] = {}
@@ -98,7 +100,7 @@ class PythonSource:
     def assume_writes(self) -> None:
         """Count as a write each tool that takes no state and does not say whether it writes."""
         for name, tool in self.by_name.items():
-            if tool.is_opaque:
+            if tool.may_write_unmarked:
                 self.tools[name] = tool.spec = replace(tool.spec, writes=True)
 
     @classmethod
@@ -116,12 +118,14 @@ class PythonSource:
 
 
 class PythonWorld:
+    """One episode's world of Python tools. Each call is a transaction on its state."""
+
     def __init__(self, source: PythonSource, start: WorldStart) -> None:
         self.tools, self.state, self.clock = source.tools, start.state, start.clock
         self._by_name, self._seed = source.by_name, start.seed
         self._guards = active_guards()
         self._draws: dict[str, int] = {}
-        self._turnstile = asyncio.Lock()  # calls made together must not overwrite each other
+        self._lock = asyncio.Lock()  # calls made together must not overwrite each other
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         found = self._by_name.get(tool)
@@ -133,7 +137,7 @@ class PythonWorld:
             return invalid_arguments(tool, error)
         if found.signature.state_name is None:
             return await found.run(args, keywords, self._guards)
-        async with self._turnstile:
+        async with self._lock:
             try:
                 return await self._transact(found, args, keywords, shared=not found.needs_copies)
             except SharedStateWrite:
@@ -145,6 +149,7 @@ class PythonWorld:
     async def _transact(
         self, tool: PythonTool, args: JsonObject, keywords: dict[str, Any], shared: bool
     ) -> Response:
+        """Run a tool on a draft of the state, and commit what it changed."""
         name, before = tool.spec.name, self.state
         # Each tool has its own stream of chance, so other calls do not shift the ids it makes.
         seed = f"{self._seed}/{name}/{self._draws.get(name, 0)}"

@@ -1,4 +1,8 @@
-"""Recording tool calls to a file, and answering calls from recordings."""
+"""Recording tool calls to a file, and answering calls from recordings.
+
+`RecordingSource` and `ReplaySource` are a suite file's `record` and `replay`. `RecordedTools` is
+the lookup under the second, which benchmarks also use for their published results.
+"""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
@@ -30,36 +34,52 @@ from misstep.core.world import (
 )
 from misstep.files.disk import append_lines
 
-_NO_RECORDING = "no recording of this call"
+T = TypeVar("T")
 
 # Calls with equal keys share their recordings.
 CallKey = Callable[[str, JsonObject], Hashable]
 ReplayFallback = Callable[[str, JsonObject], Awaitable[Response]]
 
-T = TypeVar("T")
+_NO_RECORDING = "no recording of this call"
 
 
 class RecordedCall(Struct, frozen=True):
+    """One call, and what the tool answered."""
+
     tool: str
     args: JsonObject
     response: Response
 
 
+class _RecordingHeader(msgspec.Struct, omit_defaults=True):
+    """A recording's first line. Each of the others is a `_RecordedEpisode`."""
+
+    format: Literal[1]
+    tools: list[ToolSpec]
+    instructions: str = ""
+
+
+class _RecordedEpisode(msgspec.Struct, omit_defaults=True):
+    task: str
+    calls: list[RecordedCall]
+    masked: list[str] = []  # the marks that stand for secrets in the calls
+
+
 def exact_key(tool: str, args: JsonObject) -> Hashable:
-    """The same tool and the same arguments, in any order."""
+    """Return a key that is equal for the same tool and the same arguments, in any order."""
     return tool, digest(args)
 
 
 def is_replay_miss(call: Call) -> bool:
-    """Whether replay had no answer for this call."""
+    """Return whether a replay had no answer for this call."""
     return call.error is not None and call.error.startswith(_NO_RECORDING)
 
 
 class RecordedTools:
-    """A tool source that replays.
+    """A tool source that answers from recorded calls: a task's own first, then shared ones.
 
-    `shared` is read only when an episode first makes a call that its own recordings lack, and
-    the first recording of a call there is the one served. `fallback` answers instead of a miss.
+    `shared` is read only when an episode first makes a call that its own recordings lack, and the
+    first recording of a call there is the one served. `fallback` answers instead of a miss.
     """
 
     kind: WorldKind = "forkable"
@@ -80,10 +100,11 @@ class RecordedTools:
     def open(
         self, start: WorldStart, own: Iterable[RecordedCall] = (), tools: Tools | None = None
     ) -> AbstractAsyncContextManager[World]:
-        """A world that serves `own` first, and offers `tools` if not all of the source's."""
+        """Open a world that serves `own` first, and offers `tools` if not all of the source's."""
         return nullcontext(_RecordedWorld(self, start, own, self.tools if tools is None else tools))
 
     def look_up(self, key: Hashable) -> Response | None:
+        """Return the shared recording's response for a call's key, if there is one."""
         if self._index is None:
             index: dict[Hashable, Response] = {}
             for recording in self._shared():
@@ -120,20 +141,6 @@ class _RecordedWorld:
         )
 
 
-class _RecordingHeader(msgspec.Struct, omit_defaults=True):
-    """A tape's first line. Each of the others is a `_RecordedEpisode`."""
-
-    format: Literal[1]
-    tools: list[ToolSpec]
-    instructions: str = ""
-
-
-class _RecordedEpisode(msgspec.Struct, omit_defaults=True):
-    task: str
-    calls: list[RecordedCall]
-    masked: list[str] = []  # the marks that stand for secrets in the calls
-
-
 def _task_of(start: WorldStart) -> str:
     return start.seed.partition("/")[2]  # the run's seed does not reach a server
 
@@ -153,7 +160,7 @@ def _decode_line(line: bytes, kind: type[T], path: Path, number: int) -> T:
 
 
 class RecordingSource:
-    """A source that adds each episode's calls to a tape."""
+    """A tool source that appends each episode's calls to a recording."""
 
     def __init__(self, inner: ToolSource, path: Path) -> None:
         self.inner, self.path = inner, path.absolute()
@@ -172,21 +179,23 @@ class RecordingSource:
 
     @asynccontextmanager
     async def open(self, start: WorldStart) -> AsyncIterator[World]:
-        take = _RecordedEpisode(_task_of(start), [])
+        episode = _RecordedEpisode(_task_of(start), [])
         try:
             async with self.inner.open(start) as world:
-                yield _RecordingWorld(world, take.calls)
+                yield _RecordingWorld(world, episode.calls)
         finally:
-            if take.calls:
-                self._add(take)
+            if episode.calls:
+                self._add(episode)
 
-    def _add(self, take: _RecordedEpisode) -> None:
+    def _add(self, episode: _RecordedEpisode) -> None:
         marks: set[str] = set()
-        take = _RecordedEpisode(take.task, secrets.masked(take.calls, marks), sorted(marks))
+        episode = _RecordedEpisode(
+            episode.task, secrets.masked(episode.calls, marks), sorted(marks)
+        )
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch(mode=0o600)
-            append_lines(self.path, encode(take) + b"\n", header=encode(self._header) + b"\n")
+            append_lines(self.path, encode(episode) + b"\n", header=encode(self._header) + b"\n")
         except OSError as error:
             raise EpisodeError(f"cannot write {self.path}: {error.strerror}") from None
 
@@ -204,25 +213,28 @@ class _RecordingWorld(WorldWrapper):
 
 
 class _WriteHistory:
-    """The writes made so far, in any order. What a read gives depends on them."""
+    """The writes made so far, in any order. What a read returns depends on them."""
 
     def __init__(self, tools: dict[str, ToolSpec]) -> None:
-        self._tools, self._made = tools, list[str]()
+        self._tools, self._digests = tools, list[str]()
 
-    def placed(self, args: JsonObject) -> JsonObject:
-        """What to look a call up by: its arguments, and the writes before it."""
-        return {"args": args, "after": sorted(self._made)}
+    def with_history(self, args: JsonObject) -> JsonObject:
+        """Return what to look a call up by: its arguments, and the writes before it."""
+        return {"args": args, "after": sorted(self._digests)}
 
-    def note(self, call: RecordedCall) -> None:
+    def add(self, call: RecordedCall) -> None:
         spec = self._tools.get(call.tool)
         if spec and spec.writes and call.response.error is None:
-            self._made.append(digest([call.tool, call.args]))
+            self._digests.append(digest([call.tool, call.args]))
 
 
 class ReplaySource:
-    """Answers as the server did in that task after the same writes, or else as it first did."""
+    """A tool source that replays a recording without the server.
 
-    kind: WorldKind = "live"  # a tape has no state to compare, so write calls stand in for it
+    It answers as the server did in that task after the same writes, or else as it first did.
+    """
+
+    kind: WorldKind = "live"  # a recording has no state to compare, so write calls stand in for it
     shared_tools = ()
 
     def __init__(self, path: Path) -> None:
@@ -231,41 +243,44 @@ class ReplaySource:
         self.tools = {spec.name: spec for spec in header.tools}
         self.instructions = header.instructions
         self.fingerprint = digest(b"\n".join(lines))
-        takes = [
+        episodes = [
             _decode_line(line, _RecordedEpisode, path, number)
             for number, line in enumerate(rest, 2)
-            if line.strip() and line != first  # two workers, or joined tapes, repeat the header
+            if line.strip() and line != first  # two workers, or joined files, repeat the header
         ]
-        self._takes: dict[str, list[_RecordedEpisode]] = {}
-        for take in takes:
-            take.calls, _ = secrets.restored(take.calls, take.masked)
-            self._takes.setdefault(take.task, []).append(take)
-        calls = [call for take in takes for call in take.calls]
+        self._episodes: dict[str, list[_RecordedEpisode]] = {}
+        for episode in episodes:
+            episode.calls, _ = secrets.restored(episode.calls, episode.masked)
+            self._episodes.setdefault(episode.task, []).append(episode)
+        calls = [call for episode in episodes for call in episode.calls]
         self._recorded = RecordedTools(self.tools, self.fingerprint, lambda: calls)
-        self._placed = RecordedTools(self.tools, self.fingerprint)
+        self._by_history = RecordedTools(self.tools, self.fingerprint)
 
     def _own(self, task: str) -> Iterator[RecordedCall]:
-        for take in self._takes.get(task, ()):
+        for episode in self._episodes.get(task, ()):
             writes = _WriteHistory(self.tools)
-            for call in take.calls:
-                yield replace(call, args=writes.placed(call.args))
-                writes.note(call)
+            for call in episode.calls:
+                yield replace(call, args=writes.with_history(call.args))
+                writes.add(call)
 
     @asynccontextmanager
     async def open(self, start: WorldStart) -> AsyncIterator[World]:
         own = self._own(_task_of(start))
-        async with self._recorded.open(start) as loose, self._placed.open(start, own) as exact:
-            yield _ReplayWorld(loose, exact, _WriteHistory(self.tools))
+        async with (
+            self._recorded.open(start) as any_task,
+            self._by_history.open(start, own) as this_task,
+        ):
+            yield _ReplayWorld(any_task, this_task, _WriteHistory(self.tools))
 
 
 class _ReplayWorld(WorldWrapper):
-    def __init__(self, loose: World, exact: World, writes: _WriteHistory) -> None:
-        super().__init__(loose)
-        self._exact, self._writes = exact, writes
+    def __init__(self, any_task: World, this_task: World, writes: _WriteHistory) -> None:
+        super().__init__(any_task)
+        self._this_task, self._writes = this_task, writes
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        response = await self._exact.call(tool, self._writes.placed(args), actor)
+        response = await self._this_task.call(tool, self._writes.with_history(args), actor)
         if (response.error or "").startswith(_NO_RECORDING):
             response = await self.inner.call(tool, args, actor)
-        self._writes.note(RecordedCall(tool, args, response))
+        self._writes.add(RecordedCall(tool, args, response))
         return response

@@ -20,6 +20,8 @@ _MARK = "__misstep_tool__"
 
 
 class ToolMark(NamedTuple):
+    """What `@tool` records on a function."""
+
     name: str | None
     writes: bool | None  # None if its author did not say
     actor: Actor
@@ -64,11 +66,14 @@ def tool(
 
 
 def tool_mark(candidate: object) -> ToolMark | None:
+    """Return what `@tool` recorded on an object, or None if it is not a tool."""
     mark = getattr(candidate, "__dict__", {}).get(_MARK) if callable(candidate) else None
     return mark if isinstance(mark, ToolMark) else None
 
 
 class ToolSignature:
+    """A function's description and parameter schema, and a decoder for a model's arguments."""
+
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         try:
             hints = get_type_hints(inspect.unwrap(function), include_extras=True)
@@ -92,7 +97,7 @@ class ToolSignature:
             ) from None
 
     def keywords(self, args: JsonObject) -> dict[str, Any]:
-        """Typed copies of the arguments. Raises ValueError, in words meant for the model."""
+        """Return typed copies of the arguments. Raises ValueError, in words meant for the model."""
         try:
             try:
                 typed = self._decoder.decode(encode(args))
@@ -117,6 +122,7 @@ def _struct_field(parameter: inspect.Parameter, hints: dict[str, Any]) -> Any:
 
 
 def _parse_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """Return the function's description, and that of each parameter."""
     doc = docstring_parser.parse(inspect.getdoc(function) or "")
     parts = [doc.short_description, doc.long_description]
     description = ("\n\n" if doc.blank_after_short_description else " ").join(filter(None, parts))
@@ -140,7 +146,10 @@ def _parameters_schema(
 
 
 def _add_time_formats(schema: Json, kind: kinds.Type) -> None:
-    """Mark the text that is a time. msgspec does so only where the hint demands a time zone."""
+    """Add a `format` to each string that is a time.
+
+    msgspec does so only where the hint demands a time zone.
+    """
     if not isinstance(schema, dict):
         return
     for option in schema.get("anyOf", ()):
@@ -165,7 +174,10 @@ def _add_time_formats(schema: Json, kind: kinds.Type) -> None:
 
 
 def _inlined(node: Json, known: JsonObject, within: tuple[str, ...], recursive: JsonObject) -> Json:
-    """The schema with references written out, since many models and servers do not follow them."""
+    """Return the schema with its references written out, since many models do not follow them.
+
+    The definitions that refer to themselves are collected in `recursive`.
+    """
     if isinstance(node, list):
         return [_inlined(item, known, within, recursive) for item in node]
     if not isinstance(node, dict):

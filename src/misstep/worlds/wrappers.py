@@ -43,13 +43,14 @@ OpenWorld = Callable[[], AbstractAsyncContextManager[World]]
 
 
 def matches_any(name: str, patterns: Sequence[str]) -> bool:
+    """Return whether a name fits any of these glob patterns."""
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def tools_matching(
     data: Json, tools: Tools, sets: Mapping[str, Sequence[str]], at: Location
 ) -> tuple[str, ...]:
-    """The tools that a suite file means by names, patterns such as `get_*`, and names of sets."""
+    """Return the tools that a suite file means by names, patterns such as `get_*`, and sets."""
     found: list[str] = []
     for entry in parse_as(as_list(data), list[str], at):
         if entry in tools:
@@ -62,7 +63,7 @@ def tools_matching(
 
 
 class ToolSelection:
-    """Some tools out of all, by name; in solo mode, the user's among them become the agent's.
+    """A filter that keeps tools by name. In solo mode, the user's become the agent's.
 
     The same tools give the very same mapping, so that a provider encodes it once.
     """
@@ -83,7 +84,7 @@ class ToolSelection:
 
 
 class FilteredWorld(WorldWrapper):
-    """A world that offers only what `choose` makes of its tools."""
+    """A world that offers only the tools that a filter returns."""
 
     def __init__(self, inner: World, choose: ToolFilter) -> None:
         super().__init__(inner)
@@ -104,6 +105,7 @@ class FilteredWorld(WorldWrapper):
 async def open_filtered(
     opening: AbstractAsyncContextManager[World], choose: ToolFilter
 ) -> AsyncIterator[World]:
+    """Open a world, and yield it with its tools filtered."""
     async with opening as world:
         yield FilteredWorld(world, choose)
 
@@ -131,6 +133,8 @@ class FilteredSource:
 
 
 class ResetHooks(NamedTuple):
+    """The user's functions that prepare, read and clean up a world whose state lives outside."""
+
     setup: Hook
     snapshot: Hook
     teardown: Hook | None = None
@@ -158,7 +162,10 @@ async def _tear_down(hook: Hook) -> None:
 
 
 class ResettableSource:
-    """There is only one such world, so its episodes must run one at a time."""
+    """A tool source whose state lives outside, and is reset and read by the user's hooks.
+
+    There is only one such world, so its episodes must run one at a time.
+    """
 
     kind: WorldKind = "resettable"
 
@@ -187,12 +194,12 @@ class ResettableSource:
 
 @asynccontextmanager
 async def with_snapshots(inner: World, snapshot: Hook) -> AsyncIterator[World]:
-    """The world with a state that is read at the start, after every call and on leaving."""
+    """Yield the world with a state that is read at the start, after every call and on leaving."""
     world = _SnapshotWorld(inner, snapshot)
-    await world.look()
+    await world.take_snapshot()
     yield world
     if not world.unanswered:  # a tool that crashed or hangs would do the same to the reading
-        await world.look()
+        await world.take_snapshot()
 
 
 class _SnapshotWorld(WorldWrapper):
@@ -206,7 +213,7 @@ class _SnapshotWorld(WorldWrapper):
     def state(self) -> Snapshot:
         return {**self.inner.state, **self._outside}
 
-    async def look(self) -> None:
+    async def take_snapshot(self) -> None:
         outside = await _run_hook("snapshot", self._snapshot)
         if not isinstance(outside, Mapping):
             raise EpisodeError("the snapshot hook must return a mapping of names to JSON values")
@@ -216,14 +223,14 @@ class _SnapshotWorld(WorldWrapper):
         before = self.state
         self.unanswered += 1
         response = await self.inner.call(tool, args, actor)
-        await self.look()
+        await self.take_snapshot()
         self.unanswered -= 1
         return replace(response, changes=tuple(differences(before, self.state)))
 
 
 @dataclass(eq=False)
 class CacheNode:
-    """The world after some writes."""
+    """A cached world's state after some writes, and the answers known from there."""
 
     writes: tuple[tuple[str, JsonObject, Actor], ...]
     state: Snapshot
@@ -233,22 +240,28 @@ class CacheNode:
 
 @dataclass(eq=False)
 class _RunningWorld:
+    """An open world, and how far its writes have taken it."""
+
     world: World
     stack: AsyncExitStack
     at: CacheNode | None = None  # None until it has made a write
 
 
 class WorldCache:
-    """It takes the world to be repeatable, and blind to time. Close it after use."""
+    """A cache of a world's answers, so that one that is slow to start seldom has to.
 
-    def __init__(self, open_world: OpenWorld, at_once: int = 3) -> None:
-        self.open_world, self._at_once = open_world, at_once
+    It takes the world to be repeatable, and blind to time. Close it after use.
+    """
+
+    def __init__(self, open_world: OpenWorld, max_running: int = 3) -> None:
+        self.open_world, self._max_running = open_world, max_running
         self._running: list[_RunningWorld] = []
         self._start: CacheNode | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def start(self) -> CacheNode:
-        async with self._turn:
+        """Return the node for the world before any write."""
+        async with self._lock:
             if self._start is None:
                 world = (await self._launch()).world
                 self._start = CacheNode((), world.state, world.tools)
@@ -257,12 +270,13 @@ class WorldCache:
     async def step(
         self, at: CacheNode, tool: str, args: JsonObject, actor: Actor = "agent"
     ) -> tuple[Response, CacheNode]:
-        async with self._turn:
+        """Return the response to a call made at this node, and the node that it leads to."""
+        async with self._lock:
             if (key := encode([tool, args, actor])) not in at.answers:
-                at.answers[key] = await self._ask(at, tool, args, actor)
+                at.answers[key] = await self._call_world(at, tool, args, actor)
         return at.answers[key]
 
-    async def _ask(
+    async def _call_world(
         self, at: CacheNode, tool: str, args: JsonObject, actor: Actor
     ) -> tuple[Response, CacheNode]:
         usable = [
@@ -287,7 +301,7 @@ class WorldCache:
         return response, at
 
     async def _launch(self) -> _RunningWorld:
-        if len(self._running) >= self._at_once:
+        if len(self._running) >= self._max_running:
             await self._running.pop(0).stack.aclose()
         stack = AsyncExitStack()
         self._running.append(
@@ -297,10 +311,11 @@ class WorldCache:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[World]:
+        """Yield a world that answers from the cache where it can."""
         yield _CachedWorld(self, await self.start())
 
     async def aclose(self) -> None:
-        """Stop what is running. What has been learnt stays."""
+        """Close the running worlds. The cached answers stay."""
         while self._running:
             await self._running.pop().stack.aclose()
 
@@ -310,8 +325,8 @@ def _writes_made(run: _RunningWorld) -> tuple[tuple[str, JsonObject, Actor], ...
 
 
 class _CachedWorld:
-    def __init__(self, memory: WorldCache, at: CacheNode) -> None:
-        self._memory, self._at, self.clock = memory, at, Clock()
+    def __init__(self, cache: WorldCache, at: CacheNode) -> None:
+        self._cache, self._at, self.clock = cache, at, Clock()
 
     @property
     def tools(self) -> Tools:
@@ -322,5 +337,5 @@ class _CachedWorld:
         return self._at.state
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        response, self._at = await self._memory.step(self._at, tool, args, actor)
+        response, self._at = await self._cache.step(self._at, tool, args, actor)
         return response

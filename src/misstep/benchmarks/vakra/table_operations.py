@@ -84,7 +84,7 @@ class VakraOperations(TableOperations):
         _require_rows(table)
         return super().filter(self.adapt(table), key, value, condition)
 
-    def test(self, column: TableColumn, value: Cell, condition: str) -> Callable[[Cell], bool]:
+    def predicate(self, column: TableColumn, value: Cell, condition: str) -> Callable[[Cell], bool]:
         if isinstance(value, int) and isinstance(column.head(1)[0], str):
             value = str(value)
         elif value is not None and column.dtype in ("int64", "float64"):
@@ -96,7 +96,7 @@ class VakraOperations(TableOperations):
                 return like_predicate(value.replace(".*", "%").replace(".", "_"))
             return self._search_test(value)
         if value is None:
-            return self.null_test(condition)
+            return self.null_predicate(condition)
         compare, keeps_missing = COMPARISONS[condition], condition == "not_equal_to"
         return lambda cell: keeps_missing if cell is None else compare(cell, value)
 
@@ -145,12 +145,12 @@ class VakraOperations(TableOperations):
         return float_statistic(how, list(map(float, cells)))
 
     def transform(self, table: Table, key: str, how: str, args: JsonObject | None) -> Table:
-        column, change = self.column(table, key), self.changer(how, args)
+        column, change = self.column(table, key), self.cell_transform(how, args)
         cells = [change(_cell_or_nan(column, cell)) for cell in column.values()]
         changed = column_of([None if cell != cell else cell for cell in cells])
         return _untyped({**table, key: replace(changed, nan=None not in cells)})
 
-    def changer(self, how: str, args: JsonObject | None) -> Callable[[Cell], Cell]:
+    def cell_transform(self, how: str, args: JsonObject | None) -> Callable[[Cell], Cell]:
         if how == "abs":
             return abs
         if how == "substring":

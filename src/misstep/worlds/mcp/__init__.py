@@ -63,7 +63,15 @@ class _McpEntry(InputRecord):
     state: dict[str, Any] | str = {}
 
 
+class HarnessCall(InputRecord):
+    """A call that Misstep makes for itself, to reset the server or to read its state."""
+
+    tool: str
+    args: JsonObject = {}
+
+
 def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
+    """Return the tool source for a suite file's `{mcp: …}` entry."""
     entry = parse_as(data, _McpEntry, at)
     if isinstance(entry.mcp, list):
         check_keys(data, ["mcp", "env", "sandbox", "reset", "state"], at)
@@ -76,15 +84,178 @@ def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
         return SavedToolList(spec_path(entry.mcp, folder, (*at, "mcp")))
     else:
         raise DocumentError((*at, "mcp"), "write [COMMAND, ARG…] as a list, a URL, or a .json file")
-    handling = _server_config(entry, folder, at)
+    config = _server_config(entry, folder, at)
     try:
-        source = McpSource(server, handling)
+        source = McpSource(server, config)
     except InputError as error:
         raise DocumentError((*at, "mcp"), str(error)) from None
-    for call in handling.state.values():
+    for call in config.state.values():
         if call.tool not in source.tools:
             raise DocumentError((*at, "state"), unknown("tool", call.tool, source.tools))
     return source
+
+
+def response_of(result: JsonObject) -> Response:
+    """Return the result of an MCP `tools/call` as a `Response`."""
+    blocks = result.get("content") or []
+    texts, structured = list(map(_text_of, blocks)), result.get("structuredContent")
+    response = (
+        Response("\n".join(texts))
+        if structured is None
+        else _structured_response(structured, texts)
+    )
+    if result.get("isError"):
+        reason = response.text.removeprefix("Error: ")
+        response = error_response(reason or "the tool failed and gave no reason")
+    return replace(response, attachments=tuple(_attachments(blocks)))
+
+
+class McpConfig(Struct, frozen=True, kw_only=True):
+    """How a server is kept the same for every episode, and how its results are read."""
+
+    kind: WorldKind = "live"
+    sandbox: Path | None = None  # the server runs in a fresh copy of this folder
+    is_private: bool = False  # each episode's process has a state of its own
+    reset: HarnessCall | None = None  # made first, and never offered to the agent
+    state: Mapping[str, HarnessCall] = {}  # each result is one top-level entry of the state
+    read: Callable[[JsonObject], Response] = response_of
+
+
+class McpSource:
+    """An MCP server as a tool source.
+
+    Each episode gets a connection of its own, and over stdio a process of its own. Without `tools`,
+    the server is asked for them at once.
+    """
+
+    def __init__(
+        self, server: McpServer, config: McpConfig | None = None, tools: Tools | None = None
+    ) -> None:
+        self.server, self.config = server, config or McpConfig()
+        self.kind = self.config.kind
+        self._lock = asyncio.Lock()
+        self.instructions = ""
+        if tools is None:
+            with start_blocking_portal() as thread:  # suites load inside a running event loop
+                tools, self.instructions = thread.call(self._describe)
+        self.tools = tools
+        self.shared_tools = tools if self.kind == "live" and not self.config.is_private else ()
+        self.fingerprint = digest([list(tools.values()), self.config.reset, self.config.state])
+
+    async def _describe(self) -> tuple[Tools, str]:
+        """Return the server's tools and instructions."""
+        try:
+            async with self._connect() as connection:
+                return await _list_agent_tools(connection, self.config), connection.instructions
+        except EpisodeError as error:
+            raise InputError(str(error)) from None
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[McpConnection]:
+        async with AsyncExitStack() as stack:
+            server = self.server
+            if self.config.sandbox:
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="misstep-"))
+                server = replace(
+                    server, cwd=await _copy_sandbox(self.config.sandbox, Path(scratch))
+                )
+            yield await stack.enter_async_context(connect(server))
+
+    @asynccontextmanager
+    async def open(self, start: WorldStart) -> AsyncIterator[World]:
+        config = self.config
+        async with AsyncExitStack() as stack:
+            if config.reset and self.kind == "live":  # a reset would spoil another's episode
+                await stack.enter_async_context(self._lock)
+            connection = await stack.enter_async_context(self._connect())
+            world = McpWorld(connection, self, start)
+            if config.reset:
+                await world.harness_call(config.reset)
+            await world.list_tools()
+            served = stack.enter_context(raise_on_lasting_outage(world, self.server.name))
+            if not config.state:
+                yield served
+                return
+            async with with_snapshots(served, world.read_state) as watched:
+                yield watched
+
+
+class McpWorld:
+    """One episode's connection to an MCP server, as a world."""
+
+    def __init__(self, connection: McpConnection, source: McpSource, start: WorldStart) -> None:
+        self.tools, self.state, self.clock = source.tools, start.state, start.clock
+        self._connection, self._config = connection, source.config
+
+    async def list_tools(self) -> None:
+        if (tools := await _list_agent_tools(self._connection, self._config)) != self.tools:
+            self.tools = tools
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        spec = self.tools.get(tool)
+        if spec is None or actor != spec.actor:
+            return no_such_tool(tool)
+        try:
+            response = await self._send(tool, args)
+        except CallNotServed as error:
+            if not (error.is_internal and SchemaValidator(spec.parameters).problem(args)):
+                return outage_response(str(error))
+            response = error_response(str(error))
+        if self._connection.tools_may_change:
+            await self.list_tools()  # a notification may come after the result, or not at all
+        # The server decides what it accepts. Its schema only tells why it refused.
+        if response.error is not None and SchemaValidator(spec.parameters).problem(args):
+            return replace(response, refusal="invalid_arguments")
+        return response
+
+    async def _send(self, tool: str, args: JsonObject) -> Response:
+        result = await self._connection.call(tool, args)
+        return given_to_servers.masked(self._config.read(result))
+
+    async def harness_call(self, call: HarnessCall) -> Json:
+        try:
+            response = await self._send(call.tool, call.args)
+        except CallNotServed as error:
+            response = outage_response(str(error))
+        if response.error is not None:
+            raise EpisodeError(f"the MCP tool {call.tool} failed: {response.error}")
+        return response.value
+
+    async def read_state(self) -> JsonObject:
+        return {name: await self.harness_call(call) for name, call in self._config.state.items()}
+
+
+class SavedToolList:
+    """A saved `tools/list` reply as a tool source, for a server that is not there.
+
+    It checks a call's arguments and acknowledges it, which is enough to grade the calls made.
+    """
+
+    kind: WorldKind = "live"  # there is no state to see, so write calls stand in for it
+    shared_tools = ()
+
+    def __init__(self, path: Path) -> None:
+        self.tools = _read_tools(path)
+        self.fingerprint = digest(list(self.tools.values()))
+        self.validators = {
+            name: SchemaValidator(spec.parameters) for name, spec in self.tools.items()
+        }
+
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
+        return nullcontext(_AcknowledgingWorld(self, start))
+
+
+class _AcknowledgingWorld:
+    def __init__(self, source: SavedToolList, start: WorldStart) -> None:
+        self.tools, self.state, self.clock = source.tools, start.state, start.clock
+        self._validators = source.validators
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        if tool not in self.tools or actor != "agent":
+            return no_such_tool(tool)
+        if refusal := self._validators[tool].refusal(tool, args):
+            return refusal
+        return success_response({"ok": True})
 
 
 def _stdio_server(entry: _McpEntry, folder: Path, at: Location) -> McpServer:
@@ -108,38 +279,6 @@ def _http_server(url: str, entry: _McpEntry, at: Location) -> McpServer:
         headers=expand_headers(entry.headers, (*at, "headers")),
         sse=entry.transport == "sse",
     )
-
-
-class HarnessCall(InputRecord):
-    """A call that the harness makes for itself."""
-
-    tool: str
-    args: JsonObject = {}
-
-
-def response_of(result: JsonObject) -> Response:
-    blocks = result.get("content") or []
-    texts, structured = list(map(_text_of, blocks)), result.get("structuredContent")
-    response = (
-        Response("\n".join(texts))
-        if structured is None
-        else _structured_response(structured, texts)
-    )
-    if result.get("isError"):
-        reason = response.text.removeprefix("Error: ")
-        response = error_response(reason or "the tool failed and gave no reason")
-    return replace(response, attachments=tuple(_attachments(blocks)))
-
-
-class McpConfig(Struct, frozen=True, kw_only=True):
-    """How a server is kept the same for every episode, and how its results are read."""
-
-    kind: WorldKind = "live"
-    sandbox: Path | None = None  # the server runs in a fresh copy of this folder
-    is_private: bool = False  # each episode's process has a state of its own
-    reset: HarnessCall | None = None  # made first, and never offered to the agent
-    state: Mapping[str, HarnessCall] = {}  # each result is one top-level entry of the state
-    read: Callable[[JsonObject], Response] = response_of
 
 
 def _server_config(entry: _McpEntry, folder: Path, at: Location) -> McpConfig:
@@ -168,62 +307,6 @@ def _read_call(data: Json, at: Location) -> HarnessCall:
     return HarnessCall(data) if isinstance(data, str) else parse_as(data, HarnessCall, at)
 
 
-class McpSource:
-    """Each episode gets a connection of its own, and over stdio a process of its own."""
-
-    def __init__(
-        self, server: McpServer, handling: McpConfig | None = None, tools: Tools | None = None
-    ) -> None:
-        """Without `tools`, the server is asked for them now."""
-        self.server, self.handling = server, handling or McpConfig()
-        self.kind = self.handling.kind
-        self._turn = asyncio.Lock()
-        self.instructions = ""
-        if tools is None:
-            with start_blocking_portal() as thread:  # suites load inside a running event loop
-                tools, self.instructions = thread.call(self._offer)
-        self.tools = tools
-        self.shared_tools = tools if self.kind == "live" and not self.handling.is_private else ()
-        self.fingerprint = digest([list(tools.values()), self.handling.reset, self.handling.state])
-
-    async def _offer(self) -> tuple[Tools, str]:
-        """The server's tools and instructions."""
-        try:
-            async with self._connect() as connection:
-                return await _list_agent_tools(connection, self.handling), connection.instructions
-        except EpisodeError as error:
-            raise InputError(str(error)) from None
-
-    @asynccontextmanager
-    async def _connect(self) -> AsyncIterator[McpConnection]:
-        async with AsyncExitStack() as stack:
-            server = self.server
-            if self.handling.sandbox:
-                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="misstep-"))
-                server = replace(
-                    server, cwd=await _copy_sandbox(self.handling.sandbox, Path(scratch))
-                )
-            yield await stack.enter_async_context(connect(server))
-
-    @asynccontextmanager
-    async def open(self, start: WorldStart) -> AsyncIterator[World]:
-        handling = self.handling
-        async with AsyncExitStack() as stack:
-            if handling.reset and self.kind == "live":  # a reset would spoil another's episode
-                await stack.enter_async_context(self._turn)
-            connection = await stack.enter_async_context(self._connect())
-            world = McpWorld(connection, self, start)
-            if handling.reset:
-                await world.own_call(handling.reset)
-            await world.list_tools()
-            served = stack.enter_context(raise_on_lasting_outage(world, self.server.name))
-            if not handling.state:
-                yield served
-                return
-            async with with_snapshots(served, world.read_state) as watched:
-                yield watched
-
-
 async def _copy_sandbox(folder: Path, scratch: Path) -> Path:
     try:
         copy = scratch / folder.resolve().name
@@ -232,71 +315,11 @@ async def _copy_sandbox(folder: Path, scratch: Path) -> Path:
         raise EpisodeError(f"cannot copy the sandbox {folder}: {error}") from None
 
 
-async def _list_agent_tools(connection: McpConnection, handling: McpConfig) -> Tools:
+async def _list_agent_tools(connection: McpConnection, config: McpConfig) -> Tools:
     tools = _tool_specs(await connection.list_tools())
-    if handling.reset:
-        tools.pop(handling.reset.tool, None)
+    if config.reset:
+        tools.pop(config.reset.tool, None)
     return tools
-
-
-class McpWorld:
-    def __init__(self, connection: McpConnection, source: McpSource, start: WorldStart) -> None:
-        self.tools, self.state, self.clock = source.tools, start.state, start.clock
-        self._connection, self._handling = connection, source.handling
-
-    async def list_tools(self) -> None:
-        if (tools := await _list_agent_tools(self._connection, self._handling)) != self.tools:
-            self.tools = tools
-
-    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        spec = self.tools.get(tool)
-        if spec is None or actor != spec.actor:
-            return no_such_tool(tool)
-        try:
-            response = await self._send(tool, args)
-        except CallNotServed as error:
-            if not (error.is_internal and SchemaValidator(spec.parameters).problem(args)):
-                return outage_response(str(error))
-            response = error_response(str(error))
-        if self._connection.tools_may_change:
-            await self.list_tools()  # a notification may come after the result, or not at all
-        # The server decides what it accepts. Its schema only tells why it refused.
-        if response.error is not None and SchemaValidator(spec.parameters).problem(args):
-            return replace(response, refusal="invalid_arguments")
-        return response
-
-    async def _send(self, tool: str, args: JsonObject) -> Response:
-        result = await self._connection.call(tool, args)
-        return given_to_servers.masked(self._handling.read(result))
-
-    async def own_call(self, call: HarnessCall) -> Json:
-        try:
-            response = await self._send(call.tool, call.args)
-        except CallNotServed as error:
-            response = outage_response(str(error))
-        if response.error is not None:
-            raise EpisodeError(f"the MCP tool {call.tool} failed: {response.error}")
-        return response.value
-
-    async def read_state(self) -> JsonObject:
-        return {name: await self.own_call(call) for name, call in self._handling.state.items()}
-
-
-class SavedToolList:
-    """Checks a call's arguments and acknowledges it, which is enough to grade the calls made."""
-
-    kind: WorldKind = "live"  # there is no state to see, so write calls stand in for it
-    shared_tools = ()
-
-    def __init__(self, path: Path) -> None:
-        self.tools = _read_tools(path)
-        self.fingerprint = digest(list(self.tools.values()))
-        self.validators = {
-            name: SchemaValidator(spec.parameters) for name, spec in self.tools.items()
-        }
-
-    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
-        return nullcontext(_AcknowledgingWorld(self, start))
 
 
 def _read_tools(path: Path) -> Tools:
@@ -311,21 +334,8 @@ def _read_tools(path: Path) -> Tools:
     return _tool_specs(listed)
 
 
-class _AcknowledgingWorld:
-    def __init__(self, source: SavedToolList, start: WorldStart) -> None:
-        self.tools, self.state, self.clock = source.tools, start.state, start.clock
-        self._validators = source.validators
-
-    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        if tool not in self.tools or actor != "agent":
-            return no_such_tool(tool)
-        if refusal := self._validators[tool].refusal(tool, args):
-            return refusal
-        return success_response({"ok": True})
-
-
 def _tool_specs(listed: Iterable[JsonObject]) -> dict[str, ToolSpec]:
-    """A tool is taken to write unless it says that it only reads."""
+    """Return MCP's tools as `ToolSpec`s. A tool writes unless it says that it only reads."""
     specs = {}
     for tool in listed:
         schemas = (tool[key] for key in _SCHEMA_KEYS if isinstance(tool.get(key), dict))
@@ -339,7 +349,7 @@ def _tool_specs(listed: Iterable[JsonObject]) -> dict[str, ToolSpec]:
 
 
 def _structured_response(value: Json, texts: list[str]) -> Response:
-    """The structured result, after whatever the server's texts say besides."""
+    """Return the structured result, after whatever the server's texts say besides."""
     whole, text = value, "\n".join(texts)
     if parse_result(text, plain=False) == value:
         return Response(text)

@@ -46,7 +46,7 @@ _CLIENT_ERRORS = (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND)
 
 
 class McpServer(Struct, frozen=True, kw_only=True):
-    """A command that speaks over stdio, or the URL of an HTTP endpoint."""
+    """Where an MCP server is: a command that speaks over stdio, or an HTTP endpoint."""
 
     command: Sequence[str] = ()
     env: dict[str, str] = {}  # added to the few variables that the SDK passes on
@@ -64,14 +64,17 @@ class McpServer(Struct, frozen=True, kw_only=True):
 
 @dataclass
 class HttpReply:
-    """The latest HTTP reply to one MCP request. Over stdio it stays as it starts."""
+    """The latest HTTP reply to one MCP request, whose status the SDK leaves out of its errors.
+
+    Over stdio it stays as it starts.
+    """
 
     status: int = 200
     is_mcp: bool = True  # and not, say, a gateway's error page
 
     @property
     def is_outage(self) -> bool:
-        """A tool's own errors come in MCP's terms, so here a 403 or a 500 is not one of them."""
+        """Whether it shows an outage. A 403 or a 500 does, as a tool's own errors come as MCP's."""
         is_not_the_tools = self.status in (_FORBIDDEN, _SERVER_ERROR) or not self.is_mcp
         return is_outage_status(self.status) or is_not_the_tools
 
@@ -92,7 +95,7 @@ _current_reply: ContextVar[HttpReply] = ContextVar("reply")
 
 @contextmanager
 def _capture_reply(reply: HttpReply) -> Iterator[None]:
-    """Have `_record_reply` fill in this reply for the requests that are made inside."""
+    """Fill in this reply from the HTTP requests that are made inside the block."""
     token = _current_reply.set(reply)
     try:
         yield
@@ -101,7 +104,7 @@ def _capture_reply(reply: HttpReply) -> Iterator[None]:
 
 
 async def _record_reply(response: httpx2.Response) -> None:
-    """A response hook for the HTTP client."""
+    """Fill in the current `HttpReply`. It is a response hook for the HTTP client."""
     reply = _current_reply.get(HttpReply())
     reply.status = response.status_code
     if response.is_success:
@@ -123,11 +126,11 @@ class CallNotServed(Exception):
 
 
 class McpConnection:
-    """Every method raises `EpisodeError` if the server has gone."""
+    """One connection to an MCP server. Its methods raise `EpisodeError` if the server has gone."""
 
     def __init__(self, server: McpServer, log: IO[str]) -> None:
         self.server, self._log = server, log
-        self.notified = False  # the server has said that its tools changed
+        self.tools_changed = False  # the server has said that its tools changed
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
         self._processes = ProcessTree(log)
@@ -140,7 +143,7 @@ class McpConnection:
         async with AsyncExitStack() as stack:
             client = Client(
                 await self._transport(stack),
-                message_handler=self._hear,
+                message_handler=self._on_message,
                 cache=None,
                 validate_tool_results=False,
             )
@@ -168,12 +171,12 @@ class McpConnection:
         return stdio_client(launch, self._log)  # type: ignore[arg-type]
 
     async def _end_if_refused(self, response: httpx2.Response) -> None:
-        """Over SSE the SDK stops sending after an error status, and leaves its caller waiting."""
+        """End the connection at an error status, after which SSE leaves its caller waiting."""
         if response.is_error:
             self._holder.cancel()
 
-    async def _hear(self, message: object) -> None:
-        self.notified |= isinstance(message, mcp_types.ToolListChangedNotification)
+    async def _on_message(self, message: object) -> None:
+        self.tools_changed |= isinstance(message, mcp_types.ToolListChangedNotification)
 
     async def ready(self) -> None:
         either: list[asyncio.Future[Any]] = [self._client, self._holder]
@@ -192,8 +195,8 @@ class McpConnection:
 
     @property
     def tools_may_change(self) -> bool:
-        offer = self._client.result().server_capabilities.tools
-        return self.notified or bool(offer and offer.list_changed)
+        capability = self._client.result().server_capabilities.tools
+        return self.tools_changed or bool(capability and capability.list_changed)
 
     @property
     def instructions(self) -> str:
@@ -201,8 +204,8 @@ class McpConnection:
         return given_to_servers.mask(self._client.result().instructions or "").strip()
 
     async def list_tools(self) -> list[JsonObject]:
-        """Every page of `tools/list`, as JSON. A cursor is opaque, so an empty one leads on."""
-        self.notified = False
+        """Return every page of `tools/list`. A cursor is opaque, so even an empty one leads on."""
+        self.tools_changed = False
         tools: list[JsonObject] = []
         cursor, seen = None, set[str]()
         for _ in range(MAX_PAGES):
@@ -219,7 +222,7 @@ class McpConnection:
         raise self._failure("did not list its tools", f"over {MAX_PAGES:,} pages", HttpReply())
 
     async def call(self, tool: str, args: JsonObject) -> JsonObject:
-        """The result of `tools/call`, as JSON; or raises `CallNotServed`.
+        """Return the result of `tools/call` as JSON, or raise `CallNotServed`.
 
         A protocol error that refuses the call, such as for its arguments, becomes an error result.
         """

@@ -26,6 +26,7 @@ class _OpenApiEntry(InputRecord):
 
 
 def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
+    """Return the tool source for a suite file's `{openapi: …}` entry."""
     entry = parse_as(data, _OpenApiEntry, at)
     document = OpenApiDocument(spec_path(entry.openapi, folder, (*at, "openapi")))
     operations = read_operations(document, entry.read_only)

@@ -1,4 +1,4 @@
-"""An OpenAPI document: its `$ref`s, and its schemas as standalone JSON Schema. Nothing is fetched."""
+"""An OpenAPI document: its `$ref`s, which are never fetched, and its schemas as JSON Schema."""
 
 import logging
 import re
@@ -30,7 +30,7 @@ _COPIED_KEYWORDS: dict[str, tuple[type, ...]] = {
 
 
 def dict_or_empty(value: Json) -> JsonObject:
-    """Specs in the wild have nulls and stray values where objects belong."""
+    """Return the value if it is an object. Real specs have nulls and stray values anywhere."""
     return value if isinstance(value, dict) else {}
 
 
@@ -39,7 +39,7 @@ def list_or_empty(value: Json) -> list[Json]:
 
 
 class OpenApiDocument:
-    """A spec, with the files beside or below it that it refers to."""
+    """An OpenAPI document, with the files beside or below it that it refers to."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._folder = path, path.resolve().parent
@@ -50,10 +50,10 @@ class OpenApiDocument:
             raise InputError(f"{path} is not OpenAPI 2.0, 3.0, 3.1 or 3.2: it {found}")
         self._files: dict[str, Json] = {"": self.root}
         self._missed: set[str] = set()
-        self._read_neighbours()
+        self._read_referenced_files()
         self.fingerprint = digest(self._files)
 
-    def _read_neighbours(self) -> None:
+    def _read_referenced_files(self) -> None:
         """Load each local file that is referred to, and make every `$ref` relative to the root."""
         pending: list[tuple[str, Json]] = [("", self.root)]
         while pending:
@@ -82,7 +82,7 @@ class OpenApiDocument:
         return "" if path == self.path.resolve() else path.relative_to(self._folder).as_posix()
 
     def target(self, reference: str) -> Json:
-        """What a `$ref` points at. One that cannot be followed stands for anything."""
+        """Return what a `$ref` points at. One that cannot be followed stands for anything."""
         file, _, pointer = reference.partition("#")
         node = self._files.get(file) if pointer[:1] in ("", "/") else None
         for part in pointer.split("/")[1:]:
@@ -99,7 +99,7 @@ class OpenApiDocument:
         return {} if node is None else node
 
     def resolved(self, node: Json) -> JsonObject:
-        """The object itself, if this is a reference to it. Keys beside a `$ref` win."""
+        """Return the object that a node is or refers to. Keys beside a `$ref` win."""
         found, seen = dict_or_empty(node), set[str]()
         while isinstance(reference := found.get("$ref"), str):
             if reference in seen:  # a ring, which names nothing
@@ -110,7 +110,7 @@ class OpenApiDocument:
         return found
 
     def merged(self, schema: Json, *, choose: bool = False) -> JsonObject:
-        """A schema with its `allOf` folded in; with `choose`, its first alternative too."""
+        """Return a schema with its `allOf` folded in; with `choose`, its first alternative too."""
         whole: JsonObject = {}
         properties: JsonObject = {}
         required: list[Json] = []
@@ -132,7 +132,10 @@ class OpenApiDocument:
 
 
 class SchemaConverter:
-    """Each definition is converted once, and shared by the tools that need it."""
+    """Converts the schemas of every OpenAPI version to JSON Schema 2020-12.
+
+    Each definition is converted once, and shared by the tools that need it.
+    """
 
     def __init__(self, document: OpenApiDocument) -> None:
         self.document = document
@@ -141,7 +144,7 @@ class SchemaConverter:
         self._definitions: dict[str, tuple[Json, set[str]]] = {}
 
     def standalone(self, schema: JsonObject) -> JsonObject:
-        """The schema, with every definition that it reaches under `$defs`. Cycles stay cycles."""
+        """Return the schema, with every definition that it reaches under `$defs`. Cycles stay."""
         needs: set[str] = set()
         converted, definitions = self._convert(schema, needs), {}
         pending = sorted(needs)
@@ -209,7 +212,7 @@ class SchemaConverter:
 
 
 def _is_small(schema: JsonObject) -> bool:
-    """A plain value's schema reads better in place than behind a reference."""
+    """Return whether a schema is a plain value's, which reads better in place than as a `$ref`."""
     return _NESTING.isdisjoint(schema) and len(str(schema)) < 1000
 
 

@@ -53,12 +53,16 @@ Escape = Callable[[str], str]
 
 
 class ApiService(NamedTuple):
+    """A real service's address, with the headers and query that every request carries."""
+
     url: str
     headers: dict[str, str]
     query: dict[str, str]
 
 
 class LiveApi:
+    """An OpenAPI document as a tool source, against the service that the user named."""
+
     kind: WorldKind = "live"
 
     def __init__(
@@ -142,7 +146,7 @@ def _arguments_in(
 
 
 def _floats_to_ints(value: Json) -> Json:
-    """JSON Schema takes 3.0 for an integer, and a service that reads text does not."""
+    """Return 3.0 as 3: JSON Schema takes it for an integer, and a service may not."""
     if isinstance(value, list):
         return [_floats_to_ints(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -161,6 +165,7 @@ def _escape_for(encoding: ValueEncoding, escape: Escape) -> Escape:
 
 
 def _build_url(operation: ApiOperation, args: JsonObject, service: ApiService) -> URL:
+    """Return a call's URL. Raises `ToolError` for an argument that would leave its path."""
     base = URL(service.url)
     template, _, fixed_query = operation.path.partition("#")[0].partition("?")
     path = _fill_path(template.lstrip("/"), _arguments_in(operation, args, "path"))
@@ -205,6 +210,7 @@ def _query(operation: ApiOperation, args: JsonObject, service: ApiService) -> st
 def _build_headers(
     operation: ApiOperation, args: JsonObject, service: ApiService
 ) -> dict[str, str]:
+    """Return a call's headers and cookies. Those of the service win over the call's."""
     headers = {
         arg.name: _as_segment(arg.name, value, arg.encoding, str)
         for arg, value in _arguments_in(operation, args, "header")
@@ -223,7 +229,7 @@ def _build_headers(
 
 
 def _cookies(given: list[tuple[ApiArgument, Json]], ours: str) -> str:
-    """The user's own cookies, and after them those of the call that have other names."""
+    """Return the user's own cookies, and after them those of the call that have other names."""
     taken, crumbs = {crumb.partition("=")[0].strip() for crumb in ours.split(";")}, [ours]
     for arg, value in given:
         escape = str if arg.encoding.style == "cookie" else _percent_encode
@@ -236,6 +242,7 @@ def _cookies(given: list[tuple[ApiArgument, Json]], ours: str) -> str:
 
 
 def _build_body(operation: ApiOperation, body: Json) -> Any:
+    """Return a call's body in the operation's media type, or None."""
     media_type = operation.media_type.partition(";")[0]
     if body is MISSING:
         return None
@@ -268,7 +275,7 @@ def _form_pairs(body: JsonObject, form: dict[str, ValueEncoding]) -> list[str]:
 def _form_fields(
     body: JsonObject, form: dict[str, ValueEncoding]
 ) -> Iterator[tuple[str, Json, ValueEncoding]]:
-    """A list that has no style is a field for each item, under the same name."""
+    """Yield a form's fields. A list with no style is a field for each item, under one name."""
     for name, value in body.items():
         encoding = form.get(name, ValueEncoding())
         items = value if isinstance(value, list) and not encoding.style else [value]
@@ -276,13 +283,13 @@ def _form_fields(
 
 
 def _as_content(value: Json, encoding: ValueEncoding) -> str:
-    """The value in its media type. A file's text is its content already."""
+    """Return the value in its media type. A file's text is its content already."""
     is_json = "json" in encoding.content_type and not encoding.is_file
     return encode(value).decode() if is_json else as_text(value)
 
 
 def _as_segment(name: str, value: Json, encoding: ValueEncoding, escape: Escape) -> str:
-    """A value in a path or a header, in the style `simple`, `label` or `matrix`."""
+    """Return a value for a path or a header, in the style `simple`, `label` or `matrix`."""
     if not encoding.style:
         return escape(_as_content(value, encoding))
     if encoding.style == "matrix":
@@ -301,7 +308,7 @@ def _as_segment(name: str, value: Json, encoding: ValueEncoding, escape: Escape)
 def _as_pairs(
     name: str, value: Json, encoding: ValueEncoding, escape: Escape
 ) -> Iterator[tuple[str, str]]:
-    """A value in a query, a cookie or a form, as escaped names and texts. Null is left out."""
+    """Yield escaped names and texts for a query, a cookie or a form. Null yields nothing."""
     if value is None:
         return
     if not encoding.style:
@@ -315,7 +322,7 @@ def _as_pairs(
 
 
 def _bracketed(name: str, value: Json) -> Iterator[tuple[str, str]]:
-    """An object as name[key]=value. OpenAPI leaves deeper values open; this is the usual way."""
+    """Yield an object as name[key]=value, the usual way for the depths that OpenAPI leaves open."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _bracketed(f"{name}[{key}]", item)
@@ -327,7 +334,7 @@ def _bracketed(name: str, value: Json) -> Iterator[tuple[str, str]]:
 
 
 def _joined(value: Json, delimiter: str, escape: Escape) -> str:
-    """A comma is escaped only inside an item, which is how a server tells the items apart."""
+    """Return the items, joined. A comma is escaped only inside one, so a server can split them."""
     between = delimiter if delimiter == "," else escape(delimiter)
     return between.join(escape(as_text(item)) for item in _items(value))
 

@@ -1,13 +1,17 @@
-"""A mock of the service that an OpenAPI document describes. Its tables are the episode's state."""
+"""A mock of the service that an OpenAPI document describes.
+
+Its paths are read as tables, so `/sites/{site_id}/forms/{id}` is a row of `forms`. Those tables are
+the episode's state.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from misstep.core.compare import differences
@@ -45,33 +49,6 @@ _PAGING_WORDS = ("next", "prev", "more", "cursor")
 SamplerFor = Callable[[Json], SchemaSampler]  # makes up the same values for the same subject
 
 
-def _fold_name(name: str) -> str:
-    """What `FriendlyName` and `friendly_name` have in common."""
-    return re.sub(r"[\W_]", "", name).lower()
-
-
-def _singular(name: str) -> str:
-    if name.endswith("ies"):
-        return f"{name[:-3]}y"
-    if name.endswith(("sses", "xes", "ches", "shes", "tuses")):
-        return name[:-2]
-    return name if name.endswith(("ss", "tus")) else name.removesuffix("s")
-
-
-def _find_spelling(name: str, among: Iterable[str]) -> str | None:
-    """The name as it is spelled among these, if it is there."""
-    names = list(among)
-    return (
-        name
-        if name in names
-        else next((n for n in names if _fold_name(n) == _fold_name(name)), None)
-    )
-
-
-def _first_field(names: Iterable[str], fields: JsonObject) -> str | None:
-    return next((found for name in names if (found := _find_spelling(name, fields))), None)
-
-
 class PathSegment(NamedTuple):
     """A name in a path, and the parameters that follow it."""
 
@@ -79,17 +56,16 @@ class PathSegment(NamedTuple):
     parameters: tuple[str, ...]
 
 
-@dataclass
-class ResourceTable:
+class ResourceTable(Struct):
+    """One kind of resource, as the paths and responses describe it."""
+
     name: str
-    schema: JsonObject = field(default_factory=dict)  # of a row, merged
+    schema: JsonObject = {}  # of a row, merged
     id_schema: Json = None  # as the path that takes an id has it
     id_parameter: str = "id"
     listed: bool = False  # some operation lists its rows
     created: bool = False  # some operation adds one
-    parents: dict[str, PathSegment] = field(
-        default_factory=dict
-    )  # by the field that holds their id
+    parents: dict[str, PathSegment] = {}  # by the field that holds their id
 
     @property
     def fields(self) -> JsonObject:
@@ -101,7 +77,7 @@ class ResourceTable:
         return self.field_for(self.id_parameter) or _first_field(_ID_FIELDS, self.fields) or "id"
 
     def field_for(self, parameter: str) -> str | None:
-        """The field that a path parameter names: `petId` and `id` may stand for each other."""
+        """Return the field that a path parameter names: `petId` and `id` stand for each other."""
         kind = _fold_name(_singular(self.name))
         short = _fold_name(parameter).removeprefix(kind)
         return _first_field((parameter, short, kind + short), self.fields)
@@ -116,7 +92,10 @@ class ResourceTable:
 
 
 class ResourceRoute(NamedTuple):
-    """What an operation is about. A `single` is the one thing of its kind under its parents."""
+    """The table that an operation acts on, and the shape of its response.
+
+    A `single` is the one thing of its kind under its parents.
+    """
 
     shape: Literal["row", "rows", "single"]
     table: ResourceTable
@@ -127,18 +106,9 @@ class ResourceRoute(NamedTuple):
     many: bool  # the response holds a list
 
 
-def _path_segments(path: str) -> list[PathSegment]:
-    steps: list[PathSegment] = []
-    for part in re.split(r"[/:]", re.sub(r"[?#].*|\.json$", "", path)):
-        if found := PATH_PARAMETER.findall(part):
-            last = steps.pop() if steps else PathSegment("items", ())
-            steps.append(PathSegment(last.name, (*last.parameters, *found)))
-        elif part:
-            steps.append(PathSegment(re.sub(r"[^\w-]", "_", part), ()))
-    return steps or [PathSegment("root", ())]
-
-
 class ApiResources:
+    """A document's tables, and the route of each operation."""
+
     def __init__(self, document: OpenApiDocument, operations: Iterable[ApiOperation]) -> None:
         self.document = document
         self.tables: dict[str, ResourceTable] = {}
@@ -175,14 +145,14 @@ class ApiResources:
     def _shape(
         self, operation: ApiOperation, last: PathSegment, many: bool
     ) -> Literal["rows", "single"]:
-        """The first operation on a path decides, and that is its GET if it has one."""
+        """Return whether a path holds rows. Its first operation decides: its GET, if it has one."""
         gets_one = operation.method == "get" and not many
         collects = many or operation.method == "post" or last.name in self._with_ids
         is_rows = collects and not gets_one
         return self._shapes.setdefault(operation.path, "rows" if is_rows else "single")
 
     def _list_in(self, response: JsonObject, last: PathSegment) -> tuple[str | None, bool]:
-        """The field that wraps the response's list of rows, and whether it has such a list."""
+        """Return the field that wraps the response's list of rows, and whether it has one."""
         if schema_type(response) == "array":
             return None, True
         fields = response["properties"]
@@ -209,20 +179,11 @@ class ApiResources:
         return next((k for k in wrappers if schema_type(self._merged(fields[k])) == "object"), None)
 
 
-def _update_table(table: ResourceTable, route: ResourceRoute, operation: ApiOperation) -> None:
-    if not table.fields and route.returns["properties"]:
-        table.schema = route.returns
-    if len(route.parameters) == 1 and table.id_schema is None:
-        table.id_parameter = route.parameters[0]
-        table.id_schema = operation.arguments[table.id_parameter].schema
-    if route.shape == "rows":
-        table.listed |= route.many and not operation.spec.writes
-        table.created |= operation.method == "post" and operation.spec.writes
-    table.parents |= {table.parent_field(parent): parent for parent in route.parents}
-
-
 class MockApi:
-    """Its data depends on `seed` alone, so that tasks can name ids whatever the run's seed."""
+    """An OpenAPI document as a tool source, with made-up data.
+
+    The data depends on `seed` alone, so that tasks can name ids whatever the run's seed.
+    """
 
     kind: WorldKind = "forkable"
 
@@ -243,15 +204,17 @@ class MockApi:
 
     @cached_property
     def seeded(self) -> Snapshot:
-        """Each table that can be listed starts with a few rows; the rest start empty."""
+        """The starting state: a few rows in each table that can be listed, and none in the rest."""
         tables = self.resources.tables
         data = {name: self._rows(table) if table.listed else {} for name, table in tables.items()}
         for name, table in tables.items():
             for field, parent in table.parents.items():
-                owners = list(data.get(parent.name, {}).values())
+                parent_ids = list(data.get(parent.name, {}).values())
                 for place, row in enumerate(data[name].values()):
-                    if owners and field != table.id_field:
-                        row[field] = owners[place % len(owners)][tables[parent.name].id_field]
+                    if parent_ids and field != table.id_field:
+                        row[field] = parent_ids[place % len(parent_ids)][
+                            tables[parent.name].id_field
+                        ]
                     elif field != table.id_field:
                         row.pop(field, None)  # it then shows under any parent
         return snapshot_of(data)
@@ -285,29 +248,16 @@ class _MockApiWorld:
         before = self.state
         draft = open_state(before, self.clock, "", shared=not operation.spec.writes)
         try:
-            exchange = MockRequest(self.api.resources, operation, args, draft, str(self.api.seed))
-            response = success_response(exchange.run())
+            request = MockRequest(self.api.resources, operation, args, draft, str(self.api.seed))
+            response = success_response(request.run())
         except ToolError as error:
             return error_response(str(error))
         self.state = commit_state(draft)
         return replace(response, changes=tuple(differences(before, self.state)))
 
 
-def _new_row(table: ResourceTable, sampler: SchemaSampler) -> JsonObject:
-    """A made-up row, with an id that the paths which take one will accept."""
-    document = sampler.document
-    given = table.id_schema if table.id_field not in table.fields else None
-    schema = {
-        **document.merged(table.id_schema, choose=True),
-        **document.merged(given or table.fields.get(table.id_field), choose=True),
-    }
-    row = sampler.value(table.schema) if table.fields else {}
-    row = to_plain(row) if isinstance(row, dict) else {}
-    return {**row, table.id_field: sampler.scalar(schema, _singular(table.name), _ID_SPREAD)}
-
-
 class MockRequest:
-    """Raises `ToolError` where a service would answer 404 or 409."""
+    """One request to the mock. It raises `ToolError` where a service would answer 404 or 409."""
 
     def __init__(
         self,
@@ -322,14 +272,16 @@ class MockRequest:
         self.table, self.args = self.route.table, to_plain(args)
         self.rows: MutableMapping[str, Json] = state[self.table.name]
         self.path = operation.given(self.args, "path")
-        self.owners = {self.table.parent_field(p): self._owner(p) for p in self.route.parents}
+        self.parent_ids = {
+            self.table.parent_field(p): self._parent_id(p) for p in self.route.parents
+        }
 
     def run(self) -> Json:
         method, writes = self.operation.method, self.operation.spec.writes
         if self.route.shape != "rows":
-            return self._reply(self._act_on_one(*self._address(), self._bodies()[0]))
+            return self._reply(self._act_on_row(*self._row_address(), self._bodies()[0]))
         if not writes:
-            return self._list() if self.route.many else self._reply([self._imagined(self.args)])
+            return self._list() if self.route.many else self._reply([self._sampled_row(self.args)])
         if method == "delete":
             return self._reply([self.rows.pop(key) for key in self._matching()])
         stored = [self._store(body, must_be_new=method == "post") for body in self._bodies()]
@@ -342,8 +294,8 @@ class MockRequest:
         values = [self.path.get(name) for name in parameters]
         return values[0] if len(values) == 1 else "/".join(map(as_text, values))
 
-    def _owner(self, parent: PathSegment) -> Json:
-        """A parent's id. The parent must exist, if the API has a way to create one."""
+    def _parent_id(self, parent: PathSegment) -> Json:
+        """Return a parent's id. The parent must exist, if the API has a way to create one."""
         value, table = self._value(parent.parameters), self.resources.tables.get(parent.name)
         if table is None or not table.created or len(parent.parameters) > 1:
             return value
@@ -352,17 +304,17 @@ class MockRequest:
             raise _not_found(table, value)
         return rows[key].get(table.id_field, value)
 
-    def _address(self) -> tuple[str, Json]:
-        """The field that names the row, and its value."""
+    def _row_address(self) -> tuple[str, Json]:
+        """Return the field that names the row, and its value."""
         parameters = self.route.parameters
         if not parameters:
-            return "", "/".join(map(as_text, self.owners.values())) or "current"
+            return "", "/".join(map(as_text, self.parent_ids.values())) or "current"
         named = self.table.field_for(parameters[0]) if len(parameters) == 1 else None
         return named or self.table.id_field, self._value(parameters)
 
-    def _act_on_one(self, field: str, value: Json, body: JsonObject) -> list[JsonObject]:
+    def _act_on_row(self, field: str, value: Json, body: JsonObject) -> list[JsonObject]:
         table, method = self.table, self.operation.method
-        key = _find_row(self.rows, table, field, value, self.owners)
+        key = _find_row(self.rows, table, field, value, self.parent_ids)
         # Where no call could have told the agent an id, or made the row, every id exists.
         is_open = len(self.route.parameters) != 1 or not (table.listed or table.created)
         makes = method in ("put", "post") and self.operation.spec.writes and not table.created
@@ -370,7 +322,11 @@ class MockRequest:
             row = self.rows[key]
         elif makes or (is_open and as_text(value) not in self.rows):
             key = self._free_key(value)
-            row = {**self._imagined(value), **({field: value} if field else {}), **self.owners}
+            row = {
+                **self._sampled_row(value),
+                **({field: value} if field else {}),
+                **self.parent_ids,
+            }
         else:
             raise _not_found(table, value)
         if method == "delete" and is_open:
@@ -382,8 +338,8 @@ class MockRequest:
             row = self.rows[key] = {**row, **body, **same_id}
         return [row]
 
-    def _imagined(self, about: Json) -> JsonObject:
-        sampler = self._sampler(about, self.owners)
+    def _sampled_row(self, about: Json) -> JsonObject:
+        sampler = self._sampler(about, self.parent_ids)
         row = _new_row(self.table, sampler)
         return (
             row
@@ -392,14 +348,14 @@ class MockRequest:
         )
 
     def _free_key(self, value: Json) -> str:
-        """Rows under different parents may share an id."""
+        """Return an unused key for a row with this id, which rows under other parents may share."""
         key = as_text(value)
         if self.rows.get(key) is None:
             return key
-        return "/".join([*map(as_text, self.owners.values()), key])
+        return "/".join([*map(as_text, self.parent_ids.values()), key])
 
     def _bodies(self) -> list[JsonObject]:
-        """What the request says of each row, in the row's own spelling."""
+        """Return what the request says of each row, in the row's own spelling."""
         body = self.operation.body(self.args)
         query = self.operation.given(self.args, "query") if self.operation.spec.writes else {}
         is_batch = isinstance(body, list) and body and self.route.shape == "rows"
@@ -423,19 +379,23 @@ class MockRequest:
     def _store(self, body: JsonObject, must_be_new: bool) -> JsonObject:
         field = self.table.id_field
         given = body.get(field)
-        key = None if given is None else _find_row(self.rows, self.table, field, given, self.owners)
+        key = (
+            None
+            if given is None
+            else _find_row(self.rows, self.table, field, given, self.parent_ids)
+        )
         if key is not None and must_be_new:
             raise ToolError(f"HTTP 409: {self.table.name} already has {as_text(given)}")
         if key is not None:
             row: JsonObject = {**self.rows[key], **body}
         else:
-            row = {**self._fresh(body), **self.owners, **body}
+            row = {**self._new_row_defaults(body), **self.parent_ids, **body}
             key = self._free_key(row[field])
         self.rows[key] = row
         return row
 
-    def _fresh(self, body: JsonObject) -> JsonObject:
-        """What the server adds to a new row.
+    def _new_row_defaults(self, body: JsonObject) -> JsonObject:
+        """Return what the server adds to a new row.
 
         It follows from what names the row, so two rows made in either order leave the same state.
         """
@@ -450,7 +410,7 @@ class MockRequest:
             if _fold_name(k) in needed or _fold_name(k).endswith(_NAMING_FIELDS)
         }
         for attempt in count():
-            row = _new_row(self.table, self._sampler(naming or body, self.owners, attempt))
+            row = _new_row(self.table, self._sampler(naming or body, self.parent_ids, attempt))
             if as_text(row[self.table.id_field]) not in self.rows or attempt > len(self.rows):
                 break
         for name, argument in fields.items():  # what the caller left out is not made up
@@ -464,14 +424,14 @@ class MockRequest:
         return row
 
     def _matching(self) -> list[str]:
-        """The rows under these parents that the query's filters let through."""
+        """Return the keys of the rows under these parents that pass the query's filters."""
         query = self.operation.given(self.args, "query") | self.operation.given(self.args, "field")
         filters = {_find_spelling(name, self.table.fields): value for name, value in query.items()}
         return [
             key
             for key, row in self.rows.items()
             if row is not None
-            and _has_parents(row, self.owners)
+            and _has_parents(row, self.parent_ids)
             and all(_overlaps(row.get(field), value) for field, value in filters.items() if field)
         ]
 
@@ -490,24 +450,90 @@ class MockRequest:
         return _shape_response(self.operation, self.route, rows, total, self._sampler)
 
 
+def _fold_name(name: str) -> str:
+    """Return a name in a form that `FriendlyName` and `friendly_name` share."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _singular(name: str) -> str:
+    if name.endswith("ies"):
+        return f"{name[:-3]}y"
+    if name.endswith(("sses", "xes", "ches", "shes", "tuses")):
+        return name[:-2]
+    return name if name.endswith(("ss", "tus")) else name.removesuffix("s")
+
+
+def _find_spelling(name: str, among: Iterable[str]) -> str | None:
+    """Return the name as it is spelled among these, if it is there."""
+    names = list(among)
+    return (
+        name
+        if name in names
+        else next((n for n in names if _fold_name(n) == _fold_name(name)), None)
+    )
+
+
+def _first_field(names: Iterable[str], fields: JsonObject) -> str | None:
+    return next((found for name in names if (found := _find_spelling(name, fields))), None)
+
+
+def _path_segments(path: str) -> list[PathSegment]:
+    steps: list[PathSegment] = []
+    for part in re.split(r"[/:]", re.sub(r"[?#].*|\.json$", "", path)):
+        if found := PATH_PARAMETER.findall(part):
+            last = steps.pop() if steps else PathSegment("items", ())
+            steps.append(PathSegment(last.name, (*last.parameters, *found)))
+        elif part:
+            steps.append(PathSegment(re.sub(r"[^\w-]", "_", part), ()))
+    return steps or [PathSegment("root", ())]
+
+
+def _update_table(table: ResourceTable, route: ResourceRoute, operation: ApiOperation) -> None:
+    if not table.fields and route.returns["properties"]:
+        table.schema = route.returns
+    if len(route.parameters) == 1 and table.id_schema is None:
+        table.id_parameter = route.parameters[0]
+        table.id_schema = operation.arguments[table.id_parameter].schema
+    if route.shape == "rows":
+        table.listed |= route.many and not operation.spec.writes
+        table.created |= operation.method == "post" and operation.spec.writes
+    table.parents |= {table.parent_field(parent): parent for parent in route.parents}
+
+
+def _new_row(table: ResourceTable, sampler: SchemaSampler) -> JsonObject:
+    """Return a made-up row, with an id that the paths which take one will accept."""
+    document = sampler.document
+    given = table.id_schema if table.id_field not in table.fields else None
+    schema = {
+        **document.merged(table.id_schema, choose=True),
+        **document.merged(given or table.fields.get(table.id_field), choose=True),
+    }
+    row = sampler.value(table.schema) if table.fields else {}
+    row = to_plain(row) if isinstance(row, dict) else {}
+    return {**row, table.id_field: sampler.scalar(schema, _singular(table.name), _ID_SPREAD)}
+
+
 def _find_row(
     rows: MutableMapping[str, Json],
     table: ResourceTable,
     name: str,
     value: Json,
-    owners: JsonObject,
+    parent_ids: JsonObject,
 ) -> str | None:
-    """The key of the row that has this id, or this value in the field that `name` means."""
+    """Return the key of the row that has this id, or this value in the field that `name` means."""
     text = as_text(value)
-    if (row := rows.get(text)) is not None and _has_parents(row, owners):
+    if (row := rows.get(text)) is not None and _has_parents(row, parent_ids):
         return text
     field = (name and table.field_for(name)) or table.id_field
     fitting = (k for k, row in rows.items() if row and as_text(row.get(field)) == text)
-    return next((key for key in fitting if _has_parents(rows[key], owners)), None)
+    return next((key for key in fitting if _has_parents(rows[key], parent_ids)), None)
 
 
-def _has_parents(row: JsonObject, owners: JsonObject) -> bool:
-    return all(as_text(row.get(field, owner)) == as_text(owner) for field, owner in owners.items())
+def _has_parents(row: JsonObject, parent_ids: JsonObject) -> bool:
+    return all(
+        as_text(row.get(field, parent_id)) == as_text(parent_id)
+        for field, parent_id in parent_ids.items()
+    )
 
 
 def _overlaps(held: Json, wanted: Json) -> bool:
@@ -530,7 +556,7 @@ def _shape_response(
     total: int,
     sampler_for: SamplerFor,
 ) -> Json:
-    """`total` counts the rows on every page."""
+    """Return rows in the shape of an operation's response. `total` counts those on every page."""
     if operation.returns is None:
         if operation.example is not MISSING and not operation.spec.writes:
             return operation.example
@@ -562,7 +588,7 @@ def _shape_row(row: JsonObject, route: ResourceRoute, sampler_for: SamplerFor) -
 
 
 def _as_last_page(envelope: Json, total: int) -> JsonObject:
-    """Made-up paging fields would send an agent after pages that are not there."""
+    """Return the envelope with no next page, or an agent would ask for pages that don't exist."""
     page: JsonObject = {}
     for key, value in envelope.items() if isinstance(envelope, dict) else ():
         if any(word in _fold_name(key) for word in _PAGING_WORDS):

@@ -41,7 +41,7 @@ _COLLECTION_FORMATS = {"ssv": " ", "tsv": "\t", "pipes": "|"}  # Swagger 2's
 
 
 class ValueEncoding(NamedTuple):
-    """A value is written in a `style`, or, where there is none, as its `content_type`."""
+    """How a value is written in a request: in an OpenAPI `style`, or else as its `content_type`."""
 
     style: str = ""
     explode: bool = False
@@ -52,6 +52,8 @@ class ValueEncoding(NamedTuple):
 
 
 class ApiArgument(NamedTuple):
+    """One argument of an operation's tool, and where it goes in a request."""
+
     name: str  # on the wire
     place: str  # a parameter's `in`; or `field` of the body, or the whole `body`
     schema: Json
@@ -60,6 +62,8 @@ class ApiArgument(NamedTuple):
 
 
 class ApiOperation(NamedTuple):
+    """One operation of a document: its tool, its request and its successful response."""
+
     spec: ToolSpec
     method: str
     path: str
@@ -71,6 +75,7 @@ class ApiOperation(NamedTuple):
     form: dict[str, ValueEncoding]  # of each field of a form, a multipart body or a `querystring`
 
     def refusal(self, args: JsonObject) -> Response | None:
+        """Return the error response for arguments that break the schema, if they do."""
         if refusal := self.validator.refusal(self.spec.name, args):
             return refusal
         if self._body_fields(args) and (lacking := self._lacking(args)):
@@ -78,11 +83,12 @@ class ApiOperation(NamedTuple):
         return None
 
     def given(self, args: JsonObject, place: str) -> JsonObject:
-        """The arguments that go in one place, under their names there."""
+        """Return the arguments that go in one place, under their names there."""
         known = self.arguments.items()
         return {arg.name: args[key] for key, arg in known if arg.place == place and key in args}
 
     def body(self, args: JsonObject) -> Json:
+        """Return the request's body, or `MISSING` if it has none."""
         if whole := self.given(args, "body"):
             return whole["body"]
         has_fields = any(arg.place == "field" for arg in self.arguments.values())
@@ -94,7 +100,7 @@ class ApiOperation(NamedTuple):
         return {**extra, **self.given(args, "field")}
 
     def _lacking(self, args: JsonObject) -> list[str]:
-        """The required fields of the body that the call leaves out."""
+        """Return the required fields of the body that the call leaves out."""
         known = self.arguments.items()
         return [k for k, arg in known if arg.place == "field" and arg.required and k not in args]
 
@@ -102,7 +108,7 @@ class ApiOperation(NamedTuple):
 def read_operations(
     document: OpenApiDocument, read_only: Sequence[str] = ()
 ) -> dict[str, ApiOperation]:
-    """The operations by name. A POST is a write, unless it fits a pattern of `read_only`."""
+    """Return the operations by name. A POST is a write, unless it fits a `read_only` pattern."""
     found = list(_operation_entries(document))
     if not found:
         raise InputError(f"{document.path} has no operations under `paths`")
@@ -175,10 +181,10 @@ class _OperationReader:
     def _schema(
         self, arguments: dict[str, ApiArgument], is_open: bool, body_is_optional: bool
     ) -> JsonObject:
-        """The tool's parameters.
+        """Return the schema of the tool's parameters.
 
-        An optional body's required fields each need the others. That any other field needs them
-        too would make the schema long, so `ApiOperation.refusal` checks it.
+        An optional body's required fields each need the others. That any other field needs them too
+        would make the schema long, so `ApiOperation.refusal` checks it.
         """
         properties = {key: argument.schema for key, argument in arguments.items()}
         required, together = [], []
@@ -237,7 +243,7 @@ class _OperationReader:
         return media_type, body if request else None
 
     def _fields(self, body: ApiArgument) -> tuple[list[ApiArgument], bool]:
-        """A body's properties as arguments of their own, and whether it takes others too."""
+        """Return a body's properties as arguments of their own, and whether it takes others too."""
         whole = self.document.merged(body.schema)
         fields = [
             ApiArgument(name, "field", schema, name in whole["required"])
@@ -250,6 +256,7 @@ class _OperationReader:
         return fields, takes_others or "discriminator" in whole
 
     def _success(self, entry: JsonObject) -> tuple[Json, Json]:
+        """Return the schema and the example of the first successful response."""
         responses = dict_or_empty(entry.get("responses"))
         successes = [code for code in responses if code.startswith("2")]
         if list(responses) == ["default"]:
@@ -312,7 +319,7 @@ def _parameter_encoding(parameter: JsonObject) -> ValueEncoding:
 
 
 def _field_encodings(document: OpenApiDocument, content: JsonObject) -> dict[str, ValueEncoding]:
-    """By each field's name, from a media type's `schema` and `encoding`."""
+    """Return how each field of a form or multipart body is written, by its name."""
     schemas = document.merged(content.get("schema"), choose=True)["properties"]
     entries = dict_or_empty(content.get("encoding"))
     return {
@@ -337,7 +344,7 @@ def _field_encoding(document: OpenApiDocument, schema: Json, entry: JsonObject) 
 
 
 def _style_of(entry: JsonObject, default: str) -> ValueEncoding:
-    """The style that a parameter, or an entry of a form's `encoding`, asks for."""
+    """Return the style that a parameter, or an entry of a form's `encoding`, asks for."""
     if "type" in entry:  # Swagger 2
         collection = str(entry.get("collectionFormat"))
         return ValueEncoding(

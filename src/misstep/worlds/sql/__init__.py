@@ -63,7 +63,25 @@ class _SqliteEntry(InputRecord):
     timeout: Annotated[float, Meta(gt=0, le=1e6)] = DEFAULT_TIMEOUT_SECONDS
 
 
+class SqlEndpoint(InputRecord, omit_defaults=True):
+    """A named query whose parameters are bound, as a suite file gives it."""
+
+    description: str
+    sql: str  # with `:name` for each parameter
+    parameters: dict[str, ParameterType] = {}
+
+
+class SqlToolConfig(Struct, frozen=True, kw_only=True):
+    """Which tools to offer over a database."""
+
+    table_tools: Sequence[Toolset] = ("slot",)
+    tables: Mapping[str, str] = {}  # more tables, each as a query
+    endpoints: Mapping[str, SqlEndpoint] = {}
+    documents: Mapping[str, Sequence[TitledText]] = {}
+
+
 def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
+    """Return the tool source for a suite file's `{sqlite: …}` entry."""
     entry = parse_as(
         {**data, "table_tools": as_list(data.get("table_tools", "slot"))}, _SqliteEntry, at
     )
@@ -81,16 +99,105 @@ def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
     else:
         endpoints = _read_endpoints(entry.endpoints, database, (*at, "endpoints"))
     documents = _read_collections(entry.documents, folder, (*at, "documents"))
-    offer = SqlToolConfig(
+    config = SqlToolConfig(
         table_tools=entry.table_tools, tables=entry.tables, endpoints=endpoints, documents=documents
     )
-    return SqlSource(database, offer)
+    return SqlSource(database, config)
 
 
-class SqlEndpoint(InputRecord, omit_defaults=True):
-    description: str
-    sql: str  # with `:name` for each parameter
-    parameters: dict[str, ParameterType] = {}
+class EndpointTool:
+    """The tool that runs one `SqlEndpoint`."""
+
+    def __init__(self, name: str, endpoint: SqlEndpoint, database: SqliteDatabase) -> None:
+        schema = {
+            "type": "object",
+            "properties": {key: {"type": kind} for key, kind in endpoint.parameters.items()},
+            "required": list(endpoint.parameters),
+            "additionalProperties": False,
+        }
+        self.spec = ToolSpec(name, endpoint.description, schema)
+        self._sql, self._database, self._validator = endpoint.sql, database, SchemaValidator(schema)
+
+    def call(self, args: JsonObject) -> Response:
+        if refusal := self._validator.refusal(self.spec.name, args):
+            return refusal
+        try:
+            columns, rows = self._database.query(self._sql, args, MAX_REPLY_ROWS + 1)
+        except QueryFailed as error:
+            return error_response(str(error))
+        reply: JsonObject = {"columns": columns, "rows": rows[:MAX_REPLY_ROWS]}
+        if len(rows) > MAX_REPLY_ROWS:
+            reply["truncated"] = True
+        return Response(encode(reply).decode())
+
+
+class SqlSource:
+    """A SQLite database as a tool source, which can only be read."""
+
+    kind: WorldKind = "forkable"  # nothing can change, so every world starts alike
+
+    def __init__(
+        self, database: SqliteDatabase, config: SqlToolConfig, cache: TableCache | None = None
+    ) -> None:
+        self.database, self.operations = database, TableOperations(database.seconds)
+        self.fingerprint = digest([database.fingerprint, config])
+        self._cache = cache or TableCache()
+        self._queries = {name: f"SELECT * FROM {quoted(name)}" for name in database.relations}
+        self._queries |= {name: subquery(sql) for name, sql in config.tables.items()}
+        self.by_name: dict[str, TableTool | EndpointTool | DocumentSearch] = {}
+        self.tools: dict[str, ToolSpec] = {}
+        for tool in {t.spec.name: t for t in self._table_tools(config.table_tools)}.values():
+            self.add(tool)
+        for name, endpoint in config.endpoints.items():
+            self.add(EndpointTool(name, endpoint, database))
+        for name, documents in config.documents.items():
+            self.add(DocumentSearch(name, documents))
+
+    def add(self, tool: TableTool | EndpointTool | DocumentSearch) -> None:
+        if self.by_name.setdefault(tool.spec.name, tool) is not tool:
+            raise InputError(f"two tools of {self.database.path.name} are named {tool.spec.name}")
+        self.tools[tool.spec.name] = tool.spec
+
+    def _table_tools(self, toolsets: Sequence[Toolset]) -> Iterator[TableTool]:
+        if toolsets:
+            about = "Load a table. Gives its handle, which the other tools take, and a preview."
+            table = {"type": "string", "enum": list(self._queries)}
+            yield table_tool("get_data", "load", about, {"table": table})
+        if "slot" in toolsets:
+            yield from SLOT_TOOLS
+        if "selection" in toolsets:
+            yield from SELECTION_TOOLS
+            for sql in self._queries.values():
+                with suppress(QueryFailed):  # a broken view only fails when it is asked for
+                    columns = self.database.columns(sql)
+                    yield from (getter_tool(c) for c in columns if is_tool_name(getter_name(c)))
+
+    def load(self, table: str) -> Table:
+        return self._cache.get(self.database, self._queries[table], TableOperations.adapt)
+
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
+        return nullcontext(SqlWorld(self, start))
+
+
+class SqlWorld:
+    """One episode's view of a database, with the tables that its calls have made."""
+
+    def __init__(self, source: SqlSource, start: WorldStart) -> None:
+        self.tools, self.state, self.clock = source.tools, start.state, start.clock
+        self._by_name = source.by_name
+        self._session = TableSession(source.operations, source.load)
+        self._lock = asyncio.Lock()  # handles are numbered in the order of the calls
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        found = self._by_name.get(tool)
+        if found is None or actor != "agent":
+            return no_such_tool(tool)
+        if isinstance(found, DocumentSearch):
+            return await found.call(args)
+        if isinstance(found, EndpointTool):
+            return await run_in_thread(partial(found.call, args))
+        async with self._lock:
+            return await run_in_thread(partial(self._session.call, found, args))
 
 
 def _read_endpoints(data: Json, database: SqliteDatabase, at: Location) -> dict[str, SqlEndpoint]:
@@ -124,101 +231,3 @@ def _check_query(sql: str, values: JsonObject, database: SqliteDatabase, at: Loc
         raise DocumentError(
             at, f"this must be one SELECT that the database can run: {error}"
         ) from None
-
-
-class SqlToolConfig(Struct, frozen=True, kw_only=True):
-    """What to offer of a database."""
-
-    table_tools: Sequence[Toolset] = ("slot",)
-    tables: Mapping[str, str] = {}  # more tables, each as a query
-    endpoints: Mapping[str, SqlEndpoint] = {}
-    documents: Mapping[str, Sequence[TitledText]] = {}
-
-
-class EndpointTool:
-    def __init__(self, name: str, endpoint: SqlEndpoint, database: SqliteDatabase) -> None:
-        schema = {
-            "type": "object",
-            "properties": {key: {"type": kind} for key, kind in endpoint.parameters.items()},
-            "required": list(endpoint.parameters),
-            "additionalProperties": False,
-        }
-        self.spec = ToolSpec(name, endpoint.description, schema)
-        self._sql, self._database, self._validator = endpoint.sql, database, SchemaValidator(schema)
-
-    def call(self, args: JsonObject) -> Response:
-        if refusal := self._validator.refusal(self.spec.name, args):
-            return refusal
-        try:
-            columns, rows = self._database.query(self._sql, args, MAX_REPLY_ROWS + 1)
-        except QueryFailed as error:
-            return error_response(str(error))
-        reply: JsonObject = {"columns": columns, "rows": rows[:MAX_REPLY_ROWS]}
-        if len(rows) > MAX_REPLY_ROWS:
-            reply["truncated"] = True
-        return Response(encode(reply).decode())
-
-
-class SqlSource:
-    kind: WorldKind = "forkable"  # nothing can change, so every world starts alike
-
-    def __init__(
-        self, database: SqliteDatabase, offer: SqlToolConfig, shelf: TableCache | None = None
-    ) -> None:
-        self.database, self.operations = database, TableOperations(database.seconds)
-        self.fingerprint = digest([database.fingerprint, offer])
-        self._shelf = shelf or TableCache()
-        self._queries = {name: f"SELECT * FROM {quoted(name)}" for name in database.relations}
-        self._queries |= {name: subquery(sql) for name, sql in offer.tables.items()}
-        self.by_name: dict[str, TableTool | EndpointTool | DocumentSearch] = {}
-        self.tools: dict[str, ToolSpec] = {}
-        for tool in {t.spec.name: t for t in self._table_tools(offer.table_tools)}.values():
-            self.add(tool)
-        for name, endpoint in offer.endpoints.items():
-            self.add(EndpointTool(name, endpoint, database))
-        for name, documents in offer.documents.items():
-            self.add(DocumentSearch(name, documents))
-
-    def add(self, tool: TableTool | EndpointTool | DocumentSearch) -> None:
-        if self.by_name.setdefault(tool.spec.name, tool) is not tool:
-            raise InputError(f"two tools of {self.database.path.name} are named {tool.spec.name}")
-        self.tools[tool.spec.name] = tool.spec
-
-    def _table_tools(self, toolsets: Sequence[Toolset]) -> Iterator[TableTool]:
-        if toolsets:
-            about = "Load a table. Gives its handle, which the other tools take, and a preview."
-            table = {"type": "string", "enum": list(self._queries)}
-            yield table_tool("get_data", "load", about, {"table": table})
-        if "slot" in toolsets:
-            yield from SLOT_TOOLS
-        if "selection" in toolsets:
-            yield from SELECTION_TOOLS
-            for sql in self._queries.values():
-                with suppress(QueryFailed):  # a broken view only fails when it is asked for
-                    columns = self.database.columns(sql)
-                    yield from (getter_tool(c) for c in columns if is_tool_name(getter_name(c)))
-
-    def load(self, table: str) -> Table:
-        return self._shelf.get(self.database, self._queries[table], TableOperations.adapt)
-
-    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
-        return nullcontext(SqlWorld(self, start))
-
-
-class SqlWorld:
-    def __init__(self, source: SqlSource, start: WorldStart) -> None:
-        self.tools, self.state, self.clock = source.tools, start.state, start.clock
-        self._by_name = source.by_name
-        self._workbench = TableSession(source.operations, source.load)
-        self._turnstile = asyncio.Lock()  # handles are numbered in the order of the calls
-
-    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        found = self._by_name.get(tool)
-        if found is None or actor != "agent":
-            return no_such_tool(tool)
-        if isinstance(found, DocumentSearch):
-            return await found.call(args)
-        if isinstance(found, EndpointTool):
-            return await run_in_thread(partial(found.call, args))
-        async with self._turnstile:
-            return await run_in_thread(partial(self._workbench.call, found, args))

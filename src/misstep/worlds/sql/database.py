@@ -1,4 +1,7 @@
-"""Reading a SQLite file within limits, and holding its tables in memory."""
+"""Reading a SQLite file within limits, and holding its tables in memory.
+
+A derived table holds row numbers, and shares its cells with its parent.
+"""
 
 import math
 import sqlite3
@@ -57,17 +60,17 @@ class QueryResult(NamedTuple):
 
 
 def quoted(name: str) -> str:
-    """A table's or a column's name, fit to stand in SQL."""
+    """Return a table's or a column's name, quoted for SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def subquery(sql: str) -> str:
-    """The same rows from a SELECT that can be added to. It also numbers repeated column names."""
+    """Return a SELECT of the same rows that can be added to. It numbers repeated column names."""
     return f"SELECT * FROM (\n{sql.rstrip().rstrip(';')}\n)"
 
 
 def _as_cell(value: object) -> Cell:
-    """Bytes mean nothing to a model, so a BLOB is only described."""
+    """Return a value as a cell. Bytes mean nothing to a model, so a BLOB is only described."""
     return f"<BLOB, {len(value)} bytes>" if isinstance(value, bytes) else value
 
 
@@ -84,7 +87,7 @@ def _header(path: Path) -> bytes:
 
 
 def _authorize(action: int, subject: str | None, *_: object) -> int:
-    """A read-only connection could still ATTACH, or VACUUM INTO, another file."""
+    """Allow only reads, since a read-only connection could still ATTACH or VACUUM INTO a file."""
     reads = action in _READ_ACTIONS or (
         action == sqlite3.SQLITE_PRAGMA and subject in _READING_PRAGMAS
     )
@@ -94,13 +97,16 @@ def _authorize(action: int, subject: str | None, *_: object) -> int:
 
 
 def _progress_handler(seconds: float, steps: int | None) -> Callable[[], bool]:
-    """SQLite asks it at every tick whether to give up."""
+    """Return the callback that tells SQLite when a query has passed its limits."""
     deadline, taken = time.monotonic() + seconds, count(_STEPS_PER_CHECK, _STEPS_PER_CHECK)
     return lambda: next(taken) > (steps or math.inf) or time.monotonic() > deadline
 
 
 class SqliteDatabase:
-    """`steps` limits a query's work as well as its time, which is the same on every machine."""
+    """A SQLite file that can only be read, with a time limit on each query.
+
+    `steps` also limits a query's work, which is the same on every machine.
+    """
 
     def __init__(
         self, path: Path, seconds: float = DEFAULT_TIMEOUT_SECONDS, steps: int | None = None
@@ -121,7 +127,7 @@ class SqliteDatabase:
 
     @cached_property
     def fingerprint(self) -> str:
-        """The header counts every change, so the ends of a large file speak for all of it."""
+        """A digest of the file. The header counts every change, so the two ends are enough."""
         size = self.path.stat().st_size
         with self.path.open("rb") as file:
             head = file.read(_HASHED_BYTES)
@@ -164,19 +170,19 @@ class SqliteDatabase:
     def query(
         self, sql: str, values: QueryParameters = (), limit: int | None = None
     ) -> QueryResult:
-        """The result, or its first `limit` rows."""
+        """Return a query's result, or its first `limit` rows."""
         with self.cursor(sql, values) as cursor:
             rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
             columns = tuple(column[0] for column in cursor.description)
         return QueryResult(columns, [tuple(map(_as_cell, row)) for row in rows])
 
     def columns(self, sql: str, values: QueryParameters = ()) -> tuple[str, ...]:
-        """The names of a query's columns. No row is computed."""
+        """Return the names of a query's columns. No row is computed."""
         return self.query(f"{subquery(sql)} LIMIT 0", values).columns
 
 
 class TableColumn(Struct, frozen=True):
-    """`rows` picks from `cells`, in which None stands for a missing value."""
+    """One column of a table: `rows` picks from `cells`, in which None is a missing value."""
 
     cells: Sequence[Cell]
     rows: Sequence[int]
@@ -213,7 +219,7 @@ def rows_of(table: Table) -> Iterable[Row]:
 
 
 def take_rows(table: Table, positions: Sequence[int]) -> Table:
-    """These rows, in this order."""
+    """Return a table of these rows, in this order."""
     packed = positions if isinstance(positions, range) else array("I", positions)
     picked: dict[int, Sequence[int]] = {}
     for column in table.values():
@@ -224,7 +230,7 @@ def take_rows(table: Table, positions: Sequence[int]) -> Table:
 
 
 def concatenate_tables(upper: Table, lower: Table) -> Table:
-    """The rows of both. They must have the same columns."""
+    """Return the rows of both tables, which must have the same columns."""
     joined: dict[tuple[int, int], Sequence[int]] = {}
     table = {}
     for name, top in upper.items():
@@ -239,7 +245,7 @@ def concatenate_tables(upper: Table, lower: Table) -> Table:
 
 
 class TableCache:
-    """Loads each table once, for all episodes, and drops the least used when memory is short."""
+    """A cache that loads each table once for all episodes, and drops the least recently used."""
 
     def __init__(self) -> None:
         self._tables: dict[object, Table] = {}
@@ -260,7 +266,7 @@ def _size(tables: Iterable[Table]) -> int:
 
 
 def _load(database: SqliteDatabase, sql: str) -> Table:
-    """Raises `EpisodeError` past a limit, since the size of a table is not the agent's doing."""
+    """Load a query's result. Passing a limit is an `EpisodeError`, and not the agent's doing."""
     try:
         with database.cursor(sql, seconds=max(MAX_LOAD_SECONDS, database.seconds)) as cursor:
             names = [column[0] for column in cursor.description]
@@ -277,7 +283,7 @@ def _load(database: SqliteDatabase, sql: str) -> Table:
 
 
 def _compact(cells: Sequence[Cell]) -> Iterable[Cell]:
-    """Equal values share one object, which makes most tables several times smaller."""
+    """Return the cells with equal values as one object, which makes most tables far smaller."""
     types = set(map(type, cells))
     if bytes in types:
         return map(_as_cell, cells)

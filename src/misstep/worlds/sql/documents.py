@@ -38,7 +38,7 @@ class TitledText(NamedTuple):
 
 
 def read_collection(path: Path) -> list[TitledText]:
-    """From JSON Lines with `text` and `title`, or from a folder of text and Markdown files."""
+    """Read documents from JSON Lines with `text` and `title`, or from text and Markdown files."""
     if path.is_dir():
         files = [f for f in sorted(path.rglob("*")) if f.suffix.lower() in _SUFFIXES]
         texts = [_file_text(file) for file in files if file.is_file()]
@@ -67,7 +67,7 @@ def _record_texts(path: Path) -> Iterator[TitledText]:
 
 
 def json_records(path: Path) -> list[tuple[str, Json]]:
-    """The records of a JSON array or of JSON Lines, each with words for where it is."""
+    """Return the records of a JSON array or of JSON Lines, each with words for where it is."""
     text = read_text(path)
     if text.lstrip().startswith("["):
         return [(f"{path}, record {n}", item) for n, item in enumerate(parse_json(text, path), 1)]
@@ -82,6 +82,7 @@ def sentences(text: str) -> list[str]:
 
 
 def passages(document: TitledText) -> Iterator[TitledText]:
+    """Yield a document's passages, each of whole sentences."""
     held = ""
     for sentence in sentences(document.text):
         if held and len(held) + len(sentence) > MAX_PASSAGE_CHARS:
@@ -92,6 +93,8 @@ def passages(document: TitledText) -> Iterator[TitledText]:
 
 
 class DocumentSearch:
+    """The `query_<name>` tool, which searches one collection's passages with BM25."""
+
     def __init__(self, name: str, documents: Sequence[TitledText]) -> None:
         topic = name.replace("_", " ")
         about = f"Search the {topic} documents. Gives the best passages, each with its title."

@@ -1,4 +1,4 @@
-"""What the table tools do in the corrected mode, which follows SQL wherever SQL has a rule."""
+"""What the table tools compute. It follows SQL wherever SQL has a rule."""
 
 import fnmatch
 import math
@@ -48,11 +48,12 @@ _TYPE_NAMES = {int: "integer", float: "real", str: "text"}
 
 
 def sort_key(cell: Cell) -> tuple[bool, Cell]:
-    """SQLite's order: numbers, then text."""
+    """Return a key for SQLite's order: numbers, then text."""
     return isinstance(cell, str), cell
 
 
 def first_positions(keys: Iterable[object]) -> list[int]:
+    """Return the position at which each distinct key first occurs."""
     firsts: dict[object, int] = {}
     for position, key in enumerate(keys):
         firsts.setdefault(key, position)
@@ -60,7 +61,7 @@ def first_positions(keys: Iterable[object]) -> list[int]:
 
 
 def like_predicate(pattern: str, flags: int = 0) -> Callable[[Cell], bool]:
-    """fnmatch's translation never backtracks over a wildcard, so no pattern can run away."""
+    """Return a test for SQL's LIKE. fnmatch never backtracks, so no pattern can run away."""
     if len(pattern) > MAX_LIKE_PATTERN:
         raise ToolError("the pattern is too large")
     glob = re.sub(r"[*?\[]", r"[\g<0>]", pattern).replace("%", "*").replace("_", "?")
@@ -76,14 +77,17 @@ def date_of(cell: Cell) -> datetime | None:
 
 
 class TableOperations:
-    """Each method raises `ToolError` for a call that cannot be carried out."""
+    """The operations behind the table tools. A benchmark may subclass it to match its own.
+
+    Each method raises `ToolError` for a call that cannot be carried out.
+    """
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds  # for one regular expression, over a whole column
 
     @staticmethod
     def adapt(table: Table) -> Table:
-        """The table as these operations hold it."""
+        """Return a newly loaded table as these operations hold it."""
         return table
 
     def column(self, table: Table, key: str) -> TableColumn:
@@ -93,12 +97,12 @@ class TableOperations:
 
     def filter(self, table: Table, key: str, value: Cell, condition: str) -> Table:
         column = self.column(table, key)
-        passes = self.test(column, value, condition)
+        passes = self.predicate(column, value, condition)
         return take_rows(table, list(compress(count(), map(passes, column.values()))))
 
-    def test(self, column: TableColumn, value: Cell, condition: str) -> Callable[[Cell], bool]:
+    def predicate(self, column: TableColumn, value: Cell, condition: str) -> Callable[[Cell], bool]:
         if value is None:
-            return self.null_test(condition)
+            return self.null_predicate(condition)
         if condition == "contains":
             part = str(value).casefold()
             return lambda cell: cell is not None and part in str(cell).casefold()
@@ -110,7 +114,7 @@ class TableOperations:
             return lambda cell: cell is not None and compare(sort_key(cell), sort_key(value))
         return lambda cell: cell is not None and compare(cell, value)
 
-    def null_test(self, condition: str) -> Callable[[Cell], bool]:
+    def null_predicate(self, condition: str) -> Callable[[Cell], bool]:
         if condition in ("equal_to", "not_equal_to"):
             return lambda cell: (cell is None) == (condition == "equal_to")
         return lambda _: False
@@ -155,10 +159,10 @@ class TableOperations:
         return cells.index(best) if how.startswith("arg") else best
 
     def transform(self, table: Table, key: str, how: str, args: JsonObject | None) -> Table:
-        change, cells = self.changer(how, args), self.column(table, key).values()
+        change, cells = self.cell_transform(how, args), self.column(table, key).values()
         return {**table, key: column_of([None if c is None else change(c) for c in cells])}
 
-    def changer(self, how: str, args: JsonObject | None) -> Callable[[Cell], Cell]:
+    def cell_transform(self, how: str, args: JsonObject | None) -> Callable[[Cell], Cell]:
         args = args or {}
         if how == "abs":
             return lambda cell: abs(_number(cell))
@@ -199,7 +203,7 @@ class TableOperations:
         return list(column.values())
 
     def preview(self, handle: str, table: Table, whole: bool) -> str:
-        """`whole` adds the rows themselves, so that an answer may have more than three."""
+        """Return the reply for a new table. `whole` adds its rows to the three sample values."""
         details = [
             {"name": name, "dtype": _type_name(column), "first_3_values": column.head(3)}
             for name, column in table.items()

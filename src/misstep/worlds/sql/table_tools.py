@@ -56,6 +56,8 @@ _FAILURES = (ToolError, QueryFailed, regex.error, *_TOO_LARGE, *_UNSUITED_CELLS)
 
 
 class TableTool(NamedTuple):
+    """A table tool's schema, and the `TableSession` method that runs it."""
+
     spec: ToolSpec
     action: str  # the workbench's method
     presets: JsonObject  # what the method is given for arguments that the call leaves out
@@ -65,6 +67,7 @@ class TableTool(NamedTuple):
 def table_tool(
     name: str, action: str, about: str, properties: JsonObject, **presets: Json
 ) -> TableTool:
+    """Return a table tool. Its parameters are required unless they have a default."""
     required = [key for key, schema in properties.items() if "default" not in schema]
     schema: JsonObject = {"type": "object", "properties": properties, "required": required}
     schema["additionalProperties"] = False
@@ -221,13 +224,13 @@ def getter_name(column: str) -> str:
 
 
 def getter_tool(column: str) -> TableTool:
-    """SEL's way to read a column."""
+    """Return SEL's tool for reading one column."""
     about = f"List the values of the column {column}."
     return table_tool(getter_name(column), "values", about, _TABLE, key_name=column)
 
 
 def is_tool_name(name: str) -> bool:
-    """Whether every provider takes the name."""
+    """Return whether every provider takes the name."""
     return LEGAL_NAME.fullmatch(name) is not None
 
 
@@ -238,12 +241,16 @@ class _NewTable(NamedTuple):
 
 
 def handle_for(verb: str, first_column: str, number: int) -> str:
+    """Return the handle of a new table, such as `filtered_data_2`."""
     stem, underscore, _ = first_column.partition("_")
     return f"{verb}_{stem if underscore else 'data'}_{number}"
 
 
 class TableSession:
-    """Each action is a method that takes its tool's arguments. Stored tables never change."""
+    """One episode's tables, each under a handle, and the calls that make more of them.
+
+    Each action is a method that takes its tool's arguments. Stored tables never change.
+    """
 
     def __init__(self, operations: TableOperations, load: Callable[..., Table]) -> None:
         self.operations, self._load = operations, load
