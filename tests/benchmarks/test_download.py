@@ -154,7 +154,6 @@ def test_run_fetches_one_domain_of_tau2(cli, host, monkeypatch):
     without_wording = DOWNLOAD._replace(finish=_write_empty_wording)
     monkeypatch.setattr(tau2, "FILES", data)
     monkeypatch.setattr("misstep.benchmarks.tau2.data.DOWNLOAD", without_wording)
-    monkeypatch.setattr("misstep.cli.setup.plugins.find", _finding(without_wording))
     for path in data:
         host.put(DOWNLOAD.base_url + path, (upstream_folder() / path).read_bytes())
     assert cli.run("tau2/mock", "--agent", "reference", "--limit", "1").outcomes == ["passed"]
@@ -170,12 +169,6 @@ def test_run_fetches_one_domain_of_tau2(cli, host, monkeypatch):
 def _write_empty_wording(folder):
     for name in ("prompts.json", "tool_schemas.json"):
         (folder / name).write_text("{}")
-
-
-def _finding(download):
-    from misstep.core.plugins import find
-
-    return lambda group, name: download if group == "downloads" else find(group, name)
 
 
 SOURCE = {

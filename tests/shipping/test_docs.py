@@ -101,7 +101,7 @@ def test_the_example_of_a_new_check(cli, server, monkeypatch):
     (code,) = blocks("architecture.md", "python")
     names = {}
     exec(code, names)
-    monkeypatch.setitem(checks.CHECKS, "most_words", names["MOST_WORDS"])
+    monkeypatch.setitem(checks.CHECKS.built_in, "most_words", names["MOST_WORDS"])
     tasks = [task(["one two three"], f"t{most}", most_words=most) for most in (3, 2)]
     assert cli.run(write_suite(tasks), *server.flags).outcomes == ["passed", "failed"]
 

@@ -8,7 +8,6 @@ import pytest
 from support.bank import task, write_suite
 
 import misstep
-from misstep.core import plugins
 from misstep.core.faults import _FaultShape
 from misstep.files.documents import read_document
 from misstep.grading.checks import CHECKS
@@ -36,7 +35,7 @@ def test_it_has_the_parsers_keys(part, shape):
 
 def test_it_has_every_check():
     checks = PARTS["task"]["properties"]["expect"]["properties"]
-    assert set(checks) == {"match", *CHECKS, *plugins.names("checks")}
+    assert set(checks) == {"match", *CHECKS.names()}
 
 
 def test_it_takes_our_suites_and_refuses_a_typo():

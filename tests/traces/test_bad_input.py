@@ -12,7 +12,7 @@ from misstep.core.settings import Settings
 from misstep.core.values import encode
 from misstep.traces.base import ReadContext
 from misstep.traces.findings import add_findings
-from misstep.traces.loader import READERS, TraceLoader
+from misstep.traces.loader import TraceLoader, all_readers
 
 GOOD = {"messages": [user("Héllo 你好"), *did("get", id=1), says("Bye")]}
 BROKEN = {
@@ -125,7 +125,7 @@ FRAMES = [
 @settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(SHAPES)
 def test_any_shape_gives_traces_or_errors_that_name_the_file(data):
-    intake = TraceLoader(READERS, ReadContext(Path(), 1, Settings(), None, None))
+    intake = TraceLoader(all_readers(pytest.fail), ReadContext(Path(), 1, Settings(), None, None))
     for found in intake.read(write("odd.jsonl", *(json.dumps(frame(data)) for frame in FRAMES))):
         if isinstance(found, InputError):
             assert str(found).startswith("odd.jsonl, line ")

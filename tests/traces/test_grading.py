@@ -4,8 +4,7 @@ from support.bank import task, write_suite
 from support.model_server import call, completion
 from support.traces import asks, calls, did, grade, graded, says, user, write
 
-from misstep.core import plugins
-from misstep.core.errors import InputError
+from misstep.traces.loader import READERS
 
 PAY = call("deposit", account_id="A1", amount=5)
 TASKS = [
@@ -98,15 +97,11 @@ def test_our_own_export_reads_back_with_its_grades_or_against_a_suite(cli, serve
 
 
 def test_a_plug_in_that_does_not_load_stops_no_other_format(cli, monkeypatch):
-    def find(group, name, real=plugins.find):
-        if group == "readers":
-            raise InputError("no module named acme")
-        return real(group, name)
-
-    monkeypatch.setattr(plugins, "find", find)
+    monkeypatch.setitem(READERS.built_in, "acme", "acme_formats:READER")
     result = cli("grade", write("t.json", [user("Hi")]))
     assert result.status == 0
-    assert "cannot be read: no module named acme" in result.err
+    assert "acme files cannot be read" in result.err
+    assert "No module named 'acme_formats'" in result.err
 
 
 def test_a_call_that_only_the_replay_refuses_is_noted_and_an_agents_own_tool_is_let_be(cli):

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cache
 
-from misstep.core import plugins
 from misstep.core.stats import MetricAccumulator, Metrics, Slices, pass_hat
 from misstep.core.summary import Row
+from misstep.suites import SUITES
 
 MAX_K = 64  # pass^k stops here, however many trials a task has
 _MAX_PENDING = 1000
@@ -129,10 +129,10 @@ class _Tallies:
 def is_amount(metric: str) -> bool:
     """A benchmark's own metrics carry its name as a prefix, so no other benchmark is loaded."""
     prefix, dot, _ = metric.partition(".")
-    family = plugins.find("suites", prefix) if dot else None
+    family = SUITES.find(prefix) if dot else None
     return metric in (family.amounts if family else _ENGINE_AMOUNTS)
 
 
 def all_amounts() -> list[str]:
-    families = filter(None, (plugins.find("suites", name) for name in plugins.names("suites")))
+    families = filter(None, (SUITES.find(name) for name in SUITES.names()))
     return [*_ENGINE_AMOUNTS, *(metric for family in families for metric in family.amounts)]

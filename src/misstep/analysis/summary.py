@@ -9,7 +9,6 @@ from statistics import fmean
 from misstep.analysis import causes
 from misstep.analysis.causes import FailureAggregator
 from misstep.analysis.metrics import MetricAggregator
-from misstep.core import plugins
 from misstep.core.records import BLOCKED
 from misstep.core.settings import Settings
 from misstep.core.stats import Estimate, MetricAccumulator, rate_of
@@ -19,6 +18,7 @@ from misstep.core.values import counted
 from misstep.features.faults import summary
 from misstep.features.unfamiliar.summary import summarize_unfamiliar
 from misstep.runner.runfile import RunFile
+from misstep.suites import SUITES
 
 # By task, then by episode (fault condition and trial), then by wording: whether it passed.
 _Passes = dict[str, dict[tuple[str, int], dict[str, bool]]]
@@ -73,7 +73,7 @@ def summarize(run: RunFile) -> Summary:
         extend(summary, run)
     header = run.header
     is_named = header.source in (None, header.suite)
-    family = plugins.find("suites", header.suite.partition("/")[0]) if is_named else None
+    family = SUITES.find(header.suite.partition("/")[0]) if is_named else None
     if family and family.derive:
         summary.metrics |= family.derive(summary.metrics, summary.slices)
     return summary

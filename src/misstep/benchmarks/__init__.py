@@ -15,10 +15,27 @@ To add one (`toolmaze` is the smallest example):
 1. Write `data.py` on a `DataFolder`, then `suite.py`, and the other files as you need them.
 2. Define `PROVIDER` in `__init__.py`. Import the suite only in its `load` function, because listing
    the suites, or detecting a trace's format, imports every benchmark's `__init__`.
-3. In pyproject.toml, add it to the `misstep.suites` entry points (and to `misstep.downloads`,
-   `misstep.readers` and `misstep.exporters`, if it has those), and to the import contract below them.
+3. List it in `misstep.suites.SUITES` (and in `DOWNLOADS`, `READERS` and `EXPORTERS`, if it has
+   those), and in the import contract in pyproject.toml.
 4. Test `scoring.py` against results that upstream recorded, and add a page to `docs/benchmarks/`.
 
 "Upstream" is the benchmark's own repository. Its tool names, formats and options stay in the
 benchmark's folder. What the five share is here: `data` and `grades`.
 """
+
+from typing import TYPE_CHECKING
+
+from misstep.core.plugins import Registry
+
+if TYPE_CHECKING:
+    from misstep.benchmarks.data import Download
+
+# What `misstep fetch` takes.
+DOWNLOADS: Registry["Download"] = Registry(
+    "downloads",
+    {
+        "tau2": "misstep.benchmarks.tau2.data:DOWNLOAD",
+        "traject": "misstep.benchmarks.traject.data:DOWNLOAD",
+        "vakra": "misstep.benchmarks.vakra.data:DOWNLOAD",
+    },
+)

@@ -9,13 +9,12 @@ from cyclopts import Parameter
 from rich.table import Column, Table
 from rich.text import Text
 
+from misstep.benchmarks import DOWNLOADS
 from misstep.benchmarks import data as benchmarks_data
-from misstep.benchmarks.data import Download
 from misstep.cli.options import AsJson, DataFolder, OptionPairs, parse_options
 from misstep.cli.output import display, print_json, prints_to_stderr
 from misstep.cli.process import DONE, GATE_FAILED
-from misstep.core import plugins
-from misstep.core.errors import InputError, unknown
+from misstep.core.errors import InputError
 from misstep.core.secrets import escape_controls
 from misstep.core.settings import Settings
 from misstep.core.tool_docs import parse_tool_docs
@@ -27,6 +26,7 @@ from misstep.reports.formatting import dollars, one_line
 from misstep.reports.openapi import openapi_document
 from misstep.reports.sections import Quoted, plain_table
 from misstep.runner.event_loop import run_to_end
+from misstep.suites import SUITES
 from misstep.suites.loader import load_suite, registered_suites
 
 _MODEL_SETTINGS = (
@@ -114,11 +114,9 @@ def fetch(
         option: Fetch only a part, as in domain=retail.
     """
     family = name.partition("/")[0]
-    download: Download | None = plugins.find("downloads", family)
-    if download is None and family in plugins.names("suites"):
+    if family in SUITES and family not in DOWNLOADS:
         raise InputError(f"{family} has no download; if it needs data, `run` says how to get it")
-    if download is None:
-        raise InputError(unknown("download", name, plugins.names("downloads")))
+    download = DOWNLOADS.require(family, "download")
     folder = Path(data).expanduser() if data else download.folder
     done = benchmarks_data.fetch(download, parse_options(option), folder)
     if as_json:

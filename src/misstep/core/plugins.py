@@ -1,34 +1,73 @@
-"""Finding suites, providers and other parts by name, through entry points."""
+"""Registries: finding a suite, an agent, a check or another part by its name.
 
-from functools import cache
-from importlib import metadata
-from typing import Any
+Each kind of part has one `Registry`, and a built-in part is one line of its dict:
 
-from misstep.core.errors import InputError
+    SUITES        suites/__init__.py
+    DOWNLOADS     benchmarks/__init__.py
+    TOOL_SOURCES  suites/tool_sources.py
+    AGENTS        agents/__init__.py
+    PROVIDERS     models/providers/__init__.py
+    CHECKS        grading/checks.py
+    READERS       traces/loader.py
+    EXPORTERS     traces/export.py
+
+Another package adds a part through the entry-point group `misstep.<group>`.
+"""
+
+from collections.abc import Mapping
+from functools import cache, cached_property
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from misstep.core.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """The parts of one kind: the built-in ones, and those of installed plug-ins.
+
+    A built-in part is the object itself, or `"module:name"` to import it on first use:
+
+        AGENTS = Registry("agents", {"native": "misstep.agents.native:start_native"})
+        start = AGENTS.find("native")
+    """
+
+    def __init__(self, group: str, built_in: Mapping[str, T | str]) -> None:
+        self.group, self.built_in = group, built_in
+
+    def names(self) -> list[str]:
+        """Return every name: the plug-ins' first, then the built-in ones in their order."""
+        return [*sorted(self._plugins.keys() - self.built_in.keys()), *self.built_in]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.built_in or name in self._plugins
+
+    def find(self, name: str) -> T | None:
+        """Return the part with this name, or None. A plug-in cannot replace a built-in part."""
+        part = self.built_in.get(name) or self._plugins.get(name)
+        try:
+            return resolve_name(part) if isinstance(part, str) else part
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(f"the plug-in {name!r} ({part}) did not load: {error}") from error
+
+    def require(self, name: str, what: str) -> T:
+        """Return the part with this name, or raise `InputError` about an unknown `what`."""
+        if (part := self.find(name)) is None:
+            raise InputError(unknown(what, name, self.names()))
+        return part
+
+    @cached_property
+    def _plugins(self) -> dict[str, str]:
+        entries = _entry_points().select(group=f"misstep.{self.group}")
+        return {entry.name: f"{entry.module}:{entry.attr or ''}" for entry in entries}
 
 
 @cache
-def _installed() -> Any:
-    return metadata.entry_points()  # one scan serves every group
+def _entry_points() -> "EntryPoints":
+    from importlib.metadata import entry_points  # slow, and needless for a built-in part
 
-
-@cache
-def _group(group: str) -> dict[str, metadata.EntryPoint]:
-    return {entry.name: entry for entry in _installed().select(group=f"misstep.{group}")}
-
-
-def names(group: str) -> list[str]:
-    """The names registered under the entry-point group `misstep.<group>`."""
-    return sorted(_group(group))
-
-
-@cache
-def find(group: str, name: str) -> Any | None:
-    """The object registered under this name, or None."""
-    entry = _group(group).get(name)
-    if entry is None:
-        return None
-    try:
-        return entry.load()
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"the plug-in {name!r} ({entry.value}) did not load: {error}") from error
+    return entry_points()

@@ -11,8 +11,8 @@ from typing import Annotated, Any, NoReturn
 from msgspec import Meta
 from msgspec.structs import replace
 
-from misstep.core import plugins
 from misstep.core.errors import DocumentError, Location, SearchLimitReached, unknown
+from misstep.core.plugins import Registry
 from misstep.core.task import Match
 from misstep.core.validation import InputRecord, as_list, as_mapping, check_keys, parse_as
 from misstep.core.values import Json, JsonObject
@@ -32,25 +32,28 @@ from misstep.grading.judge import JUDGE
 from misstep.grading.reference import closest_route, faulted_calls
 from misstep.grading.rules import NEVER, RULES
 
-CHECKS = {
-    "calls": CALLS,
-    "state": STATE,
-    "says": SAYS,
-    "answer": ANSWER,
-    "never": NEVER,
-    "rules": RULES,
-    "judge": JUDGE,
-    "python": PYTHON,
-}
+CHECKS: Registry[Check] = Registry(
+    "checks",
+    {
+        "calls": CALLS,
+        "state": STATE,
+        "says": SAYS,
+        "answer": ANSWER,
+        "never": NEVER,
+        "rules": RULES,
+        "judge": JUDGE,
+        "python": PYTHON,
+    },
+)
 
 _CHECKPOINT_KEYS = ("name", "weight", "match")
 
 
 def find_check(name: str, at: Location = ()) -> Check:
     """Return the built-in or plug-in check of this name."""
-    check: Check | None = CHECKS.get(name) or plugins.find("checks", name)
+    check = CHECKS.find(name)
     if check is None:
-        raise DocumentError(at, unknown("key", name, ["match", *CHECKS, *plugins.names("checks")]))
+        raise DocumentError(at, unknown("key", name, ["match", *CHECKS.names()]))
     return check
 
 
@@ -100,7 +103,7 @@ def _parse_node(
     data: Json, scope: ParseContext, at: Location, parent: str, position: int
 ) -> RubricNode:
     entry = as_mapping(data, "a checkpoint, such as {name: paid, state: {…}},", at)
-    check_keys(entry, [*_CHECKPOINT_KEYS, *CHECKS, *plugins.names("checks")], at)
+    check_keys(entry, [*_CHECKPOINT_KEYS, *CHECKS.names()], at)
     heading = parse_as(
         {key: entry[key] for key in _CHECKPOINT_KEYS if key in entry}, _CheckpointInput, at
     )

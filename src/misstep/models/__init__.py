@@ -12,7 +12,6 @@ from contextlib import AsyncExitStack, suppress
 import msgspec
 from msgspec.structs import replace
 
-from misstep.core import plugins
 from misstep.core.chat import AssistantMessage, Model, ModelRequest, Role
 from misstep.core.errors import InputError
 from misstep.core.secrets import mask
@@ -21,6 +20,7 @@ from misstep.core.values import digest, encode
 from misstep.files.disk import cache_folder
 from misstep.models.endpoint import Endpoint, endpoint_for
 from misstep.models.pricing import Budget, MeteredModel, check_prices, price_for
+from misstep.models.providers import PROVIDERS
 
 
 class ModelPool(AsyncExitStack):
@@ -50,8 +50,7 @@ class ModelPool(AsyncExitStack):
                 f"--max-cost needs a price for {endpoint.label}, and none is listed; "
                 f"give it with {endpoint.flag('price')} IN,OUT"
             )
-        connect = plugins.find("providers", endpoint.provider)
-        assert connect is not None
+        connect = PROVIDERS.require(endpoint.provider, "provider")
         model = await self.enter_async_context(connect(endpoint))
         cached = CachedModel(MeteredModel(model, price, self.budget), endpoint, settings.cache)
         self.callback(cached.close)

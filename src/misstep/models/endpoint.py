@@ -11,12 +11,13 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from misstep.core import plugins, secrets
+from misstep.core import secrets
 from misstep.core.chat import Role
 from misstep.core.credentials import require_stored
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.values import decode
+from misstep.models.providers import PROVIDERS
 
 # For each provider, the variable that may name another address than its vendor's.
 URL_VARIABLES = {
@@ -70,8 +71,8 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
     if model is None:
         raise InputError(f"this run needs a model for the {role}; name one with --{role}-model")
     provider, _, name = model.partition("/")
-    if provider not in plugins.names("providers"):
-        problem = unknown("provider", provider, plugins.names("providers"))
+    if provider not in PROVIDERS:
+        problem = unknown("provider", provider, PROVIDERS.names())
         raise InputError(f"a model is named provider/name, as in openai/{model}; {problem}")
     if not name and provider != "local":
         raise InputError(f"{model!r} names no model; write {provider}/NAME")

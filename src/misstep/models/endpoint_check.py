@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 from yarl import URL
 
-from misstep.core import plugins
 from misstep.core.chat import (
     CALL_IN_TEXT,
     AssistantMessage,
@@ -27,6 +26,7 @@ from misstep.models import errors, truncation
 from misstep.models.client import HttpModel
 from misstep.models.endpoint import Endpoint, endpoint_for
 from misstep.models.pricing import Budget, MeteredModel, Price, price_for
+from misstep.models.providers import PROVIDERS
 
 MAX_RETRIES = 1
 MAX_DETAIL_CHARS = 600  # characters
@@ -116,8 +116,7 @@ async def check_endpoint(settings: Settings) -> EndpointReport:
     """
     endpoint = replace(endpoint_for("agent", settings), retries=MAX_RETRIES)
     price, budget = price_for(endpoint, settings), Budget(None)
-    connect = plugins.find("providers", endpoint.provider)
-    assert connect is not None
+    connect = PROVIDERS.require(endpoint.provider, "provider")
     async with connect(endpoint) as model:
         server = model.server if isinstance(model, HttpModel) else None
         address = server and str(URL(server.base_url).with_query(None))

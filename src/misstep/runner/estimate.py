@@ -5,7 +5,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from misstep.core import plugins
+from misstep.agents import AGENTS
 from misstep.core.errors import InputError, unknown
 from misstep.core.records import Usage
 from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
@@ -39,8 +39,8 @@ class RunEstimate(Struct, kw_only=True):
 
 
 def estimate_run(source: str, settings: Settings, label: str = "") -> RunEstimate:
-    if (agent := settings.agent.partition(":")[0]) not in plugins.names("agents"):
-        raise InputError(unknown("agent", agent, plugins.names("agents")))
+    if (agent := settings.agent.partition(":")[0]) not in AGENTS:
+        raise InputError(unknown("agent", agent, AGENTS.names()))
     suite = load_suite(source, settings)
     if settings.faults is None:
         settings = dataclasses.replace(settings, faults=suite.default_faults)

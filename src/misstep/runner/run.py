@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
 
+from misstep.agents import AGENTS
 from misstep.agents.base import AgentFactory
-from misstep.core import plugins
 from misstep.core.errors import (
     InputError,
     ModelUnreachable,
@@ -289,9 +289,7 @@ async def open_local_executor(
     require_secrets(settings)
     storable_settings(settings)  # so that a worker knows their secrets too
     name, _, argument = settings.agent.partition(":")
-    start = start or plugins.find("agents", name)
-    if start is None:
-        raise InputError(unknown("agent", name, plugins.names("agents")))
+    start = start or AGENTS.require(name, "agent")
     check(settings)
     async with ModelPool(settings, spent) as models:
         await suite.prepare(ids, settings, models)

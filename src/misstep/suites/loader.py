@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from misstep.core import plugins
 from misstep.core.errors import DocumentError, InputError, Location, unknown
 from misstep.core.options import Options
 from misstep.core.settings import Settings
@@ -15,6 +14,7 @@ from misstep.core.validation import InputRecord, parse_as
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import ToolSource, World, WorldStart, shared_tools
 from misstep.episodes.suite import Suite, SuiteProvider, check_options
+from misstep.suites import SUITES
 from misstep.suites.suite_file import FileSuite
 from misstep.worlds.guard import open_guarded
 
@@ -27,7 +27,7 @@ def load_suite(source: str, settings: Settings) -> Suite:
     if path := find_suite_file(source):
         check_options(settings, ())
         return FileSuite(path, settings.options)
-    family: SuiteProvider | None = plugins.find("suites", source.partition("/")[0])
+    family: SuiteProvider | None = SUITES.find(source.partition("/")[0])
     if family and source in family.members:
         if family.options is not Options:
             check_options(settings, family.options.__struct_fields__)
@@ -37,9 +37,7 @@ def load_suite(source: str, settings: Settings) -> Suite:
         raise InputError(f"{source} holds no suite.yaml; `misstep init {source}` writes one")
     if Path(source).suffix and not family:
         raise InputError(f"there is no suite file at {source}")
-    raise InputError(
-        unknown("suite", source, family.members if family else plugins.names("suites"))
-    )
+    raise InputError(unknown("suite", source, family.members if family else SUITES.names()))
 
 
 def find_suite_file(source: str) -> Path | None:
@@ -55,7 +53,7 @@ def portable_source(source: str) -> str:
 
 def registered_suites() -> dict[str, str]:
     """Each name that `run` takes, with a line about it."""
-    families = (plugins.find("suites", name) for name in plugins.names("suites"))
+    families = (SUITES.find(name) for name in SUITES.names())
     return {name: about for family in families if family for name, about in family.members.items()}
 
 

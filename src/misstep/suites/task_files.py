@@ -9,7 +9,6 @@ from functools import cache
 from itertools import combinations, zip_longest
 from pathlib import Path
 
-from misstep.core import plugins
 from misstep.core.errors import InputError, Location
 from misstep.core.values import Json, JsonObject, brief
 from misstep.files.disk import read_lines, read_text
@@ -149,7 +148,7 @@ def _first_key(name: str) -> tuple[str, str]:
 
 
 def _check_names() -> frozenset[str]:
-    return frozenset({"match", *CHECKS, *plugins.names("checks")})
+    return frozenset({"match", *CHECKS.names()})
 
 
 def _find_header(rows: Iterable[TableRow], checks: frozenset[str]) -> TableHeader | None:

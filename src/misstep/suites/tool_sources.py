@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
-from misstep.core import plugins
 from misstep.core.errors import DocumentError, InputError, Location, unknown
+from misstep.core.plugins import Registry
 from misstep.core.validation import InputRecord, as_list, as_mapping, parse_as
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import CombinedSource, ToolSource
@@ -16,9 +16,20 @@ from misstep.worlds.python import PythonSource
 from misstep.worlds.recorded import RecordingSource, ReplaySource
 from misstep.worlds.wrappers import FilteredSource, ResetHooks, ResettableSource, matches_any
 
-# An entry in `misstep.sources`. It reads one item of `tools`, such as {mcp: […]}, given the
+# Reads one item of `tools`, such as {mcp: […]}, given the
 # suite's folder, and raises `DocumentError` at or below the location.
 SourceReader = Callable[[JsonObject, Path, Location], ToolSource]
+
+# By the key that marks an item of `tools` as theirs.
+TOOL_SOURCES: Registry[SourceReader] = Registry(
+    "sources",
+    {
+        "mcp": "misstep.worlds.mcp:read_source",
+        "openapi": "misstep.worlds.openapi:read_source",
+        "sqlite": "misstep.worlds.sql:read_source",
+        "suite": "misstep.suites.loader:read_borrowed_source",
+    },
+)
 
 
 class _SourceOptions(InputRecord):
@@ -127,10 +138,9 @@ def _narrow_source(
 
 def _registered_source(entry: JsonObject, folder: Path, at: Location) -> ToolSource:
     for key in entry:
-        reader: SourceReader | None = plugins.find("sources", key)
-        if reader is not None:
+        if reader := TOOL_SOURCES.find(key):
             return reader(entry, folder, at)
-    kinds = ["FILE.py", *plugins.names("sources")]
+    kinds = ["FILE.py", *TOOL_SOURCES.names()]
     raise DocumentError(at, unknown("tool source", next(iter(entry), ""), kinds))
 
 

@@ -8,8 +8,8 @@ import io
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from misstep.core import plugins
-from misstep.core.errors import InputError, unknown
+from misstep.core.errors import InputError
+from misstep.core.plugins import Registry
 from misstep.core.records import Episode, calls_in, messages_in
 from misstep.core.secrets import escape_controls
 from misstep.core.values import Json, encode, shorten, to_plain
@@ -78,24 +78,27 @@ def _export_tasks(run: ExportedRun) -> Iterator[bytes]:
         raise InputError("no episode passed without a fault, or was free of findings")
 
 
-EXPORTERS: dict[str, Exporter] = {
-    "jsonl": _export_jsonl,
-    "atif": atif.export_atif,
-    "openai": chat.export_openai,
-    "otlp": export.export_otlp,
-    "csv": _export_csv,
-    "finetune": training.export_finetune,
-    "preferences": training.export_preferences,
-    "tasks": _export_tasks,
-}
+EXPORTERS: Registry[Exporter] = Registry(
+    "exporters",
+    {
+        "jsonl": _export_jsonl,
+        "atif": atif.export_atif,
+        "openai": chat.export_openai,
+        "otlp": export.export_otlp,
+        "csv": _export_csv,
+        "finetune": training.export_finetune,
+        "preferences": training.export_preferences,
+        "tasks": _export_tasks,
+        "tau2": "misstep.benchmarks.tau2.results:export",
+        "vakra": "misstep.benchmarks.vakra.results:export",
+        "vakra-zip": "misstep.benchmarks.vakra.results:export_zip",
+    },
+)
 
 
 def find_exporter(name: str) -> Exporter:
     """Return the exporter for a format's name. Raises `InputError` if there is none."""
-    exporter: Exporter | None = EXPORTERS.get(name) or plugins.find("exporters", name)
-    if exporter is None:
-        raise InputError(unknown("format", name, [*EXPORTERS, *plugins.names("exporters")]))
-    return exporter
+    return EXPORTERS.require(name, "format")
 
 
 def _csv_row(cells: Sequence[Json]) -> bytes:

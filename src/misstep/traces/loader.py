@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from misstep.core import plugins
 from misstep.core.errors import InputError, describe_exception
+from misstep.core.plugins import Registry
 from misstep.core.records import Episode
 from misstep.core.values import Json, counted
 from misstep.traces import adk, atif, chat, inspect_ai, tau_bench
@@ -55,15 +55,23 @@ def _read_episode(data: Json, context: ReadContext) -> Iterator[Trace]:
 _EPISODE_READER = TraceReader("Misstep's own export", _is_episode, _read_episode)
 
 # The first that detects a record reads it, so the loosest comes last.
-READERS = {
-    "misstep": _EPISODE_READER,
-    tau_bench.NAME: tau_bench.READER,
-    "atif": atif.READER,
-    "inspect": inspect_ai.READER,
-    adk.NAME: adk.READER,
-    "spans": otel.READER,
-    "chat": chat.READER,
-}
+READERS: Registry[TraceReader] = Registry(
+    "readers",
+    {
+        "gta": "misstep.benchmarks.gta:READER",
+        "tau2": "misstep.benchmarks.tau2:READER",
+        "toolmaze": "misstep.benchmarks.toolmaze.results:READER",
+        "traject": "misstep.benchmarks.traject:READER",
+        "vakra": "misstep.benchmarks.vakra.results:READER",
+        "misstep": _EPISODE_READER,
+        tau_bench.NAME: tau_bench.READER,
+        "atif": atif.READER,
+        "inspect": inspect_ai.READER,
+        adk.NAME: adk.READER,
+        "spans": otel.READER,
+        "chat": chat.READER,
+    },
+)
 
 
 class UnknownFormat(InputError):
@@ -76,12 +84,12 @@ def all_readers(warn: Callable[[str], None]) -> dict[str, TraceReader]:
     Plug-ins come first, since their formats often wrap a plain conversation.
     """
     found = {}
-    for name in plugins.names("readers"):
+    for name in READERS.names():
         try:
-            found[name] = plugins.find("readers", name)
+            found[name] = READERS.find(name)
         except Exception as error:
             warn(f"Warning: {name} files cannot be read: {error}")
-    return {name: reader for name, reader in found.items() if reader} | READERS
+    return {name: reader for name, reader in found.items() if reader}
 
 
 class TraceLoader:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from misstep.agents import reference
 from misstep.audit import open_auditor
-from misstep.core import plugins
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.task import Task, tools_in
@@ -22,6 +21,7 @@ from misstep.episodes.suite import Suite
 from misstep.generate.draft import GenerateRequest, refuse_flags
 from misstep.generate.tools.names import parse_tool_names, terms
 from misstep.generate.tools.records import RecordIndex, statuses_of
+from misstep.suites import SUITES
 from misstep.suites.loader import BorrowedSource, find_suite_file
 from misstep.suites.suite_file import FileSuite
 from misstep.worlds.config import read_spec
@@ -106,7 +106,7 @@ def _with_relative_paths(data: Json, folder: Path | None) -> Json:
 
 def resolve_source(order: GenerateRequest) -> ToolsEntry:
     source, settings, path = order.source, order.settings, find_suite_file(order.source)
-    is_named_suite = not path and plugins.find("suites", source.partition("/")[0]) is not None
+    is_named_suite = not path and source.partition("/")[0] in SUITES
     if not is_named_suite:
         refuse_flags({"--data": settings.data, "-o": settings.options}, "a suite's name")
     if not (path or is_named_suite):
@@ -133,9 +133,7 @@ def _server_address(source: str) -> str | list[str]:
         return command
     if Path(source).suffix and " " not in source:
         raise InputError(f"cannot read {source}: there is no such file")
-    raise InputError(
-        f"name {_SOURCE_KINDS}: {unknown('suite or command', source, plugins.names('suites'))}"
-    )
+    raise InputError(f"name {_SOURCE_KINDS}: {unknown('suite or command', source, SUITES.names())}")
 
 
 def _from_server(entry: JsonObject, base: Path) -> ToolsEntry:

@@ -1,6 +1,32 @@
 """The providers: the part before the slash in `--model provider/name`."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, NamedTuple
+
+from misstep.core.chat import Model
+from misstep.core.plugins import Registry
+
+if TYPE_CHECKING:
+    from misstep.models.endpoint import Endpoint
+
+# Opens a connection to the model at an endpoint.
+Provider = Callable[["Endpoint"], AbstractAsyncContextManager[Model]]
+
+PROVIDERS: Registry[Provider] = Registry(
+    "providers",
+    {
+        "anthropic": "misstep.models.providers.hosted:connect_anthropic",
+        "azure": "misstep.models.providers.clouds:connect_azure",
+        "bedrock": "misstep.models.providers.clouds:connect_bedrock",
+        "gemini": "misstep.models.providers.hosted:connect_gemini",
+        "local": "misstep.models.providers.local:connect_local",
+        "openai": "misstep.models.providers.hosted:connect_openai",
+        "openai-chat": "misstep.models.providers.hosted:connect_openai_chat",
+        "openai-responses": "misstep.models.providers.hosted:connect_openai_responses",
+        "vertex": "misstep.models.providers.clouds:connect_vertex",
+    },
+)
 
 
 class _CloudVariables(NamedTuple):

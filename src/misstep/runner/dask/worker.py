@@ -16,7 +16,7 @@ from typing import NamedTuple
 import msgspec
 from distributed import Worker, WorkerPlugin, get_worker
 
-from misstep.core import plugins
+from misstep.benchmarks import DOWNLOADS
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.secrets import mask
 from misstep.core.settings import Settings
@@ -198,9 +198,7 @@ def _absolute(path: Path) -> Path:
 def _data_folder(source: str, settings: Settings) -> Path | None:
     if settings.data:
         return _absolute(Path(settings.data).expanduser())
-    download = (
-        None if find_suite_file(source) else plugins.find("downloads", source.partition("/")[0])
-    )
+    download = None if find_suite_file(source) else DOWNLOADS.find(source.partition("/")[0])
     return _absolute(download.folder) if download and download.folder.is_dir() else None
 
 
