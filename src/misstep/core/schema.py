@@ -8,10 +8,10 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 from uuid import UUID
 
-import jsonschema_rs
 import msgspec
 
 from misstep.core.errors import EpisodeError
@@ -26,6 +26,9 @@ from misstep.core.values import (
     type_name,
 )
 from misstep.core.world import Response, Tools, ToolSpec, invalid_arguments
+
+if TYPE_CHECKING:
+    import jsonschema_rs
 
 _MAX_PLACEHOLDER_DEPTH = 4
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "null": None}
@@ -179,7 +182,9 @@ class SchemaValidator:
         self.schema = schema
 
     @cached_property
-    def _compiled(self) -> jsonschema_rs.Validator | None:
+    def _compiled(self) -> "jsonschema_rs.Validator | None":
+        import jsonschema_rs  # slow to import, and most suites need none
+
         try:
             return jsonschema_rs.validator_for(self.schema, offline=True, validate_formats=False)
         except (ValueError, jsonschema_rs.ReferencingError):
@@ -212,10 +217,12 @@ class SchemaValidator:
         return invalid_arguments(tool, problem) if problem else None
 
 
-def _hit_backtrack_limit(error: jsonschema_rs.ValidationError) -> bool:
+def _hit_backtrack_limit(error: "jsonschema_rs.ValidationError") -> bool:
     """Whether a pattern's search was cut short, here or in one of the alternatives."""
+    from jsonschema_rs import ValidationErrorKind
+
     inner = (each for errors in getattr(error.kind, "context", ()) for each in errors)
-    is_cut = isinstance(error.kind, jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded)
+    is_cut = isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded)
     return is_cut or any(map(_hit_backtrack_limit, inner))
 
 

@@ -15,10 +15,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from openpyxl import load_workbook
-from openpyxl.utils.escape import unescape
-from openpyxl.worksheet.cell_range import CellRange
-
 from misstep.core.errors import InputError
 from misstep.core.values import well_formed
 from misstep.files.disk import read_bytes
@@ -195,7 +191,7 @@ class _WorkbookReader:
                 rows = list(self.rows(sheet, formulas))
                 merged = re.findall(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""", xml)
                 for span in merged:
-                    self.merge(rows, CellRange(span.decode()))
+                    self.merge(rows, span.decode())
                 rows = [row for row in rows if row.cells]
                 yield Sheet(sheet.title, rows, sheet.sheet_state != "visible")
 
@@ -211,8 +207,11 @@ class _WorkbookReader:
             if any(cell.text for cell in cells):
                 yield TableRow(line, cells)
 
-    def merge(self, rows: list[TableRow], span: CellRange) -> None:
+    def merge(self, rows: list[TableRow], reference: str) -> None:
         """A value merged down holds for each row. One merged across, alone, is a heading."""
+        from openpyxl.worksheet.cell_range import CellRange
+
+        span = CellRange(reference)
         first, last = (
             bisect_right(rows, line, key=lambda row: row.line)
             for line in (span.min_row - 1, span.max_row)
@@ -236,6 +235,8 @@ class _WorkbookReader:
 
 
 def _open_workbook(data: bytes, *, results: bool) -> Any:
+    from openpyxl import load_workbook  # slow to import, and most suites have no workbook
+
     return load_workbook(io.BytesIO(data), read_only=True, data_only=results, keep_links=False)
 
 
@@ -261,6 +262,8 @@ def _workbook_cell(cell: Any) -> TableCell:
             return TableCell(
                 str(value), problem="is a duration; format the cell as text and retype it"
             )
+    from openpyxl.utils.escape import unescape
+
     return TableCell(_trimmed(re.sub(r"\r\n?", "\n", well_formed(unescape(value)))))
 
 

@@ -19,7 +19,14 @@ from misstep.files.documents import (
     parse_own_json,
     read_document,
 )
-from misstep.files.spreadsheets import ERROR_VALUE, TableCell, TableRow, csv_rows, first_csv_rows
+from misstep.files.spreadsheets import (
+    ERROR_VALUE,
+    TableCell,
+    TableRow,
+    csv_rows,
+    first_csv_rows,
+    read_workbook,
+)
 from misstep.grading.checks import CHECKS
 from misstep.suites.cell_values import (
     AmbiguousCell,
@@ -180,8 +187,6 @@ def _csv_tasks(path: Path, examples: TypeExamples | None) -> Iterator[Document]:
 
 def _workbook_tasks(path: Path, examples: TypeExamples | None) -> Iterator[Document]:
     """The tasks of every sheet that is on show and has a header."""
-    from misstep.files.spreadsheets import read_workbook
-
     sheets, checks = [sheet for sheet in read_workbook(path) if sheet.rows], _check_names()
     tables = []
     for sheet in sheets:
