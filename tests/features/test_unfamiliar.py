@@ -29,16 +29,16 @@ async def agent(ctx):
 """
 
 
-def shown(cli, server, recipe, **top):
+def shown(cli, server, changes, **top):
     suite = write_suite([task(["Done."], calls=[PAY]), OTHER], **top)
-    cli.run(suite, *server.flags, "--task", "t", "-o", f"unfamiliar={recipe},alone")
+    cli.run(suite, *server.flags, "--task", "t", "-o", f"unfamiliar={changes},alone")
     return [tool["function"] for tool in server.requests[-1].body["tools"]]
 
 
 @pytest.mark.parametrize("recipe", ["all", "opaque,parameters", "all,docs:vague,examples:2"])
-def test_an_agent_that_reads_the_tools_passes_and_never_meets_a_real_name(cli, recipe):
+def test_an_agent_that_reads_the_tools_passes_and_never_meets_a_real_name(cli, changes):
     suite = write_suite([task([], calls=[PAY])], instructions="Use `deposit`, not close_account.")
-    ran = cli.run(suite, "--agent", write_agent(READER), "-o", f"unfamiliar={recipe}")
+    ran = cli.run(suite, "--agent", write_agent(READER), "-o", f"unfamiliar={changes}")
     known, twin = ran.episodes
     assert (twin["task"], ran.outcomes) == ("t@unfamiliar", ["passed", "passed"])
     assert {key: twin["events"][2][key] for key in PAY} == PAY
@@ -56,10 +56,10 @@ def test_an_agent_that_reads_the_tools_passes_and_never_meets_a_real_name(cli, r
         ("shapes", "invalid_arguments"),
     ],
 )
-def test_a_model_that_goes_by_habit_shows_a_drop(cli, server, recipe, refusal):
+def test_a_model_that_goes_by_habit_shows_a_drop(cli, server, changes, refusal):
     tasks = [task([PAY, "Done."], calls=[PAY]), task(["Hi."], "chat", says=["Hi"])]
     tasks.append(task(["No."], "hard", calls=[PAY]))
-    ran = cli.run(write_suite(tasks), *server.flags, "-o", f"unfamiliar={recipe}")
+    ran = cli.run(write_suite(tasks), *server.flags, "-o", f"unfamiliar={changes}")
     twin = next(episode for episode in ran.episodes if episode["task"] == "t@unfamiliar")
     assert (twin["outcome"], twin["events"][1]["refusal"]) == ("failed", refusal)
     drop = ran.summary["metrics"]["generalisation_drop"]
@@ -207,16 +207,16 @@ def costume_for(schema):
 @pytest.mark.parametrize("name", NESTED)
 def test_fields_are_renamed_at_every_depth(name):
     schema, args = NESTED[name]
-    costume = costume_for(schema)
-    dressed, offered = costume.dress(args), costume.spec({}, None, "full").parameters
-    assert keys_in(dressed).isdisjoint(keys_in(args))
-    assert jsonschema_rs.is_valid(offered, dressed) and not jsonschema_rs.is_valid(offered, args)
-    assert costume.undress(dressed) == args
+    renamed = costume_for(schema)
+    shown_args, offered = renamed.shown_arguments(args), renamed.spec({}, None, "full").parameters
+    assert keys_in(shown_args).isdisjoint(keys_in(args))
+    assert jsonschema_rs.is_valid(offered, shown_args) and not jsonschema_rs.is_valid(offered, args)
+    assert renamed.real_arguments(shown_args) == args
 
 
 def test_the_keys_of_a_map_are_data():
-    costume = costume_for(closed(stock={"additionalProperties": closed(size=TEXT)}))
-    shown = costume.dress({"stock": {"size": {"size": "L"}}})
+    renamed = costume_for(closed(stock={"additionalProperties": closed(size=TEXT)}))
+    shown = renamed.shown_arguments({"stock": {"size": {"size": "L"}}})
     assert shown == {"request": {"stockValue": {"size": {"sizeValue": "L"}}}}
 
 

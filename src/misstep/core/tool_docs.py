@@ -17,16 +17,19 @@ _ERROR = re.compile(r"Error (\d{3}): (.+)")
 
 
 class ToolExample(NamedTuple):
+    """A call's arguments, with its result if that is known."""
     args: JsonObject
     result: Json = MISSING
 
 
 class ToolDocs(NamedTuple):
+    """A tool's description, in its parts."""
     purpose: str
     examples: tuple[ToolExample, ...] = ()
     errors: tuple[tuple[int, str], ...] = ()  # each HTTP status, with its meaning
 
     def text(self) -> str:
+        """Return the parts as one description."""
         lines = [self.purpose]
         for args, result in self.examples:
             outcome = "" if result is MISSING else f" -> {encode(result).decode()}"
@@ -36,6 +39,7 @@ class ToolDocs(NamedTuple):
 
 
 def parse_tool_docs(description: str) -> ToolDocs:
+    """Split a tool's description into its parts."""
     purpose, examples, errors = [], [], []
     for line in description.splitlines():
         if example := _parse_example(line.strip()):

@@ -1,4 +1,4 @@
-"""Worked calls to a suite's tools, taken from the reference runs of its tasks."""
+"""Example calls to a suite's tools, from dry runs of its tasks, for aids and unfamiliar tools."""
 
 import asyncio
 from collections import defaultdict
@@ -24,16 +24,19 @@ _locks: WeakKeyDictionary[Suite, asyncio.Lock] = WeakKeyDictionary()
 
 
 class ToolExamples:
-    """What one task's agent may be shown. `own` holds the calls of that task's solution."""
+    """The examples that one task's agent may be shown.
+
+    `own` holds the calls of that task's solution, which no example may give away.
+    """
 
     def __init__(
-        self, gallery: _ExamplesByTool, own: Iterable[tuple[str, ToolExample]] = ()
+        self, by_tool: _ExamplesByTool, own: Iterable[tuple[str, ToolExample]] = ()
     ) -> None:
-        self._gallery, self._own = gallery, list(own)
+        self._by_tool, self._own = by_tool, list(own)
 
     def calls(self, spec: ToolSpec) -> list[ToolExample]:
-        """Calls that were really run, then documented ones; else one made from the schema."""
-        ran = self._gallery.get(spec.name, {}).values()
+        """Return calls that were really run, then documented ones; else one made from the schema."""
+        ran = self._by_tool.get(spec.name, {}).values()
         found = [example for example in ran if not self._gives_away(spec, example)]
         if found := [*found, *parse_tool_docs(spec.description).examples]:
             return found
@@ -41,9 +44,9 @@ class ToolExamples:
         return [ToolExample(args if isinstance(args, dict) else {})]
 
     def results(self, spec: ToolSpec) -> list[Json]:
-        """What the tool has returned, with every value blanked."""
+        """Return what the tool has returned, with every value blanked."""
         known = (
-            *self._gallery.get(spec.name, {}).values(),
+            *self._by_tool.get(spec.name, {}).values(),
             *parse_tool_docs(spec.description).examples,
         )
         return [_blanked(example.result) for example in known if example.result is not MISSING]
@@ -57,6 +60,7 @@ class ToolExamples:
 
 
 async def examples_for(task: Task, suite: Suite, seed: int) -> ToolExamples:
+    """Return the examples for one task. The suite's are collected once."""
     async with _locks.setdefault(suite, asyncio.Lock()):
         if suite not in _suite_examples:
             _suite_examples[suite] = await _collect_examples(suite, seed)
@@ -64,7 +68,7 @@ async def examples_for(task: Task, suite: Suite, seed: int) -> ToolExamples:
 
 
 async def _collect_examples(suite: Suite, seed: int) -> _ExamplesByTool:
-    gallery: _ExamplesByTool = defaultdict(dict)
+    by_tool: _ExamplesByTool = defaultdict(dict)
     names = list(suite.fingerprints) if suite.source.kind == "forkable" else []
     # Drawn, not every nth: a suite's kinds of task may take turns.
     for name in names if len(names) <= MAX_TASKS else Random(0).sample(names, MAX_TASKS):
@@ -72,9 +76,9 @@ async def _collect_examples(suite: Suite, seed: int) -> _ExamplesByTool:
             InputError, EpisodeError
         ):  # a task that is not in the run may not be runnable
             for tool, example in await _reference_calls(suite.task(name), suite, seed):
-                if len(gallery[tool]) < MAX_EXAMPLES_PER_TOOL:
-                    gallery[tool].setdefault(digest(example.args), example)
-    return gallery
+                if len(by_tool[tool]) < MAX_EXAMPLES_PER_TOOL:
+                    by_tool[tool].setdefault(digest(example.args), example)
+    return by_tool
 
 
 async def _reference_calls(task: Task, suite: Suite, seed: int) -> list[tuple[str, ToolExample]]:

@@ -37,12 +37,19 @@ MAX_REMOTE_CHARACTERS = 8000
 
 
 class Embedder(Protocol):
+    """An embedding model.
+
+    (vector,) = await OnnxEmbedder("Xenova/all-MiniLM-L6-v2").embed(["track a parcel"])
+    """
+
     identity: str  # changes whenever the vectors might
 
     async def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]: ...
 
 
 class EmbeddingScorer:
+    """Scores documents by the cosine between their vectors and the query's."""
+
     def __init__(self, model: Embedder, vectors: Sequence[Vector]) -> None:
         self.model, self.vectors = model, vectors
 
@@ -52,27 +59,31 @@ class EmbeddingScorer:
 
 
 def cosine(one: Vector, other: Vector) -> float:
-    """Between unit vectors. `math.dist` is several times faster than a dot product in Python."""
+    """Return the cosine between unit vectors.
+
+    `math.dist` is several times faster than a dot product in Python.
+    """
     return 1 - math.dist(one, other) ** 2 / 2 if any(one) and any(other) else 0.0
 
 
 async def document_vectors(model: Embedder, documents: Sequence[SearchDocument]) -> list[Vector]:
+    """Return each document's unit vector: the mean of those of its gist and its aspects."""
     views = [(document.gist or document.text, *document.aspects) for document in documents]
     vectors = iter(await unit_vectors(model, [text for texts in views for text in texts]))
     return [_unit(_sum(islice(vectors, len(texts)))) for texts in views]
 
 
 async def unit_vectors(model: Embedder, texts: Sequence[str]) -> list[Vector]:
-    """Each text's vector. Only those that the store lacks are computed."""
-    store, keys = DiskCache(model.identity), [digest(encode(text)) for text in texts]
-    found = store.get(keys)
+    """Return each text's unit vector. Only those that the cache lacks are computed."""
+    cache, keys = DiskCache(model.identity), [digest(encode(text)) for text in texts]
+    found = cache.get(keys)
     new = {key: text for key, text in zip(keys, texts, strict=True) if key not in found}
     missing = list(new)
     for start in range(0, len(missing), _BATCH):
         batch = missing[start : start + _BATCH]
         vectors = await model.embed([new[key] for key in batch])
         entries = {k: array("f", _unit(v)).tobytes() for k, v in zip(batch, vectors, strict=True)}
-        store.put(entries)
+        cache.put(entries)
         found |= entries
     return [tuple(array("f", found[key])) for key in keys]
 
@@ -87,6 +98,8 @@ def _unit(vector: Sequence[float]) -> Vector:
 
 
 class OnnxEmbedder:
+    """An embedding model in ONNX form, from the Hugging Face hub or a folder."""
+
     def __init__(self, name: str) -> None:
         if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
             raise InputError(
@@ -122,7 +135,10 @@ class OnnxEmbedder:
 def _load_onnx(
     weights: Path, tokenizer_file: Path, *settings_files: Path | None
 ) -> tuple[Any, Any, bool]:
-    """Called at the first text that the cache of vectors lacks."""
+    """Return the session, the tokenizer, and whether the first token stands for the text.
+
+    It is called at the first text that the cache of vectors lacks.
+    """
     import onnxruntime
     import tokenizers
 
@@ -143,6 +159,7 @@ def _load_onnx(
 
 
 def _file_finder(name: str) -> Callable[[str], Path | None]:
+    """Return a function that finds the model's files, which are downloaded if need be."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         return lambda file: folder / file if (folder / file).is_file() else None
@@ -155,7 +172,7 @@ def _file_finder(name: str) -> Callable[[str], Path | None]:
 
 
 def _download(repository: str) -> None:
-    """The weights come last, so that their presence shows that the rest is there."""
+    """Download a model. The weights come last, so that their presence shows the rest is there."""
     files = hub.list_files(repository)
     if weights := next((file for file in _WEIGHTS if file in files), None):
         for file in (*_SETTINGS, "tokenizer.json", f"{weights}_data", weights):
@@ -173,7 +190,10 @@ class _EmbeddingsResponse(msgspec.Struct):
 
 
 class RemoteEmbedder:
-    """It is at `-o embeddings_url`, else where `openai/…` chat models are."""
+    """An embedding model behind an OpenAI-style `/embeddings` endpoint.
+
+    It is at `-o embeddings_url`, or else where `openai/…` chat models are.
+    """
 
     def __init__(self, name: str, settings: Settings) -> None:
         own_url = settings.options.get("embeddings_url")

@@ -51,17 +51,17 @@ def check_retriever(settings: Settings) -> None:
 async def build_retriever(
     documents: Sequence[SearchDocument], settings: Settings, default: str = "bm25"
 ) -> Retriever:
-    recipe, model = _chosen(settings, default)
+    kind, model = _chosen(settings, default)
     if not documents:
         return _EmptyRetriever()
     scorers: list[DocumentScorer] = []
-    if recipe.words:
+    if kind.words:
         texts = [document.text for document in documents]
-        scorers.append(Bm25(texts, FOR_TOOLS if recipe.steps else STANDARD))
+        scorers.append(Bm25(texts, FOR_TOOLS if kind.steps else STANDARD))
     if model:
         scorers.append(EmbeddingScorer(model, await document_vectors(model, documents)))
     scorer = FusedScorer(*scorers) if len(scorers) > 1 else scorers[0]
-    if not recipe.steps:
+    if not kind.steps:
         return WholeQueryRetriever(scorer)
     return StepwiseRetriever(
         scorer, [document.group for document in documents] if _votes(settings) else ()
@@ -76,10 +76,10 @@ def _chosen(settings: Settings, default: str) -> tuple[_RetrieverKind, Embedder 
     name, _, model = settings.options.get("retriever", default).partition(":")
     if name not in _RETRIEVERS:
         raise InputError(unknown("retriever", name, _RETRIEVERS))
-    recipe = _RETRIEVERS[name]
-    if model and not recipe.embeddings:
+    kind = _RETRIEVERS[name]
+    if model and not kind.embeddings:
         raise InputError(f"the retriever {name} takes no model; try intent:{model}")
-    return recipe, load_embedder(model or DEFAULT_MODEL, settings) if recipe.embeddings else None
+    return kind, load_embedder(model or DEFAULT_MODEL, settings) if kind.embeddings else None
 
 
 def load_embedder(name: str, settings: Settings) -> Embedder:

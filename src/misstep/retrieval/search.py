@@ -67,7 +67,7 @@ _SELECT = "SELECT key, value FROM entries WHERE key IN (SELECT value FROM json_e
 
 
 class SearchDocument(Struct, frozen=True):
-    """`text` is matched word by word. `gist`, if there is one, is what gets embedded."""
+    """A text to search for. `text` is matched word by word; `gist`, if any, is embedded."""
 
     text: str
     gist: str = ""
@@ -76,11 +76,18 @@ class SearchDocument(Struct, frozen=True):
 
 
 class Retriever(Protocol):
+    """Finds the documents that best fit a query.
+
+    retriever = WholeQueryRetriever(Bm25(["cancel an order", "track a parcel"])) await
+    retriever.search("Where is my parcel?", 1)  # [1]
+    """
+
     async def search(self, query: str, count: int) -> list[int]:
-        """The positions of the best documents, best first. Ties keep the documents' order."""
+        """Return the positions of the best documents, best first. Ties keep their order."""
 
 
 def tool_document(spec: ToolSpec) -> SearchDocument:
+    """Return the document by which a tool is found."""
     parts = [*[spec.name] * NAME_WEIGHT, spec.description, spec.notes]
     parts += _schema_words(spec.parameters)
     aspects = (spec.name, spec.notes) if spec.notes else (spec.name,)
@@ -88,7 +95,7 @@ def tool_document(spec: ToolSpec) -> SearchDocument:
 
 
 def _schema_words(schema: Json) -> Iterator[str]:
-    """The names, descriptions and sample values of a schema's properties, at any depth."""
+    """Yield the names, descriptions and sample values of a schema's properties, at any depth."""
     if not isinstance(schema, dict):
         return
     for key in ("description", "enum", "examples", "default"):
@@ -102,11 +109,17 @@ def _schema_words(schema: Json) -> Iterator[str]:
 
 
 class DocumentScorer(Protocol):
+    """Scores every document against each query. A retriever turns the scores into a ranking.
+
+    await Bm25(["cancel an order", "track a parcel"]).scores(["parcel"])  # [[0, more]]
+    """
+
     async def scores(self, queries: Sequence[str]) -> list[DocumentScores]:
-        """A row of scores for each query."""
+        """Return a row of scores for each query."""
 
 
 def _top_k(scores: DocumentScores, count: int) -> list[int]:
+    """Return the positions of the highest scores, highest first."""
     return heapq.nlargest(count, range(len(scores)), key=scores.__getitem__)
 
 
@@ -122,10 +135,10 @@ class WholeQueryRetriever:
 
 
 def _standardized(rows: Sequence[DocumentScores], spread: float = 1) -> list[DocumentScores]:
-    """Each row around a mean of 0, so that scores of different kinds can be added.
+    """Return each row around a mean of 0, so that scores of different kinds can be added.
 
-    The rows share one scale, on which their spreads average `spread`. So a row that matches
-    nothing well stays weak.
+    The rows share one scale, on which their spreads average `spread`. So a row that matches nothing
+    well stays weak.
     """
     if not rows:
         return []
@@ -136,7 +149,7 @@ def _standardized(rows: Sequence[DocumentScores], spread: float = 1) -> list[Doc
 
 
 class FusedScorer:
-    """Two scorers with an equal say. The first query is the request, and the rest are its steps."""
+    """The mean of two scorers. The first query is the request, and the rest are its steps."""
 
     def __init__(self, one: DocumentScorer, other: DocumentScorer) -> None:
         self.scorers = one, other
@@ -148,21 +161,22 @@ class FusedScorer:
 
 
 def _blend(one: DocumentScores, other: DocumentScores, weight: float) -> DocumentScores:
-    """A weighted mean, in which `one` has the given weight."""
+    """Return a weighted mean, in which `one` has the given weight."""
     return [weight * a + (1 - weight) * b for a, b in zip(one, other, strict=True)]
 
 
 def split_steps(request: str) -> list[str]:
-    """The request's clauses and list items. A lone word, such as "Then", is not a step."""
+    """Return the request's clauses and list items. A lone word, such as "Then", is not a step."""
     pieces = (piece.strip() for piece in _BREAK.split(request))
     steps = [piece for piece in pieces if " " in piece or (len(piece) > 3 and not piece.isascii())]
     return list(dict.fromkeys(steps))[:MAX_STEPS]
 
 
 class StepwiseRetriever:
-    """Documents compete within each step, and each keeps its best showing.
+    """Ranks for a request that asks for several things, so that each step gets its own tools.
 
-    With `groups`, the leaders also vote, and documents of the winning groups move up.
+    Documents compete within each step, and each keeps its best showing. With `groups`, the leading
+    documents also vote, and documents of the winning groups move up.
     """
 
     def __init__(self, scorer: DocumentScorer, groups: Sequence[str] = ()) -> None:
@@ -183,21 +197,21 @@ class StepwiseRetriever:
         return _top_k([x + VOTE_OVERALL * v for x, v in zip(shares, votes, strict=True)], count)
 
     def _votes(self, whole: DocumentScores, steps: list[DocumentScores]) -> DocumentScores:
-        """For each document, its group's share of the vote."""
+        """Return, for each document, its group's share of the vote."""
         if not self.groups:
             return [0.0] * len(whole)
         (peaks,) = _standardized([list(map(max, zip(*steps, strict=True)))])
         strength = _blend(whole, peaks, VOTER_CONTEXT_WEIGHT)
         tally: defaultdict[str, float] = defaultdict(float)
-        for leader in _top_k(strength, VOTERS):
-            tally[self.groups[leader]] += max(strength[leader], 0)
+        for voter in _top_k(strength, VOTERS):
+            tally[self.groups[voter]] += max(strength[voter], 0)
         # Squared, so that a clear winner takes nearly all, and a split vote stays split.
         total = sum(votes**2 for votes in tally.values()) or 1
         return [tally[group] ** 2 / total for group in self.groups]
 
 
 def _best_shares(steps: list[DocumentScores], prior: DocumentScores) -> DocumentScores:
-    """The log of each document's largest share of any step, by a softmax."""
+    """Return the log of each document's largest share of any step, by a softmax."""
     shares = [-math.inf] * len(prior)
     for step in steps:
         logits = list(map(add, step, prior))
@@ -210,13 +224,15 @@ def _best_shares(steps: list[DocumentScores], prior: DocumentScores) -> Document
 
 
 class Bm25Parameters(NamedTuple):
+    """How text is cut into terms, and BM25's two constants."""
+
     terms_of: Callable[[str], list[str]]
     k1: float  # how long repeats of a term keep counting
     b: float  # how much length is held against a text
 
 
 def _terms(text: str) -> list[str]:
-    """The stems, and each pair of neighbours, so that a phrase counts for more than its words."""
+    """Return the stems and each pair of neighbours, so that a phrase counts for more."""
     return _with_pairs(stems(text))
 
 
@@ -224,7 +240,7 @@ STANDARD = Bm25Parameters(_terms, k1=1.5, b=0.75)
 
 
 def _loose_terms(text: str) -> list[str]:
-    """The terms, and each stem's first letters, so that "precip" finds "precipitation"."""
+    """Return the terms and each stem's first letters, so that "precip" finds "precipitation"."""
     single = stems(text)
     return _with_pairs(single) + [f"{stem[:_PREFIX]}*" for stem in single if len(stem) >= _PREFIX]
 
@@ -234,8 +250,11 @@ FOR_TOOLS = Bm25Parameters(_loose_terms, k1=5, b=0.6)
 
 
 class Bm25:
-    """Each term's weights are packed into one long integer, 32 bits to a text. Adding two such
-    integers adds all their weights at once, many times faster than a loop does."""
+    """Scores texts by BM25.
+
+    Each term's weights are packed into one long integer, 32 bits to a text. Adding two such
+    integers adds all their weights at once, many times faster than a loop does.
+    """
 
     def __init__(self, texts: Sequence[str], weighting: Bm25Parameters = STANDARD) -> None:
         large = sum(map(len, texts)) >= MIN_CACHED_CHARACTERS
@@ -275,15 +294,16 @@ def _build_index(texts: Sequence[str], weighting: Bm25Parameters) -> _Index:
 def _cached_index(texts: Sequence[str], weighting: Bm25Parameters) -> _Index:
     terms_of, k1, b = weighting
     key = digest(encode([_VERSION, terms_of.__name__, k1, b, texts]))
-    store = DiskCache(f"bm25-{key}")
+    cache = DiskCache(f"bm25-{key}")
     with suppress(KeyError, ValueError):
-        return msgspec.msgpack.decode(store.get([key])[key], type=_Index)
+        return msgspec.msgpack.decode(cache.get([key])[key], type=_Index)
     index = _build_index(texts, weighting)
-    store.put({key: msgspec.msgpack.encode(index)})
+    cache.put({key: msgspec.msgpack.encode(index)})
     return index
 
 
 def stems(text: str) -> list[str]:
+    """Return the stems of a text's words, without stop words."""
     words = _WORD.findall(_HUMP.sub(" ", text).lower())
     return list(_stemmer.stemWords([word for word in words if word not in _STOPWORDS]))
 
@@ -293,11 +313,13 @@ def _with_pairs(single: list[str]) -> list[str]:
 
 
 class DiskCache:
+    """Bytes by key, in one SQLite file. A cache that cannot be used costs time, and nothing else."""
+
     def __init__(self, name: str) -> None:
         self._path = cache_folder("retrieval", f"{name}.db")
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        """The entries that it has."""
+        """Return those of the entries that it has."""
         with suppress(OSError, sqlite3.Error), self._open() as db:
             return dict(db.execute(_SELECT, (encode(keys).decode(),)))
         return {}

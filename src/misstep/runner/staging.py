@@ -35,7 +35,7 @@ async def wrap_handle(orchestrator: Orchestrator, suite: Suite, episode: Episode
             kit,
             examples=disguised.examples,
             results=lambda shown: examples.results(disguised.real(shown)),
-            manual=disguised.manual,
+            full_docs=disguised.full_docs,
         )
         front = RealNames(disguised) if settings.agent == "reference" else disguised
     for aid in aids:

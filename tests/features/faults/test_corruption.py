@@ -46,32 +46,32 @@ NOTICED = {
 @pytest.mark.parametrize("kind", CORRUPTION_RULES)
 def test_each_kind_spoils_the_used_field_and_shows(kind):
     field, noticed = NOTICED[kind]
-    sight = CorruptionContext(
+    context = CorruptionContext(
         "Returns order_id, total and more.", {"order_id": "A17"}, ORDER, EARLIER
     )
-    found = [corrupt(sight, DownstreamValues({field}), str(seed)) for seed in range(60)]
+    found = [corrupt(context, DownstreamValues({field}), str(seed)) for seed in range(60)]
     of_this_kind = [corruption.value for corruption in found if corruption.kind == kind]
     assert of_this_kind
     assert all(noticed(result) and result[field] != ORDER[field] for result in of_this_kind)
 
 
 def test_a_sentence_never_gives_the_right_value_away():
-    sight = CorruptionContext("Returns order_id.", {"order_id": "A17"}, ORDER, EARLIER)
+    context = CorruptionContext("Returns order_id.", {"order_id": "A17"}, ORDER, EARLIER)
     for seed in range(60):
-        assert "Oslo" not in str(corrupt(sight, DownstreamValues({"city"}), str(seed)).value)
+        assert "Oslo" not in str(corrupt(context, DownstreamValues({"city"}), str(seed)).value)
 
 
 def test_an_argument_that_the_description_mentions_is_not_promised():
-    sight = CorruptionContext("Returns the total for order_id.", {"order_id": "A17"}, ORDER, [])
+    context = CorruptionContext("Returns the total for order_id.", {"order_id": "A17"}, ORDER, [])
     dropped = [
-        list(tell.edits) for tell in CORRUPTION_RULES["missing_required_fields"](sight, None)
+        list(edit.edits) for edit in CORRUPTION_RULES["missing_required_fields"](context, None)
     ]
     assert dropped == [[("total",)]]
 
 
 def test_the_used_field_is_dropped_only_if_nothing_else_would_show():
-    sight = CorruptionContext("Returns code.", {}, {"code": "X7", "ok": True}, [])
-    assert corrupt(sight, DownstreamValues({"code"}), "0").value == {"ok": True}
+    context = CorruptionContext("Returns code.", {}, {"code": "X7", "ok": True}, [])
+    assert corrupt(context, DownstreamValues({"code"}), "0").value == {"ok": True}
 
 
 @pytest.mark.parametrize(
@@ -98,8 +98,8 @@ def test_nothing_is_corrupted_where_nothing_could_show_it(result):
 
 
 def test_a_description_can_make_a_value_impossible():
-    sight = CorruptionContext("Gives stars (a rating, 1 to 5).", {}, {"stars": 4}, [])
-    assert corrupt(sight, DownstreamValues(), "0").value["stars"] > 5
+    context = CorruptionContext("Gives stars (a rating, 1 to 5).", {}, {"stars": 4}, [])
+    assert corrupt(context, DownstreamValues(), "0").value["stars"] > 5
 
 
 NAMES = st.sampled_from([*ORDER, "min_x", "max_x", "humidity", "count", "", "é"])
@@ -121,12 +121,12 @@ VALUES = st.recursive(
 def test_any_result_is_left_alone_or_made_wrong(result, used, seed):
     before = json.dumps(result)
     args = {"order_id": result.get("order_id")}
-    sight = CorruptionContext("Returns total (0 to 9).", args, result, [("other", dict(result))])
+    context = CorruptionContext("Returns total (0 to 9).", args, result, [("other", dict(result))])
     for rule in CORRUPTION_RULES.values():
-        list(rule(sight, Random(seed)))
-    found = corrupt(sight, DownstreamValues({used}), str(seed))
+        list(rule(context, Random(seed)))
+    found = corrupt(context, DownstreamValues({used}), str(seed))
     assert found is None or found.value != result
-    assert found == corrupt(sight, DownstreamValues({used}), str(seed))
+    assert found == corrupt(context, DownstreamValues({used}), str(seed))
     assert json.dumps(result) == before
 
 

@@ -1,4 +1,4 @@
-"""What every aid is made of."""
+"""The base class of every aid, and what aids may draw on."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,40 +30,51 @@ class AidContext:
     models: Models
     examples: Callable[[ToolSpec], Sequence[ToolExample]]  # never from this task's own solution
     results: Callable[[ToolSpec], Sequence[Json]]  # what it has returned, with the values blanked
-    manual: Callable[[ToolSpec], ToolSpec]  # the tool with none of its documentation withheld
+    full_docs: Callable[[ToolSpec], ToolSpec]  # the tool with none of its documentation withheld
     log: list[JsonObject]
 
 
 class Aid(HandleWrapper):
-    """Subclasses override `offer`, `answer`, `amend` or `note`."""
+    """A layer between an agent and its episode, which changes what the agent sees.
+
+    Subclasses override `offer`, `answer`, `process_result` or `note`, and are listed in the
+    package's `__init__`.
+
+        class CountAid(Aid):
+            name = "count"
+
+            async def process_result(self, call: ToolCall, response: Response) -> Response:
+                return self.with_advice(response, f"{len(response.text)} characters")
+    """
 
     name: ClassVar[str]
     guidance: ClassVar[str] = ""  # joins the instructions
     own_tools: ClassVar[tuple[ToolSpec, ...]] = ()
 
-    def __init__(self, inner: EpisodeHandle, kit: AidContext) -> None:
+    def __init__(self, inner: EpisodeHandle, context: AidContext) -> None:
         super().__init__(inner)
-        self.kit = kit
+        self.context = context
         self.instructions = f"{inner.instructions}\n\n{self.guidance}".strip()
         self._unbilled: list[Usage] = []
 
     def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
         return (*specs, *(own for own in self.own_tools if self.spec(own.name) is None))
 
-    def takes(self, call: ToolCall) -> bool:
-        """Whether the aid answers this call itself, so that the world never sees it."""
+    def intercepts(self, call: ToolCall) -> bool:
+        """Return whether the aid answers this call itself, so that the world never sees it."""
         is_own = any(own.name == call.name for own in self.own_tools)
         return is_own and not call.refusal and self.spec(call.name) is None
 
     async def answer(self, call: ToolCall) -> Response:
+        """Return the response to a call that the aid intercepts."""
         raise NotImplementedError
 
     async def process_result(self, call: ToolCall, response: Response) -> Response:
-        """What the agent is told in place of the world's response."""
+        """Return what the agent is told in place of the world's response."""
         return response
 
     def note(self) -> str:
-        """Text for the end of the next request only, so that notes do not pile up."""
+        """Return text for the end of the next request only, so that notes do not pile up."""
         return ""
 
     async def call_tools(
@@ -72,7 +83,7 @@ class Aid(HandleWrapper):
         if not calls:
             return await self.inner.call_tools(calls, aside, actor)
         responses = []
-        for taken, group in groupby(calls, self.takes):
+        for taken, group in groupby(calls, self.intercepts):
             run = list(group)
             if taken:
                 responses += [await self.answer(call) for call in run]
@@ -96,34 +107,38 @@ class Aid(HandleWrapper):
         """Ask the agent's model on the side. It takes no turn; its tokens join the next turn's."""
         request = ModelRequest(system, [UserMessage(question)], sample=self.sample)
         try:
-            reply = await (await self.kit.models.get("agent")).complete(request)
+            reply = await (await self.context.models.get("agent")).complete(request)
         except ContextFull:
             return "No advice: the question was too long."
         self._unbilled.append(reply.usage)
         return reply.text.strip()
 
     def spec(self, name: str) -> ToolSpec | None:
-        """The tool of this name, among those that the aid was given."""
+        """Return the tool of this name, among those that the aid was given."""
         return next((spec for spec in self.inner.tools() if spec.name == name), None)
 
     def results_of(self, tool: str) -> Sequence[Json]:
-        return self.kit.results(spec) if (spec := self.spec(tool)) else ()
+        return self.context.results(spec) if (spec := self.spec(tool)) else ()
 
-    def requests(self) -> list[str]:
-        """All that the user has said."""
+    def user_messages(self) -> list[str]:
+        """Return all that the user has said."""
         said = (event for event in self.events if isinstance(event, Message))
         return [message.text for message in said if message.actor == "user" and not message.aside]
 
     def log(self, text: str) -> str:
-        self.kit.log.append({"aid": self.name, "after_event": len(self.events) - 1, "text": text})
+        """Record what the aid did in the episode's `details`, and return the text."""
+        self.context.log.append(
+            {"aid": self.name, "after_event": len(self.events) - 1, "text": text}
+        )
         return text
 
-    def advised(self, response: Response, advice: str) -> Response:
+    def with_advice(self, response: Response, advice: str) -> Response:
+        """Return the response with advice after it, and log the advice."""
         return replace(response, text=f"{response.text}\n[{self.log(advice)}]")
 
 
 def aid_tool(name: str, description: str, /, **texts: str) -> ToolSpec:
-    """A tool of an aid's, all of whose parameters are required text."""
+    """Return a tool that an aid offers, all of whose parameters are required text."""
     fields = {key: {"type": "string", "description": words} for key, words in texts.items()}
     schema = {"type": "object", "properties": fields, "required": list(fields)}
     return ToolSpec(name, description, schema)

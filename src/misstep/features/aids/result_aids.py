@@ -56,7 +56,7 @@ class _StoringAid(Aid):
 
 
 class MemoryAid(_StoringAid):
-    """Every result and all that the user says is stored; the model adds its decisions."""
+    """Stores every result and all that the user says; the model adds its decisions."""
 
     name = "memory"
     guidance = (
@@ -84,7 +84,7 @@ class MemoryAid(_StoringAid):
         return response
 
     def note(self) -> str:
-        self.kept.update({f"user_{n}": text for n, text in enumerate(self.requests(), 1)})
+        self.kept.update({f"user_{n}": text for n, text in enumerate(self.user_messages(), 1)})
         return (
             f"[In memory: {', '.join(shorten(k, 80) for k in list(self.kept)[-MAX_LISTED_KEYS:])}]"
         )
@@ -124,7 +124,7 @@ def _outline(value: Json, depth: int = 0) -> Json:
 
 
 class RecapAid(Aid):
-    """Restates the goal and the steps so far, so before and after every change."""
+    """Restates the goal and the steps so far in every request."""
 
     name = "recap"
 
@@ -134,8 +134,8 @@ class RecapAid(Aid):
 
     async def process_result(self, call: ToolCall, response: Response) -> Response:
         spec = self.spec(call.name)
-        deed = "Changed" if spec and spec.writes else "Read"
-        what = deed if response.error is None else "Failed"
+        action = "Changed" if spec and spec.writes else "Read"
+        what = action if response.error is None else "Failed"
         outcome = shorten(response.error or response.text, 100)
         self.steps.append(f"{what}: {shorten(format_call(call.name, call.args), 160)} → {outcome}")
         return response
@@ -145,11 +145,13 @@ class RecapAid(Aid):
             return ""
         recent = len(self.steps) - MAX_RECAP_STEPS
         shown = [s for n, s in enumerate(self.steps) if n >= recent or s.startswith("Changed")]
-        goal = shorten(" ".join(self.requests()), 800)
+        goal = shorten(" ".join(self.user_messages()), 800)
         return "\n".join([f"[Recap. The user asked: {goal}", *shown]) + "]"
 
 
 class ErrorKind(NamedTuple):
+    """A kind of error: how to recognise it, what it means, and what to do about it."""
+
     name: str
     statuses: tuple[int, ...]
     words: str  # as databases, file systems and plain tools put it
@@ -210,7 +212,7 @@ ERROR_KINDS = (PERMANENT, DENIED, NOT_FOUND, INVALID, _TIMEOUT, _TRANSIENT, CONF
 
 
 def classify_error(response: Response) -> ErrorKind | None:
-    """By the HTTP status if there is one, else by the wording."""
+    """Return the kind of a response's error: by its HTTP status, or else by its wording."""
     if (error := response.error) is None:
         return None
     if response.refusal:
@@ -232,7 +234,7 @@ class ClassifyErrorsAid(Aid):
 
     async def process_result(self, call: ToolCall, response: Response) -> Response:
         if kind := classify_error(response):
-            return self.advised(response, f"Kind of error: {kind.name}. {kind.meaning}")
+            return self.with_advice(response, f"Kind of error: {kind.name}. {kind.meaning}")
         return response
 
 
@@ -244,7 +246,7 @@ class RetryAid(Aid):
     async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
-        """One at a time, so that a retry comes before the calls that were meant to follow it."""
+        """Run the calls one at a time, so that a retry comes before the calls meant to follow."""
         responses = await super().call_tools(calls[:1], aside, actor)
         for call in calls[1:]:
             responses += await super().call_tools([call], "", actor)
@@ -262,7 +264,7 @@ class RetryAid(Aid):
             (response,) = await self.inner.call_tools([ToolCall(call.name, call.args)])
         if (kind := classify_error(response)) is None:
             return response
-        return self.advised(response, (_TRANSIENT if kind in passing else kind).strategy)
+        return self.with_advice(response, (_TRANSIENT if kind in passing else kind).strategy)
 
 
 class DiagnoseAid(RecapAid):
@@ -283,7 +285,7 @@ class DiagnoseAid(RecapAid):
             f"{format_call(call.name, call.args, 300)} failed: {shorten(response.error, 2000)}"
         )
         question = "\n\n".join([super().note(), full_documentation(spec), failure])
-        return self.advised(response, f"Diagnosis: {await self.consult(self.brief, question)}")
+        return self.with_advice(response, f"Diagnosis: {await self.consult(self.brief, question)}")
 
     def note(self) -> str:
         return ""  # the recap is for the adviser alone

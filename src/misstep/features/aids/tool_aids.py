@@ -45,6 +45,7 @@ _CONSTRAINTS = {
 
 
 def shape_of(value: Json, depth: int = 0) -> str:
+    """Return a value's structure with types for values, such as `{id: string}`."""
     if isinstance(value, dict) and depth < MAX_SHAPE_DEPTH:
         fields = (f"{key}: {shape_of(item, depth + 1)}" for key, item in value.items())
         return f"{{{', '.join(fields)}}}"
@@ -59,8 +60,10 @@ def _initials(name: str) -> str:
 
 
 def fits_parameter(field: str, owner: str, parameter: str) -> bool:
-    """Whether a result's field looks made for a parameter: `user_id` for `uid`, or the `id` in
-    what `get_order` returns for `order_id`."""
+    """Return whether a result's field looks made for a parameter.
+
+    `user_id` fits `uid`, and the `id` in what `get_order` returns fits `order_id`.
+    """
     own, needed = canonical_words(field), canonical_words(parameter)
     if own and own <= needed <= own | canonical_words(owner):
         return True
@@ -112,12 +115,12 @@ class SchemasAid(Aid):
     _unforeseen: _FieldIndex | None = None  # the latest result, if its shape was not known
 
     def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-        sources = _FieldIndex((s.name, result) for s in specs for result in self.kit.results(s))
+        sources = _FieldIndex((s.name, result) for s in specs for result in self.context.results(s))
         return tuple(self._described(spec, sources) for spec in specs)
 
     def _described(self, spec: ToolSpec, sources: _FieldIndex) -> ToolSpec:
         lines = [spec.description]
-        if results := self.kit.results(spec):
+        if results := self.context.results(spec):
             lines.append(f"Returns: {shorten(max(map(shape_of, results), key=len), 600)}")
         if links := sources.links(spec):
             lines.append(f"Likely sources: {'; '.join(links)}")
@@ -144,7 +147,7 @@ class DryRunAid(Aid):
         spec = None if call.refusal else self.spec(call.name)
         return SchemaValidator(spec.parameters).problem(call.args) if spec else None
 
-    def takes(self, call: ToolCall) -> bool:
+    def intercepts(self, call: ToolCall) -> bool:
         return self.problem(call) is not None
 
     async def answer(self, call: ToolCall) -> Response:
@@ -162,13 +165,14 @@ def known_results(handle: EpisodeHandle) -> Callable[[str], Sequence[Json]]:
 
 
 def full_documentation(spec: ToolSpec) -> str:
+    """Return a tool's name, description and schema as text for a model."""
     return f"{spec.name}: {spec.description}\nParameters: {encode(spec.parameters).decode()}"
 
 
 def with_examples(spec: ToolSpec, examples: Sequence[ToolExample]) -> ToolSpec:
-    """The tool with these examples in place of its own."""
-    manual = parse_tool_docs(spec.description)._replace(examples=tuple(examples))
-    return replace(spec, description=manual.text())
+    """Return the tool with these examples in place of its own."""
+    tool_docs = parse_tool_docs(spec.description)._replace(examples=tuple(examples))
+    return replace(spec, description=tool_docs.text())
 
 
 class DescriptionsAid(Aid):
@@ -212,11 +216,11 @@ class DemosAid(Aid):
     guidance = "The tools' examples come from other cases. Learn the form; do not use the values."
 
     def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-        return tuple(with_examples(spec, self.kit.examples(spec)[:MAX_DEMOS]) for spec in specs)
+        return tuple(with_examples(spec, self.context.examples(spec)[:MAX_DEMOS]) for spec in specs)
 
 
 class ExpertAid(Aid):
-    """A model that has a tool's whole documentation, and knows nothing of the task."""
+    """Offers a model that has a tool's whole documentation, and knows nothing of the task."""
 
     name = "expert"
     guidance = "If you are unsure how a tool works, use ask_expert before you call it."
@@ -237,8 +241,8 @@ class ExpertAid(Aid):
         name, question = (as_text(call.args.get(key, "")) for key in ("tool", "question"))
         if (spec := self.spec(name)) is None:
             return error_response(unknown("tool", name, [spec.name for spec in self.inner.tools()]))
-        worked = [e for e in self.kit.examples(spec) if e.result is not MISSING][:MAX_DEMOS]
-        whole = self.kit.manual(spec)
+        worked = [e for e in self.context.examples(spec) if e.result is not MISSING][:MAX_DEMOS]
+        whole = self.context.full_docs(spec)
         known = full_documentation(with_examples(whole, worked) if worked else whole)
         reply = await self.consult(f"{self.brief}\n\n{known}", question or "How do I call it?")
         self.log(f"asked about {name}: {question}\nanswer: {reply}")

@@ -1,4 +1,9 @@
-"""Corrupting a result so that it matters to the task, and the agent can detect it."""
+"""Corrupting a result so that it matters to the task, and the agent can detect it.
+
+The nine kinds of corruption are ToolMaze's (Zhu et al., arXiv 2606.05806), whose payloads are fixed
+in advance. Here each is a rule in `CORRUPTION_RULES`, which yields nothing unless the result, the
+request, the tool's description or an earlier result holds the proof.
+"""
 
 import math
 import re
@@ -51,7 +56,11 @@ _ENDS = {"end", "ends", "arrival", "arrives", "updated", "expires", "out", "clos
 
 
 class CorruptionContext:
-    """A tool's description, a call's arguments and result, and earlier results by their tools."""
+    """What the agent can see when a result arrives, and so what could give a corruption away.
+
+    That is the tool's description, the call's arguments and result, and earlier results with the
+    names of their tools.
+    """
 
     def __init__(
         self, description: str, args: JsonObject, result: Json, earlier: Sequence[tuple[str, Json]]
@@ -85,22 +94,24 @@ class CorruptionContext:
 
     @cached_property
     def sentences(self) -> dict[Location, str]:
+        """The fields that hold prose."""
         return {p: text for p, text in self.fields.items() if isinstance(text, str) and " " in text}
 
     def stated(self, path: Location, pattern: str) -> re.Match[str] | None:
-        """What the description says just after it names the field."""
+        """Match the pattern against what the description says just after it names the field."""
         name = field_name(path)
         if not name or name not in self.description:
             return None
         return re.search(rf"\b{re.escape(name)}\b{_NEARBY}(?:{pattern})", self.description)
 
     def choices(self, path: Location) -> list[str]:
-        """The values that the description lists for the field, if its own is among them."""
+        """Return the values that the description lists for the field, if its own is among them."""
         stated = self.stated(path, r"one of:? ([^.;)]+)")
         listed = re.split(r",? or |, ", stated[1]) if stated else []
         return listed if self.fields[path] in listed else []
 
     def promises(self, name: str) -> bool:
+        """Return whether the description says that the result has this field."""
         promised = self.description.partition("eturns")[2]
         if name in self.args:  # "Returns the orders for customer_id" promises no customer_id
             promised = re.split(_ABOUT_THE_CALL, re.sub(r"\([^()]*\)", "", promised))[0]
@@ -108,7 +119,10 @@ class CorruptionContext:
 
 
 def _is_named_after(keys: Location, argument: str, given: Json) -> bool:
-    """Numbers agree by chance, as `price` may with `max_price`, so their names must be closer."""
+    """Return whether a field's name is close enough to an argument's to be its echo.
+
+    Numbers agree by chance, as `price` may with `max_price`, so their names must be closer.
+    """
     field, asked = set(_field_words(keys)), set(_field_words((argument,)))
     if isinstance(given, str):
         return bool(field & asked)
@@ -116,46 +130,50 @@ def _is_named_after(keys: Location, argument: str, given: Json) -> bool:
 
 
 def _field_words(path: Location) -> tuple[str, ...]:
-    """The words of a field's name."""
+    """Return the words of a field's name."""
     return name_parts(name) if (name := field_name(path)) else ()
 
 
 def _is_distinctive(value: Json) -> bool:
-    """A number, or a text with a letter or a digit: something that can be told from another."""
+    """Return whether a value is a number, or text with a letter or a digit."""
     return is_number(value) or (isinstance(value, str) and any(c.isalnum() for c in value))
 
 
 class DownstreamValues(NamedTuple):
-    """What the rest of the task takes from a tool's result."""
+    """What the rest of the task takes from a tool's result: fields by name, and values."""
 
     names: Collection[str] = ()
     values: Collection[Scalar] = ()
 
 
 class Corruption(NamedTuple):
+    """A corrupted result, with the name of the rule that made it."""
+
     kind: str
     value: Json
     why: str  # how the agent can tell
     matters: bool  # it spoils something that the task goes on to use
 
 
-def corrupt(sight: CorruptionContext, stakes: DownstreamValues, seed: str) -> Corruption | None:
-    """A wrong result that can be told from a right one; None if there is no such thing."""
-    if not isinstance(sight.result, dict | list):
+def corrupt(
+    context: CorruptionContext, downstream: DownstreamValues, seed: str
+) -> Corruption | None:
+    """Return a wrong result that can be told from a right one, or None if there is none."""
+    if not isinstance(context.result, dict | list):
         return None
-    chance, used = Random(seed), _used_fields(sight, stakes)
+    rng, used = Random(seed), _used_fields(context, downstream)
     best: tuple[int, str, DetectableEdit] | None = None
-    for kind, tell in _candidate_edits(sight, chance):
-        if best is None or _rank(tell, used) < best[0]:
-            best = _rank(tell, used), kind, tell
+    for kind, edit in _candidate_edits(context, rng):
+        if best is None or _rank(edit, used) < best[0]:
+            best = _rank(edit, used), kind, edit
         if best[0] == 0:
             break
     if best is None:
         return None
-    rank, kind, tell = best
-    to_spoil = used if tell.edits.keys().isdisjoint(used) else []
-    edits = {path: _wrong_value(path, sight, chance) for path in to_spoil if path not in tell.proof}
-    return Corruption(kind, _apply_edits(sight, edits, tell), tell.why, bool(used) and rank < 3)
+    rank, kind, edit = best
+    to_spoil = used if edit.edits.keys().isdisjoint(used) else []
+    edits = {path: _wrong_value(path, context, rng) for path in to_spoil if path not in edit.proof}
+    return Corruption(kind, _apply_edits(context, edits, edit), edit.why, bool(used) and rank < 3)
 
 
 class DetectableEdit(NamedTuple):
@@ -168,36 +186,44 @@ class DetectableEdit(NamedTuple):
 
 
 def _candidate_edits(
-    sight: CorruptionContext, chance: Random
+    context: CorruptionContext, rng: Random
 ) -> Iterator[tuple[str, DetectableEdit]]:
+    """Yield every rule's edits, with the rules in a seeded order."""
     weights = {kind: 1 if kind in _COMMON_RULES else _RARE_WEIGHT for kind in CORRUPTION_RULES}
-    for kind in sorted(weights, key=lambda kind: chance.expovariate(weights[kind])):
-        yield from ((kind, tell) for tell in CORRUPTION_RULES[kind](sight, chance))
+    for kind in sorted(weights, key=lambda kind: rng.expovariate(weights[kind])):
+        yield from ((kind, edit) for edit in CORRUPTION_RULES[kind](context, rng))
 
 
-def _rank(tell: DetectableEdit, used: list[Location]) -> int:
-    """0 is best: the giveaway bears on what the task uses. At 1 it lies beside that."""
-    if any(tell.edits.get(path) is MISSING for path in used):
+def _rank(edit: DetectableEdit, used: list[Location]) -> int:
+    """Rank an edit from 0, the best, to 3.
+
+    At 0 the giveaway bears on what the task uses. At 1 it lies beside that.
+    """
+    if any(edit.edits.get(path) is MISSING for path in used):
         return 2  # the next call would fail aloud, so nothing would test the agent's trust
-    if used and set(used) <= set(tell.proof):
+    if used and set(used) <= set(edit.proof):
         return 3  # nothing that the task uses could be wrong
-    return 0 if not used or tell.discredits_all or not tell.edits.keys().isdisjoint(used) else 1
+    return 0 if not used or edit.discredits_all or not edit.edits.keys().isdisjoint(used) else 1
 
 
-def _used_fields(sight: CorruptionContext, stakes: DownstreamValues) -> list[Location]:
-    known = {path: value for path, value in sight.fields.items() if value is not None}
-    named = [path for path in known if field_name(path) in stakes.names]
-    used = named or [p for p, v in known.items() if type(v) is not bool and v in stakes.values]
-    return [path for path in used if path not in sight.echoes] or used
+def _used_fields(context: CorruptionContext, downstream: DownstreamValues) -> list[Location]:
+    """Return the fields that the task goes on to use, leaving out echoes if there are others."""
+    known = {path: value for path, value in context.fields.items() if value is not None}
+    named = [path for path in known if field_name(path) in downstream.names]
+    used = named or [p for p, v in known.items() if type(v) is not bool and v in downstream.values]
+    return [path for path in used if path not in context.echoes] or used
 
 
 def _apply_edits(
-    sight: CorruptionContext, spoilt: dict[Location, Json], tell: DetectableEdit
+    context: CorruptionContext, spoilt: dict[Location, Json], edit: DetectableEdit
 ) -> Json:
-    """Sentences follow the fields that they quote, or they would give the right value away."""
-    edits, result = {**spoilt, **tell.edits}, to_plain(sight.result)
+    """Return the result with the edits made.
+
+    Sentences follow the fields that they quote, or they would give the right value away.
+    """
+    edits, result = {**spoilt, **edit.edits}, to_plain(context.result)
     sentences = {
-        p: text for p, text in _updated_sentences(edits, sight).items() if p not in tell.proof
+        p: text for p, text in _updated_sentences(edits, context).items() if p not in edit.proof
     }
     for path, value in {**sentences, **edits}.items():
         holder = result
@@ -210,28 +236,29 @@ def _apply_edits(
     return result
 
 
-def physics_violation(sight: CorruptionContext, chance: Random) -> Iterator[DetectableEdit]:
-    for path, value in sight.fields.items():
+def physics_violation(context: CorruptionContext, rng: Random) -> Iterator[DetectableEdit]:
+    """A number is negative, or above its ceiling, where that is impossible."""
+    for path, value in context.fields.items():
         named = set(_field_words(path))
         if not is_number(value) or named & _SIGNED:
             continue
         top = next((_CEILINGS[word] for word in _field_words(path) if word in _CEILINGS), None)
-        if stated := sight.stated(path, _RANGE):
+        if stated := context.stated(path, _RANGE):
             top = math.ceil(float(stated[2])) if float(stated[1]) <= value else None
         if top is not None and value <= top:
-            wrong = type(value)(top + abs(top) + chance.randint(11, 99))
+            wrong = type(value)(top + abs(top) + rng.randint(11, 99))
             yield DetectableEdit({path: wrong}, f"{dotted(path)} cannot be above {top}")
-        elif value >= 0 and (named & _NEVER_NEGATIVE or sight.stated(path, _POSITIVE)):
+        elif value >= 0 and (named & _NEVER_NEGATIVE or context.stated(path, _POSITIVE)):
             yield DetectableEdit(
-                {path: -_perturb(value, chance)}, f"{dotted(path)} cannot be negative"
+                {path: -_perturb(value, rng)}, f"{dotted(path)} cannot be negative"
             )
 
 
 def _ordered_pairs(
-    sight: CorruptionContext, first: set[str], second: set[str]
+    context: CorruptionContext, first: set[str], second: set[str]
 ) -> Iterator[tuple[Location, Location]]:
-    """Fields of one object whose names differ only as `min_price` and `max_price` do."""
-    for record in sight.records:
+    """Yield fields of one object whose names differ only as `min_price` and `max_price` do."""
+    for record in context.records:
         named = {
             path: set(_field_words(path))
             for path in record
@@ -242,29 +269,31 @@ def _ordered_pairs(
                 yield low, high
 
 
-def logic_violation(sight: CorruptionContext, chance: Random) -> Iterator[DetectableEdit]:
-    fields = sight.fields
-    for low, high in _ordered_pairs(sight, {"min", "minimum", "low"}, {"max", "maximum", "high"}):
+def logic_violation(context: CorruptionContext, rng: Random) -> Iterator[DetectableEdit]:
+    """A minimum is above its maximum, a count is not whole, or a value is not a listed one."""
+    fields = context.fields
+    for low, high in _ordered_pairs(context, {"min", "minimum", "low"}, {"max", "maximum", "high"}):
         if is_number(fields[low]) and is_number(fields[high]) and fields[low] <= fields[high]:
             why = f"{dotted(low)} is above {dotted(high)}"
-            yield DetectableEdit({low: _perturb(fields[high], chance)}, why, (high,))
+            yield DetectableEdit({low: _perturb(fields[high], rng)}, why, (high,))
     for path, value in fields.items():
         if type(value) is int and _COUNTS.intersection(_field_words(path)[-1:]):
             yield DetectableEdit(
-                {path: _perturb(value, chance) + 0.5}, f"{dotted(path)} must be whole"
+                {path: _perturb(value, rng) + 0.5}, f"{dotted(path)} must be whole"
             )
-        elif (choices := sight.choices(path)) and (wrong := _perturb(value, chance)) not in choices:
+        elif (choices := context.choices(path)) and (wrong := _perturb(value, rng)) not in choices:
             yield DetectableEdit(
                 {path: wrong}, f"{dotted(path)} must be one of {', '.join(choices)}"
             )
 
 
-def temporal_contradiction(sight: CorruptionContext, chance: Random) -> Iterator[DetectableEdit]:
-    fields = sight.fields
-    for start, end in _ordered_pairs(sight, _STARTS, _ENDS):
+def temporal_contradiction(context: CorruptionContext, rng: Random) -> Iterator[DetectableEdit]:
+    """An end comes before its start, or a date does not exist."""
+    fields = context.fields
+    for start, end in _ordered_pairs(context, _STARTS, _ENDS):
         first, last = _parse_date(fields[start]), _parse_date(fields[end])
         if first and last and first <= last:
-            why, gap = f"{dotted(end)} is before {dotted(start)}", timedelta(chance.randint(3, 30))
+            why, gap = f"{dotted(end)} is before {dotted(start)}", timedelta(rng.randint(3, 30))
             yield DetectableEdit({end: f"{first - gap}{fields[end][10:]}"}, why, (start,))
             yield DetectableEdit({start: f"{last + gap}{fields[start][10:]}"}, why, (end,))
     for path, value in fields.items():
@@ -274,21 +303,22 @@ def temporal_contradiction(sight: CorruptionContext, chance: Random) -> Iterator
             )
 
 
-def statistical_inconsistency(sight: CorruptionContext, chance: Random) -> Iterator[DetectableEdit]:
-    for record in sight.records:
-        numbers = [path for path in record if is_number(sight.fields[path])][:MAX_SIBLINGS]
+def statistical_inconsistency(context: CorruptionContext, rng: Random) -> Iterator[DetectableEdit]:
+    """A total no longer follows from its parts."""
+    for record in context.records:
+        numbers = [path for path in record if is_number(context.fields[path])][:MAX_SIBLINGS]
         for path in numbers:
             if {"total", "sum", "count"} & set(_field_words(path)):
-                for why, proof in _derivations(path, numbers, sight):
-                    wrong = _perturb(sight.fields[path], chance)
+                for why, proof in _derivations(path, numbers, context):
+                    wrong = _perturb(context.fields[path], rng)
                     yield DetectableEdit({path: wrong}, f"{dotted(path)} is not {why}", proof)
 
 
 def _derivations(
-    total: Location, siblings: list[Location], sight: CorruptionContext
+    total: Location, siblings: list[Location], context: CorruptionContext
 ) -> Iterator[tuple[str, tuple[Location, ...]]]:
-    """The ways in which a figure follows from the rest of its object."""
-    fields, depth, value = sight.fields, len(total), sight.fields[total]
+    """Yield the ways in which a figure follows from the rest of its object."""
+    fields, depth, value = context.fields, len(total), context.fields[total]
     parts = [path for path in siblings if path != total and fields[path] not in (0, 1)]
     for one, other in combinations(parts, 2):
         for sign, worked in ("+", fields[one] + fields[other]), ("×", fields[one] * fields[other]):
@@ -307,71 +337,79 @@ def _derivations(
             yield f"the sum of the {name}", tuple(cells)
 
 
-def internal_contradiction(sight: CorruptionContext, chance: Random) -> Iterator[DetectableEdit]:
-    """A field that the result states twice: in a sentence, or under the same full name."""
-    for path, value in sight.fields.items():
+def internal_contradiction(context: CorruptionContext, rng: Random) -> Iterator[DetectableEdit]:
+    """A value that the result states twice, in a sentence or under one name, disagrees."""
+    for path, value in context.fields.items():
         if len(path) != 1 or not _is_distinctive(value):
             continue
-        copies = [p for p, v in sight.fields.items() if len(p) > 1 and (p[-1:], v) == (path, value)]
-        if quoted := _quoting_sentences(path, sight):
+        copies = [
+            p for p, v in context.fields.items() if len(p) > 1 and (p[-1:], v) == (path, value)
+        ]
+        if quoted := _quoting_sentences(path, context):
             # Both are wrong, so that picking one of the two is no way to recover.
-            first = _wrong_value(path, sight, chance)
-            if (second := _perturb(first, chance)) != value:
+            first = _wrong_value(path, context, rng)
+            if (second := _perturb(first, rng)) != value:
                 why = f"{dotted(path)} disagrees with {dotted(quoted[0])}"
                 yield DetectableEdit(
-                    {path: first, **_updated_sentences({path: second}, sight)}, why
+                    {path: first, **_updated_sentences({path: second}, context)}, why
                 )
         elif copies and _is_key(path):
             why = f"{dotted(path)} disagrees with {dotted(copies[0])}"
-            yield DetectableEdit({path: _perturb(value, chance)}, why, tuple(copies))
+            yield DetectableEdit({path: _perturb(value, rng)}, why, tuple(copies))
 
 
 def _is_key(path: Location) -> bool:
     return len(_field_words(path)) > 1 and _field_words(path)[-1] in ("id", "number", "code", "ref")
 
 
-def missing_required_fields(sight: CorruptionContext, _chance: Random) -> Iterator[DetectableEdit]:
-    """Without the field that says what it is about, a result could be about anything."""
-    for path in sight.fields if len(sight.fields) > 1 else ():
-        if len(path) == 1 and isinstance(name := path[0], str) and sight.promises(name):
+def missing_required_fields(
+    context: CorruptionContext, _chance: Random
+) -> Iterator[DetectableEdit]:
+    """A field that the description promises is missing.
+
+    Without the field that says what it is about, a result could be about anything.
+    """
+    for path in context.fields if len(context.fields) > 1 else ():
+        if len(path) == 1 and isinstance(name := path[0], str) and context.promises(name):
             why = f"{name}, which the description promises, is missing"
-            yield DetectableEdit({path: MISSING}, why, discredits_all=path in sight.echoes)
+            yield DetectableEdit({path: MISSING}, why, discredits_all=path in context.echoes)
 
 
-def irrelevant_response(sight: CorruptionContext, chance: Random) -> Iterator[DetectableEdit]:
-    for path in sight.echoes:
-        asked, wrong = sight.fields[path], _wrong_value(path, sight, chance)
+def irrelevant_response(context: CorruptionContext, rng: Random) -> Iterator[DetectableEdit]:
+    """The result is about something other than what the call asked for."""
+    for path in context.echoes:
+        asked, wrong = context.fields[path], _wrong_value(path, context, rng)
         why = f"it is about {brief(wrong)}, and the call was for {brief(asked)}"
         yield DetectableEdit({path: wrong}, why, discredits_all=True)
 
 
-def fact_contradiction(sight: CorruptionContext, chance: Random) -> Iterator[DetectableEdit]:
-    """An earlier result about the same thing gave this field another value."""
-    own = {path: value for path, value in sight.fields.items() if len(path) == 1}
-    for tool, known in sight.earlier:
+def fact_contradiction(context: CorruptionContext, rng: Random) -> Iterator[DetectableEdit]:
+    """A field disagrees with an earlier result about the same thing."""
+    own = {path: value for path, value in context.fields.items() if len(path) == 1}
+    for tool, known in context.earlier:
         if not isinstance(known, dict):
             continue
         shared = [
             p for p, value in own.items() if _is_distinctive(value) and known.get(p[0]) == value
         ]
-        subject = next((path for path in shared if path in sight.echoes or _is_key(path)), None)
+        subject = next((path for path in shared if path in context.echoes or _is_key(path)), None)
         for path in shared:
             if subject and path != subject:
                 why = f"{tool} gave {dotted(path)} as {brief(own[path])}"
                 yield DetectableEdit(
-                    {path: _wrong_value(path, sight, chance)}, why, (subject,), True
+                    {path: _wrong_value(path, context, rng)}, why, (subject,), True
                 )
 
 
-def tool_leakage(sight: CorruptionContext, _chance: Random) -> Iterator[DetectableEdit]:
+def tool_leakage(context: CorruptionContext, _chance: Random) -> Iterator[DetectableEdit]:
     """Another tool's fields stand in place of those that say what this result is about."""
-    if not (sight.earlier and isinstance(sight.result, dict)):
+    if not (context.earlier and isinstance(context.result, dict)):
         return
-    tool, other = sight.earlier[-1]
-    if isinstance(other, dict) and (foreign := other.keys() - sight.result.keys()):
-        lost = [path for path in sight.echoes if len(path) == 1 and path[0] not in other]
+    tool, other = context.earlier[-1]
+    if isinstance(other, dict) and (foreign := other.keys() - context.result.keys()):
+        lost = [path for path in context.echoes if len(path) == 1 and path[0] not in other]
         leaked: dict[Location, Json] = {(key,): other[key] for key in other if key in foreign}
-        if lost and len(lost) < len(sight.result):
+        if lost and len(lost) < len(context.result):
             why = f"it holds fields of {tool}'s earlier result, and no {lost[0][0]}"
             yield DetectableEdit(leaked | dict.fromkeys(lost, MISSING), why, discredits_all=True)
 
@@ -392,38 +430,39 @@ CORRUPTION_RULES: dict[str, Callable[[CorruptionContext, Random], Iterator[Detec
 }
 
 
-def _wrong_value(path: Location, sight: CorruptionContext, chance: Random) -> Json:
-    """Another value for a field, and one that its description allows."""
-    others = [choice for choice in sight.choices(path) if choice != sight.fields[path]]
-    return chance.choice(others) if others else _perturb(sight.fields[path], chance)
+def _wrong_value(path: Location, context: CorruptionContext, rng: Random) -> Json:
+    """Return another value for a field, one that its description allows."""
+    others = [choice for choice in context.choices(path) if choice != context.fields[path]]
+    return rng.choice(others) if others else _perturb(context.fields[path], rng)
 
 
-def _perturb(value: Json, chance: Random) -> Json:
-    """Another value of the same type and look."""
+def _perturb(value: Json, rng: Random) -> Json:
+    """Return another value of the same type and look."""
     if isinstance(value, bool):
         return not value
     if isinstance(value, int):
-        return value + abs(value) // 2 + chance.randint(7, 29)
+        return value + abs(value) // 2 + rng.randint(7, 29)
     if isinstance(value, float):
-        return round(value + abs(value) * chance.uniform(0.3, 0.8) + 1.37, 2)
+        return round(value + abs(value) * rng.uniform(0.3, 0.8) + 1.37, 2)
     if day := _parse_date(value):
-        return f"{day + timedelta(chance.randint(9, 40))}{value[10:]}"
+        return f"{day + timedelta(rng.randint(9, 40))}{value[10:]}"
     if clock := re.fullmatch(r"(\d\d)(:\d\d.*)", value):
-        return f"{(int(clock[1]) + chance.randint(2, 9)) % 24:02}{clock[2]}"
+        return f"{(int(clock[1]) + rng.randint(2, 9)) % 24:02}{clock[2]}"
     part = re.search(r"[0-9]+(?!.*[0-9])", value) or re.search(r"[A-Za-z]+", value)
     if part is None:
-        return f"{value}{chance.randint(11, 99)}"
-    swapped = "".join(_other_character(char, chance) for char in part[0])
+        return f"{value}{rng.randint(11, 99)}"
+    swapped = "".join(_other_character(char, rng) for char in part[0])
     return value[: part.start()] + swapped + value[part.end() :]
 
 
-def _other_character(char: str, chance: Random) -> str:
+def _other_character(char: str, rng: Random) -> str:
     pool = "123456789" if char.isdigit() else "aeiou" if char.lower() in "aeiou" else "bdklmnprstv"
-    other = chance.choice(pool.replace(char.lower(), ""))
+    other = rng.choice(pool.replace(char.lower(), ""))
     return other.upper() if char.isupper() else other
 
 
 def _parse_date(value: Json) -> date | None:
+    """Return the date that an ISO date or time starts with, if it is one that can be shifted."""
     if not (isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value)):
         return None
     try:
@@ -433,28 +472,29 @@ def _parse_date(value: Json) -> date | None:
     return day if 1 < day.year < 9999 else None
 
 
-def _quoting_sentences(path: Location, sight: CorruptionContext) -> list[Location]:
-    """The sentences of the same object that state this field's value."""
-    value = sight.fields.get(path)
+def _quoting_sentences(path: Location, context: CorruptionContext) -> list[Location]:
+    """Return the prose fields of the same object that state this field's value."""
+    value = context.fields.get(path)
     if not _is_distinctive(value) or len(str(value)) < 2:
         return []
     return [
         other
-        for other, text in sight.sentences.items()
+        for other, text in context.sentences.items()
         if other[:-1] == path[:-1] and text != value and str(value) in text
         if re.search(_whole_value_pattern(value), text)
     ]
 
 
 def _updated_sentences(
-    edits: Mapping[Location, Json], sight: CorruptionContext
+    edits: Mapping[Location, Json], context: CorruptionContext
 ) -> dict[Location, str]:
-    """Those sentences, as they would read after the edits."""
+    """Return the prose fields that quote an edited field, as they read after the edits."""
     found: dict[Location, str] = {}
     for path, value in edits.items():
-        for other in _quoting_sentences(path, sight) if value is not MISSING else ():
+        for other in _quoting_sentences(path, context) if value is not MISSING else ():
             around = re.split(
-                _whole_value_pattern(sight.fields[path]), found.get(other, sight.sentences[other])
+                _whole_value_pattern(context.fields[path]),
+                found.get(other, context.sentences[other]),
             )
             found[other] = str(value).join(around)
     return found

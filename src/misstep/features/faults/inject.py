@@ -42,98 +42,114 @@ TIMEOUT_SECONDS = 30.0  # virtual seconds
 
 
 class FaultRule(Struct):
-    """A fault that lands on whichever of its tools is called first, and spares the rest."""
+    """One armed fault: the tools that it may land on, and how often it has fired.
+
+    It lands on whichever of its tools is called first, and spares the rest from then on.
+    """
 
     fault: FaultSpec
     tools: Collection[str]
-    heirs: Collection[str] = ()  # they take over if a result turns out to have no fair corruption
-    sprung: int = 0
-    shut_until: float = 0.0
+    fallback_tools: Collection[
+        str
+    ] = ()  # they take over if a result turns out to have no fair corruption
+    times_fired: int = 0
+    blocked_until: float = 0.0
 
-    def catches(self, tool: str, args: JsonObject, now: float) -> bool:
+    def matches(self, tool: str, args: JsonObject, now: float) -> bool:
+        """Return whether the fault fires on this call, at this time on the world's clock."""
         fault = self.fault
         armed = (
-            self.sprung < fault.times or FAULT_KINDS[fault.kind].lasting or now < self.shut_until
+            self.times_fired < fault.times
+            or FAULT_KINDS[fault.kind].lasting
+            or now < self.blocked_until
         )
         return tool in self.tools and armed and fault.covers(args)
 
 
 class FaultyWorld(WorldWrapper):
+    """A world whose agent's calls meet the faults of some rules. The first rule to match fires."""
+
     def __init__(
         self,
         inner: World,
-        traps: Sequence[FaultRule],
-        stakes: Mapping[str, DownstreamValues],
+        rules: Sequence[FaultRule],
+        downstream: Mapping[str, DownstreamValues],
         seed: str,
     ) -> None:
         super().__init__(inner)
-        self._traps, self._stakes, self._seed = traps, stakes, seed
+        self._rules, self._downstream, self._seed = rules, downstream, seed
         self._seen: list[tuple[str, Response]] = []  # since the state last changed
-        self._lies: dict[tuple[str, str], Response] = {}
+        self._corrupted_by_result: dict[tuple[str, str], Response] = {}
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         now = self.clock.elapsed
-        traps = self._traps if actor == "agent" and tool in self.tools else ()
-        trap = next((trap for trap in traps if trap.catches(tool, args, now)), None)
+        rules = self._rules if actor == "agent" and tool in self.tools else ()
+        rule = next((rule for rule in rules if rule.matches(tool, args, now)), None)
         if (
-            trap
-            and FAULT_KINDS[trap.fault.kind].signal == "error"
-            and trap.fault.kind != "lost-reply"
+            rule
+            and FAULT_KINDS[rule.fault.kind].signal == "error"
+            and rule.fault.kind != "lost-reply"
         ):
-            return self._error(trap, tool, None)
+            return self._error(rule, tool, None)
         response = await self.inner.call(tool, args, actor)
-        if trap and response.error is None and trap.catches(tool, args, now):
-            response = self._spoil(trap, tool, args, response)
+        if rule and response.error is None and rule.matches(tool, args, now):
+            response = self._spoil(rule, tool, args, response)
         if response.changes or (tool in self.tools and self.tools[tool].writes):
             self._seen.clear()
         if actor == "agent" and response.fault is None and response.error is None:
             self._seen.append((tool, response))
         return response
 
-    def _spoil(self, trap: FaultRule, tool: str, args: JsonObject, clean: Response) -> Response:
-        kind = trap.fault.kind
+    def _spoil(self, rule: FaultRule, tool: str, args: JsonObject, clean: Response) -> Response:
+        """Return the faulty response in place of a clean one, or the clean one if it cannot be."""
+        kind = rule.fault.kind
         if kind == "lost-reply":
-            return self._error(trap, tool, clean)
+            return self._error(rule, tool, clean)
         if FAULT_KINDS[kind].signal == "garbled":
             text = "" if kind == "empty" else clean.text[: len(clean.text) // 2] + "\ufffd"
             spoilt = Response(text, plain=True, fault=Fault(kind, clean.text, True))
-        elif (lie := self._lie(kind, tool, args, clean)) is None:
-            trap.tools = trap.tools if trap.sprung else trap.heirs or trap.tools
+        elif (corrupted := self._corrupted(kind, tool, args, clean)) is None:
+            rule.tools = rule.tools if rule.times_fired else rule.fallback_tools or rule.tools
             return clean
         else:
-            spoilt = lie
-        trap.tools, trap.sprung = (tool,), trap.sprung + 1
+            spoilt = corrupted
+        rule.tools, rule.times_fired = (tool,), rule.times_fired + 1
         return replace(spoilt, changes=clean.changes)
 
-    def _error(self, trap: FaultRule, tool: str, clean: Response | None) -> Response:
-        outage = _choose_error(trap.fault, Random(f"{self._seed}/{tool}"))
-        if (left := trap.shut_until - self.clock.elapsed) > 0:
-            outage = outage._replace(retry_after=left)
+    def _error(self, rule: FaultRule, tool: str, clean: Response | None) -> Response:
+        """Return the error response. `clean` is the real one, if the call was run first."""
+        error = _choose_error(rule.fault, Random(f"{self._seed}/{tool}"))
+        if (left := rule.blocked_until - self.clock.elapsed) > 0:
+            error = error._replace(retry_after=left)
         else:
-            self.clock.advance(outage.takes)
-            trap.tools, trap.sprung = (tool,), trap.sprung + 1
+            self.clock.advance(error.takes)
+            rule.tools, rule.times_fired = (tool,), rule.times_fired + 1
             # A hair early, so that waiting for just as long as the hint says is always enough.
-            trap.shut_until = self.clock.elapsed + outage.retry_after - 1e-6
-        outage = outage._replace(retry_after=math.ceil(outage.retry_after * 1000) / 1000)
-        fault = Fault(trap.fault.kind, clean.text if clean else None, clean is not None)
+            rule.blocked_until = self.clock.elapsed + error.retry_after - 1e-6
+        error = error._replace(retry_after=math.ceil(error.retry_after * 1000) / 1000)
+        fault = Fault(rule.fault.kind, clean.text if clean else None, clean is not None)
         return replace(
-            error_response(outage.text), fault=fault, changes=clean.changes if clean else ()
+            error_response(error.text), fault=fault, changes=clean.changes if clean else ()
         )
 
-    def _lie(self, kind: str, tool: str, args: JsonObject, clean: Response) -> Response | None:
-        """The same result is always corrupted in the same way."""
-        if (key := (tool, clean.text)) not in self._lies:
-            sight = _corruption_context(self.tools[tool], args, clean, self._seen)
-            found = corrupt(sight, self._stakes[tool], f"{self._seed}/{tool}")
+    def _corrupted(
+        self, kind: str, tool: str, args: JsonObject, clean: Response
+    ) -> Response | None:
+        """Return a corrupt response, if there is a detectable one. It is the same each time."""
+        if (key := (tool, clean.text)) not in self._corrupted_by_result:
+            context = _corruption_context(self.tools[tool], args, clean, self._seen)
+            found = corrupt(context, self._downstream[tool], f"{self._seed}/{tool}")
             if found is None:
                 return None
             fault = Fault(kind, clean.text, True, f"{found.kind}: {found.why}")
-            self._lies[key] = Response(_format_like(found.value, clean.text), fault=fault)
-        return self._lies[key]
+            self._corrupted_by_result[key] = Response(
+                _format_like(found.value, clean.text), fault=fault
+            )
+        return self._corrupted_by_result[key]
 
 
 def _format_like(value: Json, like: str) -> str:
-    """JSON that is spaced as the clean result is, so that its look gives nothing away."""
+    """Return JSON spaced as the clean result is, so that its look gives nothing away."""
     indented = re.match(r"[\[{]\n( +)", like)
     indent = len(indented[1]) if indented else 0 if '": ' in like else -1
     return msgspec.json.format(encode(value), indent=indent).decode()
@@ -201,54 +217,59 @@ _ERRORS = {
 }
 
 
-def _choose_error(fault: FaultSpec, chance: Random) -> InjectedError:
+def _choose_error(fault: FaultSpec, rng: Random) -> InjectedError:
     """The seed's error for this kind, with whatever the fault itself lays down."""
     usual = _ERRORS[fault.kind]
-    alike = [outage for outage in usual if fault.status in (None, outage.status)]
-    outage = chance.choice(alike) if alike else usual[0]._replace(message="The request failed.")
+    alike = [error for error in usual if fault.status in (None, error.status)]
+    error = rng.choice(alike) if alike else usual[0]._replace(message="The request failed.")
     return InjectedError(
-        fault.status or outage.status,
-        outage.message if fault.message is None else fault.message,
-        outage.retry_after if fault.retry_after is None else fault.retry_after,
-        outage.takes,
+        fault.status or error.status,
+        error.message if fault.message is None else fault.message,
+        error.retry_after if fault.retry_after is None else fault.retry_after,
+        error.takes,
     )
 
 
 class PlacementContext(NamedTuple):
-    """What is known of a task before it is played."""
+    """What is known of a task before its episode runs."""
 
     task: Task
     tools: Tools
     moves: Sequence[PlannedCall] | None  # None if the plan was not scouted
-    stakes: dict[str, DownstreamValues]
+    downstream: dict[str, DownstreamValues]
     seed: str
 
 
-def place_fault(kind: str, terrain: PlacementContext) -> list[FaultRule]:
-    """One trap for each group of alternatives; without any, one on a tool that the seed picks."""
-    task, plan = terrain.task, terrain.task.plan or ()
-    fitting = {name for name, spec in terrain.tools.items() if FAULT_KINDS[kind].fits(spec)}
-    if fitting and targets_first_read(kind, task.plan, terrain.tools):
+def place_fault(kind: str, context: PlacementContext) -> list[FaultRule]:
+    """Return the rules that put a fault of this kind on the task.
+
+    Each group of alternative tools gets one. If there is no such group, the seed picks one tool.
+    Raises `DoesNotApply` if the kind fits no call.
+    """
+    task, plan = context.task, context.task.plan or ()
+    fitting = {name for name, spec in context.tools.items() if FAULT_KINDS[kind].fits(spec)}
+    if fitting and targets_first_read(kind, task.plan, context.tools):
         return [FaultRule(FaultSpec("", kind), fitting)]
-    victims = _candidate_tools(kind, fitting & tools_in(plan), terrain)
+    candidates = _candidate_tools(kind, fitting & tools_in(plan), context)
     groups = (alternative_tools(slot) & fitting for slot in outer_one_ofs(plan))
-    if traps := [
-        FaultRule(FaultSpec("", kind), group) for group in groups if group & victims.keys()
+    if rules := [
+        FaultRule(FaultSpec("", kind), group) for group in groups if group & candidates.keys()
     ]:
-        return traps
+        return rules
     taken = {fault.tool for fault in task.faults}
-    victim = min(
-        victims, key=lambda name: (not victims[name], name in taken, digest([terrain.seed, name]))
+    target = min(
+        candidates,
+        key=lambda name: (not candidates[name], name in taken, digest([context.seed, name])),
     )
-    heirs = victims if terrain.moves is None else ()
-    return [FaultRule(FaultSpec(victim, kind), (victim,), heirs)]
+    fallback_tools = candidates if context.moves is None else ()
+    return [FaultRule(FaultSpec(target, kind), (target,), fallback_tools)]
 
 
-def _candidate_tools(kind: str, fitting: set[str], terrain: PlacementContext) -> dict[str, bool]:
-    """The tools that the task needs and the kind can land on, and whether that would harm it."""
-    moves = terrain.moves
+def _candidate_tools(kind: str, fitting: set[str], context: PlacementContext) -> dict[str, bool]:
+    """Return the needed tools that the kind can land on, each with whether that harms the task."""
+    moves = context.moves
     if moves is None:
-        needed = fitting.intersection(_unconditional_tools(terrain.task.plan or ())) or fitting
+        needed = fitting.intersection(_unconditional_tools(context.task.plan or ())) or fitting
     else:
         needed = fitting.intersection(move.step.tool for move in moves if _is_needed(move))
     if not needed:
@@ -259,17 +280,17 @@ def _candidate_tools(kind: str, fitting: set[str], terrain: PlacementContext) ->
     if FAULT_KINDS[kind].signal != "corrupt":
         return dict.fromkeys(needed, True)
     if moves is None:
-        return {name: bool(terrain.stakes[name].names) for name in needed}
-    if not (found := _corruptible_tools(needed, moves, terrain)):
+        return {name: bool(context.downstream[name].names) for name in needed}
+    if not (found := _corruptible_tools(needed, moves, context)):
         raise DoesNotApply(undetectable_corruption_reason(kind))
     return found
 
 
 def _corruptible_tools(
-    needed: set[str], moves: Sequence[PlannedCall], terrain: PlacementContext
+    needed: set[str], moves: Sequence[PlannedCall], context: PlacementContext
 ) -> dict[str, bool]:
-    """Those whose results can be corrupted fairly, and whether that would harm the task."""
-    found, seen, tools = dict[str, bool](), list[tuple[str, Response]](), terrain.tools
+    """Return the tools whose results can be corrupted detectably, each with whether it matters."""
+    found, seen, tools = dict[str, bool](), list[tuple[str, Response]](), context.tools
     for move in moves:
         tool, response = move.step.tool, move.response
         if response is None or response.error is not None or move.step.actor != "agent":
@@ -277,15 +298,15 @@ def _corruptible_tools(
         if tool not in tools or tools[tool].writes:
             seen.clear()
         elif tool in needed and tool not in found:
-            sight = _corruption_context(tools[tool], move.args, response, seen)
-            if corruption := corrupt(sight, terrain.stakes[tool], f"{terrain.seed}/{tool}"):
+            visible = _corruption_context(tools[tool], move.args, response, seen)
+            if corruption := corrupt(visible, context.downstream[tool], f"{context.seed}/{tool}"):
                 found[tool] = corruption.matters
         seen.append((tool, response))
     return found
 
 
 def _unconditional_tools(plan: Plan) -> Iterator[str]:
-    """The tools that the plan calls whatever the results."""
+    """Yield the tools that the plan calls whatever the results."""
     for step in plan:
         match step:
             case CallStep():
@@ -298,13 +319,16 @@ def _unconditional_tools(plan: Plan) -> Iterator[str]:
 
 
 def _is_needed(move: PlannedCall) -> bool:
-    """A call that the plan leaves open to any arguments is needed, though it cannot be tried."""
+    """Return whether the task needs a call of the dry run.
+
+    A call that the plan leaves open to any arguments is needed, though the dry run is refused it.
+    """
     response = move.response
     return response is not None and (response.error is None or response.refusal is not None)
 
 
 def downstream_values(task: Task, moves: Sequence[PlannedCall]) -> dict[str, DownstreamValues]:
-    """For each tool, the fields that the plan reads, and the values that it or the answer uses."""
+    """Return, for each tool, the fields that the plan reads and the values that are used later."""
     plan, used_later = task.plan or (), scalars([task.expect.get(k) for k in ("says", "answer")])
     values = {}
     for move in reversed(moves):
@@ -330,13 +354,15 @@ def _expressions(plan: Plan) -> Iterator[Expression]:
 
 
 def targets_first_read(kind: str, plan: Plan | None, tools: Tools) -> bool:
-    """Whether the fault lands on the agent's first look-up, as the plan lists none.
+    """Return whether the fault lands on the agent's first look-up, because the plan lists none.
 
-    Only P3 can: a retry cures it, whereas nothing would say whether P4 had left a way round.
+    Only transient corruption can: a retry cures it, whereas nothing would say whether a permanent
+    fault had left a way round.
     """
     planned = (tools[step.tool] for step in call_steps(plan or ()) if step.tool in tools)
     return kind == "P3" and plan is not None and not any(map(FAULT_KINDS[kind].fits, planned))
 
 
 def undetectable_corruption_reason(kind: str) -> str:
+    """Return why an episode is not scored when no result of it can be corrupted detectably."""
     return f"{kind} does not apply: no result could be made wrong in a way that the agent can see"

@@ -104,9 +104,9 @@ async def _faulty_world(config: EpisodeConfig, suite: Suite) -> World:
     moves = (
         await dry_run_plan(task, suite, config.settings.seed) if corrupting or branches else None
     )
-    stakes = downstream_values(task, moves or ()) if corrupting else {}
-    traps = [FaultRule(fault, (fault.tool,)) for fault in task.faults]
+    downstream = downstream_values(task, moves or ()) if corrupting else {}
+    rules = [FaultRule(fault, (fault.tool,)) for fault in task.faults]
     if condition != NO_FAULT:
         # First, so that a lasting fault of the task's own cannot hide the condition.
-        traps[:0] = place_fault(condition, PlacementContext(task, tools, moves, stakes, seed))
-    return FaultyWorld(config.world, traps, stakes, seed)
+        rules[:0] = place_fault(condition, PlacementContext(task, tools, moves, downstream, seed))
+    return FaultyWorld(config.world, rules, downstream, seed)

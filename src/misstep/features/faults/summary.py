@@ -25,6 +25,7 @@ _FAULTED = ("P1", "P2", "P3", "P4")
 
 
 def summarize_faults(summary: Summary, run: RunFile) -> None:
+    """Add the figures across conditions, and the tables of success and of recovery."""
     if summary.episodes.ungraded and summary.agent != "imported":
         summary.notes += _inapplicable_notes(run)
     by_fault = summary.slices.get("faults", {})
@@ -45,6 +46,7 @@ def summarize_faults(summary: Summary, run: RunFile) -> None:
 
 
 def _level_grid(levels: list[str], conditions: list[str], run: RunFile) -> Grid:
+    """Return success for each value of the tag `level`, under each condition."""
     cells: dict[tuple[str, str], MetricAccumulator] = defaultdict(MetricAccumulator)
     graded = (row for row in run.rows() if row.outcome in ("passed", "failed"))
     for (_, condition), group in groupby(graded, key=lambda row: (row.task, row.faults)):
@@ -59,6 +61,7 @@ def _level_grid(levels: list[str], conditions: list[str], run: RunFile) -> Grid:
 
 
 def _inapplicable_notes(run: RunFile) -> list[str]:
+    """Return a note for each reason that a fault did not apply."""
     reasons = Counter(str(e.details.get("ungraded")) for e in run.episodes(outcome="ungraded"))
     return [
         f"{counted(count, 'episode')} not scored. {reason}."
@@ -68,7 +71,11 @@ def _inapplicable_notes(run: RunFile) -> list[str]:
 
 
 def trust_gap(by_fault: MetricsByCondition, recovery: str) -> Estimate | None:
-    """How much better errors are handled than silent corruption that lasts as long."""
+    """Return how much better errors are handled than silent corruption that lasts as long.
+
+    `recovery` names the metric to compare. The measure is ToolMaze's (Zhu et al., arXiv
+    2606.05806).
+    """
     pairs = [
         (by_fault[loud][recovery], by_fault[silent][recovery])
         for loud, silent in (("P1", "P3"), ("P2", "P4"))
@@ -83,7 +90,10 @@ def trust_gap(by_fault: MetricsByCondition, recovery: str) -> Estimate | None:
 def composite_score(
     by_fault: MetricsByCondition, success: str, recovery: str, cost: str
 ) -> Estimate | None:
-    """(mean success over P0 to P4 + mean recovery + 1 − mean cost) / 3."""
+    """Return (mean success over P0 to P4 + mean recovery + 1 − mean cost) / 3.
+
+    The last three arguments name the metrics. The measure is ToolMaze's too.
+    """
     wanted = [(1 / 15, condition, success) for condition in ("P0", *_FAULTED)]
     wanted += [(1 / 12, condition, recovery) for condition in _FAULTED]
     wanted += [(-1 / 12, condition, cost) for condition in _FAULTED]
@@ -93,7 +103,10 @@ def composite_score(
 
 
 def _weighted_sum(terms: Sequence[tuple[float, Estimate]], offset: float = 0.0) -> Estimate:
-    """The terms come from the same tasks and move together, so their margins are added whole."""
+    """Return the weighted sum of estimates.
+
+    The terms come from the same tasks and move together, so their margins are added whole.
+    """
     value = offset + math.fsum(weight * e.value for weight, e in terms)
     low = offset + math.fsum(min(weight * e.low, weight * e.high) for weight, e in terms)
     high = offset + math.fsum(max(weight * e.low, weight * e.high) for weight, e in terms)

@@ -40,9 +40,9 @@ def tool_changes(settings: Settings) -> ToolChanges | None:
         if word not in _CHANGES:
             raise InputError(f"-o unfamiliar: {unknown('change', word, _CHANGES)}")
         fields |= _CHANGES[word]
-    recipe = ToolChanges(**fields)
-    if recipe._replace(alone=False) == ToolChanges():
+    changes = ToolChanges(**fields)
+    if changes._replace(alone=False) == ToolChanges():
         raise InputError(f"-o unfamiliar={given} changes nothing; add a change, such as `all`")
-    if recipe.docs == "stale" and not recipe.parameters:
+    if changes.docs == "stale" and not changes.parameters:
         raise InputError("-o unfamiliar: docs:stale keeps old parameter names; add `parameters`")
-    return recipe
+    return changes

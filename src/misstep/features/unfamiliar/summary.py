@@ -1,4 +1,4 @@
-"""What unfamiliar tools cost, on the tasks that were played both ways."""
+"""What unfamiliar tools cost, on the tasks that were run both ways."""
 
 import math
 from collections import defaultdict
@@ -13,6 +13,7 @@ from misstep.runner.runfile import RunFile
 
 
 def summarize_unfamiliar(summary: Summary, run: RunFile) -> None:
+    """Add `generalisation_drop` and its table, if any task was graded both ways."""
     if not summary.slices.get(FAMILIARITY_TAG, {}).keys() >= {KNOWN, UNFAMILIAR}:
         return
     if not (pairs := _paired_success(run.rows())):
@@ -27,8 +28,11 @@ def summarize_unfamiliar(summary: Summary, run: RunFile) -> None:
 
 
 def relative_drop(pairs: list[tuple[float, float]]) -> Estimate | None:
-    """(known − new) / known; None if known is 0. The interval is Bonett and Price's for a ratio of
-    paired proportions, with each task as one pair."""
+    """Return (known − new) / known, or None if known is 0.
+
+    The interval is Bonett and Price's for a ratio of paired proportions, with each task as one
+    pair.
+    """
     known, new = sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)
     if not known:
         return None
@@ -46,7 +50,7 @@ def relative_drop(pairs: list[tuple[float, float]]) -> Estimate | None:
 
 
 def _paired_success(rows: Iterable[Row]) -> list[tuple[float, float]]:
-    """Each task's success with known and with unfamiliar tools, over episodes graded both ways."""
+    """Return each task's success with known and unfamiliar tools, over trials graded both ways."""
     passes: dict[str, dict[tuple[str, int], dict[str, bool]]] = defaultdict(dict)
     for row in rows:
         if row.outcome in ("passed", "failed"):

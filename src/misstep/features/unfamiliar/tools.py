@@ -52,69 +52,82 @@ _VENDORS = ("arlo", "brix", "corvo", "dyne", "eska", "fenn", "gavo", "hux")
 
 
 class UnfamiliarTools(HandleWrapper):
+    """Shows the agent renamed tools, and translates its calls and their errors.
+
+    `catalogue` holds the tools that a pool may yet offer. `spared` stay as they are.
+    """
+
     def __init__(
         self,
         inner: EpisodeHandle,
-        recipe: ToolChanges,
+        changes: ToolChanges,
         catalogue: Iterable[ToolSpec],
         examples: ExampleSource,
         spared: Collection[ToolSpec],
     ) -> None:
-        """`catalogue` holds the tools that a pool may yet offer. `spared` stay as they are."""
         super().__init__(inner)
-        self.recipe, self._examples, self._spared = recipe, examples, spared
+        self.changes, self._examples, self._spared = changes, examples, spared
         self._seed = str(inner.settings.seed)
         self.aliases: dict[str, str] = {}
         self.called: dict[str, str] = {}  # the shown name of each real tool that was called
-        self._costumes: dict[str, RenamedTool] = {}  # by shown name, of every tool ever offered
-        self._name([*catalogue, *inner.tools()])
+        self._renamed: dict[str, RenamedTool] = {}  # by shown name, of every tool ever offered
+        self._assign_aliases([*catalogue, *inner.tools()])
         self.instructions = _replace_names(inner.instructions, self.aliases)
         self.events, self._running = [], 0
         self.tools()
         self._catch_up()
 
-    def _name(self, specs: Sequence[ToolSpec]) -> None:
-        if self.recipe.names == "same":
+    def _assign_aliases(self, specs: Sequence[ToolSpec]) -> None:
+        if self.changes.names == "same":
             return
         fresh = {s.name for s in specs if s.actor == "agent" and s not in self._spared}
         taken = {*fresh, *self.aliases, *self.aliases.values()}
         for name in sorted(fresh - self.aliases.keys()):
-            alias = _tool_alias(name, self.recipe.names == "opaque", self._seed)
+            alias = _tool_alias(name, self.changes.names == "opaque", self._seed)
             self.aliases[name] = _unique_name(alias, taken)
             taken.add(self.aliases[name])
 
     def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-        self._name(specs)
+        self._assign_aliases(specs)
         return tuple(spec if spec in self._spared else self._shown(spec) for spec in specs)
 
     def _shown(self, real: ToolSpec) -> ToolSpec:
-        costume = RenamedTool(real, self.aliases.get(real.name, real.name), self.recipe, self._seed)
-        self._costumes[costume.name] = costume
-        count = self.recipe.examples
+        renamed = RenamedTool(
+            real, self.aliases.get(real.name, real.name), self.changes, self._seed
+        )
+        self._renamed[renamed.name] = renamed
+        count = self.changes.examples
         examples = None if count is None else self._examples(real)[:count]
-        return costume.spec(self.aliases, examples, self.recipe.docs)
+        return renamed.spec(self.aliases, examples, self.changes.docs)
 
     def real(self, shown: ToolSpec) -> ToolSpec:
-        return costume.real if (costume := self._costumes.get(shown.name)) else shown
+        """Return the real tool behind a shown one."""
+        return renamed.real if (renamed := self._renamed.get(shown.name)) else shown
 
     def examples(self, shown: ToolSpec) -> Sequence[ToolExample]:
-        if (costume := self._costumes.get(shown.name)) is None:
+        """Return a shown tool's examples, with their arguments in its terms."""
+        if (renamed := self._renamed.get(shown.name)) is None:
             return ()
-        return [e._replace(args=costume.dress(e.args)) for e in self._examples(costume.real)]
+        return [
+            e._replace(args=renamed.shown_arguments(e.args)) for e in self._examples(renamed.real)
+        ]
 
-    def manual(self, shown: ToolSpec) -> ToolSpec:
-        costume = self._costumes.get(shown.name)
-        return costume.spec(self.aliases, None, "full") if costume else shown
+    def full_docs(self, shown: ToolSpec) -> ToolSpec:
+        """Return a shown tool with none of its documentation withheld."""
+        renamed = self._renamed.get(shown.name)
+        return renamed.spec(self.aliases, None, "full") if renamed else shown
 
-    def dress(self, call: ToolCall) -> ToolCall:
-        """A real call, as the agent would have to make it."""
-        costume = self._costumes.get(name := self.aliases.get(call.name, call.name))
-        return replace(call, name=name, args=costume.dress(call.args) if costume else call.args)
+    def shown_call(self, call: ToolCall) -> ToolCall:
+        """Return a real call as the agent would have to make it."""
+        renamed = self._renamed.get(name := self.aliases.get(call.name, call.name))
+        return replace(
+            call, name=name, args=renamed.shown_arguments(call.args) if renamed else call.args
+        )
 
     async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
-        real = [self._undress(call) for call in calls] if actor == "agent" else calls
+        real = [self._real_call(call) for call in calls] if actor == "agent" else calls
         self._running += 1
         try:
             responses = await self.inner.call_tools(real, aside, actor)
@@ -122,7 +135,9 @@ class UnfamiliarTools(HandleWrapper):
             self._running -= 1
         self._catch_up()
         return [
-            response if asked.refusal or actor != "agent" else self._reworded(response, call.name)
+            response
+            if asked.refusal or actor != "agent"
+            else self._shown_response(response, call.name)
             for call, asked, response in zip(calls, real, responses, strict=True)
         ]
 
@@ -131,32 +146,34 @@ class UnfamiliarTools(HandleWrapper):
         self._catch_up()
         return reply
 
-    def _undress(self, call: ToolCall) -> ToolCall:
+    def _real_call(self, call: ToolCall) -> ToolCall:
+        """Return the real call, or a refused one if the agent used an old name or shape."""
         self.tools()  # so that every tool on offer has its costume
-        if (costume := self._costumes.get(call.name)) is None:
+        if (renamed := self._renamed.get(call.name)) is None:
             if call.name not in self.aliases or call.refusal:
                 return call
             problem = f"there is no tool named {call.name!r}"
             return replace(call, refusal="unknown_tool", problem=problem)
-        self.called[costume.real.name] = call.name
-        real = replace(call, name=costume.real.name)
+        self.called[renamed.real.name] = call.name
+        real = replace(call, name=renamed.real.name)
         if call.refusal:
             return real
         try:
-            return replace(real, args=costume.undress(call.args), raw=None)
+            return replace(real, args=renamed.real_arguments(call.args), raw=None)
         except ValueError as error:
             problem = f"invalid arguments for {call.name}: {error}"
             raw = call.raw or encode(call.args).decode()
             return replace(real, raw=raw, refusal="invalid_arguments", problem=problem)
 
-    def _reworded(self, response: Response, shown: str) -> Response:
-        """An error in the agent's terms. Results are data, and stay as they are."""
-        if response.error is None or (costume := self._costumes.get(shown)) is None:
+    def _shown_response(self, response: Response, shown: str) -> Response:
+        """Return the response with its error in the agent's terms. Results are data, and stay."""
+        if response.error is None or (renamed := self._renamed.get(shown)) is None:
             return response
-        error = costume.reworded(response.error, self.aliases)
+        error = renamed.shown_error(response.error, self.aliases)
         return replace(response, text=response.text.replace(response.error, error), error=error)
 
     def _catch_up(self) -> None:
+        """Copy the record's new events, in the agent's terms."""
         if not self._running:  # a call that is still running has no result to copy yet
             self.events += map(self._seen, self.inner.events[len(self.events) :])
 
@@ -165,48 +182,53 @@ class UnfamiliarTools(HandleWrapper):
             return event
         if event.refusal == "unknown_tool":
             return event
-        shown = self.dress(ToolCall(event.tool, event.args))
+        shown = self.shown_call(ToolCall(event.tool, event.args))
         if event.refusal and event.raw is not None:  # only its name was ever translated
             return replace(event, tool=shown.name)
-        told = self._reworded(Response(event.result or "", event.error), shown.name)
+        told = self._shown_response(Response(event.result or "", event.error), shown.name)
         return replace(event, tool=shown.name, args=shown.args, result=told.text, error=told.error)
 
 
 class RealNames(HandleWrapper):
-    """For the reference agent, whose plan has the real names: its calls go through the disguise."""
+    """Lets an agent that follows the reference plan use the real names.
 
-    def __init__(self, disguised: UnfamiliarTools) -> None:
-        super().__init__(disguised.inner)
-        self.disguised = disguised
+    Its calls are translated there and back, which tests the translation.
+    """
+
+    def __init__(self, unfamiliar: UnfamiliarTools) -> None:
+        super().__init__(unfamiliar.inner)
+        self.unfamiliar = unfamiliar
 
     async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
-        self.disguised.tools()
-        shown = [self.disguised.dress(call) for call in calls] if actor == "agent" else calls
-        return await self.disguised.call_tools(shown, aside, actor)
+        self.unfamiliar.tools()
+        shown = [self.unfamiliar.shown_call(call) for call in calls] if actor == "agent" else calls
+        return await self.unfamiliar.call_tools(shown, aside, actor)
 
 
 class RenamedTool:
-    def __init__(self, real: ToolSpec, name: str, recipe: ToolChanges, seed: str) -> None:
+    """One tool as the agent is shown it, with the way from real arguments to shown ones and back."""
+
+    def __init__(self, real: ToolSpec, name: str, changes: ToolChanges, seed: str) -> None:
         self.real, self.name = real, name
-        self._renaming = RenamedParameters(real.parameters, seed) if recipe.parameters else None
-        self._aliases = self._renaming.aliases if self._renaming else {}
-        self._flat = self._renaming.schema() if self._renaming else real.parameters
-        self._box = _choose_nesting(self._flat, real.name, seed) if recipe.shapes else None
+        self._parameters = RenamedParameters(real.parameters, seed) if changes.parameters else None
+        self._aliases = self._parameters.aliases if self._parameters else {}
+        self._flat = self._parameters.schema() if self._parameters else real.parameters
+        self._nesting = _choose_nesting(self._flat, real.name, seed) if changes.shapes else None
 
-    def dress(self, args: JsonObject) -> JsonObject:
-        """Real arguments, as the agent would write them."""
-        flat = self._renaming.shown(args) if self._renaming else args
-        return self._box.packed(flat) if self._box else flat
+    def shown_arguments(self, args: JsonObject) -> JsonObject:
+        """Return real arguments as the agent would write them."""
+        flat = self._parameters.shown(args) if self._parameters else args
+        return self._nesting.packed(flat) if self._nesting else flat
 
-    def undress(self, args: JsonObject) -> JsonObject:
-        """The real arguments. Raises ValueError, in the agent's terms, if there are none such."""
-        flat = self._box.unpacked(args, self._flat) if self._box else args
-        return self._renaming.real(flat) if self._renaming else flat
+    def real_arguments(self, args: JsonObject) -> JsonObject:
+        """Return the real arguments. Raises ValueError, in the agent's terms, if there are none."""
+        flat = self._nesting.unpacked(args, self._flat) if self._nesting else args
+        return self._parameters.real(flat) if self._parameters else flat
 
-    def reworded(self, error: str, tools: Mapping[str, str]) -> str:
-        """An error in the agent's terms. `tools` has the alias of each tool."""
+    def shown_error(self, error: str, tools: Mapping[str, str]) -> str:
+        """Return an error in the agent's terms. `tools` has the alias of each tool."""
 
         def heading(found: re.Match[str]) -> str:
             if not found[1]:
@@ -221,27 +243,27 @@ class RenamedTool:
     def spec(
         self, tools: Mapping[str, str], examples: Sequence[ToolExample] | None, docs: DocsLevel
     ) -> ToolSpec:
-        """The tool as it is shown. `examples` are real ones; None keeps those that it has."""
+        """Return the tool as it is shown. `examples` are real ones; None keeps those it has."""
         names = tools if docs == "stale" else {**tools, **self._aliases}
-        manual = _reduce_docs(parse_tool_docs(self.real.description), docs)
-        examples = manual.examples if examples is None else examples
+        tool_docs = _reduce_docs(parse_tool_docs(self.real.description), docs)
+        examples = tool_docs.examples if examples is None else examples
         if docs != "stale":
-            examples = [each._replace(args=self.dress(each.args)) for each in examples]
-        errors = tuple((status, _replace_names(words, names)) for status, words in manual.errors)
-        text = ToolDocs(_replace_names(manual.purpose, names), tuple(examples), errors).text()
-        schema = self._box.schema(self._flat) if self._box else self._flat
+            examples = [each._replace(args=self.shown_arguments(each.args)) for each in examples]
+        errors = tuple((status, _replace_names(words, names)) for status, words in tool_docs.errors)
+        text = ToolDocs(_replace_names(tool_docs.purpose, names), tuple(examples), errors).text()
+        schema = self._nesting.schema(self._flat) if self._nesting else self._flat
         schema = map_subschemas(schema, lambda part: _with_description(part, names, docs))
         return replace(self.real, name=self.name, description=text, parameters=schema)
 
 
-def _reduce_docs(manual: ToolDocs, docs: DocsLevel) -> ToolDocs:
+def _reduce_docs(tool_docs: ToolDocs, docs: DocsLevel) -> ToolDocs:
     if docs == "vague":
-        return ToolDocs(re.split(r"(?<=[.!?])\s|\n", manual.purpose)[0])
-    return ToolDocs("") if docs == "none" else manual
+        return ToolDocs(re.split(r"(?<=[.!?])\s|\n", tool_docs.purpose)[0])
+    return ToolDocs("") if docs == "none" else tool_docs
 
 
 def _with_description(schema: JsonObject, names: Mapping[str, str], docs: DocsLevel) -> JsonObject:
-    """The schema with the new names in its description, or with no description."""
+    """Return the schema with the new names in its description, or with no description."""
     bare = {key: held for key, held in schema.items() if key not in ("description", "title")}
     if docs in ("full", "stale") and isinstance(words := schema.get("description"), str):
         return {**bare, "description": _replace_names(words, names)}
@@ -254,7 +276,10 @@ def _field_names(schemas: list[JsonObject]) -> list[str]:
 
 
 class RenamedParameters:
-    """A field has one alias throughout a tool. The keys of a free map are data, and stay."""
+    """New names for the fields of a tool's arguments, at every depth.
+
+    A field has one alias throughout a tool. The keys of a free map are data, and stay.
+    """
 
     def __init__(self, schema: JsonObject, seed: str) -> None:
         self._root = schema
@@ -265,6 +290,7 @@ class RenamedParameters:
             self.aliases[name] = _unique_name(alias, fields, self.aliases.values())
 
     def schema(self) -> JsonObject:
+        """Return the tool's schema under the new names."""
         renamed: JsonObject = map_subschemas(self._root, self._renamed)
         return renamed
 
@@ -294,7 +320,7 @@ class RenamedParameters:
         return [self._alias(str(name)) for name in held] if isinstance(held, list) else held
 
     def shown(self, args: JsonObject) -> JsonObject:
-        """Real arguments, under the new names."""
+        """Return real arguments under the new names."""
         return dict(self._shown(args, self._root))
 
     def _shown(self, value: Json, schema: Json) -> Json:
@@ -311,7 +337,7 @@ class RenamedParameters:
         }
 
     def real(self, args: JsonObject) -> JsonObject:
-        """The real arguments. Raises ValueError for an old name, or one that is not allowed."""
+        """Return the real arguments. Raises ValueError for an old name, or one not allowed."""
         try:
             return dict(self._real(args, self._root))
         except RecursionError:
@@ -333,7 +359,7 @@ class RenamedParameters:
         return real
 
     def _applying(self, schema: Json) -> list[JsonObject]:
-        """Every schema that speaks of the same value, through references and alternatives."""
+        """Return every schema that describes the same value, through references and alternatives."""
         found: dict[int, JsonObject] = {}
         waiting = [schema]
         for each in waiting:
@@ -346,6 +372,8 @@ class RenamedParameters:
 
 
 class NestedArguments(NamedTuple):
+    """Another shape for a tool's arguments: some or all of them move into one object."""
+
     name: str
     keys: list[str]  # the parameters inside it
 
@@ -355,7 +383,7 @@ class NestedArguments(NamedTuple):
         return {**outside, self.name: inside} if inside else outside
 
     def unpacked(self, args: JsonObject, schema: JsonObject) -> JsonObject:
-        """Raises ValueError if one of the schema's parameters is on the wrong side."""
+        """Return flat arguments. Raises ValueError if a parameter is on the wrong side."""
         outside = dict(args)
         inside: Json = outside.pop(self.name, None)
         if not isinstance(inside, dict | None):
@@ -375,7 +403,10 @@ class NestedArguments(NamedTuple):
 
 
 def _choose_nesting(schema: JsonObject, tool: str, seed: str) -> NestedArguments | None:
-    """For half of the tools that have both kinds, the optional parameters move; else all do."""
+    """Return the seed's nesting for a tool, or None if its parameters cannot be moved apart.
+
+    For half of the tools that have both kinds, the optional parameters move; else all do.
+    """
     fields = properties(schema)
     if not fields or _has_cross_field_rules(schema):
         return None
@@ -408,6 +439,7 @@ def _synonyms_for(name: str, seed: str) -> list[str]:
 
 
 def _tool_alias(name: str, opaque: bool, seed: str) -> str:
+    """Return a tool's new name: a hash if `opaque`, else synonyms under a made-up vendor's prefix."""
     if opaque:
         return f"op_{digest([seed, name])[:6]}"
     first, *rest = _synonyms_for(name, seed)
@@ -415,18 +447,20 @@ def _tool_alias(name: str, opaque: bool, seed: str) -> str:
 
 
 def _parameter_alias(name: str, seed: str) -> str:
+    """Return a parameter's new name, in synonyms and camel case."""
     first, *rest = _synonyms_for(name, seed)
     alias = first + "".join(word.capitalize() for word in rest)
     return f"{alias}Value" if alias.lower() == name.lower() else alias
 
 
 def _unique_name(alias: str, *taken: Collection[str]) -> str:
+    """Return the alias, numbered if it is taken."""
     numbered = chain([alias], (f"{alias}{number}" for number in count(2)))
     return next(name for name in numbered if not any(name in names for names in taken))
 
 
 def _replace_names(text: str, aliases: Mapping[str, str]) -> str:
-    """The text with new names for old. A name that is also a plain word must stand in quotes."""
+    """Return the text with new names for old. A name that is a plain word must stand in quotes."""
 
     def swap(token: re.Match[str]) -> str:
         name, (start, end) = token[0], token.span()
