@@ -291,6 +291,49 @@ def test_a_plug_in_is_found_by_its_entry_point():
     assert json.loads(subprocess.check_output(command))["episodes"]["passed"] == 1
 
 
+def _install_agent(entry):
+    Path("extra-1.dist-info").mkdir()
+    Path("extra-1.dist-info/METADATA").write_text("Name: extra\nVersion: 1\n")
+    Path("extra-1.dist-info/entry_points.txt").write_text("[misstep.agents]\nlister = extra:AGENT")
+    Path("extra.py").write_text(
+        "from contextlib import nullcontext\n"
+        "from misstep.agents.base import AgentProvider\n"
+        "async def agent(handle, task): return ' '.join(spec.name for spec in handle.tools())\n"
+        "def start(argument, settings, models): return nullcontext(agent)\n"
+        f"AGENT = {entry}\n"
+    )
+
+
+def _in_new_process(*words):
+    return subprocess.run([sys.executable, "-m", "misstep", *words], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("has_controls", [True, False])
+def test_a_plug_in_agent_declares_what_it_is(has_controls):
+    _install_agent(f"AgentProvider(start, uses_model=False, has_controls={has_controls})")
+    run = ["run", "shop", "--limit", "1", "--agent", "lister", "--model", "nobody/x", "--json"]
+
+    assert json.loads(_in_new_process(*run, "--dry-run").stdout)["model_calls"] == 0
+    summary = json.loads(_in_new_process(*run, "--faults", "P0,P1", "--out", "r.db").stdout)
+    assert (summary["model"], summary["player"]) == (None, "agent lister")
+    offered = next(iter(misstep.open_run("r.db").episodes()))["events"][-1]["text"].split()
+    assert ("give_up" in offered) is not has_controls
+
+
+def test_a_plug_in_agent_that_uses_the_model_needs_one():
+    _install_agent("AgentProvider(start)")
+    done = _in_new_process("run", "shop", "--agent", "lister", "--model", "nobody/x")
+    assert done.returncode == 2
+    assert "nobody" in done.stderr
+
+
+def test_a_plug_in_agent_must_be_a_provider():
+    _install_agent("start")
+    done = _in_new_process("run", "shop", "--agent", "lister")
+    assert done.returncode == 2
+    assert "AgentProvider" in done.stderr
+
+
 def test_help_loads_no_heavy_library():
     code = "import sys; from misstep.cli import main; main(['--help']); print(*sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True).split()

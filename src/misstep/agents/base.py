@@ -1,8 +1,9 @@
 """What an agent is, and the handle through which it acts on its episode."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import KW_ONLY, dataclass
 from typing import NoReturn, Protocol
 
 from msgspec.structs import replace
@@ -59,11 +60,38 @@ class EpisodeHandle(Protocol):
         """Say that a request of the agent's was refused. That ends it, unless a later one works."""
 
 
-# Plays one episode and returns its closing words, if any. Only `reference` may look at the task.
+# Runs one episode, and returns its closing words, if any. The task holds what is expected, so an
+# agent reads it only if it declares `sees_plan`.
 Agent = Callable[[EpisodeHandle, Task], Awaitable[str | None]]
 
-# An entry in `misstep.agents`. It gets the text after the colon in `--agent NAME:TEXT`.
+# Starts an agent for a whole run. It gets the text after the colon in `--agent NAME:TEXT`.
 AgentFactory = Callable[[str, Settings, Models], AbstractAsyncContextManager[Agent]]
+
+
+@dataclass(frozen=True)
+class AgentProvider:
+    """An entry in the `misstep.agents` entry-point group: how to start an agent, and what it is.
+
+    @asynccontextmanager
+    async def start(argument, settings, models):
+        async def agent(handle, task):
+            handle.begin_turn()
+            (response,) = await handle.call_tools([ToolCall(argument, {})])
+            return response.text
+
+        yield agent
+
+    ONE_CALL = AgentProvider(start, uses_model=False)  # --agent one-call:list_orders
+    """
+
+    start: AgentFactory
+    _: KW_ONLY
+    uses_model: bool = True
+    """It calls `handle.generate`. If not, `--model` is neither started nor named in reports."""
+    sees_plan: bool = False
+    """It follows `task.plan`, as the reference agent does, and so has no step limit."""
+    has_controls: bool = False
+    """Its code calls `handle.wait` and `handle.give_up`, so it is not offered them as tools."""
 
 
 class AgentError(Exception):
@@ -180,12 +208,6 @@ class TurnCounter:
                 self._reply.calls = tuple(c for c in self._reply.calls if c is not asked)
                 return replace(asked, args=args)
         return ToolCall(tool, args)
-
-
-@asynccontextmanager
-async def with_model(agent: Agent, models: Models) -> AsyncIterator[Agent]:
-    await models.get("agent")  # so that a missing key is found before the first episode
-    yield agent
 
 
 def seen_by_agent(events: list[Event]) -> list[Event]:

@@ -1,13 +1,11 @@
 """The default agent: the provider's own tool calling, in a plain loop."""
 
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
 
-from misstep.agents.base import Agent, EpisodeHandle, seen_by_agent, with_model
+from misstep.agents.base import EpisodeHandle, seen_by_agent
 from misstep.core.chat import (
     AssistantMessage,
     ChatMessage,
-    Models,
     ToolCall,
     ToolMessage,
     UserMessage,
@@ -59,10 +57,6 @@ def as_messages(events: list[Event], attach: bool = True) -> list[ChatMessage]:
                 AssistantMessage(event.text) if mine else UserMessage(event.text, event.attachments)
             )
     return turns
-
-
-def start_native(_: str, _settings: Settings, models: Models) -> AbstractAsyncContextManager[Agent]:
-    return with_model(run_native, models)
 
 
 def sees_files(settings: Settings, actor: Actor = "agent") -> bool:

@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from misstep.agents.base import Agent, AgentError, EpisodeHandle, with_model
+from misstep.agents.base import AgentError, EpisodeHandle
 from misstep.agents.react import text_history, text_request
 from misstep.core import task
-from misstep.core.chat import AssistantMessage, ChatMessage, Models, ToolCall, UserMessage
+from misstep.core.chat import AssistantMessage, ChatMessage, ToolCall, UserMessage
 from misstep.core.errors import BrokenTask, DocumentError, EpisodeError, InputError, unknown
 from misstep.core.schema import SchemaValidator, properties, required, types
-from misstep.core.settings import Settings
 from misstep.core.state import dotted
 from misstep.core.task import OneOf, Plan, Task
 from misstep.core.values import (
@@ -122,12 +120,6 @@ def _parse_and_check(text: str, handle: EpisodeHandle) -> tuple[Plan, list[str]]
     except UnreadablePlan as error:
         return (), [str(error)]
     return steps, check_plan(steps, tools, known_results(handle))
-
-
-def start_planner(
-    _: str, _settings: Settings, models: Models
-) -> AbstractAsyncContextManager[Agent]:
-    return with_model(run_planner, models)
 
 
 def _is_too_deep(value: Json, room: int = MAX_DEPTH) -> bool:

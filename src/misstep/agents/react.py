@@ -2,25 +2,21 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
-from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.agents.base import Agent, EpisodeHandle, seen_by_agent, with_model
+from misstep.agents.base import EpisodeHandle, seen_by_agent
 from misstep.agents.native import observation_message, sees_files
 from misstep.core.chat import (
     AssistantMessage,
     ChatMessage,
     ModelRequest,
-    Models,
     ToolCall,
     UserMessage,
 )
 from misstep.core.records import Call, Message
-from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import MISSING, Json, JsonObject, decode, encode, type_name
 from misstep.core.world import ToolSpec
@@ -137,11 +133,7 @@ def _parse_reply(reply: AssistantMessage, tools: Collection[str]) -> ReactStep:
     return parse_react_step(text, tools)
 
 
-def start_react(_: str, _settings: Settings, models: Models) -> AbstractAsyncContextManager[Agent]:
-    return with_model(run_react, models)
-
-
-async def run_single_shot(rules: str, handle: EpisodeHandle, _task: Task) -> None:
+async def _list_calls(handle: EpisodeHandle, rules: str) -> None:
     reply = await handle.generate(text_request(handle, text_history(handle), rules))
     text = reply.text.strip()
     thought, calls = parse_call_list(text, {spec.name for spec in handle.tools()})
@@ -151,12 +143,12 @@ async def run_single_shot(rules: str, handle: EpisodeHandle, _task: Task) -> Non
         await handle.say(text)
 
 
-def start_direct(_: str, _settings: Settings, models: Models) -> AbstractAsyncContextManager[Agent]:
-    return with_model(partial(run_single_shot, DIRECT_PROMPT), models)
+async def run_direct(handle: EpisodeHandle, _task: Task) -> None:
+    await _list_calls(handle, DIRECT_PROMPT)
 
 
-def start_cot(_: str, _settings: Settings, models: Models) -> AbstractAsyncContextManager[Agent]:
-    return with_model(partial(run_single_shot, COT_PROMPT), models)
+async def run_cot(handle: EpisodeHandle, _task: Task) -> None:
+    await _list_calls(handle, COT_PROMPT)
 
 
 def text_request(handle: EpisodeHandle, turns: Sequence[ChatMessage], rules: str) -> ModelRequest:

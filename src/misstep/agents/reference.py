@@ -1,14 +1,12 @@
 """The two agents that use no model: `reference` follows the task's plan, and `idle` does nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
-from misstep.agents.base import Agent, EpisodeHandle
-from misstep.core.chat import Models, ToolCall
+from misstep.agents.base import EpisodeHandle
+from misstep.core.chat import ToolCall
 from misstep.core.faults import FAULT_KINDS, hinted_wait
 from misstep.core.records import calls_in
-from misstep.core.settings import Settings
 from misstep.core.task import OneOf, Task, User, call_steps, shortest_first
 from misstep.core.values import Json, encode, format_call
 from misstep.core.world import Response, error_response
@@ -109,12 +107,6 @@ def _answer_text(value: Json) -> str:
     return ("\n" if has_rows else "; ").join(map(_answer_text, value)) or "none"
 
 
-def start_reference(
-    _argument: str, _settings: Settings, _: Models
-) -> AbstractAsyncContextManager[Agent]:
-    return nullcontext(run_reference)
-
-
 async def _call_with_dialogue(move: PlannedCall, task: Task, handle: EpisodeHandle) -> Response:
     """Make the plan's call with good manners: ask for facts and consent, and guide the user."""
     tool, actor = move.step.tool, "agent" if task.solo else move.step.actor
@@ -187,9 +179,3 @@ async def _ask_user_to_call(move: PlannedCall, handle: EpisodeHandle) -> Respons
 
 async def run_idle(_handle: EpisodeHandle, _task: Task) -> None:
     return
-
-
-def start_idle(
-    _argument: str, _settings: Settings, _: Models
-) -> AbstractAsyncContextManager[Agent]:
-    return nullcontext(run_idle)

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.analysis.summary import is_complete, model_of, player_name
 from misstep.core.errors import InputError
 from misstep.core.faults import parse_conditions
@@ -104,7 +105,7 @@ def results_of(run: RunFile) -> RunResults:
         _add_conditions(tasks[task], played)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
-    is_played = header.settings.agent != "imported"
+    is_played = not agent_traits(header.settings.agent).is_imported
     model = model_of(header.settings, used_tokens)
     return RunResults(
         misstep_baseline=_BASELINE_FORMAT,

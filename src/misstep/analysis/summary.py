@@ -6,6 +6,7 @@ from itertools import combinations, groupby
 from operator import attrgetter
 from statistics import fmean
 
+from misstep.agents import agent_traits
 from misstep.analysis import causes
 from misstep.analysis.causes import FailureAggregator
 from misstep.analysis.metrics import MetricAggregator
@@ -120,8 +121,9 @@ def is_complete(counts: Counts, stopped: str | None) -> bool:
 
 def model_of(settings: Settings, used_tokens: bool) -> str | None:
     """The model that played the agent, if one did."""
-    brings_its_own = ":" in settings.agent and settings.model == "local" and not used_tokens
-    if settings.agent in ("reference", "idle") or brings_its_own:
+    traits = agent_traits(settings.agent)
+    brings_its_own = traits.may_bring_model and settings.model == "local" and not used_tokens
+    if not traits.uses_model or brings_its_own:
         return None
     return settings.model or None
 
@@ -130,9 +132,9 @@ def player_name(model: str | None, agent: str, label: str = "") -> str:
     """Who played a run. An agent that needs no model is never named as one."""
     if label:
         return f"{player_name(model, agent)}, {label}"
-    if agent == "imported":
+    if agent_traits(agent).is_imported:
         return f"{model or 'an agent'} (imported)"
-    if agent == "native" and model:
+    if agent_traits(agent).call_style == "native" and model:
         return model
     return f"{model}, agent {agent}" if model else f"agent {agent}"
 

@@ -11,6 +11,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from misstep.agents import agent_traits
 from misstep.analysis.results import load_results, write_baseline
 from misstep.analysis.scaling import scaling
 from misstep.analysis.summary import summarize
@@ -133,7 +134,7 @@ def _rerun(header: RunHeader, episode: Episode, quiet: bool) -> Episode:
     if episode.misstep and not quiet:
         start = "its repair" if episode.misstep.repair else "just before it"
         print(f"The misstep was step {episode.misstep.event}. The agent ran on from {start}.")
-        if header.settings.agent.startswith("python:"):
+        if agent_traits(header.settings.agent).argument == "function":
             print("Its function starts afresh, and finds the steps so far in ctx.history.")
     return again
 

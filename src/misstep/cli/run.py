@@ -12,6 +12,7 @@ from typing import Annotated, get_type_hints
 import msgspec
 from cyclopts import Parameter
 
+from misstep.agents import agent_traits
 from misstep.agents.base import Agent
 from misstep.cli.options import (
     OptionPairs,
@@ -129,14 +130,15 @@ def _expand_sweep(field: SweepOptions, settings: Settings) -> list[RunConfig]:
     found = []
     variations = product(*_parse_variations(field.vary))
     for (model, price), agent, changes in product(models, field.agent, variations):
-        if agent in ("reference", "idle") and (model, price) != models[0]:
-            continue  # it uses no model, so once is enough
+        uses_model = agent_traits(agent).uses_model
+        if not uses_model and (model, price) != models[0]:
+            continue  # once is enough
         own = replace(settings, model=model, agent=agent, price=price)
         for name, text in changes:
             own = _with_variation(own, name, text)
         shown = storable_settings(own).agent  # names end up in file names and reports
         label = ", ".join(storable(f"{name}={text}") for name, text in changes)
-        names_model = len(models) > 1 and agent not in ("reference", "idle")
+        names_model = len(models) > 1 and uses_model
         words = [model if names_model else "", shown if len(field.agent) > 1 else "", label]
         found.append(RunConfig(own, " ".join(words).strip() or shown, label))
     return found

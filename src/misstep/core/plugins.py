@@ -32,8 +32,8 @@ class Registry(Generic[T]):
 
     A built-in part is the object itself, or `"module:name"` to import it on first use:
 
-        AGENTS = Registry("agents", {"native": "misstep.agents.native:start_native"})
-        start = AGENTS.find("native")
+        SUITES = Registry("suites", {"shop": "misstep.suites.shop:FAMILY"})
+        provider = SUITES.find("shop")
     """
 
     def __init__(self, group: str, built_in: Mapping[str, T | str]) -> None:

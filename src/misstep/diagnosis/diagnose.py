@@ -63,7 +63,7 @@ def diagnosis_mode(settings: Settings) -> str:
 
 async def diagnose(suite: Suite, context: CheckContext, failures: Failures) -> Misstep:
     """Return the episode's first misstep, confirmed by replay where that can be done."""
-    if context.settings.agent == "reference" and context.task.plan is None:
+    if context.follows_plan and context.task.plan is None:
         reason = "the task has no plan under `calls` for the reference agent to follow"
         return Misstep(0, "task", "planning", "broken_reference", reason)
     context = realign(context)

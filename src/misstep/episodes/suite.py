@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from misstep.agents import agent_traits
 from misstep.core.chat import Models
 from misstep.core.compare import Change, CompareRules, differences
 from misstep.core.errors import EpisodeError, InputError, unknown
@@ -156,6 +157,7 @@ class Suite(ABC):
             compare=self.compare,
             settings=settings,
             models=models,
+            follows_plan=agent_traits(settings.agent).sees_plan,
         )
 
     async def evidence(

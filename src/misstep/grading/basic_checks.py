@@ -56,7 +56,7 @@ async def _check_calls(_plan: Plan, context: CheckContext) -> Failure | None:
     failure = calls_failure(context.route, context)
     if failure and context.route.doubt:
         raise SearchLimitReached(f"the calls could not be graded: {context.route.doubt}")
-    if failure and context.settings.agent == "reference":
+    if failure and context.follows_plan:
         _require_usable_arguments(context)
     return failure
 

@@ -58,6 +58,7 @@ class CheckContext(Struct, kw_only=True):
     compare: CompareRules
     settings: Settings
     models: Models
+    follows_plan: bool = False  # the agent was given the reference plan
     route: Route | None = None  # the closest one, if the task has a plan
 
     @property

@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from misstep.agents import agent_traits
 from misstep.core.records import NO_FAULT, Episode, Outcome
 from misstep.core.stats import Estimate
 from misstep.core.summary import Cause, Grid, Summary
@@ -106,7 +107,8 @@ def _headline(summary: Summary) -> Iterator[Text]:
 
 
 def _incomplete(summary: Summary) -> str:
-    counts, absent = summary.episodes, "not read" if summary.agent == "imported" else "not run"
+    counts = summary.episodes
+    absent = "not read" if agent_traits(summary.agent).is_imported else "not run"
     gaps = {"errored": counts.errored, absent: counts.missing}
     named = " and ".join(f"{count:,} {gap}" for gap, count in gaps.items() if count)
     return f"Incomplete: {named}, of {counts.planned:,}" if named else "Incomplete"

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from misstep.agents import agent_argument, agent_traits
 from misstep.core.errors import InputError
 from misstep.core.values import digest
 from misstep.worlds.loader import latest_suite_files
@@ -73,8 +74,8 @@ def _read_user_file(path: Path) -> bytes | None:
 
 
 def _agent_files(agent: str) -> Iterator[Path]:
-    kind, _, rest = agent.partition(":")
-    if kind == "python":
+    kind, rest = agent_traits(agent).argument, agent_argument(agent)
+    if kind == "function":
         yield Path(rest.rpartition(":")[0]).expanduser()
     elif kind == "command":
         with suppress(ValueError):  # the agent's own start refuses such a line

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.agents.base import Agent, AgentError, EpisodeHandle
 from misstep.agents.python import BlockingTimeTracker
 from misstep.core.chat import Models
@@ -160,7 +161,9 @@ async def _episode_config(
 
 
 def _max_steps(task: Task, context: RunContext) -> int | None:
-    if context.settings.agent == "reference":  # it has no model turns, and its plan is finite
+    if agent_traits(
+        context.settings.agent
+    ).sees_plan:  # it has no model turns, and its plan is finite
         return None
     return (
         context.settings.max_steps or task.max_steps or context.suite.max_steps or DEFAULT_MAX_STEPS
@@ -196,7 +199,7 @@ async def _run_agent(orchestrator: Orchestrator, context: RunContext, episode: E
             turns = context.agent(
                 await _stage(orchestrator, context.suite, episode), orchestrator.task
             )
-            if orchestrator.settings.agent.startswith("python:"):
+            if agent_traits(context.settings.agent).argument == "function":
                 turns = share = BlockingTimeTracker(
                     turns, limit, is_alone=orchestrator.settings.concurrency == 1
                 )

@@ -5,8 +5,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from misstep.agents import AGENTS
-from misstep.core.errors import InputError, unknown
+from misstep.agents import agent_traits, find_agent
 from misstep.core.records import Usage
 from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
 from misstep.core.task import Task, call_steps
@@ -39,8 +38,8 @@ class RunEstimate(Struct, kw_only=True):
 
 
 def estimate_run(source: str, settings: Settings, label: str = "") -> RunEstimate:
-    if (agent := settings.agent.partition(":")[0]) not in AGENTS:
-        raise InputError(unknown("agent", agent, AGENTS.names()))
+    find_agent(settings.agent)
+    traits = agent_traits(settings.agent)
     suite = load_suite(source, settings)
     if settings.faults is None:
         settings = dataclasses.replace(settings, faults=suite.default_faults)
@@ -51,8 +50,8 @@ def estimate_run(source: str, settings: Settings, label: str = "") -> RunEstimat
         _estimate_episode(suite, load_task(suite, task, settings), settings) for task in spaced
     ]
     calls, turns, read = (fmean(column) for column in zip(*sample, strict=True))
-    scripted = settings.agent in ("reference", "idle")
-    own_model = ":" in settings.agent and settings.model == "local"
+    scripted = not traits.uses_model
+    own_model = traits.may_bring_model and settings.model == "local"
     cost: float | None = None
     if scripted:
         turns = read = cost = 0.0
@@ -65,7 +64,7 @@ def estimate_run(source: str, settings: Settings, label: str = "") -> RunEstimat
         label=label,
         tasks=len(ids),
         episodes=episodes,
-        tool_calls=0 if settings.agent == "idle" else round(calls * episodes),
+        tool_calls=0 if traits.is_baseline and not traits.sees_plan else round(calls * episodes),
         model_calls=round(turns * episodes),
         input_tokens=round(read * episodes),
         output_tokens=round(turns * REPLY_TOKENS * episodes),

@@ -9,6 +9,7 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
+from misstep.agents import IMPORTED_AGENT
 from misstep.core.chat import Models
 from misstep.core.errors import ContextFull, EpisodeError, InputError, RunStopped, unknown
 from misstep.core.records import Episode
@@ -24,7 +25,7 @@ from misstep.runner.run import DEFAULT_CONCURRENCY, Progress, for_each, with_var
 from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path, refuse_existing
 from misstep.suites.loader import load_suite, portable_source
 from misstep.traces.adk import eval_set_suite
-from misstep.traces.base import IMPORTED, IMPORTED_AGENT, ReadContext, Trace, TraceReader
+from misstep.traces.base import IMPORTED, ReadContext, Trace, TraceReader
 from misstep.traces.files import NOT_JSON, begins_with
 from misstep.traces.findings import TaskFinder, add_costs, add_findings
 from misstep.traces.loader import TraceLoader, TraceOrError, UnknownFormat, all_readers

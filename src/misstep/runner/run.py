@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from misstep.agents import AGENTS
+from misstep.agents import agent_traits, find_agent, open_agent
 from misstep.agents.base import AgentFactory
 from misstep.core.errors import (
     InputError,
@@ -288,14 +288,15 @@ async def open_local_executor(
     """Start the agent and its models. Whatever would spoil the run raises `InputError` here."""
     require_secrets(settings)
     storable_settings(settings)  # so that a worker knows their secrets too
-    name, _, argument = settings.agent.partition(":")
-    start = start or AGENTS.require(name, "agent")
+    start = start or find_agent(settings.agent)
     check(settings)
     async with ModelPool(settings, spent) as models:
         await suite.prepare(ids, settings, models)
-        async with start(argument, settings, models) as agent:
+        async with open_agent(start, settings, models) as agent:
             # The reference plan is Misstep's own run, unless the user sets it on a live world.
-            is_under_test = name != "reference" or suite.source.kind == "live"
+            is_under_test = (
+                not agent_traits(settings.agent).sees_plan or suite.source.kind == "live"
+            )
             yield LocalExecutor(
                 RunContext(suite, agent, settings, models, is_under_test), models.budget
             )
@@ -327,10 +328,11 @@ def episode_concurrency(suite: Suite, settings: Settings) -> int:
     if any(source.tools[name].writes for name in shared_tools(source)):
         return settings.concurrency or 1  # one episode could see, or undo, another's writes
     # The embedded server has one slot, and taking turns would only spoil its prompt cache.
-    models = (settings.model if ":" not in settings.agent else "", settings.user_model or "")
+    models = [settings.user_model or ""]
+    if agent_traits(settings.agent).needs_model:
+        models.append(settings.model)
     embedded = any(model.partition("/")[0] == "local" for model in models)
-    scripted = settings.agent in ("reference", "idle") and not settings.user_model
-    each = 1 if embedded and not scripted else DEFAULT_CONCURRENCY
+    each = 1 if embedded else DEFAULT_CONCURRENCY
     return settings.concurrency or each * (settings.workers or 1)
 
 

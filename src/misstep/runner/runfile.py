@@ -16,6 +16,7 @@ import msgspec
 from filelock import FileLock, Timeout
 from msgspec.structs import asdict, replace
 
+from misstep.agents import agent_traits
 from misstep.core import secrets
 from misstep.core.credentials import NOT_STORED, require_stored
 from misstep.core.errors import InputError, RunStopped
@@ -304,7 +305,7 @@ def storable_settings(settings: Settings) -> Settings:
     """The settings as a run file keeps them. Their secrets are known from here on."""
     secrets.known.read_environment()
     changes: dict[str, Any] = {}
-    if not settings.agent.startswith("python:"):
+    if agent_traits(settings.agent).argument != "function":  # a path holds no secret
         changes["agent"] = secrets.storable(settings.agent)
     for role in _ROLES:
         changes[f"{role}header"] = tuple(map(storable_header, getattr(settings, f"{role}header")))

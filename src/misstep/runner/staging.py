@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from misstep.agents import agent_traits
 from misstep.agents.base import EpisodeHandle
 from misstep.core.records import Episode
 from misstep.core.task import FAMILIARITY_TAG, UNFAMILIAR
@@ -37,7 +38,7 @@ async def wrap_handle(orchestrator: Orchestrator, suite: Suite, episode: Episode
             results=lambda shown: examples.results(disguised.real(shown)),
             full_docs=disguised.full_docs,
         )
-        front = RealNames(disguised) if settings.agent == "reference" else disguised
+        front = RealNames(disguised) if agent_traits(settings.agent).sees_plan else disguised
     for aid in aids:
         front, episode.details["aids"] = aid(front, kit), kit.log
     return front

@@ -29,7 +29,6 @@ from misstep.episodes.suite import Fingerprint, Suite
 
 # The key in an episode's details for where it came from: its format, file and line.
 IMPORTED = "imported"
-IMPORTED_AGENT = "imported"  # in the settings of a run that no agent of ours ran
 
 MARKS_KEY = "misstep.marks"
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+from misstep.agents import agent_traits
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Event, Message, Usage, calls_in, messages_in
 from misstep.core.secrets import printable
@@ -17,7 +18,7 @@ from misstep.models.formats.base import without_none
 from misstep.models.formats.openai_chat import write_assistant, write_call, write_result
 from misstep.plans.expressions import escape_placeholders
 from misstep.traces import base
-from misstep.traces.base import IMPORTED, IMPORTED_AGENT, ExportedRun, NoSuite
+from misstep.traces.base import IMPORTED, ExportedRun, NoSuite
 
 
 class ExportedTurn(NamedTuple):
@@ -47,7 +48,8 @@ class RunConversations:
 
     def model(self, episode: Episode) -> str | None:
         """Return the name of the agent's model, if it had one."""
-        if self.run.settings.agent not in ("reference", "idle", IMPORTED_AGENT):
+        traits = agent_traits(self.run.settings.agent)
+        if traits.uses_model and not traits.is_imported:
             return self.run.settings.model
         traced: str | None = episode.details.get(IMPORTED, {}).get("model")
         return traced

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.agents.base import seen_by_agent
 from misstep.core.errors import InputError
 from misstep.core.faults import hinted_wait
@@ -203,7 +204,7 @@ def _why_not_exportable(episode: Episode, conversations: RunConversations) -> st
     if IMPORTED in details:
         is_bare = details[IMPORTED].get("format") == "misstep" and "instructions" not in details
         return "Misstep's own records hold no system prompt; export their run" if is_bare else None
-    if conversations.run.settings.agent == "plan":
+    if agent_traits(conversations.run.settings.agent).call_style == "plan":
         return "a plan made the calls (--agent plan), with values that its model had not seen"
     if suite and has_own_prompt(suite, episode.faults):
         return "the benchmark has its own prompt for the fault"
@@ -229,7 +230,8 @@ def _turn_of(index: int, events: Sequence[Event], agent: str) -> int:
     A model calls a control in one of its turns. An agent's code uses it between turns.
     """
     event = events[index]
-    if agent == "native":  # the record puts giving up one turn after the call that did it
+    if agent_traits(agent).call_style == "native":
+        # The record puts giving up one turn after the call that did it.
         return event.turn - isinstance(event, Message)
     last = events[index - 1] if index else None
     if isinstance(last, Message) and last.aside and last.actor == "agent":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.benchmarks.data import DataFolder
 from misstep.benchmarks.grades import add_pooled_metric
 from misstep.benchmarks.gta.data import (
@@ -46,7 +47,9 @@ class GtaSuite(Suite):
     def __init__(self, name: str, settings: Settings, options: Sequence[str]) -> None:
         check_options(settings, ("attach", *options))
         self.name, self.settings = name, settings
-        is_blind = settings.model == "local" and ":" not in settings.agent  # it reads only text
+        is_blind = (
+            settings.model == "local" and not agent_traits(settings.agent).may_bring_model
+        )  # it reads only text
         self.attaches = switch(settings, "attach", default=not is_blind)
 
     @cached_property
@@ -92,7 +95,7 @@ class GtaWorkflowSuite(GtaSuite):
         """Whether an eval pack is being graded. It brings its tasks, and `--data` holds its files."""
         data = self.settings.data
         has_tasks = data and self.archive.layout.find(Path(data).expanduser())
-        return self.settings.agent == "imported" and not has_tasks
+        return agent_traits(self.settings.agent).is_imported and not has_tasks
 
     @cached_property
     def _entries(self) -> dict[str, WorkflowTask]:
@@ -128,7 +131,7 @@ class GtaWorkflowSuite(GtaSuite):
         return () if self._omits else self._entries[task_id].tool_names or WORKFLOW_TOOLS
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
-        if settings.agent == "reference":
+        if agent_traits(settings.agent).sees_plan:
             raise InputError(f"{self.name} has no reference solutions for that agent to follow")
         advice = "; -o unbound=omit runs with only those that are bound"
         self.source.require_some([self._needed(key) for key in ids], advice)

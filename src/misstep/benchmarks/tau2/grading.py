@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
+from misstep.agents import agent_traits
 from misstep.benchmarks.grades import failure_of, misstep_at_end
 from misstep.benchmarks.tau2.options import Tau2Options
-from misstep.benchmarks.tau2.orchestrator import SCRIPTED_AGENTS
 from misstep.benchmarks.tau2.prompts import Tau2Prompts
 from misstep.benchmarks.tau2.records import (
     DETAILS,
@@ -53,7 +53,9 @@ _QUESTION = (
 
 def skips_judge(options: Tau2Options, settings: Settings) -> bool:
     """Return whether natural-language assertions are taken as met, without a judge."""
-    return options.skip_judge or (settings.agent in SCRIPTED_AGENTS and not settings.judge_model)
+    return options.skip_judge or (
+        agent_traits(settings.agent).is_baseline and not settings.judge_model
+    )
 
 
 async def grade_episode(

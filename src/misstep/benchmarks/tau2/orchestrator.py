@@ -5,6 +5,7 @@ from random import Random
 
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.benchmarks.tau2.options import Tau2Options
 from misstep.benchmarks.tau2.prompts import DONE
 from misstep.benchmarks.tau2.records import NOT_RUN, STOP, STOP_TOKENS, events_of, turns_of
@@ -22,9 +23,6 @@ from misstep.core.records import Actor, Call, Event, Message
 from misstep.core.values import counted, well_formed
 from misstep.core.world import Response, ToolSpec
 from misstep.episodes.orchestrator import Ending, EpisodeConfig, Orchestrator
-
-# Agents that need no model get a stand-in user, who needs none either.
-SCRIPTED_AGENTS = ("reference", "idle")
 
 
 def trial_seed(seed: int, trial: int) -> int:
@@ -53,7 +51,8 @@ class Tau2Orchestrator(Orchestrator):
         self.case: PreparedTask = self.task.data
         self.options, self.greeting, self.user_prompt = options, greeting, user_prompt
         self.seed = trial_seed(self.settings.seed, config.key.trial)
-        self.scripted = self.settings.agent in SCRIPTED_AGENTS
+        # A baseline agent gets a stand-in user, so that the run needs no model at all.
+        self.scripted = agent_traits(self.settings.agent).is_baseline
         self.has_user = not self.case.solo
         self.steps = self.errors = 0
         self._user_turns: list[ChatMessage] = []
@@ -88,7 +87,7 @@ class Tau2Orchestrator(Orchestrator):
         self.record(said := Message(actor="agent", text=well_formed(text)))
         if not said.text.strip():
             self.end("agent_error", "the agent's reply had neither text nor a call")
-        if self.case.solo and self.settings.agent == "native":
+        if self.case.solo and agent_traits(self.settings.agent).call_style == "native":
             self.end("agent_error", "a solo agent must make calls, and this one replied in text")
         self._step()
         if self.case.solo:

@@ -9,9 +9,10 @@ from uuid import NAMESPACE_OID, uuid5
 import msgspec
 from msgspec import Struct
 
+from misstep.agents import agent_traits
 from misstep.benchmarks.tau2.data import COMMIT
 from misstep.benchmarks.tau2.domains import DOMAINS
-from misstep.benchmarks.tau2.orchestrator import SCRIPTED_AGENTS, trial_seed
+from misstep.benchmarks.tau2.orchestrator import trial_seed
 from misstep.benchmarks.tau2.records import (
     AGENT_NAMES,
     DETAILS,
@@ -256,7 +257,7 @@ def export(run: ExportedRun) -> Iterator[bytes]:
 
 
 def _run_info(suite: Tau2Suite, case: PreparedTask, settings: Settings) -> JsonObject:
-    modelled = settings.agent not in SCRIPTED_AGENTS
+    modelled = agent_traits(settings.agent).uses_model
     user = "dummy_user" if case.solo else "user_simulator"
     return {
         "git_commit": COMMIT,

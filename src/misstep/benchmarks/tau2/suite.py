@@ -8,11 +8,12 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.benchmarks.tau2.data import DomainFiles
 from misstep.benchmarks.tau2.domains.toolkit import Tau2Domain
 from misstep.benchmarks.tau2.grading import NO_JUDGE, grade_episode, skips_judge
 from misstep.benchmarks.tau2.options import Tau2Options
-from misstep.benchmarks.tau2.orchestrator import SCRIPTED_AGENTS, Tau2Orchestrator, user_tools
+from misstep.benchmarks.tau2.orchestrator import Tau2Orchestrator, user_tools
 from misstep.benchmarks.tau2.prompts import Tau2Prompts
 from misstep.benchmarks.tau2.records import DETAILS, Tau2Mode, Tau2Task
 from misstep.benchmarks.tau2.scoring import needs_judge
@@ -105,7 +106,10 @@ class Tau2Suite(Suite):
         chosen = [self._record(task_id) for task_id in ids]
         evaluation = self.options.evaluation
         judged = [r.id for r, _ in chosen if needs_judge(r.evaluation_criteria, evaluation)]
-        talks = any(mode != "solo" for _, mode in chosen) and settings.agent not in SCRIPTED_AGENTS
+        talks = (
+            any(mode != "solo" for _, mode in chosen)
+            and not agent_traits(settings.agent).is_baseline
+        )
         if talks:
             for with_tools in (False, True):
                 self.guidelines(with_tools)

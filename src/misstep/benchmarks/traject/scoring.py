@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.benchmarks.grades import failure_of, misstep_at_end
 from misstep.benchmarks.traject.data import TrajectCall, typed_arguments
 from misstep.core.chat import Models
@@ -296,9 +297,9 @@ async def _judge_metrics(gold: TrajectGold, evidence: CheckContext) -> dict[str,
     """Return the judge's ratings of the calls and of the answer."""
     rating = await rate_satisfaction(evidence.episode.events, evidence.tools, evidence.models)
     figures = {"traject.satisfy": rating}
-    answer, agent = evidence.answer, evidence.settings.agent
+    answer, agent = evidence.answer, agent_traits(evidence.settings.agent)
     # Calls that were only listed lead to no answer, so there is none to be wrong.
-    if not answer and agent in ("direct", "cot", "imported"):
+    if not answer and (agent.call_style == "list" or agent.is_imported):
         return figures
     if not answer or not gold.answer.strip():
         return figures | {"traject.acc": float(not answer and not gold.answer.strip())}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.benchmarks.vakra.data import (
     DIRECTORIES,
     INITIAL_TOOL,
@@ -229,7 +230,11 @@ class VakraSuite(Suite):
 
 
 def _is_shortlisted(item: VakraTask, settings: Settings) -> bool:
-    return item.capability > 1 and settings.pool == "task" and settings.agent != "reference"
+    return (
+        item.capability > 1
+        and settings.pool == "task"
+        and not agent_traits(settings.agent).sees_plan
+    )
 
 
 class _VakraOrchestrator(Orchestrator):

@@ -2,6 +2,7 @@
 
 import logging
 
+from misstep.agents import CallStyle, agent_traits, model_driven_agents
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.features.aids import result_aids, tool_aids
@@ -25,12 +26,11 @@ NEED_EXAMPLES = (tool_aids.SchemasAid, tool_aids.DryRunAid, tool_aids.ExpertAid,
 
 # An agent that never sees a result has no use for the others.
 _NEED_NO_RESULTS = ("A1", "A7", "A9", "A11")
-_AIDS_BY_AGENT = {
+_AIDS_BY_STYLE: dict[CallStyle | None, tuple[str, ...]] = {
     "native": tuple(AIDS),
-    "react": tuple(AIDS),
+    "text": tuple(AIDS),
     "plan": (*_NEED_NO_RESULTS, "A2"),
-    "direct": _NEED_NO_RESULTS,
-    "cot": _NEED_NO_RESULTS,
+    "list": _NEED_NO_RESULTS,
 }
 _CODES = {word.lower(): code for code, aid in AIDS.items() for word in (code, aid.name)}
 
@@ -39,8 +39,10 @@ def chosen_aids(settings: Settings) -> list[type[Aid]]:
     """The aids that are on, innermost first. Raises `InputError` for a bad value."""
     if (words := _words(settings)) in (["none"], ["off"]):
         return []
-    if (fitting := _AIDS_BY_AGENT.get(settings.agent)) is None:
-        raise InputError(f"-o aids works with these agents only: {', '.join(_AIDS_BY_AGENT)}")
+    if (fitting := _AIDS_BY_STYLE.get(agent_traits(settings.agent).call_style)) is None:
+        raise InputError(
+            f"-o aids works with these agents only: {', '.join(model_driven_agents())}"
+        )
     wanted = {_aid_code(word, settings.agent) for word in words if word != "all"}
     if "all" in words:
         wanted.update(fitting)
@@ -65,7 +67,7 @@ def _aid_code(word: str, agent: str) -> str:
     if word not in _CODES:
         names = ["all", *(aid.name for aid in AIDS.values())]
         raise InputError(f"-o aids: {unknown('aid', word, names)}; or A1 to A11")
-    if _CODES[word] not in _AIDS_BY_AGENT[agent]:
+    if _CODES[word] not in _AIDS_BY_STYLE[agent_traits(agent).call_style]:
         raise InputError(
             f"-o aids: {word} would do nothing for --agent {agent}, whose model does not see "
             f"results as they come. Choose from: {_aid_names(agent)}"
@@ -74,4 +76,4 @@ def _aid_code(word: str, agent: str) -> str:
 
 
 def _aid_names(agent: str) -> str:
-    return ", ".join(AIDS[code].name for code in _AIDS_BY_AGENT[agent])
+    return ", ".join(AIDS[code].name for code in _AIDS_BY_STYLE[agent_traits(agent).call_style])

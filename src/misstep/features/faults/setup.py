@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.core.faults import FAULT_KINDS
 from misstep.core.options import switch
 from misstep.core.records import NO_FAULT
@@ -89,7 +90,7 @@ def needs_controls(suite: Suite, task: Task, condition: str, settings: Settings)
 
 async def offer_controls(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
     settings = config.settings
-    has_its_own = settings.agent.partition(":")[0] in ("python", "reference", "idle")
+    has_its_own = agent_traits(settings.agent).has_controls
     if has_its_own or not needs_controls(suite, config.task, config.key.faults, settings):
         return config
     return replace(config, world=ControlToolsWorld(config.world))

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
+from misstep.agents import agent_traits
 from misstep.core.faults import FAULT_KINDS
 from misstep.core.records import NO_FAULT
 from misstep.core.stats import Estimate, MetricAccumulator, Metrics
@@ -26,7 +27,7 @@ _FAULTED = ("P1", "P2", "P3", "P4")
 
 def summarize_faults(summary: Summary, run: RunFile) -> None:
     """Add the figures across conditions, and the tables of success and of recovery."""
-    if summary.episodes.ungraded and summary.agent != "imported":
+    if summary.episodes.ungraded and not agent_traits(summary.agent).is_imported:
         summary.notes += _inapplicable_notes(run)
     by_fault = summary.slices.get("faults", {})
     if not by_fault.keys() & FAULT_KINDS.keys():

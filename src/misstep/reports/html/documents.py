@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.analysis.comparison import SET_ASIDE_REASONS, compare
 from misstep.analysis.metrics import all_amounts
 from misstep.analysis.results import load_results
@@ -92,7 +93,7 @@ def listing(run: ViewedRun) -> JsonObject:
                 lines.append((task, faults, trial, outcome, *cause, tags, *effort))
     header = file.header
     # An import was played under settings of its own, and not under those of `grade`.
-    settings = () if header.settings.agent == "imported" else _SETTINGS
+    settings = () if agent_traits(header.settings.agent).is_imported else _SETTINGS
     return {
         "suite": header.suite,
         "created": header.created,

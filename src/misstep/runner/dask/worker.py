@@ -16,6 +16,7 @@ from typing import NamedTuple
 import msgspec
 from distributed import Worker, WorkerPlugin, get_worker
 
+from misstep.agents import agent_argument, agent_traits
 from misstep.benchmarks import DOWNLOADS
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.secrets import mask
@@ -63,8 +64,8 @@ class SuiteBundle(NamedTuple):
             moved(name).write_bytes(content)
             moved(name).chmod(mode | 0o600)
         agent, data = self.settings.agent, self.settings.data
-        if agent.startswith("python:"):
-            agent = f"python:{moved(agent.removeprefix('python:'))}"
+        if agent_traits(agent).argument == "function":
+            agent = _with_argument(agent, str(moved(agent_argument(agent))))
         settings = dataclasses.replace(self.settings, agent=agent, data=data and str(moved(data)))
         return str(moved(self.source)) if self.source in self.files else self.source, settings
 
@@ -174,10 +175,10 @@ def bundle_suite(source: str, settings: Settings) -> SuiteBundle:
     if file := find_suite_file(source):
         file = _absolute(file)
         source, paths = str(file), [*_suite_files(file, set())]
-    if agent.startswith("python:"):
-        script, function = split_reference(agent.removeprefix("python:"), Path.cwd())
+    if agent_traits(agent).argument == "function":
+        script, function = split_reference(agent_argument(agent), Path.cwd())
         script = _absolute(script)
-        agent = f"python:{script}:{function}"
+        agent = _with_argument(agent, f"{script}:{function}")
         paths += _files_under(script.parent, ".py")
     if data:
         paths += _files_under(data)
@@ -189,6 +190,10 @@ def bundle_suite(source: str, settings: Settings) -> SuiteBundle:
     files = {str(path): (path.read_bytes(), path.stat().st_mode & 0o777) for path in set(paths)}
     moved = dataclasses.replace(settings, agent=agent, data=str(data) if data else None)
     return SuiteBundle(source, moved, files)
+
+
+def _with_argument(agent: str, argument: str) -> str:
+    return agent.removesuffix(agent_argument(agent)) + argument
 
 
 def _absolute(path: Path) -> Path:
