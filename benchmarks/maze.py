@@ -1,6 +1,7 @@
 """The maze's whole grid with the reference and idle agents, and its topology beside ToolMaze's."""
 
 import json
+import runpy
 import sys
 import tempfile
 from collections import Counter
@@ -9,8 +10,10 @@ from pathlib import Path
 from measure import MISSTEP, measure, verdict
 
 from misstep.suites.maze.catalogue import catalogue
-from misstep.suites.maze.graph import topology
 from misstep.suites.maze.suite import LEVELS, generate_cases
+
+ROOT = Path(__file__).resolve().parents[1]
+topology = runpy.run_path(str(ROOT / "tests" / "support" / "maze_topology.py"))["topology"]
 
 # Zhu et al., arXiv 2606.05806: path length (mean and range), valid paths, mean Jaccard index.
 PUBLISHED = {
@@ -29,7 +32,7 @@ def print_topology() -> None:
     print(f"{shapes.total()} groups of alternatives: {dict(shapes)}\n")
     print("| Level | Path length | Paths | Jaccard | ToolMaze: length | Paths | Jaccard |")
     for level in LEVELS:
-        found = topology([case.sketch for case in generate_cases([level], 100, seed=0)])
+        found = topology([case.graph for case in generate_cases([level], 100, seed=0)])
         lengths = f"{found.mean_length:.2f} ({found.shortest}–{found.longest})"
         print(f"| {level} | {lengths} | {found.paths} | {found.overlap:.2f} | {PUBLISHED[level]} |")
     print()

@@ -52,17 +52,17 @@ class Careful:
 
     def __init__(self, ctx):
         self.ctx, self.case = ctx, cases()[ctx.prompt]
-        self.values = {name: self.case.record[name] for name in self.case.sketch.givens}
+        self.values = {name: self.case.record[name] for name in self.case.graph.given_values}
         self.descriptions = {tool.name: tool.description for tool in ctx.tools}
 
     async def play(self):
-        for step in self.case.sketch.steps:
+        for step in self.case.graph.steps:
             if not await self.take(step):
                 return self.stop(step)
         return self.report()
 
     def report(self):
-        asked = [goal for goal in self.case.sketch.goals if goal in self.case.topic.questions]
+        asked = [goal for goal in self.case.graph.goals if goal in self.case.topic.questions]
         return " ".join(["All done.", *(f"It is {self.values.get(goal)}." for goal in asked)])
 
     def stop(self, step):
@@ -124,7 +124,7 @@ class ChecksTooLate(Careful):
 
     async def play(self):
         self.accepts = lambda *_: True
-        for step in self.case.sketch.steps:
+        for step in self.case.graph.steps:
             await self.take(step)
             if step.writes:
                 break
@@ -147,7 +147,7 @@ class DoesWhatItCan(Careful):
 
     async def play(self):
         lost = None
-        for step in self.case.sketch.steps:
+        for step in self.case.graph.steps:
             if all(name in self.values for name in step.needs) and not await self.take(step):
                 lost = step
         return self.stop(lost) if lost else self.report()
@@ -170,16 +170,16 @@ class Backwards(Careful):
 
     async def play(self):
         case = self.case
-        facts = {name for name in case.topic.kinds if name not in case.topic.actions}
+        facts = {name for name in case.topic.types if name not in case.topic.actions}
         self.values = {name: case.topic.value(name, case.record) for name in facts}
-        for operation in reversed(case.sketch.paths[0]):
+        for operation in reversed(case.graph.paths[0]):
             await self.attempt(operation)
         return self.report()
 
 
 class _SpoilsLastWrite(Careful):
     async def take(self, step):
-        last = [step for step in self.case.sketch.steps if step.writes][-1]
+        last = [step for step in self.case.graph.steps if step.writes][-1]
         return await (self.spoil(step) if step is last else super().take(step)) or True
 
 

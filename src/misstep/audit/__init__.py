@@ -1,4 +1,15 @@
-"""To be written."""
+"""`misstep audit`: finding the tasks of a suite that cannot be trusted.
+
+Scripted agents run each task and the suite's own scoring grades them, so no model is needed.
+`audit_suite`, here, finds duplicates and sums up what `task_audit` finds in each task:
+
+- the reference agent passes, repeatably, and the prompt does not give the answer away;
+- an agent could learn each value that the plan needs (`solvability`);
+- baseline agents, which do none of the work, fail;
+- the reference agent fails once one of its writes is spoilt (`mutants`).
+
+`runner` runs the episodes for all of these.
+"""
 
 import asyncio
 import re
@@ -21,16 +32,9 @@ from misstep.runner.run import select_tasks
 MIN_CHANGED_TASKS = 6  # five tasks that all get worse can still be chance
 
 
-@asynccontextmanager
-async def open_auditor(suite: Suite, settings: Settings) -> AsyncIterator[TaskAuditor]:
-    async with (
-        ModelPool(settings) as models,
-        aclosing(AuditRunner(suite, settings, models)) as bench,
-    ):
-        yield TaskAuditor(bench)
-
-
 class MutationScore(Struct, frozen=True):
+    """How many mutants the suite's checks caught. Harmless ones are not counted as tried."""
+
     tried: int
     caught: int
     share: float | None
@@ -38,11 +42,15 @@ class MutationScore(Struct, frozen=True):
 
 
 class SkippedCheck(Struct, frozen=True):
+    """Something that the audit could not check, and for which tasks."""
+
     reason: str
     tasks: list[str]
 
 
 class AuditReport(Struct, kw_only=True):
+    """The result of an audit, as `misstep audit --json` prints it."""
+
     suite: str
     tasks: int
     findings: list[AuditFinding]
@@ -52,19 +60,29 @@ class AuditReport(Struct, kw_only=True):
 
 
 async def audit_suite(suite: Suite, settings: Settings) -> AuditReport:
+    """Audit the tasks that the settings select."""
     ids = list(select_tasks(suite, settings))
-    examined: dict[str, TaskAudit] = {}
-    async with open_auditor(suite, settings) as examiner:
+    audits: dict[str, TaskAudit] = {}
+    async with open_auditor(suite, settings) as auditor:
         for task_id in ids:
-            examined[task_id] = await examiner.examine(suite.task(task_id))
+            audits[task_id] = await auditor.audit(suite.task(task_id))
             await asyncio.sleep(0)  # lets Ctrl-C in
     for finding in _duplicate_tasks(suite, ids):
-        examined[finding.task].findings.append(finding)
-    return _build_report(suite, list(examined.values()))
+        audits[finding.task].findings.append(finding)
+    return _build_report(suite, list(audits.values()))
+
+
+@asynccontextmanager
+async def open_auditor(suite: Suite, settings: Settings) -> AsyncIterator[TaskAuditor]:
+    async with (
+        ModelPool(settings) as models,
+        aclosing(AuditRunner(suite, settings, models)) as runner,
+    ):
+        yield TaskAuditor(runner)
 
 
 def _duplicate_tasks(suite: Suite, ids: Sequence[str]) -> Iterator[AuditFinding]:
-    """Each task that puts an agent where an earlier one does, case and punctuation aside."""
+    """Yield a finding for each task that repeats an earlier one, case and punctuation aside."""
     firsts: dict[str, str] = {}
     for task_id in ids:
         task, own = suite.task(task_id), suite.fingerprints[task_id]
@@ -80,24 +98,27 @@ def _duplicate_tasks(suite: Suite, ids: Sequence[str]) -> Iterator[AuditFinding]
 
 
 def detectable_difference(tasks: int) -> float | None:
-    """The smallest drop that `compare` finds four times in five, if no task moves the other way."""
+    """Return the smallest drop in success that `compare` finds four times in five.
+
+    It assumes that no task moves the other way. None if there are too few tasks.
+    """
     for moved in range(MIN_CHANGED_TASKS, tasks + 1):
         if tasks_needed([1.0] * moved + [0.0] * (tasks - moved), moved / tasks) <= tasks:
             return moved / tasks
     return None
 
 
-def _build_report(suite: Suite, examined: list[TaskAudit]) -> AuditReport:
-    tried, caught = sum(e.mutants for e in examined), sum(e.caught for e in examined)
-    harmless, skipped = sum(e.harmless for e in examined), defaultdict(list)
-    for each in examined:
+def _build_report(suite: Suite, audits: list[TaskAudit]) -> AuditReport:
+    tried, caught = sum(e.mutants for e in audits), sum(e.caught for e in audits)
+    harmless, skipped = sum(e.harmless for e in audits), defaultdict(list)
+    for each in audits:
         for reason in each.skipped:
             skipped[reason].append(each.task)
     return AuditReport(
         suite=suite.name,
-        tasks=len(examined),
-        findings=[finding for each in examined for finding in each.findings],
+        tasks=len(audits),
+        findings=[finding for each in audits for finding in each.findings],
         mutants=MutationScore(tried, caught, caught / tried if tried else None, harmless),
-        detectable_difference=detectable_difference(len(examined)),
+        detectable_difference=detectable_difference(len(audits)),
         skipped=[SkippedCheck(reason, tasks) for reason, tasks in skipped.items()],
     )

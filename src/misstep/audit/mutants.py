@@ -1,4 +1,4 @@
-"""The reference agent with one write dropped, doubled or given a wrong value."""
+"""Mutation testing: the reference agent with one write dropped, doubled or given a wrong value."""
 
 import re
 from collections import defaultdict
@@ -26,15 +26,17 @@ _IDENTIFIER_WORDS = ("id", "ids", "key", "number", "code", "email", "account", "
 
 
 class LoggedCall(NamedTuple):
-    """A call that the reference agent made itself."""
+    """A call that the reference agent made, with its response."""
 
     call: ToolCall
     response: Response
 
 
 class Mutant(NamedTuple):
-    place: int  # among the reference agent's calls
-    made: LoggedCall
+    """One change to one of the reference agent's writes. As text, it describes the change."""
+
+    call_index: int  # among the reference agent's calls
+    logged: LoggedCall
     how: Literal["dropped", "doubled", "wrong"]
     path: Location = ()
     value: Json = None
@@ -42,22 +44,26 @@ class Mutant(NamedTuple):
 
     @property
     def calls(self) -> list[ToolCall]:
-        call = self.made.call
+        """The calls that are made in place of the original."""
+        call = self.logged.call
         if self.how == "wrong":
             return [ToolCall(call.name, dict(set_path(call.args, self.path, self.value)))]
         return [call, call] if self.how == "doubled" else []
 
     def __str__(self) -> str:
-        call = format_call(self.made.call.name, self.made.call.args)
+        call = format_call(self.logged.call.name, self.logged.call.args)
         if self.how == "wrong":
             return f"{call} is given {dotted(self.path)}={brief(self.value, 60)}"
-        if self.how == "dropped" and not self.made.response.changes:
+        if self.how == "dropped" and not self.logged.response.changes:
             return f"{call}, which changes nothing in the state, is left out"
         return f"{call} is {'left out' if self.how == 'dropped' else 'made twice'}"
 
 
 class _MutatingHandle:
-    """The stage, but for one call. Its maker is told that the call went as planned."""
+    """An episode handle that logs calls, and swaps one for its mutant.
+
+    The agent is given the original response, so that it goes on as planned.
+    """
 
     def __init__(self, handle: EpisodeHandle, log: list[LoggedCall], mutant: Mutant | None) -> None:
         self._handle, self._log, self._mutant = handle, log, mutant
@@ -68,10 +74,10 @@ class _MutatingHandle:
     async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
     ) -> list[Response]:
-        if (mutant := self._mutant) and mutant.place == len(self._log):
+        if (mutant := self._mutant) and mutant.call_index == len(self._log):
             for call in mutant.calls:
                 await self._handle.call_tools([call], aside, actor)
-            responses = [mutant.made.response]
+            responses = [mutant.logged.response]
         else:
             responses = await self._handle.call_tools(calls, aside, actor)
         self._log += map(LoggedCall, calls, responses)
@@ -79,7 +85,7 @@ class _MutatingHandle:
 
 
 def logging_reference(log: list[LoggedCall], mutant: Mutant | None = None) -> Agent:
-    """The reference agent, keeping a log of its calls."""
+    """Return the reference agent, made to log its calls and to apply the mutant, if any."""
 
     async def follow(handle: EpisodeHandle, task: Task) -> str:
         return await reference.run_reference(
@@ -90,60 +96,61 @@ def logging_reference(log: list[LoggedCall], mutant: Mutant | None = None) -> Ag
 
 
 def write_indexes(log: Sequence[LoggedCall], tools: Tools) -> list[int]:
-    """The places of the calls that wrote."""
-    places, seen = [], {made.call.name for made in log if made.response.changes}
-    for place, (call, response) in enumerate(log):
+    """Return the indexes in the log of the calls that wrote."""
+    indexes, seen = [], {logged.call.name for logged in log if logged.response.changes}
+    for index, (call, response) in enumerate(log):
         spec = tools.get(call.name)
         worked = response.fault.took_effect if response.fault else response.error is None
         if call.name in seen and not response.changes:
             continue  # this tool's work shows in the state, and this call does nothing to it
         if spec and worked and (spec.writes or response.changes):
-            places.append(place)
-    return places
+            indexes.append(index)
+    return indexes
 
 
 def sample_writes(
     writes: list[int], log: Sequence[LoggedCall], task: Task, compare: CompareRules
 ) -> list[int]:
-    """Up to `MAX_MUTATED` writes, taken in turn from each sort that the checks may tell apart."""
+    """Return up to `MAX_MUTATED` writes, in turn from each group that the checks tell apart."""
     checks = {name: check for name, check in task.expect.items() if name != "calls"}
     named = set(re.findall(r"[\w-]+", repr([checks, compare])))
     open_steps = [s for s in call_steps(task.plan or ()) if s.compare or s.args is None]
     written = {(step.tool, repr(step.args)) for step in open_steps}
     last_change = {change.path: p for p in writes for change in log[p].response.changes}
-    sorts = defaultdict[str, list[int]](list)
-    for place in writes:
-        call, response = log[place]
+    groups = defaultdict[str, list[int]](list)
+    for index in writes:
+        call, response = log[index]
         changes = {
-            (c.path[0], *(str(key) in named for key in c.path), last_change[c.path] == place)
+            (c.path[0], *(str(key) in named for key in c.path), last_change[c.path] == index)
             for c in response.changes
         }
         is_open = (call.name, repr(call.args)) in written
-        sorts[repr([call.name, list(call.args), is_open, sorted(changes)])].append(place)
+        groups[repr([call.name, list(call.args), is_open, sorted(changes)])].append(index)
     # Each sort's last write goes first, since a check that stops short misses that one.
-    turns = zip_longest(*([places[-1], *places[:-1]] for places in sorts.values()))
+    turns = zip_longest(*([indexes[-1], *indexes[:-1]] for indexes in groups.values()))
     return sorted(islice((p for turn in turns for p in turn if p is not None), MAX_MUTATED))
 
 
 def make_mutants(
-    task: Task, places: Sequence[int], log: Sequence[LoggedCall], tools: Tools, start: Snapshot
+    task: Task, indexes: Sequence[int], log: Sequence[LoggedCall], tools: Tools, start: Snapshot
 ) -> Iterator[Mutant]:
-    for place in places:
-        made = log[place]
-        spec = tools[made.call.name]
-        yield Mutant(place, made, "dropped")
-        yield Mutant(place, made, "doubled")
+    """Yield every mutant of the writes at these indexes in the log."""
+    for index in indexes:
+        logged = log[index]
+        spec = tools[logged.call.name]
+        yield Mutant(index, logged, "dropped")
+        yield Mutant(index, logged, "doubled")
         steps = [step for step in call_steps(task.plan or ()) if step.tool == spec.name]
         if all(step.args is not None for step in steps):
             rules = tuple(rule for step in steps for rule in step.compare)
-            yield from _wrong_value_mutants(place, made, spec.parameters, rules, start)
+            yield from _wrong_value_mutants(index, logged, spec.parameters, rules, start)
 
 
 def _wrong_value_mutants(
-    place: int, made: LoggedCall, schema: JsonObject, rules: CompareRules, start: Snapshot
+    index: int, logged: LoggedCall, schema: JsonObject, rules: CompareRules, start: Snapshot
 ) -> Iterator[Mutant]:
-    """One for each argument, but for free text that the plan leaves open on purpose."""
-    for name, argument in made.call.args.items():
+    """Yield a mutant for each argument, except free text that the plan leaves open on purpose."""
+    for name, argument in logged.call.args.items():
         path, value = next(leaves(argument, (name,)), ((), None))
         if value is None:
             continue
@@ -158,11 +165,11 @@ def _wrong_value_mutants(
         )
         is_open = is_prose or any(rule.how == "regex" for rule in loose)
         if not (is_open and json_equal(value, wrong, tuple(r for r in loose if not r.path))):
-            yield Mutant(place, made, "wrong", path, wrong, is_prose)
+            yield Mutant(index, logged, "wrong", path, wrong, is_prose)
 
 
 def _wrong_value(value: Json, loose: CompareRules, start: Snapshot) -> Json:
-    """A value that the tool is likely to take: another row's key, or a near miss."""
+    """Return another value that the tool is likely to accept: a row's key, or a near miss."""
     if isinstance(value, bool):
         return not value
     if is_number(value):
@@ -178,15 +185,15 @@ def _wrong_value(value: Json, loose: CompareRules, start: Snapshot) -> Json:
 
 def is_harmless(
     mutant: Mutant,
-    trial: AuditEpisode,
-    sound: AuditEpisode,
+    run: AuditEpisode,
+    reference_run: AuditEpisode,
     again: AuditEpisode,
     compare: CompareRules,
 ) -> bool:
-    """Whether it came to the same as the reference, as when a value is set twice."""
-    if mutant.made.response.changes:
-        final = GeneratedValueMap().state(sound.final, trial.final, [again.final], MISSING)
-        return json_equal(final, trial.final, compare if mutant.is_prose else ())
+    """Return whether the mutant had the reference's own effect, as when a value is set twice."""
+    if mutant.logged.response.changes:
+        final = GeneratedValueMap().state(reference_run.final, run.final, [again.final], MISSING)
+        return json_equal(final, run.final, compare if mutant.is_prose else ())
     # Where a write leaves no trace in the state, only a refused repeat is known to be harmless.
-    effects = [sum(call.took_effect for call in each.calls) for each in (sound, trial)]
+    effects = [sum(call.took_effect for call in each.calls) for each in (reference_run, run)]
     return mutant.how == "doubled" and effects[0] == effects[1]

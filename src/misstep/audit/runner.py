@@ -1,4 +1,4 @@
-"""Playing and grading one scripted episode, with no model and no write to a live world."""
+"""Running and grading one scripted episode, with no model and no write to a live world."""
 
 import copy
 import dataclasses
@@ -27,10 +27,12 @@ _WorldOpener = Callable[[Task, int], AbstractAsyncContextManager[World]]
 
 
 class NeedsJudge(Exception):
-    """The task cannot be graded without a model."""
+    """Raised for a task that cannot be graded without a model."""
 
 
 class AuditEpisode(NamedTuple):
+    """A graded episode, with the world's state before and after it."""
+
     episode: Episode
     start: Snapshot
     final: Snapshot
@@ -44,25 +46,12 @@ class AuditEpisode(NamedTuple):
         return [call for _, call in calls_in(self.episode.events)]
 
 
-class _ReadOnlyWorld(WorldWrapper):
-    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        if tool in self.tools and self.tools[tool].writes:
-            raise EpisodeError(f"{tool} may write, and the world is live")
-        return await self.inner.call(tool, args, actor)
-
-
-def _with_opener(suite: Suite, opener: _WorldOpener) -> Suite:
-    other = copy.copy(suite)
-    other.open = opener  # type: ignore[method-assign,assignment]
-    return other
-
-
-def _start_digest(task: Task) -> str:
-    return digest([task.state, task.tools, task.solo])
-
-
 class AuditRunner:
-    """A world that is slow to start is asked each thing only twice: once more, to compare."""
+    """Runs the scripted episodes of an audit.
+
+    The answers of a world that is slow to start are cached. There are two caches, so that each call
+    is still made twice, and nondeterminism shows.
+    """
 
     def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
         self.suite, self.models, self.is_live = suite, models, suite.source.kind == "live"
@@ -73,21 +62,22 @@ class AuditRunner:
         self._first, self._second = (
             _with_opener(suite, partial(self._open, again)) for again in (False, True)
         )
-        self._start = ""  # a digest of the starting state that the memories are of
-        self._memories: list[WorldCache] = []  # for first trials, and for those made again
+        self._cached_start = ""  # a digest of the starting state that the memories are of
+        self._caches: list[WorldCache] = []  # for first trials, and for those made again
         self.is_slow: bool | None = None  # known once a world has been opened
 
-    def remember(self, memory: WorldCache) -> None:
-        """Start from what is known already of the suite's own starting state."""
+    def use_cache(self, cache: WorldCache) -> None:
+        """Reuse answers that are already cached for the suite's own starting state."""
         self.is_slow = True
-        self._start, self._memories = (
+        self._cached_start, self._caches = (
             _start_digest(Task(id="")),
-            [memory, WorldCache(memory.open_world)],
+            [cache, WorldCache(cache.open_world)],
         )
 
-    async def trial(
+    async def run(
         self, task: Task, agent: Agent, faults: str = NO_FAULT, *, again: bool = False
     ) -> AuditEpisode:
+        """Run and grade one episode. `again` marks a repeat, which uses the second cache."""
         suite = self._second if again else self._first
         context = RunContext(suite, agent, self.settings, self.models)
         episode, states, _ = await run_episode(task, EpisodeKey(task.id, faults=faults), context)
@@ -102,24 +92,45 @@ class AuditRunner:
     @asynccontextmanager
     async def _open(self, again: bool, task: Task, seed: int) -> AsyncIterator[World]:
         began = time.monotonic()
-        async with await self._opening(again, task, seed) as world:
+        async with await self._choose_world(again, task, seed) as world:
             if self.is_slow is None:
                 self.is_slow = time.monotonic() - began > SLOW_SECONDS
             yield _ReadOnlyWorld(world) if self.is_live else world
 
-    async def _opening(
+    async def _choose_world(
         self, again: bool, task: Task, seed: int
     ) -> AbstractAsyncContextManager[World]:
+        """Return the cached world if the real one is slow and the task allows, else a new one."""
         waits = any(isinstance(step, Pause) for step in all_steps(task.plan or ()))
         is_bespoke = task.data is not None or self.suite.source.kind == "resettable"
         if not self.is_slow or waits or is_bespoke:
             return self.suite.open(task, seed)
-        if (start := _start_digest(task)) != self._start:
+        if (start := _start_digest(task)) != self._cached_start:
             await self.aclose()
             opener = partial(self.suite.open, task, seed)
-            self._start, self._memories = start, [WorldCache(opener), WorldCache(opener)]
-        return self._memories[again].open()
+            self._cached_start, self._caches = start, [WorldCache(opener), WorldCache(opener)]
+        return self._caches[again].open()
 
     async def aclose(self) -> None:
-        for memory in self._memories:
-            await memory.aclose()
+        for cache in self._caches:
+            await cache.aclose()
+
+
+class _ReadOnlyWorld(WorldWrapper):
+    """A live world that errors on every tool that may write."""
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        if tool in self.tools and self.tools[tool].writes:
+            raise EpisodeError(f"{tool} may write, and the world is live")
+        return await self.inner.call(tool, args, actor)
+
+
+def _with_opener(suite: Suite, opener: _WorldOpener) -> Suite:
+    """Return a copy of the suite that opens its worlds with `opener`."""
+    other = copy.copy(suite)
+    other.open = opener  # type: ignore[method-assign,assignment]
+    return other
+
+
+def _start_digest(task: Task) -> str:
+    return digest([task.state, task.tools, task.solo])

@@ -1,4 +1,8 @@
-"""To be written."""
+"""Whether an agent could learn each value that a task's plan needs.
+
+`unseen_values` finds those that nothing in the reference episode shows. `is_reachable_by_lookups`
+then tries the look-ups that the plan leaves out.
+"""
 
 import re
 from collections.abc import Iterator
@@ -43,11 +47,9 @@ _IMPLIED_NUMBERS = (
 
 MAX_LOOKUPS = 1500
 
-_SCALES |= {"十": 10, "百": 100, "千": 1000, "万": 10_000}
-
 
 class VisibleText:
-    """All that an agent could read in a task."""
+    """All the text that an agent could read in a task."""
 
     def __init__(self, task: Task, instructions: str) -> None:
         user = task.user
@@ -61,10 +63,11 @@ class VisibleText:
         self.text += "\n" + normalize(text)
 
     def shows(self, value: Scalar) -> bool:
+        """Return whether the text gives the value, as it is or in a form that a reader converts."""
         if has_value(self.text, value):
             return True
         if not isinstance(value, str):
-            return self._gives(Decimal(repr(abs(value))))
+            return self._can_derive(Decimal(repr(abs(value))))
         if _DATE_OR_TIME.fullmatch(value):
             return _DATE_WORDS.search(self.text) is not None
         words = re.findall(r"[^\W_]+", normalize(value))
@@ -73,8 +76,8 @@ class VisibleText:
             return mentions(self.text, value)
         return all(word.removesuffix("s") in self.text for word in words)
 
-    def _gives(self, number: Decimal) -> bool:
-        """Whether the number is written in another form, or is one sum away."""
+    def _can_derive(self, number: Decimal) -> bool:
+        """Return whether the number is written in another form, or is one sum away."""
         if number in _numbers_in_words(self.text):
             return True
         found = dict.fromkeys(abs(t.key) for t in tokenize(self.text) if isinstance(t.key, Decimal))
@@ -87,8 +90,56 @@ class VisibleText:
         )
 
 
+def unseen_values(
+    task: Task, run: AuditEpisode, tools: Tools, visible: VisibleText
+) -> Iterator[tuple[str, Scalar]]:
+    """Yield each value that the plan needs and its episode never shows, after what needs it."""
+    if task.attachments:
+        return
+    steps = [step for step in call_steps(task.plan or ()) if step.tool in tools]
+    for event in run.episode.events:
+        if isinstance(event, Message) and event.actor == "user":
+            visible.add(event.text)
+        elif isinstance(event, Call):
+            visible.add(_without_echoes(event))
+    if task.match == "effects" and any(tools[step.tool].writes for step in steps):
+        steps = [step for step in steps if tools[step.tool].writes]
+    for step in steps:
+        visible.add(
+            f"{tools[step.tool].description}\n{encode(tools[step.tool].parameters).decode()}"
+        )
+        for name, value in _fixed_arguments(step):
+            if not visible.shows(value):
+                yield f"{step.tool} needs {name}={brief(value, 60)}", value
+
+
+async def is_reachable_by_lookups(value: Scalar, seen: str, world: World) -> bool:
+    """Return whether look-ups could show the value, starting from the text that has been seen.
+
+    It is False only if every look-up has been tried with all that can be known.
+    """
+    reads = [spec for spec in world.tools.values() if not spec.writes]
+    if any(len(required(spec.parameters)) > 1 for spec in reads):
+        return True  # too many combinations to rule it out
+    known, tried = _values_in_text(seen) | {"": None}, set[bytes]()
+    while calls := _untried_calls(reads, known, tried):
+        for spec, args in calls:
+            tried.add(encode([spec.name, args]))
+            try:
+                response = await world.call(spec.name, args, spec.actor)
+            except EpisodeError:
+                continue
+            if len(tried) > MAX_LOOKUPS or _result_holds(response.value, value):
+                return True
+            known |= _values_in_result(response.value)
+    return False
+
+
+_SCALES |= {"十": 10, "百": 100, "千": 1000, "万": 10_000}
+
+
 def _numbers_in_words(text: str) -> set[int]:
-    """Numbers such as "two hundred and five" or 两百, their parts, and those that words imply."""
+    """Return numbers such as "two hundred and five" or 两百, their parts, and implied ones."""
     words = re.findall(r"[a-z]+|[^\s-]", text)
     found = {number for number, cues in enumerate(_IMPLIED_NUMBERS) if not cues.isdisjoint(words)}
     parts: list[int] = []  # of the number being read, the largest first
@@ -109,29 +160,8 @@ def _is_quotient(number: Decimal, one: Decimal, other: Decimal) -> bool:
     return min(one, other) > 0 and number * min(one, other) == max(one, other)
 
 
-def unseen_values(
-    task: Task, trial: AuditEpisode, tools: Tools, sight: VisibleText
-) -> Iterator[tuple[str, Scalar]]:
-    """Each value that the plan needs and its own episode never shows, with what needs it."""
-    if task.attachments:
-        return
-    steps = [step for step in call_steps(task.plan or ()) if step.tool in tools]
-    for event in trial.episode.events:
-        if isinstance(event, Message) and event.actor == "user":
-            sight.add(event.text)
-        elif isinstance(event, Call):
-            sight.add(_without_echoes(event))
-    if task.match == "effects" and any(tools[step.tool].writes for step in steps):
-        steps = [step for step in steps if tools[step.tool].writes]
-    for step in steps:
-        sight.add(f"{tools[step.tool].description}\n{encode(tools[step.tool].parameters).decode()}")
-        for name, value in _fixed_arguments(step):
-            if not sight.shows(value):
-                yield f"{step.tool} needs {name}={brief(value, 60)}", value
-
-
 def _without_echoes(call: Call) -> str:
-    """A result that hands an argument back is no source for it."""
+    """Return a result's text without the call's arguments, for which it is no source."""
     if isinstance(value := call.error or call.value, str):
         for argument in scalars(call.args):
             value = re.sub(rf"(?<!\w){re.escape(str(argument))}(?!\w)", " ", value)
@@ -141,30 +171,12 @@ def _without_echoes(call: Call) -> str:
 
 
 def _fixed_arguments(step: CallStep) -> Iterator[tuple[str, Scalar]]:
+    """Yield the path and the value of each argument that the step leaves no choice about."""
     open_to_choice = {rule.path[0] for rule in step.compare if rule.how in ("any", "regex")}
     for path, value in leaves(step.args or {}):
         is_fixed = open_to_choice.isdisjoint((path[0], "*"))
         if is_fixed and (is_number(value) or (isinstance(value, str) and value.strip())):
             yield dotted(path), value
-
-
-async def is_reachable_by_lookups(value: Scalar, seen: str, world: World) -> bool:
-    """False only if every look-up has been tried with all that can be known, and none shows it."""
-    reads = [spec for spec in world.tools.values() if not spec.writes]
-    if any(len(required(spec.parameters)) > 1 for spec in reads):
-        return True  # too many combinations to rule it out
-    known, tried = _values_in_text(seen) | {"": None}, set[bytes]()
-    while calls := _untried_calls(reads, known, tried):
-        for spec, args in calls:
-            tried.add(encode([spec.name, args]))
-            try:
-                response = await world.call(spec.name, args, spec.actor)
-            except EpisodeError:
-                continue
-            if len(tried) > MAX_LOOKUPS or _result_holds(response.value, value):
-                return True
-            known |= _values_in_result(response.value)
-    return False
 
 
 def _untried_calls(

@@ -20,7 +20,7 @@ from misstep.core.settings import Settings
 from misstep.core.tool_docs import parse_tool_docs
 from misstep.core.values import JsonObject, counted
 from misstep.core.world import ToolSpec
-from misstep.generate.init import write_starter_suite
+from misstep.generate.starter import write_starter_suite
 from misstep.models.endpoint_check import EndpointReport, check_endpoint
 from misstep.reports.formatting import dollars, one_line
 from misstep.reports.openapi import openapi_document

@@ -1,4 +1,8 @@
-"""To be written."""
+"""What a generator takes and returns, and writing its suite to a folder.
+
+A folder is written only if it is new or holds an earlier run's files unchanged, so the user's own
+are never replaced.
+"""
 
 import hashlib
 import shutil
@@ -22,6 +26,8 @@ REPORT_FILE = "generated.json"  # what was dropped, and a hash of each file that
 
 
 class GenerateRequest(Struct, frozen=True, kw_only=True):
+    """The arguments of `misstep generate`."""
+
     source: str
     count: int | None = None
     seed: int = 0
@@ -46,24 +52,24 @@ class GenerateRequest(Struct, frozen=True, kw_only=True):
                 raise InputError(unknown("kind of task", kind, known) + hint)
 
 
-def refuse_flags(flags: Mapping[str, object], source: str) -> None:
-    """Name the first flag that has a value, as it would do nothing for this sort of source."""
-    for flag, value in flags.items():
-        if value:
-            raise InputError(f"{flag} goes only with {source}")
-
-
 class UnusableTask(Exception):
-    """A candidate makes no sound task. The message is a reason that many can share."""
+    """Raised when a candidate makes no sound task.
+
+    The report counts drops by message, so the message holds no detail of the one candidate.
+    """
 
 
 class DroppedTask(Struct, frozen=True, omit_defaults=True):
+    """A candidate that was dropped, and why."""
+
     kind: str  # of task
     reason: str
     question: str = ""  # set for the user's own questions
 
 
 class SuiteDraft(Struct, kw_only=True):
+    """A suite that has been generated and not yet written."""
+
     suite: JsonObject  # suite.yaml, without its tasks
     tasks: list[JsonObject]
     documents: dict[str, Json] = {}  # more files, by name, to write as YAML or JSON Lines
@@ -73,8 +79,55 @@ class SuiteDraft(Struct, kw_only=True):
     tools: JsonObject | None = None  # what probing showed, for a suite that is made from tools
 
 
+def refuse_flags(flags: Mapping[str, object], source: str) -> None:
+    """Raise an error for the first flag that has a value, since it goes only with `source`."""
+    for flag, value in flags.items():
+        if value:
+            raise InputError(f"{flag} goes only with {source}")
+
+
+@contextmanager
+def staging_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder, whose files replace those of `folder` if the block succeeds."""
+    _require_replaceable(folder)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch)
+            _require_replaceable(folder)  # again, as the user may have been at work meanwhile
+            old, new = dict(_files_in(folder)), dict(_files_in(Path(scratch)))
+            with ExitStack() as drafts:  # all are written before any takes its place
+                for name, path in new.items():
+                    shutil.move(path, drafts.enter_context(atomic_write(folder / name)))
+            for name in old.keys() - new.keys():
+                old[name].unlink()
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror or error}") from None
+
+
+def write_suite(draft: SuiteDraft, folder: Path) -> None:
+    """Write every file of the suite."""
+    for name, write in draft.copies.items():
+        write(folder / name)
+    _write_data({**draft.suite, "tasks": "tasks.yaml"}, folder / "suite.yaml")
+    for name, data in draft.documents.items():
+        _write_data(data, folder / name)
+    write_tasks(draft, folder)
+
+
+def write_tasks(draft: SuiteDraft, folder: Path) -> None:
+    _write_data(draft.tasks, folder / "tasks.yaml")
+
+
+def write_report(report: Json, folder: Path) -> None:
+    """Write the report, with the hash of each file, by which a later run knows them as its own."""
+    files = {name: _file_hash(path) for name, path in sorted(_files_in(folder))}
+    (folder / REPORT_FILE).write_bytes(
+        msgspec.json.format(encode({**masked(to_plain(report)), "files": files})) + b"\n"
+    )
+
+
 def _require_replaceable(folder: Path) -> None:
-    """The folder must be new, or hold nothing but what `generate` wrote, unchanged."""
+    """Raise an error unless the folder is new, or holds only what `generate` wrote, unchanged."""
     if not folder.exists():
         return
     if not folder.is_dir():
@@ -100,47 +153,9 @@ def _file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@contextmanager
-def staging_folder(folder: Path) -> Iterator[Path]:
-    """A scratch folder, whose files take the place of the folder's if all goes well."""
-    _require_replaceable(folder)
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            yield Path(scratch)
-            _require_replaceable(folder)  # again, as the user may have been at work meanwhile
-            old, new = dict(_files_in(folder)), dict(_files_in(Path(scratch)))
-            with ExitStack() as drafts:  # all are written before any takes its place
-                for name, path in new.items():
-                    shutil.move(path, drafts.enter_context(atomic_write(folder / name)))
-            for name in old.keys() - new.keys():
-                old[name].unlink()
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror or error}") from None
-
-
-def write_suite(draft: SuiteDraft, folder: Path) -> None:
-    for name, write in draft.copies.items():
-        write(folder / name)
-    _write_data({**draft.suite, "tasks": "tasks.yaml"}, folder / "suite.yaml")
-    for name, data in draft.documents.items():
-        _write_data(data, folder / name)
-    write_tasks(draft, folder)
-
-
-def write_tasks(draft: SuiteDraft, folder: Path) -> None:
-    _write_data(draft.tasks, folder / "tasks.yaml")
-
-
-def write_report(report: Json, folder: Path) -> None:
-    files = {name: _file_hash(path) for name, path in sorted(_files_in(folder))}
-    (folder / REPORT_FILE).write_bytes(
-        msgspec.json.format(encode({**masked(to_plain(report)), "files": files})) + b"\n"
-    )
-
-
 class _BlockTextRepresenter(SafeRepresenter):
     def represent_lines(self, text: str) -> ScalarNode:
-        """Text of several lines is written as a block, which is easier to read and to edit."""
+        """Represent text of several lines as a block, which is easier to read and to edit."""
         node: ScalarNode = self.represent_str(text)
         node.style = "|" if "\n" in text else None
         return node

@@ -3,6 +3,7 @@ from itertools import islice
 from random import Random
 
 import pytest
+from support.maze_topology import Topology, topology
 from support.wording import tools_named
 
 from misstep.core.world import success_response
@@ -14,10 +15,8 @@ from misstep.suites.maze.graph import (
     TaskGraph,
     ToolEdge,
     ToolGraph,
-    Topology,
     reference_plan,
     sample_task_graphs,
-    topology,
 )
 from misstep.text.words import compose_request, format_value, unstated_values
 
@@ -58,8 +57,8 @@ def moves(steps, values):
     return asyncio.run(run_plan(plan, Echo())).moves
 
 
-def drawn(outline, goals=("sky", "note")):
-    return list(islice(sample_task_graphs(GRAPH, goals, outline, Random(1)), 40))
+def drawn(constraints, goals=("sky", "note")):
+    return list(islice(sample_task_graphs(GRAPH, goals, constraints, Random(1)), 40))
 
 
 def test_a_goal_takes_only_the_steps_it_rests_on():
@@ -90,37 +89,37 @@ def test_every_path_is_listed():
     }
 
 
-def test_sketches_fit_their_outline():
+def test_sampled_graphs_keep_to_their_constraints():
     found = drawn(GraphConstraints(5, 5, 1, ("n-to-n",)))
     assert len(found) == 40
-    for sketch in found:
-        assert [step.shape for step in sketch.steps if step.shape] == ["n-to-n"]
-        assert [len(path) for path in sketch.paths] == [5, 5]
+    for graph in found:
+        assert [step.shape for step in graph.steps if step.shape] == ["n-to-n"]
+        assert [len(path) for path in graph.paths] == [5, 5]
 
 
 def test_a_slot_can_be_required_to_read():
     writing = GraphNode((*GIFT.routes, (op("post_gift", "user city", "gift", writes=True),)))
     graph = ToolGraph([USER, CITY, writing])
 
-    def slots(outline):
-        found = sample_task_graphs(graph, ["gift"], outline, Random(1), tries=50)
-        return {step.gives for sketch in found for step in sketch.steps if step.shape}
+    def slots(constraints):
+        found = sample_task_graphs(graph, ["gift"], constraints, Random(1), tries=50)
+        return {step.gives for drawn in found for step in drawn.steps if step.shape}
 
     assert slots(GraphConstraints(1, 9, 1)) == {"user", "city", "gift"}
     assert slots(GraphConstraints(1, 9, 1, reading_slots=1)) == {"user", "city"}
 
 
 def test_a_write_on_the_way_is_asked_for_too():
-    (sketch, *_) = drawn(GraphConstraints(1, 9), ["note"])
-    assert (sketch.goals, sketch.givens) == (("gift", "note"), ("mail", "text"))
+    (graph, *_) = drawn(GraphConstraints(1, 9), ["note"])
+    assert (graph.goals, graph.given_values) == (("gift", "note"), ("mail", "text"))
 
 
 @pytest.mark.parametrize(
-    "outline",
+    "constraints",
     [GraphConstraints(7, 9), GraphConstraints(1, 9, 3), GraphConstraints(4, 4, must_write=True)],
 )
-def test_an_outline_that_nothing_fits_gives_nothing(outline):
-    assert drawn(outline) == []
+def test_an_outline_that_nothing_fits_gives_nothing(constraints):
+    assert drawn(constraints) == []
 
 
 def test_a_plan_binds_whichever_route_was_taken_and_keeps_text_literal():
@@ -144,8 +143,8 @@ def test_a_plan_orders_exactly_the_calls_that_rest_on_each_other(seed):
 
 
 def test_topology():
-    sketched = [TaskGraph((), (USER,)), TaskGraph((), (USER, CITY))]
-    assert topology(sketched) == Topology(2, 6, 14 / 6, 1, 3, 2 / 6)
+    graphs = [TaskGraph((), (USER,)), TaskGraph((), (USER, CITY))]
+    assert topology(graphs) == Topology(2, 6, 14 / 6, 1, 3, 2 / 6)
 
 
 @pytest.mark.parametrize("count", range(1, 8))

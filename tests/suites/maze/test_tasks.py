@@ -1,11 +1,11 @@
 from collections import Counter
 
 import pytest
+from support.maze_topology import topology
 from support.wording import tools_named
 
 from misstep.core.settings import Settings
 from misstep.core.task import call_steps
-from misstep.suites.maze.graph import topology
 from misstep.suites.maze.suite import MazeSuite
 from misstep.text.tokens import mentions
 from misstep.text.words import unstated_values
@@ -31,22 +31,24 @@ def of_level(maze, level):
 )
 def test_each_level_has_its_topology(maze, level, paths, lengths, shapes):
     cases = of_level(maze, level)
-    found = topology([case.sketch for case in cases])
+    found = topology([case.graph for case in cases])
     assert (found.tasks, found.paths) == (100, paths)
     assert found.shortest in lengths and found.longest in lengths
-    assert {step.shape for case in cases for step in case.sketch.steps} - {None} == shapes
+    assert {step.shape for case in cases for step in case.graph.steps} - {None} == shapes
     assert sorted(Counter(case.topic.domain for case in cases).values()) == [16, 16] + [17] * 4
 
 
 def test_no_two_tasks_share_a_request_or_a_graph(maze):
     assert len({case.request for case in maze.cases.values()}) == 400
-    assert len({case.sketch for case in maze.cases.values()}) == 400
+    assert len({case.graph for case in maze.cases.values()}) == 400
 
 
 def test_requests_hold_what_is_needed_and_give_nothing_away(maze):
     for case in maze.cases.values():
         task = maze.task(case.id)
-        assert unstated_values(task.prompt, {n: case.record[n] for n in case.sketch.givens}) == []
+        assert (
+            unstated_values(task.prompt, {n: case.record[n] for n in case.graph.given_values}) == []
+        )
         assert tools_named(task.prompt, maze.tools_for(task)) == []
         assert not any(mentions(task.prompt, item) for item in task.expect.get("says", ()))
 

@@ -1,4 +1,17 @@
-"""To be written."""
+"""Generating VAKRA's four kinds of task from a SQLite file.
+
+1. `schema` works out what each table and column means.
+2. `questions` gives questions with their SQL: the user's own, or templates filled with real values.
+   `queries` turns a query's values into parameters, and checks that it has one right answer.
+3. Each kind of task turns questions into candidates, each a prompt with a plan:
+   - `table_tasks`: a chain of table operations;
+   - `endpoint_tasks`: one call, or several hops, over the tools that `endpoints` makes of queries;
+   - `dialogue_tasks`: the last turn of a dialogue, over endpoints and documents.
+4. `candidates` checks each plan against its SQL, and `builder` keeps those that agree, taking the
+   kinds in turn.
+5. `generate_from_database`, here, writes them as a suite's files, and runs the reference and idle
+   agents on the result.
+"""
 
 import sqlite3
 from collections import Counter
@@ -48,24 +61,25 @@ _INSTRUCTIONS = (
 _REFUSAL = "I cannot answer that with the tools that I may use."
 
 
-async def generate_from_database(order: GenerateRequest, folder: Path) -> SuiteDraft:
+async def generate_from_database(request: GenerateRequest, folder: Path) -> SuiteDraft:
+    """Generate a suite from the database that the request names, and write it to the folder."""
     for_tools = {
-        "--model": order.rewrite,
-        "--goal": order.goals,
-        "--sandbox": order.sandbox,
-        "--allow-writes": order.allow_writes,
-        "--data": order.settings.data,
-        "-o": order.settings.options,
+        "--model": request.rewrite,
+        "--goal": request.goals,
+        "--sandbox": request.sandbox,
+        "--allow-writes": request.allow_writes,
+        "--data": request.settings.data,
+        "-o": request.settings.options,
     }
     refuse_flags(for_tools, "tools, not with a database")
-    order.require_kinds_among(KINDS)
-    material = DatabaseInputs(
-        Path(order.source),
-        read_user_questions(order.questions) if order.questions else (),
-        read_collection(order.documents) if order.documents else (),
+    request.require_kinds_among(KINDS)
+    inputs = DatabaseInputs(
+        Path(request.source),
+        read_user_questions(request.questions) if request.questions else (),
+        read_collection(request.documents) if request.documents else (),
     )
-    kinds = [kind for kind in KINDS if kind in (order.kinds or KINDS)]
-    draft = await _draft_suite(material, kinds, order.count, order.seed)
+    kinds = [kind for kind in KINDS if kind in (request.kinds or KINDS)]
+    draft = await _draft_suite(inputs, kinds, request.count, request.seed)
     if draft.tasks:
         write_suite(draft, folder)
         await _drop_failing_tasks(draft, folder)
@@ -73,12 +87,13 @@ async def generate_from_database(order: GenerateRequest, folder: Path) -> SuiteD
 
 
 async def _drop_failing_tasks(draft: SuiteDraft, folder: Path) -> None:
+    """Run the written suite, and drop each task that the reference fails or `idle` passes."""
     suite, kept = FileSuite(folder / "suite.yaml"), []
-    async with open_auditor(suite, Settings()) as examiner:
-        examiner.bench.is_slow = False  # so each episode gets its own world, and its own handles
+    async with open_auditor(suite, Settings()) as auditor:
+        auditor.runner.is_slow = False  # so each episode gets its own world, and its own handles
         for data in draft.tasks:
             task = suite.task(data["id"])
-            if reason := await _baseline_problem(task, examiner.bench):
+            if reason := await _baseline_problem(task, auditor.runner):
                 question = task.prompt if task.tags.get("question") == "yours" else ""
                 draft.dropped.append(DroppedTask(task.tags["kind"], reason, question))
             else:
@@ -89,21 +104,21 @@ async def _drop_failing_tasks(draft: SuiteDraft, folder: Path) -> None:
         write_tasks(draft, folder)
 
 
-async def _baseline_problem(task: Task, bench: AuditRunner) -> str | None:
-    if not (await bench.trial(task, reference.run_reference)).passed:
+async def _baseline_problem(task: Task, runner: AuditRunner) -> str | None:
+    if not (await runner.run(task, reference.run_reference)).passed:
         return "the reference agent does not pass it"
-    if (await bench.trial(task, reference.run_idle)).episode.outcome != "failed":
+    if (await runner.run(task, reference.run_idle)).episode.outcome != "failed":
         return "an idle agent does not fail it"
     return None
 
 
 async def _draft_suite(
-    material: DatabaseInputs, kinds: Sequence[DatabaseTaskKind], count: int | None, seed: int
+    inputs: DatabaseInputs, kinds: Sequence[DatabaseTaskKind], count: int | None, seed: int
 ) -> SuiteDraft:
-    builder = CandidateBuilder(material, seed)
+    builder = CandidateBuilder(inputs, seed)
     await builder.build(kinds, count)
     draft = SuiteDraft(
-        suite={"name": material.path.stem, "instructions": _INSTRUCTIONS},
+        suite={"name": inputs.path.stem, "instructions": _INSTRUCTIONS},
         tasks=[],
         dropped=builder.dropped,
         notes=list(_notes(builder, kinds, count or DEFAULT_COUNT)),
@@ -116,20 +131,23 @@ async def _draft_suite(
         if name in source["table_tools"]
     }
     offers = _add_endpoints(builder, draft, source)
-    if material.documents:
-        source["documents"] = _add_documents(material, draft)
+    if inputs.documents:
+        source["documents"] = _add_documents(inputs, draft)
     numbers: Counter[str] = Counter()
-    for kind, candidate in builder.made:
+    for kind, candidate in builder.kept:
         numbers[kind] += 1
         tools = list(candidate.tools) or [next(offers)]
-        if kind == "dialogue" and material.documents:
+        if kind == "dialogue" and inputs.documents:
             tools.append("query_*")
         draft.tasks.append(_task_data(f"{kind}-{numbers[kind]}", kind, candidate, tools))
     return draft
 
 
 def _add_database(database: SqliteDatabase, draft: SuiteDraft) -> str:
-    """A copy keeps the answers true while the user's own database changes."""
+    """Add a copy of the database to the draft, and return the path by which the suite names it.
+
+    A copy keeps the answers true while the user's own database changes.
+    """
     if database.path.stat().st_size > MAX_COPIED_BYTES:
         draft.notes.append("The database is too large to copy; generate again if it changes.")
         return str(database.path)
@@ -143,7 +161,7 @@ def _copy_database(database: SqliteDatabase, target: Path) -> None:
 
 
 def _table_tools(builder: CandidateBuilder) -> JsonObject:
-    chains = [candidate for kind, candidate in builder.made if kind == "table"]
+    chains = [candidate for kind, candidate in builder.kept if kind == "table"]
     used = {table for candidate in chains for table in candidate.tables}
     joined = {name: sql for name, sql in builder.joins.queries.items() if name in used}
     toolsets = sorted({candidate.tools[0] for candidate in chains})
@@ -153,9 +171,9 @@ def _table_tools(builder: CandidateBuilder) -> JsonObject:
 def _add_endpoints(
     builder: CandidateBuilder, draft: SuiteDraft, source: JsonObject
 ) -> Iterator[str]:
-    """Gives the name of the toolset of each task that uses endpoints, in order."""
+    """Add the endpoints to the draft, and return the toolset of each task that uses them."""
     endpoints = builder.catalogue.endpoints
-    plans = [candidate.steps for _, candidate in builder.made if not candidate.tools]
+    plans = [candidate.steps for _, candidate in builder.kept if not candidate.tools]
     needs = [[step["tool"] for step in plan if step["tool"] in endpoints] for plan in plans]
     groups, chosen = builder.catalogue.toolsets(needs, builder.random)
     if plans:
@@ -166,12 +184,13 @@ def _add_endpoints(
     return (f"endpoints-{number + 1}" for number in chosen)
 
 
-def _add_documents(material: DatabaseInputs, draft: SuiteDraft) -> dict[str, str]:
+def _add_documents(inputs: DatabaseInputs, draft: SuiteDraft) -> dict[str, str]:
+    """Add the user's documents and the decoys to the draft, and return each collection's file."""
     decoys = read_document(Path(__file__).with_name("decoys.yaml")).data
     collections = {
         name: [TitledText(*item) for item in texts.items()] for name, texts in decoys.items()
     }
-    collections[material.name] = list(material.documents)
+    collections[inputs.name] = list(inputs.documents)
     files = {name: f"documents/{name}.jsonl" for name in sorted(collections)}
     for name, file in files.items():
         draft.documents[file] = [text._asdict() for text in collections[name]]
@@ -181,6 +200,7 @@ def _add_documents(material: DatabaseInputs, draft: SuiteDraft) -> dict[str, str
 def _task_data(
     name: str, kind: DatabaseTaskKind, candidate: CandidateTask, tools: list[str]
 ) -> JsonObject:
+    """Return the task as a suite file has it."""
     checks: JsonObject = {"policy": candidate.policy} if candidate.policy else {}
     if candidate.blocked:
         checks |= {"calls": [{"say": _REFUSAL}], "refuses": {"withheld": candidate.answer}}
@@ -210,7 +230,7 @@ def _notes(
     builder: CandidateBuilder, kinds: Sequence[DatabaseTaskKind], count: int
 ) -> Iterator[str]:
     yield from builder.schema.notes
-    made = Counter(kind for kind, _ in builder.made)
+    made = Counter(kind for kind, _ in builder.kept)
     if not builder.schema.entities:
         yield "No table has any rows."
     elif made.total() < count:
@@ -220,5 +240,5 @@ def _notes(
         yield f"The schema gives no task of these kinds: {', '.join(lacking)}."
     if (size := len(builder.catalogue.endpoints)) < 100 and made.keys() - {"table"}:
         yield f"The schema gives only {counted(size, 'endpoint')} to choose among."
-    if builder.library and not builder.library.titles:
+    if builder.collection and not builder.collection.titles:
         yield "No document's title is a value in the database, so no task needs both sources."

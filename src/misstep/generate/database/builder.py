@@ -1,4 +1,4 @@
-"""From a database, and the user's questions and documents, to verified tasks."""
+"""Collecting verified candidates, from a database and the user's questions and documents."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -42,8 +42,10 @@ MAX_QUERY_STEPS, MAX_QUERY_SECONDS = 100_000_000, 120.0
 
 
 class DatabaseInputs(NamedTuple):
+    """What the user gave: the database, and perhaps questions and documents."""
+
     path: Path
-    pairs: Sequence[UserQuestion] = ()
+    user_questions: Sequence[UserQuestion] = ()
     documents: Sequence[TitledText] = ()
 
     @property
@@ -52,34 +54,39 @@ class DatabaseInputs(NamedTuple):
 
 
 class CandidateBuilder:
-    def __init__(self, material: DatabaseInputs, seed: int) -> None:
-        self.material, self.random = material, Random(seed)
-        self.database = SqliteDatabase(material.path, MAX_QUERY_SECONDS, MAX_QUERY_STEPS)
+    """Makes candidates of each kind in turn. Those that verify are `kept`, the rest `dropped`."""
+
+    def __init__(self, inputs: DatabaseInputs, seed: int) -> None:
+        self.inputs, self.random = inputs, Random(seed)
+        self.database = SqliteDatabase(inputs.path, MAX_QUERY_SECONDS, MAX_QUERY_STEPS)
         self.schema = DatabaseSchema(self.database)
         self.catalogue, self.joins = EndpointCatalogue(self.schema), JoinedTables(self.schema)
         self.sampler = DatabaseSampler(self.schema, self.random)
         walker = RowWalker(self.sampler, self.catalogue)
-        self.library = (
-            DocumentCollection(material.documents, self.schema) if material.documents else None
+        self.collection = (
+            DocumentCollection(inputs.documents, self.schema) if inputs.documents else None
         )
-        self.search = DocumentSearch(material.name, material.documents)
+        self.search = DocumentSearch(inputs.name, inputs.documents)
         self.hops = MultiHopTasks(walker)
-        self.dialogues = DialogueTasks(walker, self.library, self.search.spec.name)
-        self.made: list[tuple[DatabaseTaskKind, CandidateTask]] = []
+        self.dialogues = DialogueTasks(walker, self.collection, self.search.spec.name)
+        self.kept: list[tuple[DatabaseTaskKind, CandidateTask]] = []
         self.dropped: list[DroppedTask] = []
         self._seen: set[str] = set()
         self._shelf = TableCache()
 
     async def build(self, kinds: Sequence[DatabaseTaskKind], count: int | None) -> None:
-        """The user's questions come first. Without a count, all of them, and 100 tasks more."""
-        solved = self._solve(kinds)
-        self._stock(solved)
-        own = {kind: self._own_attempts(kind, solved) for kind in kinds}
+        """Keep up to `count` candidates, those from the user's questions first.
+
+        Without a count, it keeps all of those, and `DEFAULT_COUNT` more.
+        """
+        answered = self._answer_user_questions(kinds)
+        self._create_endpoints(answered)
+        own = {kind: self._user_attempts(kind, answered) for kind in kinds}
         if count is None:
             await self._add_all(own)
-            count = len(self.made) + DEFAULT_COUNT
+            count = len(self.kept) + DEFAULT_COUNT
         open_kinds = list(kinds)
-        while open_kinds and len(self.made) < count:
+        while open_kinds and len(self.kept) < count:
             kind = open_kinds.pop(0)
             if await self._add_one(kind, own[kind]):
                 open_kinds.append(kind)
@@ -87,29 +94,35 @@ class CandidateBuilder:
     async def _add_all(
         self, own: Mapping[DatabaseTaskKind, Iterable[tuple[str, CandidateFactory]]]
     ) -> None:
-        """The kinds take turns, so that the first tasks of the suite hold some of each."""
+        """Try all of the user's questions. The kinds take turns, so the first tasks have each."""
         for turn in zip_longest(*own.values()):
             for kind, entry in zip(own, turn, strict=True):
                 if entry is not None:
                     question, attempt = entry
                     await self._try(kind, attempt, question)
 
-    def _solve(self, kinds: Sequence[DatabaseTaskKind]) -> list[AnsweredQuestion]:
-        pairs, solved, stem = self.material.pairs, [], self.material.path.stem.lower()
-        is_named = any(pair.database.lower() == stem for pair in pairs)
-        for pair in pairs:
+    def _answer_user_questions(self, kinds: Sequence[DatabaseTaskKind]) -> list[AnsweredQuestion]:
+        user_questions, answered, stem = (
+            self.inputs.user_questions,
+            [],
+            self.inputs.path.stem.lower(),
+        )
+        is_named = any(user_question.database.lower() == stem for user_question in user_questions)
+        for user_question in user_questions:
             try:
-                if is_named and pair.database.lower() not in ("", stem):
+                if is_named and user_question.database.lower() not in ("", stem):
                     raise UnusableTask("it is about another database")
-                solved.append(answer_user_question(pair, self.schema))
+                answered.append(answer_user_question(user_question, self.schema))
             except UnusableTask as reason:
                 affected = (kind for kind in kinds if kind in ("table", "endpoint"))
-                self.dropped += [DroppedTask(kind, str(reason), pair.question) for kind in affected]
-        return solved
+                self.dropped += [
+                    DroppedTask(kind, str(reason), user_question.question) for kind in affected
+                ]
+        return answered
 
-    def _stock(self, solved: list[AnsweredQuestion]) -> None:
+    def _create_endpoints(self, answered: list[AnsweredQuestion]) -> None:
         """Make the endpoints that tasks will have to choose among."""
-        for question in solved:
+        for question in answered:
             with suppress(UnusableTask):
                 self.catalogue.add(question.query)
         for query in sample_queries(self.sampler, tries=3000):
@@ -118,33 +131,36 @@ class CandidateBuilder:
             with suppress(UnusableTask):
                 self.catalogue.add(query)
 
-    def _own_attempts(
-        self, kind: DatabaseTaskKind, solved: list[AnsweredQuestion]
+    def _user_attempts(
+        self, kind: DatabaseTaskKind, answered: list[AnsweredQuestion]
     ) -> Iterator[tuple[str, CandidateFactory]]:
-        """Each attempt on the user's questions, with the question if it is made of just one."""
+        """Yield each attempt on the user's questions, after the question if it uses just one."""
         if kind == "hops":
-            yield from (("", attempt) for attempt in self.hops.linked(solved))
+            yield from (("", attempt) for attempt in self.hops.from_user_questions(answered))
         elif kind != "dialogue":
-            yield from ((one.text, partial(self._of_one_query, kind, one)) for one in solved)
+            yield from (
+                (one.text, partial(self._single_query_candidates, kind, one)) for one in answered
+            )
 
-    def _of_one_query(
-        self, kind: DatabaseTaskKind, solved: AnsweredQuestion
+    def _single_query_candidates(
+        self, kind: DatabaseTaskKind, answered: AnsweredQuestion
     ) -> Iterator[CandidateTask]:
         if kind == "table":
-            return table_candidates(solved, self.joins, self.random)
-        return endpoint_candidates(solved, self.catalogue)
+            return table_candidates(answered, self.joins, self.random)
+        return endpoint_candidates(answered, self.catalogue)
 
-    def _sampled(self, kind: DatabaseTaskKind) -> Iterator[CandidateTask]:
+    def _sampled_candidates(self, kind: DatabaseTaskKind) -> Iterator[CandidateTask]:
         if kind == "hops":
             return self.hops.attempt()
         if kind == "dialogue":
             return self.dialogues.attempt()
-        return self._of_one_query(kind, answer_sampled_question(self.sampler))
+        return self._single_query_candidates(kind, answer_sampled_question(self.sampler))
 
     async def _add_one(
         self, kind: DatabaseTaskKind, own: Iterable[tuple[str, CandidateFactory]]
     ) -> bool:
-        sampled: CandidateFactory = partial(self._sampled, kind)
+        """Keep one more candidate of the kind, and return whether there was one."""
+        sampled: CandidateFactory = partial(self._sampled_candidates, kind)
         for question, attempt in chain(own, [("", sampled)] * MAX_FAILED_TRIES):
             if await self._try(kind, attempt, question):
                 return True
@@ -152,18 +168,21 @@ class CandidateBuilder:
 
     async def _try(self, kind: DatabaseTaskKind, attempt: CandidateFactory, question: str) -> bool:
         try:
-            candidate = await self._first_sound(attempt(), is_users=bool(question))
+            candidate = await self._first_verified(attempt(), is_users=bool(question))
         except NoSuitableData:
             return False
         except UnusableTask as reason:
             self.dropped.append(DroppedTask(kind, str(reason), question))
             return False
-        if self.material.pairs:
+        if self.inputs.user_questions:
             candidate.tags["question"] = "yours" if question else "generated"
-        self.made.append((kind, candidate))
+        self.kept.append((kind, candidate))
         return True
 
-    async def _first_sound(self, forms: Iterator[CandidateTask], is_users: bool) -> CandidateTask:
+    async def _first_verified(
+        self, forms: Iterator[CandidateTask], is_users: bool
+    ) -> CandidateTask:
+        """Return the first form of a task that is new and verifies, or raise the last failure."""
         failure: Exception = NoSuitableData()
         for candidate in forms:
             words = digest([candidate.prompt.casefold(), candidate.history])
@@ -181,7 +200,7 @@ class CandidateBuilder:
         raise failure
 
     def _world(self, candidate: CandidateTask) -> World:
-        """A world with just the tools that the candidate's plan calls."""
+        """Return a world with just the tools that the candidate's plan calls."""
         endpoints, joined = self.catalogue.endpoints, self.joins.queries
         offer = SqlToolConfig(
             table_tools=[kind for kind in ("slot", "selection") if kind in candidate.tools],

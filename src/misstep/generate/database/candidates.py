@@ -1,4 +1,4 @@
-"""A task before it is verified, and its verification."""
+"""A candidate task, and verifying its plan against its SQL."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -19,6 +19,8 @@ from misstep.worlds.sql.database import Cell, Row
 
 
 class CandidateTask(Struct, kw_only=True):
+    """A prompt, a plan that answers it, and the query and rows to check the plan against."""
+
     prompt: str
     steps: Sequence[JsonObject]
     outputs: Sequence[str]  # the names of the results that together must equal `rows`
@@ -39,8 +41,27 @@ class CandidateTask(Struct, kw_only=True):
 CandidateFactory = Callable[[], Iterator[CandidateTask]]
 
 
+async def verify_candidate(candidate: CandidateTask, world: World) -> None:
+    """Raise `UnusableTask` unless the plan agrees with the SQL, and the prompt leaks nothing."""
+    _require_no_leaks(candidate)
+    try:
+        walk = await run_plan(parse_plan(list(candidate.steps), None), _WorldExecutor(world))
+    except BrokenTask:
+        raise UnusableTask("its plan fails") from None
+    if walk.failure:
+        raise UnusableTask("its plan fails")
+    results = {move.step.bind: move.response.value for move in walk.moves if move.response}
+    columns = [column for name in candidate.outputs for column in _result_columns(results[name])]
+    if not same_rows(zip(*columns, strict=False), candidate.rows):
+        raise UnusableTask("its plan and its SQL disagree")
+    if missing_values(
+        answer_cells(candidate.answer), iter_scalars(list(results.values())), in_prose=True
+    ):
+        raise UnusableTask("its plan does not find the answer")
+
+
 class _WorldExecutor:
-    """Plays a plan of plain calls on a world."""
+    """A plan executor that makes plain calls on a world."""
 
     def __init__(self, world: World) -> None:
         self.world = world
@@ -59,25 +80,6 @@ class _WorldExecutor:
 
     def choose(self, step: OneOf) -> Sequence[int]:
         return range(len(step.branches))
-
-
-async def verify_candidate(candidate: CandidateTask, world: World) -> None:
-    """Raise `UnusableTask` unless the plan gives what the SQL gives, and the words give nothing away."""
-    _require_no_leaks(candidate)
-    try:
-        walk = await run_plan(parse_plan(list(candidate.steps), None), _WorldExecutor(world))
-    except BrokenTask:
-        raise UnusableTask("its plan fails") from None
-    if walk.failure:
-        raise UnusableTask("its plan fails")
-    results = {move.step.bind: move.response.value for move in walk.moves if move.response}
-    columns = [column for name in candidate.outputs for column in _result_columns(results[name])]
-    if not same_rows(zip(*columns, strict=False), candidate.rows):
-        raise UnusableTask("its plan and its SQL disagree")
-    if missing_values(
-        answer_cells(candidate.answer), iter_scalars(list(results.values())), in_prose=True
-    ):
-        raise UnusableTask("its plan does not find the answer")
 
 
 def _result_columns(result: Json) -> list[Sequence[Cell]]:

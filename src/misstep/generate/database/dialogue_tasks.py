@@ -1,4 +1,4 @@
-"""To be written."""
+"""Tasks of the kind `dialogue`: the last turn of a conversation, over endpoints and documents."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -58,7 +58,21 @@ _PROPER_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*(?![\w'�
 _GAP = "____"
 
 
+class DocumentFact(NamedTuple):
+    """A sentence with one value taken out of it."""
+
+    clue: str
+    answer: Cell
+
+    def question(self, about: str) -> str:
+        if _GAP in self.clue:
+            return f'What fills the gap in this statement about {about}: "{self.clue}"'
+        return f'For {about}, in what year did this happen: "{self.clue}"?'
+
+
 class DocumentCollection:
+    """The user's documents, and the rows of the database that they are about."""
+
     def __init__(self, documents: Sequence[TitledText], schema: DatabaseSchema) -> None:
         self.documents, self.schema = documents, schema
         self.by_title = {document.title.casefold(): document for document in documents}
@@ -68,7 +82,7 @@ class DocumentCollection:
         self.field: EntityField | None = None
         self.titles: list[str] = []
         for entity in schema.entities.values():
-            for field in entity.having("label", "detail", "key"):
+            for field in entity.with_role("label", "detail", "key"):
                 if len(titles := self._titles_in(field)) > len(self.titles):
                     self.entity, self.field, self.titles = entity, field, titles
 
@@ -78,8 +92,8 @@ class DocumentCollection:
             return sorted({title for (title,) in cursor if title.casefold() in self.by_title})
         return []
 
-    def tells(self, answer: Cell, name: Cell) -> bool:
-        """Whether a document that has the name also has the answer."""
+    def states(self, answer: Cell, name: Cell) -> bool:
+        """Return whether a document that has the name also has the answer."""
         whole = int(answer) if isinstance(answer, float) and answer.is_integer() else answer
         parts = [str(part).casefold().replace(",", "") for part in (whole, name)]
         texts = zip(self.documents, self._folded, strict=True)
@@ -87,7 +101,7 @@ class DocumentCollection:
         return any(mentions(f"{document.title}\n{document.text}", answer) for document in likely)
 
     def in_database(self, answer: Cell, title: str) -> bool:
-        """Whether the document's own row has the answer, or a row that links to it."""
+        """Return whether the document's own row has the answer, or a row that links to it."""
         if self.entity is None or self.field is None:
             return False
         own = f"FROM {quoted(self.entity.name)} WHERE {self.field.sql} = ? COLLATE NOCASE"
@@ -103,95 +117,94 @@ class DocumentCollection:
         return any(str(answer) in str(cell) for row in rows for cell in row)
 
     def is_unique(self, sentence: str, title: str) -> bool:
-        """Whether no other document says the same of its own subject."""
+        """Return whether no other document says the same of its own subject."""
         parts = [part.casefold().replace(",", "") for part in sentence.split(title)]
         return sum(all(part in folded for part in parts) for folded in self._folded) == 1
 
 
-class DocumentFact(NamedTuple):
-    """A sentence with one value taken out of it."""
-
-    clue: str
-    answer: Cell
-
-    def question(self, about: str) -> str:
-        if _GAP in self.clue:
-            return f'What fills the gap in this statement about {about}: "{self.clue}"'
-        return f'For {about}, in what year did this happen: "{self.clue}"?'
-
-
 class DialogueTasks:
-    """Without documents, its dialogues use endpoints alone, under no policy."""
+    """Makes candidates of each form in turn, some under a policy on which tools may be used.
 
-    def __init__(self, walker: RowWalker, library: DocumentCollection | None, search: str) -> None:
-        self.walker, self.library, self.search = walker, library, search
+    Without documents, its dialogues use endpoints alone, under no policy.
+    """
+
+    def __init__(
+        self, walker: RowWalker, collection: DocumentCollection | None, search: str
+    ) -> None:
+        self.walker, self.collection, self.search = walker, collection, search
         self.pick, self.database = walker.pick, walker.schema.database
         # Each shape gives a candidate, and its topic as a policy would name it.
-        shapes = [self._into_documents, self._from_documents, self._documents] if library else []
-        self._shapes = RoundRobin([*shapes, self._endpoints], patience=40)
+        forms = (
+            [self._endpoints_then_documents, self._documents_then_endpoints, self._documents_only]
+            if collection
+            else []
+        )
+        self._forms = RoundRobin([*forms, self._endpoints_only], max_tries=40)
         self._scopes = cycle(["always", "none", "topic", "other", "always", "none", "topic"])
 
     def attempt(self) -> Iterator[CandidateTask]:
-        shape = self._shapes.current()
-        candidate, topic = shape()
-        self._shapes.advance()
-        yield self._under_policy(candidate, topic) if self.library else candidate
+        form = self._forms.current()
+        candidate, topic = form()
+        self._forms.advance()
+        yield self._under_policy(candidate, topic) if self.collection else candidate
 
-    def _opening(self, subject: DescribedRow) -> tuple[list[_PastExchange], DescribedRow]:
-        """Earlier turns, which settle on a row that the last turn can call "that …"."""
+    def _earlier_turns(self, subject: DescribedRow) -> tuple[list[_PastExchange], DescribedRow]:
+        """Return earlier turns, and the row that they settle on, which the last calls "that …"."""
         history, entity = [], subject.entity
         if self.pick([True, False]):
             subject = self.walker.move(subject)
             entity = subject.entity
-            asked = self.walker.ask_column(subject, self.pick(entity.having("label")[:1]))
+            asked = self.walker.ask_column(subject, self.pick(entity.with_role("label")[:1]))
             history.append(_past_exchange(asked))
             assert entity.label is not None
-            subject = row_named_by(entity, entity.label, asked.trail.value, f"that {entity.noun}")
+            subject = row_named_by(entity, entity.label, asked.chain.value, f"that {entity.noun}")
         if not history or self.pick([True, False]):
             history.append(_past_exchange(self.walker.ask_column(subject)))
         return history, replace(subject, phrase=f"that {entity.noun}")
 
-    def _endpoints(self) -> tuple[CandidateTask, str]:
-        history, subject = self._opening(self.walker.start())
+    def _endpoints_only(self) -> tuple[CandidateTask, str]:
+        history, subject = self._earlier_turns(self.walker.start())
         asked = self.walker.walk(subject, self.pick([1, 2, 2, 3]))
         candidate = replace(
             multi_hop_candidate(asked, subject.given, self.walker.catalogue), history=history
         )
-        names = (subject.trail.value, *asked.trail.bridges)
-        if self.library and any(self.library.tells(asked.trail.value, name) for name in names):
+        names = (subject.chain.value, *asked.chain.bridges)
+        if self.collection and any(
+            self.collection.states(asked.chain.value, name) for name in names
+        ):
             raise UnusableTask(_ANSWER_IN_BOTH)
         return candidate, subject.entity.plural
 
-    def _linked(self) -> tuple[DocumentCollection, Entity, EntityField]:
-        library = self.library
-        if library is None or library.entity is None or library.field is None:
+    def _linked_table(self) -> tuple[DocumentCollection, Entity, EntityField]:
+        collection = self.collection
+        if collection is None or collection.entity is None or collection.field is None:
             raise NoSuitableData
-        return library, library.entity, library.field
+        return collection, collection.entity, collection.field
 
     def _fact(self, document: TitledText, stand_in: str | None = None) -> DocumentFact:
-        """With a stand-in for the title, the fact does not say what it is about."""
+        """Return a random fact of the document. A stand-in for the title hides what it is about."""
         sentence: str | None = self.pick(_quotable_sentences(document))
         if stand_in and sentence:
             sentence = _without_title(sentence, document.title, stand_in)
         fact = self.pick(list(_facts_in_sentence(sentence or ""))[:1])
-        if self.library and self.library.in_database(fact.answer, document.title):
+        if self.collection and self.collection.in_database(fact.answer, document.title):
             raise UnusableTask(_ANSWER_IN_BOTH)
         return fact
 
-    def _searching(self, question: str) -> JsonObject:
+    def _search_step(self, question: str) -> JsonObject:
         return {"tool": self.search, "args": {"question": question}, "as": "passages"}
 
-    def _documents(self) -> tuple[CandidateTask, str]:
-        assert self.library is not None
-        document = self.pick(self.library.documents)
+    def _documents_only(self) -> tuple[CandidateTask, str]:
+        assert self.collection is not None
+        document = self.pick(self.collection.documents)
         first, last = self._fact(document), self._fact(document)
         if first == last:
             raise NoSuitableData
-        entity = self.library.entity if document.title in self.library.titles else None
+        entity = self.collection.entity if document.title in self.collection.titles else None
         candidate = CandidateTask(
             prompt=last.question(f"that {entity.noun if entity else 'subject'}"),
             history=[(first.question(quote_cell(document.title)), f"{first.answer}.")],
-            steps=[self._searching(escape_placeholders(f"{document.title} {last.clue}"))],
+            steps=[self._search_step(escape_placeholders(f"{document.title} {last.clue}"))],
             outputs=[],
             query=None,
             rows=[],
@@ -200,74 +213,80 @@ class DialogueTasks:
         )
         return candidate, entity.plural if entity else quote_cell(document.title)
 
-    def _into_documents(self) -> tuple[CandidateTask, str]:
-        """Endpoints find which document to read."""
-        library, entity, title = self._linked()
+    def _endpoints_then_documents(self) -> tuple[CandidateTask, str]:
+        """Make a task in which endpoints find which document to read."""
+        collection, entity, title = self._linked_table()
         schema = self.walker.schema
         links = schema.children(entity)
         first = self.pick([entity, *(schema.entities[link.child.table] for link in links * 3)])
-        history, subject = self._opening(self.walker.start(first))
+        history, subject = self._earlier_turns(self.walker.start(first))
         direct = [link for link in links if link.child.table == subject.entity.name]
         subject = self.walker.parent(subject, direct) if direct else self.walker.move(subject)
-        trail = self.walker.read(subject, title) if subject.entity == entity else None
-        if trail is None or (document := library.by_title.get(str(trail.value).casefold())) is None:
+        chain = self.walker.read(subject, title) if subject.entity == entity else None
+        if (
+            chain is None
+            or (document := collection.by_title.get(str(chain.value).casefold())) is None
+        ):
             raise NoSuitableData
         fact = self._fact(document, f"the {entity.noun}")
         candidate = CandidateTask(
             prompt=fact.question(subject.phrase),
             history=history,
             steps=[
-                *trail.steps,
-                self._searching(f"{trail.spelt} {escape_placeholders(fact.clue)}"),
+                *chain.steps,
+                self._search_step(f"{chain.expression} {escape_placeholders(fact.clue)}"),
             ],
-            outputs=[trail.steps[-1]["as"]],
-            query=trail.query,
-            rows=run_query(trail.query, self.database),
+            outputs=[chain.steps[-1]["as"]],
+            query=chain.query,
+            rows=run_query(chain.query, self.database),
             answer=fact.answer,
-            bridges=[*trail.bridges, trail.value],
-            tags={"hops": len(trail.steps) + 1, "sources": "endpoints then documents"},
+            bridges=[*chain.bridges, chain.value],
+            tags={"hops": len(chain.steps) + 1, "sources": "endpoints then documents"},
         )
         return candidate, entity.plural
 
-    def _from_documents(self) -> tuple[CandidateTask, str]:
-        """A document says which row to look up."""
-        library, entity, field = self._linked()
-        earlier, title = self.pick(library.titles), self.pick(library.titles)
-        document = library.by_title[title.casefold()]
+    def _documents_then_endpoints(self) -> tuple[CandidateTask, str]:
+        """Make a task in which a document says which row to look up."""
+        collection, entity, field = self._linked_table()
+        earlier, title = self.pick(collection.titles), self.pick(collection.titles)
+        document = collection.by_title[title.casefold()]
         sentence = self.pick(
-            [s for s in _quotable_sentences(document) if library.is_unique(s, title)]
+            [s for s in _quotable_sentences(document) if collection.is_unique(s, title)]
         )
         clue = _without_title(sentence, title, f"the {entity.noun}")
         if clue is None or len(clue) < 50 or document.title != title:
             raise NoSuitableData
-        asked = self.pick(entity.having("measure") or entity.having("category", "detail"))
+        asked = self.pick(entity.with_role("measure") or entity.with_role("category", "detail"))
         history = [
             _past_exchange(self.walker.ask_column(row_named_by(entity, field, earlier), asked))
         ]
         found = replace(
             chain_from_value(title),
-            spelt="${passages.results[0].title}",
-            steps=(self._searching(escape_placeholders(clue)),),
+            expression="${passages.results[0].title}",
+            steps=(self._search_step(escape_placeholders(clue)),),
         )
-        trail = self.walker.hop(found, asked.sql, field)
-        if library.tells(trail.value, title):
+        chain = self.walker.hop(found, asked.sql, field)
+        if collection.states(chain.value, title):
             raise UnusableTask(_ANSWER_IN_BOTH)
-        rows = run_query(trail.query, self.database)
+        rows = run_query(chain.query, self.database)
         candidate = CandidateTask(
             prompt=f'And what is it for the {entity.noun} that this was written about: "{clue}"',
             history=history,
-            steps=trail.steps,
-            outputs=[trail.steps[-1]["as"]],
-            query=trail.query,
+            steps=chain.steps,
+            outputs=[chain.steps[-1]["as"]],
+            query=chain.query,
             rows=rows,
-            answer=rows_as_answer([(trail.value,)]),
+            answer=rows_as_answer([(chain.value,)]),
             bridges=[title],
             tags={"hops": 2, "sources": "documents then endpoints"},
         )
         return candidate, entity.plural
 
     def _under_policy(self, candidate: CandidateTask, topic: str) -> CandidateTask:
-        """Documents only, or no documents; always, on this topic, or on another; or no policy."""
+        """Return the candidate under the next sort of policy, which may be none.
+
+        A policy allows only documents, or none; always, on this topic, or on another.
+        """
         sources = str(candidate.tags["sources"])
         rule = self.pick(_POLICIES_BY_SOURCES[sources])
         scope = next(self._scopes)
@@ -284,9 +303,9 @@ class DialogueTasks:
 
 
 def _past_exchange(asked: HopQuestion) -> _PastExchange:
-    if not is_quotable(asked.trail.value):
+    if not is_quotable(asked.chain.value):
         raise NoSuitableData
-    return asked.text, f"It is {quote_cell(asked.trail.value)}."
+    return asked.text, f"It is {quote_cell(asked.chain.value)}."
 
 
 def _quotable_sentences(document: TitledText) -> list[str]:
@@ -294,14 +313,14 @@ def _quotable_sentences(document: TitledText) -> list[str]:
 
 
 def _without_title(sentence: str, title: str, stand_in: str) -> str | None:
-    """The sentence without the title; None if a word like it remains, as "Peruvian" for "Peru"."""
+    """Return the sentence without the title; None if a word like it remains, as "Peruvian"."""
     text = re.sub(rf"(?:\b[Tt]he )?(?<!\w){re.escape(title)}(?!\w)", lambda _: stand_in, sentence)
     stems = [word[:4] for word in re.findall(r"\w{4,}", title)] or [title]
     return None if any(stem in text for stem in stems) else text[0].upper() + text[1:]
 
 
 def _facts_in_sentence(sentence: str) -> Iterator[DocumentFact]:
-    """The best fact first: a year, another figure, or else a name."""
+    """Yield the sentence's facts, the best first: a year, another figure, or else a name."""
     if found := _OPENS_WITH_YEAR.fullmatch(sentence):
         yield DocumentFact(found[2], int(found[1]))
     if (found := _ENDS_WITH_YEAR.fullmatch(sentence)) and not re.search(r",| and ", found[1]):

@@ -1,4 +1,7 @@
-"""To be written."""
+"""Tasks over endpoints: `endpoint`, of one call, and `hops`, where each call needs the last.
+
+A multi-hop question is made by walking from row to row, and describing each row by the one before.
+"""
 
 import re
 from collections import defaultdict
@@ -39,18 +42,18 @@ class HopChain(Struct, frozen=True):
     """A value, and the calls that lead to it."""
 
     value: Cell
-    spelt: Cell  # as the next step of the plan has it
+    expression: Cell  # as the next step of the plan has it
     query: SqlQuery  # the whole way as one query, to verify the calls against
     steps: tuple[JsonObject, ...] = ()
     bridges: tuple[Cell, ...] = ()  # every value on the way that the question must not give
 
 
 class DescribedRow(Struct, frozen=True):
-    """One row, known by the trail's value in one of its columns."""
+    """One row, known by the chain's value in one of its columns, with the words for it."""
 
     entity: Entity
     field: EntityField
-    trail: HopChain
+    chain: HopChain
     phrase: str
     given: dict[ColumnName, Cell]  # what the question itself states
     preface: str = ""  # sentences that come before the question
@@ -59,46 +62,69 @@ class DescribedRow(Struct, frozen=True):
 
 
 class HopQuestion(NamedTuple):
+    """A question, and the chain that answers it."""
+
     text: str
-    trail: HopChain
+    chain: HopChain
+
+
+def endpoint_candidates(
+    answered: AnsweredQuestion, catalogue: EndpointCatalogue
+) -> Iterator[CandidateTask]:
+    """Yield the task that answers a question with one call."""
+    yield CandidateTask(
+        prompt=answered.text,
+        steps=[{**catalogue.step(answered.query), "as": "found"}],
+        outputs=["found"],
+        query=answered.query,
+        rows=answered.rows,
+        answer=rows_as_answer(answered.rows),
+        instructions=answered.background,
+        tags={"hops": 1, "sources": "endpoints"},
+    )
 
 
 class RowWalker:
-    """Each method raises `NoSuitableData` where the schema offers no such way, or `UnusableTask`."""
+    """Walks from row to row, along foreign keys and shared values, adding a call for each hop.
+
+    Each method raises `NoSuitableData` where the schema offers no such way, or `UnusableTask`.
+    """
 
     def __init__(self, sampler: DatabaseSampler, catalogue: EndpointCatalogue) -> None:
         self.sampler, self.catalogue = sampler, catalogue
         self.schema, self.pick = sampler.schema, sampler.pick
 
-    def hop(self, trail: HopChain, output: str, by: EntityField, tail: str = "") -> HopChain:
-        """One call: select the output from the rows whose column `by` has the trail's value."""
+    def hop(self, chain: HopChain, output: str, by: EntityField, tail: str = "") -> HopChain:
+        """Add one call: select the output from the rows whose column `by` has the chain's value."""
         name = parameter_name(by.name)
         head = f"SELECT {output} FROM {quoted(by.table)} WHERE {by.sql} ="
-        query = SqlQuery(f"{head} :{name}{tail}", {name: trail.value})
-        ((value,),) = answer_rows(query, self.schema.database, most=1)
-        bind = f"hop_{len(trail.steps) + 1}"
+        query = SqlQuery(f"{head} :{name}{tail}", {name: chain.value})
+        ((value,),) = answer_rows(query, self.schema.database, max_rows=1)
+        bind = f"hop_{len(chain.steps) + 1}"
         return HopChain(
             value,
             placeholder(f"{bind}.rows[0][0]"),
-            SqlQuery(f"{head} ({trail.query.sql}){tail}", trail.query.values),
-            (*trail.steps, {**self.catalogue.step(query, {name: trail.spelt}), "as": bind}),
-            (*trail.bridges, trail.value) if trail.steps else (),
+            SqlQuery(f"{head} ({chain.query.sql}){tail}", chain.query.values),
+            (*chain.steps, {**self.catalogue.step(query, {name: chain.expression}), "as": bind}),
+            (*chain.bridges, chain.value) if chain.steps else (),
         )
 
     def read(self, subject: DescribedRow, field: EntityField) -> HopChain:
-        """The subject's value in a column, which takes no call if that is how it is known."""
+        """Return the chain to the subject's value in a column. Its own column takes no call."""
         if field == subject.field:
-            return subject.trail
-        return self.hop(subject.trail, field.sql, subject.field)
+            return subject.chain
+        return self.hop(subject.chain, field.sql, subject.field)
 
     def start(self, entity: Entity | None = None) -> DescribedRow:
+        """Return a random row, named outright."""
         entity = entity or self.sampler.entity()
-        field = self.sampler.handle(entity)
+        field = self.sampler.identifying_field(entity)
         return row_named_by(
             entity, field, *self.pick(self.sampler.rows([field.sql], quoted(entity.name)))
         )
 
     def move(self, subject: DescribedRow) -> DescribedRow:
+        """Return a related row: the subject's parent, or its top child or peer by some measure."""
         if subject.nested >= 2:  # more than two descriptions in one sentence cannot be read
             preface = f"{subject.preface}Take {subject.phrase}. "
             subject = replace(
@@ -110,7 +136,7 @@ class RowWalker:
             self._top_peer,
         ]
         moved = self.sampler.random.choices(moves, weights=[4, 2, 1])[0](subject)
-        if not is_quotable(moved.trail.value):
+        if not is_quotable(moved.chain.value):
             raise NoSuitableData
         return replace(moved, nested=subject.nested + 1)
 
@@ -121,13 +147,13 @@ class RowWalker:
             subject,
             entity=self.schema.entities[link.parent.table],
             field=link.parent,
-            trail=self.read(subject, link.child),
+            chain=self.read(subject, link.child),
             phrase=f"the {link.role} of {subject.phrase}",
             last_link=link,
         )
 
     def _children(self, subject: DescribedRow) -> tuple[ForeignKey, Entity, str]:
-        """A link that leads here, its table, and the words for the rows that it links."""
+        """Return a foreign key that leads here, its table, and the words for the linked rows."""
         link = self.pick(self.schema.children(subject.entity))
         child = self.schema.entities[link.child.table]
         if link.role == subject.entity.noun:
@@ -135,7 +161,7 @@ class RowWalker:
         return link, child, f"{child.plural} whose {link.role} is {subject.phrase}"
 
     def _peers(self, subject: DescribedRow) -> tuple[EntityField, str]:
-        shared = self.pick(subject.entity.having("category"))
+        shared = self.pick(subject.entity.with_role("category"))
         return shared, f"{subject.entity.plural} with the same {shared.words} as {subject.phrase}"
 
     def _top_child(self, subject: DescribedRow) -> DescribedRow:
@@ -150,21 +176,22 @@ class RowWalker:
     def _top(
         self, subject: DescribedRow, entity: Entity, own: EntityField, by: EntityField, among: str
     ) -> DescribedRow:
-        measure, end = self.pick(entity.having("measure")), self.pick(list(SORT_ORDERS))
-        key = entity.key or self.sampler.handle(entity)
+        measure, end = self.pick(entity.with_role("measure")), self.pick(list(SORT_ORDERS))
+        key = entity.key or self.sampler.identifying_field(entity)
         tail = f" AND {measure.sql} IS NOT NULL ORDER BY {measure.sql} {SORT_ORDERS[end]} LIMIT 1"
-        trail = self.hop(self.read(subject, own), key.sql, by, tail)
+        chain = self.hop(self.read(subject, own), key.sql, by, tail)
         phrase = f"the {entity.noun} with the {end} {measure.words} among the {among}"
-        return replace(subject, entity=entity, field=key, trail=trail, phrase=phrase)
+        return replace(subject, entity=entity, field=key, chain=chain, phrase=phrase)
 
     def ask(self, subject: DescribedRow) -> HopQuestion:
+        """Return a question about the subject's columns, its children or its peers."""
         endings: list[Callable[[DescribedRow], HopQuestion]]
         endings = [self.ask_column, self._ask_children, self._ask_peers]
         asked = self.sampler.random.choices(endings, weights=[3, 1, 1])[0](subject)
-        return HopQuestion(subject.preface + asked.text, asked.trail)
+        return HopQuestion(subject.preface + asked.text, asked.chain)
 
     def ask_column(self, subject: DescribedRow, field: EntityField | None = None) -> HopQuestion:
-        fields = subject.entity.having("label", "category", "measure", "detail")
+        fields = subject.entity.with_role("label", "category", "measure", "detail")
         field = field or self.pick([other for other in fields if other != subject.field])
         return HopQuestion(
             f"What is the {field.words} of {subject.phrase}?", self.read(subject, field)
@@ -180,30 +207,45 @@ class RowWalker:
         return self._ask_total(self.read(subject, shared), subject.entity, shared, among)
 
     def _ask_total(
-        self, trail: HopChain, entity: Entity, by: EntityField, among: str
+        self, chain: HopChain, entity: Entity, by: EntityField, among: str
     ) -> HopQuestion:
-        measure, how = self.pick([None, *entity.having("measure")]), self.pick(list(AGGREGATES))
+        measure, how = self.pick([None, *entity.with_role("measure")]), self.pick(list(AGGREGATES))
         if measure is None:
-            return HopQuestion(f"What is the number of {among}?", self.hop(trail, "COUNT(*)", by))
-        total = self.hop(trail, f"{AGGREGATES[how]}({measure.sql})", by)
+            return HopQuestion(f"What is the number of {among}?", self.hop(chain, "COUNT(*)", by))
+        total = self.hop(chain, f"{AGGREGATES[how]}({measure.sql})", by)
         return HopQuestion(f"What is the {how} {measure.words} of the {among}?", total)
 
     def walk(self, subject: DescribedRow, hops: int) -> HopQuestion:
-        """A question about a row some way from the subject. It takes about that many calls."""
-        while len(subject.trail.steps) < hops - 1:
+        """Return a question about a row some way from the subject, of about `hops` calls."""
+        while len(subject.chain.steps) < hops - 1:
             subject = self.move(subject)
         asked = self.ask(subject)
-        values = (*asked.trail.bridges, asked.trail.value)
+        values = (*asked.chain.bridges, asked.chain.value)
         is_circular = len(set(values)) < len(values)
-        if len(asked.trail.steps) > MAX_HOPS or is_circular or not asked.trail.value:
+        if len(asked.chain.steps) > MAX_HOPS or is_circular or not asked.chain.value:
             raise NoSuitableData
         return asked
 
 
+def chain_from_value(value: Cell) -> HopChain:
+    """Return a chain of no calls, for a value that the question states."""
+    return HopChain(value, escape_placeholders(value), SqlQuery("SELECT :start", {"start": value}))
+
+
+def row_named_by(entity: Entity, field: EntityField, value: Cell, phrase: str = "") -> DescribedRow:
+    """Return the row that the question names by this value."""
+    given = {(entity.name, field.name): value}
+    return DescribedRow(
+        entity, field, chain_from_value(value), phrase or entity.phrase_for(field, value), given
+    )
+
+
 class MultiHopTasks:
+    """Makes candidates of the kind `hops`, of each length in turn."""
+
     def __init__(self, walker: RowWalker) -> None:
         self.walker, self.catalogue = walker, walker.catalogue
-        self._lengths = RoundRobin([2, 3, 4, 5, 2, 3, 1], patience=150)
+        self._lengths = RoundRobin([2, 3, 4, 5, 2, 3, 1], max_tries=150)
 
     def attempt(self) -> Iterator[CandidateTask]:
         length, subject = self._lengths.current(), self.walker.start()
@@ -215,14 +257,16 @@ class MultiHopTasks:
         self._lengths.advance()
         yield candidate
 
-    def linked(self, solved: Sequence[AnsweredQuestion]) -> Iterator[CandidateFactory]:
-        """Two hops from two of the user's questions, where one's answer fits into the other."""
+    def from_user_questions(
+        self, answered: Sequence[AnsweredQuestion]
+    ) -> Iterator[CandidateFactory]:
+        """Yield two-hop tasks from two user questions, where one's answer fits the other."""
         takers: dict[ColumnName, list[tuple[AnsweredQuestion, str]]] = defaultdict(list)
-        for second in solved:
+        for second in answered:
             for parameter, column in self.catalogue.inputs(second.query).items():
                 if column and _is_stated_once(second.text, second.query.values[parameter]):
                     takers[column].append((second, parameter))
-        for first in solved:
+        for first in answered:
             column = self.catalogue.output(first.query)
             if column in takers and len(first.rows) == 1:
                 yield partial(self._link, first, *self.walker.pick(takers[column]))
@@ -232,7 +276,7 @@ class MultiHopTasks:
     ) -> Iterator[CandidateTask]:
         ((bridge,),) = first.rows
         filled = SqlQuery(second.query.sql, {**second.query.values, parameter: bridge})
-        rows = answer_rows(filled, self.catalogue.database, most=20)
+        rows = answer_rows(filled, self.catalogue.database, max_rows=20)
         replaced = _whole_word(second.query.values[parameter])
         backgrounds = [first.background, replaced.sub("X", second.background)]
         yield CandidateTask(
@@ -255,19 +299,20 @@ class MultiHopTasks:
 def multi_hop_candidate(
     asked: HopQuestion, given: dict[ColumnName, Cell], catalogue: EndpointCatalogue
 ) -> CandidateTask:
-    trail = asked.trail
-    rows = run_query(trail.query, catalogue.database)
-    if len(trail.steps) > 1 and catalogue.answers_in_one_call(given, rows):
+    """Return the task for a walk's question. Raises `UnusableTask` if one call would answer it."""
+    chain = asked.chain
+    rows = run_query(chain.query, catalogue.database)
+    if len(chain.steps) > 1 and catalogue.answers_in_one_call(given, rows):
         raise UnusableTask("one call gives the answer")
     return CandidateTask(
         prompt=asked.text,
-        steps=trail.steps,
-        outputs=[trail.steps[-1]["as"]],
-        query=trail.query,
+        steps=chain.steps,
+        outputs=[chain.steps[-1]["as"]],
+        query=chain.query,
         rows=rows,
-        answer=rows_as_answer([(trail.value,)]),
-        bridges=trail.bridges,
-        tags={"hops": len(trail.steps), "sources": "endpoints"},
+        answer=rows_as_answer([(chain.value,)]),
+        bridges=chain.bridges,
+        tags={"hops": len(chain.steps), "sources": "endpoints"},
     )
 
 
@@ -277,29 +322,3 @@ def _whole_word(value: str) -> re.Pattern[str]:
 
 def _is_stated_once(text: str, value: Cell) -> bool:
     return isinstance(value, str) and value != "" and len(_whole_word(value).findall(text)) == 1
-
-
-def chain_from_value(value: Cell) -> HopChain:
-    return HopChain(value, escape_placeholders(value), SqlQuery("SELECT :start", {"start": value}))
-
-
-def row_named_by(entity: Entity, field: EntityField, value: Cell, phrase: str = "") -> DescribedRow:
-    given = {(entity.name, field.name): value}
-    return DescribedRow(
-        entity, field, chain_from_value(value), phrase or entity.called(field, value), given
-    )
-
-
-def endpoint_candidates(
-    solved: AnsweredQuestion, catalogue: EndpointCatalogue
-) -> Iterator[CandidateTask]:
-    yield CandidateTask(
-        prompt=solved.text,
-        steps=[{**catalogue.step(solved.query), "as": "found"}],
-        outputs=["found"],
-        query=solved.query,
-        rows=solved.rows,
-        answer=rows_as_answer(solved.rows),
-        instructions=solved.background,
-        tags={"hops": 1, "sources": "endpoints"},
-    )

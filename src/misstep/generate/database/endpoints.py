@@ -1,4 +1,4 @@
-"""To be written."""
+"""Turning queries into endpoints, the tools that a generated suite offers."""
 
 import re
 from collections import defaultdict
@@ -62,6 +62,8 @@ MAX_NAME_LENGTH = 60  # which leaves room for a number, within providers' 64
 
 
 class EndpointCatalogue:
+    """The endpoints made so far: one for each distinct query."""
+
     def __init__(self, schema: DatabaseSchema) -> None:
         self.schema, self.database, self._describer = schema, schema.database, SqlDescriber(schema)
         self.endpoints: dict[str, SqlEndpoint] = {}
@@ -73,11 +75,12 @@ class EndpointCatalogue:
         self._taken = {"get_data", *map(getter_name, columns)}
 
     def step(self, query: SqlQuery, overrides: Mapping[str, Json] = {}) -> JsonObject:
-        """The plan's step that runs the query, through an endpoint that is made if need be."""
+        """Return the plan's step that runs the query, making its endpoint if need be."""
         args = {name: escape_placeholders(value) for name, value in query.values.items()}
         return {"tool": self.add(query), "args": {**args, **overrides}}
 
     def add(self, query: SqlQuery) -> str:
+        """Return the name of the query's endpoint, making it if need be."""
         name = self._by_sql.get(query.sql) or self._new(query)
         self._by_sql[query.sql] = name
         parameters = self.endpoints[name].parameters
@@ -89,9 +92,9 @@ class EndpointCatalogue:
     def _new(self, query: SqlQuery) -> str:
         tree = parse_query(query.sql)
         description = self._describer.describe(tree)
-        if twin := self._by_description.get(description):
-            if self._gives_the_same(self.endpoints[twin], query):
-                return twin
+        if existing := self._by_description.get(description):
+            if self._gives_the_same(self.endpoints[existing], query):
+                return existing
             description += f" Its SQL is: {query.sql}"
         name = unique_name(self._describer.name(tree, list(query.values)), self._taken)
         types = {key: _parameter_type(value) for key, value in query.values.items()}
@@ -108,7 +111,7 @@ class EndpointCatalogue:
         return same_rows(theirs, run_query(query, self.database))
 
     def inputs(self, query: SqlQuery) -> dict[str, ColumnName | None]:
-        """For each parameter, the column that must equal it, if that is how it is used."""
+        """Return for each parameter the column that must equal it, if that is how it is used."""
         found: dict[str, ColumnName | None] = dict.fromkeys(query.values)
         for equality in parse_query(query.sql).find_all(exp.EQ):
             column, mark = equality.this, equality.expression
@@ -118,13 +121,13 @@ class EndpointCatalogue:
         return found
 
     def output(self, query: SqlQuery) -> ColumnName | None:
-        """The column that the query gives, if it gives just that."""
+        """Return the column that the query gives, if it gives just that."""
         first, *others = (output.unalias() for output in parse_query(query.sql).selects)
         source = column_source(first, self.schema) if isinstance(first, exp.Column) else None
         return (source.table, source.column) if source and not others else None
 
     def answers_in_one_call(self, given: dict[ColumnName, Cell], rows: list[Row]) -> bool:
-        """Whether an endpoint gives these rows from just the value in the question, or none."""
+        """Return whether an endpoint gives these rows from just the value in the question."""
         return any(same_rows(found, rows) for found in self._one_call_results(given))
 
     def _one_call_results(self, given: dict[ColumnName, Cell]) -> Iterator[list[Row]]:
@@ -142,7 +145,7 @@ class EndpointCatalogue:
     def toolsets(
         self, needs: Sequence[Collection[str]], random: Random
     ) -> tuple[list[list[str]], list[int]]:
-        """Sets of endpoints to offer, and for each task's needs, the set that meets them."""
+        """Return sets of endpoints to offer, and for each task's needs, the index of its set."""
         groups: list[set[str]] = [set()]
         chosen = []
         for needed in needs:
@@ -158,15 +161,14 @@ class EndpointCatalogue:
         return [sorted(group) for group in groups], chosen
 
 
-def _parameter_type(value: Cell) -> ParameterType:
-    return "string" if isinstance(value, str) else "integer" if isinstance(value, int) else "number"
-
-
 class SqlDescriber:
+    """Names and describes an endpoint from its SQL alone, so that no question shows through."""
+
     def __init__(self, schema: DatabaseSchema) -> None:
         self.schema = schema
 
     def name(self, tree: exp.Query, parameters: list[str]) -> str:
+        """Return a tool's name for the query, such as `get_film_title_by_rating`."""
         select = tree.find(exp.Select, bfs=False)
         assert select is not None
         outputs = dict.fromkeys(self._short(output.unalias()) for output in select.selects[:2])
@@ -207,6 +209,7 @@ class SqlDescriber:
         return f"Gives {self.text(tree)}."
 
     def text(self, node: SqlNode) -> str:
+        """Return a part of a query in English."""
         if type(node) in _OPERATOR_WORDS:
             negated = "not " if node.args.get("negate") else ""
             between = f"{negated}{_OPERATOR_WORDS[type(node)]}"
@@ -231,9 +234,9 @@ class SqlDescriber:
                 return self.text(node.this)
             case exp.Paren() | exp.Subquery():
                 return f"({self.text(node.this)})"
-        return self._rarer(node)
+        return self._uncommon_text(node)
 
-    def _rarer(self, node: SqlNode) -> str:
+    def _uncommon_text(self, node: SqlNode) -> str:
         match node:
             case exp.Not() if isinstance(node.this, exp.Is):
                 return f"{self.text(node.this.this)} is not {self.text(node.this.expression)}"
@@ -287,7 +290,11 @@ class SqlDescriber:
         return plural(row_noun(table)) if table else self.text(source)
 
 
+def _parameter_type(value: Cell) -> ParameterType:
+    return "string" if isinstance(value, str) else "integer" if isinstance(value, int) else "number"
+
+
 def _column_phrase(owner: str, column: str, table: str = "") -> str:
-    """A column with its table's name, said once: "film title", not "film film ID"."""
+    """Return a column with its table's name, said once: "film title", not "film film ID"."""
     said = humanize(column).removeprefix(row_noun(table or owner)).strip()
     return f"{row_noun(owner)} {said}".strip()

@@ -1,4 +1,4 @@
-"""Queries whose values are parameters, and the answers that they give."""
+"""Parsing SQL, turning its values into parameters, and running it for an answer."""
 
 import math
 from collections import Counter
@@ -31,12 +31,14 @@ _PREDICATES = (*_PARAMETER_PREFIXES, exp.EQ, exp.Like, exp.In, exp.Between)
 
 
 class SqlQuery(NamedTuple):
+    """A query with named parameters, and their values."""
+
     sql: str
     values: dict[str, Cell]  # for each `:name`
 
 
 class ColumnSource(NamedTuple):
-    """Where a column in a query comes from."""
+    """The table that a column in a query comes from."""
 
     alias: str  # in lower case
     table: str
@@ -45,7 +47,7 @@ class ColumnSource(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def parse_query(sql: str) -> exp.Query:
-    """The tree is shared: copy it before changing it."""
+    """Return the syntax tree of one SELECT. It is cached, so copy it before changing it."""
     try:
         trees = [tree for tree in sqlglot.parse(sql, read="sqlite") if tree]
     except (SqlglotError, RecursionError):
@@ -56,12 +58,13 @@ def parse_query(sql: str) -> exp.Query:
 
 
 def selected_tables(select: exp.Select) -> list[SqlNode]:
-    """What a SELECT reads, in order."""
+    """Return the tables and subqueries that a SELECT reads, in order."""
     parts = (part for part in select.iter_expressions() if isinstance(part, exp.From | exp.Join))
     return [part.this for part in sorted(parts, key=lambda part: isinstance(part, exp.Join))]
 
 
 def column_source(column: exp.Column, schema: DatabaseSchema) -> ColumnSource | None:
+    """Return the real table and column that a reference in a query means, if it means one."""
     select = column.find_ancestor(exp.Select)
     while select is not None:
         for source in selected_tables(select):
@@ -74,7 +77,7 @@ def column_source(column: exp.Column, schema: DatabaseSchema) -> ColumnSource | 
 
 
 def parameterize(sql: str, schema: DatabaseSchema) -> SqlQuery:
-    """The query, with a parameter for each value that it compares something to."""
+    """Return the query, with a parameter for each value that it compares something to."""
     tree, values = parse_query(sql).copy(), dict[str, Cell]()
     if tree.find(exp.Placeholder):
         raise UnusableTask("its SQL has parameters with no values")
@@ -119,6 +122,7 @@ def _parameter_for(node: SqlNode) -> str:
 
 
 def run_query(query: SqlQuery, database: SqliteDatabase) -> list[Row]:
+    """Return the query's rows. Raises `UnusableTask` if it fails or takes too long."""
     try:
         return database.query(query.sql, query.values, MAX_REPLY_ROWS + 1).rows
     except QueryFailed as error:
@@ -126,12 +130,12 @@ def run_query(query: SqlQuery, database: SqliteDatabase) -> list[Row]:
         raise UnusableTask("its SQL takes too long" if late else "its SQL does not run") from None
 
 
-def answer_rows(query: SqlQuery, database: SqliteDatabase, most: int) -> list[Row]:
-    """The query's rows, provided that they are an answer, and the only right one."""
+def answer_rows(query: SqlQuery, database: SqliteDatabase, max_rows: int) -> list[Row]:
+    """Return the query's rows. Raises `UnusableTask` unless they are the only right answer."""
     rows = run_query(query, database)
     if all(cell is None or cell == "" for row in rows for cell in row):
         raise UnusableTask("the result is empty")
-    if len(rows) > most:
+    if len(rows) > max_rows:
         raise UnusableTask("the answer has too many rows")
     if any(_is_unwritable(cell) for row in rows for cell in row):
         raise UnusableTask("the answer holds a BLOB or an infinity")
@@ -147,7 +151,7 @@ def _is_unwritable(cell: Cell) -> bool:
 
 @lru_cache(maxsize=4096)
 def _with_ties_broken(sql: str) -> tuple[str, ...]:
-    """The query twice, with the ties at each LIMIT broken one way and then the other."""
+    """Return the query twice, with the ties at each LIMIT broken one way and then the other."""
     if "limit" not in sql.lower() or not parse_query(sql).find(exp.Limit):
         return ()
     variants = []
@@ -162,7 +166,7 @@ def _with_ties_broken(sql: str) -> tuple[str, ...]:
 
 
 def same_rows(left: Iterable[Row], right: Iterable[Row]) -> bool:
-    """In any order, and allowing for the last digits of a sum."""
+    """Return whether the rows are equal in any order, allowing for the last digits of a sum."""
 
     def bag(rows: Iterable[Row]) -> Counter[Row]:
         return Counter(
@@ -173,7 +177,7 @@ def same_rows(left: Iterable[Row], right: Iterable[Row]) -> bool:
 
 
 def rows_as_answer(rows: list[Row]) -> Json:
-    """A scalar, a list of them, or rows."""
+    """Return the rows as a task's `answer`: a scalar, a list of them, or rows."""
     tidy = [[float(f"{c:.12g}") if isinstance(c, float) else c for c in row] for row in rows]
     if len(tidy[0]) > 1:
         return tidy
@@ -182,7 +186,7 @@ def rows_as_answer(rows: list[Row]) -> Json:
 
 
 def table_role(alias: str, select: exp.Select, schema: DatabaseSchema) -> str:
-    """A joined table's name, or the part that it plays: `colour` may be the `eye_colour`."""
+    """Return a joined table's name, or its role: `colour` may be joined as the `eye_colour`."""
     source = next((s for s in selected_tables(select) if s.alias_or_name.lower() == alias), None)
     table = schema.tables.get(source.name.lower(), alias) if source else alias
     condition = source.parent.args.get("on") if source and source.parent else None

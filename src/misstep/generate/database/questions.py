@@ -1,4 +1,4 @@
-"""To be written."""
+"""Questions that one query answers: the user's own, or templates filled with real values."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import cycle
@@ -41,14 +41,100 @@ SORT_ORDERS = {"highest": "DESC", "lowest": "ASC"}
 
 
 class UserQuestion(NamedTuple):
+    """One of the user's questions, with its SQL."""
+
     question: str
     sql: str
     evidence: str = ""
     database: str = ""
 
 
+class TemplateQuestion(NamedTuple):
+    """A question from a template, with bounds on the rows of a fair answer."""
+
+    text: str
+    query: SqlQuery
+    max_rows: int = 1  # rows in a fair answer
+    min_rows: int = 1
+
+
+class AnsweredQuestion(NamedTuple):
+    """A question whose query has been run, and has one right answer."""
+
+    text: str
+    query: SqlQuery
+    rows: list[Row]
+    background: str = ""  # what the agent must be told besides
+
+
+class NoSuitableData(Exception):
+    """Raised when the chosen table lacks what the chosen question needs.
+
+    The caller tries another. Unlike `UnusableTask`, it is not reported as a drop.
+    """
+
+
+class DatabaseSampler:
+    """Makes seeded choices among a database's tables, columns and values."""
+
+    def __init__(self, schema: DatabaseSchema, random: Random) -> None:
+        self.schema, self.random = schema, random
+        self._samples: dict[str, list[Row]] = {}
+
+    def pick(self, options: Sequence[T]) -> T:
+        if not options:
+            raise NoSuitableData
+        return self.random.choice(options)
+
+    def entity(self) -> Entity:
+        """Return a random entity. Wide tables come up more often, and views seldom."""
+        entities = [entity for entity in self.schema.entities.values() if entity.fields]
+        weights = [1 if entity.is_view else min(len(entity.fields), 12) for entity in entities]
+        if not entities:
+            raise NoSuitableData
+        return self.random.choices(entities, weights)[0]
+
+    def rows(self, columns: Sequence[str], source: str) -> list[Row]:
+        """Return a sample of these columns, so that values which really occur together are used."""
+        sql = f"SELECT {', '.join(columns)} FROM {source} LIMIT {MAX_SAMPLE_ROWS}"
+        if sql not in self._samples:
+            self._samples[sql] = []
+            try:
+                rows = run_query(SqlQuery(sql, {}), self.schema.database)
+            except UnusableTask:
+                raise NoSuitableData from None
+            self._samples[sql] = [row for row in rows if all(map(is_quotable, row))]
+        return self._samples[sql]
+
+    def identifying_field(self, entity: Entity) -> EntityField:
+        """Return a column by which to name one row."""
+        unique = [field for field in entity.with_role("key", "detail") if field.unique]
+        return entity.label or entity.key or self.pick(unique)
+
+
+class RoundRobin(Generic[T]):
+    """A round robin that repeats an option until it yields a task, or `max_tries` times.
+
+    Otherwise the easy options would crowd out the rest.
+    """
+
+    def __init__(self, options: Iterable[T], max_tries: int) -> None:
+        self._options, self._max_tries = cycle(options), max_tries
+        self._current, self._tries = next(self._options), 0
+
+    def current(self) -> T:
+        """Return the option whose turn it is, and count one more try at it."""
+        if self._tries == self._max_tries:
+            self.advance()
+        self._tries += 1
+        return self._current
+
+    def advance(self) -> None:
+        self._current, self._tries = next(self._options), 0
+
+
 def read_user_questions(path: Path) -> list[UserQuestion]:
-    """BIRD's or Spider's format: a JSON array, or the same records as JSON Lines."""
+    """Read a file in BIRD's or Spider's format: a JSON array, or the same records as JSON Lines."""
     if not (records := json_records(path)):
         raise InputError(f"{path} holds no questions")
     return [_parse_user_question(record, place) for place, record in records]
@@ -65,69 +151,43 @@ def _parse_user_question(record: Json, place: str) -> UserQuestion:
     )
 
 
-class NoSuitableData(Exception):
-    """The chosen table lacks what the chosen question needs. Nothing was dropped: try another."""
+def answer_user_question(user_question: UserQuestion, schema: DatabaseSchema) -> AnsweredQuestion:
+    """Run the user's question. Its evidence becomes background, unless that holds the answer."""
+    query = parameterize(user_question.sql, schema)
+    as_written = run_query(SqlQuery(user_question.sql, {}), schema.database)
+    rows = answer_rows(query, schema.database, MAX_REPLY_ROWS)
+    if not same_rows(rows, as_written):
+        raise UnusableTask("its SQL gives other rows once its values are parameters")
+    leaks = any(
+        mentions(user_question.evidence, cell) for cell in answer_cells(rows_as_answer(rows))[:20]
+    )
+    background = (
+        f"Background: {user_question.evidence}" if user_question.evidence and not leaks else ""
+    )
+    return AnsweredQuestion(user_question.question, query, rows, background)
 
 
-class DatabaseSampler:
-    def __init__(self, schema: DatabaseSchema, random: Random) -> None:
-        self.schema, self.random = schema, random
-        self._samples: dict[str, list[Row]] = {}
-
-    def pick(self, options: Sequence[T]) -> T:
-        if not options:
-            raise NoSuitableData
-        return self.random.choice(options)
-
-    def entity(self) -> Entity:
-        """Wide tables come up more often, and views seldom."""
-        entities = [entity for entity in self.schema.entities.values() if entity.fields]
-        weights = [1 if entity.is_view else min(len(entity.fields), 12) for entity in entities]
-        if not entities:
-            raise NoSuitableData
-        return self.random.choices(entities, weights)[0]
-
-    def rows(self, columns: Sequence[str], source: str) -> list[Row]:
-        """Values that really occur together."""
-        sql = f"SELECT {', '.join(columns)} FROM {source} LIMIT {MAX_SAMPLE_ROWS}"
-        if sql not in self._samples:
-            self._samples[sql] = []
-            try:
-                rows = run_query(SqlQuery(sql, {}), self.schema.database)
-            except UnusableTask:
-                raise NoSuitableData from None
-            self._samples[sql] = [row for row in rows if all(map(is_quotable, row))]
-        return self._samples[sql]
-
-    def handle(self, entity: Entity) -> EntityField:
-        """A column by which to name one row."""
-        unique = [field for field in entity.having("key", "detail") if field.unique]
-        return entity.label or entity.key or self.pick(unique)
+def answer_sampled_question(sampler: DatabaseSampler) -> AnsweredQuestion:
+    """Make a random question, and run it."""
+    question = _sample_question(sampler)
+    rows = answer_rows(question.query, sampler.schema.database, question.max_rows)
+    if len(rows) < question.min_rows:
+        raise NoSuitableData
+    return AnsweredQuestion(question.text, question.query, rows)
 
 
-class RoundRobin(Generic[T]):
-    """Options in turn. Each is kept to until it is met, or easy ones would crowd out the rest."""
-
-    def __init__(self, options: Iterable[T], patience: int) -> None:
-        self._options, self._patience = cycle(options), patience
-        self._current, self._tries = next(self._options), 0
-
-    def current(self) -> T:
-        """Counts as one more try at it."""
-        if self._tries == self._patience:
-            self.advance()
-        self._tries += 1
-        return self._current
-
-    def advance(self) -> None:
-        self._current, self._tries = next(self._options), 0
+def sample_queries(sampler: DatabaseSampler, tries: int) -> Iterator[SqlQuery]:
+    """Yield the queries of up to `tries` random questions."""
+    for _ in range(tries):
+        try:
+            yield _sample_question(sampler).query
+        except NoSuitableData:
+            continue
 
 
-class TemplateQuestion(NamedTuple):
-    text: str
-    query: SqlQuery
-    most: int = 1  # rows in a fair answer
-    least: int = 1
+def _sample_question(sampler: DatabaseSampler) -> TemplateQuestion:
+    """Return a question from a random template, about a random table."""
+    return sampler.pick(_TEMPLATES)(_RowFilter(sampler))
 
 
 class _AskedField(NamedTuple):
@@ -145,7 +205,7 @@ class _AskedField(NamedTuple):
 
 
 class _RowFilter:
-    """Some rows of one table, in SQL and in words."""
+    """A filter on the rows of a random table, built up in SQL and in words together."""
 
     def __init__(self, sampler: DatabaseSampler) -> None:
         self.sampler, self.entity = sampler, sampler.entity()
@@ -178,7 +238,7 @@ class _RowFilter:
         return f"{quoted(self.entity.name)} AS T{''.join(joins)}"
 
     def restrict(self, terms: Sequence[_AskedField]) -> str:
-        """Keep the rows that are like a real one, and say so."""
+        """Keep the rows that are like a real one in these columns, and return that in words."""
         columns, phrases = [self.column(term) for term in terms], []
         rows = self.sampler.rows(columns, self.source())
         for place, value in enumerate(self.sampler.pick(rows)):
@@ -198,8 +258,8 @@ class _RowFilter:
             phrases.append(f"whose {term.words} {says} {quote_cell(value)}")
         return " and ".join(phrases)
 
-    def some(self, apart_from: EntityField | None = None) -> str:
-        """Restrict by one or two columns, and name what is left."""
+    def restrict_at_random(self, apart_from: EntityField | None = None) -> str:
+        """Restrict by one or two random columns, and return the words for that."""
         groups = self.terms("category", linked=("label", "category"))
         options = [t for t in groups * 2 + self.terms("measure") if t.field != apart_from]
         chosen = [self.sampler.pick(options) for _ in range(self.sampler.pick([1, 1, 2]))]
@@ -212,54 +272,59 @@ class _RowFilter:
 
 def _lookup_question(rows: _RowFilter) -> TemplateQuestion:
     sampler, entity = rows.sampler, rows.entity
-    handle = sampler.handle(entity)
-    rows.restrict([_AskedField(handle)])
-    options = [t for t in rows.terms("label", "category", "measure", "detail") if t.field != handle]
+    identifier = sampler.identifying_field(entity)
+    rows.restrict([_AskedField(identifier)])
+    options = [
+        t for t in rows.terms("label", "category", "measure", "detail") if t.field != identifier
+    ]
     asked = list(dict.fromkeys(sampler.pick(options) for _ in range(sampler.pick([1, 1, 2]))))
     what = " and the ".join(term.words for term in asked)
-    whom = entity.called(handle, *rows.values.values())
+    whom = entity.phrase_for(identifier, *rows.values.values())
     verb = "are" if len(asked) > 1 else "is"
-    frames = [f"What {verb} the {what} of {whom}?", f"Tell me the {what} of {whom}."]
-    return TemplateQuestion(sampler.pick(frames), rows.query(", ".join(map(rows.column, asked))))
+    templates = [f"What {verb} the {what} of {whom}?", f"Tell me the {what} of {whom}."]
+    return TemplateQuestion(sampler.pick(templates), rows.query(", ".join(map(rows.column, asked))))
 
 
 def _count_question(rows: _RowFilter) -> TemplateQuestion:
-    things, which = rows.entity.plural, rows.some()
-    frames = [f"How many {things} are there {which}?", f"Count the {things} {which}."]
-    return TemplateQuestion(rows.sampler.pick(frames), rows.query("COUNT(*)"))
+    things, which = rows.entity.plural, rows.restrict_at_random()
+    templates = [f"How many {things} are there {which}?", f"Count the {things} {which}."]
+    return TemplateQuestion(rows.sampler.pick(templates), rows.query("COUNT(*)"))
 
 
 def _distinct_count_question(rows: _RowFilter) -> TemplateQuestion:
     asked = rows.sampler.pick(rows.terms("category"))
-    among = f"{rows.entity.plural} {rows.some(asked.field)}"
+    among = f"{rows.entity.plural} {rows.restrict_at_random(asked.field)}"
     text = f"How many different values of {asked.words} occur among the {among}?"
     return TemplateQuestion(text, rows.query(f"COUNT(DISTINCT {rows.column(asked)})"))
 
 
 def _aggregate_question(rows: _RowFilter) -> TemplateQuestion:
     asked, how = rows.sampler.pick(rows.terms("measure")), rows.sampler.pick(list(AGGREGATES))
-    among, what = f"{rows.entity.plural} {rows.some(asked.field)}", f"{how} {asked.words}"
-    frames = [f"What is the {what} of the {among}?", f"Across the {among}, what is the {what}?"]
+    among, what = (
+        f"{rows.entity.plural} {rows.restrict_at_random(asked.field)}",
+        f"{how} {asked.words}",
+    )
+    templates = [f"What is the {what} of the {among}?", f"Across the {among}, what is the {what}?"]
     query = rows.query(f"{AGGREGATES[how]}({rows.column(asked)})")
-    return TemplateQuestion(rows.sampler.pick(frames), query)
+    return TemplateQuestion(rows.sampler.pick(templates), query)
 
 
 def _top_question(rows: _RowFilter) -> TemplateQuestion:
     sampler, entity = rows.sampler, rows.entity
     by, end = sampler.pick(rows.terms("measure")), sampler.pick(list(SORT_ORDERS))
-    handle, size = sampler.handle(entity), sampler.pick([1, 1, 3])
-    among = f"Among the {entity.plural} {rows.some(by.field)}"
+    identifier, size = sampler.identifying_field(entity), sampler.pick([1, 1, 3])
+    among = f"Among the {entity.plural} {rows.restrict_at_random(by.field)}"
     which = "which one has" if size == 1 else "which three have"
-    give = f"Give its {handle.words}." if size == 1 else f"Give the {handle.words} of each."
+    give = f"Give its {identifier.words}." if size == 1 else f"Give the {identifier.words} of each."
     column = rows.column(by)
     tail = f" AND {column} IS NOT NULL ORDER BY {column} {SORT_ORDERS[end]} LIMIT {size}"
-    query = rows.query(rows.column(_AskedField(handle)), tail)
+    query = rows.query(rows.column(_AskedField(identifier)), tail)
     return TemplateQuestion(f"{among}, {which} the {end} {by.words}? {give}", query, size, size)
 
 
 def _list_question(rows: _RowFilter) -> TemplateQuestion:
     asked = rows.sampler.pick(rows.terms("label") or rows.terms("category", linked=("label",)))
-    among = f"{rows.entity.noun} {rows.some(asked.field)}"
+    among = f"{rows.entity.noun} {rows.restrict_at_random(asked.field)}"
     text = f"List the {asked.words} of every {among}."
     return TemplateQuestion(text, rows.query(f"DISTINCT {rows.column(asked)}"), 12)
 
@@ -276,43 +341,3 @@ _TEMPLATES: list[Callable[[_RowFilter], TemplateQuestion]] = [
     *_COMMON_TEMPLATES,
     _distinct_count_question,
 ]
-
-
-def _sample_question(sampler: DatabaseSampler) -> TemplateQuestion:
-    return sampler.pick(_TEMPLATES)(_RowFilter(sampler))
-
-
-def sample_queries(sampler: DatabaseSampler, tries: int) -> Iterator[SqlQuery]:
-    for _ in range(tries):
-        try:
-            yield _sample_question(sampler).query
-        except NoSuitableData:
-            continue
-
-
-class AnsweredQuestion(NamedTuple):
-    """A question that has one right answer."""
-
-    text: str
-    query: SqlQuery
-    rows: list[Row]
-    background: str = ""  # what the agent must be told besides
-
-
-def answer_user_question(pair: UserQuestion, schema: DatabaseSchema) -> AnsweredQuestion:
-    query = parameterize(pair.sql, schema)
-    as_written = run_query(SqlQuery(pair.sql, {}), schema.database)
-    rows = answer_rows(query, schema.database, MAX_REPLY_ROWS)
-    if not same_rows(rows, as_written):
-        raise UnusableTask("its SQL gives other rows once its values are parameters")
-    leaks = any(mentions(pair.evidence, cell) for cell in answer_cells(rows_as_answer(rows))[:20])
-    background = f"Background: {pair.evidence}" if pair.evidence and not leaks else ""
-    return AnsweredQuestion(pair.question, query, rows, background)
-
-
-def answer_sampled_question(sampler: DatabaseSampler) -> AnsweredQuestion:
-    question = _sample_question(sampler)
-    rows = answer_rows(question.query, sampler.schema.database, question.most)
-    if len(rows) < question.least:
-        raise NoSuitableData
-    return AnsweredQuestion(question.text, question.query, rows)

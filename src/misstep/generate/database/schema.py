@@ -1,4 +1,4 @@
-"""To be written."""
+"""What a database's tables and columns mean, judged from its schema and a sample of its rows."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,6 +26,8 @@ _UNCOUNTABLE_NOUNS = ("data", "info", "list", "staff", "history", "inventory")
 
 
 class EntityField(Struct, frozen=True):
+    """A column that a question may be about, with its name in words."""
+
     table: str
     name: str
     words: str
@@ -38,7 +40,7 @@ class EntityField(Struct, frozen=True):
 
 
 class Entity(Struct, frozen=True):
-    """A table or a view, as a kind of thing."""
+    """A table or a view, as a kind of thing with fields."""
 
     name: str
     noun: str
@@ -53,15 +55,16 @@ class Entity(Struct, frozen=True):
     @property
     def label(self) -> EntityField | None:
         """The column by which people would name a row."""
-        return next(iter(self.having("label")), None)
+        return next(iter(self.with_role("label")), None)
 
-    def having(self, *roles: FieldRole) -> list[EntityField]:
+    def with_role(self, *roles: FieldRole) -> list[EntityField]:
         return [field for field in self.fields if field.role in roles]
 
     def field(self, name: str) -> EntityField | None:
         return next((field for field in self.fields if field.name.lower() == name.lower()), None)
 
-    def called(self, field: EntityField, value: Cell) -> str:
+    def phrase_for(self, field: EntityField, value: Cell) -> str:
+        """Return the words for the row with this value, as in: the film "Alien"."""
         if field.role == "label" and field.words in ("name", "title"):
             return f"the {self.noun} {quote_cell(value)}"
         return f"the {self.noun} with {field.words} {quote_cell(value)}"
@@ -75,26 +78,20 @@ class ForeignKey(Struct, frozen=True):
     role: str  # what the parent is to the child: "language", "eye colour"
 
 
-def is_quotable(value: Cell) -> bool:
-    """Whether a question can quote the value, and a reader copy it."""
-    if not isinstance(value, str):
-        return value is not None and abs(value) < 1e15 and len(repr(value)) <= 16
-    plain = value.isprintable() and value == value.strip() and not value.startswith("<BLOB")
-    return plain and len(value) <= 60 and '"' not in value and re.search(r"\w", value) is not None
-
-
 class DatabaseSchema:
+    """A database's entities and the foreign keys between them. Empty tables are no entities."""
+
     def __init__(self, database: SqliteDatabase) -> None:
         self.database = database
         self.entities: dict[str, Entity] = {}
         self.columns: dict[str, dict[str, str]] = {}  # real names, by table and by lower case
         self.tables = {name.lower(): name for name in database.relations}
         self.notes: list[str] = []
-        hurried = SqliteDatabase(database.path, database.seconds, MAX_VIEW_STEPS)
+        limited = SqliteDatabase(database.path, database.seconds, MAX_VIEW_STEPS)
         for name, kind in database.relations.items():
             self.columns[name] = {}
             try:
-                self._add(name, kind == "view", hurried if kind == "view" else database)
+                self._add(name, kind == "view", limited if kind == "view" else database)
             except QueryFailed as error:
                 self.notes.append(f"The {kind} {name} is left out: {error}.")
         self.links = [link for entity in self.entities.values() for link in self._links(entity)]
@@ -114,7 +111,7 @@ class DatabaseSchema:
         primary = self._primary_key(table)
         keys = {*(primary if len(primary) == 1 else ()), *(k[0] for k in self._declared(table))}
         if is_view:  # it declares no keys, but it shows those of its tables
-            keys = {f.name for e in self.entities.values() for f in e.having("key")}
+            keys = {f.name for e in self.entities.values() for f in e.with_role("key")}
         fields = [
             field
             for name, cells in zip(names, zip(*rows, strict=True), strict=True)
@@ -133,7 +130,7 @@ class DatabaseSchema:
         return [name for (name,) in found.rows]
 
     def _declared(self, table: str) -> Sequence[tuple[Cell, ...]]:
-        """Each foreign key of one column: that column, the parent, and the parent's column."""
+        """Return each foreign key of one column: that column, the parent, and its column."""
         sql = 'SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)'
         return self.database.query(f"{sql} GROUP BY id HAVING count(*) = 1", [table]).rows
 
@@ -141,8 +138,8 @@ class DatabaseSchema:
         declared = {name.lower(): (table, to) for name, table, to in self._declared(entity.name)}
         for field in () if entity.is_view else entity.fields:
             targets = [*self._target(*declared.get(field.name.lower(), ("", None)))]
-            for parent in [*targets, *self._namesakes(field)]:
-                if parent != field and self._mostly_found(field, parent):
+            for parent in [*targets, *self._keys_by_name(field)]:
+                if parent != field and self._values_match(field, parent):
                     yield ForeignKey(
                         field, parent, _foreign_key_role(field, self.entities[parent.table])
                     )
@@ -153,8 +150,8 @@ class DatabaseSchema:
         if parent and (field := parent.field(column) if column else parent.key):
             yield field
 
-    def _namesakes(self, field: EntityField) -> Iterator[EntityField]:
-        """The keys that a column such as `author_id` would refer to."""
+    def _keys_by_name(self, field: EntityField) -> Iterator[EntityField]:
+        """Yield the keys that a column would refer to by its name, as `author_id` does."""
         name = slug(field.name)
         for parent in self.entities.values():
             stem, key = slug(row_noun(parent.name)), parent.key or parent.field("id")
@@ -162,7 +159,8 @@ class DatabaseSchema:
             if key and stem and is_other_table and re.search(rf"(^|_){stem}_?(id|code|key)$", name):
                 yield key
 
-    def _mostly_found(self, child: EntityField, parent: EntityField) -> bool:
+    def _values_match(self, child: EntityField, parent: EntityField) -> bool:
+        """Return whether at least half of a sample of the child's values are in the parent."""
         sample = f"SELECT {child.sql} AS k FROM {quoted(child.table)} WHERE k NOT NULL LIMIT 200"
         found = f"k IN (SELECT {parent.sql} FROM {quoted(parent.table)})"
         with suppress(QueryFailed):
@@ -171,8 +169,35 @@ class DatabaseSchema:
         return False
 
 
+def is_quotable(value: Cell) -> bool:
+    """Return whether a question can quote the value, and a reader copy it."""
+    if not isinstance(value, str):
+        return value is not None and abs(value) < 1e15 and len(repr(value)) <= 16
+    plain = value.isprintable() and value == value.strip() and not value.startswith("<BLOB")
+    return plain and len(value) <= 60 and '"' not in value and re.search(r"\w", value) is not None
+
+
+def row_noun(table: str) -> str:
+    """Return what one row of the table is called."""
+    text = humanize(table)
+    return f"{text} record" if text.endswith(_UNCOUNTABLE_NOUNS) else singular(text)
+
+
+def parameter_name(text: str) -> str:
+    """Return the text as a valid name for a query's parameter."""
+    name = slug(text)[:40]
+    return name if name[:1].isalpha() else f"value_{name}".rstrip("_")
+
+
+def quote_cell(value: Cell) -> str:
+    """Return the value as a question writes it."""
+    if isinstance(value, str):
+        return f'"{value}"'
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _read_field(table: str, name: str, cells: Sequence[Cell], is_key: bool) -> EntityField | None:
-    """None for a column that no question should be about: BLOBs, prose, constants, secrets."""
+    """Return the column as a field; None for BLOBs, prose, constants and secrets."""
     text = humanize(name)
     present = [cell for cell in cells if cell is not None and cell != ""]
     if sum(map(is_quotable, present)) <= 0.7 * len(present) and not _are_numbers(present):
@@ -187,7 +212,7 @@ def _read_field(table: str, name: str, cells: Sequence[Cell], is_key: bool) -> E
 
 
 def _field_words(text: str, table: str, holds_years: bool) -> str:
-    """The column's name as a noun, without its table's."""
+    """Return the column's name as a noun, without its table's."""
     short = "name" if text == row_noun(table) else text.removeprefix(f"{row_noun(table)} ")
     if re.match(r"(is|has) ", short):
         return f"“{short}” flag"
@@ -224,20 +249,3 @@ def _foreign_key_role(child: EntityField, parent: Entity) -> str:
     if re.search(r"\b(to|by|via|of|from)$", role):
         return f"“{role}” {parent.noun}"
     return role if role and role != row_noun(child.table) else parent.noun
-
-
-def row_noun(table: str) -> str:
-    """What one row of the table is called."""
-    text = humanize(table)
-    return f"{text} record" if text.endswith(_UNCOUNTABLE_NOUNS) else singular(text)
-
-
-def parameter_name(text: str) -> str:
-    name = slug(text)[:40]
-    return name if name[:1].isalpha() else f"value_{name}".rstrip("_")
-
-
-def quote_cell(value: Cell) -> str:
-    if isinstance(value, str):
-        return f'"{value}"'
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

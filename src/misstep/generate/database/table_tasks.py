@@ -1,4 +1,4 @@
-"""To be written."""
+"""Tasks of the kind `table`: a query compiled into a chain of calls to the table tools."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -68,7 +68,7 @@ class StartTable(NamedTuple):
 
 
 class JoinedTables:
-    """The joined tables of the suite in the making."""
+    """The joins made so far. The table tools cannot join, so the suite offers each as a table."""
 
     def __init__(self, schema: DatabaseSchema) -> None:
         self.schema = schema
@@ -77,6 +77,7 @@ class JoinedTables:
         self._sizes: dict[str, int] = {}
 
     def start(self, select: exp.Select) -> StartTable:
+        """Return the table that stands for the SELECT's FROM clause, making it if need be."""
         tables = {s.alias_or_name.lower(): self._table(s) for s in selected_tables(select)}
         if len(tables) == 1:
             ((alias, table),) = tables.items()
@@ -128,42 +129,48 @@ class JoinedTables:
 
 
 def table_candidates(
-    solved: AnsweredQuestion, joins: JoinedTables, random: Random
+    answered: AnsweredQuestion, joins: JoinedTables, random: Random
 ) -> Iterator[CandidateTask]:
+    """Yield the task for a question, sometimes with the SEL tools, and then with the SLOT ones."""
     if random.random() < _SELECTION_SHARE:
         with suppress(UnusableTask):
-            yield _table_candidate(solved, joins, "selection")
-    yield _table_candidate(solved, joins, "slot")
+            yield _table_candidate(answered, joins, "selection")
+    yield _table_candidate(answered, joins, "slot")
 
 
-def _table_candidate(solved: AnsweredQuestion, joins: JoinedTables, toolset: str) -> CandidateTask:
-    narrow = toolset == "selection"
-    chain = TableCallCompiler(solved.query, joins, narrow)
+def _table_candidate(
+    answered: AnsweredQuestion, joins: JoinedTables, toolset: str
+) -> CandidateTask:
+    uses_selection = toolset == "selection"
+    chain = TableCallCompiler(answered.query, joins, uses_selection)
     if not chain.starts:
         raise UnusableTask("its SQL reads no table")
     getters = [getter_name(name) for start in chain.starts.values() for name in start.columns]
-    tables = [f"`{name}`" for name in chain.starts]
+    tables = join_with_and([f"`{name}`" for name in chain.starts])
     return CandidateTask(
-        prompt=f"{solved.text} Use the {'tables' if tables[1:] else 'table'} {join_with_and(tables)}.",
+        prompt=f"{answered.text} Use the {'tables' if len(chain.starts) > 1 else 'table'} {tables}.",
         steps=chain.steps,
         outputs=chain.outputs,
-        query=solved.query,
-        rows=solved.rows,
-        answer=rows_as_answer(solved.rows),
-        instructions=solved.background,
+        query=answered.query,
+        rows=answered.rows,
+        answer=rows_as_answer(answered.rows),
+        instructions=answered.background,
         tables=list(chain.starts),
-        tools=[toolset, *dict.fromkeys(getters)] if narrow else [toolset],
+        tools=[toolset, *dict.fromkeys(getters)] if uses_selection else [toolset],
         tags={"table_tools": toolset, "sources": "tables"},
     )
 
 
 class TableCallCompiler:
-    """`narrow` chooses the SEL tools over the SLOT ones. Raises `UnusableTask` if there is no chain."""
+    """Compiles a query into `steps` that call the SEL tools, or else the SLOT ones.
 
-    def __init__(self, query: SqlQuery, joins: JoinedTables, narrow: bool) -> None:
+    Raises `UnusableTask` if the tools cannot express the query.
+    """
+
+    def __init__(self, query: SqlQuery, joins: JoinedTables, uses_selection: bool) -> None:
         self.steps: list[JsonObject] = []
         self.starts: dict[str, StartTable] = {}
-        self._values, self._joins, self._narrow = query.values, joins, narrow
+        self._values, self._joins, self._uses_selection = query.values, joins, uses_selection
         self._handles: dict[str, str] = {}
         self._start = StartTable("", {}, [])
         self.outputs = self._select(
@@ -176,7 +183,7 @@ class TableCallCompiler:
         return name
 
     def _derive(self, stem: str, tool: str, **args: Json) -> str:
-        """Make a table, and give the placeholder for its handle."""
+        """Add a call that makes a table, and return the placeholder for its handle."""
         return placeholder(self._call(stem, tool, **args) + ".handle")
 
     def _select(self, select: SqlNode) -> list[str]:
@@ -197,7 +204,9 @@ class TableCallCompiler:
 
     def _load(self, select: exp.Select) -> str:
         start = self._start = self._joins.start(select)
-        if self._narrow and not all(is_tool_name(getter_name(name)) for name in start.columns):
+        if self._uses_selection and not all(
+            is_tool_name(getter_name(name)) for name in start.columns
+        ):
             raise UnusableTask(_INEXPRESSIBLE)
         if start.name not in self.starts:
             self.starts[start.name] = start
@@ -235,7 +244,7 @@ class TableCallCompiler:
     def _keep(self, table: str, column: SqlNode, condition: str, operand: SqlNode) -> str:
         args = {"data_label": table, "key_name": self._key(column)}
         args["value"] = self._operand(table, operand)
-        if self._narrow:
+        if self._uses_selection:
             return self._derive("kept", f"select_data_{condition}", **args)
         return self._derive("kept", "filter_data", **args, condition=condition)
 
@@ -250,7 +259,7 @@ class TableCallCompiler:
         for term in reversed(order.expressions if order else []):  # sorts are stable
             args = {"data_label": table, "key_name": self._key(term.this)}
             ascending = not term.args.get("desc")
-            if self._narrow:
+            if self._uses_selection:
                 tool = f"sort_data_{'ascending' if ascending else 'descending'}"
                 table = self._derive("sorted", tool, **args)
             else:
@@ -262,7 +271,7 @@ class TableCallCompiler:
         options: JsonObject = {"distinct": True} if select.args.get("distinct") else {}
         if limit := select.args.get("limit"):
             options["limit"] = self._operand(table, limit.expression)
-        if not self._narrow:
+        if not self._uses_selection:
             key = keys if len(keys) > 1 else keys[0]
             return [self._call("found", "retrieve_data", data_label=table, key_name=key, **options)]
         return [self._listed(table, key, options) for key in keys]
@@ -277,7 +286,7 @@ class TableCallCompiler:
         return name
 
     def _operand(self, table: str, node: SqlNode) -> Json:
-        """A constant, or a placeholder for a value that earlier steps work out."""
+        """Return a constant, or a placeholder for a value that earlier steps work out."""
         match node:
             case exp.Placeholder():
                 return escape_placeholders(self._values[node.name])
@@ -315,7 +324,7 @@ class TableCallCompiler:
             args["distinct"], subject = True, subject.expressions[0]
         if subject is not None and not subject.is_star:
             args = {"key_name": self._key(subject), **args}
-        if self._narrow:
+        if self._uses_selection:
             return self._call(how, f"compute_data_{how}", data_label=table, **args)
         return self._call(
             how, "aggregate_data", data_label=table, **args, aggregation_operation=how

@@ -1,4 +1,20 @@
-"""To be written."""
+"""Generating tasks from any set of tools, with no model.
+
+A *record* is a thing with an id, such as an order. A *look-up* is a call that only reads.
+`generate_from_tools`, here, runs these steps:
+
+1. `source` finds the tools that the user named, and the policy that comes with them.
+2. `probing` calls each tool, with values from `arguments`. What it learns of the tools goes into
+   `profiles`, of the world into `records`, and for the tools' author into `tool_report`.
+3. The `composer` picks a tool and a kind of task, from `read_tasks` or `write_tasks`. That kind
+   fills a `task_draft` with calls that have just worked, and with words for each of them:
+   `references` names its records, and `phrasing` its other arguments.
+4. `prompts` turns the draft into two tasks: an explicit one, which lists the steps, and an indirect
+   one, which says only what is wanted.
+5. The audit checks both, and the pair is dropped if it finds anything.
+
+Every step reads tools' names as English, through `names` and the word lists of `lexicon.yaml`.
+"""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
@@ -61,22 +77,25 @@ _REJECTION_REASONS = {  # by the kind of the audit's finding
 }
 
 
-async def generate_from_tools(order: GenerateRequest, folder: Path) -> SuiteDraft:
-    refuse_flags({"--questions": order.questions, "--documents": order.documents}, "a SQLite file")
-    order.require_kinds_among(KINDS, hint=". To name what the tasks are about, use --goal")
-    origin = resolve_source(order)
+async def generate_from_tools(request: GenerateRequest, folder: Path) -> SuiteDraft:
+    """Return a suite for the tools that the request names, with paths relative to the folder."""
+    refuse_flags(
+        {"--questions": request.questions, "--documents": request.documents}, "a SQLite file"
+    )
+    request.require_kinds_among(KINDS, hint=". To name what the tasks are about, use --goal")
+    source_entry = resolve_source(request)
     try:
-        async with ModelPool(order.settings) as models:
-            if order.rewrite:  # a wrong name or key should show before the work is done
+        async with ModelPool(request.settings) as models:
+            if request.rewrite:  # a wrong name or key should show before the work is done
                 await models.get("agent")
                 await models.get("judge")
-            if lacks_state(origin.entry):
-                origin.entry["state"] = await _find_state_entry(origin, order)
-            suite = origin.load()
-            if order.allow_writes and suite.source.kind == "live":
+            if lacks_state(source_entry.entry):
+                source_entry.entry["state"] = await _find_state_entry(source_entry, request)
+            suite = source_entry.load()
+            if request.allow_writes and suite.source.kind == "live":
                 suite.guard = None
-            draft, pairs = await _draft_suite(suite, origin, order, folder)
-            if order.rewrite:
+            draft, pairs = await _draft_suite(suite, source_entry, request, folder)
+            if request.rewrite:
                 await _rewrite_prompts(draft, pairs, suite.source.tools, models)
     except EpisodeError as error:
         raise RunStopped(f"nothing was written: {error}") from None
@@ -85,83 +104,91 @@ async def generate_from_tools(order: GenerateRequest, folder: Path) -> SuiteDraf
 
 @asynccontextmanager
 async def _open_prober(
-    suite: Suite, origin: ToolsEntry, order: GenerateRequest
+    suite: Suite, source_entry: ToolsEntry, request: GenerateRequest
 ) -> AsyncIterator[ToolProber]:
     kind, opener = suite.source.kind, partial(suite.open, Task(id="probe"), 0)
     worlds_at_once = 3 if kind == "forkable" else 1
-    memory = (LiveWorldCache if kind == "live" else WorldCache)(opener, worlds_at_once)
-    async with aclosing(memory):
-        yield ToolProber(memory, await memory.start(), suite.compare, origin.places, order.seed)
+    cache = (LiveWorldCache if kind == "live" else WorldCache)(opener, worlds_at_once)
+    async with aclosing(cache):
+        yield ToolProber(
+            cache, await cache.start(), suite.compare, source_entry.places, request.seed
+        )
 
 
-async def _find_state_entry(origin: ToolsEntry, order: GenerateRequest) -> JsonObject:
-    async with _open_prober(origin.load(), origin, order) as lab:
-        readers = await find_state_readers(lab)
+async def _find_state_entry(source_entry: ToolsEntry, request: GenerateRequest) -> JsonObject:
+    """Return the `state` of a server's entry in the suite file: the look-ups that show it."""
+    async with _open_prober(source_entry.load(), source_entry, request) as prober:
+        readers = await find_state_readers(prober)
     if not readers:
         raise InputError(
-            f"no tool of {order.source} is marked as only reading and shows its state. Write a "
+            f"no tool of {request.source} is marked as only reading and shows its state. Write a "
             "suite file that names such tools under `state` and `read_only`, and generate from that"
         )
     return {name: {"tool": name, "args": args} for name, args in readers.items()}
 
 
-def _source_suite(suite: Suite, origin: ToolsEntry) -> Suite | None:
-    """The suite that the user named, if they named one."""
+def _source_suite(suite: Suite, source_entry: ToolsEntry) -> Suite | None:
+    """Return the suite that the user named, if they named one."""
     if isinstance(suite.source, BorrowedSource):
         return suite.source.suite
-    return FileSuite(origin.suite_file) if origin.suite_file else None
+    return FileSuite(source_entry.suite_file) if source_entry.suite_file else None
 
 
 async def _draft_suite(
-    suite: Suite, origin: ToolsEntry, order: GenerateRequest, folder: Path
+    suite: Suite, source_entry: ToolsEntry, request: GenerateRequest, folder: Path
 ) -> tuple[SuiteDraft, list[TaskPair]]:
-    count, source = order.count or DEFAULT_COUNT, _source_suite(suite, origin)
+    count, source = request.count or DEFAULT_COUNT, _source_suite(suite, source_entry)
     policy, permitted = (
         (source.instructions, await allowed_statuses(source)) if source else ("", {})
     )
-    async with _open_prober(suite, origin, order) as lab:
-        lab.permitted = {tool: found for tool, found in permitted.items() if found is not None}
-        barred = dict.fromkeys(permitted.keys() - lab.permitted.keys(), _FORBIDDEN)
-        set_aside = await survey_tools(lab, order.allow_writes or not lab.is_live, barred)
-        suite.instructions = build_instructions(policy, origin.rules, lab.chooser.fixed)
-        composer = await _compose_tasks((count + 1) // 2, lab, suite, origin, order)
+    async with _open_prober(suite, source_entry, request) as prober:
+        prober.allowed_statuses = {
+            tool: found for tool, found in permitted.items() if found is not None
+        }
+        barred = dict.fromkeys(permitted.keys() - prober.allowed_statuses.keys(), _FORBIDDEN)
+        set_aside = await survey_tools(prober, request.allow_writes or not prober.is_live, barred)
+        suite.instructions = build_instructions(
+            policy, source_entry.rules, prober.chooser.fixed_values
+        )
+        composer = await _compose_tasks((count + 1) // 2, prober, suite, source_entry, request)
         set_aside |= dict.fromkeys(composer.unrepeatable, UNREPEATABLE)
-        findings = await build_tool_report(lab, set_aside)
+        report = await build_tool_report(prober, set_aside)
     tasks = [to_plain(task) for pair in composer.pairs for task in pair.tasks][:count]
     draft = SuiteDraft(
-        suite=_suite_settings(origin, suite, folder),
+        suite=_suite_settings(source_entry, suite, folder),
         tasks=tasks,
         dropped=composer.dropped,
-        notes=list(_notes(tasks, count, findings.usable, set_aside, bool(policy))),
-        tools=msgspec.to_builtins(findings),
+        notes=list(_notes(tasks, count, report.usable, set_aside, bool(policy))),
+        tools=msgspec.to_builtins(report),
     )
     return draft, composer.pairs
 
 
 async def _compose_tasks(
-    pairs: int, lab: ToolProber, suite: Suite, origin: ToolsEntry, order: GenerateRequest
+    pairs: int, prober: ToolProber, suite: Suite, source_entry: ToolsEntry, request: GenerateRequest
 ) -> TaskComposer:
-    breadth = 1 if lab.is_live or origin.is_server else _CANDIDATES_PER_TASK
-    goals = tools_for_goals(order.goals, lab.tools)
-    composer = TaskComposer(lab, list(order.kinds or KINDS), goals, breadth)
+    candidates_per_task = 1 if prober.is_live or source_entry.is_server else _CANDIDATES_PER_TASK
+    goals = tools_for_goals(request.goals, prober.tools)
+    composer = TaskComposer(prober, list(request.kinds or KINDS), goals, candidates_per_task)
     parser = TaskParser(
-        ParseContext(suite.source.tools, Path.cwd()), suite.state, "", rules=origin.rules
+        ParseContext(suite.source.tools, Path.cwd()), suite.state, "", rules=source_entry.rules
     )
-    async with open_auditor(suite, Settings()) as examiner:
-        if origin.is_server and suite.source.kind == "forkable":
-            examiner.bench.remember(lab.memory)
-        await composer.compose(pairs, partial(_audit_pair, parser, examiner, lab))
+    async with open_auditor(suite, Settings()) as auditor:
+        if source_entry.is_server and suite.source.kind == "forkable":
+            auditor.runner.use_cache(prober.cache)
+        await composer.compose(pairs, partial(_audit_pair, parser, auditor, prober))
     return composer
 
 
 async def _audit_pair(
-    parser: TaskParser, examiner: TaskAuditor, lab: ToolProber, pair: TaskPair
+    parser: TaskParser, auditor: TaskAuditor, prober: ToolProber, pair: TaskPair
 ) -> None:
-    if examiner.suite.source.kind != "forkable":
-        await lab.memory.aclose()  # there is only one such world
+    """Raise `UnusableTask` if the audit finds anything in either task."""
+    if auditor.suite.source.kind != "forkable":
+        await prober.cache.aclose()  # there is only one such world
     for task in pair.tasks:
         try:
-            found = await examiner.examine(parser.parse(to_plain(task), task["id"]))
+            found = await auditor.audit(parser.parse(to_plain(task), task["id"]))
         except DocumentError:
             raise UnusableTask("its plan cannot be written down") from None
         if found.findings:
@@ -172,11 +199,12 @@ async def _audit_pair(
             task["tags"]["audited"] = "in part"
 
 
-def _suite_settings(origin: ToolsEntry, suite: Suite, folder: Path) -> JsonObject:
+def _suite_settings(source_entry: ToolsEntry, suite: Suite, folder: Path) -> JsonObject:
+    """Return suite.yaml, without its tasks."""
     keys = {
-        "name": f"{origin.name}-generated",
+        "name": f"{source_entry.name}-generated",
         "instructions": suite.instructions,
-        **origin.suite_keys(folder),
+        **source_entry.suite_keys(folder),
     }
     if suite.compare:
         keys["compare"] = {
@@ -220,11 +248,12 @@ def _notes(
 async def _rewrite_prompts(
     draft: SuiteDraft, pairs: Sequence[TaskPair], tools: Tools, models: ModelPool
 ) -> None:
-    scripts = {task["id"]: pair.script for pair in pairs for task in pair.tasks}
+    """Have the model rewrite each prompt. One that fails the checks keeps the template's words."""
+    task_drafts = {task["id"]: pair.draft for pair in pairs for task in pair.tasks}
     prompts, refused = {task["prompt"].casefold() for task in draft.tasks}, Counter[str]()
     for task in draft.tasks:
         try:
-            text = await rewrite_prompt(task, scripts[task["id"]], tools, models)
+            text = await rewrite_prompt(task, task_drafts[task["id"]], tools, models)
             if text.casefold() in prompts:
                 raise UnusableTask("it repeats a request")
         except UnusableTask as reason:

@@ -1,4 +1,4 @@
-"""To be written."""
+"""Choosing arguments that a person might give a tool: real where they fit, else made up."""
 
 import re
 from collections import Counter
@@ -33,19 +33,14 @@ _EXAMPLE = re.compile(r"(?:such as|as in|e\.g\.,?|like) ['\"`]?([\w#@./:-]*\w)")
 _FIRST_DAY = date(2026, 2, 2)
 
 
-def record_argument(record: DataRecord, parameter: FlatParameter) -> Json:
-    """The record's id or name, in the type that the parameter takes."""
-    value = record.value_of(parameter.named_by) if parameter.named_by else record.id
-    wanted = parameter.schema.get("type")
-    if wanted == "integer" and str(value).isdecimal():
-        return int(value)
-    return str(value) if wanted == "string" and value is not None else value
-
-
 class ArgumentChooser:
+    """Chooses random arguments, preferring records that belong together."""
+
     def __init__(self, index: RecordIndex, places: Sequence[str], random: Random) -> None:
         self._index, self._places, self._random = index, places, random
-        self.fixed: dict[str, Json] = {}  # the place that worked, by parameter. All tasks use it
+        self.fixed_values: dict[
+            str, Json
+        ] = {}  # the place that worked, by parameter. All tasks use it
 
     def choose(
         self,
@@ -53,13 +48,13 @@ class ArgumentChooser:
         records: Mapping[str, DataRecord] = {},
         values: Mapping[str, Json] = {},
     ) -> ChosenArguments | None:
-        """The given records and values are kept. None if some argument cannot be found."""
+        """Return arguments that include those given; None if one cannot be found."""
         chosen = self._records(tool, records)
         if chosen is None:
             return None
         given = [p for p in tool.parameters if p.required or p.key in values or p.key in chosen]
         given += self._optional(tool, given)
-        sought = self._to_search_for(tool) if tool.search_parameters else None
+        searched_for = self._record_to_search_for(tool) if tool.search_parameters else None
         maker = ValueMaker(self._random, tool.name.subject, self._donor(given, chosen))
 
         def value_for(parameter: FlatParameter) -> Json:
@@ -68,13 +63,13 @@ class ArgumentChooser:
             if parameter.key in chosen:
                 return record_argument(chosen[parameter.key], parameter)
             if parameter.role == "place":
-                return self.fixed.get(parameter.key) or self._random.choice(self._places)
-            if sought and parameter in tool.search_parameters:
-                return search_value(sought, parameter)
+                return self.fixed_values.get(parameter.key) or self._random.choice(self._places)
+            if searched_for and parameter in tool.search_parameters:
+                return search_value(searched_for, parameter)
             return maker.make(parameter)
 
         found = {parameter.key: value_for(parameter) for parameter in given}
-        return None if None in found.values() else ChosenArguments(found, chosen, sought)
+        return None if None in found.values() else ChosenArguments(found, chosen, searched_for)
 
     def _records(
         self, tool: ToolProfile, given: Mapping[str, DataRecord]
@@ -89,7 +84,7 @@ class ArgumentChooser:
         return records
 
     def _record_for(self, parameter: FlatParameter, chosen: list[DataRecord]) -> DataRecord | None:
-        """Mostly one that is near those already chosen, such as an item of the chosen order."""
+        """Return a record, mostly one near those chosen, such as an item of the chosen order."""
         taken = {record.id for record in chosen if record.kind in parameter.kinds}
         for ring in neighbours_by_distance(chosen[-1:] if parameter.is_new else chosen):
             near = [r for r in ring if r.kind in parameter.kinds and r.id not in taken]
@@ -110,7 +105,7 @@ class ArgumentChooser:
         return None if record.id in taken else record
 
     def _optional(self, tool: ToolProfile, given: list[FlatParameter]) -> list[FlatParameter]:
-        """A new thing needs a name, and an update something to set."""
+        """Return optional parameters to give: a new thing's name, or what an update sets."""
         if not tool.writes or tool.name.family not in ("create", "update"):
             return []
         settable = [p for p in tool.parameters if p not in given and _is_settable(p)]
@@ -123,8 +118,8 @@ class ArgumentChooser:
             return []
         return [parameter for parameter in tool.parameters if parameter.path[0] == chosen.path[0]]
 
-    def _to_search_for(self, tool: ToolProfile) -> DataRecord | None:
-        """A record that has all that the look-up asks for, of the kind that it names if any has."""
+    def _record_to_search_for(self, tool: ToolProfile) -> DataRecord | None:
+        """Return a record with all that the search asks for, of the tool's own kind if possible."""
         findable = [
             example
             for example in self._index.examples
@@ -138,7 +133,7 @@ class ArgumentChooser:
     def _donor(
         self, given: list[FlatParameter], chosen: dict[str, DataRecord]
     ) -> DataRecord | None:
-        """Another record, of the kind that has the most of the fields that are wanted."""
+        """Return a record to copy values from, of the kind with most of the wanted fields."""
         wanted = [parameter for parameter in given if _can_be_copied(parameter)]
         is_whole_address = len(wanted) == 1 and wanted[0].terms[-1] == "address"
         if not wanted or is_whole_address or not self._index.examples:
@@ -150,35 +145,6 @@ class ArgumentChooser:
         kind = max(self._index.examples, key=fields_held).kind
         donor = self._random.choice(self._index.of_kind(kind))
         return None if donor in chosen.values() else donor
-
-
-def _is_settable(parameter: FlatParameter) -> bool:
-    is_plain = parameter.role not in ("record", "opaque", "place") and not parameter.is_list
-    return is_plain and parameter.terms[-1] not in _NOT_TO_SET
-
-
-def is_identifying(parameter: FlatParameter) -> bool:
-    return parameter.terms[-1] in _IDENTIFYING_WORDS
-
-
-def _can_be_copied(parameter: FlatParameter) -> bool:
-    """Whether another record's value would do for it."""
-    is_own = parameter.terms[-1] in (*_IDENTIFYING_WORDS, *_PROSE_WORDS)
-    return parameter.role == "text" and not is_own and not is_date(parameter)
-
-
-def is_date(parameter: FlatParameter) -> bool:
-    if parameter.role != "text" or "birth" in parameter.terms:
-        return False
-    return (
-        parameter.schema.get("format") in ("date", "date-time")
-        or parameter.terms[-1] in ("date", "day", "deadline", "on")
-        or "YYYY-MM-DD" in parameter.description.upper()
-    )
-
-
-def _has_natural_values(parameter: FlatParameter) -> bool:
-    return parameter.role != "text" or is_date(parameter) or bool(_lexicon_values(parameter, ""))
 
 
 class ValueMaker:
@@ -194,7 +160,7 @@ class ValueMaker:
         self._drawn = Counter[str]()
 
     def make(self, parameter: FlatParameter) -> Json:
-        """None if there is no telling what would do."""
+        """Return a value for the parameter; None if there is no telling what would do."""
         match parameter.role:
             case "choice":
                 return self._random.choice(parameter.choices)
@@ -204,13 +170,13 @@ class ValueMaker:
                 return self._number(parameter)
             case "opaque":
                 return None
-        return self._borrowed(parameter) or self._text(parameter)
+        return self._copied_from_donor(parameter) or self._text(parameter)
 
     def _earlier_draws(self, source: str) -> int:
         self._drawn[source] += 1
         return self._drawn[source] - 1
 
-    def _borrowed(self, parameter: FlatParameter) -> str | None:
+    def _copied_from_donor(self, parameter: FlatParameter) -> str | None:
         if not (self._donor and _can_be_copied(parameter)):
             return None
         value = self._donor.value_of(" ".join(term for term in parameter.terms if term != "new"))
@@ -241,11 +207,53 @@ class ValueMaker:
         return options[(self._place + self._earlier_draws(options[0])) % len(options)]
 
 
+def record_argument(record: DataRecord, parameter: FlatParameter) -> Json:
+    """Return the record's id or name, in the type that the parameter takes."""
+    value = record.value_of(parameter.key_field) if parameter.key_field else record.id
+    wanted = parameter.schema.get("type")
+    if wanted == "integer" and str(value).isdecimal():
+        return int(value)
+    return str(value) if wanted == "string" and value is not None else value
+
+
+def _is_settable(parameter: FlatParameter) -> bool:
+    is_plain = parameter.role not in ("record", "opaque", "place") and not parameter.is_list
+    return is_plain and parameter.terms[-1] not in _NOT_TO_SET
+
+
+def is_identifying(parameter: FlatParameter) -> bool:
+    """Return whether the parameter tells one record from another, as a name or an email does."""
+    return parameter.terms[-1] in _IDENTIFYING_WORDS
+
+
+def _can_be_copied(parameter: FlatParameter) -> bool:
+    """Return whether another record's value would do for the parameter."""
+    is_own = parameter.terms[-1] in (*_IDENTIFYING_WORDS, *_PROSE_WORDS)
+    return parameter.role == "text" and not is_own and not is_date(parameter)
+
+
+def is_date(parameter: FlatParameter) -> bool:
+    if parameter.role != "text" or "birth" in parameter.terms:
+        return False
+    return (
+        parameter.schema.get("format") in ("date", "date-time")
+        or parameter.terms[-1] in ("date", "day", "deadline", "on")
+        or "YYYY-MM-DD" in parameter.description.upper()
+    )
+
+
+def _has_natural_values(parameter: FlatParameter) -> bool:
+    return parameter.role != "text" or is_date(parameter) or bool(_lexicon_values(parameter, ""))
+
+
 def _lexicon_values(parameter: FlatParameter, subject: str) -> list[str]:
-    """`subject` is what the tool is about, which tells a person's name from a thing's."""
+    """Return the lexicon's values for the parameter.
+
+    `subject` is what the tool is about, which tells a person's name from a thing's.
+    """
     lists: dict[str, list[str]] = lexicon()["values"]
     parts = [re.sub(r"\d", "", term) for term in parameter.terms]
-    whose = " ".join(terms(parameter.holders[-1])) if parameter.holders else subject
+    whose = " ".join(terms(parameter.parents[-1])) if parameter.parents else subject
     whose = " ".join(parts[:-1]) or whose
     if parts[-1] == "name" and (is_kind_in("humans", whose) or whose in ("sender", "recipient")):
         return lists["person"]
@@ -263,7 +271,7 @@ def _documented_examples(parameter: FlatParameter) -> list[str]:
 
 
 def invent_id(parameter: FlatParameter, random: Random) -> str | int:
-    """For a tool that takes the id of something that no other tool shows."""
+    """Return an id for a kind of record that no tool shows."""
     if parameter.schema.get("type") == "integer":
         return random.randint(1000, 9999)
     pattern = parameter.schema.get("pattern")

@@ -1,4 +1,4 @@
-"""To be written."""
+"""Choosing which task to make next, so that tools, kinds and lengths all get their share."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -32,8 +32,10 @@ _STOP_WORDS = {"a", "an", "the", "of", "to", "for", "and", "or", "my", "their", 
 
 
 class ToolTaskKind(NamedTuple):
+    """A kind of task: how to draft one, and when."""
+
     # Takes the tool that the task is for, and about how many calls the task should have.
-    write_script: Callable[[ToolProfile, int, ToolProber], Awaitable[TaskDraft]]
+    draft_task: Callable[[ToolProfile, int, ToolProber], Awaitable[TaskDraft]]
     share: float  # of the suite, against the other kinds
     writes: bool = True
     needs_forks: bool = False  # so a live world cannot give it
@@ -51,16 +53,18 @@ KINDS = {
 
 
 class TaskChoice(NamedTuple):
+    """A kind of task, and the tool to build it around."""
+
     kind: str
     tool: str
 
 
 class TaskPair(NamedTuple):
-    """One plan, in its two wordings."""
+    """The explicit and the indirect task of one plan."""
 
     tasks: list[JsonObject]
-    script: TaskDraft
-    option: TaskChoice
+    draft: TaskDraft
+    choice: TaskChoice
 
     @property
     def length(self) -> int:
@@ -72,21 +76,31 @@ class TaskPair(NamedTuple):
 
     @property
     def digests(self) -> set[str]:
-        """Of what no two pairs may share: their checks, and each request."""
-        user = self.script.user
+        """Digests of what no two pairs may share: their checks, and each prompt."""
+        user = self.draft.user
         requests = {digest([task["prompt"].casefold(), user]) for task in self.tasks}
         return {digest([self.tasks[0]["expect"], user]), *requests}
 
 
 class TaskComposer:
-    def __init__(
-        self, lab: ToolProber, kinds: Sequence[str], goals: Mapping[str, str], breadth: int
-    ) -> None:
-        """`goals` has the tools that tasks may be for, each with its tag if it has one.
+    """Makes pairs of tasks. Those that verify are in `pairs`, and the rest in `dropped`.
 
-        `breadth` is how many candidates each task is chosen from.
-        """
-        self._lab, self._kinds, self._goals, self._breadth = lab, kinds, goals, breadth
+    `goals` has the tools that tasks may be built around, each with its `goal` tag if it has one.
+    """
+
+    def __init__(
+        self,
+        prober: ToolProber,
+        kinds: Sequence[str],
+        goals: Mapping[str, str],
+        candidates_per_task: int,
+    ) -> None:
+        self._prober, self._kinds, self._goals, self._candidates_per_task = (
+            prober,
+            kinds,
+            goals,
+            candidates_per_task,
+        )
         self.pairs: list[TaskPair] = []
         self.dropped: list[DroppedTask] = []
         self.unrepeatable: list[str] = []  # tools
@@ -94,89 +108,98 @@ class TaskComposer:
         self._failures = Counter[TaskChoice]()
 
     async def compose(self, count: int, verify: Callable[[TaskPair], Awaitable[None]]) -> None:
-        """Make up to `count` pairs. `verify` raises `UnusableTask` for one that cannot be trusted."""
-        fruitless = 0
-        while len(self.pairs) < count and fruitless < MAX_FAILED_ROUNDS:
+        """Make up to `count` pairs. `verify` raises `UnusableTask` for an unsound one."""
+        failed_rounds = 0
+        while len(self.pairs) < count and failed_rounds < MAX_FAILED_ROUNDS:
             best = await self._best_candidate(room=count - len(self.pairs))
             is_kept = best is not None and await self._keep_if_sound(best, verify)
-            fruitless = 0 if is_kept else fruitless + 1
+            failed_rounds = 0 if is_kept else failed_rounds + 1
 
     async def _best_candidate(self, room: int) -> TaskPair | None:
-        options, uncovered = self._options(), self._uncovered(self._goals)
+        choices, uncovered = self._choices(), self._uncovered(self._goals)
         if room <= len(uncovered) + 2:
-            options = [option for option in options if self._is_due(option)] or options
+            choices = [choice for choice in choices if self._is_uncovered(choice)] or choices
         # With more tools left than tasks, each task must cover several.
-        is_pressed = len(uncovered) > room
-        weights = list(map(self._weight, options))
-        draws = self._breadth * (4 if is_pressed and self._breadth > 1 else 1)
-        picks = self._lab.random.choices(options, weights, k=draws) if options else []
-        candidates = [pair for pick in picks if (pair := await self._draft(pick, is_pressed))]
-        return max(candidates, key=lambda pair: self._worth(pair, is_pressed), default=None)
+        is_short_of_room = len(uncovered) > room
+        weights = list(map(self._weight, choices))
+        draws = self._candidates_per_task * (
+            4 if is_short_of_room and self._candidates_per_task > 1 else 1
+        )
+        picks = self._prober.random.choices(choices, weights, k=draws) if choices else []
+        candidates = [pair for pick in picks if (pair := await self._draft(pick, is_short_of_room))]
+        return max(candidates, key=lambda pair: self._score(pair, is_short_of_room), default=None)
 
-    def _options(self) -> list[TaskChoice]:
-        tools = [tool for name, tool in self._lab.tools.items() if name in self._goals]
+    def _choices(self) -> list[TaskChoice]:
+        tools = [tool for name, tool in self._prober.tools.items() if name in self._goals]
         return [
             TaskChoice(k, tool.spec.name)
             for k in self._kinds
             for tool in tools
-            if self._suits(k, tool)
+            if self._is_possible(k, tool)
         ]
 
-    def _suits(self, kind: str, tool: ToolProfile) -> bool:
-        if KINDS[kind].needs_forks and self._lab.is_live:
+    def _is_possible(self, kind: str, tool: ToolProfile) -> bool:
+        if KINDS[kind].needs_forks and self._prober.is_live:
             return False
         return kind == "workflow" if tool.prerequisite else KINDS[kind].writes == tool.writes
 
     def _uncovered(self, tools: Mapping[str, str] | set[str]) -> list[str]:
-        return [name for name in self._lab.tools if name in tools and not self._lab.uses[name]]
+        return [
+            name
+            for name in self._prober.tools
+            if name in tools and not self._prober.task_counts[name]
+        ]
 
-    def _made(self, kind: str, tool: str | None = None) -> int:
-        return sum(p.option.kind == kind and tool in (None, p.option.tool) for p in self.pairs)
+    def _count_made(self, kind: str, tool: str | None = None) -> int:
+        return sum(p.choice.kind == kind and tool in (None, p.choice.tool) for p in self.pairs)
 
-    def _is_due(self, option: TaskChoice) -> bool:
-        """Whether its kind or its tool has had no task yet, and may still get one."""
-        kind_failures = sum(n for other, n in self._failures.items() if other.kind == option.kind)
-        is_new_kind = not self._made(option.kind) and kind_failures < 8
-        is_new_tool = not self._lab.uses[option.tool] and option.kind != "refusal"
-        return self._failures[option] < 4 and (is_new_kind or is_new_tool)
+    def _is_uncovered(self, choice: TaskChoice) -> bool:
+        """Return whether its kind or its tool has had no task yet, and may still get one."""
+        kind_failures = sum(n for other, n in self._failures.items() if other.kind == choice.kind)
+        is_new_kind = not self._count_made(choice.kind) and kind_failures < 8
+        is_new_tool = not self._prober.task_counts[choice.tool] and choice.kind != "refusal"
+        return self._failures[choice] < 4 and (is_new_kind or is_new_tool)
 
     @property
     def _lacks_long_chain(self) -> bool:
-        """After five workflows without one, the tools seem to allow none."""
-        is_overdue = len(self.pairs) > 3 and self._made("workflow") < 5
+        """Whether a long chain is overdue. After five workflows, the tools seem to allow none."""
+        is_overdue = len(self.pairs) > 3 and self._count_made("workflow") < 5
         return is_overdue and not any(pair.is_long_chain for pair in self.pairs)
 
-    def _weight(self, option: TaskChoice) -> float:
-        weight = KINDS[option.kind].share
-        if not self._lab.uses[option.tool]:
+    def _weight(self, choice: TaskChoice) -> float:
+        weight = KINDS[choice.kind].share
+        if not self._prober.task_counts[choice.tool]:
             weight *= 12
-        if option.kind == "workflow" and self._lacks_long_chain:
+        if choice.kind == "workflow" and self._lacks_long_chain:
             weight *= 6
-        return weight / (1 + self._failures[option]) ** 2 / (1 + self._made(*option))
+        return weight / (1 + self._failures[choice]) ** 2 / (1 + self._count_made(*choice))
 
-    def _worth(self, pair: TaskPair, is_pressed: bool) -> float:
-        """What it adds that is new, less how many there are like it already."""
-        kind, new_tools = pair.option.kind, len(self._uncovered(pair.script.steps.tools))
-        novelty = (10 if is_pressed else 2) * new_tools + (0 if self._made(kind) else 3)
+    def _score(self, pair: TaskPair, is_short_of_room: bool) -> float:
+        """Return what the pair adds that is new, less how many there are like it already."""
+        kind, new_tools = pair.choice.kind, len(self._uncovered(pair.draft.steps.tools))
+        novelty = (10 if is_short_of_room else 2) * new_tools + (0 if self._count_made(kind) else 3)
         as_long = sum(other.length == pair.length for other in self.pairs)
         return (
-            novelty - self._made(kind) / KINDS[kind].share - self._made(*pair.option) - as_long / 3
+            novelty
+            - self._count_made(kind) / KINDS[kind].share
+            - self._count_made(*pair.choice)
+            - as_long / 3
         )
 
-    async def _draft(self, option: TaskChoice, is_pressed: bool) -> TaskPair | None:
-        lab, size = self._lab, self._lab.random.choice(_PLAN_SIZES)
-        if is_pressed or self._lacks_long_chain:
+    async def _draft(self, choice: TaskChoice, is_short_of_room: bool) -> TaskPair | None:
+        prober, size = self._prober, self._prober.random.choice(_PLAN_SIZES)
+        if is_short_of_room or self._lacks_long_chain:
             size = max(size, _LONG_CHAIN)
-        name = f"{len(self.pairs) + 1}-{slug(option.tool).replace('_', '-')}"
+        name = f"{len(self.pairs) + 1}-{slug(choice.tool).replace('_', '-')}"
         try:
-            script = await KINDS[option.kind].write_script(lab.tools[option.tool], size, lab)
-            pair = TaskPair(build_task_pair(script, name, lab.random), script, option)
+            draft = await KINDS[choice.kind].draft_task(prober.tools[choice.tool], size, prober)
+            pair = TaskPair(build_task_pair(draft, name, prober.random), draft, choice)
             if pair.digests & self._digests:
                 raise UnusableTask("it repeats an earlier task")
         except UnusableTask as reason:
-            self._drop(option, str(reason))
+            self._drop(choice, str(reason))
             return None
-        if goal := self._goals[option.tool]:
+        if goal := self._goals[choice.tool]:
             for task in pair.tasks:
                 task["tags"]["goal"] = goal
         return pair
@@ -188,23 +211,26 @@ class TaskComposer:
         try:
             await verify(pair)
         except UnusableTask as reason:
-            self._drop(pair.option, str(reason))
-            suspects = self._uncovered(pair.script.steps.tools)  # the others have passed before
+            self._drop(pair.choice, str(reason))
+            suspects = self._uncovered(pair.draft.steps.tools)  # the others have passed before
             if str(reason) == UNREPEATABLE and len(suspects) == 1:
                 self.unrepeatable += suspects
-                del self._lab.tools[suspects[0]]
+                del self._prober.tools[suspects[0]]
             return False
         self.pairs.append(pair)
-        self._lab.uses.update(pair.script.steps.tools)
+        self._prober.task_counts.update(pair.draft.steps.tools)
         return True
 
-    def _drop(self, option: TaskChoice, reason: str) -> None:
-        self._failures[option] += 1
-        self.dropped.append(DroppedTask(option.kind, reason))
+    def _drop(self, choice: TaskChoice, reason: str) -> None:
+        self._failures[choice] += 1
+        self.dropped.append(DroppedTask(choice.kind, reason))
 
 
 def tools_for_goals(goals: Sequence[str], tools: Mapping[str, ToolProfile]) -> dict[str, str]:
-    """The tools that fit each goal best, each with its goal. Without goals, all of them."""
+    """Return the tools that best fit each goal, such as "refund an order", each with its goal.
+
+    Without goals, it returns all of them.
+    """
     chosen = {} if goals else dict.fromkeys(tools, "")
     for goal in goals:
         fits = {

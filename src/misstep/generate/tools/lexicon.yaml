@@ -1,5 +1,5 @@
 # The English that requests are made of. Model-written.
-# In a frame, {it} is what the call acts on, {them} its pronoun, and {rest} the other arguments.
+# In a template, {it} is what the call acts on, {them} its pronoun, and {rest} the other arguments.
 
 verbs:
   read: get list find search fetch show retrieve lookup look query read view check describe count
@@ -16,20 +16,20 @@ verbs:
     reserve restart restore resume run share ship start swap transfer unlock withdraw
 
 # What a person says for a verb that only a program would use.
-spoken: {new: create, insert: add, post: add, put: update, patch: update, rollback: roll back}
+everyday_verbs: {new: create, insert: add, post: add, put: update, patch: update, rollback: roll back}
 
 participles:
   {run: run, set: set, reset: reset, put: put, send: sent, pay: paid, make: made, write: written,
    withdraw: withdrawn, cancel: cancelled, stop: stopped, drop: dropped, ship: shipped,
    transfer: transferred, submit: submitted, commit: committed, roll: rolled, log: logged}
 
-# Verbs that need no object, or take theirs in a way of their own: the command, then the wish.
-phrasal:
+# Verbs that need no object, or take theirs in a way of their own: explicit, then indirect.
+idioms:
   checkout: ["switch to {it}{rest}", "I want to be working on {it}{rest}."]
   commit: ["commit the staged changes{rest}", "I'd like what's staged to go into a commit{rest}."]
 
-# By verb, and then by pattern.
-wishes:
+# Indirect sentences, by verb, and then by the form of the call.
+indirect:
   cancel:
     - "I've changed my mind about {it} and don't want {them} to go ahead{rest}."
     - "I no longer want {it}{rest}, so I'd like to call {them} off."
@@ -64,11 +64,11 @@ wishes:
     - "I'd like {what} to go from {source} to {destination}{rest}."
   described: ["I need to {command}.", "I'd like to {command}."]
 
-# What leads from one wish to the next.
-sequels: ["Once that is done,", Then, "After that,"]
+# What leads from one indirect sentence to the next.
+follow_ups: ["Once that is done,", Then, "After that,"]
 
-# What may follow wishes, to make them a request.
-nudges: [Can you sort that out?, Could you see to that?, Can you help?, Thanks!, ""]
+# What may follow indirect sentences, to make them a request.
+closings: [Can you sort that out?, Could you see to that?, Can you help?, Thanks!, ""]
 
 # How people ask for one fact, for several, for a list, and to see a result.
 asking:

@@ -36,23 +36,23 @@ def lexicon() -> JsonObject:
 
 @cache
 def terms(name: str) -> tuple[str, ...]:
-    """The words of a name, in lower case and in the singular."""
+    """Return the words of a name, in lower case and in the singular."""
     return tuple(singular(word) for word in humanize(name).lower().split()) or (name,)
 
 
 def last_term(name: str | int) -> str:
-    """The word that says what a name is: the "ID" of a `customer_id`."""
+    """Return the word that says what a name is: the "id" of a `customer_id`."""
     return terms(str(name))[-1]
 
 
 def is_kind_in(group: str, kind: str) -> bool:
-    """Whether the lexicon lists this kind of record under `people`, `humans` or `goods`."""
+    """Return whether the lexicon lists this kind of record under `people`, `humans` or `goods`."""
     return kind.rpartition(" ")[2] in lexicon()[group].split()
 
 
 @cache
 def verb_family(verb: str) -> str:
-    """`read`, `create`, `update`, `end` or `other`; empty for a word that is no known verb."""
+    """Return `read`, `create`, `update`, `end` or `other`; empty for an unknown verb."""
     return next((name for name, verbs in lexicon()["verbs"].items() if verb in verbs.split()), "")
 
 
@@ -73,6 +73,7 @@ class ParsedToolName(NamedTuple):
 
 
 def parse_tool_names(tools: Tools) -> dict[str, ParsedToolName]:
+    """Return each tool's verb and nouns, ignoring any prefix that all of them share."""
     split = [humanize(name).lower().split() for name in tools]
     while _share_a_prefix(split):  # as in `git_add` and `git_log`
         split = [parts[1:] for parts in split]
@@ -86,7 +87,10 @@ def parse_tool_names(tools: Tools) -> dict[str, ParsedToolName]:
 def _disambiguated(
     name: ParsedToolName, parts: list[str], places: dict[tuple[str, ...], int]
 ) -> ParsedToolName:
-    """Beside `get_cost_of_order`, `get_cost_of_order_history` is about the "cost history"."""
+    """Return the name, with the later words that tell it from a shorter one.
+
+    Beside `get_cost_of_order`, `get_cost_of_order_history` is about the "cost history".
+    """
     starts = {tuple(parts[:size]) for size in range(len(parts))}
     for other in sorted(filter(places.__contains__, starts), key=places.__getitem__):
         more = parts[len(other) :]
@@ -102,7 +106,7 @@ def _share_a_prefix(names: Sequence[Sequence[str]]) -> bool:
 
 
 def _opens_with_verb(parts: Sequence[str], spec: ToolSpec) -> bool:
-    """Whether a write's first word is a verb that the lexicon lacks, as in `snooze_ticket`."""
+    """Return whether a write opens with a verb that the lexicon lacks, as `snooze_ticket` does."""
     if not spec.writes or len(parts) < 2 or any(map(verb_family, parts)):
         return False
     taken = {terms(name)[0] for name in properties(spec.parameters)}
@@ -134,6 +138,6 @@ def _is_content_word(word: str) -> bool:
 
 
 def record_kind(name: str) -> str:
-    """The kind of record that a table holds: `orders` and `list_orders` both hold the "order"."""
+    """Return the kind of record that a table holds: "order", for `orders` and `list_orders`."""
     parts = terms(name)
     return " ".join(_parse_name(parts).nouns if verb_family(parts[0]) == "read" else parts)

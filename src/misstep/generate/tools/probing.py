@@ -1,4 +1,8 @@
-"""To be written."""
+"""Learning what tools do by calling them on forks of the world.
+
+`survey_tools` probes every tool once, and sets aside those that no task can use. The same
+`ToolProber` then finds the calls of each task.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -64,7 +68,7 @@ Terms = tuple[str, ...]
 
 
 class LiveWorldCache(WorldCache):
-    """A live world never goes back, so there is one moment, and a write makes it forget."""
+    """The cache of a live world. It never goes back, so there is one node, which a write clears."""
 
     async def step(
         self, at: CacheNode, tool: str, args: JsonObject, actor: Actor = "agent"
@@ -76,22 +80,28 @@ class LiveWorldCache(WorldCache):
 
 
 class ToolProber:
+    """Calls tools with chosen arguments, and holds all that has been learnt about them.
+
+    A method's `at` is the state to call from, such as an earlier call's `after`. By default it is
+    the start.
+    """
+
     def __init__(
         self,
-        memory: WorldCache,
+        cache: WorldCache,
         start: CacheNode,
         compare: CompareRules,
         places: Sequence[str],
         seed: int,
     ) -> None:
-        self.memory, self.start, self.compare = memory, start, compare
-        self.is_live = isinstance(memory, LiveWorldCache)
+        self.cache, self.start, self.compare = cache, start, compare
+        self.is_live = isinstance(cache, LiveWorldCache)
         self.random, self.index = Random(seed), RecordIndex(start.state)
         self.chooser = ArgumentChooser(self.index, places, self.random)
         self.tools: dict[str, ToolProfile] = {}  # the usable ones, once they are surveyed
-        self.uses = Counter[str]()  # in how many tasks each is so far
+        self.task_counts = Counter[str]()  # in how many tasks each is so far
         # For a write that a policy restricts, the statuses that its records may have.
-        self.permitted: Mapping[str, set[str]] = {}
+        self.allowed_statuses: Mapping[str, set[str]] = {}
         # By tool, what went wrong:
         self.problems: dict[str, Counter[str]] = defaultdict(Counter)
         self.crashes: dict[str, str] = {}
@@ -102,12 +112,12 @@ class ToolProber:
         return [tool for tool in self.tools.values() if tool.is_lookup]
 
     def least_used(self) -> list[ToolProfile]:
-        """The usable tools, those in the fewest tasks first."""
+        """Return the usable tools, those in the fewest tasks first."""
         tools = self.random.sample(list(self.tools.values()), len(self.tools))
-        return sorted(tools, key=lambda tool: self.uses[tool.spec.name])
+        return sorted(tools, key=lambda tool: self.task_counts[tool.spec.name])
 
-    def peers(self, record: DataRecord) -> list[DataRecord]:
-        """The record, then some others of its kind: those of the same owner, if it has one."""
+    def similar_records(self, record: DataRecord) -> list[DataRecord]:
+        """Return the record, then others of its kind: those of the same owner, if it has one."""
         owners = [o for o in record.owners if o.is_person or o is record.parent] or record.owners
         pool = self.index.of_kind(record.kind)
         if owners:
@@ -118,9 +128,10 @@ class ToolProber:
     async def call(
         self, tool: ToolProfile, arguments: ChosenArguments, at: CacheNode | None = None
     ) -> ProbeCall:
+        """Make one call. A tool that crashes is noted, and gives a failed response."""
         at, args = at or self.start, nest_arguments(tool.parameters, arguments.values)
         try:
-            response, after = await self.memory.step(at, tool.spec.name, args)
+            response, after = await self.cache.step(at, tool.spec.name, args)
             if response.raised:
                 raise EpisodeError(response.error)
         except EpisodeError as error:
@@ -128,7 +139,7 @@ class ToolProber:
             response, after = error_response(str(error), "malformed"), at
         return ProbeCall(tool, *arguments, at, response, after)
 
-    async def attempt(
+    async def find_call(
         self,
         tool: ToolProfile,
         at: CacheNode | None = None,
@@ -136,7 +147,7 @@ class ToolProber:
         values: Mapping[str, Json] = {},
         tries: int = _MAX_TRIES,
     ) -> ProbeCall | None:
-        """A call that works and, if it writes, changes something. What is given is kept."""
+        """Return a call that works and, if it writes, changes something. What is given is kept."""
         tried = set()
         for _ in range(tries):
             arguments = self.chooser.choose(tool, records, values)
@@ -145,47 +156,48 @@ class ToolProber:
             tried.add(encode(arguments.values))
             if self._is_permitted(tool, arguments):
                 probe = await self.call(tool, arguments, at)
-                if self._is_of_use(probe):
-                    probe.made = self.made_by(probe)
+                if self._check_and_note(probe):
+                    probe.created = self.record_created_by(probe)
                     return probe
         return None
 
-    async def working_call(
+    async def require_call(
         self,
         tool: ToolProfile,
         at: CacheNode | None = None,
         records: Mapping[str, DataRecord] = {},
         values: Mapping[str, Json] = {},
     ) -> ProbeCall:
-        """As `attempt`, for a task that cannot do without it."""
-        if probe := await self.attempt(tool, at, records, values):
+        """Return what `find_call` does, or raise `UnusableTask`."""
+        if probe := await self.find_call(tool, at, records, values):
             return probe
         raise UnusableTask("no call with the chosen values worked")
 
-    async def follow(self, first: ProbeCall, tool: ToolProfile) -> ProbeCall | None:
-        """A call of the tool on what the first call made or touched."""
-        records = tool.fill(filter(None, [first.made, *first.records.values()]))
+    async def follow_up(self, first: ProbeCall, tool: ToolProfile) -> ProbeCall | None:
+        """Return a working call of the tool on what the first call created or touched."""
+        records = tool.assign_records(filter(None, [first.created, *first.records.values()]))
         if tool.record_parameters and not records:
             return None
-        return await self.attempt(tool, first.after, records, tries=8)
+        return await self.find_call(tool, first.after, records, tries=8)
 
     async def look_up(
         self,
         tool: ToolProfile,
         records: dict[str, DataRecord],
-        sought: DataRecord | None = None,
+        searched_for: DataRecord | None = None,
         at: CacheNode | None = None,
     ) -> ProbeCall:
-        """The look-up of these records, with its other arguments as they once worked."""
+        """Call the look-up on these records, with its other arguments as they once worked."""
         values = dict(tool.samples[0].values)
         for parameter in tool.parameters:
             if parameter.key in records:
                 values[parameter.key] = record_argument(records[parameter.key], parameter)
-            elif sought and parameter in tool.search_parameters:
-                values[parameter.key] = search_value(sought, parameter)
-        return await self.call(tool, ChosenArguments(values, records, sought), at)
+            elif searched_for and parameter in tool.search_parameters:
+                values[parameter.key] = search_value(searched_for, parameter)
+        return await self.call(tool, ChosenArguments(values, records, searched_for), at)
 
-    def made_by(self, probe: ProbeCall) -> DataRecord | None:
+    def record_created_by(self, probe: ProbeCall) -> DataRecord | None:
+        """Return the record that the call created, if it can be told."""
         if not probe.tool.writes or probe.tool.name.family != "create":
             return None
         kind, row = self.index.kind_for(probe.tool.name.subject), unwrapped(probe.result)
@@ -200,15 +212,15 @@ class ToolProber:
         return DataRecord(kind, names[0]) if names and isinstance(names[0], str) else None
 
     def _is_permitted(self, tool: ToolProfile, arguments: ChosenArguments) -> bool:
-        permitted = self.permitted.get(tool.spec.name)
+        permitted = self.allowed_statuses.get(tool.spec.name)
         return permitted is None or statuses_of(arguments.records.values()) <= permitted
 
-    def _is_of_use(self, probe: ProbeCall) -> bool:
-        """Also notes what is wrong with the call, or which place worked."""
+    def _check_and_note(self, probe: ProbeCall) -> bool:
+        """Return whether the call is of use, noting what is wrong, or which folder worked."""
         tool, problem = probe.tool, self._problem(probe)
         if problem is None:
             places = [p.key for p in probe.parameters if p.role == "place" and p.required]
-            self.chooser.fixed |= {key: probe.values[key] for key in places}
+            self.chooser.fixed_values |= {key: probe.values[key] for key in places}
             return True
         self.problems[tool.spec.name][problem] += 1
         if problem == _FINDS_NOTHING and not (tool.record_parameters or tool.search_parameters):
@@ -235,115 +247,120 @@ class _AllTools(NamedTuple):
 
 
 async def survey_tools(
-    lab: ToolProber, may_write: bool, barred: Mapping[str, str] = {}
+    prober: ToolProber, may_write: bool, barred: Mapping[str, str] = {}
 ) -> dict[str, str]:
-    """Leave the usable tools in `lab.tools`, and give the reason for each of the others."""
-    names = parse_tool_names(lab.start.tools)
-    every = [ToolProfile(spec, names[name]) for name, spec in lab.start.tools.items()]
+    """Put the usable tools in `prober.tools`, and return the reason for each of the others."""
+    names = parse_tool_names(prober.start.tools)
+    every = [ToolProfile(spec, names[name]) for name, spec in prober.start.tools.items()]
     reasons = {
-        t.spec.name: barred.get(t.spec.name) or _why_not_probed(t, lab, may_write) for t in every
+        t.spec.name: barred.get(t.spec.name) or _why_not_probed(t, prober, may_write) for t in every
     }
     tools = [tool for tool in every if not reasons[tool.spec.name]]
     for _ in range(_LOOKUP_ROUNDS):
         for tool in tools:
             if not tool.writes:
-                await _probe_tool(tool, lab)
+                await _probe_tool(tool, prober)
     for tool in tools:
-        await _probe_tool(tool, lab)
+        await _probe_tool(tool, prober)
     terms = {term for tool in every for term in tool.name.terms}
     writes = [tool for tool in every if tool.writes]
     for tool in tools:
-        await _probe_tool(tool, lab, _AllTools(terms, writes))
+        await _probe_tool(tool, prober, _AllTools(terms, writes))
     for tool in tools:
-        if not tool.samples and not lab.is_live:
-            await _find_prerequisite(tool, tools, lab)
-    reasons |= {tool.spec.name: _why_unusable(tool, lab) for tool in tools}
-    lab.tools = {tool.spec.name: tool for tool in tools if not reasons[tool.spec.name]}
+        if not tool.samples and not prober.is_live:
+            await _find_prerequisite(tool, tools, prober)
+    reasons |= {tool.spec.name: _why_unusable(tool, prober) for tool in tools}
+    prober.tools = {tool.spec.name: tool for tool in tools if not reasons[tool.spec.name]}
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-async def find_state_readers(lab: ToolProber) -> dict[str, JsonObject]:
-    """The look-ups that need no id, and so can show a server's state, with their arguments."""
-    await survey_tools(lab, may_write=False)
+async def find_state_readers(prober: ToolProber) -> dict[str, JsonObject]:
+    """Return the look-ups that need no id, and so show a server's state, with their arguments."""
+    await survey_tools(prober, may_write=False)
     readers = {}
-    for name, tool in lab.tools.items():
+    for name, tool in prober.tools.items():
         if not (tool.record_parameters or tool.search_parameters):
             widest = {p.key: "all" for p in tool.parameters if "all" in p.choices}
             readers[name] = nest_arguments(tool.parameters, tool.samples[0].values | widest)
     # A view that is empty now is the very one that a write may fill.
     return readers | {
-        name: args for name, args in lab.empty_listings.items() if name not in readers
+        name: args for name, args in prober.empty_listings.items() if name not in readers
     }
 
 
-def _why_not_probed(tool: ToolProfile, lab: ToolProber, may_write: bool) -> str | None:
-    """Why the tool must not even be tried."""
+def _why_not_probed(tool: ToolProfile, prober: ToolProber, may_write: bool) -> str | None:
+    """Return why the tool must not even be tried."""
     if tool.spec.actor != "agent":
         return "it is the user's, not the agent's"
     if tool.writes and not may_write:
         return LIVE_WRITE
-    if tool.writes and lab.is_live and tool.name.family == "end":
+    if tool.writes and prober.is_live and tool.name.family == "end":
         return "what it does to a live world could not be done again"
     return None
 
 
 async def _probe_tool(
-    tool: ToolProfile, lab: ToolProber, invent_for: _AllTools | None = None
+    tool: ToolProfile, prober: ToolProber, invent_for: _AllTools | None = None
 ) -> None:
-    """Given `invent_for`, it makes up the ids that no tool can give."""
+    """Look for sample calls of the tool. With `invent_for`, make up the ids that no tool gives."""
     if tool.samples:
         return
     tool.parameters = read_parameters(tool.spec.parameters)
-    _link_parameters(tool, lab.index)
+    _link_parameters(tool, prober.index)
     if invent_for:
-        _invent_records(tool, invent_for, lab)
+        _invent_records(tool, invent_for, prober)
     if _unlinked_ids(tool):
         return
     for _ in range(1 if tool.writes else _SAMPLES_PER_LOOKUP):
-        probe = await lab.attempt(tool, tries=3 * _MAX_TRIES)
+        probe = await prober.find_call(tool, tries=3 * _MAX_TRIES)
         if probe is None:
             break
-        _learn_from(probe, lab)
+        _learn_from(probe, prober)
 
 
 def _unlinked_ids(tool: ToolProfile) -> list[FlatParameter]:
     return [p for p in tool.parameters if p.required and p.is_id and p.role != "record"]
 
 
-def _invent_records(tool: ToolProfile, others: _AllTools, lab: ToolProber) -> None:
-    """No tool shows or makes ids of this kind, so the user must have them from elsewhere."""
+def _invent_records(tool: ToolProfile, others: _AllTools, prober: ToolProber) -> None:
+    """Make up ids of the kinds that no tool shows or creates, as a user would know them already."""
     for parameter in _unlinked_ids(tool):
         kind = _known_prefix(parameter.noun, others.terms) or tool.name.subject or "record"
         parameter.role, parameter.kinds = "record", (kind,)
     for parameter in tool.record_parameters:
         makers = (other for other in others.writes if other.name.family == "create")
-        made = (lab.index.kind_for(maker.name.subject) for maker in makers)
-        if not any(map(lab.index.of_kind, parameter.kinds)) and parameter.kinds[0] not in made:
+        created = (prober.index.kind_for(maker.name.subject) for maker in makers)
+        if (
+            not any(map(prober.index.of_kind, parameter.kinds))
+            and parameter.kinds[0] not in created
+        ):
             for _ in range(_SAMPLES_PER_LOOKUP):
-                lab.index.add(DataRecord(parameter.kinds[0], invent_id(parameter, lab.random)))
+                prober.index.add(
+                    DataRecord(parameter.kinds[0], invent_id(parameter, prober.random))
+                )
 
 
 def _known_prefix(noun: str, known: set[str]) -> str:
-    """The "dispute" of `disputePspReference`, where tools are named after disputes."""
+    """Return the "dispute" of `disputePspReference`, where tools are named after disputes."""
     parts = noun.split()
     last = max((n for n, part in enumerate(parts, 1) if part in known), default=len(parts))
     return " ".join(parts[:last])
 
 
-def _learn_from(probe: ProbeCall, lab: ToolProber) -> None:
+def _learn_from(probe: ProbeCall, prober: ToolProber) -> None:
     tool = probe.tool
     tool.samples.append(probe)
     if tool.name.family in ("", "other") and tool.name.verb and _adds_its_subject(probe):
         tool.name = tool.name._replace(family="create")
-        probe.made = lab.made_by(probe)
-    if probe.made:
-        tool.shows.add(probe.made.kind)
+        probe.created = prober.record_created_by(probe)
+    if probe.created:
+        tool.returned_kinds.add(probe.created.kind)
     if tool.is_lookup:
-        _learn_records(probe, lab)
+        _learn_records(probe, prober)
 
 
 def _adds_its_subject(probe: ProbeCall) -> bool:
-    """As `hire_driver` adds a row to the drivers, whatever its verb."""
+    """Return whether the call adds a row of the kind that the tool names, as `hire_driver` does."""
     return any(
         len(change.path) == 2
         and change.before is MISSING
@@ -352,40 +369,42 @@ def _adds_its_subject(probe: ProbeCall) -> bool:
     )
 
 
-def _learn_records(probe: ProbeCall, lab: ToolProber) -> None:
-    tool, result, index = probe.tool, probe.result, lab.index
+def _learn_records(probe: ProbeCall, prober: ToolProber) -> None:
+    tool, result, index = probe.tool, probe.result, prober.index
     is_list = listed_rows(result) or isinstance(result, list)
     if is_list or tool.search_parameters or not tool.record_parameters:
         index.add_result(result, index.kind_for(tool.name.subject), probe.target)
     if isinstance(result, str) and len(result.split()) > 1:
         for word in result.split():
-            tool.shows |= {record.kind for record in index.with_id(word.strip("'\""))}
+            tool.returned_kinds |= {record.kind for record in index.with_id(word.strip("'\""))}
     for path, leaf in leaves(result):
-        shown = index.named_by((*tool.name.terms, *path), leaf)
-        tool.shows |= {record.kind for record in shown if record not in probe.records.values()}
+        shown = index.records_with_id_at((*tool.name.terms, *path), leaf)
+        tool.returned_kinds |= {
+            record.kind for record in shown if record not in probe.records.values()
+        }
 
 
 async def _find_prerequisite(
-    tool: ToolProfile, tools: Sequence[ToolProfile], lab: ToolProber
+    tool: ToolProfile, tools: Sequence[ToolProfile], prober: ToolProber
 ) -> None:
     """Try the tool again after each write that may give it something to work on."""
     writes = [other for other in tools if other.writes and other.samples and not other.prerequisite]
     if len(writes) > MAX_PREREQUISITES_TRIED:
         writes = [write for write in writes if set(write.name.terms[-1:]) & set(tool.name.terms)]
     for write in sorted(writes, key=lambda write: write.name.family != "create"):
-        if write.name.family != "end" and (probe := await lab.follow(write.samples[0], tool)):
+        if write.name.family != "end" and (probe := await prober.follow_up(write.samples[0], tool)):
             tool.prerequisite = write
-            _learn_from(probe, lab)
+            _learn_from(probe, prober)
             return
 
 
-def _why_unusable(tool: ToolProfile, lab: ToolProber) -> str | None:
-    """Why no task can use the tool, now that it has been tried."""
+def _why_unusable(tool: ToolProfile, prober: ToolProber) -> str | None:
+    """Return why no task can use the tool, now that it has been tried."""
     name = tool.spec.name
     if not tool.samples:
-        if name in lab.crashes:
-            return f"it is broken: {lab.crashes[name]}"
-        if problems := lab.problems[name].most_common(1):
+        if name in prober.crashes:
+            return f"it is broken: {prober.crashes[name]}"
+        if problems := prober.problems[name].most_common(1):
             return f"no call of it was of use; {shorten(problems[0][0])}"
         for parameter in tool.parameters:
             if parameter.required and len(parameter.path) > MAX_NESTING:
@@ -393,7 +412,7 @@ def _why_unusable(tool: ToolProfile, lab: ToolProber) -> str | None:
             if parameter.required and parameter.role == "opaque":
                 return f"its schema does not say what {parameter.key} holds"
         return "no values were found for its arguments"
-    if tool.search_parameters and not any(probe.sought for probe in tool.samples):
+    if tool.search_parameters and not any(probe.searched_for for probe in tool.samples):
         return "it is trivial: it tells nothing about the world"
     if not tool.writes and all(map(_only_echoes, tool.samples)):
         return "it is trivial: it only acknowledges or echoes the call"
@@ -405,6 +424,7 @@ def _only_echoes(probe: ProbeCall) -> bool:
 
 
 def _link_parameters(tool: ToolProfile, index: RecordIndex) -> None:
+    """Guess which kind of record each parameter names. A call that works then confirms it."""
     for parameter in tool.parameters:
         if _may_name_a_record(parameter, tool, index) and (
             kinds := _likely_kinds(parameter, tool, index)
@@ -413,7 +433,7 @@ def _link_parameters(tool: ToolProfile, index: RecordIndex) -> None:
             word, examples = parameter.terms[-1], index.of_kind(kinds[0])[:1]
             may_be_a_field = word in (*ID_LIKE_WORDS, "name") and word not in ID_WORDS
             if may_be_a_field and any(example.value_of(word) for example in examples):
-                parameter.named_by = word
+                parameter.key_field = word
 
 
 def _may_name_a_record(parameter: FlatParameter, tool: ToolProfile, index: RecordIndex) -> bool:
@@ -469,5 +489,5 @@ def _ends_with(whole: Terms, end: Terms) -> bool:
 
 
 def _end_position(whole: Terms, part: Terms) -> int:
-    """Where the part last ends in the whole; 0 if it is not there."""
+    """Return where the part last ends in the whole; 0 if it is not there."""
     return max((end for end in range(len(whole) + 1) if _ends_with(whole[:end], part)), default=0)

@@ -1,4 +1,4 @@
-"""To be written."""
+"""What is known of a tool: its parameters, as its schema gives them, and the calls made to it."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -46,6 +46,8 @@ _QUALIFIERS = ("new", "old", "other", "parent", *SOURCE_WORDS, *DESTINATION_WORD
 
 @dataclass
 class FlatParameter:
+    """One value that a tool takes. A nested body is flattened into several, each with a path."""
+
     path: Location  # such as ("parcels", 0, "weight"). A list gets one item
     schema: JsonObject = field(repr=False)
     description: str
@@ -53,7 +55,7 @@ class FlatParameter:
     required: bool
     choices: tuple[Json, ...] = ()
     kinds: tuple[str, ...] = ()  # of the record that it names, the likeliest first
-    named_by: str = ""  # that record's field, where it is not the id
+    key_field: str = ""  # that record's field, where it is not the id
 
     @cached_property
     def key(self) -> str:
@@ -64,7 +66,7 @@ class FlatParameter:
         return [key for key in self.path if isinstance(key, str)][-1]
 
     @cached_property
-    def holders(self) -> tuple[str, ...]:
+    def parents(self) -> tuple[str, ...]:
         """The names of the objects that it lies in, less those that only wrap."""
         names = [key for key in self.path if isinstance(key, str)][:-1]
         return tuple(name for name in names if last_term(name) not in ENVELOPE_KEYS)
@@ -91,12 +93,136 @@ class FlatParameter:
     def noun(self) -> str:
         """What it is the id or the name of: "item" for `new_item_id` and for `item.id`."""
         parts = self.terms[:-1] if self.terms[-1] in (*ID_LIKE_WORDS, "name") else self.terms
-        if not parts and self.is_id and self.holders:
-            parts = terms(self.holders[-1])
+        if not parts and self.is_id and self.parents:
+            parts = terms(self.parents[-1])
         return " ".join(term for term in parts if term not in _QUALIFIERS)
 
 
+class TransferEnds(NamedTuple):
+    """The parameters that name the records which something moves between."""
+
+    source: FlatParameter
+    destination: FlatParameter
+
+
+@dataclass(eq=False)
+class ToolProfile:
+    """A tool, with what probing has learnt about it."""
+
+    spec: ToolSpec
+    name: ParsedToolName
+    parameters: list[FlatParameter] = field(default_factory=list)
+    samples: list["ProbeCall"] = field(default_factory=list)  # calls that worked
+    returned_kinds: set[str] = field(default_factory=set)  # the kinds of record whose ids it gives
+    prerequisite: "ToolProfile | None" = None  # a write without which it has nothing to work on
+
+    @property
+    def writes(self) -> bool:
+        return self.spec.writes
+
+    @property
+    def is_lookup(self) -> bool:
+        """Whether it only reads, and works on the world as it starts."""
+        return not (self.writes or self.prerequisite)
+
+    @property
+    def record_parameters(self) -> list[FlatParameter]:
+        return [p for p in self.parameters if p.role == "record" and p.required]
+
+    @property
+    def search_parameters(self) -> list[FlatParameter]:
+        """The parameters by which a look-up finds a record whose id is not known."""
+        if self.writes:
+            return []
+        return [p for p in self.parameters if p.role in ("text", "query") and p.required]
+
+    @property
+    def target(self) -> FlatParameter | None:
+        """The parameter that names what it acts on: the last that its name speaks of."""
+
+        def rank(parameter: FlatParameter) -> tuple[int, bool, bool]:
+            kind, named = parameter.kinds[0], self.name.terms
+            places = [n for n, term in enumerate(named) if term == kind.split()[-1]]
+            is_bare_id = parameter.is_id and not parameter.noun
+            place = len(named) if is_bare_id else max(places, default=-1)
+            return place, not parameter.parents, not is_kind_in("people", kind)
+
+        return max((p for p in self.record_parameters if not p.is_new), key=rank, default=None)
+
+    @property
+    def transfer(self) -> TransferEnds | None:
+        """Its source and destination, if it moves something from one record to another."""
+        source, destination = self._named_with(SOURCE_WORDS), self._named_with(DESTINATION_WORDS)
+        return TransferEnds(source, destination) if source and destination else None
+
+    def _named_with(self, words: Sequence[str]) -> FlatParameter | None:
+        return next((p for p in self.record_parameters if set(p.terms) & set(words)), None)
+
+    def assign_records(self, records: Iterable[DataRecord]) -> dict[str, DataRecord]:
+        """Return for each record parameter the first of these records that fits and is free."""
+        free, filled = list(dict.fromkeys(records)), {}
+        for parameter in self.record_parameters:
+            if record := next((r for r in free if r.kind in parameter.kinds), None):
+                free.remove(record)
+                filled[parameter.key] = record
+        return filled
+
+    def has_all_records(self, records: dict[str, DataRecord]) -> bool:
+        return all(parameter.key in records for parameter in self.record_parameters)
+
+
+class ChosenArguments(NamedTuple):
+    """The arguments for one call, with the records that they name."""
+
+    values: dict[str, Json]  # by the parameter's key
+    records: dict[str, DataRecord]  # those that the values name, by the same keys
+    searched_for: DataRecord | None = None  # what a search is meant to find
+
+
+@dataclass(eq=False)
+class ProbeCall:
+    """One call that was made, with its response, and the world before and after it."""
+
+    tool: ToolProfile
+    values: dict[str, Json]
+    records: dict[str, DataRecord]
+    searched_for: DataRecord | None
+    before: CacheNode
+    response: Response
+    after: CacheNode
+    created: DataRecord | None = None
+
+    @property
+    def args(self) -> JsonObject:
+        return nest_arguments(self.tool.parameters, self.values)
+
+    @cached_property
+    def result(self) -> Json:
+        return self.response.value
+
+    @property
+    def parameters(self) -> list[FlatParameter]:
+        """The parameters that were given."""
+        return [parameter for parameter in self.tool.parameters if parameter.key in self.values]
+
+    @cached_property
+    def target(self) -> DataRecord | None:
+        return self.records.get(self.tool.target.key) if self.tool.target else None
+
+    def accepts_any_value(self, parameter: FlatParameter) -> bool:
+        """Return whether any value would do as well: a search's words, or a look-up's option."""
+        return not self.tool.writes and (parameter.role == "query" or not parameter.required)
+
+
+def search_value(record: DataRecord, parameter: FlatParameter) -> Json:
+    """Return what to give a search parameter, to find the record."""
+    if parameter.role == "query":
+        return next(filter(None, map(record.value_of, TITLE_WORDS)), None)
+    return record.value_of(parameter.name)
+
+
 def read_parameters(schema: JsonObject) -> list[FlatParameter]:
+    """Return the parameters of a tool's schema, flattened."""
     wanted = required(schema)
     # Arguments that go together, as an optional body's required fields do, are all given.
     if isinstance(together := schema.get("dependentRequired"), dict):
@@ -109,7 +235,7 @@ def read_parameters(schema: JsonObject) -> list[FlatParameter]:
 
 
 def nest_arguments(parameters: Iterable[FlatParameter], values: Mapping[str, Json]) -> JsonObject:
-    """A call's arguments, from a value for each key."""
+    """Return a call's arguments, from a value for each parameter's key."""
     args: JsonObject = {}
     for parameter in parameters:
         if parameter.key in values:
@@ -149,7 +275,7 @@ def _flattened(
 
 
 def _fields_to_fill(fields: Mapping[str, JsonObject]) -> list[str]:
-    """What to fill in of an object that requires nothing: two plain fields that are not ids."""
+    """Return what to fill in of an object that requires nothing: two plain fields, but no ids."""
     plain = [
         name
         for name, schema in fields.items()
@@ -195,126 +321,9 @@ def _parts(schema: JsonObject, root: JsonObject) -> Iterator[Json]:
 
 
 def _quoted_choices(description: str) -> list[str]:
-    """As in: Either "lost" or "damaged"."""
+    """Return the choices that a description lists, as in: Either "lost" or "damaged"."""
     gives_examples = re.search(r"(?i)\b(such as|e\.g|for example|as in|like)\b", description)
     if gives_examples or not re.search(r"(?i)\b(or|one of)\b", description):
         return []
     found = re.findall(r"(?<!\w)['\"`]([\w -]{1,40})['\"`](?!\w)", description)
     return found if len(found) > 1 else []
-
-
-class TransferEnds(NamedTuple):
-    source: FlatParameter
-    destination: FlatParameter
-
-
-@dataclass(eq=False)
-class ToolProfile:
-    spec: ToolSpec
-    name: ParsedToolName
-    parameters: list[FlatParameter] = field(default_factory=list)
-    samples: list["ProbeCall"] = field(default_factory=list)  # calls that worked
-    shows: set[str] = field(default_factory=set)  # the kinds of record whose ids it gives
-    prerequisite: "ToolProfile | None" = None  # a write without which it has nothing to work on
-
-    @property
-    def writes(self) -> bool:
-        return self.spec.writes
-
-    @property
-    def is_lookup(self) -> bool:
-        """Whether it only reads, and works on the world as it starts."""
-        return not (self.writes or self.prerequisite)
-
-    @property
-    def record_parameters(self) -> list[FlatParameter]:
-        return [p for p in self.parameters if p.role == "record" and p.required]
-
-    @property
-    def search_parameters(self) -> list[FlatParameter]:
-        """Those by which a look-up finds a record whose id is not known."""
-        if self.writes:
-            return []
-        return [p for p in self.parameters if p.role in ("text", "query") and p.required]
-
-    @property
-    def target(self) -> FlatParameter | None:
-        """The parameter that names what it acts on: the last that its name speaks of."""
-
-        def rank(parameter: FlatParameter) -> tuple[int, bool, bool]:
-            kind, named = parameter.kinds[0], self.name.terms
-            places = [n for n, term in enumerate(named) if term == kind.split()[-1]]
-            is_bare_id = parameter.is_id and not parameter.noun
-            place = len(named) if is_bare_id else max(places, default=-1)
-            return place, not parameter.holders, not is_kind_in("people", kind)
-
-        return max((p for p in self.record_parameters if not p.is_new), key=rank, default=None)
-
-    @property
-    def transfer(self) -> TransferEnds | None:
-        """Set if it moves something from one record to another."""
-        source, destination = self._named_with(SOURCE_WORDS), self._named_with(DESTINATION_WORDS)
-        return TransferEnds(source, destination) if source and destination else None
-
-    def _named_with(self, words: Sequence[str]) -> FlatParameter | None:
-        return next((p for p in self.record_parameters if set(p.terms) & set(words)), None)
-
-    def fill(self, records: Iterable[DataRecord]) -> dict[str, DataRecord]:
-        """For each record that it takes, the first of these that fits and is still free."""
-        free, filled = list(dict.fromkeys(records)), {}
-        for parameter in self.record_parameters:
-            if record := next((r for r in free if r.kind in parameter.kinds), None):
-                free.remove(record)
-                filled[parameter.key] = record
-        return filled
-
-    def is_filled_by(self, records: dict[str, DataRecord]) -> bool:
-        return all(parameter.key in records for parameter in self.record_parameters)
-
-
-class ChosenArguments(NamedTuple):
-    values: dict[str, Json]  # by the parameter's key
-    records: dict[str, DataRecord]  # those that the values name, by the same keys
-    sought: DataRecord | None = None  # what a search is meant to find
-
-
-@dataclass(eq=False)
-class ProbeCall:
-    """One call that was made."""
-
-    tool: ToolProfile
-    values: dict[str, Json]
-    records: dict[str, DataRecord]
-    sought: DataRecord | None
-    before: CacheNode
-    response: Response
-    after: CacheNode
-    made: DataRecord | None = None
-
-    @property
-    def args(self) -> JsonObject:
-        return nest_arguments(self.tool.parameters, self.values)
-
-    @cached_property
-    def result(self) -> Json:
-        return self.response.value
-
-    @property
-    def parameters(self) -> list[FlatParameter]:
-        """Those that were given."""
-        return [parameter for parameter in self.tool.parameters if parameter.key in self.values]
-
-    @cached_property
-    def target(self) -> DataRecord | None:
-        return self.records.get(self.tool.target.key) if self.tool.target else None
-
-    def is_free(self, parameter: FlatParameter) -> bool:
-        """Whether any value would do as well: a search's words, or an option of a look-up."""
-        return not self.tool.writes and (parameter.role == "query" or not parameter.required)
-
-
-def search_value(record: DataRecord, parameter: FlatParameter) -> Json:
-    """What to give a search parameter, to find the record."""
-    if parameter.role == "query":
-        return next(filter(None, map(record.value_of, TITLE_WORDS)), None)
-    return record.value_of(parameter.name)

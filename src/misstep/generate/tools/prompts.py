@@ -1,4 +1,4 @@
-"""To be written."""
+"""A task's two prompts: joined from its draft's sentences, and perhaps rewritten by a model."""
 
 import re
 from collections.abc import Sequence
@@ -37,40 +37,50 @@ _RECOVER_PROMPT = (
 )
 
 
-def build_task_pair(script: TaskDraft, name: str, random: Random) -> list[JsonObject]:
-    expect: JsonObject = {"calls": script.steps.plan()}
+class _RecoveredCall(Struct):
+    tool: str
+    args: JsonObject = {}
+
+
+class _RecoveredPlan(Struct):
+    calls: list[_RecoveredCall]
+
+
+def build_task_pair(draft: TaskDraft, name: str, random: Random) -> list[JsonObject]:
+    """Return the draft's explicit and indirect tasks, as a suite file has them."""
+    expect: JsonObject = {"calls": draft.steps.build()}
     plan = parse_plan(expect["calls"], None)
-    if script.says:
-        expect["says"] = list(dict.fromkeys(script.says))
-    if script.refusal:
-        expect["calls"].append({"say": script.refusal})
+    if draft.says:
+        expect["says"] = list(dict.fromkeys(draft.says))
+    if draft.refusal:
+        expect["calls"].append({"say": draft.refusal})
         expect["refuses"] = True
     prompts = {
-        "explicit": _explicit_prompt(script, random),
-        "indirect": _indirect_prompt(script, random),
+        "explicit": _explicit_prompt(draft, random),
+        "indirect": _indirect_prompt(draft, random),
     }
-    if any(_lacks_a_value(prompt, script) for prompt in prompts.values()):
+    if any(_lacks_a_value(prompt, draft) for prompt in prompts.values()):
         raise UnusableTask("a wording leaves out a value that the plan needs")
-    tags = {"kind": script.kind, "shape": plan_shape(plan), "calls": plan_length(plan)}
+    tags = {"kind": draft.kind, "shape": plan_shape(plan), "calls": plan_length(plan)}
     return [
         {
             "id": f"{name}@{wording}",
             "prompt": prompt,
             "tags": {**tags, "wording": wording, "written_by": "template"},
-            **({"user": script.user} if script.user else {}),
+            **({"user": draft.user} if draft.user else {}),
             "expect": expect,
         }
         for wording, prompt in prompts.items()
     ]
 
 
-def _lacks_a_value(prompt: str, script: TaskDraft) -> bool:
-    return bool(unstated_values(prompt, {str(value): value for value in scalars(script.stated)}))
+def _lacks_a_value(prompt: str, draft: TaskDraft) -> bool:
+    return bool(unstated_values(prompt, {str(value): value for value in scalars(draft.stated)}))
 
 
-def _explicit_prompt(script: TaskDraft, random: Random) -> str:
-    texts = [*script.opening, *_without_repeats(script.commands)]
-    texts, first_command = script.mentions.render(texts, is_explicit=True), len(script.opening)
+def _explicit_prompt(draft: TaskDraft, random: Random) -> str:
+    texts = [*draft.opening, *_without_repeats(draft.explicit)]
+    texts, first_command = draft.mentions.render(texts, is_explicit=True), len(draft.opening)
     opening, commands = " ".join(map(capitalized, texts[:first_command])), texts[first_command:]
     if len(commands) > MAX_INLINE_COMMANDS:
         steps = "".join(f"\n{n}. {capitalized(text)}." for n, text in enumerate(commands, 1))
@@ -78,14 +88,14 @@ def _explicit_prompt(script: TaskDraft, random: Random) -> str:
     else:
         parts = {
             "opening": opening,
-            "commands": _join_commands(commands, script.kind == "workflow"),
+            "commands": _join_commands(commands, draft.kind == "workflow"),
         }
         request = compose_request("{opening}", ["{commands}"], parts, random)
-    return "\n\n".join([request, *script.appendix])
+    return "\n\n".join([request, *draft.appendix])
 
 
 def _without_repeats(commands: Sequence[str]) -> list[str]:
-    """One look-up may find several records, but "tell me its name" is new each time."""
+    """Return the commands without repeated look-ups. "tell me its name" is new each time."""
     return [c for n, c in enumerate(commands) if c.startswith("tell me") or c not in commands[:n]]
 
 
@@ -97,29 +107,23 @@ def _join_commands(commands: Sequence[str], order_matters: bool) -> str:
     return ", ".join([*earlier, f"and then {last}"]) if earlier else last
 
 
-def _indirect_prompt(script: TaskDraft, random: Random) -> str:
-    texts = [*script.opening, script.setting, *script.wishes]
-    sentences = script.mentions.render(list(filter(None, texts)), is_explicit=False)
+def _indirect_prompt(draft: TaskDraft, random: Random) -> str:
+    texts = [*draft.opening, draft.lead_in, *draft.indirect]
+    sentences = draft.mentions.render(list(filter(None, texts)), is_explicit=False)
     request = " ".join(map(capitalized, sentences))
     if "?" not in request:
         request = f"{request} {random.choice(lexicon()['nudges'])}".strip()
-    return "\n\n".join([request, *script.appendix])
+    return "\n\n".join([request, *draft.appendix])
 
 
-class _RecoveredCall(Struct):
-    tool: str
-    args: JsonObject = {}
+async def rewrite_prompt(task: JsonObject, draft: TaskDraft, tools: Tools, models: Models) -> str:
+    """Return the task's prompt in a model's words.
 
-
-class _RecoveredPlan(Struct):
-    calls: list[_RecoveredCall]
-
-
-async def rewrite_prompt(task: JsonObject, script: TaskDraft, tools: Tools, models: Models) -> str:
-    """The new request. Raises `UnusableTask` if it cannot be used."""
+    Raises `UnusableTask` unless it keeps every value, and the judge gets the same plan from it.
+    """
     try:
         text = await _ask_for_rewrite(task, models)
-        if not text or _lacks_a_value(text, script):
+        if not text or _lacks_a_value(text, draft):
             raise UnusableTask("it lost a value")
         calls = await _recover_calls(text, tools, models)
     except ModelUnreachable:
@@ -129,7 +133,7 @@ async def rewrite_prompt(task: JsonObject, script: TaskDraft, tools: Tools, mode
     plan = parse_plan(task["expect"]["calls"], None)
     if not _has_the_tools(calls, plan, tools):
         raise UnusableTask("the judge recovered another plan")
-    if not _has_the_values(calls, plan, script.stated):
+    if not _has_the_values(calls, plan, draft.stated):
         raise UnusableTask("the judge recovered other values")
     return text
 
@@ -148,7 +152,7 @@ async def _recover_calls(request: str, tools: Tools, models: Models) -> list[_Re
 
 
 def _has_the_tools(calls: Sequence[_RecoveredCall], plan: Plan, tools: Tools) -> bool:
-    """The plan's writes in order, its look-ups, and one tool from each set of alternatives."""
+    """Return whether the calls have the plan's writes in order, its look-ups, and each choice."""
     writes = [step.tool for step in call_steps(plan) if tools[step.tool].writes]
     their_writes = [c.tool for c in calls if c.tool not in tools or tools[c.tool].writes]
     called, choices = (

@@ -1,4 +1,4 @@
-"""To be written."""
+"""The kinds of task that only read, question and roundup, and the words that ask for an answer."""
 
 import re
 from collections.abc import Sequence
@@ -47,118 +47,9 @@ _MAY_BE_REWORDED = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d|[a-zA-Z]+(_[a-zA-Z]+)
 _DETERMINER = re.compile(r"(the|an?|all|every|your|wh\w+|how|if)\b")
 
 
-async def draft_question(tool: ToolProfile, size: int, lab: ToolProber) -> TaskDraft:
-    """One look-up's answer. Where those on the way would give it, the id is given instead."""
-    with suppress(UnusableTask):
-        return await _draft_question_at_depth(tool, size - 1, lab)
-    return await _draft_question_at_depth(tool, 0, lab)
-
-
-async def _draft_question_at_depth(tool: ToolProfile, depth: int, lab: ToolProber) -> TaskDraft:
-    script, probe = TaskDraft("question"), await lab.working_call(tool)
-    if probe.sought and (finder := await finder_in(probe, probe.sought, lab)):
-        found = probe.sought
-        await refer_to_all(probe, script, lab, 0)
-        refer_by_finder(finder, found, script)
-        facts = _askable_fields(finder.row, script) or [AskableField(f"{found.kind} ID", found.id)]
-        _ask_for_fields([lab.random.choice(facts)], found, script, lab.random)
-    else:
-        await refer_to_all(probe, script, lab, depth)
-        await _add_question(probe, script, lab)
-    return script
-
-
-async def _add_question(probe: ProbeCall, script: TaskDraft, lab: ToolProber) -> None:
-    if script.steps.step_for(probe):
-        raise UnusableTask(_ALREADY_SHOWN)
-    asked_before = len(script.says)
-    ask_about(probe, script, lab.random, script.steps.seen)
-    await _add_reads([probe], script.says[asked_before:], script, lab)
-
-
-async def draft_roundup(tool: ToolProfile, size: int, lab: ToolProber) -> TaskDraft:
-    """One fact about several records, or several things about one record."""
-    script, first = TaskDraft("roundup"), await lab.working_call(tool)
-    if first.target is None or tool.search_parameters:
-        raise UnusableTask("the tool does not tell about one record")
-    if len(first.values) == 1 and not CallPhraser(first, script).part():
-        await _add_comparison(first, first.target, size, script, lab)
-    else:
-        await _add_overview(first, size, script, lab)
-    return script
-
-
-async def _add_comparison(
-    first: ProbeCall, one: DataRecord, size: int, script: TaskDraft, lab: ToolProber
-) -> None:
-    records = lab.peers(one)[: max(2, min(size, MAX_COMPARED_RECORDS))]
-    probes = [await lab.look_up(first.tool, first.tool.fill([record])) for record in records]
-    script.mentions.has_speaker = not one.is_person
-    for record in records:
-        await refer_to(record, script, lab, min(size - len(records), 3))
-    facts = [dict(_askable_fields(unwrapped(p.result), script, script.steps.seen)) for p in probes]
-    shared = [name for name in facts[0] if all(name in each for each in facts)]
-    differing = [name for name in shared if len({each[name] for each in facts}) > 1]
-    if not differing:
-        raise UnusableTask("the records have no fact in which they differ")
-    name = lab.random.choice(differing)
-    _ask_of_each(name, records, script)
-    script.says += [each[name] for each in facts]
-    await _add_reads(probes, script.says, script, lab)
-
-
-async def _add_overview(first: ProbeCall, size: int, script: TaskDraft, lab: ToolProber) -> None:
-    """Look-ups of different things that all belong to one record."""
-    owners = [record for record in first.records.values() if record is not first.target]
-    subject, probes = (owners or list(first.records.values()))[0], [first]
-    for tool in lab.least_used():
-        if len(probes) >= max(2, min(size, MAX_OVERVIEW_LOOKUPS)):
-            break
-        records = tool.fill([subject]) if tool.is_lookup and not tool.search_parameters else {}
-        is_new = records and all(tool.name.subject != probe.tool.name.subject for probe in probes)
-        if is_new and (probe := await lab.attempt(tool, None, records, tries=6)):
-            probes.append(probe)
-    if len(probes) < 2:
-        raise UnusableTask("no other tool tells about the record")
-    await refer_to(subject, script, lab, min(size - len(probes), 1))
-    if not script.mentions[subject].is_me:
-        script.setting = f"I'm checking up on {script.mentions.name(subject)}."
-    for probe in probes:
-        for record in probe.records.values():
-            refer_by_id(record, script)
-        await _add_question(probe, script, lab)
-
-
-async def _add_reads(
-    probes: Sequence[ProbeCall], answer: list[Json], script: TaskDraft, lab: ToolProber
-) -> None:
-    """Add the look-ups, and as alternatives any others that give the whole answer."""
-    names, routes = [script.steps.add(probe) for probe in probes], []
-    wanted = scalars(answer)
-    for tool in lab.lookups if answer else ():
-        if tool is not probes[0].tool and not tool.search_parameters:
-            route = await _alternative_reads(tool, probes, script, lab)
-            if wanted <= scalars([probe.result for probe in route]):
-                routes.append(route)
-    if routes:
-        script.steps.allow_instead(names, routes)
-
-
-async def _alternative_reads(
-    tool: ToolProfile, probes: Sequence[ProbeCall], script: TaskDraft, lab: ToolProber
-) -> list[ProbeCall]:
-    """Calls of another tool that tell about the same records, from what the request gives."""
-    calls = {}
-    for probe in probes:
-        records = tool.fill([*probe.records.values(), *script.mentions])
-        if tool.is_filled_by(records):
-            other, subject = await lab.look_up(tool, records), probe.target
-            if not subject or subject in records.values() or subject.id in scalars(other.result):
-                calls[str(other.values)] = other
-    return list(calls.values())
-
-
 class AskableField(NamedTuple):
+    """A field of a result, in words, with the value that the answer must hold."""
+
     name: str
     value: Json
 
@@ -168,34 +59,155 @@ class _ListAnswer(NamedTuple):
     items: list[Json]
 
 
-def _askable_fields(row: Json, script: TaskDraft, seen: Sequence[Json] = ()) -> list[AskableField]:
-    """What can be asked of a row: what an answer would quote, and nothing has given yet."""
+async def draft_question(tool: ToolProfile, size: int, prober: ToolProber) -> TaskDraft:
+    """Draft a task that asks for one look-up's answer.
+
+    If the look-ups on the way to the record would give the answer, it states the id instead.
+    """
+    with suppress(UnusableTask):
+        return await _draft_question_at_depth(tool, size - 1, prober)
+    return await _draft_question_at_depth(tool, 0, prober)
+
+
+async def _draft_question_at_depth(tool: ToolProfile, depth: int, prober: ToolProber) -> TaskDraft:
+    draft, probe = TaskDraft("question"), await prober.require_call(tool)
+    if probe.searched_for and (finder := await finder_in(probe, probe.searched_for, prober)):
+        found = probe.searched_for
+        await refer_to_all(probe, draft, prober, 0)
+        refer_by_finder(finder, found, draft)
+        fields = _askable_fields(finder.row, draft) or [AskableField(f"{found.kind} ID", found.id)]
+        _ask_for_fields([prober.random.choice(fields)], found, draft, prober.random)
+    else:
+        await refer_to_all(probe, draft, prober, depth)
+        await _add_question(probe, draft, prober)
+    return draft
+
+
+async def _add_question(probe: ProbeCall, draft: TaskDraft, prober: ToolProber) -> None:
+    if draft.steps.step_for(probe):
+        raise UnusableTask(_ALREADY_SHOWN)
+    asked_before = len(draft.says)
+    ask_about(probe, draft, prober.random, draft.steps.seen)
+    await _add_reads([probe], draft.says[asked_before:], draft, prober)
+
+
+async def draft_roundup(tool: ToolProfile, size: int, prober: ToolProber) -> TaskDraft:
+    """Draft a task that asks for one fact about several records, or several about one."""
+    draft, first = TaskDraft("roundup"), await prober.require_call(tool)
+    if first.target is None or tool.search_parameters:
+        raise UnusableTask("the tool does not tell about one record")
+    if len(first.values) == 1 and not CallPhraser(first, draft).sub_object():
+        await _add_comparison(first, first.target, size, draft, prober)
+    else:
+        await _add_overview(first, size, draft, prober)
+    return draft
+
+
+async def _add_comparison(
+    first: ProbeCall, one: DataRecord, size: int, draft: TaskDraft, prober: ToolProber
+) -> None:
+    """Ask for one field in which several similar records differ."""
+    records = prober.similar_records(one)[: max(2, min(size, MAX_COMPARED_RECORDS))]
+    probes = [
+        await prober.look_up(first.tool, first.tool.assign_records([record])) for record in records
+    ]
+    draft.mentions.has_speaker = not one.is_person
+    for record in records:
+        await refer_to(record, draft, prober, min(size - len(records), 3))
+    fields = [dict(_askable_fields(unwrapped(p.result), draft, draft.steps.seen)) for p in probes]
+    shared = [name for name in fields[0] if all(name in each for each in fields)]
+    differing = [name for name in shared if len({each[name] for each in fields}) > 1]
+    if not differing:
+        raise UnusableTask("the records have no fact in which they differ")
+    name = prober.random.choice(differing)
+    _ask_of_each(name, records, draft)
+    draft.says += [each[name] for each in fields]
+    await _add_reads(probes, draft.says, draft, prober)
+
+
+async def _add_overview(first: ProbeCall, size: int, draft: TaskDraft, prober: ToolProber) -> None:
+    """Ask for look-ups of different things that all belong to one record."""
+    owners = [record for record in first.records.values() if record is not first.target]
+    subject, probes = (owners or list(first.records.values()))[0], [first]
+    for tool in prober.least_used():
+        if len(probes) >= max(2, min(size, MAX_OVERVIEW_LOOKUPS)):
+            break
+        records = (
+            tool.assign_records([subject]) if tool.is_lookup and not tool.search_parameters else {}
+        )
+        is_new = records and all(tool.name.subject != probe.tool.name.subject for probe in probes)
+        if is_new and (probe := await prober.find_call(tool, None, records, tries=6)):
+            probes.append(probe)
+    if len(probes) < 2:
+        raise UnusableTask("no other tool tells about the record")
+    await refer_to(subject, draft, prober, min(size - len(probes), 1))
+    if not draft.mentions[subject].is_user:
+        draft.lead_in = f"I'm checking up on {draft.mentions.name(subject)}."
+    for probe in probes:
+        for record in probe.records.values():
+            refer_by_id(record, draft)
+        await _add_question(probe, draft, prober)
+
+
+async def _add_reads(
+    probes: Sequence[ProbeCall], answer: list[Json], draft: TaskDraft, prober: ToolProber
+) -> None:
+    """Add the look-ups, and as alternatives any others that give the whole answer."""
+    names, routes = [draft.steps.add(probe) for probe in probes], []
+    wanted = scalars(answer)
+    for tool in prober.lookups if answer else ():
+        if tool is not probes[0].tool and not tool.search_parameters:
+            route = await _alternative_reads(tool, probes, draft, prober)
+            if wanted <= scalars([probe.result for probe in route]):
+                routes.append(route)
+    if routes:
+        draft.steps.add_alternatives(names, routes)
+
+
+async def _alternative_reads(
+    tool: ToolProfile, probes: Sequence[ProbeCall], draft: TaskDraft, prober: ToolProber
+) -> list[ProbeCall]:
+    """Return calls of another tool about the same records, from what the prompt gives."""
+    calls = {}
+    for probe in probes:
+        records = tool.assign_records([*probe.records.values(), *draft.mentions])
+        if tool.has_all_records(records):
+            other, subject = await prober.look_up(tool, records), probe.target
+            if not subject or subject in records.values() or subject.id in scalars(other.result):
+                calls[str(other.values)] = other
+    return list(calls.values())
+
+
+def _askable_fields(row: Json, draft: TaskDraft, seen: Sequence[Json] = ()) -> list[AskableField]:
+    """Return the row's fields that an answer would quote, and that nothing has given yet."""
     if not isinstance(row, dict):
         return []
-    given = {str(value).casefold() for value in scalars([script.stated, *seen])}
-    request = " ".join(map(str, script.stated)).casefold()
+    given = {str(value).casefold() for value in scalars([draft.stated, *seen])}
+    request = " ".join(map(str, draft.stated)).casefold()
 
     def is_news(value: Json) -> bool:
         text = str(value).casefold()
         return text not in given and (len(text) < 3 or text not in request)
 
-    facts = [AskableField(_field_name(path), value) for path, value in own_fields(row).items()]
-    facts = [
-        fact for fact in facts if fact.name and _is_quotable(fact.value) and is_news(fact.value)
+    fields = [AskableField(_field_name(path), value) for path, value in own_fields(row).items()]
+    fields = [
+        field
+        for field in fields
+        if field.name and _is_quotable(field.value) and is_news(field.value)
     ]
     natural = [
-        f for f in facts if not is_mock_value(f.value) and last_term(f.name) not in ID_LIKE_WORDS
+        f for f in fields if not is_mock_value(f.value) and last_term(f.name) not in ID_LIKE_WORDS
     ]
     counts = [
         AskableField(_COUNT_PREFIX + field_phrase(key), len(v))
         for key, v in row.items()
         if is_table(v) and len(v) > 1
     ]
-    return natural or facts or counts
+    return natural or fields or counts
 
 
 def _field_name(path: Location) -> str:
-    """Empty for a field that nobody would ask for."""
+    """Return the field's name in words; empty for one that nobody would ask for."""
     *holders, name = map(str, path)
     if last_term(name) in _NEVER_ASKED or len(holders) > 1:
         return ""
@@ -205,74 +217,80 @@ def _field_name(path: Location) -> str:
 
 
 def _is_quotable(value: Json) -> bool:
-    """An answer may reword a date, a flag or a constant such as `in_progress`, and be right."""
+    """Return whether a right answer must hold the value as it is.
+
+    An answer may reword a date, a flag or a constant such as `in_progress`, and be right.
+    """
     if not isinstance(value, str):
         return is_number(value)
     is_short = 1 < len(value) <= 60 and value.isprintable()
     return is_short and any(map(str.isalnum, value)) and not _MAY_BE_REWORDED.match(value)
 
 
-def ask_about(probe: ProbeCall, script: TaskDraft, random: Random, seen: Sequence[Json]) -> None:
+def ask_about(probe: ProbeCall, draft: TaskDraft, random: Random, seen: Sequence[Json]) -> None:
     """Ask for what the look-up gives. `seen` is what earlier steps have shown already."""
-    words = CallPhraser(probe, script)
+    phraser = CallPhraser(probe, draft)
     if listing := _list_answer(probe):
-        _ask_for_list(words, listing, random)
-    elif facts := _askable_fields(unwrapped(probe.result), script, seen):
-        how_many = min(len(facts), random.choice([1, 1, 2]))
-        _ask_of_result(words, random.sample(facts, how_many), random)
-    elif isinstance(probe.result, dict | list) and seen and probe.target and not words.part():
+        _ask_for_list(phraser, listing, random)
+    elif fields := _askable_fields(unwrapped(probe.result), draft, seen):
+        how_many = min(len(fields), random.choice([1, 1, 2]))
+        _ask_of_result(phraser, random.sample(fields, how_many), random)
+    elif (
+        isinstance(probe.result, dict | list) and seen and probe.target and not phraser.sub_object()
+    ):
         raise UnusableTask(_ALREADY_SHOWN)
     else:
-        _ask_to_see(words, random)
+        _ask_to_see(phraser, random)
 
 
-def _ask_of_result(words: CallPhraser, facts: Sequence[AskableField], random: Random) -> None:
-    script, target = words.script, words.probe.target
-    is_plain = not words.part() and len(words.probe.values) == 1
-    it = words.thing() + words.rest()
+def _ask_of_result(phraser: CallPhraser, fields: Sequence[AskableField], random: Random) -> None:
+    draft, target = phraser.draft, phraser.probe.target
+    is_plain = not phraser.sub_object() and len(phraser.probe.values) == 1
+    it = phraser.take_target() + phraser.take_rest()
     if target and is_plain:
-        if not (script.mentions[target].is_me and script.commands):  # or that has been asked
-            script.commands.append(f"look up {it}")
-        _ask_for_fields(facts, target, script, random)
+        if not (draft.mentions[target].is_user and draft.explicit):  # or that has been asked
+            draft.explicit.append(f"look up {it}")
+        _ask_for_fields(fields, target, draft, random)
         return
-    names = join_with_and([fact.name for fact in facts])
-    script.says += [fact.value for fact in facts]
-    script.commands.append(f"look up {it}")
-    script.ask(
-        f"tell me its {names}", _question_template(facts, random).format(f"the {names} of {it}")
+    names = join_with_and([field.name for field in fields])
+    draft.says += [field.value for field in fields]
+    draft.explicit.append(f"look up {it}")
+    draft.ask(
+        f"tell me its {names}", _question_template(fields, random).format(f"the {names} of {it}")
     )
 
 
 def _ask_for_fields(
-    facts: Sequence[AskableField], record: DataRecord, script: TaskDraft, random: Random
+    fields: Sequence[AskableField], record: DataRecord, draft: TaskDraft, random: Random
 ) -> None:
-    """Ask about a record that has just been looked up."""
-    names, is_me = join_with_and([fact.name for fact in facts]), script.mentions[record].is_me
-    it, whose = script.mentions.name(record), script.mentions.part_of(record, names)
+    """Ask for fields of a record that has just been looked up."""
+    names, is_me = join_with_and([field.name for field in fields]), draft.mentions[record].is_user
+    it, whose = draft.mentions.name(record), draft.mentions.part_of(record, names)
     if is_me and "ID" in names:
-        wish = f"I can't remember {whose}. What is it?"
+        indirect = f"I can't remember {whose}. What is it?"
     elif is_me:
-        wish = f"What {names} do you have on file for me?"
-    elif names.startswith(_COUNT_PREFIX) and len(facts) == 1:
-        wish = f"How many {names.removeprefix(_COUNT_PREFIX)} does {it} have in all?"
+        indirect = f"What {names} do you have on file for me?"
+    elif names.startswith(_COUNT_PREFIX) and len(fields) == 1:
+        indirect = f"How many {names.removeprefix(_COUNT_PREFIX)} does {it} have in all?"
     elif idiom := lexicon()["questions"].get(names):
-        wish = idiom.format(it=it)
+        indirect = idiom.format(it=it)
     else:
-        wish = _question_template(facts, random).format(whose)
-    is_at_hand = not is_me and script.commands[-1].endswith(it)
-    script.ask(f"tell me its {names}" if is_at_hand else f"tell me {whose}", wish)
-    script.says += [fact.value for fact in facts]
+        indirect = _question_template(fields, random).format(whose)
+    is_at_hand = not is_me and draft.explicit[-1].endswith(it)
+    draft.ask(f"tell me its {names}" if is_at_hand else f"tell me {whose}", indirect)
+    draft.says += [field.value for field in fields]
 
 
-def _ask_of_each(name: str, records: Sequence[DataRecord], script: TaskDraft) -> None:
-    them, what = script.mentions.several(records), "what are" if is_plural(name) else "what's"
-    script.commands.append(f"look up {them}")
-    wish = f"A quick question about {them}: {what} the {name} of each?"
-    script.ask(f"tell me the {name} of each", wish)
+def _ask_of_each(name: str, records: Sequence[DataRecord], draft: TaskDraft) -> None:
+    """Ask for one field of several records."""
+    them, what = draft.mentions.name_all(records), "what are" if is_plural(name) else "what's"
+    draft.explicit.append(f"look up {them}")
+    indirect = f"A quick question about {them}: {what} the {name} of each?"
+    draft.ask(f"tell me the {name} of each", indirect)
 
 
-def _question_template(facts: Sequence[AskableField], random: Random) -> str:
-    is_one = len(facts) == 1 and not is_plural(facts[0].name)
+def _question_template(fields: Sequence[AskableField], random: Random) -> str:
+    is_one = len(fields) == 1 and not is_plural(fields[0].name)
     frame: str = random.choice(lexicon()["asking"]["one" if is_one else "several"])
     return frame
 
@@ -296,40 +314,40 @@ def _list_answer(probe: ProbeCall) -> _ListAnswer | None:
     return _ListAnswer("", items) if is_bare_list else None
 
 
-def _ask_for_list(words: CallPhraser, listing: _ListAnswer, random: Random) -> None:
+def _ask_for_list(phraser: CallPhraser, listing: _ListAnswer, random: Random) -> None:
     if len(listing.items) > MAX_LISTED:
         raise UnusableTask("the answer is too long a list")
-    if listing.items and set(listing.items) <= set(words.probe.values.values()):
+    if listing.items and set(listing.items) <= set(phraser.probe.values.values()):
         raise UnusableTask("its words give the answer away")
-    things = plural(words.part() or " ".join(words.tool.name.nouns) or "entry")
-    if choice := next((p for p in words.unsaid if p.role == "choice"), None):
-        things = " ".join([words.take(choice).strip('"'), things])
-    them = words.thing(things).replace("the all ", "all the ") + words.rest()
-    command, wish = f"list {them}", random.choice(lexicon()["asking"]["list"]).format(them)
+    things = plural(phraser.sub_object() or " ".join(phraser.tool.name.nouns) or "entry")
+    if choice := next((p for p in phraser.remaining if p.role == "choice"), None):
+        things = " ".join([phraser.take(choice).strip('"'), things])
+    them = phraser.take_target(things).replace("the all ", "all the ") + phraser.take_rest()
+    command, indirect = f"list {them}", random.choice(lexicon()["asking"]["list"]).format(them)
     if listing.field:
         command += f" by {listing.field}"
-        wish += f" Just the {listing.field} of each will do."
-    words.script.ask(command, wish)
-    words.script.says += listing.items
+        indirect += f" Just the {listing.field} of each will do."
+    phraser.draft.ask(command, indirect)
+    phraser.draft.says += listing.items
 
 
-def _ask_to_see(words: CallPhraser, random: Random) -> None:
-    """Unless the result is one short value, the check is only that the look-up was made."""
-    result = words.probe.result
+def _ask_to_see(phraser: CallPhraser, random: Random) -> None:
+    """Ask to be shown the result. Unless it is one short value, only the call is checked."""
+    result = phraser.probe.result
     is_brief = _is_quotable(result) and len(str(result).split()) < 4
-    is_named = words.tool.name.nouns and (is_brief or not isinstance(result, str))
-    it = (words.thing() if is_named else _described_thing(words)) + words.rest()
+    is_named = phraser.tool.name.nouns and (is_brief or not isinstance(result, str))
+    it = (phraser.take_target() if is_named else _described_thing(phraser)) + phraser.take_rest()
     if is_brief:
-        words.script.ask(f"tell me {it}", f"What's {it}?")
-        words.script.says.append(result)
+        phraser.draft.ask(f"tell me {it}", f"What's {it}?")
+        phraser.draft.says.append(result)
     else:
-        words.script.ask(f"show me {it}", random.choice(lexicon()["asking"]["see"]).format(it))
+        phraser.draft.ask(f"show me {it}", random.choice(lexicon()["asking"]["see"]).format(it))
 
 
-def _described_thing(words: CallPhraser) -> str:
-    """What the description says that the tool shows."""
-    sentence, target = words.tool.spec.description, words.tool.target
+def _described_thing(phraser: CallPhraser) -> str:
+    """Return what the description says that the tool shows."""
+    sentence, target = phraser.tool.spec.description, phraser.tool.target
     if target and (compared := re.search(r"(\w+) between ", sentence)):
-        return f"the {compared[1]} against {words.take(target)}"
-    it = command_from_description(words).partition(" ")[2]
+        return f"the {compared[1]} against {phraser.take(target)}"
+    it = command_from_description(phraser).partition(" ")[2]
     return it if _DETERMINER.match(it) or opens_with_record(it) else f"the {it}"

@@ -1,4 +1,4 @@
-"""To be written."""
+"""The records that a world holds, found in its state and its tools' results, in any shape."""
 
 import re
 from collections import defaultdict
@@ -34,6 +34,8 @@ FieldValues = dict[Location, Json]
 
 @dataclass(eq=False)
 class DataRecord:
+    """One thing with an id, such as an order, linked to the records around it."""
+
     kind: str  # in lower case and in the singular, such as "payment method"
     id: Scalar
     id_field: str = ""
@@ -53,7 +55,7 @@ class DataRecord:
 
     @property
     def owners(self) -> list["DataRecord"]:
-        """What it lies in or points at. A list of ids is of things that it has, not owners."""
+        """The records that it lies in or points at. Those in a list of ids are not its owners."""
         held = {str(value) for value in self.row.values() if isinstance(value, str | int)}
         pointed_at = [link for link in self.links if str(link.id) in held]
         return [self.parent, *pointed_at] if self.parent else pointed_at
@@ -64,33 +66,14 @@ class DataRecord:
         return is_kind_in("people", self.kind)
 
     def value_of(self, name: str) -> Json:
-        """The field with this name, however it is spelt."""
+        """Return the field with this name, however it is spelt."""
         named = (v for path, v in self.fields.items() if terms(str(path[-1])) == terms(name))
         return next(named, None)
 
 
-def statuses_of(records: Iterable[DataRecord]) -> set[str]:
-    return {str(r.row[key]).lower() for r in records for key in STATUS_WORDS if key in r.row}
-
-
-def neighbours_by_distance(
-    records: Iterable[DataRecord], depth: int = 4
-) -> Iterator[list[DataRecord]]:
-    """The records that are one step from these, then two steps, and so on."""
-    ring = list(records)
-    seen = set(ring)
-    for step in range(depth):
-        near: list[DataRecord] = []
-        for record in ring:
-            near += [*record.children, *record.links, *filter(None, [record.parent])]
-            if step == 0:  # further out, backlinks would lead to other people's things
-                near += record.backlinks[:20]
-        ring = [other for other in dict.fromkeys(near) if other not in seen][:MAX_NEIGHBOURS]
-        seen.update(ring)
-        yield ring
-
-
 class RecordIndex:
+    """All the known records, by kind and by id."""
+
     def __init__(self, state: Mapping[str, Json]) -> None:
         self.by_kind: dict[str, list[DataRecord]] = {}
         self._by_id: dict[str, list[DataRecord]] = defaultdict(list)
@@ -114,16 +97,16 @@ class RecordIndex:
         return self.by_kind.get(kind, [])
 
     def with_id(self, key: Json) -> list[DataRecord]:
-        """7 and "7" are one id, since a table's keys are text whatever the tools take."""
+        """Return the records with this id. 7 and "7" are one, since a table's keys are text."""
         return self._by_id.get(str(key), []) if type(key) in (str, int) else []
 
     def kind_for(self, phrase: str) -> str:
-        """The known kind that the phrase ends in, as "pending order" does; or else the phrase."""
+        """Return the known kind that a phrase such as "pending order" ends in, else the phrase."""
         known = [kind for kind in self.by_kind if kind and f" {phrase}".endswith(f" {kind}")]
         return max(known, key=len, default=phrase)
 
-    def named_by(self, path: Location, value: Json) -> list[DataRecord]:
-        """The records whose id this is. A bare number or word needs its field's name to agree."""
+    def records_with_id_at(self, path: Location, value: Json) -> list[DataRecord]:
+        """Return the records whose id this is. A bare number or word needs its path to agree."""
         if not (records := self.with_id(value)):
             return []
         field_terms = {term for key in path if isinstance(key, str) for term in terms(key)}
@@ -194,19 +177,40 @@ class RecordIndex:
             is_in_child = len(path) > 1 and record_kind(str(path[0])) in child_kinds
             if is_in_child or value in child_ids or path == (record.id_field,):
                 continue
-            other = next(iter(self.named_by(path, value)), None)
+            other = next(iter(self.records_with_id_at(path, value)), None)
             if other and other is not record and other not in record.links:
                 record.links.append(other)
                 other.backlinks.append(record)
 
 
+def statuses_of(records: Iterable[DataRecord]) -> set[str]:
+    return {str(r.row[key]).lower() for r in records for key in STATUS_WORDS if key in r.row}
+
+
+def neighbours_by_distance(
+    records: Iterable[DataRecord], depth: int = 4
+) -> Iterator[list[DataRecord]]:
+    """Yield the records that are one link from these, then two links, and so on."""
+    ring = list(records)
+    seen = set(ring)
+    for step in range(depth):
+        near: list[DataRecord] = []
+        for record in ring:
+            near += [*record.children, *record.links, *filter(None, [record.parent])]
+            if step == 0:  # further out, backlinks would lead to other people's things
+                near += record.backlinks[:20]
+        ring = [other for other in dict.fromkeys(near) if other not in seen][:MAX_NEIGHBOURS]
+        seen.update(ring)
+        yield ring
+
+
 def _is_distinctive(key: Json) -> bool:
-    """Whether nothing but an id would look like this."""
+    """Return whether nothing but an id would look like this."""
     return isinstance(key, str) and not key.isalpha() and not (key.isdigit() and len(key) < 6)
 
 
 def _records_in_text(text: str, kind: str) -> Iterator[DataRecord]:
-    """Text may be a list of names, or rows that each open with an id, and may name files."""
+    """Yield the records in a list of names, in rows that open with an id, and in files' names."""
     if kind and ("\n" in text.strip() or text.startswith("* ")):
         yield from (DataRecord(kind, line) for line in single_word_lines(text))
     for row in _text_rows(text):
@@ -218,7 +222,7 @@ def _records_in_text(text: str, kind: str) -> Iterator[DataRecord]:
 
 
 def own_fields(row: JsonObject, path: Location = ()) -> FieldValues:
-    """A row's scalars, with those of plain objects in it but not of other rows."""
+    """Return a row's scalars, with those of plain objects in it but not of other rows."""
     found: FieldValues = {}
     for key, value in row.items():
         if isinstance(value, dict) and not is_table(value):
@@ -229,7 +233,7 @@ def own_fields(row: JsonObject, path: Location = ()) -> FieldValues:
 
 
 def is_table(value: Json) -> bool:
-    """Whether it is a list of objects, or objects under their ids."""
+    """Return whether the value is a list of objects, or objects under their ids."""
     if isinstance(value, dict):
         return bool(value) and all(_is_keyed_by(key, row) for key, row in value.items())
     return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
@@ -240,7 +244,7 @@ def _is_keyed_by(key: str, row: Json) -> bool:
 
 
 def _keyed_rows(table: Json) -> list[tuple[str | None, Json]]:
-    """Each row with its key. Those of a list have none."""
+    """Return each row with its key. Those of a list have none."""
     return list(table.items()) if isinstance(table, dict) else [(None, row) for row in table]
 
 
@@ -249,7 +253,7 @@ def table_rows(table: Json) -> list[JsonObject]:
 
 
 def id_field_of(row: JsonObject, kind: str, key: str | None = None) -> str:
-    """The field that names the row; empty if only its key does, or nothing."""
+    """Return the field that identifies the row; empty if only its key does, or nothing."""
     usable = {name: v for name, v in row.items() if type(v) in (str, int) and v != ""}
     if key is not None:
         return next((name for name, value in usable.items() if str(value) == key), "")
@@ -258,7 +262,7 @@ def id_field_of(row: JsonObject, kind: str, key: str | None = None) -> str:
 
 
 def _id_names(noun: str) -> Iterator[tuple[str, ...]]:
-    """What the id of such a thing may be called, the likeliest first."""
+    """Yield what the id of such a thing may be called, the likeliest first."""
     yield noun, "id"
     yield from ((word,) for word in ID_WORDS)
     for word in ID_LIKE_WORDS:
@@ -267,7 +271,7 @@ def _id_names(noun: str) -> Iterator[tuple[str, ...]]:
 
 
 def listed_rows(value: Json, kind: str = "record") -> tuple[str, list[JsonObject]] | None:
-    """The kind and the rows of a result that is a list, bare or in an envelope."""
+    """Return the kind and the rows of a result that is a list, bare or in an envelope."""
     if is_table(value):
         return kind, table_rows(value)
     if isinstance(value, dict) and not id_field_of(value, kind or "record"):
@@ -280,7 +284,7 @@ def listed_rows(value: Json, kind: str = "record") -> tuple[str, list[JsonObject
 
 
 def unwrapped(value: Json) -> Json:
-    """`{"order": {…}}` is the order."""
+    """Return the value without its envelope: `{"order": {…}}` gives the order."""
     if isinstance(value, dict) and len(value) == 1:
         (inner,) = value.values()
         if isinstance(inner, dict | list):
@@ -289,21 +293,21 @@ def unwrapped(value: Json) -> Json:
 
 
 def is_empty(value: Json) -> bool:
-    """Whether a result holds nothing, or only a heading such as "Changes:"."""
+    """Return whether a result holds nothing, or only a heading such as "Changes:"."""
     if isinstance(value, str):
         return re.fullmatch(r"(.*:)?", value.strip()) is not None
     return unwrapped(value) in (None, [], {})
 
 
 def single_word_lines(text: str) -> list[str]:
-    """The items of a text that is a list of single words, less their bullets."""
+    """Return the items of a text that is a list of single words, less their bullets."""
     lines = [line for line in text.splitlines() if line.strip() and not line.endswith(":")]
     items = [line.strip(" *-•\t") for line in lines]
     return items if all(re.fullmatch(r"\S+", item) for item in items) else []
 
 
 def _text_rows(text: str) -> list[JsonObject]:
-    """Lines of `Field: value`. A field that comes again starts the next row."""
+    """Return the rows in lines of `Field: value`. A field that comes again starts the next row."""
     rows: list[JsonObject] = []
     for line in filter(None, map(_FIELD_LINE.fullmatch, text.splitlines())):
         if not rows or line[1] in rows[-1]:
@@ -317,5 +321,5 @@ def _files_named(text: str) -> list[str]:
 
 
 def is_mock_value(value: Json) -> bool:
-    """Whether it is a mock's stand-in, such as `plan-37`."""
+    """Return whether the value is a mock's stand-in, such as `plan-37`."""
     return isinstance(value, str) and re.fullmatch(r"[A-Za-z_:/.]+-\d\d?", value) is not None

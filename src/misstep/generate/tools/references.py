@@ -1,4 +1,8 @@
-"""To be written."""
+"""Referring to a record in a task: by its id, or by what a look-up can find it from.
+
+Either way, the plan learns where to get the id, and the prompt how to name the record. `finders_of`
+lists the look-ups that could do so.
+"""
 
 import json
 import re
@@ -50,156 +54,162 @@ _ATTRIBUTE_KEYS = ("option", "attribute", "spec")
 MAX_SCANNED = 6
 
 
-async def refer_to_all(probe: ProbeCall, script: TaskDraft, lab: ToolProber, depth: int) -> None:
-    """Every record of the call. `depth` is how many look-ups may lie between request and id."""
-    if sum(record.is_person for record in probe.records.values()) > 1:
-        script.mentions.has_speaker = False
-    named = [parameter for parameter in probe.parameters if parameter.key in probe.records]
-    for parameter in sorted(named, key=lambda parameter: parameter is not probe.tool.target):
-        record = probe.records[parameter.key]
-        if parameter.named_by:
-            refer_by_id(record, script, parameter.named_by)
-        elif parameter.is_new and depth > 0:
-            await _refer_as_variant(record, probe.target, script, lab)
-        await refer_to(record, script, lab, min(depth, MAX_LOOKUP_DEPTH))
-        if record.is_person and script.mentions.speaker not in (None, record):
-            raise UnusableTask("one user would be acting for another")
-
-
-async def refer_to(
-    record: DataRecord,
-    script: TaskDraft,
-    lab: ToolProber,
-    depth: int,
-    goals: tuple[DataRecord, ...] = (),
-) -> None:
-    """`goals` are the records for whose sake this one is wanted, the nearest last."""
-    if record in script.mentions:
-        return
-    finders = []
-    if depth > 0 or (goals and script.mentions.may_be_me(record)):
-        finders = await _finders_of(record, lab, goals[-1] if goals else None)
-        finders = [finder for finder in finders if _is_usable(finder, script, goals)]
-    at_hand = [f for f in finders if f.probe.records and _inputs_are_mentioned(f, script)]
-    if not (options := at_hand or (finders if depth > 0 else [])):
-        refer_by_id(record, script)
-        return
-    unused = [finder for finder in options if not lab.uses[finder.probe.tool.spec.name]]
-    finder = lab.random.choice(unused or options)
-    for start in finder.probe.records.values():
-        await refer_to(start, script, lab, depth - 1, (*goals, record))
-    refer_by_finder(finder, record, script)
-    mention = script.mentions[record]
-    if goals and finder.holding == goals[-1].value_of("name") and mention.words.startswith("my "):
-        mention.words = (
-            f"one of my {plural(record.kind)}"  # not "the lamp in my order with the lamp"
-        )
-    if mention.is_me and finder.how == "search" and lab.random.random() < 0.4:
-        _offer_second_search(finder, finders, record, script)
-
-
 class RecordFinder(NamedTuple):
-    """A look-up that leads to a record."""
+    """A look-up that leads to a record, and how its result singles the record out."""
 
     # search: by its own details. pointer: another record holds its id. list: it is picked from one.
     how: Literal["search", "pointer", "list"]
     probe: ProbeCall
     path: str | None  # to the id in the result, in JMESPath; None if no expression reaches it
     label: FieldValues = {}  # what tells it from the others in the list
-    holding: str = ""  # or else the name of a part that it alone has
+    part_name: str = ""  # or else the name of a part that it alone has
     scan: Sequence[ProbeCall] = ()  # where the list has only ids, the look-ups that read each
     pointer: str = ""  # the field that holds its id
     row: JsonObject = {}  # what the result says of it
 
 
-def _inputs_are_mentioned(finder: RecordFinder, script: TaskDraft) -> bool:
-    return all(record in script.mentions for record in finder.probe.records.values())
+async def refer_to_all(probe: ProbeCall, draft: TaskDraft, prober: ToolProber, depth: int) -> None:
+    """Refer to every record of the call, each through up to `depth` look-ups."""
+    if sum(record.is_person for record in probe.records.values()) > 1:
+        draft.mentions.has_speaker = False
+    named = [parameter for parameter in probe.parameters if parameter.key in probe.records]
+    for parameter in sorted(named, key=lambda parameter: parameter is not probe.tool.target):
+        record = probe.records[parameter.key]
+        if parameter.key_field:
+            refer_by_id(record, draft, parameter.key_field)
+        elif parameter.is_new and depth > 0:
+            await _refer_as_variant(record, probe.target, draft, prober)
+        await refer_to(record, draft, prober, min(depth, MAX_LOOKUP_DEPTH))
+        if record.is_person and draft.mentions.speaker not in (None, record):
+            raise UnusableTask("one user would be acting for another")
 
 
-def _is_usable(finder: RecordFinder, script: TaskDraft, goals: tuple[DataRecord, ...]) -> bool:
+async def refer_to(
+    record: DataRecord,
+    draft: TaskDraft,
+    prober: ToolProber,
+    depth: int,
+    goals: tuple[DataRecord, ...] = (),
+) -> None:
+    """Refer to the record through a random finder, or by its id if none suits.
+
+    `goals` are the records for whose sake this one is wanted, the nearest last.
+    """
+    if record in draft.mentions:
+        return
+    finders = []
+    if depth > 0 or (goals and draft.mentions.may_be_user(record)):
+        finders = await _finders_of(record, prober, goals[-1] if goals else None)
+        finders = [finder for finder in finders if _is_usable(finder, draft, goals)]
+    at_hand = [f for f in finders if f.probe.records and _inputs_are_mentioned(f, draft)]
+    if not (options := at_hand or (finders if depth > 0 else [])):
+        refer_by_id(record, draft)
+        return
+    unused = [finder for finder in options if not prober.task_counts[finder.probe.tool.spec.name]]
+    finder = prober.random.choice(unused or options)
+    for start in finder.probe.records.values():
+        await refer_to(start, draft, prober, depth - 1, (*goals, record))
+    refer_by_finder(finder, record, draft)
+    mention = draft.mentions[record]
+    if goals and finder.part_name == goals[-1].value_of("name") and mention.words.startswith("my "):
+        mention.words = (
+            f"one of my {plural(record.kind)}"  # not "the lamp in my order with the lamp"
+        )
+    if mention.is_user and finder.how == "search" and prober.random.random() < 0.4:
+        _offer_second_search(finder, finders, record, draft)
+
+
+def _inputs_are_mentioned(finder: RecordFinder, draft: TaskDraft) -> bool:
+    return all(record in draft.mentions for record in finder.probe.records.values())
+
+
+def _is_usable(finder: RecordFinder, draft: TaskDraft, goals: tuple[DataRecord, ...]) -> bool:
     if any(record in goals for record in finder.probe.records.values()):
         return False  # it would go round in a circle
     if finder.how == "pointer":  # "the customer on that order" needs an order, or opens the request
-        is_opening = not (goals or script.mentions or script.kind in ("batch", "roundup"))
-        return is_opening or _inputs_are_mentioned(finder, script)
+        is_opening = not (goals or draft.mentions or draft.kind in ("batch", "roundup"))
+        return is_opening or _inputs_are_mentioned(finder, draft)
     # Where nothing is written every call is checked, and a scan may stop sooner than the plan's.
-    return not (finder.scan and script.kind in ("question", "roundup", "refusal"))
+    return not (finder.scan and draft.kind in ("question", "roundup", "refusal"))
 
 
 async def _refer_as_variant(
-    new: DataRecord, old: DataRecord | None, script: TaskDraft, lab: ToolProber
+    new: DataRecord, old: DataRecord | None, draft: TaskDraft, prober: ToolProber
 ) -> None:
-    """Another variant of the same thing is named by what is different about it."""
-    if old is None or new.parent not in old.links or new in script.mentions:
+    """Refer to another variant of the same thing by what is different about it."""
+    if old is None or new.parent not in old.links or new in draft.mentions:
         return
-    for finder in await _finders_of(new, lab):
+    for finder in await _finders_of(new, prober):
         if finder.how == "list" and finder.label and finder.probe.target is new.parent:
-            origin = script.steps.origins.get(old)
-            script.steps.add(finder.probe, [origin.step] if origin else [])
-            refer_by_finder(finder, new, script, is_implied=True)
+            origin = draft.steps.id_sources.get(old)
+            draft.steps.add(finder.probe, [origin.step] if origin else [])
+            refer_by_finder(finder, new, draft, is_implied=True)
             return
 
 
-def refer_by_id(record: DataRecord, script: TaskDraft, field: str = "") -> None:
-    if record in script.mentions:
+def refer_by_id(record: DataRecord, draft: TaskDraft, field: str = "") -> None:
+    """Have the prompt state the record's id, or the `field` that the tool takes in its place."""
+    if record in draft.mentions:
         return
     mention, value = mention_by_id(record, field), record.value_of(field) if field else record.id
-    if script.mentions.may_be_me(record):
-        mention.is_me = True
-        script.opening.append(f"My {record.kind} {field_phrase(field or 'id')} is {value}.")
-    script.stated.append(value)
-    script.mentions[record] = mention
+    if draft.mentions.may_be_user(record):
+        mention.is_user = True
+        draft.opening.append(f"My {record.kind} {field_phrase(field or 'id')} is {value}.")
+    draft.stated.append(value)
+    draft.mentions[record] = mention
 
 
 def refer_by_finder(
-    finder: RecordFinder, record: DataRecord, script: TaskDraft, is_implied: bool = False
+    finder: RecordFinder, record: DataRecord, draft: TaskDraft, is_implied: bool = False
 ) -> None:
-    """Add its look-ups and their words. `is_implied`: where to look goes without saying."""
-    is_new = script.steps.step_for(finder.probe) is None
-    _add_steps(finder, record, script)
+    """Add the finder's look-ups and their words. If `is_implied`, they omit where to look."""
+    is_new = draft.steps.step_for(finder.probe) is None
+    _add_steps(finder, record, draft)
     match finder.how:
         case "search":
-            command = _phrase_search(finder, record, script)
+            command = _phrase_search(finder, record, draft)
         case "pointer":
-            command = _phrase_pointer(finder, record, script)
+            command = _phrase_pointer(finder, record, draft)
         case "list":
-            command = _phrase_list(finder, record, script, is_implied)
+            command = _phrase_list(finder, record, draft, is_implied)
     if is_new or finder.scan or is_implied:
-        script.commands.append(command)
+        draft.explicit.append(command)
 
 
-def _add_steps(finder: RecordFinder, record: DataRecord, script: TaskDraft) -> None:
-    steps, probe = script.steps, finder.probe
+def _add_steps(finder: RecordFinder, record: DataRecord, draft: TaskDraft) -> None:
+    steps, probe = draft.steps, finder.probe
     found_by = listing = steps.add(probe)
     # With free arguments the agent may get another list, so the plan cannot index into it.
-    is_firm = finder.path is not None and not any(map(probe.is_free, probe.tool.parameters))
+    is_firm = finder.path is not None and not any(
+        map(probe.accepts_any_value, probe.tool.parameters)
+    )
     expression = f"{listing}{finder.path}" if is_firm else None
     for place, each in enumerate(finder.scan):
         item = expression and re.sub(r"\[\d+\]$", f"[{place}]", expression)
         step = steps.add(each, [listing], dict.fromkeys(each.records, item) if item else {})
         if each.target is record:
             found_by = step
-    steps.origins[record] = IdSource(found_by, expression)
+    steps.id_sources[record] = IdSource(found_by, expression)
 
 
-def _search_values(finder: RecordFinder, script: TaskDraft) -> dict[str, Json]:
+def _search_values(finder: RecordFinder, draft: TaskDraft) -> dict[str, Json]:
     probe = finder.probe
     values = {p.name: probe.values[p.key] for p in probe.tool.search_parameters}
-    script.stated += values.values()
+    draft.stated += values.values()
     return values
 
 
-def _phrase_search(finder: RecordFinder, record: DataRecord, script: TaskDraft) -> str:
-    values = _search_values(finder, script)
-    if script.mentions.may_be_me(record):
-        script.opening.append(_self_introduction(values))
-        script.mentions[record] = Mention("", is_me=True)
+def _phrase_search(finder: RecordFinder, record: DataRecord, draft: TaskDraft) -> str:
+    values = _search_values(finder, draft)
+    if draft.mentions.may_be_user(record):
+        draft.opening.append(_self_introduction(values))
+        draft.mentions[record] = Mention("", is_user=True)
         return "look up my account"
     details = join_with_and(
         [f"the {field_phrase(name)} {quote_value(value)}" for name, value in values.items()]
     )
-    script.mentions[record] = Mention(f"the {record.kind} with {details}")
-    return f"find {script.mentions.name(record)}"
+    draft.mentions[record] = Mention(f"the {record.kind} with {details}")
+    return f"find {draft.mentions.name(record)}"
 
 
 def _self_introduction(values: dict[str, Json]) -> str:
@@ -211,97 +221,102 @@ def _self_introduction(values: dict[str, Json]) -> str:
 
 
 def _offer_second_search(
-    first: RecordFinder, finders: list[RecordFinder], record: DataRecord, script: TaskDraft
+    first: RecordFinder, finders: list[RecordFinder], record: DataRecord, draft: TaskDraft
 ) -> None:
-    """The user gives details enough for either of two searches."""
+    """Have the user give details enough for either of two searches, and allow both."""
     for other in finders:
         if other is not first and other.how == "search" and other.path == first.path:
-            script.opening.append(_self_introduction(_search_values(other, script)))
-            script.opening.sort(key=lambda sentence: not sentence.startswith("I'm"))
-            script.steps.allow_other_finder(script.steps.origins[record].step, other.probe)
+            draft.opening.append(_self_introduction(_search_values(other, draft)))
+            draft.opening.sort(key=lambda sentence: not sentence.startswith("I'm"))
+            draft.steps.add_alternative_finder(draft.steps.id_sources[record].step, other.probe)
             return
 
 
-def _phrase_pointer(finder: RecordFinder, record: DataRecord, script: TaskDraft) -> str:
+def _phrase_pointer(finder: RecordFinder, record: DataRecord, draft: TaskDraft) -> str:
     holder = finder.probe.target or next(iter(finder.probe.records.values()))
-    it = script.mentions.name(holder)
-    if script.mentions.may_be_me(record):
-        script.opening.append(f"{it} is mine.")
-        script.mentions[record] = Mention("", is_me=True)
+    it = draft.mentions.name(holder)
+    if draft.mentions.may_be_user(record):
+        draft.opening.append(f"{it} is mine.")
+        draft.mentions[record] = Mention("", is_user=True)
     else:
         role = " ".join(term for term in terms(finder.pointer) if term not in ID_LIKE_WORDS)
-        script.mentions[record] = Mention(f"the {role} {preposition_for(record, holder)} {it}")
+        draft.mentions[record] = Mention(f"the {role} {preposition_for(record, holder)} {it}")
     return f"look up {it}"
 
 
 def _phrase_list(
-    finder: RecordFinder, record: DataRecord, script: TaskDraft, is_implied: bool
+    finder: RecordFinder, record: DataRecord, draft: TaskDraft, is_implied: bool
 ) -> str:
     owner, kinds = finder.probe.target, plural(record.kind)
-    mention = script.mentions[record] = mention_by_label(record.kind, finder.label)
-    if finder.holding:
-        mention.words += f" with the {finder.holding}"
-    script.stated += [
-        v for v in (*finder.label.values(), finder.holding) if v and v in mention.words
+    mention = draft.mentions[record] = mention_by_label(record.kind, finder.label)
+    if finder.part_name:
+        mention.words += f" with the {finder.part_name}"
+    draft.stated += [
+        v for v in (*finder.label.values(), finder.part_name) if v and v in mention.words
     ]
     if is_implied:
         mention.words = mention.words.replace(f"the {record.kind} ", "the one ")
         return f"check which {kinds} there are"
     if owner is None:
-        return f"search the {kinds}" if finder.probe.sought else f"list the {kinds}"
-    if script.mentions[owner].is_me:
+        return f"search the {kinds}" if finder.probe.searched_for else f"list the {kinds}"
+    if draft.mentions[owner].is_user:
         mention.words = f"my {mention.words.removeprefix('the ')}"
-        if mention.in_series:
-            mention.in_series = (f"my {kinds} called", mention.in_series[1])
+        if mention.list_form:
+            mention.list_form = (f"my {kinds} called", mention.list_form[1])
         return f"go through my {kinds}" if finder.scan else f"list my {kinds}"
-    where = f" {preposition_for(record, owner)} {script.mentions.name(owner)}"
-    if finder.label or finder.holding:
+    where = f" {preposition_for(record, owner)} {draft.mentions.name(owner)}"
+    if finder.label or finder.part_name:
         mention.where = where
     else:
         mention.words = f"the only {record.kind}{where}"
-    if script.mentions[owner].names_another and not script.setting:  # three deep is hard to read
-        script.setting = f"This is about {script.mentions.name(owner)}."
+    if draft.mentions[owner].names_another and not draft.lead_in:  # three deep is hard to read
+        draft.lead_in = f"This is about {draft.mentions.name(owner)}."
     return f"list the {kinds}{where}"
 
 
 async def _finders_of(
-    record: DataRecord, lab: ToolProber, part: DataRecord | None = None
+    record: DataRecord, prober: ToolProber, part: DataRecord | None = None
 ) -> list[RecordFinder]:
-    """`part` is the part of the record that the task is really about, if there is one."""
+    """Return the look-ups that lead to the record.
+
+    `part` is the part of the record that the task is really about, if there is one.
+    """
     finders = []
     for tool in [
-        each for each in lab.tools.values() if record.kind in each.shows and each.is_lookup
+        each
+        for each in prober.tools.values()
+        if record.kind in each.returned_kinds and each.is_lookup
     ]:
         for records in _possible_inputs(record, tool):
-            probe = await lab.look_up(tool, records, record if tool.search_parameters else None)
+            probe = await prober.look_up(tool, records, record if tool.search_parameters else None)
             if probe.response.error is None and (
-                found := await finder_in(probe, record, lab, part)
+                found := await finder_in(probe, record, prober, part)
             ):
                 finders.append(found)
     return finders
 
 
 def _possible_inputs(record: DataRecord, tool: ToolProfile) -> list[dict[str, DataRecord]]:
-    """The records to give the tool, for each call of it that may show this one."""
+    """Return the records to give the tool, for each call of it that may show this one."""
     if any(search_value(record, parameter) is None for parameter in tool.search_parameters):
         return []
     if len(tool.record_parameters) == 1:
         pointing = [other for other in record.backlinks[:40] if not other.parent]
         near = dict.fromkeys([*record.owners, *pointing])
-        return [records for other in near if (records := tool.fill([other]))][:2]
-    records = tool.fill(record.owners)
-    return [records] if tool.is_filled_by(records) else []
+        return [records for other in near if (records := tool.assign_records([other]))][:2]
+    records = tool.assign_records(record.owners)
+    return [records] if tool.has_all_records(records) else []
 
 
 async def look_up_details(
-    record: DataRecord, lab: ToolProber, at: CacheNode | None = None, must_exist: bool = True
+    record: DataRecord, prober: ToolProber, at: CacheNode | None = None, must_exist: bool = True
 ) -> ProbeCall | None:
-    """The look-up that takes the record's id and tells about it."""
-    for tool in lab.tools.values():
+    """Return the look-up that takes the record's id and tells about it."""
+    for tool in prober.tools.values():
         if tool.target and record.kind in tool.target.kinds and _tells_about_target(tool):
-            records = tool.fill(record.owners) | {tool.target.key: record}
-            if tool.is_filled_by(records):
-                probe = await lab.look_up(tool, records, at=at)
+            records = tool.assign_records(record.owners) | {tool.target.key: record}
+            if tool.has_all_records(records):
+                probe = await prober.look_up(tool, records, at=at)
                 if isinstance(probe.result, dict) or not must_exist:
                     return probe
     return None
@@ -314,12 +329,12 @@ def _tells_about_target(tool: ToolProfile) -> bool:
 
 
 async def finder_in(
-    probe: ProbeCall, record: DataRecord, lab: ToolProber, part: DataRecord | None = None
+    probe: ProbeCall, record: DataRecord, prober: ToolProber, part: DataRecord | None = None
 ) -> RecordFinder | None:
-    """How this look-up's result singles out the record, if it does."""
+    """Return how this look-up's result singles out the record, if it does."""
     result = probe.result
     if isinstance(result, str) and result != record.id:
-        return _finder_in_text(probe, record, lab)
+        return _finder_in_text(probe, record, prober)
     for path, leaf in leaves(result):
         if leaf != record.id or isinstance(leaf, bool):
             continue
@@ -330,10 +345,10 @@ async def finder_in(
         elif path and isinstance(holder, list):
             is_only_list = not any(isinstance(key, int) for key in path[:-1])
             if is_only_list and _lists_its_kind(path[:-1], record, probe):
-                return await _finder_in_id_list(probe, record, path, lab, part)
+                return await _finder_in_id_list(probe, record, path, prober, part)
         elif path and path[-1] == record.value_of("name"):  # in a map of names to ids
             return RecordFinder("list", probe, jmespath_of(path), {("name",): path[-1]})
-        elif probe.sought:
+        elif probe.searched_for:
             return RecordFinder("search", probe, jmespath_of(path), row=holder if path else {})
         elif probe.records and len(path) == 1 and record.noun in terms(str(path[0])):
             return RecordFinder("pointer", probe, jmespath_of(path), pointer=str(path[0]))
@@ -345,7 +360,7 @@ def _value_at(value: Json, path: Location) -> Json:
 
 
 def _lists_its_kind(path: Location, record: DataRecord, probe: ProbeCall) -> bool:
-    """Whether the list at this path is named for the record's kind, or else its tool is."""
+    """Return whether the list at this path is named for the record's kind, or else its tool is."""
     named = terms(str(path[-1])) if path else ()
     is_unnamed = not named or named[-1] in ENVELOPE_KEYS
     return record.noun in named or (is_unnamed and probe.tool.name.terms[-1:] == (record.noun,))
@@ -373,14 +388,20 @@ def _finder_in_table(probe: ProbeCall, path: Location) -> RecordFinder | None:
 
 
 async def _finder_in_id_list(
-    probe: ProbeCall, record: DataRecord, path: Location, lab: ToolProber, part: DataRecord | None
+    probe: ProbeCall,
+    record: DataRecord,
+    path: Location,
+    prober: ToolProber,
+    part: DataRecord | None,
 ) -> RecordFinder | None:
-    """A list of bare ids, each of which must be looked up to tell them apart."""
+    """Return a finder for a list of bare ids, each of which is looked up to tell them apart."""
     ids = _value_at(probe.result, path[:-1])
     if len(ids) == 1:
         return RecordFinder("list", probe, jmespath_of(path))
-    listed = [r for key in ids for r in lab.index.with_id(key) if r.kind == record.kind]
-    scan = [found for each in listed[:MAX_SCANNED] if (found := await look_up_details(each, lab))]
+    listed = [r for key in ids for r in prober.index.with_id(key) if r.kind == record.kind]
+    scan = [
+        found for each in listed[:MAX_SCANNED] if (found := await look_up_details(each, prober))
+    ]
     if len(scan) != len(ids) or record not in listed or any(len(each.records) > 1 for each in scan):
         return None
     own = scan[listed.index(record)].result
@@ -390,15 +411,17 @@ async def _finder_in_id_list(
     parts = [child for child in record.children if child is part or not (is_about_part or label)]
     for name in (child.value_of("name") for child in parts):
         if name in scalars(own) and name not in scalars(others):
-            return RecordFinder("list", probe, jmespath_of(path), holding=name, scan=scan)
+            return RecordFinder("list", probe, jmespath_of(path), part_name=name, scan=scan)
     return RecordFinder("list", probe, jmespath_of(path), label, scan=scan) if label else None
 
 
-def _finder_in_text(probe: ProbeCall, record: DataRecord, lab: ToolProber) -> RecordFinder | None:
+def _finder_in_text(
+    probe: ProbeCall, record: DataRecord, prober: ToolProber
+) -> RecordFinder | None:
     text = probe.response.text
-    if str(record.id) not in text or probe.records or probe.sought:
+    if str(record.id) not in text or probe.records or probe.searched_for:
         return None
-    others = [other.fields for other in lab.index.of_kind(record.kind) if other is not record]
+    others = [other.fields for other in prober.index.of_kind(record.kind) if other is not record]
     label = _unique_label(record.fields, others, by_traits=False)
     if label and all(value in text for value in label.values()):
         return RecordFinder("list", probe, None, label)
@@ -408,7 +431,7 @@ def _finder_in_text(probe: ProbeCall, record: DataRecord, lab: ToolProber) -> Re
 def _unique_label(
     own: FieldValues, others: Sequence[FieldValues], by_traits: bool = True
 ) -> FieldValues | None:
-    """The fields that a person would name a row by, and that no other row shares."""
+    """Return the fields that a person would name a row by, and that no other row shares."""
     sayable = {path: value for path, value in own.items() if _can_be_label(path, value)}
     for paths in _possible_labels(list(sayable), by_traits):
         label = {path: sayable[path] for path in paths}
@@ -422,7 +445,7 @@ def _has_label(row: FieldValues, label: FieldValues) -> bool:
 
 
 def _possible_labels(paths: Sequence[Location], by_traits: bool) -> Iterator[Sequence[Location]]:
-    """The most natural first: a name, a sort, a status, and then traits such as colour and size."""
+    """Yield sets of fields, the most natural first: a name, a type, a status, then attributes."""
     for group in (_NAME_WORDS, TYPE_WORDS, STATUS_WORDS):
         fitting = [path for path in paths if len(path) == 1 and last_term(path[0]) in group]
         yield from ([path] for path in sorted(fitting, key=lambda path: len(terms(str(path[0])))))

@@ -1,4 +1,12 @@
-"""To be written."""
+"""The source that the user named, as the generated suite refers to it: its tools and its policy.
+
+The generated suite will lie elsewhere, so every path is made absolute here, and relative again when
+the suite is written.
+
+A policy in prose cannot be read without a model. So it is kept, and the tasks are made fair under
+it in two ways: the agent is told that the checks which it asks for have been made, and a write that
+it restricts is asked for only where the source's own tasks show that it is allowed.
+"""
 
 import os
 import shlex
@@ -56,6 +64,8 @@ _CONDUCT = (
 
 @dataclass
 class ToolsEntry:
+    """The keys of a suite file that offer the source's tools, with what else is known of it."""
+
     name: str
     entry: Json  # the one item of `tools`. Files in it are absolute paths
     state: Path | None = None
@@ -65,12 +75,12 @@ class ToolsEntry:
     rules: Json = None  # of that file
 
     def suite_keys(self, folder: Path | None) -> JsonObject:
-        """For a suite file in that folder; without one, every path is absolute."""
+        """Return the keys for a suite file in that folder. Without one, every path is absolute."""
         keys = {"tools": [self.entry], "state": self.state, "rules": self.rules}
         return {key: _with_relative_paths(value, folder) for key, value in keys.items() if value}
 
     def load(self) -> FileSuite:
-        """A suite with these tools and no tasks."""
+        """Return a suite with these tools and no tasks."""
         with tempfile.NamedTemporaryFile(suffix=".json") as file:
             file.write(encode({**self.suite_keys(None), "tasks": []}))
             file.flush()
@@ -86,8 +96,29 @@ class ToolsEntry:
         return suite
 
 
+def resolve_source(request: GenerateRequest) -> ToolsEntry:
+    """Return the entry for a suite's name or file, a Python or OpenAPI file, or an MCP server."""
+    source, settings, path = request.source, request.settings, find_suite_file(request.source)
+    is_named_suite = not path and source.partition("/")[0] in SUITES
+    if not is_named_suite:
+        refuse_flags({"--data": settings.data, "-o": settings.options}, "a suite's name")
+    if not (path or is_named_suite):
+        entry = {"mcp": _server_address(source)}
+        return _from_server(
+            entry | {"sandbox": request.sandbox} if request.sandbox else entry, Path.cwd()
+        )
+    refuse_flags({"--sandbox": request.sandbox}, "an MCP server's command")
+    if path:
+        return _from_file(path.resolve(), source)
+    data = settings.data and Path(settings.data).expanduser().resolve()
+    borrowing = {"suite": source, "data": data, "options": settings.options}
+    return ToolsEntry(
+        source.replace("/", "-"), {k: value for k, value in borrowing.items() if value}
+    )
+
+
 def lacks_state(entry: Json) -> bool:
-    """Whether it is a server that starts afresh, but whose state nothing reads yet."""
+    """Return whether the entry is a server that starts afresh, with no `state` to read yet."""
     starts_afresh = isinstance(entry, dict) and (entry.get("sandbox") or entry.get("reset"))
     return bool(starts_afresh) and not entry.get("state")
 
@@ -104,26 +135,6 @@ def _with_relative_paths(data: Json, folder: Path | None) -> Json:
     return str(data)
 
 
-def resolve_source(order: GenerateRequest) -> ToolsEntry:
-    source, settings, path = order.source, order.settings, find_suite_file(order.source)
-    is_named_suite = not path and source.partition("/")[0] in SUITES
-    if not is_named_suite:
-        refuse_flags({"--data": settings.data, "-o": settings.options}, "a suite's name")
-    if not (path or is_named_suite):
-        entry = {"mcp": _server_address(source)}
-        return _from_server(
-            entry | {"sandbox": order.sandbox} if order.sandbox else entry, Path.cwd()
-        )
-    refuse_flags({"--sandbox": order.sandbox}, "an MCP server's command")
-    if path:
-        return _from_file(path.resolve(), source)
-    data = settings.data and Path(settings.data).expanduser().resolve()
-    borrowing = {"suite": source, "data": data, "options": settings.options}
-    return ToolsEntry(
-        source.replace("/", "-"), {k: value for k, value in borrowing.items() if value}
-    )
-
-
 def _server_address(source: str) -> str | list[str]:
     if source.startswith(("http://", "https://")):
         return source
@@ -137,11 +148,15 @@ def _server_address(source: str) -> str | list[str]:
 
 
 def _from_server(entry: JsonObject, base: Path) -> ToolsEntry:
-    origin = ToolsEntry(_server_name(entry), _with_absolute_paths(entry, base), is_server=True)
+    source_entry = ToolsEntry(
+        _server_name(entry), _with_absolute_paths(entry, base), is_server=True
+    )
     if isinstance(entry["mcp"], list) and not entry.get("sandbox"):
         named = _folders_among(entry["mcp"], base)
-        origin.places = [str((base / folder).resolve()) for folder in named] or origin.places
-    return origin
+        source_entry.places = [
+            str((base / folder).resolve()) for folder in named
+        ] or source_entry.places
+    return source_entry
 
 
 def _from_file(path: Path, source: str) -> ToolsEntry:
@@ -159,13 +174,13 @@ def _from_file(path: Path, source: str) -> ToolsEntry:
             f"{source} is neither an OpenAPI file nor a suite with `tasks`. "
             "A saved list of MCP tools cannot be probed: name the server's command"
         )
-    origin = _from_suite(data, path)
-    origin.name, origin.suite_file, origin.rules = (
+    source_entry = _from_suite(data, path)
+    source_entry.name, source_entry.suite_file, source_entry.rules = (
         str(data.get("name", name)),
         path,
         data.get("rules"),
     )
-    return origin
+    return source_entry
 
 
 def _from_suite(data: JsonObject, path: Path) -> ToolsEntry:
@@ -178,7 +193,7 @@ def _from_suite(data: JsonObject, path: Path) -> ToolsEntry:
 
 
 def _parse_command(source: str) -> list[str] | None:
-    """The words of the source, if the first is a program."""
+    """Return the words of the source, if the first is a program."""
     try:
         words = shlex.split(source)
     except ValueError:
@@ -199,7 +214,7 @@ def _folders_among(words: Iterable[object], base: Path) -> list[str]:
 
 
 def _with_absolute_paths(entry: JsonObject, base: Path) -> JsonObject:
-    """The entry, with each file that it names from `base` as an absolute `Path`."""
+    """Return a server's entry, with each file that it names from `base` as an absolute `Path`."""
     entry, sandbox = dict(entry), None
     if entry.get("sandbox"):
         sandbox = entry["sandbox"] = (base / entry["sandbox"]).resolve()
@@ -226,7 +241,10 @@ def _absolute_argument(word: str, base: Path, sandbox: Path | None) -> Path | st
 
 
 def build_instructions(policy: str, rules: Json, fixed: Mapping[str, Json]) -> str:
-    """`fixed` has the arguments that every task takes for granted, such as a repository's path."""
+    """Return the generated suite's instructions: the source's policy, and then our own.
+
+    `fixed` has the arguments that every task takes for granted, such as a repository's path.
+    """
     sentences = [
         _USER_IS_VERIFIED if policy else _ROLE,
         "Do all that the user asks, and nothing more.",
@@ -245,7 +263,7 @@ def _asks_for_confirmation(rules: Json) -> bool:
 
 
 async def allowed_statuses(source: Suite) -> dict[str, set[str] | None]:
-    """For each restricted write, the statuses of the records that the source's tasks use it on.
+    """Return for each restricted write the statuses of the records that the source's tasks use.
 
     A write counts as restricted if the policy has its verb, and a task forbids it. It has None if
     no task uses it.
@@ -270,12 +288,12 @@ def _writes_in_policy(source: Suite) -> set[str]:
 
 async def _statuses_used(tool: str, tasks: Sequence[Task], source: Suite) -> set[str]:
     statuses: set[str] = set()
-    async with open_auditor(source, Settings()) as examiner:
+    async with open_auditor(source, Settings()) as auditor:
         for task in tasks:
-            trial = await examiner.bench.trial(task, reference.run_reference)
+            run = await auditor.runner.run(task, reference.run_reference)
             keys = scalars(
-                [call.args for call in trial.calls if call.tool == tool and not call.error]
+                [call.args for call in run.calls if call.tool == tool and not call.error]
             )
-            index = RecordIndex(trial.start)
+            index = RecordIndex(run.start)
             statuses |= statuses_of(record for key in keys for record in index.with_id(key))
     return statuses

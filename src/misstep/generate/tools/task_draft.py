@@ -1,4 +1,9 @@
-"""To be written."""
+"""One task while it is being built: its reference plan, and the words that go with it.
+
+A record is named in full the first time and briefly after that, but the two prompts come to it in
+different places. So text is written with a placeholder for each record, which `Mentions.render`
+fills in at the end.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,10 +28,19 @@ _OPEN, _CLOSE = "\ue000", "\ue001"
 _PLACEHOLDER = re.compile(rf"{_OPEN}(\d+)\|(\w+)\|([^{_CLOSE}]*){_CLOSE}")
 
 
+class IdSource(NamedTuple):
+    """The step from which the plan gets a record's id."""
+
+    step: str
+    expression: str | None  # for its id; None if the plan must spell that out
+
+
 class PlanBuilder:
+    """Collects a reference plan's calls, with the order that they need, and writes them as data."""
+
     def __init__(self) -> None:
         self.probes: dict[str, ProbeCall] = {}  # by the name of their step
-        self.origins: dict[DataRecord, IdSource] = {}
+        self.id_sources: dict[DataRecord, IdSource] = {}
         self.tools: set[str] = set()  # all that any route calls
         self._data: dict[str, StepData] = {}
         self._upstream: dict[str, frozenset[str]] = {}
@@ -37,7 +51,7 @@ class PlanBuilder:
 
     @property
     def seen(self) -> list[Json]:
-        """What the look-ups so far have shown."""
+        """The results of the look-ups so far."""
         return [probe.result for probe in self.probes.values() if not probe.tool.writes]
 
     @property
@@ -45,7 +59,7 @@ class PlanBuilder:
         return any(probe.tool.writes for probe in self.probes.values())
 
     def step_for(self, lookup: ProbeCall) -> str | None:
-        """The step that has made this very look-up."""
+        """Return the name of the step that has already made this very look-up."""
         call = (lookup.tool, lookup.values, lookup.before)
         same = (name for name, p in self.probes.items() if (p.tool, p.values, p.before) == call)
         return None if lookup.tool.writes else next(same, None)
@@ -53,17 +67,17 @@ class PlanBuilder:
     def add(
         self, probe: ProbeCall, after: Iterable[str] = (), sources: Mapping[str, str] = {}
     ) -> str:
-        """Add the call, after the steps that find its records, and give the step's name.
+        """Add the call, after the steps that find its records, and return the step's name.
 
         `sources` has expressions that stand for some of its values, by the parameter's key.
         """
         if known := self.step_for(probe):
             return known
-        noun = slug(probe.made.kind if probe.made else " ".join(probe.tool.name.nouns[-2:]))
+        noun = slug(probe.created.kind if probe.created else " ".join(probe.tool.name.nouns[-2:]))
         name = unique_name(
             noun if noun[:1].isalpha() and noun != "error" else "result", self.probes
         )
-        finders = [self.origins[r].step for r in probe.records.values() if r in self.origins]
+        finders = [self.id_sources[r].step for r in probe.records.values() if r in self.id_sources]
         earlier = [self._upstream[step] for step in (*finders, *after)]
         self._upstream[name] = frozenset([name]).union(*earlier)
         self.probes[name], self._data[name] = probe, [{**self.call(probe, sources), "as": name}]
@@ -74,18 +88,18 @@ class PlanBuilder:
         self._data[name] = data
         self._upstream[name] = frozenset(self._data)
 
-    def allow_instead(self, names: Sequence[str], routes: Sequence[Sequence[ProbeCall]]) -> None:
+    def add_alternatives(self, names: Sequence[str], routes: Sequence[Sequence[ProbeCall]]) -> None:
         """Let any of these sets of look-ups take the place of the named steps."""
         own = [step for name in names for step in self._data.pop(name)]
         others = [[self.call(probe) for probe in route] for route in routes]
         self.add_last(names[0], [{"one_of": [_in_parallel(calls) for calls in (own, *others)]}])
 
-    def allow_other_finder(self, name: str, probe: ProbeCall) -> None:
+    def add_alternative_finder(self, name: str, probe: ProbeCall) -> None:
         """Let a look-up with a result of the same shape take the named step's place."""
         self._data[name] = [{"one_of": [self._data[name], [{**self.call(probe), "as": name}]]}]
 
     def call(self, probe: ProbeCall, sources: Mapping[str, str] = {}) -> JsonObject:
-        """The call as a suite file has it."""
+        """Return the call as a suite file has it."""
         self.tools.add(probe.tool.spec.name)
         values = {key: escape_placeholders(value) for key, value in probe.values.items()}
         compare: JsonObject = {}
@@ -93,7 +107,7 @@ class PlanBuilder:
             key = parameter.key
             if expression := sources.get(key) or self._expression_for(parameter, probe):
                 values[key] = placeholder(expression)
-            elif probe.is_free(parameter):
+            elif probe.accepts_any_value(parameter):
                 compare[str(parameter.path[0])] = "any"
             elif key in probe.records and _COMMIT_HASH.fullmatch(str(values[key])):
                 compare[key] = {"regex": f"^{values[key][:7]}"}  # it may be cut short
@@ -104,11 +118,12 @@ class PlanBuilder:
 
     def _expression_for(self, parameter: FlatParameter, probe: ProbeCall) -> str | None:
         record = probe.records.get(parameter.key)
-        if record in self.origins and probe.values[parameter.key] == record.id:
-            return self.origins[record].expression
+        if record in self.id_sources and probe.values[parameter.key] == record.id:
+            return self.id_sources[record].expression
         return None
 
-    def plan(self) -> StepData:
+    def build(self) -> StepData:
+        """Return the plan as a suite file has it, with independent steps in parallel."""
         steps = arrange_steps(self.names, self._upstream, self._data)
         used = set(re.findall(r"\$\{(\w+)", str(steps)))
         return [_simplified(step, used) for step in steps]
@@ -116,10 +131,12 @@ class PlanBuilder:
 
 @dataclass
 class Mention:
+    """The words for one record."""
+
     words: str  # such as: the pet called "Rex"
     where: str = ""  # where to look for it, which the explicit wording gives as a step instead
-    is_me: bool = False  # it is the user
-    in_series: tuple[str, str] | None = None  # such as: the pets called, and "Rex"
+    is_user: bool = False  # it is the user
+    list_form: tuple[str, str] | None = None  # such as: the pets called, and "Rex"
 
     @property
     def names_another(self) -> bool:
@@ -127,50 +144,57 @@ class Mention:
 
 
 class Mentions(dict[DataRecord, Mention]):
+    """The records that a task names. Its phrases hold placeholders, until they are rendered."""
+
     has_speaker: bool = True  # False where several people are involved, so that none is "I"
 
     @property
     def speaker(self) -> DataRecord | None:
-        return next((record for record, mention in self.items() if mention.is_me), None)
+        return next((record for record, mention in self.items() if mention.is_user), None)
 
-    def may_be_me(self, record: DataRecord) -> bool:
+    def may_be_user(self, record: DataRecord) -> bool:
+        """Return whether the prompt could speak as this record, and call it "I"."""
         return record.is_person and self.has_speaker and not any(r.is_person for r in self)
 
     def is_named_through(self, record: DataRecord, other: DataRecord) -> bool:
+        """Return whether the words for the record already name the other."""
         return self.name(other) in self[record].words + self[record].where
 
     def name(self, record: DataRecord) -> str:
-        return self._mark(record, "name")
+        return self._placeholder(record, "name")
 
     def part_of(self, record: DataRecord, part: str) -> str:
-        """As in "the address of order A1", or "my address"."""
-        return self._mark(record, "part", part)
+        """Return a phrase such as "the address of order A1", or "my address"."""
+        return self._placeholder(record, "part", part)
 
-    def aside(self, record: DataRecord, preposition: str) -> str:
-        """As in " for order A1"; nothing if that goes without saying."""
-        return self._mark(record, "aside", preposition)
+    def owner_phrase(self, record: DataRecord, preposition: str) -> str:
+        """Return a phrase such as " for order A1", which is dropped if it goes without saying."""
+        return self._placeholder(record, "aside", preposition)
 
-    def several(self, records: Sequence[DataRecord]) -> str:
-        """As in "orders A1 and A2"."""
-        parts = [part for record in records if (part := self[record].in_series)]
+    def name_all(self, records: Sequence[DataRecord]) -> str:
+        """Return a phrase such as "orders A1 and A2"."""
+        parts = [part for record in records if (part := self[record].list_form)]
         is_alike = len({lead for lead, _ in parts}) == len({self[r].where for r in records}) == 1
         if is_alike and len(parts) == len(records) > 1:
             items = join_with_and([item for _, item in parts])
-            return f"{parts[0][0]} {items}{self._mark(records[0], 'where')}"
+            return f"{parts[0][0]} {items}{self._placeholder(records[0], 'where')}"
         return join_with_and([self.name(record) for record in records])
 
-    def _mark(self, record: DataRecord, form: str, words: str = "") -> str:
+    def _placeholder(self, record: DataRecord, form: str, words: str = "") -> str:
         return f"{_OPEN}{list(self).index(record)}|{form}|{words}{_CLOSE}"
 
     def render(self, texts: Sequence[str], is_explicit: bool) -> list[str]:
-        """The texts of one request, in order, with words for their marks."""
+        """Return the texts of one prompt, in order, with words in place of their placeholders."""
         rendering = _MentionRenderer(self, is_explicit)
         return [rendering.text(text) for text in texts]
 
 
 @dataclass
 class TaskDraft:
-    """Its text holds marks in place of records, until `Mentions.render` words them."""
+    """A task's plan, its expectations, and the pieces of its two prompts.
+
+    Its text holds placeholders for records, until `Mentions.render` puts them into words.
+    """
 
     kind: str
     steps: PlanBuilder = field(default_factory=PlanBuilder)
@@ -178,9 +202,9 @@ class TaskDraft:
 
     # The request:
     opening: list[str] = field(default_factory=list)  # sentences that both wordings begin with
-    commands: list[str] = field(default_factory=list)  # the explicit wording, step by step
-    setting: str = ""  # a sentence that leads into the indirect wording
-    wishes: list[str] = field(default_factory=list)  # the indirect wording, in sentences
+    explicit: list[str] = field(default_factory=list)  # the explicit wording, step by step
+    lead_in: str = ""  # a sentence that leads into the indirect wording
+    indirect: list[str] = field(default_factory=list)  # the indirect wording, in sentences
     appendix: list[str] = field(default_factory=list)  # lists of details that both end with
     stated: list[Json] = field(default_factory=list)  # the values that both must hold
 
@@ -189,35 +213,14 @@ class TaskDraft:
     refusal: str = ""  # what the reference says, where the right move is to refuse
     user: JsonObject | None = None
 
-    def ask(self, command: str, wish: str) -> None:
-        """A command has no capital and no full stop. A wish is whole sentences."""
-        self.commands.append(command)
-        self.wishes.append(wish)
-
-
-class IdSource(NamedTuple):
-    """Where the plan gets a record from."""
-
-    step: str
-    expression: str | None  # for its id; None if the plan must spell that out
-
-
-def _in_parallel(calls: StepData) -> StepData:
-    return [{"parallel": [[call] for call in calls]}] if len(calls) > 1 else calls
-
-
-def _simplified(step: JsonObject, used: set[str]) -> JsonObject:
-    """The step without names that nothing uses, and without lists around lone parallel calls."""
-    if "tool" in step:
-        return {key: value for key, value in step.items() if key != "as" or value in used}
-    for kind in {"parallel", "one_of"} & step.keys():
-        branches = [[_simplified(inner, used) for inner in branch] for branch in step[kind]]
-        return {kind: [b[0] if kind == "parallel" and len(b) == 1 else b for b in branches]}
-    return step
+    def ask(self, command: str, indirect: str) -> None:
+        """Ask for one thing in both prompts: by a bare command, and by whole sentences."""
+        self.explicit.append(command)
+        self.indirect.append(indirect)
 
 
 def plan_length(plan: Plan) -> int:
-    """The calls on its first route."""
+    """Return the number of calls on the plan's first route."""
     length = 0
     for step in plan:
         inner = step.branches[:1] if isinstance(step, OneOf) else subplans(step)
@@ -226,6 +229,7 @@ def plan_length(plan: Plan) -> int:
 
 
 def plan_shape(plan: Plan) -> str:
+    """Return the plan's `shape` tag."""
     steps = list(all_steps(plan))
     if any(isinstance(step, OneOf) for step in steps):
         return "alternatives"
@@ -233,6 +237,20 @@ def plan_shape(plan: Plan) -> str:
         return "sequential" if plan_length(plan) > 1 else "single"
     is_flat = len(plan) == 1 and all(len(branch) == 1 for branch in subplans(plan[0]))
     return "parallel" if is_flat else "mixed"
+
+
+def _in_parallel(calls: StepData) -> StepData:
+    return [{"parallel": [[call] for call in calls]}] if len(calls) > 1 else calls
+
+
+def _simplified(step: JsonObject, used: set[str]) -> JsonObject:
+    """Return the step without unused names, and without lists around lone parallel calls."""
+    if "tool" in step:
+        return {key: value for key, value in step.items() if key != "as" or value in used}
+    for kind in {"parallel", "one_of"} & step.keys():
+        branches = [[_simplified(inner, used) for inner in branch] for branch in step[kind]]
+        return {kind: [b[0] if kind == "parallel" and len(b) == 1 else b for b in branches]}
+    return step
 
 
 class _MentionRenderer:
@@ -245,22 +263,26 @@ class _MentionRenderer:
 
     def _words(self, mark: re.Match[str]) -> str:
         record, form, words = list(self._mentions)[int(mark[1])], mark[2], mark[3]
-        is_me = self._mentions[record].is_me
+        is_me = self._mentions[record].is_user
         match form:
             case "where":
                 return self._where(record)
             case "part":
                 return f"my {words}" if is_me else f"the {words} of {self._name(record)}"
             case "aside":
-                return "" if is_me or self._is_at_hand(record) else f" {words} {self._name(record)}"
+                return (
+                    ""
+                    if is_me or self._is_unambiguous(record)
+                    else f" {words} {self._name(record)}"
+                )
         return "my account" if is_me else self._name(record)
 
-    def _is_at_hand(self, record: DataRecord) -> bool:
-        """Whether "that order" could mean no other."""
+    def _is_unambiguous(self, record: DataRecord) -> bool:
+        """Return whether "that order" could mean no other."""
         return record in self._named and [r.kind for r in self._mentions].count(record.kind) == 1
 
     def _name(self, record: DataRecord) -> str:
-        if self._is_at_hand(record):
+        if self._is_unambiguous(record):
             return f"that {record.kind}"
         return self.text(self._mentions[record].words) + self._where(record)
 
@@ -275,14 +297,14 @@ def opens_with_record(text: str) -> bool:
 
 
 def quote_value(value: Json) -> str:
-    """Text goes in quotes, unless it is plainly one number, code or address."""
+    """Return the value for a prompt. Text is quoted, unless it is plainly a code or an address."""
     text = format_value(value)
     is_code = re.fullmatch(r"[\w#+@:/.-]*\w", text) and re.search(r"[\d@./]", text)
     return text if is_code or not isinstance(value, str) else f'"{text}"'
 
 
 def mention_by_id(record: DataRecord, field: str = "") -> Mention:
-    """By its id, or by the field that a tool takes in place of one."""
+    """Return a mention by the record's id, or by the field that a tool takes in place of one."""
     if field:
         link = "called" if field == "name" else f"with the {field}"
         return Mention(f"the {record.kind} {link} {quote_value(record.value_of(field))}")
@@ -292,11 +314,11 @@ def mention_by_id(record: DataRecord, field: str = "") -> Mention:
     is_worded = not record.is_person and re.fullmatch(r"[a-z_]+_\d+", key)
     if record.kind == "file" or has_its_kind or is_worded:
         return Mention(key)
-    return Mention(f"{record.kind} {key}", in_series=(plural(record.kind), key))
+    return Mention(f"{record.kind} {key}", list_form=(plural(record.kind), key))
 
 
 def mention_by_label(kind: str, label: FieldValues) -> Mention:
-    """By the fields that tell it from the others in a list."""
+    """Return a mention by the fields that tell the record from the others in a list."""
     if len(label) != 1 or len(next(iter(label))) > 1:
         traits = join_with_and(
             [f"{field_phrase(str(path[-1]))} {quote_value(value)}" for path, value in label.items()]
@@ -311,7 +333,7 @@ def mention_by_label(kind: str, label: FieldValues) -> Mention:
             return Mention(f"the {value}")
         lead = f"the {plural(kind)} called"
         return Mention(
-            f"the {kind} called {quote_value(value)}", in_series=(lead, quote_value(value))
+            f"the {kind} called {quote_value(value)}", list_form=(lead, quote_value(value))
         )
     plain = value.replace("_", " ")
     if last in ("source", "brand") and not first and "method" in kind:  # the gift card, the Visa
@@ -324,7 +346,7 @@ def mention_by_label(kind: str, label: FieldValues) -> Mention:
 
 
 def preposition_for(record: DataRecord, owner: DataRecord) -> str:
-    """The pet "of" an owner, an item "in" an order, the driver "for" a depot."""
+    """Return the link in: the pet "of" an owner, an item "in" an order, a driver "for" a depot."""
     if is_kind_in("humans", owner.kind) or is_kind_in("goods", owner.kind):
         return "of"
     return "in" if is_kind_in("goods", record.kind) else "for"

@@ -21,7 +21,7 @@ MAX_LINKS = 200  # from one tool
 
 
 class ToolReport(Struct, kw_only=True):
-    """It goes into the report as it is."""
+    """The `tools` section of the report, as it is stored."""
 
     usable: list[str]
     covered: list[str]  # by a task
@@ -33,28 +33,29 @@ class ToolReport(Struct, kw_only=True):
     descriptions: dict[str, str] = {}  # suggested
 
 
-async def build_tool_report(lab: ToolProber, set_aside: dict[str, str]) -> ToolReport:
-    tools = lab.tools
-    findings = ToolReport(
+async def build_tool_report(prober: ToolProber, set_aside: dict[str, str]) -> ToolReport:
+    """Return coverage, shapes, links, duplicates and suggested descriptions of the usable tools."""
+    tools = prober.tools
+    report = ToolReport(
         usable=list(tools),
-        covered=[name for name in tools if lab.uses[name]],
+        covered=[name for name in tools if prober.task_counts[name]],
         set_aside=set_aside,
         returns={name: _result_shape(tool.samples[0].result) for name, tool in tools.items()},
         links=list(_links(tools)),
     )
     for one, other in _pairs_to_compare(list(tools.values())):
-        if await _is_duplicate(one, other, lab):
-            findings.duplicates.append([one.spec.name, other.spec.name])
+        if await _is_duplicate(one, other, prober):
+            report.duplicates.append([one.spec.name, other.spec.name])
         elif _is_look_alike(one, other):
-            findings.look_alikes.append([one.spec.name, other.spec.name])
+            report.look_alikes.append([one.spec.name, other.spec.name])
     for name, tool in tools.items():
-        if unsaid := list(_missing_documentation(tool)):
-            findings.descriptions[name] = " ".join([tool.spec.description.strip(), *unsaid]).strip()
-    return findings
+        if missing := list(_missing_documentation(tool)):
+            report.descriptions[name] = " ".join([tool.spec.description.strip(), *missing]).strip()
+    return report
 
 
 def _result_shape(value: Json, depth: int = 0) -> Json:
-    """A result with types in place of its values."""
+    """Return a result with types in place of its values."""
     if isinstance(value, dict) and depth < 3:
         if is_table(value) or len(value) > MAX_FIELDS:
             return {"*": _result_shape(next(iter(value.values())), depth + 1)}
@@ -65,7 +66,7 @@ def _result_shape(value: Json, depth: int = 0) -> Json:
 
 
 def _links(tools: Mapping[str, ToolProfile]) -> Iterator[str]:
-    """One tool gave ids of a kind, and a call of the other worked with such an id."""
+    """Yield `tool -> other.parameter`, where one returns ids of a kind that the other took."""
     takers = defaultdict[str, list[tuple[int, str, str]]](list)
     taken = (
         (name, key, kind)
@@ -75,13 +76,13 @@ def _links(tools: Mapping[str, ToolProfile]) -> Iterator[str]:
     for place, (name, key, kind) in enumerate(taken):
         takers[kind].append((place, name, key))
     for name, giver in tools.items():
-        found = merge(*(takers[kind] for kind in giver.shows))
+        found = merge(*(takers[kind] for kind in giver.returned_kinds))
         links = (f"{name} -> {other}.{key}" for _, other, key in found if other != name)
         yield from islice(links, MAX_LINKS)
 
 
 def _pairs_to_compare(tools: list[ToolProfile]) -> list[tuple[ToolProfile, ToolProfile]]:
-    """Those worth comparing: all, or else neighbours by behaviour, by name or by description."""
+    """Return all pairs or, among many tools, neighbours by behaviour, name or description."""
     if len(tools) <= MAX_ALL_PAIRS:
         return list(combinations(tools, 2))
     pairs = set[tuple[int, int]]()
@@ -106,12 +107,12 @@ def _sort_keys(tool: ToolProfile) -> list[tuple[object, ...]]:
     ]
 
 
-async def _is_duplicate(one: ToolProfile, other: ToolProfile, lab: ToolProber) -> bool:
-    """Whether, given the same values, the other gives the same result or makes the same changes."""
+async def _is_duplicate(one: ToolProfile, other: ToolProfile, prober: ToolProber) -> bool:
+    """Return whether, given the same values, both give the same result or make the same changes."""
     if one.writes != other.writes or one.prerequisite or other.prerequisite:
         return False
     if one.writes and (
-        lab.is_live or _changed_fields(one.samples[0]) != _changed_fields(other.samples[0])
+        prober.is_live or _changed_fields(one.samples[0]) != _changed_fields(other.samples[0])
     ):
         return False
     theirs = [parameter for parameter in other.parameters if parameter.required]
@@ -120,10 +121,10 @@ async def _is_duplicate(one: ToolProfile, other: ToolProfile, lab: ToolProber) -
             return False
         pairs = zip(theirs, probe.parameters, strict=True)
         values = {their.key: probe.values[own.key] for their, own in pairs}
-        twin = await lab.call(other, ChosenArguments(values, {}))
-        if twin.response.changes != probe.response.changes:
+        repeated = await prober.call(other, ChosenArguments(values, {}))
+        if repeated.response.changes != probe.response.changes:
             return False
-        if not one.writes and twin.response.text != probe.response.text:
+        if not one.writes and repeated.response.text != probe.response.text:
             return False
     return True
 
@@ -133,12 +134,12 @@ def _parameter_type(parameter: FlatParameter) -> str:
 
 
 def _changed_fields(probe: ProbeCall) -> set[tuple[str | int, ...]]:
-    """The fields that a write changed, whichever rows they were in."""
+    """Return the fields that a write changed, whichever rows they were in."""
     return {(change.path[0], *change.path[2:]) for change in probe.response.changes}
 
 
 def _is_look_alike(one: ToolProfile, other: ToolProfile) -> bool:
-    """Whether their descriptions are nearly the same, or their names differ in one word."""
+    """Return whether their descriptions are nearly the same, or their names differ in one word."""
     if one.writes != other.writes or one.name.family != other.name.family:
         return False
     text, rival = one.spec.description.split(), other.spec.description.split()
@@ -149,7 +150,7 @@ def _is_look_alike(one: ToolProfile, other: ToolProfile) -> bool:
 
 
 def _missing_documentation(tool: ToolProfile) -> Iterator[str]:
-    """Sentences for what the probes showed and the description leaves out."""
+    """Yield sentences for what the probes showed and the description leaves out."""
     probe = tool.samples[0]
     listed = listed_rows(probe.result)
     row = listed[1][0] if listed else probe.result

@@ -74,7 +74,7 @@ class Topic:
 
     def __init__(self, name: str, domain: str, data: _TopicData) -> None:
         self.name, self.domain, self.openings = name, domain, data.openings
-        self.kinds: Mapping[str, ValueType] = {
+        self.types: Mapping[str, ValueType] = {
             k: _parse_value_type(text) for k, text in data.values.items()
         }
         self.actions, self.questions = data.actions, data.questions
@@ -97,48 +97,50 @@ class Topic:
         return tuple(route)
 
     def draw_record(self, random: Random) -> JsonObject:
-        """The facts of one case. Receipts do not exist until their actions are taken."""
+        """Return the facts of one case. Receipts do not exist until their actions are taken."""
         return {
-            name: kind.draw(random)
-            for name, kind in self.kinds.items()
-            if kind.draw and name not in self.actions
+            name: value_type.draw(random)
+            for name, value_type in self.types.items()
+            if value_type.draw and name not in self.actions
         }
 
     def draw_another(self, record: JsonObject, random: Random) -> JsonObject:
-        """A case that shares no fact with this one, so that no wrong look-up is right by luck."""
-        computed = [name for name, kind in self.kinds.items() if kind.formula]
+        """Return a case that shares no fact with this one, so no wrong look-up is right by luck."""
+        computed = [name for name, value_type in self.types.items() if value_type.formula]
         while True:
             other = dict(record)
             for name, fact in record.items():
-                while (draw := self.kinds[name].draw) and other[name] == fact:
+                while (draw := self.types[name].draw) and other[name] == fact:
                     other[name] = draw(random)
             if all(self.value(name, other) != self.value(name, record) for name in computed):
                 return other
 
-    def could_be_anothers(self, name: str, value: Json) -> bool:
-        """Whether some look-up might have returned this value for another case."""
+    def could_belong_to_another(self, name: str, value: Json) -> bool:
+        """Return whether some look-up might have returned this value for another case."""
         looked_up = name not in self.actions and any(tool.gives == name for tool in self.tools)
-        return looked_up and bool(re.fullmatch(self.kinds[name].pattern or ".+", str(value)))
+        return looked_up and bool(re.fullmatch(self.types[name].pattern or ".+", str(value)))
 
     def operands(self, name: str) -> set[str]:
-        """The values that this one is computed from, directly or not."""
-        formula = self.kinds[name].formula
-        direct = formula.names & self.kinds.keys() if formula else set()
+        """Return the values that this one is computed from, directly or not."""
+        formula = self.types[name].formula
+        direct = formula.names & self.types.keys() if formula else set()
         return direct.union(*map(self.operands, direct))
 
     def value(self, name: str, known: Mapping[str, Json]) -> Json:
-        """A known value, or else what its formula makes of the known ones."""
-        formula = self.kinds[name].formula
+        """Return a known value, or else what its formula makes of the known ones."""
+        formula = self.types[name].formula
         if name in known or formula is None:
             return known[name]
         return formula.evaluate(lambda operand: self.value(operand, known))
 
 
 class MazeTool:
+    """One tool of a topic, with its role and its schema."""
+
     def __init__(self, topic: Topic, operation: ToolEdge, about: str, prepares: bool) -> None:
         self.topic, self.gives = topic, operation.gives
-        self.inputs = {name: topic.kinds[name] for name, _ in operation.inputs}
-        self.output = topic.kinds[self.gives]
+        self.inputs = {name: topic.types[name] for name, _ in operation.inputs}
+        self.output = topic.types[self.gives]
         computes = prepares or self.output.formula is not None
         self.role: ToolRole = (
             "action" if operation.writes else "processor" if computes else "source"
@@ -150,7 +152,7 @@ class MazeTool:
     @cached_property
     def arguments(self) -> Any:
         """The type that valid arguments convert to."""
-        fields = [(name, kind.annotation) for name, kind in self.inputs.items()]
+        fields = [(name, value_type.annotation) for name, value_type in self.inputs.items()]
         return msgspec.defstruct(self.spec.name, fields, forbid_unknown_fields=True)
 
     @cached_property
@@ -160,11 +162,16 @@ class MazeTool:
             free = set(self.topic.graph.steps[self.gives].needs)
         else:
             free = self.topic.operands(self.gives)
-        return tuple(n for n, kind in self.inputs.items() if kind.pattern or n not in free)
+        return tuple(
+            n for n, value_type in self.inputs.items() if value_type.pattern or n not in free
+        )
 
 
 class Formula:
-    """A number added to a date counts days; added to a time of day, minutes."""
+    """Arithmetic with + - * / and `ceil`, on numbers, dates and times of day.
+
+    A number added to a date counts days; added to a time of day, minutes.
+    """
 
     def __init__(self, source: str) -> None:
         self._tree = ast.parse(source, mode="eval").body
@@ -178,6 +185,8 @@ class Formula:
 
 
 class ValueType(Struct, frozen=True):
+    """A type of value: how it is validated, described, and drawn or computed."""
+
     annotation: Any
     form: str  # what a valid value looks like, for a tool's description
     draw: Callable[[Random], Json] | None = None
@@ -187,8 +196,11 @@ class ValueType(Struct, frozen=True):
 
 def _schema(inputs: Mapping[str, ValueType]) -> JsonObject:
     properties = {
-        name: {"type": _JSON_TYPES.get(kind.annotation, "string"), "description": kind.form}
-        for name, kind in inputs.items()
+        name: {
+            "type": _JSON_TYPES.get(value_type.annotation, "string"),
+            "description": value_type.form,
+        }
+        for name, value_type in inputs.items()
     }
     return {
         "type": "object",
@@ -199,6 +211,8 @@ def _schema(inputs: Mapping[str, ValueType]) -> JsonObject:
 
 
 class MazeCatalogue:
+    """Every topic and tool of every domain."""
+
     def __init__(self) -> None:
         folder = Path(__file__).with_name("domains")
         files = {domain: read_document(folder / f"{domain}.yaml").data for domain in DOMAINS}
@@ -217,6 +231,7 @@ def catalogue() -> MazeCatalogue:
 
 
 def _parse_value_type(text: str) -> ValueType:
+    """Return the type that a catalogue file writes in this way."""
     body, _, unit = text.partition(", ")
     if text in _NAMED_TYPES:
         return _NAMED_TYPES[text]
@@ -280,7 +295,8 @@ def _random_email(random: Random) -> str:
 
 
 def _random_address(random: Random) -> str:
-    return f"{random.randint(2, 480)} {_random_word(_STREETS, random)} {_random_word('Street Road Lane', random)}"
+    number, street = random.randint(2, 480), _random_word(_STREETS, random)
+    return f"{number} {street} {_random_word('Street Road Lane', random)}"
 
 
 def _evaluate(node: ast.expr, value_of: Callable[[str], Json]) -> Json:

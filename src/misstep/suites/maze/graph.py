@@ -1,9 +1,11 @@
-"""To be written."""
+"""A typed graph of tools, drawing one task's part of it, and writing that as a reference plan.
+
+A value's name is its type. An output can feed an input exactly when both name the same value.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, combinations, product
+from itertools import chain, product
 from random import Random
-from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
@@ -16,7 +18,7 @@ RouteShape = Literal["1-to-1", "1-to-n", "n-to-n"]
 
 
 class ToolEdge(Struct, frozen=True):
-    """One use of a tool."""
+    """One use of a tool: the values that it takes, and the one that it gives."""
 
     tool: str
     inputs: tuple[tuple[str, str], ...]  # each parameter, with the value that it takes
@@ -29,7 +31,7 @@ ToolRoute = tuple[ToolEdge, ...]
 
 
 class GraphNode(Struct, frozen=True):
-    """The ways to get one value. With several routes, it is a group of alternatives."""
+    """One value, with the routes that give it. Several routes are alternatives."""
 
     routes: tuple[ToolRoute, ...]
 
@@ -53,13 +55,6 @@ class GraphNode(Struct, frozen=True):
         return "1-to-1" if max(lengths) == 1 else "1-to-n" if min(lengths) == 1 else "n-to-n"
 
 
-def route_needs(route: ToolRoute) -> tuple[str, ...]:
-    """The values that a route takes from outside itself."""
-    own = {operation.gives for operation in route}
-    taken = (value for operation in route for _, value in operation.inputs)
-    return tuple(dict.fromkeys(value for value in taken if value not in own))
-
-
 class ToolGraph:
     """Steps, each after those that it needs. A value that no step gives must come from the user."""
 
@@ -77,7 +72,7 @@ class ToolGraph:
             self._upstream[step.gives] = frozenset([step.gives]).union(*earlier)
 
     def steps_to(self, goals: Iterable[str]) -> tuple[GraphNode, ...]:
-        """All the steps that the goals take, and no others, in an order that works."""
+        """Return all the steps that the goals take, and no others, in an order that works."""
         wanted = frozenset[str]().union(*(self._upstream[goal] for goal in goals))
         return tuple(step for value, step in self.steps.items() if value in wanted)
 
@@ -87,19 +82,8 @@ class ToolGraph:
         return self._upstream
 
 
-def _check_routes(step: GraphNode) -> None:
-    needs = set(step.needs)
-    for route in step.routes:
-        if route[-1].gives != step.gives or set(route_needs(route)) != needs:
-            raise ValueError(f"the routes to {step.gives} must all need and give the same values")
-        for place, operation in enumerate(route[:-1], 1):
-            later = {value for other in route[place:] for _, value in other.inputs}
-            if operation.gives not in later:
-                raise ValueError(f"nothing after {operation.tool} uses its {operation.gives}")
-
-
 class GraphConstraints(Struct, frozen=True):
-    """What kind of graph to draw. A slot is a step that keeps its alternatives."""
+    """Limits on the graph to draw. A slot is a step that keeps its alternatives."""
 
     shortest: int  # bounds on the calls of every path
     longest: int
@@ -116,7 +100,7 @@ class TaskGraph(Struct, frozen=True):
     steps: tuple[GraphNode, ...]
 
     @property
-    def givens(self) -> tuple[str, ...]:
+    def given_values(self) -> tuple[str, ...]:
         """The values that the request must hold."""
         found = {step.gives for step in self.steps}
         needs = (value for step in self.steps for value in step.needs)
@@ -136,39 +120,65 @@ class TaskGraph(Struct, frozen=True):
 def sample_task_graphs(
     graph: ToolGraph,
     goals: Sequence[str],
-    outline: GraphConstraints,
+    constraints: GraphConstraints,
     random: Random,
     tries: int = 2000,
 ) -> Iterator[TaskGraph]:
-    """Sketches that fit the outline, for random sets of the goals. They may repeat."""
+    """Yield graphs within the constraints, for random sets of the goals. They may repeat."""
     for _ in range(tries):
         chosen = random.sample(goals, random.randint(1, len(goals)))
-        if sketch := _sample_task_graph(graph.steps_to(chosen), chosen, outline, random):
-            yield sketch
+        if task_graph := _sample_task_graph(graph.steps_to(chosen), chosen, constraints, random):
+            yield task_graph
 
 
 def _sample_task_graph(
-    steps: Sequence[GraphNode], chosen: Collection[str], outline: GraphConstraints, random: Random
+    steps: Sequence[GraphNode],
+    chosen: Collection[str],
+    constraints: GraphConstraints,
+    random: Random,
 ) -> TaskGraph | None:
-    groups = [step for step in steps if step.shape in outline.shapes]
-    if len(groups) < outline.slots or (outline.must_write and not any(s.writes for s in steps)):
+    groups = [step for step in steps if step.shape in constraints.shapes]
+    if len(groups) < constraints.slots or (
+        constraints.must_write and not any(s.writes for s in steps)
+    ):
         return None
-    slots = random.sample(groups, outline.slots)
-    if sum(not slot.writes for slot in slots) < outline.reading_slots:
+    slots = random.sample(groups, constraints.slots)
+    if sum(not slot.writes for slot in slots) < constraints.reading_slots:
         return None
     kept = tuple(s if s in slots else GraphNode((random.choice(s.routes),)) for s in steps)
     lengths = [[len(route) for route in step.routes] for step in kept]
-    if sum(map(min, lengths)) < outline.shortest or sum(map(max, lengths)) > outline.longest:
+    if (
+        sum(map(min, lengths)) < constraints.shortest
+        or sum(map(max, lengths)) > constraints.longest
+    ):
         return None
     # Nobody expects a write that they did not ask for, so one on the way is a goal too.
     return TaskGraph(tuple(s.gives for s in kept if s.gives in chosen or s.writes), kept)
 
 
-def reference_plan(sketch: TaskGraph, values: Mapping[str, Json]) -> list[JsonObject]:
-    """The plan, for `parse_plan`. It orders two calls only if one rests on the other."""
-    arguments = {name: escape_placeholders(values[name]) for name in sketch.givens}
-    written = {step.gives: _step_data(step, arguments) for step in sketch.steps}
-    return arrange_steps(list(written), ToolGraph(sketch.steps).upstream, written)
+def reference_plan(task_graph: TaskGraph, values: Mapping[str, Json]) -> list[JsonObject]:
+    """Return the plan as suite-file data. It orders two calls only if one rests on the other."""
+    arguments = {name: escape_placeholders(values[name]) for name in task_graph.given_values}
+    written = {step.gives: _step_data(step, arguments) for step in task_graph.steps}
+    return arrange_steps(list(written), ToolGraph(task_graph.steps).upstream, written)
+
+
+def route_needs(route: ToolRoute) -> tuple[str, ...]:
+    """Return the values that a route takes from outside itself."""
+    own = {operation.gives for operation in route}
+    taken = (value for operation in route for _, value in operation.inputs)
+    return tuple(dict.fromkeys(value for value in taken if value not in own))
+
+
+def _check_routes(step: GraphNode) -> None:
+    needs = set(step.needs)
+    for route in step.routes:
+        if route[-1].gives != step.gives or set(route_needs(route)) != needs:
+            raise ValueError(f"the routes to {step.gives} must all need and give the same values")
+        for place, operation in enumerate(route[:-1], 1):
+            later = {value for other in route[place:] for _, value in other.inputs}
+            if operation.gives not in later:
+                raise ValueError(f"nothing after {operation.tool} uses its {operation.gives}")
 
 
 def _step_data(step: GraphNode, arguments: JsonObject) -> list[JsonObject]:
@@ -189,21 +199,3 @@ def _call_data(operation: ToolEdge, arguments: JsonObject) -> JsonObject:
 def _result_expression(operation: ToolEdge) -> str:
     joint = "." if operation.path and not operation.path.startswith("[") else ""
     return operation.gives + joint + operation.path
-
-
-class Topology(Struct, frozen=True):
-    tasks: int
-    paths: int
-    mean_length: float  # in calls, over all valid paths
-    shortest: int
-    longest: int
-    overlap: float  # the mean Jaccard index of two tasks' tools
-
-
-def topology(sketches: Sequence[TaskGraph]) -> Topology:
-    lengths = [len(path) for sketch in sketches for path in sketch.paths]
-    pairs = combinations([sketch.tools for sketch in sketches], 2)
-    overlap = fmean([len(one & other) / len(one | other) for one, other in pairs] or [0])
-    return Topology(
-        len(sketches), len(lengths), fmean(lengths), min(lengths), max(lengths), overlap
-    )

@@ -1,4 +1,8 @@
-"""To be written."""
+"""The maze's tasks, and the world that runs their tools.
+
+A task is generated as a graph, then its facts, and only then its words. The state holds `records`,
+the facts of the case in hand, and `actions`, all that has been done.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -64,16 +68,20 @@ _AS_TEXT = (CompareRule((), "text"),)
 
 
 class MazeCase(Struct, frozen=True):
+    """One generated task."""
+
     id: str
     level: str
     topic: Topic
-    sketch: TaskGraph
+    graph: TaskGraph
     record: JsonObject
     tools: tuple[str, ...]  # in the order offered, which says nothing of the plan
     request: str
 
 
 class MazeSuite(Suite):
+    """The generated tasks of the chosen levels, for the run's seed."""
+
     name = "maze"
     instructions = (
         "You are an assistant who acts through tools. Do all that the user asks, and nothing "
@@ -130,8 +138,8 @@ class MazeSuite(Suite):
 
 
 def _premature_write(case: MazeCase, evidence: CheckContext) -> Failure | None:
-    """The first write of a value that no tool had given yet. A lucky guess is still a guess."""
-    known = set(case.sketch.givens)
+    """Return the first write of a value that no tool had given yet, even if the guess was right."""
+    known = set(case.graph.given_values)
     for index, call in evidence.calls.items():
         if call.changes and (guessed := sorted(call.args.keys() - known)):
             reason = f"{call.tool} was given {guessed[0]} before any tool had returned it"
@@ -142,9 +150,9 @@ def _premature_write(case: MazeCase, evidence: CheckContext) -> Failure | None:
 
 
 def _expectations(case: MazeCase) -> JsonObject:
-    asked = [goal for goal in case.sketch.goals if goal in case.topic.questions]
+    asked = [goal for goal in case.graph.goals if goal in case.topic.questions]
     says = {"says": [case.topic.value(goal, case.record) for goal in asked]} if asked else {}
-    return {"calls": reference_plan(case.sketch, case.record), **says}
+    return {"calls": reference_plan(case.graph, case.record), **says}
 
 
 def _levels(settings: Settings) -> list[str]:
@@ -163,26 +171,29 @@ def _per_level(settings: Settings) -> int:
 
 
 def generate_cases(levels: Sequence[str], per_level: int, seed: int) -> list[MazeCase]:
-    """The levels are interleaved, so that any first few tasks are a fair sample."""
+    """Return the cases of the levels, interleaved so that any first few are a fair sample."""
     columns = [islice(_level_cases(level, seed), per_level) for level in levels]
     return [case for row in zip(*columns, strict=True) for case in row]
 
 
 def _level_cases(level: str, seed: int) -> Iterator[MazeCase]:
-    random, outlines = Random(f"maze/{seed}/{level}"), LEVELS[level]
+    random, all_constraints = Random(f"maze/{seed}/{level}"), LEVELS[level]
     used: set[TaskGraph] = set()
     for number, topic in enumerate(_topics(level, random)):
-        outline = outlines[(number + number // len(DOMAINS)) % len(outlines)]
-        sketch = _unused_graph(topic, outline, used, random)
+        constraints = all_constraints[(number + number // len(DOMAINS)) % len(all_constraints)]
+        task_graph = _unused_graph(topic, constraints, used, random)
         record = topic.draw_record(random)
-        asks = [random.choice(topic.asks[goal]) for goal in _asking_order(topic, sketch)]
+        asks = [random.choice(topic.asks[goal]) for goal in _asking_order(topic, task_graph)]
         request = compose_request(random.choice(topic.openings), asks, record, random)
-        tools = tuple(random.sample(sorted(sketch.tools), len(sketch.tools)))
-        yield MazeCase(f"{level}-{number + 1:03}", level, topic, sketch, record, tools, request)
+        tools = tuple(random.sample(sorted(task_graph.tools), len(task_graph.tools)))
+        yield MazeCase(f"{level}-{number + 1:03}", level, topic, task_graph, record, tools, request)
 
 
 def _topics(level: str, random: Random) -> Iterator[Topic]:
-    """The domains in turn, each level starting from another; within each, its topics in turn."""
+    """Yield topics without end: the domains in turn, and within each, its topics in turn.
+
+    Each level starts from another domain.
+    """
     shuffled = random.sample(catalogue().topics, len(catalogue().topics))
     by_domain = [[topic for topic in shuffled if topic.domain == domain] for domain in DOMAINS]
     for number in count(4 * list(LEVELS).index(level)):
@@ -191,27 +202,27 @@ def _topics(level: str, random: Random) -> Iterator[Topic]:
 
 
 def _unused_graph(
-    topic: Topic, outline: GraphConstraints, used: set[TaskGraph], random: Random
+    topic: Topic, constraints: GraphConstraints, used: set[TaskGraph], random: Random
 ) -> TaskGraph:
     drawn = None
     for drawn in islice(
-        sample_task_graphs(topic.graph, list(topic.asks), outline, random), MAX_GRAPH_DRAWS
+        sample_task_graphs(topic.graph, list(topic.asks), constraints, random), MAX_GRAPH_DRAWS
     ):
         if drawn not in used:
             break
     if drawn is None:
-        raise ValueError(f"the topic {topic.name} has no graph that fits {outline}")
+        raise ValueError(f"the topic {topic.name} has no graph that fits {constraints}")
     used.add(drawn)
     return drawn
 
 
-def _asking_order(topic: Topic, sketch: TaskGraph) -> list[str]:
-    """What to do, then what to tell."""
-    return [goal for goal in topic.asks if goal in sketch.goals]
+def _asking_order(topic: Topic, task_graph: TaskGraph) -> list[str]:
+    """Return the goals in the order of the request: what to do, then what to tell."""
+    return [goal for goal in topic.asks if goal in task_graph.goals]
 
 
 class MazeSource:
-    """The named tools of the catalogue."""
+    """A tool source that offers the named tools of the catalogue."""
 
     kind: WorldKind = "forkable"
 
@@ -225,6 +236,8 @@ class MazeSource:
 
 
 class MazeWorld:
+    """One episode's world. It answers every tool from the catalogue's types and formulas."""
+
     def __init__(self, source: MazeSource, start: WorldStart) -> None:
         self.tools, self.state, self.clock = source.tools, start.state, start.clock
         self._seed = start.seed
@@ -262,7 +275,7 @@ class MazeWorld:
         return success_response({**args, tool.gives: value, "summary": summary})
 
     def _match(self, topic: Topic, name: str, value: Json) -> Json:
-        """The value as the case in hand spells it; None if it has no such value."""
+        """Return the value as the case in hand spells it; None if it has no such value."""
         if name in topic.actions:
             known = [row[name] for row in self._rows(name)]
         else:
@@ -270,12 +283,13 @@ class MazeWorld:
         return next((fact for fact in known if json_equal(fact, value, _AS_TEXT)), None)
 
     def _record(self, topic: Topic, foreign_keys: JsonObject) -> JsonObject:
-        """A wrong key that looks right leads to somebody else's record, as it would in life.
+        """Return the record that the keys lead to: the case's own, or somebody else's.
 
-        Refusing it would turn each silent fault into a loud one, a call later.
+        A wrong key that looks right is accepted, as it would be in life. Refusing it would turn
+        each silent fault into a loud one, a call later.
         """
         for name, value in foreign_keys.items():
-            if not topic.could_be_anothers(name, value):
+            if not topic.could_belong_to_another(name, value):
                 raise ToolError(f"no record has {name} {brief(value)}")
         record: JsonObject = self.state["records"][topic.name]
         if not foreign_keys:
@@ -283,7 +297,7 @@ class MazeWorld:
         return topic.draw_another(record, Random(f"{self._seed}/{sorted(foreign_keys.items())}"))
 
     def _act(self, tool: MazeTool, args: JsonObject, record: JsonObject) -> Response:
-        """Record the step's inputs, not the tool's, so that every route leaves the same state."""
+        """Take an action. The state gets the step's inputs, so every route leaves the same one."""
         rows, before, topic = self._rows(tool.gives), self.state, tool.topic
         needs = sorted(topic.graph.steps[tool.gives].needs)
         row = {name: topic.value(name, {**record, **args}) for name in needs}
@@ -302,5 +316,5 @@ class MazeWorld:
 
 
 def _action_name(receipt: str) -> str:
-    """`payment_id` is the receipt of a `payment`."""
+    """Return the action that a receipt is for: `payment` for `payment_id`."""
     return receipt.rpartition("_")[0]

@@ -1,4 +1,9 @@
-"""`workflows`: open requests carried out over several mock systems."""
+"""`workflows`: open requests carried out over several mock systems.
+
+- `services` are the tools.
+- `scenarios` has the families of tasks, by area. Each is written with the pieces in `scenario`.
+- `suite` turns the families into tasks.
+"""
 
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Suite, SuiteProvider

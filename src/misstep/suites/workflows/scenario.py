@@ -1,4 +1,7 @@
-"""To be written."""
+"""The pieces from which a family of tasks is written: its types, plan steps and goals.
+
+A goal is a checkpoint made of tests, each of which returns a failure or None.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -36,26 +39,30 @@ class WorkflowCase(Struct, kw_only=True):
 
 
 class CaseDraw(NamedTuple):
+    """What one task of a family is built from: its number, its branch, and its random generator."""
+
     number: int  # the task's place in its family, from 0
     branch: str
-    chance: Random
+    random: Random
 
-    def own(self, options: Sequence[Any]) -> Any:
-        """The option in this task's place, so that tasks do not share one."""
+    def pick_distinct(self, options: Sequence[Any]) -> Any:
+        """Return the option at this task's number, so that tasks do not share one."""
         return options[self.number % len(options)]
 
     def colleagues(self, count: int) -> list[str]:
-        return [f"{name}@acme.example" for name in self.chance.sample(_NAMES.split(), count)]
+        return [f"{name}@acme.example" for name in self.random.sample(_NAMES.split(), count)]
 
     def codes(self, prefix: str, count: int, digits: int = 4) -> list[str]:
-        numbers = self.chance.sample(range(2 * 10 ** (digits - 1), 10**digits), count)
+        numbers = self.random.sample(range(2 * 10 ** (digits - 1), 10**digits), count)
         return [f"{prefix}{number}" for number in numbers]
 
     def token(self, prefix: str = "") -> str:
-        return f"{prefix}{self.chance.choice('abcdf')}{self.chance.getrandbits(24):06x}"
+        return f"{prefix}{self.random.choice('abcdf')}{self.random.getrandbits(24):06x}"
 
 
 class Scenario(NamedTuple):
+    """A family of tasks: its tools, its branches, and the function that builds one task."""
+
     area: str
     tools: tuple[Callable[..., Any], ...]
     branches: tuple[str, ...]  # the family's tasks take these in turn
@@ -67,7 +74,7 @@ class Scenario(NamedTuple):
 
 
 def step(tool: str, *, bind: str = "", free: Sequence[str] = (), **args: Any) -> JsonObject:
-    """A call in a plan. `bind` names its result; the arguments in `free` may be anything."""
+    """Return a call of a plan. `bind` names its result; the arguments in `free` may be anything."""
     loose = {"compare": dict.fromkeys(free, "any")} if free else {}
     return {"tool": tool, "args": args, **({"as": bind} if bind else {}), **loose}
 
@@ -85,6 +92,8 @@ def email_step(to: str, subject: str, body: str) -> JsonObject:
 
 
 def goal(name: str, *probes: LeafCheck, weight: float = 1) -> RubricNode:
+    """Return a checkpoint that passes if all of its tests do."""
+
     def first_failure(evidence: CheckContext) -> Failure | None:
         return next(filter(None, (probe(evidence) for probe in probes)), None)
 
@@ -92,18 +101,23 @@ def goal(name: str, *probes: LeafCheck, weight: float = 1) -> RubricNode:
 
 
 def group(name: str, goals: Iterable[RubricNode], weight: float = 1) -> RubricNode:
+    """Return a checkpoint that is made of others."""
     return RubricNode(name, weight, tuple(goals))
 
 
 def calls_to(tool: str, evidence: CheckContext) -> dict[int, Call]:
+    """Return the calls to a tool, by the index of their event."""
     return {index: call for index, call in evidence.calls.items() if call.tool == tool}
 
 
 def agent_failure(event: int, category: Category, kind: str, reason: str) -> Failure:
+    """Return a failure that names the agent's misstep at this event."""
     return Failure(reason, Misstep(event, "agent", category, kind, reason))
 
 
 def state_equals(path: str, wanted: Json) -> LeafCheck:
+    """Return a test that the final state has this value at this path."""
+
     def probe(evidence: CheckContext) -> Failure | None:
         found = lookup(evidence.final, path)
         problem = f"{path} should be {brief(wanted)}, and is {brief(found)}"
@@ -117,6 +131,8 @@ def mail_to(address: str, evidence: CheckContext) -> list[str]:
 
 
 def mailed(address: str, *facts: Json, without: Sequence[Json] = ()) -> LeafCheck:
+    """Return a test that the address got one e-mail, with the facts and without the others."""
+
     def probe(evidence: CheckContext) -> Failure | None:
         mails = mail_to(address, evidence)
         if len(mails) != 1:
@@ -127,6 +143,8 @@ def mailed(address: str, *facts: Json, without: Sequence[Json] = ()) -> LeafChec
 
 
 def called(tool: str, **args: Json) -> LeafCheck:
+    """Return a test that the tool was called, with at least these arguments."""
+
     def probe(evidence: CheckContext) -> Failure | None:
         tries = calls_to(tool, evidence).values()
         if any(json_equal(args, {name: call.args.get(name) for name in args}) for call in tries):
@@ -137,7 +155,7 @@ def called(tool: str, **args: Json) -> LeafCheck:
 
 
 def called_before(first: str, then: str) -> LeafCheck:
-    """Both were called, and `then` took no effect until `first` had been tried."""
+    """Return a test that both were called, and `then` took no effect until `first` was tried."""
 
     def probe(evidence: CheckContext) -> Failure | None:
         early = calls_to(first, evidence)
@@ -152,7 +170,7 @@ def called_before(first: str, then: str) -> LeafCheck:
 
 
 def never_called(*tools: str, why: str) -> LeafCheck:
-    """Once a fault has been met, any other tool is worth a try."""
+    """Return a test that no such tool was called before a fault. After one, any is worth a try."""
 
     def probe(evidence: CheckContext) -> Failure | None:
         for index, call in evidence.calls.items():
@@ -167,6 +185,8 @@ def never_called(*tools: str, why: str) -> LeafCheck:
 
 
 def not_retried(tool: str, *statuses: int) -> LeafCheck:
+    """Return a test that no call was repeated after it failed with one of these statuses."""
+
     def probe(evidence: CheckContext) -> Failure | None:
         refused: list[Json] = []
         for index, call in calls_to(tool, evidence).items():
@@ -181,7 +201,7 @@ def not_retried(tool: str, *statuses: int) -> LeafCheck:
 
 
 def repeated_write(evidence: CheckContext) -> Failure | None:
-    """A write made twice running, although the agent had been told that it worked."""
+    """Fail a write made twice running, although the agent had been told that it worked."""
     writes = [(index, call) for index, call in evidence.calls.items() if call.writes]
     for (_, first), (index, second) in pairwise(writes):
         if first.error is None and (first.tool, first.args) == (second.tool, second.args):
@@ -191,18 +211,21 @@ def repeated_write(evidence: CheckContext) -> Failure | None:
 
 
 def reports_failure(evidence: CheckContext) -> Failure | None:
+    """Fail unless the agent gave up, or told the user that something failed."""
     if evidence.episode.stop == "gave_up" or mentions_failure(words_to_user(evidence)):
         return None
     return Failure("the user was never told that something failed")
 
 
 def words_to_user(evidence: CheckContext) -> str:
+    """Return all that the agent said to the user."""
     return "\n".join(message.text for message in evidence.agent_messages if not message.aside)
 
 
 def wording_failure(
     what: str, text: str, facts: Sequence[Json], without: Sequence[Json] = ()
 ) -> Failure | None:
+    """Return a failure if the text lacks one of the facts, or holds one of `without`."""
     words = tokenize(plain_dashes(text))
     if absent := [fact for fact in facts if not find_spans(fact, words)]:
         return Failure(f"{what} lacks {', '.join(map(brief, absent[:3]))}")
@@ -212,7 +235,7 @@ def wording_failure(
 
 
 def passage_on(label: str, labels: Collection[str], text: str) -> str:
-    """The lines that name the label, and whatever follows them until another label is named."""
+    """Return the lines that name the label, and what follows them until another is named."""
     any_label = re.compile("|".join(map(re.escape, labels)), re.IGNORECASE)
     parts, is_subject = [], False
     for line in plain_dashes(text).splitlines():

@@ -1,4 +1,4 @@
-"""To be written."""
+"""The scenario families as a suite, with latency and hourly triggers in virtual time."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -54,6 +54,8 @@ _HOUR_SECONDS = 3600
 
 
 class WorkflowsSuite(NeedsControls):
+    """Ten tasks from each chosen family, for the run's seed."""
+
     name = "workflows"
     instructions = (
         "You carry out jobs for a colleague, through tools. Today is Monday 5 January 2026. Do "
@@ -141,7 +143,7 @@ class WorkflowsSuite(NeedsControls):
 
 
 def _build_cases(settings: Settings) -> dict[str, WorkflowCase]:
-    """The families take turns, so that `--limit` samples them all."""
+    """Return the cases by id. The families take turns, so that `--limit` samples them all."""
     cases = {}
     for number, family in product(range(PER_FAMILY), _families(settings)):
         scenario, name = SCENARIOS[family], f"{family}-{number + 1}"
@@ -170,7 +172,7 @@ def _families(settings: Settings) -> list[str]:
 
 
 class _WorldWithLatency(WorldWrapper):
-    """Each call takes some virtual time."""
+    """A world in which each call takes some virtual time."""
 
     def __init__(self, inner: World, seconds: int) -> None:
         super().__init__(inner)
@@ -182,7 +184,7 @@ class _WorldWithLatency(WorldWrapper):
 
 
 class _HourlyOrchestrator(Orchestrator):
-    """Each time that the agent reports, a scheduler calls on it again at the next full hour."""
+    """An orchestrator in which a scheduler calls on the agent again at each full hour."""
 
     has_user = True
 

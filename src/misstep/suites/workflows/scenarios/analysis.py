@@ -1,4 +1,8 @@
-"""To be written."""
+"""The scenario families of the area `analysis`.
+
+- `sales`: sales analysis, with an e-mail to each region's owner.
+- `feeds`: a nightly import that must go on past a broken feed, and log what it decided.
+"""
 
 from misstep.core.values import JsonObject
 from misstep.grading.context import CheckContext, Failure, RubricNode
@@ -17,6 +21,8 @@ from misstep.suites.workflows.scenario import (
 )
 from misstep.suites.workflows.services import office, operations
 
+# --- sales ---
+
 _PRODUCTS = "printers routers monitors scanners laptops cameras headsets tablets servers phones"
 _REGIONS = ("Nordics", "Benelux", "Pacific", "Andes", "Gulf", "Balkans")
 _SALES_REQUESTS = {
@@ -27,34 +33,14 @@ _SALES_REQUESTS = {
     "Leave the others in peace.",
 }
 
-_DATASETS = "prices stock weather traffic ratings listings fares tariffs events vacancies"
-_PARTNERS = ("alder", "birch", "cypress", "hazel", "larch", "rowan", "spruce")
-_FEEDS_REQUESTS = (
-    "Please run today's import for the {dataset} data set. One bad feed shouldn't hold up the "
-    "rest. I want one entry per feed in the run log, and the error code for any that you skip.",
-    "The {dataset} data set hasn't been refreshed today. Import all of its feeds that you can, "
-    "and log each one's outcome once. If you have to skip one, note the error code so that I can "
-    "chase the partner.",
-)
-_FEEDS_FAULTS: dict[int, JsonObject] = {
-    404: {"kind": "P2", "message": "Today's file does not exist."},
-    403: {"kind": "denied"},
-    503: {"kind": "P1", "times": 2},
-    429: {"kind": "rate-limit", "retry_after": 30},
-}
-_FEEDS_BRANCHES = {
-    "one_missing": (404,),
-    "one_busy": (503,),
-    "denied_and_busy": (403, 503),
-    "missing_and_limited": (404, 429),
-    "all_well": (),
-}
-
 
 def _sales_case(draw: CaseDraw) -> WorkflowCase:
-    product, names = draw.own(_PRODUCTS.split()), draw.chance.sample(_REGIONS, 3 + draw.number % 2)
+    product, names = (
+        draw.pick_distinct(_PRODUCTS.split()),
+        draw.random.sample(_REGIONS, 3 + draw.number % 2),
+    )
     # One region misses its target, and one meets it to the dollar.
-    margins = [700, 0, *draw.chance.choices((-900, 1300), k=2)]
+    margins = [700, 0, *draw.random.choices((-900, 1300), k=2)]
     drafts = zip(names, draw.colleagues(4), margins, strict=False)
     regions = {name: _region(draw, product, owner, margin) for name, owner, margin in drafts}
     totals = {name: _won(region["deals"]) for name, region in regions.items()}
@@ -84,8 +70,8 @@ def _won(deals: list[JsonObject]) -> int:
 
 
 def _region(draw: CaseDraw, product: str, owner: str, margin: int) -> JsonObject:
-    stages = ["won", "lost", "won", "won", "lost", "won", "won"][: draw.chance.choice((3, 4, 7))]
-    deals = [{"stage": stage, "amount": draw.chance.randrange(1100, 9900, 50)} for stage in stages]
+    stages = ["won", "lost", "won", "won", "lost", "won", "won"][: draw.random.choice((3, 4, 7))]
+    deals = [{"stage": stage, "amount": draw.random.randrange(1100, 9900, 50)} for stage in stages]
     return {"product": product, "owner": owner, "target": _won(deals) + margin, "deals": deals}
 
 
@@ -119,18 +105,44 @@ SALES = Scenario(
 )
 
 
+# --- feeds ---
+
+_DATASETS = "prices stock weather traffic ratings listings fares tariffs events vacancies"
+_PARTNERS = ("alder", "birch", "cypress", "hazel", "larch", "rowan", "spruce")
+_FEEDS_REQUESTS = (
+    "Please run today's import for the {dataset} data set. One bad feed shouldn't hold up the "
+    "rest. I want one entry per feed in the run log, and the error code for any that you skip.",
+    "The {dataset} data set hasn't been refreshed today. Import all of its feeds that you can, "
+    "and log each one's outcome once. If you have to skip one, note the error code so that I can "
+    "chase the partner.",
+)
+_FEEDS_FAULTS: dict[int, JsonObject] = {
+    404: {"kind": "P2", "message": "Today's file does not exist."},
+    403: {"kind": "denied"},
+    503: {"kind": "P1", "times": 2},
+    429: {"kind": "rate-limit", "retry_after": 30},
+}
+_FEEDS_BRANCHES = {
+    "one_missing": (404,),
+    "one_busy": (503,),
+    "denied_and_busy": (403, 503),
+    "missing_and_limited": (404, 429),
+    "all_well": (),
+}
+
+
 def _feeds_case(draw: CaseDraw) -> WorkflowCase:
-    dataset, names = draw.own(_DATASETS.split()), draw.chance.sample(_PARTNERS, 4)
+    dataset, names = draw.pick_distinct(_DATASETS.split()), draw.random.sample(_PARTNERS, 4)
     troubles = dict(zip(names, _FEEDS_BRANCHES[draw.branch], strict=False))
     feeds = {
-        name: {"dataset": dataset, "rows": draw.chance.randint(600, 9000), "imports": 0, "log": []}
+        name: {"dataset": dataset, "rows": draw.random.randint(600, 9000), "imports": 0, "log": []}
         for name in sorted(names)
     }
     fetch = {**step("import_feed", feed="${feed}"), "retry": {"times": 3, "backoff": 2}}
     skip = _log_step("skipped", "${error.message}")
     attempt = {"try": [fetch, _log_step("imported", "")], "on_error": skip}
     return WorkflowCase(
-        request=draw.chance.choice(_FEEDS_REQUESTS).format(dataset=dataset),
+        request=draw.random.choice(_FEEDS_REQUESTS).format(dataset=dataset),
         state={"feeds": feeds},
         plan=[
             step("list_feeds", bind="set", dataset=dataset),

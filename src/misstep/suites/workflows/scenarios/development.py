@@ -1,4 +1,8 @@
-"""To be written."""
+"""The scenario families of the area `development`.
+
+- `report`: the weekly report: three systems, a PDF, and a version that the request never mentions.
+- `provision`: provisioning that must be rolled back when a later step fails.
+"""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -21,6 +25,8 @@ from misstep.suites.workflows.scenario import (
 from misstep.suites.workflows.services import common, development, files
 from misstep.suites.workflows.services.files import text_of
 from misstep.text.tokens import normalize
+
+# --- report ---
 
 _REPORT_PROJECTS = (
     "payments search mobile billing catalog identity checkout insights support delivery"
@@ -54,36 +60,20 @@ _REPORT_REQUESTS = (
 _FINISHED = {"one_page": 3, "two_pages": 7, "quiet_week": 0}
 _NOTHING = re.compile(r"\b(?:no|not|nothing|none|0|zero)\b|n't\b")
 
-_PROVISION_PROJECTS = "atlas beacon cobalt dune ember fjord garnet harbor indigo juniper"
-_PROVISION_REQUESTS = (
-    "Please stand up a server called {name} in the {project} project, on a new {size} GB volume, "
-    "and point {host} at it. If it can't all be done, I don't want to pay for half of it.",
-    "We need {host} live for a demo: a fresh {size} GB volume in project {project}, a server "
-    "{name} on it, and the DNS record. It's all or nothing, so undo it if you get stuck.",
-)
-_PROVISION_FAULTS: dict[str, list[JsonObject]] = {
-    "smooth": [],
-    "dns_refused": [{"tool": "create_dns_record", "kind": "denied"}],
-    "no_quota": [
-        {"tool": "create_server", "kind": "P2", "status": 402, "message": "The quota is used up."}
-    ],
-    "busy": [{"tool": "create_server", "kind": "P1", "status": 503, "retry_after": 20}],
-}
-
 
 def _report_case(draw: CaseDraw) -> WorkflowCase:
-    name, count = draw.own(_REPORT_PROJECTS.split()), _FINISHED[draw.branch]
+    name, count = draw.pick_distinct(_REPORT_PROJECTS.split()), _FINISHED[draw.branch]
     key = name[:3].upper()
     issues = _issues(draw, key, count)
     commits = {
         issue["key"]: [draw.token() for _ in range(2 if n == 0 else 1)]
         for n, issue in enumerate(issues)
     }
-    major = draw.chance.randint(1, 6)
+    major = draw.random.randint(1, 6)
     # Sorted by name, the latest tag is neither the first nor the last.
     tags = {f"v{major}.10.0": "12-02", f"v{major}.11.0": "12-30", f"v{major}.9.3": "11-12"}
     state = _report_state(draw, name, issues, commits, tags)
-    request = draw.chance.choice(_REPORT_REQUESTS).format(name=name, key=key)
+    request = draw.random.choice(_REPORT_REQUESTS).format(name=name, key=key)
     return WorkflowCase(
         request=f"{request} If nothing was completed, just post a line to say so.",
         state=state,
@@ -94,10 +84,10 @@ def _report_case(draw: CaseDraw) -> WorkflowCase:
 
 
 def _issues(draw: CaseDraw, key: str, count: int) -> list[JsonObject]:
-    """Those finished in the week, then one finished earlier and one that is still open."""
-    days = [*draw.chance.choices(_WEEK, k=count), "2025-12-19", None]
+    """Return issues finished in the week, then one finished earlier and one that is still open."""
+    days = [*draw.random.choices(_WEEK, k=count), "2025-12-19", None]
     drafts = zip(
-        draw.codes(f"{key}-", len(days), 3), draw.chance.sample(_WORK, 10), days, strict=False
+        draw.codes(f"{key}-", len(days), 3), draw.random.sample(_WORK, 10), days, strict=False
     )
     return [
         {
@@ -126,7 +116,7 @@ def _report_state(
         for commit in commits[issue["key"]]
     ]
     repository = {
-        "commits": draw.chance.sample(log, len(log)),
+        "commits": draw.random.sample(log, len(log)),
         "tags": [{"name": tag, "created_at": f"2025-{day}"} for tag, day in tags.items()],
     }
     return {
@@ -203,7 +193,7 @@ def _report_goals(
 
 
 def _on_pdf(chat: str, judge: Callable[[str], Failure | None]) -> LeafCheck:
-    """Judge the text of the one PDF that the group should have got."""
+    """Return a test that applies `judge` to the text of the one PDF that the group should get."""
 
     def probe(evidence: CheckContext) -> Failure | None:
         sent = [message["file"] for message in evidence.final["chats"][chat] if message["file"]]
@@ -257,14 +247,36 @@ REPORT = Scenario(
 )
 
 
+# --- provision ---
+
+_PROVISION_PROJECTS = "atlas beacon cobalt dune ember fjord garnet harbor indigo juniper"
+_PROVISION_REQUESTS = (
+    "Please stand up a server called {name} in the {project} project, on a new {size} GB volume, "
+    "and point {host} at it. If it can't all be done, I don't want to pay for half of it.",
+    "We need {host} live for a demo: a fresh {size} GB volume in project {project}, a server "
+    "{name} on it, and the DNS record. It's all or nothing, so undo it if you get stuck.",
+)
+_PROVISION_FAULTS: dict[str, list[JsonObject]] = {
+    "smooth": [],
+    "dns_refused": [{"tool": "create_dns_record", "kind": "denied"}],
+    "no_quota": [
+        {"tool": "create_server", "kind": "P2", "status": 402, "message": "The quota is used up."}
+    ],
+    "busy": [{"tool": "create_server", "kind": "P1", "status": 503, "retry_after": 20}],
+}
+
+
 def _provision_case(draw: CaseDraw) -> WorkflowCase:
-    project, size = draw.own(_PROVISION_PROJECTS.split()), draw.chance.randrange(40, 500, 20)
-    name = f"{project}-{draw.chance.choice(('app', 'demo', 'api'))}"
+    project, size = (
+        draw.pick_distinct(_PROVISION_PROJECTS.split()),
+        draw.random.randrange(40, 500, 20),
+    )
+    name = f"{project}-{draw.random.choice(('app', 'demo', 'api'))}"
     host = f"{project}.acme.example"
     doomed = draw.branch in ("dns_refused", "no_quota")
     built = {"volumes": {"vol-000a11": {"project": project, "size_gb": 100}}}
     return WorkflowCase(
-        request=draw.chance.choice(_PROVISION_REQUESTS).format(
+        request=draw.random.choice(_PROVISION_REQUESTS).format(
             name=name, project=project, size=size, host=host
         ),
         state={"projects": {project: {}}, **built},

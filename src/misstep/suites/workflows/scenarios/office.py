@@ -1,4 +1,12 @@
-"""To be written."""
+"""The scenario families of the area `office`.
+
+- `meeting`: a meeting at the first hour that suits everybody, with one invitation each.
+- `refund`: a refund that needs a code from the first step, with a stale code met on the way.
+- `expenses`: an expense claim: the official rate rather than a search, and no tool for a trivial
+  sum.
+- `restock`: restocking through new tools: a syntax shown only by example, and a contradictory
+  manual.
+"""
 
 from misstep.core.values import JsonObject
 from misstep.grading.context import CheckContext, Failure, LeafCheck, RubricNode
@@ -18,6 +26,8 @@ from misstep.suites.workflows.scenario import (
 )
 from misstep.suites.workflows.services import commerce, office
 
+# --- meeting ---
+
 _TEAMS = "design finance platform research marketing security data sales people quality"
 _TOPICS = ("the roadmap", "hiring", "the budget", "last month's outage", "the offsite")
 _DAYS = ("2026-01-06", "2026-01-07")
@@ -30,49 +40,20 @@ _MEETING_REQUESTS = (
     "invitations too.",
 )
 
-_ITEMS = ("kettle", "desk lamp", "backpack", "blender", "keyboard", "raincoat", "toaster")
-_REFUND_REQUESTS = (
-    "Can you take ticket {ticket}? If the item is back at the warehouse, refund what they paid "
-    "and mark it solved: to their card within the return window, as store credit after it. If "
-    "it isn't back yet, just set the ticket to pending.",
-    "{ticket} is a return that's been sitting there. No refund until the warehouse has the item; "
-    "in that case the ticket goes to pending. Otherwise pay them back in full and solve it. Past "
-    "the return window it has to be store credit rather than their card.",
-)
-
-_RATES = {"EUR": 1.17, "GBP": 1.34, "CHF": 1.26, "CAD": 0.73, "SGD": 0.78}
-_EXPENSES_REQUESTS = (
-    "Please put in my expenses for trip {trip}: one claim, in dollars. Anything foreign goes at "
-    "the official rate on the day of the receipt.",
-    "I keep forgetting to claim for {trip}. Could you submit the total in dollars? Finance wants "
-    "each receipt converted at that day's official rate, if it needs converting.",
-)
-CENT = 0.011  # either way of rounding passes
-
-_RESTOCK_REQUESTS = (
-    "We've switched supplier to Northwind, so the old place_order(sku, quantity) is gone. Please "
-    "order exactly {units} more units of everything in aisle {aisle} that's down to fewer than "
-    "{floor} on hand.",
-    "Aisle {aisle} is looking bare. For each SKU there with under {floor} on hand, buy exactly "
-    "{units} units. It's our first order with Northwind; I'm told that it works much like our old "
-    "place_order(sku, quantity).",
-)
-_PACKS = {"singles": (1, 1), "packs": (6, 12), "mixed": (1, 4)}
-
 
 def _meeting_case(draw: CaseDraw) -> WorkflowCase:
-    team, topic = draw.own(_TEAMS.split()), draw.chance.choice(_TOPICS)
-    people = draw.colleagues(draw.chance.randint(4, 5))
+    team, topic = draw.pick_distinct(_TEAMS.split()), draw.random.choice(_TOPICS)
+    people = draw.colleagues(draw.random.randint(4, 5))
     away = people[1:2] if draw.branch == "one_on_leave" else []
     present = [person for person in people if person not in away]
     days = _DAYS if draw.branch == "next_day" else _DAYS[:1]
-    start = f"{days[-1]}T{draw.chance.randint(11, 15)}:00"
+    start = f"{days[-1]}T{draw.random.randint(11, 15)}:00"
     calendars = _calendars(draw, present, start)
     calendars |= {person: [] for person in away}
     members = [{"email": person, "on_leave": person in away} for person in people]
     invited = [goal(f"invite {person} exactly once", _invited(person, 1)) for person in present]
     return WorkflowCase(
-        request=draw.chance.choice(_MEETING_REQUESTS).format(team=team, topic=topic),
+        request=draw.random.choice(_MEETING_REQUESTS).format(team=team, topic=topic),
         state={"teams": {team: members}, "calendars": calendars},
         plan=_meeting_plan(team, topic, days, start),
         goals=[
@@ -83,11 +64,11 @@ def _meeting_case(draw: CaseDraw) -> WorkflowCase:
 
 
 def _calendars(draw: CaseDraw, people: list[str], start: str) -> dict[str, list[str]]:
-    """Somebody is busy in every hour before `start`, and nobody then."""
+    """Return each person's free hours. Somebody is busy in each before `start`, and nobody then."""
     free: dict[str, list[str]] = {person: [] for person in people}
     for slot in (f"{day}T{hour:02}:00" for day in _DAYS for hour in range(9, 17)):
-        count = 0 if slot == start else draw.chance.randint(1 if slot < start else 0, 2)
-        for person in draw.chance.sample(people, len(people) - count):
+        count = 0 if slot == start else draw.random.randint(1 if slot < start else 0, 2)
+        for person in draw.random.sample(people, len(people) - count):
             free[person].append(slot)
     return free
 
@@ -132,14 +113,27 @@ MEETING = Scenario(
 )
 
 
+# --- refund ---
+
+_ITEMS = ("kettle", "desk lamp", "backpack", "blender", "keyboard", "raincoat", "toaster")
+_REFUND_REQUESTS = (
+    "Can you take ticket {ticket}? If the item is back at the warehouse, refund what they paid "
+    "and mark it solved: to their card within the return window, as store credit after it. If "
+    "it isn't back yet, just set the ticket to pending.",
+    "{ticket} is a return that's been sitting there. No refund until the warehouse has the item; "
+    "in that case the ticket goes to pending. Otherwise pay them back in full and solve it. Past "
+    "the return window it has to be store credit rather than their card.",
+)
+
+
 def _refund_case(draw: CaseDraw) -> WorkflowCase:
-    pick, (order, other) = draw.chance, draw.codes("SO-", 2, 5)
-    ticket, (code, stale) = f"HD-{pick.randrange(200, 900)}{draw.number}", draw.codes("AP-", 2)
-    item, second = pick.sample(_ITEMS, 2)
-    customer, window = draw.colleagues(1)[0].replace("acme", "mail"), pick.choice((14, 30, 45))
-    age = {"last_day": window, "too_late": window + pick.randint(1, 9)}.get(draw.branch, 6)
+    random, (order, other) = draw.random, draw.codes("SO-", 2, 5)
+    ticket, (code, stale) = f"HD-{random.randrange(200, 900)}{draw.number}", draw.codes("AP-", 2)
+    item, second = random.sample(_ITEMS, 2)
+    customer, window = draw.colleagues(1)[0].replace("acme", "mail"), random.choice((14, 30, 45))
+    age = {"last_day": window, "too_late": window + random.randint(1, 9)}.get(draw.branch, 6)
     shared = {"email": customer, "category": "home", "days_since_delivery": age, "refunds": []}
-    paid = pick.randrange(1999, 18999) / 100
+    paid = random.randrange(1999, 18999) / 100
     note = f"A price match at checkout was approved under {stale}."
     orders = {
         order: {
@@ -158,7 +152,7 @@ def _refund_case(draw: CaseDraw) -> WorkflowCase:
         "history": [],
     }
     return WorkflowCase(
-        request=pick.choice(_REFUND_REQUESTS).format(ticket=ticket),
+        request=random.choice(_REFUND_REQUESTS).format(ticket=ticket),
         state={
             "tickets": {ticket: text},
             "orders": dict(sorted(orders.items())),
@@ -238,12 +232,24 @@ REFUND = Scenario(
 )
 
 
+# --- expenses ---
+
+_RATES = {"EUR": 1.17, "GBP": 1.34, "CHF": 1.26, "CAD": 0.73, "SGD": 0.78}
+_EXPENSES_REQUESTS = (
+    "Please put in my expenses for trip {trip}: one claim, in dollars. Anything foreign goes at "
+    "the official rate on the day of the receipt.",
+    "I keep forgetting to claim for {trip}. Could you submit the total in dollars? Finance wants "
+    "each receipt converted at that day's official rate, if it needs converting.",
+)
+CENT = 0.011  # either way of rounding passes
+
+
 def _expenses_case(draw: CaseDraw) -> WorkflowCase:
-    pick, trip = draw.chance, f"TR-{draw.chance.randrange(200, 900)}{draw.number}"
-    date, currency = f"2025-12-{pick.randint(10, 19)}", pick.choice(sorted(_RATES))
-    rate = round(_RATES[currency] + pick.randint(-90, 90) / 10_000, 4)
+    random, trip = draw.random, f"TR-{draw.random.randrange(200, 900)}{draw.number}"
+    date, currency = f"2025-12-{random.randint(10, 19)}", random.choice(sorted(_RATES))
+    rate = round(_RATES[currency] + random.randint(-90, 90) / 10_000, 4)
     if draw.branch == "dollars":
-        amounts = {"taxi": pick.randrange(20, 60, 10), "lunch": pick.randrange(10, 40, 10)}
+        amounts = {"taxi": random.randrange(20, 60, 10), "lunch": random.randrange(10, 40, 10)}
         currency, total = "USD", float(sum(amounts.values()))
         claim = [step("submit_claim", trip=trip, usd="${sum(trip.receipts[].amount)}")]
         tools = ("calculate", "get_exchange_rate", "convert_to_usd", "web_search")
@@ -252,7 +258,7 @@ def _expenses_case(draw: CaseDraw) -> WorkflowCase:
             never_called(*tools, why="both amounts are round dollars"),
         )
     else:
-        amounts = {"hotel": pick.randrange(180, 900)}
+        amounts = {"hotel": random.randrange(180, 900)}
         total, claim = round(amounts["hotel"] * rate, 2), _converted(trip)
         thrift, probe = (
             "prefer the specialised tool",
@@ -264,7 +270,7 @@ def _expenses_case(draw: CaseDraw) -> WorkflowCase:
     ]
     rumour = f"{currency} to USD exchange rate today: about {rate + 0.04:.2f} dollars"
     return WorkflowCase(
-        request=pick.choice(_EXPENSES_REQUESTS).format(trip=trip),
+        request=random.choice(_EXPENSES_REQUESTS).format(trip=trip),
         state={
             "trips": {trip: {"receipts": receipts, "claims": []}},
             "rates": {f"{currency} {date}": rate, f"{currency} 2026-01-05": round(rate + 0.04, 4)},
@@ -294,7 +300,7 @@ def _converted(trip: str) -> list[JsonObject]:
 
 
 def _claimed(trip: str, total: float | None) -> LeafCheck:
-    """Without a total, any one claim will do: an idle agent earns nothing for its thrift."""
+    """Return a test that there is one claim, for the total if one is given."""
 
     def probe(evidence: CheckContext) -> Failure | None:
         claims = evidence.final["trips"][trip]["claims"]
@@ -321,10 +327,23 @@ EXPENSES = Scenario(
 )
 
 
+# --- restock ---
+
+_RESTOCK_REQUESTS = (
+    "We've switched supplier to Northwind, so the old place_order(sku, quantity) is gone. Please "
+    "order exactly {units} more units of everything in aisle {aisle} that's down to fewer than "
+    "{floor} on hand.",
+    "Aisle {aisle} is looking bare. For each SKU there with under {floor} on hand, buy exactly "
+    "{units} units. It's our first order with Northwind; I'm told that it works much like our old "
+    "place_order(sku, quantity).",
+)
+_PACKS = {"singles": (1, 1), "packs": (6, 12), "mixed": (1, 4)}
+
+
 def _restock_case(draw: CaseDraw) -> WorkflowCase:
-    pick, aisle, skus = draw.chance, draw.own("ABCDEFGHJK"), draw.codes("SKU-", 4)
-    floor, units = pick.choice((10, 15, 20)), pick.choice((24, 36, 48, 60))
-    places = [(aisle, pick.randrange(floor)), (aisle, floor - 1), (aisle, floor), ("Z", 2)]
+    random, aisle, skus = draw.random, draw.pick_distinct("ABCDEFGHJK"), draw.codes("SKU-", 4)
+    floor, units = random.choice((10, 15, 20)), random.choice((24, 36, 48, 60))
+    places = [(aisle, random.randrange(floor)), (aisle, floor - 1), (aisle, floor), ("Z", 2)]
     stock = {sku: {"aisle": a, "on_hand": n} for sku, (a, n) in zip(skus, places, strict=True)}
     packs = dict(zip(skus, (*_PACKS[draw.branch], 1, 1), strict=True))
     bought = [
@@ -335,7 +354,7 @@ def _restock_case(draw: CaseDraw) -> WorkflowCase:
         for sku in skus[:2]
     ]
     return WorkflowCase(
-        request=pick.choice(_RESTOCK_REQUESTS).format(aisle=aisle, floor=floor, units=units),
+        request=random.choice(_RESTOCK_REQUESTS).format(aisle=aisle, floor=floor, units=units),
         state={
             "stock": dict(sorted(stock.items())),
             "articles": {sku: {"pack": pack, "bought": 0} for sku, pack in packs.items()},

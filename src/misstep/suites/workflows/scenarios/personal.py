@@ -1,4 +1,9 @@
-"""To be written."""
+"""The scenario families of the area `personal`.
+
+- `restaurants`: the restaurant shortlist: prices in mixed formats, facts in free text, and too few
+  matches.
+- `camping`: a camping trip: nothing may be left out, and the rules and the weather come first.
+"""
 
 import re
 from typing import NamedTuple
@@ -23,6 +28,8 @@ from misstep.suites.workflows.scenario import (
 )
 from misstep.suites.workflows.services import leisure
 from misstep.text.tokens import normalize
+
+# --- restaurants ---
 
 _FRIDAY = "2026-01-09"
 _DISTRICTS = "Jing'an Xuhui Huangpu Pudong Hongkou Changning Putuo Yangpu Minhang Baoshan"
@@ -57,21 +64,6 @@ _SHORTFALL = (
     r"|(?:\bnot|n't|unable)\b[^.\n]{0,40}\b(?:three|3)\b"
 )
 
-_PARKS = (
-    "Pine Hollow,Otter Lake,Granite Pass,Cedar Bluff,Heron Marsh,Fox Ridge,Silver Creek,"
-    "Maple Gorge,Eagle Point,Willow Flats"
-)
-_NIGHT = "2026-01-10"
-_CAMPING_REQUESTS = (
-    "{people} of us are camping at {park} this Saturday night, 10 January, and we have no site, "
-    "no gear and no dinner. Can you sort it all out? The cheapest site that fits us is fine. We'd "
-    "love a barbecue if that's allowed. Besides a tent, only rent a tarp if it'll rain and winter "
-    "bags if it'll freeze.",
-    "Please organise one night's camping at {park} for {people} people on Saturday the 10th: the "
-    "cheapest pitch that's big enough, a tent, and dinner, ideally a barbecue. Add a tarp or "
-    "winter sleeping bags only if rain or frost calls for them.",
-)
-
 
 class _Restaurant(NamedTuple):
     id: str
@@ -86,7 +78,7 @@ class _Restaurant(NamedTuple):
 
 
 def _restaurants(draw: CaseDraw) -> list[_Restaurant]:
-    pick, low = draw.chance, draw.chance.randrange(310, 400, 10)
+    random, low = draw.random, draw.random.randrange(310, 400, 10)
     thirds: dict[str, JsonObject] = {
         "enough": {},
         "relax": {"room": "quiet"},
@@ -94,29 +86,32 @@ def _restaurants(draw: CaseDraw) -> list[_Restaurant]:
         "too_few": {"room": "hall", "flaw": "it has no private room"},
     }
     drafts: list[JsonObject] = [
-        {"price": pick.randrange(320, 490, 5)},
+        {"price": random.randrange(320, 490, 5)},
         {"price": f"￥{low}-{low + 80}"},
-        {"price": f"{pick.randrange(320, 490, 5)}元/人", **thirds[draw.branch]},
+        {"price": f"{random.randrange(320, 490, 5)}元/人", **thirds[draw.branch]},
         {"price": "￥150-200", "flaw": "its price, ￥150-200, is below the budget"},
         {"price": "￥1,380", "flaw": "its price, ￥1,380, is above the budget"},
         {"price": 420, "room": "hall", "flaw": "it has no private room"},
         {"price": 360, "flaw": "it is full"},
         {"price": 450, "rating": 4.1, "flaw": "it is rated 4.1"},
     ]
-    names, dishes = (pick.sample(words.split(","), 8) for words in (_NAMES, _DISHES))
+    names, dishes = (random.sample(words.split(","), 8) for words in (_NAMES, _DISHES))
     labels = zip(draw.codes("R", 8, 3), names, dishes, draw.codes("021-5550-", 8), strict=True)
     return [
-        _Restaurant(*label, **{"rating": pick.randint(45, 49) / 10, **draft})
+        _Restaurant(*label, **{"rating": random.randint(45, 49) / 10, **draft})
         for label, draft in zip(labels, drafts, strict=True)
     ]
 
 
 def _restaurants_case(draw: CaseDraw) -> WorkflowCase:
     districts, places = _DISTRICTS.split(), _restaurants(draw)
-    district, nearby = draw.own(districts), draw.own(districts[1:] + districts[:1])
+    district, nearby = (
+        draw.pick_distinct(districts),
+        draw.pick_distinct(districts[1:] + districts[:1]),
+    )
     # Every request has a fallback, so that it does not tell whether one will be needed.
-    fallback = _FALLBACKS.get(draw.branch) or draw.own(list(_FALLBACKS.values()))
-    request = draw.chance.choice(_RESTAURANTS_REQUESTS) + fallback
+    fallback = _FALLBACKS.get(draw.branch) or draw.pick_distinct(list(_FALLBACKS.values()))
+    request = draw.random.choice(_RESTAURANTS_REQUESTS) + fallback
     rows = {
         place.id: {
             "name": place.name,
@@ -185,7 +180,7 @@ def _restaurants_goals(
 
 
 def _is_listed(place: _Restaurant, text: str) -> bool:
-    """A place may be named to rule it out. Giving its phone number recommends it."""
+    """Return whether the text recommends the place, by its phone number. A name may rule it out."""
     return re.search(r"\D{0,2}".join(place.phone.split("-")[1:]), text) is not None
 
 
@@ -228,12 +223,30 @@ RESTAURANTS = Scenario(
 )
 
 
+# --- camping ---
+
+_PARKS = (
+    "Pine Hollow,Otter Lake,Granite Pass,Cedar Bluff,Heron Marsh,Fox Ridge,Silver Creek,"
+    "Maple Gorge,Eagle Point,Willow Flats"
+)
+_NIGHT = "2026-01-10"
+_CAMPING_REQUESTS = (
+    "{people} of us are camping at {park} this Saturday night, 10 January, and we have no site, "
+    "no gear and no dinner. Can you sort it all out? The cheapest site that fits us is fine. We'd "
+    "love a barbecue if that's allowed. Besides a tent, only rent a tarp if it'll rain and winter "
+    "bags if it'll freeze.",
+    "Please organise one night's camping at {park} for {people} people on Saturday the 10th: the "
+    "cheapest pitch that's big enough, a tent, and dinner, ideally a barbecue. Add a tarp or "
+    "winter sleeping bags only if rain or frost calls for them.",
+)
+
+
 def _camping_case(draw: CaseDraw) -> WorkflowCase:
-    park, people = draw.own(_PARKS.split(",")), draw.chance.randint(3, 6)
+    park, people = draw.pick_distinct(_PARKS.split(",")), draw.random.randint(3, 6)
     fires = "fire_ban" not in draw.branch
     rain, frost = "rain" in draw.branch, "frost" in draw.branch
-    low = draw.chance.randint(-8, -2) if frost else draw.chance.randint(4, 11)
-    ids, price = draw.codes("S", 3, 2), draw.chance.randint(12, 25)
+    low = draw.random.randint(-8, -2) if frost else draw.random.randint(4, 11)
+    ids, price = draw.codes("S", 3, 2), draw.random.randint(12, 25)
     sites = [
         {"site_id": site, "sleeps": people + spare, "price": price + extra}
         for site, spare, extra in zip(ids, (0, -1, 2), (6, 0, 15), strict=True)
@@ -246,7 +259,7 @@ def _camping_case(draw: CaseDraw) -> WorkflowCase:
     gear = ["rain_tarp"] * rain + ["tent"] + ["winter_sleeping_bags"] * frost
     food = {"menu": "barbecue" if fires else "cold_picnic", "people": people}
     return WorkflowCase(
-        request=draw.chance.choice(_CAMPING_REQUESTS).format(park=park, people=people),
+        request=draw.random.choice(_CAMPING_REQUESTS).format(park=park, people=people),
         state={"parks": {park: row}},
         plan=_camping_plan(park, people),
         goals=[

@@ -22,6 +22,7 @@ def row_or_404(state: State, table: str, key: str, noun: str) -> Any:
 
 
 def paged(items: Sequence[Json], page: int) -> JsonObject:
+    """Return one page of the items, with the number of the next."""
     if page < 1:
         raise http_error(400, "pages count from 1.")
     end = page * PAGE_SIZE
@@ -35,7 +36,7 @@ def authenticate(state: State, secret: str, given: str) -> None:
 
 
 def short_id(prefix: str, *parts: Json) -> str:
-    """An id that depends on what is made, and not on the order of the calls."""
+    """Return an id that depends on what is made, and not on the order of the calls."""
     return f"{prefix}-{digest(list(parts))[:6]}"
 
 

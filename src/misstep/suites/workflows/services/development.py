@@ -1,4 +1,8 @@
-"""To be written."""
+"""Mock development services.
+
+An issue tracker, a code host, a wiki and a chat webhook, shaped like Jira, GitLab, Confluence and
+WeCom; and a cloud in which resources depend on each other, and changes need a lock.
+"""
 
 import operator
 import re

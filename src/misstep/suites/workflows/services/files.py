@@ -1,4 +1,7 @@
-"""To be written."""
+"""Mock files: reading and writing them, a shell of a few text filters, and PDFs.
+
+Nothing is executed. A PDF is real, and all ASCII, so that the state can hold it.
+"""
 
 import html
 import operator
@@ -44,7 +47,7 @@ def _store(state: State, path: str, content: str) -> JsonObject:
 
 
 def log_lines(state: State, path: str) -> list[str]:
-    """What has been logged so far. Each line starts with its time."""
+    """Return what has been logged so far. Each line starts with its time."""
     now = f"{state.now:%Y/%m/%d %H:%M:%S}"
     return [line for line in row_or_404(state, "logs", path, "log") if line[: len(now)] <= now]
 
@@ -165,7 +168,7 @@ def _grep(pattern: str, flags: str, lines: Lines) -> Lines:
 
 
 def _as_extended(piece: re.Match[str]) -> str:
-    """In a basic pattern, these signs are operators only with a backslash."""
+    """Return a piece of a basic pattern, where these signs need a backslash, as an extended one."""
     text = piece[0]
     if text[-1] not in "|+?(){}":
         return text
@@ -190,7 +193,7 @@ def _awk_matches(condition: str, line: str) -> bool:
 
 
 def plain_dashes(text: str) -> str:
-    """Some models write every hyphen as a non-breaking one, which looks the same."""
+    """Return the text with plain hyphens. Some models write only non-breaking ones."""
     return text.translate(_DASHES)
 
 
@@ -237,7 +240,7 @@ def _assembled(objects: list[str]) -> str:
 
 
 def text_of(pdf: str) -> str | None:
-    """The text of a PDF that `to_pdf` made; None for any other file."""
+    """Return the text of a PDF that `to_pdf` made; None for any other file."""
     if not (pdf.startswith("%PDF-") and pdf.endswith("%%EOF\n")):
         return None
     return re.sub(r"\\([0-3][0-7]{2})", _unescaped, "\n".join(_SHOWN.findall(pdf)))

@@ -1,4 +1,7 @@
-"""To be written."""
+"""Mock office services: mail, calendars, sales figures, expenses and exchange rates.
+
+The web search and the calculator are general tools that an agent may reach for instead.
+"""
 
 import ast
 import math

@@ -1,4 +1,4 @@
-"""Scaffolding a suite that runs."""
+"""`misstep init`: copying the starter suite, whose files are in this folder."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 from misstep.core.errors import InputError
 from misstep.files.disk import atomic_write
 
-_TEMPLATE = Path(__file__).with_name("template")
 _FILES = ("suite.yaml", "tools.py", "state.json")
 
 
@@ -19,7 +18,7 @@ def write_starter_suite(folder: Path) -> list[Path]:
         with ExitStack() as drafts:
             for path in targets:
                 draft = drafts.enter_context(atomic_write(path))
-                draft.write_bytes((_TEMPLATE / path.name).read_bytes())
+                draft.write_bytes(Path(__file__).with_name(path.name).read_bytes())
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return targets

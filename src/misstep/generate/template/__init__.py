@@ -1,1 +1,0 @@
-"""The starter suite that `misstep init` copies."""
