@@ -47,7 +47,7 @@ _ACTION_FORMS = 'an action is text, or {"tool": NAME, "args": {...}}'
 
 
 class Run:
-    """A run file. What it gives is plain data, in the shapes of `--json` and `export`."""
+    """A stored run. It gives plain data, in the shapes of `--json` and `export`."""
 
     def __init__(self, path: PathLike) -> None:
         self._path = Path(_path_text(path, "a run")).absolute()
@@ -97,12 +97,14 @@ def run(suite: PathLike = "shop", *, out: PathLike | None = None, **settings: An
 
 
 def _path_text(given: object, what: str) -> str:
+    """Return a path argument as text, or raise `InputError`."""
     if isinstance(given, str | os.PathLike) and isinstance(text := os.fspath(given), str):
         return text
     raise InputError(f"{what} is given as text or a path, not {given!r}")
 
 
 def _check_task(task: object, known: Collection[str]) -> None:
+    """Raise `InputError` unless the task is one of those known."""
     if not isinstance(task, str):
         raise InputError(f"a task's id is text, not {task!r}")
     if task not in known:
@@ -110,7 +112,7 @@ def _check_task(task: object, known: Collection[str]) -> None:
 
 
 def _faults_text(given: object) -> str:
-    """One condition or a list of them, as `--faults` takes them."""
+    """Return one fault condition or a list of them as `--faults` takes them."""
     names = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(name, str) for name in names):
         raise InputError(f'faults are given by name, as in "P1" or ["P0", "P1"], not {given!r}')
@@ -118,6 +120,7 @@ def _faults_text(given: object) -> str:
 
 
 def _parse_settings(given: dict[str, Any]) -> Settings:
+    """Turn keyword arguments into `Settings`, or raise `InputError`."""
     known = [field.name for field in fields(Settings)]
     if stray := [name for name in given if name not in known]:
         raise InputError(unknown("setting", stray[0], known))
@@ -128,7 +131,7 @@ def _parse_settings(given: dict[str, Any]) -> Settings:
 
 
 def _as_cli_values(given: dict[str, Any]) -> dict[str, Any]:
-    """Python's natural forms, turned into those that the command line gives."""
+    """Turn Python's natural forms, such as a dict for `extra`, into the command line's."""
     for field in fields(Settings):
         if field.default == () and isinstance(given.get(field.name), str):
             given[field.name] = [given[field.name]]
@@ -142,6 +145,7 @@ def _as_cli_values(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _run_blocking(job: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end, whether or not this thread has an event loop running."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -155,7 +159,7 @@ def _run_blocking(job: Coroutine[Any, Any, T]) -> T:
 
 @dataclass(frozen=True)
 class Step:
-    """What the agent sees next. Once `done`, it also has the graded episode."""
+    """What the agent sees next in an `Environment`. Once `done`, it also has the graded episode."""
 
     text: str  # the user's message, or the call's result
     instructions: str
@@ -166,12 +170,14 @@ class Step:
 
 
 class Environment:
-    """Plays one episode at a time. The settings are those of `misstep.run`.
+    """A suite as a reinforcement-learning environment, in which the caller is the agent.
 
-    with misstep.Environment("shop") as env:
-        step = env.reset("cancel-by-id")
-        step = env.step({"tool": "cancel_order", "args": {"order_id": "A12"}})
-        step = env.step("It is cancelled.")  # step.done, step.reward
+    It runs one episode at a time. The settings are those of `misstep.run`.
+
+        with misstep.Environment("shop") as env:
+            step = env.reset("cancel-by-id")
+            step = env.step({"tool": "cancel_order", "args": {"order_id": "A12"}})
+            step = env.step("It is cancelled.")  # step.done, step.reward
     """
 
     def __init__(self, suite: PathLike = "shop", **settings: Any) -> None:
@@ -233,6 +239,7 @@ class Environment:
         return self._background.wait_for(self._step(_validate_action(action)))
 
     def close(self) -> None:
+        """Drop any episode that is under way, and release the suite's resources."""
         self._background.close()
 
     def __enter__(self) -> Self:
@@ -290,13 +297,13 @@ class Environment:
 
 
 def _with_faults(faults: str, executor: LocalExecutor) -> LocalExecutor:
-    """The crew as `--faults` would have it, which offers `wait` and `give_up` under P0 too."""
+    """Return the executor as `--faults` would have it, which offers `wait` under P0 too."""
     settings = replace(executor.context.settings, faults=faults)
     return LocalExecutor(executor.context._replace(settings=settings), executor.budget)
 
 
 def _validate_action(action: object) -> Action:
-    """A copy of the action as plain JSON."""
+    """Return a copy of the action as plain JSON, or raise `InputError`."""
     if not isinstance(action, str | Mapping):
         raise InputError(f"{_ACTION_FORMS}, not of type {type(action).__name__}")
     try:

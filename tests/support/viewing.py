@@ -1,7 +1,6 @@
 """Runs to look at, and a viewer on loopback to look at them with."""
 
 import json
-import threading
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -36,11 +35,7 @@ def play(cli, server, tasks, *options):
 @contextmanager
 def viewing(*paths):
     with Viewer(named_runs([Path(path).resolve() for path in paths]), 0) as viewer:
-        threading.Thread(target=viewer.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield viewer.url
-        finally:
-            viewer.shutdown()
+        yield viewer.url
 
 
 def ask(url, path, question=None, **headers):

@@ -28,6 +28,8 @@ class _TaskScore(NamedTuple):
 
 @dataclass
 class _FailureGroup:
+    """Failures that share a cause, with one of them as the example."""
+
     misstep: Misstep  # the example's
     example: EpisodeKey
     tasks: Counter[str] = field(default_factory=Counter)  # each task's failures in the group
@@ -36,7 +38,7 @@ class _FailureGroup:
 
 
 class FailureAggregator:
-    """Fed one task at a time. Of the tasks that never failed, it keeps only a count."""
+    """Accumulates a run's failures one task at a time. Tasks that never failed are only counted."""
 
     def __init__(self) -> None:
         self._scores = Counter[_TaskScore]()
@@ -53,7 +55,7 @@ class FailureAggregator:
                 self._failing[rows[0].task] = score
 
     def agent_success(self) -> Estimate | None:
-        """None if every failure is the agent's, or no episode is left."""
+        """Return success without the failures that are not the agent's, if it has any such."""
         tally = MetricAccumulator()
         for (passed, graded, excused), tasks in self._scores.items():
             if own := graded - excused:
@@ -61,7 +63,7 @@ class FailureAggregator:
         return tally.rate() if tally.n and any(score.excused for score in self._scores) else None
 
     def causes(self, failed: Iterable[Episode]) -> list[Cause]:
-        """The largest first."""
+        """Group the failed episodes by cause, the largest group first."""
         kinds = _by_kind_and_title(e for e in failed if e.task in self._failing)
         groups = [group for titles in kinds for group in _pool_small_groups(titles)]
         groups.sort(key=lambda group: -group.tasks.total())
@@ -79,7 +81,10 @@ class FailureAggregator:
 
 
 def _by_kind_and_title(failed: Iterable[Episode]) -> list[list[_FailureGroup]]:
-    """Failures with one title have one remedy. The example is the first that was confirmed."""
+    """Group failures by their kind, then by their title.
+
+    Failures with one title have one remedy. The example is the first that was confirmed.
+    """
     kinds: dict[tuple[str, str, str], dict[str, _FailureGroup]] = defaultdict(dict)
     for episode in failed:
         if (misstep := episode.misstep) is None:
@@ -98,7 +103,7 @@ def _by_kind_and_title(failed: Iterable[Episode]) -> list[list[_FailureGroup]]:
 
 
 def _pool_small_groups(groups: list[_FailureGroup]) -> Iterator[_FailureGroup]:
-    """One habit that is spread thinly over many tools is one cause, and not many small ones."""
+    """Merge the small groups of one kind, since a habit spread over many tools is one cause."""
     enough = _MIN_UNPOOLED_SHARE * sum(group.tasks.total() for group in groups)
     thin = [group for group in groups if group.tasks.total() < enough]
     if len(thin) < _MIN_POOLED:
@@ -137,6 +142,7 @@ def _as_cause(group: _FailureGroup, success_if_fixed: Estimate) -> Cause:
 
 
 def add_tool_confusions(summary: Summary, run: RunFile) -> None:
+    """Add to the summary which tools the agent mistook for each other, or was not offered."""
     if "no" in summary.slices.get("solvable", ()):
         summary.notes.append(_unsolvable_note(run))
     if "tool_selection" not in summary.missteps:

@@ -50,6 +50,8 @@ ConditionPair = tuple[
 
 
 class GateResult(Struct):
+    """Whether a run passed the gate, failed it, or the data cannot tell."""
+
     passed: bool
     reasons: list[str]  # why it did not pass
     undecided: bool = False  # it did not fail either: the data cannot tell
@@ -67,6 +69,8 @@ class OnTheseTasks(Struct):
 
 
 class ComparedRun(Struct, kw_only=True):
+    """One run of a comparison: the base, or a candidate."""
+
     run: str
     suite: str
     player: str  # the model, or the agent if it needs none
@@ -75,6 +79,8 @@ class ComparedRun(Struct, kw_only=True):
 
 
 class BeforeAfter(Struct):
+    """A figure in the base and in the candidate."""
+
     base: float
     candidate: float
 
@@ -102,13 +108,15 @@ class CandidateRun(ComparedRun, kw_only=True):
 
 
 class Comparison(Struct, kw_only=True):
+    """Candidates against a base, as `misstep compare --json` prints them."""
+
     format: int = FORMAT
     base: ComparedRun
     candidates: list[CandidateRun]
 
 
 def compare(base: RunResults, runs: Sequence[RunResults], keep_changed: bool = False) -> Comparison:
-    """`InputError` if a pair has no task in common."""
+    """Compare each run with the base. Raises `InputError` if a pair has no task in common."""
     candidates = [_compare_one(base, run, overlap([base, run], keep_changed)) for run in runs]
     corrected = holm([each.p_uncorrected for each in candidates])
     for each, p in zip(candidates, corrected, strict=True):
@@ -130,7 +138,10 @@ def _verdict(lead: float, p: float, level: float) -> ComparisonVerdict:
 
 
 def _within_tasks(base: RunResults, run: RunResults, keep_changed: bool) -> tuple[float, float]:
-    """The lead and p-value. The modes are tested apart, so that a gain in one hides no loss."""
+    """Return the candidate's lead on these very tasks, and its p-value.
+
+    The modes are tested apart, so that a gain in one hides no loss in another.
+    """
     modes: dict[bool, list[ConditionPair]] = {}
     for pair in paired_cells(base, run, keep_changed):
         modes.setdefault(pair[1].solo, []).append(pair)
@@ -144,24 +155,28 @@ def _within_tasks(base: RunResults, run: RunResults, keep_changed: bool) -> tupl
 
 
 class Overlap(NamedTuple):
+    """The tasks that several runs share under the same conditions, and those set aside."""
+
     tasks: dict[str, list[list[ConditionResult]]]  # for each task, each run's cells, lined up
     set_aside: dict[str, str]  # each task's key in `SET_ASIDE_REASONS`
 
     def side(self, index: int) -> list[list[ConditionResult]]:
+        """Return one run's results on each shared task."""
         return [runs[index] for runs in self.tasks.values()]
 
     def rates(self) -> dict[str, list[float]]:
-        """Each task's success in each run."""
+        """Return each task's success in each run."""
         return {
             task: [fmean(cell.rate for cell in cells) for cells in runs]
             for task, runs in self.tasks.items()
         }
 
     def differences(self) -> dict[str, float]:
-        """Each task's success in the last run, less that in the first."""
+        """Return each task's success in the last run, less that in the first."""
         return {task: round(rates[-1] - rates[0], 12) for task, rates in self.rates().items()}
 
     def counts(self) -> dict[str, int]:
+        """Return how many tasks were set aside for each reason."""
         return dict(Counter(self.set_aside.values()))
 
 
@@ -188,6 +203,7 @@ def _compare_one(base: RunResults, run: RunResults, shared: Overlap) -> Candidat
 
 
 def _add_figures(found: CandidateRun, shared: Overlap) -> None:
+    """Fill in the candidate's difference, changed tasks, missteps and effort."""
     by_task, rates = shared.differences(), shared.rates()
     differences, before, after = list(by_task.values()), shared.side(0), shared.side(1)
     found.difference, found.p_uncorrected = paired_difference(differences)
@@ -219,7 +235,7 @@ def _misstep_shares(tasks: list[list[ConditionResult]]) -> dict[str, float]:
 def _apply_sequential_test(
     found: CandidateRun, base: RunResults, run: RunResults, shared: Overlap
 ) -> None:
-    """A run that looked at its score before it stopped is judged by the test that allows that."""
+    """Judge a run that was stopped early by the test that allows looking at its score."""
     laps = [(side.lap, side.conditions.get("seed", 0)) for side in (base, run) if side.lap]
     if not laps or base.episodes.errored or run.episodes.errored:
         return
@@ -230,14 +246,14 @@ def _apply_sequential_test(
 
 
 def sequential_p_values(shared: Overlap, lap: RunProgress, seed: int) -> tuple[float, float]:
-    """The sequential test's p-values for the candidate being better, and for it being worse."""
+    """Return the sequential test's p-values for the candidate being better, and worse."""
     by_task = shared.differences()
     leads = [by_task[task] for task in shuffled_tasks(by_task, seed)]
     return sequential_p(leads, lap), sequential_p([-lead for lead in leads], lap)
 
 
 def differing_conditions(base: RunResults, run: RunResults) -> Iterator[str]:
-    """What else than the agent may explain a difference."""
+    """Yield what, other than the agent, may explain a difference between the runs."""
     old, new = base.conditions, run.conditions
     names = [name for name in old | new if old.get(name) != new.get(name)]
     if "imported" in names:
@@ -267,6 +283,7 @@ def _unpaired_faults(base: RunResults, run: RunResults) -> Iterator[str]:
 
 
 def no_shared_tasks(base: RunResults, run: RunResults, set_aside: dict[str, int]) -> InputError:
+    """Return the error for two runs with no task in common."""
     why = "; ".join(
         f"{counted(n, 'task')} {SET_ASIDE_REASONS[reason]}" for reason, n in set_aside.items()
     )
@@ -280,6 +297,7 @@ def no_shared_tasks(base: RunResults, run: RunResults, set_aside: dict[str, int]
 
 
 def overlap(runs: Sequence[RunResults], keep_changed: bool = False) -> Overlap:
+    """Find the tasks that the runs share. `keep_changed` pairs edited tasks too, by id."""
     found = Overlap({}, {})
     for task in dict.fromkeys(task for run in runs for task in run.tasks):
         if task not in runs[0].tasks:
@@ -297,7 +315,7 @@ def overlap(runs: Sequence[RunResults], keep_changed: bool = False) -> Overlap:
 
 
 def paired_cells(base: RunResults, run: RunResults, keep_changed: bool) -> Iterator[ConditionPair]:
-    """Every task and condition that both runs graded, in either mode."""
+    """Yield every task and condition that both runs graded, in either mode."""
     for task, before in base.tasks.items():
         if task in run.tasks and (keep_changed or not _has_changed(task, [base, run])):
             lined_up = _shared_conditions([before.cells, run.tasks[task].cells])
@@ -309,20 +327,24 @@ def trials_of(pairs: Iterable[ConditionPair]) -> list[PairedTrials]:
 
 
 def _has_changed(task: str, runs: Sequence[RunResults]) -> bool:
-    """Where a trace has no fingerprint, its suite's name is all there is to go by."""
+    """Return whether the task differs between the runs.
+
+    Where a trace has no fingerprint, its suite's name is all there is to go by.
+    """
     fingerprints = {run.tasks[task].fingerprint for run in runs}
     suites = {run.suite for run in runs} - {"traces"}
     return len(fingerprints - {""}) > 1 or ("" in fingerprints and len(suites) > 1)
 
 
 def _shared_conditions(runs: list[list[ConditionResult]]) -> list[list[ConditionResult]]:
+    """Return each run's results under the conditions that all have, in one order."""
     keyed = [{cell.condition: cell for cell in cells} for cells in runs]
     shared = [key for key in keyed[0] if all(key in cells for cells in keyed)]
     return [[cells[key] for key in shared] for cells in keyed] if shared else []
 
 
 def _keep_modes_apart(found: Overlap) -> None:
-    """Solo episodes are compared only where no conversation is."""
+    """Set solo episodes aside, unless there are no others."""
     if all(cell.solo for cells in found.side(0) for cell in cells):
         return
     for task, runs in list(found.tasks.items()):

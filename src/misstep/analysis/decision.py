@@ -28,6 +28,8 @@ from misstep.runner.runfile import RunFile
 
 
 class ComparisonConfig(NamedTuple):
+    """What a comparison is asked to check and to report."""
+
     gate: Gate = Gate()
     keep_changed: bool = False
     strict: bool = False
@@ -38,6 +40,8 @@ class ComparisonConfig(NamedTuple):
 
 
 class Standing(Struct, kw_only=True):
+    """One run's success and cost, on the tasks that every run has."""
+
     run: str
     player: str
     created: str
@@ -49,11 +53,15 @@ class Standing(Struct, kw_only=True):
 
 
 class Trend(Struct):
+    """The slope of success over a series of runs."""
+
     slope: Estimate  # the change in success from one run to the next
     p: float
 
 
 class Decision(Comparison, kw_only=True):
+    """A comparison with its gates, standings, trend and ranking."""
+
     standings: list[Standing] = []  # on the tasks that every run has
     trend: Trend | None = None
     ranking: Ranking | None = None
@@ -75,43 +83,46 @@ class Decision(Comparison, kw_only=True):
         return any(side.gate and side.gate.undecided for side in self.sides)
 
 
-def decide(runs: Sequence[RunResults], question: ComparisonConfig) -> Decision:
-    """The first run is the base."""
+def decide(runs: Sequence[RunResults], config: ComparisonConfig) -> Decision:
+    """Compare the runs with the first, and apply the gate."""
     runs = _with_distinct_names(runs)
     base, *others = runs
-    require_comparable(base, others, question)
-    pairs = compare(base, others, question.keep_changed)
-    if question.gate.is_set:
+    require_comparable(base, others, config)
+    pairs = compare(base, others, config.keep_changed)
+    if config.gate.is_set:
         for found, run in zip(pairs.candidates, others, strict=True):
-            found.gate = check_gate(question.gate, found, base, run, question.keep_changed)
-    shared = overlap(runs, question.keep_changed)
-    if not shared.tasks and (question.trend or question.profile):
+            found.gate = check_gate(config.gate, found, base, run, config.keep_changed)
+    shared = overlap(runs, config.keep_changed)
+    if not shared.tasks and (config.trend or config.profile):
         raise InputError("no task was graded in every one of these runs")
-    if question.base_is_new and base.complete and question.gate.bounds.are_set:
-        pairs.base.gate = check_bounds(question.gate, base)
+    if config.base_is_new and base.complete and config.gate.bounds.are_set:
+        pairs.base.gate = check_bounds(config.gate, base)
     return Decision(
         base=pairs.base,
         candidates=pairs.candidates,
-        standings=_standings(runs, shared, question.volume),
-        trend=_trend(shared) if question.trend else None,
-        ranking=rank(runs, shared.tasks, question.profile) if question.profile else None,
+        standings=_standings(runs, shared, config.volume),
+        trend=_trend(shared) if config.trend else None,
+        ranking=rank(runs, shared.tasks, config.profile) if config.profile else None,
     )
 
 
 def require_comparable(
-    base: RunResults, others: Sequence[RunResults], question: ComparisonConfig
+    base: RunResults, others: Sequence[RunResults], config: ComparisonConfig
 ) -> None:
-    """It needs no episode, so a run can be refused before it spends."""
+    """Raise `InputError` if a run cannot be compared with the base.
+
+    It needs no episode, so a run can be refused before it spends.
+    """
     for run in others:
-        if question.strict and (differing := list(differing_conditions(base, run))):
+        if config.strict and (differing := list(differing_conditions(base, run))):
             raise InputError(f"{run.path} is not set up as {base.path} is: {'; '.join(differing)}")
-        pair = overlap([base, run], question.keep_changed)
+        pair = overlap([base, run], config.keep_changed)
         if not pair.tasks and "unmatched" not in pair.set_aside.values():
             raise no_shared_tasks(base, run, pair.counts())
 
 
 def _with_distinct_names(runs: Sequence[RunResults]) -> list[RunResults]:
-    """Two versions of one agent have one name, so each takes its file's as well."""
+    """Add its file's name to each run whose agent's name another run has too."""
     uses = Counter(run.player for run in runs)
     return [
         replace(run, player=f"{run.player} ({run.path})") if uses[run.player] > 1 else run
@@ -147,12 +158,13 @@ def _mark_frontier(runs: list[Standing]) -> None:
 
 
 def scaled(estimate: Estimate, factor: float) -> Estimate:
+    """Return the estimate and its interval multiplied by a factor."""
     value, low, high = (x * factor for x in (estimate.value, estimate.low, estimate.high))
     return Estimate(value, low, high, estimate.n, estimate.tasks)
 
 
 def _trend(shared: Overlap) -> Trend:
-    """The mean of each task's least-squares slope, tested as a paired difference is."""
+    """Return the mean of each task's least-squares slope, tested as a paired difference is."""
     series = list(shared.rates().values())
     steps = range(len(series[0]))
     offsets = [step - fmean(steps) for step in steps]
@@ -166,25 +178,26 @@ def _trend(shared: Overlap) -> Trend:
 
 
 def early_stopping(
-    baseline: RunResults | None, question: ComparisonConfig, runs: Sequence[RunFile]
+    baseline: RunResults | None, config: ComparisonConfig, runs: Sequence[RunFile]
 ) -> list[str | None]:
-    """For each run, why it should stop, if it should.
+    """Return, for each run, why it should stop now, or None.
 
     Against a baseline, only a loser stops, since a gate needs the whole of a run that is to pass.
-    Without one, the runs face each other, and the last one left has nothing more to prove,
-    unless a profile or a floor is to judge it.
+    Without one, the runs face each other, and the last one left has nothing more to prove, unless a
+    profile or a floor is to judge it.
     """
-    field = [results_of(run) for run in runs]
-    rivals = [baseline] if baseline else field
-    reasons = [_reason_lost(run, rivals, question.keep_changed) for run in field]
-    must_finish = baseline or question.profile or question.gate.bounds.are_set
+    results = [results_of(run) for run in runs]
+    rivals = [baseline] if baseline else results
+    reasons = [_reason_lost(run, rivals, config.keep_changed) for run in results]
+    must_finish = baseline or config.profile or config.gate.bounds.are_set
     if not must_finish and reasons.count(None) == 1:
         return [reason or "every rival has clearly lost or stopped" for reason in reasons]
     return reasons
 
 
-def _reason_lost(run: RunResults, field: list[RunResults], keep_changed: bool) -> str | None:
-    for other in field:
+def _reason_lost(run: RunResults, results: list[RunResults], keep_changed: bool) -> str | None:
+    """Return which rival the run is clearly worse than by the sequential test, if any."""
+    for other in results:
         if other is run or run.episodes.errored or other.episodes.errored:
             continue  # an outage may hit the hard tasks most
         shared = overlap([other, run], keep_changed)

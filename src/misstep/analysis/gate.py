@@ -42,6 +42,8 @@ _MAX_NAMED = 10
 
 
 class Gate(NamedTuple):
+    """What a run must meet: no worse than its base, and within the floors and ceilings."""
+
     against_base: bool = False
     margin: float | None = None
     bounds: Thresholds = Thresholds()
@@ -57,7 +59,7 @@ def _gate_result(failures: list[str], doubts: list[str]) -> GateResult:
 
 
 def check_bounds(gate: Gate, run: RunResults) -> GateResult:
-    """A run against the floors and ceilings."""
+    """Check one run against the floors and ceilings."""
     if not run.complete:
         return _gate_result([], [f"an incomplete run never passes: {run.path}"])
     failures = list(_broken_bounds(run, gate.bounds))
@@ -69,7 +71,7 @@ def check_bounds(gate: Gate, run: RunResults) -> GateResult:
 def check_gate(
     gate: Gate, found: CandidateRun, base: RunResults, run: RunResults, keep_changed: bool
 ) -> GateResult:
-    """A candidate against its base, and against the floors and ceilings."""
+    """Check a candidate against its base, and against the floors and ceilings."""
     failures = list(_regressions(found, base, run, keep_changed)) if gate.against_base else []
     if unfinished := [side.path for side in (base, run) if not side.complete]:
         return _gate_result(failures, [f"an incomplete run never passes: {', '.join(unfinished)}"])
@@ -90,7 +92,7 @@ def check_gate(
 def _regressions(
     found: CandidateRun, base: RunResults, run: RunResults, keep_changed: bool
 ) -> Iterator[str]:
-    """What stands against a candidate however many episodes are still to come."""
+    """Yield what stands against a candidate however many episodes are still to come."""
     if found.verdict == "worse":
         yield f"it is worse than the base ({_format_p(found.p)})"
     elif found.on_these_tasks.verdict == "worse":
@@ -117,7 +119,10 @@ def _margin_and_critical_failures(
 def _not_compared(
     base: RunResults, run: RunResults, keep_changed: bool, allow_missing: bool
 ) -> Iterator[str]:
-    """What the base has and the candidate lacks. What it has and left ungraded is never excused."""
+    """Yield what the base has and the candidate lacks.
+
+    `allow_missing` never excuses what the candidate has and left ungraded.
+    """
     aside = overlap([base, run], keep_changed).set_aside
     gaps: dict[str, list[str]] = {}
     for task, before in base.tasks.items():
@@ -141,6 +146,7 @@ def _not_compared(
 def _unsettled_drop(
     found: CandidateRun, base: RunResults, run: RunResults, keep_changed: bool
 ) -> Iterator[str]:
+    """Yield a doubt if success fell far, and the data do not show that to be chance."""
     if found.difference and (drop := -found.difference.value) > MAX_UNSETTLED_DROP + 1e-9:
         trials = trials_needed(trials_of(paired_cells(base, run, keep_changed)), drop)
         yield (
@@ -152,7 +158,7 @@ def _unsettled_drop(
 def _hidden_by_ungraded(
     gate: Gate, base: RunResults, run: RunResults, keep_changed: bool
 ) -> Iterator[str]:
-    """Whether it would still pass, had its ungraded episodes failed and the base's passed."""
+    """Yield a doubt if it would not pass had its ungraded episodes failed and the base's passed."""
     pairs = paired_cells(base, run, keep_changed)
     if not (count := sum(before.ungraded + after.ungraded for _, before, after in pairs)):
         return
@@ -163,6 +169,7 @@ def _hidden_by_ungraded(
 
 
 def _beyond_margin(found: CandidateRun, shared: Overlap, margin: float) -> Iterator[str]:
+    """Yield a failure unless a drop of the margin's size is ruled out."""
     if found.difference is None or found.difference.low > -margin:
         return
     low, room = found.difference.low, found.difference.value + margin
@@ -175,7 +182,10 @@ def _beyond_margin(found: CandidateRun, shared: Overlap, margin: float) -> Itera
 
 
 def _critical_task_failures(base: RunResults, run: RunResults, shared: Overlap) -> Iterator[str]:
-    """Each fault condition counts apart, so that a gain under one hides no loss under another."""
+    """Yield the critical tasks that regressed, or could not be compared.
+
+    Each fault condition counts apart, so that a gain under one hides no loss under another.
+    """
     regressed, unseen = [], []
     played = {cell.faults for cell in run.cells()}
     for task, before in base.tasks.items():
@@ -204,7 +214,10 @@ def _format_p(p: float) -> str:
 
 
 def _broken_bounds(run: RunResults, bounds: Thresholds) -> Iterator[str]:
-    """The floor on success leaves solo episodes out, as the summary does; a ceiling binds both."""
+    """Yield each floor or ceiling that the run breaks.
+
+    The floor on success leaves solo episodes out, as the summary does; a ceiling binds both.
+    """
     solo = [cell for cell in run.cells() if cell.solo]
     rest = [cell for cell in run.cells() if not cell.solo]
     if not (solo or rest):
@@ -221,7 +234,7 @@ def _broken_bounds(run: RunResults, bounds: Thresholds) -> Iterator[str]:
 
 
 def _unproven_bounds(run: RunResults, bounds: Thresholds, allow_missing: bool) -> Iterator[str]:
-    """The bounds that hold on what was graded, and would not if all the rest had gone badly."""
+    """Yield the bounds that hold on what was graded, and would not if the rest went badly."""
     absent = [] if allow_missing else run.absent
     lacking = {
         task: count
@@ -256,6 +269,7 @@ def _unproven_bounds(run: RunResults, bounds: Thresholds, allow_missing: bool) -
 
 
 def short_list(names: list[str]) -> str:
+    """Join names with commas, and cut a long list short."""
     return ", ".join(names[:_MAX_NAMED]) + (", …" if len(names) > _MAX_NAMED else "")
 
 

@@ -29,13 +29,14 @@ _ENGINE_AMOUNTS = (
 
 
 class MetricAggregator:
-    """Fed one task at a time, so that memory stays flat."""
+    """Accumulates a run's metrics and slices, one task at a time so that memory stays flat."""
 
     def __init__(self) -> None:
         self._whole = _Tallies()
         self._slices: dict[_Slice, _Tallies] = defaultdict(_Tallies)
 
     def add(self, rows: list[Row]) -> None:
+        """Add all the episodes of one task."""
         played = [row for row in rows if row.outcome != "errored"]
         sums = _task_sums(played)
         self._whole.add(sums)
@@ -61,10 +62,12 @@ def _by_slice(rows: list[Row]) -> dict[_Slice, list[Row]]:
 
 
 def _natural_order(key: Iterable[str]) -> list[str]:
+    """Return a sort key under which `2` comes before `10`."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), text) for text in key]
 
 
 def _task_sums(rows: list[Row]) -> list[_Sum]:
+    """Return each metric's weighted sum over one task's episodes."""
     parts = _outcome_sums(rows)
     for row in rows:
         metrics, weights = row.scores.metrics, row.scores.weights
@@ -81,7 +84,7 @@ def _task_sums(rows: list[Row]) -> list[_Sum]:
 
 
 def _outcome_sums(rows: list[Row]) -> list[_Sum]:
-    """Success, and pass^k under each fault condition."""
+    """Return the sums of success, and of pass^k under each fault condition."""
     by_condition: dict[str, list[bool]] = {}
     for row in rows:
         if row.outcome != "ungraded":
@@ -96,7 +99,7 @@ def _outcome_sums(rows: list[Row]) -> list[_Sum]:
 
 
 class _Tallies:
-    """Most tasks give the same few sums, so those are counted first and tallied once each."""
+    """A tally for each metric. Most tasks give the same few sums, so those are counted first."""
 
     def __init__(self) -> None:
         self._pending = Counter[_Sum]()
@@ -127,12 +130,16 @@ class _Tallies:
 
 @cache
 def is_amount(metric: str) -> bool:
-    """A benchmark's own metrics carry its name as a prefix, so no other benchmark is loaded."""
+    """Return whether a metric is an amount, such as a cost, and not a rate.
+
+    A benchmark's own metrics carry its name as a prefix, so no other benchmark is loaded.
+    """
     prefix, dot, _ = metric.partition(".")
-    family = SUITES.find(prefix) if dot else None
-    return metric in (family.amounts if family else _ENGINE_AMOUNTS)
+    provider = SUITES.find(prefix) if dot else None
+    return metric in (provider.amounts if provider else _ENGINE_AMOUNTS)
 
 
 def all_amounts() -> list[str]:
-    families = filter(None, (SUITES.find(name) for name in SUITES.names()))
-    return [*_ENGINE_AMOUNTS, *(metric for family in families for metric in family.amounts)]
+    """Return every metric that is an amount, the benchmarks' included."""
+    providers = filter(None, (SUITES.find(name) for name in SUITES.names()))
+    return [*_ENGINE_AMOUNTS, *(metric for provider in providers for metric in provider.amounts)]

@@ -27,6 +27,8 @@ _LIMIT_NAMES = (
 
 
 class RankedRun(Struct, kw_only=True):
+    """One run's place in a ranking, with the reasons."""
+
     rank: int | None = None  # None if it is ruled out
     run: str
     player: str
@@ -37,6 +39,8 @@ class RankedRun(Struct, kw_only=True):
 
 
 class SelectionProfile(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A weight for each dimension of the scorecard, and limits that rule a run out."""
+
     name: str = ""
     weights: dict[str, float]
     at_least: dict[str, float] = {}
@@ -44,13 +48,18 @@ class SelectionProfile(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class Ranking(Struct):
+    """Runs in order of their score under a profile."""
+
     profile: SelectionProfile
     places: list[RankedRun]  # the best first
     not_measured: dict[str, str]  # dimensions that some run lacks, and how to measure them
 
 
 def rank(runs: Sequence[RunResults], tasks: Container[str], profile: SelectionProfile) -> Ranking:
-    """A dimension counts only if every run has it, so that none gains by being unmeasured."""
+    """Rank the runs under a profile, on the given tasks.
+
+    A dimension counts only if every run has it, so that none gains by being unmeasured.
+    """
     cards = [_scorecard_of(Path(run.path), tasks) for run in runs]
     scores = [_scores(card, cards) for card in cards]
     wanted = {name: weight for name, weight in profile.weights.items() if weight}
@@ -81,6 +90,7 @@ def rank(runs: Sequence[RunResults], tasks: Container[str], profile: SelectionPr
 
 
 def require_episodes(path: Path) -> None:
+    """Raise `InputError` for a baseline file, which holds too little to rank."""
     if not is_run_file(path):
         raise InputError(f"a profile reads whole episodes, and {path} is a baseline; give its run")
 
@@ -95,11 +105,12 @@ def _figure_values(card: Scorecard) -> dict[str, float]:
     return {name: e.value for d in card.dimensions.values() for name, e in d.figures.items()}
 
 
-def _scores(card: Scorecard, field: list[Scorecard]) -> dict[str, float]:
+def _scores(card: Scorecard, cards: list[Scorecard]) -> dict[str, float]:
+    """Return a run's score on each dimension. Efficiency is relative to the best of the runs."""
     scores = {name: d.score for name, d in card.dimensions.items() if d.score is not None}
     if card.success:
         scores["success"] = card.success.value
-    own, others = _figure_values(card), [_figure_values(other) for other in field]
+    own, others = _figure_values(card), [_figure_values(other) for other in cards]
     ratios = [
         min(other[name] for other in others) / own[name] if own[name] else 1.0
         for name in ("cost", "latency")
@@ -123,7 +134,7 @@ def _broken_limits(
 
 
 def _reasons(place: RankedRun, rival: RankedRun, shares: dict[str, float]) -> Iterator[str]:
-    """What it gains and loses most by, against the first; for the first, against the second."""
+    """Yield the dimensions on which a run gains and loses most against its rival."""
     leads = {name: (place.scores[name] - rival.scores[name]) * shares[name] for name in shares}
     for word, sign in (("ahead of", 1), ("behind", -1)):
         names = sorted(
@@ -165,7 +176,7 @@ PROFILES = {
 
 
 def find_profile(name: str) -> SelectionProfile:
-    """One of ours by name, or the user's own from a YAML or JSON file."""
+    """Return a built-in profile by name, or read the user's own from a YAML or JSON file."""
     if name in PROFILES:
         return PROFILES[name]
     if not Path(name).is_file():

@@ -54,7 +54,7 @@ class ConditionResult(Struct, omit_defaults=True, kw_only=True):
 
     @property
     def condition(self) -> tuple[str, bool, bool]:
-        """Cells pair only with their like."""
+        """The fault, mode and variant. Only results of one condition are paired."""
         return self.faults, self.solo, self.unfamiliar
 
     @property
@@ -63,6 +63,8 @@ class ConditionResult(Struct, omit_defaults=True, kw_only=True):
 
 
 class TaskResult(Struct, omit_defaults=True):
+    """One task's results under each condition."""
+
     fingerprint: str = ""  # empty for a trace that was graded against no task of a suite
     critical: bool = False
     cells: list[ConditionResult] = []
@@ -70,6 +72,8 @@ class TaskResult(Struct, omit_defaults=True):
 
 
 class RunResults(Struct, kw_only=True):
+    """A run cut down to what a comparison needs. A baseline file is one of these as JSON."""
+
     misstep_baseline: int
     suite: str
     player: str
@@ -88,6 +92,7 @@ class RunResults(Struct, kw_only=True):
 
 
 def results_of(run: RunFile) -> RunResults:
+    """Read the results of a run file."""
     header, outcomes, inapplicable = run.header, Counter[str](), run.inapplicable()
     tasks = {
         task: TaskResult(_short_fingerprint(fingerprint))
@@ -124,7 +129,7 @@ def results_of(run: RunFile) -> RunResults:
 
 
 def planned_results(header: RunHeader, tasks: Mapping[str, Fingerprint]) -> RunResults:
-    """What is known of a run before it begins."""
+    """Return what is known of a run's results before it begins: its tasks and conditions."""
     return RunResults(
         misstep_baseline=_BASELINE_FORMAT,
         suite=header.suite,
@@ -139,6 +144,7 @@ def planned_results(header: RunHeader, tasks: Mapping[str, Fingerprint]) -> RunR
 
 
 def _run_progress(header: RunHeader, counts: Counts) -> RunProgress | None:
+    """Return how far an unfinished run has got, if a sequential test may stop it."""
     if not (header.rivals and counts.missing):
         return None
     trials = header.settings.trials
@@ -148,13 +154,16 @@ def _run_progress(header: RunHeader, counts: Counts) -> RunProgress | None:
 
 
 def _short_fingerprint(fingerprint: Fingerprint) -> str:
-    """Of the task's own part, so that it outlasts an edit to what all tasks share."""
+    """Return a digest of the task's own part, which outlasts an edit to what all tasks share."""
     own = [fingerprint.own or fingerprint.setup, fingerprint.checks]
     return digest(own)[:12] if any(own) else ""
 
 
 def is_critical(tags: Mapping[str, str]) -> bool:
-    """`tags: [critical]`, `{critical: true}` and `{priority: critical}` all mark a task."""
+    """Return whether the tags mark a task as critical.
+
+    `tags: [critical]`, `{critical: true}` and `{priority: critical}` all do.
+    """
     tags = {name.lower(): value.lower() for name, value in tags.items()}
     marked = tags.get("critical", "false") not in ("false", "no", "0", "")
     return marked or "critical" in tags.values()
@@ -173,7 +182,7 @@ def _add_conditions(task: TaskResult, rows: Iterable[Row]) -> None:
 
 
 def with_ungraded_as(run: RunResults, *, passed: bool) -> RunResults:
-    """The results, had each ungraded trial beside graded ones passed, or had each failed."""
+    """Return the results had each ungraded trial beside graded ones passed, or had each failed."""
 
     def settled(cell: ConditionResult) -> ConditionResult:
         passes = cell.passed + cell.ungraded * passed
@@ -202,6 +211,7 @@ def _condition_result(faults: str, solo: bool, trials: list[Row]) -> ConditionRe
 
 
 def conditions_of(settings: Settings) -> dict[str, Json]:
+    """Return the settings that move a score, whatever the agent is worth."""
     found = {name: getattr(settings, name) for name in _SCORE_SETTINGS}
     if (faults := parse_conditions(settings.faults)) != [NO_FAULT]:
         found["faults"] = ",".join(sorted(faults))
@@ -209,7 +219,7 @@ def conditions_of(settings: Settings) -> dict[str, Json]:
 
 
 def _imported_conditions(run: RunFile) -> dict[str, Json]:
-    """An import was played under what its reader found, and not under the settings of `grade`."""
+    """Return the settings that an import's reader found, which are not those of `grade`."""
     settings, first = run.header.settings, next(run.episodes(), None)
     recorded = first.details.get("conditions", {}) if first else {}
     found = {"imported": True, "judge_model": settings.judge_model, **recorded}
@@ -222,7 +232,7 @@ def _with_options(found: dict[str, Json], settings: Settings) -> dict[str, Json]
 
 
 def success_rate(tasks: Iterable[Sequence[ConditionResult]]) -> Estimate | None:
-    """Each task counts once, and within it each condition."""
+    """Return the success rate. Each task counts once, and within it each condition."""
     tally = MetricAccumulator()
     for cells in tasks:
         tally.add(fmean(cell.rate for cell in cells), 1.0, sum(cell.graded for cell in cells))
@@ -230,7 +240,7 @@ def success_rate(tasks: Iterable[Sequence[ConditionResult]]) -> Estimate | None:
 
 
 def mean_of(name: str, tasks: Iterable[Sequence[ConditionResult]]) -> Estimate | None:
-    """An amount for each episode, over the tasks that recorded it."""
+    """Return an amount's mean for each episode, over the tasks that recorded it."""
     tally = MetricAccumulator()
     for cells in tasks:
         if known := [cell for cell in cells if name in cell.means]:
@@ -267,7 +277,7 @@ def load_results(path: Path) -> RunResults:
 
 
 def write_baseline(results: RunResults, path: Path) -> None:
-    """One task a line, so that a diff can be read task by task."""
+    """Write a baseline file, with one task a line so that a diff can be read task by task."""
     if not results.complete:
         raise InputError(f"{results.path} is incomplete, and no gate could pass against it")
     if path.exists() and not _is_baseline(path):
@@ -279,12 +289,12 @@ def write_baseline(results: RunResults, path: Path) -> None:
 
 
 def _json_members(mapping: object) -> bytes:
-    """A JSON object without its braces."""
+    """Return a JSON object without its braces."""
     return encode(mapping)[1:-1]
 
 
 def _is_baseline(path: Path) -> bool:
-    """Even one that a merge has left broken."""
+    """Return whether the file is a baseline, even one that a merge has left broken."""
     try:
         with path.open("rb") as file:
             return b"misstep_baseline" in file.read(64)

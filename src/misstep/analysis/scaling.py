@@ -16,6 +16,8 @@ _SIZE = r"(?:(\d+)x)?(\d+(?:\.\d+)?)([kmbt])"
 
 
 class ScalingPoint(Struct):
+    """One run, with the size of its model."""
+
     run: str
     model: str | None
     parameters: float
@@ -33,6 +35,8 @@ class Slope(Struct):
 
 
 class Scaling(Struct, kw_only=True):
+    """Runs of one suite against the sizes of their models."""
+
     format: int = FORMAT
     suite: str
     complete: bool
@@ -41,6 +45,7 @@ class Scaling(Struct, kw_only=True):
 
 
 def scaling(summaries: Sequence[Summary], sizes: Sequence[str]) -> Scaling:
+    """Fit success and recovery against model size. With no `sizes`, the models' names give them."""
     if len(suites := sorted({summary.suite for summary in summaries})) > 1:
         raise InputError(f"a slope needs runs of one suite, and these are of {', '.join(suites)}")
     if sizes and len(sizes) != len(summaries):
@@ -59,6 +64,7 @@ def scaling(summaries: Sequence[Summary], sizes: Sequence[str]) -> Scaling:
 
 
 def parse_size(text: str) -> float:
+    """Return the parameter count that text such as `7B` or `8x7B` stands for."""
     size = re.fullmatch(_SIZE, text.strip().lower())
     if size is None or not float(size[2]) * int(size[1] or 1):
         raise InputError(f"--size takes a parameter count such as 360M or 7B, not {text!r}")
@@ -66,7 +72,10 @@ def parse_size(text: str) -> float:
 
 
 def _size_in_name(summary: Summary) -> float:
-    """Billions come first: `7B-Instruct-1M` names a context length too."""
+    """Return the size in a model's name.
+
+    Billions come first, since `7B-Instruct-1M` names a context length too.
+    """
     name = (summary.model or "").lower()
     found = [m for m in re.finditer(rf"(?<![a-z\d.]){_SIZE}(?![a-z\d])", name) if m[3] != "k"]
     if not found:
@@ -84,7 +93,10 @@ def _point(summary: Summary, parameters: float) -> ScalingPoint:
 
 
 def _slope(points: Sequence[ScalingPoint], name: str) -> Slope | None:
-    """Least squares on log size. The margin is the wider of the runs' own and their scatter."""
+    """Fit a rate by least squares on log size.
+
+    The margin is the wider of the runs' own and their scatter.
+    """
     known: list[tuple[float, Estimate]] = [
         (math.log10(point.parameters), rate) for point in points if (rate := getattr(point, name))
     ]

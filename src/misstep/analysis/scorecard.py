@@ -40,6 +40,8 @@ _CREATES = re.compile(
 
 
 class DimensionSpec(NamedTuple):
+    """How one dimension of the scorecard is made from a run's figures."""
+
     title: str
     scored: tuple[str, ...]  # the figures whose mean is its score
     shown: tuple[str, ...]  # more figures
@@ -93,6 +95,8 @@ DIMENSIONS = {
 
 
 class Dimension(Struct):
+    """One dimension's score, and the figures behind it."""
+
     title: str
     measured: bool
     score: float | None  # from 0 to 1; cost and latency get one only against other runs
@@ -101,11 +105,15 @@ class Dimension(Struct):
 
 
 class ToolCoverage(Struct):
+    """Which tools of one kind a run exercised."""
+
     exercised: list[str] = []
     gaps: list[str] = []  # on offer, and never called with effect
 
 
 class Scorecard(Struct, kw_only=True):
+    """A run's scorecard, as `misstep report --scorecard --json` prints it."""
+
     success: Estimate | None
     dimensions: dict[str, Dimension]
     tools: dict[str, ToolCoverage]
@@ -115,7 +123,7 @@ class Scorecard(Struct, kw_only=True):
 
 
 def scorecard(run: RunFile, only: Container[str] | None = None) -> Scorecard:
-    """Reads the episodes once, a task at a time. `only` keeps it to some tasks."""
+    """Build a run's scorecard, in one pass over its episodes. `only` keeps it to some tasks."""
     tallies: dict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
     lengths: _Lengths = defaultdict(list)
     use = ToolUse(run.header.tools)
@@ -127,7 +135,7 @@ def scorecard(run: RunFile, only: Container[str] | None = None) -> Scorecard:
     order = sorted(lengths)
     if len(order) > 1:
         figures["long_plans"] = _success_at_lengths(lengths, order[len(order) // 2 :])
-    dimensions = {name: _dimension(recipe, figures) for name, recipe in DIMENSIONS.items()}
+    dimensions = {name: _dimension(spec, figures) for name, spec in DIMENSIONS.items()}
     if use.knows_offer and figures:
         share = len(use.used) / len(use.writes)
         dimensions["coverage"] = Dimension(DIMENSIONS["coverage"].title, True, share, {}, None)
@@ -142,7 +150,7 @@ def scorecard(run: RunFile, only: Container[str] | None = None) -> Scorecard:
 
 
 def _by_task(run: RunFile, only: Container[str] | None) -> Iterator[list[Episode]]:
-    """Solo episodes count only where there are no others."""
+    """Yield each task's episodes. Solo episodes count only where there are no others."""
     rows = (row for row in run.rows() if only is None or _base_task(row.task) in only)
     solo = all(row.scores.tags.get("mode") == SOLO for row in rows if row.outcome != "errored")
     wanted = (
@@ -177,13 +185,13 @@ def _add_task(
         lengths[min(sizes)].append((sum(e.outcome == "passed" for e in clean), len(clean)))
 
 
-def _dimension(recipe: DimensionSpec, figures: Metrics) -> Dimension:
-    own = {name: figures[name] for name in (*recipe.scored, *recipe.shown) if name in figures}
-    scores = [own[name].value for name in recipe.scored if name in own]
-    measured = bool(scores if recipe.scored else own)
-    lacking = not measured or ("cost" in recipe.shown and "cost" not in own)
+def _dimension(spec: DimensionSpec, figures: Metrics) -> Dimension:
+    own = {name: figures[name] for name in (*spec.scored, *spec.shown) if name in figures}
+    scores = [own[name].value for name in spec.scored if name in own]
+    measured = bool(scores if spec.scored else own)
+    lacking = not measured or ("cost" in spec.shown and "cost" not in own)
     score = fmean(scores) if scores else None
-    return Dimension(recipe.title, measured, score, own, recipe.how if lacking else None)
+    return Dimension(spec.title, measured, score, own, spec.how if lacking else None)
 
 
 def _success_at_lengths(lengths: _Lengths, chosen: Iterable[int]) -> Estimate:
@@ -195,7 +203,7 @@ def _success_at_lengths(lengths: _Lengths, chosen: Iterable[int]) -> Estimate:
 
 
 def _find_cliff(lengths: _Lengths) -> int | None:
-    """The split that leaves the widest gap between the intervals of shorter and longer plans."""
+    """Return the plan length from which success is clearly lower, if there is one."""
     order, gaps = sorted(lengths), {}
     for place in range(1, len(order)):
         short, long = (
@@ -208,7 +216,7 @@ def _find_cliff(lengths: _Lengths) -> int | None:
 
 
 def _episode_signals(episode: Episode) -> dict[str, float]:
-    """Each is from 0 to 1, and is left out where it does not apply."""
+    """Return an episode's figures from 0 to 1. One that does not apply is left out."""
     found, metrics = episode.metrics | _record_completeness(episode), episode.metrics
     if episode.outcome == "ungraded":
         return found
@@ -258,7 +266,7 @@ def _record_completeness(episode: Episode) -> dict[str, float]:
 
 
 def tool_kind(tool: str, writes: bool) -> str:
-    """Only whether a tool writes is declared, so the rest is read from the words of its name."""
+    """Return a tool's kind, from whether it writes and from the words of its name."""
     verb, *rest = [word.lower() for word in _WORD.findall(tool.rpartition(".")[2])] or [""]
     sends_word = _SENDS.fullmatch(verb) and any(map(_MESSAGES.fullmatch, rest))
     if _NOTIFIES.fullmatch(verb) or sends_word:
@@ -269,7 +277,7 @@ def tool_kind(tool: str, writes: bool) -> str:
 
 
 class ToolUse:
-    """Fed one episode at a time."""
+    """Accumulates which tools were offered and used, one episode at a time."""
 
     def __init__(self, declared: dict[str, bool]) -> None:
         self.writes, self.used, self.knows_offer = dict(declared), set[str](), bool(declared)

@@ -26,6 +26,10 @@ _Passes = dict[str, dict[tuple[str, int], dict[str, bool]]]
 
 
 def _add_wording_pairs(summary: Summary, run: RunFile) -> None:
+    """Add paired outcomes for tasks that ask the same thing in different words.
+
+    Such a task has the tag `wording`, and an id of the form `BASE@WORDING`.
+    """
     if len(summary.slices.get("wording", ())) < 2:
         return
     passes: _Passes = defaultdict(lambda: defaultdict(dict))
@@ -52,6 +56,7 @@ _EXTENSIONS = (
 
 
 def summarize(run: RunFile) -> Summary:
+    """Build a run's summary."""
     summary, failures = _summarize_rows(run, run.rows())
     if _has_both_modes(summary):
         with_user, failures = _summarize_rows(run, _without_solo(run.rows()))
@@ -81,7 +86,7 @@ def summarize(run: RunFile) -> Summary:
 
 
 def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, FailureAggregator]:
-    """One pass over the scores."""
+    """Build the counts, metrics and slices, in one pass over the stored scores."""
     figures, failures = MetricAggregator(), FailureAggregator()
     outcomes, categories = Counter[str](), Counter[str]()
     attempts = 0
@@ -149,7 +154,7 @@ def _without_solo(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _separate_modes(summary: Summary, rest: Summary, run: RunFile) -> None:
-    """Replace the figures of all episodes with those of the rest, and add the gap to solo."""
+    """Replace the figures of all episodes with those that have a user, and add the gap to solo."""
     summary.metrics, summary.missteps = rest.metrics, rest.missteps
     summary.slices = {**rest.slices, "mode": summary.slices["mode"]}
     summary.notes.append("Solo episodes are left out of every figure but those by mode.")
@@ -163,7 +168,7 @@ def _separate_modes(summary: Summary, rest: Summary, run: RunFile) -> None:
 
 
 def _success_in_both_modes(rows: Iterable[Row]) -> list[tuple[float, float]]:
-    """For each task graded in both modes, its success with the user and solo."""
+    """Return, for each task graded in both modes, its success with the user and solo."""
     passes: dict[str, tuple[list[bool], list[bool]]] = defaultdict(lambda: ([], []))
     for row in rows:
         if (mode := row.scores.tags.get("mode")) and row.outcome in ("passed", "failed"):
@@ -173,7 +178,10 @@ def _success_in_both_modes(rows: Iterable[Row]) -> list[tuple[float, float]]:
 
 
 def _mode_gap(pairs: list[tuple[float, float]]) -> Estimate:
-    """Each task's difference is squeezed into 0 to 1, where Wilson's interval is a cautious one."""
+    """Return success solo less success with the user.
+
+    Each task's difference is squeezed into 0 to 1, where Wilson's interval is a cautious one.
+    """
     rate = rate_of((solo - talk + 1) / 2 for talk, solo in pairs)
     value, low, high = (2 * share - 1 for share in (rate.value, rate.low, rate.high))
     return Estimate(round(value, 12), low, high, rate.n, rate.tasks)

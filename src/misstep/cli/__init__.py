@@ -4,8 +4,9 @@ import io
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from misstep.cli.help import print_grouped
 from misstep.cli.process import (
     BAD_INPUT,
     DONE,
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Command(NamedTuple):
-    """Where the function of a command's name is, and its line in `--help`."""
+    """A command: the module of `cli` that has the function of its name, and its line of help."""
 
     module: str
     about: str
@@ -29,59 +30,28 @@ class Command(NamedTuple):
 
 ABOUT = "Evaluate a tool-using agent, and find the first step that went wrong."
 COMMANDS = {
-    "run": Command("cli.run", "Run an agent on a suite, and say where it went wrong."),
-    "check": Command("cli.setup", "Check a model's endpoint with a few requests."),
-    "resume": Command("cli.run", "Run what a run is missing, and what errored."),
-    "grade": Command("cli.traces", "Grade traces or an earlier run, without running the agent."),
-    "report": Command("cli.report", "Print a run's summary."),
-    "show": Command("cli.report", "Print one task's episodes, with the misstep marked."),
-    "export": Command("cli.traces", "Print a run's episodes, as JSON Lines or another format."),
-    "compare": Command("cli.compare", "Compare runs task by task, and gate a release."),
-    "view": Command("cli.report", "Browse runs in a browser."),
-    "generate": Command(
-        "cli.authoring", "Write a verified suite from your tools or your database."
-    ),
-    "audit": Command("cli.authoring", "Find the tasks of a suite that cannot be trusted."),
-    "serve": Command("cli.run", "Offer one task to an MCP client, then grade it."),
-    "fetch": Command("cli.setup", "Download a benchmark's data."),
-    "init": Command("cli.setup", "Write a small suite to start from."),
-    "suites": Command("cli.setup", "List the suites that can be run by name."),
-    "tools": Command("cli.setup", "List a suite's tools."),
-    "completion": Command("cli", "Print a script that completes commands in your shell."),
+    "run": Command("run", "Run an agent on a suite, and say where it went wrong."),
+    "check": Command("setup", "Check a model's endpoint with a few requests."),
+    "resume": Command("run", "Run what a run is missing, and what errored."),
+    "grade": Command("traces", "Grade traces or an earlier run, without running the agent."),
+    "report": Command("report", "Print a run's summary."),
+    "show": Command("report", "Print one task's episodes, with the misstep marked."),
+    "export": Command("traces", "Print a run's episodes, as JSON Lines or another format."),
+    "compare": Command("compare", "Compare runs task by task, and gate a release."),
+    "view": Command("report", "Browse runs in a browser."),
+    "generate": Command("authoring", "Write a verified suite from your tools or your database."),
+    "audit": Command("authoring", "Find the tasks of a suite that cannot be trusted."),
+    "serve": Command("run", "Offer one task to an MCP client, then grade it."),
+    "fetch": Command("setup", "Download a benchmark's data."),
+    "init": Command("setup", "Write a small suite to start from."),
+    "suites": Command("setup", "List the suites that can be run by name."),
+    "tools": Command("setup", "List a suite's tools."),
+    "completion": Command("setup", "Print a script that completes commands in your shell."),
 }
 
 
-def _version() -> str:
-    from importlib import metadata
-
-    return metadata.version("misstep")
-
-
-def build_app() -> "App":
-    from cyclopts import App, Parameter
-
-    app = App(
-        name="misstep",
-        help=ABOUT,
-        help_format="plaintext",
-        version=_version,
-        default_parameter=Parameter(negative=()),
-        result_action="return_value",
-        suppress_keyboard_interrupt=False,
-    )
-    for place, (name, (module, about)) in enumerate(COMMANDS.items()):
-        app.command(f"misstep.{module}:{name}", name=name, help=about, sort_key=place)
-    return app
-
-
-def _overview() -> str:
-    commands = "".join(f"  {name:<12}{about}\n" for name, (_, about) in COMMANDS.items())
-    more = "`misstep COMMAND --help` lists a command's options; `misstep --version` the version."
-    return f"Usage: misstep COMMAND\n\n{ABOUT}\n\n{commands}\n{more}"
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and give its exit status. With no arguments, it is the process's own."""
+    """Run a command and return its exit status. With no arguments, it runs the process's own."""
     if arguments is None:
         return run_as_process(_run_argv, _print_error)
     arguments = list(arguments)
@@ -107,7 +77,40 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status or DONE
 
 
+def build_app() -> "App":
+    """Build the argument parser, with every command registered but none imported."""
+    from cyclopts import App, Parameter
+
+    app = App(
+        name="misstep",
+        help=ABOUT,
+        help_format="plaintext",
+        help_formatter=print_grouped,
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for place, (name, (module, about)) in enumerate(COMMANDS.items()):
+        app.command(f"misstep.cli.{module}:{name}", name=name, help=about, sort_key=place)
+    return app
+
+
+def _overview() -> str:
+    """Return what `misstep --help` prints."""
+    commands = "".join(f"  {name:<12}{about}\n" for name, (_, about) in COMMANDS.items())
+    more = "`misstep COMMAND --help` lists a command's options; `misstep --version` the version."
+    return f"Usage: misstep COMMAND\n\n{ABOUT}\n\n{commands}\n{more}"
+
+
+def _version() -> str:
+    from importlib import metadata
+
+    return metadata.version("misstep")
+
+
 def _run_argv() -> int:
+    """Run the process's own command line, and leave no child process behind."""
     arguments = sys.argv[1:]
     name = arguments[0] if arguments else None
     # `view` runs none of the user's code, and the browser that it opens must stay.
@@ -116,19 +119,9 @@ def _run_argv() -> int:
 
 
 def _print_error(message: str, arguments: Sequence[str] = ()) -> None:
+    """Print an error on stderr, with any secret among the arguments masked."""
     from misstep.core.secrets import known, printable
 
     for text in (*arguments, " ".join(arguments)):  # the message may quote one that was refused
         known.add_written(text)
     print(printable(message), file=sys.stderr)
-
-
-def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
-    """Print a script that completes commands and options, as in: source <(misstep completion bash)
-
-    Args:
-        shell: The shell to write it for.
-    """
-    print(build_app().generate_completion(prog_name="misstep", shell=shell))
-    if shell == "bash":  # a suite may be a path, so fall back to file names
-        print("compopt -o default misstep 2>/dev/null || true")

@@ -31,6 +31,8 @@ MAX_FINDINGS_SHOWN = 10  # findings of one kind
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class RewriteFlags:
+    """The flags of `generate` that name the models which rewrite requests and check them."""
+
     model: str | None = None
     """A model that rewrites the requests, as `provider/name`. Without one, templates serve."""
     judge_model: str | None = None
@@ -56,6 +58,8 @@ class RewriteFlags:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class SourceFlags:
+    """The flags of `generate` that say what to make tasks from."""
+
     goal: tuple[str, ...] = ()
     """What the tasks should be about, such as "refund an order". Repeatable."""
     sandbox: Path | None = None
@@ -76,8 +80,8 @@ def generate(
     count: int | None = None,
     seed: int = 0,
     kinds: str = "",
-    material: SourceFlags | None = None,
-    writers: RewriteFlags | None = None,
+    inputs: SourceFlags | None = None,
+    rewriting: RewriteFlags | None = None,
     data: DataFolder = None,
     option: OptionPairs = None,
     as_json: AsJson = False,
@@ -93,20 +97,20 @@ def generate(
         kinds: Only these kinds of task: question, roundup, change, batch, workflow, refusal,
             clarification; for a database table, endpoint, hops, dialogue.
     """
-    material = material or SourceFlags()
+    inputs = inputs or SourceFlags()
     models = {
-        k: v for k, v in dataclasses.asdict(writers or RewriteFlags()).items() if v is not None
+        k: v for k, v in dataclasses.asdict(rewriting or RewriteFlags()).items() if v is not None
     }
     order = GenerateRequest(
         source=source,
         count=count,
         seed=seed,
         kinds=kinds.replace(",", " ").split(),
-        questions=material.questions,
-        documents=material.documents,
-        goals=material.goal,
-        sandbox=material.sandbox,
-        allow_writes=material.allow_writes,
+        questions=inputs.questions,
+        documents=inputs.documents,
+        goals=inputs.goal,
+        sandbox=inputs.sandbox,
+        allow_writes=inputs.allow_writes,
         rewrite="model" in models,
         settings=Settings(data=data, options=parse_options(option), **models),
     )
@@ -119,7 +123,8 @@ def generate(
 
 
 def _generation_lines(report: GenerateReport, folder: Path) -> Iterator[str]:
-    yield f"Wrote {counted(report.tasks, 'verified task')} to {folder}: {_format_counts(report.kinds)}."
+    tasks = counted(report.tasks, "verified task")
+    yield f"Wrote {tasks} to {folder}: {_format_counts(report.kinds)}."
     if report.asked and report.tasks < report.asked:
         yield f"That is fewer than the {report.asked:,} that you asked for."
     yield from report.notes
@@ -155,6 +160,7 @@ def _tool_lines(tools: JsonObject, folder: Path) -> Iterator[str]:
 
 
 def _list_lines(title: str, items: list[str]) -> Iterator[str]:
+    """Yield a titled list, cut short if it is long."""
     if items:
         yield f"{title}:"
         yield from (f"  {one_line(item)}" for item in items[:MAX_ITEMS_SHOWN])

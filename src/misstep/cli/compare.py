@@ -31,7 +31,7 @@ def compare(
     trend: bool = False,
     everything: Annotated[bool, Parameter(name="--all")] = False,
     comparing: CompareOptions | None = None,
-    closing: OutputOptions | None = None,
+    output: OutputOptions | None = None,
 ) -> int:
     """Compare runs task by task, and gate a release.
 
@@ -43,61 +43,27 @@ def compare(
     """
     if not candidates:
         raise InputError("name a base and at least one candidate: misstep compare BASE CANDIDATE")
-    how = closing or OutputOptions()
-    question = _comparison_config(comparing or CompareOptions(), how)._replace(trend=trend)
+    output = output or OutputOptions()
+    config = _comparison_config(comparing or CompareOptions(), output)._replace(trend=trend)
     return _print_comparison(
-        [load_results(path) for path in (base, *candidates)], question, how, everything
+        [load_results(path) for path in (base, *candidates)], config, output, everything
     )
-
-
-def _comparison_config(comparing: CompareOptions, how: OutputOptions) -> ComparisonConfig:
-    against_base = comparing.gate or comparing.margin is not None
-    return ComparisonConfig(
-        gate=Gate(against_base, comparing.margin, how.bounds, how.allow_missing),
-        keep_changed=comparing.keep_changed,
-        strict=comparing.strict,
-        profile=find_profile(comparing.profile) if comparing.profile else None,
-        volume=how.volume,
-    )
-
-
-def _print_comparison(
-    runs: Sequence[RunResults],
-    question: ComparisonConfig,
-    how: OutputOptions,
-    everything: bool = False,
-) -> int:
-    """Print the comparison and return the exit status."""
-    decision = decide(runs, question)
-    if how.as_json:
-        print_json(decision)
-    elif how.junit:
-        write_bytes(decision_junit(decision))
-    else:
-        *details, verdicts = decision_sections(decision, everything)
-        print_sections([verdicts, *details] if how.markdown else [*details, verdicts], how)
-    sys.stdout.flush()
-    if how.as_json or how.junit or how.markdown:  # the log of a CI job must say why too
-        for line in alerts(decision):
-            print(printable(line), file=sys.stderr)
-    if not decision.complete:
-        return INCOMPLETE
-    return GATE_FAILED if decision.failed else INCOMPLETE if decision.undecided else DONE
 
 
 def run_and_compare(
     suite: str,
     configs: Sequence[RunConfig],
     out: Path | None,
-    contest: RunCompareOptions,
-    how: OutputOptions,
+    comparing: RunCompareOptions,
+    output: OutputOptions,
 ) -> int:
-    question = _comparison_config(contest, how)._replace(base_is_new=contest.baseline is None)
-    baseline = load_results(contest.baseline) if contest.baseline else None
+    """Make the runs, compare them with the baseline or the first, and return the exit status."""
+    config = _comparison_config(comparing, output)._replace(base_is_new=comparing.baseline is None)
+    baseline = load_results(comparing.baseline) if comparing.baseline else None
     rivals = len(configs) if baseline else len(configs) - 1
-    judge = partial(early_stopping, baseline, question)
-    rules = EarlyStopping(judge, rivals) if contest.early_stop else None
-    check = partial(_check_comparable, baseline, question)
+    should_stop = partial(early_stopping, baseline, config)
+    rules = EarlyStopping(should_stop, rivals) if comparing.early_stop else None
+    check = partial(_check_comparable, baseline, config)
     paths = run_with_progress(
         lambda progress: run_many(suite, configs, out, progress, check, rules)
     )
@@ -106,18 +72,53 @@ def run_and_compare(
         made = run.episodes.planned - run.episodes.missing
         tally = f"{made:,} of {run.episodes.planned:,} episodes"
         print(printable(f"{run.path}: {run.player}, {tally}"), file=sys.stderr)
-    return _print_comparison([baseline, *runs] if baseline else runs, question, how)
+    return _print_comparison([baseline, *runs] if baseline else runs, config, output)
+
+
+def _comparison_config(comparing: CompareOptions, output: OutputOptions) -> ComparisonConfig:
+    against_base = comparing.gate or comparing.margin is not None
+    return ComparisonConfig(
+        gate=Gate(against_base, comparing.margin, output.bounds, output.allow_missing),
+        keep_changed=comparing.keep_changed,
+        strict=comparing.strict,
+        profile=find_profile(comparing.profile) if comparing.profile else None,
+        volume=output.volume,
+    )
+
+
+def _print_comparison(
+    runs: Sequence[RunResults],
+    config: ComparisonConfig,
+    output: OutputOptions,
+    everything: bool = False,
+) -> int:
+    """Print the comparison and return the exit status."""
+    decision = decide(runs, config)
+    if output.as_json:
+        print_json(decision)
+    elif output.junit:
+        write_bytes(decision_junit(decision))
+    else:
+        *details, verdicts = decision_sections(decision, everything)
+        print_sections([verdicts, *details] if output.markdown else [*details, verdicts], output)
+    sys.stdout.flush()
+    if output.as_json or output.junit or output.markdown:  # the log of a CI job must say why too
+        for line in alerts(decision):
+            print(printable(line), file=sys.stderr)
+    if not decision.complete:
+        return INCOMPLETE
+    return GATE_FAILED if decision.failed else INCOMPLETE if decision.undecided else DONE
 
 
 def _check_comparable(
-    baseline: RunResults | None, question: ComparisonConfig, jobs: Sequence[PreparedRun]
+    baseline: RunResults | None, config: ComparisonConfig, jobs: Sequence[PreparedRun]
 ) -> None:
-    """Refuse now what `compare` would refuse once the money is spent."""
+    """Raise now what `compare` would raise once the money is spent."""
     runs = [planned_results(job.header, job.tasks) for job in jobs]
     if baseline is None:
-        return require_comparable(replace(runs[0], path="the first run"), runs[1:], question)
+        return require_comparable(replace(runs[0], path="the first run"), runs[1:], config)
     if not baseline.complete:
         raise InputError(f"{baseline.path} is incomplete, so it cannot be a baseline")
-    if question.profile:
+    if config.profile:
         require_episodes(Path(baseline.path))
-    return require_comparable(baseline, runs, question)
+    return require_comparable(baseline, runs, config)

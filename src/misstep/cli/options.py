@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The flags that several commands share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,13 +14,17 @@ from misstep.core.settings import Thresholds
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON document and nothing else.")]
 OptionPairs = Annotated[
     list[str] | None,
-    Parameter(name=["--option", "-o"], help="One of the suite's own options, as KEY=VALUE."),
+    Parameter(
+        name=["--option", "-o"],
+        help="KEY=VALUE; `misstep suites NAME` lists the keys.",
+    ),
 ]
 Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
 DataFolder = Annotated[str | None, Parameter(help="A benchmark's files, in upstream's own layout.")]
 
 
 def check_rate(what: str, value: float | None) -> None:
+    """Raise `InputError` unless the value is unset or from 0 to 1."""
     if value is not None and not 0 <= value <= 1:
         raise InputError(f"{what} is a rate from 0 to 1, such as 0.8, not {value:g}")
 
@@ -28,7 +32,7 @@ def check_rate(what: str, value: float | None) -> None:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class OutputOptions:
-    """How a command that ends in a summary or a comparison prints and judges it."""
+    """The flags that say how a result is printed, and which bounds it must meet."""
 
     as_json: AsJson = False
     markdown: bool = False
@@ -77,7 +81,7 @@ def _parse_ceiling(text: str) -> tuple[str, float]:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class CompareOptions:
-    """How runs are compared."""
+    """The flags that say how runs are compared."""
 
     gate: bool = False
     """Exit with 1 if a candidate is worse than the base, and with 3 if the data cannot tell."""
@@ -97,7 +101,7 @@ class CompareOptions:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class RunCompareOptions(CompareOptions):
-    """How `run` compares what it runs."""
+    """The flags with which `run` compares what it runs."""
 
     baseline: Path | None = None
     """Compare with this run file or baseline file. Default: with the first of several models."""
@@ -106,6 +110,7 @@ class RunCompareOptions(CompareOptions):
 
 
 def parse_options(pairs: Sequence[str] | None) -> dict[str, str]:
+    """Return the `-o KEY=VALUE` flags as a mapping."""
     for pair in pairs or ():
         if "=" not in pair:
             raise InputError(f"-o takes KEY=VALUE, not {pair!r}")

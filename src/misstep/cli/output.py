@@ -33,6 +33,7 @@ _GC_THRESHOLD = 50_000
 
 
 def display(view: RenderableType) -> None:
+    """Print a Rich view on stdout, as text that no CI system can take for a command."""
     width = None if sys.stdout.isatty() else _PIPED_WIDTH
     console = Console(width=width, highlight=False, markup=False, emoji=False)
     with console.capture() as capture:
@@ -48,11 +49,13 @@ def write_bytes(data: bytes) -> None:
 
 
 def print_json(document: object) -> None:
+    """Print a document as indented JSON, with secrets masked."""
     write_bytes(msgspec.json.format(mask(encode(document).decode()).encode()) + b"\n")
 
 
-def print_sections(sections: Iterable[ReportSection], how: OutputOptions) -> None:
-    if how.markdown:
+def print_sections(sections: Iterable[ReportSection], output: OutputOptions) -> None:
+    """Print report sections for a terminal, or as Markdown if that was asked for."""
+    if output.markdown:
         write_bytes(well_formed(as_markdown(sections)).encode())
     else:
         display(sections_view(sections))
@@ -60,7 +63,7 @@ def print_sections(sections: Iterable[ReportSection], how: OutputOptions) -> Non
 
 @contextmanager
 def prints_to_stderr() -> Iterator[None]:
-    """Divert what a user's code prints, and what any program that it starts prints."""
+    """Divert to stderr what a user's code prints, and what any program that it starts prints."""
     _flush()
     real = os.dup(1)
     os.dup2(2, 1)
@@ -79,6 +82,8 @@ def _flush() -> None:
 
 
 class ProgressBar(Progress):
+    """A run's progress on stderr: a bar in a terminal, and a line now and then in a log."""
+
     def __init__(self) -> None:
         self.counts = Counter[str]()
         self.total: int | None = None
@@ -128,6 +133,10 @@ def run_with_progress(
     resumable: bool = True,
     takes_stdout: bool = False,
 ) -> T:
+    """Run a job to its end with a progress bar, and say how to carry on if it is interrupted.
+
+    A job that `takes_stdout`, such as an MCP server on stdio, keeps the real file descriptor.
+    """
     progress = ProgressBar()
     gc.disable()  # until the suite has loaded: it makes many objects and no garbage
     try:

@@ -25,8 +25,8 @@ INTERRUPTED = 130
 MAX_EXIT_SECONDS = 5  # that Python's exit may wait for a child, or for a thread that waits for one
 
 
-def run_as_process(command: Callable[[], int], complain: Callable[[str], None]) -> int:
-    """Run the command and give the status to exit with."""
+def run_as_process(command: Callable[[], int], print_error: Callable[[str], None]) -> int:
+    """Run the command, and return the status to exit with. No exception gets past it."""
     guard_streams()
     _redirect_os_exit()
     interrupter = InterruptHandler()
@@ -38,7 +38,7 @@ def run_as_process(command: Callable[[], int], complain: Callable[[str], None]) 
         status = INTERRUPTED
     except BaseException as error:
         with suppress(ValueError):  # the user's code has closed stderr
-            complain(f"Error: {_crash_message(error)}")
+            print_error(f"Error: {_crash_message(error)}")
         status = BAD_INPUT if isinstance(error, InputError) else INCOMPLETE
     with suppress(InputError, ValueError):  # or Python would try, and exit with 120
         sys.stdout.flush()
@@ -66,6 +66,7 @@ def ending_descendants() -> Iterator[None]:
 
 
 def _crash_message(error: BaseException) -> str:
+    """Return what to tell the user of an exception that ended the command."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, InputError | OSError):  # such as a full disk

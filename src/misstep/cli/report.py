@@ -1,6 +1,5 @@
 """The commands that display stored runs: `report`, `show` and `view`."""
 
-import contextlib
 import os
 import sys
 import threading
@@ -23,8 +22,6 @@ from misstep.core.errors import InputError, unknown
 from misstep.core.records import Episode
 from misstep.core.values import counted
 from misstep.reports.comparison import scaling_sections
-from misstep.reports.html.documents import named_runs
-from misstep.reports.html.server import Viewer
 from misstep.reports.transcript import episode_view
 from misstep.runner.runfile import RunFile, RunHeader, is_run_file
 
@@ -40,7 +37,7 @@ def report(
     html: Path | None = None,
     scorecard: bool = False,
     save_baseline: Path | None = None,
-    closing: OutputOptions | None = None,
+    output: OutputOptions | None = None,
 ) -> int:
     """Print a run's summary; for several, the slope of success and recovery against model size.
 
@@ -53,9 +50,9 @@ def report(
         scorecard: Add the scorecard on nine dimensions.
         save_baseline: Write a small file that `misstep compare` takes in place of the run.
     """
-    how = closing or OutputOptions()
+    output = output or OutputOptions()
     if (others or size) and (
-        scorecard or save_baseline or how != OutputOptions(as_json=how.as_json)
+        scorecard or save_baseline or output != OutputOptions(as_json=output.as_json)
     ):
         raise InputError("with several runs, report takes only --size, --json and --html")
     if save_baseline:
@@ -64,26 +61,27 @@ def report(
         from misstep.reports.html.page import write_html
 
         write_html([run, *others], html)
-    if (html or save_baseline) and how == OutputOptions() and not scorecard:
+    if (html or save_baseline) and output == OutputOptions() and not scorecard:
         return DONE
     if others or size:
         sizes = [part for given in size or () for part in given.split(",")]
-        return _print_scaling([run, *others], sizes, how)
+        return _print_scaling([run, *others], sizes, output)
     return print_summary(
-        run, how, Verbosity(tables=True, everything=everything, scorecard=scorecard)
+        run, output, Verbosity(tables=True, everything=everything, scorecard=scorecard)
     )
 
 
-def _print_scaling(paths: list[Path], sizes: list[str], how: OutputOptions) -> int:
+def _print_scaling(paths: list[Path], sizes: list[str], output: OutputOptions) -> int:
+    """Print how success changes with the size of the runs' models."""
     summaries = []
     for path in paths:
-        with contextlib.closing(RunFile(path)) as run:
+        with closing(RunFile(path)) as run:
             summaries.append(summarize(run))
     found = scaling(summaries, sizes)
-    if how.as_json:
+    if output.as_json:
         print_json(found)
     else:
-        print_sections(scaling_sections(found), how)
+        print_sections(scaling_sections(found), output)
     return DONE if found.complete else INCOMPLETE
 
 
@@ -128,6 +126,7 @@ def show(
 
 
 def _rerun(header: RunHeader, episode: Episode, quiet: bool) -> Episode:
+    """Run the agent on from the repaired misstep, and return that episode."""
     from misstep.runner.resume import rerun_from_misstep
 
     again = run_with_progress(lambda _: rerun_from_misstep(header, episode), resumable=False)
@@ -151,13 +150,16 @@ def view(
         port: The port, on 127.0.0.1. Default: the same one each time, if it is free.
         browser: Open the page in your browser.
     """
+    from misstep.reports.html.documents import named_runs
+    from misstep.reports.html.server import Viewer
+
     named = named_runs(runs or _recent_runs(Path("runs")))
     with Viewer(named, port) as viewer, suppress(KeyboardInterrupt):
         print(f"Showing {counted(len(named), 'run')} at {viewer.url} (Ctrl-C stops)", flush=True)
         threading.Thread(target=viewer.read_ahead, daemon=True).start()
         if browser and _has_screen():
             threading.Thread(target=webbrowser.open, args=[viewer.url], daemon=True).start()
-        viewer.serve_forever()
+        viewer.wait()
 
 
 def _recent_runs(folder: Path) -> list[Path]:
@@ -168,6 +170,6 @@ def _recent_runs(folder: Path) -> list[Path]:
 
 
 def _has_screen() -> bool:
-    """Without one, Python would start a text browser, which cannot show the page."""
+    """Return whether a graphical browser can open. A text browser could not show the page."""
     names = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
     return sys.platform != "linux" or any(map(os.environ.get, names))

@@ -35,9 +35,8 @@ from misstep.runner.resume import resume_run
 from misstep.runner.run import start_run
 from misstep.runner.runfile import storable_settings
 
-_UNREPEATED_SETTINGS = (
-    "^(?!(options|model|agent|price)$)"  # the settings that `SweepOptions` and -o do not give
-)
+# The settings that `SweepOptions` and -o do not give.
+_UNREPEATED_SETTINGS = "^(?!(options|model|agent|price)$)"
 
 _VARIABLE_SETTINGS = (
     "temperature",
@@ -59,7 +58,7 @@ _EPISODE_SETTINGS = "^(settings|seed|pool|top_k|max_steps|time_limit|data|(user|
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class SweepOptions:
-    """The settings that may be given more than once."""
+    """The flags that may be given more than once, to make a run for each combination."""
 
     model: Repeated = (Settings.model,)
     """The agent's model: `provider/name`, or `local` (default). Repeat it to compare."""
@@ -77,13 +76,13 @@ def run(
     suite: str = "shop",
     /,
     *,
-    field: SweepOptions | None = None,
+    sweep: SweepOptions | None = None,
     settings: Annotated[Settings | None, Parameter(name="*", parse=_UNREPEATED_SETTINGS)] = None,
     option: OptionPairs = None,
     out: Path | None = None,
     dry_run: bool = False,
-    contest: RunCompareOptions | None = None,
-    closing: OutputOptions | None = None,
+    comparing: RunCompareOptions | None = None,
+    output: OutputOptions | None = None,
 ) -> int:
     """Run an agent on a suite, and say where it went wrong.
 
@@ -93,43 +92,45 @@ def run(
         dry_run: Estimate the calls and the cost, and run nothing.
     """
     shared = dataclasses.replace(settings or Settings(), options=parse_options(option))
-    configs = _expand_sweep(field or SweepOptions(), shared)
-    how, contest = closing or OutputOptions(), contest or RunCompareOptions()
+    configs = _expand_sweep(sweep or SweepOptions(), shared)
+    output, comparing = output or OutputOptions(), comparing or RunCompareOptions()
     if dry_run:
-        return _dry_run(suite, configs, how)
-    if len(configs) > 1 or contest.baseline:
+        return _dry_run(suite, configs, output)
+    if len(configs) > 1 or comparing.baseline:
         from misstep.cli.compare import run_and_compare
 
-        return run_and_compare(suite, configs, out, contest, how)
-    if contest != RunCompareOptions():
+        return run_and_compare(suite, configs, out, comparing, output)
+    if comparing != RunCompareOptions():
         raise InputError("there is nothing to compare: give --baseline, or a second --model")
     path = run_with_progress(lambda progress: start_run(suite, configs[0].settings, out, progress))
-    return print_summary(path, how)
+    return print_summary(path, output)
 
 
-def _dry_run(suite: str, configs: Sequence[RunConfig], how: OutputOptions) -> int:
+def _dry_run(suite: str, configs: Sequence[RunConfig], output: OutputOptions) -> int:
+    """Print what the runs would cost, and run nothing."""
     from misstep.reports.scorecard import forecast_section
     from misstep.runner.estimate import estimate_run
 
-    if how.junit:
+    if output.junit:
         raise InputError("a dry run has no tests to write as JUnit")
     with prints_to_stderr():  # a suite's code may print as it loads
         forecasts = [estimate_run(suite, config.settings, config.label) for config in configs]
-    if how.as_json:
+    if output.as_json:
         print_json({"format": 1, "dry_run": forecasts})
     else:
-        print_sections([forecast_section(forecasts, how.volume)], how)
+        print_sections([forecast_section(forecasts, output.volume)], output)
     return DONE
 
 
-def _expand_sweep(field: SweepOptions, settings: Settings) -> list[RunConfig]:
-    if len(field.price) not in (0, len(field.model)):
+def _expand_sweep(sweep: SweepOptions, settings: Settings) -> list[RunConfig]:
+    """Return a run for each combination of model, agent and `--vary` values."""
+    if len(sweep.price) not in (0, len(sweep.model)):
         raise InputError("give --price once for each --model, in the same order")
-    prices: Sequence[str | None] = field.price or [None] * len(field.model)
-    models = list(zip(field.model, prices, strict=True))
+    prices: Sequence[str | None] = sweep.price or [None] * len(sweep.model)
+    models = list(zip(sweep.model, prices, strict=True))
     found = []
-    variations = product(*_parse_variations(field.vary))
-    for (model, price), agent, changes in product(models, field.agent, variations):
+    variations = product(*_parse_variations(sweep.vary))
+    for (model, price), agent, changes in product(models, sweep.agent, variations):
         uses_model = agent_traits(agent).uses_model
         if not uses_model and (model, price) != models[0]:
             continue  # once is enough
@@ -139,12 +140,13 @@ def _expand_sweep(field: SweepOptions, settings: Settings) -> list[RunConfig]:
         shown = storable_settings(own).agent  # names end up in file names and reports
         label = ", ".join(storable(f"{name}={text}") for name, text in changes)
         names_model = len(models) > 1 and uses_model
-        words = [model if names_model else "", shown if len(field.agent) > 1 else "", label]
+        words = [model if names_model else "", shown if len(sweep.agent) > 1 else "", label]
         found.append(RunConfig(own, " ".join(words).strip() or shown, label))
     return found
 
 
 def _parse_variations(given: Sequence[str]) -> list[list[tuple[str, str]]]:
+    """Group the `--vary NAME=VALUE` flags by name."""
     by_name: dict[str, list[tuple[str, str]]] = {}
     for pair in given:
         name, equals, text = pair.partition("=")
@@ -156,6 +158,7 @@ def _parse_variations(given: Sequence[str]) -> list[list[tuple[str, str]]]:
 
 
 def _with_variation(settings: Settings, name: str, text: str) -> Settings:
+    """Return the settings with one setting or `-o` option changed."""
     if name in _VARIABLE_OPTIONS:
         return replace(settings, options=settings.options | {name: text})
     if name not in _VARIABLE_SETTINGS:
@@ -223,18 +226,16 @@ def resume(
     run: Path,
     /,
     *,
-    adjustments: ResumeSettings | None = None,
+    changed: ResumeSettings | None = None,
     option: OptionPairs = None,
-    closing: OutputOptions | None = None,
+    output: OutputOptions | None = None,
 ) -> int:
     """Run what a run is missing, and what errored, with its stored settings.
 
     Args:
         run: The run file.
     """
-    changes = {
-        k: v for k, v in asdict(adjustments or ResumeSettings()).items() if v not in (None, ())
-    }
+    changes = {k: v for k, v in asdict(changed or ResumeSettings()).items() if v not in (None, ())}
     changes["options"] = parse_options(option)
     if changes.keys() & {"workers", "scheduler"}:  # either one replaces the stored cluster
         changes |= {name: changes.get(name) or None for name in ("workers", "scheduler")}
@@ -242,7 +243,7 @@ def resume(
         if name in changes:  # checked before it is stored
             parse_price(changes[name], f"--{name.replace('_', '-')}")
     run_with_progress(lambda progress: resume_run(run, changes, progress))
-    return print_summary(run, closing or OutputOptions())
+    return print_summary(run, output or OutputOptions())
 
 
 def serve(
@@ -256,7 +257,7 @@ def serve(
     settings: Annotated[Settings | None, Parameter(name="*", parse=_EPISODE_SETTINGS)] = None,
     option: OptionPairs = None,
     out: Path | None = None,
-    closing: OutputOptions | None = None,
+    output: OutputOptions | None = None,
 ) -> int:
     """Offer one task to an MCP client, then grade it.
 
@@ -293,7 +294,7 @@ def serve(
     path = run_with_progress(
         lambda progress: start_run(suite, chosen, out, progress, start), takes_stdout=not http
     )
-    return print_summary(path, closing or OutputOptions())
+    return print_summary(path, output or OutputOptions())
 
 
 def _announce(url: str) -> None:

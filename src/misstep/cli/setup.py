@@ -1,9 +1,9 @@
-"""The commands that prepare for a run: `suites`, `tools`, `fetch`, `init` and `check`."""
+"""The commands for setting up: `suites`, `tools`, `fetch`, `init`, `check` and `completion`."""
 
 import dataclasses
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 from rich.table import Column, Table
@@ -11,6 +11,7 @@ from rich.text import Text
 
 from misstep.benchmarks import DOWNLOADS
 from misstep.benchmarks import data as benchmarks_data
+from misstep.cli import build_app
 from misstep.cli.options import AsJson, DataFolder, OptionPairs, parse_options
 from misstep.cli.output import display, print_json, prints_to_stderr
 from misstep.cli.process import DONE, GATE_FAILED
@@ -93,6 +94,7 @@ def _tool_as_json(spec: ToolSpec) -> JsonObject:
 
 
 def _signature(spec: ToolSpec) -> str:
+    """Return the tool as `name(required, optional?)`."""
     required = spec.parameters.get("required", ())
     names = (name + "?" * (name not in required) for name in spec.parameters.get("properties", {}))
     return one_line(f"{spec.name}({', '.join(names)})")
@@ -113,10 +115,10 @@ def fetch(
         data: The folder to fill. Default: the user's cache, where `run` looks.
         option: Fetch only a part, as in domain=retail.
     """
-    family = name.partition("/")[0]
-    if family in SUITES and family not in DOWNLOADS:
-        raise InputError(f"{family} has no download; if it needs data, `run` says how to get it")
-    download = DOWNLOADS.require(family, "download")
+    provider = name.partition("/")[0]
+    if provider in SUITES and provider not in DOWNLOADS:
+        raise InputError(f"{provider} has no download; if it needs data, `run` says how to get it")
+    download = DOWNLOADS.require(provider, "download")
     folder = Path(data).expanduser() if data else download.folder
     done = benchmarks_data.fetch(download, parse_options(option), folder)
     if as_json:
@@ -177,8 +179,20 @@ def _print_endpoint_report(report: EndpointReport) -> None:
 
 
 def _check_conclusion(report: EndpointReport) -> str:
+    """Return the sentence that says whether a run would work."""
     if not report.usable:
         return "A run would not work."
     if any(found.required and found.status == "unknown" for found in report.checks):
         return "Nothing that a run needs has failed, but not all of it was seen to work."
     return "A run would work."
+
+
+def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
+    """Print a script that completes commands and options, as in: source <(misstep completion bash)
+
+    Args:
+        shell: The shell to write it for.
+    """
+    print(build_app().generate_completion(prog_name="misstep", shell=shell))
+    if shell == "bash":  # a suite may be a path, so fall back to file names
+        print("compopt -o default misstep 2>/dev/null || true")

@@ -1,4 +1,4 @@
-"""Ending a command with a run's summary, and with the right status."""
+"""Printing a run's summary at the end of a command, and choosing the exit status."""
 
 import sys
 from contextlib import closing
@@ -22,7 +22,7 @@ from misstep.runner.runfile import RunFile
 
 
 class Verbosity(NamedTuple):
-    """How much to say. A command that has just made a run says the least."""
+    """How much of a summary to print. A command that has just made a run prints the least."""
 
     tables: bool = False  # every metric, slice and grid
     everything: bool = False  # every failure and every value of a slice
@@ -32,13 +32,13 @@ class Verbosity(NamedTuple):
 BRIEF = Verbosity()
 
 
-def print_summary(path: Path, how: OutputOptions, detail: Verbosity = BRIEF) -> int:
+def print_summary(path: Path, output: OutputOptions, detail: Verbosity = BRIEF) -> int:
     """Print a run's summary and return the exit status."""
     with closing(RunFile(path)) as run:
         summary = summarize(run)
-        gate = Gate(bounds=how.bounds, allow_missing=how.allow_missing)
+        gate = Gate(bounds=output.bounds, allow_missing=output.allow_missing)
         judged = check_bounds(gate, results_of(run)) if gate.is_set else GateResult(True, [])
-        _print_as_asked(summary, run, how, detail, judged)
+        _print_as_asked(summary, run, output, detail, judged)
     sys.stdout.flush()
     for reason in judged.reasons:
         verdict = "not judged" if judged.undecided else "failed"
@@ -49,33 +49,33 @@ def print_summary(path: Path, how: OutputOptions, detail: Verbosity = BRIEF) -> 
 
 
 def _print_as_asked(
-    summary: Summary, run: RunFile, how: OutputOptions, detail: Verbosity, judged: GateResult
+    summary: Summary, run: RunFile, output: OutputOptions, detail: Verbosity, judged: GateResult
 ) -> None:
-    if how.junit:
+    if output.junit:
         from misstep.reports.junit import run_junit
 
         write_bytes(run_junit(summary, run, judged))
         return
-    fields, extras = _optional_parts(summary, run, how.volume, detail.scorecard)
-    if how.as_json:
+    fields, extras = _optional_parts(summary, run, output.volume, detail.scorecard)
+    if output.as_json:
         print_json(msgspec.structs.asdict(summary) | fields)
-    elif how.markdown:
+    elif output.markdown:
         first, *rest = summary_sections(summary, run, detail.everything)
         failed = ReportSection(
             f"Floors and ceilings {'not judged' if judged.undecided else 'failed'}", judged.reasons
         )
-        print_sections([first, failed, *extras, *rest], how)
+        print_sections([first, failed, *extras, *rest], output)
     else:
         is_full = detail.tables
         display(full_view(summary, run, detail.everything) if is_full else brief_view(summary, run))
         if extras:
-            print_sections(extras, how)
+            print_sections(extras, output)
 
 
 def _optional_parts(
     summary: Summary, run: RunFile, volume: int | None, with_scorecard: bool
 ) -> tuple[dict[str, object], list[ReportSection]]:
-    """What was asked for beside the summary, as JSON fields and as sections."""
+    """Return the scorecard and the monthly cost, if asked for, as JSON fields and as sections."""
     fields: dict[str, object] = {}
     sections: list[ReportSection] = []
     if with_scorecard:

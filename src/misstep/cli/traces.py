@@ -73,7 +73,7 @@ def grade(
     option: OptionPairs = None,
     grading: GradeSettings | None = None,
     out: Path | None = None,
-    closing: OutputOptions | None = None,
+    output: OutputOptions | None = None,
 ) -> int:
     """Grade traces or an earlier run into a new run file, without running the agent.
 
@@ -96,7 +96,7 @@ def grade(
         path = run_with_progress(
             lambda progress: import_traces(files, suite, settings, out, progress), resumable=False
         )
-    return print_summary(path, closing or OutputOptions())
+    return print_summary(path, output or OutputOptions())
 
 
 def export(
@@ -131,6 +131,7 @@ def export(
 
 
 def _load_run_suite(run: RunFile) -> Suite:
+    """Load the suite that a run was made or graded with."""
     header = run.header
     source = header.source or header.graded_against
     if source is None:

@@ -18,12 +18,14 @@ _ERROR = re.compile(r"Error (\d{3}): (.+)")
 
 class ToolExample(NamedTuple):
     """A call's arguments, with its result if that is known."""
+
     args: JsonObject
     result: Json = MISSING
 
 
 class ToolDocs(NamedTuple):
     """A tool's description, in its parts."""
+
     purpose: str
     examples: tuple[ToolExample, ...] = ()
     errors: tuple[tuple[int, str], ...] = ()  # each HTTP status, with its meaning

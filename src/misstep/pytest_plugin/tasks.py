@@ -23,7 +23,7 @@ from misstep.suites.loader import load_suite
 
 
 class SuiteTests:
-    """The hooks. They are registered only when `--misstep` names a suite."""
+    """The pytest hooks, which are registered only when `--misstep` names a suite."""
 
     def __init__(self, config: pytest.Config) -> None:
         self.sources: list[str] = config.getoption("misstep")
@@ -46,7 +46,7 @@ class SuiteTests:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
-        """Play all at once, for concurrency. Under xdist, a worker plays each task it is given."""
+        """Run the selected tasks at once, for concurrency. Under xdist, each test runs its own."""
         options = session.config.option
         if hasattr(session.config, "workerinput") or options.collectonly or session.testsfailed:
             return
@@ -55,10 +55,11 @@ class SuiteTests:
             if isinstance(item, TaskTest):
                 chosen.setdefault(item.suite, []).append(item.task)
         for suite, tasks in chosen.items():
-            suite.play(tasks)
+            suite.run_tasks(tasks)
 
 
 def _parse_settings(config: pytest.Config) -> Settings:
+    """Turn the `--misstep-*` flags into `Settings`."""
     given = {name: config.getoption(f"misstep_{name}") for name in ("model", "agent", "trials")}
     defaults = {f.name: f.default for f in dataclasses.fields(Settings) if f.name != "options"}
     options = {}
@@ -81,10 +82,12 @@ def _parse_settings(config: pytest.Config) -> Settings:
 
 
 class SuiteNode(pytest.Collector):
+    """The collector of one suite, with a test for each task."""
+
     settings: Settings
 
     def collect(self) -> Iterator["TaskTest"]:
-        self.played: dict[str, Path | Exception] = {}
+        self.results: dict[str, Path | Exception] = {}
         try:
             tasks = select_tasks(load_suite(self.name, self.settings), self.settings)
         except InputError as error:
@@ -92,7 +95,8 @@ class SuiteNode(pytest.Collector):
         for task in tasks:
             yield TaskTest.from_parent(self, name=one_line(task), suite=self, task=task)
 
-    def play(self, tasks: list[str]) -> None:
+    def run_tasks(self, tasks: list[str]) -> None:
+        """Run these tasks, and note the run file that holds each, or why there is none."""
         ids = tuple(task.removesuffix(UNFAMILIAR_SUFFIX) for task in tasks)
         settings = dataclasses.replace(self.settings, task=ids, limit=None)
         worker = os.environ.get("PYTEST_XDIST_WORKER", "")
@@ -100,13 +104,13 @@ class SuiteNode(pytest.Collector):
         try:
             run_to_end(start_run(self.name, settings, out, Progress()))
         except (InputError, RunStopped) as error:
-            self.played |= dict.fromkeys(tasks, error)
+            self.results |= dict.fromkeys(tasks, error)
         else:
-            self.played |= dict.fromkeys(tasks, out)
+            self.results |= dict.fromkeys(tasks, out)
 
 
 class TaskTest(pytest.Item):
-    """An outage is an error in set-up: neither a pass nor a failure of the agent's."""
+    """One task as a test. An outage is an error in set-up: neither a pass nor a failure."""
 
     def __init__(self, *, suite: SuiteNode, task: str, **node: Any) -> None:
         super().__init__(**node)
@@ -114,16 +118,16 @@ class TaskTest(pytest.Item):
         self.add_marker("misstep")
 
     def setup(self) -> None:
-        if self.task not in self.suite.played:
-            self.suite.play([self.task])
-        if isinstance(path := self.suite.played[self.task], Exception):
+        if self.task not in self.suite.results:
+            self.suite.run_tasks([self.task])
+        if isinstance(path := self.suite.results[self.task], Exception):
             pytest.fail(one_line(str(path)), pytrace=False)
         with closing(RunFile(path)) as run:
             self.run_path, self.episodes = path, list(run.episodes(self.task))
             if len(self.episodes) < run.header.planned // len(run.tasks()):
                 pytest.fail(one_line(f"the run stopped early: {run.header.stopped}"), pytrace=False)
         if errored := [episode for episode in self.episodes if episode.outcome == "errored"]:
-            pytest.fail(self._account("errored", errored), pytrace=False)
+            pytest.fail(self._explain("errored", errored), pytrace=False)
 
     def runtest(self) -> None:
         graded = [episode for episode in self.episodes if episode.outcome != "ungraded"]
@@ -131,9 +135,9 @@ class TaskTest(pytest.Item):
             pytest.skip(one_line(failure_reason(self.episodes[0])))
         failed = [episode for episode in graded if episode.outcome == "failed"]
         if 1 - len(failed) / len(graded) < self.config.getoption("misstep_min_success") - 1e-9:
-            pytest.fail(self._account("failed", failed), pytrace=False)
+            pytest.fail(self._explain("failed", failed), pytrace=False)
 
-    def _account(self, outcome: str, episodes: list[Episode]) -> str:
+    def _explain(self, outcome: str, episodes: list[Episode]) -> str:
         lines = [f"{episode_label(e)}: {one_line(failure_reason(e))}" for e in episodes]
         command = shlex.join(["misstep", "show", str(self.run_path), self.task])
         tally = f"{len(episodes)} of {len(self.episodes)} {outcome}"

@@ -19,6 +19,7 @@ _SCALING_LABELS = {"success": "Success without faults", "recovery_rate": "Recove
 
 
 def decision_sections(decision: Decision, everything: bool = False) -> list[ReportSection]:
+    """Return a comparison as sections. The verdicts come last, where the eye lands."""
     sections = [
         _changes_section(each, None if everything else MAX_TASKS_SHOWN)
         for each in decision.candidates
@@ -32,6 +33,7 @@ def decision_sections(decision: Decision, everything: bool = False) -> list[Repo
 
 
 def alerts(decision: Decision) -> Iterator[str]:
+    """Yield the warnings and failed gates, for the log of a CI job."""
     for each in decision.candidates:
         yield from (f"Warning for {each.player}: {warning}." for warning in each.warnings)
     for side in decision.sides:
@@ -49,6 +51,7 @@ def _gate_lines(side: ComparedRun) -> list[str]:
 
 
 def format_points(estimate: Estimate) -> str:
+    """Format a difference and its interval in percentage points."""
     value, low, high = (
         f"{x * 100 + 0:+.1f}" for x in (estimate.value, estimate.low, estimate.high)
     )
@@ -60,6 +63,7 @@ def _format_p(p: float) -> str:
 
 
 def verdict_sentence(each: CandidateRun) -> str:
+    """Return a candidate's verdict in words."""
     if each.verdict == "incomplete":
         return "incomplete: episodes errored or never ran, so there is no verdict; resume the run"
     tasks = counted(each.tasks, "task")
@@ -183,6 +187,7 @@ def _ranking_section(ranking: Ranking) -> ReportSection:
 
 
 def scaling_sections(scaling: Scaling) -> list[ReportSection]:
+    """Return runs against the sizes of their models as sections."""
     columns = ["Run", "Model", "Size", *_SCALING_LABELS.values()]
     lines = [
         f"{label}: {_format_slope(scaling.slopes.get(name))}"

@@ -80,10 +80,12 @@ _MAIN_METRICS = (
 
 
 def one_line(text: str) -> str:
+    """Return outside text on one line, with no control characters."""
     return " ".join(escape_controls(text).split())
 
 
 def format_metric(name: str, value: float, is_rate: bool) -> str:
+    """Format a metric's value in its unit."""
     if is_rate:
         return f"{value:.1%}"
     if name == "cost":
@@ -94,6 +96,7 @@ def format_metric(name: str, value: float, is_rate: bool) -> str:
 
 
 def value_and_interval(name: str, estimate: Estimate) -> tuple[str, str]:
+    """Format an estimate's value and its interval."""
     is_rate = not is_amount(name) and estimate.low >= -1 and estimate.high <= 1
     value, low, high = (
         format_metric(name, x, is_rate) for x in (estimate.value, estimate.low, estimate.high)
@@ -106,12 +109,14 @@ def value_and_interval(name: str, estimate: Estimate) -> tuple[str, str]:
 
 
 def episode_label(episode: Episode | EpisodeKey) -> str:
+    """Return an episode's task, with its trial and fault if it has them."""
     trial = f" (trial {episode.trial})" if episode.trial else ""
     faults = f" under {episode.faults}" if episode.faults != NO_FAULT else ""
     return one_line(f"{episode.task}{trial}{faults}")
 
 
 def with_interval(name: str, estimate: Estimate) -> str:
+    """Format an estimate as `value (low to high)`."""
     return "{} ({})".format(*value_and_interval(name, estimate))
 
 
@@ -120,7 +125,7 @@ def dollars(amount: float) -> str:
 
 
 def failure_reason(episode: Episode) -> str:
-    """Why it did not pass."""
+    """Return why an episode did not pass."""
     if episode.outcome == "errored":
         return episode.error or episode.stop
     if episode.misstep:
@@ -130,6 +135,7 @@ def failure_reason(episode: Episode) -> str:
 
 
 def metric_meaning(metric: str) -> str:
+    """Return what a metric means, in a few words. The manual has the definitions."""
     if metric == "success":
         return "episodes passed"
     if metric.startswith("pass^"):
@@ -138,13 +144,16 @@ def metric_meaning(metric: str) -> str:
 
 
 def worth_listing(metrics: Metrics) -> list[str]:
-    """The names in reading order. pass^1 repeats success, and a free model has no cost to bound."""
+    """Return the metrics' names in reading order.
+
+    pass^1 is left out since it repeats success, and so is the cost of a free model.
+    """
     names = [n for n in metrics if n != "pass^1" and (n != "cost" or metrics[n].value)]
     return sorted(names, key=lambda name: _METRIC_ORDER.get(name.partition(".")[0], -1))
 
 
 def main_metrics(metrics: Metrics) -> list[str]:
-    """The few to read after success: the strictest pass^k, a benchmark's own, and `_MAIN_METRICS`."""
+    """Return the few metrics to read after success, a benchmark's own among them."""
     names = worth_listing(metrics)
     strictest = [name for name in names if name.startswith("pass^")][-1:]
     return [

@@ -20,6 +20,8 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 class JUnitCase(NamedTuple):
+    """One `testcase` element."""
+
     name: str
     element: str = ""  # failure, error or skipped; none for a pass
     message: str = ""
@@ -27,7 +29,7 @@ class JUnitCase(NamedTuple):
 
 
 def run_junit(summary: Summary, run: RunFile, bounds: GateResult) -> bytes:
-    """One test for each episode, and one for each thing that is wrong with the run as a whole."""
+    """Return a run as JUnit XML: a test for each episode, and for each fault of the whole run."""
     cases = [_episode_case(episode) for episode in run.episodes()]
     if summary.episodes.missing or summary.stopped:
         problem = summary.stopped or f"{summary.episodes.missing:,} episodes never ran"
@@ -51,6 +53,7 @@ def _episode_case(episode: Episode) -> JUnitCase:
 
 
 def decision_junit(decision: Decision) -> bytes:
+    """Return a comparison as JUnit XML, with a test suite for each run."""
     base = decision.base
     sides = [(base, _bounds_cases(base.gate))]
     sides += [(each, list(_candidate_cases(each))) for each in decision.candidates]
@@ -58,7 +61,10 @@ def decision_junit(decision: Decision) -> bytes:
 
 
 def _candidate_cases(each: CandidateRun) -> Iterator[JUnitCase]:
-    """Tasks flip by chance, so one that regressed fails only where the candidate does."""
+    """Yield a candidate's tests.
+
+    Tasks flip by chance, so one that regressed fails only where the candidate does.
+    """
     gap = f"; the difference is {format_points(each.difference)} points" if each.difference else ""
     element = {"worse": "failure", "incomplete": "error"}.get(each.verdict, "")
     yield JUnitCase("no worse than the base", element, verdict_sentence(each) + gap)

@@ -8,6 +8,7 @@ from misstep.core.world import Tools, ToolSpec
 
 
 def openapi_document(title: str, tools: Tools) -> JsonObject:
+    """Return the tools as an OpenAPI 3.1 document."""
     paths = {f"/{quote(name, safe='')}": spec for name, spec in tools.items()}
     return {
         "openapi": "3.1.0",
@@ -46,13 +47,13 @@ def _responses(manual: ToolDocs) -> JsonObject:
 
 
 def _examples(values: list[Json]) -> JsonObject:
-    """A request and its result share a name."""
+    """Return the values as named examples, so that a request and its result share a name."""
     named = {f"example{n}": {"value": v} for n, v in enumerate(values, 1) if v is not MISSING}
     return {"examples": named} if named else {}
 
 
 def _rebase_refs(node: Json, home: str) -> Json:
-    """A schema's references to itself, as references into the whole document."""
+    """Turn a schema's references to itself into references into the whole document."""
     if isinstance(node, list):
         return [_rebase_refs(item, home) for item in node]
     if not isinstance(node, dict):

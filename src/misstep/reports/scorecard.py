@@ -19,6 +19,7 @@ _ESTIMATE_CAVEAT = (
 
 
 def scorecard_sections(card: Scorecard) -> Iterator[ReportSection]:
+    """Yield the scorecard as sections."""
     rows = [row for dimension in card.dimensions.values() for row in _dimension_rows(dimension)]
     advice = [
         f"{d.title}{': cost' if d.measured else ''} was not measured; {d.how_to_measure}."
@@ -65,6 +66,7 @@ def _length_section(card: Scorecard) -> ReportSection:
 
 
 def bill_section(volume: int, cost: Estimate | None) -> ReportSection:
+    """Return the projected cost of `volume` episodes a month."""
     title = f"Cost at {volume:,} episodes a month"
     if cost is None:
         return ReportSection(title, [f"Not measured; {DIMENSIONS['efficiency'].how}."])
@@ -75,6 +77,7 @@ def bill_section(volume: int, cost: Estimate | None) -> ReportSection:
 
 
 def forecast_section(forecasts: Sequence[RunEstimate], volume: int | None) -> ReportSection:
+    """Return what `--dry-run` estimates, with a row for each run."""
     cells = [_forecast_cells(each, volume) for each in forecasts]
     title = f"Dry run of {forecasts[0].suite}: nothing was run"
     return ReportSection(

@@ -34,11 +34,12 @@ class ReportSection(NamedTuple):
 
 
 def spaced(part: RenderableType) -> RenderableType:
-    """With a blank line above it."""
+    """Put a blank line above the part."""
     return Padding(part, (1, 0, 0, 0), expand=False)
 
 
 def sections_view(sections: Iterable[ReportSection]) -> RenderableType:
+    """Lay the sections out for a terminal."""
     return Group(*(spaced(Group(*_terminal_parts(s))) for s in sections if s.rows or s.lines))
 
 
@@ -56,6 +57,7 @@ def _terminal_parts(section: ReportSection) -> Iterator[RenderableType]:
 
 
 def as_markdown(sections: Iterable[ReportSection]) -> str:
+    """Lay the sections out as Markdown."""
     blocks = (block for s in sections if s.rows or s.lines for block in _markdown_blocks(s))
     return "\n\n".join(blocks) + "\n"
 
@@ -72,13 +74,16 @@ def _markdown_blocks(section: ReportSection) -> Iterator[str]:
 
 
 def escape_markdown(text: str) -> str:
-    """The text as Markdown that shows it as it is."""
+    """Return Markdown that shows the text as it is."""
     safe = _MARKUP.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), one_line(text))
     return _BARE_LINK.sub(r"\g<0>&#8288;", safe)
 
 
 class Quoted:
-    """Text with a gutter on each line after the first, whether it broke or was wrapped there."""
+    """Text from a tool or a model, laid out so that it never starts a line of the terminal.
+
+    Each line after the first has a gutter, whether the text broke or was wrapped there.
+    """
 
     def __init__(self, text: Text, *, from_first_line: bool = False) -> None:
         self.text, self.from_first_line = text, from_first_line
@@ -94,4 +99,5 @@ class Quoted:
 
 
 def plain_table(*columns: str | Column) -> Table:
+    """Return a table with no borders."""
     return Table(*columns, box=None, pad_edge=False, header_style="bold")

@@ -43,7 +43,10 @@ MAX_SLICE_VALUES = 15
 
 
 def brief_view(summary: Summary, run: RunFile) -> RenderableType:
-    """What a run ends with. A few failures are all listed; of many, only the commonest causes."""
+    """Return the summary that a run ends with. The headline comes last, where the eye lands.
+
+    A few failures are all listed; of many, only the commonest causes.
+    """
     parts = []
     are_few = summary.episodes.failed <= _MAX_FAILURES_SHOWN
     if summary.episodes.failed and are_few:
@@ -59,6 +62,7 @@ def brief_view(summary: Summary, run: RunFile) -> RenderableType:
 
 
 def full_view(summary: Summary, run: RunFile, everything: bool) -> RenderableType:
+    """Return the summary that `misstep report` prints, with every table."""
     parts = []
     most = None if everything else _MAX_FAILURES_SHOWN
     if failed := list(islice(run.episodes(outcome="failed"), most)):
@@ -73,7 +77,7 @@ def full_view(summary: Summary, run: RunFile, everything: bool) -> RenderableTyp
 
 
 def _flagged_traces(summary: Summary, run: RunFile, most: int | None) -> list[Episode]:
-    """Ungraded traces in which something was found all the same."""
+    """Return the ungraded traces in which something was found all the same."""
     if not (share := summary.metrics.get("findings")) or not share.value:
         return []
     return list(islice((e for e in run.episodes(outcome="ungraded") if e.misstep), most))
@@ -88,6 +92,7 @@ def _ending(summary: Summary, run: RunFile, steps: list[tuple[str, list[str]]]) 
 
 
 def _headline(summary: Summary) -> Iterator[Text]:
+    """Yield the lines that say who ran what, the success rate, and anything amiss with the run."""
     counts = summary.episodes
     yield Text(one_line(f"{summary.suite}, played by {summary.player}"), "bold")
     if success := summary.metrics.get("success"):
@@ -115,6 +120,7 @@ def _incomplete(summary: Summary) -> str:
 
 
 def _next_steps(summary: Summary, run: RunFile) -> Iterator[tuple[str, list[str]]]:
+    """Yield the commands worth running next, each with its purpose."""
     yield "In a browser", ["view", summary.run]
     if summary.causes:
         yield "One failure", ["show", summary.run, *_show_arguments(summary.causes[0].example)]
@@ -137,7 +143,7 @@ def _indented(text: str, style: str = "") -> RenderableType:
 
 
 def _failures_in_brief(title: str, episodes: Iterable[Episode]) -> RenderableType:
-    """A line for each."""
+    """Return a line for each failure."""
     table = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
     for episode in episodes:
         misstep = episode.misstep
@@ -216,7 +222,7 @@ def _example(cause: Cause) -> RenderableType:
 
 
 def _errors_in_brief(episodes: Iterable[Episode]) -> RenderableType:
-    """Episodes with one error share a line."""
+    """Return the errored episodes. Those with one error share a line."""
     counts, first = Counter[str](), dict[str, str]()
     for episode in episodes:
         error = shorten(one_line(failure_reason(episode)), _MAX_ERROR_LENGTH)
@@ -230,6 +236,7 @@ def _errors_in_brief(episodes: Iterable[Episode]) -> RenderableType:
 
 
 def summary_sections(summary: Summary, run: RunFile, everything: bool) -> list[ReportSection]:
+    """Return the summary as sections for a pull request. The headline comes first."""
     title, *lines = (text.plain for text in _headline(summary))
     causes = [
         [cause.title, f"{cause.failures:,}", cause.remedy]

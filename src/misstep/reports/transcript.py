@@ -19,6 +19,7 @@ _MAX_CHANGES = 12
 
 
 def episode_view(episode: Episode, *, everything: bool = False) -> RenderableType:
+    """Return an episode's events and checks, with its misstep marked."""
     limit = 10**9 if everything else _MAX_TEXT_LENGTH
     title = Text.assemble(
         (episode_label(episode), "bold"),
@@ -40,7 +41,7 @@ def episode_view(episode: Episode, *, everything: bool = False) -> RenderableTyp
 
 
 def _remarks(episode: Episode, limit: int) -> Iterator[tuple[int, Text]]:
-    """What stands under an event: what an aid told the model, and what diagnosis made of it."""
+    """Yield what stands under an event: what an aid told the model, and what diagnosis found."""
     for aid in episode.details.get("aids", ()):
         said = f"({aid['aid']} aid) {shorten(aid['text'], limit)}"
         yield aid["after_event"], Text(escape_controls(said), "dim")
@@ -63,7 +64,7 @@ def _remarks(episode: Episode, limit: int) -> Iterator[tuple[int, Text]]:
 
 
 def _diagnosis(misstep: Misstep) -> Iterator[Text]:
-    """The finding again, since the marked step may have scrolled away."""
+    """Yield the finding again, since the marked step may have scrolled away."""
     if misstep.certainty is None:
         return
     head = f"{misstep.certainty.capitalize()} cause, step {misstep.event}: "

@@ -1,4 +1,4 @@
-"""What the front end reads about a run. The server and the offline page give the same documents."""
+"""The JSON documents that the viewer's page reads, the same whether served or offline."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -39,11 +39,11 @@ class ViewedRun(Struct, frozen=True):
     path: Path
 
     def open(self) -> closing[RunFile]:
-        """Each reading has its own connection, so that a writer can tidy up when it ends."""
+        """Open the run file. Each reading has its own connection, so that a writer can tidy up."""
         return closing(RunFile(self.path))
 
     def stamp(self) -> str:
-        """Changes whenever the run does."""
+        """Return a digest that changes whenever the run does."""
         found = []
         for path in (self.path, Path(f"{self.path}-wal")):
             with suppress(OSError):
@@ -52,14 +52,14 @@ class ViewedRun(Struct, frozen=True):
         return digest(found)
 
     def identity(self) -> str:
-        """Tells this run from a later one of the same name."""
+        """Return a digest that tells this run from a later one of the same name."""
         with self.open() as file:
             header = file.header
         return digest([header.created, header.fingerprint, header.settings.model])
 
 
 def named_runs(paths: Sequence[Path]) -> list[ViewedRun]:
-    """Each file once, under a name of its own. Raises if one is no run."""
+    """Return each file once, under a name of its own. Raises `InputError` if one is no run."""
     runs: dict[str, ViewedRun] = {}
     for path in {path.resolve(): path for path in paths}.values():
         RunFile(path).close()
@@ -70,6 +70,7 @@ def named_runs(paths: Sequence[Path]) -> list[ViewedRun]:
 
 
 def catalogue(runs: Sequence[ViewedRun]) -> JsonObject:
+    """Return the list of runs, and the glossary."""
     listed = [{"name": run.name, "id": run.identity()} for run in runs]
     words = {
         "metrics": formatting.METRIC_MEANINGS,
@@ -81,7 +82,7 @@ def catalogue(runs: Sequence[ViewedRun]) -> JsonObject:
 
 
 def listing(run: ViewedRun) -> JsonObject:
-    """One short line for each episode, and the headline. It is far quicker than the summary."""
+    """Return a short row for each episode, and the headline. It is far quicker than the summary."""
     tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
     lines, success = [], (MetricAccumulator(), MetricAccumulator())
     with run.open() as file:
@@ -107,7 +108,7 @@ def listing(run: ViewedRun) -> JsonObject:
 
 
 def _add_success(rows: list[Row], usual: MetricAccumulator, solo: MetricAccumulator) -> None:
-    """As in the summary, solo episodes count only where there are no others."""
+    """Tally one task's success. As in the summary, solo episodes are kept apart."""
     if passes := [row.outcome == "passed" for row in rows if row.outcome in ("passed", "failed")]:
         tally = solo if rows[0].scores.tags.get("mode") == SOLO else usual
         tally.add(sum(passes), len(passes), len(passes))
@@ -139,6 +140,7 @@ def episodes(run: ViewedRun, keys: Iterable[EpisodeAddress]) -> list[Episode]:
 
 
 def search(run: ViewedRun, text: str) -> list[EpisodeAddress]:
+    """Return the episodes that hold this text."""
     text = text.lower()
     with run.open() as file:
         return [address_of(e) for e in file.episodes() if text in "\n".join(_texts(e)).lower()]
@@ -149,7 +151,7 @@ def address_of(episode: Episode) -> EpisodeAddress:
 
 
 def _texts(episode: Episode) -> Iterator[str]:
-    """What a search looks in. `textsOf` in source.js does the same for the offline page."""
+    """Yield the texts that a search looks in. `textsOf` in source.js does the same offline."""
     yield from (episode.task, episode.error or "", *(check.reason for check in episode.checks))
     if episode.misstep:
         yield from (episode.misstep.kind, episode.misstep.reason)

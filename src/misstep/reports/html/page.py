@@ -81,7 +81,7 @@ def _comparisons(runs: list[ViewedRun]) -> JsonObject:
 
 
 def _fitted_records(runs: list[ViewedRun], budget: int) -> tuple[int | None, list[bytes]]:
-    """Whole episodes if they fit; otherwise with the least cutting that makes them."""
+    """Pack the episodes within the budget, with long texts cut only as far as that needs."""
     for longest in _TEXT_LENGTH_LIMITS:
         room = math.inf if longest == _TEXT_LENGTH_LIMITS[-1] else budget
         records = []
@@ -94,7 +94,7 @@ def _fitted_records(runs: list[ViewedRun], budget: int) -> tuple[int | None, lis
 
 
 def _packed_records(run: ViewedRun, longest: int | None, room: float) -> bytes:
-    """A line for each episode: its key, a tab and its record. It stops once it is past `room`."""
+    """Gzip a line for each episode: its key, a tab and its record. It stops once past `room`."""
     packed = io.BytesIO()
     with run.open() as file, gzip.GzipFile(None, "wb", 6, packed, mtime=0) as lines:
         for episode in file.episodes():
@@ -106,6 +106,7 @@ def _packed_records(run: ViewedRun, longest: int | None, room: float) -> bytes:
 
 
 def _for_page(episode: Episode, longest: int | None) -> JsonObject:
+    """Return the episode as the page needs it, with texts cut to `longest`."""
     record: JsonObject = msgspec.to_builtins(episode)
     record["details"] = {"ungraded": episode.details.get("ungraded")}  # the rest is never shown
     if longest is not None:
@@ -128,12 +129,14 @@ def _cut(value: Json, longest: int) -> Json:
 
 
 class Page(NamedTuple):
+    """The page's HTML, and the Content-Security-Policy that lets nothing else run or load."""
+
     html: str
     policy: str
 
 
 def build_page(packed: Mapping[str, bytes] | None = None) -> Page:
-    """With `packed`, which holds gzipped documents by name, the page may fetch nothing at all."""
+    """Build the page. With `packed`, gzipped documents by name, it may fetch nothing at all."""
     style = _read_asset("static", "style.css")
     own = "".join(_read_asset("static", f"{name}.js") for name in _SCRIPTS)
     scripts = [*(_read_asset("vendor", name) for name in _LIBRARIES), own]
@@ -165,5 +168,5 @@ def _csp_hash(source: str) -> str:
 
 
 def _data_block(name: str, data: bytes) -> str:
-    """Base 64 has no character that could end the element."""
+    """Return data as a script element. Base 64 has no character that could end the element."""
     return f'<script type="text/plain" id="{name}">{base64.b64encode(data).decode()}</script>'

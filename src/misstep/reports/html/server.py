@@ -6,19 +6,25 @@ user's token, since others on the machine can reach the port.
 
 import re
 import secrets
-import sys
+import socket
 import threading
+import time
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from socketserver import ThreadingTCPServer
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import msgspec
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
 
 from misstep.core.errors import InputError
 from misstep.core.records import Misstep
@@ -35,23 +41,26 @@ _USUAL_PORTS = range(20_000, 30_000)  # below those that the system hands out
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 
 _NO_TOKEN = "open the whole address that misstep view printed; it holds your token"
+_NOT_OUR_PAGE = "the viewer answers only its own page"
+_SAFE_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_WHOLE_RUN = {
+    "api/listing": documents.listing,
+    "api/summary": documents.summary_of,
+    "api/scorecard": documents.scorecard_of,
+}
 
 _RunIndex = Annotated[int, msgspec.Meta(ge=0)]
 
-_WHOLE_RUN = {
-    "/api/listing": documents.listing,
-    "/api/summary": documents.summary_of,
-    "/api/scorecard": documents.scorecard_of,
-}
-
-
-@lru_cache(12)
-def _cached_document(route: str, run: ViewedRun, _stamp: str) -> msgspec.Raw:
-    """These read the whole run, so a second tab or a reload should not wait for them again."""
-    return msgspec.Raw(encode(_WHOLE_RUN[route](run)))
-
 
 class Mark(msgspec.Struct, kw_only=True):
+    """A person's verdict on one episode. Marks live beside the run file, never in it."""
+
     run_id: str
     task: str
     faults: str
@@ -64,6 +73,8 @@ class Mark(msgspec.Struct, kw_only=True):
 
 
 class _ViewerRequest(msgspec.Struct):
+    """The body of a request from the page. Each route reads the fields that it needs."""
+
     run: _RunIndex = 0
     other: _RunIndex = 0
     keys: list[EpisodeAddress] = []
@@ -71,13 +82,114 @@ class _ViewerRequest(msgspec.Struct):
     mark: Mark | None = None
 
 
-class _Refused(Exception):
-    def __init__(self, status: HTTPStatus, reason: str) -> None:
-        self.status, self.reason = status, reason
+class Viewer:
+    """The viewer's web server. It serves from a thread of its own while it is entered."""
+
+    def __init__(self, runs: Sequence[ViewedRun], port: int | None) -> None:
+        self.runs, self.page, self.token = runs, build_page(), _own_token()
+        self._locks = {name: threading.Lock() for name in _WHOLE_RUN}
+        listener = _listen(port)
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/{self.token}/"
+        app = Starlette(routes=[Route("/{path:path}", self._respond, methods=["GET", "POST"])])
+        config = uvicorn.Config(
+            app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=1
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.should_exit = True
+        self._thread.join()
+
+    def wait(self) -> None:
+        """Block until the caller is interrupted."""
+        while self._thread.is_alive():
+            time.sleep(0.5)
+
+    def read_ahead(self) -> None:
+        """List the first run while the browser is still loading the page."""
+        with suppress(InputError):  # the page asks again, and shows the error
+            self._document("api/listing", _ViewerRequest())
+
+    async def _respond(self, request: Request) -> Response:
+        headers = {"Content-Security-Policy": f"{self.page.policy}; frame-ancestors 'none'"}
+        headers |= _SAFE_HEADERS
+        status = HTTPStatus.OK.value
+        try:
+            route = self._authorized_route(request)
+            if request.method == "POST":
+                asked = await _read_request(request)
+                document = await run_in_threadpool(self._document, route, asked)
+            elif route:
+                raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such page")
+            else:
+                return HTMLResponse(self.page.html, headers=headers)
+        except HTTPException as refusal:
+            status, document = refusal.status_code, {"error": refusal.detail}
+        except (InputError, OSError) as error:
+            status, document = HTTPStatus.CONFLICT, {"error": str(error)}
+        return Response(encode(document), status, headers, "application/json; charset=utf-8")
+
+    def _authorized_route(self, request: Request) -> str:
+        """Return the path after the token, if the request is the viewer's own page's.
+
+        Another site's page gives itself away by its Origin; a rebound name, by its Host.
+        """
+        host = request.headers.get("Host", "")
+        own = f"http://{host}"
+        if not _LOOPBACK.fullmatch(host) or request.headers.get("Origin", own) != own:
+            raise HTTPException(HTTPStatus.FORBIDDEN, _NOT_OUR_PAGE)
+        token, slash, route = str(request.path_params["path"]).partition("/")
+        if not secrets.compare_digest(token.encode(), self.token.encode()):
+            raise HTTPException(HTTPStatus.FORBIDDEN, _NO_TOKEN)
+        if not slash:  # the page's own requests are relative to it
+            raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such page")
+        return route
+
+    def _document(self, route: str, asked: _ViewerRequest) -> object:
+        if max(asked.run, asked.other) >= len(self.runs):
+            raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such run")
+        run = self.runs[asked.run]
+        match route:
+            case "api/catalogue":
+                return documents.catalogue(self.runs)
+            case "api/stamps":
+                return [each.stamp() for each in self.runs]
+            case _ if route in _WHOLE_RUN:
+                with self._locks[route]:  # wait for a reading that is under way
+                    return _cached_document(route, run, run.stamp())
+            case "api/comparison":
+                return documents.comparison(run, self.runs[asked.other])
+            case "api/episodes":
+                return documents.episodes(run, asked.keys)
+            case "api/search":
+                return documents.search(run, asked.text)
+            case "api/marks":
+                return _read_marks(run)
+            case "api/mark" if asked.mark:
+                _add_mark(run, asked.mark)
+                return {}
+        raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such page")
+
+
+def _listen(port: int | None) -> socket.socket:
+    """Bind the port. With none given, take the user's usual one, or else any that is free."""
+    if port is None:
+        usual = _USUAL_PORTS[zlib.crc32(bytes(cache_folder())) % len(_USUAL_PORTS)]
+        with suppress(OSError):
+            return socket.create_server(("127.0.0.1", usual))
+    try:
+        return socket.create_server(("127.0.0.1", port or 0))
+    except (OSError, OverflowError) as error:
+        raise InputError(f"cannot listen on port {port}: {error}") from None
 
 
 def _own_token() -> str:
-    """The user's token. It is kept in a private file, so that a link outlives a restart."""
+    """Return the user's token. It is kept in a private file, so that a link outlives a restart."""
     path = cache_folder("viewer-token")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,133 +202,22 @@ def _own_token() -> str:
     return found[0].decode()
 
 
-class Viewer(ThreadingTCPServer):
-    allow_reuse_address = sys.platform != "win32"  # there, it would share a port that is in use
-    daemon_threads = True
-    request_queue_size = 64
-
-    def __init__(self, runs: Sequence[ViewedRun], port: int | None) -> None:
-        """With no `port`, it takes the user's usual one, or else any that is free."""
-        self.runs, self.page, self.token = runs, build_page(), _own_token()
-        self._locks = {route: threading.Lock() for route in _WHOLE_RUN}
-        if port is None:
-            usual = _USUAL_PORTS[zlib.crc32(bytes(cache_folder())) % len(_USUAL_PORTS)]
-            with suppress(OSError):
-                super().__init__(("127.0.0.1", usual), _Handler)
-                return
-        try:
-            super().__init__(("127.0.0.1", port or 0), _Handler)
-        except (OSError, OverflowError) as error:
-            raise InputError(f"cannot listen on port {port}: {error}") from None
-
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_address[1]}/{self.token}/"
-
-    def read_ahead(self) -> None:
-        """List the first run while the browser is still loading the page."""
-        with suppress(InputError):  # the page asks again, and shows the error
-            self.answer("/api/listing", _ViewerRequest())
-
-    def answer(self, route: str, question: _ViewerRequest) -> object:
-        if max(question.run, question.other) >= len(self.runs):
-            raise _Refused(HTTPStatus.NOT_FOUND, "there is no such run")
-        run = self.runs[question.run]
-        match route:
-            case "/api/catalogue":
-                return documents.catalogue(self.runs)
-            case "/api/stamps":
-                return [each.stamp() for each in self.runs]
-            case _ if route in _WHOLE_RUN:
-                with self._locks[route]:  # wait for a reading that is under way
-                    return _cached_document(route, run, run.stamp())
-            case "/api/comparison":
-                return documents.comparison(run, self.runs[question.other])
-            case "/api/episodes":
-                return documents.episodes(run, question.keys)
-            case "/api/search":
-                return documents.search(run, question.text)
-            case "/api/marks":
-                return _read_marks(run)
-            case "/api/mark" if question.mark:
-                _add_mark(run, question.mark)
-                return {}
-        raise _Refused(HTTPStatus.NOT_FOUND, "there is no such page")
+async def _read_request(request: Request) -> _ViewerRequest:
+    size = request.headers.get("Content-Length", "")
+    if not size.isdecimal() or int(size) > MAX_REQUEST_BYTES:
+        raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "the request is too large")
+    if not request.headers.get("Content-Type", "").startswith("application/json"):
+        raise HTTPException(HTTPStatus.FORBIDDEN, _NOT_OUR_PAGE)
+    try:
+        return msgspec.json.decode(await request.body(), type=_ViewerRequest)
+    except ValueError as error:
+        raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Viewer
-    timeout = 60
-
-    def do_GET(self) -> None:
-        if not self._is_ours():
-            self._refuse(HTTPStatus.FORBIDDEN, "the viewer answers only its own page")
-        elif (route := self._route()) is None:
-            self._refuse(HTTPStatus.FORBIDDEN, _NO_TOKEN)
-        elif route.partition("?")[0] != "/":
-            self._refuse(HTTPStatus.NOT_FOUND, "there is no such page")
-        else:
-            self._send(HTTPStatus.OK, "text/html", self.server.page.html.encode())
-
-    def do_POST(self) -> None:
-        try:
-            question = self._question()
-            if (route := self._route()) is None:
-                raise _Refused(HTTPStatus.FORBIDDEN, _NO_TOKEN)
-            document = self.server.answer(route, question)
-        except _Refused as refusal:
-            self._refuse(refusal.status, refusal.reason)
-        except (InputError, OSError) as error:
-            self._refuse(HTTPStatus.CONFLICT, str(error))
-        else:
-            self._send(HTTPStatus.OK, "application/json", encode(document))
-
-    def _route(self) -> str | None:
-        """The path after the token; None if the token is wrong."""
-        token, slash, route = self.path[1:].partition("/")
-        is_right = secrets.compare_digest(token.encode(), self.server.token.encode())
-        return slash + route if is_right else None
-
-    def _is_ours(self) -> bool:
-        """Another site's page gives itself away by its Origin; a rebound name, by its Host."""
-        host = self.headers.get("Host", "")
-        own = f"http://{host}"
-        return bool(_LOOPBACK.fullmatch(host)) and self.headers.get("Origin", own) == own
-
-    def _question(self) -> _ViewerRequest:
-        size = self.headers.get("Content-Length", "0")
-        if not size.isdecimal() or int(size) > MAX_REQUEST_BYTES:
-            raise _Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "the request is too large")
-        body = self.rfile.read(int(size))
-        if not self._is_ours() or self.headers.get_content_type() != "application/json":
-            raise _Refused(HTTPStatus.FORBIDDEN, "the viewer answers only its own page")
-        try:
-            return msgspec.json.decode(body, type=_ViewerRequest)
-        except ValueError as error:
-            raise _Refused(HTTPStatus.BAD_REQUEST, str(error)) from None
-
-    def _refuse(self, status: HTTPStatus, reason: str) -> None:
-        self._send(status, "application/json", encode({"error": reason}))
-
-    def _send(self, status: HTTPStatus, media_type: str, body: bytes) -> None:
-        headers = {
-            "Content-Type": f"{media_type}; charset=utf-8",
-            "Content-Length": str(len(body)),
-            "Content-Security-Policy": f"{self.server.page.policy}; frame-ancestors 'none'",
-            "Cache-Control": "no-store",
-            "Cross-Origin-Resource-Policy": "same-origin",
-            "Referrer-Policy": "same-origin",
-            "X-Content-Type-Options": "nosniff",
-        }
-        with suppress(ConnectionError):  # the tab was closed
-            self.send_response(status)
-            for name, value in headers.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(body)
-
-    def log_message(self, format: str, *args: object) -> None:
-        """Requests are not worth a line each."""
+@lru_cache(12)
+def _cached_document(route: str, run: ViewedRun, _stamp: str) -> msgspec.Raw:
+    """Return a document that takes the whole run to make, so that a reload need not wait again."""
+    return msgspec.Raw(encode(_WHOLE_RUN[route](run)))
 
 
 def marks_path(run: ViewedRun) -> Path:
@@ -224,7 +225,7 @@ def marks_path(run: ViewedRun) -> Path:
 
 
 def _read_marks(run: ViewedRun) -> list[Mark]:
-    """Oldest first; a later mark on the same thing replaces an earlier one."""
+    """Return the run's marks, oldest first. A later mark on the same thing replaces an earlier."""
     marks, identity = [], run.identity()
     with suppress(FileNotFoundError):
         for line in marks_path(run).read_bytes().splitlines():
