@@ -1,3 +1,4 @@
+import gzip
 import json
 import socket
 import subprocess
@@ -128,6 +129,16 @@ def test_record_once_then_replay_offline(cli, url):
     assert (missed["outcome"], missed["metrics"]["replay_misses"]) == ("failed", 1)
     Path("tape.jsonl").write_text(Path("tape.jsonl").read_text() * 2 + "{")  # two tapes, joined
     assert "tape.jsonl, line 5" in cli.refused("tools", suite)
+
+
+def test_a_gzipped_recording_is_replayed_but_never_added_to(cli, url):
+    task, path = {"expect": {"calls": [LIST]}}, Path("calls.jsonl")
+    recording = [{"mcp": url, "record": path.name}]
+    cli.run(suite_of(recording, task), "--agent", "reference")
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    assert "cannot grow" in cli.refused("run", suite_of(recording, task), "--agent", "reference")
+    replaying = suite_of([{"mcp": url, "replay": path.name}], task)
+    assert cli.run(replaying, "--agent", "reference").outcomes == ["passed"]
 
 
 def git(*words):

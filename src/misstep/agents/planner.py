@@ -27,7 +27,8 @@ from misstep.core.values import (
 )
 from misstep.core.world import Response, Tools
 from misstep.features.aids.tool_aids import known_results
-from misstep.files.documents import MAX_DEPTH, parse_yaml
+from misstep.files.documents import parse_yaml
+from misstep.files.json_files import MAX_DEPTH
 from misstep.plans.expressions import Expression, MeteredNames, Template, names_in
 from misstep.plans.interpreter import PlannedCall, PlanTooLong, run_plan
 from misstep.plans.syntax import parse_plan

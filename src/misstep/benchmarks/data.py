@@ -24,7 +24,8 @@ from misstep.core.secrets import printable
 from misstep.core.settings import Settings
 from misstep.core.values import Json, counted
 from misstep.files.disk import atomic_write, cache_folder, read_text
-from misstep.files.documents import parse_json, parse_yaml
+from misstep.files.documents import parse_yaml
+from misstep.files.json_files import parse_json
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse

@@ -2,6 +2,8 @@
 
 import codecs
 import errno
+import io
+import logging
 import os
 import re
 import shutil
@@ -10,6 +12,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import msgspec
 import platformdirs
@@ -17,12 +20,12 @@ import platformdirs
 from misstep.core.errors import DocumentError, InputError, Location, unknown
 from misstep.core.values import Json, encode, shorten
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+# What editors and spreadsheets save today. Each further candidate makes chardet misread more short
+# Western files: the DOS, Mac, ISO and Baltic code pages spoil "José", "don’t" and "très".
+_ENCODINGS = (
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp932", "euc-jp", "cp949", "big5", "gb18030", "cp874"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1258"),
 )
 
 
@@ -48,6 +51,7 @@ def cache_folder(*parts: str) -> Path:
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return a file's content, or raise `InputError`."""
     try:
         return path.read_bytes()
     except OSError as error:
@@ -55,61 +59,47 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """A file's text, with plain newlines, from any usual encoding."""
+    """Return a file's text, with plain newlines."""
     return decode_text(read_bytes(path), path)
 
 
 def decode_text(data: bytes, path: Path) -> str:
+    """Return the text in the content of the file at `path`, with plain newlines."""
     try:
-        text = data.decode(_marked_encoding(data))
-    except UnicodeDecodeError as error:
-        text = _legacy_text(data, path, error.start)
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file; save it as UTF-8 text")
+        text = data.decode(detect_encoding(io.BytesIO(data), path))
+    except UnicodeDecodeError:
+        raise _not_text(path) from None
     if "\r" in text:
         text = re.sub(r"\r+\n|\r", "\n", text)
     return text.removesuffix("\x1a")
 
 
-def _marked_encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:200:2].count(0), data[1:200:2].count(0)
-    if max(even, odd) > 4 * min(even, odd) + 2:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+def detect_encoding(file: IO[bytes], path: Path) -> str:
+    """Return the encoding of a file: UTF-8 if it is valid as that, and otherwise chardet's choice.
+
+    chardet is not asked about UTF-8, since it obeys a `charset=` that a prompt merely quotes.
+    """
+    with suppress(UnicodeDecodeError):
+        chunks = codecs.iterdecode(iter(lambda: file.read(2**20), b""), "utf-8")
+        if not any("\0" in chunk for chunk in chunks):
+            return "utf-8-sig"
+    import chardet  # slow to load
+
+    file.seek(0)
+    data = file.read()
+    encoding = chardet.detect(
+        data, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None
+    )["encoding"]
+    if encoding is None:
+        raise _not_text(path)
+    if not encoding.lower().startswith("utf"):
+        note = "Note: %s is not UTF-8, and was read as %s. If that is wrong, save it as UTF-8."
+        logging.getLogger("misstep").warning(note, path, encoding)
+    return encoding
 
 
-def _legacy_text(data: bytes, path: Path, offset: int) -> str:
-    """What Chinese or Western Windows saves, where the bytes leave no doubt which it is."""
-    runs = re.findall(rb"[\x80-\xff]+", data)
-    # Mostly valid UTF-8 is damaged UTF-8, not another encoding.
-    as_utf8 = sum(len(run) for run in runs if run.decode(errors="ignore").encode() == run)
-    if as_utf8 < sum(map(len, runs)) / 2:
-        with suppress(UnicodeDecodeError):
-            text = data.decode("gb18030")
-            if re.search("[\u4e00-\u9fff]{2}", text):
-                return text
-        if all(len(run) < 3 for run in runs) and not re.search(rb"[\xc2\xc3][\x80-\xbf]", data):
-            with suppress(UnicodeDecodeError):
-                return data.decode("cp1252")
-    line = data.count(b"\n", 0, offset) + 1
-    raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8")
-
-
-def read_lines(path: Path) -> Iterator[str]:
-    """A file's lines. A UTF-8 file is never held in memory whole."""
-    try:
-        with path.open(encoding="utf-8") as file:
-            streamable = not any("\0" in line or "\x1a" in line for line in file)
-    except (OSError, UnicodeDecodeError):
-        streamable = False
-    if not streamable:
-        yield from read_text(path).split("\n")
-        return
-    with path.open(encoding="utf-8-sig") as file:
-        yield from file
+def _not_text(path: Path) -> InputError:
+    return InputError(f"{path} is not a text file in a known encoding; save it as UTF-8 text")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """YAML and JSON files as plain data, with a way back from any value to its line."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -13,22 +12,14 @@ from ruamel.yaml.error import MarkedYAMLError, StreamMark, YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from misstep.core.errors import DocumentError, InputError, Location
-from misstep.core.values import Json, decode, encode, shorten, well_formed
+from misstep.core.values import Json, shorten, well_formed
 from misstep.files.disk import read_text
+from misstep.files.json_files import FENCE_ADVICE, MAX_DEPTH, SPACE_ADVICE, key_twice, parse_json
 
-MAX_DEPTH = 100
 # Aliases may make a document this many times its own size, plus a little.
 MAX_ALIAS_GROWTH, FREE_GROWTH = 50, 1_000_000
 _MAX_LOCATED_LENGTH = 2_000_000  # characters of JSON; finding a line in more would take too long
 
-_FENCE_ADVICE = "remove the ``` lines of the code fence"
-_SPACE_ADVICE = "replace the no-break space with a plain one"
-_JSON_ADVICE: dict[str | tuple[str, ...], str] = {
-    "```": _FENCE_ADVICE,
-    "\xa0": _SPACE_ADVICE,
-    ("//", "/*", "#"): "remove the comment",
-    ("'", "“"): 'put text in straight double quotes (")',
-}
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -37,7 +28,6 @@ _PROSE = frozenset(
     {"prompt", "instructions", "says", "say", "answer", "judge"}
     | {"user", "agent", "goal", "persona", "replies"}
 )
-_JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}]')
 _COMMENT = re.compile(r"([ \t]+)#(.*)")
 _THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?(?!,?\d)")
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|(?<!\w)'[^']*+'""")
@@ -72,7 +62,7 @@ def read_document(path: Path) -> Document:
     """A file that a user wrote. A slip that would lose a part of it in silence is refused."""
     text = read_text(path)
     if path.suffix.lower() == ".json":
-        return Document(path, parse_own_json(text, path), text)
+        return Document(path, parse_json(text, path, unique_keys=True), text)
     with _yaml_errors(text, lambda line: f"{path}, line {1 + line}"):
         return Document(path, _StrictYamlConverter(text).document(), text)
 
@@ -81,62 +71,6 @@ def parse_cell(text: str, key: str, row: Document) -> Json:
     """The YAML in a spreadsheet's cell, which is the value of `key`."""
     with _yaml_errors(text, lambda _: row.place(())):
         return _StrictYamlConverter(text).document(key)
-
-
-def parse_own_json(text: str, path: Path, first_line: int = 1) -> Json:
-    """JSON that a user wrote, and so can mend: a repeated key is refused."""
-    data = parse_json(text, path, first_line)
-    if found := _repeated_key(text, data):
-        key, line = found
-        raise InputError(f"{path}, line {first_line + line}: {_repeated_key_message(key)}")
-    return data
-
-
-def _repeated_key_message(key: str) -> str:
-    return f"the key {key!r} appears twice; remove one"
-
-
-def parse_json(text: str, path: Path, first_line: int = 1) -> Json:
-    try:
-        data = decode(text)
-    except ValueError as error:
-        line, problem = 1, str(error)
-        try:
-            json.loads(text)
-            if word := _non_number(text):
-                line = text.count("\n", 0, word.start()) + 1
-                problem = f"write a number or null in place of {word[0]}"
-        except json.JSONDecodeError as detail:
-            line, problem = _json_mistake(detail)
-        except (RecursionError, ValueError):
-            pass
-        raise InputError(f"{path}, line {first_line + line - 1}: not JSON: {problem}") from None
-    if text.count("[") + text.count("{") > MAX_DEPTH and _depth(data) > MAX_DEPTH:
-        raise InputError(f"{path}, line {first_line}: nested more than {MAX_DEPTH} levels deep")
-    return data
-
-
-def _json_mistake(error: json.JSONDecodeError) -> tuple[int, str]:
-    """Python 3.13 points at a trailing comma, and older ones at the bracket after it."""
-    text = error.doc
-    comma = text.rfind(",", 0, error.pos + 1)
-    trailing = re.compile(r",\s*[]}]").match(text, comma) if comma >= 0 else None
-    if trailing and error.pos < trailing.end():
-        return text.count("\n", 0, comma) + 1, "remove the comma after the last item"
-    for opening, advice in _JSON_ADVICE.items():
-        if text.startswith(opening, error.pos):
-            return error.lineno, advice
-    if not text.strip():
-        return 1, "the file is empty"
-    return error.lineno, f"{error.msg} (column {error.colno})"
-
-
-def _depth(data: Json) -> int:
-    level, depth = [data], 0
-    while level := [item for item in level if type(item) is dict or type(item) is list]:
-        level = [v for item in level for v in (item.values() if type(item) is dict else item)]
-        depth += 1
-    return depth
 
 
 def parse_yaml(text: str, path: Path, first_line: int = 1) -> Json:
@@ -168,12 +102,12 @@ def _yaml_advice(error: MarkedYAMLError, text: str) -> str:
     if "\\t" in problem:
         return "YAML is indented with spaces; replace the tab"
     if "'`'" in problem and "```" in text:
-        return _FENCE_ADVICE
+        return FENCE_ADVICE
     if ("mapping values" in problem or "expected ':'" in problem) and (
         space := re.search(r"^ *\xa0|^[ \w.-]+:\xa0", text, re.MULTILINE)
     ):
         line = text.count("\n", 0, space.start()) + 1
-        return f"{problem}; on line {line}, {_SPACE_ADVICE}"
+        return f"{problem}; on line {line}, {SPACE_ADVICE}"
     if error.context_mark and error.context:
         problem = f"{problem} ({error.context}, from line {error.context_mark.line + 1})"
     if "mapping values are not allowed" in problem or "but got '{'" in problem:
@@ -221,7 +155,7 @@ class _YamlConverter:
             if not isinstance(key, ScalarNode):
                 raise _node_error(key, "a key must be plain text; put text with braces in quotes")
             if key.value in own:
-                raise _node_error(key, _repeated_key_message(key.value))
+                raise _node_error(key, key_twice(key.value))
             built = self.build(value, depth + 1, key.value)
             if key.tag != f"{_TAG}merge":
                 own[well_formed(key.value)] = built
@@ -305,30 +239,6 @@ def _line_of(text: str, location: Location) -> int:
                     node, line = value, key.start_mark.line
                     break
     return line
-
-
-def _repeated_key(text: str, data: Json) -> tuple[str, int] | None:
-    """The first key that an object of this JSON text has twice, and its line from 0."""
-    # A lost key takes a colon with it, and counting those is far quicker than the search.
-    if text.count(":") == encode(data).count(b":") and "\\u003" not in text:
-        return None
-    objects: list[set[str]] = []
-    for token in _JSON_TOKEN.finditer(text):
-        if token[0] == "{":
-            objects.append(set())
-        elif token[0] == "}":
-            objects.pop()
-        elif token[2]:
-            if (key := json.loads(token[1])) in objects[-1]:
-                return key, text.count("\n", 0, token.start())
-            objects[-1].add(key)
-    return None
-
-
-def _non_number(text: str) -> re.Match[str] | None:
-    """The first NaN or Infinity, which Python writes into JSON though JSON has neither."""
-    tokens = re.finditer(r'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)', text)
-    return next((token for token in tokens if token[1]), None)
 
 
 def _text_in_comment(text: str, end: int, key: str, value: str) -> str | None:

@@ -17,6 +17,7 @@ from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import counted, digest
 from misstep.episodes.suite import Fingerprint, Suite
+from misstep.files.json_files import NOT_JSON, begins_with
 from misstep.grading.judge import satisfaction_metrics
 from misstep.models import ModelPool
 from misstep.models.pricing import parse_price
@@ -26,7 +27,6 @@ from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path,
 from misstep.suites.loader import load_suite, portable_source
 from misstep.traces.adk import eval_set_suite
 from misstep.traces.base import IMPORTED, ReadContext, Trace, TraceReader
-from misstep.traces.files import NOT_JSON, begins_with
 from misstep.traces.findings import TaskFinder, add_costs, add_findings
 from misstep.traces.loader import TraceLoader, TraceOrError, UnknownFormat, all_readers
 from misstep.traces.replay import diverged, replay

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from misstep.core.errors import InputError, Location
 from misstep.core.values import Json, JsonObject, brief
-from misstep.files.disk import read_lines, read_text
+from misstep.files.disk import read_text
 from misstep.files.documents import (
     Document,
     DocumentItem,
     parse_cell,
-    parse_own_json,
     read_document,
 )
+from misstep.files.json_files import parse_json, read_lines
 from misstep.files.spreadsheets import (
     ERROR_VALUE,
     TableCell,
@@ -85,14 +85,15 @@ def tasks_in_file(path: Path, examples: TypeExamples | None = None) -> Iterator[
 
 
 def _tasks_in_lines(path: Path) -> Iterator[DocumentItem]:
-    for number, line in enumerate(read_lines(path), 1):
-        if line := line.lstrip("\ufeff").strip():
-            if line.startswith("["):
+    for number, line in read_lines(path, any_encoding=True):
+        # Joined files leave a byte-order mark, or DOS's end-of-file mark, at a line's ends.
+        if text := line.decode(errors="replace").strip().strip("\ufeff\x1a").strip():
+            if text.startswith("["):
                 raise InputError(
                     f"{path}, line {number}: a list begins here; "
                     "put one task on each line, or end the file's name in .json"
                 )
-            data = parse_own_json(line, path, number)
+            data = parse_json(text, path, number, unique_keys=True)
             yield DocumentItem(data, Document(path, data, first_line=number))
 
 

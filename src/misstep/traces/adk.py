@@ -8,10 +8,11 @@ from misstep.core.errors import InputError
 from misstep.core.task import Task
 from misstep.core.values import Json, JsonObject, digest
 from misstep.episodes.suite import Fingerprint, Suite
+from misstep.files.json_files import JsonDocument, read_documents
 from misstep.plans.syntax import parse_plan
 from misstep.traces.base import ReadContext, Trace, TraceReader
 from misstep.traces.conversations import task_data
-from misstep.traces.files import JsonDocument, get_first, get_list, get_text, read_documents
+from misstep.traces.files import get_first, get_list, get_text
 from misstep.traces.messages import TraceBuilder, read_message
 from misstep.worlds.python import PythonSource
 

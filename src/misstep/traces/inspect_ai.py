@@ -12,21 +12,23 @@ from typing import IO
 from misstep.core.errors import InputError
 from misstep.core.records import Episode
 from misstep.core.values import Json, JsonObject
-from misstep.traces.base import ReadContext, Trace, TraceReader
-from misstep.traces.files import (
+from misstep.files.json_files import (
     MAX_DOCUMENT_BYTES,
     TOO_LARGE,
     JsonDocument,
     LimitExceeded,
+    check_expansion,
+    parse_lenient,
+)
+from misstep.traces.base import ReadContext, Trace, TraceReader
+from misstep.traces.files import (
     TextBudget,
     as_number,
-    check_expansion,
     get_count,
     get_first,
     get_list,
     get_object,
     get_text,
-    parse_json,
 )
 from misstep.traces.messages import TraceBuilder, read_message
 from misstep.traces.usage import read_usage
@@ -184,11 +186,11 @@ def _load_member(member: zipfile.ZipInfo, archive: zipfile.ZipFile, file: IO[byt
     if member.file_size > MAX_DOCUMENT_BYTES:
         raise LimitExceeded(TOO_LARGE)
     if member.compress_type == _ZSTANDARD:
-        return parse_json(_unzstd(member, file))
+        return parse_lenient(_unzstd(member, file))
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError("it is packed by a method that Inspect does not use")
     with archive.open(member) as unpacked:
-        return parse_json(unpacked.read(member.file_size))
+        return parse_lenient(unpacked.read(member.file_size))
 
 
 def _unzstd(member: zipfile.ZipInfo, file: IO[bytes]) -> bytes:

@@ -14,10 +14,7 @@ from misstep.core.errors import InputError, describe_exception
 from misstep.core.plugins import Registry
 from misstep.core.records import Episode
 from misstep.core.values import Json, counted
-from misstep.traces import adk, atif, chat, inspect_ai, tau_bench
-from misstep.traces.base import IMPORTED, ReadContext, Trace, TraceReader, check_faults
-from misstep.traces.files import (
-    MAX_COUNT,
+from misstep.files.json_files import (
     JsonDocument,
     begins_with,
     count_values,
@@ -25,6 +22,9 @@ from misstep.traces.files import (
     items_of,
     read_documents,
 )
+from misstep.traces import adk, atif, chat, inspect_ai, tau_bench
+from misstep.traces.base import IMPORTED, ReadContext, Trace, TraceReader, check_faults
+from misstep.traces.files import MAX_COUNT
 from misstep.traces.inspect_ai import archive_documents
 from misstep.traces.otel import reader as otel
 

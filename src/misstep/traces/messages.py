@@ -11,6 +11,7 @@ from misstep.core.chat import split_reasoning
 from misstep.core.records import Call, Episode, Event, Message, Refusal, Usage
 from misstep.core.values import Json, JsonObject, brief, shorten, type_name
 from misstep.core.world import ToolSpec
+from misstep.files.json_files import parse_lenient
 from misstep.traces.base import Trace
 from misstep.traces.files import (
     TextBudget,
@@ -20,7 +21,6 @@ from misstep.traces.files import (
     get_object,
     get_text,
     parse_if_json,
-    parse_json,
 )
 from misstep.traces.usage import find_usage
 
@@ -238,7 +238,7 @@ def read_arguments(given: Json) -> tuple[JsonObject, Refusal | None, str | None]
     args = given
     try:
         if isinstance(given, str):
-            args = parse_json(given) if given.strip() else None
+            args = parse_lenient(given) if given.strip() else None
     except ValueError as error:
         return {}, "malformed", f"the arguments are not valid JSON: {getattr(error, 'msg', error)}"
     if args is not None and not isinstance(args, dict):

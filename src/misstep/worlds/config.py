@@ -2,11 +2,9 @@
 specification files.
 """
 
-import gzip
 import os
 import re
 import shlex
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,7 +15,8 @@ from misstep.core.errors import DocumentError, InputError, Location
 from misstep.core.secrets import add_header_secrets
 from misstep.core.values import Json
 from misstep.files.disk import decode_text, existing_file
-from misstep.files.documents import parse_json, parse_yaml
+from misstep.files.documents import parse_yaml
+from misstep.files.json_files import READ_ERRORS, open_unpacked, parse_json
 from misstep.models.endpoint import is_http_url
 
 _SECRET_STORES = (secrets.known, secrets.given_to_servers)
@@ -98,10 +97,9 @@ def read_spec(path: Path) -> Json:
 
 def _read_bytes(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        with open_unpacked(path) as stream:
             data = stream.read(MAX_SPEC_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
+    except READ_ERRORS as error:
         raise InputError(f"cannot read {path}: {error}") from None
     if len(data) > MAX_SPEC_BYTES:
         raise InputError(f"{path} holds more than the limit of {MAX_SPEC_BYTES // 2**20} MB")

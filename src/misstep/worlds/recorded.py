@@ -4,6 +4,7 @@
 the lookup under the second, which benchmarks also use for their published results.
 """
 
+import codecs
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -33,6 +34,7 @@ from misstep.core.world import (
     shared_tools,
 )
 from misstep.files.disk import append_lines
+from misstep.files.json_files import begins_with, read_lines
 
 T = TypeVar("T")
 
@@ -146,10 +148,7 @@ def _task_of(start: WorldStart) -> str:
 
 
 def _read_lines(path: Path) -> list[bytes]:
-    try:
-        return path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines() or [b""]
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return [line.removesuffix(b"\n") for _, line in read_lines(path)] or [b""]
 
 
 def _decode_line(line: bytes, kind: type[T], path: Path, number: int) -> T:
@@ -170,12 +169,14 @@ class RecordingSource:
         self._header = secrets.masked(
             _RecordingHeader(1, list(inner.tools.values()), self.instructions)
         )
-        if (
-            path.exists()
-            and _decode_line(_read_lines(path)[0], _RecordingHeader, path, 1).tools
-            != self._header.tools
-        ):
-            raise InputError(f"{path} is a recording of other tools; name a new file")
+        if path.exists():
+            if (
+                _decode_line(_read_lines(path)[0], _RecordingHeader, path, 1).tools
+                != self._header.tools
+            ):
+                raise InputError(f"{path} is a recording of other tools; name a new file")
+            if not (begins_with(path, b'{"') or begins_with(path, codecs.BOM_UTF8)):
+                raise InputError(f"{path} is not plain UTF-8, so it cannot grow; name a new file")
 
     @asynccontextmanager
     async def open(self, start: WorldStart) -> AsyncIterator[World]:

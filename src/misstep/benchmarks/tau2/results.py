@@ -32,8 +32,8 @@ from misstep.core.settings import Settings
 from misstep.core.task import UNFAMILIAR_SUFFIX, Task
 from misstep.core.values import Json, JsonObject, encode
 from misstep.episodes.suite import CLEAN_STOPS, Suite
+from misstep.files.json_files import parse_lenient
 from misstep.traces.base import ExportedRun, ReadContext, Trace
-from misstep.traces.files import parse_json
 
 # Upstream's termination reasons that have another name here.
 _STOPS = {
@@ -180,7 +180,7 @@ def _simulations(results: _ResultsFile, origin: ReadContext) -> Iterator[tuple[s
 def _load_simulation(source: Json | Path) -> Json:
     if source is None:
         raise ValueError("it is listed, and it is missing")
-    return parse_json(source.read_bytes()) if isinstance(source, Path) else source
+    return parse_lenient(source.read_bytes()) if isinstance(source, Path) else source
 
 
 def _episode(run: _Simulation, case: PreparedTask, judged: Json, strict: bool) -> Episode:

@@ -14,9 +14,10 @@ from typing import NamedTuple, TypeGuard
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Event, Message, Usage, calls_in
 from misstep.core.values import Json, digest
+from misstep.files.json_files import MAX_TRACE_DEPTH
 from misstep.traces import base
 from misstep.traces.base import ReadContext, Trace, TraceReader
-from misstep.traces.files import MAX_DEPTH, as_text, get_count, get_first, get_text, parse_if_json
+from misstep.traces.files import as_text, get_count, get_first, get_text, parse_if_json
 from misstep.traces.messages import MAX_OPEN_CALLS, OpenCalls, TraceBuilder, read_message
 from misstep.traces.otel.spans import (
     UNNAMED,
@@ -60,7 +61,7 @@ class SpanTree:
         self.spans = sorted(spans, key=lambda span: (span.start, len(list(self.ancestors(span)))))
 
     def ancestors(self, span: Span) -> Iterator[Span]:
-        for _ in range(MAX_DEPTH):  # parents may form a ring
+        for _ in range(MAX_TRACE_DEPTH):  # parents may form a ring
             if (parent := self._by_id.get(span.parent)) is None or parent is span:
                 return
             yield (span := parent)

@@ -15,15 +15,8 @@ from msgspec import Struct
 
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, to_plain
-from misstep.traces.files import (
-    as_number,
-    get_first,
-    get_list,
-    get_object,
-    get_text,
-    parse_if_json,
-    parse_json,
-)
+from misstep.files.json_files import parse_lenient
+from misstep.traces.files import as_number, get_first, get_list, get_object, get_text, parse_if_json
 from misstep.traces.messages import text_of
 from misstep.traces.usage import span_usage
 
@@ -461,7 +454,7 @@ def _tool_result(fields: JsonObject, events: dict[str, JsonObject]) -> Json:
         fields, "ai.toolCall.result"
     ):  # Vercel's AI SDK puts even text in quotes
         with suppress(ValueError):
-            return parse_json(as_json) if as_json.startswith('"') else as_json
+            return parse_lenient(as_json) if as_json.startswith('"') else as_json
     if (result := get_first(fields, *_RESULTS)) is not None:
         return result
     return parse_if_json(get_first(events.get("gen_ai.choice"), "message"))

@@ -11,7 +11,7 @@ from misstep.core.schema import SchemaValidator
 from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import Response, ToolSpec
 from misstep.files.disk import read_text
-from misstep.files.documents import parse_json
+from misstep.files.json_files import parse_json
 from misstep.retrieval.search import Bm25, WholeQueryRetriever
 
 MAX_PASSAGE_CHARS = 700  # characters, unless one sentence is longer
