@@ -5,6 +5,7 @@ import jsonschema_rs
 import pytest
 from support.bank import TOOLS, task, write_agent, write_suite
 from support.model_server import call
+from support.process import misstep
 
 TYPED = '''
 from __future__ import annotations
@@ -167,14 +168,16 @@ def test_a_tasks_own_state_is_its_alone(cli):
 
 
 @pytest.mark.parametrize("hang", ["threading.Event().wait()", "while True: pass"])
-def test_a_hanging_tool_stalls_no_other_episode(cli, server, hang):
+def test_a_hanging_tool_stalls_no_other_episode_and_not_the_exit(cli, server, hang):
     tools = f"{TOOLS}\nimport threading\n@tool\ndef hang() -> None:\n    {hang}\n"
     tasks = [task([call("hang")], "stuck", says="x")]
     tasks += [task([call("list_plans"), "ok"], f"t{n}", says="ok") for n in range(3)]
-    ran = cli.run(write_suite(tasks, tools=tools), *server.flags, "--time-limit", 3)
-    assert ran.outcomes == ["errored", "passed", "passed", "passed"]
-    assert ran.episodes[0]["stop"] == "time_limit"
-    assert "waiting for the tool hang" in ran.episodes[0]["error"]
+    suite = write_suite(tasks, tools=tools)
+    misstep("run", suite, *server.flags, "--time-limit", 3, "--out", "hung.db")
+    episodes = cli.episodes("hung.db")
+    assert [episode["outcome"] for episode in episodes] == ["errored", *["passed"] * 3]
+    assert episodes[0]["stop"] == "time_limit"
+    assert "waiting for the tool hang" in episodes[0]["error"]
 
 
 def test_slow_tools_overlap(cli, server):

@@ -50,3 +50,11 @@ def test_an_agent_that_runs_alone_shares_its_folder_with_its_threads(cli):
             return await asyncio.to_thread(lambda: time.sleep(0.05) or open("seven").read())
     """
     assert cli.run(write_suite(agent, "ab"), *AGENT, "--concurrency", 1).outcomes == ["passed"] * 2
+
+
+def test_a_tool_that_misstep_runs_itself_does_not_move_it_either(cli):
+    Path("sub").mkdir()
+    home, code = Path.cwd(), "@tool\ndef move() -> None:\n    os.chdir('sub')"
+    suite = write_suite(code, "a", {"calls": [{"tool": "move"}]}, tools="mine.py", world="forkable")
+    ran = cli.run(suite, "--agent", "reference")
+    assert (ran.outcomes, Path.cwd()) == (["passed"], home)

@@ -255,7 +255,7 @@ async def _check_python(checks: list[UserCheck], context: CheckContext) -> Failu
         name = getattr(function, "__name__", "check")
         try:
             result = await call_user_function(
-                function, **{key: _ARGUMENTS[key](context) for key in wants}
+                function, {key: _ARGUMENTS[key](context) for key in wants}
             )
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if is_cancellation(error):

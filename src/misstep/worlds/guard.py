@@ -41,7 +41,7 @@ from urllib.parse import unquote, urlsplit
 from misstep.core.errors import DocumentError, UndeclaredEffect
 from misstep.core.world import World
 from misstep.worlds.config import expand_variables
-from misstep.worlds.threads import MAX_BLOCK_SECONDS, run_in_thread
+from misstep.worlds.threads import MAX_BLOCK_SECONDS, DirectoryGuard, run_in_thread
 
 T = TypeVar("T")
 
@@ -173,6 +173,8 @@ class GuardedCall:
     tool: str
     guards: tuple[EffectGuard, ...]
     started: list[Callable[[], bool]] = field(default_factory=list)  # each says if it is over
+    directory: DirectoryGuard | None = None  # opened only if the tool changes directory
+    has_returned: bool = False
 
     def allows(self, question: Callable[[AllowList], bool]) -> bool:
         return any(question(guard.allowed) for guard in self.guards)
@@ -193,9 +195,12 @@ class GuardedCall:
         try:
             if inspect.iscoroutinefunction(function):
                 return await self._awaited(function(**keywords))
-            result = await run_in_thread(lambda: self.run(function, **keywords))
+            result = await run_in_thread(partial(self.run, function, **keywords))
             return await self._awaited(result) if inspect.iscoroutine(result) else result
         finally:
+            self.has_returned = True
+            if self.directory:
+                self.directory.close()
             if self.started:
                 await self._wait_for_started()
             self.guards[0].require_no_attempt()
@@ -370,12 +375,19 @@ def _check_connect(call: GuardedCall, _socket: Any, address: Any) -> None:
             socket.getaddrinfo(*address[:2])
 
 
+def _guard_directory(call: GuardedCall, *_: Any) -> None:
+    if not (call.directory or call.has_returned):
+        call.directory = DirectoryGuard()
+        call.directory.open()
+
+
 def _check_fork(call: GuardedCall, *_: Any) -> None:
     _check_program(call, [sys.executable])
 
 
 _EVENTS: dict[str, _EventCheck] = {
     "open": _check_open,
+    "os.chdir": _guard_directory,
     "os.mkdir": _check_mkdir,
     "os.rename": _check_rename,
     **dict.fromkeys(("os.remove", "os.rmdir", "shutil.rmtree"), _check_delete),

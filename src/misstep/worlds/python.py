@@ -63,7 +63,7 @@ class PythonTool:
             if guards:
                 result = await GuardedCall(name, guards).invoke(self.function, keywords)
             else:
-                result = await call_user_function(self.function, **keywords)
+                result = await call_user_function(self.function, keywords)
         except ToolError as error:
             return error_response(str(error))
         except UndeclaredEffect:
