@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from misstep.agents.base import EpisodeHandle, seen_by_agent
+from misstep.agents.base import EpisodeHandle
 from misstep.core.chat import (
     AssistantMessage,
     ChatMessage,
@@ -11,7 +11,7 @@ from misstep.core.chat import (
     UserMessage,
 )
 from misstep.core.options import switch
-from misstep.core.records import Actor, Attachment, Call, Event, Message
+from misstep.core.records import Actor, Attachment, Event, Message, Turn, turns
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.world import Response
@@ -25,38 +25,48 @@ _VIEWABLE_TYPES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
 
 async def run_native(handle: EpisodeHandle, _task: Task) -> None:
     attach = sees_files(handle.settings)
-    turns = as_messages(seen_by_agent(handle.events), attach)
+    messages = as_messages(handle.events, attach)
     while True:
-        reply = await handle.generate(handle.request(turns))
-        turns.append(reply)
+        reply = await handle.generate(handle.request(messages))
+        messages.append(reply)
         if reply.calls:
             responses = await handle.call_tools(reply.calls, aside=reply.text)
             for call, response in zip(reply.calls, responses, strict=True):
-                turns.append(tool_message(call, response, attach))
+                messages.append(tool_message(call, response, attach))
         elif (answer := await handle.say(reply.text)) is not None:
-            turns.append(UserMessage(answer))
+            messages.append(UserMessage(answer))
         else:
             return
 
 
 def as_messages(events: list[Event], attach: bool = True) -> list[ChatMessage]:
-    """The conversation so far, for a model that joins it as the agent."""
-    turns: list[ChatMessage] = []
-    aside = ""  # words that came with the next call
-    for index, event in enumerate(events):
-        if isinstance(event, Call):
-            call = ToolCall(event.tool, event.args, event.id or f"past{index:05}")
-            response = Response(event.result or "", event.error, attachments=event.attachments)
-            turns += [AssistantMessage(aside, calls=(call,)), tool_message(call, response, attach)]
-            aside = ""
-        elif isinstance(event, Message) and event.aside:
-            aside = event.text
-        elif isinstance(event, Message):
-            mine = event.actor == "agent"
-            turns.append(
-                AssistantMessage(event.text) if mine else UserMessage(event.text, event.attachments)
+    """Return the conversation so far, for a model that joins it as the agent."""
+    messages: list[ChatMessage] = []
+    for turn in turns(events):
+        first = turn.first
+        if first.actor == "agent" and turn.calls:
+            messages += _call_messages(turn, len(messages), attach)
+        elif isinstance(first, Message) and not first.aside:
+            is_own = first.actor == "agent"
+            messages.append(
+                AssistantMessage(first.text)
+                if is_own
+                else UserMessage(first.text, first.attachments)
             )
-    return turns
+    return messages
+
+
+def _call_messages(turn: Turn, position: int, attach: bool) -> list[ChatMessage]:
+    """Return a past turn's calls and their results. `position` numbers calls that have no id."""
+    results = [
+        tool_message(
+            ToolCall(call.tool, call.args, call.id or f"past{number:05}"),
+            Response(call.result or "", call.error, attachments=call.attachments),
+            attach,
+        )
+        for number, call in enumerate(turn.calls, position)
+    ]
+    return [AssistantMessage(turn.text, tuple(result.call for result in results)), *results]
 
 
 def sees_files(settings: Settings, actor: Actor = "agent") -> bool:

@@ -277,3 +277,43 @@ def messages_in(events: Iterable[Event], actor: Actor) -> Iterator[tuple[int, Me
     for index, event in enumerate(events):
         if isinstance(event, Message) and event.actor == actor:
             yield index, event
+
+
+class Turn(Struct):
+    """One party's turn: a message, a wait, or calls and the asides that came with them."""
+
+    events: list[Event]
+
+    @property
+    def first(self) -> Event:
+        """The first event, which holds the turn's usage and reasoning."""
+        return self.events[0]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(e.text for e in self.events if isinstance(e, Message) and e.text)
+
+    @property
+    def calls(self) -> list[Call]:
+        return [event for event in self.events if isinstance(event, Call)]
+
+
+def turns(events: Iterable[Event]) -> list[Turn]:
+    """Group consecutive events into turns."""
+    grouped: list[Turn] = []
+    for event in events:
+        if grouped and _same_turn(grouped[-1].events[-1], event):
+            grouped[-1].events.append(event)
+        else:
+            grouped.append(Turn([event]))
+    return grouped
+
+
+def _same_turn(last: Event, event: Event) -> bool:
+    if (last.actor, last.turn) != (event.actor, event.turn):
+        return False
+    if not all(isinstance(e, Call) or (isinstance(e, Message) and e.aside) for e in (last, event)):
+        return False
+    # Only the agent's turns are numbered, and not those of a history that a task begins with.
+    is_numbered = event.actor == "agent" and event.turn != 0
+    return is_numbered or (event.usage is None and event.source == last.source)

@@ -1,7 +1,7 @@
 """Going on from a stored run: finishing it, or running one failed episode again from its misstep."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from misstep.agents.base import Agent, EpisodeHandle
 from misstep.core.chat import AssistantMessage, Model, ModelRequest, Models, Role, ToolCall
 from misstep.core.errors import InputError
-from misstep.core.records import Call, Episode, Event, Message, Misstep, Wait
+from misstep.core.records import Call, Episode, Event, Message, Misstep, Turn, Wait, turns
 from misstep.core.task import UNFAMILIAR_SUFFIX, EpisodeKey, Task
 from misstep.core.values import counted
 from misstep.episodes.suite import Fingerprint
@@ -107,29 +107,8 @@ def _repaired_history(events: Sequence[Event], misstep: Misstep) -> list[Event]:
     return past
 
 
-def _group_turns(events: Sequence[Event]) -> Iterator[list[Event]]:
-    """The events of each turn: a message, a wait, or calls with the words that came with them."""
-    turn: list[Event] = []
-    for event in events:
-        if turn and not _continues(turn[-1], event):
-            yield turn
-            turn = []
-        turn.append(event)
-    if turn:
-        yield turn
-
-
-def _continues(last: Event, event: Event) -> bool:
-    is_open = isinstance(last, Call) or (isinstance(last, Message) and last.aside)
-    is_same_turn = (last.actor, last.turn, event.usage) == (event.actor, event.turn, None)
-    return is_open and is_same_turn and isinstance(event, Call)
-
-
-def _as_reply(turn: list[Event]) -> AssistantMessage:
-    text = turn[0].text if isinstance(turn[0], Message) else ""
-    return AssistantMessage(
-        text, tuple(_as_tool_call(event) for event in turn if isinstance(event, Call))
-    )
+def _as_reply(turn: Turn) -> AssistantMessage:
+    return AssistantMessage(turn.text, tuple(map(_as_tool_call, turn.calls)))
 
 
 def _as_tool_call(call: Call) -> ToolCall:
@@ -144,14 +123,12 @@ class _HistoryReplayer:
     def __init__(self, past: list[Event], agent: Agent, models: Models) -> None:
         self.past, self.agent, self.models = past, agent, models
         # Only a turn that a model took has usage. The scene says the rest again by itself.
-        by_model = (
-            turn for turn in _group_turns(past) if turn[0].actor == "user" and turn[0].usage
-        )
+        by_model = (turn for turn in turns(past) if turn.first.actor == "user" and turn.first.usage)
         self._user_replies = deque(map(_as_reply, by_model))
 
     async def play(self, handle: EpisodeHandle, task: Task) -> str | None:
-        for turn in _group_turns(self.past[len(handle.events) :]):
-            first, reply = turn[0], _as_reply(turn)
+        for turn in turns(self.past[len(handle.events) :]):
+            first, reply = turn.first, _as_reply(turn)
             if first.actor != "agent":
                 continue
             if isinstance(first, Wait):

@@ -8,21 +8,26 @@ from typing import NamedTuple
 
 from misstep.agents import agent_traits
 from misstep.core.errors import InputError
-from misstep.core.records import Call, Episode, Event, Message, Usage, calls_in, messages_in
+from misstep.core.records import Call, Episode, Event, Message, Usage, calls_in, messages_in, turns
 from misstep.core.secrets import printable
 from misstep.core.task import UNFAMILIAR_SUFFIX, Match, Task
 from misstep.core.values import JsonObject, counted, encode
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.features.faults.setup import instructions_under
 from misstep.models.formats.base import without_none
-from misstep.models.formats.openai_chat import write_assistant, write_call, write_result
+from misstep.models.formats.openai_chat import (
+    write_assistant,
+    write_call,
+    write_message,
+    write_result,
+)
 from misstep.plans.expressions import escape_placeholders
 from misstep.traces import base
 from misstep.traces.base import IMPORTED, ExportedRun, NoSuite
 
 
 class ExportedTurn(NamedTuple):
-    """A message of the user's, or one reply of the agent's."""
+    """A message of the user's or a reply of the agent's, with an id for each call."""
 
     actor: str
     text: str
@@ -99,21 +104,13 @@ class RunConversations:
 
 
 def exported_turns(events: list[Event]) -> Iterator[ExportedTurn]:
-    """Waits, and a simulated user's own calls and asides, are left out."""
-    seen = [(index, event) for index, event in enumerate(events) if _is_seen(event)]
+    """Yield the turns that the agent saw: no waits, and no calls or asides of a simulated user."""
+    positions = {id(event): index for index, event in enumerate(events)}
     taken: set[str] = set()
-    for _, group in groupby(seen, key=lambda pair: _turn_key(*pair)):
-        together = dict(group)
-        texts = [event.text for event in together.values() if isinstance(event, Message)]
-        calls = {
-            _unique_id(event, index, taken): event
-            for index, event in together.items()
-            if isinstance(event, Call)
-        }
-        head = next(iter(together.values()))
-        yield ExportedTurn(
-            head.actor, "\n".join(filter(None, texts)), calls, head.reasoning, head.usage
-        )
+    for turn in turns(filter(_is_seen, events)):
+        calls = {_unique_id(call, positions[id(call)], taken): call for call in turn.calls}
+        first = turn.first
+        yield ExportedTurn(first.actor, turn.text, calls, first.reasoning, first.usage)
 
 
 def arguments_of(call: Call) -> str:
@@ -129,20 +126,6 @@ def _is_seen(event: Event) -> bool:
     return isinstance(event, Call) and event.actor == "agent"
 
 
-def turn_start(events: list[Event], index: int) -> int:
-    """Where the turn that holds this event begins."""
-    key = _turn_key(index, events[index])
-    while index and _is_seen(last := events[index - 1]) and _turn_key(index - 1, last) == key:
-        index -= 1
-    return index
-
-
-def _turn_key(index: int, event: Event) -> tuple[int, int | None]:
-    """What is said aloud is a turn of its own. Calls share one with the words beside them."""
-    aloud = isinstance(event, Message) and not event.aside
-    return event.turn, index if aloud else None
-
-
 def _unique_id(call: Call, index: int, taken: set[str]) -> str:
     call_id = call.id
     while not call_id or call_id in taken:
@@ -152,19 +135,17 @@ def _unique_id(call: Call, index: int, taken: set[str]) -> str:
 
 
 def openai_messages(instructions: str, events: list[Event]) -> list[JsonObject]:
-    system = [{"role": "system", "content": instructions}] if instructions else []
-    return system + [message for turn in exported_turns(events) for message in _openai_turn(turn)]
-
-
-def _openai_turn(turn: ExportedTurn) -> Iterator[JsonObject]:
-    if turn.actor == "user":
-        yield {"role": "user", "content": turn.text}
-        return
-    calls = [write_call(key, call.tool, arguments_of(call)) for key, call in turn.calls.items()]
-    yield write_assistant(turn.text, calls)
-    for key, call in turn.calls.items():
-        if call.result is not None:
-            yield write_result(key, call.result)
+    """Return the conversation as chat completions' messages. Malformed arguments stay so."""
+    messages = [write_message("system", instructions)] if instructions else []
+    for turn in exported_turns(events):
+        if turn.actor == "user":
+            messages.append(write_message("user", turn.text))
+            continue
+        calls = turn.calls.items()
+        entries = [write_call(key, call.tool, arguments_of(call)) for key, call in calls]
+        messages.append(write_assistant(turn.text, entries))
+        messages += [write_result(key, c.result) for key, c in calls if c.result is not None]
+    return messages
 
 
 def task_data(episode: Episode, match: Match) -> JsonObject:

@@ -11,7 +11,7 @@ from misstep.agents import agent_traits
 from misstep.agents.base import seen_by_agent
 from misstep.core.errors import InputError
 from misstep.core.faults import hinted_wait
-from misstep.core.records import Call, Episode, Event, Message, Wait, calls_in, messages_in
+from misstep.core.records import Call, Episode, Event, Message, Wait, calls_in, messages_in, turns
 from misstep.core.values import JsonObject, counted, encode
 from misstep.core.world import Tools, ToolSpec
 from misstep.episodes.orchestrator import GIVE_UP, MAX_WAIT_SECONDS, WAIT, wait_response
@@ -20,7 +20,7 @@ from misstep.models.formats.base import without_none
 from misstep.models.formats.openai_chat import write_tool
 from misstep.models.portable_tools import PortableTools
 from misstep.traces.base import IMPORTED, ExportedRun
-from misstep.traces.conversations import RunConversations, openai_messages, turn_start
+from misstep.traces.conversations import RunConversations, openai_messages
 
 _MakeRecord = Callable[[Episode, RunConversations], JsonObject | None]
 
@@ -76,7 +76,8 @@ def _preference_record(episode: Episode, conversations: RunConversations) -> Jso
         return None
     example = _training_example(episode, conversations)
     # Words that came with the call belong to the turn that is being replaced.
-    start, made, tools = turn_start(example.events, at), example.events[at], example.tools(at)
+    start = at + 1 - len(turns(example.events[: at + 1])[-1].events)
+    made, tools = example.events[at], example.tools(at)
     if any(calls_in(example.events[start:at])):
         raise NotExportable("the repair may rest on the result of a call made in the same turn")
     better = _repaired_event(misstep.repair, episode, at, example)

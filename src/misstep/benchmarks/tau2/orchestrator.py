@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from misstep.agents import agent_traits
 from misstep.benchmarks.tau2.options import Tau2Options
 from misstep.benchmarks.tau2.prompts import DONE
-from misstep.benchmarks.tau2.records import NOT_RUN, STOP, STOP_TOKENS, events_of, turns_of
+from misstep.benchmarks.tau2.records import NOT_RUN, STOP, STOP_TOKENS, events_of
 from misstep.benchmarks.tau2.world import PreparedTask
 from misstep.core.chat import (
     AssistantMessage,
@@ -19,7 +19,7 @@ from misstep.core.chat import (
     UserMessage,
 )
 from misstep.core.errors import EpisodeError
-from misstep.core.records import Actor, Call, Event, Message
+from misstep.core.records import Actor, Call, Event, Message, turns
 from misstep.core.values import counted, well_formed
 from misstep.core.world import Response, ToolSpec
 from misstep.episodes.orchestrator import Ending, EpisodeConfig, Orchestrator
@@ -185,15 +185,13 @@ def _is_stop(text: str) -> bool:
 
 def _user_view(events: Sequence[Event]) -> list[ChatMessage]:
     """Return the conversation with the roles swapped, as the user's model is sent it."""
-    turns: list[ChatMessage] = []
-    for turn in turns_of(events):
-        first, made = turn[0], [event for event in turn if isinstance(event, Call)]
-        text = first.text if isinstance(first, Message) else ""
-        if first.actor == "user":
-            asked = tuple(ToolCall(c.tool, c.args, c.id) for c in made)
-            turns.append(AssistantMessage(text, asked))
-            for call, event in zip(asked, made, strict=True):
-                turns.append(ToolMessage(call, event.result or "", event.error is not None))
-        elif not made:
-            turns.append(UserMessage(text))
-    return turns
+    messages: list[ChatMessage] = []
+    for turn in turns(events):
+        if turn.first.actor == "user":
+            asked = tuple(ToolCall(c.tool, c.args, c.id) for c in turn.calls)
+            messages.append(AssistantMessage(turn.text, asked))
+            for call, event in zip(asked, turn.calls, strict=True):
+                messages.append(ToolMessage(call, event.result or "", event.error is not None))
+        elif isinstance(turn.first, Message) and not turn.calls:
+            messages.append(UserMessage(turn.text))
+    return messages

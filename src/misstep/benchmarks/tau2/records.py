@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from misstep.core.records import Actor, Call, Event, Message, Usage, Wait
+from misstep.core.records import Actor, Call, Event, Message, Usage, Wait, turns
 from misstep.core.values import Json, JsonObject
 
 Requestor = Literal["assistant", "user"]
@@ -243,35 +243,16 @@ def _unanswered(call: Call) -> str:
     return f"the call to {call.tool} in message {call.source} has no result"
 
 
-def turns_of(events: Sequence[Event]) -> Iterator[list[Message | Call]]:
-    """The events of each message that a party sent: its text, its calls, or both."""
-    turn: list[Message | Call] = []
-    for event in events:
-        if not isinstance(event, Wait):
-            if turn and not _continues(turn[-1], event):
-                yield turn
-                turn = []
-            turn.append(event)
-    if turn:
-        yield turn
-
-
-def _continues(last: Message | Call, event: Message | Call) -> bool:
-    together = (last.actor, last.turn, last.source) == (event.actor, event.turn, event.source)
-    is_open = isinstance(last, Call) or last.aside
-    return together and is_open and isinstance(event, Call) and event.usage is None
-
-
 def messages_of(events: Sequence[Event]) -> Iterator[JsonObject]:
     """Yield the events as upstream's messages."""
-    for turn in turns_of(events):
-        first, calls = turn[0], [event for event in turn if isinstance(event, Call)]
+    for turn in turns(event for event in events if not isinstance(event, Wait)):
+        first, calls = turn.first, turn.calls
         role = _ROLES[first.actor]
         made = [
             {"id": call.id, "name": call.tool, "arguments": call.args, "requestor": role}
             for call in calls
         ]
-        text = first.text if isinstance(first, Message) else None
+        text = turn.text if len(turn.events) > len(calls) else None
         yield {
             "role": role,
             "content": text,

@@ -143,7 +143,7 @@ def write_messages(
 
     A result can hold only text here, so its files follow that turn's results as the user's.
     """
-    messages: list[JsonObject] = [{"role": "system", "content": system}] if system else []
+    messages = [write_message("system", system)] if system else []
     files: list[JsonObject] = []
     for turn in turns:
         if isinstance(turn, ToolMessage):
@@ -153,18 +153,22 @@ def write_messages(
                 files += _write_parts(UserMessage(caption, turn.attachments))
             continue
         if files:
-            messages.append({"role": "user", "content": files})
+            messages.append(write_message("user", files))
             files = []
         if isinstance(turn, UserMessage):
             content = _write_parts(turn) if turn.attachments else turn.text
-            messages.append({"role": "user", "content": content})
+            messages.append(write_message("user", content))
         elif turn.echo:
             messages.append(turn.echo[0])
         else:
             messages.append(
                 write_assistant(turn.text, [_write_past_call(c, tools) for c in turn.calls])
             )
-    return [*messages, {"role": "user", "content": files}] if files else messages
+    return [*messages, write_message("user", files)] if files else messages
+
+
+def write_message(role: str, content: str | list[JsonObject]) -> JsonObject:
+    return {"role": role, "content": content}
 
 
 def write_assistant(text: str, calls: list[JsonObject]) -> JsonObject:
