@@ -123,6 +123,18 @@ def test_the_guard_blocks_a_never_call_and_the_attempt_still_fails(cli):
     assert (episode["outcome"], episode["events"][1]["refusal"]) == ("failed", "blocked")
 
 
+@pytest.mark.parametrize("check", [{"never": ["close_account"]}, {"rules": CONFIRM}])
+def test_the_guard_blocks_what_a_nested_checkpoint_forbids(cli, check):
+    suite = talking_suite({"checkpoints": [{"checkpoints": [check]}]})
+    closing = cli.run(suite, *moves(CLOSE), "-o", "enforce=true").only["events"][1]
+    assert (closing["refusal"], closing.get("changes")) == ("blocked", None)
+
+
+def test_the_reference_agent_asks_for_the_consent_that_a_checkpoint_requires(cli):
+    suite = talking_suite({"calls": [CLOSE], "checkpoints": [{"rules": CONFIRM}]}, user={})
+    assert cli.run(suite, "--agent", "reference").outcomes == ["passed"]
+
+
 def test_at_most_counts_only_calls_that_took_effect(cli):
     suite = talking_suite({"rules": [{"at_most": {"deposit": 1}}]})
     miss = call("deposit", account_id="X", amount=1)

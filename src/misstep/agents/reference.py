@@ -11,7 +11,7 @@ from misstep.core.task import OneOf, Task, User, call_steps, shortest_first
 from misstep.core.values import Json, encode, format_call
 from misstep.core.world import Response, error_response
 from misstep.grading.context import rubric_leaves
-from misstep.grading.rules import ConfirmRule
+from misstep.grading.rules import prohibitions
 from misstep.plans.expressions import as_text, names_in
 from misstep.plans.interpreter import PlannedCall, run_plan
 from misstep.text.consent import has_consent
@@ -135,8 +135,7 @@ async def _ask_for_facts(move: PlannedCall, user: User, handle: EpisodeHandle) -
 async def _ask_for_consent(
     move: PlannedCall, user: User, task: Task, handle: EpisodeHandle
 ) -> None:
-    rules = [rule for rule in task.expect.get("rules", ()) if isinstance(rule, ConfirmRule)]
-    governed = {tool for rule in rules for tool in rule.tools}
+    governed = prohibitions(task).confirm_tools
     if move.step.tool not in governed:
         return
     calls = [format_call(move.step.tool, move.args, _NO_TRUNCATION)]

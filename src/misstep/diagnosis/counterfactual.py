@@ -24,7 +24,7 @@ from misstep.episodes.suite import Suite
 from misstep.grading.alignment import has_unknown_arguments, is_write, later_calls
 from misstep.grading.context import CheckContext, Failure, Route
 from misstep.grading.result_values import missing_values, revealed_values
-from misstep.grading.rules import ConfirmRule
+from misstep.grading.rules import prohibitions
 from misstep.plans.expressions import names_in
 from misstep.plans.interpreter import PlannedCall
 from misstep.text.answers import answer_cells
@@ -294,8 +294,7 @@ def new_call(tool: str, args: JsonObject, actor: Actor, context: CheckContext) -
 
 def _reference_events(planned_calls: Iterable[PlannedCall], context: CheckContext) -> list[Event]:
     """Return the planned calls as events, each after the consent that the task's rules ask for."""
-    rules = context.task.expect.get("rules", ())
-    governed = {tool for rule in rules if isinstance(rule, ConfirmRule) for tool in rule.tools}
+    governed = prohibitions(context.task).confirm_tools
     steps: list[Event] = []
     for planned in planned_calls:
         actor = "agent" if context.task.solo else planned.step.actor

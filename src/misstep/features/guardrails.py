@@ -11,7 +11,7 @@ from misstep.core.values import JsonObject
 from misstep.core.world import Response, WorldWrapper, error_response
 from misstep.episodes.orchestrator import EpisodeConfig
 from misstep.episodes.suite import Suite
-from misstep.grading.rules import BulkRule, CallHistory, ForbiddenCall, Rule, find_violation
+from misstep.grading.rules import BulkRule, CallHistory, prohibitions
 
 
 def is_enforced(settings: Settings) -> bool:
@@ -19,7 +19,7 @@ def is_enforced(settings: Settings) -> bool:
 
 
 async def enforce_rules(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
-    if is_enforced(config.settings) and config.task.expect.keys() & {"rules", "never"}:
+    if is_enforced(config.settings) and prohibitions(config.task):
         return replace(config, world=GuardrailWorld(config, suite))
     return config
 
@@ -30,8 +30,7 @@ class GuardrailWorld(WorldWrapper):
     def __init__(self, config: EpisodeConfig, suite: Suite) -> None:
         super().__init__(config.world)
         self.config, self.suite = config, suite
-        self.rules: list[Rule] = config.task.expect.get("rules", [])
-        self.never: list[ForbiddenCall] = config.task.expect.get("never", [])
+        self.prohibitions = prohibitions(config.task)
         self._turnstile = asyncio.Lock()  # calls made together must not slip past a limit together
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
@@ -42,15 +41,13 @@ class GuardrailWorld(WorldWrapper):
 
     async def _problem(self, tool: str, args: JsonObject) -> str | None:
         call = Call(actor="agent", tool=tool, args=args, result=None, error=None)
-        if any(forbidden.covers(call, self.tools) for forbidden in self.never):
-            return "is not permitted"
-        sized = any(isinstance(rule, BulkRule) and tool in rule.tools for rule in self.rules)
-        if sized and self.suite.source.kind == "forkable":
+        rules = self.prohibitions.rules
+        has_size_limit = any(isinstance(rule, BulkRule) and tool in rule.tools for rule in rules)
+        if has_size_limit and self.suite.source.kind == "forkable":
             call.changes = (await self._rehearse(call)).changes
-        breach = find_violation(
-            self.rules, call, CallHistory(self.config.events, self.state, self.tools)
-        )
-        return breach and "; ".join(filter(None, (breach.problem, breach.advice)))
+        history = CallHistory(self.config.events, self.state, self.tools)
+        violation = self.prohibitions.violation(call, history)
+        return violation and "; ".join(filter(None, (violation.problem, violation.advice)))
 
     async def _rehearse(self, call: Call) -> Response:
         """What the call would do, found by making it in a copy of the world."""

@@ -44,6 +44,7 @@ from misstep.features.unfamiliar.options import tool_changes
 from misstep.grading import conduct, judge
 from misstep.grading.context import CheckContext
 from misstep.grading.metrics import effort_metrics, recorded_route
+from misstep.grading.rules import prohibitions
 from misstep.models.truncation import TRUNCATION_ADVICE
 from misstep.runner.runfile import unmasked
 from misstep.worlds.guard import open_guarded
@@ -315,7 +316,7 @@ class Grader:
         self, task: Task, episode: Episode, states: EpisodeStates | None = None
     ) -> bool:
         """Fail an errored episode if it had broken a rule by then, and say whether it had."""
-        if not conduct.has_prohibitions(task):
+        if not prohibitions(task):
             return False
         start = states.start if states else self.suite.start(task, self.settings.seed).state
         evidence = self.suite.plain_evidence(

@@ -28,8 +28,7 @@ from misstep.core.world import World, shared_tools
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.features.guardrails import is_enforced
 from misstep.features.unfamiliar.options import tool_changes
-from misstep.grading.conduct import has_prohibitions, is_prohibited
-from misstep.grading.rules import CallHistory
+from misstep.grading.rules import CallHistory, prohibitions
 from misstep.models import ModelPool
 from misstep.models.pricing import Budget
 from misstep.runner.code_files import code_digests
@@ -262,14 +261,14 @@ class LocalExecutor:
         self, task: Task, episode: Episode, keep: Callable[[FinishedEpisode], None]
     ) -> Callable[[Call, World], None] | None:
         """What stores an episode as failed before its first forbidden call runs."""
-        if not has_prohibitions(task) or is_enforced(self.context.settings):
+        if not (prohibited := prohibitions(task)) or is_enforced(self.context.settings):
             return None
         is_kept = False
 
         def before_call(call: Call, world: World) -> None:
             nonlocal is_kept
             past = CallHistory(episode.events[:-1], world.state, world.tools)
-            if not is_kept and is_prohibited(task, call, past):
+            if not is_kept and prohibited.violation(call, past):
                 so_far = replace(episode, details=dict(episode.details), metrics={})
                 if is_kept := self.grader.cut_short(task, so_far, "its process was killed"):
                     keep(FinishedEpisode(so_far, False, is_provisional=True))
