@@ -2,7 +2,7 @@
 one.
 """
 
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Literal, Protocol
 
@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from misstep.core.compare import Change
 from misstep.core.errors import InputError
-from misstep.core.records import Actor, Attachment, Fault, Refusal, parse_result
+from misstep.core.records import Actor, Attachment, Call, Event, Fault, Refusal, Wait, parse_result
 from misstep.core.state import Clock, Snapshot
 from misstep.core.values import Json, JsonObject, digest, encode, well_formed
 
@@ -102,6 +102,24 @@ class WorldWrapper:
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         return await self.inner.call(tool, args, actor)
+
+
+async def replay_calls(
+    world: World,
+    events: Iterable[Event],
+    prepare: Callable[[int, Call], Call | None] = lambda _index, call: call,
+) -> AsyncIterator[tuple[int, Call, Response]]:
+    """Make recorded calls on a world, and yield each with its event index and its response.
+
+    The world's clock follows the recorded waits and times. `prepare` is asked just before each
+    call, and returns the call to make in its place, or None to skip it.
+    """
+    for index, event in enumerate(events):
+        if isinstance(event, Wait):
+            world.clock.advance(event.seconds)
+        elif isinstance(event, Call) and (call := prepare(index, event)):
+            world.clock.advance(max(call.time - world.clock.elapsed, 0.0))
+            yield index, call, await world.call(call.tool, call.args, call.actor)
 
 
 class WorldStart(Struct, frozen=True):

@@ -12,15 +12,7 @@ from misstep.core.records import Actor, Call, Event, Message, Misstep, calls_in
 from misstep.core.values import Json, JsonObject, counted, format_call, shorten
 from misstep.diagnosis.calls import agent_misstep, attempted_calls, left_no_trace, premature_write
 from misstep.diagnosis.candidates import TEXT_CHECKS, Failures
-from misstep.diagnosis.replay import (
-    EpisodeEdit,
-    ReplayResult,
-    grade_replay,
-    replay_edit,
-    replay_route,
-    with_final_message,
-)
-from misstep.episodes.suite import Suite
+from misstep.diagnosis.replay import EpisodeEdit, Replayer, ReplayResult, with_final_message
 from misstep.grading.alignment import has_unknown_arguments, is_write, later_calls
 from misstep.grading.context import CheckContext, Failure, Route
 from misstep.grading.result_values import missing_values, revealed_values
@@ -66,8 +58,8 @@ class Repair(NamedTuple):
 class RepairTester:
     """Tries repairs on one episode, and remembers what each left failing."""
 
-    def __init__(self, failures: Failures, suite: Suite, context: CheckContext) -> None:
-        self.failures, self.suite, self.context = failures, suite, context
+    def __init__(self, failures: Failures, replayer: Replayer) -> None:
+        self.failures, self.replayer, self.context = failures, replayer, replayer.context
         self._left: dict[str, dict[str, Failure]] = {}  # what each repair left failing
 
     async def best_of(self, candidates: Sequence[Misstep]) -> Misstep:
@@ -107,12 +99,12 @@ class RepairTester:
         No model is asked, so the closing words follow from the results by rule.
         """
         context, finishes = self.context, repair.edit.finishes
-        replay = await replay_edit(repair.edit, self.suite, context)
+        replay = await self.replayer.run(repair.edit)
         in_words = not self.failures.keys().isdisjoint(TEXT_CHECKS)
         if finishes or (in_words and _reveals_answer(replay, context)):
             instead = "answer" in context.task.expect
             replay = with_final_message(replay, _expected_text(context), instead)
-        return await grade_replay(replay, finishes, self.suite, context)
+        return await self.replayer.failures(replay, finishes)
 
 
 def _may_be_harmless(candidate: Misstep) -> bool:
@@ -149,18 +141,16 @@ class PointOfNoReturn(NamedTuple):
     blocked: Call | None  # the reference's call that fails after it, if one does
 
 
-async def point_of_no_return(
-    checks: Collection[str], suite: Suite, context: CheckContext
-) -> PointOfNoReturn | None:
+async def point_of_no_return(checks: Collection[str], replayer: Replayer) -> PointOfNoReturn | None:
     """Return the point of no return, if there is one, by bisection: 1 + log₂(writes) replays.
 
     `checks` are the failed ones that concern the state.
     """
-    writes = _off_route_writes(context)
+    writes = _off_route_writes(replayer.context)
     low, high, found = 0, len(writes), None
     probe = high - 1  # most often the task can still be finished after the last write
     while low < high:
-        if no_return := await _is_irreversible(writes[probe], checks, suite, context):
+        if no_return := await _is_irreversible(writes[probe], checks, replayer):
             high, found = probe, no_return
         else:
             low = probe + 1
@@ -181,10 +171,10 @@ def _off_route_writes(context: CheckContext) -> list[int]:
 
 
 async def _is_irreversible(
-    index: int, checks: Collection[str], suite: Suite, context: CheckContext
+    index: int, checks: Collection[str], replayer: Replayer
 ) -> PointOfNoReturn | None:
     """Return this write as a point of no return, if the reference cannot finish after it."""
-    assert context.route is not None
+    context = replayer.context
     planned_calls = [
         planned for planned in _remaining_calls(index + 1, context) if is_write(planned, context)
     ]
@@ -192,13 +182,13 @@ async def _is_irreversible(
         later: () for later in context.calls if later > index or left_no_trace(later, context)
     }
     script[len(context.episode.events)] = _reference_events(planned_calls, context)
-    replay = await replay_edit(EpisodeEdit(script), suite, context)
-    route = await replay_route(replay, context)
+    replay = await replayer.run(EpisodeEdit(script))
+    route = await replayer.route(replay)
     if not any(state_differences(route.state, replay.final, context.compare)):
         return None
     # Where `calls` compares the states, that settles it. Other checks may allow other states.
     if "calls" not in checks and not any(
-        name in checks for name in await grade_replay(replay, True, suite, context)
+        name in checks for name in await replayer.failures(replay, finishes=True)
     ):
         return None
     return PointOfNoReturn(index, next((call for call in replay.made if call.error), None))
@@ -267,14 +257,10 @@ def _repair_for(
     if kind in _IGNORED_FAULT_KINDS:
         return _repeat_faulted_call(at, context)
     # A check may name a call, while only the plan's suspect for the same call knows what was due.
-    twins = (s for s in (candidate, *others) if s.repair and _call_of(s) == _call_of(candidate))
-    rerun_copy = next(twins, None)
-    if (
-        rerun_copy
-        and rerun_copy.kind not in _OMISSION_KINDS
-        and _call_of(rerun_copy) in context.calls
-    ):
-        return _replacement(rerun_copy, at, context)
+    same_call = (s for s in (candidate, *others) if s.repair and _call_of(s) == _call_of(candidate))
+    planned = next(same_call, None)
+    if planned and planned.kind not in _OMISSION_KINDS and _call_of(planned) in context.calls:
+        return _replacement(planned, at, context)
     if kind in _EXTRA_CALL_KINDS and at in context.calls:
         return Repair(EpisodeEdit({at: []}), f"step {at} left out")
     if kind in _ENDING_KINDS:
@@ -287,7 +273,7 @@ def _call_of(candidate: Misstep) -> int:
     return max([candidate.event, *(note.event for note in candidate.evidence)])
 
 
-def new_call(tool: str, args: JsonObject, actor: Actor, context: CheckContext) -> Call:
+def _new_call(tool: str, args: JsonObject, actor: Actor, context: CheckContext) -> Call:
     writes = tool in context.tools and context.tools[tool].writes
     return Call(actor=actor, tool=tool, args=args, result=None, error=None, writes=writes)
 
@@ -298,7 +284,7 @@ def _reference_events(planned_calls: Iterable[PlannedCall], context: CheckContex
     steps: list[Event] = []
     for planned in planned_calls:
         actor = "agent" if context.task.solo else planned.step.actor
-        call = new_call(planned.step.tool, planned.args, actor, context)
+        call = _new_call(planned.step.tool, planned.args, actor, context)
         steps += [*(_consent_exchange(call) if call.tool in governed else ()), call]
     return steps
 
@@ -347,7 +333,7 @@ def _dependent_edits(
             if (index := near.get(number)) is not None:
                 call, written = context.calls[index], planned.step.args or {}
                 bound = {n: planned.args[n] for n, value in written.items() if any(names_in(value))}
-                steps[index] = [new_call(call.tool, call.args | bound, call.actor, context)]
+                steps[index] = [_new_call(call.tool, call.args | bound, call.actor, context)]
     return steps
 
 
@@ -357,7 +343,7 @@ def _replacement(candidate: Misstep, at: int, context: CheckContext) -> Repair:
     index, number = _call_of(candidate), _planned_index(candidate, context)
     tool, args = candidate.repair["tool"], candidate.repair["args"]
     if number is None:
-        steps: list[Event] = [new_call(tool, args, context.calls[index].actor, context)]
+        steps: list[Event] = [_new_call(tool, args, context.calls[index].actor, context)]
     else:
         steps = _reference_events([context.planned_calls[number]], context)
     text = f"step {index} changed to {format_call(tool, args)}"
@@ -427,7 +413,7 @@ def _repeat_faulted_call(at: int, context: CheckContext) -> Repair | None:
     if not spoilt or is_lasting(spoilt[-1][1]):
         return _finish_with_reference(at, context)
     index, call = spoilt[-1]
-    again = new_call(call.tool, call.args, call.actor, context)
+    again = _new_call(call.tool, call.args, call.actor, context)
     numbers = [
         n for n, planned in enumerate(context.planned_calls) if planned.step.tool == call.tool
     ]

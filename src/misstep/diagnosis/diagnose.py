@@ -28,6 +28,7 @@ from misstep.diagnosis.counterfactual import (
 from misstep.diagnosis.dialogue import as_false_claim, as_user_request
 from misstep.diagnosis.provenance import DialogueIndex, with_unread_source
 from misstep.diagnosis.realign import realign
+from misstep.diagnosis.replay import GradeFunction, Replayer
 from misstep.episodes.suite import Suite
 from misstep.grading.context import CheckContext
 from misstep.grading.judge import ask_judge, judge_transcript
@@ -61,38 +62,42 @@ def diagnosis_mode(settings: Settings) -> str:
     return mode
 
 
-async def diagnose(suite: Suite, context: CheckContext, failures: Failures) -> Misstep:
-    """Return the episode's first misstep, confirmed by replay where that can be done."""
+async def diagnose(
+    suite: Suite, context: CheckContext, failures: Failures, grade: GradeFunction
+) -> Misstep:
+    """Return the episode's first misstep, confirmed by replay where that can be done.
+
+    `grade` is used on repaired copies of the episode, and may ask no model.
+    """
     if context.follows_plan and context.task.plan is None:
         reason = "the task has no plan under `calls` for the reference agent to follow"
         return Misstep(0, "task", "planning", "broken_reference", reason)
     context = realign(context)
-    how, dialogue = (
-        diagnosis_mode(context.settings),
-        DialogueIndex(context, suite.system_prompt(context.task)),
-    )
+    mode = diagnosis_mode(context.settings)
+    dialogue = DialogueIndex(context, suite.system_prompt(context.task))
     candidates = find_candidates(dialogue, failures)
     if context.kind == "live":
         found = as_likely(candidates[0], "the tools are live, so nothing was replayed")
-    elif how == "quick":
+    elif mode == "quick":
         found = as_likely(candidates[0], "nothing was replayed, because of -o diagnosis=quick")
     else:
         try:
-            found = await _test_candidates(candidates, failures, suite, dialogue)
+            replayer = Replayer(suite, context, grade)
+            found = await _test_candidates(candidates, failures, replayer, dialogue)
         except EpisodeError as error:
             found = as_likely(candidates[0], f"the replay could not be graded: {error}")
     found = _with_candidates_and_detours(_refine(found, candidates, dialogue), candidates, context)
-    if how == "judge" and found.certainty != "confirmed":
+    if mode == "judge" and found.certainty != "confirmed":
         found = replace(found, opinion=await _judge_opinion(found, context))
     return found
 
 
 async def _test_candidates(
-    candidates: list[Misstep], failures: Failures, suite: Suite, dialogue: DialogueIndex
+    candidates: list[Misstep], failures: Failures, replayer: Replayer, dialogue: DialogueIndex
 ) -> Misstep:
     """Return the first candidate whose repair passes, or else the likeliest."""
     context = dialogue.context
-    tester, first = RepairTester(failures, suite, context), context.calls.get(candidates[0].event)
+    tester, first = RepairTester(failures, replayer), context.calls.get(candidates[0].event)
     # A write that is proved to be the cause leaves nothing for the point of no return to tell.
     if first and first.changes and candidates[0].category != "planning":
         found = await tester.test(candidates[0], candidates)
@@ -100,7 +105,7 @@ async def _test_candidates(
             return found
     no_return = None
     if context.route and (checks := plan_related_checks(failures)) and "recovery" not in failures:
-        no_return = await point_of_no_return(checks, suite, context)
+        no_return = await point_of_no_return(checks, replayer)
         candidates = reorder_candidates(no_return, candidates, context)
     found = await tester.best_of(candidates)
     if found.certainty != "confirmed":

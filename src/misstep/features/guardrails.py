@@ -5,10 +5,10 @@ import asyncio
 from msgspec.structs import replace
 
 from misstep.core.options import switch
-from misstep.core.records import Actor, Call, Wait
+from misstep.core.records import Actor, Call
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
-from misstep.core.world import Response, WorldWrapper, error_response
+from misstep.core.world import Response, WorldWrapper, error_response, replay_calls
 from misstep.episodes.orchestrator import EpisodeConfig
 from misstep.episodes.suite import Suite
 from misstep.grading.rules import BulkRule, CallHistory, prohibitions
@@ -52,9 +52,7 @@ class GuardrailWorld(WorldWrapper):
     async def _rehearse(self, call: Call) -> Response:
         """What the call would do, found by making it in a copy of the world."""
         async with self.suite.open(self.config.task, self.config.settings.seed) as copy:
-            for event in self.config.events:
-                if isinstance(event, Wait):
-                    copy.clock.advance(event.seconds)
-                elif isinstance(event, Call) and event.changes:
-                    await copy.call(event.tool, event.args, event.actor)
+            writes = replay_calls(copy, self.config.events, lambda _, c: c if c.changes else None)
+            async for _ in writes:
+                pass
             return await copy.call(call.tool, call.args)

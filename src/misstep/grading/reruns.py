@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from misstep.core.compare import differences, state_differences
 from misstep.core.generated_values import GeneratedValueMap, may_be_time, stable_parts
-from misstep.core.records import parse_result
+from misstep.core.records import Call, parse_result
 from misstep.core.state import Snapshot, dotted, lookup, set_path
 from misstep.core.values import MISSING, Json, encode, leaves, scalars
-from misstep.core.world import Response, World
+from misstep.core.world import Response, World, replay_calls
 from misstep.grading.alignment import align_calls, calls_failure, same_arguments
 from misstep.grading.context import CheckContext, Route
 from misstep.plans.interpreter import PlannedCall, PlanTrace
@@ -80,12 +80,13 @@ def _passes_results_on(route: Route) -> bool:
 async def _state_after_replay(context: CheckContext, open_world: OpenWorld) -> Snapshot:
     """Return the state that the agent's calls leave if they are made now."""
     translation = GeneratedValueMap()
+
+    def prepare(_index: int, call: Call) -> Call | None:
+        reached_its_tool = not call.refusal and (call.took_effect or call.changes)
+        return replace(call, args=translation.applied(call.args)) if reached_its_tool else None
+
     async with open_world() as world:
-        for call in context.calls.values():
-            if call.refusal or not (call.took_effect or call.changes):
-                continue
-            world.clock.advance(max(call.time - world.clock.elapsed, 0.0))
-            response = await world.call(call.tool, translation.applied(call.args), call.actor)
+        async for _, call, response in replay_calls(world, context.calls.values(), prepare):
             if response.error is None and not call.fault:
                 translation.learn_ids(call.value, response.value)
     state = world.state

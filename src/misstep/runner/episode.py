@@ -42,7 +42,7 @@ from misstep.features import guardrails, tool_pool
 from misstep.features.faults import recovery, setup
 from misstep.features.unfamiliar.options import tool_changes
 from misstep.grading import conduct, judge
-from misstep.grading.context import CheckContext
+from misstep.grading.context import CheckContext, Grade
 from misstep.grading.metrics import effort_metrics, recorded_route
 from misstep.grading.rules import prohibitions
 from misstep.models.truncation import TRUNCATION_ADVICE
@@ -385,4 +385,10 @@ class Grader:
         episode.metrics |= grade.metrics
         episode.weights, episode.route = grade.weights, recorded_route(evidence)
         if failures:
-            episode.misstep = await diagnose(suite, evidence, failures)
+            episode.misstep = await diagnose(suite, evidence, failures, self._grade_replay)
+
+    async def _grade_replay(self, context: CheckContext) -> Grade:
+        """Grade a repaired copy of an episode, with only what can change its outcome."""
+        grade = await self.suite.grade(context)
+        await recovery.grade_recovery(grade, context)
+        return grade

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from misstep.core.records import Call, Episode, Wait, calls_in
+from misstep.core.records import Call, Episode, calls_in
 from misstep.core.task import Task
-from misstep.core.world import Response, Tools
+from misstep.core.world import Response, Tools, replay_calls
 from misstep.episodes.suite import EpisodeStates, Suite
 from misstep.traces.base import IMPORTED
 
@@ -31,7 +31,10 @@ async def replay(suite: Suite, task: Task, episode: Episode, seed: int) -> Episo
 
 
 def _reached_the_world(call: Call, tools: Tools) -> bool:
-    """A tool that worked, and that the suite lacks, is the agent's own: a sub-agent, say."""
+    """Return whether the call went to one of the suite's tools, or would have.
+
+    A tool that worked, and that the suite lacks, is the agent's own: a sub-agent, say.
+    """
     if call.fault:
         return call.fault.took_effect
     worked = call.result is not None and call.error is None
@@ -39,7 +42,7 @@ def _reached_the_world(call: Call, tools: Tools) -> bool:
 
 
 def diverged(episode: Episode) -> bool:
-    """Whether a call whose recorded result shows no error was refused in the replay."""
+    """Return whether a call whose recorded result shows no error was refused in the replay."""
     about = episode.details[IMPORTED]
     return bool({*about.get("errors_from_replay", ())} - {*about.get("results_from_replay", ())})
 
@@ -47,24 +50,24 @@ def diverged(episode: Episode) -> bool:
 async def _attempt(
     suite: Suite, task: Task, episode: Episode, seed: int, skipped: set[int]
 ) -> tuple[dict[int, Response], EpisodeStates] | None:
-    """None if a call that failed in the trace made a change here; it joins `skipped`."""
+    """Return each call's response, and the states.
+
+    If a call that failed in the trace makes a change here, add it to `skipped` and return None.
+    """
     responses = {}
     async with suite.open(task, seed) as world:
         start = world.state
-        for index, event in enumerate(episode.events):
-            if isinstance(event, Wait):
-                world.clock.advance(event.seconds)
-            elif isinstance(event, Call) and index not in skipped:
-                world.clock.advance(max(0.0, event.time - world.clock.elapsed))
-                response = responses[index] = await world.call(event.tool, event.args, event.actor)
-                if not event.took_effect and response.error is None and response.changes:
-                    skipped.add(index)
-                    return None
+        calls = replay_calls(world, episode.events, lambda n, call: None if n in skipped else call)
+        async for index, call, response in calls:
+            responses[index] = response
+            if not call.took_effect and response.error is None and response.changes:
+                skipped.add(index)
+                return None
         return responses, EpisodeStates(start, world.state)
 
 
 def _take(response: Response, index: int, call: Call, episode: Episode) -> None:
-    """The details list what the replay supplied, so that another replay can start afresh."""
+    """Copy a response into its call, noting what it supplied so that another replay can undo it."""
     about = episode.details[IMPORTED]
     call.changes, call.refusal = response.changes, response.refusal
     if call.result is None:
@@ -76,6 +79,7 @@ def _take(response: Response, index: int, call: Call, episode: Episode) -> None:
 
 
 def _undo(episode: Episode) -> None:
+    """Remove whatever an earlier replay put into the episode."""
     about = episode.details[IMPORTED]
     results, errors = about.pop("results_from_replay", ()), about.pop("errors_from_replay", ())
     for index, call in calls_in(episode.events):

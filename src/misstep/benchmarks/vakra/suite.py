@@ -27,7 +27,7 @@ from misstep.core.records import Call, Episode, calls_in
 from misstep.core.settings import Settings
 from misstep.core.task import Plan, Say, Task
 from misstep.core.values import Json, JsonObject, digest, shorten
-from misstep.core.world import Response, Tools, World
+from misstep.core.world import Response, Tools, World, replay_calls
 from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
 from misstep.episodes.suite import EpisodeStates, Fingerprint, Suite, check_options
 from misstep.grading.context import CheckContext, Grade
@@ -198,10 +198,9 @@ class VakraSuite(Suite):
 
     async def _replay(self, task: Task, calls: list[Call]) -> list[Response]:
         tools = self.tools_for(task)
+        coerced = [replace(c, args=coerce_arguments(c.tool, c.args, tools)) for c in calls]
         async with self.open(task, 0) as world:
-            return [
-                await world.call(c.tool, coerce_arguments(c.tool, c.args, tools)) for c in calls
-            ]
+            return [response async for _, _, response in replay_calls(world, coerced)]
 
     async def grade(self, evidence: CheckContext) -> Grade:
         if (gold := evidence.task.data.gold) is None:
