@@ -114,7 +114,7 @@ def test_a_corrupt_result_that_was_believed_is_confirmed_by_asking_again(cli):
     ("steps", "flags", "paid"),
     [
         ([PAY], [], "5 5"),
-        ([OVERPAY], [], "50 5 5"),  # once repaired it is the reference, which has been run
+        ([OVERPAY], [], "50 5 5 5"),  # the repair
         ([OVERPAY, CLOSE], [], "50 5 5 5 50 5 50 5"),  # the repair, and two tries at a way back
         ([OVERPAY, CLOSE], ["-o", "diagnosis=quick"], "50 5 5"),
     ],
