@@ -18,7 +18,7 @@ from urllib.parse import quote, urljoin, urlsplit
 import msgspec
 
 from misstep.core.errors import InputError, unknown
-from misstep.core.options import names_in
+from misstep.core.options import Options, check_options
 from misstep.core.records import parse_result
 from misstep.core.secrets import printable
 from misstep.core.settings import Settings
@@ -103,7 +103,7 @@ class Download(NamedTuple):
     base_url: str  # of the root of the data, ending in a slash
     files: Callable[[RawOptions], Sequence[RemoteFile]]  # all, or the part that the options name
     layout: DataLayout = DataLayout()
-    options: Sequence[str] = ()  # the `-o` keys that `files` reads
+    options: type[Options] = Options  # the `-o` keys that `files` reads
     token_env: str | None = None  # holds a bearer token, for gated files
     finish: Callable[[Path], None] | None = None  # derives more files from the fetched ones
 
@@ -114,7 +114,7 @@ class Download(NamedTuple):
     def command(self, options: RawOptions, folder: Path) -> str:
         """What the user types to fetch this part into this folder."""
         words = ["misstep", "fetch", self.name]
-        for key in self.options:
+        for key in self.options.__struct_fields__:
             if key in options:
                 words += ["-o", f"{key}={options[key]}"]
         if folder != self.folder:
@@ -136,20 +136,17 @@ def pinned_files(package: str) -> list[RemoteFile]:
     ]
 
 
-def chosen_domains(options: RawOptions, known: Collection[str]) -> list[str]:
-    """The domains that `-o domain=` names, or else all."""
-    named = list(dict.fromkeys(names_in(options, "domain")))
+def chosen_domains(named: Sequence[str], known: Collection[str]) -> list[str]:
+    """Return the domains that `-o domain=` names, or else all that are known."""
     for name in named:
         if name not in known:
             raise InputError(unknown("domain", name, known))
-    return named or list(known)
+    return list(dict.fromkeys(named or known))
 
 
 def fetch(download: Download, options: RawOptions, folder: Path) -> FetchCounts:
     """Download what is missing or altered. A file appears only once it is whole and checked."""
-    for key in options:
-        if key not in download.options:
-            raise InputError(unknown("option", key, download.options))
+    check_options(options, [download.options])
     _print_status(f"{download.name}: {download.licence}")
     files, root = download.files(options), download.layout.root_in(folder)
     try:
@@ -299,7 +296,8 @@ def fetched_folder(
 
     Each need is a glob pattern. `part` overrides the settings' options, to narrow the download.
     """
-    given = {key: value for key, value in settings.options.items() if key in download.options}
+    keys = download.options.__struct_fields__
+    given = {key: value for key, value in settings.options.items() if key in keys}
     options = {**given, **(part or {})}
     top = Path(settings.data).expanduser() if settings.data else download.folder
     remedy = f"`{download.command(options, top)}` gets upstream's"

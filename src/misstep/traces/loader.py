@@ -60,9 +60,9 @@ READERS: Registry[TraceReader] = Registry(
     {
         "gta": "misstep.benchmarks.gta:READER",
         "tau2": "misstep.benchmarks.tau2:READER",
-        "toolmaze": "misstep.benchmarks.toolmaze.results:READER",
+        "toolmaze": "misstep.benchmarks.toolmaze:READER",
         "traject": "misstep.benchmarks.traject:READER",
-        "vakra": "misstep.benchmarks.vakra.results:READER",
+        "vakra": "misstep.benchmarks.vakra:READER",
         "misstep": _EPISODE_READER,
         tau_bench.NAME: tau_bench.READER,
         "atif": atif.READER,

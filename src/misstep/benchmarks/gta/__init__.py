@@ -1,11 +1,13 @@
 """GTA and GTA-2 (Wang et al., arXiv 2407.08713 and 2604.15715), run from the user's copy."""
 
 from collections.abc import Iterable
+from typing import Annotated, Literal
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from misstep.core.errors import InputError
-from misstep.core.options import choice
+from misstep.core.options import Options
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.stats import Metrics, Slices
@@ -21,14 +23,38 @@ MEMBERS = {
 }
 
 
+class GtaOptions(Options, frozen=True):
+    """The `-o` keys of the GTA suites. Each suite refuses those that it has no use for."""
+
+    mode: Annotated[
+        Literal["step-by-step", "end-to-end"],
+        Meta(description="Atomic: grade each step of the reference alone, or whole tasks."),
+    ] = "step-by-step"
+    tools: Annotated[
+        str | None,
+        Meta(description="A file that binds GTA's tools to your servers, or an MCP URL."),
+    ] = None
+    similarity: Annotated[
+        str, Meta(description="Atomic: the embedding model that compares open answers.")
+    ] = "sentence-transformers/all-mpnet-base-v2"
+    unbound: Annotated[
+        Literal["skip", "omit"],
+        Meta(description="Workflow: skip a task that lacks a tool, or omit the tool and run."),
+    ] = "skip"
+    office: Annotated[
+        bool, Meta(description="Workflow: show the judge DOCX, PPTX, XLSX and CSV files.")
+    ] = True
+
+
 def _load(name: str, settings: Settings) -> Suite:
     from misstep.benchmarks.gta.atomic import EndToEndSuite, StepByStepSuite
     from misstep.benchmarks.gta.suite import GtaWorkflowSuite
 
     if name == WORKFLOW:
         return GtaWorkflowSuite(name, settings)
-    is_whole = choice(settings, "mode", ("step-by-step", "end-to-end")) == "end-to-end"
-    return EndToEndSuite(name, settings) if is_whole else StepByStepSuite(name, settings)
+    if GtaOptions.of(settings.options).mode == "end-to-end":
+        return EndToEndSuite(name, settings)
+    return StepByStepSuite(name, settings)
 
 
 def _derive(metrics: Metrics, _slices: Slices) -> Metrics:
@@ -40,7 +66,9 @@ def _derive(metrics: Metrics, _slices: Slices) -> Metrics:
     return {"gta.inst_acc": replace(aligned, value=value, low=low, high=high)}
 
 
-FAMILY = SuiteProvider(MEMBERS, _load, _derive, amounts=("gta.root_score", "gta.inst_acc"))
+FAMILY = SuiteProvider(
+    MEMBERS, _load, _derive, amounts=("gta.root_score", "gta.inst_acc"), options=GtaOptions
+)
 
 
 def _detect(document: Json) -> bool:

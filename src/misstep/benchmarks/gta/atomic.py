@@ -59,8 +59,8 @@ class AtomicSuite(GtaSuite):
         "time, and give a tool a file by its path. The user cannot answer questions."
     )
 
-    def __init__(self, name: str, settings: Settings, options: Sequence[str] = ()) -> None:
-        super().__init__(name, settings, ("similarity", *options))
+    def __init__(self, name: str, settings: Settings) -> None:
+        super().__init__(name, settings)
         self.similarity = TextSimilarity(settings)
 
     @cached_property
@@ -186,6 +186,7 @@ class StepByStepSuite(AtomicSuite):
     """A task for each step of each reference dialog. No tool runs."""
 
     max_steps = 1
+    unused_options = ("tools", "unbound", "office")
 
     @cached_property
     def source(self) -> RecordedTools:  # type: ignore[override]
@@ -341,13 +342,11 @@ class EndToEndSuite(AtomicSuite):
     """Whole tasks, graded on the answer, or on the calls that made the image."""
 
     max_steps = 10
-
-    def __init__(self, name: str, settings: Settings) -> None:
-        super().__init__(name, settings, ("tools",))
+    unused_options = ("unbound", "office")
 
     @cached_property
     def source(self) -> BoundTools:  # type: ignore[override]
-        return BoundTools(self.settings.options.get("tools"), self.described)
+        return BoundTools(self.options.tools, self.described)
 
     @cached_property
     def fingerprints(self) -> Mapping[str, Fingerprint]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from misstep.benchmarks.grades import add_pooled_metric, failure_of, misstep_at_end
+from misstep.benchmarks.gta import GtaOptions
 from misstep.benchmarks.gta.data import (
     CATEGORY,
     IMAGE_MAKERS,
@@ -36,7 +37,6 @@ from misstep.text.tokens import mentions
 if TYPE_CHECKING:
     from misstep.retrieval.embeddings import Embedder
 
-UPSTREAM_MODEL = "sentence-transformers/all-mpnet-base-v2"
 MIN_SIMILARITY = 0.7  # upstream sets no mark for a similarity, but an outcome needs one
 
 _COORDINATE = re.compile(r"-?\d+(?:\.\d+)?")
@@ -62,9 +62,7 @@ class TextSimilarity:
     def model(self) -> "Embedder":
         from misstep.retrieval.retrievers import load_embedder
 
-        return load_embedder(
-            self._settings.options.get("similarity", UPSTREAM_MODEL), self._settings
-        )
+        return load_embedder(GtaOptions.of(self._settings.options).similarity, self._settings)
 
     async def between(self, one: str, other: str) -> float:
         if one == other:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from misstep.agents import agent_traits
 from misstep.benchmarks.data import DataFolder
 from misstep.benchmarks.grades import add_pooled_metric
+from misstep.benchmarks.gta import GtaOptions
 from misstep.benchmarks.gta.data import (
     TOOLS_FILE,
     WORKFLOW_TOOLS,
@@ -29,13 +30,13 @@ from misstep.benchmarks.gta.scoring import WorkflowRubric, as_tree, grade_delive
 from misstep.benchmarks.gta.world import BoundTools
 from misstep.core.chat import Models
 from misstep.core.errors import InputError
-from misstep.core.options import choice, switch
+from misstep.core.options import switch
 from misstep.core.records import Call
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import digest
 from misstep.core.world import Tools, World
-from misstep.episodes.suite import Fingerprint, Suite, check_options
+from misstep.episodes.suite import Fingerprint, Suite
 from misstep.grading.context import CheckContext, Grade
 
 
@@ -43,13 +44,16 @@ class GtaSuite(Suite):
     """What all three suites share: the data folder, and a task's request and files."""
 
     archive: GtaRelease
+    unused_options: tuple[str, ...]  # the keys of `GtaOptions` that it refuses
 
-    def __init__(self, name: str, settings: Settings, options: Sequence[str]) -> None:
-        check_options(settings, ("attach", *options))
+    def __init__(self, name: str, settings: Settings) -> None:
+        for key in self.unused_options:
+            if key in settings.options:
+                raise InputError(f"-o {key} is no option of {name}, in this mode")
         self.name, self.settings = name, settings
-        is_blind = (
-            settings.model == "local" and not agent_traits(settings.agent).may_bring_model
-        )  # it reads only text
+        self.options = GtaOptions.of(settings.options)
+        # The embedded model reads only text.
+        is_blind = settings.model == "local" and not agent_traits(settings.agent).may_bring_model
         self.attaches = switch(settings, "attach", default=not is_blind)
 
     @cached_property
@@ -80,15 +84,11 @@ class GtaWorkflowSuite(GtaSuite):
     """The tasks of `end.json`. They have a rubric, and no reference solution."""
 
     archive = GtaRelease("gta_workflow_dataset", "end.json")
+    unused_options = ("similarity",)
     instructions = (
         "Carry out the request with the tools on offer, and make every file that it asks for. "
         "Close with a short account of what you delivered. The user cannot answer questions."
     )
-
-    def __init__(self, name: str, settings: Settings) -> None:
-        super().__init__(name, settings, ("tools", "unbound", "office"))
-        self._office = switch(settings, "office", default=True)
-        self._omits = choice(settings, "unbound", ("skip", "omit")) == "omit"
 
     @cached_property
     def _needs_no_data(self) -> bool:
@@ -111,7 +111,7 @@ class GtaWorkflowSuite(GtaSuite):
 
     @cached_property
     def source(self) -> BoundTools:  # type: ignore[override]
-        return BoundTools(self.settings.options.get("tools"), self._described)
+        return BoundTools(self.options.tools, self._described)
 
     @cached_property
     def fingerprints(self) -> Mapping[str, Fingerprint]:
@@ -124,11 +124,15 @@ class GtaWorkflowSuite(GtaSuite):
     def task(self, task_id: str) -> Task:
         entry = self._entries[task_id]
         rubric = WorkflowRubric(entry.dialogs[0].text, as_tree(entry.sub_tasks), entry.tool_names)
-        tags = {"unbound": "omitted"} if self._omits else {}
+        tags = {"unbound": "omitted"} if self.options.unbound == "omit" else {}
         return replace(self.request(task_id, entry), data=rubric, tags=tags)
 
     def _needed(self, task_id: str) -> Sequence[str]:
-        return () if self._omits else self._entries[task_id].tool_names or WORKFLOW_TOOLS
+        return (
+            ()
+            if self.options.unbound == "omit"
+            else self._entries[task_id].tool_names or WORKFLOW_TOOLS
+        )
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
         if agent_traits(settings.agent).sees_plan:
@@ -146,6 +150,6 @@ class GtaWorkflowSuite(GtaSuite):
         return self.source.open(self.start(task, seed), self._needed(task.id), WORKFLOW_TOOLS)
 
     async def grade(self, evidence: CheckContext) -> Grade:
-        grade = await grade_deliverables(evidence, self._office)
+        grade = await grade_deliverables(evidence, self.options.office)
         add_tool_success_rate(grade, evidence.calls.values())
         return grade

@@ -2,14 +2,75 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from misstep.core.errors import InputError
+from misstep.core.options import Options
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import Json
 from misstep.episodes.suite import Suite, SuiteProvider
 from misstep.traces.base import ReadContext, Trace, TraceReader
+
+Evaluation = Literal[
+    "all",
+    "all_with_nl_assertions",
+    "all_ignore_basis",
+    "all_with_nl_assertions_ignore_basis",
+    "env",
+    "action",
+    "communicate",
+    "nl_assertions",
+]
+
+
+class Tau2Options(Options, frozen=True):
+    """The `-o` keys of the τ² suites."""
+
+    mode: Annotated[
+        Literal["dual", "solo", "oracle", "both", "conversation"],
+        Meta(description="With a simulated user, alone, told the gold actions, or dual and solo."),
+    ] = "dual"
+    split: Annotated[str, Meta(description="Which of upstream's task splits to run.")] = "base"
+    steps: Annotated[int, Meta(ge=1, description="The most steps in an episode.")] = 200
+    errors: Annotated[int, Meta(ge=1, description="The failed calls that end an episode.")] = 10
+    protocol: Annotated[
+        Literal["lenient", "strict"],
+        Meta(description="Strict ends an episode at a message with both text and calls."),
+    ] = "lenient"
+    judge: Annotated[
+        Literal["ask", "skip"],
+        Meta(description="Skip takes natural-language assertions as met, with no judge."),
+    ] = "ask"
+    evaluation: Annotated[Evaluation, Meta(description="Upstream's evaluation type.")] = "all"
+    wording: Annotated[
+        Literal["found", "misstep"],
+        Meta(description="Use the prompts found in the data folder, or Misstep's own."),
+    ] = "found"
+    verify: Annotated[bool, Meta(description="Refuse data files that are not the pinned ones.")] = (
+        True
+    )
+    tasks: Annotated[
+        Literal["embedded", "current"],
+        Meta(description="For grade: use the tasks in the results file, or today's."),
+    ] = "embedded"
+    replay: Annotated[
+        Literal["lenient", "strict"],
+        Meta(description="For grade: strict refuses an episode whose writes do not reproduce."),
+    ] = "lenient"
+
+    @property
+    def strict_replay(self) -> bool:
+        return self.replay == "strict" or self.evaluation.endswith("ignore_basis")
+
+
+class Tau2DownloadOptions(Options, frozen=True):
+    """The `-o` keys of `misstep fetch tau2`."""
+
+    domain: Annotated[tuple[str, ...], Meta(description="Fetch only these domains.")] = ()
 
 
 def _load(name: str, settings: Settings) -> Suite:
@@ -27,6 +88,7 @@ FAMILY = SuiteProvider(
         "tau2/mock": "τ²-bench: ten tiny tasks for trying a set-up.",
     },
     _load,
+    options=Tau2Options,
 )
 
 

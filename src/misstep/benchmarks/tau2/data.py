@@ -15,6 +15,7 @@ from misstep.benchmarks.data import (
     fetched_folder,
     pinned_files,
 )
+from misstep.benchmarks.tau2 import Tau2DownloadOptions
 from misstep.benchmarks.tau2.domains import DOMAINS
 from misstep.benchmarks.tau2.domains.toolkit import DomainSide
 from misstep.benchmarks.tau2.prompts import PROMPTS_FILE, SCHEMAS_FILE, extract_prompts
@@ -39,7 +40,8 @@ _TELECOM_POLICY = (
 
 def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
     """Return the files of the domains asked for, and all that belong to no domain."""
-    wanted = tuple(f"{_DOMAIN_FOLDER}/{DOMAINS[n].name}/" for n in chosen_domains(options, DOMAINS))
+    domains = chosen_domains(Tau2DownloadOptions.of(options).domain, DOMAINS)
+    wanted = tuple(f"{_DOMAIN_FOLDER}/{DOMAINS[n].name}/" for n in domains)
     return [
         file
         for path, file in FILES.items()
@@ -53,7 +55,7 @@ DOWNLOAD = Download(
     base_url=f"https://raw.githubusercontent.com/sierra-research/tau2-bench/{COMMIT}/",
     files=_files_to_fetch,
     layout=DataLayout([_DOMAIN_FOLDER], places=[".", "..", "../.."]),
-    options=("domain",),
+    options=Tau2DownloadOptions,
     finish=extract_prompts,
 )
 

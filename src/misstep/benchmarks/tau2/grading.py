@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from misstep.agents import agent_traits
 from misstep.benchmarks.grades import failure_of, misstep_at_end
-from misstep.benchmarks.tau2.options import Tau2Options
+from misstep.benchmarks.tau2 import Tau2Options
 from misstep.benchmarks.tau2.prompts import Tau2Prompts
 from misstep.benchmarks.tau2.records import (
     DETAILS,
@@ -53,7 +53,7 @@ _QUESTION = (
 
 def skips_judge(options: Tau2Options, settings: Settings) -> bool:
     """Return whether natural-language assertions are taken as met, without a judge."""
-    return options.skip_judge or (
+    return options.judge == "skip" or (
         agent_traits(settings.agent).is_baseline and not settings.judge_model
     )
 
@@ -107,7 +107,7 @@ async def _assertion_verdicts(
     """Return the judge's verdicts; without a judge, those that the episode already holds."""
     assertions, details = criteria.nl_assertions or [], evidence.episode.details[DETAILS]
     is_replay = REPLAYED in evidence.episode.details
-    if evidence.settings.judge_model and not (options.skip_judge or is_replay):
+    if evidence.settings.judge_model and options.judge == "ask" and not is_replay:
         found = await _judge_assertions(
             assertions, evidence.episode.events, wording, evidence.models
         )

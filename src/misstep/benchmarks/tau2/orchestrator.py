@@ -6,7 +6,7 @@ from random import Random
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
-from misstep.benchmarks.tau2.options import Tau2Options
+from misstep.benchmarks.tau2 import Tau2Options
 from misstep.benchmarks.tau2.prompts import DONE
 from misstep.benchmarks.tau2.records import NOT_RUN, STOP, STOP_TOKENS, events_of
 from misstep.benchmarks.tau2.world import PreparedTask
@@ -108,7 +108,7 @@ class Tau2Orchestrator(Orchestrator):
             self._step()
             self.end("agent_stop")
         self.steps += 1
-        if aside.strip() and self.options.enforce_protocol:
+        if aside.strip() and self.options.protocol == "strict":
             self._record_unrun(calls, aside, actor)
             self.end(f"{actor}_error", f"the {actor} sent text and calls in one message")
         responses = await super().call_tools(calls, aside, actor)

@@ -150,7 +150,7 @@ def _require_tau2(suite: Suite) -> Tau2Suite:
 
 def _embedded_task(suite: Tau2Suite, embedded: JsonObject, mode: Tau2Mode) -> Task:
     record = msgspec.convert(embedded, Tau2Task)
-    if suite.options.current_tasks:
+    if suite.options.tasks == "current":
         record = suite.files.task(record.id)
     return suite.task_from(record, mode)
 

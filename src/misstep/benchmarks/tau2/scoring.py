@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from misstep.benchmarks.tau2 import Evaluation
 from misstep.benchmarks.tau2.domains.airline import NEW_CERTIFICATES, NEW_RESERVATIONS
 from misstep.benchmarks.tau2.domains.phone import SLOW_VPN
 from misstep.benchmarks.tau2.domains.toolkit import TRANSFER_TOOL
@@ -20,7 +21,7 @@ from misstep.text.tokens import mentions
 _STATE: tuple[RewardComponent, ...] = ("DB", "ENV_ASSERTION")
 
 # For each of upstream's evaluation types: what counts if the task's basis has it, and what always.
-EVALUATIONS: dict[str, tuple[tuple[RewardComponent, ...], tuple[RewardComponent, ...]]] = {
+_EVALUATIONS: dict[Evaluation, tuple[tuple[RewardComponent, ...], tuple[RewardComponent, ...]]] = {
     "all": ((*_STATE, "ACTION", "COMMUNICATE", "NL_ASSERTION"), ()),
     "all_with_nl_assertions": ((*_STATE, "ACTION", "COMMUNICATE", "NL_ASSERTION"), ()),
     "all_ignore_basis": (_STATE, ("ACTION", "COMMUNICATE")),
@@ -65,14 +66,16 @@ class RewardChecks(Struct, kw_only=True):
         return {component: float(met[component]) for component in self.counted}
 
 
-def counted_components(criteria: EvaluationCriteria, evaluation: str) -> list[RewardComponent]:
+def counted_components(
+    criteria: EvaluationCriteria, evaluation: Evaluation
+) -> list[RewardComponent]:
     """Return the components that count towards the reward, under this evaluation type."""
-    if_listed, always = EVALUATIONS[evaluation]
+    if_listed, always = _EVALUATIONS[evaluation]
     listed = [c for c in if_listed if c in (criteria.reward_basis or ())]
     return [c for c in (*listed, *always) if criteria.checks_state or c not in _STATE]
 
 
-def needs_judge(criteria: EvaluationCriteria | None, evaluation: str) -> bool:
+def needs_judge(criteria: EvaluationCriteria | None, evaluation: Evaluation) -> bool:
     """Return whether grading the task takes a judge model."""
     if not (criteria and criteria.nl_assertions):
         return False
@@ -84,7 +87,7 @@ def check_reward(
     criteria: EvaluationCriteria,
     events: Sequence[Event],
     final: Snapshot,
-    evaluation: str,
+    evaluation: Evaluation,
 ) -> RewardChecks:
     """Run every check but the judge's."""
     calls = [call for _, call in calls_in(events)]

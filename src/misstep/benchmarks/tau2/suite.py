@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache, cached_property, lru_cache
-from typing import cast
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from misstep.agents import agent_traits
 from misstep.benchmarks.tau2.data import DomainFiles
 from misstep.benchmarks.tau2.domains.toolkit import Tau2Domain
 from misstep.benchmarks.tau2.grading import NO_JUDGE, grade_episode, skips_judge
-from misstep.benchmarks.tau2.options import Tau2Options
+from misstep.benchmarks.tau2 import Tau2Options
 from misstep.benchmarks.tau2.orchestrator import Tau2Orchestrator, user_tools
 from misstep.benchmarks.tau2.prompts import Tau2Prompts
 from misstep.benchmarks.tau2.records import DETAILS, Tau2Mode, Tau2Task
@@ -36,7 +35,9 @@ _TELECOM_ID = re.compile(r"\[(?P<issue>\w+)\].*\[PERSONA:(?P<persona>\w+)\]")
 
 def load(domain: str, settings: Settings) -> Suite:
     """Load the suite of one domain, such as `retail`."""
-    return Tau2Suite(DomainFiles(domain, settings, Tau2Options(settings).verify), settings)
+    return Tau2Suite(
+        DomainFiles(domain, settings, Tau2Options.of(settings.options).verify), settings
+    )
 
 
 class DomainSource:
@@ -56,11 +57,14 @@ class Tau2Suite(Suite):
     """One domain's tasks, in the split and mode that the options choose."""
 
     def __init__(self, files: DomainFiles, settings: Settings) -> None:
-        self.name, self.files, self.options = f"tau2/{files.name}", files, Tau2Options(settings)
+        self.name, self.files = f"tau2/{files.name}", files
+        self.options = Tau2Options.of(settings.options)
         self.domain, self.state = self.files.domain, self.files.state
         if self.options.mode in ("solo", "both") and self.domain.user is None:
             raise InputError(f"{self.name} has no solo mode; telecom and mock have")
-        self.wording = Tau2Prompts(self.files.folder, self.domain, self.options.own_wording)
+        self.wording = Tau2Prompts(
+            self.files.folder, self.domain, self.options.wording == "misstep"
+        )
         self.policy, self.guidelines = cache(self.files.policy), cache(self.files.guidelines)
         self._source, self._task = cache(self._new_source), lru_cache(256)(self._new_task)
         solo = self.options.mode == "solo"
@@ -70,7 +74,7 @@ class Tau2Suite(Suite):
     @cached_property
     def fingerprints(self) -> Mapping[str, Fingerprint]:
         options, found = self.options, {}
-        limits = options.steps, options.errors, options.enforce_protocol
+        limits = options.steps, options.errors, options.protocol == "strict"
         shared = digest(
             [self.files.fingerprint, self.wording.fingerprint, self.instructions, limits]
         )
@@ -78,7 +82,7 @@ class Tau2Suite(Suite):
             record, mode = self._record(task_id)
             if record.allows(mode):
                 setup = [shared, mode, replace(record, evaluation_criteria=None, description=None)]
-                checks = [record.evaluation_criteria, options.evaluation, options.skip_judge]
+                checks = [record.evaluation_criteria, options.evaluation, options.judge == "skip"]
                 found[task_id] = Fingerprint(digest(setup), digest(checks))
         return found
 
@@ -180,7 +184,9 @@ class Tau2Suite(Suite):
         mode = self.options.mode
         if mode == "both":
             mode = "solo" if task_id.endswith(SOLO_SUFFIX) else "dual"
-        return self.files.task(task_id.removesuffix(SOLO_SUFFIX)), cast(Tau2Mode, mode)
+        elif mode == "conversation":  # as suite files call it
+            mode = "dual"
+        return self.files.task(task_id.removesuffix(SOLO_SUFFIX)), mode
 
     def _new_task(self, task_id: str) -> Task:
         task = self.task_from(*self._record(task_id))

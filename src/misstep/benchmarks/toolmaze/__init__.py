@@ -1,10 +1,16 @@
 """ToolMaze (Zhu et al., arXiv 2606.05806), run from the user's copy of its task files."""
 
+from collections.abc import Iterator
+
+from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.stats import Metrics, Slices
+from misstep.core.values import Json
 from misstep.episodes.suite import Suite, SuiteProvider
 from misstep.features.faults.summary import composite_score, trust_gap
+from misstep.traces.base import ReadContext, Trace, TraceReader
 
+MODES = ("P0", "P1", "P2", "P3", "P4")  # the fault conditions; P0 has no fault
 MEMBERS = {
     "toolmaze": "ToolMaze: recovery from tool faults, on its own task files (needs --data)",
     "toolmaze/c1": "ToolMaze, one chain with no alternative",
@@ -31,3 +37,17 @@ def _derive(_metrics: Metrics, slices: Slices) -> Metrics:
 
 
 FAMILY = SuiteProvider(MEMBERS, _load, _derive)
+
+
+def _detect(document: Json) -> bool:
+    keys = {"task_id", "mode", "messages"}
+    return isinstance(document, dict) and keys <= document.keys() and document["mode"] in MODES
+
+
+def _read(document: Json, context: ReadContext) -> Iterator[Trace | InputError]:
+    from misstep.benchmarks.toolmaze.results import read_trace
+
+    return read_trace(document, context)
+
+
+READER = TraceReader("ToolMaze inference traces", _detect, _read)

@@ -11,7 +11,6 @@ from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, type_name
 from misstep.core.world import ToolSpec
 
-MODES = ("P0", "P1", "P2", "P3", "P4")
 PERMANENT_MODES = ("P2", "P4")
 
 

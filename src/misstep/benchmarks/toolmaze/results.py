@@ -6,14 +6,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from misstep.benchmarks.toolmaze.data import MODES
 from misstep.benchmarks.toolmaze.world import Recordings, as_faulted, as_response, clean_output
 from misstep.core.errors import InputError, unknown
 from misstep.core.records import NO_FAULT, Call, Episode, Event, Message, Usage
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import Tools
 from misstep.plans.expressions import as_text
-from misstep.traces.base import ReadContext, Trace, TraceReader
+from misstep.traces.base import ReadContext, Trace
 
 
 class _TraceToolCall(Struct):
@@ -43,12 +42,8 @@ class _InferenceFile(Struct):
     tokens: _TraceTokens | None = None
 
 
-def _detect(document: Json) -> bool:
-    keys = {"task_id", "mode", "messages"}
-    return isinstance(document, dict) and keys <= document.keys() and document["mode"] in MODES
-
-
 def read_trace(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
+    """Yield the one episode of a trace file, with its task from `--data`."""
     file = msgspec.convert(document, _InferenceFile)
     given = origin.suite
     suite = given if given and given.name.startswith("toolmaze") else origin.load_suite("toolmaze")
@@ -113,6 +108,3 @@ def _call(
         error=response.error,
         fault=response.fault,
     )
-
-
-READER = TraceReader("ToolMaze inference traces", _detect, read_trace)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from misstep.benchmarks.grades import add_pooled_metric, failure_of, misstep_at_end
-from misstep.benchmarks.toolmaze import data, scoring
+from misstep.benchmarks.toolmaze import MODES, data, scoring
 from misstep.benchmarks.toolmaze.scoring import ToolMazeScore, score
 from misstep.benchmarks.toolmaze.world import (
     PerturbedWorld,
@@ -117,7 +117,7 @@ class ToolMazeSuite(CannedFaults):
         )
 
     def has_canned(self, condition: str) -> bool:
-        return condition in data.MODES
+        return condition in MODES
 
     def canned(self, config: EpisodeConfig) -> EpisodeConfig:
         mode, material = config.key.faults, config.task.data

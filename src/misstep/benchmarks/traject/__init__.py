@@ -1,14 +1,43 @@
 """TRAJECT-Bench (He et al., arXiv:2510.04550), replayed offline."""
 
 from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta
 
 from misstep.core.errors import InputError
+from misstep.core.options import Options
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import Json
 from misstep.episodes.suite import Suite, SuiteProvider
 from misstep.traces.base import ReadContext, Trace, TraceReader
+
+
+class TrajectDownloadOptions(Options, frozen=True):
+    """The `-o` keys of `misstep fetch traject`, which a run takes too."""
+
+    domain: Annotated[tuple[str, ...], Meta(description="Only these domains' tasks.")] = ()
+
+
+class TrajectOptions(TrajectDownloadOptions, frozen=True):
+    """The `-o` keys of the TRAJECT-Bench suites."""
+
+    extra: Annotated[
+        bool, Meta(description="Add the sequential tasks that are not in the paper.")
+    ] = False
+    gateway: Annotated[
+        str | None,
+        Meta(description="The URL of a ToolBench gateway, for calls that have no recording."),
+    ] = None
+    replay: Annotated[
+        bool, Meta(description="Answer calls from recordings. If not, all go to the gateway.")
+    ] = True
+
+    def __post_init__(self) -> None:
+        if not self.replay and not self.gateway:
+            raise InputError("with -o replay=off, calls need somewhere to go: add -o gateway=URL")
 
 
 def _load(name: str, settings: Settings) -> Suite:
@@ -26,6 +55,7 @@ FAMILY = SuiteProvider(
     },
     _load,
     amounts=("traject.satisfy",),
+    options=TrajectOptions,
 )
 
 

@@ -15,6 +15,7 @@ from misstep.benchmarks.data import (
     chosen_domains,
     pinned_files,
 )
+from misstep.benchmarks.traject import TrajectDownloadOptions
 from misstep.core.compare import normalize_text
 from misstep.core.values import Json, JsonObject, digest, encode
 from misstep.core.world import Tools, ToolSpec
@@ -36,7 +37,8 @@ def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
         file._replace(url=f"{_REPOSITORY}/LICENSE") if file.path == "LICENSE" else file
         for file in pinned_files(__package__)
     ]
-    wanted = chosen_domains(options, {_domain_of(file) for file in files} - {""})
+    known = {_domain_of(file) for file in files} - {""}
+    wanted = chosen_domains(TrajectDownloadOptions.of(options).domain, known)
     return [file for file in files if _domain_of(file) in ("", *wanted)]
 
 
@@ -52,7 +54,7 @@ DOWNLOAD = Download(
     base_url=f"{_REPOSITORY}/{_ROOT}/",
     files=_files_to_fetch,
     layout=DataLayout([CATALOGUES], places=[_ROOT, "."]),
-    options=("domain",),
+    options=TrajectDownloadOptions,
 )
 
 

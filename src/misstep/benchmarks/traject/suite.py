@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from misstep.benchmarks.data import DataFolder, chosen_domains, fetched_folder
+from misstep.benchmarks.traject import TrajectOptions
 from misstep.benchmarks.traject.data import (
     CATALOGUES,
     DOWNLOAD,
@@ -23,15 +24,13 @@ from misstep.benchmarks.traject.data import (
 from misstep.benchmarks.traject.scoring import TrajectGold, TrajectGradedSuite, make_task
 from misstep.core import secrets
 from misstep.core.chat import Models
-from misstep.core.errors import EpisodeError, InputError
-from misstep.core.options import switch
+from misstep.core.errors import EpisodeError
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import JsonObject, decode, digest, encode
 from misstep.core.world import Response, Tools, World, error_response, success_response
-from misstep.episodes.suite import Fingerprint, check_options
+from misstep.episodes.suite import Fingerprint
 from misstep.models.endpoint import check_base_url
-from misstep.models.http import post_json
 from misstep.worlds.recorded import RecordedCall, RecordedTools
 
 INSTRUCTIONS = (
@@ -85,29 +84,26 @@ class TrajectSuite(TrajectGradedSuite):
     instructions = INSTRUCTIONS
 
     def __init__(self, name: str, settings: Settings) -> None:
-        check_options(settings, ("domain", "extra", "gateway", "replay"))
         self.name, self.settings = name, settings
+        self.options = TrajectOptions.of(settings.options)
         self._splits = _SPLITS[name]
-        if switch(settings, "extra") and _CHAINS in self._splits:
+        if self.options.extra and _CHAINS in self._splits:
             self._splits = [*self._splits, _EXTRA]
-        self._replays = switch(settings, "replay", default=True)
-        if not self._replays and not settings.options.get("gateway"):
-            raise InputError("with -o replay=off, calls need somewhere to go: add -o gateway=URL")
 
     @property
     def has_data(self) -> bool:
         """Whether the tasks can be read without a download."""
         if self.settings.data:
             return True
-        if self.settings.options.get("domain") or not DOWNLOAD.layout.find(DOWNLOAD.folder):
+        if self.options.domain or not DOWNLOAD.layout.find(DOWNLOAD.folder):
             return False
         return bool(self._files(self._splits[0]))
 
     @cached_property
     def _folder(self) -> DataFolder:
-        needs, options = [CATALOGUES], self.settings.options
-        if options.get("domain") and not self.settings.data:
-            needs += [file.path for file in DOWNLOAD.files(options)]
+        needs = [CATALOGUES]
+        if self.options.domain and not self.settings.data:
+            needs += [file.path for file in DOWNLOAD.files(self.settings.options)]
         return fetched_folder(DOWNLOAD, self.settings, needs)
 
     @cached_property
@@ -125,9 +121,9 @@ class TrajectSuite(TrajectGradedSuite):
         for _, row in sorted(listed, key=lambda pair: pair[0] != pair[1].domain):
             rows.setdefault(row.name, row)
         tools = {name: row.spec() for name, row in rows.items()}
-        shared = self._shared_recordings if self._replays else tuple
+        shared = self._shared_recordings if self.options.replay else tuple
         source = RecordedTools(tools, digest(tools), shared, partial(replay_key, tools))
-        if url := self.settings.options.get("gateway"):
+        if url := self.options.gateway:
             source.fallback, source.kind = ToolBenchGateway(url, rows, self.settings), "live"
         return source
 
@@ -148,7 +144,7 @@ class TrajectSuite(TrajectGradedSuite):
         first = self._splits[0]
         if not (present := self._files(first)):
             raise self._folder.unusable(f"{first.folder}/*/{first.file}", "is missing")
-        domains = chosen_domains(self.settings.options, present)
+        domains = chosen_domains(self.options.domain, present)
         for domain in domains:
             if domain not in self._catalogues:
                 raise self._folder.unusable(f"{CATALOGUES}/{domain}_tool.json", "is missing")
@@ -206,7 +202,7 @@ class TrajectSuite(TrajectGradedSuite):
         return self._domain_tools[task.data.domain]
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
-        own = map(_recording, task.data.calls) if self._replays else ()
+        own = map(_recording, task.data.calls) if self.options.replay else ()
         return self.source.open(self.start(task, seed), own, self.tools_for(task))
 
     def _shared_recordings(self) -> Iterator[RecordedCall]:
@@ -234,6 +230,8 @@ class ToolBenchGateway:
             each.add(self._key, KEY_ENV)
 
     async def __call__(self, tool: str, args: JsonObject) -> Response:
+        from misstep.models.http import post_json  # aiohttp is slow to import
+
         row, key = self.rows[tool], self._key
         api = _slug(row.api)
         body = {

@@ -1,10 +1,18 @@
 """VAKRA (IBM Research): table chains, endpoint choice, multi-hop questions and mixed sources."""
 
+from collections.abc import Iterator
 from statistics import fmean
+from typing import Annotated, Literal
 
+from msgspec import Meta
+
+from misstep.core.errors import InputError
+from misstep.core.options import Options
 from misstep.core.settings import Settings
 from misstep.core.stats import Estimate, Metrics, Slices
+from misstep.core.values import Json
 from misstep.episodes.suite import Suite, SuiteProvider
+from misstep.traces.base import ReadContext, Trace, TraceReader
 
 MEMBERS = {
     "vakra/1": "VAKRA: chain table operations. Runs in process.",
@@ -13,6 +21,41 @@ MEMBERS = {
     "vakra/4": "VAKRA: dialogues over endpoints and documents. Needs upstream's servers.",
     "vakra/all": "VAKRA: all four capabilities, with the leaderboard's mean.",
 }
+
+
+Split = Literal["train", "test"]
+
+
+class VakraDataOptions(Options, frozen=True):
+    """The `-o` keys that choose a part of the data, to fetch or to run."""
+
+    domain: Annotated[
+        tuple[str, ...],
+        Meta(description="Only these domains. A run's default is all that are at hand."),
+    ] = ()
+    split: Annotated[Split, Meta(description="Which split. Only train has published gold.")] = (
+        "train"
+    )
+
+
+class VakraDownloadOptions(VakraDataOptions, frozen=True):
+    """The `-o` keys of `misstep fetch vakra`."""
+
+    # Upstream's code names no revision of its data.
+    revision: Annotated[str, Meta(description="The revision of the data set to fetch.")] = "main"
+
+
+class VakraOptions(VakraDataOptions, frozen=True):
+    """The `-o` keys of the VAKRA suites."""
+
+    server: Annotated[
+        str,
+        Meta(description="How to reach upstream's servers: docker, podman, a command or a URL."),
+    ] = "docker"
+    universes: Annotated[
+        str | None,
+        Meta(description="Upstream's mapping file of starting tables, for the test split."),
+    ] = None
 
 
 def _load(name: str, settings: Settings) -> Suite:
@@ -37,4 +80,19 @@ def _leaderboard(_metrics: Metrics, slices: Slices) -> Metrics:
     return {"vakra.leaderboard": mean}
 
 
-FAMILY = SuiteProvider(MEMBERS, _load, _leaderboard)
+FAMILY = SuiteProvider(MEMBERS, _load, _leaderboard, options=VakraOptions)
+
+
+def _detect(document: Json) -> bool:
+    fields = {"uuid", "domain", "status", "error", "duration_s", "output"}
+    first = document[0] if isinstance(document, list) and document else None
+    return isinstance(first, dict) and len(fields & first.keys()) >= 5
+
+
+def _read(document: Json, context: ReadContext) -> Iterator[Trace | InputError]:
+    from misstep.benchmarks.vakra.results import read_submission
+
+    return read_submission(document, context)
+
+
+READER = TraceReader("VAKRA submissions", _detect, _read)

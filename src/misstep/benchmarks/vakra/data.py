@@ -4,7 +4,7 @@ import glob
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import quote
 
 import msgspec
@@ -20,9 +20,9 @@ from misstep.benchmarks.data import (
     fetched_folder,
     read_listing,
 )
+from misstep.benchmarks.vakra import Split, VakraDataOptions, VakraDownloadOptions
 from misstep.benchmarks.vakra.world import Universe
-from misstep.core.errors import InputError, unknown
-from misstep.core.options import names_in
+from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.validation import as_list
 from misstep.core.values import JsonObject
@@ -31,11 +31,8 @@ from misstep.files.documents import parse_yaml
 from misstep.worlds.sql.database import SqliteDatabase
 from misstep.worlds.sql.table_tools import SELECTION_TOOLS, SLOT_TOOLS
 
-SPLITS = ("train", "test")
-
 LISTINGS = "https://huggingface.co/api/datasets/ibm-research/VAKRA/tree/"
 _CONTENTS = "https://huggingface.co/datasets/ibm-research/VAKRA/resolve/"
-_LATEST = "main"  # upstream's code names no revision of its data
 _TOKEN = "HF_TOKEN"
 
 DIRECTORIES = {
@@ -67,14 +64,8 @@ class _ListingEntry(msgspec.Struct):
         return RemoteFile(self.path, self.size, checksum, url)
 
 
-def _split_in(options: RawOptions) -> str:
-    if (split := options.get("split", "train")) not in SPLITS:
-        raise InputError(unknown("split", split, SPLITS))
-    return split
-
-
-def _list_files(folder: str, suffix: str, options: RawOptions) -> list[RemoteFile]:
-    revision = quote(options.get("revision") or _LATEST, safe="")
+def _list_files(folder: str, suffix: str, options: VakraDownloadOptions) -> list[RemoteFile]:
+    revision = quote(options.revision or "main", safe="")
     url = f"{LISTINGS}{revision}/{quote(folder)}?recursive=true"
     try:
         entries = msgspec.json.decode(read_listing(url, _TOKEN), type=list[_ListingEntry])
@@ -83,14 +74,16 @@ def _list_files(folder: str, suffix: str, options: RawOptions) -> list[RemoteFil
     return [e.as_file(revision) for e in entries if e.type == "file" and e.path.endswith(suffix)]
 
 
-def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
-    if not names_in(options, "domain"):
+def _files_to_fetch(given: RawOptions) -> list[RemoteFile]:
+    """Return the chosen domains' files, from the host's listing. The whole data set is 35 GB."""
+    options = VakraDownloadOptions.of(given)
+    if not options.domain:
         raise InputError("VAKRA is fetched by domain; add -o domain=NAME, such as hockey")
     by_domain: dict[str, list[RemoteFile]] = {}
-    for file in _list_files(_split_in(options), ".json", options):
+    for file in _list_files(options.split, ".json", options):
         by_domain.setdefault(PurePosixPath(file.path).stem, []).append(file)
     files = []
-    for domain in chosen_domains(options, by_domain):
+    for domain in chosen_domains(options.domain, by_domain):
         files += by_domain[domain]
         # The other capabilities' data is in their servers.
         if any("capability_1" in file.path for file in by_domain[domain]):
@@ -102,10 +95,10 @@ def _files_to_fetch(options: RawOptions) -> list[RemoteFile]:
 DOWNLOAD = Download(
     name="vakra",
     licence="by IBM Research, under CC BY-NC-SA 4.0, which forbids commercial use",
-    base_url=f"{_CONTENTS}{_LATEST}/",
+    base_url=f"{_CONTENTS}main/",
     files=_files_to_fetch,
-    layout=DataLayout(SPLITS, places=[".", "data"]),
-    options=("domain", "split", "revision"),
+    layout=DataLayout(get_args(Split), places=[".", "data"]),
+    options=VakraDownloadOptions,
     token_env=_TOKEN,
 )
 
@@ -211,8 +204,9 @@ def _flatten_gold(turn: _GoldTurn) -> VakraGold:
 
 def find_tasks(capabilities: Sequence[int], settings: Settings) -> Iterator[VakraTask]:
     """Yield the tasks of these capabilities, in the split and domains that the options choose."""
-    split = _split_in(settings.options)
-    domains = [glob.escape(domain) for domain in names_in(settings.options, "domain")] or ["*"]
+    options = VakraDataOptions.of(settings.options)
+    split = options.split
+    domains = [glob.escape(domain) for domain in options.domain] or ["*"]
     # Few domains have all four capabilities, so among several, any one will do.
     required = DIRECTORIES[capabilities[0]] if len(capabilities) == 1 else "*"
     needs = [f"{split}/{required}/input/{domain}.json" for domain in domains]

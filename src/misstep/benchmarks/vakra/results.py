@@ -17,12 +17,10 @@ from misstep.core.records import NO_FAULT, Call, Episode, Event, Message, calls_
 from misstep.core.task import Task
 from misstep.core.values import Json, JsonObject, encode
 from misstep.episodes.suite import CLEAN_STOPS, Suite
-from misstep.traces.base import ExportedRun, ReadContext, Trace, TraceReader
+from misstep.traces.base import ExportedRun, ReadContext, Trace
 
 # The key in an imported episode's details for its `TurnReference`.
 _DETAILS = "vakra"
-
-_FIELDS = {"uuid", "domain", "status", "error", "duration_s", "output"}
 
 
 class SubmittedCall(Struct):
@@ -73,12 +71,8 @@ def read_record(data: Json) -> SubmissionRecord:
     return msgspec.convert(data, SubmissionRecord, strict=False)
 
 
-def _detect(document: Json) -> bool:
-    first = document[0] if isinstance(document, list) and document else None
-    return isinstance(first, dict) and len(_FIELDS & first.keys()) >= 5
-
-
 def read_submission(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
+    """Yield a submission's records as traces, each paired with its task if the gold is at hand."""
     records: dict[str, SubmissionRecord] = {}
     for number, data in enumerate(document, 1):
         try:
@@ -155,9 +149,6 @@ def _episode(record: SubmissionRecord, task: Task | None, capability: int | None
         tags={"domain": record.domain},
         details={} if task else {_DETAILS: msgspec.to_builtins(place)},
     )
-
-
-READER = TraceReader("VAKRA submissions", _detect, read_submission)
 
 
 def export(run: ExportedRun) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ import shlex
 
 from msgspec.structs import replace
 
+from misstep.benchmarks.vakra import VakraOptions
 from misstep.benchmarks.vakra.data import DIRECTORIES
 from misstep.benchmarks.vakra.scoring import is_search
 from misstep.core.errors import InputError
@@ -59,7 +60,9 @@ class DomainServer:
     """One domain on one of upstream's servers."""
 
     def __init__(self, capability: int, domain: str, settings: Settings) -> None:
-        server = server_for(capability, domain, settings.options.get("server") or "docker")
+        server = server_for(
+            capability, domain, VakraOptions.of(settings.options).server or "docker"
+        )
         try:
             source = McpSource(server, McpConfig(kind="forkable", read=_first_text))
         except InputError as error:

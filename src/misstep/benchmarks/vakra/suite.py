@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
+from misstep.benchmarks.vakra import VakraOptions
 from misstep.benchmarks.vakra.data import (
     DIRECTORIES,
     INITIAL_TOOL,
@@ -29,7 +30,7 @@ from misstep.core.task import Plan, Say, Task
 from misstep.core.values import Json, JsonObject, digest, shorten
 from misstep.core.world import Response, Tools, World, replay_calls
 from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
-from misstep.episodes.suite import EpisodeStates, Fingerprint, Suite, check_options
+from misstep.episodes.suite import EpisodeStates, Fingerprint, Suite
 from misstep.grading.context import CheckContext, Grade
 from misstep.grading.grounding import ExpectedRefusal, ToolPolicy
 from misstep.plans.expressions import escape_placeholders
@@ -66,7 +67,6 @@ class VakraSuite(Suite):
     instructions = _INSTRUCTIONS
 
     def __init__(self, name: str, settings: Settings) -> None:
-        check_options(settings, ("domain", "split", "server", "universes"))
         self.name, self.settings = name, settings
         member = name.partition("/")[2]
         capabilities = list(DIRECTORIES) if member == "all" else [int(member)]
@@ -79,7 +79,7 @@ class VakraSuite(Suite):
             self.source.tools = {
                 tool.spec.name: tool.spec for tool in (*SLOT_TOOLS, *SELECTION_TOOLS)
             }
-        mapping = settings.options.get("universes")
+        mapping = VakraOptions.of(settings.options).universes
         self._universes = UniverseFile(Path(mapping).expanduser()) if mapping else None
         self._shelf = TableCache()
         self._databases: dict[str, SqliteDatabase] = {}
