@@ -15,8 +15,9 @@ To add one (`toolmaze` is the smallest example):
 1. Write `data.py` on a `DataFolder`, then `suite.py`, and the other files as you need them.
 2. Define `PROVIDER` in `__init__.py`. Import the suite only in its `load` function, because listing
    the suites, or detecting a trace's format, imports every benchmark's `__init__`.
-3. List it in `misstep.suites.SUITES` (and in `DOWNLOADS`, `READERS` and `EXPORTERS`, if it has
-   those), and in the import contract in pyproject.toml.
+3. Add a line to `SUITES` in `suites/__init__.py`. If it has a download, a reader or an exporter,
+   add those to `DOWNLOADS` below, `READERS` in `traces/loader.py`, and `EXPORTERS` in
+   `traces/export.py`.
 4. Test `scoring.py` against results that upstream recorded, and add a page to `docs/benchmarks/`.
 
 "Upstream" is the benchmark's own repository. Its tool names, formats and options stay in the

@@ -49,7 +49,7 @@ class Options(Struct, frozen=True):
         return [
             OptionHelp(
                 field.name,
-                _takes(_bare(field.type)),
+                _takes(_field_type(field)),
                 _as_typed(field.default),
                 _description(field.type),
             )
@@ -73,7 +73,7 @@ def _parse_group(group: type[Options], pairs: tuple[tuple[str, str], ...]) -> An
     values = {}
     for field in _fields(group) if given else ():
         if (text := given.get(field.name)) is not None:
-            kind = _bare(field.type)
+            kind = _field_type(field)
             try:
                 values[field.name] = _parse(text, kind)
             except (KeyError, ValueError):
@@ -85,6 +85,13 @@ def _fields(group: type[Options]) -> tuple[inspect.Field, ...]:
     struct = inspect.type_info(group)
     assert isinstance(struct, inspect.StructType)
     return struct.fields
+
+
+def _field_type(field: inspect.Field) -> inspect.Type:
+    """The field's bare type. msgspec sorts a choice of words, so its default is put first again."""
+    if isinstance(kind := _bare(field.type), inspect.LiteralType):
+        return inspect.LiteralType(tuple(sorted(kind.values, key=lambda w: w != field.default)))
+    return kind
 
 
 def _bare(kind: inspect.Type) -> inspect.Type:

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
 SUITES: Registry["SuiteProvider"] = Registry(
     "suites",
     {
-        "gta": "misstep.benchmarks.gta:FAMILY",
-        "maze": "misstep.suites.maze:FAMILY",
-        "shop": "misstep.suites.shop:FAMILY",
-        "tau2": "misstep.benchmarks.tau2:FAMILY",
-        "toolmaze": "misstep.benchmarks.toolmaze:FAMILY",
-        "traject": "misstep.benchmarks.traject:FAMILY",
-        "vakra": "misstep.benchmarks.vakra:FAMILY",
-        "workflows": "misstep.suites.workflows:FAMILY",
+        "gta": "misstep.benchmarks.gta:PROVIDER",
+        "maze": "misstep.suites.maze:PROVIDER",
+        "shop": "misstep.suites.shop:PROVIDER",
+        "tau2": "misstep.benchmarks.tau2:PROVIDER",
+        "toolmaze": "misstep.benchmarks.toolmaze:PROVIDER",
+        "traject": "misstep.benchmarks.traject:PROVIDER",
+        "vakra": "misstep.benchmarks.vakra:PROVIDER",
+        "workflows": "misstep.suites.workflows:PROVIDER",
     },
 )

@@ -137,6 +137,8 @@ def test_a_path_may_not_leave_the_folder(cli, server, name):
         ({"dialogs": []}, [], "dataset.json"),
         ({"tools": ["Calculater"]}, [], "Calculator"),
         ({}, ["-o", "mode=every"], "step-by-step or end-to-end"),
+        ({}, ["-o", "office=off"], "-o office is no option of gta/atomic"),
+        ({}, ["-o", "tools=bound.yaml"], "-o tools is no option of gta/atomic"),
         ({}, ["--faults", "P1"], "no tool runs"),
         ({}, ["-o", "unfamiliar=names"], "needs -o mode=end-to-end"),
         ({}, WHOLE, "no task is runnable without Calculator, OCR"),

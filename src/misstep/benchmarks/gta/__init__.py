@@ -66,7 +66,7 @@ def _derive(metrics: Metrics, _slices: Slices) -> Metrics:
     return {"gta.inst_acc": replace(aligned, value=value, low=low, high=high)}
 
 
-FAMILY = SuiteProvider(
+PROVIDER = SuiteProvider(
     MEMBERS, _load, _derive, amounts=("gta.root_score", "gta.inst_acc"), options=GtaOptions
 )
 

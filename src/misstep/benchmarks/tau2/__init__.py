@@ -79,7 +79,7 @@ def _load(name: str, settings: Settings) -> Suite:
     return load(name.removeprefix("tau2/"), settings)
 
 
-FAMILY = SuiteProvider(
+PROVIDER = SuiteProvider(
     {
         "tau2/retail": "τ²-bench: orders, returns and exchanges, with a simulated customer.",
         "tau2/airline": "τ²-bench: booking, changing and cancelling flights.",

@@ -36,7 +36,7 @@ def _derive(_metrics: Metrics, slices: Slices) -> Metrics:
     return {name: figure for name, figure in figures.items() if figure}
 
 
-FAMILY = SuiteProvider(MEMBERS, _load, _derive)
+PROVIDER = SuiteProvider(MEMBERS, _load, _derive)
 
 
 def _detect(document: Json) -> bool:

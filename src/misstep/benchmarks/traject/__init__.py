@@ -46,7 +46,7 @@ def _load(name: str, settings: Settings) -> Suite:
     return TrajectSuite(name, settings)
 
 
-FAMILY = SuiteProvider(
+PROVIDER = SuiteProvider(
     {
         "traject/parallel-simple": "TRAJECT-Bench: independent calls, asked for outright",
         "traject/parallel-hard": "TRAJECT-Bench: the same calls, only implied",

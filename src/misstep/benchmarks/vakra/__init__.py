@@ -80,7 +80,7 @@ def _leaderboard(_metrics: Metrics, slices: Slices) -> Metrics:
     return {"vakra.leaderboard": mean}
 
 
-FAMILY = SuiteProvider(MEMBERS, _load, _leaderboard, options=VakraOptions)
+PROVIDER = SuiteProvider(MEMBERS, _load, _leaderboard, options=VakraOptions)
 
 
 def _detect(document: Json) -> bool:

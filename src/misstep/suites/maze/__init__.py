@@ -17,6 +17,6 @@ def _load(_name: str, settings: Settings) -> Suite:
     return MazeSuite(settings)
 
 
-FAMILY = SuiteProvider(
+PROVIDER = SuiteProvider(
     {"maze": "Generated tasks with alternative routes; run it with --faults."}, _load
 )

@@ -12,4 +12,6 @@ def _load(_name: str, settings: Settings) -> Suite:
     return FileSuite(Path(__file__).with_name("suite.yaml"), settings.options)
 
 
-FAMILY = SuiteProvider({"shop": "Customer service for a small web shop; the default suite."}, _load)
+PROVIDER = SuiteProvider(
+    {"shop": "Customer service for a small web shop; the default suite."}, _load
+)

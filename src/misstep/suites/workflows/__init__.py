@@ -17,6 +17,6 @@ def _load(_name: str, settings: Settings) -> Suite:
     return WorkflowsSuite(settings)
 
 
-FAMILY = SuiteProvider(
+PROVIDER = SuiteProvider(
     {"workflows": "Office, operations and analysis jobs over several systems."}, _load
 )
