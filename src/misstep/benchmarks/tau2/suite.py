@@ -8,10 +8,10 @@ from functools import cache, cached_property, lru_cache
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
+from misstep.benchmarks.tau2 import Tau2Options
 from misstep.benchmarks.tau2.data import DomainFiles
 from misstep.benchmarks.tau2.domains.toolkit import Tau2Domain
 from misstep.benchmarks.tau2.grading import NO_JUDGE, grade_episode, skips_judge
-from misstep.benchmarks.tau2 import Tau2Options
 from misstep.benchmarks.tau2.orchestrator import Tau2Orchestrator, user_tools
 from misstep.benchmarks.tau2.prompts import Tau2Prompts
 from misstep.benchmarks.tau2.records import DETAILS, Tau2Mode, Tau2Task
