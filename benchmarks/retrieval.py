@@ -12,7 +12,7 @@ from statistics import fmean
 from misstep.benchmarks.traject.scoring import inclusion
 from misstep.benchmarks.traject.suite import TrajectSuite
 from misstep.core.settings import Settings
-from misstep.retrieval.retrievers import build_retriever
+from misstep.retrieval import build_retriever
 from misstep.retrieval.search import tool_document
 
 TOP_K = 20

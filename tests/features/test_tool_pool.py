@@ -85,7 +85,7 @@ def test_too_many_tools_is_one_error_that_suggests_retrieval(cli, server):
         ("retriever=hybrid:./nowhere", "neither a folder"),
         ("retriever=hybrid:bank", "tokenizer.json"),
         ("catalogue=every", "task or all"),
-        ("vote=no", "on or off"),
+        ("vote=banana", "true or false"),
     ],
 )
 def test_bad_options_are_refused_before_a_run_file_is_made(cli, tmp_path, option, named):

@@ -7,7 +7,7 @@ from support.bank import task, write_agent, write_suite
 from support.model_server import Http, call
 
 from misstep.core.world import ToolSpec
-from misstep.features.unfamiliar.options import ToolChanges
+from misstep.features.unfamiliar import ToolChanges
 from misstep.features.unfamiliar.summary import relative_drop
 from misstep.features.unfamiliar.tools import RenamedTool
 

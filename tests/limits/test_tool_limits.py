@@ -199,6 +199,6 @@ def test_the_steps_of_a_request():
 
 def test_a_text_to_embed(server):
     server.respond = lambda _: {"data": [{"index": 0, "embedding": [1.0]}]}
-    embedder = RemoteEmbedder("e", Settings(options={"embeddings_url": server.url}))
+    embedder = RemoteEmbedder("e", server.url, Settings())
     asyncio.run(embedder.embed(["x" * 10**6]))
     assert server.requests[0].body["input"] == ["x" * 8000]

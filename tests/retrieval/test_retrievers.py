@@ -4,8 +4,8 @@ import pytest
 
 from misstep.core.settings import Settings
 from misstep.files.disk import cache_folder
+from misstep.retrieval import build_retriever
 from misstep.retrieval.embeddings import cosine
-from misstep.retrieval.retrievers import build_retriever
 from misstep.retrieval.search import SearchDocument
 
 

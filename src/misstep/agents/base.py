@@ -13,7 +13,7 @@ from misstep.core.errors import EpisodeError, ServerRejection
 from misstep.core.records import Actor, Call, Event, Message
 from misstep.core.settings import Settings
 from misstep.core.task import Task
-from misstep.core.values import JsonObject, to_plain
+from misstep.core.values import Json, JsonObject, to_plain
 from misstep.core.world import Response, ToolSpec
 
 
@@ -31,6 +31,9 @@ class EpisodeHandle(Protocol):
 
     def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
         """The tools on offer to one party. The same tuple is returned until they change."""
+
+    def sample_results(self, tool: str) -> Sequence[Json]:
+        """Return what the tool is known to return, with values blanked. Only an aid knows any."""
 
     def begin_turn(self) -> None:
         """Count a turn of the agent's, unless it has had its last."""
@@ -123,6 +126,9 @@ class HandleWrapper:
         if actor == "agent" and specs is not self._offer[0]:
             self._offer = specs, self.offer(specs)
         return self._offer[1] if actor == "agent" else specs
+
+    def sample_results(self, tool: str) -> Sequence[Json]:
+        return self.inner.sample_results(tool)
 
     def begin_turn(self) -> None:
         self.inner.begin_turn()

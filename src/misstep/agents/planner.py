@@ -26,7 +26,6 @@ from misstep.core.values import (
     type_name,
 )
 from misstep.core.world import Response, Tools
-from misstep.features.aids.tool_aids import known_results
 from misstep.files.documents import parse_yaml
 from misstep.files.json_files import MAX_DEPTH
 from misstep.plans.expressions import Expression, MeteredNames, Template, names_in
@@ -120,7 +119,7 @@ def _parse_and_check(text: str, handle: EpisodeHandle) -> tuple[Plan, list[str]]
         steps = parse_model_plan(text, tools)
     except UnreadablePlan as error:
         return (), [str(error)]
-    return steps, check_plan(steps, tools, known_results(handle))
+    return steps, check_plan(steps, tools, handle.sample_results)
 
 
 def _is_too_deep(value: Json, room: int = MAX_DEPTH) -> bool:

@@ -6,6 +6,7 @@ from itertools import combinations, groupby
 from operator import attrgetter
 from statistics import fmean
 
+from misstep import features
 from misstep.agents import agent_traits
 from misstep.analysis import causes
 from misstep.analysis.causes import FailureAggregator
@@ -16,8 +17,6 @@ from misstep.core.stats import Estimate, MetricAccumulator, rate_of
 from misstep.core.summary import Counts, Grid, Row, Summary
 from misstep.core.task import SOLO, SOLO_SUFFIX
 from misstep.core.values import counted
-from misstep.features.faults import summary
-from misstep.features.unfamiliar.summary import summarize_unfamiliar
 from misstep.runner.runfile import RunFile
 from misstep.suites import SUITES
 
@@ -46,15 +45,6 @@ def _add_wording_pairs(summary: Summary, run: RunFile) -> None:
             summary.grids.append(Grid("wordings", title, columns, [[*shares, shares[0].n]]))
 
 
-# Each adds to a summary what only some runs have.
-_EXTENSIONS = (
-    summary.summarize_faults,
-    causes.add_tool_confusions,
-    _add_wording_pairs,
-    summarize_unfamiliar,
-)
-
-
 def summarize(run: RunFile) -> Summary:
     """Build a run's summary."""
     summary, failures = _summarize_rows(run, run.rows())
@@ -75,8 +65,9 @@ def summarize(run: RunFile) -> Summary:
         summary.notes.append(f"`resume` replaced {attempts}, kept under each episode's `attempts`.")
     if own := failures.agent_success():
         summary.metrics["agent_success"] = own
-    for extend in _EXTENSIONS:
-        extend(summary, run)
+    features.extend_summary(summary, run)
+    causes.add_tool_confusions(summary, run)
+    _add_wording_pairs(summary, run)
     header = run.header
     is_named = header.source in (None, header.suite)
     family = SUITES.find(header.suite.partition("/")[0]) if is_named else None

@@ -272,7 +272,7 @@ def serve(
         out: The run file to create. Default: a fresh name under runs/.
     """
     from misstep.agents.bridge.server import serve_over_http, serve_over_stdio
-    from misstep.features.unfamiliar.options import tool_changes
+    from misstep.features.unfamiliar import tool_changes
 
     http = http or port is not None
     agent = "mcp:http" if http else "mcp:stdio"

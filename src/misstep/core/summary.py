@@ -1,11 +1,12 @@
 """The summary of a run, and the rows of scores that it is computed from."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import msgspec
 from msgspec import Struct
 
-from misstep.core.records import Outcome, valid_numbers
+from misstep.core.records import Episode, Outcome, valid_numbers
 from misstep.core.stats import Estimate, Metrics, Slices
 from misstep.core.task import EpisodeKey
 
@@ -88,3 +89,16 @@ class Row(NamedTuple):
     trial: int
     outcome: Outcome
     scores: Scores
+
+
+class StoredRun(Protocol):
+    """What a summary reads of a run. `RunFile` is one.
+
+    passed = sum(row.outcome == "passed" for row in run.rows())
+    """
+
+    def rows(self) -> Iterator[Row]:
+        """Yield every episode's scores, task by task."""
+
+    def episodes(self, *, outcome: Outcome | None = None) -> Iterator[Episode]:
+        """Yield the whole records, which is slower."""

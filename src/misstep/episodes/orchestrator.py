@@ -31,7 +31,7 @@ from misstep.core.errors import (
 from misstep.core.records import BLOCKED, Actor, Call, Event, Message, Wait
 from misstep.core.settings import Settings
 from misstep.core.task import EpisodeKey, Task, User
-from misstep.core.values import JsonObject, cache_by_identity, counted, is_number, well_formed
+from misstep.core.values import Json, JsonObject, cache_by_identity, counted, is_number, well_formed
 from misstep.core.world import Response, Tools, ToolSpec, World, WorldWrapper, error_response
 from misstep.models.truncation import TRUNCATION_ADVICE, TruncationDetector
 from misstep.text.dialogue import USER_STOP
@@ -180,6 +180,9 @@ class Orchestrator:
 
     def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
         return _tools_by_actor(self.world.tools)[actor]
+
+    def sample_results(self, tool: str) -> Sequence[Json]:
+        return ()
 
     def begin_turn(self) -> None:
         self.require_open()

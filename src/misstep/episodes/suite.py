@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -92,6 +92,9 @@ class Suite(ABC):
     max_steps: int | None = None
     guard: EffectGuard | None = None  # over Misstep's own runs, where the tools are a user's
     default_faults: str | None = None  # the conditions to run when `--faults` names none
+    # The conditions whose faults the suite injects and scores itself; see `inject_own_faults`.
+    own_fault_conditions: Collection[str] = ()
+    always_offers_controls = False  # `wait` and `give_up`, which otherwise come only with faults
     # A digest of each part that all tasks share. An edit to one is compared, not set aside.
     shared: Mapping[str, str] = {}
 
@@ -132,6 +135,10 @@ class Suite(ABC):
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
         """A fresh world for the task, with no faults or other wrappers."""
         return self.source.open(self.start(task, seed))
+
+    def inject_own_faults(self, config: EpisodeConfig) -> EpisodeConfig:
+        """Return an episode's inputs under one of `own_fault_conditions`, faults and all."""
+        return config
 
     def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
         """The rules of play."""

@@ -1,24 +1,37 @@
 """Puts the conduct rules that are enforced around a world."""
 
 import asyncio
+from typing import Annotated
 
+from msgspec import Meta
 from msgspec.structs import replace
 
-from misstep.core.options import switch
+from misstep.core.options import Options
 from misstep.core.records import Actor, Call
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
 from misstep.core.world import Response, WorldWrapper, error_response, replay_calls
 from misstep.episodes.orchestrator import EpisodeConfig
 from misstep.episodes.suite import Suite
+from misstep.features.base import Feature
+from misstep.grading.conduct import grade_conduct
 from misstep.grading.rules import BulkRule, CallHistory, prohibitions
 
 
+class GuardrailOptions(Options, frozen=True):
+    """The option that turns guardrails on."""
+
+    enforce: Annotated[
+        bool, Meta(description="Block each call that would break a task's `rules` or `never`.")
+    ] = False
+
+
 def is_enforced(settings: Settings) -> bool:
-    return switch(settings, "enforce")
+    """Return whether calls that break a rule are blocked, and not only graded."""
+    return GuardrailOptions.of(settings.options).enforce
 
 
-async def enforce_rules(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
+async def _enforce_rules(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
     if is_enforced(config.settings) and prohibitions(config.task):
         return replace(config, world=GuardrailWorld(config, suite))
     return config
@@ -56,3 +69,7 @@ class GuardrailWorld(WorldWrapper):
             async for _ in writes:
                 pass
             return await copy.call(call.tool, call.args)
+
+
+# Conduct is measured whether or not the rules are enforced.
+GUARDRAILS = Feature(options=GuardrailOptions, wrap_world=_enforce_rules, measure=grade_conduct)

@@ -1,6 +1,7 @@
 """Example calls to a suite's tools, from dry runs of its tasks, for aids and unfamiliar tools."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from misstep.core.tool_docs import ToolExample, parse_tool_docs
 from misstep.core.values import MISSING, Json, digest, is_number, shorten
 from misstep.core.world import ToolSpec
 from misstep.episodes.suite import Suite, dry_run_plan
+from misstep.features.base import RunningEpisode
 
 MAX_TASKS = 60
 MAX_EXAMPLES_PER_TOOL = 8
@@ -59,12 +61,19 @@ class ToolExamples:
         )
 
 
-async def examples_for(task: Task, suite: Suite, seed: int) -> ToolExamples:
-    """Return the examples for one task. The suite's are collected once."""
+NO_EXAMPLES = ToolExamples({})  # it gives only what a tool's description and schema hold
+
+
+async def examples_for(episode: RunningEpisode) -> ToolExamples:
+    """Return the examples for an episode's task. The suite's are collected once."""
+    orchestrator, suite = episode.orchestrator, episode.suite
+    seed, began = orchestrator.settings.seed, time.monotonic()
     async with _locks.setdefault(suite, asyncio.Lock()):
         if suite not in _suite_examples:
             _suite_examples[suite] = await _collect_examples(suite, seed)
-    return ToolExamples(_suite_examples[suite], await _reference_calls(task, suite, seed))
+    own = await _reference_calls(orchestrator.task, suite, seed)
+    orchestrator.lost_seconds += time.monotonic() - began  # it is not the agent's time
+    return ToolExamples(_suite_examples[suite], own)
 
 
 async def _collect_examples(suite: Suite, seed: int) -> _ExamplesByTool:

@@ -4,11 +4,12 @@ import asyncio
 import random
 from collections.abc import Iterable, Sequence
 from itertools import chain, zip_longest
+from typing import Annotated, Literal
 from weakref import WeakKeyDictionary
 
+from msgspec import Meta
 from msgspec.structs import replace
 
-from misstep.core.options import choice
 from misstep.core.records import Actor, Call, Event, Message, messages_in
 from misstep.core.settings import Settings
 from misstep.core.task import call_steps
@@ -16,8 +17,9 @@ from misstep.core.values import JsonObject
 from misstep.core.world import Response, Tools, ToolSpec, WorldWrapper, no_such_tool
 from misstep.episodes.orchestrator import EpisodeConfig
 from misstep.episodes.suite import Suite
+from misstep.features.base import Feature
 from misstep.grading.context import CheckContext, Grade, needed_tools, offered_tools
-from misstep.retrieval.retrievers import build_retriever, check_retriever
+from misstep.retrieval import RetrievalOptions, build_retriever, check_retriever
 from misstep.retrieval.search import Retriever, tool_document
 from misstep.worlds.recorded import is_replay_miss
 
@@ -25,14 +27,21 @@ MAX_QUERY_CHARACTERS = 1000  # characters
 MAX_INDEXES = 64
 
 
-def check_pool(settings: Settings) -> None:
-    """Raise `InputError` for a bad option, before anything runs."""
-    choice(settings, "catalogue", ("task", "all"))
+class PoolOptions(RetrievalOptions, frozen=True):
+    """The options of tool pools, which include those of retrieval."""
+
+    catalogue: Annotated[
+        Literal["task", "all"],
+        Meta(description="What a pool draws on: the task's tools, or all of the suite's."),
+    ] = "task"
+
+
+def _check_pool(settings: Settings) -> None:
     if settings.pool in ("retrieved", "dynamic"):
         check_retriever(settings)
 
 
-async def apply_pool(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
+async def _apply_pool(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
     if config.settings.pool == "task":
         return config
     pool = ToolPool(config, _index_caches.setdefault(suite, _IndexCache()), suite.source.tools)
@@ -66,7 +75,7 @@ class ToolPool(WorldWrapper):
     def __init__(self, config: EpisodeConfig, shelf: _IndexCache, everything: Tools) -> None:
         super().__init__(config.world)
         self.config, self.settings, self._shelf = config, config.settings, shelf
-        wide = self.settings.pool == "all" or self.settings.options.get("catalogue") == "all"
+        wide = "all" in (self.settings.pool, PoolOptions.of(self.settings.options).catalogue)
         self._others = everything if wide else {}
         self._tools = self._users_tools()
         self._ever_offered: set[str] = set()
@@ -149,8 +158,13 @@ def _interleave(first: list[int], second: list[int]) -> list[int]:
     return [place for place in dict.fromkeys(merged) if place is not None]
 
 
-async def add_pool_metrics(grade: Grade, evidence: CheckContext) -> None:
+async def _add_metrics(grade: Grade, evidence: CheckContext) -> None:
     if misses := sum(map(is_replay_miss, evidence.calls.values())):
         grade.metrics["replay_misses"] = misses
     if (offered := offered_tools(evidence)) is not None and (needed := needed_tools(evidence)):
         grade.metrics["retrieval_rate"] = len(needed & offered) / len(needed)
+
+
+TOOL_POOL = Feature(
+    options=PoolOptions, check=_check_pool, wrap_world=_apply_pool, measure=_add_metrics
+)

@@ -192,11 +192,10 @@ class _EmbeddingsResponse(msgspec.Struct):
 class RemoteEmbedder:
     """An embedding model behind an OpenAI-style `/embeddings` endpoint.
 
-    It is at `-o embeddings_url`, or else where `openai/…` chat models are.
+    It is at `own_url`, or else where `openai/…` chat models are.
     """
 
-    def __init__(self, name: str, settings: Settings) -> None:
-        own_url = settings.options.get("embeddings_url")
+    def __init__(self, name: str, own_url: str, settings: Settings) -> None:
         shares = not own_url and settings.model.startswith(("openai", "local"))
         url, key_env = (settings.base_url, settings.api_key_env) if shares else (own_url, None)
         url = check_base_url(url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from misstep import features
 from misstep.agents import agent_traits
-from misstep.agents.base import Agent, AgentError, EpisodeHandle
+from misstep.agents.base import Agent, AgentError
 from misstep.agents.python import BlockingTimeTracker
 from misstep.core.chat import Models
 from misstep.core.errors import (
@@ -38,32 +39,15 @@ from misstep.core.world import World
 from misstep.diagnosis.diagnose import diagnose, diagnosis_mode
 from misstep.episodes.orchestrator import Ending, EpisodeConfig, EpisodeEnded, Orchestrator
 from misstep.episodes.suite import EpisodeStates, Suite, record_late_changes
-from misstep.features import guardrails, tool_pool
-from misstep.features.faults import recovery, setup
-from misstep.features.unfamiliar.options import tool_changes
-from misstep.grading import conduct, judge
-from misstep.grading.context import CheckContext, Grade
+from misstep.features.base import RunningEpisode
+from misstep.features.unfamiliar import tool_changes
+from misstep.grading import conduct
+from misstep.grading.context import CheckContext
 from misstep.grading.metrics import effort_metrics, recorded_route
 from misstep.grading.rules import prohibitions
 from misstep.models.truncation import TRUNCATION_ADVICE
 from misstep.runner.runfile import unmasked
 from misstep.worlds.guard import open_guarded
-
-# Innermost first. Each may put a wrapper around the world, or add to the instructions.
-WRAPPERS = (
-    setup.inject_faults,
-    guardrails.enforce_rules,
-    tool_pool.apply_pool,
-    setup.offer_controls,
-)
-
-# What is graded on every suite, after the suite's own checks.
-AMENDMENTS = (
-    recovery.grade_recovery,
-    conduct.grade_conduct,
-    tool_pool.add_pool_metrics,
-    judge.grade_satisfaction,
-)
 
 _UNFINISHED = "unfinished"  # in `details`: it errored, and fails only for a rule that it had broken
 
@@ -154,8 +138,7 @@ async def _episode_config(
         models=context.models,
         events=episode.events,
     )
-    for wrap in WRAPPERS:
-        config = await wrap(config, context.suite)
+    config = await features.wrap_world(config, context.suite)
     if context.suite.server_instructions:
         episode.details["instructions"] = config.instructions
     return config
@@ -171,35 +154,14 @@ def _max_steps(task: Task, context: RunContext) -> int | None:
     )
 
 
-def check(settings: Settings) -> None:
-    """Raise `InputError` for a bad option of the engine's, before anything runs."""
-    tool_pool.check_pool(settings)
-    setup.wants_hint(settings)
-    guardrails.is_enforced(settings)
-    tool_changes(settings)
-    if "aids" in settings.options:
-        from misstep.features.aids.registry import check_aids
-
-        check_aids(settings)
-
-
-async def _stage(orchestrator: Orchestrator, suite: Suite, episode: Episode) -> EpisodeHandle:
-    if orchestrator.settings.options.keys().isdisjoint(("aids", "unfamiliar")):
-        return orchestrator
-    from misstep.runner.staging import wrap_handle
-
-    return await wrap_handle(orchestrator, suite, episode)
-
-
 async def _run_agent(orchestrator: Orchestrator, context: RunContext, episode: Episode) -> Ending:
     limit, share = asyncio.timeout(orchestrator.settings.time_limit), None
     try:
         async with limit:
             await orchestrator.open()
             await orchestrator.refresh_tools()
-            turns = context.agent(
-                await _stage(orchestrator, context.suite, episode), orchestrator.task
-            )
+            handle = await features.wrap_agent(RunningEpisode(orchestrator, context.suite, episode))
+            turns = context.agent(handle, orchestrator.task)
             if agent_traits(context.settings.agent).argument == "function":
                 turns = share = BlockingTimeTracker(
                     turns, limit, is_alone=orchestrator.settings.concurrency == 1
@@ -365,9 +327,8 @@ class Grader:
         suite, settings = self.suite, self.settings
         states = states or await suite.recorded_states(task, episode, settings.seed)
         evidence = await suite.evidence(task, episode, states, settings, self.models)
-        grade = await suite.grade(evidence)
-        for amend in AMENDMENTS:
-            await amend(grade, evidence)
+        grade = await features.grade_episode(suite, evidence)
+        await features.add_metrics(grade, evidence)
         episode.tags = {**episode.tags, **grade.tags, **task.tags}
         if grade.ungraded:
             episode.outcome, episode.details["ungraded"] = "ungraded", grade.ungraded
@@ -385,10 +346,6 @@ class Grader:
         episode.metrics |= grade.metrics
         episode.weights, episode.route = grade.weights, recorded_route(evidence)
         if failures:
-            episode.misstep = await diagnose(suite, evidence, failures, self._grade_replay)
-
-    async def _grade_replay(self, context: CheckContext) -> Grade:
-        """Grade a repaired copy of an episode, with only what can change its outcome."""
-        grade = await self.suite.grade(context)
-        await recovery.grade_recovery(grade, context)
-        return grade
+            episode.misstep = await diagnose(
+                suite, evidence, failures, partial(features.grade_episode, suite)
+            )

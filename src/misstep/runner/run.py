@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
 
+from misstep import features
 from misstep.agents import agent_traits, find_agent, open_agent
 from misstep.agents.base import AgentFactory
 from misstep.core.errors import (
@@ -27,7 +28,7 @@ from misstep.core.task import SOLO_SUFFIX, UNFAMILIAR_SUFFIX, EpisodeKey, Task
 from misstep.core.world import World, shared_tools
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.features.guardrails import is_enforced
-from misstep.features.unfamiliar.options import tool_changes
+from misstep.features.unfamiliar import tool_changes
 from misstep.grading.rules import CallHistory, prohibitions
 from misstep.models import ModelPool
 from misstep.models.pricing import Budget
@@ -35,7 +36,6 @@ from misstep.runner.code_files import code_digests
 from misstep.runner.episode import (
     Grader,
     RunContext,
-    check,
     load_task,
     mark_ungradable,
     new_episode,
@@ -288,7 +288,7 @@ async def open_local_executor(
     require_secrets(settings)
     storable_settings(settings)  # so that a worker knows their secrets too
     start = start or find_agent(settings.agent)
-    check(settings)
+    features.check_settings(settings)
     async with ModelPool(settings, spent) as models:
         await suite.prepare(ids, settings, models)
         async with open_agent(start, settings, models) as agent:

@@ -13,7 +13,7 @@ from misstep.core.secrets import printable
 from misstep.core.task import UNFAMILIAR_SUFFIX, Match, Task
 from misstep.core.values import JsonObject, counted, encode
 from misstep.episodes.suite import Fingerprint, Suite
-from misstep.features.faults.setup import instructions_under
+from misstep.features.faults import instructions_under
 from misstep.models.formats.base import without_none
 from misstep.models.formats.openai_chat import (
     write_assistant,

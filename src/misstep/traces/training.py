@@ -15,7 +15,7 @@ from misstep.core.records import Call, Episode, Event, Message, Wait, calls_in, 
 from misstep.core.values import JsonObject, counted, encode
 from misstep.core.world import Tools, ToolSpec
 from misstep.episodes.orchestrator import GIVE_UP, MAX_WAIT_SECONDS, WAIT, wait_response
-from misstep.features.faults.setup import has_own_prompt, needs_controls
+from misstep.features.faults import has_own_prompt, needs_controls
 from misstep.models.formats.base import without_none
 from misstep.models.formats.openai_chat import write_tool
 from misstep.models.portable_tools import PortableTools

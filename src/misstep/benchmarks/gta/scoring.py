@@ -60,7 +60,7 @@ class TextSimilarity:
 
     @cached_property
     def model(self) -> "Embedder":
-        from misstep.retrieval.retrievers import load_embedder
+        from misstep.retrieval import load_embedder
 
         return load_embedder(GtaOptions.of(self._settings.options).similarity, self._settings)
 

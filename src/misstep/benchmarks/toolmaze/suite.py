@@ -25,9 +25,8 @@ from misstep.core.values import digest
 from misstep.core.world import Tools, World
 from misstep.diagnosis.candidates import first_misstep
 from misstep.episodes.orchestrator import EpisodeConfig
-from misstep.episodes.suite import Fingerprint, check_options
-from misstep.features.faults import recovery
-from misstep.features.faults.setup import CannedFaults, wants_hint, with_hint
+from misstep.episodes.suite import Fingerprint, Suite, check_options
+from misstep.features.faults import FaultOptions, recovery, with_hint
 from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.worlds.recorded import RecordedTools
 
@@ -48,11 +47,12 @@ class ToolMazeTaskData(NamedTuple):
     tools: Tools
 
 
-class ToolMazeSuite(CannedFaults):
+class ToolMazeSuite(Suite):
     """The tasks in the `--data` folder, of one level or of all."""
 
     instructions = INSTRUCTIONS
     max_steps = 25
+    own_fault_conditions = MODES
 
     def __init__(self, name: str, settings: Settings) -> None:
         check_options(settings, ())
@@ -116,17 +116,14 @@ class ToolMazeSuite(CannedFaults):
             ToolMazeWorld(task.data.tools, task.data.recordings, self.start(task, seed))
         )
 
-    def has_canned(self, condition: str) -> bool:
-        return condition in MODES
-
-    def canned(self, config: EpisodeConfig) -> EpisodeConfig:
+    def inject_own_faults(self, config: EpisodeConfig) -> EpisodeConfig:
         mode, material = config.key.faults, config.task.data
         if mode not in material.modes:
             raise DoesNotApply(f"{mode} does not apply: the data has no file for the task in it")
         if mode == NO_FAULT:
             return config
-        if wants_hint(config.settings, default=True):
-            config = replace(config, instructions=with_hint(config).instructions + _ABORT_HINT)
+        if FaultOptions.of(config.settings.options).hint is not False:
+            config = replace(config, instructions=with_hint(config.instructions) + _ABORT_HINT)
         world = PerturbedWorld(config.world, material.modes[mode], material.recordings)
         return replace(config, world=world)
 

@@ -12,7 +12,7 @@ from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
 from misstep.core.world import Response, World
-from misstep.retrieval.retrievers import build_retriever
+from misstep.retrieval import build_retriever
 from misstep.retrieval.search import Retriever, SearchDocument, tool_document
 from misstep.worlds.mcp import McpConfig, McpSource, response_of
 from misstep.worlds.mcp.connection import McpServer

@@ -1,7 +1,6 @@
 """The base class of every aid, and what aids may draw on."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import groupby
 from typing import ClassVar
 
@@ -21,17 +20,32 @@ from misstep.core.records import Actor, Message, Usage
 from misstep.core.tool_docs import ToolExample
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import Response, ToolSpec
+from misstep.features.tool_examples import ToolExamples
+from misstep.features.unfamiliar.tools import UnfamiliarTools
 
 
-@dataclass(frozen=True)
 class AidContext:
-    """What an episode's aids may draw on. Tools go by the names that the agent sees."""
+    """What an episode's aids share. Tools go by the names that the agent sees."""
 
-    models: Models
-    examples: Callable[[ToolSpec], Sequence[ToolExample]]  # never from this task's own solution
-    results: Callable[[ToolSpec], Sequence[Json]]  # what it has returned, with the values blanked
-    full_docs: Callable[[ToolSpec], ToolSpec]  # the tool with none of its documentation withheld
-    log: list[JsonObject]
+    def __init__(
+        self, models: Models, examples: ToolExamples, renamed: UnfamiliarTools | None
+    ) -> None:
+        self.models, self._examples, self._renamed = models, examples, renamed
+        self.log: list[JsonObject] = []
+
+    def examples(self, spec: ToolSpec) -> Sequence[ToolExample]:
+        """Return example calls to the tool, none of them from this task's own solution."""
+        if self._renamed:
+            return self._renamed.examples(spec, self._examples)
+        return self._examples.calls(spec)
+
+    def results(self, spec: ToolSpec) -> Sequence[Json]:
+        """Return what the tool has returned, with the values blanked."""
+        return self._examples.results(self._renamed.real(spec) if self._renamed else spec)
+
+    def full_docs(self, spec: ToolSpec) -> ToolSpec:
+        """Return the tool with none of its documentation withheld."""
+        return self._renamed.full_docs(spec) if self._renamed else spec
 
 
 class Aid(HandleWrapper):
@@ -49,6 +63,7 @@ class Aid(HandleWrapper):
 
     name: ClassVar[str]
     guidance: ClassVar[str] = ""  # joins the instructions
+    needs_examples: ClassVar[bool] = False  # they are collected only for an aid that says so
     own_tools: ClassVar[tuple[ToolSpec, ...]] = ()
 
     def __init__(self, inner: EpisodeHandle, context: AidContext) -> None:

@@ -1,15 +1,18 @@
-"""Reading `-o aids=…`."""
+"""The list of aids, which agents each can help, and putting them in front of an agent."""
 
 import logging
+from functools import lru_cache
 
-from misstep.agents import CallStyle, agent_traits, model_driven_agents
+from misstep.agents.base import EpisodeHandle
 from misstep.core.errors import InputError, unknown
-from misstep.core.settings import Settings
 from misstep.features.aids import result_aids, tool_aids
-from misstep.features.aids.base import Aid
+from misstep.features.aids.base import Aid, AidContext
+from misstep.features.base import RunningEpisode
+from misstep.features.tool_examples import NO_EXAMPLES, examples_for
+from misstep.features.unfamiliar.tools import UnfamiliarTools
 
 # Innermost first: tools are described before aids add their own, and retries come before advice.
-AIDS: dict[str, type[Aid]] = {
+AIDS_BY_CODE: dict[str, type[Aid]] = {
     "A7": result_aids.RetryAid,
     "A6": result_aids.ClassifyErrorsAid,
     "A8": result_aids.DiagnoseAid,
@@ -22,58 +25,66 @@ AIDS: dict[str, type[Aid]] = {
     "A4": result_aids.NamesAid,
     "A10": tool_aids.ExpertAid,
 }
-NEED_EXAMPLES = (tool_aids.SchemasAid, tool_aids.DryRunAid, tool_aids.ExpertAid, tool_aids.DemosAid)
+_CODES = {word.lower(): code for code, aid in AIDS_BY_CODE.items() for word in (code, aid.name)}
 
-# An agent that never sees a result has no use for the others.
+# An agent whose model never sees a result has no use for the others.
 _NEED_NO_RESULTS = ("A1", "A7", "A9", "A11")
-_AIDS_BY_STYLE: dict[CallStyle | None, tuple[str, ...]] = {
-    "native": tuple(AIDS),
-    "text": tuple(AIDS),
+_CODES_BY_AGENT = {
+    "native": tuple(AIDS_BY_CODE),
+    "react": tuple(AIDS_BY_CODE),
     "plan": (*_NEED_NO_RESULTS, "A2"),
-    "list": _NEED_NO_RESULTS,
+    "direct": _NEED_NO_RESULTS,
+    "cot": _NEED_NO_RESULTS,
 }
-_CODES = {word.lower(): code for code, aid in AIDS.items() for word in (code, aid.name)}
 
 
-def chosen_aids(settings: Settings) -> list[type[Aid]]:
-    """The aids that are on, innermost first. Raises `InputError` for a bad value."""
-    if (words := _words(settings)) in (["none"], ["off"]):
-        return []
-    if (fitting := _AIDS_BY_STYLE.get(agent_traits(settings.agent).call_style)) is None:
-        raise InputError(
-            f"-o aids works with these agents only: {', '.join(model_driven_agents())}"
-        )
-    wanted = {_aid_code(word, settings.agent) for word in words if word != "all"}
-    if "all" in words:
-        wanted.update(fitting)
-    return [aid for code, aid in AIDS.items() if code in wanted]
+async def with_aids(
+    names: tuple[str, ...], handle: EpisodeHandle, episode: RunningEpisode
+) -> EpisodeHandle:
+    """Return the handle inside the named aids, which log to the episode's `details["aids"]`."""
+    aids = _chosen_aids(names, handle.settings.agent)
+    wants_examples = any(aid.needs_examples for aid in aids)
+    examples = await examples_for(episode) if wants_examples else NO_EXAMPLES
+    renamed = handle if isinstance(handle, UnfamiliarTools) else None
+    context = AidContext(episode.orchestrator.config.models, examples, renamed)
+    episode.record.details["aids"] = context.log
+    for aid in aids:
+        handle = aid(handle, context)
+    return handle
 
 
-def check_aids(settings: Settings) -> None:
-    """Refuse a bad value, and say so if `all` is fewer than all."""
-    chosen = chosen_aids(settings)
-    if "all" in _words(settings) and len(chosen) < len(AIDS):
+def check_names(names: tuple[str, ...]) -> None:
+    """Raise `InputError` unless there are names, and each is `all` or that of an aid."""
+    for name in map(str.lower, names or ("",)):
+        if name != "all" and name not in _CODES:
+            known = ["all", *(aid.name for aid in AIDS_BY_CODE.values())]
+            raise InputError(f"-o aids: {unknown('aid', name, known)}; or A1 to A11")
+
+
+def check_agent(names: tuple[str, ...], agent: str) -> None:
+    """Raise `InputError` for an aid that the agent cannot use, and warn if `all` is fewer."""
+    if len(_chosen_aids(names, agent)) < len(AIDS_BY_CODE) and "all" in map(str.lower, names):
         logging.getLogger("misstep").warning(
-            f"-o aids=all means {_aid_names(settings.agent)} for --agent {settings.agent}. "
+            f"-o aids=all means {_usable_names(agent)} for --agent {agent}. "
             "The other aids need a model that sees results as they come."
         )
 
 
-def _words(settings: Settings) -> list[str]:
-    return [word.strip().lower() for word in settings.options.get("aids", "none").split(",")]
+@lru_cache(64)
+def _chosen_aids(names: tuple[str, ...], agent: str) -> list[type[Aid]]:
+    """Return the named aids, innermost first. Raises `InputError` if the agent cannot use one."""
+    if (usable := _CODES_BY_AGENT.get(agent)) is None:
+        raise InputError(f"-o aids works with these agents only: {', '.join(_CODES_BY_AGENT)}")
+    wanted = set[str]()
+    for name in map(str.lower, names):
+        if name != "all" and _CODES[name] not in usable:
+            raise InputError(
+                f"-o aids: {name} would do nothing for --agent {agent}, whose model does not see "
+                f"results as they come. Choose from: {_usable_names(agent)}"
+            )
+        wanted.update(usable if name == "all" else [_CODES[name]])
+    return [aid for code, aid in AIDS_BY_CODE.items() if code in wanted]
 
 
-def _aid_code(word: str, agent: str) -> str:
-    if word not in _CODES:
-        names = ["all", *(aid.name for aid in AIDS.values())]
-        raise InputError(f"-o aids: {unknown('aid', word, names)}; or A1 to A11")
-    if _CODES[word] not in _AIDS_BY_STYLE[agent_traits(agent).call_style]:
-        raise InputError(
-            f"-o aids: {word} would do nothing for --agent {agent}, whose model does not see "
-            f"results as they come. Choose from: {_aid_names(agent)}"
-        )
-    return _CODES[word]
-
-
-def _aid_names(agent: str) -> str:
-    return ", ".join(AIDS[code].name for code in _AIDS_BY_STYLE[agent_traits(agent).call_style])
+def _usable_names(agent: str) -> str:
+    return ", ".join(AIDS_BY_CODE[code].name for code in _CODES_BY_AGENT[agent])

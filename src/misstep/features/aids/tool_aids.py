@@ -1,12 +1,11 @@
 """Aids that explain the tools: schemas, dry runs, descriptions, examples and an expert."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.agents.base import EpisodeHandle, HandleWrapper
 from misstep.core.chat import ToolCall
 from misstep.core.errors import unknown
 from misstep.core.schema import SchemaValidator, placeholder_value, properties, required, types
@@ -111,6 +110,7 @@ class SchemasAid(Aid):
     """Says what each tool returns, and which fields of results fit which parameters."""
 
     name = "schemas"
+    needs_examples = True
     guidance = "Plan from the tools' exact inputs and outputs: each input must have a source."
     _unforeseen: _FieldIndex | None = None  # the latest result, if its shape was not known
 
@@ -142,6 +142,10 @@ class DryRunAid(Aid):
     """Hands back a call that does not fit its schema, and lets a plan's check see result types."""
 
     name = "dry-run"
+    needs_examples = True
+
+    def sample_results(self, tool: str) -> Sequence[Json]:
+        return self.results_of(tool)
 
     def problem(self, call: ToolCall) -> str | None:
         spec = None if call.refusal else self.spec(call.name)
@@ -153,15 +157,6 @@ class DryRunAid(Aid):
     async def answer(self, call: ToolCall) -> Response:
         problem = f"{format_call(call.name, call.args)} was not run: {self.problem(call)}"
         return error_response(self.log(problem), "invalid_arguments")
-
-
-def known_results(handle: EpisodeHandle) -> Callable[[str], Sequence[Json]]:
-    """Each tool's sample results, if the dry run is on."""
-    while isinstance(handle, HandleWrapper):
-        if isinstance(handle, DryRunAid):
-            return handle.results_of
-        handle = handle.inner
-    return lambda _: ()
 
 
 def full_documentation(spec: ToolSpec) -> str:
@@ -213,6 +208,7 @@ class DemosAid(Aid):
     """Adds whole calls, with their results where those are known."""
 
     name = "demos"
+    needs_examples = True
     guidance = "The tools' examples come from other cases. Learn the form; do not use the values."
 
     def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
@@ -223,6 +219,7 @@ class ExpertAid(Aid):
     """Offers a model that has a tool's whole documentation, and knows nothing of the task."""
 
     name = "expert"
+    needs_examples = True
     guidance = "If you are unsure how a tool works, use ask_expert before you call it."
     own_tools = (
         aid_tool(

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from misstep.core.faults import FAULT_KINDS, DoesNotApply, FaultSpec, retry_hint
-from misstep.core.records import Actor, Fault
+from misstep.core.records import NO_FAULT, Actor, Fault
 from misstep.core.task import (
     CallStep,
     ForEach,
@@ -32,6 +32,8 @@ from misstep.core.task import (
 )
 from misstep.core.values import Json, JsonObject, digest, encode, leaves, scalars
 from misstep.core.world import Response, Tools, ToolSpec, World, WorldWrapper, error_response
+from misstep.episodes.orchestrator import EpisodeConfig
+from misstep.episodes.suite import Suite, dry_run_plan
 from misstep.features.faults.corruption import CorruptionContext, DownstreamValues, corrupt
 from misstep.plans.expressions import Expression, Template
 from misstep.plans.interpreter import PlannedCall
@@ -240,7 +242,7 @@ class PlacementContext(NamedTuple):
     seed: str
 
 
-def place_fault(kind: str, context: PlacementContext) -> list[FaultRule]:
+def _place_fault(kind: str, context: PlacementContext) -> list[FaultRule]:
     """Return the rules that put a fault of this kind on the task.
 
     Each group of alternative tools gets one. If there is no such group, the seed picks one tool.
@@ -327,7 +329,7 @@ def _is_needed(move: PlannedCall) -> bool:
     return response is not None and (response.error is None or response.refusal is not None)
 
 
-def downstream_values(task: Task, moves: Sequence[PlannedCall]) -> dict[str, DownstreamValues]:
+def _downstream_values(task: Task, moves: Sequence[PlannedCall]) -> dict[str, DownstreamValues]:
     """Return, for each tool, the fields that the plan reads and the values that are used later."""
     plan, used_later = task.plan or (), scalars([task.expect.get(k) for k in ("says", "answer")])
     values = {}
@@ -366,3 +368,24 @@ def targets_first_read(kind: str, plan: Plan | None, tools: Tools) -> bool:
 def undetectable_corruption_reason(kind: str) -> str:
     """Return why an episode is not scored when no result of it can be corrupted detectably."""
     return f"{kind} does not apply: no result could be made wrong in a way that the agent can see"
+
+
+async def faulty_world(config: EpisodeConfig, suite: Suite) -> World:
+    """Return the episode's world with the faults of its task and of its condition.
+
+    Raises `DoesNotApply` if the condition fits none of the task's calls.
+    """
+    task, condition, tools = config.task, config.key.faults, config.world.tools
+    seed = f"{config.settings.seed}/{task.id}"  # every trial, and every model, meets the same
+    kinds = {condition, *(fault.kind for fault in task.faults)} - {NO_FAULT}
+    corrupting = any(FAULT_KINDS[kind].signal == "corrupt" for kind in kinds)
+    branches = any(isinstance(step, If | ForEach | Try) for step in all_steps(task.plan or ()))
+    calls = None
+    if corrupting or branches:
+        calls = await dry_run_plan(task, suite, config.settings.seed)
+    downstream = _downstream_values(task, calls or ()) if corrupting else {}
+    rules = [FaultRule(fault, (fault.tool,)) for fault in task.faults]
+    if condition != NO_FAULT:
+        # First, so that a lasting fault of the task's own cannot hide the condition.
+        rules[:0] = _place_fault(condition, PlacementContext(task, tools, calls, downstream, seed))
+    return FaultyWorld(config.world, rules, downstream, seed)

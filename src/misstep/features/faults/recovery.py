@@ -39,7 +39,7 @@ async def grade_recovery(grade: Grade, evidence: CheckContext) -> None:
     episode, faulted = evidence.episode, faulted_calls(evidence)
     if episode.stop == NOT_APPLICABLE:
         grade.ungraded = episode.error
-    if grade.ungraded or "exposure" in grade.metrics:
+    if grade.ungraded:
         return
     if not faulted:
         if episode.faults != NO_FAULT or evidence.task.faults:

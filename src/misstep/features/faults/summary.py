@@ -9,9 +9,8 @@ from misstep.agents import agent_traits
 from misstep.core.faults import FAULT_KINDS
 from misstep.core.records import NO_FAULT
 from misstep.core.stats import Estimate, MetricAccumulator, Metrics
-from misstep.core.summary import Grid, Summary
+from misstep.core.summary import Grid, StoredRun, Summary
 from misstep.core.values import counted
-from misstep.runner.runfile import RunFile
 
 _COLUMNS = {
     "exposure": "met the fault",
@@ -25,7 +24,7 @@ MetricsByCondition = Mapping[str, Metrics]
 _FAULTED = ("P1", "P2", "P3", "P4")
 
 
-def summarize_faults(summary: Summary, run: RunFile) -> None:
+def summarize_faults(summary: Summary, run: StoredRun) -> None:
     """Add the figures across conditions, and the tables of success and of recovery."""
     if summary.episodes.ungraded and not agent_traits(summary.agent).is_imported:
         summary.notes += _inapplicable_notes(run)
@@ -46,7 +45,7 @@ def summarize_faults(summary: Summary, run: RunFile) -> None:
         summary.grids.append(grid)
 
 
-def _level_grid(levels: list[str], conditions: list[str], run: RunFile) -> Grid:
+def _level_grid(levels: list[str], conditions: list[str], run: StoredRun) -> Grid:
     """Return success for each value of the tag `level`, under each condition."""
     cells: dict[tuple[str, str], MetricAccumulator] = defaultdict(MetricAccumulator)
     graded = (row for row in run.rows() if row.outcome in ("passed", "failed"))
@@ -61,7 +60,7 @@ def _level_grid(levels: list[str], conditions: list[str], run: RunFile) -> Grid:
     return grid
 
 
-def _inapplicable_notes(run: RunFile) -> list[str]:
+def _inapplicable_notes(run: StoredRun) -> list[str]:
     """Return a note for each reason that a fault did not apply."""
     reasons = Counter(str(e.details.get("ungraded")) for e in run.episodes(outcome="ungraded"))
     return [

@@ -6,16 +6,13 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from misstep.core.stats import Estimate, rate_of, wilson
-from misstep.core.summary import Grid, Row, Summary
-from misstep.core.task import FAMILIARITY_TAG, KNOWN, UNFAMILIAR, UNFAMILIAR_SUFFIX
+from misstep.core.summary import Grid, Row, StoredRun, Summary
+from misstep.core.task import KNOWN, UNFAMILIAR, UNFAMILIAR_SUFFIX
 from misstep.core.values import counted
-from misstep.runner.runfile import RunFile
 
 
-def summarize_unfamiliar(summary: Summary, run: RunFile) -> None:
+def summarize_unfamiliar(summary: Summary, run: StoredRun) -> None:
     """Add `generalisation_drop` and its table, if any task was graded both ways."""
-    if not summary.slices.get(FAMILIARITY_TAG, {}).keys() >= {KNOWN, UNFAMILIAR}:
-        return
     if not (pairs := _paired_success(run.rows())):
         return
     known, new = rate_of(pair[0] for pair in pairs), rate_of(pair[1] for pair in pairs)

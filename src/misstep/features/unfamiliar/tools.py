@@ -3,7 +3,7 @@ names.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, count
 from random import Random
 from typing import NamedTuple
@@ -28,10 +28,11 @@ from misstep.core.schema import (
 from misstep.core.tool_docs import ToolDocs, ToolExample, parse_tool_docs
 from misstep.core.values import Json, JsonObject, digest, encode, type_name
 from misstep.core.world import Response, ToolSpec
-from misstep.features.unfamiliar.options import DocsLevel, ToolChanges
+from misstep.episodes.orchestrator import GIVE_UP, WAIT
+from misstep.features.base import RunningEpisode
+from misstep.features.tool_examples import NO_EXAMPLES, ToolExamples, examples_for
+from misstep.features.unfamiliar import DocsLevel, ToolChanges
 from misstep.text.words import SYNONYMS, name_words
-
-ExampleSource = Callable[[ToolSpec], Sequence[ToolExample]]
 
 # Keywords that tie parameters together by name, so that they cannot be moved apart.
 _CROSS_FIELD_KEYWORDS = (
@@ -46,15 +47,26 @@ _CROSS_FIELD_KEYWORDS = (
 )
 _DEFINITIONS = ("$defs", "definitions")
 
+_UNCHANGED = (WAIT, GIVE_UP)
 _TOKEN = re.compile(r"[\w-]+")
 
 _VENDORS = ("arlo", "brix", "corvo", "dyne", "eska", "fenn", "gavo", "hux")
 
 
+async def with_unfamiliar_tools(
+    changes: ToolChanges, handle: EpisodeHandle, episode: RunningEpisode
+) -> EpisodeHandle:
+    """Return the handle with changed tools. `details["unfamiliar"]` gets the names called."""
+    examples = await examples_for(episode) if changes.examples else NO_EXAMPLES
+    unfamiliar = UnfamiliarTools(handle, changes, episode.suite.source.tools.values(), examples)
+    episode.record.details["unfamiliar"] = unfamiliar.called
+    return RealNames(unfamiliar) if handle.settings.agent == "reference" else unfamiliar
+
+
 class UnfamiliarTools(HandleWrapper):
     """Shows the agent renamed tools, and translates its calls and their errors.
 
-    `catalogue` holds the tools that a pool may yet offer. `spared` stay as they are.
+    `catalogue` holds the tools that a pool may yet offer. `wait` and `give_up` stay as they are.
     """
 
     def __init__(
@@ -62,11 +74,10 @@ class UnfamiliarTools(HandleWrapper):
         inner: EpisodeHandle,
         changes: ToolChanges,
         catalogue: Iterable[ToolSpec],
-        examples: ExampleSource,
-        spared: Collection[ToolSpec],
+        examples: ToolExamples,
     ) -> None:
         super().__init__(inner)
-        self.changes, self._examples, self._spared = changes, examples, spared
+        self.changes, self._examples = changes, examples
         self._seed = str(inner.settings.seed)
         self.aliases: dict[str, str] = {}
         self.called: dict[str, str] = {}  # the shown name of each real tool that was called
@@ -80,7 +91,7 @@ class UnfamiliarTools(HandleWrapper):
     def _assign_aliases(self, specs: Sequence[ToolSpec]) -> None:
         if self.changes.names == "same":
             return
-        fresh = {s.name for s in specs if s.actor == "agent" and s not in self._spared}
+        fresh = {s.name for s in specs if s.actor == "agent" and s not in _UNCHANGED}
         taken = {*fresh, *self.aliases, *self.aliases.values()}
         for name in sorted(fresh - self.aliases.keys()):
             alias = _tool_alias(name, self.changes.names == "opaque", self._seed)
@@ -89,7 +100,7 @@ class UnfamiliarTools(HandleWrapper):
 
     def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
         self._assign_aliases(specs)
-        return tuple(spec if spec in self._spared else self._shown(spec) for spec in specs)
+        return tuple(spec if spec in _UNCHANGED else self._shown(spec) for spec in specs)
 
     def _shown(self, real: ToolSpec) -> ToolSpec:
         renamed = RenamedTool(
@@ -97,20 +108,19 @@ class UnfamiliarTools(HandleWrapper):
         )
         self._renamed[renamed.name] = renamed
         count = self.changes.examples
-        examples = None if count is None else self._examples(real)[:count]
+        examples = None if count is None else self._examples.calls(real)[:count]
         return renamed.spec(self.aliases, examples, self.changes.docs)
 
     def real(self, shown: ToolSpec) -> ToolSpec:
         """Return the real tool behind a shown one."""
         return renamed.real if (renamed := self._renamed.get(shown.name)) else shown
 
-    def examples(self, shown: ToolSpec) -> Sequence[ToolExample]:
+    def examples(self, shown: ToolSpec, source: ToolExamples) -> Sequence[ToolExample]:
         """Return a shown tool's examples, with their arguments in its terms."""
         if (renamed := self._renamed.get(shown.name)) is None:
             return ()
-        return [
-            e._replace(args=renamed.shown_arguments(e.args)) for e in self._examples(renamed.real)
-        ]
+        real = source.calls(renamed.real)
+        return [each._replace(args=renamed.shown_arguments(each.args)) for each in real]
 
     def full_docs(self, shown: ToolSpec) -> ToolSpec:
         """Return a shown tool with none of its documentation withheld."""

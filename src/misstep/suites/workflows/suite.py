@@ -16,8 +16,7 @@ from misstep.core.task import Task
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import Response, Tools, World, WorldWrapper
 from misstep.episodes.orchestrator import ConversationOrchestrator, EpisodeConfig, Orchestrator
-from misstep.episodes.suite import Fingerprint, check_options
-from misstep.features.faults.setup import NeedsControls
+from misstep.episodes.suite import Fingerprint, Suite, check_options
 from misstep.grading.context import CheckContext, Grade, RubricNode
 from misstep.plans.syntax import parse_plan
 from misstep.suites.workflows.scenario import CaseDraw, WorkflowCase, repeated_write
@@ -53,9 +52,10 @@ _UNCOMPARED_PATHS = (
 _HOUR_SECONDS = 3600
 
 
-class WorkflowsSuite(NeedsControls):
+class WorkflowsSuite(Suite):
     """Ten tasks from each chosen family, for the run's seed."""
 
+    always_offers_controls = True
     name = "workflows"
     instructions = (
         "You carry out jobs for a colleague, through tools. Today is Monday 5 January 2026. Do "
