@@ -230,7 +230,7 @@ class Environment:
                 f"choose one, as in reset({task!r}, faults={condition!r})"
             )
         return self._background.wait_for(
-            self._reset(EpisodeKey(task, int(trial), condition), executor)
+            self._reset(EpisodeKey.parse(task, int(trial), condition), executor)
         )
 
     def step(self, action: Action) -> Step:

@@ -1,6 +1,9 @@
+import pytest
 from support.bank import write_suite
 from support.model_server import call
 from support.talking import TALKING_TOOLS, cast, moves, talking_suite
+
+from misstep.core.task import EpisodeKey, Variant
 
 CLOSE = call("close_account", account_id="A2")
 UNLOCK = call("unlock_card", account_id="A2")
@@ -49,3 +52,19 @@ def test_both_modes_are_kept_apart_and_the_gap_is_shown(cli):
 def test_bad_options_are_refused(cli):
     assert "Did you mean 'solo'?" in cli.refused("run", "shop", "-o", "mode=sollo")
     assert "-o enforce" in cli.refused("run", "shop", "-o", "enforce=maybe")
+
+
+@pytest.mark.parametrize(
+    ("stored_id", "task", "variant", "suite_id"),
+    [
+        ("a@b.example", "a@b.example", Variant(), "a@b.example"),
+        ("t@solo", "t", Variant(solo=True), "t@solo"),
+        ("t@unfamiliar", "t", Variant(unfamiliar=True), "t"),
+        ("t@solo@unfamiliar", "t", Variant(solo=True, unfamiliar=True), "t@solo"),
+        ("t@unfamiliar@solo", "t@unfamiliar", Variant(solo=True), "t@unfamiliar@solo"),
+    ],
+)
+def test_a_stored_id_gives_its_variant_and_comes_back_whole(stored_id, task, variant, suite_id):
+    key = EpisodeKey.parse(stored_id, 2, "P1")
+    assert key == EpisodeKey(task, 2, "P1", variant)
+    assert (key.suite_id, key.stored_id) == (suite_id, stored_id)

@@ -313,7 +313,8 @@ def test_a_plug_in_agent_declares_what_it_is(has_controls):
     _install_agent(f"AgentProvider(start, uses_model=False, has_controls={has_controls})")
     run = ["run", "shop", "--limit", "1", "--agent", "lister", "--model", "nobody/x", "--json"]
 
-    assert json.loads(_in_new_process(*run, "--dry-run").stdout)["model_calls"] == 0
+    (estimate,) = json.loads(_in_new_process(*run, "--dry-run").stdout)["dry_run"]
+    assert estimate["model_calls"] == 0
     summary = json.loads(_in_new_process(*run, "--faults", "P0,P1", "--out", "r.db").stdout)
     assert (summary["model"], summary["player"]) == (None, "agent lister")
     offered = next(iter(misstep.open_run("r.db").episodes()))["events"][-1]["text"].split()

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from misstep.core.records import Call, Episode, Misstep
 from misstep.core.stats import Estimate, MetricAccumulator
-from misstep.core.summary import Cause, Grid, Row, Summary
-from misstep.core.task import EpisodeKey
+from misstep.core.summary import Cause, ExampleEpisode, Grid, Row, Summary
 from misstep.core.values import counted
 from misstep.diagnosis.taxonomy import MisstepKind, misstep_kind
 from misstep.runner.runfile import RunFile
@@ -31,7 +30,7 @@ class _FailureGroup:
     """Failures that share a cause, with one of them as the example."""
 
     misstep: Misstep  # the example's
-    example: EpisodeKey
+    example: ExampleEpisode
     tasks: Counter[str] = field(default_factory=Counter)  # each task's failures in the group
     confirmed: int = 0
     similar: int = 0  # other causes that were pooled with the example's
@@ -89,7 +88,7 @@ def _by_kind_and_title(failed: Iterable[Episode]) -> list[list[_FailureGroup]]:
     for episode in failed:
         if (misstep := episode.misstep) is None:
             continue
-        key = EpisodeKey(episode.task, episode.trial, episode.faults)
+        key = ExampleEpisode(episode.task, episode.trial, episode.faults)
         titles = kinds[misstep.blame, misstep.category, misstep.kind]
         if (title := _title_and_remedy(misstep).title) not in titles:
             titles[title] = _FailureGroup(misstep, key)

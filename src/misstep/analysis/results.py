@@ -20,7 +20,7 @@ from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
 from misstep.core.stats import Estimate, MetricAccumulator, RunProgress
 from misstep.core.summary import Counts, Row
-from misstep.core.task import SOLO, UNFAMILIAR_SUFFIX, EpisodeKey
+from misstep.core.task import SOLO, EpisodeKey
 from misstep.core.values import Json, digest, encode
 from misstep.episodes.suite import Fingerprint
 from misstep.files.disk import write_file
@@ -97,16 +97,16 @@ def results_of(run: RunFile) -> RunResults:
     tasks = {
         task: TaskResult(_short_fingerprint(fingerprint))
         for task, fingerprint in run.tasks().items()
-        if not task.endswith(UNFAMILIAR_SUFFIX)
+        if not EpisodeKey.parse(task).variant.unfamiliar
     }
     # A task's twin is no new evidence about tasks, so it counts as one more of its conditions.
     for name, group in groupby(run.rows(), key=lambda row: row.task):
-        task = name.removesuffix(UNFAMILIAR_SUFFIX)
+        task = EpisodeKey.parse(name).suite_id
         tasks.setdefault(task, TaskResult())
         rows = list(group)
         outcomes.update(row.outcome for row in rows)
         tasks[task].critical |= any(is_critical(row.scores.tags) for row in rows)
-        played = (r for r in rows if EpisodeKey(r.task, r.trial, r.faults) not in inapplicable)
+        played = (r for r in rows if EpisodeKey.of(r) not in inapplicable)
         _add_conditions(tasks[task], played)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
@@ -204,7 +204,7 @@ def _condition_result(faults: str, solo: bool, trials: list[Row]) -> ConditionRe
         graded=len(trials),
         faults=faults,
         solo=solo,
-        unfamiliar=trials[0].task.endswith(UNFAMILIAR_SUFFIX),
+        unfamiliar=EpisodeKey.of(trials[0]).variant.unfamiliar,
         missteps=dict(Counter(scores.category for scores in failed if scores.category)),
         means=means,
     )

@@ -12,7 +12,7 @@ from msgspec import Struct
 from misstep.analysis.metrics import is_amount
 from misstep.core.records import NO_FAULT, Episode, calls_in
 from misstep.core.stats import Estimate, MetricAccumulator, Metrics
-from misstep.core.task import SOLO, UNFAMILIAR_SUFFIX
+from misstep.core.task import SOLO, EpisodeKey
 from misstep.runner.runfile import RunFile
 
 _MIN_TASKS_BESIDE_CLIFF = 3  # tasks
@@ -151,21 +151,17 @@ def scorecard(run: RunFile, only: Container[str] | None = None) -> Scorecard:
 
 def _by_task(run: RunFile, only: Container[str] | None) -> Iterator[list[Episode]]:
     """Yield each task's episodes. Solo episodes count only where there are no others."""
-    rows = (row for row in run.rows() if only is None or _base_task(row.task) in only)
+    rows = (row for row in run.rows() if only is None or EpisodeKey.of(row).suite_id in only)
     solo = all(row.scores.tags.get("mode") == SOLO for row in rows if row.outcome != "errored")
     wanted = (
         episode
         for episode in run.episodes()
         if episode.outcome != "errored"
         and (episode.tags.get("mode") == SOLO) == solo
-        and (only is None or _base_task(episode.task) in only)
+        and (only is None or EpisodeKey.of(episode).suite_id in only)
         and (episode.events or episode.outcome != "ungraded")  # else its fault did not apply
     )
-    return (list(group) for _, group in groupby(wanted, key=lambda e: _base_task(e.task)))
-
-
-def _base_task(task: str) -> str:
-    return task.removesuffix(UNFAMILIAR_SUFFIX)
+    return (list(group) for _, group in groupby(wanted, key=lambda e: EpisodeKey.of(e).suite_id))
 
 
 def _add_task(

@@ -15,7 +15,7 @@ from misstep.core.records import BLOCKED
 from misstep.core.settings import Settings
 from misstep.core.stats import Estimate, MetricAccumulator, rate_of
 from misstep.core.summary import Counts, Grid, Row, Summary
-from misstep.core.task import SOLO, SOLO_SUFFIX
+from misstep.core.task import SOLO, EpisodeKey
 from misstep.core.values import counted
 from misstep.runner.runfile import RunFile
 from misstep.suites import SUITES
@@ -162,8 +162,9 @@ def _success_in_both_modes(rows: Iterable[Row]) -> list[tuple[float, float]]:
     """Return, for each task graded in both modes, its success with the user and solo."""
     passes: dict[str, tuple[list[bool], list[bool]]] = defaultdict(lambda: ([], []))
     for row in rows:
-        if (mode := row.scores.tags.get("mode")) and row.outcome in ("passed", "failed"):
-            talk, solo = passes[row.task.removesuffix(SOLO_SUFFIX)]
+        key, mode = EpisodeKey.of(row), row.scores.tags.get("mode")
+        if mode and row.outcome in ("passed", "failed") and not key.variant.unfamiliar:
+            talk, solo = passes[key.task]
             (solo if mode == SOLO else talk).append(row.outcome == "passed")
     return [(fmean(talk), fmean(solo)) for talk, solo in passes.values() if talk and solo]
 

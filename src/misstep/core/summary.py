@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from misstep.core.records import Episode, Outcome, valid_numbers
 from misstep.core.stats import Estimate, Metrics, Slices
-from misstep.core.task import EpisodeKey
 
 FORMAT = 1
 
@@ -22,6 +21,14 @@ class Grid(Struct):
     rows: list[list[str | int | Estimate | None]]
 
 
+class ExampleEpisode(Struct, frozen=True):
+    """Names one stored episode, as `misstep show` takes it."""
+
+    task: str
+    trial: int
+    faults: str
+
+
 class Cause(Struct, kw_only=True):
     """Failures that went wrong in the same way."""
 
@@ -33,7 +40,7 @@ class Cause(Struct, kw_only=True):
     confirmed: int  # of those, how many a replay proved
     remedy: str
     success_if_fixed: Estimate  # the run's, if every one of them passed
-    example: EpisodeKey
+    example: ExampleEpisode
     reason: str  # the example's
 
 

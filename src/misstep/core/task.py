@@ -1,7 +1,7 @@
 """A task and what it is made of: its user, the steps of its reference plan, and its faults."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, Self
 
 from msgspec import Struct
 
@@ -14,10 +14,7 @@ from misstep.plans.expressions import Expression
 
 # The values of the tag `mode`.
 CONVERSATION, SOLO = "conversation", "solo"
-# Ends the id of a task played solo, in a run that also plays it with its user.
-SOLO_SUFFIX = "@solo"
-# The same for a task played with unfamiliar tools.
-UNFAMILIAR_SUFFIX = "@unfamiliar"
+_SOLO_SUFFIX, _UNFAMILIAR_SUFFIX = "@solo", "@unfamiliar"
 
 Match = Literal["effects", "includes", "in_order", "unordered", "exact"]
 
@@ -106,12 +103,60 @@ class Task(Struct, frozen=True, kw_only=True):
     data: Any = None  # whatever else its suite needs to play or grade it
 
 
+class Variant(Struct, frozen=True):
+    """What sets a second version of a task apart from the first, in a run that has both."""
+
+    solo: bool = False  # it runs without its user
+    unfamiliar: bool = False  # its tools are renamed and reshaped
+
+
+class _Stored(Protocol):
+    @property
+    def task(self) -> str: ...
+    @property
+    def trial(self) -> int: ...
+    @property
+    def faults(self) -> str: ...
+
+
 class EpisodeKey(Struct, frozen=True):
-    """Which episode: one trial of one task under one fault condition."""
+    """Which episode: one trial of one variant of a task, under one fault condition.
+
+    Run files, exports and `--task` spell the variant as a suffix on the task's id, as in
+    `refund@solo@unfamiliar`. Only this class adds or removes a suffix.
+    """
 
     task: str
     trial: int = 0
     faults: str = NO_FAULT
+    variant: Variant = Variant()
+
+    @classmethod
+    def parse(cls, stored_id: str, trial: int = 0, faults: str = NO_FAULT) -> Self:
+        """Return the key for a task's id as it is stored."""
+        suite_id = stored_id.removesuffix(_UNFAMILIAR_SUFFIX)
+        task = suite_id.removesuffix(_SOLO_SUFFIX)
+        return cls(task, trial, faults, Variant(task != suite_id, suite_id != stored_id))
+
+    @classmethod
+    def of(cls, record: _Stored) -> Self:
+        """Return the key of an episode, or of its row of scores."""
+        return cls.parse(record.task, record.trial, record.faults)
+
+    @property
+    def suite_id(self) -> str:
+        """The id that the suite lists. A suite makes its own solo variants, but no others."""
+        return self.task + _SOLO_SUFFIX if self.variant.solo else self.task
+
+    @property
+    def stored_id(self) -> str:
+        """The id in `Episode.task` and in the run file."""
+        return self.suite_id + _UNFAMILIAR_SUFFIX if self.variant.unfamiliar else self.suite_id
+
+
+def variant_id(task: str, *, solo: bool = False, unfamiliar: bool = False) -> str:
+    """Return the stored id of a variant of the task."""
+    return EpisodeKey(task, variant=Variant(solo, unfamiliar)).stored_id
 
 
 def subplans(step: PlanStep) -> tuple[Plan, ...]:

@@ -197,7 +197,7 @@ class Orchestrator:
     @property
     def sample(self) -> str:
         key = self.config.key
-        return f"{self.settings.seed}/{key.trial}/{key.faults}/{key.task}"
+        return f"{self.settings.seed}/{key.trial}/{key.faults}/{key.stored_id}"
 
     async def generate(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
         self._keep_thought(actor)  # under its own turn's number

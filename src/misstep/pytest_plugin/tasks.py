@@ -14,7 +14,7 @@ import pytest
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
-from misstep.core.task import UNFAMILIAR_SUFFIX
+from misstep.core.task import EpisodeKey
 from misstep.reports.formatting import episode_label, failure_reason, one_line
 from misstep.runner.event_loop import run_to_end
 from misstep.runner.run import Progress, select_tasks, start_run
@@ -97,7 +97,7 @@ class SuiteNode(pytest.Collector):
 
     def run_tasks(self, tasks: list[str]) -> None:
         """Run these tasks, and note the run file that holds each, or why there is none."""
-        ids = tuple(task.removesuffix(UNFAMILIAR_SUFFIX) for task in tasks)
+        ids = tuple(EpisodeKey.parse(task).suite_id for task in tasks)
         settings = dataclasses.replace(self.settings, task=ids, limit=None)
         worker = os.environ.get("PYTEST_XDIST_WORKER", "")
         out = new_run_path(f"pytest {worker} {Path(self.name).stem}").absolute()

@@ -4,7 +4,7 @@ from misstep.analysis.metrics import is_amount
 from misstep.core.records import NO_FAULT, Episode
 from misstep.core.secrets import escape_controls
 from misstep.core.stats import Estimate, Metrics
-from misstep.core.task import EpisodeKey
+from misstep.core.summary import ExampleEpisode
 
 FAULT_MEANINGS = {
     NO_FAULT: "no fault",
@@ -108,7 +108,7 @@ def value_and_interval(name: str, estimate: Estimate) -> tuple[str, str]:
     return value, f"{low} to {high}"
 
 
-def episode_label(episode: Episode | EpisodeKey) -> str:
+def episode_label(episode: Episode | ExampleEpisode) -> str:
     """Return an episode's task, with its trial and fault if it has them."""
     trial = f" (trial {episode.trial})" if episode.trial else ""
     faults = f" under {episode.faults}" if episode.faults != NO_FAULT else ""

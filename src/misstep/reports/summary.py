@@ -13,8 +13,7 @@ from rich.text import Text
 from misstep.agents import agent_traits
 from misstep.core.records import NO_FAULT, Episode, Outcome
 from misstep.core.stats import Estimate
-from misstep.core.summary import Cause, Grid, Summary
-from misstep.core.task import EpisodeKey
+from misstep.core.summary import Cause, ExampleEpisode, Grid, Summary
 from misstep.core.values import counted, shorten
 from misstep.reports import formatting
 from misstep.reports.formatting import (
@@ -128,10 +127,10 @@ def _next_steps(summary: Summary, run: RunFile) -> Iterator[tuple[str, list[str]
         yield "Carry on with", ["resume", summary.run]
 
 
-def _show_arguments(key: EpisodeKey) -> list[str]:
-    trial = ["--trial", str(key.trial)] if key.trial else []
-    faults = ["--faults", key.faults] if key.faults != NO_FAULT else []
-    return [key.task, *trial, *faults]
+def _show_arguments(example: ExampleEpisode) -> list[str]:
+    trial = ["--trial", str(example.trial)] if example.trial else []
+    faults = ["--faults", example.faults] if example.faults != NO_FAULT else []
+    return [example.task, *trial, *faults]
 
 
 def _heading(text: str) -> Text:

@@ -30,7 +30,6 @@ from misstep.core.task import (
     FAMILIARITY_TAG,
     KNOWN,
     UNFAMILIAR,
-    UNFAMILIAR_SUFFIX,
     EpisodeKey,
     Task,
 )
@@ -52,12 +51,12 @@ from misstep.worlds.guard import open_guarded
 _UNFINISHED = "unfinished"  # in `details`: it errored, and fails only for a rule that it had broken
 
 
-def load_task(suite: Suite, name: str, settings: Settings) -> Task:
+def load_task(suite: Suite, key: EpisodeKey, settings: Settings) -> Task:
     """The task for a ticket. A twin keeps the task's own id, and so its seeds and faults."""
     if (recipe := tool_changes(settings)) is None:
-        return suite.task(name)
-    task = suite.task(name.removesuffix(UNFAMILIAR_SUFFIX))
-    disguised = recipe.alone or name.endswith(UNFAMILIAR_SUFFIX)
+        return suite.task(key.stored_id)
+    task = suite.task(key.suite_id)
+    disguised = recipe.alone or key.variant.unfamiliar
     return replace(task, tags={**task.tags, FAMILIARITY_TAG: UNFAMILIAR if disguised else KNOWN})
 
 
@@ -78,7 +77,7 @@ class EpisodeResult(NamedTuple):
 
 
 def new_episode(task: Task, key: EpisodeKey) -> Episode:
-    return Episode(task=key.task, trial=key.trial, faults=key.faults, tags=dict(task.tags))
+    return Episode(task=key.stored_id, trial=key.trial, faults=key.faults, tags=dict(task.tags))
 
 
 async def run_episode(

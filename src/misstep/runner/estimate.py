@@ -8,7 +8,7 @@ from msgspec import Struct
 from misstep.agents import agent_traits, find_agent
 from misstep.core.records import Usage
 from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
-from misstep.core.task import Task, call_steps
+from misstep.core.task import EpisodeKey, Task, call_steps
 from misstep.core.values import encode
 from misstep.episodes.suite import Suite
 from misstep.models.endpoint import endpoint_for
@@ -47,7 +47,8 @@ def estimate_run(source: str, settings: Settings, label: str = "") -> RunEstimat
     episodes = len(episode_keys(ids, settings))
     spaced = ids[:: 1 + len(ids) // MAX_SAMPLED_TASKS]
     sample = [
-        _estimate_episode(suite, load_task(suite, task, settings), settings) for task in spaced
+        _estimate_episode(suite, load_task(suite, EpisodeKey.parse(task), settings), settings)
+        for task in spaced
     ]
     calls, turns, read = (fmean(column) for column in zip(*sample, strict=True))
     scripted = not traits.uses_model

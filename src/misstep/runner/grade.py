@@ -14,7 +14,7 @@ from misstep.core.chat import Models
 from misstep.core.errors import ContextFull, EpisodeError, InputError, RunStopped, unknown
 from misstep.core.records import Episode
 from misstep.core.settings import Settings
-from misstep.core.task import Task
+from misstep.core.task import EpisodeKey, Task
 from misstep.core.values import counted, digest
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.files.json_files import NOT_JSON, begins_with
@@ -68,7 +68,7 @@ async def regrade_run(
         header = new_header(suite.name, portable_source(source), settings, tasks)
         for name in _KEPT_HEADER_FIELDS:
             setattr(header, name, getattr(old.header, name))
-        dropped = sum(key.task not in tasks for key in old.outcomes())
+        dropped = sum(key.stored_id not in tasks for key in old.outcomes())
         header.planned, header.notes = old.header.planned - dropped, notes
         if not (settings.task or settings.limit):
             header.absent = [task for task in suite.fingerprints if task not in tasks]
@@ -90,7 +90,7 @@ async def _regrade(
 
         async def regrade(episode: Episode) -> None:
             episode.tags = {}
-            await grader.grade(load_task(suite, episode.task, settings), episode)
+            await grader.grade(load_task(suite, EpisodeKey.of(episode), settings), episode)
             run.save(episode)
             if run.header.take_notes(episode.notes):
                 run.save_header()

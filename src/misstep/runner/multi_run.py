@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from misstep.core.settings import Settings
 from misstep.core.stats import shuffled_tasks
-from misstep.core.task import UNFAMILIAR_SUFFIX, EpisodeKey
+from misstep.core.task import EpisodeKey
 from misstep.runner.run import PreparedRun, Progress, RunWriter, episode_concurrency, prepare_run
 from misstep.runner.runfile import RunFile, new_run_path, refuse_existing
 
@@ -82,7 +82,7 @@ def _round_keys(job: PreparedRun) -> list[list[EpisodeKey]]:
     settings = job.header.settings
     keys: dict[tuple[str, int], list[EpisodeKey]] = defaultdict(list)
     for key in job.keys:
-        keys[key.task.removesuffix(UNFAMILIAR_SUFFIX), key.trial].append(key)
+        keys[key.suite_id, key.trial].append(key)
     order = shuffled_tasks({task for task, _ in keys}, settings.seed)
     first = math.ceil(episode_concurrency(job.suite, settings) * len(keys) / len(job.keys))
     return [

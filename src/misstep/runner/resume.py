@@ -10,7 +10,7 @@ from misstep.agents.base import Agent, EpisodeHandle
 from misstep.core.chat import AssistantMessage, Model, ModelRequest, Models, Role, ToolCall
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Event, Message, Misstep, Turn, Wait, turns
-from misstep.core.task import UNFAMILIAR_SUFFIX, EpisodeKey, Task
+from misstep.core.task import EpisodeKey, Task
 from misstep.core.values import counted
 from misstep.episodes.suite import Fingerprint
 from misstep.runner.code_files import refuse_edited
@@ -44,7 +44,7 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
                 run.save_header()
                 return
             refuse_edited(header.code)
-            ids = list(dict.fromkeys(key.task for key in keys))
+            ids = list(dict.fromkeys(key.stored_id for key in keys))
             spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
             async with open_executor(header.source, suite, ids, settings, spent) as executor:
                 progress.start(run.path, len(keys))
@@ -77,7 +77,7 @@ async def rerun_from_misstep(header: RunHeader, episode: Episode) -> Episode:
         raise InputError("the run holds imported episodes, so there is no agent to run again")
     if episode.outcome != "failed" or episode.misstep is None:
         raise InputError(f"this episode of {episode.task} did not fail, so there is no misstep")
-    if episode.task.endswith(UNFAMILIAR_SUFFIX):
+    if EpisodeKey.of(episode).variant.unfamiliar:
         raise InputError("an episode whose tools were in disguise cannot be run from its middle")
     settings, past = header.settings, _repaired_history(episode.events, episode.misstep)
     with chdir(header.home):
@@ -86,10 +86,10 @@ async def rerun_from_misstep(header: RunHeader, episode: Episode) -> Episode:
             raise InputError("the tools are live, so the steps before the misstep cannot be redone")
         if episode.task not in suite.fingerprints:
             raise InputError(f"{suite.name} no longer has the task {episode.task}")
-        task = load_task(suite, episode.task, settings)
+        task = load_task(suite, EpisodeKey.of(episode), settings)
         async with open_local_executor(suite, [episode.task], settings) as executor:
             relay = _HistoryReplayer(past, executor.context.agent, executor.context.models)
-            key = EpisodeKey(episode.task, episode.trial, episode.faults)
+            key = EpisodeKey.of(episode)
             context = executor.context._replace(agent=relay.play, models=relay)
             again, states, _ = await run_episode(task, key, context)
             await executor.grader.grade(task, again, states)

@@ -24,7 +24,7 @@ from misstep.core.errors import (
 from misstep.core.faults import parse_conditions
 from misstep.core.records import Call, Episode
 from misstep.core.settings import Settings
-from misstep.core.task import SOLO_SUFFIX, UNFAMILIAR_SUFFIX, EpisodeKey, Task
+from misstep.core.task import EpisodeKey, Task, variant_id
 from misstep.core.world import World, shared_tools
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.features.guardrails import is_enforced
@@ -166,7 +166,7 @@ def select_tasks(suite: Suite, settings: Settings) -> dict[str, Fingerprint]:
     for task in settings.task:
         if task not in known:
             raise InputError(f"{suite.name}: {unknown('task', task, known)}")
-    wanted = {*settings.task, *(task + SOLO_SUFFIX for task in settings.task)}
+    wanted = {*settings.task, *(variant_id(task, solo=True) for task in settings.task)}
     ids = [task for task in known if not wanted or task in wanted][: settings.limit]
     if not ids:
         raise InputError(f"{suite.name} has no tasks, so there is nothing to measure")
@@ -175,13 +175,15 @@ def select_tasks(suite: Suite, settings: Settings) -> dict[str, Fingerprint]:
 
 def without_variants(ids: list[str]) -> list[str]:
     """The ids as the suite knows them."""
-    return list(dict.fromkeys(task.removesuffix(UNFAMILIAR_SUFFIX) for task in ids))
+    return list(dict.fromkeys(EpisodeKey.parse(task).suite_id for task in ids))
 
 
 def episode_keys(ids: list[str], settings: Settings) -> list[EpisodeKey]:
     """Every task's first trial comes before any second, so that a run cut short is still broad."""
     conditions, trials = parse_conditions(settings.faults), range(settings.trials)
-    return [EpisodeKey(task, n, faults) for n in trials for task in ids for faults in conditions]
+    return [
+        EpisodeKey.parse(task, n, faults) for n in trials for task in ids for faults in conditions
+    ]
 
 
 class RunWriter:
@@ -196,7 +198,7 @@ class RunWriter:
         header = self.run.header
         played = {}
         for episode in self.run.episodes(outcome="errored"):
-            self._retried.add(key := EpisodeKey(episode.task, episode.trial, episode.faults))
+            self._retried.add(key := EpisodeKey.of(episode))
             if ran_to_end(episode):
                 played[key] = episode
         try:
@@ -224,7 +226,7 @@ class RunWriter:
 
     def _add_attempts(self, episode: Episode) -> None:
         """An episode that replaces an errored one carries that one with it."""
-        key = EpisodeKey(episode.task, episode.trial, episode.faults)
+        key = EpisodeKey.of(episode)
         if key in self._retried and (earlier := self.run.episode(key)):
             replaced = [replace(earlier, attempts=[])] if earlier.outcome == "errored" else []
             episode.attempts = [*earlier.attempts, *replaced]
@@ -237,7 +239,7 @@ class LocalExecutor:
 
     async def run(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
         async def run_one(key: EpisodeKey) -> None:
-            task = load_task(self.context.suite, key.task, self.context.settings)
+            task = load_task(self.context.suite, key, self.context.settings)
             states, cause = None, None
             episode = work.played.get(key) or new_episode(task, key)
             try:
@@ -337,5 +339,10 @@ def episode_concurrency(suite: Suite, settings: Settings) -> int:
 
 def with_variants(tasks: Mapping[str, Fingerprint], settings: Settings) -> dict[str, Fingerprint]:
     recipe = tool_changes(settings)
-    ends = ("", UNFAMILIAR_SUFFIX) if recipe and not recipe.alone else ("",)
-    return {name + end: fingerprint for name, fingerprint in tasks.items() for end in ends}
+    if recipe is None or recipe.alone:
+        return dict(tasks)
+    return {
+        variant_id(task, unfamiliar=unfamiliar): fingerprint
+        for task, fingerprint in tasks.items()
+        for unfamiliar in (False, True)
+    }

@@ -221,12 +221,12 @@ class RunFile:
     def outcomes(self) -> dict[EpisodeKey, Outcome]:
         with self._reading():
             rows = self._db.execute("SELECT task, trial, faults, outcome FROM episodes")
-            return {EpisodeKey(*key): outcome for *key, outcome in rows}
+            return {EpisodeKey.parse(*key): outcome for *key, outcome in rows}
 
     def episode(self, key: EpisodeKey) -> Episode | None:
         query = "SELECT record FROM episodes WHERE task = ? AND trial = ? AND faults = ?"
         with self._reading():
-            row = self._db.execute(query, (key.task, key.trial, key.faults)).fetchone()
+            row = self._db.execute(query, (key.stored_id, key.trial, key.faults)).fetchone()
             return decode_stored(row[0], _episodes) if row else None
 
     def inapplicable(self) -> set[EpisodeKey]:
@@ -234,7 +234,7 @@ class RunFile:
         query = """SELECT task, trial, faults FROM episodes
             WHERE outcome = 'ungraded' AND json_extract(record, '$.stop') = ?"""
         with self._reading():
-            return {EpisodeKey(*key) for key in self._db.execute(query, (NOT_APPLICABLE,))}
+            return {EpisodeKey.parse(*key) for key in self._db.execute(query, (NOT_APPLICABLE,))}
 
     def rows(self) -> Iterator[Row]:
         """Every episode's scores, task by task."""

@@ -13,7 +13,7 @@ from misstep.core.compare import parse_compare_rules
 from misstep.core.errors import DocumentError, InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START, snapshot_of
-from misstep.core.task import CONVERSATION, SOLO, SOLO_SUFFIX, Task, User, tools_in
+from misstep.core.task import CONVERSATION, SOLO, Task, User, tools_in, variant_id
 from misstep.core.validation import InputRecord, Positive, as_mapping, parse_as
 from misstep.core.values import Json, JsonObject, digest, encode
 from misstep.core.world import Tools, World, instructions_of
@@ -225,7 +225,7 @@ class FileSuite(Suite):
     def _ids(self, task: Task) -> dict[str, bool]:
         """The ids that the task runs under, each with whether it is played solo."""
         if task.user and self._mode == "both":
-            return {task.id: False, task.id + SOLO_SUFFIX: True}
+            return {task.id: False, variant_id(task.id, solo=True): True}
         return {task.id: task.user is not None and self._mode == SOLO}
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:

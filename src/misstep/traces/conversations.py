@@ -10,7 +10,7 @@ from misstep.agents import agent_traits
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Event, Message, Usage, calls_in, messages_in, turns
 from misstep.core.secrets import printable
-from misstep.core.task import UNFAMILIAR_SUFFIX, Match, Task
+from misstep.core.task import EpisodeKey, Match, Task
 from misstep.core.values import JsonObject, counted, encode
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.features.faults import instructions_under
@@ -78,7 +78,7 @@ class RunConversations:
 
     def task(self, episode: Episode) -> Task | None:
         """Return the episode's task, if the suite still has it as it was."""
-        name, suite = episode.task.removesuffix(UNFAMILIAR_SUFFIX), self._suite
+        name, suite = EpisodeKey.of(episode).suite_id, self._suite
         if isinstance(suite, Suite) and name in suite.fingerprints:
             return None if self.has_changed(episode) else suite.task(name)
         return None
@@ -88,7 +88,7 @@ class RunConversations:
         then = self._tasks.get(episode.task)
         if not (then and then.setup and isinstance(self._suite, Suite)):
             return False  # a trace that was paired with no task has no fingerprint
-        now = self._suite.fingerprints.get(episode.task.removesuffix(UNFAMILIAR_SUFFIX))
+        now = self._suite.fingerprints.get(EpisodeKey.of(episode).suite_id)
         return now is None or now.setup != then.setup
 
     @cached_property

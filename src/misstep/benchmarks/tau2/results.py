@@ -29,7 +29,7 @@ from misstep.benchmarks.tau2.world import PreparedTask, Tau2World, replay_writes
 from misstep.core.errors import InputError, unknown
 from misstep.core.records import NO_FAULT, Actor, Episode, calls_in
 from misstep.core.settings import Settings
-from misstep.core.task import UNFAMILIAR_SUFFIX, Task
+from misstep.core.task import EpisodeKey, Task
 from misstep.core.values import Json, JsonObject, encode
 from misstep.episodes.suite import CLEAN_STOPS, Suite
 from misstep.files.json_files import parse_lenient
@@ -238,7 +238,7 @@ def export(run: ExportedRun) -> Iterator[bytes]:
     stored: JsonObject = {}
     simulations, trials = [], 1
     for episode in run.episodes:
-        if episode.task.endswith(UNFAMILIAR_SUFFIX):
+        if EpisodeKey.of(episode).variant.unfamiliar:
             raise InputError("a τ²-bench results file has no place for tools in disguise")
         details = episode.details.get(DETAILS, {})
         task = regrading_task(episode, suite) if "task" in details else suite.task(episode.task)

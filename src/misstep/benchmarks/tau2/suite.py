@@ -22,7 +22,7 @@ from misstep.core.errors import InputError
 from misstep.core.records import Episode, calls_in
 from misstep.core.settings import Settings
 from misstep.core.state import Clock, set_path
-from misstep.core.task import SOLO_SUFFIX, Task
+from misstep.core.task import EpisodeKey, Task, variant_id
 from misstep.core.values import digest
 from misstep.core.world import Tools, World, WorldKind, WorldStart
 from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
@@ -178,15 +178,15 @@ class Tau2Suite(Suite):
         for task_id in self.files.split(self.options.split):
             yield task_id
             if self.options.mode == "both":
-                yield task_id + SOLO_SUFFIX
+                yield variant_id(task_id, solo=True)
 
     def _record(self, task_id: str) -> tuple[Tau2Task, Tau2Mode]:
-        mode = self.options.mode
+        key, mode = EpisodeKey.parse(task_id), self.options.mode
         if mode == "both":
-            mode = "solo" if task_id.endswith(SOLO_SUFFIX) else "dual"
+            mode = "solo" if key.variant.solo else "dual"
         elif mode == "conversation":  # as suite files call it
             mode = "dual"
-        return self.files.task(task_id.removesuffix(SOLO_SUFFIX)), mode
+        return self.files.task(key.task), mode
 
     def _new_task(self, task_id: str) -> Task:
         task = self.task_from(*self._record(task_id))

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from misstep.core.stats import Estimate, rate_of, wilson
 from misstep.core.summary import Grid, Row, StoredRun, Summary
-from misstep.core.task import KNOWN, UNFAMILIAR, UNFAMILIAR_SUFFIX
+from misstep.core.task import KNOWN, UNFAMILIAR, EpisodeKey
 from misstep.core.values import counted
 
 
@@ -51,9 +51,9 @@ def _paired_success(rows: Iterable[Row]) -> list[tuple[float, float]]:
     passes: dict[str, dict[tuple[str, int], dict[str, bool]]] = defaultdict(dict)
     for row in rows:
         if row.outcome in ("passed", "failed"):
-            task = row.task.removesuffix(UNFAMILIAR_SUFFIX)
-            both = passes[task].setdefault((row.faults, row.trial), {})
-            both[KNOWN if task == row.task else UNFAMILIAR] = row.outcome == "passed"
+            key = EpisodeKey.of(row)
+            both = passes[key.suite_id].setdefault((row.faults, row.trial), {})
+            both[UNFAMILIAR if key.variant.unfamiliar else KNOWN] = row.outcome == "passed"
     pairs = []
     for episodes in passes.values():
         if whole := [both for both in episodes.values() if len(both) == 2]:

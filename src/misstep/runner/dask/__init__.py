@@ -74,7 +74,7 @@ class DaskExecutor:
                 _BatchCall(self.name, work, self.budget.spent), pure=False
             )
         except KilledWorker:
-            tasks = ", ".join(dict.fromkeys(key.task for key in work.keys[:5]))
+            tasks = ", ".join(dict.fromkeys(key.stored_id for key in work.keys[:5]))
             raise RunStopped(f"workers keep dying on a batch that begins with {tasks}") from None
         except (FutureCancelledError, OSError) as error:
             raise RunStopped(f"the cluster is gone: {error}") from None
