@@ -7,11 +7,22 @@ from misstep.core.plugins import Registry
 from misstep.grading.checks import CHECKS
 from misstep.models.providers import PROVIDERS
 from misstep.suites import SUITES
+from misstep.suites.task_files import TASK_FORMATS
 from misstep.suites.tool_sources import TOOL_SOURCES
 from misstep.traces.export import EXPORTERS
 from misstep.traces.loader import READERS
 
-REGISTRIES = [AGENTS, CHECKS, DOWNLOADS, EXPORTERS, PROVIDERS, READERS, SUITES, TOOL_SOURCES]
+REGISTRIES = [
+    AGENTS,
+    CHECKS,
+    DOWNLOADS,
+    EXPORTERS,
+    PROVIDERS,
+    READERS,
+    SUITES,
+    TASK_FORMATS,
+    TOOL_SOURCES,
+]
 
 
 @pytest.mark.parametrize("registry", REGISTRIES, ids=lambda registry: registry.group)

@@ -20,6 +20,7 @@ from misstep.agents.bridge.connection import LoopbackServer
 from misstep.core.chat import Models
 from misstep.core.errors import InputError, ModelUnreachable, describe_exception
 from misstep.core.records import Event
+from misstep.core.schema import resolve_ref
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import Json, JsonObject, to_plain
@@ -236,10 +237,7 @@ def _type_hint(schema: Json, root: JsonObject, depth: int) -> Any:
     if not isinstance(schema, dict) or depth > _MAX_DEPTH:
         return Any
     if isinstance(target := schema.get("$ref"), str):
-        definitions = root.get("$defs") or root.get("definitions") or {}
-        return _type_hint(
-            definitions.get(target.rpartition("/")[2]), root, depth + _REFERENCE_DEPTH
-        )
+        return _type_hint(resolve_ref(target, root), root, depth + _REFERENCE_DEPTH)
     if (values := schema.get("enum")) and all(isinstance(v, str | int | None) for v in values):
         return Literal[tuple(values)]
     kind, options = schema.get("type"), schema.get("anyOf") or schema.get("oneOf")

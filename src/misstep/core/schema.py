@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
 from uuid import UUID
 
 import msgspec
@@ -29,11 +28,13 @@ from misstep.core.world import Response, Tools, ToolSpec, invalid_arguments
 
 if TYPE_CHECKING:
     import jsonschema_rs
+    import referencing
 
 _MAX_PLACEHOLDER_DEPTH = 4
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "null": None}
 
 _REF_KEYWORDS = ("$ref", "$dynamicRef", "$recursiveRef")
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)  # from walking a broken schema
 
 # JSON Schema's keywords, by what they hold.
 _IN_PLACE_KEYWORDS = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
@@ -78,16 +79,54 @@ def types(schema: Json) -> list[str]:
     return list(dict.fromkeys(kind for kinds in each for kind in kinds)) if all(each) else []
 
 
-def resolve_ref(reference: Json, root: JsonObject) -> Json:
-    """What a local JSON pointer names, or None."""
-    if isinstance(reference, str) and reference.partition("/")[0] == "#":
-        with suppress(LookupError, TypeError, ValueError):
-            found: Json = root
-            for part in reference.split("/")[1:]:
-                key = unquote(part).replace("~1", "/").replace("~0", "~")
-                found = found[int(key) if isinstance(found, list) else key]
-            return found
-    return None
+def resolve_ref(reference: Json, root: Json) -> Json:
+    """Return what a `$ref` names within `root`, or None. Nothing is ever fetched."""
+    targets = _ref_resolver(root).targets(reference) if isinstance(reference, str) else []
+    return targets[0] if targets else None
+
+
+class _RefResolver:
+    """Resolves the references of one document, by pointer, anchor or `$id`."""
+
+    def __init__(self, root: Json) -> None:
+        import referencing  # slow to import, and most schemas have no reference
+
+        self._root, self._known = root, dict[str, list[Json]]()
+        # Opaque, so that a pointer may lead through parts that are no valid schema.
+        self._plain = referencing.Registry[Json]().with_resource(
+            "", referencing.Resource.opaque(root)
+        )
+
+    def targets(self, reference: str) -> list[Json]:
+        """Return all that the reference may name: in the root, or else under any `$id`."""
+        if reference not in self._known:
+            found = _look_up(reference, self._plain) or _look_up(reference, self._indexed)
+            self._known[reference] = found
+        return self._known[reference]
+
+    @cached_property
+    def _indexed(self) -> "referencing.Registry[Json]":
+        from referencing import Resource
+        from referencing.jsonschema import DRAFT202012
+
+        with suppress(*_MALFORMED):
+            resource = Resource.from_contents(self._root, DRAFT202012)
+            return self._plain.with_resource("", resource).crawl()
+        return self._plain
+
+
+_ref_resolver = cache_by_identity(_RefResolver)
+
+
+def _look_up(reference: str, registry: "referencing.Registry[Json]") -> list[Json]:
+    from referencing.exceptions import Unresolvable
+
+    found = {}
+    for base in registry:
+        with suppress(Unresolvable, *_MALFORMED):
+            target = registry.resolver(base).lookup(reference).contents
+            found[id(target)] = target
+    return list(found.values())
 
 
 def placeholder_value(schema: Json, name: str = "text", depth: int = 0) -> Json:
@@ -132,20 +171,6 @@ def subschemas(schema: JsonObject) -> list[JsonObject]:
 
     map_subschemas(schema, note)
     return parts
-
-
-def _possible_ref_targets(reference: str, root: JsonObject) -> list[Json]:
-    """All that a reference may name: by a pointer or an anchor, in the root or under an `$id`."""
-    address, _, fragment = reference.partition("#")
-    parts = subschemas(root)
-    if fragment and not fragment.startswith("/"):
-        names = {"$anchor": fragment, "$dynamicAnchor": fragment, "$id": f"#{fragment}"}
-        return [part for part in parts if any(part.get(k) == name for k, name in names.items())]
-    if not address and (found := resolve_ref(reference, root)) is not None:
-        return [found]
-    ending = address.rpartition("/")[2]
-    homes = (part for part in parts if str(part.get("$id", "")).rstrip("#").endswith(ending))
-    return [resolve_ref(f"#{fragment}", home) for home in homes]
 
 
 def in_place_subschemas(schema: JsonObject) -> list[Json]:
@@ -230,7 +255,7 @@ def _check_step_limit(root: JsonObject, args: JsonObject) -> None:
     """Count the work first, since a check cannot be interrupted once it has begun."""
     steps: list[tuple[Json, Json, tuple[str, ...]]] = [(root, args, ())]
     limit = MAX_STEPS + MAX_STEPS_PER_VALUE * sum(1 for _ in leaves(args))
-    behind = cache(partial(_possible_ref_targets, root=root))
+    targets = _ref_resolver(root).targets
     for schema, value, followed in steps:
         if isinstance(schema, list):
             steps += ((each, value, followed) for each in schema)
@@ -239,7 +264,7 @@ def _check_step_limit(root: JsonObject, args: JsonObject) -> None:
             names = {str(schema[key]) for key in _REF_KEYWORDS if key in schema}.difference(
                 followed
             )
-            steps += ((behind(name), value, (*followed, name)) for name in names)
+            steps += ((targets(name), value, (*followed, name)) for name in names)
             steps += ((each, value, followed) for each in in_place_subschemas(schema))
             steps += ((inner, item, ()) for inner, item in _child_checks(schema, value))
         if len(steps) > limit:

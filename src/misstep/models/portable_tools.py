@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from misstep.core.schema import resolve_ref
 from misstep.core.values import (
     Json,
     JsonObject,
@@ -162,13 +163,12 @@ class _SchemaFlattener:
         return shorten("; ".join(distinct), 500) if len(distinct) > 1 and all(distinct) else ""
 
     def _follow(self, schema: JsonObject) -> _FlatArguments:
-        reference = str(schema.get("$ref", ""))
+        reference = schema.get("$ref")
+        if not isinstance(reference, str):
+            return _FlatArguments({}, [])
         if reference not in self._referenced:
-            self._referenced[reference] = _FlatArguments(
-                {}, []
-            )  # for a schema that refers to itself
-            section, _, name = reference.removeprefix("#/").partition("/")
-            self._referenced[reference] = self.arguments(_object_at(self.root, section).get(name))
+            self._referenced[reference] = _FlatArguments({}, [])  # in case it refers to itself
+            self._referenced[reference] = self.arguments(resolve_ref(reference, self.root))
         return self._referenced[reference]
 
 

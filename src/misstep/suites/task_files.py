@@ -10,6 +10,7 @@ from itertools import combinations, zip_longest
 from pathlib import Path
 
 from misstep.core.errors import InputError, Location
+from misstep.core.plugins import Registry
 from misstep.core.values import Json, JsonObject, brief
 from misstep.files.disk import read_text
 from misstep.files.documents import (
@@ -38,7 +39,12 @@ from misstep.suites.cell_values import (
     typed_value,
 )
 from misstep.suites.task_parser import TASK_KEYS
-from misstep.traces.adk import eval_set_tasks, is_eval_set
+
+# Other tools' formats of tasks. Each function converts a YAML or JSON file's data to our tasks, or
+# returns None if the data is not in its format.
+TASK_FORMATS: Registry[Callable[[Json, Path], list[JsonObject] | None]] = Registry(
+    "task_formats", {"adk": "misstep.traces.adk:eval_set_tasks"}
+)
 
 WORKBOOKS = (".xlsx", ".xlsm")
 
@@ -74,14 +80,19 @@ def tasks_in_file(path: Path, examples: TypeExamples | None = None) -> Iterator[
         case suffix if suffix in WORKBOOKS:
             return (DocumentItem(row.data, row) for row in _workbook_tasks(path, examples))
         case ".yaml" | ".yml" | ".json":
-            document = read_document(path)
-            if is_eval_set(document.data):
-                tasks = eval_set_tasks(document.data, path)
-                return (DocumentItem(task, Document(path, task, first_line=1)) for task in tasks)
-            if isinstance(document.data, dict) and document.data.keys() == {"tasks"}:
-                return tasks_in_list(document, document.data["tasks"], ("tasks",))
-            return tasks_in_list(document, document.data, ())
+            return _tasks_in_document(read_document(path))
     raise InputError(f"{path}: a tasks file must end in .yaml, .json, .jsonl, .csv or .xlsx")
+
+
+def _tasks_in_document(document: Document) -> Iterator[DocumentItem]:
+    path, data = document.path, document.data
+    if isinstance(data, dict) and data.keys() == {"tasks"}:
+        return tasks_in_list(document, data["tasks"], ("tasks",))
+    is_ours = isinstance(data, list) and any(isinstance(t, dict) and "expect" in t for t in data)
+    for name in () if is_ours else TASK_FORMATS.names():
+        if (tasks := TASK_FORMATS.require(name, "format")(data, path)) is not None:
+            return (DocumentItem(task, Document(path, task)) for task in tasks)
+    return tasks_in_list(document, data, ())
 
 
 def _tasks_in_lines(path: Path) -> Iterator[DocumentItem]:

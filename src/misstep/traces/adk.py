@@ -19,7 +19,7 @@ from misstep.worlds.python import PythonSource
 NAME = "adk"
 
 
-def is_eval_set(data: Json) -> bool:
+def _is_eval_set(data: Json) -> bool:
     """Return whether the data is an eval set, in today's form or the older one."""
     if isinstance(data, list):
         return any(_is_old_turn(i) or _is_old_turn(*get_list(i, "data")[:1]) for i in data[:5])
@@ -32,8 +32,13 @@ def _is_old_turn(data: Json = None) -> bool:
     return "query" in data and ("expected_tool_use" in data or "reference" in data)
 
 
-def eval_set_tasks(data: Json, path: Path) -> list[JsonObject]:
-    """Return each case as a suite file's task. As in ADK, the calls must match exactly."""
+def eval_set_tasks(data: Json, path: Path) -> list[JsonObject] | None:
+    """Return each case as a suite file's task, or None if the data is no eval set.
+
+    As in ADK, the calls must match exactly.
+    """
+    if not _is_eval_set(data):
+        return None
     try:
         episodes = [trace.episode for trace in _read_cases(data)]
     except (ValueError, TypeError) as error:
@@ -47,9 +52,8 @@ def eval_set_tasks(data: Json, path: Path) -> list[JsonObject]:
 def eval_set_suite(path: Path) -> Suite | None:
     """Return the eval set at this path, if it is one, as a suite to grade traces against."""
     head = next(read_documents(path), None) if path.suffix == ".json" and path.is_file() else None
-    if isinstance(head, JsonDocument) and is_eval_set(head.data):
-        return _EvalSetSuite(path.name.partition(".")[0], eval_set_tasks(head.data, path))
-    return None
+    tasks = eval_set_tasks(head.data, path) if isinstance(head, JsonDocument) else None
+    return None if tasks is None else _EvalSetSuite(path.name.partition(".")[0], tasks)
 
 
 class _EvalSetSuite(Suite):
@@ -118,4 +122,4 @@ def _read_content(content: Json, role: str, into: TraceBuilder) -> None:
         read_message({"role": role, "parts": parts}, into)
 
 
-READER = TraceReader("Google ADK eval sets", is_eval_set, _read)
+READER = TraceReader("Google ADK eval sets", _is_eval_set, _read)

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from misstep.core.errors import InputError
+from misstep.core.schema import resolve_ref
 from misstep.core.secrets import printable
 from misstep.core.values import Json, JsonObject, digest, shorten
 from misstep.worlds.config import read_spec
@@ -84,13 +85,7 @@ class OpenApiDocument:
     def target(self, reference: str) -> Json:
         """Return what a `$ref` points at. One that cannot be followed stands for anything."""
         file, _, pointer = reference.partition("#")
-        node = self._files.get(file) if pointer[:1] in ("", "/") else None
-        for part in pointer.split("/")[1:]:
-            key = unquote(part).replace("~1", "/").replace("~0", "~")
-            items = {str(n): item for n, item in enumerate(list_or_empty(node))} or dict_or_empty(
-                node
-            )
-            node = items.get(key)
+        node = resolve_ref(f"#{pointer}", self._files.get(file))
         if node is None and reference not in self._missed:
             self._missed.add(reference)
             if len(self._missed) <= 3:
