@@ -291,7 +291,7 @@ def _reference_problem(task: Task, run: AuditEpisode, tools: Tools) -> str | Non
     if absent := [step.tool for step in steps if step.tool in refused and step.tool not in tools]:
         return f"it calls {absent[0]}, and the task offers no such tool"
     if episode.outcome == "ungraded":
-        return f"it is not graded: {episode.details.get('ungraded')}"
+        return f"it is not graded: {episode.ungraded_reason}"
     if episode.outcome == "errored":
         return episode.error
     if failed := [check for check in episode.checks if not check.passed]:

@@ -6,7 +6,7 @@ Run files store these types as JSON, so a field may be added, with a default, bu
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -242,6 +242,22 @@ class ReferenceCall(Struct, frozen=True, omit_defaults=True):
     differs: tuple[str, ...] = ()  # those other arguments, by name
 
 
+class _Detail(Generic[T]):
+    """One key of `Episode.details` as a typed attribute. None stands for an absent key."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def __get__(self, episode: "Episode", _owner: object) -> T | None:
+        return episode.details.get(self._key)
+
+    def __set__(self, episode: "Episode", value: T | None) -> None:
+        if value is None:
+            episode.details.pop(self._key, None)
+        else:
+            episode.details[self._key] = value
+
+
 class Episode(Struct, kw_only=True):
     task: str
     trial: int = 0
@@ -260,11 +276,56 @@ class Episode(Struct, kw_only=True):
     notes: list[str] = []  # how its models' requests had to differ from what was asked
     attempts: list["Episode"] = []  # earlier ones that errored, and that `resume` replaced
 
+    # What the engine keeps in `details`, where format 1 stores it.
+    ungraded_reason = _Detail[str]("ungraded")
+    system_prompt = _Detail[str]("instructions")  # only if the suite cannot supply it again
+    late_changes = _Detail[list[JsonObject]]("late_changes")  # to the state, after the last call
+    masked_secrets = _Detail[list[str]]("masked")  # the marks that stand in their place
+    aid_log = _Detail[list[JsonObject]]("aids")
+    shown_tool_names = _Detail[dict[str, str]]("unfamiliar")  # of the real tools that it called
+    is_unfinished = _Detail[bool]("unfinished")  # it errored, and fails only for a broken rule
+    is_replay = _Detail[bool]("replayed")  # it is an edited copy, which tests a repair
+
     def __post_init__(self) -> None:
         self.drop_impossible_figures()
 
     def drop_impossible_figures(self) -> None:
         self.metrics, self.weights = valid_numbers(self.metrics), valid_numbers(self.weights)
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it was read from a trace, and not run by Misstep."""
+        return "imported" in self.details
+
+    @property
+    def origin(self) -> JsonObject:
+        """An imported episode's format, file, line and model, and how it was replayed."""
+        origin: JsonObject = self.details.get("imported", {})
+        return origin
+
+    def mark_imported(self, origin: JsonObject) -> None:
+        """Record where the episode was read from, unless an earlier import has."""
+        self.details.setdefault("imported", origin)
+
+    @property
+    def grading_failed(self) -> bool:
+        """Whether it errored only in grading, so that it can be graded again without a run."""
+        return "grading_error" in self.details
+
+    @property
+    def run_error(self) -> str | None:
+        """What ended the episode early: `error`, as it was before any grading failed."""
+        error: str | None = self.details.get("grading_error", self.error)
+        return error
+
+    def fail_grading(self, reason: str) -> None:
+        """Mark the episode as errored, because it could not be graded."""
+        self.details["grading_error"] = self.error
+        self.outcome, self.error = "errored", reason
+
+    def clear_grading_failure(self) -> None:
+        """Put back the `error` that `fail_grading` replaced."""
+        self.error = self.details.pop("grading_error", self.error)
 
 
 def calls_in(events: Iterable[Event]) -> Iterator[tuple[int, Call]]:

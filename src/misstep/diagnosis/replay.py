@@ -17,8 +17,6 @@ from misstep.episodes.suite import EpisodeStates, Suite, with_late_changes
 from misstep.grading.alignment import align_calls, calls_failure
 from misstep.grading.context import CheckContext, Failure, Grade, Route
 
-REPLAYED = "replayed"  # a key of `details`, set on the edited copy of an episode
-
 # Grades an episode as its run does, with whatever the run's features add to the suite's checks.
 GradeFunction = Callable[[CheckContext], Awaitable[Grade]]
 
@@ -53,8 +51,8 @@ class Replayer:
         """Return the checks that the replay fails, held to the same route as the original."""
         context = self.context
         old, task, calls = context.episode, context.task, dict(calls_in(replay.events))
-        details = {**old.details, REPLAYED: True}
-        episode = replace(old, events=replay.events, metrics={}, details=details)
+        episode = replace(old, events=replay.events, metrics={}, details=dict(old.details))
+        episode.is_replay = True
         if finishes:
             episode.stop, episode.error = "finished", None
         if any(check.name == "judge" and check.passed for check in old.checks):

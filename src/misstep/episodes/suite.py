@@ -32,7 +32,6 @@ from misstep.worlds.guard import EffectGuard
 # The ways to stop that are within an episode's limits.
 CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
 
-LATE_CHANGES = "late_changes"  # a key of `details`
 
 # The `-o` keys that work on every suite.
 ENGINE_OPTIONS = (
@@ -67,12 +66,12 @@ class EpisodeStates(NamedTuple):
 def record_late_changes(episode: Episode, seen: Snapshot, final: Snapshot) -> None:
     """Record how the state changed after the last call, as when an agent has tools of its own."""
     if changes := list(differences(seen, final)):
-        episode.details[LATE_CHANGES] = to_plain(changes)
+        episode.late_changes = to_plain(changes)
 
 
 def with_late_changes(state: Snapshot, episode: Episode) -> Snapshot:
     """The state that an episode's calls leave, with the changes that none of them made."""
-    for change in msgspec.convert(episode.details.get(LATE_CHANGES, []), list[Change]):
+    for change in msgspec.convert(episode.late_changes or [], list[Change]):
         state = set_path(state, change.path, change.after)
     return state
 

@@ -131,7 +131,7 @@ def failure_reason(episode: Episode) -> str:
     if episode.misstep:
         return episode.misstep.reason
     reasons = (check.reason for check in episode.checks if not check.passed)
-    return next(reasons, str(episode.details.get("ungraded") or ""))
+    return next(reasons, episode.ungraded_reason or "")
 
 
 def metric_meaning(metric: str) -> str:

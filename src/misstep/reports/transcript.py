@@ -42,7 +42,7 @@ def episode_view(episode: Episode, *, everything: bool = False) -> RenderableTyp
 
 def _remarks(episode: Episode, limit: int) -> Iterator[tuple[int, Text]]:
     """Yield what stands under an event: what an aid told the model, and what diagnosis found."""
-    for aid in episode.details.get("aids", ()):
+    for aid in episode.aid_log or ():
         said = f"({aid['aid']} aid) {shorten(aid['text'], limit)}"
         yield aid["after_event"], Text(escape_controls(said), "dim")
     if (misstep := episode.misstep) is None:

@@ -48,8 +48,6 @@ from misstep.models.truncation import TRUNCATION_ADVICE
 from misstep.runner.runfile import unmasked
 from misstep.worlds.guard import open_guarded
 
-_UNFINISHED = "unfinished"  # in `details`: it errored, and fails only for a rule that it had broken
-
 
 def load_task(suite: Suite, key: EpisodeKey, settings: Settings) -> Task:
     """The task for a ticket. A twin keeps the task's own id, and so its seeds and faults."""
@@ -139,7 +137,7 @@ async def _episode_config(
     )
     config = await features.wrap_world(config, context.suite)
     if context.suite.server_instructions:
-        episode.details["instructions"] = config.instructions
+        episode.system_prompt = config.instructions
     return config
 
 
@@ -202,9 +200,9 @@ def _end_on_timeout(orchestrator: Orchestrator) -> None:
 
 def ran_to_end(episode: Episode) -> bool:
     """Whether the record is whole, so that only its grading can have gone wrong."""
-    if _UNFINISHED in episode.details:
+    if episode.is_unfinished:
         return False
-    return episode.outcome != "errored" or "grading_error" in episode.details
+    return episode.outcome != "errored" or episode.grading_failed
 
 
 def _is_observed(metric: str) -> bool:
@@ -214,18 +212,16 @@ def _is_observed(metric: str) -> bool:
 
 def clear_grade(episode: Episode) -> None:
     """Leave a played-out episode as it was before any grading."""
-    episode.error = episode.details.pop("grading_error", episode.error)
+    episode.clear_grading_failure()
     kept = {name: value for name, value in episode.metrics.items() if _is_observed(name)}
     episode.metrics = effort_metrics(episode.events) | kept
-    episode.details.pop("ungraded", None)
+    episode.ungraded_reason = None
     episode.outcome, episode.checks, episode.weights, episode.misstep = "ungraded", [], {}, None
     episode.route = None
 
 
 def mark_ungradable(episode: Episode, error: Exception) -> None:
-    # The key holds what `error` was, so that a later try can put it back.
-    episode.details["grading_error"] = episode.error
-    episode.outcome, episode.error = "errored", str(error) or "grading ran out of time"
+    episode.fail_grading(str(error) or "grading ran out of time")
     if isinstance(error, BrokenTask):
         episode.misstep = Misstep(0, "task", "planning", "broken_reference", str(error))
 
@@ -289,7 +285,7 @@ class Grader:
         if not (broken := {name: found for name, found in broken.items() if found.event < cut}):
             return False
         if not ran_to_end(episode):
-            episode.details[_UNFINISHED] = True
+            episode.is_unfinished = True
         episode.outcome, episode.misstep = "failed", min(broken.values(), key=lambda m: m.event)
         episode.checks = [Verdict(name, False, found.reason) for name, found in broken.items()]
         episode.metrics |= conduct.forbidden_metrics(evidence)
@@ -306,7 +302,8 @@ class Grader:
         self, task: Task, episode: Episode, states: EpisodeStates | None
     ) -> None:
         if not ran_to_end(episode):
-            if episode.details.pop(_UNFINISHED, False):  # the rules may have changed since
+            if episode.is_unfinished:  # the rules may have changed since
+                episode.is_unfinished = None
                 clear_grade(episode)
                 episode.outcome = "errored"
             episode.metrics |= effort_metrics(episode.events)
@@ -314,7 +311,7 @@ class Grader:
         clear_grade(episode)
         if episode.stop == NOT_APPLICABLE:  # it was never played
             episode.metrics, episode.tags = {}, {**episode.tags, **task.tags}
-            episode.details["ungraded"] = episode.error
+            episode.ungraded_reason = episode.error
             return
         try:
             async with asyncio.timeout(self.settings.time_limit):
@@ -330,7 +327,7 @@ class Grader:
         await features.add_metrics(grade, evidence)
         episode.tags = {**episode.tags, **grade.tags, **task.tags}
         if grade.ungraded:
-            episode.outcome, episode.details["ungraded"] = "ungraded", grade.ungraded
+            episode.outcome, episode.ungraded_reason = "ungraded", grade.ungraded
             return
         failures = {name: failure for name, failure in grade.checks.items() if failure}
         doubt = _unfair_failure(episode.events) if failures else _unearned_pass(evidence)

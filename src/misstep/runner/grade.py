@@ -26,7 +26,7 @@ from misstep.runner.run import DEFAULT_CONCURRENCY, Progress, for_each, with_var
 from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path, refuse_existing
 from misstep.suites.loader import load_suite, portable_source
 from misstep.traces.adk import eval_set_suite
-from misstep.traces.base import IMPORTED, ReadContext, Trace, TraceReader
+from misstep.traces.base import ReadContext, Trace, TraceReader
 from misstep.traces.findings import TaskFinder, add_costs, add_findings
 from misstep.traces.loader import TraceLoader, TraceOrError, UnknownFormat, all_readers
 from misstep.traces.replay import diverged, replay
@@ -177,7 +177,7 @@ def _stored_episodes(path: Path) -> Iterator[TraceOrError]:
         left = run.header.planned
         for episode in run.episodes():
             left -= 1
-            episode.details.setdefault(IMPORTED, {"format": "misstep", "file": str(path)})
+            episode.mark_imported({"format": "misstep", "file": str(path)})
             yield Trace(episode=episode, model=run.header.settings.model or None)
         yield from repeat(InputError(f"{path}: an episode is missing from this run"), left)
 
@@ -206,7 +206,7 @@ class TraceGrader:
         if suite is None or trace.task is not None:
             trace.suite = suite
             return
-        reader = self.readers.get(episode.details[IMPORTED].get("format"))
+        reader = self.readers.get(episode.origin.get("format", ""))
         if reader and reader.reference:
             trace.suite, trace.task = reader.reference(episode, suite)
         elif name := next(iter(self.settings.task), None) or self._finder(suite).find(episode):
@@ -241,7 +241,7 @@ class TraceGrader:
     async def _unreferenced(self, trace: Trace, why: str) -> None:
         episode, tools = trace.episode, trace.tools
         clear_grade(episode)
-        episode.details["ungraded"] = why
+        episode.ungraded_reason = why
         try:
             add_findings(episode, tools)
             episode.metrics |= await satisfaction_metrics(
@@ -253,7 +253,7 @@ class TraceGrader:
     async def _against(self, suite: Suite, task: Task, episode: Episode) -> None:
         states, grader = None, Grader(suite, self.settings, self.models)
         episode.details.pop("findings", None)
-        if episode.details[IMPORTED].get("replay") and ran_to_end(episode):
+        if episode.origin.get("replay") and ran_to_end(episode):
             if suite.source.kind == "live" and "state" in task.expect:
                 why = "its task checks the state, and a live world is never replayed"
                 trace = Trace(episode=episode, tools=suite.tools_for(task))
@@ -364,7 +364,7 @@ class _TraceImport:
                 self.grader.pair(trace)
                 self._adopt_suite(trace)
             except InputError as error:
-                about = trace.episode.details[IMPORTED]
+                about = trace.episode.origin
                 place = f"{about.get('file')}, line {about.get('line', 1)}"
                 self.unread.add(InputError(f"{place}: {error}"))
                 continue
@@ -393,7 +393,7 @@ class _TraceImport:
     async def _save(self, trace: Trace, run: RunFile) -> None:
         episode = trace.episode
         if trace.model:
-            self.models.add(episode.details[IMPORTED].setdefault("model", trace.model))
+            self.models.add(episode.origin.setdefault("model", trace.model))
         await self.grader.grade(trace)
         run.add_task(episode.task, _trace_fingerprint(trace))
         run.save(episode)

@@ -54,7 +54,6 @@ _ROLES = ("", "user_", "judge_")
 _TEXT_SETTINGS = ("scheduler", *(role + name for role in _ROLES for name in ("base_url", "extra")))
 # These decide what is measured, so `resume` takes them only to get their secrets back.
 _FIXED_SETTINGS = ("agent", "extra", "user_extra", "judge_extra", "user_base_url", "judge_base_url")
-_MASKED = "masked"  # the key in an episode's details that lists the marks put into it
 
 
 class RunHeader(msgspec.Struct, kw_only=True):
@@ -354,8 +353,10 @@ def storable_episode(episode: Episode) -> Episode:
     safe = secrets.masked(episode, marks)
     if not marks:
         return episode
-    marks.update(safe.details.get(_MASKED, ()))
-    return replace(safe, details=safe.details | {_MASKED: sorted(marks)})
+    marks.update(safe.masked_secrets or ())
+    safe = replace(safe, details=dict(safe.details))  # the original may share them
+    safe.masked_secrets = sorted(marks)
+    return safe
 
 
 @contextmanager
@@ -365,21 +366,21 @@ def unmasked(episode: Episode) -> Iterator[None]:
     If one is not set and the verdict changes, the mark may be the cause. Then the episode
     is `errored`.
     """
-    if not (marks := episode.details.pop(_MASKED, None)):
+    if not (marks := episode.masked_secrets):
         yield
         return
+    episode.masked_secrets = None
     whole, lost = secrets.restored(episode, marks)
     for name, value in asdict(whole).items():
         setattr(episode, name, value)
     if lost:
-        episode.details[_MASKED] = lost
+        episode.masked_secrets = lost
     before = episode.outcome
     yield
     if lost and {before, episode.outcome} == {"passed", "failed"}:
         names = [mark[1:-1] for mark in lost if mark != NOT_STORED]
         advice = f"set {', '.join(names)} and grade it again" if names else "run it again"
-        episode.details["grading_error"] = episode.error
-        episode.outcome, episode.checks, episode.misstep = "errored", [], None
-        episode.error = (
+        episode.checks, episode.misstep = [], None
+        episode.fail_grading(
             f"it had {before}, and a masked secret may be why it no longer does; {advice}"
         )

@@ -27,9 +27,6 @@ from misstep.core.values import Json, shorten
 from misstep.core.world import Tools
 from misstep.episodes.suite import Fingerprint, Suite
 
-# The key in an episode's details for where it came from: its format, file and line.
-IMPORTED = "imported"
-
 MARKS_KEY = "misstep.marks"
 
 
@@ -138,10 +135,8 @@ class EpisodeMarks(Struct, omit_defaults=True):
 
 def marks_of(episode: Episode) -> EpisodeMarks | None:
     """Return the episode's marks, or None if there is nothing to mark."""
-    marks = EpisodeMarks(
-        episode.faults, episode.stop, episode.details.get("grading_error", episode.error)
-    )
-    marks.errored = episode.outcome == "errored" and "grading_error" not in episode.details
+    marks = EpisodeMarks(episode.faults, episode.stop, episode.run_error)
+    marks.errored = episode.outcome == "errored" and not episode.grading_failed
     place = 0
     for event in episode.events:
         place += _has_place(event)

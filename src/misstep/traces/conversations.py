@@ -23,7 +23,7 @@ from misstep.models.formats.openai_chat import (
 )
 from misstep.plans.expressions import escape_placeholders
 from misstep.traces import base
-from misstep.traces.base import IMPORTED, ExportedRun, NoSuite
+from misstep.traces.base import ExportedRun, NoSuite
 
 
 class ExportedTurn(NamedTuple):
@@ -56,13 +56,13 @@ class RunConversations:
         traits = agent_traits(self.run.settings.agent)
         if traits.uses_model and not traits.is_imported:
             return self.run.settings.model
-        traced: str | None = episode.details.get(IMPORTED, {}).get("model")
+        traced: str | None = episode.origin.get("model")
         return traced
 
     def instructions(self, episode: Episode) -> str:
         """Return the system prompt: a trace's own, or the suite's unless that has changed."""
-        if IMPORTED in episode.details or "instructions" in episode.details:
-            return str(episode.details.get("instructions", ""))
+        if episode.is_imported or episode.system_prompt is not None:
+            return episode.system_prompt or ""
         if isinstance(self._suite, Suite) and (task := self.task(episode)):
             return instructions_under(self._suite, task, episode.faults, self.run.settings)
         self._unprompted += 1

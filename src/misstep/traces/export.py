@@ -14,7 +14,7 @@ from misstep.core.records import Episode, calls_in, messages_in
 from misstep.core.secrets import escape_controls
 from misstep.core.values import Json, encode, shorten, to_plain
 from misstep.traces import atif, chat, training
-from misstep.traces.base import IMPORTED, ExportedRun, Exporter
+from misstep.traces.base import ExportedRun, Exporter
 from misstep.traces.conversations import task_data
 from misstep.traces.otel import export
 
@@ -127,7 +127,7 @@ def _is_good(episode: Episode) -> bool:
 
 def _is_eval_case(episode: Episode) -> bool:
     """Return whether this is an ADK case, whose calls are expected ones and were never made."""
-    return bool(episode.details.get(IMPORTED, {}).get("format") == "adk")
+    return bool(episode.origin.get("format") == "adk")
 
 
 def _yaml(data: Json) -> bytes:

@@ -23,7 +23,7 @@ from misstep.files.json_files import (
     read_documents,
 )
 from misstep.traces import adk, atif, chat, inspect_ai, tau_bench
-from misstep.traces.base import IMPORTED, ReadContext, Trace, TraceReader, check_faults
+from misstep.traces.base import ReadContext, Trace, TraceReader, check_faults
 from misstep.traces.files import MAX_COUNT
 from misstep.traces.inspect_ai import archive_documents
 from misstep.traces.otel import reader as otel
@@ -42,7 +42,7 @@ def _is_episode(data: Json) -> bool:
 
 def _read_episode(data: Json, context: ReadContext) -> Iterator[Trace]:
     episode = msgspec.convert(data, Episode)
-    msgspec.convert(episode.details.get(IMPORTED, {}), _ImportDetails)
+    msgspec.convert(episode.origin, _ImportDetails)
     check_faults(episode)
     if not 0 <= episode.trial <= MAX_COUNT:
         raise ValueError(f"its trial must be from 0 to {MAX_COUNT}")
@@ -189,7 +189,7 @@ class TraceLoader:
                     episode = found.episode
                     episode.task = episode.task or _default_task_id(document, name)
                     replay = found.replay and found.task is None
-                    episode.details.setdefault(IMPORTED, {**place, "replay": replay})
+                    episode.mark_imported({**place, "replay": replay})
                 yield found
         except InputError as error:
             yield error if str(path) in str(error) else context.error(error)

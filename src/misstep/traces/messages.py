@@ -210,7 +210,7 @@ class TraceBuilder:
         self.end_turn()
         episode = Episode(task=task, trial=trial, events=self.events)
         if self.instructions:
-            episode.details["instructions"] = "\n\n".join(dict.fromkeys(self.instructions))
+            episode.system_prompt = "\n\n".join(dict.fromkeys(self.instructions))
         if self.tools and (own := next((e for e in self.events if e.actor == "agent"), None)):
             own.offered = tuple(self.tools)
         return Trace(episode=episode, model=self.model or None, tools=self.tools)

@@ -6,7 +6,6 @@ from misstep.core.records import Call, Episode, calls_in
 from misstep.core.task import Task
 from misstep.core.world import Response, Tools, replay_calls
 from misstep.episodes.suite import EpisodeStates, Suite
-from misstep.traces.base import IMPORTED
 
 
 async def replay(suite: Suite, task: Task, episode: Episode, seed: int) -> EpisodeStates | None:
@@ -43,7 +42,7 @@ def _reached_the_world(call: Call, tools: Tools) -> bool:
 
 def diverged(episode: Episode) -> bool:
     """Return whether a call whose recorded result shows no error was refused in the replay."""
-    about = episode.details[IMPORTED]
+    about = episode.origin
     return bool({*about.get("errors_from_replay", ())} - {*about.get("results_from_replay", ())})
 
 
@@ -68,7 +67,7 @@ async def _attempt(
 
 def _take(response: Response, index: int, call: Call, episode: Episode) -> None:
     """Copy a response into its call, noting what it supplied so that another replay can undo it."""
-    about = episode.details[IMPORTED]
+    about = episode.origin
     call.changes, call.refusal = response.changes, response.refusal
     if call.result is None:
         call.result, call.plain = response.text, response.plain
@@ -80,7 +79,7 @@ def _take(response: Response, index: int, call: Call, episode: Episode) -> None:
 
 def _undo(episode: Episode) -> None:
     """Remove whatever an earlier replay put into the episode."""
-    about = episode.details[IMPORTED]
+    about = episode.origin
     results, errors = about.pop("results_from_replay", ()), about.pop("errors_from_replay", ())
     for index, call in calls_in(episode.events):
         call.changes = ()

@@ -19,7 +19,7 @@ from misstep.features.faults import has_own_prompt, needs_controls
 from misstep.models.formats.base import without_none
 from misstep.models.formats.openai_chat import write_tool
 from misstep.models.portable_tools import PortableTools
-from misstep.traces.base import IMPORTED, ExportedRun
+from misstep.traces.base import ExportedRun
 from misstep.traces.conversations import RunConversations, openai_messages
 
 _MakeRecord = Callable[[Episode, RunConversations], JsonObject | None]
@@ -173,7 +173,7 @@ def _training_example(episode: Episode, conversations: RunConversations) -> Trai
     suite, settings = conversations.required_suite(), conversations.run.settings
     if reason := _why_not_exportable(episode, conversations):
         raise NotExportable(reason)
-    task, imported = conversations.task(episode), IMPORTED in episode.details
+    task, imported = conversations.task(episode), episode.is_imported
     specs = dict(suite.source.tools) if suite else {}
     controls = any(map(_is_control, episode.events))
     if suite and task:
@@ -191,19 +191,19 @@ def _training_example(episode: Episode, conversations: RunConversations) -> Trai
 
 
 def _why_not_exportable(episode: Episode, conversations: RunConversations) -> str | None:
-    details, suite = episode.details, conversations.required_suite()
+    suite = conversations.required_suite()
     if conversations.has_changed(episode):
         return "the task, or the suite's instructions, tools or state, changed after the run"
-    if "unfamiliar" in details:
+    if episode.shown_tool_names is not None:
         return "the tools were in disguise (-o unfamiliar), which the run does not store"
-    if "aids" in details:
+    if episode.aid_log is not None:
         return "aids changed what the agent saw (-o aids), which the run does not store"
     if any(message.attachments for _, message in messages_in(episode.events, "user")):
         return "the user attached a file"
     if any(isinstance(e, Call) and e.attachments for e in seen_by_agent(episode.events)):
         return "a tool's result held a file"
-    if IMPORTED in details:
-        is_bare = details[IMPORTED].get("format") == "misstep" and "instructions" not in details
+    if episode.is_imported:
+        is_bare = episode.origin.get("format") == "misstep" and episode.system_prompt is None
         return "Misstep's own records hold no system prompt; export their run" if is_bare else None
     if agent_traits(conversations.run.settings.agent).call_style == "plan":
         return "a plan made the calls (--agent plan), with values that its model had not seen"

@@ -29,7 +29,6 @@ from misstep.core.errors import EpisodeError
 from misstep.core.records import Event, Misstep, parse_result
 from misstep.core.settings import Settings
 from misstep.core.values import brief, encode, format_call
-from misstep.diagnosis.replay import REPLAYED
 from misstep.episodes.suite import CLEAN_STOPS
 from misstep.grading.context import CheckContext, Failure, Grade, failure_from
 from misstep.grading.judge import ask_judge, judge_transcript, read_verdict, send_to_judge
@@ -68,7 +67,7 @@ async def grade_episode(
     details.pop("marks", None)
     grade, problems = Grade({}), list[str]()
     details["strict_problems"] = problems
-    is_replay = REPLAYED in episode.details  # then only the checks are wanted
+    is_replay = episode.is_replay  # then only the checks are wanted
     if episode.stop not in CLEAN_STOPS:
         grade.checks["limits"] = failure = _early_end_failure(evidence)
         problems.append(failure.reason)
@@ -106,7 +105,7 @@ async def _assertion_verdicts(
 ) -> list[AssertionVerdict] | None:
     """Return the judge's verdicts; without a judge, those that the episode already holds."""
     assertions, details = criteria.nl_assertions or [], evidence.episode.details[DETAILS]
-    is_replay = REPLAYED in evidence.episode.details
+    is_replay = evidence.episode.is_replay
     if evidence.settings.judge_model and options.judge == "ask" and not is_replay:
         found = await _judge_assertions(
             assertions, evidence.episode.events, wording, evidence.models
@@ -166,7 +165,7 @@ def _candidate_misstep(
     if component == "NL_ASSERTION":
         return misstep_at_end(evidence, "answer", "judged", reason)
     is_sound = not evidence.episode.details[DETAILS]["strict_problems"]
-    if component == "DB" and is_sound and REPLAYED not in evidence.episode.details:
+    if component == "DB" and is_sound and not evidence.episode.is_replay:
         event = max((index for index, call in evidence.calls.items() if call.changes), default=0)
         why = f"the outcome is equivalent, and τ²-bench's comparison rejects it: {reason}"
         return Misstep(event, "task", "state", "equivalent_state", why)

@@ -47,7 +47,7 @@ async def with_aids(
     examples = await examples_for(episode) if wants_examples else NO_EXAMPLES
     renamed = handle if isinstance(handle, UnfamiliarTools) else None
     context = AidContext(episode.orchestrator.config.models, examples, renamed)
-    episode.record.details["aids"] = context.log
+    episode.record.aid_log = context.log
     for aid in aids:
         handle = aid(handle, context)
     return handle

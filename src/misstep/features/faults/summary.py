@@ -62,7 +62,7 @@ def _level_grid(levels: list[str], conditions: list[str], run: StoredRun) -> Gri
 
 def _inapplicable_notes(run: StoredRun) -> list[str]:
     """Return a note for each reason that a fault did not apply."""
-    reasons = Counter(str(e.details.get("ungraded")) for e in run.episodes(outcome="ungraded"))
+    reasons = Counter(str(e.ungraded_reason) for e in run.episodes(outcome="ungraded"))
     return [
         f"{counted(count, 'episode')} not scored. {reason}."
         for reason, count in sorted(reasons.items())

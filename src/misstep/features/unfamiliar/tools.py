@@ -59,7 +59,7 @@ async def with_unfamiliar_tools(
     """Return the handle with changed tools. `details["unfamiliar"]` gets the names called."""
     examples = await examples_for(episode) if changes.examples else NO_EXAMPLES
     unfamiliar = UnfamiliarTools(handle, changes, episode.suite.source.tools.values(), examples)
-    episode.record.details["unfamiliar"] = unfamiliar.called
+    episode.record.shown_tool_names = unfamiliar.called
     return RealNames(unfamiliar) if handle.settings.agent == "reference" else unfamiliar
 
 

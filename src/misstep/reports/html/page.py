@@ -108,7 +108,7 @@ def _packed_records(run: ViewedRun, longest: int | None, room: float) -> bytes:
 def _for_page(episode: Episode, longest: int | None) -> JsonObject:
     """Return the episode as the page needs it, with texts cut to `longest`."""
     record: JsonObject = msgspec.to_builtins(episode)
-    record["details"] = {"ungraded": episode.details.get("ungraded")}  # the rest is never shown
+    record["details"] = {"ungraded": episode.ungraded_reason}  # the rest is never shown
     if longest is not None:
         for event in record["events"]:
             for attachment in event.get("attachments", ()):

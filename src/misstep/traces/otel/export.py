@@ -8,7 +8,7 @@ from typing import NamedTuple
 from misstep.core.records import Call, Episode, Usage
 from misstep.core.values import Json, JsonObject, encode
 from misstep.traces import base
-from misstep.traces.base import IMPORTED, ExportedRun
+from misstep.traces.base import ExportedRun
 from misstep.traces.conversations import (
     ExportedTurn,
     RunConversations,
@@ -44,7 +44,7 @@ def export_otlp(run: ExportedRun) -> Iterator[bytes]:
     resource = {"attributes": _attributes({"service.name": "misstep", "misstep.suite": run.name})}
     yield b'{"resourceSpans":['
     for number, episode in enumerate(conversations):
-        model = _model_name(conversations.model(episode), IMPORTED in episode.details)
+        model = _model_name(conversations.model(episode), episode.is_imported)
         spans = _spans(episode, model, conversations.instructions(episode), now)
         scope = {"scope": {"name": "misstep"}, "spans": spans}
         yield (b"," if number else b"") + encode({"resource": resource, "scopeSpans": [scope]})
