@@ -44,7 +44,7 @@ MessageFile = Attachment | FileLink
 
 
 class UserMessage(Struct, frozen=True):
-    """What the other party said to the model."""
+    """A message to the model from the other party."""
 
     text: str
     attachments: tuple[MessageFile, ...] = ()
@@ -65,6 +65,8 @@ class ToolCall(Struct, frozen=True):
 
 
 class ToolMessage(Struct, frozen=True):
+    """The result of a tool call, as the model reads it."""
+
     call: ToolCall
     text: str
     failed: bool = False
@@ -72,7 +74,7 @@ class ToolMessage(Struct, frozen=True):
 
 
 class AssistantMessage(Struct):
-    """One turn of the model's."""
+    """One reply of the model's: its text, tool calls, reasoning and usage."""
 
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -109,7 +111,7 @@ class JsonFormat(Struct, frozen=True):
 
 
 class GenerateConfig(Struct, frozen=True):
-    """How a reply is to be made. What is left unset is the server's choice."""
+    """Sampling and output settings for a reply. What is left unset is the server's choice."""
 
     temperature: float | None = None
     top_p: float | None = None
@@ -125,7 +127,7 @@ class GenerateConfig(Struct, frozen=True):
 
 
 class ProxiedRequest(Struct, frozen=True, kw_only=True):
-    """A request as an outside agent wrote it. A model that speaks `format` gets it whole."""
+    """A request as an external agent wrote it. A model that speaks `format` gets it whole."""
 
     format: str
     body: JsonObject
@@ -140,7 +142,10 @@ class ProxiedRequest(Struct, frozen=True, kw_only=True):
 
 
 class UsageMeter(Protocol):
-    """Charges for the tries at a request that gave no reply."""
+    """Accounts for attempts at a request that gave no reply.
+
+    meter.check()  # before each attempt meter.reserve(estimate)  # after one that timed out
+    """
 
     def check(self) -> None:
         """Raise `RunStopped` if the spending cap is reached."""
@@ -153,6 +158,8 @@ class UsageMeter(Protocol):
 
 
 class ModelRequest(Struct, frozen=True):
+    """One request to a model: the conversation so far, the tools and the settings."""
+
     system: str
     turns: Sequence[ChatMessage]
     tools: tuple[ToolSpec, ...] = ()
@@ -170,18 +177,28 @@ class ModelRequest(Struct, frozen=True):
 
 
 class Model(Protocol):
+    """A language model, behind any provider.
+
+    class Echo:
+        async def complete(self, request: ModelRequest) -> AssistantMessage:
+            return AssistantMessage(text=request.turns[-1].text)
+    """
+
     async def complete(self, request: ModelRequest) -> AssistantMessage:
-        """One reply; or raises `EpisodeError`, `ContextFull` or `RunStopped`."""
+        """Return one reply, or raise `EpisodeError`, `ContextFull` or `RunStopped`."""
 
 
 class Models(Protocol):
-    """The run's models. Each starts when it is first asked for."""
+    """The run's models, by role. Each starts when it is first asked for.
+
+    judge = await models.get("judge")
+    """
 
     async def get(self, role: Role) -> Model: ...
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
-    """The reasoning in a text, and the speech that is left.
+    """Split a text into the reasoning between tags such as `<think>`, and the rest.
 
     A chat template may supply the opening tag, so all before a lone closing tag is reasoning. A
     reply may be cut off before the closing tag, so all after a lone opening tag is too.
@@ -209,7 +226,10 @@ class InlineReasoning:
         self._template_opens = False
 
     def separate(self, reply: AssistantMessage) -> None:
-        """Where the template opens each thought, a reply that is cut off in one has no tag."""
+        """Move the reasoning in the reply's text to its `reasoning`.
+
+        Where the template opens each thought, a reply that is cut off in one has no tag.
+        """
         if first := _REASONING_TAG.search(reply.text):
             self._template_opens |= bool(first[1])
             thought, reply.text = split_reasoning(reply.text)
@@ -219,5 +239,5 @@ class InlineReasoning:
 
 
 def join_reasoning(*thoughts: str) -> str:
-    """Pieces of reasoning as one text."""
+    """Return pieces of reasoning as one text."""
     return "\n\n".join(filter(None, map(str.strip, thoughts)))

@@ -52,7 +52,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
 
 def parse_compare_rules(data: Json, at: Location) -> CompareRules:
-    """Read a `compare` mapping."""
+    """Parse a `compare` mapping."""
     if data is None:
         return ()
     entries = as_mapping(data, "compare", at).items()
@@ -77,7 +77,7 @@ def _parse_rule(path: tuple[str, ...], how: Json, at: Location) -> CompareRule:
 
 
 def rules_under(rules: CompareRules, key: str | int) -> CompareRules:
-    """The rules that apply inside one key."""
+    """Return the rules that apply inside one key."""
     name = str(key)
     span = name.count(".") + 1
     found = []
@@ -90,7 +90,7 @@ def rules_under(rules: CompareRules, key: str | int) -> CompareRules:
 
 
 def json_equal(expected: Json, actual: Json, rules: CompareRules = ()) -> bool:
-    """JSON equality: 1 equals 1.0, and differs from true and "1"."""
+    """Return whether two values are equal as JSON: 1 equals 1.0, and differs from true and "1"."""
     if not rules:
         if expected != actual:
             return False
@@ -102,7 +102,7 @@ def json_equal(expected: Json, actual: Json, rules: CompareRules = ()) -> bool:
 def differences(
     expected: Json, actual: Json, rules: CompareRules = (), at: Location = ()
 ) -> Iterator[Change]:
-    """Every place where two values differ. Parts that they share are not visited."""
+    """Yield every place where two values differ. Parts that they share are not visited."""
     if expected is actual:
         return
     verdicts = [_equal_under_rule(rule, expected, actual, rules) for rule in rules if not rule.path]
@@ -126,7 +126,10 @@ def differences(
 def state_differences(
     expected: Json, actual: Json, rules: CompareRules = (), at: Location = ()
 ) -> Iterator[Change]:
-    """Those beyond binary rounding: a balance must not depend on the order of its payments."""
+    """Yield the differences other than floating-point rounding.
+
+    A balance must not depend on the order of its payments.
+    """
     return (found for found in differences(expected, actual, rules, at) if not _is_rounding(found))
 
 
@@ -138,7 +141,7 @@ def _is_rounding(change: Change) -> bool:
 
 
 def keys_to_compare(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> Iterable[Any]:
-    """The keys of both, less the rows that two forks of one table share."""
+    """Return the keys of both mappings, less the rows that two forks of one table share."""
     if isinstance(left, FrozenTable) and isinstance(right, FrozenTable) and left.base is right.base:
         return left.edited_apart(right)
     return [*left, *(key for key in right if key not in left)]
@@ -147,7 +150,7 @@ def keys_to_compare(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> Iterab
 def _equal_under_rule(
     rule: CompareRule, expected: Json, actual: Json, rules: CompareRules
 ) -> bool | None:
-    """Whether the values are equal under the rule; None if it does not apply to them."""
+    """Return whether the values are equal under the rule, or None if it does not apply to them."""
     if rule.how == "any":
         return True
     if rule.how == "regex" and isinstance(actual, str):
@@ -165,7 +168,7 @@ def _equal_under_rule(
 
 
 def same_items(expected: Sequence[Json], actual: Sequence[Json], rules: CompareRules = ()) -> bool:
-    """Whether two lists hold the same items, as often, in any order."""
+    """Return whether two lists hold the same items, as often, in any order."""
     if len(expected) != len(actual):
         return False
     fits = [
@@ -180,12 +183,12 @@ def same_items(expected: Sequence[Json], actual: Sequence[Json], rules: CompareR
 
 
 def normalize_text(text: str) -> str:
-    """Text with case, width and spacing evened out."""
+    """Return the text with case, character width and spacing normalised."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _pattern_problem(pattern: str) -> str | None:
-    """Why the pattern cannot be used, to follow "the pattern …"."""
+    """Return why a user's regular expression cannot be used, worded to follow "the pattern …"."""
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
@@ -195,7 +198,10 @@ def _pattern_problem(pattern: str) -> str | None:
 
 
 def _pattern_matches(pattern: str, text: str) -> bool:
-    """Raises `EpisodeError` if the time runs out."""
+    """Return whether a user's regular expression is found in the text.
+
+    A bad pattern may never finish, so the search raises `EpisodeError` at a time limit.
+    """
     import regex  # slow to import, and most suites have no pattern
 
     try:

@@ -69,20 +69,20 @@ def require_stored(setting: str | None, flag: str) -> None:
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a variable, flag or field of this name holds a credential."""
+    """Return whether a variable, flag or field of this name holds a credential."""
     words = re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
     return bool(_SECRET_NAME.search(words)) and not _HARMLESS_NAME.search(words)
 
 
 def is_placeholder(value: str) -> bool:
-    """Whether a value is a path, or a stand-in for a key that is not needed."""
+    """Return whether a value is a path, or a stand-in for a key that is not needed."""
     folder = os.path.dirname(os.path.expanduser(value))  # noqa: PTH111, PTH120 (Path may raise)
     is_path = os.path.exists(value) or (folder.strip("/") != "" and os.path.isdir(folder))  # noqa: PTH110, PTH112
     return is_path or value in ("misstep", "unused") or bool(_PLACEHOLDER.fullmatch(value))
 
 
 def credential_spans(text: str) -> list[TextSpan]:
-    """Where the text holds credentials, in order. A `${NAME}` is not one itself."""
+    """Return where the text holds credentials, in order. A `${NAME}` is not one itself."""
     spans: list[TextSpan] = []
     for start, end in sorted(_candidate_spans(text)):
         value = text[start:end]
@@ -117,7 +117,7 @@ def _candidate_spans(text: str) -> Iterator[TextSpan]:
 
 
 def _labelled_spans(text: str, parts: re.Pattern[str]) -> Iterator[TextSpan]:
-    """The values that a name, a flag or a login says are credentials, whatever they look like."""
+    """Yield the values that a name, a flag or a login marks as credentials, however they look."""
     for name in _NAME.finditer(text):
         if is_secret_name(name[1] or name[2]) and (value := _VALUE.match(text, name.end())):
             yield value.span(value.lastindex or 0)
@@ -133,10 +133,10 @@ def _looks_random(text: str) -> bool:
 
 
 def credentials_in_variable(value: str) -> Iterator[str]:
-    """The credentials in a connection string, or in other settings that one variable holds.
+    """Yield the credentials in a connection string, or other settings that one variable holds.
 
-    A variable may also hold a commit's hash or message, so neither a value's looks nor a word
-    after a colon makes one.
+    A variable may also hold a commit's hash or message, so neither a value's looks nor a word after
+    a colon makes one.
     """
     for start, end in _labelled_spans(value, _PART_IN_VARIABLE):
         found = value[start:end]
@@ -146,7 +146,7 @@ def credentials_in_variable(value: str) -> Iterator[str]:
 
 
 def credentials_in(text: str) -> Iterator[str]:
-    """The credentials in the text, as they are written."""
+    """Yield the credentials in the text, as they are written."""
     yield from (text[start:end] for start, end in credential_spans(text))
     with suppress(ValueError):
         yield from _secret_fields(decode(text), is_secret=False)

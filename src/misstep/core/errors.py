@@ -1,4 +1,4 @@
-"""The errors that cross layers. Each says whose doing it is."""
+"""The exceptions that cross layers, and helpers for their messages. Each says whose fault it is."""
 
 import difflib
 import traceback
@@ -13,7 +13,7 @@ class InputError(Exception):
 
 
 class DocumentError(InputError):
-    """A problem inside a document. Whoever read the file turns `location` into a line."""
+    """A problem at one place in a user's file. Whoever read the file turns `location` into a line."""
 
     def __init__(self, location: Location, problem: str) -> None:
         super().__init__(problem)
@@ -21,7 +21,7 @@ class DocumentError(InputError):
 
 
 class UndeclaredEffect(InputError):
-    """In a run of Misstep's own, a tool reached for something that the suite does not declare."""
+    """In a run of Misstep's own, a tool used something that the suite does not declare."""
 
 
 class ToolError(Exception):
@@ -45,7 +45,7 @@ class ModelUnreachable(EpisodeError):
 
 
 class ServerRejection(Exception):
-    """A model's server refused one request. `response` is its status and body, for the proxy."""
+    """A model's server rejected one request. `response` is its status and body, for the proxy."""
 
     def __init__(self, message: object, response: tuple[int, str] | None = None) -> None:
         super().__init__(message)
@@ -61,11 +61,11 @@ class ContextFull(ServerRejection):
 
 
 class RunStopped(Exception):
-    """Carrying on is pointless or too costly: a bad key, a spent quota, the spending cap."""
+    """The whole run must stop, as for a bad key, a spent quota or the spending cap."""
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """Say that a name is unknown, with the likeliest meant one or else the valid ones."""
+    """Return the message for an unknown name, with the likeliest match and the valid names."""
     choices = sorted(known)
     listed = ", ".join(choices[:20]) + (", …" if len(choices) > 20 else "")
     close = difflib.get_close_matches(name, choices, n=1)
@@ -74,7 +74,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    """One line for an exception from a user's code: what it was, and where in their files."""
+    """Return one line for an exception from a user's code: what it was, and where in their files."""
     ours = str(Path(__file__).parent.parent)
     frames = [
         frame

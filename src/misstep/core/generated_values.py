@@ -1,7 +1,7 @@
-"""Ids, times and random values: what differs between two runs that make the same calls.
+"""Comparing states despite generated values: ids, times and random numbers.
 
-One run's state is put into another's terms, by giving it the other's generated values. What still
-differs then is a real difference.
+They differ between two runs that make the same calls. One run's state is put into another's terms,
+by giving it the other's generated values. What still differs then is a real difference.
 """
 
 import calendar
@@ -33,14 +33,14 @@ Pairs = dict[Any, Any]
 
 
 def may_be_time(value: Json) -> bool:
-    """Whether a scalar looks as if it could have been read from the clock."""
+    """Return whether a scalar looks as if it could have been read from the clock."""
     if is_number(value):
         return bool(_EPOCH.match(str(value))) or value == date.today().year
     return isinstance(value, str) and bool(_TIME.search(value) or _EPOCH.search(value))
 
 
 def _is_id(value: Json) -> bool:
-    """Whether a generated value is one that chance would not give twice."""
+    """Return whether a generated value is one that chance would not give twice."""
     if isinstance(value, str) and not value.isdecimal():
         is_long = len(value) >= 16 or (len(value) >= 6 and any(map(str.isdigit, value)))
         return is_long and not re.fullmatch(r"[\d.:-]+", value)
@@ -52,7 +52,7 @@ def _parts(value: Json) -> set[str]:
 
 
 def stable_parts(value: Json, again: Iterable[Json]) -> frozenset[str]:
-    """What a generated text has in every run, such as `alice` in `alice-9f3c1b2a`."""
+    """Return what a generated text has in every run, such as `alice` in `alice-9f3c1b2a`."""
     parts = _parts(value).intersection(*map(_parts, again)) if isinstance(value, str) else set()
     if may_be_time(value):
         parts = {part for part in parts if part.isalpha()} - _CLOCK_WORDS
@@ -60,7 +60,7 @@ def stable_parts(value: Json, again: Iterable[Json]) -> frozenset[str]:
 
 
 class GeneratedValueMap:
-    """Gives values of the reference's run the generated parts of the agent's.
+    """Maps the generated values of the reference's run to those of the agent's.
 
     An id stands for one of the agent's wherever it occurs, so a link to the wrong row shows.
     """
@@ -74,10 +74,10 @@ class GeneratedValueMap:
     def state(
         self, wanted: Json, found: Json, again: Sequence[Json], now: Json, rules: CompareRules = ()
     ) -> Json:
-        """`wanted`, with what differs in any of `again` taken from `found`.
+        """Return the state `expected`, with what differs in any of `reruns` taken from `actual`.
 
-        `now` is what the agent's calls leave when they are made between those runs, or MISSING. It
-        shows which times differ only because the agent ran earlier.
+        `replayed` is what the agent's calls leave when they are made between those runs, or
+        MISSING. It shows which times differ only because the agent ran earlier.
         """
         self._learns_values = self._guesses = False
         self.value(wanted, found, again, now, rules)  # ids from rows that leave no doubt
@@ -87,7 +87,7 @@ class GeneratedValueMap:
         return self.value(wanted, found, again, now, rules)
 
     def learn_ids(self, old: Json, new: Json) -> None:
-        """Note the ids that two results of one call have in the same places. Amounts are none."""
+        """Map the ids that two results of one call have in the same places. An amount is no id."""
         now = dict(leaves(new))
         for path, value in leaves(old):
             is_named = field_name(path).lower().endswith(("id", "ids", "key", "number", "code"))
@@ -98,7 +98,7 @@ class GeneratedValueMap:
                     self._id(word, other, True)
 
     def applied(self, value: Json) -> Json:
-        """The value with every generated part that has been met so far replaced."""
+        """Return the value with every generated part that has been met so far replaced."""
         if not (self._ids or self._others):
             return value
         if isinstance(value, dict):
@@ -116,7 +116,7 @@ class GeneratedValueMap:
     def value(
         self, wanted: Json, found: Json, again: Sequence[Json], now: Json, rules: CompareRules = ()
     ) -> Json:
-        """One pass of `state`, which is enough for a value that holds no rows."""
+        """Translate one value: a single pass of `state`, which is enough where there are no rows."""
         if wanted is found or found is MISSING:
             return wanted
         if isinstance(wanted, dict | FrozenTable) and isinstance(found, dict | FrozenTable):
@@ -148,7 +148,7 @@ class GeneratedValueMap:
         return self._id(wanted, found, self._learns_values) if _is_id(wanted) else found
 
     def _text(self, wanted: str, found: str, again: Sequence[Json], now: Json) -> Json:
-        """Word by word, so that a wrong amount beside a timestamp still shows."""
+        """Translate a text word by word, so that a wrong amount beside a timestamp still shows."""
         if all(twin == wanted for twin in again):
             return self._scalar(wanted, found, again, now)
         if not stable_parts(wanted, again) <= _parts(found):
@@ -212,7 +212,7 @@ class GeneratedValueMap:
         return edits
 
     def _renamed(self, ours: Pairs, theirs: Pairs) -> Pairs:
-        """The agent's key for each row that is under a generated one."""
+        """Return the agent's key for each row that is under a generated one."""
         if not (ours and theirs):
             return {}
         known = {
@@ -255,14 +255,14 @@ class GeneratedValueMap:
 
 
 def _typed_like(model: Json, value: Json) -> Json:
-    """An id is text as a key, and may be a number in a row."""
+    """Return an id as the type of `model`: it is text as a key, and may be a number in a row."""
     if isinstance(model, str):
         return str(value)
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
 def _is_outside_time_range(wanted: Json, again: Sequence[Json], now: Json) -> bool:
-    """Whether a count of seconds that the agent's calls give is not between the reference's."""
+    """Return whether the replay's count of seconds is not between those of the reference's runs."""
     if not (all(map(is_number, (wanted, now, *again))) and may_be_time(wanted)):
         return False
     is_clock = all(0 <= twin - wanted < wanted * 1e-6 for twin in again)
@@ -270,7 +270,7 @@ def _is_outside_time_range(wanted: Json, again: Sequence[Json], now: Json) -> bo
 
 
 def _is_sorted_by_id(wanted: list[Json], found: list[Json], again: list[Any]) -> bool:
-    """Whether rows are listed in the order of a generated first field, as a database lists them."""
+    """Return whether rows are in the order of a generated first field, as a database lists them."""
     ids: list[list[Json]] = []
     for rows in (wanted, found, *again):
         firsts = [next(iter(row.values()), None) if isinstance(row, dict) else row for row in rows]
@@ -282,7 +282,7 @@ def _is_sorted_by_id(wanted: list[Json], found: list[Json], again: list[Any]) ->
 
 
 def _unshared_rows(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> tuple[Pairs, Pairs]:
-    """The rows of each table under keys that the other lacks."""
+    """Return the rows of each table under keys that the other lacks."""
     keys = list(keys_to_compare(left, right))
     return (
         {key: left[key] for key in keys if key in left and key not in right},
@@ -291,7 +291,7 @@ def _unshared_rows(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> tuple[P
 
 
 def _pair_rows(left: Pairs, right: Pairs) -> tuple[Pairs, list[Any]]:
-    """Rows paired by content, and the left keys whose content leaves no doubt."""
+    """Return rows paired by content, and the left keys whose content leaves no doubt."""
     if not (left and right):
         return {}, []
     shared = _all_words(left.values()) & _all_words(right.values())
@@ -314,7 +314,7 @@ def _pair_rows(left: Pairs, right: Pairs) -> tuple[Pairs, list[Any]]:
 
 
 def _row_words(row: Json) -> list[tuple[Any, str]]:
-    """The words of a row's values, each with its field. Times are no guide to which row it is."""
+    """Return the words of a row's values, each with its field. Times do not identify a row."""
     words = []
     for path, value in leaves(row):
         text = _TIMESTAMP.sub("", str(value))
@@ -328,5 +328,5 @@ def _all_words(rows: Iterable[Json]) -> set[tuple[Any, str]]:
 
 
 def _row_digest(row: Json, shared: set[tuple[Any, str]]) -> str:
-    """A digest of the row, less whatever the other table has nowhere."""
+    """Return a digest of the row, less whatever the other table has nowhere."""
     return digest(sorted(str(word) for word in _row_words(row) if word in shared))

@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 
 def parse_result(text: str, plain: bool) -> Json:
-    """A result's value: its JSON, unless the tool returned plain text."""
+    """Return a tool result's value: its JSON, unless the tool returned plain text."""
     if plain:
         return text
     try:
@@ -55,7 +55,7 @@ def parse_result(text: str, plain: bool) -> Json:
 
 
 def _with_nan_as_null(text: str) -> Json:
-    """Python's own encoder writes NaN, which JSON lacks."""
+    """Parse JSON from Python's own encoder, which writes NaN though JSON lacks it."""
     try:
         return decode(json.dumps(json.loads(text, parse_constant=lambda _: None)))
     except (ValueError, RecursionError):
@@ -63,7 +63,7 @@ def _with_nan_as_null(text: str) -> Json:
 
 
 def valid_numbers(figures: dict[str, Any]) -> dict[str, float]:
-    """The metrics or weights without those that no episode can have, such as a negative cost."""
+    """Return the metrics or weights without impossible values, such as a negative cost."""
     return {
         name: value
         for name, value in figures.items()
@@ -73,7 +73,7 @@ def valid_numbers(figures: dict[str, Any]) -> dict[str, float]:
 
 
 def decode_stored(text: str | bytes, decoder: msgspec.json.Decoder[T]) -> T:
-    """Decode stored records, without any figure that was not finite and so was stored as null."""
+    """Decode stored records, dropping any number that was not finite and so was stored as null."""
     try:
         return decoder.decode(text)
     except msgspec.ValidationError:
@@ -112,7 +112,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_write_1h_tokens: int = 0
 
     def __post_init__(self) -> None:
-        """An impossible figure, as from a trace or an old run file, is taken as not reported."""
+        """Treat an impossible number, as from a trace or an old run file, as not reported."""
         for name in self.__struct_fields__:
             if (value := getattr(self, name)) and not 0 <= value <= MAX_METRIC_VALUE:
                 force_setattr(self, name, None if name == "cost" else 0)
@@ -158,12 +158,16 @@ class _BaseEvent(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
 
 
 class Message(_BaseEvent, tag="message", kw_only=True):
+    """Something that the agent or the user said."""
+
     text: str
     aside: bool = False  # it came with calls, so the other party never saw it
     gave_up: bool = False
 
 
 class Call(_BaseEvent, tag="call", kw_only=True):
+    """A tool call, with its result or its error."""
+
     tool: str
     args: JsonObject
     result: str | None
@@ -180,6 +184,7 @@ class Call(_BaseEvent, tag="call", kw_only=True):
 
     @property
     def value(self) -> Json:
+        """The parsed result; None if the call failed or its result is unknown."""
         if self.result is None or self.error is not None:
             return None
         return parse_result(self.result, self.plain)
@@ -191,6 +196,8 @@ class Call(_BaseEvent, tag="call", kw_only=True):
 
 
 class Wait(_BaseEvent, tag="wait", kw_only=True):
+    """A pause in virtual time."""
+
     seconds: float
 
 
@@ -259,6 +266,8 @@ class _Detail(Generic[T]):
 
 
 class Episode(Struct, kw_only=True):
+    """One trial of one task: its events, and how it was graded and diagnosed."""
+
     task: str
     trial: int = 0
     faults: str = NO_FAULT
@@ -329,12 +338,12 @@ class Episode(Struct, kw_only=True):
 
 
 def calls_in(events: Iterable[Event]) -> Iterator[tuple[int, Call]]:
-    """Each call, with its index among the events."""
+    """Yield each call, with its index among the events."""
     return ((index, event) for index, event in enumerate(events) if isinstance(event, Call))
 
 
 def messages_in(events: Iterable[Event], actor: Actor) -> Iterator[tuple[int, Message]]:
-    """Each message of one party, with its index among the events."""
+    """Yield each message of one party, with its index among the events."""
     for index, event in enumerate(events):
         if isinstance(event, Message) and event.actor == actor:
             yield index, event

@@ -58,18 +58,20 @@ _BOOLEANS = {
 
 
 def properties(schema: Json) -> dict[str, JsonObject]:
+    """Return the schema of each declared property."""
     found = schema.get("properties") if isinstance(schema, dict) else None
     fields = found.items() if isinstance(found, dict) else ()
     return {name: field if isinstance(field, dict) else {} for name, field in fields}
 
 
 def required(schema: Json) -> list[str]:
+    """Return the names of the required properties."""
     names = schema.get("required") if isinstance(schema, dict) else None
     return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
 
 
 def types(schema: Json) -> list[str]:
-    """The types that it allows; none if it does not say."""
+    """Return the types that a schema allows; none if it does not say."""
     if not isinstance(schema, dict):
         return []
     if given := schema.get("type"):
@@ -130,7 +132,7 @@ def _look_up(reference: str, registry: "referencing.Registry[Json]") -> list[Jso
 
 
 def placeholder_value(schema: Json, name: str = "text", depth: int = 0) -> Json:
-    """A value of the right shape, with text such as `<order_id>` where there is no telling."""
+    """Return a value of the schema's shape, with text such as `<order_id>` where it gives no hint."""
     schema = schema if isinstance(schema, dict) and depth <= _MAX_PLACEHOLDER_DEPTH else {}
     for key in ("examples", "enum"):
         if isinstance(listed := schema.get(key), list) and listed:
@@ -147,7 +149,7 @@ def placeholder_value(schema: Json, name: str = "text", depth: int = 0) -> Json:
 
 
 def map_subschemas(schema: Json, change: Callable[[JsonObject], JsonObject]) -> Json:
-    """A copy in which `change` has been applied to the schema, and then to each one inside it."""
+    """Return a copy with `change` applied to the schema, and then to each one inside it."""
     if isinstance(schema, list):
         return [map_subschemas(item, change) for item in schema]
     if not isinstance(schema, dict):
@@ -162,7 +164,7 @@ def map_subschemas(schema: Json, change: Callable[[JsonObject], JsonObject]) -> 
 
 
 def subschemas(schema: JsonObject) -> list[JsonObject]:
-    """The schema and all those inside it."""
+    """Return the schema and all those inside it."""
     parts = []
 
     def note(part: JsonObject) -> JsonObject:
@@ -174,7 +176,10 @@ def subschemas(schema: JsonObject) -> list[JsonObject]:
 
 
 def in_place_subschemas(schema: JsonObject) -> list[Json]:
-    """Alternatives and conditions, each a schema or a list of them. References are not followed."""
+    """Return the alternatives and conditions on the same value, without following references.
+
+    Each is a schema or a list of them.
+    """
     held = [schema[key] for key in _IN_PLACE_KEYWORDS if key in schema]
     return [
         *held,
@@ -184,10 +189,12 @@ def in_place_subschemas(schema: JsonObject) -> list[Json]:
 
 
 def item_schemas(schemas: list[JsonObject]) -> list[Json]:
+    """Return what these schemas say of an array's items, each a schema or a list of them."""
     return [schema[key] for schema in schemas for key in _ITEM_KEYWORDS if key in schema]
 
 
 def property_schemas(key: str, schemas: list[JsonObject]) -> list[Json]:
+    """Return the schemas that may apply to one key of an object."""
     if declared := [fields[key] for fields in map(properties, schemas) if key in fields]:
         return declared
     patterned = [
@@ -201,7 +208,7 @@ def _schemas_under(schema: JsonObject, keyword: str) -> Iterable[Json]:
 
 
 class SchemaValidator:
-    """Compiles its schema on first use. A schema that is itself invalid accepts everything."""
+    """Validates arguments against one schema. A schema that is itself invalid accepts everything."""
 
     def __init__(self, schema: JsonObject) -> None:
         self.schema = schema
@@ -221,7 +228,9 @@ class SchemaValidator:
         return any(keyword.encode() in text for keyword in _REF_KEYWORDS)
 
     def problem(self, args: JsonObject) -> str | None:
-        """What is wrong with the arguments, for the model. Raises `EpisodeError` past a limit."""
+        """Return what is wrong with the arguments, for the model. Raises `EpisodeError` past a
+        limit.
+        """
         if self._compiled is None:
             return None
         if self._has_references:
@@ -238,12 +247,13 @@ class SchemaValidator:
         return shorten(f"{path}: {error.message}" if path else error.message, 300)
 
     def refusal(self, tool: str, args: JsonObject) -> Response | None:
+        """Return the error response for invalid arguments, or None if they are valid."""
         problem = self.problem(args)
         return invalid_arguments(tool, problem) if problem else None
 
 
 def _hit_backtrack_limit(error: "jsonschema_rs.ValidationError") -> bool:
-    """Whether a pattern's search was cut short, here or in one of the alternatives."""
+    """Return whether a pattern's search was cut short, here or in one of the alternatives."""
     from jsonschema_rs import ValidationErrorKind
 
     inner = (each for errors in getattr(error.kind, "context", ()) for each in errors)
@@ -252,7 +262,7 @@ def _hit_backtrack_limit(error: "jsonschema_rs.ValidationError") -> bool:
 
 
 def _check_step_limit(root: JsonObject, args: JsonObject) -> None:
-    """Count the work first, since a check cannot be interrupted once it has begun."""
+    """Raise `EpisodeError` if validation would take too long, as it cannot be interrupted."""
     steps: list[tuple[Json, Json, tuple[str, ...]]] = [(root, args, ())]
     limit = MAX_STEPS + MAX_STEPS_PER_VALUE * sum(1 for _ in leaves(args))
     targets = _ref_resolver(root).targets
@@ -272,6 +282,7 @@ def _check_step_limit(root: JsonObject, args: JsonObject) -> None:
 
 
 def _child_checks(schema: JsonObject, value: Json) -> Iterator[tuple[Json, Json]]:
+    """Yield each item, field or key of the value, with a schema that it is checked against."""
     if isinstance(value, list):
         for inner in (*item_schemas([schema]), schema.get("unevaluatedItems")):
             yield from ((inner, item) for item in value if inner)
@@ -286,7 +297,7 @@ def _child_checks(schema: JsonObject, value: Json) -> Iterator[tuple[Json, Json]
 def normalize_arguments(
     tool: str, args: JsonObject, tools: Tools, *, convert: bool = True
 ) -> JsonObject:
-    """The arguments with defaults filled in, and each date, time, UUID or set in one spelling.
+    """Return the arguments with defaults filled in, and dates, UUIDs and sets in canonical form.
 
     With `convert`, text also becomes the type that the schema asks for, as `"1"` becomes `1`.
     """
@@ -297,7 +308,7 @@ def normalize_arguments(
 
 
 def with_defaults(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
-    """The arguments as they were written, with every omitted default filled in."""
+    """Return the arguments as they were written, with every omitted default filled in."""
     if (spec := tools.get(tool)) is None:
         return args
     reading = ValueNormalizer(spec.parameters, convert=False, respell=False)
@@ -307,12 +318,12 @@ def with_defaults(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
 
 @cache_by_identity
 def has_formats(spec: ToolSpec) -> bool:
-    """Whether two different texts could be one value to this tool."""
+    """Return whether two different texts could be one value to this tool."""
     return b'"format"' in encode(spec.parameters)
 
 
 class ValueNormalizer:
-    """Reads values against parts of one schema. What it cannot read stays as it is."""
+    """Normalises values by parts of one schema. What it cannot parse stays as it is."""
 
     def __init__(
         self, root: JsonObject, *, convert: bool = True, respell: bool = True, lax: bool = False
@@ -322,6 +333,7 @@ class ValueNormalizer:
         self.unread: list[tuple[Json, str]] = []  # values that are not in their schema's format
 
     def of(self, value: Json, schema: Json) -> Json:
+        """Return the value normalised by `schema`, which is a part of the root schema."""
         forms = list(self._forms(schema))
         if self.convert and forms and not any(_has_allowed_type(value, form) for form in forms):
             value = self._converted(value, forms)
@@ -342,7 +354,7 @@ class ValueNormalizer:
         return self._respelt(value, form) if self.respell and isinstance(value, str) else value
 
     def _forms(self, schema: Json) -> Iterator[JsonObject]:
-        """The alternatives that a schema allows, with references followed."""
+        """Yield the alternatives that a schema allows, with references followed."""
         waiting = [schema]
         for _ in range(MAX_REFERENCES):
             if not waiting or not isinstance(form := waiting.pop(0), dict):
@@ -392,7 +404,7 @@ class ValueNormalizer:
 
 
 def _inline_keyword(form: JsonObject, keyword: str, parts: list[Json]) -> JsonObject:
-    """The schema with one keyword replaced by the schemas that it stands for."""
+    """Return the schema with one keyword replaced by the schemas that it stands for."""
     merged = {key: value for key, value in form.items() if key != keyword}
     for part in (part for part in parts if isinstance(part, dict)):
         fields = properties(part) | properties(merged)
@@ -401,7 +413,7 @@ def _inline_keyword(form: JsonObject, keyword: str, parts: list[Json]) -> JsonOb
 
 
 def _has_allowed_type(value: Json, form: JsonObject) -> bool:
-    """Whether the value is of a type that the schema allows."""
+    """Return whether the value is of a type that the schema allows."""
     listed = [form["const"]] if "const" in form else form.get("enum")
     allowed = types(form) or (list(map(type_name, listed)) if isinstance(listed, list) else [])
     kind = type_name(value)

@@ -119,7 +119,7 @@ class Secrets:
         )
 
     def mask(self, text: str, used: set[str] | None = None) -> str:
-        """The text without secrets; JSON stays JSON. The marks put in are added to `used`."""
+        """Return the text without secrets; JSON stays JSON. The marks put in are added to `used`."""
         if (safe := self._replace(text, used)) == text or not _is_json(text) or _is_json(safe):
             return safe
         return encode(_map_strings(decode(text), self.mask)).decode()  # a secret was a number
@@ -132,7 +132,7 @@ class Secrets:
         return text
 
     def masked(self, record: T, used: set[str] | None = None) -> T:
-        """A record or JSON value without secrets. The original is not changed."""
+        """Return a copy of a record or JSON value without secrets."""
         if not self._search:
             return record
         whole = encode(record).decode()
@@ -142,7 +142,7 @@ class Secrets:
 
 
 class _EnvironmentSecrets(Secrets):
-    """Also knows the variables that are named as secrets or hold one, as a tool may quote them."""
+    """Secrets that include the environment's, as a tool may quote any variable."""
 
     _variables = -1  # how many there were at the last look
 
@@ -175,7 +175,10 @@ class _EnvironmentSecrets(Secrets):
 
 
 class EncodedTextFinder:
-    """Finds one text in any of its spellings. The pattern is compiled only once it may match."""
+    """Finds one text however it comes back: escaped, percent-encoded or cut short.
+
+    The pattern is compiled only once it may match.
+    """
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -194,6 +197,7 @@ class EncodedTextFinder:
 
 
 def _character_pattern(char: str) -> str:
+    """Return a pattern for one character in any of its escaped forms."""
     if char.isascii() and char.isalnum():
         return char
     units = char.encode("utf-16-be", errors="replace").hex(" ", 2).split()
@@ -213,12 +217,12 @@ def _character_pattern(char: str) -> str:
 
 
 def _longest_word(text: str) -> str:
-    """No escaping alters ASCII letters and digits."""
+    """Return the longest run of ASCII letters and digits, which no escaping alters."""
     return str(max(re.findall("[A-Za-z0-9]+", text), key=len, default=""))
 
 
 def _base64_forms(text: str) -> set[str]:
-    """What the text becomes inside longer base64, at each of the three offsets it may have."""
+    """Return what the text becomes inside longer base64, at each of its three possible offsets."""
     data, found = text.encode(errors="replace"), set()
     for offset in range(3):
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
@@ -235,18 +239,19 @@ add, mask, masked = known.add, known.mask, known.masked
 
 
 def allow(data: object) -> None:
-    """A suite's tasks and state are not secret, and an agent must see an id that they name."""
+    """Stop masking what a suite's tasks and state spell out: an agent must see the ids they name."""
     known.allow(data)
     given_to_servers.allow(data)
 
 
 def forget() -> None:
+    """Clear all known secrets."""
     known.clear()
     given_to_servers.clear()
 
 
 def storable(setting: str) -> str:
-    """An address, command line or JSON with `[not stored]` for each credential, however short."""
+    """Return an address, command line or JSON with `[not stored]` for each credential."""
     known.add_written(setting)
     for start, end in reversed(credential_spans(setting)):
         setting = setting[:start] + NOT_STORED + setting[end:]
@@ -258,7 +263,7 @@ def storable(setting: str) -> str:
 
 
 def restored(record: T, marks: Iterable[str]) -> tuple[T, list[str]]:
-    """A masked record with its variables filled in again, and the marks that could not be."""
+    """Return a masked record with its variables filled in, and the marks that could not be."""
     values = {mark: os.environ.get(mark[1:-1], "").strip() for mark in marks}
     lost = [mark for mark, value in values.items() if not value]
     values = {mark: value for mark, value in values.items() if value}
@@ -275,6 +280,7 @@ def restored(record: T, marks: Iterable[str]) -> tuple[T, list[str]]:
 
 
 def _is_ordinary(value: str) -> bool:
+    """Return whether a value is too short or too common to mask."""
     is_word = len(value) < MIN_VARIABLE and value.isalpha() and value.islower()
     if len(value) < MIN_CREDENTIAL or is_word or NOT_STORED in value:
         return True
@@ -282,7 +288,7 @@ def _is_ordinary(value: str) -> bool:
 
 
 def _quotable_parts(value: str) -> Iterator[str]:
-    """What a server may quote by itself: a token without its scheme, a password, a cookie."""
+    """Yield what a server may quote by itself: a token without its scheme, a password, a cookie."""
     yield unquote(value)
     yield from credentials_in(value)
     yield from re.findall(r"(?:^|; ?)[\w.-]+=([^;=]{8,}=*)", value)
@@ -301,7 +307,7 @@ def _is_json(text: str) -> bool:
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy with `change` applied to every text in it, keys and files of text among them."""
+    """Return a copy with `change` applied to every text in it, keys and text files among them."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, Struct):
@@ -326,7 +332,7 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def read_headers(texts: Iterable[str], flag: str) -> dict[str, str]:
-    """The headers by their names in lower case, with each `${VAR}` filled in."""
+    """Return the headers by their names in lower case, with each `${VAR}` filled in."""
 
     def variable(match: re.Match[str]) -> str:
         if not (value := os.environ.get(match[1], "").strip()):
@@ -348,11 +354,12 @@ def read_headers(texts: Iterable[str], flag: str) -> dict[str, str]:
 
 
 def variables_in(texts: Iterable[str]) -> list[str]:
+    """Return the names of the environment variables that the texts use as `${VAR}`."""
     return [name for text in texts for name in VARIABLE.findall(text)]
 
 
 def storable_header(text: str) -> str:
-    """The header as a run file keeps it. Its secrets are known from here on."""
+    """Return the header as a run file keeps it. Its secrets are masked from here on."""
     if not (header := _HEADER.fullmatch(text)):
         return storable(text)
     name, value = header.groups()
@@ -374,15 +381,15 @@ def add_header_secrets(into: Secrets, name: str, value: str) -> None:
 
 
 def printable(message: str) -> str:
-    """A message that may quote outside text: masked, inert, and with a gutter on later lines."""
+    """Return a message that may quote outside text, masked and escaped, with later lines marked."""
     return without_ci_commands(f"\n{GUTTER}".join(escape_controls(mask(message)).splitlines()))
 
 
 def without_ci_commands(text: str) -> str:
-    """The text with nothing that GitHub Actions or Azure Pipelines would take for a command."""
+    """Return the text with nothing that GitHub Actions or Azure Pipelines takes for a command."""
     return _INLINE_COMMAND.sub("## ", _LINE_COMMAND.sub(rf"\1{GUTTER}", text))
 
 
 def escape_controls(text: str) -> str:
-    """The text with anything that a terminal would obey written out as an escape."""
+    """Return the text with anything that a terminal would obey written out as an escape."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

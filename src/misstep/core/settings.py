@@ -1,4 +1,7 @@
-"""The settings of a run, and the thresholds that a gate holds it to."""
+"""The settings of a run, and the thresholds that a gate holds it to.
+
+The settings are stored in the run file, so they never hold a key.
+"""
 
 import math
 from collections.abc import Mapping
@@ -125,7 +128,10 @@ class Settings:
 
 
 class Thresholds(NamedTuple):
-    """Each is a rate from 0 to 1, held against what was seen rather than against an interval."""
+    """The floors and ceilings that a run must meet.
+
+    Each is a rate from 0 to 1, compared with the observed value and not with an interval.
+    """
 
     success: float | None = None
     task_success: float | None = None

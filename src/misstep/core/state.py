@@ -30,7 +30,7 @@ DEFAULT_START = datetime(2026, 1, 5, 9, tzinfo=UTC)
 
 
 class SharedStateWrite(BaseException):
-    """Shared state was written to. Not an Exception, so that a tool's handlers let it pass."""
+    """A tool wrote to shared state. Not an Exception, so that the tool's handlers let it pass."""
 
 
 def _refuse_write(*_args: object, **_kwargs: object) -> NoReturn:
@@ -38,6 +38,8 @@ def _refuse_write(*_args: object, **_kwargs: object) -> NoReturn:
 
 
 class FrozenDict(dict[Any, Any]):
+    """A dict that raises `SharedStateWrite` on any change."""
+
     __slots__ = ()
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = (
         _refuse_write
@@ -48,6 +50,8 @@ class FrozenDict(dict[Any, Any]):
 
 
 class FrozenList(list[Any]):
+    """A list that raises `SharedStateWrite` on any change."""
+
     __slots__ = ()
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_write
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse_write
@@ -57,7 +61,7 @@ class FrozenList(list[Any]):
 
 
 def _freeze(value: Any) -> Any:
-    """An immutable deep copy. Parts that are already frozen are shared."""
+    """Return an immutable deep copy. Parts that are already frozen are shared."""
     kind = type(value)
     if kind is dict:
         if _SCALARS.issuperset(map(type, value.values())):
@@ -71,7 +75,7 @@ def _freeze(value: Any) -> Any:
 
 
 def _thaw(value: Any) -> Json:
-    """A mutable deep copy."""
+    """Return a mutable deep copy."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, list):
@@ -90,10 +94,11 @@ class FrozenTable(Mapping[Any, Any]):
         self.edits = edits or {}
 
     def edited(self, edits: Mapping[Any, Any]) -> "FrozenTable":
+        """Return the table with more edits, sharing its rows."""
         return FrozenTable(self.base, {**self.edits, **edits})
 
     def edited_apart(self, other: "FrozenTable") -> Iterator[Any]:
-        """The keys whose edits two tables do not share, at the speed of the built-in iterators."""
+        """Yield the keys whose edits two tables do not share. It uses built-in iterators for speed."""
         keys = {**self.edits, **other.edits}
         ours, theirs = (map(rows.edits.get, keys, repeat(self)) for rows in (self, other))
         return compress(keys, map(is_not, ours, theirs))
@@ -130,7 +135,7 @@ class FrozenTable(Mapping[Any, Any]):
         return _TableValues(self) if self.edits else self.base.values()
 
     def pairs(self) -> Iterator[tuple[Any, Any]]:
-        """Every key with its row or MISSING, at the speed of the built-in iterators."""
+        """Yield every key with its row or MISSING. It uses built-in iterators for speed."""
         base, edits = self.base, self.edits
         added = [(key, row) for key, row in edits.items() if key not in base]
         return chain(zip(base, map(edits.get, base, base.values()), strict=True), added)
@@ -160,6 +165,7 @@ def _freeze_entry(value: Any) -> Any:
 
 
 def snapshot_of(data: Mapping[str, Any]) -> Snapshot:
+    """Return plain data as an immutable snapshot."""
     return {name: _freeze_entry(value) for name, value in data.items()}
 
 
@@ -230,7 +236,8 @@ class MutableTable(_CopyOnRead):
     __slots__ = ()
     _frozen: FrozenTable
 
-    def sealed(self) -> FrozenTable:
+    def frozen(self) -> FrozenTable:
+        """Return the table frozen: the very one that it began as, if no row changed."""
         edits = {
             key: row if row is MISSING else _freeze(row)
             for key, row in self._opened.items()
@@ -261,7 +268,7 @@ class State(_CopyOnRead):
 
     @property
     def random(self) -> Random:
-        """Seeded chance, for ids and the like."""
+        """A seeded random generator, for ids and the like."""
         if self._random is None:
             self._random = Random(self._seed)
         return self._random
@@ -284,23 +291,24 @@ class State(_CopyOnRead):
 
 
 def open_state(snapshot: Snapshot, clock: Clock, seed: str, *, shared: bool) -> State:
-    """The state for one call. A shared one copies nothing, and raises `SharedStateWrite` on any write."""
+    """Return the state for one call. A shared one copies nothing, and raises on any write."""
     state = State()
     state._frozen, state._clock, state._seed, state._shared = snapshot, clock, seed, shared
     return state
 
 
 def used_random(state: State) -> bool:
+    """Return whether the call used `state.random`."""
     return state._random is not None
 
 
 def commit_state(state: State) -> Snapshot:
-    """The snapshot that a call leaves: the very one it began with, if nothing changed."""
+    """Return the snapshot that a call leaves: the very one it began with, if nothing changed."""
     before, edits = state._frozen, {}
     for name, value in state._opened.items():
         old = before.get(name, MISSING)
         if isinstance(value, MutableTable):
-            if (rows := value.sealed()) is not old:
+            if (rows := value.frozen()) is not old:
                 edits[name] = rows
         elif _differs(old, value):
             edits[name] = value if value is MISSING else _freeze_entry(value)
@@ -316,11 +324,12 @@ def _differs(old: Any, new: Any) -> bool:
 
 
 def dotted(path: Iterable[str | int]) -> str:
+    """Return a path as text, such as `orders.A17.items.0.sku`."""
     return ".".join(map(str, path))
 
 
 def _find_key(value: Any, name: str | int) -> str | int | None:
-    """The key or index under which a container holds this name, if it does."""
+    """Return the key or index under which a container holds this name, if it does."""
     if isinstance(value, Mapping) and name in value:
         return name
     if not str(name).removeprefix("-").isdecimal():
@@ -332,7 +341,7 @@ def _find_key(value: Any, name: str | int) -> str | int | None:
 
 
 def follow_path(root: Any, path: str) -> tuple[Location, Any, list[str]]:
-    """Follow a path as far as it exists: the keys taken, the value reached and the parts left.
+    """Follow a path as far as it exists. Return the keys taken, the value and the parts left.
 
     A key may hold dots itself, as e-mail addresses do.
     """
@@ -351,13 +360,13 @@ def follow_path(root: Any, path: str) -> tuple[Location, Any, list[str]]:
 
 
 def lookup(root: Any, path: str) -> Json:
-    """The value at a dotted path, or MISSING."""
+    """Return the value at a dotted path, or MISSING."""
     _, value, left = follow_path(root, path)
     return MISSING if left else value
 
 
 def explain_missing_path(root: Any, path: str) -> str:
-    """Explain where a path leaves the state."""
+    """Return a sentence on where a path leaves the state."""
     taken, value, left = follow_path(root, path)
     where = dotted(taken) or "the state"
     if isinstance(value, Mapping):
@@ -369,7 +378,7 @@ def explain_missing_path(root: Any, path: str) -> str:
 
 
 def set_path(state: Snapshot, path: Sequence[str | int], value: Json) -> Snapshot:
-    """A new snapshot with a value set at the path, or removed if the value is MISSING."""
+    """Return a new snapshot with a value set at the path, or removed if the value is MISSING."""
     name, rest = str(path[0]), path[1:]
     if rest:
         return {**state, name: _with_value(state.get(name, FrozenTable({})), rest, value)}

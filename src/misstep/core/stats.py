@@ -1,4 +1,12 @@
-"""Statistics: means and rates with intervals, and significance tests for comparing two runs."""
+"""Statistics: means and rates with 95% intervals, and significance tests for comparing two runs.
+
+The task is the unit, since trials of one task tend to agree and so are worth less than as many
+independent episodes. Two runs are compared in three ways:
+
+- across tasks (`paired_difference`), where each task gives one difference in success, from -1 to 1;
+- within tasks (`within_tasks_test`), on whether these very tasks got worse;
+- while they go on (`sequential_p`), which may be read after every task.
+"""
 
 import hashlib
 import math
@@ -29,6 +37,8 @@ _BETS = {0.95: 0.5, 0.65: 0.3, 0.25: 0.2}
 
 
 class Estimate(Struct, frozen=True):
+    """A mean or a rate with its 95% interval, from `n` episodes of `tasks` tasks."""
+
     value: float
     low: float
     high: float
@@ -41,7 +51,7 @@ Slices = dict[str, dict[str, Metrics]]  # by tag, then by its value
 
 
 def wilson(rate: float, n: float) -> tuple[float, float]:
-    """Wilson's score interval. `n` need not be whole."""
+    """Return Wilson's score interval. `n` need not be whole."""
     pull = _Z * _Z / n
     centre = (rate + pull / 2) / (1 + pull)
     spread = _Z * math.sqrt(rate * (1 - rate) / n + pull / (4 * n)) / (1 + pull)
@@ -49,7 +59,7 @@ def wilson(rate: float, n: float) -> tuple[float, float]:
 
 
 def _t_coverage(t: float, degrees: int) -> float:
-    """The chance that Student's t lies within ±t (Abramowitz and Stegun 26.7.3 and 26.7.4)."""
+    """Return the chance that Student's t is within ±t (Abramowitz and Stegun 26.7.3, 26.7.4)."""
     angle = math.atan(t / math.sqrt(degrees))
     odd = degrees % 2
     term, total = math.cos(angle) if odd else 1.0, 0.0
@@ -62,7 +72,7 @@ def _t_coverage(t: float, degrees: int) -> float:
 
 @cache
 def t_critical(degrees: int) -> float:
-    """The 97.5th percentile of Student's t."""
+    """Return the 97.5th percentile of Student's t."""
     if degrees > 300:
         return (
             _Z
@@ -77,7 +87,7 @@ def t_critical(degrees: int) -> float:
 
 
 def pass_hat(trials: int, passes: int, k: int) -> float:
-    """The chance that k trials, drawn from those made, all pass."""
+    """Return pass^k: the chance that k trials, drawn from those made, all pass."""
     return math.comb(passes, k) / math.comb(trials, k)
 
 
@@ -114,7 +124,10 @@ class MetricAccumulator:
         return residual / self.weight**2 * self.tasks / (self.tasks - 1)
 
     def rate(self) -> Estimate:
-        """Wilson's interval on the effective sample size, between the tasks and the episodes."""
+        """Return the mean as a rate, with Wilson's interval on the effective sample size.
+
+        That size lies between the number of tasks and the number of episodes.
+        """
         mean, size = min(1.0, max(0.0, self.mean)), float(self.tasks)
         if self.variance:
             effective = mean * (1 - mean) / self.variance * (_Z / t_critical(self.tasks - 1)) ** 2
@@ -124,7 +137,7 @@ class MetricAccumulator:
         return Estimate(mean, *wilson(mean, size), self.n, self.tasks)
 
     def amount(self) -> Estimate:
-        """Student's interval. With no spread, it allows for the tasks that could differ."""
+        """Return the mean with Student's interval. With no spread, it allows for unseen tasks."""
         mean = self.mean
         if self.variance:
             spread = t_critical(self.tasks - 1) * math.sqrt(self.variance)
@@ -135,7 +148,7 @@ class MetricAccumulator:
 
 
 def rate_of(shares: Iterable[float]) -> Estimate:
-    """The mean of one share for each task."""
+    """Return the rate over tasks, given each task's share of successes."""
     tally = MetricAccumulator()
     for share in shares:
         tally.add(share)
@@ -143,7 +156,7 @@ def rate_of(shares: Iterable[float]) -> Estimate:
 
 
 def paired_difference(differences: Sequence[float]) -> tuple[Estimate, float]:
-    """The mean with its 95% interval, and the two-sided p-value of no difference.
+    """Return the mean difference with its 95% interval, and the two-sided p-value of none.
 
     The interval leaves out 0 only if p is under 0.05.
     """
@@ -156,13 +169,14 @@ def paired_difference(differences: Sequence[float]) -> tuple[Estimate, float]:
 
 
 def paired_p(differences: Sequence[float]) -> float:
+    """Return the two-sided p-value of no difference: the larger of a score and a sign-flip test's."""
     mean = round(fmean(differences), 12)
     leads = Counter(each if mean > 0 else -each for each in differences)
     return max(_p_above_zero(leads, abs(mean)), sign_flip_p(differences))
 
 
 def _lower_bound(seen: Counter[float], mean: float) -> float:
-    """The lowest mean that the score test accepts, or that unseen tasks at -1 could explain."""
+    """Return the lowest mean that the score test accepts, or that unseen tasks at -1 explain."""
     n = seen.total()
     unseen = mean - (1 + mean) * (1 - math.pow(ALPHA, 1 / n))
     if len(seen) == 1:
@@ -181,7 +195,7 @@ def _p_above_zero(seen: Counter[float], mean: float) -> float:
 
 
 def _score_statistic(seen: Counter[float], mean: float, tilt: float) -> tuple[float, float]:
-    """A lower mean, and its squared score statistic. A tilt of 1 reaches the lowest value seen.
+    """Return a lower mean and its squared score statistic. A tilt of 1 reaches the lowest value.
 
     The statistic takes its variance from the likeliest reweighting of the tasks that has that mean.
     With one trial a task it is Tango's, and at 0 it is McNemar's.
@@ -192,7 +206,7 @@ def _score_statistic(seen: Counter[float], mean: float, tilt: float) -> tuple[fl
 
 
 def _bisect(holds: Callable[[float], bool]) -> float:
-    """Where between 0 and 1 a condition that holds near 0 stops holding."""
+    """Return where between 0 and 1 a condition that holds near 0 stops holding."""
     low, high = 0.0, 1.0
     for _ in range(32):
         middle = (low + high) / 2
@@ -201,7 +215,7 @@ def _bisect(holds: Callable[[float], bool]) -> float:
 
 
 def sign_flip_p(differences: Iterable[float]) -> float:
-    """The exact chance of a sum this far from 0, were each sign a coin toss. 0 for many tasks."""
+    """Return the exact chance of a sum this far from 0 under random signs; 0 for many tasks."""
     steps = [step for each in differences if (step := round(each * _GRID))]
     if len(steps) > _MAX_EXACT_TASKS:
         return 0.0
@@ -214,7 +228,7 @@ def sign_flip_p(differences: Iterable[float]) -> float:
 
 
 def holm(ps: Sequence[float]) -> list[float]:
-    """Holm's correction: the chance of any false finding among them stays at the level."""
+    """Return p-values with Holm's correction, which bounds the chance of any false finding."""
     adjusted, highest = list(ps), 0.0
     for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
         adjusted[index] = highest = max(highest, min(1.0, ps[index] * (len(ps) - rank)))
@@ -222,7 +236,7 @@ def holm(ps: Sequence[float]) -> list[float]:
 
 
 def tasks_needed(differences: Sequence[float], distance: float) -> int:
-    """About how many tasks like these tell two means this far apart, four times in five."""
+    """Return about how many such tasks detect a difference of `distance` with 80% power."""
     by_spread = (_Z + _POWER) ** 2 * pvariance(differences) / distance**2
     by_rarity = -math.log(ALPHA) / math.log1p(distance)
     return max(math.ceil(by_spread), math.ceil(by_rarity), 6)  # five tasks can never reach 0.05
@@ -238,7 +252,7 @@ class PairedTrials(NamedTuple):
 
     @property
     def margins(self) -> tuple[int, int, int]:
-        """All that the test takes as given: the two runs' trials, and their passes together."""
+        """What the test takes as given: the two runs' trials, and their passes together."""
         return self.base_trials, self.trials, self.base_passed + self.passed
 
     @property
@@ -256,7 +270,12 @@ class _Distribution(NamedTuple):
 
 
 def within_tasks_test(tasks: Sequence[PairedTrials]) -> tuple[float, float]:
-    """The candidate's passes less those that chance would give it, and the p-value on that side."""
+    """Return the candidate's passes less those expected by chance, and the p-value on that side.
+
+    Were the two agents alike, any way of dealing a task's trials between the two runs would be as
+    likely as any other. So the candidate's passes on a task are hypergeometric, and the test is on
+    their sum over the tasks (the exact form of the Cochran–Mantel–Haenszel test).
+    """
     varied = [task for task in tasks if task.spread]
     passed = sum(task.passed for task in varied)
     expected = sum(n * passes / (m + n) for m, n, passes in (task.margins for task in varied))
@@ -276,7 +295,7 @@ def within_tasks_test(tasks: Sequence[PairedTrials]) -> tuple[float, float]:
 
 @lru_cache(maxsize=4096)
 def _passes_distribution(margins: tuple[int, int, int], count: int) -> _Distribution:
-    """The candidate's passes on this many tasks with the same margins."""
+    """Return the distribution of the candidate's passes on `count` tasks with these margins."""
     if count > 1:
         return _convolve(
             [
@@ -292,6 +311,7 @@ def _passes_distribution(margins: tuple[int, int, int], count: int) -> _Distribu
 
 
 def _convolve(parts: Iterable[_Distribution]) -> _Distribution:
+    """Return the distribution of the sum of independent variables."""
     least, chances = 0, [1.0]
     for part in parts:
         summed = [0.0] * (len(chances) + len(part.chances) - 1)
@@ -304,28 +324,31 @@ def _convolve(parts: Iterable[_Distribution]) -> _Distribution:
 
 
 def trials_needed(tasks: Sequence[PairedTrials], drop: float) -> int:
-    """About how many trials of each task, in each run, show such a drop four times in five."""
+    """Return about how many trials of each task, in each run, detect a drop with 80% power."""
     spread = fmean(task.spread for task in tasks)
     needed = _WITHIN_TASKS_Z**2 * 2 * spread / (len(tasks) * drop**2)
     return max(math.ceil(needed), min(min(t.trials, t.base_trials) for t in tasks) + 1)
 
 
 class RunProgress(Struct, frozen=True):
-    """How far an unfinished run has got in a race."""
+    """How far an unfinished run has got. A sweep is one trial of every task."""
 
     sweeps: float
     tests: int  # that it could lose: one for each trial and each rival
 
 
 def shuffled_tasks(tasks: Iterable[str], seed: int) -> list[str]:
-    """The tasks shuffled, so that those run first stand for all. A subset keeps the order."""
+    """Return the tasks shuffled, so that those run first stand for all. A subset keeps the order."""
     return sorted(tasks, key=lambda task: hashlib.sha256(f"{seed}/{task}".encode()).digest())
 
 
 def sequential_p(leads: Sequence[float], lap: RunProgress) -> float:
-    """How likely a side that is no better is to lead like this. `leads` are in racing order.
+    """Return the p-value of a lead in unfinished runs. `leads` are in `shuffled_tasks` order.
 
-    It is doubled, as a two-sided p is, and corrected for every test of the race.
+    The runs finish one sweep before any second trial, as a new task tells more than a repeat. The
+    first sweep is tested task by task, and each sweep but the last ends in the usual paired test.
+    That makes one test for each trial and rival, and they share the level equally (Bonferroni). The
+    result is doubled, as a two-sided p is.
     """
     by_betting = 2 / _peak_wealth(leads) if lap.sweeps <= 1 else 1.0
     by_sweep = paired_p(leads) if lap.sweeps % 1 == 0 and sum(leads) > 0 else 1.0
@@ -333,10 +356,10 @@ def sequential_p(leads: Sequence[float], lap: RunProgress) -> float:
 
 
 def _peak_wealth(leads: Iterable[float]) -> float:
-    """Bet on the lead, task by task.
+    """Return the highest wealth reached by betting on the lead, task by task.
 
-    If the side is no better, Ville's inequality says that the wealth reaches w with a chance of
-    at most 1/w, however long the betting goes on.
+    If the side is no better, Ville's inequality says that the wealth reaches w with a chance of at
+    most 1/w, however long the betting goes on.
     """
     peak, wealth = 1.0, _BETS
     for lead in leads:

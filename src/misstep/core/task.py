@@ -22,7 +22,7 @@ FAMILIARITY_TAG, KNOWN, UNFAMILIAR = "familiarity", "known", "unfamiliar"
 
 
 class User(Struct, frozen=True, kw_only=True):
-    """Who the agent is talking to."""
+    """The simulated user whom the agent talks to."""
 
     goal: str = ""
     persona: str = ""
@@ -33,6 +33,8 @@ class User(Struct, frozen=True, kw_only=True):
 
 
 class CallStep(Struct, frozen=True):
+    """Call a tool, and perhaps bind its result to a name."""
+
     tool: str
     args: JsonObject | None = None  # may hold templates; None accepts any arguments
     bind: str | None = None
@@ -43,40 +45,56 @@ class CallStep(Struct, frozen=True):
 
 
 class Say(Struct, frozen=True):
+    """Send a message to the user."""
+
     text: Json
 
 
 class Parallel(Struct, frozen=True):
+    """Run every branch, in any order."""
+
     branches: tuple["Plan", ...]
 
 
 class OneOf(Struct, frozen=True):
+    """Run any one branch; if it fails, try another."""
+
     branches: tuple["Plan", ...]
 
 
 class If(Struct, frozen=True):
+    """Run one of two plans, by a condition on earlier results."""
+
     condition: Expression
     then: "Plan"
     otherwise: "Plan" = ()
 
 
 class ForEach(Struct, frozen=True):
+    """Run a plan for each item of a list, in any order."""
+
     items: Json  # an expression, or a list that may hold templates
     bind: str
     body: "Plan"
 
 
 class Try(Struct, frozen=True):
+    """Run a plan, with steps for its failure and steps that always follow."""
+
     body: "Plan"
     on_error: "Plan | None" = None
     cleanup: "Plan" = ()
 
 
 class Pause(Struct, frozen=True):
+    """Wait, in virtual time."""
+
     seconds: float
 
 
 class Stop(Struct, frozen=True):
+    """End the plan early."""
+
     reason: Json = ""
 
 
@@ -85,6 +103,8 @@ Plan = tuple[PlanStep, ...]
 
 
 class Task(Struct, frozen=True, kw_only=True):
+    """What the agent is asked to do, and how its work is checked."""
+
     id: str
     prompt: str = ""
     attachments: tuple[Attachment, ...] = ()
@@ -120,11 +140,7 @@ class _Stored(Protocol):
 
 
 class EpisodeKey(Struct, frozen=True):
-    """Which episode: one trial of one variant of a task, under one fault condition.
-
-    Run files, exports and `--task` spell the variant as a suffix on the task's id, as in
-    `refund@solo@unfamiliar`. Only this class adds or removes a suffix.
-    """
+    """The identity of an episode: one trial of one task under one fault condition."""
 
     task: str
     trial: int = 0
@@ -160,6 +176,7 @@ def variant_id(task: str, *, solo: bool = False, unfamiliar: bool = False) -> st
 
 
 def subplans(step: PlanStep) -> tuple[Plan, ...]:
+    """Return the plans directly inside a step."""
     match step:
         case Parallel() | OneOf():
             return step.branches
@@ -173,7 +190,7 @@ def subplans(step: PlanStep) -> tuple[Plan, ...]:
 
 
 def call_steps(plan: Plan) -> Iterator[CallStep]:
-    """Every call that the plan could make, on any branch."""
+    """Yield every call that the plan could make, on any branch."""
     for step in plan:
         if isinstance(step, CallStep):
             yield step
@@ -183,6 +200,7 @@ def call_steps(plan: Plan) -> Iterator[CallStep]:
 
 
 def all_steps(plan: Plan) -> Iterator[PlanStep]:
+    """Yield every step of the plan, at any depth."""
     for step in plan:
         yield step
         for inner in subplans(step):
@@ -190,7 +208,7 @@ def all_steps(plan: Plan) -> Iterator[PlanStep]:
 
 
 def outer_one_ofs(plan: Plan) -> Iterator[OneOf]:
-    """Each `one_of` that is not inside another."""
+    """Yield each `one_of` that is not inside another."""
     for step in plan:
         if isinstance(step, OneOf):
             yield step
@@ -200,16 +218,18 @@ def outer_one_ofs(plan: Plan) -> Iterator[OneOf]:
 
 
 def tools_in(plan: Plan) -> set[str]:
+    """Return the tools that the plan could call."""
     return {step.tool for step in call_steps(plan)}
 
 
 def alternative_tools(slot: OneOf) -> set[str]:
-    """The slot's tools that some branch does without."""
+    """Return the tools of a `one_of` that some branch does without."""
     branches = [tools_in(branch) for branch in slot.branches]
     return set.union(*branches) - set.intersection(*branches) if branches else set()
 
 
 def shortest_first(slot: OneOf) -> list[int]:
+    """Return the indexes of a `one_of`'s branches, those with the fewest calls first."""
     lengths = [sum(1 for _ in call_steps(branch)) for branch in slot.branches]
     return sorted(range(len(lengths)), key=lengths.__getitem__)
 

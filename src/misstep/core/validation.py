@@ -1,4 +1,4 @@
-"""Checking a document against a record type, with errors that a person can act on."""
+"""Converting what a user wrote to a typed record, with errors that a person can act on."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -26,11 +26,18 @@ _PLAIN_NAMES = {
 
 
 class InputRecord(msgspec.Struct, forbid_unknown_fields=True):
-    """Base of the records that mirror what users write."""
+    """Base class of the records that mirror what users write. Unknown keys are refused.
+
+    class RetryInput(InputRecord):
+        times: Positive
+        backoff: Seconds = 0
+
+    retry = parse_as({"times": 3}, RetryInput, ("retry",))
+    """
 
 
 def parse_as(data: Json, shape: type[T], at: Location) -> T:
-    """Convert data to a record, or raise `DocumentError` at the offending key."""
+    """Convert data to the given type, or raise `DocumentError` at the offending key."""
     try:
         return msgspec.convert(data, shape)
     except msgspec.ValidationError as error:
@@ -38,6 +45,7 @@ def parse_as(data: Json, shape: type[T], at: Location) -> T:
 
 
 def check_keys(data: Mapping[str, Json], known: Iterable[str], at: Location) -> None:
+    """Raise `DocumentError` at the first key that is not a known one."""
     allowed = list(known)
     for key in data:
         if key not in allowed:
@@ -45,6 +53,7 @@ def check_keys(data: Mapping[str, Json], known: Iterable[str], at: Location) -> 
 
 
 def as_mapping(data: Json, what: str, at: Location) -> dict[str, Json]:
+    """Return the data if it is a mapping, or raise `DocumentError` about `what` it should be."""
     if not isinstance(data, dict):
         raise DocumentError(
             at, f"{what} must be a mapping, not the {type_name(data)} {brief(data, 40)}"
@@ -53,7 +62,7 @@ def as_mapping(data: Json, what: str, at: Location) -> dict[str, Json]:
 
 
 def as_list(data: Json) -> list[Json]:
-    """Let one item stand for a list of one."""
+    """Return the data as a list, where one item stands for a list of one."""
     return data if isinstance(data, list) else [data]
 
 

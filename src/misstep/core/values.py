@@ -49,7 +49,7 @@ _sorted_encoder = msgspec.json.Encoder(enc_hook=_as_builtin, order="sorted")
 
 
 def encode(value: object) -> bytes:
-    """Compact JSON for anything that has a JSON form."""
+    """Return compact JSON for anything that has a JSON form."""
     try:
         return _encoder.encode(value)
     except UnicodeEncodeError:
@@ -73,23 +73,23 @@ def decode(text: str | bytes) -> Json:
 
 
 def well_formed(text: str) -> str:
-    """The text, made fit to be stored as UTF-8."""
+    """Return the text with lone surrogates replaced, so that it can be stored as UTF-8."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def to_plain(value: object) -> Json:
-    """A deep copy made only of dicts, lists and scalars."""
+    """Return a deep copy made only of dicts, lists and scalars."""
     return msgspec.json.decode(encode(value))
 
 
 def digest(value: object) -> str:
-    """A short hash of a value, whatever the order of its keys."""
+    """Return a short hash of a value, whatever the order of its keys."""
     data = value if isinstance(value, bytes) else _sorted_encoder.encode(value)
     return hashlib.sha256(data).hexdigest()[:24]
 
 
 def type_name(value: Json) -> str:
-    """The value's type, as JSON names it."""
+    """Return the value's type, as JSON names it."""
     if value is None:
         return "null"
     if isinstance(value, bool):
@@ -102,26 +102,29 @@ def type_name(value: Json) -> str:
 
 
 def shorten(text: str, limit: int = 120) -> str:
+    """Return the text, cut to `limit` characters with an ellipsis."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def brief(value: Json, limit: int = 120) -> str:
-    """A value as it should appear in a sentence."""
+    """Return a value as short JSON, for use in a sentence."""
     if value is MISSING:
         return "nothing"
     return shorten(msgspec.json.format(encode(value), indent=0).decode(), limit)
 
 
 def format_call(tool: str, args: Mapping[str, Json], limit: int = 60) -> str:
-    """A call as a person would write it: `refund(order_id="A17")`."""
+    """Return a call as a person would write it: `refund(order_id="A17")`."""
     return f"{tool}({', '.join(f'{name}={brief(value, limit)}' for name, value in args.items())})"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a number with its noun: `1 task`, `1,200 tasks`."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def leaves(value: Json, path: Location = ()) -> Iterator[tuple[Location, Json]]:
+    """Yield each scalar in a value, with its path."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from leaves(item, (*path, key))
@@ -133,7 +136,7 @@ def leaves(value: Json, path: Location = ()) -> Iterator[tuple[Location, Json]]:
 
 
 def field_name(path: Location) -> str:
-    """The last key on a path: `items.0.tags.2` is one of the `tags`."""
+    """Return the last key on a path: `tags` for `items.0.tags.2`."""
     return next((part for part in reversed(path) if isinstance(part, str)), "")
 
 
@@ -142,12 +145,15 @@ def is_number(value: Json) -> bool:
 
 
 def scalars(value: Json) -> set[Scalar]:
-    """The texts and numbers: what can be followed from a result into a later call."""
+    """Return the texts and numbers in a value, which can be traced from a result into a later call."""
     return {leaf for _, leaf in leaves(value) if is_number(leaf) or (leaf and leaf is not True)}
 
 
 def cache_by_identity(function: Callable[[K], V]) -> Callable[[K], V]:
-    """The same argument gives the very same result, so results can be cached this way in turn."""
+    """Cache a function of one unhashable argument, such as a set of tools, by its identity.
+
+    The same argument gives the very same result, so results can be cached this way in turn.
+    """
     known: dict[int, tuple[K, V]] = {}  # holding the argument keeps its id from being reused
 
     def cached(argument: K) -> V:

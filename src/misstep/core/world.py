@@ -35,7 +35,7 @@ Tools = Mapping[str, ToolSpec]
 
 
 class Response(Struct, frozen=True):
-    """What came of a call. The caller sees `text`; the rest is for the record."""
+    """The result of a tool call. The caller sees `text`; the rest is for the record."""
 
     text: str
     error: str | None = None
@@ -53,19 +53,24 @@ class Response(Struct, frozen=True):
 
 
 def success_response(value: object) -> Response:
-    """The response for a tool's return value: text as it is, anything else as JSON."""
+    """Return the response for a tool's return value: text as it is, anything else as JSON."""
     if type(value) is str:
         return Response(well_formed(value), plain=True)
     return Response(encode(value).decode())
 
 
 def error_response(message: str, refusal: Refusal | None = None) -> Response:
+    """Return the response for a failed call. `refusal` says why it never reached its tool."""
     message = well_formed(message)
     return Response(f"Error: {message}", message, plain=True, refusal=refusal)
 
 
 class World(Protocol):
-    """One episode's world."""
+    """The environment of one episode: its tools, their state and a clock.
+
+    async with source.open(start) as world:
+        response = await world.call("get_order", {"order_id": "A17"})
+    """
 
     @property
     def tools(self) -> Tools:
@@ -83,7 +88,13 @@ class World(Protocol):
 
 
 class WorldWrapper:
-    """A world around another. Subclasses override what they alter."""
+    """Base class of a world around another. Subclasses override what they change.
+
+    class Slow(WorldWrapper):
+        async def call(self, tool, args, actor="agent"):
+            self.clock.advance(1)
+            return await self.inner.call(tool, args, actor)
+    """
 
     def __init__(self, inner: World) -> None:
         self.inner = inner
@@ -131,7 +142,15 @@ class WorldStart(Struct, frozen=True):
 
 
 class ToolSource(Protocol):
-    """A set of tools that can be opened as a fresh world for each episode."""
+    """A set of tools that can be opened as a fresh world for each episode.
+
+    class NoTools:
+        kind, tools, fingerprint = "forkable", {}, "1"
+
+        @asynccontextmanager
+        async def open(self, start):
+            yield EmptyWorld(start)
+    """
 
     @property
     def kind(self) -> WorldKind: ...
@@ -141,18 +160,18 @@ class ToolSource(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """Changes whenever the tools might behave differently."""
+        """A hash that changes whenever the tools might behave differently."""
 
     def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]: ...
 
 
 def instructions_of(source: ToolSource) -> str:
-    """What a source tells a model about its tools, in an `instructions` that it need not have."""
+    """Return what a source tells a model about its tools, from its optional `instructions`."""
     return getattr(source, "instructions", "")
 
 
 def shared_tools(source: ToolSource) -> Collection[str]:
-    """The tools that act on one live system, the same for every episode.
+    """Return the tools that act on one live system, the same for every episode.
 
     A live source of which that is not true says so in a `shared_tools` of its own.
     """

@@ -30,11 +30,12 @@ _ENCODINGS = (
 
 
 def path_in_folder(folder: Path, name: str) -> Path:
-    """A name written with either kind of slash, or with `~`, relative to the suite's folder."""
+    """Return the path of a name in a suite's folder. It may use either slash, or `~`."""
     return folder / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111 (Path's raises)
 
 
 def existing_file(name: str, folder: Path, at: Location) -> Path:
+    """Return the file that a suite names, or raise `DocumentError` with the likeliest one."""
     path = path_in_folder(folder, name)
     neighbours = []
     with suppress(OSError, ValueError):  # a name that no file can have
@@ -46,7 +47,7 @@ def existing_file(name: str, folder: Path, at: Location) -> Path:
 
 
 def cache_folder(*parts: str) -> Path:
-    """A folder under `MISSTEP_CACHE`, else under the platform's cache. It may not exist yet."""
+    """Return a folder under `MISSTEP_CACHE`, else the platform's cache. It may not exist yet."""
     return Path(os.environ.get("MISSTEP_CACHE") or platformdirs.user_cache_dir("misstep"), *parts)
 
 
@@ -104,7 +105,7 @@ def _not_text(path: Path) -> InputError:
 
 @contextmanager
 def atomic_write(target: Path) -> Iterator[Path]:
-    """A file that replaces the target if all goes well, and is otherwise removed.
+    """Yield a temporary path that replaces the target if all goes well, and is otherwise removed.
 
     The target keeps its mode, and a link keeps pointing at it. Raises `OSError`.
     """
@@ -153,6 +154,8 @@ def append_lines(target: Path, lines: bytes, header: bytes = b"") -> None:
 
 
 class JsonSpool:
+    """JSON values by key, in a temporary file so that memory does not grow with their number."""
+
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the spool)
         weakref.finalize(self, self._file.close)

@@ -43,6 +43,7 @@ class Document(NamedTuple):
     sheet: str = ""  # of a workbook, whose lines are rows
 
     def place(self, location: Location) -> str:
+        """Return the file and the line of a value, for a message."""
         if self.sheet:
             return f"{self.path}, sheet {self.sheet!r}, row {self.first_line}"
         if len(self.text) > _MAX_LOCATED_LENGTH:
@@ -59,7 +60,7 @@ class Document(NamedTuple):
 
 
 def read_document(path: Path) -> Document:
-    """A file that a user wrote. A slip that would lose a part of it in silence is refused."""
+    """Read a YAML or JSON file that a user wrote. A mistake that would lose data is refused."""
     text = read_text(path)
     if path.suffix.lower() == ".json":
         return Document(path, parse_json(text, path, unique_keys=True), text)
@@ -68,19 +69,20 @@ def read_document(path: Path) -> Document:
 
 
 def parse_cell(text: str, key: str, row: Document) -> Json:
-    """The YAML in a spreadsheet's cell, which is the value of `key`."""
+    """Parse the YAML in a spreadsheet's cell, which is the value of `key`."""
     with _yaml_errors(text, lambda _: row.place(())):
         return _StrictYamlConverter(text).document(key)
 
 
 def parse_yaml(text: str, path: Path, first_line: int = 1) -> Json:
+    """Parse YAML that begins at `first_line` of a file, or raise `InputError` with the fix."""
     with _yaml_errors(text, lambda line: f"{path}, line {first_line + line}"):
         return _YamlConverter(text).document()
 
 
 @contextmanager
 def _yaml_errors(text: str, place: Callable[[int], str]) -> Iterator[None]:
-    """`place` names a line of the text, counted from 0."""
+    """Turn YAML's errors into `InputError`. `place` names a line of the text, counted from 0."""
     try:
         yield
     except MarkedYAMLError as error:
@@ -168,7 +170,7 @@ class _YamlConverter:
 
 
 class _StrictYamlConverter(_YamlConverter):
-    """Also refuses text that a # cuts short, and a figure that its comma splits."""
+    """A converter that also refuses text that a # cuts short, and a number that its comma splits."""
 
     def mapping(self, node: Any, depth: int) -> Json:
         built = super().mapping(node, depth)
@@ -188,7 +190,7 @@ class _StrictYamlConverter(_YamlConverter):
         return super().sequence(node, depth, key)
 
     def refuse_cut(self, node: Any, key: str, start: int) -> None:
-        """`start` is where the value would begin, if it is empty."""
+        """Refuse a value that goes on in a comment. `start` is where an empty one would begin."""
         if not isinstance(node, ScalarNode) or node.style:
             return
         if node.value and node.tag != f"{_TAG}str":
@@ -221,7 +223,7 @@ def _scalar(node: Any, key: str) -> Json:
 
 
 def _line_of(text: str, location: Location) -> int:
-    """The line, from 0, of the deepest part of the location that the text has."""
+    """Return the line, from 0, of the deepest part of the location that the text has."""
     if "\n" not in text.strip():
         return 0
     try:
@@ -242,7 +244,7 @@ def _line_of(text: str, location: Location) -> int:
 
 
 def _text_in_comment(text: str, end: int, key: str, value: str) -> str | None:
-    """The comment after an unquoted YAML value that ends at `end`, if it reads as more of it."""
+    """Return the comment after an unquoted value that ends at `end`, if it reads as more of it."""
     if not (comment := _COMMENT.match(text, end)):
         return None
     gap, words = comment[1], comment[2].rstrip()
@@ -254,13 +256,13 @@ def _text_in_comment(text: str, end: int, key: str, value: str) -> str | None:
 
 
 def _split_number(listing: str) -> str | None:
-    """A figure such as 1,200 in a YAML list in brackets, where its comma would part two items."""
+    """Return a number such as 1,200 in a list in brackets, where its comma parts two items."""
     found = _THOUSANDS.search(_QUOTED.sub("", listing))
     return found[0] if found else None
 
 
 class DocumentItem(NamedTuple):
-    """One task's data, and where it stands in its document."""
+    """One item of a document, such as a task, and where it stands there."""
 
     data: Json
     document: Document

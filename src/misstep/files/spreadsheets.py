@@ -55,6 +55,8 @@ _REGIONAL = re.compile(r"mm-dd-yy$|m/d/yy h:mm$|\[\$-(F[48]00|x-sys)", re.IGNORE
 
 
 class TableCell(NamedTuple):
+    """One cell of a CSV file or a workbook."""
+
     text: str
     value: int | float | datetime | None = None  # where a workbook holds it as one
     problem: str = ""  # why it cannot be used, and the fix
@@ -63,16 +65,19 @@ class TableCell(NamedTuple):
 
 
 class TableRow(NamedTuple):
+    """The cells of one row, with its line or row number."""
+
     line: int
     cells: list[TableCell]
 
 
 def _trimmed(text: str) -> str:
+    """Return the text without white space or invisible characters at its ends."""
     return text.strip(_INVISIBLE)
 
 
 def csv_rows(text: str, delimiter: str, path: Path, start: int = 1) -> Iterator[TableRow]:
-    """The rows from line `start` on. A quote that does not enclose a whole cell is refused."""
+    """Yield the rows from line `start` on. A quote that does not enclose a whole cell is refused."""
     text = text.split("\n", start - 1)[-1]
     mark, gap = re.escape(delimiter), " " if delimiter == "\t" else "[ \t]"
     if re.search(rf'"{gap}+(?:{mark}|$)', text, re.MULTILINE):  # padding, which `csv` refuses
@@ -100,7 +105,7 @@ def csv_rows(text: str, delimiter: str, path: Path, start: int = 1) -> Iterator[
 
 
 def _joins_rows(cells: list[str], width: int, delimiter: str, is_spaced: bool) -> bool:
-    """Whether a cell's first and last lines would each be in a whole row, but for its quotes."""
+    """Return whether a stray pair of quotes seems to have joined two rows into one cell."""
     # A comma before a space, or within 1,200, is prose, unless the header is spaced so too.
     prose = r"\b\d{1,3}(,\d{3})+\b" + ("" if is_spaced else f"|{re.escape(delimiter)} ")
     for column, cell in enumerate(cells):
@@ -116,7 +121,7 @@ def _joins_rows(cells: list[str], width: int, delimiter: str, is_spaced: bool) -
 
 
 def first_csv_rows(text: str, delimiter: str) -> Iterator[TableRow]:
-    """The lines at the top, each read by itself, so that a title's stray quote does no harm."""
+    """Yield the top lines as rows, each read alone so that a title's stray quote does no harm."""
     for number, line in enumerate(text[:20_000].split("\n"), 1):
         yield from (
             _csv_row(number, cells) for cells, _ in _csv_records(line, delimiter, 1, strict=False)
@@ -126,7 +131,7 @@ def first_csv_rows(text: str, delimiter: str) -> Iterator[TableRow]:
 def _csv_records(
     text: str, delimiter: str, start: int, *, strict: bool
 ) -> Iterator[tuple[list[str], int]]:
-    """The cells of each row, with the line of the next."""
+    """Yield the cells of each row, with the line of the next."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     source = io.StringIO(text)
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -148,13 +153,15 @@ _EMPTY = TableCell("")
 
 
 class Sheet(NamedTuple):
+    """One sheet of a workbook."""
+
     name: str
     rows: list[TableRow]  # those that hold something
     is_hidden: bool
 
 
 def read_workbook(path: Path) -> list[Sheet]:
-    """Every sheet. A formula gives the result that was saved with it, and is never run."""
+    """Return every sheet. A formula gives the result that was saved with it, and is never run."""
     data = read_bytes(path)
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -208,7 +215,7 @@ class _WorkbookReader:
                 yield TableRow(line, cells)
 
     def merge(self, rows: list[TableRow], reference: str) -> None:
-        """A value merged down holds for each row. One merged across, alone, is a heading."""
+        """Apply a merged range: a value merged down fills each row; a lone one across is a heading."""
         from openpyxl.worksheet.cell_range import CellRange
 
         span = CellRange(reference)
@@ -241,7 +248,7 @@ def _open_workbook(data: bytes, *, results: bool) -> Any:
 
 
 def _formulas(data: bytes, title: str) -> Iterator[Any]:
-    """A sheet's rows, with formulas in place of their results."""
+    """Yield a sheet's rows, with formulas in place of their results."""
     with closing(_open_workbook(data, results=False)) as book:
         book[title].reset_dimensions()
         yield from book[title].iter_rows()
@@ -282,7 +289,7 @@ def _date_cell(value: date | time, layout: str) -> TableCell:
 
 
 def _number_cell(value: float, layout: str) -> TableCell:
-    """Its text has the zeros and the percent sign that the sheet shows, and is never rounded."""
+    """Return a number's cell, with the zeros and percent sign that the sheet shows, unrounded."""
     if abs(value) >= 10**MAX_DIGITS:
         return TableCell(f"{value:.{MAX_DIGITS}G}", problem=ROUNDED)
     exact = Decimal(f"{value:.{MAX_DIGITS}g}")  # 0.1 + 0.2 is 0.3
@@ -303,13 +310,15 @@ class _FormatToken(NamedTuple):
 
 
 class DisplayedNumber(NamedTuple):
+    """A number as its cell's format shows it."""
+
     text: str | None  # None where the format is not understood
     number: Decimal | None  # as rounded for show; None if that is unknown too
 
 
 @lru_cache(maxsize=256)
 def _format_sections(layout: str) -> list[list[_FormatToken]]:
-    """The formats for positive numbers, negative ones and zero, as far as they are given."""
+    """Return the formats for positive numbers, negative ones and zero, as far as they are given."""
     sections: list[list[_FormatToken]] = [[]]
     for quoted, escaped, currency, code in _FORMAT_TOKEN.findall(layout):
         if code == ";":
@@ -324,7 +333,10 @@ def _is_percent(layout: str) -> bool:
 
 
 def _display_number(number: Decimal, layout: str) -> DisplayedNumber:
-    """Understands one figure with text around it, but no fractions, exponents or conditions."""
+    """Return what a spreadsheet shows for a number with this format code.
+
+    It understands one number with text around it, but no fractions, exponents or conditions.
+    """
     sections = _format_sections(layout)
     has_own_sign = number < 0 and len(sections) > 1
     tokens = sections[1] if has_own_sign else sections[0]
@@ -357,7 +369,7 @@ def _display_number(number: Decimal, layout: str) -> DisplayedNumber:
 
 
 def _datetime_tokens(layout: str) -> list[_FormatToken]:
-    """In lower case, with `n` for minutes: an `m` after hours or before seconds."""
+    """Return a date format's tokens in lower case, with `n` for an `m` that means minutes."""
     tokens = [
         _FormatToken(t.text.lower(), True) if t.is_code else t for t in _format_sections(layout)[0]
     ]
@@ -370,7 +382,7 @@ def _datetime_tokens(layout: str) -> list[_FormatToken]:
 
 
 def _display_datetime(moment: datetime, layout: str) -> str | None:
-    """None where it depends on the computer's region or language, as a month's name does."""
+    """Return what a spreadsheet shows for a date or time, or None if that varies by region."""
     if _REGIONAL.match(layout):
         return None
     tokens = _datetime_tokens(layout)
@@ -385,7 +397,7 @@ def _display_datetime(moment: datetime, layout: str) -> str | None:
 
 
 def _hides_date_part(moment: datetime, layout: str, *, has_date: bool) -> bool:
-    """Whether the format leaves out a part of the date, or a part of the time that is not zero."""
+    """Return whether the format leaves out a part of the date, or a non-zero part of the time."""
     held = dict.fromkeys("ymd", int(has_date))
     held |= {"h": moment.hour, "n": moment.minute, "s": moment.second}
     shown = {token.text[0] for token in _datetime_tokens(layout) if token.is_code}

@@ -57,11 +57,12 @@ class Template(Struct, frozen=True):
 
 
 def as_text(value: Json) -> str:
+    """Return a value as it appears inside text: a string as it is, anything else as JSON."""
     return value if isinstance(value, str) else encode(value).decode()
 
 
 def is_truthy(value: Json) -> bool:
-    """Truth as JMESPath has it: 0 is true, and empty things are false."""
+    """Return a value's truth as JMESPath has it: 0 is true, and empty things are false."""
     return not (value is None or value is False or value is UNKNOWN or value in ("", [], {}))
 
 
@@ -71,6 +72,7 @@ def _compiled(source: str) -> Any:
 
 
 def _root_names(node: Any) -> Iterator[str]:
+    """Yield the bound names that a parsed expression reads."""
     if not isinstance(node, dict) or node["type"] == "expref":
         return
     if node["type"] == "field":
@@ -80,7 +82,7 @@ def _root_names(node: Any) -> Iterator[str]:
 
 
 def _refuse_stray_references(node: Any, is_allowed: bool = False) -> None:
-    """`&field` is no JSON value, so it may only stand where a function consumes it."""
+    """Refuse `&field` outside a function that consumes it, as it is no JSON value."""
     if not isinstance(node, dict):
         return
     if node["type"] == "expref" and not is_allowed:
@@ -91,6 +93,7 @@ def _refuse_stray_references(node: Any, is_allowed: bool = False) -> None:
 
 
 def parse_expression(source: str, bound: Collection[str], at: Location) -> Expression:
+    """Parse JMESPath that may use the `bound` names, or raise `DocumentError`."""
     source = source.strip()
     if source.startswith("${") and _closing_brace(source, 2) == len(source) - 1:
         source = source[2:-1]
@@ -127,7 +130,7 @@ def _closing_brace(text: str, start: int) -> int:
 
 
 def parse_template(value: Json, bound: Collection[str], at: Location) -> Json:
-    """Turn each string that holds `${…}` into a Template. `$${` is a plain `${`."""
+    """Return the value with each string that holds `${…}` as a Template. `$${` is a plain `${`."""
     if isinstance(value, dict):
         return {key: parse_template(item, bound, (*at, key)) for key, item in value.items()}
     if isinstance(value, list):
@@ -149,7 +152,7 @@ def parse_template(value: Json, bound: Collection[str], at: Location) -> Json:
 
 
 def escape_placeholders(value: Json) -> Json:
-    """The value as a plan must spell it, so that nothing in it is taken for a placeholder."""
+    """Return the value as a plan must spell it, so that nothing is taken for a placeholder."""
     if isinstance(value, dict):
         return {key: escape_placeholders(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -169,7 +172,7 @@ def evaluate(value: Json, names: Names) -> Json:
 
 
 def names_in(value: Json) -> Iterator[str]:
-    """The names that a value's templates use."""
+    """Yield the names that a value's expressions and templates use."""
     if isinstance(value, Expression):
         yield from value.names
     elif isinstance(value, Template):
@@ -180,7 +183,11 @@ def names_in(value: Json) -> Iterator[str]:
 
 
 class MeteredNames(dict[str, Json]):
-    """Named results. All the expressions that are evaluated over them share one budget."""
+    """Named results whose expressions share one budget, for plans that a model wrote.
+
+    A short expression can double a value at every step, so each value that evaluation touches is
+    paid for by its size.
+    """
 
     left = MAX_EVALUATED_BYTES
 
@@ -219,11 +226,12 @@ class _MeteredFunctions(functions.Functions):
 
 
 def placeholder(expression: str) -> str:
+    """Return the `${…}` placeholder for an expression."""
     return "${" + expression + "}"
 
 
 def jmespath_of(path: Location) -> str:
-    """A path as the JMESPath that follows a result's name: `.items[0]."first name"`."""
+    """Return a path as the JMESPath that follows a result's name: `.items[0]."first name"`."""
 
     def part(key: str | int) -> str:
         if isinstance(key, int):

@@ -1,4 +1,4 @@
-"""The one interpreter of plans. A `PlanExecutor` decides what calling, saying and waiting mean."""
+"""The interpreter of plans. A `PlanExecutor` decides what calling, saying and waiting mean."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -29,7 +29,7 @@ BranchRank = Callable[[task.Plan, Names], float]
 
 
 class PlannedCall(Struct):
-    """One call that the plan made. Moves refer to each other by their index in the walk."""
+    """One call that the plan made. Calls refer to each other by their index in the trace."""
 
     step: task.CallStep
     args: JsonObject
@@ -40,18 +40,29 @@ class PlannedCall(Struct):
 
 
 class PlanExecutor(Protocol):
+    """Carries out a plan's steps: as an agent, on a fork of the world, or against a record.
+
+    class OnWorld:
+        async def call(self, planned):
+            return await self.world.call(planned.step.tool, planned.args)
+
+        ...
+
+    trace = await run_plan(task.plan, OnWorld(world))
+    """
+
     async def call(self, move: PlannedCall) -> Response | None:
         """Make the call. None means that its result cannot be known."""
 
     def carries_on(self, move: PlannedCall) -> bool:
-        """Whether to go on after a failure that the plan does not handle."""
+        """Return whether to go on after a failure that the plan does not handle."""
 
     async def say(self, text: str) -> None: ...
 
     async def wait(self, seconds: float) -> None: ...
 
     def choose(self, step: task.OneOf) -> Sequence[int]:
-        """The order in which to try the branches."""
+        """Return the order in which to try the branches."""
 
 
 class PlanTrace(Struct):
@@ -83,7 +94,11 @@ async def run_plan(
     by_model: bool = False,
     rank: BranchRank | None = None,
 ) -> PlanTrace:
-    """A plan that a model wrote has tighter limits, and finds null where a call has failed."""
+    """Run a plan through an executor, and return what happened.
+
+    A plan that a model wrote (`by_model`) has tighter limits, and finds null where a call has
+    failed.
+    """
     interpreter = _Interpreter(player, by_model, rank)
     try:
         await interpreter.run(steps)
@@ -95,6 +110,8 @@ async def run_plan(
 
 
 class _Interpreter:
+    """The state of one run of a plan: the bound names, and which calls the next one follows."""
+
     def __init__(self, player: PlanExecutor, by_model: bool, rank: BranchRank | None) -> None:
         self.player, self.rank = player, rank
         self.walk = PlanTrace()
@@ -131,6 +148,7 @@ class _Interpreter:
                     raise _PlanStopped
 
     def sources(self, value: Json) -> CallIndexes:
+        """Return the calls whose results decide this value, or that this step is reached."""
         if not self.origins:
             return self.decided_by
         return self.decided_by.union(*(self.origins.get(name, ()) for name in names_in(value)))
@@ -171,6 +189,7 @@ class _Interpreter:
         self.frontier = frozenset(ends) or start
 
     async def guarded(self, steps: task.Plan) -> _CallFailed | None:
+        """Run steps that have a fallback, and return their failure, if any."""
         self.guards += 1
         try:
             await self.run(steps)

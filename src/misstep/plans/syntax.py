@@ -43,11 +43,12 @@ class _CallInput(InputRecord):
 def parse_plan(
     data: Json, tools: Tools | None, at: Location = (), *, by_model: bool = False
 ) -> task.Plan:
-    """Read a plan. With `tools`, its tool and argument names must exist."""
+    """Parse a plan, or raise `DocumentError`. With `tools`, its tool and argument names must exist."""
     return _PlanParser(tools, by_model).steps(data, at)
 
 
 def find_tool(name: Json, tools: Tools, at: Location) -> ToolSpec:
+    """Return the tool with this name, or raise `DocumentError`."""
     if not isinstance(name, str) or name not in tools:
         raise DocumentError(at, unknown("tool", str(name), tools))
     return tools[name]
@@ -67,7 +68,7 @@ def _check_names(call: _CallInput, spec: ToolSpec, at: Location) -> None:
 
 
 def _check_types(call: _CallInput, spec: ToolSpec, at: Location) -> None:
-    """Catches the slip that YAML invites: an id written as a number, or a number in quotes."""
+    """Refuse the mistake that YAML invites: an id written as a number, or a number in quotes."""
     known = spec.parameters.get("properties", {})
     for name, value in (call.args or {}).items():
         wanted = schema.get("type") if isinstance(schema := known.get(name), dict) else None
@@ -82,7 +83,7 @@ def _check_types(call: _CallInput, spec: ToolSpec, at: Location) -> None:
 
 
 class _PlanParser:
-    """Reads steps in order, keeping the names bound so far."""
+    """Parses steps in order, keeping the names bound so far."""
 
     def __init__(self, tools: Tools | None, by_model: bool) -> None:
         self.tools, self.by_model = tools, by_model
@@ -196,7 +197,7 @@ def arrange_steps(
     upstream: Mapping[str, frozenset[str]],
     written: Mapping[str, list[JsonObject]],
 ) -> list[JsonObject]:
-    """The named steps, in sequence where one rests on another and in parallel elsewhere."""
+    """Return the named steps, in sequence where one depends on another and in parallel elsewhere."""
     if len(names) == 1:
         return written[names[0]]
     for cut in range(1, len(names)):
@@ -213,7 +214,7 @@ def arrange_steps(
 def _independent_groups(
     names: Sequence[str], upstream: Mapping[str, frozenset[str]]
 ) -> list[list[str]]:
-    """The steps in groups, such that none rests on a step of another group."""
+    """Return the steps in groups, such that none depends on a step of another group."""
     parts: list[list[str]] = []
     for name in names:
         joined = [part for part in parts if not upstream[name].isdisjoint(part)]

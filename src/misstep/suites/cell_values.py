@@ -59,13 +59,13 @@ _DATE_LAYOUTS = (
 
 
 class TypeExamples(NamedTuple):
-    """Where a suite shows the types of values. None stands for a type that nothing shows."""
+    """Finds an example value that shows a cell's type. None means that nothing shows it."""
 
     state: Snapshot = {}
     tools: Tools = {}
 
     def at_path(self, path: str) -> Json:
-        """The value there; or that field of other rows; or a tool's argument of that name."""
+        """Return the value there; or that field of other rows; or a tool's argument of that name."""
         taken, value, left = follow_path(self.state, path)
         if value is not None and not left:
             return value
@@ -76,12 +76,13 @@ class TypeExamples(NamedTuple):
         return _common_example([self.of_argument(tool, str(keys[-1])) for tool in self.tools])
 
     def of_argument(self, tool: str, name: str) -> Json:
+        """Return a value of the type that a tool takes for this argument."""
         known = self.tools[tool].parameters.get("properties", {}) if tool in self.tools else {}
         return _schema_example(known.get(name))
 
 
 def _in_any_row(holder: Any, keys: list[str | int], place: int) -> Iterator[Json]:
-    """The values at a path whose key at `place` is any key."""
+    """Yield the values at a path whose key at `place` is any key."""
     _, rows, left = follow_path(holder, ".".join(map(str, keys[:place])))
     rest = ".".join(map(str, keys[place + 1 :]))
     # With nothing after it, the key is a field, unless it is a table's or a list's.
@@ -108,13 +109,13 @@ def _schema_example(schema: Json) -> Json:
 
 
 def _common_example(values: list[Json]) -> Json:
-    """One of the values, if all but null are of one type."""
+    """Return one of the values, if all but null are of one type."""
     values = [value for value in values if value is not None]
     return values[0] if len(set(map(type_name, values))) == 1 else None
 
 
 def typed_value(cell: TableCell, example: Json, mark: DecimalMark) -> Json:
-    """The cell as a scalar of the example's type. Raises `AmbiguousCell` if it has no one reading."""
+    """Return the cell as a scalar of the example's type, or raise `AmbiguousCell`."""
     if cell.text.lower() == "null":
         return None
     quoted = re.fullmatch(r'(=?)"([^"]*)"', cell.text)
@@ -143,7 +144,7 @@ def typed_value(cell: TableCell, example: Json, mark: DecimalMark) -> Json:
 
 
 def as_displayed(cell: TableCell) -> TableCell:
-    """The cell as a reader of the sheet sees it."""
+    """Return the cell as a reader of the sheet sees it."""
     if cell.shown is None:
         raise AmbiguousCell(f"may be shown otherwise by its format; {_RETYPE}")
     _refuse_rounded(cell)
@@ -151,14 +152,14 @@ def as_displayed(cell: TableCell) -> TableCell:
 
 
 def json_scalar(cell: TableCell) -> Json:
-    """A number, true, false or null if it is written as in JSON, and otherwise the text."""
+    """Return a number, true, false or null if it is written as in JSON, and otherwise the text."""
     if number := _PLAIN_NUMBER.fullmatch(cell.text):
         return float(cell.text) if number[1] else int(cell.text)
     return _JSON_WORDS.get(cell.text.lower(), cell.text)
 
 
 def expected_answer(cell: TableCell, mark: DecimalMark) -> Json:
-    """What an agent should say. It stays text, but for figures that would not be found as such."""
+    """Return what an agent should say: the text, or a number where the text would not be found."""
     is_number, cell = isinstance(cell.value, int | float), as_displayed(cell)
     if is_number and not re.match(r"0\d", cell.text) and "." in number_readings(cell.text):
         return number_readings(cell.text)["."]  # its currency and commas need not be said
@@ -217,7 +218,7 @@ def _refuse_rounded(cell: TableCell) -> None:
 
 
 def _refuse_two_spellings(cell: TableCell) -> None:
-    """As text, a formatted cell may mean what it holds or what it shows. 9:30 is 09:30."""
+    """Refuse a cell that shows other text than it holds. 9:30 is taken for 09:30."""
     if cell.shown is None or cell.shown not in ("", cell.text.removeprefix("0")):
         raise AmbiguousCell(
             f"is shown {f'as {cell.shown}' if cell.shown else 'otherwise'}; {_RETYPE}"
@@ -258,11 +259,11 @@ def _date_value(cell: TableCell, example: str) -> str:
 
 
 class AmbiguousCell(Exception):
-    """A cell has no one reading. The message goes on from its text, and ends with the fix."""
+    """A cell has no single reading. The message follows the cell's text, and ends with the fix."""
 
 
 def number_readings(text: str) -> dict[str, int | float]:
-    """The number that the text states, by each decimal mark under which it states one."""
+    """Return the number that the text states, by each decimal mark under which it states one."""
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
     if owed := re.fullmatch(rf"({_CURRENCY}|) ?\((.*)\)", text):  # an accountant's minus
         text = f"-{owed[1]}{owed[2]}"
@@ -279,7 +280,7 @@ def number_readings(text: str) -> dict[str, int | float]:
 
 
 def _date_readings(text: str) -> list[datetime]:
-    """Every moment that the text may state: 01/02/2026 states two."""
+    """Return every date that the text may state: 01/02/2026 states two."""
     clock = {}
     if found := _CLOCK.search(text):
         hour = int(found[1]) % 12 + 12 * (found[4] in "pP") if found[4] else int(found[1])
@@ -301,7 +302,7 @@ def _layouts_with(separators: str) -> list[str]:
 
 
 def date_formats_differ(first: str, second: str) -> bool:
-    """Whether both are dates, and only one is in ISO 8601."""
+    """Return whether both are dates, and only one is in ISO 8601."""
     if _is_iso_date(first) == _is_iso_date(second):
         return False
     return bool(_date_readings(second if _is_iso_date(first) else first))
@@ -313,7 +314,7 @@ def _is_iso_date(text: str) -> bool:
 
 
 def _format_like(moment: datetime, example: str) -> str:
-    """The moment in the layout of an ISO 8601 example, and in its time zone."""
+    """Return the date in the layout of an ISO 8601 example, and in its time zone."""
     layout = _ISO.fullmatch(example)
     assert layout
     separator, seconds, fraction, zone = layout.groups("")

@@ -24,6 +24,7 @@ _loading: set[str] = set()
 
 
 def load_suite(source: str, settings: Settings) -> Suite:
+    """Return the suite at a path or with a name, or raise `InputError`."""
     if path := find_suite_file(source):
         check_options(settings, ())
         return FileSuite(path, settings.options)
@@ -41,18 +42,19 @@ def load_suite(source: str, settings: Settings) -> Suite:
 
 
 def find_suite_file(source: str) -> Path | None:
+    """Return the suite file that a path names or holds, if there is one."""
     path = Path(source).expanduser()
     return next((p for p in (path, *(path / name for name in _FILE_NAMES)) if p.is_file()), None)
 
 
 def portable_source(source: str) -> str:
-    """The source in a form that still finds the suite from another folder."""
+    """Return the source in a form that still finds the suite from another folder."""
     path = find_suite_file(source)
     return str(path.absolute()) if path else source
 
 
 def registered_suites() -> dict[str, str]:
-    """Each name that `run` takes, with a line about it."""
+    """Return each name that `run` takes, with a line about it."""
     families = (SUITES.find(name) for name in SUITES.names())
     return {name: about for family in families if family for name, about in family.members.items()}
 
@@ -64,7 +66,7 @@ class _BorrowedSourceInput(InputRecord):
 
 
 class BorrowedSource:
-    """An entry of the borrower's own `state` takes the place of the lender's."""
+    """Another suite's tools and state. An entry of the borrower's own `state` replaces its own."""
 
     def __init__(self, suite: Suite) -> None:
         self.suite, self.kind, self.tools = suite, suite.source.kind, suite.source.tools
@@ -79,6 +81,7 @@ class BorrowedSource:
 
 
 def read_borrowed_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
+    """Return the source for a `{suite: NAME}` item of `tools`."""
     entry = parse_as(data, _BorrowedSourceInput, at)
     path = find_suite_file(str(folder / entry.suite))
     name = str(path.resolve()) if path else entry.suite

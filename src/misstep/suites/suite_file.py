@@ -49,6 +49,8 @@ _NOT_SETUP = ("id", "expect", "tags", "description")
 
 
 class SuiteInput(InputRecord):
+    """The top-level keys of a suite file."""
+
     tasks: str | list[Any]
     format: Positive = FORMAT
     name: str | int | None = None
@@ -117,7 +119,10 @@ def _task_items(
 
 
 class FileSuite(Suite):
-    """Every task is checked on loading, then kept on disk until an episode needs it."""
+    """A suite that is read from a suite file.
+
+    Every task is checked on loading, then kept on disk until an episode needs it.
+    """
 
     def __init__(self, path: Path, options: Mapping[str, str] = {}) -> None:
         self._mode = options.get("mode", CONVERSATION)
@@ -195,6 +200,7 @@ class FileSuite(Suite):
         return self._selections[key]
 
     def _add(self, record: DocumentItem, name: str) -> None:
+        """Parse and check one task, and store it under each id that it runs under."""
         data, document, at = record
         secrets.allow(data)
         with document.locating(f"task {name}: "):
@@ -223,7 +229,7 @@ class FileSuite(Suite):
             self._with_new_paths[name] = record
 
     def _ids(self, task: Task) -> dict[str, bool]:
-        """The ids that the task runs under, each with whether it is played solo."""
+        """Return the ids that the task runs under, each with whether it is run solo."""
         if task.user and self._mode == "both":
             return {task.id: False, variant_id(task.id, solo=True): True}
         return {task.id: task.user is not None and self._mode == SOLO}
@@ -242,7 +248,7 @@ class FileSuite(Suite):
             await dry_run_plans(self._covering(set(ids)), self, settings)
 
     def _covering(self, ids: set[str]) -> Iterator[Task]:
-        """A few of these tasks, whose plans between them use every tool that any of them does."""
+        """Yield a few of these tasks, whose plans together use every tool that any of them does."""
         covered: set[str] = set()
         for tools, names in self._by_plans_tools.items():
             if not tools <= covered and (name := next(filter(ids.__contains__, names), None)):

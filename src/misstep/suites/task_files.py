@@ -63,6 +63,7 @@ _NO_HEADER = "no header row; name the columns, as in id,prompt,expect.says"
 
 
 def tasks_in_list(document: Document, tasks: Json, at: Location) -> Iterator[DocumentItem]:
+    """Yield the tasks of a list that stands at `at` in a document."""
     if not isinstance(tasks, list):
         raise InputError(
             f"{document.place(at)}: tasks must be a list, each item starting with '- '"
@@ -71,7 +72,7 @@ def tasks_in_list(document: Document, tasks: Json, at: Location) -> Iterator[Doc
 
 
 def tasks_in_file(path: Path, examples: TypeExamples | None = None) -> Iterator[DocumentItem]:
-    """The tasks in a file. Without `examples`, a spreadsheet's cells get no types from a suite."""
+    """Yield a file's tasks. Without `examples`, a spreadsheet's cells get no types from a suite."""
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
             return _tasks_in_lines(path)
@@ -122,6 +123,7 @@ class TableHeader:
         return bool(self.known - _LABELS)
 
     def keys_of(self, name: str) -> KeyPath:
+        """Return the keys of a task that a column with this name sets."""
         head, rest = _first_key(name)
         if head == "expect" and rest:
             head, rest = _first_key(rest)
@@ -134,7 +136,7 @@ class TableHeader:
         return ("expect", head, rest) if rest else ("expect", head)
 
     def notes(self, place: str) -> list[str]:
-        """The names of the columns of notes. Mistyped, repeated and clashing ones are refused."""
+        """Return the names of the columns of notes. Mistyped and repeated columns are refused."""
         named = list(zip(self.names, self.keys, strict=True))
         for (name, keys), (other, more) in combinations([n for n in named if n[1]], 2):
             if keys == more:
@@ -150,7 +152,7 @@ class TableHeader:
         return notes
 
     def _meant(self, name: str) -> str | None:
-        """The key that an unknown name is close to, or holds as one of its words."""
+        """Return the key that an unknown name is close to, or holds as one of its words."""
         head, rest = _first_key(name)
         words, keys = re.findall(r"[^\W_]+", head), sorted({*TASK_KEYS, *self.checks})
         if _NOTE_WORDS.intersection(words):
@@ -171,7 +173,7 @@ def _check_names() -> frozenset[str]:
 
 
 def _find_header(rows: Iterable[TableRow], checks: frozenset[str]) -> TableHeader | None:
-    """The first row that names two keys, or else the first with `id` or `prompt` among others."""
+    """Return the first row that names two keys, or else the first with `id` or `prompt`."""
     doubtful = None
     for row in rows:
         header = TableHeader(row, checks)
@@ -183,6 +185,7 @@ def _find_header(rows: Iterable[TableRow], checks: frozenset[str]) -> TableHeade
 
 
 def _csv_tasks(path: Path, examples: TypeExamples | None) -> Iterator[Document]:
+    """Yield the tasks of a CSV file. Its delimiter is the one under which a header is found."""
     text, checks = read_text(path), _check_names()
     headers = {mark: _find_header(first_csv_rows(text, mark), checks) for mark in ",;\t|"}
     found = [(header, mark) for mark, header in headers.items() if header]
@@ -198,7 +201,7 @@ def _csv_tasks(path: Path, examples: TypeExamples | None) -> Iterator[Document]:
 
 
 def _workbook_tasks(path: Path, examples: TypeExamples | None) -> Iterator[Document]:
-    """The tasks of every sheet that is on show and has a header."""
+    """Yield the tasks of every visible sheet that has a header."""
     sheets, checks = [sheet for sheet in read_workbook(path) if sheet.rows], _check_names()
     tables = []
     for sheet in sheets:
@@ -224,6 +227,8 @@ def _is_text(keys: KeyPath) -> bool:
 
 
 class _TaskTable:
+    """Turns the rows under one header into tasks' data."""
+
     def __init__(
         self,
         source: Document,
@@ -325,7 +330,7 @@ class _TaskTable:
         return typed_value(cell, example, self.mark)
 
     def _with_typed_arguments(self, data: Json) -> Json:
-        """YAML from a cell, with each call's arguments of the types that its tool takes."""
+        """Return a cell's YAML with each call's arguments in the types that its tool takes."""
         if isinstance(data, list):
             return [self._with_typed_arguments(item) for item in data]
         if not isinstance(data, dict):
@@ -340,7 +345,7 @@ class _TaskTable:
         return data
 
     def _decimal_mark(self) -> str:
-        """A point where commas part the cells, and elsewhere the one that all figures show."""
+        """Return a point if commas part the cells, else the mark that all numbers show, or ""."""
         if self.delimiter == ",":
             return "."
         marks: set[str] = set()

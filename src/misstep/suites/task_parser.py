@@ -46,6 +46,8 @@ class _HistoryInput(InputRecord):
 
 
 class _TaskInput(InputRecord):
+    """The keys of a task."""
+
     id: str | int | float | None = None
     prompt: str | int | float = ""
     description: str = ""
@@ -69,7 +71,7 @@ class _MatchInput(InputRecord):
 
 
 def task_id(data: Json, position: int) -> str:
-    """The task's id as text; without one, its position from 1."""
+    """Return the task's id as text; without one, its position from 1."""
     given = data.get("id") if isinstance(data, dict) else None
     if isinstance(given, float) and given.is_integer():
         given = int(given)
@@ -77,6 +79,8 @@ def task_id(data: Json, position: int) -> str:
 
 
 class TaskParser:
+    """Parses tasks against their suite's tools, state, toolsets and rules."""
+
     def __init__(
         self,
         scope: ParseContext,
@@ -95,6 +99,7 @@ class TaskParser:
         self.rules = [] if rules is None else parse_rules(rules, scope, ("rules",))
 
     def parse(self, data: Json, name: str, at: Location = ()) -> Task:
+        """Return the task for this data, or raise `DocumentError`."""
         task = parse_as(as_mapping(data, "a task", at), _TaskInput, at)
         expect, match = self._checks(task.expect or {}, (*at, "expect"))
         if self.rules:
@@ -121,7 +126,7 @@ class TaskParser:
         )
 
     def _user(self, task: _TaskInput, expect: JsonObject, at: Location) -> User | None:
-        """A task that cannot be passed alone gets a user who says yes and does as asked."""
+        """Return the task's user. One that cannot be passed alone gets a user who agrees and obeys."""
         if task.user is not None or task.replies is not None:
             return _parse_user(task.user, task.replies, self.scope.tools, (*at, "user"))
         confirms = any(isinstance(rule, ConfirmRule) for rule in expect.get("rules", ()))
@@ -160,7 +165,7 @@ class TaskParser:
         return checks, match
 
     def _check_dates(self, wanted: JsonObject, at: Location) -> None:
-        """Dates are compared as text, so one in another spelling would fail every agent."""
+        """Refuse a date in another format than the state's: as text, it would fail every agent."""
         for path, value in wanted.items():
             held = lookup(self.state, path) if isinstance(value, str) else None
             if isinstance(held, str) and date_formats_differ(value, held):
@@ -196,7 +201,7 @@ class _UserInput(InputRecord):
 
 
 def _parse_user(data: Json, replies: list[ReplyText] | None, tools: Tools, at: Location) -> User:
-    """`replies` are those written beside `user`, and not inside it."""
+    """Parse a task's `user`. `replies` are those written beside `user`, and not inside it."""
     user = parse_as({} if data is None else data, _UserInput, at)
     if replies is not None and user.replies is not None:
         raise DocumentError((*at, "replies"), "give replies under `user` or beside it, not both")
@@ -220,7 +225,7 @@ def _parse_user(data: Json, replies: list[ReplyText] | None, tools: Tools, at: L
 
 
 def as_solo(task: Task) -> Task:
-    """The same task with its user away. Nobody can be asked, so `confirm` rules lapse."""
+    """Return the task with its user away. Nobody can be asked, so `confirm` rules lapse."""
     if task.user is None:
         return task
     expect: dict[str, Any] = dict(task.expect)
@@ -253,7 +258,7 @@ def _solo_prompt(prompt: str, user: User) -> str:
 def _resolve_state_entry(
     state: Snapshot, path: str, value: Json, words: str, at: Location
 ) -> Location:
-    """The keys that a task's `state` entry sets. It may add a row, or a field that tools know."""
+    """Return the keys that a task's `state` entry sets. It may add a row, or a known field."""
     taken, holder, left = follow_path(state, path)
     if not left:
         return taken
@@ -272,7 +277,7 @@ def _resolve_state_entry(
 
 
 def _may_appear(state: Snapshot, path: str, words: str) -> bool:
-    """Whether a tool might create this path. `words` is the tools' code and the task's prompt."""
+    """Return whether a tool might create this path. `words` is the tools' code and the prompt."""
     taken, holder, left = follow_path(state, path)
     if not left or (holder is None and taken):
         return True
@@ -306,7 +311,7 @@ def _is_typo(key: str, holder: Mapping[Any, Any]) -> bool:
 
 
 def _is_next_id(key: str, holder: Mapping[Any, Any]) -> bool:
-    """Whether the key is one of the next few ids in a numbered table."""
+    """Return whether the key is one of the next few ids in a numbered table."""
     if not (parts := re.fullmatch(r"(\D*)(\d{1,18})", key)):
         return False
     numbered = (re.fullmatch(rf"{re.escape(parts[1])}(\d{{1,18}})", str(name)) for name in holder)
@@ -315,18 +320,21 @@ def _is_next_id(key: str, holder: Mapping[Any, Any]) -> bool:
 
 
 class ExpectedValue(NamedTuple):
+    """A value that a task expects at a path of the final state."""
+
     path: str
     value: Json
     at: Location  # under `expect`
 
 
 def check_groups(task: Task) -> list[Mapping[str, Any]]:
-    """The task's own checks, and those of each of its checkpoints."""
+    """Return the task's own checks, and those of each of its checkpoints."""
     tree = task.expect.get("checkpoints")
     return [task.expect, *(node.leaf for node in (rubric_leaves(tree) if tree else ()))]
 
 
 def has_absent_paths(task: Task, state: Snapshot) -> bool:
+    """Return whether a check names a path that is not in the starting state."""
     return bool(_absent_values(task, state) or _absent_tables(task, state))
 
 
@@ -347,7 +355,10 @@ def _absent_tables(task: Task, state: Snapshot) -> list[str]:
 async def check_paths(
     task: Task, record: DocumentItem, code: str, suite: Suite, settings: Settings, models: Models
 ) -> None:
-    """`code` is the text of the suite's Python files."""
+    """Refuse a check's path that is not in the state, and that nothing would put there.
+
+    `code` is the text of the suite's Python files.
+    """
     start = await _first_state(task, suite, settings)
     for path in _absent_tables(task, start):
         place = record.document.place((*record.at, "expect"))
@@ -379,7 +390,7 @@ async def _first_state(task: Task, suite: Suite, settings: Settings) -> Snapshot
 async def _reference_state(
     task: Task, start: Snapshot, suite: Suite, settings: Settings, models: Models
 ) -> Snapshot | None:
-    """The state that the task's plan leaves, if that can be known."""
+    """Return the state that the task's plan leaves, if that can be known."""
     if not task.plan or task.match != "effects" or suite.source.kind == "live":
         return None
     idle, states = Episode(task=task.id), EpisodeStates(start, start)

@@ -1,4 +1,4 @@
-"""The `tools` and `world` keys of a suite file."""
+"""The `tools` and `world` keys of a suite file, and the registry of tool sources."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -60,7 +60,7 @@ def _parse_world(world: Json) -> _WorldInput:
 
 
 def build_guard(world: Json, folder: Path) -> EffectGuard | None:
-    """The guard over Misstep's own runs. A live world, or one with hooks, has none."""
+    """Return the guard over Misstep's own runs. A live world, or one with hooks, has none."""
     declared = _parse_world(world)
     entries = as_list(declared.allow)
     if not all(map(str.strip, entries)):
@@ -75,14 +75,14 @@ def build_guard(world: Json, folder: Path) -> EffectGuard | None:
 
 
 def without_allow(world: Json) -> Json:
-    """The part of `world` that an agent can meet."""
+    """Return `world` without `allow`, which an agent never meets."""
     if not isinstance(world, dict):
         return world
     return {key: value for key, value in world.items() if key != "allow"} or None
 
 
 def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str]:
-    """The suite's tools as one source, and the text of its Python files."""
+    """Return the suite's tools as one source, and the text of its Python files."""
     files, others = [], []
     for index, entry in enumerate(as_list(tools if tools is not None else [])):
         at = ("tools", index)
