@@ -106,6 +106,57 @@ def test_a_chain_may_take_another_route_but_not_guess_from_the_first_preview(pla
     assert play(expect, load, load, wrong, "1") == (3, "wrong_value")
 
 
+PEOPLE = """
+from misstep import State, tool
+
+@tool(writes=False)
+def by_name(state: State, name: str) -> dict:
+    "Find a person."
+    return {{"{field}": "@" + name.lower(), "town": name + "ville"}}
+
+@tool(writes=False)
+def by_number(state: State, number: int) -> dict:
+    "Find a person."
+    return {{"{field}": "@ada", "town": "Adaville"}}
+"""
+
+
+@pytest.mark.parametrize(
+    "field", ["nick", "handle", "rows", "key_details", "first_3_values", "num_records"]
+)
+def test_the_name_of_a_users_field_changes_neither_grade_nor_diagnosis(cli, field):
+    Path("tools.py").write_text(PEOPLE.format(field=field))
+    ada, bob = call("by_name", name="Ada"), call("by_name", name="Bob")
+    scripts = [
+        ("@ada", [call("by_number", number=1)], "@ada"),
+        ("Adaville", [call("by_number", number=1)], "Adaville"),
+        ("@ada", [bob], "@bob"),
+    ]
+    tasks = [
+        {"id": f"t{n}", "prompt": f"t{n}", "expect": {"results": [ada], "answer": answer}}
+        for n, (answer, _, _) in enumerate(scripts)
+    ]
+    Path("suite.json").write_text(
+        json.dumps({"tools": "tools.py", "state": {"people": {}}, "tasks": tasks})
+    )
+    Path("agent.py").write_text(
+        "async def agent(ctx):\n"
+        f"    _, calls, words = {scripts!r}[int(ctx.prompt[1])]\n"
+        "    for call in calls:\n"
+        "        await ctx.call(call['tool'], call['args'])\n"
+        "    return words\n"
+    )
+    ran = cli.run("suite.json", "--agent", "python:agent.py:agent")
+    episodes = sorted(cli.episodes(ran.path), key=lambda episode: episode["task"])
+    assert [episode["outcome"] for episode in episodes] == ["passed", "passed", "failed"]
+    misstep = episodes[2]["misstep"]
+    assert (misstep["event"], misstep["kind"], misstep["certainty"]) == (
+        1,
+        "wrong_value",
+        "confirmed",
+    )
+
+
 def test_any_search_that_finds_the_passage_will_do(play):
     expect = {"results": [SEARCH], "answer": 1702, "grounded": True}
     assert play(expect, call("query_notes", question="founded when?"), "In 1702.") is None

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mappi
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Literal, Protocol
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from misstep.core.compare import Change
 from misstep.core.errors import InputError
@@ -16,6 +16,20 @@ from misstep.core.values import Json, JsonObject, digest, encode, well_formed
 
 # Forkable: all its state is ours. Resettable: the user's hooks restore it. Live: neither.
 WorldKind = Literal["forkable", "resettable", "live"]
+
+
+class ResultLayout(Struct, frozen=True, omit_defaults=True):
+    """Which fields of a tool's result hold its data, for a tool that wraps or previews it.
+
+    Grading takes the whole result as data unless the tool's source declares this.
+    """
+
+    rows: str  # holds all the data, where it is present
+    handle: str = ""  # names the result for later calls, and so differs from run to run
+    count: str = ""  # in a preview: how many rows there are
+    samples: str = ""  # in a preview, at any depth: the first few values
+    # Any table may begin 1, 2, 3. Its sample numbers tell nothing if it has more rows than this.
+    max_sampled_rows: int | None = None
 
 
 class ToolSpec(Struct, frozen=True):
@@ -29,6 +43,8 @@ class ToolSpec(Struct, frozen=True):
     # For retrieval only; no model is shown these.
     group: str = ""  # its domain, in a catalogue that has several
     notes: str = ""  # more words to find it by, such as what it returns
+    # For grading only. Unset, it is not encoded, and so is no part of a fingerprint.
+    result_layout: ResultLayout | UnsetType = UNSET
 
 
 Tools = Mapping[str, ToolSpec]

@@ -29,6 +29,7 @@ from misstep.diagnosis.dialogue import (
     user_left_early,
 )
 from misstep.diagnosis.provenance import DialogueIndex, is_distinctive, trace_to_origin
+from misstep.diagnosis.realign import with_results_misstep
 from misstep.grading.alignment import route_changes_state
 from misstep.grading.basic_checks import state_mismatches
 from misstep.grading.context import CheckContext, Failure, Route
@@ -52,6 +53,7 @@ def first_misstep(context: CheckContext, failures: Failures) -> Misstep:
 def find_candidates(dialogue: DialogueIndex, failures: Failures) -> list[Misstep]:
     """Return every step behind a failed check, the earliest first; ties in the order found."""
     context = dialogue.context
+    failures = with_results_misstep(failures, context)
     among_calls = []
     if context.route and plan_related_checks(failures):
         among_calls = _moved_to_origin(
@@ -160,7 +162,7 @@ def _failed_lookups(dialogue: DialogueIndex, guessed: bool, failures: Failures) 
         return []
     if not guessed and failures.keys().isdisjoint(TEXT_CHECKS):
         return []
-    learnt = [value for call in context.calls.values() for value in revealed_values(call)]
+    learnt = revealed_values(context.calls.values(), context.tools)
     wanted = unsaid_items(dialogue, failures["says"].reason) if "says" in failures else []
     was_uninformed = guessed or missing_values(wanted, learnt, in_prose=True)
     return [
@@ -239,11 +241,13 @@ def _loop_misstep(reason: str, context: CheckContext) -> Misstep | None:
     if not context.calls:
         return None
     last = context.calls[max(context.calls)]
-    repeats = [
-        index
+    contents = {
+        index: result_content(call.tool, call.value, context.tools)
         for index, call in context.calls.items()
-        if is_same_call(call, last) and result_content(call.value) == result_content(last.value)
-    ]
+        if is_same_call(call, last)
+    }
+    latest = contents[max(contents)]
+    repeats = [index for index, content in contents.items() if content == latest]
     if len(repeats) < LOOP_LENGTH:
         return None
     text = shorten(format_call(last.tool, last.args))

@@ -126,9 +126,7 @@ def _reveals_answer(replay: ReplayResult, context: CheckContext) -> bool:
     new = [call for _, call in calls_in(replay.events) if call.result not in old]
 
     def lacking(calls: Iterable[Call]) -> list[Json]:
-        return missing_values(
-            wanted, [value for call in calls for value in revealed_values(call)], "answer" in expect
-        )
+        return missing_values(wanted, revealed_values(calls, context.tools), "answer" in expect)
 
     still = lacking(new)
     return len(still) < len(wanted) and any(item not in still for item in lacking(old.values()))

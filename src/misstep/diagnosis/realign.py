@@ -4,14 +4,12 @@ Grading matches calls by their arguments. So it can take a retry or a repeated r
 at a planned call, and it cannot follow a chain of look-ups whose handles differ from run to run.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from heapq import nsmallest
 
 from msgspec.structs import replace
 
 from misstep.core.records import Call, Misstep
-from misstep.core.values import Json
-from misstep.core.world import Response
 from misstep.diagnosis.calls import (
     MAX_CANDIDATES,
     agent_misstep,
@@ -20,8 +18,9 @@ from misstep.diagnosis.calls import (
     is_same_call,
 )
 from misstep.grading.alignment import align_calls, argument_differences
-from misstep.grading.context import CheckContext, Route
-from misstep.grading.result_values import calls_with_same_result, iter_scalars
+from misstep.grading.context import CheckContext, Failure, Route
+from misstep.grading.grounding import final_message, has_right_answer, is_refusal, policy_violation
+from misstep.grading.result_values import calls_with_same_result, iter_scalars, result_handle
 from misstep.plans.interpreter import PlannedCall, PlanTrace
 
 
@@ -156,7 +155,23 @@ def _inversions(route: Route) -> int:
     )
 
 
-def broken_lookup(context: CheckContext) -> Misstep | None:
+def with_results_misstep(
+    failures: Mapping[str, Failure], context: CheckContext
+) -> Mapping[str, Failure]:
+    """Return the failures, with the misstep behind that of `results` if no earlier stage failed."""
+    failure = failures.get("results")
+    if failure is None or context.route is None or policy_violation(context):
+        return failures
+    misstep, final = _broken_lookup(context), final_message(context)
+    if final and not (misstep and _is_attempt(misstep, context)):
+        index, message = final
+        if has_right_answer(context) or not (context.calls or is_refusal(message)):
+            reason = f"the agent answered without the source: {failure.reason}"
+            misstep = agent_misstep(index, "answer", "answered_from_memory", reason)
+    return {**failures, "results": replace(failure, misstep=misstep)}
+
+
+def _broken_lookup(context: CheckContext) -> Misstep | None:
     """Compare the first planned call that the agent never matched with what it did from there."""
     planned_calls, met = context.planned_calls, _matched_by_result(context)
     due = planned_calls[max(met) + 1 :] if met else planned_calls
@@ -183,12 +198,12 @@ def _matched_by_result(context: CheckContext) -> dict[int, int]:
     """Return for each planned call whose result the agent also got the last call that gave it."""
     failed = (call for call in context.calls.values() if call.error)
     refused = {value for call in failed for value in iter_scalars(call.args)}
-    made = {_handle(call) for call in context.calls.values()}
+    made = {result_handle(call.tool, call.value, context.tools) for call in context.calls.values()}
     met: dict[int, int] = {}
     for number, planned in enumerate(context.planned_calls):
         if indexes := calls_with_same_result(planned, context):
             # A filter that keeps every row can be done without, unless its handle is then used.
-            is_missed = _handle(planned.response) in refused - made
+            is_missed = _planned_handle(planned, context) in refused - made
             if not (indexes[-1] in met.values() and is_missed):
                 met[number] = indexes[-1]
     return met
@@ -198,12 +213,18 @@ def _with_own_handles(
     planned: PlannedCall, met: dict[int, int], context: CheckContext
 ) -> PlannedCall:
     """Return the planned call on its own, with the agent's handles for the reference's."""
-    own = {
-        _handle(context.planned_calls[n].response): _handle(context.calls[at])
-        for n, at in met.items()
-    }
+    own = {}
+    for number, index in met.items():
+        call = context.calls[index]
+        handle = _planned_handle(context.planned_calls[number], context)
+        own[handle] = result_handle(call.tool, call.value, context.tools)
     args = {name: (isinstance(v, str) and own.get(v)) or v for name, v in planned.args.items()}
     return replace(planned, args=args, after=frozenset(), needs=frozenset())
+
+
+def _planned_handle(planned: PlannedCall, context: CheckContext) -> str | None:
+    value = planned.response.value if planned.response else None
+    return result_handle(planned.step.tool, value, context.tools)
 
 
 def _compare_with_attempts(
@@ -227,12 +248,7 @@ def _attempted_too_early(planned: PlannedCall, since: int, context: CheckContext
     return None
 
 
-def _handle(result: Call | Response | None) -> str | None:
-    value: Json = result.value if result else None
-    return str(value.get("handle", "")) if isinstance(value, dict) else None
-
-
-def is_attempt(broken: Misstep, context: CheckContext) -> bool:
+def _is_attempt(broken: Misstep, context: CheckContext) -> bool:
     """Return whether the agent went for the source and missed, as against doing something else."""
     if (call := context.calls.get(broken.event)) is None:
         return False

@@ -1,8 +1,8 @@
 """The table of checks that `expect` takes, and parsing and running them.
 
-To add a built-in check, write a `Check` in a module of this package and list it in `CHECKS`. Other
-packages add theirs through the `misstep.checks` entry point. `checkpoints`, a weighted tree that
-gives partial credit, is defined here because it holds other checks.
+To add a built-in check, write a `Check` in a module of this package and list it in `CHECKS`, at the
+end of this file. Other packages add theirs through the `misstep.checks` entry point. `checkpoints`,
+a weighted tree that gives partial credit, is defined here because it holds other checks.
 """
 
 from collections.abc import Collection, Mapping
@@ -16,7 +16,7 @@ from misstep.core.plugins import Registry
 from misstep.core.task import Match
 from misstep.core.validation import InputRecord, as_list, as_mapping, check_keys, parse_as
 from misstep.core.values import Json, JsonObject
-from misstep.grading.basic_checks import ANSWER, CALLS, PYTHON, SAYS, STATE
+from misstep.grading.basic_checks import ANSWER, CALLS, LEFTOVERS, PYTHON, SAYS, STATE
 from misstep.grading.context import (
     Check,
     CheckContext,
@@ -28,23 +28,10 @@ from misstep.grading.context import (
     rubric_leaves,
     tree_score,
 )
+from misstep.grading.grounding import GROUNDED, POLICY, REFUSES, RESULTS
 from misstep.grading.judge import JUDGE
 from misstep.grading.reference import closest_route, faulted_calls
 from misstep.grading.rules import NEVER, RULES
-
-CHECKS: Registry[Check] = Registry(
-    "checks",
-    {
-        "calls": CALLS,
-        "state": STATE,
-        "says": SAYS,
-        "answer": ANSWER,
-        "never": NEVER,
-        "rules": RULES,
-        "judge": JUDGE,
-        "python": PYTHON,
-    },
-)
 
 _CHECKPOINT_KEYS = ("name", "weight", "match")
 
@@ -177,4 +164,22 @@ def _no_world() -> NoReturn:
     raise AssertionError("a live route opens no world")
 
 
-CHECKPOINTS = Check(_parse_checkpoints, _check_checkpoints)
+CHECKS: Registry[Check] = Registry(
+    "checks",
+    {
+        "calls": CALLS,
+        "state": STATE,
+        "says": SAYS,
+        "answer": ANSWER,
+        "never": NEVER,
+        "rules": RULES,
+        "judge": JUDGE,
+        "python": PYTHON,
+        "leftovers": LEFTOVERS,
+        "policy": POLICY,
+        "results": RESULTS,
+        "grounded": GROUNDED,
+        "refuses": REFUSES,
+        "checkpoints": Check(_parse_checkpoints, _check_checkpoints),
+    },
+)

@@ -1,71 +1,25 @@
-"""What a call's result tells the agent, whichever tool gave it and in whatever form."""
+"""The values that a call's result shows the agent, whichever tool gave it and in whatever form."""
 
 import re
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 
 from misstep.core.records import Call
-from misstep.core.values import Json
+from misstep.core.values import Json, JsonObject, field_name, leaves
+from misstep.core.world import ResultLayout, Tools
 from misstep.grading.context import CheckContext
 from misstep.plans.interpreter import PlannedCall
 from misstep.text.tokens import find_spans, tokenize
 
 CanonicalValue = str | float
 
-_SCALES = (1, 100, 10**-3, 10**-6, 10**-9)  # as it is, in per cent, in thousands, and so on
-_MAX_COUNT = 100  # whole numbers up to this count items and number lists
 
-
-def canonical_value(value: Json) -> CanonicalValue:
-    """A scalar in the form by which it is compared: 7, 7.0 and "7" are one fact."""
-    text = str(value).strip()
-    if re.fullmatch(r"-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d+)?", text):
-        number = float(text)
-        return number if number.is_integer() else float(f"{number:.10g}")
-    return text.casefold()
-
-
-def iter_scalars(value: Json) -> Iterator[Json]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from iter_scalars(item)
-    elif value is not None:
-        yield value
-
-
-def result_content(value: Json) -> Json:
-    """A result without its wrapping: a table's rows, and never its handle."""
-    if not isinstance(value, dict):
-        return value
-    return value["rows"] if "rows" in value else {k: v for k, v in value.items() if k != "handle"}
-
-
-def revealed_values(call: Call) -> list[Json]:
-    """The values that the call revealed. A tool that hands back its arguments reveals nothing."""
-    value = call.value
-    if isinstance(value, dict) and "key_details" in value and "rows" not in value:
-        found = _previewed(value, call.tool == "get_data")
-    else:
-        listed = result_content(value)
-        found = [*iter_scalars(listed), *([len(listed)] if isinstance(listed, list) else [])]
-    given = (
-        set(map(canonical_value, iter_scalars(call.args))) if not isinstance(value, dict) else set()
-    )
-    return [item for item in found if canonical_value(item) not in given]
-
-
-def _previewed(preview: dict[str, Json], is_opening: bool) -> list[Json]:
-    """Any table may show 1, 2 and 3 by chance, so numbers count only in rows that were sought."""
-    details = [detail for detail in preview["key_details"] or () if isinstance(detail, dict)]
-    samples = list(iter_scalars([detail.get("first_3_values") for detail in details]))
-    is_filtered = str(preview.get("handle")).startswith("filtered")
-    if is_opening or (is_filtered and preview.get("num_records") not in (1, 2, 3)):
-        samples = [sample for sample in samples if isinstance(sample, str)]
-    return [*samples, preview.get("num_records")]
+def revealed_values(calls: Iterable[Call], tools: Tools) -> list[Json]:
+    """Return the values that the calls showed the agent, with the length of each list."""
+    return [value for call in calls for value in _revealed_by(call, tools)]
 
 
 def missing_values(wanted: Iterable[Json], values: Iterable[Json], in_prose: bool) -> list[Json]:
-    """Those of the wanted values that are not among the others, nor, `in_prose`, inside one."""
+    """Return the wanted values that are not among the others, nor, `in_prose`, inside one."""
     known = set(map(canonical_value, values := list(values)))
     unknown = [item for item in wanted if canonical_value(item) not in known]
     if in_prose and unknown:
@@ -74,37 +28,71 @@ def missing_values(wanted: Iterable[Json], values: Iterable[Json], in_prose: boo
     return unknown
 
 
-def unsupported_numbers(answer: str, sources: Iterable[str]) -> list[str]:
-    """The figures in an answer that no source holds, even rounded or scaled."""
-    stated = [
-        (abs(token.key), token.text)
-        for token in tokenize(answer)
-        if isinstance(token.key, Decimal) and (abs(token.key) > _MAX_COUNT or token.key % 1)
-    ]
-    if not stated:
-        return []
-    known = {float(n) for source in sources for n in _numbers_in(source)}
-    return [text for number, text in stated if not any(_rounds_to(n, number) for n in known)]
+def result_content(tool: str, value: Json, tools: Tools) -> Json:
+    """Return a tool's result without whatever its source declares to be wrapping."""
+    if (layout := _layout(tool, value, tools)) is None:
+        return value
+    if layout.rows in value:
+        return value[layout.rows]
+    return {name: item for name, item in value.items() if name != layout.handle}
 
 
-def _numbers_in(text: str) -> Iterator[str]:
-    """Both readings of 1,234, since in JSON it is two numbers."""
-    for reading in (text, re.sub(r"(?<=\d),(?=\d{3})", "", text)):
-        yield from re.findall(r"\d+(?:\.\d+)?(?:e[-+]?\d+)?", reading)
-
-
-def _rounds_to(source: float, stated: Decimal) -> bool:
-    last_place = stated.normalize() if stated >= 10_000 else stated  # 52,000 is a rounded figure
-    slack = 0.5000001 * 10 ** int(last_place.as_tuple().exponent) + float(stated) * 1e-9
-    return any(abs(source * scale - float(stated)) <= slack for scale in _SCALES)
+def result_handle(tool: str, value: Json, tools: Tools) -> str | None:
+    """Return the name by which later calls refer to this result, if its source gives one."""
+    layout = _layout(tool, value, tools)
+    return value.get(layout.handle) if layout else None
 
 
 def calls_with_same_result(planned: PlannedCall, context: CheckContext) -> list[int]:
-    """The agent's calls of this tool that gave the same result, handles aside."""
+    """Return the agent's calls of this tool that gave the same result, handles aside."""
     if planned.response is None or planned.response.error is not None:
         return []
-    wanted, calls = result_content(planned.response.value), context.calls.items()
-    alike = (
-        (n, call) for n, call in calls if call.tool == planned.step.tool and call.error is None
-    )
-    return [n for n, call in alike if result_content(call.value) == wanted]
+    tool, tools = planned.step.tool, context.tools
+    wanted = result_content(tool, planned.response.value, tools)
+    alike = ((n, c) for n, c in context.calls.items() if c.tool == tool and c.error is None)
+    return [n for n, call in alike if result_content(tool, call.value, tools) == wanted]
+
+
+def canonical_value(value: Json) -> CanonicalValue:
+    """Return a scalar in the form by which it is compared: 7, 7.0 and "7" are equal."""
+    text = str(value).strip()
+    if re.fullmatch(r"-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d+)?", text):
+        number = float(text)
+        return number if number.is_integer() else float(f"{number:.10g}")
+    return text.casefold()
+
+
+def iter_scalars(value: Json) -> Iterator[Json]:
+    """Yield every scalar in a value but null, in order and with repeats."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from iter_scalars(item)
+    elif value is not None:
+        yield value
+
+
+def _layout(tool: str, value: Json, tools: Tools) -> ResultLayout | None:
+    """Return the tool's declared layout, if it has one and this result is an object."""
+    spec = tools.get(tool) if isinstance(value, dict) else None
+    return (spec.result_layout or None) if spec else None
+
+
+def _revealed_by(call: Call, tools: Tools) -> list[Json]:
+    value = call.value
+    layout = _layout(call.tool, value, tools)
+    if layout and layout.count in value and layout.rows not in value:
+        return _previewed_values(value, layout)
+    content = result_content(call.tool, value, tools)
+    found = [*iter_scalars(content), *([len(content)] if isinstance(content, list) else [])]
+    if isinstance(value, dict):
+        return found
+    echoes = set(map(canonical_value, iter_scalars(call.args)))  # these reveal nothing
+    return [item for item in found if canonical_value(item) not in echoes]
+
+
+def _previewed_values(preview: JsonObject, layout: ResultLayout) -> list[Json]:
+    count, limit = preview[layout.count], layout.max_sampled_rows
+    has_telling_numbers = limit is None or count in range(1, limit + 1)
+    samples = [leaf for path, leaf in leaves(preview) if field_name(path) == layout.samples]
+    kept = (s for s in samples if isinstance(s, str) or (has_telling_numbers and s is not None))
+    return [*kept, count]

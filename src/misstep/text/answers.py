@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cache
 from itertools import groupby, takewhile
@@ -50,6 +50,8 @@ _FILLER_WORDS = re.compile(
     r"yes|no|sure|ok|okay|well|so|i|in|of|at|as|that|is|are|both|thanks|etc|however|now|today|"
     r"too|just|done|hi|hello|\w+ly"
 )
+_SCALES = (1, 100, 10**-3, 10**-6, 10**-9)  # as it is, in per cent, in thousands, and so on
+_MAX_COUNT = 100  # whole numbers up to this count items and number lists
 
 
 def answer_problem(expected: Json, text: str) -> str | None:
@@ -380,3 +382,28 @@ def _extra_item(text: str, items: Sequence[TokenKeys], read: _Tokenizer) -> str 
 
 def _item_style(part: str) -> tuple[bool, bool]:
     return part[0].isupper(), any(map(str.isdigit, part))
+
+
+def unsupported_numbers(answer: str, sources: Iterable[str]) -> list[str]:
+    """Return the figures in an answer that no source holds, even rounded or scaled."""
+    stated = [
+        (abs(token.key), token.text)
+        for token in tokenize(answer)
+        if isinstance(token.key, Decimal) and (abs(token.key) > _MAX_COUNT or token.key % 1)
+    ]
+    if not stated:
+        return []
+    known = {float(n) for source in sources for n in _numbers_in(source)}
+    return [text for number, text in stated if not any(_rounds_to(n, number) for n in known)]
+
+
+def _numbers_in(text: str) -> Iterator[str]:
+    """Yield the text's numbers, with both readings of 1,234, since in JSON it is two."""
+    for reading in (text, re.sub(r"(?<=\d),(?=\d{3})", "", text)):
+        yield from re.findall(r"\d+(?:\.\d+)?(?:e[-+]?\d+)?", reading)
+
+
+def _rounds_to(source: float, stated: Decimal) -> bool:
+    last_place = stated.normalize() if stated >= 10_000 else stated  # 52,000 is a rounded figure
+    slack = 0.5000001 * 10 ** int(last_place.as_tuple().exponent) + float(stated) * 1e-9
+    return any(abs(source * scale - float(stated)) <= slack for scale in _SCALES)

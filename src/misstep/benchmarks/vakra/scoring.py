@@ -13,6 +13,7 @@ from misstep.benchmarks.vakra.data import INITIAL_TOOL, VakraGold
 from misstep.core.chat import ModelRequest
 from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import Tools
+from misstep.diagnosis.realign import with_results_misstep
 from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.grading.judge import judge_request, read_verdict, send_to_judge
 
@@ -250,5 +251,6 @@ def _failure(judge: str, typed: Grade, evidence: CheckContext) -> Failure:
     """Return the failed check. Misstep's own checks know better than the judge which step to blame."""
     reason = f"the {judge} judge rejected the answer"
     kind = "wrong_answer" if judge == "correctness" else "ungrounded_answer"
-    suspects = (failure.misstep for failure in typed.checks.values() if failure and failure.misstep)
+    failed = {name: failure for name, failure in typed.checks.items() if failure}
+    suspects = (f.misstep for f in with_results_misstep(failed, evidence).values() if f.misstep)
     return Failure(reason, next(suspects, misstep_at_end(evidence, "answer", kind, reason)))

@@ -16,6 +16,7 @@ from misstep.core.validation import InputRecord, as_list, as_mapping, parse_as
 from misstep.core.values import Json, JsonObject, digest, encode
 from misstep.core.world import (
     Response,
+    ResultLayout,
     ToolSource,
     ToolSpec,
     World,
@@ -115,7 +116,7 @@ class EndpointTool:
             "required": list(endpoint.parameters),
             "additionalProperties": False,
         }
-        self.spec = ToolSpec(name, endpoint.description, schema)
+        self.spec = ToolSpec(name, endpoint.description, schema, result_layout=ResultLayout("rows"))
         self._sql, self._database, self._validator = endpoint.sql, database, SchemaValidator(schema)
 
     def call(self, args: JsonObject) -> Response:

@@ -13,7 +13,7 @@ import regex
 from misstep.core.errors import ToolError, unknown
 from misstep.core.schema import SchemaValidator
 from misstep.core.values import Json, JsonObject, encode
-from misstep.core.world import Response, ToolSpec, error_response
+from misstep.core.world import Response, ResultLayout, ToolSpec, error_response
 from misstep.models.portable_tools import LEGAL_NAME
 from misstep.worlds.sql.database import Cell, QueryFailed, Table
 from misstep.worlds.sql.operations import (
@@ -72,9 +72,15 @@ def table_tool(
     schema: JsonObject = {"type": "object", "properties": properties, "required": required}
     schema["additionalProperties"] = False
     defaults = {key: s["default"] for key, s in properties.items() if "default" in s}
-    return TableTool(
-        ToolSpec(name, about, schema), action, defaults | presets, SchemaValidator(schema)
+    layout = ResultLayout(
+        rows="rows",
+        handle="handle",
+        count="num_records",
+        samples="first_3_values",
+        max_sampled_rows={"load": 0, "filter": 3}.get(action),
     )
+    spec = ToolSpec(name, about, schema, result_layout=layout)
+    return TableTool(spec, action, defaults | presets, SchemaValidator(schema))
 
 
 def _any_of(*schemas: str | JsonObject) -> JsonObject:
