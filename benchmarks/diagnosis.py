@@ -61,7 +61,7 @@ async def recorded_failures(data: Path) -> list[tuple[str, float]]:
             document = msgspec.json.decode(gzip.decompress(path.read_bytes()))
             for trace in READER.read(document, origin):
                 began = time.process_time()
-                await Grader(suite, settings, None).assess(trace.task, trace.episode)
+                await Grader(suite, settings, None).grade(trace.task, trace.episode)
                 if trace.episode.outcome == "failed":
                     found.append((trace.episode.misstep.certainty, time.process_time() - began))
     return found

@@ -1,6 +1,9 @@
 """The default agent: the provider's own tool calling, in a plain loop."""
 
 from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta
 
 from misstep.agents.base import EpisodeHandle
 from misstep.core.chat import (
@@ -10,7 +13,7 @@ from misstep.core.chat import (
     ToolMessage,
     UserMessage,
 )
-from misstep.core.options import switch
+from misstep.core.options import Options
 from misstep.core.records import Actor, Attachment, Event, Message, Turn, turns
 from misstep.core.settings import Settings
 from misstep.core.task import Task
@@ -21,6 +24,17 @@ MAX_SHOWN_BYTES = 3_750_000
 
 # The types that every vendor takes. One of another type would fail each later request.
 _VIEWABLE_TYPES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
+
+
+class AttachOptions(Options, frozen=True):
+    """Whether the built-in agents and users show files to their models."""
+
+    attach: Annotated[
+        bool | None,
+        Meta(
+            description="Send images and PDFs to the model. Default: unless it is the embedded one."
+        ),
+    ] = None
 
 
 async def run_native(handle: EpisodeHandle, _task: Task) -> None:
@@ -70,9 +84,11 @@ def _call_messages(turn: Turn, position: int, attach: bool) -> list[ChatMessage]
 
 
 def sees_files(settings: Settings, actor: Actor = "agent") -> bool:
-    """Whether the actor's model is sent files: `-o attach`. The embedded model reads only text."""
+    """Return whether the actor's model is sent files. The embedded model reads only text."""
+    if (attach := AttachOptions.of(settings.options).attach) is not None:
+        return attach
     model = settings.model if actor == "agent" else settings.user_model or ""
-    return switch(settings, "attach", default=model.partition("/")[0] != "local")
+    return model.partition("/")[0] != "local"
 
 
 def tool_message(call: ToolCall, response: Response, attach: bool) -> ToolMessage:

@@ -5,6 +5,7 @@ reach them through the functions below, each of which calls one hook of every fe
 """
 
 from misstep.agents.base import EpisodeHandle
+from misstep.agents.native import AttachOptions
 from misstep.core.settings import Settings
 from misstep.core.summary import StoredRun, Summary
 from misstep.diagnosis.diagnose import DiagnosisOptions
@@ -31,7 +32,11 @@ FEATURES = (
 )
 
 # The groups of `-o` keys that work on every suite.
-OPTION_GROUPS = (*(feature.options for feature in FEATURES if feature.options), DiagnosisOptions)
+OPTION_GROUPS = (
+    *(feature.options for feature in FEATURES if feature.options),
+    DiagnosisOptions,
+    AttachOptions,
+)
 
 
 def check_settings(settings: Settings) -> None:

@@ -80,7 +80,7 @@ def test_rewards(domain):
         (trace,) = read(results_file(domain, [task], [run], record["solo"]), suite)
         if not isinstance(trace, InputError):
             judge = ScriptedJudge(record["nl_verdicts"])
-            await Grader(suite, JUDGED, judge).assess(trace.task, trace.episode)
+            await Grader(suite, JUDGED, judge).grade(trace.task, trace.episode)
         if record["termination_reason"] == "infrastructure_error":
             assert trace.episode.outcome == "errored"
             assert trace.episode.metrics["tau2.reward"] == record["reward_info"]["reward"]
@@ -163,7 +163,7 @@ async def check_episode(record):
         task, EpisodeKey(task.id, trial), RunContext(suite, native.run_native, settings, models)
     )
     assert not models.left, episode.error
-    await Grader(suite, settings, models).assess(task, episode, states)
+    await Grader(suite, settings, models).grade(task, episode, states)
     if raised := record.get("raises"):
         # Upstream drops these. The agent's slips fail here, and the simulator's are errors.
         by_agent = raised["phase"] == "run" and "UserMessage" not in raised["error"]
@@ -227,7 +227,7 @@ def test_recorded_episodes_regrade_as_upstream_regrades_them(tasks):
         for name in sorted({name for name, _ in wanted}):
             for trace in recorded_traces(name, tasks=tasks, judge="skip"):
                 episode = trace.episode
-                await Grader(trace.suite, Settings(), None).assess(trace.task, episode)
+                await Grader(trace.suite, Settings(), None).grade(trace.task, episode)
                 record = wanted.pop((name, episode.details["tau2"]["simulation"]["id"]))
                 assert episode.metrics["recorded.reward"] == record["recorded_reward"]
                 assert episode.metrics["tau2.reward"] == record[f"{tasks}_task"]["reward"]
@@ -259,7 +259,7 @@ def test_doing_nothing_scores_as_upstream_and_never_strictly(domain):
             task = suite.task(record["task_id"])
             cast = RunContext(suite, reference.run_idle, settings, None)
             episode, states, _ = await run_episode(task, EpisodeKey(task.id), cast)
-            await Grader(suite, settings, None).assess(task, episode, states)
+            await Grader(suite, settings, None).grade(task, episode, states)
             assert episode.metrics.get("tau2.reward") == record["do_nothing_reward"], task.id
             assert not episode.metrics.get("strict_success"), task.id
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
+from misstep.agents.native import AttachOptions
 from misstep.benchmarks.data import DataFolder
 from misstep.benchmarks.grades import add_pooled_metric
 from misstep.benchmarks.gta import GtaOptions
@@ -30,7 +31,6 @@ from misstep.benchmarks.gta.scoring import WorkflowRubric, as_tree, grade_delive
 from misstep.benchmarks.gta.world import BoundTools
 from misstep.core.chat import Models
 from misstep.core.errors import InputError
-from misstep.core.options import switch
 from misstep.core.records import Call
 from misstep.core.settings import Settings
 from misstep.core.task import Task
@@ -54,7 +54,8 @@ class GtaSuite(Suite):
         self.options = GtaOptions.of(settings.options)
         # The embedded model reads only text.
         is_blind = settings.model == "local" and not agent_traits(settings.agent).may_bring_model
-        self.attaches = switch(settings, "attach", default=not is_blind)
+        attach = AttachOptions.of(settings.options).attach
+        self.attaches = not is_blind if attach is None else attach
 
     @cached_property
     def folder(self) -> DataFolder:
