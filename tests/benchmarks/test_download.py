@@ -8,13 +8,13 @@ import pytest
 from support.mirror import mirror
 from support.tau2 import data_folder as upstream_folder
 
-from misstep.benchmarks.data import (
+from misstep.benchmarks.data import fetched_folder
+from misstep.benchmarks.download import (
     MAX_LISTING_BYTES,
     DataLayout,
     Download,
     RemoteFile,
     fetch,
-    fetched_folder,
     read_listing,
 )
 from misstep.benchmarks.tau2 import data as tau2
@@ -92,6 +92,29 @@ def test_a_token_does_not_follow_a_redirect(host, monkeypatch):
     assert host.requests[1:] == [("/pinned/two.txt", "Bearer made-up"), ("/elsewhere", None)]
 
 
+def test_a_netrc_file_does_not_replace_the_token(host, monkeypatch):
+    Path("netrc").write_text("default login someone password else")
+    monkeypatch.setenv("NETRC", "netrc")
+    monkeypatch.setenv("DEMO_TOKEN", "made-up")
+    fetch(DEMO, {}, Path("out"))
+    assert {sent for _, sent in host.requests} == {"Bearer made-up"}
+
+
+def test_a_fetched_file_is_as_readable_as_any_new_one(host):
+    fetch(DEMO, {}, Path("out"))
+    Path("new.txt").touch()
+    assert Path("out/two.txt").stat().st_mode == Path("new.txt").stat().st_mode
+
+
+def test_an_altered_file_is_kept_if_its_download_fails(host):
+    Path("out").mkdir()
+    Path("out/two.txt").write_text("edited")
+    host.put(BASE + "two.txt", 404)
+    with pytest.raises(InputError, match="HTTP 404"):
+        fetch(DEMO, {}, Path("out"))
+    assert (stored()["two.txt"], len(host.requests)) == (b"edited", 2)
+
+
 @pytest.mark.parametrize(
     ("variable", "value"),
     [("DEMO_TOKEN", "made\nup"), ("DEMO_TOKEN", "made…up"), ("MISSTEP_MIRROR", "http://[made")],
@@ -118,13 +141,13 @@ def test_a_listing_is_retried_and_bounded(host):
 def test_the_root_is_found_from_a_folder_near_it(given, root):
     for folder in ("top/data/tasks", "top/docs"):
         Path(folder).mkdir(parents=True)
-    layout = DataLayout(["data/tasks"], places=[".", "..", "top"])
+    layout = DataLayout(["data/tasks"], candidates=[".", "..", "top"])
     assert layout.find(Path(given)) == (root and Path(root))
 
 
 def test_fetch_fills_the_root_that_is_there(host):
     Path("out/inner/a").mkdir(parents=True)
-    fetch(DEMO._replace(layout=DataLayout(["a"], places=[".", "inner"])), {}, Path("out"))
+    fetch(DEMO._replace(layout=DataLayout(["a"], candidates=[".", "inner"])), {}, Path("out"))
     assert stored(Path("out/inner")) == CONTENT
 
 

@@ -7,8 +7,9 @@ import pytest
 from support import gta
 from support.mirror import mirror
 
-from misstep.benchmarks import data
-from misstep.benchmarks.data import Download, RemoteFile, fetch, fetched_folder
+from misstep.benchmarks import download
+from misstep.benchmarks.data import fetched_folder
+from misstep.benchmarks.download import Download, RemoteFile, fetch
 from misstep.benchmarks.gta.deliverables import Deliverables
 from misstep.benchmarks.tau2.domains.toolkit import calculate
 from misstep.benchmarks.vakra.data import VakraTask, VakraTurn
@@ -30,8 +31,9 @@ def host(monkeypatch):
         yield server
 
 
-def endless(handler):
-    handler.send_response(200)
+def endless(handler, status=200):
+    handler.send_response(status)
+    handler.send_header("Location", "/moved")
     handler.end_headers()
     with suppress(ConnectionError):
         while True:
@@ -43,7 +45,13 @@ def test_a_download_and_a_listing(host):
     with pytest.raises(InputError, match=r"a\.txt"):
         fetch(DOWNLOAD, {}, Path("out"))
     with pytest.raises(InputError, match="too large"):
-        data.read_listing(BASE + "a.txt", None)
+        download.read_listing(BASE + "a.txt", None)
+
+
+def test_a_redirect_with_an_endless_body(host):
+    host.put(BASE + "a.txt", lambda handler: endless(handler, 302))
+    host.put(BASE + "moved", b"first")
+    assert fetch(DOWNLOAD, {}, Path("out")).downloaded == 1
 
 
 def test_a_download_that_was_not_asked_for(host):
@@ -57,7 +65,7 @@ def test_a_silent_host(host, monkeypatch):
     def wait_for_a_hang_up(handler):
         handler.rfile.read()
 
-    monkeypatch.setattr(data, "_TIMEOUT", 0.2)
+    monkeypatch.setattr(download, "MAX_SILENT_SECONDS", 0.2)
     host.put(BASE + "a.txt", wait_for_a_hang_up)
     with pytest.raises(InputError, match="timed out"):
         fetch(DOWNLOAD, {}, Path("out"))

@@ -21,7 +21,7 @@ To add one (`toolmaze` is the smallest example):
 4. Test `scoring.py` against results that upstream recorded, and add a page to `docs/benchmarks/`.
 
 "Upstream" is the benchmark's own repository. Its tool names, formats and options stay in the
-benchmark's folder. What the five share is here: `data` and `grades`.
+benchmark's folder. What the five share is here: `download`, `data` and `grades`.
 """
 
 from typing import TYPE_CHECKING
@@ -29,7 +29,7 @@ from typing import TYPE_CHECKING
 from misstep.core.plugins import Registry
 
 if TYPE_CHECKING:
-    from misstep.benchmarks.data import Download
+    from misstep.benchmarks.download import Download
 
 # What `misstep fetch` takes.
 DOWNLOADS: Registry["Download"] = Registry(

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from misstep.benchmarks import DOWNLOADS
-from misstep.benchmarks import data as benchmarks_data
+from misstep.benchmarks.download import fetch as fetch_files
 from misstep.cli import build_app
 from misstep.cli.options import AsJson, DataFolder, OptionPairs, parse_options
 from misstep.cli.output import display, print_json, prints_to_stderr
@@ -120,7 +120,7 @@ def fetch(
         raise InputError(f"{provider} has no download; if it needs data, `run` says how to get it")
     download = DOWNLOADS.require(provider, "download")
     folder = Path(data).expanduser() if data else download.folder
-    done = benchmarks_data.fetch(download, parse_options(option), folder)
+    done = fetch_files(download, parse_options(option), folder)
     if as_json:
         print_json({"folder": str(folder), **done._asdict(), "licence": download.licence})
     else:

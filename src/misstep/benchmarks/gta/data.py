@@ -7,7 +7,8 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from misstep.benchmarks.data import DataFolder, DataLayout, supplied_folder
+from misstep.benchmarks.data import DataFolder, supplied_folder
+from misstep.benchmarks.download import DataLayout
 from misstep.core.errors import InputError
 from misstep.core.records import Attachment
 from misstep.core.settings import Settings
@@ -195,7 +196,7 @@ class GtaRelease(NamedTuple):
 
     @property
     def layout(self) -> DataLayout:
-        return DataLayout([self.tasks], places=[".", self.name])
+        return DataLayout([self.tasks], candidates=[".", self.name])
 
     def folder(self, settings: Settings) -> DataFolder:
         """Return the `--data` folder, which must hold this release."""

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 import msgspec
 
-from misstep.benchmarks.data import (
+from misstep.benchmarks.data import fetched_folder
+from misstep.benchmarks.download import (
     DataLayout,
     Download,
     RawOptions,
     RemoteFile,
     chosen_domains,
-    fetched_folder,
     pinned_files,
 )
 from misstep.benchmarks.tau2 import Tau2DownloadOptions
@@ -54,7 +54,7 @@ DOWNLOAD = Download(
     licence="τ²-bench 1.0.1, © 2025 Sierra Research, under the MIT licence (see LICENSE there).",
     base_url=f"https://raw.githubusercontent.com/sierra-research/tau2-bench/{COMMIT}/",
     files=_files_to_fetch,
-    layout=DataLayout([_DOMAIN_FOLDER], places=[".", "..", "../.."]),
+    layout=DataLayout([_DOMAIN_FOLDER], candidates=[".", "..", "../.."]),
     options=Tau2DownloadOptions,
     finish=extract_prompts,
 )
@@ -125,7 +125,7 @@ class DomainFiles:
 
     def _read(self, path: str) -> bytes:
         content = self.folder.read_bytes(path)
-        if self.verify and not FILES[path].matches(len(content), [content]):
+        if self.verify and not FILES[path].matches(self.folder.root / path):
             problem = "differs from the pinned file; -o verify=off takes it as it is"
             raise self.folder.unusable(path, problem)
         return content

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from misstep.benchmarks.data import DataFolder, DataLayout, supplied_folder
+from misstep.benchmarks.data import DataFolder, supplied_folder
+from misstep.benchmarks.download import DataLayout
 from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, type_name
 from misstep.core.world import ToolSpec

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from misstep.benchmarks.data import (
-    DataFolder,
+from misstep.benchmarks.data import DataFolder
+from misstep.benchmarks.download import (
     DataLayout,
     Download,
     RawOptions,
@@ -53,7 +53,7 @@ DOWNLOAD = Download(
     licence="MIT, © 2025 TRAJECT-Bench. Its recorded outputs are excerpts from third parties' APIs",
     base_url=f"{_REPOSITORY}/{_ROOT}/",
     files=_files_to_fetch,
-    layout=DataLayout([CATALOGUES], places=[_ROOT, "."]),
+    layout=DataLayout([CATALOGUES], candidates=[_ROOT, "."]),
     options=TrajectDownloadOptions,
 )
 

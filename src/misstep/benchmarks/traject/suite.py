@@ -8,7 +8,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from misstep.benchmarks.data import DataFolder, chosen_domains, fetched_folder
+from misstep.benchmarks.data import DataFolder, fetched_folder
+from misstep.benchmarks.download import chosen_domains
 from misstep.benchmarks.traject import TrajectOptions
 from misstep.benchmarks.traject.data import (
     CATALOGUES,

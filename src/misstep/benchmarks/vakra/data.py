@@ -10,14 +10,13 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from misstep.benchmarks.data import (
-    DataFolder,
+from misstep.benchmarks.data import DataFolder, fetched_folder
+from misstep.benchmarks.download import (
     DataLayout,
     Download,
     RawOptions,
     RemoteFile,
     chosen_domains,
-    fetched_folder,
     read_listing,
 )
 from misstep.benchmarks.vakra import Split, VakraDataOptions, VakraDownloadOptions
@@ -97,7 +96,7 @@ DOWNLOAD = Download(
     licence="by IBM Research, under CC BY-NC-SA 4.0, which forbids commercial use",
     base_url=f"{_CONTENTS}main/",
     files=_files_to_fetch,
-    layout=DataLayout(get_args(Split), places=[".", "data"]),
+    layout=DataLayout(get_args(Split), candidates=[".", "data"]),
     options=VakraDownloadOptions,
     token_env=_TOKEN,
 )
