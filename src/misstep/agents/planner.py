@@ -13,7 +13,7 @@ from misstep.core.chat import AssistantMessage, ChatMessage, ToolCall, UserMessa
 from misstep.core.errors import BrokenTask, DocumentError, EpisodeError, InputError, unknown
 from misstep.core.schema import SchemaValidator, properties, required, types
 from misstep.core.state import dotted
-from misstep.core.task import OneOf, Plan, Task
+from misstep.core.task import Expression, OneOf, Plan, Task, Template
 from misstep.core.values import (
     MISSING,
     Json,
@@ -28,7 +28,7 @@ from misstep.core.values import (
 from misstep.core.world import Response, Tools
 from misstep.files.documents import parse_yaml
 from misstep.files.json_files import MAX_DEPTH
-from misstep.plans.expressions import Expression, MeteredNames, Template, names_in
+from misstep.plans.expressions import MeteredNames, evaluate, names_in
 from misstep.plans.interpreter import PlannedCall, PlanTooLong, run_plan
 from misstep.plans.syntax import parse_plan
 from misstep.text.embedded_json import find_json
@@ -389,7 +389,7 @@ class _PlanChecker:
     def sampled(self, expression: Expression, samples: JsonObject, turn: int) -> Json:
         self.names.update({name: each[turn % len(each)] for name, each in samples.items()})
         try:
-            return expression.evaluate(self.names)
+            return evaluate(expression, self.names)
         except EpisodeError as error:
             if not _NULL_TYPE_ERROR.search(str(error)):
                 self.problems.append(str(error))

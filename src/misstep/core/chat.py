@@ -1,4 +1,4 @@
-"""A conversation with a model, in no vendor's terms: messages, requests and the `Model` protocol."""
+"""A conversation with a model, in no vendor's terms: messages, requests and the model itself."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -144,7 +144,8 @@ class ProxiedRequest(Struct, frozen=True, kw_only=True):
 class UsageMeter(Protocol):
     """Accounts for attempts at a request that gave no reply.
 
-    meter.check()  # before each attempt meter.reserve(estimate)  # after one that timed out
+    Example:
+        meter.check()  # before each attempt meter.reserve(estimate)  # after one that timed out
     """
 
     def check(self) -> None:
@@ -179,9 +180,10 @@ class ModelRequest(Struct, frozen=True):
 class Model(Protocol):
     """A language model, behind any provider.
 
-    class Echo:
-        async def complete(self, request: ModelRequest) -> AssistantMessage:
-            return AssistantMessage(text=request.turns[-1].text)
+    Example:
+        class Echo:
+            async def complete(self, request: ModelRequest) -> AssistantMessage:
+                return AssistantMessage(text=request.turns[-1].text)
     """
 
     async def complete(self, request: ModelRequest) -> AssistantMessage:
@@ -191,7 +193,8 @@ class Model(Protocol):
 class Models(Protocol):
     """The run's models, by role. Each starts when it is first asked for.
 
-    judge = await models.get("judge")
+    Example:
+        judge = await models.get("judge")
     """
 
     async def get(self, role: Role) -> Model: ...

@@ -1,4 +1,4 @@
-"""Comparing JSON values, with `compare` rules that loosen chosen paths, and pairing lists' items."""
+"""Comparing JSON values, with `compare` rules that loosen chosen paths, and pairing list items."""
 
 import math
 import re
@@ -20,10 +20,11 @@ from misstep.core.values import MISSING, Json, brief, encode, type_name
 MAX_PATTERN_SECONDS = 2.0  # of CPU, for one search
 MAX_PATTERN_WIDTH = 100_000  # characters in the shortest match; compiling writes its repeats out
 
-Adjacency = Sequence[Sequence[int]]
-Pairs = dict[int, int]
-
 MAX_ORDER_STEPS = 200_000
+
+# For pairing two lists: for each left item, the right items that suit it, in ascending order.
+Adjacency = Sequence[Sequence[int]]
+Pairs = dict[int, int]  # from left index to right index
 
 
 class CompareRule(Struct, frozen=True):
@@ -49,44 +50,6 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
     def as_mismatch(self) -> str:
         return f"{dotted(self.path)}: expected {brief(self.before)}, found {brief(self.after)}"
-
-
-def parse_compare_rules(data: Json, at: Location) -> CompareRules:
-    """Parse a `compare` mapping."""
-    if data is None:
-        return ()
-    entries = as_mapping(data, "compare", at).items()
-    return tuple(_parse_rule(tuple(path.split(".")), how, (*at, path)) for path, how in entries)
-
-
-def _parse_rule(path: tuple[str, ...], how: Json, at: Location) -> CompareRule:
-    match how:
-        case "any" | "unordered" | "text":
-            return CompareRule(path, how)
-        case {"near": margin} if len(how) == 1:
-            if type_name(margin) != "number" or margin < 0:
-                raise DocumentError(at, "near takes a margin of 0 or more, as in {near: 0.01}")
-            return CompareRule(path, "near", margin)
-        case {"regex": str(pattern)} if len(how) == 1:
-            if problem := _pattern_problem(pattern):
-                raise DocumentError(at, f"the pattern {pattern!r} {problem}")
-            return CompareRule(path, "regex", pattern)
-    name = how if isinstance(how, str) else brief(how)
-    choices = ["any", "unordered", "text", "{near: x}", "{regex: r}"]
-    raise DocumentError(at, unknown("comparison", name, choices))
-
-
-def rules_under(rules: CompareRules, key: str | int) -> CompareRules:
-    """Return the rules that apply inside one key."""
-    name = str(key)
-    span = name.count(".") + 1
-    found = []
-    for rule in rules:
-        if rule.path[:1] == ("*",):
-            found.append(CompareRule(rule.path[1:], rule.how, rule.setting))
-        elif rule.path and ".".join(rule.path[:span]) == name:
-            found.append(CompareRule(rule.path[span:], rule.how, rule.setting))
-    return tuple(found)
 
 
 def json_equal(expected: Json, actual: Json, rules: CompareRules = ()) -> bool:
@@ -133,11 +96,19 @@ def state_differences(
     return (found for found in differences(expected, actual, rules, at) if not _is_rounding(found))
 
 
-def _is_rounding(change: Change) -> bool:
-    pair = change.before, change.after
-    if {type(side) for side in pair} not in ({float}, {float, int}):
+def same_items(expected: Sequence[Json], actual: Sequence[Json], rules: CompareRules = ()) -> bool:
+    """Return whether two lists hold the same items, as often, in any order."""
+    if len(expected) != len(actual):
         return False
-    return max(map(abs, pair)) < 2**40 and math.isclose(*pair, rel_tol=1e-14, abs_tol=1e-12)
+    fits = [
+        [
+            place
+            for place, right in enumerate(actual)
+            if json_equal(left, right, rules_under(rules, index))
+        ]
+        for index, left in enumerate(expected)
+    ]
+    return len(maximum_matching(fits)) == len(expected)
 
 
 def keys_to_compare(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> Iterable[Any]:
@@ -145,6 +116,59 @@ def keys_to_compare(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> Iterab
     if isinstance(left, FrozenTable) and isinstance(right, FrozenTable) and left.base is right.base:
         return left.edited_apart(right)
     return [*left, *(key for key in right if key not in left)]
+
+
+def normalize_text(text: str) -> str:
+    """Return the text with case, character width and spacing normalised."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _is_rounding(change: Change) -> bool:
+    pair = change.before, change.after
+    if {type(side) for side in pair} not in ({float}, {float, int}):
+        return False
+    return max(map(abs, pair)) < 2**40 and math.isclose(*pair, rel_tol=1e-14, abs_tol=1e-12)
+
+
+# Rules
+
+
+def parse_compare_rules(data: Json, at: Location) -> CompareRules:
+    """Parse a `compare` mapping."""
+    if data is None:
+        return ()
+    entries = as_mapping(data, "compare", at).items()
+    return tuple(_parse_rule(tuple(path.split(".")), how, (*at, path)) for path, how in entries)
+
+
+def rules_under(rules: CompareRules, key: str | int) -> CompareRules:
+    """Return the rules that apply inside one key."""
+    name = str(key)
+    span = name.count(".") + 1
+    found = []
+    for rule in rules:
+        if rule.path[:1] == ("*",):
+            found.append(CompareRule(rule.path[1:], rule.how, rule.setting))
+        elif rule.path and ".".join(rule.path[:span]) == name:
+            found.append(CompareRule(rule.path[span:], rule.how, rule.setting))
+    return tuple(found)
+
+
+def _parse_rule(path: tuple[str, ...], how: Json, at: Location) -> CompareRule:
+    match how:
+        case "any" | "unordered" | "text":
+            return CompareRule(path, how)
+        case {"near": margin} if len(how) == 1:
+            if type_name(margin) != "number" or margin < 0:
+                raise DocumentError(at, "near takes a margin of 0 or more, as in {near: 0.01}")
+            return CompareRule(path, "near", margin)
+        case {"regex": str(pattern)} if len(how) == 1:
+            if problem := _pattern_problem(pattern):
+                raise DocumentError(at, f"the pattern {pattern!r} {problem}")
+            return CompareRule(path, "regex", pattern)
+    name = how if isinstance(how, str) else brief(how)
+    choices = ["any", "unordered", "text", "{near: x}", "{regex: r}"]
+    raise DocumentError(at, unknown("comparison", name, choices))
 
 
 def _equal_under_rule(
@@ -165,26 +189,6 @@ def _equal_under_rule(
     if rule.how == "unordered" and kinds == {"array"}:
         return same_items(expected, actual, rules)
     return None
-
-
-def same_items(expected: Sequence[Json], actual: Sequence[Json], rules: CompareRules = ()) -> bool:
-    """Return whether two lists hold the same items, as often, in any order."""
-    if len(expected) != len(actual):
-        return False
-    fits = [
-        [
-            place
-            for place, right in enumerate(actual)
-            if json_equal(left, right, rules_under(rules, index))
-        ]
-        for index, left in enumerate(expected)
-    ]
-    return len(maximum_matching(fits)) == len(expected)
-
-
-def normalize_text(text: str) -> str:
-    """Return the text with case, character width and spacing normalised."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _pattern_problem(pattern: str) -> str | None:
@@ -213,8 +217,11 @@ def _pattern_matches(pattern: str, text: str) -> bool:
         ) from None
 
 
+# Pairing the items of two lists
+
+
 def maximum_matching(fits: Adjacency, start: Pairs | None = None) -> Pairs:
-    """As many pairs as possible. Items that are paired in `start` stay paired."""
+    """Return as many pairs as possible. Items that are paired in `start` stay paired."""
     pairs = dict(start or {})
     owners = {right: left for left, right in pairs.items()}
     for left in range(len(fits)):
@@ -224,6 +231,7 @@ def maximum_matching(fits: Adjacency, start: Pairs | None = None) -> Pairs:
 
 
 def _augment(root: int, fits: Adjacency, pairs: Pairs, owners: Pairs) -> None:
+    """Pair one more left item, along an augmenting path, if there is one."""
     reached_from: Pairs = {}
     queue, scanned = deque([root]), set[int]()  # items that are alike may share one list
     while queue:
@@ -246,7 +254,7 @@ def _augment(root: int, fits: Adjacency, pairs: Pairs, owners: Pairs) -> None:
 
 
 def longest_common_subsequence(fits: Adjacency) -> Pairs:
-    """The most pairs that keep both lists' order (a longest common subsequence)."""
+    """Return the most pairs that keep both lists' order."""
     # chains[k] is the chain of k + 1 pairs that ends earliest, as (right, left, previous link).
     chains: list[tuple[int, int, object]] = []
     every = sorted(set().union(*{id(rights): rights for rights in fits}.values()))
@@ -300,7 +308,7 @@ def ordered_matching(fits: Adjacency, after: Sequence[Collection[int]]) -> Pairs
 
 
 def _prune_by_order(fits: Adjacency, after: Sequence[Collection[int]]) -> Adjacency:
-    """The fits that leave room for the items which must come before, and for those after."""
+    """Return the candidates that leave room for the items that must come before and after."""
     kept = [list(rights) for rights in fits]
     for left, earlier in enumerate(after):
         floor = max((kept[item][0] for item in earlier if kept[item]), default=-1)

@@ -13,7 +13,7 @@ class InputError(Exception):
 
 
 class DocumentError(InputError):
-    """A problem at one place in a user's file. Whoever read the file turns `location` into a line."""
+    """A problem at one place in a user's file. Its reader turns `location` into a line."""
 
     def __init__(self, location: Location, problem: str) -> None:
         super().__init__(problem)
@@ -74,7 +74,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    """Return one line for an exception from a user's code: what it was, and where in their files."""
+    """Return one line for an exception from a user's code, with its place in their files."""
     ours = str(Path(__file__).parent.parent)
     frames = [
         frame

@@ -51,9 +51,9 @@ def _parts(value: Json) -> set[str]:
     return {part for part in _PART.findall(str(value).lower()) if not _HEX.fullmatch(part)}
 
 
-def stable_parts(value: Json, again: Iterable[Json]) -> frozenset[str]:
+def stable_parts(value: Json, reruns: Iterable[Json]) -> frozenset[str]:
     """Return what a generated text has in every run, such as `alice` in `alice-9f3c1b2a`."""
-    parts = _parts(value).intersection(*map(_parts, again)) if isinstance(value, str) else set()
+    parts = _parts(value).intersection(*map(_parts, reruns)) if isinstance(value, str) else set()
     if may_be_time(value):
         parts = {part for part in parts if part.isalpha()} - _CLOCK_WORDS
     return frozenset(parts)
@@ -72,7 +72,12 @@ class GeneratedValueMap:
         self._learns_values = self._guesses = True
 
     def state(
-        self, wanted: Json, found: Json, again: Sequence[Json], now: Json, rules: CompareRules = ()
+        self,
+        expected: Json,
+        actual: Json,
+        reruns: Sequence[Json],
+        replayed: Json,
+        rules: CompareRules = (),
     ) -> Json:
         """Return the state `expected`, with what differs in any of `reruns` taken from `actual`.
 
@@ -80,18 +85,18 @@ class GeneratedValueMap:
         MISSING. It shows which times differ only because the agent ran earlier.
         """
         self._learns_values = self._guesses = False
-        self.value(wanted, found, again, now, rules)  # ids from rows that leave no doubt
+        self.value(expected, actual, reruns, replayed, rules)  # ids from rows that leave no doubt
         self._learns_values = True
-        self.value(wanted, found, again, now, rules)  # ids from their links to other rows
+        self.value(expected, actual, reruns, replayed, rules)  # ids from their links to other rows
         self._guesses = True
-        return self.value(wanted, found, again, now, rules)
+        return self.value(expected, actual, reruns, replayed, rules)
 
     def learn_ids(self, old: Json, new: Json) -> None:
         """Map the ids that two results of one call have in the same places. An amount is no id."""
-        now = dict(leaves(new))
+        new_leaves = dict(leaves(new))
         for path, value in leaves(old):
             is_named = field_name(path).lower().endswith(("id", "ids", "key", "number", "code"))
-            ours, theirs = (_WORD.findall(str(each)) for each in (value, now.get(path, "")))
+            ours, theirs = (_WORD.findall(str(each)) for each in (value, new_leaves.get(path, "")))
             for word, other in zip(ours, theirs, strict=False):
                 is_amount = word.isdecimal() and path and not is_named
                 if word != other and len(ours) == len(theirs) and _is_id(word) and not is_amount:
@@ -114,101 +119,108 @@ class GeneratedValueMap:
         return _WORD.sub(lambda word: str(self._ids.get(word[0], word[0])), value)
 
     def value(
-        self, wanted: Json, found: Json, again: Sequence[Json], now: Json, rules: CompareRules = ()
+        self,
+        expected: Json,
+        actual: Json,
+        reruns: Sequence[Json],
+        replayed: Json,
+        rules: CompareRules = (),
     ) -> Json:
-        """Translate one value: a single pass of `state`, which is enough where there are no rows."""
-        if wanted is found or found is MISSING:
-            return wanted
-        if isinstance(wanted, dict | FrozenTable) and isinstance(found, dict | FrozenTable):
-            tables = [twin for twin in again if isinstance(twin, dict | FrozenTable)]
+        """Translate one value: a single pass of `state`, enough where there are no rows."""
+        if expected is actual or actual is MISSING:
+            return expected
+        if isinstance(expected, dict | FrozenTable) and isinstance(actual, dict | FrozenTable):
+            tables = [rerun for rerun in reruns if isinstance(rerun, dict | FrozenTable)]
             return self._table(
-                wanted, found, tables, now if isinstance(now, Mapping) else {}, rules
+                expected, actual, tables, replayed if isinstance(replayed, Mapping) else {}, rules
             )
-        if isinstance(wanted, list) and isinstance(found, list):
-            lists = [twin for twin in again if isinstance(twin, list)]
-            return self._list(wanted, found, lists, now if isinstance(now, list) else [], rules)
-        twins = [twin for twin in again if twin is not MISSING]
-        if isinstance(wanted, str) and isinstance(found, str):
-            taken = self._text(wanted, found, twins, now)
-        elif is_number(wanted) and is_number(found):
-            taken = self._scalar(wanted, found, twins, now)
-        elif isinstance(wanted, bool) and isinstance(found, bool):
-            return found if found in twins else wanted
+        if isinstance(expected, list) and isinstance(actual, list):
+            lists = [rerun for rerun in reruns if isinstance(rerun, list)]
+            return self._list(
+                expected, actual, lists, replayed if isinstance(replayed, list) else [], rules
+            )
+        versions = [rerun for rerun in reruns if rerun is not MISSING]
+        if isinstance(expected, str) and isinstance(actual, str):
+            taken = self._text(expected, actual, versions, replayed)
+        elif is_number(expected) and is_number(actual):
+            taken = self._scalar(expected, actual, versions, replayed)
+        elif isinstance(expected, bool) and isinstance(actual, bool):
+            return actual if actual in versions else expected
         else:
-            return wanted
-        if taken != wanted and (may_be_time(wanted) or len(str(wanted)) >= 4):
-            self._others.setdefault(wanted, taken)
+            return expected
+        if taken != expected and (may_be_time(expected) or len(str(expected)) >= 4):
+            self._others.setdefault(expected, taken)
         return taken
 
-    def _scalar(self, wanted: Json, found: Json, again: Sequence[Json], now: Json) -> Json:
-        if all(twin == wanted for twin in again):
-            return found if now == wanted and may_be_time(wanted) else wanted
-        if _is_outside_time_range(wanted, again, now):
-            return wanted
-        return self._id(wanted, found, self._learns_values) if _is_id(wanted) else found
+    def _scalar(self, expected: Json, actual: Json, reruns: Sequence[Json], replayed: Json) -> Json:
+        if all(rerun == expected for rerun in reruns):
+            return actual if replayed == expected and may_be_time(expected) else expected
+        if _is_outside_time_range(expected, reruns, replayed):
+            return expected
+        return self._id(expected, actual, self._learns_values) if _is_id(expected) else actual
 
-    def _text(self, wanted: str, found: str, again: Sequence[Json], now: Json) -> Json:
+    def _text(self, expected: str, actual: str, reruns: Sequence[Json], replayed: Json) -> Json:
         """Translate a text word by word, so that a wrong amount beside a timestamp still shows."""
-        if all(twin == wanted for twin in again):
-            return self._scalar(wanted, found, again, now)
-        if not stable_parts(wanted, again) <= _parts(found):
-            return wanted
-        if wanted in self._ids:
-            return self._scalar(wanted, found, again, now)
-        words, theirs = _WORD.split(wanted), _WORD.split(found)
-        twins = [_WORD.split(str(twin)) for twin in again]
-        is_steady = {len(twin) for twin in twins} == {len(words)}
-        if not is_steady or len(words) != len(theirs):
-            is_one_word = not re.search(r"\s", wanted)
-            return found if is_one_word or not is_steady else wanted
-        later = _WORD.split(now) if isinstance(now, str) and may_be_time(wanted) else []
+        if all(rerun == expected for rerun in reruns):
+            return self._scalar(expected, actual, reruns, replayed)
+        if not stable_parts(expected, reruns) <= _parts(actual):
+            return expected
+        if expected in self._ids:
+            return self._scalar(expected, actual, reruns, replayed)
+        words, theirs = _WORD.split(expected), _WORD.split(actual)
+        versions = [_WORD.split(str(rerun)) for rerun in reruns]
+        is_stable = {len(rerun) for rerun in versions} == {len(words)}
+        if not is_stable or len(words) != len(theirs):
+            is_one_word = not re.search(r"\s", expected)
+            return actual if is_one_word or not is_stable else expected
+        later = _WORD.split(replayed) if isinstance(replayed, str) and may_be_time(expected) else []
         for place, word in enumerate(words):
-            others = [twin[place] for twin in twins]
+            others = [rerun[place] for rerun in versions]
             if any(other != word for other in others):
                 words[place] = str(self._scalar(word, theirs[place], others, MISSING))
             elif len(later) == len(words) and later[place] == word:
                 words[place] = theirs[place]
         return "".join(words)
 
-    def _id(self, wanted: Json, found: Json, learns: bool) -> Json:
-        if learns and str(wanted) not in self._ids and str(found) not in self._taken:
-            self._ids[str(wanted)] = found
-            self._taken.add(str(found))
-        return _typed_like(wanted, self._ids.get(str(wanted), wanted))
+    def _id(self, expected: Json, actual: Json, learns: bool) -> Json:
+        if learns and str(expected) not in self._ids and str(actual) not in self._taken:
+            self._ids[str(expected)] = actual
+            self._taken.add(str(actual))
+        return _typed_like(expected, self._ids.get(str(expected), expected))
 
     def _table(
         self,
-        wanted: Mapping[Any, Any],
-        found: Mapping[Any, Any],
-        again: list[Any],
-        now: Mapping[Any, Any],
+        expected: Mapping[Any, Any],
+        actual: Mapping[Any, Any],
+        reruns: list[Any],
+        replayed: Mapping[Any, Any],
         rules: CompareRules,
     ) -> Json:
-        twins = [(twin, _pair_rows(*_unshared_rows(wanted, twin))[0]) for twin in again]
-        later = _pair_rows(*_unshared_rows(wanted, now))[0] if now else {}
-        ours, theirs = _unshared_rows(wanted, found)
+        versions = [(rerun, _pair_rows(*_unshared_rows(expected, rerun))[0]) for rerun in reruns]
+        later = _pair_rows(*_unshared_rows(expected, replayed))[0] if replayed else {}
+        ours, theirs = _unshared_rows(expected, actual)
         movable = {
             key: row
             for key, row in ours.items()
-            if any(key in pairs for _, pairs in twins) or (key in now and may_be_time(key))
+            if any(key in pairs for _, pairs in versions) or (key in replayed and may_be_time(key))
         }
         alike: dict[frozenset[str], Pairs] = defaultdict(dict)
         for key, row in movable.items():
-            alike[stable_parts(key, (pairs.get(key, key) for _, pairs in twins))][key] = row
+            alike[stable_parts(key, (pairs.get(key, key) for _, pairs in versions))][key] = row
         parts = {key: _parts(key) for key in theirs} if movable else {}
         renamed: Pairs = {}
-        for steady in sorted(alike, key=len, reverse=True):
-            fitting = {key: row for key, row in theirs.items() if steady <= parts[key]}
-            renamed |= self._renamed(alike[steady], fitting)
+        for stable in sorted(alike, key=len, reverse=True):
+            fitting = {key: row for key, row in theirs.items() if stable <= parts[key]}
+            renamed |= self._renamed(alike[stable], fitting)
         edits = {}
-        for key in keys_to_compare(wanted, found):
-            if key in wanted:
+        for key in keys_to_compare(expected, actual):
+            if key in expected:
                 new = renamed.get(key, key)
-                rows = [twin.get(pairs.get(key, key), MISSING) for twin, pairs in twins]
-                sides = found.get(new, MISSING), rows, now.get(later.get(key, key), MISSING)
-                edits[new] = self.value(wanted[key], *sides, rules and rules_under(rules, key))
-        if isinstance(wanted, FrozenTable):
-            return wanted.edited({**dict.fromkeys(renamed, MISSING), **edits})
+                rows = [rerun.get(pairs.get(key, key), MISSING) for rerun, pairs in versions]
+                sides = actual.get(new, MISSING), rows, replayed.get(later.get(key, key), MISSING)
+                edits[new] = self.value(expected[key], *sides, rules and rules_under(rules, key))
+        if isinstance(expected, FrozenTable):
+            return expected.edited({**dict.fromkeys(renamed, MISSING), **edits})
         return edits
 
     def _renamed(self, ours: Pairs, theirs: Pairs) -> Pairs:
@@ -229,28 +241,28 @@ class GeneratedValueMap:
 
     def _list(
         self,
-        wanted: list[Json],
-        found: list[Json],
-        again: list[Any],
-        now: list[Json],
+        expected: list[Json],
+        actual: list[Json],
+        reruns: list[Any],
+        replayed: list[Json],
         rules: CompareRules,
     ) -> Json:
-        lists = [dict(enumerate(items)) for items in (wanted, found, now, *again)]
+        lists = [dict(enumerate(items)) for items in (expected, actual, replayed, *reruns)]
         ours, theirs, *others = lists
         is_unordered = any(rule.how == "unordered" and not rule.path for rule in rules)
-        is_sorted = _is_sorted_by_id(wanted, found, again)
+        is_sorted = _is_sorted_by_id(expected, actual, reruns)
         places = {place: place for place in ours}
         if is_unordered or is_sorted:
             places = self._paired(ours, theirs)
             others = [{n: rows[m] for n, m in _pair_rows(ours, rows)[0].items()} for rows in others]
         items = {}
         for place, item in ours.items():
-            later, *twins = (rows.get(place, MISSING) for rows in others)
+            later, *versions = (rows.get(place, MISSING) for rows in others)
             other = theirs.get(places.get(place, -1), MISSING)
             items[place] = self.value(
-                item, other, twins, later, rules and rules_under(rules, place)
+                item, other, versions, later, rules and rules_under(rules, place)
             )
-        order = sorted(items, key=lambda n: places.get(n, len(found))) if is_sorted else items
+        order = sorted(items, key=lambda n: places.get(n, len(actual))) if is_sorted else items
         return [items[place] for place in order]
 
 
@@ -261,18 +273,18 @@ def _typed_like(model: Json, value: Json) -> Json:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-def _is_outside_time_range(wanted: Json, again: Sequence[Json], now: Json) -> bool:
+def _is_outside_time_range(expected: Json, reruns: Sequence[Json], replayed: Json) -> bool:
     """Return whether the replay's count of seconds is not between those of the reference's runs."""
-    if not (all(map(is_number, (wanted, now, *again))) and may_be_time(wanted)):
+    if not (all(map(is_number, (expected, replayed, *reruns))) and may_be_time(expected)):
         return False
-    is_clock = all(0 <= twin - wanted < wanted * 1e-6 for twin in again)
-    return is_clock and not wanted <= now <= max(again)
+    is_clock = all(0 <= rerun - expected < expected * 1e-6 for rerun in reruns)
+    return is_clock and not expected <= replayed <= max(reruns)
 
 
-def _is_sorted_by_id(wanted: list[Json], found: list[Json], again: list[Any]) -> bool:
+def _is_sorted_by_id(expected: list[Json], actual: list[Json], reruns: list[Any]) -> bool:
     """Return whether rows are in the order of a generated first field, as a database lists them."""
     ids: list[list[Json]] = []
-    for rows in (wanted, found, *again):
+    for rows in (expected, actual, *reruns):
         firsts = [next(iter(row.values()), None) if isinstance(row, dict) else row for row in rows]
         if len(firsts) < 2 or not all(map(_is_id, firsts)) or len(set(map(type, firsts))) > 1:
             return False

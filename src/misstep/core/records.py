@@ -41,61 +41,6 @@ _NEVER_NEGATIVE = frozenset({"cost", "tokens", "input_tokens", "output_tokens", 
 T = TypeVar("T")
 
 
-def parse_result(text: str, plain: bool) -> Json:
-    """Return a tool result's value: its JSON, unless the tool returned plain text."""
-    if plain:
-        return text
-    try:
-        return decode(text)
-    except ValueError:
-        if STRUCTURED in text:
-            with suppress(ValueError):
-                return decode(text.rpartition(STRUCTURED)[2])
-        return _with_nan_as_null(text) if "NaN" in text and text[0] in "[{" else text
-
-
-def _with_nan_as_null(text: str) -> Json:
-    """Parse JSON from Python's own encoder, which writes NaN though JSON lacks it."""
-    try:
-        return decode(json.dumps(json.loads(text, parse_constant=lambda _: None)))
-    except (ValueError, RecursionError):
-        return text
-
-
-def valid_numbers(figures: dict[str, Any]) -> dict[str, float]:
-    """Return the metrics or weights without impossible values, such as a negative cost."""
-    return {
-        name: value
-        for name, value in figures.items()
-        if isinstance(value, int | float)
-        and (0 if name in _NEVER_NEGATIVE else -MAX_METRIC_VALUE) <= value <= MAX_METRIC_VALUE
-    }
-
-
-def decode_stored(text: str | bytes, decoder: msgspec.json.Decoder[T]) -> T:
-    """Decode stored records, dropping any number that was not finite and so was stored as null."""
-    try:
-        return decoder.decode(text)
-    except msgspec.ValidationError:
-        return decoder.decode(encode(_without_invalid_numbers(msgspec.json.decode(text))))
-
-
-def _without_invalid_numbers(record: Json) -> Json:
-    match record:
-        case {"metrics": dict(metrics), "weights": dict(weights)}:
-            record["metrics"], record["weights"] = map(valid_numbers, (metrics, weights))
-            for event in record.get("events", ()):
-                if usage := event.get("usage"):
-                    event["usage"] = valid_numbers(usage)
-            for attempt in record.get("attempts", ()):
-                _without_invalid_numbers(attempt)
-        case [dict(metrics), dict(weights), *rest]:  # an episode's scores
-            return [valid_numbers(metrics), valid_numbers(weights), *rest]
-        case {"spent": None}:  # a run's header
-            del record["spent"]
-    return record
-
-
 class Usage(Struct, frozen=True, omit_defaults=True):
     """What one model turn took. `cost` is in USD.
 
@@ -387,3 +332,58 @@ def _same_turn(last: Event, event: Event) -> bool:
     # Only the agent's turns are numbered, and not those of a history that a task begins with.
     is_numbered = event.actor == "agent" and event.turn != 0
     return is_numbered or (event.usage is None and event.source == last.source)
+
+
+def parse_result(text: str, plain: bool) -> Json:
+    """Return a tool result's value: its JSON, unless the tool returned plain text."""
+    if plain:
+        return text
+    try:
+        return decode(text)
+    except ValueError:
+        if STRUCTURED in text:
+            with suppress(ValueError):
+                return decode(text.rpartition(STRUCTURED)[2])
+        return _with_nan_as_null(text) if "NaN" in text and text[0] in "[{" else text
+
+
+def _with_nan_as_null(text: str) -> Json:
+    """Parse JSON from Python's own encoder, which writes NaN though JSON lacks it."""
+    try:
+        return decode(json.dumps(json.loads(text, parse_constant=lambda _: None)))
+    except (ValueError, RecursionError):
+        return text
+
+
+def valid_numbers(numbers: dict[str, Any]) -> dict[str, float]:
+    """Return the metrics or weights without impossible values, such as a negative cost."""
+    return {
+        name: value
+        for name, value in numbers.items()
+        if isinstance(value, int | float)
+        and (0 if name in _NEVER_NEGATIVE else -MAX_METRIC_VALUE) <= value <= MAX_METRIC_VALUE
+    }
+
+
+def decode_stored(text: str | bytes, decoder: msgspec.json.Decoder[T]) -> T:
+    """Decode stored records, dropping any number that was not finite and so was stored as null."""
+    try:
+        return decoder.decode(text)
+    except msgspec.ValidationError:
+        return decoder.decode(encode(_without_invalid_numbers(msgspec.json.decode(text))))
+
+
+def _without_invalid_numbers(record: Json) -> Json:
+    match record:
+        case {"metrics": dict(metrics), "weights": dict(weights)}:
+            record["metrics"], record["weights"] = map(valid_numbers, (metrics, weights))
+            for event in record.get("events", ()):
+                if usage := event.get("usage"):
+                    event["usage"] = valid_numbers(usage)
+            for attempt in record.get("attempts", ()):
+                _without_invalid_numbers(attempt)
+        case [dict(metrics), dict(weights), *rest]:  # an episode's scores
+            return [valid_numbers(metrics), valid_numbers(weights), *rest]
+        case {"spent": None}:  # a run's header
+            del record["spent"]
+    return record

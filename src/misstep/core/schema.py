@@ -57,6 +57,9 @@ _BOOLEANS = {
 }
 
 
+# Reading a schema
+
+
 def properties(schema: Json) -> dict[str, JsonObject]:
     """Return the schema of each declared property."""
     found = schema.get("properties") if isinstance(schema, dict) else None
@@ -132,7 +135,7 @@ def _look_up(reference: str, registry: "referencing.Registry[Json]") -> list[Jso
 
 
 def placeholder_value(schema: Json, name: str = "text", depth: int = 0) -> Json:
-    """Return a value of the schema's shape, with text such as `<order_id>` where it gives no hint."""
+    """Return a value of the schema's shape, with text such as `<order_id>` for lack of a hint."""
     schema = schema if isinstance(schema, dict) and depth <= _MAX_PLACEHOLDER_DEPTH else {}
     for key in ("examples", "enum"):
         if isinstance(listed := schema.get(key), list) and listed:
@@ -207,8 +210,11 @@ def _schemas_under(schema: JsonObject, keyword: str) -> Iterable[Json]:
     return held.values() if isinstance(held := schema.get(keyword), dict) else ()
 
 
+# Validating arguments
+
+
 class SchemaValidator:
-    """Validates arguments against one schema. A schema that is itself invalid accepts everything."""
+    """Validates arguments against one schema. An invalid schema accepts everything."""
 
     def __init__(self, schema: JsonObject) -> None:
         self.schema = schema
@@ -294,6 +300,9 @@ def _child_checks(schema: JsonObject, value: Json) -> Iterator[tuple[Json, Json]
                 yield names, key
 
 
+# Normalising arguments
+
+
 def normalize_arguments(
     tool: str, args: JsonObject, tools: Tools, *, convert: bool = True
 ) -> JsonObject:
@@ -303,16 +312,18 @@ def normalize_arguments(
     """
     if (spec := tools.get(tool)) is None:
         return args
-    taken: JsonObject = ValueNormalizer(spec.parameters, convert=convert).of(args, spec.parameters)
-    return taken
+    normalized: JsonObject = ValueNormalizer(spec.parameters, convert=convert).of(
+        args, spec.parameters
+    )
+    return normalized
 
 
 def with_defaults(tool: str, args: JsonObject, tools: Tools) -> JsonObject:
     """Return the arguments as they were written, with every omitted default filled in."""
     if (spec := tools.get(tool)) is None:
         return args
-    reading = ValueNormalizer(spec.parameters, convert=False, respell=False)
-    filled: JsonObject = reading.of(args, spec.parameters)
+    candidate = ValueNormalizer(spec.parameters, convert=False, canonical=False)
+    filled: JsonObject = candidate.of(args, spec.parameters)
     return filled
 
 
@@ -326,11 +337,11 @@ class ValueNormalizer:
     """Normalises values by parts of one schema. What it cannot parse stays as it is."""
 
     def __init__(
-        self, root: JsonObject, *, convert: bool = True, respell: bool = True, lax: bool = False
+        self, root: JsonObject, *, convert: bool = True, canonical: bool = True, lax: bool = False
     ) -> None:
         """`lax` also takes a boolean for 0 or 1, and the other way round."""
-        self.root, self.convert, self.respell, self.lax = root, convert, respell, lax
-        self.unread: list[tuple[Json, str]] = []  # values that are not in their schema's format
+        self.root, self.convert, self.canonical, self.lax = root, convert, canonical, lax
+        self.malformed: list[tuple[Json, str]] = []  # values that are not in their schema's format
 
     def of(self, value: Json, schema: Json) -> Json:
         """Return the value normalised by `schema`, which is a part of the root schema."""
@@ -345,13 +356,13 @@ class ValueNormalizer:
             leading = form.get("prefixItems")
             items = dict(enumerate(leading)) if isinstance(leading, list) else {}
             read = [self.of(item, items.get(n, form.get("items"))) for n, item in enumerate(value)]
-            return sorted(read, key=str) if self.respell and form.get("uniqueItems") else read
+            return sorted(read, key=str) if self.canonical and form.get("uniqueItems") else read
         if isinstance(value, dict):
             known, other = properties(form), form.get("additionalProperties")
             defaults = {name: part["default"] for name, part in known.items() if "default" in part}
             whole = value | {name: item for name, item in defaults.items() if name not in value}
             return {name: self.of(item, known.get(name, other)) for name, item in whole.items()}
-        return self._respelt(value, form) if self.respell and isinstance(value, str) else value
+        return self._canonical(value, form) if self.canonical and isinstance(value, str) else value
 
     def _forms(self, schema: Json) -> Iterator[JsonObject]:
         """Yield the alternatives that a schema allows, with references followed."""
@@ -373,9 +384,9 @@ class ValueNormalizer:
 
     def _converted(self, value: Json, forms: list[JsonObject]) -> Json:
         for form in forms:
-            for reading in self._conversions(value, form):
-                if _has_allowed_type(reading, form):
-                    return reading
+            for candidate in self._conversions(value, form):
+                if _has_allowed_type(candidate, form):
+                    return candidate
         return value
 
     def _conversions(self, value: Json, form: JsonObject) -> Iterator[Json]:
@@ -394,12 +405,12 @@ class ValueNormalizer:
             yield str(value)
             yield from [bool(value)] if self.lax and value in (0, 1) else []
 
-    def _respelt(self, text: str, form: JsonObject) -> str:
+    def _canonical(self, text: str, form: JsonObject) -> str:
         if spell := _CANONICAL_FORMS.get(name := str(form.get("format"))):
             try:
                 return spell(text)
             except (ValueError, ArithmeticError):
-                self.unread.append((text, name))
+                self.malformed.append((text, name))
         return text
 
 

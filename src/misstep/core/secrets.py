@@ -1,7 +1,8 @@
-"""The secrets that this process knows, and their masking in whatever it stores or prints.
+"""The secrets that this process knows, and keeping them out of whatever it stores or prints.
 
-Whoever reads a credential calls `add`; whoever writes a record calls `mask` or `masked`. A
-variable's value becomes `[NAME]`, and any other secret `[not stored]`.
+Whoever reads a credential calls `add`, or `read_headers` for `--header`. Whoever writes a record
+calls `mask` or `masked`, and whoever prints outside text calls `printable`. A variable's value
+becomes `[NAME]`, and any other secret `[not stored]`.
 """
 
 import base64
@@ -35,6 +36,11 @@ T = TypeVar("T")
 MIN_CREDENTIAL = 6  # characters; masking anything shorter would mangle ordinary text
 MIN_VARIABLE = 8  # the same, for a variable that is not known to hold a credential
 
+MAX_KEPT_PREFIX = 5  # characters; so short a start of a cut text gives nothing away
+_MIN_BASE64 = 8
+
+GUTTER = "│ "
+
 _PLAIN_ADDRESS = re.compile(r"\w+://[\w.:\[\]-]+(/[\w.-]{0,7})*")
 # The fields that identify a record or take one of a few fixed words. Masked, it would not open.
 _FIXED_FIELDS = frozenset(
@@ -42,16 +48,11 @@ _FIXED_FIELDS = frozenset(
     | {"blame", "category", "certainty"}
 )
 
-MAX_KEPT_PREFIX = 5  # characters; so short a start of a cut text gives nothing away
-_MIN_BASE64 = 8
-
 _BACKSLASHES = r"\\{1,15}"  # each round of JSON or repr doubles them
 _CUT = r"(?=(?:[\\%&][\w\\%#]{0,20})?…)"  # where `shorten` ended it, even inside an escape
 
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*[=:]\s*(.*?)\s*", re.ASCII | re.DOTALL)
 _AUTH_HEADER = re.compile("(?i)auth|key|token|secret|passw|cookie|credential|signature")
-
-GUTTER = "│ "
 
 _LINE_COMMAND = re.compile(r"^([^\S\n]*)(?=::)", re.MULTILINE)
 _INLINE_COMMAND = re.compile(r"##(?=(vso)?\[)")  # obeyed anywhere in a line
@@ -119,14 +120,14 @@ class Secrets:
         )
 
     def mask(self, text: str, used: set[str] | None = None) -> str:
-        """Return the text without secrets; JSON stays JSON. The marks put in are added to `used`."""
+        """Return the text without secrets; JSON stays JSON. Marks put in are added to `used`."""
         if (safe := self._replace(text, used)) == text or not _is_json(text) or _is_json(safe):
             return safe
         return encode(_map_strings(decode(text), self.mask)).decode()  # a secret was a number
 
     def _replace(self, text: str, used: set[str] | None = None) -> str:
-        for spellings, mark in self._search:
-            before, text = text, spellings.replace(text, mark)
+        for finder, mark in self._search:
+            before, text = text, finder.replace(text, mark)
             if used is not None and text != before:
                 used.add(mark)
         return text
@@ -225,8 +226,8 @@ def _base64_forms(text: str) -> set[str]:
     """Return what the text becomes inside longer base64, at each of its three possible offsets."""
     data, found = text.encode(errors="replace"), set()
     for offset in range(3):
-        for encode in (base64.b64encode, base64.urlsafe_b64encode):
-            whole = encode(bytes(offset) + data).decode()
+        for b64encode in (base64.b64encode, base64.urlsafe_b64encode):
+            whole = b64encode(bytes(offset) + data).decode()
             found.add(whole[(offset * 8 + 5) // 6 : (offset + len(data)) * 8 // 6])
     return {spelling for spelling in found if len(spelling) >= _MIN_BASE64}
 
@@ -239,7 +240,7 @@ add, mask, masked = known.add, known.mask, known.masked
 
 
 def allow(data: object) -> None:
-    """Stop masking what a suite's tasks and state spell out: an agent must see the ids they name."""
+    """Stop masking what a suite's tasks and state spell out, as an agent must see their ids."""
     known.allow(data)
     given_to_servers.allow(data)
 
@@ -331,6 +332,9 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
+# Request headers
+
+
 def read_headers(texts: Iterable[str], flag: str) -> dict[str, str]:
     """Return the headers by their names in lower case, with each `${VAR}` filled in."""
 
@@ -378,6 +382,9 @@ def add_header_secrets(into: Secrets, name: str, value: str) -> None:
         into.add(os.environ.get(variable, ""), variable)
     if not VARIABLE.search(value):
         into.add(value)
+
+
+# Printing to a terminal or a CI log, which obeys some of what it is shown
 
 
 def printable(message: str) -> str:

@@ -29,6 +29,9 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 DEFAULT_START = datetime(2026, 1, 5, 9, tzinfo=UTC)
 
 
+# Snapshots
+
+
 class SharedStateWrite(BaseException):
     """A tool wrote to shared state. Not an Exception, so that the tool's handlers let it pass."""
 
@@ -98,7 +101,7 @@ class FrozenTable(Mapping[Any, Any]):
         return FrozenTable(self.base, {**self.edits, **edits})
 
     def edited_apart(self, other: "FrozenTable") -> Iterator[Any]:
-        """Yield the keys whose edits two tables do not share. It uses built-in iterators for speed."""
+        """Yield the keys whose edits two tables do not share, by built-in iterators for speed."""
         keys = {**self.edits, **other.edits}
         ours, theirs = (map(rows.edits.get, keys, repeat(self)) for rows in (self, other))
         return compress(keys, map(is_not, ours, theirs))
@@ -156,7 +159,7 @@ class _TableValues(ValuesView[Any]):
 
 
 def _freeze_entry(value: Any) -> Any:
-    """Freeze one top-level value. Mappings become tables."""
+    """Freeze one top-level value of the state. Mappings become tables."""
     if isinstance(value, FrozenTable):
         return value
     if isinstance(value, Mapping):
@@ -167,6 +170,9 @@ def _freeze_entry(value: Any) -> Any:
 def snapshot_of(data: Mapping[str, Any]) -> Snapshot:
     """Return plain data as an immutable snapshot."""
     return {name: _freeze_entry(value) for name, value in data.items()}
+
+
+# What a tool sees during one call
 
 
 class Clock:
@@ -187,7 +193,7 @@ class Clock:
 
 
 class _CopyOnRead(MutableMapping[Any, Any]):
-    """A mapping over frozen values that copies each one when it is first asked for."""
+    """A mutable mapping over frozen values, which copies each one when it is first read."""
 
     __slots__ = ("_frozen", "_opened")
 
@@ -321,6 +327,9 @@ def _differs(old: Any, new: Any) -> bool:
     if old is MISSING or new is MISSING:
         return old is not new
     return old != new or encode(old) != encode(new)  # Python takes True for 1; JSON does not
+
+
+# Dotted paths
 
 
 def dotted(path: Iterable[str | int]) -> str:

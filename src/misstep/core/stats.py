@@ -32,8 +32,11 @@ MAX_EXACT_VARIANCE = 900  # some 2,000 noisy tasks; beyond it, the normal curve 
 _NEGLIGIBLE = 1e-30
 _WITHIN_TASKS_Z = NormalDist().inv_cdf(1 - WITHIN_TASKS_ALPHA) + NormalDist().inv_cdf(0.8)
 
-# The shares of its wealth that the first sweep's test stakes on each task, and each one's weight.
+# The shares of its wealth that the sequential test bets on each task, and each one's weight.
 _BETS = {0.95: 0.5, 0.65: 0.3, 0.25: 0.2}
+
+
+# Means and rates
 
 
 class Estimate(Struct, frozen=True):
@@ -155,6 +158,9 @@ def rate_of(shares: Iterable[float]) -> Estimate:
     return tally.rate()
 
 
+# Across tasks
+
+
 def paired_difference(differences: Sequence[float]) -> tuple[Estimate, float]:
     """Return the mean difference with its 95% interval, and the two-sided p-value of none.
 
@@ -169,7 +175,7 @@ def paired_difference(differences: Sequence[float]) -> tuple[Estimate, float]:
 
 
 def paired_p(differences: Sequence[float]) -> float:
-    """Return the two-sided p-value of no difference: the larger of a score and a sign-flip test's."""
+    """Return the two-sided p-value of no difference, by a score test and a sign-flip test."""
     mean = round(fmean(differences), 12)
     leads = Counter(each if mean > 0 else -each for each in differences)
     return max(_p_above_zero(leads, abs(mean)), sign_flip_p(differences))
@@ -240,6 +246,9 @@ def tasks_needed(differences: Sequence[float], distance: float) -> int:
     by_spread = (_Z + _POWER) ** 2 * pvariance(differences) / distance**2
     by_rarity = -math.log(ALPHA) / math.log1p(distance)
     return max(math.ceil(by_spread), math.ceil(by_rarity), 6)  # five tasks can never reach 0.05
+
+
+# Within tasks
 
 
 class PairedTrials(NamedTuple):
@@ -330,6 +339,9 @@ def trials_needed(tasks: Sequence[PairedTrials], drop: float) -> int:
     return max(math.ceil(needed), min(min(t.trials, t.base_trials) for t in tasks) + 1)
 
 
+# While the runs go on
+
+
 class RunProgress(Struct, frozen=True):
     """How far an unfinished run has got. A sweep is one trial of every task."""
 
@@ -338,11 +350,11 @@ class RunProgress(Struct, frozen=True):
 
 
 def shuffled_tasks(tasks: Iterable[str], seed: int) -> list[str]:
-    """Return the tasks shuffled, so that those run first stand for all. A subset keeps the order."""
+    """Return the tasks shuffled, so that the first ones stand for all. A subset keeps the order."""
     return sorted(tasks, key=lambda task: hashlib.sha256(f"{seed}/{task}".encode()).digest())
 
 
-def sequential_p(leads: Sequence[float], lap: RunProgress) -> float:
+def sequential_p(leads: Sequence[float], progress: RunProgress) -> float:
     """Return the p-value of a lead in unfinished runs. `leads` are in `shuffled_tasks` order.
 
     The runs finish one sweep before any second trial, as a new task tells more than a repeat. The
@@ -350,9 +362,9 @@ def sequential_p(leads: Sequence[float], lap: RunProgress) -> float:
     That makes one test for each trial and rival, and they share the level equally (Bonferroni). The
     result is doubled, as a two-sided p is.
     """
-    by_betting = 2 / _peak_wealth(leads) if lap.sweeps <= 1 else 1.0
-    by_sweep = paired_p(leads) if lap.sweeps % 1 == 0 and sum(leads) > 0 else 1.0
-    return min(1.0, lap.tests * min(by_betting, by_sweep))
+    by_betting = 2 / _peak_wealth(leads) if progress.sweeps <= 1 else 1.0
+    by_sweep = paired_p(leads) if progress.sweeps % 1 == 0 and sum(leads) > 0 else 1.0
+    return min(1.0, progress.tests * min(by_betting, by_sweep))
 
 
 def _peak_wealth(leads: Iterable[float]) -> float:

@@ -1,4 +1,7 @@
-"""A task and what it is made of: its user, the steps of its reference plan, and its faults."""
+"""A task, the steps of its reference plan, and the key that identifies one episode of it.
+
+The steps are only data. The `plans` package parses and runs them.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Protocol, Self
@@ -10,15 +13,14 @@ from misstep.core.errors import Location
 from misstep.core.faults import FaultSpec
 from misstep.core.records import NO_FAULT, Actor, Attachment
 from misstep.core.values import Json, JsonObject
-from misstep.plans.expressions import Expression
-
-# The values of the tag `mode`.
-CONVERSATION, SOLO = "conversation", "solo"
-_SOLO_SUFFIX, _UNFAMILIAR_SUFFIX = "@solo", "@unfamiliar"
 
 Match = Literal["effects", "includes", "in_order", "unordered", "exact"]
 
+# The values of the tag `mode`.
+CONVERSATION, SOLO = "conversation", "solo"
+
 FAMILIARITY_TAG, KNOWN, UNFAMILIAR = "familiarity", "known", "unfamiliar"
+_SOLO_SUFFIX, _UNFAMILIAR_SUFFIX = "@solo", "@unfamiliar"
 
 
 class User(Struct, frozen=True, kw_only=True):
@@ -30,6 +32,19 @@ class User(Struct, frozen=True, kw_only=True):
     replies: tuple[str, ...] | None = None  # said in order, whatever the agent says
     cues: Mapping[str, tuple[str, ...]] = {}  # more words that ask for a fact, or for a user's tool
     needs_model: bool = False  # there is nothing for a script to go by
+
+
+class Expression(Struct, frozen=True):
+    """JMESPath over the results that earlier steps bound, with the names that it uses."""
+
+    source: str
+    names: frozenset[str]
+
+
+class Template(Struct, frozen=True):
+    """Text with `${…}` placeholders. One that is a single placeholder keeps its value's type."""
+
+    parts: tuple[str | Expression, ...]
 
 
 class CallStep(Struct, frozen=True):
@@ -120,7 +135,7 @@ class Task(Struct, frozen=True, kw_only=True):
     expect: Mapping[str, Any] = {}  # each check's name, with its parsed settings
     faults: tuple[FaultSpec, ...] = ()  # injected in every episode of it
     max_steps: int | None = None
-    data: Any = None  # whatever else its suite needs to play or grade it
+    data: Any = None  # whatever else its suite needs to run or grade it
 
 
 class Variant(Struct, frozen=True):
@@ -222,19 +237,20 @@ def tools_in(plan: Plan) -> set[str]:
     return {step.tool for step in call_steps(plan)}
 
 
-def alternative_tools(slot: OneOf) -> set[str]:
+def alternative_tools(step: OneOf) -> set[str]:
     """Return the tools of a `one_of` that some branch does without."""
-    branches = [tools_in(branch) for branch in slot.branches]
+    branches = [tools_in(branch) for branch in step.branches]
     return set.union(*branches) - set.intersection(*branches) if branches else set()
 
 
-def shortest_first(slot: OneOf) -> list[int]:
+def shortest_first(step: OneOf) -> list[int]:
     """Return the indexes of a `one_of`'s branches, those with the fewest calls first."""
-    lengths = [sum(1 for _ in call_steps(branch)) for branch in slot.branches]
+    lengths = [sum(1 for _ in call_steps(branch)) for branch in step.branches]
     return sorted(range(len(lengths)), key=lengths.__getitem__)
 
 
 def fallback_steps(plan: Plan) -> Iterator[CallStep]:
+    """Yield the calls under `on_error` and `finally`."""
     for step in all_steps(plan):
         if isinstance(step, Try):
             yield from call_steps((*(step.on_error or ()), *step.cleanup))

@@ -28,20 +28,21 @@ _PLAIN_NAMES = {
 class InputRecord(msgspec.Struct, forbid_unknown_fields=True):
     """Base class of the records that mirror what users write. Unknown keys are refused.
 
-    class RetryInput(InputRecord):
-        times: Positive
-        backoff: Seconds = 0
+    Example:
+        class RetryInput(InputRecord):
+            times: Positive
+            backoff: Seconds = 0
 
-    retry = parse_as({"times": 3}, RetryInput, ("retry",))
+        retry = parse_as({"times": 3}, RetryInput, ("retry",))
     """
 
 
-def parse_as(data: Json, shape: type[T], at: Location) -> T:
+def parse_as(data: Json, record_type: type[T], at: Location) -> T:
     """Convert data to the given type, or raise `DocumentError` at the offending key."""
     try:
-        return msgspec.convert(data, shape)
+        return msgspec.convert(data, record_type)
     except msgspec.ValidationError as error:
-        raise _friendly_error(str(error), data, shape, at) from None
+        raise _friendly_error(str(error), data, record_type, at) from None
 
 
 def check_keys(data: Mapping[str, Json], known: Iterable[str], at: Location) -> None:
@@ -66,17 +67,17 @@ def as_list(data: Json) -> list[Json]:
     return data if isinstance(data, list) else [data]
 
 
-def _friendly_error(message: str, data: Json, shape: Any, at: Location) -> DocumentError:
+def _friendly_error(message: str, data: Json, record_type: Any, at: Location) -> DocumentError:
     problem, _, path = message.partition(" - at `")
     inner = tuple(key or int(index) for key, index in re.findall(r"\.(\w+)|\[(\d+)\]", path))
     if stray := re.match(r"Object contains unknown field `(.*)`", problem):
         return DocumentError(
-            (*at, *inner, stray[1]), unknown("key", stray[1], _field_names(shape, inner))
+            (*at, *inner, stray[1]), unknown("key", stray[1], _field_names(record_type, inner))
         )
     if absent := re.match(r"Object missing required field `(.*)`", problem):
         return DocumentError((*at, *inner), f"the key {absent[1]!r} is missing; add it")
     if wrong := re.match(r"Invalid enum value '?(.*?)'?$", problem):
-        choices = [str(choice) for choice in get_args(_type_at(shape, inner))]
+        choices = [str(choice) for choice in get_args(_type_at(record_type, inner))]
         return DocumentError((*at, *inner), unknown("value", wrong[1], choices))
     problem = problem.replace(" | null`", "`").replace(" | ", "` or `")
     for name, words in _PLAIN_NAMES.items():
@@ -85,21 +86,25 @@ def _friendly_error(message: str, data: Json, shape: Any, at: Location) -> Docum
     return DocumentError((*at, *inner), f"{subject}: {problem[0].lower()}{problem[1:]}")
 
 
-def _type_at(shape: Any, path: Location) -> Any:
+def _type_at(record_type: Any, path: Location) -> Any:
     for part in path:
         if isinstance(part, int):
-            shape = get_args(shape)[0] if get_origin(shape) in (list, tuple) else shape
+            record_type = (
+                get_args(record_type)[0]
+                if get_origin(record_type) in (list, tuple)
+                else record_type
+            )
         else:
-            shape = _fields(shape).get(part)
-    return shape
+            record_type = _fields(record_type).get(part)
+    return record_type
 
 
-def _fields(shape: Any) -> dict[str, Any]:
-    for option in (shape, *get_args(shape)):
+def _fields(record_type: Any) -> dict[str, Any]:
+    for option in (record_type, *get_args(record_type)):
         if isinstance(option, type) and issubclass(option, msgspec.Struct):
             return {field.encode_name: field.type for field in msgspec.structs.fields(option)}
     return {}
 
 
-def _field_names(shape: Any, path: Location) -> list[str]:
-    return list(_fields(_type_at(shape, path)))
+def _field_names(record_type: Any, path: Location) -> list[str]:
+    return list(_fields(_type_at(record_type, path)))

@@ -15,17 +15,17 @@ from misstep.core.errors import Location
 Json = Any
 JsonObject = dict[str, Any]
 
-# Stands where a key or an item is absent, which is not the same as null.
-MISSING: Any = msgspec.UNSET
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
 Scalar = str | int | float
 
 K = TypeVar("K")
 V = TypeVar("V")
 
+# Stands where a key or an item is absent, which is not the same as null.
+MISSING: Any = msgspec.UNSET
+
 _MAX_CACHED = 2048
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def _as_builtin(value: object) -> Json:
@@ -101,6 +101,32 @@ def type_name(value: Json) -> str:
     return "object" if isinstance(value, Mapping) else "array"
 
 
+def is_number(value: Json) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def leaves(value: Json, path: Location = ()) -> Iterator[tuple[Location, Json]]:
+    """Yield each scalar in a value, with its path."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from leaves(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from leaves(item, (*path, index))
+    else:
+        yield path, value
+
+
+def field_name(path: Location) -> str:
+    """Return the last key on a path: `tags` for `items.0.tags.2`."""
+    return next((part for part in reversed(path) if isinstance(part, str)), "")
+
+
+def scalars(value: Json) -> set[Scalar]:
+    """Return the texts and numbers in a value: what a later call may take from a result."""
+    return {leaf for _, leaf in leaves(value) if is_number(leaf) or (leaf and leaf is not True)}
+
+
 def shorten(text: str, limit: int = 120) -> str:
     """Return the text, cut to `limit` characters with an ellipsis."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
@@ -121,32 +147,6 @@ def format_call(tool: str, args: Mapping[str, Json], limit: int = 60) -> str:
 def counted(count: int, noun: str) -> str:
     """Return a number with its noun: `1 task`, `1,200 tasks`."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-def leaves(value: Json, path: Location = ()) -> Iterator[tuple[Location, Json]]:
-    """Yield each scalar in a value, with its path."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from leaves(item, (*path, key))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from leaves(item, (*path, index))
-    else:
-        yield path, value
-
-
-def field_name(path: Location) -> str:
-    """Return the last key on a path: `tags` for `items.0.tags.2`."""
-    return next((part for part in reversed(path) if isinstance(part, str)), "")
-
-
-def is_number(value: Json) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def scalars(value: Json) -> set[Scalar]:
-    """Return the texts and numbers in a value, which can be traced from a result into a later call."""
-    return {leaf for _, leaf in leaves(value) if is_number(leaf) or (leaf and leaf is not True)}
 
 
 def cache_by_identity(function: Callable[[K], V]) -> Callable[[K], V]:

@@ -68,24 +68,12 @@ class Response(Struct, frozen=True):
         return None if self.error is not None else parse_result(self.text, self.plain)
 
 
-def success_response(value: object) -> Response:
-    """Return the response for a tool's return value: text as it is, anything else as JSON."""
-    if type(value) is str:
-        return Response(well_formed(value), plain=True)
-    return Response(encode(value).decode())
-
-
-def error_response(message: str, refusal: Refusal | None = None) -> Response:
-    """Return the response for a failed call. `refusal` says why it never reached its tool."""
-    message = well_formed(message)
-    return Response(f"Error: {message}", message, plain=True, refusal=refusal)
-
-
 class World(Protocol):
     """The environment of one episode: its tools, their state and a clock.
 
-    async with source.open(start) as world:
-        response = await world.call("get_order", {"order_id": "A17"})
+    Example:
+        async with source.open(start) as world:
+            response = await world.call("get_order", {"order_id": "A17"})
     """
 
     @property
@@ -106,10 +94,11 @@ class World(Protocol):
 class WorldWrapper:
     """Base class of a world around another. Subclasses override what they change.
 
-    class Slow(WorldWrapper):
-        async def call(self, tool, args, actor="agent"):
-            self.clock.advance(1)
-            return await self.inner.call(tool, args, actor)
+    Example:
+        class Slow(WorldWrapper):
+            async def call(self, tool, args, actor="agent"):
+                self.clock.advance(1)
+                return await self.inner.call(tool, args, actor)
     """
 
     def __init__(self, inner: World) -> None:
@@ -131,6 +120,60 @@ class WorldWrapper:
         return await self.inner.call(tool, args, actor)
 
 
+class WorldStart(Struct, frozen=True):
+    """What a world begins from. The same start gives the same world."""
+
+    state: Snapshot
+    clock: Clock
+    seed: str
+
+
+class ToolSource(Protocol):
+    """A set of tools that can be opened as a fresh world for each episode.
+
+    Example:
+        class NoTools:
+            kind, tools, fingerprint = "forkable", {}, "1"
+
+            @asynccontextmanager
+            async def open(self, start):
+                yield EmptyWorld(start)
+    """
+
+    @property
+    def kind(self) -> WorldKind: ...
+
+    @property
+    def tools(self) -> Tools: ...
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash that changes whenever the tools might behave differently."""
+
+    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]: ...
+
+
+def success_response(value: object) -> Response:
+    """Return the response for a tool's return value: text as it is, anything else as JSON."""
+    if type(value) is str:
+        return Response(well_formed(value), plain=True)
+    return Response(encode(value).decode())
+
+
+def error_response(message: str, refusal: Refusal | None = None) -> Response:
+    """Return the response for a failed call. `refusal` says why it never reached its tool."""
+    message = well_formed(message)
+    return Response(f"Error: {message}", message, plain=True, refusal=refusal)
+
+
+def no_such_tool(name: str) -> Response:
+    return error_response(f"there is no tool named {name!r}", "unknown_tool")
+
+
+def invalid_arguments(tool: str, problem: object) -> Response:
+    return error_response(f"invalid arguments for {tool}: {problem}", "invalid_arguments")
+
+
 async def replay_calls(
     world: World,
     events: Iterable[Event],
@@ -149,38 +192,6 @@ async def replay_calls(
             yield index, call, await world.call(call.tool, call.args, call.actor)
 
 
-class WorldStart(Struct, frozen=True):
-    """What a world begins from. The same start gives the same world."""
-
-    state: Snapshot
-    clock: Clock
-    seed: str
-
-
-class ToolSource(Protocol):
-    """A set of tools that can be opened as a fresh world for each episode.
-
-    class NoTools:
-        kind, tools, fingerprint = "forkable", {}, "1"
-
-        @asynccontextmanager
-        async def open(self, start):
-            yield EmptyWorld(start)
-    """
-
-    @property
-    def kind(self) -> WorldKind: ...
-
-    @property
-    def tools(self) -> Tools: ...
-
-    @property
-    def fingerprint(self) -> str:
-        """A hash that changes whenever the tools might behave differently."""
-
-    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]: ...
-
-
 def instructions_of(source: ToolSource) -> str:
     """Return what a source tells a model about its tools, from its optional `instructions`."""
     return getattr(source, "instructions", "")
@@ -195,14 +206,6 @@ def shared_tools(source: ToolSource) -> Collection[str]:
     if own is not None:
         return own
     return source.tools if source.kind == "live" else ()
-
-
-def no_such_tool(name: str) -> Response:
-    return error_response(f"there is no tool named {name!r}", "unknown_tool")
-
-
-def invalid_arguments(tool: str, problem: object) -> Response:
-    return error_response(f"invalid arguments for {tool}: {problem}", "invalid_arguments")
 
 
 class CombinedSource:

@@ -29,6 +29,9 @@ _ENCODINGS = (
 )
 
 
+# Finding
+
+
 def path_in_folder(folder: Path, name: str) -> Path:
     """Return the path of a name in a suite's folder. It may use either slash, or `~`."""
     return folder / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111 (Path's raises)
@@ -49,6 +52,9 @@ def existing_file(name: str, folder: Path, at: Location) -> Path:
 def cache_folder(*parts: str) -> Path:
     """Return a folder under `MISSTEP_CACHE`, else the platform's cache. It may not exist yet."""
     return Path(os.environ.get("MISSTEP_CACHE") or platformdirs.user_cache_dir("misstep"), *parts)
+
+
+# Reading
 
 
 def read_bytes(path: Path) -> bytes:
@@ -101,6 +107,9 @@ def detect_encoding(file: IO[bytes], path: Path) -> str:
 
 def _not_text(path: Path) -> InputError:
     return InputError(f"{path} is not a text file in a known encoding; save it as UTF-8 text")
+
+
+# Writing
 
 
 @contextmanager

@@ -59,6 +59,14 @@ class Document(NamedTuple):
             raise InputError(f"{self.place(error.location)}: {prefix}{error}") from None
 
 
+class DocumentItem(NamedTuple):
+    """One item of a document, such as a task, and where it stands there."""
+
+    data: Json
+    document: Document
+    at: Location = ()
+
+
 def read_document(path: Path) -> Document:
     """Read a YAML or JSON file that a user wrote. A mistake that would lose data is refused."""
     text = read_text(path)
@@ -125,15 +133,15 @@ class _YamlConverter:
     """Turns YAML nodes into JSON data: keys and dates stay text, and aliases cannot blow up."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.room = text, FREE_GROWTH + MAX_ALIAS_GROWTH * len(text)
+        self.text, self.budget = text, FREE_GROWTH + MAX_ALIAS_GROWTH * len(text)
 
     def document(self, key: str = "") -> Json:
         root = _compose(self.text)
         return None if root is None else self.build(root, 0, key)
 
     def build(self, node: Any, depth: int, key: str = "") -> Json:
-        self.room -= 10 + (len(node.value) if isinstance(node, ScalarNode) else 0)
-        if self.room < 0:
+        self.budget -= 10 + (len(node.value) if isinstance(node, ScalarNode) else 0)
+        if self.budget < 0:
             raise _node_error(
                 node, "aliases expand this file far beyond its size; write the data out"
             )
@@ -170,7 +178,7 @@ class _YamlConverter:
 
 
 class _StrictYamlConverter(_YamlConverter):
-    """A converter that also refuses text that a # cuts short, and a number that its comma splits."""
+    """A converter that also refuses text cut short by a #, and a number split by its comma."""
 
     def mapping(self, node: Any, depth: int) -> Json:
         built = super().mapping(node, depth)
@@ -259,11 +267,3 @@ def _split_number(listing: str) -> str | None:
     """Return a number such as 1,200 in a list in brackets, where its comma parts two items."""
     found = _THOUSANDS.search(_QUOTED.sub("", listing))
     return found[0] if found else None
-
-
-class DocumentItem(NamedTuple):
-    """One item of a document, such as a task, and where it stands there."""
-
-    data: Json
-    document: Document
-    at: Location = ()

@@ -19,8 +19,16 @@ from misstep.core.errors import InputError
 from misstep.core.values import well_formed
 from misstep.files.disk import read_bytes
 
-_FORMULA_ERROR = "is a formula's error; mend the formula"
+MAX_UNPACKED_BYTES = 64 * 2**20
+MAX_CELLS = 5_000_000  # in a workbook, with the empty ones above and to the left of others
+MAX_DIGITS = 15  # that a spreadsheet keeps of a number
+
+MAX_GENERAL_LENGTH = 11  # of a fraction in a cell with no format
 ROUNDED = "was rounded by a spreadsheet; format the cell as text and retype it"
+
+_FORMULA_ERROR = "is a formula's error; mend the formula"
+
+_UNCALCULATED = "is a formula with no saved result; open the workbook in a spreadsheet and save it"
 
 # As Excel, Google Sheets and LibreOffice write them, in the commoner languages.
 ERROR_VALUE = re.compile(
@@ -34,14 +42,6 @@ _INVISIBLE = "".join(filter(str.isspace, map(chr, range(0x3001)))) + (
     "\xad\u061c\u180e\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e"
     "\u2060\u2066\u2067\u2068\u2069\ufeff"
 )
-
-MAX_UNPACKED_BYTES = 64 * 2**20
-MAX_CELLS = 5_000_000  # in a workbook, with the empty ones above and to the left of others
-MAX_DIGITS = 15  # that a spreadsheet keeps of a number
-
-_UNCALCULATED = "is a formula with no saved result; open the workbook in a spreadsheet and save it"
-
-MAX_GENERAL_LENGTH = 11  # of a fraction in a cell with no format
 
 # Quoted or escaped text, a currency, padding, a colour, a code of a date, or any one character.
 _FORMAT_TOKEN = re.compile(
@@ -76,8 +76,11 @@ def _trimmed(text: str) -> str:
     return text.strip(_INVISIBLE)
 
 
+# CSV
+
+
 def csv_rows(text: str, delimiter: str, path: Path, start: int = 1) -> Iterator[TableRow]:
-    """Yield the rows from line `start` on. A quote that does not enclose a whole cell is refused."""
+    """Yield the rows from line `start` on. A quote that encloses no whole cell is refused."""
     text = text.split("\n", start - 1)[-1]
     mark, gap = re.escape(delimiter), " " if delimiter == "\t" else "[ \t]"
     if re.search(rf'"{gap}+(?:{mark}|$)', text, re.MULTILINE):  # padding, which `csv` refuses
@@ -152,6 +155,9 @@ def _csv_cell(text: str) -> TableCell:
 _EMPTY = TableCell("")
 
 
+# Workbooks
+
+
 class Sheet(NamedTuple):
     """One sheet of a workbook."""
 
@@ -186,7 +192,7 @@ class _WorkbookReader:
     """Reads sheets as streams, which never fills in a vast empty or merged range."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.room = path, MAX_CELLS
+        self.path, self.budget = path, MAX_CELLS
 
     def sheets(self, data: bytes) -> Iterator[Sheet]:
         with closing(_open_workbook(data, results=True)) as book:
@@ -215,7 +221,7 @@ class _WorkbookReader:
                 yield TableRow(line, cells)
 
     def merge(self, rows: list[TableRow], reference: str) -> None:
-        """Apply a merged range: a value merged down fills each row; a lone one across is a heading."""
+        """Apply a merged range. A value merged down fills each row; one across is a heading."""
         from openpyxl.worksheet.cell_range import CellRange
 
         span = CellRange(reference)
@@ -236,8 +242,8 @@ class _WorkbookReader:
             row.cells[column] = top[column]
 
     def spend(self, cells: int) -> None:
-        self.room -= cells
-        if self.room < 0:
+        self.budget -= cells
+        if self.budget < 0:
             raise _too_large(self.path, f"has more than {MAX_CELLS:,} cells")
 
 
@@ -274,34 +280,37 @@ def _workbook_cell(cell: Any) -> TableCell:
     return TableCell(_trimmed(re.sub(r"\r\n?", "\n", well_formed(unescape(value)))))
 
 
-def _date_cell(value: date | time, layout: str) -> TableCell:
+def _date_cell(value: date | time, format_code: str) -> TableCell:
     if isinstance(value, time):
         moment = datetime.combine(date.min, value)
         cell = TableCell(
-            value.isoformat("seconds" if value.second or "ss" in layout else "minutes")
+            value.isoformat("seconds" if value.second or "ss" in format_code else "minutes")
         )
     else:
         moment = value if isinstance(value, datetime) else datetime.combine(value, time())
         cell = TableCell(str(moment.replace(microsecond=0)).removesuffix(" 00:00:00"), moment)
-    shown = _display_datetime(moment, layout)
-    hides = _hides_date_part(moment, layout, has_date=cell.value is not None)
+    shown = _display_datetime(moment, format_code)
+    hides = _hides_date_part(moment, format_code, has_date=cell.value is not None)
     return cell._replace(shown="" if shown == cell.text else shown, hides=hides)
 
 
-def _number_cell(value: float, layout: str) -> TableCell:
+def _number_cell(value: float, format_code: str) -> TableCell:
     """Return a number's cell, with the zeros and percent sign that the sheet shows, unrounded."""
     if abs(value) >= 10**MAX_DIGITS:
         return TableCell(f"{value:.{MAX_DIGITS}G}", problem=ROUNDED)
     exact = Decimal(f"{value:.{MAX_DIGITS}g}")  # 0.1 + 0.2 is 0.3
-    shown, rounded = _display_number(exact, layout)
+    shown, rounded = _display_number(exact, format_code)
     if rounded is not None and math.isclose(rounded, exact, rel_tol=1e-14, abs_tol=1e-9):
         exact = rounded  # they differ by float noise at most
     hides, exact = exact != rounded, exact.normalize() + 0  # never -0
     value = int(exact) if exact == int(exact) else float(exact)
-    text = f"{(exact * 100).normalize():f}%" if _is_percent(layout) else f"{exact:f}"
+    text = f"{(exact * 100).normalize():f}%" if _is_percent(format_code) else f"{exact:f}"
     if shown and not hides and re.fullmatch(r"-?[\d.]+%?", shown):
         text = shown
     return TableCell(text, value, shown="" if shown == text else shown, hides=hides)
+
+
+# What a cell's format code shows
 
 
 class _FormatToken(NamedTuple):
@@ -317,10 +326,10 @@ class DisplayedNumber(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _format_sections(layout: str) -> list[list[_FormatToken]]:
+def _format_sections(format_code: str) -> list[list[_FormatToken]]:
     """Return the formats for positive numbers, negative ones and zero, as far as they are given."""
     sections: list[list[_FormatToken]] = [[]]
-    for quoted, escaped, currency, code in _FORMAT_TOKEN.findall(layout):
+    for quoted, escaped, currency, code in _FORMAT_TOKEN.findall(format_code):
         if code == ";":
             sections.append([])
         else:
@@ -328,16 +337,16 @@ def _format_sections(layout: str) -> list[list[_FormatToken]]:
     return sections
 
 
-def _is_percent(layout: str) -> bool:
-    return _FormatToken("%", True) in _format_sections(layout)[0]
+def _is_percent(format_code: str) -> bool:
+    return _FormatToken("%", True) in _format_sections(format_code)[0]
 
 
-def _display_number(number: Decimal, layout: str) -> DisplayedNumber:
+def _display_number(number: Decimal, format_code: str) -> DisplayedNumber:
     """Return what a spreadsheet shows for a number with this format code.
 
     It understands one number with text around it, but no fractions, exponents or conditions.
     """
-    sections = _format_sections(layout)
+    sections = _format_sections(format_code)
     has_own_sign = number < 0 and len(sections) > 1
     tokens = sections[1] if has_own_sign else sections[0]
     if not number and len(sections) > 2 and _FormatToken("0", True) not in sections[2]:
@@ -368,10 +377,11 @@ def _display_number(number: Decimal, layout: str) -> DisplayedNumber:
     return DisplayedNumber(f"{sign * bool(number)}{before}{digits}{after}".strip(), number)
 
 
-def _datetime_tokens(layout: str) -> list[_FormatToken]:
+def _datetime_tokens(format_code: str) -> list[_FormatToken]:
     """Return a date format's tokens in lower case, with `n` for an `m` that means minutes."""
     tokens = [
-        _FormatToken(t.text.lower(), True) if t.is_code else t for t in _format_sections(layout)[0]
+        _FormatToken(t.text.lower(), True) if t.is_code else t
+        for t in _format_sections(format_code)[0]
     ]
     places = [n for n, token in enumerate(tokens) if token.is_code and token.text.isalpha()]
     letters = "".join(tokens[n].text[0] for n in places)
@@ -381,11 +391,11 @@ def _datetime_tokens(layout: str) -> list[_FormatToken]:
     return tokens
 
 
-def _display_datetime(moment: datetime, layout: str) -> str | None:
+def _display_datetime(moment: datetime, format_code: str) -> str | None:
     """Return what a spreadsheet shows for a date or time, or None if that varies by region."""
-    if _REGIONAL.match(layout):
+    if _REGIONAL.match(format_code):
         return None
-    tokens = _datetime_tokens(layout)
+    tokens = _datetime_tokens(format_code)
     hour = (moment.hour % 12 or 12) if _FormatToken("am/pm", True) in tokens else moment.hour
     parts = {"m": moment.month, "d": moment.day, "h": hour, "n": moment.minute, "s": moment.second}
     codes = {key * size: f"{part:0{size}}" for key, part in parts.items() for size in (1, 2)}
@@ -396,9 +406,9 @@ def _display_datetime(moment: datetime, layout: str) -> str | None:
     return "".join(codes.get(t.text, t.text.upper()) if t.is_code else t.text for t in tokens)
 
 
-def _hides_date_part(moment: datetime, layout: str, *, has_date: bool) -> bool:
+def _hides_date_part(moment: datetime, format_code: str, *, has_date: bool) -> bool:
     """Return whether the format leaves out a part of the date, or a non-zero part of the time."""
     held = dict.fromkeys("ymd", int(has_date))
     held |= {"h": moment.hour, "n": moment.minute, "s": moment.second}
-    shown = {token.text[0] for token in _datetime_tokens(layout) if token.is_code}
+    shown = {token.text[0] for token in _datetime_tokens(format_code) if token.is_code}
     return any(part and letter not in shown for letter, part in held.items())

@@ -437,7 +437,7 @@ def _argument_problem(spec: ToolSpec, name: str, value: Json) -> str | None:
     root = spec.parameters
     reading = ValueNormalizer(root)
     taken = reading.of(value, properties(root).get(name))
-    for text, wanted in reading.unread:
+    for text, wanted in reading.malformed:
         return f"{spec.name} cannot take this {name}: {brief(text)} is not a {wanted}"
     kept = ("properties", "$defs", "definitions", "$schema")
     validator = SchemaValidator({key: root[key] for key in kept if key in root})

@@ -11,7 +11,6 @@ from misstep.core.values import Json, JsonObject, brief
 from misstep.core.world import Response
 from misstep.plans.expressions import (
     UNKNOWN,
-    Expression,
     MeteredNames,
     Names,
     as_text,
@@ -33,8 +32,8 @@ class PlannedCall(Struct):
 
     step: task.CallStep
     args: JsonObject
-    after: CallIndexes  # the moves that must come before it
-    needs: CallIndexes  # the moves whose results decided its arguments, or that it was made at all
+    after: CallIndexes  # the calls that must come before it
+    needs: CallIndexes  # the calls whose results decided its arguments, or that it was made at all
     guarded: bool  # whether the plan has something to fall back on if it fails
     response: Response | None = None
 
@@ -42,19 +41,20 @@ class PlannedCall(Struct):
 class PlanExecutor(Protocol):
     """Carries out a plan's steps: as an agent, on a fork of the world, or against a record.
 
-    class OnWorld:
-        async def call(self, planned):
-            return await self.world.call(planned.step.tool, planned.args)
+    Example:
+        class OnWorld:
+            async def call(self, planned):
+                return await self.world.call(planned.step.tool, planned.args)
 
-        ...
+            ...
 
-    trace = await run_plan(task.plan, OnWorld(world))
+        trace = await run_plan(task.plan, OnWorld(world))
     """
 
-    async def call(self, move: PlannedCall) -> Response | None:
+    async def call(self, planned: PlannedCall) -> Response | None:
         """Make the call. None means that its result cannot be known."""
 
-    def carries_on(self, move: PlannedCall) -> bool:
+    def carries_on(self, planned: PlannedCall) -> bool:
         """Return whether to go on after a failure that the plan does not handle."""
 
     async def say(self, text: str) -> None: ...
@@ -75,12 +75,14 @@ class PlanTrace(Struct):
 
 
 class _CallFailed(Exception):
-    def __init__(self, move: PlannedCall) -> None:
-        self.move = move
+    """A call failed, and the plan unwinds to the nearest step that has a fallback."""
+
+    def __init__(self, planned: PlannedCall) -> None:
+        self.planned = planned
 
 
 class _PlanStopped(Exception):
-    pass
+    """The plan reached a `stop` step."""
 
 
 class PlanTooLong(BrokenTask):
@@ -89,7 +91,7 @@ class PlanTooLong(BrokenTask):
 
 async def run_plan(
     steps: task.Plan,
-    player: PlanExecutor,
+    executor: PlanExecutor,
     *,
     by_model: bool = False,
     rank: BranchRank | None = None,
@@ -99,52 +101,52 @@ async def run_plan(
     A plan that a model wrote (`by_model`) has tighter limits, and finds null where a call has
     failed.
     """
-    interpreter = _Interpreter(player, by_model, rank)
+    interpreter = _Interpreter(executor, by_model, rank)
     try:
         await interpreter.run(steps)
     except _CallFailed as failed:
-        interpreter.walk.failure = failed.move
+        interpreter.trace.failure = failed.planned
     except _PlanStopped:
         pass
-    return interpreter.walk
+    return interpreter.trace
 
 
 class _Interpreter:
     """The state of one run of a plan: the bound names, and which calls the next one follows."""
 
-    def __init__(self, player: PlanExecutor, by_model: bool, rank: BranchRank | None) -> None:
-        self.player, self.rank = player, rank
-        self.walk = PlanTrace()
+    def __init__(self, executor: PlanExecutor, by_model: bool, rank: BranchRank | None) -> None:
+        self.executor, self.rank = executor, rank
+        self.trace = PlanTrace()
         self.names: dict[str, Json] = MeteredNames() if by_model else {}
         self.no_result = None if by_model else UNKNOWN
-        self.origins: dict[str, CallIndexes] = {}
-        self.frontier: CallIndexes = frozenset()
-        self.decided_by: CallIndexes = frozenset()
-        self.guards = 0
-        self.steps_left = self.most_steps = MAX_MODEL_STEPS if by_model else MAX_STEPS
+        self.origins: dict[str, CallIndexes] = {}  # the call that bound each name
+        self.frontier: CallIndexes = frozenset()  # the calls that the next one must follow
+        self.decided_by: CallIndexes = frozenset()  # those behind the enclosing branches and loops
+        self.guards = 0  # how many enclosing steps have a fallback
+        self.steps_left = self.max_steps = MAX_MODEL_STEPS if by_model else MAX_STEPS
 
     async def run(self, steps: task.Plan) -> None:
         self.steps_left -= len(steps) or 1
         if self.steps_left < 0:
-            raise PlanTooLong(f"the plan runs for more than {self.most_steps:,} steps")
+            raise PlanTooLong(f"the plan runs for more than {self.max_steps:,} steps")
         for step in steps:
             match step:
                 case task.CallStep():
                     await self.call(step)
                 case task.Say():
-                    await self.player.say(as_text(evaluate(step.text, self.names)))
+                    await self.executor.say(as_text(evaluate(step.text, self.names)))
                 case task.Parallel():
-                    await self.side_by_side([(branch, {}) for branch in step.branches])
+                    await self.parallel([(branch, {}) for branch in step.branches])
                 case task.OneOf():
                     await self.one_of(step)
                 case task.If() | task.ForEach():
-                    await self.decide(step)
+                    await self.branch_or_loop(step)
                 case task.Try():
-                    await self.attempt(step)
+                    await self.try_step(step)
                 case task.Pause():
-                    await self.player.wait(step.seconds)
+                    await self.executor.wait(step.seconds)
                 case task.Stop():
-                    self.walk.stopped = as_text(evaluate(step.reason, self.names))
+                    self.trace.stopped = as_text(evaluate(step.reason, self.names))
                     raise _PlanStopped
 
     def sources(self, value: Json) -> CallIndexes:
@@ -155,27 +157,27 @@ class _Interpreter:
 
     async def call(self, step: task.CallStep) -> None:
         args, needs = evaluate(step.args or {}, self.names), self.sources(step.args)
-        move = PlannedCall(step, args, self.frontier | needs, needs, self.guards > 0)
-        self.frontier = frozenset([len(self.walk.moves)])
-        self.walk.moves.append(move)
-        response = await self.player.call(move)
+        planned = PlannedCall(step, args, self.frontier | needs, needs, self.guards > 0)
+        self.frontier = frozenset([len(self.trace.moves)])
+        self.trace.moves.append(planned)
+        response = await self.executor.call(planned)
         for attempt in range(step.retries):
             if response is None or response.error is None:
                 break
             if step.backoff:
-                await self.player.wait(step.backoff * 2**attempt)
-            response = await self.player.call(move)
-        move.response = response
+                await self.executor.wait(step.backoff * 2**attempt)
+            response = await self.executor.call(planned)
+        planned.response = response
         if step.bind:
             known = response is not None and response.error is None
             self.names[step.bind] = response.value if response and known else self.no_result
             self.origins[step.bind] = self.frontier
         if response is not None and response.error is not None:
             self.names["error"] = {"tool": step.tool, "message": response.error}
-            if move.guarded or not self.player.carries_on(move):
-                raise _CallFailed(move)
+            if planned.guarded or not self.executor.carries_on(planned):
+                raise _CallFailed(planned)
 
-    async def side_by_side(self, branches: list[tuple[task.Plan, JsonObject]]) -> None:
+    async def parallel(self, branches: list[tuple[task.Plan, JsonObject]]) -> None:
         """Run branches one by one, recording that none has to wait for another."""
         start, ends = self.frontier, set[int]()
         if rank := self.rank:
@@ -201,32 +203,31 @@ class _Interpreter:
 
     async def one_of(self, step: task.OneOf) -> None:
         failed = None
-        for index in self.player.choose(step):
+        for index in self.executor.choose(step):
             failed = await self.guarded(step.branches[index])
             if failed is None:
                 return
         if failed:
             raise failed
 
-    async def decide(self, step: task.If | task.ForEach) -> None:
+    async def branch_or_loop(self, step: task.If | task.ForEach) -> None:
         source = step.condition if isinstance(step, task.If) else step.items
-        is_expression = isinstance(source, Expression)
-        value = source.evaluate(self.names) if is_expression else evaluate(source, self.names)
+        value = evaluate(source, self.names)
         if value is UNKNOWN:
-            self.walk.blind = True
+            self.trace.blind = True
             return
         outer, self.decided_by = self.decided_by, self.sources(source)
         try:
             if isinstance(step, task.If):
                 await self.run(step.then if is_truthy(value) else step.otherwise)
             elif isinstance(value, list):
-                await self.side_by_side([(step.body, {step.bind: item}) for item in value])
+                await self.parallel([(step.body, {step.bind: item}) for item in value])
             else:
                 raise BrokenTask(f"for_each needs a list, and {source.source} is {brief(value)}")
         finally:
             self.decided_by = outer
 
-    async def attempt(self, step: task.Try) -> None:
+    async def try_step(self, step: task.Try) -> None:
         ending: Exception | None
         try:
             ending = await self.guarded(step.body)

@@ -43,7 +43,7 @@ class _CallInput(InputRecord):
 def parse_plan(
     data: Json, tools: Tools | None, at: Location = (), *, by_model: bool = False
 ) -> task.Plan:
-    """Parse a plan, or raise `DocumentError`. With `tools`, its tool and argument names must exist."""
+    """Parse a plan, or raise `DocumentError`. With `tools`, its tools and arguments must exist."""
     return _PlanParser(tools, by_model).steps(data, at)
 
 
@@ -145,14 +145,14 @@ class _PlanParser:
     def one_of(self, data: JsonObject, at: Location) -> task.PlanStep:
         return task.OneOf(self.branches(data, "one_of", at))
 
-    def branch(self, data: JsonObject, at: Location) -> task.PlanStep:
+    def if_step(self, data: JsonObject, at: Location) -> task.PlanStep:
         where = (*at, "if")
         if "then" not in data:
             raise DocumentError(where, "if needs the steps to take, under `then`")
         condition = parse_expression(parse_as(data["if"], str, where), self.bound, where)
         return task.If(condition, self.part(data, "then", at), self.part(data, "else", at))
 
-    def loop(self, data: JsonObject, at: Location) -> task.PlanStep:
+    def for_each(self, data: JsonObject, at: Location) -> task.PlanStep:
         where, source = (*at, "for_each"), data["for_each"]
         if "do" not in data:
             raise DocumentError(where, "for_each needs the steps to repeat, under `do`")
@@ -164,7 +164,7 @@ class _PlanParser:
         self.bound.add(name)
         return task.ForEach(items, name, self.part(data, "do", at))
 
-    def attempt(self, data: JsonObject, at: Location) -> task.PlanStep:
+    def try_step(self, data: JsonObject, at: Location) -> task.PlanStep:
         body = self.part(data, "try", at)
         self.bound.add("error")
         handler = self.part(data, "on_error", at) if "on_error" in data else None
@@ -184,9 +184,9 @@ _STEP_PARSERS: dict[
     "say": (_PlanParser.say, ()),
     "parallel": (_PlanParser.parallel, ()),
     "one_of": (_PlanParser.one_of, ()),
-    "if": (_PlanParser.branch, ("then", "else")),
-    "for_each": (_PlanParser.loop, ("as", "do")),
-    "try": (_PlanParser.attempt, ("on_error", "finally")),
+    "if": (_PlanParser.if_step, ("then", "else")),
+    "for_each": (_PlanParser.for_each, ("as", "do")),
+    "try": (_PlanParser.try_step, ("on_error", "finally")),
     "wait": (_PlanParser.wait, ()),
     "stop": (_PlanParser.stop, ()),
 }
@@ -197,7 +197,7 @@ def arrange_steps(
     upstream: Mapping[str, frozenset[str]],
     written: Mapping[str, list[JsonObject]],
 ) -> list[JsonObject]:
-    """Return the named steps, in sequence where one depends on another and in parallel elsewhere."""
+    """Return the named steps: in sequence where one depends on another, else in parallel."""
     if len(names) == 1:
         return written[names[0]]
     for cut in range(1, len(names)):

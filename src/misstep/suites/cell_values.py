@@ -58,6 +58,10 @@ _DATE_LAYOUTS = (
 )
 
 
+class AmbiguousCell(Exception):
+    """A cell has no single reading. The message follows the cell's text, and ends with the fix."""
+
+
 class TypeExamples(NamedTuple):
     """Finds an example value that shows a cell's type. None means that nothing shows it."""
 
@@ -65,7 +69,7 @@ class TypeExamples(NamedTuple):
     tools: Tools = {}
 
     def at_path(self, path: str) -> Json:
-        """Return the value there; or that field of other rows; or a tool's argument of that name."""
+        """Return the value there, else that field of other rows, else an argument of that name."""
         taken, value, left = follow_path(self.state, path)
         if value is not None and not left:
             return value
@@ -79,39 +83,6 @@ class TypeExamples(NamedTuple):
         """Return a value of the type that a tool takes for this argument."""
         known = self.tools[tool].parameters.get("properties", {}) if tool in self.tools else {}
         return _schema_example(known.get(name))
-
-
-def _in_any_row(holder: Any, keys: list[str | int], place: int) -> Iterator[Json]:
-    """Yield the values at a path whose key at `place` is any key."""
-    _, rows, left = follow_path(holder, ".".join(map(str, keys[:place])))
-    rest = ".".join(map(str, keys[place + 1 :]))
-    # With nothing after it, the key is a field, unless it is a table's or a list's.
-    if left or not isinstance(rows, Mapping | list):
-        return
-    if not rest and not isinstance(rows, list) and not re.search(r"\d", str(keys[place])):
-        return
-    for row in islice(rows.values() if isinstance(rows, Mapping) else rows, MAX_ROWS_CONSULTED):
-        _, value, left = follow_path(row, rest) if rest else ((), row, [])
-        if value is not None and not left:
-            yield value
-
-
-def _schema_example(schema: Json) -> Json:
-    if not isinstance(schema, dict):
-        return None
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return _common_example([_schema_example(option) for option in options])
-    if "type" not in schema:
-        return _common_example(schema.get("enum", []))
-    kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
-    dated = _DATE_EXAMPLES.get(str(schema.get("format")))
-    return dated or _common_example([_EXAMPLES.get(kind) for kind in kinds])
-
-
-def _common_example(values: list[Json]) -> Json:
-    """Return one of the values, if all but null are of one type."""
-    values = [value for value in values if value is not None]
-    return values[0] if len(set(map(type_name, values))) == 1 else None
 
 
 def typed_value(cell: TableCell, example: Json, mark: DecimalMark) -> Json:
@@ -171,6 +142,39 @@ def expected_answer(cell: TableCell, mark: DecimalMark) -> Json:
     elif not re.fullmatch(r"-?\d([.,]\d+)?E[-+]\d\d", cell.text):
         return json_scalar(cell)
     return _number_value(cell, 0, mark)
+
+
+def _in_any_row(holder: Any, keys: list[str | int], place: int) -> Iterator[Json]:
+    """Yield the values at a path whose key at `place` is any key."""
+    _, rows, left = follow_path(holder, ".".join(map(str, keys[:place])))
+    rest = ".".join(map(str, keys[place + 1 :]))
+    # With nothing after it, the key is a field, unless it is a table's or a list's.
+    if left or not isinstance(rows, Mapping | list):
+        return
+    if not rest and not isinstance(rows, list) and not re.search(r"\d", str(keys[place])):
+        return
+    for row in islice(rows.values() if isinstance(rows, Mapping) else rows, MAX_ROWS_CONSULTED):
+        _, value, left = follow_path(row, rest) if rest else ((), row, [])
+        if value is not None and not left:
+            yield value
+
+
+def _schema_example(schema: Json) -> Json:
+    if not isinstance(schema, dict):
+        return None
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return _common_example([_schema_example(option) for option in options])
+    if "type" not in schema:
+        return _common_example(schema.get("enum", []))
+    kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+    dated = _DATE_EXAMPLES.get(str(schema.get("format")))
+    return dated or _common_example([_EXAMPLES.get(kind) for kind in kinds])
+
+
+def _common_example(values: list[Json]) -> Json:
+    """Return one of the values, if all but null are of one type."""
+    values = [value for value in values if value is not None]
+    return values[0] if len(set(map(type_name, values))) == 1 else None
 
 
 def _untyped_value(cell: TableCell) -> Json:
@@ -258,8 +262,7 @@ def _date_value(cell: TableCell, example: str) -> str:
     return _format_like(moments[0], example) if moments else cell.text
 
 
-class AmbiguousCell(Exception):
-    """A cell has no single reading. The message follows the cell's text, and ends with the fix."""
+# Numbers and dates as people and spreadsheets write them
 
 
 def number_readings(text: str) -> dict[str, int | float]:

@@ -28,17 +28,17 @@ def load_suite(source: str, settings: Settings) -> Suite:
     if path := find_suite_file(source):
         check_options(settings, ())
         return FileSuite(path, settings.options)
-    family: SuiteProvider | None = SUITES.find(source.partition("/")[0])
-    if family and source in family.members:
-        if family.options is not Options:
-            check_options(settings, family.options.__struct_fields__)
-            family.options.of(settings.options)
-        return family.load(source, settings)
-    if Path(source).is_dir() and not family:
+    provider: SuiteProvider | None = SUITES.find(source.partition("/")[0])
+    if provider and source in provider.members:
+        if provider.options is not Options:
+            check_options(settings, provider.options.__struct_fields__)
+            provider.options.of(settings.options)
+        return provider.load(source, settings)
+    if Path(source).is_dir() and not provider:
         raise InputError(f"{source} holds no suite.yaml; `misstep init {source}` writes one")
-    if Path(source).suffix and not family:
+    if Path(source).suffix and not provider:
         raise InputError(f"there is no suite file at {source}")
-    raise InputError(unknown("suite", source, family.members if family else SUITES.names()))
+    raise InputError(unknown("suite", source, provider.members if provider else SUITES.names()))
 
 
 def find_suite_file(source: str) -> Path | None:
@@ -55,8 +55,13 @@ def portable_source(source: str) -> str:
 
 def registered_suites() -> dict[str, str]:
     """Return each name that `run` takes, with a line about it."""
-    families = (SUITES.find(name) for name in SUITES.names())
-    return {name: about for family in families if family for name, about in family.members.items()}
+    providers = (SUITES.find(name) for name in SUITES.names())
+    return {
+        name: about
+        for provider in providers
+        if provider
+        for name, about in provider.members.items()
+    }
 
 
 class _BorrowedSourceInput(InputRecord):
@@ -66,7 +71,7 @@ class _BorrowedSourceInput(InputRecord):
 
 
 class BorrowedSource:
-    """Another suite's tools and state. An entry of the borrower's own `state` replaces its own."""
+    """Another suite's tools and state. An entry in the borrower's `state` replaces the lender's."""
 
     def __init__(self, suite: Suite) -> None:
         self.suite, self.kind, self.tools = suite, suite.source.kind, suite.source.tools

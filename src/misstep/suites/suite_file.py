@@ -5,15 +5,18 @@ from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from misstep.core import secrets
 from misstep.core.chat import Models
 from misstep.core.compare import parse_compare_rules
-from misstep.core.errors import DocumentError, InputError, unknown
+from misstep.core.errors import DocumentError, InputError
+from misstep.core.options import Options
 from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START, snapshot_of
-from misstep.core.task import CONVERSATION, SOLO, Task, User, tools_in, variant_id
+from misstep.core.task import SOLO, Task, User, tools_in, variant_id
 from misstep.core.validation import InputRecord, Positive, as_mapping, parse_as
 from misstep.core.values import Json, JsonObject, digest, encode
 from misstep.core.world import Tools, World, instructions_of
@@ -43,9 +46,17 @@ from misstep.worlds.wrappers import ToolSelection, open_filtered
 
 FORMAT = 1
 
-MODES = (CONVERSATION, SOLO, "both")
 
 _NOT_SETUP = ("id", "expect", "tags", "description")
+
+
+class SuiteFileOptions(Options):
+    """The `-o` options of every suite file."""
+
+    mode: Annotated[
+        Literal["conversation", "solo", "both"],
+        Meta(description="Run a task that has a user with that user, from a ticket, or both ways."),
+    ] = "conversation"
 
 
 class SuiteInput(InputRecord):
@@ -67,57 +78,6 @@ class SuiteInput(InputRecord):
     max_steps: Positive | None = None
 
 
-def _parse_suite_input(data: Json) -> SuiteInput:
-    if data is None:
-        raise DocumentError((), "the file is empty; `misstep init` writes one to start from")
-    version = as_mapping(data, "a suite file", ()).get("format")
-    if isinstance(version, int) and version > FORMAT:
-        raise DocumentError(("format",), f"this Misstep reads formats up to {FORMAT}; upgrade it")
-    # Keys that begin with x- hold YAML anchors and the user's own notes.
-    return parse_as(
-        {k: v for k, v in data.items() if not k.startswith(("x-", "$"))}, SuiteInput, ()
-    )
-
-
-def _suite_name(top: SuiteInput, path: Path) -> str:
-    return str(top.name or (path.resolve().parent.name if path.stem == "suite" else path.stem))
-
-
-def _read_instructions(top: SuiteInput, folder: Path) -> str:
-    if top.instructions_file is None:
-        return (top.instructions or "").strip()
-    at = ("instructions_file",)
-    if top.instructions is not None:
-        raise DocumentError(at, "give instructions or instructions_file, not both")
-    return read_text(existing_file(top.instructions_file, folder, at)).strip()
-
-
-def _read_state(top: SuiteInput, folder: Path) -> JsonObject:
-    if not isinstance(top.state, str):
-        return top.state or {}
-    document = read_document(existing_file(top.state, folder, ("state",)))
-    with document.locating():
-        return as_mapping(document.data, "the state", ())
-
-
-def _start_time(top: SuiteInput) -> datetime:
-    try:
-        moment = datetime.fromisoformat(top.now) if top.now else DEFAULT_START
-    except ValueError:
-        raise DocumentError(
-            ("now",), f"write now as 2026-01-05T09:00:00Z, not {top.now!r}"
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC)
-
-
-def _task_items(
-    top: SuiteInput, document: Document, examples: TypeExamples
-) -> Iterator[DocumentItem]:
-    if isinstance(top.tasks, str):
-        return tasks_in_file(existing_file(top.tasks, document.path.parent, ("tasks",)), examples)
-    return tasks_in_list(document, top.tasks, ("tasks",))
-
-
 class FileSuite(Suite):
     """A suite that is read from a suite file.
 
@@ -125,14 +85,12 @@ class FileSuite(Suite):
     """
 
     def __init__(self, path: Path, options: Mapping[str, str] = {}) -> None:
-        self._mode = options.get("mode", CONVERSATION)
-        if self._mode not in MODES:
-            raise InputError(f"-o mode: {unknown('mode', self._mode, MODES)}")
+        self._mode = SuiteFileOptions.of(options).mode
         document = read_document(path)
         with document.locating():
             top = _parse_suite_input(document.data)
             self._set_up(top, path)
-            records = _task_items(top, document, TypeExamples(self.state, self.source.tools))
+            items = _task_items(top, document, TypeExamples(self.state, self.source.tools))
         self._spool = JsonSpool()
         self._fingerprints: dict[str, Fingerprint] = {}
         self._solo: set[str] = set()
@@ -142,8 +100,8 @@ class FileSuite(Suite):
         self._judged: set[str] = set()
         self._with_new_paths: dict[str, DocumentItem] = {}
         self._by_plans_tools: dict[frozenset[str], list[str]] = {}
-        for position, record in enumerate(records, 1):
-            self._add(record, task_id(record.data, position))
+        for position, item in enumerate(items, 1):
+            self._add(item, task_id(item.data, position))
 
     def _set_up(self, top: SuiteInput, path: Path) -> None:
         folder = path.parent
@@ -158,8 +116,8 @@ class FileSuite(Suite):
         self.now = _start_time(top)
         self.compare = parse_compare_rules(top.compare, ("compare",))
         self.max_steps = top.max_steps
-        scope = ParseContext(self.source.tools, folder.absolute())
-        self._parser = TaskParser(scope, self.state, code, top.toolsets, top.rules)
+        context = ParseContext(self.source.tools, folder.absolute())
+        self._parser = TaskParser(context, self.state, code, top.toolsets, top.rules)
         self._shared_checks = [top.compare, top.rules]
         self.shared = {
             "instructions": digest([self.instructions]),
@@ -199,9 +157,9 @@ class FileSuite(Suite):
             self._selections[key] = ToolSelection(*key)
         return self._selections[key]
 
-    def _add(self, record: DocumentItem, name: str) -> None:
+    def _add(self, item: DocumentItem, name: str) -> None:
         """Parse and check one task, and store it under each id that it runs under."""
-        data, document, at = record
+        data, document, at = item
         secrets.allow(data)
         with document.locating(f"task {name}: "):
             task = self._parser.parse(data, name, at)
@@ -226,7 +184,7 @@ class FileSuite(Suite):
             if any("judge" in group for group in groups):
                 self._judged.add(each)
         if has_absent_paths(task, self.start(task, 0).state):
-            self._with_new_paths[name] = record
+            self._with_new_paths[name] = item
 
     def _ids(self, task: Task) -> dict[str, bool]:
         """Return the ids that the task runs under, each with whether it is run solo."""
@@ -236,9 +194,9 @@ class FileSuite(Suite):
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
         for name in ids:
-            if record := self._with_new_paths.get(name):
+            if item := self._with_new_paths.get(name):
                 task, code = self.task(name), self._parser.code
-                await check_paths(task, record, code, self, settings, models)
+                await check_paths(task, item, code, self, settings, models)
         for name in ids:
             if user := self._users.get(name):
                 await _require_user(name, user, settings, models)
@@ -254,6 +212,56 @@ class FileSuite(Suite):
             if not tools <= covered and (name := next(filter(ids.__contains__, names), None)):
                 covered |= tools
                 yield self.task(name)
+
+
+def _parse_suite_input(data: Json) -> SuiteInput:
+    if data is None:
+        raise DocumentError((), "the file is empty; `misstep init` writes one to start from")
+    version = as_mapping(data, "a suite file", ()).get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise DocumentError(("format",), f"this Misstep reads formats up to {FORMAT}; upgrade it")
+    # Keys that begin with x- hold YAML anchors and the user's own notes.
+    own = {key: value for key, value in data.items() if not key.startswith(("x-", "$"))}
+    return parse_as(own, SuiteInput, ())
+
+
+def _suite_name(top: SuiteInput, path: Path) -> str:
+    return str(top.name or (path.resolve().parent.name if path.stem == "suite" else path.stem))
+
+
+def _read_instructions(top: SuiteInput, folder: Path) -> str:
+    if top.instructions_file is None:
+        return (top.instructions or "").strip()
+    at = ("instructions_file",)
+    if top.instructions is not None:
+        raise DocumentError(at, "give instructions or instructions_file, not both")
+    return read_text(existing_file(top.instructions_file, folder, at)).strip()
+
+
+def _read_state(top: SuiteInput, folder: Path) -> JsonObject:
+    if not isinstance(top.state, str):
+        return top.state or {}
+    document = read_document(existing_file(top.state, folder, ("state",)))
+    with document.locating():
+        return as_mapping(document.data, "the state", ())
+
+
+def _start_time(top: SuiteInput) -> datetime:
+    try:
+        moment = datetime.fromisoformat(top.now) if top.now else DEFAULT_START
+    except ValueError:
+        raise DocumentError(
+            ("now",), f"write now as 2026-01-05T09:00:00Z, not {top.now!r}"
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _task_items(
+    top: SuiteInput, document: Document, examples: TypeExamples
+) -> Iterator[DocumentItem]:
+    if isinstance(top.tasks, str):
+        return tasks_in_file(existing_file(top.tasks, document.path.parent, ("tasks",)), examples)
+    return tasks_in_list(document, top.tasks, ("tasks",))
 
 
 async def _require_user(name: str, user: User, settings: Settings, models: Models) -> None:

@@ -48,27 +48,18 @@ TASK_FORMATS: Registry[Callable[[Json, Path], list[JsonObject] | None]] = Regist
 
 WORKBOOKS = (".xlsx", ".xlsm")
 
+MAX_TITLE_ROWS = 200
+
 # The keys down to a column's value, as in ("expect", "state", "orders.A1.paid").
 KeyPath = tuple[str, ...]
 
 _NOTE_WORDS = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
 _LABELS = frozenset({"id", "description", "tags", "state"})  # other tables have these too
 
-MAX_TITLE_ROWS = 200
-
 _TEXT_KEYS = ("id", "prompt", "description", "instructions")
 _LABEL_KEYS = ("id", "description", "tags")  # neither the agent nor a check reads them
 _PLACEHOLDER = re.compile(r"n/a|n\.a\.|[-–—]+", re.IGNORECASE)
 _NO_HEADER = "no header row; name the columns, as in id,prompt,expect.says"
-
-
-def tasks_in_list(document: Document, tasks: Json, at: Location) -> Iterator[DocumentItem]:
-    """Yield the tasks of a list that stands at `at` in a document."""
-    if not isinstance(tasks, list):
-        raise InputError(
-            f"{document.place(at)}: tasks must be a list, each item starting with '- '"
-        )
-    return (DocumentItem(task, document, (*at, index)) for index, task in enumerate(tasks))
 
 
 def tasks_in_file(path: Path, examples: TypeExamples | None = None) -> Iterator[DocumentItem]:
@@ -83,6 +74,15 @@ def tasks_in_file(path: Path, examples: TypeExamples | None = None) -> Iterator[
         case ".yaml" | ".yml" | ".json":
             return _tasks_in_document(read_document(path))
     raise InputError(f"{path}: a tasks file must end in .yaml, .json, .jsonl, .csv or .xlsx")
+
+
+def tasks_in_list(document: Document, tasks: Json, at: Location) -> Iterator[DocumentItem]:
+    """Yield the tasks of a list that stands at `at` in a document."""
+    if not isinstance(tasks, list):
+        raise InputError(
+            f"{document.place(at)}: tasks must be a list, each item starting with '- '"
+        )
+    return (DocumentItem(task, document, (*at, index)) for index, task in enumerate(tasks))
 
 
 def _tasks_in_document(document: Document) -> Iterator[DocumentItem]:
@@ -107,6 +107,9 @@ def _tasks_in_lines(path: Path) -> Iterator[DocumentItem]:
                 )
             data = parse_json(text, path, number, unique_keys=True)
             yield DocumentItem(data, Document(path, data, first_line=number))
+
+
+# Spreadsheets: a header, and then a task in each row
 
 
 class TableHeader:

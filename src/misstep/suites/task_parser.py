@@ -45,6 +45,14 @@ class _HistoryInput(InputRecord):
     agent: str
 
 
+class _UserInput(InputRecord):
+    goal: str = ""
+    persona: str = ""
+    knows: JsonObject | None = None
+    replies: list[ReplyText] | None = None
+    cues: dict[str, str | list[str]] = {}
+
+
 class _TaskInput(InputRecord):
     """The keys of a task."""
 
@@ -79,24 +87,26 @@ def task_id(data: Json, position: int) -> str:
 
 
 class TaskParser:
-    """Parses tasks against their suite's tools, state, toolsets and rules."""
+    """Parses tasks against their suite's tools, state and toolsets.
+
+    `code` is the text of the suite's Python files, and the suite's `rules` hold in every task.
+    """
 
     def __init__(
         self,
-        scope: ParseContext,
+        context: ParseContext,
         state: Snapshot,
         code: str,
         toolsets: Mapping[str, Json] = {},
         rules: Json = None,
     ) -> None:
-        """`code` is the text of the suite's Python files. Its `rules` hold in every task."""
-        self.scope, self.state, self.code = scope, state, code
-        self._has_user_tools = any(spec.actor == "user" for spec in scope.tools.values())
+        self.context, self.state, self.code = context, state, code
+        self._has_user_tools = any(spec.actor == "user" for spec in context.tools.values())
         self.toolsets = {
-            name: tools_matching(entries, scope.tools, {}, ("toolsets", name))
+            name: tools_matching(entries, context.tools, {}, ("toolsets", name))
             for name, entries in toolsets.items()
         }
-        self.rules = [] if rules is None else parse_rules(rules, scope, ("rules",))
+        self.rules = [] if rules is None else parse_rules(rules, context, ("rules",))
 
     def parse(self, data: Json, name: str, at: Location = ()) -> Task:
         """Return the task for this data, or raise `DocumentError`."""
@@ -119,16 +129,16 @@ class TaskParser:
             plan=_reference_plan(expect),
             match=match,
             expect=expect,
-            faults=parse_faults(task.faults, self.scope.tools, (*at, "faults"))
+            faults=parse_faults(task.faults, self.context.tools, (*at, "faults"))
             if task.faults
             else (),
             max_steps=task.max_steps,
         )
 
     def _user(self, task: _TaskInput, expect: JsonObject, at: Location) -> User | None:
-        """Return the task's user. One that cannot be passed alone gets a user who agrees and obeys."""
+        """Return the task's user. If it needs one and names none, the user agrees and obeys."""
         if task.user is not None or task.replies is not None:
-            return _parse_user(task.user, task.replies, self.scope.tools, (*at, "user"))
+            return _parse_user(task.user, task.replies, self.context.tools, (*at, "user"))
         confirms = any(isinstance(rule, ConfirmRule) for rule in expect.get("rules", ()))
         guides = self._has_user_tools and any(
             s.actor == "user" for s in call_steps(_reference_plan(expect) or ())
@@ -136,7 +146,7 @@ class TaskParser:
         return User() if confirms or guides else None
 
     def _tools(self, data: Json, expect: JsonObject, at: Location) -> tuple[str, ...]:
-        names = tools_matching(data, self.scope.tools, self.toolsets, at)
+        names = tools_matching(data, self.context.tools, self.toolsets, at)
         for step in call_steps(_reference_plan(expect) or ()):
             if step.tool not in names:
                 raise DocumentError(
@@ -145,7 +155,7 @@ class TaskParser:
         return names
 
     def _checks(self, data: JsonObject, at: Location) -> tuple[dict[str, Any], Match]:
-        checks = parse_checks({k: v for k, v in data.items() if k != "match"}, self.scope, at)
+        checks = parse_checks({k: v for k, v in data.items() if k != "match"}, self.context, at)
         if not checks:
             raise DocumentError(
                 at, "there is no check, so it could never fail; add one under `expect`"
@@ -190,14 +200,6 @@ def _reference_plan(expect: JsonObject) -> Plan | None:
 def _parse_tags(tags: dict[str, Scalar] | list[Scalar] | None) -> dict[str, str]:
     pairs = dict.fromkeys(map(str, tags), True) if isinstance(tags, list) else tags or {}
     return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in pairs.items()}
-
-
-class _UserInput(InputRecord):
-    goal: str = ""
-    persona: str = ""
-    knows: JsonObject | None = None
-    replies: list[ReplyText] | None = None
-    cues: dict[str, str | list[str]] = {}
 
 
 def _parse_user(data: Json, replies: list[ReplyText] | None, tools: Tools, at: Location) -> User:
@@ -253,6 +255,9 @@ def _solo_prompt(prompt: str, user: User) -> str:
     return "\n\n".join(
         "\n".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
     )
+
+
+# Telling a mistyped state path from one that a task or a tool may add
 
 
 def _resolve_state_entry(
@@ -353,7 +358,7 @@ def _absent_tables(task: Task, state: Snapshot) -> list[str]:
 
 
 async def check_paths(
-    task: Task, record: DocumentItem, code: str, suite: Suite, settings: Settings, models: Models
+    task: Task, item: DocumentItem, code: str, suite: Suite, settings: Settings, models: Models
 ) -> None:
     """Refuse a check's path that is not in the state, and that nothing would put there.
 
@@ -361,7 +366,7 @@ async def check_paths(
     """
     start = await _first_state(task, suite, settings)
     for path in _absent_tables(task, start):
-        place = record.document.place((*record.at, "expect"))
+        place = item.document.place((*item.at, "expect"))
         raise InputError(
             f"{place}: task {task.id}: leftovers names {path}, "
             "which is not a table or a list in the starting state"
@@ -372,7 +377,7 @@ async def check_paths(
             continue
         may_be_absent = reached is None or value is None
         if not (may_be_absent and _may_appear(start, path, f"{code} {task.prompt}")):
-            place = record.document.place((*record.at, "expect", *at))
+            place = item.document.place((*item.at, "expect", *at))
             raise InputError(
                 f"{place}: task {task.id}: the path {path} is not in the state: "
                 f"{explain_missing_path(reached or start, path)}. "

@@ -16,6 +16,7 @@ from misstep.core.faults import FAULT_KINDS, DoesNotApply, FaultSpec, retry_hint
 from misstep.core.records import NO_FAULT, Actor, Fault
 from misstep.core.task import (
     CallStep,
+    Expression,
     ForEach,
     If,
     OneOf,
@@ -23,6 +24,7 @@ from misstep.core.task import (
     Plan,
     Say,
     Task,
+    Template,
     Try,
     all_steps,
     alternative_tools,
@@ -35,7 +37,6 @@ from misstep.core.world import Response, Tools, ToolSpec, World, WorldWrapper, e
 from misstep.episodes.orchestrator import EpisodeConfig
 from misstep.episodes.suite import Suite, dry_run_plan
 from misstep.features.faults.corruption import CorruptionContext, DownstreamValues, corrupt
-from misstep.plans.expressions import Expression, Template
 from misstep.plans.interpreter import PlannedCall
 
 MAX_EARLIER_RESULTS = 8  # earlier results that a corruption may be at odds with
