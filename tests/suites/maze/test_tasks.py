@@ -80,8 +80,9 @@ def test_levels_can_be_chosen(cli):
 @pytest.mark.parametrize(
     ("option", "problem"),
     [
-        ("levels=C5", "Choose from: C1, C2, C3, C4"),
-        ("per_level=0", "from 1 to 10000"),
+        ("levels=C5", "C1 or C2 or C3 or C4"),
+        ("levels=", "at least one level"),
+        ("per_level=0", "from 1 to 10,000"),
         ("per_level=many", "not 'many'"),
         ("level=C1", "Did you mean 'levels'?"),
     ],

@@ -7,6 +7,8 @@ from support import workflow_agents
 
 from misstep.core.settings import Settings
 from misstep.core.values import digest
+from misstep.suites.workflows import WorkflowsOptions
+from misstep.suites.workflows.scenarios import SCENARIOS
 from misstep.suites.workflows.suite import WorkflowsSuite
 
 AGENTS = f"python:{workflow_agents.__file__}"
@@ -206,3 +208,8 @@ def test_a_reference_with_a_spoilt_write_fails(cli):
     passed, total = survivors(cli, episodes)
     assert passed == {"unchanged": 130}
     assert total > 1000
+
+
+def test_the_families_option_offers_every_family_and_needs_one(cli):
+    assert WorkflowsOptions().families == tuple(SCENARIOS)
+    assert "at least one" in cli.refused("run", "workflows", "--agent", "idle", "-o", "families=")

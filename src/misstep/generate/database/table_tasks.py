@@ -146,9 +146,10 @@ def _table_candidate(
     if not chain.starts:
         raise UnusableTask("its SQL reads no table")
     getters = [getter_name(name) for start in chain.starts.values() for name in start.columns]
+    noun = "tables" if len(chain.starts) > 1 else "table"
     tables = join_with_and([f"`{name}`" for name in chain.starts])
     return CandidateTask(
-        prompt=f"{answered.text} Use the {'tables' if len(chain.starts) > 1 else 'table'} {tables}.",
+        prompt=f"{answered.text} Use the {noun} {tables}.",
         steps=chain.steps,
         outputs=chain.outputs,
         query=answered.query,

@@ -406,7 +406,7 @@ def _phrase_action(phraser: CallPhraser, random: Random) -> Phrasing:
     topic = verb if verb in lexicon()["indirect"] and not is_sequel else "any"
     return Phrasing(
         command,
-        _indirect_sentence(random, topic, it=it, them=them, take_rest=rest, done=_participle(verb)),
+        _indirect_sentence(random, topic, it=it, them=them, rest=rest, done=_participle(verb)),
     )
 
 
@@ -415,7 +415,7 @@ def _phrase_idiom(phraser: CallPhraser, _: Random) -> Phrasing:
     it = phraser.take(phraser.tool.target) if phraser.tool.target else ""
     rest = phraser.take_rest()
     return Phrasing(
-        *(frame.format(it=it, take_rest=rest) for frame in lexicon()["idioms"][phraser.verb])
+        *(frame.format(it=it, rest=rest) for frame in lexicon()["idioms"][phraser.verb])
     )
 
 
@@ -432,7 +432,7 @@ def _phrase_swap(phraser: CallPhraser, random: Random) -> Phrasing:
         "swap" if phraser.tool.name.family == "update" else phraser.verb,
         phraser.take_rest(),
     )
-    indirect = _indirect_sentence(random, "swap", old=old, new=new, take_rest=rest)
+    indirect = _indirect_sentence(random, "swap", old=old, new=new, rest=rest)
     return Phrasing(f"{verb or 'swap'} {old} for {new}{rest}", indirect)
 
 
@@ -448,7 +448,7 @@ def _phrase_transfer(phraser: CallPhraser, random: Random) -> Phrasing:
     return Phrasing(
         f"{phraser.verb or 'move'} {what} from {source} to {destination}{rest}",
         _indirect_sentence(
-            random, "between", what=what, source=source, destination=destination, take_rest=rest
+            random, "between", what=what, source=source, destination=destination, rest=rest
         ),
     )
 
@@ -465,7 +465,7 @@ def _phrase_update(phraser: CallPhraser, random: Random) -> Phrasing:
     also = f", with {join_with_and([f'the {f} {v}' for f, v in others])}" if others else ""
     topic = "correct briefly" if phraser.draft.indirect or is_plural(field) else "correct"
     return Phrasing(
-        command + rest, _indirect_sentence(random, topic, it=it, value=value, take_rest=also + rest)
+        command + rest, _indirect_sentence(random, topic, it=it, value=value, rest=also + rest)
     )
 
 
@@ -506,7 +506,7 @@ def _phrase_create(phraser: CallPhraser, random: Random) -> Phrasing:
     it += f" for {goods}" if goods else ""
     command = f"{phraser.verb} {with_article(it)}{rest}"
     if phraser.verb in _GENERIC_CREATE_VERBS:
-        return Phrasing(command, _indirect_sentence(random, "create", it=it, take_rest=rest))
+        return Phrasing(command, _indirect_sentence(random, "create", it=it, rest=rest))
     return Phrasing(command, _indirect_sentence(random, "described", command=command))
 
 

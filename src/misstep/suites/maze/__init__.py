@@ -5,18 +5,45 @@
 - `suite` gives each graph its values and its words, and runs the tools.
 """
 
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta
+
+from misstep.core.errors import InputError
+from misstep.core.options import Options
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Suite, SuiteProvider
 
+MAX_PER_LEVEL = 10_000
+
+Level = Literal["C1", "C2", "C3", "C4"]
+
+
+class MazeOptions(Options):
+    """The `-o` keys of `maze`."""
+
+    levels: Annotated[
+        tuple[Level, ...], Meta(description="The levels to run; later ones have more routes.")
+    ] = get_args(Level)
+    per_level: Annotated[
+        int,
+        Meta(ge=1, le=MAX_PER_LEVEL, description="How many tasks each level has."),
+    ] = 100
+
+    def __post_init__(self) -> None:
+        if not self.levels:
+            raise InputError("-o levels needs at least one level")
+
 
 def _load(_name: str, settings: Settings) -> Suite:
-    from misstep.suites.maze.suite import (
-        MazeSuite,  # listing the suites must not load the generator
-    )
+    # Imported here, so that listing the suites does not load the generator.
+    from misstep.suites.maze.suite import MazeSuite
 
     return MazeSuite(settings)
 
 
 PROVIDER = SuiteProvider(
-    {"maze": "Generated tasks with alternative routes; run it with --faults."}, _load
+    {"maze": "Generated tasks with alternative routes; run it with --faults."},
+    _load,
+    options=MazeOptions,
 )

@@ -4,7 +4,7 @@ A task is generated as a graph, then its facts, and only then its words. The sta
 the facts of the case in hand, and `actions`, all that has been done.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from itertools import count, islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from misstep.core.compare import CompareRule, differences, json_equal
-from misstep.core.errors import InputError, ToolError, unknown
+from misstep.core.errors import ToolError
 from misstep.core.records import Actor, Misstep
 from misstep.core.settings import Settings
 from misstep.core.state import set_path, snapshot_of
@@ -32,9 +32,10 @@ from misstep.core.world import (
     no_such_tool,
     success_response,
 )
-from misstep.episodes.suite import Fingerprint, Suite, check_options
+from misstep.episodes.suite import Fingerprint, Suite
 from misstep.grading.checks import parse_checks
 from misstep.grading.context import CheckContext, Failure, Grade, ParseContext
+from misstep.suites.maze import Level, MazeOptions
 from misstep.suites.maze.catalogue import DOMAINS, MazeTool, Topic, catalogue
 from misstep.suites.maze.graph import (
     GraphConstraints,
@@ -44,11 +45,9 @@ from misstep.suites.maze.graph import (
 )
 from misstep.text.words import compose_request
 
-MAX_PER_LEVEL = 10_000
-
-# Each level's outlines are taken in turn. The bounds on length are ToolMaze's. Only a read can be
+# A level's constraints take turns. The bounds on length are ToolMaze's. Only a read can be
 # corrupted, so one slot must read: then every fault in C2 to C4 has a way round.
-LEVELS = {
+LEVELS: dict[Level, list[GraphConstraints]] = {
     "C1": [GraphConstraints(5, 7, must_write=True)],
     "C2": [GraphConstraints(5, 9, 1, ("1-to-1", "1-to-n"), must_write=True, reading_slots=1)],
     "C3": [GraphConstraints(6, 10, 1, ("n-to-n",), must_write=True, reading_slots=1)],
@@ -93,9 +92,9 @@ class MazeSuite(Suite):
     max_steps = 30
 
     def __init__(self, settings: Settings) -> None:
-        check_options(settings, ("levels", "per_level"))
+        options = MazeOptions.of(settings.options)
         self.source = MazeSource(catalogue().tools)
-        cases = generate_cases(_levels(settings), _per_level(settings), settings.seed)
+        cases = generate_cases(dict.fromkeys(options.levels), options.per_level, settings.seed)
         self.cases = {case.id: case for case in cases}
         self._fingerprints = {case.id: self._fingerprint(case) for case in cases}
 
@@ -155,28 +154,13 @@ def _expectations(case: MazeCase) -> JsonObject:
     return {"calls": reference_plan(case.graph, case.record), **says}
 
 
-def _levels(settings: Settings) -> list[str]:
-    named = settings.options.get("levels", ",".join(LEVELS)).upper().replace(" ", "").split(",")
-    for level in named:
-        if level not in LEVELS:
-            raise InputError(unknown("level", level, LEVELS))
-    return list(dict.fromkeys(named))
-
-
-def _per_level(settings: Settings) -> int:
-    text = settings.options.get("per_level", "100")
-    if not text.isdecimal() or len(text) > 9 or not 1 <= int(text) <= MAX_PER_LEVEL:
-        raise InputError(f"per_level must be a number from 1 to {MAX_PER_LEVEL}, not {text!r}")
-    return int(text)
-
-
-def generate_cases(levels: Sequence[str], per_level: int, seed: int) -> list[MazeCase]:
+def generate_cases(levels: Iterable[Level], per_level: int, seed: int) -> list[MazeCase]:
     """Return the cases of the levels, interleaved so that any first few are a fair sample."""
     columns = [islice(_level_cases(level, seed), per_level) for level in levels]
     return [case for row in zip(*columns, strict=True) for case in row]
 
 
-def _level_cases(level: str, seed: int) -> Iterator[MazeCase]:
+def _level_cases(level: Level, seed: int) -> Iterator[MazeCase]:
     random, all_constraints = Random(f"maze/{seed}/{level}"), LEVELS[level]
     used: set[TaskGraph] = set()
     for number, topic in enumerate(_topics(level, random)):
@@ -189,7 +173,7 @@ def _level_cases(level: str, seed: int) -> Iterator[MazeCase]:
         yield MazeCase(f"{level}-{number + 1:03}", level, topic, task_graph, record, tools, request)
 
 
-def _topics(level: str, random: Random) -> Iterator[Topic]:
+def _topics(level: Level, random: Random) -> Iterator[Topic]:
     """Yield topics without end: the domains in turn, and within each, its topics in turn.
 
     Each level starts from another domain.

@@ -1,13 +1,12 @@
 """The scenario families as a suite, with latency and hourly triggers in virtual time."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import cached_property
 from itertools import product
 from random import Random
 
 from misstep.core.compare import parse_compare_rules
-from misstep.core.errors import InputError, unknown
 from misstep.core.faults import parse_faults
 from misstep.core.records import Actor, Message, Wait
 from misstep.core.settings import Settings
@@ -16,9 +15,10 @@ from misstep.core.task import Task
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import Response, Tools, World, WorldWrapper
 from misstep.episodes.orchestrator import ConversationOrchestrator, EpisodeConfig, Orchestrator
-from misstep.episodes.suite import Fingerprint, Suite, check_options
+from misstep.episodes.suite import Fingerprint, Suite
 from misstep.grading.context import CheckContext, Grade, RubricNode
 from misstep.plans.syntax import parse_plan
+from misstep.suites.workflows import WorkflowsOptions
 from misstep.suites.workflows.scenario import CaseDraw, WorkflowCase, repeated_write
 from misstep.suites.workflows.scenarios import SCENARIOS
 from misstep.suites.workflows.scenarios.operations import response_to_denial
@@ -26,7 +26,6 @@ from misstep.worlds.python import PythonSource
 from misstep.worlds.wrappers import FilteredWorld, ToolSelection
 
 PER_FAMILY = 10
-MAX_LATENCY = 20  # seconds; with more, a check on the logs could outlast the lull in them
 
 # Fingerprints hold these, and not the code, so that runs stay comparable from release to release.
 SERVICES_REVISION = 1  # raise it when a tool gives another result, or the user another reply
@@ -74,14 +73,14 @@ class WorkflowsSuite(Suite):
     max_steps = 40
 
     def __init__(self, settings: Settings) -> None:
-        check_options(settings, ("families", "latency"))
-        self._latency = _latency(settings)
+        options = WorkflowsOptions.of(settings.options)
+        self._latency = options.latency
         self.source = PythonSource(tool for each in SCENARIOS.values() for tool in each.tools)
         self._selections = {
             family: ToolSelection(scenario.tool_names, False)
             for family, scenario in SCENARIOS.items()
         }
-        self.cases = _build_cases(settings)
+        self.cases = _build_cases(options.families, settings.seed)
 
     @cached_property
     def fingerprints(self) -> Mapping[str, Fingerprint]:
@@ -142,33 +141,18 @@ class WorkflowsSuite(Suite):
         return grade
 
 
-def _build_cases(settings: Settings) -> dict[str, WorkflowCase]:
+def _build_cases(families: Iterable[str], seed: int) -> dict[str, WorkflowCase]:
     """Return the cases by id. The families take turns, so that `--limit` samples them all."""
     cases = {}
-    for number, family in product(range(PER_FAMILY), _families(settings)):
+    for number, family in product(range(PER_FAMILY), dict.fromkeys(families)):
         scenario, name = SCENARIOS[family], f"{family}-{number + 1}"
         branch = scenario.branches[number % len(scenario.branches)]
-        cases[name] = scenario.build(CaseDraw(number, branch, Random(f"{settings.seed}/{name}")))
+        cases[name] = scenario.build(CaseDraw(number, branch, Random(f"{seed}/{name}")))
     return cases
 
 
 def _family_of(task_id: str) -> str:
     return task_id.partition("-")[0]
-
-
-def _latency(settings: Settings) -> int:
-    text = settings.options.get("latency", "0")
-    if not text.isdecimal() or len(text) > 9 or int(text) > MAX_LATENCY:
-        raise InputError(f"latency must be whole seconds from 0 to {MAX_LATENCY}, not {text!r}")
-    return int(text)
-
-
-def _families(settings: Settings) -> list[str]:
-    named = settings.options.get("families", ",".join(SCENARIOS)).replace(" ", "").split(",")
-    for family in named:
-        if family not in SCENARIOS:
-            raise InputError(unknown("family", family, SCENARIOS))
-    return list(dict.fromkeys(named))
 
 
 class _WorldWithLatency(WorldWrapper):

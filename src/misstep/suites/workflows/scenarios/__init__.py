@@ -1,4 +1,4 @@
-"""The scenario families, by name."""
+"""The scenario families, by name. A new one is also listed in `workflows.FamilyName`."""
 
 from misstep.suites.workflows.scenarios import analysis, development, office, operations, personal
 
