@@ -58,7 +58,7 @@ def test_if(n, taken):
     branch = {"if": "x.n > `10`", "then": [step("high")], "else": [step("low")]}
     walk, lines = play(step("get", "x", n=n), branch)
     assert lines[-1] == (taken,)
-    assert walk.moves[1].needs == {0}
+    assert walk.calls[1].needs == {0}
 
 
 def test_loops_and_parallel_groups_leave_their_members_unordered():
@@ -69,7 +69,7 @@ def test_loops_and_parallel_groups_leave_their_members_unordered():
         step("end"),
     )
     assert lines[1:5] == [("open", 1), ("shut",), ("open", 2), ("shut",)]
-    after = [set(move.after) for move in walk.moves]
+    after = [set(move.after) for move in walk.calls]
     assert after == [set(), {0}, {0, 1}, {0}, {0, 3}, {2, 4}, {2, 4}, {5, 6}]
 
 
@@ -145,4 +145,4 @@ def test_any_document_gives_a_walk_or_a_clear_error(document):
     except (DocumentError, BrokenTask) as error:
         assert str(error)
     else:
-        assert all(max(move.after, default=-1) < n for n, move in enumerate(walk.moves))
+        assert all(max(move.after, default=-1) < n for n, move in enumerate(walk.calls))

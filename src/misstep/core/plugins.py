@@ -18,12 +18,9 @@ Another package adds a part through the entry-point group `misstep.<group>`.
 from collections.abc import Mapping
 from functools import cache, cached_property
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from misstep.core.errors import InputError, unknown
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoints
 
 T = TypeVar("T")
 
@@ -68,7 +65,7 @@ class Registry(Generic[T]):
 
 
 @cache
-def _entry_points() -> "EntryPoints":
+def _entry_points() -> Any:
     from importlib.metadata import entry_points  # slow, and needless for a built-in part
 
-    return entry_points()
+    return entry_points()  # one scan serves every group

@@ -98,7 +98,7 @@ class _RefResolver:
 
         self._root, self._known = root, dict[str, list[Json]]()
         # Opaque, so that a pointer may lead through parts that are no valid schema.
-        self._plain = referencing.Registry[Json]().with_resource(
+        self._plain: referencing.Registry[Json] = referencing.Registry().with_resource(
             "", referencing.Resource.opaque(root)
         )
 

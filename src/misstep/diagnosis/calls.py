@@ -125,7 +125,7 @@ def premature_write(index: int, blocked: Call, context: CheckContext) -> Misstep
 
 def call_candidates(route: Route, context: CheckContext) -> Iterator[Misstep]:
     """Yield the departures from the route that matter to the check, in no order."""
-    match, planned_calls, alignment = context.task.match, route.trace.moves, route.alignment
+    match, planned_calls, alignment = context.task.match, route.trace.calls, route.alignment
     matter, substitutes = _relevant_unmet(route, context), set[int]()
     near = sorted(matter & alignment.near.keys(), key=alignment.near.__getitem__)
     missing = sorted(matter - alignment.near.keys())
@@ -164,7 +164,7 @@ def with_repair(candidate: Misstep, planned: PlannedCall) -> Misstep:
 
 def _near_match_candidates(number: int, route: Route, context: CheckContext) -> Iterator[Misstep]:
     """Yield the misstep of a call that had the right tool, and wrong arguments or no success."""
-    planned, index = route.trace.moves[number], route.alignment.near[number]
+    planned, index = route.trace.calls[number], route.alignment.near[number]
     call = context.calls[index]
     # Meeting an injected fault is no misstep; grading/recovery judges what came next.
     if has_unknown_arguments(planned) or (
@@ -180,7 +180,7 @@ def _near_match_candidates(number: int, route: Route, context: CheckContext) -> 
 
 def _ordering_cause(number: int, route: Route, context: CheckContext) -> Misstep | None:
     """Return the misstep in the order of calls that made the right call fail, if there is one."""
-    planned_calls, tried = route.trace.moves, attempted_calls(route)
+    planned_calls, tried = route.trace.calls, attempted_calls(route)
     planned, refused = planned_calls[number], tried[number]
     call = context.calls[refused]
     if overtaken := [n for n in planned.after if tried.get(n, -1) > refused]:
@@ -201,7 +201,7 @@ def _out_of_order_candidates(route: Route, context: CheckContext) -> Iterator[Mi
     """Yield calls made before one that they must follow. For `effects`, only writes count."""
     tried = attempted_calls(route)
     for early, late in out_of_order(route):
-        first, second = route.trace.moves[early], route.trace.moves[late]
+        first, second = route.trace.calls[early], route.trace.calls[late]
         both_write = is_write(first, context) and is_write(second, context)
         if context.task.match != "effects" or both_write:
             tool = second.step.tool
@@ -211,7 +211,7 @@ def _out_of_order_candidates(route: Route, context: CheckContext) -> Iterator[Mi
 
 def _relevant_unmet(route: Route, context: CheckContext) -> set[int]:
     """Return the planned calls with no exact match that bear on the failure."""
-    planned_calls = route.trace.moves
+    planned_calls = route.trace.calls
     unmet = {number for number in range(len(planned_calls)) if number not in route.alignment.exact}
     if context.task.match != "effects":
         return unmet
@@ -220,7 +220,9 @@ def _relevant_unmet(route: Route, context: CheckContext) -> set[int]:
         return set() if has_changed else unmet
     # Any route is allowed, so a look-up counts only if a write that went wrong depended on it.
     matter = {
-        number for number in unmet if is_write(planned_calls[number], context) or route.trace.blind
+        number
+        for number in unmet
+        if is_write(planned_calls[number], context) or route.trace.undecided
     }
     if matter == unmet:
         return matter
@@ -243,7 +245,7 @@ def _caused_by_lookup(source: int, dependant: int, route: Route, context: CheckC
         return True
     # A look-up with other arguments did its job if it showed what the next call lacked.
     _, lacking = _wrong_and_missing_values(dependant, route, context)
-    response = route.trace.moves[source].response
+    response = route.trace.calls[source].response
     needed = lacking & scalars(response.value if response else None)
     return not (needed and needed <= scalars(context.calls[alignment.near[source]].value))
 
@@ -267,7 +269,7 @@ def _wrong_and_missing_values(
 ) -> tuple[set[Scalar], set[Scalar]]:
     """Return the values that the agent's call had and should not, and those that it lacked."""
     given = scalars(context.calls[route.alignment.near[number]].args)
-    wanted = scalars(route.trace.moves[number].args)
+    wanted = scalars(route.trace.calls[number].args)
     return given - wanted, wanted - given
 
 
@@ -328,11 +330,11 @@ def _missing_call(
 
     `taken` holds the calls that already stand in for other planned calls.
     """
-    planned, tried = route.trace.moves[number], attempted_calls(route)
+    planned, tried = route.trace.calls[number], attempted_calls(route)
     tool = planned.step.tool
     wanted = tool if has_unknown_arguments(planned) else format_call(tool, planned.args)
     since = max((tried[n] for n in range(number) if n in tried), default=-1)
-    later = [tried[n] for n in later_calls(route.trace.moves, number) if tried.get(n, -1) > since]
+    later = [tried[n] for n in later_calls(route.trace.calls, number) if tried.get(n, -1) > since]
     until = min(later, default=_last_agent_event(context))
     spare = [index for index in route.alignment.extra if index not in taken]
     if not is_write(planned, context):  # a look-up is of use only before the calls that follow it
@@ -373,7 +375,7 @@ def _substitute_call(
     """Return the call made instead of a planned one: on the same values, or with a used result."""
     if planned.step.actor != "agent":
         return None
-    planned_tools = {other.step.tool for other in route.trace.moves}
+    planned_tools = {other.step.tool for other in route.trace.calls}
     wanted, ranks = scalars(planned.args), {}
     for index in spare:
         call = context.calls[index]
@@ -406,7 +408,7 @@ def _was_used(index: int, route: Route, context: CheckContext) -> bool:
         value
         for number, later in route.alignment.near.items()
         if later > index
-        for value in scalars(context.calls[later].args) - scalars(route.trace.moves[number].args)
+        for value in scalars(context.calls[later].args) - scalars(route.trace.calls[number].args)
     }
     call = context.calls[index]
     return bool(wrong) and not wrong.isdisjoint(scalars(call.value) - scalars(call.args))
@@ -422,7 +424,7 @@ def refine_tool_choice(misstep: Misstep, context: CheckContext) -> Misstep:
         return _retrieval_miss(misstep, call.tool)
     if withheld and misstep.kind in _MISSING_TOOL_KINDS:
         first = next(
-            planned.step.tool for planned in route.trace.moves if planned.step.tool in withheld
+            planned.step.tool for planned in route.trace.calls if planned.step.tool in withheld
         )
         return _retrieval_miss(misstep, first)
     if call is None or misstep.kind not in _CHOICE_KINDS:
@@ -435,7 +437,7 @@ def refine_tool_choice(misstep: Misstep, context: CheckContext) -> Misstep:
         return misstep
     if planned:
         return _wrong_choice(misstep, call, planned, context.tools[call.tool], similarity)
-    if misstep.kind == "extra_call" and route.trace.moves:
+    if misstep.kind == "extra_call" and route.trace.calls:
         return _redundant_call(misstep, call, route, similarity)
     return misstep
 
@@ -470,7 +472,7 @@ def _replacements(
     route: Route, context: CheckContext, similarity: ToolSimilarity
 ) -> dict[int, PlannedCall]:
     """Return for each unplanned call the missing one that it stands in for, most similar first."""
-    planned_calls, calls = route.trace.moves, context.calls
+    planned_calls, calls = route.trace.calls, context.calls
     planned_tools = {planned.step.tool for planned in planned_calls}
     spare = [index for index in route.alignment.extra if calls[index].tool not in planned_tools]
     missing = [
@@ -524,7 +526,7 @@ def _unsupported_arguments(planned: PlannedCall, call: Call, chosen: ToolSpec) -
 def _redundant_call(
     misstep: Misstep, call: Call, route: Route, similarity: ToolSimilarity
 ) -> Misstep:
-    tools = [planned.step.tool for planned in route.trace.moves]
+    tools = [planned.step.tool for planned in route.trace.calls]
     nearest = max(tools, key=lambda tool: similarity.between(call.tool, tool))
     text = format_call(call.tool, call.args)
     if similarity.between(call.tool, nearest) >= RELATED:

@@ -132,7 +132,7 @@ def _has_no_set_time(missing: Misstep, dialogue: DialogueIndex) -> bool:
         or ("calls" in task.expect and not dialogue.is_dialogue)
     ):
         return False
-    near, planned_calls = route.alignment.near, route.trace.moves
+    near, planned_calls = route.alignment.near, route.trace.calls
     return not any(index == missing.event and planned_calls[n].needs for n, index in near.items())
 
 
@@ -190,7 +190,7 @@ def fallback_candidates(dialogue: DialogueIndex, failures: Failures) -> list[Mis
 def _loosely_matched_writes(route: Route, context: CheckContext) -> Iterator[Misstep]:
     """Yield the writes that differ from the reference's only where the plan accepts others."""
     for number, index in sorted(route.alignment.exact.items(), reverse=True):
-        planned, call = route.trace.moves[number], context.calls[index]
+        planned, call = route.trace.calls[number], context.calls[index]
         own = [name for name, value in planned.args.items() if call.args.get(name, value) != value]
         if own and call.writes and planned.step.compare:
             name = own[-1]

@@ -159,9 +159,9 @@ async def point_of_no_return(checks: Collection[str], replayer: Replayer) -> Poi
 def _off_route_writes(context: CheckContext) -> list[int]:
     """Return the lasting writes, from the first that is not the reference's next."""
     route = context.route
-    if route is None or route.state is None or any(map(has_unknown_arguments, route.trace.moves)):
+    if route is None or route.state is None or any(map(has_unknown_arguments, route.trace.calls)):
         return []
-    due = [n for n, planned in enumerate(route.trace.moves) if is_write(planned, context)]
+    due = [n for n, planned in enumerate(route.trace.calls) if is_write(planned, context)]
     writes = [index for index, call in context.calls.items() if call.changes]
     while due and writes and route.alignment.exact.get(due[0]) == writes[0]:
         del due[0], writes[0]
@@ -224,7 +224,7 @@ def _premature_write(
         return None
     if no_return.blocked:
         return premature_write(no_return.event, no_return.blocked, context)
-    call, planned_calls = context.calls[no_return.event], route.trace.moves
+    call, planned_calls = context.calls[no_return.event], route.trace.calls
     # A write that should follow this one may have come first, and found nothing to act on.
     for later in sorted(later_calls(planned_calls, numbers[no_return.event])):
         index = route.alignment.exact.get(later, no_return.event)
@@ -299,7 +299,7 @@ def _remaining_calls(before: int, context: CheckContext) -> list[PlannedCall]:
     exact = route.alignment.exact
     return [
         planned
-        for number, planned in enumerate(route.trace.moves)
+        for number, planned in enumerate(route.trace.calls)
         if exact.get(number, before) >= before and not (planned.response and planned.response.fault)
     ]
 
@@ -384,7 +384,7 @@ def _postponement(candidate: Misstep, context: CheckContext) -> Repair | None:
     """Return the repair that first makes whatever the plan puts before this call."""
     if (route := context.route) is None:
         return None
-    at, paired, planned_calls = candidate.event, attempted_calls(route), route.trace.moves
+    at, paired, planned_calls = candidate.event, attempted_calls(route), route.trace.calls
     own = next((number for number, index in paired.items() if index == at), 0)
     early = [n for n in range(own) if paired.get(n, at + 1) > at]
     # A write that was never tried is a second error, unless this call is what locked it out.

@@ -51,7 +51,7 @@ def _align_without(detours: set[int], route: Route, context: CheckContext) -> Ro
     if detours.isdisjoint(route.alignment.near.values()):
         return route
     calls = {index: call for index, call in context.calls.items() if index not in detours}
-    alignment = align_calls(route.trace.moves, calls, context.tools)
+    alignment = align_calls(route.trace.calls, calls, context.tools)
     return replace(route, alignment=replace(alignment, extra=sorted({*alignment.extra, *detours})))
 
 
@@ -67,7 +67,7 @@ def _was_retried(index: int, route: Route, context: CheckContext) -> bool:
         return True
     distances = {
         number: len(argument_differences(planned, call, context.tools))
-        for number, planned in enumerate(route.trace.moves)
+        for number, planned in enumerate(route.trace.calls)
         if planned.step.tool == call.tool
     }
     own = next(distances[number] for number in distances if exact.get(number) == again)
@@ -84,7 +84,7 @@ def _with_best_timed_read(
     number: int, ruled_out: Collection[int], route: Route, context: CheckContext
 ) -> Route:
     """Of reads that are equally like the planned call, match the one made when it was due."""
-    planned, alignment, calls = route.trace.moves[number], route.alignment, context.calls
+    planned, alignment, calls = route.trace.calls[number], route.alignment, context.calls
     current = alignment.near[number]
     if calls[current].writes:
         return route

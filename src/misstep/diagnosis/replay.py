@@ -74,7 +74,7 @@ class Replayer:
         route, calls = self.context.route, dict(calls_in(replay.events))
         assert route is not None
         again = replace(self.context, calls=calls, final=replay.final)
-        route = replace(route, alignment=align_calls(route.trace.moves, calls, again.tools))
+        route = replace(route, alignment=align_calls(route.trace.calls, calls, again.tools))
         if route.realign and calls_failure(route, again):
             return await route.realign(again)
         return route

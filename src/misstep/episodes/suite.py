@@ -187,7 +187,7 @@ class Suite(ABC):
             grade.checks["limits"] = Failure(episode.error or f"it ended with {episode.stop}")
         if evidence.route:
             grade.metrics = trajectory_metrics(evidence.route, evidence)
-            grade.tags["plan_length"] = str(len(evidence.route.trace.moves))
+            grade.tags["plan_length"] = str(len(evidence.route.trace.calls))
         return grade
 
     async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:
@@ -250,7 +250,7 @@ async def dry_run_plan(task: Task, suite: Suite, seed: int) -> list[PlannedCall]
         return None
     try:
         async with suite.open(task, seed) as world:
-            return (await run_plan(task.plan or (), _DryRunExecutor(world))).moves
+            return (await run_plan(task.plan or (), _DryRunExecutor(world))).calls
     except EpisodeError:
         return None  # grading reports the broken plan
 

@@ -12,7 +12,6 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 import msgspec
 import platformdirs
@@ -81,7 +80,7 @@ def decode_text(data: bytes, path: Path) -> str:
     return text.removesuffix("\x1a")
 
 
-def detect_encoding(file: IO[bytes], path: Path) -> str:
+def detect_encoding(file: io.BufferedIOBase, path: Path) -> str:
     """Return the encoding of a file: UTF-8 if it is valid as that, and otherwise chardet's choice.
 
     chardet is not asked about UTF-8, since it obeys a `charset=` that a prompt merely quotes.

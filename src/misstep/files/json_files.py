@@ -83,7 +83,7 @@ def read_lines(path: Path, *, any_encoding: bool = False) -> Iterator[tuple[int,
         with open_unpacked(path) as stream:
             if isinstance(stream, gzip.GzipFile):
                 _check_gzip(stream, path.stat().st_size)
-            encoding = json.detect_encoding(stream.peek(4)[:4])
+            encoding: str = json.detect_encoding(stream.peek(4)[:4])
             if any_encoding:
                 encoding = detect_encoding(stream, path)
                 stream.seek(0)

@@ -290,14 +290,14 @@ def _is_recovery(call: Call, retried: Collection[str]) -> bool:
 
 def calls_failure(route: Route, context: CheckContext) -> Failure | None:
     """Return how the episode falls short of the route, or None."""
-    match, planned_calls = context.task.match, range(len(route.trace.moves))
+    match, planned_calls = context.task.match, range(len(route.trace.calls))
     if match == "effects":
         return _effects_failure(route, context)
     failure = _unmet_failure(planned_calls, route, context)
     if not failure and match in ("in_order", "exact") and not route.alignment.ordered:
         failure = failure_from(
-            f"{_format_planned(route.trace.moves[late])} must come after "
-            f"{_format_planned(route.trace.moves[early])}"
+            f"{_format_planned(route.trace.calls[late])} must come after "
+            f"{_format_planned(route.trace.calls[early])}"
             for early, late in out_of_order(route)
         )
     if not failure and match in ("unordered", "exact"):
@@ -308,13 +308,13 @@ def calls_failure(route: Route, context: CheckContext) -> Failure | None:
 def _effects_failure(route: Route, context: CheckContext) -> Failure | None:
     """Compare the final states, and the calls only where the state cannot tell."""
     if (
-        not route.trace.moves
-        and not route.trace.blind
+        not route.trace.calls
+        and not route.trace.undecided
         and (failure := _extra_writes_failure(route, context))
     ):
         return failure
     if route.state is None:
-        needed = [n for n, planned in enumerate(route.trace.moves) if is_write(planned, context)]
+        needed = [n for n, planned in enumerate(route.trace.calls) if is_write(planned, context)]
         return (
             _unmet_failure(needed, route, context)
             or _extra_writes_failure(route, context)
@@ -323,12 +323,12 @@ def _effects_failure(route: Route, context: CheckContext) -> Failure | None:
     seen = _tools_visible_in_state(route)
     unseen = [
         n
-        for n, planned in enumerate(route.trace.moves)
+        for n, planned in enumerate(route.trace.calls)
         if _is_invisible_in_state(planned, seen, context)
     ]
     mismatches = state_differences(route.state, context.final, context.compare)
     return (
-        _unmet_failure((n for n in unseen if route.trace.moves[n].response is None), route, context)
+        _unmet_failure((n for n in unseen if route.trace.calls[n].response is None), route, context)
         or failure_from(change.as_mismatch() for change in mismatches)
         or _unmet_failure(unseen, route, context)
         or _invisible_writes_failure(route, seen, context)
@@ -339,7 +339,7 @@ def _effects_failure(route: Route, context: CheckContext) -> Failure | None:
 def _tools_visible_in_state(route: Route) -> set[str]:
     """Return the tools whose work shows in the state, so that a call with no change did nothing."""
     planned_calls = (
-        planned for planned in route.trace.moves if planned.response and planned.response.changes
+        planned for planned in route.trace.calls if planned.response and planned.response.changes
     )
     return {planned.step.tool for planned in planned_calls} - route.opaque_tools
 
@@ -370,9 +370,9 @@ def _invisible_writes_failure(
 
 def _reads_failure(route: Route, context: CheckContext) -> Failure | None:
     """Require every call of a plan that changes nothing, so that doing nothing does not pass."""
-    if route_changes_state(route, context) and not route.trace.blind:
+    if route_changes_state(route, context) and not route.trace.undecided:
         return None
-    return _unmet_failure(range(len(route.trace.moves)), route, context)
+    return _unmet_failure(range(len(route.trace.calls)), route, context)
 
 
 def is_write(planned: PlannedCall, context: CheckContext) -> bool:
@@ -386,7 +386,7 @@ def is_write(planned: PlannedCall, context: CheckContext) -> bool:
 def route_changes_state(route: Route, context: CheckContext) -> bool:
     """Return whether the route leaves another state than the task starts with."""
     if route.state is None:
-        return any(is_write(planned, context) for planned in route.trace.moves)
+        return any(is_write(planned, context) for planned in route.trace.calls)
     return next(differences(context.start, route.state, context.compare), None) is not None
 
 
@@ -412,8 +412,8 @@ def _unmet_failure(numbers: Iterable[int], route: Route, context: CheckContext) 
     causes = [
         cause
         for n in unmet
-        if has_unknown_arguments(route.trace.moves[n])
-        for cause in sorted(route.trace.moves[n].needs)
+        if has_unknown_arguments(route.trace.calls[n])
+        for cause in sorted(route.trace.calls[n].needs)
         if cause not in route.alignment.exact
     ]
     return failure_from(_describe_unmet(n, route, context) for n in dict.fromkeys(causes + unmet))
@@ -426,7 +426,7 @@ def has_unknown_arguments(planned: PlannedCall) -> bool:
 
 def _describe_unmet(number: int, route: Route, context: CheckContext) -> str:
     """Say how the episode fell short of one planned call."""
-    planned = route.trace.moves[number]
+    planned = route.trace.calls[number]
     if number not in route.alignment.near:
         return f"{_format_planned(planned)} was never called"
     call = context.calls[route.alignment.near[number]]
@@ -444,7 +444,7 @@ def out_of_order(route: Route) -> list[tuple[int, int]]:
     at = {**route.alignment.exact, **route.alignment.near}
     return [
         (early, late)
-        for late, planned in enumerate(route.trace.moves)
+        for late, planned in enumerate(route.trace.calls)
         for early in sorted(planned.after)
         if early in at and late in at and at[early] > at[late]
     ]

@@ -64,7 +64,7 @@ class CheckContext(Struct, kw_only=True):
     @property
     def planned_calls(self) -> list[PlannedCall]:
         """The calls of the closest route; none if the task has no plan."""
-        return self.route.trace.moves if self.route else []
+        return self.route.trace.calls if self.route else []
 
     @property
     def first_event(self) -> int:

@@ -123,7 +123,7 @@ def _missing_results(context: CheckContext) -> str | None:
     answer = answer_cells(context.task.expect.get("answer"))
     if context.route is None:  # the reference could not be run, so the answer stands in for it
         return _describe_missing(answer, learnt, in_prose=True)
-    planned_calls, made = context.route.trace.moves, context.route.alignment.exact
+    planned_calls, made = context.route.trace.calls, context.route.alignment.exact
     feeding = {number for planned in planned_calls for number in planned.needs}
     for number, planned in enumerate(planned_calls):
         if number in feeding or number in made or calls_with_same_result(planned, context):

@@ -29,7 +29,7 @@ def effort_metrics(events: Sequence[Event]) -> dict[str, float]:
 
 def trajectory_metrics(route: Route, context: CheckContext) -> dict[str, float]:
     """Return metrics of the calls against the closest route through the reference."""
-    planned_calls, alignment = route.trace.moves, route.alignment
+    planned_calls, alignment = route.trace.calls, route.alignment
     at = {**alignment.exact, **alignment.near}
     metrics = {
         "exact_match": float(_same_tools_in_order(route, context)),
@@ -48,7 +48,7 @@ def trajectory_metrics(route: Route, context: CheckContext) -> dict[str, float]:
 
 
 def _same_tools_in_order(route: Route, context: CheckContext) -> bool:
-    planned_calls, alignment = route.trace.moves, route.alignment
+    planned_calls, alignment = route.trace.calls, route.alignment
     if alignment.missing or alignment.extra or alignment.ordered:
         return bool(alignment.ordered) and not alignment.extra
     used: dict[str, list[int]] = {}
@@ -64,7 +64,7 @@ def _usage_metrics(route: Route, context: CheckContext) -> dict[str, float]:
     alignment = route.alignment
     right = names = values = len(alignment.exact)
     for number, index in alignment.near.items():
-        planned, call = route.trace.moves[number], context.calls[index]
+        planned, call = route.trace.calls[number], context.calls[index]
         if call.refusal in ("malformed", "cut_off"):
             continue
         wrong = argument_differences(planned, call, context.tools)
@@ -80,11 +80,11 @@ def recorded_route(context: CheckContext) -> list[ReferenceCall] | None:
     """Return the closest route as an episode's record keeps it; None if there is no plan."""
     if (route := context.route) is None:
         return None
-    return [_reference_call(number, route, context) for number in range(len(route.trace.moves))]
+    return [_reference_call(number, route, context) for number in range(len(route.trace.calls))]
 
 
 def _reference_call(number: int, route: Route, context: CheckContext) -> ReferenceCall:
-    planned = route.trace.moves[number]
+    planned = route.trace.calls[number]
     tool, args = planned.step.tool, None if planned.step.args is None else planned.args
     if (near := route.alignment.near.get(number)) is None:
         return ReferenceCall(tool, args, route.alignment.exact.get(number))

@@ -263,7 +263,7 @@ async def _build_route(plan: Plan, executor: RecordExecutor, open_world: OpenWor
 
 def _is_reordered(route: Route) -> bool:
     """Return whether the plan leaves some order open, and the agent made its changes in another."""
-    planned_calls, exact = route.trace.moves, route.alignment.exact
+    planned_calls, exact = route.trace.calls, route.alignment.exact
     changing = (
         n
         for n, planned in enumerate(planned_calls)
@@ -304,7 +304,7 @@ async def _route_with_faults(
         if not (trace.failure and trace.failure.response and trace.failure.response.fault):
             break
     if context.kind == "live":
-        return Route(trace, state, align_calls(trace.moves, context.calls, context.tools))
+        return Route(trace, state, align_calls(trace.calls, context.calls, context.tools))
     _require_success(trace)
 
     async def rerun() -> tuple[PlanTrace, Snapshot | None]:
@@ -316,7 +316,7 @@ async def _route_with_faults(
 
     async def against(other: CheckContext) -> Route:
         route = Route(
-            trace, state, align_calls(trace.moves, other.calls, other.tools), realign=against
+            trace, state, align_calls(trace.calls, other.calls, other.tools), realign=against
         )
         return await reruns.reconciled(route, other)
 

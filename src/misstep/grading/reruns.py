@@ -62,7 +62,7 @@ def _possibly_generated(route: Route, context: CheckContext) -> Iterator[Json]:
     if route.state is None or context.task.match != "effects":
         return
     changes = list(state_differences(route.state, context.final, context.compare))
-    given = scalars([planned.step.args for planned in route.trace.moves]) if changes else set()
+    given = scalars([planned.step.args for planned in route.trace.calls]) if changes else set()
     grown = {change.path[:-1] for change in changes if change.before is MISSING}
     for change in changes:
         is_replaced = change.after is not MISSING or change.path[:-1] in grown
@@ -74,7 +74,7 @@ def _possibly_generated(route: Route, context: CheckContext) -> Iterator[Json]:
 
 def _passes_results_on(route: Route) -> bool:
     """Return whether a nearly matched call takes its arguments from an earlier result."""
-    return any(route.trace.moves[number].needs for number in route.alignment.near)
+    return any(route.trace.calls[number].needs for number in route.alignment.near)
 
 
 async def _state_after_replay(context: CheckContext, open_world: OpenWorld) -> Snapshot:
@@ -106,10 +106,10 @@ def _with_agent_values(
     states = [state for _, state in runs]
     state = translation.state(route.state, context.final, states, now, context.compare)
     _learn_from_results(translation, route.trace, traces, context, guesses=True)
-    planned_calls = [_translate_call(translation, planned) for planned in route.trace.moves]
+    planned_calls = [_translate_call(translation, planned) for planned in route.trace.calls]
     alignment = align_calls(planned_calls, context.calls, context.tools)
     trace, opaque = (
-        replace(route.trace, moves=planned_calls),
+        replace(route.trace, calls=planned_calls),
         _opaque_tools(route.trace, traces, context),
     )
     return replace(route, trace=trace, state=state, alignment=alignment, opaque_tools=opaque)
@@ -120,7 +120,7 @@ def _opaque_tools(
 ) -> frozenset[str]:
     """Return the write tools whose every change differs from run to run, as a salted hash does."""
     changed, shown = set(), set()
-    for planned, *twins in zip(trace.moves, *(other.moves for other in again), strict=False):
+    for planned, *twins in zip(trace.calls, *(other.calls for other in again), strict=False):
         spec = context.tools.get(planned.step.tool)
         if spec and spec.writes and (values := _written_values(planned)):
             changed.add(spec.name)
@@ -140,7 +140,7 @@ def _is_stable(value: Json, *again: Json) -> bool:
 
 def _is_repeat(run: PlanRun, route: Route) -> bool:
     trace, state = run
-    results = ([planned.response for planned in each.moves] for each in (trace, route.trace))
+    results = ([planned.response for planned in each.calls] for each in (trace, route.trace))
     return eq(*results) and not any(differences(state, route.state))
 
 
@@ -159,8 +159,8 @@ def _learn_from_results(
     for call in context.calls.values():
         if call.error is None:
             unused[call.tool].append(call)
-    for number, planned in enumerate(trace.moves):
-        others = [w.moves[number].response for w in again if len(w.moves) == len(trace.moves)]
+    for number, planned in enumerate(trace.calls):
+        others = [w.calls[number].response for w in again if len(w.calls) == len(trace.calls)]
         twins = [other.value for other in others if other]
         if not (planned.step.bind and planned.response) or all(
             v == planned.response.value for v in twins

@@ -68,10 +68,10 @@ class PlanExecutor(Protocol):
 class PlanTrace(Struct):
     """What happened when a plan was run."""
 
-    moves: list[PlannedCall] = []
+    calls: list[PlannedCall] = []
     stopped: str | None = None  # the reason given by a `stop` step
     failure: PlannedCall | None = None  # the call whose failure ended the plan
-    blind: bool = False  # a branch or loop depended on a result that could not be known
+    undecided: bool = False  # a branch or loop depended on a result that could not be known
 
 
 class _CallFailed(Exception):
@@ -158,8 +158,8 @@ class _Interpreter:
     async def call(self, step: task.CallStep) -> None:
         args, needs = evaluate(step.args or {}, self.names), self.sources(step.args)
         planned = PlannedCall(step, args, self.frontier | needs, needs, self.guards > 0)
-        self.frontier = frozenset([len(self.trace.moves)])
-        self.trace.moves.append(planned)
+        self.frontier = frozenset([len(self.trace.calls)])
+        self.trace.calls.append(planned)
         response = await self.executor.call(planned)
         for attempt in range(step.retries):
             if response is None or response.error is None:
@@ -214,7 +214,7 @@ class _Interpreter:
         source = step.condition if isinstance(step, task.If) else step.items
         value = evaluate(source, self.names)
         if value is UNKNOWN:
-            self.trace.blind = True
+            self.trace.undecided = True
             return
         outer, self.decided_by = self.decided_by, self.sources(source)
         try:

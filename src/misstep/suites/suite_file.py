@@ -50,7 +50,7 @@ FORMAT = 1
 _NOT_SETUP = ("id", "expect", "tags", "description")
 
 
-class SuiteFileOptions(Options):
+class SuiteFileOptions(Options, frozen=True):
     """The `-o` options of every suite file."""
 
     mode: Annotated[

@@ -54,7 +54,7 @@ class Echo:
 
 def moves(steps, values):
     plan = parse_plan(reference_plan(TaskGraph((), tuple(steps)), values), None)
-    return asyncio.run(run_plan(plan, Echo())).moves
+    return asyncio.run(run_plan(plan, Echo())).calls
 
 
 def drawn(constraints, goals=("sky", "note")):

@@ -88,7 +88,7 @@ async def grade_episode(
     grade.metrics["strict_success"] = float(not problems)
     if evidence.route and not is_replay:
         grade.metrics |= trajectory_metrics(evidence.route, evidence)
-        grade.tags["plan_length"] = str(len(evidence.route.trace.moves))
+        grade.tags["plan_length"] = str(len(evidence.route.trace.calls))
     return grade
 
 

@@ -218,7 +218,7 @@ def _missing_actions(case: PreparedTask, calls: list[Call]) -> Iterator[str]:
 
     A call must carry the action's arguments, and succeed unless the action itself fails.
     """
-    for gold, move in zip(case.record.gold, case.walk.moves, strict=False):
+    for gold, move in zip(case.record.gold, case.walk.calls, strict=False):
         names = gold.arguments if gold.compare_args is None else gold.compare_args
         may_fail = move.response is not None and move.response.error is not None
         tries = (call for call in calls if call.tool == gold.name and _agrees_on(names, gold, call))

@@ -155,7 +155,7 @@ class Tau2Suite(Suite):
         """The plan has one route, which the task has already walked."""
         case: PreparedTask = task.data
         bare = await super().evidence(replace(task, plan=None), episode, states, settings, models)
-        pairing = align_calls(case.walk.moves, bare.calls, bare.tools)
+        pairing = align_calls(case.walk.calls, bare.calls, bare.tools)
         return replace(bare, task=task, route=Route(case.walk, case.solved, pairing))
 
     async def grade(self, evidence: CheckContext) -> Grade:

@@ -207,16 +207,16 @@ class PreparedTask:
         self.start, world.solo = world.state, self.solo
         self.walk = PlanTrace([])
         for step in [self._step(action) for action in record.gold] or self._first_look_up():
-            args, count = step.args or {}, len(self.walk.moves)
+            args, count = step.args or {}, len(self.walk.calls)
             response = world.execute(step.tool, args, step.actor)
             after = frozenset([count - 1] if count else [])
-            self.walk.moves.append(PlannedCall(step, args, after, frozenset(), False, response))
+            self.walk.calls.append(PlannedCall(step, args, after, frozenset(), False, response))
         self.solved = world.state
 
     @property
     def plan(self) -> Plan:
         """The gold actions. Some fail by design, and the rest still follow."""
-        return tuple(map(_tolerant_step, self.walk.moves))
+        return tuple(map(_tolerant_step, self.walk.calls))
 
     @property
     def scenario(self) -> str:

@@ -208,7 +208,7 @@ def _merge_paths(ways: Sequence[Sequence[CallStep]]) -> Plan:
 
 def order_failure(route: Route) -> Failure | None:
     """Return a failure if a step was tried before a step that feeds it had given a sound result."""
-    moves, exact = route.trace.moves, route.alignment.exact
+    moves, exact = route.trace.calls, route.alignment.exact
     for late, index in sorted({**exact, **route.alignment.near}.items(), key=lambda pair: pair[1]):
         for early, source in enumerate(moves[:late]):
             if _feeds(source, moves[late]) and exact.get(early, index) >= index:

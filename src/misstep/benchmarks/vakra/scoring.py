@@ -203,7 +203,7 @@ def _gold_responses(evidence: CheckContext, gold: VakraGold) -> list[Json]:
     if evidence.route is None or (calls and gold.refuses):
         return [None] * len(calls)  # which no response equals
     responses: list[Json] = []
-    for number, move in enumerate(evidence.route.trace.moves):
+    for number, move in enumerate(evidence.route.trace.calls):
         if not is_search(move.step.tool):
             responses.append(move.response and move.response.text)
         elif number < len(gold.responses):

@@ -59,7 +59,7 @@ class BlockedSteps:
     """
 
     def __init__(self, route: Route, faulted: dict[int, Call], evidence: CheckContext) -> None:
-        self.route, self.moves, self.evidence = route, route.trace.moves, evidence
+        self.route, self.moves, self.evidence = route, route.trace.calls, evidence
         self.since = min(faulted)
         unpaired = (n for n in range(len(self.moves)) if n not in route.alignment.exact)
         self.unmet = [n for n in unpaired if not is_faulted_step(self.moves[n])]

@@ -125,7 +125,7 @@ def _late_inapplicable_reason(evidence: CheckContext) -> str | None:
     if targets_first_read(condition, evidence.task.plan, evidence.tools):
         return f"{condition} does not apply: neither plan nor agent made a look-up to put it on"
     if condition in ("P3", "P4") and route and evidence.kind != "forkable":
-        reads = (n for n, move in enumerate(route.trace.moves) if not is_write(move, evidence))
+        reads = (n for n, move in enumerate(route.trace.calls) if not is_write(move, evidence))
         if worked and all(number in route.alignment.exact for number in reads):
             return undetectable_corruption_reason(condition)
     return None
@@ -151,7 +151,7 @@ def _recovery_cost(route: Route, faulted: dict[int, Call], evidence: CheckContex
 
 def _extra_calls_in_slot(slot: OneOf, route: Route, faulted: dict[int, Call]) -> int:
     """Return how many more calls the agent spent on a `one_of` than its shortest open branch."""
-    first, moves, exact = min(faulted), route.trace.moves, route.alignment.exact
+    first, moves, exact = min(faulted), route.trace.calls, route.alignment.exact
     dead = {call.tool for call in faulted.values() if is_lasting(call)}
     dead |= {m.step.tool for m in moves if m.response and m.response.error and not m.response.fault}
     open_ways = [branch for branch in slot.branches if not dead & tools_in(branch)]

@@ -50,7 +50,7 @@ async def verify_candidate(candidate: CandidateTask, world: World) -> None:
         raise UnusableTask("its plan fails") from None
     if walk.failure:
         raise UnusableTask("its plan fails")
-    results = {move.step.bind: move.response.value for move in walk.moves if move.response}
+    results = {move.step.bind: move.response.value for move in walk.calls if move.response}
     columns = [column for name in candidate.outputs for column in _result_columns(results[name])]
     if not same_rows(zip(*columns, strict=False), candidate.rows):
         raise UnusableTask("its plan and its SQL disagree")
