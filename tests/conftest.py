@@ -49,7 +49,7 @@ def isolated(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("model"):
         monkeypatch.setenv("MISSTEP_CACHE", str(tmp_path / ".cache"))
     yield
-    loader.unload(tmp_path)  # or `sys.path` grows with each suite, and every import slows
+    loader.unload_folder(tmp_path)
 
 
 @pytest.fixture

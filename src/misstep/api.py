@@ -36,6 +36,8 @@ from misstep.runner.run import (
 )
 from misstep.runner.runfile import RunFile
 from misstep.suites.loader import load_suite
+from misstep.worlds.import_scope import ImportScope
+from misstep.worlds.loader import activated, restore_imports
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -93,7 +95,10 @@ def run(suite: PathLike = "shop", *, out: PathLike | None = None, **settings: An
     """
     path = Path(_path_text(out, "out")) if out else None
     job = start_run(_path_text(suite, "a suite"), _parse_settings(settings), path, Progress())
-    return Run(_run_blocking(job))
+    try:
+        return Run(_run_blocking(job))
+    finally:
+        restore_imports()
 
 
 def _path_text(given: object, what: str) -> str:
@@ -185,7 +190,10 @@ class Environment:
             {"agent": "environment:", "time_limit": _NO_TIME_LIMIT, **settings}
         )
         parse_conditions(chosen.faults)  # a bad one must not wait for the first reset
-        loaded = load_suite(_path_text(suite, "a suite"), chosen)
+        try:
+            loaded = load_suite(_path_text(suite, "a suite"), chosen)
+        finally:
+            restore_imports()
         self._tasks = list(select_tasks(loaded, chosen))
         self._actions: asyncio.Queue[Action] = asyncio.Queue()
         self._steps: asyncio.Queue[Step | Exception] = asyncio.Queue()
@@ -196,12 +204,15 @@ class Environment:
             loaded, ids, chosen, start=lambda *_: nullcontext(self._play)
         )
         try:
-            self._executor = self._background.wait_for(
-                self._background.stack.enter_async_context(executor)
-            )
+            opened = self._background.wait_for(self._background.stack.enter_async_context(executor))
         except BaseException:
-            self.close()
+            self._background.close()
             raise
+        finally:
+            restore_imports()
+        # An episode outlasts a step, and between steps the caller's own modules must be back.
+        self._executor = LocalExecutor(opened.context, opened.budget)
+        self._imports = opened.imports or ImportScope()
         self._background.stack.push_async_callback(self._drop)
 
     @property
@@ -229,18 +240,20 @@ class Environment:
                 f"an episode has one fault condition, not {named!r}; "
                 f"choose one, as in reset({task!r}, faults={condition!r})"
             )
-        return self._background.wait_for(
-            self._reset(EpisodeKey.parse(task, int(trial), condition), executor)
-        )
+        key = EpisodeKey.parse(task, int(trial), condition)
+        with activated(self._imports, restore=True):
+            return self._background.wait_for(self._reset(key, executor))
 
     def step(self, action: Action) -> Step:
         """Say some text, or make a call given as `{"tool": NAME, "args": {...}}`."""
         self._require_open()
-        return self._background.wait_for(self._step(_validate_action(action)))
+        with activated(self._imports, restore=True):
+            return self._background.wait_for(self._step(_validate_action(action)))
 
     def close(self) -> None:
         """Drop any episode that is under way, and release the suite's resources."""
-        self._background.close()
+        with activated(self._imports, restore=True):
+            self._background.close()
 
     def __enter__(self) -> Self:
         return self

@@ -58,3 +58,17 @@ def test_an_outage_is_an_error_and_no_failure(server):
 def test_a_bad_suite_is_a_collection_error():
     status, out = pytest_run("--misstep=absent.yaml")
     assert status == 2 and "absent.yaml" in out and "Traceback" not in out
+
+
+def test_two_suites_and_the_users_own_tests_each_get_their_own_helper():
+    tools = "from misstep import tool\n@tool\ndef name():\n import words\n return words.NAME"
+    Path("agent.py").write_text("async def go(ctx): return (await ctx.call('name', {})).text")
+    for name in ("one", "two", "own"):
+        Path(name).mkdir()
+        Path(name, "words.py").write_text(f"NAME = {name!r}")
+        Path(name, "tools.py").write_text(tools)
+        tasks = f"[{{id: t, prompt: Go, expect: {{answer: {name}}}}}]"
+        Path(name, "suite.yaml").write_text(f"tools: tools.py\ntasks: {tasks}")
+    Path("own/test_it.py").write_text("def test_it():\n import words\n assert words.NAME == 'own'")
+    status, out = pytest_run("--misstep=one", "--misstep=two", "--misstep-agent=python:agent.py:go")
+    assert status == 0 and "3 passed" in out, out

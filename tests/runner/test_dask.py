@@ -178,6 +178,15 @@ def whereabouts() -> list:
         )
         assert ("authorization" in server.requests[-1].headers) == bool(asked)
     assert "unknown agent" in cli.refused("run", suite, "--agent", "x", "--scheduler", cluster)
+    versions = []
+    for version, answer in (("v1", "ok"), ("v2", "no")):
+        Path(version).mkdir()
+        Path(version, "prompts.py").write_text(f"ANSWER = {answer!r}")
+        Path(version, "a.py").write_text("def go(ctx):\n import prompts\n return prompts.ANSWER")
+        versions += ["--agent", f"python:{version}/a.py:go"]
+    cli("run", suite, *versions, "--scheduler", cluster, "--trials", 4, "--out", "both.db")
+    runs = map(cli.episodes, sorted(Path().glob("both-*.db")))
+    assert [{episode["outcome"] for episode in run} for run in runs] == [{"passed"}, {"failed"}]
 
 
 def test_a_parcel_leaves_out_secrets_and_runs(cli):

@@ -28,6 +28,7 @@ from misstep.grading.metrics import trajectory_metrics
 from misstep.grading.reference import closest_route
 from misstep.plans.interpreter import PlannedCall, run_plan
 from misstep.worlds.guard import EffectGuard
+from misstep.worlds.import_scope import ImportScope
 
 # The ways to stop that are within an episode's limits.
 CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
@@ -90,6 +91,7 @@ class Suite(ABC):
     compare: CompareRules = ()
     max_steps: int | None = None
     guard: EffectGuard | None = None  # over Misstep's own runs, where the tools are a user's
+    imports: ImportScope | None = None  # its Python files, where they are a user's
     default_faults: str | None = None  # the conditions to run when `--faults` names none
     # The conditions whose faults the suite injects and scores itself; see `inject_own_faults`.
     own_fault_conditions: Collection[str] = ()

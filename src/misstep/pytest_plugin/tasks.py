@@ -20,6 +20,7 @@ from misstep.runner.event_loop import run_to_end
 from misstep.runner.run import Progress, select_tasks, start_run
 from misstep.runner.runfile import RunFile, new_run_path
 from misstep.suites.loader import load_suite
+from misstep.worlds.loader import restore_imports
 
 
 class SuiteTests:
@@ -92,6 +93,8 @@ class SuiteNode(pytest.Collector):
             tasks = select_tasks(load_suite(self.name, self.settings), self.settings)
         except InputError as error:
             raise self.CollectError(one_line(str(error))) from None
+        finally:
+            restore_imports()
         for task in tasks:
             yield TaskTest.from_parent(self, name=one_line(task), suite=self, task=task)
 
@@ -107,6 +110,8 @@ class SuiteNode(pytest.Collector):
             self.results |= dict.fromkeys(tasks, error)
         else:
             self.results |= dict.fromkeys(tasks, out)
+        finally:
+            restore_imports()
 
 
 class TaskTest(pytest.Item):

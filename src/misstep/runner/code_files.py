@@ -16,7 +16,7 @@ from pathlib import Path
 from misstep.agents import agent_argument, agent_traits
 from misstep.core.errors import InputError
 from misstep.core.values import digest
-from misstep.worlds.loader import latest_suite_files
+from misstep.episodes.suite import Suite
 
 MAX_FILE_BYTES = 2**22  # a larger file is a program that was installed, not one that is edited
 
@@ -30,12 +30,12 @@ _PROMPT_FILE = re.compile(
 )
 
 
-def code_digests(agent: str) -> dict[str, str]:
+def code_digests(agent: str, suite: Suite) -> dict[str, str]:
     """A digest of the agent's files, and of what they and the suite's files import.
 
     The suite's files themselves are in its tasks' fingerprints.
     """
-    own = latest_suite_files()
+    own = list(suite.imports.files) if suite.imports else []
     waiting = [*own, *(path.resolve() for path in _agent_files(agent))]
     roots = [*(path.parent for path in waiting), Path.cwd(), *map(Path, filter(None, sys.path))]
     roots = [root for root in dict.fromkeys(roots) if _is_user_code(root.resolve())]

@@ -3,7 +3,13 @@
 import asyncio
 import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
@@ -52,6 +58,8 @@ from misstep.runner.runfile import (
     storable_settings,
 )
 from misstep.suites.loader import load_suite, portable_source
+from misstep.worlds.import_scope import ImportScope
+from misstep.worlds.loader import activated, agent_scope
 
 MAX_OUTAGES_IN_A_ROW = 50  # episodes in a row that got no reply from their model
 
@@ -112,7 +120,7 @@ async def prepare_run(
     suite = load_suite(source, settings)
     if settings.faults is None:
         settings = dataclasses.replace(settings, faults=suite.default_faults)
-    tasks, code = select_tasks(suite, settings), code_digests(settings.agent)
+    tasks, code = select_tasks(suite, settings), code_digests(settings.agent, suite)
     keys = episode_keys(list(tasks), settings)
     async with open_executor(source, suite, list(tasks), settings, start=start) as executor:
         header = new_header(suite.name, portable_source(source), settings, tasks)
@@ -233,8 +241,11 @@ class RunWriter:
 
 
 class LocalExecutor:
-    def __init__(self, context: RunContext, budget: Budget) -> None:
-        self.context, self.budget = context, budget
+    def __init__(
+        self, context: RunContext, budget: Budget, imports: ImportScope | None = None
+    ) -> None:
+        """`imports` is swapped in while episodes run. Without it, the caller does that."""
+        self.context, self.budget, self.imports = context, budget, imports
         self.grader = Grader(context.suite, context.settings, context.models)
 
     async def run(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
@@ -257,7 +268,8 @@ class LocalExecutor:
                 raise
             keep(FinishedEpisode(episode, isinstance(cause, ModelUnreachable | RequestRefused)))
 
-        await for_each(work.keys, run_one, min(work.at_once, len(work.keys)))
+        with activated(self.imports) if self.imports else nullcontext():
+            await for_each(work.keys, run_one, min(work.at_once, len(work.keys)))
 
     def _breach_keeper(
         self, task: Task, episode: Episode, keep: Callable[[FinishedEpisode], None]
@@ -291,16 +303,15 @@ async def open_local_executor(
     storable_settings(settings)  # so that a worker knows their secrets too
     start = start or find_agent(settings.agent)
     features.check_settings(settings)
-    async with ModelPool(settings, spent) as models:
-        await suite.prepare(ids, settings, models)
-        async with open_agent(start, settings, models) as agent:
-            # The reference plan is Misstep's own run, unless the user sets it on a live world.
-            is_under_test = (
-                not agent_traits(settings.agent).sees_plan or suite.source.kind == "live"
-            )
-            yield LocalExecutor(
-                RunContext(suite, agent, settings, models, is_under_test), models.budget
-            )
+    imports = agent_scope(suite.imports, settings.agent)
+    async with ModelPool(settings, spent) as models, AsyncExitStack() as stack:
+        with activated(imports):
+            await suite.prepare(ids, settings, models)
+            agent = await stack.enter_async_context(open_agent(start, settings, models))
+        # The reference plan is Misstep's own run, unless the user sets it on a live world.
+        is_under_test = not agent_traits(settings.agent).sees_plan or suite.source.kind == "live"
+        context = RunContext(suite, agent, settings, models, is_under_test)
+        yield LocalExecutor(context, models.budget, imports)
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:

@@ -42,6 +42,7 @@ from misstep.suites.task_parser import (
 )
 from misstep.suites.tool_sources import build_guard, read_source, without_allow
 from misstep.worlds.guard import open_guarded
+from misstep.worlds.loader import reading_suite
 from misstep.worlds.wrappers import ToolSelection, open_filtered
 
 FORMAT = 1
@@ -86,6 +87,10 @@ class FileSuite(Suite):
 
     def __init__(self, path: Path, options: Mapping[str, str] = {}) -> None:
         self._mode = SuiteFileOptions.of(options).mode
+        with reading_suite(path) as self.imports:
+            self._read(path)
+
+    def _read(self, path: Path) -> None:
         document = read_document(path)
         with document.locating():
             top = _parse_suite_input(document.data)

@@ -11,7 +11,7 @@ from misstep.core.values import Json, JsonObject
 from misstep.core.world import CombinedSource, ToolSource
 from misstep.files.disk import existing_file, path_in_folder
 from misstep.worlds.guard import AllowList, EffectGuard, loading_tools
-from misstep.worlds.loader import begin_suite, load_function
+from misstep.worlds.loader import load_function
 from misstep.worlds.python import PythonSource
 from misstep.worlds.recorded import RecordingSource, ReplaySource
 from misstep.worlds.wrappers import FilteredSource, ResetHooks, ResettableSource, matches_any
@@ -90,7 +90,6 @@ def read_source(tools: Json, world: Json, folder: Path) -> tuple[ToolSource, str
             files.append(existing_file(entry, folder, at))
         else:
             others.append(_read_source_entry(as_mapping(entry, "a tool source", at), folder, at))
-    begin_suite(folder)
     declared, world = _parse_world(world), without_allow(world)
     with loading_tools() if files else nullcontext():
         python = PythonSource.from_files(files, folder)

@@ -86,9 +86,9 @@ class PythonSource:
 
     def __init__(self, functions: Iterable[Callable[..., Any]], code: bytes = b"") -> None:
         self.by_name: dict[str, PythonTool] = {}
-        for function in dict.fromkeys(functions):
+        for function in functions:
             tool = PythonTool(function, tool_mark(function) or ToolMark(None, False, "agent"))
-            if self.by_name.setdefault(tool.spec.name, tool) is not tool:
+            if self.by_name.setdefault(tool.spec.name, tool).function != function:
                 raise InputError(f"two tools are named {tool.spec.name!r}; rename one")
         self.tools = {name: tool.spec for name, tool in self.by_name.items()}
         self.code = code
@@ -105,12 +105,9 @@ class PythonSource:
 
     @classmethod
     def from_files(cls, paths: Sequence[Path], suite: Path) -> "PythonSource":
-        functions = []
-        for path in paths:
-            found = [value for value in vars(load_module(path, suite)).values() if tool_mark(value)]
-            if not found:
-                raise InputError(f"{path} has no tools; mark each function with @misstep.tool")
-            functions += found
+        """Return the tools in these files of the suite in that folder."""
+        # Each file's hints are read before the next file loads, as its modules may hide these.
+        functions = (function for path in paths for function in _tools_in(path, suite))
         return cls(functions, b"".join(p.read_bytes().replace(b"\r\n", b"\n") for p in paths))
 
     def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
@@ -166,3 +163,10 @@ class PythonWorld:
         if not changed:
             return response
         return replace(response, changes=tuple(differences(before, self.state)))
+
+
+def _tools_in(path: Path, suite: Path) -> list[Callable[..., Any]]:
+    found = [value for value in vars(load_module(path, suite)).values() if tool_mark(value)]
+    if not found:
+        raise InputError(f"{path} has no tools; mark each function with @misstep.tool")
+    return found
