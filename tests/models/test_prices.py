@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 
 import genai_prices
 import pytest
@@ -11,6 +13,7 @@ from misstep.core.errors import InputError
 from misstep.core.records import Usage
 from misstep.core.settings import Settings
 from misstep.features.aids.base import _add_usage
+from misstep.files.disk import cache_folder
 from misstep.models.endpoint import Endpoint
 from misstep.models.pricing import listed_price, parse_price, price_for, price_of_entry
 
@@ -160,3 +163,33 @@ def test_resume_takes_the_price_that_a_new_cap_needs(cli, server):
 def test_the_tokens_of_an_aids_request_keep_their_kinds():
     one = Usage(10, 1, 2, 0.5, 1.0, cache_write_tokens=4, cache_write_1h_tokens=3)
     assert _add_usage(one, one) == Usage(20, 2, 4, 1.0, 2.0, 8, 6)
+
+
+def test_a_listed_price_is_saved_so_that_the_next_run_need_not_load_the_list():
+    code = """
+import sys
+from misstep.core.records import Usage
+from misstep.models.endpoint import Endpoint
+from misstep.models.pricing import listed_price
+for name in ("gpt-4o", "gpt-4o-mini", "no-such-model"):
+    price = listed_price(Endpoint("openai", name))
+    print(price and round(price(Usage(1_000_000)), 6))
+print("genai_prices" in sys.modules)
+"""
+
+    def printed():
+        return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+    assert printed() == ["2.5", "0.15", "None", "True"]
+    assert printed() == ["2.5", "0.15", "None", "False"]
+    for path in cache_folder("prices").iterdir():
+        path.write_text("[[")
+    assert printed() == ["2.5", "0.15", "None", "True"]
+
+
+def test_a_price_that_changes_with_time_is_not_saved():
+    timed = next(
+        m for p in providers if p.id == "openai" for m in p.models if type(m.prices) is list
+    )
+    assert listed_price(Endpoint("openai", timed.id))(CACHING) == price_of_entry(timed)(CACHING)
+    assert not cache_folder("prices").exists()

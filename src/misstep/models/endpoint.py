@@ -17,15 +17,7 @@ from misstep.core.credentials import require_stored
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.values import decode
-from misstep.models.providers import PROVIDERS
-
-# For each provider, the variable that may name another address than its vendor's.
-URL_VARIABLES = {
-    **dict.fromkeys(("openai", "openai-chat", "openai-responses"), "OPENAI_BASE_URL"),
-    "anthropic": "ANTHROPIC_BASE_URL",
-    "gemini": "GOOGLE_GEMINI_BASE_URL",
-    "azure": "AZURE_OPENAI_ENDPOINT",
-}
+from misstep.models.providers import PROVIDERS, provider_info
 
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -86,7 +78,7 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
         url, key_env = settings.base_url, key_env or settings.api_key_env
         headers = headers or settings.header
         require_stored(url, "--base-url")
-    url = url or os.environ.get(URL_VARIABLES.get(provider, "")) or None
+    url = url or os.environ.get(provider_info(provider).url_variable) or None
     agent = role == "agent"
     return Endpoint(
         provider,
@@ -105,8 +97,8 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
 
 
 def _vendor(provider: str) -> str:
-    """Providers that differ only in their format share an address."""
-    return URL_VARIABLES.get(provider, provider)
+    """Return a key that is the same for providers that differ only in their format."""
+    return provider_info(provider).url_variable or provider
 
 
 def _parse_extra(text: str | None) -> dict[str, Any]:

@@ -20,14 +20,14 @@ from misstep.episodes.suite import Fingerprint, Suite
 from misstep.files.json_files import NOT_JSON, begins_with
 from misstep.grading.judge import satisfaction_metrics
 from misstep.models import ModelPool
-from misstep.models.pricing import parse_price
+from misstep.models.pricing import add_costs, parse_price
 from misstep.runner.episode import Grader, clear_grade, load_task, mark_ungradable, ran_to_end
 from misstep.runner.run import DEFAULT_CONCURRENCY, Progress, for_each, with_variants
 from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path, refuse_existing
 from misstep.suites.loader import load_suite, portable_source
 from misstep.traces.adk import eval_set_suite
 from misstep.traces.base import ReadContext, Trace, TraceReader
-from misstep.traces.findings import TaskFinder, add_costs, add_findings
+from misstep.traces.findings import TaskFinder, add_findings
 from misstep.traces.loader import TraceLoader, TraceOrError, UnknownFormat, all_readers
 from misstep.traces.replay import diverged, replay
 
@@ -224,7 +224,7 @@ class TraceGrader:
 
     async def grade(self, trace: Trace) -> None:
         episode = trace.episode
-        add_costs(trace, self._price)
+        add_costs(episode.events, trace.model, self._price)
         if not episode.events and episode.stop == "finished":
             self._doubt(episode, _EMPTY)
             await self._unreferenced(trace, "it holds no messages or calls")

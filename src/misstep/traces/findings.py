@@ -7,8 +7,6 @@ from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import PurePosixPath
 
-from msgspec.structs import replace
-
 from misstep.core.compare import normalize_text
 from misstep.core.records import (
     Call,
@@ -26,9 +24,7 @@ from misstep.core.world import Tools
 from misstep.diagnosis.calls import agent_misstep
 from misstep.diagnosis.candidates import LOOP_LENGTH
 from misstep.episodes.suite import Suite
-from misstep.models.pricing import Price, price_by_name
 from misstep.text.claims import find_claims
-from misstep.traces.base import Trace
 
 KINDS = ("invalid_arguments", "unknown_tool", "loop", "ignored_error", "unsupported_claim")
 
@@ -169,12 +165,3 @@ class TaskFinder:
             if prompt := normalize_text(self.suite.task(name).prompt):
                 tasks[prompt].append(name)
         return tasks
-
-
-def add_costs(trace: Trace, stated: Price | None) -> None:
-    for event in trace.episode.events:
-        usage = event.usage
-        if usage and usage.cost is None and event.actor == "agent":
-            price = stated or (trace.model and price_by_name(trace.model))
-            if price:
-                event.usage = replace(usage, cost=price(usage))

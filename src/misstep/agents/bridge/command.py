@@ -18,7 +18,7 @@ from misstep.core.errors import EpisodeError, InputError, ModelUnreachable, RunS
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import JsonObject, encode, shorten
-from misstep.models.providers.hosted import ANTHROPIC_KEYS, GEMINI_KEYS, OPENAI_KEYS
+from misstep.models.providers import ANTHROPIC_KEYS, GEMINI_KEYS, OPENAI_KEYS
 from misstep.worlds.processes import ProcessTree
 
 OUTAGE_STATUS = 75  # EX_TEMPFAIL: the program says that the failure was not its doing

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from functools import cache
 
@@ -15,16 +14,13 @@ from misstep.models.client import ModelServer, http_model
 from misstep.models.endpoint import Endpoint, in_domains, read_key
 from misstep.models.formats import anthropic, gemini, openai_chat, openai_responses
 from misstep.models.formats.base import WireFormat
+from misstep.models.providers import ANTHROPIC_KEYS, GEMINI_KEYS, OPENAI_KEYS
 
 ModelConnection = AbstractAsyncContextManager[Model]
-ModelProvider = Callable[[Endpoint], ModelConnection]  # an entry in `misstep.providers`
 
 OPENAI_URL = "https://api.openai.com/v1"
 ANTHROPIC_URL = "https://api.anthropic.com"
 GOOGLE_URL = "https://generativelanguage.googleapis.com"
-OPENAI_KEYS = ("OPENAI_API_KEY",)
-ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-GEMINI_KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
 # Later versions refuse sampling settings on every model.
 ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 

@@ -176,11 +176,9 @@ async def _unregister_plugin(client: Any, name: str) -> None:
 
 
 def _worker_environment(settings: Settings) -> dict[str, str]:
-    names: list[str | None] = [*URL_VARIABLES.values()]
-    for model in (settings.model, settings.user_model, settings.judge_model):
-        names += variables_for(model, settings.send_keys)
+    models = settings.model, settings.user_model, settings.judge_model
+    names: list[str | None] = [*variables_for(models, settings.send_keys)]
     if settings.send_keys:
         names += [settings.api_key_env, settings.user_api_key_env, settings.judge_api_key_env]
-        names += [*OPENAI_KEYS, *ANTHROPIC_KEYS, *GEMINI_KEYS]
         names += variables_in([*settings.header, *settings.user_header, *settings.judge_header])
     return {name: os.environ[name] for name in names if name and name in os.environ}

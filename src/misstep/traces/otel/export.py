@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from misstep.core.records import Call, Episode, Usage
 from misstep.core.values import Json, JsonObject, encode
+from misstep.models.providers import BUILT_IN, provider_info
 from misstep.traces import base
 from misstep.traces.base import ExportedRun
 from misstep.traces.conversations import (
@@ -21,16 +22,6 @@ _SPAN_NANOSECONDS = (
     1_000_000  # nanoseconds; episodes keep their order of events, not the time of day
 )
 _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
-# The conventions' name for each of Misstep's prefixes.
-_PROVIDERS = {
-    **dict.fromkeys(("openai", "openai-chat", "openai-responses"), "openai"),
-    "anthropic": "anthropic",
-    "gemini": "gcp.gemini",
-    "vertex": "gcp.vertex_ai",
-    "azure": "azure.ai.openai",
-    "bedrock": "aws.bedrock",
-    "local": "local",
-}
 
 
 class _ModelName(NamedTuple):
@@ -57,8 +48,8 @@ def _model_name(given: str | None, is_imported: bool) -> _ModelName:
     In a run any prefix is a provider, perhaps a plug-in's. In a trace it may be part of the name.
     """
     prefix, slash, name = (given or "").partition("/")
-    if prefix in _PROVIDERS or (slash and not is_imported):
-        return _ModelName(_PROVIDERS.get(prefix, prefix), name or given)
+    if prefix in BUILT_IN or (slash and not is_imported):
+        return _ModelName(provider_info(prefix).otel_name, name or given)
     return _ModelName(None, given)
 
 
