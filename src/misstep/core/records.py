@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import asdict, force_setattr
 
 from misstep.core.compare import Change
 from misstep.core.values import Json, JsonObject, decode, encode
@@ -58,8 +58,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         """Treat an impossible number, as from a trace or an old run file, as not reported."""
-        for name in self.__struct_fields__:
-            if (value := getattr(self, name)) and not 0 <= value <= MAX_METRIC_VALUE:
+        for name, value in asdict(self).items():
+            if value and not 0 <= value <= MAX_METRIC_VALUE:
                 force_setattr(self, name, None if name == "cost" else 0)
 
 

@@ -330,16 +330,20 @@ def fallbacks_named_in(message: str, refused: Collection[str]) -> Iterator[str]:
 
 def remove_parts(request: ModelRequest, refused: Collection[str]) -> tuple[ModelRequest, list[str]]:
     """Return the request without these parts, and the names of those that it had."""
-    options: dict[str, Any] = {
-        name: getattr(_UNSET, name)
-        for name in refused
-        if getattr(request.options, name, None) != getattr(_UNSET, name, None)
-    }
+    options: dict[str, Any] = {}
+    if request.options != _UNSET:
+        options = {
+            name: getattr(_UNSET, name)
+            for name in refused
+            if getattr(request.options, name, None) != getattr(_UNSET, name, None)
+        }
     changes: dict[str, Any] = {}
     if "seed" in refused and request.seed is not None:
         changes["seed"] = None
     if "tool_choice" in refused and request.tool_choice == "required":
         changes |= {"tool_choice": "auto", "required_tool": ""}
+    if not (options or changes or "result_files" in refused):
+        return request, []
     removed = [*options, *(name for name in changes if name in refused)]
     if "result_files" in refused:
         turns = [replace(t, attachments=()) if type(t) is ToolMessage else t for t in request.turns]

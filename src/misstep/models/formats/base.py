@@ -142,7 +142,7 @@ class CallReader:
         self.sent, self.tools, self.max_tokens = sent, tools, request.options.max_tokens
         self._ids = request.proxied.call_ids if request.proxied else set()
         self._ids.update(
-            c.id for turn in request.turns if type(turn) is AssistantMessage for c in turn.calls
+            [c.id for turn in request.turns if type(turn) is AssistantMessage for c in turn.calls]
         )
 
     def hit_limit(self, said_so: bool, output_tokens: int) -> bool:
@@ -300,6 +300,8 @@ def token_count(counts: JsonObject | None, name: str) -> int:
     value = counts.get(name) if counts else None
     if value is None:
         return 0
+    if type(value) is int and 0 <= value <= MAX_REPORTED_USAGE:
+        return value
     if not is_amount(count := int(value) if isinstance(value, str) else value):
         raise ValueError(f"{name} is no count")
     return int(count)
@@ -409,9 +411,10 @@ class EventParser:
     def feed(self, chunk: bytes) -> Iterator[ServerEvent]:
         """Take the next chunk, and yield the events that it completes."""
         *ends, rest = chunk.split(b"\n")
+        if ends:
+            ends[0], self._partial = b"".join([*self._partial, ends[0]]), []
         for end in ends:
-            line, self._partial = b"".join([*self._partial, end]).removesuffix(b"\r"), []
-            if line:
+            if line := end.removesuffix(b"\r"):
                 self._lines.append(line)
             elif self._lines:
                 lines, self._lines = self._lines, []

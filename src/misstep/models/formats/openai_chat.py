@@ -65,6 +65,14 @@ _IN_PIECES = {
     "summary",
 }
 
+# Other servers' names for the tokens read from the cache.
+_CACHED_TOKENS = (
+    "num_cached_tokens",  # Mistral
+    "prompt_cache_hit_tokens",  # DeepSeek
+    "cached_tokens",  # Moonshot
+    "cache_read_input_tokens",  # gateways to Anthropic
+)
+
 _SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 _TRANSLATED = {
     *_SAMPLING,
@@ -216,7 +224,7 @@ class _ChatStreamReader:
         self._latest: dict[Json, JsonObject] = {}  # the call that each index last stood for
 
     def add(self, event: JsonObject) -> None:
-        self._response |= without_none(**event)
+        self._response |= {name: value for name, value in event.items() if value is not None}
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -225,7 +233,7 @@ class _ChatStreamReader:
                 self._add_to_call(piece)
             _merge_delta(self._message, delta)
             self._choice |= {name: value for name, value in choice.items() if value}
-            self.has_words |= any(delta.get(name) for name in _IN_PIECES)
+            self.has_words = self.has_words or any(map(delta.get, _IN_PIECES))
         self.is_closing = bool(self._calls or self._choice.get("finish_reason"))
 
     def _add_to_call(self, piece: JsonObject) -> None:
@@ -256,13 +264,15 @@ class _ChatStreamReader:
 
 
 def _merge_delta(whole: JsonObject, piece: JsonObject) -> None:
+    """Add one chunk's piece of a message or a call to what has come so far."""
     for name, value in piece.items():
         known = whole.get(name)
-        if isinstance(value, dict) and isinstance(known, dict):
-            _merge_delta(known, value)
-        elif isinstance(value, str) and isinstance(known, str) and name in _IN_PIECES:
+        kinds = type(known), type(value)
+        if kinds == (str, str) and name in _IN_PIECES:
             whole[name] += value
-        elif isinstance(value, list) or isinstance(known, list):
+        elif kinds == (dict, dict):
+            _merge_delta(whole[name], value)
+        elif list in kinds:
             whole[name] = _merge_parts(_as_parts(known), _as_parts(value))
         elif value or known is None:
             whole[name] = value
@@ -301,24 +311,22 @@ def stream_reader() -> _ChatStreamReader:
 @zero_if_invalid
 def read_usage(response: JsonObject) -> Usage:
     counts = response.get("usage") or (response.get("x_groq") or {}).get("usage") or {}
-    details, read = counts.get("prompt_tokens_details"), token_count(counts, "prompt_tokens")
+    read, completion = (
+        token_count(counts, "prompt_tokens"),
+        token_count(counts, "completion_tokens"),
+    )
     # Gemini's and xAI's thinking shows only in the total.
-    written = max(
-        token_count(counts, "completion_tokens"), token_count(counts, "total_tokens") - read
-    )
-    cached = (
-        token_count(details, "cached_tokens")
-        or token_count(counts, "num_cached_tokens")  # Mistral
-        or token_count(counts, "prompt_cache_hit_tokens")  # DeepSeek
-        or token_count(counts, "cached_tokens")  # Moonshot
-        or token_count(counts, "cache_read_input_tokens")  # gateways to Anthropic
-    )
-    stored = token_count(details, "cache_write_tokens") or token_count(
-        counts, "cache_creation_input_tokens"
-    )
+    written = max(completion, token_count(counts, "total_tokens") - read)
+    cached = stored = 0
+    if details := counts.get("prompt_tokens_details"):
+        cached = token_count(details, "cached_tokens")
+        stored = token_count(details, "cache_write_tokens")
+    for name in _CACHED_TOKENS:
+        if not cached and name in counts:
+            cached = token_count(counts, name)
+    stored = stored or token_count(counts, "cache_creation_input_tokens")
     if cached + stored > read:  # so this server counts them apart, and they may be in the total
-        read += cached + stored
-        written = token_count(counts, "completion_tokens")
+        read, written = read + cached + stored, completion
     return Usage(read, written, cached, stated_cost(counts), cache_write_tokens=stored)
 
 

@@ -20,10 +20,8 @@ from misstep.core.errors import InputError, RunStopped
 from misstep.core.secrets import variables_in
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Suite
-from misstep.models.endpoint import URL_VARIABLES
 from misstep.models.pricing import Budget
 from misstep.models.providers import variables_for
-from misstep.models.providers.hosted import ANTHROPIC_KEYS, GEMINI_KEYS, OPENAI_KEYS
 from misstep.runner.dask import worker
 from misstep.runner.dask.worker import (
     BatchResult,
