@@ -112,7 +112,7 @@ def _indirect_prompt(draft: TaskDraft, random: Random) -> str:
     sentences = draft.mentions.render(list(filter(None, texts)), is_explicit=False)
     request = " ".join(map(capitalized, sentences))
     if "?" not in request:
-        request = f"{request} {random.choice(lexicon()['nudges'])}".strip()
+        request = f"{request} {random.choice(lexicon()['closings'])}".strip()
     return "\n\n".join([request, *draft.appendix])
 
 
