@@ -1,6 +1,6 @@
 """The client for a model behind HTTP, in any wire format.
 
-`HttpModel` writes a request as its server accepts it. `HttpExchange` makes each try at sending it,
+`HttpModel` writes a request as its server accepts it. `_HttpExchange` makes each try at sending it,
 and turns the response into a reply or an error.
 """
 
@@ -62,13 +62,22 @@ from misstep.models.formats.base import (
 from misstep.models.http import MAX_ERROR_BYTES, HttpResponse, Transport
 from misstep.models.portable_tools import PortableTools
 
+BYTES_PER_TOKEN = 4  # for estimating a try that the server did not count
+MAX_SAME_REFUSALS = 5  # episodes that are refused alike before the run stops
+
 _NO_TOOLS = PortableTools(())
-
-BYTES_PER_TOKEN = 4
-
 _UNSUPPORTED = re.compile("not support|unsupported|missing data required", re.IGNORECASE)
 
-MAX_SAME_REFUSALS = 5  # episodes' worth
+
+class PreparedRequest(NamedTuple):
+    """A request, with its body written in the server's format."""
+
+    request: ModelRequest  # with the run's settings, and without the parts in `left_out`
+    fields: JsonObject
+    tools: PortableTools
+    stream: bool
+    passed_through: ProxiedRequest | None = None
+    left_out: tuple[str, ...] = ()
 
 
 class HttpRequest(NamedTuple):
@@ -90,30 +99,20 @@ class ModelServer(NamedTuple):
     base_url: str
     url: Callable[[bool, str], URL]  # given whether to stream, and a side operation if any
     headers: Mapping[str, str]
-    usual_headers: Mapping[str, str] = {}  # an outside agent's own replace these
+    usual_headers: Mapping[str, str] = {}  # an external agent's own replace these
     refused: frozenset[str] = frozenset()  # the fallbacks that it is known to need
-    adapt: Callable[[HttpRequest, "PreparedRequest"], Awaitable[HttpRequest]] | None = (
-        None  # before each try
-    )
+    # Rewrites or signs the request before each try.
+    adapt: Callable[[HttpRequest, PreparedRequest], Awaitable[HttpRequest]] | None = None
     parser: type[EventParser] = EventParser
 
 
 @asynccontextmanager
-async def http_model(server: ModelServer, to: Endpoint) -> AsyncIterator[Model]:
+async def http_model(server: ModelServer, endpoint: Endpoint) -> AsyncIterator[Model]:
     """Open a connection pool to the server, and yield the model behind it."""
-    async with Transport(to.label, server.base_url, to.timeout, to.retries) as transport:
-        yield HttpModel(server, to, transport)
-
-
-class PreparedRequest(NamedTuple):
-    """A request, with its body written in the server's format."""
-
-    request: ModelRequest  # with the run's settings, and without the parts in `left_out`
-    fields: JsonObject
-    tools: PortableTools
-    stream: bool
-    passed_through: ProxiedRequest | None = None
-    left_out: tuple[str, ...] = ()
+    async with Transport(
+        endpoint.label, server.base_url, endpoint.timeout, endpoint.retries
+    ) as transport:
+        yield HttpModel(server, endpoint, transport)
 
 
 class HttpModel:
@@ -128,13 +127,13 @@ class HttpModel:
             reasoning_effort=endpoint.reasoning_effort,
         )
         self._refused = server.refused
-        self._offer = cache_by_identity(self._write_tools)
-        self._start, self._inline = _RefusalMonitor(), InlineReasoning()
+        self._tools_for = cache_by_identity(self._write_tools)
+        self._refusals, self._inline_reasoning = _RefusalMonitor(), InlineReasoning()
 
     async def complete(self, request: ModelRequest) -> AssistantMessage:
-        if self._start.has_succeeded:
+        if self._refusals.has_succeeded:
             return await self._complete(request)
-        async with self._start.watching(request.sample or id(request)):
+        async with self._refusals.watching(request.sample or id(request)):
             return await self._complete(request)
 
     async def _complete(self, request: ModelRequest) -> AssistantMessage:
@@ -146,11 +145,11 @@ class HttpModel:
         while True:
             prepared = self._prepare(request, refused)
             try:
-                exchange = HttpExchange(
-                    self.server, self.endpoint, self._transport, self._inline, prepared
+                exchange = _HttpExchange(
+                    self.server, self.endpoint, self._transport, self._inline_reasoning, prepared
                 )
                 reply = await self._transport.retrying(exchange.attempt)
-            except RequestRejected as rejected:
+            except _RequestRejected as rejected:
                 if not (fallback := self._fallback(rejected.response, request, prepared, refused)):
                     raise rejected.error from None
                 refused |= {fallback}
@@ -185,7 +184,7 @@ class HttpModel:
             request, left_out = errors.remove_parts(request, refused | self.wire.LACKS)
         if self._settings:
             request = replace(request, options=replace(request.options, **self._settings))
-        tools, entries = self._offer(request.tools)
+        tools, entries = self._tools_for(request.tools)
         if strict := request.options.strict_tools:
             entries = self._write_tools(request.tools, strict)[1]
         stream = "stream" not in refused and extra.get("stream", True) is True
@@ -204,17 +203,19 @@ class HttpModel:
         return PreparedRequest(request, fields, tools, stream, None, tuple(left_out))
 
     def _pass_through(
-        self, request: ModelRequest, own: ProxiedRequest, refused: frozenset[str]
+        self, request: ModelRequest, proxied: ProxiedRequest, refused: frozenset[str]
     ) -> PreparedRequest:
         """Return an external agent's own request, with the run's model and settings put in."""
-        options, stream = GenerateConfig(**self._settings), own.forward is not None
-        target = RequestTarget(self.endpoint.name, _NO_TOOLS, None, stream, refused, own.body)
-        if own.operation:
-            fields = merge_fields(own.body, self.wire.write_settings(GenerateConfig(), target))
+        options, stream = GenerateConfig(**self._settings), proxied.forward is not None
+        target = RequestTarget(self.endpoint.name, _NO_TOOLS, None, stream, refused, proxied.body)
+        if proxied.operation:
+            fields = merge_fields(proxied.body, self.wire.write_settings(GenerateConfig(), target))
         else:
-            fields = merge_fields(own.body, self.wire.write_settings(options, target))
+            fields = merge_fields(proxied.body, self.wire.write_settings(options, target))
             fields = merge_fields(fields, self.endpoint.extra)
-        return PreparedRequest(replace(request, options=options), fields, _NO_TOOLS, stream, own)
+        return PreparedRequest(
+            replace(request, options=options), fields, _NO_TOOLS, stream, proxied
+        )
 
     def _write_tools(
         self, specs: tuple[ToolSpec, ...], strict: tuple[str, ...] = ()
@@ -256,7 +257,7 @@ def _stop_at(reply: AssistantMessage, sequences: tuple[str, ...]) -> None:
         reply.truncated = False
 
 
-class RequestRejected(Exception):
+class _RequestRejected(Exception):
     """The server refused the request as it stands. `error` is raised if no fallback fits."""
 
     def __init__(self, response: ErrorResponse, error: Exception) -> None:
@@ -271,8 +272,8 @@ class _ResponseStream:
     that the vendor goes on to block.
     """
 
-    def __init__(self, wire: WireFormat, own: ProxiedRequest | None) -> None:
-        self.reader, self._own = wire.stream_reader(), own
+    def __init__(self, wire: WireFormat, proxied: ProxiedRequest | None) -> None:
+        self.reader, self._proxied = wire.stream_reader(), proxied
         self.events: list[bytes] = []  # those that the agent is to get
         self.forwarded = self.count = 0
         self.is_garbled = False
@@ -287,18 +288,18 @@ class _ResponseStream:
                 )
         except SHAPE_ERRORS:
             self.is_garbled = True
-        if not (self._own and self._own.forward) or self.is_garbled:
+        if not (self._proxied and self._proxied.forward) or self.is_garbled:
             return
         # Usage was asked for on our account, and a client that did not ask may trip over it.
-        asked = (self._own.body.get("stream_options") or {}).get("include_usage")
+        asked = (self._proxied.body.get("stream_options") or {}).get("include_usage")
         if asked or not (data.get("choices") == [] and data.get("usage")):
             self.events.append(event.raw)
         if self.reader.has_words and not self.reader.is_closing:
-            self._own.forward(b"".join(self.events[self.forwarded :]))
+            self._proxied.forward(b"".join(self.events[self.forwarded :]))
             self.forwarded = len(self.events)
 
 
-class HttpExchange:
+class _HttpExchange:
     """A prepared request and its server. `attempt` is called again for each retry."""
 
     def __init__(
@@ -310,7 +311,11 @@ class HttpExchange:
         prepared: PreparedRequest,
     ) -> None:
         self.server, self.endpoint, self.transport = server, endpoint, transport
-        self.prepared, self.request, self.own = prepared, prepared.request, prepared.passed_through
+        self.prepared, self.request, self.proxied = (
+            prepared,
+            prepared.request,
+            prepared.passed_through,
+        )
         self.inline_reasoning = inline_reasoning
         self.body, self._signature = encode(prepared.fields), ""
 
@@ -318,10 +323,10 @@ class HttpExchange:
         """Send the request once. Raises `TransientError` if it is worth sending again."""
         if self.request.meter:
             self.request.meter.check()
-        stream = _ResponseStream(self.server.wire, self.own) if self.prepared.stream else None
+        stream = _ResponseStream(self.server.wire, self.proxied) if self.prepared.stream else None
         try:
-            answer = await self._send(stream)
-            reply = self._read(answer, stream)
+            posted = await self._send(stream)
+            reply = self._read(posted, stream)
         except TransientError as error:
             if error.abandoned and self.request.meter:
                 written = stream.count if stream else 0
@@ -329,49 +334,49 @@ class HttpExchange:
             if stream and stream.forwarded:
                 raise RequestRefused(error) from None  # only the agent can try again now
             raise
-        reply.usage = replace(reply.usage, seconds=round(answer.seconds, 4))
-        reply.streamed = answer.streamed
-        if stream and self.own and (reply.whole or stream.forwarded):
+        reply.usage = replace(reply.usage, seconds=round(posted.seconds, 4))
+        reply.streamed = posted.streamed
+        if stream and self.proxied and (reply.whole or stream.forwarded):
             reply.stream = b"".join(stream.events)
         return reply
 
     async def _send(self, stream: _ResponseStream | None) -> HttpResponse:
-        server, own = self.server, self.own
-        url = server.url(self.prepared.stream, own.operation if own else "")
+        server, proxied = self.server, self.proxied
+        url = server.url(self.prepared.stream, proxied.operation if proxied else "")
         headers = {"content-type": "application/json", **server.usual_headers, **server.headers}
-        if own:
-            url = url.update_query(own.query)
-            for name, value in own.headers.items():
+        if proxied:
+            url = url.update_query(proxied.query)
+            for name, value in proxied.headers.items():
                 ours = server.headers.get(name)
                 headers[name] = f"{value},{ours}" if ours and "beta" in name else ours or value
         body, on_event = self.body, stream.add if stream else None
         if server.adapt:
-            outgoing = HttpRequest(url, body, headers)
-            url, body, headers, self._signature = await server.adapt(outgoing, self.prepared)
+            http_request = HttpRequest(url, body, headers)
+            url, body, headers, self._signature = await server.adapt(http_request, self.prepared)
         return await self.transport.post(url, body, headers, on_event, server.parser)
 
-    def _read(self, answer: HttpResponse, stream: _ResponseStream | None) -> AssistantMessage:
+    def _read(self, posted: HttpResponse, stream: _ResponseStream | None) -> AssistantMessage:
         """Return the reply in a response, or raise the error that the response stands for."""
         calls = CallReader(self.request, self.prepared.fields, self.prepared.tools)
-        payload = answer.payload
+        payload = posted.payload
         try:
-            response = self._response_in(answer, stream) if answer.status == 200 else None
+            response = self._response_in(posted, stream) if posted.status == 200 else None
             if response and response.get("error"):
                 payload = encode({"error": response["error"]})
                 self._charge(self.server.wire.read_usage(response))
-            elif response and self.own and self.own.operation:
+            elif response and self.proxied and self.proxied.operation:
                 usage = self.server.wire.read_usage(response)
                 return AssistantMessage(
                     usage=usage if usage.input_tokens else Usage(cost=0.0), whole=response
                 )
             elif response:
                 reply = self._accept(self.server.wire.read_reply(response, calls))
-                reply.whole = response if self.own else None
+                reply.whole = response if self.proxied else None
                 return reply
         except SHAPE_ERRORS:
             pass
         text = self._masked(payload[:MAX_ERROR_BYTES].decode(errors="replace"))
-        error = read_error(answer.status, text, answer.headers)
+        error = read_error(posted.status, text, posted.headers)
         if (raw := unparsed_call(error)) is not None:
             if self.request.meter:
                 self.request.meter.reserve(Usage(len(self.body) // BYTES_PER_TOKEN))
@@ -382,10 +387,10 @@ class HttpExchange:
         raise self._failure(error, bool(stream and stream.forwarded))
 
     def _response_in(
-        self, answer: HttpResponse, stream: _ResponseStream | None
+        self, posted: HttpResponse, stream: _ResponseStream | None
     ) -> JsonObject | None:
-        if not (stream and answer.streamed):
-            response = decode_response(answer.payload)
+        if not (stream and posted.streamed):
+            response = decode_response(posted.payload)
             if not (stream and isinstance(response, list)):
                 return response if isinstance(response, dict) else None
             for chunk in response:  # Gemini's other way to stream
@@ -395,11 +400,13 @@ class HttpExchange:
         return whole
 
     def _failure(self, response: ErrorResponse, was_forwarded: bool) -> Exception:
-        """Return the exception for an error response: `RequestRejected` if a fallback may help."""
+        """Return the exception for an error response: `_RequestRejected` if a fallback may help."""
         error = classify_error(response, self.request, self.endpoint)
-        if self.own and self.own.operation and response.status in (404, 405):
-            return RequestRefused(f"{self.endpoint.label} lacks {self.own.operation}", response[:2])
-        if isinstance(error, ServerRejection) and not self.own:
+        if self.proxied and self.proxied.operation and response.status in (404, 405):
+            return RequestRefused(
+                f"{self.endpoint.label} lacks {self.proxied.operation}", response[:2]
+            )
+        if isinstance(error, ServerRejection) and not self.proxied:
             error.response = None  # an agent that speaks another format could not read it
         # llama.cpp and Ollama answer 500 to an image that the model cannot take.
         is_refusal = response.status in (400, 404, 422) or (
@@ -407,16 +414,16 @@ class HttpExchange:
         )
         if is_refusal and not was_forwarded and not isinstance(error, ContentBlocked):
             final = RequestRefused(error) if isinstance(error, TransientError) else error
-            return RequestRejected(response, final)
+            return _RequestRejected(response, final)
         return error
 
-    def _accept(self, received: ParsedReply) -> AssistantMessage:
+    def _accept(self, parsed: ParsedReply) -> AssistantMessage:
         """Return the reply if the model finished it. Otherwise charge for it, and raise."""
-        reply, ending, detail = received
+        reply, ending, detail = parsed
         self.inline_reasoning.separate(reply)
         if ending in ("finished", "empty") and not (reply.text.strip() or reply.calls):
-            ending = "finished" if self._is_silence(received) else "aborted"
-        if ending == "finished" or (self.own and ending in ("paused", "context_full")):
+            ending = "finished" if self._is_silence(parsed) else "aborted"
+        if ending == "finished" or (self.proxied and ending in ("paused", "context_full")):
             return reply
         reply.usage = self._charge(reply.usage)
         label, reason = self.endpoint.label, reply.finish_reason or "no reason given"
@@ -429,15 +436,15 @@ class HttpExchange:
         unrun = unrun and f"; its call to {unrun} was not run"
         raise ContentBlocked(f"the vendor blocked the reply of {label} ({why}){unrun}", reply)
 
-    def _is_silence(self, received: ParsedReply) -> bool:
+    def _is_silence(self, parsed: ParsedReply) -> bool:
         """Return whether an empty reply is the model's choice, and not the server's fault.
 
         The model must have generated something. Then an empty text is its own, and so is nothing at
         all after a tool's result, which is how Claude says that it has finished.
         """
-        reply, turns = received.reply, self.request.turns
+        reply, turns = parsed.reply, self.request.turns
         follows_result = bool(turns) and isinstance(turns[-1], ToolMessage)
-        is_own = received.ending == "finished" or follows_result
+        is_own = parsed.ending == "finished" or follows_result
         return reply.truncated or (is_own and reply.usage.output_tokens > 0)
 
     def _masked(self, text: str) -> str:

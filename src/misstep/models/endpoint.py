@@ -143,6 +143,9 @@ def read_key(endpoint: Endpoint, usual: tuple[str, ...], required: bool) -> str:
     return key
 
 
+# Reaching a URL
+
+
 def is_http_url(url: str) -> bool:
     """Return whether this is an http or https URL with a host."""
     try:

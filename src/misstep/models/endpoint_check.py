@@ -89,7 +89,7 @@ class EndpointFinding(Struct, frozen=True):
 
 
 class EndpointReport(Struct, frozen=True, kw_only=True):
-    """What works at an endpoint. Tokens and cost are those of the check's own replies."""
+    """The result of `misstep check`. Tokens and cost are those of the check's own replies."""
 
     format: int = 1
     model: str

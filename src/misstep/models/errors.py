@@ -1,7 +1,7 @@
 """What a model server's error means: retry, leave a part out, fail the episode or stop the run.
 
-Servers agree on few codes, so much is told by wording. An error that fits no pattern is `Refused`,
-which is never held against the agent.
+Servers agree on few codes, so much is told by wording. An error that fits no pattern is
+`RequestRefused`, which is never held against the agent.
 """
 
 import re
@@ -26,26 +26,8 @@ from misstep.core.values import JsonObject, decode, shorten
 from misstep.models.endpoint import Endpoint
 from misstep.models.formats.anthropic import DEFAULT_LIMITS
 
-MAX_RETRY_AFTER = 600.0
+MAX_RETRY_AFTER = 600.0  # seconds
 FEW_TOOLS = 16  # no server finds these too many
-
-_RAW_CALL = re.compile(r"raw='(.*)', err=", re.DOTALL)
-# The status that an error would have had, had it not come inside a stream or a 200.
-_STATUSES = {
-    "invalid_request_error": 400,
-    "context_length_exceeded": 400,
-    "invalid_prompt": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "insufficient_quota": 429,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "server_error": 500,
-}
-
-_TOKEN_LIMIT = r"max_?(completion_?|output_?)?tokens"
-
-_UNSET = GenerateConfig()
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -104,6 +86,20 @@ _UNPARSED_CALL = _any_of(
     r"(error parsing|failed to parse) (the )?tool.?call|tool.?call parsing",
     r"XML syntax error|expected element type <function>",
 )
+
+_RAW_CALL = re.compile(r"raw='(.*)', err=", re.DOTALL)
+# The status that an error would have had, had it not come inside a stream or a 200.
+_STATUSES = {
+    "invalid_request_error": 400,
+    "context_length_exceeded": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "insufficient_quota": 429,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "server_error": 500,
+}
 
 
 class TransientError(Exception):
@@ -270,6 +266,9 @@ def _retry_after(headers: Mapping[str, str], text: str) -> float:
     return max(waits)
 
 
+# Leaving out what a server refuses
+
+
 class Fallback(NamedTuple):
     """An optional part of a request, and the refusal that makes the client leave it out.
 
@@ -287,6 +286,9 @@ def _agent_option(name: str, refusal: str = "") -> Fallback:
     """Return the fallback for an option that an external agent set in a translated request."""
     note = f"does not take the agent's {name.replace('_', ' ')}, so it was left out"
     return Fallback(name, refusal or name.replace("_", ".?"), note)
+
+
+_TOKEN_LIMIT = r"max_?(completion_?|output_?)?tokens"
 
 
 FALLBACKS = (
@@ -319,6 +321,8 @@ FALLBACKS = (
     ),
 )
 _NOTES = {fallback.name: fallback.note for fallback in FALLBACKS}
+
+_UNSET = GenerateConfig()
 
 
 def fallbacks_named_in(message: str, refused: Collection[str]) -> Iterator[str]:

@@ -66,7 +66,7 @@ class Transport:
     async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Return the result of `attempt`, calling it again while it raises `TransientError`.
 
-        Raises `Unreachable` once the retries are used up.
+        Raises `ModelUnreachable` once the retries are used up.
         """
         throttle, retries, free = self._throttle, 0, MAX_FREE_RETRIES
         successes = throttle.successes

@@ -2,17 +2,19 @@
 
 import asyncio
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, repeat
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from misstep.agents import IMPORTED_AGENT
 from misstep.core.chat import Models
+from misstep.core.compare import normalize_text
 from misstep.core.errors import ContextFull, EpisodeError, InputError, RunStopped, unknown
-from misstep.core.records import Episode
+from misstep.core.records import Episode, messages_in
 from misstep.core.settings import Settings
 from misstep.core.task import EpisodeKey, Task
 from misstep.core.values import counted, digest
@@ -27,7 +29,7 @@ from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path,
 from misstep.suites.loader import load_suite, portable_source
 from misstep.traces.adk import eval_set_suite
 from misstep.traces.base import ReadContext, Trace, TraceReader
-from misstep.traces.findings import TaskFinder, add_findings
+from misstep.traces.findings import add_findings
 from misstep.traces.loader import TraceLoader, TraceOrError, UnknownFormat, all_readers
 from misstep.traces.replay import diverged, replay
 
@@ -192,7 +194,7 @@ class TraceGrader:
     ) -> None:
         self.suite, self.readers, self.settings, self.models = suite, readers, settings, models
         self._doubts: dict[str, tuple[str, int]] = {}  # each with its first task, and how many
-        self._finder = cache(TaskFinder)
+        self._finder = cache(_TaskFinder)
         self._price = parse_price(settings.price) if settings.price else None
         for name in settings.task:
             if suite is None:
@@ -416,3 +418,30 @@ class _TraceImport:
 def _trace_fingerprint(trace: Trace) -> Fingerprint:
     known = trace.suite.fingerprints if trace.suite and trace.task else {}
     return known.get(trace.episode.task, NO_FINGERPRINT)
+
+
+class _TaskFinder:
+    """Finds which of a suite's tasks a trace is an attempt at."""
+
+    def __init__(self, suite: Suite) -> None:
+        self.suite = suite
+
+    def find(self, episode: Episode) -> str | None:
+        """Return the task with the trace's id, else its first message, else its file's name."""
+        known = self.suite.fingerprints
+        if episode.task in known:
+            return episode.task
+        opening = next((message.text for _, message in messages_in(episode.events, "user")), "")
+        fitting = self._by_prompt.get(normalize_text(opening), [])
+        if len(fitting) == 1:
+            return fitting[0]
+        name = PurePosixPath(episode.task).name
+        return name if name in known else None
+
+    @cached_property
+    def _by_prompt(self) -> dict[str, list[str]]:
+        tasks = defaultdict(list)
+        for name in self.suite.fingerprints:
+            if prompt := normalize_text(self.suite.task(name).prompt):
+                tasks[prompt].append(name)
+        return tasks

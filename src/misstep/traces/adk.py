@@ -12,7 +12,7 @@ from misstep.files.json_files import JsonDocument, read_documents
 from misstep.plans.syntax import parse_plan
 from misstep.traces.base import ReadContext, Trace, TraceReader
 from misstep.traces.conversations import task_data
-from misstep.traces.files import get_first, get_list, get_text
+from misstep.traces.json_access import get_first, get_list, get_text
 from misstep.traces.messages import TraceBuilder, read_message
 from misstep.worlds.python import PythonSource
 

@@ -7,15 +7,21 @@ from itertools import islice
 from misstep.core.records import Call, Usage
 from misstep.core.values import Json, JsonObject, brief, encode
 from misstep.models.formats.base import without_none
-from misstep.traces import base
-from misstep.traces.base import ExportedRun, ReadContext, Trace, TraceReader
+from misstep.traces.base import (
+    MARKS_KEY,
+    ExportedRun,
+    ReadContext,
+    Trace,
+    TraceReader,
+    restore_marks,
+)
 from misstep.traces.conversations import (
     ExportedTurn,
     RunConversations,
     export_metadata,
     exported_turns,
 )
-from misstep.traces.files import get_count, get_first, get_list, get_object, get_text
+from misstep.traces.json_access import get_count, get_first, get_list, get_object, get_text
 from misstep.traces.messages import TraceBuilder, text_of
 from misstep.traces.usage import read_usage
 
@@ -32,7 +38,7 @@ def _read(data: JsonObject, context: ReadContext) -> Iterator[Trace]:
     totals = get_object(data, "final_metrics")
     counts = _without_total(totals) | {"extra": _without_total(get_object(totals, "extra"))}
     builder.set_total_usage(read_usage(counts))
-    base.restore_marks(trace.episode, extra.get(base.MARKS_KEY))
+    restore_marks(trace.episode, extra.get(MARKS_KEY))
     yield trace
 
 
@@ -107,6 +113,9 @@ def _read_results(calls: list[Call], results: list[Json], into: TraceBuilder) ->
 
 
 READER = TraceReader("Harbor's ATIF trajectories", _detect, _read)
+
+
+# Exporting
 
 
 def export_atif(run: ExportedRun) -> Iterator[bytes]:

@@ -116,6 +116,9 @@ class ExportedRun(NamedTuple):
 Exporter = Callable[[ExportedRun], Iterator[bytes]]
 
 
+# Marks
+
+
 class EpisodeMarks(Struct, omit_defaults=True):
     """What grading needs and other tools' formats have no place for: faults, waits and the ending.
 

@@ -22,8 +22,7 @@ from misstep.models.formats.openai_chat import (
     write_result,
 )
 from misstep.plans.expressions import escape_placeholders
-from misstep.traces import base
-from misstep.traces.base import ExportedRun, NoSuite
+from misstep.traces.base import MARKS_KEY, ExportedRun, NoSuite, marks_of
 
 
 class ExportedTurn(NamedTuple):
@@ -178,5 +177,5 @@ def export_metadata(episode: Episode) -> JsonObject:
         faults=episode.faults,
         outcome=episode.outcome,
         misstep=episode.misstep,
-        **{base.MARKS_KEY: base.marks_of(episode)},
+        **{MARKS_KEY: marks_of(episode)},
     )

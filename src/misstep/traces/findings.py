@@ -1,29 +1,17 @@
 """Finding signs of trouble in a trace that has no reference. They are not verdicts."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import chain
-from pathlib import PurePosixPath
 
-from misstep.core.compare import normalize_text
-from misstep.core.records import (
-    Call,
-    Episode,
-    Event,
-    Message,
-    Misstep,
-    Verdict,
-    calls_in,
-    messages_in,
-)
+from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
 from misstep.core.schema import SchemaValidator
 from misstep.core.values import decode, digest, encode, format_call, shorten
 from misstep.core.world import Tools
 from misstep.diagnosis.calls import agent_misstep
 from misstep.diagnosis.candidates import LOOP_LENGTH
-from misstep.episodes.suite import Suite
 from misstep.text.claims import find_claims
 
 KINDS = ("invalid_arguments", "unknown_tool", "loop", "ignored_error", "unsupported_claim")
@@ -140,28 +128,3 @@ def _success_claimed(event: Event) -> str | None:
         return None
     made = [claim for claim in find_claims(event.text) if claim.kind != "stated"]
     return made[-1].clause if made and all(claim.kind == "done" for claim in made) else None
-
-
-class TaskFinder:
-    def __init__(self, suite: Suite) -> None:
-        self.suite = suite
-
-    def find(self, episode: Episode) -> str | None:
-        """By its id; else by the first thing that the user said; else by its file's name."""
-        known = self.suite.fingerprints
-        if episode.task in known:
-            return episode.task
-        opening = next((message.text for _, message in messages_in(episode.events, "user")), "")
-        fitting = self._by_prompt.get(normalize_text(opening), [])
-        if len(fitting) == 1:
-            return fitting[0]
-        name = PurePosixPath(episode.task).name
-        return name if name in known else None
-
-    @cached_property
-    def _by_prompt(self) -> dict[str, list[str]]:
-        tasks = defaultdict(list)
-        for name in self.suite.fingerprints:
-            if prompt := normalize_text(self.suite.task(name).prompt):
-                tasks[prompt].append(name)
-        return tasks

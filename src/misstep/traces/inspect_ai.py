@@ -21,7 +21,7 @@ from misstep.files.json_files import (
     parse_lenient,
 )
 from misstep.traces.base import ReadContext, Trace, TraceReader
-from misstep.traces.files import (
+from misstep.traces.json_access import (
     TextBudget,
     as_number,
     get_count,
@@ -154,6 +154,9 @@ def _add_outcome(sample: JsonObject, episode: Episode) -> None:
 
 
 READER = TraceReader("Inspect logs, as .eval or JSON", _detect, _read)
+
+
+# Archives
 
 
 def archive_documents(path: Path) -> Iterator[JsonDocument | InputError]:

@@ -24,8 +24,8 @@ from misstep.files.json_files import (
 )
 from misstep.traces import adk, atif, chat, inspect_ai, tau_bench
 from misstep.traces.base import ReadContext, Trace, TraceReader, check_faults
-from misstep.traces.files import MAX_COUNT
 from misstep.traces.inspect_ai import archive_documents
+from misstep.traces.json_access import MAX_COUNT
 from misstep.traces.otel import reader as otel
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".eval")
@@ -36,11 +36,25 @@ _WRONG_SHAPE = (TypeError, LookupError, AttributeError)
 TraceOrError = Trace | InputError
 
 
+class UnknownFormat(InputError):
+    """A record that no reader detects."""
+
+
+class _ImportDetails(msgspec.Struct):
+    """The keys of `details.imported` that grading reads."""
+
+    format: str = ""
+    model: str = ""
+    results_from_replay: list[int] = []
+    errors_from_replay: list[int] = []
+
+
 def _is_episode(data: Json) -> bool:
     return isinstance(data, dict) and "task" in data and isinstance(data.get("events"), list)
 
 
 def _read_episode(data: Json, context: ReadContext) -> Iterator[Trace]:
+    """Read a line of Misstep's own JSON Lines export."""
     episode = msgspec.convert(data, Episode)
     msgspec.convert(episode.origin, _ImportDetails)
     check_faults(episode)
@@ -74,10 +88,6 @@ READERS: Registry[TraceReader] = Registry(
 )
 
 
-class UnknownFormat(InputError):
-    """A record that no reader detects."""
-
-
 def all_readers(warn: Callable[[str], None]) -> dict[str, TraceReader]:
     """Return the readers in the order in which they are tried.
 
@@ -101,6 +111,7 @@ class TraceLoader:
 
     @property
     def known_formats(self) -> str:
+        """The list of formats, for the message about a file that is in none."""
         listed = (f"\n  {name}: {reader.description}" for name, reader in self.readers.items())
         return f"The known formats are:{''.join(listed)}"
 
@@ -216,12 +227,3 @@ def _without_suffixes(name: str) -> str:
     for suffix in reversed(SUFFIXES):
         name = name.removesuffix(suffix) or name
     return name
-
-
-class _ImportDetails(msgspec.Struct):
-    """The keys of `details.imported` that grading reads."""
-
-    format: str = ""
-    model: str = ""
-    results_from_replay: list[int] = []
-    errors_from_replay: list[int] = []

@@ -13,7 +13,7 @@ from misstep.core.values import Json, JsonObject, brief, shorten, type_name
 from misstep.core.world import ToolSpec
 from misstep.files.json_files import parse_lenient
 from misstep.traces.base import Trace
-from misstep.traces.files import (
+from misstep.traces.json_access import (
     TextBudget,
     as_text,
     get_first,
@@ -24,6 +24,10 @@ from misstep.traces.files import (
 )
 from misstep.traces.usage import find_usage
 
+# Both keep the time that a trace takes in proportion to its size.
+MAX_OPEN_CALLS = 1000  # calls that await a result
+MAX_REPLY_PARTS = 1000  # texts and thoughts in one reply
+
 # Most formats have no flag for a failed call, so the result's own words have to tell.
 _ERROR_TEXT = re.compile(
     r"(\[?(\w+\.)*\w*(error|exception)\]?( \d{3})?\s*[:!]|\[error\]|traceback \(most recent"
@@ -31,10 +35,6 @@ _ERROR_TEXT = re.compile(
     re.IGNORECASE,
 )
 _ERROR_FIELD = re.compile(r'(?i)"(is_?error|error|failed|failure|success|ok)"')
-
-# Both keep the time that a trace takes in proportion to its size.
-MAX_OPEN_CALLS = 1000  # calls that await a result
-MAX_REPLY_PARTS = 1000  # texts and thoughts in one reply
 
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
@@ -259,6 +259,9 @@ def looks_like_error(result: str) -> bool:
     )
 
 
+# Reading messages
+
+
 def is_message(data: Json) -> bool:
     """Return whether the data is a chat message, or an item of OpenAI's Responses API."""
     if not isinstance(data, dict):
@@ -332,6 +335,7 @@ def text_of(content: Json) -> str:
 
 
 def _part_text(part: JsonObject) -> str | None:
+    """Return a part's text, or a placeholder for media. None if it is not a content part."""
     kind = get_text(part, "type")
     if kind.endswith("text") or kind == "refusal" or part.keys() == {"text"}:
         return as_text(get_first(part, "text", "content", "refusal"))
@@ -347,7 +351,8 @@ def _parts(message: JsonObject) -> list[JsonObject]:
     return [part if isinstance(part, dict) else {"text": as_text(part)} for part in parts]
 
 
-def _text_of_part(part: JsonObject) -> str:
+def _loose_text(part: JsonObject) -> str:
+    """Return a part's text, even if its type is not a known one."""
     return _part_text(part) or get_text(part, "text")
 
 
@@ -393,7 +398,7 @@ def _read_reply_part(part: JsonObject, listed: set[str], into: TraceBuilder) -> 
             if "result" in call:  # Inspect keeps a server tool's result beside its call
                 into.set_result(made, text_of(call["result"]), bool(call.get("error")))
     elif not _read_result_part(part, into):
-        into.add_text(_text_of_part(part))
+        into.add_text(_loose_text(part))
 
 
 def _read_call(call: Json, into: TraceBuilder) -> Call:
@@ -444,7 +449,7 @@ def _read_input(message: JsonObject, role: str, into: TraceBuilder) -> None:
         rest = [part for part in parts if not _read_result_part(part, into)]
         if len(rest) < len(parts) and (role == "tool" or not rest):
             return
-        text = "\n".join(filter(None, map(_text_of_part, rest)))
+        text = "\n".join(filter(None, map(_loose_text, rest)))
     if role == "tool" or get_text(message, "tool_call_id"):
         _read_result(message, into)
     else:

@@ -22,9 +22,53 @@ from misstep.models.portable_tools import PortableTools
 from misstep.traces.base import ExportedRun
 from misstep.traces.conversations import RunConversations, openai_messages
 
+_CONTROLS = {spec.name: spec for spec in (WAIT, GIVE_UP)}
+
 _MakeRecord = Callable[[Episode, RunConversations], JsonObject | None]
 
-_CONTROLS = {spec.name: spec for spec in (WAIT, GIVE_UP)}
+
+class NotExportable(Exception):
+    """An example made from this episode would be untrue.
+
+    The message follows "Left out 3 episodes: ".
+    """
+
+
+class TrainingExample(NamedTuple):
+    """An episode as a model with tool calling would have met it."""
+
+    instructions: str
+    events: list[Event]  # the episode's, index for index, with waits and giving up as calls
+    specs: Tools  # what the suite says of each tool
+    controls: bool  # whether `wait` and `give_up` are offered besides what the record lists
+    imported: bool
+
+    def tools(self, at: int | None = None) -> list[ToolSpec]:
+        """Return the tools on offer at this event, or else at any time."""
+        events = self.events if at is None else self.events[: at + 1]
+        offers = [event.offered for event in events if event.offered is not None]
+        names = [name for offer in (offers if at is None else offers[-1:]) for name in offer]
+        if not offers:
+            names = [name for name, spec in self.specs.items() if spec.actor == "agent"]
+        names += _CONTROLS if self.controls else ()
+        specs = {**_CONTROLS, **self.specs}
+        if not self.imported and not specs.keys() >= set(names):
+            raise NotExportable("the suite does not describe every tool that was offered")
+        return [specs[name] for name in dict.fromkeys(names) if name in specs]
+
+    def control(self, spec: ToolSpec, args: JsonObject, result: str | None = None) -> Call:
+        """Return a call to `wait` or `give_up`."""
+        if spec.name in self.specs:
+            raise NotExportable(f"a tool of the suite's has the name {spec.name}, which is needed")
+        return Call(actor="agent", tool=spec.name, args=args, result=result, error=None)
+
+    def wait(self, seconds: float) -> Call:
+        if seconds > MAX_WAIT_SECONDS:
+            raise NotExportable(
+                f"a wait is longer than the {MAX_WAIT_SECONDS:,} s that the tool takes"
+            )
+        args = {"seconds": int(seconds) if seconds == int(seconds) else seconds}
+        return self.control(WAIT, args, wait_response(seconds).text)
 
 
 def export_finetune(run: ExportedRun) -> Iterator[bytes]:
@@ -91,43 +135,6 @@ def _preference_record(episode: Episode, conversations: RunConversations) -> Jso
     }
 
 
-class TrainingExample(NamedTuple):
-    """An episode as a model with tool calling would have met it."""
-
-    instructions: str
-    events: list[Event]  # the episode's, index for index, with waits and giving up as calls
-    specs: Tools  # what the suite says of each tool
-    controls: bool  # whether `wait` and `give_up` are offered besides what the record lists
-    imported: bool
-
-    def tools(self, at: int | None = None) -> list[ToolSpec]:
-        """Return the tools on offer at this event, or else at any time."""
-        events = self.events if at is None else self.events[: at + 1]
-        offers = [event.offered for event in events if event.offered is not None]
-        names = [name for offer in (offers if at is None else offers[-1:]) for name in offer]
-        if not offers:
-            names = [name for name, spec in self.specs.items() if spec.actor == "agent"]
-        names += _CONTROLS if self.controls else ()
-        specs = {**_CONTROLS, **self.specs}
-        if not self.imported and not specs.keys() >= set(names):
-            raise NotExportable("the suite does not describe every tool that was offered")
-        return [specs[name] for name in dict.fromkeys(names) if name in specs]
-
-    def control(self, spec: ToolSpec, args: JsonObject, result: str | None = None) -> Call:
-        """Return a call to `wait` or `give_up`."""
-        if spec.name in self.specs:
-            raise NotExportable(f"a tool of the suite's has the name {spec.name}, which is needed")
-        return Call(actor="agent", tool=spec.name, args=args, result=result, error=None)
-
-    def wait(self, seconds: float) -> Call:
-        if seconds > MAX_WAIT_SECONDS:
-            raise NotExportable(
-                f"a wait is longer than the {MAX_WAIT_SECONDS:,} s that the tool takes"
-            )
-        args = {"seconds": int(seconds) if seconds == int(seconds) else seconds}
-        return self.control(WAIT, args, wait_response(seconds).text)
-
-
 def _repaired_event(
     repair: JsonObject, episode: Episode, at: int, example: TrainingExample
 ) -> Event:
@@ -159,13 +166,6 @@ def _conversation(instructions: str, events: list[Event], specs: list[ToolSpec])
         messages=openai_messages(instructions, list(map(as_seen, events))),
         tools=[write_tool(spec, strict=False) for spec in tools.specs] or None,
     )
-
-
-class NotExportable(Exception):
-    """An example made from this episode would be untrue.
-
-    The message follows "Left out 3 episodes: ".
-    """
 
 
 def _training_example(episode: Episode, conversations: RunConversations) -> TrainingExample:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
-from misstep.traces.files import (
+from misstep.traces.json_access import (
     as_number,
     get_count,
     get_first,

@@ -23,7 +23,6 @@ from misstep.core.chat import (
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, decode, digest, encode
 from misstep.core.world import ToolSpec
-from misstep.models.formats import base
 from misstep.models.formats.base import (
     CallReader,
     ParsedReply,
@@ -31,11 +30,19 @@ from misstep.models.formats.base import (
     TranslatedRequest,
     Untranslatable,
     base64_of,
+    dropped_hints,
     ending_of,
+    file_from_url,
     group_by_role,
+    inline_file,
     is_image,
+    new_id,
     parts_of,
+    read_content,
+    stop_sequences,
     token_count,
+    tool_message,
+    tool_spec,
     with_effort,
     without_none,
     write_event,
@@ -298,13 +305,13 @@ def read_reply(response: JsonObject, calls: CallReader) -> ParsedReply:
     return ParsedReply(reply, ending_of(reply, stop in ("end_turn", "stop_sequence"), has_content))
 
 
-# Serving an outside agent
+# Serving an external agent
 
 
 def read_request(body: JsonObject) -> TranslatedRequest:
     config, choice = body.get("output_config") or {}, body.get("tool_choice") or {}
-    dropped = base.dropped_hints(body, _TRANSLATED, _HINTS)
-    dropped += base.dropped_hints(config, ["effort", "format"], config, "output_config.")
+    dropped = dropped_hints(body, _TRANSLATED, _HINTS)
+    dropped += dropped_hints(config, ["effort", "format"], config, "output_config.")
     messages, tools = body["messages"], body.get("tools") or ()
     if messages[-1]["role"] == "assistant":
         raise Untranslatable("a reply that the agent has begun for the model")
@@ -316,7 +323,7 @@ def read_request(body: JsonObject) -> TranslatedRequest:
         top_k=body.get("top_k"),
         max_tokens=body.get("max_tokens"),
         reasoning_effort=next(filter(None, reversed(efforts)), None),  # a message may change it
-        stop=base.stop_sequences(body.get("stop_sequences")),
+        stop=stop_sequences(body.get("stop_sequences")),
         one_call=bool(choice.get("disable_parallel_tool_use")),
         strict_tools=tuple(tool["name"] for tool in tools if tool.get("strict")),
         json=JsonFormat(demand["schema"], strict=True) if demand else None,
@@ -338,7 +345,7 @@ def read_request(body: JsonObject) -> TranslatedRequest:
 def _read_tool(tool: JsonObject) -> ToolSpec:
     if "input_schema" not in tool:
         raise Untranslatable(f"the built-in tool {tool.get('type')}")
-    return base.tool_spec(tool["name"], tool.get("description"), tool["input_schema"])
+    return tool_spec(tool["name"], tool.get("description"), tool["input_schema"])
 
 
 def _read_turns(message: JsonObject) -> Iterator[ChatMessage]:
@@ -360,11 +367,11 @@ def _read_turns(message: JsonObject) -> Iterator[ChatMessage]:
 
 def _read_result(block: JsonObject) -> ToolMessage:
     content = _read_content(block.get("content"))
-    return base.tool_message(block["tool_use_id"], content, bool(block.get("is_error")))
+    return tool_message(block["tool_use_id"], content, bool(block.get("is_error")))
 
 
 def _read_content(content: Json) -> UserMessage:
-    return base.read_content(content, _read_block)
+    return read_content(content, _read_block)
 
 
 def _read_block(block: JsonObject) -> str | MessageFile:
@@ -372,10 +379,10 @@ def _read_block(block: JsonObject) -> str | MessageFile:
         case {"type": "text", "text": str(text)} | {"source": {"type": "text", "data": str(text)}}:
             return text
         case {"source": {"type": "base64", "media_type": str(kind), "data": str(data)}}:
-            return base.inline_file(kind, data)
+            return inline_file(kind, data)
         case {"source": {"type": "url", "url": str(url)}}:
             is_picture = block["type"] == "image"
-            return base.file_from_url(url, "image/jpeg" if is_picture else "application/pdf")
+            return file_from_url(url, "image/jpeg" if is_picture else "application/pdf")
         case {"type": "tool_reference", "tool_name": str(name)}:  # no tool is deferred here
             return f"The tool {name} is available."
     raise Untranslatable(f"content of the type {block.get('type')}")
@@ -390,7 +397,7 @@ def write_reply(reply: AssistantMessage, asked: JsonObject, model: str) -> JsonO
     stop = "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn"
     usage = reply.usage
     return {
-        "id": base.new_id("msg_"),
+        "id": new_id("msg_"),
         "type": "message",
         "role": "assistant",
         "model": model,

@@ -27,6 +27,20 @@ from misstep.core.values import Json, JsonObject, decode, encode, type_name
 from misstep.core.world import ToolSpec
 from misstep.models.portable_tools import PortableTools
 
+MAX_REPORTED_USAGE = 10**9  # tokens or dollars, in one reply
+
+UNREADABLE_CALL = "unreadable_call"  # stands for the tool's name where a broken call shows none
+
+SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
+
+SYSTEM_ROLES = ("system", "developer")
+
+DONE = b"[DONE]"  # the data of a chat completion's last event
+
+_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,(.*)", re.DOTALL)
+
+UsageReader = Callable[[JsonObject], Usage]
+
 ReplyEnding = Literal[
     "finished",  # or cut off at the token limit
     "empty",  # a normal stop, with no text and no call
@@ -35,20 +49,6 @@ ReplyEnding = Literal[
     "aborted",  # the server gave up, or gave a reason that we do not know and nothing else
     "blocked",
 ]
-
-UNREADABLE_CALL = "unreadable_call"  # stands for the tool's name where a broken call shows none
-
-SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
-
-MAX_REPORTED_USAGE = 10**9  # tokens or dollars, in one reply
-
-UsageReader = Callable[[JsonObject], Usage]
-
-SYSTEM_ROLES = ("system", "developer")
-
-_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,(.*)", re.DOTALL)
-
-DONE = b"[DONE]"  # the data of a chat completion's last event
 
 
 class Untranslatable(Exception):
@@ -62,8 +62,8 @@ class RequestTarget(NamedTuple):
     tools: PortableTools
     tool_entries: Json = None  # the tools as this format lists them
     stream: bool = False
-    refused: frozenset[str] = frozenset()  # names from `models.fallbacks`
-    passed: JsonObject = {}  # an outside agent's request, if it goes through whole
+    refused: frozenset[str] = frozenset()  # names from `models.errors.FALLBACKS`
+    passed: JsonObject = {}  # an external agent's request, if it goes through whole
 
 
 class ParsedReply(NamedTuple):
@@ -82,7 +82,7 @@ class TranslatedRequest(NamedTuple):
 
 
 class StreamReader(Protocol):
-    """Joins the events of one streamed response."""
+    """Joins the events of one streamed response. Call `add` for each, and then `whole`."""
 
     has_words: bool  # text or reasoning has come
     is_closing: bool  # a call has begun, or the reply has ended
@@ -109,25 +109,29 @@ class WireFormat(Protocol):
     ROUTE: re.Pattern[str]  # the end of a request's path; its group is a side operation
     LACKS: frozenset[str]  # what a request may ask for, and this format has no field for
 
-    def path(self, model: str, stream: bool, operation: str = "") -> str: ...
+    def path(self, model: str, stream: bool, operation: str = "") -> str:
+        """Return the URL's path for a request, or for a side operation such as counting tokens."""
 
     def write_tool(self, spec: ToolSpec, strict: bool) -> JsonObject: ...
 
     def write_settings(self, options: GenerateConfig, target: RequestTarget) -> JsonObject:
         """Return the fields for the model and the run's settings. A null removes a field."""
 
-    def write_request(self, request: ModelRequest, target: RequestTarget) -> JsonObject: ...
+    def write_request(self, request: ModelRequest, target: RequestTarget) -> JsonObject:
+        """Return the request's body. May raise `Untranslatable`."""
 
     def stream_reader(self) -> StreamReader: ...
 
     def read_usage(self, response: JsonObject) -> Usage: ...
 
-    def read_reply(self, response: JsonObject, calls: "CallReader") -> ParsedReply: ...
+    def read_reply(self, response: JsonObject, calls: "CallReader") -> ParsedReply:
+        """Read a whole response. `calls` turns its tool calls into `ToolCall`s."""
 
     def read_request(self, body: JsonObject) -> TranslatedRequest:
         """Translate an external agent's request. May raise `Untranslatable`."""
 
-    def write_reply(self, reply: AssistantMessage, asked: JsonObject, model: str) -> JsonObject: ...
+    def write_reply(self, reply: AssistantMessage, asked: JsonObject, model: str) -> JsonObject:
+        """Return a reply as the response to the external agent's request, `asked`."""
 
     def write_stream(self, response: JsonObject) -> Iterable[bytes]:
         """Yield a whole response as server-sent events."""
@@ -135,66 +139,7 @@ class WireFormat(Protocol):
     def write_error(self, status: int, message: str, context_full: bool) -> JsonObject: ...
 
 
-class CallReader:
-    """Turns the calls in one reply into `ToolCall`s, whatever shape the server gave them."""
-
-    def __init__(self, request: ModelRequest, sent: JsonObject, tools: PortableTools) -> None:
-        self.sent, self.tools, self.max_tokens = sent, tools, request.options.max_tokens
-        self._ids = request.proxied.call_ids if request.proxied else set()
-        self._ids.update(
-            [c.id for turn in request.turns if type(turn) is AssistantMessage for c in turn.calls]
-        )
-
-    def hit_limit(self, said_so: bool, output_tokens: int) -> bool:
-        """Return whether the reply ran into the token limit, even if the server did not say so."""
-        return said_so or (self.max_tokens is not None and output_tokens >= self.max_tokens)
-
-    def read(self, given_id: Json, name: Json, arguments: Json, *, cut: bool = False) -> ToolCall:
-        """Return one call. `cut` says that the reply ran into the token limit inside it."""
-        call_id, tool = self._unique(given_id), self.tools.names.real(str(name or ""))
-        raw = arguments if isinstance(arguments, str) else None
-        try:
-            args = arguments if raw is None else decode(raw) if raw.strip() else None
-        except ValueError as error:
-            if cut:
-                return self.cut_off(call_id, tool, raw)
-            return ToolCall(tool, {}, call_id, raw, "malformed", f"arguments: {error}")
-        if args is None and cut:
-            return self.cut_off(call_id, tool, raw)
-        if args is not None and not isinstance(args, dict):
-            problem = f"arguments must be a JSON object, not a JSON {type_name(args)}"
-            return ToolCall(tool, {}, call_id, raw or encode(args).decode(), "malformed", problem)
-        return ToolCall(tool, self.tools.real_args(tool, args or {}), call_id, raw)
-
-    def cut_off(self, call_id: str, tool: str, raw: str | None) -> ToolCall:
-        """Return a call whose arguments break off, and which must not be run."""
-        limit = f"the token limit of {self.max_tokens}" if self.max_tokens else "the token limit"
-        problem = f"the arguments break off, as they do at {limit}; the call was not run"
-        return ToolCall(tool, {}, call_id, raw, "cut_off", problem)
-
-    def unparsed(self, raw: str) -> ToolCall:
-        """Return a call that the server itself could not parse, from whatever text it gives of it."""
-        offered = {spec.name for spec in self.tools.specs}
-        named = (word for word in re.findall(r"[\w-]+", raw) if word in offered)
-        tool = self.tools.names.real(next(named, UNREADABLE_CALL))
-        problem = "the call is malformed, and was not run"
-        return ToolCall(tool, {}, self._unique(None), raw, "malformed", problem)
-
-    def _unique(self, given: Json) -> str:
-        call_id, number = given if isinstance(given, str) else "", len(self._ids)
-        while not call_id or call_id in self._ids:
-            call_id, number = f"call{number:05}", number + 1  # nine characters suit every vendor
-        self._ids.add(call_id)
-        return call_id
-
-
-def ending_of(reply: AssistantMessage, stopped_normally: bool, has_content: bool) -> ReplyEnding:
-    """Return the ending of a reply whose finish reason is not that of a block or a failure."""
-    if reply.text.strip() or reply.calls or reply.truncated:
-        return "finished"
-    if not stopped_normally:
-        return "aborted"
-    return "finished" if has_content else "empty"
+# Writing a request
 
 
 def arguments_for_model(call: ToolCall, tools: PortableTools) -> str:
@@ -274,6 +219,71 @@ def with_effort(turns: Json, field: str, effort: str | None) -> Json:
     return updated if (updated := list(map(changed, turns))) != turns else None
 
 
+# Reading a reply
+
+
+class CallReader:
+    """Turns the calls in one reply into `ToolCall`s, whatever shape the server gave them."""
+
+    def __init__(self, request: ModelRequest, sent: JsonObject, tools: PortableTools) -> None:
+        self.sent, self.tools, self.max_tokens = sent, tools, request.options.max_tokens
+        self._ids = request.proxied.call_ids if request.proxied else set()
+        self._ids.update(
+            [c.id for turn in request.turns if type(turn) is AssistantMessage for c in turn.calls]
+        )
+
+    def hit_limit(self, said_so: bool, output_tokens: int) -> bool:
+        """Return whether the reply ran into the token limit, even if the server did not say so."""
+        return said_so or (self.max_tokens is not None and output_tokens >= self.max_tokens)
+
+    def read(self, given_id: Json, name: Json, arguments: Json, *, cut: bool = False) -> ToolCall:
+        """Return one call. `cut` says that the reply ran into the token limit inside it."""
+        call_id, tool = self._unique(given_id), self.tools.names.real(str(name or ""))
+        raw = arguments if isinstance(arguments, str) else None
+        try:
+            args = arguments if raw is None else decode(raw) if raw.strip() else None
+        except ValueError as error:
+            if cut:
+                return self.cut_off(call_id, tool, raw)
+            return ToolCall(tool, {}, call_id, raw, "malformed", f"arguments: {error}")
+        if args is None and cut:
+            return self.cut_off(call_id, tool, raw)
+        if args is not None and not isinstance(args, dict):
+            problem = f"arguments must be a JSON object, not a JSON {type_name(args)}"
+            return ToolCall(tool, {}, call_id, raw or encode(args).decode(), "malformed", problem)
+        return ToolCall(tool, self.tools.real_args(tool, args or {}), call_id, raw)
+
+    def cut_off(self, call_id: str, tool: str, raw: str | None) -> ToolCall:
+        """Return a call whose arguments break off, and which must not be run."""
+        limit = f"the token limit of {self.max_tokens}" if self.max_tokens else "the token limit"
+        problem = f"the arguments break off, as they do at {limit}; the call was not run"
+        return ToolCall(tool, {}, call_id, raw, "cut_off", problem)
+
+    def unparsed(self, raw: str) -> ToolCall:
+        """Return a call that the server could not parse, from whatever text it gives of it."""
+        offered = {spec.name for spec in self.tools.specs}
+        named = (word for word in re.findall(r"[\w-]+", raw) if word in offered)
+        tool = self.tools.names.real(next(named, UNREADABLE_CALL))
+        problem = "the call is malformed, and was not run"
+        return ToolCall(tool, {}, self._unique(None), raw, "malformed", problem)
+
+    def _unique(self, given: Json) -> str:
+        call_id, number = given if isinstance(given, str) else "", len(self._ids)
+        while not call_id or call_id in self._ids:
+            call_id, number = f"call{number:05}", number + 1  # nine characters suit every vendor
+        self._ids.add(call_id)
+        return call_id
+
+
+def ending_of(reply: AssistantMessage, stopped_normally: bool, has_content: bool) -> ReplyEnding:
+    """Return the ending of a reply whose finish reason is not that of a block or a failure."""
+    if reply.text.strip() or reply.calls or reply.truncated:
+        return "finished"
+    if not stopped_normally:
+        return "aborted"
+    return "finished" if has_content else "empty"
+
+
 def decode_response(payload: str | bytes) -> Json:
     """Parse a response. NaN and infinity, which Python's servers write, are kept as text."""
     try:
@@ -322,6 +332,9 @@ def zero_if_invalid(read: UsageReader) -> UsageReader:
         return usage if usage.input_tokens or usage.output_tokens or usage.cost else Usage()
 
     return read_usage
+
+
+# Serving an external agent
 
 
 def dropped_hints(
@@ -392,6 +405,9 @@ def arguments_for_agent(call: ToolCall) -> str:
 
 def new_id(prefix: str) -> str:
     return f"{prefix}{secrets.token_hex(12)}"
+
+
+# Server-sent events
 
 
 class ServerEvent(NamedTuple):

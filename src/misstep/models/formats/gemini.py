@@ -22,7 +22,6 @@ from misstep.core.chat import (
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, encode
 from misstep.core.world import ToolSpec
-from misstep.models.formats import base
 from misstep.models.formats.base import (
     CallReader,
     ParsedReply,
@@ -30,9 +29,15 @@ from misstep.models.formats.base import (
     TranslatedRequest,
     Untranslatable,
     base64_of,
+    dropped_hints,
     group_by_role,
+    inline_file,
+    new_id,
     parts_of,
+    read_content,
+    stop_sequences,
     token_count,
+    tool_spec,
     without_none,
     write_event,
     zero_if_invalid,
@@ -259,7 +264,7 @@ def read_reply(response: JsonObject, calls: CallReader) -> ParsedReply:
     return ParsedReply(reply, "finished" if finished else "aborted", detail)
 
 
-# Serving an outside agent
+# Serving an external agent
 
 
 def _camel_case(data: JsonObject | None) -> JsonObject:
@@ -276,8 +281,8 @@ def _as_list(value: Json) -> list[JsonObject]:
 def read_request(body: JsonObject) -> TranslatedRequest:
     body = _camel_case(body)
     config = _camel_case(body.get("generationConfig"))
-    dropped = base.dropped_hints(body, _TRANSLATED, _HINTS)
-    dropped += base.dropped_hints(config, _TRANSLATED_CONFIG, _CONFIG_HINTS)
+    dropped = dropped_hints(body, _TRANSLATED, _HINTS)
+    dropped += dropped_hints(config, _TRANSLATED_CONFIG, _CONFIG_HINTS)
     if (config.get("candidateCount") or 1) != 1:
         raise Untranslatable("candidateCount, for several replies")
     if {kind.upper() for kind in config.get("responseModalities") or ()} - {"TEXT"}:
@@ -288,12 +293,12 @@ def read_request(body: JsonObject) -> TranslatedRequest:
     options = GenerateConfig(
         **sampling,
         max_tokens=config.get("maxOutputTokens"),
-        stop=base.stop_sequences(config.get("stopSequences")),
+        stop=stop_sequences(config.get("stopSequences")),
         json=_read_json_format(config),
     )
     system = _as_list(_camel_case(body.get("systemInstruction")).get("parts"))
     request = ModelRequest(
-        base.read_content(system, _read_part).text,
+        read_content(system, _read_part).text,
         list(_read_turns(_as_list(body["contents"]))),
         tuple(spec for tool in _as_list(body.get("tools")) for spec in _read_tools(tool)),
         seed=config.get("seed"),
@@ -327,7 +332,7 @@ def _read_tools(tool: JsonObject) -> Iterator[ToolSpec]:
         raise Untranslatable(f"the built-in tool {min(built_in)}")
     for function in _as_list(tool.get("functionDeclarations")):
         schema = function.get("parametersJsonSchema") or _json_schema(function.get("parameters"))
-        yield base.tool_spec(function["name"], function.get("description"), schema)
+        yield tool_spec(function["name"], function.get("description"), schema)
 
 
 def _json_schema(schema: JsonObject | None) -> JsonObject | None:
@@ -356,7 +361,7 @@ def _read_turns(contents: list[JsonObject]) -> Iterator[ChatMessage]:
         parts = [part for part in _as_list(content.get("parts")) if not part.get("thought")]
         rest = [part for part in parts if part.keys() & {"text", "inlineData", "fileData"}]
         _refuse_other_parts(parts)
-        said = base.read_content(rest, _read_part)
+        said = read_content(rest, _read_part)
         if content.get("role") == "model":
             if reply is None:
                 yield (reply := AssistantMessage())
@@ -379,7 +384,7 @@ def _read_turns(contents: list[JsonObject]) -> Iterator[ChatMessage]:
 def _refuse_other_parts(parts: list[JsonObject]) -> None:
     known = {"text", "inlineData", "fileData", "functionCall", "functionResponse"}
     for part in parts:
-        base.dropped_hints(part, known, {"thoughtSignature", "mediaResolution"})
+        dropped_hints(part, known, {"thoughtSignature", "mediaResolution"})
 
 
 def _read_result(result: JsonObject, unanswered: list[ToolCall]) -> ToolMessage:
@@ -393,7 +398,7 @@ def _read_result(result: JsonObject, unanswered: list[ToolCall]) -> ToolMessage:
     lone = len(response) == 1 and response.keys() & {"output", "result", "error"}
     value = next(iter(response.values())) if lone else response
     text = value if isinstance(value, str) else encode(value).decode()
-    files = base.read_content(_as_list(result.get("parts")), _read_part).attachments
+    files = read_content(_as_list(result.get("parts")), _read_part).attachments
     return ToolMessage(fitting[0], text, response.keys() == {"error"}, files)
 
 
@@ -402,7 +407,7 @@ def _read_part(part: JsonObject) -> str | MessageFile:
         return str(part["text"])
     match _camel_case(part.get("inlineData") or part.get("fileData")):
         case {"mimeType": str(kind), "data": str(data)}:
-            return base.inline_file(kind, data)
+            return inline_file(kind, data)
         case {"fileUri": str(url)} as file if not re.match(r"gs:|.*\.googleapis\.com/", url):
             return FileLink(url, file.get("mimeType", "image/jpeg"))
     raise Untranslatable("a file that is stored with Google")
@@ -426,7 +431,7 @@ def write_reply(reply: AssistantMessage, asked: JsonObject, model: str) -> JsonO
     return {
         "candidates": [candidate],
         "modelVersion": model,
-        "responseId": base.new_id(""),
+        "responseId": new_id(""),
         "usageMetadata": {
             "promptTokenCount": usage.input_tokens,
             "cachedContentTokenCount": usage.cached_tokens,

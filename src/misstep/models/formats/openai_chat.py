@@ -21,7 +21,6 @@ from misstep.core.chat import (
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
-from misstep.models.formats import base
 from misstep.models.formats.base import (
     DONE,
     SYSTEM_ROLES,
@@ -30,13 +29,22 @@ from misstep.models.formats.base import (
     RequestTarget,
     TranslatedRequest,
     Untranslatable,
+    arguments_for_agent,
     arguments_for_model,
+    dropped_hints,
     ending_of,
+    file_from_url,
     file_url,
     is_amount,
     is_image,
+    new_id,
     parts_of,
+    read_content,
+    read_past_call,
+    stop_sequences,
     token_count,
+    tool_message,
+    tool_spec,
     without_none,
     write_event,
     zero_if_invalid,
@@ -394,11 +402,11 @@ def _reasoning(message: JsonObject) -> str:
     return "".join(_text(p.get("thinking")) for p in content) if isinstance(content, list) else ""
 
 
-# Serving an outside agent
+# Serving an external agent
 
 
 def read_request(body: JsonObject) -> TranslatedRequest:
-    dropped = base.dropped_hints(body, _TRANSLATED, HINTS)
+    dropped = dropped_hints(body, _TRANSLATED, HINTS)
     if (body.get("n") or 1) != 1:
         raise Untranslatable("n, for several replies")
     if set(body.get("modalities") or ()) - {"text"}:
@@ -409,7 +417,7 @@ def read_request(body: JsonObject) -> TranslatedRequest:
         temperature=body.get("temperature"),
         max_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
         reasoning_effort=body.get("reasoning_effort"),
-        stop=base.stop_sequences(body.get("stop")),
+        stop=stop_sequences(body.get("stop")),
         one_call=body.get("parallel_tool_calls") is False,
         strict_tools=tuple(f["name"] for f in functions if f.get("strict")),
         json=read_json_format(body.get("response_format")),
@@ -433,7 +441,7 @@ def _read_function(tool: JsonObject) -> JsonObject:
 
 
 def read_tool(name: str, function: JsonObject) -> ToolSpec:
-    return base.tool_spec(name, function.get("description"), function.get("parameters"))
+    return tool_spec(name, function.get("description"), function.get("parameters"))
 
 
 def read_json_format(demand: JsonObject | None) -> JsonFormat | None:
@@ -470,18 +478,18 @@ def _read_turn(message: JsonObject) -> ChatMessage:
     if role == "user":
         return content
     if role == "tool":
-        return base.tool_message(message.get("tool_call_id") or "", content)
+        return tool_message(message.get("tool_call_id") or "", content)
     if role != "assistant" or message.get("function_call") or message.get("audio"):
         raise Untranslatable(f"a message of this form, with the role {role}")
     calls = [
-        base.read_past_call(c["id"], c["function"]["name"], c["function"].get("arguments"))
+        read_past_call(c["id"], c["function"]["name"], c["function"].get("arguments"))
         for c in message.get("tool_calls") or ()
     ]
     return AssistantMessage(content.text or message.get("refusal") or "", tuple(calls))
 
 
 def _read_content(message: JsonObject) -> UserMessage:
-    return base.read_content(message.get("content"), _read_part)
+    return read_content(message.get("content"), _read_part)
 
 
 def _read_part(part: JsonObject) -> str | MessageFile:
@@ -489,18 +497,18 @@ def _read_part(part: JsonObject) -> str | MessageFile:
         case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text
         case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
-            return base.file_from_url(url, "image/jpeg")
+            return file_from_url(url, "image/jpeg")
         case {"type": "file", "file": {"file_data": str(url)} as file}:
-            return base.file_from_url(url, "application/pdf", file.get("filename") or "")
+            return file_from_url(url, "application/pdf", file.get("filename") or "")
     raise Untranslatable(f"content of the type {part.get('type')}")
 
 
 def write_reply(reply: AssistantMessage, asked: JsonObject, model: str) -> JsonObject:
-    calls = [write_call(c.id, c.name, base.arguments_for_agent(c)) for c in reply.calls]
+    calls = [write_call(c.id, c.name, arguments_for_agent(c)) for c in reply.calls]
     finish = "length" if reply.truncated else "tool_calls" if calls else "stop"
     usage = reply.usage
     return {
-        "id": base.new_id("chatcmpl-"),
+        "id": new_id("chatcmpl-"),
         "object": "chat.completion",
         "created": int(time.time()),
         "model": model,

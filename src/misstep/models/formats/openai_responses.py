@@ -20,7 +20,7 @@ from misstep.core.chat import (
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
-from misstep.models.formats import base, openai_chat
+from misstep.models.formats import openai_chat
 from misstep.models.formats.base import (
     SYSTEM_ROLES,
     CallReader,
@@ -28,12 +28,19 @@ from misstep.models.formats.base import (
     RequestTarget,
     TranslatedRequest,
     Untranslatable,
+    arguments_for_agent,
     arguments_for_model,
+    dropped_hints,
     ending_of,
+    file_from_url,
     file_url,
     is_image,
+    new_id,
     parts_of,
+    read_content,
+    read_past_call,
     token_count,
+    tool_message,
     with_effort,
     without_none,
     write_event,
@@ -229,7 +236,7 @@ def _texts(parts: list[JsonObject]) -> list[str]:
     return [part.get("text") or part.get("refusal") or "" for part in parts]
 
 
-# Serving an outside agent
+# Serving an external agent
 
 
 class _NamespacedTool(NamedTuple):
@@ -271,9 +278,9 @@ def _read_tool(name: str, tool: JsonObject) -> ToolSpec:
 
 def read_request(body: JsonObject) -> TranslatedRequest:
     text, reasoning = body.get("text") or {}, body.get("reasoning") or {}
-    dropped = base.dropped_hints(body, _TRANSLATED, _HINTS)
-    dropped += base.dropped_hints(text, ["format"], ["verbosity"], "text.")
-    dropped += base.dropped_hints(reasoning, ["effort"], reasoning, "reasoning.")
+    dropped = dropped_hints(body, _TRANSLATED, _HINTS)
+    dropped += dropped_hints(text, ["format"], ["verbosity"], "text.")
+    dropped += dropped_hints(reasoning, ["effort"], reasoning, "reasoning.")
     tools = _tools_of(body)
     items = [item for item in _items_of(body) if item.get("type") != "additional_tools"]
     system = [_read_content(i["content"]).text for i in items if i.get("role") in SYSTEM_ROLES]
@@ -306,7 +313,7 @@ def _read_turns(items: list[JsonObject]) -> list[ChatMessage]:
                 turns.append(last := AssistantMessage())
             last.calls += (_read_call(item),)
         elif kind in ("function_call_output", "custom_tool_call_output"):
-            turns.append(base.tool_message(item["call_id"], _read_content(item.get("output"))))
+            turns.append(tool_message(item["call_id"], _read_content(item.get("output"))))
         elif kind == "message":
             content = _read_content(item["content"])
             turns.append(AssistantMessage(content.text) if item["role"] == "assistant" else content)
@@ -319,11 +326,11 @@ def _read_call(item: JsonObject) -> ToolCall:
     name = _flat_name(item.get("namespace"), item["name"])
     if item["type"] == "custom_tool_call":
         return ToolCall(name, {"input": item.get("input")}, item["call_id"])
-    return base.read_past_call(item["call_id"], name, item.get("arguments"))
+    return read_past_call(item["call_id"], name, item.get("arguments"))
 
 
 def _read_content(content: Json) -> UserMessage:
-    return base.read_content(content, _read_part)
+    return read_content(content, _read_part)
 
 
 def _read_part(part: JsonObject) -> str | MessageFile:
@@ -331,9 +338,9 @@ def _read_part(part: JsonObject) -> str | MessageFile:
         case {"text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text
         case {"type": "input_image", "image_url": str(url)}:
-            return base.file_from_url(url, "image/jpeg")
+            return file_from_url(url, "image/jpeg")
         case {"file_data": str(url)} | {"file_url": str(url)}:
-            return base.file_from_url(url, "application/pdf", part.get("filename") or "")
+            return file_from_url(url, "application/pdf", part.get("filename") or "")
     raise Untranslatable(
         "a file_id" if "file_id" in part else f"content of the type {part['type']}"
     )
@@ -344,10 +351,10 @@ def write_reply(reply: AssistantMessage, asked: JsonObject, model: str) -> JsonO
     output = [_write_call(call, tools.get(call.name)) for call in reply.calls]
     if reply.text or not output:
         parts = [{"type": "output_text", "text": reply.text, "annotations": []}]
-        message = {"type": "message", "id": base.new_id("msg_"), "role": "assistant"}
+        message = {"type": "message", "id": new_id("msg_"), "role": "assistant"}
         output.insert(0, {**message, "content": parts})
     return {
-        "id": base.new_id("resp_"),
+        "id": new_id("resp_"),
         "object": "response",
         "created_at": int(time.time()),
         "model": model,
@@ -373,17 +380,17 @@ def write_reply(reply: AssistantMessage, asked: JsonObject, model: str) -> JsonO
 def _write_call(call: ToolCall, tool: _NamespacedTool | None) -> JsonObject:
     entry, namespace = tool or ({"type": "function", "name": call.name}, None)
     item = without_none(call_id=call.id, name=entry["name"], namespace=namespace)
-    arguments = base.arguments_for_agent(call)
+    arguments = arguments_for_agent(call)
     if entry["type"] == "custom":
         text = call.args["input"] if isinstance(call.args.get("input"), str) else arguments
         return {
             "type": "custom_tool_call",
-            "id": base.new_id("ctc_"),
+            "id": new_id("ctc_"),
             "input": text,
         } | item
     return {
         "type": "function_call",
-        "id": base.new_id("fc_"),
+        "id": new_id("fc_"),
         "arguments": arguments,
     } | item
 

@@ -32,11 +32,9 @@ from misstep.models.providers import (
 from misstep.models.providers.hosted import ANTHROPIC_VERSION, bearer, join_url, server_for
 
 _AZURE_SCOPE = "https://ai.azure.com/.default"
-
 _AZURE_ADVICE = f"run az login, or set {AZURE_KEY}"
 
 _BEDROCK_CLAUDE_VERSION = "bedrock-2023-05-31"
-
 _BEDROCK_ADVICE = f"run aws configure or aws sso login, or set {BEDROCK_KEY}"
 _BEDROCK_HOST = re.compile(
     r"(?:^|\.)bedrock-(?P<kind>runtime|mantle)(?:-fips)?\.(?P<region>[a-z0-9-]+)\."
@@ -47,7 +45,6 @@ _BEDROCK_STATUSES = {"validationException": 400, "throttlingException": 429}
 
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _VERTEX_CLAUDE_VERSION = "vertex-2023-10-16"
-
 _GOOGLE_KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 _VERTEX_ADVICE = f"run gcloud auth application-default login, or set {_GOOGLE_KEY_FILE}"
 
@@ -57,21 +54,24 @@ T = TypeVar("T")
 logging.getLogger("azure.identity").addHandler(logging.NullHandler())
 
 
+# Azure
+
+
 @asynccontextmanager
 async def connect_azure(endpoint: Endpoint) -> AsyncIterator[Model]:
     """Connect to a deployment at Azure OpenAI's v1 API, with a key or through Entra ID."""
     key, sign_in = read_key(endpoint, (AZURE_KEY,), False), CloudSignIn(endpoint, _AZURE_ADVICE)
     headers = {"api-key": key} if key else {}
-    service = server_for(openai_responses, endpoint, _azure_url(endpoint), headers)
+    server = server_for(openai_responses, endpoint, _azure_url(endpoint), headers)
     with ExitStack() as stack:
         if not (key or _has_header(endpoint, "authorization", "api-key")):
             token = await sign_in.start(lambda: _entra_token(endpoint, stack))
 
-            async def adapt(outgoing: HttpRequest, _prepared: PreparedRequest) -> HttpRequest:
-                return _with_token(outgoing, await sign_in.renew(token))
+            async def adapt(post: HttpRequest, _prepared: PreparedRequest) -> HttpRequest:
+                return _with_token(post, await sign_in.renew(token))
 
-            service = service._replace(adapt=adapt)
-        async with http_model(service, endpoint) as model:
+            server = server._replace(adapt=adapt)
+        async with http_model(server, endpoint) as model:
             yield model
 
 
@@ -95,6 +95,9 @@ def _entra_token(endpoint: Endpoint, stack: ExitStack) -> Callable[[], str]:
     return token
 
 
+# Amazon Bedrock
+
+
 @asynccontextmanager
 async def connect_bedrock(endpoint: Endpoint) -> AsyncIterator[Model]:
     """Connect to a model at Amazon Bedrock, with an API key or signed requests."""
@@ -107,17 +110,17 @@ async def connect_bedrock(endpoint: Endpoint) -> AsyncIterator[Model]:
     if not (key or _has_header(endpoint, "authorization", "x-api-key")):
         credentials = await sign_in.start(lambda: _aws_credentials(session))
     base = endpoint.base_url or f"https://bedrock-runtime.{region}.amazonaws.com"
-    service = _bedrock_server(endpoint, base, key, is_mantle)
+    server = _bedrock_server(endpoint, base, key, is_mantle)
     signed_for = "bedrock-mantle" if is_mantle else "bedrock"
 
-    async def adapt(outgoing: HttpRequest, prepared: PreparedRequest) -> HttpRequest:
-        if service.parser is _FrameParser:
-            outgoing = _for_invoke(outgoing, prepared, endpoint)
+    async def adapt(post: HttpRequest, prepared: PreparedRequest) -> HttpRequest:
+        if server.parser is _FrameParser:
+            post = _for_invoke(post, prepared, endpoint)
         if credentials is None:
-            return outgoing
-        return await sign_in.renew(lambda: _sign(outgoing, credentials, signed_for, region))
+            return post
+        return await sign_in.renew(lambda: _sign(post, credentials, signed_for, region))
 
-    async with http_model(service._replace(adapt=adapt), endpoint) as model:
+    async with http_model(server._replace(adapt=adapt), endpoint) as model:
         yield model
 
 
@@ -140,25 +143,23 @@ def _bedrock_server(endpoint: Endpoint, base: str, key: str, is_mantle: bool) ->
         action = "invoke-with-response-stream" if stream else "invoke"
         return join_url(base, f"/model/{quote(endpoint.name, safe=':')}/{action}")
 
-    service = server_for(anthropic, endpoint, base, bearer(key), ANTHROPIC_VERSION)
-    return service._replace(url=url, parser=_FrameParser)
+    server = server_for(anthropic, endpoint, base, bearer(key), ANTHROPIC_VERSION)
+    return server._replace(url=url, parser=_FrameParser)
 
 
-def _for_invoke(
-    outgoing: HttpRequest, prepared: PreparedRequest, endpoint: Endpoint
-) -> HttpRequest:
+def _for_invoke(post: HttpRequest, prepared: PreparedRequest, endpoint: Endpoint) -> HttpRequest:
     """Rewrite a Messages request as InvokeModel takes it."""
     if prepared.passed_through and (operation := prepared.passed_through.operation):
         problem = f"{endpoint.label} lacks {operation}"
         raise RequestRefused(
             problem, (404, encode(anthropic.write_error(404, problem, False)).decode())
         )
-    fields = _claude_body(prepared.fields, outgoing.headers, _BEDROCK_CLAUDE_VERSION)
+    fields = _claude_body(prepared.fields, post.headers, _BEDROCK_CLAUDE_VERSION)
     fields.pop("stream", None)
-    headers = dict(outgoing.headers)
+    headers = dict(post.headers)
     if betas := headers.pop("anthropic-beta", "").replace(",", " ").split():
         fields["anthropic_beta"] = list(dict.fromkeys([*fields.get("anthropic_beta", ()), *betas]))
-    return HttpRequest(outgoing.url.without_query_params("beta"), encode(fields), headers)
+    return HttpRequest(post.url.without_query_params("beta"), encode(fields), headers)
 
 
 class _FrameParser(EventParser):
@@ -212,22 +213,27 @@ def _aws_credentials(session: Any) -> Any:
     return credentials
 
 
-def _sign(outgoing: HttpRequest, credentials: Any, service: str, region: str) -> HttpRequest:
+def _sign(post: HttpRequest, credentials: Any, server: str, region: str) -> HttpRequest:
     """Add a SigV4 signature. It covers only AWS's own headers, as a gateway may change others."""
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
 
     current = credentials.get_frozen_credentials()  # renewed if they are about to expire
-    covered = {n: v for n, v in outgoing.headers.items() if n.startswith(("x-amz", "content-type"))}
-    request = AWSRequest("POST", str(outgoing.url), covered, outgoing.body)
-    SigV4Auth(current, service, region).add_auth(request)
-    headers = outgoing.headers | {name.lower(): value for name, value in request.headers.items()}
+    covered = {n: v for n, v in post.headers.items() if n.startswith(("x-amz", "content-type"))}
+    request = AWSRequest("POST", str(post.url), covered, post.body)
+    SigV4Auth(current, server, region).add_auth(request)
+    headers = post.headers | {name.lower(): value for name, value in request.headers.items()}
     for secret in (current.token or "", current.access_key, current.secret_key):
         secrets.add(secret)
-    return outgoing._replace(headers=headers, signature=headers["authorization"].rpartition("=")[2])
+    return post._replace(headers=headers, signature=headers["authorization"].rpartition("=")[2])
+
+
+# Vertex AI
 
 
 class _GoogleAccount(NamedTuple):
+    """Google's default credentials: a function that gives a token, and their projects."""
+
     token: Callable[[], str] | None = None
     project: str | None = None
     quota_project: str | None = None
@@ -262,17 +268,17 @@ async def connect_vertex(endpoint: Endpoint) -> AsyncIterator[Model]:
             base, (_claude_path if claude else _gemini_path)(place, name, stream, operation)
         )
 
-    async def adapt(outgoing: HttpRequest, prepared: PreparedRequest) -> HttpRequest:
+    async def adapt(post: HttpRequest, prepared: PreparedRequest) -> HttpRequest:
         if claude:
-            outgoing = _for_vertex_claude(outgoing, prepared, name)
+            post = _for_vertex_claude(post, prepared, name)
         if account.token:
-            outgoing = _with_token(outgoing, await sign_in.renew(account.token))
-        return outgoing
+            post = _with_token(post, await sign_in.renew(account.token))
+        return post
 
     usual = {"x-goog-user-project": account.quota_project} if account.quota_project else {}
     usual |= ANTHROPIC_VERSION if claude else {}
-    service = server_for(anthropic if claude else gemini, endpoint, base, bearer(key), usual)
-    async with http_model(service._replace(url=url, adapt=adapt), endpoint) as model:
+    server = server_for(anthropic if claude else gemini, endpoint, base, bearer(key), usual)
+    async with http_model(server._replace(url=url, adapt=adapt), endpoint) as model:
         yield model
 
 
@@ -293,11 +299,11 @@ def _claude_path(place: str, name: str, stream: bool, operation: str) -> str:
     return f"/v1/{place}/publishers/anthropic/models/{model}:{method}"
 
 
-def _for_vertex_claude(outgoing: HttpRequest, prepared: PreparedRequest, name: str) -> HttpRequest:
-    fields = _claude_body(prepared.fields, outgoing.headers, _VERTEX_CLAUDE_VERSION)
+def _for_vertex_claude(post: HttpRequest, prepared: PreparedRequest, name: str) -> HttpRequest:
+    fields = _claude_body(prepared.fields, post.headers, _VERTEX_CLAUDE_VERSION)
     if prepared.passed_through and prepared.passed_through.operation:
         fields["model"] = name  # the address for counting tokens names none
-    return outgoing._replace(url=outgoing.url.without_query_params("beta"), body=encode(fields))
+    return post._replace(url=post.url.without_query_params("beta"), body=encode(fields))
 
 
 def _google_account(endpoint: Endpoint) -> _GoogleAccount:
@@ -319,6 +325,9 @@ def _google_account(endpoint: Endpoint) -> _GoogleAccount:
 
     token()
     return _GoogleAccount(token, project, credentials.quota_project_id)
+
+
+# What the clouds share
 
 
 def _is_claude(name: str) -> bool:
@@ -409,11 +418,11 @@ def _has_header(endpoint: Endpoint, *names: str) -> bool:
     return not read_headers(endpoint.headers, endpoint.flag("header")).keys().isdisjoint(names)
 
 
-def _with_token(outgoing: HttpRequest, token: str) -> HttpRequest:
+def _with_token(post: HttpRequest, token: str) -> HttpRequest:
     """Return the request with a bearer token, which is masked from now on."""
     secrets.add(token)
-    headers = {**outgoing.headers, "authorization": f"Bearer {token}"}
-    return outgoing._replace(headers=headers)
+    headers = {**post.headers, "authorization": f"Bearer {token}"}
+    return post._replace(headers=headers)
 
 
 def _first_variable(names: Iterable[str]) -> str:

@@ -37,10 +37,12 @@ def connect_openai(endpoint: Endpoint) -> ModelConnection:
 
 
 def connect_openai_chat(endpoint: Endpoint) -> ModelConnection:
+    """Connect with chat completions, at any address."""
     return _connect_openai(openai_chat, endpoint)
 
 
 def connect_openai_responses(endpoint: Endpoint) -> ModelConnection:
+    """Connect with Responses, at any address."""
     return _connect_openai(openai_responses, endpoint)
 
 
@@ -53,6 +55,7 @@ def _connect_openai(wire: WireFormat, endpoint: Endpoint) -> ModelConnection:
 
 
 def connect_anthropic(endpoint: Endpoint) -> ModelConnection:
+    """Connect with Messages, and an API key or a bearer token."""
     key = _api_key(endpoint, ANTHROPIC_URL, ANTHROPIC_KEYS)
     token = os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip()
     sign_in = bearer(key) if key in (token, "") else {"x-api-key": key}
@@ -61,6 +64,7 @@ def connect_anthropic(endpoint: Endpoint) -> ModelConnection:
 
 
 def connect_gemini(endpoint: Endpoint) -> ModelConnection:
+    """Connect with Gemini's own format."""
     key = _api_key(endpoint, GOOGLE_URL, GEMINI_KEYS)
     sign_in = {"x-goog-api-key": key} if key else {}
     return http_model(

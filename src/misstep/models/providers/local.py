@@ -29,6 +29,7 @@ CONTEXT_TOKENS = 16_384
 EMBEDDED_MAX_TOKENS = 256
 MAX_THREADS = 8
 
+# The embedded model.
 REPOSITORY = "ibm-granite/granite-4.0-350m"  # Apache-2.0
 REVISION = "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"
 FILES = ("config.json", "tokenizer.json", "chat_template.jinja", "model.safetensors")
@@ -42,6 +43,23 @@ class LocalServer(NamedTuple):
     url: str
     key: str
     handle: Any  # the server lives as long as this does
+
+
+@asynccontextmanager
+async def connect_local(endpoint: Endpoint) -> AsyncIterator[Model]:
+    """Start llama.cpp's server on the named weights, and connect to it."""
+    server = serve(endpoint.name)
+    endpoint = replace(endpoint, base_url=server.url, temperature=endpoint.temperature or 0)
+    if not endpoint.name:
+        # Left to go on after a call, the embedded model makes the next with invented arguments.
+        extra = {"stop": ["</tool_call>"], **endpoint.extra}
+        limit = endpoint.max_tokens or EMBEDDED_MAX_TOKENS
+        endpoint = replace(endpoint, extra=extra, max_tokens=limit)
+    api = server_for(openai_chat, endpoint, server.url, bearer(server.key))
+    # Streaming is for noticing silence, which a server inside this process has no need of.
+    async with http_model(api._replace(refused=frozenset({"stream"})), endpoint) as model:
+        ignores_tools = endpoint.name and not await _template_has_tools(server)
+        yield _ModelWithoutTools(model, endpoint.label) if ignores_tools else model
 
 
 @cache
@@ -82,22 +100,6 @@ def _threads() -> int:
     return min(cores or 1, MAX_THREADS)
 
 
-@asynccontextmanager
-async def connect_local(endpoint: Endpoint) -> AsyncIterator[Model]:
-    server = serve(endpoint.name)
-    endpoint = replace(endpoint, base_url=server.url, temperature=endpoint.temperature or 0)
-    if not endpoint.name:
-        # Left to go on after a call, the embedded model makes the next with invented arguments.
-        extra = {"stop": ["</tool_call>"], **endpoint.extra}
-        limit = endpoint.max_tokens or EMBEDDED_MAX_TOKENS
-        endpoint = replace(endpoint, extra=extra, max_tokens=limit)
-    api = server_for(openai_chat, endpoint, server.url, bearer(server.key))
-    # Streaming is for noticing silence, which a server inside this process has no need of.
-    async with http_model(api._replace(refused=frozenset({"stream"})), endpoint) as model:
-        ignores_tools = endpoint.name and not await _template_has_tools(server)
-        yield _ModelWithoutTools(model, endpoint.label) if ignores_tools else model
-
-
 async def _template_has_tools(server: LocalServer) -> bool:
     url, headers = server.url.removesuffix("/v1"), bearer(server.key)
     async with aiohttp.request("GET", f"{url}/props", headers=headers) as response:
@@ -120,6 +122,9 @@ class _ModelWithoutTools:
             problem = f"the chat template of {self.label} has no place for tools"
             raise InputError(f"{problem}; use --agent react, which lists them in the prompt")
         return await self.inner.complete(request)
+
+
+# Finding the weights
 
 
 def gguf_path(name: str) -> Path:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from misstep.core.records import Call, Episode, Usage
 from misstep.core.values import Json, JsonObject, encode
 from misstep.models.providers import BUILT_IN, provider_info
-from misstep.traces import base
-from misstep.traces.base import ExportedRun
+from misstep.traces.base import MARKS_KEY, ExportedRun, marks_of
 from misstep.traces.conversations import (
     ExportedTurn,
     RunConversations,
@@ -58,7 +57,7 @@ def _spans(episode: Episode, model: _ModelName, system: str, now: int) -> list[J
     trace = hashlib.sha256(encode(key)).hexdigest()[:32]
     about = {f"misstep.{n}": getattr(episode, n) for n in ("task", "trial", "faults", "outcome")}
     about["gen_ai.provider.name"] = model.provider
-    about[base.MARKS_KEY] = base.marks_of(episode)
+    about[MARKS_KEY] = marks_of(episode)
     root = {
         "name": "invoke_agent",
         "kind": _INTERNAL,

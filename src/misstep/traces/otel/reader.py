@@ -15,9 +15,8 @@ from misstep.core.errors import InputError
 from misstep.core.records import Call, Event, Message, Usage, calls_in
 from misstep.core.values import Json, digest
 from misstep.files.json_files import MAX_TRACE_DEPTH
-from misstep.traces import base
-from misstep.traces.base import ReadContext, Trace, TraceReader
-from misstep.traces.files import as_text, get_count, get_first, get_text, parse_if_json
+from misstep.traces.base import MARKS_KEY, ReadContext, Trace, TraceReader, restore_marks
+from misstep.traces.json_access import as_text, get_count, get_first, get_text, parse_if_json
 from misstep.traces.messages import MAX_OPEN_CALLS, OpenCalls, TraceBuilder, read_message
 from misstep.traces.otel.spans import (
     UNNAMED,
@@ -50,6 +49,17 @@ def _read(data: Json, context: ReadContext) -> Iterator[Trace | InputError]:
             yield _SpanAssembler(tree).build(name if len(trees) > 1 else "")
         except ValueError as error:
             yield context.error(f"trace {name}: {error}")
+
+
+READER = TraceReader(
+    "OpenTelemetry GenAI and OpenInference spans, as OTLP JSON, Jaeger, Zipkin or a flat list",
+    holds_spans,
+    _read,
+    is_piece=holds_spans,
+)
+
+
+# Ordering the spans
 
 
 class SpanTree:
@@ -101,6 +111,86 @@ def _is_about_an_agent(tree: SpanTree) -> bool:
     return any(tree.kinds.values()) or any(kind in ("CHAIN", "RETRIEVER") for kind in kinds)
 
 
+def _overlap(one: Span, other: Span) -> bool:
+    return one.start < other.end and other.start < one.end
+
+
+def _without_duplicates(requests: list[ModelSpan]) -> list[ModelSpan]:
+    kept: list[ModelSpan] = []
+    for request in requests:
+        recent = range(max(0, len(kept) - _MAX_LOOKBACK), len(kept))
+        duplicate = next((n for n in recent if _are_duplicates(kept[n], request)), None)
+        if duplicate is None:
+            kept.append(request)
+        else:
+            kept[duplicate] = _merge_duplicates(kept[duplicate], request)
+    return kept
+
+
+def _are_duplicates(one: ModelSpan, other: ModelSpan) -> bool:
+    ids = {e.span.attributes.get("gen_ai.response.id") for e in (one, other)} - {None}
+    sizes = {e.usage.output_tokens for e in (one, other) if e.usage}
+    if len(ids) > 1 or len(sizes) > 1 or not _overlap(one.span, other.span):
+        return False
+    replies = _reply_events(one), _reply_events(other)
+    contents = [list(map(_content_key, events)) for events in replies]
+    if not contents[0] or contents[0] != contents[1]:
+        return False
+    return all(
+        a.id == b.id or not (a.id and b.id)
+        for a, b in zip(*replies, strict=True)
+        if isinstance(a, Call) and isinstance(b, Call)
+    )
+
+
+def _reply_events(request: ModelSpan) -> list[Event]:
+    builder = TraceBuilder()
+    for message in request.outputs:
+        read_message(message, builder, begun=True)
+    return builder.events
+
+
+def _content_key(event: Event) -> str:
+    if isinstance(event, Call):
+        return digest([event.tool, event.args])
+    return event.text.strip() if isinstance(event, Message) else ""
+
+
+def _usage_rank(usage: Usage | None) -> tuple[bool, int]:
+    """Rank a record by what it tells of the cost: a stated cost, then the cache's tokens."""
+    if usage is None:
+        return False, -1
+    return usage.cost is not None, usage.cached_tokens + usage.cache_write_tokens
+
+
+def _merge_duplicates(one: ModelSpan, other: ModelSpan | None = None) -> ModelSpan:
+    """Merge two records of one request, keeping the fuller version of each part."""
+    if other is None:
+        return one
+    fuller = max(one, other, key=lambda request: len(_reply_events(request)))
+    return ModelSpan(
+        one.span,
+        one.inputs or other.inputs,
+        fuller.outputs,
+        other.tools or one.tools,
+        max(one.usage, other.usage, key=_usage_rank),
+        other.model or one.model,
+    )
+
+
+# Assembling the episode
+
+
+class _PastResult(NamedTuple):
+    """A tool's result, as a later request's input repeats it."""
+
+    place: int  # how many events came before it
+    call_id: str
+    content: Json
+    failed: bool
+    tool: str
+
+
 class _InputHistory(TraceBuilder):
     """The conversation in a request's input. Only its results and last messages can be new."""
 
@@ -149,7 +239,7 @@ class _SpanAssembler:
         trace = builder.build(
             get_text(root, "misstep.task") or name, get_count(root, "misstep.trial")
         )
-        base.restore_marks(trace.episode, parse_if_json(root.get(base.MARKS_KEY)))
+        restore_marks(trace.episode, parse_if_json(root.get(MARKS_KEY)))
         return trace
 
     def _outermost(self) -> Iterator[Span]:
@@ -336,89 +426,3 @@ def _same_args(run: ToolSpan, call: Call) -> bool:
 def _convention(span: Span) -> tuple[bool, ...]:
     names = ("openinference.span.kind", "traceloop.span.kind", "gen_ai.tool.name")
     return tuple(span.attributes.get(name) is not None for name in names)
-
-
-READER = TraceReader(
-    "OpenTelemetry GenAI and OpenInference spans, as OTLP JSON, Jaeger, Zipkin or a flat list",
-    holds_spans,
-    _read,
-    is_piece=holds_spans,
-)
-
-
-def _overlap(one: Span, other: Span) -> bool:
-    return one.start < other.end and other.start < one.end
-
-
-def _without_duplicates(requests: list[ModelSpan]) -> list[ModelSpan]:
-    kept: list[ModelSpan] = []
-    for request in requests:
-        recent = range(max(0, len(kept) - _MAX_LOOKBACK), len(kept))
-        duplicate = next((n for n in recent if _are_duplicates(kept[n], request)), None)
-        if duplicate is None:
-            kept.append(request)
-        else:
-            kept[duplicate] = _merge_duplicates(kept[duplicate], request)
-    return kept
-
-
-def _are_duplicates(one: ModelSpan, other: ModelSpan) -> bool:
-    ids = {e.span.attributes.get("gen_ai.response.id") for e in (one, other)} - {None}
-    sizes = {e.usage.output_tokens for e in (one, other) if e.usage}
-    if len(ids) > 1 or len(sizes) > 1 or not _overlap(one.span, other.span):
-        return False
-    replies = _reply_events(one), _reply_events(other)
-    if not replies[0] or [_content_key(e) for e in replies[0]] != [
-        _content_key(e) for e in replies[1]
-    ]:
-        return False
-    return all(
-        a.id == b.id or not (a.id and b.id)
-        for a, b in zip(*replies, strict=True)
-        if isinstance(a, Call) and isinstance(b, Call)
-    )
-
-
-def _reply_events(request: ModelSpan) -> list[Event]:
-    builder = TraceBuilder()
-    for message in request.outputs:
-        read_message(message, builder, begun=True)
-    return builder.events
-
-
-def _content_key(event: Event) -> str:
-    if isinstance(event, Call):
-        return digest([event.tool, event.args])
-    return event.text.strip() if isinstance(event, Message) else ""
-
-
-def _usage_rank(usage: Usage | None) -> tuple[bool, int]:
-    """Rank a record by what it tells of the cost: a stated cost, then the cache's tokens."""
-    if usage is None:
-        return False, -1
-    return usage.cost is not None, usage.cached_tokens + usage.cache_write_tokens
-
-
-def _merge_duplicates(one: ModelSpan, other: ModelSpan | None = None) -> ModelSpan:
-    """Merge two records of one request, keeping the fuller version of each part."""
-    if other is None:
-        return one
-    fuller = max(one, other, key=lambda request: len(_reply_events(request)))
-    return ModelSpan(
-        one.span,
-        one.inputs or other.inputs,
-        fuller.outputs,
-        other.tools or one.tools,
-        max(one.usage, other.usage, key=_usage_rank),
-        other.model or one.model,
-    )
-
-
-class _PastResult(NamedTuple):
-    """A tool's result, as a later request's input repeats it."""
-
-    place: int  # how many events came before it
-    call_id: str
-    content: Json
-    failed: bool
-    tool: str

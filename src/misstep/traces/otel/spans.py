@@ -16,7 +16,14 @@ from msgspec import Struct
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, to_plain
 from misstep.files.json_files import parse_lenient
-from misstep.traces.files import as_number, get_first, get_list, get_object, get_text, parse_if_json
+from misstep.traces.json_access import (
+    as_number,
+    get_first,
+    get_list,
+    get_object,
+    get_text,
+    parse_if_json,
+)
 from misstep.traces.messages import text_of
 from misstep.traces.usage import span_usage
 
@@ -55,6 +62,9 @@ _RESULTS = (
 )
 UNNAMED = "input"  # stands for the name of an argument that was recorded without one
 MAX_REPR = 1_000_000  # characters; parsing takes some 200 bytes of memory for each
+
+
+# Spans
 
 
 class SpanEvent(NamedTuple):
@@ -207,6 +217,9 @@ def _read_annotation(record: Json) -> SpanEvent:
     return SpanEvent(name.strip('" '), _attributes_of(fields))
 
 
+# Attributes
+
+
 def _attributes_of(given: Json) -> JsonObject:
     """Return attributes by dotted name, from a list of keys and values or from an object."""
     if isinstance(given, list):
@@ -278,6 +291,9 @@ def _unflatten(flat: JsonObject, depth: int = 0) -> Json:
     whole |= {head: _unflatten(group, depth + 1) for head, group in groups.items()}
     numbered = sorted((key for key in whole if key.isdecimal()), key=int)
     return [whole[key] for key in numbered] if numbered else whole
+
+
+# Model requests
 
 
 class ModelSpan(Struct, eq=False):
@@ -413,6 +429,9 @@ def _framework_outputs(fields: JsonObject) -> list[Json]:
         return [content]
     text, calls = fields.get("ai.response.text"), fields.get("ai.response.toolCalls")
     return [{"content": text, "tool_calls": calls}] if text or calls else []
+
+
+# Tool calls
 
 
 class ToolSpan(Struct, eq=False):
