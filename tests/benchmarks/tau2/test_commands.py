@@ -242,6 +242,13 @@ def test_calculate_is_bounded(expression):
     assert world.execute("calculate", {"expression": " 2**10 // 3 - -.5"}, "agent").text == "341.5"
 
 
+def test_a_value_of_the_wrong_type_is_refused_in_upstreams_words():
+    world = Tau2World(DOMAINS["mock"], {"users": {"u": {"tasks": []}}, "tasks": {}})
+    response = world.execute("create_task", {"user_id": "u", "title": 7}, "agent")
+    assert response.text.startswith("Error: 1 validation error for Task\ntitle\n")
+    assert not response.changes
+
+
 @pytest.mark.parametrize("domain", ["retail", "airline", "telecom", "mock"])
 def test_our_wording_offers_the_same_tools_as_upstreams(cli, domain):
     def outline(*flags):

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
+from pydantic import ValidationError
+
 from misstep.benchmarks.tau2.domains.toolkit import (
     TRANSFER_TOOL,
     DomainFunction,
@@ -133,7 +135,12 @@ class Tau2World:
 
 def load_side(domain: Tau2Domain, side: DomainSide, data: Json) -> Snapshot:
     """Return one side's tables, from the contents of its file."""
-    tables = side.shape(data)
+    try:
+        tables = side.database.parse(data)
+    except ValidationError as error:  # which may list thousands of rows
+        first = error.errors()[0]
+        place = ".".join(map(str, [error.title, *first["loc"]]))
+        raise ValueError(f"{place}: {first['msg']}") from None
     for name in tables.keys() & domain.listed.keys():
         rows, tables[name] = tables[name], {}
         for row in rows:

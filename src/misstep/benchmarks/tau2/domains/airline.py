@@ -4,23 +4,14 @@ from collections.abc import Iterator
 from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta
+from pydantic import Field
 
 from misstep.benchmarks.tau2.domains import toolkit
-from misstep.benchmarks.tau2.domains.shapes import (
-    Shape,
-    choice,
-    list_of,
-    map_of,
-    nullable,
-    real,
-    record,
-    text,
-    texts,
-    variant,
-    whole,
-)
 from misstep.benchmarks.tau2.domains.toolkit import (
+    CreditCard,
+    DomainRecord,
     DomainSide,
+    PersonName,
     Tau2Domain,
     Toolkit,
     look_up,
@@ -55,69 +46,6 @@ _AIRPORTS = {
 
 _DEPARTS, _ARRIVES = "scheduled_departure_time_est", "scheduled_arrival_time_est"
 
-_TIMES = {
-    "landed": ("actual_departure_time_est", "actual_arrival_time_est"),
-    "flying": ("actual_departure_time_est", "estimated_arrival_time_est"),
-    "delayed": ("estimated_departure_time_est", "estimated_arrival_time_est"),
-    "on time": ("estimated_departure_time_est", "estimated_arrival_time_est"),
-    "cancelled": (),
-}
-_INSTANCES = {
-    "available": record("Flight", status=text, available_seats=map_of(whole), prices=map_of(whole)),
-    **{status: record("Flight", **texts("status", *times)) for status, times in _TIMES.items()},
-}
-_FLIGHT = record(
-    "Flight",
-    **texts("flight_number", "origin", "destination", _DEPARTS, _ARRIVES),
-    dates=map_of(variant("status", _INSTANCES)),
-)
-
-_LEG_REQUEST = record("FlightInfo", **texts("flight_number", "date"))
-_PASSENGER = record("Passenger", **texts("first_name", "last_name", "dob"))
-_PAYMENT = record("Payment", payment_id=text, amount=whole)
-_CERTIFICATE = record("Certificate", **texts("source", "id"), amount=real)
-
-_METHODS = {
-    "credit_card": record("CreditCard", **texts("source", "id", "brand", "last_four")),
-    "gift_card": record("GiftCard", **texts("source", "id"), amount=real),
-    "certificate": _CERTIFICATE,
-}
-_USER = record(
-    "User",
-    user_id=text,
-    name=record("Name", **texts("first_name", "last_name")),
-    address=record(
-        "Address",
-        address1=text,
-        address2=nullable(text),
-        **texts("city", "country", "state", "zip"),
-    ),
-    **texts("email", "dob"),
-    payment_methods=map_of(variant("source", _METHODS)),
-    saved_passengers=list_of(_PASSENGER),
-    membership=text,
-    reservations=list_of(text),
-)
-_LEG = record("Leg", **texts("flight_number", "origin", "destination", "date"), price=whole)
-
-_RESERVATION = record(
-    "Reservation",
-    **texts("reservation_id", "user_id", "origin", "destination"),
-    flight_type=choice("round_trip", "one_way"),
-    cabin=choice("business", "economy", "basic_economy"),
-    flights=list_of(_LEG),
-    passengers=list_of(_PASSENGER),
-    payment_history=list_of(_PAYMENT),
-    created_at=text,
-    total_baggages=whole,
-    nonfree_baggages=whole,
-    insurance=choice("yes", "no"),
-    status=nullable(choice("cancelled")),
-)
-_DATA = record(
-    "FlightDB", flights=map_of(_FLIGHT), users=map_of(_USER), reservations=map_of(_RESERVATION)
-)
-
 NEW_RESERVATIONS = ("HATHAT", "HATHAU", "HATHAV")
 NEW_CERTIFICATES = ("certificate_3221322", "certificate_3221323", "certificate_3221324")
 
@@ -129,11 +57,136 @@ Date = Annotated[str, Meta(description="As YYYY-MM-DD.")]
 MethodId = Annotated[str, Meta(description="One of the customer's, as in credit_card_1234567.")]
 Cabin = Literal["business", "economy", "basic_economy"]
 
-agent = Toolkit("AirlineTools")
 
-DOMAIN = Tau2Domain(
-    "airline", DomainSide(agent, "db.json", _DATA, ("flights", "users", "reservations"))
-)
+class _AvailableFlight(DomainRecord):
+    status: Literal["available"]
+    available_seats: dict[str, int]
+    prices: dict[str, int]
+
+
+class _ScheduledFlight(DomainRecord):
+    status: Literal["on time", "delayed"]
+    estimated_departure_time_est: str
+    estimated_arrival_time_est: str
+
+
+class _FlyingFlight(DomainRecord):
+    status: Literal["flying"]
+    actual_departure_time_est: str
+    estimated_arrival_time_est: str
+
+
+class _LandedFlight(DomainRecord):
+    status: Literal["landed"]
+    actual_departure_time_est: str
+    actual_arrival_time_est: str
+
+
+class _CancelledFlight(DomainRecord):
+    status: Literal["cancelled"]
+
+
+_FlightOnDate = Annotated[
+    _AvailableFlight | _ScheduledFlight | _FlyingFlight | _LandedFlight | _CancelledFlight,
+    Field(discriminator="status"),
+]
+
+
+class _Flight(DomainRecord):
+    flight_number: str
+    origin: str
+    destination: str
+    scheduled_departure_time_est: str
+    scheduled_arrival_time_est: str
+    dates: dict[str, _FlightOnDate]
+
+
+class _FlightInfo(DomainRecord, title="FlightInfo"):
+    flight_number: str
+    date: str
+
+
+class _PassengerRecord(DomainRecord, title="Passenger"):
+    first_name: str
+    last_name: str
+    dob: str
+
+
+class _PaymentRecord(DomainRecord, title="Payment"):
+    payment_id: str
+    amount: int
+
+
+class _Certificate(DomainRecord, title="Certificate"):
+    source: Literal["certificate"]
+    id: str
+    amount: float
+
+
+class _AirlineGiftCard(DomainRecord):
+    source: Literal["gift_card"]
+    id: str
+    amount: float
+
+
+_PaymentMethod = Annotated[
+    CreditCard | _AirlineGiftCard | _Certificate, Field(discriminator="source")
+]
+
+
+class _AirlineAddress(DomainRecord):
+    address1: str
+    address2: str | None = None
+    city: str
+    country: str
+    state: str
+    zip: str
+
+
+class _AirlineUser(DomainRecord):
+    user_id: str
+    name: PersonName
+    address: _AirlineAddress
+    email: str
+    dob: str
+    payment_methods: dict[str, _PaymentMethod]
+    saved_passengers: list[_PassengerRecord]
+    membership: str
+    reservations: list[str]
+
+
+class _BookedFlight(DomainRecord):
+    flight_number: str
+    origin: str
+    destination: str
+    date: str
+    price: int
+
+
+class _Reservation(DomainRecord, title="Reservation"):
+    reservation_id: str
+    user_id: str
+    origin: str
+    destination: str
+    flight_type: Literal["round_trip", "one_way"]
+    cabin: Cabin
+    flights: list[_BookedFlight]
+    passengers: list[_PassengerRecord]
+    payment_history: list[_PaymentRecord]
+    created_at: str
+    total_baggages: int
+    nonfree_baggages: int
+    insurance: Literal["yes", "no"]
+    status: Literal["cancelled"] | None = None
+
+
+class _FlightDB(DomainRecord, title="FlightDB"):
+    flights: dict[str, _Flight]
+    users: dict[str, _AirlineUser]
+    reservations: dict[str, _Reservation]
+
+
+# The types of the tools' parameters, which only describe them.
 
 
 class Leg(TypedDict):
@@ -152,10 +205,13 @@ class Payment(TypedDict):
     amount: int
 
 
-def _convert_items(values: Json, shape: Shape) -> Json:
+agent = Toolkit("AirlineTools")
+
+
+def _convert_items(values: Json, record: type[DomainRecord]) -> Json:
     """Return the items as records, if all are objects. As upstream, anything else is left as it is."""
     if all(isinstance(value, dict) for value in values):
-        return [shape(value) for value in values]
+        return [record.parse(value) for value in values]
     return values
 
 
@@ -187,7 +243,7 @@ def _charge(db: State, reservation: Json, payment_id: Json, total: float) -> Non
         require(method["amount"] >= total, "Gift card balance is not enough")
         method["amount"] -= total
     if total != 0:
-        payment = _PAYMENT({"payment_id": payment_id, "amount": total})
+        payment = _PaymentRecord.parse({"payment_id": payment_id, "amount": total})
         reservation["payment_history"].append(payment)
 
 
@@ -250,12 +306,12 @@ def book_reservation(
     insurance: Literal["yes", "no"],
 ) -> Json:
     """Book a trip. The payments, in whole dollars, must add up to its price."""
-    flights = _convert_items(flights, _LEG_REQUEST)
-    passengers = _convert_items(passengers, _PASSENGER)
-    payments = _convert_items(payment_methods, _PAYMENT)
+    flights = _convert_items(flights, _FlightInfo)
+    passengers = _convert_items(passengers, _PassengerRecord)
+    payments = _convert_items(payment_methods, _PaymentRecord)
     user = get_user_details(db, user_id)
     new_id = _unused_id(NEW_RESERVATIONS, db["reservations"], "Too many reservations")
-    reservation = _RESERVATION(
+    reservation = _Reservation.parse(
         {"reservation_id": new_id, "user_id": user_id, "created_at": _NOW, "flights": []}
         | {"origin": origin, "destination": destination, "flight_type": flight_type}
         | {"cabin": cabin, "passengers": passengers, "payment_history": payments}
@@ -327,7 +383,7 @@ def send_certificate(db: State, user_id: str, amount: int) -> str:
     """Give a customer a travel certificate for this many dollars. It cannot be taken back."""
     methods = get_user_details(db, user_id)["payment_methods"]
     new_id = _unused_id(NEW_CERTIFICATES, methods, "Too many certificates")
-    methods[new_id] = _CERTIFICATE({"source": "certificate", "id": new_id, "amount": amount})
+    methods[new_id] = _Certificate.parse({"source": "certificate", "id": new_id, "amount": amount})
     return f"Certificate {new_id} added to user {user_id} with amount {amount}."
 
 
@@ -355,7 +411,7 @@ def update_reservation_flights(
     Args:
         flights: Every leg of the trip as it should be, unchanged ones too.
     """
-    flights = _convert_items(flights, _LEG_REQUEST)
+    flights = _convert_items(flights, _FlightInfo)
     reservation = get_reservation_details(db, reservation_id)
     seats, old = len(reservation["passengers"]), reservation["flights"]
     keepable = reversed(old) if cabin == reservation["cabin"] else ()
@@ -375,7 +431,7 @@ def update_reservation_passengers(
     db: State, reservation_id: str, passengers: list[Passenger]
 ) -> Json:
     """Replace a reservation's passengers with as many others."""
-    passengers = _convert_items(passengers, _PASSENGER)
+    passengers = _convert_items(passengers, _PassengerRecord)
     reservation = get_reservation_details(db, reservation_id)
     same_number = len(passengers) == len(reservation["passengers"])
     require(same_number, "Number of passengers does not match")
@@ -387,3 +443,8 @@ def update_reservation_passengers(
 def get_flight_status(db: State, flight_number: str, date: Date) -> Json:
     """Tell whether a flight is available, on time, delayed, flying, landed or cancelled."""
     return _flight_on_date(db, flight_number, date)["status"]
+
+
+DOMAIN = Tau2Domain(
+    "airline", DomainSide(agent, "db.json", _FlightDB, ("flights", "users", "reservations"))
+)

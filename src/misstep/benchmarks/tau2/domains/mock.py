@@ -1,33 +1,47 @@
 """The mock domain: a to-do list, for trying a set-up."""
 
+from typing import Literal
+
 from misstep.benchmarks.tau2.domains import toolkit
-from misstep.benchmarks.tau2.domains.shapes import (
-    Default,
-    choice,
-    list_of,
-    map_of,
-    nullable,
-    record,
-    text,
-    texts,
+from misstep.benchmarks.tau2.domains.toolkit import (
+    DomainRecord,
+    DomainSide,
+    Tau2Domain,
+    Toolkit,
+    look_up,
 )
-from misstep.benchmarks.tau2.domains.toolkit import DomainSide, Tau2Domain, Toolkit, look_up
 from misstep.core.state import State
 from misstep.core.values import Json
 
-_TASK = record(
-    "Task",
-    **texts("task_id", "title"),
-    description=nullable(text),
-    status=choice("pending", "completed"),
-)
-_USER = record("User", **texts("user_id", "name"), tasks=list_of(text))
-_NOTIFICATION = record(
-    "Notification",
-    **texts("notification_id", "message"),
-    status=Default(choice("unread", "read"), "unread"),
-    task_id=nullable(text),
-)
+
+class _MockTask(DomainRecord, title="Task"):
+    task_id: str
+    title: str
+    description: str | None = None
+    status: Literal["pending", "completed"]
+
+
+class _MockUser(DomainRecord):
+    user_id: str
+    name: str
+    tasks: list[str]
+
+
+class _Notification(DomainRecord, title="Notification"):
+    notification_id: str
+    message: str
+    status: Literal["unread", "read"] = "unread"
+    task_id: str | None = None
+
+
+class _MockDB(DomainRecord, title="MockDB"):
+    tasks: dict[str, _MockTask]
+    users: dict[str, _MockUser]
+
+
+class _MockUserDB(DomainRecord, title="MockUserDB"):
+    notifications: dict[str, _Notification] = {}
+
 
 agent, user = Toolkit("MockTools"), Toolkit("MockUserTools")
 
@@ -41,7 +55,7 @@ def create_task(db: State, user_id: str, title: str, description: str | None = N
     """Add a pending task to a user's list."""
     owner, task_id = _row(db, "User", user_id), f"task_{len(db['tasks']) + 1}"
     fields = {"task_id": task_id, "title": title, "description": description, "status": "pending"}
-    task = db["tasks"][task_id] = _TASK(fields)
+    task = db["tasks"][task_id] = _MockTask.parse(fields)
     owner["tasks"].append(task_id)
     return task
 
@@ -91,7 +105,7 @@ def add_notification(
     db: State, notification_id: str, message: str, task_id: str | None = None
 ) -> None:
     fields = {"notification_id": notification_id, "message": message, "task_id": task_id}
-    db["notifications"][notification_id] = _NOTIFICATION(fields)
+    db["notifications"][notification_id] = _Notification.parse(fields)
 
 
 @user.add("assertion")
@@ -99,11 +113,8 @@ def assert_notification_status(db: State, notification_id: str, expected_status:
     return _row(db, "Notification", notification_id)["status"] == expected_status
 
 
-_AGENT_DATA = record("MockDB", tasks=map_of(_TASK), users=map_of(_USER))
-_USER_DATA = record("MockUserDB", notifications=Default(map_of(_NOTIFICATION), {}))
-
 DOMAIN = Tau2Domain(
     "mock",
-    DomainSide(agent, "db.json", _AGENT_DATA, ("tasks", "users")),
-    DomainSide(user, "user_db.json", _USER_DATA, ("notifications",)),
+    DomainSide(agent, "db.json", _MockDB, ("tasks", "users")),
+    DomainSide(user, "user_db.json", _MockUserDB, ("notifications",)),
 )

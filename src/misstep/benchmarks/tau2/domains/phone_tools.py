@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from misstep.benchmarks.tau2.domains import phone
-from misstep.benchmarks.tau2.domains.shapes import text
-from misstep.benchmarks.tau2.domains.telecom_records import APN, NETWORK_MODES, PERMISSIONS
+from misstep.benchmarks.tau2.domains.telecom_records import NETWORK_MODES, PERMISSIONS, APNSettings
 from misstep.benchmarks.tau2.domains.toolkit import Toolkit
 from misstep.core.state import State
-from misstep.core.values import Json
+from misstep.core.values import Json, brief
 
 _SIM_REPORTS = {
     "active": "Your SIM card is active and working.",
@@ -18,8 +17,6 @@ _SIM_REPORTS = {
 }
 
 user = Toolkit("TelecomUserTools")
-
-user_toolkit = user
 
 
 def _on_off(value: object) -> str:
@@ -42,6 +39,13 @@ def _toggle(db: State, setting: str, label: str) -> str:
 def _after_search(db: State, report: str) -> str:
     phone.search_network(db)
     return _with_status_bar(db, report)
+
+
+def _network_mode(db: State) -> str:
+    """Return the preferred mode. Upstream stores a value that is not text, and fails to show it."""
+    if not isinstance(mode := db["device"]["network_mode_preference"], str):
+        raise TypeError(f"should be a string, not {brief(mode, 60)}")
+    return mode
 
 
 def _granted_permissions(db: State, app_name: Json) -> list[str] | None:
@@ -78,7 +82,7 @@ def check_network_status(db: State) -> str:
 @user.add("read")
 def check_network_mode_preference(db: State) -> str:
     """See which kind of mobile network your phone prefers."""
-    return f"Network Mode Preference: {text(db['device']['network_mode_preference'])}"
+    return f"Network Mode Preference: {_network_mode(db)}"
 
 
 @user.add("write")
@@ -88,7 +92,7 @@ def set_network_mode_preference(db: State, mode: str) -> str:
         db["device"]["network_mode_preference"] = mode
         phone.search_network(db)
         if mode is not None:
-            return _with_status_bar(db, f"Preferred Network Mode set to: {text(mode)}")
+            return _with_status_bar(db, f"Preferred Network Mode set to: {_network_mode(db)}")
     advice = f"Please use one of: {', '.join(NETWORK_MODES)}"
     return _with_status_bar(
         db, f"Failed to set network mode: '{mode}' is not a valid option. {advice}"
@@ -172,7 +176,7 @@ def set_apn_settings(db: State, apn_settings: dict[str, Any]) -> str:
         apn_settings: Any of apn_name, reset_at_reboot, mms_apn, mmsc_url, mms_proxy and mms_port.
     """
     # Upstream stores what is not an object, and then fails to read its name.
-    apn = APN(apn_settings) if isinstance(apn_settings, dict) else apn_settings
+    apn = APNSettings.parse(apn_settings) if isinstance(apn_settings, dict) else apn_settings
     db["device"]["active_apn_settings"] = apn
     return _after_search(db, f"APN settings set to: {apn['apn_name']}")
 
@@ -306,7 +310,7 @@ def reboot_device(db: State) -> str:
     """Restart your phone."""
     report = "Restarting network services..."
     if db["device"]["active_apn_settings"]["reset_at_reboot"]:
-        db["device"]["active_apn_settings"] = APN({})
+        db["device"]["active_apn_settings"] = APNSettings.parse({})
         report = f"Resetting APN settings...\n{report}"
     return _after_search(db, report)
 
@@ -336,7 +340,7 @@ def _add_switch(name: str, toggle: Callable[[State], str], setting: str, wanted:
             toggle(db)
 
     switch.__name__ = name
-    user_toolkit.add("setup")(switch)
+    user.add("setup")(switch)
 
 
 def _add_assertion(name: str, read: Callable[[State], Json]) -> None:
@@ -344,7 +348,7 @@ def _add_assertion(name: str, read: Callable[[State], Json]) -> None:
         return read(db) == expected_status
 
     holds.__name__ = name
-    user_toolkit.add("assertion")(holds)
+    user.add("assertion")(holds)
 
 
 _add_switch("turn_airplane_mode_on", toggle_airplane_mode, "airplane_mode", True)
@@ -366,7 +370,7 @@ _add_assertion(
 )
 
 
-@user_toolkit.add("assertion")
+@user.add("assertion")
 def assert_internet_speed(
     db: State, expected_speed: float, expected_desc: str | None = None
 ) -> bool:
@@ -376,71 +380,71 @@ def assert_internet_speed(
     return fast_enough and (expected_desc is None or label == expected_desc.lower())
 
 
-@user_toolkit.add("assertion")
+@user.add("assertion")
 def assert_internet_not_excellent(db: State) -> bool:
     return phone.rating(phone.speed(db))[0] != "Excellent"
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def set_user_info(db: State, name: str, phone_number: str) -> None:
     db["surroundings"].update(name=name, phone_number=phone_number)
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def set_user_location(db: State, abroad: bool) -> None:
     db["surroundings"]["is_abroad"] = abroad
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def turn_data_on(db: State) -> None:
     db["device"]["data_enabled"] = True
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def unseat_sim_card(db: State) -> None:
     db["device"]["sim_card_missing"] = True
     phone.search_network(db)
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def lock_sim_card(db: State, mode: str) -> None:
     if mode in ("pin", "puk"):
         db["device"]["sim_card_status"] = f"locked_{mode}"
     phone.search_network(db)
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def break_apn_settings(db: State) -> None:
     db["device"]["active_apn_settings"]["apn_name"] = "broken"
     phone.search_network(db)
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def break_apn_mms_setting(db: State) -> None:
     db["device"]["active_apn_settings"]["mmsc_url"] = None
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def set_wifi_calling(db: State, enabled: bool, mms_over_wifi: bool | None = None) -> None:
     db["device"]["wifi_calling_enabled"] = enabled
     if mms_over_wifi is not None:
         db["device"]["wifi_calling_mms_over_wifi"] = mms_over_wifi
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def break_vpn(db: State) -> None:
     connect_vpn(db)
     db["device"]["vpn_details"]["server_performance"] = "poor"
     db[phone.SLOW_VPN] = True
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def remove_app_permission(db: State, app_name: str, permission: str) -> None:
     app, permission = db["device"]["app_statuses"].get(app_name), permission.lower()
     if app and permission in PERMISSIONS:
         app["permissions"][permission] = False
 
 
-@user_toolkit.add("setup")
+@user.add("setup")
 def simulate_network_search(db: State) -> None:
     phone.search_network(db)

@@ -1,23 +1,16 @@
 """The retail domain: orders, returns and exchanges."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
+from pydantic import Field
 
 from misstep.benchmarks.tau2.domains import toolkit
-from misstep.benchmarks.tau2.domains.shapes import (
-    flag,
-    list_of,
-    map_of,
-    nullable,
-    real,
-    record,
-    text,
-    texts,
-    variant,
-)
 from misstep.benchmarks.tau2.domains.toolkit import (
+    CreditCard,
+    DomainRecord,
     DomainSide,
+    PersonName,
     Tau2Domain,
     Toolkit,
     look_up,
@@ -27,45 +20,93 @@ from misstep.core.errors import ToolError
 from misstep.core.state import State
 from misstep.core.values import Json
 
-_ADDRESS_FIELDS = ("address1", "address2", "city", "country", "state", "zip")
-_ADDRESS = record("UserAddress", **texts(*_ADDRESS_FIELDS))
-_VARIANT = record("Variant", item_id=text, options=map_of(text), available=flag, price=real)
-_METHODS = {
-    "credit_card": record("CreditCard", **texts("source", "id", "brand", "last_four")),
-    "gift_card": record("GiftCard", **texts("source", "id"), balance=real),
-    "paypal": record("Paypal", **texts("source", "id")),
-}
-_USER = record(
-    "User",
-    user_id=text,
-    name=record("UserName", **texts("first_name", "last_name")),
-    address=_ADDRESS,
-    email=text,
-    payment_methods=map_of(variant("source", _METHODS)),
-    orders=list_of(text),
-)
-_ITEM = record(
-    "OrderItem", **texts("name", "product_id", "item_id"), price=real, options=map_of(text)
-)
-_PAYMENT = record("OrderPayment", transaction_type=text, amount=real, payment_method_id=text)
-_ORDER = record(
-    "Order",
-    **texts("order_id", "user_id"),
-    address=_ADDRESS,
-    items=list_of(_ITEM),
-    status=text,
-    fulfillments=list_of(record("Fulfillment", tracking_id=list_of(text), item_ids=list_of(text))),
-    payment_history=list_of(_PAYMENT),
-    cancel_reason=nullable(text),
-    exchange_items=nullable(list_of(text)),
-    exchange_new_items=nullable(list_of(text)),
-    exchange_payment_method_id=nullable(text),
-    exchange_price_difference=nullable(real),
-    return_items=nullable(list_of(text)),
-    return_payment_method_id=nullable(text),
-)
-_PRODUCT = record("Product", **texts("name", "product_id"), variants=map_of(_VARIANT))
-_DATA = record("RetailDB", products=map_of(_PRODUCT), users=map_of(_USER), orders=map_of(_ORDER))
+
+class _UserAddress(DomainRecord, title="UserAddress"):
+    address1: str
+    address2: str
+    city: str
+    country: str
+    state: str
+    zip: str
+
+
+class _RetailGiftCard(DomainRecord):
+    source: Literal["gift_card"]
+    id: str
+    balance: float
+
+
+class _Paypal(DomainRecord):
+    source: Literal["paypal"]
+    id: str
+
+
+_PaymentMethod = Annotated[CreditCard | _RetailGiftCard | _Paypal, Field(discriminator="source")]
+
+
+class _RetailUser(DomainRecord):
+    user_id: str
+    name: PersonName
+    address: _UserAddress
+    email: str
+    payment_methods: dict[str, _PaymentMethod]
+    orders: list[str]
+
+
+class _ProductVariant(DomainRecord):
+    item_id: str
+    options: dict[str, str]
+    available: bool
+    price: float
+
+
+class _RetailProduct(DomainRecord):
+    name: str
+    product_id: str
+    variants: dict[str, _ProductVariant]
+
+
+class _OrderItem(DomainRecord):
+    name: str
+    product_id: str
+    item_id: str
+    price: float
+    options: dict[str, str]
+
+
+class _Fulfillment(DomainRecord):
+    tracking_id: list[str]
+    item_ids: list[str]
+
+
+class _OrderPayment(DomainRecord, title="OrderPayment"):
+    transaction_type: str
+    amount: float
+    payment_method_id: str
+
+
+class _RetailOrder(DomainRecord):
+    order_id: str
+    user_id: str
+    address: _UserAddress
+    items: list[_OrderItem]
+    status: str
+    fulfillments: list[_Fulfillment]
+    payment_history: list[_OrderPayment]
+    cancel_reason: str | None = None
+    exchange_items: list[str] | None = None
+    exchange_new_items: list[str] | None = None
+    exchange_payment_method_id: str | None = None
+    exchange_price_difference: float | None = None
+    return_items: list[str] | None = None
+    return_payment_method_id: str | None = None
+
+
+class _RetailDB(DomainRecord, title="RetailDB"):
+    products: dict[str, _RetailProduct]
+    users: dict[str, _RetailUser]
+    orders: dict[str, _RetailOrder]
+
 
 OrderId = Annotated[str, Meta(description="With its leading #, as in #W1234567.")]
 ItemIds = Annotated[list[str], Meta(description="Items of the order. Repeat an id for each copy.")]
@@ -97,7 +138,7 @@ def _credit(method: Json, amount: float) -> None:
 
 def _record_payment(order: Json, kind: str, amount: float, method_id: str) -> None:
     entry = {"transaction_type": kind, "amount": amount, "payment_method_id": method_id}
-    order["payment_history"].append(_PAYMENT(entry))
+    order["payment_history"].append(_OrderPayment.parse(entry))
 
 
 def _require_items(order: Json, item_ids: Json, refusal: str) -> None:
@@ -118,7 +159,7 @@ def _replacement(db: State, item: Json, new_id: Json) -> Json:
 
 
 def _address(*values: Json) -> Json:
-    return _ADDRESS(dict(zip(_ADDRESS_FIELDS, values, strict=True)))
+    return _UserAddress.parse(dict(zip(_UserAddress.model_fields, values, strict=True)))
 
 
 agent.add("generic")(toolkit.calculate)
@@ -362,4 +403,6 @@ def return_delivered_order_items(
 
 agent.add("generic")(toolkit.transfer_to_human_agents)
 
-DOMAIN = Tau2Domain("retail", DomainSide(agent, "db.json", _DATA, ("products", "users", "orders")))
+DOMAIN = Tau2Domain(
+    "retail", DomainSide(agent, "db.json", _RetailDB, ("products", "users", "orders"))
+)

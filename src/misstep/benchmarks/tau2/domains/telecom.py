@@ -42,7 +42,7 @@ def _bills(db: State, customer: Json, status: str | None = None) -> Iterator[Jso
 
 
 def _new_bill(db: State, customer: Json, bill_id: Json, month: str, status: str) -> Json:
-    bill = records.BILL(
+    bill = records.Bill.parse(
         {"bill_id": bill_id, "customer_id": customer["customer_id"], "status": status}
         | {"period_start": f"{month}-01", "period_end": f"{month}-31", "total_due": 0}
         | {"issue_date": f"{month}-01", "due_date": f"{month}-15"}
@@ -54,7 +54,7 @@ def _new_bill(db: State, customer: Json, bill_id: Json, month: str, status: str)
 
 def _add_charge(bill: Json, description: str, amount: float) -> None:
     item = {"description": description, "amount": amount, "date": _TODAY, "item_type": "Charge"}
-    bill["line_items"].append(records.BILL_ITEM(item))
+    bill["line_items"].append(records.LineItem.parse(item))
     bill["total_due"] += amount
 
 
@@ -265,10 +265,8 @@ def _sync(db: State) -> list[tuple[tuple[str, ...], Json]]:
 
 DOMAIN = Tau2Domain(
     "telecom",
-    DomainSide(agent, "db.toml", records.CARRIER, tuple(records.KEYS)),
-    DomainSide(
-        phone_tools.user_toolkit, "user_db.toml", records.HANDSET, ("device", "surroundings")
-    ),
+    DomainSide(agent, "db.toml", records.TelecomDB, tuple(records.KEYS)),
+    DomainSide(phone_tools.user, "user_db.toml", records.TelecomUserDB, ("device", "surroundings")),
     records.KEYS,
     _sync,
 )

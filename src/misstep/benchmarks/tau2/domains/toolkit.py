@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from misstep.benchmarks.tau2.domains.shapes import Shape
+from pydantic import BaseModel
+
 from misstep.core.errors import ToolError
 from misstep.core.state import State
 from misstep.core.values import Json, JsonObject
@@ -31,6 +32,35 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.UAdd: operator.pos,
     ast.USub: operator.neg,
 }
+
+
+class DomainRecord(BaseModel, defer_build=True):
+    """The type of a row, or of a whole database file. The state holds them as plain dicts.
+
+    Upstream's records are Pydantic models too, so loose values are converted or refused alike, and
+    the agent gets the same error text. That text names the model, by its `title` if it has one.
+    """
+
+    @classmethod
+    def parse(cls, value: Json) -> JsonObject:
+        """Return the value as it is stored. Raises `ValueError` if it does not fit."""
+        return cls.model_validate(value).model_dump()
+
+
+class PersonName(DomainRecord):
+    """A customer's name, in retail and airline."""
+
+    first_name: str
+    last_name: str
+
+
+class CreditCard(DomainRecord):
+    """A payment method, in retail and airline."""
+
+    source: Literal["credit_card"]
+    id: str
+    brand: str
+    last_four: str
 
 
 class DomainFunction:
@@ -85,7 +115,7 @@ class DomainSide(NamedTuple):
 
     toolkit: Toolkit
     file: str
-    shape: Shape  # of the whole file
+    database: type[DomainRecord]  # the type of the whole file
     tables: Sequence[str]
 
 
