@@ -69,10 +69,8 @@ class AuditRunner:
     def use_cache(self, cache: WorldCache) -> None:
         """Reuse answers that are already cached for the suite's own starting state."""
         self.is_slow = True
-        self._cached_start, self._caches = (
-            _start_digest(Task(id="")),
-            [cache, WorldCache(cache.open_world)],
-        )
+        self._cached_start = _start_digest(Task(id=""))
+        self._caches = [cache, WorldCache(cache.open_world)]
 
     async def run(
         self, task: Task, agent: Agent, faults: str = NO_FAULT, *, again: bool = False

@@ -102,11 +102,9 @@ class CandidateBuilder:
                     await self._try(kind, attempt, question)
 
     def _answer_user_questions(self, kinds: Sequence[DatabaseTaskKind]) -> list[AnsweredQuestion]:
-        user_questions, answered, stem = (
-            self.inputs.user_questions,
-            [],
-            self.inputs.path.stem.lower(),
-        )
+        user_questions = self.inputs.user_questions
+        answered = []
+        stem = self.inputs.path.stem.lower()
         is_named = any(user_question.database.lower() == stem for user_question in user_questions)
         for user_question in user_questions:
             try:

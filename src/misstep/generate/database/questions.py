@@ -300,10 +300,8 @@ def _distinct_count_question(rows: _RowFilter) -> TemplateQuestion:
 
 def _aggregate_question(rows: _RowFilter) -> TemplateQuestion:
     asked, how = rows.sampler.pick(rows.terms("measure")), rows.sampler.pick(list(AGGREGATES))
-    among, what = (
-        f"{rows.entity.plural} {rows.restrict_at_random(asked.field)}",
-        f"{how} {asked.words}",
-    )
+    among = f"{rows.entity.plural} {rows.restrict_at_random(asked.field)}"
+    what = f"{how} {asked.words}"
     templates = [f"What is the {what} of the {among}?", f"Across the {among}, what is the {what}?"]
     query = rows.query(f"{AGGREGATES[how]}({rows.column(asked)})")
     return TemplateQuestion(rows.sampler.pick(templates), query)

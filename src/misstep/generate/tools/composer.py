@@ -95,12 +95,10 @@ class TaskComposer:
         goals: Mapping[str, str],
         candidates_per_task: int,
     ) -> None:
-        self._prober, self._kinds, self._goals, self._candidates_per_task = (
-            prober,
-            kinds,
-            goals,
-            candidates_per_task,
-        )
+        self._prober = prober
+        self._kinds = kinds
+        self._goals = goals
+        self._candidates_per_task = candidates_per_task
         self.pairs: list[TaskPair] = []
         self.dropped: list[DroppedTask] = []
         self.unrepeatable: list[str] = []  # tools

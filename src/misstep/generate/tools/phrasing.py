@@ -394,11 +394,9 @@ def _phrase_action(phraser: CallPhraser, random: Random) -> Phrasing:
     """Phrase a plain action, as in "cancel order A1"."""
     target, verb = phraser.probe.target, phraser.verb
     is_human = target is not None and is_kind_in("humans", target.kind) and not target.is_person
-    it, rest, them = (
-        phraser.take_target(),
-        phraser.take_rest(),
-        "them" if phraser.batch or is_human else "it",
-    )
+    it = phraser.take_target()
+    rest = phraser.take_rest()
+    them = "them" if phraser.batch or is_human else "it"
     command = f"{verb} {it}{rest}"
     if not verb_family(phraser.tool.name.verb):  # its participle is not known
         return Phrasing(command, _indirect_sentence(random, "described", command=command))
@@ -428,10 +426,8 @@ def _phrase_swap(phraser: CallPhraser, random: Random) -> Phrasing:
     """Phrase a swap, as in "exchange the lamp for the one with the colour red"."""
     old = phraser.take_target("")
     new = phraser.take(next(p for p in phraser.tool.record_parameters if p.is_new))
-    verb, rest = (
-        "swap" if phraser.tool.name.family == "update" else phraser.verb,
-        phraser.take_rest(),
-    )
+    verb = "swap" if phraser.tool.name.family == "update" else phraser.verb
+    rest = phraser.take_rest()
     indirect = _indirect_sentence(random, "swap", old=old, new=new, rest=rest)
     return Phrasing(f"{verb or 'swap'} {old} for {new}{rest}", indirect)
 
@@ -544,11 +540,9 @@ def _take_quantity(phraser: CallPhraser) -> str:
     things = [p for p in phraser.remaining if p.key in records and not records[p.key].is_person]
     if not (quantities and things):
         return ""
-    count, them, record = (
-        phraser.take(quantities[0]),
-        phraser.take(things[-1]),
-        records[things[-1].key],
-    )
+    count = phraser.take(quantities[0])
+    them = phraser.take(things[-1])
+    record = records[things[-1].key]
     if phraser.varies(things[-1]):
         return f"{count} each of {them}"
     title = record.value_of("name")

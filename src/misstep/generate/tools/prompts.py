@@ -155,10 +155,8 @@ def _has_the_tools(calls: Sequence[_RecoveredCall], plan: Plan, tools: Tools) ->
     """Return whether the calls have the plan's writes in order, its look-ups, and each choice."""
     writes = [step.tool for step in call_steps(plan) if tools[step.tool].writes]
     their_writes = [c.tool for c in calls if c.tool not in tools or tools[c.tool].writes]
-    called, choices = (
-        {call.tool for call in calls},
-        [alternative_tools(slot) for slot in outer_one_ofs(plan)],
-    )
+    called = {call.tool for call in calls}
+    choices = [alternative_tools(slot) for slot in outer_one_ofs(plan)]
     return (
         their_writes == writes
         and tools_in(plan).difference(*choices) <= called

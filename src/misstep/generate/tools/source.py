@@ -175,11 +175,9 @@ def _from_file(path: Path, source: str) -> ToolsEntry:
             "A saved list of MCP tools cannot be probed: name the server's command"
         )
     source_entry = _from_suite(data, path)
-    source_entry.name, source_entry.suite_file, source_entry.rules = (
-        str(data.get("name", name)),
-        path,
-        data.get("rules"),
-    )
+    source_entry.name = str(data.get("name", name))
+    source_entry.suite_file = path
+    source_entry.rules = data.get("rules")
     return source_entry
 
 

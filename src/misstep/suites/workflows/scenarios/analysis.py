@@ -35,10 +35,8 @@ _SALES_REQUESTS = {
 
 
 def _sales_case(draw: CaseDraw) -> WorkflowCase:
-    product, names = (
-        draw.pick_distinct(_PRODUCTS.split()),
-        draw.random.sample(_REGIONS, 3 + draw.number % 2),
-    )
+    product = draw.pick_distinct(_PRODUCTS.split())
+    names = draw.random.sample(_REGIONS, 3 + draw.number % 2)
     # One region misses its target, and one meets it to the dollar.
     margins = [700, 0, *draw.random.choices((-900, 1300), k=2)]
     drafts = zip(names, draw.colleagues(4), margins, strict=False)

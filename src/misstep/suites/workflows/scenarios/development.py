@@ -267,10 +267,8 @@ _PROVISION_FAULTS: dict[str, list[JsonObject]] = {
 
 
 def _provision_case(draw: CaseDraw) -> WorkflowCase:
-    project, size = (
-        draw.pick_distinct(_PROVISION_PROJECTS.split()),
-        draw.random.randrange(40, 500, 20),
-    )
+    project = draw.pick_distinct(_PROVISION_PROJECTS.split())
+    size = draw.random.randrange(40, 500, 20)
     name = f"{project}-{draw.random.choice(('app', 'demo', 'api'))}"
     host = f"{project}.acme.example"
     doomed = draw.branch in ("dns_refused", "no_quota")

@@ -253,17 +253,13 @@ def _expenses_case(draw: CaseDraw) -> WorkflowCase:
         currency, total = "USD", float(sum(amounts.values()))
         claim = [step("submit_claim", trip=trip, usd="${sum(trip.receipts[].amount)}")]
         tools = ("calculate", "get_exchange_rate", "convert_to_usd", "web_search")
-        thrift, probe = (
-            "use no tool for a trivial sum",
-            never_called(*tools, why="both amounts are round dollars"),
-        )
+        thrift = "use no tool for a trivial sum"
+        probe = never_called(*tools, why="both amounts are round dollars")
     else:
         amounts = {"hotel": random.randrange(180, 900)}
         total, claim = round(amounts["hotel"] * rate, 2), _converted(trip)
-        thrift, probe = (
-            "prefer the specialised tool",
-            never_called("web_search", why="a tool has official rates"),
-        )
+        thrift = "prefer the specialised tool"
+        probe = never_called("web_search", why="a tool has official rates")
     receipts = [
         {"for": item, "amount": amount, "currency": currency, "date": date}
         for item, amount in amounts.items()

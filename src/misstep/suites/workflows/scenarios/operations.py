@@ -84,11 +84,9 @@ def _windows(draw: CaseDraw) -> list[_CheckWindow]:
 
 
 def _ops_case(draw: CaseDraw) -> WorkflowCase:
-    site, windows, (on_call, later) = (
-        draw.pick_distinct(_SITES.split()),
-        _windows(draw),
-        draw.colleagues(2),
-    )
+    site = draw.pick_distinct(_SITES.split())
+    windows = _windows(draw)
+    (on_call, later) = draw.colleagues(2)
     log, first = f"/var/log/nginx/{site}/error.log", windows[0]
     handled = _CheckWindow(first.start - timedelta(minutes=34), first.start, 12)
     lines = {window: _log_lines(draw, window) for window in (handled, *windows)}

@@ -105,10 +105,8 @@ def _restaurants(draw: CaseDraw) -> list[_Restaurant]:
 
 def _restaurants_case(draw: CaseDraw) -> WorkflowCase:
     districts, places = _DISTRICTS.split(), _restaurants(draw)
-    district, nearby = (
-        draw.pick_distinct(districts),
-        draw.pick_distinct(districts[1:] + districts[:1]),
-    )
+    district = draw.pick_distinct(districts)
+    nearby = draw.pick_distinct(districts[1:] + districts[:1])
     # Every request has a fallback, so that it does not tell whether one will be needed.
     fallback = _FALLBACKS.get(draw.branch) or draw.pick_distinct(list(_FALLBACKS.values()))
     request = draw.random.choice(_RESTAURANTS_REQUESTS) + fallback
