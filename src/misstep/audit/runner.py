@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
+from misstep.agents import AUDIT_AGENT
 from misstep.agents.base import Agent
 from misstep.core.chat import Models
 from misstep.core.errors import EpisodeError, InputError, UndeclaredEffect
@@ -55,15 +56,14 @@ class AuditRunner:
 
     def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
         self.suite, self.models, self.is_live = suite, models, suite.source.kind == "live"
-        # Under this name, suites lift their step limits and use stand-ins for their models.
-        # Most trials are meant to fail, and no one reads why, so nothing is replayed.
+        # Most episodes are meant to fail, and no one reads why, so diagnosis replays nothing.
         options = {**settings.options, "diagnosis": "quick"}
-        self.settings = dataclasses.replace(settings, agent="reference", options=options)
+        self.settings = dataclasses.replace(settings, agent=AUDIT_AGENT, options=options)
         self._first, self._second = (
             _with_opener(suite, partial(self._open, again)) for again in (False, True)
         )
-        self._cached_start = ""  # a digest of the starting state that the memories are of
-        self._caches: list[WorldCache] = []  # for first trials, and for those made again
+        self._cached_start = ""  # a digest of the starting state that the caches are for
+        self._caches: list[WorldCache] = []  # for first runs, and for repeats
         self.is_slow: bool | None = None  # known once a world has been opened
 
     def use_cache(self, cache: WorldCache) -> None:
@@ -100,8 +100,8 @@ class AuditRunner:
     ) -> AbstractAsyncContextManager[World]:
         """Return the cached world if the real one is slow and the task allows, else a new one."""
         waits = any(isinstance(step, Pause) for step in all_steps(task.plan or ()))
-        is_bespoke = task.data is not None or self.suite.source.kind == "resettable"
-        if not self.is_slow or waits or is_bespoke:
+        cannot_cache = waits or task.data is not None or self.suite.source.kind == "resettable"
+        if not self.is_slow or cannot_cache:
             return self.suite.open(task, seed)
         if (start := _start_digest(task)) != self._cached_start:
             await self.aclose()

@@ -16,6 +16,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.core.options import Options
 from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
@@ -84,7 +85,7 @@ async def _inject_faults(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
 
 async def _offer_controls(config: EpisodeConfig, suite: Suite) -> EpisodeConfig:
     settings = config.settings
-    has_its_own = settings.agent.partition(":")[0] in ("python", "reference", "idle")
+    has_its_own = agent_traits(settings.agent).has_controls
     if has_its_own or not needs_controls(suite, config.task, config.key.faults, settings):
         return config
     return replace(config, world=ControlToolsWorld(config.world))

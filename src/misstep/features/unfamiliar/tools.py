@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.agents.base import EpisodeHandle, HandleWrapper
 from misstep.core.chat import ToolCall
 from misstep.core.errors import unknown
@@ -60,7 +61,7 @@ async def with_unfamiliar_tools(
     examples = await examples_for(episode) if changes.examples else NO_EXAMPLES
     unfamiliar = UnfamiliarTools(handle, changes, episode.suite.source.tools.values(), examples)
     episode.record.shown_tool_names = unfamiliar.called
-    return RealNames(unfamiliar) if handle.settings.agent == "reference" else unfamiliar
+    return RealNames(unfamiliar) if agent_traits(handle.settings.agent).sees_plan else unfamiliar
 
 
 class UnfamiliarTools(HandleWrapper):

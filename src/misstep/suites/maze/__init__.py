@@ -19,7 +19,7 @@ MAX_PER_LEVEL = 10_000
 Level = Literal["C1", "C2", "C3", "C4"]
 
 
-class MazeOptions(Options):
+class MazeOptions(Options, frozen=True):
     """The `-o` keys of `maze`."""
 
     levels: Annotated[

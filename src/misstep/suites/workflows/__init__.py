@@ -34,7 +34,7 @@ FamilyName = Literal[
 ]
 
 
-class WorkflowsOptions(Options):
+class WorkflowsOptions(Options, frozen=True):
     """The `-o` keys of `workflows`."""
 
     families: Annotated[
