@@ -12,9 +12,7 @@
 | `date`, `email`, …     | one of `_NAMED_TYPES`                                       |
 """
 
-import ast
 import math
-import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, timedelta
@@ -26,6 +24,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from misstep.core.arithmetic import BASIC_OPERATORS, Arithmetic
 from misstep.core.state import DEFAULT_START
 from misstep.core.validation import InputRecord, parse_as
 from misstep.core.values import Json, JsonObject, digest
@@ -52,13 +51,6 @@ _LAST_NAMES = (
 _STREETS = "Alder Birch Canal Dover Elm Foundry Granite Harbor Juniper Kiln Linden Mill Orchard"
 _CITIES = "Lisbon Oslo Vienna Dublin Prague Madrid Toronto Denver Osaka Seoul Nairobi Lima Zurich"
 _LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"
-
-_OPERATORS: dict[type[ast.operator], Callable[[Json, Json], Json]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-}
 
 
 class _TopicData(InputRecord):
@@ -174,11 +166,11 @@ class Formula:
     """
 
     def __init__(self, source: str) -> None:
-        self._tree = ast.parse(source, mode="eval").body
-        self.names = {node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name)}
+        self._arithmetic = Arithmetic(source)
+        self.names = self._arithmetic.names()
 
     def evaluate(self, value_of: Callable[[str], Json]) -> Json:
-        value = _evaluate(self._tree, value_of)
+        value = self._arithmetic.evaluate(_OPERATORS, value_of, {"ceil": _ceil})
         if isinstance(value, float) and not math.isfinite(value):
             raise OverflowError("the result is too large")
         return round(value, 2) if isinstance(value, float) else value
@@ -299,26 +291,19 @@ def _random_address(random: Random) -> str:
     return f"{number} {street} {_random_word('Street Road Lane', random)}"
 
 
-def _evaluate(node: ast.expr, value_of: Callable[[str], Json]) -> Json:
-    match node:
-        case ast.Constant(value):
-            return value
-        case ast.Name(name):
-            return value_of(name)
-        case ast.Call(ast.Name("ceil"), [inner]):
-            return math.ceil(round(_evaluate(inner, value_of), 6))  # 77.00000000000003 is 77
-        case ast.BinOp(left, sign, right):
-            apply = _OPERATORS[type(sign)]
-            return _combine(apply, _evaluate(left, value_of), _evaluate(right, value_of))
-    raise SyntaxError(f"a formula cannot hold {ast.unparse(node)}")
+def _ceil(number: float) -> int:
+    return math.ceil(round(number, 6))  # 77.00000000000003 is 77
 
 
-def _combine(apply: Callable[[Json, Json], Json], left: Json, right: Json) -> Json:
+def _apply_with_dates(apply: Callable[..., Json], left: Json, *right: Json) -> Json:
     if not isinstance(left, str):
-        return apply(left, right)
+        return apply(left, *right)
     if ":" in left:
-        return f"{apply(datetime.strptime(left, '%H:%M'), timedelta(minutes=right)):%H:%M}"
-    return apply(date.fromisoformat(left), timedelta(days=right)).isoformat()
+        return f"{apply(datetime.strptime(left, '%H:%M'), timedelta(minutes=right[0])):%H:%M}"
+    return apply(date.fromisoformat(left), timedelta(days=right[0])).isoformat()
+
+
+_OPERATORS = {kind: partial(_apply_with_dates, apply) for kind, apply in BASIC_OPERATORS.items()}
 
 
 _NAMED_TYPES = {

@@ -1,14 +1,12 @@
 """The parts of a τ² domain: its records, its functions, and the agent's and the user's sides."""
 
-import ast
 import inspect
-import operator
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
+from misstep.core.arithmetic import EXTENDED_OPERATORS, Arithmetic
 from misstep.core.errors import ToolError
 from misstep.core.state import State
 from misstep.core.values import Json, JsonObject
@@ -20,18 +18,7 @@ FunctionKind = Literal["read", "write", "generic", "setup", "assertion"]
 
 TRANSFER_TOOL = "transfer_to_human_agents"
 
-MAX_EXPRESSION_CHARS = 2_000  # characters
-_MOST_BITS = 10_000  # a float ends at 1,024
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Pow: operator.pow,
-    ast.UAdd: operator.pos,
-    ast.USub: operator.neg,
-}
+MAX_EXPRESSION_CHARS = 2_000
 
 
 class DomainRecord(BaseModel, defer_build=True):
@@ -164,29 +151,10 @@ def calculate(db: State, expression: str) -> str:
     require(all(c in "0123456789+-*/(). " for c in expression), "Invalid characters in expression")
     require(len(expression) <= MAX_EXPRESSION_CHARS, "Expression is too long")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(expression.lstrip(" "), "<string>", "eval")
-        return str(round(float(_value(tree.body)), 2))
-    except SyntaxError as error:
+        value = Arithmetic(expression.lstrip(" ")).evaluate(EXTENDED_OPERATORS)
+    except ValueError as error:
         raise ToolError(str(error)) from None
-    except (RecursionError, MemoryError):
-        raise ToolError("Expression is nested too deeply") from None
-
-
-def _value(node: ast.expr) -> Any:
-    match node:
-        case ast.Constant(int() | float() as number):
-            return number
-        case ast.UnaryOp(sign, operand):
-            return _OPERATORS[type(sign)](_value(operand))
-        case ast.BinOp(first, operation, second):
-            left, right = _value(first), _value(second)
-            if isinstance(left, int) and isinstance(right, int):
-                power = isinstance(operation, ast.Pow) and abs(left) > 1
-                bits = left.bit_length() * right if power else left.bit_length()
-                require(bits <= _MOST_BITS, "Result is too large")
-            return _OPERATORS[type(operation)](left, right)
-    raise ToolError("Expression is not arithmetic")
+    return str(round(float(value), 2))
 
 
 def transfer_to_human_agents(db: State, summary: str) -> str:

@@ -3,12 +3,10 @@
 The web search and the calculator are general tools that an agent may reach for instead.
 """
 
-import ast
 import math
-import operator
-from typing import Any
 
 from misstep import State, tool
+from misstep.core.arithmetic import Arithmetic
 from misstep.core.values import JsonObject
 from misstep.suites.workflows.services.common import (
     http_error,
@@ -18,13 +16,6 @@ from misstep.suites.workflows.services.common import (
     row_or_404,
     short_id,
 )
-
-_OPERATORS: dict[type, Any] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-}
 
 
 @tool(writes=True)
@@ -177,23 +168,12 @@ def calculate(expression: str) -> JsonObject:
     Error 400: That is not such a sum.
     """
     try:
-        result = _value(ast.parse(expression.strip()[:1000], mode="eval").body)
-    except (SyntaxError, ValueError, ArithmeticError, RecursionError, MemoryError):
+        result = float(Arithmetic(expression.strip()[:1000]).evaluate())
+    except (ValueError, ArithmeticError):
         result = math.nan
     if not math.isfinite(result) or len(expression) > 1000:
         raise http_error(400, "give numbers joined by + - * / and brackets.")
     return {"result": round(result, 6)}
-
-
-def _value(node: ast.expr) -> float:
-    match node:
-        case ast.Constant(int(number) | float(number)):
-            return float(number)
-        case ast.UnaryOp(ast.USub(), operand):
-            return -_value(operand)
-        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            return float(_OPERATORS[type(sign)](_value(left), _value(right)))
-    raise ValueError
 
 
 @tool(writes=True)
