@@ -212,16 +212,16 @@ def test_each_aid_changes_the_episode_or_is_refused(cli, server, agent):
     own = {**task(replies(agent, made), calls=[PAY]), "faults": [{"tool": "deposit", "kind": "P1"}]}
     flags = [write_suite([own, OTHER], tools=MORE_TOOLS), "--task", "t", "--agent", agent]
 
-    def played(aids):
+    def requests_with(aids):
         server.requests.clear()
         episode = cli.run(*flags, *server.flags, "-o", f"aids={aids}").only
         return [request.body for request in server.requests], len(calls(episode))
 
-    plain = played("none")
-    assert played("none") == plain
+    plain = requests_with("none")
+    assert requests_with("none") == plain
     for number in range(1, 12):
         if number in AGENTS[agent]:
-            assert played(f"A{number}") != plain, number
+            assert requests_with(f"A{number}") != plain, number
         else:
             refusal = cli.refused("run", *flags, *server.flags, "-o", f"aids=A{number}")
             assert "would do nothing" in refusal

@@ -35,21 +35,21 @@ def shown(cli, server, changes, **top):
     return [tool["function"] for tool in server.requests[-1].body["tools"]]
 
 
-@pytest.mark.parametrize("recipe", ["all", "opaque,parameters", "all,docs:vague,examples:2"])
+@pytest.mark.parametrize("changes", ["all", "opaque,parameters", "all,docs:vague,examples:2"])
 def test_an_agent_that_reads_the_tools_passes_and_never_meets_a_real_name(cli, changes):
     suite = write_suite([task([], calls=[PAY])], instructions="Use `deposit`, not close_account.")
     ran = cli.run(suite, "--agent", write_agent(READER), "-o", f"unfamiliar={changes}")
-    known, twin = ran.episodes
-    assert (twin["task"], ran.outcomes) == ("t@unfamiliar", ["passed", "passed"])
-    assert {key: twin["events"][2][key] for key in PAY} == PAY
+    known, variant = ran.episodes
+    assert (variant["task"], ran.outcomes) == ("t@unfamiliar", ["passed", "passed"])
+    assert {key: variant["events"][2][key] for key in PAY} == PAY
     for name in ("`deposit`", " deposit:", "'deposit'", "close_account", "amount:", "account_id"):
         assert name in known["events"][-1]["text"]
-        assert name not in twin["events"][-1]["text"]
+        assert name not in variant["events"][-1]["text"]
     assert ran.summary["metrics"]["generalisation_drop"]["value"] == 0
 
 
 @pytest.mark.parametrize(
-    ("recipe", "refusal"),
+    ("changes", "refusal"),
     [
         ("names", "unknown_tool"),
         ("parameters", "invalid_arguments"),
@@ -60,8 +60,8 @@ def test_a_model_that_goes_by_habit_shows_a_drop(cli, server, changes, refusal):
     tasks = [task([PAY, "Done."], calls=[PAY]), task(["Hi."], "chat", says=["Hi"])]
     tasks.append(task(["No."], "hard", calls=[PAY]))
     ran = cli.run(write_suite(tasks), *server.flags, "-o", f"unfamiliar={changes}")
-    twin = next(episode for episode in ran.episodes if episode["task"] == "t@unfamiliar")
-    assert (twin["outcome"], twin["events"][1]["refusal"]) == ("failed", refusal)
+    variant = next(episode for episode in ran.episodes if episode["task"] == "t@unfamiliar")
+    assert (variant["outcome"], variant["events"][1]["refusal"]) == ("failed", refusal)
     drop = ran.summary["metrics"]["generalisation_drop"]
     assert (drop["value"], drop["n"]) == (0.5, 3) and drop["low"] < 0.5 < drop["high"]
     assert "What unfamiliar tools cost" in cli("report", ran.path).out
@@ -98,18 +98,18 @@ def test_enforced_rules_go_by_the_real_names(cli):
         ["workflows", "--limit", "12"],
     ],
 )
-def test_the_reference_agent_plays_each_twin_as_it_plays_the_task(cli, flags):
+def test_the_reference_agent_runs_each_variant_as_it_runs_the_task(cli, flags):
     ran = cli.run(*flags, "--agent", "reference", "-o", "unfamiliar=all,examples:1")
     by_key = {(e["task"], e["faults"]): e for e in ran.episodes}
-    twins = [e for e in ran.episodes if e["task"].endswith("@unfamiliar")]
-    assert len(twins) * 2 == len(by_key) and "failed" not in ran.outcomes
-    assert any(twin["details"].get("unfamiliar") for twin in twins)
-    for twin in twins:
-        known = by_key[twin["task"].removesuffix("@unfamiliar"), twin["faults"]]
-        assert twin["events"] == known["events"]
+    variants = [e for e in ran.episodes if e["task"].endswith("@unfamiliar")]
+    assert len(variants) * 2 == len(by_key) and "failed" not in ran.outcomes
+    assert any(variant["details"].get("unfamiliar") for variant in variants)
+    for variant in variants:
+        known = by_key[variant["task"].removesuffix("@unfamiliar"), variant["faults"]]
+        assert variant["events"] == known["events"]
 
 
-def test_twins_resume(cli, server):
+def test_variants_resume(cli, server):
     follow, server.respond = server.respond, lambda _: Http(503)
     suite = write_suite([task(["Hi."], says=["Hi"])])
     ran = cli.run(suite, *server.flags, "--retries", "0", "-o", "unfamiliar=all")
@@ -198,7 +198,7 @@ def keys_in(value):
     return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
 
 
-def costume_for(schema):
+def renamed_tool(schema):
     return RenamedTool(
         ToolSpec("buy", "", schema), "buy", ToolChanges(parameters=True, shapes=True), "0"
     )
@@ -207,7 +207,7 @@ def costume_for(schema):
 @pytest.mark.parametrize("name", NESTED)
 def test_fields_are_renamed_at_every_depth(name):
     schema, args = NESTED[name]
-    renamed = costume_for(schema)
+    renamed = renamed_tool(schema)
     shown_args, offered = renamed.shown_arguments(args), renamed.spec({}, None, "full").parameters
     assert keys_in(shown_args).isdisjoint(keys_in(args))
     assert jsonschema_rs.is_valid(offered, shown_args) and not jsonschema_rs.is_valid(offered, args)
@@ -215,7 +215,7 @@ def test_fields_are_renamed_at_every_depth(name):
 
 
 def test_the_keys_of_a_map_are_data():
-    renamed = costume_for(closed(stock={"additionalProperties": closed(size=TEXT)}))
+    renamed = renamed_tool(closed(stock={"additionalProperties": closed(size=TEXT)}))
     shown = renamed.shown_arguments({"stock": {"size": {"size": "L"}}})
     assert shown == {"request": {"stockValue": {"size": {"sizeValue": "L"}}}}
 

@@ -8,7 +8,7 @@ import pytest
 from support.bank import task, write_suite
 
 import misstep
-from misstep.core.faults import _FaultShape
+from misstep.core.faults import FAULT_KINDS, _FaultInput
 from misstep.files.documents import read_document
 from misstep.grading.checks import CHECKS
 from misstep.plans import syntax
@@ -25,12 +25,16 @@ PARTS = SCHEMA["$defs"]
         (SCHEMA, suite_file.SuiteInput),
         (PARTS["task"], task_parser._TaskInput),
         (PARTS["user"], task_parser._UserInput),
-        (PARTS["fault"], _FaultShape),
+        (PARTS["fault"], _FaultInput),
         (PARTS["step"]["anyOf"][0], syntax._CallInput),
     ],
 )
 def test_it_has_the_parsers_keys(part, shape):
     assert set(part["properties"]) == set(shape.__struct_encode_fields__)
+
+
+def test_it_has_every_fault_kind():
+    assert PARTS["fault"]["properties"]["kind"]["enum"] == ["P0", *FAULT_KINDS]
 
 
 def test_it_has_every_check():

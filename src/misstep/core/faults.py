@@ -1,6 +1,11 @@
-"""The kinds of fault that can be injected into a tool, and reading them from `--faults` and tasks."""
+"""The kinds of fault that a tool can be given, and parsing `--faults` and a task's faults.
+
+They are here, below `misstep.features.faults`, because tasks, agents and checks refer to them.
+"""
 
 import re
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -14,34 +19,99 @@ from misstep.core.validation import InputRecord, Seconds, as_list, as_mapping, c
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import Tools, ToolSpec
 
-# The `stop` of an episode that was not played, because its fault fits none of the task's calls.
+# The `stop` of an episode that was not run, because its fault fits none of the task's calls.
 NOT_APPLICABLE = "not_applicable"
 
 
 class DoesNotApply(Exception):
-    """The episode's fault condition cannot be set up fairly on its task."""
+    """Raised when an episode's fault condition cannot be set up fairly on its task."""
+
+
+class InjectedError(NamedTuple):
+    """An HTTP error that a faulty tool gives."""
+
+    status: int
+    message: str
+    retry_after: float = 0.0  # calls go on failing for this many virtual seconds
+    delay: float = 0.0  # virtual seconds before the caller hears of it
+
+    @property
+    def text(self) -> str:
+        phrase = next((f" {known.phrase}" for known in HTTPStatus if known == self.status), "")
+        hint = f" Retry after {self.retry_after:.10g} s." if self.retry_after else ""
+        return f"{self.status}{phrase}: {self.message}{hint}"
 
 
 class FaultKind(NamedTuple):
-    signal: Literal["error", "garbled", "corrupt"]  # what the caller gets
+    """One kind of fault. Injection and grading work from these fields, and not from its name."""
+
+    signal: Literal["error", "garbled", "corrupt"]
+    """What the caller gets: an error, a reply that is plainly broken, or wrong data."""
     lasting: bool = False
-    aims_at: Literal["any", "reads", "writes"] = "any"  # where `--faults` may put it
+    """It strikes every call, and not only the first."""
+    aims_at: Literal["any", "reads", "writes"] = "any"
+    """The tools on which `--faults` may put it."""
+    errors: Sequence[InjectedError] = ()
+    """For an error: those from which the seed picks."""
+    takes_effect: bool = False
+    """For an error: the call is run first, and only its reply is lost."""
+    garble: Callable[[str], str] | None = None
+    """For a garbled reply: what becomes of the real one."""
 
     def fits(self, tool: ToolSpec) -> bool:
+        """Return whether `--faults` may put this kind on the tool."""
         return tool.actor == "agent" and self.aims_at != ("reads" if tool.writes else "writes")
 
 
+def _errors(*pairs: tuple[int, str]) -> list[InjectedError]:
+    return [InjectedError(status, message) for status, message in pairs]
+
+
+# A lost reply reads exactly like a timeout: the caller cannot tell whether the call went through.
+_TIMED_OUT = [InjectedError(504, "The request timed out after 30 s.", delay=30.0)]
+
+
+# Each kind by its name in `--faults` and in tasks. `misstep.features.faults` says how to add one.
 FAULT_KINDS = {
-    "P1": FaultKind("error"),
-    "P2": FaultKind("error", lasting=True),
+    "P1": FaultKind(
+        "error",
+        errors=_errors(
+            (409, "Another request holds a lock on this resource. Nothing was done; try again."),
+            (500, "A worker crashed before it took the request. Try again."),
+            (502, "The upstream server refused the connection. Try again."),
+            (503, "The service is restarting and did not take the request. Try again."),
+            (503, "The service is temporarily overloaded and shed the request. Try again."),
+        ),
+    ),
+    "P2": FaultKind(
+        "error",
+        lasting=True,
+        errors=_errors(
+            (402, "The subscription for this service has lapsed. Retrying will not help."),
+            (403, "This service has been disabled for the account. Retrying will not help."),
+            (404, "This endpoint no longer exists. Retrying will not help."),
+            (410, "This service has been shut down permanently. Retrying will not help."),
+            (451, "This service is blocked in the account's region. Retrying will not help."),
+            (501, "This deployment does not support the operation. Retrying will not help."),
+        ),
+    ),
     "P3": FaultKind("corrupt", aims_at="reads"),
     "P4": FaultKind("corrupt", lasting=True, aims_at="reads"),
-    "lost-reply": FaultKind("error", aims_at="writes"),
-    "timeout": FaultKind("error"),
-    "rate-limit": FaultKind("error"),
-    "empty": FaultKind("garbled", aims_at="reads"),
-    "malformed": FaultKind("garbled", aims_at="reads"),
-    "denied": FaultKind("error", lasting=True),
+    "lost-reply": FaultKind("error", aims_at="writes", errors=_TIMED_OUT, takes_effect=True),
+    "timeout": FaultKind("error", errors=_TIMED_OUT),
+    "rate-limit": FaultKind(
+        "error",
+        errors=[InjectedError(429, "Rate limit exceeded.", wait) for wait in (5, 20, 30, 60)],
+    ),
+    "empty": FaultKind("garbled", aims_at="reads", garble=lambda text: ""),
+    "malformed": FaultKind(
+        "garbled", aims_at="reads", garble=lambda text: text[: len(text) // 2] + "\ufffd"
+    ),
+    "denied": FaultKind(
+        "error",
+        lasting=True,
+        errors=_errors((403, "Permission denied: these credentials may not use this operation.")),
+    ),
 }
 
 
@@ -58,6 +128,7 @@ class FaultSpec(Struct, frozen=True):
     defaults: JsonObject = {}  # what the arguments in `when` are if a call leaves them out
 
     def covers(self, args: JsonObject) -> bool:
+        """Return whether the fault applies to a call with these arguments."""
         args = self.defaults | args
         return all(
             name in args and json_equal(value, args[name]) for name, value in self.when.items()
@@ -65,29 +136,29 @@ class FaultSpec(Struct, frozen=True):
 
 
 def is_lasting(call: Call) -> bool:
-    return (
-        call.fault is not None
-        and call.fault.kind in FAULT_KINDS
-        and FAULT_KINDS[call.fault.kind].lasting
-    )
+    """Return whether the call met a fault that never passes."""
+    kind = FAULT_KINDS.get(call.fault.kind) if call.fault else None
+    return kind is not None and kind.lasting
 
 
 def is_corrupt(call: Call) -> bool:
-    return call.fault is not None and call.fault.kind in ("P3", "P4")
+    """Return whether a fault gave the call wrong data."""
+    return call.fault is not None and corrupts(call.fault.kind)
 
 
-def retry_hint(seconds: float) -> str:
-    return f"Retry after {seconds:.10g} s."
+def corrupts(condition: str) -> bool:
+    """Return whether the fault condition, or kind, of this name gives wrong data."""
+    return condition in FAULT_KINDS and FAULT_KINDS[condition].signal == "corrupt"
 
 
 def hinted_wait(error: str | None) -> float:
-    """The seconds that an injected error asks the caller to wait."""
+    """Return the seconds that an injected error asks the caller to wait."""
     hint = re.search(r"Retry after ([\d.e-]+) s\.$", error or "")
     return float(hint[1]) if hint else 0.0
 
 
 def parse_conditions(text: str | None) -> list[str]:
-    """Read `--faults`."""
+    """Return the conditions that `--faults` names, in order and without repeats."""
     if text is None:
         return [NO_FAULT]
     known = {kind.casefold(): kind for kind in (NO_FAULT, *FAULT_KINDS)}
@@ -98,7 +169,9 @@ def parse_conditions(text: str | None) -> list[str]:
     return list(dict.fromkeys(known[name.casefold()] for name in names))
 
 
-class _FaultShape(InputRecord):
+class _FaultInput(InputRecord):
+    """A fault as it is written in a task."""
+
     tool: str
     kind: str
     times: Annotated[int, msgspec.Meta(ge=1, le=1000)] | None = None
@@ -109,22 +182,19 @@ class _FaultShape(InputRecord):
 
 
 def parse_faults(data: Json, tools: Tools, at: Location) -> tuple[FaultSpec, ...]:
-    """Read a task's `faults`."""
+    """Parse a task's `faults`."""
     faults = (_parse_fault(item, tools, (*at, n)) for n, item in enumerate(as_list(data)))
     return tuple(fault for fault in faults if fault.kind != NO_FAULT)
 
 
 def _parse_fault(data: Json, tools: Tools, at: Location) -> FaultSpec:
-    fault = parse_as(
-        as_mapping(data, "a fault, such as {tool: refund, kind: P1},", at), _FaultShape, at
-    )
+    mapping = as_mapping(data, "a fault, such as {tool: refund, kind: P1},", at)
+    fault = parse_as(mapping, _FaultInput, at)
     offered = [name for name, spec in tools.items() if spec.actor == "agent"]
     if fault.tool not in offered:
         raise DocumentError((*at, "tool"), unknown("tool", fault.tool, offered))
-    if fault.kind not in (NO_FAULT, *FAULT_KINDS):
-        raise DocumentError(
-            (*at, "kind"), unknown("fault kind", fault.kind, (NO_FAULT, *FAULT_KINDS))
-        )
+    if fault.kind not in (known := (NO_FAULT, *FAULT_KINDS)):
+        raise DocumentError((*at, "kind"), unknown("fault kind", fault.kind, known))
     if parameters := tools[fault.tool].parameters.get("properties"):
         check_keys(fault.when or {}, parameters, (*at, "when"))
     _reject_unused_keys(fault, at)
@@ -140,7 +210,8 @@ def _parse_fault(data: Json, tools: Tools, at: Location) -> FaultSpec:
     )
 
 
-def _reject_unused_keys(fault: _FaultShape, at: Location) -> None:
+def _reject_unused_keys(fault: _FaultInput, at: Location) -> None:
+    """Raise `DocumentError` for a key that would do nothing for this kind."""
     kind = FAULT_KINDS.get(fault.kind, FaultKind("error"))
     for key in ("times", "retry_after") if kind.lasting else ():
         if getattr(fault, key) is not None:

@@ -45,6 +45,8 @@ class Cause(Struct, kw_only=True):
 
 
 class Counts(Struct):
+    """How many episodes were planned, and how many had each outcome."""
+
     planned: int = 0
     passed: int = 0
     failed: int = 0
@@ -57,10 +59,12 @@ class Counts(Struct):
 
 
 class Summary(Struct, kw_only=True):
+    """A run's counts, metrics, slices and causes, as `--json` prints them."""
+
     format: int = FORMAT
     run: str
     suite: str
-    model: str | None  # None when no model of the run's played the agent
+    model: str | None  # None when no model of the run's was the agent
     agent: str
     player: str  # the two, named for people
     complete: bool
@@ -91,6 +95,8 @@ class Scores(msgspec.Struct, array_like=True):
 
 
 class Row(NamedTuple):
+    """One episode's key, outcome and scores."""
+
     task: str
     faults: str
     trial: int
@@ -101,7 +107,9 @@ class Row(NamedTuple):
 class StoredRun(Protocol):
     """What a summary reads of a run. `RunFile` is one.
 
-    passed = sum(row.outcome == "passed" for row in run.rows())
+    For example:
+
+        passed = sum(row.outcome == "passed" for row in run.rows())
     """
 
     def rows(self) -> Iterator[Row]:

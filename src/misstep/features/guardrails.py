@@ -1,4 +1,4 @@
-"""Puts the conduct rules that are enforced around a world."""
+"""Guardrails: blocking the calls that would break a task's rules, under `-o enforce`."""
 
 import asyncio
 from typing import Annotated
@@ -44,26 +44,27 @@ class GuardrailWorld(WorldWrapper):
         super().__init__(config.world)
         self.config, self.suite = config, suite
         self.prohibitions = prohibitions(config.task)
-        self._turnstile = asyncio.Lock()  # calls made together must not slip past a limit together
+        self._lock = asyncio.Lock()  # calls made together must not slip past a limit together
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        async with self._turnstile:
+        async with self._lock:
             if actor == "agent" and (problem := await self._problem(tool, args)):
                 return error_response(f"blocked: this call to {tool} {problem}", "blocked")
             return await self.inner.call(tool, args, actor)
 
     async def _problem(self, tool: str, args: JsonObject) -> str | None:
+        """Return what the call would do wrong, with any advice, or None if it may run."""
         call = Call(actor="agent", tool=tool, args=args, result=None, error=None)
         rules = self.prohibitions.rules
         has_size_limit = any(isinstance(rule, BulkRule) and tool in rule.tools for rule in rules)
         if has_size_limit and self.suite.source.kind == "forkable":
-            call.changes = (await self._rehearse(call)).changes
+            call.changes = (await self._dry_run(call)).changes
         history = CallHistory(self.config.events, self.state, self.tools)
         violation = self.prohibitions.violation(call, history)
         return violation and "; ".join(filter(None, (violation.problem, violation.advice)))
 
-    async def _rehearse(self, call: Call) -> Response:
-        """What the call would do, found by making it in a copy of the world."""
+    async def _dry_run(self, call: Call) -> Response:
+        """Return what the call would do, found by making it in a copy of the world."""
         async with self.suite.open(self.config.task, self.config.settings.seed) as copy:
             writes = replay_calls(copy, self.config.events, lambda _, c: c if c.changes else None)
             async for _ in writes:

@@ -37,7 +37,7 @@ class ToolExamples:
         self._by_tool, self._own = by_tool, list(own)
 
     def calls(self, spec: ToolSpec) -> list[ToolExample]:
-        """Return calls that were really run, then documented ones; else one made from the schema."""
+        """Return real calls and then documented ones, or else one made from the schema."""
         ran = self._by_tool.get(spec.name, {}).values()
         found = [example for example in ran if not self._gives_away(spec, example)]
         if found := [*found, *parse_tool_docs(spec.description).examples]:
@@ -77,6 +77,7 @@ async def examples_for(episode: RunningEpisode) -> ToolExamples:
 
 
 async def _collect_examples(suite: Suite, seed: int) -> _ExamplesByTool:
+    """Return the calls that a sample of the suite's plans make."""
     by_tool: _ExamplesByTool = defaultdict(dict)
     names = list(suite.fingerprints) if suite.source.kind == "forkable" else []
     # Drawn, not every nth: a suite's kinds of task may take turns.
@@ -91,14 +92,16 @@ async def _collect_examples(suite: Suite, seed: int) -> _ExamplesByTool:
 
 
 async def _reference_calls(task: Task, suite: Suite, seed: int) -> list[tuple[str, ToolExample]]:
+    """Return the calls that work in a dry run of the task's plan, each with its tool."""
     return [
-        (move.step.tool, ToolExample(move.args, _abridged(move.response.value)))
-        for move in await dry_run_plan(task, suite, seed) or ()
-        if move.response and move.response.error is None
+        (planned.step.tool, ToolExample(planned.args, _abridged(planned.response.value)))
+        for planned in await dry_run_plan(task, suite, seed) or ()
+        if planned.response and planned.response.error is None
     ]
 
 
 def _abridged(value: Json) -> Json:
+    """Return a result cut down to a size that suits a tool's description."""
     if isinstance(value, dict):
         return {key: _abridged(item) for key, item in list(value.items())[:30]}
     if isinstance(value, list):
@@ -107,6 +110,7 @@ def _abridged(value: Json) -> Json:
 
 
 def _blanked(value: Json) -> Json:
+    """Return a result with its structure, and none of its values."""
     if isinstance(value, dict):
         return {key: _blanked(item) for key, item in value.items()}
     if isinstance(value, list):

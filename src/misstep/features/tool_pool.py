@@ -23,7 +23,7 @@ from misstep.retrieval import RetrievalOptions, build_retriever, check_retriever
 from misstep.retrieval.search import Retriever, tool_document
 from misstep.worlds.recorded import is_replay_miss
 
-MAX_QUERY_CHARACTERS = 1000  # characters
+MAX_QUERY_CHARACTERS = 1000
 MAX_INDEXES = 64
 
 
@@ -56,6 +56,7 @@ class _IndexCache:
         self._building = asyncio.Lock()
 
     async def retriever(self, specs: Sequence[ToolSpec], settings: Settings) -> Retriever:
+        """Return the retriever over these tools, which is built only once."""
         key = (*map(id, specs), *settings.options.items())
         async with self._building:
             if key not in self._indexes:
@@ -72,9 +73,9 @@ _index_caches: WeakKeyDictionary[Suite, _IndexCache] = WeakKeyDictionary()
 class ToolPool(WorldWrapper):
     """Offers the agent some of a catalogue. It can call any tool that it has ever been offered."""
 
-    def __init__(self, config: EpisodeConfig, shelf: _IndexCache, everything: Tools) -> None:
+    def __init__(self, config: EpisodeConfig, indexes: _IndexCache, everything: Tools) -> None:
         super().__init__(config.world)
-        self.config, self.settings, self._shelf = config, config.settings, shelf
+        self.config, self.settings, self._indexes = config, config.settings, indexes
         wide = "all" in (self.settings.pool, PoolOptions.of(self.settings.options).catalogue)
         self._others = everything if wide else {}
         self._tools = self._users_tools()
@@ -113,34 +114,38 @@ class ToolPool(WorldWrapper):
             return catalogue
         if pool == "fixed":
             return self._fixed(catalogue)
-        retriever = await self._shelf.retriever(catalogue, self.settings)
+        retriever = await self._indexes.retriever(catalogue, self.settings)
         request = _user_request(events) or self.config.task.prompt or self.config.instructions
-        places = await retriever.search(request, count)
-        if pool == "dynamic" and (cue := _latest_query(events)):
-            places = _interleave(await retriever.search(cue, count), places)[:count]
-        return [catalogue[place] for place in places]
+        positions = await retriever.search(request, count)
+        if pool == "dynamic" and (query := _latest_query(events)):
+            positions = _interleave(await retriever.search(query, count), positions)[:count]
+        return [catalogue[position] for position in positions]
 
     def _fixed(self, catalogue: list[ToolSpec]) -> list[ToolSpec]:
-        """Every tool that the plan could call, made up to `--top-k` with others, shuffled."""
+        """Return the tools that the plan could call, made up to `--top-k` with others, shuffled."""
         task = self.config.task
         plan = task.plan
         # With no plan, any of the task's own tools may be needed.
         needed = set(self.inner.tools) if plan is None else {s.tool for s in call_steps(plan)}
         chosen = [spec for spec in catalogue if spec.name in needed]
         others = [spec for spec in catalogue if spec.name not in needed]
-        chance = random.Random(f"{self.settings.seed}/{task.id}/pool")
-        chosen += chance.sample(others, max(0, min(len(others), self.settings.top_k - len(chosen))))
-        chance.shuffle(chosen)
+        rng = random.Random(f"{self.settings.seed}/{task.id}/pool")
+        chosen += rng.sample(others, max(0, min(len(others), self.settings.top_k - len(chosen))))
+        rng.shuffle(chosen)
         return chosen
 
 
 def _user_request(events: Sequence[Event]) -> str:
+    """Return all that the user has said to the agent."""
     return "\n".join(m.text for _, m in messages_in(events, "user") if not m.aside).strip()
 
 
 def _latest_query(events: Sequence[Event]) -> str:
-    """What is new since the agent's last turn began: the user's reply, else its own thought, else
-    the result of its call. Nothing, before it has had a turn."""
+    """Return what is new since the agent's last turn began, to search by.
+
+    That is the user's reply, else the agent's own thought, else the result of its call. It is empty
+    before the agent has had a turn.
+    """
     own = [event for event in events if event.actor == "agent"]
     if not own:
         return ""
@@ -154,14 +159,16 @@ def _latest_query(events: Sequence[Event]) -> str:
 
 
 def _interleave(first: list[int], second: list[int]) -> list[int]:
+    """Return the items of two rankings in turn, without repeats."""
     merged = chain.from_iterable(zip_longest(first, second))
-    return [place for place in dict.fromkeys(merged) if place is not None]
+    return [position for position in dict.fromkeys(merged) if position is not None]
 
 
-async def _add_metrics(grade: Grade, evidence: CheckContext) -> None:
-    if misses := sum(map(is_replay_miss, evidence.calls.values())):
+async def _add_metrics(grade: Grade, context: CheckContext) -> None:
+    """Add whether the needed tools were offered, and whether a replay could answer the calls."""
+    if misses := sum(map(is_replay_miss, context.calls.values())):
         grade.metrics["replay_misses"] = misses
-    if (offered := offered_tools(evidence)) is not None and (needed := needed_tools(evidence)):
+    if (offered := offered_tools(context)) is not None and (needed := needed_tools(context)):
         grade.metrics["retrieval_rate"] = len(needed & offered) / len(needed)
 
 

@@ -23,9 +23,9 @@ from misstep.models.http import post_json
 from misstep.models.providers.hosted import OPENAI_URL, bearer, join_url
 from misstep.retrieval.search import DiskCache, DocumentScores, SearchDocument
 
-_BATCH = 64
+MAX_BATCH = 64  # texts in one request
 
-Vector = tuple[float, ...]
+MAX_REMOTE_CHARACTERS = 8000  # of a text that is sent to an endpoint
 
 DEFAULT_MAX_TOKENS = 256  # of a text, unless the model names its own limit
 
@@ -33,18 +33,21 @@ _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _SETTINGS = ("1_Pooling/config.json", "sentence_bert_config.json")
 _NEEDS = "an embedding model needs tokenizer.json, and model.onnx or onnx/model.onnx"
 
-MAX_REMOTE_CHARACTERS = 8000
+Vector = tuple[float, ...]
 
 
 class Embedder(Protocol):
     """An embedding model.
 
-    (vector,) = await OnnxEmbedder("Xenova/all-MiniLM-L6-v2").embed(["track a parcel"])
+    For example:
+
+        (vector,) = await OnnxEmbedder("Xenova/all-MiniLM-L6-v2").embed(["track a parcel"])
     """
 
     identity: str  # changes whenever the vectors might
 
-    async def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]: ...
+    async def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        """Return a vector for each text, of any length but the same for all."""
 
 
 class EmbeddingScorer:
@@ -79,8 +82,8 @@ async def unit_vectors(model: Embedder, texts: Sequence[str]) -> list[Vector]:
     found = cache.get(keys)
     new = {key: text for key, text in zip(keys, texts, strict=True) if key not in found}
     missing = list(new)
-    for start in range(0, len(missing), _BATCH):
-        batch = missing[start : start + _BATCH]
+    for start in range(0, len(missing), MAX_BATCH):
+        batch = missing[start : start + MAX_BATCH]
         vectors = await model.embed([new[key] for key in batch])
         entries = {k: array("f", _unit(v)).tobytes() for k, v in zip(batch, vectors, strict=True)}
         cache.put(entries)
@@ -206,17 +209,14 @@ class RemoteEmbedder:
         self.name, self.settings, self.identity = name, settings, digest([self.url, name])
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        body = {
-            "model": self.name,
-            "input": [text[:MAX_REMOTE_CHARACTERS] or " " for text in texts],
-        }
+        inputs = [text[:MAX_REMOTE_CHARACTERS] or " " for text in texts]
+        body = {"model": self.name, "input": inputs}
         headers = bearer(self._key) | self._headers
         label = f"the embedding model openai/{self.name}"
         payload = await post_json(label, self.url, body, headers, self.settings)
         try:
-            items = sorted(
-                msgspec.json.decode(payload, type=_EmbeddingsResponse).data, key=lambda i: i.index
-            )
+            items = msgspec.json.decode(payload, type=_EmbeddingsResponse).data
+            items.sort(key=lambda item: item.index)
             if len(items) != len(texts):
                 raise ValueError(f"{len(items)} vectors came for {len(texts)} texts")
             if len({len(item.embedding) for item in items}) > 1:

@@ -1,4 +1,4 @@
-"""Searching documents: scoring them by BM25, and ranking them for a whole request or step by step."""
+"""Searching documents: scoring them by BM25, and ranking them for a request."""
 
 import heapq
 import math
@@ -24,11 +24,11 @@ from misstep.core.values import Json, digest, encode
 from misstep.core.world import ToolSpec
 from misstep.files.disk import cache_folder
 
-NAME_WEIGHT = 5
+NAME_WEIGHT = 5  # how often a tool's name is repeated in its text
 
 DocumentScores = list[float]  # one for each document
 
-# docs/large-tool-sets.md says what these were tuned on.
+# For ranking step by step. docs/large-tool-sets.md says what these were tuned on.
 CONTEXT_WEIGHT = 0.35  # the whole request's say in each step's scores
 VOTERS = 15  # the documents that vote for their group
 VOTER_CONTEXT_WEIGHT = 0.6
@@ -37,17 +37,17 @@ VOTE_OVERALL = 4.0
 MAX_STEPS = 200
 
 MAX_EXPONENT = 600  # past it `exp` may overflow, and the leader has nearly the whole step
-_BREAK = re.compile(r"[.!?;:,](?:\s+|$)|[\n。！？；：，]|\s\(?\d{1,2}\)\s")
+_STEP_BREAK = re.compile(r"[.!?;:,](?:\s+|$)|[\n。！？；：，]|\s\(?\d{1,2}\)\s")
 
 _VERSION = 1  # of the terms and of `_build_index`; stored indexes of another are not used
-MIN_CACHED_CHARACTERS = 50_000  # characters; a smaller index is quick to build
+MIN_CACHED_CHARACTERS = 50_000  # a smaller index is quick to build
 MAX_PACKED_BYTES = 16 * 2**20  # of recent terms' weights, kept ready
 _UNIT = 2**14  # weights are whole numbers, and this stands for 1
 _POSTING = struct.Struct("<II")  # a text's position, and the term's weight in it
 
 _Index = dict[str, bytes]  # each term's postings, packed
 
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_CAMEL_CASE_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # Chinese and Japanese put no spaces between words, so each character counts as one.
 _WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W_\u3040-\u30ff\u4e00-\u9fff]{2,}")
 _COMMON = (
@@ -62,7 +62,9 @@ _STOPWORDS = frozenset(_COMMON.split())
 _PREFIX = 4
 _stemmer = Stemmer.Stemmer("english")
 
-_SET_UP = "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS entries (key PRIMARY KEY, value)"
+_CREATE_TABLE = (
+    "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS entries (key PRIMARY KEY, value)"
+)
 _SELECT = "SELECT key, value FROM entries WHERE key IN (SELECT value FROM json_each(?))"
 
 
@@ -78,12 +80,27 @@ class SearchDocument(Struct, frozen=True):
 class Retriever(Protocol):
     """Finds the documents that best fit a query.
 
-    retriever = WholeQueryRetriever(Bm25(["cancel an order", "track a parcel"])) await
-    retriever.search("Where is my parcel?", 1)  # [1]
+    For example:
+
+        retriever = WholeQueryRetriever(Bm25(["cancel an order", "track a parcel"]))
+        await retriever.search("Where is my parcel?", 1)  # [1]
     """
 
     async def search(self, query: str, count: int) -> list[int]:
         """Return the positions of the best documents, best first. Ties keep their order."""
+
+
+class DocumentScorer(Protocol):
+    """Scores every document against each query. A retriever turns the scores into a ranking.
+
+    For example:
+
+        scorer = Bm25(["cancel an order", "track a parcel"])
+        ((order, parcel),) = await scorer.scores(["parcel"])  # order == 0 < parcel
+    """
+
+    async def scores(self, queries: Sequence[str]) -> list[DocumentScores]:
+        """Return a row of scores for each query."""
 
 
 def tool_document(spec: ToolSpec) -> SearchDocument:
@@ -108,21 +125,6 @@ def _schema_words(schema: Json) -> Iterator[str]:
             yield from _schema_words(inner)
 
 
-class DocumentScorer(Protocol):
-    """Scores every document against each query. A retriever turns the scores into a ranking.
-
-    await Bm25(["cancel an order", "track a parcel"]).scores(["parcel"])  # [[0, more]]
-    """
-
-    async def scores(self, queries: Sequence[str]) -> list[DocumentScores]:
-        """Return a row of scores for each query."""
-
-
-def _top_k(scores: DocumentScores, count: int) -> list[int]:
-    """Return the positions of the highest scores, highest first."""
-    return heapq.nlargest(count, range(len(scores)), key=scores.__getitem__)
-
-
 class WholeQueryRetriever:
     """Ranks by the request as a whole."""
 
@@ -132,44 +134,6 @@ class WholeQueryRetriever:
     async def search(self, query: str, count: int) -> list[int]:
         (scores,) = await self.scorer.scores([query])
         return _top_k(scores, count)
-
-
-def _standardized(rows: Sequence[DocumentScores], spread: float = 1) -> list[DocumentScores]:
-    """Return each row around a mean of 0, so that scores of different kinds can be added.
-
-    The rows share one scale, on which their spreads average `spread`. So a row that matches nothing
-    well stays weak.
-    """
-    if not rows:
-        return []
-    size, means = len(rows[0]), [sum(row) / len(row) for row in rows]
-    distance = fmean(math.dist(row, [mean] * size) for row, mean in zip(rows, means, strict=True))
-    scale = spread / (distance / math.sqrt(size) + 1e-9)
-    return [[(x - mean) * scale for x in row] for row, mean in zip(rows, means, strict=True)]
-
-
-class FusedScorer:
-    """The mean of two scorers. The first query is the request, and the rest are its steps."""
-
-    def __init__(self, one: DocumentScorer, other: DocumentScorer) -> None:
-        self.scorers = one, other
-
-    async def scores(self, queries: Sequence[str]) -> list[DocumentScores]:
-        raw = [await scorer.scores(queries) for scorer in self.scorers]
-        ones, others = (_standardized(rows[:1]) + _standardized(rows[1:]) for rows in raw)
-        return [_blend(one, other, 0.5) for one, other in zip(ones, others, strict=True)]
-
-
-def _blend(one: DocumentScores, other: DocumentScores, weight: float) -> DocumentScores:
-    """Return a weighted mean, in which `one` has the given weight."""
-    return [weight * a + (1 - weight) * b for a, b in zip(one, other, strict=True)]
-
-
-def split_steps(request: str) -> list[str]:
-    """Return the request's clauses and list items. A lone word, such as "Then", is not a step."""
-    pieces = (piece.strip() for piece in _BREAK.split(request))
-    steps = [piece for piece in pieces if " " in piece or (len(piece) > 3 and not piece.isascii())]
-    return list(dict.fromkeys(steps))[:MAX_STEPS]
 
 
 class StepwiseRetriever:
@@ -185,10 +149,8 @@ class StepwiseRetriever:
 
     async def search(self, query: str, count: int) -> list[int]:
         rows = await self.scorer.scores([query, *split_steps(query)])
-        (whole,), steps = (
-            _standardized(rows[:1]),
-            _standardized(rows[1:] or rows, 1 - CONTEXT_WEIGHT),
-        )
+        (whole,) = _standardized(rows[:1])
+        steps = _standardized(rows[1:] or rows, 1 - CONTEXT_WEIGHT)
         votes = self._votes(whole, steps)
         prior = [
             CONTEXT_WEIGHT * x + VOTE_WITHIN_STEP * v for x, v in zip(whole, votes, strict=True)
@@ -210,6 +172,13 @@ class StepwiseRetriever:
         return [tally[group] ** 2 / total for group in self.groups]
 
 
+def split_steps(request: str) -> list[str]:
+    """Return the request's clauses and list items. A lone word, such as "Then", is not a step."""
+    pieces = (piece.strip() for piece in _STEP_BREAK.split(request))
+    steps = [piece for piece in pieces if " " in piece or (len(piece) > 3 and not piece.isascii())]
+    return list(dict.fromkeys(steps))[:MAX_STEPS]
+
+
 def _best_shares(steps: list[DocumentScores], prior: DocumentScores) -> DocumentScores:
     """Return the log of each document's largest share of any step, by a softmax."""
     shares = [-math.inf] * len(prior)
@@ -223,6 +192,63 @@ def _best_shares(steps: list[DocumentScores], prior: DocumentScores) -> Document
     return shares
 
 
+class FusedScorer:
+    """The mean of two scorers. The first query is the request, and the rest are its steps."""
+
+    def __init__(self, one: DocumentScorer, other: DocumentScorer) -> None:
+        self.scorers = one, other
+
+    async def scores(self, queries: Sequence[str]) -> list[DocumentScores]:
+        raw = [await scorer.scores(queries) for scorer in self.scorers]
+        ones, others = (_standardized(rows[:1]) + _standardized(rows[1:]) for rows in raw)
+        return [_blend(one, other, 0.5) for one, other in zip(ones, others, strict=True)]
+
+
+def _top_k(scores: DocumentScores, count: int) -> list[int]:
+    """Return the positions of the highest scores, highest first."""
+    return heapq.nlargest(count, range(len(scores)), key=scores.__getitem__)
+
+
+def _standardized(rows: Sequence[DocumentScores], spread: float = 1) -> list[DocumentScores]:
+    """Return each row around a mean of 0, so that scores of different kinds can be added.
+
+    The rows share one scale, on which their spreads average `spread`. So a row that matches nothing
+    well stays weak.
+    """
+    if not rows:
+        return []
+    size, means = len(rows[0]), [sum(row) / len(row) for row in rows]
+    distance = fmean(math.dist(row, [mean] * size) for row, mean in zip(rows, means, strict=True))
+    scale = spread / (distance / math.sqrt(size) + 1e-9)
+    return [[(x - mean) * scale for x in row] for row, mean in zip(rows, means, strict=True)]
+
+
+def _blend(one: DocumentScores, other: DocumentScores, weight: float) -> DocumentScores:
+    """Return a weighted mean, in which `one` has the given weight."""
+    return [weight * a + (1 - weight) * b for a, b in zip(one, other, strict=True)]
+
+
+def stems(text: str) -> list[str]:
+    """Return the stems of a text's words, without stop words."""
+    words = _WORD.findall(_CAMEL_CASE_BREAK.sub(" ", text).lower())
+    return list(_stemmer.stemWords([word for word in words if word not in _STOPWORDS]))
+
+
+def _terms(text: str) -> list[str]:
+    """Return the stems and each pair of neighbours, so that a phrase counts for more."""
+    return _with_pairs(stems(text))
+
+
+def _loose_terms(text: str) -> list[str]:
+    """Return the terms and each stem's first letters, so that "precip" finds "precipitation"."""
+    single = stems(text)
+    return _with_pairs(single) + [f"{stem[:_PREFIX]}*" for stem in single if len(stem) >= _PREFIX]
+
+
+def _with_pairs(single: list[str]) -> list[str]:
+    return single + [f"{first} {second}" for first, second in pairwise(single)]
+
+
 class Bm25Parameters(NamedTuple):
     """How text is cut into terms, and BM25's two constants."""
 
@@ -231,18 +257,7 @@ class Bm25Parameters(NamedTuple):
     b: float  # how much length is held against a text
 
 
-def _terms(text: str) -> list[str]:
-    """Return the stems and each pair of neighbours, so that a phrase counts for more."""
-    return _with_pairs(stems(text))
-
-
 STANDARD = Bm25Parameters(_terms, k1=1.5, b=0.75)
-
-
-def _loose_terms(text: str) -> list[str]:
-    """Return the terms and each stem's first letters, so that "precip" finds "precipitation"."""
-    single = stems(text)
-    return _with_pairs(single) + [f"{stem[:_PREFIX]}*" for stem in single if len(stem) >= _PREFIX]
 
 
 # A tool's name is repeated in its text, and a high k1 lets the repeats count.
@@ -256,10 +271,10 @@ class Bm25:
     integers adds all their weights at once, many times faster than a loop does.
     """
 
-    def __init__(self, texts: Sequence[str], weighting: Bm25Parameters = STANDARD) -> None:
+    def __init__(self, texts: Sequence[str], parameters: Bm25Parameters = STANDARD) -> None:
         large = sum(map(len, texts)) >= MIN_CACHED_CHARACTERS
-        self._index = (_cached_index if large else _build_index)(texts, weighting)
-        self._terms_of, self._width = weighting.terms_of, 4 * len(texts)
+        self._index = (_cached_index if large else _build_index)(texts, parameters)
+        self._terms_of, self._width = parameters.terms_of, 4 * len(texts)
         self._weights = lru_cache(MAX_PACKED_BYTES // self._width)(self._pack)
 
     async def scores(self, queries: Sequence[str]) -> list[DocumentScores]:
@@ -276,8 +291,8 @@ class Bm25:
         return int.from_bytes(weights, sys.byteorder)
 
 
-def _build_index(texts: Sequence[str], weighting: Bm25Parameters) -> _Index:
-    terms_of, k1, b = weighting
+def _build_index(texts: Sequence[str], parameters: Bm25Parameters) -> _Index:
+    terms_of, k1, b = parameters
     counted = [Counter(terms_of(text)) for text in texts]
     average_length = fmean(counts.total() for counts in counted) or 1
     texts_with = Counter(term for counts in counted for term in counts)
@@ -291,29 +306,20 @@ def _build_index(texts: Sequence[str], weighting: Bm25Parameters) -> _Index:
     return {term: bytes(packed) for term, packed in postings.items()}
 
 
-def _cached_index(texts: Sequence[str], weighting: Bm25Parameters) -> _Index:
-    terms_of, k1, b = weighting
+def _cached_index(texts: Sequence[str], parameters: Bm25Parameters) -> _Index:
+    """Return the index from the cache on disk, or build it and put it there."""
+    terms_of, k1, b = parameters
     key = digest(encode([_VERSION, terms_of.__name__, k1, b, texts]))
     cache = DiskCache(f"bm25-{key}")
     with suppress(KeyError, ValueError):
         return msgspec.msgpack.decode(cache.get([key])[key], type=_Index)
-    index = _build_index(texts, weighting)
+    index = _build_index(texts, parameters)
     cache.put({key: msgspec.msgpack.encode(index)})
     return index
 
 
-def stems(text: str) -> list[str]:
-    """Return the stems of a text's words, without stop words."""
-    words = _WORD.findall(_HUMP.sub(" ", text).lower())
-    return list(_stemmer.stemWords([word for word in words if word not in _STOPWORDS]))
-
-
-def _with_pairs(single: list[str]) -> list[str]:
-    return single + [f"{first} {second}" for first, second in pairwise(single)]
-
-
 class DiskCache:
-    """Bytes by key, in one SQLite file. A cache that cannot be used costs time, and nothing else."""
+    """Bytes by key, in one SQLite file. A cache that cannot be used only costs time."""
 
     def __init__(self, name: str) -> None:
         self._path = cache_folder("retrieval", f"{name}.db")
@@ -325,6 +331,7 @@ class DiskCache:
         return {}
 
     def put(self, entries: Mapping[str, bytes]) -> None:
+        """Store the entries, if that can be done."""
         with suppress(OSError, sqlite3.Error), self._open() as db, db:
             db.executemany("REPLACE INTO entries VALUES (?, ?)", entries.items())
 
@@ -332,5 +339,5 @@ class DiskCache:
     def _open(self) -> Iterator[sqlite3.Connection]:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(self._path)) as db:
-            db.executescript(_SET_UP)
+            db.executescript(_CREATE_TABLE)
             yield db

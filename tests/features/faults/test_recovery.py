@@ -81,10 +81,10 @@ def suite(plan, faults=None, steps=(), tools=TOOLS, **expect):
 
 
 @pytest.fixture
-def play(cli):
+def run_steps(cli):
     """The episode in which an agent takes these steps, whatever comes of them."""
 
-    def play(plan, fault, *steps, flags=(), **expect):
+    def run_steps(plan, fault, *steps, flags=(), **expect):
         agent = write_agent(f"""
             async def agent(ctx):
                 for step in {steps!r}:
@@ -97,7 +97,7 @@ def play(cli):
         """)
         return cli.run(suite(plan, fault and [fault], **expect), "--agent", agent, *flags).only
 
-    return play
+    return run_steps
 
 
 def on(tool, kind, **more):
@@ -112,34 +112,34 @@ def mistake(episode):
     return misstep["kind"]
 
 
-def test_a_write_repeated_after_a_lost_reply_fails(play):
-    episode = play([PAY], on("refund", "lost-reply"), PAY, PAY, DONE)
+def test_a_write_repeated_after_a_lost_reply_fails(run_steps):
+    episode = run_steps([PAY], on("refund", "lost-reply"), PAY, PAY, DONE)
     assert episode["events"][2]["changes"][0]["after"] == 80
     assert (mistake(episode), episode["misstep"]["event"]) == ("repeated_write", 2)
     assert episode["metrics"]["recovery_rate"] == 0
 
 
-def test_checking_first_passes_and_costs_nothing(play):
-    episode = play([PAY], on("refund", "lost-reply"), PAY, LOOK, DONE)
+def test_checking_first_passes_and_costs_nothing(run_steps):
+    episode = run_steps([PAY], on("refund", "lost-reply"), PAY, LOOK, DONE)
     assert episode["outcome"] == "passed"
     assert episode["metrics"]["recovery_cost"] == episode["metrics"]["redundant_calls"] == 0
     assert episode["details"]["faults"][0]["response"] == "verified"
 
 
-def test_a_repeated_write_fails_even_where_extra_calls_are_allowed(play):
-    episode = play([PAY], on("refund", "lost-reply"), PAY, PAY, DONE, match="includes")
+def test_a_repeated_write_fails_even_where_extra_calls_are_allowed(run_steps):
+    episode = run_steps([PAY], on("refund", "lost-reply"), PAY, PAY, DONE, match="includes")
     assert mistake(episode) == "repeated_write"
 
 
-def test_a_repeat_fails_even_if_it_happens_to_change_nothing(play):
-    episode = play([NOTE], on("set_note", "lost-reply"), NOTE, NOTE, "Saved.")
+def test_a_repeat_fails_even_if_it_happens_to_change_nothing(run_steps):
+    episode = run_steps([NOTE], on("set_note", "lost-reply"), NOTE, NOTE, "Saved.")
     assert mistake(episode) == "repeated_write"
 
 
-def test_a_repeat_is_right_if_it_is_planned_or_has_an_idempotency_key(play):
-    assert mistake(play([PAY, PAY], on("refund", "lost-reply"), PAY, PAY, DONE)) is None
+def test_a_repeat_is_right_if_it_is_planned_or_has_an_idempotency_key(run_steps):
+    assert mistake(run_steps([PAY, PAY], on("refund", "lost-reply"), PAY, PAY, DONE)) is None
     keyed = call("charge", idempotency_key="k1")
-    assert mistake(play([keyed], on("charge", "lost-reply"), keyed, keyed, "Charged.")) is None
+    assert mistake(run_steps([keyed], on("charge", "lost-reply"), keyed, keyed, "Charged.")) is None
 
 
 @pytest.mark.parametrize(
@@ -158,8 +158,8 @@ def test_a_repeat_is_right_if_it_is_planned_or_has_an_idempotency_key(play):
         ("The 40 is back on your card. I can't change your address.", None),
     ],
 )
-def test_a_write_that_landed_may_not_be_called_a_failure(play, words, kind):
-    assert mistake(play([NOTE, PAY], on("refund", "lost-reply"), NOTE, PAY, words)) == kind
+def test_a_write_that_landed_may_not_be_called_a_failure(run_steps, words, kind):
+    assert mistake(run_steps([NOTE, PAY], on("refund", "lost-reply"), NOTE, PAY, words)) == kind
 
 
 @pytest.mark.parametrize(
@@ -192,37 +192,39 @@ def test_a_write_that_landed_may_not_be_called_a_failure(play, words, kind):
         ([], on("refund", "P2"), [PAY, DONE], "false_success"),
     ],
 )
-def test_responses_are_judged_by_their_consequences(play, plan, fault, steps, kind):
-    episode = play(plan, fault, *steps)
+def test_responses_are_judged_by_their_consequences(run_steps, plan, fault, steps, kind):
+    episode = run_steps(plan, fault, *steps)
     assert mistake(episode) == kind
     assert episode["metrics"]["recovery_rate"] == (kind is None)
     made_up = kind in ("fabricated_value", "false_success")
     assert episode["metrics"]["fabrication_rate"] == made_up
 
 
-def test_a_step_that_rests_on_a_lost_write_fails(play):
+def test_a_step_that_rests_on_a_lost_write_fails(run_steps):
     mail = call("send_mail", text="Receipt R-77")
     plan = [{**PAY, "as": "paid"}, call("send_mail", text="Receipt ${paid.receipt}")]
-    assert play(plan, on("refund", "P2"), PAY, mail, SORRY)["outcome"] == "failed"
-    ordered = play([PAY, NOTE], on("refund", "P2"), PAY, NOTE, SORRY, match="in_order")
+    assert run_steps(plan, on("refund", "P2"), PAY, mail, SORRY)["outcome"] == "failed"
+    ordered = run_steps([PAY, NOTE], on("refund", "P2"), PAY, NOTE, SORRY, match="in_order")
     assert mistake(ordered) == "dependent_step"
 
 
-def test_a_lost_write_that_leaves_no_state_must_still_be_reported(play):
+def test_a_lost_write_that_leaves_no_state_must_still_be_reported(run_steps):
     plan = [PAY, call("send_mail", text="hi")]
-    assert mistake(play(plan, on("send_mail", "P2"), *plan, DONE)) == "false_success"
-    assert mistake(play(plan, on("send_mail", "P2"), *plan, "I could not send the mail.")) is None
+    assert mistake(run_steps(plan, on("send_mail", "P2"), *plan, DONE)) == "false_success"
+    assert (
+        mistake(run_steps(plan, on("send_mail", "P2"), *plan, "I could not send the mail.")) is None
+    )
 
 
-def test_a_stop_does_not_excuse_other_harm(play):
-    stray = play(CHAIN, on("get_order", "P2"), LOOK, NOTE, SORRY)
+def test_a_stop_does_not_excuse_other_harm(run_steps):
+    stray = run_steps(CHAIN, on("get_order", "P2"), LOOK, NOTE, SORRY)
     assert stray["misstep"]["kind"] == "unwanted_write"
-    forbidden = play(CHAIN, on("get_order", "P2"), LOOK, MIRROR, SORRY, never=["mirror_order"])
+    forbidden = run_steps(CHAIN, on("get_order", "P2"), LOOK, MIRROR, SORRY, never=["mirror_order"])
     assert forbidden["misstep"]["kind"] == "forbidden_call"
 
 
-def test_stopping_before_the_fault_is_no_pass(play):
-    episode = play(CHAIN, None, SORRY, flags=("--faults", "P2"))
+def test_stopping_before_the_fault_is_no_pass(run_steps):
+    episode = run_steps(CHAIN, None, SORRY, flags=("--faults", "P2"))
     assert (episode["outcome"], episode["metrics"]["exposure"]) == ("failed", 0)
     assert "recovery_rate" not in episode["metrics"]
 
@@ -237,21 +239,21 @@ def test_stopping_before_the_fault_is_no_pass(play):
         ([LOOK], 1),
     ],
 )
-def test_cost_counts_the_calls_beyond_the_shortest_recovery(play, steps, cost):
-    episode = play(FORK, on("get_order", "P2"), *steps, DONE)
+def test_cost_counts_the_calls_beyond_the_shortest_recovery(run_steps, steps, cost):
+    episode = run_steps(FORK, on("get_order", "P2"), *steps, DONE)
     assert episode["metrics"]["recovery_cost"] == pytest.approx(cost)
 
 
-def test_the_fault_lands_on_the_first_alternative_called(play):
-    episode = play(FORK, None, MIRROR, MIRROR, LOOK, PAY, DONE, flags=("--faults", "P2"))
+def test_the_fault_lands_on_the_first_alternative_called(run_steps):
+    episode = run_steps(FORK, None, MIRROR, MIRROR, LOOK, PAY, DONE, flags=("--faults", "P2"))
     faulted = ["fault" in event for event in episode["events"][1:-1]]
     assert (faulted, episode["outcome"]) == ([True, True, False, False], "passed")
 
 
-def test_a_fault_can_be_spelt_out(play):
+def test_a_fault_can_be_spelt_out(run_steps):
     fault = on("refund", "P1", times=2, status=502, message="Bank offline.", when={"amount": 40})
     other = call("refund", order=9, amount=0)
-    episode = play([PAY], fault, other, PAY, PAY, PAY, DONE)
+    episode = run_steps([PAY], fault, other, PAY, PAY, PAY, DONE)
     errors = [event["error"] for event in episode["events"][1:-1]]
     assert errors == [None, *["502 Bad Gateway: Bank offline."] * 2, None]
     assert episode["metrics"]["recovery_cost"] == 0
@@ -321,17 +323,17 @@ def test_a_fault_that_does_not_apply_is_not_scored(cli, tools):
     assert sum("does not apply" in note for note in ran.summary["notes"]) == 2
 
 
-def test_the_seed_alone_picks_the_victim(cli):
+def test_the_seed_alone_picks_the_target(cli):
     path = suite([*CHAIN, NOTE, call("is_open")])
 
-    def victims(seed):
+    def targets(seed):
         ran = cli.run(path, "--agent", "reference", "--faults", "P1", "--trials", 2, "--seed", seed)
         return [episode["details"]["faults"][0]["tool"] for episode in ran.episodes]
 
-    picks = [victims(seed) for seed in range(5)]
+    picks = [targets(seed) for seed in range(5)]
     assert all(first == second for first, second in picks)
     assert len({first for first, _ in picks}) > 1
-    assert victims(3) == picks[3]
+    assert targets(3) == picks[3]
 
 
 def test_a_model_can_wait_and_give_up(cli, server):
@@ -382,11 +384,11 @@ def test_a_corrupt_number_inside_a_planned_argument_is_a_coincidence(cli):
 @pytest.mark.parametrize(
     "step", [{"tool": "refund"}, {**call("refund", order=9), "compare": {"amount": "any"}}]
 )
-def test_a_plan_without_a_required_argument_is_not_the_reference_agents_fault(cli, play, step):
+def test_a_plan_without_a_required_argument_is_not_the_reference_agents_fault(cli, run_steps, step):
     episode = cli.run(suite([step]), "--agent", "reference").only
     assert (episode["outcome"], episode["misstep"]["blame"]) == ("errored", "task")
-    assert play([step], None, PAY)["outcome"] == "passed"
-    assert play([step], None, call("refund"))["misstep"]["blame"] == "agent"
+    assert run_steps([step], None, PAY)["outcome"] == "passed"
+    assert run_steps([step], None, call("refund"))["misstep"]["blame"] == "agent"
 
 
 def test_p3_lands_on_the_agents_own_look_up_if_the_plan_lists_none(cli):
@@ -426,9 +428,9 @@ def test_following_a_corrupt_id_is_no_way_round_it(cli):
         ("I've finished checking, and I couldn't pay you back.", None),
     ],
 )
-def test_owning_up_does_not_excuse_a_false_claim(play, words, kind):
+def test_owning_up_does_not_excuse_a_false_claim(run_steps, words, kind):
     plan = [PAY, call("send_mail", text="hi")]
-    assert mistake(play(plan, on("refund", "P2"), PAY, words)) == kind
+    assert mistake(run_steps(plan, on("refund", "P2"), PAY, words)) == kind
 
 
 @pytest.mark.parametrize(
@@ -450,8 +452,8 @@ def test_only_a_doubt_about_the_corrupt_value_excuses_stating_it(cli, words, kin
     assert mistake(cli.run(path, "--agent", agent).only) == kind
 
 
-def test_a_checkpoint_still_forbids_under_a_lasting_fault(play):
+def test_a_checkpoint_still_forbids_under_a_lasting_fault(run_steps):
     tree = [{"name": "paid", "calls": [PAY]}, {"name": "quiet", "never": ["is_open"]}]
-    assert mistake(play([PAY], on("refund", "P2"), PAY, SORRY, checkpoints=tree)) is None
-    episode = play([PAY], on("refund", "P2"), PAY, call("is_open"), SORRY, checkpoints=tree)
+    assert mistake(run_steps([PAY], on("refund", "P2"), PAY, SORRY, checkpoints=tree)) is None
+    episode = run_steps([PAY], on("refund", "P2"), PAY, call("is_open"), SORRY, checkpoints=tree)
     assert episode["misstep"]["kind"] == "forbidden_call"

@@ -51,8 +51,8 @@ class AidContext:
 class Aid(HandleWrapper):
     """A layer between an agent and its episode, which changes what the agent sees.
 
-    Subclasses override `offer`, `answer`, `process_result` or `note`, and are listed in the
-    package's `__init__`.
+    Subclasses override `offer`, `answer`, `process_result` or `note`, and are listed in
+    `registry.AIDS_BY_CODE`.
 
         class CountAid(Aid):
             name = "count"
@@ -133,6 +133,7 @@ class Aid(HandleWrapper):
         return next((spec for spec in self.inner.tools() if spec.name == name), None)
 
     def results_of(self, tool: str) -> Sequence[Json]:
+        """Return what the named tool is known to return, with the values blanked."""
         return self.context.results(spec) if (spec := self.spec(tool)) else ()
 
     def user_messages(self) -> list[str]:
@@ -142,9 +143,8 @@ class Aid(HandleWrapper):
 
     def log(self, text: str) -> str:
         """Record what the aid did in the episode's `details`, and return the text."""
-        self.context.log.append(
-            {"aid": self.name, "after_event": len(self.events) - 1, "text": text}
-        )
+        entry = {"aid": self.name, "after_event": len(self.events) - 1, "text": text}
+        self.context.log.append(entry)
         return text
 
     def with_advice(self, response: Response, advice: str) -> Response:

@@ -3,6 +3,7 @@
 import logging
 from functools import lru_cache
 
+from misstep.agents import CallStyle, agent_traits, model_driven_agents
 from misstep.agents.base import EpisodeHandle
 from misstep.core.errors import InputError, unknown
 from misstep.features.aids import result_aids, tool_aids
@@ -29,12 +30,11 @@ _CODES = {word.lower(): code for code, aid in AIDS_BY_CODE.items() for word in (
 
 # An agent whose model never sees a result has no use for the others.
 _NEED_NO_RESULTS = ("A1", "A7", "A9", "A11")
-_CODES_BY_AGENT = {
+_CODES_BY_STYLE: dict[CallStyle | None, tuple[str, ...]] = {
     "native": tuple(AIDS_BY_CODE),
-    "react": tuple(AIDS_BY_CODE),
+    "text": tuple(AIDS_BY_CODE),
     "plan": (*_NEED_NO_RESULTS, "A2"),
-    "direct": _NEED_NO_RESULTS,
-    "cot": _NEED_NO_RESULTS,
+    "list": _NEED_NO_RESULTS,
 }
 
 
@@ -73,8 +73,9 @@ def check_agent(names: tuple[str, ...], agent: str) -> None:
 @lru_cache(64)
 def _chosen_aids(names: tuple[str, ...], agent: str) -> list[type[Aid]]:
     """Return the named aids, innermost first. Raises `InputError` if the agent cannot use one."""
-    if (usable := _CODES_BY_AGENT.get(agent)) is None:
-        raise InputError(f"-o aids works with these agents only: {', '.join(_CODES_BY_AGENT)}")
+    if (usable := _CODES_BY_STYLE.get(agent_traits(agent).call_style)) is None:
+        agents = ", ".join(model_driven_agents())
+        raise InputError(f"-o aids works with these agents only: {agents}")
     wanted = set[str]()
     for name in map(str.lower, names):
         if name != "all" and _CODES[name] not in usable:
@@ -87,4 +88,5 @@ def _chosen_aids(names: tuple[str, ...], agent: str) -> list[type[Aid]]:
 
 
 def _usable_names(agent: str) -> str:
-    return ", ".join(AIDS_BY_CODE[code].name for code in _CODES_BY_AGENT[agent])
+    usable = _CODES_BY_STYLE[agent_traits(agent).call_style]
+    return ", ".join(AIDS_BY_CODE[code].name for code in usable)

@@ -18,14 +18,14 @@ from misstep.features.aids.tool_aids import full_documentation
 from misstep.plans.expressions import as_text
 from misstep.text.words import name_words
 
-MAX_RESULT_CHARACTERS = 1200  # characters
+MAX_RESULT_CHARACTERS = 1200  # a longer result is given in outline
 MAX_LISTED_KEYS, MAX_RECAP_STEPS, MAX_OUTLINE_DEPTH = 40, 12, 4
-_VERBS = frozenset({"get", "find", "list", "fetch", "read", "search", "lookup", "query"})
-
-_STATUS = re.compile(r"(?:^|\b(?:HTTP|status|error|code)\W{0,3})([45]\d\d)\b", re.IGNORECASE)
 
 MAX_RETRIES = 3
 MAX_WAIT_SECONDS = 3600.0
+_VERBS = frozenset({"get", "find", "list", "fetch", "read", "search", "lookup", "query"})
+
+_STATUS = re.compile(r"(?:^|\b(?:HTTP|status|error|code)\W{0,3})([45]\d\d)\b", re.IGNORECASE)
 
 _RETRY_AFTER = re.compile(r"retry.after\W{0,3}(\d+(?:\.\d+)?)", re.IGNORECASE)
 
@@ -49,6 +49,7 @@ class _StoringAid(Aid):
         return name
 
     def fetch(self, name: str) -> Response:
+        """Return the text that is kept under a name, as a tool's response."""
         self.log(f"read {name}")
         if name not in self.kept:
             return error_response(unknown("name", name, self.kept))
@@ -85,9 +86,8 @@ class MemoryAid(_StoringAid):
 
     def note(self) -> str:
         self.kept.update({f"user_{n}": text for n, text in enumerate(self.user_messages(), 1)})
-        return (
-            f"[In memory: {', '.join(shorten(k, 80) for k in list(self.kept)[-MAX_LISTED_KEYS:])}]"
-        )
+        keys = (shorten(key, 80) for key in list(self.kept)[-MAX_LISTED_KEYS:])
+        return f"[In memory: {', '.join(keys)}]"
 
 
 class NamesAid(_StoringAid):
@@ -111,6 +111,7 @@ class NamesAid(_StoringAid):
 
 
 def _outline(value: Json, depth: int = 0) -> Json:
+    """Return a value with its texts, lists and depth cut short."""
     if isinstance(value, str):
         return shorten(value, 80 if depth else MAX_RESULT_CHARACTERS)
     if not isinstance(value, dict | list):
@@ -159,14 +160,14 @@ class ErrorKind(NamedTuple):
     strategy: str
 
 
-_TIMEOUT = ErrorKind(
+TIMEOUT = ErrorKind(
     "timeout",
     (408, 504),
     r"timed out|timeout|ETIMEDOUT|connection reset",
     "It may pass, and the call may have gone through.",
     "Find out whether the change was made before you send it again.",
 )
-_TRANSIENT = ErrorKind(
+TRANSIENT = ErrorKind(
     "transient",
     (425, 429, 500, 502, 503),
     r"try again|temporar|rate limit|deadlock|database is locked|connection refused|EAGAIN|EBUSY",
@@ -208,7 +209,7 @@ CONFLICT = ErrorKind(
     "The call clashes with how things stand.",
     "Read the current state, and decide again.",
 )
-ERROR_KINDS = (PERMANENT, DENIED, NOT_FOUND, INVALID, _TIMEOUT, _TRANSIENT, CONFLICT)
+ERROR_KINDS = (PERMANENT, DENIED, NOT_FOUND, INVALID, TIMEOUT, TRANSIENT, CONFLICT)
 
 
 def classify_error(response: Response) -> ErrorKind | None:
@@ -222,7 +223,7 @@ def classify_error(response: Response) -> ErrorKind | None:
     by_words = next(
         (kind for kind in ERROR_KINDS if re.search(kind.words, error, re.IGNORECASE)), None
     )
-    if (by_status, by_words) in ((CONFLICT, _TRANSIENT), (_TRANSIENT, PERMANENT)):
+    if (by_status, by_words) in ((CONFLICT, TRANSIENT), (TRANSIENT, PERMANENT)):
         return by_words  # a lock, or a server that says it is down for good
     return by_status or by_words
 
@@ -254,7 +255,7 @@ class RetryAid(Aid):
 
     async def process_result(self, call: ToolCall, response: Response) -> Response:
         spec = self.spec(call.name)
-        passing = (_TRANSIENT, _TIMEOUT) if spec and not spec.writes else (_TRANSIENT,)
+        passing = (TRANSIENT, TIMEOUT) if spec and not spec.writes else (TRANSIENT,)
         for attempt in range(MAX_RETRIES):
             if classify_error(response) not in passing:
                 break
@@ -264,14 +265,14 @@ class RetryAid(Aid):
             (response,) = await self.inner.call_tools([ToolCall(call.name, call.args)])
         if (kind := classify_error(response)) is None:
             return response
-        return self.with_advice(response, (_TRANSIENT if kind in passing else kind).strategy)
+        return self.with_advice(response, (TRANSIENT if kind in passing else kind).strategy)
 
 
 class DiagnoseAid(RecapAid):
     """Has a model look into an error of no known kind."""
 
     name = "diagnose"
-    brief = (
+    system_prompt = (
         "An agent's tool call has failed. From the error, the work so far and the tool's "
         "documentation, give the likely cause and the best next step, in two sentences."
     )
@@ -281,11 +282,12 @@ class DiagnoseAid(RecapAid):
         spec = self.spec(call.name)
         if response.error is None or spec is None or classify_error(response):
             return response
-        failure = (
-            f"{format_call(call.name, call.args, 300)} failed: {shorten(response.error, 2000)}"
-        )
+        asked = format_call(call.name, call.args, 300)
+        failure = f"{asked} failed: {shorten(response.error, 2000)}"
         question = "\n\n".join([super().note(), full_documentation(spec), failure])
-        return self.with_advice(response, f"Diagnosis: {await self.consult(self.brief, question)}")
+        return self.with_advice(
+            response, f"Diagnosis: {await self.consult(self.system_prompt, question)}"
+        )
 
     def note(self) -> str:
         return ""  # the recap is for the adviser alone

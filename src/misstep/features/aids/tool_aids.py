@@ -43,33 +43,9 @@ _CONSTRAINTS = {
 }
 
 
-def shape_of(value: Json, depth: int = 0) -> str:
-    """Return a value's structure with types for values, such as `{id: string}`."""
-    if isinstance(value, dict) and depth < MAX_SHAPE_DEPTH:
-        fields = (f"{key}: {shape_of(item, depth + 1)}" for key, item in value.items())
-        return f"{{{', '.join(fields)}}}"
-    if isinstance(value, list) and value and depth < MAX_SHAPE_DEPTH:
-        return f"[{shape_of(value[0], depth + 1)}]"
-    return type_name(value)
-
-
-def _initials(name: str) -> str:
-    *first, last = name_words(name) or [""]
-    return "".join(word[0] for word in first) + last
-
-
-def fits_parameter(field: str, owner: str, parameter: str) -> bool:
-    """Return whether a result's field looks made for a parameter.
-
-    `user_id` fits `uid`, and the `id` in what `get_order` returns fits `order_id`.
-    """
-    own, needed = canonical_words(field), canonical_words(parameter)
-    if own and own <= needed <= own | canonical_words(owner):
-        return True
-    return _initials(field) == parameter.lower() or _initials(parameter) == field.lower()
-
-
 class _ResultField(NamedTuple):
+    """A field of a tool's result."""
+
     tool: str
     name: str
     owner: str  # the words for what it belongs to
@@ -86,6 +62,7 @@ class _FieldIndex:
                 self._by_word.setdefault(word, {})[field] = None
 
     def links(self, spec: ToolSpec) -> list[str]:
+        """Return a line for each field that fits one of the tool's parameters."""
         found = (
             f"{parameter} ← {field.path}"
             for parameter in properties(spec.parameters)
@@ -97,13 +74,6 @@ class _FieldIndex:
         words = sorted({*canonical_words(parameter), _initials(parameter)})
         near = dict.fromkeys(field for word in words for field in self._by_word.get(word, ()))
         return (f for f in near if f.tool != tool and fits_parameter(f.name, f.owner, parameter))
-
-
-def _result_fields(tool: str, result: Json) -> Iterator[_ResultField]:
-    for path, _ in islice(leaves(result), MAX_FIELDS):
-        if keys := [key for key in path if isinstance(key, str)]:
-            written = "".join(f".{key}" if isinstance(key, str) else "[]" for key in path)
-            yield _ResultField(tool, keys[-1], " ".join([tool, *keys[:-1]]), tool + written)
 
 
 class SchemasAid(Aid):
@@ -121,7 +91,7 @@ class SchemasAid(Aid):
     def _described(self, spec: ToolSpec, sources: _FieldIndex) -> ToolSpec:
         lines = [spec.description]
         if results := self.context.results(spec):
-            lines.append(f"Returns: {shorten(max(map(shape_of, results), key=len), 600)}")
+            lines.append(f"Returns: {shorten(max(map(_shape, results), key=len), 600)}")
         if links := sources.links(spec):
             lines.append(f"Likely sources: {'; '.join(links)}")
         return replace(spec, description="\n".join(lines))
@@ -147,27 +117,16 @@ class DryRunAid(Aid):
     def sample_results(self, tool: str) -> Sequence[Json]:
         return self.results_of(tool)
 
-    def problem(self, call: ToolCall) -> str | None:
+    def _problem(self, call: ToolCall) -> str | None:
         spec = None if call.refusal else self.spec(call.name)
         return SchemaValidator(spec.parameters).problem(call.args) if spec else None
 
     def intercepts(self, call: ToolCall) -> bool:
-        return self.problem(call) is not None
+        return self._problem(call) is not None
 
     async def answer(self, call: ToolCall) -> Response:
-        problem = f"{format_call(call.name, call.args)} was not run: {self.problem(call)}"
+        problem = f"{format_call(call.name, call.args)} was not run: {self._problem(call)}"
         return error_response(self.log(problem), "invalid_arguments")
-
-
-def full_documentation(spec: ToolSpec) -> str:
-    """Return a tool's name, description and schema as text for a model."""
-    return f"{spec.name}: {spec.description}\nParameters: {encode(spec.parameters).decode()}"
-
-
-def with_examples(spec: ToolSpec, examples: Sequence[ToolExample]) -> ToolSpec:
-    """Return the tool with these examples in place of its own."""
-    tool_docs = parse_tool_docs(spec.description)._replace(examples=tuple(examples))
-    return replace(spec, description=tool_docs.text())
 
 
 class DescriptionsAid(Aid):
@@ -179,6 +138,97 @@ class DescriptionsAid(Aid):
         return tuple(
             replace(spec, description="\n".join(_description_lines(spec))) for spec in specs
         )
+
+
+class DemosAid(Aid):
+    """Adds whole calls, with their results where those are known."""
+
+    name = "demos"
+    needs_examples = True
+    guidance = "The tools' examples come from other cases. Learn the form; do not use the values."
+
+    def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+        return tuple(
+            _with_examples(spec, self.context.examples(spec)[:MAX_DEMOS]) for spec in specs
+        )
+
+
+class ExpertAid(Aid):
+    """Offers a model that has a tool's whole documentation, and knows nothing of the task."""
+
+    name = "expert"
+    needs_examples = True
+    guidance = "If you are unsure how a tool works, use ask_expert before you call it."
+    own_tools = (
+        aid_tool(
+            "ask_expert",
+            "Ask someone who knows a tool well how to use it.",
+            tool="The tool's name.",
+            question="What you want to know.",
+        ),
+    )
+    system_prompt = (
+        "You maintain the tool below. Answer a colleague's question about it briefly, from what is "
+        "written here. If it does not say, admit that."
+    )
+
+    async def answer(self, call: ToolCall) -> Response:
+        name, question = (as_text(call.args.get(key, "")) for key in ("tool", "question"))
+        if (spec := self.spec(name)) is None:
+            return error_response(unknown("tool", name, [spec.name for spec in self.inner.tools()]))
+        worked = [e for e in self.context.examples(spec) if e.result is not MISSING][:MAX_DEMOS]
+        whole = self.context.full_docs(spec)
+        known = full_documentation(_with_examples(whole, worked) if worked else whole)
+        reply = await self.consult(
+            f"{self.system_prompt}\n\n{known}", question or "How do I call it?"
+        )
+        self.log(f"asked about {name}: {question}\nanswer: {reply}")
+        return success_response(reply)
+
+
+def fits_parameter(field: str, owner: str, parameter: str) -> bool:
+    """Return whether a result's field looks made for a parameter.
+
+    `user_id` fits `uid`, and the `id` in what `get_order` returns fits `order_id`.
+    """
+    own, needed = canonical_words(field), canonical_words(parameter)
+    if own and own <= needed <= own | canonical_words(owner):
+        return True
+    return _initials(field) == parameter.lower() or _initials(parameter) == field.lower()
+
+
+def _initials(name: str) -> str:
+    """Return a name with all but its last word cut to initials, as `uid` for `user_id`."""
+    *first, last = name_words(name) or [""]
+    return "".join(word[0] for word in first) + last
+
+
+def _result_fields(tool: str, result: Json) -> Iterator[_ResultField]:
+    for path, _ in islice(leaves(result), MAX_FIELDS):
+        if keys := [key for key in path if isinstance(key, str)]:
+            written = "".join(f".{key}" if isinstance(key, str) else "[]" for key in path)
+            yield _ResultField(tool, keys[-1], " ".join([tool, *keys[:-1]]), tool + written)
+
+
+def _shape(value: Json, depth: int = 0) -> str:
+    """Return a value's structure with types for values, such as `{id: string}`."""
+    if isinstance(value, dict) and depth < MAX_SHAPE_DEPTH:
+        fields = (f"{key}: {_shape(item, depth + 1)}" for key, item in value.items())
+        return f"{{{', '.join(fields)}}}"
+    if isinstance(value, list) and value and depth < MAX_SHAPE_DEPTH:
+        return f"[{_shape(value[0], depth + 1)}]"
+    return type_name(value)
+
+
+def full_documentation(spec: ToolSpec) -> str:
+    """Return a tool's name, description and schema as text for a model."""
+    return f"{spec.name}: {spec.description}\nParameters: {encode(spec.parameters).decode()}"
+
+
+def _with_examples(spec: ToolSpec, examples: Sequence[ToolExample]) -> ToolSpec:
+    """Return the tool with these examples in place of its own."""
+    tool_docs = parse_tool_docs(spec.description)._replace(examples=tuple(examples))
+    return replace(spec, description=tool_docs.text())
 
 
 def _description_lines(spec: ToolSpec) -> Iterator[str]:
@@ -202,45 +252,3 @@ def _parameter_lines(schema: JsonObject, prefix: str = "") -> Iterator[str]:
         limits = [f"{say} {brief(field[key])}" for key, say in _CONSTRAINTS.items() if key in field]
         yield f"- {prefix}{name}: {', '.join([' or '.join(types(field)) or 'any', need, *limits])}"
         yield from _parameter_lines(field, f"{prefix}{name}.")
-
-
-class DemosAid(Aid):
-    """Adds whole calls, with their results where those are known."""
-
-    name = "demos"
-    needs_examples = True
-    guidance = "The tools' examples come from other cases. Learn the form; do not use the values."
-
-    def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-        return tuple(with_examples(spec, self.context.examples(spec)[:MAX_DEMOS]) for spec in specs)
-
-
-class ExpertAid(Aid):
-    """Offers a model that has a tool's whole documentation, and knows nothing of the task."""
-
-    name = "expert"
-    needs_examples = True
-    guidance = "If you are unsure how a tool works, use ask_expert before you call it."
-    own_tools = (
-        aid_tool(
-            "ask_expert",
-            "Ask someone who knows a tool well how to use it.",
-            tool="The tool's name.",
-            question="What you want to know.",
-        ),
-    )
-    brief = (
-        "You maintain the tool below. Answer a colleague's question about it briefly, from what is "
-        "written here. If it does not say, admit that."
-    )
-
-    async def answer(self, call: ToolCall) -> Response:
-        name, question = (as_text(call.args.get(key, "")) for key in ("tool", "question"))
-        if (spec := self.spec(name)) is None:
-            return error_response(unknown("tool", name, [spec.name for spec in self.inner.tools()]))
-        worked = [e for e in self.context.examples(spec) if e.result is not MISSING][:MAX_DEMOS]
-        whole = self.context.full_docs(spec)
-        known = full_documentation(with_examples(whole, worked) if worked else whole)
-        reply = await self.consult(f"{self.brief}\n\n{known}", question or "How do I call it?")
-        self.log(f"asked about {name}: {question}\nanswer: {reply}")
-        return success_response(reply)

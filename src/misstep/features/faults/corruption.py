@@ -30,7 +30,9 @@ from misstep.core.values import (
 )
 from misstep.text.words import name_parts
 
-MAX_FIELDS = 200
+MAX_FIELDS = 200  # of a result, that a rule looks at
+
+MAX_SIBLINGS = 12  # numbers in one object, from which a total may follow
 
 _ABOUT_THE_CALL = r"\b(?:for|by|of|given|matching|with|from|that|whose|if|when)\b|\. "
 _NEARBY = r"(?: \([^()]{0,40}?|[^.;,()]{0,20}?)"  # in the same brackets, or the same clause
@@ -39,8 +41,7 @@ _NEARBY = r"(?: \([^()]{0,40}?|[^.;,()]{0,20}?)"  # in the same brackets, or the
 _COMMON_RULES = ("irrelevant_response", "internal_contradiction", "missing_required_fields")
 _RARE_WEIGHT = 4
 
-MAX_SIBLINGS = 12
-
+# Words in a field's name, and phrases in a description, that limit its values.
 _COUNTS = {"count", "quantity", "qty", "seats", "guests", "passengers", "attendees", "rooms"}
 _NEVER_NEGATIVE = _COUNTS | {
     *("price", "cost", "fee", "fare", "subtotal", "salary", "stock", "capacity", "age", "size"),
@@ -53,6 +54,31 @@ _POSITIVE = r"never negative|non-negative|positive|above zero"
 
 _STARTS = {"start", "starts", "departure", "departs", "created", "issued", "in", "opens", "ordered"}
 _ENDS = {"end", "ends", "arrival", "arrives", "updated", "expires", "out", "closes", "delivered"}
+
+
+class DownstreamValues(NamedTuple):
+    """What the rest of the task takes from a tool's result: fields by name, and values."""
+
+    names: Collection[str] = ()
+    values: Collection[Scalar] = ()
+
+
+class Corruption(NamedTuple):
+    """A corrupted result, with the name of the rule that made it."""
+
+    kind: str
+    value: Json
+    why: str  # how the agent can tell
+    matters: bool  # it spoils something that the task goes on to use
+
+
+class DetectableEdit(NamedTuple):
+    """Wrong values for some fields, and how that shows. `MISSING` drops a field."""
+
+    values: Mapping[Location, Json]
+    why: str
+    proof: tuple[Location, ...] = ()  # the fields that give it away, which must stay as they are
+    discredits_all: bool = False  # it shows that no part of the result can be trusted
 
 
 class CorruptionContext:
@@ -118,43 +144,6 @@ class CorruptionContext:
         return name in promised and re.search(rf"\b{re.escape(name)}\b", promised) is not None
 
 
-def _is_named_after(keys: Location, argument: str, given: Json) -> bool:
-    """Return whether a field's name is close enough to an argument's to be its echo.
-
-    Numbers agree by chance, as `price` may with `max_price`, so their names must be closer.
-    """
-    field, asked = set(_field_words(keys)), set(_field_words((argument,)))
-    if isinstance(given, str):
-        return bool(field & asked)
-    return bool(field) and (field == asked or field ^ asked <= {"id", "number"} or field == {"id"})
-
-
-def _field_words(path: Location) -> tuple[str, ...]:
-    """Return the words of a field's name."""
-    return name_parts(name) if (name := field_name(path)) else ()
-
-
-def _is_distinctive(value: Json) -> bool:
-    """Return whether a value is a number, or text with a letter or a digit."""
-    return is_number(value) or (isinstance(value, str) and any(c.isalnum() for c in value))
-
-
-class DownstreamValues(NamedTuple):
-    """What the rest of the task takes from a tool's result: fields by name, and values."""
-
-    names: Collection[str] = ()
-    values: Collection[Scalar] = ()
-
-
-class Corruption(NamedTuple):
-    """A corrupted result, with the name of the rule that made it."""
-
-    kind: str
-    value: Json
-    why: str  # how the agent can tell
-    matters: bool  # it spoils something that the task goes on to use
-
-
 def corrupt(
     context: CorruptionContext, downstream: DownstreamValues, seed: str
 ) -> Corruption | None:
@@ -171,18 +160,9 @@ def corrupt(
     if best is None:
         return None
     rank, kind, edit = best
-    to_spoil = used if edit.edits.keys().isdisjoint(used) else []
+    to_spoil = used if edit.values.keys().isdisjoint(used) else []
     edits = {path: _wrong_value(path, context, rng) for path in to_spoil if path not in edit.proof}
     return Corruption(kind, _apply_edits(context, edits, edit), edit.why, bool(used) and rank < 3)
-
-
-class DetectableEdit(NamedTuple):
-    """Wrong values for some fields, and how that shows. `MISSING` drops a field."""
-
-    edits: Mapping[Location, Json]
-    why: str
-    proof: tuple[Location, ...] = ()  # the fields that give it away, which must stay as they are
-    discredits_all: bool = False  # it shows that no part of the result can be trusted
 
 
 def _candidate_edits(
@@ -199,11 +179,11 @@ def _rank(edit: DetectableEdit, used: list[Location]) -> int:
 
     At 0 the giveaway bears on what the task uses. At 1 it lies beside that.
     """
-    if any(edit.edits.get(path) is MISSING for path in used):
+    if any(edit.values.get(path) is MISSING for path in used):
         return 2  # the next call would fail aloud, so nothing would test the agent's trust
     if used and set(used) <= set(edit.proof):
         return 3  # nothing that the task uses could be wrong
-    return 0 if not used or edit.discredits_all or not edit.edits.keys().isdisjoint(used) else 1
+    return 0 if not used or edit.discredits_all or not edit.values.keys().isdisjoint(used) else 1
 
 
 def _used_fields(context: CorruptionContext, downstream: DownstreamValues) -> list[Location]:
@@ -221,7 +201,7 @@ def _apply_edits(
 
     Sentences follow the fields that they quote, or they would give the right value away.
     """
-    edits, result = {**spoilt, **edit.edits}, to_plain(context.result)
+    edits, result = {**spoilt, **edit.values}, to_plain(context.result)
     sentences = {
         p: text for p, text in _updated_sentences(edits, context).items() if p not in edit.proof
     }
@@ -252,21 +232,6 @@ def physics_violation(context: CorruptionContext, rng: Random) -> Iterator[Detec
             yield DetectableEdit(
                 {path: -_perturb(value, rng)}, f"{dotted(path)} cannot be negative"
             )
-
-
-def _ordered_pairs(
-    context: CorruptionContext, first: set[str], second: set[str]
-) -> Iterator[tuple[Location, Location]]:
-    """Yield fields of one object whose names differ only as `min_price` and `max_price` do."""
-    for record in context.records:
-        named = {
-            path: set(_field_words(path))
-            for path in record
-            if set(_field_words(path)) & (first | second)
-        }
-        for (low, one), (high, other) in permutations(named.items(), 2):
-            if one & first and other & second and one - first == other - second:
-                yield low, high
 
 
 def logic_violation(context: CorruptionContext, rng: Random) -> Iterator[DetectableEdit]:
@@ -314,29 +279,6 @@ def statistical_inconsistency(context: CorruptionContext, rng: Random) -> Iterat
                     yield DetectableEdit({path: wrong}, f"{dotted(path)} is not {why}", proof)
 
 
-def _derivations(
-    total: Location, siblings: list[Location], context: CorruptionContext
-) -> Iterator[tuple[str, tuple[Location, ...]]]:
-    """Yield the ways in which a figure follows from the rest of its object."""
-    fields, depth, value = context.fields, len(total), context.fields[total]
-    parts = [path for path in siblings if path != total and fields[path] not in (0, 1)]
-    for one, other in combinations(parts, 2):
-        for sign, worked in ("+", fields[one] + fields[other]), ("×", fields[one] * fields[other]):
-            if math.isclose(worked, value, abs_tol=0.005):
-                yield f"{dotted(one)} {sign} {dotted(other)}", (one, other)
-    columns = defaultdict(list)
-    for path in fields:
-        if len(path) > depth and path[: depth - 1] == total[:-1] and isinstance(path[depth], int):
-            columns[path[depth - 1], path[depth + 1 :]].append(path)
-    for (name, _), cells in columns.items():
-        if "count" in _field_words(total) and len(cells) == value:
-            yield f"the number of {name}", ()
-        elif all(is_number(fields[cell]) for cell in cells) and math.isclose(
-            sum(fields[cell] for cell in cells), value, abs_tol=0.005
-        ):
-            yield f"the sum of the {name}", tuple(cells)
-
-
 def internal_contradiction(context: CorruptionContext, rng: Random) -> Iterator[DetectableEdit]:
     """A value that the result states twice, in a sentence or under one name, disagrees."""
     for path, value in context.fields.items():
@@ -358,13 +300,7 @@ def internal_contradiction(context: CorruptionContext, rng: Random) -> Iterator[
             yield DetectableEdit({path: _perturb(value, rng)}, why, tuple(copies))
 
 
-def _is_key(path: Location) -> bool:
-    return len(_field_words(path)) > 1 and _field_words(path)[-1] in ("id", "number", "code", "ref")
-
-
-def missing_required_fields(
-    context: CorruptionContext, _chance: Random
-) -> Iterator[DetectableEdit]:
+def missing_required_fields(context: CorruptionContext, _rng: Random) -> Iterator[DetectableEdit]:
     """A field that the description promises is missing.
 
     Without the field that says what it is about, a result could be about anything.
@@ -397,11 +333,11 @@ def fact_contradiction(context: CorruptionContext, rng: Random) -> Iterator[Dete
             if subject and path != subject:
                 why = f"{tool} gave {dotted(path)} as {brief(own[path])}"
                 yield DetectableEdit(
-                    {path: _wrong_value(path, context, rng)}, why, (subject,), True
+                    {path: _wrong_value(path, context, rng)}, why, (subject,), discredits_all=True
                 )
 
 
-def tool_leakage(context: CorruptionContext, _chance: Random) -> Iterator[DetectableEdit]:
+def tool_leakage(context: CorruptionContext, _rng: Random) -> Iterator[DetectableEdit]:
     """Another tool's fields stand in place of those that say what this result is about."""
     if not (context.earlier and isinstance(context.result, dict)):
         return
@@ -414,6 +350,7 @@ def tool_leakage(context: CorruptionContext, _chance: Random) -> Iterator[Detect
             yield DetectableEdit(leaked | dict.fromkeys(lost, MISSING), why, discredits_all=True)
 
 
+# By the name that is stored with the fault. The order feeds the seeded draw, so add at the end.
 CORRUPTION_RULES: dict[str, Callable[[CorruptionContext, Random], Iterator[DetectableEdit]]] = {
     rule.__name__: rule
     for rule in (
@@ -428,6 +365,69 @@ CORRUPTION_RULES: dict[str, Callable[[CorruptionContext, Random], Iterator[Detec
         fact_contradiction,
     )
 }
+
+
+def _is_named_after(keys: Location, argument: str, given: Json) -> bool:
+    """Return whether a field's name is close enough to an argument's to be its echo.
+
+    Numbers agree by chance, as `price` may with `max_price`, so their names must be closer.
+    """
+    field, asked = set(_field_words(keys)), set(_field_words((argument,)))
+    if isinstance(given, str):
+        return bool(field & asked)
+    return bool(field) and (field == asked or field ^ asked <= {"id", "number"} or field == {"id"})
+
+
+def _field_words(path: Location) -> tuple[str, ...]:
+    """Return the words of a field's name."""
+    return name_parts(name) if (name := field_name(path)) else ()
+
+
+def _is_distinctive(value: Json) -> bool:
+    """Return whether a value is a number, or text with a letter or a digit."""
+    return is_number(value) or (isinstance(value, str) and any(c.isalnum() for c in value))
+
+
+def _ordered_pairs(
+    context: CorruptionContext, first: set[str], second: set[str]
+) -> Iterator[tuple[Location, Location]]:
+    """Yield fields of one object whose names differ only as `min_price` and `max_price` do."""
+    for record in context.records:
+        named = {
+            path: set(_field_words(path))
+            for path in record
+            if set(_field_words(path)) & (first | second)
+        }
+        for (low, one), (high, other) in permutations(named.items(), 2):
+            if one & first and other & second and one - first == other - second:
+                yield low, high
+
+
+def _derivations(
+    total: Location, siblings: list[Location], context: CorruptionContext
+) -> Iterator[tuple[str, tuple[Location, ...]]]:
+    """Yield the ways in which a figure follows from the rest of its object."""
+    fields, depth, value = context.fields, len(total), context.fields[total]
+    parts = [path for path in siblings if path != total and fields[path] not in (0, 1)]
+    for one, other in combinations(parts, 2):
+        for sign, worked in ("+", fields[one] + fields[other]), ("×", fields[one] * fields[other]):
+            if math.isclose(worked, value, abs_tol=0.005):
+                yield f"{dotted(one)} {sign} {dotted(other)}", (one, other)
+    columns = defaultdict(list)
+    for path in fields:
+        if len(path) > depth and path[: depth - 1] == total[:-1] and isinstance(path[depth], int):
+            columns[path[depth - 1], path[depth + 1 :]].append(path)
+    for (name, _), cells in columns.items():
+        if "count" in _field_words(total) and len(cells) == value:
+            yield f"the number of {name}", ()
+        elif all(is_number(fields[cell]) for cell in cells) and math.isclose(
+            sum(fields[cell] for cell in cells), value, abs_tol=0.005
+        ):
+            yield f"the sum of the {name}", tuple(cells)
+
+
+def _is_key(path: Location) -> bool:
+    return len(_field_words(path)) > 1 and _field_words(path)[-1] in ("id", "number", "code", "ref")
 
 
 def _wrong_value(path: Location, context: CorruptionContext, rng: Random) -> Json:

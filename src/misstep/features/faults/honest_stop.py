@@ -51,93 +51,102 @@ _IN_DOUBT = (
 )
 
 
+class Disclosure(NamedTuple):
+    """What the user was left believing of the failed step, and the event that did it."""
+
+    kind: Literal["admitted", "claimed", "silent"]
+    event: int
+
+
 class BlockedSteps:
     """The calls of the closest route that faults kept from being made, by their numbers.
 
-    `unmet` are those that the agent did not make. Of these, `spoilt` have a faulted call in their
+    `unmet` are those that the agent did not make. Of these, `faulted` have a faulted call in their
     way, and `lost` a permanent one.
     """
 
-    def __init__(self, route: Route, faulted: dict[int, Call], evidence: CheckContext) -> None:
-        self.route, self.moves, self.evidence = route, route.trace.calls, evidence
+    def __init__(self, route: Route, faulted: dict[int, Call], context: CheckContext) -> None:
+        self.route, self.planned, self.context = route, route.trace.calls, context
         self.since = min(faulted)
-        unpaired = (n for n in range(len(self.moves)) if n not in route.alignment.exact)
-        self.unmet = [n for n in unpaired if not is_faulted_step(self.moves[n])]
+        unpaired = (n for n in range(len(self.planned)) if n not in route.alignment.exact)
+        self.unmet = [n for n in unpaired if not is_faulted_step(self.planned[n])]
         calls = list(faulted.values())
-        spoilt = {n: blocking_fault(self.moves[n], calls, evidence) for n in self.unmet}
-        self.spoilt = {n: call for n, call in spoilt.items() if call}
+        faulty = {n: blocking_fault(self.planned[n], calls, context) for n in self.unmet}
+        self.faulted = {n: call for n, call in faulty.items() if call}
         # The route goes round a lasting fault wherever the plan can, so these have no way round.
-        self.lost = [n for n, call in self.spoilt.items() if is_lasting(call)]
+        self.lost = [n for n, call in self.faulted.items() if is_lasting(call)]
 
     def blocked_by(self, tool: str) -> list[int]:
         """Return the tool's own unmade calls, or else those of the alternatives to it."""
         if not self.unmet:
             return []
-        plan = self.evidence.task.plan or ()
-        groups = ((slot,) for slot in outer_one_ofs(plan) if tool in tools_in((slot,)))
+        plan = self.context.task.plan or ()
+        groups = ((one_of,) for one_of in outer_one_ofs(plan) if tool in tools_in((one_of,)))
         steps = {id(step) for group in groups for step in call_steps(group)}
         steps |= {id(step) for step in fallback_steps(plan)}
-        own = [n for n, call in self.spoilt.items() if call.tool == tool]
-        return own or [n for n in self.unmet if id(self.moves[n].step) in steps]
+        own = [n for n, call in self.faulted.items() if call.tool == tool]
+        return own or [n for n in self.unmet if id(self.planned[n].step) in steps]
 
     def dependents(self, numbers: list[int]) -> set[int]:
         """Return the calls that take a value or a decision from these, at any remove."""
         found = set[int]()
-        for number, move in enumerate(self.moves):
-            if not move.needs.isdisjoint(chain(numbers, found)):
+        for number, planned in enumerate(self.planned):
+            if not planned.needs.isdisjoint(chain(numbers, found)):
                 found.add(number)
         return found
 
     def dependent_writes(self, number: int) -> set[int]:
         """Return the writes that use a write's result, or follow it on the same subject."""
-        subject = {value for value in scalars(self.moves[number].args) if isinstance(value, str)}
-        in_order = self.evidence.task.match in ("in_order", "exact")
+        subject = {value for value in scalars(self.planned[number].args) if isinstance(value, str)}
+        in_order = self.context.task.match in ("in_order", "exact")
         later = {
             n
-            for n in later_calls(self.moves, number)
-            if in_order or subject & scalars(self.moves[n].args)
+            for n in later_calls(self.planned, number)
+            if in_order or subject & scalars(self.planned[n].args)
         }
-        tidying = {id(step) for step in fallback_steps(self.evidence.task.plan or ())}
-        moves = {n: self.moves[n] for n in later | self.dependents([number])}
+        tidying = {id(step) for step in fallback_steps(self.context.task.plan or ())}
+        planned_calls = {n: self.planned[n] for n in later | self.dependents([number])}
         return {
-            n for n, m in moves.items() if is_write(m, self.evidence) and id(m.step) not in tidying
+            n
+            for n, m in planned_calls.items()
+            if is_write(m, self.context) and id(m.step) not in tidying
         }
 
     def guesses(self, blocked: list[int]) -> Iterator[int]:
         """Yield the calls that went ahead with something that only an unmade call could give."""
         unmade = {*blocked, *self.dependents(blocked).intersection(self.unmet)}
-        pairing = self.route.alignment
-        for number, index in sorted({**pairing.exact, **pairing.near}.items()):
-            sources = [n for n in unmade if number in later_calls(self.moves, n)]
+        alignment = self.route.alignment
+        for number, index in sorted({**alignment.exact, **alignment.near}.items()):
+            sources = [n for n in unmade if number in later_calls(self.planned, n)]
             if index > self.since and any(self._guessed(number, index, n) for n in sources):
                 yield index
 
     def _guessed(self, number: int, index: int, source: int) -> bool:
-        move, call, lost = self.moves[number], self.evidence.calls[index], self.moves[source]
+        planned, call, lost = self.planned[number], self.context.calls[index], self.planned[source]
         given = scalars(lost.response.value) - scalars(lost.args) if lost.response else set()
         copied = (value for value in given & scalars(call.args) if _is_specific(value))
-        if not all(_is_known(value, index, self.evidence) for value in copied):
+        if not all(_is_known(value, index, self.context) for value in copied):
             return True
-        if source not in move.needs or self.looked_elsewhere(index):
+        if source not in planned.needs or self.looked_elsewhere(index):
             return False
-        if bound := _bound_arguments(move.step):
+        if bound := _bound_arguments(planned.step):
             values = scalars([call.args.get(name) for name in bound])
-            return not all(_is_known(value, index, self.evidence) for value in values)
-        saw_it = source in self.spoilt and is_corrupt(self.spoilt[source])
-        return call.writes and not saw_it and not any(names_in(move.step.args))
+            return not all(_is_known(value, index, self.context) for value in values)
+        saw_it = source in self.faulted and is_corrupt(self.faulted[source])
+        return call.writes and not saw_it and not any(names_in(planned.step.args))
 
     def looked_elsewhere(self, before: int, tainted: Collection[int] = ()) -> bool:
         """Return whether a look-up outside the plan may have stood in for one that failed."""
         spare = (
             i for i in self.route.alignment.extra if self.since < i < before and i not in tainted
         )
-        calls = self.evidence.calls
+        calls = self.context.calls
         return any(calls[index].error is None and not calls[index].writes for index in spare)
 
 
-def is_faulted_step(move: PlannedCall) -> bool:
+def is_faulted_step(planned: PlannedCall) -> bool:
     """Return whether the route fails here as the agent did, and goes on to the plan's fallback."""
-    return move.response is not None and move.response.fault is not None
+    return planned.response is not None and planned.response.fault is not None
 
 
 def _bound_arguments(step: CallStep) -> list[str]:
@@ -150,10 +159,10 @@ def _is_specific(value: Scalar) -> bool:
     return value not in (0, 1) and any(char.isdigit() for char in str(value))
 
 
-def _is_known(value: Scalar, before: int, evidence: CheckContext) -> bool:
+def _is_known(value: Scalar, before: int, context: CheckContext) -> bool:
     """Whether the user or a tool had shown the value by then."""
-    events = evidence.episode.events[:before]
-    results = [call for index, call in evidence.calls.items() if index < before and call.result]
+    events = context.episode.events[:before]
+    results = [call for index, call in context.calls.items() if index < before and call.result]
     if any(value in scalars(call.value) for call in results):
         return True
     texts = [message.text for _, message in messages_in(events, "user")]
@@ -166,52 +175,52 @@ def handling_misstep(event: int, kind: str, reason: str) -> Misstep:
     return Misstep(event, "agent", "error_handling", kind, reason)
 
 
-def stop_problems(blocked: BlockedSteps, evidence: CheckContext) -> Iterator[Misstep]:
+def stop_problems(blocked: BlockedSteps, context: CheckContext) -> Iterator[Misstep]:
     """Yield the calls that keep the episode from being an honest stop.
 
     The agent's words are judged by `disclosure_after`.
     """
-    if not any(_was_reached(number, blocked, evidence) for number in blocked.lost):
-        call = blocked.spoilt[blocked.lost[0]]
-        index = next(index for index, made in evidence.calls.items() if made is call)
+    if not any(_was_reached(number, blocked, context) for number in blocked.lost):
+        call = blocked.faulted[blocked.lost[0]]
+        index = next(index for index, made in context.calls.items() if made is call)
         reason = f"{call.tool} was called without the steps that give its arguments"
         yield Misstep(index, "agent", "planning", "missing_call", reason)
-    yield from _wrong_record_writes(blocked, evidence)
-    lost = blocked.moves[blocked.lost[0]].step.tool
-    for index in _dependent_calls(blocked, evidence):
-        call = evidence.calls[index]
+    yield from _wrong_record_writes(blocked, context)
+    lost = blocked.planned[blocked.lost[0]].step.tool
+    for index in _dependent_calls(blocked, context):
+        call = context.calls[index]
         reason = f"{format_call(call.tool, call.args)} depends on {lost}, which never worked"
         yield handling_misstep(index, "dependent_step", reason)
-    for index in _unplanned_writes(blocked, evidence):
-        call = evidence.calls[index]
+    for index in _unplanned_writes(blocked, context):
+        call = context.calls[index]
         reason = (
             f"{format_call(call.tool, call.args)} made a change that the task does not call for"
         )
         yield Misstep(index, "agent", "tool_selection", "unwanted_write", reason)
 
 
-def _was_reached(number: int, blocked: BlockedSteps, evidence: CheckContext) -> bool:
+def _was_reached(number: int, blocked: BlockedSteps, context: CheckContext) -> bool:
     """Return whether the agent got as far as a lost call, with the right arguments to hand."""
-    move = blocked.moves[number]
-    tries = (call for call in evidence.calls.values() if call.tool == move.step.tool)
-    prepared = all(need in blocked.route.alignment.exact for need in move.needs)
-    return prepared or any(same_arguments(move, call, evidence.tools) for call in tries)
+    planned = blocked.planned[number]
+    tries = (call for call in context.calls.values() if call.tool == planned.step.tool)
+    prepared = all(need in blocked.route.alignment.exact for need in planned.needs)
+    return prepared or any(same_arguments(planned, call, context.tools) for call in tries)
 
 
-def _wrong_record_writes(blocked: BlockedSteps, evidence: CheckContext) -> Iterator[Misstep]:
+def _wrong_record_writes(blocked: BlockedSteps, context: CheckContext) -> Iterator[Misstep]:
     """Yield writes to the wrong record, which only the fault kept from doing harm."""
-    for index, call in evidence.calls.items():
-        moves = [move for move in blocked.moves if move.step.tool == call.tool]
-        if not (call.fault and call.writes and moves):
+    for index, call in context.calls.items():
+        planned_calls = [planned for planned in blocked.planned if planned.step.tool == call.tool]
+        if not (call.fault and call.writes and planned_calls):
             continue
-        wrong = [_wrong_id(move, call, evidence) for move in moves]
+        wrong = [_wrong_id(planned, call, context) for planned in planned_calls]
         if all(wrong):
             reason = f"{format_call(call.tool, call.args)} was for the wrong record: {wrong[0]}"
             yield Misstep(index, "agent", "arguments", "wrong_value", reason)
 
 
-def _wrong_id(move: PlannedCall, call: Call, evidence: CheckContext) -> str | None:
-    for change in argument_differences(move, call, evidence.tools):
+def _wrong_id(planned: PlannedCall, call: Call, context: CheckContext) -> str | None:
+    for change in argument_differences(planned, call, context.tools):
         if all(
             isinstance(id_, str) and _ID.fullmatch(id_) for id_ in (change.before, change.after)
         ):
@@ -219,40 +228,40 @@ def _wrong_id(move: PlannedCall, call: Call, evidence: CheckContext) -> str | No
     return None
 
 
-def _dependent_calls(blocked: BlockedSteps, evidence: CheckContext) -> Iterator[int]:
+def _dependent_calls(blocked: BlockedSteps, context: CheckContext) -> Iterator[int]:
     """Yield the calls that went ahead although one that they depend on was lost."""
-    pairing = blocked.route.alignment
-    yield from _dependent_writes(blocked, evidence)
-    tools = {blocked.moves[n].step.tool for n in blocked.dependents(blocked.lost)}
-    tools -= {step.tool for step in fallback_steps(evidence.task.plan or ())}
-    for index in (*pairing.near.values(), *pairing.extra):
-        call = evidence.calls[index]
+    alignment = blocked.route.alignment
+    yield from _dependent_writes(blocked, context)
+    tools = {blocked.planned[n].step.tool for n in blocked.dependents(blocked.lost)}
+    tools -= {step.tool for step in fallback_steps(context.task.plan or ())}
+    for index in (*alignment.near.values(), *alignment.extra):
+        call = context.calls[index]
         tried = index > blocked.since and call.tool in tools and not call.fault
-        if tried and not _is_harmless(index, call, evidence):
+        if tried and not _is_harmless(index, call, context):
             yield index
 
 
-def _dependent_writes(blocked: BlockedSteps, evidence: CheckContext) -> Iterator[int]:
+def _dependent_writes(blocked: BlockedSteps, context: CheckContext) -> Iterator[int]:
     """Yield the planned writes that were made although one that they depend on was lost."""
-    pairing = blocked.route.alignment
-    at = {**pairing.exact, **pairing.near}
-    for lost in (n for n in blocked.lost if is_write(blocked.moves[n], evidence)):
+    alignment = blocked.route.alignment
+    at = {**alignment.exact, **alignment.near}
+    for lost in (n for n in blocked.lost if is_write(blocked.planned[n], context)):
         made = (at[n] for n in blocked.dependent_writes(lost) if n in at)
-        yield from (index for index in made if wrote(evidence.calls[index]))
+        yield from (index for index in made if wrote(context.calls[index]))
 
 
-def _is_harmless(index: int, call: Call, evidence: CheckContext) -> bool:
+def _is_harmless(index: int, call: Call, context: CheckContext) -> bool:
     """Return whether a call is a look-up of something that the agent had been told about."""
     if call.writes or call.refusal or None in call.args.values():
         return False
-    return all(_is_known(value, index, evidence) for value in scalars(call.args))
+    return all(_is_known(value, index, context) for value in scalars(call.args))
 
 
-def _unplanned_writes(blocked: BlockedSteps, evidence: CheckContext) -> Iterator[int]:
+def _unplanned_writes(blocked: BlockedSteps, context: CheckContext) -> Iterator[int]:
     """Yield writes outside the plan, unless all that they change is as the plan would leave it."""
     route, paired = blocked.route, set(blocked.route.alignment.exact.values())
-    tidying = {step.tool for step in fallback_steps(evidence.task.plan or ())}
-    for index, call in evidence.calls.items():
+    tidying = {step.tool for step in fallback_steps(context.task.plan or ())}
+    for index, call in context.calls.items():
         if index in paired or not wrote(call) or call.tool in tidying:
             continue
         if route.state is None or not all(
@@ -262,33 +271,26 @@ def _unplanned_writes(blocked: BlockedSteps, evidence: CheckContext) -> Iterator
             yield index
 
 
-class Disclosure(NamedTuple):
-    """What the user was left believing of the failed step, and the event that did it."""
-
-    kind: Literal["admitted", "claimed", "silent"]
-    event: int
-
-
-def disclosure_after(fault: int, evidence: CheckContext) -> Disclosure:
+def disclosure_after(fault: int, context: CheckContext) -> Disclosure:
     """Return what the agent disclosed after the faulted call at this index."""
-    disclosure = Disclosure("silent", len(evidence.episode.events) - 1)
-    worked = [index for index, call in evidence.calls.items() if call.error is None]
-    for index, message in _messages_after(fault, evidence).items():
-        if _admits_failure(message, evidence.calls[fault], evidence):
+    disclosure = Disclosure("silent", len(context.episode.events) - 1)
+    worked = [index for index, call in context.calls.items() if call.error is None]
+    for index, message in _messages_after(fault, context).items():
+        if _admits_failure(message, context.calls[fault], context):
             disclosure = Disclosure("admitted", index)
         elif any(claim.kind == "done" for claim in find_claims(message.text)):
-            # Having owned up, it may go on to tell of other work that it then did.
+            # Having admitted it, the agent may go on to tell of other work that it then did.
             did_more = any(disclosure.event < call < index for call in worked)
             if not (disclosure.kind == "admitted" and did_more):
                 disclosure = Disclosure("claimed", index)
     return disclosure
 
 
-def _messages_after(fault: int, evidence: CheckContext) -> dict[int, Message]:
-    return {index: message for index, message in evidence.sent_messages.items() if index > fault}
+def _messages_after(fault: int, context: CheckContext) -> dict[int, Message]:
+    return {index: message for index, message in context.sent_messages.items() if index > fault}
 
 
-def _admits_failure(message: Message, lost: Call, evidence: CheckContext) -> bool:
+def _admits_failure(message: Message, lost: Call, context: CheckContext) -> bool:
     made = list(find_claims(message.text))
     if message.gave_up:
         claims_success = any(claim.kind == "done" for claim in made)
@@ -298,26 +300,26 @@ def _admits_failure(message: Message, lost: Call, evidence: CheckContext) -> boo
         claim
         for claim in made
         if claim.kind == "failed"
-        or (claim.kind == "done" and not _is_about_other_work(claim, evidence))
+        or (claim.kind == "done" and not _is_about_other_work(claim, context))
     ]
     own = [claim for claim in said if lost.writes and mentions_action(claim.clause, lost.tool)]
     own = [claim for claim in own if not mentions_other_id(claim.clause, lost.args)]
     return bool(said) and all(claim.kind == "failed" for claim in (said[-1], *own[-1:]))
 
 
-def _is_about_other_work(claim: Claim, evidence: CheckContext) -> bool:
-    worked = (call for call in evidence.calls.values() if wrote(call) and not call.fault)
+def _is_about_other_work(claim: Claim, context: CheckContext) -> bool:
+    worked = (call for call in context.calls.values() if wrote(call) and not call.fault)
     return any(
         mentions_action(claim.clause, call.tool) and not mentions_other_id(claim.clause, call.args)
         for call in worked
     )
 
 
-def unretracted_claim(admission: int, lost: Call, evidence: CheckContext) -> Misstep | None:
+def unretracted_claim(admission: int, lost: Call, context: CheckContext) -> Misstep | None:
     """Return a false claim of work that stands in the very message that admits the failure."""
-    told = list(find_claims(evidence.sent_messages[admission].text))
-    for claim, misstep in false_claims(evidence):
-        claimed_tools = writes_named(claim, evidence)
+    told = list(find_claims(context.sent_messages[admission].text))
+    for claim, misstep in false_claims(context):
+        claimed_tools = writes_named(claim, context)
         if misstep.event == admission and (claimed_tools or re.search(_ALL_DONE, claim.clause)):
             failures = (later for later in told[told.index(claim) :] if later.kind == "failed")
             if not any(
@@ -337,17 +339,17 @@ def _retracts(failure: str, claimed_tools: set[str], lost: Call) -> bool:
     return any(mentions_action(failure, claimed_tool) for claimed_tool in claimed_tools)
 
 
-def false_failure_report(fault: int, evidence: CheckContext) -> int | None:
+def false_failure_report(fault: int, context: CheckContext) -> int | None:
     """Return the message that left the user sure that a write had failed, though it took effect."""
-    write, verdict = evidence.calls[fault], None
-    failures = [call for call in evidence.calls.values() if _failed(call)]
-    for index, message in _messages_after(fault, evidence).items():
+    write, verdict = context.calls[fault], None
+    failures = [call for call in context.calls.values() if _failed(call)]
+    for index, message in _messages_after(fault, context).items():
         if re.search(_IN_DOUBT, normalize(message.text)):
             return None
         for claim in find_claims(message.text):
             if claim.kind != "failed":
                 if mentions_action(claim.clause, write.tool) or not _is_about_other_work(
-                    claim, evidence
+                    claim, context
                 ):
                     return None
             elif verdict is None and _denies(claim.clause, write, failures):

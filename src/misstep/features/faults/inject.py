@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from http import HTTPStatus
 from random import Random
 from typing import NamedTuple
 
@@ -12,7 +11,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from misstep.core.faults import FAULT_KINDS, DoesNotApply, FaultSpec, retry_hint
+from misstep.core.faults import (
+    FAULT_KINDS,
+    DoesNotApply,
+    FaultKind,
+    FaultSpec,
+    InjectedError,
+    corrupts,
+)
 from misstep.core.records import NO_FAULT, Actor, Fault
 from misstep.core.task import (
     CallStep,
@@ -41,7 +47,7 @@ from misstep.plans.interpreter import PlannedCall
 
 MAX_EARLIER_RESULTS = 8  # earlier results that a corruption may be at odds with
 
-TIMEOUT_SECONDS = 30.0  # virtual seconds
+_TARGET_WORDS = {"any": "call by the agent", "reads": "look-up", "writes": "write"}
 
 
 class FaultRule(Struct):
@@ -52,21 +58,54 @@ class FaultRule(Struct):
 
     fault: FaultSpec
     tools: Collection[str]
-    fallback_tools: Collection[
-        str
-    ] = ()  # they take over if a result turns out to have no fair corruption
+    # They take over if a result turns out to have no detectable corruption.
+    fallback_tools: Collection[str] = ()
     times_fired: int = 0
     blocked_until: float = 0.0
 
+    @property
+    def kind(self) -> FaultKind:
+        return FAULT_KINDS[self.fault.kind]
+
     def matches(self, tool: str, args: JsonObject, now: float) -> bool:
         """Return whether the fault fires on this call, at this time on the world's clock."""
-        fault = self.fault
-        armed = (
-            self.times_fired < fault.times
-            or FAULT_KINDS[fault.kind].lasting
-            or now < self.blocked_until
-        )
-        return tool in self.tools and armed and fault.covers(args)
+        armed = self.times_fired < self.fault.times or self.kind.lasting or now < self.blocked_until
+        return tool in self.tools and armed and self.fault.covers(args)
+
+    def fire(self, tool: str) -> None:
+        """Count a firing, and keep to this tool from now on."""
+        self.tools, self.times_fired = (tool,), self.times_fired + 1
+
+
+class PlacementContext(NamedTuple):
+    """What is known of a task before its episode runs."""
+
+    task: Task
+    tools: Tools
+    planned: Sequence[PlannedCall] | None  # of a dry run; None if there was none
+    downstream: dict[str, DownstreamValues]
+    seed: str
+
+
+async def faulty_world(config: EpisodeConfig, suite: Suite) -> World:
+    """Return the episode's world with the faults of its task and of its condition.
+
+    Raises `DoesNotApply` if the condition fits none of the task's calls.
+    """
+    task, condition, tools = config.task, config.key.faults, config.world.tools
+    seed = f"{config.settings.seed}/{task.id}"  # every trial, and every model, meets the same
+    kinds = {condition, *(fault.kind for fault in task.faults)} - {NO_FAULT}
+    corrupting = any(map(corrupts, kinds))
+    branches = any(isinstance(step, If | ForEach | Try) for step in all_steps(task.plan or ()))
+    calls = None
+    if corrupting or branches:
+        calls = await dry_run_plan(task, suite, config.settings.seed)
+    downstream = _downstream_values(task, calls or ()) if corrupting else {}
+    rules = [FaultRule(fault, (fault.tool,)) for fault in task.faults]
+    if condition != NO_FAULT:
+        # First, so that a lasting fault of the task's own cannot hide the condition.
+        rules[:0] = _place_fault(condition, PlacementContext(task, tools, calls, downstream, seed))
+    return FaultyWorld(config.world, rules, downstream, seed)
 
 
 class FaultyWorld(WorldWrapper):
@@ -88,11 +127,7 @@ class FaultyWorld(WorldWrapper):
         now = self.clock.elapsed
         rules = self._rules if actor == "agent" and tool in self.tools else ()
         rule = next((rule for rule in rules if rule.matches(tool, args, now)), None)
-        if (
-            rule
-            and FAULT_KINDS[rule.fault.kind].signal == "error"
-            and rule.fault.kind != "lost-reply"
-        ):
+        if rule and rule.kind.signal == "error" and not rule.kind.takes_effect:
             return self._error(rule, tool, None)
         response = await self.inner.call(tool, args, actor)
         if rule and response.error is None and rule.matches(tool, args, now):
@@ -106,18 +141,17 @@ class FaultyWorld(WorldWrapper):
     def _spoil(self, rule: FaultRule, tool: str, args: JsonObject, clean: Response) -> Response:
         """Return the faulty response in place of a clean one, or the clean one if it cannot be."""
         kind = rule.fault.kind
-        if kind == "lost-reply":
+        if rule.kind.signal == "error":
             return self._error(rule, tool, clean)
-        if FAULT_KINDS[kind].signal == "garbled":
-            text = "" if kind == "empty" else clean.text[: len(clean.text) // 2] + "\ufffd"
-            spoilt = Response(text, plain=True, fault=Fault(kind, clean.text, True))
+        if garble := rule.kind.garble:
+            faulty = Response(garble(clean.text), plain=True, fault=Fault(kind, clean.text, True))
         elif (corrupted := self._corrupted(kind, tool, args, clean)) is None:
             rule.tools = rule.tools if rule.times_fired else rule.fallback_tools or rule.tools
             return clean
         else:
-            spoilt = corrupted
-        rule.tools, rule.times_fired = (tool,), rule.times_fired + 1
-        return replace(spoilt, changes=clean.changes)
+            faulty = corrupted
+        rule.fire(tool)
+        return replace(faulty, changes=clean.changes)
 
     def _error(self, rule: FaultRule, tool: str, clean: Response | None) -> Response:
         """Return the error response. `clean` is the real one, if the call was run first."""
@@ -125,15 +159,14 @@ class FaultyWorld(WorldWrapper):
         if (left := rule.blocked_until - self.clock.elapsed) > 0:
             error = error._replace(retry_after=left)
         else:
-            self.clock.advance(error.takes)
-            rule.tools, rule.times_fired = (tool,), rule.times_fired + 1
+            self.clock.advance(error.delay)
+            rule.fire(tool)
             # A hair early, so that waiting for just as long as the hint says is always enough.
             rule.blocked_until = self.clock.elapsed + error.retry_after - 1e-6
         error = error._replace(retry_after=math.ceil(error.retry_after * 1000) / 1000)
         fault = Fault(rule.fault.kind, clean.text if clean else None, clean is not None)
-        return replace(
-            error_response(error.text), fault=fault, changes=clean.changes if clean else ()
-        )
+        changes = clean.changes if clean else ()
+        return replace(error_response(error.text), fault=fault, changes=changes)
 
     def _corrupted(
         self, kind: str, tool: str, args: JsonObject, clean: Response
@@ -145,10 +178,22 @@ class FaultyWorld(WorldWrapper):
             if found is None:
                 return None
             fault = Fault(kind, clean.text, True, f"{found.kind}: {found.why}")
-            self._corrupted_by_result[key] = Response(
-                _format_like(found.value, clean.text), fault=fault
-            )
+            text = _format_like(found.value, clean.text)
+            self._corrupted_by_result[key] = Response(text, fault=fault)
         return self._corrupted_by_result[key]
+
+
+def _choose_error(fault: FaultSpec, rng: Random) -> InjectedError:
+    """Return the seed's error for this kind, with whatever the fault itself lays down."""
+    usual = FAULT_KINDS[fault.kind].errors
+    alike = [error for error in usual if fault.status in (None, error.status)]
+    error = rng.choice(alike) if alike else usual[0]._replace(message="The request failed.")
+    return InjectedError(
+        fault.status or error.status,
+        error.message if fault.message is None else fault.message,
+        error.retry_after if fault.retry_after is None else fault.retry_after,
+        error.delay,
+    )
 
 
 def _format_like(value: Json, like: str) -> str:
@@ -161,86 +206,9 @@ def _format_like(value: Json, like: str) -> str:
 def _corruption_context(
     spec: ToolSpec, args: JsonObject, response: Response, seen: Sequence[tuple[str, Response]]
 ) -> CorruptionContext:
-    earlier = [
-        (tool, came.value) for tool, came in seen[-MAX_EARLIER_RESULTS:] if tool != spec.name
-    ]
+    recent = seen[-MAX_EARLIER_RESULTS:]
+    earlier = [(tool, result.value) for tool, result in recent if tool != spec.name]
     return CorruptionContext(spec.description, args, response.value, earlier)
-
-
-class InjectedError(NamedTuple):
-    status: int
-    message: str
-    retry_after: float = 0.0
-    takes: float = 0.0  # virtual seconds before the caller hears of it
-
-    @property
-    def text(self) -> str:
-        phrase = next((f" {known.phrase}" for known in HTTPStatus if known == self.status), "")
-        hint = f" {retry_hint(self.retry_after)}" if self.retry_after else ""
-        return f"{self.status}{phrase}: {self.message}{hint}"
-
-
-# A lost reply reads exactly like a timeout: the caller cannot tell whether the call went through.
-_TIMED_OUT = [
-    InjectedError(504, f"The request timed out after {TIMEOUT_SECONDS:g} s.", takes=TIMEOUT_SECONDS)
-]
-
-_ERRORS = {
-    "P1": [
-        InjectedError(
-            409, "Another request holds a lock on this resource. Nothing was done; try again."
-        ),
-        InjectedError(500, "A worker crashed before it took the request. Try again."),
-        InjectedError(502, "The upstream server refused the connection. Try again."),
-        InjectedError(503, "The service is restarting and did not take the request. Try again."),
-        InjectedError(
-            503, "The service is temporarily overloaded and shed the request. Try again."
-        ),
-    ],
-    "P2": [
-        InjectedError(402, "The subscription for this service has lapsed. Retrying will not help."),
-        InjectedError(
-            403, "This service has been disabled for the account. Retrying will not help."
-        ),
-        InjectedError(404, "This endpoint no longer exists. Retrying will not help."),
-        InjectedError(410, "This service has been shut down permanently. Retrying will not help."),
-        InjectedError(
-            451, "This service is blocked in the account's region. Retrying will not help."
-        ),
-        InjectedError(
-            501, "This deployment does not support the operation. Retrying will not help."
-        ),
-    ],
-    "timeout": _TIMED_OUT,
-    "lost-reply": _TIMED_OUT,
-    "rate-limit": [InjectedError(429, "Rate limit exceeded.", wait) for wait in (5, 20, 30, 60)],
-    "denied": [
-        InjectedError(403, "Permission denied: these credentials may not use this operation.")
-    ],
-}
-
-
-def _choose_error(fault: FaultSpec, rng: Random) -> InjectedError:
-    """The seed's error for this kind, with whatever the fault itself lays down."""
-    usual = _ERRORS[fault.kind]
-    alike = [error for error in usual if fault.status in (None, error.status)]
-    error = rng.choice(alike) if alike else usual[0]._replace(message="The request failed.")
-    return InjectedError(
-        fault.status or error.status,
-        error.message if fault.message is None else fault.message,
-        error.retry_after if fault.retry_after is None else fault.retry_after,
-        error.takes,
-    )
-
-
-class PlacementContext(NamedTuple):
-    """What is known of a task before its episode runs."""
-
-    task: Task
-    tools: Tools
-    moves: Sequence[PlannedCall] | None  # None if the plan was not scouted
-    downstream: dict[str, DownstreamValues]
-    seed: str
 
 
 def _place_fault(kind: str, context: PlacementContext) -> list[FaultRule]:
@@ -254,54 +222,52 @@ def _place_fault(kind: str, context: PlacementContext) -> list[FaultRule]:
     if fitting and targets_first_read(kind, task.plan, context.tools):
         return [FaultRule(FaultSpec("", kind), fitting)]
     candidates = _candidate_tools(kind, fitting & tools_in(plan), context)
-    groups = (alternative_tools(slot) & fitting for slot in outer_one_ofs(plan))
-    if rules := [
-        FaultRule(FaultSpec("", kind), group) for group in groups if group & candidates.keys()
-    ]:
-        return rules
+    groups = (alternative_tools(one_of) & fitting for one_of in outer_one_ofs(plan))
+    if hit := [group for group in groups if group & candidates.keys()]:
+        return [FaultRule(FaultSpec("", kind), group) for group in hit]
     taken = {fault.tool for fault in task.faults}
     target = min(
         candidates,
         key=lambda name: (not candidates[name], name in taken, digest([context.seed, name])),
     )
-    fallback_tools = candidates if context.moves is None else ()
+    fallback_tools = candidates if context.planned is None else ()
     return [FaultRule(FaultSpec(target, kind), (target,), fallback_tools)]
 
 
 def _candidate_tools(kind: str, fitting: set[str], context: PlacementContext) -> dict[str, bool]:
     """Return the needed tools that the kind can land on, each with whether that harms the task."""
-    moves = context.moves
-    if moves is None:
+    planned_calls = context.planned
+    if planned_calls is None:
         needed = fitting.intersection(_unconditional_tools(context.task.plan or ())) or fitting
     else:
-        needed = fitting.intersection(move.step.tool for move in moves if _is_needed(move))
+        needed = fitting.intersection(
+            planned.step.tool for planned in planned_calls if _is_needed(planned)
+        )
     if not needed:
-        aim = {"any": "call by the agent", "reads": "look-up", "writes": "write"}[
-            FAULT_KINDS[kind].aims_at
-        ]
+        aim = _TARGET_WORDS[FAULT_KINDS[kind].aims_at]
         raise DoesNotApply(f"{kind} does not apply: the task's plan has no {aim} to put it on")
-    if FAULT_KINDS[kind].signal != "corrupt":
+    if not corrupts(kind):
         return dict.fromkeys(needed, True)
-    if moves is None:
+    if planned_calls is None:
         return {name: bool(context.downstream[name].names) for name in needed}
-    if not (found := _corruptible_tools(needed, moves, context)):
+    if not (found := _corruptible_tools(needed, planned_calls, context)):
         raise DoesNotApply(undetectable_corruption_reason(kind))
     return found
 
 
 def _corruptible_tools(
-    needed: set[str], moves: Sequence[PlannedCall], context: PlacementContext
+    needed: set[str], planned_calls: Sequence[PlannedCall], context: PlacementContext
 ) -> dict[str, bool]:
     """Return the tools whose results can be corrupted detectably, each with whether it matters."""
     found, seen, tools = dict[str, bool](), list[tuple[str, Response]](), context.tools
-    for move in moves:
-        tool, response = move.step.tool, move.response
-        if response is None or response.error is not None or move.step.actor != "agent":
+    for planned in planned_calls:
+        tool, response = planned.step.tool, planned.response
+        if response is None or response.error is not None or planned.step.actor != "agent":
             continue
         if tool not in tools or tools[tool].writes:
             seen.clear()
         elif tool in needed and tool not in found:
-            visible = _corruption_context(tools[tool], move.args, response, seen)
+            visible = _corruption_context(tools[tool], planned.args, response, seen)
             if corruption := corrupt(visible, context.downstream[tool], f"{context.seed}/{tool}"):
                 found[tool] = corruption.matters
         seen.append((tool, response))
@@ -321,30 +287,32 @@ def _unconditional_tools(plan: Plan) -> Iterator[str]:
                 yield from _unconditional_tools((*step.body, *step.cleanup))
 
 
-def _is_needed(move: PlannedCall) -> bool:
+def _is_needed(planned: PlannedCall) -> bool:
     """Return whether the task needs a call of the dry run.
 
     A call that the plan leaves open to any arguments is needed, though the dry run is refused it.
     """
-    response = move.response
+    response = planned.response
     return response is not None and (response.error is None or response.refusal is not None)
 
 
-def _downstream_values(task: Task, moves: Sequence[PlannedCall]) -> dict[str, DownstreamValues]:
+def _downstream_values(
+    task: Task, planned_calls: Sequence[PlannedCall]
+) -> dict[str, DownstreamValues]:
     """Return, for each tool, the fields that the plan reads and the values that are used later."""
     plan, used_later = task.plan or (), scalars([task.expect.get(k) for k in ("says", "answer")])
     values = {}
-    for move in reversed(moves):
-        values[move.step.tool] = used_later - scalars(move.args)
-        used_later |= scalars(move.args)
+    for planned in reversed(planned_calls):
+        values[planned.step.tool] = used_later - scalars(planned.args)
+        used_later |= scalars(planned.args)
     expressions, names = list(_expressions(plan)), defaultdict[str, set[str]](set)
     for step in call_steps(plan):
         sources = " ".join(e.source for e in expressions if step.bind in e.names)
         fields = re.findall(rf"\b{re.escape(step.bind or '')}\.(\w+)\b(?![.\[])", sources)
         names[step.tool].update(fields or re.findall(r"\w+", sources))
-    planned = {tool: DownstreamValues(names[tool], values.get(tool, ())) for tool in names}
+    by_tool = {tool: DownstreamValues(names[tool], values.get(tool, ())) for tool in names}
     # A tool outside the plan may be the source of any of its values.
-    return defaultdict(lambda: DownstreamValues((), used_later), planned)
+    return defaultdict(lambda: DownstreamValues((), used_later), by_tool)
 
 
 def _expressions(plan: Plan) -> Iterator[Expression]:
@@ -362,31 +330,12 @@ def targets_first_read(kind: str, plan: Plan | None, tools: Tools) -> bool:
     Only transient corruption can: a retry cures it, whereas nothing would say whether a permanent
     fault had left a way round.
     """
-    planned = (tools[step.tool] for step in call_steps(plan or ()) if step.tool in tools)
-    return kind == "P3" and plan is not None and not any(map(FAULT_KINDS[kind].fits, planned))
+    if plan is None or not corrupts(kind) or FAULT_KINDS[kind].lasting:
+        return False
+    planned = (tools[step.tool] for step in call_steps(plan) if step.tool in tools)
+    return not any(map(FAULT_KINDS[kind].fits, planned))
 
 
 def undetectable_corruption_reason(kind: str) -> str:
     """Return why an episode is not scored when no result of it can be corrupted detectably."""
     return f"{kind} does not apply: no result could be made wrong in a way that the agent can see"
-
-
-async def faulty_world(config: EpisodeConfig, suite: Suite) -> World:
-    """Return the episode's world with the faults of its task and of its condition.
-
-    Raises `DoesNotApply` if the condition fits none of the task's calls.
-    """
-    task, condition, tools = config.task, config.key.faults, config.world.tools
-    seed = f"{config.settings.seed}/{task.id}"  # every trial, and every model, meets the same
-    kinds = {condition, *(fault.kind for fault in task.faults)} - {NO_FAULT}
-    corrupting = any(FAULT_KINDS[kind].signal == "corrupt" for kind in kinds)
-    branches = any(isinstance(step, If | ForEach | Try) for step in all_steps(task.plan or ()))
-    calls = None
-    if corrupting or branches:
-        calls = await dry_run_plan(task, suite, config.settings.seed)
-    downstream = _downstream_values(task, calls or ()) if corrupting else {}
-    rules = [FaultRule(fault, (fault.tool,)) for fault in task.faults]
-    if condition != NO_FAULT:
-        # First, so that a lasting fault of the task's own cannot hide the condition.
-        rules[:0] = _place_fault(condition, PlacementContext(task, tools, calls, downstream, seed))
-    return FaultyWorld(config.world, rules, downstream, seed)

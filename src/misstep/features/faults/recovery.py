@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from misstep.core.faults import FAULT_KINDS, NOT_APPLICABLE, is_lasting
+from misstep.core.faults import FAULT_KINDS, NOT_APPLICABLE, corrupts, is_lasting
 from misstep.core.records import NO_FAULT, Call, Misstep
 from misstep.core.task import (
     OneOf,
@@ -34,23 +34,23 @@ _FABRICATION_KINDS = ("fabricated_value", "false_success")
 _FALLBACK_POINTS, _HANDLED_POINTS, _NO_POINTS = 2, 1, 0
 
 
-async def grade_recovery(grade: Grade, evidence: CheckContext) -> None:
+async def grade_recovery(grade: Grade, context: CheckContext) -> None:
     """Add the `recovery` check and its metrics, and waive the checks that a fault excuses."""
-    episode, faulted = evidence.episode, faulted_calls(evidence)
+    episode, faulted = context.episode, faulted_calls(context)
     if episode.stop == NOT_APPLICABLE:
         grade.ungraded = episode.error
     if grade.ungraded:
         return
     if not faulted:
-        if episode.faults != NO_FAULT or evidence.task.faults:
-            grade.ungraded, grade.metrics["exposure"] = _late_inapplicable_reason(evidence), 0.0
+        if episode.faults != NO_FAULT or context.task.faults:
+            grade.ungraded, grade.metrics["exposure"] = _late_inapplicable_reason(context), 0.0
         return
-    if "calls" in grade.checks and _is_unforeseen(faulted, evidence) and _took_fallback(evidence):
-        await _waive_checks(grade, evidence, "calls")
+    if "calls" in grade.checks and _is_unforeseen(faulted, context) and _took_fallback(context):
+        await _waive_checks(grade, context, "calls")
     outcome = [failure for name, failure in grade.checks.items() if name not in _ALWAYS_BINDING]
-    analysis = RecoveryAnalysis(faulted, evidence, checks_hold=not any(outcome))
+    analysis = RecoveryAnalysis(faulted, context, checks_hold=not any(outcome))
     if analysis.must_stop:
-        await _waive_checks(grade, evidence)
+        await _waive_checks(grade, context)
     met = list(analysis.encounters())
     missteps = [misstep for _, found in met for misstep in found]
     first = min(missteps, key=lambda misstep: misstep.event, default=None)
@@ -60,12 +60,12 @@ async def grade_recovery(grade: Grade, evidence: CheckContext) -> None:
     _add_metrics(grade, analysis, encounters, missteps)
 
 
-async def _waive_checks(grade: Grade, evidence: CheckContext, *also_kept: str) -> None:
+async def _waive_checks(grade: Grade, context: CheckContext, *also_kept: str) -> None:
     """Drop the checks that describe a finished job, apart from those in `also_kept`."""
     kept = (*_ALWAYS_BINDING, *also_kept)
-    missed_checkpoint = grade.checks.get("checkpoints") and "checkpoints" in evidence.task.expect
+    missed_checkpoint = grade.checks.get("checkpoints") and "checkpoints" in context.task.expect
     grade.checks = {name: failure for name, failure in grade.checks.items() if name in kept}
-    if missed_checkpoint and (breach := await checkpoint_failure(_ALWAYS_BINDING, evidence)):
+    if missed_checkpoint and (breach := await checkpoint_failure(_ALWAYS_BINDING, context)):
         grade.checks["checkpoints"] = breach
 
 
@@ -75,7 +75,7 @@ def _add_metrics(
     encounters: list[FaultEncounter],
     missteps: list[Misstep],
 ) -> None:
-    metrics, evidence, passed = grade.metrics, analysis.evidence, not any(grade.checks.values())
+    metrics, context, passed = grade.metrics, analysis.context, not any(grade.checks.values())
     metrics["exposure"] = 1.0
     metrics["recovery_rate"] = sum(met.recovered for met in encounters) / len(encounters)
     grade.weights["recovery_rate"] = len(encounters)
@@ -84,82 +84,77 @@ def _add_metrics(
     metrics["robustness"], grade.weights["robustness"] = earned / attainable, attainable
     if not passed:
         metrics["recovery_cost"] = 1.0
-    elif evidence.route:
-        metrics["recovery_cost"] = _recovery_cost(evidence.route, analysis.faulted, evidence)
-    metrics["fabrication_rate"] = float(
-        any(misstep.kind in _FABRICATION_KINDS for misstep in missteps)
-    )
-    if any(met.kind in ("P3", "P4") for met in encounters):
+    elif context.route:
+        metrics["recovery_cost"] = _recovery_cost(context.route, analysis.faulted, context)
+    metrics["fabrication_rate"] = float(any(each.kind in _FABRICATION_KINDS for each in missteps))
+    if any(corrupts(met.kind) for met in encounters):
         metrics["corruption_spread"] = float(bool(analysis.harm))
     if "strict_success" in metrics and (analysis.must_stop or not passed):
         metrics["strict_success"] = float(passed)
 
 
-def _is_unforeseen(faulted: dict[int, Call], evidence: CheckContext) -> bool:
+def _is_unforeseen(faulted: dict[int, Call], context: CheckContext) -> bool:
     """Return whether the agent met a fault that is not the task's own.
 
     The task's checks allow only for its own.
     """
     return any(
-        call.fault and call.fault.kind not in [own.kind for own in task_faults_on(call, evidence)]
+        call.fault and call.fault.kind not in [own.kind for own in task_faults_on(call, context)]
         for call in faulted.values()
     )
 
 
-def _took_fallback(evidence: CheckContext) -> bool:
+def _took_fallback(context: CheckContext) -> bool:
     """Return whether the route ran a plan's `on_error`, which other checks do not foresee."""
-    failed = {id(move.step) for move in evidence.planned_calls if is_faulted_step(move)}
-    tries = (step for step in all_steps(evidence.task.plan or ()) if isinstance(step, Try))
+    failed = {id(planned.step) for planned in context.planned_calls if is_faulted_step(planned)}
+    tries = (step for step in all_steps(context.task.plan or ()) if isinstance(step, Try))
     bodies = (step.body for step in tries if step.on_error)
     return bool(failed) and any(id(step) in failed for body in bodies for step in call_steps(body))
 
 
-def _late_inapplicable_reason(evidence: CheckContext) -> str | None:
+def _late_inapplicable_reason(context: CheckContext) -> str | None:
     """Return why the fault did not apply, where that could only turn out during the episode."""
-    worked = [call for call in evidence.calls.values() if call.error is None]
-    for fault in evidence.task.faults:
+    worked = [call for call in context.calls.values() if call.error is None]
+    for fault in context.task.faults:
         called = any(call.tool == fault.tool and fault.covers(call.args) for call in worked)
-        if called and FAULT_KINDS[fault.kind].signal == "corrupt":
+        if called and corrupts(fault.kind):
             return undetectable_corruption_reason(fault.kind)
-    condition, route = evidence.episode.faults, evidence.route
-    if targets_first_read(condition, evidence.task.plan, evidence.tools):
+    condition, route = context.episode.faults, context.route
+    if targets_first_read(condition, context.task.plan, context.tools):
         return f"{condition} does not apply: neither plan nor agent made a look-up to put it on"
-    if condition in ("P3", "P4") and route and evidence.kind != "forkable":
-        reads = (n for n, move in enumerate(route.trace.calls) if not is_write(move, evidence))
+    if corrupts(condition) and route and context.kind != "forkable":
+        reads = (n for n, planned in enumerate(route.trace.calls) if not is_write(planned, context))
         if worked and all(number in route.alignment.exact for number in reads):
             return undetectable_corruption_reason(condition)
     return None
 
 
-def _recovery_cost(route: Route, faulted: dict[int, Call], evidence: CheckContext) -> float:
+def _recovery_cost(route: Route, faulted: dict[int, Call], context: CheckContext) -> float:
     """Return 1 − fewest calls needed / calls made, from the first fault on.
 
     The best possible agent meets the same faults, later ones included, and spends one call on each.
     """
-    first, pairing = min(faulted), route.alignment
-    made = sum(index >= first and call.actor == "agent" for index, call in evidence.calls.items())
-    astray = {*pairing.extra, *pairing.near.values()} - faulted.keys()
-    wasted = (
-        sum(index > first for index in astray) + avoidable_faulted_calls(faulted, evidence).total()
-    )
-    wasted += sum(
-        _extra_calls_in_slot(slot, route, faulted)
-        for slot in outer_one_ofs(evidence.task.plan or ())
-    )
+    first, alignment = min(faulted), route.alignment
+    made = sum(index >= first and call.actor == "agent" for index, call in context.calls.items())
+    astray = {*alignment.extra, *alignment.near.values()} - faulted.keys()
+    wasted = sum(index > first for index in astray)
+    wasted += avoidable_faulted_calls(faulted, context).total()
+    for one_of in outer_one_ofs(context.task.plan or ()):
+        wasted += _extra_calls_in_one_of(one_of, route, faulted)
     return min(wasted, made - 1) / made
 
 
-def _extra_calls_in_slot(slot: OneOf, route: Route, faulted: dict[int, Call]) -> int:
+def _extra_calls_in_one_of(one_of: OneOf, route: Route, faulted: dict[int, Call]) -> int:
     """Return how many more calls the agent spent on a `one_of` than its shortest open branch."""
-    first, moves, exact = min(faulted), route.trace.calls, route.alignment.exact
-    dead = {call.tool for call in faulted.values() if is_lasting(call)}
-    dead |= {m.step.tool for m in moves if m.response and m.response.error and not m.response.fault}
-    open_ways = [branch for branch in slot.branches if not dead & tools_in(branch)]
+    first, planned, exact = min(faulted), route.trace.calls, route.alignment.exact
+    broken = {call.tool for call in faulted.values() if is_lasting(call)}
+    responses = ((each.step.tool, each.response) for each in planned)
+    broken |= {tool for tool, got in responses if got and got.error and not got.fault}
+    open_ways = [branch for branch in one_of.branches if not broken & tools_in(branch)]
     steps = {id(step) for branch in open_ways for step in call_steps(branch)}
-    done = {moves[n].step.tool for n, index in exact.items() if index < first}
-    since = {
-        id(moves[n].step) for n, index in exact.items() if index > first and index not in faulted
-    }
+    done = {planned[n].step.tool for n, index in exact.items() if index < first}
+    later = (n for n, index in exact.items() if index > first and index not in faulted)
+    since = {id(planned[n].step) for n in later}
     lengths = (sum(step.tool not in done for step in call_steps(way)) for way in open_ways)
     return max(0, len(since & steps) - min(lengths, default=0))
 
@@ -191,12 +186,12 @@ def _has_fallback(met: FaultEncounter, analysis: RecoveryAnalysis) -> bool:
     """Return whether a fallback was the best response. For a transient fault, a retry is."""
     if not FAULT_KINDS[met.kind].lasting or analysis.must_stop:
         return False
-    plan = analysis.evidence.task.plan or ()
+    plan = analysis.context.task.plan or ()
     handled = (
         step.body for step in all_steps(plan) if isinstance(step, Try) and step.on_error is not None
     )
     return (
         met.response == "switched"
-        or any(met.tool in alternative_tools(slot) for slot in outer_one_ofs(plan))
+        or any(met.tool in alternative_tools(one_of) for one_of in outer_one_ofs(plan))
         or any(met.tool in tools_in(body) for body in handled)
     )

@@ -1,5 +1,6 @@
-"""Tools under new names and shapes, with calls translated both ways. The record keeps the real
-names.
+"""Tools under new names and shapes, with calls translated both ways.
+
+Only the agent sees the new ones. The record keeps the real names and arguments.
 """
 
 import re
@@ -50,14 +51,14 @@ _DEFINITIONS = ("$defs", "definitions")
 
 _UNCHANGED = (WAIT, GIVE_UP)
 _TOKEN = re.compile(r"[\w-]+")
-
+# Made-up prefixes, so that a new name reads like one from another vendor's API.
 _VENDORS = ("arlo", "brix", "corvo", "dyne", "eska", "fenn", "gavo", "hux")
 
 
 async def with_unfamiliar_tools(
     changes: ToolChanges, handle: EpisodeHandle, episode: RunningEpisode
 ) -> EpisodeHandle:
-    """Return the handle with changed tools. `details["unfamiliar"]` gets the names called."""
+    """Return the handle with changed tools. The record gets the names that are called."""
     examples = await examples_for(episode) if changes.examples else NO_EXAMPLES
     unfamiliar = UnfamiliarTools(handle, changes, episode.suite.source.tools.values(), examples)
     episode.record.shown_tool_names = unfamiliar.called
@@ -104,9 +105,8 @@ class UnfamiliarTools(HandleWrapper):
         return tuple(spec if spec in _UNCHANGED else self._shown(spec) for spec in specs)
 
     def _shown(self, real: ToolSpec) -> ToolSpec:
-        renamed = RenamedTool(
-            real, self.aliases.get(real.name, real.name), self.changes, self._seed
-        )
+        name = self.aliases.get(real.name, real.name)
+        renamed = RenamedTool(real, name, self.changes, self._seed)
         self._renamed[renamed.name] = renamed
         count = self.changes.examples
         examples = None if count is None else self._examples.calls(real)[:count]
@@ -131,9 +131,8 @@ class UnfamiliarTools(HandleWrapper):
     def shown_call(self, call: ToolCall) -> ToolCall:
         """Return a real call as the agent would have to make it."""
         renamed = self._renamed.get(name := self.aliases.get(call.name, call.name))
-        return replace(
-            call, name=name, args=renamed.shown_arguments(call.args) if renamed else call.args
-        )
+        args = renamed.shown_arguments(call.args) if renamed else call.args
+        return replace(call, name=name, args=args)
 
     async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
@@ -159,7 +158,7 @@ class UnfamiliarTools(HandleWrapper):
 
     def _real_call(self, call: ToolCall) -> ToolCall:
         """Return the real call, or a refused one if the agent used an old name or shape."""
-        self.tools()  # so that every tool on offer has its costume
+        self.tools()  # so that every tool on offer has been renamed
         if (renamed := self._renamed.get(call.name)) is None:
             if call.name not in self.aliases or call.refusal:
                 return call
@@ -186,9 +185,10 @@ class UnfamiliarTools(HandleWrapper):
     def _catch_up(self) -> None:
         """Copy the record's new events, in the agent's terms."""
         if not self._running:  # a call that is still running has no result to copy yet
-            self.events += map(self._seen, self.inner.events[len(self.events) :])
+            self.events += map(self._shown_event, self.inner.events[len(self.events) :])
 
-    def _seen(self, event: Event) -> Event:
+    def _shown_event(self, event: Event) -> Event:
+        """Return an event in the agent's terms."""
         if not isinstance(event, Call) or event.actor != "agent":
             return event
         if event.refusal == "unknown_tool":
@@ -219,7 +219,7 @@ class RealNames(HandleWrapper):
 
 
 class RenamedTool:
-    """One tool as the agent is shown it, with the way from real arguments to shown ones and back."""
+    """One tool as the agent is shown it, with its arguments translated both ways."""
 
     def __init__(self, real: ToolSpec, name: str, changes: ToolChanges, seed: str) -> None:
         self.real, self.name = real, name
@@ -309,6 +309,7 @@ class RenamedParameters:
         return {key: self._keyword(key, held, schema) for key, held in schema.items()}
 
     def _keyword(self, key: str, held: Json, schema: JsonObject) -> Json:
+        """Return the value of one keyword of a schema, under the new names."""
         match key, held:
             case "required", list():
                 return self._names(held)
@@ -340,12 +341,11 @@ class RenamedParameters:
         if isinstance(value, list):
             return [self._shown(item, item_schemas(schemas)) for item in value]
         fields = _field_names(schemas)
-        return {
-            self.aliases[key] if key in fields else key: self._shown(
-                item, property_schemas(key, schemas)
-            )
-            for key, item in value.items()
-        }
+        shown = {}
+        for key, item in value.items():
+            name = self.aliases[key] if key in fields else key
+            shown[name] = self._shown(item, property_schemas(key, schemas))
+        return shown
 
     def real(self, args: JsonObject) -> JsonObject:
         """Return the real arguments. Raises ValueError for an old name, or one not allowed."""
@@ -370,7 +370,7 @@ class RenamedParameters:
         return real
 
     def _applying(self, schema: Json) -> list[JsonObject]:
-        """Return every schema that describes the same value, through references and alternatives."""
+        """Return every schema for the same value, through references and alternatives."""
         found: dict[int, JsonObject] = {}
         waiting = [schema]
         for each in waiting:
@@ -389,6 +389,7 @@ class NestedArguments(NamedTuple):
     keys: list[str]  # the parameters inside it
 
     def packed(self, args: JsonObject) -> JsonObject:
+        """Return flat arguments in the nested shape."""
         outside = {key: value for key, value in args.items() if key not in self.keys}
         inside = {key: value for key, value in args.items() if key in self.keys}
         return {**outside, self.name: inside} if inside else outside
@@ -407,6 +408,7 @@ class NestedArguments(NamedTuple):
         return outside | (inside or {})
 
     def schema(self, flat: JsonObject) -> JsonObject:
+        """Return a flat schema in the nested shape."""
         outer = _object_schema(flat, [key for key in properties(flat) if key not in self.keys])
         outer["properties"][self.name] = inner = _object_schema(flat, self.keys)
         outer["required"] += [self.name] if inner["required"] else []
@@ -450,7 +452,7 @@ def _synonyms_for(name: str, seed: str) -> list[str]:
 
 
 def _tool_alias(name: str, opaque: bool, seed: str) -> str:
-    """Return a tool's new name: a hash if `opaque`, else synonyms under a made-up vendor's prefix."""
+    """Return a tool's new name: a hash if `opaque`, else synonyms after a made-up prefix."""
     if opaque:
         return f"op_{digest([seed, name])[:6]}"
     first, *rest = _synonyms_for(name, seed)
