@@ -64,7 +64,7 @@ def test_a_sentence_never_gives_the_right_value_away():
 def test_an_argument_that_the_description_mentions_is_not_promised():
     context = CorruptionContext("Returns the total for order_id.", {"order_id": "A17"}, ORDER, [])
     dropped = [
-        list(edit.edits) for edit in CORRUPTION_RULES["missing_required_fields"](context, None)
+        list(edit.values) for edit in CORRUPTION_RULES["missing_required_fields"](context, None)
     ]
     assert dropped == [[("total",)]]
 

@@ -4,6 +4,8 @@ import pytest
 from support.bank import write_agent, write_suite
 from support.model_server import call, script
 
+from misstep.core.faults import FAULT_KINDS, FaultKind, InjectedError
+
 TOOLS = '''
 from misstep import State, ToolError, tool
 
@@ -248,6 +250,15 @@ def test_the_fault_lands_on_the_first_alternative_called(run_steps):
     episode = run_steps(FORK, None, MIRROR, MIRROR, LOOK, PAY, DONE, flags=("--faults", "P2"))
     faulted = ["fault" in event for event in episode["events"][1:-1]]
     assert (faulted, episode["outcome"]) == ([True, True, False, False], "passed")
+
+
+def test_a_row_in_the_table_is_all_that_a_new_kind_needs(run_steps, monkeypatch):
+    errors = [InjectedError(507, "The disk filled up while the reply was being sent.")]
+    kind = FaultKind("error", aims_at="writes", errors=errors, takes_effect=True)
+    monkeypatch.setitem(FAULT_KINDS, "disk-full", kind)
+    episode = run_steps([PAY], None, PAY, PAY, DONE, flags=("--faults", "disk-full"))
+    assert episode["events"][1]["error"].startswith("507 Insufficient Storage: The disk filled")
+    assert mistake(episode) == "repeated_write"
 
 
 def test_a_fault_can_be_spelt_out(run_steps):
