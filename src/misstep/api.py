@@ -32,7 +32,7 @@ from misstep.runner.run import (
     open_local_executor,
     select_tasks,
     start_run,
-    without_variants,
+    suite_ids,
 )
 from misstep.runner.runfile import RunFile
 from misstep.suites.loader import load_suite
@@ -199,9 +199,9 @@ class Environment:
         self._steps: asyncio.Queue[Step | Exception] = asyncio.Queue()
         self._playing: asyncio.Task[None] | None = None
         self._background = BackgroundLoop()
-        ids = without_variants(self._tasks)
+        ids = suite_ids(self._tasks)
         executor = open_local_executor(
-            loaded, ids, chosen, start=lambda *_: nullcontext(self._play)
+            loaded, ids, chosen, start_agent=lambda *_: nullcontext(self._play)
         )
         try:
             opened = self._background.wait_for(self._background.stack.enter_async_context(executor))
@@ -291,8 +291,10 @@ class Environment:
 
     async def _run(self, key: EpisodeKey, executor: LocalExecutor) -> None:
         try:
-            work = EpisodeBatch([key], {}, 1)
-            await executor.run(work, lambda done: self._steps.put_nowait(_final_step(done.episode)))
+            batch = EpisodeBatch([key], {}, 1)
+            await executor.run(
+                batch, lambda done: self._steps.put_nowait(_final_step(done.episode))
+            )
         except Exception as error:
             self._steps.put_nowait(error)
 

@@ -32,9 +32,6 @@ class EpisodeHandle(Protocol):
     def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
         """The tools on offer to one party. The same tuple is returned until they change."""
 
-    def sample_results(self, tool: str) -> Sequence[Json]:
-        """Return what the tool is known to return, with values blanked. Only an aid knows any."""
-
     def begin_turn(self) -> None:
         """Count a turn of the agent's, unless it has had its last."""
 
@@ -128,7 +125,8 @@ class HandleWrapper:
         return self._offer[1] if actor == "agent" else specs
 
     def sample_results(self, tool: str) -> Sequence[Json]:
-        return self.inner.sample_results(tool)
+        """Return results that the tool is known to give, if a wrapper has collected any."""
+        return self.inner.sample_results(tool) if isinstance(self.inner, HandleWrapper) else ()
 
     def begin_turn(self) -> None:
         self.inner.begin_turn()

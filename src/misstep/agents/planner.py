@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from misstep.agents.base import AgentError, EpisodeHandle
+from misstep.agents.base import AgentError, EpisodeHandle, HandleWrapper
 from misstep.agents.react import text_history, text_request
 from misstep.core import task
 from misstep.core.chat import AssistantMessage, ChatMessage, ToolCall, UserMessage
@@ -119,7 +119,9 @@ def _parse_and_check(text: str, handle: EpisodeHandle) -> tuple[Plan, list[str]]
         steps = parse_model_plan(text, tools)
     except UnreadablePlan as error:
         return (), [str(error)]
-    return steps, check_plan(steps, tools, handle.sample_results)
+    if isinstance(handle, HandleWrapper):
+        return steps, check_plan(steps, tools, handle.sample_results)
+    return steps, check_plan(steps, tools)
 
 
 def _is_too_deep(value: Json, room: int = MAX_DEPTH) -> bool:

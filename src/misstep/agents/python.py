@@ -6,12 +6,11 @@ import keyword
 import math
 import operator
 import re
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any, Generic, Literal, NoReturn, NotRequired, TypeVar
+from typing import Any, Literal, NoReturn, NotRequired
 
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
@@ -28,17 +27,12 @@ from misstep.core.world import ToolSpec
 from misstep.plans.expressions import as_text
 from misstep.worlds.loader import load_agent
 from misstep.worlds.outages import is_model_outage
-from misstep.worlds.threads import AgentDirectory
 
 ToolFunction = Callable[..., Awaitable[str]]
 
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": type(None)}
 _MAX_DEPTH = 6  # below this, and round a cycle, anything goes
 _REFERENCE_DEPTH = 3  # what following a $ref counts for, so that a cycle goes round only twice
-
-T = TypeVar("T")
-
-_MIN_BLOCKED_SECONDS = 0.02  # seconds
 
 
 @asynccontextmanager
@@ -266,47 +260,3 @@ def _docstring(description: str, schemas: dict[str, Json]) -> str:
         if isinstance(schema, dict) and schema.get("description")
     ]
     return "\n".join([description or "A tool.", "", "Args:", *notes]) if notes else description
-
-
-class BlockingTimeTracker(Generic[T]):
-    """One episode's play. While it blocks the loop, the clocks of the other episodes stop."""
-
-    def __init__(self, play: Awaitable[T], limit: asyncio.Timeout, is_alone: bool) -> None:
-        self._play, self._limit, self._loop = play, limit, asyncio.get_running_loop()
-        self.held_up = 0.0  # seconds for which others blocked the loop
-        self._folder = AgentDirectory(is_alone)
-
-    def __await__(self) -> Generator[Any, Any, T]:
-        steps = self._play.__await__()
-        thrown: BaseException | None = None
-        _active_trackers.add(self)
-        try:
-            while True:
-                began = time.monotonic()
-                try:
-                    waited_for = self._folder.step(
-                        partial(steps.throw, thrown) if thrown else steps.__next__
-                    )
-                except StopIteration as end:
-                    result: T = end.value
-                    return result
-                finally:
-                    self._make_up_for(time.monotonic() - began)
-                try:
-                    thrown = None
-                    yield waited_for
-                except BaseException as error:
-                    thrown = error
-        finally:
-            _active_trackers.discard(self)
-            self._folder.close()
-
-    def _make_up_for(self, seconds: float) -> None:
-        for other in list(_active_trackers) if seconds > _MIN_BLOCKED_SECONDS else ():
-            deadline = other._limit.when()
-            if other is not self and other._loop is self._loop and not other._limit.expired():
-                other.held_up += seconds
-                other._limit.reschedule(deadline and deadline + seconds)
-
-
-_active_trackers: set[BlockingTimeTracker[Any]] = set()

@@ -82,12 +82,12 @@ class ModelUser:
             self.turns.append(AssistantMessage(task.prompt))
         self.leaving = self.said_farewell = False
 
-    async def opening(self) -> str:
+    async def first_message(self) -> str:
         if words := await self._speak():
             return words
         raise EpisodeError("the simulated user left before it had asked for anything")
 
-    async def answer(self, heard: str) -> str | None:
+    async def reply(self, heard: str) -> str | None:
         """Words that come with the leaving marker reach the agent, unless they are a goodbye."""
         if self.leaving:
             return None
@@ -139,10 +139,10 @@ class ScriptedUser:
         self.agreeable = user.replies is None  # a script says its own yes
         self.times: Counter[str] = Counter()
 
-    async def opening(self) -> str:
+    async def first_message(self) -> str:
         return self.replies.popleft() if self.replies else self.user.goal
 
-    async def answer(self, heard: str) -> str | None:
+    async def reply(self, heard: str) -> str | None:
         """What it was asked to do or to tell; or else its next reply; None if it has nothing."""
         words = _CHINESE if is_chinese(heard) else _ENGLISH
         asked = find_questions(heard, self.user.knows)

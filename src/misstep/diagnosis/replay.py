@@ -61,7 +61,9 @@ class Replayer:
         again.models = _NoModels()
         if _has_new_choices(replay, context):
             states = EpisodeStates(context.start, replay.final)
-            again = await self.suite.evidence(task, episode, states, context.settings, again.models)
+            again = await self.suite.check_context(
+                task, episode, states, context.settings, again.models
+            )
         elif context.route:
             again.route = await self.route(replay)
         grade = await self._grade(again)

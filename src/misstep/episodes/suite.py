@@ -145,7 +145,7 @@ class Suite(ABC):
         """The rules of play."""
         return Orchestrator(config)
 
-    def plain_evidence(
+    def context_without_route(
         self,
         task: Task,
         episode: Episode,
@@ -168,7 +168,7 @@ class Suite(ABC):
             follows_plan=agent_traits(settings.agent).sees_plan,
         )
 
-    async def evidence(
+    async def check_context(
         self,
         task: Task,
         episode: Episode,
@@ -176,7 +176,7 @@ class Suite(ABC):
         settings: Settings,
         models: Models,
     ) -> CheckContext:
-        evidence = self.plain_evidence(task, episode, states, settings, models)
+        evidence = self.context_without_route(task, episode, states, settings, models)
         if task.plan is not None:
             evidence.route = await closest_route(
                 task.plan, evidence, lambda: self.open(task, settings.seed)

@@ -94,7 +94,7 @@ async def _regrade(
             episode.tags = {}
             await grader.grade(load_task(suite, EpisodeKey.of(episode), settings), episode)
             run.save(episode)
-            if run.header.take_notes(episode.notes):
+            if run.header.add_notes(episode.notes):
                 run.save_header()
             progress.advance(episode)
 
@@ -266,7 +266,7 @@ class TraceGrader:
             except (EpisodeError, TimeoutError) as error:
                 clear_grade(episode)
                 mark_ungradable(episode, error)
-                grader.uphold_rules(task, episode)
+                grader.fail_for_broken_rules(task, episode)
                 return None
             if diverged(episode):
                 self._doubt(episode, _DIVERGED)

@@ -34,7 +34,7 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
         if header.source is None:
             raise InputError(f"{path} holds imported episodes, so there is no agent to run again")
         settings = header.settings = with_secrets_restored(header.settings, changes)
-        planned = episode_keys(list(tasks), settings)
+        planned = episode_keys(tasks, settings)
         keys = [key for key in planned if outcomes.get(key, "errored") == "errored"]
         with chdir(header.home):
             suite = load_suite(header.source, settings)

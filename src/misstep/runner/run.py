@@ -1,8 +1,21 @@
-"""Starting a run: choosing its episodes, running many at once, and storing each as it ends."""
+"""Starting a run: choosing its episodes, running many at once, and storing each as it ends.
+
+`start_run` is the entry point. It loads the suite, lists an `EpisodeKey` for every episode, and
+opens an `Executor`, which takes each key through `episode.run_and_grade`. A `RunWriter` commits the
+results to the run file, one by one.
+"""
 
 import asyncio
 import dataclasses
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -21,32 +34,26 @@ from misstep.agents import agent_traits, find_agent, open_agent
 from misstep.agents.base import AgentFactory
 from misstep.core.errors import (
     InputError,
-    ModelUnreachable,
-    RequestRefused,
     RunStopped,
-    UndeclaredEffect,
     unknown,
 )
 from misstep.core.faults import parse_conditions
-from misstep.core.records import Call, Episode
+from misstep.core.records import Episode
 from misstep.core.settings import Settings
-from misstep.core.task import EpisodeKey, Task, variant_id
-from misstep.core.world import World, shared_tools
+from misstep.core.task import EpisodeKey, variant_id
+from misstep.core.world import shared_tools
 from misstep.episodes.suite import Fingerprint, Suite
-from misstep.features.guardrails import is_enforced
 from misstep.features.unfamiliar import tool_changes
-from misstep.grading.rules import CallHistory, prohibitions
 from misstep.models import ModelPool
 from misstep.models.pricing import Budget
 from misstep.runner.code_files import code_digests
 from misstep.runner.episode import (
+    FinishedEpisode,
     Grader,
     RunContext,
-    load_task,
-    mark_ungradable,
-    new_episode,
+    SaveEpisode,
     ran_to_end,
-    run_episode,
+    run_and_grade,
 )
 from misstep.runner.runfile import (
     RunFile,
@@ -61,72 +68,58 @@ from misstep.suites.loader import load_suite, portable_source
 from misstep.worlds.import_scope import ImportScope
 from misstep.worlds.loader import activated, agent_scope
 
-MAX_OUTAGES_IN_A_ROW = 50  # episodes in a row that got no reply from their model
+DEFAULT_CONCURRENCY = 16
+MAX_OUTAGES_IN_A_ROW = 50  # episodes that got no reply from their model, before the run stops
 
 T = TypeVar("T")
 
-DEFAULT_CONCURRENCY = 16
-
 
 class Progress:
-    """Hears everything and shows nothing. The command line subclasses it."""
+    """Receives the news of a run, and shows nothing. The command line subclasses it."""
 
     path: Path | None = None
     others: Sequence[Path] = ()  # where one command makes several runs
 
     def start(self, path: Path, total: int | None) -> None:
+        """Note that the run file exists, and how many episodes are to come, if that is known."""
         self.path = path
 
     def advance(self, episode: Episode) -> None:
-        return
+        """Note that an episode has been stored."""
 
     def warn(self, message: str) -> None:
-        return
+        """Note something that the user should know."""
 
 
 class EpisodeBatch(NamedTuple):
+    """The episodes that an executor is asked for."""
+
     keys: Sequence[EpisodeKey]
-    played: Mapping[EpisodeKey, Episode]  # those that only need grading
-    at_once: int
-
-
-class FinishedEpisode(NamedTuple):
-    episode: Episode
-    outage: bool  # it errored because its model could not be reached, or refused it
-    is_provisional: bool = False  # it is still going, and this stands if the process is killed
+    ungraded: Mapping[EpisodeKey, Episode]  # those that have run already, and only need grading
+    concurrency: int
 
 
 class Executor(Protocol):
+    """Runs and grades episodes: `LocalExecutor` in this process, `DaskExecutor` on a cluster.
+
+    async with open_executor("shop", suite, ids, settings) as executor:
+        await executor.run(EpisodeBatch(keys, {}, concurrency=4), finished.append)
+    """
+
     budget: Budget
 
-    async def run(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
-        """Play and grade the episodes, handing over each as it ends. May raise `RunStopped`."""
+    async def run(self, batch: EpisodeBatch, save: SaveEpisode) -> None:
+        """Hand each episode to `save` as it ends. May raise `RunStopped`."""
 
 
 class PreparedRun(NamedTuple):
     """A run that is ready to begin, and has no file yet."""
 
     suite: Suite
-    tasks: dict[str, Fingerprint]
+    tasks: dict[str, Fingerprint]  # by stored id
     keys: list[EpisodeKey]
     header: RunHeader
     executor: Executor
-
-
-@asynccontextmanager
-async def prepare_run(
-    source: str, settings: Settings, start: AgentFactory | None = None
-) -> AsyncIterator[PreparedRun]:
-    suite = load_suite(source, settings)
-    if settings.faults is None:
-        settings = dataclasses.replace(settings, faults=suite.default_faults)
-    tasks, code = select_tasks(suite, settings), code_digests(settings.agent, suite)
-    keys = episode_keys(list(tasks), settings)
-    async with open_executor(source, suite, list(tasks), settings, start=start) as executor:
-        header = new_header(suite.name, portable_source(source), settings, tasks)
-        header.planned, header.shared, header.code = len(keys), dict(suite.shared), code
-        header.tools = {t.name: t.writes for t in suite.source.tools.values() if t.actor == "agent"}
-        yield PreparedRun(suite, tasks, keys, header, executor)
 
 
 async def start_run(
@@ -134,42 +127,43 @@ async def start_run(
     settings: Settings,
     out: Path | None,
     progress: Progress,
-    start: AgentFactory | None = None,
+    start_agent: AgentFactory | None = None,
 ) -> Path:
-    """Run a suite into a new run file. Bad input is refused before the file is made."""
+    """Run a suite into a new run file, and return its path.
+
+    Bad input is refused before the file is made. `start_agent` replaces the agent that the
+    settings name.
+    """
     if out:
         refuse_existing(out)
-    async with prepare_run(source, settings, start) as job:
-        path = out or new_run_path(job.suite.name)
-        RunFile.create(path, job.header, job.tasks)
+    async with prepare_run(source, settings, start_agent) as prepared:
+        path = out or new_run_path(prepared.suite.name)
+        RunFile.create(path, prepared.header, prepared.tasks)
         with RunFile.writing(path) as run:
-            progress.start(run.path, len(job.keys))
-            await RunWriter(run, job.suite, job.executor, progress).record(job.keys)
+            progress.start(run.path, len(prepared.keys))
+            await RunWriter(run, prepared.suite, prepared.executor, progress).record(prepared.keys)
     return path
 
 
-def open_executor(
-    source: str,
-    suite: Suite,
-    ids: list[str],
-    settings: Settings,
-    spent: float = 0.0,
-    start: AgentFactory | None = None,
-) -> AbstractAsyncContextManager[Executor]:
-    ids = without_variants(ids)
-    if start or not (settings.workers or settings.scheduler):
-        return open_local_executor(suite, ids, settings, spent, start)
-    if not find_spec("distributed"):
-        raise InputError(
-            "--workers and --scheduler need the `dask` extra: "
-            "run pip install '.[dask]' in Misstep's checkout"
-        )
-    from misstep.runner.dask import open_dask_executor
-
-    return open_dask_executor(source, suite, ids, settings, spent)
+@asynccontextmanager
+async def prepare_run(
+    source: str, settings: Settings, start_agent: AgentFactory | None = None
+) -> AsyncIterator[PreparedRun]:
+    """Load the suite, list the run's episodes, and start its agent and models."""
+    suite = load_suite(source, settings)
+    if settings.faults is None:
+        settings = dataclasses.replace(settings, faults=suite.default_faults)
+    tasks, code = select_tasks(suite, settings), code_digests(settings.agent, suite)
+    keys = episode_keys(tasks, settings)
+    async with open_executor(source, suite, tasks, settings, start_agent=start_agent) as executor:
+        header = new_header(suite.name, portable_source(source), settings, tasks)
+        header.planned, header.shared, header.code = len(keys), dict(suite.shared), code
+        header.tools = {t.name: t.writes for t in suite.source.tools.values() if t.actor == "agent"}
+        yield PreparedRun(suite, tasks, keys, header, executor)
 
 
 def select_tasks(suite: Suite, settings: Settings) -> dict[str, Fingerprint]:
+    """Return the tasks that `--task` and `--limit` choose, with their variants, by stored id."""
     known = suite.fingerprints
     for task in settings.task:
         if task not in known:
@@ -181,66 +175,110 @@ def select_tasks(suite: Suite, settings: Settings) -> dict[str, Fingerprint]:
     return with_variants({task: known[task] for task in ids}, settings)
 
 
-def without_variants(ids: list[str]) -> list[str]:
-    """The ids as the suite knows them."""
-    return list(dict.fromkeys(EpisodeKey.parse(task).suite_id for task in ids))
+def with_variants(tasks: Mapping[str, Fingerprint], settings: Settings) -> dict[str, Fingerprint]:
+    """Return a suite's tasks, each followed by its unfamiliar variant if the run has both."""
+    changes = tool_changes(settings)
+    if changes is None or changes.alone:
+        return dict(tasks)
+    return {
+        variant_id(task, unfamiliar=unfamiliar): fingerprint
+        for task, fingerprint in tasks.items()
+        for unfamiliar in (False, True)
+    }
 
 
-def episode_keys(ids: list[str], settings: Settings) -> list[EpisodeKey]:
-    """Every task's first trial comes before any second, so that a run cut short is still broad."""
-    conditions, trials = parse_conditions(settings.faults), range(settings.trials)
+def suite_ids(stored_ids: Iterable[str]) -> list[str]:
+    """Return the ids under which the suite lists these tasks, without repeats."""
+    return list(dict.fromkeys(EpisodeKey.parse(task).suite_id for task in stored_ids))
+
+
+def episode_keys(stored_ids: Collection[str], settings: Settings) -> list[EpisodeKey]:
+    """Return a key for each trial of each task, under each fault condition.
+
+    Every task's first trial comes before any second, so that a run cut short is still broad.
+    """
+    conditions = parse_conditions(settings.faults)
     return [
-        EpisodeKey.parse(task, n, faults) for n in trials for task in ids for faults in conditions
+        EpisodeKey.parse(task, trial, faults)
+        for trial in range(settings.trials)
+        for task in stored_ids
+        for faults in conditions
     ]
 
 
 class RunWriter:
+    """The one writer of a run file: it has an executor run episodes, and stores each as it ends."""
+
     def __init__(self, run: RunFile, suite: Suite, executor: Executor, progress: Progress) -> None:
         self.run, self._executor, self._progress = run, executor, progress
-        self._at_once = episode_concurrency(suite, run.header.settings)
-        self._outages = 0
-        self._retried: set[EpisodeKey] = set()
+        self._concurrency = episode_concurrency(suite, run.header.settings)
+        self._outages_in_a_row = 0
+        self._errored: set[EpisodeKey] = set()  # those that a new episode may replace
 
     async def record(self, keys: Sequence[EpisodeKey]) -> None:
-        """If the run has to stop early, its header says why."""
-        header = self.run.header
-        played = {}
+        """Run these episodes into the file. If the run has to stop early, its header says why."""
+        header, ungraded = self.run.header, {}
         for episode in self.run.episodes(outcome="errored"):
-            self._retried.add(key := EpisodeKey.of(episode))
+            self._errored.add(key := EpisodeKey.of(episode))
             if ran_to_end(episode):
-                played[key] = episode
+                ungraded[key] = episode
         try:
-            await self._executor.run(EpisodeBatch(keys, played, self._at_once), self._keep)
+            await self._executor.run(EpisodeBatch(keys, ungraded, self._concurrency), self._save)
         except RunStopped as error:
             header.stopped = str(error)
             self._progress.warn(f"The run stopped early: {error}")
         finally:
             header.spent = self._executor.budget.spent
-            with suppress(RunStopped):  # the disk is full, as has been said
+            with suppress(RunStopped):  # the disk is full, which has been reported
                 self.run.save_header()
 
-    def _keep(self, done: FinishedEpisode) -> None:
-        self._add_attempts(done.episode)
-        self.run.save(done.episode)
-        if done.is_provisional:
+    def _save(self, finished: FinishedEpisode) -> None:
+        episode = finished.episode
+        if self._errored:
+            self._keep_earlier_attempts(episode)
+        self.run.save(episode)
+        if finished.is_provisional:
             return
-        if self.run.header.take_notes(done.episode.notes):
+        if self.run.header.add_notes(episode.notes):
             self.run.save_header()
-        self._progress.advance(done.episode)
-        self._outages = self._outages + 1 if done.outage else 0
-        if self._outages >= MAX_OUTAGES_IN_A_ROW:
-            last = done.episode.error
-            raise RunStopped(f"{self._outages} episodes in a row got no reply: {last}")
+        self._progress.advance(episode)
+        outages = self._outages_in_a_row = self._outages_in_a_row + 1 if finished.is_outage else 0
+        if outages >= MAX_OUTAGES_IN_A_ROW:
+            raise RunStopped(f"{outages} episodes in a row got no reply: {episode.error}")
 
-    def _add_attempts(self, episode: Episode) -> None:
-        """An episode that replaces an errored one carries that one with it."""
+    def _keep_earlier_attempts(self, episode: Episode) -> None:
+        """Attach to an episode the errored one that it replaces."""
         key = EpisodeKey.of(episode)
-        if key in self._retried and (earlier := self.run.episode(key)):
+        if key in self._errored and (earlier := self.run.episode(key)):
             replaced = [replace(earlier, attempts=[])] if earlier.outcome == "errored" else []
             episode.attempts = [*earlier.attempts, *replaced]
 
 
+def open_executor(
+    source: str,
+    suite: Suite,
+    stored_ids: Iterable[str],
+    settings: Settings,
+    spent: float = 0.0,
+    start_agent: AgentFactory | None = None,
+) -> AbstractAsyncContextManager[Executor]:
+    """Start the executor that the settings ask for. `spent` is what the run has cost so far."""
+    ids = suite_ids(stored_ids)
+    if start_agent or not (settings.workers or settings.scheduler):
+        return open_local_executor(suite, ids, settings, spent, start_agent)
+    if not find_spec("distributed"):
+        raise InputError(
+            "--workers and --scheduler need the `dask` extra: "
+            "run pip install '.[dask]' in Misstep's checkout"
+        )
+    from misstep.runner.dask import open_dask_executor
+
+    return open_dask_executor(source, suite, ids, settings, spent)
+
+
 class LocalExecutor:
+    """Runs episodes as tasks on this process's event loop."""
+
     def __init__(
         self, context: RunContext, budget: Budget, imports: ImportScope | None = None
     ) -> None:
@@ -248,46 +286,12 @@ class LocalExecutor:
         self.context, self.budget, self.imports = context, budget, imports
         self.grader = Grader(context.suite, context.settings, context.models)
 
-    async def run(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
-        async def run_one(key: EpisodeKey) -> None:
-            task = load_task(self.context.suite, key, self.context.settings)
-            states, cause = None, None
-            episode = work.played.get(key) or new_episode(task, key)
-            try:
-                if key not in work.played:
-                    watch = self._breach_keeper(task, episode, keep)
-                    _, states, cause = await run_episode(task, key, self.context, episode, watch)
-                await self.grader.grade(task, episode, states)
-            except BaseException as error:  # the run is stopping, and `resume` would play it anew
-                if isinstance(error, UndeclaredEffect) and (states or key in work.played):
-                    mark_ungradable(episode, error)  # it is whole, so `resume` need only grade it
-                    self.grader.uphold_rules(task, episode, states)
-                    keep(FinishedEpisode(episode, False))
-                elif self.grader.cut_short(task, episode, error):
-                    keep(FinishedEpisode(episode, False))
-                raise
-            keep(FinishedEpisode(episode, isinstance(cause, ModelUnreachable | RequestRefused)))
+    async def run(self, batch: EpisodeBatch, save: SaveEpisode) -> None:
+        def run_one(key: EpisodeKey) -> Awaitable[None]:
+            return run_and_grade(key, self.context, self.grader, save, batch.ungraded.get(key))
 
         with activated(self.imports) if self.imports else nullcontext():
-            await for_each(work.keys, run_one, min(work.at_once, len(work.keys)))
-
-    def _breach_keeper(
-        self, task: Task, episode: Episode, keep: Callable[[FinishedEpisode], None]
-    ) -> Callable[[Call, World], None] | None:
-        """What stores an episode as failed before its first forbidden call runs."""
-        if not (prohibited := prohibitions(task)) or is_enforced(self.context.settings):
-            return None
-        is_kept = False
-
-        def before_call(call: Call, world: World) -> None:
-            nonlocal is_kept
-            past = CallHistory(episode.events[:-1], world.state, world.tools)
-            if not is_kept and prohibited.violation(call, past):
-                so_far = replace(episode, details=dict(episode.details), metrics={})
-                if is_kept := self.grader.cut_short(task, so_far, "its process was killed"):
-                    keep(FinishedEpisode(so_far, False, is_provisional=True))
-
-        return before_call
+            await for_each(batch.keys, run_one, min(batch.concurrency, len(batch.keys)))
 
 
 @asynccontextmanager
@@ -296,26 +300,44 @@ async def open_local_executor(
     ids: Sequence[str],
     settings: Settings,
     spent: float = 0.0,
-    start: AgentFactory | None = None,
+    start_agent: AgentFactory | None = None,
 ) -> AsyncIterator[LocalExecutor]:
     """Start the agent and its models. Whatever would spoil the run raises `InputError` here."""
     require_secrets(settings)
-    storable_settings(settings)  # so that a worker knows their secrets too
-    start = start or find_agent(settings.agent)
+    storable_settings(settings)  # this registers their secrets, which a worker must mask too
+    start_agent = start_agent or find_agent(settings.agent)
     features.check_settings(settings)
+    # The reference plan is Misstep's own run, unless the user sets it on a live world.
+    is_under_test = not agent_traits(settings.agent).sees_plan or suite.source.kind == "live"
     imports = agent_scope(suite.imports, settings.agent)
     async with ModelPool(settings, spent) as models, AsyncExitStack() as stack:
         with activated(imports):
             await suite.prepare(ids, settings, models)
-            agent = await stack.enter_async_context(open_agent(start, settings, models))
-        # The reference plan is Misstep's own run, unless the user sets it on a live world.
-        is_under_test = not agent_traits(settings.agent).sees_plan or suite.source.kind == "live"
+            agent = await stack.enter_async_context(open_agent(start_agent, settings, models))
         context = RunContext(suite, agent, settings, models, is_under_test)
         yield LocalExecutor(context, models.budget, imports)
 
 
-async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:
-    """Work through the items, taking each only when there is room. The first error ends it all."""
+def episode_concurrency(suite: Suite, settings: Settings) -> int:
+    """Return how many episodes run at once."""
+    source = suite.source
+    if source.kind == "resettable":
+        return 1
+    if any(source.tools[name].writes for name in shared_tools(source)):
+        return settings.concurrency or 1  # one episode could see, or undo, another's writes
+    models = [settings.user_model or ""]
+    if agent_traits(settings.agent).needs_model:
+        models.append(settings.model)
+    # The embedded server has one slot, and taking turns would only spoil its prompt cache.
+    is_embedded = any(model.partition("/")[0] == "local" for model in models)
+    per_worker = 1 if is_embedded else DEFAULT_CONCURRENCY
+    return settings.concurrency or per_worker * (settings.workers or 1)
+
+
+async def for_each(
+    items: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int
+) -> None:
+    """Await `work` on every item, taking each only when there is room. An error ends them all."""
     queue = iter(items)
 
     async def worker() -> None:
@@ -325,35 +347,8 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_
 
     try:
         async with asyncio.TaskGroup() as group:
-            workers = [group.create_task(worker()) for _ in range(at_once)]
+            workers = [group.create_task(worker()) for _ in range(concurrency)]
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     if any(task.cancelled() for task in workers):  # a task group takes that for a normal end
         raise RunStopped("an agent, a tool, a check or a hook cancelled the task that ran it")
-
-
-def episode_concurrency(suite: Suite, settings: Settings) -> int:
-    """How many episodes run at once."""
-    source = suite.source
-    if source.kind == "resettable":
-        return 1
-    if any(source.tools[name].writes for name in shared_tools(source)):
-        return settings.concurrency or 1  # one episode could see, or undo, another's writes
-    # The embedded server has one slot, and taking turns would only spoil its prompt cache.
-    models = [settings.user_model or ""]
-    if agent_traits(settings.agent).needs_model:
-        models.append(settings.model)
-    embedded = any(model.partition("/")[0] == "local" for model in models)
-    each = 1 if embedded else DEFAULT_CONCURRENCY
-    return settings.concurrency or each * (settings.workers or 1)
-
-
-def with_variants(tasks: Mapping[str, Fingerprint], settings: Settings) -> dict[str, Fingerprint]:
-    recipe = tool_changes(settings)
-    if recipe is None or recipe.alone:
-        return dict(tasks)
-    return {
-        variant_id(task, unfamiliar=unfamiliar): fingerprint
-        for task, fingerprint in tasks.items()
-        for unfamiliar in (False, True)
-    }

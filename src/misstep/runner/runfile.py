@@ -80,7 +80,7 @@ class RunHeader(msgspec.Struct, kw_only=True):
         if not 0 <= self.spent <= MAX_METRIC_VALUE:  # an old release took a server at its word
             self.spent = 0.0
 
-    def take_notes(self, notes: Sequence[str]) -> bool:
+    def add_notes(self, notes: Sequence[str]) -> bool:
         """Add an episode's notes, and say whether any was new."""
         new = [note for note in notes if note not in self.notes]
         self.notes += new

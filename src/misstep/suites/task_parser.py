@@ -400,7 +400,7 @@ async def _reference_state(
         return None
     idle, states = Episode(task=task.id), EpisodeStates(start, start)
     try:
-        route = (await suite.evidence(task, idle, states, settings, models)).route
+        route = (await suite.check_context(task, idle, states, settings, models)).route
     except EpisodeError:
         return None  # grading reports it
     return route.state if route and all(move.response for move in route.trace.calls) else None

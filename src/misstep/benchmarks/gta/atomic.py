@@ -251,7 +251,7 @@ class StepByStepSuite(AtomicSuite):
     def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
         return _SingleStepOrchestrator(config)
 
-    async def evidence(
+    async def check_context(
         self,
         task: Task,
         episode: Episode,
@@ -260,7 +260,7 @@ class StepByStepSuite(AtomicSuite):
         models: Models,
     ) -> CheckContext:
         unplanned = replace(task, plan=None)  # one step is graded by itself, with no route
-        evidence = await super().evidence(unplanned, episode, states, settings, models)
+        evidence = await super().check_context(unplanned, episode, states, settings, models)
         shown = len(_shown_events(task.data))
         evidence.calls = {index: call for index, call in evidence.calls.items() if index > shown}
         return evidence

@@ -144,7 +144,7 @@ class Tau2Suite(Suite):
         greeting, user_prompt = self.wording.fill("greeting"), self.user_prompt(config.task)
         return Tau2Orchestrator(config, self.options, greeting, user_prompt)
 
-    async def evidence(
+    async def check_context(
         self,
         task: Task,
         episode: Episode,
@@ -154,7 +154,9 @@ class Tau2Suite(Suite):
     ) -> CheckContext:
         """The plan has one route, which the task has already walked."""
         case: PreparedTask = task.data
-        bare = await super().evidence(replace(task, plan=None), episode, states, settings, models)
+        bare = await super().check_context(
+            replace(task, plan=None), episode, states, settings, models
+        )
         pairing = align_calls(case.walk.calls, bare.calls, bare.tools)
         return replace(bare, task=task, route=Route(case.walk, case.solved, pairing))
 

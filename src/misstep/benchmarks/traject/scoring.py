@@ -165,7 +165,7 @@ def make_task(
 class TrajectGradedSuite(Suite):
     """Base class that grades by upstream's exact match, and reports the strict verdict beside it."""
 
-    async def evidence(
+    async def check_context(
         self,
         task: Task,
         episode: Episode,
@@ -181,7 +181,7 @@ class TrajectGradedSuite(Suite):
             else event
             for event in episode.events
         ]
-        evidence = await super().evidence(
+        evidence = await super().check_context(
             task, replace(episode, events=events), states, settings, models
         )
         return replace(evidence, episode=episode, tools=tools)

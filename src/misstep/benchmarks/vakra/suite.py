@@ -179,7 +179,7 @@ class VakraSuite(Suite):
     async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:
         return EpisodeStates({}, {})
 
-    async def evidence(
+    async def check_context(
         self,
         task: Task,
         episode: Episode,
@@ -193,8 +193,10 @@ class VakraSuite(Suite):
                 call.result, call.error, call.plain = response.text, response.error, response.plain
                 call.refusal = response.refusal
         with suppress(BrokenTask):  # some gold cannot run on upstream's own tools
-            return await super().evidence(task, episode, states, settings, models)
-        return await super().evidence(replace(task, plan=None), episode, states, settings, models)
+            return await super().check_context(task, episode, states, settings, models)
+        return await super().check_context(
+            replace(task, plan=None), episode, states, settings, models
+        )
 
     async def _replay(self, task: Task, calls: list[Call]) -> list[Response]:
         tools = self.tools_for(task)

@@ -7,7 +7,7 @@ import os
 import secrets
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -32,7 +32,8 @@ from misstep.runner.dask.worker import (
     run_batch,
     tasks_digest,
 )
-from misstep.runner.run import EpisodeBatch, FinishedEpisode, episode_concurrency, for_each
+from misstep.runner.episode import SaveEpisode
+from misstep.runner.run import EpisodeBatch, episode_concurrency, for_each
 from misstep.suites.loader import portable_source
 
 BATCH_SECONDS = 2.0  # long enough to hide Dask's overhead, short enough to lose little
@@ -46,10 +47,10 @@ class DaskExecutor:
     def __init__(self, client: Any, name: str, budget: Budget) -> None:
         self.client, self.name, self.budget = client, name, budget
 
-    async def run(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
-        count = max(1, min(work.at_once, sum((await self.client.nthreads()).values())))
-        shares = [(work.at_once + lane) // count for lane in range(count)]
-        queue = deque(work.keys)
+    async def run(self, batch: EpisodeBatch, save: SaveEpisode) -> None:
+        count = max(1, min(batch.concurrency, sum((await self.client.nthreads()).values())))
+        shares = [(batch.concurrency + lane) // count for lane in range(count)]
+        queue = deque(batch.keys)
 
         async def lane(share: int) -> None:
             size = share
@@ -57,35 +58,35 @@ class DaskExecutor:
                 # Batches shrink towards the end, so that no worker is left with a long tail.
                 size = min(max(share, min(size, len(queue) // (2 * count))), len(queue))
                 keys = [queue.popleft() for _ in range(size)]
-                played = {key: work.played[key] for key in keys if key in work.played}
+                ungraded = {key: batch.ungraded[key] for key in keys if key in batch.ungraded}
                 began = time.monotonic()
-                await self.send(EpisodeBatch(keys, played, share), keep)
+                await self.send(EpisodeBatch(keys, ungraded, share), save)
                 size = int(size * min(4.0, BATCH_SECONDS / (time.monotonic() - began)))
 
         await for_each(shares, lane, count)
 
-    async def send(self, work: EpisodeBatch, keep: Callable[[FinishedEpisode], None]) -> None:
+    async def send(self, batch: EpisodeBatch, save: SaveEpisode) -> None:
         self.budget.check()
         try:
             # Wrapped, or Dask would search the tickets for futures one by one.
-            batch: BatchResult = await self.client.submit(
-                _BatchCall(self.name, work, self.budget.spent), pure=False
+            result: BatchResult = await self.client.submit(
+                _BatchCall(self.name, batch, self.budget.spent), pure=False
             )
         except KilledWorker:
-            tasks = ", ".join(dict.fromkeys(key.stored_id for key in work.keys[:5]))
+            tasks = ", ".join(dict.fromkeys(key.stored_id for key in batch.keys[:5]))
             raise RunStopped(f"workers keep dying on a batch that begins with {tasks}") from None
         except (FutureCancelledError, OSError) as error:
             raise RunStopped(f"the cluster is gone: {error}") from None
-        self.budget.spent += batch.cost
-        for done in batch.episodes():
-            keep(done)
-        if batch.error:
-            raise batch.error
+        self.budget.spent += result.cost
+        for done in result.episodes():
+            save(done)
+        if result.error:
+            raise result.error
 
 
 class _BatchCall:
-    def __init__(self, name: str, work: EpisodeBatch, spent: float) -> None:
-        self.arguments = name, work, spent
+    def __init__(self, name: str, batch: EpisodeBatch, spent: float) -> None:
+        self.arguments = name, batch, spent
 
     def __call__(self) -> BatchResult:
         return run_batch(*self.arguments)
@@ -113,11 +114,11 @@ async def open_dask_executor(
         yield executor
 
 
-async def _connect(settings: Settings, at_once: int, stack: AsyncExitStack) -> Any:
+async def _connect(settings: Settings, concurrency: int, stack: AsyncExitStack) -> Any:
     where: Any = settings.scheduler
     if settings.workers:
         with worker.block_stop_signals():
-            where = await stack.enter_async_context(_local_cluster(settings.workers, at_once))
+            where = await stack.enter_async_context(_local_cluster(settings.workers, concurrency))
     else:
         _check_address(where)
     try:
@@ -131,10 +132,10 @@ async def _connect(settings: Settings, at_once: int, stack: AsyncExitStack) -> A
     return client
 
 
-def _local_cluster(workers: int, at_once: int) -> Any:
+def _local_cluster(workers: int, concurrency: int) -> Any:
     return LocalCluster(
         n_workers=workers,
-        threads_per_worker=min(math.ceil(at_once / workers), MAX_WORKER_THREADS),
+        threads_per_worker=min(math.ceil(concurrency / workers), MAX_WORKER_THREADS),
         processes=True,
         host="127.0.0.1",
         protocol="tcp://",

@@ -26,9 +26,10 @@ from misstep.core.values import Json, digest, encode
 from misstep.episodes.suite import Suite
 from misstep.files.disk import path_in_folder, read_text
 from misstep.files.documents import read_document
+from misstep.runner.episode import FinishedEpisode
 from misstep.runner.event_loop import BackgroundLoop
 from misstep.runner.process import STOP_SIGNALS, guard_streams
-from misstep.runner.run import EpisodeBatch, FinishedEpisode, LocalExecutor, open_local_executor
+from misstep.runner.run import EpisodeBatch, LocalExecutor, open_local_executor
 from misstep.runner.runfile import is_run_file, storable_episode
 from misstep.suites.loader import find_suite_file, load_suite
 from misstep.suites.task_files import WORKBOOKS, tasks_in_file
@@ -105,10 +106,10 @@ class SuiteWorkerPlugin(WorkerPlugin):
         await asyncio.to_thread(self.runtime.close)
 
 
-def run_batch(name: str, work: EpisodeBatch, spent: float) -> BatchResult:
+def run_batch(name: str, batch: EpisodeBatch, spent: float) -> BatchResult:
     outpost = get_worker().plugins[name]
     assert isinstance(outpost, SuiteWorkerPlugin)
-    return outpost.runtime.wait_for(outpost.runtime.run(work, spent))
+    return outpost.runtime.wait_for(outpost.runtime.run(batch, spent))
 
 
 class _WorkerRuntime(BackgroundLoop):
@@ -120,7 +121,7 @@ class _WorkerRuntime(BackgroundLoop):
         self._executor: LocalExecutor | None = None
         self._reported = 0.0
 
-    async def run(self, work: EpisodeBatch, spent: float) -> BatchResult:
+    async def run(self, batch: EpisodeBatch, spent: float) -> BatchResult:
         """`spent` is the whole run's spending, as far as it has been reported."""
         done: list[FinishedEpisode] = []
         error = None
@@ -129,7 +130,7 @@ class _WorkerRuntime(BackgroundLoop):
                 executor = self._executor = self._executor or await self._start()
             executor.budget.spent += max(0.0, spent - self._reported)
             self._reported = max(spent, self._reported)
-            await executor.run(work, done.append)
+            await executor.run(batch, done.append)
         except (InputError, RunStopped) as raised:
             error = (RunStopped if isinstance(raised, RunStopped) else InputError)(
                 mask(str(raised))
