@@ -15,7 +15,7 @@ from misstep.core.values import JsonObject, digest
 from misstep.core.world import ToolSource, World, WorldStart, shared_tools
 from misstep.episodes.suite import Suite, SuiteProvider, check_options
 from misstep.suites import SUITES
-from misstep.suites.suite_file import FileSuite
+from misstep.suites.suite_file import FileSuite, SuiteFileOptions
 from misstep.worlds.guard import open_guarded
 
 _FILE_NAMES = ("suite.yaml", "suite.yml", "suite.json")
@@ -26,7 +26,7 @@ _loading: set[str] = set()
 def load_suite(source: str, settings: Settings) -> Suite:
     """Return the suite at a path or with a name, or raise `InputError`."""
     if path := find_suite_file(source):
-        check_options(settings, ())
+        check_options(settings, SuiteFileOptions.__struct_fields__)
         return FileSuite(path, settings.options)
     provider: SuiteProvider | None = SUITES.find(source.partition("/")[0])
     if provider and source in provider.members:
