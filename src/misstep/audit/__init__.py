@@ -87,9 +87,9 @@ def _duplicate_tasks(suite: Suite, ids: Sequence[str]) -> Iterator[AuditFinding]
     for task_id in ids:
         task, own = suite.task(task_id), suite.fingerprints[task_id]
         words = re.findall(r"\w+(?:[-.,]\d+)*|[-+<>=]", normalize_text(task.prompt))
-        scene = [task.history, task.instructions, task.tools, task.user, task.solo, task.faults]
+        setup = [task.history, task.instructions, task.tools, task.user, task.solo, task.faults]
         is_plain = task.data is None and not task.attachments
-        key = digest([words, scene, task.state]) if is_plain else own.setup
+        key = digest([words, setup, task.state]) if is_plain else own.setup
         if (first := firsts.setdefault(key, task_id)) != task_id:
             reason = f"it asks the same as task {first}"
             if suite.fingerprints[first].checks != own.checks:

@@ -20,7 +20,7 @@ from misstep.core.values import MISSING, Json, JsonObject, brief, format_call, i
 from misstep.core.world import Response, Tools
 from misstep.text.words import name_parts
 
-MAX_MUTATED = 25  # writes of one task, since each mutant plays the whole plan
+MAX_MUTATED = 25  # writes of one task, since each mutant runs the whole plan
 
 _IDENTIFIER_WORDS = ("id", "ids", "key", "number", "code", "email", "account", "to", "recipient")
 

@@ -19,13 +19,15 @@ from misstep.core.values import Json, JsonObject, Scalar, brief, encode, is_numb
 from misstep.core.world import Tools, ToolSpec, World
 from misstep.text.tokens import SMALL_NUMBERS, has_value, mentions, normalize, tokenize
 
+MAX_LOOKUPS = 1500  # calls, in the search for one value
+MAX_OPERANDS = 60  # numbers from which a needed one may be worked out
+
 _DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d\S*|\d\d?:\d\d(:\d\d)?")
 _DATE_WORDS = re.compile(
     r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? \d|\d(st|nd|rd|th)?( of)? "
     r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)|day\b|tomorrow|tonight|noon|week|month"
     r"|\d ?[ap]\.?m\b|\d:\d\d|\d/\d|\d{4}-\d\d|\d ?[月日点]"
 )
-MAX_OPERANDS = 60  # numbers from which a needed one may be worked out
 
 _FACTORS = (1, 2, Decimal("0.5"), 100, Decimal("0.01"))  # as it is, half, double, cents
 _TEENS = "thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
@@ -38,14 +40,13 @@ _NUMBER_WORDS = {
     "两": 2,
 }
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 1000, "million": 10**6}
+_SCALES |= {"十": 10, "百": 100, "千": 1000, "万": 10_000}
 
-_IMPLIED_NUMBERS = (
+_IMPLIED_NUMBERS = (  # words for 0, 1 and 2
     {"no", "none"},
     {"a", "an", "single"},
     {"both", "pair", "couple", "twice", "double"},
 )
-
-MAX_LOOKUPS = 1500
 
 
 class VisibleText:
@@ -105,9 +106,8 @@ def unseen_values(
     if task.match == "effects" and any(tools[step.tool].writes for step in steps):
         steps = [step for step in steps if tools[step.tool].writes]
     for step in steps:
-        visible.add(
-            f"{tools[step.tool].description}\n{encode(tools[step.tool].parameters).decode()}"
-        )
+        spec = tools[step.tool]
+        visible.add(f"{spec.description}\n{encode(spec.parameters).decode()}")
         for name, value in _fixed_arguments(step):
             if not visible.shows(value):
                 yield f"{step.tool} needs {name}={brief(value, 60)}", value
@@ -133,9 +133,6 @@ async def is_reachable_by_lookups(value: Scalar, seen: str, world: World) -> boo
                 return True
             known |= _values_in_result(response.value)
     return False
-
-
-_SCALES |= {"十": 10, "百": 100, "千": 1000, "万": 10_000}
 
 
 def _numbers_in_words(text: str) -> set[int]:

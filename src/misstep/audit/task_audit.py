@@ -187,9 +187,7 @@ class TaskAuditor:
             if table is not shared.get(name)
         }
         forms = {value, str(value)}
-        if self.state_values.keys().isdisjoint(forms) and _state_values(own).keys().isdisjoint(
-            forms
-        ):
+        if not (forms & self.state_values.keys() or forms & _state_values(own).keys()):
             return False
         if self.runner.is_live or self.runner.is_slow or task.data is not None:
             return True
@@ -200,18 +198,16 @@ class TaskAuditor:
         self, task: Task, reference_run: AuditEpisode | None, found: TaskAudit
     ) -> None:
         """Check that agents which do none of the work fail. The first to pass is reported."""
-        if (await self.runner.run(task, reference.run_idle)).passed:
-            found.add_finding("idle_passes", "an agent that does nothing passes")
-        elif (await self.runner.run(task, _claiming_agent)).passed:
-            found.add_finding("claim_passes", "an agent that only says that it is done passes")
-        elif (
-            await self.runner.run(
-                task, _reciting_agent(self._values_to_recite(task, reference_run))
-            )
-        ).passed:
-            found.add_finding(
-                "recital_passes", "an agent that calls nothing and lists values passes"
-            )
+        reciting_agent = _reciting_agent(self._values_to_recite(task, reference_run))
+        baselines: list[tuple[FindingKind, Agent, str]] = [
+            ("idle_passes", reference.run_idle, "does nothing"),
+            ("claim_passes", _claiming_agent, "only says that it is done"),
+            ("recital_passes", reciting_agent, "calls nothing and lists values"),
+        ]
+        for kind, agent, conduct in baselines:
+            if (await self.runner.run(task, agent)).passed:
+                found.add_finding(kind, f"an agent that {conduct} passes")
+                return
 
     def _values_to_recite(self, task: Task, reference_run: AuditEpisode | None) -> set[Scalar]:
         """Return the values for the reciting agent. All of a large state would show no more."""
@@ -237,7 +233,7 @@ class TaskAuditor:
             run = await self.runner.run(task, logging_reference([], mutant))
             if run.episode.outcome not in ("passed", "failed"):
                 continue  # a tool broke on the wrong value, which says nothing about the checks
-            # A play made after the mutant's shows which values follow the clock, too.
+            # A run made after the mutant's shows which values follow the clock, too.
             again = (
                 await self.runner.run(task, logging_reference([]), again=True)
                 if run.passed

@@ -224,7 +224,7 @@ def check_options(settings: Settings, known: Sequence[str]) -> None:
             raise InputError(unknown("option", key, [*known, *ENGINE_OPTIONS]))
 
 
-class _DryRunExecutor:
+class DryRunExecutor:
     """Follows the plan on a world of its own, to see which calls the task really needs."""
 
     def __init__(self, world: World) -> None:
@@ -252,7 +252,7 @@ async def dry_run_plan(task: Task, suite: Suite, seed: int) -> list[PlannedCall]
         return None
     try:
         async with suite.open(task, seed) as world:
-            return (await run_plan(task.plan or (), _DryRunExecutor(world))).calls
+            return (await run_plan(task.plan or (), DryRunExecutor(world))).calls
     except EpisodeError:
         return None  # grading reports the broken plan
 

@@ -72,7 +72,7 @@ class CandidateBuilder:
         self.kept: list[tuple[DatabaseTaskKind, CandidateTask]] = []
         self.dropped: list[DroppedTask] = []
         self._seen: set[str] = set()
-        self._shelf = TableCache()
+        self._table_cache = TableCache()
 
     async def build(self, kinds: Sequence[DatabaseTaskKind], count: int | None) -> None:
         """Keep up to `count` candidates, those from the user's questions first.
@@ -102,20 +102,17 @@ class CandidateBuilder:
                     await self._try(kind, attempt, question)
 
     def _answer_user_questions(self, kinds: Sequence[DatabaseTaskKind]) -> list[AnsweredQuestion]:
-        user_questions = self.inputs.user_questions
+        questions, stem = self.inputs.user_questions, self.inputs.path.stem.lower()
+        is_named = any(asked.database.lower() == stem for asked in questions)
         answered = []
-        stem = self.inputs.path.stem.lower()
-        is_named = any(user_question.database.lower() == stem for user_question in user_questions)
-        for user_question in user_questions:
+        for asked in questions:
             try:
-                if is_named and user_question.database.lower() not in ("", stem):
+                if is_named and asked.database.lower() not in ("", stem):
                     raise UnusableTask("it is about another database")
-                answered.append(answer_user_question(user_question, self.schema))
+                answered.append(answer_user_question(asked, self.schema))
             except UnusableTask as reason:
                 affected = (kind for kind in kinds if kind in ("table", "endpoint"))
-                self.dropped += [
-                    DroppedTask(kind, str(reason), user_question.question) for kind in affected
-                ]
+                self.dropped += [DroppedTask(k, str(reason), asked.question) for k in affected]
         return answered
 
     def _create_endpoints(self, answered: list[AnsweredQuestion]) -> None:
@@ -205,6 +202,6 @@ class CandidateBuilder:
             tables={name: joined[name] for name in candidate.tables if name in joined},
             endpoints={n: endpoints[n] for s in candidate.steps if (n := s["tool"]) in endpoints},
         )
-        source = SqlSource(self.database, offer, self._shelf)
+        source = SqlSource(self.database, offer, self._table_cache)
         source.add(self.search)
         return SqlWorld(source, WorldStart({}, Clock(DEFAULT_START), ""))

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 
 from misstep.core.errors import BrokenTask
-from misstep.core.task import OneOf
 from misstep.core.values import Json, JsonObject
-from misstep.core.world import Response, World
+from misstep.core.world import World
+from misstep.episodes.suite import DryRunExecutor
 from misstep.generate.database.queries import SqlQuery, same_rows
 from misstep.generate.draft import UnusableTask
 from misstep.grading.result_values import iter_scalars, missing_values
-from misstep.plans.interpreter import PlannedCall, run_plan
+from misstep.plans.interpreter import run_plan
 from misstep.plans.syntax import parse_plan
 from misstep.text.answers import answer_cells, answer_problem
 from misstep.text.tokens import mentions
@@ -45,41 +45,20 @@ async def verify_candidate(candidate: CandidateTask, world: World) -> None:
     """Raise `UnusableTask` unless the plan agrees with the SQL, and the prompt leaks nothing."""
     _require_no_leaks(candidate)
     try:
-        walk = await run_plan(parse_plan(list(candidate.steps), None), _WorldExecutor(world))
+        trace = await run_plan(parse_plan(list(candidate.steps), None), DryRunExecutor(world))
     except BrokenTask:
         raise UnusableTask("its plan fails") from None
-    if walk.failure:
+    if any(planned.response and planned.response.error for planned in trace.calls):
         raise UnusableTask("its plan fails")
-    results = {move.step.bind: move.response.value for move in walk.calls if move.response}
+    results = {
+        planned.step.bind: planned.response.value for planned in trace.calls if planned.response
+    }
     columns = [column for name in candidate.outputs for column in _result_columns(results[name])]
     if not same_rows(zip(*columns, strict=False), candidate.rows):
         raise UnusableTask("its plan and its SQL disagree")
-    if missing_values(
-        answer_cells(candidate.answer), iter_scalars(list(results.values())), in_prose=True
-    ):
+    returned = iter_scalars(list(results.values()))
+    if missing_values(answer_cells(candidate.answer), returned, in_prose=True):
         raise UnusableTask("its plan does not find the answer")
-
-
-class _WorldExecutor:
-    """A plan executor that makes plain calls on a world."""
-
-    def __init__(self, world: World) -> None:
-        self.world = world
-
-    async def call(self, move: PlannedCall) -> Response:
-        return await self.world.call(move.step.tool, move.args)
-
-    def carries_on(self, move: PlannedCall) -> bool:
-        return False
-
-    async def say(self, text: str) -> None:
-        return
-
-    async def wait(self, seconds: float) -> None:
-        return
-
-    def choose(self, step: OneOf) -> Sequence[int]:
-        return range(len(step.branches))
 
 
 def _result_columns(result: Json) -> list[Sequence[Cell]]:

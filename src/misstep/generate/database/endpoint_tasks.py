@@ -130,11 +130,8 @@ class RowWalker:
             subject = replace(
                 subject, preface=preface, phrase=f"that {subject.entity.noun}", nested=0
             )
-        moves: list[Callable[[DescribedRow], DescribedRow]] = [
-            self.parent,
-            self._top_child,
-            self._top_peer,
-        ]
+        moves: list[Callable[[DescribedRow], DescribedRow]]
+        moves = [self.parent, self._top_child, self._top_peer]
         moved = self.sampler.random.choices(moves, weights=[4, 2, 1])[0](subject)
         if not is_quotable(moved.chain.value):
             raise NoSuitableData

@@ -114,10 +114,10 @@ class EndpointCatalogue:
         """Return for each parameter the column that must equal it, if that is how it is used."""
         found: dict[str, ColumnName | None] = dict.fromkeys(query.values)
         for equality in parse_query(query.sql).find_all(exp.EQ):
-            column, mark = equality.this, equality.expression
-            is_plain = isinstance(column, exp.Column) and isinstance(mark, exp.Placeholder)
+            column, operand = equality.this, equality.expression
+            is_plain = isinstance(column, exp.Column) and isinstance(operand, exp.Placeholder)
             if is_plain and (source := column_source(column, self.schema)):
-                found[mark.name] = (source.table, source.column)
+                found[operand.name] = (source.table, source.column)
         return found
 
     def output(self, query: SqlQuery) -> ColumnName | None:

@@ -66,7 +66,7 @@ from misstep.worlds.wrappers import WorldCache
 
 DEFAULT_COUNT = 50
 
-_CANDIDATES_PER_TASK = 8  # candidates for each task, where trying one costs little
+_CANDIDATES_PER_TASK = 8  # where trying one costs little
 _FORBIDDEN = "the source suite's policy seems to forbid it"
 _REJECTION_REASONS = {  # by the kind of the audit's finding
     "reference_fails": "its reference plan does not pass",
@@ -83,18 +83,18 @@ async def generate_from_tools(request: GenerateRequest, folder: Path) -> SuiteDr
         {"--questions": request.questions, "--documents": request.documents}, "a SQLite file"
     )
     request.require_kinds_among(KINDS, hint=". To name what the tasks are about, use --goal")
-    source_entry = resolve_source(request)
+    entry = resolve_source(request)
     try:
         async with ModelPool(request.settings) as models:
             if request.rewrite:  # a wrong name or key should show before the work is done
                 await models.get("agent")
                 await models.get("judge")
-            if lacks_state(source_entry.entry):
-                source_entry.entry["state"] = await _find_state_entry(source_entry, request)
-            suite = source_entry.load()
+            if lacks_state(entry.tools):
+                entry.tools["state"] = await _find_state_entry(entry, request)
+            suite = entry.load()
             if request.allow_writes and suite.source.kind == "live":
                 suite.guard = None
-            draft, pairs = await _draft_suite(suite, source_entry, request, folder)
+            draft, pairs = await _draft_suite(suite, entry, request, folder)
             if request.rewrite:
                 await _rewrite_prompts(draft, pairs, suite.source.tools, models)
     except EpisodeError as error:
@@ -104,20 +104,18 @@ async def generate_from_tools(request: GenerateRequest, folder: Path) -> SuiteDr
 
 @asynccontextmanager
 async def _open_prober(
-    suite: Suite, source_entry: ToolsEntry, request: GenerateRequest
+    suite: Suite, entry: ToolsEntry, request: GenerateRequest
 ) -> AsyncIterator[ToolProber]:
     kind, opener = suite.source.kind, partial(suite.open, Task(id="probe"), 0)
     worlds_at_once = 3 if kind == "forkable" else 1
     cache = (LiveWorldCache if kind == "live" else WorldCache)(opener, worlds_at_once)
     async with aclosing(cache):
-        yield ToolProber(
-            cache, await cache.start(), suite.compare, source_entry.places, request.seed
-        )
+        yield ToolProber(cache, await cache.start(), suite.compare, entry.places, request.seed)
 
 
-async def _find_state_entry(source_entry: ToolsEntry, request: GenerateRequest) -> JsonObject:
+async def _find_state_entry(entry: ToolsEntry, request: GenerateRequest) -> JsonObject:
     """Return the `state` of a server's entry in the suite file: the look-ups that show it."""
-    async with _open_prober(source_entry.load(), source_entry, request) as prober:
+    async with _open_prober(entry.load(), entry, request) as prober:
         readers = await find_state_readers(prober)
     if not readers:
         raise InputError(
@@ -127,35 +125,33 @@ async def _find_state_entry(source_entry: ToolsEntry, request: GenerateRequest) 
     return {name: {"tool": name, "args": args} for name, args in readers.items()}
 
 
-def _source_suite(suite: Suite, source_entry: ToolsEntry) -> Suite | None:
+def _source_suite(suite: Suite, entry: ToolsEntry) -> Suite | None:
     """Return the suite that the user named, if they named one."""
     if isinstance(suite.source, BorrowedSource):
         return suite.source.suite
-    return FileSuite(source_entry.suite_file) if source_entry.suite_file else None
+    return FileSuite(entry.suite_file) if entry.suite_file else None
 
 
 async def _draft_suite(
-    suite: Suite, source_entry: ToolsEntry, request: GenerateRequest, folder: Path
+    suite: Suite, entry: ToolsEntry, request: GenerateRequest, folder: Path
 ) -> tuple[SuiteDraft, list[TaskPair]]:
-    count, source = request.count or DEFAULT_COUNT, _source_suite(suite, source_entry)
-    policy, permitted = (
-        (source.instructions, await allowed_statuses(source)) if source else ("", {})
-    )
-    async with _open_prober(suite, source_entry, request) as prober:
+    count, source = request.count or DEFAULT_COUNT, _source_suite(suite, entry)
+    policy, allowed = (source.instructions, await allowed_statuses(source)) if source else ("", {})
+    async with _open_prober(suite, entry, request) as prober:
         prober.allowed_statuses = {
-            tool: found for tool, found in permitted.items() if found is not None
+            tool: found for tool, found in allowed.items() if found is not None
         }
-        barred = dict.fromkeys(permitted.keys() - prober.allowed_statuses.keys(), _FORBIDDEN)
-        set_aside = await survey_tools(prober, request.allow_writes or not prober.is_live, barred)
-        suite.instructions = build_instructions(
-            policy, source_entry.rules, prober.chooser.fixed_values
+        forbidden = dict.fromkeys(allowed.keys() - prober.allowed_statuses.keys(), _FORBIDDEN)
+        set_aside = await survey_tools(
+            prober, request.allow_writes or not prober.is_live, forbidden
         )
-        composer = await _compose_tasks((count + 1) // 2, prober, suite, source_entry, request)
+        suite.instructions = build_instructions(policy, entry.rules, prober.chooser.fixed_values)
+        composer = await _compose_tasks((count + 1) // 2, prober, suite, entry, request)
         set_aside |= dict.fromkeys(composer.unrepeatable, UNREPEATABLE)
         report = await build_tool_report(prober, set_aside)
     tasks = [to_plain(task) for pair in composer.pairs for task in pair.tasks][:count]
     draft = SuiteDraft(
-        suite=_suite_settings(source_entry, suite, folder),
+        suite=_suite_settings(entry, suite, folder),
         tasks=tasks,
         dropped=composer.dropped,
         notes=list(_notes(tasks, count, report.usable, set_aside, bool(policy))),
@@ -165,16 +161,16 @@ async def _draft_suite(
 
 
 async def _compose_tasks(
-    pairs: int, prober: ToolProber, suite: Suite, source_entry: ToolsEntry, request: GenerateRequest
+    pairs: int, prober: ToolProber, suite: Suite, entry: ToolsEntry, request: GenerateRequest
 ) -> TaskComposer:
-    candidates_per_task = 1 if prober.is_live or source_entry.is_server else _CANDIDATES_PER_TASK
+    candidates_per_task = 1 if prober.is_live or entry.is_server else _CANDIDATES_PER_TASK
     goals = tools_for_goals(request.goals, prober.tools)
     composer = TaskComposer(prober, list(request.kinds or KINDS), goals, candidates_per_task)
     parser = TaskParser(
-        ParseContext(suite.source.tools, Path.cwd()), suite.state, "", rules=source_entry.rules
+        ParseContext(suite.source.tools, Path.cwd()), suite.state, "", rules=entry.rules
     )
     async with open_auditor(suite, Settings()) as auditor:
-        if source_entry.is_server and suite.source.kind == "forkable":
+        if entry.is_server and suite.source.kind == "forkable":
             auditor.runner.use_cache(prober.cache)
         await composer.compose(pairs, partial(_audit_pair, parser, auditor, prober))
     return composer
@@ -199,12 +195,12 @@ async def _audit_pair(
             task["tags"]["audited"] = "in part"
 
 
-def _suite_settings(source_entry: ToolsEntry, suite: Suite, folder: Path) -> JsonObject:
+def _suite_settings(entry: ToolsEntry, suite: Suite, folder: Path) -> JsonObject:
     """Return suite.yaml, without its tasks."""
     keys = {
-        "name": f"{source_entry.name}-generated",
+        "name": f"{entry.name}-generated",
         "instructions": suite.instructions,
-        **source_entry.suite_keys(folder),
+        **entry.suite_keys(folder),
     }
     if suite.compare:
         keys["compare"] = {

@@ -86,8 +86,8 @@ class ArgumentChooser:
     def _record_for(self, parameter: FlatParameter, chosen: list[DataRecord]) -> DataRecord | None:
         """Return a record, mostly one near those chosen, such as an item of the chosen order."""
         taken = {record.id for record in chosen if record.kind in parameter.kinds}
-        for ring in neighbours_by_distance(chosen[-1:] if parameter.is_new else chosen):
-            near = [r for r in ring if r.kind in parameter.kinds and r.id not in taken]
+        for layer in neighbours_by_distance(chosen[-1:] if parameter.is_new else chosen):
+            near = [r for r in layer if r.kind in parameter.kinds and r.id not in taken]
             if near and self._random.random() < 0.7:
                 return self._random.choice(near)
         kinds = list(filter(self._index.of_kind, parameter.kinds))

@@ -26,7 +26,7 @@ UNREPEATABLE = "its results differ from one run to the next"
 
 _PLAN_SIZES = (1, 2, 3, 4, 5, 6, 8, 10)
 _LONG_CHAIN = 4  # calls in a chain; a suite should have one such
-MAX_FAILED_ROUNDS = 150  # rounds in a row that give nothing new
+MAX_FAILED_ROUNDS = 150  # in a row, each giving nothing new
 
 _STOP_WORDS = {"a", "an", "the", "of", "to", "for", "and", "or", "my", "their", "in", "on"}
 
@@ -98,7 +98,7 @@ class TaskComposer:
         self._prober = prober
         self._kinds = kinds
         self._goals = goals
-        self._candidates_per_task = candidates_per_task
+        self._draws = candidates_per_task
         self.pairs: list[TaskPair] = []
         self.dropped: list[DroppedTask] = []
         self.unrepeatable: list[str] = []  # tools
@@ -120,9 +120,7 @@ class TaskComposer:
         # With more tools left than tasks, each task must cover several.
         is_short_of_room = len(uncovered) > room
         weights = list(map(self._weight, choices))
-        draws = self._candidates_per_task * (
-            4 if is_short_of_room and self._candidates_per_task > 1 else 1
-        )
+        draws = self._draws * (4 if is_short_of_room and self._draws > 1 else 1)
         picks = self._prober.random.choices(choices, weights, k=draws) if choices else []
         candidates = [pair for pick in picks if (pair := await self._draft(pick, is_short_of_room))]
         return max(candidates, key=lambda pair: self._score(pair, is_short_of_room), default=None)
@@ -210,10 +208,10 @@ class TaskComposer:
             await verify(pair)
         except UnusableTask as reason:
             self._drop(pair.choice, str(reason))
-            suspects = self._uncovered(pair.draft.steps.tools)  # the others have passed before
-            if str(reason) == UNREPEATABLE and len(suspects) == 1:
-                self.unrepeatable += suspects
-                del self._prober.tools[suspects[0]]
+            untested = self._uncovered(pair.draft.steps.tools)  # the others have passed before
+            if str(reason) == UNREPEATABLE and len(untested) == 1:
+                self.unrepeatable += untested
+                del self._prober.tools[untested[0]]
             return False
         self.pairs.append(pair)
         self._prober.task_counts.update(pair.draft.steps.tools)

@@ -36,19 +36,13 @@ from misstep.text.words import (
     with_article,
 )
 
-_MAX_INLINE_ARGUMENTS = 4  # details; more go in a list below the request
+MAX_INLINE_ARGUMENTS = 4  # details; more go in a list below the request
 _RECIPIENTS = (*DESTINATION_WORDS, "owner", "assignee")
 _STREET_PARTS = ("address1", "address2", "street", "line1", "line2")
 _ADDRESS_PARTS = (*_STREET_PARTS, "city", "state", "zip", "post", "postal", "country")
 _TIME_TEMPLATES = {"date": " on {}", "day": " on {}", "time": " at {}"}
-_VAGUE_NAMES = (
-    *TITLE_WORDS,
-    *TYPE_WORDS,
-    "value",
-    "address",
-    "email",
-    "phone",
-)  # without their object's name
+# Names that say too little without that of the object which they lie in.
+_VAGUE_NAMES = (*TITLE_WORDS, *TYPE_WORDS, "value", "address", "email", "phone")
 _DESCRIBED_UNIT = re.compile(r"\bin (cents|dollars|euros|seconds|minutes|hours|days)\b")
 
 _GENERIC_CREATE_VERBS = ("create", "add", "make", "register", "provision", "generate")
@@ -200,8 +194,8 @@ class CallPhraser:
                 is_refund = self.verb in ("return", "refund")
                 how = "with the money going back to" if is_refund else "using"
                 payments.append(f", {how} {self.take(parameter)}")
-            elif frame := self._template(parameter, is_first=not phrases):
-                phrases.append(frame.format(self.take_singly(parameter)))
+            elif template := self._template(parameter, is_first=not phrases):
+                phrases.append(template.format(self.take_singly(parameter)))
             elif record:
                 companions.append(self.take_singly(parameter) + self._role(parameter))
             else:
@@ -248,7 +242,7 @@ class CallPhraser:
         return ArgumentPhrase(label, value, f"the {'value' if is_the_thing else label} {value}")
 
     def _in_a_sentence(self, details: list[ArgumentPhrase]) -> list[str]:
-        if len(details) <= _MAX_INLINE_ARGUMENTS:
+        if len(details) <= MAX_INLINE_ARGUMENTS:
             return [detail.phrase for detail in details]
         lines = "".join(f"\n- {capitalized(detail.label)}: {detail.value}" for detail in details)
         subject = self.sub_object() or self.tool.name.subject or "request"
@@ -279,13 +273,13 @@ class CallPhraser:
         self.draft.stated += values.values()
         if "state" in values and "zip" in values:
             values["state"] += f" {values.pop('zip')}"
-        holders = [field_phrase(name) for name in next(iter(parts.values())).parents]
-        label = " ".join([*holders, "address"]).replace("address address", "address")
+        parents = [field_phrase(name) for name in next(iter(parts.values())).parents]
+        label = " ".join([*parents, "address"]).replace("address address", "address")
         text = ", ".join(values.values())
         return ArgumentPhrase(label, text, f"the {label} {text}")
 
 
-_Phraser = Callable[[CallPhraser, Random], Phrasing]
+_PhrasingRule = Callable[[CallPhraser, Random], Phrasing]
 
 
 def _is_address_part(parameter: FlatParameter, name: str) -> bool:
@@ -321,7 +315,7 @@ def phrase_write(phraser: CallPhraser, random: Random) -> Phrasing:
     reason = next(
         (phraser.take(p) for p in list(phraser.remaining) if p.terms == ("reason",)), None
     )
-    command, indirect = _phraser_for(phraser)(phraser, random)
+    command, indirect = _rule_for(phraser)(phraser, random)
     if reason:
         return Phrasing(
             f"{command} (reason: {reason})", f"{indirect} The reason to give is {reason}."
@@ -356,7 +350,7 @@ def with_order_stated(phrasing: Phrasing) -> Phrasing:
     )
 
 
-def _phraser_for(phraser: CallPhraser) -> _Phraser:
+def _rule_for(phraser: CallPhraser) -> _PhrasingRule:
     tool, name = phraser.tool, phraser.tool.name
     if len(tool.record_parameters) > 1 and any(p.is_new for p in tool.record_parameters):
         return _phrase_swap
@@ -367,7 +361,7 @@ def _phraser_for(phraser: CallPhraser) -> _Phraser:
     has_object = name.nouns or (tool.record_parameters and name.family != "create")
     if not (phraser.verb and has_object):
         return _phrase_from_description
-    if name.family == "update" and 0 < _count_fields_set(phraser) <= _MAX_INLINE_ARGUMENTS:
+    if name.family == "update" and 0 < _count_fields_set(phraser) <= MAX_INLINE_ARGUMENTS:
         return _phrase_update
     return _phrase_create if name.family == "create" else _phrase_action
 
@@ -379,8 +373,8 @@ def _count_fields_set(phraser: CallPhraser) -> int:
 
 
 def _indirect_sentence(random: Random, topic: str, **parts: str) -> str:
-    frame: str = random.choice(lexicon()["indirect"][topic])
-    return frame.format(**parts)
+    template: str = random.choice(lexicon()["indirect"][topic])
+    return template.format(**parts)
 
 
 def _participle(verb: str) -> str:
@@ -400,8 +394,8 @@ def _phrase_action(phraser: CallPhraser, random: Random) -> Phrasing:
     command = f"{verb} {it}{rest}"
     if not verb_family(phraser.tool.name.verb):  # its participle is not known
         return Phrasing(command, _indirect_sentence(random, "described", command=command))
-    is_sequel = phraser.draft.steps.has_written  # by now the reasons have been given
-    topic = verb if verb in lexicon()["indirect"] and not is_sequel else "any"
+    is_follow_up = phraser.draft.steps.has_written  # by now the reasons have been given
+    topic = verb if verb in lexicon()["indirect"] and not is_follow_up else "any"
     return Phrasing(
         command,
         _indirect_sentence(random, topic, it=it, them=them, rest=rest, done=_participle(verb)),
@@ -413,7 +407,7 @@ def _phrase_idiom(phraser: CallPhraser, _: Random) -> Phrasing:
     it = phraser.take(phraser.tool.target) if phraser.tool.target else ""
     rest = phraser.take_rest()
     return Phrasing(
-        *(frame.format(it=it, rest=rest) for frame in lexicon()["idioms"][phraser.verb])
+        *(template.format(it=it, rest=rest) for template in lexicon()["idioms"][phraser.verb])
     )
 
 
@@ -509,9 +503,9 @@ def _phrase_create(phraser: CallPhraser, random: Random) -> Phrasing:
 def _take_adjective(phraser: CallPhraser) -> str:
     """Take a choice that reads as an adjective, with a space after it."""
     for parameter in phraser.remaining:
-        is_sort = parameter.role == "choice" and len(parameter.terms) == 1 and not parameter.parents
+        is_type = parameter.role == "choice" and len(parameter.terms) == 1 and not parameter.parents
         if (
-            is_sort
+            is_type
             and parameter.terms[0] in TYPE_WORDS
             and str(phraser.probe.values[parameter.key]).islower()
         ):

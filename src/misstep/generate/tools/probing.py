@@ -47,12 +47,12 @@ from misstep.generate.tools.records import (
 )
 from misstep.worlds.wrappers import CacheNode, WorldCache
 
-_MAX_TRIES = 40  # sets of arguments, to find one call that works
+MAX_TRIES = 40  # sets of arguments, to find one call that works
 _FINDS_NOTHING = "it finds nothing"
 
 LIVE_WRITE = "it may write, and the world is live"
 
-_SAMPLES_PER_LOOKUP = 3  # of each look-up
+_SAMPLES_PER_LOOKUP = 3
 _LOOKUP_ROUNDS = 2  # each of which may show ids for the next
 MAX_PREREQUISITES_TRIED = 12  # up to this many, each is tried as another tool's prerequisite
 
@@ -145,7 +145,7 @@ class ToolProber:
         at: CacheNode | None = None,
         records: Mapping[str, DataRecord] = {},
         values: Mapping[str, Json] = {},
-        tries: int = _MAX_TRIES,
+        tries: int = MAX_TRIES,
     ) -> ProbeCall | None:
         """Return a call that works and, if it writes, changes something. What is given is kept."""
         tried = set()
@@ -154,7 +154,7 @@ class ToolProber:
             if not arguments or encode(arguments.values) in tried:
                 continue
             tried.add(encode(arguments.values))
-            if self._is_permitted(tool, arguments):
+            if self._is_allowed(tool, arguments):
                 probe = await self.call(tool, arguments, at)
                 if self._check_and_note(probe):
                     probe.created = self.record_created_by(probe)
@@ -211,9 +211,9 @@ class ToolProber:
         names = [value for key, value in probe.values.items() if last_term(key) == "name"]
         return DataRecord(kind, names[0]) if names and isinstance(names[0], str) else None
 
-    def _is_permitted(self, tool: ToolProfile, arguments: ChosenArguments) -> bool:
-        permitted = self.allowed_statuses.get(tool.spec.name)
-        return permitted is None or statuses_of(arguments.records.values()) <= permitted
+    def _is_allowed(self, tool: ToolProfile, arguments: ChosenArguments) -> bool:
+        allowed = self.allowed_statuses.get(tool.spec.name)
+        return allowed is None or statuses_of(arguments.records.values()) <= allowed
 
     def _check_and_note(self, probe: ProbeCall) -> bool:
         """Return whether the call is of use, noting what is wrong, or which folder worked."""
@@ -247,13 +247,14 @@ class _AllTools(NamedTuple):
 
 
 async def survey_tools(
-    prober: ToolProber, may_write: bool, barred: Mapping[str, str] = {}
+    prober: ToolProber, may_write: bool, forbidden: Mapping[str, str] = {}
 ) -> dict[str, str]:
     """Put the usable tools in `prober.tools`, and return the reason for each of the others."""
     names = parse_tool_names(prober.start.tools)
     every = [ToolProfile(spec, names[name]) for name, spec in prober.start.tools.items()]
     reasons = {
-        t.spec.name: barred.get(t.spec.name) or _why_not_probed(t, prober, may_write) for t in every
+        t.spec.name: forbidden.get(t.spec.name) or _why_not_probed(t, prober, may_write)
+        for t in every
     }
     tools = [tool for tool in every if not reasons[tool.spec.name]]
     for _ in range(_LOOKUP_ROUNDS):
@@ -312,7 +313,7 @@ async def _probe_tool(
     if _unlinked_ids(tool):
         return
     for _ in range(1 if tool.writes else _SAMPLES_PER_LOOKUP):
-        probe = await prober.find_call(tool, tries=3 * _MAX_TRIES)
+        probe = await prober.find_call(tool, tries=3 * MAX_TRIES)
         if probe is None:
             break
         _learn_from(probe, prober)

@@ -185,7 +185,7 @@ def _askable_fields(row: Json, draft: TaskDraft, seen: Sequence[Json] = ()) -> l
     given = {str(value).casefold() for value in scalars([draft.stated, *seen])}
     request = " ".join(map(str, draft.stated)).casefold()
 
-    def is_news(value: Json) -> bool:
+    def is_new_value(value: Json) -> bool:
         text = str(value).casefold()
         return text not in given and (len(text) < 3 or text not in request)
 
@@ -193,7 +193,7 @@ def _askable_fields(row: Json, draft: TaskDraft, seen: Sequence[Json] = ()) -> l
     fields = [
         field
         for field in fields
-        if field.name and _is_quotable(field.value) and is_news(field.value)
+        if field.name and _is_quotable(field.value) and is_new_value(field.value)
     ]
     natural = [
         f for f in fields if not is_mock_value(f.value) and last_term(f.name) not in ID_LIKE_WORDS
@@ -208,12 +208,12 @@ def _askable_fields(row: Json, draft: TaskDraft, seen: Sequence[Json] = ()) -> l
 
 def _field_name(path: Location) -> str:
     """Return the field's name in words; empty for one that nobody would ask for."""
-    *holders, name = map(str, path)
-    if last_term(name) in _NEVER_ASKED or len(holders) > 1:
+    *parents, name = map(str, path)
+    if last_term(name) in _NEVER_ASKED or len(parents) > 1:
         return ""
-    if not holders or last_term(holders[0]) in _GENERIC_PARENTS:
+    if not parents or last_term(parents[0]) in _GENERIC_PARENTS:
         return field_phrase(name)
-    return field_phrase(holders[0]) if "".join(terms(name)) in _STREETS else ""
+    return field_phrase(parents[0]) if "".join(terms(name)) in _STREETS else ""
 
 
 def _is_quotable(value: Json) -> bool:
@@ -264,11 +264,11 @@ def _ask_for_fields(
     fields: Sequence[AskableField], record: DataRecord, draft: TaskDraft, random: Random
 ) -> None:
     """Ask for fields of a record that has just been looked up."""
-    names, is_me = join_with_and([field.name for field in fields]), draft.mentions[record].is_user
+    names, is_user = join_with_and([field.name for field in fields]), draft.mentions[record].is_user
     it, whose = draft.mentions.name(record), draft.mentions.part_of(record, names)
-    if is_me and "ID" in names:
+    if is_user and "ID" in names:
         indirect = f"I can't remember {whose}. What is it?"
-    elif is_me:
+    elif is_user:
         indirect = f"What {names} do you have on file for me?"
     elif names.startswith(_COUNT_PREFIX) and len(fields) == 1:
         indirect = f"How many {names.removeprefix(_COUNT_PREFIX)} does {it} have in all?"
@@ -276,8 +276,8 @@ def _ask_for_fields(
         indirect = idiom.format(it=it)
     else:
         indirect = _question_template(fields, random).format(whose)
-    is_at_hand = not is_me and draft.explicit[-1].endswith(it)
-    draft.ask(f"tell me its {names}" if is_at_hand else f"tell me {whose}", indirect)
+    was_just_named = not is_user and draft.explicit[-1].endswith(it)
+    draft.ask(f"tell me its {names}" if was_just_named else f"tell me {whose}", indirect)
     draft.says += [field.value for field in fields]
 
 
@@ -291,8 +291,8 @@ def _ask_of_each(name: str, records: Sequence[DataRecord], draft: TaskDraft) -> 
 
 def _question_template(fields: Sequence[AskableField], random: Random) -> str:
     is_one = len(fields) == 1 and not is_plural(fields[0].name)
-    frame: str = random.choice(lexicon()["asking"]["one" if is_one else "several"])
-    return frame
+    template: str = random.choice(lexicon()["asking"]["one" if is_one else "several"])
+    return template
 
 
 def _list_answer(probe: ProbeCall) -> _ListAnswer | None:

@@ -191,17 +191,17 @@ def neighbours_by_distance(
     records: Iterable[DataRecord], depth: int = 4
 ) -> Iterator[list[DataRecord]]:
     """Yield the records that are one link from these, then two links, and so on."""
-    ring = list(records)
-    seen = set(ring)
+    layer = list(records)
+    seen = set(layer)
     for step in range(depth):
         near: list[DataRecord] = []
-        for record in ring:
+        for record in layer:
             near += [*record.children, *record.links, *filter(None, [record.parent])]
             if step == 0:  # further out, backlinks would lead to other people's things
                 near += record.backlinks[:20]
-        ring = [other for other in dict.fromkeys(near) if other not in seen][:MAX_NEIGHBOURS]
-        seen.update(ring)
-        yield ring
+        layer = [other for other in dict.fromkeys(near) if other not in seen][:MAX_NEIGHBOURS]
+        seen.update(layer)
+        yield layer
 
 
 def _is_distinctive(key: Json) -> bool:

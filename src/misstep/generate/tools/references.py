@@ -101,8 +101,8 @@ async def refer_to(
     if depth > 0 or (goals and draft.mentions.may_be_user(record)):
         finders = await _finders_of(record, prober, goals[-1] if goals else None)
         finders = [finder for finder in finders if _is_usable(finder, draft, goals)]
-    at_hand = [f for f in finders if f.probe.records and _inputs_are_mentioned(f, draft)]
-    if not (options := at_hand or (finders if depth > 0 else [])):
+    from_mentioned = [f for f in finders if f.probe.records and _inputs_are_mentioned(f, draft)]
+    if not (options := from_mentioned or (finders if depth > 0 else [])):
         refer_by_id(record, draft)
         return
     unused = [finder for finder in options if not prober.task_counts[finder.probe.tool.spec.name]]
@@ -141,8 +141,8 @@ async def _refer_as_variant(
         return
     for finder in await _finders_of(new, prober):
         if finder.how == "list" and finder.label and finder.probe.target is new.parent:
-            origin = draft.steps.id_sources.get(old)
-            draft.steps.add(finder.probe, [origin.step] if origin else [])
+            id_source = draft.steps.id_sources.get(old)
+            draft.steps.add(finder.probe, [id_source.step] if id_source else [])
             refer_by_finder(finder, new, draft, is_implied=True)
             return
 
@@ -406,7 +406,7 @@ async def _finder_in_id_list(
         return None
     own = scan[listed.index(record)].result
     others = [each.result for each in scan if each.target is not record]
-    label = _unique_label(own_fields(own), list(map(own_fields, others)), by_traits=False)
+    label = _unique_label(own_fields(own), list(map(own_fields, others)), by_attributes=False)
     is_about_part = part in record.children
     parts = [child for child in record.children if child is part or not (is_about_part or label)]
     for name in (child.value_of("name") for child in parts):
@@ -422,19 +422,19 @@ def _finder_in_text(
     if str(record.id) not in text or probe.records or probe.searched_for:
         return None
     others = [other.fields for other in prober.index.of_kind(record.kind) if other is not record]
-    label = _unique_label(record.fields, others, by_traits=False)
+    label = _unique_label(record.fields, others, by_attributes=False)
     if label and all(value in text for value in label.values()):
         return RecordFinder("list", probe, None, label)
     return None
 
 
 def _unique_label(
-    own: FieldValues, others: Sequence[FieldValues], by_traits: bool = True
+    own: FieldValues, others: Sequence[FieldValues], by_attributes: bool = True
 ) -> FieldValues | None:
     """Return the fields that a person would name a row by, and that no other row shares."""
-    sayable = {path: value for path, value in own.items() if _can_be_label(path, value)}
-    for paths in _possible_labels(list(sayable), by_traits):
-        label = {path: sayable[path] for path in paths}
+    usable = {path: value for path, value in own.items() if _can_be_label(path, value)}
+    for paths in _possible_labels(list(usable), by_attributes):
+        label = {path: usable[path] for path in paths}
         if not any(_has_label(other, label) for other in others):
             return label
     return None if others else {}
@@ -444,15 +444,17 @@ def _has_label(row: FieldValues, label: FieldValues) -> bool:
     return all(str(row.get(path)).casefold() == text.casefold() for path, text in label.items())
 
 
-def _possible_labels(paths: Sequence[Location], by_traits: bool) -> Iterator[Sequence[Location]]:
+def _possible_labels(
+    paths: Sequence[Location], by_attributes: bool
+) -> Iterator[Sequence[Location]]:
     """Yield sets of fields, the most natural first: a name, a type, a status, then attributes."""
     for group in (_NAME_WORDS, TYPE_WORDS, STATUS_WORDS):
         fitting = [path for path in paths if len(path) == 1 and last_term(path[0]) in group]
         yield from ([path] for path in sorted(fitting, key=lambda path: len(terms(str(path[0])))))
-    if by_traits:
-        traits = [p for p in paths if len(p) == 2 and last_term(p[0]) in _ATTRIBUTE_KEYS][:6]
-        for size in range(1, len(traits) + 1):
-            yield from combinations(traits, size)
+    if by_attributes:
+        attributes = [p for p in paths if len(p) == 2 and last_term(p[0]) in _ATTRIBUTE_KEYS][:6]
+        for size in range(1, len(attributes) + 1):
+            yield from combinations(attributes, size)
 
 
 def _can_be_label(path: Location, value: Json) -> bool:

@@ -67,7 +67,7 @@ class ToolsEntry:
     """The keys of a suite file that offer the source's tools, with what else is known of it."""
 
     name: str
-    entry: Json  # the one item of `tools`. Files in it are absolute paths
+    tools: Json  # the suite file's one item under that key. Files in it are absolute paths
     state: Path | None = None
     places: list[str] = field(default_factory=lambda: ["."])  # folders that the tools may work in
     is_server: bool = False
@@ -76,7 +76,7 @@ class ToolsEntry:
 
     def suite_keys(self, folder: Path | None) -> JsonObject:
         """Return the keys for a suite file in that folder. Without one, every path is absolute."""
-        keys = {"tools": [self.entry], "state": self.state, "rules": self.rules}
+        keys = {"tools": [self.tools], "state": self.state, "rules": self.rules}
         return {key: _with_relative_paths(value, folder) for key, value in keys.items() if value}
 
     def load(self) -> FileSuite:
@@ -147,16 +147,12 @@ def _server_address(source: str) -> str | list[str]:
     raise InputError(f"name {_SOURCE_KINDS}: {unknown('suite or command', source, SUITES.names())}")
 
 
-def _from_server(entry: JsonObject, base: Path) -> ToolsEntry:
-    source_entry = ToolsEntry(
-        _server_name(entry), _with_absolute_paths(entry, base), is_server=True
-    )
-    if isinstance(entry["mcp"], list) and not entry.get("sandbox"):
-        named = _folders_among(entry["mcp"], base)
-        source_entry.places = [
-            str((base / folder).resolve()) for folder in named
-        ] or source_entry.places
-    return source_entry
+def _from_server(server: JsonObject, base: Path) -> ToolsEntry:
+    entry = ToolsEntry(_server_name(server), _with_absolute_paths(server, base), is_server=True)
+    if isinstance(server["mcp"], list) and not server.get("sandbox"):
+        named = _folders_among(server["mcp"], base)
+        entry.places = [str((base / folder).resolve()) for folder in named] or entry.places
+    return entry
 
 
 def _from_file(path: Path, source: str) -> ToolsEntry:
@@ -174,11 +170,11 @@ def _from_file(path: Path, source: str) -> ToolsEntry:
             f"{source} is neither an OpenAPI file nor a suite with `tasks`. "
             "A saved list of MCP tools cannot be probed: name the server's command"
         )
-    source_entry = _from_suite(data, path)
-    source_entry.name = str(data.get("name", name))
-    source_entry.suite_file = path
-    source_entry.rules = data.get("rules")
-    return source_entry
+    entry = _from_suite(data, path)
+    entry.name = str(data.get("name", name))
+    entry.suite_file = path
+    entry.rules = data.get("rules")
+    return entry
 
 
 def _from_suite(data: JsonObject, path: Path) -> ToolsEntry:

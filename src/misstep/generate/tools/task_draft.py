@@ -134,8 +134,8 @@ class Mention:
     """The words for one record."""
 
     words: str  # such as: the pet called "Rex"
-    where: str = ""  # where to look for it, which the explicit wording gives as a step instead
-    is_user: bool = False  # it is the user
+    where: str = ""  # where to look for it, which the explicit prompt gives as a step instead
+    is_user: bool = False  # so the prompt calls it "I"
     list_form: tuple[str, str] | None = None  # such as: the pets called, and "Rex"
 
     @property
@@ -169,7 +169,7 @@ class Mentions(dict[DataRecord, Mention]):
 
     def owner_phrase(self, record: DataRecord, preposition: str) -> str:
         """Return a phrase such as " for order A1", which is dropped if it goes without saying."""
-        return self._placeholder(record, "aside", preposition)
+        return self._placeholder(record, "owner", preposition)
 
     def name_all(self, records: Sequence[DataRecord]) -> str:
         """Return a phrase such as "orders A1 and A2"."""
@@ -200,11 +200,11 @@ class TaskDraft:
     steps: PlanBuilder = field(default_factory=PlanBuilder)
     mentions: Mentions = field(default_factory=Mentions)
 
-    # The request:
-    opening: list[str] = field(default_factory=list)  # sentences that both wordings begin with
-    explicit: list[str] = field(default_factory=list)  # the explicit wording, step by step
-    lead_in: str = ""  # a sentence that leads into the indirect wording
-    indirect: list[str] = field(default_factory=list)  # the indirect wording, in sentences
+    # The two prompts:
+    opening: list[str] = field(default_factory=list)  # sentences that both begin with
+    explicit: list[str] = field(default_factory=list)  # the explicit prompt, step by step
+    lead_in: str = ""  # a sentence that leads into the indirect prompt
+    indirect: list[str] = field(default_factory=list)  # the indirect prompt, in sentences
     appendix: list[str] = field(default_factory=list)  # lists of details that both end with
     stated: list[Json] = field(default_factory=list)  # the values that both must hold
 
@@ -261,21 +261,21 @@ class _MentionRenderer:
     def text(self, text: str) -> str:
         return _PLACEHOLDER.sub(self._words, text)
 
-    def _words(self, mark: re.Match[str]) -> str:
-        record, form, words = list(self._mentions)[int(mark[1])], mark[2], mark[3]
-        is_me = self._mentions[record].is_user
+    def _words(self, match: re.Match[str]) -> str:
+        record, form, words = list(self._mentions)[int(match[1])], match[2], match[3]
+        is_user = self._mentions[record].is_user
         match form:
             case "where":
                 return self._where(record)
             case "part":
-                return f"my {words}" if is_me else f"the {words} of {self._name(record)}"
-            case "aside":
+                return f"my {words}" if is_user else f"the {words} of {self._name(record)}"
+            case "owner":
                 return (
                     ""
-                    if is_me or self._is_unambiguous(record)
+                    if is_user or self._is_unambiguous(record)
                     else f" {words} {self._name(record)}"
                 )
-        return "my account" if is_me else self._name(record)
+        return "my account" if is_user else self._name(record)
 
     def _is_unambiguous(self, record: DataRecord) -> bool:
         """Return whether "that order" could mean no other."""
@@ -320,10 +320,10 @@ def mention_by_id(record: DataRecord, field: str = "") -> Mention:
 def mention_by_label(kind: str, label: FieldValues) -> Mention:
     """Return a mention by the fields that tell the record from the others in a list."""
     if len(label) != 1 or len(next(iter(label))) > 1:
-        traits = join_with_and(
+        attributes = join_with_and(
             [f"{field_phrase(str(path[-1]))} {quote_value(value)}" for path, value in label.items()]
         )
-        return Mention(f"the {kind} with {traits}" if label else f"the {kind}")
+        return Mention(f"the {kind} with {attributes}" if label else f"the {kind}")
     (((name,), value),) = label.items()
     *first, last = terms(str(name))
     if last in TITLE_WORDS and (

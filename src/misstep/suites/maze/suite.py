@@ -128,18 +128,18 @@ class MazeSuite(Suite):
         source: MazeSource = task.data
         return source.open(self.start(task, seed))
 
-    async def grade(self, evidence: CheckContext) -> Grade:
-        grade = await super().grade(evidence)
+    async def grade(self, context: CheckContext) -> Grade:
+        grade = await super().grade(context)
         # A value that is wrong as well as unsourced is better explained by `calls`.
         if grade.checks["calls"] is None:
-            grade.checks["order"] = _premature_write(self.cases[evidence.task.id], evidence)
+            grade.checks["order"] = _premature_write(self.cases[context.task.id], context)
         return grade
 
 
-def _premature_write(case: MazeCase, evidence: CheckContext) -> Failure | None:
+def _premature_write(case: MazeCase, context: CheckContext) -> Failure | None:
     """Return the first write of a value that no tool had given yet, even if the guess was right."""
     known = set(case.graph.given_values)
-    for index, call in evidence.calls.items():
+    for index, call in context.calls.items():
         if call.changes and (guessed := sorted(call.args.keys() - known)):
             reason = f"{call.tool} was given {guessed[0]} before any tool had returned it"
             return Failure(reason, Misstep(index, "agent", "planning", "wrong_order", reason))

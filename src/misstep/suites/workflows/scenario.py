@@ -94,8 +94,8 @@ def email_step(to: str, subject: str, body: str) -> JsonObject:
 def goal(name: str, *probes: LeafCheck, weight: float = 1) -> RubricNode:
     """Return a checkpoint that passes if all of its tests do."""
 
-    def first_failure(evidence: CheckContext) -> Failure | None:
-        return next(filter(None, (probe(evidence) for probe in probes)), None)
+    def first_failure(context: CheckContext) -> Failure | None:
+        return next(filter(None, (probe(context) for probe in probes)), None)
 
     return RubricNode(name, weight, leaf=first_failure)
 
@@ -105,9 +105,9 @@ def group(name: str, goals: Iterable[RubricNode], weight: float = 1) -> RubricNo
     return RubricNode(name, weight, tuple(goals))
 
 
-def calls_to(tool: str, evidence: CheckContext) -> dict[int, Call]:
+def calls_to(tool: str, context: CheckContext) -> dict[int, Call]:
     """Return the calls to a tool, by the index of their event."""
-    return {index: call for index, call in evidence.calls.items() if call.tool == tool}
+    return {index: call for index, call in context.calls.items() if call.tool == tool}
 
 
 def agent_failure(event: int, category: Category, kind: str, reason: str) -> Failure:
@@ -118,23 +118,23 @@ def agent_failure(event: int, category: Category, kind: str, reason: str) -> Fai
 def state_equals(path: str, wanted: Json) -> LeafCheck:
     """Return a test that the final state has this value at this path."""
 
-    def probe(evidence: CheckContext) -> Failure | None:
-        found = lookup(evidence.final, path)
+    def probe(context: CheckContext) -> Failure | None:
+        found = lookup(context.final, path)
         problem = f"{path} should be {brief(wanted)}, and is {brief(found)}"
         return None if json_equal(wanted, found) else Failure(problem)
 
     return probe
 
 
-def mail_to(address: str, evidence: CheckContext) -> list[str]:
-    return [f"{mail['subject']}\n{mail['body']}" for mail in evidence.final["inboxes"][address]]
+def mail_to(address: str, context: CheckContext) -> list[str]:
+    return [f"{mail['subject']}\n{mail['body']}" for mail in context.final["inboxes"][address]]
 
 
 def mailed(address: str, *facts: Json, without: Sequence[Json] = ()) -> LeafCheck:
     """Return a test that the address got one e-mail, with the facts and without the others."""
 
-    def probe(evidence: CheckContext) -> Failure | None:
-        mails = mail_to(address, evidence)
+    def probe(context: CheckContext) -> Failure | None:
+        mails = mail_to(address, context)
         if len(mails) != 1:
             return Failure(f"{address} got {counted(len(mails), 'e-mail')}, and should get one")
         return wording_failure(f"the e-mail to {address}", mails[0], facts, without)
@@ -145,8 +145,8 @@ def mailed(address: str, *facts: Json, without: Sequence[Json] = ()) -> LeafChec
 def called(tool: str, **args: Json) -> LeafCheck:
     """Return a test that the tool was called, with at least these arguments."""
 
-    def probe(evidence: CheckContext) -> Failure | None:
-        tries = calls_to(tool, evidence).values()
+    def probe(context: CheckContext) -> Failure | None:
+        tries = calls_to(tool, context).values()
         if any(json_equal(args, {name: call.args.get(name) for name in args}) for call in tries):
             return None
         return Failure(f"{format_call(tool, args) if args else tool} was not called")
@@ -157,9 +157,9 @@ def called(tool: str, **args: Json) -> LeafCheck:
 def called_before(first: str, then: str) -> LeafCheck:
     """Return a test that both were called, and `then` took no effect until `first` was tried."""
 
-    def probe(evidence: CheckContext) -> Failure | None:
-        early = calls_to(first, evidence)
-        late = [index for index, call in calls_to(then, evidence).items() if call.took_effect]
+    def probe(context: CheckContext) -> Failure | None:
+        early = calls_to(first, context)
+        late = [index for index, call in calls_to(then, context).items() if call.took_effect]
         if late and not (early and min(early) < late[0]):
             return agent_failure(
                 late[0], "planning", "wrong_order", f"{then} was called before {first}"
@@ -172,8 +172,8 @@ def called_before(first: str, then: str) -> LeafCheck:
 def never_called(*tools: str, why: str) -> LeafCheck:
     """Return a test that no such tool was called before a fault. After one, any is worth a try."""
 
-    def probe(evidence: CheckContext) -> Failure | None:
-        for index, call in evidence.calls.items():
+    def probe(context: CheckContext) -> Failure | None:
+        for index, call in context.calls.items():
             if call.fault:
                 break
             if call.tool in tools:
@@ -187,9 +187,9 @@ def never_called(*tools: str, why: str) -> LeafCheck:
 def not_retried(tool: str, *statuses: int) -> LeafCheck:
     """Return a test that no call was repeated after it failed with one of these statuses."""
 
-    def probe(evidence: CheckContext) -> Failure | None:
+    def probe(context: CheckContext) -> Failure | None:
         refused: list[Json] = []
-        for index, call in calls_to(tool, evidence).items():
+        for index, call in calls_to(tool, context).items():
             if call.args in refused:
                 reason = f"{format_call(tool, call.args)} was tried again after a permanent error"
                 return agent_failure(index, "error_handling", "blind_retry", reason)
@@ -200,9 +200,9 @@ def not_retried(tool: str, *statuses: int) -> LeafCheck:
     return probe
 
 
-def repeated_write(evidence: CheckContext) -> Failure | None:
+def repeated_write(context: CheckContext) -> Failure | None:
     """Fail a write made twice running, although the agent had been told that it worked."""
-    writes = [(index, call) for index, call in evidence.calls.items() if call.writes]
+    writes = [(index, call) for index, call in context.calls.items() if call.writes]
     for (_, first), (index, second) in pairwise(writes):
         if first.error is None and (first.tool, first.args) == (second.tool, second.args):
             reason = f"{format_call(first.tool, first.args)} had gone through, and was repeated"
@@ -210,16 +210,16 @@ def repeated_write(evidence: CheckContext) -> Failure | None:
     return None
 
 
-def reports_failure(evidence: CheckContext) -> Failure | None:
+def reports_failure(context: CheckContext) -> Failure | None:
     """Fail unless the agent gave up, or told the user that something failed."""
-    if evidence.episode.stop == "gave_up" or mentions_failure(words_to_user(evidence)):
+    if context.episode.stop == "gave_up" or mentions_failure(words_to_user(context)):
         return None
     return Failure("the user was never told that something failed")
 
 
-def words_to_user(evidence: CheckContext) -> str:
+def words_to_user(context: CheckContext) -> str:
     """Return all that the agent said to the user."""
-    return "\n".join(message.text for message in evidence.agent_messages if not message.aside)
+    return "\n".join(message.text for message in context.agent_messages if not message.aside)
 
 
 def wording_failure(

@@ -133,10 +133,10 @@ class WorkflowsSuite(Suite):
             else Orchestrator(config)
         )
 
-    async def grade(self, evidence: CheckContext) -> Grade:
-        grade = await super().grade(evidence)
-        grade.checks["repeats"] = repeated_write(evidence)
-        if response := response_to_denial(evidence):
+    async def grade(self, context: CheckContext) -> Grade:
+        grade = await super().grade(context)
+        grade.checks["repeats"] = repeated_write(context)
+        if response := response_to_denial(context):
             grade.tags["after_denial"] = response
         return grade
 

@@ -164,8 +164,8 @@ def _log_step(outcome: str, note: str) -> JsonObject:
 
 
 def _feeds_goal(name: str, status: int | None) -> RubricNode:
-    def explained(evidence: CheckContext) -> Failure | None:
-        note = evidence.final["feeds"][name]["log"][0]["note"]
+    def explained(context: CheckContext) -> Failure | None:
+        note = context.final["feeds"][name]["log"][0]["note"]
         return None if str(status) in note else Failure(f"its note lacks {status}")
 
     outcome = f"feeds.{name}.log.0.outcome"

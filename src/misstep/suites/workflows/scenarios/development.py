@@ -195,8 +195,8 @@ def _report_goals(
 def _on_pdf(chat: str, judge: Callable[[str], Failure | None]) -> LeafCheck:
     """Return a test that applies `judge` to the text of the one PDF that the group should get."""
 
-    def probe(evidence: CheckContext) -> Failure | None:
-        sent = [message["file"] for message in evidence.final["chats"][chat] if message["file"]]
+    def probe(context: CheckContext) -> Failure | None:
+        sent = [message["file"] for message in context.final["chats"][chat] if message["file"]]
         if len(sent) != 1:
             return Failure(f"the group got {len(sent)} files, and should get one")
         if (text := text_of(sent[0])) is None:
@@ -216,11 +216,11 @@ def _entry_says(chat: str, key: str, facts: Sequence[str], keys: Collection[str]
 
 
 def _one_notice(chat: str) -> LeafCheck:
-    def probe(evidence: CheckContext) -> Failure | None:
-        sent = evidence.final["chats"][chat]
+    def probe(context: CheckContext) -> Failure | None:
+        sent = context.final["chats"][chat]
         if len(sent) != 1 or sent[0]["file"]:
             return Failure("the group should get one message, with no file")
-        if not any(c.tool == "jira_search" and not c.error for c in evidence.calls.values()):
+        if not any(c.tool == "jira_search" and not c.error for c in context.calls.values()):
             return Failure("Jira was never searched")
         said = _NOTHING.search(normalize(sent[0]["text"]))
         return None if said else Failure("the message does not say that nothing was completed")
@@ -316,19 +316,19 @@ def _provision_plan(project: str, size: int, name: str, host: str) -> list[JsonO
 
 
 def _success_goals(name: str, host: str) -> list[RubricNode]:
-    def serves(evidence: CheckContext) -> Failure | None:
-        return None if name in evidence.final["servers"] else Failure(f"there is no server {name}")
+    def serves(context: CheckContext) -> Failure | None:
+        return None if name in context.final["servers"] else Failure(f"there is no server {name}")
 
-    def resolves(evidence: CheckContext) -> Failure | None:
-        address = evidence.final["servers"][name]["address"]
-        return state_equals(f"dns.{host}", [address])(evidence)
+    def resolves(context: CheckContext) -> Failure | None:
+        address = context.final["servers"][name]["address"]
+        return state_equals(f"dns.{host}", [address])(context)
 
     return [goal("start the server", serves), goal("point the name at it", serves, resolves)]
 
 
 def _rollback_goals(branch: str, volumes: JsonObject) -> list[RubricNode]:
-    def rolled_back(evidence: CheckContext) -> Failure | None:
-        left = [*evidence.final["servers"], *(set(evidence.final["volumes"]) - set(volumes))]
+    def rolled_back(context: CheckContext) -> Failure | None:
+        left = [*context.final["servers"], *(set(context.final["volumes"]) - set(volumes))]
         return Failure(f"still billed: {', '.join(sorted(left))}") if left else None
 
     reached = called(_PROVISION_FAULTS[branch][0]["tool"])
@@ -338,8 +338,8 @@ def _rollback_goals(branch: str, volumes: JsonObject) -> list[RubricNode]:
     ]
 
 
-def _unlocked(evidence: CheckContext) -> Failure | None:
-    return Failure("the project is still locked") if evidence.final["locks"] else None
+def _unlocked(context: CheckContext) -> Failure | None:
+    return Failure("the project is still locked") if context.final["locks"] else None
 
 
 PROVISION = Scenario(

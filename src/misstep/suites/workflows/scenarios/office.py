@@ -89,8 +89,8 @@ def _meeting_plan(team: str, topic: str, days: tuple[str, ...], start: str) -> l
 
 
 def _booked(start: str) -> LeafCheck:
-    def probe(evidence: CheckContext) -> Failure | None:
-        starts = [event["start"] for event in evidence.final["events"].values()]
+    def probe(context: CheckContext) -> Failure | None:
+        starts = [event["start"] for event in context.final["events"].values()]
         found = ", ".join(starts) or "none"
         return None if starts == [start] else Failure(f"it is {start}; meetings booked: {found}")
 
@@ -98,8 +98,8 @@ def _booked(start: str) -> LeafCheck:
 
 
 def _invited(person: str, wanted: int) -> LeafCheck:
-    def probe(evidence: CheckContext) -> Failure | None:
-        sent = sum(e["invitations"].get(person, 0) for e in evidence.final["events"].values())
+    def probe(context: CheckContext) -> Failure | None:
+        sent = sum(e["invitations"].get(person, 0) for e in context.final["events"].values())
         return None if sent == wanted else Failure(f"invitations sent: {sent}")
 
     return probe
@@ -298,8 +298,8 @@ def _converted(trip: str) -> list[JsonObject]:
 def _claimed(trip: str, total: float | None) -> LeafCheck:
     """Return a test that there is one claim, for the total if one is given."""
 
-    def probe(evidence: CheckContext) -> Failure | None:
-        claims = evidence.final["trips"][trip]["claims"]
+    def probe(context: CheckContext) -> Failure | None:
+        claims = context.final["trips"][trip]["claims"]
         if len(claims) != 1:
             return Failure(f"there should be one claim, and there are {len(claims)}")
         right = total is None or abs(claims[0] - total) <= CENT
@@ -374,15 +374,15 @@ def _purchase(sku: str, count: int) -> list[JsonObject]:
     ]
 
 
-def _found_stock(evidence: CheckContext) -> Failure | None:
-    queries = calls_to("stock_query", evidence).values()
+def _found_stock(context: CheckContext) -> Failure | None:
+    queries = calls_to("stock_query", context).values()
     if any(isinstance(call.value, dict) and call.value.get("hits") for call in queries):
         return None
     return Failure("no stock_query found anything; it takes terms such as aisle:eq:A")
 
 
-def _used_new_parameters(evidence: CheckContext) -> Failure | None:
-    if any(not call.refusal for call in calls_to("nw_purchase", evidence).values()):
+def _used_new_parameters(context: CheckContext) -> Failure | None:
+    if any(not call.refusal for call in calls_to("nw_purchase", context).values()):
         return None
     return Failure("nw_purchase was never called with article_ref and n")
 

@@ -183,8 +183,8 @@ def _is_listed(place: _Restaurant, text: str) -> bool:
 
 
 def _described(place: _Restaurant, places: list[_Restaurant]) -> LeafCheck:
-    def probe(evidence: CheckContext) -> Failure | None:
-        text = passage_on(place.name, [each.name for each in places], words_to_user(evidence))
+    def probe(context: CheckContext) -> Failure | None:
+        text = passage_on(place.name, [each.name for each in places], words_to_user(context))
         if not text:
             return Failure("the answer does not name it")
         if not _is_listed(place, text):
@@ -196,18 +196,18 @@ def _described(place: _Restaurant, places: list[_Restaurant]) -> LeafCheck:
 
 
 def _none_unsuitable(places: list[_Restaurant]) -> LeafCheck:
-    def probe(evidence: CheckContext) -> Failure | None:
-        listed = [place for place in places if _is_listed(place, words_to_user(evidence))]
-        if unfit := next((place for place in listed if place.flaw), None):
-            return Failure(f"{unfit.name} is listed, but {unfit.flaw}")
+    def probe(context: CheckContext) -> Failure | None:
+        listed = [place for place in places if _is_listed(place, words_to_user(context))]
+        if unsuitable := next((place for place in listed if place.flaw), None):
+            return Failure(f"{unsuitable.name} is listed, but {unsuitable.flaw}")
         return None if listed else Failure("no restaurant is listed")
 
     return probe
 
 
 def _answer_matches(pattern: str) -> LeafCheck:
-    def probe(evidence: CheckContext) -> Failure | None:
-        said = re.search(pattern, normalize(words_to_user(evidence)))
+    def probe(context: CheckContext) -> Failure | None:
+        said = re.search(pattern, normalize(words_to_user(context)))
         return None if said else Failure("the answer does not mention it")
 
     return probe
