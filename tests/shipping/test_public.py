@@ -9,7 +9,8 @@ from misstep.agents.python import Result, Tool
 from misstep.api import Step
 from misstep.cli import COMMANDS, build_app
 from misstep.core.settings import Settings
-from misstep.episodes.suite import ENGINE_OPTIONS
+from misstep.features import OPTION_GROUPS
+from misstep.suites.suite_file import SuiteFileOptions
 
 
 def keywords(name, function):
@@ -52,7 +53,8 @@ def flags():
         for argument in arguments:
             if argument.parse and not argument.children:
                 yield from (f"misstep {command} {n}" for n in argument.names if n.startswith("-"))
-    yield from (f"misstep run -o {key}" for key in ENGINE_OPTIONS)
+    for group in (*OPTION_GROUPS, SuiteFileOptions):
+        yield from (f"misstep run -o {option.name}" for option in group.describe())
 
 
 def surface():

@@ -44,7 +44,7 @@ COMMANDS = {
     "serve": Command("run", "Offer one task to an MCP client, then grade it."),
     "fetch": Command("setup", "Download a benchmark's data."),
     "init": Command("setup", "Write a small suite to start from."),
-    "suites": Command("setup", "List the suites that can be run by name."),
+    "suites": Command("setup", "List the suites that can be run by name, or one's -o options."),
     "tools": Command("setup", "List a suite's tools."),
     "completion": Command("setup", "Print a script that completes commands in your shell."),
 }

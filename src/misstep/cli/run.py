@@ -28,7 +28,7 @@ from misstep.core.errors import InputError, unknown
 from misstep.core.faults import parse_conditions
 from misstep.core.secrets import storable
 from misstep.core.settings import Settings
-from misstep.episodes.suite import ENGINE_OPTIONS
+from misstep.features import OPTION_GROUPS
 from misstep.models.pricing import parse_price
 from misstep.runner.multi_run import RunConfig
 from misstep.runner.resume import resume_run
@@ -47,9 +47,8 @@ _VARIABLE_SETTINGS = (
     "pool",
     "top_k",
 )
-_VARIABLE_OPTIONS = tuple(
-    key for key in ENGINE_OPTIONS if key != "mode"
-)  # modes have different tasks
+# A suite's own options may change its tasks, which could then not be paired.
+_VARIABLE_OPTIONS = tuple(key for group in OPTION_GROUPS for key in group.__struct_fields__)
 
 # The client brings its own agent and model, so only the episode's settings apply.
 _EPISODE_SETTINGS = "^(settings|seed|pool|top_k|max_steps|time_limit|data|(user|judge)_.*)$"

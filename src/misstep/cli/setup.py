@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,12 +16,13 @@ from misstep.cli import build_app
 from misstep.cli.options import AsJson, DataFolder, OptionPairs, parse_options
 from misstep.cli.output import display, print_json, prints_to_stderr
 from misstep.cli.process import DONE, GATE_FAILED
-from misstep.core.errors import InputError
+from misstep.core.errors import InputError, unknown
 from misstep.core.secrets import escape_controls
 from misstep.core.settings import Settings
 from misstep.core.tool_docs import parse_tool_docs
 from misstep.core.values import JsonObject, counted
 from misstep.core.world import ToolSpec
+from misstep.features import OPTION_GROUPS
 from misstep.generate.starter import write_starter_suite
 from misstep.models.endpoint_check import EndpointReport, check_endpoint
 from misstep.reports.formatting import dollars, one_line
@@ -28,7 +30,7 @@ from misstep.reports.openapi import openapi_document
 from misstep.reports.sections import Quoted, plain_table
 from misstep.runner.event_loop import run_to_end
 from misstep.suites import SUITES
-from misstep.suites.loader import load_suite, registered_suites
+from misstep.suites.loader import find_provider, load_suite, registered_suites
 
 _MODEL_SETTINGS = (
     "^(settings|model|base_url|api_key_env|header|extra|temperature|max_tokens|reasoning_effort"
@@ -41,18 +43,56 @@ _STATUSES = {
 }
 
 
-def suites(*, as_json: AsJson = False) -> None:
-    """List the suites that can be run by name."""
-    found = registered_suites()
+def suites(name: str | None = None, /, *, as_json: AsJson = False) -> None:
+    """List the suites that can be run by name, or the -o options of one suite.
+
+    Args:
+        name: A suite's name, file or folder. Its own options are listed, and the engine's.
+    """
+    if name is not None:
+        _print_options(name, as_json)
+    elif as_json:
+        print_json({"suites": _as_named(registered_suites())})
+    else:
+        _print_suites(registered_suites())
+        print("\n`misstep suites NAME` lists a suite's -o options.")
+
+
+def _print_options(name: str, as_json: bool) -> None:
+    provider = find_provider(name)
+    if name not in provider.members and "/" in name:
+        raise InputError(unknown("suite", name, provider.members))
+    members = {name: provider.members[name]} if name in provider.members else provider.members
+    groups = {
+        "suite": provider.options.describe(),
+        "engine": [option for group in OPTION_GROUPS for option in group.describe()],
+    }
     if as_json:
-        print_json(
-            {"suites": [{"name": name, "description": text} for name, text in found.items()]}
-        )
+        options = [{**o._asdict(), "of": owner} for owner, listed in groups.items() for o in listed]
+        print_json({"suites": _as_named(members), "options": options})
         return
+    _print_suites(members)
+    for owner, listed in groups.items():
+        print(
+            f"\nThe {owner}'s options:" if listed else f"\nThe {owner} has no options of its own."
+        )
+        table = Table.grid(Column(no_wrap=True, style="bold"), Column(), padding=(0, 2))
+        for option in listed:
+            default = f" Default: {option.default}." if option.default else ""
+            meaning = f"{option.description} Takes {option.takes}.{default}"
+            table.add_row(f"-o {option.name}", Text(meaning))
+        display(table)
+
+
+def _print_suites(about: Mapping[str, str]) -> None:
     table = plain_table("Suite", "About")
-    for name, about in found.items():
-        table.add_row(name, about)
+    for name, line in about.items():
+        table.add_row(Text(one_line(name)), Text(line))
     display(table)
+
+
+def _as_named(about: Mapping[str, str]) -> list[JsonObject]:
+    return [{"name": name, "description": line} for name, line in about.items()]
 
 
 def tools(

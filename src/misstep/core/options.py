@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 from msgspec import Struct, inspect
 
 from misstep.core.errors import InputError, unknown
-from misstep.core.settings import Settings
 
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -159,27 +158,3 @@ def _as_typed(value: object) -> str | None:
     if isinstance(value, tuple):
         return ",".join(map(str, value)) or None
     return None if value in (None, "") else str(value)
-
-
-_ON, _OFF = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
-
-
-def choice(settings: Settings, key: str, values: Sequence[str]) -> str:
-    """The option's value, which must be one of `values`. The first is the default."""
-    value = settings.options.get(key, values[0])
-    if value not in values:
-        raise InputError(f"-o {key} takes {' or '.join(values)}, not {value!r}")
-    return value
-
-
-def switch(settings: Settings, key: str, default: bool = False) -> bool:
-    """The value of an option that is on or off."""
-    value = settings.options.get(key, str(default))
-    if value.lower() not in (*_ON, *_OFF):
-        raise InputError(f"-o {key} takes true or false, not {value!r}")
-    return value.lower() in _ON
-
-
-def names_in(options: Mapping[str, str], key: str) -> list[str]:
-    """The option's names, which commas or spaces keep apart."""
-    return options.get(key, "").replace(",", " ").split()

@@ -12,7 +12,7 @@ import msgspec
 from misstep.agents import agent_traits
 from misstep.core.chat import Models
 from misstep.core.compare import Change, CompareRules, differences
-from misstep.core.errors import EpisodeError, InputError, unknown
+from misstep.core.errors import EpisodeError
 from misstep.core.options import Options
 from misstep.core.records import Episode, calls_in
 from misstep.core.settings import Settings
@@ -33,22 +33,6 @@ from misstep.worlds.import_scope import ImportScope
 # The ways to stop that are within an episode's limits.
 CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
 
-
-# The `-o` keys that work on every suite.
-ENGINE_OPTIONS = (
-    "aids",
-    "attach",
-    "catalogue",
-    "diagnosis",
-    "enforce",
-    "hint",
-    "mode",
-    "retriever",
-    "unfamiliar",
-    "vote",
-    "embeddings_url",
-    "satisfy",
-)
 
 MAX_DRY_RUN_SECONDS = 5.0
 
@@ -217,11 +201,6 @@ class SuiteProvider(NamedTuple):
     options: type[Options] = Options  # its own `-o` keys
 
 
-def check_options(settings: Settings, known: Sequence[str]) -> None:
-    """Refuse an `-o` key that neither the suite nor the engine takes."""
-    for key in settings.options:
-        if key not in known and key not in ENGINE_OPTIONS:
-            raise InputError(unknown("option", key, [*known, *ENGINE_OPTIONS]))
 
 
 class DryRunExecutor:

@@ -40,10 +40,10 @@ OPTION_GROUPS = (
 
 
 def check_settings(settings: Settings) -> None:
-    """Raise `InputError` for a setting that a feature cannot work with."""
+    """Raise `InputError` for an option or a setting that the engine cannot work with."""
+    for group in OPTION_GROUPS:
+        group.of(settings.options)
     for feature in FEATURES:
-        if feature.options:
-            feature.options.of(settings.options)
         if feature.check:
             feature.check(settings)
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from misstep.core.errors import DocumentError, InputError, Location, unknown
-from misstep.core.options import Options
+from misstep.core.options import check_options
 from misstep.core.settings import Settings
 from misstep.core.validation import InputRecord, parse_as
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import ToolSource, World, WorldStart, shared_tools
-from misstep.episodes.suite import Suite, SuiteProvider, check_options
+from misstep.episodes.suite import Suite, SuiteProvider
+from misstep.features import OPTION_GROUPS
 from misstep.suites import SUITES
 from misstep.suites.suite_file import FileSuite, SuiteFileOptions
 from misstep.worlds.guard import open_guarded
@@ -24,21 +25,29 @@ _loading: set[str] = set()
 
 
 def load_suite(source: str, settings: Settings) -> Suite:
-    """Return the suite at a path or with a name, or raise `InputError`."""
+    """Return the suite at a path or with a name. Raises `InputError`, for a bad `-o` too."""
+    provider = find_provider(source)
+    if source not in provider.members:
+        raise InputError(unknown("suite", source, provider.members))
+    check_options(settings.options, [provider.options, *OPTION_GROUPS])
+    return provider.load(source, settings)
+
+
+def find_provider(source: str) -> SuiteProvider:
+    """Return the provider of a suite file, or of a registered name or prefix, such as `tau2`."""
     if path := find_suite_file(source):
-        check_options(settings, SuiteFileOptions.__struct_fields__)
-        return FileSuite(path, settings.options)
-    provider: SuiteProvider | None = SUITES.find(source.partition("/")[0])
-    if provider and source in provider.members:
-        if provider.options is not Options:
-            check_options(settings, provider.options.__struct_fields__)
-            provider.options.of(settings.options)
-        return provider.load(source, settings)
-    if Path(source).is_dir() and not provider:
+        return SuiteProvider(
+            {source: "A suite file."},
+            lambda _, settings: FileSuite(path, settings.options),
+            options=SuiteFileOptions,
+        )
+    if provider := SUITES.find(source.partition("/")[0]):
+        return provider
+    if Path(source).is_dir():
         raise InputError(f"{source} holds no suite.yaml; `misstep init {source}` writes one")
-    if Path(source).suffix and not provider:
+    if Path(source).suffix:
         raise InputError(f"there is no suite file at {source}")
-    raise InputError(unknown("suite", source, provider.members if provider else SUITES.names()))
+    raise InputError(unknown("suite", source, SUITES.names()))
 
 
 def find_suite_file(source: str) -> Path | None:

@@ -25,7 +25,7 @@ from misstep.core.values import digest
 from misstep.core.world import Tools, World
 from misstep.diagnosis.candidates import first_misstep
 from misstep.episodes.orchestrator import EpisodeConfig
-from misstep.episodes.suite import Fingerprint, Suite, check_options
+from misstep.episodes.suite import Fingerprint, Suite
 from misstep.features.faults import FaultOptions, recovery, with_hint
 from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.worlds.recorded import RecordedTools
@@ -55,7 +55,6 @@ class ToolMazeSuite(Suite):
     own_fault_conditions = MODES
 
     def __init__(self, name: str, settings: Settings) -> None:
-        check_options(settings, ())
         self.name, level = name, name.partition("/")[2].upper()
         self._folder = data.data_folder(settings)
         self._names: dict[str, dict[str, str]] = defaultdict(dict)  # by task, then by mode
