@@ -1,7 +1,15 @@
+import io
+import re
+import sys
 import zipfile
+from datetime import date
 from pathlib import Path
 
+import docx
+import openpyxl
+import pptx
 import pytest
+from docx.oxml import parse_xml
 from support.gta import (
     PDF,
     PNG,
@@ -17,27 +25,53 @@ from support.gta import (
 from support.model_server import Http, call, follow_script, script
 
 from misstep.benchmarks.gta.data import MAX_FILE_BYTES, WORKFLOW_TOOLS
-from misstep.benchmarks.gta.deliverables import MAX_UNPACKED_BYTES
+from misstep.benchmarks.gta.office import MAX_UNPACKED_BYTES
 
 TREE = [{"id": "a", "requirements": "9", "weight": 3}, {"id": "b", "requirements": "7"}]
-LINKS = '<Rs><R Id="r1" Target="{0}2.xml"/><R Id="r2" Target="{0}1.xml"/></Rs>'
-DOCX = {
-    "word/document.xml": "<w:d><w:p><w:t>Sales </w:t><w:t>rose</w:t></w:p></w:d>",
-    "word/media/image1.png": PNG + b"in a document",
-}
-PPTX = {
-    "ppt/presentation.xml": '<p><p:sldId id="9" r:id="r1"/><p:sldId r:id="r2"/></p>',
-    "ppt/_rels/presentation.xml.rels": LINKS.format("slides/slide"),
-    "ppt/slides/slide1.xml": "<s><a:p><a:t>Thanks</a:t></a:p></s>",
-    "ppt/slides/slide2.xml": "<s><a:p><a:t>Agenda</a:t></a:p></s>",
-}
-XLSX = {
-    "xl/workbook.xml": '<w><sheet name="Costs" r:id="r2"/></w>',
-    "xl/_rels/workbook.xml.rels": LINKS.format("/xl/worksheets/sheet"),
-    "xl/sharedStrings.xml": "<sst><si><t>Rent</t></si></sst>",
-    "xl/worksheets/sheet1.xml": '<w><sheetData><row><c r="A1" t="s"><v>0</v></c>'
-    '<c r="B1"><f>2*6</f><v>12</v></c></row></sheetData></w>',
-}
+EXCEL = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
+WORD = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+
+
+def parts_of(document):
+    document.save(file := io.BytesIO())
+    with zipfile.ZipFile(file) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def report():
+    document = docx.Document()
+    document.add_paragraph("Sales ").add_run("rose")
+    document.add_table(1, 1).cell(0, 0).text = "In a table"
+    document.sections[0].footer.paragraphs[0].text = "In a footer"
+    box = f"<w:txbxContent {WORD}><w:p><w:r><w:t>In a box</w:t></w:r></w:p></w:txbxContent>"
+    document.add_paragraph().add_run().element.append(parse_xml(box))
+    return parts_of(document) | {"word/media/image1.png": PNG + b"in a document"}
+
+
+def slides():
+    deck = pptx.Presentation()
+    for title in "Agenda", "Thanks":
+        (slide := deck.slides.add_slide(deck.slide_layouts[5])).shapes.title.text = title
+    slide.notes_slide.notes_text_frame.text = "Smile"
+    return parts_of(deck)
+
+
+def workbook(*rows):
+    book = openpyxl.Workbook()
+    book.active.title = "Costs"
+    for row in rows:
+        book.active.append(row)
+    return parts_of(book)
+
+
+def with_sheet(rows, parts=None):
+    sheet = f"<worksheet {EXCEL}><sheetData>{rows}</sheetData></worksheet>"
+    return zipped((parts or workbook()) | {SHEET: sheet})
+
+
+SHEET = "xl/worksheets/sheet1.xml"
+DOCX, PPTX, XLSX = report(), slides(), workbook(["Rent", "=2*6"], [], [0, date(2025, 3, 1)])
+XLSX[SHEET] = re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>12</v>", XLSX[SHEET])  # as Excel saves it
 
 
 def graded(cli, server, files, *flags):
@@ -61,7 +95,11 @@ def test_the_judge_gets_every_kind_of_deliverable(cli, server):
         "<b>Hi</b>",
         "Sales rose",
         "[slide 1]\nAgenda\n[slide 2]\nThanks",
-        "[sheet Costs]\nA1: Rent | B1: 12 (=2*6)",
+        "[cell]\nIn a table",
+        "In a footer",
+        "In a box",
+        "Thanks\n[speaker's notes]\nSmile",
+        "[sheet Costs]\nA1: Rent | B1: 12 (=2*6) | \nA3: 0 | B3: 2025-03-01",
         "Name: a.wav",
     ):
         assert words in text_of(request)
@@ -76,25 +114,36 @@ def test_office_files_can_be_skipped_as_upstream_does(cli, server):
 
 
 def document(xml, method=zipfile.ZIP_DEFLATED):
-    return zipped({"word/document.xml": xml}, method)
+    return zipped(DOCX | {"word/document.xml": xml}, method)
 
 
 def repeating_sheet():
-    cells = '<c t="s"><v>0</v></c>' * 20_000
-    sheet = {"xl/worksheets/sheet1.xml": f"<w><sheetData><row>{cells}</row></sheetData></w>"}
-    return zipped(XLSX | sheet | {"xl/sharedStrings.xml": f"<s><i><t>{'x' * 10**6}</t></i></s>"})
+    """One long string, stored once and used by a whole row."""
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    listed = f'<Override PartName="/xl/strings.xml" ContentType="{kind}"/></Types>'
+    parts = workbook()
+    parts["[Content_Types].xml"] = re.sub(
+        "<Override[^>]*sharedStrings[^>]*>", "", parts["[Content_Types].xml"].decode()
+    ).replace("</Types>", listed)
+    parts["xl/strings.xml"] = f"<sst {EXCEL}><si><t>{'x' * 10**6}</t></si></sst>"
+    return with_sheet("<row>" + '<c t="s"><v>0</v></c>' * 16_000 + "</row>", parts)
 
 
 UNRULY = {
     "entities.docx": (lambda: document('<!DOCTYPE d [<!ENTITY a "b">]><t>&a;</t>'), "type"),
     "bzip.docx": (lambda: document("<t/>", zipfile.ZIP_BZIP2), "not packed as"),
     "torn.docx": (lambda: zipped(DOCX)[:80], "not a sound .docx"),
+    "cut.docx": (lambda: document("<w:document"), "not a sound .docx"),
+    "cut.xlsx": (lambda: with_sheet("<row"), "not a sound .xlsx"),
+    "plain.pptx": (lambda: zipped({"a.txt": "words"}), "not a sound .pptx"),
     "text.pdf": (lambda: b"I am a PDF", "not a sound .pdf"),
     "film.mp4": (lambda: bytes(MAX_FILE_BYTES + 1), "not read here"),
 }
 OVERSIZED = {
     "inflates.docx": (lambda: document(b" " * (MAX_UNPACKED_BYTES + 1)), "unpacks to over"),
     "repeats.xlsx": (repeating_sheet, "240,000 characters"),
+    "tall.xlsx": (lambda: with_sheet('<row r="999999999"><c><v>1</v></c></row>'), "cells"),
+    "slides.docx": (lambda: zipped(PPTX), "cannot be read here"),
     "long.txt": (lambda: b"word " * 10**5, "240,000 characters"),
     "huge.pdf": (lambda: PDF + bytes(MAX_FILE_BYTES), "too large"),
 }
@@ -115,6 +164,28 @@ def test_a_file_that_the_judge_cannot_be_sent_whole_gives_no_score(cli, server, 
     files = [str(write(f"pack/1/files/{name}", make()).resolve())]
     episode = cli.run(pack(packed(files=files)), *judging(server, float), command="grade").only
     assert (episode["outcome"], why in episode["error"], server.requests) == ("errored", True, [])
+
+
+@pytest.fixture
+def no_office_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "docx", None)
+
+
+def test_without_the_extra_a_document_gets_no_score(cli, server, no_office_extra):
+    write("pack/d.docx", zipped(DOCX))
+    write("pack/x.xlsx", zipped(XLSX))
+    path = pack(packed(1, files=["d.docx"]), packed(2, files=["x.xlsx"]))
+    ran = cli.run(path, *judging(server, float), command="grade")
+    assert ran.outcomes == ["errored", "passed"]
+    assert "pip install '.[office]'" in ran.episodes[0]["error"]
+
+
+def test_without_the_extra_a_run_that_makes_documents_is_refused(cli, server, no_office_extra):
+    write("out/keep.txt", b"")
+    flags = [*workflow_data(asking("Write it.")), "--agent", "idle", *judging(server, float)]
+    flags += [*openapi_tools(server, {"DocxFileGenerator": ["text"]}, outputs="out")]
+    assert "`office` extra" in cli.refused("run", *flags, "-o", "unbound=omit")
+    assert cli.run(*flags, "-o", "unbound=omit", "-o", "office=off").outcomes == ["passed"]
 
 
 def test_a_packs_paths_stay_inside_its_folder_or_the_one_given(cli, server):

@@ -211,7 +211,7 @@ async def _judge_leaf(
             return LeafScore(read_score(reply), reply, None)
         return LeafScore(read_score(reply), verdict.analysis, _clamp(verdict.score))
 
-    request = judge_request(_QUESTION, material, _LeafVerdict, exhibits.shown)
+    request = judge_request(_QUESTION, material, _LeafVerdict, exhibits.attachments)
     return await send_to_judge(evidence.models, request, read)
 
 

@@ -27,6 +27,7 @@ from misstep.benchmarks.gta.data import (
     read_tools,
     viewable_inputs,
 )
+from misstep.benchmarks.gta.office import NEEDS_EXTRA, has_office_extra
 from misstep.benchmarks.gta.scoring import WorkflowRubric, as_tree, grade_deliverables
 from misstep.benchmarks.gta.world import BoundTools
 from misstep.core.chat import Models
@@ -141,6 +142,9 @@ class GtaWorkflowSuite(GtaSuite):
         advice = "; -o unbound=omit runs with only those that are bound"
         self.source.require_some([self._needed(key) for key in ids], advice)
         self.source.require_files()
+        makes_office = {"DocxFileGenerator", "PptxFileGenerator"} & self.source.tools.keys()
+        if makes_office and self.options.office and not has_office_extra():
+            raise InputError(NEEDS_EXTRA)
         self.check_inputs({key: self._entries[key] for key in ids})
         await models.get("judge")
 
