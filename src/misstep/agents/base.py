@@ -18,28 +18,41 @@ from misstep.core.world import Response, ToolSpec
 
 
 class EpisodeHandle(Protocol):
-    """The episode, as its players reach it. Any method may end the episode by raising."""
+    """What an agent or a simulated user can do to its episode.
 
-    instructions: str
-    events: list[Event]
+    Any method may end the episode by raising a `BaseException`, which the agent must let pass. An
+    agent that asks its model once, and makes the calls in the reply:
+
+        async def agent(handle, task):
+            prompt = UserMessage(handle.events[-1].text)
+            reply = await handle.generate(handle.request([prompt]))
+            await handle.call_tools(reply.calls)
+            return reply.text
+    """
+
+    instructions: str  # the system prompt
+    events: list[Event]  # the record so far, which ends with the user's prompt at the start
     settings: Settings
     has_user: bool  # whether `say` can get a reply
 
     @property
     def sample(self) -> str:
-        """Tells this episode's requests from those of a repeat."""
+        """A label that tells this episode's requests from the same ones in another trial."""
 
     def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
-        """The tools on offer to one party. The same tuple is returned until they change."""
+        """Return the tools on offer to one party: the same tuple, until they change."""
 
     def begin_turn(self) -> None:
-        """Count a turn of the agent's, unless it has had its last."""
+        """Count a turn of the agent's, or end the episode at the step limit.
+
+        `generate` does this itself, so only an agent that acts without a model calls it.
+        """
 
     def request(self, turns: Sequence[ChatMessage]) -> ModelRequest:
-        """The usual request to the agent's model: these turns, its instructions and its tools."""
+        """Return a request with these messages, and the agent's instructions and tools."""
 
     async def generate(self, request: ModelRequest, actor: Actor = "agent") -> AssistantMessage:
-        """Ask a party's model. For the agent, that begins a turn."""
+        """Send a request to a party's model. For the agent, that begins a turn."""
 
     async def call_tools(
         self, calls: Sequence[ToolCall], aside: str = "", actor: Actor = "agent"
@@ -47,17 +60,19 @@ class EpisodeHandle(Protocol):
         """Run one turn's calls, in order. `aside` is the text that came with them."""
 
     async def say(self, text: str) -> str | None:
-        """Speak to the user and get the reply; None once the user has left."""
+        """Speak to the user, and return the reply; None if there is no user, or they left."""
 
-    def wait(self, seconds: float) -> None: ...
+    def wait(self, seconds: float) -> None:
+        """Let virtual time pass. It takes no real time, and no turn."""
 
-    def give_up(self, reason: str) -> NoReturn: ...
+    def give_up(self, reason: str) -> NoReturn:
+        """End the episode, telling the user that the job was not done, and why."""
 
     def abort(self, cause: EpisodeError) -> NoReturn:
-        """End the episode as errored."""
+        """End the episode as errored, so that it counts as neither a pass nor a failure."""
 
     def note_refusal(self, refusal: ServerRejection) -> None:
-        """Say that a request of the agent's was refused. That ends it, unless a later one works."""
+        """Record that a model request was refused. Unless a later one works, that is the ending."""
 
 
 # Runs one episode, and returns its closing words, if any. The task holds what is expected, so an
@@ -95,7 +110,7 @@ class AgentProvider:
 
 
 class AgentError(Exception):
-    """A built-in agent's model has lost the episode. The message says how."""
+    """Raised by a built-in agent to end its episode as failed, with this reason and stop."""
 
     def __init__(self, reason: str, stop: str = "agent_error") -> None:
         super().__init__(reason)
@@ -103,7 +118,14 @@ class AgentError(Exception):
 
 
 class HandleWrapper:
-    """Passes everything on. Subclasses override what they alter."""
+    """A handle around another, which changes what the agent sees but not what is recorded.
+
+    It passes everything on, so a subclass overrides only what it alters:
+
+        class ReadOnly(HandleWrapper):
+            def offer(self, specs):
+                return tuple(spec for spec in specs if not spec.writes)
+    """
 
     def __init__(self, inner: EpisodeHandle) -> None:
         self.inner, self.instructions, self.events = inner, inner.instructions, inner.events
@@ -115,7 +137,7 @@ class HandleWrapper:
         return self.inner.sample
 
     def offer(self, specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-        """What the agent is shown in place of these tools."""
+        """Return the tools that the agent is shown in place of these."""
         return specs
 
     def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
@@ -159,15 +181,16 @@ class HandleWrapper:
 
 
 class TurnCounter:
-    """A reply from the agent's model is one turn, together with the calls or words that follow.
+    """Counts the turns of an agent that runs its own loop, and passes on what it does.
 
-    Where no reply was seen, each call or message is a turn, and calls made together count once.
+    A reply from the agent's model is one turn, together with the calls or words that follow. Where
+    no reply was seen, each call or message is a turn, and calls made together count once.
     """
 
     def __init__(self, handle: EpisodeHandle) -> None:
         self.handle = handle
-        self._calling = 0
-        self._paid = 0  # actions that the latest reply still covers
+        self._calls_under_way = 0
+        self._covered = 0  # actions that the latest reply still covers
         self._reply = AssistantMessage()
 
     @property
@@ -179,33 +202,33 @@ class TurnCounter:
 
     async def generate(self, request: ModelRequest) -> AssistantMessage:
         reply = await self.handle.generate(request)
-        self._reply, self._paid = replace(reply), len(reply.calls) or 1
+        self._reply, self._covered = replace(reply), len(reply.calls) or 1
         return reply
 
     async def call(self, tool: str, args: JsonObject) -> Response:
-        self._act(joins=self._calling > 0)
-        self._calling += 1
+        self._count_action(joins_turn=self._calls_under_way > 0)
+        self._calls_under_way += 1
         try:
             await asyncio.sleep(0)  # lets calls that were started together join this turn
             aside, self._reply.text = self._reply.text, ""
-            (response,) = await self.handle.call_tools([self._as_asked(tool, args)], aside)
+            (response,) = await self.handle.call_tools([self._as_tool_call(tool, args)], aside)
         finally:
-            self._calling -= 1
+            self._calls_under_way -= 1
         return response
 
     async def say(self, text: str) -> str | None:
-        self._act(joins=False)
+        self._count_action(joins_turn=False)
         self._reply.text = ""
         return await self.handle.say(text)
 
-    def _act(self, joins: bool) -> None:
-        if self._paid:
-            self._paid -= 1
-        elif not joins:
+    def _count_action(self, joins_turn: bool) -> None:
+        if self._covered:
+            self._covered -= 1
+        elif not joins_turn:
             self.handle.begin_turn()
 
-    def _as_asked(self, tool: str, args: JsonObject) -> ToolCall:
-        """The model's own call, with its id and raw arguments, if this is one of them."""
+    def _as_tool_call(self, tool: str, args: JsonObject) -> ToolCall:
+        """Return the call as the model made it, with its id and raw arguments, if it did."""
         for asked in self._reply.calls:
             # A framework may have filled in defaults on the way.
             if (asked.name, args | asked.args, asked.refusal) == (tool, args, None):
@@ -215,7 +238,7 @@ class TurnCounter:
 
 
 def seen_by_agent(events: list[Event]) -> list[Event]:
-    """Copies of the events that the agent took part in, without what only the harness knows."""
+    """Return copies of the events that the agent saw, without what only Misstep knows."""
     seen: list[Event] = []
     for event in events:
         if isinstance(event, Message) and (event.actor == "agent" or not event.aside):

@@ -1,4 +1,7 @@
-"""The default agent: the provider's own tool calling, in a plain loop."""
+"""The default agent: the provider's own tool calling, in a plain loop.
+
+The other built-in agents and the simulated user show results to their models with its helpers.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -19,7 +22,7 @@ from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.world import Response
 
-# Of one result. In base64 it is 5 MB, the most that Anthropic takes for an image.
+# Of the files in one result. In base64 it is 5 MB, the most that Anthropic takes for an image.
 MAX_SHOWN_BYTES = 3_750_000
 
 # The types that every vendor takes. One of another type would fail each later request.
@@ -38,6 +41,7 @@ class AttachOptions(Options, frozen=True):
 
 
 async def run_native(handle: EpisodeHandle, _task: Task) -> None:
+    """Ask the model, and run its calls or pass on its words, until the user has no reply."""
     attach = sees_files(handle.settings)
     messages = as_messages(handle.events, attach)
     while True:
@@ -60,13 +64,12 @@ def as_messages(events: list[Event], attach: bool = True) -> list[ChatMessage]:
         first = turn.first
         if first.actor == "agent" and turn.calls:
             messages += _call_messages(turn, len(messages), attach)
-        elif isinstance(first, Message) and not first.aside:
-            is_own = first.actor == "agent"
-            messages.append(
-                AssistantMessage(first.text)
-                if is_own
-                else UserMessage(first.text, first.attachments)
-            )
+        elif not isinstance(first, Message) or first.aside:
+            continue
+        elif first.actor == "agent":
+            messages.append(AssistantMessage(first.text))
+        else:
+            messages.append(UserMessage(first.text, first.attachments))
     return messages
 
 
@@ -92,19 +95,20 @@ def sees_files(settings: Settings, actor: Actor = "agent") -> bool:
 
 
 def tool_message(call: ToolCall, response: Response, attach: bool) -> ToolMessage:
+    """Return a call's result as a tool message, with its files if `attach` is set."""
     text, files = _split_attachments(response.text, response.attachments, attach)
     return ToolMessage(call, text, response.error is not None, files)
 
 
 def observation_message(text: str, files: Sequence[Attachment], attach: bool) -> UserMessage:
-    """The result for a model that is told of it in a message."""
+    """Return a call's result as a user's message, for a model without tool calling."""
     return UserMessage(*_split_attachments(f"Observation: {text}", files, attach))
 
 
 def _split_attachments(
     text: str, files: Sequence[Attachment], attach: bool
 ) -> tuple[str, tuple[Attachment, ...]]:
-    """The files that can be sent, and the text with a line for each of the others."""
+    """Return the text, with a line for each file that cannot be sent, and those that can."""
     lines, sent, room = [text], [], MAX_SHOWN_BYTES
     for file in (file for file in files if not file.collected):
         if attach and file.media_type in _VIEWABLE_TYPES and len(file.data) <= room:

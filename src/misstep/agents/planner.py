@@ -1,4 +1,8 @@
-"""`plan`: the model writes a whole workflow, repairs what a dry run finds, and then it is run."""
+"""The `plan` agent: its model writes the whole job as a plan, which then runs without it.
+
+The plan is parsed as data, and checked down every branch with no tool called. The model may repair
+what the check finds. Then the shared interpreter runs the plan, within limits.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +40,14 @@ from misstep.text.embedded_json import find_json
 MAX_REPAIRS = 2
 MAX_PROBLEMS = 10
 
+MAX_PLAN_CHARACTERS = 20_000  # as written and with aliases expanded
+MAX_BRACKET_DEPTH = 100
+
+# These three are for an episode, however many plans it takes.
+MAX_CALLS = 200
+MAX_WAITED_SECONDS = 30 * 86_400
+MAX_OUTPUT_BYTES = 1_000_000  # of arguments and words
+
 PLAN_PROMPT = """\
 Do not call the tools yourself. Write the whole job as one plan: a YAML list of steps in a fenced \
 block. It is checked, and then runs without you. These are the kinds of step:
@@ -61,14 +73,6 @@ WITH_USER_PROMPT = (
     "which earlier names are gone. So to ask a question, end the plan with it."
 )
 
-# For an episode, however many plans it takes.
-MAX_CALLS = 200
-MAX_WAITED_SECONDS = 30 * 86_400
-MAX_OUTPUT_BYTES = 1_000_000  # bytes of arguments and words
-
-MAX_PLAN_CHARACTERS = 20_000  # characters, as written and with aliases expanded
-MAX_BRACKET_DEPTH = 100
-
 _FENCED = re.compile(r"^[ \t]*+```[^\n`]*\n(.*?)(?:^[ \t]*+```|\Z)", re.DOTALL | re.MULTILINE)
 _OUTER_KEYS = ("plan", "steps", "workflow")
 _STEP_KEY = re.compile(r"""\b(?:tool|say|parallel|one_of|if|for_each|try|wait|stop)["']?:""")
@@ -76,30 +80,28 @@ _YAML_START = re.compile(r"""^ *+(?:- ++(?:[&{"']|[a-z_]++:)|(?:plan|steps|workf
 _PROSE_START = re.compile(r"\n(?![-#\s])")
 _PLAN_NAME = Path("the plan")
 
-# A tool's known results, from which the type of `${order.total}` can be told.
-KnownResults = Callable[[str], Sequence[Json]]
-
 _FIELDS = re.compile(r"(\w+)\.(\w+)[\w.\[\]*]*")
 _NULL_TYPE_ERROR = re.compile(r'"(null|NoneType)"')  # a stand-in matched no filter; a result may
 
 
 async def run_planner(handle: EpisodeHandle, _task: Task) -> None:
-    turns, player = text_history(handle), ModelPlanExecutor(handle)
+    """Have the model write a plan and run it, once for each of the user's messages."""
+    messages, executor = text_history(handle), ModelPlanExecutor(handle)
     while True:
-        words = await player.play(await _write_plan(handle, turns))
-        if (heard := await handle.say(words)) is None:
+        words = await executor.run(await _write_plan(handle, messages))
+        if (answer := await handle.say(words)) is None:
             return
-        turns.append(
-            UserMessage("\n".join(["The plan has run.", *player.results, f"User: {heard}"]))
+        messages.append(
+            UserMessage("\n".join(["The plan has run.", *executor.results, f"User: {answer}"]))
         )
 
 
-async def _write_plan(handle: EpisodeHandle, turns: list[ChatMessage]) -> Plan:
-    """The first plan that checks out; else the last, if it can be read, as a check may be wrong."""
+async def _write_plan(handle: EpisodeHandle, messages: list[ChatMessage]) -> Plan:
+    """Return the first plan that passes the check, or else the last, since a check may err."""
     rules = f"{PLAN_PROMPT} {WITH_USER_PROMPT}" if handle.has_user else PLAN_PROMPT
     for repairs_left in range(MAX_REPAIRS, -1, -1):
-        reply = await handle.generate(text_request(handle, turns, rules))
-        turns.append(AssistantMessage(text := reply.text))
+        reply = await handle.generate(text_request(handle, messages, rules))
+        messages.append(AssistantMessage(text := reply.text))
         # On the record as reasoning, so that no check takes a draft for words to the user.
         reply.reasoning, reply.text = f"{reply.reasoning}\n{text}".strip(), ""
         steps, problems = _parse_and_check(text, handle)
@@ -107,7 +109,7 @@ async def _write_plan(handle: EpisodeHandle, turns: list[ChatMessage]) -> Plan:
             return steps
         listed = "\n".join(f"- {problem}" for problem in problems[:MAX_PROBLEMS])
         reply.reasoning += f"\n\nThe check found:\n{listed}"
-        turns.append(
+        messages.append(
             UserMessage(f"Nothing has run. Write the whole plan again, and fix:\n{listed}")
         )
     raise AgentError(f"the plan was still malformed after {MAX_REPAIRS} repairs: {problems[0]}")
@@ -124,34 +126,29 @@ def _parse_and_check(text: str, handle: EpisodeHandle) -> tuple[Plan, list[str]]
     return steps, check_plan(steps, tools)
 
 
-def _is_too_deep(value: Json, room: int = MAX_DEPTH) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return not room or any(_is_too_deep(item, room - 1) for item in items)
-
-
 class ModelPlanExecutor:
+    """Runs a model's plans on the episode, within limits that cover them all."""
+
     def __init__(self, handle: EpisodeHandle) -> None:
         self.handle = handle
         self.words: list[str] = []
         self.results: list[str] = []  # of the latest plan's calls
         self._calls, self._seconds, self._output = 0, 0.0, 0
 
-    async def play(self, steps: Plan) -> str:
+    async def run(self, steps: Plan) -> str:
         """Run the plan, and return what it has to say to the user."""
         self.words, self.results = [], []
         try:
-            walk = await run_plan(steps, self, by_model=True)
+            trace = await run_plan(steps, self, by_model=True)
         except PlanTooLong as error:
             raise EpisodeError(f"{error}, which is Misstep's limit") from None
         except BrokenTask as error:
             raise AgentError(str(error)) from None
-        if walk.failure and walk.failure.response:
-            problem = shorten(walk.failure.response.error or "", 300)
-            tool = walk.failure.step.tool
+        if trace.failure and trace.failure.response:
+            problem = shorten(trace.failure.response.error or "", 300)
+            tool = trace.failure.step.tool
             raise AgentError(f"the plan does not handle the failure of {tool}: {problem}")
-        await self.say(walk.stopped or "")
+        await self.say(trace.stopped or "")
         return "\n".join(filter(None, self.words)) or "The plan has run."
 
     async def call(self, move: PlannedCall) -> Response:
@@ -160,7 +157,7 @@ class ModelPlanExecutor:
             raise PlanTooLong(f"the plan makes more than {MAX_CALLS} calls")
         if _is_too_deep(move.args):
             raise PlanTooLong(f"the plan builds arguments over {MAX_DEPTH} levels deep")
-        self._count(len(written := encode(move.args)))
+        self._count_output(len(written := encode(move.args)))
         (response,) = await self.handle.call_tools([ToolCall(move.step.tool, decode(written))])
         self.results.append(f"{format_call(move.step.tool, move.args)} gave: {response.text}")
         return response
@@ -169,7 +166,7 @@ class ModelPlanExecutor:
         return False
 
     async def say(self, text: str) -> None:
-        self._count(len(text))
+        self._count_output(len(text))
         self.words.append(text)
 
     async def wait(self, seconds: float) -> None:
@@ -182,17 +179,29 @@ class ModelPlanExecutor:
     def choose(self, step: OneOf) -> Sequence[int]:
         return range(len(step.branches))
 
-    def _count(self, size: int) -> None:
+    def _count_output(self, size: int) -> None:
         self._output += size
         if self._output > MAX_OUTPUT_BYTES:
             raise PlanTooLong(f"the plan writes more than {MAX_OUTPUT_BYTES:,} bytes")
 
 
+def _is_too_deep(value: Json, room: int = MAX_DEPTH) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not room or any(_is_too_deep(item, room - 1) for item in items)
+
+
+# A tool's known results, from which the type of `${order.total}` can be told.
+KnownResults = Callable[[str], Sequence[Json]]
+
+
 class UnreadablePlan(Exception):
-    """The message tells the model what to repair."""
+    """A reply holds no plan that can be parsed. The message tells the model what to fix."""
 
 
 def parse_model_plan(reply: str, tools: Tools) -> Plan:
+    """Return the plan in a model's reply, which is data however it is written."""
     data = _plan_data(_plan_source(reply.strip()))
     if isinstance(data, dict):
         data = next((data[key] for key in _OUTER_KEYS if key in data), data)
@@ -212,9 +221,10 @@ def parse_model_plan(reply: str, tools: Tools) -> Plan:
 
 
 def _plan_source(text: str) -> str:
-    """The last fenced block with steps, as earlier ones are drafts; else the steps in the prose.
+    """Return the last fenced block with steps, or else the steps in the prose.
 
-    Prose is only cut away where it holds no step, so that half a plan is never run.
+    Earlier blocks are drafts. Prose is only cut away where it holds no step, so that half a plan is
+    never run.
     """
     if blocks := [str(block) for block in _FENCED.findall(text) if block.strip()]:
         return next(filter(_STEP_KEY.search, reversed(blocks)), blocks[-1])
@@ -252,7 +262,7 @@ def _bracket_depth(source: str) -> int:
 
 
 class _Binding(NamedTuple):
-    """What a name may hold. With no samples, it may hold anything."""
+    """What a name in a plan may hold. With no samples, it may hold anything."""
 
     samples: Sequence[Json] = ()
     always: bool = True  # on every path that leads here
@@ -262,13 +272,14 @@ _Bindings = dict[str, _Binding]
 
 
 def check_plan(steps: Plan, tools: Tools, results: KnownResults = lambda _: ()) -> list[str]:
+    """Return a plan's problems, found by following every branch with sample results."""
     checker = _PlanChecker(tools, results, [], MeteredNames())
     checker.run(steps, {})
     return [shorten(problem, 400) for problem in dict.fromkeys(checker.problems)]
 
 
 def _merge_branches(scopes: Sequence[_Bindings | None]) -> _Bindings | None:
-    """The scope where branches meet again. None stands for a branch that has stopped."""
+    """Return the bindings where branches meet again. None is a branch that has stopped."""
     if not (live := [scope for scope in scopes if scope is not None]):
         return None
     met: _Bindings = {}
@@ -286,6 +297,8 @@ def _has_templates(value: Json) -> bool:
 
 @dataclass
 class _PlanChecker:
+    """Walks a plan and collects its problems. Each step returns the bindings after it."""
+
     tools: Tools
     results: KnownResults
     problems: list[str]
@@ -305,30 +318,30 @@ class _PlanChecker:
             case task.CallStep():
                 return self.call(step, scope)
             case task.Say():
-                self.uses(step.text, scope)
+                self.check_names(step.text, scope)
             case task.Parallel():
                 return self.run(tuple(s for branch in step.branches for s in branch), scope)
             case OneOf():
                 return _merge_branches([self.run(branch, scope) for branch in step.branches])
             case task.If():
-                return self.branch(step, scope)
+                return self.if_step(step, scope)
             case task.ForEach():
-                return self.loop(step, scope)
+                return self.for_each_step(step, scope)
             case task.Try():
-                return self.attempt(step, scope)
+                return self.try_step(step, scope)
             case task.Stop():
-                self.uses(step.reason, scope)
+                self.check_names(step.reason, scope)
                 return None
         return scope
 
     def call(self, step: task.CallStep, scope: _Bindings) -> _Bindings:
         schema = self.tools[step.tool].parameters
-        self.uses(step.args, scope)
-        found = self.misfits(step.args or {}, schema, schema, "", scope)
+        self.check_names(step.args, scope)
+        found = self.type_errors(step.args or {}, schema, schema, "", scope)
         self.problems += [f"{step.tool}: {problem}" for problem in found]
         return scope | {step.bind: _Binding(self.results(step.tool))} if step.bind else scope
 
-    def branch(self, step: task.If, scope: _Bindings) -> _Bindings | None:
+    def if_step(self, step: task.If, scope: _Bindings) -> _Bindings | None:
         condition = step.condition
         if not condition.names:
             self.problems.append(f"`if: {condition.source}` reads no result, so a branch is dead")
@@ -339,8 +352,8 @@ class _PlanChecker:
             [self.run(step.then, scope | tested), self.run(step.otherwise, scope)]
         )
 
-    def loop(self, step: task.ForEach, scope: _Bindings) -> _Bindings | None:
-        self.uses(step.items, scope)
+    def for_each_step(self, step: task.ForEach, scope: _Bindings) -> _Bindings | None:
+        self.check_names(step.items, scope)
         lists = self.values(step.items, scope) if isinstance(step.items, Expression) else []
         if lists and not any(isinstance(value, list) for value in lists):
             kind = type_name(lists[0])
@@ -348,7 +361,7 @@ class _PlanChecker:
         items = [item for value in lists if isinstance(value, list) for item in value][:8]
         return _merge_branches([self.run(step.body, scope | {step.bind: _Binding(items)}), scope])
 
-    def attempt(self, step: task.Try, scope: _Bindings) -> _Bindings | None:
+    def try_step(self, step: task.Try, scope: _Bindings) -> _Bindings | None:
         done = self.run(step.body, scope)
         partly = (_merge_branches([done, scope]) or scope) | {"error": _Binding()}
         handled = self.run(step.on_error, partly) if step.on_error is not None else None
@@ -357,7 +370,7 @@ class _PlanChecker:
             return None
         return after | {name: bound for name, bound in cleaned.items() if bound.always}
 
-    def uses(self, value: Json, scope: _Bindings) -> None:
+    def check_names(self, value: Json, scope: _Bindings) -> None:
         for _, leaf in leaves(value):
             for part in leaf.parts if isinstance(leaf, Template) else (leaf,):
                 if not isinstance(part, Expression):
@@ -371,24 +384,24 @@ class _PlanChecker:
                 ]
 
     def values(self, expression: Expression, scope: _Bindings) -> list[Json]:
-        """What the expression gives for the samples; nothing where there is no telling."""
+        """Return what the expression gives for the samples; nothing if that is unknown."""
         samples = {name: scope.get(name, _Binding()).samples for name in expression.names}
         if not all(samples.values()):
             return []
         if path := _FIELDS.match(expression.source):
             self.require_field(path[1], path[2], samples.get(path[1], ()))
-        turns = range(max(map(len, samples.values()), default=1))
-        found = [self.sampled(expression, samples, turn) for turn in turns]
+        messages = range(max(map(len, samples.values()), default=1))
+        found = [self.evaluate_sample(expression, samples, turn) for turn in messages]
         return [value for value in found if value is not None and value is not MISSING]
 
     def require_field(self, name: str, field: str, samples: Sequence[Json]) -> None:
-        """Where the samples differ in their fields, the next result may have yet others."""
+        """Report a field that the samples lack, unless they differ in their fields."""
         shapes = {frozenset(row) if isinstance(row, dict) else frozenset() for row in samples}
         if len(shapes) == 1 and field not in (known := shapes.pop()):
             kind = "" if known else f", which has type {type_name(samples[0])}"
             self.problems.append(f"{name}{kind}: {unknown('field', field, known)}")
 
-    def sampled(self, expression: Expression, samples: JsonObject, turn: int) -> Json:
+    def evaluate_sample(self, expression: Expression, samples: JsonObject, turn: int) -> Json:
         self.names.update({name: each[turn % len(each)] for name, each in samples.items()})
         try:
             return evaluate(expression, self.names)
@@ -397,7 +410,7 @@ class _PlanChecker:
                 self.problems.append(str(error))
             return MISSING
 
-    def misfits(
+    def type_errors(
         self, value: Json, schema: JsonObject, root: JsonObject, at: str, scope: _Bindings
     ) -> Iterator[str]:
         label = f"{at}: " if at else ""
@@ -406,19 +419,19 @@ class _PlanChecker:
             yield from (f"{label}the required argument {name} is missing" for name in absent)
             for name, item in value.items():
                 place = f"{at}.{name}".lstrip(".")
-                yield from self.misfits(item, fields.get(name, {}), root, place, scope)
+                yield from self.type_errors(item, fields.get(name, {}), root, place, scope)
         elif not _has_templates(value):
             whole = {**schema, "$defs": root.get("$defs", {})}
             if problem := SchemaValidator(whole).problem(value):
                 yield label + problem
-        elif (allowed := types(schema)) and (kinds := self.kinds(value, scope)):
+        elif (allowed := types(schema)) and (kinds := self.json_types(value, scope)):
             if not kinds & {"number" if kind == "integer" else kind for kind in allowed}:
                 yield f"{label}needs type {' or '.join(allowed)}, and gets {min(kinds)}"
             elif isinstance(value, list) and isinstance(items := schema.get("items"), dict):
                 for item in value:
-                    yield from self.misfits(item, items, root, f"{at}[]", scope)
+                    yield from self.type_errors(item, items, root, f"{at}[]", scope)
 
-    def kinds(self, value: Json, scope: _Bindings) -> set[str]:
+    def json_types(self, value: Json, scope: _Bindings) -> set[str]:
         if not isinstance(value, Template):
             return {type_name(value)}
         if len(value.parts) == 1 and isinstance(only := value.parts[0], Expression):

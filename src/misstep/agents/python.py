@@ -15,7 +15,7 @@ from typing import Any, Literal, NoReturn, NotRequired
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
 from misstep.agents.base import Agent, EpisodeHandle, TurnCounter, seen_by_agent
-from misstep.agents.bridge.connection import LoopbackServer
+from misstep.agents.bridge.connection import BridgeConnection, LoopbackServer
 from misstep.core.chat import Models
 from misstep.core.errors import InputError, ModelUnreachable, describe_exception
 from misstep.core.records import Event
@@ -37,13 +37,14 @@ _REFERENCE_DEPTH = 3  # what following a $ref counts for, so that a cycle goes r
 
 @asynccontextmanager
 async def start_python(reference: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
+    """Load the user's function, and yield an agent that calls it with a `Context`."""
     function = load_agent(reference)
     try:
         inspect.signature(function).bind(None)
     except TypeError:
         raise InputError(f"{reference} must take one argument, the Context") from None
 
-    async def play(handle: EpisodeHandle, _task: Task) -> str | None:
+    async def agent(handle: EpisodeHandle, _task: Task) -> str | None:
         try:
             async with AsyncExitStack() as stack:
                 answer = function(Context(handle, partial(_open_proxy, models, loopback, stack)))
@@ -57,13 +58,13 @@ async def start_python(reference: str, _settings: Settings, models: Models) -> A
         return None if answer is None else as_text(answer)
 
     async with LoopbackServer() as loopback:
-        yield play
+        yield agent
 
 
 def _open_proxy(
     models: Models, loopback: LoopbackServer, stack: AsyncExitStack, counter: TurnCounter
 ) -> str:
-    from misstep.agents.bridge.connection import BridgeConnection
+    """Serve the model proxy until the episode ends, and return its base URL."""
     from misstep.agents.bridge.proxy import ModelProxy  # few agents need the web framework
 
     connection = BridgeConnection(counter)
@@ -90,7 +91,7 @@ class Result:
 
 
 class _OptionalAwait:
-    """Can be awaited, but need not be."""
+    """A result that can be awaited, but need not be."""
 
     def __await__(self) -> Generator[Any, None, None]:
         yield from asyncio.sleep(0).__await__()
@@ -183,7 +184,7 @@ class Context:
 def as_function(
     spec: ToolSpec, name: str, call: Callable[[JsonObject], Awaitable[str]]
 ) -> ToolFunction:
-    """An async function with the tool's name, signature and docstring."""
+    """Return the tool as a typed async function, which is how agent frameworks take tools."""
     schema = spec.parameters
     properties, required = schema.get("properties") or {}, schema.get("required") or ()
     keys = _identifiers(sorted(properties, key=lambda key: key not in required))
@@ -206,7 +207,7 @@ def as_function(
 
 
 def _identifiers(keys: list[str]) -> dict[str, str]:
-    """A distinct Python name for each key: `from` becomes `from_`, and `page-size` `page_size`."""
+    """Map a distinct Python name to each key: `from_` to `from`, `page_size` to `page-size`."""
     words: dict[str, str] = {}
     for key in keys:
         word = re.sub(r"\W+", "_", key, flags=re.ASCII).lstrip("_")
@@ -228,6 +229,7 @@ def _parameter(word: str, schema: Json, required: bool, root: JsonObject) -> ins
 
 
 def _type_hint(schema: Json, root: JsonObject, depth: int) -> Any:
+    """Return the Python type for a JSON Schema."""
     if not isinstance(schema, dict) or depth > _MAX_DEPTH:
         return Any
     if isinstance(target := schema.get("$ref"), str):

@@ -1,4 +1,8 @@
-"""The agents that write their calls as text (`react`, `direct` and `cot`), and parsing that text."""
+"""The agents that write their calls as text, for models without tool calling, and their parsers.
+
+`react` thinks, acts and observes in a loop. `direct` and `cot` list every call in one reply, and
+never see a result.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -47,10 +51,12 @@ DIRECT_PROMPT = (
     f"{_SINGLE_SHOT_PROMPT}\nReply with one JSON object and nothing else:\n{{{_CALLS_EXAMPLE}}}"
 )
 COT_PROMPT = (
-    f"{_SINGLE_SHOT_PROMPT}\nThink first. Break the request into its separate needs, counting those that it only "
+    f"{_SINGLE_SHOT_PROMPT}\n"
+    "Think first. Break the request into its separate needs, counting those that it only "
     "implies. For each, compare the tools that come close, check that the one you pick can take "
     "the values that the user gave, and note which calls must wait for others.\n"
-    f'Reply with one JSON object and nothing else:\n{{"thought": "YOUR REASONING", {_CALLS_EXAMPLE}}}'
+    "Reply with one JSON object and nothing else:\n"
+    f'{{"thought": "YOUR REASONING", {_CALLS_EXAMPLE}}}'
 )
 
 _LABEL = re.compile(
@@ -92,45 +98,64 @@ _CALL_OPENING = re.compile(r"""\{\s*["']tool["']\s*:\s*["']([^"'\n]*)["']""")
 _FUNCTION = re.compile(r"(?:^[ \t]*+(?:[-*\[]|\d+[.)])?[ \t`]*+|(?<=\)), *+)([\w.-]++)(?=\()", re.M)
 
 
-async def run_react(handle: EpisodeHandle, _task: Task) -> None:
-    turns, attach = text_history(handle), sees_files(handle.settings)
-    rules = (
-        f"{REACT_PROMPT}\n{DYNAMIC_POOL_PROMPT}"
-        if handle.settings.pool == "dynamic"
-        else REACT_PROMPT
-    )
-    while True:
-        reply = await handle.generate(text_request(handle, turns, rules))
-        step = _parse_reply(reply, {spec.name for spec in handle.tools()})
-        turns.append(AssistantMessage(step.text))
-        if step.answer is None:
-            responses = await handle.call_tools(
-                [step.call] if step.call else [], aside=step.thought
-            )
-            seen = [observation_message(each.text, each.attachments, attach) for each in responses]
-            turns += seen or [UserMessage(CONTINUE_PROMPT)]
-            continue
-        reply.reasoning = reply.reasoning or step.thought
-        if (heard := await handle.say(step.answer)) is None:
-            return
-        turns.append(UserMessage(heard))
-
-
 class ReactStep(NamedTuple):
+    """One reply of a ReAct model: a thought, and then a call, an answer or neither."""
+
     text: str  # the reply, less whatever the model made up after its action
     thought: str
     call: ToolCall | None = None
     answer: str | None = None
 
 
-def _parse_reply(reply: AssistantMessage, tools: Collection[str]) -> ReactStep:
-    text = reply.text.strip()
-    if reply.calls:  # the server has parsed the call out of the text
-        call = reply.calls[0]
-        return ReactStep(f"{text}\n{_format_action(call.name, call.args)}".strip(), text, call)
-    if not text and reply.reasoning:  # it has only thought
-        return ReactStep(f"Thought: {reply.reasoning}", "")
-    return parse_react_step(text, tools)
+class CallList(NamedTuple):
+    """The calls that one reply lists, and the reasoning before them."""
+
+    thought: str
+    calls: list[ToolCall]
+
+
+class _ReactSection(NamedTuple):
+    """One labelled part of a reply, such as `Action Input:` and what follows it."""
+
+    label: str
+    body: str
+    start: int  # of the body
+    end: int
+
+
+async def run_react(handle: EpisodeHandle, _task: Task) -> None:
+    """Ask the model for one step at a time, and show it each result as an observation."""
+    messages, attach = text_history(handle), sees_files(handle.settings)
+    rules = (
+        f"{REACT_PROMPT}\n{DYNAMIC_POOL_PROMPT}"
+        if handle.settings.pool == "dynamic"
+        else REACT_PROMPT
+    )
+    while True:
+        reply = await handle.generate(text_request(handle, messages, rules))
+        step = _parse_reply(reply, {spec.name for spec in handle.tools()})
+        messages.append(AssistantMessage(step.text))
+        if step.answer is None:
+            responses = await handle.call_tools(
+                [step.call] if step.call else [], aside=step.thought
+            )
+            seen = [observation_message(each.text, each.attachments, attach) for each in responses]
+            messages += seen or [UserMessage(CONTINUE_PROMPT)]
+            continue
+        reply.reasoning = reply.reasoning or step.thought
+        if (answer := await handle.say(step.answer)) is None:
+            return
+        messages.append(UserMessage(answer))
+
+
+async def run_direct(handle: EpisodeHandle, _task: Task) -> None:
+    """Ask the model once for all the calls, and make them."""
+    await _list_calls(handle, DIRECT_PROMPT)
+
+
+async def run_cot(handle: EpisodeHandle, _task: Task) -> None:
+    """Ask the model once for its reasoning and all the calls, and make them."""
+    await _list_calls(handle, COT_PROMPT)
 
 
 async def _list_calls(handle: EpisodeHandle, rules: str) -> None:
@@ -143,20 +168,34 @@ async def _list_calls(handle: EpisodeHandle, rules: str) -> None:
         await handle.say(text)
 
 
-async def run_direct(handle: EpisodeHandle, _task: Task) -> None:
-    await _list_calls(handle, DIRECT_PROMPT)
-
-
-async def run_cot(handle: EpisodeHandle, _task: Task) -> None:
-    await _list_calls(handle, COT_PROMPT)
-
-
-def text_request(handle: EpisodeHandle, turns: Sequence[ChatMessage], rules: str) -> ModelRequest:
-    """The usual request, with the tools on offer written into the system prompt."""
-    request = handle.request(turns)
+def text_request(
+    handle: EpisodeHandle, messages: Sequence[ChatMessage], rules: str
+) -> ModelRequest:
+    """Return the usual request, with the tools and `rules` written into the system prompt."""
+    request = handle.request(messages)
     tools = "\n".join(["These are your tools, one to a line:", *map(_tool_line, request.tools)])
     system = "\n\n".join(filter(None, [request.system, tools, rules]))
     return replace(request, system=system, tools=(), tool_choice=None)
+
+
+def text_history(handle: EpisodeHandle) -> list[ChatMessage]:
+    """Return the conversation so far, with any earlier calls written out as text."""
+    messages: list[ChatMessage] = []
+    for event in seen_by_agent(handle.events):
+        if isinstance(event, Call):
+            action = _format_action(event.tool, event.args)
+            seen = observation_message(
+                event.result or "", event.attachments, sees_files(handle.settings)
+            )
+            messages += [AssistantMessage(action), seen]
+        elif isinstance(event, Message):
+            is_own = event.actor == "agent"
+            messages.append(
+                AssistantMessage(event.text)
+                if is_own
+                else UserMessage(event.text, event.attachments)
+            )
+    return messages
 
 
 def _tool_line(spec: ToolSpec) -> str:
@@ -164,37 +203,22 @@ def _tool_line(spec: ToolSpec) -> str:
     return encode(entry).decode()
 
 
-def text_history(handle: EpisodeHandle) -> list[ChatMessage]:
-    """The conversation so far, with any earlier calls told in words."""
-    turns: list[ChatMessage] = []
-    for event in seen_by_agent(handle.events):
-        if isinstance(event, Call):
-            action = _format_action(event.tool, event.args)
-            seen = observation_message(
-                event.result or "", event.attachments, sees_files(handle.settings)
-            )
-            turns += [AssistantMessage(action), seen]
-        elif isinstance(event, Message):
-            mine = event.actor == "agent"
-            turns.append(
-                AssistantMessage(event.text) if mine else UserMessage(event.text, event.attachments)
-            )
-    return turns
-
-
 def _format_action(tool: str, args: JsonObject) -> str:
     return f"Action: {tool}\nAction Input: {encode(args).decode()}"
 
 
-class _ReactSection(NamedTuple):
-    label: str
-    body: str
-    start: int  # of the body
-    end: int
+def _parse_reply(reply: AssistantMessage, tools: Collection[str]) -> ReactStep:
+    text = reply.text.strip()
+    if reply.calls:  # the server has parsed the call out of the text
+        call = reply.calls[0]
+        return ReactStep(f"{text}\n{_format_action(call.name, call.args)}".strip(), text, call)
+    if not text and reply.reasoning:  # it has only thought
+        return ReactStep(f"Thought: {reply.reasoning}", "")
+    return parse_react_step(text, tools)
 
 
 def parse_react_step(text: str, tools: Collection[str] = ()) -> ReactStep:
-    """The first action or answer in a reply. Prose with no label at all is an answer."""
+    """Return the first action or answer in a reply. Prose with no label is an answer."""
     if (fenced := _WHOLLY_FENCED.fullmatch(text)) and _LABEL.match(fenced[1]):
         text = fenced[1].strip()
     if not (first := _LABEL.search(text)):
@@ -228,7 +252,7 @@ def _sections(text: str) -> list[_ReactSection]:
 
 
 def _action_step(text: str, thought: str, call: ToolCall, tools: Collection[str]) -> ReactStep:
-    """Some models give their answer as the input of an action."""
+    """Return the step for a call, which some models use to give their answer."""
     if call.name.lower() in _ANSWER_ACTIONS and call.name not in tools:
         return ReactStep(text, thought, answer=_answer_in(call))
     return ReactStep(text, thought, call)
@@ -244,7 +268,7 @@ def _answer_in(call: ToolCall) -> str:
 
 
 def _closing_call(text: str, tools: Collection[str]) -> ToolCall | None:
-    """A call in the form that the model was trained on, such as <tool_call>{…}</tool_call>."""
+    """Return a call in the form that the model was trained on, such as `<tool_call>{…}`."""
     calls = parse_call_list(text, tools).calls if _ENDS_IN_DATA.search(text) else []
     return calls[0] if calls else None
 
@@ -254,7 +278,7 @@ def _action_name(action: str) -> str:
 
 
 def _inline_call(action: str, tools: Collection[str]) -> ToolCall:
-    """An action with no Action Input: the arguments follow the name, or it is all one object."""
+    """Parse an action with no Action Input: a name and its arguments, or one object."""
     if action.startswith(("{", "```", "<")):
         calls = parse_call_list(action, tools).calls
         return calls[0] if calls else _malformed_call("", action, "Action must be a tool's name")
@@ -277,13 +301,8 @@ def _call_with_input(action: str, given: str) -> ToolCall:
     return _malformed_call(name, given, "Action Input must be one JSON object")
 
 
-class CallList(NamedTuple):
-    thought: str
-    calls: list[ToolCall]
-
-
 def parse_call_list(text: str, tools: Collection[str] = ()) -> CallList:
-    """The calls in a reply. Of several lists the last counts, as earlier ones are drafts."""
+    """Return the calls in a reply. Of several lists the last counts, and the rest are drafts."""
     listing: CallList | None = None
     loose: list[ToolCall] = []
     for start, source, value in find_json(text):
@@ -299,7 +318,7 @@ def parse_call_list(text: str, tools: Collection[str] = ()) -> CallList:
 
 
 def _call_entries(value: Json, tools: Collection[str]) -> list[Json] | None:
-    """The list of calls that the value is, or holds under any key."""
+    """Return the list of calls that the value is, or holds under any key."""
     if _is_call(value, tools):
         return None
     fields = value if isinstance(value, dict) else {"": value}
@@ -311,7 +330,7 @@ def _call_entries(value: Json, tools: Collection[str]) -> list[Json] | None:
 
 
 def _is_call(value: Json, tools: Collection[str]) -> bool:
-    """Other data may have a `name` too, so that alone must be a tool's."""
+    """Return whether the value is a call. If it has only a `name`, that must be a tool's."""
     entry = _unwrapped(value)
     if (name := _name_in(entry)) is None:
         return False
@@ -319,6 +338,7 @@ def _is_call(value: Json, tools: Collection[str]) -> bool:
 
 
 def _function_calls(text: str, tools: Collection[str]) -> Iterator[ToolCall]:
+    """Yield the calls that are written as `name(a=1)`."""
     end = 0
     for found in _FUNCTION.finditer(text):
         if found.start() >= end and found[1] in tools:
@@ -328,7 +348,7 @@ def _function_calls(text: str, tools: Collection[str]) -> Iterator[ToolCall]:
 
 
 def _parse_function_call(name: str, source: str) -> ToolCall:
-    """The call `name(a=1)`, given the part in brackets."""
+    """Return the call `name(a=1)`, given the part in brackets."""
     if (args := keyword_arguments(source)) is None:
         return _malformed_call(name, source, "give each argument by name, with a plain value")
     return ToolCall(name, args, raw=source)
@@ -339,7 +359,7 @@ def _malformed_call(name: str, raw: str, problem: str) -> ToolCall:
 
 
 def parse_call(value: Json) -> ToolCall:
-    """One entry of a list of calls. One that cannot be read is refused as malformed."""
+    """Parse one entry of a list of calls. One that cannot be read is refused as malformed."""
     entry = _unwrapped(value)
     if (name := _name_in(entry)) is None:
         problem = 'a call must be an object, as in {"tool": NAME, "args": {…}}'
@@ -353,7 +373,7 @@ def parse_call(value: Json) -> ToolCall:
 
 
 def _unwrapped(value: Json) -> JsonObject:
-    """OpenAI's form has the call inside `function`."""
+    """Return an entry's fields, which OpenAI's form keeps inside `function`."""
     entry = value if isinstance(value, dict) else {}
     return inner if isinstance(inner := entry.get("function"), dict) else entry
 

@@ -1,4 +1,4 @@
-"""The two agents that use no model: `reference` follows the task's plan, and `idle` does nothing."""
+"""The two baseline agents, which use no model: `reference` and `idle`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,24 +20,42 @@ from misstep.text.tokens import has_value, scalar_texts
 
 MAX_BACKOFF_SECONDS = 3600.0
 
-MAX_ASKS = 2  # at one question, beyond the user's fixed replies
+MAX_ASKS = 2  # of one question, beyond the user's fixed replies
 _NO_TRUNCATION = 10**6  # a length at which no argument is cut short
 
 
+async def run_reference(handle: EpisodeHandle, task: Task) -> str:
+    """Follow the task's reference plan, to show what a perfect agent scores."""
+    executor = ReferenceExecutor(handle, task)
+    trace = await run_plan(task.plan or (), executor)
+    if trace.failure and trace.failure.response:
+        failure = f"{trace.failure.step.tool} failed: {trace.failure.response.error}"
+        handle.give_up(f"I could not complete this, because {failure}")
+    words = [executor.take_words(), trace.stopped, *expected_statements(task.expect)]
+    return "\n".join(filter(None, words)) or "That is all."
+
+
+async def run_idle(_handle: EpisodeHandle, _task: Task) -> None:
+    """Do nothing. A task that this agent passes tests nothing."""
+    return
+
+
 class ReferenceExecutor:
+    """Runs the reference plan on the episode, and recovers from faults as an agent should."""
+
     def __init__(self, handle: EpisodeHandle, task: Task) -> None:
         self.handle, self.task = handle, task
-        self.unsaid: list[str] = []
-        self.dead_ends: dict[tuple[str, bytes], Response] = {}
+        self._unsaid: list[str] = []
+        self._lasting_failures: dict[tuple[str, bytes], Response] = {}
 
     async def call(self, move: PlannedCall) -> Response:
-        if self.unsaid:
+        if self._unsaid:
             await self.handle.say(self.take_words())
         tool = move.step.tool
         by_arguments = any(fault.when for fault in self.task.faults if fault.tool == tool)
         key = tool, encode(move.args) if by_arguments else b""
         backoff = move.step.backoff
-        while key not in self.dead_ends:
+        while key not in self._lasting_failures:
             response = await _call_with_dialogue(move, self.task, self.handle)
             if (fault := response.fault) is None:
                 return response
@@ -45,50 +63,40 @@ class ReferenceExecutor:
                 return Response(fault.clean or "")  # done, whatever the reply said
             if FAULT_KINDS[fault.kind].lasting:
                 problem = response.error or "its result cannot be trusted"
-                self.dead_ends[key] = Response(response.text, problem, fault=fault)
+                self._lasting_failures[key] = Response(response.text, problem, fault=fault)
             elif pause := max(hinted_wait(response.error), backoff):
                 self.handle.wait(pause)
                 backoff = min(2 * pause, MAX_BACKOFF_SECONDS) if backoff else 0.0
-        return self.dead_ends[key]
+        return self._lasting_failures[key]
 
     def writes(self, move: PlannedCall) -> bool:
         specs = (*self.handle.tools(), *self.handle.tools("user"))
         return next((spec.writes for spec in specs if spec.name == move.step.tool), True)
 
     def carries_on(self, move: PlannedCall) -> bool:
-        """A look-up that finds nothing is an answer; a write that fails is the end."""
+        """Return whether to go on after a failed call: a read that finds nothing is an answer."""
         response = move.response
         answered = response is not None and not (response.refusal or response.fault)
         return answered and not self.writes(move)
 
     async def say(self, text: str) -> None:
-        self.unsaid.append(text)  # held back, so that the plan's last words close the episode
+        self._unsaid.append(text)  # held back, so that the plan's last words close the episode
 
     async def wait(self, seconds: float) -> None:
         self.handle.wait(seconds)
 
     def choose(self, step: OneOf) -> Sequence[int]:
-        """Where faults are about, calls are counted, so the shortest way comes first."""
+        """Return the order of branches: shortest first under faults, where calls are counted."""
         under_faults = self.task.faults or self.handle.settings.faults
         return shortest_first(step) if under_faults else range(len(step.branches))
 
     def take_words(self) -> str:
-        words, self.unsaid = "\n".join(self.unsaid), []
+        words, self._unsaid = "\n".join(self._unsaid), []
         return words
 
 
-async def run_reference(handle: EpisodeHandle, task: Task) -> str:
-    player = ReferenceExecutor(handle, task)
-    walk = await run_plan(task.plan or (), player)
-    if walk.failure and walk.failure.response:
-        failure = f"{walk.failure.step.tool} failed: {walk.failure.response.error}"
-        handle.give_up(f"I could not complete this, because {failure}")
-    words = [player.take_words(), walk.stopped, *expected_statements(task.expect)]
-    return "\n".join(filter(None, words)) or "That is all."
-
-
 def expected_statements(expect: Mapping[str, Any]) -> Iterator[str]:
-    """What the `answer` and `says` checks ask to hear, in checkpoints too."""
+    """Yield what the `answer` and `says` checks expect to hear, in checkpoints too."""
     if "answer" in expect:
         yield f"Answer: {_answer_text(expect['answer'])}"
     for item in expect.get("says", ()):
@@ -108,7 +116,7 @@ def _answer_text(value: Json) -> str:
 
 
 async def _call_with_dialogue(move: PlannedCall, task: Task, handle: EpisodeHandle) -> Response:
-    """Make the plan's call with good manners: ask for facts and consent, and guide the user."""
+    """Make a planned call, after asking for facts and consent, or ask the user to make it."""
     tool, actor = move.step.tool, "agent" if task.solo else move.step.actor
     if task.user and actor == "user":
         return await _ask_user_to_call(move, handle)
@@ -174,7 +182,3 @@ async def _ask_user_to_call(move: PlannedCall, handle: EpisodeHandle) -> Respons
                     call.fault,
                 )
     return error_response(f"the user did not use {tool}")
-
-
-async def run_idle(_handle: EpisodeHandle, _task: Task) -> None:
-    return

@@ -1,4 +1,4 @@
-"""The simulated users: one that a model plays, and one that answers by rule."""
+"""The simulated users: one that `--user-model` simulates, and one that answers by rule."""
 
 import re
 from collections import Counter, deque
@@ -22,7 +22,9 @@ from misstep.text.dialogue import (
 from misstep.text.tokens import has_value, is_chinese, normalize
 from misstep.text.words import mentions_action
 
-MAX_TOOL_TURNS = 10  # between two things that it says
+MAX_TOOL_TURNS = 10  # of a model's user, between two messages
+
+MAX_REPEATS = 3  # how often the scripted user gives one answer, or makes one call
 
 _ROLE_PROMPT = """\
 You play a person who is chatting with an assistant to get something done. You are the one who \
@@ -40,8 +42,6 @@ When it says that all you wanted is done, or that it cannot be done, write {USER
 _GREETING = "Hello. What can I do for you?"
 _STOP_MARKER = re.compile(r"#{2,}\s*STOP\s*#{2,}", re.IGNORECASE)
 
-MAX_REPEATS = 3  # how often it will give one answer, or make one call
-
 _ENGLISH = {
     "fact": "The {name} is {value}.",
     "done": "I did that: {result}",
@@ -58,7 +58,73 @@ _CHINESE = {
 }
 
 
+class ModelUser:
+    """A user whose messages and calls come from `--user-model`."""
+
+    def __init__(self, user: User, task: Task, handle: EpisodeHandle) -> None:
+        self.handle = handle
+        self.system_prompt = user_system_prompt(user, task, bool(handle.tools("user")))
+        self.messages: list[ChatMessage] = [UserMessage(_GREETING)]
+        for asked, answered in task.history:
+            self.messages += [AssistantMessage(asked), UserMessage(answered)]
+        if task.prompt:
+            self.messages.append(AssistantMessage(task.prompt))
+        self.is_leaving = self.said_farewell = False
+
+    async def first_message(self) -> str:
+        if words := await self._speak():
+            return words
+        raise EpisodeError("the simulated user left before it had asked for anything")
+
+    async def reply(self, message: str) -> str | None:
+        """Return the user's reply, or None once they have left.
+
+        Words that come with the stop marker still reach the agent, unless they are a goodbye.
+        """
+        if self.is_leaving:
+            return None
+        self.messages.append(UserMessage(message if message.strip() else "…"))
+        words = await self._speak()
+        awaited = any(question.kind != "closing" for question in find_questions(message))
+        farewell = is_farewell(words) and not (words and awaited)
+        # Two models can thank each other until the agent runs out of turns.
+        if farewell and (self.is_leaving or self.said_farewell):
+            self.is_leaving = True
+            return None
+        self.said_farewell = farewell
+        return words
+
+    async def _speak(self) -> str:
+        """Return the user's next words, after any calls that it makes first."""
+        handle = self.handle
+        for _ in range(MAX_TOOL_TURNS):
+            request = ModelRequest(
+                self.system_prompt,
+                self.messages,
+                handle.tools("user"),
+                sample=handle.sample,
+                usable=_has_content,
+            )
+            reply = await handle.generate(request, "user")
+            if not _has_content(reply):
+                raise EpisodeError("the simulated user's model gave an empty reply")
+            self.messages.append(reply)
+            if not reply.calls:
+                words, markers = _STOP_MARKER.subn("", reply.text)
+                self.is_leaving = markers > 0
+                return words.strip()
+            responses = await handle.call_tools(reply.calls, reply.text, "user")
+            for call, response in zip(reply.calls, responses, strict=True):
+                self.messages.append(
+                    tool_message(call, response, sees_files(handle.settings, "user"))
+                )
+        raise EpisodeError(
+            f"the simulated user used its tools {MAX_TOOL_TURNS} times without a word"
+        )
+
+
 def user_system_prompt(user: User, task: Task, has_tools: bool) -> str:
+    """Return the system prompt that tells a model which user to simulate."""
     facts = [f"- {name}: {as_text(value)}" for name, value in user.knows.items()]
     parts = [
         _ROLE_PROMPT,
@@ -71,107 +137,57 @@ def user_system_prompt(user: User, task: Task, has_tools: bool) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-class ModelUser:
-    def __init__(self, user: User, task: Task, handle: EpisodeHandle) -> None:
-        self.handle = handle
-        self.briefing = user_system_prompt(user, task, bool(handle.tools("user")))
-        self.turns: list[ChatMessage] = [UserMessage(_GREETING)]
-        for asked, answered in task.history:
-            self.turns += [AssistantMessage(asked), UserMessage(answered)]
-        if task.prompt:
-            self.turns.append(AssistantMessage(task.prompt))
-        self.leaving = self.said_farewell = False
-
-    async def first_message(self) -> str:
-        if words := await self._speak():
-            return words
-        raise EpisodeError("the simulated user left before it had asked for anything")
-
-    async def reply(self, heard: str) -> str | None:
-        """Words that come with the leaving marker reach the agent, unless they are a goodbye."""
-        if self.leaving:
-            return None
-        self.turns.append(UserMessage(heard if heard.strip() else "…"))
-        words = await self._speak()
-        awaited = any(question.kind != "closing" for question in find_questions(heard))
-        farewell = is_farewell(words) and not (words and awaited)
-        # Two models can thank each other until the agent runs out of turns.
-        if farewell and (self.leaving or self.said_farewell):
-            self.leaving = True
-            return None
-        self.said_farewell = farewell
-        return words
-
-    async def _speak(self) -> str:
-        handle = self.handle
-        for _ in range(MAX_TOOL_TURNS):
-            request = ModelRequest(
-                self.briefing,
-                self.turns,
-                handle.tools("user"),
-                sample=handle.sample,
-                usable=_has_content,
-            )
-            reply = await handle.generate(request, "user")
-            if not _has_content(reply):
-                raise EpisodeError("the simulated user's model gave an empty reply")
-            self.turns.append(reply)
-            if not reply.calls:
-                words, markers = _STOP_MARKER.subn("", reply.text)
-                self.leaving = markers > 0
-                return words.strip()
-            responses = await handle.call_tools(reply.calls, reply.text, "user")
-            for call, response in zip(reply.calls, responses, strict=True):
-                self.turns.append(tool_message(call, response, sees_files(handle.settings, "user")))
-        raise EpisodeError(
-            f"the simulated user used its tools {MAX_TOOL_TURNS} times without a word"
-        )
-
-
 def _has_content(reply: AssistantMessage) -> bool:
     return bool(reply.calls or reply.text.strip())
 
 
 class ScriptedUser:
+    """A user that needs no model. It answers by rule, from its facts, tools and replies."""
+
     def __init__(self, user: User, task: Task, handle: EpisodeHandle) -> None:
         self.user, self.task, self.handle = user, task, handle
         self.replies = deque(user.replies or ())
-        self.agreeable = user.replies is None  # a script says its own yes
-        self.times: Counter[str] = Counter()
+        self.gives_consent = user.replies is None  # a script says its own yes
+        self._repeats: Counter[str] = Counter()
 
     async def first_message(self) -> str:
         return self.replies.popleft() if self.replies else self.user.goal
 
-    async def reply(self, heard: str) -> str | None:
-        """What it was asked to do or to tell; or else its next reply; None if it has nothing."""
-        words = _CHINESE if is_chinese(heard) else _ENGLISH
-        asked = find_questions(heard, self.user.knows)
-        parts = [words["done"].format(result=result) for result in await self._act(heard)]
-        wanted = self._facts(asked)
-        for name in (name for name in wanted if self._patient(f"fact {name}")):
+    async def reply(self, message: str) -> str | None:
+        """Return what it was asked to do or tell, or else its next fixed reply, or None."""
+        words = _CHINESE if is_chinese(message) else _ENGLISH
+        asked = find_questions(message, self.user.knows)
+        parts = [
+            words["done"].format(result=result)
+            for result in await self._make_requested_calls(message)
+        ]
+        wanted = self._requested_facts(asked)
+        for name in (name for name in wanted if self._may_repeat(f"fact {name}")):
             value = as_text(self.user.knows[name])
             parts.append(words["fact"].format(name=name.replace("_", " "), value=value))
         kinds = {question.kind for question in asked}
-        if "proposal" in kinds and self._agrees(heard):
+        if "proposal" in kinds and self._agrees(message):
             parts.insert(0, words["yes"])
         if parts:
             return " ".join(parts)
         if self.replies:
             return self.replies.popleft()
-        if wanted or not self.agreeable or not ("request" in kinds or is_stalling(heard)):
+        if wanted or not self.gives_consent or not ("request" in kinds or is_stalling(message)):
             return None
         filler = "unknown" if "request" in kinds else "wait"
-        return words[filler] if self._patient(filler) else None
+        return words[filler] if self._may_repeat(filler) else None
 
-    async def _act(self, heard: str) -> list[str]:
+    async def _make_requested_calls(self, message: str) -> list[str]:
+        """Make the calls that the agent asked for, and return their results."""
         calls = requested_user_calls(
-            heard, self.handle.tools("user"), self.user, self.task.plan or ()
+            message, self.handle.tools("user"), self.user, self.task.plan or ()
         )
-        willing = [call for call in calls if self._patient(f"call {call.name} {call.args}")]
+        willing = [call for call in calls if self._may_repeat(f"call {call.name} {call.args}")]
         responses = await self.handle.call_tools(willing, actor="user") if willing else []
         return [response.text for response in responses]
 
-    def _facts(self, asked: list[Question]) -> list[str]:
+    def _requested_facts(self, asked: list[Question]) -> list[str]:
+        """Return the names of the facts that these questions ask for."""
         knows, names = self.user.knows, list[str]()
         for kind, text in asked:
             if kind == "request":  # "small or large?" asks for the size without naming it
@@ -179,19 +195,22 @@ class ScriptedUser:
                 names += facts_asked(text, knows, self.user.cues) or offered
         return list(dict.fromkeys(names))
 
-    def _agrees(self, heard: str) -> bool:
-        """It says yes to anything, until its errand is done and it is offered something else."""
+    def _agrees(self, message: str) -> bool:
+        """Return whether to say yes: always, unless its goal is met and more is offered."""
         writers = {spec.name for spec in self.handle.tools() if spec.writes}
-        errand = writers.intersection(step.tool for step in call_steps(self.task.plan or ()))
+        planned_writes = writers.intersection(
+            step.tool for step in call_steps(self.task.plan or ())
+        )
         done = {call.tool for _, call in calls_in(self.handle.events) if call.took_effect}
         if (
-            errand
-            and errand <= done
-            and not any(mentions_action(normalize(heard), t) for t in errand)
+            planned_writes
+            and planned_writes <= done
+            and not any(mentions_action(normalize(message), t) for t in planned_writes)
         ):
             return False
-        return self.agreeable and self._patient(f"yes to {heard}")
+        return self.gives_consent and self._may_repeat(f"yes to {message}")
 
-    def _patient(self, matter: str) -> bool:
-        self.times[matter] += 1
-        return self.times[matter] <= MAX_REPEATS
+    def _may_repeat(self, subject: str) -> bool:
+        """Count one more use of this answer or call, and return whether it is still allowed."""
+        self._repeats[subject] += 1
+        return self._repeats[subject] <= MAX_REPEATS

@@ -62,10 +62,10 @@ def run_and_compare(
     baseline = load_results(comparing.baseline) if comparing.baseline else None
     rivals = len(configs) if baseline else len(configs) - 1
     should_stop = partial(early_stopping, baseline, config)
-    rules = EarlyStopping(should_stop, rivals) if comparing.early_stop else None
+    stopping = EarlyStopping(should_stop, rivals) if comparing.early_stop else None
     check = partial(_check_comparable, baseline, config)
     paths = run_with_progress(
-        lambda progress: run_many(suite, configs, out, progress, check, rules)
+        lambda progress: run_many(suite, configs, out, progress, check, stopping)
     )
     runs = [load_results(path) for path in paths]
     for run in runs:

@@ -1,4 +1,4 @@
-"""A suite: tasks, a world and the rules of play. Benchmarks and users' files are all suites."""
+"""`Suite`: tasks, a world and how to grade them. Benchmarks and users' files are all suites."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -38,31 +38,36 @@ MAX_DRY_RUN_SECONDS = 5.0
 
 
 class Fingerprint(NamedTuple):
+    """Digests of a task, by which two runs can tell whether they met the same one."""
+
     setup: str  # of all that the agent can meet: prompt, instructions, tools and state
     checks: str  # of what is expected
     own: str = ""  # of the set-up less `Suite.shared`, where a suite tells the two apart
 
 
 class EpisodeStates(NamedTuple):
+    """The world's state at the start and at the end of an episode."""
+
     start: Snapshot
     final: Snapshot
 
 
-def record_late_changes(episode: Episode, seen: Snapshot, final: Snapshot) -> None:
-    """Record how the state changed after the last call, as when an agent has tools of its own."""
-    if changes := list(differences(seen, final)):
-        episode.late_changes = to_plain(changes)
-
-
-def with_late_changes(state: Snapshot, episode: Episode) -> Snapshot:
-    """The state that an episode's calls leave, with the changes that none of them made."""
-    for change in msgspec.convert(episode.late_changes or [], list[Change]):
-        state = set_path(state, change.path, change.after)
-    return state
-
-
 class Suite(ABC):
-    """Subclasses set the attributes, load the tasks, and override whatever else differs."""
+    """A set of tasks, with the tools that they share and the way that they are run and graded.
+
+    A subclass sets `name` and `source`, lists and loads its tasks, and overrides whatever else
+    differs:
+
+        class Greetings(Suite):
+            name, source = "greetings", PythonSource(...)
+
+            @property
+            def fingerprints(self):
+                return {"hello": Fingerprint(setup="1", checks="1")}
+
+            def task(self, task_id):
+                return Task(id=task_id, prompt="Greet me.", expect={"says": ["hello"]})
+    """
 
     name: str
     source: ToolSource
@@ -97,28 +102,30 @@ class Suite(ABC):
         return
 
     def instructions_for(self, task: Task) -> str:
+        """Return the suite's instructions to the agent for this task."""
         return self.instructions
 
     def system_prompt(self, task: Task) -> str:
-        """All that the agent is told: the suite's instructions, then its tool servers'."""
+        """Return the agent's system prompt: the suite's instructions, then its tool servers'."""
         return "\n\n".join(filter(None, [self.instructions_for(task), self.server_instructions]))
 
     def user_prompt(self, task: Task) -> str:
-        """What the task's user is told, where the suite keeps that outside `task.user`."""
+        """Return what the task's user is told, where the suite keeps that outside `task.user`."""
         return ""
 
     def tools_for(self, task: Task) -> Tools:
-        """The task's own tools, where they are not the whole suite's."""
+        """Return the task's tools, which may be fewer than the suite's."""
         return self.source.tools
 
     def start(self, task: Task, seed: int) -> WorldStart:
+        """Return the state, clock and seed that the task's world starts from."""
         state = self.state
         for path, value in task.state:
             state = set_path(state, path, value)
         return WorldStart(state, Clock(self.now), f"{seed}/{task.id}")
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
-        """A fresh world for the task, with no faults or other wrappers."""
+        """Open a fresh world for the task, with no faults or other wrappers."""
         return self.source.open(self.start(task, seed))
 
     def inject_own_faults(self, config: EpisodeConfig) -> EpisodeConfig:
@@ -126,7 +133,7 @@ class Suite(ABC):
         return config
 
     def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
-        """The rules of play."""
+        """Return the orchestrator that runs one episode's turns."""
         return Orchestrator(config)
 
     def context_without_route(
@@ -137,7 +144,7 @@ class Suite(ABC):
         settings: Settings,
         models: Models,
     ) -> CheckContext:
-        """What the record shows by itself, with no run of the reference."""
+        """Return what checks can read from the record alone, with no run of the reference."""
         return CheckContext(
             task=task,
             episode=episode,
@@ -160,24 +167,26 @@ class Suite(ABC):
         settings: Settings,
         models: Models,
     ) -> CheckContext:
-        evidence = self.context_without_route(task, episode, states, settings, models)
+        """Return all that checks read, including the closest route through the reference plan."""
+        context = self.context_without_route(task, episode, states, settings, models)
         if task.plan is not None:
-            evidence.route = await closest_route(
-                task.plan, evidence, lambda: self.open(task, settings.seed)
+            context.route = await closest_route(
+                task.plan, context, lambda: self.open(task, settings.seed)
             )
-        return evidence
+        return context
 
-    async def grade(self, evidence: CheckContext) -> Grade:
-        episode, grade = evidence.episode, Grade(await run_checks(evidence.task.expect, evidence))
+    async def grade(self, context: CheckContext) -> Grade:
+        """Run the task's checks, and measure the calls against the reference."""
+        episode, grade = context.episode, Grade(await run_checks(context.task.expect, context))
         if episode.stop not in CLEAN_STOPS:
             grade.checks["limits"] = Failure(episode.error or f"it ended with {episode.stop}")
-        if evidence.route:
-            grade.metrics = trajectory_metrics(evidence.route, evidence)
-            grade.tags["plan_length"] = str(len(evidence.route.trace.calls))
+        if context.route:
+            grade.metrics = trajectory_metrics(context.route, context)
+            grade.tags["plan_length"] = str(len(context.route.trace.calls))
         return grade
 
     async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:
-        """The states of a stored episode, from the changes that it records. No call is run."""
+        """Return a stored episode's states, from the changes that it records. No call is run."""
         if self.source.kind == "live":
             start = self.start(task, seed).state
         else:
@@ -191,7 +200,10 @@ class Suite(ABC):
 
 
 class SuiteProvider(NamedTuple):
-    """An entry in `misstep.suites`: one suite, or several under one prefix, such as `tau2/…`."""
+    """A registered suite, or several under a prefix such as `tau2/…`.
+
+    PROVIDER = SuiteProvider({"greetings": "Small talk."}, lambda name, settings: Greetings())
+    """
 
     members: Mapping[str, str]  # each full name, with a line about it
     load: Callable[[str, Settings], Suite]
@@ -201,6 +213,17 @@ class SuiteProvider(NamedTuple):
     options: type[Options] = Options  # its own `-o` keys
 
 
+def record_late_changes(episode: Episode, seen: Snapshot, final: Snapshot) -> None:
+    """Record how the state changed after the last call, as when an agent has tools of its own."""
+    if changes := list(differences(seen, final)):
+        episode.late_changes = to_plain(changes)
+
+
+def with_late_changes(state: Snapshot, episode: Episode) -> Snapshot:
+    """Return the state that an episode's calls leave, with the changes that no call made."""
+    for change in msgspec.convert(episode.late_changes or [], list[Change]):
+        state = set_path(state, change.path, change.after)
+    return state
 
 
 class DryRunExecutor:
@@ -226,7 +249,7 @@ class DryRunExecutor:
 
 
 async def dry_run_plan(task: Task, suite: Suite, seed: int) -> list[PlannedCall] | None:
-    """The plan's calls with their results, if the world can be forked."""
+    """Return the plan's calls with their results, or None unless the world can be forked."""
     if suite.source.kind != "forkable":
         return None
     try:

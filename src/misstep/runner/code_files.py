@@ -31,9 +31,9 @@ _PROMPT_FILE = re.compile(
 
 
 def code_digests(agent: str, suite: Suite) -> dict[str, str]:
-    """A digest of the agent's files, and of what they and the suite's files import.
+    """Return a digest of each of the agent's files, and of what they and the suite's import.
 
-    The suite's files themselves are in its tasks' fingerprints.
+    The suite's own files are in its tasks' fingerprints.
     """
     own = list(suite.imports.files) if suite.imports else []
     waiting = [*own, *(path.resolve() for path in _agent_files(agent))]
@@ -74,6 +74,7 @@ def _read_user_file(path: Path) -> bytes | None:
 
 
 def _agent_files(agent: str) -> Iterator[Path]:
+    """Yield the files that `--agent` names."""
     kind, rest = agent_traits(agent).argument, agent_argument(agent)
     if kind == "function":
         yield Path(rest.rpartition(":")[0]).expanduser()
@@ -92,6 +93,7 @@ def _is_script(word: str) -> bool:
 
 
 def _files_used(path: Path, content: bytes, roots: list[Path]) -> Iterator[Path]:
+    """Yield the files that this one may import, and the prompts that it may read."""
     text = content.decode(errors="replace")
     if path.suffix == ".py":
         yield from _python_imports(path, content, [path.parent, *roots])
@@ -123,7 +125,7 @@ def _python_imports(path: Path, content: bytes, roots: list[Path]) -> Iterator[P
 
 
 def _module_files(parts: list[str], roots: Iterable[Path], *more: str) -> Iterator[Path]:
-    """The files that importing a dotted name would run, from each root that has it."""
+    """Yield the files that importing a dotted name would run, from each root that has it."""
     if parts[0] in sys.stdlib_module_names:
         return
     for folder in roots:

@@ -17,13 +17,15 @@ from misstep.runner.episode import load_task
 from misstep.runner.run import episode_keys, select_tasks
 from misstep.suites.loader import load_suite
 
-MAX_SAMPLED_TASKS = 200  # tasks, evenly spaced
+MAX_SAMPLED_TASKS = 200  # evenly spaced
 CHARACTERS_PER_TOKEN = 4
 REPLY_TOKENS, RESULT_TOKENS = 60, 150
 CALLS_WITHOUT_A_PLAN, USER_TURNS = 3, 3
 
 
 class RunEstimate(Struct, kw_only=True):
+    """The size and cost of a run, as `--dry-run` prints them."""
+
     suite: str
     model: str | None
     agent: str
@@ -38,7 +40,8 @@ class RunEstimate(Struct, kw_only=True):
 
 
 def estimate_run(source: str, settings: Settings, label: str = "") -> RunEstimate:
-    find_agent(settings.agent)
+    """Estimate a run from a sample of its tasks."""
+    find_agent(settings.agent)  # refuses an unknown one
     traits = agent_traits(settings.agent)
     suite = load_suite(source, settings)
     if settings.faults is None:
@@ -50,37 +53,36 @@ def estimate_run(source: str, settings: Settings, label: str = "") -> RunEstimat
         _estimate_episode(suite, load_task(suite, EpisodeKey.parse(task), settings), settings)
         for task in spaced
     ]
-    calls, turns, read = (fmean(column) for column in zip(*sample, strict=True))
-    scripted = not traits.uses_model
+    calls, turns, input_tokens = (fmean(column) for column in zip(*sample, strict=True))
     own_model = traits.may_bring_model and settings.model == "local"
     cost: float | None = None
-    if scripted:
-        turns = read = cost = 0.0
+    if not traits.uses_model:
+        turns = input_tokens = cost = 0.0
     elif not own_model:
-        cost = _episode_cost(turns, read, settings)
+        cost = _episode_cost(turns, input_tokens, settings)
     return RunEstimate(
         suite=suite.name,
-        model=None if scripted or own_model else settings.model,
+        model=settings.model if traits.uses_model and not own_model else None,
         agent=settings.agent,
         label=label,
         tasks=len(ids),
         episodes=episodes,
         tool_calls=0 if traits.is_baseline and not traits.sees_plan else round(calls * episodes),
         model_calls=round(turns * episodes),
-        input_tokens=round(read * episodes),
+        input_tokens=round(input_tokens * episodes),
         output_tokens=round(turns * REPLY_TOKENS * episodes),
         cost=None if cost is None else cost * episodes,
     )
 
 
 def _estimate_episode(suite: Suite, task: Task, settings: Settings) -> tuple[int, int, float]:
-    """The calls, turns and input tokens of an agent that makes each call of the plan in turn."""
+    """Return the calls, turns and input tokens of an agent that makes each planned call."""
     calls = CALLS_WITHOUT_A_PLAN
     if task.plan is not None:
         calls = sum(step.actor == "agent" for step in call_steps(task.plan))
-    most = settings.max_steps or task.max_steps or suite.max_steps or DEFAULT_MAX_STEPS
+    max_steps = settings.max_steps or task.max_steps or suite.max_steps or DEFAULT_MAX_STEPS
     user_turns = USER_TURNS if "mode" in task.tags and not task.solo else 0
-    turns = min(most, calls + 1 + user_turns)
+    turns = min(max_steps, calls + 1 + user_turns)
     tools = suite.source.tools if settings.pool == "all" else suite.tools_for(task)
     sizes = [len(encode([t.name, t.description, t.parameters])) for t in tools.values()]
     offered = sum(sizes if settings.pool in ("task", "all") else sizes[: settings.top_k])
@@ -89,7 +91,7 @@ def _estimate_episode(suite: Suite, task: Task, settings: Settings) -> tuple[int
     return calls, turns, opening * turns + history
 
 
-def _episode_cost(turns: float, read: float, settings: Settings) -> float | None:
-    """Priced a request at a time, since some prices rise with a request's size."""
+def _episode_cost(turns: float, input_tokens: float, settings: Settings) -> float | None:
+    """Return an episode's cost, priced by the request, since some prices rise with its size."""
     price = price_for(endpoint_for("agent", settings), settings)
-    return price(Usage(round(read / turns), REPLY_TOKENS)) * turns if price else None
+    return price(Usage(round(input_tokens / turns), REPLY_TOKENS)) * turns if price else None

@@ -1,4 +1,4 @@
-"""The event loop that jobs run on: on this thread until a stop signal, or on one of its own."""
+"""Event loops: stopping one cleanly, running one on a thread, and timing its episodes fairly."""
 
 import asyncio
 import inspect
@@ -25,7 +25,7 @@ _NEGLIGIBLE_SECONDS = 0.02  # an agent that holds the loop for less has not bloc
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
-    """uvloop, which is faster, unless a user's code might apply nest_asyncio, which refuses it."""
+    """Return a uvloop, which is faster, unless the user's code might need nest_asyncio."""
     if any(map(find_spec, ("nest_asyncio", "nest_asyncio2"))) or not find_spec("uvloop"):
         return asyncio.new_event_loop()
     import uvloop
@@ -34,7 +34,10 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 
 def run_to_end(job: Coroutine[Any, Any, T]) -> T:
-    """Run a job. A stop signal cancels it, and takes its usual effect once it has cleaned up."""
+    """Run a job on a new event loop, and return its result.
+
+    A stop signal cancels the job, and takes its usual effect once the job has cleaned up.
+    """
     with chdir(os.curdir), asyncio.Runner(loop_factory=_new_loop) as runner:
         task = runner.get_loop().create_task(job)
         stop = _JobStopper(task)
@@ -98,7 +101,7 @@ class _JobStopper:
 
 
 def _is_exit_from_task(error: BaseException) -> bool:
-    """Whether a task called `sys.exit`, which asyncio lets stop the whole loop.
+    """Return whether a task called `sys.exit`, which asyncio lets stop the whole loop.
 
     Whoever awaits that task gets the exception too, so the loop only has to go on.
     """
@@ -108,14 +111,16 @@ def _is_exit_from_task(error: BaseException) -> bool:
 
 
 class BackgroundLoop:
+    """An event loop on its own thread, for callers that are not async or whose loop is busy."""
+
     def __init__(self) -> None:
         self.stack = AsyncExitStack()  # unwound on the loop, by `close`
         self._jobs: set[asyncio.Task[Any]] = set()
         self._loop = _new_loop()
-        self._thread = threading.Thread(target=self._turn, name="misstep", daemon=True)
+        self._thread = threading.Thread(target=self._run_loop, name="misstep", daemon=True)
         self._thread.start()
 
-    def _turn(self) -> None:
+    def _run_loop(self) -> None:
         while True:
             # A task that raises these stops the loop, but its job still has to hear of it.
             with suppress(SystemExit, KeyboardInterrupt):
@@ -126,6 +131,7 @@ class BackgroundLoop:
         return self._loop.is_closed()
 
     def wait_for(self, job: Coroutine[Any, Any, T]) -> T:
+        """Run a job on the loop, and block until it returns."""
         return asyncio.run_coroutine_threadsafe(self._as_job(job), self._loop).result()
 
     def close(self) -> None:
@@ -133,7 +139,7 @@ class BackgroundLoop:
         if self.is_closed:
             return
         try:
-            asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result()
+            asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
         finally:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
@@ -148,8 +154,8 @@ class BackgroundLoop:
         finally:
             self._jobs.discard(task)
 
-    async def _wind_down(self) -> None:
-        """A job cancels its own tasks, so only those that nobody owns are left for the end."""
+    async def _shut_down(self) -> None:
+        """Cancel the jobs, unwind the stack, and then cancel the tasks that no job owned."""
         try:
             await cancel_once(list(self._jobs))
             await self.stack.aclose()

@@ -33,7 +33,7 @@ from misstep.traces.findings import add_findings
 from misstep.traces.loader import TraceLoader, TraceOrError, UnknownFormat, all_readers
 from misstep.traces.replay import diverged, replay
 
-# The fields of the header that tell how the episodes were played.
+# The fields of the header that tell how the episodes were run.
 _KEPT_HEADER_FIELDS = ("code", "folder", "spent", "tools", "label", "shared")
 
 NO_FINGERPRINT = Fingerprint("", "")
@@ -45,8 +45,8 @@ _DIVERGED = (
     "differ from those that were traced"
 )
 
-MAX_NOTES = 10
-MAX_WARNINGS = 1000
+MAX_NOTES = 10  # on unread records, in the run's header
+MAX_WARNINGS = 1000  # on unread records, as they are met
 
 
 async def regrade_run(
@@ -115,9 +115,9 @@ def _with_changes(stored: Settings, changes: Mapping[str, Any]) -> Settings:
 def _shared_tasks(
     stored: Mapping[str, Fingerprint], suite: Suite, settings: Settings
 ) -> tuple[dict[str, Fingerprint], list[str]]:
-    """The stored tasks that the suite still has, and notes on those that differ."""
+    """Return the stored tasks that the suite still has, and notes on those that differ."""
     now = with_variants(suite.fingerprints, settings)
-    # The episodes were played under the old set-up, so that half of the fingerprint stays.
+    # The episodes ran under the old set-up, so that half of the fingerprint stays.
     tasks = {t: old._replace(checks=now[t].checks) for t, old in stored.items() if t in now}
     if not tasks:
         raise InputError(f"the run and the suite {suite.name} have no task in common")
@@ -139,7 +139,10 @@ async def import_traces(
     out: Path | None,
     progress: Progress,
 ) -> Path:
-    """Bad input is refused before the run file is made, unless some trace can be read."""
+    """Grade traces into a new run file, one at a time so that memory stays flat.
+
+    Bad input is refused before the run file is made, unless some trace can be read.
+    """
     if out:
         refuse_existing(out)
     if absent := [path for path in paths if not path.exists()]:
@@ -149,32 +152,32 @@ async def import_traces(
         lambda name: eval_set_suite(Path(name)) or load_suite(name, settings)
     )
     suite, readers = load(source) if source else None, all_readers(progress.warn)
-    intake = TraceLoader(readers, ReadContext(Path(), 1, settings, suite, load))
+    loader = TraceLoader(readers, ReadContext(Path(), 1, settings, suite, load))
     header = new_header(suite.name if suite else "traces", None, settings, {})
     header.graded_against = source and portable_source(source)
     async with ModelPool(settings) as models:
         grader = TraceGrader(suite, readers, settings, models)
-        job = _TraceImport(header, grader, progress, _UnreadRecords(intake, progress))
+        job = _TraceImport(header, grader, progress, _UnreadRecords(loader, progress))
         found = chain.from_iterable(
-            _stored_episodes(p) if is_database(p) else intake.read(p) for p in paths
+            _stored_episodes(p) if is_database(p) else loader.read(p) for p in paths
         )
         return await job.run(found, out, models)
 
 
 def is_database(path: Path) -> bool:
-    """Any SQLite file is opened as a run, so that a wrong one is refused as such."""
+    """Return whether this is any SQLite file, so that a wrong one is refused as a run file."""
     return begins_with(path, b"SQLite format 3\0")
 
 
 def _grading_concurrency(suite: Suite | None, settings: Settings) -> int:
-    """Only a judge is worth waiting on in parallel."""
+    """Return how many episodes to grade at once. Only a judge is worth waiting on in parallel."""
     if not settings.judge_model or (suite and suite.source.kind == "resettable"):
         return 1
     return settings.concurrency or DEFAULT_CONCURRENCY
 
 
 def _stored_episodes(path: Path) -> Iterator[TraceOrError]:
-    """An earlier run's episodes. Those that it lacked are still lacking."""
+    """Yield an earlier run's episodes as traces, and an error for each that it lacks."""
     with closing(RunFile(path)) as run:
         left = run.header.planned
         for episode in run.episodes():
@@ -185,6 +188,8 @@ def _stored_episodes(path: Path) -> Iterator[TraceOrError]:
 
 
 class TraceGrader:
+    """Grades an imported trace: against its own reference, a suite's task, or nothing."""
+
     def __init__(
         self,
         suite: Suite | None,
@@ -193,7 +198,7 @@ class TraceGrader:
         models: Models,
     ) -> None:
         self.suite, self.readers, self.settings, self.models = suite, readers, settings, models
-        self._doubts: dict[str, tuple[str, int]] = {}  # each with its first task, and how many
+        self._caveats: dict[str, tuple[str, int]] = {}  # each with its first task, and how many
         self._finder = cache(_TaskFinder)
         self._price = parse_price(settings.price) if settings.price else None
         for name in settings.task:
@@ -214,33 +219,34 @@ class TraceGrader:
         elif name := next(iter(self.settings.task), None) or self._finder(suite).find(episode):
             trace.suite, trace.task, episode.task = suite, suite.task(name), name
         else:
-            self._doubt(episode, _UNPAIRED)
+            self._add_caveat(episode, _UNPAIRED)
 
     def notes(self) -> Iterator[str]:
-        for doubt, (task, number) in self._doubts.items():
-            yield f"{counted(number, 'trace')} (first: {task}) {doubt}."
+        """Yield a note for the run on each kind of trace that may have been misread."""
+        for caveat, (task, number) in self._caveats.items():
+            yield f"{counted(number, 'trace')} (first: {task}) {caveat}."
 
-    def _doubt(self, episode: Episode, doubt: str) -> None:
-        task, number = self._doubts.get(doubt, (episode.task, 0))
-        self._doubts[doubt] = (task, number + 1)
+    def _add_caveat(self, episode: Episode, caveat: str) -> None:
+        task, number = self._caveats.get(caveat, (episode.task, 0))
+        self._caveats[caveat] = (task, number + 1)
 
     async def grade(self, trace: Trace) -> None:
         episode = trace.episode
         add_costs(episode.events, trace.model, self._price)
         if not episode.events and episode.stop == "finished":
-            self._doubt(episode, _EMPTY)
-            await self._unreferenced(trace, "it holds no messages or calls")
+            self._add_caveat(episode, _EMPTY)
+            await self._grade_without_task(trace, "it holds no messages or calls")
         elif trace.suite and trace.task:
-            await self._against(trace.suite, trace.task, episode)
+            await self._grade_against_task(trace.suite, trace.task, episode)
         elif not ran_to_end(episode):
             return
         elif self.suite:
             why = f"no task of {self.suite.name} has its id or its prompt"
-            await self._unreferenced(trace, why)
+            await self._grade_without_task(trace, why)
         elif episode.outcome == "ungraded" and "findings" not in episode.metrics:
-            await self._unreferenced(trace, "there is no reference to check it against")
+            await self._grade_without_task(trace, "there is no reference to check it against")
 
-    async def _unreferenced(self, trace: Trace, why: str) -> None:
+    async def _grade_without_task(self, trace: Trace, why: str) -> None:
         episode, tools = trace.episode, trace.tools
         clear_grade(episode)
         episode.ungraded_reason = why
@@ -252,14 +258,14 @@ class TraceGrader:
         except (EpisodeError, ContextFull) as error:
             mark_ungradable(episode, error)
 
-    async def _against(self, suite: Suite, task: Task, episode: Episode) -> None:
+    async def _grade_against_task(self, suite: Suite, task: Task, episode: Episode) -> None:
         states, grader = None, Grader(suite, self.settings, self.models)
         episode.details.pop("findings", None)
         if episode.origin.get("replay") and ran_to_end(episode):
             if suite.source.kind == "live" and "state" in task.expect:
                 why = "its task checks the state, and a live world is never replayed"
                 trace = Trace(episode=episode, tools=suite.tools_for(task))
-                return await self._unreferenced(trace, why)
+                return await self._grade_without_task(trace, why)
             try:
                 async with asyncio.timeout(self.settings.time_limit):
                     states = await replay(suite, task, episode, self.settings.seed)
@@ -269,54 +275,59 @@ class TraceGrader:
                 grader.fail_for_broken_rules(task, episode)
                 return None
             if diverged(episode):
-                self._doubt(episode, _DIVERGED)
+                self._add_caveat(episode, _DIVERGED)
         return await grader.grade(task, episode, states)
 
 
 class _UnreadRecords:
-    """Warnings wait for the first sound trace, so that a foreign file gets a single error."""
+    """Collects and reports the records that an import could not read.
 
-    def __init__(self, intake: TraceLoader, progress: Progress) -> None:
-        self.intake, self.progress = intake, progress
+    Warnings wait for the first usable trace, so that a file of another kind gets a single error.
+    """
+
+    def __init__(self, loader: TraceLoader, progress: Progress) -> None:
+        self.loader, self.progress = loader, progress
         self._count = 0
         self._problems: list[str] = []
         self._met_unknown_format = False
-        self._warning = False
+        self._is_warning = False
 
     def add(self, error: InputError) -> None:
         self._count += 1
         self._met_unknown_format |= isinstance(error, UnknownFormat)
         if self._count <= MAX_WARNINGS:
             self._problems.append(str(error))
-            if self._warning:
+            if self._is_warning:
                 self.progress.warn(f"Not read: {error}")
 
     def start_warning(self) -> None:
-        self._warning = True
+        self._is_warning = True
         for problem in self._problems:
             self.progress.warn(f"Not read: {problem}")
 
     def finish_warning(self) -> None:
         if self._met_unknown_format:
-            self.progress.warn(self.intake.known_formats)
+            self.progress.warn(self.loader.known_formats)
 
     def notes(self) -> Iterator[str]:
         yield from (f"Not read: {problem}" for problem in self._problems[:MAX_NOTES])
         if self._count > MAX_NOTES:
             yield f"Not read: {counted(self._count - MAX_NOTES, 'more record')}."
-        if skipped := self.intake.skipped:
+        if skipped := self.loader.skipped:
             files = counted(len(skipped), "file")
             yield f"{files} in no known format left out (first: {skipped[0]})."
 
-    def refusal(self) -> InputError:
-        """For input in which nothing could be read."""
+    def nothing_read_error(self) -> InputError:
+        """Return the error for input in which nothing could be read."""
         causes = "\n".join(self._problems[:3]) or "the input holds no traces"
         if self._met_unknown_format or not self._problems or NOT_JSON in causes:
-            causes += f"\n{self.intake.known_formats}"
+            causes += f"\n{self.loader.known_formats}"
         return InputError(f"nothing to grade: {causes}")
 
 
 class _TraceImport:
+    """One import: it pairs, numbers and grades each trace, and writes the run file."""
+
     def __init__(
         self, header: RunHeader, grader: TraceGrader, progress: Progress, unread: _UnreadRecords
     ) -> None:
@@ -327,36 +338,36 @@ class _TraceImport:
         self._next_trial: dict[tuple[str, str], int] = {}
 
     async def run(self, found: Iterable[TraceOrError], out: Path | None, models: ModelPool) -> Path:
-        traces = self._sound(found)
+        traces = self._usable(found)
         head = next(traces, None)
         if head is None:
-            raise self.unread.refusal()
+            raise self.unread.nothing_read_error()
         self.unread.start_warning()
         path = out or new_run_path(self.header.suite)
         self.header.stopped = "the import was interrupted; grade the files again"
         RunFile.create(path, self.header, {})
         try:
-            await self._fill(path, chain([head], traces), models)
+            await self._write(path, chain([head], traces), models)
         except InputError:  # an option is at fault, so the same command must work once it is fixed
             path.unlink()
             raise
         return path
 
-    async def _fill(self, path: Path, traces: Iterable[Trace], models: ModelPool) -> None:
+    async def _write(self, path: Path, traces: Iterable[Trace], models: ModelPool) -> None:
         with RunFile.writing(path) as run:
             run.header = self.header
             self.progress.start(path, None)
             try:
-                at_once = _grading_concurrency(self.grader.suite, self.header.settings)
-                await for_each(traces, lambda trace: self._save(trace, run), at_once)
+                concurrency = _grading_concurrency(self.grader.suite, self.header.settings)
+                await for_each(traces, lambda trace: self._save(trace, run), concurrency)
                 self.header.stopped = None
             except RunStopped as error:
                 self.header.stopped = str(error)
             finally:
-                self._close(run, models.budget.spent)
+                self._finish_header(run, models.budget.spent)
 
-    def _sound(self, found: Iterable[TraceOrError]) -> Iterator[Trace]:
-        """The traces that can be kept, each paired and numbered. The rest are reported."""
+    def _usable(self, found: Iterable[TraceOrError]) -> Iterator[Trace]:
+        """Yield the usable traces, each paired and numbered, and report the rest."""
         for trace in found:
             self.header.planned += 1
             if isinstance(trace, InputError):
@@ -370,7 +381,7 @@ class _TraceImport:
                 place = f"{about.get('file')}, line {about.get('line', 1)}"
                 self.unread.add(InputError(f"{place}: {error}"))
                 continue
-            self._number(trace.episode)
+            self._assign_trial(trace.episode)
             yield trace
 
     def _adopt_suite(self, trace: Trace) -> None:
@@ -384,8 +395,8 @@ class _TraceImport:
                 "grade each suite's files apart"
             )
 
-    def _number(self, episode: Episode) -> None:
-        """A second attempt at a task takes the next free trial, so that none replaces another."""
+    def _assign_trial(self, episode: Episode) -> None:
+        """Give the episode the next free trial, so that no attempt replaces another."""
         key = (episode.task, episode.faults)
         while (*key, episode.trial) in self._taken:
             episode.trial = self._next_trial.get(key, 0)
@@ -401,7 +412,7 @@ class _TraceImport:
         run.save(episode)
         self.progress.advance(episode)
 
-    def _close(self, run: RunFile, spent: float) -> None:
+    def _finish_header(self, run: RunFile, spent: float) -> None:
         header, tasks = self.header, run.tasks()
         if self._suite and not header.settings.task:
             with suppress(InputError):  # a benchmark's results can be read without its data
@@ -411,7 +422,7 @@ class _TraceImport:
         header.spent, header.notes = spent, [*self.unread.notes(), *self.grader.notes()]
         header.fingerprint = digest(tasks)
         self.unread.finish_warning()
-        with suppress(RunStopped):  # the disk is full, as has been said
+        with suppress(RunStopped):  # the disk is full, which has been reported
             run.save_header()
 
 

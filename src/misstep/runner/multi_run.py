@@ -1,4 +1,4 @@
-"""Several models or agents on one suite, with or without stopping a clear loser early."""
+"""Several runs of one suite from one command, with or without stopping a clear loser early."""
 
 import math
 import re
@@ -19,13 +19,17 @@ StopRule = Callable[[Sequence[RunFile]], Sequence[str | None]]
 
 
 class RunConfig(NamedTuple):
+    """The settings and names of one of the runs."""
+
     settings: Settings
     name: str  # for its file
     label: str = ""  # what sets it apart, beside its model and agent
 
 
 class EarlyStopping(NamedTuple):
-    referee: StopRule
+    """The sequential test that may stop a run, and how many others each is compared with."""
+
+    rule: StopRule
     rivals: int
 
 
@@ -35,26 +39,35 @@ async def run_many(
     out: Path | None,
     progress: Progress,
     check: Callable[[Sequence[PreparedRun]], None],
-    rules: EarlyStopping | None,
+    early_stopping: EarlyStopping | None,
 ) -> list[Path]:
-    """One run file each. Every entrant is checked before any file is made or any money spent."""
+    """Run each configuration into a file of its own, and return the paths.
+
+    All are prepared, and given to `check`, before any file is made or any money is spent.
+    """
     async with AsyncExitStack() as stack:
-        jobs = [await stack.enter_async_context(prepare_run(source, e.settings)) for e in configs]
+        jobs = [
+            await stack.enter_async_context(prepare_run(source, config.settings))
+            for config in configs
+        ]
         check(jobs)
         paths = _run_paths(out or new_run_path(jobs[0].suite.name), configs)
-        recorders = []
+        writers = []
         for job, path, config in zip(jobs, paths, configs, strict=True):
-            job.header.label, job.header.rivals = config.label, rules.rivals if rules else 0
+            job.header.label, job.header.rivals = (
+                config.label,
+                early_stopping.rivals if early_stopping else 0,
+            )
             RunFile.create(path, job.header, job.tasks)
             run = stack.enter_context(RunFile.writing(path))
-            recorders.append(RunWriter(run, job.suite, job.executor, progress))
+            writers.append(RunWriter(run, job.suite, job.executor, progress))
         progress.start(paths[0], sum(len(job.keys) for job in jobs))
         progress.others = paths[1:]
-        if rules:
-            await _run_in_rounds(recorders, _round_keys(jobs[0]), rules.referee)
+        if early_stopping:
+            await _run_in_rounds(writers, _round_keys(jobs[0]), early_stopping.rule)
         else:
-            for job, recorder in zip(jobs, recorders, strict=True):
-                await recorder.record(job.keys)
+            for job, writer in zip(jobs, writers, strict=True):
+                await writer.record(job.keys)
     return paths
 
 
@@ -68,7 +81,10 @@ def _run_paths(out: Path, configs: Sequence[RunConfig]) -> list[Path]:
 
 
 def rounds(tasks: int, trials: int, first: int) -> list[tuple[int, range]]:
-    """Which trial of which tasks each round plays. Rounds grow, so a long race is judged seldom."""
+    """Return each round's trial, and the positions of its tasks.
+
+    Rounds grow, so that a long run is tested seldom.
+    """
     found, done = [], 0
     while done < tasks:
         end = min(tasks, done + max(first, done // 10))
@@ -78,7 +94,7 @@ def rounds(tasks: int, trials: int, first: int) -> list[tuple[int, range]]:
 
 
 def _round_keys(job: PreparedRun) -> list[list[EpisodeKey]]:
-    """Each round's episodes. A task's faults and its twin are played together."""
+    """Return each round's episodes. A task's variants and fault conditions share a round."""
     settings = job.header.settings
     keys: dict[tuple[str, int], list[EpisodeKey]] = defaultdict(list)
     for key in job.keys:
@@ -92,18 +108,18 @@ def _round_keys(job: PreparedRun) -> list[list[EpisodeKey]]:
 
 
 async def _run_in_rounds(
-    lanes: list[RunWriter], batches: list[list[EpisodeKey]], referee: StopRule
+    writers: list[RunWriter], batches: list[list[EpisodeKey]], rule: StopRule
 ) -> None:
-    """All play the same episodes before the referee looks."""
+    """Give every run the same episodes, and apply the stop rule after each round."""
     for keys in batches:
-        for lane in _still_running(lanes):
-            await lane.record(keys)
-        runs = [lane.run for lane in _still_running(lanes)]
+        for writer in _still_running(writers):
+            await writer.record(keys)
+        runs = [writer.run for writer in _still_running(writers)]
         if runs and keys is not batches[-1]:
-            for run, reason in zip(runs, referee(runs), strict=True):
+            for run, reason in zip(runs, rule(runs), strict=True):
                 run.header.stopped = reason
                 run.save_header()
 
 
-def _still_running(lanes: list[RunWriter]) -> list[RunWriter]:
-    return [lane for lane in lanes if not lane.run.header.stopped]
+def _still_running(writers: list[RunWriter]) -> list[RunWriter]:
+    return [writer for writer in writers if not writer.run.header.stopped]

@@ -1,4 +1,8 @@
-"""Stop signals and standard streams, for a process that must end cleanly."""
+"""Stop signals and standard streams, for a process that must end cleanly.
+
+Every stop signal is treated as Ctrl-C is. Stdout and stderr outlast their readers, so that `| head`
+changes no result. `misstep --help` loads this module, so it imports little.
+"""
 
 import errno
 import io
@@ -35,7 +39,7 @@ class InterruptHandler:
 
 
 def is_unclaimed(handler: object) -> bool:
-    """Whether a signal is neither ignored, as under `nohup`, nor handled by the host program."""
+    """Return whether a signal is neither ignored, as under `nohup`, nor the host program's."""
     defaults = (signal.SIG_DFL, signal.default_int_handler)
     return handler in defaults or isinstance(handler, InterruptHandler)
 
@@ -53,7 +57,7 @@ def handle_stop_signals(handler: Callable[[int, FrameType | None], object]) -> I
 
 
 class _DroppingOutput(io.FileIO):
-    """After a failed write it drops the rest. Only losing a result that is wanted is an error."""
+    """A stream that drops the rest after a failed write. Only a lost result is an error."""
 
     is_dropped = False
 
@@ -69,7 +73,7 @@ class _DroppingOutput(io.FileIO):
 
 
 def guard_streams() -> None:
-    """Replace the process's stdout and stderr, for good."""
+    """Replace stdout and stderr, for good, with streams that survive a closed pipe."""
     sys.stdout = sys.__stdout__ = _guarded_stream(1, sys.__stdout__)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _guarded_stream(2, sys.__stderr__)  # type: ignore[misc]
     if hasattr(select, "poll") and stat.S_ISFIFO(os.fstat(2).st_mode):
@@ -77,7 +81,7 @@ def guard_streams() -> None:
 
 
 def is_output_dropped(stream: TextIO) -> bool:
-    """Whether what is written to the stream is being dropped."""
+    """Return whether what is written to the stream is being dropped."""
     raw = getattr(stream.buffer, "raw", None)
     return isinstance(raw, _DroppingOutput) and raw.is_dropped
 
@@ -96,7 +100,7 @@ def _guarded_stream(descriptor: int, old: io.TextIOWrapper | None) -> io.TextIOW
 
 
 def _drop_when_closed(pipe: int) -> None:
-    """Programs that tools start inherit stderr, and would die of writing to a closed pipe."""
+    """Redirect stderr once its reader has gone, or tools' programs would die writing to it."""
     watch = select.poll()
     watch.register(pipe, 0)  # errors are reported unasked
     watch.poll()

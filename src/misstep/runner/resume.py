@@ -1,4 +1,4 @@
-"""Going on from a stored run: finishing it, or running one failed episode again from its misstep."""
+"""Going on from a stored run: finishing it, or running a failed episode again from its misstep."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ from misstep.suites.loader import load_suite
 
 
 async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress) -> None:
-    """Run what is missing or errored. `changes` replaces stored settings."""
+    """Run the episodes that are missing or errored. `changes` replaces stored settings."""
     with RunFile.writing(path.absolute()) as run:
         header, outcomes, tasks = run.header, run.outcomes(), run.tasks()
         if header.source is None:
@@ -44,7 +44,7 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
                 run.save_header()
                 return
             refuse_edited(header.code)
-            ids = list(dict.fromkeys(key.stored_id for key in keys))
+            ids = [key.stored_id for key in keys]
             spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
             async with open_executor(header.source, suite, ids, settings, spent) as executor:
                 progress.start(run.path, len(keys))
@@ -54,6 +54,7 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
 def _refuse_changed(
     stored: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint], path: Path
 ) -> None:
+    """Raise `InputError` if the suite's tasks are no longer those of the run."""
     changed = [
         task
         for task, old in stored.items()
@@ -72,12 +73,13 @@ def _refuse_changed(
 
 
 async def rerun_from_misstep(header: RunHeader, episode: Episode) -> Episode:
-    """A new, graded episode: the old one up to its misstep, the repair, and then the agent."""
+    """Return a new, graded episode: the old one up to its misstep, its repair, then the agent."""
     if header.source is None:
         raise InputError("the run holds imported episodes, so there is no agent to run again")
     if episode.outcome != "failed" or episode.misstep is None:
         raise InputError(f"this episode of {episode.task} did not fail, so there is no misstep")
-    if EpisodeKey.of(episode).variant.unfamiliar:
+    key = EpisodeKey.of(episode)
+    if key.variant.unfamiliar:
         raise InputError("an episode whose tools were in disguise cannot be run from its middle")
     settings, past = header.settings, _repaired_history(episode.events, episode.misstep)
     with chdir(header.home):
@@ -86,18 +88,17 @@ async def rerun_from_misstep(header: RunHeader, episode: Episode) -> Episode:
             raise InputError("the tools are live, so the steps before the misstep cannot be redone")
         if episode.task not in suite.fingerprints:
             raise InputError(f"{suite.name} no longer has the task {episode.task}")
-        task = load_task(suite, EpisodeKey.of(episode), settings)
+        task = load_task(suite, key, settings)
         async with open_local_executor(suite, [episode.task], settings) as executor:
-            relay = _HistoryReplayer(past, executor.context.agent, executor.context.models)
-            key = EpisodeKey.of(episode)
-            context = executor.context._replace(agent=relay.play, models=relay)
+            replayer = _HistoryReplayer(past, executor.context.agent, executor.context.models)
+            context = executor.context._replace(agent=replayer.run, models=replayer)
             again, states, _ = await run_episode(task, key, context)
             await executor.grader.grade(task, again, states)
     return storable_episode(again)
 
 
 def _repaired_history(events: Sequence[Event], misstep: Misstep) -> list[Event]:
-    """With no repair, the agent gets another try at the step itself."""
+    """Return the events before the misstep, and then its repair if it has one."""
     past = list(events[: misstep.event])
     match misstep.repair:
         case {"tool": tool, "args": args}:
@@ -118,15 +119,18 @@ def _as_tool_call(call: Call) -> ToolCall:
 
 
 class _HistoryReplayer:
-    """Plays the past for the agent and for the user's model, and then steps aside."""
+    """Repeats an episode's past, and then hands over to the live agent and user.
+
+    It stands in for the agent (`run`), the run's models (`get`) and the user's model (`complete`).
+    """
 
     def __init__(self, past: list[Event], agent: Agent, models: Models) -> None:
         self.past, self.agent, self.models = past, agent, models
-        # Only a turn that a model took has usage. The scene says the rest again by itself.
+        # Only a turn that a model took has usage. The orchestrator repeats the rest by itself.
         by_model = (turn for turn in turns(past) if turn.first.actor == "user" and turn.first.usage)
         self._user_replies = deque(map(_as_reply, by_model))
 
-    async def play(self, handle: EpisodeHandle, task: Task) -> str | None:
+    async def run(self, handle: EpisodeHandle, task: Task) -> str | None:
         for turn in turns(self.past[len(handle.events) :]):
             first, reply = turn.first, _as_reply(turn)
             if first.actor != "agent":

@@ -1,4 +1,8 @@
-"""The run file: one SQLite database with the settings, the tasks' fingerprints and the episodes."""
+"""The run file: one SQLite database with the settings, the tasks' fingerprints and the episodes.
+
+It never holds a secret. The functions at the end mask secrets on the way in, and restore them where
+a stored run is resumed or graded again.
+"""
 
 import dataclasses
 import os
@@ -57,6 +61,8 @@ _FIXED_SETTINGS = ("agent", "extra", "user_extra", "judge_extra", "user_base_url
 
 
 class RunHeader(msgspec.Struct, kw_only=True):
+    """What a run file says of the run as a whole."""
+
     suite: str  # its name
     source: str | None  # what to load it from; None if there is nothing to resume
     graded_against: str | None = None  # for imported episodes, the source of their suite
@@ -64,7 +70,7 @@ class RunHeader(msgspec.Struct, kw_only=True):
     shared: dict[str, str] = {}  # of each part that all its tasks share
     settings: Settings = msgspec.field(default_factory=Settings)
     folder: str = ""  # where the run began, which relative paths in the settings start from
-    planned: int = 0
+    planned: int = 0  # episodes
     created: str = ""
     version: str = ""  # of Misstep
     spent: float = 0.0  # US dollars, including what unfinished episodes cost
@@ -74,27 +80,28 @@ class RunHeader(msgspec.Struct, kw_only=True):
     rivals: int = 0  # how many others it ran against, if it could be stopped early
     code: dict[str, str] = {}  # a digest of each file of the agent's, and of the suite's helpers
     absent: list[str] = []  # tasks of the suite that it was graded against, and has no episode of
-    label: str = ""  # what sets it apart from those, beside its model and agent
+    label: str = ""  # what sets it apart from other runs of one command, beside its model and agent
 
     def __post_init__(self) -> None:
         if not 0 <= self.spent <= MAX_METRIC_VALUE:  # an old release took a server at its word
             self.spent = 0.0
 
     def add_notes(self, notes: Sequence[str]) -> bool:
-        """Add an episode's notes, and say whether any was new."""
+        """Add an episode's notes, and return whether any was new."""
         new = [note for note in notes if note not in self.notes]
         self.notes += new
         return bool(new)
 
     @property
     def home(self) -> Path:
-        """Where relative paths in the settings start from, if the run has not left this machine."""
+        """The folder that relative paths in the settings start from, if it is on this machine."""
         return Path(self.folder) if Path(self.folder).is_dir() else Path()
 
 
 def new_header(
     suite: str, source: str | None, settings: Settings, tasks: Mapping[str, Fingerprint]
 ) -> RunHeader:
+    """Return the header of a run that begins here and now."""
     return RunHeader(
         suite=suite,
         source=source,
@@ -110,7 +117,11 @@ _headers = msgspec.json.Decoder(RunHeader)
 
 
 class RunFile:
-    """Any number of processes may read one; `writing` lets one at a time add to it."""
+    """An open run file. Any number of processes may read one, and one at a time may write.
+
+    with closing(RunFile(path)) as run:
+        failed = list(run.episodes(outcome="failed"))
+    """
 
     def __init__(self, path: Path, *, write: bool = False) -> None:
         if not path.is_file():
@@ -137,9 +148,7 @@ class RunFile:
             partial.touch(mode=0o600)  # SQLite gives its other files the same mode
             with closing(sqlite3.connect(partial)) as db:
                 db.executescript(f"BEGIN; {_SCHEMA}")
-                db.execute(
-                    "INSERT INTO run VALUES (?)", (_json_text(_storable_run_header(header)),)
-                )
+                db.execute("INSERT INTO run VALUES (?)", (_header_json(header),))
                 rows = ((task, *fingerprint) for task, fingerprint in tasks.items())
                 db.executemany("INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?)", rows)
                 db.commit()
@@ -157,6 +166,7 @@ class RunFile:
     @classmethod
     @contextmanager
     def writing(cls, path: Path) -> Iterator[Self]:
+        """Open the file for writing. Raises `InputError` if another process has it so."""
         cls(path).close()
         lock = FileLock(f"{path.absolute()}-lock", timeout=0)
         try:
@@ -172,14 +182,14 @@ class RunFile:
                 try:
                     yield run
                 finally:
-                    run._fold_log()
+                    run._checkpoint()
         finally:
             with suppress(OSError):
                 Path(lock.lock_file).unlink()
             lock.release()
 
-    def _fold_log(self) -> None:
-        """Put every episode in the main file, and drop the log unless a reader has it open."""
+    def _checkpoint(self) -> None:
+        """Move every episode into the main file, and drop the log unless a reader has it open."""
         with suppress(sqlite3.Error):
             self._db.execute("PRAGMA wal_checkpoint(FULL)").fetchall()  # waits for a query to end
             self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
@@ -189,15 +199,13 @@ class RunFile:
 
     def save_header(self) -> None:
         with self._storing():
-            self._db.execute(
-                "UPDATE run SET header = ?", (_json_text(_storable_run_header(self.header)),)
-            )
+            self._db.execute("UPDATE run SET header = ?", (_header_json(self.header),))
 
     def add_task(self, task: str, fingerprint: Fingerprint) -> None:
+        """Add a task, unless the run has it. An import learns its tasks as it reads."""
         with self._storing():
             self._db.execute(
-                "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?)",
-                (task, *fingerprint),
+                "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?)", (task, *fingerprint)
             )
 
     def save(self, episode: Episode) -> None:
@@ -213,6 +221,7 @@ class RunFile:
             self._db.execute("REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def tasks(self) -> dict[str, Fingerprint]:
+        """Return every task's fingerprint by its stored id, in the suite's order."""
         with self._reading():
             rows = self._db.execute("SELECT * FROM tasks ORDER BY position")
             return {task: Fingerprint(*parts) for _, task, *parts in rows}
@@ -229,14 +238,14 @@ class RunFile:
             return decode_stored(row[0], _episodes) if row else None
 
     def inapplicable(self) -> set[EpisodeKey]:
-        """The episodes that were never played, since their faults do not apply to their task."""
+        """Return the episodes that never ran, since their fault does not apply to their task."""
         query = """SELECT task, trial, faults FROM episodes
             WHERE outcome = 'ungraded' AND json_extract(record, '$.stop') = ?"""
         with self._reading():
             return {EpisodeKey.parse(*key) for key in self._db.execute(query, (NOT_APPLICABLE,))}
 
     def rows(self) -> Iterator[Row]:
-        """Every episode's scores, task by task."""
+        """Yield every episode's scores, task by task."""
         query = f"SELECT task, faults, trial, outcome, scores {_IN_ORDER.format('')}"
         with self._reading():
             for task, faults, trial, outcome, scores in self._db.execute(query):
@@ -245,7 +254,7 @@ class RunFile:
     def episodes(
         self, task: str | None = None, outcome: Outcome | None = None
     ) -> Iterator[Episode]:
-        """The whole records, in the suite's order."""
+        """Yield the whole records, in the suite's order."""
         wanted = {key: value for key, value in (("id", task), ("outcome", outcome)) if value}
         where = f"WHERE {' AND '.join(f'{key} = :{key}' for key in wanted)}" if wanted else ""
         with self._reading():
@@ -268,7 +277,7 @@ class RunFile:
 
 
 def is_run_file(path: Path) -> bool:
-    """Whether it is a run file, or one of the files that SQLite keeps beside a run's."""
+    """Return whether this is a run file, or one of the files that SQLite keeps beside one."""
     main = Path(re.sub(r"-(wal|shm|lock)$", "", str(path)))
     with suppress(OSError), main.open("rb") as file:
         return file.read(72)[68:] == APPLICATION_ID.to_bytes(4)
@@ -280,6 +289,7 @@ def _json_text(record: object) -> str:
 
 
 def new_run_path(suite: str) -> Path:
+    """Return an unused path under `runs/`, named for the suite and the time."""
     stem = re.sub(r"\W+", "-", suite).strip("-")[:60] + datetime.now().strftime("-%Y%m%d-%H%M%S")
     names = (Path("runs", f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in count(1))
     # The files of several runs made at once all begin with the name.
@@ -287,6 +297,7 @@ def new_run_path(suite: str) -> Path:
 
 
 def refuse_existing(path: Path) -> None:
+    """Raise `InputError` if the path is taken, since a run is never overwritten."""
     if path.exists():
         raise InputError(
             f"{path} exists, and a run is never overwritten; "
@@ -294,14 +305,14 @@ def refuse_existing(path: Path) -> None:
         )
 
 
-def _storable_run_header(header: RunHeader) -> RunHeader:
+def _header_json(header: RunHeader) -> str:
     settings = storable_settings(header.settings)
     stopped, notes = secrets.masked((header.stopped, header.notes))
-    return replace(header, settings=settings, stopped=stopped, notes=notes)
+    return _json_text(replace(header, settings=settings, stopped=stopped, notes=notes))
 
 
 def storable_settings(settings: Settings) -> Settings:
-    """The settings as a run file keeps them. Their secrets are known from here on."""
+    """Return the settings with their secrets masked, and register those secrets."""
     secrets.known.read_environment()
     changes: dict[str, Any] = {}
     if agent_traits(settings.agent).argument != "function":  # a path holds no secret
@@ -324,14 +335,14 @@ def _storable_option(key: str, text: str) -> str:
 
 
 def require_secrets(settings: Settings) -> None:
-    """Refuse to play with an agent or an option that was stored without its secret."""
+    """Raise `InputError` if the agent or an option was stored without its secret."""
     given = {"--agent": settings.agent} | {f"-o {k}=…": v for k, v in settings.options.items()}
     for flag, text in given.items():
         require_stored(text, flag)
 
 
 def with_secrets_restored(stored: Settings, changes: Mapping[str, Any]) -> Settings:
-    """The stored settings with `changes`, in which what is measured differs only by its secrets."""
+    """Return the stored settings with `changes`. What is measured may differ only by secrets."""
     options = changes.get("options", {})
     pairs = [
         (f"--{name.replace('_', '-')}", getattr(stored, name), changes[name])
@@ -349,6 +360,7 @@ def with_secrets_restored(stored: Settings, changes: Mapping[str, Any]) -> Setti
 
 
 def storable_episode(episode: Episode) -> Episode:
+    """Return the episode with its secrets masked, and a list of the marks that replace them."""
     marks: set[str] = set()
     safe = secrets.masked(episode, marks)
     if not marks:
@@ -361,10 +373,10 @@ def storable_episode(episode: Episode) -> Episode:
 
 @contextmanager
 def unmasked(episode: Episode) -> Iterator[None]:
-    """Fill a stored episode's variables in again, so that it is graded as it was played.
+    """Restore a stored episode's secrets from the environment, so that it is graded as it ran.
 
-    If one is not set and the verdict changes, the mark may be the cause. Then the episode
-    is `errored`.
+    If one is not set and the outcome changes within the block, its mark may be the cause. The
+    episode is then `errored`.
     """
     if not (marks := episode.masked_secrets):
         yield

@@ -44,17 +44,18 @@ _VENDORS = (
 
 @asynccontextmanager
 async def start_command(line: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
+    """Yield an agent that runs the command line, and takes its stdout as the answer."""
     words = _split_command(line)
 
-    async def play(handle: EpisodeHandle, _task: Task) -> str:
+    async def agent(handle: EpisodeHandle, _task: Task) -> str:
         connection = BridgeConnection(TurnCounter(handle))
         async with host_episode(
             connection, models, loopback, user_message_tools(connection)
         ) as episode:
-            return await connection.during(_run_program(words, episode.briefing()))
+            return await connection.supervise(_run_program(words, episode.describe()))
 
     async with LoopbackServer() as loopback:
-        yield play
+        yield agent
 
 
 def _split_command(line: str) -> list[str]:
@@ -73,35 +74,37 @@ def _split_command(line: str) -> list[str]:
     return [program, *words[1:]]
 
 
-def _environment(briefing: JsonObject) -> dict[str, str]:
+def _environment(description: JsonObject) -> dict[str, str]:
+    """Return the program's environment, which points the vendors' clients at the proxy."""
     env = dict(os.environ)
     for key in ("episode", "instructions", "prompt", "mcp_url", "say_url", "model", "model_url"):
         env.pop(name := f"MISSTEP_{key.upper()}", None)
-        if "\0" not in briefing[key] and len(briefing[key].encode()) <= MAX_VARIABLE_BYTES:
-            env[name] = briefing[key]
-    root = briefing["model_url"].removesuffix("/v1")
+        if "\0" not in description[key] and len(description[key].encode()) <= MAX_VARIABLE_BYTES:
+            env[name] = description[key]
+    root = description["model_url"].removesuffix("/v1")
     for vendor in _VENDORS:
         # With no model chosen, an agent that has its own key keeps its own model.
         has_own = any(map(env.get, (*vendor.keys, *vendor.urls)))
-        if briefing["model"] != "local" or not has_own:
+        if description["model"] != "local" or not has_own:
             env |= dict.fromkeys(vendor.urls, root + vendor.path) | {vendor.keys[0]: "misstep"}
     direct = filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1"])
     env["no_proxy"] = env["NO_PROXY"] = ",".join(direct)
     return env
 
 
-async def _run_program(words: list[str], briefing: JsonObject) -> str:
+async def _run_program(words: list[str], description: JsonObject) -> str:
+    """Run the program with the episode's description on stdin, and return its stdout."""
     # Files, not pipes: a program may never read its input, and its children may hold its output.
     with ExitStack() as stack:
         try:
             given, out, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
             with open(given.fileno(), "wb", closefd=False) as writer:
-                writer.write(encode(briefing) + b"\n")
+                writer.write(encode(description) + b"\n")
             given.seek(0)
         except OSError as error:
             raise RunStopped(f"cannot write a temporary file: {error.strerror}") from None
         async with ProcessTree(log) as tree:
-            env = _environment(briefing) | tree.variables
+            env = _environment(description) | tree.variables
             try:
                 process = await asyncio.create_subprocess_exec(
                     *words, stdin=given, stdout=out, stderr=log, env=env, start_new_session=True
@@ -128,6 +131,7 @@ async def _run_program(words: list[str], briefing: JsonObject) -> str:
 async def _wait_for_exit(
     process: asyncio.subprocess.Process, out: IO[bytes], log: IO[bytes]
 ) -> int:
+    """Return the exit status. Raises `EpisodeError` if the program writes too much."""
     while True:
         with suppress(TimeoutError):
             async with asyncio.timeout(0.1):
@@ -143,13 +147,14 @@ async def _wait_for_exit(
 
 
 def _require_disk_space() -> None:
-    """On a full disk a program's answer is lost, through no doing of its own."""
+    """Stop the run if the disk is full, since a program's answer is then lost."""
     disk = shutil.disk_usage(folder := tempfile.gettempdir())
     if disk.total and not disk.free:
         raise RunStopped(f"the disk that holds {folder} is full")
 
 
 def _log_tail(log: IO[bytes]) -> str:
+    """Return a sentence with the last lines of stderr, or nothing if it is empty."""
     log.seek(max(0, os.fstat(log.fileno()).st_size - 4000))
     lines = [line.strip() for line in log.read().decode(errors="replace").splitlines()]
     tail = [shorten(line, 200) for line in lines if line.strip("^~")][-3:]

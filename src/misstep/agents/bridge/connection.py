@@ -28,13 +28,13 @@ class ConnectionClosed(Exception):
 
 
 class AgentFailed(Exception):
-    """The outside agent broke down by itself."""
+    """The external agent broke down by itself. This name appears in the episode's error."""
 
 
 class BridgeConnection:
-    """An outside agent's time on the stage.
+    """One external agent's connection to its episode.
 
-    The stage ends an episode by raising, and here that happens inside a request handler. So each
+    The handle ends an episode by raising, and here that happens inside a request handler. So each
     action runs as a task, and what it raises is carried back to the episode's own task.
     """
 
@@ -44,7 +44,10 @@ class BridgeConnection:
         self._actions: set[asyncio.Task[Any]] = set()
 
     async def act(self, action: Callable[[], Awaitable[T]]) -> T:
-        """Carry out a request, to the end even if its sender hangs up; or raise `ConnectionClosed`."""
+        """Run a request's action to its end, even if its sender hangs up.
+
+        Raises `ConnectionClosed` if the episode has ended, or ends with it.
+        """
         task = asyncio.create_task(self._guarded(action))
         self._actions.add(task)
         task.add_done_callback(self._actions.discard)
@@ -55,7 +58,7 @@ class BridgeConnection:
         return result
 
     async def _guarded(self, action: Callable[[], Awaitable[T]]) -> T | ConnectionClosed:
-        """`ConnectionClosed` is returned, not raised, since no one may be left to receive it."""
+        """Run the action. `ConnectionClosed` is returned, since no one may be left to catch it."""
         try:
             return ConnectionClosed() if self._ending.done() else await action()
         except (asyncio.CancelledError, KeyboardInterrupt):
@@ -68,8 +71,8 @@ class BridgeConnection:
         if not self._ending.done():
             self._ending.set_result(cause)
 
-    async def during(self, work: Coroutine[Any, Any, T]) -> T:
-        """Wait for the agent's work, and cut it short if one of its requests ends the episode."""
+    async def supervise(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await the agent's work, and cancel it if one of its requests ends the episode."""
         task = asyncio.create_task(work)
         either: list[asyncio.Future[Any]] = [task, self._ending]
         try:
@@ -82,7 +85,7 @@ class BridgeConnection:
         return task.result()
 
     async def close(self) -> None:
-        """Nothing reaches the stage after this."""
+        """Cancel the requests under way. None reaches the episode after this."""
         self._end(ConnectionClosed())
         for task in self._actions:
             task.cancel()
@@ -90,7 +93,10 @@ class BridgeConnection:
 
 
 class LoopbackServer:
-    """It starts when it is first needed, so a run that never uses it pays nothing."""
+    """One HTTP server for a whole run, on which each episode has a secret path of its own.
+
+    It starts when it is first needed, so a run that never uses it pays nothing.
+    """
 
     def __init__(self, port: int = 0) -> None:
         self.port = port
@@ -108,7 +114,7 @@ class LoopbackServer:
 
     @contextmanager
     def hosting(self, routes: "Sequence[BaseRoute]", *, secret: bool = True) -> Iterator[str]:
-        """Serve these routes for the time being, and give the URL that they are under."""
+        """Serve these routes within the block, and yield the URL that they are under."""
         from starlette.routing import Router
 
         self.listen()
@@ -120,6 +126,7 @@ class LoopbackServer:
             del self._apps[root]
 
     def listen(self) -> None:
+        """Start the server, unless it is running."""
         import uvicorn
 
         if self._serving:

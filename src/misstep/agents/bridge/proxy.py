@@ -52,16 +52,19 @@ class _IncomingRequest(NamedTuple):
 
 
 class ModelProxy:
-    """A request in the model's own format goes through whole. Any other is translated."""
+    """Serves the vendors' APIs to one episode's agent, and answers from `--model`.
+
+    A request in the model's own format goes through whole. Any other is translated.
+    """
 
     def __init__(self, connection: BridgeConnection, models: Models) -> None:
         self.connection, self.models = connection, models
         self._replies: dict[str, AssistantMessage] = {}  # by their calls
         self._call_ids: set[str] = set()
-        self.routes = [Route("/{path:path}", self._answer, methods=["GET", "POST", "DELETE"])]
+        self.routes = [Route("/{path:path}", self._handle, methods=["GET", "POST", "DELETE"])]
 
-    async def _answer(self, http: HttpRequest) -> Response:
-        """Only the end of a path counts, since clients differ on whether they add `/v1`."""
+    async def _handle(self, http: HttpRequest) -> Response:
+        """Route a request by the end of its path, since clients differ on adding `/v1`."""
         path = "/" + http.path_params["path"]
         if http.method == "GET" and (listing := _MODELS_PATH.search(path)):
             return self._list_models(one=bool(listing[1]))
@@ -85,34 +88,34 @@ class ModelProxy:
             return self._refuse(f"the model proxy cannot read a request: {error}", 400)
         chunked = path.endswith(":streamGenerateContent")
         stream = bool(body.get("stream")) or (chunked and http.query_params.get("alt") == "sse")
-        asked = _IncomingRequest(wire, body, operation, stream, chunked and not stream)
+        incoming = _IncomingRequest(wire, body, operation, stream, chunked and not stream)
         events: asyncio.Queue[bytes | None] = asyncio.Queue()
-        request = self._request(asked, http, events.put_nowait if stream else None)
-        outcome = asyncio.create_task(self._ask(request))
+        request = self._request(incoming, http, events.put_nowait if stream else None)
+        outcome = asyncio.create_task(self._generate(request))
         outcome.add_done_callback(lambda _: events.put_nowait(None))
         if (first := await events.get()) is None:
-            return self._respond(asked, outcome.result())
+            return self._respond(incoming, outcome.result())
         return StreamingResponse(
             _stream_events(wire, first, events, outcome), media_type="text/event-stream"
         )
 
     def _request(
-        self, asked: _IncomingRequest, http: HttpRequest, forward: Callable[[bytes], None] | None
+        self, incoming: _IncomingRequest, http: HttpRequest, forward: Callable[[bytes], None] | None
     ) -> ModelRequest:
-        """The request for the model. One that cannot be translated may yet go through whole."""
+        """Return the request for the model. An untranslatable one may still go through whole."""
         request, dropped = TranslatedRequest(ModelRequest("", ()), [])
-        untranslatable = asked.operation.strip("/:")
+        untranslatable = incoming.operation.strip("/:")
         try:
-            if not asked.operation:
-                request, dropped = asked.wire.read_request(self._without_removed(asked.body))
+            if not incoming.operation:
+                request, dropped = incoming.wire.read_request(self._without_removed(incoming.body))
         except Untranslatable as part:
             untranslatable = str(part)
         except SHAPE_ERRORS as error:
             untranslatable = f"a part that it cannot read ({type(error).__name__}: {error})"
         proxied = ProxiedRequest(
-            format=asked.wire.NAME,
-            body=asked.body,
-            operation=asked.operation,
+            format=incoming.wire.NAME,
+            body=incoming.body,
+            operation=incoming.operation,
             headers={
                 name: value for name, value in http.headers.items() if _PASSED_HEADERS.match(name)
             },
@@ -123,15 +126,17 @@ class ModelProxy:
             untranslatable=untranslatable,
         )
         sample = self.connection.handle.sample
-        return replace(request, turns=self._restored(request), sample=sample, proxied=proxied)
+        return replace(
+            request, turns=self._restored_messages(request), sample=sample, proxied=proxied
+        )
 
     def _without_removed(self, body: JsonObject) -> JsonObject:
-        """A null in `--extra` removes a field, also one that could not be translated."""
+        """Return the body without the fields that a null in `--extra` removes."""
         extra = decode(self.connection.handle.settings.extra or "{}")
         return {name: value for name, value in body.items() if extra.get(name, True) is not None}
 
-    def _restored(self, request: ModelRequest) -> list[ChatMessage]:
-        """The turns, with what translation lost: the model's signatures, and results' calls."""
+    def _restored_messages(self, request: ModelRequest) -> list[ChatMessage]:
+        """Return the messages with what translation lost: signatures, and each result's call."""
         turns: list[ChatMessage] = []
         calls: dict[str, ToolCall] = {}
         for turn in request.turns:
@@ -143,13 +148,13 @@ class ModelProxy:
             turns.append(turn)
         return turns
 
-    async def _ask(
+    async def _generate(
         self, request: ModelRequest
     ) -> AssistantMessage | ServerRejection | ConnectionClosed:
         async def ask() -> AssistantMessage | ServerRejection:
             try:
                 if request.proxied and request.proxied.operation:
-                    return await self._ask_aside(request)
+                    return await self._send_side_request(request)
                 return await self.connection.counter.generate(request)
             except ServerRejection as rejection:  # it is the agent's to handle, as it would be live
                 return rejection
@@ -162,8 +167,8 @@ class ModelProxy:
             self._replies[_calls_digest(outcome)] = outcome
         return outcome
 
-    async def _ask_aside(self, request: ModelRequest) -> AssistantMessage:
-        """A request such as a token count, which takes no turn, and which agents can do without."""
+    async def _send_side_request(self, request: ModelRequest) -> AssistantMessage:
+        """Send a request that takes no turn and that agents can do without, like a token count."""
         try:
             return await (await self.models.get("agent")).complete(request)
         except (EpisodeError, ContextFull) as error:
@@ -173,20 +178,20 @@ class ModelProxy:
 
     def _respond(
         self,
-        asked: _IncomingRequest,
+        incoming: _IncomingRequest,
         outcome: AssistantMessage | ServerRejection | ConnectionClosed,
     ) -> Response:
         if not isinstance(outcome, AssistantMessage):
-            return _error_reply(asked.wire, outcome)
+            return _error_reply(incoming.wire, outcome)
         if outcome.stream:
             return Response(outcome.stream, media_type="text/event-stream")
         model = self.connection.handle.settings.model
-        whole = outcome.whole or asked.wire.write_reply(outcome, asked.body, model)
-        if asked.stream:
-            events = b"".join(asked.wire.write_stream(whole))
+        whole = outcome.whole or incoming.wire.write_reply(outcome, incoming.body, model)
+        if incoming.stream:
+            events = b"".join(incoming.wire.write_stream(whole))
             return Response(events, media_type="text/event-stream")
         return Response(
-            encode([whole] if asked.in_a_list else whole), media_type="application/json"
+            encode([whole] if incoming.in_a_list else whole), media_type="application/json"
         )
 
     async def _abort(self, problem: str) -> None:
@@ -212,7 +217,7 @@ async def _stream_events(
     events: "asyncio.Queue[bytes | None]",
     outcome: "asyncio.Task[AssistantMessage | ServerRejection | ConnectionClosed]",
 ) -> AsyncIterator[bytes]:
-    """The events that the model forwards, and then those that it held back."""
+    """Yield the events that the model forwards, and then those that it held back."""
     yield first
     sent = len(first)
     while (chunk := await events.get()) is not None:
@@ -228,7 +233,7 @@ async def _stream_events(
 
 
 def _error_reply(wire: WireFormat, error: ServerRejection | ConnectionClosed) -> Response:
-    """The vendor's own refusal, or ours in its form. No client retries either."""
+    """Return the vendor's own refusal, or ours in its form. No client retries either."""
     if isinstance(error, ServerRejection) and error.response:
         status, text = error.response
         return Response(text, status, media_type="application/json")
@@ -240,7 +245,7 @@ def _calls_digest(reply: AssistantMessage) -> str:
 
 
 async def read_json_body(request: Request) -> Json:
-    """Raises ValueError, with a message for the agent."""
+    """Return a request's JSON body. Raises `ValueError`, with a message for the agent."""
     body = bytearray()
     try:
         async for chunk in request.stream():
@@ -254,6 +259,6 @@ async def read_json_body(request: Request) -> Json:
 
 
 def bad_request(message: str, status: int = 400) -> JSONResponse:
-    """An error that both vendors' SDKs show, and neither retries."""
+    """Return an error response that the vendors' SDKs show, and do not retry."""
     error = {"type": "invalid_request_error", "message": f"Misstep: {message}"}
     return JSONResponse({"type": "error", "error": error}, status)

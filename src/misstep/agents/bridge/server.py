@@ -1,4 +1,8 @@
-"""Serving one episode to an external agent: its tools over MCP, `/say`, and `misstep serve`."""
+"""Serving one episode to an external agent: its tools over MCP, and its user at `/say`.
+
+`host_episode` serves the `command` and `http` agents. `serve_over_http` and `serve_over_stdio` are
+`misstep serve`, where the agent is whichever MCP client connects.
+"""
 
 import asyncio
 import os
@@ -56,7 +60,7 @@ _SUBMIT_DESCRIPTION = (
 
 
 class HarnessTool(NamedTuple):
-    """A tool of the harness's own, which takes one text. Its calls are not tool calls to grade."""
+    """A tool of Misstep's own, which takes one text. Its calls are not graded as tool calls."""
 
     name: str
     description: str
@@ -64,7 +68,7 @@ class HarnessTool(NamedTuple):
 
 
 def user_message_tools(connection: BridgeConnection) -> list[HarnessTool]:
-    """The tool that reaches the user, if there is one who can reply."""
+    """Return the tool that reaches the user, if there is one who can reply."""
 
     async def say(text: str) -> str:
         reply = await connection.counter.say(text)
@@ -75,6 +79,8 @@ def user_message_tools(connection: BridgeConnection) -> list[HarnessTool]:
 
 
 class EpisodeMcpServer:
+    """One episode as an MCP server. It shows what a built-in agent would see, and no more."""
+
     def __init__(
         self, connection: BridgeConnection, extras: list[HarnessTool], instructions: str = ""
     ) -> None:
@@ -90,7 +96,7 @@ class EpisodeMcpServer:
         )
 
     def _offer(self) -> tuple[PortableTools, dict[str, HarnessTool]]:
-        """Tools that every model takes, and ours kept clear of the suite's."""
+        """Return the suite's tools in a form that every model takes, and ours under free names."""
         own = [spec.name for spec in self.connection.handle.tools()]
         extras = {f"misstep_{t.name}" if t.name in own else t.name: t for t in self._extras}
         return PortableTools(self.connection.handle.tools()), extras
@@ -157,7 +163,7 @@ class EpisodeMcpServer:
 
     @asynccontextmanager
     async def over_http(self) -> AsyncIterator[Route]:
-        """The route `/mcp`. It keeps no sessions and replies in JSON, so any client will do."""
+        """Yield the route `/mcp`. It is stateless and replies in JSON, so any client will do."""
         manager = StreamableHTTPSessionManager(
             self.server,
             json_response=True,
@@ -182,7 +188,7 @@ class EpisodeMcpServer:
 
 
 class _AcceptingJson(StreamableHTTPASGIApp):
-    """The SDK refuses a POST with no Accept header, which is what a plain client sends."""
+    """Adds the Accept header that the SDK requires and a plain client leaves out."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         MutableHeaders(scope=scope).setdefault("accept", "application/json")
@@ -202,12 +208,14 @@ class _SayRequest(msgspec.Struct):
 
 
 class HostedEpisode(NamedTuple):
+    """An episode that is being served, with its private base URL and a random id."""
+
     connection: BridgeConnection
     url: str
     episode: str
 
-    def briefing(self) -> JsonObject:
-        """What the agent may know now. `prompt` is the user's latest message."""
+    def describe(self) -> JsonObject:
+        """Return the JSON document that the agent is given. `prompt` is the latest user message."""
         handle = self.connection.handle
         said = [event for event in handle.events if isinstance(event, Message) and not event.aside]
         asked = [message for message in said if message.actor == "user"]
@@ -240,6 +248,7 @@ async def host_episode(
     loopback: LoopbackServer,
     extras: list[HarnessTool],
 ) -> AsyncIterator[HostedEpisode]:
+    """Serve an episode's tools, its user and the model proxy, under one private URL."""
     async with AsyncExitStack() as stack:
         mcp = await stack.enter_async_context(EpisodeMcpServer(connection, extras).over_http())
         say = Route("/say", partial(_handle_say, connection), methods=["POST"])
@@ -273,17 +282,22 @@ class _McpClientEpisode:
             HarnessTool("submit_answer", _SUBMIT_DESCRIPTION, self._submit),
         ]
         parts = [handle.instructions, f"The user says: {self.connection.counter.prompt.text}"]
-        self.endpoint = EpisodeMcpServer(self.connection, extras, "\n\n".join(filter(None, parts)))
+        self.mcp_server = EpisodeMcpServer(
+            self.connection, extras, "\n\n".join(filter(None, parts))
+        )
 
     async def _submit(self, text: str) -> str:
         self._answer = text
         self._submitted.set()
         return "The task is over."
 
-    async def stay(self) -> str | None:
+    async def wait_for_answer(self) -> str | None:
+        """Wait for the client to submit an answer or leave, and return the answer."""
         waits = [asyncio.create_task(event.wait()) for event in (self._submitted, self._left)]
         try:
-            await self.connection.during(asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))
+            await self.connection.supervise(
+                asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            )
         finally:
             for wait in waits:
                 wait.cancel()
@@ -293,7 +307,7 @@ class _McpClientEpisode:
 
 @contextmanager
 def _stop_event() -> Iterator[asyncio.Event]:
-    """Set by Ctrl-C or a request to terminate, after which the episode is graded as it stands."""
+    """Yield an event that a stop signal sets. The episode is then graded as it stands."""
     left, loop = asyncio.Event(), asyncio.get_running_loop()
     numbers = [signal.SIGINT, signal.SIGTERM]
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
@@ -308,33 +322,36 @@ def _stop_event() -> Iterator[asyncio.Event]:
 
 @asynccontextmanager
 async def serve_over_http(port: int, announce: Callable[[str], None]) -> AsyncIterator[Agent]:
-    async def play(handle: EpisodeHandle, _task: Task) -> str | None:
-        guest = _McpClientEpisode(handle, left)
-        route = await stack.enter_async_context(guest.endpoint.over_http())
+    """Yield an agent that is an MCP client on loopback HTTP. `announce` gets the URL."""
+
+    async def agent(handle: EpisodeHandle, _task: Task) -> str | None:
+        client = _McpClientEpisode(handle, left)
+        route = await stack.enter_async_context(client.mcp_server.over_http())
         announce(stack.enter_context(loopback.hosting([route], secret=False)) + route.path)
-        return await guest.stay()
+        return await client.wait_for_answer()
 
     # The endpoint outlasts the episode, so that the last call still gets its reply.
     async with AsyncExitStack() as stack, LoopbackServer(port) as loopback:
         loopback.listen()
         left = stack.enter_context(_stop_event())
-        yield play
+        yield agent
 
 
 @asynccontextmanager
 async def serve_over_stdio() -> AsyncIterator[Agent]:
+    """Yield an agent that is the MCP client on this process's stdin and stdout."""
     serving: list[asyncio.Task[None]] = []
 
-    async def play(handle: EpisodeHandle, _task: Task) -> str | None:
-        guest = _McpClientEpisode(handle, left)
-        serving.append(asyncio.create_task(_serve_stdio(guest.endpoint, wire)))
+    async def agent(handle: EpisodeHandle, _task: Task) -> str | None:
+        client = _McpClientEpisode(handle, left)
+        serving.append(asyncio.create_task(_serve_stdio(client.mcp_server, wire)))
         serving[0].add_done_callback(lambda _: left.set())
-        return await guest.stay()
+        return await client.wait_for_answer()
 
     wire = _take_stdout()
     with _stop_event() as left:
         try:
-            yield play
+            yield agent
             if serving:
                 await left.wait()  # a client takes it for a crash if the server goes first
         finally:
@@ -344,22 +361,22 @@ async def serve_over_stdio() -> AsyncIterator[Agent]:
 
 
 def _take_stdout() -> int:
-    """Keep the real stdout for the protocol. Whatever else is printed goes to stderr."""
+    """Return the real stdout for the protocol, and send whatever else is printed to stderr."""
     sys.stdout.flush()
     wire = os.dup(1)
     os.dup2(2, 1)
     return wire
 
 
-async def _serve_stdio(endpoint: EpisodeMcpServer, wire: int) -> None:
+async def _serve_stdio(mcp_server: EpisodeMcpServer, wire: int) -> None:
     lines: Any = _stdin_lines()
     with os.fdopen(wire, "w", encoding="utf-8", newline="\n", closefd=False) as out:
         async with stdio_server(lines, anyio.wrap_file(out)) as streams:
-            await endpoint.over_streams(*streams)
+            await mcp_server.over_streams(*streams)
 
 
 async def _stdin_lines() -> AsyncIterator[str]:
-    """Stdin's lines, read by a thread that cannot keep the process from exiting."""
+    """Yield stdin's lines, read by a thread that cannot keep the process from exiting."""
     queue: asyncio.Queue[bytes] = asyncio.Queue()
     loop = asyncio.get_running_loop()
 

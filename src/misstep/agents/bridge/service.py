@@ -24,6 +24,8 @@ _OUTAGE_STATUSES = frozenset({408, 429, 502, 503, 504})
 
 
 class _ServiceReply(msgspec.Struct):
+    """The JSON that the service answers with."""
+
     text: str
     done: bool = False  # these are its last words, whatever the user might say
     gave_up: bool = False
@@ -31,17 +33,20 @@ class _ServiceReply(msgspec.Struct):
 
 @asynccontextmanager
 async def start_service(address: str, _settings: Settings, models: Models) -> AsyncIterator[Agent]:
+    """Yield an agent that posts each of the user's turns to the service."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     secrets.add(token, TOKEN_VARIABLE)
     url = _service_url(address)
     if not token.isprintable():
         raise InputError(f"{TOKEN_VARIABLE} has characters that no token has")
 
-    async def play(handle: EpisodeHandle, _task: Task) -> str | None:
+    async def agent(handle: EpisodeHandle, _task: Task) -> str | None:
         connection = BridgeConnection(TurnCounter(handle))
         async with host_episode(connection, models, loopback, []) as episode:
             while True:
-                answer = await connection.during(_post_turn(http, url, episode.briefing(), token))
+                answer = await connection.supervise(
+                    _post_turn(http, url, episode.describe(), token)
+                )
                 if answer.gave_up:
                     handle.give_up(answer.text)
                 if answer.done:
@@ -56,7 +61,7 @@ async def start_service(address: str, _settings: Settings, models: Models) -> As
         cookie_jar=aiohttp.DummyCookieJar(),
     )
     async with http, LoopbackServer() as loopback:
-        yield play
+        yield agent
 
 
 def _service_url(address: str) -> str:
@@ -70,13 +75,13 @@ def _service_url(address: str) -> str:
 
 
 async def _post_turn(
-    http: aiohttp.ClientSession, url: str, briefing: JsonObject, token: str
+    http: aiohttp.ClientSession, url: str, description: JsonObject, token: str
 ) -> _ServiceReply:
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": f"Bearer {token}"} if token else {}
     body = bytearray()
     try:
-        post = http.post(url, data=encode(briefing), headers=headers, allow_redirects=False)
+        post = http.post(url, data=encode(description), headers=headers, allow_redirects=False)
         async with post as response:
             async for chunk in response.content.iter_any():
                 body += chunk
@@ -90,6 +95,7 @@ async def _post_turn(
 
 
 def _parse_reply(status: int, text: str) -> _ServiceReply:
+    """Return the service's reply, or raise the error that says whose fault its failure is."""
     said = f"answered {status}: {shorten(' '.join(text.split()), 300) or 'an empty body'}"
     if status in _OUTAGE_STATUSES:
         raise ModelUnreachable(f"the agent's service {said}")

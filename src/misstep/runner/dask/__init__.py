@@ -42,7 +42,10 @@ CONNECT_SECONDS, WORKER_SECONDS = 10, 120
 
 
 class DaskExecutor:
-    """Runs one lane for each worker thread. The lanes' shares add up to the concurrency limit."""
+    """Runs episodes on a Dask cluster, in batches. The run file stays with this process.
+
+    It keeps one batch in flight for each worker thread, and these share the concurrency limit.
+    """
 
     def __init__(self, client: Any, name: str, budget: Budget) -> None:
         self.client, self.name, self.budget = client, name, budget
@@ -66,9 +69,9 @@ class DaskExecutor:
         await for_each(shares, lane, count)
 
     async def send(self, batch: EpisodeBatch, save: SaveEpisode) -> None:
+        """Run one batch on a worker, and save its episodes."""
         self.budget.check()
         try:
-            # Wrapped, or Dask would search the tickets for futures one by one.
             result: BatchResult = await self.client.submit(
                 _BatchCall(self.name, batch, self.budget.spent), pure=False
             )
@@ -78,13 +81,15 @@ class DaskExecutor:
         except (FutureCancelledError, OSError) as error:
             raise RunStopped(f"the cluster is gone: {error}") from None
         self.budget.spent += result.cost
-        for done in result.episodes():
-            save(done)
+        for finished in result.episodes():
+            save(finished)
         if result.error:
             raise result.error
 
 
 class _BatchCall:
+    """A call of `run_batch`, wrapped so that Dask does not search each key for futures."""
+
     def __init__(self, name: str, batch: EpisodeBatch, spent: float) -> None:
         self.arguments = name, batch, spent
 
@@ -96,20 +101,20 @@ class _BatchCall:
 async def open_dask_executor(
     source: str, suite: Suite, ids: list[str], settings: Settings, spent: float
 ) -> AsyncIterator[DaskExecutor]:
+    """Start or join a cluster, and install the suite on its workers."""
     if settings.scheduler:
-        parcel, environment = bundle_suite(source, settings), _worker_environment(settings)
+        bundle, environment = bundle_suite(source, settings), _worker_environment(settings)
     else:
-        parcel, environment = SuiteBundle(portable_source(source), settings), {}
-    order = WorkerJob(parcel, ids, tasks_digest(suite, ids), environment)
+        bundle, environment = SuiteBundle(portable_source(source), settings), {}
+    job = WorkerJob(bundle, ids, tasks_digest(suite, ids), environment)
     name = f"misstep-{secrets.token_hex(8)}"
     async with AsyncExitStack() as stack:
         client = await _connect(settings, episode_concurrency(suite, settings), stack)
-        await client.register_plugin(SuiteWorkerPlugin(name, order), name=name)
+        await client.register_plugin(SuiteWorkerPlugin(name, job), name=name)
         stack.push_async_callback(_unregister_plugin, client, name)
         executor = DaskExecutor(client, name, Budget(None, spent))
-        await executor.send(
-            EpisodeBatch((), {}, 1), lambda _: None
-        )  # bad input shows before any episode
+        # An empty batch, so that bad input shows before any episode.
+        await executor.send(EpisodeBatch((), {}, 1), lambda _: None)
         executor.budget.cap = settings.max_cost
         yield executor
 
@@ -149,7 +154,7 @@ def _local_cluster(workers: int, concurrency: int) -> Any:
 
 
 def _check_address(address: str) -> None:
-    """Dask finds these mistakes only halfway through connecting, and does not clean up."""
+    """Refuse a bad scheduler address, which Dask would find halfway and not clean up after."""
     try:
         scheme, place = parse_address(address)
         get_backend(scheme).get_address_host_port(place)
@@ -175,6 +180,7 @@ async def _unregister_plugin(client: Any, name: str) -> None:
 
 
 def _worker_environment(settings: Settings) -> dict[str, str]:
+    """Return the variables for remote workers. Keys are among them only with `--send-keys`."""
     models = settings.model, settings.user_model, settings.judge_model
     names: list[str | None] = [*variables_for(models, settings.send_keys)]
     if settings.send_keys:

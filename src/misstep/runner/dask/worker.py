@@ -46,7 +46,10 @@ _HAS_MASKS = hasattr(signal, "pthread_sigmask")  # Windows has none
 
 
 class SuiteBundle(NamedTuple):
-    """Paths in it are the sender's absolute ones, so that `../` still works once unpacked."""
+    """A suite and its settings, with its files for workers that share no disk with us.
+
+    Paths in it are the sender's absolute ones, so that `../` still works once unpacked.
+    """
 
     source: str
     settings: Settings
@@ -72,95 +75,98 @@ class SuiteBundle(NamedTuple):
 
 
 class WorkerJob(NamedTuple):
-    parcel: SuiteBundle
+    """What a worker needs to load the suite and start the agent."""
+
+    bundle: SuiteBundle
     ids: list[str]
     fingerprint: str
     environment: dict[str, str]
 
 
 class BatchResult(NamedTuple):
-    """What came of some work."""
+    """The episodes and cost of one batch, and the error that ended it early, if any."""
 
-    done: bytes  # JSON, so that an episode is the very one that a single process would store
+    finished: bytes  # JSON, so that an episode is the very one that a single process would store
     cost: float
     error: InputError | RunStopped | None
 
     def episodes(self) -> list[FinishedEpisode]:
-        return msgspec.json.decode(self.done, type=list[FinishedEpisode])
+        return msgspec.json.decode(self.finished, type=list[FinishedEpisode])
 
 
 def tasks_digest(suite: Suite, ids: list[str]) -> str:
+    """Return a digest by which a worker can tell that it loaded the same tasks."""
     return digest([suite.fingerprints.get(task) for task in ids])
 
 
 class SuiteWorkerPlugin(WorkerPlugin):
-    """Dask installs it on every worker, also on one that joins or restarts later."""
+    """Holds a run's suite on a worker. Dask installs it on each, even one that joins later."""
 
-    def __init__(self, name: str, order: WorkerJob) -> None:
-        self.name, self.order = name, order
+    def __init__(self, name: str, job: WorkerJob) -> None:
+        self.name, self.job = name, job
 
     def setup(self, worker: Worker) -> None:
-        self.runtime = _WorkerRuntime(self.order)
+        self.runtime = _WorkerRuntime(self.job)
 
     async def teardown(self, worker: Worker) -> None:
         await asyncio.to_thread(self.runtime.close)
 
 
 def run_batch(name: str, batch: EpisodeBatch, spent: float) -> BatchResult:
-    outpost = get_worker().plugins[name]
-    assert isinstance(outpost, SuiteWorkerPlugin)
-    return outpost.runtime.wait_for(outpost.runtime.run(batch, spent))
+    """Run a batch on this worker, for the run whose plug-in has this name."""
+    plugin = get_worker().plugins[name]
+    assert isinstance(plugin, SuiteWorkerPlugin)
+    return plugin.runtime.wait_for(plugin.runtime.run(batch, spent))
 
 
 class _WorkerRuntime(BackgroundLoop):
     """An event loop that the worker's threads share. It is not Dask's, which tools could stall."""
 
-    def __init__(self, order: WorkerJob) -> None:
+    def __init__(self, job: WorkerJob) -> None:
         super().__init__()
-        self.order, self._starting = order, asyncio.Lock()
+        self.job, self._starting = job, asyncio.Lock()
         self._executor: LocalExecutor | None = None
         self._reported = 0.0
 
     async def run(self, batch: EpisodeBatch, spent: float) -> BatchResult:
-        """`spent` is the whole run's spending, as far as it has been reported."""
-        done: list[FinishedEpisode] = []
+        """Run a batch. `spent` is the whole run's spending, as far as it has been reported."""
+        finished: list[FinishedEpisode] = []
         error = None
         try:
             async with self._starting:
                 executor = self._executor = self._executor or await self._start()
             executor.budget.spent += max(0.0, spent - self._reported)
             self._reported = max(spent, self._reported)
-            await executor.run(batch, done.append)
+            await executor.run(batch, finished.append)
         except (InputError, RunStopped) as raised:
-            error = (RunStopped if isinstance(raised, RunStopped) else InputError)(
-                mask(str(raised))
-            )
+            kind = RunStopped if isinstance(raised, RunStopped) else InputError
+            error = kind(mask(str(raised)))
         except KeyboardInterrupt:  # no signal raises it on this thread
             error = RunStopped("an agent, a tool, a check or a hook raised KeyboardInterrupt")
         now = self._executor.budget.spent if self._executor else 0.0
         cost, self._reported = now - self._reported, now
-        done = [each for each in done if not each.is_provisional]
-        for each in done:
+        finished = [each for each in finished if not each.is_provisional]
+        for each in finished:
             each.episode.drop_impossible_figures()
-        done = [each._replace(episode=storable_episode(each.episode)) for each in done]
-        return BatchResult(encode(done), cost, error)
+        finished = [each._replace(episode=storable_episode(each.episode)) for each in finished]
+        return BatchResult(encode(finished), cost, error)
 
     async def _start(self) -> LocalExecutor:
-        order, stack = self.order, self.stack
-        for name, value in order.environment.items():
+        job, stack = self.job, self.stack
+        for name, value in job.environment.items():
             stack.callback(_set_variable, name, os.environ.get(name))
             _set_variable(name, value)
-        if order.parcel.files is None:
+        if job.bundle.files is None:
             sys.stdout = sys.stderr  # a local worker shares our stdout, which is for the result
         root = stack.enter_context(tempfile.TemporaryDirectory(prefix="misstep-"))
         stack.callback(unload_folder, Path(root))
-        source, settings = order.parcel.unpack(Path(root))
+        source, settings = job.bundle.unpack(Path(root))
         suite = load_suite(source, settings)
-        if tasks_digest(suite, order.ids) != order.fingerprint:
+        if tasks_digest(suite, job.ids) != job.fingerprint:
             raise InputError(
                 "a worker loaded other tasks than these; install the same Misstep on it"
             )
-        return await stack.enter_async_context(open_local_executor(suite, order.ids, settings))
+        return await stack.enter_async_context(open_local_executor(suite, job.ids, settings))
 
 
 def _set_variable(name: str, value: str | None) -> None:
@@ -171,6 +177,7 @@ def _set_variable(name: str, value: str | None) -> None:
 
 
 def bundle_suite(source: str, settings: Settings) -> SuiteBundle:
+    """Return a bundle with the files of the suite, of its data and of a Python agent."""
     paths: list[Path] = []
     agent, data = settings.agent, _data_folder(source, settings)
     if file := find_suite_file(source):
@@ -209,7 +216,7 @@ def _data_folder(source: str, settings: Settings) -> Path | None:
 
 
 def _files_under(folder: Path, suffix: str = "") -> Iterator[Path]:
-    """A folder's files, without hidden ones, key files, environments and run files."""
+    """Yield a folder's files, without hidden ones, key files, environments and run files."""
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         if _is_withheld(path) or (path.is_dir() and (path / "pyvenv.cfg").exists()):
             continue
@@ -230,7 +237,7 @@ def _is_withheld(path: Path) -> bool:
 
 
 def _suite_files(suite: Path, seen: set[Path]) -> Iterator[Path]:
-    """A suite's folder, and what the suite names outside it."""
+    """Yield the files in a suite's folder, and those that the suite names outside it."""
     seen.add(suite)
     folder, top = suite.parent, read_document(suite).data
     yield from (suite, *_files_under(folder))
@@ -259,7 +266,7 @@ def _paths_outside(folder: Path, names: Iterable[str]) -> Iterator[Path]:
 
 
 def _task_checks(top: Json, folder: Path) -> Iterator[str]:
-    """What the `python` checks of a separate tasks file name."""
+    """Yield what the `python` checks of a separate tasks file name."""
     if isinstance(top, dict) and isinstance(name := top.get("tasks"), str):
         path = path_in_folder(folder, name)
         # Parsing many tasks again is slow.
@@ -269,7 +276,7 @@ def _task_checks(top: Json, folder: Path) -> Iterator[str]:
 
 
 def _strings(value: Json, under: str | None = None) -> Iterator[str]:
-    """All the text in some data, or only that below one key."""
+    """Yield all the text in some data, or only that below one key."""
     if isinstance(value, str) and under is None:
         yield value
     elif isinstance(value, dict):
@@ -282,7 +289,7 @@ def _strings(value: Json, under: str | None = None) -> Iterator[str]:
 
 @contextmanager
 def block_stop_signals() -> Iterator[None]:
-    """Workers started meanwhile inherit the mask, which covers them until `dask_setup`."""
+    """Hold stop signals back, so that workers started meanwhile are safe until `dask_setup`."""
     if not _HAS_MASKS:
         yield
         return
@@ -295,7 +302,10 @@ def block_stop_signals() -> Iterator[None]:
 
 
 def dask_setup(worker: object) -> None:
-    """Dask calls this in each local worker. Programs that tools start still get the signal."""
+    """Leave stop signals to the process that started this local worker. Dask calls it.
+
+    Programs that tools start still get the signal.
+    """
     guard_streams()
     for number in STOP_SIGNALS:
         signal.signal(number, _wait_to_be_closed)
