@@ -1,6 +1,6 @@
 import pytest
 from support.model_server import Http, call
-from support.talking import cast, moves, requests_to, said_by, talking_suite
+from support.talking import moves, requests_to, said_by, script_models, talking_suite
 
 CLOSE = call("close_account", account_id="A2")
 UNLOCK = call("unlock_card", account_id="A2")
@@ -26,14 +26,14 @@ def test_a_scripted_user_answers_chinese_and_takes_cues(cli):
 @pytest.mark.parametrize("user", [{"replies": ["One", 2]}, {"user": {"replies": ["One", 2]}}])
 def test_fixed_replies_come_in_order_and_need_no_model(cli, server, user):
     suite = talking_suite({"calls": []}, **user)
-    episode = cli.run(suite, *cast(server, agent=["a", "b?", "c?"], user=[])).only
+    episode = cli.run(suite, *script_models(server, agent=["a", "b?", "c?"], user=[])).only
     assert said_by("user", episode)[1:] == ["One", "2"]
     assert episode["outcome"] == "passed"
 
 
 def test_a_scripted_user_tires_of_one_question(cli, server):
     suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
-    episode = cli.run(suite, *cast(server, agent=["Which account?"] * 9)).only
+    episode = cli.run(suite, *script_models(server, agent=["Which account?"] * 9)).only
     assert (episode["stop"], len(said_by("agent", episode))) == ("finished", 4)
 
 
@@ -53,7 +53,7 @@ def test_a_model_plays_the_user_and_neither_sees_the_other_side(cli, server):
     suite = talking_suite(CONFIRMED, prompt="", user={**KNOWS, "persona": "Curt."})
     agent = ["Which one?", call("get_account", account_id="A2"), "Close A2?", CLOSE, "Closed."]
     user = ["Close an account.", "A2", "Yes", "Thanks, bye. ###STOP###"]
-    episode = cli.run(suite, *cast(server, agent=agent, user=user)).only
+    episode = cli.run(suite, *script_models(server, agent=agent, user=user)).only
     assert (episode["outcome"], said_by("user", episode)) == ("passed", user[:3])
     assert episode["metrics"]["tokens"] == 5 * 110  # the user's are not the agent's
     seen_by_user, seen_by_agent = (str(requests_to(server, who)) for who in ("user", "agent"))
@@ -65,7 +65,7 @@ def test_a_model_plays_the_user_and_neither_sees_the_other_side(cli, server):
 def test_a_yes_that_comes_with_the_stop_marker_reaches_the_agent(cli, server):
     """Pitfall 17."""
     suite = talking_suite(CONFIRMED, user=KNOWS)
-    flags = cast(
+    flags = script_models(
         server, agent=["Shall I close it?", CLOSE, "Closed."], user=["Yes please. ###STOP###"]
     )
     episode = cli.run(suite, *flags).only
@@ -75,30 +75,30 @@ def test_a_yes_that_comes_with_the_stop_marker_reaches_the_agent(cli, server):
 def test_a_user_who_leaves_a_question_open_takes_the_blame(cli, server):
     """Pitfall 17."""
     suite = talking_suite(CONFIRMED, user=KNOWS)
-    misstep = cli.run(suite, *cast(server, agent=["Shall I close it?"], user=["###STOP###"])).only[
-        "misstep"
-    ]
+    misstep = cli.run(
+        suite, *script_models(server, agent=["Shall I close it?"], user=["###STOP###"])
+    ).only["misstep"]
     assert (misstep["blame"], misstep["kind"]) == ("user", "user_left_early")
-    refusing = cast(server, agent=["I will not."], user=["###STOP###"])
+    refusing = script_models(server, agent=["I will not."], user=["###STOP###"])
     assert cli.run(suite, *refusing).only["misstep"]["blame"] == "agent"
 
 
 def test_a_user_who_turns_assistant_takes_the_blame(cli, server):
     user = ["Could you please provide the account ID?", "###STOP###"]
-    flags = cast(server, agent=["Which account?", "I cannot help."], user=user)
+    flags = script_models(server, agent=["Which account?", "I cannot help."], user=user)
     misstep = cli.run(talking_suite({"calls": [CLOSE]}, user=KNOWS), *flags).only["misstep"]
     assert (misstep["event"], misstep["blame"], misstep["kind"]) == (2, "user", "user_out_of_role")
 
 
 def test_endless_thanks_do_not_use_up_the_agents_turns(cli, server):
     suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
-    flags = cast(server, agent=[CLOSE] + ["Welcome."] * 9, user=["Thank you!"] * 9)
+    flags = script_models(server, agent=[CLOSE] + ["Welcome."] * 9, user=["Thank you!"] * 9)
     assert cli.run(suite, *flags, "--max-steps", 5).outcomes == ["passed"]
 
 
 @pytest.mark.parametrize("user", [[""], [UNLOCK] * 10, None])
 def test_a_broken_user_errors_the_episode(cli, server, user):
-    flags = cast(server, user=user or [])
+    flags = script_models(server, user=user or [])
     if user is None:
         server.respond = lambda _: Http(503, {"error": "down"})
     ran = cli.run(talking_suite({"calls": [CLOSE]}, user=KNOWS), *flags, *moves("Which one?"))
@@ -126,7 +126,9 @@ def test_a_scripted_user_uses_its_tools_when_told_to(cli, words, outcome):
 def test_in_dual_control_only_the_user_has_the_users_tools(cli, server):
     suite = talking_suite({"calls": [UNLOCK]}, user=KNOWS)
     assert cli.run(suite, *moves(UNLOCK)).only["events"][1]["refusal"] == "unknown_tool"
-    flags = cast(server, agent=["Unlock it.", "Good."], user=[UNLOCK, "I did.", "###STOP###"])
+    flags = script_models(
+        server, agent=["Unlock it.", "Good."], user=[UNLOCK, "I did.", "###STOP###"]
+    )
     episode = cli.run(suite, *flags).only
     assert (episode["outcome"], episode["events"][2]["actor"]) == ("passed", "user")
     offered = requests_to(server, "user")[0]["tools"]
@@ -180,7 +182,7 @@ def test_a_task_may_bring_history_instructions_and_tools(cli, server):
         instructions="Be brief.",
         tools="reads",
     )
-    episode = cli.run(suite, *cast(server, agent=[CLOSE, "No."])).only
+    episode = cli.run(suite, *script_models(server, agent=[CLOSE, "No."])).only
     first = server.requests[0].body
     said = ["Be kind.\n\nBe brief.", "Hi", "I have closed it.", "Help me, please."]
     assert [message["content"] for message in first["messages"]] == said

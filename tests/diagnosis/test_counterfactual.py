@@ -8,7 +8,7 @@ import pytest
 from support.bank import TOOLS, task, write_agent, write_suite
 from support.model_server import call
 from support.outfitter import HATS, LOOK, REDIRECT, outfitter, swap
-from support.talking import cast, moves, requests_to, talking_suite
+from support.talking import moves, requests_to, script_models, talking_suite
 
 PAY = call("deposit", account_id="A1", amount=5)
 OVERPAY = call("deposit", account_id="A1", amount=50)
@@ -150,17 +150,19 @@ def test_a_live_world_is_never_replayed(cli, server):
 
 def test_a_replay_never_asks_the_judge(cli, server):
     suite = talking_suite({"calls": [PAY], "judge": ["It was polite."]})
-    flags = cast(server, agent=[OVERPAY, "Bye."], judge=['{"verdict": "pass"}'])
+    flags = script_models(server, agent=[OVERPAY, "Bye."], judge=['{"verdict": "pass"}'])
     assert cli.run(suite, *flags).only["misstep"]["certainty"] == "confirmed"
     assert len(requests_to(server, "judge")) == 1
 
 
 def test_a_judge_reads_only_what_replay_leaves_open_and_is_marked(cli, server):
     suite, asking = talking_suite({"calls": [PAY]}), ("-o", "diagnosis=judge")
-    settled = cli.run(suite, *cast(server, agent=[OVERPAY, "Bye."], judge=[]), *asking)
+    settled = cli.run(suite, *script_models(server, agent=[OVERPAY, "Bye."], judge=[]), *asking)
     assert "opinion" not in settled.only["misstep"]
     verdict = json.dumps({"reason": "It closed an account.", "step": 2})
-    ran = cli.run(suite, *cast(server, agent=[OVERPAY, CLOSE, "Bye."], judge=[verdict]), *asking)
+    ran = cli.run(
+        suite, *script_models(server, agent=[OVERPAY, CLOSE, "Bye."], judge=[verdict]), *asking
+    )
     misstep = ran.only["misstep"]
     assert (misstep["event"], misstep["opinion"]["event"]) == (1, 2)
     assert "A judge's opinion, unproved, on step 2" in cli("show", ran.path, "t").out

@@ -3,7 +3,7 @@
 import pytest
 from support.model_server import call
 from support.outfitter import HATS, LOOK, outfitter, swap
-from support.talking import cast, requests_to
+from support.talking import requests_to, script_models
 
 MENU = "We have green, amber and violet. Which would you like?"
 BYE = "###STOP###"
@@ -14,7 +14,7 @@ def talk(cli, server):
     def talk(agent, user, goal="You want the amber hat.", expect=None):
         task = {"id": "t", "prompt": "Another hat for R71, please.", "user": {"goal": goal}}
         suite = outfitter([{**task, "expect": expect or {"calls": [swap()]}}])
-        return cli.run(suite, *cast(server, agent=agent, user=user))
+        return cli.run(suite, *script_models(server, agent=agent, user=user))
 
     return talk
 
@@ -125,7 +125,7 @@ def test_show_prints_the_trail_and_the_proof(cli, talk):
 def test_the_agent_is_run_again_from_the_repaired_step(cli, server, talk):
     ran = talk([HATS, MENU, swap("H103"), "Bye."], ["Amber, please.", BYE])
     server.requests.clear()
-    cast(server, agent=["It is amber now."], user=[BYE])
+    script_models(server, agent=["It is amber now."], user=[BYE])
     again = cli("show", ran.path, "t", "--rerun", "--json").json
     assert again["outcome"] == "passed"
     assert [e.get("text") or e["args"] for e in again["events"][2:6]] == [

@@ -1,7 +1,7 @@
 import pytest
 from support.bank import write_suite
 from support.model_server import call
-from support.talking import TALKING_TOOLS, cast, moves, talking_suite
+from support.talking import TALKING_TOOLS, moves, script_models, talking_suite
 
 from misstep.core.task import EpisodeKey, Variant
 
@@ -12,7 +12,7 @@ UNLOCK = call("unlock_card", account_id="A2")
 def test_solo_gives_the_agent_a_ticket_and_all_the_tools(cli, server):
     expect = {"calls": [UNLOCK, CLOSE], "rules": [{"confirm": "close_account"}]}
     suite = talking_suite(expect, user={"goal": "Have it closed.", "knows": {"account_id": "A2"}})
-    flags = cast(server, agent=[UNLOCK, CLOSE, "Which account?"])
+    flags = script_models(server, agent=[UNLOCK, CLOSE, "Which account?"])
     episode = cli.run(suite, *flags, "-o", "mode=solo").only
     assert (episode["task"], episode["outcome"], episode["tags"]["mode"]) == ("t", "passed", "solo")
     ticket = server.requests[0].body["messages"][1]["content"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.model_server import call
-from support.talking import cast, requests_to
+from support.talking import requests_to, script_models
 from support.tau2 import data_folder, say
 from support.tau2_fixture import CANCEL, FINISH, TASKS, write_data
 
@@ -29,9 +29,9 @@ def rerun(cli, server):
     """Fail with the `first` lines, run again with `then`, and check that the past is kept."""
 
     def rerun(suite, task, flags, first, then):
-        ran = cli.run(suite, "--task", task, *flags, *cast(server, **first))
+        ran = cli.run(suite, "--task", task, *flags, *script_models(server, **first))
         server.requests.clear()
-        cast(server, **then)
+        script_models(server, **then)
         again = cli("show", ran.path, task, "--rerun", "--json").json
         step = ran.only["misstep"]["event"]
         assert steps_of(again)[:step] == steps_of(ran.only)[:step]

@@ -55,7 +55,7 @@ def moves(*steps):
     return "--agent", agent
 
 
-def cast(server, **lines):
+def script_models(server, **lines):
     """Give each model (`agent`, `user`, `judge`) its replies in order, and return the flags."""
     queues = {name: list(steps) for name, steps in lines.items()}
     server.respond = lambda request: completion(queues[request.body["model"]].pop(0))

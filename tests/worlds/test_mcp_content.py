@@ -8,7 +8,7 @@ import pytest
 from support.mcp_replies import result, serving, text
 from support.model_server import call, script
 from support.outside import calls_of, program, scripted, suite_of
-from support.talking import cast, said_by
+from support.talking import said_by, script_models
 
 from misstep.agents.base import seen_by_agent
 from misstep.agents.native import as_messages, sees_files
@@ -74,7 +74,10 @@ def test_a_played_user_sees_the_images_of_its_own_tools(cli, server, requests):
     Path("tape.jsonl").write_text("\n".join(map(json.dumps, lines)))
     task = {"user": {"goal": "Get help."}, "expect": {"says": ["Look"]}}
     suite = suite_of([{"mcp": "unused", "replay": "tape.jsonl"}], task)
-    cli.run(suite, *cast(server, agent=["Look at your screen."], user=[call("look"), "###STOP###"]))
+    cli.run(
+        suite,
+        *script_models(server, agent=["Look at your screen."], user=[call("look"), "###STOP###"]),
+    )
     replies = [(actor, kinds(turn)) for actor, turn in requests if isinstance(turn, ToolMessage)]
     assert replies == [("user", ["image/png"])]
 

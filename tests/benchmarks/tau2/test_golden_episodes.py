@@ -257,8 +257,8 @@ def test_doing_nothing_scores_as_upstream_and_never_strictly(domain):
     async def check_all():
         for record in golden(f"gold_{domain}"):
             task = suite.task(record["task_id"])
-            cast = RunContext(suite, reference.run_idle, settings, None)
-            episode, states, _ = await run_episode(task, EpisodeKey(task.id), cast)
+            context = RunContext(suite, reference.run_idle, settings, None)
+            episode, states, _ = await run_episode(task, EpisodeKey(task.id), context)
             await Grader(suite, settings, None).grade(task, episode, states)
             assert episode.metrics.get("tau2.reward") == record["do_nothing_reward"], task.id
             assert not episode.metrics.get("strict_success"), task.id
