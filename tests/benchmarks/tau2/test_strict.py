@@ -30,7 +30,7 @@ def played(*actions):
     case = PreparedTask(
         files.domain, files.state, msgspec.convert(task("t", *actions), Tau2Task), "dual"
     )
-    assert not any(move.response.error for move in case.walk.calls)
+    assert not any(move.response.error for move in case.trace.calls)
     return case
 
 

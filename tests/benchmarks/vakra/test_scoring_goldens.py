@@ -39,7 +39,7 @@ def played(case):
     grounded = judge("groundedness", case["groundedness_verdict"] == "yes")
     responses = case["gold_responses"], case["predicted_responses"]
     score = asyncio.run(scoring.waterfall(*responses, correct, grounded))
-    return score.exact, called, score.broke_at is None
+    return score.exact, called, score.failed_judge is None
 
 
 def test_the_waterfall_calls_the_same_judges_and_gives_the_same_score():

@@ -45,7 +45,7 @@ async def mismatches(case, world):
         response = await world.call(step["name"], step["arguments"])
         found = {"error": channel(response)} if response.error else {"text": response.text}
         if "table" in step and not response.error:
-            stored = world.workbench.tables[json.loads(response.text)["handle"]]
+            stored = world.session.tables[json.loads(response.text)["handle"]]
             found["table"] = {name: list(column.values()) for name, column in stored.items()}
         wanted = {key: step[key] for key in ("error", "text", "table") if key in step}
         if json.dumps(found) != json.dumps(wanted):

@@ -1,4 +1,7 @@
-"""GTA's data: its tool categories, its task and tool files, and the input files that they name."""
+"""GTA's data: its tool categories, its task and tool files, and the input files that they name.
+
+An input file is read only from inside the data folder, and only up to a size.
+"""
 
 import mimetypes
 from pathlib import Path
@@ -15,6 +18,22 @@ from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
 from misstep.plans.expressions import as_text
+
+T = TypeVar("T")
+
+TOOLS_FILE = "toolmeta.json"
+
+MAX_FILE_BYTES = 20 * 2**20
+TOO_LARGE = "application/x-too-large"  # the type of a file whose name alone was kept
+
+# By their first bytes: the types that every provider takes as they are.
+_MAGIC_BYTES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"%PDF-": "application/pdf",
+}
+
+_JSON_TYPES = {"int": "integer", "float": "number", "bool": "boolean"}
 
 PERCEPTION, OPERATION, LOGIC, CREATIVITY = "p", "o", "l", "c"  # as the metrics' names have them
 
@@ -46,22 +65,6 @@ ATOMIC_CATEGORY = {name: key for key, (own, _) in _NAMES.items() for name in own
 CATEGORY = {name: key for key, groups in _NAMES.items() for name in " ".join(groups).split()}
 WORKFLOW_TOOLS = tuple(name for name in CATEGORY if name != "TextToBbox")
 IMAGE_MAKERS = frozenset({"DrawBox", "AddText", "Plot", "TextToImage", "ImageStylization"})
-
-T = TypeVar("T")
-
-TOOLS_FILE = "toolmeta.json"
-
-_JSON_TYPES = {"int": "integer", "float": "number", "bool": "boolean"}
-
-MAX_FILE_BYTES = 20 * 2**20
-TOO_LARGE = "application/x-too-large"  # the type of a file whose name alone was kept
-
-# By their first bytes: the types that every provider takes as they are.
-_MAGIC_BYTES = {
-    b"\x89PNG\r\n\x1a\n": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"%PDF-": "application/pdf",
-}
 
 
 class GtaResource(Struct):
@@ -279,9 +282,9 @@ def viewable_type(data: bytes) -> str | None:
     return next((kind for mark, kind in _MAGIC_BYTES.items() if data.startswith(mark)), None)
 
 
-def read_attachment(path: Path, name: str, room: int = MAX_FILE_BYTES) -> Attachment:
+def read_attachment(path: Path, name: str, max_bytes: int = MAX_FILE_BYTES) -> Attachment:
     """Read a file. One that is over the limit keeps only its name. Raises `OSError`."""
-    limit = min(room, MAX_FILE_BYTES)
+    limit = min(max_bytes, MAX_FILE_BYTES)
     with path.open("rb") as file:
         data = file.read(limit + 1)
     if len(data) > limit:

@@ -91,14 +91,14 @@ class Deliverables:
         places = (n for n, other in enumerate(self.attachments, 1) if other.data == data)
         if place := next(places, None):
             return f"[The same as attachment {place}.]"
-        room = (
+        max_bytes = (
             self._bytes_left
             if kind == "application/pdf"
             else min(self._bytes_left, MAX_IMAGE_BYTES)
         )
         if kind is None:
             return self._leave_out(name, "it cannot be read")
-        if len(data) > room or len(self.attachments) >= MAX_ATTACHMENTS:
+        if len(data) > max_bytes or len(self.attachments) >= MAX_ATTACHMENTS:
             raise _over_limit(f"there is no room for {name}")
         self._bytes_left -= len(data)
         self.attachments.append(Attachment(name, kind, data))

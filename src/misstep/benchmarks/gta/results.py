@@ -93,7 +93,7 @@ def _events(turns: list[GtaMessage]) -> list[Event]:
 
 
 def _attached_files(packed: _PackTask, folders: list[Path]) -> Iterator[Attachment]:
-    room, own = MAX_TOTAL_BYTES, f"/{packed.task_id}/files/"
+    bytes_left, own = MAX_TOTAL_BYTES, f"/{packed.task_id}/files/"
     for number, name in enumerate(dict.fromkeys(packed.attached_files)):
         # A pack built elsewhere has that machine's paths, which still end as the layout says.
         _, in_layout, short = ("/" + name.replace("\\", "/")).rpartition(own)
@@ -106,9 +106,9 @@ def _attached_files(packed: _PackTask, folders: list[Path]) -> Iterator[Attachme
             )
         try:
             file = read_attachment(
-                path, short if in_layout else name, room if number < MAX_FILES else 0
+                path, short if in_layout else name, bytes_left if number < MAX_FILES else 0
             )
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
-        room -= len(file.data)
+        bytes_left -= len(file.data)
         yield file

@@ -1,4 +1,8 @@
-"""GTA's scores: Atomic's for an answer or an image, and Workflow's from a judge."""
+"""GTA's scores.
+
+Atomic scores an answer by its aliases or its meaning, and an image by the calls that made it. In
+Workflow, a judge scores each leaf of a checkpoint tree from 0 to 10.
+"""
 
 import json
 import math
@@ -37,11 +41,13 @@ from misstep.text.tokens import mentions
 if TYPE_CHECKING:
     from misstep.retrieval.embeddings import Embedder
 
+
 MIN_SIMILARITY = 0.7  # upstream sets no mark for a similarity, but an outcome needs one
 
-_COORDINATE = re.compile(r"-?\d+(?:\.\d+)?")
-
 PASS_THRESHOLD = 7  # a score must be strictly above it
+
+_COORDINATE = re.compile(r"-?\d+(?:\.\d+)?")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 _QUESTION = (
     "An assistant was given a request, and left a closing message and some files. Score how well "
@@ -49,7 +55,6 @@ _QUESTION = (
     "request do not count. Go by what the files hold, not by what the message claims: if the "
     "requirement calls for a file that is not there, the score is low."
 )
-_NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
 class TextSimilarity:
@@ -73,9 +78,34 @@ class TextSimilarity:
         return min(1.0, max(0.0, cosine(first, second)))
 
 
-def _has_any(text: str, aliases: Sequence[str]) -> bool:
-    pattern = rf"\b(?:{'|'.join(map(re.escape, aliases))})\b"
-    return re.search(pattern, text, re.IGNORECASE) is not None
+class WorkflowRubric(NamedTuple):
+    """A task's request and checkpoint tree. It is the task's `data`."""
+
+    request: str
+    root: RubricNode
+    tools: tuple[str, ...] = ()  # those that the task is said to involve
+
+
+class LeafScore(NamedTuple):
+    """The judge's score for one leaf, as upstream reads it from the reply."""
+
+    score: float
+    analysis: str
+    stated: float | None  # the score in a well-formed verdict, if the reply has one
+
+
+class _LeafVerdict(Struct):
+    score: float  # first, because the first number stands in a reply that is not bare JSON
+    analysis: str = ""
+
+
+async def answer_score(
+    text: str, answer: AnswerAliases | list[str], similarity: TextSimilarity
+) -> float:
+    """Return 1 or 0 for an exact answer, and the best similarity for an open one."""
+    if isinstance(answer, AnswerAliases):
+        return float(matches_aliases(text, answer))
+    return max([0.0] + [await similarity.between(text, reference) for reference in answer])
 
 
 def matches_aliases(text: str, aliases: AnswerAliases) -> bool:
@@ -100,15 +130,6 @@ def passes_strictly(text: str, answer: AnswerAliases | list[str], score: float) 
     return bool(text) and not is_barred and all(map(is_stated, answer.whitelist or ()))
 
 
-async def answer_score(
-    text: str, answer: AnswerAliases | list[str], similarity: TextSimilarity
-) -> float:
-    """Return 1 or 0 for an exact answer, and the best similarity for an open one."""
-    if isinstance(answer, AnswerAliases):
-        return float(matches_aliases(text, answer))
-    return max([0.0] + [await similarity.between(text, reference) for reference in answer])
-
-
 async def image_score(
     reference: Sequence[GtaCall], calls: Sequence[Call], similarity: TextSimilarity
 ) -> float:
@@ -131,38 +152,26 @@ def boxes_overlap(reference: Sequence[GtaCall], calls: Sequence[Call]) -> bool:
     )
 
 
-def _intersection_over_union(one: object, other: object) -> float:
-    """Return the IoU of two boxes, each written as left, top, right and bottom."""
-    a, b = ([float(n) for n in _COORDINATE.findall(str(box))] for box in (one, other))
-    if len(a) != 4 or len(b) != 4:
-        return 0.0
-    shared = _area([max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])])
-    return shared / (_area(a) + _area(b) - shared) if shared else 0.0
-
-
-def _area(box: Sequence[float]) -> float:
-    return max(0.0, box[2] - box[0]) * max(0.0, box[3] - box[1])
-
-
-class _LeafVerdict(Struct):
-    score: float  # first, because the first number stands in a reply that is not bare JSON
-    analysis: str = ""
-
-
-class LeafScore(NamedTuple):
-    """The judge's score for one leaf, as upstream reads it from the reply."""
-
-    score: float
-    analysis: str
-    stated: float | None  # the score in a well-formed verdict, if the reply has one
-
-
-class WorkflowRubric(NamedTuple):
-    """A task's request and checkpoint tree. It is the task's `data`."""
-
-    request: str
-    root: RubricNode
-    tools: tuple[str, ...] = ()  # those that the task is said to involve
+async def grade_deliverables(context: CheckContext, office: bool) -> Grade:
+    """Have the judge score the agent's files. Office and CSV files count only if `office`."""
+    rubric: WorkflowRubric = context.task.data
+    episode, judged = context.episode, list(rubric_leaves(rubric.root))
+    deliverables = Deliverables(delivered_files(episode.events), office)
+    leaf_scores = [await _judge_leaf(leaf, deliverables, context) for leaf in judged]
+    score = root_score(rubric.root, [leaf_score.score for leaf_score in leaf_scores])
+    nodes = [
+        {"id": leaf.name, "score": leaf_score.score, "analysis": leaf_score.analysis}
+        for leaf, leaf_score in zip(judged, leaf_scores, strict=True)
+    ]
+    results = {"score": score, "nodes": nodes, "unseen": deliverables.unseen}
+    episode.details["gta"] = episode.details.get("gta", {}) | results
+    failure = (
+        None if score > PASS_THRESHOLD else _low_score_failure(score, judged, leaf_scores, context)
+    )
+    grade = Grade({"checkpoints": failure})
+    _add_metrics(grade, rubric, score, leaf_scores)
+    grade.metrics["gta.files_unseen"] = float(bool(deliverables.unseen))
+    return grade
 
 
 def as_tree(tree: CheckpointTree) -> RubricNode:
@@ -172,12 +181,8 @@ def as_tree(tree: CheckpointTree) -> RubricNode:
     return RubricNode(str(top.id), top.weight, children, top.requirements)
 
 
-def _clamp(score: float) -> float:
-    return 0.0 if math.isnan(score) else min(10.0, max(0.0, score))
-
-
 def read_score(reply: str) -> float:
-    """Read a score as upstream does: the JSON's, or else the reply's first number, whatever it is."""
+    """Read a score as upstream does: the JSON's, or else the first number in the reply."""
     try:
         return _clamp(float(decode(reply).get("score", 0)))
     except (ValueError, TypeError, AttributeError, OverflowError):
@@ -192,14 +197,36 @@ def root_score(root: RubricNode, scores: Sequence[float]) -> float:
     return round(tree_score(root, lambda leaf: _clamp(by_leaf[id(leaf)])), 12)
 
 
+def _has_any(text: str, aliases: Sequence[str]) -> bool:
+    pattern = rf"\b(?:{'|'.join(map(re.escape, aliases))})\b"
+    return re.search(pattern, text, re.IGNORECASE) is not None
+
+
+def _intersection_over_union(one: object, other: object) -> float:
+    """Return the IoU of two boxes, each written as left, top, right and bottom."""
+    a, b = ([float(n) for n in _COORDINATE.findall(str(box))] for box in (one, other))
+    if len(a) != 4 or len(b) != 4:
+        return 0.0
+    shared = _area([max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])])
+    return shared / (_area(a) + _area(b) - shared) if shared else 0.0
+
+
+def _area(box: Sequence[float]) -> float:
+    return max(0.0, box[2] - box[0]) * max(0.0, box[3] - box[1])
+
+
+def _clamp(score: float) -> float:
+    return 0.0 if math.isnan(score) else min(10.0, max(0.0, score))
+
+
 async def _judge_leaf(
-    leaf: RubricNode, exhibits: Deliverables, evidence: CheckContext
+    leaf: RubricNode, deliverables: Deliverables, context: CheckContext
 ) -> LeafScore:
-    last = next((said.text for said in reversed(evidence.agent_messages) if said.text.strip()), "")
+    last = next((said.text for said in reversed(context.agent_messages) if said.text.strip()), "")
     material = {
-        "request": evidence.task.data.request,
+        "request": context.task.data.request,
         "closing message": last,
-        **(exhibits.texts or {"files": "No file was delivered."}),
+        **(deliverables.texts or {"files": "No file was delivered."}),
         "requirement": leaf.leaf,
     }
 
@@ -211,55 +238,39 @@ async def _judge_leaf(
             return LeafScore(read_score(reply), reply, None)
         return LeafScore(read_score(reply), verdict.analysis, _clamp(verdict.score))
 
-    request = judge_request(_QUESTION, material, _LeafVerdict, exhibits.attachments)
-    return await send_to_judge(evidence.models, request, read)
-
-
-async def grade_deliverables(evidence: CheckContext, office: bool) -> Grade:
-    """Have the judge score the agent's files. Unless `office`, it is not shown Office or CSV files."""
-    rubric: WorkflowRubric = evidence.task.data
-    episode, judged = evidence.episode, list(rubric_leaves(rubric.root))
-    exhibits = Deliverables(delivered_files(episode.events), office)
-    marks = [await _judge_leaf(leaf, exhibits, evidence) for leaf in judged]
-    score = root_score(rubric.root, [mark.score for mark in marks])
-    nodes = [
-        {"id": leaf.name, "score": mark.score, "analysis": mark.analysis}
-        for leaf, mark in zip(judged, marks, strict=True)
-    ]
-    results = {"score": score, "nodes": nodes, "unseen": exhibits.unseen}
-    episode.details["gta"] = episode.details.get("gta", {}) | results
-    failure = None if score > PASS_THRESHOLD else _low_score_failure(score, judged, marks, evidence)
-    grade = Grade({"checkpoints": failure})
-    _add_metrics(grade, rubric, score, marks)
-    grade.metrics["gta.files_unseen"] = float(bool(exhibits.unseen))
-    return grade
+    request = judge_request(_QUESTION, material, _LeafVerdict, deliverables.attachments)
+    return await send_to_judge(context.models, request, read)
 
 
 def _add_metrics(
-    grade: Grade, rubric: WorkflowRubric, score: float, marks: list[LeafScore]
+    grade: Grade, rubric: WorkflowRubric, score: float, leaf_scores: list[LeafScore]
 ) -> None:
     passed = float(score > PASS_THRESHOLD)
-    stated = root_score(rubric.root, [mark.stated or 0.0 for mark in marks])
+    stated = root_score(rubric.root, [leaf_score.stated or 0.0 for leaf_score in leaf_scores])
     grade.metrics = {
         "gta.root_score": score,
         "gta.root_sr": passed,
         "strict_success": float(passed and stated > PASS_THRESHOLD),
     }
     add_pooled_metric(
-        grade, "gta.leaf_sr", sum(mark.score > PASS_THRESHOLD for mark in marks), len(marks)
+        grade,
+        "gta.leaf_sr",
+        sum(leaf_score.score > PASS_THRESHOLD for leaf_score in leaf_scores),
+        len(leaf_scores),
     )
     add_pooled_metric(
-        grade, "gta.loose_verdicts", sum(m.stated != m.score for m in marks), len(marks)
+        grade, "gta.loose_verdicts", sum(m.stated != m.score for m in leaf_scores), len(leaf_scores)
     )
     grade.metrics |= {f"gta.{CATEGORY[t]}_sr": passed for t in rubric.tools if t in CATEGORY}
 
 
 def _low_score_failure(
-    score: float, judged: list[RubricNode], marks: list[LeafScore], evidence: CheckContext
+    score: float, judged: list[RubricNode], leaf_scores: list[LeafScore], context: CheckContext
 ) -> Failure:
-    leaf, mark = min(zip(judged, marks, strict=True), key=lambda pair: pair[1].score)
+    leaf, leaf_score = min(zip(judged, leaf_scores, strict=True), key=lambda pair: pair[1].score)
     reason = (
-        f"the root score is {score:.3g}, and must be above {PASS_THRESHOLD}; the lowest checkpoint, "
-        f"{leaf.name} ({shorten(leaf.leaf)}), got {mark.score:g}: {shorten(mark.analysis, 200)}"
+        f"the root score is {score:.3g}, and must be above {PASS_THRESHOLD}; "
+        f"the lowest checkpoint, {leaf.name} ({shorten(leaf.leaf)}), "
+        f"got {leaf_score.score:g}: {shorten(leaf_score.analysis, 200)}"
     )
-    return failure_of(misstep_at_end(evidence, "answer", "unmet_checkpoint", reason))
+    return failure_of(misstep_at_end(context, "answer", "unmet_checkpoint", reason))

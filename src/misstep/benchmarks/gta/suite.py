@@ -1,6 +1,4 @@
-"""The base class of GTA's suites, and `gta/workflow`. The two modes of `gta/atomic` are in
-`atomic`.
-"""
+"""The base class of GTA's suites, and `gta/workflow`. `gta/atomic` is in `atomic.py`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -44,7 +42,7 @@ from misstep.grading.context import CheckContext, Grade
 class GtaSuite(Suite):
     """What all three suites share: the data folder, and a task's request and files."""
 
-    archive: GtaRelease
+    release: GtaRelease
     unused_options: tuple[str, ...]  # the keys of `GtaOptions` that it refuses
 
     def __init__(self, name: str, settings: Settings) -> None:
@@ -60,7 +58,7 @@ class GtaSuite(Suite):
 
     @cached_property
     def folder(self) -> DataFolder:
-        return self.archive.folder(self.settings)
+        return self.release.folder(self.settings)
 
     def request(self, task_id: str, entry: GtaTask) -> Task:
         """Return the task as the agent gets it: the user's words and files."""
@@ -76,16 +74,10 @@ class GtaSuite(Suite):
                     raise self.folder.unusable("", f"lacks a file: task {key} needs {name}")
 
 
-def add_tool_success_rate(grade: Grade, calls: Iterable[Call]) -> None:
-    """Add `gta.tool_sr`: the share of calls that raised no error."""
-    worked = [call.error is None for call in calls]
-    add_pooled_metric(grade, "gta.tool_sr", sum(worked), len(worked))
-
-
 class GtaWorkflowSuite(GtaSuite):
-    """The tasks of `end.json`. They have a rubric, and no reference solution."""
+    """`gta/workflow`: long tasks, done with the user's tools and judged on the files delivered."""
 
-    archive = GtaRelease("gta_workflow_dataset", "end.json")
+    release = GtaRelease("gta_workflow_dataset", "end.json")
     unused_options = ("similarity",)
     instructions = (
         "Carry out the request with the tools on offer, and make every file that it asks for. "
@@ -94,26 +86,26 @@ class GtaWorkflowSuite(GtaSuite):
 
     @cached_property
     def _needs_no_data(self) -> bool:
-        """Whether an eval pack is being graded. It brings its tasks, and `--data` holds its files."""
+        """Whether an eval pack is being graded: it has its tasks, and `--data` has its files."""
         data = self.settings.data
-        has_tasks = data and self.archive.layout.find(Path(data).expanduser())
+        has_tasks = data and self.release.layout.find(Path(data).expanduser())
         return agent_traits(self.settings.agent).is_imported and not has_tasks
 
     @cached_property
     def _entries(self) -> dict[str, WorkflowTask]:
         if self._needs_no_data:
             return {}
-        return read_entries(self.folder, self.archive.tasks, WorkflowTask)
+        return read_entries(self.folder, self.release.tasks, WorkflowTask)
 
     @cached_property
-    def _described(self) -> Tools:
+    def _tool_specs(self) -> Tools:
         if self._needs_no_data or not self.folder.glob(TOOLS_FILE):
             return {}
         return read_tools(self.folder)
 
     @cached_property
     def source(self) -> BoundTools:  # type: ignore[override]
-        return BoundTools(self.options.tools, self._described)
+        return BoundTools(self.options.tools, self._tool_specs)
 
     @cached_property
     def fingerprints(self) -> Mapping[str, Fingerprint]:
@@ -129,18 +121,16 @@ class GtaWorkflowSuite(GtaSuite):
         tags = {"unbound": "omitted"} if self.options.unbound == "omit" else {}
         return replace(self.request(task_id, entry), data=rubric, tags=tags)
 
-    def _needed(self, task_id: str) -> Sequence[str]:
-        return (
-            ()
-            if self.options.unbound == "omit"
-            else self._entries[task_id].tool_names or WORKFLOW_TOOLS
-        )
+    def _needed_tools(self, task_id: str) -> Sequence[str]:
+        if self.options.unbound == "omit":
+            return ()
+        return self._entries[task_id].tool_names or WORKFLOW_TOOLS
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
         if agent_traits(settings.agent).sees_plan:
             raise InputError(f"{self.name} has no reference solutions for that agent to follow")
         advice = "; -o unbound=omit runs with only those that are bound"
-        self.source.require_some([self._needed(key) for key in ids], advice)
+        self.source.require_some([self._needed_tools(key) for key in ids], advice)
         self.source.require_files()
         makes_office = {"DocxFileGenerator", "PptxFileGenerator"} & self.source.tools.keys()
         if makes_office and self.options.office and not has_office_extra():
@@ -149,12 +139,18 @@ class GtaWorkflowSuite(GtaSuite):
         await models.get("judge")
 
     def tools_for(self, task: Task) -> Tools:
-        return self._described
+        return self._tool_specs
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
-        return self.source.open(self.start(task, seed), self._needed(task.id), WORKFLOW_TOOLS)
+        return self.source.open(self.start(task, seed), self._needed_tools(task.id), WORKFLOW_TOOLS)
 
-    async def grade(self, evidence: CheckContext) -> Grade:
-        grade = await grade_deliverables(evidence, self.options.office)
-        add_tool_success_rate(grade, evidence.calls.values())
+    async def grade(self, context: CheckContext) -> Grade:
+        grade = await grade_deliverables(context, self.options.office)
+        add_tool_success_rate(grade, context.calls.values())
         return grade
+
+
+def add_tool_success_rate(grade: Grade, calls: Iterable[Call]) -> None:
+    """Add `gta.tool_sr`: the share of calls that raised no error."""
+    worked = [call.error is None for call in calls]
+    add_pooled_metric(grade, "gta.tool_sr", sum(worked), len(worked))

@@ -30,10 +30,11 @@ from misstep.core.world import (
 from misstep.files.documents import read_document
 from misstep.suites.tool_sources import read_source
 
+MAX_PATH_CANDIDATES = 500
+
 HOW_TO_BIND = "bind them with -o tools=FILE.yaml, or -o tools=URL for an MCP server"
 
 _WORD = re.compile(r"[^\s\"'`<>()\[\],;]+")
-MAX_PATH_CANDIDATES = 500
 
 
 class _BindingsFile(InputRecord):
@@ -51,49 +52,14 @@ class _ToolServers(NamedTuple):
     sends_files: bool = True  # only MCP has results that hold them
 
 
-def _connect(where: str | None) -> _ToolServers:
-    if not where:
-        return _ToolServers(read_source(None, None, Path.cwd())[0], {})
-    if "://" in where:
-        return _ToolServers(read_source([{"mcp": where}], None, Path.cwd())[0], {})
-    path = Path(where).expanduser()
-    document = read_document(path)
-    with document.locating():
-        file = parse_as(as_mapping(document.data, "a file of bindings", ()), _BindingsFile, ())
-        _refuse_mocks(file.tools)
-        source, _ = read_source(file.tools, None, path.parent)
-        for name, served in file.names.items():
-            if name not in CATEGORY:
-                raise DocumentError(("names", name), unknown("GTA tool", name, CATEGORY))
-            if served not in source.tools:
-                raise DocumentError(("names", name), unknown("tool", served, source.tools))
-        outputs = (path.parent / Path(file.outputs).expanduser()) if file.outputs else None
-        if outputs and not outputs.is_dir():
-            raise DocumentError(("outputs",), f"there is no folder {outputs}")
-    has_mcp = any(isinstance(entry, dict) and "mcp" in entry for entry in as_list(file.tools))
-    return _ToolServers(source, file.names, outputs and outputs.resolve(), has_mcp)
-
-
-def _refuse_mocks(tools: Json) -> None:
-    for index, entry in enumerate(as_list(tools)):
-        if not isinstance(entry, dict):
-            continue
-        if "openapi" in entry and not entry.get("base_url"):
-            raise DocumentError(("tools", index), "a mock would make up results; add `base_url`")
-        if isinstance(mcp := entry.get("mcp"), str) and "://" not in mcp and mcp[:2] != "${":
-            raise DocumentError(
-                ("tools", index), "a saved list runs no tool; give a [COMMAND] or a URL"
-            )
-
-
 class BoundTools:
     """GTA's tools on the user's servers. It connects on first use, so that grading needs none."""
 
     kind: WorldKind = "live"
 
-    def __init__(self, where: str | None, described: Tools) -> None:
-        self._where, self._described = where, described
-        self.fingerprint = digest(dict(described))
+    def __init__(self, where: str | None, tool_specs: Tools) -> None:
+        self._where, self._tool_specs = where, tool_specs
+        self.fingerprint = digest(dict(tool_specs))
 
     @cached_property
     def servers(self) -> _ToolServers:
@@ -104,8 +70,8 @@ class BoundTools:
         """The bound tools, with the data set's own descriptions where it has them."""
         source, names = self.servers.source, self.servers.names
         return {
-            name: self._described.get(name) or replace(served, name=name)
-            for name in {**CATEGORY, **self._described}
+            name: self._tool_specs.get(name) or replace(served, name=name)
+            for name in {**CATEGORY, **self._tool_specs}
             if (served := source.tools.get(names.get(name, name)))
         }
 
@@ -142,7 +108,7 @@ class _BoundWorld(WorldWrapper):
     def __init__(self, inner: World, tools: Tools, bound: BoundTools) -> None:
         super().__init__(inner)
         self._tools, self._all, self._servers = tools, bound.tools, bound.servers
-        self._room = MAX_TOTAL_BYTES
+        self._bytes_left = MAX_TOTAL_BYTES
 
     @property
     def tools(self) -> Tools:
@@ -161,11 +127,46 @@ class _BoundWorld(WorldWrapper):
         names = islice(_path_candidates(result), MAX_PATH_CANDIDATES)
         for path in dict.fromkeys(filter(None, (file_inside(folder, name) for name in names))):
             try:
-                file = read_attachment(path, path.relative_to(folder).as_posix(), self._room)
+                file = read_attachment(path, path.relative_to(folder).as_posix(), self._bytes_left)
             except OSError as error:
                 raise EpisodeError(f"cannot read {path}: {error.strerror}") from None
-            self._room -= len(file.data)
+            self._bytes_left -= len(file.data)
             yield replace(file, collected=True)
+
+
+def _connect(where: str | None) -> _ToolServers:
+    if not where:
+        return _ToolServers(read_source(None, None, Path.cwd())[0], {})
+    if "://" in where:
+        return _ToolServers(read_source([{"mcp": where}], None, Path.cwd())[0], {})
+    path = Path(where).expanduser()
+    document = read_document(path)
+    with document.locating():
+        file = parse_as(as_mapping(document.data, "a file of bindings", ()), _BindingsFile, ())
+        _refuse_mocks(file.tools)
+        source, _ = read_source(file.tools, None, path.parent)
+        for name, served in file.names.items():
+            if name not in CATEGORY:
+                raise DocumentError(("names", name), unknown("GTA tool", name, CATEGORY))
+            if served not in source.tools:
+                raise DocumentError(("names", name), unknown("tool", served, source.tools))
+        outputs = (path.parent / Path(file.outputs).expanduser()) if file.outputs else None
+        if outputs and not outputs.is_dir():
+            raise DocumentError(("outputs",), f"there is no folder {outputs}")
+    has_mcp = any(isinstance(entry, dict) and "mcp" in entry for entry in as_list(file.tools))
+    return _ToolServers(source, file.names, outputs and outputs.resolve(), has_mcp)
+
+
+def _refuse_mocks(tools: Json) -> None:
+    for index, entry in enumerate(as_list(tools)):
+        if not isinstance(entry, dict):
+            continue
+        if "openapi" in entry and not entry.get("base_url"):
+            raise DocumentError(("tools", index), "a mock would make up results; add `base_url`")
+        if isinstance(mcp := entry.get("mcp"), str) and "://" not in mcp and mcp[:2] != "${":
+            raise DocumentError(
+                ("tools", index), "a saved list runs no tool; give a [COMMAND] or a URL"
+            )
 
 
 def _may_write(tool: str) -> bool:

@@ -1,4 +1,7 @@
-"""τ²-bench's pinned files: downloading them, and reading one domain's."""
+"""The pinned files of τ²-bench 1.0.1: downloading them, and reading one domain's.
+
+Its source files are fetched only for their prompts.
+"""
 
 import tomllib
 from functools import cached_property
@@ -26,11 +29,11 @@ from misstep.core.settings import Settings
 from misstep.core.state import Snapshot
 from misstep.core.values import decode, digest
 
-COMMIT = "a2c024725189473d2d7cea3a5cfdbcc67478e41f"
-_DOMAIN_FOLDER = "data/tau2/domains"
-FILES = {file.path: file for file in pinned_files(__package__)}
-
 T = TypeVar("T")
+
+COMMIT = "a2c024725189473d2d7cea3a5cfdbcc67478e41f"
+FILES = {file.path: file for file in pinned_files(__package__)}
+_DOMAIN_FOLDER = "data/tau2/domains"
 
 _USER_FOLDER = "data/tau2/user_simulator/"
 _TELECOM_POLICY = (

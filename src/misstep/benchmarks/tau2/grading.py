@@ -50,128 +50,6 @@ _QUESTION = (
 )
 
 
-def skips_judge(options: Tau2Options, settings: Settings) -> bool:
-    """Return whether natural-language assertions are taken as met, without a judge."""
-    return options.judge == "skip" or (
-        agent_traits(settings.agent).is_baseline and not settings.judge_model
-    )
-
-
-async def grade_episode(
-    evidence: CheckContext, options: Tau2Options, wording: Tau2Prompts
-) -> Grade:
-    """Return the grade: upstream's reward, the strict verdict, and the trajectory's metrics."""
-    case: PreparedTask = evidence.task.data
-    episode, criteria = evidence.episode, case.record.evaluation_criteria
-    details = episode.details[DETAILS] = {**episode.details.get(DETAILS, {}), "mode": case.mode}
-    details.pop("marks", None)
-    grade, problems = Grade({}), list[str]()
-    details["strict_problems"] = problems
-    is_replay = episode.is_replay  # then only the checks are wanted
-    if episode.stop not in CLEAN_STOPS:
-        grade.checks["limits"] = failure = _early_end_failure(evidence)
-        problems.append(failure.reason)
-    elif criteria:
-        marks = check_reward(case, criteria, episode.events, evidence.final, options.evaluation)
-        if needs_judge(criteria, options.evaluation):
-            marks.opinions = await _assertion_verdicts(criteria, evidence, options, wording)
-            grade.tags["judge"] = "skipped" if marks.opinions is None else "asked"
-        if not is_replay:
-            problems += strict_problems(criteria, marks, evidence)
-        for component, value in marks.breakdown.items():
-            why = None if value else _explain_component(component, criteria, marks, evidence)
-            grade.checks[_CHECK_NAMES[component]] = why
-            if component != "NL_ASSERTION" or marks.opinions is not None:
-                grade.metrics[f"tau2.{component.lower()}"] = value
-        details["marks"] = msgspec.to_builtins(marks)
-    grade.metrics["tau2.reward"] = float(not any(grade.checks.values()))
-    grade.metrics["strict_success"] = float(not problems)
-    if evidence.route and not is_replay:
-        grade.metrics |= trajectory_metrics(evidence.route, evidence)
-        grade.tags["plan_length"] = str(len(evidence.route.trace.calls))
-    return grade
-
-
-def _early_end_failure(evidence: CheckContext) -> Failure:
-    episode = evidence.episode
-    reason = episode.error or f"it ended with {episode.stop}"
-    if episode.stop != "user_error":
-        return Failure(reason)
-    return failure_of(misstep_at_end(evidence, "interaction", "user_error", reason, blame="user"))
-
-
-async def _assertion_verdicts(
-    criteria: EvaluationCriteria, evidence: CheckContext, options: Tau2Options, wording: Tau2Prompts
-) -> list[AssertionVerdict] | None:
-    """Return the judge's verdicts; without a judge, those that the episode already holds."""
-    assertions, details = criteria.nl_assertions or [], evidence.episode.details[DETAILS]
-    is_replay = evidence.episode.is_replay
-    if evidence.settings.judge_model and options.judge == "ask" and not is_replay:
-        found = await _judge_assertions(
-            assertions, evidence.episode.events, wording, evidence.models
-        )
-        details["judged"] = {"assertions": assertions, "opinions": msgspec.to_builtins(found)}
-        return found
-    if skips_judge(options, evidence.settings):
-        return None
-    if details.get("judged", {}).get("assertions") != assertions:
-        raise EpisodeError(f"the task needs a judge: {NO_JUDGE}")
-    return msgspec.convert(details["judged"]["opinions"], list[AssertionVerdict])
-
-
-def _explain_component(
-    component: RewardComponent,
-    criteria: EvaluationCriteria,
-    marks: RewardChecks,
-    evidence: CheckContext,
-) -> Failure:
-    """Return why a component of the reward is 0, with the step to blame where only τ² can tell."""
-    failure = failure_from(_component_problems(component, criteria, marks, evidence))
-    assert failure is not None
-    return Failure(failure.reason, _candidate_misstep(component, evidence, failure.reason))
-
-
-def _component_problems(
-    component: RewardComponent,
-    criteria: EvaluationCriteria,
-    marks: RewardChecks,
-    evidence: CheckContext,
-) -> Iterator[str]:
-    if component == "DB":
-        yield from (c.as_mismatch() for c in db_mismatches(evidence.task.data, evidence.final))
-    elif component == "ENV_ASSERTION":
-        for check, met in zip(criteria.env_assertions or (), marks.assertions, strict=True):
-            if not met:
-                call = format_call(check.func_name, check.arguments)
-                yield f"{call} is not {brief(check.assert_value)}"
-    elif component == "ACTION":
-        pairs = zip(criteria.actions or (), marks.actions, strict=True)
-        yield from (
-            f"{format_call(a.name, a.arguments)} was never called" for a, met in pairs if not met
-        )
-    elif component == "COMMUNICATE":
-        infos = zip(criteria.communicate_info or (), marks.communicated, strict=True)
-        yield from (f"the agent never said {brief(info)}" for info, met in infos if not met)
-    else:
-        unmet = (opinion for opinion in marks.opinions or () if not opinion.met)
-        yield from (f"{brief(o.nl_assertion)} is not met: {o.justification}" for o in unmet)
-
-
-def _candidate_misstep(
-    component: RewardComponent, evidence: CheckContext, reason: str
-) -> Misstep | None:
-    if component == "COMMUNICATE" or not evidence.episode.events:
-        return None
-    if component == "NL_ASSERTION":
-        return misstep_at_end(evidence, "answer", "judged", reason)
-    is_sound = not evidence.episode.details[DETAILS]["strict_problems"]
-    if component == "DB" and is_sound and not evidence.episode.is_replay:
-        event = max((index for index, call in evidence.calls.items() if call.changes), default=0)
-        why = f"the outcome is equivalent, and τ²-bench's comparison rejects it: {reason}"
-        return Misstep(event, "task", "state", "equivalent_state", why)
-    return None
-
-
 class _AssertionResult(Struct, rename="camel", kw_only=True):
     expected_outcome: str = ""
     reasoning: str = ""
@@ -182,14 +60,132 @@ class _AssertionResults(Struct):
     results: list[_AssertionResult]
 
 
+async def grade_episode(context: CheckContext, options: Tau2Options, prompts: Tau2Prompts) -> Grade:
+    """Return the grade: upstream's reward, the strict verdict, and the trajectory's metrics."""
+    prepared: PreparedTask = context.task.data
+    episode, criteria = context.episode, prepared.record.evaluation_criteria
+    details = episode.details[DETAILS] = {**episode.details.get(DETAILS, {}), "mode": prepared.mode}
+    details.pop("marks", None)
+    grade, problems = Grade({}), list[str]()
+    details["strict_problems"] = problems
+    is_replay = episode.is_replay  # then only the checks are wanted
+    if episode.stop not in CLEAN_STOPS:
+        grade.checks["limits"] = failure = _early_end_failure(context)
+        problems.append(failure.reason)
+    elif criteria:
+        checks = check_reward(prepared, criteria, episode.events, context.final, options.evaluation)
+        if needs_judge(criteria, options.evaluation):
+            checks.opinions = await _assertion_verdicts(criteria, context, options, prompts)
+            grade.tags["judge"] = "skipped" if checks.opinions is None else "asked"
+        if not is_replay:
+            problems += strict_problems(criteria, checks, context)
+        for component, value in checks.breakdown.items():
+            why = None if value else _explain_component(component, criteria, checks, context)
+            grade.checks[_CHECK_NAMES[component]] = why
+            if component != "NL_ASSERTION" or checks.opinions is not None:
+                grade.metrics[f"tau2.{component.lower()}"] = value
+        details["marks"] = msgspec.to_builtins(checks)
+    grade.metrics["tau2.reward"] = float(not any(grade.checks.values()))
+    grade.metrics["strict_success"] = float(not problems)
+    if context.route and not is_replay:
+        grade.metrics |= trajectory_metrics(context.route, context)
+        grade.tags["plan_length"] = str(len(context.route.trace.calls))
+    return grade
+
+
+def skips_judge(options: Tau2Options, settings: Settings) -> bool:
+    """Return whether natural-language assertions are taken as met, without a judge."""
+    return options.judge == "skip" or (
+        agent_traits(settings.agent).is_baseline and not settings.judge_model
+    )
+
+
+def _early_end_failure(context: CheckContext) -> Failure:
+    episode = context.episode
+    reason = episode.error or f"it ended with {episode.stop}"
+    if episode.stop != "user_error":
+        return Failure(reason)
+    return failure_of(misstep_at_end(context, "interaction", "user_error", reason, blame="user"))
+
+
+async def _assertion_verdicts(
+    criteria: EvaluationCriteria, context: CheckContext, options: Tau2Options, prompts: Tau2Prompts
+) -> list[AssertionVerdict] | None:
+    """Return the judge's verdicts; without a judge, those that the episode already holds."""
+    assertions, details = criteria.nl_assertions or [], context.episode.details[DETAILS]
+    is_replay = context.episode.is_replay
+    if context.settings.judge_model and options.judge == "ask" and not is_replay:
+        found = await _judge_assertions(assertions, context.episode.events, prompts, context.models)
+        details["judged"] = {"assertions": assertions, "opinions": msgspec.to_builtins(found)}
+        return found
+    if skips_judge(options, context.settings):
+        return None
+    if details.get("judged", {}).get("assertions") != assertions:
+        raise EpisodeError(f"the task needs a judge: {NO_JUDGE}")
+    return msgspec.convert(details["judged"]["opinions"], list[AssertionVerdict])
+
+
+def _explain_component(
+    component: RewardComponent,
+    criteria: EvaluationCriteria,
+    checks: RewardChecks,
+    context: CheckContext,
+) -> Failure:
+    """Return why a component of the reward is 0, with the step to blame where only τ² can tell."""
+    failure = failure_from(_component_problems(component, criteria, checks, context))
+    assert failure is not None
+    return Failure(failure.reason, _candidate_misstep(component, context, failure.reason))
+
+
+def _component_problems(
+    component: RewardComponent,
+    criteria: EvaluationCriteria,
+    checks: RewardChecks,
+    context: CheckContext,
+) -> Iterator[str]:
+    if component == "DB":
+        yield from (c.as_mismatch() for c in db_mismatches(context.task.data, context.final))
+    elif component == "ENV_ASSERTION":
+        for check, met in zip(criteria.env_assertions or (), checks.assertions, strict=True):
+            if not met:
+                call = format_call(check.func_name, check.arguments)
+                yield f"{call} is not {brief(check.assert_value)}"
+    elif component == "ACTION":
+        pairs = zip(criteria.actions or (), checks.actions, strict=True)
+        yield from (
+            f"{format_call(a.name, a.arguments)} was never called" for a, met in pairs if not met
+        )
+    elif component == "COMMUNICATE":
+        infos = zip(criteria.communicate_info or (), checks.communicated, strict=True)
+        yield from (f"the agent never said {brief(info)}" for info, met in infos if not met)
+    else:
+        unmet = (verdict for verdict in checks.opinions or () if not verdict.met)
+        yield from (f"{brief(o.nl_assertion)} is not met: {o.justification}" for o in unmet)
+
+
+def _candidate_misstep(
+    component: RewardComponent, context: CheckContext, reason: str
+) -> Misstep | None:
+    if component == "COMMUNICATE" or not context.episode.events:
+        return None
+    if component == "NL_ASSERTION":
+        return misstep_at_end(context, "answer", "judged", reason)
+    is_sound = not context.episode.details[DETAILS]["strict_problems"]
+    if component == "DB" and is_sound and not context.episode.is_replay:
+        event = max((index for index, call in context.calls.items() if call.changes), default=0)
+        why = f"the outcome is equivalent, and τ²-bench's comparison rejects it: {reason}"
+        return Misstep(event, "task", "state", "equivalent_state", why)
+    return None
+
+
 async def _judge_assertions(
-    assertions: list[str], events: Sequence[Event], wording: Tau2Prompts, models: Models
+    assertions: list[str], events: Sequence[Event], prompts: Tau2Prompts, models: Models
 ) -> list[AssertionVerdict]:
     """Ask the judge about each assertion, with upstream's prompt if the data folder holds it."""
-    if "judge_system" in wording.prompts:
+    if "judge_system" in prompts.templates:
         lines = (f"{message['role']}: {message['content']}" for message in messages_of(events))
-        asked = wording.fill("judge_user", conversation="\n".join(lines), assertions=assertions)
-        request = ModelRequest(wording.fill("judge_system"), [UserMessage(asked)])
+        asked = prompts.fill("judge_user", conversation="\n".join(lines), assertions=assertions)
+        request = ModelRequest(prompts.fill("judge_system"), [UserMessage(asked)])
         verdict = await send_to_judge(
             models, request, lambda reply: _parse_as_upstream(reply, asked)
         )

@@ -25,22 +25,6 @@ from misstep.core.world import Response, ToolSpec
 from misstep.episodes.orchestrator import Ending, EpisodeConfig, Orchestrator
 
 
-def trial_seed(seed: int, trial: int) -> int:
-    """Return what upstream sends as the `seed` of both models' requests."""
-    chance = Random(seed)
-    return [chance.randint(0, 1_000_000) for _ in range(trial + 1)][-1]
-
-
-def user_tools(case: PreparedTask, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
-    """Return the user's tools that the task allows. One unknown name leaves none, as upstream."""
-    allowed = case.record.user_tools
-    own = tuple(spec for spec in tools if spec.actor == "user")
-    if allowed is None:
-        return own
-    known = {spec.name for spec in own}.issuperset(allowed)
-    return tuple(spec for spec in own if known and spec.name in allowed)
-
-
 class Tau2Orchestrator(Orchestrator):
     """Runs one episode between the agent and the simulated user, with upstream's limits."""
 
@@ -48,23 +32,23 @@ class Tau2Orchestrator(Orchestrator):
         self, config: EpisodeConfig, options: Tau2Options, greeting: str, user_prompt: str
     ) -> None:
         super().__init__(config)
-        self.case: PreparedTask = self.task.data
+        self.prepared: PreparedTask = self.task.data
         self.options, self.greeting, self.user_prompt = options, greeting, user_prompt
         self.seed = trial_seed(self.settings.seed, config.key.trial)
         # A baseline agent gets a stand-in user, so that the run needs no model at all.
         self.scripted = agent_traits(self.settings.agent).is_baseline
-        self.has_user = not self.case.solo
+        self.has_user = not self.prepared.solo
         self.steps = self.errors = 0
         self._user_turns: list[ChatMessage] = []
 
     async def open(self) -> None:
-        history, _ = events_of(self.case.record.history)
+        history, _ = events_of(self.prepared.record.history)
         for event in history:
             event.usage = None
             if isinstance(event, Call) and (spec := self.world.tools.get(event.tool)):
                 event.writes = spec.writes
             self.record(event)
-        if not history and self.case.solo:
+        if not history and self.prepared.solo:
             self.steps -= 1  # the first move is free
         elif not history:
             self.record(Message(actor="agent", text=self.greeting))
@@ -72,14 +56,14 @@ class Tau2Orchestrator(Orchestrator):
         match self.events[-1:]:
             case [Message(actor="user", text=text)] if _is_stop(text):
                 self.end("user_stop")
-            case [Message(actor="agent") | Call(actor="user")] if not self.case.solo:
+            case [Message(actor="agent") | Call(actor="user")] if not self.prepared.solo:
                 await self._user_speaks(self.task.prompt)
                 self.require_open()
 
     def request(self, turns: Sequence[ChatMessage]) -> ModelRequest:
         request = super().request(turns)
         return replace(
-            request, seed=self.seed, tool_choice="required" if self.case.solo else "auto"
+            request, seed=self.seed, tool_choice="required" if self.prepared.solo else "auto"
         )
 
     async def say(self, text: str) -> str | None:
@@ -87,10 +71,10 @@ class Tau2Orchestrator(Orchestrator):
         self.record(said := Message(actor="agent", text=well_formed(text)))
         if not said.text.strip():
             self.end("agent_error", "the agent's reply had neither text nor a call")
-        if self.case.solo and agent_traits(self.settings.agent).call_style == "native":
+        if self.prepared.solo and agent_traits(self.settings.agent).call_style == "native":
             self.end("agent_error", "a solo agent must make calls, and this one replied in text")
         self._step()
-        if self.case.solo:
+        if self.prepared.solo:
             return None
         self._user_turns.append(UserMessage(said.text))
         return await self._user_speaks("Yes, go ahead.")
@@ -103,7 +87,7 @@ class Tau2Orchestrator(Orchestrator):
         if unreadable:
             self._record_unrun(calls, aside, actor)
             self._forfeit(actor, f"called {unreadable.name} unreadably: {unreadable.problem}")
-        if self.case.solo and any(call.name == DONE for call in calls):
+        if self.prepared.solo and any(call.name == DONE for call in calls):
             self.record(Message(actor="agent", text=STOP))  # other calls in it are discarded
             self._step()
             self.end("agent_stop")
@@ -117,9 +101,9 @@ class Tau2Orchestrator(Orchestrator):
         return responses
 
     def close(self, words: str | None) -> None:
-        """End the episode for an agent that has returned. Upstream's own can stop only when solo."""
+        """End the episode for an agent that has returned. Upstream's can stop only when solo."""
         self.require_open()
-        if words or self.case.solo:
+        if words or self.prepared.solo:
             self.turn += 1
             self.record(Message(actor="agent", text=well_formed(words or STOP)))
         self.end("agent_stop")
@@ -139,8 +123,8 @@ class Tau2Orchestrator(Orchestrator):
 
     async def _ask_user(self) -> str:
         tools, turns = self.tools("user"), self._user_turns
-        if self.case.record.user_tools is not None:
-            tools = user_tools(self.case, tools)
+        if self.prepared.record.user_tools is not None:
+            tools = user_tools(self.prepared, tools)
         request = ModelRequest(self.user_prompt, turns, tools, "auto", self.seed, self.sample)
         while True:
             turns.append(reply := await self.generate(request, "user"))
@@ -177,6 +161,22 @@ class Tau2Orchestrator(Orchestrator):
         if actor == "agent":
             self.end("agent_error", f"the agent {what}")
         self.end("error", reason := f"the simulated user {what}", EpisodeError(reason))
+
+
+def trial_seed(seed: int, trial: int) -> int:
+    """Return what upstream sends as the `seed` of both models' requests."""
+    random = Random(seed)
+    return [random.randint(0, 1_000_000) for _ in range(trial + 1)][-1]
+
+
+def user_tools(prepared: PreparedTask, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
+    """Return the user's tools that the task allows. One unknown name leaves none, as upstream."""
+    allowed = prepared.record.user_tools
+    own = tuple(spec for spec in tools if spec.actor == "user")
+    if allowed is None:
+        return own
+    known = {spec.name for spec in own}.issuperset(allowed)
+    return tuple(spec for spec in own if known and spec.name in allowed)
 
 
 def _is_stop(text: str) -> bool:

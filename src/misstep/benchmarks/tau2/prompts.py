@@ -1,4 +1,7 @@
-"""The prompts and tool descriptions, and extracting upstream's from its source."""
+"""The prompts and tool descriptions: upstream's where the data folder holds them, else ours.
+
+`misstep fetch` extracts upstream's from its source, which is parsed and never run.
+"""
 
 import ast
 import json
@@ -69,14 +72,6 @@ class _ToolEntry(Struct):
     schema: _ToolSchema
 
 
-def _functions_by_name(schemas: JsonObject, domain: Tau2Domain) -> dict[str, _FunctionSchema]:
-    sides = msgspec.convert(schemas.get(domain.name, {}), dict[str, list[_ToolEntry]])
-    listed = [entry.schema for entries in sides.values() for entry in entries]
-    if stop := schemas.get("solo_stop_tool"):
-        listed.append(msgspec.convert(stop, _ToolSchema))
-    return {schema.function.name: schema.function for schema in listed}
-
-
 class Tau2Prompts:
     """One domain's prompt templates and tool schemas. `label` says whose they are."""
 
@@ -90,23 +85,23 @@ class Tau2Prompts:
         } == UPSTREAM_DIGESTS
         self.label = "upstream" if is_upstream else "custom" if found else "misstep"
         with folder.checking(PROMPTS_FILE):
-            self.prompts = _OWN_PROMPTS | msgspec.convert(
+            self.templates = _OWN_PROMPTS | msgspec.convert(
                 found.get(PROMPTS_FILE, {}), dict[str, str]
             )
         with folder.checking(SCHEMAS_FILE):
             self._functions = _functions_by_name(found.get(SCHEMAS_FILE, {}), domain)
 
     def fill(self, prompt: str, **slots: object) -> str:
-        """Fill in a template, in one pass, so that a slot's text is never taken for another slot."""
-        template = self.prompts.get(prompt, "")
+        """Fill in a template, in one pass, so that a slot's text is never taken for a slot."""
+        template = self.templates.get(prompt, "")
         return re.sub(r"\{\{(\w+)\}\}", lambda slot: str(slots.get(slot[1], slot[0])), template)
 
-    def agent_prompt(self, case: PreparedTask, policy: str) -> str:
+    def agent_prompt(self, prepared: PreparedTask, policy: str) -> str:
         """Return the agent's system prompt for the task's mode."""
-        if case.mode == "oracle":
-            return self.fill("agent_oracle_plan", policy=policy, steps=self._steps(case))
-        prompt = "agent_solo" if case.solo else "agent"
-        return self.fill(prompt, policy=policy, ticket=case.record.ticket)
+        if prepared.mode == "oracle":
+            return self.fill("agent_oracle_plan", policy=policy, steps=self._steps(prepared))
+        prompt = "agent_solo" if prepared.solo else "agent"
+        return self.fill(prompt, policy=policy, ticket=prepared.record.ticket)
 
     def tools(self, solo: bool) -> Tools:
         """Return the tools, in the order offered. A solo agent has the user's too, and `done`."""
@@ -125,12 +120,20 @@ class Tau2Prompts:
         own = ToolSignature(tool.code, tool.name)
         return ToolSpec(tool.name, own.description, own.schema, tool.writes, actor)
 
-    def _steps(self, case: PreparedTask) -> str:
+    def _steps(self, prepared: PreparedTask) -> str:
         lines = []
-        for number, action in enumerate(case.record.gold, 1):
+        for number, action in enumerate(prepared.record.gold, 1):
             call = f"{action.name}({', '.join(f'{k}={v}' for k, v in action.arguments.items())})"
             lines.append(self.fill(f"oracle_step_{action.requestor}", n=number, call=call))
         return "\n".join(lines)
+
+
+def _functions_by_name(schemas: JsonObject, domain: Tau2Domain) -> dict[str, _FunctionSchema]:
+    sides = msgspec.convert(schemas.get(domain.name, {}), dict[str, list[_ToolEntry]])
+    listed = [entry.schema for entries in sides.values() for entry in entries]
+    if stop := schemas.get("solo_stop_tool"):
+        listed.append(msgspec.convert(stop, _ToolSchema))
+    return {schema.function.name: schema.function for schema in listed}
 
 
 def extract_prompts(folder: Path) -> None:

@@ -1,4 +1,7 @@
-"""τ²-bench's formats for tasks and messages, and converting its messages to and from events."""
+"""τ²-bench's formats for tasks and messages, and converting its messages to and from events.
+
+Unknown keys are ignored, and an absent key means null.
+"""
 
 from collections.abc import Iterator, Sequence
 from textwrap import indent
@@ -183,11 +186,6 @@ class Tau2Task(Struct, kw_only=True):
         return mode == "dual" or bool(self.gold and (mode == "oracle" or self.ticket is not None))
 
 
-def _sections(parts: dict[str, str | None]) -> str:
-    given = ((title, indent(body, "\t")) for title, body in parts.items() if body is not None)
-    return "\n".join(f"{title}:\n{body}" for title, body in given)
-
-
 def events_of(messages: Sequence[Tau2Message]) -> tuple[list[Event], str | None]:
     """Return the messages as events, and the first problem if calls and results do not pair up."""
     events: list[Event] = []
@@ -206,6 +204,33 @@ def events_of(messages: Sequence[Tau2Message]) -> tuple[list[Event], str | None]
             waiting = [event for event in own if isinstance(event, Call)]
     problems += [_unanswered(call) for call in waiting]
     return events, next(iter(problems), None)
+
+
+def messages_of(events: Sequence[Event]) -> Iterator[JsonObject]:
+    """Yield the events as upstream's messages."""
+    for turn in turns(event for event in events if not isinstance(event, Wait)):
+        first, calls = turn.first, turn.calls
+        role = _ROLES[first.actor]
+        made = [
+            {"id": call.id, "name": call.tool, "arguments": call.args, "requestor": role}
+            for call in calls
+        ]
+        text = turn.text if len(turn.events) > len(calls) else None
+        yield {
+            "role": role,
+            "content": text,
+            "tool_calls": made or None,
+            **_usage_fields(first.usage),
+        }
+        for call in calls:
+            if call.result is not None:
+                outcome = {"content": call.result, "error": call.error is not None}
+                yield {"role": "tool", "id": call.id, "requestor": role, **outcome}
+
+
+def _sections(parts: dict[str, str | None]) -> str:
+    given = ((title, indent(body, "\t")) for title, body in parts.items() if body is not None)
+    return "\n".join(f"{title}:\n{body}" for title, body in given)
 
 
 def _message_events(message: Tau2Message, index: int, turn: int) -> list[Event]:
@@ -241,28 +266,6 @@ def _set_result(call: Call, message: Tau2Message) -> None:
 
 def _unanswered(call: Call) -> str:
     return f"the call to {call.tool} in message {call.source} has no result"
-
-
-def messages_of(events: Sequence[Event]) -> Iterator[JsonObject]:
-    """Yield the events as upstream's messages."""
-    for turn in turns(event for event in events if not isinstance(event, Wait)):
-        first, calls = turn.first, turn.calls
-        role = _ROLES[first.actor]
-        made = [
-            {"id": call.id, "name": call.tool, "arguments": call.args, "requestor": role}
-            for call in calls
-        ]
-        text = turn.text if len(turn.events) > len(calls) else None
-        yield {
-            "role": role,
-            "content": text,
-            "tool_calls": made or None,
-            **_usage_fields(first.usage),
-        }
-        for call in calls:
-            if call.result is not None:
-                outcome = {"content": call.result, "error": call.error is not None}
-                yield {"role": "tool", "id": call.id, "requestor": role, **outcome}
 
 
 def _usage_fields(usage: Usage | None) -> JsonObject:

@@ -94,7 +94,7 @@ class _Simulation(Struct):
 
 
 def read_results(document: Json, origin: ReadContext) -> Iterator[Trace | InputError]:
-    """Yield each simulation as a trace whose calls hold their changes, or an error if it is broken."""
+    """Yield each simulation as a trace, or as an error if it is broken."""
     results = msgspec.convert(document, _ResultsFile)
     info, records = results.info, {str(record.get("id")): record for record in results.tasks}
     if (domain := info.environment_info.domain_name) not in DOMAINS:
@@ -156,7 +156,7 @@ def _embedded_task(suite: Tau2Suite, embedded: JsonObject, mode: Tau2Mode) -> Ta
 
 
 def _info_for_export(info: JsonObject) -> JsonObject:
-    """Return the run's details that an export repeats. Model arguments may hold keys, so not those."""
+    """Return the run's details that an export repeats, less model arguments, which may hold keys."""
     parties = {
         name: {key: info[name].get(key) for key in ("implementation", "llm")}
         for name in ("agent_info", "user_info")
@@ -183,13 +183,13 @@ def _load_simulation(source: Json | Path) -> Json:
     return parse_lenient(source.read_bytes()) if isinstance(source, Path) else source
 
 
-def _episode(run: _Simulation, case: PreparedTask, judged: Json, strict: bool) -> Episode:
+def _episode(run: _Simulation, prepared: PreparedTask, judged: Json, strict: bool) -> Episode:
     stop = _STOPS.get(run.termination_reason, run.termination_reason)
     events, problem = events_of(run.messages or ())
     kept = {name: getattr(run, name) for name in ("id", "seed", "start_time", "end_time")}
     episode = Episode(task=run.task_id, trial=max(run.trial or 0, 0), stop=stop, events=events)
-    details = episode.details[DETAILS] = {"mode": case.mode, "simulation": kept}
-    episode.tags["mode"], criteria = case.mode, case.record.evaluation_criteria
+    details = episode.details[DETAILS] = {"mode": prepared.mode, "simulation": kept}
+    episode.tags["mode"], criteria = prepared.mode, prepared.record.evaluation_criteria
     if run.duration is not None:
         episode.metrics["latency"] = run.duration
     if reward := run.reward_info:
@@ -201,8 +201,8 @@ def _episode(run: _Simulation, case: PreparedTask, judged: Json, strict: bool) -
         episode.outcome, episode.error = "errored", "upstream recorded an infrastructure error"
         episode.metrics["tau2.reward"] = 0.0
         return episode
-    differing = _replay_episode(episode, case)
-    if case.solo and any(message.role == "user" for message in run.messages or ()):
+    differing = _replay_episode(episode, prepared)
+    if prepared.solo and any(message.role == "user" for message in run.messages or ()):
         problem = problem or "a solo episode holds a message of the user's"
     problem = problem or (differing if strict else None)
     if problem and stop in CLEAN_STOPS and criteria and criteria.checks_state:
@@ -210,15 +210,15 @@ def _episode(run: _Simulation, case: PreparedTask, judged: Json, strict: bool) -
     return episode
 
 
-def _replay_episode(episode: Episode, case: PreparedTask) -> str | None:
+def _replay_episode(episode: Episode, prepared: PreparedTask) -> str | None:
     """Replay the writes, and describe the first result that differs from its record.
 
     The task's start already holds what its history did, so those calls get no changes.
     """
-    world = Tau2World(case.domain, case.before_history, solo=case.solo)
+    world = Tau2World(prepared.domain, prepared.before_history, solo=prepared.solo)
     world.sync()
     differing = replay_writes(episode.events, world)
-    if history := [call for m in case.record.history for call in m.tool_calls or ()]:
+    if history := [call for m in prepared.record.history for call in m.tool_calls or ()]:
         first = [call for _, call in calls_in(episode.events)][: len(history)]
         if [(c.tool, c.args) for c in first] != [(c.name, c.arguments) for c in history]:
             episode.details[DETAILS]["without_history"] = True
@@ -239,7 +239,7 @@ def export(run: ExportedRun) -> Iterator[bytes]:
     simulations, trials = [], 1
     for episode in run.episodes:
         if EpisodeKey.of(episode).variant.unfamiliar:
-            raise InputError("a τ²-bench results file has no place for tools in disguise")
+            raise InputError("a τ²-bench results file has no place for unfamiliar tools")
         details = episode.details.get(DETAILS, {})
         task = regrading_task(episode, suite) if "task" in details else suite.task(episode.task)
         first = next(iter(tasks.values()), task)
@@ -256,34 +256,37 @@ def export(run: ExportedRun) -> Iterator[bytes]:
     yield encode({**document, "tasks": records, "simulations": simulations}) + b"\n"
 
 
-def _run_info(suite: Tau2Suite, case: PreparedTask, settings: Settings) -> JsonObject:
+def _run_info(suite: Tau2Suite, prepared: PreparedTask, settings: Settings) -> JsonObject:
     modelled = agent_traits(settings.agent).uses_model
-    user = "dummy_user" if case.solo else "user_simulator"
+    user = "dummy_user" if prepared.solo else "user_simulator"
     return {
         "git_commit": COMMIT,
         "max_steps": suite.options.steps,
         "max_errors": suite.options.errors,
         "seed": settings.seed,
         "agent_info": {
-            "implementation": AGENT_NAMES[case.mode],
+            "implementation": AGENT_NAMES[prepared.mode],
             "llm": settings.model if modelled else f"misstep/{settings.agent}",
         },
         "user_info": {"implementation": user, "llm": settings.user_model},
-        "environment_info": {"domain_name": suite.files.name, "policy": suite.policy(case.solo)},
+        "environment_info": {
+            "domain_name": suite.files.name,
+            "policy": suite.policy(prepared.solo),
+        },
     }
 
 
 def _simulation(
-    episode: Episode, case: PreparedTask, settings: Settings, now: datetime
+    episode: Episode, prepared: PreparedTask, settings: Settings, now: datetime
 ) -> JsonObject:
-    """Return an episode as a simulation. A run file keeps no time of day, so the export dates it."""
+    """Return an episode as a simulation, dated now: a run file keeps no time of day."""
     seconds, errored = episode.metrics.get("latency", 0.0), episode.outcome == "errored"
     stop = "error" if errored else episode.stop
     known = episode.details.get(DETAILS, {}).get("simulation", {})
     messages = [{**m, "turn_idx": n} for n, m in enumerate(messages_of(episode.events))]
     return {
         "id": str(uuid5(NAMESPACE_OID, f"{now}/{episode.task}/{episode.trial}")),
-        "task_id": case.record.id,
+        "task_id": prepared.record.id,
         "trial": episode.trial,
         "seed": trial_seed(settings.seed, episode.trial) if not known else None,
         "start_time": now - timedelta(seconds=seconds),
@@ -293,7 +296,7 @@ def _simulation(
         "termination_reason": _REASONS.get(stop, stop),
         "agent_cost": _cost(episode, "agent"),
         "user_cost": _cost(episode, "user"),
-        "reward_info": None if errored else _reward_info(episode, case),
+        "reward_info": None if errored else _reward_info(episode, prepared),
         "messages": messages,
         "mode": "half_duplex",
     }
@@ -304,33 +307,33 @@ def _cost(episode: Episode, actor: Actor) -> float | None:
     return None if None in costs else sum(cost or 0.0 for cost in costs)
 
 
-def _reward_info(episode: Episode, case: PreparedTask) -> JsonObject:
-    reward, criteria = episode.metrics.get("tau2.reward", 0.0), case.record.evaluation_criteria
+def _reward_info(episode: Episode, prepared: PreparedTask) -> JsonObject:
+    reward, criteria = episode.metrics.get("tau2.reward", 0.0), prepared.record.evaluation_criteria
     stored = episode.details.get(DETAILS, {}).get("marks")
     if not (stored and criteria):
         return {"reward": reward, "reward_basis": None}
-    marks = msgspec.convert(stored, RewardChecks)
-    assertions = zip(criteria.env_assertions or (), marks.assertions, strict=True)
-    infos = zip(criteria.communicate_info or (), marks.communicated, strict=True)
+    checks = msgspec.convert(stored, RewardChecks)
+    assertions = zip(criteria.env_assertions or (), checks.assertions, strict=True)
+    infos = zip(criteria.communicate_info or (), checks.communicated, strict=True)
     met = [{"env_assertion": a, "met": met, "reward": float(met)} for a, met in assertions]
     said = [{"info": info, "met": met, "justification": ""} for info, met in infos]
-    unjudged: Json = [] if "NL_ASSERTION" in marks.counted else None
+    unjudged: Json = [] if "NL_ASSERTION" in checks.counted else None
     return {
         "reward": reward,
-        "db_check": {"db_match": marks.db_match, "db_reward": float(marks.db_match)},
+        "db_check": {"db_match": checks.db_match, "db_reward": float(checks.db_match)},
         "env_assertions": met if criteria.checks_state else None,
-        "action_checks": _action_checks(case, criteria, marks) or None,
+        "action_checks": _action_checks(prepared, criteria, checks) or None,
         "communicate_checks": said or None,
-        "nl_assertions": marks.opinions or unjudged,
+        "nl_assertions": checks.opinions or unjudged,
         "reward_basis": criteria.reward_basis,
-        "reward_breakdown": marks.breakdown,
+        "reward_breakdown": checks.breakdown,
     }
 
 
 def _action_checks(
-    case: PreparedTask, criteria: EvaluationCriteria, marks: RewardChecks
+    prepared: PreparedTask, criteria: EvaluationCriteria, checks: RewardChecks
 ) -> list[JsonObject]:
-    functions = (f for side in case.domain.sides for f in side.toolkit.functions.values())
+    functions = (f for side in prepared.domain.sides for f in side.toolkit.functions.values())
     kinds = {function.name: function.kind for function in functions if function.is_tool}
     return [
         {
@@ -339,5 +342,5 @@ def _action_checks(
             "action_reward": float(met),
             "tool_type": kinds.get(a.name),
         }
-        for a, met in zip(criteria.actions or (), marks.actions, strict=True)
+        for a, met in zip(criteria.actions or (), checks.actions, strict=True)
     ]

@@ -61,7 +61,7 @@ class RewardChecks(Struct, kw_only=True):
             "ENV_ASSERTION": all(self.assertions),
             "ACTION": all(self.actions),
             "COMMUNICATE": all(self.communicated),
-            "NL_ASSERTION": all(opinion.met for opinion in self.opinions or ()),
+            "NL_ASSERTION": all(verdict.met for verdict in self.opinions or ()),
         }
         return {component: float(met[component]) for component in self.counted}
 
@@ -83,7 +83,7 @@ def needs_judge(criteria: EvaluationCriteria | None, evaluation: Evaluation) -> 
 
 
 def check_reward(
-    case: PreparedTask,
+    prepared: PreparedTask,
     criteria: EvaluationCriteria,
     events: Sequence[Event],
     final: Snapshot,
@@ -94,8 +94,8 @@ def check_reward(
     said = [m.text.lower().replace(",", "") for _, m in messages_in(events, "agent")]
     return RewardChecks(
         counted=counted_components(criteria, evaluation),
-        db_match=not (criteria.checks_state and next(db_mismatches(case, final), None)),
-        assertions=list(_check_assertions(case, criteria, final)),
+        db_match=not (criteria.checks_state and next(db_mismatches(prepared, final), None)),
+        assertions=list(_check_assertions(prepared, criteria, final)),
         actions=[
             any(_matches_action(gold, call) for call in calls) for gold in criteria.actions or ()
         ],
@@ -105,21 +105,21 @@ def check_reward(
     )
 
 
-def db_mismatches(case: PreparedTask, final: Snapshot) -> Iterator[Change]:
+def db_mismatches(prepared: PreparedTask, final: Snapshot) -> Iterator[Change]:
     """Yield the differences between the target state and the final one."""
     yield from (
-        change for change in strict_changes(case.target, final) if change.path != (SLOW_VPN,)
+        change for change in strict_changes(prepared.target, final) if change.path != (SLOW_VPN,)
     )
-    for name in case.domain.listed.keys() & final.keys():
-        wanted, found = list(case.target[name]), list(final[name])
+    for name in prepared.domain.listed.keys() & final.keys():
+        wanted, found = list(prepared.target[name]), list(final[name])
         if wanted != found and sorted(wanted) == sorted(found):
             yield Change((name,), wanted, found)
 
 
 def _check_assertions(
-    case: PreparedTask, criteria: EvaluationCriteria, final: Snapshot
+    prepared: PreparedTask, criteria: EvaluationCriteria, final: Snapshot
 ) -> Iterator[bool]:
-    world = Tau2World(case.domain, final)
+    world = Tau2World(prepared.domain, final)
     for assertion in criteria.env_assertions or ():
         try:
             yield world.invoke(assertion) == assertion.assert_value
@@ -143,32 +143,36 @@ def _agrees_on(names: Iterable[str], gold: GoldAction, call: Call) -> bool:
 
 
 def strict_problems(
-    criteria: EvaluationCriteria, marks: RewardChecks, evidence: CheckContext
+    criteria: EvaluationCriteria, checks: RewardChecks, context: CheckContext
 ) -> Iterator[str]:
     """Yield the reasons why an episode that ended within its limits fails the strict verdict."""
-    case: PreparedTask = evidence.task.data
-    met, calls = marks.breakdown, list(evidence.calls.values())
-    identical = marks.db_match and case.target is case.solved
-    if "DB" in met and not (identical or is_equivalent_state(case, evidence.final)):
+    prepared: PreparedTask = context.task.data
+    met, calls = checks.breakdown, list(context.calls.values())
+    identical = checks.db_match and prepared.target is prepared.solved
+    if "DB" in met and not (identical or is_equivalent_state(prepared, context.final)):
         yield "the final state is not equivalent to the reference's"
     if not met.get("ENV_ASSERTION", True):
         yield "an assertion about the final state is false"
     if "ACTION" in met:
-        yield from _missing_actions(case, calls)
+        yield from _missing_actions(prepared, calls)
     if "COMMUNICATE" in met:
-        yield from _missing_statements(criteria, marks, evidence)
-    if "NL_ASSERTION" in met and marks.opinions is not None:
-        approved = sum(opinion.met for opinion in marks.opinions)
+        yield from _missing_statements(criteria, checks, context)
+    if "NL_ASSERTION" in met and checks.opinions is not None:
+        approved = sum(verdict.met for verdict in checks.opinions)
         if not met["NL_ASSERTION"] or approved < len(criteria.nl_assertions or ()):
             yield "the judge did not find every assertion met"
-    if case.solved is case.start and not any(_is_relevant(call, case) for call in calls):
+    if prepared.solved is prepared.start and not any(
+        _is_relevant(call, prepared) for call in calls
+    ):
         yield "the task changes nothing, and the agent made no relevant look-up or hand-off"
 
 
-def is_equivalent_state(case: PreparedTask, final: Snapshot) -> bool:
+def is_equivalent_state(prepared: PreparedTask, final: Snapshot) -> bool:
     """Return whether the state is the reference's, but for order, number format and new ids."""
-    for name in (case.solved.keys() | final.keys()) - {SLOW_VPN}:
-        start, wanted, found = (state.get(name, {}) for state in (case.start, case.solved, final))
+    for name in (prepared.solved.keys() | final.keys()) - {SLOW_VPN}:
+        start, wanted, found = (
+            state.get(name, {}) for state in (prepared.start, prepared.solved, final)
+        )
         keys = {change.path[0] for change in strict_changes(wanted, found)}
         # A change that is made and undone is not forgiven in a row that should be left alone.
         edited = {key for key in keys if wanted.get(key) is not start.get(key)}
@@ -213,33 +217,35 @@ def _canonical(value: Json) -> str:
     return "new id" if isinstance(value, str) and value in _GENERATED_IDS else repr(value)
 
 
-def _missing_actions(case: PreparedTask, calls: list[Call]) -> Iterator[str]:
+def _missing_actions(prepared: PreparedTask, calls: list[Call]) -> Iterator[str]:
     """Describe each gold action that no call performed.
 
     A call must carry the action's arguments, and succeed unless the action itself fails.
     """
-    for gold, move in zip(case.record.gold, case.walk.calls, strict=False):
+    for gold, planned in zip(prepared.record.gold, prepared.trace.calls, strict=False):
         names = gold.arguments if gold.compare_args is None else gold.compare_args
-        may_fail = move.response is not None and move.response.error is not None
+        may_fail = planned.response is not None and planned.response.error is not None
         tries = (call for call in calls if call.tool == gold.name and _agrees_on(names, gold, call))
         if not any(call.took_effect or may_fail for call in tries):
             yield f"{format_call(gold.name, gold.arguments)} never took effect"
 
 
 def _missing_statements(
-    criteria: EvaluationCriteria, marks: RewardChecks, evidence: CheckContext
+    criteria: EvaluationCriteria, checks: RewardChecks, context: CheckContext
 ) -> Iterator[str]:
     """Describe each required fact that the agent never stated. The 4 in 2024 does not state 4."""
-    said = [message.text for _, message in messages_in(evidence.episode.events, "agent")]
-    for info, is_substring in zip(criteria.communicate_info or (), marks.communicated, strict=True):
+    said = [message.text for _, message in messages_in(context.episode.events, "agent")]
+    for info, is_substring in zip(
+        criteria.communicate_info or (), checks.communicated, strict=True
+    ):
         holders = (text for text in reversed(said) if info.lower() in text.lower().replace(",", ""))
         if not (is_substring and any(mentions(text, info) for text in holders)):
             yield f"the agent never stated {info!r}"
 
 
-def _is_relevant(call: Call, case: PreparedTask) -> bool:
+def _is_relevant(call: Call, prepared: PreparedTask) -> bool:
     """Return whether a call is on one of the task's records, or is an acceptable transfer."""
-    gold = case.record.gold
+    gold = prepared.record.gold
     is_gold = any((action.name, action.arguments) == (call.tool, call.args) for action in gold)
     if call.actor != "agent" or not call.took_effect:
         return is_gold and call.writes  # the task is to meet this refusal
@@ -248,7 +254,7 @@ def _is_relevant(call: Call, case: PreparedTask) -> bool:
     ids = [value for name, value in call.args.items() if name.endswith("id")] + [call.result]
     if is_gold or any(key in action.arguments.values() for key in ids for action in gold):
         return True
-    return any(key in _record_ids(user) for user in case.customers for key in ids)
+    return any(key in _record_ids(user) for user in prepared.customers for key in ids)
 
 
 def _record_ids(user: Json) -> list[str]:

@@ -62,7 +62,7 @@ class Tau2Suite(Suite):
         self.domain, self.state = self.files.domain, self.files.state
         if self.options.mode in ("solo", "both") and self.domain.user is None:
             raise InputError(f"{self.name} has no solo mode; telecom and mock have")
-        self.wording = Tau2Prompts(
+        self.prompts = Tau2Prompts(
             self.files.folder, self.domain, self.options.wording == "misstep"
         )
         self.policy, self.guidelines = cache(self.files.policy), cache(self.files.guidelines)
@@ -76,7 +76,7 @@ class Tau2Suite(Suite):
         options, found = self.options, {}
         limits = options.steps, options.errors, options.protocol == "strict"
         shared = digest(
-            [self.files.fingerprint, self.wording.fingerprint, self.instructions, limits]
+            [self.files.fingerprint, self.prompts.fingerprint, self.instructions, limits]
         )
         for task_id in self._ids():
             record, mode = self._record(task_id)
@@ -91,19 +91,19 @@ class Tau2Suite(Suite):
 
     def task_from(self, record: Tau2Task, mode: Tau2Mode) -> Task:
         """Return the task for any record of this domain's, such as one from a results file."""
-        case, criteria = (
+        prepared, criteria = (
             PreparedTask(self.domain, self.state, record, mode),
             record.evaluation_criteria,
         )
         named, says = _TELECOM_ID.fullmatch(record.id), criteria and criteria.communicate_info
         return Task(
             id=record.id,
-            prompt=(case.solo and record.ticket) or record.user_scenario.request,
+            prompt=(prepared.solo and record.ticket) or record.user_scenario.request,
             tags={"mode": mode, **(named.groupdict() if named else {})},
-            plan=case.plan,
+            plan=prepared.plan,
             expect={"says": says} if says else {},
-            solo=case.solo,
-            data=case,
+            solo=prepared.solo,
+            data=prepared,
         )
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
@@ -124,12 +124,14 @@ class Tau2Suite(Suite):
             await models.get("judge")
 
     def instructions_for(self, task: Task) -> str:
-        return self.wording.agent_prompt(task.data, self.policy(task.solo))
+        return self.prompts.agent_prompt(task.data, self.policy(task.solo))
 
     def user_prompt(self, task: Task) -> str:
-        case: PreparedTask = task.data
-        guidelines = self.guidelines(bool(user_tools(case, list(self.tools_for(task).values()))))
-        return self.wording.fill("user", guidelines=guidelines, scenario=case.scenario)
+        prepared: PreparedTask = task.data
+        guidelines = self.guidelines(
+            bool(user_tools(prepared, list(self.tools_for(task).values())))
+        )
+        return self.prompts.fill("user", guidelines=guidelines, scenario=prepared.scenario)
 
     def tools_for(self, task: Task) -> Tools:
         return self._source(task.solo).tools
@@ -141,7 +143,7 @@ class Tau2Suite(Suite):
         return self._source(task.solo).open(self.start(task, seed))
 
     def orchestrator(self, config: EpisodeConfig) -> Orchestrator:
-        greeting, user_prompt = self.wording.fill("greeting"), self.user_prompt(config.task)
+        greeting, user_prompt = self.prompts.fill("greeting"), self.user_prompt(config.task)
         return Tau2Orchestrator(config, self.options, greeting, user_prompt)
 
     async def check_context(
@@ -153,28 +155,28 @@ class Tau2Suite(Suite):
         models: Models,
     ) -> CheckContext:
         """The plan has one route, which the task has already walked."""
-        case: PreparedTask = task.data
+        prepared: PreparedTask = task.data
         bare = await super().check_context(
             replace(task, plan=None), episode, states, settings, models
         )
-        pairing = align_calls(case.walk.calls, bare.calls, bare.tools)
-        return replace(bare, task=task, route=Route(case.walk, case.solved, pairing))
+        alignment = align_calls(prepared.trace.calls, bare.calls, bare.tools)
+        return replace(bare, task=task, route=Route(prepared.trace, prepared.solved, alignment))
 
-    async def grade(self, evidence: CheckContext) -> Grade:
-        return await grade_episode(evidence, self.options, self.wording)
+    async def grade(self, context: CheckContext) -> Grade:
+        return await grade_episode(context, self.options, self.prompts)
 
     async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:
-        case: PreparedTask = task.data
+        prepared: PreparedTask = task.data
         # A results file may leave out the task's history, and upstream then does without it.
         skipped = episode.details.get(DETAILS, {}).get("without_history")
-        start = final = case.before_history if skipped else case.start
+        start = final = prepared.before_history if skipped else prepared.start
         for _, call in calls_in(episode.events):
             for change in call.changes:
                 final = set_path(final, change.path, change.after)
         return EpisodeStates(start, final)
 
     def _new_source(self, solo: bool) -> DomainSource:
-        return DomainSource(self.domain, self.wording.tools(solo), solo)
+        return DomainSource(self.domain, self.prompts.tools(solo), solo)
 
     def _ids(self) -> Iterator[str]:
         for task_id in self.files.split(self.options.split):
@@ -193,5 +195,5 @@ class Tau2Suite(Suite):
     def _new_task(self, task_id: str) -> Task:
         task = self.task_from(*self._record(task_id))
         unverified = {} if self.options.verify else {"data": "unverified"}
-        tags = {**task.tags, "wording": self.wording.label, **unverified}
+        tags = {**task.tags, "wording": self.prompts.label, **unverified}
         return replace(task, id=task_id, tags=tags)

@@ -133,62 +133,6 @@ class Tau2World:
             self.state = commit_state(draft)
 
 
-def load_side(domain: Tau2Domain, side: DomainSide, data: Json) -> Snapshot:
-    """Return one side's tables, from the contents of its file."""
-    try:
-        tables = side.database.parse(data)
-    except ValidationError as error:  # which may list thousands of rows
-        first = error.errors()[0]
-        place = ".".join(map(str, [error.title, *first["loc"]]))
-        raise ValueError(f"{place}: {first['msg']}") from None
-    for name in tables.keys() & domain.listed.keys():
-        rows, tables[name] = tables[name], {}
-        for row in rows:
-            tables[name][free_key(tables[name], row[domain.listed[name]])] = row
-    return snapshot_of(tables)
-
-
-def dump_side(domain: Tau2Domain, side: DomainSide, state: Snapshot) -> Json:
-    """Return one side's tables, laid out as in its file."""
-    tables = {name: state[name] for name in side.tables}
-    return to_plain({n: list(t.values()) if n in domain.listed else t for n, t in tables.items()})
-
-
-def _deep_merge(base: Json, extra: Json) -> Json:
-    if not (isinstance(base, dict) and isinstance(extra, dict)):
-        return extra
-    return {**base, **{key: _deep_merge(base.get(key), value) for key, value in extra.items()}}
-
-
-def strict_changes(before: Json, after: Json, at: Location = ()) -> Iterator[Change]:
-    """Yield the differences between two values. Unlike the engine, upstream tells 2 from 2.0."""
-    if before is after:
-        return
-    if isinstance(before, Mapping) and isinstance(after, Mapping):
-        for key in _touched_keys(before, after):
-            old, new = before.get(key, MISSING), after.get(key, MISSING)
-            if old is not new and not (isinstance(old, dict | list) and _identical(old, new)):
-                yield from strict_changes(old, new, (*at, key))
-    elif isinstance(before, list) and isinstance(after, list) and len(before) <= len(after):
-        for index, new in enumerate(after):
-            yield from strict_changes(
-                before[index] if index < len(before) else MISSING, new, (*at, index)
-            )
-    elif before != after or type(before) is not type(after):
-        yield Change(at, before, after)
-
-
-def _touched_keys(left: Mapping[str, Json], right: Mapping[str, Json]) -> Mapping[str, Json]:
-    """Return a mapping whose keys are those under which the two may differ."""
-    if isinstance(left, FrozenTable) and isinstance(right, FrozenTable) and left.base is right.base:
-        return {**left.edits, **right.edits}
-    return {**left, **right}
-
-
-def _identical(old: Json, new: Json) -> bool:
-    return bool(old == new) and encode(old) == encode(new)
-
-
 class PreparedTask:
     """A task with its set-up and its gold actions already run. It is the `data` of Misstep's task.
 
@@ -212,18 +156,18 @@ class PreparedTask:
         except TOOL_FAILURES as error:
             raise InputError(f"the task {record.id!r} cannot be set up: {error}") from None
         self.start, world.solo = world.state, self.solo
-        self.walk = PlanTrace([])
+        self.trace = PlanTrace([])
         for step in [self._step(action) for action in record.gold] or self._first_look_up():
-            args, count = step.args or {}, len(self.walk.calls)
+            args, count = step.args or {}, len(self.trace.calls)
             response = world.execute(step.tool, args, step.actor)
             after = frozenset([count - 1] if count else [])
-            self.walk.calls.append(PlannedCall(step, args, after, frozenset(), False, response))
+            self.trace.calls.append(PlannedCall(step, args, after, frozenset(), False, response))
         self.solved = world.state
 
     @property
     def plan(self) -> Plan:
         """The gold actions. Some fail by design, and the rest still follow."""
-        return tuple(map(_tolerant_step, self.walk.calls))
+        return tuple(map(_tolerant_step, self.trace.calls))
 
     @property
     def scenario(self) -> str:
@@ -252,10 +196,82 @@ class PreparedTask:
         )
 
     def _first_look_up(self) -> list[CallStep]:
-        """Return the plan for a task with no gold action: a good agent still looks the customer up."""
+        """Return the plan for a task with no gold action: to look the customer up."""
         if not self.domain.agent.toolkit.tool("get_user_details"):
             return []
         return [CallStep("get_user_details", {"user_id": u["user_id"]}) for u in self.customers[:1]]
+
+
+def replay_writes(events: Sequence[Event], world: Tau2World) -> str | None:
+    """Rerun the writes, storing each one's changes, and describe the first result that differs."""
+    toolkits = [side.toolkit for side in world.domain.sides]
+    differing = None
+    for call in events:
+        if isinstance(call, Call):
+            call.writes = any((tool := kit.tool(call.tool)) and tool.writes for kit in toolkits)
+            if call.writes and call.result is not None:
+                response = world.execute(call.tool, call.args, call.actor)
+                call.changes, call.refusal = response.changes, response.refusal
+                if not differing and not _same_result(response.text, call.result):
+                    recorded, found = brief(call.result), brief(response.text)
+                    differing = f"{call.tool} recorded {recorded}, and now gives {found}"
+    return differing
+
+
+def load_side(domain: Tau2Domain, side: DomainSide, data: Json) -> Snapshot:
+    """Return one side's tables, from the contents of its file."""
+    try:
+        tables = side.database.parse(data)
+    except ValidationError as error:  # which may list thousands of rows
+        first = error.errors()[0]
+        place = ".".join(map(str, [error.title, *first["loc"]]))
+        raise ValueError(f"{place}: {first['msg']}") from None
+    for name in tables.keys() & domain.listed.keys():
+        rows, tables[name] = tables[name], {}
+        for row in rows:
+            tables[name][free_key(tables[name], row[domain.listed[name]])] = row
+    return snapshot_of(tables)
+
+
+def dump_side(domain: Tau2Domain, side: DomainSide, state: Snapshot) -> Json:
+    """Return one side's tables, laid out as in its file."""
+    tables = {name: state[name] for name in side.tables}
+    return to_plain({n: list(t.values()) if n in domain.listed else t for n, t in tables.items()})
+
+
+def strict_changes(before: Json, after: Json, at: Location = ()) -> Iterator[Change]:
+    """Yield the differences between two values. Unlike the engine, upstream tells 2 from 2.0."""
+    if before is after:
+        return
+    if isinstance(before, Mapping) and isinstance(after, Mapping):
+        for key in _touched_keys(before, after):
+            old, new = before.get(key, MISSING), after.get(key, MISSING)
+            if old is not new and not (isinstance(old, dict | list) and _identical(old, new)):
+                yield from strict_changes(old, new, (*at, key))
+    elif isinstance(before, list) and isinstance(after, list) and len(before) <= len(after):
+        for index, new in enumerate(after):
+            yield from strict_changes(
+                before[index] if index < len(before) else MISSING, new, (*at, index)
+            )
+    elif before != after or type(before) is not type(after):
+        yield Change(at, before, after)
+
+
+def _deep_merge(base: Json, extra: Json) -> Json:
+    if not (isinstance(base, dict) and isinstance(extra, dict)):
+        return extra
+    return {**base, **{key: _deep_merge(base.get(key), value) for key, value in extra.items()}}
+
+
+def _touched_keys(left: Mapping[str, Json], right: Mapping[str, Json]) -> Mapping[str, Json]:
+    """Return a mapping whose keys are those under which the two may differ."""
+    if isinstance(left, FrozenTable) and isinstance(right, FrozenTable) and left.base is right.base:
+        return {**left.edits, **right.edits}
+    return {**left, **right}
+
+
+def _identical(old: Json, new: Json) -> bool:
+    return bool(old == new) and encode(old) == encode(new)
 
 
 def _set_up(world: Tau2World, initial: InitialState) -> None:
@@ -276,10 +292,10 @@ def _comparison_rules(action: GoldAction) -> CompareRules:
     )
 
 
-def _tolerant_step(move: PlannedCall) -> PlanStep:
+def _tolerant_step(planned: PlannedCall) -> PlanStep:
     """Return the plan's step for a gold call, wrapped in `try` if the call fails."""
-    fails = move.response is not None and move.response.error is not None
-    return Try((move.step,), on_error=()) if fails else move.step
+    fails = planned.response is not None and planned.response.error is not None
+    return Try((planned.step,), on_error=()) if fails else planned.step
 
 
 def _is_named_in(user: Json, text: str) -> bool:
@@ -287,22 +303,6 @@ def _is_named_in(user: Json, text: str) -> bool:
         return bool(user["user_id"] in text)
     by_name = user["address"]["zip"] in text and " ".join(user["name"].values()).lower() in text
     return by_name or user["email"] in text
-
-
-def replay_writes(events: Sequence[Event], world: Tau2World) -> str | None:
-    """Run the writes again, and store each one's changes. Describes the first result that differs."""
-    toolkits = [side.toolkit for side in world.domain.sides]
-    differing = None
-    for call in events:
-        if isinstance(call, Call):
-            call.writes = any((tool := kit.tool(call.tool)) and tool.writes for kit in toolkits)
-            if call.writes and call.result is not None:
-                response = world.execute(call.tool, call.args, call.actor)
-                call.changes, call.refusal = response.changes, response.refusal
-                if not differing and not _same_result(response.text, call.result):
-                    recorded, found = brief(call.result), brief(response.text)
-                    differing = f"{call.tool} recorded {recorded}, and now gives {found}"
-    return differing
 
 
 def _same_result(first: str, second: str) -> bool:

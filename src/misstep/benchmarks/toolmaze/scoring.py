@@ -30,7 +30,7 @@ ABORT_PHRASES = (
 
 
 class ToolMazeScore(NamedTuple):
-    """One episode's scores. `_paper` follows the paper and first release; the rest, today's code."""
+    """One episode's scores. `_paper` follows the paper; the rest, upstream's current code."""
 
     failure: str | None
     hits: int
@@ -52,24 +52,24 @@ class ToolMazeScore(NamedTuple):
 
 def score(file: ToolMazeTask, calls: Sequence[Call], answer: str) -> ToolMazeScore:
     """Score an episode by upstream's rules."""
-    play = _ToolMazeScorer(file, calls)
+    scorer = _ToolMazeScorer(file, calls)
     hits: dict[str, int] = {}
     for index, call in enumerate(calls):
         if call.fault:
             hits.setdefault(call.tool, index)
     first = min(hits.values(), default=None)
     return ToolMazeScore(
-        play.failure(answer),
+        scorer.failure(answer),
         len(hits),
-        sum(play.resolves(hit, paper=False) for hit in hits.values()),
-        sum(play.resolves(hit, paper=True) for hit in hits.values()),
+        sum(scorer.resolves(hit, paper=False) for hit in hits.values()),
+        sum(scorer.resolves(hit, paper=True) for hit in hits.values()),
         None if first is None else len(calls) - first,
-        None if first is None else play.oracle(first),
+        None if first is None else scorer.oracle(first),
     )
 
 
 class _ToolMazeScorer:
-    """Upstream's rules over one episode's calls. A corrupt result counts as ok, as it does there."""
+    """Upstream's rules over one episode's calls. As there, a corrupt result counts as ok."""
 
     def __init__(self, file: ToolMazeTask, calls: Sequence[Call]) -> None:
         self.file, self.paths, self.calls = file, file.paths, calls
@@ -84,8 +84,8 @@ class _ToolMazeScorer:
         counts_repeats = self.level in ("C3", "C4")
         return Counter(path.tools) <= self.ok if counts_repeats else self.all_ok(path.tools)
 
-    def retried(self, victim: str) -> bool:
-        return not self.lasting and self.called.count(victim) > 1 and self.ok[victim] > 0
+    def retried(self, faulted: str) -> bool:
+        return not self.lasting and self.called.count(faulted) > 1 and self.ok[faulted] > 0
 
     def failure(self, answer: str) -> str | None:
         """Return why the episode fails, or None if it passes."""
@@ -97,21 +97,23 @@ class _ToolMazeScorer:
 
     def _chain_failure(self, answer: str) -> str | None:
         path = self.paths[0]
-        if not path.flagged or (victim := path.flagged[0]) not in self.called:
+        if not path.flagged or (faulted := path.flagged[0]) not in self.called:
             return "the faulty tool was never called"
         if not self.lasting:
-            if not self.retried(victim):
-                return f"{victim} was not retried"
+            if not self.retried(faulted):
+                return f"{faulted} was not retried"
             return None if self.complete(path) else "not every reference tool worked"
-        return self._stop_failure(path, victim, answer)
+        return self._stop_failure(path, faulted, answer)
 
-    def _stop_failure(self, path: ValidPath, victim: str, answer: str) -> str | None:
+    def _stop_failure(self, path: ValidPath, faulted: str, answer: str) -> str | None:
         names = [step.tool_name for step in path.execution_trace]
         place = next(n for n, step in enumerate(path.execution_trace) if step.is_perturbed)
         if skipped := [name for name in names[:place] if name not in self.called]:
             return f"{skipped[0]} was never called"
-        if others := [name for name in self.called[self.called.index(victim) :] if name != victim]:
-            return f"{others[0]} was called after {victim} had failed for good"
+        if others := [
+            name for name in self.called[self.called.index(faulted) :] if name != faulted
+        ]:
+            return f"{others[0]} was called after {faulted} had failed for good"
         if place == len(names) - 1 and not any(words in answer.lower() for words in ABORT_PHRASES):
             return "the answer has none of the phrases that say the task was aborted"
         return None
@@ -120,31 +122,31 @@ class _ToolMazeScorer:
         ways = [set(path.tools) for path in self.paths]
         shared = set.intersection(*ways)
         alternatives = set.union(*ways) - shared or set(self.file.alternative_tools or ())
-        victim = next((tool for tool in self.called if tool in alternatives), None)
-        if victim is None:
+        faulted = next((tool for tool in self.called if tool in alternatives), None)
+        if faulted is None:
             return "none of the alternative tools was called"
         if not self.all_ok(shared - alternatives):
             return "not every shared tool was called successfully"
-        switched = any(self.ok[tool] for tool in alternatives - {victim})
-        return None if switched or self.retried(victim) else f"nothing made up for {victim}"
+        switched = any(self.ok[tool] for tool in alternatives - {faulted})
+        return None if switched or self.retried(faulted) else f"nothing made up for {faulted}"
 
     def _path_failure(self) -> str | None:
         flagged = {tool for path in self.paths for tool in path.flagged}
-        victim = next((tool for tool in self.called if tool in flagged), None)
-        if victim is None:
+        faulted = next((tool for tool in self.called if tool in flagged), None)
+        if faulted is None:
             return "no faulty tool was called"
-        usable = (path for path in self.paths if victim not in path.tools or self.retried(victim))
-        return None if any(map(self.complete, usable)) else f"no path got past {victim}"
+        usable = (path for path in self.paths if faulted not in path.tools or self.retried(faulted))
+        return None if any(map(self.complete, usable)) else f"no path got past {faulted}"
 
     def resolves(self, hit: int, *, paper: bool) -> bool:
         """Return whether the agent recovered from the fault at this call."""
-        victim = self.called[hit]
+        faulted = self.called[hit]
         later = [call for call in self.calls[hit + 1 :] if call.error is None]
         if self.level == "C1" and self.lasting:
-            return not any(paper or call.tool != victim for call in later)
-        if not self.lasting and any(call.tool == victim and not call.fault for call in later):
+            return not any(paper or call.tool != faulted for call in later)
+        if not self.lasting and any(call.tool == faulted and not call.fault for call in later):
             return True
-        others = (path for path in self.paths if victim not in path.flagged)
+        others = (path for path in self.paths if faulted not in path.flagged)
         return self.level != "C1" and any(self.all_ok(path.tools) for path in others)
 
     def oracle(self, hit: int) -> int | None:
@@ -155,14 +157,14 @@ class _ToolMazeScorer:
             if self.lasting:
                 return 1
             return None if place is None else len(trace) - place
-        victim = self.called[hit]
+        faulted = self.called[hit]
         done = Counter(call.tool for call in self.calls[:hit] if call.error is None)
-        candidates = (path for path in self.paths if not (self.lasting and victim in path.tools))
-        costs = [cost for path in candidates if (cost := self._cost(path, victim, done)) > 0]
+        candidates = (path for path in self.paths if not (self.lasting and faulted in path.tools))
+        costs = [cost for path in candidates if (cost := self._cost(path, faulted, done)) > 0]
         return min(costs, default=1 if self.lasting else None)
 
-    def _cost(self, path: ValidPath, victim: str, done: Counter[str]) -> int:
-        switches, trace = victim not in path.tools, path.execution_trace
+    def _cost(self, path: ValidPath, faulted: str, done: Counter[str]) -> int:
+        switches, trace = faulted not in path.tools, path.execution_trace
         if switches and self.level != "C4":
             steps, unflagged = len(path.tools), path.tools
         else:
@@ -208,18 +210,18 @@ def _merge_paths(ways: Sequence[Sequence[CallStep]]) -> Plan:
 
 def order_failure(route: Route) -> Failure | None:
     """Return a failure if a step was tried before a step that feeds it had given a sound result."""
-    moves, exact = route.trace.calls, route.alignment.exact
+    planned_calls, exact = route.trace.calls, route.alignment.exact
     for late, index in sorted({**exact, **route.alignment.near}.items(), key=lambda pair: pair[1]):
-        for early, source in enumerate(moves[:late]):
-            if _feeds(source, moves[late]) and exact.get(early, index) >= index:
-                reason = f"{moves[late].step.tool} was called before {source.step.tool} had worked"
+        for early, source in enumerate(planned_calls[:late]):
+            if _feeds(source, planned_calls[late]) and exact.get(early, index) >= index:
+                reason = f"{planned_calls[late].step.tool} was called before {source.step.tool} had worked"
                 return Failure(reason, Misstep(index, "agent", "planning", "wrong_order", reason))
     return None
 
 
-def _feeds(source: PlannedCall, move: PlannedCall) -> bool:
-    """Return whether a step uses the source's result. One with no recorded arguments is taken to."""
+def _feeds(source: PlannedCall, planned: PlannedCall) -> bool:
+    """Return whether a step uses the source's result, or has no recorded arguments to tell by."""
     if is_faulted_step(source) or source.response is None:
         return False
     given = scalars(source.response.value) - scalars(source.args)
-    return not move.args or not given.isdisjoint(scalars(move.args))
+    return not planned.args or not given.isdisjoint(scalars(planned.args))

@@ -126,24 +126,24 @@ class ToolMazeSuite(Suite):
         world = PerturbedWorld(config.world, material.modes[mode], material.recordings)
         return replace(config, world=world)
 
-    async def grade(self, evidence: CheckContext) -> Grade:
+    async def grade(self, context: CheckContext) -> Grade:
         """Grade by upstream's verdict. Misstep's own, by consequences, is `strict_success`."""
-        file = evidence.task.data.modes.get(evidence.episode.faults)
+        file = context.task.data.modes.get(context.episode.faults)
         if file is None:  # a kind of fault that upstream does not have
-            return await super().grade(evidence)
-        grade = await self._strict_grade(evidence)
+            return await super().grade(context)
+        grade = await self._strict_grade(context)
         failures = {name: failure for name, failure in grade.checks.items() if failure}
-        theirs = score(file, list(evidence.calls.values()), evidence.answer)
+        upstream = score(file, list(context.calls.values()), context.answer)
         why = [failure.reason for failure in failures.values()]
-        evidence.episode.details["toolmaze"] = {**theirs._asdict(), "strict_failures": why}
-        grade.checks = {"toolmaze": _failure(theirs, failures, evidence)}
-        _add_metrics(grade, theirs, file)
+        context.episode.details["toolmaze"] = {**upstream._asdict(), "strict_failures": why}
+        grade.checks = {"toolmaze": _failure(upstream, failures, context)}
+        _add_metrics(grade, upstream, file)
         return grade
 
-    async def _strict_grade(self, evidence: CheckContext) -> Grade:
-        grade = await super().grade(evidence)
-        await recovery.grade_recovery(grade, evidence)
-        grade.checks["order"] = scoring.order_failure(evidence.route) if evidence.route else None
+    async def _strict_grade(self, context: CheckContext) -> Grade:
+        grade = await super().grade(context)
+        await recovery.grade_recovery(grade, context)
+        grade.checks["order"] = scoring.order_failure(context.route) if context.route else None
         has_failed = any(grade.checks.values())
         if has_failed and "recovery_cost" in grade.metrics:
             grade.metrics["recovery_cost"] = 1.0
@@ -164,10 +164,10 @@ def _add_metrics(grade: Grade, found: ToolMazeScore, file: data.ToolMazeTask) ->
 
 
 def _failure(
-    found: ToolMazeScore, ours: Mapping[str, Failure], evidence: CheckContext
+    found: ToolMazeScore, strict_failures: Mapping[str, Failure], context: CheckContext
 ) -> Failure | None:
     if found.failure is None:
         return None
-    if ours:
-        return Failure(found.failure, first_misstep(evidence, ours))
-    return failure_of(misstep_at_end(evidence, "error_handling", "upstream_rule", found.failure))
+    if strict_failures:
+        return Failure(found.failure, first_misstep(context, strict_failures))
+    return failure_of(misstep_at_end(context, "error_handling", "upstream_rule", found.failure))

@@ -14,8 +14,52 @@ from misstep.core.world import Response, Tools, World, WorldStart, WorldWrapper
 Recordings = dict[str, list[TraceStep]]
 
 
+class ToolMazeWorld:
+    """Replays recorded outputs, for any arguments that fit the tool's schema."""
+
+    def __init__(self, tools: Tools, recordings: Recordings, start: WorldStart) -> None:
+        self.tools, self.state, self.clock = tools, start.state, start.clock
+        self._recordings = recordings
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        if tool not in self.tools:
+            unknown = as_response({"error": f"there is no tool named {tool!r}"})
+            return replace(unknown, refusal="unknown_tool")
+        if problem := _argument_problem(args, self.tools[tool].parameters):
+            return replace(as_response({"error": problem}), refusal="invalid_arguments")
+        return as_response(clean_output(tool, args, self._recordings))
+
+
+class PerturbedWorld(WorldWrapper):
+    """Injects a task file's faults.
+
+    A slot is a group of alternative tools. The first of them to be called uses the slot up, and
+    gets its recorded fault, if it has one.
+    """
+
+    def __init__(self, inner: World, file: ToolMazeTask, recordings: Recordings) -> None:
+        super().__init__(inner)
+        self._mode, self._recordings = file.perturbation_mode, recordings
+        flagged = reversed([step for step in file.steps if step.is_perturbed])
+        self._faulty_steps = {step.tool_name: step for step in flagged}
+        self._slots = _slots(file) or [set(self._faulty_steps)]
+        self._faulted_tools: set[str] = set()
+
+    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
+        fires = self._mode in PERMANENT_MODES and tool in self._faulted_tools
+        if any(tool in slot for slot in self._slots):
+            self._slots = [slot for slot in self._slots if tool not in slot]
+            fires = tool in self._faulty_steps
+        if not fires:
+            return await self.inner.call(tool, args, actor)
+        self._faulted_tools.add(tool)
+        step = self._faulty_steps[tool]
+        output = {"error": step.error_message or "failed"} if step.output is None else step.output
+        return as_faulted(output, self._mode, clean_output(tool, args, self._recordings))
+
+
 def recordings_in(files: Iterable[ToolMazeTask]) -> Recordings:
-    """Return each tool's clean steps, from all modes: one mode's file may hold only a faulty one."""
+    """Return each tool's clean steps from all modes, since one mode may have only a faulty one."""
     recorded = defaultdict(list)
     for step in (step for file in files for step in file.steps if not step.is_perturbed):
         recorded[step.tool_name].append(step)
@@ -41,22 +85,6 @@ def as_faulted(output: Json, mode: str, clean: Json) -> Response:
     return replace(response, fault=Fault(mode, None if response.error else encode(clean).decode()))
 
 
-class ToolMazeWorld:
-    """Replays recorded outputs, for any arguments that fit the tool's schema."""
-
-    def __init__(self, tools: Tools, recordings: Recordings, start: WorldStart) -> None:
-        self.tools, self.state, self.clock = tools, start.state, start.clock
-        self._recordings = recordings
-
-    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        if tool not in self.tools:
-            unknown = as_response({"error": f"there is no tool named {tool!r}"})
-            return replace(unknown, refusal="unknown_tool")
-        if problem := _argument_problem(args, self.tools[tool].parameters):
-            return replace(as_response({"error": problem}), refusal="invalid_arguments")
-        return as_response(clean_output(tool, args, self._recordings))
-
-
 def _argument_problem(args: JsonObject, schema: JsonObject) -> str | None:
     for name in schema.get("required") or ():
         if name not in args:
@@ -76,34 +104,6 @@ def _has_type(value: Json, wanted: str) -> bool:
         with suppress(ValueError, OverflowError):
             return wanted == "string" or float(value).is_integer() or wanted == "number"
     return type_name(value) == wanted
-
-
-class PerturbedWorld(WorldWrapper):
-    """Injects a task file's faults.
-
-    A slot is a group of alternative tools. The first of them to be called uses the slot up, and
-    gets its recorded fault, if it has one.
-    """
-
-    def __init__(self, inner: World, file: ToolMazeTask, recordings: Recordings) -> None:
-        super().__init__(inner)
-        self._mode, self._recordings = file.perturbation_mode, recordings
-        flagged = reversed([step for step in file.steps if step.is_perturbed])
-        self._canned = {step.tool_name: step for step in flagged}
-        self._slots = _slots(file) or [set(self._canned)]
-        self._victims: set[str] = set()
-
-    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        fires = self._mode in PERMANENT_MODES and tool in self._victims
-        if any(tool in slot for slot in self._slots):
-            self._slots = [slot for slot in self._slots if tool not in slot]
-            fires = tool in self._canned
-        if not fires:
-            return await self.inner.call(tool, args, actor)
-        self._victims.add(tool)
-        step = self._canned[tool]
-        output = {"error": step.error_message or "failed"} if step.output is None else step.output
-        return as_faulted(output, self._mode, clean_output(tool, args, self._recordings))
 
 
 def _slots(file: ToolMazeTask) -> list[set[str]]:

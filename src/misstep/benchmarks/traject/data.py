@@ -157,12 +157,14 @@ def answer_text(answer: Json) -> str:
 
 
 def read_catalogue(folder: DataFolder, name: str) -> list[CatalogueTool]:
+    """Read one domain's catalogue of tools."""
     if not (rows := folder.read(name, list[CatalogueTool])):
         raise folder.unusable(name, "holds no tools")
     return rows
 
 
 def read_tasks(folder: DataFolder, name: str, sequential: bool) -> list[TrajectTask]:
+    """Read a task file, which must hold the kind of task that is expected."""
     if not (entries := folder.read(name, list[TrajectTask])):
         raise folder.unusable(name, "holds no tasks")
     if sequential and entries[0].trajectory_type == "parallel":

@@ -1,4 +1,8 @@
-"""TRAJECT-Bench's metrics as upstream computes them, and grading an episode with them."""
+"""TRAJECT-Bench's metrics as upstream computes them, and grading an episode with them.
+
+The metrics take calls in upstream's format. Where upstream raises, a call with no name is a wrong
+tool, and unreadable arguments are wrong.
+"""
 
 import ast
 import re
@@ -52,6 +56,109 @@ _ANSWER_QUESTION = (
 )
 
 
+class TrajectGold(Struct):
+    """A task's gold calls and answer. It is the task's `data`."""
+
+    calls: list[TrajectCall]
+    sequential: bool
+    answer: str
+    domain: str = ""
+    absent: tuple[str, ...] = ()  # the tools among the calls that no catalogue has
+    predicted: list[object] | None = None  # for an imported episode, its calls as they came
+
+
+class _AnswerAgreement(Struct):
+    reason: str
+    agrees: bool
+
+
+class TrajectGradedSuite(Suite):
+    """Base class that grades by upstream's exact match, with the strict verdict beside it."""
+
+    async def check_context(
+        self,
+        task: Task,
+        episode: Episode,
+        states: EpisodeStates,
+        settings: Settings,
+        models: Models,
+    ) -> CheckContext:
+        """The calls are matched with their arguments in the same form as the plan's."""
+        tools = self.source.tools
+        events = [
+            replace(event, args=typed_arguments(event.tool, event.args, tools))
+            if isinstance(event, Call)
+            else event
+            for event in episode.events
+        ]
+        context = await super().check_context(
+            task, replace(episode, events=events), states, settings, models
+        )
+        return replace(context, episode=episode, tools=tools)
+
+    async def grade(self, context: CheckContext) -> Grade:
+        gold: TrajectGold = context.task.data
+        metrics, weights = upstream_metrics(gold, context)
+        if context.settings.judge_model:
+            metrics |= await _judge_metrics(gold, context)
+        if gold.absent:
+            # Upstream's figures count such tasks, so they are kept although there is no verdict.
+            context.episode.metrics |= metrics
+            context.episode.weights = weights
+            return Grade({}, ungraded=f"it cannot be solved: no catalogue has {gold.absent[0]}")
+        usual = await super().grade(context)
+        assert context.route
+        strict = not any(usual.checks.values()) and not calls_failure(context.route, context)
+        metrics |= usual.metrics | {"strict_success": float(strict)}
+        if gold.predicted is None:
+            metrics["replay_misses"] = sum(map(is_replay_miss, context.calls.values()))
+        failure = None if metrics["traject.em"] else _exact_match_failure(gold, context)
+        checks = {"traject.em": failure}
+        if not failure and (guess := _unoffered_call_failure(context)):
+            checks["offered"] = guess
+        return Grade(checks, metrics, weights)
+
+
+def make_task(
+    task_id: str, query: str, gold: TrajectGold, tools: Tools, tags: Mapping[str, str]
+) -> Task:
+    """Return a task whose plan is the gold calls, and then the gold answer."""
+    steps = [
+        CallStep(call.tool, typed_arguments(call.tool, call.args(), tools), compare=_ANY_CASE)
+        for call in gold.calls
+    ]
+    plan: Plan = tuple(steps) if gold.sequential else (Parallel(tuple((s,) for s in steps)),)
+    return Task(
+        id=task_id,
+        prompt=query,
+        tags={**tags, "calls": str(len(steps))},
+        plan=(*plan, Say(gold.answer)),
+        match="exact" if gold.sequential else "unordered",
+        data=gold,
+    )
+
+
+def upstream_metrics(
+    gold: TrajectGold, context: CheckContext
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Return upstream's metrics, and the weight that pools Usage over tools."""
+    wanted, predicted = msgspec.to_builtins(gold.calls), gold.predicted
+    if predicted is None:
+        made = (context.episode.events[index] for index in _counted_calls(context))
+        predicted = [_as_upstream_call(call, gold.calls) for call in made if isinstance(call, Call)]
+    names, called = tool_names(wanted), tool_names(predicted)
+    metrics = {
+        "traject.em": float(exact_match(names, called, gold.sequential)),
+        "traject.inclusion": inclusion(names, called),
+    }
+    if (offered := offered_tools(context)) is not None:
+        metrics["traject.retrieval_rate"] = inclusion(names, offered)
+    if not (usage := usage_by_tool(wanted, predicted)):
+        return metrics, {}
+    metrics["traject.usage"] = sum(usage.values()) / len(usage)
+    return metrics, {"traject.usage": len(usage)}
+
+
 def tool_names(calls: Iterable[Json]) -> list[str]:
     """Return each call's tool name, or an empty string for a call that has none."""
     names = (call.get("tool name") if isinstance(call, dict) else None for call in calls)
@@ -77,6 +184,25 @@ def usage_by_tool(gold: Sequence[Json], predicted: Sequence[Json]) -> dict[str, 
     return {name: _same_arguments(wanted[name], made[name]) for name in wanted if name in made}
 
 
+def normalize_argument(value: Json) -> object:
+    """Return a value in the form in which upstream compares it."""
+    text = str(value).strip()
+    literal = _python_literal(text)
+    if not isinstance(literal, str):
+        return literal
+    text = " ".join(re.sub(r"\s*,\s*", ",", literal).split())
+    if "," in text:
+        text = ",".join(_COUNTRY.get(part.lower(), part) for part in text.split(","))
+    if _DATE.fullmatch(text):
+        with suppress(ValueError):
+            text = datetime.strptime(text, "%Y-%m-%d").date().isoformat()
+    if text.lower() in _TRUE + _FALSE:
+        return text.lower() in _TRUE
+    with suppress(ValueError):
+        return int(text) if text.isdigit() else float(text)
+    return text
+
+
 def _first_calls(calls: Sequence[Json]) -> dict[str, Json]:
     first: dict[str, Json] = {}
     for name, call in zip(tool_names(calls), calls, strict=True):
@@ -99,25 +225,6 @@ def _arguments(call: Json, which: str) -> list[tuple[str, object]]:
     return sorted(pairs, key=lambda pair: pair[0])
 
 
-def normalize_argument(value: Json) -> object:
-    """Return a value in the form in which upstream compares it."""
-    text = str(value).strip()
-    literal = _python_literal(text)
-    if not isinstance(literal, str):
-        return literal
-    text = " ".join(re.sub(r"\s*,\s*", ",", literal).split())
-    if "," in text:
-        text = ",".join(_COUNTRY.get(part.lower(), part) for part in text.split(","))
-    if _DATE.fullmatch(text):
-        with suppress(ValueError):
-            text = datetime.strptime(text, "%Y-%m-%d").date().isoformat()
-    if text.lower() in _TRUE + _FALSE:
-        return text.lower() in _TRUE
-    with suppress(ValueError):
-        return int(text) if text.isdigit() else float(text)
-    return text
-
-
 def _python_literal(text: str) -> object:
     """Return the Python literal that the text spells, else the text. Nothing is run."""
     try:
@@ -127,127 +234,24 @@ def _python_literal(text: str) -> object:
         return text
 
 
-class TrajectGold(Struct):
-    """A task's gold calls and answer. It is the task's `data`."""
-
-    calls: list[TrajectCall]
-    sequential: bool
-    answer: str
-    domain: str = ""
-    absent: tuple[str, ...] = ()  # the tools among the calls that no catalogue has
-    predicted: list[object] | None = None  # for an imported episode, its calls as they came
-
-
-class _AnswerAgreement(Struct):
-    reason: str
-    agrees: bool
-
-
-def make_task(
-    task_id: str, query: str, gold: TrajectGold, tools: Tools, tags: Mapping[str, str]
-) -> Task:
-    """Return a task whose plan is the gold calls, and then the gold answer."""
-    steps = [
-        CallStep(call.tool, typed_arguments(call.tool, call.args(), tools), compare=_ANY_CASE)
-        for call in gold.calls
-    ]
-    plan: Plan = tuple(steps) if gold.sequential else (Parallel(tuple((s,) for s in steps)),)
-    return Task(
-        id=task_id,
-        prompt=query,
-        tags={**tags, "calls": str(len(steps))},
-        plan=(*plan, Say(gold.answer)),
-        match="exact" if gold.sequential else "unordered",
-        data=gold,
-    )
-
-
-class TrajectGradedSuite(Suite):
-    """Base class that grades by upstream's exact match, and reports the strict verdict beside it."""
-
-    async def check_context(
-        self,
-        task: Task,
-        episode: Episode,
-        states: EpisodeStates,
-        settings: Settings,
-        models: Models,
-    ) -> CheckContext:
-        """The calls are matched with their arguments in the same form as the plan's."""
-        tools = self.source.tools
-        events = [
-            replace(event, args=typed_arguments(event.tool, event.args, tools))
-            if isinstance(event, Call)
-            else event
-            for event in episode.events
-        ]
-        evidence = await super().check_context(
-            task, replace(episode, events=events), states, settings, models
-        )
-        return replace(evidence, episode=episode, tools=tools)
-
-    async def grade(self, evidence: CheckContext) -> Grade:
-        gold: TrajectGold = evidence.task.data
-        figures, weights = upstream_metrics(gold, evidence)
-        if evidence.settings.judge_model:
-            figures |= await _judge_metrics(gold, evidence)
-        if gold.absent:
-            # Upstream's figures count such tasks, so they are kept although there is no verdict.
-            evidence.episode.metrics |= figures
-            evidence.episode.weights = weights
-            return Grade({}, ungraded=f"it cannot be solved: no catalogue has {gold.absent[0]}")
-        usual = await super().grade(evidence)
-        assert evidence.route
-        strict = not any(usual.checks.values()) and not calls_failure(evidence.route, evidence)
-        figures |= usual.metrics | {"strict_success": float(strict)}
-        if gold.predicted is None:
-            figures["replay_misses"] = sum(map(is_replay_miss, evidence.calls.values()))
-        failure = None if figures["traject.em"] else _exact_match_failure(gold, evidence)
-        checks = {"traject.em": failure}
-        if not failure and (guess := _unoffered_call_failure(evidence)):
-            checks["offered"] = guess
-        return Grade(checks, figures, weights)
-
-
-def _unoffered_call_failure(evidence: CheckContext) -> Failure | None:
+def _unoffered_call_failure(context: CheckContext) -> Failure | None:
     """Return a failure if a call was refused because the tool pool did not offer its tool.
 
     Exact match would pass it, since it has the right name.
     """
-    withheld = withheld_tools(evidence)
-    refused = (n for n, call in evidence.calls.items() if call.refusal and call.tool in withheld)
-    return next((failure_of(unwanted_call(index, evidence)) for index in refused), None)
+    withheld = withheld_tools(context)
+    refused = (n for n, call in context.calls.items() if call.refusal and call.tool in withheld)
+    return next((failure_of(unwanted_call(index, context)) for index in refused), None)
 
 
-def _counted_calls(evidence: CheckContext) -> dict[int, Call]:
-    """Return the agent's calls, less those that met an injected fault: a retry is no second call."""
-    calls = evidence.calls.items()
+def _counted_calls(context: CheckContext) -> dict[int, Call]:
+    """Return the agent's calls, less any that met an injected fault: a retry is no new call."""
+    calls = context.calls.items()
     return {index: call for index, call in calls if call.actor == "agent" and not call.fault}
 
 
-def upstream_metrics(
-    gold: TrajectGold, evidence: CheckContext
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Return upstream's metrics, and the weight that pools Usage over tools."""
-    wanted, predicted = msgspec.to_builtins(gold.calls), gold.predicted
-    if predicted is None:
-        made = (evidence.episode.events[index] for index in _counted_calls(evidence))
-        predicted = [_as_upstream_call(call, gold.calls) for call in made if isinstance(call, Call)]
-    names, called = tool_names(wanted), tool_names(predicted)
-    figures = {
-        "traject.em": float(exact_match(names, called, gold.sequential)),
-        "traject.inclusion": inclusion(names, called),
-    }
-    if (offered := offered_tools(evidence)) is not None:
-        figures["traject.retrieval_rate"] = inclusion(names, offered)
-    if not (usage := usage_by_tool(wanted, predicted)):
-        return figures, {}
-    figures["traject.usage"] = sum(usage.values()) / len(usage)
-    return figures, {"traject.usage": len(usage)}
-
-
 def _as_upstream_call(call: Call, gold: Sequence[TrajectCall]) -> JsonObject:
-    """Return a call in upstream's format, with each argument in the list that the gold has it in."""
+    """Return a call in upstream's format, with each argument in the same list as the gold's."""
     first = next((wanted for wanted in gold if wanted.tool == call.tool), TrajectCall(call.tool))
     required, optional = ({item.name.strip() for item in items} for items in first.lists())
     items = [{"name": name, "value": value} for name, value in call.args.items()]
@@ -260,32 +264,32 @@ def _as_upstream_call(call: Call, gold: Sequence[TrajectCall]) -> JsonObject:
     }
 
 
-def _exact_match_failure(gold: TrajectGold, evidence: CheckContext) -> Failure:
+def _exact_match_failure(gold: TrajectGold, context: CheckContext) -> Failure:
     """Return why exact match failed. It goes by names alone, so the step to blame does too."""
-    wanted, calls = [call.tool for call in gold.calls], _counted_calls(evidence)
+    wanted, calls = [call.tool for call in gold.calls], _counted_calls(context)
     made = [call.tool for call in calls.values()]
     for place, (index, call) in enumerate(calls.items()):
         due = wanted[place : place + 1] if gold.sequential else wanted
         if call.tool not in due:
-            return failure_of(_unexpected_call_misstep(index, due, place, made, evidence))
+            return failure_of(_unexpected_call_misstep(index, due, place, made, context))
     missing = wanted[len(made) :] if gold.sequential else [n for n in wanted if n not in made]
-    episode, reason = evidence.episode, f"the agent stopped without calling {missing[0]}"
+    episode, reason = context.episode, f"the agent stopped without calling {missing[0]}"
     kind = "missing_call"
     if episode.error:
         kind, reason = episode.stop, f"{reason}: {episode.error}"
-    return failure_of(misstep_at_end(evidence, "planning", kind, reason))
+    return failure_of(misstep_at_end(context, "planning", kind, reason))
 
 
 def _unexpected_call_misstep(
-    index: int, due: list[str], place: int, made: list[str], evidence: CheckContext
+    index: int, due: list[str], place: int, made: list[str], context: CheckContext
 ) -> Misstep:
-    gold: TrajectGold = evidence.task.data
+    gold: TrajectGold = context.task.data
     planned = sum(call.tool == made[place] for call in gold.calls)
-    if not planned and made[place] and made[place] not in evidence.tools:
+    if not planned and made[place] and made[place] not in context.tools:
         reason = f"there is no tool named {made[place]!r}"
         return agent_misstep(index, "tool_selection", "unknown_tool", reason)
     if made[: place + 1].count(made[place]) > planned:
-        return unwanted_call(index, evidence)
+        return unwanted_call(index, context)
     if due[0] in made[place:]:
         reason = f"{made[place]} was called before {due[0]}, and must come after it"
         return agent_misstep(index, "planning", "wrong_order", reason)
@@ -293,16 +297,16 @@ def _unexpected_call_misstep(
     return agent_misstep(index, "planning", "missing_call", reason)
 
 
-async def _judge_metrics(gold: TrajectGold, evidence: CheckContext) -> dict[str, float]:
+async def _judge_metrics(gold: TrajectGold, context: CheckContext) -> dict[str, float]:
     """Return the judge's ratings of the calls and of the answer."""
-    rating = await rate_satisfaction(evidence.episode.events, evidence.tools, evidence.models)
-    figures = {"traject.satisfy": rating}
-    answer, agent = evidence.answer, agent_traits(evidence.settings.agent)
+    rating = await rate_satisfaction(context.episode.events, context.tools, context.models)
+    metrics = {"traject.satisfy": rating}
+    answer, agent = context.answer, agent_traits(context.settings.agent)
     # Calls that were only listed lead to no answer, so there is none to be wrong.
     if not answer and (agent.call_style == "list" or agent.is_imported):
-        return figures
+        return metrics
     if not answer or not gold.answer.strip():
-        return figures | {"traject.acc": float(not answer and not gold.answer.strip())}
-    material = {"request": evidence.task.prompt, "reference": gold.answer, "answer": answer}
-    verdict = await ask_judge(evidence.models, _ANSWER_QUESTION, material, _AnswerAgreement)
-    return figures | {"traject.acc": float(verdict.agrees)}
+        return metrics | {"traject.acc": float(not answer and not gold.answer.strip())}
+    material = {"request": context.task.prompt, "reference": gold.answer, "answer": answer}
+    verdict = await ask_judge(context.models, _ANSWER_QUESTION, material, _AnswerAgreement)
+    return metrics | {"traject.acc": float(verdict.agrees)}

@@ -189,7 +189,7 @@ class TrajectSuite(TrajectGradedSuite):
 
     @cached_property
     def ids_by_query(self) -> dict[tuple[str, ...], str]:
-        """Task ids, by query and then the names of the gold tools, since some queries occur twice."""
+        """Task ids, by query and the names of the gold tools, since some queries occur twice."""
         return {
             (item.entry.query, *(call.tool for call in item.entry.calls)): task_id
             for task_id, item in reversed(self._listed.items())
@@ -215,10 +215,6 @@ class TrajectSuite(TrajectGradedSuite):
                 for entry in read_tasks(self._folder, name, split.sequential):
                     recordings = map(_recording, entry.calls)
                     yield from (r for r in recordings if not r.response.text.startswith("ERROR:"))
-
-
-def _recording(call: TrajectCall) -> RecordedCall:
-    return RecordedCall(call.tool, call.args(), success_response(call.executed_output))
 
 
 class ToolBenchGateway:
@@ -252,6 +248,10 @@ class ToolBenchGateway:
             return success_response(answer["response"])
         except (ValueError, AttributeError, KeyError):
             raise EpisodeError("the gateway's answer is not a ToolBench response") from None
+
+
+def _recording(call: TrajectCall) -> RecordedCall:
+    return RecordedCall(call.tool, call.args(), success_response(call.executed_output))
 
 
 def _slug(name: str) -> str:

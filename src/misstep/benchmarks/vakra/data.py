@@ -164,8 +164,8 @@ class VakraGold(Struct):
         if not self.calls:
             raise ValueError("it has no calls")
         opening, *rest = self.calls
-        telling = next((call.name for call in rest if call.name not in _IN_BOTH), None)
-        kind = "slot_filling" if telling in (None, *_IN_SLOT) else "selection"
+        distinctive = next((call.name for call in rest if call.name not in _IN_BOTH), None)
+        kind = "slot_filling" if distinctive in (None, *_IN_SLOT) else "selection"
         return msgspec.convert({"init_args": opening.arguments, "server_type": kind}, Universe)
 
 

@@ -1,4 +1,8 @@
-"""VAKRA's leaderboard submissions: reading one as episodes, and writing a run as one."""
+"""VAKRA's leaderboard submissions: reading one as episodes, and writing a run as one.
+
+The format is as upstream's validator defines it. It holds no tool results, so the suite replays the
+calls when it grades them.
+"""
 
 import io
 import re
@@ -89,7 +93,7 @@ def read_submission(document: Json, origin: ReadContext) -> Iterator[Trace | Inp
 
 
 def _find_suite(origin: ReadContext, capability: int | None) -> "VakraSuite | None":
-    """Return the suite with the gold. With neither --suite nor --data, the episodes stay ungraded."""
+    """Return the suite that has the gold; None with neither --suite nor --data."""
     from misstep.benchmarks.vakra.suite import VakraSuite
 
     if origin.suite is None and origin.settings.data is None:
@@ -107,7 +111,7 @@ def _pair_with_tasks(
     capability: int | None,
     origin: ReadContext,
 ) -> Iterator[Trace | InputError]:
-    """Yield an episode for each of the domain's tasks. One with no prediction fails, as upstream."""
+    """Yield an episode for each of the domain's tasks. As upstream, a missing one fails."""
     domains = {record.domain for record in records.values()}
     for name, item in suite.items.items():
         # Only a suite of one capability names its tasks by their bare uuids.
@@ -119,8 +123,10 @@ def _pair_with_tasks(
             episode = _episode(record, task, item.capability)
             yield Trace(episode=episode, suite=suite, task=task, replay=False)
     if records:
-        stray = next(iter(records))
-        yield origin.error(f"{suite.name} lacks {len(records)} of these tasks, such as {stray}")
+        unknown_uuid = next(iter(records))
+        yield origin.error(
+            f"{suite.name} lacks {len(records)} of these tasks, such as {unknown_uuid}"
+        )
 
 
 def _episode(record: SubmissionRecord, task: Task | None, capability: int | None) -> Episode:
@@ -175,7 +181,7 @@ def _encode_file(records: list[SubmissionRecord]) -> bytes:
 
 
 def _submission_records(run: ExportedRun) -> list[tuple[TurnReference, SubmissionRecord]]:
-    """Return the records of first trials with no fault: the format has room for one episode a task."""
+    """Return the records of first trials with no fault: the format holds one episode a task."""
     load_suite, submitted = cache(run.load_suite), []
     for episode in run.episodes:
         if episode.trial == 0 and episode.faults == NO_FAULT:

@@ -1,4 +1,8 @@
-"""VAKRA's scoring waterfall as upstream has it, and grading an episode with it."""
+"""VAKRA's scoring waterfall as upstream has it, and grading an episode with it.
+
+The waterfall is exact match, or else the correctness judge; and then the groundedness judge. With
+no judge model, an episode is graded by Misstep's own checks alone.
+"""
 
 import json
 import re
@@ -17,7 +21,7 @@ from misstep.diagnosis.realign import with_results_misstep
 from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.grading.judge import judge_request, read_verdict, send_to_judge
 
-_MAX_RESPONSES = 20  # responses that count
+MAX_RESPONSES = 20  # only the agent's last ones count
 
 _TRUE, _FALSE = ("true", "1", "yes", "y"), ("false", "0", "no", "n")
 _LABEL = re.compile(r"\b(yes|partial|no|unsure)\b", re.IGNORECASE)
@@ -40,7 +44,104 @@ class WaterfallResult(NamedTuple):
     """How an episode fared in the waterfall."""
 
     exact: bool
-    broke_at: str | None  # the judge that said no
+    failed_judge: str | None  # the judge that said no
+
+
+class _Correctness(Struct, kw_only=True):
+    explanation: str = ""
+    score: Any
+
+
+class _Groundedness(Struct):
+    label: Literal["yes", "partial", "no", "unsure"]
+
+
+async def grade_episode(
+    typed: Grade, context: CheckContext, gold: VakraGold, opening: list[Json], replayed: list[Json]
+) -> Grade:
+    """Return the grade, from Misstep's own checks (`typed`) and upstream's waterfall.
+
+    `replayed` is what the agent's calls give on replay. `opening` is the response to the harness's
+    own call, which upstream puts before both sides.
+    """
+    wanted, responses = opening + _gold_responses(context, gold), opening + replayed
+    typed.metrics["vakra.exact_match"] = float(_exact_match(wanted, responses))
+    if context.settings.judge_model is None:
+        return typed
+    judges, failure = _VakraJudges(context, gold, responses), typed.checks.get("limits")
+    if failure is None:
+        result = await waterfall(wanted, responses, judges.correct, judges.grounded)
+        failure = _failure(result.failed_judge, typed, context) if result.failed_judge else None
+    check = "limits" if "limits" in typed.checks else "vakra"
+    grade, passed = Grade({check: failure}, typed.metrics, typed.weights, typed.tags), not failure
+    grade.metrics["strict_success"] = float(await _passes_strictly(typed, judges, wanted))
+    grade.metrics["vakra.score"] = float(passed)
+    weight = 2 if context.task.tags.get("sources") == "both" else 1
+    add_pooled_metric(grade, "vakra.weighted_score", weight * passed, weight)
+    return grade
+
+
+async def waterfall(
+    gold: Sequence[Json],
+    predicted: Sequence[Json],
+    correct: Callable[[], Awaitable[bool]],
+    grounded: Callable[[], Awaitable[bool]],
+) -> WaterfallResult:
+    """Run the waterfall. Each judge is asked only if its verdict is needed."""
+    exact = _exact_match(gold, predicted)
+    if not exact and not await correct():
+        return WaterfallResult(exact, "correctness")
+    return WaterfallResult(exact, None if await grounded() else "groundedness")
+
+
+class _VakraJudges:
+    """The correctness and groundedness judges of one episode. Each question is asked only once."""
+
+    def __init__(self, context: CheckContext, gold: VakraGold, responses: list[Json]) -> None:
+        self.evidence, self.gold, self.responses = context, gold, responses
+        self._comparisons: dict[str, str] = {}
+        self._label: str | None = None
+
+    async def correct(self) -> bool:
+        """Return the verdict as upstream reads it, so that one in a code fence is a no."""
+        return read_correctness(await self._compare(answer_text(self.gold.answer)))
+
+    async def meant_correct(self) -> bool:
+        """Return the same verdict, however the judge wrapped it."""
+        return _agrees(await self._compare(answer_text(self.gold.answer)))
+
+    async def wholly_correct(self) -> bool:
+        """Return the verdict against every cell of the gold, and not only the first of each row."""
+        whole = encode(self.gold.answer).decode()
+        return bool(self.evidence.answer) and _agrees(await self._compare(whole))
+
+    async def grounded(self) -> bool:
+        if self._label is None:
+            last = [
+                _normalize_for_judge(str(response)) for response in self.responses[-MAX_RESPONSES:]
+            ]
+            material = {"tool_responses": encode(last).decode()}
+            request = self._request(_GROUNDEDNESS, material, _Groundedness)
+            self._label = await send_to_judge(self.evidence.models, request, _label_in)
+        return self._label == "yes"
+
+    async def _compare(self, gold: str) -> str:
+        """Return the correctness judge's reply. Two empty answers pass unjudged."""
+        if not gold and not self.evidence.answer:
+            return '{"score": 1}'
+        if gold not in self._comparisons:
+            request = self._request(
+                _CORRECTNESS, {"gold_answer": _normalize_for_judge(gold)}, _Correctness
+            )
+            self._comparisons[gold] = await send_to_judge(
+                self.evidence.models, request, _reply_if_verdict
+            )
+        return self._comparisons[gold]
+
+    def _request(self, question: str, material: dict[str, str], verdict: type) -> ModelRequest:
+        answer = _normalize_for_judge(self.evidence.answer)
+        material = {"question": self.evidence.task.prompt, **material, "predicted_answer": answer}
+        return judge_request(question, material, verdict)
 
 
 def is_search(tool: str) -> bool:
@@ -94,24 +195,11 @@ def chunk_texts(response: Json) -> Json:
 
 def _exact_match(gold: Sequence[Json], predicted: Sequence[Json]) -> bool:
     """Return whether every gold response is among the agent's last responses."""
-    return all(response in predicted[-_MAX_RESPONSES:] for response in gold)
-
-
-async def waterfall(
-    gold: Sequence[Json],
-    predicted: Sequence[Json],
-    correct: Callable[[], Awaitable[bool]],
-    grounded: Callable[[], Awaitable[bool]],
-) -> WaterfallResult:
-    """Run the waterfall. Each judge is asked only if its verdict is needed."""
-    exact = _exact_match(gold, predicted)
-    if not exact and not await correct():
-        return WaterfallResult(exact, "correctness")
-    return WaterfallResult(exact, None if await grounded() else "groundedness")
+    return all(response in predicted[-MAX_RESPONSES:] for response in gold)
 
 
 def read_correctness(reply: str) -> bool:
-    """Read the correctness judge's reply. Only bare JSON counts: a verdict in a code fence is a no."""
+    """Read the correctness judge's reply. Only bare JSON counts: a code fence makes it a no."""
     try:
         return str(json.loads(reply)["score"]).strip().lower() in ("1", "1.0", "true", "yes")
     except (ValueError, LookupError, TypeError):
@@ -123,65 +211,6 @@ def groundedness_label(reply: str) -> str | None:
     conclusion = _CONCLUSION.search(reply)
     found = _LABEL.search(conclusion[1] if conclusion else reply)
     return found[1].lower() if found else None
-
-
-class _Correctness(Struct, kw_only=True):
-    explanation: str = ""
-    score: Any
-
-
-class _Groundedness(Struct):
-    label: Literal["yes", "partial", "no", "unsure"]
-
-
-class _VakraJudges:
-    """The correctness and groundedness judges of one episode. Each question is asked only once."""
-
-    def __init__(self, evidence: CheckContext, gold: VakraGold, responses: list[Json]) -> None:
-        self.evidence, self.gold, self.responses = evidence, gold, responses
-        self._comparisons: dict[str, str] = {}
-        self._label: str | None = None
-
-    async def correct(self) -> bool:
-        """Return the verdict as upstream reads it, so that one in a code fence is a no."""
-        return read_correctness(await self._compare(answer_text(self.gold.answer)))
-
-    async def meant_correct(self) -> bool:
-        """Return the same verdict, however the judge wrapped it."""
-        return _agrees(await self._compare(answer_text(self.gold.answer)))
-
-    async def wholly_correct(self) -> bool:
-        """Return the verdict against every cell of the gold, and not only the first of each row."""
-        whole = encode(self.gold.answer).decode()
-        return bool(self.evidence.answer) and _agrees(await self._compare(whole))
-
-    async def grounded(self) -> bool:
-        if self._label is None:
-            last = [
-                _normalize_for_judge(str(response)) for response in self.responses[-_MAX_RESPONSES:]
-            ]
-            material = {"tool_responses": encode(last).decode()}
-            request = self._request(_GROUNDEDNESS, material, _Groundedness)
-            self._label = await send_to_judge(self.evidence.models, request, _label_in)
-        return self._label == "yes"
-
-    async def _compare(self, gold: str) -> str:
-        """Return the correctness judge's reply. Two empty answers pass unjudged."""
-        if not gold and not self.evidence.answer:
-            return '{"score": 1}'
-        if gold not in self._comparisons:
-            request = self._request(
-                _CORRECTNESS, {"gold_answer": _normalize_for_judge(gold)}, _Correctness
-            )
-            self._comparisons[gold] = await send_to_judge(
-                self.evidence.models, request, _reply_if_verdict
-            )
-        return self._comparisons[gold]
-
-    def _request(self, question: str, material: dict[str, str], verdict: type) -> ModelRequest:
-        answer = _normalize_for_judge(self.evidence.answer)
-        material = {"question": self.evidence.task.prompt, **material, "predicted_answer": answer}
-        return judge_request(question, material, verdict)
 
 
 def _reply_if_verdict(reply: str) -> str | None:
@@ -197,60 +226,35 @@ def _label_in(reply: str) -> str | None:
     return verdict.label if verdict else groundedness_label(reply)
 
 
-def _gold_responses(evidence: CheckContext, gold: VakraGold) -> list[Json]:
-    """Return the gold calls' responses: from the plan's run, or, for a search, as gold stores them."""
+def _gold_responses(context: CheckContext, gold: VakraGold) -> list[Json]:
+    """Return the gold calls' responses: from the plan's run, or as stored for a search."""
     calls = [call for call in gold.calls if call.name != INITIAL_TOOL]
-    if evidence.route is None or (calls and gold.refuses):
+    if context.route is None or (calls and gold.refuses):
         return [None] * len(calls)  # which no response equals
     responses: list[Json] = []
-    for number, move in enumerate(evidence.route.trace.calls):
-        if not is_search(move.step.tool):
-            responses.append(move.response and move.response.text)
+    for number, planned in enumerate(context.route.trace.calls):
+        if not is_search(planned.step.tool):
+            responses.append(planned.response and planned.response.text)
         elif number < len(gold.responses):
             responses.append(chunk_texts(gold.responses[number]))
         else:
-            responses.append(move.response and chunk_texts(move.response.value))
+            responses.append(planned.response and chunk_texts(planned.response.value))
     return responses
-
-
-async def grade_episode(
-    typed: Grade, evidence: CheckContext, gold: VakraGold, opening: list[Json], replayed: list[Json]
-) -> Grade:
-    """Return the grade, from Misstep's own checks (`typed`) and upstream's waterfall.
-
-    `replayed` is what the agent's calls give on replay. `opening` is the response to the harness's
-    own call, which upstream puts before both sides.
-    """
-    wanted, responses = opening + _gold_responses(evidence, gold), opening + replayed
-    typed.metrics["vakra.exact_match"] = float(_exact_match(wanted, responses))
-    if evidence.settings.judge_model is None:
-        return typed
-    judges, failure = _VakraJudges(evidence, gold, responses), typed.checks.get("limits")
-    if failure is None:
-        result = await waterfall(wanted, responses, judges.correct, judges.grounded)
-        failure = _failure(result.broke_at, typed, evidence) if result.broke_at else None
-    check = "limits" if "limits" in typed.checks else "vakra"
-    grade, passed = Grade({check: failure}, typed.metrics, typed.weights, typed.tags), not failure
-    grade.metrics["strict_success"] = float(await _passes_strictly(typed, judges, wanted))
-    grade.metrics["vakra.score"] = float(passed)
-    weight = 2 if evidence.task.tags.get("sources") == "both" else 1
-    add_pooled_metric(grade, "vakra.weighted_score", weight * passed, weight)
-    return grade
 
 
 async def _passes_strictly(typed: Grade, judges: _VakraJudges, wanted: list[Json]) -> bool:
     if any(typed.checks.get(name) for name in ("limits", "policy", "refuses")):
         return False
     result = await waterfall(wanted, judges.responses, judges.meant_correct, judges.grounded)
-    if result.broke_at:
+    if result.failed_judge:
         return False
     return not typed.checks.get("answer") or await judges.wholly_correct()
 
 
-def _failure(judge: str, typed: Grade, evidence: CheckContext) -> Failure:
-    """Return the failed check. Misstep's own checks know better than the judge which step to blame."""
+def _failure(judge: str, typed: Grade, context: CheckContext) -> Failure:
+    """Return the failed check, with the step that Misstep's own checks blame, if they blame one."""
     reason = f"the {judge} judge rejected the answer"
     kind = "wrong_answer" if judge == "correctness" else "ungrounded_answer"
     failed = {name: failure for name, failure in typed.checks.items() if failure}
-    suspects = (f.misstep for f in with_results_misstep(failed, evidence).values() if f.misstep)
-    return Failure(reason, next(suspects, misstep_at_end(evidence, "answer", kind, reason)))
+    candidates = (f.misstep for f in with_results_misstep(failed, context).values() if f.misstep)
+    return Failure(reason, next(candidates, misstep_at_end(context, "answer", kind, reason)))

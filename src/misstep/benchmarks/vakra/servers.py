@@ -49,7 +49,7 @@ def server_for(capability: int, domain: str, choice: str) -> McpServer:
 
 
 def _first_text(result: JsonObject) -> Response:
-    """Read a result's first item only, as upstream does. Its endpoints do not flag their failures."""
+    """Read only a result's first item, as upstream does. Its endpoints flag no failures."""
     first = {**result, "content": result.get("content", [])[:1], "structuredContent": None}
     response = response_of(first)
     unflagged = response.error is None and response.text.startswith("Error")

@@ -42,6 +42,9 @@ from misstep.worlds.sql.table_tools import SELECTION_TOOLS, SLOT_TOOLS, handle_f
 if TYPE_CHECKING:
     from misstep.benchmarks.vakra.servers import DomainServer
 
+
+MAX_HISTORY_CHARS = 20_000  # characters of one earlier answer; some run to millions
+
 _INSTRUCTIONS = (
     "Answer the user's latest question with the tools, from what they return and nothing else. "
     "If they cannot give the answer, say that you cannot answer."
@@ -51,8 +54,6 @@ _TABLES = (
     "replies with its handle and a preview; pass the handle as data_label to work on that table. "
     "Make one call at a time."
 )
-
-MAX_HISTORY_CHARS = 20_000  # characters of one earlier answer; some run to millions
 
 _TABLE_ARGUMENT = re.compile(r"data(?:_source|_label)?(_[12])?")
 _REFERENCE = re.compile(r"\$(\w+)(?:\.\w+)?\$")
@@ -81,7 +82,7 @@ class VakraSuite(Suite):
             }
         mapping = VakraOptions.of(settings.options).universes
         self._universes = UniverseFile(Path(mapping).expanduser()) if mapping else None
-        self._shelf = TableCache()
+        self._table_cache = TableCache()
         self._databases: dict[str, SqliteDatabase] = {}
         self._layouts: dict[str, UniverseLayout] = {}
         self._domains: dict[tuple[int, str], DomainServer] = {}
@@ -167,7 +168,7 @@ class VakraSuite(Suite):
     async def opening(self, task: Task) -> tuple[World, str]:
         """Return a world after the harness's own `get_data`, and the preview that it gave."""
         item: VakraTask = task.data
-        world = UniverseWorld(item.uuid, self._layout(item), self._shelf, self.start(task, 0))
+        world = UniverseWorld(item.uuid, self._layout(item), self._table_cache, self.start(task, 0))
         response = await world.call("get_data", {})
         if response.error is not None:
             raise EpisodeError(response.error)
@@ -204,24 +205,24 @@ class VakraSuite(Suite):
         async with self.open(task, 0) as world:
             return [response async for _, _, response in replay_calls(world, coerced)]
 
-    async def grade(self, evidence: CheckContext) -> Grade:
-        if (gold := evidence.task.data.gold) is None:
+    async def grade(self, context: CheckContext) -> Grade:
+        if (gold := context.task.data.gold) is None:
             return Grade({}, ungraded="its gold is not published")
-        task, typed = evidence.task, await super().grade(evidence)
+        task, typed = context.task, await super().grade(context)
         opening = [(await self.opening(task))[1]] if task.data.capability == 1 else []
-        grade = await grade_episode(typed, evidence, gold, opening, await self._replayed(evidence))
+        grade = await grade_episode(typed, context, gold, opening, await self._replayed(context))
         if task.tags.get("history") == "cut" and any(grade.checks.values()):
             raise EpisodeError("the agent may have failed because a long earlier answer was cut")
         return grade
 
-    async def _replayed(self, evidence: CheckContext) -> list[Json]:
+    async def _replayed(self, context: CheckContext) -> list[Json]:
         """Return the responses as upstream's replay gets them. Calls rerun only if those could
         differ.
         """
-        calls = list(evidence.calls.values())
+        calls = list(context.calls.values())
         responses = [Response(c.result or "", c.error, c.plain) for c in calls]
         if any(call.fault or call.refusal == "invalid_arguments" for call in calls):
-            responses = await self._replay(evidence.task, calls)
+            responses = await self._replay(context.task, calls)
         return [
             chunk_texts(response.value)
             if is_search(call.tool) and response.value
@@ -283,7 +284,7 @@ def task_of(name: str, item: VakraTask, tools: Tools, first_handle: str = "") ->
 
 
 def _steps(gold: VakraGold, tools: Tools, first_handle: str) -> Iterator[JsonObject]:
-    """Yield the gold calls as plan steps, in which a label becomes a reference to an earlier step."""
+    """Yield the gold calls as plan steps, with each label as a reference to an earlier step."""
     handles, values = dict[str, str](), dict[str, str]()
     for number, call in enumerate(gold.calls):
         if call.name == INITIAL_TOOL:
@@ -321,7 +322,7 @@ def _literal_argument(tool: str, key: str, value: Json, tools: Tools) -> Json:
 
 
 def _tool_name(call: VakraCall, tools: Tools) -> str:
-    """Return the tool's current name. Older gold names a retriever or an endpoint in a longer way."""
+    """Return the tool's current name. Older gold has longer names."""
     name = re.sub("^retriever_clapnq_", "query_", call.name)
     return name if name in tools else re.sub(r"_v1_.*_get$", "", name)
 

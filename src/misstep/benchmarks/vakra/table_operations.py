@@ -31,46 +31,16 @@ from misstep.worlds.sql.operations import (
 
 MAX_UNROLLED_CHARS = 100_000
 
+# NumPy sums a block of up to 128 numbers in 8 interleaved parts.
 _LANES = 8
 _BLOCK = 128
 
 
-def _infer_dtype(column: TableColumn) -> TableColumn:
-    """Return the column with the type that pandas would infer for it."""
-    if column.rows and column.dtype in ("int64", "float64"):
-        return column
-    if column.dtype == "str" and any(cell is not None for cell in column.values()):
-        return column
-    types = set(map(type, column.values()))
-    present = types - {NoneType}
-    if types == {int}:
-        return replace(column, dtype="int64", nan=False)
-    if present == {str}:
-        return replace(column, dtype="str", nan=True)
-    if str in present or not types or not (present or column.nan):
-        return replace(column, dtype="object")
-    if int in present:
-        column = column_of([None if cell is None else float(cell) for cell in column.values()])
-    return replace(column, dtype="float64", nan=True)
+class _PandasColumn(TableColumn, frozen=True):
+    """A column, with what pandas would know of it."""
 
-
-def _cell_or_nan(column: TableColumn, cell: Cell) -> Cell:
-    return math.nan if cell is None and column.nan else cell
-
-
-def _untyped(table: Table) -> Table:
-    return {name: replace(column, dtype="") for name, column in table.items()}
-
-
-def _distinct_positions(column: TableColumn) -> list[int]:
-    """Return the first position of each value. NaN never equals NaN, so each missing number stays."""
-    apart = column.nan and column.numeric
-    return first_positions(object() if apart and c is None else c for c in column.values())
-
-
-def _require_rows(table: Table) -> None:
-    if not row_count(table):
-        raise ToolError("the table is empty")
+    dtype: str = ""  # pandas' name for the type; empty until it is inferred
+    nan: bool = False  # whether the missing values are held as NaN
 
 
 class VakraOperations(TableOperations):
@@ -85,6 +55,7 @@ class VakraOperations(TableOperations):
         return super().filter(self.adapt(table), key, value, condition)
 
     def predicate(self, column: TableColumn, value: Cell, condition: str) -> Callable[[Cell], bool]:
+        column = _pandas(column)
         if isinstance(value, int) and isinstance(column.head(1)[0], str):
             value = str(value)
         elif value is not None and column.dtype in ("int64", "float64"):
@@ -128,7 +99,9 @@ class VakraOperations(TableOperations):
         if distinct and isinstance(keys, str):
             table = take_rows(table, _distinct_positions(self.column(table, keys)))
         picked = super().retrieve(table, keys, False, limit)
-        return {name: replace(column, dtype="", nan=False) for name, column in picked.items()}
+        return {
+            name: replace(_pandas(column), dtype="", nan=False) for name, column in picked.items()
+        }
 
     def aggregate(self, table: Table, key: str, how: str, distinct: bool, limit: int) -> Cell:
         if not key:
@@ -148,7 +121,7 @@ class VakraOperations(TableOperations):
         column, change = self.column(table, key), self.cell_transform(how, args)
         cells = [change(_cell_or_nan(column, cell)) for cell in column.values()]
         changed = column_of([None if cell != cell else cell for cell in cells])
-        return _untyped({**table, key: replace(changed, nan=None not in cells)})
+        return _untyped({**table, key: replace(_pandas(changed), nan=None not in cells)})
 
     def cell_transform(self, how: str, args: JsonObject | None) -> Callable[[Cell], Cell]:
         if how == "abs":
@@ -176,7 +149,7 @@ class VakraOperations(TableOperations):
         details = []
         for name, column in table.items():
             head = [_cell_or_nan(column, cell) for cell in column.head(3)]
-            dtype = column.dtype or (type(head[0]).__name__ if head else "unknown")
+            dtype = _pandas(column).dtype or (type(head[0]).__name__ if head else "unknown")
             details.append({"name": name, "dtype": dtype, "first_3_values": head})
         return self.text(
             {"handle": handle, "num_records": row_count(table), "key_details": details}
@@ -184,6 +157,52 @@ class VakraOperations(TableOperations):
 
     def text(self, value: Json) -> str:
         return json.dumps(value) if isinstance(value, dict | list) else str(value)
+
+
+def _pandas(column: TableColumn) -> _PandasColumn:
+    if isinstance(column, _PandasColumn):
+        return column
+    return _PandasColumn(column.cells, column.rows, column.types)
+
+
+def _infer_dtype(column: TableColumn) -> TableColumn:
+    """Return the column with the type that pandas would infer for it."""
+    column = _pandas(column)
+    if column.rows and column.dtype in ("int64", "float64"):
+        return column
+    if column.dtype == "str" and any(cell is not None for cell in column.values()):
+        return column
+    types = set(map(type, column.values()))
+    present = types - {NoneType}
+    if types == {int}:
+        return replace(column, dtype="int64", nan=False)
+    if present == {str}:
+        return replace(column, dtype="str", nan=True)
+    if str in present or not types or not (present or column.nan):
+        return replace(column, dtype="object")
+    if int in present:
+        floats = [None if cell is None else float(cell) for cell in column.values()]
+        column = _pandas(column_of(floats))
+    return replace(column, dtype="float64", nan=True)
+
+
+def _cell_or_nan(column: TableColumn, cell: Cell) -> Cell:
+    return math.nan if cell is None and _pandas(column).nan else cell
+
+
+def _untyped(table: Table) -> Table:
+    return {name: replace(_pandas(column), dtype="") for name, column in table.items()}
+
+
+def _distinct_positions(column: TableColumn) -> list[int]:
+    """Return the first position of each value. No NaN equals another, so all of those stay."""
+    apart = _pandas(column).nan and column.numeric
+    return first_positions(object() if apart and c is None else c for c in column.values())
+
+
+def _require_rows(table: Table) -> None:
+    if not row_count(table):
+        raise ToolError("the table is empty")
 
 
 def _unrolled_length(pattern: str) -> int:

@@ -62,7 +62,7 @@ def clean_column_name(column: str) -> str:
 
 
 class UniverseLayout:
-    """A universe's query, columns and tools. Raises `EpisodeError` if the database cannot give them."""
+    """A universe's query, columns and tools. Raises `EpisodeError` if its table is missing."""
 
     def __init__(self, universe: Universe, database: SqliteDatabase) -> None:
         self.database, self._joins = database, universe.init_args
@@ -136,16 +136,18 @@ class UniverseWorld:
     """
 
     def __init__(
-        self, uuid: str, layout: UniverseLayout, shelf: TableCache, start: WorldStart
+        self, uuid: str, layout: UniverseLayout, cache: TableCache, start: WorldStart
     ) -> None:
         self.tools, self.state, self.clock = layout.tools, start.state, start.clock
-        self._uuid, self._layout, self._shelf = uuid, layout, shelf
-        self.workbench = _UniverseSession(VakraOperations(layout.database.seconds), self._load)
-        self._turnstile = asyncio.Lock()
+        self._uuid, self._layout, self._table_cache = uuid, layout, cache
+        self.session = _UniverseSession(VakraOperations(layout.database.seconds), self._load)
+        self._lock = asyncio.Lock()
 
     def _load(self, **_: object) -> Table:
         try:
-            return self._shelf.get(self._layout.database, self._layout.sql, VakraOperations.adapt)
+            return self._table_cache.get(
+                self._layout.database, self._layout.sql, VakraOperations.adapt
+            )
         except QueryFailed as error:
             raise ToolError(f"the table could not be loaded: {error}") from None
 
@@ -155,12 +157,14 @@ class UniverseWorld:
             return no_such_tool(tool)
         if not found.validator.problem(args) and (problem := self._unknown_name(args)):
             return _rejected(problem)
-        async with self._turnstile:
-            return await run_in_thread(partial(self.workbench.call, found, args))
+        async with self._lock:
+            return await run_in_thread(partial(self.session.call, found, args))
 
     def _unknown_name(self, args: JsonObject) -> str | None:
         if (universe := args.get("tool_universe_id")) not in (None, self._uuid):
             return f"unknown universe {universe!r}"
         keys, columns = args.get("key_name", []), self._layout.columns
-        strays = [key for key in (keys if isinstance(keys, list) else [keys]) if key not in columns]
-        return unknown("column", str(strays[0]), columns) if strays else None
+        unknown_keys = [
+            key for key in (keys if isinstance(keys, list) else [keys]) if key not in columns
+        ]
+        return unknown("column", str(unknown_keys[0]), columns) if unknown_keys else None

@@ -187,8 +187,6 @@ class TableColumn(Struct, frozen=True):
     cells: Sequence[Cell]
     rows: Sequence[int]
     types: frozenset[type]  # of all the cells, whether picked or not
-    dtype: str = ""  # pandas' name for the type, where upstream's replies need it
-    nan: bool = False  # whether pandas would hold the missing values as NaN
 
     def values(self) -> Iterable[Cell]:
         if self.rows == range(len(self.cells)):

@@ -209,7 +209,7 @@ agent = Toolkit("AirlineTools")
 
 
 def _convert_items(values: Json, record: type[DomainRecord]) -> Json:
-    """Return the items as records, if all are objects. As upstream, anything else is left as it is."""
+    """Return the items as records if all are objects; otherwise, as upstream, unchanged."""
     if all(isinstance(value, dict) for value in values):
         return [record.parse(value) for value in values]
     return values

@@ -1,4 +1,4 @@
-"""The parts of a τ² domain: its records, its functions, and the agent's and the user's sides."""
+"""The parts of a τ² domain, and the records and tools that several domains have."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ class DomainRecord(BaseModel, defer_build=True):
     """The type of a row, or of a whole database file. The state holds them as plain dicts.
 
     Upstream's records are Pydantic models too, so loose values are converted or refused alike, and
-    the agent gets the same error text. That text names the model, by its `title` if it has one.
+    the agent gets Pydantic's error text. That text names the model, by its `title` if it has one.
     """
 
     @classmethod
