@@ -96,7 +96,8 @@ class Orchestrator:
     def __init__(self, config: EpisodeConfig) -> None:
         self.config, self.task, self.world = config, config.task, config.world
         self.instructions, self.settings = config.instructions, config.settings
-        self.events = config.events
+        self.events, key = config.events, config.key
+        self.sample = f"{self.settings.seed}/{key.trial}/{key.faults}/{key.stored_id}"
         self.turn = 0
         self.ending: Ending | None = None
         self.notes: dict[str, None] = {}  # for the episode, in order and without repeats
@@ -161,11 +162,6 @@ class Orchestrator:
             raise EpisodeEnded
 
     # What the agent can do. `EpisodeHandle` describes each.
-
-    @property
-    def sample(self) -> str:
-        key = self.config.key
-        return f"{self.settings.seed}/{key.trial}/{key.faults}/{key.stored_id}"
 
     def tools(self, actor: Actor = "agent") -> tuple[ToolSpec, ...]:
         return _tools_by_actor(self.world.tools)[actor]

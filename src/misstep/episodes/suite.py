@@ -59,7 +59,7 @@ class Suite(ABC):
     differs:
 
         class Greetings(Suite):
-            name, source = "greetings", PythonSource(...)
+            name, source = "greetings", PythonSource([look_up_name])
 
             @property
             def fingerprints(self):
@@ -215,7 +215,7 @@ class SuiteProvider(NamedTuple):
 
 def record_late_changes(episode: Episode, seen: Snapshot, final: Snapshot) -> None:
     """Record how the state changed after the last call, as when an agent has tools of its own."""
-    if changes := list(differences(seen, final)):
+    if final is not seen and (changes := list(differences(seen, final))):
         episode.late_changes = to_plain(changes)
 
 

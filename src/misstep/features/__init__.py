@@ -6,6 +6,7 @@ reach them through the functions below, each of which calls one hook of every fe
 
 from misstep.agents.base import EpisodeHandle
 from misstep.agents.native import AttachOptions
+from misstep.core.options import Options
 from misstep.core.settings import Settings
 from misstep.core.summary import StoredRun, Summary
 from misstep.diagnosis.diagnose import DiagnosisOptions
@@ -32,7 +33,7 @@ FEATURES = (
 )
 
 # The groups of `-o` keys that work on every suite.
-OPTION_GROUPS = (
+OPTION_GROUPS: tuple[type[Options], ...] = (
     *(feature.options for feature in FEATURES if feature.options),
     DiagnosisOptions,
     AttachOptions,
