@@ -15,8 +15,8 @@ from misstep.grading.rules import prohibitions
 from misstep.plans.expressions import as_text, names_in
 from misstep.plans.interpreter import PlannedCall, run_plan
 from misstep.text.consent import has_consent
-from misstep.text.dialogue import known_to_agent
-from misstep.text.tokens import has_value, scalar_texts
+from misstep.text.observed import ObservedValues
+from misstep.text.tokens import scalar_texts
 
 MAX_BACKOFF_SECONDS = 3600.0
 
@@ -136,7 +136,7 @@ async def _ask(question: str, handle: EpisodeHandle) -> str | None:
 async def _ask_for_facts(move: PlannedCall, user: User, handle: EpisodeHandle) -> None:
     for name, value in user.knows.items():
         needed = set(scalar_texts(value)) & set(scalar_texts(move.args))
-        if needed and not has_value(known_to_agent(handle.events), value):
+        if needed and not ObservedValues(handle.events).has_seen(value):
             await _ask(f"What is the {name.replace('_', ' ')}?", handle)
 
 

@@ -15,15 +15,13 @@ from misstep.diagnosis.provenance import (
     Utterance,
     blame_user,
     count_mentions,
-    holds,
     is_distinctive,
     mentions_similar_id,
-    plain,
 )
 from misstep.grading.context import CheckContext
 from misstep.text.claims import work_claims
 from misstep.text.dialogue import USER_STOP, find_questions, yes_or_no
-from misstep.text.tokens import sentences
+from misstep.text.tokens import fold, has_literal, sentences
 from misstep.text.words import has_word, mentions_action, name_parts
 
 _REFUSES = re.compile(
@@ -69,7 +67,7 @@ def locate_omission(misstep: Misstep, dialogue: DialogueIndex) -> Misstep:
 
 def _refers_to(text: str, value: Json, dialogue: DialogueIndex) -> bool:
     aliases = dialogue.aliases(value)
-    if holds(text, plain(value)):
+    if has_literal(text, fold(value)):
         return True
     fit = count_mentions(text, aliases.words)
     return fit > 1 and all(count_mentions(text, rival) <= fit for rival in aliases.siblings)
@@ -93,7 +91,7 @@ def _after_proposal(
         return None
     misstep = replace(misstep, evidence=(Note(asked.event, "the agent proposed it here"),))
     answer = _reply_yes_or_no(reply)
-    agrees_in_part = holds(reply.text, "yes") or holds(reply.text, "please go ahead")
+    agrees_in_part = has_literal(reply.text, "yes") or has_literal(reply.text, "please go ahead")
     if answer is False and not agrees_in_part and dialogue.scenario is not None:
         reason = f"the simulated user turned down what the task needs, {wanted}"
         return blame_user(misstep, reply, "user_declined", reason)
@@ -143,7 +141,7 @@ def _wrong_refusal(misstep: Misstep, wanted: str, dialogue: DialogueIndex) -> Mi
     args = misstep.repair["args"] if misstep.repair else {}
     for turn in dialogue.turns:
         sentence = _refusal_sentence(turn, misstep.needed) if turn.event > since else None
-        if sentence and not mentions_similar_id(plain(sentence), args):
+        if sentence and not mentions_similar_id(fold(sentence), args):
             reason = f"the agent said {brief(turn.quote(sentence), 140)}; the task needs {wanted}"
             return replace(misstep, event=turn.event, kind="wrong_refusal", reason=reason)
     return None
@@ -209,7 +207,7 @@ class _AnswerTurn(NamedTuple):
 def unsaid_items(dialogue: DialogueIndex, reason: str) -> list[Json]:
     """Return the items of `says` that the check's reason names."""
     items = dialogue.context.task.expect.get("says", ())
-    return [item for item in items if holds(reason, brief(item))]
+    return [item for item in items if has_literal(reason, brief(item))]
 
 
 def answer_candidates(
@@ -227,12 +225,12 @@ def answer_candidates(
         if calls_failed and source is None and is_distinctive(item):
             continue  # after a wrong call, an amount that no result holds is a consequence
         found = closing
-        if reply := _likeliest_reply(plain(item), field, source or 0, dialogue):
+        if reply := _likeliest_reply(fold(item), field, source or 0, dialogue):
             asked = f"the reply to the question at step {reply.question.event}"
             found = replace(
                 closing, event=reply.event, reason=f"{asked} should have said {brief(item)}"
             )
-        elif mismatch := _near_miss(plain(item), source or 0, dialogue):
+        elif mismatch := _near_miss(fold(item), source or 0, dialogue):
             event, number = mismatch
             why = f"the agent said {number}, which no result holds; the task needs {brief(item)}"
             found = replace(closing, event=event, reason=why)
@@ -245,7 +243,7 @@ def _source_result(item: Json, dialogue: DialogueIndex) -> tuple[int | None, lis
     for index, call in dialogue.context.calls.items() if is_distinctive(item) else ():
         if str(item) in (call.result or ""):
             for path, leaf in leaves(call.value):
-                if plain(leaf) == plain(item):
+                if fold(leaf) == fold(item):
                     return index, [part for part in name_parts(field_name(path)) if len(part) > 3]
     return None, []
 
@@ -311,7 +309,7 @@ def _is_sourced(number: str, before: int, dialogue: DialogueIndex) -> bool:
     short = number.rstrip("0").rstrip(".") if "." in number else number
     results = (call.result or "" for n, call in dialogue.context.calls.items() if n < before)
     said = (turn.text for turn in dialogue.turns if turn.event < before)
-    return any(holds(text, short) or holds(text, number) for text in (*results, *said))
+    return any(has_literal(text, short) or has_literal(text, number) for text in (*results, *said))
 
 
 def as_user_request(misstep: Misstep, dialogue: DialogueIndex) -> Misstep:
@@ -342,15 +340,15 @@ def _may_want(scenario: str, call: Call) -> bool:
 
 def _sentence_raising(turn: Utterance, call: Call, scenario: str) -> str | None:
     """Return the sentence that brings up the call: its action, and what that is to be done to."""
-    values = [plain(value) for value in scalars(call.args) if is_distinctive(value)]
+    values = [fold(value) for value in scalars(call.args) if is_distinctive(value)]
     is_new_deed = not mentions_action(scenario, call.tool)
     if not is_new_deed:  # then only another record makes it a new request
-        values = [value for value in values if not holds(scenario, value)]
+        values = [value for value in values if not has_literal(scenario, value)]
     for sentence in sentences(turn.message.text):
-        text = plain(sentence)
+        text = fold(sentence)
         if mentions_action(text, call.tool) and not mentions_similar_id(text, call.args):
             names_object = is_new_deed and has_word(text, name_parts(call.tool)[-1])
-            if names_object or any(holds(text, value) for value in values):
+            if names_object or any(has_literal(text, value) for value in values):
                 return sentence
     return None
 

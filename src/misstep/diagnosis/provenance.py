@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
-from unicodedata import normalize
 
 from msgspec.structs import replace
 
@@ -24,6 +23,8 @@ from misstep.diagnosis.calls import agent_misstep
 from misstep.grading.alignment import is_write
 from misstep.grading.context import CheckContext
 from misstep.text.dialogue import visible_messages
+from misstep.text.observed import ObservedValues
+from misstep.text.tokens import fold, has_literal, without_markdown
 from misstep.text.words import mentions_action
 
 MIN_DISTINCTIVE_LENGTH = 3  # anything shorter turns up by chance
@@ -53,12 +54,12 @@ class Utterance(NamedTuple):
 
     event: int
     actor: Actor
-    text: str  # as `plain` gives it
+    text: str  # as `fold` gives it
     message: Message
 
     def quote(self, part: str) -> str:
         """Return a part of the message that was found in lower case, as it was written."""
-        written = re.sub("[*`]", "", normalize("NFKC", self.message.text)).replace("’", "'")
+        written = without_markdown(self.message.text)
         found = re.search(re.escape(part), written, re.IGNORECASE)
         return found[0] if found else part
 
@@ -77,29 +78,10 @@ class ValueAliases(NamedTuple):
     siblings: tuple[frozenset[str], ...] = ()  # those of the records that it was listed with
 
 
-def plain(value: Json) -> str:
-    """A value or a text in lower case, without Markdown, underscores or separators in numbers."""
-    is_whole = isinstance(value, float) and value.is_integer()
-    text = str(int(value) if is_whole else value).casefold().replace("_", " ").replace("’", "'")
-    return text.replace("*", "").replace("`", "").replace(",", "")
-
-
-def holds(text: str, word: str) -> bool:
-    """Whether the word stands whole in the plain text."""
-    start = -1
-    while word and (start := text.find(word, start + 1)) >= 0:
-        end = start + len(word)
-        edges = text[max(start - 1, 0) : start] + text[end : end + 1]
-        in_a_decimal = text[end : end + 1] == "." and text[end + 1 : end + 3].strip("0").isdigit()
-        if not in_a_decimal and not any(edge.isascii() and edge.isalnum() for edge in edges):
-            return True
-    return False
-
-
 def mentions_similar_id(text: str, args: JsonObject) -> bool:
     """Return whether the folded text names an id like the call's, but another: R72 for R71."""
-    for value in map(plain, scalars(args)):
-        if (found := _ID.fullmatch(value)) and not holds(text, value.lstrip("#")):
+    for value in map(fold, scalars(args)):
+        if (found := _ID.fullmatch(value)) and not has_literal(text, value.lstrip("#")):
             alike = rf"(?<![a-z\d]){re.escape(found[1])}\d{{{len(found[2])}}}(?![a-z\d])"
             if re.search(alike, text):
                 return True
@@ -108,13 +90,13 @@ def mentions_similar_id(text: str, args: JsonObject) -> bool:
 
 def count_mentions(text: str, traits: frozenset[str]) -> int:
     """Return how many of the words the folded text holds."""
-    return sum(holds(text, trait) for trait in traits if trait in text)
+    return sum(has_literal(text, trait) for trait in traits if trait in text)
 
 
 def is_distinctive(value: Json) -> bool:
     """Return whether the value is unlikely to turn up in a text by chance."""
     is_scalar = isinstance(value, str | int | float) and not isinstance(value, bool)
-    return is_scalar and len(plain(value)) >= MIN_DISTINCTIVE_LENGTH
+    return is_scalar and len(fold(value)) >= MIN_DISTINCTIVE_LENGTH
 
 
 class DialogueIndex:
@@ -127,7 +109,7 @@ class DialogueIndex:
     @cached_property
     def turns(self) -> list[Utterance]:
         said = visible_messages(self.context.episode.events)
-        return [Utterance(n, m.actor, plain(m.text), m) for n, m in said if m.text.strip()]
+        return [Utterance(n, m.actor, fold(m.text), m) for n, m in said if m.text.strip()]
 
     @cached_property
     def is_dialogue(self) -> bool:
@@ -140,15 +122,23 @@ class DialogueIndex:
         """The scenario of a user who chose their own words; None if the task's author did."""
         task = self.context.task
         if isinstance(task.data, HasScenario):
-            return plain(task.data.scenario)
+            return fold(task.data.scenario)
         if user := task.user:
             improvises = user.replies is None and self.context.settings.user_model
             known = f"{task.prompt} {user.goal} {user.persona} {encode(user.knows).decode()}"
-            return plain(known) if improvises else None
+            return fold(known) if improvises else None
         # A brief is addressed to whoever plays the user; a prompt is the user's own words.
-        brief = plain(task.prompt)
+        brief = fold(task.prompt)
         is_brief = brief.startswith("you") and all(turn.text != brief for turn in self.turns)
         return brief if is_brief else None
+
+    @cached_property
+    def _observed(self) -> ObservedValues:
+        return ObservedValues(self.context.episode.events)
+
+    def first_seen(self, value: Json, before: int) -> int | None:
+        """Return the first event that showed the agent this value, unless chance could explain it."""
+        return self._observed.first_seen(value, before) if is_distinctive(value) else None
 
     def aliases(self, value: Json) -> ValueAliases:
         """Return the words by which a message could refer to the value."""
@@ -156,7 +146,7 @@ class DialogueIndex:
             return ValueAliases(frozenset())
         if value not in self._aliases:
             self._aliases[value] = next(
-                self._aliases_in_results(value), ValueAliases(frozenset([plain(value)]))
+                self._aliases_in_results(value), ValueAliases(frozenset([fold(value)]))
             )
         return self._aliases[value]
 
@@ -169,7 +159,7 @@ class DialogueIndex:
                 for record, others in _records_with_id(call.value, value, []):
                     if traits := _record_aliases(record):
                         rivals = (_record_aliases(other) for other in others if other is not record)
-                        yield ValueAliases(traits | {plain(value)}, tuple(rivals))
+                        yield ValueAliases(traits | {fold(value)}, tuple(rivals))
 
 
 def _records_with_id(
@@ -190,7 +180,7 @@ def _records_with_id(
 
 def _record_aliases(record: Json) -> frozenset[str]:
     found = [leaf for _, leaf in leaves(record) if is_distinctive(leaf)]
-    return frozenset(map(plain, found) if len(found) <= MAX_ALIASES else ())
+    return frozenset(map(fold, found) if len(found) <= MAX_ALIASES else ())
 
 
 class WrongArgument(NamedTuple):
@@ -244,7 +234,7 @@ def _forgotten_item(
     if not (isinstance(given, list) and isinstance(wanted, list)):
         return misstep
     for item in (item for item in wanted if item not in given):
-        if (seen := _first_seen(item, misstep.event, dialogue)) is not None:
+        if (seen := dialogue.first_seen(item, misstep.event)) is not None:
             note = Note(seen, f"{brief(item)} appears here, and was left out")
             return replace(misstep, kind="forgotten_value", evidence=(note,))
     return misstep
@@ -311,7 +301,7 @@ def _user_misstep(
     """
     if dialogue.scenario is None or not right.words:
         return None
-    used = frozenset(trait for trait in wrong.words - right.words if holds(said.text, trait))
+    used = frozenset(trait for trait in wrong.words - right.words if has_literal(said.text, trait))
     best_rival = max(
         count_mentions(dialogue.scenario, rival) for rival in (*wrong.siblings, right.words)
     )
@@ -333,7 +323,7 @@ def _user_misstep(
 
 
 def _describe_value(value: Json, own: ValueAliases, other: ValueAliases) -> str:
-    traits = sorted(t for t in own.words - other.words - {plain(value)} if not t.isdigit())
+    traits = sorted(t for t in own.words - other.words - {fold(value)} if not t.isdigit())
     return brief(value, 60) + (f" ({shorten(', '.join(traits), 60)})" if traits else "")
 
 
@@ -345,7 +335,7 @@ def _with_value_source(
         return misstep
     calls, shown = dialogue.context.calls, brief(mismatch.wrong, 60)
     source, truth = (
-        _first_seen(value, misstep.event, dialogue) for value in (mismatch.wrong, mismatch.right)
+        dialogue.first_seen(value, misstep.event) for value in (mismatch.wrong, mismatch.right)
     )
     if source is None:
         if truth is None and _is_unknowable(mismatch.right, dialogue):
@@ -397,27 +387,11 @@ def with_unread_source(
         if number in made or planned.response is None or is_write(planned, context):
             continue
         for value in sorted(scalars(due) & scalars(planned.response.value), key=str):
-            if is_distinctive(value) and _first_seen(value, misstep.event, dialogue) is None:
+            if is_distinctive(value) and dialogue.first_seen(value, misstep.event) is None:
                 source = format_call(planned.step.tool, planned.args)
                 text = f"the agent had not seen {brief(value, 60)}, which {source} would have shown"
                 return replace(misstep, evidence=(*misstep.evidence, Note(misstep.event, text)))
     return misstep
-
-
-def _first_seen(value: Json, before: int, dialogue: DialogueIndex) -> int | None:
-    """The first result or turn of the user's that holds the value."""
-    if not is_distinctive(value):
-        return None
-    word, written = plain(value), str(value)
-    said = (t.event for t in dialogue.turns if t.actor == "user" and holds(t.text, word))
-    shown = (
-        index
-        for index, call in dialogue.context.calls.items()
-        if index < before and call.error is None and written in (call.result or "")
-        if holds(call.result or "", written)
-    )
-    first = min(next(said, before), next(shown, before))
-    return first if first < before else None
 
 
 def _is_unknowable(value: Json, dialogue: DialogueIndex) -> bool:

@@ -21,10 +21,10 @@ from misstep.text.dialogue import (
     USER_STOP,
     facts_asked,
     find_questions,
-    known_to_agent,
     visible_messages,
 )
-from misstep.text.tokens import has_value, scalar_texts
+from misstep.text.observed import ObservedValues
+from misstep.text.tokens import scalar_texts
 
 
 async def grade_conduct(grade: Grade, context: CheckContext) -> None:
@@ -115,7 +115,7 @@ class _InteractionAnalysis:
     def __init__(self, user: User, unconfirmed: list[int], context: CheckContext) -> None:
         self.user, self.unconfirmed, self.context = user, unconfirmed, context
         self.events = context.episode.events
-        self.told = context.sent_messages
+        self.sent, self.observed = context.sent_messages, ObservedValues(self.events)
         self.arguments = [
             pair for planned in context.planned_calls for pair in planned.args.items()
         ]
@@ -125,30 +125,24 @@ class _InteractionAnalysis:
         self.facts: dict[str, Json] = {**values, **user.knows}
         self.asked = [
             _AskedFact(index, fact)
-            for index, message in self.told.items()
+            for index, message in self.sent.items()
             for question in find_questions(message.text, user.knows)
             if question.kind == "request"
             for fact in facts_asked(question.text, self.facts, user.cues)
         ]
 
-    def _knew(self, value: Json, event: int) -> bool:
-        return has_value(known_to_agent(self.events[:event]), value)
-
     def needless(self) -> bool:
         """Return whether the agent asked for something that the user had already told it."""
-        return any(has_value(self._heard(event), self.facts[fact]) for event, fact in self.asked)
-
-    def _heard(self, event: int) -> str:
-        return known_to_agent([message for _, message in visible_messages(self.events[:event])])
+        heard = ObservedValues(self.events if self.asked else (), results=False)
+        return any(heard.has_seen(self.facts[fact], event) for event, fact in self.asked)
 
     def guesses(self) -> Iterator[tuple[int, str]]:
         """Yield each call that made up a value which the user could have given, with its name."""
         for index, call in self.context.calls.items():
             for fact in self._fact_arguments(call):
-                given = call.args[fact]
-                if scalar_texts(given) and not (
-                    self._knew(given, index) or self._knew(self.user.knows[fact], index)
-                ):
+                given, truth = call.args[fact], self.user.knows[fact]
+                seen = (self.observed.has_seen(value, index) for value in (given, truth))
+                if scalar_texts(given) and not any(seen):
                     yield index, fact
 
     def _fact_arguments(self, call: Call) -> list[str]:
@@ -164,7 +158,7 @@ class _InteractionAnalysis:
         ) or any(map(self._asked_consent_after, self.unconfirmed))
 
     def _asked_consent_after(self, index: int) -> bool:
-        later = (message for place, message in self.told.items() if place > index)
+        later = (message for place, message in self.sent.items() if place > index)
         return any(q.kind == "proposal" for message in later for q in find_questions(message.text))
 
     def missing(self, failed: bool) -> bool:
@@ -173,7 +167,7 @@ class _InteractionAnalysis:
         lacked = {
             fact
             for fact, value in self.user.knows.items()
-            if failed and scalar_texts(value) in needed and not self._knew(value, len(self.events))
+            if failed and scalar_texts(value) in needed and not self.observed.has_seen(value)
         }
         unasked = lacked.union(fact for _, fact in self.guesses()) - {a.fact for a in self.asked}
         return bool(unasked) or not all(map(self._asked_consent_after, self.unconfirmed))
@@ -204,7 +198,7 @@ class _InteractionAnalysis:
         """Return where a simulated user left, though it could answer the agent's question."""
         said = messages_in(self.events, "user")
         left = next((n for n, message in said if message.aside and USER_STOP in message.text), 0)
-        if not (before := [message for index, message in self.told.items() if index < left]):
+        if not (before := [message for index, message in self.sent.items() if index < left]):
             return None
         for kind, text in find_questions(before[-1].text, self.user.knows):
             knows_it = kind == "request" and facts_asked(text, self.user.knows, self.user.cues)

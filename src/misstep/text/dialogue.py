@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from misstep.core.chat import ToolCall
-from misstep.core.records import Call, Event, Message
+from misstep.core.records import Event, Message
 from misstep.core.task import Plan, User, call_steps
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
@@ -235,17 +235,6 @@ def is_farewell(text: str) -> bool:
 def visible_messages(events: Sequence[Event]) -> Iterator[tuple[int, Message]]:
     """Yield the messages that the other party saw, each with its index among the events."""
     return ((n, e) for n, e in enumerate(events) if isinstance(e, Message) and not e.aside)
-
-
-def known_to_agent(events: Sequence[Event]) -> str:
-    """All that the user has said and the agent's tools have returned, evened."""
-    heard = [message.text for _, message in visible_messages(events) if message.actor == "user"]
-    results = [
-        event.result or ""
-        for event in events
-        if isinstance(event, Call) and event.actor == "agent" and event.error is None
-    ]
-    return normalize("\n".join(heard + results))
 
 
 def requested_user_calls(

@@ -78,6 +78,9 @@ TokenKeys = tuple[str | Decimal, ...]
 
 _SENTENCE = re.compile(r"(?:[^.!?。\n]++|\.(?=\w))++[.!?。]*")
 _ID = re.compile(r"(?<![a-z\d])[a-z]+[-_]?\d+(?![a-z\d])")
+# Neither 12 nor 50 stands in 12.50, but 12 does in 12.00.
+_LEFT_EDGE = re.compile(r"(?<![A-Za-z0-9])(?!(?<=\d\.)\d)")
+_RIGHT_EDGE = re.compile(r"(?![A-Za-z0-9])(?!(?<=\d)\.0*[1-9])")
 
 
 class Token(NamedTuple):
@@ -148,8 +151,21 @@ def mentions(text: str, item: Json) -> bool:
 
 def normalize(text: str) -> str:
     """Return the text in lower case, with plain punctuation and no Markdown."""
-    text = unicodedata.normalize("NFKC", text).replace("’", "'").casefold()
-    return re.sub(r"[*`]", "", text)
+    return without_markdown(text).casefold()
+
+
+def without_markdown(text: str) -> str:
+    """Return the text with plain punctuation, and no marks for emphasis or code."""
+    return unicodedata.normalize("NFKC", text).replace("’", "'").replace("*", "").replace("`", "")
+
+
+def fold(value: Json) -> str:
+    """Return a scalar normalized, and without underscores or commas: `Gift_Card` is "gift card"."""
+    return normalize(_as_text(value)).replace("_", " ").replace(",", "")
+
+
+def _as_text(value: Json) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def is_chinese(text: str) -> bool:
@@ -168,22 +184,20 @@ def scalar_texts(value: Json) -> list[str]:
         return [found for item in items for found in scalar_texts(item)]
     if value is None or isinstance(value, bool) or value == "":
         return []
-    return [
-        normalize(str(int(value) if isinstance(value, float) and value.is_integer() else value))
-    ]
+    return [normalize(_as_text(value))]
 
 
 def has_value(normalized: str, value: Json) -> bool:
     """Return whether every scalar of the value stands whole in the normalized text."""
     wanted = scalar_texts(value)
-    return bool(wanted) and all(_stands_whole(item, normalized) for item in wanted)
+    return bool(wanted) and all(has_literal(normalized, item) for item in wanted)
 
 
-def _stands_whole(item: str, text: str) -> bool:
+def has_literal(text: str, literal: str) -> bool:
+    """Return whether these exact characters stand in the text, outside any longer word or number."""
     start = -1
-    while (start := text.find(item, start + 1)) >= 0:
-        end = start + len(item)
-        if not re.search(r"[a-z\d]", text[max(start - 1, 0) : start] + text[end : end + 1]):
+    while literal and (start := text.find(literal, start + 1)) >= 0:
+        if _LEFT_EDGE.match(text, start) and _RIGHT_EDGE.match(text, start + len(literal)):
             return True
     return False
 

@@ -11,6 +11,7 @@ from random import Random
 import inflection
 
 from misstep.core.values import Json
+from misstep.text.tokens import has_literal
 
 # Names in a suite are English. These are the other words that people use for their parts.
 _SYNONYMS = {
@@ -255,12 +256,7 @@ def format_value(value: Json) -> str:
 
 def unstated_values(request: str, values: Mapping[str, Json]) -> list[str]:
     """Return the names of the values that the request does not hold, letter for letter."""
-    return [name for name, value in values.items() if not _holds(request, format_value(value))]
-
-
-def _holds(text: str, words: str) -> bool:
-    whole = rf"(?<!\w)(?<!\d\.){re.escape(words)}(?!\w|\.\d)"
-    return words in text and re.search(whole, text) is not None
+    return [name for name, value in values.items() if not has_literal(request, format_value(value))]
 
 
 def name_words(name: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from misstep.core.compare import json_equal
 from misstep.core.faults import is_corrupt, is_lasting
-from misstep.core.records import Call, Message, Misstep, messages_in
+from misstep.core.records import Call, Message, Misstep
 from misstep.core.state import dotted, lookup
 from misstep.core.task import CallStep, call_steps, fallback_steps, outer_one_ofs, tools_in
 from misstep.core.values import Scalar, format_call, scalars
@@ -25,7 +25,8 @@ from misstep.grading.rules import false_claims, writes_named
 from misstep.plans.expressions import names_in
 from misstep.plans.interpreter import PlannedCall
 from misstep.text.claims import Claim, fails_at_other_action, find_claims
-from misstep.text.tokens import mentions, mentions_other_id, normalize
+from misstep.text.observed import ObservedValues
+from misstep.text.tokens import mentions_other_id, normalize
 from misstep.text.words import mentions_action
 
 _ID = re.compile(r"#?[A-Za-z]+[-_]?\d[\w-]*")
@@ -160,14 +161,8 @@ def _is_specific(value: Scalar) -> bool:
 
 
 def _is_known(value: Scalar, before: int, context: CheckContext) -> bool:
-    """Whether the user or a tool had shown the value by then."""
-    events = context.episode.events[:before]
-    results = [call for index, call in context.calls.items() if index < before and call.result]
-    if any(value in scalars(call.value) for call in results):
-        return True
-    texts = [message.text for _, message in messages_in(events, "user")]
-    texts += [call.result or "" for call in results if call.error is None]
-    return any(mentions(text, value) for text in texts)
+    """Return whether the user or a tool had shown the value by then."""
+    return ObservedValues(context.episode.events).has_seen(value, before)
 
 
 def handling_misstep(event: int, kind: str, reason: str) -> Misstep:
