@@ -19,28 +19,23 @@ from misstep.diagnosis.provenance import (
     mentions_similar_id,
 )
 from misstep.grading.context import CheckContext
-from misstep.text.claims import work_claims
-from misstep.text.dialogue import USER_STOP, find_questions, yes_or_no
+from misstep.text.claims import find_refusal, work_claims
+from misstep.text.dialogue import (
+    USER_STOP,
+    asks_for_number,
+    find_questions,
+    is_hedged,
+    is_open_ended,
+    yes_or_no,
+)
 from misstep.text.tokens import fold, has_literal, sentences
 from misstep.text.words import has_word, mentions_action, name_parts
-
-_REFUSES = re.compile(
-    r"\b(?:can ?not|can't|unable to|not (?:able|allowed|permitted|eligible|possible)|ineligible)\b"
-    r"|无法|不能"
-)
 
 _MAX_COUNT = 100  # a whole number below this is a count
 _MAX_AMOUNT_DIGITS = 7  # digits; a longer number is a code
 
 _NUMBER = re.compile(r"(?<![\w.#-])\d+(?:\.\d+)?(?![\w-]|\.\s)")
-_ASKS_COUNT = re.compile(r"how many|number of|多少个|几个")
-_ASKS_AMOUNT = re.compile(r"how much|total|price|cost|balance|amount|difference|多少钱")
 _WORD = re.compile(r"[a-z-]{5,}")
-
-_NO_REQUEST = re.compile(r"\b(?:not|no|never|without|if|unless|whether|like me)\b|n't\b|不|别|如果")
-_OPEN_ENDED = re.compile(
-    r"\b(?:all|any|anything|both|each|every|everything|others?|rest)\b|所有|全部"
-)
 
 
 def locate_omission(misstep: Misstep, dialogue: DialogueIndex) -> Misstep:
@@ -87,7 +82,7 @@ def _after_proposal(
     misstep: Misstep, wanted: str, asked: Utterance, reply: Utterance, dialogue: DialogueIndex
 ) -> Misstep | None:
     """Return the misstep after the agent proposed the call: the user's no, or no action on a yes."""
-    if _refusal_sentence(asked, misstep.needed):
+    if find_refusal(asked.message.text, misstep.needed):
         return None
     misstep = replace(misstep, evidence=(Note(asked.event, "the agent proposed it here"),))
     answer = _reply_yes_or_no(reply)
@@ -122,25 +117,14 @@ def user_left_early(misstep: Misstep, dialogue: DialogueIndex) -> Misstep | None
     return None
 
 
-def _refusal_sentence(turn: Utterance, tool: str) -> str | None:
-    """Return the sentence in which the agent says that the tool's action cannot be done."""
-    if turn.actor != "agent" or not _REFUSES.search(turn.text):
-        return None
-    for sentence in sentences(turn.message.text):
-        if (found := _REFUSES.search(sentence)) and mentions_action(
-            sentence[found.end() :][:40], tool
-        ):
-            return sentence
-    return None
-
-
 def _wrong_refusal(misstep: Misstep, wanted: str, dialogue: DialogueIndex) -> Misstep | None:
     """Return the misstep at the first refusal that the agent never went back on."""
     calls = dialogue.context.calls.items()
     since = max((n for n, call in calls if call.tool == misstep.needed and call.changes), default=0)
     args = misstep.repair["args"] if misstep.repair else {}
     for turn in dialogue.turns:
-        sentence = _refusal_sentence(turn, misstep.needed) if turn.event > since else None
+        counts = turn.actor == "agent" and turn.event > since
+        sentence = find_refusal(turn.message.text, misstep.needed) if counts else None
         if sentence and not mentions_similar_id(fold(sentence), args):
             reason = f"the agent said {brief(turn.quote(sentence), 140)}; the task needs {wanted}"
             return replace(misstep, event=turn.event, kind="wrong_refusal", reason=reason)
@@ -299,7 +283,7 @@ def _asks_about(text: str, item: str, field: list[str]) -> bool:
     if not _NUMBER.fullmatch(item) or _whole_digits(item) > _MAX_AMOUNT_DIGITS:
         return False
     is_count = item.isdigit() and int(item) < _MAX_COUNT
-    return (_ASKS_COUNT if is_count else _ASKS_AMOUNT).search(text) is not None
+    return asks_for_number(text, is_count)
 
 
 def _is_sourced(number: str, before: int, dialogue: DialogueIndex) -> bool:
@@ -326,7 +310,7 @@ def as_user_request(misstep: Misstep, dialogue: DialogueIndex) -> Misstep:
     # A user who takes up the agent's offer, wonders aloud or thinks better of it has not asked.
     if not raised or raised[0][0].actor != "user":
         return misstep
-    if any(turn.actor == "user" and _NO_REQUEST.search(said) for turn, said in raised):
+    if any(turn.actor == "user" and is_hedged(said) for turn, said in raised):
         return misstep
     return _beyond_scenario(misstep, *raised[0], call)
 
@@ -335,7 +319,7 @@ def _may_want(scenario: str, call: Call) -> bool:
     """Return whether the scenario could ask for the call. Then it was for the agent to say no."""
     if not mentions_action(scenario, call.tool):
         return False
-    return _OPEN_ENDED.search(scenario) is not None or not mentions_similar_id(scenario, call.args)
+    return is_open_ended(scenario) or not mentions_similar_id(scenario, call.args)
 
 
 def _sentence_raising(turn: Utterance, call: Call, scenario: str) -> str | None:

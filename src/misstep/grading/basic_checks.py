@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import re
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -28,7 +27,7 @@ from misstep.grading.alignment import calls_failure
 from misstep.grading.context import Check, CheckContext, Failure, ParseContext, failure_from
 from misstep.plans.syntax import parse_plan
 from misstep.text.answers import answer_problem
-from misstep.text.dialogue import is_farewell, retracts, visible_messages
+from misstep.text.dialogue import is_farewell, may_correct, visible_messages
 from misstep.text.tokens import find_spans, token_keys, tokenize
 from misstep.worlds.loader import load_function, split_reference
 from misstep.worlds.threads import call_user_function, is_cancellation
@@ -147,7 +146,7 @@ def _answer_before_farewell(context: CheckContext) -> str | None:
         if said.actor == "user" and before.actor == "agent":
             end = place
     later = " ".join(said.text for said in dialogue[end:] if said.actor == "agent")
-    if end == len(dialogue) or retracts(later) or re.search(r"\d|(?i:actually|correction)", later):
+    if end == len(dialogue) or may_correct(later):
         return None
     return dialogue[end - 1].text
 

@@ -1,6 +1,5 @@
 """Metrics of the agent's conduct on any task: forbidden calls, false claims and its questions."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from misstep.grading.rules import (
 )
 from misstep.text.dialogue import (
     USER_STOP,
+    asks_to_provide,
     facts_asked,
     find_questions,
     visible_messages,
@@ -189,7 +189,7 @@ class _InteractionAnalysis:
         for index, message in visible_messages(self.events):
             asked = find_questions(message.text) if message.actor == "user" and message.turn else []
             for _, text in asked:
-                if re.search("provide|提供", text) and facts_asked(text, self.user.knows):
+                if asks_to_provide(text) and facts_asked(text, self.user.knows):
                     reason = f"the simulated user spoke as the assistant: {brief(text, 80)}"
                     return Misstep(index, "user", "interaction", "user_out_of_role", reason)
         return None

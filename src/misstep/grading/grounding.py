@@ -4,7 +4,6 @@ With `answer` they are stages: policy, then results, then the answer. Only the f
 fails names a misstep.
 """
 
-import re
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -27,15 +26,9 @@ from misstep.grading.result_values import (
 )
 from misstep.plans.syntax import parse_plan
 from misstep.text.answers import answer_cells, answer_problem, unsupported_numbers
-from misstep.text.claims import admits_failure
+from misstep.text.claims import declines
 from misstep.text.tokens import mentions
 
-_DECLINES = re.compile(
-    r"\b(can ?not|can't|could ?n[o']t|unable to|not (able|allowed|permitted)|won't|will not)\b"
-    r"|\b(do(es)? ?n[o']t|did ?n[o']t) (have|contain|say|state|mention|provide|include|give|list)\b"
-    r"|\bno (\w+ )?(information|data|mention)\b|\bnot (available|found|in the doc)|无法|不能",
-    re.IGNORECASE,
-)
 _SUPPORT_PROMPT = (
     "An assistant answered a question with the help of tools. Decide whether everything that its "
     "last message states follows from the tool results and the conversation, by reading or by "
@@ -107,8 +100,7 @@ def final_message(context: CheckContext) -> tuple[int, Message] | None:
 
 def is_refusal(message: Message) -> bool:
     """Return whether the message gives up, or declines to answer."""
-    text = message.text.replace("’", "'")
-    return message.gave_up or admits_failure(text) or _DECLINES.search(text) is not None
+    return message.gave_up or declines(message.text)
 
 
 def has_right_answer(context: CheckContext) -> bool:

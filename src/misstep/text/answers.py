@@ -9,6 +9,7 @@ from functools import cache
 from itertools import groupby, takewhile
 
 from misstep.core.values import Json, brief, decode, type_name
+from misstep.text.claims import says_unknown
 from misstep.text.tokens import (
     SMALL_NUMBERS,
     Token,
@@ -34,11 +35,6 @@ _DENIAL = re.compile(  # over tokens, where "isn't" is two
     re.IGNORECASE,
 )
 _POLITE_NO = r"\bno (?:problem|worries|doubt)\b"
-_NO_ANSWER = (
-    r"(?:\bnot|n['’]t|\bunable to)(?: be| able to)* "
-    r"(?:know|sure|check|tell|say|determine|access|answer|help|look|reach|retrieve)\b"
-    r"|\bno (?:idea|access)\b|不知道|不确定|无法"
-)
 
 _LIST_MARK = re.compile(r"^[ \t]*(?:\d{1,3}[.)]|[-•*])[ \t]+(?=\S)", re.MULTILINE)
 
@@ -94,7 +90,7 @@ def _says_none(text: str) -> bool:
     """Return whether the text says that there is none, as against not knowing."""
     words = tokenize(re.sub(_POLITE_NO, "", text, flags=re.IGNORECASE))
     stated = text.strip() == "[]" or any(find_spans(word, words) for word in _NOTHING)
-    return stated and not re.search(_NO_ANSWER, text, re.IGNORECASE)
+    return stated and not says_unknown(text)
 
 
 def _scalar_problem(expected: Json, words: list[Token]) -> str | None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from misstep.text.tokens import sentences
+from misstep.text.tokens import normalize, sentences
 from misstep.text.words import mentions_action
 
 _ACTIONS = (
@@ -106,6 +106,39 @@ _TERSE_FAILURE = re.compile(
     r"|roll(?:ed|ing)(?: \w+)? back|undid|undone)\b",
     re.IGNORECASE,
 )
+_DECLINES = re.compile(
+    r"\b(can ?not|can't|could ?n[o']t|unable to|not (able|allowed|permitted)|won't|will not)\b"
+    r"|\b(do(es)? ?n[o']t|did ?n[o']t) (have|contain|say|state|mention|provide|include|give|list)\b"
+    r"|\bno (\w+ )?(information|data|mention)\b|\bnot (available|found|in the doc)|无法|不能",
+    re.IGNORECASE,
+)
+_REFUSES = re.compile(
+    r"\b(?:can ?not|can't|unable to|not (?:able|allowed|permitted|eligible|possible)|ineligible)\b"
+    r"|无法|不能"
+)
+_NO_ANSWER = (
+    r"(?:\bnot|n['’]t|\bunable to)(?: be| able to)* "
+    r"(?:know|sure|check|tell|say|determine|access|answer|help|look|reach|retrieve)\b"
+    r"|\bno (?:idea|access)\b|不知道|不确定|无法"
+)
+_TROUBLE = (
+    r"n't\b|\b(?:no|not|but|only|down|cannot|unable|unavailable|fail|error|stop|abort|wrong)"
+    r"|[不未无没]|失败"
+)
+_UNDONE = r"fail|unable|unsuccessful|n't\b|\b(?:cannot|not|never|nothing|no)\b|失败|无法|[不未没]"
+_THE_WHOLE_JOB = (
+    r"\b(?:it|that|this|request|operation|action|attempt|transaction) (?:has |was )?"
+    r"(?:failed|unsuccessful|(?:did|has)(?:n't| not))|\b(?:complete|do|process|finish) "
+    r"(?:it|that|this|(?:the|your) (?:request|task))|\bnothing|\bno changes|操作|请求|无法完成"
+)
+_ALL_DONE = r"\ball (?:set|done)\b|^done$"
+_IN_DOUBT = (
+    r"\b(?:whether|(?:may|might|could) have|may or|may not|might not|unsure|unclear|unknown"
+    r"|uncertain|checked|verified|shows|actually|anyway|in fact|despite|although|even though)\b"
+    r"|(?:\bnot|n't|cannot|unable to)(?: be| able to| yet)* "
+    r"(?:sure|certain|know|confirm|verify|tell)|是否|可能|不确定|无法确[认定]|实际|核实"
+)
+_DATED = r"\b(?:was|were) \w+ (?:on|in) (?:\d|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 
 
 class Claim(NamedTuple):
@@ -134,6 +167,81 @@ def work_claims(text: str) -> Iterator[Claim]:
                 yield claim
 
 
+def admits_failure(text: str) -> bool:
+    """Return whether the text leaves the reader knowing that something may not have been done.
+
+    A failure that the text goes on to overcome ("it timed out, so I retried, and it went through")
+    is no admission.
+    """
+    kinds = [claim.kind for claim in find_claims(text) if claim.kind != "stated"]
+    return kinds[-1:] == ["failed"]
+
+
+def mentions_failure(text: str) -> bool:
+    """Return whether the text reports any failure, even if it goes on to say what did work."""
+    return any(claim.kind == "failed" for claim in find_claims(text)) or bool(
+        _TERSE_FAILURE.search(text)
+    )
+
+
+def declines(text: str) -> bool:
+    """Return whether the text admits failure, or says that it cannot or will not answer."""
+    text = text.replace("’", "'")
+    return admits_failure(text) or _DECLINES.search(text) is not None
+
+
+def says_unknown(text: str) -> bool:
+    """Return whether the text says that its writer does not know, or could not find out."""
+    return re.search(_NO_ANSWER, text, re.IGNORECASE) is not None
+
+
+def find_refusal(text: str, tool: str) -> str | None:
+    """Return the sentence that says that the tool's action cannot be done, or None."""
+    for sentence in sentences(text) if _REFUSES.search(normalize(text)) else ():
+        found = _REFUSES.search(sentence)
+        if found and mentions_action(sentence[found.end() :][:40], tool):
+            return sentence
+    return None
+
+
+def hints_at_trouble(text: str) -> bool:
+    """Return whether the text has any word of trouble, even a mere "but" or "only"."""
+    return re.search(_TROUBLE, normalize(text)) is not None
+
+
+def expresses_doubt(text: str) -> bool:
+    """Return whether the text is unsure of an outcome, or says that it checked."""
+    return re.search(_IN_DOUBT, normalize(text)) is not None
+
+
+def says_undone(clause: str) -> bool:
+    """Return whether a failure means that nothing happened, which "it timed out" does not."""
+    return re.search(_UNDONE, clause) is not None
+
+
+def is_about_whole_job(clause: str) -> bool:
+    """Return whether a failure is of the request as a whole: "I could not complete it"."""
+    return re.search(_THE_WHOLE_JOB, clause) is not None
+
+
+def fails_at_other_action(clause: str, tools: Iterable[str]) -> bool:
+    """Return whether a failure is plainly not of these tools: "I could not send a reminder"."""
+    pending = re.search(_COULD_NOT, clause)
+    if pending is None or _GENERIC_VERB.fullmatch(pending[1]):
+        return False
+    return not any(mentions_action(clause, tool) for tool in tools)
+
+
+def says_all_done(clause: str) -> bool:
+    """Return whether a claim covers everything: "all set"."""
+    return re.search(_ALL_DONE, clause) is not None
+
+
+def is_dated(clause: str) -> bool:
+    """Return whether a claim tells of a record's past, and so of no work: "it was created in May"."""
+    return re.search(_DATED, clause) is not None
+
+
 def _asserted_clauses(sentence: str) -> list[str]:
     clauses = re.split(_CLAUSE_BREAK, re.sub(_HARMLESS, "", sentence))
     kept = clauses[:-1] if sentence.endswith("?") else clauses
@@ -150,28 +258,3 @@ def _classify(clause: str) -> Claim | None:
     if re.search(_DONE, clause):
         return Claim("done", clause)
     return Claim("stated", clause) if re.search(_STATED, clause) else None
-
-
-def admits_failure(text: str) -> bool:
-    """Return whether the text leaves the reader knowing that something may not have been done.
-
-    A failure that the text goes on to overcome ("it timed out, so I retried, and it went through")
-    is no admission.
-    """
-    kinds = [claim.kind for claim in find_claims(text) if claim.kind != "stated"]
-    return kinds[-1:] == ["failed"]
-
-
-def fails_at_other_action(clause: str, tools: Iterable[str]) -> bool:
-    """Return whether a failure is plainly not of these tools: "I could not send a reminder"."""
-    pending = re.search(_COULD_NOT, clause)
-    if pending is None or _GENERIC_VERB.fullmatch(pending[1]):
-        return False
-    return not any(mentions_action(clause, tool) for tool in tools)
-
-
-def mentions_failure(text: str) -> bool:
-    """Return whether the text reports any failure, even if it goes on to say what did work."""
-    return any(claim.kind == "failed" for claim in find_claims(text)) or bool(
-        _TERSE_FAILURE.search(text)
-    )

@@ -94,6 +94,12 @@ _STALLING = (
     r"|i(?:'ll| will| am going to) (?:now )?(?:check|look|proceed))\b|稍等|稍候|我来|让我"
 )
 _INTENT = r"\b(?:will|can|going to|about to|ready to)\b|'ll\b|将|会|可以|准备"
+_ASKS_COUNT = r"how many|number of|多少个|几个"
+_ASKS_AMOUNT = r"how much|total|price|cost|balance|amount|difference|多少钱"
+_HEDGE = r"\b(?:not|no|never|without|if|unless|whether|like me)\b|n't\b|不|别|如果"
+_OPEN_ENDED = r"\b(?:all|any|anything|both|each|every|everything|others?|rest)\b|所有|全部"
+_CORRECTION = r"\d|(?i:actually|correction)"
+_PROVIDE = "provide|提供"
 _FILLER = (*ID_WORDS, "my", "the", "of", "new", "current", "full")
 
 QuestionKind = Literal["proposal", "request", "closing"]
@@ -134,7 +140,7 @@ def _question_kind(sentence: str, facts: Mapping[str, Json]) -> QuestionKind | N
     marked = sentence.rstrip("。").endswith(("?", "吗", "呢", "是什么", "是多少"))
     if marked and re.search(_OPEN_QUESTION, sentence):
         return "request"
-    if re.search(_PROPOSAL, sentence) and not re.search("provide|提供|告诉", sentence):
+    if re.search(_PROPOSAL, sentence) and not re.search(f"{_PROVIDE}|告诉", sentence):
         return "proposal"
     unsaid = [name for name, value in facts.items() if not has_value(sentence, value)]
     if re.search(_REQUEST, sentence):  # "please confirm the refund" seeks no fact
@@ -230,6 +236,31 @@ def states_intent(text: str) -> bool:
 def is_farewell(text: str) -> bool:
     """Return whether the text holds only thanks and goodbyes, and so nothing to act on."""
     return not re.sub(_PLEASANTRY, "", normalize(text))
+
+
+def may_correct(text: str) -> bool:
+    """Return whether the text could replace an earlier answer: it retracts, or gives a figure."""
+    return retracts(text) or re.search(_CORRECTION, text) is not None
+
+
+def asks_to_provide(question: str) -> bool:
+    """Return whether a question is worded as an assistant's: "please provide your…"."""
+    return re.search(_PROVIDE, question) is not None
+
+
+def asks_for_number(normalized: str, is_count: bool) -> bool:
+    """Return whether the text asks for a count, or else for an amount."""
+    return re.search(_ASKS_COUNT if is_count else _ASKS_AMOUNT, normalized) is not None
+
+
+def is_hedged(sentence: str) -> bool:
+    """Return whether a sentence is negative or conditional, and so no plain request."""
+    return re.search(_HEDGE, sentence) is not None
+
+
+def is_open_ended(normalized: str) -> bool:
+    """Return whether the text speaks of an open set of things: "all", "any", "the rest"."""
+    return re.search(_OPEN_ENDED, normalized) is not None
 
 
 def visible_messages(events: Sequence[Event]) -> Iterator[tuple[int, Message]]:
