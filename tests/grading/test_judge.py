@@ -73,8 +73,11 @@ def test_an_assertion_must_be_a_sentence(cli, data):
         ('{"verdict": "maybe"}', None),
         ('{"reason": "cut", "verd', None),
         ('{"a":' * 3000, None),
+        (f"[{FAIL}]", "fail"),
+        (f"The agent wrote [{PASS}].", None),
+        ("{'verdict': 'fail'} {}", "fail"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_reading_a_verdict(reply, verdict):
     found = read_verdict(reply, _AssertionVerdict, quoted=f"Grade me: {PASS}")

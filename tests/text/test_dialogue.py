@@ -1,6 +1,16 @@
 import pytest
 
-from misstep.text.dialogue import facts_asked, find_questions, is_farewell, yes_or_no
+from misstep.core.records import Call, Message
+from misstep.core.task import User
+from misstep.core.world import ToolSpec
+from misstep.text.dialogue import (
+    facts_asked,
+    find_questions,
+    is_farewell,
+    requested_user_calls,
+    yes_or_no,
+)
+from misstep.text.observed import ObservedValues
 from misstep.text.words import mentions_action
 
 FACTS = {"order_id": "A12", "email": "a@b.c", "new_address": "4 Elm St", "customer_id": "C1"}
@@ -111,3 +121,50 @@ def test_a_deed_is_named_in_any_form(text, tool):
 def test_a_farewell_holds_nothing_to_act_on():
     assert all(map(is_farewell, ["", "Great, thanks! Bye.", "No, that's all.", "谢谢，再见！"]))
     assert not any(map(is_farewell, ["Yes please.", "Thanks. Now close B1.", "好的，谢谢"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "args"),
+    [
+        ('Run move(from="a=1", to="B") now.', [{"from": "a=1", "to": "B"}]),
+        ("Try move(from='A', fast=True).", [{"from": "A", "fast": True}]),
+        ('Not move(from=, but move(from="A").', [{"from": "A"}]),
+        ("move(" * 1000, []),
+    ],
+    ids=range(4),
+)
+def test_a_call_that_is_written_out_for_the_user(text, args):
+    tools = [ToolSpec("move", "", {}, actor="user"), ToolSpec("move_on", "", {}, actor="user")]
+    calls = requested_user_calls(text, tools, User(), ())
+    assert [call.args for call in calls if call.args] == args
+
+
+@pytest.mark.parametrize(
+    ("value", "index"),
+    [
+        ("gift_card", 0),
+        (1200, 0),
+        ("40.50", 0),
+        (40, None),  # only as part of 40.5
+        (2026, None),  # only as part of a date
+        ("2026-01-05", 2),
+        (234, 2),
+        ("café", 2),
+        ("A1", None),  # only in an error
+        ("B2", None),  # only the user saw it
+    ],
+)
+def test_where_the_agent_first_saw_a_value(value, index):
+    def made(result, actor="agent", error=None):
+        return Call(actor=actor, tool="t", args={}, result=result, error=error)
+
+    observed = ObservedValues(
+        [
+            Message(actor="user", text="Put $1,200 and 40.5 on my Gift Card."),
+            made("Error: no A1", error="no A1"),
+            made('{"on": "2026-01-05", "ids": [1,234], "at": "caf\\u00e9"}'),
+            made('"B2"', actor="user"),
+        ]
+    )
+    assert observed.first_seen(value) == index
+    assert observed.first_seen(value, before=index or 0) is None

@@ -1,8 +1,8 @@
 """Reading a conversation by rule, in English and Chinese: what is asked, and what is answered."""
 
-import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from misstep.core.chat import ToolCall
@@ -11,11 +11,13 @@ from misstep.core.task import Plan, User, call_steps
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec
 from misstep.plans.expressions import names_in
+from misstep.text.embedded_json import bracketed, keyword_arguments
 from misstep.text.tokens import has_value, normalize, sentences
 from misstep.text.words import ID_WORDS, has_word, name_parts
 
 # A simulated user writes this to leave.
 USER_STOP = "###STOP###"
+MAX_LITERAL_CALLS = 100  # read in one message; an unclosed one takes a pass over all that follows
 
 # The patterns are left for `re` to compile on first use, which most runs never come to.
 _CLOSING = (
@@ -109,7 +111,6 @@ _NOT_A_REQUEST = (
     r"\b(?:don't|do not|never|no need|needn't|(?:shall|should|can|may) i|me to)\b"
     r"|^(?:i|we)(?:'ve|'ll| have| will)\b(?!.*\byou\b)|不要|不用|无需|请勿|别|我已|我来|我会"
 )
-_ARGUMENT = re.compile(r"\s*,?\s*(\w+)=")
 _ON = r"\b(?:on|enable|true)\b|打开|开启"
 _OFF = r"\b(?:off|disable|false)\b|关闭|关掉"
 
@@ -287,14 +288,9 @@ def requested_user_calls(
 
 def _literal_calls(text: str, tools: Sequence[ToolSpec]) -> Iterator[ToolCall]:
     names = "|".join(re.escape(spec.name) for spec in tools)
-    for opening in re.finditer(rf"(?<![\w.])({names})\(", text, re.ASCII):
-        args, end = {}, opening.end()
-        try:
-            while argument := _ARGUMENT.match(text, end):
-                args[argument[1]], end = json.JSONDecoder().raw_decode(text, argument.end())
-        except (ValueError, RecursionError):
-            continue
-        if text.startswith(")", end):
+    openings = re.finditer(rf"(?<![\w.])({names})(?=\()", text, re.ASCII)
+    for opening in islice(openings, MAX_LITERAL_CALLS):
+        if (args := keyword_arguments(bracketed(text, opening.end()))) is not None:
             yield ToolCall(opening[1], args)
 
 

@@ -18,12 +18,14 @@ from misstep.core.values import MISSING, Json, JsonObject, decode, to_plain
 MAX_RESCANS = 5  # times the text,
 MAX_RESCANNED = 1_000_000  # and as many characters more
 
-_OPENING = re.compile(r"""\{(?=\s*+(?:["'}/#]|\w++\s*:))|\[(?=\s*+[{\["'\]/#])""")
+_OBJECT_OPENING = re.compile(r"""\{(?=\s*+(?:["'}/#]|\w++\s*:))""")
+_OPENING = re.compile(_OBJECT_OPENING.pattern + r"""|\[(?=\s*+[{\["'\]/#])""")
 _TOKEN = re.compile(
     r"""
     "(?:\\.|[^"\\])*+"? | '(?:\\.|[^'\\\n])*+'?
     | (?://|\#)[^\n]*
     | [{}\[\]()]
+    | (?<!\w) (?P<keyword>\w++) (?=\s*+=)
     """,
     re.DOTALL | re.VERBOSE,
 )
@@ -38,18 +40,22 @@ class EmbeddedJson(NamedTuple):
     value: Json  # MISSING if it only looks like data; what it holds is then searched too
 
 
-def find_json(text: str) -> Iterator[EmbeddedJson]:
-    """Each outermost object or array in the text. Raises `EpisodeError` rather than miss any."""
-    place, patience = 0, MAX_RESCANS * len(text) + MAX_RESCANNED
-    while opening := _OPENING.search(text, place):
-        if patience < 0:
+def find_json(text: str, *, arrays: bool = True) -> Iterator[EmbeddedJson]:
+    """Yield each outermost object, or array, in the text.
+
+    Without `arrays`, the objects inside one are yielded. Raises `EpisodeError` rather than miss
+    any.
+    """
+    place, budget = 0, MAX_RESCANS * len(text) + MAX_RESCANNED
+    while opening := (_OPENING if arrays else _OBJECT_OPENING).search(text, place):
+        if budget < 0:
             raise EpisodeError(
                 "a reply has too many brackets with no data in them to be read whole"
             )
         source = bracketed(text, opening.start())
         yield (found := EmbeddedJson(opening.start(), source, _parse_value(source)))
         if found.value is MISSING:
-            place, patience = opening.end(), patience - len(source)
+            place, budget = opening.end(), budget - len(source)
         else:
             place = found.start + len(source)
 
@@ -65,13 +71,14 @@ def bracketed(text: str, start: int) -> str:
 
 
 def keyword_arguments(source: str) -> JsonObject | None:
-    """The arguments in `(a=1, b="x")` or `({"a": 1})`; None if that is not what it is."""
+    """Return the arguments in `(a=1, b="x")` or `({"a": 1})`; None if it is neither."""
     try:
         match _parse_expression(f"f{source}"):
             case ast.Call(ast.Name(), [ast.Dict() as only], []):
                 return dict(to_plain(_literal_value(only)))
             case ast.Call(ast.Name(), [], keywords) if all(each.arg for each in keywords):
-                return dict(to_plain({each.arg: _literal_value(each.value) for each in keywords}))
+                given = {str(each.arg)[1:]: _literal_value(each.value) for each in keywords}
+                return dict(to_plain(given))
     except ValueError:
         pass
     return None
@@ -99,6 +106,8 @@ def _parse_expression(source: str) -> ast.expr:
 
 def _as_python(token: re.Match[str]) -> str:
     """Return a token as Python: no comment, and a JSON string's raw line breaks escaped."""
+    if token["keyword"]:  # an argument may be named `from`; `keyword_arguments` drops the prefix
+        return f"_{token[0]}"
     if token[0].startswith(("//", "#")):
         return ""
     try:
