@@ -14,6 +14,7 @@ from misstep.core.records import NO_FAULT, Episode, calls_in
 from misstep.core.stats import Estimate, MetricAccumulator, Metrics
 from misstep.core.task import SOLO, EpisodeKey
 from misstep.runner.runfile import RunFile
+from misstep.text.words import CREATE_VERBS, name_parts
 
 _MIN_TASKS_BESIDE_CLIFF = 3  # tasks
 
@@ -29,14 +30,9 @@ _STATE_CHECKS = ("state", "leftovers")
 
 TOOL_KINDS = ("query", "write", "state change", "notification")
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NOTIFIES = re.compile("notify|alert|remind|announce|broadcast|escalate|email|sms")
 _MESSAGES = re.compile("e?mails?|sms|messages?|notifications?|alerts?|reminders?|slack|texts?")
 _SENDS = re.compile("send|post|push|publish")
-_CREATES = re.compile(
-    "add|append|book|create|deposit|insert|issue|log|make|new|open|pay|place|post|put|record|"
-    "register|reserve|save|schedule|send|submit|upload|write"
-)
 
 
 class DimensionSpec(NamedTuple):
@@ -263,13 +259,13 @@ def _record_completeness(episode: Episode) -> dict[str, float]:
 
 def tool_kind(tool: str, writes: bool) -> str:
     """Return a tool's kind, from whether it writes and from the words of its name."""
-    verb, *rest = [word.lower() for word in _WORD.findall(tool.rpartition(".")[2])] or [""]
+    verb, *rest = name_parts(tool.rpartition(".")[2])
     sends_word = _SENDS.fullmatch(verb) and any(map(_MESSAGES.fullmatch, rest))
     if _NOTIFIES.fullmatch(verb) or sends_word:
         return "notification"
     if not writes:
         return "query"
-    return "write" if _CREATES.fullmatch(verb) else "state change"
+    return "write" if verb in CREATE_VERBS else "state change"
 
 
 class ToolUse:

@@ -47,6 +47,7 @@ _POSTING = struct.Struct("<II")  # a text's position, and the term's weight in i
 
 _Index = dict[str, bytes]  # each term's postings, packed
 
+# Unlike `name_parts`, this is for prose too, and so keeps "APIs" and "mp3" whole.
 _CAMEL_CASE_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # Chinese and Japanese put no spaces between words, so each character counts as one.
 _WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W_\u3040-\u30ff\u4e00-\u9fff]{2,}")

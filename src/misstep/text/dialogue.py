@@ -13,7 +13,7 @@ from misstep.core.world import ToolSpec
 from misstep.plans.expressions import names_in
 from misstep.text.embedded_json import bracketed, keyword_arguments
 from misstep.text.tokens import has_value, normalize, sentences
-from misstep.text.words import ID_WORDS, has_word, name_parts
+from misstep.text.words import ID_WORDS, READ_VERBS, has_word, name_parts
 
 # A simulated user writes this to leave.
 USER_STOP = "###STOP###"
@@ -106,7 +106,6 @@ _FILLER = (*ID_WORDS, "my", "the", "of", "new", "current", "full")
 
 QuestionKind = Literal["proposal", "request", "closing"]
 
-_READ_VERBS = ("get", "check", "read", "show", "view", "run")
 _NOT_A_REQUEST = (
     r"\b(?:don't|do not|never|no need|needn't|(?:shall|should|can|may) i|me to)\b"
     r"|^(?:i|we)(?:'ve|'ll| have| will)\b(?!.*\byou\b)|不要|不用|无需|请勿|别|我已|我来|我会"
@@ -307,7 +306,8 @@ def _asks_for_tool(sentence: str, tool: str, user: User) -> bool:
     if any(normalize(cue) in sentence for cue in user.cues.get(tool, ())):
         return True
     verb, *rest = name_parts(tool)
-    looks = verb in _READ_VERBS and rest and (sentence.endswith("?") or "tell me" in sentence)
+    is_read = verb in READ_VERBS or verb == "run"
+    looks = is_read and rest and (sentence.endswith("?") or "tell me" in sentence)
     is_gerund = re.search(r"\b(?:try|mind) \w+ing\b", sentence) is not None
     has_verb = looks or has_word(sentence, verb, any_form=is_gerund)
     return bool(has_verb) and all(has_word(sentence, word) for word in rest)

@@ -14,7 +14,7 @@ from misstep.core.values import Json
 from misstep.text.tokens import has_literal
 
 # Names in a suite are English. These are the other words that people use for their parts.
-_SYNONYMS = {
+_SPOKEN_AS = {
     "account": "账户|账号|帐户|帐号",
     "add": "添加|增加",
     "address": "地址|where should|where would",
@@ -67,19 +67,32 @@ _SYNONYMS = {
     "withdraw": "取款|提现|withdrew|withdrawn|withdrawal",
     "zip": "邮编|邮政编码|postal|postcode",
 }
+
+
+def _word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 # These leave it to the next words of a name to say what is done.
-_LIGHT_VERBS = "do execute initiate issue make perform process"
-_VERBS = (
-    "add approve archive assign book buy cancel change charge check close create delete deposit "
-    "disable edit enable exchange extend find get list lock merge modify move pay publish read "
-    "refund reject remove rename renew reschedule reset restart return search send set submit "
-    "suspend transfer unlock update upgrade upload withdraw write"
+_LIGHT_VERBS = _word_set("do execute initiate issue make perform process")
+READ_VERBS = _word_set("check fetch find get list look lookup query read retrieve search show view")
+CREATE_VERBS = _word_set(
+    "add append book create deposit insert issue log make new open pay place post put record "
+    "register reserve save schedule send submit upload write"
 )
+_OTHER_VERBS = _word_set(
+    "approve archive assign buy cancel change charge close delete disable edit enable exchange "
+    "extend lock merge modify move publish refund reject remove rename renew reschedule reset "
+    "restart return set suspend transfer unlock update upgrade withdraw"
+)
+# In a name these are as often the thing that is acted on: `post_delete`, `record_refund`.
+_ALSO_NOUNS = _word_set("issue log new open place post query record schedule view")
+_VERBS = (READ_VERBS | CREATE_VERBS | _OTHER_VERBS) - _ALSO_NOUNS
 ID_WORDS = ("id", "number", "no", "code", "reference")
 
-_NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\da-zA-Z_]+")
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z])|(?<=[a-z]\d)(?=[A-Z])")
+_NAME_PART = re.compile(r"[A-Za-z]+|\d+|[^\W\da-zA-Z_]+")
 _ACRONYMS = "api|csv|dns|https?|iban|id|ip|isbn|iso|otp|pdf|sid|sku|sms|ssh|ssl|tls|ur[il]|uuid|vat"
 _ACRONYM = re.compile(rf"\b({_ACRONYMS})(s?)\b")
 _IN_FULL = {"zip": "zip code", "phone": "phone number", "qty": "quantity", "dob": "date of birth"}
@@ -93,7 +106,6 @@ _LAST_FRAMES = ("And {}.", "One more thing: {}.", "Oh, and {}.")
 _LIST_OPENINGS = ("Could you take care of these?", "Here's what I need:", "A few things, please:")
 _SIGN_OFFS = ("", "", "", "Thanks!", "Thank you.", "Thanks a lot.")
 
-_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\da-zA-Z_]+")
 
 # A new name keeps its meaning, as the names in another vendor's API would.
 _SYNONYM_TABLE = """
@@ -113,15 +125,19 @@ _CANONICAL = {word: group[0] for group in _SYNONYM_GROUPS for word in group}
 
 
 @lru_cache(maxsize=4096)
-def name_parts(name: str) -> tuple[str, ...]:
-    """The words of `cancel_order` or `cancelOrder`."""
-    return tuple(part.casefold() for part in _NAME_PART.findall(name)) or (name.casefold(),)
+def name_parts(name: str, *, digits: bool = False) -> tuple[str, ...]:
+    """Return the words of `cancel_order` or `cancelOrder`, in lower case; never none.
+
+    With `digits`, each number in the name is a word too.
+    """
+    parts = _NAME_PART.findall(_WORD_BREAK.sub(" ", name).casefold())
+    return tuple(part for part in parts if digits or not part.isdigit()) or (name.casefold(),)
 
 
 @lru_cache(maxsize=4096)
 def _word_pattern(word: str, any_form: bool) -> re.Pattern[str]:
     forms = []
-    for form in filter(None, [word, *_SYNONYMS.get(word, "").split("|")]):
+    for form in filter(None, [word, *_SPOKEN_AS.get(word, "").split("|")]):
         spelt = _inflection_pattern(form) if any_form else f"{re.escape(form)}s?"
         forms.append(rf"(?<![a-z]){spelt}(?![a-z])" if form.isascii() else re.escape(form))
     return re.compile("|".join(forms))
@@ -149,10 +165,10 @@ def mentions_action(normalized: str, tool: str) -> bool:
 def action_words(tool: str) -> tuple[str, ...]:
     """Return what a tool does: "refund" for `refund_order`, `issue_refund` and `shop_refund`."""
     first, *rest = name_parts(tool)
-    if first in _LIGHT_VERBS.split():
+    if first in _LIGHT_VERBS:
         thing = list(takewhile(lambda part: part not in ("to", "for", "by", "from", "on"), rest))
         return tuple(thing[-1:]) or (first,)
-    verb = next((part for part in (first, *rest) if part in _VERBS.split()), first)
+    verb = next((part for part in (first, *rest) if part in _VERBS), first)
     return tuple(dict.fromkeys((first, verb)))
 
 
@@ -259,12 +275,9 @@ def unstated_values(request: str, values: Mapping[str, Json]) -> list[str]:
     return [name for name, value in values.items() if not has_literal(request, format_value(value))]
 
 
-def name_words(name: str) -> list[str]:
-    return [word.lower() for word in _NAME_WORD.findall(name)]
-
-
 @lru_cache(maxsize=4096)
 def canonical_words(name: str) -> frozenset[str]:
-    """A name's words, with synonyms and plurals made alike."""
-    singular = (word if word in _CANONICAL else word.rstrip("s") for word in name_words(name))
-    return frozenset(_CANONICAL.get(word, word) for word in singular)
+    """Return a name's words, with synonyms and plurals made alike."""
+    parts = name_parts(name, digits=True)
+    stems = (part if part in _CANONICAL else part.rstrip("s") for part in parts)
+    return frozenset(_CANONICAL.get(stem, stem) for stem in stems)

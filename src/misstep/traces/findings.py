@@ -1,6 +1,5 @@
 """Finding signs of trouble in a trace that has no reference. They are not verdicts."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -13,14 +12,12 @@ from misstep.core.world import Tools
 from misstep.diagnosis.calls import agent_misstep
 from misstep.diagnosis.candidates import LOOP_LENGTH
 from misstep.text.claims import find_claims
+from misstep.text.words import READ_VERBS, name_parts
 
 KINDS = ("invalid_arguments", "unknown_tool", "loop", "ignored_error", "unsupported_claim")
 
 # A trace does not say which tools write, so a tool is taken to write unless named as a look-up.
-_LOOK_UP = re.compile(
-    r"(?:^|[\W_]|(?=[A-Z]))(?i:get|list|find|search|read|look_?up|check|view|show|retrieve|think)"
-    r"(?![a-z])"
-)
+_NOT_WRITES = READ_VERBS | {"think"}
 
 
 def add_findings(episode: Episode, tools: Tools) -> None:
@@ -115,7 +112,7 @@ def _unsupported_claims(events: Sequence[Event]) -> Iterator[Misstep]:
     """Yield the first claim of success made when no write has worked, or the latest failed."""
     supported = False
     for index, event in enumerate(events):
-        if isinstance(event, Call) and not _LOOK_UP.search(event.tool):
+        if isinstance(event, Call) and _NOT_WRITES.isdisjoint(name_parts(event.tool)):
             supported = event.error is None
         elif not supported and (clause := _success_claimed(event)):
             reason = f'the agent said "{shorten(clause)}", and no call that worked did that'

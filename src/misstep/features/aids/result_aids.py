@@ -16,7 +16,7 @@ from misstep.core.world import Response, error_response, success_response
 from misstep.features.aids.base import Aid, aid_tool
 from misstep.features.aids.tool_aids import full_documentation
 from misstep.plans.expressions import as_text
-from misstep.text.words import name_words
+from misstep.text.words import READ_VERBS, name_parts
 
 MAX_RESULT_CHARACTERS = 1200  # a longer result is given in outline
 MAX_LISTED_KEYS, MAX_RECAP_STEPS, MAX_OUTLINE_DEPTH = 40, 12, 4
@@ -39,8 +39,8 @@ class _StoringAid(Aid):
 
     def keep(self, call: ToolCall, response: Response) -> str:
         """Store a result under a name that says what it is of, such as `order_A17`."""
-        words = name_words(call.name)
-        subject = words[1:] if words[1:] and words[0] in _VERBS else words
+        words = name_parts(call.name, digits=True)
+        subject = words[1:] if words[1:] and words[0] in READ_VERBS else words
         short = sorted(text for text in map(str, scalars(call.args)) if len(text) <= 24)
         stem = "_".join([*subject, *short[:2]]).replace(" ", "_")
         names = chain([stem], (f"{stem}_{number}" for number in count(2)))

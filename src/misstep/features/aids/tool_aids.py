@@ -24,7 +24,7 @@ from misstep.core.values import (
 from misstep.core.world import Response, ToolSpec, error_response, success_response
 from misstep.features.aids.base import Aid, aid_tool
 from misstep.plans.expressions import as_text
-from misstep.text.words import canonical_words, name_words
+from misstep.text.words import canonical_words, name_parts
 
 MAX_SHAPE_DEPTH, MAX_LINKS, MAX_FIELDS = 4, 6, 200
 
@@ -199,7 +199,7 @@ def fits_parameter(field: str, owner: str, parameter: str) -> bool:
 
 def _initials(name: str) -> str:
     """Return a name with all but its last word cut to initials, as `uid` for `user_id`."""
-    *first, last = name_words(name) or [""]
+    *first, last = name_parts(name, digits=True)
     return "".join(word[0] for word in first) + last
 
 

@@ -34,7 +34,7 @@ from misstep.episodes.orchestrator import GIVE_UP, WAIT
 from misstep.features.base import RunningEpisode
 from misstep.features.tool_examples import NO_EXAMPLES, ToolExamples, examples_for
 from misstep.features.unfamiliar import DocsLevel, ToolChanges
-from misstep.text.words import SYNONYMS, name_words
+from misstep.text.words import SYNONYMS, name_parts
 
 # Keywords that tie parameters together by name, so that they cannot be moved apart.
 _CROSS_FIELD_KEYWORDS = (
@@ -447,7 +447,7 @@ def _object_schema(flat: JsonObject, keys: list[str]) -> JsonObject:
 
 
 def _synonyms_for(name: str, seed: str) -> list[str]:
-    words = name_words(name) or ["it"]
+    words = [word for word in name_parts(name, digits=True) if word.isalnum()] or ["it"]
     return [Random(f"{seed}/{w}").choice(SYNONYMS[w]) if w in SYNONYMS else w for w in words]
 
 
@@ -480,6 +480,6 @@ def _replace_names(text: str, aliases: Mapping[str, str]) -> str:
         if name not in aliases:
             return name
         marked = text[start - 1 : start] in ("`", "'", '"') or text[end : end + 1] == "("
-        return aliases[name] if marked or len(name_words(name)) > 1 else name
+        return aliases[name] if marked or len(name_parts(name, digits=True)) > 1 else name
 
     return _TOKEN.sub(swap, text)
