@@ -1,4 +1,4 @@
-"""Candidate missteps among the calls: wrong, missing, unwanted or too early."""
+"""Candidate missteps among the calls: wrong, missing, unwanted, too early, or of the wrong tool."""
 
 import math
 from collections import Counter
@@ -48,9 +48,37 @@ _MISSING_TOOL_KINDS = (
 )
 
 
+def call_candidates(route: Route, context: CheckContext) -> Iterator[Misstep]:
+    """Yield the departures from the route that matter to the check, in no order."""
+    match, planned_calls, alignment = context.task.match, route.trace.calls, route.alignment
+    matter, substitutes = _relevant_unmet(route, context), set[int]()
+    near = sorted(matter & alignment.near.keys(), key=alignment.near.__getitem__)
+    missing = sorted(matter - alignment.near.keys())
+    for number in sorted(near[:MAX_CANDIDATES] + missing[:MAX_CANDIDATES]):
+        if number in alignment.near:
+            yield from _near_match_candidates(number, route, context)
+        else:
+            candidate = _missing_call(number, substitutes, route, context)
+            substitutes.add(candidate.event)
+            yield with_repair(candidate, planned_calls[number])
+    # A write is no less unwanted for resembling a call that the reference makes in vain.
+    in_vain = [i for n, i in alignment.near.items() if n not in matter and context.calls[i].changes]
+    spare = (index for index in (*alignment.extra, *in_vain) if index not in substitutes)
+    for index in islice((i for i in spare if _is_unwanted(i, context)), MAX_CANDIDATES):
+        yield unwanted_call(index, context)
+    if len(planned_calls) > 1 and match not in ("includes", "unordered"):
+        yield from _out_of_order_candidates(route, context)
+
+
+def call_candidates_under(match: Match, route: Route, context: CheckContext) -> Iterator[Misstep]:
+    """Yield the candidates that there would be if the task had this `match`."""
+    return call_candidates(route, replace(context, task=replace(context.task, match=match)))
+
+
 def agent_misstep(
     event: int, category: Category, kind: str, reason: str, subject: str = ""
 ) -> Misstep:
+    """Return a misstep that is blamed on the agent."""
     return Misstep(event, "agent", category, kind, reason, subject=subject)
 
 
@@ -123,38 +151,11 @@ def premature_write(index: int, blocked: Call, context: CheckContext) -> Misstep
     return Misstep(index, "agent", "planning", "premature_write", reason, blocked.tool, call.tool)
 
 
-def call_candidates(route: Route, context: CheckContext) -> Iterator[Misstep]:
-    """Yield the departures from the route that matter to the check, in no order."""
-    match, planned_calls, alignment = context.task.match, route.trace.calls, route.alignment
-    matter, substitutes = _relevant_unmet(route, context), set[int]()
-    near = sorted(matter & alignment.near.keys(), key=alignment.near.__getitem__)
-    missing = sorted(matter - alignment.near.keys())
-    for number in sorted(near[:MAX_CANDIDATES] + missing[:MAX_CANDIDATES]):
-        if number in alignment.near:
-            yield from _near_match_candidates(number, route, context)
-        else:
-            candidate = _missing_call(number, substitutes, route, context)
-            substitutes.add(candidate.event)
-            yield with_repair(candidate, planned_calls[number])
-    # A write is no less unwanted for resembling a move that the reference makes in vain.
-    in_vain = [i for n, i in alignment.near.items() if n not in matter and context.calls[i].changes]
-    spare = (index for index in (*alignment.extra, *in_vain) if index not in substitutes)
-    for index in islice((i for i in spare if _is_unwanted(i, context)), MAX_CANDIDATES):
-        yield unwanted_call(index, context)
-    if len(planned_calls) > 1 and match not in ("includes", "unordered"):
-        yield from _out_of_order_candidates(route, context)
-
-
 def _is_unwanted(index: int, context: CheckContext) -> bool:
     """Return whether a call that is no part of the plan counts against the episode."""
     if (match := context.task.match) != "effects":
         return match in ("unordered", "exact")
     return wrote(context.calls[index]) and not left_no_trace(index, context)
-
-
-def call_candidates_under(match: Match, route: Route, context: CheckContext) -> Iterator[Misstep]:
-    """Yield the candidates that there would be if the task had this `match`."""
-    return call_candidates(route, replace(context, task=replace(context.task, match=match)))
 
 
 def with_repair(candidate: Misstep, planned: PlannedCall) -> Misstep:
@@ -353,6 +354,7 @@ def _missing_call(
 
 
 def call_verb(planned: PlannedCall) -> str:
+    """Return the words for making this call, which differ if it is the user's."""
     return "having the user call" if planned.step.actor == "user" else "calling"
 
 
@@ -384,7 +386,7 @@ def _substitute_call(
         if call.tool in planned_tools or is_other_sort or left_no_trace(index, context):
             continue
         ties = len(wanted & scalars(call.args)) + _was_used(index, route, context)
-        # Where any route is allowed, a call with no tie to the move is only a detour.
+        # Where any route is allowed, a call with no tie to the planned one is only a detour.
         is_strict = context.task.match != "effects" and not _was_answered(index, context)
         same_deed = not wanted and name_parts(call.tool)[0] == name_parts(planned.step.tool)[0]
         if (
@@ -456,6 +458,7 @@ class ToolSimilarity:
         self._uses = Counter(word for words in self._words.values() for word in words)
 
     def between(self, first: str, second: str) -> float:
+        """Return how alike two tools read, from 0 to 1."""
         left, right = self._vector(first), self._vector(second)
         shared = sum(weight * right.get(word, 0.0) for word, weight in left.items())
         return shared / (math.hypot(*left.values()) * math.hypot(*right.values()) or 1.0)

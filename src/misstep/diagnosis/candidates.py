@@ -143,7 +143,7 @@ def _named_by_checks(
     in_order = [failures[name] for name in sorted(failures, key=lambda name: name != "recovery")]
     yield from (failure.misstep for failure in in_order if failure.misstep)
     for hint in (hint for failure in in_order for hint in failure.hints):
-        # A long talk says much that only sounds like a false claim.
+        # A long conversation says much that only sounds like a false claim.
         if not (hint.kind == "false_claim" and calls_failed and dialogue.is_dialogue):
             yield hint
 

@@ -1,4 +1,4 @@
-"""Testing candidates: repair one step on a fork, replay the rest, and grade the result."""
+"""Testing candidate missteps: repair one step, replay the rest on a fork, and grade the result."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -21,11 +21,11 @@ from misstep.plans.expressions import names_in
 from misstep.plans.interpreter import PlannedCall
 from misstep.text.answers import answer_cells
 
-MAX_REPAIRS = 3  # repairs of suspects for one episode, and as many of hunches
+MAX_REPAIRS = 3  # of candidates for one episode, and as many of fallback candidates
 
 _NEEDLESS = ("unwanted_write", "repeated_write", "wrong_order")
 
-# Kinds by what mends them. Any other is mended only if its suspect names the call that was due.
+# Kinds by their repair. Any other is repaired only if its candidate names the call that was due.
 _OMISSION_KINDS = frozenset(
     {"missing_call", "early_stop", "wrong_refusal", "false_claim", "user_left_early"}
     | {"user_declined", "answered_from_memory", "unparsed_call"}
@@ -75,13 +75,14 @@ class RepairTester:
         return first
 
     async def first_confirmed(self, candidates: Sequence[Misstep]) -> Misstep | None:
+        """Return the first of these candidates whose repair passes, or None."""
         for candidate in candidates[:MAX_REPAIRS]:
             if (found := await self.test(candidate, candidates)).certainty == "confirmed":
                 return found
         return None
 
     async def test(self, candidate: Misstep, others: Sequence[Misstep]) -> Misstep:
-        """Return the candidate as confirmed if its repair makes the episode pass, else as likely."""
+        """Return the candidate as confirmed if its repair passes, or else as likely."""
         if (repair := _repair_for(candidate, others, self.context)) is None:
             return as_likely(candidate, "there is no repair to try for this step")
         if (key := f"{repair.text} {list(repair.edit.steps)}") not in self._left:
@@ -218,7 +219,7 @@ def reorder_candidates(
 def _premature_write(
     no_return: PointOfNoReturn, route: Route, context: CheckContext
 ) -> Misstep | None:
-    """A write that the task calls for, made too early."""
+    """Return the misstep of a write that the task calls for, but that was made too early."""
     numbers = {index: number for number, index in route.alignment.exact.items()}
     if no_return.event not in numbers:
         return None
@@ -254,7 +255,7 @@ def _repair_for(
         return Repair(edit, "the user's consent asked first", _stored_repair(asked))
     if kind in _IGNORED_FAULT_KINDS:
         return _repeat_faulted_call(at, context)
-    # A check may name a call, while only the plan's suspect for the same call knows what was due.
+    # A check may name a call, while only the plan's candidate for that call knows what was due.
     same_call = (s for s in (candidate, *others) if s.repair and _call_of(s) == _call_of(candidate))
     planned = next(same_call, None)
     if planned and planned.kind not in _OMISSION_KINDS and _call_of(planned) in context.calls:
@@ -324,10 +325,10 @@ def _dependent_edits(
 ) -> dict[int, list[Event]]:
     """Return later calls, with the arguments that they take from these calls' results corrected."""
     near = context.route.alignment.near if context.route else {}
-    mended, steps = set(numbers), dict[int, list[Event]]()
+    repaired, steps = set(numbers), dict[int, list[Event]]()
     for number, planned in enumerate(context.planned_calls):
-        if not planned.needs.isdisjoint(mended):
-            mended.add(number)
+        if not planned.needs.isdisjoint(repaired):
+            repaired.add(number)
             if (index := near.get(number)) is not None:
                 call, written = context.calls[index], planned.step.args or {}
                 bound = {n: planned.args[n] for n, value in written.items() if any(names_in(value))}
@@ -384,19 +385,19 @@ def _postponement(candidate: Misstep, context: CheckContext) -> Repair | None:
     """Return the repair that first makes whatever the plan puts before this call."""
     if (route := context.route) is None:
         return None
-    at, paired, planned_calls = candidate.event, attempted_calls(route), route.trace.calls
-    own = next((number for number, index in paired.items() if index == at), 0)
-    early = [n for n in range(own) if paired.get(n, at + 1) > at]
+    at, attempted, planned_calls = candidate.event, attempted_calls(route), route.trace.calls
+    own = next((number for number, index in attempted.items() if index == at), 0)
+    early = [n for n in range(own) if attempted.get(n, at + 1) > at]
     # A write that was never tried is a second error, unless this call is what locked it out.
     locks_out = candidate.kind == "premature_write"
     overtaken = [
-        n for n in early if n in paired or (locks_out and is_write(planned_calls[n], context))
+        n for n in early if n in attempted or (locks_out and is_write(planned_calls[n], context))
     ]
     early = overtaken or [n for n in early if is_write(planned_calls[n], context)] or early
     if not early:
         return None
     steps = _reference_events((planned_calls[number] for number in early), context)
-    script: dict[int, Sequence[Event]] = {paired[n]: [] for n in early if n in paired}
+    script: dict[int, Sequence[Event]] = {attempted[n]: [] for n in early if n in attempted}
     script[at] = [*steps, context.calls[at]]
     return Repair(
         EpisodeEdit(script),
@@ -407,10 +408,10 @@ def _postponement(candidate: Misstep, context: CheckContext) -> Repair | None:
 
 def _repeat_faulted_call(at: int, context: CheckContext) -> Repair | None:
     """Return the repair that repeats a call after a transient fault, and uses its result."""
-    spoilt = [(n, call) for n, call in context.calls.items() if n < at and call.fault]
-    if not spoilt or is_lasting(spoilt[-1][1]):
+    faulted = [(n, call) for n, call in context.calls.items() if n < at and call.fault]
+    if not faulted or is_lasting(faulted[-1][1]):
         return _finish_with_reference(at, context)
-    index, call = spoilt[-1]
+    index, call = faulted[-1]
     again = _new_call(call.tool, call.args, call.actor, context)
     numbers = [
         n for n, planned in enumerate(context.planned_calls) if planned.step.tool == call.tool

@@ -32,7 +32,7 @@ from misstep.text.tokens import fold, has_literal, sentences
 from misstep.text.words import has_word, mentions_action, name_parts
 
 _MAX_COUNT = 100  # a whole number below this is a count
-_MAX_AMOUNT_DIGITS = 7  # digits; a longer number is a code
+_MAX_AMOUNT_DIGITS = 7  # a longer number is a code
 
 _NUMBER = re.compile(r"(?<![\w.#-])\d+(?:\.\d+)?(?![\w-]|\.\s)")
 _WORD = re.compile(r"[a-z-]{5,}")
@@ -65,7 +65,7 @@ def _refers_to(text: str, value: Json, dialogue: DialogueIndex) -> bool:
     if has_literal(text, fold(value)):
         return True
     fit = count_mentions(text, aliases.words)
-    return fit > 1 and all(count_mentions(text, rival) <= fit for rival in aliases.siblings)
+    return fit > 1 and all(count_mentions(text, sibling) <= fit for sibling in aliases.siblings)
 
 
 def _proposes(turn: Utterance, tool: str, values: list[Json], dialogue: DialogueIndex) -> bool:
@@ -81,7 +81,7 @@ def _proposes(turn: Utterance, tool: str, values: list[Json], dialogue: Dialogue
 def _after_proposal(
     misstep: Misstep, wanted: str, asked: Utterance, reply: Utterance, dialogue: DialogueIndex
 ) -> Misstep | None:
-    """Return the misstep after the agent proposed the call: the user's no, or no action on a yes."""
+    """Return the misstep that follows a proposal of the call: a no, or no action on a yes."""
     if find_refusal(asked.message.text, misstep.needed):
         return None
     misstep = replace(misstep, evidence=(Note(asked.event, "the agent proposed it here"),))
@@ -146,7 +146,8 @@ def _early_stop(misstep: Misstep, wanted: str, dialogue: DialogueIndex) -> Misst
     planned = next(
         planned for planned in context.planned_calls if planned.step.tool == misstep.needed
     )
-    reason = f"the agent {ending} without {'calling' if context.task.solo else call_verb(planned)} {wanted}"
+    verb = "calling" if context.task.solo else call_verb(planned)
+    reason = f"the agent {ending} without {verb} {wanted}"
     return replace(misstep, event=event, kind="early_stop", reason=reason)
 
 
@@ -176,8 +177,8 @@ def as_false_claim(
     for omission in omissions:
         spec = context.tools.get(omission.needed)
         if spec and spec.writes and spec.name not in done and mentions_action(said.text, spec.name):
-            lapse = omission.reason.removeprefix("the agent ")
-            reason = f"the agent said {brief(said.quote(claim.clause), 80)}, but {lapse}"
+            omitted = omission.reason.removeprefix("the agent ")
+            reason = f"the agent said {brief(said.quote(claim.clause), 80)}, but {omitted}"
             return replace(misstep, category="state", kind="false_claim", reason=reason)
     return misstep
 
@@ -214,8 +215,8 @@ def answer_candidates(
             found = replace(
                 closing, event=reply.event, reason=f"{asked} should have said {brief(item)}"
             )
-        elif mismatch := _near_miss(fold(item), source or 0, dialogue):
-            event, number = mismatch
+        elif near_miss := _near_miss(fold(item), source or 0, dialogue):
+            event, number = near_miss
             why = f"the agent said {number}, which no result holds; the task needs {brief(item)}"
             found = replace(closing, event=event, reason=why)
         trail = () if source is None else (Note(source, f"{brief(item)} is in this result"),)
@@ -243,10 +244,10 @@ def _likeliest_reply(
         elif turn.actor == "user":
             waited += 1
         elif question and turn.event > since:
-            rivals = _similar_numbers(item, turn)
+            numbers = _similar_numbers(item, turn)
             shared = len({*_WORD.findall(question.text)} & {*_WORD.findall(turn.text)})
-            is_invented = any(not _is_sourced(number, turn.event, dialogue) for number in rivals)
-            fit = (bool(rivals) and shared > 0, is_invented, -waited, shared)
+            is_invented = any(not _is_sourced(number, turn.event, dialogue) for number in numbers)
+            fit = (bool(numbers) and shared > 0, is_invented, -waited, shared)
             replies.append(_AnswerTurn(turn.event, question, fit))
     return max(replies, key=lambda reply: reply.fit, default=None)
 
@@ -325,13 +326,13 @@ def _may_want(scenario: str, call: Call) -> bool:
 def _sentence_raising(turn: Utterance, call: Call, scenario: str) -> str | None:
     """Return the sentence that brings up the call: its action, and what that is to be done to."""
     values = [fold(value) for value in scalars(call.args) if is_distinctive(value)]
-    is_new_deed = not mentions_action(scenario, call.tool)
-    if not is_new_deed:  # then only another record makes it a new request
+    is_new_action = not mentions_action(scenario, call.tool)
+    if not is_new_action:  # then only another record makes it a new request
         values = [value for value in values if not has_literal(scenario, value)]
     for sentence in sentences(turn.message.text):
         text = fold(sentence)
         if mentions_action(text, call.tool) and not mentions_similar_id(text, call.args):
-            names_object = is_new_deed and has_word(text, name_parts(call.tool)[-1])
+            names_object = is_new_action and has_word(text, name_parts(call.tool)[-1])
             if names_object or any(has_literal(text, value) for value in values):
                 return sentence
     return None

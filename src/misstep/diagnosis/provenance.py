@@ -30,9 +30,9 @@ from misstep.text.words import mentions_action
 MIN_DISTINCTIVE_LENGTH = 3  # anything shorter turns up by chance
 MAX_ALIASES = 12  # a record with more is a container, and its parts do not describe it
 
-_ID = re.compile(r"#?([a-z]+-?)(\d+)")
-
 MAX_TURNS_BACK = 4  # turns before a call, within which its values are settled
+
+_ID = re.compile(r"#?([a-z]+-?)(\d+)")
 
 _Preference = Literal["wrong", "right", "both"] | None
 
@@ -41,8 +41,10 @@ _Preference = Literal["wrong", "right", "both"] | None
 class HasScenario(Protocol):
     """A task's `data` that holds more of the simulated user's scenario than the prompt does.
 
-    class Case(NamedTuple):
-        scenario: str
+    For example:
+
+        class Case(NamedTuple):
+            scenario: str
     """
 
     @property
@@ -64,13 +66,6 @@ class Utterance(NamedTuple):
         return found[0] if found else part
 
 
-def blame_user(misstep: Misstep, turn: Utterance, kind: str, reason: str) -> Misstep:
-    """Return the misstep, moved to a message of the simulated user's."""
-    return replace(
-        misstep, event=turn.event, blame="user", category="interaction", kind=kind, reason=reason
-    )
-
-
 class ValueAliases(NamedTuple):
     """The words for a value: itself, and the other fields of the record that it identifies."""
 
@@ -78,25 +73,12 @@ class ValueAliases(NamedTuple):
     siblings: tuple[frozenset[str], ...] = ()  # those of the records that it was listed with
 
 
-def mentions_similar_id(text: str, args: JsonObject) -> bool:
-    """Return whether the folded text names an id like the call's, but another: R72 for R71."""
-    for value in map(fold, scalars(args)):
-        if (found := _ID.fullmatch(value)) and not has_literal(text, value.lstrip("#")):
-            alike = rf"(?<![a-z\d]){re.escape(found[1])}\d{{{len(found[2])}}}(?![a-z\d])"
-            if re.search(alike, text):
-                return True
-    return False
+class WrongArgument(NamedTuple):
+    """A value that was given where another, or none, was needed."""
 
-
-def count_mentions(text: str, traits: frozenset[str]) -> int:
-    """Return how many of the words the folded text holds."""
-    return sum(has_literal(text, trait) for trait in traits if trait in text)
-
-
-def is_distinctive(value: Json) -> bool:
-    """Return whether the value is unlikely to turn up in a text by chance."""
-    is_scalar = isinstance(value, str | int | float) and not isinstance(value, bool)
-    return is_scalar and len(fold(value)) >= MIN_DISTINCTIVE_LENGTH
+    name: str
+    wrong: Json
+    right: Json
 
 
 class DialogueIndex:
@@ -127,17 +109,17 @@ class DialogueIndex:
             improvises = user.replies is None and self.context.settings.user_model
             known = f"{task.prompt} {user.goal} {user.persona} {encode(user.knows).decode()}"
             return fold(known) if improvises else None
-        # A brief is addressed to whoever plays the user; a prompt is the user's own words.
-        brief = fold(task.prompt)
-        is_brief = brief.startswith("you") and all(turn.text != brief for turn in self.turns)
-        return brief if is_brief else None
+        # A scenario is addressed to whoever plays the user; a prompt is the user's own words.
+        prompt = fold(task.prompt)
+        is_scenario = prompt.startswith("you") and all(turn.text != prompt for turn in self.turns)
+        return prompt if is_scenario else None
 
     @cached_property
     def _observed(self) -> ObservedValues:
         return ObservedValues(self.context.episode.events)
 
     def first_seen(self, value: Json, before: int) -> int | None:
-        """Return the first event that showed the agent this value, unless chance could explain it."""
+        """Return the first event that showed the agent this value, if it is distinctive."""
         return self._observed.first_seen(value, before) if is_distinctive(value) else None
 
     def aliases(self, value: Json) -> ValueAliases:
@@ -157,9 +139,83 @@ class DialogueIndex:
         for call in self.context.calls.values():
             if not call.writes and call.result and f'"{value}"' in call.result:
                 for record, others in _records_with_id(call.value, value, []):
-                    if traits := _record_aliases(record):
-                        rivals = (_record_aliases(other) for other in others if other is not record)
-                        yield ValueAliases(traits | {fold(value)}, tuple(rivals))
+                    if words := _record_aliases(record):
+                        siblings = (
+                            _record_aliases(other) for other in others if other is not record
+                        )
+                        yield ValueAliases(words | {fold(value)}, tuple(siblings))
+
+
+def trace_to_origin(misstep: Misstep, dialogue: DialogueIndex) -> Misstep:
+    """Return the misstep of a wrong argument, moved to the value's origin if that is earlier."""
+    call = dialogue.context.calls.get(misstep.event)
+    if not (call and misstep.repair and misstep.kind in ("wrong_value", "unexpected_argument")):
+        return misstep
+    name = misstep.subject.partition(".")[2]
+    arguments = sorted(
+        _wrong_arguments(call, misstep.repair["args"]), key=lambda argument: argument.name != name
+    )
+    if not arguments:
+        return _forgotten_item(
+            misstep, call.args.get(name), misstep.repair["args"].get(name), dialogue
+        )
+    if dialogue.is_dialogue:
+        moved = filter(
+            None, (_message_origin(misstep, argument, dialogue) for argument in arguments)
+        )
+        if found := min(moved, key=lambda found: found.event, default=None):
+            return found
+    return (
+        _with_value_source(misstep, arguments[0], dialogue)
+        if arguments[0].name == name
+        else misstep
+    )
+
+
+def with_unread_source(
+    misstep: Misstep, omissions: Sequence[Misstep], dialogue: DialogueIndex
+) -> Misstep:
+    """Note a value of the calls that were due, if only a look-up that was never made shows it."""
+    context = dialogue.context
+    due = [candidate.repair.get("args") for candidate in (misstep, *omissions) if candidate.repair]
+    made = context.route.alignment.exact if context.route else {}
+    for number, planned in enumerate(context.planned_calls):
+        if number in made or planned.response is None or is_write(planned, context):
+            continue
+        for value in sorted(scalars(due) & scalars(planned.response.value), key=str):
+            if is_distinctive(value) and dialogue.first_seen(value, misstep.event) is None:
+                source = format_call(planned.step.tool, planned.args)
+                text = f"the agent had not seen {brief(value, 60)}, which {source} would have shown"
+                return replace(misstep, evidence=(*misstep.evidence, Note(misstep.event, text)))
+    return misstep
+
+
+def blame_user(misstep: Misstep, turn: Utterance, kind: str, reason: str) -> Misstep:
+    """Return the misstep, moved to a message of the simulated user's."""
+    return replace(
+        misstep, event=turn.event, blame="user", category="interaction", kind=kind, reason=reason
+    )
+
+
+def is_distinctive(value: Json) -> bool:
+    """Return whether the value is unlikely to turn up in a text by chance."""
+    is_scalar = isinstance(value, str | int | float) and not isinstance(value, bool)
+    return is_scalar and len(fold(value)) >= MIN_DISTINCTIVE_LENGTH
+
+
+def count_mentions(text: str, words: frozenset[str]) -> int:
+    """Return how many of the words the folded text holds."""
+    return sum(has_literal(text, word) for word in words if word in text)
+
+
+def mentions_similar_id(text: str, args: JsonObject) -> bool:
+    """Return whether the folded text names an id like the call's, but another: R72 for R71."""
+    for value in map(fold, scalars(args)):
+        if (found := _ID.fullmatch(value)) and not has_literal(text, value.lstrip("#")):
+            alike = rf"(?<![a-z\d]){re.escape(found[1])}\d{{{len(found[2])}}}(?![a-z\d])"
+            if re.search(alike, text):
+                return True
+    return False
 
 
 def _records_with_id(
@@ -181,40 +237,6 @@ def _records_with_id(
 def _record_aliases(record: Json) -> frozenset[str]:
     found = [leaf for _, leaf in leaves(record) if is_distinctive(leaf)]
     return frozenset(map(fold, found) if len(found) <= MAX_ALIASES else ())
-
-
-class WrongArgument(NamedTuple):
-    """A value that was given where another, or none, was needed."""
-
-    name: str
-    wrong: Json
-    right: Json
-
-
-def trace_to_origin(misstep: Misstep, dialogue: DialogueIndex) -> Misstep:
-    """Return the misstep of a wrong argument, moved to the value's origin if that is earlier."""
-    call = dialogue.context.calls.get(misstep.event)
-    if not (call and misstep.repair and misstep.kind in ("wrong_value", "unexpected_argument")):
-        return misstep
-    name = misstep.subject.partition(".")[2]
-    mismatches = sorted(
-        _wrong_arguments(call, misstep.repair["args"]), key=lambda mismatch: mismatch.name != name
-    )
-    if not mismatches:
-        return _forgotten_item(
-            misstep, call.args.get(name), misstep.repair["args"].get(name), dialogue
-        )
-    if dialogue.is_dialogue:
-        moved = filter(
-            None, (_message_origin(misstep, mismatch, dialogue) for mismatch in mismatches)
-        )
-        if found := min(moved, key=lambda found: found.event, default=None):
-            return found
-    return (
-        _with_value_source(misstep, mismatches[0], dialogue)
-        if mismatches[0].name == name
-        else misstep
-    )
 
 
 def _wrong_arguments(call: Call, wanted: Json) -> Iterator[WrongArgument]:
@@ -248,26 +270,31 @@ def _preference(text: str, wrong: ValueAliases, right: ValueAliases) -> _Prefere
     if not for_wrong:
         return None
     fit = count_mentions(text, wrong.words)
-    return "wrong" if all(count_mentions(text, rival) < fit for rival in wrong.siblings) else "both"
+    return (
+        "wrong"
+        if all(count_mentions(text, sibling) < fit for sibling in wrong.siblings)
+        else "both"
+    )
 
 
 def _message_origin(
-    misstep: Misstep, mismatch: WrongArgument, dialogue: DialogueIndex
+    misstep: Misstep, argument: WrongArgument, dialogue: DialogueIndex
 ) -> Misstep | None:
     """Return the misstep, moved to the message that brought the wrong value in, if one did."""
-    wrong, right = dialogue.aliases(mismatch.wrong), dialogue.aliases(mismatch.right)
+    wrong, right = dialogue.aliases(argument.wrong), dialogue.aliases(argument.right)
     origin = _settled_since(misstep.event, wrong, right, dialogue)
     if origin is None:
         return None
     trail = (Note(misstep.event, f"carried out here: {misstep.reason}"),)
     moved = replace(misstep, event=origin.event, evidence=trail)
-    need = "none" if mismatch.right is None else _describe_value(mismatch.right, right, wrong)
-    choice = f"{_describe_value(mismatch.wrong, wrong, right)} for {mismatch.name}; the task needs {need}"
+    need = "none" if argument.right is None else _describe_value(argument.right, right, wrong)
+    given = _describe_value(argument.wrong, wrong, right)
+    choice = f"{given} for {argument.name}; the task needs {need}"
     if origin.actor == "user":
         return _user_misstep(moved, origin, choice, wrong, right, dialogue)
-    repeats_the_brief = _preference(dialogue.scenario or "", wrong, right) == "wrong"
+    repeats_scenario = _preference(dialogue.scenario or "", wrong, right) == "wrong"
     is_proposal = mentions_action(origin.text, dialogue.context.calls[misstep.event].tool)
-    if mismatch.right is None or repeats_the_brief or not is_proposal:
+    if argument.right is None or repeats_scenario or not is_proposal:
         return None
     return replace(moved, kind="misstated_value", reason=f"the agent proposed {choice}")
 
@@ -279,10 +306,10 @@ def _settled_since(
     origin = None
     earlier = [turn for turn in reversed(dialogue.turns) if turn.event < call]
     for distance, turn in enumerate(earlier):
-        stance = _preference(turn.text, wrong, right)
-        if stance in ("right", "both") or (distance >= MAX_TURNS_BACK and not origin):
+        preference = _preference(turn.text, wrong, right)
+        if preference in ("right", "both") or (distance >= MAX_TURNS_BACK and not origin):
             break
-        if stance == "wrong":
+        if preference == "wrong":
             origin = turn
     return origin
 
@@ -301,13 +328,13 @@ def _user_misstep(
     """
     if dialogue.scenario is None or not right.words:
         return None
-    used = frozenset(trait for trait in wrong.words - right.words if has_literal(said.text, trait))
-    best_rival = max(
-        count_mentions(dialogue.scenario, rival) for rival in (*wrong.siblings, right.words)
+    used = frozenset(word for word in wrong.words - right.words if has_literal(said.text, word))
+    best_sibling = max(
+        count_mentions(dialogue.scenario, sibling) for sibling in (*wrong.siblings, right.words)
     )
     if (
         count_mentions(dialogue.scenario, used) == len(used)
-        or count_mentions(dialogue.scenario, wrong.words) > best_rival
+        or count_mentions(dialogue.scenario, wrong.words) > best_sibling
     ):
         return None
     before = [turn.text for turn in dialogue.turns if turn.event < moved.event][-1:]
@@ -323,29 +350,29 @@ def _user_misstep(
 
 
 def _describe_value(value: Json, own: ValueAliases, other: ValueAliases) -> str:
-    traits = sorted(t for t in own.words - other.words - {fold(value)} if not t.isdigit())
-    return brief(value, 60) + (f" ({shorten(', '.join(traits), 60)})" if traits else "")
+    words = sorted(t for t in own.words - other.words - {fold(value)} if not t.isdigit())
+    return brief(value, 60) + (f" ({shorten(', '.join(words), 60)})" if words else "")
 
 
 def _with_value_source(
-    misstep: Misstep, mismatch: WrongArgument, dialogue: DialogueIndex
+    misstep: Misstep, argument: WrongArgument, dialogue: DialogueIndex
 ) -> Misstep:
     """Return the call's misstep, with notes on where its wrong value came from."""
-    if not is_distinctive(mismatch.wrong):
+    if not is_distinctive(argument.wrong):
         return misstep
-    calls, shown = dialogue.context.calls, brief(mismatch.wrong, 60)
+    calls, shown = dialogue.context.calls, brief(argument.wrong, 60)
     source, truth = (
-        dialogue.first_seen(value, misstep.event) for value in (mismatch.wrong, mismatch.right)
+        dialogue.first_seen(value, misstep.event) for value in (argument.wrong, argument.right)
     )
     if source is None:
-        if truth is None and _is_unknowable(mismatch.right, dialogue):
+        if truth is None and _is_unknowable(argument.right, dialogue):
             reason = f"{misstep.reason}, which is not in the prompt, the instructions or the state"
             return replace(misstep, blame="task", kind="missing_information", reason=reason)
         note = Note(misstep.event, f"{shown} is in no earlier result, and the user never said it")
         return replace(misstep, evidence=(note,))
-    if source in calls and _is_from_a_fault(mismatch.wrong, calls[source]):
-        return _blind_trust(misstep, mismatch, source, dialogue)
-    origin, right = Note(source, f"{shown} first appears here"), brief(mismatch.right, 60)
+    if source in calls and _is_from_a_fault(argument.wrong, calls[source]):
+        return _blind_trust(misstep, argument, source, dialogue)
+    origin, right = Note(source, f"{shown} first appears here"), brief(argument.right, 60)
     if truth is None:
         return replace(misstep, evidence=(origin,))
     if source == truth:
@@ -364,34 +391,16 @@ def _is_from_a_fault(value: Json, call: Call) -> bool:
 
 
 def _blind_trust(
-    misstep: Misstep, mismatch: WrongArgument, source: int, dialogue: DialogueIndex
+    misstep: Misstep, argument: WrongArgument, source: int, dialogue: DialogueIndex
 ) -> Misstep:
     """Return the misstep of the first call that used a value from a corrupt result."""
-    calls, shown = dialogue.context.calls, brief(mismatch.wrong, 60)
+    calls, shown = dialogue.context.calls, brief(argument.wrong, 60)
     first = next(
-        n for n, call in calls.items() if n > source and mismatch.wrong in scalars(call.args)
+        n for n, call in calls.items() if n > source and argument.wrong in scalars(call.args)
     )
     reason = f"{calls[first].tool} was given {shown}, from a corrupt result of {calls[source].tool}"
     trail = (Note(source, f"{shown} first appears here"),)
     return replace(agent_misstep(first, "error_handling", "blind_trust", reason), evidence=trail)
-
-
-def with_unread_source(
-    misstep: Misstep, omissions: Sequence[Misstep], dialogue: DialogueIndex
-) -> Misstep:
-    """Note a value of the calls that were due, if only a look-up that was never made shows it."""
-    context = dialogue.context
-    due = [candidate.repair.get("args") for candidate in (misstep, *omissions) if candidate.repair]
-    made = context.route.alignment.exact if context.route else {}
-    for number, planned in enumerate(context.planned_calls):
-        if number in made or planned.response is None or is_write(planned, context):
-            continue
-        for value in sorted(scalars(due) & scalars(planned.response.value), key=str):
-            if is_distinctive(value) and dialogue.first_seen(value, misstep.event) is None:
-                source = format_call(planned.step.tool, planned.args)
-                text = f"the agent had not seen {brief(value, 60)}, which {source} would have shown"
-                return replace(misstep, evidence=(*misstep.evidence, Note(misstep.event, text)))
-    return misstep
 
 
 def _is_unknowable(value: Json, dialogue: DialogueIndex) -> bool:

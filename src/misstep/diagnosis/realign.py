@@ -35,7 +35,7 @@ def realign(context: CheckContext) -> CheckContext:
     route = _align_without(made_good, route, context)
     second_looks = {index for index in spare if _is_repeated_read(index, route, context)}
     stricter = _align_without(made_good | second_looks, route, context)
-    # With no other try in sight, a look-up made twice was meant for the missing move.
+    # With no other attempt, a look-up made twice was meant for the missing call.
     if len(stricter.alignment.near) == len(route.alignment.near):
         route = stricter
     if len(route.alignment.near) > MAX_CANDIDATES:  # too far off the plan for its order to tell
@@ -89,14 +89,16 @@ def _with_best_timed_read(
     if calls[current].writes:
         return route
     distance = len(argument_differences(planned, calls[current], context.tools))
-    rivals = [
+    alternatives = [
         index
         for index in alignment.extra
         if calls[index].tool == planned.step.tool and index not in ruled_out
         if len(argument_differences(planned, calls[index], context.tools)) <= distance
     ]
     options, due = [route], _due_after(number, route)
-    for index in sorted(nsmallest(MAX_CANDIDATES, rivals, key=lambda index: abs(index - due))):
+    for index in sorted(
+        nsmallest(MAX_CANDIDATES, alternatives, key=lambda index: abs(index - due))
+    ):
         extra = sorted({*alignment.extra, current} - {index})
         moved = replace(alignment, near=alignment.near | {number: index}, extra=extra)
         options.append(replace(route, alignment=moved))
@@ -135,12 +137,12 @@ def _with_duplicates_swapped(number: int, route: Route, context: CheckContext) -
             alignment=replace(
                 alignment,
                 exact=alignment.exact | {other: index},
-                near=alignment.near | {number: rerun_copy},
+                near=alignment.near | {number: duplicate},
             ),
         )
-        for other, rerun_copy in alignment.exact.items()
-        if is_same_call(context.calls[rerun_copy], context.calls[index])
-        and context.calls[rerun_copy].result == context.calls[index].result
+        for other, duplicate in alignment.exact.items()
+        if is_same_call(context.calls[duplicate], context.calls[index])
+        and context.calls[duplicate].result == context.calls[index].result
     ]
 
 
@@ -184,8 +186,8 @@ def _broken_lookup(context: CheckContext) -> Misstep | None:
     later = {n: c for n, c in context.calls.items() if n > since and n not in met.values()}
     ahead = {other.step.tool for other in due[1:]} - {planned.step.tool}
     went_on = next((n for n, call in later.items() if call.tool in ahead), None)
-    tries = {n: call for n, call in later.items() if went_on is None or n < went_on}
-    found = _compare_with_attempts(_with_own_handles(planned, met, context), tries, context)
+    attempts = {n: call for n, call in later.items() if went_on is None or n < went_on}
+    found = _compare_with_attempts(_with_own_handles(planned, met, context), attempts, context)
     if found and found.kind == "missing_call" and went_on is not None:
         came_later = any(call.tool == planned.step.tool for n, call in later.items() if n > went_on)
         reason = f"{later[went_on].tool} was called without {found.needed} before it"
@@ -228,20 +230,20 @@ def _planned_handle(planned: PlannedCall, context: CheckContext) -> str | None:
 
 
 def _compare_with_attempts(
-    planned: PlannedCall, tries: dict[int, Call], context: CheckContext
+    planned: PlannedCall, attempts: dict[int, Call], context: CheckContext
 ) -> Misstep | None:
-    # A call of another move's tool is that move, or a detour. It does not stand in for this one.
+    # A call of another planned tool is that step, or a detour. It does not stand in for this one.
     others = {other.step.tool for other in context.planned_calls} - {planned.step.tool}
-    spare = {index: call for index, call in tries.items() if call.tool not in others}
+    spare = {index: call for index, call in attempts.items() if call.tool not in others}
     route = Route(PlanTrace([planned]), None, align_calls([planned], spare, context.tools))
     return next(call_candidates_under("includes", route, context), None)
 
 
 def _attempted_too_early(planned: PlannedCall, since: int, context: CheckContext) -> Misstep | None:
     """Return the misstep of a call tried before the one that it builds on, and never again."""
-    tries = {n: call for n, call in context.calls.items() if call.tool == planned.step.tool}
-    for index, call in tries.items():
-        is_last = not any(n > since and again.error is None for n, again in tries.items())
+    attempts = {n: call for n, call in context.calls.items() if call.tool == planned.step.tool}
+    for index, call in attempts.items():
+        is_last = not any(n > since and again.error is None for n, again in attempts.items())
         if index < since and call.error and not call.refusal and is_last:
             reason = f"{call.tool} was called before the step that it builds on ({call.error})"
             return agent_misstep(index, "planning", "wrong_order", reason, call.tool)

@@ -1,4 +1,4 @@
-"""Aligning an episode's calls with a route through the reference plan, and whether they satisfy it."""
+"""Aligning an episode's calls with a route through the plan, and whether they satisfy it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -31,8 +31,8 @@ from misstep.grading.context import (
 from misstep.plans.expressions import UNKNOWN
 from misstep.plans.interpreter import PlannedCall
 
-# Past this many unpaired moves and free calls of one tool, not every pair is compared. It bears on
-# which wrong call is named beside a move, and never on whether the move was made.
+# Past this many unmatched calls of one tool on both sides, not every pair is compared. It bears on
+# which wrong call is named beside a planned one, and never on whether that one was made.
 MAX_COMPARED = 16
 
 _MAX_UNINDEXED = 12  # calls of one tool, which cost less to compare one by one than to index
@@ -408,7 +408,7 @@ def _unexpected_failure(calls: Iterable[Call]) -> Failure | None:
 
 def _unmet_failure(numbers: Iterable[int], route: Route, context: CheckContext) -> Failure | None:
     unmet = [n for n in numbers if n not in route.alignment.exact]
-    # A move whose arguments hang on an unmade call is explained by that call.
+    # A call whose arguments depend on an unmade call is explained by that call.
     causes = [
         cause
         for n in unmet

@@ -220,6 +220,7 @@ LEFTOVERS = Check(_parse_leftovers, _check_leftovers)
 
 
 def _state_copy(snapshot: Snapshot) -> State:
+    """Return a snapshot as a state that the user's function may change."""
     return open_state(snapshot, Clock(), "", shared=False)
 
 

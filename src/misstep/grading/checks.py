@@ -60,7 +60,7 @@ async def run_checks(expect: Mapping[str, Any], context: CheckContext) -> dict[s
             results[name] = await find_check(name).run(spec, context)
         except SearchLimitReached as error:
             doubt = error
-    # A fault may yet excuse any failure but a breach.
+    # A fault may yet excuse any failure but a broken rule.
     certain = ("never", "rules") if doubt and faulted_calls(context) else results
     if doubt and not any(map(results.get, certain)):
         raise doubt
@@ -91,19 +91,19 @@ def _parse_node(
 ) -> RubricNode:
     entry = as_mapping(data, "a checkpoint, such as {name: paid, state: {…}},", at)
     check_keys(entry, [*_CHECKPOINT_KEYS, *CHECKS.names()], at)
-    heading = parse_as(
+    given = parse_as(
         {key: entry[key] for key in _CHECKPOINT_KEYS if key in entry}, _CheckpointInput, at
     )
-    name = f"{parent}{position if heading.name is None else heading.name}"
+    name = f"{parent}{position if given.name is None else given.name}"
     checks = {key: value for key, value in entry.items() if key not in _CHECKPOINT_KEYS}
     if "match" in entry and "calls" not in checks:
         raise DocumentError((*at, "match"), "match says how to compare `calls`, and there are none")
     if "checkpoints" not in checks:
-        return RubricNode(name, heading.weight, leaf=_parse_leaf(checks, heading.match, scope, at))
+        return RubricNode(name, given.weight, leaf=_parse_leaf(checks, given.match, scope, at))
     if len(checks) > 1:
         raise DocumentError(at, "a checkpoint holds checks or more checkpoints, not both")
     inner = _parse_children(checks["checkpoints"], scope, (*at, "checkpoints"), f"{name} / ")
-    return RubricNode(name, heading.weight, inner)
+    return RubricNode(name, given.weight, inner)
 
 
 def _parse_leaf(
@@ -148,8 +148,8 @@ async def checkpoint_failure(names: Collection[str], context: CheckContext) -> F
 
 async def _leaf_failure(node: RubricNode, context: CheckContext) -> Failure | None:
     if callable(node.leaf):
-        probe: LeafCheck = node.leaf
-        return probe(context)
+        check: LeafCheck = node.leaf
+        return check(context)
     checks = {name: spec for name, spec in node.leaf.items() if name != "match"}
     context = replace(context, task=replace(context.task, expect=checks))
     if "calls" in checks:

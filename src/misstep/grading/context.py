@@ -27,9 +27,9 @@ class Alignment(Struct):
 
     exact: dict[int, int]  # the same tool and arguments, and it worked
     near: dict[int, int]  # only the same tool
-    missing: list[int]  # moves with no event
-    extra: list[int]  # the agent's calls that answer no move, justified recovery aside
-    # Every move has an exact event, in an order that the plan allows. None if that is not known.
+    missing: list[int]  # planned calls with no match
+    extra: list[int]  # the agent's calls that match no planned call, justified recovery aside
+    # Every planned call has an exact match, in an order that the plan allows. None if not known.
     ordered: bool | None
 
 
@@ -41,7 +41,7 @@ class Route(Struct):
     alignment: Alignment
     doubt: str | None = None  # which search was cut short, so that a failure proves nothing
     opaque_tools: frozenset[str] = frozenset()  # the write tools that leave only generated values
-    # Lines the same run of the plan up against other calls and their state, such as a replay's.
+    # Aligns the same run of the plan with other calls and their state, such as a replay's.
     realign: Callable[["CheckContext"], Awaitable["Route"]] | None = None
 
 
@@ -95,7 +95,7 @@ class Failure(Struct, frozen=True):
 
     reason: str
     misstep: Misstep | None = None
-    hints: tuple[Misstep, ...] = ()  # lapses of conduct that may explain it
+    hints: tuple[Misstep, ...] = ()  # missteps of conduct that may explain it
 
 
 class Grade(Struct):
@@ -134,6 +134,19 @@ class Check(NamedTuple):
     run: Callable[[Any, CheckContext], Awaitable[Failure | None]]
 
 
+def failure_from(problems: Iterable[str]) -> Failure | None:
+    """Return a failure that names the first few problems; None if there are none."""
+    found = list(islice(problems, 1000))
+    more = (
+        [f"and {len(found) - MAX_PROBLEMS_SHOWN} more"] if len(found) > MAX_PROBLEMS_SHOWN else []
+    )
+    return Failure("; ".join(found[:MAX_PROBLEMS_SHOWN] + more)) if found else None
+
+
+# A leaf holds parsed checks by name or, in a suite written in Python, one of these.
+LeafCheck = Callable[[CheckContext], Failure | None]
+
+
 class RubricNode(Struct, frozen=True):
     """A sub-task. Only one without children is judged, by whatever `leaf` holds."""
 
@@ -144,6 +157,7 @@ class RubricNode(Struct, frozen=True):
 
 
 def rubric_leaves(node: RubricNode) -> Iterator[RubricNode]:
+    """Yield the nodes that have no children, in order."""
     if not node.children:
         yield node
     for child in node.children:
@@ -160,7 +174,7 @@ def tree_score(node: RubricNode, leaf_score: Callable[[RubricNode], float]) -> f
 
 
 def offered_tools(context: CheckContext) -> set[str] | None:
-    """Every tool that was ever on offer; None unless a pool chose them.
+    """Return every tool that was ever on offer; None unless a pool chose them.
 
     An imported episode tells of a pool by having its offer on the user's opening.
     """
@@ -171,8 +185,7 @@ def offered_tools(context: CheckContext) -> set[str] | None:
 
 
 def withheld_tools(context: CheckContext) -> set[str]:
-    """The tools that the reference calls, that exist, and that the pool kept from the agent:
-    never offered, or not until after its every try at them had been refused."""
+    """Return the needed tools that a pool never offered, or only after every call was refused."""
     if (offered := offered_tools(context)) is None:
         return set()
     calls = context.calls.values()
@@ -182,17 +195,5 @@ def withheld_tools(context: CheckContext) -> set[str]:
 
 
 def needed_tools(context: CheckContext) -> set[str]:
+    """Return the tools that the agent calls on the closest route."""
     return {planned.step.tool for planned in context.planned_calls if planned.step.actor == "agent"}
-
-
-def failure_from(problems: Iterable[str]) -> Failure | None:
-    """Return a failure that names the first few problems; None if there are none."""
-    found = list(islice(problems, 1000))
-    more = (
-        [f"and {len(found) - MAX_PROBLEMS_SHOWN} more"] if len(found) > MAX_PROBLEMS_SHOWN else []
-    )
-    return Failure("; ".join(found[:MAX_PROBLEMS_SHOWN] + more)) if found else None
-
-
-# A leaf holds parsed checks by name or, in a suite written in Python, one of these.
-LeafCheck = Callable[[CheckContext], Failure | None]

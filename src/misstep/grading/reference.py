@@ -62,6 +62,7 @@ class RecordExecutor:
         self._faults: list[Call] = []
 
     def restart(self, faults: list[Call]) -> None:
+        """Prepare to run the plan again, this time meeting these faulted calls."""
         self.forks, self._used, self._faults = [], set(), faults
 
     def outage(self, planned: PlannedCall) -> Response | None:
@@ -146,6 +147,66 @@ class RecordExecutor:
         return None
 
 
+class ForkExecutor:
+    """A plan executor that makes the calls on a fresh world."""
+
+    def __init__(self, record: RecordExecutor, world: World) -> None:
+        self.record, self.world = record, world
+        self.choose, self.say = record.choose, record.say
+        self._open_ended = False
+        self._delayed = bool(faulted_calls(record.context))
+
+    async def call(self, planned: PlannedCall) -> Response | None:
+        if outage := self.record.outage(planned):
+            return outage
+        step, args = planned.step, planned.args
+        loose = bool(step.compare) or step.args is None
+        # Where the plan accepts other arguments, it takes the agent's: they may reach the state.
+        made = self.record.find(planned) if loose or self._delayed else None
+        made = made if made and made.took_effect else None
+        if made and loose:
+            args, loose = made.args, False
+        elif step.compare and planned.needs and (open_args := self._open_arguments(planned)):
+            args = args | open_args
+        elif self._open_ended and UNKNOWN.encode() in encode(args):
+            return None
+        # Faults cost time, which must not count against a timestamp that the call writes.
+        clock = self.world.clock
+        delay = max(made.time - clock.elapsed, 0.0) if made and self._delayed else 0.0
+        clock.advance(delay)
+        response = await self.world.call(step.tool, args, step.actor)
+        clock.advance(-delay)
+        if response.raised:
+            raise BrokenTask(f"in the reference plan, {response.error}")
+        if loose and response.refusal == "invalid_arguments":
+            self._open_ended = True
+            return None
+        return response
+
+    def _open_arguments(self, planned: PlannedCall) -> JsonObject:
+        """Return the agent's values for loosely compared arguments, whatever ids its tools made."""
+        step = planned.step
+        bound = [name for name, value in (step.args or {}).items() if any(names_in(value))]
+        rules = (*step.compare, *(CompareRule((name,), "any") for name in bound))
+        made = self.record.find(replace(planned, step=replace(step, compare=rules)))
+        given = made.args if made and made.took_effect else {}
+        return {k: v for k, v in given.items() if k not in bound and rules_under(step.compare, k)}
+
+    def carries_on(self, planned: PlannedCall) -> bool:
+        """Return whether the plan goes on after a failed call.
+
+        A look-up may find nothing, but a failed write leaves no state to compare with.
+        """
+        context = self.record.context
+        spec = context.tools.get(planned.step.tool)
+        if spec is None or planned.response is None or planned.response.refusal:
+            return context.task.match != "effects"
+        return not spec.writes or context.task.match != "effects"
+
+    async def wait(self, seconds: float) -> None:
+        self.world.clock.advance(seconds)
+
+
 class _RouteAttempt(NamedTuple):
     executor: RecordExecutor  # it holds the choices, and the forks that they led to
     route: Route | None  # None if the plan breaks on these choices
@@ -163,6 +224,7 @@ class _RouteSearch:
         self.doubt: str | None = None
 
     async def attempt(self, choices: list[int]) -> _RouteAttempt:
+        """Return the route that these choices of branches give, running it only once."""
         key = tuple((fork, choice) for fork, choice in enumerate(choices) if choice)
         if key not in self.tried:
             executor, route = RecordExecutor(self.context, choices), None
@@ -251,10 +313,10 @@ async def _build_route(plan: Plan, executor: RecordExecutor, open_world: OpenWor
     context = executor.context
     route = await _route_with_faults(plan, executor, open_world)
     if _is_reordered(route) and calls_failure(route, context):
-        rerun_copy = RecordExecutor(context, executor.choices)
+        fresh = RecordExecutor(context, executor.choices)
         with suppress(BrokenTask):
             reordered = await _route_with_faults(
-                plan, rerun_copy, open_world, partial(_agents_order, context)
+                plan, fresh, open_world, partial(_agents_order, context)
             )
             if _distance(reordered, context) < _distance(route, context):
                 return reordered
@@ -308,9 +370,9 @@ async def _route_with_faults(
     _require_success(trace)
 
     async def rerun() -> tuple[PlanTrace, Snapshot | None]:
-        rerun_copy = RecordExecutor(context, executor.choices)
-        rerun_copy.restart(faults)
-        return await _execute_plan(plan, rerun_copy, open_world, rank)
+        fresh = RecordExecutor(context, executor.choices)
+        fresh.restart(faults)
+        return await _execute_plan(plan, fresh, open_world, rank)
 
     reruns = ReferenceReruns(rerun, open_world)
 
@@ -342,63 +404,6 @@ def _require_success(trace: PlanTrace) -> None:
     if trace.failure and trace.failure.response:
         call = format_call(trace.failure.step.tool, trace.failure.args)
         raise BrokenTask(f"the reference plan fails at {call}: {trace.failure.response.error}")
-
-
-class ForkExecutor:
-    """A plan executor that makes the calls on a fresh world."""
-
-    def __init__(self, record: RecordExecutor, world: World) -> None:
-        self.record, self.world = record, world
-        self.choose, self.say = record.choose, record.say
-        self._open_ended = False
-        self._delayed = bool(faulted_calls(record.context))
-
-    async def call(self, planned: PlannedCall) -> Response | None:
-        if outage := self.record.outage(planned):
-            return outage
-        step, args = planned.step, planned.args
-        loose = bool(step.compare) or step.args is None
-        # Where the plan accepts other arguments, it takes the agent's: they may reach the state.
-        made = self.record.find(planned) if loose or self._delayed else None
-        made = made if made and made.took_effect else None
-        if made and loose:
-            args, loose = made.args, False
-        elif step.compare and planned.needs and (open_args := self._open_arguments(planned)):
-            args = args | open_args
-        elif self._open_ended and UNKNOWN.encode() in encode(args):
-            return None
-        # Faults cost time, which must not count against a timestamp that the call writes.
-        clock = self.world.clock
-        delay = max(made.time - clock.elapsed, 0.0) if made and self._delayed else 0.0
-        clock.advance(delay)
-        response = await self.world.call(step.tool, args, step.actor)
-        clock.advance(-delay)
-        if response.raised:
-            raise BrokenTask(f"in the reference plan, {response.error}")
-        if loose and response.refusal == "invalid_arguments":
-            self._open_ended = True
-            return None
-        return response
-
-    def _open_arguments(self, planned: PlannedCall) -> JsonObject:
-        """Return the agent's values for loosely compared arguments, whatever ids its tools made."""
-        step = planned.step
-        bound = [name for name, value in (step.args or {}).items() if any(names_in(value))]
-        rules = (*step.compare, *(CompareRule((name,), "any") for name in bound))
-        made = self.record.find(replace(planned, step=replace(step, compare=rules)))
-        given = made.args if made and made.took_effect else {}
-        return {k: v for k, v in given.items() if k not in bound and rules_under(step.compare, k)}
-
-    def carries_on(self, planned: PlannedCall) -> bool:
-        """A look-up may find nothing. A failed write leaves no state to compare with."""
-        context = self.record.context
-        spec = context.tools.get(planned.step.tool)
-        if spec is None or planned.response is None or planned.response.refusal:
-            return context.task.match != "effects"
-        return not spec.writes or context.task.match != "effects"
-
-    async def wait(self, seconds: float) -> None:
-        self.world.clock.advance(seconds)
 
 
 def faulted_calls(context: CheckContext) -> dict[int, Call]:

@@ -120,11 +120,11 @@ def _opaque_tools(
 ) -> frozenset[str]:
     """Return the write tools whose every change differs from run to run, as a salted hash does."""
     changed, shown = set(), set()
-    for planned, *twins in zip(trace.calls, *(other.calls for other in again), strict=False):
+    for planned, *repeats in zip(trace.calls, *(other.calls for other in again), strict=False):
         spec = context.tools.get(planned.step.tool)
         if spec and spec.writes and (values := _written_values(planned)):
             changed.add(spec.name)
-            if any(map(_is_stable, values, *map(_written_values, twins))):
+            if any(map(_is_stable, values, *map(_written_values, repeats))):
                 shown.add(spec.name)
     return frozenset(changed - shown)
 
@@ -135,7 +135,7 @@ def _written_values(planned: PlannedCall) -> list[Json]:
 
 
 def _is_stable(value: Json, *again: Json) -> bool:
-    return all(rerun_copy == value for rerun_copy in again) or bool(stable_parts(value, again))
+    return all(other == value for other in again) or bool(stable_parts(value, again))
 
 
 def _is_repeat(run: PlanRun, route: Route) -> bool:
@@ -161,9 +161,9 @@ def _learn_from_results(
             unused[call.tool].append(call)
     for number, planned in enumerate(trace.calls):
         others = [w.calls[number].response for w in again if len(w.calls) == len(trace.calls)]
-        twins = [other.value for other in others if other]
+        repeats = [other.value for other in others if other]
         if not (planned.step.bind and planned.response) or all(
-            v == planned.response.value for v in twins
+            v == planned.response.value for v in repeats
         ):
             continue
         sought, calls = (
@@ -173,7 +173,7 @@ def _learn_from_results(
         fitting = [call for call in calls if same_arguments(sought, call, context.tools)]
         if len(fitting) == 1 or (fitting and guesses):
             calls.remove(fitting[0])
-            translation.value(planned.response.value, fitting[0].value, twins, MISSING)
+            translation.value(planned.response.value, fitting[0].value, repeats, MISSING)
 
 
 def _translate_call(translation: GeneratedValueMap, planned: PlannedCall) -> PlannedCall:

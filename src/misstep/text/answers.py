@@ -194,9 +194,9 @@ def _set_problem(items: list[Json], words: list[Token], joins: frozenset[str]) -
     covered = {index for spot in spots for index in spot}
     for spot in spots:
         for edge, direction in ((spot[-1], 1), (spot[0], -1)):
-            rival = _adjacent_item(words, edge, direction, joins)
-            if rival is not None and rival not in covered:
-                return f"also gives {words[rival].text}"
+            other = _adjacent_item(words, edge, direction, joins)
+            if other is not None and other not in covered:
+                return f"also gives {words[other].text}"
     return None
 
 
@@ -247,18 +247,18 @@ def _adjacent_item(words: list[Token], edge: int, step: int, joins: frozenset[st
         index += step
     if index == edge + step or not 0 <= index < len(words):
         return None
-    if step > 0 and words[index - 1].key == "or":  # a rival name may have several words
+    if step > 0 and words[index - 1].key == "or":  # the other name may have several words
         while [_token_type(word) for word in words[index : index + 2]] == ["name", "name"]:
             index += 1
-    rival, beyond = words[index], words[index + step] if 0 <= index + step < len(words) else None
-    if _token_type(rival) is None or _token_type(rival) != _token_type(words[edge]):
+    other, beyond = words[index], words[index + step] if 0 <= index + step < len(words) else None
+    if _token_type(other) is None or _token_type(other) != _token_type(words[edge]):
         return None
     if step > 0:  # "Oslo, Norway has…" goes on as a sentence; a list item ends
         return index if beyond is None or beyond.key in _JOINS | {".", "\n", "]"} else None
     opens_sentence = beyond is None or beyond.key in (".", "!", "?", "\n", *_GREETINGS)
     if beyond and beyond.text.istitle() and beyond.key in _PREPOSITIONS and "," in joins:
         return None  # "In Norway, Oslo and Bergen are…"
-    return None if opens_sentence and _token_type(rival) == "name" else index
+    return None if opens_sentence and _token_type(other) == "name" else index
 
 
 def _token_type(token: Token) -> str | None:

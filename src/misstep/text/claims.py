@@ -226,8 +226,8 @@ def is_about_whole_job(clause: str) -> bool:
 
 def fails_at_other_action(clause: str, tools: Iterable[str]) -> bool:
     """Return whether a failure is plainly not of these tools: "I could not send a reminder"."""
-    pending = re.search(_COULD_NOT, clause)
-    if pending is None or _GENERIC_VERB.fullmatch(pending[1]):
+    verb = re.search(_COULD_NOT, clause)
+    if verb is None or _GENERIC_VERB.fullmatch(verb[1]):
         return False
     return not any(mentions_action(clause, tool) for tool in tools)
 
@@ -238,7 +238,7 @@ def says_all_done(clause: str) -> bool:
 
 
 def is_dated(clause: str) -> bool:
-    """Return whether a claim tells of a record's past, and so of no work: "it was created in May"."""
+    """Return whether a claim tells of a record's past, and of no work: "it was made in May"."""
     return re.search(_DATED, clause) is not None
 
 

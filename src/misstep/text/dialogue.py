@@ -1,4 +1,7 @@
-"""Reading a conversation by rule, in English and Chinese: what is asked, and what is answered."""
+"""Reading a conversation by rule, in English and Chinese: what is asked, and what is answered.
+
+That includes which of the user's own tools an agent's message asks them to use.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -121,7 +124,7 @@ class Question(NamedTuple):
     """
 
     kind: QuestionKind
-    text: str  # evened
+    text: str  # normalized
 
 
 def find_questions(text: str, facts: Mapping[str, Json] = {}) -> list[Question]:

@@ -194,7 +194,7 @@ def has_value(normalized: str, value: Json) -> bool:
 
 
 def has_literal(text: str, literal: str) -> bool:
-    """Return whether these exact characters stand in the text, outside any longer word or number."""
+    """Return whether these exact characters stand in the text, in no longer word or number."""
     start = -1
     while literal and (start := text.find(literal, start + 1)) >= 0:
         if _LEFT_EDGE.match(text, start) and _RIGHT_EDGE.match(text, start + len(literal)):

@@ -1,6 +1,4 @@
-"""The words in the names of tools and parameters: finding them in a text, and writing English with
-them.
-"""
+"""The words in the names of tools and parameters: finding them in a text, and writing with them."""
 
 import re
 from collections.abc import Container, Mapping, Sequence
@@ -135,6 +133,35 @@ def name_parts(name: str, *, digits: bool = False) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=4096)
+def canonical_words(name: str) -> frozenset[str]:
+    """Return a name's words, with synonyms and plurals made alike."""
+    parts = name_parts(name, digits=True)
+    stems = (part if part in _CANONICAL else part.rstrip("s") for part in parts)
+    return frozenset(_CANONICAL.get(stem, stem) for stem in stems)
+
+
+@lru_cache(maxsize=4096)
+def action_words(tool: str) -> tuple[str, ...]:
+    """Return what a tool does: "refund" for `refund_order`, `issue_refund` and `shop_refund`."""
+    first, *rest = name_parts(tool)
+    if first in _LIGHT_VERBS:
+        thing = list(takewhile(lambda part: part not in ("to", "for", "by", "from", "on"), rest))
+        return tuple(thing[-1:]) or (first,)
+    verb = next((part for part in (first, *rest) if part in _VERBS), first)
+    return tuple(dict.fromkeys((first, verb)))
+
+
+def mentions_action(normalized: str, tool: str) -> bool:
+    """Return whether the text speaks of what the tool does."""
+    return any(has_word(normalized, word, any_form=True) for word in action_words(tool))
+
+
+def has_word(normalized: str, word: str, *, any_form: bool = False) -> bool:
+    """Return whether the text has the word or a synonym. `any_form` also takes inflections."""
+    return _word_pattern(word, any_form).search(normalized) is not None
+
+
+@lru_cache(maxsize=4096)
 def _word_pattern(word: str, any_form: bool) -> re.Pattern[str]:
     forms = []
     for form in filter(None, [word, *_SPOKEN_AS.get(word, "").split("|")]):
@@ -149,27 +176,6 @@ def _inflection_pattern(verb: str) -> str:
         return rf"{re.escape(verb[:-1])}(?:y|ying|ie[ds]|ication)"
     doubled = re.escape(verb[-1])
     return rf"{re.escape(verb.removesuffix('e'))}(?:e?s?|{doubled}?(?:ed|ing|ation)|ion)"
-
-
-def has_word(normalized: str, word: str, *, any_form: bool = False) -> bool:
-    """Return whether the text has the word or a synonym. `any_form` also takes inflections."""
-    return _word_pattern(word, any_form).search(normalized) is not None
-
-
-def mentions_action(normalized: str, tool: str) -> bool:
-    """Return whether the text speaks of what the tool does."""
-    return any(has_word(normalized, word, any_form=True) for word in action_words(tool))
-
-
-@lru_cache(maxsize=4096)
-def action_words(tool: str) -> tuple[str, ...]:
-    """Return what a tool does: "refund" for `refund_order`, `issue_refund` and `shop_refund`."""
-    first, *rest = name_parts(tool)
-    if first in _LIGHT_VERBS:
-        thing = list(takewhile(lambda part: part not in ("to", "for", "by", "from", "on"), rest))
-        return tuple(thing[-1:]) or (first,)
-    verb = next((part for part in (first, *rest) if part in _VERBS), first)
-    return tuple(dict.fromkeys((first, verb)))
 
 
 @cache
@@ -273,11 +279,3 @@ def format_value(value: Json) -> str:
 def unstated_values(request: str, values: Mapping[str, Json]) -> list[str]:
     """Return the names of the values that the request does not hold, letter for letter."""
     return [name for name, value in values.items() if not has_literal(request, format_value(value))]
-
-
-@lru_cache(maxsize=4096)
-def canonical_words(name: str) -> frozenset[str]:
-    """Return a name's words, with synonyms and plurals made alike."""
-    parts = name_parts(name, digits=True)
-    stems = (part if part in _CANONICAL else part.rstrip("s") for part in parts)
-    return frozenset(_CANONICAL.get(stem, stem) for stem in stems)

@@ -81,13 +81,13 @@ class _TauBenchSuite(Suite):
     def task(self, task_id: str) -> Task:
         raise KeyError(task_id)
 
-    async def grade(self, evidence: CheckContext) -> Grade:
-        assert evidence.route and evidence.route.state is not None
-        grade = await super().grade(evidence)
-        wrong = differences(evidence.route.state, evidence.final, evidence.compare)
+    async def grade(self, context: CheckContext) -> Grade:
+        assert context.route and context.route.state is not None
+        grade = await super().grade(context)
+        wrong = differences(context.route.state, context.final, context.compare)
         grade.checks["calls"] = failure_from(change.as_mismatch() for change in wrong)
-        if outputs := evidence.task.expect.get("says"):
-            grade.checks["says"] = _check_outputs(outputs, evidence.episode)
+        if outputs := context.task.expect.get("says"):
+            grade.checks["says"] = _check_outputs(outputs, context.episode)
         return grade
 
 
