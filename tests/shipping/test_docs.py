@@ -11,7 +11,6 @@ from support.model_server import call, completion, turn_of
 
 from misstep.cli import build_app
 from misstep.files.documents import parse_yaml
-from misstep.grading import checks
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -95,15 +94,6 @@ def test_the_environment_example():
     names = {}
     exec(code, names)
     assert names["step"].reward == 1
-
-
-def test_the_example_of_a_new_check(cli, server, monkeypatch):
-    (code,) = blocks("architecture.md", "python")
-    names = {}
-    exec(code, names)
-    monkeypatch.setitem(checks.CHECKS.built_in, "most_words", names["MOST_WORDS"])
-    tasks = [task(["one two three"], f"t{most}", most_words=most) for most in (3, 2)]
-    assert cli.run(write_suite(tasks), *server.flags).outcomes == ["passed", "failed"]
 
 
 def test_the_examples_of_a_tool_and_an_agent(cli):

@@ -2,15 +2,19 @@
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 
 import misstep
+from misstep import plugin
 from misstep.agents.python import Result, Tool
 from misstep.api import Step
 from misstep.cli import COMMANDS, build_app
 from misstep.core.settings import Settings
 from misstep.features import OPTION_GROUPS
 from misstep.suites.suite_file import SuiteFileOptions
+
+PLUGIN_PAGE = Path(__file__).parents[2] / "docs" / "plugins.md"
 
 
 def keywords(name, function):
@@ -43,6 +47,19 @@ def python_names():
     yield from (f"misstep.run({field.name})" for field in dataclasses.fields(Settings))
 
 
+def plugin_names():
+    """The members that the manual lists for each type of `misstep.plugin`."""
+    table = PLUGIN_PAGE.read_text(encoding="utf-8").partition("## The types")[2]
+    listed = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", table, re.MULTILINE))
+    assert sorted(listed) == plugin.__all__
+    for name, cell in listed.items():
+        yield f"misstep.plugin.{name}"
+        kind = getattr(plugin, name)
+        for member in re.findall(r"`(\w+)`", cell):
+            assert hasattr(kind, member) or member in kind.__annotations__, (name, member)
+            yield f"misstep.plugin.{name}.{member}"
+
+
 def flags():
     app = build_app()
     for command in COMMANDS:
@@ -58,7 +75,7 @@ def flags():
 
 
 def surface():
-    return sorted({*python_names(), *flags()})
+    return sorted({*python_names(), *plugin_names(), *flags()})
 
 
 def test_the_public_names_and_flags_are_the_pinned_ones():

@@ -27,7 +27,7 @@ from misstep.generate.starter import write_starter_suite
 from misstep.models.endpoint_check import EndpointReport, check_endpoint
 from misstep.reports.formatting import dollars, one_line
 from misstep.reports.openapi import openapi_document
-from misstep.reports.sections import Quoted, plain_table
+from misstep.reports.sections import Quoted, plain_table, spaced
 from misstep.runner.event_loop import run_to_end
 from misstep.suites import SUITES
 from misstep.suites.loader import find_provider, load_suite, registered_suites
@@ -73,15 +73,12 @@ def _print_options(name: str, as_json: bool) -> None:
         return
     _print_suites(members)
     for owner, listed in groups.items():
-        print(
-            f"\nThe {owner}'s options:" if listed else f"\nThe {owner} has no options of its own."
-        )
-        table = Table.grid(Column(no_wrap=True, style="bold"), Column(), padding=(0, 2))
-        for option in listed:
-            default = f" Default: {option.default}." if option.default else ""
-            meaning = f"{option.description} Takes {option.takes}.{default}"
-            table.add_row(f"-o {option.name}", Text(meaning))
-        display(table)
+        if listed:
+            table = plain_table(Column(f"Of the {owner}", no_wrap=True), "Default", "Meaning")
+            for option in listed:
+                meaning = f"{option.description} Takes {option.takes}."
+                table.add_row(f"-o {option.name}", Text(option.default or ""), Text(meaning))
+            display(spaced(table))
 
 
 def _print_suites(about: Mapping[str, str]) -> None:
