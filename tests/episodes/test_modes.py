@@ -50,7 +50,7 @@ def test_both_modes_are_kept_apart_and_the_gap_is_shown(cli):
 
 
 def test_bad_options_are_refused(cli):
-    assert "takes conversation or both or solo" in cli.refused("run", "shop", "-o", "mode=sollo")
+    assert "takes conversation, both or solo" in cli.refused("run", "shop", "-o", "mode=sollo")
     assert "-o enforce" in cli.refused("run", "shop", "-o", "enforce=maybe")
 
 

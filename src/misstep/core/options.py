@@ -26,7 +26,7 @@ class OptionHelp(NamedTuple):
 class Options(Struct, frozen=True):
     """A group of options, with a field for each key.
 
-        class PoolOptions(Options):
+        class PoolOptions(Options, frozen=True):
             vote: Annotated[bool, Meta(description="Let the model vote on the tools.")] = False
 
         PoolOptions.of({"vote": "on"}).vote  # True
@@ -140,7 +140,8 @@ def _takes(kind: inspect.Type) -> str:
         case inspect.BoolType():
             return "true or false"
         case inspect.LiteralType():
-            return " or ".join(map(str, kind.values))
+            *others, last = map(str, kind.values)
+            return f"{', '.join(others)} or {last}" if others else last
         case inspect.IntType() | inspect.FloatType():
             number = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
             if kind.ge is None:

@@ -1,6 +1,7 @@
 """Loading a suite from a file, a folder or a registered name, to run it or to borrow its tools."""
 
 import os
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
@@ -50,6 +51,17 @@ def find_provider(source: str) -> SuiteProvider:
     raise InputError(unknown("suite", source, SUITES.names()))
 
 
+def check_options_of_any_suite(options: Mapping[str, str]) -> None:
+    """Raise `InputError` unless some suite takes these options. A trace may yet name its suite."""
+    refusals = []
+    for provider in _registered_providers():
+        try:
+            return check_options(options, [provider.options, *OPTION_GROUPS])
+        except InputError as error:
+            refusals.append((len(options.keys() & provider.options.__struct_fields__), error))
+    raise max(refusals, key=lambda refusal: refusal[0])[1]  # that of the suite which fits best
+
+
 def find_suite_file(source: str) -> Path | None:
     """Return the suite file that a path names or holds, if there is one."""
     path = Path(source).expanduser()
@@ -64,13 +76,11 @@ def portable_source(source: str) -> str:
 
 def registered_suites() -> dict[str, str]:
     """Return each name that `run` takes, with a line about it."""
-    providers = (SUITES.find(name) for name in SUITES.names())
-    return {
-        name: about
-        for provider in providers
-        if provider
-        for name, about in provider.members.items()
-    }
+    return {name: about for each in _registered_providers() for name, about in each.members.items()}
+
+
+def _registered_providers() -> Iterator[SuiteProvider]:
+    return filter(None, map(SUITES.find, SUITES.names()))
 
 
 class _BorrowedSourceInput(InputRecord):
