@@ -26,7 +26,7 @@ from misstep.models.pricing import add_costs, parse_price
 from misstep.runner.episode import Grader, clear_grade, load_task, mark_ungradable, ran_to_end
 from misstep.runner.run import DEFAULT_CONCURRENCY, Progress, for_each, with_variants
 from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path, refuse_existing
-from misstep.suites.loader import load_suite, portable_source
+from misstep.suites.loader import check_options_of_any_suite, load_suite, portable_source
 from misstep.traces.adk import eval_set_suite
 from misstep.traces.base import ReadContext, Trace, TraceReader
 from misstep.traces.findings import add_findings
@@ -151,6 +151,8 @@ async def import_traces(
     load: Callable[[str], Suite] = cache(
         lambda name: eval_set_suite(Path(name)) or load_suite(name, settings)
     )
+    if source is None:
+        check_options_of_any_suite(settings.options)
     suite, readers = load(source) if source else None, all_readers(progress.warn)
     loader = TraceLoader(readers, ReadContext(Path(), 1, settings, suite, load))
     header = new_header(suite.name if suite else "traces", None, settings, {})
