@@ -56,6 +56,14 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
 
 
+def test_the_architecture_names_real_files_and_tables():
+    text, source = prose(ROOT / "docs" / "architecture.md"), ROOT / "src" / "misstep"
+    for path in re.findall(r"`(\w+/[\w/.]*)`", text):
+        assert (source / path).exists() or (ROOT / path).exists(), path
+    for name, path in re.findall(r"`(\w+)` in `(\w+/[\w/]+\.py)`", text):
+        assert re.search(rf"^(def )?{name}\b", (source / path).read_text("utf-8"), re.MULTILINE)
+
+
 def test_the_readme_leads_to_every_page():
     assert [
         p for p in PAGES[1:] if f"({p.relative_to(ROOT).as_posix()})" not in prose(PAGES[0])
