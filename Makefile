@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+SLIPCOVER := -m slipcover --branch --source src/misstep --json --out .coverage.json
 
 .PHONY: run test lint bench lock
 
@@ -10,7 +11,8 @@ run: $(VENV)/.for-run  ## The embedded model on the shop suite; pass more with A
 
 test: $(VENV)/.for-tests  ## Compiled first, since many tests start Misstep as a process
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/python $(if $(COVERAGE),$(SLIPCOVER)) -m pytest -q -n auto --dist worksteal $(ARGS)
+	$(if $(COVERAGE),$(BIN)/python tests/coverage_floor.py .coverage.json)
 
 lint: $(VENV)/.for-tests
 	$(BIN)/ruff check .
