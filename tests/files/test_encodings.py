@@ -45,6 +45,7 @@ def test_one_task_in_a_legacy_encoding_is_read_and_the_encoding_is_named(
 @example('<meta charset="iso-8859-1"> café')
 @example("1+AGEAYgBj- and ~{<:Ky2;S{#,NpJ)l6HK!#~}")
 @example("\x1b[31m\x01\x02 \x1b$B$3$s\x1b(B")
+@example("café\0")
 @example("x" * 2**20 + "é")
 def test_unicode_is_always_read_exactly(prompt):
     text = f"id,prompt\n1,{prompt}\n"

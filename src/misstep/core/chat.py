@@ -48,9 +48,8 @@ class UserMessage(Struct, frozen=True):
 
     text: str
     attachments: tuple[MessageFile, ...] = ()
-    parts: tuple[
-        str | MessageFile, ...
-    ] = ()  # the same, where an outside agent put them in an order
+    # The same, where an external agent put them in an order.
+    parts: tuple[str | MessageFile, ...] = ()
 
 
 class ToolCall(Struct, frozen=True):

@@ -102,6 +102,7 @@ def type_name(value: Json) -> str:
 
 
 def is_number(value: Json) -> bool:
+    """Return whether a value is a JSON number, which a boolean is not."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 

@@ -167,10 +167,12 @@ def error_response(message: str, refusal: Refusal | None = None) -> Response:
 
 
 def no_such_tool(name: str) -> Response:
+    """Return the response to a call of a tool that does not exist."""
     return error_response(f"there is no tool named {name!r}", "unknown_tool")
 
 
 def invalid_arguments(tool: str, problem: object) -> Response:
+    """Return the response to a call whose arguments do not fit its tool."""
     return error_response(f"invalid arguments for {tool}: {problem}", "invalid_arguments")
 
 

@@ -22,7 +22,7 @@ from misstep.core.values import Json, encode, shorten
 # What editors and spreadsheets save today. Each further candidate makes chardet misread more short
 # Western files: the DOS, Mac, ISO and Baltic code pages spoil "José", "don’t" and "très".
 _ENCODINGS = (
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp932", "euc-jp", "cp949", "big5", "gb18030", "cp874"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1258"),
 )

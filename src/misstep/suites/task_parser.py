@@ -403,4 +403,4 @@ async def _reference_state(
         route = (await suite.check_context(task, idle, states, settings, models)).route
     except EpisodeError:
         return None  # grading reports it
-    return route.state if route and all(move.response for move in route.trace.calls) else None
+    return route.state if route and all(call.response for call in route.trace.calls) else None
