@@ -24,13 +24,14 @@ from pathlib import Path
 
 import msgspec
 
+from misstep.agents import reference
 from misstep.audit import open_auditor
 from misstep.audit.task_audit import SKIPPED_LIVE, TaskAuditor
 from misstep.core.errors import DocumentError, EpisodeError, InputError, RunStopped
 from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START
 from misstep.core.task import Task
-from misstep.core.values import JsonObject, counted, to_plain
+from misstep.core.values import JsonObject, counted, scalars, to_plain
 from misstep.core.world import Tools
 from misstep.episodes.suite import Suite
 from misstep.generate.draft import GenerateRequest, SuiteDraft, UnusableTask, refuse_flags
@@ -179,20 +180,25 @@ async def _compose_tasks(
 async def _audit_pair(
     parser: TaskParser, auditor: TaskAuditor, prober: ToolProber, pair: TaskPair
 ) -> None:
-    """Raise `UnusableTask` if the audit finds anything in either task."""
+    """Raise `UnusableTask` if the audit finds anything in either task, or the answer varies."""
     if auditor.suite.source.kind != "forkable":
         await prober.cache.aclose()  # there is only one such world
-    for task in pair.tasks:
+    for data in pair.tasks:
         try:
-            found = await auditor.audit(parser.parse(to_plain(task), task["id"]))
+            task = parser.parse(to_plain(data), data["id"])
+            found = await auditor.audit(task)
         except DocumentError:
             raise UnusableTask("its plan cannot be written down") from None
         if found.findings:
-            raise UnusableTask(
-                _REJECTION_REASONS.get(found.findings[0].kind, "it can be passed without doing it")
-            )
+            kind = found.findings[0].kind
+            raise UnusableTask(_REJECTION_REASONS.get(kind, "it can be passed without doing it"))
         if SKIPPED_LIVE in found.skipped:
-            task["tags"]["audited"] = "in part"
+            data["tags"]["audited"] = "in part"
+    # The audit allows a write to generate a time or a random id, but no task can ask for one.
+    if pair.draft.outcome is not None and not prober.is_live:
+        run = await auditor.runner.run(task, reference.run_reference, again=True)
+        if pair.draft.outcome not in scalars([call.value for call in run.calls]):
+            raise UnusableTask("its answer differs from one run to the next")
 
 
 def _suite_settings(entry: ToolsEntry, suite: Suite, folder: Path) -> JsonObject:

@@ -210,6 +210,7 @@ class TaskDraft:
 
     # What is expected, beside the plan:
     says: list[Json] = field(default_factory=list)
+    outcome: Json = None  # the one of `says` that a write produces, such as a new id
     refusal: str = ""  # what the reference says, where the right move is to refuse
     user: JsonObject | None = None
 

@@ -195,6 +195,7 @@ async def _ask_for_outcome(
         figure = lookup.result.get(field) if lookup else None
         if lookup and is_number(figure) and figure and figure not in given:
             draft.steps.add(lookup, draft.steps.names)
+            draft.outcome = figure
             draft.says.append(figure)
             draft.ask(
                 f"tell me {draft.mentions.part_of(record, f'new {field_phrase(field)}')}",
@@ -205,6 +206,7 @@ async def _ask_for_outcome(
     if created is None or created.kind in kinds_given:  # "its ID" could then mean either
         return
     if created.id_field and created.id not in given and not is_mock_value(created.id):
+        draft.outcome = created.id
         draft.says.append(created.id)
         draft.ask("tell me its ID", "I'll need its ID for my records.")
 
