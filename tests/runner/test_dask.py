@@ -189,7 +189,7 @@ def whereabouts() -> list:
     assert [{episode["outcome"] for episode in run} for run in runs] == [{"passed"}, {"failed"}]
 
 
-def test_a_parcel_leaves_out_secrets_and_runs(cli):
+def test_a_bundle_leaves_out_secrets_and_runs(cli):
     suite = write_suite(payments(1))
     for name in (".env", "server.pem"):
         (suite / name).write_text("secret")
@@ -198,7 +198,7 @@ def test_a_parcel_leaves_out_secrets_and_runs(cli):
     assert sent == {"suite.yaml", "tools.py"}
 
 
-def test_a_parcel_holds_what_the_suite_needs_from_outside_its_folder():
+def test_a_bundle_holds_what_the_suite_needs_from_outside_its_folder():
     needed = {
         "app/shop_tools.py": f"import billing.fees\n{TOOLS}",
         "app/billing/fees.py": "",
@@ -222,9 +222,9 @@ def test_a_parcel_holds_what_the_suite_needs_from_outside_its_folder():
         Path(name).write_text(text)
     with closing(sqlite3.connect("shop.sqlite")) as database:
         database.execute("CREATE TABLE shelf (id)")
-    parcel = bundle_suite("evals", Settings())
-    assert set(parcel.files) == {str(Path(name).absolute()) for name in [*needed, "shop.sqlite"]}
-    there = load_suite(*parcel.unpack(Path("worker").absolute()))
+    bundle = bundle_suite("evals", Settings())
+    assert set(bundle.files) == {str(Path(name).absolute()) for name in [*needed, "shop.sqlite"]}
+    there = load_suite(*bundle.unpack(Path("worker").absolute()))
     assert there.fingerprints == load_suite("evals", Settings()).fingerprints
 
 

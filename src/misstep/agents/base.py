@@ -31,7 +31,7 @@ class EpisodeHandle(Protocol):
     """
 
     instructions: str  # the system prompt
-    events: list[Event]  # the record so far, which ends with the user's prompt at the start
+    events: list[Event]  # the record so far; at first, it ends with the user's prompt
     settings: Settings
     has_user: bool  # whether `say` can get a reply
 
@@ -85,18 +85,21 @@ AgentFactory = Callable[[str, Settings, Models], AbstractAsyncContextManager[Age
 
 @dataclass(frozen=True)
 class AgentProvider:
-    """An entry in the `misstep.agents` entry-point group: how to start an agent, and what it is.
+    """An agent plug-in: how to start the agent, and what it is.
 
-    @asynccontextmanager
-    async def start(argument, settings, models):
-        async def agent(handle, task):
-            handle.begin_turn()
-            (response,) = await handle.call_tools([ToolCall(argument, {})])
-            return response.text
+    Registered as `one-call` in the entry-point group `misstep.agents`, this one runs as `--agent
+    one-call:list_orders`:
 
-        yield agent
+        @asynccontextmanager
+        async def start(argument, settings, models):
+            async def agent(handle, task):
+                handle.begin_turn()
+                (response,) = await handle.call_tools([ToolCall(argument, {})])
+                return response.text
 
-    ONE_CALL = AgentProvider(start, uses_model=False)  # --agent one-call:list_orders
+            yield agent
+
+        ONE_CALL = AgentProvider(start, uses_model=False)
     """
 
     start: AgentFactory

@@ -202,7 +202,9 @@ class Suite(ABC):
 class SuiteProvider(NamedTuple):
     """A registered suite, or several under a prefix such as `tau2/…`.
 
-    PROVIDER = SuiteProvider({"greetings": "Small talk."}, lambda name, settings: Greetings())
+    It lists their names, and loads one of them:
+
+        PROVIDER = SuiteProvider({"greetings": "Small talk."}, lambda name, settings: Greetings())
     """
 
     members: Mapping[str, str]  # each full name, with a line about it

@@ -102,8 +102,10 @@ class EpisodeBatch(NamedTuple):
 class Executor(Protocol):
     """Runs and grades episodes: `LocalExecutor` in this process, `DaskExecutor` on a cluster.
 
-    async with open_executor("shop", suite, ids, settings) as executor:
-        await executor.run(EpisodeBatch(keys, {}, concurrency=4), finished.append)
+    To collect some episodes, four at a time:
+
+        async with open_executor("shop", suite, ids, settings) as executor:
+            await executor.run(EpisodeBatch(keys, {}, concurrency=4), finished.append)
     """
 
     budget: Budget

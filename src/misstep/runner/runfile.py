@@ -117,10 +117,12 @@ _headers = msgspec.json.Decoder(RunHeader)
 
 
 class RunFile:
-    """An open run file. Any number of processes may read one, and one at a time may write.
+    """An open run file.
 
-    with closing(RunFile(path)) as run:
-        failed = list(run.episodes(outcome="failed"))
+    Any number of processes may read one, and one at a time may add to it, through `writing`:
+
+        with closing(RunFile(path)) as run:
+            failed = list(run.episodes(outcome="failed"))
     """
 
     def __init__(self, path: Path, *, write: bool = False) -> None:
