@@ -114,10 +114,11 @@ class _RefResolver:
         from referencing import Resource
         from referencing.jsonschema import DRAFT202012
 
+        registry = self._plain
         with suppress(*_MALFORMED):
             resource = Resource.from_contents(self._root, DRAFT202012)
-            return self._plain.with_resource("", resource).crawl()
-        return self._plain
+            registry = registry.with_resource("", resource).crawl()
+        return registry
 
 
 _ref_resolver = cache_by_identity(_RefResolver)

@@ -66,9 +66,8 @@ class Secrets:
 
     def __init__(self) -> None:
         self._marks: dict[str, str] = {}  # empty for a value that is allowed
-        self._search: list[
-            tuple[EncodedTextFinder, str]
-        ] = []  # longest first, as one may hold another
+        # Longest first, as one may hold another.
+        self._search: list[tuple[EncodedTextFinder, str]] = []
 
     def add(self, value: str, name: str = "") -> None:
         """Add a credential, or the value of the variable `name`, and the credentials inside it."""
