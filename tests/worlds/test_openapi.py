@@ -8,7 +8,7 @@ from support.model_server import Http, call
 from support.outside import calls_of, scripted, suite_of
 from support.talking import moves
 
-from misstep.worlds.openapi.sampler import sample_pattern
+from misstep.worlds.sampler import SchemaSampler, sample_pattern
 
 PET = {"$ref": "#/components/schemas/Pet"}
 SCHEMAS = {
@@ -196,3 +196,20 @@ def test_swagger_forms(cli, server, monkeypatch, kind, sent):
 @pytest.mark.parametrize("pattern", [r"^(MG|PN)[0-9a-f]{32}$", r"^\+?\d{3,}-[^/]+\w*$", "^a.b?$"])
 def test_made_up_ids_fit_their_pattern(pattern):
     assert all(re.match(pattern, sample_pattern(pattern, Random(seed))) for seed in range(20))
+
+
+def test_the_draws_for_a_pattern_are_those_that_stored_suites_name():
+    assert sample_pattern(r"^(MG|PN)[0-9a-f]{8}-[^/]+\w*.$", Random(1)) == "MGc2d98960-dpamBMWXa"
+
+
+@pytest.mark.parametrize(
+    "pattern", ["((a{999}){999}){999}", "[\0-\U0010ffff]{999}", "(", "a{9999999999}"]
+)
+def test_a_pattern_that_is_too_large_or_broken_gives_nothing(pattern):
+    assert sample_pattern(pattern, Random(0)) is None
+
+
+def test_a_hint_is_taken_only_if_it_is_within_the_bounds():
+    schema = {"type": "integer", "exclusiveMinimum": 5, "maximum": 10}
+    assert SchemaSampler(Random(0)).value(schema, hints=[5, 7, 20]) == 7
+    assert 5 < SchemaSampler(Random(0)).value(schema, hints=[5, 20]) <= 10

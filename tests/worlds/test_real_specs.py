@@ -14,7 +14,6 @@ from support.shared import shared
 from misstep.core.state import Clock
 from misstep.core.world import WorldStart
 from misstep.worlds.openapi import read_source
-from misstep.worlds.openapi.sampler import SchemaSampler
 
 COUNTS = {
     "mcp/filesystem.json": 14,
@@ -46,7 +45,7 @@ def test_the_mock_answers_every_operation(name):
     async def errors():
         async with api.open(WorldStart({}, Clock(), "0/t")) as world:
             for tool, operation in api.operations.items():
-                sample = SchemaSampler(api.document, tool).value
+                sample = api.document.sampler(tool).value
                 needed = [(k, a) for k, a in operation.arguments.items() if a.required]
                 yield (await world.call(tool, {k: sample(a.schema) for k, a in needed})).error
 

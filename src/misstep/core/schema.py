@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     import jsonschema_rs
     import referencing
 
-_MAX_PLACEHOLDER_DEPTH = 4
-_PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "null": None}
 
 _REF_KEYWORDS = ("$ref", "$dynamicRef", "$recursiveRef")
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)  # from walking a broken schema
@@ -133,23 +131,6 @@ def _look_up(reference: str, registry: "referencing.Registry[Json]") -> list[Jso
             target = registry.resolver(base).lookup(reference).contents
             found[id(target)] = target
     return list(found.values())
-
-
-def placeholder_value(schema: Json, name: str = "text", depth: int = 0) -> Json:
-    """Return a value of the schema's shape, with text such as `<order_id>` for lack of a hint."""
-    schema = schema if isinstance(schema, dict) and depth <= _MAX_PLACEHOLDER_DEPTH else {}
-    for key in ("examples", "enum"):
-        if isinstance(listed := schema.get(key), list) and listed:
-            return listed[0]
-    if (stated := schema.get("const", schema.get("default"))) is not None:
-        return stated
-    kind = next(iter(types(schema)), "object" if properties(schema) else "string")
-    if kind == "object":
-        fields = properties(schema)
-        return {key: placeholder_value(fields.get(key), key, depth + 1) for key in required(schema)}
-    if kind == "array":
-        return [placeholder_value(schema.get("items"), name, depth + 1)]
-    return schema.get("minimum", _PLACEHOLDERS[kind]) if kind in _PLACEHOLDERS else f"<{name}>"
 
 
 def map_subschemas(schema: Json, change: Callable[[JsonObject], JsonObject]) -> Json:

@@ -9,13 +9,13 @@ from random import Random
 from weakref import WeakKeyDictionary
 
 from misstep.core.errors import EpisodeError, InputError
-from misstep.core.schema import placeholder_value
 from misstep.core.task import Task
 from misstep.core.tool_docs import ToolExample, parse_tool_docs
 from misstep.core.values import MISSING, Json, digest, is_number, shorten
 from misstep.core.world import ToolSpec
 from misstep.episodes.suite import Suite, dry_run_plan
 from misstep.features.base import RunningEpisode
+from misstep.worlds.sampler import placeholder_value
 
 MAX_TASKS = 60
 MAX_EXAMPLES_PER_TOOL = 8

@@ -111,7 +111,7 @@ class ImportScope:
         self._hidden = {name: sys.modules.pop(name) for name in hidden}
         for package in self._present.values():
             sys.modules.update(package.modules)
-        self._seen = set(sys.modules)
+        self._seen = list(sys.modules)
 
     def swap_out(self) -> None:
         """Leave `sys.path` and `sys.modules` as they were, but for the libraries it imported."""
@@ -128,8 +128,8 @@ class ImportScope:
 
     def record_imports(self) -> None:
         """Take over the user's modules that were imported since it last looked."""
-        new = set(sys.modules) - self._seen
-        self._seen |= new
+        seen, self._seen = self._seen, list(sys.modules)
+        new = set(self._seen).difference(seen) if self._seen != seen else ()
         for name in sorted(new):  # a package comes before its submodules
             top, module = name.partition(".")[0], sys.modules.get(name)
             home = (_loaded_home(name) or self._homes.get(name)) if name == top else None
@@ -263,11 +263,13 @@ def _holds_code(folder: Path) -> bool:
 
 
 def _home(spec: ModuleSpec | None) -> Path | None:
-    if spec and spec.submodule_search_locations:
+    if spec and not spec.origin and spec.submodule_search_locations:
         # A namespace package takes in every folder of its name, even one that holds only data.
         places = [Path(place) for place in spec.submodule_search_locations]
         return next(filter(_holds_code, places), places[-1]).parent.resolve()
-    return Path(spec.origin or "").parent.resolve() if spec and spec.has_location else None
+    if not (spec and spec.origin and spec.has_location):
+        return None
+    return Path(spec.origin).parents[1 if spec.submodule_search_locations else 0].resolve()
 
 
 def _loaded_home(name: str) -> Path | None:

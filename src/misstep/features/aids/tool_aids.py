@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from misstep.core.chat import ToolCall
 from misstep.core.errors import unknown
-from misstep.core.schema import SchemaValidator, placeholder_value, properties, required, types
+from misstep.core.schema import SchemaValidator, properties, required, types
 from misstep.core.tool_docs import ToolExample, parse_tool_docs
 from misstep.core.values import (
     MISSING,
@@ -25,6 +25,7 @@ from misstep.core.world import Response, ToolSpec, error_response, success_respo
 from misstep.features.aids.base import Aid, aid_tool
 from misstep.plans.expressions import as_text
 from misstep.text.words import canonical_words, name_parts
+from misstep.worlds.sampler import placeholder_value
 
 MAX_SHAPE_DEPTH, MAX_LINKS, MAX_FIELDS = 4, 6, 200
 

@@ -20,7 +20,7 @@ from misstep.generate.tools.records import (
     is_mock_value,
     neighbours_by_distance,
 )
-from misstep.worlds.openapi.sampler import sample_pattern
+from misstep.worlds.sampler import SchemaSampler, sample_pattern
 
 _NOT_TO_SET = (*ID_LIKE_WORDS, "at", "page", "size", "token", "password", "secret")
 
@@ -190,9 +190,8 @@ class ValueMaker:
             options = [5, 10, 20, 25, 40, 50, 75, 120, 250]
         else:
             options = [2, 3, 4, 5]
-        low, high = parameter.schema.get("minimum"), parameter.schema.get("maximum")
-        fitting = [n for n in options if (low is None or n >= low) and (high is None or n <= high)]
-        return self._random.choice(fitting or [bound for bound in (low, high) if bound is not None])
+        schema = {**parameter.schema, "type": "number"}
+        return SchemaSampler(self._random).value(schema, hints=options)
 
     def _text(self, parameter: FlatParameter) -> str:
         pattern = parameter.schema.get("pattern")

@@ -3,7 +3,9 @@
 import logging
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
+from random import Random
 from urllib.parse import unquote
 
 from misstep.core.errors import InputError
@@ -11,6 +13,7 @@ from misstep.core.schema import resolve_ref
 from misstep.core.secrets import printable
 from misstep.core.values import Json, JsonObject, digest, shorten
 from misstep.worlds.config import read_spec
+from misstep.worlds.sampler import SchemaSampler
 
 MAX_FILES = 2000
 
@@ -124,6 +127,10 @@ class OpenApiDocument:
             pending += [*list_or_empty(part.get("allOf")), *useful[:1]]
         whole.pop("allOf", None)
         return {**whole, "properties": properties, "required": required}
+
+    def sampler(self, seed: str) -> SchemaSampler:
+        """Return a sampler for this document's schemas."""
+        return SchemaSampler(Random(seed), partial(self.merged, choose=True))
 
 
 class SchemaConverter:

@@ -32,7 +32,7 @@ from misstep.core.world import (
 from misstep.plans.expressions import as_text
 from misstep.worlds.openapi.document import OpenApiDocument, dict_or_empty
 from misstep.worlds.openapi.operations import PATH_PARAMETER, ApiOperation
-from misstep.worlds.openapi.sampler import SchemaSampler, schema_type
+from misstep.worlds.sampler import SchemaSampler, schema_type
 
 _ID_FIELDS = ("id", "sid", "uuid")
 _KEY_FIELDS = (*_ID_FIELDS, "key", "slug", "name")
@@ -221,9 +221,9 @@ class MockApi:
 
     def _rows(self, table: ResourceTable) -> JsonObject:
         samplers = (
-            SchemaSampler(self.document, f"{self.seed}/{table.name}/{n}") for n in range(self.rows)
+            self.document.sampler(f"{self.seed}/{table.name}/{n}") for n in range(self.rows)
         )
-        rows = [_new_row(table, sampler) for sampler in samplers]
+        rows = [_new_row(self.document, table, sampler) for sampler in samplers]
         return {str(row[table.id_field]): row for row in rows}
 
     def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
@@ -288,7 +288,7 @@ class MockRequest:
         return self._reply(stored)
 
     def _sampler(self, *about: Json) -> SchemaSampler:
-        return SchemaSampler(self.resources.document, digest([self.seed, self.table.name, *about]))
+        return self.resources.document.sampler(digest([self.seed, self.table.name, *about]))
 
     def _value(self, parameters: tuple[str, ...]) -> Json:
         values = [self.path.get(name) for name in parameters]
@@ -340,7 +340,7 @@ class MockRequest:
 
     def _sampled_row(self, about: Json) -> JsonObject:
         sampler = self._sampler(about, self.parent_ids)
-        row = _new_row(self.table, sampler)
+        row = _new_row(self.resources.document, self.table, sampler)
         return (
             row
             if self.route.parameters
@@ -410,7 +410,11 @@ class MockRequest:
             if _fold_name(k) in needed or _fold_name(k).endswith(_NAMING_FIELDS)
         }
         for attempt in count():
-            row = _new_row(self.table, self._sampler(naming or body, self.parent_ids, attempt))
+            row = _new_row(
+                self.resources.document,
+                self.table,
+                self._sampler(naming or body, self.parent_ids, attempt),
+            )
             if as_text(row[self.table.id_field]) not in self.rows or attempt > len(self.rows):
                 break
         for name, argument in fields.items():  # what the caller left out is not made up
@@ -500,9 +504,8 @@ def _update_table(table: ResourceTable, route: ResourceRoute, operation: ApiOper
     table.parents |= {table.parent_field(parent): parent for parent in route.parents}
 
 
-def _new_row(table: ResourceTable, sampler: SchemaSampler) -> JsonObject:
+def _new_row(document: OpenApiDocument, table: ResourceTable, sampler: SchemaSampler) -> JsonObject:
     """Return a made-up row, with an id that the paths which take one will accept."""
-    document = sampler.document
     given = table.id_schema if table.id_field not in table.fields else None
     schema = {
         **document.merged(table.id_schema, choose=True),
