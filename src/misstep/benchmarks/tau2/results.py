@@ -156,7 +156,10 @@ def _embedded_task(suite: Tau2Suite, embedded: JsonObject, mode: Tau2Mode) -> Ta
 
 
 def _info_for_export(info: JsonObject) -> JsonObject:
-    """Return the run's details that an export repeats, less model arguments, which may hold keys."""
+    """Return the run's details that an export repeats.
+
+    Model arguments may hold keys, so they are left out.
+    """
     parties = {
         name: {key: info[name].get(key) for key in ("implementation", "llm")}
         for name in ("agent_info", "user_info")

@@ -192,8 +192,9 @@ def _path_steps(path: ValidPath, recordings: Recordings, tools: Tools) -> Iterat
 
 
 def _merge_paths(ways: Sequence[Sequence[CallStep]]) -> Plan:
-    """Merge paths into one plan. Common beginnings and ends are shared, so a switch repeats no
-    work.
+    """Merge paths into one plan.
+
+    Common beginnings and ends are shared, so a switch repeats no work.
     """
     if len(ways) == 1 or not any(ways):
         return tuple(ways[0])
@@ -210,11 +211,13 @@ def _merge_paths(ways: Sequence[Sequence[CallStep]]) -> Plan:
 
 def order_failure(route: Route) -> Failure | None:
     """Return a failure if a step was tried before a step that feeds it had given a sound result."""
-    planned_calls, exact = route.trace.calls, route.alignment.exact
+    planned, exact = route.trace.calls, route.alignment.exact
     for late, index in sorted({**exact, **route.alignment.near}.items(), key=lambda pair: pair[1]):
-        for early, source in enumerate(planned_calls[:late]):
-            if _feeds(source, planned_calls[late]) and exact.get(early, index) >= index:
-                reason = f"{planned_calls[late].step.tool} was called before {source.step.tool} had worked"
+        for early, source in enumerate(planned[:late]):
+            if _feeds(source, planned[late]) and exact.get(early, index) >= index:
+                reason = (
+                    f"{planned[late].step.tool} was called before {source.step.tool} had worked"
+                )
                 return Failure(reason, Misstep(index, "agent", "planning", "wrong_order", reason))
     return None
 

@@ -97,8 +97,9 @@ def _argument_problem(args: JsonObject, schema: JsonObject) -> str | None:
 
 
 def _has_type(value: Json, wanted: str) -> bool:
-    """Return whether a value fits a JSON type. As upstream, numbers and text stand in for each
-    other.
+    """Return whether a value fits a JSON type.
+
+    As upstream, numbers and text stand in for each other.
     """
     if type_name(value) in ("number", "string") and wanted in ("number", "integer", "string"):
         with suppress(ValueError, OverflowError):

@@ -67,8 +67,9 @@ class CatalogueParameter(Struct):
     default: Any = None
 
     def schema(self) -> JsonObject:
-        """Return its JSON Schema. Defaults are given as examples: required parameters have them
-        too.
+        """Return its JSON Schema.
+
+        Defaults are given as examples: required parameters have them too.
         """
         notes = [(self.description or "").strip()]
         if self.type.upper().startswith("DATE"):

@@ -95,8 +95,9 @@ def reference_of(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
 
 
 def _is_sequential(document: Json) -> bool:
-    """Return whether a record is of a sequential task. Upstream logs the type of those as
-    `unknown`.
+    """Return whether a record is of a sequential task.
+
+    Upstream logs the type of those as `unknown`.
     """
     kind = document.get("trajectory_type")
     if kind is None:

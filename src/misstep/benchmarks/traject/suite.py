@@ -78,8 +78,9 @@ class _ListedTask(NamedTuple):
 
 
 class TrajectSuite(TrajectGradedSuite):
-    """One TRAJECT-Bench suite. It reads files lazily, since grading imported predictions needs
-    none.
+    """One TRAJECT-Bench suite.
+
+    It reads files lazily, since grading imported predictions needs none.
     """
 
     instructions = INSTRUCTIONS
@@ -153,8 +154,9 @@ class TrajectSuite(TrajectGradedSuite):
 
     @cached_property
     def _listed(self) -> dict[str, _ListedTask]:
-        """The tasks by id. Domains alternate, so that `--limit` samples all, and pairs stay
-        together.
+        """The tasks by id.
+
+        Domains alternate, so that `--limit` samples all, and pairs stay together.
         """
         found = [
             (index, _ListedTask(entry, domain, split))
@@ -207,9 +209,7 @@ class TrajectSuite(TrajectGradedSuite):
         return self.source.open(self.start(task, seed), own, self.tools_for(task))
 
     def _shared_recordings(self) -> Iterator[RecordedCall]:
-        """Yield every task's recordings, in every file present, less the failures of upstream's
-        gateway.
-        """
+        """Yield the recordings of every task present, less the failures of upstream's gateway."""
         for split in (_SIMPLE, _HARD, _CHAINS, _EXTRA):
             for name in self._files(split).values():
                 for entry in read_tasks(self._folder, name, split.sequential):

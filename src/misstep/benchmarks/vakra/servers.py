@@ -27,9 +27,7 @@ _EXEC = (
 
 
 def server_for(capability: int, domain: str, choice: str) -> McpServer:
-    """Return the server for `-o server=`: `docker`, `podman`, or a URL or command with
-    placeholders.
-    """
+    """Return the server that `-o server=` names: `docker`, `podman`, a URL or a command."""
     if choice in ("docker", "podman"):
         extra = "-e PRELOAD_COLLECTIONS=false" if capability == 4 else ""
         choice = _EXEC.replace("{runtime}", choice).replace("{extra}", extra)
@@ -81,9 +79,7 @@ class DomainServer:
             await self._built()
 
     async def shortlisted(self, world: World, query: str) -> World:
-        """Narrow a world to every retriever and the endpoints nearest to the query: 128 tools in
-        all.
-        """
+        """Narrow a world to its retrievers and the endpoints nearest to the query: 128 in all."""
         if len(world.tools) <= MAX_OFFERED_TOOLS:
             return world
         kept = {name for name in world.tools if is_search(name)}

@@ -216,8 +216,9 @@ class VakraSuite(Suite):
         return grade
 
     async def _replayed(self, context: CheckContext) -> list[Json]:
-        """Return the responses as upstream's replay gets them. Calls rerun only if those could
-        differ.
+        """Return the responses as upstream's replay gets them.
+
+        Calls rerun only if those could differ.
         """
         calls = list(context.calls.values())
         responses = [Response(c.result or "", c.error, c.plain) for c in calls]
@@ -301,8 +302,9 @@ def _steps(gold: VakraGold, tools: Tools, first_handle: str) -> Iterator[JsonObj
 def _arguments(
     call: VakraCall, tool: str, tools: Tools, handles: dict[str, str], values: dict[str, str]
 ) -> Iterator[tuple[str, Json]]:
-    """Yield a gold call's arguments. Gold spells a table's argument, and its label, in several
-    ways.
+    """Yield a gold call's arguments.
+
+    Gold spells a table's argument, and its label, in several ways.
     """
     for key, value in call.arguments.items():
         reference = _REFERENCE.fullmatch(str(value))

@@ -101,8 +101,9 @@ class UniverseLayout:
         return f"{quoted(self._tables[alias].original_table_name)} AS {_alias(alias)}"
 
     def _join_clauses(self, first: str) -> Iterator[str]:
-        """Yield the joins. All are inner ones, and a condition between two joined tables is
-        dropped.
+        """Yield the joins.
+
+        All are inner ones, and a condition between two joined tables is dropped.
         """
         joined = {first}
         for left, right, *_ in self._joins.condition_sequence:
@@ -131,8 +132,9 @@ def _rejected(problem: str) -> Response:
 
 
 class UniverseWorld:
-    """One episode's table tools. Unlike upstream's, its `get_data` cannot load another task's
-    table.
+    """One episode's table tools.
+
+    Unlike upstream's, its `get_data` cannot load another task's table.
     """
 
     def __init__(
