@@ -358,10 +358,11 @@ def _describe_wrong_answer(text: str, answer: AnswerAliases | list[str], score: 
 def _shown_events(step: DialogStep) -> list[Event]:
     """Return the reference so far, as the events that the agent's step follows."""
     events: list[Event] = []
-    for turn in step.shown:
+    for index, turn in enumerate(step.shown, 1):
         if call := turn.call:
             args = call.arguments or {}
             events.append(Call(actor="agent", tool=call.name, args=args, result="", error=None))
+            events[-1].source = index  # or calls in a row would be shown as one parallel turn
         elif turn.role != "tool":
             events.append(Message(actor="user" if turn.role == "user" else "agent", text=turn.text))
         elif events and isinstance(last := events[-1], Call) and not last.result:
