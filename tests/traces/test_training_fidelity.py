@@ -117,7 +117,7 @@ def test_disguised_and_aided_episodes_are_left_out(cli, server):
     suite = write_suite(TASKS[:1])
     examples, notes = export(cli, cli.run(suite, "--agent", "reference", "-o", "unfamiliar=all"))
     assert len(examples) == 1
-    assert "Left out 1 episode: the tools were in disguise" in notes
+    assert "Left out 1 episode: the tools were renamed" in notes
     assert "(-o aids)" in refusal(cli, cli.run(suite, *server.flags, "-o", "aids=A7"))
 
 

@@ -105,6 +105,8 @@ class EndpointReport(Struct, frozen=True, kw_only=True):
 
 
 class _ProbeResult(NamedTuple):
+    """What one test request showed."""
+
     status: FindingStatus
     detail: str
 

@@ -124,6 +124,8 @@ def _portable_schema(parameters: JsonObject) -> tuple[JsonObject, dict[str, str]
 
 
 class _FlatArguments(NamedTuple):
+    """The arguments that a schema names, and those that it requires."""
+
     properties: JsonObject
     required: list[str]
 

@@ -99,11 +99,12 @@ class NoSuite(InputError):
 
 
 class ExportedRun(NamedTuple):
-    """The run that an exporter is given. An `Exporter` yields the bytes for stdout:
+    """The run that an `Exporter` is given. The exporter yields the bytes for stdout.
 
-    def export_ids(run):
-        for episode in run.episodes:
-            yield encode(episode.task)
+    Example:
+        def export_task_ids(run):
+            for episode in run.episodes:
+                yield encode(episode.task)
     """
 
     name: str  # the suite's

@@ -92,9 +92,15 @@ class OpenCalls:
 class TraceBuilder:
     """Builds an episode from a conversation, numbering its turns and pairing results with calls.
 
-    builder = TraceBuilder() builder.add_user_message("Where is order A17?") builder.begin_turn()
-    builder.add_call("call_1", "get_order", '{"id": "A17"}') builder.add_result("call_1", {"status":
-    "shipped"}) builder.begin_turn() builder.add_text("It has shipped.") trace = builder.build()
+    Example:
+        builder = TraceBuilder()
+        builder.add_user_message("Where is order A17?")
+        builder.begin_turn()
+        builder.add_call("call_1", "get_order", '{"id": "A17"}')
+        builder.add_result("call_1", {"status": "shipped"})
+        builder.begin_turn()
+        builder.add_text("It has shipped.")
+        trace = builder.build()
     """
 
     def __init__(self) -> None:

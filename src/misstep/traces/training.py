@@ -195,7 +195,7 @@ def _why_not_exportable(episode: Episode, conversations: RunConversations) -> st
     if conversations.has_changed(episode):
         return "the task, or the suite's instructions, tools or state, changed after the run"
     if episode.shown_tool_names is not None:
-        return "the tools were in disguise (-o unfamiliar), which the run does not store"
+        return "the tools were renamed (-o unfamiliar), which the run does not store"
     if episode.aid_log is not None:
         return "aids changed what the agent saw (-o aids), which the run does not store"
     if any(message.attachments for _, message in messages_in(episode.events, "user")):

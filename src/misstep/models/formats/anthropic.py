@@ -1,4 +1,7 @@
-"""The wire format of Anthropic's Messages API."""
+"""The wire format of Anthropic's Messages API.
+
+This module implements `base.WireFormat`, which says what each function does.
+"""
 
 import hashlib
 import re
@@ -203,6 +206,8 @@ def _write_file(file: MessageFile) -> JsonObject:
 
 
 class _MessagesStreamReader:
+    """Joins a stream's content blocks and their deltas into one message."""
+
     def __init__(self) -> None:
         self.has_words = self.is_closing = False
         self._message: JsonObject = {}

@@ -391,10 +391,12 @@ def tool_message(call_id: str, content: UserMessage, failed: bool = False) -> To
 
 
 def tool_spec(name: str, description: str | None, schema: JsonObject | None) -> ToolSpec:
+    """Return a tool from a request, in which its description and schema are optional."""
     return ToolSpec(name, description or "", schema or {"type": "object"})
 
 
 def stop_sequences(stop: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Return a request's stop sequences, which may be one text or a list."""
     return tuple(filter(None, [stop] if isinstance(stop, str) else stop or ()))
 
 
@@ -404,6 +406,7 @@ def arguments_for_agent(call: ToolCall) -> str:
 
 
 def new_id(prefix: str) -> str:
+    """Return a random id for a response or one of its items."""
     return f"{prefix}{secrets.token_hex(12)}"
 
 

@@ -1,4 +1,7 @@
-"""The wire format of Google's Gemini API (`generateContent`)."""
+"""The wire format of Google's Gemini API (`generateContent`).
+
+This module implements `base.WireFormat`, which says what each function does.
+"""
 
 import base64
 import re
@@ -173,6 +176,8 @@ def _write_file(file: MessageFile) -> JsonObject:
 
 
 class _GeminiStreamReader:
+    """Joins the parts of a stream's first candidate into one response."""
+
     def __init__(self) -> None:
         self.has_words = self.is_closing = False
         self._response: JsonObject = {}

@@ -1,4 +1,8 @@
-"""The wire format of OpenAI's chat completions, which vLLM, Ollama and many others speak too."""
+"""The wire format of OpenAI's chat completions, which vLLM, Ollama and many others speak too.
+
+This module implements `base.WireFormat`, which says what each function does. Exports build their
+messages with its `write_…` helpers too.
+"""
 
 import re
 import time
@@ -223,6 +227,8 @@ def _write_part(file: str | MessageFile) -> JsonObject:
 
 
 class _ChatStreamReader:
+    """Joins the deltas of a stream's first choice into one completion."""
+
     def __init__(self) -> None:
         self.has_words = self.is_closing = False
         self._response: JsonObject = {}

@@ -1,4 +1,7 @@
-"""The wire format of OpenAI's Responses API. Misstep's own requests store nothing on the server."""
+"""The wire format of OpenAI's Responses API. Misstep's own requests store nothing on the server.
+
+This module implements `base.WireFormat`, which says what each function does.
+"""
 
 import re
 import time
@@ -160,6 +163,8 @@ def _write_part(file: str | MessageFile) -> JsonObject:
 
 
 class _ResponsesStreamReader:
+    """Takes the whole response from a stream's last event."""
+
     def __init__(self) -> None:
         self.has_words = self.is_closing = False
         self._items: list[JsonObject] = []

@@ -40,7 +40,9 @@ class Provider(Protocol):
         async def connect(endpoint: Endpoint) -> AsyncIterator[Model]:
             yield Echo()
 
-    Raise `InputError` for a setting that cannot work, such as a missing key.
+    Raise `InputError` for a setting that cannot work, such as a missing key. From `complete`, raise
+    `EpisodeError` if no reply came (the agent is not blamed), `ContextFull` if the conversation is
+    too long, or `RunStopped` if no later request could work either.
     """
 
     def __call__(self, endpoint: "Endpoint", /) -> AbstractAsyncContextManager[Model]: ...

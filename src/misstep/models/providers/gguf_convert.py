@@ -39,6 +39,8 @@ def convert(folder: Path, target: Path) -> None:
 
 
 class _Safetensors:
+    """A memory-mapped file of BF16 tensors, which are read as float32."""
+
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
             size = int.from_bytes(file.read(8), "little")

@@ -24,6 +24,8 @@ _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
 
 
 class _ModelName(NamedTuple):
+    """A model's provider and name, as the GenAI conventions give them."""
+
     provider: str | None
     name: str | None
 

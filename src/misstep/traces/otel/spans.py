@@ -68,6 +68,8 @@ MAX_REPR = 1_000_000  # characters; parsing takes some 200 bytes of memory for e
 
 
 class SpanEvent(NamedTuple):
+    """An event or a log record that belongs to a span."""
+
     name: str
     attributes: JsonObject
 
