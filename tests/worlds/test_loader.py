@@ -252,3 +252,28 @@ def test_forgetting_a_folder_leaves_nothing_of_it():
     assert names <= sys.modules.keys()
     unload_folder(Path("gone"))
     assert (sys.path, names & sys.modules.keys()) == (path, set())
+
+
+def test_two_tools_files_of_one_name_each_read_their_own_type_hints(cli):
+    for name in ("a", "b"):
+        hints = f"@dataclass\nclass Row:\n {name}: 'Kind'\nKind = str"
+        head = "from dataclasses import dataclass\nfrom misstep import tool"
+        write({f"{name}/tools.py": f"{head}\n{hints}\n@tool\ndef {name}(row: Row): pass"})
+    write({"a/tools.py": Path("a/tools.py").read_text().replace("Kind = str", "Kind = int")})
+    write({"suite.yaml": json.dumps({"tools": ["a/tools.py", "b/tools.py"], "tasks": []})})
+    rows = [t["parameters"]["properties"]["row"] for t in cli("tools", ".", "--json").json["tools"]]
+    assert [row["properties"] for row in rows] == [
+        {"a": {"type": "integer"}},
+        {"b": {"type": "string"}},
+    ]
+
+
+def test_a_process_that_the_second_version_spawns_gets_its_helper():
+    agent = """import multiprocessing, prompts
+def go():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(prompts.answer)"""
+    for version in ("v1", "v2"):
+        write({f"{version}/agent.py": agent})
+        write({f"{version}/prompts.py": f"def answer(): return {version!r}"})
+    assert [agent_in("v1"), agent_in("v2")][1]() == "v2"

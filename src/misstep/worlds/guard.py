@@ -45,9 +45,8 @@ from misstep.worlds.threads import MAX_BLOCK_SECONDS, DirectoryGuard, run_in_thr
 
 T = TypeVar("T")
 
-_EventCheck = Callable[
-    ..., object
-]  # takes the guarded call, then the event's or function's arguments
+# It takes the guarded call, then the event's or the function's arguments.
+_EventCheck = Callable[..., object]
 
 MAX_WAIT_SECONDS = 2.0  # for threads and tasks that a suite's tools leave running, in all
 
@@ -60,9 +59,7 @@ _SHELLS = frozenset({"sh", "bash", "dash", "zsh"})
 _SHELL_SYNTAX = re.compile(r"[;&|<>`\n]|\$\(")
 
 _temporary_paths: set[Path] = set()  # what `tempfile` has made for tools
-_hosts_by_address: dict[str, set[str]] = defaultdict(
-    set
-)  # for each IP address, the hosts that led to it
+_hosts_by_address: dict[str, set[str]] = defaultdict(set)  # the names that led to each IP address
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SQL_ROW_WRITES = frozenset({sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE})

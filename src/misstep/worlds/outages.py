@@ -79,6 +79,8 @@ def raise_on_lasting_outage(world: World, server: str) -> Iterator[World]:
 
 
 class _OutageTracker(WorldWrapper):
+    """A world that knows which tools last answered with an outage."""
+
     def __init__(self, inner: World) -> None:
         super().__init__(inner)
         self.errors: dict[str, str] = {}

@@ -62,6 +62,8 @@ class _RecordingHeader(msgspec.Struct, omit_defaults=True):
 
 
 class _RecordedEpisode(msgspec.Struct, omit_defaults=True):
+    """One episode's calls: a line of a recording."""
+
     task: str
     calls: list[RecordedCall]
     masked: list[str] = []  # the marks that stand for secrets in the calls
@@ -116,6 +118,8 @@ class RecordedTools:
 
 
 class _RecordedWorld:
+    """One episode's world over `RecordedTools`."""
+
     def __init__(
         self, source: RecordedTools, start: WorldStart, own: Iterable[RecordedCall], tools: Tools
     ) -> None:
@@ -202,6 +206,8 @@ class RecordingSource:
 
 
 class _RecordingWorld(WorldWrapper):
+    """A world that keeps each call with its response."""
+
     def __init__(self, inner: World, calls: list[RecordedCall]) -> None:
         super().__init__(inner)
         self._calls = calls
@@ -275,6 +281,8 @@ class ReplaySource:
 
 
 class _ReplayWorld(WorldWrapper):
+    """A world that tries the task's own recorded calls, and then any task's."""
+
     def __init__(self, any_task: World, this_task: World, writes: _WriteHistory) -> None:
         super().__init__(any_task)
         self._this_task, self._writes = this_task, writes

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
-from rstr import Xeger
+from rstr.xeger import Xeger
 
 from misstep.core.schema import properties, required, types
 from misstep.core.values import MISSING, Json, JsonObject
@@ -35,26 +35,15 @@ _FORMATS = {
     "byte": "c2FtcGxl",
     "placeholder": "<{name}>",  # our own
 }
+_FORMATS["dateTime"] = _FORMATS["date-time"]
 
-_ADJECTIVES = (
-    "amber",
-    "cedar",
-    "coral",
-    "maple",
-    "misty",
-    "north",
-    "quiet",
-    "royal",
-    "sunny",
-    "wild",
-)
-_NOUNS = ("bay", "brook", "cove", "field", "grove", "hill", "lake", "park", "peak", "ridge")
+# The two halves of a made-up name, such as `cedar-lake`.
+_FIRSTS = ("amber", "cedar", "coral", "maple", "misty", "north", "quiet", "royal", "sunny", "wild")
+_SECONDS = ("bay", "brook", "cove", "field", "grove", "hill", "lake", "park", "peak", "ridge")
 
 _READABLE = string.ascii_letters + string.digits + "-_ ."
 _LOOKAROUND = re.compile(r"(?<!\\)\(\?<?=[^()]*\)")  # Xeger would write out what it looks for
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "null": None}
-
-_FORMATS["dateTime"] = _FORMATS["date-time"]
 
 
 def schema_type(schema: JsonObject) -> str:
@@ -145,11 +134,9 @@ class SchemaSampler:
 
 def _word(name: str, number: int, spread: int) -> str:
     """Return a word for a field. Names are ones a person might choose, as requests quote them."""
-    if spread == len(_ADJECTIVES) * len(_NOUNS) and name.lower().endswith(
-        ("name", "title", "email")
-    ):
-        first, second = divmod(number, len(_NOUNS))
-        return f"{_ADJECTIVES[first]}-{_NOUNS[second]}"
+    if spread == len(_FIRSTS) * len(_SECONDS) and name.lower().endswith(("name", "title", "email")):
+        first, second = divmod(number, len(_SECONDS))
+        return f"{_FIRSTS[first]}-{_SECONDS[second]}"
     return f"{name}-{number}"
 
 

@@ -65,6 +65,8 @@ def is_cancellation(error: BaseException) -> bool:
 
 
 class _ThreadJob:
+    """One call for a worker thread, with what came of it."""
+
     __slots__ = ("awaited", "error", "function", "is_finished", "result")
 
     def __init__(self, function: Callable[[], Any], awaited: asyncio.Future[None]) -> None:
@@ -105,6 +107,8 @@ class _JobBatch:
 
 
 class _WorkerThread(threading.Thread):
+    """A daemon thread that runs batches, and is listed as idle between them."""
+
     def __init__(self) -> None:
         super().__init__(name="misstep-tool", daemon=True)
         self.batches: SimpleQueue[_JobBatch] = SimpleQueue()

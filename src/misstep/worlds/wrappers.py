@@ -203,6 +203,8 @@ async def with_snapshots(inner: World, snapshot: Hook) -> AsyncIterator[World]:
 
 
 class _SnapshotWorld(WorldWrapper):
+    """A world whose state includes what the snapshot hook last returned."""
+
     def __init__(self, inner: World, snapshot: Hook) -> None:
         super().__init__(inner)
         self._snapshot = snapshot
@@ -325,6 +327,8 @@ def _writes_made(run: _RunningWorld) -> tuple[tuple[str, JsonObject, Actor], ...
 
 
 class _CachedWorld:
+    """A world that is a position in a `WorldCache`."""
+
     def __init__(self, cache: WorldCache, at: CacheNode) -> None:
         self._cache, self._at, self.clock = cache, at, Clock()
 

@@ -54,6 +54,8 @@ _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 
 
 class _McpEntry(InputRecord):
+    """A suite file's `{mcp: …}` entry."""
+
     mcp: str | list[_Scalar]
     env: dict[str, _Scalar] = {}
     headers: dict[str, str] = {}

@@ -16,6 +16,8 @@ from misstep.worlds.openapi.operations import read_operations
 
 
 class _OpenApiEntry(InputRecord):
+    """A suite file's `{openapi: …}` entry."""
+
     openapi: str
     seed: int = 0
     rows: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 3

@@ -1,17 +1,10 @@
-"""A mock of the service that an OpenAPI document describes.
+"""A mock of the service that an OpenAPI document describes. Its tables are the episode's state."""
 
-Its paths are read as tables, so `/sites/{site_id}/forms/{id}` is a row of `forms`. Those tables are
-the episode's state.
-"""
-
-import re
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property
 from itertools import count
-from typing import Literal, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from misstep.core.compare import differences
@@ -31,13 +24,17 @@ from misstep.core.world import (
 )
 from misstep.plans.expressions import as_text
 from misstep.worlds.openapi.document import OpenApiDocument, dict_or_empty
-from misstep.worlds.openapi.operations import PATH_PARAMETER, ApiOperation
+from misstep.worlds.openapi.operations import ApiOperation
+from misstep.worlds.openapi.resources import (
+    ApiResources,
+    PathSegment,
+    ResourceRoute,
+    ResourceTable,
+    find_spelling,
+    fold_name,
+    singular,
+)
 from misstep.worlds.sampler import SchemaSampler, schema_type
-
-_ID_FIELDS = ("id", "sid", "uuid")
-_KEY_FIELDS = (*_ID_FIELDS, "key", "slug", "name")
-_LIST_WRAPPERS = ("data", "items", "results", "value", "values", "records", "content", "entries")
-_ROW_WRAPPERS = ("data", "result", "item")
 
 _NAMING_FIELDS = ("name", "title", "email", "key", "slug")
 _PAGE_SIZES = ("limit", "perpage", "pagesize", "maxresults", "top")
@@ -47,136 +44,6 @@ _COUNT_FIELDS = ("total", "count", "totalcount", "totalresults")
 _PAGING_WORDS = ("next", "prev", "more", "cursor")
 
 SamplerFor = Callable[[Json], SchemaSampler]  # makes up the same values for the same subject
-
-
-class PathSegment(NamedTuple):
-    """A name in a path, and the parameters that follow it."""
-
-    name: str
-    parameters: tuple[str, ...]
-
-
-class ResourceTable(Struct):
-    """One kind of resource, as the paths and responses describe it."""
-
-    name: str
-    schema: JsonObject = {}  # of a row, merged
-    id_schema: Json = None  # as the path that takes an id has it
-    id_parameter: str = "id"
-    listed: bool = False  # some operation lists its rows
-    created: bool = False  # some operation adds one
-    parents: dict[str, PathSegment] = {}  # by the field that holds their id
-
-    @property
-    def fields(self) -> JsonObject:
-        fields: JsonObject = self.schema.get("properties", {})
-        return fields
-
-    @property
-    def id_field(self) -> str:
-        return self.field_for(self.id_parameter) or _first_field(_ID_FIELDS, self.fields) or "id"
-
-    def field_for(self, parameter: str) -> str | None:
-        """Return the field that a path parameter names: `petId` and `id` stand for each other."""
-        kind = _fold_name(_singular(self.name))
-        short = _fold_name(parameter).removeprefix(kind)
-        return _first_field((parameter, short, kind + short), self.fields)
-
-    def parent_field(self, parent: PathSegment) -> str:
-        name = "_".join(parent.parameters)
-        name = f"{_singular(parent.name)}_{name}" if _fold_name(name) in _KEY_FIELDS else name
-        return _find_spelling(name, [*self.parents, *self.fields]) or name
-
-    def is_wrapper(self, key: str) -> bool:
-        return key in _ROW_WRAPPERS or _fold_name(key) == _fold_name(_singular(self.name))
-
-
-class ResourceRoute(NamedTuple):
-    """The table that an operation acts on, and the shape of its response.
-
-    A `single` is the one thing of its kind under its parents.
-    """
-
-    shape: Literal["row", "rows", "single"]
-    table: ResourceTable
-    parents: tuple[PathSegment, ...]
-    parameters: tuple[str, ...]  # those that name the row
-    wrapper: str | None  # the field of the response that holds the row, or the list
-    returns: JsonObject  # the schema of the row as this operation gives it, merged
-    many: bool  # the response holds a list
-
-
-class ApiResources:
-    """A document's tables, and the route of each operation."""
-
-    def __init__(self, document: OpenApiDocument, operations: Iterable[ApiOperation]) -> None:
-        self.document = document
-        self.tables: dict[str, ResourceTable] = {}
-        # A GET of one row says best what a row looks like, so those come first.
-        paths = [(operation, _path_segments(operation.path)) for operation in operations]
-        paths.sort(key=lambda pair: (pair[0].method != "get", not pair[1][-1].parameters))
-        self._with_ids = {steps[-1].name for _, steps in paths if steps[-1].parameters}
-        self._shapes: dict[str, Literal["rows", "single"]] = {}
-        self.routes = {op.spec.name: self._route(op, steps) for op, steps in paths}
-
-    def _route(self, operation: ApiOperation, steps: list[PathSegment]) -> ResourceRoute:
-        *above, last = steps
-        response = self.document.merged(operation.returns, choose=True)
-        wrapper, many = self._list_in(response, last)
-        shape = "row" if last.parameters else self._shape(operation, last, many)
-        name = last.name
-        is_view = above and not above[-1].parameters and above[-1].name in self._with_ids
-        if many and is_view and not operation.spec.writes and name not in self._with_ids:
-            name = above[-1].name  # as in /pets/findByStatus
-        elif shape == "single" and name in self._with_ids:
-            name = f"{name}_current"
-        table = self.tables.setdefault(name, ResourceTable(name))
-        wrapper = wrapper if many else self._row_in(response, table)
-        inner = self._merged(response["properties"][wrapper]) if wrapper else response
-        returns = self._merged(inner.get("items")) if many else inner
-        parents = tuple(step for step in above if step.parameters)
-        route = ResourceRoute(shape, table, parents, last.parameters, wrapper, returns, many)
-        _update_table(table, route, operation)
-        return route
-
-    def _merged(self, schema: Json) -> JsonObject:
-        return self.document.merged(schema, choose=True)
-
-    def _shape(
-        self, operation: ApiOperation, last: PathSegment, many: bool
-    ) -> Literal["rows", "single"]:
-        """Return whether a path holds rows. Its first operation decides: its GET, if it has one."""
-        gets_one = operation.method == "get" and not many
-        collects = many or operation.method == "post" or last.name in self._with_ids
-        is_rows = collects and not gets_one
-        return self._shapes.setdefault(operation.path, "rows" if is_rows else "single")
-
-    def _list_in(self, response: JsonObject, last: PathSegment) -> tuple[str | None, bool]:
-        """Return the field that wraps the response's list of rows, and whether it has one."""
-        if schema_type(response) == "array":
-            return None, True
-        fields = response["properties"]
-        if last.parameters or _first_field(_ID_FIELDS, fields):
-            return None, False
-        lists = [
-            key for key, schema in fields.items() if schema_type(self._merged(schema)) == "array"
-        ]
-        named = [
-            key
-            for key in lists
-            if key in _LIST_WRAPPERS or _fold_name(key) == _fold_name(last.name)
-        ]
-        if named:
-            return named[0], True
-        is_envelope = len(lists) == 1 and len(fields) <= 4 and last.name in self._with_ids
-        return (lists[0], True) if is_envelope else (None, False)
-
-    def _row_in(self, response: JsonObject, table: ResourceTable) -> str | None:
-        fields = response["properties"]
-        if _first_field(_KEY_FIELDS, fields):
-            return None
-        wrappers = [key for key in fields if table.is_wrapper(key)]
-        return next((k for k in wrappers if schema_type(self._merged(fields[k])) == "object"), None)
 
 
 class MockApi:
@@ -235,6 +102,8 @@ class MockApi:
 
 
 class _MockApiWorld:
+    """One episode's copy of the mock's tables."""
+
     def __init__(self, api: MockApi, start: WorldStart) -> None:
         self.api, self.tools, self.clock = api, api.tools, start.clock
         self.state: Snapshot = {**api.seeded, **start.state}
@@ -373,7 +242,7 @@ class MockRequest:
 
     def _respelled(self, fields: JsonObject) -> JsonObject:
         return {
-            _find_spelling(key, self.table.fields) or key: value for key, value in fields.items()
+            find_spelling(key, self.table.fields) or key: value for key, value in fields.items()
         }
 
     def _store(self, body: JsonObject, must_be_new: bool) -> JsonObject:
@@ -401,13 +270,13 @@ class MockRequest:
         """
         arguments = self.operation.arguments.values()
         fields = {
-            _find_spelling(a.name, self.table.fields): a for a in arguments if a.place == "field"
+            find_spelling(a.name, self.table.fields): a for a in arguments if a.place == "field"
         }
-        needed = [_fold_name(argument.name) for argument in fields.values() if argument.required]
+        needed = [fold_name(argument.name) for argument in fields.values() if argument.required]
         naming = {
             k: v
             for k, v in body.items()
-            if _fold_name(k) in needed or _fold_name(k).endswith(_NAMING_FIELDS)
+            if fold_name(k) in needed or fold_name(k).endswith(_NAMING_FIELDS)
         }
         for attempt in count():
             row = _new_row(
@@ -430,7 +299,7 @@ class MockRequest:
     def _matching(self) -> list[str]:
         """Return the keys of the rows under these parents that pass the query's filters."""
         query = self.operation.given(self.args, "query") | self.operation.given(self.args, "field")
-        filters = {_find_spelling(name, self.table.fields): value for name, value in query.items()}
+        filters = {find_spelling(name, self.table.fields): value for name, value in query.items()}
         return [
             key
             for key, row in self.rows.items()
@@ -443,7 +312,7 @@ class MockRequest:
         keys = self._matching()
         query = self.operation.given(self.args, "query").items()
         numbers = {
-            _fold_name(name): max(0, value) for name, value in query if isinstance(value, int)
+            fold_name(name): max(0, value) for name, value in query if isinstance(value, int)
         }
         size = next((numbers[name] for name in _PAGE_SIZES if numbers.get(name)), len(keys))
         first = numbers.get("offset") or max(0, numbers.get("page", 1) - 1) * size
@@ -452,56 +321,6 @@ class MockRequest:
     def _reply(self, rows: list[JsonObject], total: int | None = None) -> Json:
         total = len(rows) if total is None else total
         return _shape_response(self.operation, self.route, rows, total, self._sampler)
-
-
-def _fold_name(name: str) -> str:
-    """Return a name in a form that `FriendlyName` and `friendly_name` share."""
-    return re.sub(r"[\W_]", "", name).lower()
-
-
-def _singular(name: str) -> str:
-    if name.endswith("ies"):
-        return f"{name[:-3]}y"
-    if name.endswith(("sses", "xes", "ches", "shes", "tuses")):
-        return name[:-2]
-    return name if name.endswith(("ss", "tus")) else name.removesuffix("s")
-
-
-def _find_spelling(name: str, among: Iterable[str]) -> str | None:
-    """Return the name as it is spelled among these, if it is there."""
-    names = list(among)
-    return (
-        name
-        if name in names
-        else next((n for n in names if _fold_name(n) == _fold_name(name)), None)
-    )
-
-
-def _first_field(names: Iterable[str], fields: JsonObject) -> str | None:
-    return next((found for name in names if (found := _find_spelling(name, fields))), None)
-
-
-def _path_segments(path: str) -> list[PathSegment]:
-    steps: list[PathSegment] = []
-    for part in re.split(r"[/:]", re.sub(r"[?#].*|\.json$", "", path)):
-        if found := PATH_PARAMETER.findall(part):
-            last = steps.pop() if steps else PathSegment("items", ())
-            steps.append(PathSegment(last.name, (*last.parameters, *found)))
-        elif part:
-            steps.append(PathSegment(re.sub(r"[^\w-]", "_", part), ()))
-    return steps or [PathSegment("root", ())]
-
-
-def _update_table(table: ResourceTable, route: ResourceRoute, operation: ApiOperation) -> None:
-    if not table.fields and route.returns["properties"]:
-        table.schema = route.returns
-    if len(route.parameters) == 1 and table.id_schema is None:
-        table.id_parameter = route.parameters[0]
-        table.id_schema = operation.arguments[table.id_parameter].schema
-    if route.shape == "rows":
-        table.listed |= route.many and not operation.spec.writes
-        table.created |= operation.method == "post" and operation.spec.writes
-    table.parents |= {table.parent_field(parent): parent for parent in route.parents}
 
 
 def _new_row(document: OpenApiDocument, table: ResourceTable, sampler: SchemaSampler) -> JsonObject:
@@ -513,7 +332,7 @@ def _new_row(document: OpenApiDocument, table: ResourceTable, sampler: SchemaSam
     }
     row = sampler.value(table.schema) if table.fields else {}
     row = to_plain(row) if isinstance(row, dict) else {}
-    return {**row, table.id_field: sampler.scalar(schema, _singular(table.name), _ID_SPREAD)}
+    return {**row, table.id_field: sampler.scalar(schema, singular(table.name), _ID_SPREAD)}
 
 
 def _find_row(
@@ -581,7 +400,7 @@ def _shape_row(row: JsonObject, route: ResourceRoute, sampler_for: SamplerFor) -
         return row
     if not is_object and "value" in row:
         return row["value"]
-    made = sampler_for(row.get(table.id_field)).value(schema, _singular(table.name))
+    made = sampler_for(row.get(table.id_field)).value(schema, singular(table.name))
     if not is_object:
         return made
     made = dict_or_empty(made)  # a `default` or an `enum` need not be an object
@@ -594,9 +413,9 @@ def _as_last_page(envelope: Json, total: int) -> JsonObject:
     """Return the envelope with no next page, or an agent would ask for pages that don't exist."""
     page: JsonObject = {}
     for key, value in envelope.items() if isinstance(envelope, dict) else ():
-        if any(word in _fold_name(key) for word in _PAGING_WORDS):
+        if any(word in fold_name(key) for word in _PAGING_WORDS):
             value = False if isinstance(value, bool) else None
         elif isinstance(value, dict):
             value = _as_last_page(value, total)
-        page[key] = total if _fold_name(key) in _COUNT_FIELDS and isinstance(value, int) else value
+        page[key] = total if fold_name(key) in _COUNT_FIELDS and isinstance(value, int) else value
     return page

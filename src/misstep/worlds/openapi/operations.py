@@ -136,6 +136,8 @@ def _operation_entries(
 
 
 class _OperationReader:
+    """Reads the operations of one document, which share their converted definitions."""
+
     def __init__(self, document: OpenApiDocument, read_only: Sequence[str]) -> None:
         self.document, self.converter, self.read_only = (
             document,

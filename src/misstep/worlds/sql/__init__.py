@@ -56,6 +56,8 @@ ParameterType = Literal["string", "integer", "number"]
 
 
 class _SqliteEntry(InputRecord):
+    """A suite file's `{sqlite: …}` entry."""
+
     sqlite: str
     table_tools: list[Toolset]
     tables: dict[str, str] = {}

@@ -51,10 +51,12 @@ class QueryFailed(Exception):
 
 
 class QueryTimedOut(QueryFailed):
-    pass
+    """A query ran past its limit of time or of steps."""
 
 
 class QueryResult(NamedTuple):
+    """A query's column names and rows."""
+
     columns: tuple[str, ...]
     rows: list[Row]
 

@@ -59,7 +59,7 @@ class TableTool(NamedTuple):
     """A table tool's schema, and the `TableSession` method that runs it."""
 
     spec: ToolSpec
-    action: str  # the workbench's method
+    action: str  # the name of the `TableSession` method
     presets: JsonObject  # what the method is given for arguments that the call leaves out
     validator: SchemaValidator
 
@@ -241,6 +241,8 @@ def is_tool_name(name: str) -> bool:
 
 
 class _NewTable(NamedTuple):
+    """A table that an action made, with the verb for its handle."""
+
     verb: str
     table: Table
     whole: bool = False
