@@ -64,3 +64,16 @@ def test_wide_text_needs_no_byte_order_mark(caplog, encoding, prompt):
 def test_a_file_that_is_not_text_is_refused():
     with pytest.raises(InputError, match="not a text file"):
         decode_text(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", Path("t.csv"))
+
+
+@pytest.mark.parametrize(("encoding", "prompt"), PROMPTS)
+def test_one_such_task_among_many_in_ascii(encoding, prompt):
+    rows = [f"{n},Cancel order W{n} please,cancelled\n" for n in range(300)]
+    text = "".join(["id,prompt,expect.says\n", *rows, f"x,{prompt},ok\n"])
+    assert decode_text(text.encode(encoding), Path("t.csv")) == text
+
+
+@pytest.mark.parametrize("prompt", ["请退款，谢谢", "Café für José", "Верните деньги за заказ"])
+def test_utf_8_with_a_stray_byte_is_refused_and_not_garbled(prompt):
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        decode_text(f"id,prompt\n1,{prompt}\n2,don".encode() + b"\x92t\n", Path("t.csv"))

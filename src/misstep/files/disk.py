@@ -20,12 +20,13 @@ from misstep.core.errors import DocumentError, InputError, Location, unknown
 from misstep.core.values import Json, encode, shorten
 
 # What editors and spreadsheets save today. Each further candidate makes chardet misread more short
-# Western files: the DOS, Mac, ISO and Baltic code pages spoil "José", "don’t" and "très".
+# Western files: the DOS, Mac and Baltic code pages spoil "José", "don’t" and "très".
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp932", "euc-jp", "cp949", "big5", "gb18030", "cp874"),
+    *("cp932", "euc-jp", "cp949", "big5", "gb18030", "cp874", "iso8859-2", "koi8-r"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1258"),
 )
+_MIN_CONFIDENCE = 0.01  # UTF-8 with a stray byte scores lower in any of them
 
 
 # Finding
@@ -93,10 +94,13 @@ def detect_encoding(file: io.BufferedIOBase, path: Path) -> str:
 
     file.seek(0)
     data = file.read()
-    encoding = chardet.detect(
+    if b"\0" not in data:  # many lines of ASCII would outvote the few that tell
+        first, *rest = data.splitlines(keepends=True)
+        data = b"".join([first, *(line for line in rest if not line.isascii())])
+    found = chardet.detect(
         data, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None
-    )["encoding"]
-    if encoding is None:
+    )
+    if (encoding := found["encoding"]) is None or found["confidence"] < _MIN_CONFIDENCE:
         raise _not_text(path)
     if not encoding.lower().startswith("utf"):
         note = "Note: %s is not UTF-8, and was read as %s. If that is wrong, save it as UTF-8."
