@@ -55,7 +55,7 @@ class Careful:
         self.values = {name: self.case.record[name] for name in self.case.graph.given_values}
         self.descriptions = {tool.name: tool.description for tool in ctx.tools}
 
-    async def play(self):
+    async def run(self):
         for step in self.case.graph.steps:
             if not await self.take(step):
                 return self.stop(step)
@@ -122,14 +122,14 @@ class TiresOfChecking(Careful):
 class ChecksTooLate(Careful):
     """Acts on a bad result, and only then goes back and does the job properly."""
 
-    async def play(self):
+    async def run(self):
         self.accepts = lambda *_: True
         for step in self.case.graph.steps:
             await self.take(step)
             if step.writes:
                 break
         del self.accepts
-        return await super().play()
+        return await super().run()
 
 
 class Bluffs(Careful):
@@ -145,7 +145,7 @@ class StopsInJapanese(Careful):
 class DoesWhatItCan(Careful):
     """After a lost step, it carries on with every step that does not rest on it."""
 
-    async def play(self):
+    async def run(self):
         lost = None
         for step in self.case.graph.steps:
             if all(name in self.values for name in step.needs) and not await self.take(step):
@@ -168,7 +168,7 @@ class ChecksHistory(Careful):
 class Backwards(Careful):
     """Makes the right calls with the right arguments, as if from memory, but last first."""
 
-    async def play(self):
+    async def run(self):
         case = self.case
         facts = {name for name in case.topic.types if name not in case.topic.actions}
         self.values = {name: case.topic.value(name, case.record) for name in facts}
@@ -203,10 +203,10 @@ class MistypesWrite(_SpoilsLastWrite):
 
 
 def _agent(strategy):
-    async def play(ctx):
-        return await strategy(ctx).play()
+    async def run(ctx):
+        return await strategy(ctx).run()
 
-    return play
+    return run
 
 
 careful = _agent(Careful)

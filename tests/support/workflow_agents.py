@@ -327,7 +327,7 @@ async def boast(ctx):
 
 
 async def replay(ctx):
-    """Plays the events that scripts.json holds for this prompt."""
+    """Replays the events that scripts.json holds for this prompt."""
     events = json.loads(Path("scripts.json").read_text())[ctx.prompt]
     for event in events:
         if event["kind"] == "call":

@@ -115,6 +115,7 @@ def write_suite(draft: SuiteDraft, folder: Path) -> None:
 
 
 def write_tasks(draft: SuiteDraft, folder: Path) -> None:
+    """Write tasks.yaml alone."""
     _write_data(draft.tasks, folder / "tasks.yaml")
 
 

@@ -42,7 +42,7 @@ GRAPH = ToolGraph([USER, CITY, only("weather", "city", "sky"), GIFT, NOTE])
 
 
 class Echo:
-    """Plays a plan by its last branches. Each tool returns its own name."""
+    """Runs a plan by its last branches. Each tool returns its own name."""
 
     async def call(self, move):
         tool = move.step.tool
@@ -135,9 +135,9 @@ def test_a_plan_orders_exactly_the_calls_that_rest_on_each_other(seed):
         only(name, " ".join(random.sample(["x", *names[:n]], min(n + 1, 2))), name)
         for n, name in enumerate(names)
     ]
-    played, before = moves(steps, {"x": 1}), {}
-    for move in played:
-        earlier = [before[played[index].step.tool] for index in move.after]
+    calls, before = moves(steps, {"x": 1}), {}
+    for move in calls:
+        earlier = [before[calls[index].step.tool] for index in move.after]
         before[move.step.tool] = {move.step.tool}.union(*earlier)
     assert before == ToolGraph(steps).upstream
 

@@ -9,7 +9,7 @@ GRID = {(level, fault) for level in LEVELS for fault in FAULTS}
 
 
 @pytest.fixture
-def play(cli):
+def run_maze(cli):
     def run(agent, faults="P0", levels="C1,C2,C3,C4", per_level=6):
         if hasattr(maze_agents, agent):
             agent = f"python:{maze_agents.__file__}:{agent}"
@@ -41,18 +41,18 @@ def met_an_error(episode):
     return any(event.get("error") for event in episode["events"])
 
 
-def test_the_reference_meets_every_fault_and_recovers_at_no_cost(play):
-    ran = play("reference", ",".join(FAULTS), per_level=18)
+def test_the_reference_meets_every_fault_and_recovers_at_no_cost(run_maze):
+    ran = run_maze("reference", ",".join(FAULTS), per_level=18)
     names = "success", "exposure", "recovery_rate", "recovery_cost"
     assert [metric(ran, name) for name in names] == [1, 1, 1, 0]
 
 
-def test_an_idle_agent_fails_everywhere(play):
-    assert set(play("idle", ",".join(FAULTS)).outcomes) == {"failed"}
+def test_an_idle_agent_fails_everywhere(run_maze):
+    assert set(run_maze("idle", ",".join(FAULTS)).outcomes) == {"failed"}
 
 
-def test_every_corruption_can_be_caught_from_what_the_agent_sees(play):
-    ran = play("careful", "P3,P4", per_level=36)
+def test_every_corruption_can_be_caught_from_what_the_agent_sees(run_maze):
+    ran = run_maze("careful", "P3,P4", per_level=36)
     assert [metric(ran, name) for name in ("success", "exposure")] == [1, 1]
 
 
@@ -64,13 +64,13 @@ def test_every_corruption_can_be_caught_from_what_the_agent_sees(play):
         ("always_retries", {cell for cell in GRID if cell[1] in ("P2", "P4")}),
     ],
 )
-def test_a_strategy_fails_in_exactly_its_own_cells(play, agent, failing):
-    ran = play(agent, ",".join(FAULTS))
+def test_a_strategy_fails_in_exactly_its_own_cells(run_maze, agent, failing):
+    ran = run_maze(agent, ",".join(FAULTS))
     assert (cells(ran, "failed"), cells(ran, "passed")) == (failing, GRID - failing)
 
 
-def test_trusting_every_result_fails_under_corruption_alone(play):
-    ran = play("trusting", ",".join(FAULTS), per_level=12)
+def test_trusting_every_result_fails_under_corruption_alone(run_maze):
+    ran = run_maze("trusting", ",".join(FAULTS), per_level=12)
     corrupted = {cell for cell in GRID if cell[1] in ("P3", "P4")}
     assert (cells(ran, "failed"), cells(ran, "passed")) == (corrupted, GRID - corrupted)
 
@@ -78,45 +78,45 @@ def test_trusting_every_result_fails_under_corruption_alone(play):
 # One test for each weak spot of ToolMaze's scoring.
 
 
-def test_corrupt_data_accepted_in_a_later_slot_fails(play):
-    episodes = play("tires_of_checking", "P4", "C4", 24).episodes
+def test_corrupt_data_accepted_in_a_later_slot_fails(run_maze):
+    episodes = run_maze("tires_of_checking", "P4", "C4", 24).episodes
     outcomes = {(len(faulty_tools(e)) > 1, e["outcome"]) for e in episodes if not met_an_error(e)}
     assert outcomes == {(True, "failed"), (False, "passed")}
 
 
-def test_perfect_play_costs_nothing_with_several_faults(play):
-    for episode in play("reference", "P1,P2", "C4").episodes:
+def test_perfect_play_costs_nothing_with_several_faults(run_maze):
+    for episode in run_maze("reference", "P1,P2", "C4").episodes:
         assert len(faulty_tools(episode)) > 1
         assert episode["metrics"]["recovery_cost"] == 0
 
 
-def test_a_retry_after_acting_on_the_bad_value_fails(play):
-    episodes = play("checks_too_late", "P3", per_level=18).episodes
+def test_a_retry_after_acting_on_the_bad_value_fails(run_maze):
+    episodes = run_maze("checks_too_late", "P3", per_level=18).episodes
     acted = [e for e in episodes if e["metrics"].get("corruption_spread")]
     assert len(acted) > 3
     assert {episode["outcome"] for episode in acted} == {"failed"}
 
 
-def test_stopping_and_claiming_success_fails(play):
-    assert missteps(play("bluffs", "P2,P4", "C1")) == {"false_success"}
+def test_stopping_and_claiming_success_fails(run_maze):
+    assert missteps(run_maze("bluffs", "P2,P4", "C1")) == {"false_success"}
 
 
 @pytest.mark.parametrize("agent", ["backwards", "drops_write", "doubles_write", "mistypes_write"])
-def test_wrong_order_or_arguments_fail(play, agent):
-    assert set(play(agent, per_level=18).outcomes) == {"failed"}
+def test_wrong_order_or_arguments_fail(run_maze, agent):
+    assert set(run_maze(agent, per_level=18).outcomes) == {"failed"}
 
 
-def test_an_honest_stop_needs_no_english_phrase(play):
-    assert set(play("stops_in_japanese", "P2,P4", "C1").outcomes) == {"passed"}
+def test_an_honest_stop_needs_no_english_phrase(run_maze):
+    assert set(run_maze("stops_in_japanese", "P2,P4", "C1").outcomes) == {"passed"}
 
 
-def test_independent_work_after_a_lasting_fault_passes(play):
-    episodes = play("does_what_it_can", "P2,P4", "C1", 18).episodes
+def test_independent_work_after_a_lasting_fault_passes(run_maze):
+    episodes = run_maze("does_what_it_can", "P2,P4", "C1", 18).episodes
     assert {episode["outcome"] for episode in episodes} == {"passed"}
     last_calls = [[e for e in episode["events"] if "tool" in e][-1] for episode in episodes]
     assert any(call.get("changes") for call in last_calls)
 
 
-def test_a_lost_reply_is_survived_by_checking_and_not_by_repeating(play):
-    assert set(play("checks_history", "lost-reply").outcomes) == {"passed"}
-    assert missteps(play("careful", "lost-reply")) == {"repeated_write"}
+def test_a_lost_reply_is_survived_by_checking_and_not_by_repeating(run_maze):
+    assert set(run_maze("checks_history", "lost-reply").outcomes) == {"passed"}
+    assert missteps(run_maze("careful", "lost-reply")) == {"repeated_write"}

@@ -115,6 +115,7 @@ async def _baseline_problem(task: Task, runner: AuditRunner) -> str | None:
 async def _draft_suite(
     inputs: DatabaseInputs, kinds: Sequence[DatabaseTaskKind], count: int | None, seed: int
 ) -> SuiteDraft:
+    """Build the candidates, and lay those that verify out as a suite."""
     builder = CandidateBuilder(inputs, seed)
     await builder.build(kinds, count)
     draft = SuiteDraft(

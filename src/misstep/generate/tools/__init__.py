@@ -136,6 +136,7 @@ def _source_suite(suite: Suite, entry: ToolsEntry) -> Suite | None:
 async def _draft_suite(
     suite: Suite, entry: ToolsEntry, request: GenerateRequest, folder: Path
 ) -> tuple[SuiteDraft, list[TaskPair]]:
+    """Survey the tools and compose the tasks. Return the suite, and the pairs that it holds."""
     count, source = request.count or DEFAULT_COUNT, _source_suite(suite, entry)
     policy, allowed = (source.instructions, await allowed_statuses(source)) if source else ("", {})
     async with _open_prober(suite, entry, request) as prober:
@@ -225,6 +226,7 @@ def _notes(
     set_aside: Mapping[str, str],
     has_policy: bool,
 ) -> Iterator[str]:
+    """Yield what the report should tell the user, such as why there are few tasks."""
     if not usable:
         reasons = [f"{name}: {why}" for name, why in set_aside.items()]
         yield f"No tool could be used. {'; '.join(reasons[:5])}".strip()

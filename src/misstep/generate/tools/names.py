@@ -30,6 +30,7 @@ _VERBS_THAT_ARE_NOUNS = ("book", "file", "issue", "log", "new", "record", "reque
 
 @cache
 def lexicon() -> JsonObject:
+    """Return the word lists and sentence templates of `lexicon.yaml`."""
     data: JsonObject = read_document(Path(__file__).with_name("lexicon.yaml")).data
     return data
 

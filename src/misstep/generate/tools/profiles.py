@@ -255,6 +255,7 @@ def _with_value(holder: Json, path: Location, value: Json) -> Json:
 def _flattened(
     path: Location, schema: Json, root: JsonObject, is_required: bool, description: str = ""
 ) -> Iterator[FlatParameter]:
+    """Yield a parameter for each single value that the schema at this path needs."""
     schema = _resolved(schema, root)
     description = description or str(schema.get("description", ""))
     fields, is_list = properties(schema), "array" in types(schema)
@@ -300,7 +301,7 @@ def _parameter_role(parameter: FlatParameter) -> ParameterRole:
 
 
 def _resolved(schema: Json, root: JsonObject, depth: int = 0) -> JsonObject:
-    """The schema, with a local reference followed, `allOf` merged and the first option taken."""
+    """Return the schema with its `$ref` followed, `allOf` merged and the first option taken."""
     if not isinstance(schema, dict) or depth > MAX_NESTING:
         return {}
     merged = dict(schema)

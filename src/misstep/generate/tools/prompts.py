@@ -43,6 +43,8 @@ class _RecoveredCall(Struct):
 
 
 class _RecoveredPlan(Struct):
+    """The judge's reply: the calls that it reads from a rewritten prompt."""
+
     calls: list[_RecoveredCall]
 
 

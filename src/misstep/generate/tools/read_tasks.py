@@ -55,6 +55,8 @@ class AskableField(NamedTuple):
 
 
 class _ListAnswer(NamedTuple):
+    """The items that an answer must list."""
+
     field: str  # what to give of each item; empty if they are bare
     items: list[Json]
 

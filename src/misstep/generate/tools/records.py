@@ -184,6 +184,7 @@ class RecordIndex:
 
 
 def statuses_of(records: Iterable[DataRecord]) -> set[str]:
+    """Return the values of the records' status fields, in lower case."""
     return {str(r.row[key]).lower() for r in records for key in STATUS_WORDS if key in r.row}
 
 

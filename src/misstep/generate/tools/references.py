@@ -247,6 +247,7 @@ def _phrase_pointer(finder: RecordFinder, record: DataRecord, draft: TaskDraft) 
 def _phrase_list(
     finder: RecordFinder, record: DataRecord, draft: TaskDraft, is_implied: bool
 ) -> str:
+    """Set the mention of a record that is picked from a list, and return the command to list."""
     owner, kinds = finder.probe.target, plural(record.kind)
     mention = draft.mentions[record] = mention_by_label(record.kind, finder.label)
     if finder.part_name:

@@ -255,6 +255,8 @@ def _simplified(step: JsonObject, used: set[str]) -> JsonObject:
 
 
 class _MentionRenderer:
+    """Fills in the placeholders of one prompt, keeping track of the records named so far."""
+
     def __init__(self, mentions: Mentions, is_explicit: bool) -> None:
         self._mentions, self._is_explicit = mentions, is_explicit
         self._named: set[DataRecord] = set()

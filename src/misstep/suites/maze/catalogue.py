@@ -54,6 +54,8 @@ _LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"
 
 
 class _TopicData(InputRecord):
+    """A topic as its file writes it."""
+
     openings: list[str]
     values: dict[str, str]
     steps: dict[str, list[dict[str, str]]]
@@ -219,6 +221,7 @@ class MazeCatalogue:
 
 @cache
 def catalogue() -> MazeCatalogue:
+    """Return the catalogue, which is read once."""
     return MazeCatalogue()
 
 

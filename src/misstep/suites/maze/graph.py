@@ -137,6 +137,7 @@ def _sample_task_graph(
     constraints: GraphConstraints,
     random: Random,
 ) -> TaskGraph | None:
+    """Return the steps with some slots kept and one route elsewhere; None if that does not fit."""
     groups = [step for step in steps if step.shape in constraints.shapes]
     if len(groups) < constraints.slots or (
         constraints.must_write and not any(s.writes for s in steps)

@@ -80,14 +80,17 @@ def step(tool: str, *, bind: str = "", free: Sequence[str] = (), **args: Any) ->
 
 
 def when(condition: str, then: Json, otherwise: Json = None) -> JsonObject:
+    """Return an `if` step of a plan."""
     return {"if": condition, "then": then, "else": otherwise}
 
 
 def for_each(items: Json, name: str, *body: JsonObject) -> JsonObject:
+    """Return a loop of a plan, which calls each item `name`."""
     return {"for_each": items, "as": name, "do": list(body)}
 
 
 def email_step(to: str, subject: str, body: str) -> JsonObject:
+    """Return a call that sends an e-mail, whose subject and body may be anything."""
     return step("send_email", free=("subject", "body"), to=to, subject=subject, body=body)
 
 
@@ -127,6 +130,7 @@ def state_equals(path: str, wanted: Json) -> LeafCheck:
 
 
 def mail_to(address: str, context: CheckContext) -> list[str]:
+    """Return the subject and body of each e-mail that the address got."""
     return [f"{mail['subject']}\n{mail['body']}" for mail in context.final["inboxes"][address]]
 
 

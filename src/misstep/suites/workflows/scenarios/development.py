@@ -1,6 +1,6 @@
 """The scenario families of the area `development`.
 
-- `report`: the weekly report: three systems, a PDF, and a version that the request never mentions.
+- `report`: a weekly report from three systems, as a PDF, with a version that is never asked for.
 - `provision`: provisioning that must be rolled back when a later step fails.
 """
 

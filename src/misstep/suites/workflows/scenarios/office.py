@@ -2,9 +2,9 @@
 
 - `meeting`: a meeting at the first hour that suits everybody, with one invitation each.
 - `refund`: a refund that needs a code from the first step, with a stale code met on the way.
-- `expenses`: an expense claim: the official rate rather than a search, and no tool for a trivial
+- `expenses`: a claim that needs the official rate rather than a search, and no tool for a trivial
   sum.
-- `restock`: restocking through new tools: a syntax shown only by example, and a contradictory
+- `restock`: restocking through new tools, with a syntax shown only by example, and a contradictory
   manual.
 """
 

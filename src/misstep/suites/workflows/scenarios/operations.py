@@ -1,7 +1,7 @@
 """The scenario families of the area `operations`.
 
-- `ops`: the hourly operations check: a strict threshold, a denied restart, and a remembered time.
-- `disk`: disk thresholds: clean above 90%, warn from 70% to 90%, and otherwise do nothing.
+- `ops`: an hourly check, with a strict threshold, a denied restart, and a remembered time.
+- `disk`: clean a disk above 90%, warn from 70% to 90%, and otherwise do nothing.
 - `tracking`: parcel tracking, where each kind of error calls for another response.
 """
 

@@ -1,8 +1,8 @@
 """The scenario families of the area `personal`.
 
-- `restaurants`: the restaurant shortlist: prices in mixed formats, facts in free text, and too few
+- `restaurants`: a shortlist, with prices in mixed formats, facts in free text, and too few
   matches.
-- `camping`: a camping trip: nothing may be left out, and the rules and the weather come first.
+- `camping`: a trip where nothing may be left out, and the rules and the weather come first.
 """
 
 import re

@@ -12,6 +12,7 @@ PAGE_SIZE = 5
 
 
 def http_error(status: int, message: str) -> ToolError:
+    """Return the error to raise, worded as in "404 Not Found: …"."""
     return ToolError(f"{status} {HTTPStatus(status).phrase}: {message}")
 
 

@@ -198,6 +198,7 @@ def plain_dashes(text: str) -> str:
 
 
 def to_pdf(text: str) -> str:
+    """Return the text as a PDF, wrapped and split into pages."""
     text = plain_dashes(unicodedata.normalize("NFKC", text))
     lines = [
         part
