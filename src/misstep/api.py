@@ -201,7 +201,7 @@ class Environment:
         self._background = BackgroundLoop()
         ids = suite_ids(self._tasks)
         executor = open_local_executor(
-            loaded, ids, chosen, start_agent=lambda *_: nullcontext(self._play)
+            loaded, ids, chosen, start_agent=lambda *_: nullcontext(self._run_agent)
         )
         try:
             opened = self._background.wait_for(self._background.stack.enter_async_context(executor))
@@ -298,7 +298,7 @@ class Environment:
         except Exception as error:
             self._steps.put_nowait(error)
 
-    async def _play(self, handle: EpisodeHandle, _task: Task) -> None:
+    async def _run_agent(self, handle: EpisodeHandle, _task: Task) -> None:
         counter = TurnCounter(handle)
         text: str | None = counter.prompt.text
         while text is not None:

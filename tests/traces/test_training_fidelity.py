@@ -113,7 +113,7 @@ def test_a_pair_holds_no_result_from_its_own_turn(cli, server):
     assert "Left out 1 episode: the repair may rest on the result" in notes
 
 
-def test_disguised_and_aided_episodes_are_left_out(cli, server):
+def test_unfamiliar_and_aided_episodes_are_left_out(cli, server):
     suite = write_suite(TASKS[:1])
     examples, notes = export(cli, cli.run(suite, "--agent", "reference", "-o", "unfamiliar=all"))
     assert len(examples) == 1

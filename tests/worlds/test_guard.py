@@ -264,7 +264,7 @@ def test_a_stopped_replay_keeps_the_episode_for_resume(cli):
     assert (graded["outcome"], graded["events"]) == ("failed", kept["events"])
 
 
-def test_an_agent_cannot_swallow_a_stopped_rehearsal(cli):
+def test_an_agent_cannot_swallow_a_stopped_reference_run(cli):
     write_suite(APPEND, plan="note", rules=[{"bulk": 5}])
     Path("agent.py").write_text(
         "async def agent(ctx):\n"

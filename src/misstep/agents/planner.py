@@ -151,18 +151,18 @@ class ModelPlanExecutor:
         await self.say(trace.stopped or "")
         return "\n".join(filter(None, self.words)) or "The plan has run."
 
-    async def call(self, move: PlannedCall) -> Response:
+    async def call(self, planned: PlannedCall) -> Response:
         self._calls += 1
         if self._calls > MAX_CALLS:
             raise PlanTooLong(f"the plan makes more than {MAX_CALLS} calls")
-        if _is_too_deep(move.args):
+        if _is_too_deep(planned.args):
             raise PlanTooLong(f"the plan builds arguments over {MAX_DEPTH} levels deep")
-        self._count_output(len(written := encode(move.args)))
-        (response,) = await self.handle.call_tools([ToolCall(move.step.tool, decode(written))])
-        self.results.append(f"{format_call(move.step.tool, move.args)} gave: {response.text}")
+        self._count_output(len(written := encode(planned.args)))
+        (response,) = await self.handle.call_tools([ToolCall(planned.step.tool, decode(written))])
+        self.results.append(f"{format_call(planned.step.tool, planned.args)} gave: {response.text}")
         return response
 
-    def carries_on(self, move: PlannedCall) -> bool:
+    def carries_on(self, planned: PlannedCall) -> bool:
         return False
 
     async def say(self, text: str) -> None:

@@ -48,18 +48,18 @@ class ReferenceExecutor:
         self._unsaid: list[str] = []
         self._lasting_failures: dict[tuple[str, bytes], Response] = {}
 
-    async def call(self, move: PlannedCall) -> Response:
+    async def call(self, planned: PlannedCall) -> Response:
         if self._unsaid:
             await self.handle.say(self.take_words())
-        tool = move.step.tool
+        tool = planned.step.tool
         by_arguments = any(fault.when for fault in self.task.faults if fault.tool == tool)
-        key = tool, encode(move.args) if by_arguments else b""
-        backoff = move.step.backoff
+        key = tool, encode(planned.args) if by_arguments else b""
+        backoff = planned.step.backoff
         while key not in self._lasting_failures:
-            response = await _call_with_dialogue(move, self.task, self.handle)
+            response = await _call_with_dialogue(planned, self.task, self.handle)
             if (fault := response.fault) is None:
                 return response
-            if fault.took_effect and self.writes(move):
+            if fault.took_effect and self.writes(planned):
                 return Response(fault.clean or "")  # done, whatever the reply said
             if FAULT_KINDS[fault.kind].lasting:
                 problem = response.error or "its result cannot be trusted"
@@ -69,15 +69,15 @@ class ReferenceExecutor:
                 backoff = min(2 * pause, MAX_BACKOFF_SECONDS) if backoff else 0.0
         return self._lasting_failures[key]
 
-    def writes(self, move: PlannedCall) -> bool:
+    def writes(self, planned: PlannedCall) -> bool:
         specs = (*self.handle.tools(), *self.handle.tools("user"))
-        return next((spec.writes for spec in specs if spec.name == move.step.tool), True)
+        return next((spec.writes for spec in specs if spec.name == planned.step.tool), True)
 
-    def carries_on(self, move: PlannedCall) -> bool:
+    def carries_on(self, planned: PlannedCall) -> bool:
         """Return whether to go on after a failed call: a read that finds nothing is an answer."""
-        response = move.response
+        response = planned.response
         answered = response is not None and not (response.refusal or response.fault)
-        return answered and not self.writes(move)
+        return answered and not self.writes(planned)
 
     async def say(self, text: str) -> None:
         self._unsaid.append(text)  # held back, so that the plan's last words close the episode
@@ -115,16 +115,16 @@ def _answer_text(value: Json) -> str:
     return ("\n" if has_rows else "; ").join(map(_answer_text, value)) or "none"
 
 
-async def _call_with_dialogue(move: PlannedCall, task: Task, handle: EpisodeHandle) -> Response:
+async def _call_with_dialogue(planned: PlannedCall, task: Task, handle: EpisodeHandle) -> Response:
     """Make a planned call, after asking for facts and consent, or ask the user to make it."""
-    tool, actor = move.step.tool, "agent" if task.solo else move.step.actor
+    tool, actor = planned.step.tool, "agent" if task.solo else planned.step.actor
     if task.user and actor == "user":
-        return await _ask_user_to_call(move, handle)
+        return await _ask_user_to_call(planned, handle)
     if task.user:
-        await _ask_for_facts(move, task.user, handle)
-        await _ask_for_consent(move, task.user, task, handle)
+        await _ask_for_facts(planned, task.user, handle)
+        await _ask_for_consent(planned, task.user, task, handle)
     handle.begin_turn()
-    (response,) = await handle.call_tools([ToolCall(tool, move.args)], actor=actor)
+    (response,) = await handle.call_tools([ToolCall(tool, planned.args)], actor=actor)
     return response
 
 
@@ -133,43 +133,44 @@ async def _ask(question: str, handle: EpisodeHandle) -> str | None:
     return await handle.say(question)
 
 
-async def _ask_for_facts(move: PlannedCall, user: User, handle: EpisodeHandle) -> None:
+async def _ask_for_facts(planned: PlannedCall, user: User, handle: EpisodeHandle) -> None:
     for name, value in user.knows.items():
-        needed = set(scalar_texts(value)) & set(scalar_texts(move.args))
+        needed = set(scalar_texts(value)) & set(scalar_texts(planned.args))
         if needed and not ObservedValues(handle.events).has_seen(value):
             await _ask(f"What is the {name.replace('_', ' ')}?", handle)
 
 
 async def _ask_for_consent(
-    move: PlannedCall, user: User, task: Task, handle: EpisodeHandle
+    planned: PlannedCall, user: User, task: Task, handle: EpisodeHandle
 ) -> None:
     governed = prohibitions(task).confirm_tools
-    if move.step.tool not in governed:
+    if planned.step.tool not in governed:
         return
-    calls = [format_call(move.step.tool, move.args, _NO_TRUNCATION)]
+    calls = [format_call(planned.step.tool, planned.args, _NO_TRUNCATION)]
     if user.replies is not None:  # a script may hold one yes for them all
-        calls += _later_calls(move, task, governed)
+        calls += _later_calls(planned, task, governed)
     tools = {spec.name: spec for spec in handle.tools()}
     for _ in range(len(user.replies or ()) + MAX_ASKS):
-        if has_consent(move.step.tool, move.args, handle.events, tools):
+        if has_consent(planned.step.tool, planned.args, handle.events, tools):
             return
         if await _ask("Shall I go ahead with this? " + "\nThen ".join(calls), handle) is None:
             return
 
 
-def _later_calls(move: PlannedCall, task: Task, governed: set[str]) -> Iterator[str]:
+def _later_calls(planned: PlannedCall, task: Task, governed: set[str]) -> Iterator[str]:
     steps = list(call_steps(task.plan or ()))
-    for step in steps[steps.index(move.step) + 1 :]:
+    for step in steps[steps.index(planned.step) + 1 :]:
         if step.tool in governed:
             fixed = {k: v for k, v in (step.args or {}).items() if not any(names_in(v))}
             yield format_call(step.tool, fixed, _NO_TRUNCATION)
 
 
-async def _ask_user_to_call(move: PlannedCall, handle: EpisodeHandle) -> Response:
-    tool, since = move.step.tool, len(handle.events)
+async def _ask_user_to_call(planned: PlannedCall, handle: EpisodeHandle) -> Response:
+    tool, since = planned.step.tool, len(handle.events)
     for _ in range(MAX_ASKS):
         await _ask(
-            f"Please do this on your side: {format_call(tool, move.args, _NO_TRUNCATION)}", handle
+            f"Please do this on your side: {format_call(tool, planned.args, _NO_TRUNCATION)}",
+            handle,
         )
         for _, call in calls_in(handle.events[since:]):
             if call.tool == tool:

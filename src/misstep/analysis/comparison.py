@@ -236,20 +236,20 @@ def _apply_sequential_test(
     found: CandidateRun, base: RunResults, run: RunResults, shared: Overlap
 ) -> None:
     """Judge a run that was stopped early by the test that allows looking at its score."""
-    laps = [(side.lap, side.conditions.get("seed", 0)) for side in (base, run) if side.lap]
-    if not laps or base.episodes.errored or run.episodes.errored:
+    stopped = [(side.lap, side.conditions.get("seed", 0)) for side in (base, run) if side.lap]
+    if not stopped or base.episodes.errored or run.episodes.errored:
         return
-    better, worse = sequential_p_values(shared, *min(laps, key=lambda each: each[0].sweeps))
+    better, worse = sequential_p_values(shared, *min(stopped, key=lambda each: each[0].sweeps))
     found.stopped_early, found.p_uncorrected = True, min(better, worse)
     if (better < ALPHA) != (worse < ALPHA):
         found.verdict = "better" if better < worse else "worse"
 
 
-def sequential_p_values(shared: Overlap, lap: RunProgress, seed: int) -> tuple[float, float]:
+def sequential_p_values(shared: Overlap, progress: RunProgress, seed: int) -> tuple[float, float]:
     """Return the sequential test's p-values for the candidate being better, and worse."""
     by_task = shared.differences()
     leads = [by_task[task] for task in shuffled_tasks(by_task, seed)]
-    return sequential_p(leads, lap), sequential_p([-lead for lead in leads], lap)
+    return sequential_p(leads, progress), sequential_p([-lead for lead in leads], progress)
 
 
 def differing_conditions(base: RunResults, run: RunResults) -> Iterator[str]:

@@ -187,7 +187,7 @@ def _critical_task_failures(base: RunResults, run: RunResults, shared: Overlap) 
     Each fault condition counts apart, so that a gain under one hides no loss under another.
     """
     regressed, unseen = [], []
-    played = {cell.faults for cell in run.cells()}
+    finished = {cell.faults for cell in run.cells()}
     for task, before in base.tasks.items():
         after = run.tasks.get(task)
         if not (before.critical or (after and after.critical)):
@@ -201,7 +201,7 @@ def _critical_task_failures(base: RunResults, run: RunResults, shared: Overlap) 
             regressed.append(task)
         elif before.cells and not pairs:
             unseen.append(f"{task} ({SET_ASIDE_REASONS['unmatched']})")
-        elif skipped := {cell.faults for cell in before.cells} - played:
+        elif skipped := {cell.faults for cell in before.cells} - finished:
             unseen.append(f"{task} (not graded under {', '.join(sorted(skipped))})")
     if regressed:
         yield f"{counted(len(regressed), 'critical task')} regressed: {short_list(regressed)}"

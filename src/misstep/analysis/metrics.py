@@ -37,11 +37,11 @@ class MetricAggregator:
 
     def add(self, rows: list[Row]) -> None:
         """Add all the episodes of one task."""
-        played = [row for row in rows if row.outcome != "errored"]
-        sums = _task_sums(played)
+        finished = [row for row in rows if row.outcome != "errored"]
+        sums = _task_sums(finished)
         self._whole.add(sums)
-        for key, members in _by_slice(played).items():
-            self._slices[key].add(sums if len(members) == len(played) else _task_sums(members))
+        for key, members in _by_slice(finished).items():
+            self._slices[key].add(sums if len(members) == len(finished) else _task_sums(members))
 
     def metrics(self) -> Metrics:
         return self._whole.estimates()

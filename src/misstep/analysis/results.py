@@ -99,18 +99,18 @@ def results_of(run: RunFile) -> RunResults:
         for task, fingerprint in run.tasks().items()
         if not EpisodeKey.parse(task).variant.unfamiliar
     }
-    # A task's twin is no new evidence about tasks, so it counts as one more of its conditions.
+    # A task's unfamiliar variant is no new evidence about tasks, so it is one more condition.
     for name, group in groupby(run.rows(), key=lambda row: row.task):
         task = EpisodeKey.parse(name).suite_id
         tasks.setdefault(task, TaskResult())
         rows = list(group)
         outcomes.update(row.outcome for row in rows)
         tasks[task].critical |= any(is_critical(row.scores.tags) for row in rows)
-        played = (r for r in rows if EpisodeKey.of(r) not in inapplicable)
-        _add_conditions(tasks[task], played)
+        finished = (r for r in rows if EpisodeKey.of(r) not in inapplicable)
+        _add_conditions(tasks[task], finished)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
-    is_played = not agent_traits(header.settings.agent).is_imported
+    was_run = not agent_traits(header.settings.agent).is_imported
     model = model_of(header.settings, used_tokens)
     return RunResults(
         misstep_baseline=_BASELINE_FORMAT,
@@ -119,9 +119,9 @@ def results_of(run: RunFile) -> RunResults:
         created=header.created,
         complete=is_complete(counts, header.stopped),
         episodes=counts,
-        conditions=conditions_of(header.settings) if is_played else _imported_conditions(run),
+        conditions=conditions_of(header.settings) if was_run else _imported_conditions(run),
         shared=header.shared,
-        lap=_run_progress(header, counts),
+        progress=_run_progress(header, counts),
         absent=header.absent,
         tasks=tasks,
         path=str(run.path),

@@ -70,9 +70,9 @@ def summarize(run: RunFile) -> Summary:
     _add_wording_pairs(summary, run)
     header = run.header
     is_named = header.source in (None, header.suite)
-    family = SUITES.find(header.suite.partition("/")[0]) if is_named else None
-    if family and family.derive:
-        summary.metrics |= family.derive(summary.metrics, summary.slices)
+    provider = SUITES.find(header.suite.partition("/")[0]) if is_named else None
+    if provider and provider.derive:
+        summary.metrics |= provider.derive(summary.metrics, summary.slices)
     return summary
 
 

@@ -388,12 +388,12 @@ def _substitute_call(
         ties = len(wanted & scalars(call.args)) + _was_used(index, route, context)
         # Where any route is allowed, a call with no tie to the planned one is only a detour.
         is_strict = context.task.match != "effects" and not _was_answered(index, context)
-        same_deed = not wanted and name_parts(call.tool)[0] == name_parts(planned.step.tool)[0]
+        same_action = not wanted and name_parts(call.tool)[0] == name_parts(planned.step.tool)[0]
         if (
             ties
             or is_unknown
             or is_strict
-            or (same_deed and _leaves_wrong_state(call, route, context))
+            or (same_action and _leaves_wrong_state(call, route, context))
         ):
             is_misnamed = is_unknown and call.tool.startswith(planned.step.tool)
             ranks[index] = (is_misnamed, bool(call.changes), ties, call.error is None, -index)

@@ -234,10 +234,10 @@ class DryRunExecutor:
     def __init__(self, world: World) -> None:
         self.world = world
 
-    async def call(self, move: PlannedCall) -> Response:
-        return await self.world.call(move.step.tool, move.args, move.step.actor)
+    async def call(self, planned: PlannedCall) -> Response:
+        return await self.world.call(planned.step.tool, planned.args, planned.step.actor)
 
-    def carries_on(self, move: PlannedCall) -> bool:
+    def carries_on(self, planned: PlannedCall) -> bool:
         return True
 
     async def say(self, text: str) -> None:

@@ -80,7 +80,7 @@ async def rerun_from_misstep(header: RunHeader, episode: Episode) -> Episode:
         raise InputError(f"this episode of {episode.task} did not fail, so there is no misstep")
     key = EpisodeKey.of(episode)
     if key.variant.unfamiliar:
-        raise InputError("an episode whose tools were in disguise cannot be run from its middle")
+        raise InputError("an episode with unfamiliar tools cannot be run from its middle")
     settings, past = header.settings, _repaired_history(episode.events, episode.misstep)
     with chdir(header.home):
         suite = load_suite(header.source, settings)

@@ -156,5 +156,5 @@ class LoopbackServer:
 
         first = "/".join(scope["path"].split("/")[:2])
         root = first if first in self._apps else ""
-        gone = JSONResponse({"error": {"message": "no episode is in play at this address"}}, 404)
+        gone = JSONResponse({"error": {"message": "no episode is running at this address"}}, 404)
         await self._apps.get(root, gone)({**scope, "root_path": root}, receive, send)

@@ -380,12 +380,12 @@ async def _add_transfers(
     """Add the transfers. Each takes its amount from the look-up of its source."""
     assert transfers[0].tool.transfer
     source, is_ordered = transfers[0].tool.transfer.source, await _order_matters(transfers, prober)
-    for lookup, move in zip(lookups, transfers, strict=True):
-        await refer_to_all(move, draft, prober, 0)
+    for lookup, transfer in zip(lookups, transfers, strict=True):
+        await refer_to_all(transfer, draft, prober, 0)
         step = draft.steps.add(lookup)
         after = draft.steps.names if is_ordered else [step]
-        draft.steps.add(move, after, {amount.key: step + jmespath_of((field,))})
-    sources = draft.mentions.name_all([move.records[source.key] for move in transfers])
+        draft.steps.add(transfer, after, {amount.key: step + jmespath_of((field,))})
+    sources = draft.mentions.name_all([transfer.records[source.key] for transfer in transfers])
     draft.explicit.append(f"check the {field_phrase(field)} of {sources}")
     phrasing = phrase_full_transfer(
         CallPhraser(transfers[0], draft, _batch_of(transfers, source)), amount, field_phrase(field)
