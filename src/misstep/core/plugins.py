@@ -30,7 +30,7 @@ class Registry(Generic[T]):
 
     A built-in part is the object itself, or `"module:name"` to import it on first use:
 
-        SUITES = Registry("suites", {"shop": "misstep.suites.shop:FAMILY"})
+        SUITES = Registry("suites", {"shop": "misstep.suites.shop:PROVIDER"})
         provider = SUITES.find("shop")
     """
 
