@@ -121,7 +121,7 @@ def results_of(run: RunFile) -> RunResults:
         episodes=counts,
         conditions=conditions_of(header.settings) if was_run else _imported_conditions(run),
         shared=header.shared,
-        progress=_run_progress(header, counts),
+        lap=_run_progress(header, counts),
         absent=header.absent,
         tasks=tasks,
         path=str(run.path),
