@@ -170,5 +170,5 @@ def test_a_judge_reads_only_what_replay_leaves_open_and_is_marked(cli, server):
 
 def test_a_bad_diagnosis_option_is_refused(cli):
     suite = talking_suite({"calls": [PAY]})
-    for value, hint in (("deep", "replay or quick"), ("judge", "--judge-model")):
+    for value, hint in (("deep", "replay, judge or quick"), ("judge", "--judge-model")):
         assert hint in cli.refused("run", suite, "--agent", "idle", "-o", f"diagnosis={value}")
