@@ -11,7 +11,7 @@ from misstep.core.records import Attachment, Refusal, Usage
 from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
 
-Role = Literal["agent", "user", "judge"]
+Role = Literal["agent", "user", "judge", "reader"]
 
 # How a call begins when a server's parser has missed it, and left it in the reply's text.
 CALL_IN_TEXT = re.compile(

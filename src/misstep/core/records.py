@@ -150,11 +150,13 @@ Event = Message | Call | Wait
 
 
 class Verdict(Struct, frozen=True):
-    """The result of one check."""
+    """The result of one check. `passed` is None if the check is unclear."""
 
     name: str
-    passed: bool
+    passed: bool | None
     reason: str
+    # None if it is unclear, or was stored by a version that did not say.
+    decided_by: Literal["fact", "rule", "model", "mark"] | None = None
 
 
 class Note(Struct, frozen=True):
@@ -245,6 +247,11 @@ class Episode(Struct, kw_only=True):
 
     def drop_impossible_figures(self) -> None:
         self.metrics, self.weights = valid_numbers(self.metrics), valid_numbers(self.weights)
+
+    @property
+    def is_unclear(self) -> bool:
+        """Whether it is ungraded because a check is unclear, and none has failed."""
+        return self.outcome == "ungraded" and any(check.passed is None for check in self.checks)
 
     @property
     def is_imported(self) -> bool:

@@ -118,6 +118,13 @@ class Settings:
     options: dict[str, str] = field(default_factory=dict)
     """The suite's own options."""
 
+    @property
+    def reader(self) -> str | None:
+        """The model that may answer questions of meaning: the judge, or else the agent's own."""
+        if self.judge_model:
+            return None if self.judge_model == "none" else self.judge_model
+        return None if self.model.partition("/")[0] in ("local", "") else self.model
+
     def __post_init__(self) -> None:
         if self.workers and self.scheduler:
             raise InputError("give --workers for a local cluster or --scheduler, not both")

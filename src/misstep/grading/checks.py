@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from misstep.core.errors import DocumentError, Location, SearchLimitReached, unknown
 from misstep.core.plugins import Registry
+from misstep.core.records import Verdict
 from misstep.core.task import Match
 from misstep.core.validation import InputRecord, as_list, as_mapping, check_keys, parse_as
 from misstep.core.values import Json, JsonObject
@@ -21,6 +22,7 @@ from misstep.grading.context import (
     Check,
     CheckContext,
     Failure,
+    Grade,
     LeafCheck,
     ParseContext,
     RubricNode,
@@ -32,6 +34,7 @@ from misstep.grading.grounding import GROUNDED, POLICY, REFUSES, RESULTS
 from misstep.grading.judge import JUDGE
 from misstep.grading.reference import closest_route, faulted_calls
 from misstep.grading.rules import NEVER, RULES
+from misstep.text.questions import Evidence, Question, Readings
 
 _CHECKPOINT_KEYS = ("name", "weight", "match")
 
@@ -57,7 +60,8 @@ async def run_checks(expect: Mapping[str, Any], context: CheckContext) -> dict[s
     results, doubt = {}, None
     for name, spec in expect.items():
         try:
-            results[name] = await find_check(name).run(spec, context)
+            with context.readings.tracking(name):
+                results[name] = await find_check(name).run(spec, context)
         except SearchLimitReached as error:
             doubt = error
     # A fault may yet excuse any failure but a broken rule.
@@ -65,6 +69,27 @@ async def run_checks(expect: Mapping[str, Any], context: CheckContext) -> dict[s
     if doubt and not any(map(results.get, certain)):
         raise doubt
     return results
+
+
+def verdicts(grade: Grade, readings: Readings) -> list[Verdict]:
+    """Return each check's verdict. One that found no failure, and has a doubt, is unclear."""
+    found = []
+    for name, failure in grade.checks.items():
+        evidence = readings.evidence.get(name) or Evidence()
+        if failure or not evidence.doubts:
+            reason = failure.reason if failure else ""
+            found.append(Verdict(name, failure is None, reason, evidence.decided_by))
+        else:
+            found.append(Verdict(name, None, f"could not tell {evidence.doubts[0]}"))
+    return found
+
+
+def open_questions(grade: Grade, readings: Readings) -> list[Question[Any]]:
+    """Return the first unclear check's questions for the reader, if the outcome depends on them."""
+    if grade.ungraded or any(grade.checks.values()):
+        return []
+    evidence = filter(None, map(readings.evidence.get, grade.checks))
+    return next((each.unanswered for each in evidence if each.unanswered), [])
 
 
 class _CheckpointInput(InputRecord):

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from misstep.core.chat import Models
 from misstep.core.compare import CompareRules
@@ -18,6 +18,7 @@ from misstep.core.task import Task
 from misstep.core.values import Json
 from misstep.core.world import Tools, WorldKind
 from misstep.plans.interpreter import PlannedCall, PlanTrace
+from misstep.text.questions import Readings
 
 MAX_PROBLEMS_SHOWN = 3
 
@@ -60,6 +61,7 @@ class CheckContext(Struct, kw_only=True):
     models: Models
     follows_plan: bool = False  # the agent was given the reference plan
     route: Route | None = None  # the closest one, if the task has a plan
+    readings: Readings = field(default_factory=Readings)  # for questions of meaning
 
     @property
     def planned_calls(self) -> list[PlannedCall]:

@@ -157,6 +157,7 @@ def _parse_judge(data: Json, _scope: ParseContext, at: Location) -> list[str]:
 
 
 async def _check_judge(assertions: list[str], context: CheckContext) -> Failure | None:
+    context.readings.rely_on("model")
     record, untrue = {"record": judge_transcript(context.episode.events)}, []
     for assertion in assertions:
         ruling = await ask_judge(

@@ -6,6 +6,7 @@ model. For a built-in provider that is `client.HttpModel`, which writes the requ
 """
 
 import asyncio
+import dataclasses
 import sqlite3
 from contextlib import AsyncExitStack, suppress
 
@@ -43,7 +44,10 @@ class ModelPool(AsyncExitStack):
         return self._models[role]
 
     async def _start(self, role: Role) -> Model:
-        settings, endpoint = self.settings, endpoint_for(role, self.settings)
+        settings = self.settings
+        if role == "reader":  # it takes the judge's flags, whichever model it is
+            role, settings = "judge", dataclasses.replace(settings, judge_model=settings.reader)
+        endpoint = endpoint_for(role, settings)
         price = price_for(endpoint, settings)
         if price is None and settings.max_cost is not None:
             raise InputError(

@@ -9,7 +9,7 @@ grades stored and imported episodes too.
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -32,7 +32,7 @@ from misstep.core.errors import (
     describe_exception,
 )
 from misstep.core.faults import NOT_APPLICABLE, DoesNotApply
-from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
+from misstep.core.records import Call, Episode, Event, Message, Misstep, Usage, Verdict, calls_in
 from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
 from misstep.core.task import (
     FAMILIARITY_TAG,
@@ -56,8 +56,10 @@ from misstep.features.base import RunningEpisode
 from misstep.features.guardrails import is_enforced
 from misstep.features.unfamiliar import tool_changes
 from misstep.grading import conduct
-from misstep.grading.context import CheckContext
+from misstep.grading.checks import open_questions, verdicts
+from misstep.grading.context import CheckContext, Grade
 from misstep.grading.metrics import effort_metrics, recorded_route
+from misstep.grading.reader import reader_for
 from misstep.grading.rules import CallHistory, prohibitions
 from misstep.models.truncation import TRUNCATION_ADVICE
 from misstep.runner.event_loop import BlockingTimeTracker
@@ -302,7 +304,7 @@ class Grader:
         suite, settings = self.suite, self.settings
         states = states or await suite.recorded_states(task, episode, settings.seed)
         context = await suite.check_context(task, episode, states, settings, self.models)
-        grade = await features.grade_episode(suite, context)
+        grade = await self._grade_with_reader(context)
         await features.add_metrics(grade, context)
         episode.tags = {**episode.tags, **grade.tags, **task.tags}
         if grade.ungraded:
@@ -313,16 +315,37 @@ class Grader:
         if doubt:
             episode.outcome, episode.error = "errored", doubt
             return
-        episode.outcome = "failed" if failures else "passed"
-        episode.checks = [
-            Verdict(name, failure is None, failure.reason if failure else "")
-            for name, failure in grade.checks.items()
-        ]
+        episode.checks = verdicts(grade, context.readings)
+        if failures:
+            episode.outcome = "failed"
+        elif unclear := [check for check in episode.checks if check.passed is None]:
+            episode.outcome, episode.ungraded_reason = "ungraded", f"unclear: {unclear[0].reason}"
+        else:
+            episode.outcome = "passed"
         episode.metrics |= grade.metrics
         episode.weights, episode.route = grade.weights, recorded_route(context)
         if failures:
-            grade_replay = partial(features.grade_episode, suite)
+
+            def grade_replay(replayed: CheckContext) -> Awaitable[Grade]:
+                replayed.readings.replies = context.readings.replies
+                return features.grade_episode(suite, replayed)
+
             episode.misstep = await diagnose(suite, context, failures, grade_replay)
+
+    async def _grade_with_reader(self, context: CheckContext) -> Grade:
+        """Run the checks, and ask the reader for as long as the outcome depends on it."""
+        readings, usage = context.readings, list[Usage]()
+        while True:
+            grade = await features.grade_episode(self.suite, context)
+            if not (questions := open_questions(grade, readings)):
+                break
+            known, reader = len(readings.replies), reader_for(self.settings, self.models)
+            usage += await reader.answer(questions, readings, self.models)
+            if len(readings.replies) == known:
+                break
+        if usage:
+            grade.metrics["reader_cost"] = sum(each.cost or 0.0 for each in usage)
+        return grade
 
     def grade_interrupted(self, task: Task, episode: Episode, cause: object) -> bool:
         """Close an episode that the run's end cut short, and return whether it had failed."""
@@ -349,7 +372,9 @@ class Grader:
         if not ran_to_end(episode):
             episode.is_unfinished = True
         episode.outcome, episode.misstep = "failed", min(broken.values(), key=lambda m: m.event)
-        episode.checks = [Verdict(name, False, found.reason) for name, found in broken.items()]
+        episode.checks = [
+            Verdict(name, False, found.reason, "fact") for name, found in broken.items()
+        ]
         episode.metrics |= conduct.forbidden_metrics(context)
         return True
 

@@ -51,7 +51,8 @@ async def grade_recovery(grade: Grade, context: CheckContext) -> None:
     analysis = RecoveryAnalysis(faulted, context, checks_hold=not any(outcome))
     if analysis.must_stop:
         await _waive_checks(grade, context)
-    met = list(analysis.encounters())
+    with context.readings.tracking("recovery"):
+        met = list(analysis.encounters())
     missteps = [misstep for _, found in met for misstep in found]
     first = min(missteps, key=lambda misstep: misstep.event, default=None)
     grade.checks["recovery"] = Failure(first.reason, first) if first else None
