@@ -102,14 +102,18 @@ def _all_of(parts: list[_Open]) -> _Open:
 
 def _ask(expected: Json, given: Json) -> _Open:
     """Return the question, with its values sorted so that it does not show which is expected."""
-    texts = (value if isinstance(value, str) else encode(value).decode() for value in (expected, given))
+    texts = (
+        value if isinstance(value, str) else encode(value).decode() for value in (expected, given)
+    )
     return [SpellingQuestion(*sorted(texts))]
 
 
 def _compare_sets(expected: list[Json], given: list[Json], rounding: bool) -> _Open:
     """Pair the items off, in any order, with none left over."""
     if len(expected) != len(given):  # a repeated item need not be said again
-        expected, given = (list({_key(i): i for i in items}.values()) for items in (expected, given))
+        expected, given = (
+            list({_key(i): i for i in items}.values()) for items in (expected, given)
+        )
     return _pair_off(expected, given, rounding) if len(expected) == len(given) else None
 
 
@@ -148,7 +152,11 @@ def _pair_off(expected: list[Json], given: list[Json], rounding: bool) -> _Open:
 def _pair_by_spelling(expected: list[Json], given: list[Json], rounding: bool) -> _Open:
     """Ask about each pair where code leaves only one way to pair them, or else about the lists."""
     options = [
-        {n: asks for n, other in enumerate(given) if (asks := _compare_items(item, other, rounding))}
+        {
+            n: asks
+            for n, other in enumerate(given)
+            if (asks := _compare_items(item, other, rounding))
+        }
         for item in expected
     ]
     places = sorted({place for each in options for place in each})
@@ -215,7 +223,9 @@ def _compare_numbers(expected: Number, given: Number, rounding: bool) -> bool | 
 
 def _without_marks(text: str) -> str:
     """Return the text without what cannot change its meaning: `in_progress` is "in progress"."""
-    return re.sub(r"(?<=[^\W\d])[-_](?=[^\W\d])|_", " ", text).strip("\"'“”").lstrip("#").rstrip(".")
+    return (
+        re.sub(r"(?<=[^\W\d])[-_](?=[^\W\d])|_", " ", text).strip("\"'“”").lstrip("#").rstrip(".")
+    )
 
 
 def _shape(code: str) -> str:

@@ -4,7 +4,16 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
-_SCALES = {"thousand": 3, "k": 3, "万": 4, "million": 6, "亿": 8, "億": 8, "billion": 9, "trillion": 12}
+_SCALES = {
+    "thousand": 3,
+    "k": 3,
+    "万": 4,
+    "million": 6,
+    "亿": 8,
+    "億": 8,
+    "billion": 9,
+    "trillion": 12,
+}
 _NUMBER = re.compile(
     rf"""(?P<about>(?:about|around|roughly|approximately)\ |[~≈]\ ?)?
     (?P<sign>[-+−])? (?P<money>[$€£¥₹₩₽]\ ?)? (?P<late_sign>[-−])?
