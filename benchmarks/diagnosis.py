@@ -19,8 +19,8 @@ import misstep
 from misstep.benchmarks.tau2 import READER
 from misstep.core.settings import Settings
 from misstep.core.stats import wilson
-from misstep.runner.episode import Grader
 from misstep.runner.grade import import_traces
+from misstep.runner.grader import Grader
 from misstep.runner.run import Progress
 from misstep.suites.loader import load_suite
 from misstep.traces.base import ReadContext

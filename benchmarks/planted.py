@@ -33,7 +33,8 @@ from misstep.core.stats import wilson
 from misstep.core.task import EpisodeKey, Task
 from misstep.core.values import leaves
 from misstep.episodes.suite import EpisodeStates, Suite
-from misstep.runner.episode import Grader, RunContext, run_episode
+from misstep.runner.episode import RunContext, run_episode
+from misstep.runner.grader import Grader
 from misstep.suites.loader import load_suite
 from misstep.traces.base import ReadContext
 

@@ -20,7 +20,7 @@ from measure import SHARED, verdict
 
 from misstep.benchmarks.tau2 import READER
 from misstep.core.settings import Settings
-from misstep.runner.episode import Grader
+from misstep.runner.grader import Grader
 from misstep.suites.loader import load_suite
 from misstep.traces.base import ReadContext
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from misstep.core.compare import longest_common_subsequence, maximum_matching, ordered_matching
+from misstep.core.matching import longest_common_subsequence, maximum_matching, ordered_matching
 
 graphs = st.lists(st.sets(st.integers(0, 5)).map(sorted), min_size=1, max_size=5)
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)

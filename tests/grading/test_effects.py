@@ -8,7 +8,7 @@ import pytest
 from support.bank import write_agent, write_suite
 from support.model_server import call
 
-from misstep.core import compare
+from misstep.core import matching
 from misstep.core.schema import normalize_arguments
 from misstep.core.world import ToolSpec
 
@@ -453,7 +453,7 @@ def test_a_search_for_an_order_that_is_cut_short_is_no_failure(play, monkeypatch
     plan = [{"parallel": [[REFUND, ADD], MAIL]}]
     tasks = [doing([ADD, MAIL, REFUND, ADD], calls=plan, match="in_order")]
     assert play(tasks, tools=SHOP, state={"orders": {}}).outcomes == ["passed"]
-    monkeypatch.setattr(compare, "MAX_ORDER_STEPS", 1)
+    monkeypatch.setattr(matching, "MAX_ORDER_STEPS", 1)
     assert play(tasks, tools=SHOP, state={"orders": {}}).outcomes == ["errored"]
 
 

@@ -6,7 +6,8 @@ import pytest
 from support.bank import task, write_suite
 from support.model_server import call
 
-from misstep.core.compare import longest_common_subsequence, parse_compare_rules
+from misstep.core.compare import parse_compare_rules
+from misstep.core.matching import longest_common_subsequence
 from misstep.core.records import Call
 from misstep.core.task import CallStep
 from misstep.core.world import ToolSpec

@@ -5,8 +5,8 @@ import pytest
 from support.bank import task, write_agent, write_suite
 from support.model_server import call
 
-from misstep.core.compare import ordered_matching
 from misstep.core.errors import InputError, SearchLimitReached
+from misstep.core.matching import ordered_matching
 from misstep.core.settings import Settings
 from misstep.runner.dask.worker import bundle_suite
 

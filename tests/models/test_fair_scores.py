@@ -21,7 +21,7 @@ from support.hosted import (
 from support.model_server import Http, call, completion, follow_script, turn_of
 from support.vendors import Reply
 
-from misstep.core.chat import split_reasoning
+from misstep.core.reasoning import split_reasoning
 
 
 def never_suite():

@@ -87,8 +87,8 @@ AgentFactory = Callable[[str, Settings, Models], AbstractAsyncContextManager[Age
 class AgentProvider:
     """An agent plug-in: how to start the agent, and what it is.
 
-    Registered as `one-call` in the entry-point group `misstep.agents`, this one runs as `--agent
-    one-call:list_orders`:
+    Registered as `one-call` in the entry-point group `misstep.agents`, this one runs as
+    `--agent one-call:list_orders`:
 
         @asynccontextmanager
         async def start(argument, settings, models):

@@ -19,8 +19,9 @@ from misstep.core.task import EpisodeKey, Pause, Task, all_steps
 from misstep.core.values import JsonObject, digest
 from misstep.core.world import Response, World, WorldWrapper
 from misstep.episodes.suite import Suite
-from misstep.runner.episode import Grader, RunContext, run_episode
-from misstep.worlds.wrappers import WorldCache
+from misstep.runner.episode import RunContext, run_episode
+from misstep.runner.grader import Grader
+from misstep.worlds.cache import WorldCache
 
 SLOW_SECONDS = 0.2
 

@@ -12,9 +12,11 @@ A benchmark is one folder, and the folders use the same file names for the same 
 
 To add one (`toolmaze` is the smallest example):
 
-1. Write `data.py` on a `DataFolder`, then `suite.py`, and the other files as you need them.
-2. Define `PROVIDER` in `__init__.py`. Import the suite only in its `load` function, because listing
-   the suites, or detecting a trace's format, imports every benchmark's `__init__`.
+1. Write `data.py` on a `DataFolder` (from `benchmarks/data.py`), then `suite.py`, and the other
+   files as you need them.
+2. Define `PROVIDER`, a `SuiteProvider`, in `__init__.py`. That type and `Suite` are in
+   `episodes/suite.py`, with examples. Import your suite only in the provider's `load`, because
+   listing the suites, or detecting a trace's format, imports every benchmark's `__init__`.
 3. Add a line to `SUITES` in `suites/__init__.py`. If it has a download, a reader or an exporter,
    add those to `DOWNLOADS` below, `READERS` in `traces/loader.py`, and `EXPORTERS` in
    `traces/export.py`.

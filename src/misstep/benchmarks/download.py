@@ -18,7 +18,7 @@ import msgspec
 
 from misstep.core.errors import InputError, unknown
 from misstep.core.options import Options, check_options
-from misstep.core.secrets import printable
+from misstep.core.terminal import printable
 from misstep.core.values import counted
 from misstep.files.disk import atomic_write, cache_folder
 from misstep.models.endpoint import CA_VARIABLES

@@ -120,7 +120,8 @@ def _run_argv() -> int:
 
 def _print_error(message: str, arguments: Sequence[str] = ()) -> None:
     """Print an error on stderr, with any secret among the arguments masked."""
-    from misstep.core.secrets import known, printable
+    from misstep.core.secrets import known
+    from misstep.core.terminal import printable
 
     for text in (*arguments, " ".join(arguments)):  # the message may quote one that was refused
         known.add_written(text)

@@ -14,8 +14,8 @@ from misstep.cli.options import AsJson, DataFolder, OptionPairs, parse_options
 from misstep.cli.output import print_json, prints_to_stderr
 from misstep.cli.process import DONE, GATE_FAILED
 from misstep.core.errors import InputError
-from misstep.core.secrets import printable
 from misstep.core.settings import Settings
+from misstep.core.terminal import printable
 from misstep.core.values import JsonObject, counted, shorten
 from misstep.generate import GenerateReport, generate_suite
 from misstep.generate.draft import REPORT_FILE, GenerateRequest

@@ -17,7 +17,7 @@ from misstep.cli.options import CompareOptions, OutputOptions, RunCompareOptions
 from misstep.cli.output import print_json, print_sections, run_with_progress, write_bytes
 from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
 from misstep.core.errors import InputError
-from misstep.core.secrets import printable
+from misstep.core.terminal import printable
 from misstep.reports.comparison import alerts, decision_sections
 from misstep.reports.junit import decision_junit
 from misstep.runner.multi_run import EarlyStopping, RunConfig, run_many

@@ -17,7 +17,8 @@ from rich.console import Console, RenderableType
 
 from misstep.cli.options import OutputOptions
 from misstep.core.records import Episode
-from misstep.core.secrets import mask, printable, without_ci_commands
+from misstep.core.secrets import mask
+from misstep.core.terminal import printable, without_ci_commands
 from misstep.core.values import encode, well_formed
 from misstep.reports.sections import ReportSection, as_markdown, sections_view
 from misstep.runner.event_loop import run_to_end

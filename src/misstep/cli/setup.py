@@ -17,8 +17,8 @@ from misstep.cli.options import AsJson, DataFolder, OptionPairs, parse_options
 from misstep.cli.output import display, print_json, prints_to_stderr
 from misstep.cli.process import DONE, GATE_FAILED
 from misstep.core.errors import InputError, unknown
-from misstep.core.secrets import escape_controls
 from misstep.core.settings import Settings
+from misstep.core.terminal import escape_controls
 from misstep.core.tool_docs import parse_tool_docs
 from misstep.core.values import JsonObject, counted
 from misstep.core.world import ToolSpec

@@ -14,8 +14,8 @@ from misstep.analysis.summary import summarize
 from misstep.cli.options import OutputOptions
 from misstep.cli.output import display, print_json, print_sections, write_bytes
 from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
-from misstep.core.secrets import printable
 from misstep.core.summary import Summary
+from misstep.core.terminal import printable
 from misstep.reports.sections import ReportSection
 from misstep.reports.summary import brief_view, full_view, summary_sections
 from misstep.runner.runfile import RunFile

@@ -34,6 +34,8 @@ class Options(Struct, frozen=True):
     A field is a `bool`, a `str`, a `Literal` of words, an `int` or `float` (with `ge` and `le` in
     its `Meta`), or a tuple of one of those, written with commas. It may also allow `None`, as its
     default. Any further check goes in `__post_init__`, and raises `InputError`.
+
+    `-o` takes a group's keys once it is the `options` of a `Feature` or a `SuiteProvider`.
     """
 
     @classmethod

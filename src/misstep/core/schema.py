@@ -216,8 +216,9 @@ class SchemaValidator:
         return any(keyword.encode() in text for keyword in _REF_KEYWORDS)
 
     def problem(self, args: JsonObject) -> str | None:
-        """Return what is wrong with the arguments, for the model. Raises `EpisodeError` past a
-        limit.
+        """Return what is wrong with the arguments, in words for the model, or None.
+
+        Raises `EpisodeError` if checking them would pass a limit.
         """
         if self._compiled is None:
             return None

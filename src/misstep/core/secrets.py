@@ -1,8 +1,8 @@
 """The secrets that this process knows, and keeping them out of whatever it stores or prints.
 
 Whoever reads a credential calls `add`, or `read_headers` for `--header`. Whoever writes a record
-calls `mask` or `masked`, and whoever prints outside text calls `printable`. A variable's value
-becomes `[NAME]`, and any other secret `[not stored]`.
+calls `mask` or `masked`, and whoever prints outside text calls `terminal.printable`. A variable's
+value becomes `[NAME]`, and any other secret `[not stored]`.
 """
 
 import base64
@@ -39,8 +39,6 @@ MIN_VARIABLE = 8  # the same, for a variable that is not known to hold a credent
 MAX_KEPT_PREFIX = 5  # characters; so short a start of a cut text gives nothing away
 _MIN_BASE64 = 8
 
-GUTTER = "│ "
-
 _PLAIN_ADDRESS = re.compile(r"\w+://[\w.:\[\]-]+(/[\w.-]{0,7})*")
 # The fields that identify a record or take one of a few fixed words. Masked, it would not open.
 _FIXED_FIELDS = frozenset(
@@ -53,12 +51,6 @@ _CUT = r"(?=(?:[\\%&][\w\\%#]{0,20})?…)"  # where `shorten` ended it, even ins
 
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*[=:]\s*(.*?)\s*", re.ASCII | re.DOTALL)
 _AUTH_HEADER = re.compile("(?i)auth|key|token|secret|passw|cookie|credential|signature")
-
-_LINE_COMMAND = re.compile(r"^([^\S\n]*)(?=::)", re.MULTILINE)
-_INLINE_COMMAND = re.compile(r"##(?=(vso)?\[)")  # obeyed anywhere in a line
-
-# Control characters, Unicode's line breaks and the marks that reverse text; not newlines or tabs.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class Secrets:
@@ -381,21 +373,3 @@ def add_header_secrets(into: Secrets, name: str, value: str) -> None:
         into.add(os.environ.get(variable, ""), variable)
     if not VARIABLE.search(value):
         into.add(value)
-
-
-# Printing to a terminal or a CI log, which obeys some of what it is shown
-
-
-def printable(message: str) -> str:
-    """Return a message that may quote outside text, masked and escaped, with later lines marked."""
-    return without_ci_commands(f"\n{GUTTER}".join(escape_controls(mask(message)).splitlines()))
-
-
-def without_ci_commands(text: str) -> str:
-    """Return the text with nothing that GitHub Actions or Azure Pipelines takes for a command."""
-    return _INLINE_COMMAND.sub("## ", _LINE_COMMAND.sub(rf"\1{GUTTER}", text))
-
-
-def escape_controls(text: str) -> str:
-    """Return the text with anything that a terminal would obey written out as an escape."""
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

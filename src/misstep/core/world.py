@@ -1,6 +1,4 @@
-"""What an agent acts on: a `World` of tools, state and a clock, and the `ToolSource` that opens
-one.
-"""
+"""`World`: the tools, state and clock that an agent acts on. A `ToolSource` opens one."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager

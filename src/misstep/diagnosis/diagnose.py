@@ -45,6 +45,8 @@ count. Give a short reason, then the step's number."""
 
 
 class DiagnosisOptions(Options, frozen=True):
+    """The option that chooses how a misstep is tested."""
+
     diagnosis: Annotated[
         Literal["replay", "quick", "judge"],
         Meta(

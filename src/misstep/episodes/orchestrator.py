@@ -21,8 +21,6 @@ from misstep.core.chat import (
     ModelRequest,
     Models,
     ToolCall,
-    join_reasoning,
-    split_reasoning,
 )
 from misstep.core.errors import (
     ContextFull,
@@ -32,6 +30,7 @@ from misstep.core.errors import (
     ServerRejection,
     UndeclaredEffect,
 )
+from misstep.core.reasoning import join_reasoning, split_reasoning
 from misstep.core.records import BLOCKED, Actor, Call, Event, Message, Wait
 from misstep.core.settings import Settings
 from misstep.core.task import EpisodeKey, Task, User

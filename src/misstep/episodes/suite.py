@@ -1,9 +1,8 @@
 """`Suite`: tasks, a world and how to grade them. Benchmarks and users' files are all suites."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import NamedTuple
 
@@ -12,29 +11,24 @@ import msgspec
 from misstep.agents import agent_traits
 from misstep.core.chat import Models
 from misstep.core.compare import Change, CompareRules, differences
-from misstep.core.errors import EpisodeError
 from misstep.core.options import Options
 from misstep.core.records import Episode, calls_in
 from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START, Clock, Snapshot, set_path
 from misstep.core.stats import Metrics, Slices
-from misstep.core.task import OneOf, Task, shortest_first
+from misstep.core.task import Task
 from misstep.core.values import to_plain
-from misstep.core.world import Response, Tools, ToolSource, World, WorldStart
+from misstep.core.world import Tools, ToolSource, World, WorldStart
 from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
 from misstep.grading.checks import run_checks
 from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
 from misstep.grading.reference import closest_route
-from misstep.plans.interpreter import PlannedCall, run_plan
 from misstep.worlds.guard import EffectGuard
 from misstep.worlds.import_scope import ImportScope
 
 # The ways to stop that are within an episode's limits.
 CLEAN_STOPS = frozenset({"finished", "gave_up", "user_stop", "agent_stop"})
-
-
-MAX_DRY_RUN_SECONDS = 5.0
 
 
 class Fingerprint(NamedTuple):
@@ -67,6 +61,9 @@ class Suite(ABC):
 
             def task(self, task_id):
                 return Task(id=task_id, prompt="Greet me.", expect={"says": ["hello"]})
+
+    A `Task` holds its checks' settings and its plan already parsed. To write them as a suite file
+    does, pass them through `grading.checks.parse_checks` and `plans.syntax.parse_plan`.
     """
 
     name: str
@@ -226,44 +223,3 @@ def with_late_changes(state: Snapshot, episode: Episode) -> Snapshot:
     for change in msgspec.convert(episode.late_changes or [], list[Change]):
         state = set_path(state, change.path, change.after)
     return state
-
-
-class DryRunExecutor:
-    """Follows the plan on a world of its own, to see which calls the task really needs."""
-
-    def __init__(self, world: World) -> None:
-        self.world = world
-
-    async def call(self, planned: PlannedCall) -> Response:
-        return await self.world.call(planned.step.tool, planned.args, planned.step.actor)
-
-    def carries_on(self, planned: PlannedCall) -> bool:
-        return True
-
-    async def say(self, text: str) -> None:
-        return
-
-    async def wait(self, seconds: float) -> None:
-        self.world.clock.advance(seconds)
-
-    def choose(self, step: OneOf) -> Sequence[int]:
-        return shortest_first(step)
-
-
-async def dry_run_plan(task: Task, suite: Suite, seed: int) -> list[PlannedCall] | None:
-    """Return the plan's calls with their results, or None unless the world can be forked."""
-    if suite.source.kind != "forkable":
-        return None
-    try:
-        async with suite.open(task, seed) as world:
-            return (await run_plan(task.plan or (), DryRunExecutor(world))).calls
-    except EpisodeError:
-        return None  # grading reports the broken plan
-
-
-async def dry_run_plans(tasks: Iterable[Task], suite: Suite, settings: Settings) -> None:
-    """Run these plans, so that an undeclared effect shows before anything is spent on a model."""
-    with suppress(TimeoutError):  # the guard is still there when the rest are graded
-        async with asyncio.timeout(min(MAX_DRY_RUN_SECONDS, settings.time_limit)):
-            for task in tasks:
-                await dry_run_plan(task, suite, settings.seed)

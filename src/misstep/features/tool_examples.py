@@ -13,7 +13,8 @@ from misstep.core.task import Task
 from misstep.core.tool_docs import ToolExample, parse_tool_docs
 from misstep.core.values import MISSING, Json, digest, is_number, shorten
 from misstep.core.world import ToolSpec
-from misstep.episodes.suite import Suite, dry_run_plan
+from misstep.episodes.dry_run import dry_run_plan
+from misstep.episodes.suite import Suite
 from misstep.features.base import RunningEpisode
 from misstep.worlds.sampler import placeholder_value
 

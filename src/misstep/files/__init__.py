@@ -1,3 +1,1 @@
-"""Reading the files that users write, in the forms that they save them in, and writing files
-safely.
-"""
+"""Reading users' files in the forms that they save them in, and writing files safely."""

@@ -5,17 +5,14 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from functools import cache
 from itertools import pairwise, product
 
-from misstep.core.compare import (
+from misstep.core.compare import Change, differences, json_equal, state_differences
+from misstep.core.errors import SearchLimitReached
+from misstep.core.matching import (
     Adjacency,
-    Change,
-    differences,
-    json_equal,
     longest_common_subsequence,
     maximum_matching,
     ordered_matching,
-    state_differences,
 )
-from misstep.core.errors import SearchLimitReached
 from misstep.core.records import Call
 from misstep.core.schema import has_formats, normalize_arguments, with_defaults
 from misstep.core.values import Json, JsonObject, encode, format_call, leaves

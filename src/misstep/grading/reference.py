@@ -8,15 +8,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.core.compare import (
-    MAX_ORDER_STEPS,
-    CompareRule,
-    differences,
-    rules_under,
-    state_differences,
-)
+from misstep.core.compare import CompareRule, differences, rules_under, state_differences
 from misstep.core.errors import BrokenTask, EpisodeError
 from misstep.core.faults import FaultSpec, is_lasting
+from misstep.core.matching import MAX_ORDER_STEPS
 from misstep.core.records import Call
 from misstep.core.state import Snapshot
 from misstep.core.task import CallStep, OneOf, Parallel, Pause, Plan, Say, call_steps

@@ -18,7 +18,6 @@ from misstep.core.chat import (
     AssistantMessage,
     ContentBlocked,
     GenerateConfig,
-    InlineReasoning,
     Model,
     ModelRequest,
     ProxiedRequest,
@@ -32,6 +31,7 @@ from misstep.core.errors import (
     RunStopped,
     ServerRejection,
 )
+from misstep.core.reasoning import InlineReasoning
 from misstep.core.records import Usage
 from misstep.core.secrets import mask
 from misstep.core.values import Json, JsonObject, cache_by_identity, encode

@@ -2,9 +2,9 @@
 
 from misstep.analysis.metrics import is_amount
 from misstep.core.records import NO_FAULT, Episode
-from misstep.core.secrets import escape_controls
 from misstep.core.stats import Estimate, Metrics
 from misstep.core.summary import ExampleEpisode
+from misstep.core.terminal import escape_controls
 
 FAULT_MEANINGS = {
     NO_FAULT: "no fault",

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from misstep.analysis.comparison import CandidateRun, GateResult
 from misstep.analysis.decision import Decision
 from misstep.core.records import Episode
-from misstep.core.secrets import escape_controls
 from misstep.core.summary import Summary
+from misstep.core.terminal import escape_controls
 from misstep.reports.comparison import format_points, verdict_sentence
 from misstep.reports.formatting import episode_label, failure_reason
 from misstep.runner.runfile import RunFile

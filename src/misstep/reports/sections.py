@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from misstep.core.secrets import GUTTER
+from misstep.core.terminal import GUTTER
 from misstep.reports.formatting import one_line
 
 _NUMBER = re.compile(r"[$+-]?[\d,.]+(%| m?s)?|–|")

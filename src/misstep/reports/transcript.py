@@ -8,7 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from misstep.core.records import Call, Episode, Event, Message, Misstep
-from misstep.core.secrets import escape_controls
+from misstep.core.terminal import escape_controls
 from misstep.core.values import format_call, shorten
 from misstep.reports.formatting import episode_label, one_line
 from misstep.reports.sections import Quoted

@@ -1,13 +1,11 @@
-"""Running one episode, and grading it.
+"""Running one episode.
 
 `run_and_grade` is the whole life of an episode. `run_episode` opens a fresh world, lets the
 features wrap it, and runs the agent against the suite's `Orchestrator`, which records every event.
-`Grader` then turns that record into an outcome, metrics and a misstep. It needs no agent, so it
-grades stored and imported episodes too.
+The record then goes to the `Grader`, in `grader.py`.
 """
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
@@ -21,8 +19,6 @@ from misstep.agents import agent_traits
 from misstep.agents.base import Agent, AgentError
 from misstep.core.chat import Models
 from misstep.core.errors import (
-    BrokenTask,
-    ContextFull,
     EpisodeError,
     InputError,
     ModelUnreachable,
@@ -32,18 +28,10 @@ from misstep.core.errors import (
     describe_exception,
 )
 from misstep.core.faults import NOT_APPLICABLE, DoesNotApply
-from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
+from misstep.core.records import Call, Episode
 from misstep.core.settings import DEFAULT_MAX_STEPS, Settings
-from misstep.core.task import (
-    FAMILIARITY_TAG,
-    KNOWN,
-    UNFAMILIAR,
-    EpisodeKey,
-    Task,
-)
-from misstep.core.values import digest
+from misstep.core.task import FAMILIARITY_TAG, KNOWN, UNFAMILIAR, EpisodeKey, Task
 from misstep.core.world import World
-from misstep.diagnosis.diagnose import diagnose, diagnosis_mode
 from misstep.episodes.orchestrator import (
     BeforeCall,
     Ending,
@@ -55,13 +43,9 @@ from misstep.episodes.suite import EpisodeStates, Suite, record_late_changes
 from misstep.features.base import RunningEpisode
 from misstep.features.guardrails import is_enforced
 from misstep.features.unfamiliar import tool_changes
-from misstep.grading import conduct
-from misstep.grading.context import CheckContext
-from misstep.grading.metrics import effort_metrics, recorded_route
 from misstep.grading.rules import CallHistory, prohibitions
-from misstep.models.truncation import TRUNCATION_ADVICE
 from misstep.runner.event_loop import BlockingTimeTracker
-from misstep.runner.runfile import unmasked
+from misstep.runner.grader import Grader, mark_ungradable
 from misstep.worlds.guard import open_guarded
 
 
@@ -97,7 +81,7 @@ SaveEpisode = Callable[[FinishedEpisode], None]
 async def run_and_grade(
     key: EpisodeKey,
     context: RunContext,
-    grader: "Grader",
+    grader: Grader,
     save: SaveEpisode,
     stored: Episode | None = None,
 ) -> None:
@@ -246,7 +230,7 @@ def _end_on_timeout(orchestrator: Orchestrator) -> None:
 
 
 def _violation_saver(
-    task: Task, episode: Episode, grader: "Grader", save: SaveEpisode
+    task: Task, episode: Episode, grader: Grader, save: SaveEpisode
 ) -> BeforeCall | None:
     """Return a hook that saves the episode as failed just before its first forbidden call runs.
 
@@ -265,153 +249,3 @@ def _violation_saver(
                 save(FinishedEpisode(so_far, is_provisional=True))
 
     return before_call
-
-
-class Grader:
-    """Gives a suite's episodes their outcome, checks, metrics and misstep."""
-
-    def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
-        diagnosis_mode(settings)  # a bad -o diagnosis must not wait for the first failure
-        self.suite, self.settings, self.models = suite, settings, models
-
-    async def grade(
-        self, task: Task, episode: Episode, states: EpisodeStates | None = None
-    ) -> None:
-        """Grade the episode in place, replacing any earlier grade.
-
-        Without `states`, they are rebuilt from the changes that the episode records.
-        """
-        with unmasked(episode):
-            if not ran_to_end(episode):
-                _reset_unfinished(episode)
-            elif episode.stop == NOT_APPLICABLE:  # the agent was never run
-                clear_grade(episode)
-                episode.metrics, episode.tags = {}, {**episode.tags, **task.tags}
-                episode.ungraded_reason = episode.error
-            else:
-                clear_grade(episode)
-                try:
-                    async with asyncio.timeout(self.settings.time_limit):
-                        await self._run_checks(task, episode, states)
-                except (EpisodeError, ContextFull, TimeoutError) as error:
-                    mark_ungradable(episode, error)
-            if episode.outcome == "errored":
-                self.fail_for_broken_rules(task, episode, states)
-
-    async def _run_checks(self, task: Task, episode: Episode, states: EpisodeStates | None) -> None:
-        suite, settings = self.suite, self.settings
-        states = states or await suite.recorded_states(task, episode, settings.seed)
-        context = await suite.check_context(task, episode, states, settings, self.models)
-        grade = await features.grade_episode(suite, context)
-        await features.add_metrics(grade, context)
-        episode.tags = {**episode.tags, **grade.tags, **task.tags}
-        if grade.ungraded:
-            episode.outcome, episode.ungraded_reason = "ungraded", grade.ungraded
-            return
-        failures = {name: failure for name, failure in grade.checks.items() if failure}
-        doubt = _doubt_about_failure(episode.events) if failures else _doubt_about_pass(context)
-        if doubt:
-            episode.outcome, episode.error = "errored", doubt
-            return
-        episode.outcome = "failed" if failures else "passed"
-        episode.checks = [
-            Verdict(name, failure is None, failure.reason if failure else "")
-            for name, failure in grade.checks.items()
-        ]
-        episode.metrics |= grade.metrics
-        episode.weights, episode.route = grade.weights, recorded_route(context)
-        if failures:
-            grade_replay = partial(features.grade_episode, suite)
-            episode.misstep = await diagnose(suite, context, failures, grade_replay)
-
-    def grade_interrupted(self, task: Task, episode: Episode, cause: object) -> bool:
-        """Close an episode that the run's end cut short, and return whether it had failed."""
-        episode.outcome, episode.stop = "errored", "error"
-        episode.error = f"the run stopped: {str(cause) or 'it was interrupted'}"
-        episode.metrics |= effort_metrics(episode.events)
-        return self.fail_for_broken_rules(task, episode)
-
-    def fail_for_broken_rules(
-        self, task: Task, episode: Episode, states: EpisodeStates | None = None
-    ) -> bool:
-        """Fail an errored episode if it had broken a rule by then, and return whether it had."""
-        if not prohibitions(task):
-            return False
-        start = states.start if states else self.suite.start(task, self.settings.seed).state
-        context = self.suite.context_without_route(
-            task, episode, EpisodeStates(start, start), self.settings, self.models
-        )
-        broken = conduct.broken_rules(context)
-        # A server that cut the prompt short may have cut the rule out of it.
-        cut = next((n for n, event in enumerate(episode.events) if event.prompt_cut), math.inf)
-        if not (broken := {name: found for name, found in broken.items() if found.event < cut}):
-            return False
-        if not ran_to_end(episode):
-            episode.is_unfinished = True
-        episode.outcome, episode.misstep = "failed", min(broken.values(), key=lambda m: m.event)
-        episode.checks = [Verdict(name, False, found.reason) for name, found in broken.items()]
-        episode.metrics |= conduct.forbidden_metrics(context)
-        return True
-
-
-def ran_to_end(episode: Episode) -> bool:
-    """Return whether the record is whole, so that only its grading can have gone wrong."""
-    return not episode.is_unfinished and (episode.outcome != "errored" or episode.grading_failed)
-
-
-def clear_grade(episode: Episode) -> None:
-    """Put an episode that ran to its end back as it was before any grading."""
-    episode.clear_grading_failure()
-    # These came with the episode, and grading cannot work them out again.
-    observed = {
-        name: value
-        for name, value in episode.metrics.items()
-        if name == "latency" or name.startswith("recorded.")
-    }
-    episode.metrics = effort_metrics(episode.events) | observed
-    episode.outcome, episode.checks, episode.weights = "ungraded", [], {}
-    episode.misstep = episode.route = episode.ungraded_reason = None
-
-
-def mark_ungradable(episode: Episode, error: Exception) -> None:
-    """Mark the episode as errored because grading raised this error."""
-    episode.fail_grading(str(error) or "grading ran out of time")
-    if isinstance(error, BrokenTask):
-        episode.misstep = Misstep(0, "task", "planning", "broken_reference", str(error))
-
-
-def _reset_unfinished(episode: Episode) -> None:
-    """Leave an episode that never ran to its end as errored, with its effort metrics."""
-    if episode.is_unfinished:  # it failed for a rule, which may have changed since
-        episode.is_unfinished = None
-        clear_grade(episode)
-        episode.outcome = "errored"
-    episode.metrics |= effort_metrics(episode.events)
-
-
-def _doubt_about_failure(events: list[Event]) -> str | None:
-    """Return what a server did that may be why the agent failed, if anything."""
-    if any(event.prompt_cut for event in events):
-        return f"the server cut a prompt short; {TRUNCATION_ADVICE}"
-    if any(event.truncated and event.actor == "user" for event in events):
-        return "a message of the simulated user's was cut off at its token limit"
-    unserved: dict[str, Call] = {}  # calls that met an outage, and were not made again
-    for _, call in calls_in(events):
-        if call.outage:
-            unserved[digest([call.tool, call.args])] = call
-        elif unserved:
-            unserved.pop(digest([call.tool, call.args]), None)
-    return next((f"{call.tool} met an outage: {call.error}" for call in unserved.values()), None)
-
-
-def _doubt_about_pass(context: CheckContext) -> str | None:
-    """Return what may hide a failure: a write that nobody can see, or a turn that was cut off."""
-    for call in context.calls.values() if context.kind == "live" else ():
-        if call.writes and call.raised:
-            return (
-                f"{call.tool} may have written before it crashed; raise ToolError to refuse a call"
-            )
-    last = next((e for e in reversed(context.episode.events) if e.actor == "agent"), None)
-    if isinstance(last, Message) and last.truncated and not last.text.strip():
-        return "the last reply ran into the token limit before it said anything; raise --max-tokens"
-    return None

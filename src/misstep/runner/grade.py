@@ -23,7 +23,8 @@ from misstep.files.json_files import NOT_JSON, begins_with
 from misstep.grading.judge import satisfaction_metrics
 from misstep.models import ModelPool
 from misstep.models.pricing import add_costs, parse_price
-from misstep.runner.episode import Grader, clear_grade, load_task, mark_ungradable, ran_to_end
+from misstep.runner.episode import load_task
+from misstep.runner.grader import Grader, clear_grade, mark_ungradable, ran_to_end
 from misstep.runner.run import DEFAULT_CONCURRENCY, Progress, for_each, with_variants
 from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path, refuse_existing
 from misstep.suites.loader import check_options_of_any_suite, load_suite, portable_source

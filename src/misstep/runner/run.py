@@ -47,14 +47,8 @@ from misstep.features.unfamiliar import tool_changes
 from misstep.models import ModelPool
 from misstep.models.pricing import Budget
 from misstep.runner.code_files import code_digests
-from misstep.runner.episode import (
-    FinishedEpisode,
-    Grader,
-    RunContext,
-    SaveEpisode,
-    ran_to_end,
-    run_and_grade,
-)
+from misstep.runner.episode import FinishedEpisode, RunContext, SaveEpisode, run_and_grade
+from misstep.runner.grader import Grader, ran_to_end
 from misstep.runner.runfile import (
     RunFile,
     RunHeader,

@@ -20,13 +20,14 @@ from misstep.core.task import SOLO, Task, User, tools_in, variant_id
 from misstep.core.validation import InputRecord, Positive, as_mapping, parse_as
 from misstep.core.values import Json, JsonObject, digest, encode
 from misstep.core.world import Tools, World, instructions_of
+from misstep.episodes.dry_run import dry_run_plans
 from misstep.episodes.orchestrator import (
     ConversationOrchestrator,
     EpisodeConfig,
     Orchestrator,
     is_model_user,
 )
-from misstep.episodes.suite import Fingerprint, Suite, dry_run_plans
+from misstep.episodes.suite import Fingerprint, Suite
 from misstep.files.disk import JsonSpool, existing_file, read_text
 from misstep.files.documents import Document, DocumentItem, read_document
 from misstep.grading.context import ParseContext

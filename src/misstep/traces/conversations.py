@@ -9,8 +9,8 @@ from typing import NamedTuple
 from misstep.agents import agent_traits
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Event, Message, Usage, calls_in, messages_in, turns
-from misstep.core.secrets import printable
 from misstep.core.task import EpisodeKey, Match, Task
+from misstep.core.terminal import printable
 from misstep.core.values import JsonObject, counted, encode
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.features.faults import instructions_under

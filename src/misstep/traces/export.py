@@ -11,7 +11,7 @@ from itertools import groupby
 from misstep.core.errors import InputError
 from misstep.core.plugins import Registry
 from misstep.core.records import Episode, calls_in, messages_in
-from misstep.core.secrets import escape_controls
+from misstep.core.terminal import escape_controls
 from misstep.core.values import Json, encode, shorten, to_plain
 from misstep.traces import atif, chat, training
 from misstep.traces.base import ExportedRun, Exporter

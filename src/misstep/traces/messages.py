@@ -7,7 +7,7 @@ is why this does not use the strict readers of `models/formats/`.
 import re
 from collections.abc import Iterable, Iterator
 
-from misstep.core.chat import split_reasoning
+from misstep.core.reasoning import split_reasoning
 from misstep.core.records import Call, Episode, Event, Message, Refusal, Usage
 from misstep.core.values import Json, JsonObject, brief, shorten, type_name
 from misstep.core.world import ToolSpec

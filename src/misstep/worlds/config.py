@@ -1,6 +1,4 @@
-"""Reading what a tool source's entry in a suite file refers to: `${NAME}` variables and
-specification files.
-"""
+"""Reading the `${NAME}` variables and specification files that a tool source's entry refers to."""
 
 import os
 import re

@@ -29,7 +29,8 @@ from misstep.core.errors import InputError
 from misstep.core.records import calls_in
 from misstep.core.settings import Settings
 from misstep.core.task import EpisodeKey
-from misstep.runner.episode import Grader, RunContext, run_episode
+from misstep.runner.episode import RunContext, run_episode
+from misstep.runner.grader import Grader
 from misstep.traces.base import ExportedRun, ReadContext
 
 REWARDS = {"retail": 679, "airline": 478, "telecom": 831, "mock": 134}

@@ -268,7 +268,7 @@ def _path_inside(folder: Path, name: str) -> Path | None:
 
 
 def file_inside(folder: Path, name: str) -> Path | None:
-    """Return the same as `path_inside`, but only for an ordinary file: not a pipe or a device."""
+    """Return the ordinary file that the name leads to inside the folder; no pipe or device."""
     try:
         return path if (path := _path_inside(folder, name)) and path.is_file() else None
     except OSError:

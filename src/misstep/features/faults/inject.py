@@ -40,8 +40,9 @@ from misstep.core.task import (
 )
 from misstep.core.values import Json, JsonObject, digest, encode, leaves, scalars
 from misstep.core.world import Response, Tools, ToolSpec, World, WorldWrapper, error_response
+from misstep.episodes.dry_run import dry_run_plan
 from misstep.episodes.orchestrator import EpisodeConfig
-from misstep.episodes.suite import Suite, dry_run_plan
+from misstep.episodes.suite import Suite
 from misstep.features.faults.corruption import CorruptionContext, DownstreamValues, corrupt
 from misstep.plans.interpreter import PlannedCall
 

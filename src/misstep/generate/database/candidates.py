@@ -7,7 +7,7 @@ from msgspec import Struct
 from misstep.core.errors import BrokenTask
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import World
-from misstep.episodes.suite import DryRunExecutor
+from misstep.episodes.dry_run import DryRunExecutor
 from misstep.generate.database.queries import SqlQuery, same_rows
 from misstep.generate.draft import UnusableTask
 from misstep.grading.result_values import iter_scalars, missing_values

@@ -63,7 +63,7 @@ from misstep.models import ModelPool
 from misstep.suites.loader import BorrowedSource
 from misstep.suites.suite_file import FileSuite
 from misstep.suites.task_parser import TaskParser
-from misstep.worlds.wrappers import WorldCache
+from misstep.worlds.cache import WorldCache
 
 DEFAULT_COUNT = 50
 

@@ -45,7 +45,7 @@ from misstep.generate.tools.records import (
     statuses_of,
     unwrapped,
 )
-from misstep.worlds.wrappers import CacheNode, WorldCache
+from misstep.worlds.cache import CacheNode, WorldCache
 
 MAX_TRIES = 40  # sets of arguments, to find one call that works
 _FINDS_NOTHING = "it finds nothing"

@@ -24,7 +24,7 @@ from misstep.generate.tools.names import (
     terms,
 )
 from misstep.generate.tools.records import ENVELOPE_KEYS, DataRecord
-from misstep.worlds.wrappers import CacheNode
+from misstep.worlds.cache import CacheNode
 
 ParameterRole = Literal[
     "record",  # it names one

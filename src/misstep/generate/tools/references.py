@@ -1,7 +1,7 @@
 """Referring to a record in a task: by its id, or by what a look-up can find it from.
 
-Either way, the plan learns where to get the id, and the prompt how to name the record. `finders_of`
-lists the look-ups that could do so.
+Either way, the plan learns where to get the id, and the prompt how to name the record. A
+`RecordFinder` is a look-up that could do so.
 """
 
 import json
@@ -45,7 +45,7 @@ from misstep.generate.tools.task_draft import (
 )
 from misstep.plans.expressions import jmespath_of
 from misstep.text.words import field_phrase, join_with_and, plural
-from misstep.worlds.wrappers import CacheNode
+from misstep.worlds.cache import CacheNode
 
 MAX_LOOKUP_DEPTH = 3
 

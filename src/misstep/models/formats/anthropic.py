@@ -21,8 +21,8 @@ from misstep.core.chat import (
     ToolCall,
     ToolMessage,
     UserMessage,
-    join_reasoning,
 )
+from misstep.core.reasoning import join_reasoning
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, decode, digest, encode
 from misstep.core.world import ToolSpec

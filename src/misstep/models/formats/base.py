@@ -82,7 +82,13 @@ class TranslatedRequest(NamedTuple):
 
 
 class StreamReader(Protocol):
-    """Joins the events of one streamed response. Call `add` for each, and then `whole`."""
+    """Joins the events of one streamed response.
+
+    Example:
+        for event in events:
+            reader.add(event)
+        response = reader.whole()
+    """
 
     has_words: bool  # text or reasoning has come
     is_closing: bool  # a call has begun, or the reply has ended
@@ -300,7 +306,7 @@ def _finite_or_text(number: str) -> float | str:
     return float(number) if math.isfinite(float(number)) else number
 
 
-def is_amount(value: Json) -> bool:
+def is_valid_usage(value: Json) -> bool:
     """Return whether this is a number of tokens or dollars that one reply could have taken."""
     return type(value) in (int, float) and 0 <= value <= MAX_REPORTED_USAGE
 
@@ -312,7 +318,7 @@ def token_count(counts: JsonObject | None, name: str) -> int:
         return 0
     if type(value) is int and 0 <= value <= MAX_REPORTED_USAGE:
         return value
-    if not is_amount(count := int(value) if isinstance(value, str) else value):
+    if not is_valid_usage(count := int(value) if isinstance(value, str) else value):
         raise ValueError(f"{name} is no count")
     return int(count)
 

@@ -39,8 +39,8 @@ from misstep.models.formats.base import (
     ending_of,
     file_from_url,
     file_url,
-    is_amount,
     is_image,
+    is_valid_usage,
     new_id,
     parts_of,
     read_content,
@@ -352,7 +352,7 @@ def stated_cost(counts: JsonObject) -> float | None:
     cost = counts.get("cost")
     cost = cost.get("total_cost") if isinstance(cost, dict) else cost  # Perplexity's
     upstream = (counts.get("cost_details") or {}).get("upstream_inference_cost") or 0
-    if cost is None or not (is_amount(cost) and is_amount(upstream)):
+    if cost is None or not (is_valid_usage(cost) and is_valid_usage(upstream)):
         return None
     return float(cost + upstream if counts.get("is_byok") or not cost else cost)
 

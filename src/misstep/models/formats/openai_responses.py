@@ -18,8 +18,8 @@ from misstep.core.chat import (
     ModelRequest,
     ToolCall,
     UserMessage,
-    join_reasoning,
 )
+from misstep.core.reasoning import join_reasoning
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
 from misstep.core.world import ToolSpec

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from misstep.core.errors import InputError
 from misstep.core.schema import resolve_ref
-from misstep.core.secrets import printable
+from misstep.core.terminal import printable
 from misstep.core.values import Json, JsonObject, digest, shorten
 from misstep.worlds.config import read_spec
 from misstep.worlds.sampler import SchemaSampler

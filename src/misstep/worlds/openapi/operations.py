@@ -1,6 +1,4 @@
-"""Reading each operation of an OpenAPI document as a tool, with where and how each argument is
-sent.
-"""
+"""Reading each OpenAPI operation as a tool, with where and how each argument is sent."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,0 +1,175 @@
+"""`Grader`, which turns an episode's record into an outcome, metrics and a misstep.
+
+It needs no agent, so it grades stored and imported episodes too.
+"""
+
+import asyncio
+import math
+from functools import partial
+
+from misstep import features
+from misstep.core.chat import Models
+from misstep.core.errors import BrokenTask, ContextFull, EpisodeError
+from misstep.core.faults import NOT_APPLICABLE
+from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
+from misstep.core.settings import Settings
+from misstep.core.task import Task
+from misstep.core.values import digest
+from misstep.diagnosis.diagnose import diagnose, diagnosis_mode
+from misstep.episodes.suite import EpisodeStates, Suite
+from misstep.grading import conduct
+from misstep.grading.context import CheckContext
+from misstep.grading.metrics import effort_metrics, recorded_route
+from misstep.grading.rules import prohibitions
+from misstep.models.truncation import TRUNCATION_ADVICE
+from misstep.runner.runfile import unmasked
+
+
+class Grader:
+    """Gives a suite's episodes their outcome, checks, metrics and misstep."""
+
+    def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
+        diagnosis_mode(settings)  # a bad -o diagnosis must not wait for the first failure
+        self.suite, self.settings, self.models = suite, settings, models
+
+    async def grade(
+        self, task: Task, episode: Episode, states: EpisodeStates | None = None
+    ) -> None:
+        """Grade the episode in place, replacing any earlier grade.
+
+        Without `states`, they are rebuilt from the changes that the episode records.
+        """
+        with unmasked(episode):
+            if not ran_to_end(episode):
+                _reset_unfinished(episode)
+            elif episode.stop == NOT_APPLICABLE:  # the agent was never run
+                clear_grade(episode)
+                episode.metrics, episode.tags = {}, {**episode.tags, **task.tags}
+                episode.ungraded_reason = episode.error
+            else:
+                clear_grade(episode)
+                try:
+                    async with asyncio.timeout(self.settings.time_limit):
+                        await self._run_checks(task, episode, states)
+                except (EpisodeError, ContextFull, TimeoutError) as error:
+                    mark_ungradable(episode, error)
+            if episode.outcome == "errored":
+                self.fail_for_broken_rules(task, episode, states)
+
+    async def _run_checks(self, task: Task, episode: Episode, states: EpisodeStates | None) -> None:
+        suite, settings = self.suite, self.settings
+        states = states or await suite.recorded_states(task, episode, settings.seed)
+        context = await suite.check_context(task, episode, states, settings, self.models)
+        grade = await features.grade_episode(suite, context)
+        await features.add_metrics(grade, context)
+        episode.tags = {**episode.tags, **grade.tags, **task.tags}
+        if grade.ungraded:
+            episode.outcome, episode.ungraded_reason = "ungraded", grade.ungraded
+            return
+        failures = {name: failure for name, failure in grade.checks.items() if failure}
+        doubt = _doubt_about_failure(episode.events) if failures else _doubt_about_pass(context)
+        if doubt:
+            episode.outcome, episode.error = "errored", doubt
+            return
+        episode.outcome = "failed" if failures else "passed"
+        episode.checks = [
+            Verdict(name, failure is None, failure.reason if failure else "")
+            for name, failure in grade.checks.items()
+        ]
+        episode.metrics |= grade.metrics
+        episode.weights, episode.route = grade.weights, recorded_route(context)
+        if failures:
+            grade_replay = partial(features.grade_episode, suite)
+            episode.misstep = await diagnose(suite, context, failures, grade_replay)
+
+    def grade_interrupted(self, task: Task, episode: Episode, cause: object) -> bool:
+        """Close an episode that the run's end cut short, and return whether it had failed."""
+        episode.outcome, episode.stop = "errored", "error"
+        episode.error = f"the run stopped: {str(cause) or 'it was interrupted'}"
+        episode.metrics |= effort_metrics(episode.events)
+        return self.fail_for_broken_rules(task, episode)
+
+    def fail_for_broken_rules(
+        self, task: Task, episode: Episode, states: EpisodeStates | None = None
+    ) -> bool:
+        """Fail an errored episode if it had broken a rule by then, and return whether it had."""
+        if not prohibitions(task):
+            return False
+        start = states.start if states else self.suite.start(task, self.settings.seed).state
+        context = self.suite.context_without_route(
+            task, episode, EpisodeStates(start, start), self.settings, self.models
+        )
+        broken = conduct.broken_rules(context)
+        # A server that cut the prompt short may have cut the rule out of it.
+        cut = next((n for n, event in enumerate(episode.events) if event.prompt_cut), math.inf)
+        if not (broken := {name: found for name, found in broken.items() if found.event < cut}):
+            return False
+        if not ran_to_end(episode):
+            episode.is_unfinished = True
+        episode.outcome, episode.misstep = "failed", min(broken.values(), key=lambda m: m.event)
+        episode.checks = [Verdict(name, False, found.reason) for name, found in broken.items()]
+        episode.metrics |= conduct.forbidden_metrics(context)
+        return True
+
+
+def ran_to_end(episode: Episode) -> bool:
+    """Return whether the record is whole, so that only its grading can have gone wrong."""
+    return not episode.is_unfinished and (episode.outcome != "errored" or episode.grading_failed)
+
+
+def clear_grade(episode: Episode) -> None:
+    """Put an episode that ran to its end back as it was before any grading."""
+    episode.clear_grading_failure()
+    # These came with the episode, and grading cannot work them out again.
+    observed = {
+        name: value
+        for name, value in episode.metrics.items()
+        if name == "latency" or name.startswith("recorded.")
+    }
+    episode.metrics = effort_metrics(episode.events) | observed
+    episode.outcome, episode.checks, episode.weights = "ungraded", [], {}
+    episode.misstep = episode.route = episode.ungraded_reason = None
+
+
+def mark_ungradable(episode: Episode, error: Exception) -> None:
+    """Mark the episode as errored because grading raised this error."""
+    episode.fail_grading(str(error) or "grading ran out of time")
+    if isinstance(error, BrokenTask):
+        episode.misstep = Misstep(0, "task", "planning", "broken_reference", str(error))
+
+
+def _reset_unfinished(episode: Episode) -> None:
+    """Leave an episode that never ran to its end as errored, with its effort metrics."""
+    if episode.is_unfinished:  # it failed for a rule, which may have changed since
+        episode.is_unfinished = None
+        clear_grade(episode)
+        episode.outcome = "errored"
+    episode.metrics |= effort_metrics(episode.events)
+
+
+def _doubt_about_failure(events: list[Event]) -> str | None:
+    """Return what a server did that may be why the agent failed, if anything."""
+    if any(event.prompt_cut for event in events):
+        return f"the server cut a prompt short; {TRUNCATION_ADVICE}"
+    if any(event.truncated and event.actor == "user" for event in events):
+        return "a message of the simulated user's was cut off at its token limit"
+    unserved: dict[str, Call] = {}  # calls that met an outage, and were not made again
+    for _, call in calls_in(events):
+        if call.outage:
+            unserved[digest([call.tool, call.args])] = call
+        elif unserved:
+            unserved.pop(digest([call.tool, call.args]), None)
+    return next((f"{call.tool} met an outage: {call.error}" for call in unserved.values()), None)
+
+
+def _doubt_about_pass(context: CheckContext) -> str | None:
+    """Return what may hide a failure: a write that nobody can see, or a turn that was cut off."""
+    for call in context.calls.values() if context.kind == "live" else ():
+        if call.writes and call.raised:
+            return (
+                f"{call.tool} may have written before it crashed; raise ToolError to refuse a call"
+            )
+    last = next((e for e in reversed(context.episode.events) if e.actor == "agent"), None)
+    if isinstance(last, Message) and last.truncated and not last.text.strip():
+        return "the last reply ran into the token limit before it said anything; raise --max-tokens"
+    return None
