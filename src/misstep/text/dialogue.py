@@ -20,6 +20,9 @@ from misstep.text.words import ID_WORDS, READ_VERBS, has_word, name_parts
 
 # A simulated user writes this to leave.
 USER_STOP = "###STOP###"
+# Whenever the scripted user agrees, its reply begins with one of these: in English, or in Chinese.
+# It also says so when in doubt, so this does not show that anything was proposed.
+SCRIPTED_YES = ("Yes, please go ahead.", "好的，请继续。")
 MAX_LITERAL_CALLS = 100  # read in one message; an unclosed one takes a pass over all that follows
 
 # The patterns are left for `re` to compile on first use, which most runs never come to.
