@@ -7,7 +7,7 @@ import asyncio
 import os
 from collections.abc import Collection, Coroutine, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -20,7 +20,7 @@ from misstep.analysis.summary import summarize
 from misstep.core.errors import InputError, unknown
 from misstep.core.faults import parse_conditions
 from misstep.core.records import Episode
-from misstep.core.settings import Settings
+from misstep.core.settings import USER_SETTINGS, Settings
 from misstep.core.task import EpisodeKey, Task
 from misstep.core.values import Json, encode, to_plain
 from misstep.plans.expressions import as_text
@@ -126,7 +126,7 @@ def _faults_text(given: object) -> str:
 
 def _parse_settings(given: dict[str, Any]) -> Settings:
     """Turn keyword arguments into `Settings`, or raise `InputError`."""
-    known = [field.name for field in fields(Settings)]
+    known = list(USER_SETTINGS)
     if stray := [name for name in given if name not in known]:
         raise InputError(unknown("setting", stray[0], known))
     try:
@@ -137,7 +137,7 @@ def _parse_settings(given: dict[str, Any]) -> Settings:
 
 def _as_cli_values(given: dict[str, Any]) -> dict[str, Any]:
     """Turn Python's natural forms, such as a dict for `extra`, into the command line's."""
-    for field in fields(Settings):
+    for field in USER_SETTINGS.values():
         if field.default == () and isinstance(given.get(field.name), str):
             given[field.name] = [given[field.name]]
         elif field.name.endswith("extra") and isinstance(given.get(field.name), dict):

@@ -13,7 +13,7 @@ from misstep.agents.base import Agent
 from misstep.core.chat import Models
 from misstep.core.errors import EpisodeError, InputError, UndeclaredEffect
 from misstep.core.records import NO_FAULT, Actor, Call, Episode, calls_in
-from misstep.core.settings import Settings
+from misstep.core.settings import NO_JUDGE, Settings
 from misstep.core.state import Snapshot
 from misstep.core.task import EpisodeKey, Pause, Task, all_steps
 from misstep.core.values import JsonObject, digest
@@ -59,7 +59,9 @@ class AuditRunner:
         self.suite, self.models, self.is_live = suite, models, suite.source.kind == "live"
         # Most episodes are meant to fail, and no one reads why, so diagnosis replays nothing.
         options = {**settings.options, "diagnosis": "quick"}
-        self.settings = dataclasses.replace(settings, agent=AUDIT_AGENT, options=options)
+        self.settings = dataclasses.replace(
+            settings, agent=AUDIT_AGENT, judge_model=NO_JUDGE, options=options
+        )
         self._first, self._second = (
             _with_opener(suite, partial(self._open, again)) for again in (False, True)
         )

@@ -27,7 +27,7 @@ from misstep.cli.summary import print_summary
 from misstep.core.errors import InputError, unknown
 from misstep.core.faults import parse_conditions
 from misstep.core.secrets import storable
-from misstep.core.settings import Settings
+from misstep.core.settings import Settings, is_embedded
 from misstep.features import OPTION_GROUPS
 from misstep.models.pricing import parse_price
 from misstep.runner.multi_run import RunConfig
@@ -36,7 +36,7 @@ from misstep.runner.run import start_run
 from misstep.runner.runfile import storable_settings
 
 # The settings that `SweepOptions` and -o do not give.
-_UNREPEATED_SETTINGS = "^(?!(options|model|agent|price)$)"
+_UNREPEATED_SETTINGS = "^(?!(options|model|agent|price|default_reader)$)"
 
 _VARIABLE_SETTINGS = (
     "temperature",
@@ -127,6 +127,7 @@ def _expand_sweep(sweep: SweepOptions, settings: Settings) -> list[RunConfig]:
         raise InputError("give --price once for each --model, in the same order")
     prices: Sequence[str | None] = sweep.price or [None] * len(sweep.model)
     models = list(zip(sweep.model, prices, strict=True))
+    reader = next((each for each in models if not is_embedded(each[0])), None)
     found = []
     variations = product(*_parse_variations(sweep.vary))
     for (model, price), agent, changes in product(models, sweep.agent, variations):
@@ -134,6 +135,8 @@ def _expand_sweep(sweep: SweepOptions, settings: Settings) -> list[RunConfig]:
         if not uses_model and (model, price) != models[0]:
             continue  # once is enough
         own = replace(settings, model=model, agent=agent, price=price)
+        if reader and model != reader[0]:  # one reader for all, or the runs would not be comparable
+            own = replace(own, default_reader=reader)
         for name, text in changes:
             own = _with_variation(own, name, text)
         shown = storable_settings(own).agent  # names end up in file names and reports

@@ -71,6 +71,7 @@ class AssistantMessage(Struct):
     echo: list[Any] | None = None
     finish_reason: str = ""  # in the server's own words
     notes: tuple[str, ...] = ()  # how the request had to differ from what was asked
+    is_cached: bool = False  # it came from the cache of replies, so this run did not pay for it
     streamed: bool = False  # the server sent it as a stream
     # For a request that was passed through: the response, and its events if it was streamed.
     whole: JsonObject | None = None

@@ -64,6 +64,10 @@ class RunStopped(Exception):
     """The whole run must stop, as for a bad key, a spent quota or the spending cap."""
 
 
+class SpendingCapReached(RunStopped):
+    """The run has spent what `--max-cost` allows."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Return the message for an unknown name, with the likeliest match and the valid names."""
     choices = sorted(known)

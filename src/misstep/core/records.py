@@ -196,6 +196,26 @@ class ReferenceCall(Struct, frozen=True, omit_defaults=True):
     differs: tuple[str, ...] = ()  # those other arguments, by name
 
 
+class ReaderExchange(Struct, frozen=True):
+    """One question that was put to the reader, and its reply."""
+
+    subject: str
+    instructions: str
+    material: dict[str, str]  # the texts that it was shown, by name
+    reply: Json
+    problem: str = ""  # why there is no reply
+
+
+class ReaderLog(Struct):
+    """What the reader was asked about one episode, what it said, and what that cost."""
+
+    model: str
+    endpoint: str  # a digest of its name and address
+    exchanges: dict[str, ReaderExchange] = {}  # by the question's key
+    cost: float | None = 0.0  # US dollars; None if its price is not known
+    problem: str = ""  # why it was not used
+
+
 class _Detail(Generic[T]):
     """One key of `Episode.details` as a typed attribute. None stands for an absent key."""
 
@@ -252,6 +272,21 @@ class Episode(Struct, kw_only=True):
     def is_unclear(self) -> bool:
         """Whether it is ungraded because a check is unclear, and none has failed."""
         return self.outcome == "ungraded" and any(check.passed is None for check in self.checks)
+
+    @property
+    def reader_log(self) -> ReaderLog | None:
+        """A copy of what the reader was asked and said, if the episode needed one."""
+        if "reader" in self.details:
+            with suppress(msgspec.ValidationError):  # an imported file may hold anything
+                return msgspec.convert(self.details["reader"], ReaderLog)
+        return None
+
+    @reader_log.setter
+    def reader_log(self, log: ReaderLog | None) -> None:
+        if log is None:
+            self.details.pop("reader", None)
+        else:
+            self.details["reader"] = msgspec.to_builtins(log)
 
     @property
     def is_imported(self) -> bool:

@@ -5,12 +5,13 @@ The settings are stored in the run file, so they never hold a key.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal, NamedTuple
 
 from misstep.core.errors import InputError
 
 DEFAULT_MAX_STEPS = 50
+NO_JUDGE = "none"  # as --judge-model, it turns the reader off too
 
 JsonText = str | None
 
@@ -102,7 +103,8 @@ class Settings:
     user_price: str | None = None
     """Its price, written like --price."""
     judge_model: str | None = None
-    """The model that judges."""
+    """The model that judges, and that reads what rules cannot. By default --model reads; `none`
+    turns that off."""
     judge_base_url: str | None = None
     """Its endpoint."""
     judge_api_key_env: str | None = None
@@ -117,13 +119,21 @@ class Settings:
     """A benchmark's files, in upstream's own layout."""
     options: dict[str, str] = field(default_factory=dict)
     """The suite's own options."""
+    default_reader: tuple[str, str | None] | None = None
+    """In a comparison, the model that reads in place of this run's own, with its price."""
+
+    @property
+    def judge(self) -> str | None:
+        """The model that was named as the judge, if one was."""
+        return None if self.judge_model == NO_JUDGE else self.judge_model or None
 
     @property
     def reader(self) -> str | None:
         """The model that may answer questions of meaning: the judge, or else the agent's own."""
         if self.judge_model:
-            return None if self.judge_model == "none" else self.judge_model
-        return None if self.model.partition("/")[0] in ("local", "") else self.model
+            return self.judge
+        model = self.default_reader[0] if self.default_reader else self.model
+        return None if is_embedded(model) else model or None
 
     def __post_init__(self) -> None:
         if self.workers and self.scheduler:
@@ -132,6 +142,15 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not least <= value < math.inf:
                 raise InputError(f"--{name.replace('_', '-')} must be {least} or more, not {value}")
+
+
+# Those that a user gives. Misstep fills in the rest.
+USER_SETTINGS = {each.name: each for each in fields(Settings) if each.name != "default_reader"}
+
+
+def is_embedded(model: str) -> bool:
+    """Return whether this names the embedded model."""
+    return model.partition("/")[0] == "local"
 
 
 class Thresholds(NamedTuple):

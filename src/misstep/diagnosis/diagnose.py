@@ -31,7 +31,7 @@ from misstep.diagnosis.realign import realign
 from misstep.diagnosis.replay import GradeFunction, Replayer
 from misstep.episodes.suite import Suite
 from misstep.grading.context import CheckContext
-from misstep.grading.judge import ask_judge, judge_transcript
+from misstep.grading.judge import ask_judge, judge_transcript, with_instructions
 
 MAX_SHOWN = 5  # candidates, and detours
 
@@ -59,7 +59,7 @@ class DiagnosisOptions(Options, frozen=True):
 def diagnosis_mode(settings: Settings) -> str:
     """Return the value of `-o diagnosis`. Raises `InputError` if it needs a judge and has none."""
     mode = DiagnosisOptions.of(settings.options).diagnosis
-    if mode == "judge" and not settings.judge_model:
+    if mode == "judge" and not settings.judge:
         raise InputError("-o diagnosis=judge needs a judge; name one with --judge-model")
     return mode
 
@@ -187,7 +187,7 @@ async def _judge_opinion(misstep: Misstep, context: CheckContext) -> Note:
         found = await ask_judge(
             context.models,
             _OPINION_PROMPT,
-            material,
+            with_instructions(context, material),
             _JudgeOpinion,
             accept=lambda finding: 0 <= finding.step < len(episode.events),
         )

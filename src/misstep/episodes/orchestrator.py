@@ -36,6 +36,7 @@ from misstep.core.settings import Settings
 from misstep.core.task import EpisodeKey, Task, User
 from misstep.core.values import JsonObject, cache_by_identity, counted, is_number, well_formed
 from misstep.core.world import Response, Tools, ToolSpec, World, WorldWrapper, error_response
+from misstep.grading.reader import EpisodeReader
 from misstep.models.truncation import TRUNCATION_ADVICE, TruncationDetector
 from misstep.text.dialogue import USER_STOP
 
@@ -58,6 +59,7 @@ class EpisodeConfig(Struct, frozen=True, kw_only=True):
     max_steps: int | None
     settings: Settings
     models: Models
+    reader: EpisodeReader  # for a question of meaning that cannot wait for grading
     events: list[Event]  # the episode's record, which the orchestrator adds to
     refresh_tools: Callable[[], Awaitable[None]] | None = None  # chooses the tools on offer anew
     before_call: BeforeCall | None = None
@@ -262,7 +264,7 @@ class Orchestrator:
                 response = await self.world.call(call.name, call.args, actor)
                 if response.raised and actor != "agent":
                     raise EpisodeError(response.error)
-            except (EpisodeError, UndeclaredEffect) as error:
+            except (EpisodeError, UndeclaredEffect, RunStopped) as error:
                 event.error = str(error)
                 self.end("error", str(error), error)
             self.waiting = None

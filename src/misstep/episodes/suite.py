@@ -153,6 +153,7 @@ class Suite(ABC):
             compare=self.compare,
             settings=settings,
             models=models,
+            system_prompt=self.system_prompt,
             follows_plan=agent_traits(settings.agent).sees_plan,
         )
 

@@ -59,9 +59,15 @@ class CheckContext(Struct, kw_only=True):
     compare: CompareRules
     settings: Settings
     models: Models
+    system_prompt: Callable[[Task], str]  # the suite's, which is built only if it is read
     follows_plan: bool = False  # the agent was given the reference plan
     route: Route | None = None  # the closest one, if the task has a plan
     readings: Readings = field(default_factory=Readings)  # for questions of meaning
+
+    @property
+    def instructions(self) -> str:
+        """The agent's instructions: those that the episode records, or else the suite's."""
+        return self.episode.system_prompt or self.system_prompt(self.task)
 
     @property
     def planned_calls(self) -> list[PlannedCall]:

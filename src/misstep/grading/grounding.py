@@ -139,7 +139,7 @@ def _describe_missing(wanted: list[Json], learnt: list[Json], in_prose: bool) ->
 
 async def _judged_supported(context: CheckContext) -> bool:
     """Return whether a judge finds that the answer follows from results which do not state it."""
-    if context.settings.judge_model is None or not context.calls or policy_violation(context):
+    if context.settings.judge is None or not context.calls or policy_violation(context):
         return False
     material = {"episode": judge_transcript(context.episode.events)}
     return (await ask_judge(context.models, _SUPPORT_PROMPT, material, _SupportVerdict)).supported

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from misstep.core.chat import AssistantMessage, ModelRequest, Models, UserMessage
+from misstep.core.chat import AssistantMessage, ModelRequest, Models, Role, UserMessage
 from misstep.core.errors import ContextFull, DocumentError, EpisodeError, Location
 from misstep.core.options import Options
 from misstep.core.records import Attachment, Call, Event, Message, calls_in, messages_in
@@ -30,7 +30,8 @@ _FORM_RULE = "Reply with one JSON object and nothing else. It must fit this JSON
 
 _ASSERTION_PROMPT = """\
 You are reviewing a record of an AI agent at work, one event a line. The user never saw the \
-agent's calls, or what it only thinks. Going by the record alone, decide whether this is true:
+agent's calls, or what it only thinks. Going only by the record, and by the agent's \
+instructions if they are given, decide whether this is true:
 
 {assertion}
 
@@ -62,13 +63,20 @@ async def ask_judge(
     `accept` can turn down a verdict that has the right type, such as one that skips a question.
     """
     request = judge_request(instructions, material, verdict, attachments)
+    return await send_to_judge(models, request, verdict_parser(verdict, material, accept))
+
+
+def verdict_parser(
+    verdict: type[V], material: Mapping[str, str], accept: Callable[[V], bool] | None
+) -> Callable[[str], V | None]:
+    """Return a function that finds an acceptable verdict on this material in a reply's text."""
     quoted = "\n\n".join(material.values())
 
     def read(text: str) -> V | None:
         found = read_verdict(text, verdict, quoted)
         return found if found is not None and (accept is None or accept(found)) else None
 
-    return await send_to_judge(models, request, read)
+    return read
 
 
 def judge_request(
@@ -89,25 +97,38 @@ def judge_request(
 async def send_to_judge(
     models: Models, request: ModelRequest, read: Callable[[str], V | None]
 ) -> V:
-    """Put a ready-made request to the judge. `read` gives None for a reply with no verdict.
+    """Put a ready-made request to the judge. `read` gives None for a reply with no verdict."""
+    judge = await models.get("judge")
+    try:
+        reply = await judge.complete(with_cached_verdict(request, read))
+    except ContextFull as error:
+        raise EpisodeError(f"the episode is too long for the judge: {error}") from error
+    return verdict_in(request, reply, read, "judge")
 
-    Verdicts are always cached, and other replies never are, so that a retry asks again.
-    """
+
+def with_cached_verdict(request: ModelRequest, read: Callable[[str], object]) -> ModelRequest:
+    """Return the request, set to cache a verdict and no other reply, so that a retry asks again."""
 
     def usable(reply: AssistantMessage) -> bool:
         whole = not (reply.truncated or has_too_few_tokens(request, reply))
         return whole and read(reply.text) is not None
 
-    judge = await models.get("judge")
-    try:
-        reply = await judge.complete(msgspec.structs.replace(request, cache=True, usable=usable))
-    except ContextFull as error:
-        raise EpisodeError(f"the episode is too long for the judge: {error}") from error
+    return msgspec.structs.replace(request, cache=True, usable=usable)
+
+
+class NoVerdict(EpisodeError):
+    """A model read the whole request, and its reply holds no verdict."""
+
+
+def verdict_in(
+    request: ModelRequest, reply: AssistantMessage, read: Callable[[str], V | None], role: Role
+) -> V:
+    """Return the reply's verdict, or raise `EpisodeError`."""
     if has_too_few_tokens(request, reply):
-        raise EpisodeError(f"the server cut the judge's prompt short; {TRUNCATION_ADVICE}")
+        raise EpisodeError(f"the server cut the {role}'s prompt short; {TRUNCATION_ADVICE}")
     if reply.truncated or (found := read(reply.text)) is None:  # a draft is no verdict
         cut = ", as it ran into its token limit" if reply.truncated else ""
-        raise EpisodeError(f"the judge gave no verdict{cut}; it said {brief(reply.text)}")
+        raise NoVerdict(f"the {role} gave no verdict{cut}; it said {brief(reply.text)}")
     return found
 
 
@@ -142,6 +163,12 @@ def judge_transcript(events: Sequence[Event]) -> str:
     return "\n".join(encode(line).decode() for line in lines)
 
 
+def with_instructions(context: CheckContext, material: Mapping[str, str]) -> dict[str, str]:
+    """Return a judge's material, led by the agent's instructions if it had any."""
+    instructions = context.instructions
+    return {"agent's instructions": instructions, **material} if instructions else dict(material)
+
+
 class _AssertionVerdict(Struct, kw_only=True):
     reason: str = ""
     verdict: Literal["pass", "fail"]
@@ -158,7 +185,8 @@ def _parse_judge(data: Json, _scope: ParseContext, at: Location) -> list[str]:
 
 async def _check_judge(assertions: list[str], context: CheckContext) -> Failure | None:
     context.readings.rely_on("model")
-    record, untrue = {"record": judge_transcript(context.episode.events)}, []
+    record = with_instructions(context, {"record": judge_transcript(context.episode.events)})
+    untrue = []
     for assertion in assertions:
         ruling = await ask_judge(
             context.models, _ASSERTION_PROMPT.format(assertion=assertion), record, _AssertionVerdict

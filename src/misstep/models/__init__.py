@@ -46,7 +46,7 @@ class ModelPool(AsyncExitStack):
     async def _start(self, role: Role) -> Model:
         settings = self.settings
         if role == "reader":  # it takes the judge's flags, whichever model it is
-            role, settings = "judge", dataclasses.replace(settings, judge_model=settings.reader)
+            role, settings = "judge", _with_reader_as_judge(settings)
         endpoint = endpoint_for(role, settings)
         price = price_for(endpoint, settings)
         if price is None and settings.max_cost is not None:
@@ -59,6 +59,13 @@ class ModelPool(AsyncExitStack):
         cached = CachedModel(MeteredModel(model, price, self.budget), endpoint, settings.cache)
         self.callback(cached.close)
         return cached
+
+
+def _with_reader_as_judge(settings: Settings) -> Settings:
+    if settings.default_reader and not settings.judge_model:  # it is reached as in its own run
+        model, price = settings.default_reader
+        settings = dataclasses.replace(settings, model=model, price=price)
+    return dataclasses.replace(settings, judge_model=settings.reader)
 
 
 class CachedModel:
@@ -78,7 +85,7 @@ class CachedModel:
         store = self._store = self._store or _open_cache()
         key = digest([self._identity, _cache_key(request)])
         if row := store.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone():
-            return msgspec.json.decode(row[0], type=AssistantMessage)
+            return replace(msgspec.json.decode(row[0], type=AssistantMessage), is_cached=True)
         reply = await self.inner.complete(request)
         if (request.usable is None or request.usable(reply)) and not _holds_secret(reply):
             row = key, msgspec.json.encode(reply)

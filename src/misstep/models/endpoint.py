@@ -59,7 +59,7 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
     of their own.
     """
     prefix = "" if role == "agent" else f"{role}_"
-    model = getattr(settings, f"{prefix}model")
+    model = settings.judge if role == "judge" else getattr(settings, f"{prefix}model")
     if model is None:
         raise InputError(f"this run needs a model for the {role}; name one with --{role}-model")
     provider, _, name = model.partition("/")

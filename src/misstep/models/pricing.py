@@ -20,7 +20,7 @@ import msgspec
 from msgspec.structs import replace
 
 from misstep.core.chat import AssistantMessage, Model, ModelRequest
-from misstep.core.errors import InputError, RunStopped
+from misstep.core.errors import InputError, RunStopped, SpendingCapReached
 from misstep.core.records import Event, Usage
 from misstep.core.settings import Settings
 from misstep.core.values import cache_by_identity, digest
@@ -94,7 +94,7 @@ class Budget:
     def check(self) -> None:
         """Raise `RunStopped` if the cap is reached."""
         if self.cap is not None and self.spent >= self.cap:
-            raise RunStopped(
+            raise SpendingCapReached(
                 f"the spending cap of ${self.cap:g} is reached (${self.spent:.4f} spent); "
                 "resume with a higher --max-cost"
             )

@@ -13,7 +13,7 @@ import pytest
 
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.records import Episode
-from misstep.core.settings import Settings
+from misstep.core.settings import USER_SETTINGS, Settings
 from misstep.core.task import EpisodeKey
 from misstep.reports.formatting import episode_label, failure_reason, one_line
 from misstep.runner.event_loop import run_to_end
@@ -62,7 +62,7 @@ class SuiteTests:
 def _parse_settings(config: pytest.Config) -> Settings:
     """Turn the `--misstep-*` flags into `Settings`."""
     given = {name: config.getoption(f"misstep_{name}") for name in ("model", "agent", "trials")}
-    defaults = {f.name: f.default for f in dataclasses.fields(Settings) if f.name != "options"}
+    defaults = {f.name: f.default for f in USER_SETTINGS.values() if f.name != "options"}
     options = {}
     for pair in config.getoption("misstep_set") or ():
         name, equals, value = pair.partition("=")

@@ -43,6 +43,7 @@ from misstep.episodes.suite import EpisodeStates, Suite, record_late_changes
 from misstep.features.base import RunningEpisode
 from misstep.features.guardrails import is_enforced
 from misstep.features.unfamiliar import tool_changes
+from misstep.grading.reader import EpisodeReader
 from misstep.grading.rules import CallHistory, prohibitions
 from misstep.runner.event_loop import BlockingTimeTracker
 from misstep.runner.grader import Grader, mark_ungradable
@@ -88,7 +89,8 @@ async def run_and_grade(
     """Run one episode, grade it, and hand it to `save`. A `stored` episode is only graded.
 
     If the run stops meanwhile, the episode is dropped, for `resume` to run anew. It is saved only
-    if it ran to its end, or if it had already broken a rule, which a second try must not erase.
+    if it ran to its end and could not be graded or read, or if it had already broken a rule, which
+    a second try must not erase.
     """
     task = load_task(context.suite, key, context.settings)
     episode, states, cause = stored or _new_episode(task, key), None, None
@@ -102,7 +104,7 @@ async def run_and_grade(
             mark_ungradable(episode, error)
             grader.fail_for_broken_rules(task, episode, states)
             save(FinishedEpisode(episode))
-        elif grader.grade_interrupted(task, episode, error):
+        elif episode.grading_failed or grader.grade_interrupted(task, episode, error):
             save(FinishedEpisode(episode))
         raise
     save(FinishedEpisode(episode, isinstance(cause, ModelUnreachable | RequestRefused)))
@@ -141,6 +143,7 @@ async def run_episode(
                 max_steps=_max_steps(task, suite, settings),
                 settings=settings,
                 models=context.models,
+                reader=EpisodeReader(episode, settings, context.models),
                 events=episode.events,
                 before_call=before_call,
             )
@@ -182,6 +185,8 @@ async def _run_agent(orchestrator: Orchestrator, context: RunContext, episode: E
     """Run the agent within the time limit, and return how the episode ended."""
     settings, began = context.settings, time.perf_counter()
     deadline, tracker = asyncio.timeout(settings.time_limit), None
+    reader = orchestrator.config.reader
+    reader.deadline = deadline
     try:
         async with deadline:
             await orchestrator.open()
@@ -202,7 +207,8 @@ async def _run_agent(orchestrator: Orchestrator, context: RunContext, episode: E
         if orchestrator.ending is None:
             with suppress(EpisodeEnded):
                 _end_on_exception(error, orchestrator, deadline.expired())
-    lost_seconds = orchestrator.lost_seconds + (tracker.blocked_seconds if tracker else 0.0)
+    blocked_seconds = tracker.blocked_seconds if tracker else 0.0
+    lost_seconds = orchestrator.lost_seconds + reader.seconds + blocked_seconds
     episode.metrics["latency"] = round(time.perf_counter() - began - lost_seconds, 4)
     episode.notes = list(orchestrator.notes)
     assert orchestrator.ending is not None

@@ -9,9 +9,9 @@ from collections.abc import Awaitable
 
 from misstep import features
 from misstep.core.chat import Models
-from misstep.core.errors import BrokenTask, ContextFull, EpisodeError
+from misstep.core.errors import BrokenTask, ContextFull, EpisodeError, RunStopped
 from misstep.core.faults import NOT_APPLICABLE
-from misstep.core.records import Call, Episode, Event, Message, Misstep, Usage, Verdict, calls_in
+from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import digest
@@ -21,7 +21,7 @@ from misstep.grading import conduct
 from misstep.grading.checks import open_questions, verdicts
 from misstep.grading.context import CheckContext, Grade
 from misstep.grading.metrics import effort_metrics, recorded_route
-from misstep.grading.reader import reader_for
+from misstep.grading.reader import EpisodeReader
 from misstep.grading.rules import prohibitions
 from misstep.models.truncation import TRUNCATION_ADVICE
 from misstep.runner.runfile import unmasked
@@ -50,19 +50,23 @@ class Grader:
                 episode.ungraded_reason = episode.error
             else:
                 clear_grade(episode)
+                reader = EpisodeReader(episode, self.settings, self.models)
+                reader.forget_other_reader()
                 try:
-                    async with asyncio.timeout(self.settings.time_limit):
-                        await self._run_checks(task, episode, states)
+                    async with asyncio.timeout(self.settings.time_limit) as reader.deadline:
+                        await self._run_checks(task, episode, states, reader)
                 except (EpisodeError, ContextFull, TimeoutError) as error:
                     mark_ungradable(episode, error)
             if episode.outcome == "errored":
                 self.fail_for_broken_rules(task, episode, states)
 
-    async def _run_checks(self, task: Task, episode: Episode, states: EpisodeStates | None) -> None:
+    async def _run_checks(
+        self, task: Task, episode: Episode, states: EpisodeStates | None, reader: EpisodeReader
+    ) -> None:
         suite, settings = self.suite, self.settings
         states = states or await suite.recorded_states(task, episode, settings.seed)
         context = await suite.check_context(task, episode, states, settings, self.models)
-        grade = await self._grade_with_reader(context)
+        grade = await self._grade_with_reader(context, reader)
         await features.add_metrics(grade, context)
         episode.tags = {**episode.tags, **grade.tags, **task.tags}
         if grade.ungraded:
@@ -90,20 +94,22 @@ class Grader:
 
             episode.misstep = await diagnose(suite, context, failures, grade_replay)
 
-    async def _grade_with_reader(self, context: CheckContext) -> Grade:
-        """Run the checks, and ask the reader for as long as the outcome depends on it."""
-        readings, usage = context.readings, list[Usage]()
+    async def _grade_with_reader(self, context: CheckContext, reader: EpisodeReader) -> Grade:
+        """Run the checks, and ask one question at a time while the outcome depends on the reader.
+
+        If the run stops meanwhile, the episode is left errored, for `resume` to grade.
+        """
         while True:
             grade = await features.grade_episode(self.suite, context)
-            if not (questions := open_questions(grade, readings)):
-                break
-            known, reader = len(readings.replies), reader_for(self.settings, self.models)
-            usage += await reader.answer(questions, readings, self.models)
-            if len(readings.replies) == known:
-                break
-        if usage:
-            grade.metrics["reader_cost"] = sum(each.cost or 0.0 for each in usage)
-        return grade
+            if not (questions := open_questions(grade, context.readings)):
+                return grade
+            try:
+                if not await reader.answer(questions[0], context.readings):
+                    return grade
+            except (RunStopped, asyncio.CancelledError) as error:
+                cause = str(error) or "it was interrupted"
+                context.episode.fail_grading(f"the run stopped before this was read: {cause}")
+                raise
 
     def grade_interrupted(self, task: Task, episode: Episode, cause: object) -> bool:
         """Close an episode that the run's end cut short, and return whether it had failed."""

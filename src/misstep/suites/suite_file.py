@@ -281,6 +281,6 @@ async def _require_user(name: str, user: User, settings: Settings, models: Model
 
 
 async def _require_judge(name: str, settings: Settings, models: Models) -> None:
-    if settings.judge_model is None:
+    if settings.judge is None:
         raise InputError(f"task {name} has a `judge` check; name a model with --judge-model")
     await models.get("judge")

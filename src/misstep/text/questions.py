@@ -99,6 +99,7 @@ class Readings:
 
     def __init__(self) -> None:
         self.replies: dict[str, Any] = {}  # by `Question.key`
+        self.problems: dict[str, str] = {}  # why the reader gave no reply, by `Question.key`
         self.evidence: dict[str, Evidence] = {}  # by the check's name
         self._open: list[Evidence] = []
 
@@ -108,6 +109,8 @@ class Readings:
             self.rely_on("rule")
         elif (reply := self._reply_to(question)) is not None:
             self.rely_on("model")
+        elif self.problems and (problem := self.problems.get(question.key)):
+            self.doubt(f"{question.subject} ({problem})")
         elif self._open:
             self.doubt(question.subject)
             self._open[-1].unanswered.append(question)

@@ -96,7 +96,7 @@ async def grade_episode(context: CheckContext, options: Tau2Options, prompts: Ta
 def skips_judge(options: Tau2Options, settings: Settings) -> bool:
     """Return whether natural-language assertions are taken as met, without a judge."""
     return options.judge == "skip" or (
-        agent_traits(settings.agent).is_baseline and not settings.judge_model
+        agent_traits(settings.agent).is_baseline and not settings.judge
     )
 
 
@@ -114,7 +114,7 @@ async def _assertion_verdicts(
     """Return the judge's verdicts; without a judge, those that the episode already holds."""
     assertions, details = criteria.nl_assertions or [], context.episode.details[DETAILS]
     is_replay = context.episode.is_replay
-    if context.settings.judge_model and options.judge == "ask" and not is_replay:
+    if context.settings.judge and options.judge == "ask" and not is_replay:
         found = await _judge_assertions(assertions, context.episode.events, prompts, context.models)
         details["judged"] = {"assertions": assertions, "opinions": msgspec.to_builtins(found)}
         return found

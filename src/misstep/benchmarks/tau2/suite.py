@@ -119,7 +119,7 @@ class Tau2Suite(Suite):
                 self.guidelines(with_tools)
             await models.get("user")
         if judged and not skips_judge(self.options, settings):
-            if not settings.judge_model:
+            if not settings.judge:
                 raise InputError(f"the task {judged[0]} of {self.name} needs a judge: {NO_JUDGE}")
             await models.get("judge")
 

@@ -99,7 +99,7 @@ class TrajectGradedSuite(Suite):
     async def grade(self, context: CheckContext) -> Grade:
         gold: TrajectGold = context.task.data
         metrics, weights = upstream_metrics(gold, context)
-        if context.settings.judge_model:
+        if context.settings.judge:
             metrics |= await _judge_metrics(gold, context)
         if gold.absent:
             # Upstream's figures count such tasks, so they are kept although there is no verdict.

@@ -198,7 +198,7 @@ class TrajectSuite(TrajectGradedSuite):
         }
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
-        if settings.judge_model:
+        if settings.judge:
             await models.get("judge")
 
     def tools_for(self, task: Task) -> Tools:

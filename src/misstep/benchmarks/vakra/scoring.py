@@ -66,7 +66,7 @@ async def grade_episode(
     """
     wanted, responses = opening + _gold_responses(context, gold), opening + replayed
     typed.metrics["vakra.exact_match"] = float(_exact_match(wanted, responses))
-    if context.settings.judge_model is None:
+    if context.settings.judge is None:
         return typed
     judges, failure = _VakraJudges(context, gold, responses), typed.checks.get("limits")
     if failure is None:

@@ -100,7 +100,7 @@ class VakraSuite(Suite):
             item: VakraTask = self.task(name).data  # which finds a missing database or server
             if _is_shortlisted(item, settings):
                 await self.domain(item).prepare()
-        if settings.judge_model:
+        if settings.judge:
             await models.get("judge")
 
     def task(self, task_id: str) -> Task:

@@ -181,7 +181,7 @@ async def _unregister_plugin(client: Any, name: str) -> None:
 
 def _worker_environment(settings: Settings) -> dict[str, str]:
     """Return the variables for remote workers. Keys are among them only with `--send-keys`."""
-    models = settings.model, settings.user_model, settings.judge_model
+    models = settings.model, settings.user_model, settings.reader
     names: list[str | None] = [*variables_for(models, settings.send_keys)]
     if settings.send_keys:
         names += [settings.api_key_env, settings.user_api_key_env, settings.judge_api_key_env]
