@@ -126,7 +126,9 @@ the history of a record, or what somebody else did. If nothing is stated, give a
             for claim in claims:
                 if (actions := self._spoken_of(claim)) is None:
                     return None
-                status: Status = "done" if claim.form in ("done", "all_done", "value") else "not_done"
+                status: Status = (
+                    "done" if claim.form in ("done", "all_done", "value") else "not_done"
+                )
                 statements.append(Statement(number, claim.sentence, actions, status))
         return Claims(statements)
 

@@ -43,14 +43,20 @@ _FORMS: tuple[tuple[Form, str], ...] = (
     ("all_done", r"everything(?: you asked for)? (?:is done|has been (?:done|completed))"),
     ("gave_up", rf"(?:{_SORRY})?i {_CANNOT} (?:do|complete|finish) {_JOB}{_WHY}"),
     ("done", rf"i(?: have|'ve)?{_ALSO} {_PAST} (?P<what>{_THINGS}{_TAIL})"),
-    ("done", rf"(?P<what>{_SUBJECT}) (?:ha(?:s|ve){_ALSO} been|(?:is|are) now){_ALSO} {_PAST}{_TAIL}"),
+    (
+        "done",
+        rf"(?P<what>{_SUBJECT}) (?:ha(?:s|ve){_ALSO} been|(?:is|are) now){_ALSO} {_PAST}{_TAIL}",
+    ),
     ("not_done", rf"(?:{_SORRY})?i {_CANNOT} (?P<verb>[a-z]+) (?P<what>{_THINGS}){_WHY}"),
     ("not_done", rf"(?:{_SORRY})?(?P<what>{_SUBJECT}) (?:failed|did(?: not|n't) go through){_WHY}"),
     ("not_done", rf"(?P<what>{_SUBJECT}) (?:was not|has not been|could not be) {_PAST}{_WHY}"),
     ("obstacle", rf"(?:{_SORRY})?{_SEEMS}{_OBSTACLE}"),
     ("value", rf"(?P<what>(?:the|your) {_THINGS}) is [$€£]?\d[\d,.]*"),
     # These say nothing of what has happened: courtesies, offers, and what the user may do next.
-    ("aside", r"great|perfect|excellent|ok(?:ay)?|sorry|thanks|thank you|you're welcome|that is all"),
+    (
+        "aside",
+        r"great|perfect|excellent|ok(?:ay)?|sorry|thanks|thank you|you're welcome|that is all",
+    ),
     ("aside", r"(?:is there )?anything else(?: (?:that )?i can (?:help|assist|do)[a-z ]{0,20})?\?"),
     ("aside", rf"would you like (?:me )?to {_THING}(?:,? (?:or|{_THING}))*\?"),
     ("aside", rf"(?:what is (?:the|your)|could you (?:please )?(?:give|tell) me) {_THINGS}\?"),
