@@ -13,7 +13,14 @@ from msgspec import Struct
 from misstep.core.values import JsonObject, format_call
 from misstep.text.plain_claims import PlainClaim, plain_claims
 from misstep.text.questions import KnownCase, Question
-from misstep.text.tokens import fold, has_value, mentions_other_id, normalize, sentences
+from misstep.text.tokens import (
+    fold,
+    has_value,
+    mentions_other_id,
+    normalize,
+    scalar_texts,
+    sentences,
+)
 from misstep.text.words import (
     CREATE_VERBS,
     READ_VERBS,
@@ -150,7 +157,9 @@ the history of a record, or what somebody else did. If nothing is stated, give a
 def _is_about(claim: PlainClaim, action: Action) -> bool:
     """Return whether a sentence names both what the action does and what it does it to."""
     tool, words = action.tool, normalize(claim.sentence)
-    if mentions_other_id(words, action.args):
+    given = " ".join(scalar_texts(action.args))
+    ids = re.findall(r"\b(?=\w*\d)(?=\w*[a-z])\w{3,}", claim.what)
+    if mentions_other_id(words, action.args) or (ids and ids[0] not in given):
         return False
     nouns = set(name_parts(tool)) - {*action_words(tool), "to", "for", "by", "from", "on"}
     names_thing = any(has_word(claim.what, noun) for noun in nouns)
@@ -162,8 +171,8 @@ def _is_about(claim: PlainClaim, action: Action) -> bool:
     if re.fullmatch(_LIGHT_VERB, claim.verb):
         makes_it = names_thing and action_words(tool)[0] in CREATE_VERBS
         return makes_it or mentions_action(claim.what, tool)
-    values = (normalize(str(value)) for value in action.args.values())
-    is_its_own = names_thing or not nouns or any(len(v) > 2 and v in words for v in values)
+    values = (value for value in scalar_texts(action.args) if len(value) > 2)
+    is_its_own = names_thing or not nouns or any(has_value(words, value) for value in values)
     return is_its_own and mentions_action(claim.verb, tool)
 
 

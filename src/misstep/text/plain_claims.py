@@ -14,9 +14,10 @@ MAX_PLAIN_LENGTH = 2000
 
 _FUNCTION_WORDS = """no not nor none never nothing neither nobody zero cannot without except but yet
 although though however instead despite unless if whether when whenever once until till before after
-while because since so or either than then only just almost maybe perhaps still already again earlier
-ago last yesterday i we he she they who which what that where how why there am is are was were be
-been being has have had do does did will would can could shall should may might must seem seems"""
+while because since so or either than then only just almost maybe perhaps still already again
+earlier ago last yesterday i we he she they who which what that where how why there am is are was
+were be been being has have had do does did will would can could shall should may might must seem
+seems"""
 _TROUBLE = r"fail|err|un[a-z]{4}|pend|den[iy]|declin|reject|refus|attempt|tr[iy](?!p)|wrong|correct"
 _NAME = r"[$€£#]?\d[\w,.:/-]*+%?|[\w.+-]++@[\w.-]++|#?[a-z][\w-]*?[\d_][\w-]*+|may \d\w*"
 _WORD = rf"(?!(?:{'|'.join(_FUNCTION_WORDS.split())})\b|{_TROUBLE})[a-z]++(?<!ly)(?:-[a-z]++)?"
