@@ -145,8 +145,12 @@ def _as_cli_values(given: dict[str, Any]) -> dict[str, Any]:
     if given.get("faults") is not None:
         given["faults"] = _faults_text(given["faults"])
     if isinstance(given.get("options"), dict):
-        given["options"] = {key: as_text(value) for key, value in given["options"].items()}
+        given["options"] = {key: _option_text(value) for key, value in given["options"].items()}
     return given
+
+
+def _option_text(value: Json) -> str:
+    return ",".join(map(as_text, value)) if isinstance(value, list | tuple) else as_text(value)
 
 
 def _run_blocking(job: Coroutine[Any, Any, T]) -> T:

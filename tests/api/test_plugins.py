@@ -70,3 +70,9 @@ def test_a_reader():
     Path("log.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     suite = write_suite([task([], "t", max_words=1)])
     assert counts(misstep("grade", "log.jsonl", "--suite", suite)) == (1, 1)
+
+
+def test_a_part_of_the_wrong_type_is_named():
+    Path("acme.py").write_text(f"{CODE}\nMAX_WORDS = run")
+    result = misstep("run", write_suite([task([], max_words=3)]), "--agent", "idle")
+    assert (result.returncode, "must be a misstep.plugin.Check" in result.stderr) == (2, True)

@@ -8,6 +8,7 @@ import pytest
 from msgspec import Meta
 from support.bank import task, write_suite
 
+import misstep
 from misstep.core.errors import InputError
 from misstep.core.options import Options
 from misstep.suites.loader import registered_suites
@@ -57,6 +58,11 @@ def test_a_suites_options_and_the_engines_are_listed(cli):
     assert "-o mode" in cli("suites", write_suite([task([], says=["x"])])).out
     assert "tau2/retail" in cli("suites", "tau2").out
     assert "tau2/retail" in cli.refused("suites", "tau2/retale")
+
+
+def test_a_list_from_python_is_a_list_of_values():
+    ran = misstep.run("maze", agent="idle", options={"levels": ["C1", "C2"], "per_level": 1})
+    assert ran.summary["episodes"]["planned"] == 2
 
 
 @pytest.mark.parametrize("name", registered_suites())

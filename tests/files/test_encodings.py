@@ -20,6 +20,8 @@ PROMPTS = [
     ("cp1252", "Please refund the £25 that I paid"),
     ("cp1252", "I don’t want it"),
     ("cp1252", "Refund José"),
+    ("cp1252", "Refund £5"),
+    ("cp1252", "Ship it to Genève"),
     ("cp1252", "Très bien"),
     ("cp1252", "Größe ändern"),
 ]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support.damage import damaged, seeded
 
 from misstep.core.errors import InputError
+from misstep.core.schema import SchemaValidator
 from misstep.core.state import Clock
 from misstep.core.values import encode
 from misstep.core.world import WorldStart
@@ -76,3 +77,11 @@ def test_an_openapi_spec(data):
 @given(st.data())
 def test_a_saved_tool_list(data):
     check(mcp, "mcp", damaged(data, TOOL_LIST))
+
+
+def test_a_pattern_in_another_dialect_voids_no_other_check():
+    name = {"type": "string", "pattern": r"^[\w-.]+$"}
+    validator = SchemaValidator({"properties": {"pattern": name}, "required": ["pattern"]})
+    assert validator.problem({"pattern": "a-b"}) is None
+    assert "string" in validator.problem({"pattern": 5})
+    assert "required" in validator.problem({})

@@ -227,3 +227,31 @@ def test_a_resettable_world_is_reset_compared_and_torn_down(cli, server):
     assert 'sent.1: expected nothing, found "ada@' in ran.episodes[1]["checks"][0]["reason"]
     hooks = [line for line in outside_log() if line in HOOKS]
     assert hooks == ["setup", "teardown"] * (len(hooks) // 2)
+
+
+LATE_WRITER = """
+import time
+from misstep import tool
+DB = {"paid": 0}
+def reset(): DB["paid"] = 0
+def dump(): return dict(DB)
+@tool(writes=True)
+def pay() -> str:
+    time.sleep(1.3)
+    DB["paid"] += 1
+    return "ok"
+"""
+
+
+@pytest.mark.parametrize(("patience", "second"), [(30, "passed"), (0, "errored")])
+def test_a_call_that_ran_out_of_time_writes_into_no_later_episode(
+    cli, monkeypatch, patience, second
+):
+    monkeypatch.setattr("misstep.worlds.wrappers.MAX_LATE_CALL_SECONDS", patience)
+    act = "await ctx.call('pay') if ctx.prompt == 'slow' else await asyncio.sleep(0.5)"
+    Path("agent.py").write_text(f"import asyncio\nasync def go(ctx):\n {act}")
+    tasks = [{"id": n, "prompt": n, "expect": {"state": {"paid": 0}}} for n in ("slow", "quiet")]
+    hooks = {"setup": "tools.py:reset", "snapshot": "tools.py:dump"}
+    suite = write_suite(tasks, tools=LATE_WRITER, state={}, world=hooks)
+    ran = cli.run(suite, "--agent", "python:agent.py:go", "--time-limit", 1)
+    assert {e["task"]: e["outcome"] for e in ran.episodes} == {"slow": "errored", "quiet": second}

@@ -34,8 +34,9 @@ class Registry(Generic[T]):
         provider = SUITES.find("shop")
     """
 
-    def __init__(self, group: str, built_in: Mapping[str, T | str]) -> None:
-        self.group, self.built_in = group, built_in
+    def __init__(self, group: str, built_in: Mapping[str, T | str], kind: type = object) -> None:
+        """`kind` is the type of `misstep.plugin` that every part must have, if there is one."""
+        self.group, self.built_in, self.kind = group, built_in, kind
 
     def names(self) -> list[str]:
         """Return every name: the plug-ins' first, then the built-in ones in their order."""
@@ -48,9 +49,12 @@ class Registry(Generic[T]):
         """Return the part with this name, or None. A plug-in cannot replace a built-in part."""
         part = self.built_in.get(name) or self._plugins.get(name)
         try:
-            return resolve_name(part) if isinstance(part, str) else part
+            found: T | None = resolve_name(part) if isinstance(part, str) else part
         except (ImportError, AttributeError, ValueError) as error:
             raise InputError(f"the plug-in {name!r} ({part}) did not load: {error}") from error
+        if found is not None and not isinstance(found, self.kind):
+            raise InputError(f"the plug-in {name!r} must be a misstep.plugin.{self.kind.__name__}")
+        return found
 
     def require(self, name: str, what: str) -> T:
         """Return the part with this name, or raise `InputError` about an unknown `what`."""

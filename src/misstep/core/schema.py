@@ -205,10 +205,11 @@ class SchemaValidator:
     def _compiled(self) -> "jsonschema_rs.Validator | None":
         import jsonschema_rs  # slow to import, and most suites need none
 
-        try:
-            return jsonschema_rs.validator_for(self.schema, offline=True, validate_formats=False)
-        except (ValueError, jsonschema_rs.ReferencingError):
-            return None
+        for simplify in (dict, _without_patterns):
+            with suppress(ValueError, jsonschema_rs.ReferencingError):
+                schema = simplify(self.schema)
+                return jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
+        return None
 
     @cached_property
     def _has_references(self) -> bool:
@@ -239,6 +240,14 @@ class SchemaValidator:
         """Return the error response for invalid arguments, or None if they are valid."""
         problem = self.problem(args)
         return invalid_arguments(tool, problem) if problem else None
+
+
+def _without_patterns(node: Json) -> Json:
+    """Return a schema with no `pattern`, since one in another dialect would void all its checks."""
+    if isinstance(node, dict):
+        kept = (key for key in node if not (key == "pattern" and isinstance(node[key], str)))
+        return {key: _without_patterns(node[key]) for key in kept}
+    return list(map(_without_patterns, node)) if isinstance(node, list) else node
 
 
 def _hit_backtrack_limit(error: "jsonschema_rs.ValidationError") -> bool:

@@ -27,6 +27,7 @@ _ENCODINGS = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1258"),
 )
 _MIN_CONFIDENCE = 0.01  # UTF-8 with a stray byte scores lower in any of them
+_PRIORS: dict[str | None, int] = {"Windows-1252": 2}  # or a lone "£5" is taken for Polish "Ł5"
 
 
 # Finding
@@ -97,9 +98,10 @@ def detect_encoding(file: io.BufferedIOBase, path: Path) -> str:
     if b"\0" not in data:  # many lines of ASCII would outvote the few that tell
         first, *rest = data.splitlines(keepends=True)
         data = b"".join([first, *(line for line in rest if not line.isascii())])
-    found = chardet.detect(
-        data, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None
+    candidates = chardet.detect_all(
+        data, True, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None
     )
+    found = max(candidates, key=lambda each: each["confidence"] * _PRIORS.get(each["encoding"], 1))
     if (encoding := found["encoding"]) is None or found["confidence"] < _MIN_CONFIDENCE:
         raise _not_text(path)
     if not encoding.lower().startswith("utf"):

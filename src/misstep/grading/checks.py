@@ -1,8 +1,9 @@
 """The table of checks that `expect` takes, and parsing and running them.
 
-To add a built-in check, write a `Check` in a module of this package and list it in `CHECKS`, at the
-end of this file. Other packages add theirs through the `misstep.checks` entry point. `checkpoints`,
-a weighted tree that gives partial credit, is defined here because it holds other checks.
+To add a built-in check, write a `Check` in a module of this package. List it in `CHECKS`, at the
+end of this file, and in `suite.schema.json`. Other packages add theirs through the `misstep.checks`
+entry point. `checkpoints`, a weighted tree that gives partial credit, is defined here because it
+holds other checks.
 """
 
 from collections.abc import Collection, Mapping
@@ -182,4 +183,5 @@ CHECKS: Registry[Check] = Registry(
         "refuses": REFUSES,
         "checkpoints": Check(_parse_checkpoints, _check_checkpoints),
     },
+    Check,
 )

@@ -55,7 +55,7 @@ class RetrievalOptions(Options, frozen=True):
         str | None,
         Meta(
             description="How tools are searched: bm25, bm25-plain, or embeddings, hybrid or "
-            "intent with an optional :MODEL."
+            "intent with an optional :MODEL. Default: bm25, unless the suite has its own."
         ),
     ] = None
     vote: Annotated[

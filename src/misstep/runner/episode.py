@@ -47,6 +47,7 @@ from misstep.grading.rules import CallHistory, prohibitions
 from misstep.runner.event_loop import BlockingTimeTracker
 from misstep.runner.grader import Grader, mark_ungradable
 from misstep.worlds.guard import open_guarded
+from misstep.worlds.threads import abandoned_calls
 
 
 class RunContext(NamedTuple):
@@ -225,6 +226,8 @@ def _end_on_timeout(orchestrator: Orchestrator) -> None:
     awaited, since = orchestrator.waiting or ("a model's retries", time.monotonic())
     if time.monotonic() - since + orchestrator.lost_seconds > limit / 2:
         reason = f"the time limit of {limit:g} s ran out while waiting for {awaited}"
+        if len(abandoned_calls()) > 1:
+            reason += "; other calls that ran out of time are still running, and may have slowed it"
         orchestrator.end("time_limit", reason, EpisodeError(reason))
     orchestrator.end("time_limit", f"the agent had not finished after {limit:g} s")
 

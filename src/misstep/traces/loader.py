@@ -85,6 +85,7 @@ READERS: Registry[TraceReader] = Registry(
         "spans": otel.READER,
         "chat": chat.READER,
     },
+    TraceReader,
 )
 
 

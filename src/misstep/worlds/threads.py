@@ -23,6 +23,7 @@ T = TypeVar("T")
 MAX_BLOCK_SECONDS = 0.002
 
 _idle_workers: list["_WorkerThread"] = []
+_abandoned_jobs: list["_ThreadJob"] = []  # nobody waits for these, and some may still be running
 _pending_jobs: dict[asyncio.AbstractEventLoop, list["_ThreadJob"]] = {}
 
 
@@ -49,13 +50,23 @@ async def run_in_thread(function: Callable[[], T]) -> T:
     loop = asyncio.get_running_loop()
     job = _ThreadJob(function, loop.create_future())
     _submit(job, loop)
-    await job.awaited
+    try:
+        await job.awaited
+    except asyncio.CancelledError:
+        _abandoned_jobs.append(job)
+        raise
     if isinstance(job.error, StopIteration):  # a coroutine may not raise it
         raise RuntimeError("StopIteration").with_traceback(job.error.__traceback__)
     if job.error is not None:
         raise job.error
     result: T = job.result
     return result
+
+
+def abandoned_calls() -> set[object]:
+    """Return a token for each call that ran out of time, and is still running on its thread."""
+    _abandoned_jobs[:] = [job for job in _abandoned_jobs if job.has_begun and not job.is_finished]
+    return set(_abandoned_jobs)
 
 
 def is_cancellation(error: BaseException) -> bool:
@@ -67,14 +78,16 @@ def is_cancellation(error: BaseException) -> bool:
 class _ThreadJob:
     """One call for a worker thread, with what came of it."""
 
-    __slots__ = ("awaited", "error", "function", "is_finished", "result")
+    __slots__ = ("awaited", "error", "function", "has_begun", "is_finished", "result")
 
     def __init__(self, function: Callable[[], Any], awaited: asyncio.Future[None]) -> None:
         self.function, self.awaited, self.is_finished = function, awaited, False
+        self.has_begun = False
         self.result: Any = None
         self.error: BaseException | None = None
 
     def run(self) -> None:
+        self.has_begun = True
         try:
             self.result = self.function()
         except BaseException as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from fnmatch import fnmatchcase
@@ -28,12 +29,13 @@ from misstep.core.world import (
     no_such_tool,
     shared_tools,
 )
-from misstep.worlds.threads import call_hook, is_cancellation
+from misstep.worlds.threads import abandoned_calls, call_hook, is_cancellation
 
 ToolFilter = Callable[[Tools], Tools]
 
 Hook = Callable[[], Any]
 
+MAX_LATE_CALL_SECONDS = 30
 MAX_TEARDOWN_SECONDS = 30  # for a hook that is already running when its episode is cancelled
 
 OpenWorld = Callable[[], AbstractAsyncContextManager[World]]
@@ -170,10 +172,13 @@ class ResettableSource:
         self.inner, self.hooks = inner, hooks
         self.tools, self.fingerprint = inner.tools, inner.fingerprint
         self.instructions = instructions_of(inner)
+        self._left_running: set[object] = set()  # calls of the last episode that ran out of time
+        self._wait_until = 0.0
 
     @asynccontextmanager
     async def open(self, start: WorldStart) -> AsyncIterator[World]:
-        folder = Path.cwd()
+        await self._wait_for_late_calls()
+        folder, earlier = Path.cwd(), abandoned_calls()
         try:
             await _run_hook("setup", self.hooks.setup)
             async with (
@@ -182,11 +187,23 @@ class ResettableSource:
             ):
                 yield world
         finally:
+            self._left_running = abandoned_calls() - earlier
+            self._wait_until = time.monotonic() + MAX_LATE_CALL_SECONDS
             try:
                 if self.hooks.teardown:
                     await _tear_down(self.hooks.teardown)
             finally:
                 os.chdir(folder)
+
+    async def _wait_for_late_calls(self) -> None:
+        """Wait for what the last episode left running, which could write after the reset."""
+        while self._left_running & abandoned_calls():
+            if time.monotonic() > self._wait_until:
+                raise EpisodeError(
+                    "a call of an earlier episode ran out of time and is still running, "
+                    "so the world cannot be reset"
+                )
+            await asyncio.sleep(0.05)
 
 
 @asynccontextmanager

@@ -41,7 +41,11 @@ class FaultOptions(Options, frozen=True):
     """The options of fault injection. A suite with faults of its own may hint by default."""
 
     hint: Annotated[
-        bool | None, Meta(description="Warn the agent that tools can fail, and say how to cope.")
+        bool | None,
+        Meta(
+            description="Warn the agent that tools can fail, and say how to cope. "
+            "Default: false, unless the suite's own prompt does."
+        ),
     ] = None
 
 
