@@ -10,7 +10,7 @@ from misstep import plugin
 from misstep.agents.python import Result, Tool
 from misstep.api import Step
 from misstep.cli import COMMANDS, build_app
-from misstep.core.settings import Settings
+from misstep.core.settings import USER_SETTINGS
 from misstep.features import OPTION_GROUPS
 from misstep.suites.suite_file import SuiteFileOptions
 
@@ -44,7 +44,7 @@ def python_names():
         yield from keywords(f"misstep.{made_by_users.__name__}", made_by_users)
     for returned in (Result, Step, Tool):
         yield from (f"{returned.__name__}.{field.name}" for field in dataclasses.fields(returned))
-    yield from (f"misstep.run({field.name})" for field in dataclasses.fields(Settings))
+    yield from (f"misstep.run({name})" for name in USER_SETTINGS)
 
 
 def plugin_names():

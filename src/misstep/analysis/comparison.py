@@ -256,6 +256,8 @@ def differing_conditions(base: RunResults, run: RunResults) -> Iterator[str]:
     """Yield what, other than the agent, may explain a difference between the runs."""
     old, new = base.conditions, run.conditions
     names = [name for name in old | new if old.get(name) != new.get(name)]
+    if "reader" in names and not ("reader" in old and "reader" in new):
+        names.remove("reader")  # a run that was not read owes nothing to a reader
     if "imported" in names:
         yield "one run was imported, so some of the settings that it ran under are unknown"
         names = [name for name in names if name in old and name in new]

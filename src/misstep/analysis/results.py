@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
+from misstep.analysis.reader_use import ReaderAggregator
 from misstep.analysis.summary import is_complete, model_of, player_name
 from misstep.core.errors import InputError
 from misstep.core.faults import parse_conditions
@@ -99,11 +100,13 @@ def results_of(run: RunFile) -> RunResults:
         for task, fingerprint in run.tasks().items()
         if not EpisodeKey.parse(task).variant.unfamiliar
     }
+    reader = ReaderAggregator()
     # A task's unfamiliar variant is no new evidence about tasks, so it is one more condition.
     for name, group in groupby(run.rows(), key=lambda row: row.task):
         task = EpisodeKey.parse(name).suite_id
         tasks.setdefault(task, TaskResult())
         rows = list(group)
+        reader.add(rows)
         outcomes.update(row.outcome for row in rows)
         tasks[task].critical |= any(is_critical(row.scores.tags) for row in rows)
         finished = (r for r in rows if EpisodeKey.of(r) not in inapplicable)
@@ -112,6 +115,9 @@ def results_of(run: RunFile) -> RunResults:
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
     was_run = not agent_traits(header.settings.agent).is_imported
     model = model_of(header.settings, used_tokens)
+    conditions = conditions_of(header.settings) if was_run else _imported_conditions(run)
+    if (use := reader.total()) and use.questions:
+        conditions["reader"] = use.model
     return RunResults(
         misstep_baseline=_BASELINE_FORMAT,
         suite=header.suite,
@@ -119,7 +125,7 @@ def results_of(run: RunFile) -> RunResults:
         created=header.created,
         complete=is_complete(counts, header.stopped),
         episodes=counts,
-        conditions=conditions_of(header.settings) if was_run else _imported_conditions(run),
+        conditions=conditions,
         shared=header.shared,
         lap=_run_progress(header, counts),
         absent=header.absent,
@@ -213,6 +219,7 @@ def _condition_result(faults: str, solo: bool, trials: list[Row]) -> ConditionRe
 def conditions_of(settings: Settings) -> dict[str, Json]:
     """Return the settings that move a score, whatever the agent is worth."""
     found = {name: getattr(settings, name) for name in _SCORE_SETTINGS}
+    found["judge_model"] = settings.judge  # `none` is as good as no judge
     if (faults := parse_conditions(settings.faults)) != [NO_FAULT]:
         found["faults"] = ",".join(sorted(faults))
     return _with_options(found, settings)
@@ -222,7 +229,7 @@ def _imported_conditions(run: RunFile) -> dict[str, Json]:
     """Return the settings that an import's reader found, which are not those of `grade`."""
     settings, first = run.header.settings, next(run.episodes(), None)
     recorded = first.details.get("conditions", {}) if first else {}
-    found = {"imported": True, "judge_model": settings.judge_model, **recorded}
+    found = {"imported": True, "judge_model": settings.judge, **recorded}
     return _with_options(found, settings)
 
 

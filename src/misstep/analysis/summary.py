@@ -11,6 +11,7 @@ from misstep.agents import agent_traits
 from misstep.analysis import causes
 from misstep.analysis.causes import FailureAggregator
 from misstep.analysis.metrics import MetricAggregator
+from misstep.analysis.reader_use import ReaderAggregator
 from misstep.core.records import BLOCKED
 from misstep.core.settings import Settings
 from misstep.core.stats import Estimate, MetricAccumulator, rate_of
@@ -78,13 +79,14 @@ def summarize(run: RunFile) -> Summary:
 
 def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, FailureAggregator]:
     """Build the counts, metrics and slices, in one pass over the stored scores."""
-    figures, failures = MetricAggregator(), FailureAggregator()
+    figures, failures, reader = MetricAggregator(), FailureAggregator(), ReaderAggregator()
     outcomes, categories = Counter[str](), Counter[str]()
     attempts = 0
     for _, group in groupby(scored, key=attrgetter("task")):
         rows = list(group)
         figures.add(rows)
         failures.add(rows)
+        reader.add(rows)
         for row in rows:
             outcomes[row.outcome] += 1
             attempts += row.scores.attempts
@@ -106,7 +108,8 @@ def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failu
         missteps=dict(categories.most_common()),
         stopped=header.stopped,
         replaced_attempts=attempts,
-        notes=list(header.notes),
+        reader=reader.total(),
+        notes=[*header.notes, *reader.notes()],
     )
     return summary, failures
 

@@ -34,7 +34,7 @@ class GradeSettings:
     seed: int | None = None
     """The seed of the worlds that calls are replayed on."""
     judge_model: str | None = None
-    """The model that judges."""
+    """The model that judges, and that reads what rules cannot; `none` for neither."""
     judge_base_url: str | None = None
     """Its endpoint."""
     judge_api_key_env: str | None = None
@@ -60,7 +60,7 @@ class GradeSettings:
     cache: bool | None = None
     """Reuse the judge's stored replies."""
     max_cost: float | None = None
-    """Stop once the judge has cost this many US dollars."""
+    """Stop asking once the judge and the reader have cost this many US dollars."""
     price: str | None = None
     """The traced model's price as `IN,OUT[,CACHE_READ[,CACHE_WRITE]]`, in US dollars for a \
 million tokens."""

@@ -58,6 +58,14 @@ class Counts(Struct):
         return self.planned - self.passed - self.failed - self.errored - self.ungraded
 
 
+class ReaderUse(Struct, omit_defaults=True):
+    """How much the reader was asked, and what that cost. None of it is in the agent's figures."""
+
+    model: str
+    questions: int
+    cost: float | None = None  # in all, with its built-in test; absent if its price is not known
+
+
 class Summary(Struct, kw_only=True):
     """A run's counts, metrics, slices and causes, as `--json` prints them."""
 
@@ -77,6 +85,7 @@ class Summary(Struct, kw_only=True):
     stopped: str | None = None
     blocked: int = 0  # how many of the errored episodes a vendor's filter ended
     replaced_attempts: int = 0  # errored episodes that `resume` replaced
+    reader: ReaderUse | None = None  # None if nothing was asked of one
     notes: list[str] = []
 
 
@@ -89,6 +98,8 @@ class Scores(msgspec.Struct, array_like=True):
     category: str | None
     blame: str | None
     attempts: int = 0
+    reader: ReaderUse | None = None
+    reader_problem: str = ""  # why the reader was not used
 
     def __post_init__(self) -> None:
         self.metrics, self.weights = valid_numbers(self.metrics), valid_numbers(self.weights)

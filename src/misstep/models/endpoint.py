@@ -74,7 +74,11 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
     require_stored(url, f"{flag}base-url")
     require_stored(getattr(settings, f"{prefix}extra"), f"{flag}extra")
     agents_vendor = settings.model.partition("/")[0]
-    if url is None and _vendor(agents_vendor) in (_vendor(provider), "local"):
+    if url is None and _vendor(agents_vendor) in (
+        _vendor(provider),
+        "local",
+        "",
+    ):  # imports have none
         url, key_env = settings.base_url, key_env or settings.api_key_env
         headers = headers or settings.header
         require_stored(url, "--base-url")

@@ -14,7 +14,7 @@ _FIGURE_COLUMNS = ("Value (95% interval)", "n")
 
 _ESTIMATE_CAVEAT = (
     "A rough estimate for an agent that follows the reference plan. Detours, reasoning tokens, "
-    "a user model and a judge cost more; --max-cost sets a hard cap."
+    "a user model, a judge and a reader cost more; --max-cost sets a hard cap."
 )
 
 

@@ -17,6 +17,7 @@ from misstep.core.summary import Cause, ExampleEpisode, Grid, Summary
 from misstep.core.values import counted, shorten
 from misstep.reports import formatting
 from misstep.reports.formatting import (
+    dollars,
     episode_label,
     failure_reason,
     one_line,
@@ -103,6 +104,12 @@ def _headline(summary: Summary) -> Iterator[Text]:
     if summary.missteps:
         causes = ", ".join(f"{category} {count:,}" for category, count in summary.missteps.items())
         yield Text(f"Missteps: {causes}")
+    if reader := summary.reader:
+        cost = (
+            "" if reader.cost is None else f", {dollars(reader.cost)} apart from the agent's cost"
+        )
+        asked = counted(reader.questions, "question")
+        yield Text(one_line(f"Reader {reader.model}: {asked}{cost}"))
     if not summary.complete:
         yield Text(_incomplete(summary), "bold yellow")
     if summary.stopped:

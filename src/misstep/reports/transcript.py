@@ -9,7 +9,7 @@ from rich.text import Text
 
 from misstep.core.records import Call, Episode, Event, Message, Misstep
 from misstep.core.terminal import escape_controls
-from misstep.core.values import format_call, shorten
+from misstep.core.values import encode, format_call, shorten
 from misstep.reports.formatting import episode_label, one_line
 from misstep.reports.sections import Quoted
 
@@ -36,7 +36,11 @@ def episode_view(episode: Episode, *, everything: bool = False) -> RenderableTyp
         texts, bare = [*_lines(event, limit), *remarks[index]], 1 if event.reasoning else None
         lines = Group(*(Quoted(t, from_first_line=n == bare) for n, t in enumerate(texts)))
         steps.add_row(mark, Text(str(index), "dim"), Text(event.actor, "cyan"), lines)
-    ending = [*_verdicts(episode), *(_diagnosis(misstep) if misstep else ())]
+    ending = [
+        *_reader_lines(episode, limit, everything),
+        *_verdicts(episode),
+        *(_diagnosis(misstep) if misstep else ()),
+    ]
     return Group(Quoted(title), steps, *map(Quoted, ending))
 
 
@@ -113,6 +117,22 @@ def _call_lines(call: Call, limit: int) -> Iterator[Text]:
         yield Text(f"Δ {escape_controls(change.as_change())}", "blue")
     if len(shown) < len(call.changes):
         yield Text(f"Δ … and {len(call.changes) - len(shown)} more", "blue")
+
+
+def _reader_lines(episode: Episode, limit: int, everything: bool) -> Iterator[Text]:
+    """Yield what the reader was asked and said, so that a person can check a verdict."""
+    if not (log := episode.reader_log):
+        return
+    for exchange in log.exchanges.values():
+        yield Text(one_line(f"The reader, {log.model}, was asked {exchange.subject}"))
+        if everything:
+            yield Text(f"(instructions) {escape_controls(exchange.instructions)}", "dim")
+        for name, text in exchange.material.items():
+            yield Text(escape_controls(f"({name}) {shorten(text, limit)}"), "dim")
+        said = exchange.problem or encode(exchange.reply).decode()
+        yield Text(f"→ {shorten(escape_controls(said), 4 * limit)}")
+    if log.problem:
+        yield Text(one_line(f"{log.model} was not used as the reader: {log.problem}"), "yellow")
 
 
 def _verdicts(episode: Episode) -> Iterator[Text]:

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache, cached_property
 from itertools import chain, repeat
 from pathlib import Path, PurePosixPath
@@ -13,7 +13,14 @@ from typing import Any
 from misstep.agents import IMPORTED_AGENT
 from misstep.core.chat import Models
 from misstep.core.compare import normalize_text
-from misstep.core.errors import ContextFull, EpisodeError, InputError, RunStopped, unknown
+from misstep.core.errors import (
+    ContextFull,
+    EpisodeError,
+    InputError,
+    RunStopped,
+    SpendingCapReached,
+    unknown,
+)
 from misstep.core.records import Episode, messages_in
 from misstep.core.settings import Settings
 from misstep.core.task import EpisodeKey, Task
@@ -25,7 +32,13 @@ from misstep.models import ModelPool
 from misstep.models.pricing import add_costs, parse_price
 from misstep.runner.episode import load_task
 from misstep.runner.grader import Grader, clear_grade, mark_ungradable, ran_to_end
-from misstep.runner.run import DEFAULT_CONCURRENCY, Progress, for_each, with_variants
+from misstep.runner.run import (
+    DEFAULT_CONCURRENCY,
+    Progress,
+    episode_concurrency,
+    for_each,
+    with_variants,
+)
 from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path, refuse_existing
 from misstep.suites.loader import check_options_of_any_suite, load_suite, portable_source
 from misstep.traces.adk import eval_set_suite
@@ -40,6 +53,7 @@ _KEPT_HEADER_FIELDS = ("code", "folder", "spent", "tools", "label", "shared")
 NO_FINGERPRINT = Fingerprint("", "")
 
 _UNPAIRED = "fit no task by id or by prompt, and went ungraded; --task ID names the task"
+_INTERRUPTED = "the import was interrupted; grade the files again"
 _EMPTY = "held no messages or calls; the tracing may be set to leave content out"
 _DIVERGED = (
     "had a call that shows no error, yet failed in the replay; the suite's tools or state may "
@@ -93,7 +107,8 @@ async def _regrade(
 
         async def regrade(episode: Episode) -> None:
             episode.tags = {}
-            await grader.grade(load_task(suite, EpisodeKey.of(episode), settings), episode)
+            with _keeping_unread(episode, run.header):
+                await grader.grade(load_task(suite, EpisodeKey.of(episode), settings), episode)
             run.save(episode)
             if run.header.add_notes(episode.notes):
                 run.save_header()
@@ -103,7 +118,19 @@ async def _regrade(
             await for_each(episodes, regrade, _grading_concurrency(suite, settings))
         except RunStopped as error:
             run.header.stopped = str(error)
+        if run.header.stopped:
             run.save_header()
+
+
+@contextmanager
+def _keeping_unread(episode: Episode, header: RunHeader) -> Iterator[None]:
+    """Carry on if the cap is reached while this episode is read, as the rest may cost nothing."""
+    try:
+        yield
+    except SpendingCapReached as error:
+        if not episode.grading_failed:
+            raise
+        header.stopped = str(error)
 
 
 def _with_changes(stored: Settings, changes: Mapping[str, Any]) -> Settings:
@@ -173,9 +200,11 @@ def is_database(path: Path) -> bool:
 
 
 def _grading_concurrency(suite: Suite | None, settings: Settings) -> int:
-    """Return how many episodes to grade at once. Only a judge is worth waiting on in parallel."""
-    if not settings.judge_model or (suite and suite.source.kind == "resettable"):
+    """Return how many episodes to grade at once. Only a model is worth waiting on in parallel."""
+    if not settings.reader or (suite and suite.source.kind == "resettable"):
         return 1
+    if suite and not settings.judge:  # the agent's model reads, as in the run itself
+        return episode_concurrency(suite, settings)
     return settings.concurrency or DEFAULT_CONCURRENCY
 
 
@@ -347,7 +376,7 @@ class _TraceImport:
             raise self.unread.nothing_read_error()
         self.unread.start_warning()
         path = out or new_run_path(self.header.suite)
-        self.header.stopped = "the import was interrupted; grade the files again"
+        self.header.stopped = _INTERRUPTED
         RunFile.create(path, self.header, {})
         try:
             await self._write(path, chain([head], traces), models)
@@ -363,7 +392,8 @@ class _TraceImport:
             try:
                 concurrency = _grading_concurrency(self.grader.suite, self.header.settings)
                 await for_each(traces, lambda trace: self._save(trace, run), concurrency)
-                self.header.stopped = None
+                if self.header.stopped == _INTERRUPTED:
+                    self.header.stopped = None
             except RunStopped as error:
                 self.header.stopped = str(error)
             finally:
@@ -410,7 +440,8 @@ class _TraceImport:
         episode = trace.episode
         if trace.model:
             self.models.add(episode.origin.setdefault("model", trace.model))
-        await self.grader.grade(trace)
+        with _keeping_unread(episode, self.header):
+            await self.grader.grade(trace)
         run.add_task(episode.task, _trace_fingerprint(trace))
         run.save(episode)
         self.progress.advance(episode)

@@ -10,6 +10,7 @@ from misstep.agents.base import Agent, EpisodeHandle
 from misstep.core.chat import AssistantMessage, Model, ModelRequest, Models, Role, ToolCall
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Event, Message, Misstep, Turn, Wait, turns
+from misstep.core.summary import Scores
 from misstep.core.task import EpisodeKey, Task
 from misstep.core.values import counted
 from misstep.episodes.suite import Fingerprint
@@ -45,10 +46,15 @@ async def resume_run(path: Path, changes: Mapping[str, Any], progress: Progress)
                 return
             refuse_edited(header.code)
             ids = [key.stored_id for key in keys]
-            spent = max(header.spent, sum(r.scores.metrics.get("cost", 0) for r in run.rows()))
+            spent = max(header.spent, sum(_cost_of(row.scores) for row in run.rows()))
             async with open_executor(header.source, suite, ids, settings, spent) as executor:
                 progress.start(run.path, len(keys))
                 await RunWriter(run, suite, executor, progress).record(keys)
+
+
+def _cost_of(scores: Scores) -> float:
+    reading = scores.reader.cost if scores.reader else None
+    return scores.metrics.get("cost", 0.0) + (reading or 0.0)
 
 
 def _refuse_changed(

@@ -209,6 +209,7 @@ class RunWriter:
         self.run, self._executor, self._progress = run, executor, progress
         self._concurrency = episode_concurrency(suite, run.header.settings)
         self._outages_in_a_row = 0
+        self._has_warned_of_reader = False
         self._errored: set[EpisodeKey] = set()  # those that a new episode may replace
 
     async def record(self, keys: Sequence[EpisodeKey]) -> None:
@@ -237,6 +238,9 @@ class RunWriter:
             return
         if self.run.header.add_notes(episode.notes):
             self.run.save_header()
+        if not self._has_warned_of_reader and (log := episode.reader_log) and log.problem:
+            self._has_warned_of_reader = True  # a comparison prints no run's own notes
+            self._progress.warn(f"{log.model} is not used as the reader: {log.problem}")
         self._progress.advance(episode)
         outages = self._outages_in_a_row = self._outages_in_a_row + 1 if finished.is_outage else 0
         if outages >= MAX_OUTAGES_IN_A_ROW:

@@ -28,7 +28,7 @@ from misstep.core.faults import NOT_APPLICABLE
 from misstep.core.records import MAX_METRIC_VALUE, Episode, Outcome, decode_stored
 from misstep.core.secrets import storable_header
 from misstep.core.settings import Settings
-from misstep.core.summary import Row, Scores
+from misstep.core.summary import ReaderUse, Row, Scores
 from misstep.core.task import EpisodeKey
 from misstep.core.values import digest, encode
 from misstep.episodes.suite import Fingerprint
@@ -217,6 +217,9 @@ class RunFile:
         cause = (misstep.category, misstep.blame) if misstep else (None, None)
         scores = Scores(episode.metrics, episode.weights, episode.tags, *cause)
         scores.attempts = len(episode.attempts)
+        if log := episode.reader_log:
+            scores.reader = ReaderUse(log.model, len(log.exchanges), log.cost)
+            scores.reader_problem = log.problem
         key = (episode.task, episode.faults, episode.trial)
         with self._storing():
             values = (*key, episode.outcome, _json_text(scores), _json_text(episode))

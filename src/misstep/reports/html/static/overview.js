@@ -58,8 +58,14 @@ function overviewHead(run, { suite, created, settings }, summary) {
           .join(" · "),
       ),
     ),
+    summary?.reader && h("p.dim", readerUse(summary.reader)),
     notes.filter(Boolean).map((note) => h("p.notice", note)),
   ];
+}
+
+function readerUse({ model, questions, cost }) {
+  const price = cost == null ? "" : `, ${amount("cost", cost)} apart from the agent's cost`;
+  return `Reader ${model}: ${counted(questions, "question")}${price}`;
 }
 
 function incompleteNotice(run, { rows, planned }, errored, firstError) {
