@@ -115,7 +115,7 @@ def test_the_agents_model_reads_without_the_agents_settings(cli, model):
 
 
 def test_nothing_is_asked_unless_an_outcome_depends_on_it(cli, model):
-    failing = {"says": "x", "state": {"accounts.nobody": 1}}
+    failing = {"says": "x", "state": {"accounts.A1.balance": 1}}
     tasks = [
         {"id": "plain", "prompt": script("Thanks."), "expect": {"says": "x"}},
         {"id": "failed", "prompt": script("Lovely."), "expect": failing},
