@@ -1,4 +1,4 @@
-"""Choosing, testing and paying for the reader. A question of our own stands in for the real ones."""
+"""Choosing, testing and paying for the reader. A small question stands in for the real ones."""
 
 import json
 import shutil

@@ -62,7 +62,7 @@ class ModelPool(AsyncExitStack):
 
 
 def _with_reader_as_judge(settings: Settings) -> Settings:
-    if settings.default_reader and not settings.judge_model:  # it is reached as in its own run
+    if settings.default_reader and settings.default_reader[0] == settings.reader:  # as in its run
         model, price = settings.default_reader
         settings = dataclasses.replace(settings, model=model, price=price)
     return dataclasses.replace(settings, judge_model=settings.reader)
