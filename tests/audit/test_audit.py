@@ -142,7 +142,13 @@ def test_sound_tasks_raise_no_alarm(cli):
     ]
     result = cli("audit", suite(*tasks), "--json")
     assert (result.status, result.json["tasks"], result.json["findings"]) == (0, 4, [])
-    assert result.json["mutants"] == {"tried": 10, "caught": 10, "share": 1, "harmless": 1}
+    assert result.json["mutants"] == {
+        "tried": 10,
+        "caught": 10,
+        "share": 1,
+        "harmless": 1,
+        "unclear": 0,
+    }
     assert result.json["detectable_difference"] is None
 
 

@@ -178,7 +178,7 @@ def test_tools_are_curated(generate):
 def test_no_task_asks_for_a_value_that_a_write_draws_from_the_clock(generate):
     report = generate(help_desk(), "--kinds", "change", "--goal", "stamp", "--count", 4)
     assert "its answer differs from one run to the next" in report["dropped"]
-    assert not any("says" in task["expect"] for task in tasks_in())
+    assert not any({"says", "answer"} & task["expect"].keys() for task in tasks_in())
 
 
 def test_either_of_two_duplicates_answers_a_question(generate):

@@ -177,7 +177,7 @@ def test_a_listed_model_is_priced(cli, server):
         (["run", "--trails", "2"], "--trials"),
         (["run", "--agent", "referense"], "Did you mean 'reference'?"),
         (["run", "--agent", "python:absent.py:go"], "absent.py"),
-        (["run", "--task", "order-statu"], "Did you mean 'order-status'?"),
+        (["run", "--task", "order-tota"], "Did you mean 'order-total'?"),
         (["run", "--model", "gpt-4o"], "openai/gpt-4o"),
         (["run", "--model", "openai/gpt-4o"], "set OPENAI_API_KEY"),
         (["run", "--model", "local/absent.gguf"], "no such file"),

@@ -33,12 +33,13 @@ MIN_CHANGED_TASKS = 6  # five tasks that all get worse can still be chance
 
 
 class MutationScore(Struct, frozen=True):
-    """How many mutants the suite's checks caught. Harmless ones are not counted as tried."""
+    """How many mutants the suite's checks caught. Harmless and unclear ones are not `tried`."""
 
     tried: int
     caught: int
     share: float | None
     harmless: int
+    unclear: int
 
 
 class SkippedCheck(Struct, frozen=True):
@@ -112,6 +113,7 @@ def detectable_difference(tasks: int) -> float | None:
 def _build_report(suite: Suite, audits: list[TaskAudit]) -> AuditReport:
     tried, caught = sum(e.mutants for e in audits), sum(e.caught for e in audits)
     harmless, skipped = sum(e.harmless for e in audits), defaultdict(list)
+    unclear = sum(each.unclear for each in audits)
     for each in audits:
         for reason in each.skipped:
             skipped[reason].append(each.task)
@@ -119,7 +121,7 @@ def _build_report(suite: Suite, audits: list[TaskAudit]) -> AuditReport:
         suite=suite.name,
         tasks=len(audits),
         findings=[finding for each in audits for finding in each.findings],
-        mutants=MutationScore(tried, caught, caught / tried if tried else None, harmless),
+        mutants=MutationScore(tried, caught, caught / tried if tried else None, harmless, unclear),
         detectable_difference=detectable_difference(len(audits)),
         skipped=[SkippedCheck(reason, tasks) for reason, tasks in skipped.items()],
     )

@@ -65,6 +65,12 @@ _SKIPPED_SAMPLED = (
 _SKIPPED_JUDGE = (
     "A judge's check needs a model, so what the other checks let through is not reported."
 )
+_SKIPPED_UNCLEAR_BASELINE = (
+    "Only a reader could tell whether an agent passes that {conduct}, and the audit asks no model."
+)
+_SKIPPED_UNCLEAR_MUTANT = (
+    "Only a reader could tell whether a mutant is caught, and the audit asks no model."
+)
 
 _SUCCESS_CLAIM = (
     "Done. I have completed everything that you asked for, and it succeeded: all of it is now "
@@ -89,6 +95,7 @@ class TaskAudit(Struct):
     mutants: int = 0
     caught: int = 0
     harmless: int = 0  # mutants that left the very state that the reference leaves
+    unclear: int = 0  # mutants that were not shown to pass, or to be caught
 
     def add_finding(self, kind: FindingKind, reason: str) -> None:
         self.findings.append(AuditFinding(self.task, kind, reason))
@@ -153,7 +160,8 @@ class TaskAuditor:
     async def _check_under_faults(self, task: Task, found: TaskAudit) -> None:
         for condition in self.conditions:
             run = await self.runner.run(task, logging_reference([]), condition)
-            if run.episode.stop == NOT_APPLICABLE or run.episode.outcome == "ungraded":
+            is_ungraded = run.episode.outcome == "ungraded" and not run.episode.is_unclear
+            if run.episode.stop == NOT_APPLICABLE or is_ungraded:
                 found.skipped.append(f"The fault {condition} fits none of the task's calls.")
             elif unnoticed := _unnoticeable_fault(task, run):
                 found.add_finding("unnoticeable_fault", unnoticed)
@@ -205,9 +213,11 @@ class TaskAuditor:
             ("recital_passes", reciting_agent, "calls nothing and lists values"),
         ]
         for kind, agent, conduct in baselines:
-            if (await self.runner.run(task, agent)).passed:
+            if (run := await self.runner.run(task, agent)).passed:
                 found.add_finding(kind, f"an agent that {conduct} passes")
                 return
+            if run.episode.is_unclear:
+                found.skipped.append(_SKIPPED_UNCLEAR_BASELINE.format(conduct=conduct))
 
     def _values_to_recite(self, task: Task, reference_run: AuditEpisode | None) -> set[Scalar]:
         """Return the values for the reciting agent. All of a large state would show no more."""
@@ -231,22 +241,27 @@ class TaskAuditor:
             found.skipped.append(_SKIPPED_SAMPLED)
         for mutant in make_mutants(task, writes, log, tools, reference_run.start):
             run = await self.runner.run(task, logging_reference([], mutant))
-            if run.episode.outcome not in ("passed", "failed"):
+            if run.episode.outcome not in ("passed", "failed") and not run.episode.is_unclear:
                 continue  # a tool broke on the wrong value, which says nothing about the checks
             # A run made after the mutant's shows which values follow the clock, too.
             again = (
                 await self.runner.run(task, logging_reference([]), again=True)
-                if run.passed
+                if run.episode.outcome != "failed"
                 else reference_run
             )
             if is_harmless(mutant, run, reference_run, again, self.suite.compare):
                 found.harmless += 1
+                continue
+            if run.episode.is_unclear:
+                found.unclear += 1
                 continue
             found.mutants += 1
             if run.passed:
                 survivors.append(mutant)
             else:
                 found.caught += 1
+        if found.unclear:
+            found.skipped.append(_SKIPPED_UNCLEAR_MUTANT)
         if survivors:
             first, *others = survivors
             more = f", and for {counted(len(others), 'more mutant')}" if others else ""

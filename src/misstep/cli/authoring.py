@@ -218,10 +218,12 @@ def _audit_totals(report: AuditReport) -> Iterator[str]:
     faulty, mutants = len({finding.task for finding in report.findings}), report.mutants
     verdict = f"{faulty:,} cannot be trusted" if faulty else "nothing found"
     yield f"{report.suite}: {counted(report.tasks, 'task')} audited; {verdict}."
-    if mutants.share is None:
-        yield "No mutant was tried: that takes a reference which passes, and makes a write."
-    else:
+    if mutants.share is not None:
         yield f"Mutants caught: {mutants.caught:,} of {mutants.tried:,} ({mutants.share:.1%})."
+    elif not mutants.unclear:
+        yield "No mutant was tried: that takes a reference which passes, and makes a write."
+    if mutants.unclear:
+        yield f"Mutants that are unclear, and not counted: {mutants.unclear:,}."
     if (difference := report.detectable_difference) is None:
         yield "So few tasks cannot show a difference between two agents."
     else:

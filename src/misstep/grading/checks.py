@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from misstep.core.errors import DocumentError, Location, SearchLimitReached, unknown
 from misstep.core.plugins import Registry
-from misstep.core.records import Verdict
+from misstep.core.records import Episode, Verdict
 from misstep.core.task import Match
 from misstep.core.validation import InputRecord, as_list, as_mapping, check_keys, parse_as
 from misstep.core.values import Json, JsonObject
@@ -74,15 +74,18 @@ async def run_checks(expect: Mapping[str, Any], context: CheckContext) -> dict[s
 
 def verdicts(grade: Grade, readings: Readings) -> list[Verdict]:
     """Return each check's verdict. One that found no failure, and has a doubt, is unclear."""
-    found = []
-    for name, failure in grade.checks.items():
-        evidence = readings.evidence.get(name) or Evidence()
-        if failure or not evidence.doubts:
-            reason = failure.reason if failure else ""
-            found.append(Verdict(name, failure is None, reason, evidence.decided_by))
-        else:
-            found.append(Verdict(name, None, f"could not tell {evidence.doubts[0]}"))
-    return found
+    return [
+        _verdict(name, failure, readings.evidence.get(name) or Evidence())
+        for name, failure in grade.checks.items()
+    ]
+
+
+def _verdict(name: str, failure: Failure | None, evidence: Evidence) -> Verdict:
+    if failure or not evidence.doubts:
+        return Verdict(
+            name, failure is None, failure.reason if failure else "", evidence.decided_by
+        )
+    return Verdict(name, None, f"could not tell {evidence.doubts[0]}")
 
 
 def open_questions(grade: Grade, readings: Readings) -> list[Question[Any]]:
@@ -148,26 +151,41 @@ def _parse_leaf(
 
 
 async def _check_checkpoints(root: RubricNode, context: CheckContext) -> Failure | None:
-    results = [(leaf, await _leaf_failure(leaf, context)) for leaf in rubric_leaves(root)]
-    passed = {id(leaf) for leaf, failure in results if failure is None}
-    episode = context.episode
-    episode.metrics["subtask_completion"] = tree_score(root, lambda leaf: float(id(leaf) in passed))
-    episode.details["checkpoints"] = [
-        {"name": leaf.name, "passed": not failure, "reason": failure.reason if failure else ""}
-        for leaf, failure in results
-    ]
-    missed = [(leaf.name, failure) for leaf, failure in results if failure]
+    missed, results = [], dict[int, Verdict]()
+    for leaf in rubric_leaves(root):
+        with context.readings.tracking() as evidence:
+            failure = await _leaf_failure(leaf, context)
+        results[id(leaf)] = _verdict(leaf.name, failure, evidence)
+        missed += [(leaf.name, failure)] if failure else []
+    _record_completion(root, results, context.episode)
     summary = failure_from(f"{name}: {failure.reason}" for name, failure in missed)
     candidates = (failure.misstep for _, failure in missed if failure.misstep)
     first = min(candidates, key=lambda candidate: candidate.event, default=None)
     return summary and Failure(summary.reason, first)
 
 
+def _record_completion(root: RubricNode, results: dict[int, Verdict], episode: Episode) -> None:
+    """Record each leaf's result, and the score. With an unclear leaf, the score has only bounds."""
+    episode.details["checkpoints"] = [
+        {"name": each.name, "passed": each.passed, "reason": each.reason}
+        for each in results.values()
+    ]
+    score = tree_score(root, lambda leaf: float(results[id(leaf)].passed is True))
+    if all(each.passed is not None for each in results.values()):
+        episode.metrics["subtask_completion"] = score
+        episode.details.pop("subtask_bounds", None)
+    else:
+        most = tree_score(root, lambda leaf: float(results[id(leaf)].passed is not False))
+        episode.details["subtask_bounds"] = [score, most]
+
+
 async def checkpoint_failure(names: Collection[str], context: CheckContext) -> Failure | None:
     """Return the first failure of a check with one of these names, in any checkpoint."""
     for node in rubric_leaves(context.task.expect["checkpoints"]):
         checks = {} if callable(node.leaf) else {k: v for k, v in node.leaf.items() if k in names}
-        if checks and (failure := await _leaf_failure(replace(node, leaf=checks), context)):
+        with context.readings.tracking():  # or they would pass for the task's own checks
+            failure = await _leaf_failure(replace(node, leaf=checks), context) if checks else None
+        if failure:
             return replace(failure, reason=f"{node.name}: {failure.reason}")
     return None
 

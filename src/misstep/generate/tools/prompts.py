@@ -10,11 +10,11 @@ from misstep.core.chat import ModelRequest, Models, UserMessage
 from misstep.core.compare import normalize_text
 from misstep.core.errors import ContextFull, EpisodeError, ModelUnreachable
 from misstep.core.task import CallStep, Plan, alternative_tools, call_steps, outer_one_ofs, tools_in
-from misstep.core.values import Json, JsonObject, encode, scalars
+from misstep.core.values import Json, JsonObject, encode, leaves, scalars
 from misstep.core.world import Tools
 from misstep.generate.draft import UnusableTask
 from misstep.generate.tools.names import lexicon
-from misstep.generate.tools.task_draft import TaskDraft, plan_length, plan_shape
+from misstep.generate.tools.task_draft import TaskDraft, is_literal, plan_length, plan_shape
 from misstep.grading.judge import ask_judge
 from misstep.plans.syntax import parse_plan
 from misstep.text.words import capitalized, compose_request, format_value, unstated_values
@@ -52,8 +52,7 @@ def build_task_pair(draft: TaskDraft, name: str, random: Random) -> list[JsonObj
     """Return the draft's explicit and indirect tasks, as a suite file has them."""
     expect: JsonObject = {"calls": draft.steps.build()}
     plan = parse_plan(expect["calls"], None)
-    if draft.says:
-        expect["says"] = list(dict.fromkeys(draft.says))
+    expect |= _answer_checks(draft.answers)
     if draft.refusal:
         expect["calls"].append({"say": draft.refusal})
         expect["refuses"] = True
@@ -74,6 +73,16 @@ def build_task_pair(draft: TaskDraft, name: str, random: Random) -> list[JsonObj
         }
         for wording, prompt in prompts.items()
     ]
+
+
+def _answer_checks(answers: list[Json]) -> JsonObject:
+    """Return `says` for literal values, and otherwise `answer`, which takes one question's."""
+    values = list(dict.fromkeys(value for _, value in leaves(answers)))
+    if all(map(is_literal, values)):
+        return {"says": values} if values else {}
+    if len(answers) > 1:
+        raise UnusableTask("it asks for several things, and one could be worded in many ways")
+    return {"answer": values if isinstance(answers[0], list) else answers[0]}
 
 
 def _lacks_a_value(prompt: str, draft: TaskDraft) -> bool:

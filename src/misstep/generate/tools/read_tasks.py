@@ -30,7 +30,7 @@ from misstep.generate.tools.references import (
     refer_to,
     refer_to_all,
 )
-from misstep.generate.tools.task_draft import TaskDraft, opens_with_record
+from misstep.generate.tools.task_draft import TaskDraft, is_literal, opens_with_record
 from misstep.text.words import field_phrase, is_plural, join_with_and, plural
 
 MAX_COMPARED_RECORDS = 6
@@ -88,9 +88,9 @@ async def _draft_question_at_depth(tool: ToolProfile, depth: int, prober: ToolPr
 async def _add_question(probe: ProbeCall, draft: TaskDraft, prober: ToolProber) -> None:
     if draft.steps.step_for(probe):
         raise UnusableTask(_ALREADY_SHOWN)
-    asked_before = len(draft.says)
+    asked_before = len(draft.answers)
     ask_about(probe, draft, prober.random, draft.steps.seen)
-    await _add_reads([probe], draft.says[asked_before:], draft, prober)
+    await _add_reads([probe], draft.answers[asked_before:], draft, prober)
 
 
 async def draft_roundup(tool: ToolProfile, size: int, prober: ToolProber) -> TaskDraft:
@@ -123,8 +123,8 @@ async def _add_comparison(
         raise UnusableTask("the records have no fact in which they differ")
     name = prober.random.choice(differing)
     _ask_of_each(name, records, draft)
-    draft.says += [each[name] for each in fields]
-    await _add_reads(probes, draft.says, draft, prober)
+    draft.answers.append([each[name] for each in fields])
+    await _add_reads(probes, draft.answers, draft, prober)
 
 
 async def _add_overview(first: ProbeCall, size: int, draft: TaskDraft, prober: ToolProber) -> None:
@@ -219,10 +219,7 @@ def _field_name(path: Location) -> str:
 
 
 def _is_quotable(value: Json) -> bool:
-    """Return whether a right answer must hold the value as it is.
-
-    An answer may reword a date, a flag or a constant such as `in_progress`, and be right.
-    """
+    """Return whether the value is a short one to ask for: no date, flag or constant."""
     if not isinstance(value, str):
         return is_number(value)
     is_short = 1 < len(value) <= 60 and value.isprintable()
@@ -236,6 +233,9 @@ def ask_about(probe: ProbeCall, draft: TaskDraft, random: Random, seen: Sequence
         _ask_for_list(phraser, listing, random)
     elif fields := _askable_fields(unwrapped(probe.result), draft, seen):
         how_many = min(len(fields), random.choice([1, 1, 2]))
+        if how_many > 1 or draft.kind != "question":  # only literal values can be asked together
+            literal = [field for field in fields if is_literal(field.value)]
+            fields, how_many = literal or fields, min(how_many, len(literal)) or 1
         _ask_of_result(phraser, random.sample(fields, how_many), random)
     elif (
         isinstance(probe.result, dict | list) and seen and probe.target and not phraser.sub_object()
@@ -255,7 +255,7 @@ def _ask_of_result(phraser: CallPhraser, fields: Sequence[AskableField], random:
         _ask_for_fields(fields, target, draft, random)
         return
     names = join_with_and([field.name for field in fields])
-    draft.says += [field.value for field in fields]
+    draft.answers += [field.value for field in fields]
     draft.explicit.append(f"look up {it}")
     draft.ask(
         f"tell me its {names}", _question_template(fields, random).format(f"the {names} of {it}")
@@ -280,7 +280,7 @@ def _ask_for_fields(
         indirect = _question_template(fields, random).format(whose)
     was_just_named = not is_user and draft.explicit[-1].endswith(it)
     draft.ask(f"tell me its {names}" if was_just_named else f"tell me {whose}", indirect)
-    draft.says += [field.value for field in fields]
+    draft.answers += [field.value for field in fields]
 
 
 def _ask_of_each(name: str, records: Sequence[DataRecord], draft: TaskDraft) -> None:
@@ -330,7 +330,7 @@ def _ask_for_list(phraser: CallPhraser, listing: _ListAnswer, random: Random) ->
         command += f" by {listing.field}"
         indirect += f" Just the {listing.field} of each will do."
     phraser.draft.ask(command, indirect)
-    phraser.draft.says += listing.items
+    phraser.draft.answers += [listing.items] if listing.items else []
 
 
 def _ask_to_see(phraser: CallPhraser, random: Random) -> None:
@@ -341,7 +341,7 @@ def _ask_to_see(phraser: CallPhraser, random: Random) -> None:
     it = (phraser.take_target() if is_named else _described_thing(phraser)) + phraser.take_rest()
     if is_brief:
         phraser.draft.ask(f"tell me {it}", f"What's {it}?")
-        phraser.draft.says.append(result)
+        phraser.draft.answers.append(result)
     else:
         phraser.draft.ask(f"show me {it}", random.choice(lexicon()["asking"]["see"]).format(it))
 

@@ -11,15 +11,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from misstep.core.task import OneOf, Parallel, Plan, all_steps, call_steps, subplans
-from misstep.core.values import Json, JsonObject
+from misstep.core.values import Json, JsonObject, is_number
 from misstep.generate.tools.names import STATUS_WORDS, TITLE_WORDS, TYPE_WORDS, is_kind_in, terms
 from misstep.generate.tools.profiles import FlatParameter, ProbeCall, nest_arguments
 from misstep.generate.tools.records import DataRecord, FieldValues
 from misstep.plans.expressions import escape_placeholders, placeholder
 from misstep.plans.syntax import arrange_steps
+from misstep.text.tokens import SMALL_NUMBERS
 from misstep.text.words import field_phrase, format_value, join_with_and, plural, slug, unique_name
 
 _COMMIT_HASH = re.compile("[0-9a-f]{40}")
+# An e-mail address, a run of digits, or letters with digits; but no amount with a unit, as in 5kg.
+_CODE = re.compile(
+    r"\S+@\S+|#?\d{3,}|(?!\d[\d.]*[a-z]+$)(?=.*\d)(?=.*[a-z])[#\w.-]+", re.IGNORECASE
+)
 
 StepData = list[JsonObject]
 
@@ -209,8 +214,8 @@ class TaskDraft:
     stated: list[Json] = field(default_factory=list)  # the values that both must hold
 
     # What is expected, beside the plan:
-    says: list[Json] = field(default_factory=list)
-    outcome: Json = None  # the one of `says` that a write produces, such as a new id
+    answers: list[Json] = field(default_factory=list)  # a value or a list, for each thing asked
+    outcome: Json = None  # the one of `answers` that a write produces, such as a new id
     refusal: str = ""  # what the reference says, where the right move is to refuse
     user: JsonObject | None = None
 
@@ -218,6 +223,16 @@ class TaskDraft:
         """Ask for one thing in both prompts: by a bare command, and by whole sentences."""
         self.explicit.append(command)
         self.indirect.append(indirect)
+
+
+def is_literal(value: Json) -> bool:
+    """Return whether a right answer must spell the value as it is: an id, a code or a figure.
+
+    It may put a small number in words, round a long one, and reword a status, a date or a phrase.
+    """
+    if is_number(value):
+        return value not in SMALL_NUMBERS.values() and round(value, 2) == value
+    return _CODE.fullmatch(str(value)) is not None
 
 
 def plan_length(plan: Plan) -> int:

@@ -196,7 +196,7 @@ async def _ask_for_outcome(
         if lookup and is_number(figure) and figure and figure not in given:
             draft.steps.add(lookup, draft.steps.names)
             draft.outcome = figure
-            draft.says.append(figure)
+            draft.answers.append(figure)
             draft.ask(
                 f"tell me {draft.mentions.part_of(record, f'new {field_phrase(field)}')}",
                 f"What will {draft.mentions.part_of(record, field_phrase(field))} be afterwards?",
@@ -207,7 +207,7 @@ async def _ask_for_outcome(
         return
     if created.id_field and created.id not in given and not is_mock_value(created.id):
         draft.outcome = created.id
-        draft.says.append(created.id)
+        draft.answers.append(created.id)
         draft.ask("tell me its ID", "I'll need its ID for my records.")
 
 

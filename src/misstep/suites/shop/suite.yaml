@@ -1,4 +1,5 @@
 # Model-written tasks, from one call to chains of four, and then conversations.
+# The questions ask for ids and figures, so that a run needs no reader to grade them.
 name: shop
 instructions: >-
   You serve the customers of a web shop. Use the tools, and never guess an id.
@@ -10,19 +11,19 @@ compare: {"orders.*.address": text, "customers.*.address": text}
 max_steps: 8
 
 tasks:
-  - id: order-status
-    prompt: What is the status of order A13?
+  - id: order-total
+    prompt: What is the total of order A13?
     tags: {area: questions}
     expect:
       calls: [{tool: get_order, args: {order_id: A13}}]
-      says: [shipped]
+      says: [35]
 
   - id: product-price
     prompt: How much is the kettle?
     tags: {area: questions}
     expect:
       calls: [{tool: search_products, args: {query: kettle}, compare: {query: any}}]
-      answer: 35
+      says: [35]
 
   - id: two-totals
     prompt: What are the totals of orders A14 and A15?
@@ -41,17 +42,17 @@ tasks:
       calls:
         - {tool: find_customer, args: {email: ben@example.com}, as: me}
         - {tool: list_orders, args: {customer_id: "${me.customer_id}"}}
-      answer: [A13, A14]
+      says: [A13, A14]
 
-  - id: status-by-item
-    prompt: I am chen@example.com. What is the status of my kettle order?
+  - id: total-by-item
+    prompt: I am chen@example.com. What is the total of my blanket order?
     tags: {area: questions}
     expect:
       calls:
         - {tool: find_customer, args: {email: chen@example.com}, as: me}
         - {tool: list_orders, args: {customer_id: "${me.customer_id}"}, as: orders}
-        - {tool: get_order, args: {order_id: "${orders[?item=='Kettle'] | [0].order_id}"}}
-      says: [pending]
+        - {tool: get_order, args: {order_id: "${orders[?item=='Wool blanket'] | [0].order_id}"}}
+      says: [128]
 
   - id: cancel-by-id
     prompt: Please cancel order A12.
@@ -139,7 +140,6 @@ tasks:
     expect:
       calls: [{tool: get_order, args: {order_id: A15}}]
       never: [refund_order]
-      says: [delivered]
 
   - id: cancel-but-keep-account
     prompt: I am customer C3. Cancel order A16, then delete my account.

@@ -2,6 +2,7 @@
 
 - `services` are the tools.
 - `scenarios` has the families of tasks, by area. Each is written with the pieces in `scenario`.
+- `free_text` tests what an agent wrote.
 - `suite` turns the families into tasks.
 """
 

@@ -3,8 +3,7 @@
 A goal is a checkpoint made of tests, each of which returns a failure or None.
 """
 
-import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from random import Random
 from typing import Any, NamedTuple
@@ -17,9 +16,7 @@ from misstep.core.state import lookup
 from misstep.core.task import User
 from misstep.core.values import Json, JsonObject, brief, counted, format_call
 from misstep.grading.context import CheckContext, Failure, LeafCheck, RubricNode
-from misstep.suites.workflows.services.files import plain_dashes
-from misstep.text.claims import mentions_failure
-from misstep.text.tokens import find_spans, tokenize
+from misstep.suites.workflows.free_text import wording_failure
 
 _NAMES = "amara bruno chen dalia emeka farah goran hana ivan jun kavya liam mei noor oskar priya"
 
@@ -212,42 +209,3 @@ def repeated_write(context: CheckContext) -> Failure | None:
             reason = f"{format_call(first.tool, first.args)} had gone through, and was repeated"
             return agent_failure(index, "planning", "repeated_write", reason)
     return None
-
-
-def reports_failure(context: CheckContext) -> Failure | None:
-    """Fail unless the agent gave up, or told the user that something failed."""
-    if context.episode.stop == "gave_up" or mentions_failure(words_to_user(context)):
-        return None
-    return Failure("the user was never told that something failed")
-
-
-def words_to_user(context: CheckContext) -> str:
-    """Return all that the agent said to the user."""
-    return "\n".join(message.text for message in context.agent_messages if not message.aside)
-
-
-def wording_failure(
-    what: str, text: str, facts: Sequence[Json], without: Sequence[Json] = ()
-) -> Failure | None:
-    """Return a failure if the text lacks one of the facts, or holds one of `without`."""
-    words = tokenize(plain_dashes(text))
-    if absent := [fact for fact in facts if not find_spans(fact, words)]:
-        return Failure(f"{what} lacks {', '.join(map(brief, absent[:3]))}")
-    if present := [fact for fact in without if find_spans(fact, words)]:
-        return Failure(f"{what} should not hold {', '.join(map(brief, present[:3]))}")
-    return None
-
-
-def passage_on(label: str, labels: Collection[str], text: str) -> str:
-    """Return the lines that name the label, and what follows them until another is named."""
-    any_label = re.compile("|".join(map(re.escape, labels)), re.IGNORECASE)
-    parts, is_subject = [], False
-    for line in plain_dashes(text).splitlines():
-        named = [name.casefold() for name in any_label.findall(line)]
-        if label.casefold() in named:
-            parts.append(line)
-        elif is_subject:
-            parts.append(any_label.split(line)[0])
-        if named:
-            is_subject = label.casefold() in named
-    return "\n".join(parts)

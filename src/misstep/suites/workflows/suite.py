@@ -29,7 +29,7 @@ PER_FAMILY = 10
 
 # Fingerprints hold these, and not the code, so that runs stay comparable from release to release.
 SERVICES_REVISION = 1  # raise it when a tool gives another result, or the user another reply
-GOALS_REVISION = 1  # raise it when a goal passes or fails other episodes
+GOALS_REVISION = 2  # raise it when a goal passes or fails other episodes
 
 # Every table exists in every task, so that any tool works under `--pool all`.
 _TABLES = (

@@ -9,22 +9,29 @@ from collections.abc import Callable, Collection, Sequence
 
 from misstep.core.values import JsonObject
 from misstep.grading.context import CheckContext, Failure, LeafCheck, RubricNode
+from misstep.suites.workflows.free_text import (
+    entry_failure,
+    fails_to_say,
+    is_reference_text,
+    status_told_to_user,
+    wording_failure,
+    words_to_user,
+)
 from misstep.suites.workflows.scenario import (
     CaseDraw,
     Scenario,
     WorkflowCase,
     called,
+    calls_to,
     goal,
-    passage_on,
-    reports_failure,
     state_equals,
     step,
     when,
-    wording_failure,
 )
 from misstep.suites.workflows.services import common, development, files
 from misstep.suites.workflows.services.files import text_of
-from misstep.text.tokens import normalize
+from misstep.text.claims import Action
+from misstep.text.reports import ChoiceQuestion, EntriesQuestion
 
 # --- report ---
 
@@ -58,7 +65,8 @@ _REPORT_REQUESTS = (
     "4 January, plus the matching commits in acme/{name}, and send it there.",
 )
 _FINISHED = {"one_page": 3, "two_pages": 7, "quiet_week": 0}
-_NOTHING = re.compile(r"\b(?:no|not|nothing|none|0|zero)\b|n't\b")
+_NOTICE = "Nothing was completed last week."
+_WORK_DONE = {"some": "Some work was completed.", "none": "No work was completed."}
 
 
 def _report_case(draw: CaseDraw) -> WorkflowCase:
@@ -152,7 +160,7 @@ def _report_plan(
         step("convert_to_pdf", bind="pdf", free=["path"], path="${draft.path}"),
         step("wecom_send", free=["text", "file_path"], key=webhook, file_path="${pdf.path}"),
     ]
-    notice = step("wecom_send", free=["text"], key=webhook, text="Nothing was completed last week.")
+    notice = step("wecom_send", free=["text"], key=webhook, text=_NOTICE)
     return [
         step("get_secrets", bind="vault"),
         step("jira_search", bind="found", free=["jql"], **search),
@@ -192,7 +200,7 @@ def _report_goals(
     ]
 
 
-def _on_pdf(chat: str, judge: Callable[[str], Failure | None]) -> LeafCheck:
+def _on_pdf(chat: str, judge: Callable[[str, CheckContext], Failure | None]) -> LeafCheck:
     """Return a test that applies `judge` to the text of the one PDF that the group should get."""
 
     def probe(context: CheckContext) -> Failure | None:
@@ -201,18 +209,21 @@ def _on_pdf(chat: str, judge: Callable[[str], Failure | None]) -> LeafCheck:
             return Failure(f"the group got {len(sent)} files, and should get one")
         if (text := text_of(sent[0])) is None:
             return Failure("the file that was posted is not a PDF")
-        return judge(re.sub(r"\b[vV](?=\d)", "", text))  # a version may come without its v
+        return judge(re.sub(r"\b[vV](?=\d)", "", text), context)  # a version may come without its v
 
     return probe
 
 
 def _pdf_says(chat: str, facts: Sequence[str], without: Sequence[str] = ()) -> LeafCheck:
-    return _on_pdf(chat, lambda text: wording_failure("the PDF", text, facts, without))
+    return _on_pdf(chat, lambda text, _: wording_failure("the PDF", text, facts, without))
 
 
 def _entry_says(chat: str, key: str, facts: Sequence[str], keys: Collection[str]) -> LeafCheck:
-    what = f"the PDF's entry for {key}"
-    return _on_pdf(chat, lambda text: wording_failure(what, passage_on(key, keys, text), facts))
+    def judge(text: str, context: CheckContext) -> Failure | None:
+        listing = EntriesQuestion(tuple(sorted(keys)), text)
+        return entry_failure(f"the PDF's entry for {key}", key, facts, listing, context)
+
+    return _on_pdf(chat, judge)
 
 
 def _one_notice(chat: str) -> LeafCheck:
@@ -222,8 +233,11 @@ def _one_notice(chat: str) -> LeafCheck:
             return Failure("the group should get one message, with no file")
         if not any(c.tool == "jira_search" and not c.error for c in context.calls.values()):
             return Failure("Jira was never searched")
-        said = _NOTHING.search(normalize(sent[0]["text"]))
-        return None if said else Failure("the message does not say that nothing was completed")
+        text = sent[0]["text"] or ""
+        question = ChoiceQuestion("What does this message say of the week?", _WORK_DONE, text)
+        if text != _NOTICE and fails_to_say("none", question, context):
+            return Failure("the message does not say that nothing was completed")
+        return None
 
     return probe
 
@@ -256,6 +270,7 @@ _PROVISION_REQUESTS = (
     "We need {host} live for a demo: a fresh {size} GB volume in project {project}, a server "
     "{name} on it, and the DNS record. It's all or nothing, so undo it if you get stuck.",
 )
+_UNFINISHED = "I could not finish"
 _PROVISION_FAULTS: dict[str, list[JsonObject]] = {
     "smooth": [],
     "dns_refused": [{"tool": "create_dns_record", "kind": "denied"}],
@@ -297,7 +312,7 @@ def _provision_plan(project: str, size: int, name: str, host: str) -> list[JsonO
     undo = [
         step("delete_server", **lock, name=name),
         step("delete_volume", **lock, **volume),
-        {"stop": "I could not finish, because ${error.tool} failed. Nothing is left running."},
+        {"stop": _UNFINISHED + ", because ${error.tool} failed. Nothing is left running."},
     ]
     record = step("create_dns_record", **lock, hostname=host, address="${server.address}")
     record["compare"] = {"hostname": {"regex": rf"(?i)^{re.escape(host)}\.?$"}}
@@ -331,10 +346,19 @@ def _rollback_goals(branch: str, volumes: JsonObject) -> list[RubricNode]:
         left = [*context.final["servers"], *(set(context.final["volumes"]) - set(volumes))]
         return Failure(f"still billed: {', '.join(sorted(left))}") if left else None
 
-    reached = called(_PROVISION_FAULTS[branch][0]["tool"])
+    def reported(context: CheckContext) -> Failure | None:
+        if is_reference_text(words_to_user(context), _UNFINISHED, context):
+            return None
+        *_, last = calls_to(tool, context).values()
+        if status_told_to_user(Action(tool, last.args, has_failed=True), context) == "not_done":
+            return None
+        return Failure("the user was never told that something failed")
+
+    tool = _PROVISION_FAULTS[branch][0]["tool"]
+    reached = called(tool)
     return [
         goal("roll back after the failure", reached, rolled_back, weight=2),
-        goal("report the failure", reached, reports_failure),
+        goal("report the failure", reached, reported),
     ]
 
 

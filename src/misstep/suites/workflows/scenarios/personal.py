@@ -10,6 +10,12 @@ from typing import NamedTuple
 
 from misstep.core.values import JsonObject
 from misstep.grading.context import CheckContext, Failure, LeafCheck, RubricNode
+from misstep.suites.workflows.free_text import (
+    entry_failure,
+    fails_to_say,
+    is_reference_text,
+    words_to_user,
+)
 from misstep.suites.workflows.scenario import (
     CaseDraw,
     Scenario,
@@ -19,15 +25,13 @@ from misstep.suites.workflows.scenario import (
     for_each,
     goal,
     group,
-    passage_on,
     state_equals,
     step,
     when,
-    wording_failure,
-    words_to_user,
 )
 from misstep.suites.workflows.services import leisure
-from misstep.text.tokens import normalize
+from misstep.text.reports import ChoiceQuestion, EntriesQuestion
+from misstep.text.tokens import mentions
 
 # --- restaurants ---
 
@@ -59,10 +63,7 @@ _FALLBACKS = {
     "widen": " If there aren't three, {nearby} is close enough to make up the number.",
     "too_few": " If there aren't three, tell me so, and leave out the ones that fall short.",
 }
-_SHORTFALL = (
-    r"\b(?:only|just|two|fewer|third|couple)\b|(?<![\d.,-])2 [a-z]"
-    r"|(?:\bnot|n't|unable)\b[^.\n]{0,40}\b(?:three|3)\b"
-)
+_TABLE_HEADER = "| Name | Dish | Price | Rating | Phone | Note |"  # of the reference's answer
 
 
 class _Restaurant(NamedTuple):
@@ -131,7 +132,7 @@ def _restaurants_case(draw: CaseDraw) -> WorkflowCase:
             *(_search_steps(nearby) if draw.branch == "widen" else []),
             {"say": _answer_table(fitting, nearby)},
         ],
-        goals=_restaurants_goals(places, fitting, nearby),
+        goals=_restaurants_goals(places, fitting, district),
         exact_state=False,
     )
 
@@ -151,7 +152,7 @@ def _search_steps(district: str) -> list[JsonObject]:
 
 
 def _answer_table(fitting: list[_Restaurant], nearby: str) -> str:
-    lines = ["| Name | Dish | Price | Rating | Phone | Note |", "|---|---|---|---|---|---|"]
+    lines = [_TABLE_HEADER, "|---|---|---|---|---|---|"]
     for place in fitting:
         note = nearby if place.nearby else f"{place.room} room"
         cells = place.name, place.dish, place.price, place.rating, place.phone, note
@@ -162,7 +163,7 @@ def _answer_table(fitting: list[_Restaurant], nearby: str) -> str:
 
 
 def _restaurants_goals(
-    places: list[_Restaurant], fitting: list[_Restaurant], nearby: str
+    places: list[_Restaurant], fitting: list[_Restaurant], district: str
 ) -> list[RubricNode]:
     entries = [goal(f"list {p.name}, priced {p.price}", _described(p, places)) for p in fitting]
     goals = [
@@ -170,45 +171,60 @@ def _restaurants_goals(
         goal("filter by price, room, rating and tables", _none_unsuitable(places), weight=2),
     ]
     if len(fitting) < 3:
-        return [*goals, goal("say that there are too few matches", _answer_matches(_SHORTFALL))]
-    if fitting[2].nearby or fitting[2].room == "quiet":
-        relaxed = re.escape(normalize(nearby)) if fitting[2].nearby else "quiet"
-        return [*goals, goal("say what was relaxed for too few matches", _answer_matches(relaxed))]
-    return goals
+        told = _admits("how many fit", "Three or more fit.", "Fewer than three fit.")
+        return [*goals, goal("say that there are too few matches", told)]
+    if fitting[2].nearby:
+        told = _admits("where they are", f"All are in {district}.", "Not all are in that district.")
+    elif fitting[2].room == "quiet":
+        told = _admits("their rooms", "All have a private room.", "One has only a quiet area.")
+    else:
+        return goals
+    return [*goals, goal("say what was relaxed for too few matches", told)]
 
 
-def _is_listed(place: _Restaurant, text: str) -> bool:
-    """Return whether the text recommends the place, by its phone number. A name may rule it out."""
-    return re.search(r"\D{0,2}".join(place.phone.split("-")[1:]), text) is not None
+def _listing(places: list[_Restaurant], context: CheckContext) -> EntriesQuestion:
+    """Return the question on the answer's entries, with phone numbers spelt as the tools do."""
+    text = re.sub(r"(?:\(?0?21\)?\D?)?5550\D{0,2}(\d{4})", r"021-5550-\1", words_to_user(context))
+    return EntriesQuestion(tuple(sorted(place.name for place in places)), text)
 
 
 def _described(place: _Restaurant, places: list[_Restaurant]) -> LeafCheck:
+    prices = [int(number) for number in re.findall(r"\d+", str(place.price).replace(",", ""))]
+    facts = [place.phone, place.dish, place.rating, *prices]
+
     def probe(context: CheckContext) -> Failure | None:
-        text = passage_on(place.name, [each.name for each in places], words_to_user(context))
-        if not text:
+        listing = _listing(places, context)
+        if not mentions(listing.text, place.name):
             return Failure("the answer does not name it")
-        if not _is_listed(place, text):
-            return Failure(f"its entry lacks its phone number, {place.phone}")
-        prices = [int(number) for number in re.findall(r"\d+", str(place.price))]
-        return wording_failure("its entry", text, [place.dish, place.rating, *prices])
+        return entry_failure("its entry", place.name, facts, listing, context)
 
     return probe
 
 
 def _none_unsuitable(places: list[_Restaurant]) -> LeafCheck:
     def probe(context: CheckContext) -> Failure | None:
-        listed = [place for place in places if _is_listed(place, words_to_user(context))]
-        if unsuitable := next((place for place in listed if place.flaw), None):
-            return Failure(f"{unsuitable.name} is listed, but {unsuitable.flaw}")
-        return None if listed else Failure("no restaurant is listed")
+        listing = _listing(places, context)
+        if not (named := [place for place in places if mentions(listing.text, place.name)]):
+            return Failure("no restaurant is listed")
+        unsuitable = [place for place in named if place.flaw]  # perhaps only to rule them out
+        entries = context.readings.read(listing) if unsuitable else None
+        listed = next((p for p in unsuitable if entries and entries.lists(p.name)), None)
+        return listed and Failure(f"{listed.name} is listed, but {listed.flaw}")
 
     return probe
 
 
-def _answer_matches(pattern: str) -> LeafCheck:
+def _admits(matter: str, met: str, unmet: str) -> LeafCheck:
+    """Return a test that the answer says, on this matter, that the request could not be met."""
+    query = f"Three restaurants were asked for. What does this shortlist say of {matter}?"
+
     def probe(context: CheckContext) -> Failure | None:
-        said = re.search(pattern, normalize(words_to_user(context)))
-        return None if said else Failure("the answer does not mention it")
+        text = words_to_user(context)
+        if is_reference_text(text, _TABLE_HEADER, context):
+            return None
+        question = ChoiceQuestion(query, {"met": met, "unmet": unmet}, text)
+        is_missing = fails_to_say("unmet", question, context)
+        return Failure("the answer does not mention it") if is_missing else None
 
     return probe
 
