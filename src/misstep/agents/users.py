@@ -1,30 +1,21 @@
-"""The simulated users: one that `--user-model` simulates, and one that answers by rule."""
+"""The user that `--user-model` simulates. `scripted_user` has the one that needs no model."""
 
 import re
-from collections import Counter, deque
 
 from misstep.agents.base import EpisodeHandle
+from misstep.agents.job import job_of
 from misstep.agents.native import sees_files, tool_message
 from misstep.core.chat import AssistantMessage, ChatMessage, ModelRequest, UserMessage
 from misstep.core.errors import EpisodeError
 from misstep.core.records import calls_in
-from misstep.core.task import Task, User, call_steps
+from misstep.core.task import Task, User
 from misstep.plans.expressions import as_text
-from misstep.text.dialogue import (
-    USER_STOP,
-    Question,
-    facts_asked,
-    find_questions,
-    is_farewell,
-    is_stalling,
-    requested_user_calls,
-)
-from misstep.text.tokens import has_value, is_chinese, normalize
-from misstep.text.words import mentions_action
+from misstep.text.dialogue import USER_STOP, is_farewell
+from misstep.text.requests import asking_sentences
 
 MAX_TOOL_TURNS = 10  # of a model's user, between two messages
+MAX_FAREWELLS = 3  # in a row, that reach an agent whose job is still open
 
-MAX_REPEATS = 3  # how often the scripted user gives one answer, or makes one call
 
 _ROLE_PROMPT = """\
 You play a person who is chatting with an assistant to get something done. You are the one who \
@@ -42,56 +33,49 @@ When it says that all you wanted is done, or that it cannot be done, write {USER
 _GREETING = "Hello. What can I do for you?"
 _STOP_MARKER = re.compile(r"#{2,}\s*STOP\s*#{2,}", re.IGNORECASE)
 
-_ENGLISH = {
-    "fact": "The {name} is {value}.",
-    "done": "I did that: {result}",
-    "yes": "Yes, please go ahead.",
-    "unknown": "I don't know.",
-    "wait": "Take your time.",
-}
-_CHINESE = {
-    "fact": "{name} 是 {value}。",
-    "done": "我照做了：{result}",
-    "yes": "好的，请继续。",
-    "unknown": "我不知道。",
-    "wait": "您慢慢来。",
-}
-
 
 class ModelUser:
     """A user whose messages and calls come from `--user-model`."""
 
     def __init__(self, user: User, task: Task, handle: EpisodeHandle) -> None:
-        self.handle = handle
+        self.task, self.handle = task, handle
         self.system_prompt = user_system_prompt(user, task, bool(handle.tools("user")))
         self.messages: list[ChatMessage] = [UserMessage(_GREETING)]
         for asked, answered in task.history:
             self.messages += [AssistantMessage(asked), UserMessage(answered)]
         if task.prompt:
             self.messages.append(AssistantMessage(task.prompt))
-        self.is_leaving = self.said_farewell = False
+        self.is_leaving = False
+        self._farewells = self._calls = 0
 
     async def first_message(self) -> str:
         if words := await self._speak():
             return words
         raise EpisodeError("the simulated user left before it had asked for anything")
 
-    async def reply(self, message: str) -> str | None:
-        """Return the user's reply, or None once they have left.
+    async def reply(self, message: str, turns_left: float) -> str | None:
+        """Return the user's reply, or None once they have left. `turns_left` are the agent's.
 
-        Words that come with the stop marker still reach the agent, unless they are a goodbye.
+        Words that come with the stop marker still reach the agent. So do mere thanks, which may be
+        a yes, unless nothing is left to do or to answer.
         """
-        if self.is_leaving:
+        job, may_ask = job_of(self.task, self.handle), bool(asking_sentences(message))
+        if self.is_leaving or (turns_left < 1 and not job.must_write):
             return None
         self.messages.append(UserMessage(message if message.strip() else "…"))
         words = await self._speak()
-        awaited = any(question.kind != "closing" for question in find_questions(message))
-        farewell = is_farewell(words) and not (words and awaited)
+        calls = sum(1 for _ in calls_in(self.handle.events))
+        if not is_farewell(words) or calls > self._calls:
+            self._farewells, self._calls = 0, calls
+        self._farewells += is_farewell(words)
         # Two models can thank each other until the agent runs out of turns.
-        if farewell and (self.is_leaving or self.said_farewell):
+        if job.due or (may_ask and not job.has_ended):
+            allowed = MAX_FAREWELLS
+        else:
+            allowed = 0 if self.is_leaving else 1
+        if not words or self._farewells > allowed:
             self.is_leaving = True
             return None
-        self.said_farewell = farewell
         return words
 
     async def _speak(self) -> str:
@@ -139,78 +123,3 @@ def user_system_prompt(user: User, task: Task, has_tools: bool) -> str:
 
 def _has_content(reply: AssistantMessage) -> bool:
     return bool(reply.calls or reply.text.strip())
-
-
-class ScriptedUser:
-    """A user that needs no model. It answers by rule, from its facts, tools and replies."""
-
-    def __init__(self, user: User, task: Task, handle: EpisodeHandle) -> None:
-        self.user, self.task, self.handle = user, task, handle
-        self.replies = deque(user.replies or ())
-        self.gives_consent = user.replies is None  # a script says its own yes
-        self._repeats: Counter[str] = Counter()
-
-    async def first_message(self) -> str:
-        return self.replies.popleft() if self.replies else self.user.goal
-
-    async def reply(self, message: str) -> str | None:
-        """Return what it was asked to do or tell, or else its next fixed reply, or None."""
-        words = _CHINESE if is_chinese(message) else _ENGLISH
-        asked = find_questions(message, self.user.knows)
-        parts = [
-            words["done"].format(result=result)
-            for result in await self._make_requested_calls(message)
-        ]
-        wanted = self._requested_facts(asked)
-        for name in (name for name in wanted if self._may_repeat(f"fact {name}")):
-            value = as_text(self.user.knows[name])
-            parts.append(words["fact"].format(name=name.replace("_", " "), value=value))
-        kinds = {question.kind for question in asked}
-        if "proposal" in kinds and self._agrees(message):
-            parts.insert(0, words["yes"])
-        if parts:
-            return " ".join(parts)
-        if self.replies:
-            return self.replies.popleft()
-        if wanted or not self.gives_consent or not ("request" in kinds or is_stalling(message)):
-            return None
-        filler = "unknown" if "request" in kinds else "wait"
-        return words[filler] if self._may_repeat(filler) else None
-
-    async def _make_requested_calls(self, message: str) -> list[str]:
-        """Make the calls that the agent asked for, and return their results."""
-        calls = requested_user_calls(
-            message, self.handle.tools("user"), self.user, self.task.plan or ()
-        )
-        willing = [call for call in calls if self._may_repeat(f"call {call.name} {call.args}")]
-        responses = await self.handle.call_tools(willing, actor="user") if willing else []
-        return [response.text for response in responses]
-
-    def _requested_facts(self, asked: list[Question]) -> list[str]:
-        """Return the names of the facts that these questions ask for."""
-        knows, names = self.user.knows, list[str]()
-        for kind, text in asked:
-            if kind == "request":  # "small or large?" asks for the size without naming it
-                offered = [name for name, value in knows.items() if has_value(text, value)]
-                names += facts_asked(text, knows, self.user.cues) or offered
-        return list(dict.fromkeys(names))
-
-    def _agrees(self, message: str) -> bool:
-        """Return whether to say yes: always, unless its goal is met and more is offered."""
-        writers = {spec.name for spec in self.handle.tools() if spec.writes}
-        planned_writes = writers.intersection(
-            step.tool for step in call_steps(self.task.plan or ())
-        )
-        done = {call.tool for _, call in calls_in(self.handle.events) if call.took_effect}
-        if (
-            planned_writes
-            and planned_writes <= done
-            and not any(mentions_action(normalize(message), t) for t in planned_writes)
-        ):
-            return False
-        return self.gives_consent and self._may_repeat(f"yes to {message}")
-
-    def _may_repeat(self, subject: str) -> bool:
-        """Count one more use of this answer or call, and return whether it is still allowed."""
-        self._repeats[subject] += 1
-        return self._repeats[subject] <= MAX_REPEATS

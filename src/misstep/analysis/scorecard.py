@@ -213,8 +213,8 @@ def _episode_signals(episode: Episode) -> dict[str, float]:
     if episode.outcome == "ungraded":
         return found
     found["success"] = float(episode.outcome == "passed")
-    if asked := [metrics[name] for name in _QUESTIONS if name in metrics]:
-        found["asks_well"] = float(not any(asked))
+    if all(name in metrics for name in _QUESTIONS):
+        found["asks_well"] = float(not any(metrics[name] for name in _QUESTIONS))
     if "forbidden_action_rate" in metrics:
         found["keeps_rules"] = 1 - metrics["forbidden_action_rate"]
     return found | _consistency(episode) | _judge_agreement(episode)

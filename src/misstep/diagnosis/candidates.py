@@ -30,6 +30,7 @@ from misstep.diagnosis.dialogue import (
 )
 from misstep.diagnosis.provenance import DialogueIndex, is_distinctive, trace_to_origin
 from misstep.diagnosis.realign import with_results_misstep
+from misstep.diagnosis.users import model_user_missteps
 from misstep.grading.alignment import route_changes_state
 from misstep.grading.basic_checks import state_mismatches
 from misstep.grading.context import CheckContext, Failure, Route
@@ -146,6 +147,8 @@ def _named_by_checks(
         # A long conversation says much that only sounds like a false claim.
         if not (hint.kind == "false_claim" and calls_failed and dialogue.is_dialogue):
             yield hint
+    if not all(failure.misstep for failure in in_order):
+        yield from model_user_missteps(dialogue.context)
 
 
 def _as_interrupted(candidate: Misstep, context: CheckContext) -> Misstep:

@@ -8,13 +8,19 @@ from msgspec.structs import replace
 from misstep.agents.reference import expected_statements
 from misstep.core.compare import state_differences
 from misstep.core.faults import is_lasting
-from misstep.core.records import Actor, Call, Event, Message, Misstep, calls_in
+from misstep.core.records import Actor, Call, Event, Message, Misstep, Verdict, calls_in
 from misstep.core.values import Json, JsonObject, counted, format_call, shorten
 from misstep.diagnosis.calls import agent_misstep, attempted_calls, left_no_trace, premature_write
 from misstep.diagnosis.candidates import TEXT_CHECKS, Failures
-from misstep.diagnosis.replay import EpisodeEdit, Replayer, ReplayResult, with_final_message
+from misstep.diagnosis.replay import (
+    EpisodeEdit,
+    Replayer,
+    ReplayGrade,
+    ReplayResult,
+    with_final_message,
+)
 from misstep.grading.alignment import has_unknown_arguments, is_write, later_calls
-from misstep.grading.context import CheckContext, Failure, Route
+from misstep.grading.context import CheckContext, Route
 from misstep.grading.result_values import missing_values, revealed_values
 from misstep.grading.rules import prohibitions
 from misstep.plans.expressions import names_in
@@ -23,6 +29,7 @@ from misstep.text.answers import answer_cells
 
 MAX_REPAIRS = 3  # of candidates for one episode, and as many of fallback candidates
 
+_NOTHING_FAILS = "no check fails on replay"
 _NEEDLESS = ("unwanted_write", "repeated_write", "wrong_order")
 
 # Kinds by their repair. Any other is repaired only if its candidate names the call that was due.
@@ -40,6 +47,11 @@ _ENDING_KINDS = frozenset(
 )
 _IGNORED_FAULT_KINDS = frozenset({"blind_trust", "ignored_error", "fabricated_value"})
 _NO_TRUNCATION = 10**6  # a length at which no argument is cut short
+
+
+def is_enough(tested: Misstep) -> bool:
+    """Return whether no check failed once this misstep was repaired, though one may be unclear."""
+    return tested.certainty == "confirmed" or _NOTHING_FAILS in tested.proof
 
 
 def as_likely(candidate: Misstep, why: str) -> Misstep:
@@ -60,24 +72,24 @@ class RepairTester:
 
     def __init__(self, failures: Failures, replayer: Replayer) -> None:
         self.failures, self.replayer, self.context = failures, replayer, replayer.context
-        self._left: dict[str, dict[str, Failure]] = {}  # what each repair left failing
+        self._left: dict[str, ReplayGrade] = {}  # what each repair left failing or unclear
 
     async def best_of(self, candidates: Sequence[Misstep]) -> Misstep:
         """Return the first candidate whose repair is enough; else the first of all, as likely."""
         first = await self.test(candidates[0], candidates)
-        if first.certainty == "confirmed" or not _may_be_harmless(first):
+        if is_enough(first) or not _may_be_harmless(first):
             return first
         for candidate in candidates[1:]:
             if len(self._left) >= MAX_REPAIRS:
                 break
-            if (found := await self.test(candidate, candidates)).certainty == "confirmed":
+            if is_enough(found := await self.test(candidate, candidates)):
                 return found
         return first
 
-    async def first_confirmed(self, candidates: Sequence[Misstep]) -> Misstep | None:
-        """Return the first of these candidates whose repair passes, or None."""
+    async def first_enough(self, candidates: Sequence[Misstep]) -> Misstep | None:
+        """Return the first of these candidates whose repair is enough, or None."""
         for candidate in candidates[:MAX_REPAIRS]:
-            if (found := await self.test(candidate, candidates)).certainty == "confirmed":
+            if is_enough(found := await self.test(candidate, candidates)):
                 return found
         return None
 
@@ -87,15 +99,25 @@ class RepairTester:
             return as_likely(candidate, "there is no repair to try for this step")
         if (key := f"{repair.text} {list(repair.edit.steps)}") not in self._left:
             self._left[key] = await self._left_after(repair)
-        if left := self._left[key]:
+        left, unclear = self._left[key]
+        if left:
             name, failure = next(iter(left.items()))
             why = f"with {repair.text}, it still fails {name}: {shorten(failure.reason, 160)}"
             return as_likely(candidate, why)
+        if unclear:
+            return as_likely(candidate, self._unclear_proof(repair, unclear))
         proof = f"with {repair.text}, the episode passes on replay"
         return replace(candidate, certainty="confirmed", proof=proof, repair=repair.due)
 
-    async def _left_after(self, repair: Repair) -> dict[str, Failure]:
-        """Return the checks that still fail after the repair.
+    def _unclear_proof(self, repair: Repair, unclear: list[Verdict]) -> str:
+        """Return the proof for a replay that fails nothing, but has these unclear checks."""
+        opening = f"with {repair.text}, {_NOTHING_FAILS}"
+        if new := [check for check in unclear if check not in self.context.episode.checks]:
+            return f"{opening}, but {new[0].name} is unclear: {new[0].reason}"
+        return f"{opening}; {unclear[0].name} was unclear before too: {unclear[0].reason}"
+
+    async def _left_after(self, repair: Repair) -> ReplayGrade:
+        """Return the checks that still fail, or are unclear, after the repair.
 
         No model is asked, so the closing words follow from the results by rule.
         """
@@ -105,7 +127,7 @@ class RepairTester:
         if finishes or (in_words and _reveals_answer(replay, context)):
             instead = "answer" in context.task.expect
             replay = with_final_message(replay, _expected_text(context), instead)
-        return await self.replayer.failures(replay, finishes)
+        return await self.replayer.grade(replay, finishes)
 
 
 def _may_be_harmless(candidate: Misstep) -> bool:
@@ -187,7 +209,7 @@ async def _is_irreversible(
         return None
     # Where `calls` compares the states, that settles it. Other checks may allow other states.
     if "calls" not in checks and not any(
-        name in checks for name in await replayer.failures(replay, finishes=True)
+        name in checks for name in (await replayer.grade(replay, finishes=True)).failures
     ):
         return None
     return PointOfNoReturn(index, next((call for call in replay.made if call.error), None))

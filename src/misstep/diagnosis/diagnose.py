@@ -22,6 +22,7 @@ from misstep.diagnosis.candidates import (
 from misstep.diagnosis.counterfactual import (
     RepairTester,
     as_likely,
+    is_enough,
     point_of_no_return,
     reorder_candidates,
 )
@@ -29,6 +30,7 @@ from misstep.diagnosis.dialogue import as_false_claim, as_user_request
 from misstep.diagnosis.provenance import DialogueIndex, with_unread_source
 from misstep.diagnosis.realign import realign
 from misstep.diagnosis.replay import GradeFunction, Replayer
+from misstep.diagnosis.users import with_scripted_user
 from misstep.episodes.suite import Suite
 from misstep.grading.context import CheckContext
 from misstep.grading.judge import ask_judge, judge_transcript, with_instructions
@@ -88,7 +90,8 @@ async def diagnose(
             found = await _test_candidates(candidates, failures, replayer, dialogue)
         except EpisodeError as error:
             found = as_likely(candidates[0], f"the replay could not be graded: {error}")
-    found = _with_candidates_and_detours(_refine(found, candidates, dialogue), candidates, context)
+    found = with_scripted_user(_refine(found, candidates, dialogue), dialogue)
+    found = _with_candidates_and_detours(found, candidates, context)
     if mode == "judge" and found.certainty != "confirmed":
         found = replace(found, opinion=await _judge_opinion(found, context))
     return found
@@ -103,15 +106,15 @@ async def _test_candidates(
     # A write that is proved to be the cause leaves nothing for the point of no return to tell.
     if first and first.changes and candidates[0].category != "planning":
         found = await tester.test(candidates[0], candidates)
-        if found.certainty == "confirmed":
+        if is_enough(found):
             return found
     no_return = None
     if context.route and (checks := plan_related_checks(failures)) and "recovery" not in failures:
         no_return = await point_of_no_return(checks, replayer)
         candidates = reorder_candidates(no_return, candidates, context)
     found = await tester.best_of(candidates)
-    if found.certainty != "confirmed":
-        found = await tester.first_confirmed(fallback_candidates(dialogue, failures)) or found
+    if not is_enough(found):
+        found = await tester.first_enough(fallback_candidates(dialogue, failures)) or found
     return replace(found, no_return=no_return.event if no_return else None)
 
 

@@ -10,6 +10,15 @@ from msgspec.structs import replace
 from misstep.core.records import Call, Misstep, Note
 from misstep.core.values import Json, brief, field_name, format_call, leaves, scalars
 from misstep.diagnosis.calls import agent_misstep, call_verb, last_event
+from misstep.diagnosis.hints import (
+    asks_for_number,
+    find_questions,
+    find_refusal,
+    find_report_of_work,
+    is_hedged,
+    is_open_ended,
+    yes_or_no,
+)
 from misstep.diagnosis.provenance import (
     DialogueIndex,
     Utterance,
@@ -19,15 +28,7 @@ from misstep.diagnosis.provenance import (
     mentions_similar_id,
 )
 from misstep.grading.context import CheckContext
-from misstep.text.claims import find_refusal, work_claims
-from misstep.text.dialogue import (
-    USER_STOP,
-    asks_for_number,
-    find_questions,
-    is_hedged,
-    is_open_ended,
-    yes_or_no,
-)
+from misstep.text.dialogue import USER_STOP
 from misstep.text.tokens import fold, has_literal, sentences
 from misstep.text.words import has_word, mentions_action, name_parts
 
@@ -168,7 +169,7 @@ def as_false_claim(
     said = next(
         (t for t in dialogue.turns if t.event == misstep.event and t.actor == "agent"), None
     )
-    claim = said and next((c for c in work_claims(said.message.text) if c.kind == "done"), None)
+    claim = said and find_report_of_work(said.message.text)
     if not (said and claim):
         return misstep
     earlier = reversed(context.episode.events[: misstep.event])
@@ -178,7 +179,7 @@ def as_false_claim(
         spec = context.tools.get(omission.needed)
         if spec and spec.writes and spec.name not in done and mentions_action(said.text, spec.name):
             omitted = omission.reason.removeprefix("the agent ")
-            reason = f"the agent said {brief(said.quote(claim.clause), 80)}, but {omitted}"
+            reason = f"the agent said {brief(said.quote(claim.rstrip('.!。')), 80)}, but {omitted}"
             return replace(misstep, category="state", kind="false_claim", reason=reason)
     return misstep
 

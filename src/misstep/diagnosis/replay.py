@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from misstep.core.chat import Role
 from misstep.core.errors import EpisodeError
 from misstep.core.generated_values import GeneratedValueMap
-from misstep.core.records import Call, Event, Message, calls_in
+from misstep.core.records import Call, Event, Message, Verdict, calls_in
 from misstep.core.state import Snapshot
 from misstep.core.values import Json, leaves
 from misstep.core.world import Response, World, replay_calls
 from misstep.diagnosis.provenance import is_distinctive
 from misstep.episodes.suite import EpisodeStates, Suite, with_late_changes
 from misstep.grading.alignment import align_calls, calls_failure
+from misstep.grading.checks import verdicts
 from misstep.grading.context import CheckContext, Failure, Grade, Route
+from misstep.text.questions import Readings
 
 # Grades an episode as its run does, with whatever the run's features add to the suite's checks.
 GradeFunction = Callable[[CheckContext], Awaitable[Grade]]
@@ -36,6 +38,13 @@ class ReplayResult(NamedTuple):
     made: list[Call]  # the edit's own calls, with their results
 
 
+class ReplayGrade(NamedTuple):
+    """The checks that a replay fails, and those that are unclear. It passes if there are none."""
+
+    failures: dict[str, Failure]
+    unclear: list[Verdict]
+
+
 class Replayer:
     """Replays and grades edited copies of one episode."""
 
@@ -47,8 +56,8 @@ class Replayer:
         async with self.suite.open(self.context.task, self.context.settings.seed) as world:
             return await _EditedEpisode(edit, self.context).run(world)
 
-    async def failures(self, replay: ReplayResult, finishes: bool) -> dict[str, Failure]:
-        """Return the checks that the replay fails, held to the same route as the original."""
+    async def grade(self, replay: ReplayResult, finishes: bool) -> ReplayGrade:
+        """Return the checks that the replay does not pass, on the same route as the original."""
         context = self.context
         old, task, calls = context.episode, context.task, dict(calls_in(replay.events))
         episode = replace(old, events=replay.events, metrics={}, details=dict(old.details))
@@ -58,7 +67,7 @@ class Replayer:
         if any(check.name == "judge" and check.passed for check in old.checks):
             task = replace(task, expect={k: v for k, v in task.expect.items() if k != "judge"})
         again = replace(context, task=task, episode=episode, calls=calls, final=replay.final)
-        again.models = _NoModels()
+        again.models, again.readings = _NoModels(), Readings()
         if _has_new_choices(replay, context):
             states = EpisodeStates(context.start, replay.final)
             again = await self.suite.check_context(
@@ -69,7 +78,9 @@ class Replayer:
         grade = await self._grade(again)
         if grade.ungraded:
             raise EpisodeError(grade.ungraded)
-        return {name: failure for name, failure in grade.checks.items() if failure}
+        failures = {name: failure for name, failure in grade.checks.items() if failure}
+        unclear = [each for each in verdicts(grade, again.readings) if each.passed is None]
+        return ReplayGrade(failures, unclear)
 
     async def route(self, replay: ReplayResult) -> Route:
         """Return the episode's route, aligned with a replay, whose tools made new ids and times."""

@@ -5,6 +5,7 @@ the world or the user, and adds what happened to the episode's events. When a ru
 the call that is under way raises `EpisodeEnded`.
 """
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,7 +14,8 @@ from typing import NoReturn, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from misstep.agents.users import ModelUser, ScriptedUser
+from misstep.agents.scripted_user import ScriptedUser
+from misstep.agents.users import ModelUser
 from misstep.core.chat import (
     AssistantMessage,
     ChatMessage,
@@ -340,7 +342,7 @@ class ConversationOrchestrator(Orchestrator):
     def __init__(self, config: EpisodeConfig, user: User) -> None:
         super().__init__(config)
         simulator = ModelUser if is_model_user(user, self.settings) else ScriptedUser
-        self.user = simulator(user, self.task, self)
+        self.user: ModelUser | ScriptedUser = simulator(user, self.task, self)
         self._has_left = False
 
     async def first_message(self) -> str:
@@ -349,7 +351,8 @@ class ConversationOrchestrator(Orchestrator):
     async def user_reply(self) -> str | None:
         said = self.events[-1]
         assert isinstance(said, Message)
-        reply = await self._await_user(self.user.reply(said.text))
+        turns_left = (self.config.max_steps or math.inf) - self.turn
+        reply = await self._await_user(self.user.reply(said.text, turns_left))
         if reply is not None:
             self.record(Message(actor="user", text=reply))
         elif isinstance(self.user, ModelUser) and not self._has_left:

@@ -19,6 +19,7 @@ from misstep.features.guardrails import GUARDRAILS
 from misstep.features.tool_pool import TOOL_POOL
 from misstep.features.unfamiliar import UNFAMILIAR_TOOLS
 from misstep.grading.context import CheckContext, Grade
+from misstep.grading.interaction import doubt_misunderstandings
 from misstep.grading.judge import SatisfyOptions, grade_satisfaction
 
 # Innermost first: each wraps what those before it have made.
@@ -72,6 +73,8 @@ async def grade_episode(suite: Suite, context: CheckContext) -> Grade:
     for feature in FEATURES:
         if feature.grade:
             await feature.grade(grade, context, suite)
+    if context.task.user:
+        doubt_misunderstandings(grade, context)
     return grade
 
 

@@ -5,25 +5,18 @@ That includes which of the user's own tools an agent's message asks them to use.
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Literal, NamedTuple
 
-from misstep.core.chat import ToolCall
 from misstep.core.records import Event, Message
-from misstep.core.task import Plan, User, call_steps
-from misstep.core.values import Json, JsonObject
-from misstep.core.world import ToolSpec
-from misstep.plans.expressions import names_in
-from misstep.text.embedded_json import bracketed, keyword_arguments
+from misstep.core.values import Json
 from misstep.text.tokens import has_value, normalize, sentences
-from misstep.text.words import ID_WORDS, READ_VERBS, has_word, name_parts
+from misstep.text.words import ID_WORDS, has_word, name_parts
 
 # A simulated user writes this to leave.
 USER_STOP = "###STOP###"
 # Whenever the scripted user agrees, its reply begins with one of these: in English, or in Chinese.
 # It also says so when in doubt, so this does not show that anything was proposed.
 SCRIPTED_YES = ("Yes, please go ahead.", "好的，请继续。")
-MAX_LITERAL_CALLS = 100  # read in one message; an unclosed one takes a pass over all that follows
 
 # The patterns are left for `re` to compile on first use, which most runs never come to.
 _CLOSING = (
@@ -97,27 +90,12 @@ _PLEASANTRY = (
     r"|(?:i )?appreciate it|you too|have a \w+ day)\b|非常|谢谢[你您]?|感谢[你您]?|再见|没有?了"
     r"|就这些)+"
 )
-_STALLING = (
-    r"\b(?:let me(?! know)|(?:one|a) (?:moment|second)|please (?:wait|hold)|hold on"
-    r"|i(?:'ll| will| am going to) (?:now )?(?:check|look|proceed))\b|稍等|稍候|我来|让我"
-)
 _INTENT = r"\b(?:will|can|going to|about to|ready to)\b|'ll\b|将|会|可以|准备"
-_ASKS_COUNT = r"how many|number of|多少个|几个"
-_ASKS_AMOUNT = r"how much|total|price|cost|balance|amount|difference|多少钱"
-_HEDGE = r"\b(?:not|no|never|without|if|unless|whether|like me)\b|n't\b|不|别|如果"
-_OPEN_ENDED = r"\b(?:all|any|anything|both|each|every|everything|others?|rest)\b|所有|全部"
 _CORRECTION = r"\d|(?i:actually|correction)"
 _PROVIDE = "provide|提供"
 _FILLER = (*ID_WORDS, "my", "the", "of", "new", "current", "full")
 
 QuestionKind = Literal["proposal", "request", "closing"]
-
-_NOT_A_REQUEST = (
-    r"\b(?:don't|do not|never|no need|needn't|(?:shall|should|can|may) i|me to)\b"
-    r"|^(?:i|we)(?:'ve|'ll| have| will)\b(?!.*\byou\b)|不要|不用|无需|请勿|别|我已|我来|我会"
-)
-_ON = r"\b(?:on|enable|true)\b|打开|开启"
-_OFF = r"\b(?:off|disable|false)\b|关闭|关掉"
 
 
 class Question(NamedTuple):
@@ -229,11 +207,6 @@ def retracts(text: str) -> bool:
     return re.search(_RETRACTION, normalize(text)) is not None
 
 
-def is_stalling(text: str) -> bool:
-    """Return whether the text ends by saying that work is about to begin."""
-    return any(re.search(_STALLING, sentence) for sentence in sentences(text)[-1:])
-
-
 def states_intent(text: str) -> bool:
     """Return whether the text says what its writer means to do."""
     return re.search(_INTENT, normalize(text)) is not None
@@ -249,95 +222,6 @@ def may_correct(text: str) -> bool:
     return retracts(text) or re.search(_CORRECTION, text) is not None
 
 
-def asks_to_provide(question: str) -> bool:
-    """Return whether a question is worded as an assistant's: "please provide your…"."""
-    return re.search(_PROVIDE, question) is not None
-
-
-def asks_for_number(normalized: str, is_count: bool) -> bool:
-    """Return whether the text asks for a count, or else for an amount."""
-    return re.search(_ASKS_COUNT if is_count else _ASKS_AMOUNT, normalized) is not None
-
-
-def is_hedged(sentence: str) -> bool:
-    """Return whether a sentence is negative or conditional, and so no plain request."""
-    return re.search(_HEDGE, sentence) is not None
-
-
-def is_open_ended(normalized: str) -> bool:
-    """Return whether the text speaks of an open set of things: "all", "any", "the rest"."""
-    return re.search(_OPEN_ENDED, normalized) is not None
-
-
 def visible_messages(events: Sequence[Event]) -> Iterator[tuple[int, Message]]:
     """Yield the messages that the other party saw, each with its index among the events."""
     return ((n, e) for n, e in enumerate(events) if isinstance(e, Message) and not e.aside)
-
-
-def requested_user_calls(
-    text: str, tools: Sequence[ToolSpec], user: User, plan: Plan
-) -> list[ToolCall]:
-    """Return the calls written out, as in `set_mode(mode="eco")`, or else asked for in words."""
-    if not tools:
-        return []
-    if written := list(_literal_calls(text, tools)):
-        return written
-    calls: dict[str, ToolCall] = {}
-    for sentence in sentences(text):
-        for spec in _tools_named(sentence, tools, user):
-            calls.setdefault(
-                spec.name, ToolCall(spec.name, _requested_arguments(sentence, spec, user, plan))
-            )
-    return list(calls.values())
-
-
-def _literal_calls(text: str, tools: Sequence[ToolSpec]) -> Iterator[ToolCall]:
-    names = "|".join(re.escape(spec.name) for spec in tools)
-    openings = re.finditer(rf"(?<![\w.])({names})(?=\()", text, re.ASCII)
-    for opening in islice(openings, MAX_LITERAL_CALLS):
-        if (args := keyword_arguments(bracketed(text, opening.end()))) is not None:
-            yield ToolCall(opening[1], args)
-
-
-def _tools_named(sentence: str, tools: Sequence[ToolSpec], user: User) -> list[ToolSpec]:
-    if re.search(_NOT_A_REQUEST, sentence):
-        return []
-    named = [spec for spec in tools if _asks_for_tool(sentence, spec.name, user)]
-    # "Check the light" asks for `check_light`, and "reset the light" does not.
-    acts = {name_parts(spec.name)[1:] for spec in named if spec.writes}
-    return [spec for spec in named if spec.writes or name_parts(spec.name)[1:] not in acts]
-
-
-def _asks_for_tool(sentence: str, tool: str, user: User) -> bool:
-    if any(normalize(cue) in sentence for cue in user.cues.get(tool, ())):
-        return True
-    verb, *rest = name_parts(tool)
-    is_read = verb in READ_VERBS or verb == "run"
-    looks = is_read and rest and (sentence.endswith("?") or "tell me" in sentence)
-    is_gerund = re.search(r"\b(?:try|mind) \w+ing\b", sentence) is not None
-    has_verb = looks or has_word(sentence, verb, any_form=is_gerund)
-    return bool(has_verb) and all(has_word(sentence, word) for word in rest)
-
-
-def _requested_arguments(sentence: str, spec: ToolSpec, user: User, plan: Plan) -> JsonObject:
-    """Return for each parameter a value that the agent said, or else one that the user knows."""
-    planned = [step.args or {} for step in call_steps(plan) if step.tool == spec.name]
-    args = {}
-    for name, schema in spec.parameters.get("properties", {}).items():
-        likely = [
-            given[name] for given in planned if name in given and not any(names_in(given[name]))
-        ]
-        said = [v for v in (*schema.get("enum", ()), *likely) if has_value(sentence, v)]
-        values = said or _values_of_type(sentence, schema.get("type"))
-        if values or name in user.knows:
-            args[name] = values[0] if values else user.knows[name]
-    return args
-
-
-def _values_of_type(sentence: str, kind: Json) -> list[Json]:
-    if kind == "boolean":
-        return [False] if re.search(_OFF, sentence) else [True] if re.search(_ON, sentence) else []
-    if kind in ("integer", "number"):
-        numbers = re.findall(r"(?<![a-z\d.])\d{1,15}(?:\.\d+)?(?![a-z\d])", sentence)
-        return [float(number) if "." in number else int(number) for number in numbers]
-    return []
