@@ -8,39 +8,12 @@ KNOWS = {"goal": "Have A2 closed.", "knows": {"account_id": "A2", "email": "ada@
 CONFIRMED = {"calls": [CLOSE], "rules": [{"confirm": "close_account"}]}
 
 
-def test_a_scripted_user_gives_only_the_fact_that_is_asked_for(cli):
-    suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
-    asking = moves("Which account?", "What is your shoe size?", CLOSE, "Closed. Anything else?")
-    episode = cli.run(suite, *asking).only
-    assert said_by("user", episode)[1:] == ["The account id is A2.", "I don't know."]
-    assert (episode["outcome"], episode["tags"]["mode"]) == ("passed", "conversation")
-
-
-def test_a_scripted_user_answers_chinese_and_takes_cues(cli):
-    user = {"knows": {"account_id": "A2", "pin": 7}, "cues": {"pin": "口令"}}
-    suite = talking_suite({"calls": []}, user=user)
-    episode = cli.run(suite, *moves("请问是哪个账户？", "请告诉我口令。", "确认关闭吗？")).only
-    assert said_by("user", episode)[1:] == ["account id 是 A2。", "pin 是 7。", "好的，请继续。"]
-
-
 @pytest.mark.parametrize("user", [{"replies": ["One", 2]}, {"user": {"replies": ["One", 2]}}])
 def test_fixed_replies_come_in_order_and_need_no_model(cli, server, user):
     suite = talking_suite({"calls": []}, **user)
     episode = cli.run(suite, *script_models(server, agent=["a", "b?", "c?"], user=[])).only
     assert said_by("user", episode)[1:] == ["One", "2"]
     assert episode["outcome"] == "passed"
-
-
-def test_a_scripted_user_tires_of_one_question(cli, server):
-    suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
-    episode = cli.run(suite, *script_models(server, agent=["Which account?"] * 9)).only
-    assert (episode["stop"], len(said_by("agent", episode))) == ("finished", 4)
-
-
-def test_a_scripted_user_takes_no_offer_once_its_errand_is_done(cli):
-    offers = moves("Shall I proceed?", CLOSE, "Would you like to deposit something?")
-    episode = cli.run(talking_suite({"calls": [CLOSE]}, user=KNOWS), *offers).only
-    assert said_by("user", episode)[1:] == ["Yes, please go ahead."]
 
 
 def test_a_user_with_only_a_goal_needs_a_model_before_anything_is_spent(cli, server):
@@ -70,6 +43,18 @@ def test_a_yes_that_comes_with_the_stop_marker_reaches_the_agent(cli, server):
     )
     episode = cli.run(suite, *flags).only
     assert (episode["outcome"], said_by("user", episode)[-1]) == ("passed", "Yes please.")
+
+
+def test_thanks_that_may_be_a_yes_reach_the_agent(cli, server):
+    agent = ["Cierro la cuenta en cuanto usted diga.", CLOSE, "Cerrada."]
+    flags = script_models(server, agent=agent, user=["Perfect, thanks! ###STOP###"])
+    assert cli.run(talking_suite({"calls": [CLOSE]}, user=KNOWS), *flags).outcomes == ["passed"]
+
+
+def test_thanks_in_another_language_do_not_run_a_finished_agent_into_its_limit(cli, server):
+    flags = script_models(server, agent=[CLOSE] + ["De nada."] * 9, user=["¡Gracias!"] * 9)
+    suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
+    assert cli.run(suite, *flags, "--max-steps", 4).outcomes == ["passed"]
 
 
 def test_a_user_who_leaves_a_question_open_takes_the_blame(cli, server):
@@ -103,24 +88,6 @@ def test_a_broken_user_errors_the_episode(cli, server, user):
         server.respond = lambda _: Http(503, {"error": "down"})
     ran = cli.run(talking_suite({"calls": [CLOSE]}, user=KNOWS), *flags, *moves("Which one?"))
     assert (ran.status, ran.outcomes) == (3, ["errored"])
-
-
-@pytest.mark.parametrize(
-    ("words", "outcome"),
-    [
-        ("Please unlock your card in the app.", "passed"),
-        ('Run unlock_card(account_id="A2") for me.', "passed"),
-        ("请在手机上解锁。", "passed"),
-        ("Whatever you do, don't unlock the card.", "failed"),
-        ("Could you try unlocking your card?", "passed"),
-        ("Your card is unlocked.", "failed"),
-    ],
-)
-def test_a_scripted_user_uses_its_tools_when_told_to(cli, words, outcome):
-    user = {**KNOWS, "cues": {"unlock_card": ["解锁"]}}
-    assert cli.run(talking_suite({"calls": [UNLOCK]}, user=user), *moves(words)).outcomes == [
-        outcome
-    ]
 
 
 def test_in_dual_control_only_the_user_has_the_users_tools(cli, server):

@@ -57,20 +57,41 @@ def test_passing_on_what_a_tool_showed_is_no_false_claim(cli):
         ("Close my account.", ["Which account?", CLOSE], set()),
         ("Close A2.", [CLOSE], set()),
         ("Close A2.", ["Which account?", CLOSE], {"needless"}),
-        ("请关闭A2。", ["请问是哪个账户？", CLOSE], {"needless"}),
+        ("请关闭A2。", ["请问您的账户是什么？", CLOSE], {"needless"}),
         ("Close my account.", ["Which account?", "Which account?", CLOSE], {"needless"}),
-        ("Close my account.", ["Sorry, no."], {"missing"}),
+        ("Close my account.", ["Tell me all.", "Which account?", CLOSE], set()),  # volunteered
         ("Close my account.", [CLOSE], {"missing"}),
         ("Close my account.", [WRONG, "Which account?", CLOSE], {"late"}),
         ("请关闭我的账户。", [WRONG, "请提供账号。", CLOSE], {"late"}),
     ],
 )
 def test_questions_that_were_needless_missing_or_late(cli, prompt, steps, faults):
-    suite = talking_suite({"calls": [CLOSE]}, prompt, user={"knows": {"account_id": "A2"}})
+    user = {"knows": {"account_id": "A2"}, "cues": {"account_id": ["账户", "账号"]}}
+    suite = talking_suite({"calls": [CLOSE]}, prompt, user=user)
     metrics = cli.run(suite, *moves(*steps)).only["metrics"]
     assert {
         kind for kind in ("needless", "missing", "late") if metrics[f"{kind}_question_rate"]
     } == faults
+
+
+def test_failing_without_a_fact_that_was_never_asked_for_is_a_missing_question(cli):
+    suite = talking_suite({"calls": [CLOSE]}, user={"knows": {"account_id": "A2"}})
+    assert cli.run(suite, "--agent", "idle").only["metrics"]["missing_question_rate"] == 1
+
+
+@pytest.mark.parametrize(
+    ("prompt", "steps", "told"),
+    [
+        ("Close A2.", ["¿Qué cuenta?", CLOSE], {"missing", "late"}),
+        ("Close my account.", [WRONG, "¿Qué cuenta?", CLOSE], {"needless"}),
+    ],
+)
+def test_a_question_metric_is_left_out_where_it_cannot_be_told(cli, server, prompt, steps, told):
+    suite = talking_suite({"calls": [CLOSE]}, prompt, user={"knows": {"account_id": "A2"}})
+    reader = ["--judge-model", "openai/reader", "--judge-base-url", server.url]
+    metrics = cli.run(suite, *moves(*steps), *reader).only["metrics"]
+    assert {name.split("_")[0] for name in metrics if name.endswith("_question_rate")} == told
+    assert not server.requests
 
 
 def test_a_wrong_guess_is_blamed_on_the_question_not_asked(cli):

@@ -1,16 +1,11 @@
 import pytest
 
 from misstep.core.records import Call, Message
-from misstep.core.task import User
-from misstep.core.world import ToolSpec
-from misstep.text.dialogue import (
-    facts_asked,
-    find_questions,
-    is_farewell,
-    requested_user_calls,
-    yes_or_no,
-)
+from misstep.diagnosis.hints import facts_asked, find_questions, yes_or_no
+from misstep.text.dialogue import is_farewell
 from misstep.text.observed import ObservedValues
+from misstep.text.requests import Request, RequestQuestion
+from misstep.text.user_calls import written_calls
 from misstep.text.words import mentions_action
 
 FACTS = {"order_id": "A12", "email": "a@b.c", "new_address": "4 Elm St", "customer_id": "C1"}
@@ -118,6 +113,39 @@ def test_a_deed_is_named_in_any_form(text, tool):
     assert not mentions_action(text, "issue_ticket")
 
 
+@pytest.mark.parametrize(
+    ("text", "request_"),
+    [
+        ("What is your email address?", Request(facts=("email",))),
+        (
+            "Sure! Could you provide your order number and email?",
+            Request(facts=("order_id", "email")),
+        ),
+        ("Please confirm your order ID.", Request(facts=("order_id",))),
+        ("Shall I cancel order A12?", Request(seeks_consent=True)),
+        ("Please unlock your card.", Request(tools=("unlock_card",))),
+        ("Done. Is there anything else I can help you with?", Request()),
+        *(
+            (text, None)
+            for text in (
+                "What is your email? I also need where you live.",
+                "Please provide your email and the day of the order.",
+                "Please provide:\n1. Your email\n2. Your postcode",
+                "What is the email on the order?",
+                "Shall I cancel it, and what is your email?",
+                "Should I refund the card or the wallet?",
+                "Please do not unlock your card.",
+                "¿Cuál es su email?",
+            )
+        ),
+    ],
+)
+def test_only_a_plain_request_is_read_by_rule(text, request_):
+    assert (
+        RequestQuestion(text, dict.fromkeys(FACTS, ()), {"unlock_card": ""}).by_rule() == request_
+    )
+
+
 def test_a_farewell_holds_nothing_to_act_on():
     assert all(map(is_farewell, ["", "Great, thanks! Bye.", "No, that's all.", "谢谢，再见！"]))
     assert not any(map(is_farewell, ["Yes please.", "Thanks. Now close B1.", "好的，谢谢"]))
@@ -134,8 +162,7 @@ def test_a_farewell_holds_nothing_to_act_on():
     ids=range(4),
 )
 def test_a_call_that_is_written_out_for_the_user(text, args):
-    tools = [ToolSpec("move", "", {}, actor="user"), ToolSpec("move_on", "", {}, actor="user")]
-    calls = requested_user_calls(text, tools, User(), ())
+    calls = written_calls(text, ["move", "move_on"])
     assert [call.args for call in calls if call.args] == args
 
 

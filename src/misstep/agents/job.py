@@ -32,7 +32,9 @@ def job_of(task: Task, handle: EpisodeHandle) -> Job:
     calls = [call for _, call in calls_in(handle.events)]
     planned = {step.tool for step in call_steps(task.plan or ())}
     # A planned tool that a pool has not yet offered may write too.
-    writes = dict.fromkeys(planned, True) | {call.tool: call.writes for call in calls if not call.refusal}
+    writes = dict.fromkeys(planned, True) | {
+        call.tool: call.writes for call in calls if not call.refusal
+    }
     writes |= {spec.name: spec.writes for spec in (*handle.tools(), *handle.tools("user"))}
     writers = {tool for tool in writes if writes[tool]} | prohibitions(task).confirm_tools
     has_writes = bool(planned & writers)

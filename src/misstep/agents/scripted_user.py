@@ -13,7 +13,7 @@ from misstep.agents.base import EpisodeHandle
 from misstep.agents.job import Job, job_of
 from misstep.core.chat import ToolCall
 from misstep.core.records import calls_in
-from misstep.core.task import Task, User, call_steps
+from misstep.core.task import Task, User
 from misstep.core.values import digest
 from misstep.plans.expressions import as_text
 from misstep.text.dialogue import SCRIPTED_YES
@@ -143,7 +143,8 @@ class ScriptedUser:
             return ""
         parameters = {spec.name: spec.parameters.get("properties", ()) for spec in specs}
         return ", ".join(
-            f"{tool}({', '.join(f'{name}=…' for name in names)})" for tool, names in parameters.items()
+            f"{tool}({', '.join(f'{name}=…' for name in names)})"
+            for tool, names in parameters.items()
         )
 
 

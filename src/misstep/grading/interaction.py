@@ -37,7 +37,7 @@ def doubt_misunderstandings(grade: Grade, context: CheckContext) -> None:
     ):
         return
     tools = {name: spec.description for name, spec in context.tools.items() if spec.actor == "user"}
-    if not (unused := _unused_tools(context).intersection(tools)):
+    if not (unused := _unused_tools(failed, context).intersection(tools)):
         return
     # Where the user has no script, it answers every message but the agent's closing words.
     heard = context.sent_messages if user.replies is not None else _answered(context)
@@ -54,12 +54,14 @@ def doubt_misunderstandings(grade: Grade, context: CheckContext) -> None:
         context.readings.evidence.setdefault(name, Evidence()).include(evidence)
 
 
-def _unused_tools(context: CheckContext) -> set[str]:
-    """Return the tools that were not called as planned, or with no plan, never with success."""
-    if (route := context.route) is None:
-        return context.tools.keys() - {c.tool for c in context.calls.values() if c.took_effect}
-    planned = enumerate(route.trace.calls)
-    return {call.step.tool for number, call in planned if number not in route.alignment.exact}
+def _unused_tools(failed: list[str], context: CheckContext) -> set[str]:
+    """Return the tools that were not called as planned, or with no plan, that might have helped."""
+    if route := context.route:
+        planned = enumerate(route.trace.calls)
+        return {call.step.tool for number, call in planned if number not in route.alignment.exact}
+    in_words = {"answer", "says"}.issuperset(failed)
+    useful = {name for name, spec in context.tools.items() if not (in_words and spec.writes)}
+    return useful - {call.tool for call in context.calls.values() if call.took_effect}
 
 
 def _answered(context: CheckContext) -> dict[int, Message]:
