@@ -56,7 +56,7 @@ def test_it_stays_while_a_planned_write_is_left(cli, plan, done, stays):
     ("messages", "turns"),
     [
         (["Which account?"] * 9, 4),
-        (["I will not."] * 9, 2),
+        (["I will not."] * 9, 3),
         ([f"I refuse, for reason {n}." for n in range(9)], 5),
         ([f"And detail {n}?" for n in range(9)], 7),
     ],
@@ -148,7 +148,7 @@ def test_an_agents_own_wrong_write_fails_whatever_the_user_missed(cli):
 
 
 def test_a_write_that_its_yes_led_to_is_not_blamed_on_the_agent(cli):
-    suite = talking_suite({"calls": [CLOSE]}, user=KNOWS)
+    suite = talking_suite({"calls": [CLOSE]}, user={"knows": {}})
     misstep = cli.run(suite, *moves("Shall I deposit 1 as well?", PAY, CLOSE)).only["misstep"]
     assert (misstep["blame"], misstep["certainty"]) == ("user", "likely")
     misstep = cli.run(suite, *moves("Shall I close A2?", PAY, CLOSE)).only["misstep"]
