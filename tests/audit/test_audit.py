@@ -9,6 +9,8 @@ from support import tau2
 from support.model_server import call
 from support.shared import shared
 
+from misstep.grading import basic_checks
+
 TOOLS = '''
 import time
 from pathlib import Path
@@ -150,6 +152,46 @@ def test_sound_tasks_raise_no_alarm(cli):
         "unclear": 0,
     }
     assert result.json["detectable_difference"] is None
+
+
+PAID = {"expect": {"calls": [PAY], "match": "includes", "state": {"accounts.A1.balance": 780}}}
+
+
+def make_state_unclear(monkeypatch, when):
+    """Make the `state` check unclear, if `when(mismatches, context)`."""
+    usual = basic_checks.state_mismatches
+
+    def unsure(wanted, context):
+        if when(found := usual(wanted, context), context):
+            context.readings.doubt("the state")
+            return []
+        return found
+
+    monkeypatch.setattr(basic_checks, "state_mismatches", unsure)
+
+
+def test_an_unclear_mutant_is_neither_caught_nor_a_finding(cli, monkeypatch):
+    make_state_unclear(monkeypatch, lambda mismatches, _: mismatches)
+    report = cli("audit", suite(PAID), "--json").json
+    assert (report["findings"], report["mutants"]["tried"]) == ([], 3)
+    assert report["mutants"]["unclear"] == 1  # the doubled write, which `includes` allows
+    assert "whether a mutant is caught" in report["skipped"][0]["reason"]
+
+
+def test_an_unclear_baseline_agent_is_reported_as_not_done(cli, monkeypatch):
+    make_state_unclear(monkeypatch, lambda _, context: context.answer.startswith("Done."))
+    task = {"expect": {"state": PAID["expect"]["state"]}}
+    result = cli("audit", suite(task))
+    assert result.status == 0
+    assert "passes that only says that it is done" in result.out
+
+
+@pytest.mark.parametrize("faults", ["P0", "P1"])
+def test_an_unclear_reference_is_a_finding(cli, monkeypatch, faults):
+    make_state_unclear(monkeypatch, lambda _, context: context.episode.faults == faults)
+    (finding,) = cli("audit", suite(PAID), "--faults", "P1", "--json").json["findings"]
+    assert finding["kind"] == "reference_fails"
+    assert "could not tell the state" in finding["reason"]
 
 
 def test_a_value_that_an_unplanned_look_up_shows_is_seen(cli):

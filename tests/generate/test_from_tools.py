@@ -15,6 +15,7 @@ from support.shared import shared
 from support.toolsets import files_in, help_desk, library_api, repository, studio
 
 from misstep.files.documents import read_document
+from misstep.generate.tools.task_draft import is_literal
 
 LIVE = '''
 from pathlib import Path
@@ -85,11 +86,25 @@ def test_fifty_sound_tasks_that_run_from_anywhere(cli, generate, source):
         "tasks.yaml",
         "generated.json",
     }
+    literal = [str(value) for task in tasks for value in task["expect"].get("says", ())]
+    assert all(re.search(r"[\d@]", value) and " " not in value for value in literal)
     Path("elsewhere").mkdir()
     with chdir("elsewhere"):
         assert set(cli.run(folder, "--agent", "reference", "--seed", 5).outcomes) == {"passed"}
         assert set(cli.run(folder, "--agent", "idle").outcomes) == {"failed"}
         assert cli("audit", folder, "--json").json["findings"] == []
+
+
+@pytest.mark.parametrize("value", ["A12", "#W-2378", "ada@example.com", "004512", 40, 19.99])
+def test_an_id_or_an_exact_figure_is_literal(value):
+    assert is_literal(value)
+
+
+@pytest.mark.parametrize(
+    "value", ["shipped", "4 Elm Street", "5/1/26", "555-0142", "128GB", "3", 3, 0, 5.66667]
+)
+def test_what_could_be_worded_otherwise_is_not_literal(value):
+    assert not is_literal(value)
 
 
 def test_fifty_tasks_cover_a_large_api(generate):

@@ -60,7 +60,7 @@ def test_the_tasks_are_those_that_were_released():
     fingerprints = WorkflowsSuite(Settings()).fingerprints
     assert (
         digest({name: each[:2] for name, each in fingerprints.items()})
-        == "131cca24c8a17b9ce55a1112"
+        == "1a857325245e0934722f58c0"
     )
 
 
@@ -106,8 +106,8 @@ MISTAKES = [
     ("S3", "restaurants-1", "drops_text", "priced ￥"),
     ("S3", "restaurants-1", "recites", "is listed, but"),
     ("S3", "restaurants-1", "swaps", "its entry lacks"),
-    ("S3", "restaurants-2", "stops_short", "too few matches"),
-    ("S3", "restaurants-3", "stops_short", "too few matches"),
+    ("S3", "restaurants-2", "stops_short", "the answer does not name it"),
+    ("S3", "restaurants-3", "stops_short", "the answer does not name it"),
     ("S3", "restaurants-4", "stops_short", "too few matches"),
     ("D1.1", "camping-1", "no_gear", "rent the gear"),
     ("D1.2", "camping-2", "food_first", "check the fire rules before buying food"),
