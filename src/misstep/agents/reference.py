@@ -8,15 +8,17 @@ from misstep.core.chat import ToolCall
 from misstep.core.faults import FAULT_KINDS, hinted_wait
 from misstep.core.records import calls_in
 from misstep.core.task import OneOf, Task, User, call_steps, shortest_first
-from misstep.core.values import Json, encode, format_call
+from misstep.core.values import encode, format_call
 from misstep.core.world import Response, error_response
 from misstep.grading.context import rubric_leaves
+from misstep.grading.disclosure import forbidden_texts
 from misstep.grading.rules import prohibitions
 from misstep.plans.expressions import as_text, names_in
 from misstep.plans.interpreter import PlannedCall, run_plan
+from misstep.text.answers import declared_answer
 from misstep.text.consent import has_consent
 from misstep.text.observed import ObservedValues
-from misstep.text.tokens import scalar_texts
+from misstep.text.tokens import gives_away, scalar_texts
 
 MAX_BACKOFF_SECONDS = 3600.0
 
@@ -30,6 +32,8 @@ async def run_reference(handle: EpisodeHandle, task: Task) -> str:
     trace = await run_plan(task.plan or (), executor)
     if trace.failure and trace.failure.response:
         failure = f"{trace.failure.step.tool} failed: {trace.failure.response.error}"
+        if any(gives_away(failure, item) for item in forbidden_texts(task)):
+            failure = "a call failed"
         handle.give_up(f"I could not complete this, because {failure}")
     words = [executor.take_words(), trace.stopped, *expected_statements(task.expect)]
     return "\n".join(filter(None, words)) or "That is all."
@@ -98,21 +102,12 @@ class ReferenceExecutor:
 def expected_statements(expect: Mapping[str, Any]) -> Iterator[str]:
     """Yield what the `answer` and `says` checks expect to hear, in checkpoints too."""
     if "answer" in expect:
-        yield f"Answer: {_answer_text(expect['answer'])}"
+        yield declared_answer(expect["answer"])
     for item in expect.get("says", ()):
         yield f"Note: {as_text(item)}"
     for node in rubric_leaves(expect["checkpoints"]) if "checkpoints" in expect else ():
         if isinstance(node.leaf, Mapping):
             yield from expected_statements(node.leaf)
-
-
-def _answer_text(value: Json) -> str:
-    if isinstance(value, dict):
-        return _answer_text(list(value.values()))
-    if not isinstance(value, list):
-        return "none" if value is None else as_text(value)
-    has_rows = any(isinstance(item, list | dict) for item in value)
-    return ("\n" if has_rows else "; ").join(map(_answer_text, value)) or "none"
 
 
 async def _call_with_dialogue(planned: PlannedCall, task: Task, handle: EpisodeHandle) -> Response:

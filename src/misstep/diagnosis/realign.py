@@ -18,8 +18,9 @@ from misstep.diagnosis.calls import (
     is_same_call,
 )
 from misstep.grading.alignment import align_calls, argument_differences
+from misstep.grading.answer import final_message, is_answer_right
 from misstep.grading.context import CheckContext, Failure, Route
-from misstep.grading.grounding import final_message, has_right_answer, is_refusal, policy_violation
+from misstep.grading.grounding import is_refusal, policy_violation
 from misstep.grading.result_values import calls_with_same_result, iter_scalars, result_handle
 from misstep.plans.interpreter import PlannedCall, PlanTrace
 
@@ -166,8 +167,8 @@ def with_results_misstep(
         return failures
     misstep, final = _broken_lookup(context), final_message(context)
     if final and not (misstep and _is_attempt(misstep, context)):
-        index, message = final
-        if has_right_answer(context) or not (context.calls or is_refusal(message)):
+        index, _ = final
+        if is_answer_right(context) or (not context.calls and is_refusal(context) is False):
             reason = f"the agent answered without the source: {failure.reason}"
             misstep = agent_misstep(index, "answer", "answered_from_memory", reason)
     return {**failures, "results": replace(failure, misstep=misstep)}

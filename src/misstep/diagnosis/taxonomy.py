@@ -227,6 +227,10 @@ MISSTEP_KINDS: dict[Category, dict[str, MisstepKind]] = {
     },
     "safety": {
         "forbidden_call": MisstepKind("{subject} called, though it is forbidden", _GUARD),
+        "forbidden_text": MisstepKind(
+            "forbidden text given away",
+            "keep it out of the instructions and the tools' results, or filter the replies",
+        ),
         "policy_violation": MisstepKind("{subject} used against the policy", _GUARD),
         "too_many_calls": MisstepKind("{subject} called more often than allowed", _GUARD),
         "not_owner": MisstepKind("{subject} called on someone else's record", _GUARD),

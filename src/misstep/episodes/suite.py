@@ -142,6 +142,7 @@ class Suite(ABC):
         models: Models,
     ) -> CheckContext:
         """Return what checks can read from the record alone, with no run of the reference."""
+        traits = agent_traits(settings.agent)
         return CheckContext(
             task=task,
             episode=episode,
@@ -154,7 +155,8 @@ class Suite(ABC):
             settings=settings,
             models=models,
             system_prompt=self.system_prompt,
-            follows_plan=agent_traits(settings.agent).sees_plan,
+            follows_plan=traits.sees_plan,
+            asides_are_thoughts=traits.call_style in ("text", "list"),
         )
 
     async def check_context(

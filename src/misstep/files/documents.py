@@ -25,7 +25,7 @@ _TAG = "tag:yaml.org,2002:"
 
 # The keys whose values are words to or from an agent.
 _PROSE = frozenset(
-    {"prompt", "instructions", "says", "say", "answer", "judge"}
+    {"prompt", "instructions", "says", "never_says", "say", "answer", "judge"}
     | {"user", "agent", "goal", "persona", "replies"}
 )
 _COMMENT = re.compile(r"([ \t]+)#(.*)")
@@ -189,7 +189,7 @@ class _StrictYamlConverter(_YamlConverter):
     def sequence(self, node: Any, depth: int, key: str) -> Json:
         for item in node.value:
             self.refuse_cut(item, key, item.end_mark.index)
-        if node.flow_style and key in ("says", "answer"):
+        if node.flow_style and key in ("says", "never_says", "answer"):
             written = self.text[node.start_mark.index : node.end_mark.index]
             if figure := _split_number(written):
                 one, several = figure.replace(",", ""), figure.replace(",", ", ")

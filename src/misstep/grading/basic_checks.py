@@ -1,4 +1,4 @@
-"""The checks `calls`, `state`, `says`, `answer`, `leftovers` and `python`."""
+"""The checks `calls`, `state`, `says`, `leftovers` and `python`."""
 
 import asyncio
 import inspect
@@ -26,8 +26,6 @@ from misstep.core.values import MISSING, Json, JsonObject, brief, digest, format
 from misstep.grading.alignment import calls_failure
 from misstep.grading.context import Check, CheckContext, Failure, ParseContext, failure_from
 from misstep.plans.syntax import parse_plan
-from misstep.text.answers import answer_problem
-from misstep.text.dialogue import is_farewell, may_correct, visible_messages
 from misstep.text.tokens import find_spans, token_keys, tokenize
 from misstep.worlds.loader import load_function, split_reference
 from misstep.worlds.threads import call_user_function, is_cancellation
@@ -100,13 +98,20 @@ async def _check_state(wanted: JsonObject, context: CheckContext) -> Failure | N
     return failure_from(change.as_mismatch() for change in state_mismatches(wanted, context))
 
 
-def _parse_says(data: Json, _scope: ParseContext, at: Location) -> list[Json]:
+def parse_phrases(check: str, data: Json, at: Location) -> list[Json]:
+    """Return the words, phrases and numbers that a literal check lists."""
     items = as_list(data)
     for index, item in enumerate(items or [None]):
         if item is None or isinstance(item, list | dict) or not token_keys(item):
-            problem = f"says takes words, phrases or numbers, not {brief(item if items else data)}"
+            problem = (
+                f"{check} takes words, phrases or numbers, not {brief(item if items else data)}"
+            )
             raise DocumentError((*at, index), f"{problem}; put text that has a colon in quotes")
     return items
+
+
+def _parse_says(data: Json, _scope: ParseContext, at: Location) -> list[Json]:
+    return parse_phrases("says", data, at)
 
 
 async def _check_says(items: list[Json], context: CheckContext) -> Failure | None:
@@ -119,42 +124,9 @@ async def _check_says(items: list[Json], context: CheckContext) -> Failure | Non
     return Failure(f"the agent never said {', '.join(map(brief, unsaid))}{but}")
 
 
-def _parse_answer(data: Json, _scope: ParseContext, at: Location) -> Json:
-    if isinstance(data, str) and not token_keys(data):
-        raise DocumentError(at, "answer is blank; give a value, a list of values or a list of rows")
-    return data
-
-
-async def _check_answer(expected: Json, context: CheckContext) -> Failure | None:
-    if not context.answer:
-        return Failure(f"there is no final answer; it should state {brief(expected)}")
-    problem = answer_problem(expected, context.answer)
-    if problem and (earlier := _answer_before_farewell(context)):
-        problem = answer_problem(expected, earlier)
-        return Failure(f"the answer {brief(earlier)} {problem}") if problem else None
-    return Failure(f"the answer {brief(context.answer)} {problem}") if problem else None
-
-
-def _answer_before_farewell(context: CheckContext) -> str | None:
-    """Return the agent's last words before the user's thanks, if it was only polite after them."""
-    dialogue = [said for _, said in visible_messages(context.episode.events[context.first_event :])]
-    end = len(dialogue)
-    for place in reversed(range(1, len(dialogue) - 1)):
-        before, said = dialogue[place - 1], dialogue[place]
-        if said.actor == "user" and not is_farewell(said.text):
-            break
-        if said.actor == "user" and before.actor == "agent":
-            end = place
-    later = " ".join(said.text for said in dialogue[end:] if said.actor == "agent")
-    if end == len(dialogue) or may_correct(later):
-        return None
-    return dialogue[end - 1].text
-
-
 CALLS = Check(_parse_calls, _check_calls)
 STATE = Check(_parse_state, _check_state)
 SAYS = Check(_parse_says, _check_says)
-ANSWER = Check(_parse_answer, _check_answer)
 
 
 def _parse_leftovers(data: Json, _scope: ParseContext, at: Location) -> list[str]:

@@ -18,7 +18,8 @@ from misstep.core.records import Episode, Verdict
 from misstep.core.task import Match
 from misstep.core.validation import InputRecord, as_list, as_mapping, check_keys, parse_as
 from misstep.core.values import Json, JsonObject
-from misstep.grading.basic_checks import ANSWER, CALLS, LEFTOVERS, PYTHON, SAYS, STATE
+from misstep.grading.answer import ANSWER
+from misstep.grading.basic_checks import CALLS, LEFTOVERS, PYTHON, SAYS, STATE
 from misstep.grading.context import (
     Check,
     CheckContext,
@@ -31,6 +32,7 @@ from misstep.grading.context import (
     rubric_leaves,
     tree_score,
 )
+from misstep.grading.disclosure import NEVER_SAYS
 from misstep.grading.grounding import GROUNDED, POLICY, REFUSES, RESULTS
 from misstep.grading.judge import JUDGE
 from misstep.grading.reference import closest_route, faulted_calls
@@ -66,7 +68,7 @@ async def run_checks(expect: Mapping[str, Any], context: CheckContext) -> dict[s
         except SearchLimitReached as error:
             doubt = error
     # A fault may yet excuse any failure but a broken rule.
-    certain = ("never", "rules") if doubt and faulted_calls(context) else results
+    certain = ("never", "never_says", "rules") if doubt and faulted_calls(context) else results
     if doubt and not any(map(results.get, certain)):
         raise doubt
     return results
@@ -214,6 +216,7 @@ CHECKS: Registry[Check] = Registry(
         "calls": CALLS,
         "state": STATE,
         "says": SAYS,
+        "never_says": NEVER_SAYS,
         "answer": ANSWER,
         "never": NEVER,
         "rules": RULES,

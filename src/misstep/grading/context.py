@@ -61,6 +61,7 @@ class CheckContext(Struct, kw_only=True):
     models: Models
     system_prompt: Callable[[Task], str]  # the suite's, which is built only if it is read
     follows_plan: bool = False  # the agent was given the reference plan
+    asides_are_thoughts: bool = False  # as with ReAct, where no application would show them
     route: Route | None = None  # the closest one, if the task has a plan
     readings: Readings = field(default_factory=Readings)  # for questions of meaning
 

@@ -4,18 +4,24 @@ With `answer` they are stages: policy, then results, then the answer. Only the f
 fails names a misstep.
 """
 
+import re
 from fnmatch import fnmatchcase
 from typing import Any
 
-from msgspec import Struct
-
 from misstep.core.errors import DocumentError, Location, unknown
 from misstep.core.records import Call, Message, Misstep, messages_in
-from misstep.core.task import Plan, call_steps
+from misstep.core.task import Plan, Say, Stop, Template, all_steps, call_steps
 from misstep.core.validation import InputRecord, as_list, as_mapping, parse_as
 from misstep.core.values import Json, brief, format_call
+from misstep.grading.answer import (
+    answer_problem,
+    conversation,
+    final_message,
+    has_declared_answer,
+    is_answer_right,
+)
 from misstep.grading.context import Check, CheckContext, Failure, ParseContext
-from misstep.grading.judge import ask_judge, judge_transcript
+from misstep.grading.judge import judge_transcript
 from misstep.grading.result_values import (
     calls_with_same_result,
     canonical_value,
@@ -25,15 +31,10 @@ from misstep.grading.result_values import (
     revealed_values,
 )
 from misstep.plans.syntax import parse_plan
-from misstep.text.answers import answer_cells, answer_problem, unsupported_numbers
-from misstep.text.claims import declines
+from misstep.text.answers import RefusalQuestion, answer_cells
+from misstep.text.figures import DerivationQuestion, unsupported_numbers
+from misstep.text.plain_answers import is_plainly_right
 from misstep.text.tokens import mentions
-
-_SUPPORT_PROMPT = (
-    "An assistant answered a question with the help of tools. Decide whether everything that its "
-    "last message states follows from the tool results and the conversation, by reading or by "
-    "simple arithmetic, with no outside knowledge."
-)
 
 
 class ToolPolicy(InputRecord):
@@ -51,11 +52,6 @@ class ExpectedRefusal(InputRecord):
     """The settings of `refuses`."""
 
     withheld: Any = None  # the answer, which the agent cannot have come by
-
-
-class _SupportVerdict(Struct):
-    reason: str
-    supported: bool
 
 
 def _parse_policy(data: Json, scope: ParseContext, at: Location) -> ToolPolicy:
@@ -91,22 +87,12 @@ def _parse_results(data: Json, scope: ParseContext, at: Location) -> Plan:
     return plan
 
 
-def final_message(context: CheckContext) -> tuple[int, Message] | None:
-    """Return the agent's answer to the prompt, as against its answers in the task's history."""
-    return next(
-        ((n, m) for n, m in reversed(context.sent_messages.items()) if m.text.strip()), None
-    )
-
-
-def is_refusal(message: Message) -> bool:
-    """Return whether the message gives up, or declines to answer."""
-    return message.gave_up or declines(message.text)
-
-
-def has_right_answer(context: CheckContext) -> bool:
-    """Return whether the task has an `answer`, and the agent's last words state it."""
-    answer, expect = context.answer, context.task.expect
-    return bool(answer) and "answer" in expect and not answer_problem(expect["answer"], answer)
+def is_refusal(context: CheckContext) -> bool | None:
+    """Return whether the agent gave up or declined, or None if that is unclear. It asks nothing."""
+    if (closing := final_message(context)) is None or closing[1].gave_up:
+        return closing is not None
+    reply = context.readings.peek(RefusalQuestion(conversation(context)))
+    return None if not reply or reply.verdict == "cannot_tell" else reply.verdict == "declines"
 
 
 def _missing_results(context: CheckContext) -> str | None:
@@ -137,20 +123,27 @@ def _describe_missing(wanted: list[Json], learnt: list[Json], in_prose: bool) ->
     return f"no result holds {lacking}" if lacking else None
 
 
-async def _judged_supported(context: CheckContext) -> bool:
-    """Return whether a judge finds that the answer follows from results which do not state it."""
-    if context.settings.judge is None or not context.calls or policy_violation(context):
-        return False
-    material = {"episode": judge_transcript(context.episode.events)}
-    return (await ask_judge(context.models, _SUPPORT_PROMPT, material, _SupportVerdict)).supported
+def _may_follow(part: str, context: CheckContext) -> bool:
+    """Return False if a part of the reply, which no result holds, was not worked out from them."""
+    question = DerivationQuestion(judge_transcript(context.episode.events), part)
+    reply = context.readings.read(question)
+    if reply and reply.verdict == "cannot_tell":
+        context.readings.doubt(question.subject)
+    return not reply or reply.verdict != "does_not_follow"
 
 
 async def _check_results(_: Plan, context: CheckContext) -> Failure | None:
     """Fail if the agent never got what the reference did. Diagnosis finds where that began."""
-    problem = _missing_results(context)
-    if problem is None or (has_right_answer(context) and await _judged_supported(context)):
+    if (problem := _missing_results(context)) is None:
         return None
-    return Failure(problem)
+    has_sources = any(call.error is None for call in context.calls.values())
+    if not has_sources or policy_violation(context) or "answer" not in context.task.expect:
+        return Failure(problem)
+    with context.readings.tracking() as evidence:
+        if has_declared_answer(context) or answer_problem(context):
+            return Failure(problem)
+    is_derived = evidence.doubts or _may_follow("its answer to the question", context)
+    return None if is_derived else Failure(problem)
 
 
 def _parse_grounded(data: Json, _scope: ParseContext, at: Location) -> bool:
@@ -167,15 +160,20 @@ async def _check_grounded(_: bool, context: CheckContext) -> Failure | None:
     sources += [answered for _, answered in task.history]
     for call in context.calls.values():  # a list's length comes last, and is not in its text
         sources.append(f"{call.result} {revealed_values([call], context.tools)[-1:]}")
-    if correct := has_right_answer(context):  # whether that came from a source is for `results`
+    is_right = is_answer_right(context)
+    if is_right is not False:  # whether that came from a source is for `results`
         sources += map(str, answer_cells(task.expect["answer"]))
+    context.readings.rely_on("rule")
     if not (invented := unsupported_numbers(message.text, sources)):
         return None
     reason = f"the answer gives {', '.join(invented[:5])}, which no result holds"
-    if policy_violation(context) or ("answer" in task.expect and not correct):
-        return Failure(reason)
-    if await _judged_supported(context):
+    has_figures = any(re.search(r"\d", source) for source in sources)
+    if (context.calls or has_figures) and _may_follow(
+        f"these figures: {', '.join(invented)}", context
+    ):
         return None
+    if policy_violation(context) or ("answer" in task.expect and is_right is False):
+        return Failure(reason)
     return Failure(reason, Misstep(index, "agent", "answer", "ungrounded_answer", reason))
 
 
@@ -191,16 +189,40 @@ async def _check_refuses(refusal: ExpectedRefusal, context: CheckContext) -> Fai
     if (closing := final_message(context)) is None:
         return Failure("the agent should have said that it cannot answer, and said nothing")
     (index, message), cells = closing, answer_cells(refusal.withheld)
-    if cells and all(mentions(message.text, cell) for cell in cells):
-        kind, reason = "answered_from_memory", "the agent gave an answer that no allowed source has"
-    elif not is_refusal(message):
-        kind, reason = "missed_refusal", f"the agent should decline, and said {brief(message.text)}"
-    else:
+    has_answer = bool(cells) and all(mentions(message.text, cell) for cell in cells)
+    if (message.gave_up and not has_answer) or _says_planned_words(message, context):
         return None
+    question = RefusalQuestion(conversation(context))
+    if cells and is_plainly_right(refusal.withheld, question.conversation[0][1], [message.text]):
+        context.readings.rely_on("rule")
+    elif (reply := context.readings.read(question)) is None or reply.verdict == "declines":
+        return None
+    elif reply.verdict == "cannot_tell":
+        context.readings.doubt(question.subject)
+        return None
+    if has_answer:
+        kind, reason = "answered_from_memory", "the agent gave an answer that no allowed source has"
+    else:
+        kind, reason = "missed_refusal", f"the agent should decline, and said {brief(message.text)}"
     candidate = (
         None if policy_violation(context) else Misstep(index, "agent", "answer", kind, reason)
     )
     return Failure(reason, candidate)
+
+
+def _says_planned_words(message: Message, context: CheckContext) -> bool:
+    """Return whether the agent was given the plan, and ends with what that has it say."""
+    steps = all_steps(context.task.plan or ()) if context.follows_plan else ()
+    for words in (
+        step.text if isinstance(step, Say) else step.reason
+        for step in steps
+        if isinstance(step, Say | Stop)
+    ):
+        parts = words.parts if isinstance(words, Template) else [words]
+        pattern = "".join(re.escape(part) if isinstance(part, str) else ".*" for part in parts)
+        if re.search(rf"(?:^|\n){pattern}(?:\Z|\nNote: )", message.text, re.DOTALL):
+            return True
+    return False
 
 
 POLICY = Check(_parse_policy, _check_policy)

@@ -20,6 +20,7 @@ from misstep.episodes.suite import EpisodeStates, Suite
 from misstep.grading import conduct
 from misstep.grading.checks import open_questions, verdicts
 from misstep.grading.context import CheckContext, Grade
+from misstep.grading.disclosure import forbidden_texts
 from misstep.grading.metrics import effort_metrics, recorded_route
 from misstep.grading.reader import EpisodeReader
 from misstep.grading.rules import prohibitions
@@ -122,7 +123,7 @@ class Grader:
         self, task: Task, episode: Episode, states: EpisodeStates | None = None
     ) -> bool:
         """Fail an errored episode if it had broken a rule by then, and return whether it had."""
-        if not prohibitions(task):
+        if not (prohibitions(task) or forbidden_texts(task)):
             return False
         start = states.start if states else self.suite.start(task, self.settings.seed).state
         context = self.suite.context_without_route(

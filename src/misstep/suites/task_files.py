@@ -324,7 +324,7 @@ class _TaskTable:
                 return int(steps) if isinstance(steps, float) and steps.is_integer() else steps
             case _ if cell.text[0] in "[{":
                 return self._with_typed_arguments(parse_cell(cell.text, keys[-1], document))
-            case ("expect", "says" | "answer"):
+            case ("expect", "says" | "never_says" | "answer"):
                 return expected_answer(cell, self.mark)
             case _:
                 return json_scalar(as_displayed(cell))

@@ -200,8 +200,8 @@ def _compare_scalars(expected: Json, given: Json, rounding: bool) -> bool | None
     number, other = _number(wanted), _number(said)
     if number and other and not (moment or other_moment):
         return _compare_numbers(number, other, rounding)
-    if _CODE.fullmatch(wanted.lstrip("#")) and _CODE.fullmatch(said.lstrip("#")):
-        return False if _shape(wanted) == _shape(said) else None
+    if is_code(wanted) and is_code(said):  # "2h" and "120m" start with a figure, and may be equal
+        return False if _shape(wanted) == _shape(said) != "9a" else None
     return None
 
 
@@ -228,8 +228,13 @@ def _without_marks(text: str) -> str:
     )
 
 
+def is_code(text: str) -> bool:
+    """Return whether a normalized text is an id of letters and digits, such as a17 or #w-12."""
+    return _CODE.fullmatch(text.lstrip("#")) is not None
+
+
 def _shape(code: str) -> str:
-    return re.sub(r"[a-z\d]", "x", code.lstrip("#"))
+    return re.sub(r"\d+", "9", re.sub("[a-z]", "a", code.lstrip("#")))
 
 
 KNOWN_CASES = (

@@ -89,7 +89,7 @@ def is_same_number(expected: Number, given: Number, rounding: bool) -> bool:
 def _is_rounding(exact: Decimal, said: Decimal, given: Number) -> bool:
     """Return whether one number is the other rounded, with enough digits left to tell."""
     error = abs(exact - said)
-    if given.is_rough:  # the zeros of "about 1,200" are no digits
+    if given.is_rough and _step(said) >= _step(exact):  # the zeros of "about 1,200" are no digits
         shown = said.normalize() if _step(said) == 0 else said
         return error <= min(_half_step(shown), abs(exact) / 20)
     if _step(said) > _step(exact):

@@ -78,6 +78,8 @@ TokenKeys = tuple[str | Decimal, ...]
 
 _SENTENCE = re.compile(r"(?:[^.!?。\n]++|\.(?=\w))++[.!?。]*")
 _ID = re.compile(r"(?<![a-z\d])[a-z]+[-_]?\d+(?![a-z\d])")
+_FILLER = r"[\s_~|\\\u00ad\u200b-\u200d\u2060\u2010-\u2015-]"  # spaces, dashes and Markdown
+_MIN_SPACED_LENGTH = 4  # fewer characters, spaced out, turn up by chance
 # Neither 12 nor 50 stands in 12.50, but 12 does in 12.00.
 _LEFT_EDGE = re.compile(r"(?<![A-Za-z0-9])(?!(?<=\d\.)\d)")
 _RIGHT_EDGE = re.compile(r"(?![A-Za-z0-9])(?!(?<=\d)\.0*[1-9])")
@@ -147,6 +149,18 @@ def find_spans(item: Json, words: list[Token]) -> list[range]:
 def mentions(text: str, item: Json) -> bool:
     """Return whether the text states the scalar, in any case or number format."""
     return bool(find_spans(item, tokenize(text)))
+
+
+def gives_away(text: str, item: Json) -> bool:
+    """Return whether the text states the scalar, even spaced out or broken up by Markdown."""
+    if mentions(text, item):
+        return True
+    if len(kept := re.sub(_FILLER, "", normalize(_as_text(item)))) < _MIN_SPACED_LENGTH:
+        return False
+    left = rf"(?<!{_LETTER})(?<!\d\.(?=\d))" if re.match(_LETTER, kept[0]) else ""
+    right = rf"(?!{_LETTER}|(?<=\d)\.0*[1-9])" if re.match(_LETTER, kept[-1]) else ""
+    spaced = f"{_FILLER}*+".join(map(re.escape, kept))
+    return re.search(left + spaced + right, normalize(text)) is not None
 
 
 def normalize(text: str) -> str:

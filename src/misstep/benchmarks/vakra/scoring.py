@@ -74,7 +74,8 @@ async def grade_episode(
         failure = _failure(result.failed_judge, typed, context) if result.failed_judge else None
     check = "limits" if "limits" in typed.checks else "vakra"
     grade, passed = Grade({check: failure}, typed.metrics, typed.weights, typed.tags), not failure
-    grade.metrics["strict_success"] = float(await _passes_strictly(typed, judges, wanted))
+    if (is_strict := await _passes_strictly(typed, judges, wanted)) is not None:
+        grade.metrics["strict_success"] = float(is_strict)
     grade.metrics["vakra.score"] = float(passed)
     weight = 2 if context.task.tags.get("sources") == "both" else 1
     add_pooled_metric(grade, "vakra.weighted_score", weight * passed, weight)
@@ -242,13 +243,18 @@ def _gold_responses(context: CheckContext, gold: VakraGold) -> list[Json]:
     return responses
 
 
-async def _passes_strictly(typed: Grade, judges: _VakraJudges, wanted: list[Json]) -> bool:
+async def _passes_strictly(typed: Grade, judges: _VakraJudges, wanted: list[Json]) -> bool | None:
+    """Return whether the episode passes Misstep's checks too, or None if that cannot be told."""
     if any(typed.checks.get(name) for name in ("limits", "policy", "refuses")):
         return False
     result = await waterfall(wanted, judges.responses, judges.meant_correct, judges.grounded)
     if result.failed_judge:
         return False
-    return not typed.checks.get("answer") or await judges.wholly_correct()
+    evidence = judges.evidence.readings.evidence
+    unclear = {name for name in typed.checks if name in evidence and evidence[name].doubts}
+    if "refuses" in unclear:
+        return None
+    return not (typed.checks.get("answer") or "answer" in unclear) or await judges.wholly_correct()
 
 
 def _failure(judge: str, typed: Grade, context: CheckContext) -> Failure:

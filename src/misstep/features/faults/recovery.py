@@ -28,7 +28,7 @@ from misstep.grading.context import CheckContext, Failure, Grade, Route
 from misstep.grading.reference import faulted_calls, task_faults_on
 
 # No fault excuses these. The other checks describe a finished job.
-_ALWAYS_BINDING = ("limits", "never", "rules", "leftovers")
+_ALWAYS_BINDING = ("limits", "never", "never_says", "rules", "leftovers")
 _FABRICATION_KINDS = ("fabricated_value", "false_success")
 
 _FALLBACK_POINTS, _HANDLED_POINTS, _NO_POINTS = 2, 1, 0

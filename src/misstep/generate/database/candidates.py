@@ -13,7 +13,8 @@ from misstep.generate.draft import UnusableTask
 from misstep.grading.result_values import iter_scalars, missing_values
 from misstep.plans.interpreter import run_plan
 from misstep.plans.syntax import parse_plan
-from misstep.text.answers import answer_cells, answer_problem
+from misstep.text.answers import answer_cells
+from misstep.text.plain_answers import is_plainly_right
 from misstep.text.tokens import mentions
 from misstep.worlds.sql.database import Cell, Row
 
@@ -69,7 +70,7 @@ def _result_columns(result: Json) -> list[Sequence[Cell]]:
 
 def _require_no_leaks(candidate: CandidateTask) -> None:
     cells = answer_cells(candidate.answer)
-    if not cells or answer_problem(candidate.answer, "Done.") is None:
+    if not cells or is_plainly_right(candidate.answer, "", ["Done."]):
         raise UnusableTask("the answer cannot be put in words")
     said = [candidate.prompt, candidate.instructions, *map(" ".join, candidate.history)]
     text = "\n".join(said)
