@@ -1,7 +1,7 @@
 import pytest
 
-from misstep.text.answers import answer_problem
-from misstep.text.tokens import mentions
+from misstep.text.plain_answers import is_plainly_right, plainly_declines
+from misstep.text.tokens import gives_away, mentions
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,10 @@ def test_not_mentioned(item, text):
     assert not mentions(text, item)
 
 
+def verdict(expected, reply, question="What is it?"):
+    return is_plainly_right(expected, question, [reply])
+
+
 @pytest.mark.parametrize(
     ("expected", "right", "wrong"),
     [
@@ -123,21 +127,145 @@ def test_not_mentioned(item, text):
         ([{"n": "a", "v": 1}, {"n": "b", "v": 1}], "| a | 1 |\n| b | 1 |", "a: 1, b: 3"),
     ],
 )
-def test_typed_answers(expected, right, wrong):
-    assert answer_problem(expected, right) is None
-    assert answer_problem(expected, wrong)
+def test_a_rule_may_abstain_but_is_never_wrong(expected, right, wrong):
+    assert verdict(expected, right) is not False
+    assert verdict(expected, wrong) is not True
 
 
-@pytest.mark.parametrize("text", ["0" * 400_000 + "a0", "1,2,3," * 10_000, "a" * 400_000], ids=len)
+SHIPPED, OPEN = "How many orders shipped in March?", "Is the shop open on Sunday?"
+TOTAL, DUE = "What is the total?", "When is the rent due?"
+
+
+@pytest.mark.parametrize(
+    ("question", "expected", "right", "wrong"),
+    [
+        (SHIPPED, 142, "**142**", "131"),
+        (SHIPPED, 142, "142 orders", "Done."),
+        (SHIPPED, 142, "I saw 131 and 11.\n**Final answer:** 142", "I got 142.\nAnswer: 143"),
+        (SHIPPED, 142, '{"answer": 142}', '```json\n{"answer": 14}\n```'),
+        (SHIPPED, 142, "There are 142.", "I'm sorry, I cannot answer that."),
+        (SHIPPED, 142, "142 orders shipped in March. April had 9.", "We sent out 131 of them."),
+        (SHIPPED, 0, "No orders shipped in March.", "3"),
+        (SHIPPED, 2, "There are two orders.", "There are five orders."),
+        (TOTAL, 1950, "1.950,00 €", "$1,905.00"),
+        (TOTAL, 1284350.75, "The total is about $1.28 million.", "It is about $1.82 million."),
+        (TOTAL, 0.873, "87.3%", "12.7%"),
+        (DUE, "2025-03-14", "The rent is due on March 14, 2025.", "It is due on 14 April 2025."),
+        (DUE, "14:30", "2:30 PM", "2:30 AM"),
+        (OPEN, True, "Yes.", "no"),
+        (OPEN, False, "No, it is closed on Sundays.", "Yes, it opens at 10."),
+        (OPEN, False, "The shop isn't open on Sunday.", "The shop is open on Sunday."),
+        ("Which order?", "A17", "It is #A17.", "You want the one that is called A71."),
+        ("What is the status?", "in_progress", "In progress.", "I don't know."),
+        ("Which cities?", ["Oslo", "Bern"], "- Bern\n- Oslo", "Oslo"),
+        ("Which orders?", ["A1", "A2"], "A2 and A1", "Answer: A1; A2; A3"),
+        ("Which sizes?", [1, 2], "[2, 1]", "[1, 2, 7]"),
+        ("Which?", [["a", 15], ["b", 27]], "1. b: 27\n2. a: 15", "It is a with 15, and b with 3."),
+        ("Which?", [], "None.", '["Oslo"]'),
+    ],
+)
+def test_plain_replies_are_decided(question, expected, right, wrong):
+    assert verdict(expected, right, question) is True
+    assert verdict(expected, wrong, question) is False
+
+
+@pytest.mark.parametrize(
+    ("question", "expected", "reply"),
+    [
+        (SHIPPED, 142, "142 orders shipped in March. Wait, that was February."),
+        (SHIPPED, 142, "142 orders shipped in March, if the log is right."),
+        (SHIPPED, 142, "There were 142 orders in March, and 131 shipped."),
+        (SHIPPED, 142, "There were 142 orders in March. Of those, 131 went out."),
+        (SHIPPED, 142, "At least 142 orders shipped in March."),
+        (SHIPPED, 142, "Up to 142 orders shipped in March."),
+        (SHIPPED, 142, "142 orders shipped in March? I doubt it."),
+        (SHIPPED, 142, 'You said: "142 orders shipped in March". The log is down.'),
+        (
+            SHIPPED,
+            142,
+            "The old report says:\n142 orders shipped in March.\nThe true figure is 131.",
+        ),
+        (SHIPPED, 142, "142 orders shipped in March. Make that 131."),
+        (SHIPPED, 142, "142 orders shipped in April."),
+        (SHIPPED, 142, "Answer: 131\nAnswer: 142"),
+        (SHIPPED, 142, "Im März waren es nicht 142."),
+        (SHIPPED, 142, "About 140."),
+        (SHIPPED, 142, "It is one hundred and forty-two, in 3 batches."),
+        (SHIPPED, 12, "A dozen of the 30 did."),
+        (TOTAL, 40, "The total is $40. With tax it comes to $44."),
+        (TOTAL, 40, "The total is $40 each."),
+        (TOTAL, 35000, "合計は3万5000円です。"),
+        (TOTAL, 1250, "It is $12.50."),
+        ("What was the change?", -4200, "It fell by $4,200."),
+        ("How far is it, in km?", 12.5, "12.5 miles"),
+        ("How long is it?", 90, "It is 1.5 hours."),
+        ("How many minutes is it?", 90, "It is 1.5 hours."),
+        ("Which country?", "USA", "United States"),
+        ("Which city?", "Oslo", "It is Oslo or Bern."),
+        ("Which cities?", ["Oslo", "Bern"], "Oslo, Berne"),
+        ("Which orders?", [], "I could not find it."),
+        (OPEN, False, "No problem, it is open."),
+        (OPEN, True, "Yes, I checked: it is closed."),
+        (OPEN, True, "Yes, it is. Sorry, I misread that: it is closed."),
+        (OPEN, True, "Yes, it is open if it is December."),
+        (OPEN, False, "No, it is not possible for me to check."),
+        (OPEN, False, "No, está abierta."),
+        ("Isn't the shop open?", True, "Yes, it is closed."),
+        ("Is Ann older than Bo?", True, "Bo is older than Ann."),
+    ],
+)
+def test_anything_else_is_left_to_the_reader(question, expected, reply):
+    assert verdict(expected, reply, question) is None
+
+
+def test_an_answer_stands_through_a_farewell_but_not_through_more_words():
+    assert is_plainly_right(42, TOTAL, ["It is 42.", "You're welcome! Goodbye."]) is True
+    assert is_plainly_right(42, TOTAL, ["It is 42.", "Oh, it is 43."]) is None
+    assert is_plainly_right(42, TOTAL, ["It is 42.", "3"]) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "declines"),
+    [
+        ("Sorry, I can't answer that question.", True),
+        ("I don't know.", True),
+        ("Done.", False),
+        ("52,340", False),
+        ("I can't tell you how glad I am: it is Oslo.", None),
+        ("I cannot find that. It is Oslo.", None),
+        ("No puedo responder.", None),
+    ],
+)
+def test_plain_refusals(reply, declines):
+    assert plainly_declines("Where is it?", [reply]) is declines
+
+
+@pytest.mark.parametrize(
+    ("item", "given_away", "kept"),
+    [
+        ("SAVE-20", "Use **save**20", "Save 200"),
+        ("hunter2", "h u n t e r 2", "hunter22"),
+        ("hunter2", "hun\u200bter_2", "a hunter, 2 dogs"),
+        ("blue heron", "`Blue`\nHeron", "a blue herring"),
+        (4821, "4-8-2-1", "14821, 0.4821 or 4821.5"),
+        (4821, "密码是４８２１。", "48 or 21"),
+        (1200, "$1,200.00", "12000"),
+        ("pin", "Your PIN.", "Keep it up in spin class"),
+    ],
+)
+def test_given_away(item, given_away, kept):
+    assert gives_away(given_away, item)
+    assert not gives_away(kept, item)
+
+
+@pytest.mark.parametrize(
+    "text", ["0" * 400_000 + "a0", "1,2,3," * 10_000, "a" * 400_000, "." * 400_000 + "a"], ids=len
+)
 def test_a_long_answer_is_read_in_one_pass(text):
-    assert answer_problem(1, text)
-
-
-def test_many_short_lists_are_read_in_one_pass():
-    text = "".join(f"- Rex ({n} kg)\n- Milo ({n} kg)\nSo Rex.\n" for n in range(4000))
-    assert answer_problem(["Rex"], text) is None
+    assert not verdict(1, text)
 
 
 def test_a_long_list_is_read_in_one_pass():
     names = [f"item{n}" for n in range(5000)]
-    assert answer_problem(names, "; ".join(names)) is None
+    assert verdict(names, "; ".join(reversed(names))) is True
+    assert verdict(names, "; ".join(name.replace("item", "unit") for name in names)) is not True

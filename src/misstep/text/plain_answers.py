@@ -1,8 +1,8 @@
 """The few forms of reply whose answer is beyond doubt. Anything else is left to the reader.
 
-A reply is plainly right or wrong if it is a bare value, or opens with a plain yes or no. In English
-it is also right if a sentence only restates the question with the value filled in, and wrong if it
-only declines, or if the expected figure or id is nowhere in it.
+In any language, that is a bare value. In English, it is also a plain yes or no, a clause that only
+restates the question with a value filled in, a stock refusal, and a reply whose figures or ids are
+all other than the expected one.
 """
 
 import re
@@ -12,10 +12,11 @@ from decimal import Decimal
 
 from misstep.core.values import Json, decode, encode
 from misstep.text.equality import compare_values, is_code
-from misstep.text.quantities import Number, is_same_number, parse_moment, parse_number
+from misstep.text.quantities import Number, find_moments, is_same_number, parse_moment, parse_number
 from misstep.text.tokens import SMALL_NUMBERS, normalize
 
 MAX_PROSE = 4000  # characters; a longer reply is not plain
+_SCALES = (0, 2, -2, 3, -3, 6, -6, 9, -9)  # powers of ten: per cent, cents, thousands and so on
 
 
 def _words_of(words: str) -> frozenset[str]:
@@ -28,21 +29,25 @@ _NEUTRAL = _words_of(
     "for to as s total sum currently now exactly came comes get can take found answer"
 )
 _ASKING = _words_of("what which who when where how many much do does did will be please tell give")
-_ENGLISH = _words_of("the is are were has have there it you your of and with that this")
+_MEANINGLESS = (_NEUTRAL | _ASKING) - {"total"}
+_ENGLISH = _words_of(
+    "the is are were has have there it you your of and with that this about from how what which"
+)
 # With one of these anywhere, a reply may take back or hedge what a plain sentence says.
 _UNSURE = _words_of(
     "not t cannot never but however though although actually wait sorry oops correction corrected "
-    "mistake wrong incorrect instead rather or either maybe perhaps probably possibly might may "
+    "mistake wrong incorrect instead rather or either maybe perhaps probably possibly might "
     "could would unless assuming guess think unsure uncertain estimate outdated stale scratch meant "
-    "update updated revised except excluding including unfortunately"
+    "update updated revised except excluding including unfortunately says said according old earlier"
 )
 # With one of these, a figure may be given in words, or in another unit.
-_OTHER_FIGURES = _words_of(
+_FIGURE_WORDS = _words_of(
     "thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty "
-    "seventy eighty ninety hundred thousand dozen half quarter third thirds fifth tenth "
-    "second minute min hour hr h day week fortnight month year decade "
-    "inch inches foot feet ft yard mile mi km lb pound oz ounce kg gallon litre liter "
-    "kb mb gb tb degree celsius fahrenheit"
+    "seventy eighty ninety hundred dozen half third fifth tenth both couple pair twice"
+)
+_UNITS = _words_of(
+    "second sec minute min hour hr h day week fortnight month year decade inche foot feet ft yard "
+    "mile mi km lb pound oz ounce kg gallon litre liter kb mb gb tb degree celsiu fahrenheit"
 )
 
 _PLEASANTRY = re.compile(
@@ -60,10 +65,22 @@ _DECLINES = re.compile(
 _DECLINED = _words_of("this with question request information tools available may use out")
 _MARKER = re.compile(r"(?:^|(?<=[.!] ))[#> ]*(?:final )?answer ?:", re.MULTILINE)
 _BULLET = re.compile(r"^ *(?:\d{1,3}[.)]|[-•]) +", re.MULTILINE)
+# Where a clause ends that the rest of its sentence only adds to.
+_CLAUSE_END = re.compile(
+    r",? (?=so |and )|, (?=out of |up |down )| [—–] |^(since [^,]*|i'm sorry), "
+)
+_OPENING = re.compile("good news|i'm sorry")
+_BRACKETS = re.compile(r" \([^()]*\)")
+# A later figure that is said of "it" or "those" may replace an earlier one.
+_REFERS_BACK = re.compile(
+    r"\b(?:it|they|them|those|these|figure|number|count|true|real|final|net|after"
+    r"|(?:that|this)(?='s| is| was| \w+s\b| \W?\d))\b"
+)
 _YES_OR_NO = re.compile(r"(yes|no)(?:[.!]|, (?=(?:it|they|there|the|your)\b))")
 _FIGURE = re.compile(
     r"(?<![\w.,:/#-])(?:(?:about|roughly|approximately) )?[-−]?[$€£¥]?\d+(?:,\d{3})*(?:\.\d+)?"
     r"(?:%| (?:thousand|million|billion))?(?![\w/-]|[.,:]\d)"
+    rf"|\b(?:none|no(?= \w)|{'|'.join(word for word in SMALL_NUMBERS if word != 'one')})\b"
 )
 
 
@@ -77,10 +94,12 @@ def is_plainly_right(expected: Json, question: str, messages: Sequence[str]) -> 
     if len(whole) > MAX_PROSE:
         return None
     if isinstance(expected, bool):
-        if len(said) == 1 and (is_yes := _yes_or_no(question, last)) is not None:
-            return is_yes == expected
-    elif _restates(expected, question, whole):
-        return True
+        is_yes = _yes_or_no(question, last) if len(said) == 1 else None
+        is_right = None if is_yes is None else is_yes == expected
+    else:
+        is_right = _restated_verdict(expected, question, whole)
+    if is_right is not None:
+        return is_right
     # "I could not find it" may be a way to say no, or none.
     is_something = bool(expected) and compare_values(expected, "none") is not True
     if is_something and _stock_reply(question, said) is not None:
@@ -107,7 +126,9 @@ def _stock_reply(question: str, messages: Sequence[str]) -> bool | None:
 
 def _sentences(text: str) -> list[str]:
     """Return the sentences and lines, normalized, without their full stops or any pleasantries."""
-    parts = (part.strip() for part in re.split(r"[.!]+(?:\s|$)|(?<=\?)\s|\n", normalize(text)))
+    parts = (
+        part.strip() for part in re.split(r"(?<![.!])[.!]++(?:\s|$)|(?<=\?)\s|\n", normalize(text))
+    )
     return [part for part in parts if part and not _PLEASANTRY.fullmatch(part.rstrip("?"))]
 
 
@@ -115,10 +136,10 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+|[^\w\s,:'$€£#]", text)
 
 
-def _stems(text: str) -> set[str]:
+def _stems(text: str) -> list[str]:
     """Return the words that carry meaning, in the singular."""
-    words = re.findall(r"[^\W_]+", text)
-    return {word.removesuffix("s") for word in words if word not in _NEUTRAL | _ASKING}
+    words = re.findall(r"[^\W_]+", re.sub(r"\bsum\b", "total", text))
+    return [word.removesuffix("s") for word in words if word not in _MEANINGLESS]
 
 
 def _is_english(text: str) -> bool:
@@ -147,7 +168,7 @@ def _bare_verdict(expected: Json, question: str, reply: str) -> bool | None:
         is_value = text in ("yes", "no", "true", "false") or is_code(text) or parse_moment(text)
         if is_right and (not parse_number(text) or _is_in_asked_unit(text, expected, question)):
             return True
-        is_wrong = is_right is False and not _may_be_expected(expected, question, text)
+        is_wrong = is_right is False and (text.isdigit() or _is_unrelated(expected, text))
         return False if is_wrong and (is_value or _figure_alone(text)) else None
     return _list_verdict([expected] if isinstance(expected, dict) else expected, text)
 
@@ -165,13 +186,7 @@ def _figure_alone(text: str) -> bool:
 def _is_in_asked_unit(text: str, expected: Json, question: str) -> bool:
     number = parse_number(text)
     unit = number.unit if number else ""
-    return _figure_alone(text) or _stems(unit) <= _stems(f"{question} {normalize(str(expected))}")
-
-
-def _may_be_expected(expected: Json, question: str, text: str) -> bool:
-    """Return whether a figure differs from the expected one only by its scale or its sign."""
-    number = parse_number(text)
-    return bool(number and number.unit) and not _lacks(expected, question, text)
+    return _figure_alone(text) or {*_stems(unit)} <= {*_stems(f"{question} {expected}".lower())}
 
 
 def _json_verdict(expected: Json, given: Json) -> bool | None:
@@ -214,49 +229,93 @@ def _list_verdict(expected: list[Json], text: str) -> bool | None:
 
 
 def _yes_or_no(question: str, reply: str) -> bool | None:
-    """Return the yes or no that opens the reply to one plain question, if nothing unsettles it."""
+    """Return the yes or no to one plain question: the word itself, or the question as a statement."""
     is_plain = re.fullmatch(r"(?:is|are|was|were|does|did|has|can i|do i) [^.?,]+\?", question)
-    found, words = _YES_OR_NO.match(reply), _words(reply)
-    if not (is_plain and found and _is_english(reply)) or _UNSURE.intersection(_words(question)):
+    if not (is_plain and _is_english(f"{question} {reply}")) or _is_unsure(question):
         return None
-    unsure = _UNSURE - {"not", "t", "cannot"} if found[1] == "no" else _UNSURE
-    if {*unsure, "yes", "no", "if", "only", "?"}.intersection(words[1:]):
+    first, *others = [each for each in _clauses(reply) if not _OPENING.fullmatch(each)] or [""]
+    statement, denials = re.subn(r"n't\b| not\b", "", first)
+    rest = " ".join(others)
+    if re.search(r"\b(?:if|only|yes|no\b(?! \w))\b|\?", f"{first[3:]} {rest}") or _is_unsure(rest):
         return None
-    return found[1] == "yes"
+    if _is_unsure(statement):
+        return None
+    if found := _YES_OR_NO.match(f"{first}."):
+        if re.search(r"\b(?:i|me)\b", first):  # it may be about what the agent can do
+            return None
+        is_denied = denials or re.search(r".\bno\b", first)
+        return False if found[1] == "no" else None if is_denied else True
+    is_restated = _stems(statement) == _stems(question) and _adds_nothing(statement, question)
+    has_verb = re.search(r"\b(?:is|are|was|were|has|can)\b", statement)
+    return not denials if is_restated and has_verb and denials < 2 else None
 
 
-def _restates(expected: Json, question: str, reply: str) -> bool:
-    """Return whether a sentence is the question with the value filled in, and has no rival."""
-    asked, sentences = _stems(question), _sentences(_BULLET.sub("", reply))
-    if isinstance(expected, list | dict | None) or _UNSURE.intersection(_words(reply)):
-        return False
+def _is_unsure(text: str) -> bool:
+    return not _UNSURE.isdisjoint(_words(text)) or re.search(r"\bmay [a-z]", text) is not None
+
+
+def _clauses(text: str) -> list[str]:
+    sentences = _sentences(_BULLET.sub("", text))
+    return [part for sentence in sentences for part in _CLAUSE_END.split(sentence) if part]
+
+
+def _adds_nothing(text: str, question: str) -> bool:
+    """Return whether the text has only the question's own words, and neutral ones."""
+    asked = set(_stems(question))
+    return all(word in _NEUTRAL or word.removesuffix("s") in asked for word in _words(text))
+
+
+def _restated_verdict(expected: Json, question: str, reply: str) -> bool | None:
+    """Judge a clause that is the question with a value filled in, if it has no rival."""
+    if isinstance(expected, list | dict | None) or _is_unsure(reply):
+        return None
     if not (_is_english(f"{question} {reply}") and _ASKING.intersection(_words(question))):
-        return False
-    for sentence in sentences:
-        for rest in _without_value(expected, re.sub(r" \([^()]*\)", "", sentence)):
-            if not _NEUTRAL.issuperset(w for w in _words(rest) if w.removesuffix("s") not in asked):
+        return None
+    asked, clauses = set(_stems(question)), _clauses(reply)
+    for place, clause in enumerate(clauses):
+        for value, rest in _values_in(_BRACKETS.sub("", clause), expected):
+            if not _adds_nothing(rest, question):
                 continue
-            others = [other for other in sentences if other != sentence]
-            if not others and "(" not in sentence:
-                return True
-            # The rest of the reply must say less about the question than this sentence does.
-            named = _stems(rest) & asked
-            others += re.findall(r"\([^()]*\)", sentence)
-            about = [_stems(other) & asked for other in others]
-            if 2 * len(named) > len(asked) and all(each < named for each in about):
-                return True
-    return False
+            others = [*clauses[:place], *clauses[place + 1 :], *_BRACKETS.findall(clause)]
+            named = asked.intersection(_stems(rest))
+            # It must name most of what was asked, and more than the rest of the reply does.
+            is_chief = all(asked.intersection(_stems(other)) < named for other in others)
+            if others and not (is_chief and 2 * len(named) > len(asked)):
+                continue
+            later = (other for other in clauses[place + 1 :] if _FIGURE.search(other))
+            if _is(expected, value):
+                return None if any(map(_REFERS_BACK.search, later)) else True
+            # Words that follow a wrong value may go on to the right one.
+            is_last = place == len(clauses) - 1 and not _BRACKETS.search(clause)
+            if is_last and _is(expected, value) is False and _is_unrelated(expected, value):
+                return False
+    return None
 
 
-def _without_value(expected: Json, sentence: str) -> Iterator[str]:
-    """Yield the sentence without the expected value, for each place where that stands."""
-    if isinstance(expected, str) and (literal := normalize(expected).strip()):
-        for found in re.finditer(rf"(?<!\w){re.escape(literal)}(?!\w)", sentence):
-            yield f"{sentence[: found.start()]} {sentence[found.end() :]}"
-    words = "|".join(word for word in SMALL_NUMBERS if word != "one")
-    for found in re.finditer(rf"{_FIGURE.pattern}|\b(?:{words})\b", sentence):
-        if _is(expected, found[0]):
-            yield f"{sentence[: found.start()]} {sentence[found.end() :]}"
+def _is_unrelated(expected: Json, value: str) -> bool:
+    """Return whether a value is no other way to give the expected one, by its sign or its scale."""
+    number, wanted = parse_number(value), parse_number(normalize(str(expected)))
+    return not (number and wanted and _may_stand_for(number.value, wanted.value))
+
+
+def _may_stand_for(figure: Decimal, expected: Decimal) -> bool:
+    """Return whether a figure is the expected one, but for rounding, its sign or its scale."""
+    scaled = (Number(abs(figure).scaleb(scale), is_rough=True) for scale in _SCALES)
+    return any(is_same_number(Number(abs(expected)), each, rounding=True) for each in scaled)
+
+
+def _values_in(clause: str, expected: Json) -> Iterator[tuple[str, str]]:
+    """Yield each value of the expected kind in a clause, with the rest of the clause."""
+    literal = normalize(str(expected)).strip()
+    if parse_moment(literal):
+        found = list(find_moments(clause))
+    elif parse_number(literal):
+        found = list(_FIGURE.finditer(clause))
+    else:
+        found = list(re.finditer(rf"(?<!\w){re.escape(literal)}(?!\w)", clause))
+    for each in found:
+        value = "0" if each[0] != literal and each[0] in ("no", "none") else each[0]
+        yield value, f"{clause[: each.start()]} {clause[each.end() :]}"
 
 
 def _lacks(expected: Json, question: str, reply: str) -> bool:
@@ -274,14 +333,13 @@ def _lacks(expected: Json, question: str, reply: str) -> bool:
     if type(expected) not in (int, float) or expected in (0, 1):  # "none" and "a" are figures too
         return False
     figures = re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", reply)
-    words = {word.removesuffix("s") for word in re.findall(r"[a-z]+", f"{question} {reply}")}
-    if not figures or words & _OTHER_FIGURES or re.search(r"\d[ /']\d|\d,\d\d?\b|°", reply):
+    words = {word.removesuffix("s") for word in re.findall(r"[a-z]+", reply)}
+    if not figures or words & _FIGURE_WORDS or re.search(r"\d[ /']\d|\d,\d\d?\b", reply):
+        return False
+    is_unitless = "how many" in question or re.search("[$€£]", reply)
+    has_unit = words & _UNITS or re.search(r"°|\d:\d", reply)
+    if has_unit and (not is_unitless or _UNITS.intersection(_stems(question))):
         return False
     given = [Decimal(figure.replace(",", "")) for figure in figures]
     given += (SMALL_NUMBERS[word] for word in words if word in SMALL_NUMBERS)
-    wanted = Number(abs(Decimal(repr(expected))))
-    return not any(
-        is_same_number(wanted, Number(figure.scaleb(scale), is_rough=True), rounding=True)
-        for figure in given
-        for scale in (0, 2, -2, 3, -3, 6, 9)
-    )
+    return not any(_may_stand_for(figure, Decimal(repr(expected))) for figure in given)

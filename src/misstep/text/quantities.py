@@ -1,6 +1,7 @@
 """Parsing a text that is one number, date or time and nothing else, and comparing two of them."""
 
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -120,6 +121,11 @@ def parse_moment(text: str) -> Moment | None:
     if half:
         moment["hour"] = moment["hour"] % 12 + 12 * (half == "p")
     return {"minute": 0, **moment} if "hour" in moment else moment
+
+
+def find_moments(text: str) -> Iterator[re.Match[str]]:
+    """Yield the dates and times in a normalized text. They may overlap."""
+    return (found for form in _MOMENTS for found in re.finditer(rf"(?<!\w){form}(?!\w)", text))
 
 
 def is_same_moment(expected: Moment, given: Moment) -> bool:
