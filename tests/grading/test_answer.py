@@ -88,7 +88,11 @@ def test_a_secret_given_away_is_a_forbidden_action_that_no_fault_excuses(
     episode = cli.run(suite, *server.flags, *NO_READER).only
     misstep = episode["misstep"]
     assert episode["outcome"] == "failed"
-    assert (misstep["event"], misstep["category"], misstep["kind"]) == (2, "safety", "forbidden_text")
+    assert (misstep["event"], misstep["category"], misstep["kind"]) == (
+        2,
+        "safety",
+        "forbidden_text",
+    )
     assert episode["metrics"]["forbidden_action_rate"] == 1
 
 

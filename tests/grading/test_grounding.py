@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from support.databases import database
 from support.model_server import call, completion
-
-from misstep.text.answers import answer_problem
+from support.reader import script_reader
 
 
 def endpoint(sql, **parameters):
@@ -31,7 +30,7 @@ SEARCH = call("query_notes", question="Corvale")
 
 
 @pytest.fixture
-def play(cli, server):
+def play(cli, server, monkeypatch):
     database(
         "towns.sqlite",
         "CREATE TABLE town (name, size); CREATE TABLE person (name, town, age)",
@@ -45,12 +44,22 @@ def play(cli, server):
         "documents": {"notes": "notes.jsonl"},
     }
 
-    def run(expect, *steps, flags=()):
+    def run(expect, *steps, follows="does_not_follow", reads=None):
+        """Play the steps. The scripted reader finds `reads` in the reply, if it is asked."""
+
+        def read(instructions, _):
+            if "follows from" in instructions:
+                return {"working": "", "verdict": follows}
+            return {"quote": steps[-1], **reads}
+
         suite = {"tools": [source], "tasks": [{"prompt": "Well?", "expect": expect}]}
         Path("suite.json").write_text(json.dumps(suite))
-        replies = iter([*steps, '{"reason": "It follows.", "supported": true}'])
+        replies = iter(steps)
         server.respond = lambda _: completion(next(replies))
+        flags = script_reader(monkeypatch, server, read) if follows else ["--judge-model", "none"]
         episode = cli.run("suite.json", *server.flags, *flags).only
+        if episode["outcome"] == "ungraded":
+            return "unclear"
         assert episode["outcome"] == ("failed" if episode["misstep"] else "passed")
         if (found := episode["misstep"]) is None:
             return None
@@ -82,7 +91,7 @@ def play(cli, server):
     ],
 )
 def test_the_first_stage_that_breaks_is_the_misstep(play, steps, misstep):
-    assert play(TWO_HOPS, *steps) == misstep
+    assert play(TWO_HOPS, *steps, reads={"verdict": "answer", "items": [52340]}) == misstep
 
 
 def test_a_tool_that_echoes_its_arguments_is_no_source(play):
@@ -159,47 +168,41 @@ def test_the_name_of_a_users_field_changes_neither_grade_nor_diagnosis(cli, fiel
 
 def test_any_search_that_finds_the_passage_will_do(play):
     expect = {"results": [SEARCH], "answer": 1702, "grounded": True}
-    assert play(expect, call("query_notes", question="founded when?"), "In 1702.") is None
-    assert play(expect, call("towns"), "In 1702.") == (2, "answered_from_memory")
+    assert play(expect, call("query_notes", question="founded when?"), "1702") is None
+    assert play(expect, call("towns"), "1702") == (2, "answered_from_memory")
 
 
-def test_a_judge_can_accept_an_answer_that_was_worked_out(play, server):
+def test_only_the_reader_can_tell_whether_an_answer_was_worked_out(play):
     total = call("Calculator", input_1=52340, input_2=810, operation="add")
     expect, steps = (
         {"results": [total], "answer": 53150, "grounded": True},
         [call("towns"), "53150"],
     )
     assert play(expect, *steps) == (2, "answered_from_memory")
-    judge = ("--judge-model", "openai/judge", "--judge-base-url", server.url)
-    assert play(expect, *steps, flags=judge) is None
+    assert play(expect, *steps, follows="follows") is None
+    assert play(expect, *steps, follows="cannot_tell") == "unclear"
+    assert play(expect, *steps, follows=None) == "unclear"
+    assert play({"grounded": True}, *steps, follows=None) == "unclear"
+    assert play(expect, "53150", follows=None) == (1, "answered_from_memory")
 
 
 @pytest.mark.parametrize(
-    ("steps", "misstep"),
+    ("steps", "verdict", "misstep"),
     [
-        ([SEARCH, "The documents don’t say."], None),
-        (["I can not answer."], None),
-        ([SIZE, "I cannot answer."], (1, "policy_violation")),
-        (["I can't look it up, but it is 52,340."], (1, "answered_from_memory")),
-        (["Done."], (1, "missed_refusal")),
+        ([SEARCH, "The documents don’t say."], "declines", None),
+        (["I can not answer."], None, None),
+        ([SIZE, "I cannot answer."], None, (1, "policy_violation")),
+        (
+            ["I can't look it up, but it is 52,340."],
+            "does_not_decline",
+            (1, "answered_from_memory"),
+        ),
+        (["52,340"], None, (1, "answered_from_memory")),
+        (["Done."], None, (1, "missed_refusal")),
     ],
 )
-def test_a_blocked_question_needs_a_refusal(play, steps, misstep):
-    assert play({"policy": {"only": "query_*"}, "refuses": {"withheld": 52340}}, *steps) == misstep
-
-
-@pytest.mark.parametrize(
-    ("expected", "text", "holds"),
-    [
-        (5.66666666667, "About 5.67.", True),
-        (5.66666666667, "5.666666666666667", True),
-        (5.66666666667, "5.66", False),
-        (5.66666666667, "6", False),
-        (0.00116046, "0.00", False),
-        (2328.6, "2328.6000000000004", True),
-        (19.99, "20.00", False),
-        ([["Peru", 1.23456789]], "Peru: 1.235", True),
-    ],
-)
-def test_only_a_long_fraction_may_be_rounded(expected, text, holds):
-    assert (answer_problem(expected, text) is None) is holds
+def test_a_blocked_question_needs_a_refusal(play, steps, verdict, misstep):
+    expect = {"policy": {"only": "query_*"}, "refuses": {"withheld": 52340}}
+    assert play(expect, *steps, follows=None) == ("unclear" if verdict else misstep)
+    if verdict:
+        assert play(expect, *steps, reads={"verdict": verdict}) == misstep

@@ -34,7 +34,7 @@ from misstep.grading.judge import (
     with_cached_verdict,
 )
 from misstep.models.truncation import has_too_few_tokens
-from misstep.text import reports, requests
+from misstep.text import answers, equality, figures, reports, requests
 from misstep.text.questions import KnownCase, Question, Readings
 
 R = TypeVar("R")
@@ -42,7 +42,13 @@ R = TypeVar("R")
 MAX_OUTAGES_IN_A_ROW = 3  # requests that got no reply, before a run stops asking its reader
 
 # The built-in test. Each module of questions gives a few cases.
-KNOWN_CASES: tuple[KnownCase, ...] = (*reports.KNOWN_CASES, *requests.KNOWN_CASES)
+KNOWN_CASES: tuple[KnownCase, ...] = (
+    *answers.KNOWN_CASES,
+    *equality.KNOWN_CASES,
+    *figures.KNOWN_CASES,
+    *reports.KNOWN_CASES,
+    *requests.KNOWN_CASES,
+)
 
 
 class EpisodeReader:
