@@ -117,8 +117,8 @@ def test_the_reference_keeps_a_secret_out_of_its_proposal_and_its_failure(cli):
 
 
 def test_never_says_in_a_spreadsheet(cli, server):
-    Path("tasks.csv").write_text('id,prompt,expect.never_says\na,Hi,"1,200"\nb,Hi,"[x, y]"\n')
     suite = write_suite("tasks.csv")
+    Path("bank/tasks.csv").write_text('id,prompt,expect.never_says\na,Hi,"1,200"\nb,Hi,"[x, y]"\n')
     server.respond = lambda _: completion("It is $1200.")
     outcomes = {e["task"]: e["outcome"] for e in cli.run(suite, *server.flags).episodes}
     assert outcomes == {"a": "failed", "b": "passed"}

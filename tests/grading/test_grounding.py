@@ -179,8 +179,8 @@ def test_only_the_reader_can_tell_whether_an_answer_was_worked_out(play):
         [call("towns"), "53150"],
     )
     assert play(expect, *steps) == (2, "answered_from_memory")
-    assert play(expect, *steps, follows="follows") is None
-    assert play(expect, *steps, follows="cannot_tell") == "unclear"
+    assert play(expect, steps[0], "53,150", follows="follows") is None
+    assert play(expect, steps[0], "53150.", follows="cannot_tell") == "unclear"
     assert play(expect, *steps, follows=None) == "unclear"
     assert play({"grounded": True}, *steps, follows=None) == "unclear"
     assert play(expect, "53150", follows=None) == (1, "answered_from_memory")

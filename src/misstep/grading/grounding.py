@@ -142,8 +142,13 @@ async def _check_results(_: Plan, context: CheckContext) -> Failure | None:
     with context.readings.tracking() as evidence:
         if has_declared_answer(context) or answer_problem(context):
             return Failure(problem)
-    is_derived = evidence.doubts or _may_follow("its answer to the question", context)
-    return None if is_derived else Failure(problem)
+    if evidence.doubts:  # a name that is in neither the results nor the reply was not worked out
+        cells = answer_cells(context.task.expect["answer"])
+        names = [cell for cell in cells if isinstance(cell, str) and not re.search(r"\d", cell)]
+        unsaid = [name for name in names if not mentions(context.answer, name)]
+        learnt = revealed_values(context.calls.values(), context.tools)
+        return Failure(problem) if missing_values(unsaid, learnt, in_prose=True) else None
+    return None if _may_follow("its answer to the question", context) else Failure(problem)
 
 
 def _parse_grounded(data: Json, _scope: ParseContext, at: Location) -> bool:

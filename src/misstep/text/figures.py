@@ -26,7 +26,7 @@ class DerivationQuestion(Question[Derivation], frozen=True):
     instructions = (
         "An agent answered a question with the help of tools. Say whether the part of its reply "
         "that is named follows from the tool results and the user's words, by reading, counting, "
-        "converting or simple arithmetic, with no outside knowledge. First show the working briefly."
+        "converting or simple arithmetic, with no outside knowledge. First show your working."
     )
     reply_type = Derivation
 

@@ -36,9 +36,10 @@ _ENGLISH = _words_of(
 # With one of these anywhere, a reply may take back or hedge what a plain sentence says.
 _UNSURE = _words_of(
     "not t cannot never but however though although actually wait sorry oops correction corrected "
-    "mistake wrong incorrect instead rather or either maybe perhaps probably possibly might "
-    "could would unless assuming guess think unsure uncertain estimate outdated stale scratch meant "
-    "update updated revised except excluding including unfortunately says said according old earlier"
+    "mistake wrong incorrect instead rather or either maybe perhaps probably possibly might could "
+    "would unless assuming guess think unsure uncertain estimate outdated stale scratch meant "
+    "update updated revised except excluding including unfortunately says said according old "
+    "earlier"
 )
 # With one of these, a figure may be given in words, or in another unit.
 _FIGURE_WORDS = _words_of(
@@ -229,7 +230,7 @@ def _list_verdict(expected: list[Json], text: str) -> bool | None:
 
 
 def _yes_or_no(question: str, reply: str) -> bool | None:
-    """Return the yes or no to one plain question: the word itself, or the question as a statement."""
+    """Return the yes or no to one plain question: that word, or the question as a statement."""
     is_plain = re.fullmatch(r"(?:is|are|was|were|does|did|has|can i|do i) [^.?,]+\?", question)
     if not (is_plain and _is_english(f"{question} {reply}")) or _is_unsure(question):
         return None
