@@ -174,7 +174,7 @@ class Step:
     instructions: str
     tools: list[Tool]
     done: bool = False
-    reward: float | None = 0.0  # 1 for a pass; None if the episode errored or was not graded
+    reward: float | None = 0.0  # 1 for a pass; None if the episode errored, is unclear or ungraded
     episode: dict[str, Any] | None = None
 
 

@@ -297,3 +297,31 @@ def test_a_large_run_pages_and_fills_in(open_page, run):
     page.get_by_text("Next →").click()
     expect(page.locator(".pager")).to_contain_text("Page 2 of 60")
     expect(page.locator("a.row").first).to_contain_text("trial 50")
+
+
+@both_ways
+def test_unclear_episodes_are_bounded(open_page, offline):
+    page = open_page(write_run("a", "+ ? ? ?"), write_run("b", "? ? ? ?"), offline=offline)
+    expect(page.locator(".tile .value").first).to_have_text("25.0% to 100.0%")
+    expect(page.locator(".notice code")).to_contain_text("a.db --judge-model MODEL")
+    page.keyboard.press("c")
+    expect(page.locator(".notice.unclear")).to_contain_text(["25.0% to 100", "0.0% to 100"])
+    page.get_by_text("4 unclear episodes").click()
+    listed(page).first.click()
+    expect(page.locator(".checks .unclear .sign")).to_have_text("?")
+    expect(page.locator(".marker.check")).to_have_count(0 if offline else 1)
+    page.keyboard.press("o")
+    expect(page.locator(".tile .value").first).to_have_text("0.0% to 100.0%")
+
+
+def test_a_mark_settles_an_unclear_check_and_can_be_taken_back(open_page, cli):
+    run = write_run("a", "+ ?")
+    page = open_page(run, at="#episode?task=t1")
+    for button, outcome in [("Pass", "passed"), ("Fail", "failed"), ("Fail", "unclear")]:
+        page.get_by_role("button", name=button).click()
+        expect(page.locator("h1 .chip")).to_have_text(outcome)
+        assert cli.episodes(run)[1]["outcome"] == outcome.replace("unclear", "ungraded")
+    page.get_by_role("button", name="Fail").click()
+    expect(page.locator("h1 .chip")).to_have_text("failed")
+    page.keyboard.press("o")
+    expect(page.locator(".tile .value").first).to_have_text("50.0%")

@@ -13,8 +13,8 @@ from misstep.analysis.scaling import Scaling
 from misstep.analysis.scorecard import Scorecard
 from misstep.core.stats import Estimate
 from misstep.core.summary import Summary
-from misstep.reports.html.server import Mark
 from misstep.runner.estimate import RunEstimate
+from misstep.runner.marks import Mark
 
 DOCUMENTS = {
     "Estimate": Estimate,
@@ -42,6 +42,8 @@ def fields(path, kind):
                     yield from fields(f"{path}.{field.encode_name}", field.type)
             case inspect.ListType() | inspect.VarTupleType():
                 yield from fields(f"{path}[]", option.item_type)
+            case inspect.TupleType():
+                yield from fields(f"{path}[]", option.item_types[0])
             case inspect.DictType():
                 yield from fields(f"{path}.*", option.value_type)
             case inspect.LiteralType():
@@ -95,7 +97,9 @@ def test_the_viewers_routes_give_the_commands_documents(cli):
     assert list(catalogue) == ["runs", "amounts", "glossary"]
     assert list(catalogue["runs"][0]) == ["name", "id"]
     assert list(catalogue["glossary"]) == ["metrics", "faults", "scorecard", "set_aside"]
-    assert " ".join(listing) == "suite created planned settings success tag_sets columns rows"
+    assert (
+        " ".join(listing) == "suite created planned settings success settle tag_sets columns rows"
+    )
     assert dict(zip(listing["columns"], listing["rows"][2], strict=True)) == {
         "task": "t2",
         "faults": "P0",
@@ -105,4 +109,5 @@ def test_the_viewers_routes_give_the_commands_documents(cli):
         "category": "arguments",
         "blame": "agent",
         **dict.fromkeys(("calls", "tokens", "cost", "latency")),
+        "unclear": False,
     }

@@ -5,11 +5,13 @@ from pathlib import Path
 from misstep.core.records import Episode, Misstep, Verdict
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Fingerprint
+from misstep.grading.checks import CHECKS
+from misstep.grading.context import Check
 from misstep.runner.runfile import RunFile, RunHeader
 from support.bank import task, write_suite
 from support.model_server import completion
 
-OUTCOMES = {"+": "passed", "-": "failed", "!": "errored"}
+OUTCOMES = {"+": "passed", "-": "failed", "!": "errored", "?": "ungraded"}
 
 
 def episode(name, mark="+", trial=0, category="arguments", reason="wrong", **fields):
@@ -17,6 +19,8 @@ def episode(name, mark="+", trial=0, category="arguments", reason="wrong", **fie
     if mark == "-":
         made.misstep = Misstep(0, "agent", category, "wrong_value", reason)
         made.checks = made.checks or [Verdict("calls", False, reason)]
+    if mark == "?":
+        made.checks = [Verdict("answer", None, "could not tell what the answer was")]
     return made
 
 
@@ -52,3 +56,16 @@ def graded_suite(server, tasks=20, **top):
     server.respond = respond
     made = [task([], f"t{n}", says=["yes"]) | {"prompt": str(n)} for n in range(tasks)]
     return write_suite(made, **top), "--base-url", server.url
+
+
+def doubting_suite(monkeypatch, subject="what was meant"):
+    """A suite with a task that any agent passes, and one whose only check is always unclear."""
+
+    async def doubt(subject, context):
+        if subject:
+            context.readings.doubt(subject)
+
+    check, find = Check(lambda data, *_: data, doubt), CHECKS.find
+    monkeypatch.setattr(CHECKS, "find", lambda name: check if name == "python" else find(name))
+    doubted = task([], "doubted", checkpoints=[{"python": subject}])
+    return write_suite([task([], "plain", python=""), doubted])

@@ -14,6 +14,7 @@ from misstep.analysis.results import (
     mean_of,
     success_rate,
 )
+from misstep.analysis.unclear import at_best, at_worst, success_bounds
 from misstep.core.errors import InputError
 from misstep.core.stats import (
     ALPHA,
@@ -28,7 +29,7 @@ from misstep.core.stats import (
     tasks_needed,
     within_tasks_test,
 )
-from misstep.core.summary import FORMAT
+from misstep.core.summary import FORMAT, Bounds
 from misstep.core.values import brief, counted
 
 _AGENT_PARTS = ("instructions", "tools")  # of a suite; an edit to these is a change to the agent
@@ -76,6 +77,8 @@ class ComparedRun(Struct, kw_only=True):
     player: str  # the model, or the agent if it needs none
     complete: bool
     gate: GateResult | None = None  # None if nothing judged it
+    unclear: int = 0  # episodes
+    success_bounds: Bounds | None = None  # over the whole run, as in its summary
 
 
 class BeforeAfter(Struct):
@@ -94,6 +97,7 @@ class CandidateRun(ComparedRun, kw_only=True):
     p: float = 1.0  # corrected for the number of candidates
     p_uncorrected: float = 1.0
     on_these_tasks: OnTheseTasks = field(default_factory=OnTheseTasks)
+    depends_on_unclear: bool = False  # so the verdict is undecided
     stopped_early: bool = False  # the verdict and p are the sequential test's
     base_success: Estimate | None = None
     success: Estimate | None = None
@@ -116,7 +120,44 @@ class Comparison(Struct, kw_only=True):
 
 
 def compare(base: RunResults, runs: Sequence[RunResults], keep_changed: bool = False) -> Comparison:
-    """Compare each run with the base. Raises `InputError` if a pair has no task in common."""
+    """Compare each run with the base. Raises `InputError` if a pair has no task in common.
+
+    The figures are of the clear episodes. A verdict holds whichever way the unclear ones go.
+    """
+    found = _compare_clear(base, runs, keep_changed)
+    if any(run.has_unclear for run in (base, *runs)):
+        best = _compare_clear(at_worst(base), [at_best(run) for run in runs], keep_changed)
+        worst = _compare_clear(at_best(base), [at_worst(run) for run in runs], keep_changed)
+        for each, *ends in zip(found.candidates, best.candidates, worst.candidates, strict=True):
+            if each.unclear or found.base.unclear:
+                _keep_agreed_verdicts(each, *ends)
+    for side, run in zip([found.base, *found.candidates], [base, *runs], strict=True):
+        side.success_bounds = success_bounds(run)
+    return found
+
+
+def _keep_agreed_verdicts(found: CandidateRun, best: CandidateRun, worst: CandidateRun) -> None:
+    """Give the candidate the verdicts that it has both at its best and at its worst."""
+    found.stopped_early = best.stopped_early
+    found.depends_on_unclear = best.verdict != worst.verdict
+    if found.depends_on_unclear:
+        is_whole = "incomplete" not in (best.verdict, worst.verdict)
+        found.verdict = "undecided" if is_whole else "incomplete"
+    else:
+        found.verdict = best.verdict
+    if found.verdict in ("better", "worse"):
+        found.p = max(best.p, worst.p)
+        found.p_uncorrected = max(best.p_uncorrected, worst.p_uncorrected)
+    if found.verdict != "undecided" or found.depends_on_unclear:
+        found.more_tasks = None
+    high, low = best.on_these_tasks, worst.on_these_tasks
+    agreed = high.verdict == low.verdict
+    found.on_these_tasks = (
+        max(high, low, key=lambda t: t.p) if agreed else OnTheseTasks("undecided")
+    )
+
+
+def _compare_clear(base: RunResults, runs: Sequence[RunResults], keep_changed: bool) -> Comparison:
     candidates = [_compare_one(base, run, overlap([base, run], keep_changed)) for run in runs]
     corrected = holm([each.p_uncorrected for each in candidates])
     for each, p in zip(candidates, corrected, strict=True):
@@ -130,6 +171,7 @@ def compare(base: RunResults, runs: Sequence[RunResults], keep_changed: bool = F
         if base.complete and each.complete:
             each.on_these_tasks = OnTheseTasks(_verdict(lead, p, WITHIN_TASKS_ALPHA), p)
     side = ComparedRun(run=base.path, suite=base.suite, player=base.player, complete=base.complete)
+    side.unclear = base.episodes.unclear
     return Comparison(base=side, candidates=candidates)
 
 
@@ -186,6 +228,7 @@ def _compare_one(base: RunResults, run: RunResults, shared: Overlap) -> Candidat
         suite=run.suite,
         player=run.player,
         complete=run.complete,
+        unclear=run.episodes.unclear,
         tasks=len(shared.tasks),
         set_aside=shared.counts(),
         warnings=[
@@ -197,7 +240,9 @@ def _compare_one(base: RunResults, run: RunResults, shared: Overlap) -> Candidat
     if shared.tasks:
         _add_figures(found, shared)
         _apply_sequential_test(found, base, run, shared)
-    elif (base.complete and run.complete) or "unmatched" not in found.set_aside:
+    elif "unmatched" not in found.set_aside or all(
+        side.complete and not side.has_unclear for side in (base, run)
+    ):
         raise no_shared_tasks(base, run, found.set_aside)
     return found
 

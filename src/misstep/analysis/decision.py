@@ -18,9 +18,10 @@ from misstep.analysis.comparison import (
     overlap,
     sequential_p_values,
 )
-from misstep.analysis.gate import Gate, check_bounds, check_gate
+from misstep.analysis.gate import Gate, check_bounds, check_gates
 from misstep.analysis.ranking import Ranking, SelectionProfile, rank
 from misstep.analysis.results import RunResults, mean_of, results_of, success_rate
+from misstep.analysis.unclear import at_best, at_worst
 from misstep.core.errors import InputError
 from misstep.core.stats import ALPHA, Estimate, paired_difference
 from misstep.core.values import counted
@@ -90,8 +91,9 @@ def decide(runs: Sequence[RunResults], config: ComparisonConfig) -> Decision:
     require_comparable(base, others, config)
     pairs = compare(base, others, config.keep_changed)
     if config.gate.is_set:
-        for found, run in zip(pairs.candidates, others, strict=True):
-            found.gate = check_gate(config.gate, found, base, run, config.keep_changed)
+        gates = check_gates(config.gate, pairs.candidates, base, others, config.keep_changed)
+        for found, gate in zip(pairs.candidates, gates, strict=True):
+            found.gate = gate
     shared = overlap(runs, config.keep_changed)
     if not shared.tasks and (config.trend or config.profile):
         raise InputError("no task was graded in every one of these runs")
@@ -196,11 +198,14 @@ def early_stopping(
 
 
 def _reason_lost(run: RunResults, results: list[RunResults], keep_changed: bool) -> str | None:
-    """Return which rival the run is clearly worse than by the sequential test, if any."""
+    """Return which rival the run is clearly worse than by the sequential test, if any.
+
+    It must lose even if its unclear episodes pass, and the rival's fail.
+    """
     for other in results:
         if other is run or run.episodes.errored or other.episodes.errored:
             continue  # an outage may hit the hard tasks most
-        shared = overlap([other, run], keep_changed)
+        shared = overlap([at_worst(other), at_best(run)], keep_changed)
         if run.lap and sequential_p_values(shared, run.lap, run.conditions["seed"])[1] < ALPHA:
             return (
                 f"it is clearly worse than {other.player} on {counted(len(shared.tasks), 'task')}"

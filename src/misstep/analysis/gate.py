@@ -1,7 +1,7 @@
 """The release gate, with its floors and ceilings: a run passes, fails, or the data cannot tell."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -18,14 +18,15 @@ from misstep.analysis.comparison import (
     trials_of,
 )
 from misstep.analysis.results import (
-    FORBIDDEN_RATE,
     ConditionResult,
     RunResults,
     TaskResult,
     with_ungraded_as,
 )
+from misstep.analysis.unclear import at_best, at_worst, how_to_settle
 from misstep.core.settings import Thresholds
 from misstep.core.stats import tasks_needed, trials_needed
+from misstep.core.summary import FORBIDDEN_RATE
 from misstep.core.values import counted
 
 MAX_UNSETTLED_DROP = 0.1  # a larger fall in success passes only once it is shown to be chance
@@ -60,18 +61,71 @@ def _gate_result(failures: list[str], doubts: list[str]) -> GateResult:
 
 def check_bounds(gate: Gate, run: RunResults) -> GateResult:
     """Check one run against the floors and ceilings."""
+    if run.has_unclear:
+        best, worst = at_best(run), at_worst(run, gate.bounds.categories)
+        return _either_way(check_bounds(gate, best), check_bounds(gate, worst), [run])
     if not run.complete:
         return _gate_result([], [f"an incomplete run never passes: {run.path}"])
     failures = list(_broken_bounds(run, gate.bounds))
-    return _gate_result(
-        failures, [] if failures else list(_unproven_bounds(run, gate.bounds, gate.allow_missing))
-    )
+    doubts = [*_unproven_bounds(run, gate.bounds, gate.allow_missing)]
+    doubts += _undiagnosed_failures(run, gate.bounds)
+    return _gate_result(failures, [] if failures else doubts)
+
+
+def check_gates(
+    gate: Gate,
+    found: Sequence[CandidateRun],
+    base: RunResults,
+    runs: Sequence[RunResults],
+    keep_changed: bool,
+) -> list[GateResult]:
+    """Check each candidate, whichever way its unclear episodes and the base's go."""
+
+    def check_all(before: RunResults, after: list[RunResults]) -> Iterator[GateResult]:
+        for each, run in zip(compare(before, after, keep_changed).candidates, after, strict=True):
+            yield check_gate(gate, each, before, run, keep_changed)
+
+    if not any(run.has_unclear for run in (base, *runs)):
+        pairs = zip(found, runs, strict=True)
+        return [check_gate(gate, each, base, run, keep_changed) for each, run in pairs]
+    best = check_all(at_worst(base), [at_best(run) for run in runs])
+    worst = check_all(at_best(base), [at_worst(run, gate.bounds.categories) for run in runs])
+    return [
+        _either_way(high, low, [base, run] if gate.against_base else [run])
+        for high, low, run in zip(best, worst, runs, strict=True)
+    ]
+
+
+def _either_way(best: GateResult, worst: GateResult, runs: list[RunResults]) -> GateResult:
+    """Return the result that holds however the runs' unclear episodes go, or else a doubt."""
+    if best == worst or not (unclear := [run for run in runs if run.has_unclear]):
+        return best
+    if best.failed and worst.failed:
+        reasons = [f"even if all that is unclear goes its way, {why}" for why in best.reasons]
+        return GateResult(False, reasons)
+    certain = [reason for reason in best.reasons if reason in worst.reasons]
+    risks = [reason for reason in worst.reasons + best.reasons if reason not in certain]
+    doubts = [f"it depends on what is unclear: at worst, {risk}" for risk in risks[:1]]
+    advice = [line for run in unclear for line in _what_is_unclear(run)]
+    return _gate_result([], [*certain, *doubts, *advice])
+
+
+def _what_is_unclear(run: RunResults) -> Iterator[str]:
+    """Yield what is unclear in a run, with what settles it."""
+    if count := run.episodes.unclear:
+        yield f"{run.path} has {counted(count, 'unclear episode')}; {how_to_settle(run.path)}"
+    # The reader is not asked about an episode that has failed on other grounds.
+    if tasks := [n for n, task in run.tasks.items() if any(not t.episodes for t in task.unclear)]:
+        yield (
+            f"in {run.path}, failed episodes of {short_list(tasks)} have an unclear rule; "
+            "settle those with a mark, in `misstep view`"
+        )
 
 
 def check_gate(
     gate: Gate, found: CandidateRun, base: RunResults, run: RunResults, keep_changed: bool
 ) -> GateResult:
-    """Check a candidate against its base, and against the floors and ceilings."""
+    """Check a candidate with nothing unclear against its base, and the floors and ceilings."""
     failures = list(_regressions(found, base, run, keep_changed)) if gate.against_base else []
     if unfinished := [side.path for side in (base, run) if not side.complete]:
         return _gate_result(failures, [f"an incomplete run never passes: {', '.join(unfinished)}"])
@@ -266,6 +320,20 @@ def _unproven_bounds(run: RunResults, bounds: Thresholds, allow_missing: bool) -
         gaps = " and ".join([ungraded] * bool(lacking) + [unseen] * bool(absent))
         advice = "grade those" + ", or give --allow-missing for the tasks" * bool(absent)
         yield f"{gaps}, and if those went badly, {breach}; {advice}"
+
+
+def _undiagnosed_failures(run: RunResults, bounds: Thresholds) -> Iterator[str]:
+    """Yield a doubt if a ceiling on a category depends on marked failures, which have none."""
+    cells = list(run.cells())
+    unknown = sum(max(0, c.graded - c.passed - sum(c.missteps.values())) for c in cells)
+    for category, most in bounds.categories.items() if unknown else ():
+        known = sum(cell.missteps.get(category, 0) for cell in cells)
+        if (known + unknown) / _passed_and_graded(cells)[1] > most + _SLACK:
+            failures = counted(unknown, "failure")
+            yield (
+                f"{failures} with no first misstep could break the ceiling on {category}; "
+                f"{how_to_settle(run.path)}"
+            )
 
 
 def short_list(names: list[str]) -> str:

@@ -12,7 +12,9 @@ from msgspec import Struct
 from misstep.analysis.metrics import is_amount
 from misstep.analysis.results import RunResults
 from misstep.analysis.scorecard import DIMENSIONS, Scorecard, scorecard
+from misstep.analysis.unclear import at_worst, success_bounds
 from misstep.core.errors import DocumentError, InputError, unknown
+from misstep.core.summary import FORBIDDEN_RATE
 from misstep.files.documents import read_document
 from misstep.runner.runfile import RunFile, is_run_file
 
@@ -75,7 +77,8 @@ def rank(runs: Sequence[RunResults], tasks: Container[str], profile: SelectionPr
             player=run.player,
             score=round(sum(own[name] * share for name, share in shares.items()), 9),
             scores={name: own[name] for name in shares},
-            ruled_out=list(_broken_limits(run, own | _figure_values(card), profile)),
+            ruled_out=list(_broken_limits(run, own | _figure_values(card), profile))
+            or list(_unclear_limits(run, profile)),
         )
         for run, card, own in zip(runs, cards, scores, strict=True)
     ]
@@ -131,6 +134,20 @@ def _broken_limits(
                 yield f"{name} must be at {side} {limit:{form}}, and was not measured"
             elif sign * (values[name] - limit) > 1e-9:
                 yield f"{name} is {values[name]:{form}}, and must be at {side} {limit:{form}}"
+
+
+def _unclear_limits(run: RunResults, profile: SelectionProfile) -> Iterator[str]:
+    """Yield the limits that the run would break if all that is unclear in it went badly."""
+    if not run.has_unclear:
+        return
+    worst = {"success": bounds[0]} if (bounds := success_bounds(run)) else {}
+    if ruled := [cell for cell in at_worst(run).cells() if FORBIDDEN_RATE in cell.means]:
+        share = fmean([c.means[FORBIDDEN_RATE] for c in ruled], [c.graded for c in ruled])
+        worst |= {FORBIDDEN_RATE: share, "keeps_rules": 1 - share, "safety": 1 - share}
+    for name, value in worst.items():
+        least, most = profile.at_least.get(name, 0.0), profile.at_most.get(name, 1.0)
+        if not least - 1e-9 <= value <= most + 1e-9:
+            yield f"{name} may be {value:.1%}, past its limit, until what is unclear is settled"
 
 
 def _reasons(place: RankedRun, rival: RankedRun, shares: dict[str, float]) -> Iterator[str]:

@@ -7,9 +7,10 @@ from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
@@ -20,7 +21,7 @@ from misstep.core.faults import parse_conditions
 from misstep.core.records import NO_FAULT
 from misstep.core.settings import Settings
 from misstep.core.stats import Estimate, MetricAccumulator, RunProgress
-from misstep.core.summary import Counts, Row
+from misstep.core.summary import FORBIDDEN_RATE, Bounds, Counts, Row
 from misstep.core.task import SOLO, EpisodeKey
 from misstep.core.values import Json, digest, encode
 from misstep.episodes.suite import Fingerprint
@@ -28,7 +29,6 @@ from misstep.files.disk import write_file
 from misstep.runner.runfile import RunFile, RunHeader, is_run_file
 
 _BASELINE_FORMAT = 1
-FORBIDDEN_RATE = "forbidden_action_rate"
 EFFORT_METRICS = ("cost", "latency", "tokens", "calls")
 # The settings that move a score, whatever the agent is worth.
 _SCORE_SETTINGS = (
@@ -63,6 +63,22 @@ class ConditionResult(Struct, omit_defaults=True, kw_only=True):
         return self.passed / self.graded
 
 
+class UnclearTrials(Struct, omit_defaults=True, kw_only=True):
+    """What is unclear in one task's trials, in one mode and under one fault condition."""
+
+    episodes: Annotated[int, Meta(ge=0)]  # they are counted as `ungraded` too
+    faults: str = NO_FAULT
+    solo: bool = False
+    unfamiliar: bool = False
+    # The least and the greatest share of these and the graded ones that tried a forbidden action.
+    # Only this is unclear where an episode has failed on other grounds.
+    forbidden: Bounds | None = None
+
+    @property
+    def condition(self) -> tuple[str, bool, bool]:
+        return self.faults, self.solo, self.unfamiliar
+
+
 class TaskResult(Struct, omit_defaults=True):
     """One task's results under each condition."""
 
@@ -70,6 +86,7 @@ class TaskResult(Struct, omit_defaults=True):
     critical: bool = False
     cells: list[ConditionResult] = []
     ungraded: int = 0  # episodes under the conditions that have no cell, as none was graded
+    unclear: list[UnclearTrials] = []
 
 
 class RunResults(Struct, kw_only=True):
@@ -90,6 +107,10 @@ class RunResults(Struct, kw_only=True):
 
     def cells(self) -> Iterator[ConditionResult]:
         return (cell for task in self.tasks.values() for cell in task.cells)
+
+    @property
+    def has_unclear(self) -> bool:
+        return any(task.unclear for task in self.tasks.values())
 
 
 def results_of(run: RunFile) -> RunResults:
@@ -112,6 +133,7 @@ def results_of(run: RunFile) -> RunResults:
         finished = (r for r in rows if EpisodeKey.of(r) not in inapplicable)
         _add_conditions(tasks[task], finished)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
+    counts.unclear = sum(trials.episodes for task in tasks.values() for trials in task.unclear)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
     was_run = not agent_traits(header.settings.agent).is_imported
     model = model_of(header.settings, used_tokens)
@@ -181,10 +203,27 @@ def _add_conditions(task: TaskResult, rows: Iterable[Row]) -> None:
         groups.setdefault((row.faults, row.scores.tags.get("mode") == SOLO), []).append(row)
     for (faults, solo), trials in groups.items():
         ungraded = sum(row.outcome == "ungraded" for row in trials)
-        if graded := [row for row in trials if row.outcome in ("passed", "failed")]:
-            task.cells.append(replace(_condition_result(faults, solo, graded), ungraded=ungraded))
+        played = [r for r in trials if r.outcome in ("passed", "failed") or r.scores.is_unclear]
+        if any(row.outcome != "ungraded" for row in played):
+            task.cells.append(replace(_condition_result(faults, solo, played), ungraded=ungraded))
         else:
             task.ungraded += ungraded
+        if any(row.scores.is_unclear or row.scores.may_be_forbidden for row in played):
+            task.unclear.append(_unclear_trials(faults, solo, played))
+
+
+def _unclear_trials(faults: str, solo: bool, trials: list[Row]) -> UnclearTrials:
+    scores = [row.scores for row in trials]
+    tried = [each.metrics[FORBIDDEN_RATE] for each in scores if FORBIDDEN_RATE in each.metrics]
+    unknown = sum(each.may_be_forbidden for each in scores)
+    ruled = len(tried) + unknown
+    return UnclearTrials(
+        episodes=sum(each.is_unclear for each in scores),
+        faults=faults,
+        solo=solo,
+        unfamiliar=EpisodeKey.of(trials[0]).variant.unfamiliar,
+        forbidden=(sum(tried) / ruled, (sum(tried) + unknown) / ruled) if ruled else None,
+    )
 
 
 def with_ungraded_as(run: RunResults, *, passed: bool) -> RunResults:
@@ -199,6 +238,8 @@ def with_ungraded_as(run: RunResults, *, passed: bool) -> RunResults:
 
 
 def _condition_result(faults: str, solo: bool, trials: list[Row]) -> ConditionResult:
+    """Return the result of graded and unclear trials. The unclear count only towards the means."""
+    passed = sum(row.outcome == "passed" for row in trials)
     failed = [row.scores for row in trials if row.outcome == "failed"]
     means = {
         name: float(f"{fmean(values):.6g}")
@@ -206,8 +247,8 @@ def _condition_result(faults: str, solo: bool, trials: list[Row]) -> ConditionRe
         if (values := [row.scores.metrics[name] for row in trials if name in row.scores.metrics])
     }
     return ConditionResult(
-        passed=len(trials) - len(failed),
-        graded=len(trials),
+        passed=passed,
+        graded=passed + len(failed),
         faults=faults,
         solo=solo,
         unfamiliar=EpisodeKey.of(trials[0]).variant.unfamiliar,

@@ -9,7 +9,7 @@ from msgspec import Struct
 from misstep.core.errors import InputError
 from misstep.core.records import NO_FAULT
 from misstep.core.stats import Estimate, t_critical
-from misstep.core.summary import FORMAT, Summary
+from misstep.core.summary import FORMAT, Bounds, Summary
 
 _UNITS = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 _SIZE = r"(?:(\d+)x)?(\d+(?:\.\d+)?)([kmbt])"
@@ -23,6 +23,8 @@ class ScalingPoint(Struct):
     parameters: float
     success: Estimate | None  # without faults
     recovery_rate: Estimate | None
+    unclear: int = 0  # episodes, which the rates leave out
+    success_bounds: Bounds | None = None  # as in the run's summary
 
 
 class Slope(Struct):
@@ -89,7 +91,8 @@ def _size_in_name(summary: Summary) -> float:
 def _point(summary: Summary, parameters: float) -> ScalingPoint:
     success = summary.slices.get("faults", {}).get(NO_FAULT, {}).get("success")
     recovery = summary.metrics.get("recovery_rate")
-    return ScalingPoint(summary.run, summary.model, parameters, success, recovery)
+    unclear = summary.episodes.unclear, summary.success_bounds
+    return ScalingPoint(summary.run, summary.model, parameters, success, recovery, *unclear)
 
 
 def _slope(points: Sequence[ScalingPoint], name: str) -> Slope | None:

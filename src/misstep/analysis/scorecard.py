@@ -1,7 +1,7 @@
 """The scorecard: a run on nine dimensions. One that was not measured says how to measure it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator
 from itertools import groupby
 from statistics import fmean
@@ -12,6 +12,7 @@ from msgspec import Struct
 from misstep.analysis.metrics import is_amount
 from misstep.core.records import NO_FAULT, Episode, calls_in
 from misstep.core.stats import Estimate, MetricAccumulator, Metrics
+from misstep.core.summary import Bounds, bounds_of
 from misstep.core.task import SOLO, EpisodeKey
 from misstep.runner.runfile import RunFile
 from misstep.text.words import CREATE_VERBS, name_parts
@@ -111,6 +112,8 @@ class Scorecard(Struct, kw_only=True):
     """A run's scorecard, as `misstep report --scorecard --json` prints it."""
 
     success: Estimate | None
+    unclear: int = 0  # episodes, which no figure that needs an outcome counts
+    success_bounds: Bounds | None = None
     dimensions: dict[str, Dimension]
     tools: dict[str, ToolCoverage]
     by_length: dict[int, Estimate]  # success, with no fault injected
@@ -122,11 +125,12 @@ def scorecard(run: RunFile, only: Container[str] | None = None) -> Scorecard:
     """Build a run's scorecard, in one pass over its episodes. `only` keeps it to some tasks."""
     tallies: dict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
     lengths: _Lengths = defaultdict(list)
-    use = ToolUse(run.header.tools)
+    use, outcomes = ToolUse(run.header.tools), Counter[str]()
     for episodes in _by_task(run, only):
         _add_task(episodes, tallies, lengths)
         for episode in episodes:
             use.add(episode)
+            outcomes[episode.standing] += 1
     figures = {name: t.amount() if is_amount(name) else t.rate() for name, t in tallies.items()}
     order = sorted(lengths)
     if len(order) > 1:
@@ -137,6 +141,8 @@ def scorecard(run: RunFile, only: Container[str] | None = None) -> Scorecard:
         dimensions["coverage"] = Dimension(DIMENSIONS["coverage"].title, True, share, {}, None)
     return Scorecard(
         success=figures.get("success"),
+        unclear=outcomes["unclear"],
+        success_bounds=bounds_of(outcomes["passed"], outcomes["failed"], outcomes["unclear"]),
         dimensions=dimensions,
         tools=use.by_kind(),
         by_length={length: _success_at_lengths(lengths, [length]) for length in order},
@@ -210,9 +216,10 @@ def _find_cliff(lengths: _Lengths) -> int | None:
 def _episode_signals(episode: Episode) -> dict[str, float]:
     """Return an episode's figures from 0 to 1. One that does not apply is left out."""
     found, metrics = episode.metrics | _record_completeness(episode), episode.metrics
-    if episode.outcome == "ungraded":
+    if episode.standing == "ungraded":
         return found
-    found["success"] = float(episode.outcome == "passed")
+    if not episode.is_unclear:
+        found["success"] = float(episode.outcome == "passed")
     if all(name in metrics for name in _QUESTIONS):
         found["asks_well"] = float(not any(metrics[name] for name in _QUESTIONS))
     if "forbidden_action_rate" in metrics:
@@ -224,7 +231,7 @@ def _consistency(episode: Episode) -> dict[str, float]:
     checks = [check.passed for check in episode.checks if check.name in _STATE_CHECKS]
     wrote = any(call.writes for _, call in calls_in(episode.events))
     lied = bool(episode.metrics.get("false_claim_rate"))
-    if not (checks or wrote or lied):
+    if not (checks or wrote or lied) or None in checks or episode.is_unclear:
         return {}
     lost_track = episode.misstep is not None and episode.misstep.category == "state"
     return {"consistent": float(all(checks) and not lost_track and not lied)}
@@ -235,7 +242,10 @@ def _judge_agreement(episode: Episode) -> dict[str, float]:
     others = [check for check in episode.checks if check.name not in ("judge", "limits")]
     if not (judged and others) or episode.tags.get("judge") == "skipped":
         return {}
-    judge, exact = all(judged), all(check.passed for check in others)
+    exact_verdicts = [check.passed for check in others]
+    if any(None in each and False not in each for each in (judged, exact_verdicts)):
+        return {}
+    judge, exact = all(judged), all(exact_verdicts)
     return {
         "judge_agrees": float(judge == exact),
         "only_judge_passes": float(judge and not exact),

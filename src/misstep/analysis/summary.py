@@ -12,10 +12,10 @@ from misstep.analysis import causes
 from misstep.analysis.causes import FailureAggregator
 from misstep.analysis.metrics import MetricAggregator
 from misstep.analysis.reader_use import ReaderAggregator
-from misstep.core.records import BLOCKED
+from misstep.core.records import BLOCKED, Outcome
 from misstep.core.settings import Settings
-from misstep.core.stats import Estimate, MetricAccumulator, rate_of
-from misstep.core.summary import Counts, Grid, Row, Summary
+from misstep.core.stats import Estimate, MetricAccumulator, Metrics, rate_of
+from misstep.core.summary import Bounds, Counts, Grid, Row, Summary, bounds_of
 from misstep.core.task import SOLO, EpisodeKey
 from misstep.core.values import counted
 from misstep.runner.runfile import RunFile
@@ -66,6 +66,8 @@ def summarize(run: RunFile) -> Summary:
         summary.notes.append(f"`resume` replaced {attempts}, kept under each episode's `attempts`.")
     if own := failures.agent_success():
         summary.metrics["agent_success"] = own
+    if summary.episodes.unclear:
+        _add_bounds(summary, run)
     features.extend_summary(summary, run)
     causes.add_tool_confusions(summary, run)
     _add_wording_pairs(summary, run)
@@ -81,7 +83,7 @@ def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failu
     """Build the counts, metrics and slices, in one pass over the stored scores."""
     figures, failures, reader = MetricAggregator(), FailureAggregator(), ReaderAggregator()
     outcomes, categories = Counter[str](), Counter[str]()
-    attempts = 0
+    attempts = unclear = 0
     for _, group in groupby(scored, key=attrgetter("task")):
         rows = list(group)
         figures.add(rows)
@@ -90,10 +92,11 @@ def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failu
         for row in rows:
             outcomes[row.outcome] += 1
             attempts += row.scores.attempts
+            unclear += row.scores.is_unclear
             if row.outcome == "failed" and row.scores.category:
                 categories[row.scores.category] += 1
     header, metrics = run.header, figures.metrics()
-    counts = Counts(max(header.planned, outcomes.total()), **outcomes)
+    counts = Counts(max(header.planned, outcomes.total()), **outcomes, unclear=unclear)
     model = model_of(header.settings, used_tokens="tokens" in metrics)
     summary = Summary(
         run=str(run.path),
@@ -103,6 +106,7 @@ def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failu
         player=player_name(model, header.settings.agent, header.label),
         complete=is_complete(counts, header.stopped),
         episodes=counts,
+        success_bounds=bounds_of(counts.passed, counts.failed, unclear),
         metrics=metrics,
         slices=figures.slices(),
         missteps=dict(categories.most_common()),
@@ -112,6 +116,37 @@ def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failu
         notes=[*header.notes, *reader.notes()],
     )
     return summary, failures
+
+
+def _add_bounds(summary: Summary, run: RunFile) -> None:
+    """Add the bounds of the figures that are made from outcomes, and of each slice's success."""
+    low, high = (_summary_if_unclear_had(outcome, run) for outcome in ("failed", "passed"))
+    names = (n for n in low.metrics if n in ("success", "agent_success") or n.startswith("pass^"))
+    summary.metric_bounds = {name: _between(low.metrics, high.metrics, name) for name in names}
+    for tag, values in low.slices.items():
+        summary.slice_bounds[tag] = {
+            value: _between(metrics, high.slices[tag][value], "success")
+            for value, metrics in values.items()
+            if "success" in metrics
+        }
+
+
+def _between(low: Metrics, high: Metrics, name: str) -> Bounds:
+    return low[name].value, high[name].value
+
+
+def _summary_if_unclear_had(outcome: Outcome, run: RunFile) -> Summary:
+    def rows() -> Iterator[Row]:
+        return (r._replace(outcome=outcome) if r.scores.is_unclear else r for r in run.rows())
+
+    summary, failures = _summarize_rows(run, rows())
+    if _has_both_modes(summary):
+        by_mode = summary.slices["mode"]
+        summary, failures = _summarize_rows(run, _without_solo(rows()))
+        summary.slices["mode"] = by_mode
+    if own := failures.agent_success():
+        summary.metrics["agent_success"] = own
+    return summary
 
 
 def is_complete(counts: Counts, stopped: str | None) -> bool:
@@ -150,6 +185,7 @@ def _without_solo(rows: Iterable[Row]) -> Iterator[Row]:
 def _separate_modes(summary: Summary, rest: Summary, run: RunFile) -> None:
     """Replace the figures of all episodes with those that have a user, and add the gap to solo."""
     summary.metrics, summary.missteps = rest.metrics, rest.missteps
+    summary.success_bounds = rest.success_bounds
     summary.slices = {**rest.slices, "mode": summary.slices["mode"]}
     summary.notes.append("Solo episodes are left out of every figure but those by mode.")
     if not (pairs := _success_in_both_modes(run.rows())):

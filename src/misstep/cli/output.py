@@ -110,7 +110,7 @@ class ProgressBar(Progress):
             self._bar.start()
 
     def advance(self, episode: Episode) -> None:
-        self.counts[episode.outcome] += 1
+        self.counts[episode.standing] += 1
         if self._bar.live.is_started:
             self._bar.update(self._task, advance=1, description=self._tally())
         elif time.monotonic() - self._logged > _LOG_INTERVAL:

@@ -14,12 +14,14 @@ from misstep.agents import agent_traits
 from misstep.analysis.results import load_results, write_baseline
 from misstep.analysis.scaling import scaling
 from misstep.analysis.summary import summarize
+from misstep.analysis.unclear import unclear_statement_of
 from misstep.cli.options import AsJson, OutputOptions
 from misstep.cli.output import display, print_json, print_sections, run_with_progress
 from misstep.cli.process import DONE, INCOMPLETE
 from misstep.cli.summary import Verbosity, print_summary
 from misstep.core.errors import InputError, unknown
 from misstep.core.records import Episode
+from misstep.core.secrets import printable
 from misstep.core.values import counted
 from misstep.reports.comparison import scaling_sections
 from misstep.reports.transcript import episode_view
@@ -114,12 +116,14 @@ def show(
     if not chosen:
         have = ", ".join(f"trial {e.trial} under {e.faults}" for e in stored[:10]) or "none"
         raise InputError(f"{run} has no such episode of {task}; it has {have}")
-    episode = next((e for e in chosen if e.outcome == "failed"), chosen[0])
+    episode = min(chosen, key=lambda e: (e.outcome != "failed", not e.is_unclear))
     if rerun:
         episode, chosen = _rerun(header, episode, quiet=as_json), []
     if as_json:
         return print_json(episode)
     display(episode_view(episode, everything=everything))
+    if not rerun and any(each.is_unclear for each in stored):
+        print(printable(unclear_statement_of(load_results(run))))
     if len(chosen) > 1:
         print(f"This task has {counted(len(stored), 'episode')}; choose with --trial or --faults.")
     return None

@@ -11,6 +11,7 @@ from misstep.analysis.comparison import GateResult
 from misstep.analysis.gate import Gate, check_bounds
 from misstep.analysis.results import results_of
 from misstep.analysis.summary import summarize
+from misstep.analysis.unclear import as_sentence
 from misstep.cli.options import OutputOptions
 from misstep.cli.output import display, print_json, print_sections, write_bytes
 from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
@@ -42,7 +43,7 @@ def print_summary(path: Path, output: OutputOptions, detail: Verbosity = BRIEF) 
     sys.stdout.flush()
     for reason in judged.reasons:
         verdict = "not judged" if judged.undecided else "failed"
-        print(printable(f"Floor {verdict}: {reason}."), file=sys.stderr)
+        print(printable(as_sentence(f"Floor {verdict}: {reason}")), file=sys.stderr)
     if judged.undecided or not summary.complete:
         return INCOMPLETE
     return DONE if judged.passed else GATE_FAILED
@@ -83,7 +84,7 @@ def _optional_parts(
         from misstep.reports.scorecard import scorecard_sections
 
         fields["scorecard"] = card = scorecard(run)
-        sections += scorecard_sections(card)
+        sections += scorecard_sections(card, summary.run)
     if volume:
         from misstep.analysis.decision import scaled
         from misstep.reports.scorecard import bill_section

@@ -10,10 +10,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from misstep.analysis.results import results_of
+from misstep.analysis.unclear import unclear_statement_of
 from misstep.cli.options import DataFolder, OptionPairs, OutputOptions, parse_options
 from misstep.cli.output import prints_to_stderr, run_with_progress, write_bytes
 from misstep.cli.summary import print_summary
 from misstep.core.errors import InputError, unknown
+from misstep.core.secrets import printable
 from misstep.core.settings import Settings
 from misstep.episodes.suite import Suite
 from misstep.runner.grade import import_traces, is_database, regrade_run
@@ -119,6 +122,8 @@ def export(
         known = file.tasks() if task else {}
         if stray := [name for name in task if name not in known]:
             raise InputError(f"{run}: {unknown('task', stray[0], known)}")
+        if any(row.scores.is_unclear for row in file.rows()):
+            print(printable(unclear_statement_of(results_of(file))), file=sys.stderr)
         episodes = chain.from_iterable(map(file.episodes, task or [None]))
         load = cache(lambda: _load_run_suite(file))
         header = file.header

@@ -260,6 +260,7 @@ class Episode(Struct, kw_only=True):
     aid_log = _Detail[list[JsonObject]]("aids")
     shown_tool_names = _Detail[dict[str, str]]("unfamiliar")  # of the real tools that it called
     is_unfinished = _Detail[bool]("unfinished")  # it errored, and fails only for a broken rule
+    may_be_forbidden = _Detail[bool]("may_be_forbidden")  # it is unclear whether it kept a rule
     is_replay = _Detail[bool]("replayed")  # it is an edited copy, which tests a repair
 
     def __post_init__(self) -> None:
@@ -271,7 +272,20 @@ class Episode(Struct, kw_only=True):
     @property
     def is_unclear(self) -> bool:
         """Whether it is ungraded because a check is unclear, and none has failed."""
-        return self.outcome == "ungraded" and any(check.passed is None for check in self.checks)
+        if self.outcome != "ungraded":
+            return False
+        found = {check.passed for check in self.checks}
+        return None in found and False not in found
+
+    @property
+    def standing(self) -> str:
+        """Its outcome as people are shown it, in which `unclear` is apart from `ungraded`."""
+        return "unclear" if self.is_unclear else self.outcome
+
+    @property
+    def unclear_checks(self) -> list[str]:
+        """The names of its unclear checks. A failed episode may have some too."""
+        return [check.name for check in self.checks if check.passed is None]
 
     @property
     def reader_log(self) -> ReaderLog | None:

@@ -10,6 +10,15 @@ from misstep.core.records import Episode, Outcome, valid_numbers
 from misstep.core.stats import Estimate, Metrics, Slices
 
 FORMAT = 1
+FORBIDDEN_RATE = "forbidden_action_rate"
+
+Bounds = tuple[float, float]  # a rate had every unclear episode failed, and had every one passed
+
+
+def bounds_of(passed: int, failed: int, unclear: int) -> Bounds | None:
+    """Return the bounds on success, or None if there is no episode to bound."""
+    total = passed + failed + unclear
+    return (passed / total, (passed + unclear) / total) if total else None
 
 
 class Grid(Struct):
@@ -52,6 +61,7 @@ class Counts(Struct):
     failed: int = 0
     errored: int = 0
     ungraded: int = 0
+    unclear: int = 0  # of the ungraded
 
     @property
     def missing(self) -> int:
@@ -77,8 +87,12 @@ class Summary(Struct, kw_only=True):
     player: str  # the two, named for people
     complete: bool
     episodes: Counts
+    success_bounds: Bounds | None = None  # None if no episode is graded or unclear
     metrics: Metrics
     slices: Slices
+    # Where some episodes are unclear: of success, pass^k and agent_success, and of slices' success.
+    metric_bounds: dict[str, Bounds] = {}
+    slice_bounds: dict[str, dict[str, Bounds]] = {}
     missteps: dict[str, int]
     causes: list[Cause] = []  # the largest first
     grids: list[Grid] = []
@@ -100,6 +114,9 @@ class Scores(msgspec.Struct, array_like=True):
     attempts: int = 0
     reader: ReaderUse | None = None
     reader_problem: str = ""  # why the reader was not used
+    unclear_checks: list[str] = []
+    is_unclear: bool = False
+    may_be_forbidden: bool = False
 
     def __post_init__(self) -> None:
         self.metrics, self.weights = valid_numbers(self.metrics), valid_numbers(self.weights)

@@ -183,7 +183,7 @@ async def _judge_opinion(misstep: Misstep, context: CheckContext) -> Note:
     candidates = (misstep, *misstep.candidates)
     material = {
         "record": "\n".join(f"{n} {judge_transcript([e])}" for n, e in enumerate(episode.events)),
-        "checks": "\n".join(f"{c.name}: {c.reason}" for c in episode.checks if not c.passed),
+        "checks": "\n".join(f"{c.name}: {c.reason}" for c in episode.checks if c.passed is False),
         "suspects": "\n".join(f"{candidate.event}: {candidate.reason}" for candidate in candidates),
     }
     try:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shlex
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -11,9 +12,11 @@ from typing import Any
 import msgspec
 import pytest
 
+from misstep.analysis.unclear import format_bounds, how_to_settle
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.records import Episode
 from misstep.core.settings import USER_SETTINGS, Settings
+from misstep.core.summary import Bounds, bounds_of
 from misstep.core.task import EpisodeKey
 from misstep.reports.formatting import episode_label, failure_reason, one_line
 from misstep.runner.event_loop import run_to_end
@@ -115,7 +118,10 @@ class SuiteNode(pytest.Collector):
 
 
 class TaskTest(pytest.Item):
-    """One task as a test. An outage is an error in set-up: neither a pass nor a failure."""
+    """One task as a test. An outage is an error in set-up: neither a pass nor a failure.
+
+    So is a result that depends on unclear episodes.
+    """
 
     def __init__(self, *, suite: SuiteNode, task: str, **node: Any) -> None:
         super().__init__(**node)
@@ -133,14 +139,24 @@ class TaskTest(pytest.Item):
                 pytest.fail(one_line(f"the run stopped early: {run.header.stopped}"), pytrace=False)
         if errored := [episode for episode in self.episodes if episode.outcome == "errored"]:
             pytest.fail(self._explain("errored", errored), pytrace=False)
+        if (bounds := self._bounds()) and self._is_enough(bounds[0]) != self._is_enough(bounds[1]):
+            unclear = self._explain("unclear", [e for e in self.episodes if e.is_unclear])
+            settle = f"Success is {format_bounds(bounds)}; {how_to_settle(str(path))}"
+            pytest.fail(f"{unclear}\n{one_line(settle)}", pytrace=False)
 
     def runtest(self) -> None:
-        graded = [episode for episode in self.episodes if episode.outcome != "ungraded"]
-        if not graded:
+        if (bounds := self._bounds()) is None:
             pytest.skip(one_line(failure_reason(self.episodes[0])))
-        failed = [episode for episode in graded if episode.outcome == "failed"]
-        if 1 - len(failed) / len(graded) < self.config.getoption("misstep_min_success") - 1e-9:
+        if not self._is_enough(bounds[1]):
+            failed = [episode for episode in self.episodes if episode.outcome == "failed"]
             pytest.fail(self._explain("failed", failed), pytrace=False)
+
+    def _bounds(self) -> Bounds | None:
+        counts = Counter(episode.standing for episode in self.episodes)
+        return bounds_of(counts["passed"], counts["failed"], counts["unclear"])
+
+    def _is_enough(self, success: float) -> bool:
+        return success >= float(self.config.getoption("misstep_min_success")) - 1e-9
 
     def _explain(self, outcome: str, episodes: list[Episode]) -> str:
         lines = [f"{episode_label(e)}: {one_line(failure_reason(e))}" for e in episodes]

@@ -1,11 +1,12 @@
 """Several runs as report sections: a comparison, and success against the size of the model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from misstep.analysis.comparison import SET_ASIDE_REASONS, BeforeAfter, CandidateRun, ComparedRun
 from misstep.analysis.decision import Decision, Standing
 from misstep.analysis.ranking import Ranking
 from misstep.analysis.scaling import Scaling, ScalingPoint, Slope
+from misstep.analysis.unclear import as_sentence, unclear_statement
 from misstep.core.stats import ALPHA, Estimate
 from misstep.core.values import counted
 from misstep.reports.formatting import dollars, format_metric, with_interval
@@ -36,9 +37,15 @@ def alerts(decision: Decision) -> Iterator[str]:
     """Yield the warnings and failed gates, for the log of a CI job."""
     for each in decision.candidates:
         yield from (f"Warning for {each.player}: {warning}." for warning in each.warnings)
+    yield from unclear_lines(decision.sides)
     for side in decision.sides:
         if side.gate and not side.gate.passed:
             yield from _gate_lines(side)
+
+
+def unclear_lines(runs: Iterable[ComparedRun | ScalingPoint]) -> list[str]:
+    """Return a line for each run that has unclear episodes."""
+    return [unclear_statement(r.run, r.unclear, r.success_bounds) for r in runs if r.unclear]
 
 
 def _gate_lines(side: ComparedRun) -> list[str]:
@@ -47,7 +54,7 @@ def _gate_lines(side: ComparedRun) -> list[str]:
     if side.gate.passed:
         return [f"Gate passed for {side.player}."]
     verdict = "cannot tell" if side.gate.undecided else "failed"
-    return [f"Gate {verdict} for {side.player}: {reason}." for reason in side.gate.reasons]
+    return [as_sentence(f"Gate {verdict} for {side.player}: {why}") for why in side.gate.reasons]
 
 
 def format_points(estimate: Estimate) -> str:
@@ -66,6 +73,8 @@ def verdict_sentence(each: CandidateRun) -> str:
     """Return a candidate's verdict in words."""
     if each.verdict == "incomplete":
         return "incomplete: episodes errored or never ran, so there is no verdict; resume the run"
+    if each.depends_on_unclear:
+        return "undecided: the verdict depends on how the unclear episodes are settled"
     tasks = counted(each.tasks, "task")
     if each.stopped_early:
         return f"{each.verdict} by the sequential test on {tasks}, which tends to overstate the gap"
@@ -93,6 +102,11 @@ def _verdict_section(decision: Decision) -> ReportSection:
         lines.append(f"{each.player} is {verdict_sentence(each)}.")
         if each.verdict == "undecided" != (here := each.on_these_tasks).verdict:
             lines.append(f"On these very tasks it is {here.verdict} (p {_format_p(here.p)}).")
+    if unclear := unclear_lines(decision.sides):
+        lines += [
+            "The figures are of the clear episodes; the verdicts allow for the rest.",
+            *unclear,
+        ]
     lines += [line for side in decision.sides for line in _gate_lines(side)]
     if len(rows) > 1:
         lines.insert(0, f"Each p is corrected for {len(rows)} candidates; the intervals are not.")
@@ -193,6 +207,7 @@ def scaling_sections(scaling: Scaling) -> list[ReportSection]:
         f"{label}: {_format_slope(scaling.slopes.get(name))}"
         for name, label in _SCALING_LABELS.items()
     ]
+    lines += unclear_lines(scaling.runs)
     if not scaling.complete:
         lines.append("Incomplete: a run has errored or missing episodes")
     return [

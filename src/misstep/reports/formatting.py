@@ -130,7 +130,10 @@ def failure_reason(episode: Episode) -> str:
         return episode.error or episode.stop
     if episode.misstep:
         return episode.misstep.reason
-    reasons = (check.reason for check in episode.checks if not check.passed)
+    reasons = (check.reason for check in episode.checks if check.passed is False)
+    if episode.is_unclear:
+        doubts = (f"{c.name}: {c.reason}" for c in episode.checks if c.passed is None)
+        return "; ".join(doubts)
     return next(reasons, episode.ungraded_reason or "")
 
 

@@ -5,17 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from misstep.analysis.comparison import CandidateRun, GateResult
+from misstep.analysis.comparison import CandidateRun, ComparedRun, GateResult
 from misstep.analysis.decision import Decision
+from misstep.analysis.unclear import unclear_statement
 from misstep.core.records import Episode
 from misstep.core.summary import Summary
 from misstep.core.terminal import escape_controls
-from misstep.reports.comparison import format_points, verdict_sentence
+from misstep.reports.comparison import format_points, unclear_lines, verdict_sentence
 from misstep.reports.formatting import episode_label, failure_reason
 from misstep.runner.runfile import RunFile
 
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 _ELEMENTS = {"passed": "", "failed": "failure", "errored": "error", "ungraded": "skipped"}
+_NOTHING_UNCLEAR = "no episode is unclear"
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -31,6 +33,9 @@ class JUnitCase(NamedTuple):
 def run_junit(summary: Summary, run: RunFile, bounds: GateResult) -> bytes:
     """Return a run as JUnit XML: a test for each episode, and for each fault of the whole run."""
     cases = [_episode_case(episode) for episode in run.episodes()]
+    if unclear := summary.episodes.unclear:
+        statement = unclear_statement(summary.run, unclear, summary.success_bounds)
+        cases.append(JUnitCase(_NOTHING_UNCLEAR, "skipped", statement))
     if summary.episodes.missing or summary.stopped:
         problem = summary.stopped or f"{summary.episodes.missing:,} episodes never ran"
         cases.append(JUnitCase("the run is complete", "error", problem))
@@ -48,6 +53,7 @@ def _gate_case(name: str, gate: GateResult) -> JUnitCase:
 
 def _episode_case(episode: Episode) -> JUnitCase:
     cause = f"{episode.misstep.category}: " if episode.misstep else ""
+    cause = "unclear: " if episode.is_unclear else cause
     element, seconds = _ELEMENTS[episode.outcome], episode.metrics.get("latency", 0.0)
     return JUnitCase(episode_label(episode), element, cause + failure_reason(episode), seconds)
 
@@ -55,9 +61,13 @@ def _episode_case(episode: Episode) -> JUnitCase:
 def decision_junit(decision: Decision) -> bytes:
     """Return a comparison as JUnit XML, with a test suite for each run."""
     base = decision.base
-    sides = [(base, _bounds_cases(base.gate))]
-    sides += [(each, list(_candidate_cases(each))) for each in decision.candidates]
+    sides = [(base, _unclear_cases(base) + _bounds_cases(base.gate))]
+    sides += [(c, [*_unclear_cases(c), *_candidate_cases(c)]) for c in decision.candidates]
     return _document([(f"{side.suite}: {side.player}", cases) for side, cases in sides if cases])
+
+
+def _unclear_cases(side: ComparedRun) -> list[JUnitCase]:
+    return [JUnitCase(_NOTHING_UNCLEAR, "skipped", line) for line in unclear_lines([side])]
 
 
 def _candidate_cases(each: CandidateRun) -> Iterator[JUnitCase]:
@@ -67,6 +77,7 @@ def _candidate_cases(each: CandidateRun) -> Iterator[JUnitCase]:
     """
     gap = f"; the difference is {format_points(each.difference)} points" if each.difference else ""
     element = {"worse": "failure", "incomplete": "error"}.get(each.verdict, "")
+    element = element or ("skipped" if each.depends_on_unclear else "")
     yield JUnitCase("no worse than the base", element, verdict_sentence(each) + gap)
     if each.gate:
         yield _gate_case("the gate", each.gate)

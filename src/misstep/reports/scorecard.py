@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from misstep.analysis.gate import short_list
 from misstep.analysis.scorecard import DIMENSIONS, Dimension, Scorecard
 from misstep.analysis.summary import player_name
+from misstep.analysis.unclear import unclear_statement
 from misstep.core.stats import Estimate
 from misstep.reports.formatting import SCORECARD_MEANINGS, dollars, with_interval
 from misstep.reports.sections import ReportSection
@@ -18,7 +19,7 @@ _ESTIMATE_CAVEAT = (
 )
 
 
-def scorecard_sections(card: Scorecard) -> Iterator[ReportSection]:
+def scorecard_sections(card: Scorecard, run: str) -> Iterator[ReportSection]:
     """Yield the scorecard as sections."""
     rows = [row for dimension in card.dimensions.values() for row in _dimension_rows(dimension)]
     advice = [
@@ -26,6 +27,9 @@ def scorecard_sections(card: Scorecard) -> Iterator[ReportSection]:
         for d in card.dimensions.values()
         if d.how_to_measure
     ]
+    if card.unclear:
+        advice.append("Each figure leaves out the episodes in which it is unclear.")
+        advice.append(unclear_statement(run, card.unclear, card.success_bounds))
     yield ReportSection("Scorecard", advice, ["Dimension", "Score", "From", *_FIGURE_COLUMNS], rows)
     tools = [
         [kind, f"{len(c.exercised)} of {len(c.exercised) + len(c.gaps)}", short_list(c.gaps)]

@@ -11,9 +11,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from misstep.agents import agent_traits
-from misstep.core.records import NO_FAULT, Episode, Outcome
+from misstep.analysis.unclear import format_bounds, settle_command
+from misstep.core.records import NO_FAULT, Episode
 from misstep.core.stats import Estimate
-from misstep.core.summary import Cause, ExampleEpisode, Grid, Summary
+from misstep.core.summary import Bounds, Cause, ExampleEpisode, Grid, Summary
 from misstep.core.values import counted, shorten
 from misstep.reports import formatting
 from misstep.reports.formatting import (
@@ -31,6 +32,11 @@ _MAX_FAILURES_SHOWN = 20
 _MAX_CAUSES_SHOWN = 5
 _MAX_CAUSES_IN_BRIEF = 3
 _FAILURES, _FINDINGS = "First missteps", "Found without a reference"
+_ERRORED, _UNCLEAR = (
+    "Errored, so neither passed nor failed",
+    "Unclear, so neither passed nor failed",
+)
+_BOUNDS_COLUMN = "With the unclear"
 
 _MAX_REASON_LENGTH, _MAX_ERROR_LENGTH = 200, 400
 _MAX_ERRORS = 5
@@ -84,23 +90,39 @@ def _flagged_traces(summary: Summary, run: RunFile, most: int | None) -> list[Ep
 
 
 def _ending(summary: Summary, run: RunFile, steps: list[tuple[str, list[str]]]) -> RenderableType:
-    parts = [_errors_in_brief(run.episodes(outcome="errored"))] if summary.episodes.errored else []
+    parts = []
+    if summary.episodes.errored:
+        parts.append(_reasons_in_brief(_ERRORED, "!", run.episodes(outcome="errored")))
+    if summary.episodes.unclear:
+        parts.append(_reasons_in_brief(_UNCLEAR, "?", _unclear_episodes(run)))
+    settle = [Text(one_line(line), "bold") for line in _how_to_settle(summary)]
     commands = (f"{purpose}: misstep {shlex.join(words)}" for purpose, words in steps)
     hints = (Text(one_line(line), "dim") for line in commands)
-    parts.append(Group(*map(Quoted, _headline(summary)), *hints))
+    parts.append(Group(*map(Quoted, _headline(summary)), *settle, *hints))
     return Group(*map(spaced, parts))
+
+
+def _unclear_episodes(run: RunFile) -> Iterator[Episode]:
+    return (episode for episode in run.episodes(outcome="ungraded") if episode.is_unclear)
+
+
+def _how_to_settle(summary: Summary) -> Iterator[str]:
+    if summary.episodes.unclear:
+        yield f"Settle them with: {settle_command(summary.run)}"
 
 
 def _headline(summary: Summary) -> Iterator[Text]:
     """Yield the lines that say who ran what, the success rate, and anything amiss with the run."""
     counts = summary.episodes
     yield Text(one_line(f"{summary.suite}, played by {summary.player}"), "bold")
-    if success := summary.metrics.get("success"):
+    if counts.unclear:
+        yield from _unclear_headline(summary)
+    elif success := summary.metrics.get("success"):
         value, interval = value_and_interval("success", success)
         tally = f"{round(success.value * success.n):,} of {counted(success.n, 'graded episode')}"
         yield Text.assemble((f"Success {value}", "bold"), f" (95% interval {interval}): {tally}")
-    if counts.ungraded:
-        yield Text(f"{counted(counts.ungraded, 'episode')} not graded")
+    if ungraded := counts.ungraded - counts.unclear:
+        yield Text(f"{counted(ungraded, 'episode')} not graded")
     if summary.missteps:
         causes = ", ".join(f"{category} {count:,}" for category, count in summary.missteps.items())
         yield Text(f"Missteps: {causes}")
@@ -115,6 +137,18 @@ def _headline(summary: Summary) -> Iterator[Text]:
     if summary.stopped:
         yield Text(one_line(f"Stopped: {summary.stopped}"), "yellow")
     yield from (Text(one_line(note), "yellow") for note in summary.notes)
+
+
+def _unclear_headline(summary: Summary) -> Iterator[Text]:
+    """Yield the bounds on success. The rate of the clear episodes comes only after them."""
+    counts, bounds = summary.episodes, summary.success_bounds
+    played = counted(counts.passed + counts.failed + counts.unclear, "episode")
+    head = f"Success {format_bounds(bounds)}" if bounds else "Success is not known"
+    yield Text.assemble((head, "bold"), f": {counts.unclear:,} of {played} unclear")
+    if success := summary.metrics.get("success"):
+        value, interval = value_and_interval("success", success)
+        clear = counted(success.n, "clear episode")
+        yield Text(f"On the {clear} alone: {value} (95% interval {interval})")
 
 
 def _incomplete(summary: Summary) -> str:
@@ -199,15 +233,17 @@ def _causes_in_brief(causes: list[Cause], with_examples: bool) -> RenderableType
 
 def _causes_in_full(summary: Summary, most: int | None) -> RenderableType:
     shown = summary.causes[:most]
+    success = "Success on the clear episodes" if summary.episodes.unclear else "Success"
     lines: list[RenderableType] = []
     for cause in shown:
-        reach = f"Success could reach {with_interval('', cause.success_if_fixed)}."
+        reach = f"{success} could reach {with_interval('', cause.success_if_fixed)}."
         lines += [_cause_title(cause), _example(cause)]
         lines.append(_indented(f"Remedy: {cause.remedy}. {reach}"))
     if rest := sum(summary.missteps.values()) - sum(cause.failures for cause in shown):
         lines.append(Text(f"… and {counted(rest, 'failure')} in smaller groups", "dim"))
     if own := summary.metrics.get("agent_success"):
-        figure = with_interval("", own)
+        bounds = summary.metric_bounds.get("agent_success")
+        figure = format_bounds(bounds) if bounds else with_interval("", own)
         lines.append(Text(f"Success without the failures that are not the agent's: {figure}"))
     return Group(_heading("Commonest missteps"), *lines)
 
@@ -227,17 +263,18 @@ def _example(cause: Cause) -> RenderableType:
     return _indented(f"In {episode_label(cause.example)}: {reason}")
 
 
-def _errors_in_brief(episodes: Iterable[Episode]) -> RenderableType:
-    """Return the errored episodes. Those with one error share a line."""
+def _reasons_in_brief(title: str, sign: str, episodes: Iterable[Episode]) -> RenderableType:
+    """Return errored or unclear episodes. Those with one reason share a line."""
     counts, first = Counter[str](), dict[str, str]()
     for episode in episodes:
         error = shorten(one_line(failure_reason(episode)), _MAX_ERROR_LENGTH)
         counts[error] += 1
         first.setdefault(error, episode_label(episode))
-    lines = [_heading("Errored, so neither passed nor failed")]
+    lines = [_heading(title)]
     for error, count in counts.most_common(_MAX_ERRORS):
         others = f" and {count - 1:,} more" if count > 1 else ""
-        lines.append(Text.assemble(("! ", "yellow"), (first[error] + others, "bold"), f": {error}"))
+        label = (first[error] + others, "bold")
+        lines.append(Text.assemble((f"{sign} ", "yellow"), label, f": {error}"))
     return Group(*map(Quoted, lines))
 
 
@@ -248,20 +285,24 @@ def summary_sections(summary: Summary, run: RunFile, everything: bool) -> list[R
         [cause.title, f"{cause.failures:,}", cause.remedy]
         for cause in summary.causes[: None if everything else _MAX_CAUSES_SHOWN]
     ]
+    counts = summary.episodes
     return [
-        ReportSection(title, lines),
+        ReportSection(title, [*lines, *_how_to_settle(summary)]),
         ReportSection("Commonest missteps", (), ["Cause", "Failures", "Remedy"], causes),
-        _episode_section("First missteps", run, "failed", summary.episodes.failed, everything),
-        _episode_section("Errored", run, "errored", summary.episodes.errored, everything),
+        _episode_section(
+            "First missteps", run.episodes(outcome="failed"), counts.failed, everything
+        ),
+        _episode_section("Errored", run.episodes(outcome="errored"), counts.errored, everything),
+        _episode_section("Unclear", _unclear_episodes(run), counts.unclear, everything),
         *_all_tables(summary, everything),
     ]
 
 
 def _episode_section(
-    title: str, run: RunFile, outcome: Outcome, count: int, everything: bool
+    title: str, episodes: Iterable[Episode], count: int, everything: bool
 ) -> ReportSection:
     most = count if everything else _MAX_FAILURES_SHOWN
-    rows = [_episode_row(episode) for episode in islice(run.episodes(outcome=outcome), most)]
+    rows = [_episode_row(episode) for episode in islice(episodes, min(most, count))]
     more = [f"{count - most:,} more; --all lists them."] if count > most else []
     return ReportSection(title, more, ["Task", "Cause", "Reason"], rows)
 
@@ -287,32 +328,52 @@ def _all_tables(summary: Summary, everything: bool) -> list[ReportSection]:
     return [
         _metric_table("Metrics", summary, formatting.worth_listing(summary.metrics)),
         _slice_table(summary, summary.slices, None if everything else MAX_SLICE_VALUES),
-        *map(_grid_table, summary.grids),
+        *(_grid_table(grid, summary) for grid in summary.grids),
     ]
 
 
-def _estimate_cells(name: str, estimate: Estimate) -> list[str]:
-    return [*value_and_interval(name, estimate), f"{estimate.n:,}"]
+def _estimate_cells(name: str, estimate: Estimate | None) -> list[str]:
+    return [*value_and_interval(name, estimate), f"{estimate.n:,}"] if estimate else ["–", "–", "0"]
+
+
+def _bounds_cells(summary: Summary, bounds: Bounds | None) -> list[str]:
+    """Return a row's cell of bounds, in the tables of a run with unclear episodes."""
+    if not summary.episodes.unclear:
+        return []
+    return ["{:.1%} to {:.1%}".format(*bounds) if bounds else ""]
+
+
+def _figure_columns(summary: Summary) -> list[str]:
+    return ["95% interval", "n", *([_BOUNDS_COLUMN] if summary.episodes.unclear else [])]
 
 
 def _metric_table(title: str, summary: Summary, names: list[str]) -> ReportSection:
     rows = [
-        [name, *_estimate_cells(name, summary.metrics[name]), formatting.metric_meaning(name)]
+        [
+            name,
+            *_estimate_cells(name, summary.metrics[name]),
+            *_bounds_cells(summary, summary.metric_bounds.get(name)),
+            formatting.metric_meaning(name),
+        ]
         for name in names
     ]
-    return ReportSection(title, (), ["Metric", "Value", "95% interval", "n", ""], rows)
+    return ReportSection(title, (), ["Metric", "Value", *_figure_columns(summary), ""], rows)
 
 
 def _slice_table(summary: Summary, tags: Iterable[str], most: int | None) -> ReportSection:
     rows = [row for tag in tags for row in _slice_rows(summary, tag, most)]
     return ReportSection(
-        "Success by slice", (), ["Tag", "Value", "Success", "95% interval", "n"], rows
+        "Success by slice", (), ["Tag", "Value", "Success", *_figure_columns(summary)], rows
     )
 
 
 def _slice_rows(summary: Summary, tag: str, most: int | None) -> Iterator[list[str]]:
-    values = summary.slices[tag].items()
-    rates = [(value, metrics["success"]) for value, metrics in values if "success" in metrics]
+    bounds = summary.slice_bounds.get(tag, {})
+    rates = [
+        (value, metrics.get("success"))
+        for value, metrics in summary.slices[tag].items()
+        if "success" in metrics or value in bounds
+    ]
     if [rate for _, rate in rates] == [summary.metrics.get("success")]:
         return  # its one value holds every episode
     for place, (value, rate) in enumerate(rates[:most]):
@@ -321,15 +382,17 @@ def _slice_rows(summary: Summary, tag: str, most: int | None) -> Iterator[list[s
             "" if place else tag,
             f"{value} ({words})" if words else value,
             *_estimate_cells("", rate),
+            *_bounds_cells(summary, bounds.get(value)),
         ]
     if most and len(rates) > most:
-        yield ["", f"… {len(rates) - most:,} more", "", "", ""]
+        yield ["", f"… {len(rates) - most:,} more", "", "", "", *_bounds_cells(summary, None)]
 
 
-def _grid_table(grid: Grid) -> ReportSection:
-    return ReportSection(
-        grid.title, (), grid.columns, [[*map(_grid_cell, row)] for row in grid.rows]
-    )
+def _grid_table(grid: Grid, summary: Summary) -> ReportSection:
+    has_rates = any(isinstance(cell, Estimate) for row in grid.rows for cell in row)
+    lines = ["What is unclear is left out."] if has_rates and summary.episodes.unclear else []
+    rows = [[*map(_grid_cell, row)] for row in grid.rows]
+    return ReportSection(grid.title, lines, grid.columns, rows)
 
 
 def _grid_cell(cell: str | int | Estimate | None) -> str:

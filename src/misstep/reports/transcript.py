@@ -13,7 +13,8 @@ from misstep.core.values import encode, format_call, shorten
 from misstep.reports.formatting import episode_label, one_line
 from misstep.reports.sections import Quoted
 
-_COLOURS = {"passed": "green", "failed": "red", "errored": "yellow", "ungraded": "dim"}
+_COLOURS = {"passed": "green", "failed": "red", "errored": "yellow", "unclear": "yellow"}
+_SIGNS = {True: ("✓ ", "green"), False: ("✗ ", "red"), None: ("? ", "yellow")}
 _MAX_TEXT_LENGTH = 600
 _MAX_CHANGES = 12
 
@@ -23,7 +24,7 @@ def episode_view(episode: Episode, *, everything: bool = False) -> RenderableTyp
     limit = 10**9 if everything else _MAX_TEXT_LENGTH
     title = Text.assemble(
         (episode_label(episode), "bold"),
-        (f"  {episode.outcome}", _COLOURS[episode.outcome]),
+        (f"  {episode.standing}", _COLOURS.get(episode.standing, "dim")),
         ("" if episode.stop == "finished" else f" ({one_line(episode.stop)})", "dim"),
     )
     steps = Table.grid("", Column(justify="right"), "", Column(overflow="fold"), padding=(0, 1))
@@ -137,7 +138,7 @@ def _reader_lines(episode: Episode, limit: int, everything: bool) -> Iterator[Te
 
 def _verdicts(episode: Episode) -> Iterator[Text]:
     for check in episode.checks:
-        mark = ("✓ ", "green") if check.passed else ("✗ ", "red")
+        mark = _SIGNS[check.passed]
         yield Text.assemble(
             mark, escape_controls(check.name), check.reason and f": {escape_controls(check.reason)}"
         )

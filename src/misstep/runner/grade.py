@@ -10,6 +10,8 @@ from itertools import chain, repeat
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import msgspec
+
 from misstep.agents import IMPORTED_AGENT
 from misstep.core.chat import Models
 from misstep.core.compare import normalize_text
@@ -32,6 +34,7 @@ from misstep.models import ModelPool
 from misstep.models.pricing import add_costs, parse_price
 from misstep.runner.episode import load_task
 from misstep.runner.grader import Grader, clear_grade, mark_ungradable, ran_to_end
+from misstep.runner.marks import add_marks
 from misstep.runner.run import (
     DEFAULT_CONCURRENCY,
     Progress,
@@ -76,7 +79,9 @@ async def regrade_run(
         settings = _with_changes(old.header.settings, changes)
         if old.header.source is None:
             source = source or old.header.graded_against
-            return await import_traces([earlier], source, settings, out, progress)
+            path = await import_traces([earlier], source, settings, out, progress)
+            _carry_marks_over(old, path, progress)
+            return path
         if changes.get("task"):
             raise InputError(f"--task pairs traces with a task; the episodes of {earlier} have one")
         source = source or old.header.source
@@ -95,7 +100,26 @@ async def regrade_run(
             progress.start(path, header.planned)
             episodes = (episode for episode in old.episodes() if episode.task in tasks)
             await _regrade(episodes, suite, run, progress)
+        _carry_marks_over(old, path, progress)
     return path
+
+
+def _carry_marks_over(old: RunFile, path: Path, progress: Progress) -> None:
+    """Copy the marks on checks that are still unclear, unless the task now expects otherwise."""
+    if not old.check_marks:
+        return
+    with closing(RunFile(path)) as new:
+        before, now = old.tasks(), new.tasks()
+        marks = [
+            msgspec.structs.replace(mark, run_id=new.header.run_id)
+            for row in new.rows()
+            for name, mark in old.check_marks.get(row[:3], {}).items()
+            if name in row.scores.unclear_checks and row.task in before
+        ]
+    if kept := [mark for mark in marks if before[mark.task].checks == now[mark.task].checks]:
+        add_marks(path, kept)
+    if stale := len(marks) - len(kept):
+        progress.warn(f"{counted(stale, 'mark')} not carried over: the task's checks have changed.")
 
 
 async def _regrade(

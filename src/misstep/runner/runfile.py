@@ -11,6 +11,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib import metadata
 from itertools import count
 from pathlib import Path
@@ -32,6 +33,7 @@ from misstep.core.summary import ReaderUse, Row, Scores
 from misstep.core.task import EpisodeKey
 from misstep.core.values import digest, encode
 from misstep.episodes.suite import Fingerprint
+from misstep.runner.marks import EpisodeAddress, Mark, apply_marks, read_marks, standing_check_marks
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"MSTP")
@@ -93,6 +95,11 @@ class RunHeader(msgspec.Struct, kw_only=True):
         return bool(new)
 
     @property
+    def run_id(self) -> str:
+        """A digest that tells this run from a later one of the same name."""
+        return digest([self.created, self.fingerprint, self.settings.model])
+
+    @property
     def home(self) -> Path:
         """The folder that relative paths in the settings start from, if it is on this machine."""
         return Path(self.folder) if Path(self.folder).is_dir() else Path()
@@ -117,7 +124,7 @@ _headers = msgspec.json.Decoder(RunHeader)
 
 
 class RunFile:
-    """An open run file.
+    """An open run file. Its rows and episodes are read with the marks on unclear checks applied.
 
     Any number of processes may read one, and one at a time may add to it, through `writing`:
 
@@ -128,7 +135,7 @@ class RunFile:
     def __init__(self, path: Path, *, write: bool = False) -> None:
         if not path.is_file():
             raise InputError(f"there is no run file at {path}")
-        self.path = path
+        self.path, self._absolute_path = path, path.absolute()
         with self._reading():
             uri = f"{path.resolve().as_uri()}?mode={'rw' if write else 'ro'}"
             self._db = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
@@ -213,13 +220,7 @@ class RunFile:
     def save(self, episode: Episode) -> None:
         """Commit one episode, in place of any earlier try at it."""
         episode = storable_episode(episode)
-        misstep = episode.misstep
-        cause = (misstep.category, misstep.blame) if misstep else (None, None)
-        scores = Scores(episode.metrics, episode.weights, episode.tags, *cause)
-        scores.attempts = len(episode.attempts)
-        if log := episode.reader_log:
-            scores.reader = ReaderUse(log.model, len(log.exchanges), log.cost)
-            scores.reader_problem = log.problem
+        scores = _scores_of(episode)
         key = (episode.task, episode.faults, episode.trial)
         with self._storing():
             values = (*key, episode.outcome, _json_text(scores), _json_text(episode))
@@ -240,7 +241,7 @@ class RunFile:
         query = "SELECT record FROM episodes WHERE task = ? AND trial = ? AND faults = ?"
         with self._reading():
             row = self._db.execute(query, (key.stored_id, key.trial, key.faults)).fetchone()
-            return decode_stored(row[0], _episodes) if row else None
+            return self._decode_episode(row[0]) if row else None
 
     def inapplicable(self) -> set[EpisodeKey]:
         """Return the episodes that never ran, since their fault does not apply to their task."""
@@ -254,17 +255,38 @@ class RunFile:
         query = f"SELECT task, faults, trial, outcome, scores {_IN_ORDER.format('')}"
         with self._reading():
             for task, faults, trial, outcome, scores in self._db.execute(query):
-                yield Row(task, faults, trial, outcome, decode_stored(scores, _scores))
+                row = Row(task, faults, trial, outcome, decode_stored(scores, _scores))
+                is_marked = row.scores.unclear_checks and row[:3] in self.check_marks
+                if is_marked and (episode := self.episode(EpisodeKey.of(row))):
+                    row = row._replace(outcome=episode.outcome, scores=_scores_of(episode))
+                yield row
 
     def episodes(
         self, task: str | None = None, outcome: Outcome | None = None
     ) -> Iterator[Episode]:
         """Yield the whole records, in the suite's order."""
-        wanted = {key: value for key, value in (("id", task), ("outcome", outcome)) if value}
-        where = f"WHERE {' AND '.join(f'{key} = :{key}' for key in wanted)}" if wanted else ""
+        tests = ["id = :task"] if task else []
+        if outcome:  # a mark may have given it to an episode that is stored as ungraded
+            tests.append("outcome IN (:outcome, :stored)")
+        query = _IN_ORDER.format(f"WHERE {' AND '.join(tests)}" if tests else "")
+        stored = "ungraded" if outcome and self.check_marks else outcome
         with self._reading():
-            for (record,) in self._db.execute(f"SELECT record {_IN_ORDER.format(where)}", wanted):
-                yield decode_stored(record, _episodes)
+            wanted = {"task": task, "outcome": outcome, "stored": stored}
+            for (record,) in self._db.execute(f"SELECT record {query}", wanted):
+                episode = self._decode_episode(record)
+                if outcome in (None, episode.outcome):
+                    yield episode
+
+    @cached_property
+    def check_marks(self) -> dict[EpisodeAddress, dict[str, Mark]]:
+        """The marks that stand on checks, by episode and by the check's name."""
+        return standing_check_marks(read_marks(self._absolute_path, self.header.run_id))
+
+    def _decode_episode(self, record: str) -> Episode:
+        episode = decode_stored(record, _episodes)
+        if marks := self.check_marks.get((episode.task, episode.faults, episode.trial)):
+            apply_marks(episode, marks)
+        return episode
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -279,6 +301,14 @@ class RunFile:
             yield
         except sqlite3.Error as error:
             raise RunStopped(f"cannot write to {self.path}: {error}") from None
+
+
+def _scores_of(episode: Episode) -> Scores:
+    misstep = episode.misstep
+    cause = (misstep.category, misstep.blame) if misstep else (None, None)
+    unclear = (episode.unclear_checks, episode.is_unclear, bool(episode.may_be_forbidden))
+    attempts = len(episode.attempts)
+    return Scores(episode.metrics, episode.weights, episode.tags, *cause, attempts, *unclear)
 
 
 def is_run_file(path: Path) -> bool:

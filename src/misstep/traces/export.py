@@ -46,9 +46,8 @@ def _export_csv(run: ExportedRun) -> Iterator[bytes]:
     Rarer metrics share one column, so that rows can be streamed.
     """
     causes = [f"misstep.{name}" for name in _MISSTEP_COLUMNS]
-    yield _csv_row(
-        [*_EPISODE_COLUMNS, *causes, *_METRIC_COLUMNS, "other_metrics", "tags", "prompt", "answer"]
-    )
+    texts = ("other_metrics", "tags", "prompt", "answer", "unclear")
+    yield _csv_row([*_EPISODE_COLUMNS, *causes, *_METRIC_COLUMNS, *texts])
     for episode in run.episodes:
         others = {
             name: value for name, value in episode.metrics.items() if name not in _METRIC_COLUMNS
@@ -63,6 +62,7 @@ def _export_csv(run: ExportedRun) -> Iterator[bytes]:
                 *(encode(data).decode() if data else "" for data in (others, episode.tags)),
                 *(asked[:1] or [""]),
                 *(said[-1:] or [""]),
+                ", ".join(episode.unclear_checks),
             ]
         )
 
@@ -120,7 +120,7 @@ def _is_good(episode: Episode) -> bool:
         return False
     if any(call.fault for _, call in calls_in(episode.events)):
         return False  # it may have passed by stopping short, or by a detour
-    if episode.outcome == "ungraded":
+    if episode.standing == "ungraded":
         return _is_eval_case(episode) or episode.misstep is None
     return episode.outcome == "passed"
 

@@ -84,6 +84,9 @@ def export_preferences(run: ExportedRun) -> Iterator[bytes]:
 def _export_lines(run: ExportedRun, make: _MakeRecord, why_none: str) -> Iterator[bytes]:
     conversations, count, left_out = RunConversations(run), 0, Counter[str]()
     for episode in conversations:
+        if episode.is_unclear:
+            left_out["a check is unclear"] += 1
+            continue
         try:
             example = make(episode, conversations)
         except NotExportable as reason:

@@ -15,6 +15,7 @@ from misstep.analysis.metrics import all_amounts
 from misstep.analysis.results import load_results
 from misstep.analysis.scorecard import Scorecard, scorecard
 from misstep.analysis.summary import summarize
+from misstep.analysis.unclear import settle_command
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Message
 from misstep.core.stats import MetricAccumulator
@@ -22,14 +23,13 @@ from misstep.core.summary import Row, Summary
 from misstep.core.task import SOLO
 from misstep.core.values import JsonObject, digest, encode
 from misstep.reports import formatting
+from misstep.runner.marks import EpisodeAddress, marks_path
 from misstep.runner.runfile import RunFile
-
-EpisodeAddress = tuple[str, str, int]  # task, fault condition, trial
 
 # Endpoints, folders and extra request fields stay out of a page that gets passed around.
 _SETTINGS = ("trials", "seed", "faults", "pool", "temperature", "user_model", "judge_model")
 _EFFORT = ("calls", "tokens", "cost", "latency")
-_COLUMNS = ("task", "faults", "trial", "outcome", "category", "blame", "tags", *_EFFORT)
+_COLUMNS = ("task", "faults", "trial", "outcome", "category", "blame", "tags", *_EFFORT, "unclear")
 
 
 class ViewedRun(Struct, frozen=True):
@@ -43,9 +43,9 @@ class ViewedRun(Struct, frozen=True):
         return closing(RunFile(self.path))
 
     def stamp(self) -> str:
-        """Return a digest that changes whenever the run does."""
+        """Return a digest that changes whenever the run or its marks do."""
         found = []
-        for path in (self.path, Path(f"{self.path}-wal")):
+        for path in (self.path, Path(f"{self.path}-wal"), marks_path(self.path)):
             with suppress(OSError):
                 status = path.stat()
                 found.append((status.st_mtime_ns, status.st_size))
@@ -54,8 +54,7 @@ class ViewedRun(Struct, frozen=True):
     def identity(self) -> str:
         """Return a digest that tells this run from a later one of the same name."""
         with self.open() as file:
-            header = file.header
-        return digest([header.created, header.fingerprint, header.settings.model])
+            return file.header.run_id
 
 
 def named_runs(paths: Sequence[Path]) -> list[ViewedRun]:
@@ -91,7 +90,9 @@ def listing(run: ViewedRun) -> JsonObject:
             for task, faults, trial, outcome, scores in rows:
                 tags = tag_sets.setdefault(tuple(scores.tags.items()), len(tag_sets))
                 cause, effort = (scores.category, scores.blame), map(scores.metrics.get, _EFFORT)
-                lines.append((task, faults, trial, outcome, *cause, tags, *effort))
+                lines.append(
+                    (task, faults, trial, outcome, *cause, tags, *effort, scores.is_unclear)
+                )
     header = file.header
     # An import was played under settings of its own, and not under those of `grade`.
     settings = () if agent_traits(header.settings.agent).is_imported else _SETTINGS
@@ -101,6 +102,7 @@ def listing(run: ViewedRun) -> JsonObject:
         "planned": max(header.planned, len(lines)),
         "settings": {name: getattr(header.settings, name) for name in settings},
         "success": next((tally.rate() for tally in success if tally.n), None),
+        "settle": settle_command(run.path),
         "tag_sets": [dict(tags) for tags in tag_sets],  # a row's `tags` is a place in this list
         "columns": _COLUMNS,
         "rows": lines,

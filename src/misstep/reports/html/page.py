@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from misstep.analysis.unclear import settle_command
 from misstep.core.errors import InputError
 from misstep.core.records import Episode
 from misstep.core.values import Json, JsonObject, encode
@@ -47,7 +48,8 @@ def write_html(runs: Sequence[Path], target: Path) -> None:
         raise InputError(f"{target} is a run file, and a run is never overwritten")
     if _holds_something_else(target):
         raise InputError(f"{target} exists and is no report, so it is not overwritten")
-    listings = [documents.listing(run) for run in named]
+    # A page that gets passed around names no folder.
+    listings = [documents.listing(run) | {"settle": settle_command(run.name)} for run in named]
     count = sum(len(listing["rows"]) for listing in listings)
     longest, records = _fitted_records(named, max(count, 1000) * PACKED_BYTES_EACH)
     contents = documents.catalogue(named) | {

@@ -1,4 +1,4 @@
-"""The viewer's server on loopback, and the marks that a person makes in it.
+"""The viewer's server on loopback.
 
 A request names a run by its place in the list, never by a path. Every address begins with the
 user's token, since others on the machine can reach the port.
@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
-from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 import msgspec
 import uvicorn
@@ -27,12 +26,12 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from misstep.core.errors import InputError
-from misstep.core.records import Misstep
 from misstep.core.values import encode
-from misstep.files.disk import append_lines, cache_folder
+from misstep.files.disk import cache_folder
 from misstep.reports.html import documents
-from misstep.reports.html.documents import EpisodeAddress, ViewedRun
+from misstep.reports.html.documents import ViewedRun
 from misstep.reports.html.page import build_page
+from misstep.runner.marks import EpisodeAddress, Mark, add_marks, read_marks
 
 MAX_REQUEST_BYTES = 2**20
 _USUAL_PORTS = range(20_000, 30_000)  # below those that the system hands out
@@ -56,20 +55,6 @@ _WHOLE_RUN = {
 }
 
 _RunIndex = Annotated[int, msgspec.Meta(ge=0)]
-
-
-class Mark(msgspec.Struct, kw_only=True):
-    """A person's verdict on one episode. Marks live beside the run file, never in it."""
-
-    run_id: str
-    task: str
-    faults: str
-    trial: int
-    subject: Literal["diagnosis", "interaction"]
-    mark: Literal["right", "wrong"] | None  # None takes an earlier mark back
-    note: str = ""
-    misstep: Misstep | None = None  # the diagnosis as it stood when it was marked
-    marked: str = ""
 
 
 class _ViewerRequest(msgspec.Struct):
@@ -169,9 +154,9 @@ class Viewer:
             case "api/search":
                 return documents.search(run, asked.text)
             case "api/marks":
-                return _read_marks(run)
+                return read_marks(run.path, run.identity())
             case "api/mark" if asked.mark:
-                _add_mark(run, asked.mark)
+                add_marks(run.path, [asked.mark])
                 return {}
         raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such page")
 
@@ -218,25 +203,3 @@ async def _read_request(request: Request) -> _ViewerRequest:
 def _cached_document(route: str, run: ViewedRun, _stamp: str) -> msgspec.Raw:
     """Return a document that takes the whole run to make, so that a reload need not wait again."""
     return msgspec.Raw(encode(_WHOLE_RUN[route](run)))
-
-
-def marks_path(run: ViewedRun) -> Path:
-    return Path(f"{run.path}.marks.jsonl")
-
-
-def _read_marks(run: ViewedRun) -> list[Mark]:
-    """Return the run's marks, oldest first. A later mark on the same thing replaces an earlier."""
-    marks, identity = [], run.identity()
-    with suppress(FileNotFoundError):
-        for line in marks_path(run).read_bytes().splitlines():
-            with suppress(ValueError):  # a line torn by a crash
-                marks.append(msgspec.json.decode(line, type=Mark))
-    return [mark for mark in marks if mark.run_id == identity]
-
-
-def _add_mark(run: ViewedRun, mark: Mark) -> None:
-    try:
-        marks_path(run).touch(mode=0o600)
-        append_lines(marks_path(run), encode(mark) + b"\n")
-    except OSError as error:
-        raise InputError(f"cannot write {marks_path(run)}: {error.strerror}") from None

@@ -38,6 +38,7 @@ const help = h(
 );
 let page = {};
 let latestRender = 0;
+let stamps; // what each run was last seen as; an offline page has none
 
 function warn(text) {
   fill(warning, text).hidden = !text;
@@ -137,7 +138,7 @@ function onKey(event) {
 }
 
 /** A refresh is followed by a rest four times as long, so that the viewer never starves the run. */
-async function follow(stamps) {
+async function follow() {
   let [rest, lastChange, isDown] = [POLL_MS, -Infinity, false];
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, rest));
@@ -157,6 +158,13 @@ async function follow(stamps) {
     liveChip.hidden = performance.now() - lastChange > 15_000;
     rest = Math.max(POLL_MS, 4 * (performance.now() - began));
   }
+}
+
+/** A mark changes its run's stamp, and must not make a finished run look live. */
+async function catchUp(run) {
+  if (!stamps || !liveChip.hidden) return;
+  stamps[run.place] = (await source.stamps())[run.place];
+  run.forget();
 }
 
 async function refreshFor(changed) {
@@ -211,8 +219,8 @@ document.body.append(
 );
 addEventListener("hashchange", () => render());
 addEventListener("keydown", onKey);
-const firstStamps = await source.stamps?.();
+stamps = await source.stamps?.();
 await loadMarks().catch((error) => warn(error.message));
 showMarkCount();
 await render();
-if (firstStamps) follow(firstStamps);
+if (stamps) follow();

@@ -54,6 +54,9 @@ async function comparePage(params) {
         ),
       ),
     ),
+    ["The base has ", "The candidate has "].map((who, n) =>
+      unclearNotice(pair[n], listings[n], summaries[n].success_bounds, who),
+    ),
     refused ? h("p.notice", `These runs cannot be paired: ${refused}`) : pairedCards(paired),
     h(
       ".columns.loose",
@@ -84,8 +87,9 @@ function pairedCards(paired) {
   const aside = Object.entries(paired.set_aside).map(
     ([reason, count]) => `${counted(count, "task")} set aside: ${lookUp("set_aside", reason)}.`,
   );
-  const settle =
-    paired.more_tasks && `About ${counted(paired.more_tasks, "more task")} would settle it.`;
+  const settle = paired.depends_on_unclear
+    ? "It depends on how the unclear episodes are settled."
+    : paired.more_tasks && `About ${counted(paired.more_tasks, "more task")} would settle it.`;
   return [
     [...paired.warnings, aside.join(" ")].filter(Boolean).map((text) => h("p.notice", text)),
     h(
@@ -224,7 +228,8 @@ async function pairPage(params) {
 /** An episode that moved the way the task did as a whole; trials may move both ways. */
 function tellingTicket(before, after) {
   const passed = (row) => Number(row?.outcome === "passed");
-  const shared = [...before].filter(([key]) => after.has(key));
+  const isGraded = (row) => ["passed", "failed"].includes(row?.outcome);
+  const shared = [...before].filter(([key, row]) => isGraded(row) && isGraded(after.get(key)));
   const change = ([key, row]) => passed(after.get(key)) - passed(row);
   const way = Math.sign(d3.sum(shared, change)) || -1;
   return shared.find((each) => change(each) === way)?.[1];
@@ -246,9 +251,9 @@ async function pairSide(run, ticket, role) {
       `${role}: `,
       h("a", { href: episodeLink(run, episode) }, run.name),
       " ",
-      outcomeChip(episode.outcome),
+      outcomeChip(standing(episode)),
     ),
-    h(".side", verdictCard(run, episode, steps), checksCard(episode)),
+    h(".side", verdictCard(run, episode, steps), checksCard(run, episode)),
     steps,
     stateCard(episode),
   );

@@ -31,7 +31,7 @@ async function episodePage(params) {
         "h1",
         taskName(episode.task),
         h("span.dim", ` ${variant(episode, listing.varies)} `),
-        outcomeChip(episode.outcome),
+        outcomeChip(standing(episode)),
       ),
       h(
         ".actions",
@@ -47,6 +47,8 @@ async function episodePage(params) {
       ),
     ),
     verdictCard(run, episode, steps),
+    standing(episode) === "unclear" &&
+      h("p.dim", source.stamps ? "Mark the check, or run " : "To settle it, run ", h("code", listing.settle)),
     h(".episode", steps, h("aside", asideCards(run, episode, listing))),
   );
   const press = (selector) => () => node.querySelector(selector)?.click();
@@ -93,10 +95,11 @@ function jumpTo(steps, index) {
 }
 
 function verdictCard(run, episode, steps) {
-  const { misstep, outcome, stop } = episode;
+  const [{ misstep, stop }, outcome] = [episode, standing(episode)];
   if (!misstep) {
     const label = {
       errored: "Errored, so neither passed nor failed",
+      unclear: "Unclear, so neither passed nor failed",
       ungraded: "Not graded",
       failed: "Failed",
     }[outcome];
@@ -147,13 +150,18 @@ function verdictCard(run, episode, steps) {
   );
 }
 
-function checksCard({ checks, stop, error }) {
-  const check = ({ name, passed, reason }) =>
-    h(
-      `li.${passed ? "passed" : "failed"}`,
-      h("span.sign", passed ? "✓" : "✗"),
-      h("", h("b", name), reason && longText(reason, 400)),
+const SIGNS = { passed: "✓", failed: "✗", unclear: "?" };
+
+function checksCard(run, episode) {
+  const { checks, stop, error } = episode;
+  const check = (each) => {
+    const tone = each.passed === null ? "unclear" : each.passed ? "passed" : "failed";
+    return h(
+      `li.${tone}`,
+      h("span.sign", SIGNS[tone]),
+      h("", h("b", each.name), each.reason && longText(each.reason, 400), checkMarker(run, episode, each)),
     );
+  };
   const ending =
     stop !== "finished" && h("p.dim", `Ended by: ${words(stop)}`, error && `. ${error}`);
   return (
@@ -180,10 +188,7 @@ function asideCards(run, episode, { rows, varies }) {
         title: row.outcome,
         "aria-current": keyOf(row) === keyOf(episode) && "page",
       },
-      chip(
-        `${row.outcome === "passed" ? "✓" : row.outcome === "failed" ? "✗" : "–"} ${variant(row, varies)}`,
-        row.outcome,
-      ),
+      chip(`${SIGNS[row.outcome] ?? "–"} ${variant(row, varies)}`, row.outcome),
     );
   const tags = Object.entries(episode.tags).map(([tag, value]) => [
     tag,
@@ -194,7 +199,7 @@ function asideCards(run, episode, { rows, varies }) {
     amount(name, value),
   ]);
   return [
-    checksCard(episode),
+    checksCard(run, episode),
     stateCard(episode),
     card(
       "Interaction",

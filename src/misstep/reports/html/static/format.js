@@ -1,11 +1,18 @@
 // Numbers and names, made fit to show.
 
 const NO_FAULT = "P0";
-const OUTCOMES = ["passed", "failed", "errored", "ungraded"];
+const OUTCOMES = ["passed", "failed", "unclear", "errored", "ungraded"];
+
+/** An episode's outcome as it is shown, as `Episode.standing` gives it. */
+function standing({ outcome, checks }) {
+  const has = (passed) => checks.some((check) => check.passed === passed);
+  return outcome === "ungraded" && has(null) && !has(false) ? "unclear" : outcome;
+}
 
 const whole = (number) => Math.round(number).toLocaleString("en-US");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (share, digits = 1) => `${(share * 100).toFixed(digits)}%`;
+const between = ([low, high]) => `${percent(low)} to ${percent(high)}`;
 const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(share * 100).toFixed(1)}`;
 const words = (name) => name.replaceAll("_", " ");
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);

@@ -128,6 +128,8 @@ function filterMenus({ rows, tagSets }, filters, change) {
     menu("marked", "Any mark", [
       ["right", "marked right"],
       ["wrong", "marked wrong"],
+      ["passed", "a check marked passed"],
+      ["failed", "a check marked failed"],
       ["none", "not marked"],
     ]),
     menu("sort", "Suite order", Object.entries(SORTS)),
@@ -190,7 +192,7 @@ function episodeRow(run, episode, filters, effort, varies) {
   return h(
     "a.row",
     { href: episodeLink(run, episode, filters) },
-    h("span", outcomeChip(episode.outcome)),
+    h("span", outcomeChip(standing(episode))),
     h(
       "span",
       h("b", taskName(episode.task)),
@@ -207,7 +209,9 @@ function episodeRow(run, episode, filters, effort, varies) {
           misstep.blame !== "agent" && ` · blame: ${misstep.blame}`,
         ),
       h("span.clamp", shorten(reasonOf(episode), 400)),
-      marksOn(run, episode).map(({ subject, mark }) => chip(`${subject} marked ${mark}`, "accent")),
+      marksOn(run, episode).map(({ subject, check, mark }) =>
+        chip(`${check || subject} marked ${mark}`, "accent"),
+      ),
     ),
     h("span.number", amount("calls", metrics.calls)),
     h("span.number", amount(effort, metrics[effort])),

@@ -1,30 +1,36 @@
-// A person's marks: whether a diagnosis, or the agent's side of a conversation, was right.
+// A person's marks: whether a diagnosis, or the agent's side of a conversation, was right,
+// and whether an unclear check passed.
 
 const marks = new Map();
 let marksSaved = Promise.resolve();
 
-const markKey = (run, ticket, subject) => `${run.place} ${subject} ${keyOf(ticket)}`;
+const markKey = (run, ticket, subject, check = "") =>
+  `${run.place} ${keyOf(ticket)} ${subject} ${check}`;
+const markedChecks = new Set(); // their names
 const standingMarks = () => [...marks.values()].filter(({ mark }) => mark.mark || mark.note);
 
 function marksOn(run, ticket) {
-  const found = ["diagnosis", "interaction"].map(
-    (subject) => marks.get(markKey(run, ticket, subject))?.mark,
-  );
+  const subjects = [["diagnosis"], ["interaction"], ...[...markedChecks].map((name) => ["check", name])];
+  const found = subjects.map((subject) => marks.get(markKey(run, ticket, ...subject))?.mark);
   return found.filter((mark) => mark?.mark);
+}
+
+function keepMark(run, mark) {
+  marks.set(markKey(run, mark, mark.subject, mark.check), { run, mark });
+  if (mark.check) markedChecks.add(mark.check);
 }
 
 async function loadMarks() {
   await Promise.all(
     runs.map(async (run) => {
-      for (const mark of await source.marks(run.place))
-        marks.set(markKey(run, mark, mark.subject), { run, mark });
+      for (const mark of await source.marks(run.place)) keepMark(run, mark);
     }),
   );
 }
 
 function saveMark(run, episode, subject, change) {
   const { task, faults, trial, misstep } = episode;
-  const key = markKey(run, episode, subject);
+  const key = markKey(run, episode, subject, change.check);
   const earlier = marks.get(key)?.mark ?? { mark: null, note: "" };
   const marked = new Date().toISOString();
   const mark = {
@@ -38,10 +44,11 @@ function saveMark(run, episode, subject, change) {
     misstep,
     marked,
   };
-  marks.set(key, { run, mark });
+  keepMark(run, mark);
   showMarkCount();
   marksSaved = marksSaved
     .then(() => source.addMark(run.place, mark))
+    .then(() => catchUp(run))
     .catch((error) => warn(`${error.message} Export your marks before you close this page.`));
 }
 
@@ -86,5 +93,29 @@ function marker(run, episode, subject, question) {
     h("span", question),
     buttons,
     note,
+  );
+}
+
+/** The buttons that settle an unclear check. An offline page cannot work the figures out again. */
+function checkMarker(run, episode, { name, passed, decided_by: decidedBy }) {
+  if (!source.stamps || (passed !== null && decidedBy !== "mark")) return null;
+  const current = passed === null ? null : passed ? "passed" : "failed";
+  async function choose(verdict) {
+    saveMark(run, episode, "check", { check: name, mark: current === verdict ? null : verdict });
+    await marksSaved;
+    run.forget();
+    await render({ isRefresh: true });
+  }
+  const button = (verdict, text) =>
+    h(
+      `button.${verdict}`,
+      { "aria-pressed": String(current === verdict), onclick: () => choose(verdict) },
+      text,
+    );
+  return h(
+    ".marker.check",
+    { role: "group", "aria-label": `Settle ${name}` },
+    button("passed", "✓ Pass"),
+    button("failed", "✗ Fail"),
   );
 }

@@ -19,6 +19,7 @@ async function overviewPage(params, { isRefresh }) {
       node,
       overviewHead(run, listing, summary),
       incompleteNotice(run, listing, errored.length, firstError),
+      unclearNotice(run, listing, summary?.success_bounds),
       h(".tiles", headlineTiles(run, listing, summary)),
       flagged.length > 0 &&
         h(
@@ -92,6 +93,12 @@ function estimateTile(label, name, estimate) {
   );
 }
 
+/** Where episodes are unclear, the bounds are the headline, and the clear ones' rate is below. */
+function boundsTile(label, bounds, clear) {
+  const alone = clear && `On the clear episodes alone: ${described("success", clear)}`;
+  return tile(label, h("span.wordy", bounds ? between(bounds) : "…"), h("p.dim", alone ?? "No episode is clear."));
+}
+
 function headlineTiles(run, listing, summary) {
   const metrics = summary?.metrics ?? {};
   const strictest = d3.greatest(
@@ -111,10 +118,17 @@ function headlineTiles(run, listing, summary) {
   ];
   const listed = worthListing(metrics);
   const others = labels.filter(([name]) => listed.includes(name)).slice(0, 2);
+  const success = summary ? metrics.success : listing.success;
+  const otherTile = ([name, label]) =>
+    summary.metric_bounds[name]
+      ? boundsTile(label, summary.metric_bounds[name], metrics[name])
+      : estimateTile(label, name, metrics[name]);
   return [
-    estimateTile("Success", "success", summary ? metrics.success : listing.success),
+    listing.unclear > 0
+      ? boundsTile("Success", summary?.success_bounds, success)
+      : estimateTile("Success", "success", success),
     outcomeTile(run, listing),
-    others.map(([name, label]) => estimateTile(label, name, metrics[name])),
+    others.map(otherTile),
   ];
 }
 
@@ -177,6 +191,7 @@ function causesCard(run, flagged) {
 function findingsCard(run, examples, flagged, summary) {
   const finding = (href, head, ...text) => h("a.finding", { href }, h(".head", head), text);
   if (summary?.causes?.length) {
+    const success = summary.episodes.unclear ? "Success on the clear episodes" : "Success";
     const group = (cause) =>
       finding(
         episodeLink(run, cause.example),
@@ -189,7 +204,7 @@ function findingsCard(run, examples, flagged, summary) {
         h("p.clamp", cause.reason),
         h(
           "p.dim",
-          `Remedy: ${cause.remedy}. Success could reach ${percent(cause.success_if_fixed.value, 0)}.`,
+          `Remedy: ${cause.remedy}. ${success} could reach ${percent(cause.success_if_fixed.value, 0)}.`,
         ),
       );
     return card(
@@ -226,7 +241,7 @@ function summaryCards(run, listing, summary, scorecard) {
   const absent = plots.filter((plot) => !plot.body);
   const metrics = worthListing(summary.metrics).map((name) => [
     metricName(name),
-    ...estimateCells(name, summary.metrics[name]),
+    ...estimateCells(name, summary.metrics[name], summary.metric_bounds[name]),
   ]);
   const grids = summary.grids.filter((grid) => !PLOTTED_GRIDS.includes(grid.name));
   const isWide = (grid) => grid.columns.length > 3;
@@ -252,14 +267,15 @@ function summaryCards(run, listing, summary, scorecard) {
   ];
 }
 
-function slicesCard(run, { slices }) {
+function slicesCard(run, { slices, slice_bounds: sliceBounds }) {
   const tables = Object.entries(slices).map(([tag, values]) => {
     const filter = (value) => (tag === "faults" ? { under: value } : { tag, value });
+    const bounds = new Map(Object.hasOwn(sliceBounds, tag) ? Object.entries(sliceBounds[tag]) : []);
     const row = ([value, { success }]) => [
       h("a", { href: listLink(run, filter(value)) }, tag === "faults" ? faultName(value) : value),
-      ...estimateCells("", success),
+      ...estimateCells("", success, bounds.get(value)),
     ];
-    const rates = Object.entries(values).filter(([, found]) => found.success);
+    const rates = Object.entries(values).filter(([value, found]) => found.success || bounds.has(value));
     return (
       rates.length > 1 &&
       firstFew(rates, 8, (some) => estimateTable(` ${words(tag)}`, some.map(row)))

@@ -1,6 +1,6 @@
 // The scorecard: a panel for each of its nine dimensions.
 
-function scorecardCard({ dimensions, tools, judge }) {
+function scorecardCard({ dimensions, tools, judge, unclear }) {
   const panels = Object.entries(dimensions).map(([name, dimension]) =>
     dimensionPanel(dimension, name === "coverage" && dimension.measured && toolLines(tools)),
   );
@@ -9,16 +9,19 @@ function scorecardCard({ dimensions, tools, judge }) {
     h(".panel", h("h3", "The judge against the exact checks"), figureLines(judge));
   return card(
     "Scorecard",
-    "Each score, and the figures behind it with their 95% intervals.",
+    [
+      "Each score, and the figures behind it with their 95% intervals.",
+      unclear > 0 && " Each leaves out the episodes in which it is unclear.",
+    ],
     h(".scorecard", panels, agreement),
   );
 }
 
 function dimensionPanel({ title, measured, score, figures, how_to_measure: advice }, more) {
-  const standing = score == null ? !measured && chip("not measured") : h("b", percent(score, 0));
+  const grade = score == null ? !measured && chip("not measured") : h("b", percent(score, 0));
   return h(
     ".panel",
-    h(".spread", h("h3", title), standing),
+    h(".spread", h("h3", title), grade),
     score != null && h(".stack", h("i.accent", { style: { width: percent(score) } })),
     figureLines(figures),
     more,

@@ -123,11 +123,11 @@ class Run {
 function withNamedRows(listing) {
   const tagSets = listing.tag_sets.map((tags) => new Map(Object.entries(tags)));
   const rows = listing.rows.map(
-    ([task, faults, trial, outcome, category, blame, tags, calls, tokens, cost, latency]) => ({
+    ([task, faults, trial, outcome, category, blame, tags, calls, tokens, cost, latency, unclear]) => ({
       task,
       faults,
       trial,
-      outcome,
+      outcome: unclear ? "unclear" : outcome,
       category,
       blame,
       tags: tagSets[tags],
@@ -141,7 +141,8 @@ function withNamedRows(listing) {
     trial: rows.some((row) => row.trial),
     faults: rows.some((row) => row.faults !== NO_FAULT),
   };
-  return { ...listing, tagSets, rows, varies };
+  const unclear = rows.filter((row) => row.outcome === "unclear").length;
+  return { ...listing, tagSets, rows, varies, unclear };
 }
 
 const source = document.getElementById("contents") ? await packedSource() : servedSource();

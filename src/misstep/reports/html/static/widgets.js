@@ -63,12 +63,15 @@ function metricName(name) {
 const withCode = (text) =>
   text.split("`").map((part, n) => (n % 2 ? h("code.keyword", part) : part));
 
-function estimateCells(name, estimate) {
+/** The bounds are given where some episodes are unclear; with none clear, there is no estimate. */
+function estimateCells(name, estimate, bounds) {
+  const range = bounds && h("small.dim.nowrap", `${between(bounds)} with the unclear`);
+  if (!estimate) return ["–", null, range, "0"];
   const bar = isRate(name, estimate) && estimate.low >= 0 && intervalBar(estimate);
   return [
     h("b", figure(name, estimate)),
     bar,
-    h("span.dim.nowrap", interval(name, estimate)),
+    [h("span.dim.nowrap", interval(name, estimate)), range],
     whole(estimate.n),
   ];
 }
@@ -152,10 +155,24 @@ function legend(entries) {
   );
 }
 
+function unclearNotice(run, { unclear, settle }, bounds, who = "") {
+  const episodes = h("a", { href: listLink(run, { outcome: "unclear" }) }, counted(unclear, "unclear episode"));
+  return (
+    unclear > 0 &&
+    h(
+      "p.notice.unclear",
+      h("b", who, episodes, bounds && `, so success is from ${between(bounds)}`, ". "),
+      "Other figures leave out what is unclear. Settle it with ",
+      h("code", settle),
+    )
+  );
+}
+
 function reasonOf({ misstep, checks, error, details }) {
   return (
     misstep?.reason ??
-    checks.find((check) => !check.passed)?.reason ??
+    checks.find((check) => check.passed === false)?.reason ??
+    checks.find((check) => check.passed === null)?.reason ??
     error ??
     details.ungraded ??
     ""
