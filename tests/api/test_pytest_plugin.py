@@ -72,3 +72,16 @@ def test_two_suites_and_the_users_own_tests_each_get_their_own_helper():
     Path("own/test_it.py").write_text("def test_it():\n import words\n assert words.NAME == 'own'")
     status, out = pytest_run("--misstep=one", "--misstep=two", "--misstep-agent=python:agent.py:go")
     assert status == 0 and "3 passed" in out, out
+
+
+def test_an_unclear_task_is_an_error_unless_it_passes_either_way():
+    Path("conftest.py").write_text(
+        f"import sys, pytest; sys.path.insert(0, {str(Path(__file__).parents[1])!r})\n"
+        "from support.contests import doubting_suite\n"
+        "doubting_suite(pytest.MonkeyPatch())\n"
+    )
+    asked = ("--misstep=bank", "--misstep-agent=reference")
+    status, out = pytest_run(*asked)
+    assert status == 1 and "1 passed, 1 error" in out
+    assert "between 0.0% and 100.0%" in out and ".db --judge-model MODEL" in out
+    assert "2 passed" in pytest_run(*asked, "--misstep-min-success=0")[1]

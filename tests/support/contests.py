@@ -65,7 +65,8 @@ def doubting_suite(monkeypatch, subject="what was meant"):
         if subject:
             context.readings.doubt(subject)
 
-    check, find = Check(lambda data, *_: data, doubt), CHECKS.find
-    monkeypatch.setattr(CHECKS, "find", lambda name: check if name == "python" else find(name))
-    doubted = task([], "doubted", checkpoints=[{"python": subject}])
-    return write_suite([task([], "plain", python=""), doubted])
+    check, find, names = Check(lambda data, *_: data, doubt), CHECKS.find, CHECKS.names()
+    monkeypatch.setattr(CHECKS, "names", lambda: [*names, "doubt"])
+    monkeypatch.setattr(CHECKS, "find", lambda name: check if name == "doubt" else find(name))
+    doubted = task([], "doubted", checkpoints=[{"doubt": subject}])
+    return write_suite([task([], "plain", doubt=""), doubted])

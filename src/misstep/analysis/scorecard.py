@@ -161,7 +161,7 @@ def _by_task(run: RunFile, only: Container[str] | None) -> Iterator[list[Episode
         if episode.outcome != "errored"
         and (episode.tags.get("mode") == SOLO) == solo
         and (only is None or EpisodeKey.of(episode).suite_id in only)
-        and (episode.events or episode.outcome != "ungraded")  # else its fault did not apply
+        and (episode.events or episode.standing != "ungraded")  # else its fault did not apply
     )
     return (list(group) for _, group in groupby(wanted, key=lambda e: EpisodeKey.of(e).suite_id))
 

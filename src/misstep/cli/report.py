@@ -21,7 +21,7 @@ from misstep.cli.process import DONE, INCOMPLETE
 from misstep.cli.summary import Verbosity, print_summary
 from misstep.core.errors import InputError, unknown
 from misstep.core.records import Episode
-from misstep.core.secrets import printable
+from misstep.core.terminal import printable
 from misstep.core.values import counted
 from misstep.reports.comparison import scaling_sections
 from misstep.reports.transcript import episode_view

@@ -16,8 +16,8 @@ from misstep.cli.options import DataFolder, OptionPairs, OutputOptions, parse_op
 from misstep.cli.output import prints_to_stderr, run_with_progress, write_bytes
 from misstep.cli.summary import print_summary
 from misstep.core.errors import InputError, unknown
-from misstep.core.secrets import printable
 from misstep.core.settings import Settings
+from misstep.core.terminal import printable
 from misstep.episodes.suite import Suite
 from misstep.runner.grade import import_traces, is_database, regrade_run
 from misstep.runner.process import is_output_dropped

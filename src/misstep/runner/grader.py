@@ -13,6 +13,7 @@ from misstep.core.errors import BrokenTask, ContextFull, EpisodeError, RunStoppe
 from misstep.core.faults import NOT_APPLICABLE
 from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
 from misstep.core.settings import Settings
+from misstep.core.summary import FORBIDDEN_RATE
 from misstep.core.task import Task
 from misstep.core.values import digest
 from misstep.diagnosis.diagnose import diagnose, diagnosis_mode
@@ -86,6 +87,8 @@ class Grader:
         else:
             episode.outcome = "passed"
         episode.metrics |= grade.metrics
+        if FORBIDDEN_RATE not in episode.metrics and episode.unclear_checks and prohibitions(task):
+            episode.may_be_forbidden = True
         episode.weights, episode.route = grade.weights, recorded_route(context)
         if failures:
 
@@ -160,7 +163,7 @@ def clear_grade(episode: Episode) -> None:
     }
     episode.metrics = effort_metrics(episode.events) | observed
     episode.outcome, episode.checks, episode.weights = "ungraded", [], {}
-    episode.misstep = episode.route = episode.ungraded_reason = None
+    episode.misstep = episode.route = episode.ungraded_reason = episode.may_be_forbidden = None
 
 
 def mark_ungradable(episode: Episode, error: Exception) -> None:

@@ -43,8 +43,11 @@ def marks_path(run: Path) -> Path:
     return Path(f"{run}.marks.jsonl")
 
 
-def read_marks(run: Path, run_id: str) -> list[Mark]:
-    """Return the run's marks, oldest first. A later mark on the same thing replaces an earlier."""
+def read_marks(run: Path, run_id: str | None = None) -> list[Mark]:
+    """Return the run's marks, oldest first. A later mark on the same thing replaces an earlier.
+
+    Without `run_id`, those of earlier runs of the same name are returned too.
+    """
     try:
         lines = marks_path(run).read_bytes().splitlines()
     except FileNotFoundError:
@@ -55,7 +58,7 @@ def read_marks(run: Path, run_id: str) -> list[Mark]:
     for line in lines:
         with suppress(ValueError):  # a line torn by a crash
             marks.append(msgspec.json.decode(line, type=Mark))
-    return [mark for mark in marks if mark.run_id == run_id]
+    return [mark for mark in marks if run_id in (None, mark.run_id)]
 
 
 def add_marks(run: Path, marks: Iterable[Mark]) -> None:

@@ -306,9 +306,12 @@ class RunFile:
 def _scores_of(episode: Episode) -> Scores:
     misstep = episode.misstep
     cause = (misstep.category, misstep.blame) if misstep else (None, None)
-    unclear = (episode.unclear_checks, episode.is_unclear, bool(episode.may_be_forbidden))
-    attempts = len(episode.attempts)
-    return Scores(episode.metrics, episode.weights, episode.tags, *cause, attempts, *unclear)
+    scores = Scores(episode.metrics, episode.weights, episode.tags, *cause)
+    scores.attempts = len(episode.attempts)
+    if unclear := episode.unclear_checks:
+        scores.unclear_checks, scores.is_unclear = unclear, episode.is_unclear
+    scores.may_be_forbidden = bool(episode.may_be_forbidden)
+    return scores
 
 
 def is_run_file(path: Path) -> bool:

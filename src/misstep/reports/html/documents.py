@@ -23,7 +23,7 @@ from misstep.core.summary import Row, Summary
 from misstep.core.task import SOLO
 from misstep.core.values import JsonObject, digest, encode
 from misstep.reports import formatting
-from misstep.runner.marks import EpisodeAddress, marks_path
+from misstep.runner.marks import EpisodeAddress, read_marks
 from misstep.runner.runfile import RunFile
 
 # Endpoints, folders and extra request fields stay out of a page that gets passed around.
@@ -43,13 +43,13 @@ class ViewedRun(Struct, frozen=True):
         return closing(RunFile(self.path))
 
     def stamp(self) -> str:
-        """Return a digest that changes whenever the run or its marks do."""
+        """Return a digest that changes whenever the run does, or a mark on one of its checks."""
         found = []
-        for path in (self.path, Path(f"{self.path}-wal"), marks_path(self.path)):
+        for path in (self.path, Path(f"{self.path}-wal")):
             with suppress(OSError):
                 status = path.stat()
                 found.append((status.st_mtime_ns, status.st_size))
-        return digest(found)
+        return digest([found, sum(mark.subject == "check" for mark in read_marks(self.path))])
 
     def identity(self) -> str:
         """Return a digest that tells this run from a later one of the same name."""

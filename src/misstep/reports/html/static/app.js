@@ -160,9 +160,8 @@ async function follow() {
   }
 }
 
-/** A mark changes its run's stamp, and must not make a finished run look live. */
+/** A mark on a check changes its run's stamp, and must not make a finished run look live. */
 async function catchUp(run) {
-  if (!stamps || !liveChip.hidden) return;
   stamps[run.place] = (await source.stamps())[run.place];
   run.forget();
 }

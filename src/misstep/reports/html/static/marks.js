@@ -48,7 +48,6 @@ function saveMark(run, episode, subject, change) {
   showMarkCount();
   marksSaved = marksSaved
     .then(() => source.addMark(run.place, mark))
-    .then(() => catchUp(run))
     .catch((error) => warn(`${error.message} Export your marks before you close this page.`));
 }
 
@@ -103,7 +102,7 @@ function checkMarker(run, episode, { name, passed, decided_by: decidedBy }) {
   async function choose(verdict) {
     saveMark(run, episode, "check", { check: name, mark: current === verdict ? null : verdict });
     await marksSaved;
-    run.forget();
+    await catchUp(run).catch((error) => warn(error.message));
     await render({ isRefresh: true });
   }
   const button = (verdict, text) =>
