@@ -308,6 +308,9 @@ def _scores_of(episode: Episode) -> Scores:
     cause = (misstep.category, misstep.blame) if misstep else (None, None)
     scores = Scores(episode.metrics, episode.weights, episode.tags, *cause)
     scores.attempts = len(episode.attempts)
+    if log := episode.reader_log:
+        scores.reader = ReaderUse(log.model, len(log.exchanges), log.cost)
+        scores.reader_problem = log.problem
     if unclear := episode.unclear_checks:
         scores.unclear_checks, scores.is_unclear = unclear, episode.is_unclear
     scores.may_be_forbidden = bool(episode.may_be_forbidden)
