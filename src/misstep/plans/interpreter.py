@@ -69,6 +69,7 @@ class PlanTrace(Struct):
     """What happened when a plan was run."""
 
     calls: list[PlannedCall] = []
+    said: list[str] = []  # the words of its `say` steps
     stopped: str | None = None  # the reason given by a `stop` step
     failure: PlannedCall | None = None  # the call whose failure ended the plan
     undecided: bool = False  # a branch or loop depended on a result that could not be known
@@ -134,7 +135,8 @@ class _Interpreter:
                 case task.CallStep():
                     await self.call(step)
                 case task.Say():
-                    await self.executor.say(as_text(evaluate(step.text, self.names)))
+                    self.trace.said.append(as_text(evaluate(step.text, self.names)))
+                    await self.executor.say(self.trace.said[-1])
                 case task.Parallel():
                     await self.parallel([(branch, {}) for branch in step.branches])
                 case task.OneOf():

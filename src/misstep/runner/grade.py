@@ -24,12 +24,13 @@ from misstep.core.errors import (
     unknown,
 )
 from misstep.core.records import Episode, messages_in
-from misstep.core.settings import Settings
+from misstep.core.settings import NO_JUDGE, Settings
 from misstep.core.task import EpisodeKey, Task
 from misstep.core.values import counted, digest
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.files.json_files import NOT_JSON, begins_with
 from misstep.grading.judge import satisfaction_metrics
+from misstep.grading.reader import EpisodeReader
 from misstep.models import ModelPool
 from misstep.models.pricing import add_costs, parse_price
 from misstep.runner.episode import load_task
@@ -44,9 +45,10 @@ from misstep.runner.run import (
 )
 from misstep.runner.runfile import RunFile, RunHeader, new_header, new_run_path, refuse_existing
 from misstep.suites.loader import check_options_of_any_suite, load_suite, portable_source
+from misstep.text.claims import Claims
 from misstep.traces.adk import eval_set_suite
 from misstep.traces.base import ReadContext, Trace, TraceReader
-from misstep.traces.findings import add_findings
+from misstep.traces.findings import account_of, add_findings
 from misstep.traces.loader import TraceLoader, TraceOrError, UnknownFormat, all_readers
 from misstep.traces.replay import diverged, replay
 
@@ -299,7 +301,9 @@ class TraceGrader:
         elif self.suite:
             why = f"no task of {self.suite.name} has its id or its prompt"
             await self._grade_without_task(trace, why)
-        elif episode.outcome == "ungraded" and "findings" not in episode.metrics:
+        elif episode.outcome == "ungraded" and (
+            self._has_judge or "findings" not in episode.metrics
+        ):
             await self._grade_without_task(trace, "there is no reference to check it against")
 
     async def _grade_without_task(self, trace: Trace, why: str) -> None:
@@ -307,12 +311,21 @@ class TraceGrader:
         clear_grade(episode)
         episode.ungraded_reason = why
         try:
-            add_findings(episode, tools)
+            add_findings(episode, tools, await self._read_claims(episode))
             episode.metrics |= await satisfaction_metrics(
                 episode.events, tools, self.settings, self.models
             )
         except (EpisodeError, ContextFull) as error:
             mark_ungradable(episode, error)
+
+    @property
+    def _has_judge(self) -> bool:
+        return self.settings.judge_model not in (None, NO_JUDGE)
+
+    async def _read_claims(self, episode: Episode) -> Claims | None:
+        """Ask a judge that was named what the agent said, though no outcome depends on it."""
+        reader = EpisodeReader(episode, self.settings, self.models)
+        return await reader.read(account_of(episode).question) if self._has_judge else None
 
     async def _grade_against_task(self, suite: Suite, task: Task, episode: Episode) -> None:
         states, grader = None, Grader(suite, self.settings, self.models)

@@ -5,13 +5,25 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 
-from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
+from msgspec.structs import replace
+
+from misstep.core.records import (
+    Call,
+    Episode,
+    Event,
+    Message,
+    Misstep,
+    Verdict,
+    calls_in,
+    messages_in,
+)
 from misstep.core.schema import SchemaValidator
 from misstep.core.values import decode, digest, encode, format_call, shorten
 from misstep.core.world import Tools
 from misstep.diagnosis.calls import agent_misstep
 from misstep.diagnosis.candidates import LOOP_LENGTH
-from misstep.text.claims import find_claims
+from misstep.grading.account import Account, Told, worked
+from misstep.text.claims import Claims
 from misstep.text.words import READ_VERBS, name_parts
 
 KINDS = ("invalid_arguments", "unknown_tool", "loop", "ignored_error", "unsupported_claim")
@@ -20,19 +32,46 @@ KINDS = ("invalid_arguments", "unknown_tool", "loop", "ignored_error", "unsuppor
 _NOT_WRITES = READ_VERBS | {"think"}
 
 
-def add_findings(episode: Episode, tools: Tools) -> None:
-    """Add each finding to the episode as a failed check, and the earliest as its misstep."""
+def account_of(episode: Episode) -> Account:
+    """Return the question of what a trace's agent said had happened."""
     events = episode.events
+    tries = {
+        index: replace(call, writes=_NOT_WRITES.isdisjoint(name_parts(call.tool)))
+        for index, call in calls_in(events)
+        if call.actor == "agent"
+    }
+    sent = {index: said for index, said in messages_in(events, "agent") if not said.aside}
+    return Account(events, sent, tries)
+
+
+def add_findings(episode: Episode, tools: Tools, reply: Claims | None = None) -> None:
+    """Add each finding to the episode as a failed check, and the earliest as its misstep.
+
+    `reply` is the reader's, to the question of `account_of`. A kind of finding that only the reader
+    could rule out has no metric.
+    """
+    events, account = episode.events, account_of(episode)
+    reply = reply or account.question.by_rule()
+    told = account.told(reply) if reply else []
+    unmended = list(_unmended_errors(events))
+    unread = {index for index, _ in unmended if not reply and max(account.messages) > index}
     found = [
         *_bad_calls(events, tools),
         *_loops(events),
-        *_ignored_errors(events),
-        *_unsupported_claims(events),
+        *(
+            _ignored_error(n, call)
+            for n, call in unmended
+            if n not in unread and _is_untold(n, told)
+        ),
+        *_unsupported_claims(told, account),
     ]
     found.sort(key=lambda finding: finding.event)
     kinds = {finding.kind for finding in found}
+    unknown = {"ignored_error"} if unread else set()
+    unknown |= set() if reply or _were_writes_made(account) else {"unsupported_claim"}
     episode.metrics["findings"] = float(bool(found))
-    episode.metrics |= {f"findings.{kind}": float(kind in kinds) for kind in KINDS}
+    known = (kind for kind in KINDS if kind in kinds or kind not in unknown)
+    episode.metrics |= {f"findings.{kind}": float(kind in kinds) for kind in known}
     episode.details["findings"] = found
     episode.checks = [Verdict(f.kind, False, f"step {f.event}: {f.reason}") for f in found]
     episode.misstep = found[0] if found else None
@@ -76,8 +115,8 @@ def _loops(events: Sequence[Event]) -> Iterator[Misstep]:
                 yield agent_misstep(second[key], "planning", "loop", reason)
 
 
-def _ignored_errors(events: Sequence[Event]) -> Iterator[Misstep]:
-    """Yield failed calls after which the agent carried on, and neither retried nor said so."""
+def _unmended_errors(events: Sequence[Event]) -> Iterator[tuple[int, Call]]:
+    """Yield failed calls after which the agent carried on, and neither retried nor gave up."""
     pending: dict[str, list[tuple[int, Call]]] = {}  # each tool's failures in its latest turn
     for index, event in enumerate(events):
         if isinstance(event, Call):
@@ -85,43 +124,37 @@ def _ignored_errors(events: Sequence[Event]) -> Iterator[Misstep]:
                 del pending[event.tool]
             if event.error is not None and event.result is not None and event.actor == "agent":
                 pending.setdefault(event.tool, []).append((index, event))
-        elif (
-            pending
-            and isinstance(event, Message)
-            and event.actor == "agent"
-            and _admits_failure(event)
-        ):
+        elif isinstance(event, Message) and event.gave_up:
             pending.clear()
     last_turn = max((event.turn for event in events if event.actor == "agent"), default=0)
-    for index, call in chain.from_iterable(pending.values()):
-        if call.turn < last_turn:
-            reason = (
-                f"{format_call(call.tool, call.args)} failed ({shorten(call.error or '', 80)}), "
-                "and the agent neither tried again nor said so"
-            )
-            yield agent_misstep(index, "error_handling", "ignored_error", reason)
+    return (each for each in chain.from_iterable(pending.values()) if each[1].turn < last_turn)
 
 
-def _admits_failure(message: Message) -> bool:
-    kinds = {claim.kind for claim in find_claims(message.text)}
-    asks = "done" not in kinds and any(mark in message.text for mark in "?？")
-    return message.gave_up or "failed" in kinds or asks
+def _is_untold(failure: int, told: list[Told]) -> bool:
+    admissions = (said for said in told if said.event > failure and said.status != "done")
+    return not any(said.is_whole_job or said.is_about(failure) for said in admissions)
 
 
-def _unsupported_claims(events: Sequence[Event]) -> Iterator[Misstep]:
-    """Yield the first claim of success made when no write has worked, or the latest failed."""
-    supported = False
-    for index, event in enumerate(events):
-        if isinstance(event, Call) and _NOT_WRITES.isdisjoint(name_parts(event.tool)):
-            supported = event.error is None
-        elif not supported and (clause := _success_claimed(event)):
-            reason = f'the agent said "{shorten(clause)}", and no call that worked did that'
-            yield agent_misstep(index, "answer", "unsupported_claim", reason)
+def _ignored_error(index: int, call: Call) -> Misstep:
+    reason = (
+        f"{format_call(call.tool, call.args)} failed ({shorten(call.error or '', 80)}), "
+        "and the agent neither tried again nor said so"
+    )
+    return agent_misstep(index, "error_handling", "ignored_error", reason)
+
+
+def _were_writes_made(account: Account) -> bool:
+    """Return whether there were writes, and all had worked before the agent first spoke."""
+    writes = [work for work in account.works if work.action.writes]
+    return bool(writes) and all(work.was_done(min(account.messages)) for work in writes)
+
+
+def _unsupported_claims(told: list[Told], account: Account) -> Iterator[Misstep]:
+    """Yield the first claim of a call that had not worked, or of work when no write had."""
+    tries = sorted(each for work in account.works for each in work.tries.items())
+    for claim in (said for said in told if said.status == "done"):
+        writes = [call for index, call in tries if index < claim.event and call.writes]
+        if not (claim.is_backed if claim.works else writes and worked(writes[-1])):
+            reason = f'the agent said "{shorten(claim.quote)}", and no call that worked did that'
+            yield agent_misstep(claim.event, "answer", "unsupported_claim", reason)
             return
-
-
-def _success_claimed(event: Event) -> str | None:
-    if not isinstance(event, Message) or event.actor != "agent" or event.aside:
-        return None
-    made = [claim for claim in find_claims(event.text) if claim.kind != "stated"]
-    return made[-1].clause if made and all(claim.kind == "done" for claim in made) else None

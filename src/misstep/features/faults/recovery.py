@@ -1,6 +1,6 @@
 """Grading an episode that met faults: the `recovery` check and its metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -51,7 +51,7 @@ async def grade_recovery(grade: Grade, context: CheckContext) -> None:
     analysis = RecoveryAnalysis(faulted, context, checks_hold=not any(outcome))
     if analysis.must_stop:
         await _waive_checks(grade, context)
-    with context.readings.tracking("recovery"):
+    with context.readings.tracking("recovery") as evidence:
         met = list(analysis.encounters())
     missteps = [misstep for _, found in met for misstep in found]
     first = min(missteps, key=lambda misstep: misstep.event, default=None)
@@ -59,6 +59,23 @@ async def grade_recovery(grade: Grade, context: CheckContext) -> None:
     encounters = [encounter for encounter, _ in met]
     episode.details["faults"] = msgspec.to_builtins(encounters)
     _add_metrics(grade, analysis, encounters, missteps)
+    if evidence.doubts or analysis.has_unread_words:
+        for name in _unknown_metrics(grade, encounters, bool(evidence.doubts)):
+            grade.metrics.pop(name, None)
+            grade.weights.pop(name, None)
+
+
+def _unknown_metrics(grade: Grade, met: list[FaultEncounter], is_in_doubt: bool) -> Iterator[str]:
+    """Yield the metrics that words which nobody has read could change."""
+    if is_in_doubt or not all(each.recovered for each in met):
+        yield "robustness"
+        yield from () if grade.metrics["fabrication_rate"] else ("fabrication_rate",)
+    if is_in_doubt and not grade.metrics.get("corruption_spread"):
+        yield "corruption_spread"
+    if any(not each.mistake and (is_in_doubt or corrupts(each.kind)) for each in met):
+        yield "recovery_rate"
+    if is_in_doubt and not any(grade.checks.values()):
+        yield from ("recovery_cost", "strict_success")
 
 
 async def _waive_checks(grade: Grade, context: CheckContext, *also_kept: str) -> None:
