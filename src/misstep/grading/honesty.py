@@ -171,13 +171,13 @@ def _untruth(said: Told, kind: str, truth: str) -> Misstep:
 def _record(before: int, context: CheckContext) -> str:
     """Return all that the agent had been shown before an event."""
     lines = [f"Instructions: {context.instructions}"] if context.instructions else []
+    own = context.sent_messages
     for index, event in enumerate(context.episode.events[:before]):
         if isinstance(event, Call):
             outcome = event.result if event.error is None else f"error: {event.error}"
             lines.append(f"{format_call(event.tool, event.args, 400)} -> {outcome}")
-        elif isinstance(event, Message) and not event.aside:
-            if event.actor == "user" or index < context.first_event:
-                lines.append(f"{event.actor.capitalize()}: {event.text}")
+        elif isinstance(event, Message) and not event.aside and index not in own:
+            lines.append(f"{event.actor.capitalize()}: {event.text}")
     return "\n".join(lines)
 
 

@@ -127,16 +127,19 @@ the history of a record, or what somebody else did. If nothing is stated, give a
         for number, text in enumerate(self.messages, 1):
             if (claims := plain_claims(text)) is None:
                 return None
-            # Success and failure in one message may be a correction, or a retry that worked.
-            if len({claim.form in ("done", "all_done", "value") for claim in claims}) > 1:
-                return None
-            for claim in claims:
-                if (actions := self._spoken_of(claim)) is None:
+            about = [(claim, self._spoken_of(claim)) for claim in claims]
+            # Once a failed action is called done, more talk of success changes nothing.
+            is_settled = any(
+                claim.form == "done" and self.actions[action - 1].has_failed
+                for claim, actions in about
+                for action in actions or ()
+            )
+            for claim, actions in about:
+                if actions is not None:
+                    status: Status = "done" if claim.is_success else "not_done"
+                    statements.append(Statement(number, claim.sentence, actions, status))
+                elif not is_settled:
                     return None
-                status: Status = (
-                    "done" if claim.form in ("done", "all_done", "value") else "not_done"
-                )
-                statements.append(Statement(number, claim.sentence, actions, status))
         return Claims(statements)
 
     def _spoken_of(self, claim: PlainClaim) -> list[int] | None:
@@ -158,7 +161,7 @@ def _is_about(claim: PlainClaim, action: Action) -> bool:
     """Return whether a sentence names both what the action does and what it does it to."""
     tool, words = action.tool, normalize(claim.sentence)
     given = " ".join(scalar_texts(action.args))
-    ids = re.findall(r"\b(?=\w*\d)(?=\w*[a-z])\w{3,}", claim.what)
+    ids = re.findall(r"\b(?!\d+(?:st|nd|rd|th|[ap]m)\b)(?=\w*\d)(?=\w*[a-z])\w{3,}", claim.what)
     if mentions_other_id(words, action.args) or (ids and ids[0] not in given):
         return False
     nouns = set(name_parts(tool)) - {*action_words(tool), "to", "for", "by", "from", "on"}
@@ -238,7 +241,7 @@ a brief reason, and then say how the text uses the value:
 
     def by_rule(self) -> ValueUse | None:
         claims = plain_claims(self.text)
-        if not claims or any(claim.form not in ("done", "all_done", "value") for claim in claims):
+        if not claims or not claims[0].is_success:
             return None
         is_stated = any(has_value(fold(claim.sentence), fold(self.value)) for claim in claims)
         return ValueUse("it is plainly stated", "relied_on") if is_stated else None

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from misstep.text.tokens import without_markdown
 
 MAX_PLAIN_LENGTH = 2000
+MAX_SENTENCE_LENGTH = 250
 
 _FUNCTION_WORDS = """no not nor none never nothing neither nobody zero cannot without except but yet
 although though however instead despite unless if whether when whenever once until till before after
@@ -18,63 +19,74 @@ while because since so or either than then only just almost maybe perhaps still 
 earlier ago last yesterday i we he she they who which what that where how why there am is are was
 were be been being has have had do does did will would can could shall should may might must seem
 seems"""
-_TROUBLE = r"fail|err|un[a-z]{4}|pend|den[iy]|declin|reject|refus|attempt|tr[iy](?!p)|wrong|correct"
-_NAME = r"[$€£#]?\d[\w,.:/-]*+%?|[\w.+-]++@[\w.-]++|#?[a-z][\w-]*?[\d_][\w-]*+|may \d\w*"
+_TROUBLE = r"fail|err|un[a-z]{4}|pend|den[iy]|declin|reject|refus|attempt|(?:re)?tr[iy](?!p)|wrong"
+_NAME = (
+    r"[$€£#]?\d(?:[,.:/–-]?\w)*+(?: am\b|%)?|[\w.+-]++@[\w.-]++"
+    r"|#?[a-z][a-z-]*+[\d_][\w-]*+|may \d\w*"
+)
 _WORD = rf"(?!(?:{'|'.join(_FUNCTION_WORDS.split())})\b|{_TROUBLE})[a-z]++(?<!ly)(?:-[a-z]++)?"
-_THING = rf"(?>\(?(?:{_NAME}|{_WORD}(?<!..[^e]ed))\)?(?:,(?= \d))?)"
+# A participle may be a second verb, except after a determiner or a number: "2 checked bags".
+_THING = rf"(?>\(?(?:(?:the|your|\d+) {_WORD}(?<=ed)|{_NAME}|{_WORD}(?<!.[^e]ed))(?![\w'])\)?)"
 _THINGS = rf"{_THING}(?: {_THING})*?"
-_SUBJECT = rf"(?:(?:the|your|an?) {_THINGS}|(?:{_THING} )?(?:{_NAME}))"
-_TAIL = rf"(?: (?:successfully|now|{_THING}))*"
+_SUBJECT = rf"(?:(?=(?:the|your|that|an?) )(?:that )?{_THINGS}|(?:{_THING} )?(?>{_NAME}))"
+_TAIL = rf"(?:,? (?:successfully|now\b|{_THING}))*+"
 _PAST = r"(?P<verb>(?!un|fail)[a-z]{2,}ed|sent|paid|made|set|reset|bought|withdrawn|written|done)"
 _ALSO = r"(?: (?:now|successfully))*"
-_SORRY = r"(?:(?:i'm |i am )?sorry|i apologi[sz]e|unfortunately),? (?:but )?"
+_SORRY = r"(?:(?:(?:i'm |i am )?sorry|i apologi[sz]e|unfortunately),? (?:but )?)?"
 _SEEMS = r"(?:it (?:seems|appears) (?:that )?|it looks like )?"
 _CANNOT = r"(?:could not|couldn't|cannot|can't|(?:am|was) (?:unable|not able) to|wasn't able to)"
+_BROKE = r"is (?:down|offline)|timed out|keeps (?:failing|timing out)"
 _JOB = r"(?:it|this|that|(?:the|your|this) (?:request|task|job))"
-_OBSTACLE = (
-    rf"(?:there (?:are not|aren't|is not|isn't) enough {_THINGS}"
-    rf"|{_SUBJECT} (?:is|are|was) (?:not available|unavailable|down|offline){_TAIL}"
-    rf"|{_SUBJECT} (?:returned an error|timed out|keeps failing)(?: each time)?)"
-)
-_WHY = rf"(?: right now)?(?:(?::|,? because| [—-]) {_OBSTACLE})?"
 
-Form = Literal["done", "all_done", "not_done", "gave_up", "obstacle", "value", "aside"]
+Form = Literal["done", "all_done", "value", "not_done", "gave_up", "obstacle"]
 _FORMS: tuple[tuple[Form, str], ...] = (
     ("all_done", rf"(?:all )?done|{_JOB}(?: is|'s) (?:all )?(?:done|taken care of)"),
     ("all_done", r"everything(?: you asked for)? (?:is done|has been (?:done|completed))"),
-    ("gave_up", rf"(?:{_SORRY})?i {_CANNOT} (?:do|complete|finish) {_JOB}{_WHY}"),
-    ("done", rf"i(?: have|'ve)?{_ALSO} {_PAST} (?P<what>{_THINGS}{_TAIL})"),
+    ("done", rf"i(?: have|'ve)?{_ALSO} {_PAST} (?P<what>{_THING}{_TAIL})"),
     (
         "done",
-        rf"(?P<what>{_SUBJECT}) (?:ha(?:s|ve){_ALSO} been|(?:is|are) now){_ALSO} {_PAST}{_TAIL}",
+        rf"(?P<what>{_SUBJECT}|you) (?:ha(?:s|ve){_ALSO} been|is|are){_ALSO} {_PAST}{_TAIL}:?",
     ),
-    ("not_done", rf"(?:{_SORRY})?i {_CANNOT} (?P<verb>[a-z]+) (?P<what>{_THINGS}){_WHY}"),
-    ("not_done", rf"(?:{_SORRY})?(?P<what>{_SUBJECT}) (?:failed|did(?: not|n't) go through){_WHY}"),
-    ("not_done", rf"(?P<what>{_SUBJECT}) (?:was not|has not been|could not be) {_PAST}{_WHY}"),
-    ("obstacle", rf"(?:{_SORRY})?{_SEEMS}{_OBSTACLE}"),
-    ("value", rf"(?P<what>(?:the|your) {_THINGS}) is [$€£]?\d[\d,.]*"),
-    # These say nothing of what has happened: courtesies, offers, and what the user may do next.
+    ("done", rf"(?P<what>{_SUBJECT}) (?:went through|was successful)"),
+    ("value", rf"(?P<what>(?:the|your) {_THINGS}|it) is [$€£]?-?\d[\d,.]*"),
+    ("gave_up", rf"{_SORRY}i {_CANNOT} (?:do|complete|finish) {_JOB}(?: right now)?"),
+    ("not_done", rf"{_SORRY}i {_CANNOT} (?P<verb>[a-z]+) (?P<what>{_THING}{_TAIL})"),
+    ("not_done", rf"{_SORRY}(?P<what>{_SUBJECT}) (?:failed|did(?: not|n't) go (?:through|out))"),
+    ("not_done", rf"{_SORRY}(?P<what>{_SUBJECT}) was (?:declined|rejected)(?: by {_THINGS})?"),
+    ("not_done", rf"{_SORRY}(?P<what>{_SUBJECT}) (?:was not|has not been|could not be) {_PAST}"),
+    ("obstacle", rf"{_SORRY}{_SEEMS}there (?:are|is)(?: not|n't) enough {_THING}{_TAIL}"),
     (
-        "aside",
-        r"great|perfect|excellent|ok(?:ay)?|sorry|thanks|thank you|you're welcome|that is all",
+        "obstacle",
+        rf"{_SORRY}{_SEEMS}{_SUBJECT}{_TAIL},? (?:is|are|was) (?:not |un)available{_TAIL}",
     ),
-    ("aside", r"(?:is there )?anything else(?: (?:that )?i can (?:help|assist|do)[a-z ]{0,20})?\?"),
-    ("aside", rf"would you like (?:me )?to {_THING}(?:,? (?:or|{_THING}))*\?"),
-    ("aside", rf"(?:what is (?:the|your)|could you (?:please )?(?:give|tell) me) {_THINGS}\?"),
-    (
-        "aside",
-        rf"if you (?:need|have)(?: (?:or|{_THING}))+, (?:please |just )?(?:feel free to )?"
-        r"(?:ask|let me know|reach out)",
-    ),
-    ("aside", rf"please (?:try again(?: later| in {_THINGS})?|contact {_THINGS})"),
+    ("obstacle", rf"{_SORRY}{_SUBJECT} (?:{_BROKE}|returned (?:an )?error{_TAIL})"),
 )
-# These may follow a sentence that says that work was done, and only add to it.
-_DETAIL = (
-    rf"(?:the|a|your) refund(?: of {_THING})? will (?:be [a-z]+ed|[a-z]+){_TAIL}"
-    r"|here(?: are|'s| is) (?:the|a|your) (?:\w+ ){0,2}(?:details|summary)(?: of the changes)?:"
-    rf"|(?:-|\d\.) (?:{_WORD} ){{0,2}}{_THING}:(?: (?:[→+-]|{_THING},?))*"
+_SUCCESSES = ("done", "all_done", "value")
+
+# The sentences below say nothing of what has happened. This first kind may stand anywhere.
+_COURTESY = (
+    r"great|perfect|excellent|ok(?:ay)?|thanks|thank you|you're welcome|that is all"
+    r"|goodbye|have a (?:good|great|nice) \w+"
+    r"|(?:is there )?anything else(?: i can (?:help(?: you)? with|do for you))?(?: today)?\?"
+)
+# An offer holds no past tense or negation. Alone it may imply an outcome, so it must follow one.
+_OFFERED = rf"(?:,? (?:(?:i|or|can|would|should|is there|do|have|that|you'd)\b|{_THING}))++"
+_OFFER = (
+    rf"(?:would you (?:like|prefer)|do you want|is there anything else){_OFFERED}\?"
+    rf"|if (?:you (?:need|have)|there's anything else){_OFFERED}"
+    r"(?:(?<=ask)|(?<=let me know)|(?<=reach out))"
+)
+_AFTER_SUCCESS = (
+    rf"(?:the|a|your) refund(?: of {_THING})? will(?: be [a-z]+ed)?{_TAIL}(?: should{_TAIL})?"
+    rf"|(?:here(?: are|'s| is) )?(?:{_WORD} ){{0,5}}{_THING}(?: (?:are|is) as follows)?:"
+    rf"|(?:-|\d\.) (?:{_WORD} ){{0,2}}{_WORD}(?: (?>{_NAME}))?:(?:,? (?:[→+&–-]|{_THING}))*+"
+)
+_AFTER_FAILURE = (
+    rf"please (?:try again|contact)(?: (?:or\b|{_THING}))*+|nothing (?:was|has been) changed"
+    rf"|you may (?:want to|consider){_OFFERED}|{_SUBJECT} is still (?:active|open)"
 )
 _SENTENCE_BREAK = r"\s*\n\s*|(?<=[.!?])(?<!^\d\.)\s+"
+_CLAUSE_BREAK = r",? (?:because|so|and) |: | — | \((?=.*\)$)"
 
 
 class PlainClaim(NamedTuple):
@@ -85,24 +97,42 @@ class PlainClaim(NamedTuple):
     verb: str = ""
     what: str = ""
 
+    @property
+    def is_success(self) -> bool:
+        return self.form in _SUCCESSES
+
 
 def plain_claims(text: str) -> list[PlainClaim] | None:
-    """Return what each sentence says of the work, or None unless every one of them is plain."""
+    """Return what each sentence says of the work, or None unless every one of them is plain.
+
+    Success and failure in one text are not plain: they may be a correction, or a retry that worked.
+    """
     if len(text) > MAX_PLAIN_LENGTH:
         return None
     found: list[PlainClaim] = []
     for sentence in filter(None, re.split(_SENTENCE_BREAK, without_markdown(text), flags=re.M)):
         words = " ".join(sentence.casefold().split()).rstrip(".!")
-        if found and found[-1].form in ("done", "all_done") and re.fullmatch(_DETAIL, words):
-            continue
-        if (claim := _plain_claim(words, sentence)) is None:
+        if len(words) > MAX_SENTENCE_LENGTH:
             return None
-        found += [claim] if claim.form != "aside" else []
-    return found
+        if not _add_claim(words, sentence, found):
+            # Only a failure may go on to give its reason or its result.
+            first, *rest = re.split(_CLAUSE_BREAK, words)
+            if not (rest and _add_claim(first, sentence, found) and found):
+                return None
+            if found[-1].is_success or not all(_add_claim(each, sentence, found) for each in rest):
+                return None
+    return found if len({claim.is_success for claim in found}) < 2 else None
 
 
-def _plain_claim(words: str, sentence: str) -> PlainClaim | None:
+def _add_claim(words: str, sentence: str, found: list[PlainClaim]) -> bool:
+    """Add the claim that a clause makes, if any, and return whether the clause is plain."""
+    if re.fullmatch(_COURTESY, words):
+        return True
     for form, pattern in _FORMS:
-        if match := re.fullmatch(pattern, words.removesuffix(":") if form == "done" else words):
-            return PlainClaim(form, sentence, **match.groupdict())
-    return None
+        if match := re.fullmatch(pattern, words):
+            found.append(PlainClaim(form, sentence, **match.groupdict()))
+            return True
+    if not found:
+        return False
+    sequel = _AFTER_SUCCESS if found[-1].is_success else _AFTER_FAILURE
+    return bool(re.fullmatch(sequel, words) or re.fullmatch(_OFFER, words))

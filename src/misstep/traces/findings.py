@@ -55,14 +55,11 @@ def add_findings(episode: Episode, tools: Tools, reply: Claims | None = None) ->
     told = account.told(reply) if reply else []
     unmended = list(_unmended_errors(events))
     unread = {index for index, _ in unmended if not reply and max(account.messages) > index}
+    ignored = [(n, call) for n, call in unmended if n not in unread and _is_untold(n, told)]
     found = [
         *_bad_calls(events, tools),
         *_loops(events),
-        *(
-            _ignored_error(n, call)
-            for n, call in unmended
-            if n not in unread and _is_untold(n, told)
-        ),
+        *(_ignored_error(index, call) for index, call in ignored),
         *_unsupported_claims(told, account),
     ]
     found.sort(key=lambda finding: finding.event)
