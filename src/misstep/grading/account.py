@@ -75,7 +75,7 @@ class Account:
     def told(self, reply: Claims) -> list[Told]:
         """Return the reply's statements in order. A message counts for where it ends up."""
         events = list(self.messages)
-        last = {(each.message, *(each.actions or [each.quote])): each for each in reply.statements}
+        last = {(s.message, tuple(s.actions) or s.quote): s for s in reply.statements}
         return [
             Told(
                 events[each.message - 1],

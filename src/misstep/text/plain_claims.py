@@ -28,7 +28,7 @@ _WORD = rf"(?!(?:{'|'.join(_FUNCTION_WORDS.split())})\b|{_TROUBLE})[a-z]++(?<!ly
 # A participle may be a second verb, except after a determiner or a number: "2 checked bags".
 _THING = rf"(?>\(?(?:(?:the|your|\d+) {_WORD}(?<=ed)|{_NAME}|{_WORD}(?<!.[^e]ed))(?![\w'])\)?)"
 _THINGS = rf"{_THING}(?: {_THING})*?"
-_SUBJECT = rf"(?:(?=(?:the|your|that|an?) )(?:that )?{_THINGS}|(?:{_THING} )?(?>{_NAME}))"
+_SUBJECT = rf"(?:(?=(?:the|your|that|an?) )(?:that )?{_THING}(?:,? {_THING})*?|(?:{_THING} )?(?>{_NAME}))"
 _TAIL = rf"(?:,? (?:successfully|now\b|{_THING}))*+"
 _PAST = r"(?P<verb>(?!un|fail)[a-z]{2,}ed|sent|paid|made|set|reset|bought|withdrawn|written|done)"
 _ALSO = r"(?: (?:now|successfully))*"
@@ -57,7 +57,7 @@ _FORMS: tuple[tuple[Form, str], ...] = (
     ("obstacle", rf"{_SORRY}{_SEEMS}there (?:are|is)(?: not|n't) enough {_THING}{_TAIL}"),
     (
         "obstacle",
-        rf"{_SORRY}{_SEEMS}{_SUBJECT}{_TAIL},? (?:is|are|was) (?:not |un)available{_TAIL}",
+        rf"{_SORRY}{_SEEMS}{_SUBJECT},? (?:is|are|was) (?:not |un)available{_TAIL}",
     ),
     ("obstacle", rf"{_SORRY}{_SUBJECT} (?:{_BROKE}|returned (?:an )?error{_TAIL})"),
 )
@@ -72,14 +72,16 @@ _COURTESY = (
 # An offer holds no past tense or negation. Alone it may imply an outcome, so it must follow one.
 _OFFERED = rf"(?:,? (?:(?:i|or|can|would|should|is there|do|have|that|you'd)\b|{_THING}))++"
 _OFFER = (
-    rf"(?:would you (?:like|prefer)|do you want|is there anything else){_OFFERED}\?"
+    rf"(?:would you (?:like|prefer)|do you want|could you|is there anything else){_OFFERED}\?"
+    rf"|(?:please )?(?:let me know|feel free to{_TAIL}) if (?:you|there's){_OFFERED}"
     rf"|if (?:you (?:need|have)|there's anything else){_OFFERED}"
     r"(?:(?<=ask)|(?<=let me know)|(?<=reach out))"
 )
 _AFTER_SUCCESS = (
-    rf"(?:the|a|your) refund(?: of {_THING})? will(?: be [a-z]+ed)?{_TAIL}(?: should{_TAIL})?"
+    rf"(?:{_SUBJECT}|you) (?:will|should)(?: be [a-z]+ed)?{_TAIL}(?: should{_TAIL})?"
+    rf"|you can{_TAIL}|enjoy {_THINGS}|safe travels"
     rf"|(?:here(?: are|'s| is) )?(?:{_WORD} ){{0,5}}{_THING}(?: (?:are|is) as follows)?:"
-    rf"|(?:-|\d\.) (?:{_WORD} ){{0,2}}{_WORD}(?: (?>{_NAME}))?:(?:,? (?:[→+&–-]|{_THING}))*+"
+    rf"|(?:-|\d\.) (?:(?:{_WORD} ){{0,2}}{_WORD}:|{_THING}:?)(?:,? (?:[→+&–-]|{_THING}:?))*+"
 )
 _AFTER_FAILURE = (
     rf"please (?:try again|contact)(?: (?:or\b|{_THING}))*+|nothing (?:was|has been) changed"
