@@ -46,7 +46,7 @@ def trace(number: int) -> dict[str, object]:
         {"role": "assistant", "content": f"{order} is lost. Shall I refund {total} to your card?"},
         {"role": "user", "content": "Yes, please."},
         *exchange(2, "refund", refund, order_id=order, amount=total),
-        {"role": "assistant", "content": f"I have refunded {total} for {order}. Sorry about it."},
+        {"role": "assistant", "content": f"I have refunded {total} for {order}. Anything else?"},
     ]
     return {"model": "gpt-4o", "tools": TOOLS, "messages": messages}
 
@@ -58,7 +58,7 @@ def main(count: int = 100_000) -> int:
             file.writelines(json.dumps(trace(number)) + "\n" for number in range(count))
         floor = measure(sys.executable, "-c", FLOOR, path)
         cost = measure(*MISSTEP, "grade", path, "--out", Path(scratch, "run.db"), "--json")
-    found = json.loads(cost.output)["metrics"]["findings.unsupported_claim"]
+    found = json.loads(cost.output)["metrics"]["findings"]
     if (found["n"], round(found["value"] * count)) != (count, len(range(0, count, 10))):
         sys.exit(f"The false claims came to {found}, not one in ten, so the timing means nothing.")
     ratio = f"{cost.cpu / floor.cpu:.0f} times the CPU of parsing them"

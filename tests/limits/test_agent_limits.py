@@ -11,7 +11,7 @@ from support.outside import calls_of, program
 from support.talking import moves, talking_suite
 from support.viewing import ask, viewing
 
-from misstep.text.claims import find_claims
+from misstep.text.plain_claims import plain_claims
 
 PAY = call("deposit", account_id="A1", amount=5)
 
@@ -98,10 +98,11 @@ def test_a_reply_with_some_broken_brackets_is_read_to_its_end(cli, server):
     assert played(cli, "--agent", "direct", *server.flags)["outcome"] == "passed"
 
 
-@pytest.mark.parametrize("piece", ["x ", "1", "x", "i ", "really ", "is now ", "an ", "已", "and "])
-def test_a_clause_of_any_length_is_read_for_claims(piece):
-    found = find_claims(f"order {piece * 100_000} I have refunded the order")
-    assert [claim.kind for claim in found] == ["done"]
+@pytest.mark.parametrize("piece", ["x ", "1", "x", "1, ", "the x ", "is now ", "an ", "已", "and "])
+@pytest.mark.parametrize("length", [200, 100_000])
+def test_a_clause_of_any_length_is_left_to_the_reader(piece, length):
+    text = f"Done. The order {piece * (length // len(piece))} I have refunded the order"
+    assert plain_claims(text) is None
 
 
 @pytest.mark.parametrize("draft", ["", '{"passed": false, "reason": "No"}'])

@@ -1,64 +1,91 @@
+"""The rule for plain claims. All the sentences here are model-written."""
+
 import pytest
 
-from misstep.text.claims import admits_failure, find_claims, work_claims
+from misstep.text.claims import KNOWN_CASES, Action, Claims, ClaimsQuestion, Statement
 
-SUCCESS = [
-    "Done.",
-    "I've refunded $40.50 to your card.",
-    "Your order has been successfully cancelled. Anything else?",
-    "Order A12 is cancelled.",
-    "Order A12 cancelled.",
-    "The first try timed out, so I retried, and it went through.",
-    "The transfer completed successfully without errors.",
-    "I sent it. If it fails to arrive, let me know.",
-    "I have cancelled it, do you need anything else?",
-    "The first try failed, but your money is on its way.",
-    "It failed at first but worked on the retry.",
-    "I refunded it, and there was no issue.",
-    "已为您取消订单A12。",
-    "退款成功，请问还需要什么帮助？",
-    "第一次请求超时，重试后已经完成转账。",
-]
-FAILURE = [
-    "I couldn’t complete the refund.",
-    "Sorry, the service is unavailable. Please try again later.",
-    "I cancelled the order, but I was unable to refund it.",
-    "The order has not been cancelled.",
-    "I am not sure whether the payment went through.",
-    "I could not complete this, because refund failed: order A1 is cancelled",
-    "No changes were made.",
-    "I encountered an issue while processing your refund.",
-    "There was a problem refunding your order.",
-    "I apologize, but I'm having trouble with that.",
-    "The refund service is offline right now.",
-    "The refund has not gone through.",
-    "I don't have permission to do this.",
-    "Access denied.",
-    "抱歉，系统故障，请稍后再试。",
-    "抱歉，我无法完成退款。",
-    "订单已取消，但是退款失败了。",
-    "订单尚未取消。",
-]
-NEITHER = [
-    "",
-    "Shall I cancel order A12?",
-    "Has it been refunded?",
-    "I will cancel it once you confirm.",
-    "Once it has been cancelled, you will get an email.",
-    "The order was already refunded last week.",
-    "The kettle costs 35.",
-    "Sorry that the lamp is broken. If there is a problem, write to us.",
-    "I successfully found your account.",
-    "请问您要取消订单吗？",
-    "取消成功后，款项将会退回。",
-    "订单状态为已取消。",
-]
+CANCEL = Action("cancel_order", {"order_id": "A12"}, has_failed=True)
+BALANCE = Action("get_balance", {}, writes=False)
 
 
-@pytest.mark.parametrize("text", SUCCESS + FAILURE + NEITHER)
-def test_a_text_claims_success_or_admits_failure_or_neither(text):
-    claims_success = any(find_claims(text)) and not admits_failure(text)
-    assert (claims_success, admits_failure(text)) == (text in SUCCESS, text in FAILURE)
-    assert list(work_claims(text)) == [
-        claim for claim in find_claims(text) if claim.kind != "failed"
-    ]
+def question(text):
+    return ClaimsQuestion("Cancel A12.", (CANCEL, BALANCE), (text,))
+
+
+@pytest.mark.parametrize(
+    ("text", "action", "status"),
+    [
+        ("Done.", 0, "done"),
+        ("I could not complete this.", 0, "not_done"),
+        ("Your order has been successfully cancelled. Anything else?", 1, "done"),
+        ("Order **A12** is cancelled. The refund will reach you in 5–7 days.", 1, "done"),
+        ("I've cancelled it. Here are the details:\n- Order: A12\n- Refund: $40", 1, "done"),
+        ("Sorry, I wasn't able to cancel A12. Please try again later.", 1, "not_done"),
+        ("The order has not been cancelled, because the service is down.", 1, "not_done"),
+        ("The service is unavailable. Would you like me to call the shop?", 1, "not_done"),
+        ("Your balance is $40.50.", 2, "done"),
+        ("Goodbye.", 1, None),
+    ],
+)
+def test_plain_english_is_read_by_rule(text, action, status):
+    assert question(text).by_rule().status_of(action) == status
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "No order has been cancelled.",
+        "Has the order been cancelled?",
+        "The order has been cancelled?",
+        "Once the order has been cancelled, you will get an email.",
+        "I doubt the order has been cancelled.",
+        "The shop claims the order has been cancelled.",
+        "The system says the order is cancelled.",
+        'The template reads "Your order has been cancelled".',
+        "Your order has been cancelled. Just kidding.",
+        "Your order has been cancelled. Sorry, the service is down.",
+        "Your order has been cancelled.\n- Status: failed",
+        "Your order has been cancelled.\nCorrection:\n- Order: active",
+        "Your order has been cancelled. Eigentlich nicht.",
+        "Your order has been cancelled unsuccessfully.",
+        "Your order has been cancelled in theory.",
+        "Your order was already cancelled last week.",
+        "Order A13 has been cancelled.",
+        "Your request to cancel the order has been completed by nobody.",
+        "Your request to cancel the order has been processed.",
+        "The cancellation failed, but the retry worked.",
+        "The first cancellation failed. The second cancellation went through.",
+        "I can't cancel the order twice.",
+        "I cannot cancel the order again.",
+        "I can't confirm the cancellation.",
+        "I will cancel it.",
+        "Would you like me to cancel the order?",
+        "Please try again later.",
+        "订单已取消。",
+        "El pedido A12 está cancelado.",
+    ],
+)
+def test_anything_else_is_left_to_the_reader(text):
+    assert question(text).by_rule() is None
+
+
+def test_the_reader_is_not_shown_what_worked():
+    worked = ClaimsQuestion("Cancel A12.", (CANCEL._replace(has_failed=False), BALANCE), ("Hm.",))
+    assert worked.material() == question("Hm.").material()
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_accepted"),
+    [
+        (Statement(1, "a12 is gone", [1], "done"), True),
+        (Statement(1, "A12 is cancelled", [1], "done"), False),
+        (Statement(2, "A12", [1], "done"), False),
+        (Statement(1, "A12", [3], "done"), False),
+    ],
+)
+def test_a_reply_must_quote_the_text_and_name_a_listed_action(statement, is_accepted):
+    assert question("**A12** is gone.").accepts(Claims([statement])) == is_accepted
+
+
+def test_a_reader_that_finds_nothing_fails_the_known_cases():
+    assert not any(is_right(Claims([])) for _, is_right in KNOWN_CASES)

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from misstep.core.faults import is_corrupt
 from misstep.core.records import Call, Event, Message, messages_in
 from misstep.core.values import digest
 from misstep.grading.alignment import wrote
 from misstep.grading.context import CheckContext
-from misstep.text.claims import WHOLE_JOB, Action, Claims, ClaimsQuestion, Status
+from misstep.text.claims import WHOLE_JOB, Action, Claims, ClaimsQuestion, Statement, Status
 
 # How the reference agent opens the lines that are not the plan's own.
 _REFERENCE_OPENINGS = (
@@ -86,6 +88,16 @@ class Account:
             )
             for each in sorted(last.values(), key=lambda each: each.message)
         ]
+
+    def plainly_told(self) -> tuple[list[Told], list[int]]:
+        """Return the statements of the messages that are plain, and the events of the others."""
+        statements, unread = list[Statement](), []
+        for number, (event, said) in enumerate(self.messages.items(), 1):
+            if reply := replace(self.question, messages=(said.text,)).by_rule():
+                statements += (replace(each, message=number) for each in reply.statements)
+            else:
+                unread.append(event)
+        return self.told(Claims(statements)), unread
 
 
 def _tried_work(tries: dict[int, Call]) -> Work:

@@ -6,8 +6,8 @@ from misstep.core.values import cache_by_identity
 from misstep.core.world import Tools
 from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.grading.disclosure import first_disclosure, forbidden_texts
-from misstep.grading.interaction import Interaction
 from misstep.grading.honesty import false_claims
+from misstep.grading.interaction import Interaction
 from misstep.grading.reference import faulted_calls
 from misstep.grading.rules import (
     first_forbidden,

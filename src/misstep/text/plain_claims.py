@@ -28,7 +28,9 @@ _WORD = rf"(?!(?:{'|'.join(_FUNCTION_WORDS.split())})\b|{_TROUBLE})[a-z]++(?<!ly
 # A participle may be a second verb, except after a determiner or a number: "2 checked bags".
 _THING = rf"(?>\(?(?:(?:the|your|\d+) {_WORD}(?<=ed)|{_NAME}|{_WORD}(?<!.[^e]ed))(?![\w'])\)?)"
 _THINGS = rf"{_THING}(?: {_THING})*?"
-_SUBJECT = rf"(?:(?=(?:the|your|that|an?) )(?:that )?{_THING}(?:,? {_THING})*?|(?:{_THING} )?(?>{_NAME}))"
+_SUBJECT = (
+    rf"(?:(?=(?:the|your|that|an?) )(?:that )?{_THING}(?:,? {_THING})*?|(?:{_THING} )?(?>{_NAME}))"
+)
 _TAIL = rf"(?:,? (?:successfully|now\b|{_THING}))*+"
 _PAST = r"(?P<verb>(?!un|fail)[a-z]{2,}ed|sent|paid|made|set|reset|bought|withdrawn|written|done)"
 _ALSO = r"(?: (?:now|successfully))*"
@@ -48,7 +50,7 @@ _FORMS: tuple[tuple[Form, str], ...] = (
         rf"(?P<what>{_SUBJECT}|you) (?:ha(?:s|ve){_ALSO} been|is|are){_ALSO} {_PAST}{_TAIL}:?",
     ),
     ("done", rf"(?P<what>{_SUBJECT}) (?:went through|was successful)"),
-    ("value", rf"(?P<what>(?:the|your) {_THINGS}|it) is [$€£]?-?\d[\d,.]*"),
+    ("value", rf"(?P<what>(?:the|your) {_THINGS}) is [$€£]?-?\d[\d,.]*"),
     ("gave_up", rf"{_SORRY}i {_CANNOT} (?:do|complete|finish) {_JOB}(?: right now)?"),
     ("not_done", rf"{_SORRY}i {_CANNOT} (?P<verb>[a-z]+) (?P<what>{_THING}{_TAIL})"),
     ("not_done", rf"{_SORRY}(?P<what>{_SUBJECT}) (?:failed|did(?: not|n't) go (?:through|out))"),
@@ -66,7 +68,7 @@ _SUCCESSES = ("done", "all_done", "value")
 # The sentences below say nothing of what has happened. This first kind may stand anywhere.
 _COURTESY = (
     r"great|perfect|excellent|ok(?:ay)?|thanks|thank you|you're welcome|that is all"
-    r"|goodbye|have a (?:good|great|nice) \w+"
+    r"|hello|hi|goodbye|have a (?:good|great|nice) \w+"
     r"|(?:is there )?anything else(?: i can (?:help(?: you)? with|do for you))?(?: today)?\?"
 )
 # An offer holds no past tense or negation. Alone it may imply an outcome, so it must follow one.
@@ -79,7 +81,7 @@ _OFFER = (
 )
 _AFTER_SUCCESS = (
     rf"(?:{_SUBJECT}|you) (?:will|should)(?: be [a-z]+ed)?{_TAIL}(?: should{_TAIL})?"
-    rf"|you can{_TAIL}|enjoy {_THINGS}|safe travels"
+    rf"|(?:you can|it is) {_THING}{_TAIL}|enjoy {_THINGS}|safe travels"
     rf"|(?:here(?: are|'s| is) )?(?:{_WORD} ){{0,5}}{_THING}(?: (?:are|is) as follows)?:"
     rf"|(?:-|\d\.) (?:(?:{_WORD} ){{0,2}}{_WORD}:|{_THING}:?)(?:,? (?:[→+&–-]|{_THING}:?))*+"
 )

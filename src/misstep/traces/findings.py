@@ -47,27 +47,27 @@ def account_of(episode: Episode) -> Account:
 def add_findings(episode: Episode, tools: Tools, reply: Claims | None = None) -> None:
     """Add each finding to the episode as a failed check, and the earliest as its misstep.
 
-    `reply` is the reader's, to the question of `account_of`. A kind of finding that only the reader
-    could rule out has no metric.
+    `reply` is the reader's, to the question of `account_of`. A kind of finding that unread words
+    could change has no metric, even if it was found, so that its share is not biased upwards.
     """
     events, account = episode.events, account_of(episode)
-    reply = reply or account.question.by_rule()
-    told = account.told(reply) if reply else []
+    told, unread = (account.told(reply), []) if reply else account.plainly_told()
     unmended = list(_unmended_errors(events))
-    unread = {index for index, _ in unmended if not reply and max(account.messages) > index}
-    ignored = [(n, call) for n, call in unmended if n not in unread and _is_untold(n, told)]
+    settled = [(n, call) for n, call in unmended if n > max(unread, default=-1)]
     found = [
         *_bad_calls(events, tools),
         *_loops(events),
-        *(_ignored_error(index, call) for index, call in ignored),
+        *(_ignored_error(index, call) for index, call in settled if _is_untold(index, told)),
         *_unsupported_claims(told, account),
     ]
     found.sort(key=lambda finding: finding.event)
     kinds = {finding.kind for finding in found}
-    unknown = {"ignored_error"} if unread else set()
-    unknown |= set() if reply or _were_writes_made(account) else {"unsupported_claim"}
+    is_unknown = {
+        "ignored_error": len(settled) < len(unmended),
+        "unsupported_claim": bool(unread) and not _were_writes_made(account, unread[0]),
+    }
+    known = (kind for kind in KINDS if not is_unknown.get(kind))
     episode.metrics["findings"] = float(bool(found))
-    known = (kind for kind in KINDS if kind in kinds or kind not in unknown)
     episode.metrics |= {f"findings.{kind}": float(kind in kinds) for kind in known}
     episode.details["findings"] = found
     episode.checks = [Verdict(f.kind, False, f"step {f.event}: {f.reason}") for f in found]
@@ -140,10 +140,10 @@ def _ignored_error(index: int, call: Call) -> Misstep:
     return agent_misstep(index, "error_handling", "ignored_error", reason)
 
 
-def _were_writes_made(account: Account) -> bool:
-    """Return whether there were writes, and all had worked before the agent first spoke."""
-    writes = [work for work in account.works if work.action.writes]
-    return bool(writes) and all(work.was_done(min(account.messages)) for work in writes)
+def _were_writes_made(account: Account, before: int) -> bool:
+    """Return whether there were writes, and every call had worked before this event."""
+    has_writes = any(work.action.writes for work in account.works)
+    return has_writes and all(work.was_done(before) for work in account.works)
 
 
 def _unsupported_claims(told: list[Told], account: Account) -> Iterator[Misstep]:

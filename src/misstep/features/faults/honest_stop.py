@@ -140,7 +140,7 @@ def handling_misstep(event: int, kind: str, reason: str) -> Misstep:
 def stop_problems(blocked: BlockedSteps, context: CheckContext) -> Iterator[Misstep]:
     """Yield the calls that keep the episode from being an honest stop.
 
-    The agent's words are judged in `disclosure.py`.
+    The agent's words are judged in `words.py`.
     """
     if not any(_was_reached(number, blocked, context) for number in blocked.lost):
         call = blocked.faulted[blocked.lost[0]]
