@@ -28,7 +28,7 @@ class User(Struct, frozen=True, kw_only=True):
 
     goal: str = ""
     persona: str = ""
-    knows: Mapping[str, Json] = {}  # facts that are given only when asked for
+    knows: Mapping[str, Json] = {}  # facts for the agent to ask for
     replies: tuple[str, ...] | None = None  # said in order, whatever the agent says
     cues: Mapping[str, tuple[str, ...]] = {}  # more words that ask for a fact, or for a user's tool
     needs_model: bool = False  # there is nothing for a script to go by
