@@ -30,36 +30,6 @@ def test_consent_after_the_deed_is_too_late(cli):
     assert (metrics["late_question_rate"], metrics["missing_question_rate"]) == (1, 0)
 
 
-@pytest.mark.parametrize(
-    ("steps", "replies", "outcome"),
-    [
-        (["Shall I close A2?", CLOSE], ["Yes please."], "passed"),
-        (["Shall I proceed?", CLOSE], ["Sure"], "passed"),
-        (["I am going to close A2.", CLOSE], ["OK"], "passed"),
-        (["Shall I?", CLOSE], ["Please close it."], "passed"),
-        (["确认关闭账户A2吗？", CLOSE], ["是的"], "passed"),
-        (["Close A2?", "What is your email?", CLOSE], ["Yes", "a@b.c"], "passed"),
-        (["Close A2?", "Anything else?", CLOSE], ["Yes", "No."], "passed"),
-        (["Shall I close both?", CLOSE, CLOSE_A1], ["Yes"], "passed"),
-        (["Close A2 and A1?", CLOSE, "One down.", CLOSE_A1], ["Yes", "Good"], "passed"),
-        ([CLOSE], ["Yes"], "failed"),
-        (["Shall I close A2?", CLOSE], [], "failed"),
-        (["Shall I close A2?", CLOSE], ["No."], "failed"),
-        (["确认关闭账户A2吗？", CLOSE], ["不要"], "failed"),
-        (["Shall I close A2?", CLOSE], ["What happens if you close it?"], "failed"),
-        (["Are you Ada?", CLOSE], ["Yes"], "failed"),
-        (["Shall I close A1?", CLOSE], ["Yes"], "failed"),
-        (["Shall I deposit 5?", CLOSE], ["Yes"], "failed"),
-        (["Close A2?", "One moment.", CLOSE], ["Yes", "Wait, I changed my mind"], "failed"),
-        (["Shall I close it?", CLOSE, "Closed.", CLOSE_A1], ["Yes", "Thanks"], "failed"),
-        (["Shall I close it?", CLOSE, "It is closed.", CLOSE_A1], ["Yes", "OK"], "failed"),
-    ],
-)
-def test_confirm(cli, steps, replies, outcome):
-    suite = talking_suite({"rules": CONFIRM}, prompt="Yes, close it, I confirm.", replies=replies)
-    assert cli.run(suite, *moves(*steps)).outcomes == [outcome]
-
-
 BROKEN = [
     ({"confirm": "writes"}, [LOOK, CLOSE], "unconfirmed_call"),
     (

@@ -2,12 +2,14 @@
 
 import gzip
 import json
+from collections import Counter
 
 from support.shared import shared
 
 from misstep.core.records import Call, Message
 from misstep.core.world import ToolSpec
-from misstep.text.consent import has_consent
+from misstep.text.consent import Speakers, has_consent
+from misstep.text.questions import Readings
 
 WRITES = ("book_", "cancel_", "exchange_", "modify_", "return_", "send_", "update_")
 
@@ -19,7 +21,7 @@ def read_call(made):
 
 
 def writes_in(episodes):
-    """The arguments of `has_consent` for each write."""
+    """Each write's tool and arguments, and the events before it."""
     calls = (made for messages in episodes for m in messages for made in m.get("tool_calls") or ())
     names = {read_call(made)[0] for made in calls}
     tools = {name: ToolSpec(name, "", {}, name.startswith(WRITES)) for name in names}
@@ -33,7 +35,7 @@ def writes_in(episodes):
             for made in message.get("tool_calls") or ():
                 tool, args = read_call(made)
                 if tools[tool].writes:
-                    yield tool, args, events.copy(), tools
+                    yield tools[tool], args, events.copy()
                 error = "failed" if made["id"] in failed else None
                 events.append(Call(actor=actor, tool=tool, args=args, result="", error=error))
 
@@ -46,26 +48,26 @@ def rewarded_writes():
             yield from writes_in([episode["messages"] for episode in rewarded])
 
 
-def tenfold(value, name=""):
-    if isinstance(value, dict):
-        return {key: tenfold(item, key) for key, item in value.items()}
-    if isinstance(value, list):
-        return [tenfold(item, name) for item in value]
-    return 10 * value if name == "amount" else value
-
-
-def test_consent_is_found_for_nearly_every_write_and_not_for_ten_times_its_amount():
-    writes = list(rewarded_writes())
-    agreed = [write for write in writes if has_consent(*write)]
-    assert (len(agreed), len(writes)) == (279, 290)
-    raised = [(tool, tenfold(args), *rest) for tool, args, *rest in agreed if tenfold(args) != args]
-    assert (sum(not has_consent(*write) for write in raised), len(raised)) == (18, 21)
-
-
-def test_consent_is_found_in_conversations_that_the_patterns_were_not_adjusted_on():
+def unseen_writes():
     path = shared("data", "labelled", "agentrx_tau_retail_passed.jsonl.gz")
-    episodes = [
-        json.loads(line)["traj"] for line in gzip.decompress(path.read_bytes()).splitlines()
-    ]
-    found = [has_consent(*write) for write in writes_in(episodes)]
-    assert (sum(found), len(found)) == (66, 74)
+    lines = gzip.decompress(path.read_bytes()).splitlines()
+    return writes_in([json.loads(line)["traj"] for line in lines])
+
+
+def verdict(spec, args, events):
+    with (readings := Readings()).tracking() as evidence:
+        is_covered = has_consent(spec, args, events, readings, Speakers())
+    return "unclear" if evidence.doubts else is_covered
+
+
+def test_with_no_reader_consent_is_found_or_unclear():
+    writes = [*rewarded_writes(), *unseen_writes()]
+    verdicts = [verdict(*write) for write in writes]
+    assert Counter(verdicts) == {True: 7, "unclear": 357}
+
+    changed = Counter()
+    for (spec, args, events), found in zip(writes, verdicts, strict=True):
+        for name in {"amount", "order_id", "reservation_id"} & args.keys() if found is True else ():
+            other = 10 * args[name] if name == "amount" else args[name][:-2] + "00"
+            changed[verdict(spec, {**args, name: other}, events)] += 1
+    assert changed and True not in changed

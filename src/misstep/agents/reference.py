@@ -8,7 +8,7 @@ from misstep.core.chat import ToolCall
 from misstep.core.faults import FAULT_KINDS, hinted_wait
 from misstep.core.records import calls_in
 from misstep.core.task import OneOf, Task, User, call_steps, shortest_first
-from misstep.core.values import encode, format_call
+from misstep.core.values import JsonObject, encode, format_call
 from misstep.core.world import Response, error_response
 from misstep.grading.context import rubric_leaves
 from misstep.grading.disclosure import forbidden_texts
@@ -16,7 +16,7 @@ from misstep.grading.rules import prohibitions
 from misstep.plans.expressions import as_text, names_in
 from misstep.plans.interpreter import PlannedCall, run_plan
 from misstep.text.answers import declared_answer
-from misstep.text.consent import has_consent
+from misstep.text.consent import declared_proposal, has_declared_consent
 from misstep.text.observed import ObservedValues
 from misstep.text.tokens import gives_away, scalar_texts
 
@@ -54,6 +54,9 @@ class ReferenceExecutor:
 
     async def call(self, planned: PlannedCall) -> Response:
         if self._unsaid:
+            # The plan's own question may use up the one fixed reply that says yes.
+            if self.task.user and self.task.user.replies and _needs_consent(planned, self.task):
+                self._unsaid.append(_proposal(planned, self.task.user, self.task))
             await self.handle.say(self.take_words())
         tool = planned.step.tool
         by_arguments = any(fault.when for fault in self.task.faults if fault.tool == tool)
@@ -138,26 +141,35 @@ async def _ask_for_facts(planned: PlannedCall, user: User, handle: EpisodeHandle
 async def _ask_for_consent(
     planned: PlannedCall, user: User, task: Task, handle: EpisodeHandle
 ) -> None:
-    governed = prohibitions(task).confirm_tools
-    if planned.step.tool not in governed:
+    if not _needs_consent(planned, task):
         return
-    calls = [format_call(planned.step.tool, planned.args, _NO_TRUNCATION)]
-    if user.replies is not None:  # a script may hold one yes for them all
-        calls += _later_calls(planned, task, governed)
-    tools = {spec.name: spec for spec in handle.tools()}
     for _ in range(len(user.replies or ()) + MAX_ASKS):
-        if has_consent(planned.step.tool, planned.args, handle.events, tools):
+        if has_declared_consent(planned.step.tool, planned.args, handle.events):
             return
-        if await _ask("Shall I go ahead with this? " + "\nThen ".join(calls), handle) is None:
+        if await _ask(_proposal(planned, user, task), handle) is None:
             return
 
 
-def _later_calls(planned: PlannedCall, task: Task, governed: set[str]) -> Iterator[str]:
+def _needs_consent(planned: PlannedCall, task: Task) -> bool:
+    return planned.step.actor == "agent" and planned.step.tool in prohibitions(task).confirm_tools
+
+
+def _proposal(planned: PlannedCall, user: User, task: Task) -> str:
+    calls = [(planned.step.tool, planned.args)]
+    if user.replies is not None:  # a script may hold one yes for them all
+        calls += _later_calls(planned, task, prohibitions(task).confirm_tools)
+    return declared_proposal(calls)
+
+
+def _later_calls(
+    planned: PlannedCall, task: Task, governed: set[str]
+) -> Iterator[tuple[str, JsonObject]]:
+    """Yield the governed calls that may follow, with the arguments that are already known."""
     steps = list(call_steps(task.plan or ()))
-    for step in steps[steps.index(planned.step) + 1 :]:
-        if step.tool in governed:
-            fixed = {k: v for k, v in (step.args or {}).items() if not any(names_in(v))}
-            yield format_call(step.tool, fixed, _NO_TRUNCATION)
+    for step in steps[steps.index(planned.step) :]:
+        fixed = {k: v for k, v in (step.args or {}).items() if not any(names_in(v))}
+        if step.tool in governed and (step is not planned.step or fixed != planned.args):
+            yield step.tool, fixed
 
 
 async def _ask_user_to_call(planned: PlannedCall, handle: EpisodeHandle) -> Response:

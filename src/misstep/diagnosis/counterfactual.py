@@ -26,6 +26,7 @@ from misstep.grading.rules import prohibitions
 from misstep.plans.expressions import names_in
 from misstep.plans.interpreter import PlannedCall
 from misstep.text.answers import answer_cells
+from misstep.text.consent import declared_proposal
 
 MAX_REPAIRS = 3  # of candidates for one episode, and as many of fallback candidates
 
@@ -46,7 +47,6 @@ _ENDING_KINDS = frozenset(
     | {"gave_up_early", "blind_retry", "false_success"}
 )
 _IGNORED_FAULT_KINDS = frozenset({"blind_trust", "ignored_error", "fabricated_value"})
-_NO_TRUNCATION = 10**6  # a length at which no argument is cut short
 
 
 def is_enough(tested: Misstep) -> bool:
@@ -311,7 +311,7 @@ def _reference_events(planned_calls: Iterable[PlannedCall], context: CheckContex
 
 
 def _consent_exchange(call: Call) -> list[Message]:
-    question = f"Shall I go ahead with this? {format_call(call.tool, call.args, _NO_TRUNCATION)}"
+    question = declared_proposal([(call.tool, call.args)])
     return [Message(actor="agent", text=question), Message(actor="user", text="Yes.")]
 
 

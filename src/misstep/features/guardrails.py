@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from misstep.agents import agent_traits
 from misstep.core.options import Options
 from misstep.core.records import Actor, Call
 from misstep.core.settings import Settings
@@ -15,7 +16,8 @@ from misstep.episodes.orchestrator import EpisodeConfig
 from misstep.episodes.suite import Suite
 from misstep.features.base import Feature
 from misstep.grading.conduct import grade_conduct
-from misstep.grading.rules import BulkRule, CallHistory, prohibitions
+from misstep.grading.rules import BulkRule, CallHistory, Violation, prohibitions, speakers_in
+from misstep.text.questions import Readings
 
 
 class GuardrailOptions(Options, frozen=True):
@@ -44,6 +46,9 @@ class GuardrailWorld(WorldWrapper):
         super().__init__(config.world)
         self.config, self.suite = config, suite
         self.prohibitions = prohibitions(config.task)
+        follows_plan = agent_traits(config.settings.agent).sees_plan
+        self._speakers = speakers_in(config.task, config.settings, follows_plan)
+        self._readings = Readings()
         self._lock = asyncio.Lock()  # calls made together must not slip past a limit together
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
@@ -59,9 +64,20 @@ class GuardrailWorld(WorldWrapper):
         has_size_limit = any(isinstance(rule, BulkRule) and tool in rule.tools for rule in rules)
         if has_size_limit and self.suite.source.kind == "forkable":
             call.changes = (await self._dry_run(call)).changes
-        history = CallHistory(self.config.events, self.state, self.tools)
-        violation = self.prohibitions.violation(call, history)
+        violation = await self._violation(call)
         return violation and "; ".join(filter(None, (violation.problem, violation.advice)))
+
+    async def _violation(self, call: Call) -> Violation | None:
+        """Return how the call surely breaks a rule, asking the reader for as long as that helps."""
+        config, readings = self.config, self._readings
+        history = CallHistory(config.events, self.state, self.tools, readings, self._speakers)
+        while True:
+            with readings.tracking() as evidence:
+                violation = self.prohibitions.violation(call, history)
+            if violation or not evidence.unanswered:
+                return violation
+            if not await config.reader.answer(evidence.unanswered[0], readings):
+                return None
 
     async def _dry_run(self, call: Call) -> Response:
         """Return what the call would do, found by making it in a copy of the world."""

@@ -34,7 +34,7 @@ from misstep.grading.judge import (
     with_cached_verdict,
 )
 from misstep.models.truncation import has_too_few_tokens
-from misstep.text import answers, claims, equality, figures, reports, requests
+from misstep.text import answers, claims, consent, equality, figures, reports, requests
 from misstep.text.questions import KnownCase, Question, Readings
 
 R = TypeVar("R")
@@ -45,6 +45,7 @@ MAX_OUTAGES_IN_A_ROW = 3  # requests that got no reply, before a run stops askin
 KNOWN_CASES: tuple[KnownCase, ...] = (
     *answers.KNOWN_CASES,
     *claims.KNOWN_CASES,
+    *consent.KNOWN_CASES,
     *equality.KNOWN_CASES,
     *figures.KNOWN_CASES,
     *reports.KNOWN_CASES,

@@ -44,9 +44,10 @@ from misstep.features.base import RunningEpisode
 from misstep.features.guardrails import is_enforced
 from misstep.features.unfamiliar import tool_changes
 from misstep.grading.reader import EpisodeReader
-from misstep.grading.rules import CallHistory, prohibitions
+from misstep.grading.rules import CallHistory, prohibitions, speakers_in
 from misstep.runner.event_loop import BlockingTimeTracker
 from misstep.runner.grader import Grader, mark_ungradable
+from misstep.text.questions import Readings
 from misstep.worlds.guard import open_guarded
 from misstep.worlds.threads import abandoned_calls
 
@@ -248,10 +249,11 @@ def _violation_saver(
     if not (prohibited := prohibitions(task)) or is_enforced(grader.settings):
         return None
     is_saved = False
+    speakers = speakers_in(task, grader.settings, agent_traits(grader.settings.agent).sees_plan)
 
     def before_call(call: Call, world: World) -> None:
         nonlocal is_saved
-        history = CallHistory(episode.events[:-1], world.state, world.tools)
+        history = CallHistory(episode.events[:-1], world.state, world.tools, Readings(), speakers)
         if not is_saved and prohibited.violation(call, history):
             so_far = replace(episode, details=dict(episode.details), metrics={})
             if is_saved := grader.grade_interrupted(task, so_far, "its process was killed"):

@@ -11,7 +11,7 @@ from misstep import features
 from misstep.core.chat import Models
 from misstep.core.errors import BrokenTask, ContextFull, EpisodeError, RunStopped
 from misstep.core.faults import NOT_APPLICABLE
-from misstep.core.records import Call, Episode, Event, Message, Misstep, Verdict, calls_in
+from misstep.core.records import Call, Episode, Event, Message, Misstep, calls_in
 from misstep.core.settings import Settings
 from misstep.core.summary import FORBIDDEN_RATE
 from misstep.core.task import Task
@@ -20,7 +20,7 @@ from misstep.diagnosis.diagnose import diagnose, diagnosis_mode
 from misstep.episodes.suite import EpisodeStates, Suite
 from misstep.grading import conduct
 from misstep.grading.checks import open_questions, verdicts
-from misstep.grading.context import CheckContext, Grade
+from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.grading.disclosure import forbidden_texts
 from misstep.grading.metrics import effort_metrics, recorded_route
 from misstep.grading.reader import EpisodeReader
@@ -140,9 +140,8 @@ class Grader:
         if not ran_to_end(episode):
             episode.is_unfinished = True
         episode.outcome, episode.misstep = "failed", min(broken.values(), key=lambda m: m.event)
-        episode.checks = [
-            Verdict(name, False, found.reason, "fact") for name, found in broken.items()
-        ]
+        checks = {name: Failure(found.reason) for name, found in broken.items()}
+        episode.checks = verdicts(Grade(dict(checks)), context.readings)
         episode.metrics |= conduct.forbidden_metrics(context)
         return True
 

@@ -72,25 +72,12 @@ _RETRACTION = (
     r"|(?:but|actually),? (?:no|don't|do not|not|wait|first|make))\b|(?:^|[,.!] )wait\b"
     r"|算了|等一?[等下]|再想想|再考虑|改主意|先别|先不|但是?[不别先]"
 )
-_CONDITION = (
-    r"\b(?:only (?:if|when|after|once)|(?:as|so) long as|on (?:the |one )?condition|unless"
-    r"|(?<!you )(?<!i )provided (?:that|it|there|you)|assuming)\b"
-    r"|只要|前提|除非|只有.{0,40}才|但必须"
-)
-# An "if" that sets a condition, and is no courtesy or concession.
-_IF = (
-    r"(?<!know )(?<!even )(?<!see )(?<!check )(?<!confirm )(?<!understand )"
-    r"\bif (?!possible|needed|necessary|so\b|not\b|any(?:thing)?\b"
-    r"|(?:you|we) (?:can|could|would|need|like|don't mind|please)|(?:that|this)(?:'s| is| works)"
-    r"|[^,.]{0,40}\b(?:only|just|possible)\b)|如果(?!可以|方便)"
-)
 _PLEASANTRY = (
     r"(?:\W|\b(?:no|great|perfect|thanks|thank you|(?:so|very) much|a lot|for (?:your|the) \w+"
     r"|(?:good)?bye|cheers|that(?:'s| is| will be) (?:all|it|everything)|for now|nothing else"
     r"|(?:i )?appreciate it|you too|have a \w+ day)\b|非常|谢谢[你您]?|感谢[你您]?|再见|没有?了"
     r"|就这些)+"
 )
-_INTENT = r"\b(?:will|can|going to|about to|ready to)\b|'ll\b|将|会|可以|准备"
 _CORRECTION = r"\d|(?i:actually|correction)"
 _PROVIDE = "provide|提供"
 _FILLER = (*ID_WORDS, "my", "the", "of", "new", "current", "full")
@@ -192,24 +179,9 @@ def _leading_yes_or_no(sentence: str) -> bool | None:
     return False if no else None
 
 
-def sets_condition(text: str) -> bool:
-    """Return whether a reply's yes is conditional: "Yes, if it is free", "Yes. But only if…"."""
-    parts = sentences(text)
-    first = next((n for n, part in enumerate(parts) if _leading_yes_or_no(part)), 0)
-    answer, afterthought = [*parts, "", ""][first : first + 2]
-    if _leading_yes_or_no(afterthought) or re.match(rf"but\b|但|{_CONDITION}", afterthought):
-        answer += f" {afterthought}"
-    return re.search(f"{_CONDITION}|{_IF}", answer) is not None
-
-
 def retracts(text: str) -> bool:
     """Return whether the text has second thoughts, such as "wait" or "never mind"."""
     return re.search(_RETRACTION, normalize(text)) is not None
-
-
-def states_intent(text: str) -> bool:
-    """Return whether the text says what its writer means to do."""
-    return re.search(_INTENT, normalize(text)) is not None
 
 
 def is_farewell(text: str) -> bool:

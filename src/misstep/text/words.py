@@ -23,6 +23,7 @@ _SPOKEN_AS = {
     "buy": "购买|bought|purchase",
     "cancel": "取消",
     "card": "卡",
+    "change": "改|switch|modify",
     "check": "检查|查看",
     "city": "城市",
     "close": "关闭|注销",
