@@ -56,6 +56,7 @@ def made(**args):
         ("$1,200.50", "1200.5", 1200),
         ("#A17", "A17", "A18"),
         ("A17", "a17", "A71"),
+        ("ABC123", "ABC123", "XYZ789"),
         ("--05-20", "2025-05-20", "2025-05-21"),
         ("2025-05-20", "2025-05-20T14:30", "2026-05-20"),
         ("ada@example.com", "Ada@example.com", None),
@@ -83,6 +84,8 @@ def test_what_nobody_spoke_of_does_not_count_against_the_call():
     assert verdict(args, yes({"payment_id": "Visa ending in 7334", "user_id": "Ada"})) is True
     assert verdict(args, yes({"payment_id": "card_4959530"})) is False
     assert verdict(args, yes({"user_id": 78})) is False
+    assert verdict({"currency_code": "EUR"}, yes({"currency_code": "USD"})) is None
+    assert verdict({"order_id": "W2077"}, yes({"order_id": "1042"})) is None
 
 
 def test_a_list_may_keep_other_items_unless_it_was_agreed_whole():

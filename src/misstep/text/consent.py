@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from misstep.core.records import Call, Event, Message
 from misstep.core.schema import properties
-from misstep.core.values import Json, JsonObject, encode, format_call, is_number, leaves
+from misstep.core.values import Json, JsonObject, encode, format_call, leaves
 from misstep.core.world import ToolSpec
 from misstep.text.claims import is_quoted
 from misstep.text.dialogue import SCRIPTED_YES
@@ -28,6 +28,7 @@ from misstep.text.tokens import has_value, normalize
 from misstep.text.words import ID_WORDS, name_parts
 
 _PROPOSAL_OPENING, _PROPOSAL_JOINER = "Shall I go ahead with this? ", "\nThen "
+_LONGER_ID = 3  # an id that is more characters longer than the spoken one is of another kind
 _NO_TRUNCATION = 10**6  # a length at which no argument is cut short
 
 
@@ -335,12 +336,13 @@ def _is_unspoken_id(field: str, value: Json, said: Json, spoken: str) -> bool:
 
     Nothing in the dialogue shows whether `card_9074831` is "the Visa ending in 7334".
     """
+    code, name = str(value), str(said)
     is_id = is_code(value) or name_parts(field)[-1].removesuffix("s") in ID_WORDS
-    if not is_id or "@" in str(value) or has_value(spoken, value):
+    if not (is_id and re.fullmatch(r"#?[\w-]*\d[\w-]*", code)) or has_value(spoken, value):
         return False
-    if is_number(value) or str(value).isdigit():
-        return _number(str(said).lstrip("#")) is None
-    return not is_code(said) or code_shape(str(said)) != code_shape(str(value))
+    if not (is_code(name) or re.fullmatch(r"#?[\d .()+-]+|\S*\d\S*", name, re.ASCII)):
+        return True  # a description
+    return code_shape(name) != code_shape(code) and len(code) > len(name) + _LONGER_ID
 
 
 def _known_case(asked: str, reply: str, amounts: list[int]) -> KnownCase:

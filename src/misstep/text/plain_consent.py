@@ -73,7 +73,8 @@ _SEVERAL = r"\b(?:both|these|those|all (?:two|three))\b"
 _INTENT = (
     r"\b(?:i(?: can|'ll| will|'m going to| am going to)(?: be| now)?|you(?:'re| are) about to"
     r"|you want to|to proceed with|here(?:'s| is)(?: a summary of)?)"
-    r"(?: (?:go ahead and|proceed with|making|the|your|following))* (\w+(?: \$)?)|(?:即将|将为您)(.*)"
+    r"(?: (?:go ahead and|proceed with|making|the|your|following))* (\w+(?: \$)?)"
+    r"|(?:即将|将为您)(.*)"
 )
 # With one of these, a message may hold more than one course of action.
 _TURN = (
