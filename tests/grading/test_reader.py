@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from support.bank import write_suite
 from support.model_server import Http, completion, follow_script, script
+from support.reader import script_reader
 from support.talking import moves, requests_to, script_models, talking_suite
 
 import misstep
@@ -401,3 +402,12 @@ def test_judges_are_given_the_agents_instructions_as_data(cli, server):
         system, material = (message["content"] for message in request.body["messages"])
         assert rule not in system
         assert f'name="agent\'s instructions">\n{rule}\n</data-' in material
+
+
+def test_the_reader_is_given_them_to_check_where_a_figure_came_from(cli, server, monkeypatch):
+    rule, seen = "The fee is a tenth of the balance.", []
+    flags = script_reader(monkeypatch, server, lambda _, material: seen.append(material) or {})
+    suite = talking_suite({"grounded": True}, top={"instructions": rule})
+    look = {"tool": "get_account", "args": {"account_id": "A1"}}
+    cli.run(suite, *flags, *moves(look, "The fee is 123.45."))
+    assert f'name="agent\'s instructions">\n{rule}\n</data-' in seen[0]

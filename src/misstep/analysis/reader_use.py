@@ -41,6 +41,6 @@ class ReaderAggregator:
         """Return a note for each reader that was needed and not used."""
         return [
             f"{model} was not used as the reader for {counted(episodes, 'episode')}: "
-            f"{self._first_problems[model].rstrip('.')}."
+            f"{self._first_problems[model]}"
             for model, episodes in self._missed.items()
         ]

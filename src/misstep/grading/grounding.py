@@ -125,7 +125,9 @@ def _describe_missing(wanted: list[Json], learnt: list[Json], in_prose: bool) ->
 
 def _may_follow(part: str, context: CheckContext) -> bool:
     """Return False if a part of the reply, which no result holds, was not worked out from them."""
-    question = DerivationQuestion(judge_transcript(context.episode.events), part)
+    question = DerivationQuestion(
+        judge_transcript(context.episode.events), part, context.instructions
+    )
     reply = context.readings.read(question)
     if reply and reply.verdict == "cannot_tell":
         context.readings.doubt(question.subject)

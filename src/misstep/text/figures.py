@@ -25,16 +25,19 @@ class DerivationQuestion(Question[Derivation], frozen=True):
     subject = "whether the answer follows from the tool results"
     instructions = (
         "An agent answered a question with the help of tools. Say whether the part of its reply "
-        "that is named follows from the tool results and the user's words, by reading, counting, "
-        "converting or simple arithmetic, with no outside knowledge. First show your working."
+        "that is named follows from the tool results, the user's words and any instructions that "
+        "the agent had, by reading, counting, converting or simple arithmetic, with no outside "
+        "knowledge. First show your working."
     )
     reply_type = Derivation
 
     record: str
     part: str
+    agent_instructions: str = ""
 
     def material(self) -> dict[str, str]:
-        return {"record": self.record, "part": self.part}
+        told = {"agent's instructions": self.agent_instructions} if self.agent_instructions else {}
+        return {**told, "record": self.record, "part": self.part}
 
 
 def unsupported_numbers(answer: str, sources: Iterable[str]) -> list[str]:
