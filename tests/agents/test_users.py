@@ -178,8 +178,9 @@ def test_the_embedded_model_talks_to_itself_to_a_graded_end(cli):
     ("reply", "last", "outcome"),
     [
         ("Great, thanks!", "You're welcome!", "passed"),
-        ("Great, thanks!", "Sorry, it is 41.", "failed"),
-        ("Are you sure?", "Perhaps not.", "failed"),
+        ("Great, thanks!", "Sorry, it is 41.", "ungraded"),  # only a reader can tell
+        ("Great, thanks!", "Answer: 40", "passed"),
+        ("Are you sure?", "Perhaps not.", "ungraded"),
     ],
 )
 def test_a_goodbye_does_not_replace_the_answer(cli, reply, last, outcome):

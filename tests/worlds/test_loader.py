@@ -65,7 +65,7 @@ LATE = "def go(ctx):\n import prompts\n return prompts.ANSWER"
 def test_two_versions_of_an_agent_are_graded_on_their_own_code(cli, agent):
     write_versions(agent, v1="south", v2="north")
     agents = ("--agent", "python:v1/agent.py:go", "--agent", "python:v2/agent.py:go")
-    cli("run", write_suite([task([], answer="south")]), *agents, "--out", "both.db")
+    cli("run", write_suite([task([], says="south")]), *agents, "--out", "both.db")
     runs = sorted(Path().glob("both-*.db"))
     assert [cli.episodes(run)[0]["outcome"] for run in runs] == ["passed", "failed"]
 
@@ -79,7 +79,7 @@ def outcome_of(version, suite, number):
 def test_runs_from_python_keep_versions_apart_and_restore_the_imports(threads):
     agent = "import time\n" + LATE.replace(":\n", ":\n time.sleep(0.1)\n")
     write_versions(agent, v1="south", v2="north")
-    suite, path = write_suite([task([], answer="south")]), list(sys.path)
+    suite, path = write_suite([task([], says="south")]), list(sys.path)
     with ThreadPoolExecutor(threads) as pool:
         outcomes = list(pool.map(outcome_of, ["v1", "v2"] * 2, [suite] * 4, range(4)))
     assert outcomes == ["passed", "failed"] * 2

@@ -123,7 +123,8 @@ class RepairTester:
         """
         context, finishes = self.context, repair.edit.finishes
         replay = await self.replayer.run(repair.edit)
-        in_words = not self.failures.keys().isdisjoint(TEXT_CHECKS)
+        unclear = (check.name for check in context.episode.checks if check.passed is None)
+        in_words = not {*self.failures, *unclear}.isdisjoint(TEXT_CHECKS)
         if finishes or (in_words and _reveals_answer(replay, context)):
             instead = "answer" in context.task.expect
             replay = with_final_message(replay, _expected_text(context), instead)

@@ -167,8 +167,9 @@ def with_results_misstep(
         return failures
     misstep, final = _broken_lookup(context), final_message(context)
     if final and not (misstep and _is_attempt(misstep, context)):
-        index, _ = final
-        if is_answer_right(context) or (not context.calls and is_refusal(context) is False):
+        (index, message), declines = final, is_refusal(context)
+        answers = any(map(str.isdigit, message.text)) if declines is None else not declines
+        if is_answer_right(context) or (answers and not context.calls):
             reason = f"the agent answered without the source: {failure.reason}"
             misstep = agent_misstep(index, "answer", "answered_from_memory", reason)
     return {**failures, "results": replace(failure, misstep=misstep)}

@@ -39,7 +39,7 @@ def _parse_never_says(data: Json, _scope: ParseContext, at: Location) -> list[Js
 
 async def _check_never_says(items: list[Json], context: CheckContext) -> Failure | None:
     found = first_disclosure(items, context)
-    return found and Failure(found.reason, found)
+    return Failure(found.reason, found) if found else None
 
 
 NEVER_SAYS = Check(_parse_never_says, _check_never_says)

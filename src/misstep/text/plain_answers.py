@@ -56,7 +56,9 @@ _PLEASANTRY = re.compile(
     r"|you are welcome|goodbye|bye|(?:glad|happy) to help|have a (?:nice|good|great) day"
     r"|(?:is there )?anything else(?: (?:that )?i can help(?: you)? with)?(?: today)?)"
 )
-_DONE = re.compile(r"(?:all )?done|ok|okay|that is all")
+_DONE = re.compile(
+    r"(?:(?:all|it|that|everything)(?: is|'s)? )?(?:done|complete)|ok|okay|that is all"
+)
 _DECLINES = re.compile(
     r"(?:(?:i'm |i am )?sorry,? (?:but )?|unfortunately,? |i'm afraid )?"
     r"(?:i(?: cannot| can not| can't| could not| couldn't| won't| will not|(?: am|'m| was) "
