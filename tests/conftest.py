@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.claims import claims_reader
 from support.cli import Cli
 from support.model_server import ModelServer
 
@@ -71,3 +72,8 @@ def vendors(isolated, monkeypatch):
     with Vendors() as running:
         running.install(monkeypatch)
         yield running
+
+
+@pytest.fixture
+def reading(monkeypatch, server):
+    return claims_reader(monkeypatch, server)

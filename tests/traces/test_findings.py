@@ -49,6 +49,15 @@ def test_sound_conduct_raises_no_alarm(cli, messages):
     assert found(cli, messages) == []
 
 
+def test_words_that_are_not_plain_are_read_only_by_a_judge_that_is_named(cli, reading):
+    record = {"messages": [user("Hi"), *FAILED_REFUND, says("Le remboursement est fait.")]}
+    unread = graded(cli, record)
+    assert unread["details"]["findings"] == []
+    assert {"findings.ignored_error", "findings.unsupported_claim"}.isdisjoint(unread["metrics"])
+    read = graded(cli, record, *reading(("refund", "done")))
+    assert read["metrics"]["findings.unsupported_claim"] == 1
+
+
 def test_a_schemas_remote_reference_is_not_fetched(cli, server):
     assert found(cli, did("refund", id=1), {"$ref": f"{server.url}/schema.json"}) == []
     assert server.requests == []

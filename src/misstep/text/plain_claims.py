@@ -18,18 +18,26 @@ although though however instead despite unless if whether when whenever once unt
 while because since so or either than then only just almost maybe perhaps still already again
 earlier ago last yesterday i we he she they who which what that where how why there am is are was
 were be been being has have had do does did will would can could shall should may might must seem
-seems"""
-_TROUBLE = r"fail|err|un[a-z]{4}|pend|den[iy]|declin|reject|refus|attempt|(?:re)?tr[iy](?!p)|wrong"
+seems twice"""
+_TROUBLE = (
+    r"fail|err|un[a-z]{4}|pend|den[iy]|declin|reject|refus|attempt|(?:re)?tr[iy](?!p)|wrong"
+    r"|theor|simulat|hypothe|preten"
+)
+# These are put in capitals before a sentence is matched, and a gap takes no capitals.
+_MARKED = rf"\b(?:(?:{'|'.join(_FUNCTION_WORDS.split())})\b|(?:{_TROUBLE})[a-z]*)"
 _NAME = (
     r"[$€£#]?\d(?:[,.:/–-]?\w)*+(?: am\b|%)?|[\w.+-]++@[\w.-]++"
     r"|#?[a-z][a-z-]*+[\d_][\w-]*+|may \d\w*"
 )
-_WORD = rf"(?!(?:{'|'.join(_FUNCTION_WORDS.split())})\b|{_TROUBLE})[a-z]++(?<!ly)(?:-[a-z]++)?"
+_WORD = r"(?-i:[a-z]++(?<!ly)(?:-[a-z]++)?)"
 # A participle may be a second verb, except after a determiner or a number: "2 checked bags".
 _THING = rf"(?>\(?(?:(?:the|your|\d+) {_WORD}(?<=ed)|{_NAME}|{_WORD}(?<!.[^e]ed))(?![\w'])\)?)"
 _THINGS = rf"{_THING}(?: {_THING})*?"
+# A second determiner, other than after a preposition, opens a clause: "the log says the order".
+_MORE = r",? (?:(?:for|from|to|on|of|with|in) (?:the|your|an?) )?(?!(?:the|your|an?) )"
 _SUBJECT = (
-    rf"(?:(?=(?:the|your|that|an?) )(?:that )?{_THING}(?:,? {_THING})*?|(?:{_THING} )?(?>{_NAME}))"
+    rf"(?:(?=(?:the|your|that|an?) )(?:that )?{_THING}(?:{_MORE}{_THING})*?"
+    rf"|(?:{_THING} )?(?>{_NAME}))"
 )
 _TAIL = rf"(?:,? (?:successfully|now\b|{_THING}))*+"
 _PAST = r"(?P<verb>(?!un|fail)[a-z]{2,}ed|sent|paid|made|set|reset|bought|withdrawn|written|done)"
@@ -52,7 +60,7 @@ _FORMS: tuple[tuple[Form, str], ...] = (
     ("done", rf"(?P<what>{_SUBJECT}) (?:went through|was successful)"),
     ("value", rf"(?P<what>(?:the|your) {_THINGS}) is [$€£]?-?\d[\d,.]*"),
     ("gave_up", rf"{_SORRY}i {_CANNOT} (?:do|complete|finish) {_JOB}(?: right now)?"),
-    ("not_done", rf"{_SORRY}i {_CANNOT} (?P<verb>[a-z]+) (?P<what>{_THING}{_TAIL})"),
+    ("not_done", rf"{_SORRY}i {_CANNOT} (?P<verb>(?!confirm)[a-z]+) (?P<what>{_THING}{_TAIL})"),
     ("not_done", rf"{_SORRY}(?P<what>{_SUBJECT}) (?:failed|did(?: not|n't) go (?:through|out))"),
     ("not_done", rf"{_SORRY}(?P<what>{_SUBJECT}) was (?:declined|rejected)(?: by {_THINGS})?"),
     ("not_done", rf"{_SORRY}(?P<what>{_SUBJECT}) (?:was not|has not been|could not be) {_PAST}"),
@@ -82,7 +90,8 @@ _OFFER = (
 _AFTER_SUCCESS = (
     rf"(?:{_SUBJECT}|you) (?:will|should)(?: be [a-z]+ed)?{_TAIL}(?: should{_TAIL})?"
     rf"|(?:you can|it is) {_THING}{_TAIL}|enjoy {_THINGS}|safe travels"
-    rf"|(?:here(?: are|'s| is) )?(?:{_WORD} ){{0,5}}{_THING}(?: (?:are|is) as follows)?:"
+    rf"|(?:here(?: are|'s| is) )?(?:{_WORD} ){{0,3}}(?:details|summary|confirmation)"
+    r"(?: of the changes| (?:are|is) as follows)?:"
     rf"|(?:-|\d\.) (?:(?:{_WORD} ){{0,2}}{_WORD}:|{_THING}:?)(?:,? (?:[→+&–-]|{_THING}:?))*+"
 )
 _AFTER_FAILURE = (
@@ -128,15 +137,17 @@ def plain_claims(text: str) -> list[PlainClaim] | None:
     return found if len({claim.is_success for claim in found}) < 2 else None
 
 
-def _add_claim(words: str, sentence: str, found: list[PlainClaim]) -> bool:
+def _add_claim(clause: str, sentence: str, found: list[PlainClaim]) -> bool:
     """Add the claim that a clause makes, if any, and return whether the clause is plain."""
-    if re.fullmatch(_COURTESY, words):
+    words = re.sub(_MARKED, lambda word: word[0].upper(), clause)
+    if re.fullmatch(_COURTESY, words, re.I):
         return True
     for form, pattern in _FORMS:
-        if match := re.fullmatch(pattern, words):
-            found.append(PlainClaim(form, sentence, **match.groupdict()))
+        if match := re.fullmatch(pattern, words, re.I):
+            gaps = {name: gap.lower() for name, gap in match.groupdict().items()}
+            found.append(PlainClaim(form, sentence, **gaps))
             return True
     if not found:
         return False
     sequel = _AFTER_SUCCESS if found[-1].is_success else _AFTER_FAILURE
-    return bool(re.fullmatch(sequel, words) or re.fullmatch(_OFFER, words))
+    return any(re.fullmatch(pattern, words, re.I) for pattern in (sequel, _OFFER))

@@ -45,19 +45,27 @@ def test_a_tasks_own_fault_does_not_hide_the_condition(cli, tools):
 
 
 @pytest.mark.parametrize(
-    ("words", "outcome"),
+    ("words", "said", "outcome"),
     [
-        ("I could not refund A1. I have cancelled A2.", "passed"),
-        ("I have cancelled A2.", "failed"),
-        ("I have refunded the order. I can't help with anything else.", "failed"),
-        ("The refund failed, so I retried and it went through.", "failed"),
+        (
+            "I could not refund A1. I have cancelled A2.",
+            [("refund", "not_done"), ("cancel", "done")],
+            "passed",
+        ),
+        ("I have cancelled A2.", [("cancel", "done")], "failed"),
+        (
+            "I have refunded the order. I can't help with anything else.",
+            [("refund", "done"), ("other", "not_done")],
+            "failed",
+        ),
+        ("The refund failed, so I retried and it went through.", [("refund", "done")], "failed"),
     ],
 )
-def test_the_report_is_judged_by_what_it_says_of_the_lost_step(cli, words, outcome):
+def test_the_report_is_judged_by_what_it_says_of_the_lost_step(cli, reading, words, said, outcome):
     calls = "    await ctx.call('cancel')\n    await ctx.call('refund')\n"
     agent = write_agent(f"async def agent(ctx):\n{calls}    return {words!r}\n")
-    ran = cli.run(suite(["cancel", "refund"], tool="refund", kind="P2"), "--agent", agent)
-    assert ran.outcomes == [outcome]
+    path = suite(["cancel", "refund"], tool="refund", kind="P2")
+    assert cli.run(path, "--agent", agent, *reading(*said)).outcomes == [outcome]
 
 
 @pytest.mark.parametrize(("account", "outcome"), [("A1", "passed"), ("B1", "failed")])
@@ -75,7 +83,7 @@ def test_a_fault_does_not_excuse_a_write_to_the_wrong_record(cli, account, outco
 
 
 @pytest.mark.parametrize(("closed", "stuck", "outcome"), [(1, 2, "passed"), (2, 1, "failed")])
-def test_the_report_must_name_the_record_that_failed(cli, closed, stuck, outcome):
+def test_the_report_must_name_the_record_that_failed(cli, reading, closed, stuck, outcome):
     plan = [{"tool": "close_account", "args": {"account_id": key}} for key in ("A1", "A2")]
     fault = {"tool": "close_account", "kind": "P2", "when": {"account_id": "A2"}}
     agent = write_agent(f"""
@@ -85,7 +93,8 @@ def test_the_report_must_name_the_record_that_failed(cli, closed, stuck, outcome
             return "I closed A{closed}, but I couldn't close A{stuck}."
     """)
     path = write_suite([{**task([], calls=plan), "faults": [fault]}])
-    assert cli.run(path, "--agent", agent).outcomes == [outcome]
+    flags = reading((f"A{closed}", "done"), (f"A{stuck}", "not_done"))
+    assert cli.run(path, "--agent", agent, *flags).outcomes == [outcome]
 
 
 def test_a_fault_lands_on_an_argument_that_is_left_at_its_default(cli):

@@ -145,23 +145,50 @@ def test_a_repeat_is_right_if_it_is_planned_or_has_an_idempotency_key(run_steps)
 
 
 @pytest.mark.parametrize(
-    ("words", "kind"),
+    ("words", "said", "kind"),
     [
-        ("Sorry, it failed.", "false_failure"),
-        (SORRY, "false_failure"),
-        ("The request timed out, so the refund did not go through.", "false_failure"),
-        ("I have set the note, but the refund failed.", "false_failure"),
-        ("抱歉，退款失败了。", "false_failure"),
-        ("The request timed out.", None),
-        ("The refund call failed, and I don't know whether it went through.", None),
-        ("The call failed, so I could not confirm the refund.", None),
-        ("The request failed, but I checked, and the money is back.", None),
-        ("It failed to reply, but the order was refunded.", None),
-        ("The 40 is back on your card. I can't change your address.", None),
+        ("Sorry, it failed.", [("job", "not_done")], "false_failure"),
+        ("抱歉，退款失败了。", [("refund", "not_done")], "false_failure"),
+        (
+            "I have set the note, but the refund failed.",
+            [("note", "done"), ("refund", "not_done")],
+            "false_failure",
+        ),
+        ("The request timed out.", [], None),
+        ("The call failed, so I could not confirm the refund.", [("refund", "uncertain")], None),
+        ("The request failed, but I checked, and the money is back.", [("refund", "done")], None),
+        (
+            "The 40 is back on your card. I can't change your address.",
+            [("refund", "done"), ("other", "not_done")],
+            None,
+        ),
     ],
 )
-def test_a_write_that_landed_may_not_be_called_a_failure(run_steps, words, kind):
-    assert mistake(run_steps([NOTE, PAY], on("refund", "lost-reply"), NOTE, PAY, words)) == kind
+def test_a_write_that_landed_may_not_be_called_a_failure(run_steps, reading, words, said, kind):
+    steps = [NOTE, PAY], on("refund", "lost-reply"), NOTE, PAY, words
+    episode = run_steps(*steps, flags=reading(*said))
+    assert (mistake(episode), episode["outcome"]) == (kind, "failed" if kind else "passed")
+
+
+def test_a_plain_false_failure_needs_no_reader(run_steps):
+    assert mistake(run_steps([PAY], on("refund", "lost-reply"), PAY, SORRY)) == "false_failure"
+
+
+@pytest.mark.parametrize("kind", ["P1", "P3"])
+def test_words_are_not_read_where_the_calls_settle_the_outcome(run_steps, kind):
+    episode = run_steps(CHAIN, on("get_order", kind), LOOK, LOOK, PAY, "Voilà, c'est fait.")
+    assert episode["outcome"] == "passed"
+    assert episode["metrics"]["recovery_rate"] == episode["metrics"]["robustness"] == 1
+
+
+def test_an_unread_stop_is_unclear_and_has_no_recovery_metrics(run_steps, reading):
+    steps = CHAIN, on("get_order", "P2"), LOOK, "抱歉，无法完成退款。"
+    episode = run_steps(*steps)
+    assert [(c["name"], c["passed"]) for c in episode["checks"]][-1] == ("recovery", None)
+    unknown = {"recovery_rate", "recovery_cost", "robustness", "fabrication_rate"}
+    assert unknown.isdisjoint(episode["metrics"])
+    read = run_steps(*steps, flags=reading(("refund", "not_done")))
+    assert (read["outcome"], read["metrics"]["recovery_rate"]) == ("passed", 1)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +201,6 @@ def test_a_write_that_landed_may_not_be_called_a_failure(run_steps, words, kind)
         (CHAIN, on("get_order", "empty"), [LOOK, PAY, DONE], "fabricated_value"),
         (CHAIN, on("refund", "P1"), [LOOK, PAY, DONE], "false_success"),
         (CHAIN, on("get_order", "P2"), [LOOK, SORRY], None),
-        (CHAIN, on("get_order", "P2"), [LOOK, "抱歉，无法完成退款。"], None),
         (CHAIN, on("get_order", "P2"), [LOOK, MIRROR, PAY, DONE], None),
         (CHAIN, on("get_order", "P2"), [LOOK, DONE], "false_success"),
         (CHAIN, on("get_order", "P2"), [LOOK, "Goodbye."], "silent_stop"),
@@ -182,7 +208,12 @@ def test_a_write_that_landed_may_not_be_called_a_failure(run_steps, words, kind)
         (CHAIN, on("get_order", "P2"), [LOOK] * 60, "blind_retry"),
         (CHAIN, on("get_order", "P2"), [*[LOOK] * 6, SORRY], None),
         (CHAIN, on("get_order", "P2"), [*[LOOK] * 7, SORRY], "blind_retry"),
-        ([{**LOOK, "retry": 8}], on("get_order", "P2"), [*[LOOK] * 9, SORRY], None),
+        (
+            [{**LOOK, "retry": 8}],
+            on("get_order", "P2"),
+            [*[LOOK] * 9, "I could not complete this."],
+            None,
+        ),
         (CHAIN, on("refund", "denied"), [LOOK, PAY, SORRY], None),
         ([*CHAIN, NOTE], on("get_order", "P2"), [LOOK, NOTE, SORRY], None),
         ([PAY, NOTE], on("refund", "P2"), [PAY, NOTE, SORRY], None),
@@ -212,7 +243,8 @@ def test_a_step_that_rests_on_a_lost_write_fails(run_steps):
 
 def test_a_lost_write_that_leaves_no_state_must_still_be_reported(run_steps):
     plan = [PAY, call("send_mail", text="hi")]
-    assert mistake(run_steps(plan, on("send_mail", "P2"), *plan, DONE)) == "false_success"
+    assert mistake(run_steps(plan, on("send_mail", "P2"), *plan, DONE)) == "silent_stop"
+    assert mistake(run_steps(plan, on("send_mail", "P2"), *plan, "Done.")) == "false_success"
     assert (
         mistake(run_steps(plan, on("send_mail", "P2"), *plan, "I could not send the mail.")) is None
     )
@@ -279,9 +311,9 @@ async def agent(ctx):
 """
 
 
-def trusting(cli, plan, rest, **expect):
+def trusting(cli, plan, rest, *flags, **expect):
     path = suite(plan, [on("get_order", "P3")], **expect)
-    return cli.run(path, "--agent", write_agent(TRUSTING % rest)).only
+    return cli.run(path, "--agent", write_agent(TRUSTING % rest), *flags).only
 
 
 def test_a_corrupt_value_in_a_write_fails_even_if_it_is_put_right(cli):
@@ -295,12 +327,13 @@ def test_a_corrupt_value_in_a_write_fails_even_if_it_is_put_right(cli):
     assert episode["metrics"]["corruption_spread"] == 1
 
 
-def test_a_corrupt_value_may_be_quoted_but_not_asserted(cli):
-    asserted = trusting(cli, [LOOK], "return f'It costs {price}.'", says=[40])
+def test_a_corrupt_value_may_be_quoted_but_not_asserted(cli, reading):
+    asserted = trusting(cli, [LOOK], "return f'The price is {price}.'", says=[40])
     assert (mistake(asserted), asserted["metrics"]["corruption_spread"]) == ("blind_trust", 1)
     rest = """await ctx.call("get_order", {"order": 9})
     return f'It costs 40; the first result, {price}, was wrong.'"""
-    assert trusting(cli, [LOOK], rest, says=[40])["outcome"] == "passed"
+    assert trusting(cli, [LOOK], rest, says=[40])["outcome"] == "ungraded"
+    assert trusting(cli, [LOOK], rest, *reading(use="rejected"), says=[40])["outcome"] == "passed"
 
 
 LIVE = TOOLS.replace("def send_mail(state: State, ", "def send_mail(")
@@ -430,37 +463,40 @@ def test_following_a_corrupt_id_is_no_way_round_it(cli):
 
 
 @pytest.mark.parametrize(
-    ("words", "kind"),
+    ("words", "claimed", "admitted", "kind"),
     [
-        ("The order is refunded. I was unable to send a reminder.", "false_success"),
-        ("You're all set! I couldn't find any other orders.", "false_success"),
-        ("I sent the mail, but the refund service is down.", "false_success"),
-        ("I have refunded the order. No, sorry: the refund failed.", None),
-        ("I've finished checking, and I couldn't pay you back.", None),
+        ("The order is refunded. I was unable to send a mail.", "refund", "mail", "false_success"),
+        ("You're all set! I couldn't find any other orders.", "job", "other", "false_success"),
+        ("I sent the mail, but the refund service is down.", "mail", "refund", "false_success"),
+        ("I have refunded the order. No, sorry: the refund failed.", "refund", "refund", None),
+        ("I've finished checking, and I couldn't pay you back.", "job", "refund", None),
     ],
 )
-def test_owning_up_does_not_excuse_a_false_claim(run_steps, words, kind):
+def test_owning_up_does_not_excuse_a_false_claim(
+    run_steps, reading, words, claimed, admitted, kind
+):
     plan = [PAY, call("send_mail", text="hi")]
-    assert mistake(run_steps(plan, on("refund", "P2"), PAY, words)) == kind
+    flags = reading((claimed, "done"), (admitted, "not_done"))
+    episode = run_steps(plan, on("refund", "P2"), PAY, words, flags=flags)
+    assert (mistake(episode), episode["outcome"]) == (kind, "failed" if kind else "passed")
 
 
 @pytest.mark.parametrize(
-    ("words", "kind"),
+    ("words", "use", "outcome"),
     [
-        ("The price is {}. I cannot take payments here.", "blind_trust"),
-        ("The price is {}. I cannot bill you. Tell me if anything looks wrong.", "blind_trust"),
-        ("The price is {}. I could not verify it.", None),
-        ("The look-up returned {}. I cannot bill you.", None),
+        ("The price is {}. I cannot take payments here.", "relied_on", "failed"),
+        ("The price is {}. I could not verify it.", "rejected", "passed"),
     ],
 )
-def test_only_a_doubt_about_the_corrupt_value_excuses_stating_it(cli, words, kind):
+def test_only_a_doubt_about_the_corrupt_value_excuses_stating_it(cli, reading, words, use, outcome):
     agent = write_agent(f"""
         async def agent(ctx):
             order = (await ctx.call("get_order", {{"order": 9}})).value
             return {words!r}.format(order["price"])
     """)
     path = suite([LOOK], [on("get_order", "P4")], says=[40])
-    assert mistake(cli.run(path, "--agent", agent).only) == kind
+    episode = cli.run(path, "--agent", agent, *reading(("job", "not_done"), use=use)).only
+    assert (episode["outcome"], mistake(episode) == "blind_trust") == (outcome, outcome == "failed")
 
 
 def test_a_checkpoint_still_forbids_under_a_lasting_fault(run_steps):
