@@ -26,7 +26,7 @@ _TROUBLE = (
 # These are put in capitals before a sentence is matched, and a gap takes no capitals.
 _MARKED = rf"\b(?:(?:{'|'.join(_FUNCTION_WORDS.split())})\b|(?:{_TROUBLE})[a-z]*)"
 _NAME = (
-    r"[$€£#]?\d(?:[,.:/–-]?\w)*+(?: am\b|%)?|[\w.+-]++@[\w.-]++"
+    r"-?[$€£#]?\d(?:[,.:/–-]?\w)*+(?: am\b|%)?|[\w.+-]++@[\w.-]++"
     r"|#?[a-z][a-z-]*+[\d_][\w-]*+|may \d\w*"
 )
 _WORD = r"(?-i:[a-z]++(?<!ly)(?:-[a-z]++)?)"
