@@ -49,6 +49,8 @@ def test_pass_hat_and_slices_are_bounded_and_effort_still_counts(cli):
     played.append(episode("other", "?", metrics={"calls": 9}, tags={"kind": "y"}))
     summary = cli("report", write_run("a", played), "--json").json
     assert summary["metric_bounds"]["pass^2"] == pytest.approx([1 / 3, 2 / 3])
+    assert "pass^2" not in summary["metrics"] | summary["slices"]["kind"]["x"]
+    assert "| pass^2 | – | – | 0 | 33.3% to 66.7% |" in cli("report", "a.db", "--markdown").out
     assert summary["slice_bounds"]["kind"] == {"x": [0.5, pytest.approx(5 / 6)], "y": [0, 1]}
     assert summary["metrics"]["calls"]["value"] == 3
     assert "| y | – | – | 0 | 0.0% to 100.0% |" in cli("report", "a.db", "--markdown").out

@@ -123,12 +123,24 @@ def _add_bounds(summary: Summary, run: RunFile) -> None:
     low, high = (_summary_if_unclear_had(outcome, run) for outcome in ("failed", "passed"))
     names = (n for n in low.metrics if n in ("success", "agent_success") or n.startswith("pass^"))
     summary.metric_bounds = {name: _between(low.metrics, high.metrics, name) for name in names}
+    _keep_certain_pass_hats(summary.metrics, low.metrics, high.metrics)
     for tag, values in low.slices.items():
+        for value, metrics in values.items():
+            _keep_certain_pass_hats(summary.slices[tag][value], metrics, high.slices[tag][value])
         summary.slice_bounds[tag] = {
             value: _between(metrics, high.slices[tag][value], "success")
             for value, metrics in values.items()
             if "success" in metrics
         }
+
+
+def _keep_certain_pass_hats(metrics: Metrics, low: Metrics, high: Metrics) -> None:
+    """Drop each pass^k that depends on unclear trials. Without them, it can leave its bounds."""
+    for name in [name for name in low if name.startswith("pass^")]:
+        if low[name] == high[name]:
+            metrics[name] = low[name]
+        else:
+            metrics.pop(name, None)
 
 
 def _between(low: Metrics, high: Metrics, name: str) -> Bounds:

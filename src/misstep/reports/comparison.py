@@ -69,12 +69,14 @@ def _format_p(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def verdict_sentence(each: CandidateRun) -> str:
+def verdict_sentence(each: CandidateRun, base: ComparedRun) -> str:
     """Return a candidate's verdict in words."""
     if each.verdict == "incomplete":
         return "incomplete: episodes errored or never ran, so there is no verdict; resume the run"
     if each.depends_on_unclear:
         return "undecided: the verdict depends on how the unclear episodes are settled"
+    if (each.unclear or base.unclear) and not each.stopped_early:
+        return f"{each.verdict}, whichever way the unclear episodes go"
     tasks = counted(each.tasks, "task")
     if each.stopped_early:
         return f"{each.verdict} by the sequential test on {tasks}, which tends to overstate the gap"
@@ -99,7 +101,7 @@ def _verdict_section(decision: Decision) -> ReportSection:
             [format_points(each.difference), _format_p(each.p)] if each.difference else ["–", "–"]
         )
         rows.append([each.player, f"{each.tasks:,}", *rates, *test, each.verdict])
-        lines.append(f"{each.player} is {verdict_sentence(each)}.")
+        lines.append(f"{each.player} is {verdict_sentence(each, decision.base)}.")
         if each.verdict == "undecided" != (here := each.on_these_tasks).verdict:
             lines.append(f"On these very tasks it is {here.verdict} (p {_format_p(here.p)}).")
     if unclear := unclear_lines(decision.sides):

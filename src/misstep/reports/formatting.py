@@ -1,5 +1,7 @@
 """How reports word things: numbers, outside text, and the meanings of metrics and faults."""
 
+from collections.abc import Iterable
+
 from misstep.analysis.metrics import is_amount
 from misstep.core.records import NO_FAULT, Episode
 from misstep.core.stats import Estimate, Metrics
@@ -146,18 +148,19 @@ def metric_meaning(metric: str) -> str:
     return METRIC_MEANINGS.get(metric, "")
 
 
-def worth_listing(metrics: Metrics) -> list[str]:
-    """Return the metrics' names in reading order.
+def worth_listing(metrics: Metrics, bounded: Iterable[str] = ()) -> list[str]:
+    """Return the metrics' names in reading order, with those that have only bounds.
 
     pass^1 is left out since it repeats success, and so is the cost of a free model.
     """
-    names = [n for n in metrics if n != "pass^1" and (n != "cost" or metrics[n].value)]
+    known = dict.fromkeys([*bounded, *metrics])
+    names = [n for n in known if n != "pass^1" and (n != "cost" or metrics[n].value)]
     return sorted(names, key=lambda name: _METRIC_ORDER.get(name.partition(".")[0], -1))
 
 
-def main_metrics(metrics: Metrics) -> list[str]:
+def main_metrics(metrics: Metrics, bounded: Iterable[str] = ()) -> list[str]:
     """Return the few metrics to read after success, a benchmark's own among them."""
-    names = worth_listing(metrics)
+    names = worth_listing(metrics, bounded)
     strictest = [name for name in names if name.startswith("pass^")][-1:]
     return [
         name for name in names if name in (*_MAIN_METRICS, *strictest) or _is_benchmark_metric(name)

@@ -62,7 +62,7 @@ def decision_junit(decision: Decision) -> bytes:
     """Return a comparison as JUnit XML, with a test suite for each run."""
     base = decision.base
     sides = [(base, _unclear_cases(base) + _bounds_cases(base.gate))]
-    sides += [(c, [*_unclear_cases(c), *_candidate_cases(c)]) for c in decision.candidates]
+    sides += [(c, [*_unclear_cases(c), *_candidate_cases(c, base)]) for c in decision.candidates]
     return _document([(f"{side.suite}: {side.player}", cases) for side, cases in sides if cases])
 
 
@@ -70,7 +70,7 @@ def _unclear_cases(side: ComparedRun) -> list[JUnitCase]:
     return [JUnitCase(_NOTHING_UNCLEAR, "skipped", line) for line in unclear_lines([side])]
 
 
-def _candidate_cases(each: CandidateRun) -> Iterator[JUnitCase]:
+def _candidate_cases(each: CandidateRun, base: ComparedRun) -> Iterator[JUnitCase]:
     """Yield a candidate's tests.
 
     Tasks flip by chance, so one that regressed fails only where the candidate does.
@@ -78,7 +78,7 @@ def _candidate_cases(each: CandidateRun) -> Iterator[JUnitCase]:
     gap = f"; the difference is {format_points(each.difference)} points" if each.difference else ""
     element = {"worse": "failure", "incomplete": "error"}.get(each.verdict, "")
     element = element or ("skipped" if each.depends_on_unclear else "")
-    yield JUnitCase("no worse than the base", element, verdict_sentence(each) + gap)
+    yield JUnitCase("no worse than the base", element, verdict_sentence(each, base) + gap)
     if each.gate:
         yield _gate_case("the gate", each.gate)
     fails = each.verdict == "worse" or (each.gate and each.gate.failed)

@@ -14,6 +14,7 @@ from misstep.core.terminal import GUTTER
 from misstep.reports.formatting import one_line
 
 _NUMBER = re.compile(r"[$+-]?[\d,.]+(%| m?s)?|–|")
+_BEFORE_COMMAND = re.compile(r"(?<=:) (?=misstep grade .* MODEL$)")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 _MARKUP = re.compile(r"[&<>\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 _LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?=\s|-|$)")
@@ -53,7 +54,8 @@ def _terminal_parts(section: ReportSection) -> Iterator[RenderableType]:
         for row in section.rows:
             table.add_row(*(Text(one_line(cell)) for cell in row))
         yield table
-    yield from (Quoted(Text(one_line(line))) for line in section.lines)
+    for line in map(one_line, section.lines):  # a command to paste gets a line of its own
+        yield from (Quoted(Text(part)) for part in _BEFORE_COMMAND.split(line))
 
 
 def as_markdown(sections: Iterable[ReportSection]) -> str:

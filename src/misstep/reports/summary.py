@@ -108,7 +108,7 @@ def _unclear_episodes(run: RunFile) -> Iterator[Episode]:
 
 def _how_to_settle(summary: Summary) -> Iterator[str]:
     if summary.episodes.unclear:
-        yield f"Settle them with: {settle_command(summary.run)}"
+        yield f"To settle: {settle_command(summary.run)}"
 
 
 def _headline(summary: Summary) -> Iterator[Text]:
@@ -319,14 +319,18 @@ def _episode_row(episode: Episode) -> list[str]:
 
 def _main_tables(summary: Summary) -> list[ReportSection]:
     return [
-        _metric_table("Main figures", summary, formatting.main_metrics(summary.metrics)),
+        _metric_table(
+            "Main figures", summary, formatting.main_metrics(summary.metrics, summary.metric_bounds)
+        ),
         _slice_table(summary, summary.slices.keys() & {"faults"}, None),
     ]
 
 
 def _all_tables(summary: Summary, everything: bool) -> list[ReportSection]:
     return [
-        _metric_table("Metrics", summary, formatting.worth_listing(summary.metrics)),
+        _metric_table(
+            "Metrics", summary, formatting.worth_listing(summary.metrics, summary.metric_bounds)
+        ),
         _slice_table(summary, summary.slices, None if everything else MAX_SLICE_VALUES),
         *(_grid_table(grid, summary) for grid in summary.grids),
     ]
@@ -351,7 +355,7 @@ def _metric_table(title: str, summary: Summary, names: list[str]) -> ReportSecti
     rows = [
         [
             name,
-            *_estimate_cells(name, summary.metrics[name]),
+            *_estimate_cells(name, summary.metrics.get(name)),
             *_bounds_cells(summary, summary.metric_bounds.get(name)),
             formatting.metric_meaning(name),
         ]

@@ -1,5 +1,6 @@
 """The JSON documents that the viewer's page reads, the same whether served or offline."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import groupby
@@ -102,7 +103,7 @@ def listing(run: ViewedRun) -> JsonObject:
         "planned": max(header.planned, len(lines)),
         "settings": {name: getattr(header.settings, name) for name in settings},
         "success": next((tally.rate() for tally in success if tally.n), None),
-        "settle": settle_command(run.path),
+        "settle": settle_command(os.path.relpath(run.path)),
         "tag_sets": [dict(tags) for tags in tag_sets],  # a row's `tags` is a place in this list
         "columns": _COLUMNS,
         "rows": lines,

@@ -48,7 +48,11 @@ async function episodePage(params) {
     ),
     verdictCard(run, episode, steps),
     standing(episode) === "unclear" &&
-      h("p.dim", source.stamps ? "Mark the check, or run " : "To settle it, run ", h("code", listing.settle)),
+      h(
+        "p.dim",
+        source.stamps ? "Mark the check, or run " : "To settle it, run ",
+        h("code", listing.settle),
+      ),
     h(".episode", steps, h("aside", asideCards(run, episode, listing))),
   );
   const press = (selector) => () => node.querySelector(selector)?.click();
@@ -159,7 +163,12 @@ function checksCard(run, episode) {
     return h(
       `li.${tone}`,
       h("span.sign", SIGNS[tone]),
-      h("", h("b", each.name), each.reason && longText(each.reason, 400), checkMarker(run, episode, each)),
+      h(
+        "",
+        h("b", each.name),
+        each.reason && longText(each.reason, 400),
+        checkMarker(run, episode, each),
+      ),
     );
   };
   const ending =

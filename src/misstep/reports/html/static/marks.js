@@ -10,7 +10,11 @@ const markedChecks = new Set(); // their names
 const standingMarks = () => [...marks.values()].filter(({ mark }) => mark.mark || mark.note);
 
 function marksOn(run, ticket) {
-  const subjects = [["diagnosis"], ["interaction"], ...[...markedChecks].map((name) => ["check", name])];
+  const subjects = [
+    ["diagnosis"],
+    ["interaction"],
+    ...[...markedChecks].map((name) => ["check", name]),
+  ];
   const found = subjects.map((subject) => marks.get(markKey(run, ticket, ...subject))?.mark);
   return found.filter((mark) => mark?.mark);
 }

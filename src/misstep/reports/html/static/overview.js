@@ -96,13 +96,18 @@ function estimateTile(label, name, estimate) {
 /** Where episodes are unclear, the bounds are the headline, and the clear ones' rate is below. */
 function boundsTile(label, bounds, clear) {
   const alone = clear && `On the clear episodes alone: ${described("success", clear)}`;
-  return tile(label, h("span.wordy", bounds ? between(bounds) : "…"), h("p.dim", alone ?? "No episode is clear."));
+  return tile(
+    label,
+    h("span.wordy", bounds ? between(bounds) : "…"),
+    h("p.dim", alone ?? "It depends on the unclear episodes."),
+  );
 }
 
 function headlineTiles(run, listing, summary) {
   const metrics = summary?.metrics ?? {};
+  const listed = worthListing({ ...summary?.metric_bounds, ...metrics });
   const strictest = d3.greatest(
-    Object.keys(metrics).filter((name) => name.startsWith("pass^")),
+    listed.filter((name) => name.startsWith("pass^")),
     (name) => Number(name.slice(5)),
   );
   const labels = [
@@ -116,7 +121,6 @@ function headlineTiles(run, listing, summary) {
     ["latency", "Time for each episode"],
     ["calls", "Calls for each episode"],
   ];
-  const listed = worthListing(metrics);
   const others = labels.filter(([name]) => listed.includes(name)).slice(0, 2);
   const success = summary ? metrics.success : listing.success;
   const otherTile = ([name, label]) =>
@@ -232,14 +236,15 @@ function findingsCard(run, examples, flagged, summary) {
 }
 
 function summaryCards(run, listing, summary, scorecard) {
-  const plots = PLOTS.map(([title, note, draw, advice]) => ({
+  const hasBoundsOnly = ([title]) => title === "Reliability" && listing.unclear > 0;
+  const plots = PLOTS.filter((plot) => !hasBoundsOnly(plot)).map(([title, note, draw, advice]) => ({
     title,
     note,
     advice,
     body: draw(summary, run, { rows: listing.rows, scorecard }),
   }));
   const absent = plots.filter((plot) => !plot.body);
-  const metrics = worthListing(summary.metrics).map((name) => [
+  const metrics = worthListing({ ...summary.metric_bounds, ...summary.metrics }).map((name) => [
     metricName(name),
     ...estimateCells(name, summary.metrics[name], summary.metric_bounds[name]),
   ]);
@@ -275,7 +280,9 @@ function slicesCard(run, { slices, slice_bounds: sliceBounds }) {
       h("a", { href: listLink(run, filter(value)) }, tag === "faults" ? faultName(value) : value),
       ...estimateCells("", success, bounds.get(value)),
     ];
-    const rates = Object.entries(values).filter(([value, found]) => found.success || bounds.has(value));
+    const rates = Object.entries(values).filter(
+      ([value, found]) => found.success || bounds.has(value),
+    );
     return (
       rates.length > 1 &&
       firstFew(rates, 8, (some) => estimateTable(` ${words(tag)}`, some.map(row)))

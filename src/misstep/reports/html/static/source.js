@@ -123,7 +123,20 @@ class Run {
 function withNamedRows(listing) {
   const tagSets = listing.tag_sets.map((tags) => new Map(Object.entries(tags)));
   const rows = listing.rows.map(
-    ([task, faults, trial, outcome, category, blame, tags, calls, tokens, cost, latency, unclear]) => ({
+    ([
+      task,
+      faults,
+      trial,
+      outcome,
+      category,
+      blame,
+      tags,
+      calls,
+      tokens,
+      cost,
+      latency,
+      unclear,
+    ]) => ({
       task,
       faults,
       trial,

@@ -156,7 +156,11 @@ function legend(entries) {
 }
 
 function unclearNotice(run, { unclear, settle }, bounds, who = "") {
-  const episodes = h("a", { href: listLink(run, { outcome: "unclear" }) }, counted(unclear, "unclear episode"));
+  const episodes = h(
+    "a",
+    { href: listLink(run, { outcome: "unclear" }) },
+    counted(unclear, "unclear episode"),
+  );
   return (
     unclear > 0 &&
     h(
