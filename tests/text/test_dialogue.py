@@ -2,6 +2,7 @@ import pytest
 
 from misstep.core.records import Call, Message
 from misstep.diagnosis.hints import facts_asked, find_questions, yes_or_no
+from misstep.text.consent import declared_proposal
 from misstep.text.dialogue import is_farewell
 from misstep.text.observed import ObservedValues
 from misstep.text.requests import Request, RequestQuestion
@@ -123,6 +124,7 @@ def test_a_deed_is_named_in_any_form(text, tool):
         ),
         ("Please confirm your order ID.", Request(facts=("order_id",))),
         ("Shall I cancel order A12?", Request(seeks_consent=True)),
+        (declared_proposal([("pay", {"to": "A.B"}), ("close", {})]), Request(seeks_consent=True)),
         ("Please unlock your card.", Request(tools=("unlock_card",))),
         ("Done. Is there anything else I can help you with?", Request()),
         *(

@@ -18,6 +18,7 @@ from misstep.plans.interpreter import PlannedCall, run_plan
 from misstep.text.answers import declared_answer
 from misstep.text.consent import declared_proposal, has_declared_consent
 from misstep.text.observed import ObservedValues
+from misstep.text.requests import GUIDING
 from misstep.text.tokens import gives_away, scalar_texts
 
 MAX_BACKOFF_SECONDS = 3600.0
@@ -176,7 +177,7 @@ async def _ask_user_to_call(planned: PlannedCall, handle: EpisodeHandle) -> Resp
     tool, since = planned.step.tool, len(handle.events)
     for _ in range(MAX_ASKS):
         await _ask(
-            f"Please do this on your side: {format_call(tool, planned.args, _NO_TRUNCATION)}",
+            GUIDING + format_call(tool, planned.args, _NO_TRUNCATION),
             handle,
         )
         for _, call in calls_in(handle.events[since:]):

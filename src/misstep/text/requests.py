@@ -34,8 +34,9 @@ _PROPOSAL = (
     r"(?:shall i|should i|(?:would you like|do you want) (?:me to|to (?=proceed))) ?"
     r"(?:(?!\b(?:and|or|ask|wh\w+|how|if)\b)[^,;:?]){1,200}\?"
 )
-# How the reference agent asks, before a call that it writes out.
-GUIDING = "Please do this on your side:"
+# How the reference agent asks for a call that it writes out: of the user's, or of its own.
+GUIDING = "Please do this on your side: "
+_DECLARED_PROPOSAL = r"Shall I go ahead with this\? [\w.-]+\(.*\)(?:\nThen [\w.-]+\(.*\))*"
 # These only make a simulated user more patient, and a diagnosis less sure.
 _MAY_ASK = (
     r"[?؟吗呢]|\b(?:confirm|provide|reply|yes|i(?:'ll| will| just)? need)\b|确认|確認|提供|回复"
@@ -79,6 +80,8 @@ Copy names exactly from the lists."""
         if self.message.startswith(GUIDING):
             calls = written_calls(self.message, self.tools)
             return Request(tools=tuple(call.name for call in calls)) if calls else None
+        if re.fullmatch(_DECLARED_PROPOSAL, self.message):
+            return Request(seeks_consent=True)
         facts, tools, seeks_consent = list[str](), list[str](), False
         for sentence in sentences(self.message):
             if named := self._facts_in(sentence):
