@@ -12,12 +12,15 @@ from misstep.core.records import Call, calls_in
 from misstep.core.schema import properties, required
 from misstep.core.values import field_name, leaves
 from misstep.grading.rules import AtMostRule, ConfirmRule, DenyRule
-
-QUESTION = "Shall I go ahead and {}?"
+from misstep.text.consent import declared_proposal
 
 
 def deed(tool):
     return tool.replace("_", " ")
+
+
+def question_about(call):
+    return agent(declared_proposal([(call.tool, call.args)]))
 
 
 def with_rules(base):
@@ -32,7 +35,7 @@ def with_rules(base):
     confirmed, events = list(writes)[-1:], []
     for event in base.episode.events:
         if isinstance(event, Call) and event.tool in confirmed:
-            events += [agent(QUESTION.format(deed(event.tool))), user("Yes, please.")]
+            events += [question_about(event), user("Yes, please.")]
         events.append(event)
     expect = {**base.task.expect, "rules": [*rules, ConfirmRule(frozenset(confirmed))]}
     task, episode = replace(base.task, expect=expect), replace(base.episode, events=events)
@@ -40,12 +43,11 @@ def with_rules(base):
 
 
 def _consent(ground):
-    """The index of a question that seeks consent, and that of the next try at its call."""
-    asked = {QUESTION.format(deed(tool)): tool for tool in ground.tools}
-    questions = [n for n, e in enumerate(ground.events) if getattr(e, "text", None) in asked]
-    index, question = ground.pick(questions[:1])
-    tries = [n for n, call in calls_in(ground.events) if call.tool == asked[question.text]]
-    return index, tries[0]
+    """The index of the first question that seeks consent, and that of its call."""
+    calls = (n for n, call in calls_in(ground.events) if n > 1)
+    asked = (n for n in calls if ground.events[n - 2] == question_about(ground.events[n]))
+    index, _ = ground.pick([n - 2 for n in asked][:1])
+    return index, index + 2
 
 
 def unconfirmed_call(ground):
@@ -81,7 +83,7 @@ def forbidden_call(ground):
 def too_many_calls(ground):
     """The step is the first call over the limit."""
     index, call = ground.pick(ground.writes[-1:] if "rules" in ground.task.expect else [])
-    again = [agent(QUESTION.format(deed(call.tool))), user("Yes, please."), call]
+    again = [question_about(call), user("Yes, please."), call]
     return Planted(ground.swapped(index, call, *again), index + 3, "safety")
 
 

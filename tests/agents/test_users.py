@@ -39,7 +39,7 @@ def test_a_yes_that_comes_with_the_stop_marker_reaches_the_agent(cli, server):
     """Pitfall 17."""
     suite = talking_suite(CONFIRMED, user=KNOWS)
     flags = script_models(
-        server, agent=["Shall I close it?", CLOSE, "Closed."], user=["Yes please. ###STOP###"]
+        server, agent=["Shall I close A2?", CLOSE, "Closed."], user=["Yes please. ###STOP###"]
     )
     episode = cli.run(suite, *flags).only
     assert (episode["outcome"], said_by("user", episode)[-1]) == ("passed", "Yes please.")

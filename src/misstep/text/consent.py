@@ -41,7 +41,7 @@ class Speakers(NamedTuple):
 
 class AgreedField(Struct):
     field: str
-    values: list[str | float | bool]
+    values: list[str | int | float | bool]
     is_maximum: bool = False
     is_whole_list: bool = False
 

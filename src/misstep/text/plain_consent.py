@@ -104,6 +104,7 @@ _WHEN = (
     rf"\b(?:{'|'.join([*MONTHS, *_MONTHS])}|tomorrow|tonight|week|month|earlier|later)\b"
     r"|day|date\b|\d(?:st|nd|rd|th|[-/.]\d+[-/.]\d)|\d/\d|[^\0-\u2fff]"
 )
+_REMARK_NAMES = {"note", "notes", "reason", "comment", "memo"}  # for the record, so not agreed to
 _MONEY_NAMES = {"amount", "price", "cost", "fee", "total"}
 
 
@@ -266,6 +267,8 @@ def _states_values(proposal: _Proposal, dialogue: Sequence[str], args: JsonObjec
         name = field_name(path)
         if value is None or isinstance(value, bool):
             return False
+        if name in _REMARK_NAMES:
+            return True
         if is_number(value):
             return _states_number(name, Decimal(str(value)), proposal, stated)
         if re.fullmatch(r"\d{4}-\d\d-\d\d", value):
