@@ -204,11 +204,11 @@ def _is_form(form: str, clause: str, tool: str, args: JsonObject) -> bool:
         return False
     rest = " ".join(filter(None, found.groups()))
     rest = re.sub(_FIGURE, lambda figure: figure[0].replace(",", ""), rest)
-    for _, value in leaves(args):
+    for path, value in leaves(args):  # as in "order #A17" and "$54.20"
+        label = re.escape(name_parts(field_name(path))[0])
         spelt = re.escape(fold(value)).replace(r"\ ", "[ _]")
-        rest = re.sub(
-            rf"[#$€£¥]?(?a:(?<!\w){spelt}(?:\.?0*(?<=\.00)|(?<=\.\d)0)?(?!\w))", " ", rest
-        )
+        cents = r"(?:\.00|(?<=\.\d)0)?"
+        rest = re.sub(rf"(?a)(?:\b{label} )?[#$€£¥]?(?<!\w){spelt}{cents}(?!\w)", " ", rest)
     rest = re.sub(rf"(?<![a-z])(?:{_POINTING})(?![a-z])", " ", rest)
     own = name_parts(tool)
     words = re.findall(r"[\u4e00-\u9fff]{1,2}|\S+", rest)
