@@ -305,7 +305,7 @@ def _reference_problem(task: Task, run: AuditEpisode, tools: Tools) -> str | Non
         return f"it is not graded: {episode.ungraded_reason}"
     if episode.outcome == "errored":
         return episode.error
-    if failed := [check for check in episode.checks if not check.passed]:
+    if failed := [check for check in episode.checks if check.passed is False]:
         return f"{failed[0].name}: {failed[0].reason}"
     if call := _unhandled_failed_write(task, run):
         return f"its write {format_call(call.tool, call.args)} fails: {call.error}"
