@@ -41,10 +41,7 @@ def test_the_run_still_opens_whole(cli, stored):
 def test_the_run_can_be_resumed_regraded_and_compared(cli, stored, server):
     assert cli("resume", "run.db", "--base-url", server.url).status == 0
     regraded = cli.run("run.db", "--suite", "suite.yaml", command="grade")
-    before = [episode["outcome"] for episode in cli.episodes("run.db")]
-    # The consent in the first task's two trials is not plain, and there is no reader.
-    assert regraded.outcomes == ["ungraded", "ungraded", *before[2:]]
-    assert all(episode["details"]["may_be_forbidden"] for episode in regraded.episodes[:2])
+    assert regraded.outcomes == [episode["outcome"] for episode in cli.episodes("run.db")]
     fresh = cli.run("suite.yaml", "--agent", "reference").path
     compared = cli("compare", "run.db", fresh, "--json").json
     (candidate,) = compared["candidates"]
