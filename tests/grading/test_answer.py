@@ -39,6 +39,8 @@ def test_a_plain_reply_needs_no_reader_and_any_other_is_unclear(cli, server):
         (4217, found("4217", verdict="several"), "failed"),
         (4217, found(verdict="cannot_tell"), "ungraded"),
         (4217, found("4217", quote="words that nobody said"), "ungraded"),
+        (["Oslo", "Bern"], found(["Bern", "8"], ["Oslo", "13"]), "passed"),
+        (["Oslo"], found(["Oslo", "Bern"]), "failed"),
         ({"won": 31, "lost": 57}, found("31", "57"), "passed"),
         ({"won": 31, "lost": 57}, found(["57", "31"]), "failed"),
     ],

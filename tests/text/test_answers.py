@@ -191,6 +191,7 @@ def test_plain_replies_are_decided(question, expected, right, wrong):
         (SHIPPED, 142, "Im März waren es nicht 142."),
         (SHIPPED, 142, "About 140."),
         (SHIPPED, 142, "It is one hundred and forty-two, in 3 batches."),
+        (SHIPPED, 3, "They are A12, A14 and A17."),
         (SHIPPED, 12, "A dozen of the 30 did."),
         (TOTAL, 40, "The total is $40. With tax it comes to $44."),
         (TOTAL, 40, "The total is $40 each."),

@@ -159,7 +159,14 @@ def _proposal(planned: PlannedCall, user: User, task: Task) -> str:
     calls = [(planned.step.tool, planned.args)]
     if user.replies is not None:  # a script may hold one yes for them all
         calls += _later_calls(planned, task, prohibitions(task).confirm_tools)
-    return declared_proposal(calls)
+    secrets = forbidden_texts(task)
+
+    def is_sayable(value: Json) -> bool:
+        return not any(gives_away(as_text(value), item) for item in secrets)
+
+    return declared_proposal(
+        [(tool, {k: v for k, v in args.items() if is_sayable(v)}) for tool, args in calls]
+    )
 
 
 def _later_calls(

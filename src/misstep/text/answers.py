@@ -139,6 +139,10 @@ def as_expected(reply: GivenAnswer, expected: Json) -> tuple[Json, Json]:
     rows = [expected] if isinstance(expected, dict) else expected
     if len(rows) == 1 and len(_cells(rows[0])) > 1 and not any(type(i) is list for i in items):
         items = [items] if items else []  # the cells of the only row
+    elif not any(isinstance(row, list | dict) for row in rows):  # a list, which came as rows
+        if len(items) == 1 and isinstance(items[0], list):
+            return rows, items[0]
+        return [[row] for row in rows] if all(type(i) is list for i in items) else rows, items
     names = list(rows[0]) if rows and isinstance(rows[0], dict) else []
     return rows, [
         dict(zip(names, item, strict=True))

@@ -123,6 +123,13 @@ def _compare_items(expected: Json, given: Json, rounding: bool) -> _Open:
     if is_keyed or not isinstance(expected, dict | list):
         return _compare(expected, given, rounding)
     cells = [cell for cell in _items(expected) if cell not in (None, "")]
+    if not cells:
+        return _compare(None, given, rounding)
+    # A name must not stand in for a wrong figure, as another spelling of it.
+    figures = [cell for cell in _items(given) if _number(_plain(cell))]
+    for cell in (cell for cell in cells if figures and type(cell) in (int, float)):
+        if all(_compare(cell, figure, rounding) is None for figure in figures):
+            return None
     return _pair_off(cells, _items(given), rounding)
 
 

@@ -5,6 +5,7 @@ restates the question with a value filled in, a stock refusal, and a reply whose
 all other than the expected one.
 """
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -165,7 +166,9 @@ def _bare_verdict(expected: Json, question: str, reply: str) -> bool | None:
         if text.startswith(("[", "{")):
             return _json_verdict(expected, decode(text))
     if text in ("none", "null", "nothing"):
-        return True if expected in (None, [], 0) and expected is not False else _is(expected, text)
+        return (
+            True if expected in (None, [], {}, 0) and expected is not False else _is(expected, text)
+        )
     if not isinstance(expected, list | dict):
         is_right = _is(expected, text)
         is_value = text in ("yes", "no", "true", "false") or is_code(text) or parse_moment(text)
@@ -337,7 +340,9 @@ def _lacks(expected: Json, question: str, reply: str) -> bool:
         return False
     figures = re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", reply)
     words = {word.removesuffix("s") for word in re.findall(r"[a-z]+", reply)}
-    if not figures or words & _FIGURE_WORDS or re.search(r"\d[ /']\d|\d,\d\d?\b", reply):
+    if not (figures and _FIGURE.search(reply) and math.isfinite(expected)):
+        return False
+    if words & _FIGURE_WORDS or re.search(r"\d[ /']\d|\d,\d\d?\b", reply):
         return False
     is_unitless = "how many" in question or re.search("[$€£]", reply)
     has_unit = words & _UNITS or re.search(r"°|\d:\d", reply)
