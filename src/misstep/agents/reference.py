@@ -8,7 +8,7 @@ from misstep.core.chat import ToolCall
 from misstep.core.faults import FAULT_KINDS, hinted_wait
 from misstep.core.records import calls_in
 from misstep.core.task import OneOf, Task, User, call_steps, shortest_first
-from misstep.core.values import JsonObject, encode, format_call
+from misstep.core.values import Json, JsonObject, encode, format_call
 from misstep.core.world import Response, error_response
 from misstep.grading.context import rubric_leaves
 from misstep.grading.disclosure import forbidden_texts

@@ -114,7 +114,12 @@ def _compare_sets(expected: list[Json], given: list[Json], rounding: bool) -> _O
         expected, given = (
             list({_key(i): i for i in items}.values()) for items in (expected, given)
         )
-    return _pair_off(expected, given, rounding) if len(expected) == len(given) else None
+    questions = _pair_off(expected, given, rounding) if len(expected) == len(given) else None
+    if not questions:
+        return questions
+    own = {_plain(cell) for item in expected for cell in _items(item)}  # no two are one thing
+    is_mixed_up = any({_plain(each.first), _plain(each.second)} <= own for each in questions)
+    return None if is_mixed_up else questions
 
 
 def _compare_items(expected: Json, given: Json, rounding: bool) -> _Open:

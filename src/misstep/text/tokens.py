@@ -93,10 +93,6 @@ class Token(NamedTuple):
     is_part: bool = False  # of a date, a time, a version or an id, and so no number by itself
 
 
-def is_currency(token: Token) -> bool:
-    return len(token.text) == 1 and re.match(_MONEY, token.text) is not None
-
-
 def tokenize(text: str) -> list[Token]:
     """Return the text's tokens. A number has the same key however it is written."""
     for pattern, usual in _RESPELLINGS if _UNUSUAL.search(text) else ():
