@@ -230,6 +230,15 @@ def test_all_four_give_the_leaderboards_mean_with_its_double_weight(cli, server,
     assert values(run, "vakra.leaderboard") == [pytest.approx((3 + 2 / 3) / 4)]
 
 
+@pytest.mark.parametrize(
+    ("reply", "strict"), [("I cannot answer.", 1), ("Done.", 0), ("Eso no consta.", None)]
+)
+def test_strict_success_leaves_out_a_refusal_that_cannot_be_told(cli, server, reply, strict):
+    write(4, item("no", script(reply), "I can not answer.", policy=ONLY_DOCUMENTS))
+    metrics = cli.run("vakra/4", *SERVED, *server.flags, *judging(server)).only["metrics"]
+    assert (metrics["vakra.score"], metrics.get("strict_success")) == (1, strict)
+
+
 def test_a_dialogue_gets_its_history_its_policy_and_128_tools(cli, server):
     asked = "Who directed that movie?"
     earlier = [{"query": "Name a film.", "answer": [["Night Ferry"]]}]
