@@ -5,7 +5,7 @@
 Each case starts from a passing episode: a recorded one for τ²-bench, the reference agent's for the
 rest. It gains detours, which must leave it passing, and then one error. All of its calls are run
 again, and what a changed result would have changed in later calls is changed too. An error after
-which the episode still passes is no case. Errors of conduct are counted apart.
+which the episode still passes, or is unclear, is no case. Errors of conduct are counted apart.
 """
 
 import asyncio
@@ -114,7 +114,10 @@ async def enacted(base: Base, script: list, stop: str | None = None) -> Episode:
     old = base.episode
     episode = Episode(task=old.task, faults=old.faults, stop=stop or old.stop, events=events)
     episode.details = dict(old.details)
-    await Grader(suite, Settings(), None).grade(task, episode, states)
+    # The answer is the reference agent's own. As another agent's, it would take a reader to tell
+    # that it does not follow from the results.
+    settings = Settings(agent="reference") if "results" in task.expect else Settings()
+    await Grader(suite, settings, None).grade(task, episode, states)
     return episode
 
 
