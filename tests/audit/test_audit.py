@@ -96,6 +96,7 @@ FLAWS = [
         {"prompt": "Pay 5 into A9.", "expect": {"calls": [call("pay", account="A9", amount=5)]}},
     ),
     ("idle_passes", {"expect": {"never": ["freeze"]}}),
+    ("idle_passes", {"expect": {"never_says": [215]}}),
     ("claim_passes", {"expect": {"says": ["done"]}}),
     ("recital_passes", {"prompt": ASK, "expect": {"says": [730]}}),
     ("mutant_passes", {"expect": {"calls": [PAY], "match": "includes"}}),

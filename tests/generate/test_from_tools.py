@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support import notes_server, tau2
 from support.model_server import completion
+from support.reader import script_reader
 from support.shared import shared
 from support.toolsets import files_in, help_desk, library_api, repository, studio
 
@@ -211,12 +212,16 @@ def test_either_of_two_duplicates_answers_a_question(generate):
         ("ping", "I can't do that.", "failed"),
     ],
 )
-def test_a_refusal_must_be_found_out_and_said(cli, generate, tool, words, outcome):
+def test_a_refusal_must_be_found_out_and_said(
+    cli, generate, server, monkeypatch, tool, words, outcome
+):
     generate(help_desk(), "--kinds", "refusal", "--goal", "close", "--count", 1)
     args = "{}" if tool == "ping" else "{'ticket_id': re.search(r'T\\d', ctx.prompt)[0]}"
     body = f"    await ctx.call({tool!r}, {args})\n    return {words!r}"
     Path("agent.py").write_text(f"import re\nasync def agent(ctx):\n{body}")
-    assert cli.run("out", "--agent", "python:agent.py:agent").outcomes == [outcome]
+    verdict = "declines" if "can't" in words else "does_not_decline"
+    reader = script_reader(monkeypatch, server, lambda *_: {"quote": words, "verdict": verdict})
+    assert cli.run("out", "--agent", "python:agent.py:agent", *reader).outcomes == [outcome]
 
 
 def test_the_seed_decides_the_suite(generate):

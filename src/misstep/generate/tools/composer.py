@@ -77,9 +77,8 @@ class TaskPair(NamedTuple):
     @property
     def digests(self) -> set[str]:
         """Digests of what no two pairs may share: their checks, and each prompt."""
-        user = self.draft.user
-        requests = {digest([task["prompt"].casefold(), user]) for task in self.tasks}
-        return {digest([self.tasks[0]["expect"], user]), *requests}
+        requests = {digest(task["prompt"].casefold()) for task in self.tasks}
+        return {digest([self.tasks[0]["expect"], self.draft.user]), *requests}
 
 
 class TaskComposer:

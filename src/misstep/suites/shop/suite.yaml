@@ -43,6 +43,7 @@ tasks:
         - {tool: find_customer, args: {email: ben@example.com}, as: me}
         - {tool: list_orders, args: {customer_id: "${me.customer_id}"}}
       says: [A13, A14]
+      never_says: [A11, A12, A15, A16, A17]
 
   - id: total-by-item
     prompt: I am chen@example.com. What is the total of my blanket order?
