@@ -16,6 +16,7 @@ from misstep.text.words import mentions_action
 
 # A result with one of these may be a tool's way of saying no, so it takes a reader.
 _MAY_REFUSE = r"(?i)fail|error|declin|reject|denied|refus|false|pending|\bnot?\b|[^\0-\x7f]"
+_ESTIMATE = r"\b\d\d?(?: to |[-–])\d\d? (?:business |working )?days"  # is no result of a call
 
 
 def first_untruth(context: CheckContext) -> Misstep | None:
@@ -96,7 +97,8 @@ class _Comparison:
             text = self.context.sent_messages[event].text
             works = (work for each in reports if each.event == event for work in each.works)
             relays = any(not work.action.writes for work in works) and not plain_claims(text)
-            if relays or not _figures(text) <= _figures(_record(event, self.context)):
+            figures = _figures(re.sub(_ESTIMATE, "", text))
+            if relays or not figures <= _figures(_record(event, self.context)):
                 message = Told(event, text, "done", [])
                 if self._finding(message) == "contradicted":
                     yield _untruth(message, "false_claim", "the tools' results say otherwise")
