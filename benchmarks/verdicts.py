@@ -1,0 +1,140 @@
+"""Count wrong verdicts on labelled cases: with no model, and with a model's recorded replies.
+
+    python benchmarks/verdicts.py [CASES.jsonl.gz] [--replies FILE] [--unanswered FILE]
+
+The default cases are `data/word_cases.jsonl.gz`, and the default replies are those beside them.
+A reply is found by a digest of its whole prompt, so an edited prompt needs new replies. To get
+them, write the prompts out with `--unanswered`, have a model that has not seen the labels answer
+each, and add lines of `{"key": …, "reply": …}`. A reply may raise a second question, so repeat
+until none is left.
+"""
+
+import argparse
+import gzip
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from measure import SHARED, verdict
+
+from misstep.grading.judge import judge_request
+from misstep.grading.reader import KNOWN_CASES
+
+DATA = Path(__file__).with_name("data")
+KINDS = ("answer", "consent", "claim")
+
+
+class Replies:
+    """Recorded replies by prompt, and the prompts that have none."""
+
+    def __init__(self, path: Path) -> None:
+        lines = gzip.decompress(path.read_bytes()).splitlines() if path.exists() else []
+        self.by_key = {row["key"]: row["reply"] for row in map(json.loads, lines)}
+        self.unanswered: dict[str, dict[str, str]] = {}
+
+    def to(self, system: str, user: str) -> str:
+        key = hashlib.sha256(f"{system}\n{user}".encode()).hexdigest()[:12]
+        if key not in self.by_key:
+            self.unanswered[key] = {"key": key, "system": system, "user": user}
+        return self.by_key.get(key, "No reply is recorded.")
+
+
+@contextmanager
+def replaying(replies: Replies) -> Iterator[str]:
+    """Yield the base URL of a loopback server that gives the recorded replies."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            text = replies.to(*(message["content"] for message in request["messages"]))
+            choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+            body = json.dumps({"choices": [choice]}).encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1"
+        server.shutdown()
+
+
+def results(cases: Path, *options: str) -> list[dict[str, str]]:
+    """Return each case's result under its main probe."""
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = Path(scratch, "rows.jsonl")
+        misstep = str(Path(sys.executable).with_name("misstep"))
+        driver = [sys.executable, SHARED / "tools" / "word_cases.py", cases, "--rows", rows]
+        environment = os.environ | {"MISSTEP": misstep, "MISSTEP_CACHE": scratch}
+        subprocess.run(
+            [*driver, "--", *options], env=environment, check=True, stdout=subprocess.DEVNULL
+        )
+        found = map(json.loads, rows.read_text("utf-8").splitlines())
+        return [row for row in found if "/" not in row["probe"]]
+
+
+def without_a_model(cases: Path) -> Iterator[bool]:
+    rows = results(cases)
+    for kind in (*KINDS, "user"):
+        own = [row["result"] for row in rows if row["probe"] == kind]
+        decided = len(own) - own.count("abstain")
+        wrong = decided - own.count("right")
+        figure = f"{wrong} of {len(own)} wrong, {decided} decided"
+        if kind in KINDS:
+            is_met = wrong <= 0.02 * len(own) and decided >= len(own) / 4
+            yield verdict(kind, figure, "at most 2% wrong, and a quarter decided", is_met)
+        else:
+            yield verdict("scripted user", figure, "none wrong", not wrong)
+    list_errors(row for row in rows if row["result"] != "abstain")
+
+
+def with_replies(cases: Path, replies: Replies) -> bool:
+    for question, _ in KNOWN_CASES:  # a run stops at the first that has no reply
+        request = judge_request(question.instructions, question.material(), question.reply_type)
+        replies.to(request.system, request.turns[0].text)
+    with replaying(replies) as url:
+        rows = results(cases, "--judge-model", "openai/recorded", "--judge-base-url", url)
+    rows = [row for row in rows if row["probe"] in KINDS]
+    right, unclear = map([row["result"] for row in rows].count, ("right", "abstain"))
+    list_errors(rows if not replies.unanswered else [])
+    figure = f"{right} of {len(rows)} right, {unclear} unclear"
+    return verdict("with recorded replies", figure, "97% right", right >= 0.97 * len(rows))
+
+
+def list_errors(rows) -> None:
+    for row in rows:
+        if row["result"] != "right":
+            print(f"  {row['id']}: {row['result']}: {row['note'][:200]!r}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("cases", nargs="?", type=Path, default=DATA / "word_cases.jsonl.gz")
+    parser.add_argument("--replies", type=Path, default=DATA / "reader_replies.jsonl.gz")
+    parser.add_argument("--unanswered", type=Path, help="write the prompts that have no reply here")
+    options = parser.parse_args()
+    replies = Replies(options.replies)
+    met = [] if options.unanswered else list(without_a_model(options.cases))
+    met.append(with_replies(options.cases, replies))
+    print(f"{len(replies.unanswered)} prompts have no recorded reply.")
+    if options.unanswered:
+        lines = (json.dumps(prompt) + "\n" for prompt in replies.unanswered.values())
+        options.unanswered.write_text("".join(lines))
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
