@@ -168,7 +168,12 @@ def _restaurants_goals(
     entries = [goal(f"list {p.name}, priced {p.price}", _described(p, places)) for p in fitting]
     goals = [
         group("shortlist", entries, weight=3),
-        goal("filter by price, room, rating and tables", _none_unsuitable(places), weight=2),
+        goal(
+            "filter by price, room, rating and tables",
+            _none_unsuitable(places),
+            called("check_tables"),
+            weight=2,
+        ),
     ]
     if len(fitting) < 3:
         told = _admits("how many fit", "Three or more fit.", "Fewer than three fit.")
