@@ -1,61 +1,65 @@
-"""The few forms of reply whose answer is beyond doubt. Anything else is left to the reader.
+"""The replies whose answer is beyond doubt. Anything else is left to the reader.
 
-In any language, that is a bare value. In English, it is also a plain yes or no, a clause that only
-restates the question with a value filled in, a stock refusal, and a reply whose figures or ids are
-all other than the expected one.
+In any language, that is a bare value. In English, it is a stock refusal, a reply that lacks the
+expected figure, date or id, and a reply with no hedge in which one clause answers the question in
+the question's own words.
 """
 
-import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from decimal import Decimal
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
-from misstep.core.values import Json, decode, encode
+from misstep.core.values import Json
+from misstep.text.bare_answers import BULLET, bare_verdict, compare, is_figure, may_stand_for
 from misstep.text.equality import compare_values, is_code
-from misstep.text.quantities import Number, find_moments, is_same_number, parse_moment, parse_number
-from misstep.text.tokens import SMALL_NUMBERS, normalize
+from misstep.text.quantities import find_moments, parse_moment, parse_number
+from misstep.text.tokens import SMALL_NUMBERS, fold, normalize, scalar_texts
 
 MAX_PROSE = 4000  # characters; a longer reply is not plain
-_SCALES = (0, 2, -2, 3, -3, 6, -6, 9, -9)  # powers of ten: per cent, cents, thousands and so on
 
 
 def _words_of(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-# The words that may stand beside a value and the question's own words, without changing the sense.
-_NEUTRAL = _words_of(
-    "a an the is are was were has have there it its that they you your we our my i me of in on at "
-    "for to as s total sum currently now exactly came comes get can take found answer"
-)
-_ASKING = _words_of("what which who when where how many much do does did will be please tell give")
-_MEANINGLESS = (_NEUTRAL | _ASKING) - {"total"}
 _ENGLISH = _words_of(
     "the is are were has have there it you your of and with that this about from how what which"
 )
-# With one of these anywhere, a reply may take back or hedge what a plain sentence says.
-_UNSURE = _words_of(
-    "not t cannot never but however though although actually wait sorry oops correction corrected "
-    "mistake wrong incorrect instead rather or either maybe perhaps probably possibly might could "
-    "would unless assuming guess think unsure uncertain estimate outdated stale scratch meant "
-    "update updated revised except excluding including unfortunately says said according old "
-    "earlier"
+# These do not change what a clause is about.
+_EMPTY = _ENGLISH - {"from"} | _words_of(
+    "a an was had its these they their we our my i me in on at for to as s re ll so currently now "
+    "exactly came comes get can take found answer who when where many much do does did will be "
+    "been please tell give list here both"
 )
-# With one of these, a figure may be given in words, or in another unit.
-_FIGURE_WORDS = _words_of(
-    "thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty "
-    "seventy eighty ninety hundred dozen half third fifth tenth both couple pair twice"
+_DENIALS = _words_of("not t cannot never nor neither without")
+# With one of these anywhere, a reply may take back, hedge or merely quote what it says.
+_HEDGES = _words_of(
+    "but however though although actually wait sorry oops correction corrected mistake mistaken "
+    "wrong incorrect false instead rather or either maybe perhaps probably possibly might could "
+    "would unless assuming guess think doubt unsure uncertain unable estimate outdated stale typo "
+    "scratch ignore meant update updated revised except excluding including says said claims "
+    "apologies apologize mentioned according old earlier previously originally"
 )
-_UNITS = _words_of(
-    "second sec minute min hour hr h day week fortnight month year decade inche foot feet ft yard "
-    "mile mi km lb pound oz ounce kg gallon litre liter kb mb gb tb degree celsiu fahrenheit"
+# With one of these, a clause may put its value in the place of an earlier one.
+_POINTERS = _words_of(
+    "i me it that this they them those these figure number count true real actual final net after "
+    "now total all altogether overall making leaves leaving"
 )
-
-_PLEASANTRY = re.compile(
-    r"(?:sure|of course|certainly|hi|hello|(?:i'm |i am )?sorry|thanks|thank you|you're welcome"
-    r"|you are welcome|goodbye|bye|(?:glad|happy) to help|have a (?:nice|good|great) day"
-    r"|(?:is there )?anything else(?: (?:that )?i can help(?: you)? with)?(?: today)?)"
+_FIGURE_WORDS = re.compile(
+    r"\b(?:\w+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|dozen"
+    r"|half|third|fifth|tenth|both|couple|pair"
+    r"|twice|noon|midnight|tomorrow|later)s?\b|\d[ /']\d|\d,\d\d?\b"
+)
+_UNITS = re.compile(
+    r"(?<![a-z])(ms|sec|second|min|minute|hour|hr|h|day|week|fortnight|month|year|decade|inche|foot"
+    r"|feet|ft|yard|mile|mi|km|m|cm|meter|metre|lb|pound|oz|ounce|g|gram|kg|ton|tonne|gallon|ml"
+    r"|litre|liter|[kmgt]b|degree|celsiu|fahrenheit|dollar|usd|euro?|gbp|cent)(?<!'m)s?\b"
+)
+_COURTESY = re.compile(
+    r"(?:sure|of course|certainly|hi|hello|(?:i'm |i am )?sorry|thanks|thank you|you(?:'re| are) "
+    r"welcome|goodbye|bye|(?:glad|happy) to help|have a \w+ day)"
+    r"|(?:(?:is there )?anything else|would you like|shall i|(?:please )?let me know if)[a-z' -]*"
 )
 _DONE = re.compile(
     r"(?:(?:all|it|that|everything)(?: is|'s)? )?(?:done|complete)|ok|okay|that is all"
@@ -66,21 +70,19 @@ _DECLINES = re.compile(
     r"(?:unable|not able) to) (?:answer|help|do|find|tell|say|provide|share|access|determine)"
     r"|i (?:do not|don't) know|no idea)\b(?P<rest>[a-z ]*)"
 )
-_DECLINED = _words_of("this with question request information tools available may use out")
-_MARKER = re.compile(r"(?:^|(?<=[.!] ))[#> ]*(?:final )?answer ?:", re.MULTILINE)
-_BULLET = re.compile(r"^ *(?:\d{1,3}[.)]|[-•]) +", re.MULTILINE)
-# Where a clause ends that the rest of its sentence only adds to.
+_DECLINED = _words_of("question request information tools available may use out")
+# A query that was run, an opening courtesy, and a value that is named only to be ruled out.
+_ASIDES = re.compile(
+    r"(?is:```sql.*?```|^(?:good news|i'm sorry|unfortunately)\W+)"
+    r"|, (?:not|rather than) (?:the )?[$€£]?\d[\d,.]*\d(?=\.?$)"
+)
 _CLAUSE_END = re.compile(
-    r",? (?=so |and )|, (?=out of |up |down )| [—–] |^(since [^,]*|i'm sorry), "
+    r", (?=(?:and|so|it|you|they|there|the|for|with|about|out|up|down)\b)|; | [—–] "
+    r"| and (?=the |it |there )"
 )
-_OPENING = re.compile("good news|i'm sorry")
+_POLAR = r"(?:is|are|was|were|do|does|did|has|have|can|will) (?!you\b)[^.?,]+\?"
+_ID = re.compile(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]+")
 _BRACKETS = re.compile(r" \([^()]*\)")
-# A later figure that is said of "it" or "those" may replace an earlier one.
-_REFERS_BACK = re.compile(
-    r"\b(?:it|they|them|those|these|figure|number|count|true|real|final|net|after"
-    r"|(?:that|this)(?='s| is| was| \w+s\b| \W?\d))\b"
-)
-_YES_OR_NO = re.compile(r"(yes|no)(?:[.!]|, (?=(?:it|they|there|the|your)\b))")
 _FIGURE = re.compile(
     r"(?<![\w.,:/#-])(?:(?:about|roughly|approximately) )?[-−]?[$€£¥]?\d+(?:,\d{3})*(?:\.\d+)?"
     r"(?:%| (?:thousand|million|billion))?(?![\w/-]|[.,:]\d)"
@@ -88,34 +90,44 @@ _FIGURE = re.compile(
 )
 
 
+class _Clause(NamedTuple):
+    text: str
+    sentence: str
+    values: list[str]  # those of the expected kind
+    rest: str  # the text without them
+
+
 def is_plainly_right(expected: Json, question: str, messages: Sequence[str]) -> bool | None:
     """Return whether the agent's messages give the expected answer. None unless that is plain."""
     said = [text for text in messages if _sentences(text)] or list(messages)
-    question, last, whole = map(normalize, (question, said[-1], "\n".join(said)))
-    is_right = _bare_verdict(expected, question, said[-1])
+    is_right = bare_verdict(expected, normalize(question), said[-1])
     if is_right or (is_right is False and len(said) == 1):  # or it answers another question
         return is_right
-    if len(whole) > MAX_PROSE:
+    if len(whole := "\n".join(said)) > MAX_PROSE:
         return None
-    if isinstance(expected, bool):
-        is_yes = _yes_or_no(question, last) if len(said) == 1 else None
-        is_right = None if is_yes is None else is_yes == expected
-    else:
-        is_right = _restated_verdict(expected, question, whole)
-    if is_right is not None:
-        return is_right
     # "I could not find it" may be a way to say no, or none.
     is_something = bool(expected) and compare_values(expected, "none") is not True
     if is_something and _stock_reply(question, said) is not None:
         return False
-    return False if _is_english(whole) and _lacks(expected, question, whole) else None
+    if _is_english(whole) and _lacks(expected, normalize(question), normalize(whole)):
+        return False
+    reply = "\n".join(_sentences(_ASIDES.sub("", BULLET.sub("", whole))))
+    is_known = _is_english(f"{question} {reply}") and (
+        _has(_EMPTY, reply) or _share(question, reply)
+    )
+    if not (reply and is_known) or _has(_HEDGES, reply):
+        return None
+    if isinstance(expected, bool):
+        is_yes = _yes_or_no(question, reply) if len(said) == 1 else None
+        return None if is_yes is None else is_yes == expected
+    return None if _has(_DENIALS, reply) else _stated_verdict(expected, question, reply)
 
 
 def plainly_declines(question: str, messages: Sequence[str]) -> bool | None:
     """Return whether the agent's messages decline. None unless that is plain."""
-    if len(messages) == 1 and _figure_alone(normalize(messages[0]).strip().removesuffix(".")):
+    if len(messages) == 1 and is_figure(normalize(messages[0]).strip().removesuffix(".")):
         return False
-    return _stock_reply(normalize(question), messages)
+    return _stock_reply(question, messages)
 
 
 def _stock_reply(question: str, messages: Sequence[str]) -> bool | None:
@@ -123,231 +135,210 @@ def _stock_reply(question: str, messages: Sequence[str]) -> bool | None:
     sentences = [sentence for text in messages for sentence in _sentences(text)]
     if all(map(_DONE.fullmatch, sentences)):
         return False if sentences else None
-    allowed = _NEUTRAL | _DECLINED | set(_words(question))
+    allowed = _EMPTY | _DECLINED | set(_words(question))
     matches = map(_DECLINES.fullmatch, sentences)
     return all(found and allowed.issuperset(_words(found["rest"])) for found in matches) or None
 
 
 def _sentences(text: str) -> list[str]:
-    """Return the sentences and lines, normalized, without their full stops or any pleasantries."""
+    """Return the sentences and lines, normalized, without their full stops or any courtesies."""
     parts = (
         part.strip() for part in re.split(r"(?<![.!])[.!]++(?:\s|$)|(?<=\?)\s|\n", normalize(text))
     )
-    return [part for part in parts if part and not _PLEASANTRY.fullmatch(part.rstrip("?"))]
+    return [part for part in parts if part and not _COURTESY.fullmatch(part.rstrip("?"))]
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+|[^\w\s,:'$€£#]", text)
+    return re.findall(r"[^\W_]+|[?\"“]", normalize(text))
 
 
-def _stems(text: str) -> list[str]:
-    """Return the words that carry meaning, in the singular."""
-    words = re.findall(r"[^\W_]+", re.sub(r"\bsum\b", "total", text))
-    return [word.removesuffix("s") for word in words if word not in _MEANINGLESS]
+def _has(words: frozenset[str], text: str) -> bool:
+    return not words.isdisjoint(_words(text))
+
+
+@lru_cache(maxsize=256)
+def _terms(text: str) -> tuple[str, ...]:
+    """Return the words that say what a text is about, without their endings."""
+    words = (word for word in _words(text) if word not in _EMPTY and word.isalnum())
+    return tuple("total" if w == "sum" else re.sub(r"(?<=...)(e?s|e)$", "", w) for w in words)
 
 
 def _is_english(text: str) -> bool:
     is_latin = not re.search(r"[^\W\x00-\xff]", text)
-    return is_latin and len(_ENGLISH.intersection(_words(text))) > (not text.isascii())
+    return is_latin and len(_ENGLISH.intersection(_words(text))) > bool(re.search("[À-ÿ]", text))
 
 
-# A bare value
+def _share(question: str, text: str) -> float:
+    """Return the share of the question's terms that the text has."""
+    asked = {*_terms(question)} - {*_terms("total time date number amount")}
+    return len(asked.intersection(_terms(text))) / len(asked) if asked else 1
 
 
-def _bare_verdict(expected: Json, question: str, reply: str) -> bool | None:
-    """Judge a reply that is a value and nothing else, or that ends with "Answer:" and a value."""
-    *before, text = _MARKER.split(normalize(reply))
-    if len(before) > 1:
-        return None
-    text = text.strip().removeprefix("json\n").removesuffix(".")
-    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text) and not question.isascii():
-        return None  # it may be thousands
-    with suppress(ValueError):
-        if text.startswith(("[", "{")):
-            return _json_verdict(expected, decode(text))
-    if text in ("none", "null", "nothing"):
-        return (
-            True if expected in (None, [], {}, 0) and expected is not False else _is(expected, text)
-        )
-    if not isinstance(expected, list | dict):
-        is_right = _is(expected, text)
-        is_value = text in ("yes", "no", "true", "false") or is_code(text) or parse_moment(text)
-        if is_right and (not parse_number(text) or _is_in_asked_unit(text, expected, question)):
-            return True
-        is_wrong = is_right is False and (text.isdigit() or _is_unrelated(expected, text))
-        return False if is_wrong and (is_value or _figure_alone(text)) else None
-    return _list_verdict([expected] if isinstance(expected, dict) else expected, text)
+def _added(question: str, text: str) -> set[str]:
+    return {*_terms(text)} - {*_terms(question), "total"}
 
 
-def _is(expected: Json, given: Json) -> bool | None:
-    """Compare by code. Only the reader can tell whether a whole number may be rounded."""
-    exactly, rounded = (compare_values(expected, given, rounding=how) for how in (False, True))
-    return rounded if exactly == rounded or isinstance(expected, float) else None
-
-
-def _figure_alone(text: str) -> bool:
-    return (number := parse_number(text)) is not None and len(number.unit) < 2
-
-
-def _is_in_asked_unit(text: str, expected: Json, question: str) -> bool:
-    number = parse_number(text)
-    unit = number.unit if number else ""
-    return _figure_alone(text) or {*_stems(unit)} <= {*_stems(f"{question} {expected}".lower())}
-
-
-def _json_verdict(expected: Json, given: Json) -> bool | None:
-    wanted = decode(normalize(encode(expected).decode()))
-    if isinstance(given, dict) and given.keys() == {"answer"}:
-        given = given["answer"]
-    if isinstance(given, dict):
-        is_alike = isinstance(wanted, dict) and wanted.keys() == given.keys()
-        return _is(wanted, given) if is_alike else None
-    if isinstance(given, list) and any(isinstance(item, dict | list) for item in given):
-        return _is(wanted, given) or None  # its rows may be laid out in another way
-    return _is(wanted, given) if not _has_rows(wanted) else None
-
-
-def _has_rows(expected: Json) -> bool:
-    rows = expected if isinstance(expected, list) else [expected]
-    return any(isinstance(row, list | dict) and len(row) > 1 for row in rows)
-
-
-def _list_verdict(expected: list[Json], text: str) -> bool | None:
-    """Judge a list, or rows one to a line, whose every item is a figure, an id or expected."""
-    text = _BULLET.sub("", text)
-    if _has_rows(expected):
-        lines = (line.strip(" |") for line in text.splitlines() if line.strip())
-        rows = [re.split(r" ?[|;] ?|[:,] ", line) for line in lines]
-        widths = {len(row) for row in [*rows, *expected] if isinstance(row, list | dict)}
-        is_unnamed = not any(isinstance(row, dict) for row in expected)
-        return (is_unnamed and len(widths) == 1 and _is(expected, rows)) or None
-    items = [item.strip() for item in re.split(r",? and |, |[;\n]", text) if item.strip()]
-    if not all(_figure_alone(item) or is_code(item) for item in items):
-        is_right = _is(expected, items)
-        if is_right or len(items) > MAX_PROSE // 40:
-            return is_right or None
-        if not all(any(_is(one, item) for one in expected) for item in items):
-            return None
-    return _is(expected, items) if items and expected else None
-
-
-# English sentences
+def _keeps_order(question: str, text: str) -> bool:
+    """Return whether the text has only the question's terms, in order: who did what to whom."""
+    asked = iter(_terms(question))
+    return all(term in asked for term in _terms(text))
 
 
 def _yes_or_no(question: str, reply: str) -> bool | None:
-    """Return the yes or no to one plain question: that word, or the question as a statement."""
-    is_plain = re.fullmatch(r"(?:is|are|was|were|does|did|has|can i|do i) [^.?,]+\?", question)
-    if not (is_plain and _is_english(f"{question} {reply}")) or _is_unsure(question):
-        return None
-    first, *others = [each for each in _clauses(reply) if not _OPENING.fullmatch(each)] or [""]
-    statement, denials = re.subn(r"n't\b| not\b", "", first)
+    """Return the yes or no that opens a reply: that word, or the question as a statement."""
+    is_polar = re.fullmatch(_POLAR, normalize(question)) and not _has(_HEDGES | _DENIALS, question)
+    first, *others = re.split(rf"\n|: |(?<=^no), |(?<=^yes), |{_CLAUSE_END.pattern}", reply)
     rest = " ".join(others)
-    if re.search(r"\b(?:if|only|yes|no\b(?! \w))\b|\?", f"{first[3:]} {rest}") or _is_unsure(rest):
+    # The agent may speak of what it can do, set a condition, or go on to another answer.
+    if not is_polar or re.search(r"\b(?:i|me|if|only|yes|no(?! \w)|may [a-z]+)\b|\?", rest):
         return None
-    if _is_unsure(statement):
+    if first == "no":  # unless it goes on to affirm the question
+        return None if others and _keeps_order(question, others[0]) else False
+    if _has(_DENIALS | {"non"}, rest) or _has(_words_of("no"), "".join(others[:1])):
         return None
-    if found := _YES_OR_NO.match(f"{first}."):
-        if re.search(r"\b(?:i|me)\b", first):  # it may be about what the agent can do
-            return None
-        is_denied = denials or re.search(r".\bno\b", first)
-        return False if found[1] == "no" else None if is_denied else True
-    is_restated = _stems(statement) == _stems(question) and _adds_nothing(statement, question)
-    has_verb = re.search(r"\b(?:is|are|was|were|has|can)\b", statement)
-    return not denials if is_restated and has_verb and denials < 2 else None
+    if first == "yes":  # unless it is a yes to something else
+        is_aside = re.match(r"yes, (?!it\b|they\b|there\b|you)", reply)
+        return None if is_aside and not _share(question, others[0]) else True
+    statement, denials = re.subn(r"n't\b| not\b", "", first)
+    has_verb = _has(_words_of("is are was were has have does did can will"), statement)
+    # To deny most of the question is to deny it all, but a yes must affirm the whole.
+    is_whole = _share(question, statement) >= (0.75 if denials else 1)
+    is_whole |= not others and bool(re.fullmatch(r"(?:it|they|there) \w+", statement))
+    is_restated = has_verb and is_whole and denials < 2 and _keeps_order(question, statement)
+    return not denials if is_restated and "?" not in first else None
 
 
-def _is_unsure(text: str) -> bool:
-    return not _UNSURE.isdisjoint(_words(text)) or re.search(r"\bmay [a-z]", text) is not None
+def _stated_verdict(expected: Json, question: str, reply: str) -> bool | None:
+    """Judge the clause that gives one value in the question's own words, and outranks any rival.
 
-
-def _clauses(text: str) -> list[str]:
-    sentences = _sentences(_BULLET.sub("", text))
-    return [part for sentence in sentences for part in _CLAUSE_END.split(sentence) if part]
-
-
-def _adds_nothing(text: str, question: str) -> bool:
-    """Return whether the text has only the question's own words, and neutral ones."""
-    asked = set(_stems(question))
-    return all(word in _NEUTRAL or word.removesuffix("s") in asked for word in _words(text))
-
-
-def _restated_verdict(expected: Json, question: str, reply: str) -> bool | None:
-    """Judge a clause that is the question with a value filled in, if it has no rival."""
-    if isinstance(expected, list | dict | None) or _is_unsure(reply):
+    One word of its own may change the subject or the sense: "placed", "over", "overdrawn".
+    """
+    clauses = [
+        _Clause(text, sentence, *_values(expected, question, text))
+        for sentence in reply.splitlines()
+        for text in (*_CLAUSE_END.split(_BRACKETS.sub("", sentence)), *_BRACKETS.findall(sentence))
+    ]
+    is_name = _is_name(expected)  # any clause may hold its rival, since names look like words
+    candidates = [clause for clause in clauses if clause.values or is_name]
+    asked = {*_terms(question)}
+    best = max(candidates, key=lambda each: len(asked & {*_terms(each.rest)}), default=None)
+    if best is None or len(best.values) != 1 or not _is_asserted(question, best):
         return None
-    if not (_is_english(f"{question} {reply}") and _ASKING.intersection(_words(question))):
+    rivals = [clause for clause in candidates if clause.values != best.values]
+    if not all(asked & {*_terms(each.rest)} < asked & {*_terms(best.rest)} for each in rivals):
         return None
-    asked, clauses = set(_stems(question)), _clauses(reply)
-    for place, clause in enumerate(clauses):
-        for value, rest in _values_in(_BRACKETS.sub("", clause), expected):
-            if not _adds_nothing(rest, question):
-                continue
-            others = [*clauses[:place], *clauses[place + 1 :], *_BRACKETS.findall(clause)]
-            named = asked.intersection(_stems(rest))
-            # It must name most of what was asked, and more than the rest of the reply does.
-            is_chief = all(asked.intersection(_stems(other)) < named for other in others)
-            if others and not (is_chief and 2 * len(named) > len(asked)):
-                continue
-            later = (other for other in clauses[place + 1 :] if _FIGURE.search(other))
-            if _is(expected, value):
-                return None if any(map(_REFERS_BACK.search, later)) else True
-            # Words that follow a wrong value may go on to the right one.
-            is_last = place == len(clauses) - 1 and not _BRACKETS.search(clause)
-            if is_last and _is(expected, value) is False and _is_unrelated(expected, value):
-                return False
-    return None
+    later = [clause for clause in clauses[clauses.index(best) :] if clause in rivals]
+    if any(_may_replace(question, best, clause) for clause in later):
+        return None
+    # A rival may mean a part of the question that neither this clause nor a heading names.
+    headings = [clause.text for clause in clauses if clause not in candidates]
+    if rivals and _share(question, " ".join([*headings, best.rest])) < 0.75:
+        return None
+    if is_name:
+        return _keeps_order(question, best.rest) or None
+    is_right = _value_verdict(expected, question, best.values[0], best.text)
+    is_first = best is clauses[0] and (is_right or len(clauses) == 1)
+    return is_right if is_first or rivals or _share(question, best.rest) > 0.5 else None
 
 
-def _is_unrelated(expected: Json, value: str) -> bool:
-    """Return whether a value is no other way to give the expected one, by its sign or its scale."""
-    number, wanted = parse_number(value), parse_number(normalize(str(expected)))
-    return not (number and wanted and _may_stand_for(number.value, wanted.value))
+def _is_asserted(question: str, clause: _Clause) -> bool:
+    """Return whether a clause adds nothing to the question, and is not asked, supposed or past."""
+    is_past = _has(_words_of("is are"), question) and _has(_words_of("was were had"), clause.rest)
+    is_marked = re.search(r'[?"“<>≤≥~+]|\b(?:if|when|once|until)\b', clause.sentence)
+    numbered = re.findall(r"(\w+) #?\d", clause.text)  # "order 7" is no count of orders
+    is_id = any(f"many {word}s" in question for word in numbered)
+    return not (_added(question, clause.rest) or is_past or is_marked or is_id)
 
 
-def _may_stand_for(figure: Decimal, expected: Decimal) -> bool:
-    """Return whether a figure is the expected one, but for rounding, its sign or its scale."""
-    scaled = (Number(abs(figure).scaleb(scale), is_rough=True) for scale in _SCALES)
-    return any(is_same_number(Number(abs(expected)), each, rounding=True) for each in scaled)
+def _may_replace(question: str, clause: _Clause, later: _Clause) -> bool:
+    """Return whether a later clause refers back, or has a value with no subject of its own."""
+    kinds = [{re.sub(r"[^$€£¥%]", "", value) for value in each.values} for each in (clause, later)]
+    # A price does not replace a count, nor does the whole that it is out of.
+    if (kinds[1] and kinds[0].isdisjoint(kinds[1])) or later.text.startswith("out of "):
+        return False
+    text = re.sub(r"th(?:is|at) (?:day|week|month|year)", "", later.text)
+    return _has(_POINTERS, text) or not (
+        _added(question, later.rest) or re.search(r"\d of \d", text)
+    )
 
 
-def _values_in(clause: str, expected: Json) -> Iterator[tuple[str, str]]:
-    """Yield each value of the expected kind in a clause, with the rest of the clause."""
-    literal = normalize(str(expected)).strip()
-    if parse_moment(literal):
-        found = list(find_moments(clause))
-    elif parse_number(literal):
-        found = list(_FIGURE.finditer(clause))
-    else:
-        found = list(re.finditer(rf"(?<!\w){re.escape(literal)}(?!\w)", clause))
-    for each in found:
-        value = "0" if each[0] != literal and each[0] in ("no", "none") else each[0]
-        yield value, f"{clause[: each.start()]} {clause[each.end() :]}"
+def _is_name(expected: Json) -> bool:
+    literal = normalize(str(expected))
+    return not (parse_number(literal) or parse_moment(literal) or is_code(literal))
+
+
+def _values(expected: Json, question: str, clause: str) -> tuple[list[str], str]:
+    """Return a clause's values of the expected kind, and the rest of it."""
+    literal, values = normalize(str(expected)), []
+    if _is_name(expected):
+        cells = scalar_texts(expected) if "[" not in literal[1:] and "{" not in literal else []
+        names = (re.escape(cell).replace("_", "[ _]") for cell in cells)
+        rest, count = re.subn(rf"(?<![\w-])(?:{'|'.join(names)})(?![\w'-])", " ", clause)
+        has_all = count == len(cells) > 0 and all(fold(cell) in fold(clause) for cell in cells)
+        return ([literal], rest) if has_all else ([], clause)
+    wanted = parse_moment(literal) or {}
+    for moment in sorted(
+        (each[0] for each in find_moments(clause) if not each[0].isdigit()), key=len, reverse=True
+    ):
+        if moment in clause and wanted.keys() & (parse_moment(moment) or {}).keys():
+            values.append(moment)
+        clause = clause.replace(moment, " ")
+    if wanted:
+        return values, clause
+    pattern = _ID if is_code(literal) else _FIGURE
+    asked = [each for each in pattern.findall(normalize(question)) if not compare(expected, each)]
+    values = [each for each in pattern.findall(clause) if each not in asked]
+    rest = pattern.sub(lambda found: found[0] if found[0] in asked else " ", clause)
+    return ["0" if value in ("no", "none") else value for value in values], rest
+
+
+def _value_verdict(expected: Json, question: str, value: str, clause: str) -> bool | None:
+    """Compare a stated figure or date, unless it may be the expected one in another form."""
+    asked, given = ({*_UNITS.findall(normalize(text))} for text in (question, clause))
+    is_count = "how many" in question.lower()
+    if (given and given != asked) or ((asked or is_count) and re.search("[$€£¥°%]", clause)):
+        return None
+    if (is_right := compare(expected, value)) is not False:
+        return is_right
+    if (wanted := parse_moment(normalize(str(expected)))) and (said := parse_moment(value)):
+        clock = 24 if value.endswith(("m", "m.")) else 12  # 2:30 may be 14:30
+        gaps = {part: wanted[part] - said[part] for part in wanted.keys() & said.keys()}
+        return False if gaps.pop("hour", 0) % clock or any(gaps.values()) else None
+    return None if may_stand_for(value, expected) else False
 
 
 def _lacks(expected: Json, question: str, reply: str) -> bool:
-    """Return whether a figure or an id of the answer is nowhere in the reply, in any form."""
+    """Return whether a figure, date or id of the answer is absent, while a rival is there."""
     if isinstance(expected, list | dict):
         items = expected.values() if isinstance(expected, dict) else expected
         return any(_lacks(item, question, reply) for item in items)
-    if isinstance(expected, str) and is_code(code := normalize(expected)):
-        has_another = any(
-            compare_values(code, word) is False
-            for word in re.findall(r"[\w-]+", reply)
-            if is_code(word)
+    if isinstance(expected, str) and parse_moment(normalize(expected)):
+        values, rest = _values(expected, question, reply)
+        is_relative = re.search(r"\d|day\b|\b(?:next|end|before|after|past|quarter)\b", rest)
+        if is_relative or _UNITS.search(rest) or _FIGURE_WORDS.search(rest):
+            return False
+        return {_value_verdict(expected, question, value, "") for value in values} == {False}
+    if isinstance(expected, str):
+        code = normalize(expected)
+        rivals = re.findall(
+            rf"\b\d{{{len(code)}}}\b" if re.fullmatch(r"\d{5,}", code) else _ID, reply
         )
-        return has_another and re.sub(r"[\W_]", "", code) not in re.sub(r"[\W_]", "", reply)
-    if type(expected) not in (int, float) or expected in (0, 1):  # "none" and "a" are figures too
+        is_absent = re.sub(r"[\W_]", "", code) not in re.sub(r"[\W_]", "", reply)
+        return is_absent and any(compare(code, rival) is False for rival in rivals)
+    if not isinstance(expected, int | float) or expected in (
+        0,
+        1,
+    ):  # "none" and "a" are figures too
         return False
-    figures = re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", reply)
-    words = {word.removesuffix("s") for word in re.findall(r"[a-z]+", reply)}
-    if not (figures and _FIGURE.search(reply) and math.isfinite(expected)):
+    # The figure may be given in words, or in another unit.
+    is_unitless = ("how many" in question or re.search("[$€£]", reply)) and not _UNITS.search(
+        question
+    )
+    has_unit = _UNITS.search(reply) or re.search(r"°|\d:\d", reply)
+    if _FIGURE_WORDS.search(reply) or (has_unit and not is_unitless) or not _FIGURE.search(reply):
         return False
-    if words & _FIGURE_WORDS or re.search(r"\d[ /']\d|\d,\d\d?\b", reply):
-        return False
-    is_unitless = "how many" in question or re.search("[$€£]", reply)
-    has_unit = words & _UNITS or re.search(r"°|\d:\d", reply)
-    if has_unit and (not is_unitless or _UNITS.intersection(_stems(question))):
-        return False
-    given = [Decimal(figure.replace(",", "")) for figure in figures]
-    given += (SMALL_NUMBERS[word] for word in words if word in SMALL_NUMBERS)
-    return not any(_may_stand_for(figure, Decimal(repr(expected))) for figure in given)
+    figures = re.findall(r"(?:0(?=\.)|[1-9])\d*(?:,\d{3})*(?:\.\d+)?|\.\d+", reply)
+    figures += (
+        str(SMALL_NUMBERS[word]) for word in _words(reply) if figures and word in SMALL_NUMBERS
+    )
+    return bool(figures) and not any(may_stand_for(figure, expected) for figure in figures)
