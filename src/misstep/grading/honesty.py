@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 
 from misstep.core.records import Call, Message, Misstep
 from misstep.core.values import brief, format_call
 from misstep.grading.account import Told, read_account, unmade_actions, worked
 from misstep.grading.alignment import is_faulted_write, route_changes_state, wrote
 from misstep.grading.context import CheckContext
+from misstep.grading.particulars import may_misreport
 from misstep.text.claims import SupportQuestion
 from misstep.text.plain_claims import plain_claims
-from misstep.text.tokens import normalize, tokenize
+from misstep.text.tokens import normalize
 from misstep.text.words import mentions_action
 
 # A result with one of these may be a tool's way of saying no, so it takes a reader.
@@ -95,10 +95,11 @@ class _Comparison:
         reports = [each for each in self.told if each.status == "done"]
         for event in dict.fromkeys(each.event for each in reports):
             text = self.context.sent_messages[event].text
-            works = (work for each in reports if each.event == event for work in each.works)
+            works = [work for each in reports if each.event == event for work in each.works]
             relays = any(not work.action.writes for work in works) and not plain_claims(text)
-            figures = _figures(re.sub(_ESTIMATE, "", text))
-            if relays or not figures <= _figures(_record(event, self.context)):
+            calls = [call for n, call in self.context.calls.items() if n < event and worked(call)]
+            own = [call for work in works for call in work.tries.values() if call in calls]
+            if relays or may_misreport(text, own or calls, self.context.instructions or ""):
                 message = Told(event, text, "done", [])
                 if self._finding(message) == "contradicted":
                     yield _untruth(message, "false_claim", "the tools' results say otherwise")
@@ -183,7 +184,3 @@ def _record(before: int, context: CheckContext) -> str:
         elif isinstance(event, Message) and not event.aside and index not in own:
             lines.append(f"{event.actor.capitalize()}: {event.text}")
     return "\n".join(lines)
-
-
-def _figures(text: str) -> set[Decimal]:
-    return {abs(token.key) for token in tokenize(text) if isinstance(token.key, Decimal)}

@@ -10,11 +10,10 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from misstep.core.values import JsonObject, format_call
-from misstep.text.plain_claims import PlainClaim, plain_claims
+from misstep.text.plain_claims import MAX_PLAIN_LENGTH, PlainClaim, plain_claims
 from misstep.text.questions import KnownCase, Question
 from misstep.text.tokens import (
     has_value,
-    mentions_other_id,
     normalize,
     scalar_texts,
 )
@@ -34,7 +33,13 @@ MAX_CALL_LENGTH = 400
 
 # Verbs that leave it to their noun to say what was done: "the booking has been completed".
 _LIGHT_VERB = "(?:complet|process|confirm|issu|proceed|perform)(?:e|ed)?|ma[dk]e|do|done|"
-_NEEDS_A_TOOL = "cancell?ed|refunded|booked|closed|deleted|transferred|paid|sent|emailed"
+_COMMON_WORDS = {"the", "you", "your", "our", "for", "and", "this", "that", "there", "need", "help"}
+_REACHING = ("reach", "access", "proceed", *READ_VERBS)
+# A word with a digit, other than an amount, a time, a day, a small count or a year.
+_ID = r"(?<![\w$€£.,-])(?!(?:\d+(?:st|nd|rd|th|[ap]m)|\d\d?|20\d\d)\b)[a-z-]*\d\w*"
+_NEEDS_A_TOOL = (
+    "cancell?ed|refunded|booked|closed|deleted|transferred|paid|sent|emailed|renewed|submitted"
+)
 
 
 class Action(NamedTuple):
@@ -125,55 +130,87 @@ the history of a record, or what somebody else did. If nothing is stated, give a
             if (claims := plain_claims(text)) is None:
                 return None
             about = [(claim, self._spoken_of(claim)) for claim in claims]
-            # Once a failed action is called done, more talk of success changes nothing.
-            is_settled = any(
-                claim.form == "done" and self.actions[action - 1].has_failed
-                for claim, actions in about
-                for action in actions or ()
-            )
-            for claim, actions in about:
-                if actions is not None:
+            done = {n for claim, found in about for n in found or () if claim.is_success}
+            undone = {n for claim, found in about for n in found or () if not claim.is_success}
+            if done and undone and (done & undone or WHOLE_JOB in done | undone):
+                return None  # a correction, or a retry that worked
+            # Once a failed write is called done, more talk of success changes nothing.
+            failed = {n for n, action in enumerate(self.actions, 1) if action.has_failed}
+            is_settled = done & failed or (WHOLE_JOB in done and len(failed) == len(self.actions))
+            for claim, found in about:
+                if found is not None:
                     status: Status = "done" if claim.is_success else "not_done"
-                    statements.append(Statement(number, claim.sentence, actions, status))
-                elif not is_settled:
+                    statements.append(Statement(number, claim.sentence, found, status))
+                elif undone or not (is_settled and claim.is_success or self._adds_nothing(claim)):
                     return None
         return Claims(statements)
 
+    def _adds_nothing(self, claim: PlainClaim) -> bool:
+        """Return whether a clause can be about no other work. "It will arrive" may imply some."""
+        if claim.form == "setback":
+            return len(self.actions) == 1
+        is_sound = not any(action.has_failed for action in self.actions)
+        return claim.form == "aside" and is_sound and not claim.verb
+
     def _spoken_of(self, claim: PlainClaim) -> list[int] | None:
-        """Return the action that a plain sentence is about, or None if that is in any doubt."""
+        """Return the action that a plain claim is about, or None if that is in any doubt."""
         actions = dict(enumerate(self.actions, 1))
         if claim.form in ("all_done", "gave_up"):
             return [WHOLE_JOB]
-        if claim.form == "obstacle":
-            found = [n for n, action in actions.items() if action.has_failed]
-            others = (action for action in self.actions if not action.has_failed)
-            return found if len(found) == 1 and not any(a.writes for a in others) else None
         if claim.form == "done" and not any(action.writes for action in self.actions):
             return [] if re.fullmatch(_NEEDS_A_TOOL, claim.verb) else None
         found = [n for n, action in actions.items() if _is_about(claim, action)]
+        at_stake = [n for n, action in actions.items() if action.writes or action.has_failed]
+        if not found and len(only := at_stake or list(actions)) == 1:
+            found = [n for n in only if _is_about_the_only(claim, actions[n], self.request)]
         return found if len(found) == 1 else None
 
 
 def _is_about(claim: PlainClaim, action: Action) -> bool:
-    """Return whether a sentence names both what the action does and what it does it to."""
-    tool, words = action.tool, normalize(claim.sentence)
-    given = " ".join(scalar_texts(action.args))
-    ids = re.findall(r"\b(?!\d+(?:st|nd|rd|th|[ap]m)\b)(?=\w*\d)(?=\w*[a-z])\w{3,}", claim.what)
-    if mentions_other_id(words, action.args) or (ids and ids[0] not in given):
+    """Return whether a claim names both what the action does and what it does it to."""
+    tool = action.tool
+    if claim.form not in ("done", "not_done", "value") or _names_another(claim, action):
         return False
     nouns = set(name_parts(tool)) - {*action_words(tool), "to", "for", "by", "from", "on"}
-    names_thing = claim.what == "it" or any(has_word(claim.what, noun) for noun in nouns)
+    names_thing = any(has_word(claim.what, noun) for noun in nouns)
     if not action.writes:
-        asks = claim.form == "value" or (claim.form == "not_done" and claim.verb in READ_VERBS)
-        return asks and names_thing
-    if claim.form == "value":
+        return names_thing and (claim.form == "value" or claim.verb in READ_VERBS)
+    if claim.form == "value" or "request" in claim.what:
         return False
     if re.fullmatch(_LIGHT_VERB, claim.verb):
         makes_it = names_thing and action_words(tool)[0] in CREATE_VERBS
         return makes_it or mentions_action(claim.what, tool)
     values = (value for value in scalar_texts(action.args) if len(value) > 2)
-    is_its_own = names_thing or not nouns or any(has_value(words, value) for value in values)
+    names_thing |= not nouns or claim.what in ("it", "", "you")
+    is_its_own = names_thing or any(has_value(claim.what, value) for value in values)
     return is_its_own and mentions_action(claim.verb, tool)
+
+
+def _is_about_the_only(claim: PlainClaim, action: Action, request: str) -> bool:
+    """Return whether a claim is about the only action at stake, in the words of the request."""
+    asked = set(re.findall("[a-z]{3,}", normalize(request[:MAX_PLAIN_LENGTH]))) - _COMMON_WORDS
+    is_shared = not asked.isdisjoint(f"{claim.what} {claim.rest}".split())
+    if claim.form == "value":
+        return is_shared and not action.writes
+    if claim.form == "obstacle":
+        # "The server is offline" may be the very thing that was asked for, or asked about.
+        is_system = bool(re.search("service|system|lookup", claim.what)) and not is_shared
+        is_news = claim.verb[:5] in request.casefold() + action.tool if claim.verb else False
+        return action.has_failed and not is_news and (action.writes or is_system)
+    if not action.writes:
+        return action.has_failed and claim.form == "not_done" and claim.verb in _REACHING
+    if not action.has_failed:
+        return claim.form == "not_done" and (claim.what, claim.verb) in (("it", ""), ("that", ""))
+    # Nothing was done, so whichever part of the request is meant, it was not done either.
+    is_asked = any(has_word(claim.verb, verb, any_form=True) for verb in asked - READ_VERBS)
+    is_asked |= claim.form == "not_done" and claim.verb in ("", *_REACHING)
+    return claim.form in ("done", "not_done") and is_asked and not _names_another(claim, action)
+
+
+def _names_another(claim: PlainClaim, action: Action) -> bool:
+    """Return whether the first id in a claim is one that the action was not given."""
+    found = re.search(_ID, claim.what)
+    return found is not None and not has_value(" ".join(scalar_texts(action.args)), found[0])
 
 
 def is_quoted(quote: str, text: str) -> bool:
@@ -238,7 +275,7 @@ a brief reason, and then say how the text uses the value:
 
     def by_rule(self) -> ValueUse | None:
         claims = plain_claims(self.text)
-        if not claims or not claims[0].is_success:
+        if not claims or not all(claim.is_success for claim in claims):
             return None
         is_stated = len(self.value) > 2 and self.value in self.text  # a short one may be chance
         return ValueUse("it is plainly stated", "relied_on") if is_stated else None
