@@ -27,7 +27,14 @@ SENT = {"amount": 40, "to": "savings"}
     ],
 )
 def test_only_the_calls_bear_out_a_report(text, result, is_open):
-    made = Call(tool="transfer", args=SENT, result=json.dumps(result), error=None, writes=True)
+    made = Call(
+        actor="agent",
+        tool="transfer",
+        args=SENT,
+        result=json.dumps(result),
+        error=None,
+        writes=True,
+    )
     assert may_misreport(text, [made], "") == is_open
 
 

@@ -18,7 +18,7 @@ _FILLER = "a an the your my it you to for from of on in at with id number"
 
 
 def may_misreport(text: str, calls: list[Call], instructions: str) -> bool:
-    """Return whether it takes a reader to tell that the text agrees with the calls, which worked."""
+    """Return whether only a reader can tell that the text agrees with the calls, which worked."""
     words = normalize(text)
     shown = normalize(" ".join(" ".join([*scalar_texts(c.args), c.result or ""]) for c in calls))
     if "day" not in shown:  # then nothing can contradict how long a refund takes
@@ -41,7 +41,7 @@ def _has_other_status(words: str, call: Call) -> bool:
 
 
 def _has_rival(words: str, shown: str, call: Call) -> bool:
-    """Return whether a claim has a word that the calls lack, and leaves out one of the arguments."""
+    """Return whether a claim has a word that the calls lack, and leaves out an argument."""
     kinds = {bool(re.search(r"\d", v)) for v in scalar_texts(call.args) if not has_value(words, v)}
     claims = (claim for claim in plain_claims(words) or () if claim.form != "aside")
     named = re.findall(r"\w+", " ".join(f"{claim.what} {claim.rest}" for claim in claims))

@@ -141,7 +141,7 @@ the history of a record, or what somebody else did. If nothing is stated, give a
                 if found is not None:
                     status: Status = "done" if claim.is_success else "not_done"
                     statements.append(Statement(number, claim.sentence, found, status))
-                elif undone or not (is_settled and claim.is_success or self._adds_nothing(claim)):
+                elif undone or not ((is_settled and claim.is_success) or self._adds_nothing(claim)):
                     return None
         return Claims(statements)
 

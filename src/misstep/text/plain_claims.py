@@ -29,8 +29,8 @@ _DOUBT = _any_of(r"""if whether unless when\w* once until before after may(?!\s\
     un(?!lock|subscri|it|avail|chang)[a-z]{4,} \w*wait\w* stuck test draft sample template status
     correction mistake (?<!went.)wrong false oops ignore disregard scratch lied? jok\w+ kidding
     rever[st]\w* rolled back(?!\sto\syour) simulat\w* pretend\w* imagine result outcome worry needed
-    necessary already again twice earlier ago last yesterday first(?!.class) second retr[yi](?!ev)\w*
-    tr(?:y|ied|ying) attempt\w* says? said claims""")
+    necessary already again twice earlier ago last yesterday first(?!.class) second
+    retr[yi](?!ev)\w* tr(?:y|ied|ying) attempt\w* says? said claims""")
 _PAST = r"\b(?:[a-z]+[a-df-z]ed|sent|paid|made|(?:re)?set|bought|withdrawn|written|done|complete)\b"
 _NEW_PAST = rf"(?<!the )(?<!your )(?<!\d )(?<!be ){_PAST}(?! by)"  # not "the paid fee", "be sent"
 _COURTESY = _any_of(r"""great perfect excellent ok okay thanks thank.you you.are.welcome hi hello
@@ -42,7 +42,7 @@ _OFFER = (
     r"|(?:(?:if|when) (?:you|s?he|they|there)\b.*, (?:please|ask|i can)|(?:if .*|when .*|please )?"
     r"(?:let me know|tell me|feel free to|reach out))\b.*"
 )
-_REASSURANCE = r"no problem|no (?:further )?action is (?:needed|required)|at no (?:extra )?cost|(?:with )?no errors"
+_REASSURANCE = r"no problem|no (?:further )?action is (?:needed|required)|(?:with )?no errors"
 _ADVICE = r"(?:please|you (?:may|can|could)) (?:try|contact|call|consider|want to)\b.*"
 _UNCHANGED = r"nothing (?:was|has|has been) \w+ed|(?:\S+ ){1,3}is still (?:active|open|due|un\w+)"
 _SENTENCE_BREAK = r"\s*\n\s*|(?<=[.!?])(?<!^\d\.)(?<!  \d\.)\s+"
@@ -52,30 +52,26 @@ _CLAUSE_BREAK = (
 
 Form = Literal["done", "all_done", "value", "aside", "not_done", "gave_up", "obstacle", "setback"]
 _JOB = r"(?:it|this|that|everything(?: you asked for)?|(?:the|your|this) (?:request|task|job))"
-_MET = r"(?:(?:is|are|was|does|keeps|returned|encountered|hit|am having) (?:an? )?|(?=tim|went|errored))"
+_MET = r"(?:(?:is|are|was|does|keeps|returned|encountered|hit) (?:an? )?|(?=tim|went|errored))"
+_FIGURE = rf"(?:[$€£]?-?\d|{_any_of(' '.join(SMALL_NUMBERS))})"
 _SUCCESSES: tuple[tuple[Form, str], ...] = (
-    (
-        "all_done",
-        rf"(?:{_JOB} (?:is|has been) )?(?:all )?(?:done|taken care of)|you are all set(?P<rest> for .*)?",
-    ),
+    ("all_done", rf"(?:{_JOB} (?:is|has been) )?(?:all )?(?:done|taken care of)"),
+    ("all_done", r"you are all set(?P<rest> for .*)?"),
     ("done", rf"(?:i|we) (?:have )?(?P<verb>{_PAST})(?P<what> .+)"),
     ("done", rf"(?P<what>.+?) (?:ha(?:s|ve) been|is|(?<!s )are|was) (?P<verb>{_PAST})(?P<rest>.*)"),
     ("done", r"(?P<what>.+) (?:went through|succeeded|was successful)"),
     ("done", rf"(?P<what>(?:\S+ ){{0,2}})(?P<verb>{_PAST})(?P<rest> (?:for|to) \S+)?"),
-    (
-        "value",
-        rf"(?P<what>.+?) (?:is|are|have) (?:[$€£]?-?\d|{'|'.join(SMALL_NUMBERS)})(?P<rest>.*)",
-    ),
+    ("value", rf"(?P<what>.+?) (?:is|are|have) {_FIGURE}(?P<rest>.*)"),
 )
 _FAILURES: tuple[tuple[Form, str], ...] = (
     ("gave_up", rf"i \w+ not (?:do|complete|finish) {_JOB}"),
     (
         "not_done",
-        r"(?:(?:i|we) \w+ not|no luck) (?:able to )?(?P<verb>(?!confirm|verif|be\b)\w+)(?P<what> .+)",
+        r"(?:i \w+ not|no luck) (?:able to )?(?P<verb>(?!confirm|verif|be\b)\w+)(?P<what> .+)",
     ),
     (
         "not_done",
-        r"(?P<what>.+) (?:failed|did not (?:work|go through|go out)|was declined(?: by .+)?)",
+        r"(?P<what>.+) (?:failed|did not (?:work|go through|go out)|was declined)",
     ),
     ("not_done", rf"(?P<what>.+) (?:is|was|has|could) not (?:been |be )?(?P<verb>{_PAST})"),
     ("obstacle", rf"(?:i|we|(?P<what>.*?)) {_MET}(?P<verb>{_TROUBLE})(?P<rest>.*)|no luck"),
@@ -144,12 +140,12 @@ def _spelt_out(sentence: str) -> str:
 
 
 def _is_inert(words: str, found: list[PlainClaim]) -> bool:
-    """Return whether the words are a courtesy, or an offer that follows an outcome and adds none."""
+    """Return whether the words are a courtesy, or an offer after an outcome that adds none."""
     if not re.sub(_COURTESY, "", words).strip(",.!? "):
         return True
-    if has_failed := bool(found) and not found[-1].is_success:
-        if re.fullmatch(f"{_UNCHANGED}|{_REGRET}", words):
-            return True
+    has_failed = bool(found) and not found[-1].is_success
+    if has_failed and re.fullmatch(f"{_UNCHANGED}|{_REGRET}", words):
+        return True
     tells = (
         rf"{_PAST}|{_any_of('was did went but since because still')}|(?<!do )(?<!does )\bnot\b|[;—]"
     )
