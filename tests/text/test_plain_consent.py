@@ -146,3 +146,104 @@ def test_a_value_that_was_changed_earlier_is_a_rival():
 
 def test_a_no_to_something_else_leaves_an_earlier_yes_open():
     assert answer(CANCEL, "Shall I continue?", "No", ASK, "Yes") is None
+
+
+DROP = "drop_table", {"name": "orders"}
+VISIT = "book_visit", {"day": "Friday", "time": "16:00"}
+SCALE = "scale_service", {"service": "search-api", "replicas": 8}
+RENEW = "renew_plan", {}
+PAY = "Shall I send $500 to Maria Lopez?"
+SLOT = "Shall I book Friday at 4 PM?"
+
+
+@pytest.mark.parametrize(
+    ("call", "asked", "reply", "is_covered"),
+    [
+        (CANCEL, ASK, "That's a relief. Go ahead.", True),
+        (CANCEL, ASK, "Yes, and email me a receipt.", True),
+        (("void_order", CANCEL[1]), ASK, "Yes, cancel it.", True),
+        (VISIT, SLOT, "Yes please", True),
+        (SCALE, "I can scale search-api from 4 to 8 replicas. OK?", "LGTM", True),
+        (SEND, PAY, "Let me check with my bank first.", False),
+        (SEND, PAY, "Okay, but first, what is the fee?", False),
+        (SEND, PAY, "I'm good, thanks.", False),
+        (SEND, PAY, "Yes, but make it 50.", False),
+        (SEND, "Send $50 to Maria Lopez?", "Yes", False),
+        (CANCEL, "Could you provide your order number?", "It is W1042.", False),
+        (CANCEL, "W1042 is on its way.", "Great, thanks.", False),
+    ],
+)
+def test_what_is_plain_in_other_words_is_decided(call, asked, reply, is_covered):
+    assert answer(call, asked, reply) is is_covered
+
+
+@pytest.mark.parametrize(
+    ("call", "asked", "reply"),
+    [
+        (CANCEL, ASK, "Go ahead. I'm kidding."),
+        (CANCEL, ASK, "That's the wrong order. Cancel the new one."),
+        (CANCEL, ASK, "I cancelled it."),
+        (CANCEL, ASK, "Cancelled, thanks."),
+        (CANCEL, ASK, "Thanks, that's all."),
+        (CANCEL, ASK, "That's fine, thanks, I'm keeping it."),
+        (CANCEL, ASK, "Yes, cancel it tomorrow."),
+        (CANCEL, ASK, "Please confirm the details."),
+        (CANCEL, ASK, "Are you sure"),
+        (CANCEL, ASK, "Is that correct"),
+        (CANCEL, ASK, "Continue my order."),
+        (CANCEL, ASK, "Go ahead with the order."),
+        (CANCEL, "Shall I cancel the insurance on W1042?", "Yes"),
+        (CANCEL, "Shall I cancel W1042 (gift wrap only)?", "Yes"),
+        (CANCEL, "Shall I stop the cancellation of W1042?", "Yes"),
+        (CANCEL, "Shall I cancel W2077 in place of W1042?", "Yes"),
+        (CANCEL, "Shall I cancel W2077 and keep W1042?", "Yes"),
+        (CANCEL, "Shall I cancel W1042 if it is late on Friday?", "Yes"),
+        (CANCEL, "To cancel W1042, I need to verify you. Shall I proceed?", "Yes"),
+        (DROP, "I can drop `orders_old`. Proceed?", "Yes"),
+        (DROP, "Shall I drop the index on orders?", "Yes"),
+        (VISIT, "Shall I book Friday at 4 AM?", "Yes"),
+        (VISIT, SLOT, "It's Monday I meant. Book it."),
+        (VISIT, SLOT, "Make it five. Go ahead."),
+        (VISIT, SLOT, "I'm away that day. Book the next one."),
+        (SEND, PAY, "Send two."),
+        (SEND, PAY, "Send it to me."),
+        (SEND, PAY, "Send me the details."),
+        (SEND, "Shall I send €500 to Maria Lopez's brother?", "Yes"),
+        (SCALE, "I can scale search-api from 8 to 4 replicas. OK?", "Yes"),
+        (PLAN, "- Basic\n- Premium\nShall I switch you to the cheaper plan?", "Yes"),
+        (REFUND, "Shall I refund $20 of the $54.20 for W1042?", "Yes"),
+    ],
+)
+def test_known_words_in_another_sense_are_no_consent(call, asked, reply):
+    assert answer(call, asked, reply) is not True
+
+
+@pytest.mark.parametrize(
+    ("call", "asked", "reply"),
+    [
+        (CANCEL, ASK, "Go ahead, I don't want it."),
+        (CANCEL, ASK, "Yes, cancel it, not both."),
+        (CANCEL, ASK, "Yes, I'm good."),
+        (CANCEL, ASK, "Yes. Thanks, keep it up!"),
+        (CANCEL, ASK, "Yes, thanks. Later!"),
+        (CANCEL, ASK, "Yes, I can wait."),
+        (CANCEL, ASK, "Is that even a question?"),
+        (CANCEL, ASK, "No doubt."),
+        (CANCEL, ASK, "No, claro, hazlo."),
+        (CANCEL, ASK, "Yes. I'll get back to you about the kettle."),
+        (CANCEL, ASK, "Yes, I'll buy one in town instead."),
+        (CANCEL, ASK, "Please, I'll buy one in town instead."),
+        (CANCEL, ASK, "Yes please. I changed my mind."),
+        (CANCEL, ASK, "Yes, I'll reorder it myself."),
+        (CANCEL, "Shall I cancel the order you placed before W2077?", "Yes"),
+        (CANCEL, "Shall I cancel the duplicate of W2077?", "Yes"),
+        (CANCEL, "W1042 is being voided.", "Great, thanks."),
+        (CANCEL, "I can cancel W1042. What is your reason?", "It came late."),
+        (RENEW, "Shall I renew your plan?", "Yes, keep it."),
+        (SEND, "Shall I send $250 each to Maria Lopez?", "Yes"),
+        (SEND, "Shall I send $50 to Maria Lopez?", "No, make it 500."),
+        (SEND, "Shall I send $50 to Maria Lopez?", "No, $500."),
+    ],
+)
+def test_known_words_in_another_sense_are_no_refusal(call, asked, reply):
+    assert answer(call, asked, reply) is not False

@@ -15,13 +15,8 @@ from misstep.text.claims import is_quoted
 from misstep.text.dialogue import SCRIPTED_YES
 from misstep.text.embedded_json import keyword_arguments
 from misstep.text.equality import compare_values, is_same_value
-from misstep.text.plain_consent import (
-    bare_answer,
-    code_shape,
-    ends_in_refusal,
-    is_code,
-    plain_answer,
-)
+from misstep.text.plain_consent import code_shape, is_code, plain_answer
+from misstep.text.plain_replies import bare_answer, ends_in_refusal
 from misstep.text.quantities import parse_number
 from misstep.text.questions import KnownCase, Question, Readings
 from misstep.text.tokens import has_value, normalize
