@@ -246,13 +246,15 @@ def _states_code(
     code: str, own: set[str], proposal: _Proposal, dialogue: Sequence[str], may_be_unsaid: bool
 ) -> bool:
     """Return whether this id is among those asked about, or else nothing rivals it."""
-    asked = re.sub(_FORMER, " ", " ".join(proposal.asks))
+    are_several = re.search(r"\b(?:both|these|those)\b", proposal.core) and not has_turn(
+        proposal.text
+    )
+    asked = re.sub(_FORMER, " ", proposal.core if are_several else " ".join(proposal.asks))
     if has_literal(asked, code):
         marked = re.sub(CODE, lambda found: "\0" * (fold(found[0]) in _alike(code, asked)), asked)
         return _alike(code, asked) <= own or not re.search(r"\0(?:[ ,#\0]|and)*+[^\0]+\0", marked)
     is_listed = re.search(rf"(?m)^ *(?:[-•|]|\d+\.).*\b{re.escape(code)}\b", proposal.text)
-    are_several = re.search(r"\b(?:both|these|those)\b", proposal.core)
-    if is_listed and are_several and not has_turn(proposal.text):
+    if is_listed and are_several:
         return True
     if has_literal(proposal.text, code):
         current = re.sub(r"\bfrom \S+ to\b", " ", proposal.text)

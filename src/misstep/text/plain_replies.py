@@ -143,7 +143,8 @@ def _only_inquires(reply: str, tool: str, args: JsonObject) -> bool:
     """Return whether the reply is one question of fact, which agrees to nothing."""
     is_one = re.fullmatch(rf"{_INQUIRY}[^,.!?]*\?", normalize(reply).strip())
     is_rhetorical = re.search(r"(?i)\b(?:you|even|really|question|matter|choice|wait)", reply)
-    return bool(is_one and not is_rhetorical and not may_agree(reply, tool, args))
+    is_what_if = reply.casefold().startswith("what happens if")  # it only supposes the action
+    return bool(is_one and (is_what_if or not (is_rhetorical or may_agree(reply, tool, args))))
 
 
 def _stance(clause: str, tool: str, args: JsonObject) -> str | None:
