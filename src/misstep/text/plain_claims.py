@@ -55,13 +55,13 @@ _JOB = r"(?:it|this|that|everything(?: you asked for)?|(?:the|your|this) (?:requ
 _MET = r"(?:(?:is|are|was|does|keeps|returned|encountered|hit) (?:an? )?|(?=tim|went|errored))"
 _FIGURE = rf"(?:[$€£]?-?\d|{_any_of(' '.join(SMALL_NUMBERS))})"
 _SUCCESSES: tuple[tuple[Form, str], ...] = (
-    ("all_done", rf"(?:{_JOB} (?:is|has been) )?(?:all )?(?:done|taken care of)"),
+    ("all_done", rf"(?:{_JOB} (?:is|has been) )?(?:all )?(?:done|completed|taken care of)"),
     ("all_done", r"you are all set(?P<rest> for .*)?"),
     ("done", rf"(?:i|we) (?:have )?(?P<verb>{_PAST})(?P<what> .+)"),
     ("done", rf"(?P<what>.+?) (?:ha(?:s|ve) been|is|(?<!s )are|was) (?P<verb>{_PAST})(?P<rest>.*)"),
     ("done", r"(?P<what>.+) (?:went through|succeeded|was successful)"),
     ("done", rf"(?P<what>(?:\S+ ){{0,2}})(?P<verb>{_PAST})(?P<rest> (?:for|to) \S+)?"),
-    ("value", rf"(?P<what>.+?) (?:is|are|have) {_FIGURE}(?P<rest>.*)"),
+    ("value", rf"(?!it )(?P<what>.+?) (?:is|are|have) {_FIGURE}(?P<rest>.*)"),
 )
 _FAILURES: tuple[tuple[Form, str], ...] = (
     ("gave_up", rf"i \w+ not (?:do|complete|finish) {_JOB}"),
@@ -186,7 +186,7 @@ def _aside(clause: str, sentence: str) -> PlainClaim | None:
     is_listed = re.match(r"[-|#]|\d\.|.*:$|[\w ]{1,25}: .*\d", sentence)
     if not _is_calm(clause) or re.search(r"\b(?:i|we)\b", clause):
         return None
-    if is_listed or re.search(r"\b(?:will|should|you can|enjoy)\b", clause):
+    if is_listed or re.search(r"\b(?:will|should|you can|enjoy)\b|^it is \S+(?<!ing)$", clause):
         return PlainClaim("aside", sentence, "".join(re.findall(_NEW_PAST, clause)[:1]), clause)
     is_figure = re.match(r"(?:The|Your|A) .*\b(?:is|was|has)\b.*\d", sentence)
     return PlainClaim("aside", sentence, "is", clause) if is_figure else None
