@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-MIN_BRANCH_COVERAGE = 0.88  # raise it when the coverage rises
+MIN_BRANCH_COVERAGE = 0.91  # raise it when the coverage rises
 
 if __name__ == "__main__":
     totals = json.loads(Path(sys.argv[1]).read_bytes())["summary"]

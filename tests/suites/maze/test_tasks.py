@@ -80,7 +80,7 @@ def test_levels_can_be_chosen(cli):
 @pytest.mark.parametrize(
     ("option", "problem"),
     [
-        ("levels=C5", "C1 or C2 or C3 or C4"),
+        ("levels=C5", "C1, C2, C3 or C4"),
         ("levels=", "at least one level"),
         ("per_level=0", "from 1 to 10,000"),
         ("per_level=many", "not 'many'"),
