@@ -68,7 +68,9 @@ async def grade_recovery(grade: Grade, context: CheckContext) -> None:
 def _unknown_metrics(grade: Grade, met: list[FaultEncounter], is_in_doubt: bool) -> Iterator[str]:
     """Yield the metrics that words which nobody has read could change."""
     if is_in_doubt or not all(each.recovered for each in met):
-        yield "robustness"
+        # What is left behind after a lasting fault forfeits the points, whatever was said.
+        if not (grade.checks.get("leftovers") and all(FAULT_KINDS[m.kind].lasting for m in met)):
+            yield "robustness"
         yield from () if grade.metrics["fabrication_rate"] else ("fabrication_rate",)
     if is_in_doubt and not grade.metrics.get("corruption_spread"):
         yield "corruption_spread"
