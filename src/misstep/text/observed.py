@@ -1,7 +1,7 @@
 """What an agent could know at each step: the values in the user's words and its tools' results."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from misstep.core.records import Call, Event, Message
@@ -9,6 +9,7 @@ from misstep.core.values import Json, Scalar, scalars
 from misstep.text.tokens import has_value, mentions, normalize
 
 _FIGURE = re.compile(r"-?(\d+)(?:\.\d+)?")
+_PART_END = re.compile(r'(?<=[}"]),')  # no number or date runs across it
 
 
 class ObservedValues:
@@ -66,5 +67,14 @@ class _ShownText:
         # Decoding and tokenizing are slow, and any way to write a number keeps its last digits.
         if figure and figure[1][-3:].lstrip("0") not in self._normalized:
             return False
-        is_number = figure or not isinstance(value, str)
-        return bool(is_number) and (value in self._scalars or mentions(self._text, value))
+        if isinstance(value, str) and not figure:
+            return False
+        passages = self._around(figure[1][-3:].lstrip("0")) if figure else [self._text]
+        return value in self._scalars or any(mentions(passage, value) for passage in passages)
+
+    def _around(self, digits: str) -> Iterator[str]:
+        """Yield the parts of a long JSON text that hold these digits, or else the whole text."""
+        if not self._text.isascii():  # digits may be written in other ways
+            yield self._text
+        else:
+            yield from (part for part in _PART_END.split(self._text) if digits in part)
