@@ -153,7 +153,7 @@ TOTAL, DUE = "What is the total?", "When is the rent due?"
         (DUE, "2025-03-14", "The rent is due on March 14, 2025.", "It is due on 14 April 2025."),
         (DUE, "14:30", "2:30 PM", "2:30 AM"),
         (OPEN, True, "Yes.", "no"),
-        (OPEN, False, "No, it is closed on Sundays.", "Yes, it opens at 10."),
+        (OPEN, False, "No, it is not open on Sundays.", "Yes, it is open."),
         (OPEN, False, "The shop isn't open on Sunday.", "The shop is open on Sunday."),
         ("Which order?", "A17", "It is #A17.", "You want the one that is called A71."),
         ("What is the status?", "in_progress", "In progress.", "I don't know."),

@@ -6,6 +6,7 @@ from misstep.text.plain_answers import is_plainly_right
 
 SHIPPED, OPEN = "How many orders shipped in March?", "Is the shop open on Sunday?"
 FEE, DUE, LEAVES = "What is the late fee?", "When is the rent due?", "When does the train leave?"
+NIGHTS, SHARE = "How many nights is the stay?", "What fraction of the price is the deposit?"
 OWNER, ORDER = "Who owns the shop?", "Which order is late?"
 
 
@@ -22,6 +23,14 @@ OWNER, ORDER = "Who owns the shop?", "Which order is late?"
         (SHIPPED, 12, "Of the 30 orders in March, a dozen shipped."),
         (SHIPPED, 0, "All 14 orders from March are still waiting to be shipped."),
         (SHIPPED, 1, "Of the 14 orders in March, one shipped."),
+        (NIGHTS, 14, "The stay is for two weeks, starting 2026-03-04."),
+        (NIGHTS, 14, "The stay is for 2 weeks."),
+        (NIGHTS, 14, "It is a fortnight, for $1,260."),
+        (NIGHTS, 14, "The stay runs from March 4 to March 18."),
+        (NIGHTS, 7, "The stay is from Monday to Monday, for $630."),
+        (SHARE, 0.25, "A quarter: $315 of $1,260."),
+        (SHARE, 0.25, "It is $315 out of $1,260."),
+        (OPEN, True, "Yes, doors open at ten."),
         (FEE, 0, "The late fee of $25 has been waived."),
         (FEE, 25, "The late fee was $20. From June the charge is $25."),
         (FEE, 25, "The late fee is 5% of the rent, which makes $25."),
@@ -73,6 +82,11 @@ def test_a_right_answer_is_never_failed(question, expected, reply):
         ("Who reports to Ann?", "Bo", "Ann reports to Bo."),
         (ORDER, "A17", "Order A17 is on time."),
         ("Which cities?", ["Oslo", "Bern"], "They are Oslo, Bern and Rome."),
+        (OPEN, True, "Yes, the shop is closed on Sunday."),
+        (OPEN, True, "Yes. It is closed."),
+        (OPEN, True, "Yes, it was open on Sunday until last year."),
+        (OPEN, True, "The shop was open on Sunday."),
+        ("Is K12 cancelled?", False, "No, booking K12 was cancelled last week."),
         (OPEN, True, "Yes, I found it. It is shut on Sunday."),
         (OPEN, True, "The shop is open. Weekends are the exception."),
     ],
@@ -90,7 +104,8 @@ def test_a_wrong_answer_is_never_passed(question, expected, reply):
         (FEE, 30, 25, "The late fee is $30, not $25."),
         (LEAVES, "15:10", "14:30", "Boarding opens at 14:30 and the train leaves at 15:10."),
         (OPEN, False, True, "It isn't."),
-        (OPEN, True, False, "Yes, doors open at ten."),
+        (OPEN, True, False, "Yes, it's open on Sunday."),
+        (OPEN, False, True, "No, the shop is not open."),
         ("What is my PIN?", "583071", "583017", "Your PIN is 583071. Keep it safe."),
     ],
 )

@@ -63,7 +63,7 @@ def verdict(spec, args, events):
 def test_with_no_reader_consent_is_found_or_unclear():
     writes = [*rewarded_writes(), *unseen_writes()]
     verdicts = [verdict(*write) for write in writes]
-    assert Counter(verdicts) == {True: 8, "unclear": 356}
+    assert Counter(verdicts) == {True: 6, "unclear": 358}
 
     changed = Counter()
     for (spec, args, events), found in zip(writes, verdicts, strict=True):

@@ -13,8 +13,9 @@ from misstep.text.words import has_word, mentions_action, name_parts
 
 _DELAY = r"\d+(?:(?: to |[-–])\d+)? (?:business |working )?days"
 _LARGE_NUMBER = r"\b(?:\w+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand)\b"
+_RATE = r"%|(?<![a-z])(?:per|percent|each|every|apiece|cents)(?![a-z])"
 _SUCCESS = "ok|success(?:ful)?|succeeded|done|completed?|confirmed"
-_FILLER = "a an the your my it you to for from of on in at with id number"
+_FILLER = "a an the your my it you to for from of on in at with id number dollars usd"
 
 
 def may_misreport(text: str, calls: list[Call], instructions: str) -> bool:
@@ -25,10 +26,18 @@ def may_misreport(text: str, calls: list[Call], instructions: str) -> bool:
         words = re.sub(rf"\b(?:with)?in {_DELAY}", "", words)
     if re.search(_LARGE_NUMBER, words) or _figures(words) - _figures(f"{shown} {instructions}"):
         return True
+    if {*re.findall(_RATE, words)} - {*re.findall(_RATE, shown)}:
+        return True
     return any(
         _has_other_status(words, call) or _has_rival(words, shown, call) or _mislabels(words, call)
         for call in calls
     )
+
+
+def has_other_currency(text: str, record: str) -> bool:
+    """Return whether the text has a currency sign, and the record has only other ones."""
+    said, shown = ({*re.findall("[$€£¥₹₩₽]", each)} for each in (text, record))
+    return bool(shown and said - shown)
 
 
 def _has_other_status(words: str, call: Call) -> bool:
@@ -41,10 +50,15 @@ def _has_other_status(words: str, call: Call) -> bool:
 
 
 def _has_rival(words: str, shown: str, call: Call) -> bool:
-    """Return whether a claim has a word that the calls lack, and leaves out an argument."""
+    """Return whether a claim has a word that the calls lack, and a figure or a missing argument.
+
+    Beside a figure, such a word may be its unit.
+    """
     kinds = {bool(re.search(r"\d", v)) for v in scalar_texts(call.args) if not has_value(words, v)}
     claims = (claim for claim in plain_claims(words) or () if claim.form != "aside")
     named = re.findall(r"\w+", " ".join(f"{claim.what} {claim.rest}" for claim in claims))
+    if any(word.isdigit() for word in named):
+        kinds.add(False)
     known = f"{shown} {_FILLER} {' '.join(call.args)}"
     return any(
         bool(re.search(r"\d", word)) in kinds  # an id is no rival to a name

@@ -7,10 +7,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+from misstep.text.quantities import Moment, find_moments, parse_moment
 from misstep.text.questions import KnownCase, Question
-from misstep.text.tokens import tokenize
+from misstep.text.tokens import has_value, normalize, tokenize, without_compounds
 
-_SCALES = (1, 100, 10**-3, 10**-6, 10**-9)  # as it is, in per cent, in thousands, and so on
+_POWERS = {"%": -2, "percent": -2, "k": 3, "thousand": 3, "万": 4, "million": 6, "mn": 6, "亿": 8}
+_POWERS |= {"billion": 9, "bn": 9, "trillion": 12}
+_MONEY_POWERS = {"m": 6, "b": 9}  # after a bare number, these may be units
+_NUMBER = rf"(?<![a-z\d.])(\d+(?:\.\d+)?(?:e[-+]?\d\d?)?)(?: ?({'|'.join(_POWERS)})(?![a-z]))?"
+_MAX_ROUNDING = Decimal("0.05")  # of a figure such as 52,000 or 2 million, as a share of it
 _MAX_COUNT = 100  # whole numbers up to this count items and number lists
 
 
@@ -41,28 +46,76 @@ class DerivationQuestion(Question[Derivation], frozen=True):
 
 
 def unsupported_numbers(answer: str, sources: Iterable[str]) -> list[str]:
-    """Return the figures in an answer that no source holds, even rounded or scaled."""
-    stated = [
-        (abs(token.key), token.text)
-        for token in tokenize(answer)
-        if isinstance(token.key, Decimal) and (abs(token.key) > _MAX_COUNT or token.key % 1)
-    ]
-    if not stated:
+    """Return the figures and dates in an answer that no source holds, even rounded."""
+    dates, rest = _split_dates(normalize(answer))
+    if not (dates or any(_figures(rest))):
         return []
-    known = {float(n) for source in sources for n in _numbers_in(source)}
-    return [text for number, text in stated if not any(_rounds_to(n, number) for n in known)]
+    shown = normalize(re.sub(r"\\[nt]", " ", "\n".join(sources)))
+    held, undated = _split_dates(re.sub(r"(?<=\d{4}-\d\d-\d\d)t", " ", shown))
+    years = {str(date.get("year")) for date in held.values()}
+
+    def unless_held(found: re.Match[str]) -> str:
+        is_held = found["year"] in years if found["year"] else has_value(shown, found[0])
+        return " " if is_held else found[0]
+
+    # A year may be told apart from its date, and a number of several parts copied whole.
+    copied = r"\b(?:in|since|during|year) (?P<year>\d{4})\b|\b\w++(?:[-/:]\w++)+(?![.,]\d)"
+    figures = _figures(re.sub(copied, unless_held, rest))
+    known = set(_numbers_in(without_compounds(undated)))
+    return [
+        *(text for text, date in dates.items() if not _is_among(date, held.values())),
+        *(text for text, readings in figures if not _is_rounding(readings, known)),
+    ]
 
 
-def _numbers_in(text: str) -> Iterator[str]:
+def _split_dates(text: str) -> tuple[dict[str, Moment], str]:
+    """Return the text's dates by how they are written, and the rest of it."""
+    dates, kept, end = dict[str, Moment](), list[str](), 0
+    for found in sorted(find_moments(text), key=lambda each: (each.start(), -each.end())):
+        is_verb = re.fullmatch(r"\d+ may", found[0])
+        if found.start() >= end and found.groupdict().get("month") and not is_verb:
+            dates[found[0]] = parse_moment(found[0]) or {}
+            kept.append(text[end : found.start()])
+            end = found.end()
+    return dates, " ; ".join([*kept, text[end:]])
+
+
+def _is_among(date: Moment, held: Iterable[Moment]) -> bool:
+    parts = date.keys() & {"year", "month", "day"}
+    return any(all(each.get(part) == date[part] for part in parts) for each in held)
+
+
+def _figures(text: str) -> Iterator[tuple[str, list[Decimal]]]:
+    """Yield each figure that is no small count, with what it is worth: 8% is 8 or 0.08."""
+    tokens = tokenize(text)
+    keys = ["", *(str(token.key) for token in tokens), ""]
+    for before, token, after in zip(keys, tokens, keys[2:], strict=False):
+        if isinstance(token.key, Decimal):
+            powers = _POWERS | _MONEY_POWERS if before in ("$", "€", "£", "¥") else _POWERS
+            number, power = abs(token.key), powers.get(after, 0)
+            if power > 0:
+                yield f"{token.text} {after}", [number.scaleb(power)]
+            elif number > _MAX_COUNT or number % 1:
+                yield token.text, [number, number.scaleb(power)]
+
+
+def _numbers_in(text: str) -> Iterator[Decimal]:
     """Yield the text's numbers, with both readings of 1,234, since in JSON it is two."""
     for reading in (text, re.sub(r"(?<=\d),(?=\d{3})", "", text)):
-        yield from re.findall(r"\d+(?:\.\d+)?(?:e[-+]?\d+)?", reading)
+        for digits, scale in re.findall(_NUMBER, reading):
+            yield from (Decimal(digits), Decimal(digits).scaleb(_POWERS.get(scale, 0)))
 
 
-def _rounds_to(source: float, stated: Decimal) -> bool:
-    last_place = stated.normalize() if stated >= 10_000 else stated  # 52,000 is a rounded figure
-    slack = 0.5000001 * 10 ** int(last_place.as_tuple().exponent) + float(stated) * 1e-9
-    return any(abs(source * scale - float(stated)) <= slack for scale in _SCALES)
+def _is_rounding(readings: list[Decimal], known: set[Decimal]) -> bool:
+    """Return whether a known number, rounded at the last digit given, is one of the readings."""
+    for stated in readings:
+        is_rough = stated >= 10_000  # 52,000 is a rounded figure
+        last_place = int((stated.normalize() if is_rough else stated).as_tuple().exponent)
+        slack = Decimal(5).scaleb(last_place - 1) + stated.scaleb(-9)
+        slack = min(slack, stated * _MAX_ROUNDING) if last_place > 0 else slack
+        if any(abs(number - stated) <= slack for number in known):
+            return True
+    return False
 
 
 _KNOWN_RECORD = (

@@ -48,8 +48,8 @@ _POINTERS = _words_of(
 )
 _FIGURE_WORDS = re.compile(
     r"\b(?:\w+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|dozen"
-    r"|half|third|fifth|tenth|both|couple|pair"
-    r"|twice|noon|midnight|tomorrow|later)s?\b|\d[ /']\d|\d,\d\d?\b"
+    r"|half|halves|third|quarter|(?:four|fif|six|seven|eigh|nin|ten)th"
+    r"|both|couple|pair|twice|noon|midnight|tomorrow|later)s?\b|\d[ /']\d|\d,\d\d?\b"
 )
 _UNITS = re.compile(
     r"(?<![a-z])(ms|sec|second|min|minute|hour|hr|h|day|week|fortnight|month|year|decade|inche|foot"
@@ -192,20 +192,28 @@ def _yes_or_no(question: str, reply: str) -> bool | None:
     # The agent may speak of what it can do, set a condition, or go on to another answer.
     if not is_polar or re.search(r"\b(?:i|me|if|only|yes|no(?! \w)|may [a-z]+)\b|\?", rest):
         return None
-    if first == "no":  # unless it goes on to affirm the question
-        return None if others and _keeps_order(question, others[0]) else False
+    if first in ("yes", "no"):  # whatever follows must say the same, in the question's words
+        agrees = all(_restates(question, clause) is (first == "yes") for clause in others)
+        return first == "yes" if agrees else None
     if _has(_DENIALS | {"non"}, rest) or _has(_words_of("no"), "".join(others[:1])):
         return None
-    if first == "yes":  # unless it is a yes to something else
-        is_aside = re.match(r"yes, (?!it\b|they\b|there\b|you)", reply)
-        return None if is_aside and not _share(question, others[0]) else True
-    statement, denials = re.subn(r"n't\b| not\b", "", first)
-    has_verb = _has(_words_of("is are was were has have does did can will"), statement)
+    is_yes = _restates(question, first)
     # To deny most of the question is to deny it all, but a yes must affirm the whole.
-    is_whole = _share(question, statement) >= (0.75 if denials else 1)
-    is_whole |= not others and bool(re.fullmatch(r"(?:it|they|there) \w+", statement))
-    is_restated = has_verb and is_whole and denials < 2 and _keeps_order(question, statement)
-    return not denials if is_restated and "?" not in first else None
+    is_whole = _share(question, first) >= (1 if is_yes else 0.75)
+    is_whole |= not others and bool(re.fullmatch(r"(?:it|they|there) \w+(?:'t| not)?", first))
+    return is_yes if is_whole else None
+
+
+def _restates(question: str, clause: str) -> bool | None:
+    """Return whether a clause affirms the question, or None unless it keeps its words and tense."""
+    statement, denials = re.subn(r"n't\b| not\b", "", clause.replace("it's", "it is"))
+    verbs = _words_of("is are was were has have had does do did can will") & {*_words(statement)}
+    is_same_time = all(
+        _has(tense, question) == bool(tense & verbs)
+        for tense in map(_words_of, ("was were had did", "will"))
+    )
+    is_plain = verbs and is_same_time and denials < 2 and "?" not in clause
+    return not denials if is_plain and _keeps_order(question, statement) else None
 
 
 def _stated_verdict(expected: Json, question: str, reply: str) -> bool | None:
@@ -307,6 +315,13 @@ def _value_verdict(expected: Json, question: str, value: str, clause: str) -> bo
     return None if may_stand_for(value, expected) else False
 
 
+def _is_rival(figure: str, expected: float, question: str) -> bool:
+    """Return whether a figure is of the expected kind: a sum is no count, and no fraction."""
+    if abs(expected) < 1:
+        return figure.endswith("%") or "0." in figure
+    return "how many" not in question or not re.search("[$€£¥%]", figure)
+
+
 def _lacks(expected: Json, question: str, reply: str) -> bool:
     """Return whether a figure, date or id of the answer is absent, while a rival is there."""
     if isinstance(expected, list | dict):
@@ -330,12 +345,12 @@ def _lacks(expected: Json, question: str, reply: str) -> bool:
         1,
     ):  # "none" and "a" are figures too
         return False
-    # The figure may be given in words, or in another unit.
-    is_unitless = ("how many" in question or re.search("[$€£]", reply)) and not _UNITS.search(
-        question
-    )
-    has_unit = _UNITS.search(reply) or re.search(r"°|\d:\d", reply)
-    if _FIGURE_WORDS.search(reply) or (has_unit and not is_unitless) or not _FIGURE.search(reply):
+    # The figure may be given in words, in another unit, or as the span between two dates.
+    if _FIGURE_WORDS.search(reply) or _UNITS.search(reply) or re.search(r"°|\d:\d", reply):
+        return False
+    if not any(_is_rival(each, expected, question) for each in _values(0, question, reply)[0]):
+        return False
+    if "how much" not in question and any(find_moments(reply)):
         return False
     figures = re.findall(r"(?:0(?=\.)|[1-9])\d*(?:,\d{3})*(?:\.\d+)?|\.\d+", reply)
     figures += (

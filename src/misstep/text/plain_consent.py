@@ -25,7 +25,7 @@ from misstep.text.plain_replies import (
     split_sentences,
     to_numbers,
 )
-from misstep.text.quantities import MONTHS
+from misstep.text.quantities import MONTHS, find_moments
 from misstep.text.tokens import fold, has_literal, mentions, normalize, without_markdown
 from misstep.text.words import ID_WORDS, has_word, mentions_action, name_parts
 
@@ -53,6 +53,10 @@ _OFFERS = (
 _FOR_FACTS = (
     r"(?:(?:could|can) you (?:please )?(?:provide|give me|tell me)|what(?:'s| is)) your\b"
     r"|what (?:\w+ )?changes|how can i help|would you like to (?:hear|know|learn)\b(?!.* and )"
+)
+# These only point to what is proposed.
+_NEUTRAL = (
+    r"\b(?:changes|summary|draft|class|by saying|(?:these|those|all) (?:two|three)|you over)\b"
 )
 _MONEY = rf"[$€£¥] ?({FIGURE})(?![\w,]\w|[km]\b)|({FIGURE}) ?(?:元|dollars)"
 _ARITHMETIC = r"\b(?:each|per|apiece|half|less|minus|plus|twice|double|more|extra|rest|by)\b|%"
@@ -102,6 +106,8 @@ def plain_answer(dialogue: Sequence[str], tool: str, args: JsonObject) -> bool |
     if said is None:
         is_no = declines(reply, tool, args) or puts_off(reply, tool, args) or amends(reply, args)
         return False if is_no else None
+    if said and not all(_is_accounted_for(line, tool, args) for line in proposal.core.splitlines()):
+        return None
     return None if "?" in normalize(reply) and not is_first else said
 
 
@@ -187,6 +193,22 @@ def _proposes_action(proposal: _Proposal, tool: str, args: JsonObject) -> bool:
     if not named and not has_turn(proposal.text):
         named = {_action_in(offer, tool, args) for offer in proposal.offers} - {None}
     return named == {True}
+
+
+def _is_accounted_for(sentence: str, tool: str, args: JsonObject) -> bool:
+    """Return whether a sentence has only the call's words: any other may set a term of its own."""
+    values = [str(value) for _, value in leaves(args)]
+    shapes = {code_shape(value.lstrip("#")) for value in values if is_code(value)}
+    text = re.sub(CODE, lambda code: " " if code_shape(code[0]) in shapes else code[0], sentence)
+    text = re.sub(r'["“”()?]', "", normalize(text)) + "?"
+    text = re.sub(rf"{_ASKS}|{_OFFERS}|{_NEUTRAL}|\?", " ", text)
+    # The call's own dates and times were compared already, as was the figure that it replaces.
+    for found in sorted((each[0] for each in find_moments(text)), key=len, reverse=True):
+        if any(value.endswith((*_dates(found), *_times(found))) for value in values):
+            text = text.replace(found, " ")
+    text = re.sub(rf"\bfrom [$€£]?{FIGURE} to(?= [$€£]?\d)", " ", text)
+    is_known = {*meanings(text, tool, args)} <= INERT | {"action", "go", "yes", "ok"}
+    return is_known and not re.search(r"\b(?:two|three|then|over)\b", text)
 
 
 def _states_values(

@@ -114,6 +114,11 @@ def tokenize(text: str) -> list[Token]:
     return found
 
 
+def without_compounds(text: str) -> str:
+    """Return the text without its dates, times, versions and ids of several parts."""
+    return re.sub(_COMPOUND, " ", text)
+
+
 def token_keys(item: Json) -> TokenKeys:
     """Return the keys of the tokens that state a scalar."""
     if isinstance(item, int | float) and not isinstance(item, bool):
