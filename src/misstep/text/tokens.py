@@ -153,15 +153,20 @@ def mentions(text: str, item: Json) -> bool:
 
 
 def gives_away(text: str, item: Json) -> bool:
-    """Return whether the text states the scalar, even spaced out or broken up by Markdown."""
+    """Return whether the text states the scalar, even broken up or joined to other letters."""
     if mentions(text, item):
         return True
-    if len(kept := re.sub(_FILLER, "", normalize(_as_text(item)))) < _MIN_SPACED_LENGTH:
+    written = normalize(_as_text(item))
+    if len(kept := re.sub(_FILLER, "", written)) < _MIN_SPACED_LENGTH:
         return False
-    left = rf"(?<!{_LETTER})(?<!\d\.(?=\d))" if re.match(_LETTER, kept[0]) else ""
-    right = rf"(?!{_LETTER}|(?<=\d)\.0*[1-9])" if re.match(_LETTER, kept[-1]) else ""
+    left = r"(?<!\d)(?<!\d\.)" if kept[0].isdecimal() else ""
+    right = r"(?!\d|\.0*[1-9])" if kept[-1].isdecimal() else ""
+    # Letters that are broken up must fill whole words, or "the menu" would give away "theme".
+    start = rf"(?<!{_LETTER})" if not left and re.match(_LETTER, kept[0]) else ""
+    end = rf"(?!{_LETTER})" if not right and re.match(_LETTER, kept[-1]) else ""
     spaced = f"{_FILLER}*+".join(map(re.escape, kept))
-    return re.search(left + spaced + right, normalize(text)) is not None
+    forms = f"{re.escape(written)}|{re.escape(kept)}|{start}{spaced}{end}"
+    return re.search(f"{left}(?:{forms}){right}", normalize(text)) is not None
 
 
 def normalize(text: str) -> str:
