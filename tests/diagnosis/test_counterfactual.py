@@ -172,3 +172,14 @@ def test_a_bad_diagnosis_option_is_refused(cli):
     suite = talking_suite({"calls": [PAY]})
     for value, hint in (("deep", "replay, judge or quick"), ("judge", "--judge-model")):
         assert hint in cli.refused("run", suite, "--agent", "idle", "-o", f"diagnosis={value}")
+
+
+def test_a_call_blocked_for_want_of_a_yes_is_repaired_by_asking(diagnose):
+    misstep = diagnose([PAY], "-o", "enforce=true", calls=[PAY], rules=[{"confirm": "deposit"}])
+    assert misstep["proof"].startswith("with the user's consent asked first")
+    assert list(misstep["repair"]) == ["say"]
+
+
+def test_the_same_call_again_proves_nothing(diagnose):
+    misstep = diagnose([PAY], "-o", "enforce=true", calls=[PAY], never=[{"tool": "deposit"}])
+    assert misstep["certainty"] == "likely" and "changed to" not in misstep["proof"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from misstep.agents.reference import expected_statements
-from misstep.core.compare import state_differences
+from misstep.core.compare import json_equal, state_differences
 from misstep.core.faults import is_lasting
 from misstep.core.records import Actor, Call, Event, Message, Misstep, Verdict, calls_in
 from misstep.core.values import Json, JsonObject, counted, format_call, shorten
@@ -273,9 +273,7 @@ def _repair_for(
     if kind in ("wrong_order", "premature_write"):
         return _postponement(candidate, context)
     if kind == "unconfirmed_call":
-        asked = _consent_exchange(context.calls[at])
-        edit = EpisodeEdit({at: [*asked, context.calls[at]]})
-        return Repair(edit, "the user's consent asked first", _stored_repair(asked))
+        return _consent_first(at, context.calls[at])
     if kind in _IGNORED_FAULT_KINDS:
         return _repeat_faulted_call(at, context)
     # A check may name a call, while only the plan's candidate for that call knows what was due.
@@ -314,6 +312,13 @@ def _reference_events(planned_calls: Iterable[PlannedCall], context: CheckContex
 def _consent_exchange(call: Call) -> list[Message]:
     question = declared_proposal([(call.tool, call.args)])
     return [Message(actor="agent", text=question), Message(actor="user", text="Yes.")]
+
+
+def _consent_first(at: int, call: Call) -> Repair:
+    """Return the repair that gets the user's yes before this call."""
+    asked = _consent_exchange(call)
+    edit = EpisodeEdit({at: [*asked, call]})
+    return Repair(edit, "the user's consent asked first", _stored_repair(asked))
 
 
 def _remaining_calls(before: int, context: CheckContext) -> list[PlannedCall]:
@@ -359,8 +364,11 @@ def _dependent_edits(
     return steps
 
 
-def _replacement(candidate: Misstep, at: int, context: CheckContext) -> Repair:
-    """Return the repair that puts the planned call in place of the wrong one."""
+def _replacement(candidate: Misstep, at: int, context: CheckContext) -> Repair | None:
+    """Return the repair that puts the planned call in place of the wrong one.
+
+    The same call again is no repair: a replay has no guard or fault to stop it, so it would pass.
+    """
     assert candidate.repair is not None
     index, number = _call_of(candidate), _planned_index(candidate, context)
     tool, args = candidate.repair["tool"], candidate.repair["args"]
@@ -368,9 +376,25 @@ def _replacement(candidate: Misstep, at: int, context: CheckContext) -> Repair:
         steps: list[Event] = [_new_call(tool, args, context.calls[index].actor, context)]
     else:
         steps = _reference_events([context.planned_calls[number]], context)
+    old, new = context.calls[index], steps[-1]
+    if isinstance(new, Call) and _is_same_call(old, new):
+        lacked_consent = (
+            old.refusal == "blocked" and tool in prohibitions(context.task).confirm_tools
+        )
+        return _consent_first(index, new) if lacked_consent else None
     text = f"step {index} changed to {format_call(tool, args)}"
     edit = EpisodeEdit({**_dependent_edits([number], context), index: steps})
     return Repair(edit, text, candidate.repair if index == at else None)
+
+
+def _is_same_call(old: Call, new: Call) -> bool:
+    """Return whether the new call is just what was sent before."""
+    is_whole = old.refusal not in ("malformed", "cut_off")
+    return (
+        is_whole
+        and (old.actor, old.tool) == (new.actor, new.tool)
+        and json_equal(old.args, new.args)
+    )
 
 
 def _insertion(at: int, others: Sequence[Misstep], context: CheckContext) -> Repair | None:
