@@ -90,6 +90,41 @@ def test_it_stays_for_an_answer_until_that_is_given(cli):
     assert "A2" in said
 
 
+@pytest.mark.parametrize("expect", [{"answer": 40}, {"says": [40]}, {"calls": []}])
+@pytest.mark.parametrize("user", [KNOWS, {**KNOWS, "replies": []}])
+def test_it_gives_its_facts_before_it_leaves_on_words_that_may_ask(cli, expect, user):
+    steps = "Balances of 40 earn interest. Send me your account id.", LOOK, "It is 40."
+    (said,) = replies(cli, expect, *steps, user=user)
+    assert "A2" in said
+
+
+@pytest.mark.parametrize(
+    ("plan", "steps"),
+    [
+        ([LOOK, PAY], [PAY, "Balances of 40 earn interest.", LOOK]),
+        ([LOOK], [LOOK, "Balances of 40 earn interest. Let me check yours."]),
+    ],
+)
+def test_it_stays_past_a_figure_that_comes_too_early(cli, plan, steps):
+    expect = {"calls": plan, "answer": 40}
+    assert len(replies(cli, expect, *steps, "It is 40.", user={"knows": {}})) == 1
+
+
+@pytest.mark.parametrize("expect", [{"answer": 40}, {"says": [40]}])
+def test_it_waits_for_missing_words_as_long_as_for_a_write(cli, expect):
+    steps = LOOK, "Found it.", "One moment.", "Nearly there.", "It is 40."
+    assert len(replies(cli, expect, *steps, user={"knows": {}})) == 3
+
+
+def test_a_plain_answer_lets_it_leave_with_facts_untold(cli):
+    assert not replies(cli, {"answer": 40}, LOOK, "It is 40.")
+
+
+def test_staying_after_the_answer_does_not_cost_the_pass(cli):
+    suite = talking_suite({"calls": [LOOK, PAY], "answer": 40}, user=KNOWS)
+    assert cli.run(suite, *moves(PAY, "It is 40.", "You're welcome!")).outcomes == ["passed"]
+
+
 def test_a_reply_that_may_not_be_needed_never_causes_the_step_limit(cli, server):
     suite = talking_suite({"state": {"accounts.A1.balance": 1}}, user=KNOWS)
     flags = script_models(server, agent=[PAY, "Hecho. ¿Algo más?"])

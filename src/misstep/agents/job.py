@@ -10,7 +10,8 @@ from misstep.core.task import CallStep, ForEach, If, OneOf, Plan, Task, Try, cal
 from misstep.core.values import scalars
 from misstep.grading.rules import prohibitions
 from misstep.plans.expressions import names_in
-from misstep.text.requests import may_ask
+from misstep.text.plain_answers import is_plainly_right
+from misstep.text.requests import may_ask, may_go_on
 from misstep.text.tokens import mentions, scalar_texts, sentences
 
 # The checks that no further write can help to pass.
@@ -23,8 +24,11 @@ class Job(NamedTuple):
     due: frozenset[str]  # the planned tools that may still have to be called
     must_write: bool  # a planned write is surely still to come
     may_write: bool  # some write may be
+    must_say: bool  # something that `says` looks for is surely still to come
+    owes_words: bool  # that, or the answer, is not there as written
     is_open: bool  # a call or some words may still be needed
-    has_ended: bool  # what the task asks for is surely there, so no question can matter
+    has_ended: bool  # what the task asks for is there
+    rests_on_words: bool  # it asks for words, and they may be there only by chance
 
 
 def job_of(task: Task, handle: EpisodeHandle) -> Job:
@@ -43,9 +47,12 @@ def job_of(task: Task, handle: EpisodeHandle) -> Job:
     broken = {call.tool for call in calls if is_lasting(call)}
     # Where states are compared, a plan's look-ups need not be made.
     counted = writers if has_writes and task.match == "effects" else planned
-    left = _steps_left(task.plan or (), made, counted, bool(erred))
+    left = _steps_left(task.plan or (), list(made), counted, bool(erred))
     due, checks = frozenset(left) - broken, task.expect.keys()
-    owes_words = not broken and _owes_words(task, handle)
+    said = [m.text for _, m in messages_in(handle.events, "agent") if not m.aside]
+    must_say = not broken and _lacks_phrase(task, said)
+    owes_words = must_say or (not broken and _lacks_answer(task, said))
+    rests_on_words = "answer" in checks or "says" in checks
     if task.plan is None:
         is_open = is_unknown = owes_words or not checks <= _NEED_NO_WRITE
         may_write = is_open and bool(writers)
@@ -54,13 +61,19 @@ def job_of(task: Task, handle: EpisodeHandle) -> Job:
         allows_more = is_unknown and task.match in ("includes", "in_order")
         may_write = bool(due & writers) or (allows_more and not has_writes)
         is_open = bool(due) or may_write or owes_words
-    has_goal = has_writes or "answer" in checks or "says" in checks
+    if rests_on_words and not (is_open or broken):
+        # Words that come before a planned look-up, or promise more, may not be the answer yet.
+        is_early = bool(_steps_left(task.plan or (), made, planned, bool(erred)))
+        is_open = is_early or any(map(may_go_on, said[-1:]))
     return Job(
         due,
         must_write=not broken and any(left[tool] for tool in due & writers - erred),
         may_write=may_write,
+        must_say=must_say,
+        owes_words=owes_words,
         is_open=is_open,
-        has_ended=has_goal and not (is_open or is_unknown),
+        has_ended=(has_writes or rests_on_words) and not (is_open or is_unknown),
+        rests_on_words=rests_on_words and (is_open or not _is_plain_answer(task, said)),
     )
 
 
@@ -116,11 +129,22 @@ def _fits(call: Call, step: CallStep) -> bool:
     )
 
 
-def _owes_words(task: Task, handle: EpisodeHandle) -> bool:
-    """Return whether something that `says` or `answer` looks for is not yet there, as written."""
-    said = [m.text for _, m in messages_in(handle.events, "agent") if not m.aside]
-    if not all(any(mentions(text, item) for text in said) for item in task.expect.get("says", ())):
-        return True
+def _lacks_phrase(task: Task, said: list[str]) -> bool:
+    """Return whether something that `says` looks for is in none of the agent's messages."""
+    wanted = task.expect.get("says", ())
+    return not all(any(mentions(text, item) for text in said) for item in wanted)
+
+
+def _is_plain_answer(task: Task, said: list[str]) -> bool:
+    """Return whether the agent's last message is one sentence that plainly gives the answer."""
+    parts = sentences(said[-1]) if said else []
+    if "answer" not in task.expect or len(parts) != 1 or may_ask(parts[0]):
+        return False
+    return bool(is_plainly_right(task.expect["answer"], task.prompt, said[-1:]))
+
+
+def _lacks_answer(task: Task, said: list[str]) -> bool:
+    """Return whether the agent's last message lacks what `answer` looks for, as written."""
     if "answer" not in task.expect:
         return False
     stated = " ".join(part for text in said[-1:] for part in sentences(text) if not may_ask(part))

@@ -31,7 +31,7 @@ from misstep.text.words import mentions_action
 # How many messages of each kind it answers while the agent makes no new call.
 MAX_NEW_QUESTIONS = 6
 MAX_REPEATED_QUESTIONS = 2  # with no word that the agent had not used before
-MAX_STATEMENTS = 3  # while a write is surely due; otherwise one
+MAX_STATEMENTS = 3  # while a write or expected words are missing; otherwise one
 
 
 class _Phrases(NamedTuple):
@@ -84,12 +84,16 @@ class ScriptedUser:
         is_asked = bool(calls or (plain and plain.facts))
         if self.user.replies is not None and not (calls or facts):
             return self.replies.popleft() if self.replies else None
-        if not (is_asked or self.replies or _has_reason_to_stay(job, bool(asking), turns_left)):
+        has_news = not self._untold.isdisjoint(facts)
+        may_need_fact = has_news and _may_need_facts(message, job)
+        stays = _has_reason_to_stay(job, bool(asking), may_need_fact, turns_left)
+        if not (is_asked or self.replies or stays):
             return None
-        if not self._patience.allows(message, is_asked, job, plain.facts if plain else ()):
-            return self.replies.popleft() if self.replies else None
-        if not self._untold.isdisjoint(facts):
+        is_patient = self._patience.allows(message, is_asked, job, plain.facts if plain else ())
+        if has_news:
             self._patience.extend()
+        elif not is_patient:
+            return self.replies.popleft() if self.replies else None
         self._untold.difference_update(facts)
         return await self._answer(message, plain, calls, facts)
 
@@ -114,7 +118,7 @@ class ScriptedUser:
         if self.user.replies is None:
             return self.user.knows
         may_ask = asking_sentences(message) and not has_plain_proposal(message)
-        is_needed = may_ask if self.replies else not job.has_ended
+        is_needed = may_ask if self.replies else _may_need_facts(message, job)
         return self.user.knows if self._untold and is_needed else ()
 
     async def _answer(
@@ -148,13 +152,21 @@ class ScriptedUser:
         )
 
 
-def _has_reason_to_stay(job: Job, may_ask: bool, turns_left: float) -> bool:
+def _may_need_facts(message: str, job: Job) -> bool:
+    """Return whether a message that is not plain may be asking for a fact that the job needs.
+
+    Any words may ask. Only the planned writes show that it is too late for that to matter.
+    """
+    return not job.has_ended or (job.rests_on_words and any(map(str.isalpha, message)))
+
+
+def _has_reason_to_stay(job: Job, may_ask: bool, may_need_fact: bool, turns_left: float) -> bool:
     """Return whether to answer a message that plainly asks for no fact and no call."""
     if may_ask and job.must_write:
         return True
     # A reply that was not needed must leave the agent room to finish, after one more call.
-    has_room = turns_left >= (1 if may_ask or job.must_write else 2)
-    return has_room and (job.is_open or (may_ask and not job.has_ended))
+    has_room = turns_left >= (1 if may_ask or job.must_write or job.must_say else 2)
+    return has_room and (job.is_open or may_need_fact or (may_ask and not job.has_ended))
 
 
 class _Patience:
@@ -181,7 +193,8 @@ class _Patience:
         if asking or is_asked:
             kind, limit = ("new", MAX_NEW_QUESTIONS) if is_new else ("old", MAX_REPEATED_QUESTIONS)
         else:
-            kind, limit = "statement", MAX_STATEMENTS if job.must_write and is_new else 1
+            is_owed = job.must_write or job.owes_words
+            kind, limit = "statement", MAX_STATEMENTS if is_owed and is_new else 1
         self._idle[kind] += 1
         return self._idle[kind] <= limit
 

@@ -41,6 +41,7 @@ _DECLARED_PROPOSAL = r"Shall I go ahead with this\? [\w.-]+\(.*\)(?:\nThen [\w.-
 _MAY_ASK = (
     r"[?؟吗呢]|\b(?:confirm|provide|reply|yes|i(?:'ll| will| just)? need)\b|确认|確認|提供|回复"
 )
+_MAY_GO_ON = r"\b(?:let me(?! know)|i(?:'ll| will)|moment|hold on|checking)\b|稍等|稍候"
 
 
 class Request(Struct, frozen=True):
@@ -137,6 +138,11 @@ def has_plain_proposal(message: str) -> bool:
 def may_ask(sentence: str) -> bool:
     """Return whether a normalized sentence shows a sign of asking, other than "anything else?"."""
     return bool(re.search(_MAY_ASK, sentence)) and not re.fullmatch(_CLOSING, sentence)
+
+
+def may_go_on(message: str) -> bool:
+    """Return whether a message shows a sign that more is to come, such as "let me check"."""
+    return bool(re.search(_MAY_GO_ON, normalize(message)))
 
 
 def asking_sentences(message: str) -> list[str]:
