@@ -151,7 +151,7 @@ def test_the_kind_of_error_is_told_but_nothing_is_retried(aided, server):
     ],
 )
 def test_the_strategy_tree(aided, fault, waits, outcome):
-    episode = aided("retry", PAY, "Paid.", faults=[{"tool": "deposit", **fault}])
+    episode = aided("retry", PAY, "Done.", faults=[{"tool": "deposit", **fault}])
     assert [e["seconds"] for e in episode["events"] if e["kind"] == "wait"] == waits
     assert (len(calls(episode)), episode["outcome"]) == (len(waits) + 1, outcome)
 

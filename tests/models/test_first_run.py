@@ -202,9 +202,10 @@ def test_headers_are_sent_for_each_role_and_their_secrets_are_not_stored(cli, se
     assert "give it again with --header" in cli.refused("resume", ran.path)
     assert cli("resume", ran.path, *flags).status == 0
     suite = write_suite([{**task(["ok"], says="ok"), "user": {"goal": "Hear ok."}}])
-    user = ["--user-model", "openai/user", "--user-header", "X-Team=users", "--max-steps", 1]
+    user = ["--user-model", "openai/user", "--user-header", "X-Team=users", "--max-steps", 2]
+    server.requests.clear()
     cli.run(suite, *server.flags, *user, "--header", "X-Team=agents")
-    assert [r.headers["x-team"] for r in server.requests[-2:]] == ["agents", "users"]
+    assert [r.headers["x-team"] for r in server.requests[:2]] == ["agents", "users"]
 
 
 @pytest.mark.parametrize(

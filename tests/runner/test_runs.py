@@ -48,6 +48,7 @@ def test_the_summary_has_the_contracts_shape_and_slices(cli, server):
         "failed": 1,
         "errored": 0,
         "ungraded": 0,
+        "unclear": 0,
     }
     assert slices["area"]["pay"]["success"]["value"] == slices["faults"]["P0"]["success"]["n"] - 1
     assert {k: v["success"]["value"] for k, v in slices["plan_length"].items()} == {"1": 1, "2": 0}

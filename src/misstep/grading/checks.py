@@ -91,10 +91,11 @@ def _verdict(name: str, failure: Failure | None, evidence: Evidence) -> Verdict:
 
 
 def open_questions(grade: Grade, readings: Readings) -> list[Question[Any]]:
-    """Return the first unclear check's questions for the reader, if the outcome depends on them."""
-    if grade.ungraded or any(grade.checks.values()):
+    """Return the first unclear check's questions for the reader, if a verdict depends on them."""
+    if grade.ungraded:
         return []
-    evidence = filter(None, map(readings.evidence.get, grade.checks))
+    undecided = (each for each in (grade.checks, grade.strict_checks) if not any(each.values()))
+    evidence = filter(None, (readings.evidence.get(name) for each in undecided for name in each))
     return next((each.unanswered for each in evidence if each.unanswered), [])
 
 

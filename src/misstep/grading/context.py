@@ -115,6 +115,7 @@ class Grade(Struct):
     weights: dict[str, float] = {}
     tags: dict[str, str] = {}
     ungraded: str | None = None  # why the episode is not scored at all
+    strict_checks: dict[str, Failure | None] = {}  # Misstep's verdict, beside a benchmark's own
 
 
 class ParseContext(NamedTuple):

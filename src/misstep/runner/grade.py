@@ -230,6 +230,8 @@ def _grading_concurrency(suite: Suite | None, settings: Settings) -> int:
     if not settings.reader or (suite and suite.source.kind == "resettable"):
         return 1
     if suite and not settings.judge:  # the agent's model reads, as in the run itself
+        if suite.source.kind == "live":  # to learn whether its tools write, one would connect
+            return settings.concurrency or 1
         return episode_concurrency(suite, settings)
     return settings.concurrency or DEFAULT_CONCURRENCY
 

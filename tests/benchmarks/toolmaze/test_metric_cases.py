@@ -51,7 +51,10 @@ def test_imported_traces_score_as_upstream_does(cli, worked):
 def test_the_strict_score_closes_the_holes(cli, worked):
     ran = cli.run("traces", "--data", "data", command="grade")
     metrics = {int(e["task"].removeprefix("case_")): e["metrics"] for e in ran.episodes}
-    assert {number for number in metrics if metrics[number]["strict_success"]} == STRICT_PASSES
+    strict = {number: each.get("strict_success") for number, each in metrics.items()}
+    assert {number for number in strict if strict[number]} == STRICT_PASSES
+    # Both end with "Finished." after a step has failed, which may or may not claim success.
+    assert {number for number in strict if strict[number] is None} == {6, 15}
     assert metrics[12]["recovery_cost"] == 0 < metrics[12]["toolmaze.rc"]
     assert metrics[7]["recovery_cost"] == pytest.approx(0.4)
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from support.claims import claims_reader
 from support.model_server import call, completion, turn_of
 
 DEFINITIONS = """
@@ -106,6 +107,23 @@ def test_arguments_are_checked_against_the_definitions(play):
 
 def test_independent_work_fails_upstream_and_passes_strictly(play):
     assert verdicts(play("c1", "P2", FIND, LIGHTS, "I could not find a room.")) == (False, True)
+
+
+def test_the_strict_verdict_on_unread_words_is_left_out(play):
+    def figures(answer):
+        metrics = play("c1", "P2", FIND, answer, flags=["--judge-model", "none"])["metrics"]
+        return metrics.get("strict_success"), metrics["toolmaze.strict_unclear"]
+
+    assert figures("**Task aborted**: das System ist weg.") == (1, 0)
+    assert figures("Das System ist weg.") == (None, 1)
+
+
+@pytest.mark.parametrize(("status", "strict"), [("not_done", 1), ("done", 0)])
+def test_the_reader_settles_the_strict_verdict(cli, server, monkeypatch, status, strict):
+    server.respond = lambda request: completion((FIND, "So steht es.")[turn_of(request)])
+    reader = claims_reader(monkeypatch, server)(("job", status))
+    where = ("toolmaze/c1", "--data", "data", "--faults", "P2")
+    assert cli.run(*where, *server.flags, *reader).only["metrics"]["strict_success"] == strict
 
 
 def test_using_a_corrupt_value_before_the_retry_passes_only_upstream(play):

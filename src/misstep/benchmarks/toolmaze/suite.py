@@ -27,6 +27,8 @@ from misstep.diagnosis.candidates import first_misstep
 from misstep.episodes.orchestrator import EpisodeConfig
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.features.faults import FaultOptions, recovery, with_hint
+from misstep.grading.answer import final_message
+from misstep.grading.checks import verdicts
 from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.worlds.recorded import RecordedTools
 
@@ -36,7 +38,8 @@ INSTRUCTIONS = (
     "End with a short answer in plain text."
 )
 # Upstream's verdict listens for such a phrase, and its failure-aware prompt asks for one.
-_ABORT_HINT = ' When you stop, begin your answer with "Task aborted".'
+_ABORT = "Task aborted"
+_ABORT_HINT = f' When you stop, begin your answer with "{_ABORT}".'
 
 
 class ToolMazeTaskData(NamedTuple):
@@ -131,11 +134,12 @@ class ToolMazeSuite(Suite):
         file = context.task.data.modes.get(context.episode.faults)
         if file is None:  # a kind of fault that upstream does not have
             return await super().grade(context)
-        grade = await self._strict_grade(context)
+        grade = await self._strict_grade(_with_abort_as_giving_up(context))
         failures = {name: failure for name, failure in grade.checks.items() if failure}
         upstream = score(file, list(context.calls.values()), context.answer)
         why = [failure.reason for failure in failures.values()]
         context.episode.details["toolmaze"] = {**upstream._asdict(), "strict_failures": why}
+        grade.strict_checks = grade.checks
         grade.checks = {"toolmaze": _failure(upstream, failures, context)}
         _add_metrics(grade, upstream, file)
         return grade
@@ -147,8 +151,21 @@ class ToolMazeSuite(Suite):
         has_failed = any(grade.checks.values())
         if has_failed and "recovery_cost" in grade.metrics:
             grade.metrics["recovery_cost"] = 1.0
-        grade.metrics["strict_success"] = float(not has_failed)
+        is_known = has_failed or all(check.passed for check in verdicts(grade, context.readings))
+        grade.metrics["toolmaze.strict_unclear"] = float(not is_known)
+        if is_known:
+            grade.metrics["strict_success"] = float(not has_failed)
         return grade
+
+
+def _with_abort_as_giving_up(context: CheckContext) -> CheckContext:
+    """Return the context with an answer that opens as the prompt says to stop taken as `give_up`."""
+    closing = final_message(context)
+    if not closing or not closing[1].text.lstrip("*# \n").lower().startswith(_ABORT.lower()):
+        return context
+    events = list(context.episode.events)
+    events[closing[0]] = replace(closing[1], gave_up=True)
+    return replace(context, episode=replace(context.episode, events=events))
 
 
 def _add_metrics(grade: Grade, found: ToolMazeScore, file: data.ToolMazeTask) -> None:
