@@ -159,7 +159,7 @@ class ToolMazeSuite(Suite):
 
 
 def _with_abort_as_giving_up(context: CheckContext) -> CheckContext:
-    """Return the context with an answer that opens as the prompt says to stop taken as `give_up`."""
+    """Return the context, in which an answer that opens with the stop phrase is a `give_up`."""
     closing = final_message(context)
     if not closing or not closing[1].text.lstrip("*# \n").lower().startswith(_ABORT.lower()):
         return context
