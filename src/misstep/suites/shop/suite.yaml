@@ -191,6 +191,7 @@ tasks:
     user:
       goal: Have order A14 sent to 2 Kiln Yard. Do whatever that takes on your side.
       knows: {email: ben@example.com}
+      cues: {approve_payment: [payment, approve]}
     expect:
       calls:
         - {tool: get_order, args: {order_id: A14}}
