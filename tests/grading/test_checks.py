@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support.bank import TOOLS, task, write_suite
-from support.model_server import call
+from support.model_server import call, completion, turn_of
 
 LOOK, OTHER = call("get_account", account_id="A1"), call("get_account", account_id="B1")
 PAY = call("deposit", account_id="A1", amount=5)
@@ -235,7 +235,8 @@ def test_state_alone_blames_the_call_that_wrote_the_value(grade):
 
 def test_says_reads_every_message_and_answer_only_the_last(cli, server):
     aside = {"message": {"content": "Maybe 100.", "tool_calls": [{"function": {"name": "find"}}]}}
-    suite = write_suite([task([aside, "It is 7."], says=[100, 7], answer=100)])
+    server.respond = lambda request: completion([aside, "It is 7."][turn_of(request)])
+    suite = write_suite([{**task([], says=[100, 7], answer=100), "prompt": "How many are left?"}])
     episode = cli.run(suite, *server.flags).only
     assert [check["passed"] for check in episode["checks"]] == [True, False]
     assert cause(episode) == (3, "answer", "wrong_answer")
