@@ -19,9 +19,9 @@ import misstep
 from misstep.benchmarks.tau2 import READER
 from misstep.core.settings import Settings
 from misstep.core.stats import wilson
-from misstep.runner.grade import import_traces
 from misstep.runner.grader import Grader
 from misstep.runner.run import Progress
+from misstep.runner.trace_import import import_traces
 from misstep.suites.loader import load_suite
 from misstep.traces.base import ReadContext
 

@@ -19,9 +19,10 @@ from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.terminal import printable
 from misstep.episodes.suite import Suite
-from misstep.runner.grade import import_traces, is_database, regrade_run
+from misstep.runner.grade import regrade_run
 from misstep.runner.process import is_output_dropped
 from misstep.runner.runfile import RunFile
+from misstep.runner.trace_import import import_traces, is_database
 from misstep.suites.loader import load_suite
 from misstep.traces.adk import eval_set_suite
 from misstep.traces.base import ExportedRun, NoSuite

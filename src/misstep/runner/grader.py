@@ -5,11 +5,18 @@ It needs no agent, so it grades stored and imported episodes too.
 
 import asyncio
 import math
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 
 from misstep import features
 from misstep.core.chat import Models
-from misstep.core.errors import BrokenTask, ContextFull, EpisodeError, RunStopped
+from misstep.core.errors import (
+    BrokenTask,
+    ContextFull,
+    EpisodeError,
+    RunStopped,
+    SpendingCapReached,
+)
 from misstep.core.faults import NOT_APPLICABLE
 from misstep.core.records import Call, Episode, Event, Message, Misstep, calls_in
 from misstep.core.settings import Settings
@@ -26,7 +33,7 @@ from misstep.grading.metrics import effort_metrics, recorded_route
 from misstep.grading.reader import EpisodeReader
 from misstep.grading.rules import prohibitions
 from misstep.models.truncation import TRUNCATION_ADVICE
-from misstep.runner.runfile import unmasked
+from misstep.runner.runfile import RunHeader, unmasked
 
 
 class Grader:
@@ -207,3 +214,14 @@ def _doubt_about_pass(context: CheckContext) -> str | None:
     if isinstance(last, Message) and last.truncated and not last.text.strip():
         return "the last reply ran into the token limit before it said anything; raise --max-tokens"
     return None
+
+
+@contextmanager
+def keeping_unread(episode: Episode, header: RunHeader) -> Iterator[None]:
+    """Carry on if the cap is reached while this episode is read, as the rest may cost nothing."""
+    try:
+        yield
+    except SpendingCapReached as error:
+        if not episode.grading_failed:
+            raise
+        header.stopped = str(error)

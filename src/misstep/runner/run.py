@@ -334,6 +334,17 @@ def episode_concurrency(suite: Suite, settings: Settings) -> int:
     return settings.concurrency or per_worker * (settings.workers or 1)
 
 
+def grading_concurrency(suite: Suite | None, settings: Settings) -> int:
+    """Return how many episodes to grade at once. Only a model is worth waiting on in parallel."""
+    if not settings.reader or (suite and suite.source.kind == "resettable"):
+        return 1
+    if suite and not settings.judge:  # the agent's model reads, as in the run itself
+        if suite.source.kind == "live":  # to learn whether its tools write, one would connect
+            return settings.concurrency or 1
+        return episode_concurrency(suite, settings)
+    return settings.concurrency or DEFAULT_CONCURRENCY
+
+
 async def for_each(
     items: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int
 ) -> None:
