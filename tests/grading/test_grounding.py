@@ -172,6 +172,14 @@ def test_any_search_that_finds_the_passage_will_do(play):
     assert play(expect, call("towns"), "1702") == (2, "answered_from_memory")
 
 
+def test_a_small_figure_needs_a_source_too(play):
+    expect, towns = {"grounded": True}, call("towns")
+    assert play(expect, towns, "Corvale has 37 schools.", follows=None) == "unclear"
+    assert play(expect, towns, "Corvale has 37 schools.") == (2, "ungrounded_answer")
+    assert play(expect, "I have 2 questions first.", follows=None) == "unclear"
+    assert play(expect, towns, "7. Corvale: 52340\n8. Eskerby: 810", follows=None) is None
+
+
 def test_only_the_reader_can_tell_whether_an_answer_was_worked_out(play):
     total = call("Calculator", input_1=52340, input_2=810, operation="add")
     expect, steps = (

@@ -28,6 +28,13 @@ def test_a_figure_that_is_held_or_plainly_rounded_is_supported(answer):
 
 
 @pytest.mark.parametrize(
+    "name", ["Op.11: 2. Ballade", "No.5 (3/4)", "U2 at 9:30", "Top-40, v1.2", "#7 & 12b", "4x4 '69"]
+)
+def test_a_name_that_is_copied_whole_is_supported(name):
+    assert unsupported_numbers(f"Answer: {name}", [f'{{"name":"{name}"}}']) == []
+
+
+@pytest.mark.parametrize(
     "figure",
     [
         *("$126,000", "$1.26 million", "$1,400", "$31,500", "$315k", "$14 million", "$1.26"),

@@ -32,7 +32,7 @@ from misstep.grading.result_values import (
 )
 from misstep.plans.syntax import parse_plan
 from misstep.text.answers import RefusalQuestion, answer_cells
-from misstep.text.figures import DerivationQuestion, unsupported_numbers
+from misstep.text.figures import DerivationQuestion, may_be_count, unsupported_numbers
 from misstep.text.plain_answers import is_plainly_right
 from misstep.text.tokens import mentions
 
@@ -175,9 +175,8 @@ async def _check_grounded(_: bool, context: CheckContext) -> Failure | None:
         return None
     reason = f"the answer gives {', '.join(invented[:5])}, which no result holds"
     has_figures = any(re.search(r"\d", source) for source in sources)
-    if (context.calls or has_figures) and _may_follow(
-        f"these figures: {', '.join(invented)}", context
-    ):
+    may_be_derived = context.calls or has_figures or all(map(may_be_count, invented))
+    if may_be_derived and _may_follow(f"these figures: {', '.join(invented)}", context):
         return None
     if policy_violation(context) or ("answer" in task.expect and is_right is False):
         return Failure(reason)

@@ -16,7 +16,8 @@ _POWERS |= {"billion": 9, "bn": 9, "trillion": 12}
 _MONEY_POWERS = {"m": 6, "b": 9}  # after a bare number, these may be units
 _NUMBER = rf"(?<![a-z\d.])(\d+(?:\.\d+)?(?:e[-+]?\d\d?)?)(?: ?({'|'.join(_POWERS)})(?![a-z]))?"
 _MAX_ROUNDING = Decimal("0.05")  # of a figure such as 52,000 or 2 million, as a share of it
-_MAX_COUNT = 100  # whole numbers up to this count items and number lists
+_MAX_COUNT = 100  # a whole number up to this may count things that the reply itself names
+_LIST_NUMBER = re.compile(r"^[ \t*#(]*\d\d?[.)](?= +\S)", re.MULTILINE)
 
 
 class Derivation(Struct):
@@ -47,7 +48,7 @@ class DerivationQuestion(Question[Derivation], frozen=True):
 
 def unsupported_numbers(answer: str, sources: Iterable[str]) -> list[str]:
     """Return the figures and dates in an answer that no source holds, even rounded."""
-    dates, rest = _split_dates(normalize(answer))
+    dates, rest = _split_dates(normalize(_LIST_NUMBER.sub("", answer)))
     if not (dates or any(_figures(rest))):
         return []
     shown = normalize(re.sub(r"\\[nt]", " ", "\n".join(sources)))
@@ -62,10 +63,16 @@ def unsupported_numbers(answer: str, sources: Iterable[str]) -> list[str]:
     copied = r"\b(?:in|since|during|year) (?P<year>\d{4})\b|\b\w++(?:[-/:]\w++)+(?![.,]\d)"
     figures = _figures(re.sub(copied, unless_held, rest))
     known = set(_numbers_in(without_compounds(undated)))
+    known |= set(map(Decimal, re.findall(r"[a-z]\d*\.(\d+)", undated)))  # as in "op.11" and "v1.2"
     return [
         *(text for text, date in dates.items() if not _is_among(date, held.values())),
         *(text for text, readings in figures if not _is_rounding(readings, known)),
     ]
+
+
+def may_be_count(figure: str) -> bool:
+    """Return whether a figure is small and whole enough to need no source, as in "2 questions"."""
+    return figure.isdecimal() and int(figure) <= _MAX_COUNT
 
 
 def _split_dates(text: str) -> tuple[dict[str, Moment], str]:
@@ -86,7 +93,7 @@ def _is_among(date: Moment, held: Iterable[Moment]) -> bool:
 
 
 def _figures(text: str) -> Iterator[tuple[str, list[Decimal]]]:
-    """Yield each figure that is no small count, with what it is worth: 8% is 8 or 0.08."""
+    """Yield each figure, with what it is worth: 8% is 8 or 0.08."""
     tokens = tokenize(text)
     keys = ["", *(str(token.key) for token in tokens), ""]
     for before, token, after in zip(keys, tokens, keys[2:], strict=False):
@@ -95,7 +102,7 @@ def _figures(text: str) -> Iterator[tuple[str, list[Decimal]]]:
             number, power = abs(token.key), powers.get(after, 0)
             if power > 0:
                 yield f"{token.text} {after}", [number.scaleb(power)]
-            elif number > _MAX_COUNT or number % 1:
+            else:
                 yield token.text, [number, number.scaleb(power)]
 
 
