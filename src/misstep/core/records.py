@@ -472,7 +472,8 @@ class Episode(Struct, kw_only=True):
 
     def mark_imported(self, origin: JsonObject) -> None:
         """Record where the episode was read from, unless an earlier import has."""
-        self.details.setdefault("imported", origin)
+        if "format" not in self.origin:
+            self.details["imported"] = origin | self.origin
 
     @property
     def grading_failed(self) -> bool:

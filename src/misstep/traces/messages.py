@@ -13,6 +13,7 @@ from misstep.core.world import ToolSpec
 from misstep.files.json_files import parse_lenient
 from misstep.text.tool_errors import looks_like_error
 from misstep.traces.base import Trace
+from misstep.traces.gaps import add_gap
 from misstep.traces.json_access import (
     TextBudget,
     as_text,
@@ -100,6 +101,7 @@ class TraceBuilder:
         self.events: list[Event] = []
         self.tools: dict[str, ToolSpec] = {}
         self.instructions: list[str] = []
+        self.gaps: list[str] = []  # what was not read; `build` puts them on the episode
         self.model = ""
         self.source: int | None = None  # the index of the message being read
         self.turn = 0
@@ -208,6 +210,8 @@ class TraceBuilder:
         """Return the finished trace."""
         self.end_turn()
         episode = Episode(task=task, trial=trial, events=self.events)
+        for gap in self.gaps:
+            add_gap(episode, gap)
         if self.instructions:
             episode.system_prompt = "\n\n".join(dict.fromkeys(self.instructions))
         if self.tools and (own := next((e for e in self.events if e.actor == "agent"), None)):
