@@ -7,8 +7,13 @@ import pytest
 from support.traces import asks, calls, did, gets, grade, graded, says, user, write
 
 MB = 2**20
-SPAN = json.dumps({"span_id": "s", "name": "s", "attributes": {"a": "x" * MB}}).encode() + b"\n"
-SMALL_VALUES = json.dumps({"span_id": "s", "name": "s", "a": "," * MB}).encode() + b"\n"
+
+
+def one_trace(value, spans):
+    """Spans that all differ, since a batch that comes twice is kept once."""
+    rest = json.dumps({"name": "s", "attributes": {"gen_ai.tool.name": "f", "a": value}})[1:]
+    packed = gzip.compress(f"{rest}\n".encode(), 1)
+    return b"".join(gzip.compress(b'{"span_id": "%d",' % n) + packed for n in range(spans))
 
 
 def repeated(start, piece, times):
@@ -21,11 +26,11 @@ def repeated(start, piece, times):
     [
         (lambda: repeated(b'["', b"x" * MB, 300), "256 MB"),
         (lambda: repeated(b"[\n", b' "' + b"x" * MB + b'",\n', 300), "256 MB"),
-        (lambda: repeated(b"", SMALL_VALUES, 30), "20,000,000 values"),
+        (lambda: one_trace("," * MB, 30), "20,000,000 values"),
         (lambda: b"[" + b"{}," * 30_000_000 + b"1]", "20,000,000 values"),
         (lambda: b"[" * 2_000_000, "200 levels"),
         (lambda: gzip.compress(b" " * 10_000_000) * 400, "decompression bomb"),
-        (lambda: repeated(b"", SPAN, 300), "256 MB"),
+        (lambda: one_trace("x" * MB, 260), "256 MB"),
     ],
     ids=["line", "document", "values of spans", "values", "nesting", "gzip", "spans"],
 )

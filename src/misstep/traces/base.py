@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -26,6 +26,7 @@ from misstep.core.task import Task
 from misstep.core.values import Json, shorten
 from misstep.core.world import Tools
 from misstep.episodes.suite import Fingerprint, Suite
+from misstep.traces.gaps import add_gap, gaps_of
 
 MARKS_KEY = "misstep.marks"
 
@@ -63,6 +64,31 @@ class Trace(Struct, kw_only=True):
     replay: bool = True  # false if the calls already hold their changes to the state
 
 
+class RecordPlace(NamedTuple):
+    """Where a record lies, and the name that its episode takes if it has none."""
+
+    path: Path
+    line: int
+    name: str
+
+
+class PooledRecord(NamedTuple):
+    """A record that a `Pool` put together, as its reader takes it."""
+
+    data: Json
+    place: RecordPlace
+
+
+class Pool(Protocol):
+    """Gathers a format's records from every file, and regroups them once all are in."""
+
+    def add(self, data: Json, place: RecordPlace) -> None: ...
+
+    def records(self) -> Iterator[PooledRecord | InputError]: ...
+
+    def close(self) -> None: ...
+
+
 class TraceReader(NamedTuple):
     """A trace format that `misstep grade` can read.
 
@@ -90,6 +116,8 @@ class TraceReader(NamedTuple):
     entry_file: Callable[[Path], Path | None] | None = None
     # Whether a record is only a piece of a trace. A file's pieces are read as one list.
     is_piece: Callable[[Json], bool] | None = None
+    # For a format whose episodes span records and files. `read` then gets the pool's records.
+    pool: Callable[[], Pool] | None = None
     # The reference that a stored episode carries in its details, given the suite to grade on.
     reference: Callable[[Episode, Suite], tuple[Suite, Task]] | None = None
 
@@ -135,11 +163,12 @@ class EpisodeMarks(Struct, omit_defaults=True):
     injected: dict[int, Fault] = {}  # by the call's place, from 1
     times: dict[int, float] = {}
     unseen: dict[int, list[Call | Wait]] = {}  # waits and the user's calls, after that place
+    gaps: list[str] = []
 
 
 def marks_of(episode: Episode) -> EpisodeMarks | None:
     """Return the episode's marks, or None if there is nothing to mark."""
-    marks = EpisodeMarks(episode.faults, episode.stop, episode.run_error)
+    marks = EpisodeMarks(episode.faults, episode.stop, episode.run_error, gaps=gaps_of(episode))
     marks.errored = episode.outcome == "errored" and not episode.grading_failed
     place = 0
     for event in episode.events:
@@ -165,6 +194,8 @@ def restore_marks(episode: Episode, data: Json) -> None:
     except msgspec.ValidationError as error:
         raise ValueError(f"{MARKS_KEY}: {error}") from None
     episode.faults, episode.stop, episode.error = marks.faults, marks.stop, marks.error
+    for gap in marks.gaps:
+        add_gap(episode, gap)
     if marks.errored:
         episode.outcome = "errored"
     said = [message for _, message in messages_in(episode.events, "agent")]

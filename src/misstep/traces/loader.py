@@ -23,7 +23,7 @@ from misstep.files.json_files import (
     read_documents,
 )
 from misstep.traces import adk, agentdojo, atif, chat, inspect_ai, tau_bench
-from misstep.traces.base import ReadContext, Trace, TraceReader, check_faults
+from misstep.traces.base import Pool, ReadContext, RecordPlace, Trace, TraceReader, check_faults
 from misstep.traces.inspect_ai import archive_documents
 from misstep.traces.json_access import MAX_COUNT
 from misstep.traces.otel import reader as otel
@@ -47,6 +47,7 @@ class _ImportDetails(msgspec.Struct):
     model: str = ""
     results_from_replay: list[int] = []
     errors_from_replay: list[int] = []
+    gaps: list[str] = []
 
 
 def _is_episode(data: Json) -> bool:
@@ -111,6 +112,7 @@ class TraceLoader:
     def __init__(self, readers: dict[str, TraceReader], context: ReadContext) -> None:
         self.readers, self.context = readers, context
         self.skipped: list[Path] = []  # files in folders that hold no traces
+        self._pools: dict[str, Pool] = {}
 
     @property
     def known_formats(self) -> str:
@@ -118,7 +120,24 @@ class TraceLoader:
         listed = (f"\n  {name}: {reader.description}" for name, reader in self.readers.items())
         return f"The known formats are:{''.join(listed)}"
 
-    def read(self, path: Path) -> Iterator[TraceOrError]:
+    def read(self, *paths: Path) -> Iterator[TraceOrError]:
+        """Yield the traces of these files and folders. Those that may span files come last."""
+        try:
+            for path in paths:
+                yield from self._path(path)
+            for kind, pool in self._pools.items():
+                for record in pool.records():
+                    if isinstance(record, InputError):
+                        yield record
+                    else:
+                        data, (path, line, name) = record
+                        whole = JsonDocument(data, line, alone=True)
+                        yield from self._read(kind, whole, path, name, is_pooled=True)
+        finally:
+            while self._pools:
+                self._pools.popitem()[1].close()
+
+    def _path(self, path: Path) -> Iterator[TraceOrError]:
         if not path.is_dir():
             yield from self._file(path, _without_suffixes(path.name))
             return
@@ -193,11 +212,16 @@ class TraceLoader:
         return next((kind for kind, r in self.readers.items() if _passes(r.detect, data)), None)
 
     def _read(
-        self, kind: str, document: JsonDocument, path: Path, name: str
+        self, kind: str, document: JsonDocument, path: Path, name: str, is_pooled: bool = False
     ) -> Iterator[TraceOrError]:
         context = self.context._replace(path=path, line=document.line)
         place = {"format": kind, "file": str(path), "line": document.line}
         try:
+            if (new_pool := self.readers[kind].pool) and not is_pooled:
+                if kind not in self._pools:
+                    self._pools[kind] = new_pool()
+                self._pools[kind].add(document.data, RecordPlace(path, document.line, name))
+                return
             for found in self.readers[kind].read(document.data, context):
                 if isinstance(found, Trace):
                     episode = found.episode
