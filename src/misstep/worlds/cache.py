@@ -37,7 +37,8 @@ class WorldCache:
     It takes the world to be repeatable, and blind to time. Close it after use.
 
     A read may leave state that no snapshot shows, as a sign-in does. With `reads_count`, each is
-    treated as a write, so an answer is reused only after the very same calls.
+    treated as a write, so an answer is reused only after the very same calls. So are the calls of
+    the tools in `lasting_reads`.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class WorldCache:
     ) -> None:
         self.open_world, self._max_running = open_world, max_running
         self._reads_count = reads_count
+        self.lasting_reads: set[str] = set()
         self._running: list[_RunningWorld] = []
         self._start: CacheNode | None = None
         self._lock = asyncio.Lock()
@@ -85,7 +87,7 @@ class WorldCache:
             raise
         spec = at.tools.get(tool)
         has_written = response.changes or (spec and spec.writes and response.error is None)
-        if has_written or self._reads_count:
+        if has_written or self._reads_count or tool in self.lasting_reads:
             at = CacheNode((*at.writes, (tool, args, actor)), run.world.state, run.world.tools)
         run.at = at
         self._running.append(run)

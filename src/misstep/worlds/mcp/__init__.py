@@ -46,6 +46,14 @@ from misstep.worlds.config import (
     spec_path,
 )
 from misstep.worlds.mcp.connection import CallNotServed, McpConnection, McpServer, connect
+from misstep.worlds.mcp.sandbox import (
+    FILES_ENTRY,
+    as_sent,
+    as_shown,
+    copy_sandbox,
+    read_files,
+    started_in,
+)
 from misstep.worlds.outages import outage_response, raise_on_lasting_outage
 from misstep.worlds.resources.current import CopyInUse, copy_in_use
 from misstep.worlds.resources.startup import protecting_variables
@@ -65,6 +73,7 @@ class _McpEntry(InputRecord):
     headers: dict[str, str] = {}
     transport: Literal["http", "sse"] = "http"
     sandbox: str | None = None
+    files: bool = False
     reset: Any = None
     state: dict[str, Any] | str = {}
 
@@ -80,7 +89,7 @@ def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
     """Return the tool source for a suite file's `{mcp: …}` entry."""
     entry = parse_as(data, _McpEntry, at)
     if isinstance(entry.mcp, list):
-        check_keys(data, ["mcp", "env", "sandbox", "reset", "state"], at)
+        check_keys(data, ["mcp", "env", "sandbox", "files", "reset", "state"], at)
         locate = partial(_stdio_server, entry, folder.resolve(), at)
     elif "://" in entry.mcp or entry.mcp.startswith("${"):
         check_keys(data, ["mcp", "headers", "transport", "reset", "state"], at)
@@ -123,6 +132,7 @@ class McpConfig(Struct, frozen=True, kw_only=True):
 
     kind: WorldKind = "live"
     sandbox: Path | None = None  # the server runs in a fresh copy of this folder
+    files: bool = False  # the files of that copy are an entry of the state
     is_private: bool = False  # each episode's process has a state of its own
     reset: HarnessCall | None = None  # made first, and never offered to the agent
     state: Mapping[str, HarnessCall] = {}  # each result is one top-level entry of the state
@@ -155,7 +165,7 @@ class McpSource:
     async def _describe(self, copy: CopyInUse | None) -> tuple[Tools, str]:
         """Return the server's tools and instructions."""
         try:
-            async with self._connect(self.server, copy) as connection:
+            async with self._connect(self.server, copy) as (connection, _):
                 return await _list_agent_tools(connection, self.config), connection.instructions
         except EpisodeError as error:
             raise InputError(str(error)) from None
@@ -163,17 +173,18 @@ class McpSource:
     @asynccontextmanager
     async def _connect(
         self, server: McpServer, copy: CopyInUse | None
-    ) -> AsyncIterator[McpConnection]:
+    ) -> AsyncIterator[tuple[McpConnection, Path | None]]:
+        """Yield a connection, and the copy of the sandbox that the server runs in."""
         async with AsyncExitStack() as stack:
+            folder = None
             if self.config.sandbox:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="misstep-"))
-                server = replace(
-                    server, cwd=await _copy_sandbox(self.config.sandbox, Path(scratch))
-                )
+                folder = await copy_sandbox(self.config.sandbox, Path(scratch))
+                server = started_in(folder, server, self.config.sandbox)
             connection = await stack.enter_async_context(connect(server))
             if copy:
                 copy.watch(connection.pids)
-            yield connection
+            yield connection, folder
 
     @asynccontextmanager
     async def open(self, start: WorldStart) -> AsyncIterator[World]:
@@ -182,13 +193,14 @@ class McpSource:
             if config.reset and self.kind == "live":  # a reset would spoil another's episode
                 await stack.enter_async_context(self._lock)
             server = config.locate() if config.locate else self.server
-            connection = await stack.enter_async_context(self._connect(server, copy_in_use()))
-            world = McpWorld(connection, self, start)
+            connecting = self._connect(server, copy_in_use())
+            connection, folder = await stack.enter_async_context(connecting)
+            world = McpWorld(connection, self, start, folder)
             if config.reset:
                 await world.harness_call(config.reset)
             await world.list_tools()
             served = stack.enter_context(raise_on_lasting_outage(world, self.server.name))
-            if not config.state:
+            if not (config.state or config.files):
                 yield served
                 return
             async with with_snapshots(served, world.read_state) as watched:
@@ -198,9 +210,15 @@ class McpSource:
 class McpWorld:
     """One episode's connection to an MCP server, as a world."""
 
-    def __init__(self, connection: McpConnection, source: McpSource, start: WorldStart) -> None:
+    def __init__(
+        self,
+        connection: McpConnection,
+        source: McpSource,
+        start: WorldStart,
+        sandbox: Path | None = None,
+    ) -> None:
         self.tools, self.state, self.clock = source.tools, start.state, start.clock
-        self._connection, self._config = connection, source.config
+        self._connection, self._config, self._sandbox = connection, source.config, sandbox
 
     async def list_tools(self) -> None:
         if (tools := await _list_agent_tools(self._connection, self._config)) != self.tools:
@@ -224,7 +242,10 @@ class McpWorld:
         return response
 
     async def _send(self, tool: str, args: JsonObject) -> Response:
-        result = await self._connection.call(tool, args)
+        if folder := self._sandbox:
+            result = as_shown(await self._connection.call(tool, as_sent(args, folder)), folder)
+        else:
+            result = await self._connection.call(tool, args)
         return given_to_servers.masked(self._config.read(result))
 
     async def harness_call(self, call: HarnessCall) -> Json:
@@ -237,7 +258,10 @@ class McpWorld:
         return response.value
 
     async def read_state(self) -> JsonObject:
-        return {name: await self.harness_call(call) for name, call in self._config.state.items()}
+        state = {name: await self.harness_call(call) for name, call in self._config.state.items()}
+        if self._sandbox and self._config.files:
+            state[FILES_ENTRY] = await asyncio.to_thread(read_files, self._sandbox)
+        return state
 
 
 class SavedToolList:
@@ -314,13 +338,21 @@ def _server_config(entry: _McpEntry, folder: Path, at: Location) -> McpConfig:
             "state can be compared only if every episode starts from the same one; "
             "add `reset: restart`, `reset: TOOL` or `sandbox: FOLDER`",
         )
+    if entry.files and not sandbox:
+        raise DocumentError((*at, "files"), "these are a sandbox's files; add `sandbox: FOLDER`")
     kind: WorldKind = "live"
-    if state or _is_on_copy(
-        entry
-    ):  # without a reset tool, each episode has a process, and so a state, of its own
+    if state or entry.files or _is_on_copy(entry):
+        # Without a reset tool, each episode has a process, and so a state, of its own.
         kind = "resettable" if reset else "forkable"
     is_private = bool(sandbox) or entry.reset == _RESTART
-    return McpConfig(kind=kind, sandbox=sandbox, is_private=is_private, reset=reset, state=state)
+    return McpConfig(
+        kind=kind,
+        sandbox=sandbox,
+        files=entry.files,
+        is_private=is_private,
+        reset=reset,
+        state=state,
+    )
 
 
 def _is_on_copy(entry: _McpEntry) -> bool:
@@ -332,14 +364,6 @@ def _is_on_copy(entry: _McpEntry) -> bool:
 
 def _read_call(data: Json, at: Location) -> HarnessCall:
     return HarnessCall(data) if isinstance(data, str) else parse_as(data, HarnessCall, at)
-
-
-async def _copy_sandbox(folder: Path, scratch: Path) -> Path:
-    try:
-        copy = scratch / folder.resolve().name
-        return await asyncio.to_thread(shutil.copytree, folder, copy, symlinks=True)
-    except OSError as error:
-        raise EpisodeError(f"cannot copy the sandbox {folder}: {error}") from None
 
 
 async def _list_agent_tools(connection: McpConnection, config: McpConfig) -> Tools:
