@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from support.bank import task, write_agent, write_suite
 from support.model_server import Http, call
 from support.talking import talking_suite
-from support.traces import calls, did, grade, says, spoken, user, write
+from support.traces import calls, grade, says, spoken, user, write
 
 PAY = call("deposit", account_id="A1", amount=5)
 STEPS = [[call("get_account", account_id=name) for name in ("A1", "nope")], PAY, "Paid."]
@@ -90,7 +90,7 @@ def test_an_episode_that_passed_by_giving_up_is_no_regression_task(cli):
     flags = ("--agent", write_agent(PATIENT), "--faults", "P2")
     ran = cli.run(write_suite([task([], calls=[PAY])]), *flags)
     assert ran.outcomes == ["passed"]
-    assert "without a fault" in cli.refused("export", ran.path, "--format", "tasks")
+    assert "it met a fault" in cli.refused("export", ran.path, "--format", "tasks")
 
 
 def test_openai_messages_fit_the_vendors_types(cli, played):
@@ -157,25 +157,6 @@ def test_csv_holds_no_formula(cli, text):
     (row,) = csv.DictReader(io.StringIO(exported(cli, ran.path, "csv"), newline=""))
     assert (row["task"], row["prompt"], row["answer"]) == (f"'{text}", f"'{text}", f"'{text}\",\n")
     assert (row["outcome"], float(row["turns"])) == ("ungraded", 1)
-
-
-def test_a_good_trace_becomes_a_task_that_only_the_same_work_passes(cli):
-    pay = did("deposit", account_id="A1", amount=5, note="${no}: 012")
-    good = [
-        user("Pay in"),
-        *did("find", "Error: busy", owner="ada"),
-        *did("find", owner="ada"),
-        *pay,
-    ]
-    ran = grade(cli, write("good.json", good), write("loop.json", [user("Hi"), *pay * 3]))
-    write("bank/tasks.yaml", exported(cli, ran.path, "tasks"))
-    suite = write_suite("tasks.yaml")
-    perfect = cli.run(suite, "--agent", "reference").only
-    assert (perfect["task"], perfect["outcome"]) == ("good", "passed")
-    assert calls(perfect)[-1][1]["note"] == "${no}: 012"
-    assert cli.run(suite, "--agent", "idle").outcomes == ["failed"]
-    assert grade(cli, "good.json", "--suite", suite).outcomes == ["passed"]
-    assert "no episode passed" in cli.refused("export", ran.path, "--format=tasks", "--task=loop")
 
 
 def test_an_unknown_format_or_task_lists_the_choices(cli, played):

@@ -3,6 +3,7 @@ import json
 import pytest
 from support.bank import task, write_suite
 from support.model_server import call
+from support.traces import asks, did, gets, grade, says, user, write
 
 import misstep
 
@@ -34,6 +35,34 @@ def test_a_repaired_failure_becomes_a_preference_pair(cli, run):
     pair = cli("export", run, "--format", "preferences").json
     assert [message["role"] for message in pair["input"]["messages"]] == ["system", "user"]
     assert [amount(*pair[side]) for side in ("preferred_output", "non_preferred_output")] == [5, 6]
+
+
+def test_trl_takes_arguments_as_objects_and_no_null_text(cli, run):
+    example = cli("export", run, "--format", "trl").json
+    asked, result = example["messages"][2:4]
+    assert (asked["content"], asked["tool_calls"][0]["function"]["arguments"]) == ("", PAY["args"])
+    assert (result["role"], result["name"]) == ("tool", "deposit")
+    pair = cli("export", run, "--format", "trl-preferences").json
+    assert [message["role"] for message in pair["prompt"]] == ["system", "user"]
+    sides = [pair[side][0]["tool_calls"][0]["function"] for side in ("chosen", "rejected")]
+    assert [side["arguments"]["amount"] for side in sides] == [5, 6]
+    assert pair["tools"] == example["tools"]
+
+
+def test_trl_leaves_out_arguments_that_are_no_object(cli):
+    broken = asks("deposit", {})
+    broken["tool_calls"][0]["function"]["arguments"] = '{"amount": '
+    chat = [
+        user("Pay"),
+        broken,
+        gets("Error: bad JSON"),
+        *did("deposit", **PAY["args"]),
+        says("Ok"),
+    ]
+    suite = write_suite([task([], calls=[PAY])])
+    ran = grade(cli, write("t.json", chat), "--suite", suite)
+    assert ran.outcomes == ["passed"]
+    assert "TRL takes only objects" in cli.refused("export", ran.path, "--format", "trl")
 
 
 def test_stepping_a_world_gives_its_reward():

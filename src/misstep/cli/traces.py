@@ -19,6 +19,7 @@ from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.terminal import printable
 from misstep.episodes.suite import Suite
+from misstep.regression import TaskOptions, export_tasks
 from misstep.runner.grade import regrade_run
 from misstep.runner.process import is_output_dropped
 from misstep.runner.runfile import RunFile
@@ -27,6 +28,7 @@ from misstep.suites.loader import load_suite
 from misstep.traces.adk import eval_set_suite
 from misstep.traces.base import ExportedRun, NoSuite
 from misstep.traces.export import find_exporter
+from misstep.traces.personal_data import Redactor
 
 
 @Parameter(name="*")
@@ -109,31 +111,53 @@ def export(
     *,
     form: Annotated[str, Parameter(name="--format")] = "jsonl",
     task: tuple[str, ...] = (),
+    redact: bool = False,
+    suite: str | None = None,
+    data: DataFolder = None,
+    option: OptionPairs = None,
 ) -> None:
     """Print a run's episodes, as JSON Lines or another format.
 
     Args:
         run: The run file.
-        form: jsonl, atif, openai, otlp, csv, tasks (regression tasks), finetune, preferences,
-            or a benchmark's name.
+        form: jsonl, atif, openai, otlp, csv, tasks (regression tasks), finetune, preferences, trl,
+            trl-preferences, or a benchmark's name.
         task: Only this task's episodes. Repeatable.
+        redact: Replace e-mail addresses, phone numbers and the like, each in one way throughout.
+        suite: For tasks: run each on this suite's world, and drop those that cannot pass.
     """
-    exporter = find_exporter(form)
+    exporter, redactor = find_exporter(form), Redactor() if redact else None
+    if (suite and form != "tasks") or ((data or option) and not suite):
+        raise InputError("--suite goes only with --format tasks, and --data and -o with --suite")
     with closing(RunFile(run)) as file:
-        known = file.tasks() if task else {}
-        if stray := [name for name in task if name not in known]:
-            raise InputError(f"{run}: {unknown('task', stray[0], known)}")
-        if any(row.scores.is_unclear for row in file.rows()):
-            print(printable(unclear_statement_of(results_of(file))), file=sys.stderr)
-        episodes = chain.from_iterable(map(file.episodes, task or [None]))
-        load = cache(lambda: _load_run_suite(file))
-        header = file.header
-        for chunk in exporter(
-            ExportedRun(header.suite, header.settings, episodes, load, file.tasks)
-        ):
+        exported = _exported_run(file, task)
+        if form == "tasks":
+            settings = Settings(data=data, options=parse_options(option))
+            with prints_to_stderr():
+                chunks = iter(list(export_tasks(exported, TaskOptions(suite, settings, redactor))))
+        elif redactor:
+            episodes = map(redactor.redact_episode, exported.episodes)
+            chunks = exporter(exported._replace(episodes=episodes))
+        else:
+            chunks = exporter(exported)
+        for chunk in chunks:
             write_bytes(chunk)
             if is_output_dropped(sys.stdout):
                 break
+    if redactor:
+        print(printable(redactor.report()), file=sys.stderr)
+
+
+def _exported_run(file: RunFile, tasks: tuple[str, ...]) -> ExportedRun:
+    """Return a run as an exporter takes it, and say if some of its episodes are unclear."""
+    known = file.tasks() if tasks else {}
+    if stray := [name for name in tasks if name not in known]:
+        raise InputError(f"{file.path}: {unknown('task', stray[0], known)}")
+    if any(row.scores.is_unclear for row in file.rows()):
+        print(printable(unclear_statement_of(results_of(file))), file=sys.stderr)
+    episodes = chain.from_iterable(map(file.episodes, tasks or [None]))
+    load = cache(lambda: _load_run_suite(file))
+    return ExportedRun(file.header.suite, file.header.settings, episodes, load, file.tasks)
 
 
 def _load_run_suite(run: RunFile) -> Suite:

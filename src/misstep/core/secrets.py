@@ -129,7 +129,7 @@ class Secrets:
         """Return the text without secrets; JSON stays JSON. Marks put in are added to `used`."""
         if (safe := self._replace(text, used)) == text or not _is_json(text) or _is_json(safe):
             return safe
-        return encode(_map_strings(decode(text), self.mask)).decode()  # a secret was a number
+        return encode(map_strings(decode(text), self.mask)).decode()  # a secret was a number
 
     def _replace(self, text: str, used: set[str] | None = None) -> str:
         for finder, mark in self._search:
@@ -145,7 +145,7 @@ class Secrets:
         whole = encode(record).decode()
         if self._replace(whole) == whole and '"media_type"' not in whole:  # files are in base64
             return record
-        return cast(T, _map_strings(record, lambda text: self.mask(text, used)))
+        return cast(T, map_strings(record, lambda text: self.mask(text, used)))
 
 
 class _EnvironmentSecrets(Secrets):
@@ -306,7 +306,7 @@ def restored(record: T, marks: Iterable[str]) -> tuple[T, list[str]]:
                 text = text.replace(mark, encode(value).decode()[1:-1] if _is_json(text) else value)
         return text
 
-    return (_map_strings(record, fill) if values else record), lost
+    return (map_strings(record, fill) if values else record), lost
 
 
 def _is_ordinary(value: str) -> bool:
@@ -336,13 +336,13 @@ def _is_json(text: str) -> bool:
         return False
 
 
-def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     """Return a copy with `change` applied to every text in it, keys and text files among them."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, Struct):
         fields = {
-            name: _map_strings(item, change)
+            name: map_strings(item, change)
             for name, item in asdict(value).items()
             if name not in _FIXED_FIELDS and not isinstance(item, int)
         }
@@ -351,12 +351,13 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
         with suppress(UnicodeError):
             return change(value.decode()).encode()
     elif isinstance(value, int):
-        return value if (text := change(str(value))) == str(value) else text
+        if (text := change(str(value))) != str(value):
+            return int(text) if text.isdecimal() else text
     elif hasattr(value, "items"):  # `map` adds no frame, so whatever can be encoded fits the stack
-        keys, items = (map(_map_strings, part, repeat(change)) for part in (value, value.values()))
+        keys, items = (map(map_strings, part, repeat(change)) for part in (value, value.values()))
         return dict(zip(keys, items, strict=True))
     elif isinstance(value, list | tuple):
-        items = map(_map_strings, value, repeat(change))
+        items = map(map_strings, value, repeat(change))
         return tuple(items) if isinstance(value, tuple) else list(items)
     return value
 

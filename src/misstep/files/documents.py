@@ -1,5 +1,6 @@
 """YAML and JSON files as plain data, with a way back from any value to its line."""
 
+import io
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -10,9 +11,10 @@ from typing import Any, NamedTuple
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, StreamMark, YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from misstep.core.errors import DocumentError, InputError, Location
-from misstep.core.values import Json, shorten, well_formed
+from misstep.core.values import Json, shorten, to_plain, well_formed
 from misstep.files.disk import read_text
 from misstep.files.json_files import FENCE_ADVICE, MAX_DEPTH, SPACE_ADVICE, key_twice, parse_json
 
@@ -74,6 +76,27 @@ def read_document(path: Path) -> Document:
         return Document(path, parse_json(text, path, unique_keys=True), text)
     with _yaml_errors(text, lambda line: f"{path}, line {1 + line}"):
         return Document(path, _StrictYamlConverter(text).document(), text)
+
+
+class _BlockTextRepresenter(SafeRepresenter):
+    def represent_lines(self, text: str) -> ScalarNode:
+        """Represent text of several lines as a block, which is easier to read and to edit."""
+        node: ScalarNode = self.represent_str(text)
+        node.style = "|" if "\n" in text else None
+        return node
+
+
+_BlockTextRepresenter.add_representer(str, _BlockTextRepresenter.represent_lines)
+
+
+def yaml_text(data: Json) -> str:
+    """Return data as YAML for a person to edit."""
+    yaml, out = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _BlockTextRepresenter
+    yaml.default_flow_style, yaml.width = None, 100_000  # a folded line would be harder to search
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(to_plain(data), out)  # a fresh copy shares nothing, so it gets no anchors
+    return out.getvalue()
 
 
 def parse_cell(text: str, key: str, row: Document) -> Json:

@@ -13,14 +13,13 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
-from ruamel.yaml import YAML, ScalarNode
-from ruamel.yaml.representer import SafeRepresenter
 
 from misstep.core.errors import InputError, unknown
 from misstep.core.secrets import masked
 from misstep.core.settings import Settings
 from misstep.core.values import Json, JsonObject, decode, encode, to_plain
 from misstep.files.disk import atomic_write
+from misstep.files.documents import yaml_text
 
 REPORT_FILE = "generated.json"  # what was dropped, and a hash of each file that was written
 
@@ -154,26 +153,10 @@ def _file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class _BlockTextRepresenter(SafeRepresenter):
-    def represent_lines(self, text: str) -> ScalarNode:
-        """Represent text of several lines as a block, which is easier to read and to edit."""
-        node: ScalarNode = self.represent_str(text)
-        node.style = "|" if "\n" in text else None
-        return node
-
-
-_BlockTextRepresenter.add_representer(str, _BlockTextRepresenter.represent_lines)
-
-
 def _write_data(data: Json, path: Path) -> None:
-    data = masked(to_plain(data))  # a fresh copy shares nothing, so it gets no YAML anchors
+    data = masked(to_plain(data))
     path.parent.mkdir(exist_ok=True)
     if path.suffix == ".jsonl":
         path.write_bytes(b"".join(encode(record) + b"\n" for record in data))
-        return
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Representer = _BlockTextRepresenter
-    yaml.default_flow_style, yaml.width = None, 100_000  # a folded line would be harder to search
-    yaml.representer.sort_base_mapping_type_on_output = False
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        yaml.dump(data, file)
+    else:
+        path.write_text(yaml_text(data), encoding="utf-8", newline="\n")

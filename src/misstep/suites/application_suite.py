@@ -176,8 +176,9 @@ class ApplicationSuite(FileSuite):
         catalogue = self.source.catalogue
         unseen = ", ".join(catalogue.unseen)
         if not (unseen and catalogue.has_used_proxy):
-            return []
-        return [f"The suite names {unseen}, which the application was never seen to offer."]
+            return super().closing_notes()
+        note = f"The suite names {unseen}, which the application was never seen to offer."
+        return [*super().closing_notes(), note]
 
     # Grading
 

@@ -17,7 +17,7 @@ from misstep.core.values import JsonObject, digest
 from misstep.core.world import ToolSource, World, WorldStart, shared_tools, shows_all_state
 from misstep.episodes.suite import Suite, SuiteProvider
 from misstep.features import OPTION_GROUPS
-from misstep.files.documents import read_document
+from misstep.files.documents import Document, read_document
 from misstep.suites import SUITES
 from misstep.suites.suite_file import FileSuite, SuiteFileOptions
 from misstep.suites.world_key import RESOURCES
@@ -55,8 +55,12 @@ def find_provider(source: str) -> SuiteProvider:
 
 
 def read_suite_file(path: Path, settings: Settings) -> FileSuite:
-    """Return the suite in a file. With a world and no tools, `--agent` may name its application."""
-    document = read_document(path)
+    """Return the suite in a file."""
+    return suite_of_document(read_document(path), settings)
+
+
+def suite_of_document(document: Document, settings: Settings) -> FileSuite:
+    """Return a file's suite. With a world and no tools, `--agent` may name its application."""
     top = document.data if isinstance(document.data, dict) else {}
     has_resources = isinstance(top.get("world"), dict) and top["world"].keys() & RESOURCES.built_in
     # Both are imported late, since a plain suite needs none of their libraries.

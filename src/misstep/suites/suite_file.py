@@ -19,7 +19,7 @@ from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START, snapshot_of
 from misstep.core.task import SOLO, Task, User, tools_in, variant_id
 from misstep.core.validation import InputRecord, Positive, as_mapping, parse_as
-from misstep.core.values import Json, JsonObject, digest, encode
+from misstep.core.values import Json, JsonObject, counted, digest, encode
 from misstep.core.world import Tools, ToolSource, World, instructions_of
 from misstep.episodes.dry_run import dry_run_plans
 from misstep.episodes.orchestrator import (
@@ -115,8 +115,14 @@ class FileSuite(Suite):
         self._judged: set[str] = set()
         self._with_new_paths: dict[str, DocumentItem] = {}
         self._by_plans_tools: dict[frozenset[str], list[str]] = {}
+        self._unfinished: list[str] = []
         for position, item in enumerate(items, 1):
-            self._add(item, task_id(item.data, position))
+            if isinstance(item.data, dict) and "todo" in item.data:
+                self._unfinished.append(task_id(item.data, position))
+            else:
+                self._add(item, task_id(item.data, position))
+        if self._unfinished and not self._fingerprints:
+            raise InputError(f"{document.path}: every task is marked `todo`; complete one first")
 
     def _use_tools(self, top: SuiteInput, document: Document, tools: Tools) -> None:
         """Have tasks parsed against these tools from now on."""
@@ -164,6 +170,15 @@ class FileSuite(Suite):
     def task(self, task_id: str) -> Task:
         task = self._parser.parse(self._spool[task_id], task_id)
         return as_solo(task) if task_id in self._solo else task
+
+    def parse_task(self, data: Json) -> Task:
+        """Return a task that is not the suite's own, as if it were. Raises `DocumentError`."""
+        return self._parser.parse(data, task_id(data, 1))
+
+    def closing_notes(self) -> list[str]:
+        if not (names := self._unfinished):
+            return []
+        return [f"Not run: {counted(len(names), 'task')} marked `todo` (first: {names[0]})."]
 
     def instructions_for(self, task: Task) -> str:
         return "\n\n".join(filter(None, [self.instructions, task.instructions]))

@@ -59,6 +59,7 @@ class _TaskInput(InputRecord):
     id: str | int | float | None = None
     prompt: str | int | float = ""
     description: str = ""
+    todo: Any = None  # whatever it holds, the suite leaves the task out
     tags: dict[str, Scalar] | list[Scalar] | None = None
     state: JsonObject | None = None
     history: list[_HistoryInput] = []
@@ -71,7 +72,8 @@ class _TaskInput(InputRecord):
     max_steps: Positive | None = None
 
 
-TASK_KEYS = _TaskInput.__struct_fields__
+# In a spreadsheet, `todo` is a column of notes like any other.
+TASK_KEYS = tuple(key for key in _TaskInput.__struct_fields__ if key != "todo")
 
 
 class _MatchInput(InputRecord):

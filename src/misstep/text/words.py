@@ -152,6 +152,11 @@ def action_words(tool: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys((first, verb)))
 
 
+def may_write(tool: str) -> bool:
+    """Return whether a tool may change something, where only its name is known."""
+    return (READ_VERBS | {"think"}).isdisjoint(name_parts(tool))
+
+
 def mentions_action(normalized: str, tool: str) -> bool:
     """Return whether the text speaks of what the tool does."""
     return any(has_word(normalized, word, any_form=True) for word in action_words(tool))

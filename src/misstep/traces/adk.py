@@ -11,7 +11,7 @@ from misstep.episodes.suite import Fingerprint, Suite
 from misstep.files.json_files import JsonDocument, read_documents
 from misstep.plans.syntax import parse_plan
 from misstep.traces.base import ReadContext, Trace, TraceReader
-from misstep.traces.conversations import task_data
+from misstep.traces.conversations import exact_task
 from misstep.traces.json_access import get_first, get_list, get_text
 from misstep.traces.messages import TraceBuilder, read_message
 from misstep.worlds.python import PythonSource
@@ -44,7 +44,7 @@ def eval_set_tasks(data: Json, path: Path) -> list[JsonObject] | None:
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is not a well-formed ADK eval set: {error}") from None
     return [
-        task_data(episode, "exact") | {"id": episode.task or str(number)}
+        exact_task(episode) | {"id": episode.task or str(number)}
         for number, episode in enumerate(episodes, 1)
     ]
 

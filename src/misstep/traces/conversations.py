@@ -20,7 +20,7 @@ from misstep.core.records import (
     turns,
 )
 from misstep.core.settings import OWN_MODELS
-from misstep.core.task import EpisodeKey, Match, Task
+from misstep.core.task import EpisodeKey, Task
 from misstep.core.terminal import printable
 from misstep.core.values import JsonObject, counted, encode
 from misstep.episodes.suite import Fingerprint, Suite
@@ -160,8 +160,8 @@ def openai_messages(instructions: str, events: list[Event]) -> list[JsonObject]:
     return messages
 
 
-def task_data(episode: Episode, match: Match) -> JsonObject:
-    """Return an episode as a suite file's task: the user's words, and the calls that worked.
+def exact_task(episode: Episode) -> JsonObject:
+    """Return an eval set's case as a suite file's task: the user's words, and just these calls.
 
     Calls that were made together may come in any order.
     """
@@ -169,17 +169,12 @@ def task_data(episode: Episode, match: Match) -> JsonObject:
     worked = [call for _, call in calls_in(episode.events) if call.took_effect]
     steps: list[JsonObject] = []
     for _, turn in groupby(worked, key=lambda call: call.turn):
-        together = list(map(_plan_step, turn))
+        together = [{"tool": call.tool, "args": escape_placeholders(call.args)} for call in turn]
         steps += [{"parallel": together}] if len(together) > 1 else together
     task: JsonObject = {"id": episode.task, "prompt": prompt}
     if replies:
         task["replies"] = replies
-    return task | {"expect": {"calls": steps, "match": match}}
-
-
-def _plan_step(call: Call) -> JsonObject:
-    step = {"tool": call.tool, "args": escape_placeholders(call.args)}
-    return step | {"actor": "user"} if call.actor == "user" else step
+    return task | {"expect": {"calls": steps, "match": "exact"}}
 
 
 def export_metadata(episode: Episode) -> JsonObject:

@@ -6,16 +6,13 @@ To add one, write an `Exporter` (see `base.py`), and list it in `EXPORTERS`.
 import csv
 import io
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
-from misstep.core.errors import InputError
 from misstep.core.plugins import Registry
-from misstep.core.records import Episode, calls_in, has_blame_opinion, messages_in
+from misstep.core.records import has_blame_opinion, messages_in
 from misstep.core.terminal import escape_controls
-from misstep.core.values import Json, encode, shorten, to_plain
+from misstep.core.values import Json, encode, shorten
 from misstep.traces import atif, chat, training
 from misstep.traces.base import ExportedRun, Exporter
-from misstep.traces.conversations import task_data
 from misstep.traces.otel import export
 
 _EPISODE_COLUMNS = ("task", "trial", "faults", "outcome", "stop", "error")
@@ -71,17 +68,6 @@ def _export_csv(run: ExportedRun) -> Iterator[bytes]:
         )
 
 
-def _export_tasks(run: ExportedRun) -> Iterator[bytes]:
-    """Yield a tasks file, from each task's first episode that passed or had no finding."""
-    written = 0
-    for _, episodes in groupby(run.episodes, key=lambda episode: episode.task):
-        if episode := next(filter(_is_good, episodes), None):
-            yield _yaml([task_data(episode, "exact" if _is_eval_case(episode) else "effects")])
-            written += 1
-    if not written:
-        raise InputError("no episode passed without a fault, or was free of findings")
-
-
 EXPORTERS: Registry[Exporter] = Registry(
     "exporters",
     {
@@ -92,7 +78,9 @@ EXPORTERS: Registry[Exporter] = Registry(
         "csv": _export_csv,
         "finetune": training.export_finetune,
         "preferences": training.export_preferences,
-        "tasks": _export_tasks,
+        "trl": training.export_trl,
+        "trl-preferences": training.export_trl_preferences,
+        "tasks": "misstep.regression:export_tasks",
         "tau2": "misstep.benchmarks.tau2.results:export",
         "vakra": "misstep.benchmarks.vakra.results:export",
         "vakra-zip": "misstep.benchmarks.vakra.results:export_zip",
@@ -117,28 +105,3 @@ def _as_text_cell(text: str) -> str:
     text = shorten(escape_controls(text), MAX_CELL_CHARS)
     risky = text.startswith(("\t", "\n")) or text.lstrip().startswith(tuple("=+-@＝＋－＠"))
     return f"'{text}" if risky else text
-
-
-def _is_good(episode: Episode) -> bool:
-    if not any(message.text.strip() for _, message in messages_in(episode.events, "user")):
-        return False
-    if any(call.fault for _, call in calls_in(episode.events)):
-        return False  # it may have passed by stopping short, or by a detour
-    if episode.standing == "ungraded":
-        return _is_eval_case(episode) or episode.misstep is None
-    return episode.outcome == "passed"
-
-
-def _is_eval_case(episode: Episode) -> bool:
-    """Return whether this is an ADK case, whose calls are expected ones and were never made."""
-    return bool(episode.origin.get("format") == "adk")
-
-
-def _yaml(data: Json) -> bytes:
-    from ruamel.yaml import YAML
-
-    yaml, out = YAML(typ="safe", pure=True), io.BytesIO()
-    yaml.default_flow_style, yaml.width = False, 2**30
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(to_plain(data), out)
-    return out.getvalue()

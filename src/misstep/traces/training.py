@@ -1,8 +1,9 @@
-"""Exporting episodes as training data, in OpenAI's fine-tuning formats."""
+"""Exporting episodes as training data, in OpenAI's fine-tuning formats and in TRL's."""
 
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import convert
@@ -13,7 +14,7 @@ from misstep.agents.base import seen_by_agent
 from misstep.core.errors import InputError
 from misstep.core.faults import hinted_wait
 from misstep.core.records import Call, Episode, Event, Message, Wait, calls_in, messages_in, turns
-from misstep.core.values import JsonObject, counted, encode
+from misstep.core.values import JsonObject, counted, decode, encode, to_plain
 from misstep.core.world import Tools, ToolSpec
 from misstep.episodes.orchestrator import GIVE_UP, MAX_WAIT_SECONDS, WAIT, wait_response
 from misstep.features.faults import has_own_prompt, needs_controls
@@ -24,6 +25,8 @@ from misstep.traces.base import ExportedRun
 from misstep.traces.conversations import RunConversations, openai_messages
 
 _CONTROLS = {spec.name: spec for spec in (WAIT, GIVE_UP)}
+
+_NO_PASS, _NO_REPAIR = "no episode passed", "no failure has a repair that replay confirmed"
 
 _MakeRecord = Callable[[Episode, RunConversations], JsonObject | None]
 
@@ -74,12 +77,22 @@ class TrainingExample(NamedTuple):
 
 def export_finetune(run: ExportedRun) -> Iterator[bytes]:
     """Yield one supervised example for each episode that passed."""
-    return _export_lines(run, _supervised_record, "no episode passed")
+    return _export_lines(run, _supervised_record, _NO_PASS)
 
 
 def export_preferences(run: ExportedRun) -> Iterator[bytes]:
     """Yield one preference pair for each failure whose repair was confirmed by replay."""
-    return _export_lines(run, _preference_record, "no failure has a repair that replay confirmed")
+    return _export_lines(run, _preference_record, _NO_REPAIR)
+
+
+def export_trl(run: ExportedRun) -> Iterator[bytes]:
+    """Yield the supervised examples as TRL's conversations."""
+    return _export_lines(run, _trl_conversation, _NO_PASS)
+
+
+def export_trl_preferences(run: ExportedRun) -> Iterator[bytes]:
+    """Yield the preference pairs as TRL's `prompt`, `chosen` and `rejected`."""
+    return _export_lines(run, _trl_pair, _NO_REPAIR)
 
 
 def _export_lines(run: ExportedRun, make: _MakeRecord, why_none: str) -> Iterator[bytes]:
@@ -138,6 +151,42 @@ def _preference_record(episode: Episode, conversations: RunConversations) -> Jso
         "preferred_output": _conversation("", [better], tools)["messages"],
         "non_preferred_output": _conversation("", [worse], tools)["messages"],
     }
+
+
+def _trl_conversation(episode: Episode, conversations: RunConversations) -> JsonObject | None:
+    record = _supervised_record(episode, conversations)
+    return record and record | {"messages": _trl_messages(record["messages"])}
+
+
+def _trl_pair(episode: Episode, conversations: RunConversations) -> JsonObject | None:
+    if (pair := _preference_record(episode, conversations)) is None:
+        return None
+    return without_none(
+        prompt=_trl_messages(pair["input"]["messages"]),
+        chosen=_trl_messages(pair["preferred_output"]),
+        rejected=_trl_messages(pair["non_preferred_output"]),
+        tools=pair["input"].get("tools"),
+    )
+
+
+def _trl_messages(messages: list[JsonObject]) -> list[JsonObject]:
+    """Return chat completions' messages as chat templates take them.
+
+    Given arguments as JSON text, some templates encode them twice, with no error.
+    """
+    messages, names = to_plain(messages), {}
+    for message in messages:
+        message["content"] = message["content"] or ""
+        for call in message.get("tool_calls", ()):
+            function, args = call["function"], None
+            with suppress(ValueError):
+                args = decode(function["arguments"])
+            if not isinstance(args, dict):
+                raise NotExportable("a call's arguments are malformed, and TRL takes only objects")
+            function["arguments"], names[call["id"]] = args, function["name"]
+        if message["role"] == "tool":
+            message["name"] = names[message["tool_call_id"]]
+    return messages
 
 
 def _repaired_event(

@@ -1,0 +1,163 @@
+"""The checks of a regression task: the calls that worked, and what the agent told of them."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+
+from misstep.core.compare import normalize_text
+from misstep.core.errors import Location
+from misstep.core.records import Call
+from misstep.core.schema import subschemas
+from misstep.core.values import Json, JsonObject, Scalar, field_name, leaves, scalars
+from misstep.core.world import Tools
+from misstep.plans.expressions import escape_placeholders, jmespath_of
+from misstep.regression.turns import Exchange
+from misstep.text.requests import asking_sentences
+from misstep.text.tokens import find_spans, is_chinese, mentions, tokenize
+from misstep.text.words import name_parts, singular, slug, unique_name
+
+MAX_SAID_LENGTH = 40  # of a value that `says` looks for; an agent may reword anything longer
+MAX_VALUES_READ = 500  # of one result
+MAX_LABEL_WORDS = 6  # text with a figure in it is an address or a product up to here
+
+# Arguments by the last word of their names.
+_COMPOSED = {"note", "summary", "reason", "comment", "description", "message", "body", "memo"}
+_COMPOSED |= {"detail", "explanation", "justification", "remark", "thought", "input"}
+_SEARCH = {"query", "q", "search", "keyword", "term", "question"}
+_CODE = {"sql", "query", "statement", "command", "cmd", "code", "script", "expression", "patch"}
+_CODE |= {"path", "file", "filename", "url"}
+_NOT_PROSE = re.compile(r"[=<>|{}\\]")
+_QUOTES = "\"'`“”‘’«»「」"
+
+
+class PlanWriter:
+    """Writes one conversation's calls as a plan. `writes` says whether a call may change things."""
+
+    def __init__(
+        self, talk: Sequence[Exchange], tools: Tools, writes: Callable[[Call], bool]
+    ) -> None:
+        self.talk, self.tools, self.writes = talk, tools, writes
+        self._told = "\n".join(turn.text for turn in talk)
+
+    def steps(self, calls: Sequence[Call]) -> list[JsonObject]:
+        """Return a step for each call. Those that were made together may come in any order."""
+        plan: list[JsonObject] = []
+        done: list[tuple[Call, JsonObject]] = []
+        for _, turn in groupby(calls, key=lambda call: call.turn):
+            together = [(call, self._step(call, done)) for call in turn]
+            done += together
+            steps = [step for _, step in together]
+            plan += [{"parallel": steps}] if len(steps) > 1 else steps
+        return plan
+
+    def said(self) -> list[Scalar]:
+        """Return one value from each answer that the agent looked up, if it changed nothing.
+
+        An invented answer lacks it. Another agent may leave out the rest, so that is not asked for.
+        """
+        if any(call.took_effect and self.writes(call) for t in self.talk for call in t.calls):
+            return []
+        given = scalars([call.args for turn in self.talk for call in turn.calls])
+        answers = (
+            turn
+            for turn in self.talk
+            if turn.calls and turn.calls[-1].took_effect
+            if turn is self.talk[-1] or not asking_sentences(turn.reply)
+        )
+        found = (next(self._values_told(turn, given), None) for turn in answers)
+        return list(dict.fromkeys(value for value in found if value is not None))
+
+    def _values_told(self, turn: Exchange, given: set[Scalar]) -> Iterator[Scalar]:
+        """Yield what the reply repeats from results: the last call's first, in its own order."""
+        words = tokenize(turn.reply)
+        for call in reversed(turn.calls):
+            values = [v for v in _short_values(call.value) if v not in given]
+            places = {v: spans[0].start for v in values if (spans := find_spans(v, words))}
+            news = (value for value in places if not mentions(self._told, value))
+            yield from sorted(news, key=places.__getitem__)
+
+    def _step(self, call: Call, done: Sequence[tuple[Call, JsonObject]]) -> JsonObject:
+        seen = normalize_text(" ".join(earlier.result or "" for earlier, _ in done))
+        compare: JsonObject = {}
+
+        def written(value: Json, path: Location) -> Json:
+            if isinstance(value, dict):
+                return {key: written(item, (*path, key)) for key, item in value.items()}
+            if isinstance(value, list):
+                return [written(item, (*path, n)) for n, item in enumerate(value)]
+            if placeholder := self._placeholder(value, path, done):
+                return placeholder
+            if isinstance(value, str) and (rule := self._rule(call, path, value, seen)):
+                compare[".".join(map(str, path))] = rule
+            return escape_placeholders(value)
+
+        step = {"tool": call.tool, "args": written(call.args, ())}
+        step |= {"compare": compare} if compare else {}
+        return step | ({"actor": "user"} if call.actor == "user" else {})
+
+    def _placeholder(
+        self, value: Json, path: Location, done: Sequence[tuple[Call, JsonObject]]
+    ) -> str | None:
+        """Return a reference to the write that made this id, since another world gives another."""
+        if not scalars(value):
+            return None
+        name = name_parts(field_name(path))[-1:]
+        for call, step in done:
+            places = [at for at, leaf in leaves(call.value) if _is_same(leaf, value)]
+            if any(_is_same(leaf, value) for _, leaf in leaves(call.args)):
+                return None
+            # A small number may be anywhere by chance, so its field must be named alike.
+            named = [at for at in places if name_parts(field_name(at))[-1:] in (name, ())]
+            if fitting := named or (places if isinstance(value, str) else []):
+                if not self.writes(call) or mentions(self._told, value):
+                    return None
+                taken = {other.get("as") for _, other in done}
+                step.setdefault("as", unique_name(_result_name(call.tool), taken))
+                return f"${{{step['as']}{jmespath_of(fitting[0])}}}"
+        return None
+
+    def _rule(self, call: Call, path: Location, value: str, seen: str) -> str | None:
+        """Return how loosely to compare a text, or None if it must be the very same."""
+        spec, text = self.tools.get(call.tool), normalize_text(value)
+        schemas = subschemas(spec.parameters) if spec and spec.parameters else []
+        if not text or any(value in (each.get("enum") or ()) for each in schemas):
+            return None
+        kind = singular("".join(name_parts(field_name(path))[-1:]))
+        if kind in _SEARCH and not self.writes(call):
+            return "any"  # what it found is checked by what the agent goes on to do or say
+        if kind in _CODE:
+            return None
+        told, size = normalize_text(self._told), len(text if is_chinese(text) else text.split())
+        if re.search(f"[{_QUOTES}]{re.escape(text)}[.,]?[{_QUOTES}]", told):
+            return "text"
+        if kind in _COMPOSED:
+            return "any" if size > 1 or schemas else None  # a lone word may be one of a fixed few
+        if size == 1 or text in seen or _NOT_PROSE.search(text):
+            return None
+        is_label = size <= (MAX_LABEL_WORDS if re.search(r"\d", text) else 2)
+        return "text" if is_label or text in told else "any"
+
+
+def _is_same(one: Json, other: Json) -> bool:
+    return type(one) is type(other) and bool(one == other)
+
+
+def _result_name(tool: str) -> str:
+    """Return a name for a tool's result: `ticket` for `create_ticket`."""
+    name = slug(tool).rpartition("_")[2]
+    return name if name[:1].isalpha() and name != "error" else "result"
+
+
+def _short_values(result: Json) -> list[Scalar]:
+    """Return the values of a result that an answer would repeat as they are."""
+    found: list[Scalar] = []
+    for _, leaf in leaves(result):
+        if isinstance(leaf, str) and (leaf is result or len(leaf) > MAX_SAID_LENGTH):
+            figures = (t.text for t in tokenize(leaf) if re.search(r"\d", t.text) and not t.is_part)
+            found += [leaf] if len(leaf.split()) == 1 else figures
+        else:
+            found += scalars(leaf)
+        if len(found) >= MAX_VALUES_READ:
+            break
+    # Lists are numbered, and words such as "one" and "a" are everywhere.
+    return [value for value in found if 1 < len(str(value)) <= MAX_SAID_LENGTH]

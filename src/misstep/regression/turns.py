@@ -1,0 +1,115 @@
+"""The user of a regression task, made from what the user said in a recorded conversation.
+
+A turn that only gives what the agent asked for becomes a fact, so that another agent may ask in
+another order. Any other turn is a fixed reply, in the user's own words.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from misstep.core.records import Call, Event, Message
+from misstep.core.values import JsonObject, field_name, leaves, scalars
+from misstep.text.dialogue import is_farewell
+from misstep.text.plain_replies import bare_answer
+from misstep.text.requests import asking_sentences, has_plain_proposal
+from misstep.text.tokens import find_spans, mentions, normalize, tokenize
+from misstep.text.words import ID_WORDS, name_parts
+
+# What may stand round a fact, as in "Sure, it's 1008, thanks", without asking for anything.
+_FILLER = {
+    *("sure", "ok", "okay", "yes", "of", "course", "please", "thanks", "thank", "you", "oh"),
+    *("it", "that", "this", "here", "is", "s", "i", "m", "am", "my", "the", "and", "one"),
+    *ID_WORDS,
+}
+_AGREEMENT = re.compile(r"\b(?:yes|yeah|yep|ok(?:ay)?|sure|please|go ahead|do it)\b|好的|是的|可以")
+
+
+class Exchange(NamedTuple):
+    """One message of the user's, with what the agent said before it and did after it."""
+
+    asked: str  # the agent's message before it
+    text: str
+    calls: list[Call]  # those that did not work too
+    reply: str  # the agent's last message before the user's next
+
+
+def exchanges(events: Sequence[Event]) -> list[Exchange]:
+    """Return the conversation in exchanges. Messages that the user sent in a row are one."""
+    found: list[Exchange] = []
+    for event in events:
+        last = found[-1] if found else None
+        if isinstance(event, Call):
+            if last:
+                last.calls.append(event)
+        elif not isinstance(event, Message) or event.aside or not event.text.strip():
+            continue
+        elif event.actor == "agent":
+            found[-1:] = [last._replace(reply=event.text)] if last else []
+        elif last and not (last.calls or last.reply):
+            found[-1] = last._replace(text=f"{last.text}\n\n{event.text}")
+        else:
+            found.append(Exchange(last.reply if last else "", event.text, [], ""))
+    return found
+
+
+def is_bare_reply(text: str) -> bool:
+    """Return whether a message is only a yes, a no or a farewell, and so asks for nothing."""
+    return is_farewell(_AGREEMENT.sub(" ", normalize(text)))
+
+
+def user_keys(talk: Sequence[Exchange], writes: Callable[[Call], bool]) -> JsonObject:
+    """Return a task's `prompt`, with the `user` and `replies` that its later turns need."""
+    knows: JsonObject = {}
+    left: list[Exchange] = []
+    for place, turn in enumerate(talk[1:], 1):
+        # The scripted user gives its facts before its replies, so none may come after one.
+        needs_replies = not all(_is_go_ahead(each, writes) for each in left)
+        facts = {} if needs_replies else _facts_in(place, talk)
+        if facts and facts.keys().isdisjoint(knows):
+            knows |= facts
+        elif not (turn is talk[-1] and _is_goodbye(turn)):
+            left.append(turn)
+    keys: JsonObject = {"prompt": talk[0].text}
+    if all(_is_go_ahead(turn, writes) for turn in left):  # which the scripted user gives by itself
+        return keys | ({"user": {"knows": knows} if knows else {}} if knows or left else {})
+    replies = {"replies": [turn.text for turn in left]}
+    return keys | ({"user": {"knows": knows}} if knows else {}) | replies
+
+
+def _is_go_ahead(turn: Exchange, writes: Callable[[Call], bool]) -> bool:
+    made = (call for call in turn.calls if call.took_effect and writes(call))
+    return any(bare_answer(turn.text, call.tool, call.args) for call in made)
+
+
+def _is_goodbye(turn: Exchange) -> bool:
+    """Return whether a turn only takes leave. After a question, "no thanks" is an answer."""
+    return is_farewell(turn.text) and not (turn.calls or asking_sentences(turn.asked))
+
+
+def _facts_in(place: int, talk: Sequence[Exchange]) -> JsonObject:
+    """Return the arguments that a turn gives, by name, if it was asked for them and is no more."""
+    turn = talk[place]
+    if not asking_sentences(turn.asked) or has_plain_proposal(turn.asked):
+        return {}
+    earlier, words = "\n".join(each.text for each in talk[:place]), tokenize(turn.text)
+    facts: JsonObject = {}
+    covered: set[int] = set()
+    for name, value in _arguments(talk[place:]):
+        if value in facts.values() or mentions(earlier, value):
+            continue
+        if spans := find_spans(value, words):
+            if name in facts:
+                return {}  # two values would share one name
+            facts[name] = value
+            covered.update(*spans)
+    question = re.findall(r"\w+", normalize(" ".join(asking_sentences(turn.asked))))
+    idle = {*_FILLER, *question, *(part for name in facts for part in name_parts(name))}
+    rest = (word.text.casefold() for n, word in enumerate(words) if n not in covered)
+    return facts if all(w in idle or not (w.isalnum() or w in "?？") for w in rest) else {}
+
+
+def _arguments(talk: Sequence[Exchange]) -> Iterator[tuple[str, str | int | float]]:
+    for call in (call for turn in talk for call in turn.calls):
+        for path, leaf in leaves(call.args):
+            yield from ((field_name(path), value) for value in scalars(leaf))
