@@ -14,7 +14,8 @@ from misstep.diagnosis.explanation import WhyQuestion
 from misstep.reports.finding import WHY, blame_of, grounds, proof_label, statements
 from misstep.reports.formatting import episode_label, one_line
 from misstep.reports.sections import Quoted
-from misstep.traces.findings import NOT_A_VERDICT
+from misstep.traces.findings import NOT_A_VERDICT, shows_no_tools
+from misstep.traces.gaps import gaps_of
 
 _COLOURS = {"passed": "green", "failed": "red", "errored": "yellow", "unclear": "yellow"}
 _SIGNS = {True: ("✓ ", "green"), False: ("✗ ", "red"), None: ("? ", "yellow")}
@@ -172,6 +173,10 @@ def _reader_lines(episode: Episode, limit: int, everything: bool) -> Iterator[Te
 
 
 def _verdicts(episode: Episode) -> Iterator[Text]:
+    for gap in gaps_of(episode):
+        yield Text(one_line(f"Gap in the trace: {gap}"), "yellow")
+    if episode.is_imported and shows_no_tools(episode):
+        yield Text("No call was found in this trace.", "yellow")
     for check in episode.checks:
         mark = _SIGNS[check.passed]
         yield Text.assemble(

@@ -42,7 +42,8 @@ from misstep.suites.loader import check_options_of_any_suite, load_suite, portab
 from misstep.traces.adk import eval_set_suite
 from misstep.traces.base import ReadContext, Trace, TraceReader
 from misstep.traces.breaches import NOT_READ, read_breaches
-from misstep.traces.findings import account_of, add_findings
+from misstep.traces.findings import account_of, add_findings, shows_no_tools
+from misstep.traces.gaps import gaps_of
 from misstep.traces.loader import TraceLoader, TraceOrError, UnknownFormat, all_readers
 from misstep.traces.replay import diverged, replay
 
@@ -51,6 +52,11 @@ NO_FINGERPRINT = Fingerprint("", "")
 _UNPAIRED = "fit no task by id or by prompt, and went ungraded; --task ID names the task"
 _INTERRUPTED = "the import was interrupted; grade the files again"
 _EMPTY = "held no messages or calls; the tracing may be set to leave content out"
+_GAP = "had a gap ({}); what a gap could affect is not held against the agent"
+_NO_CALLS = (
+    "had no call that could be found, so nothing was checked against calls; those that are "
+    "written in a reply's text are not read"
+)
 _DIVERGED = (
     "had a call that shows no error, yet failed in the replay; the suite's tools or state may "
     "differ from those that were traced"
@@ -124,6 +130,7 @@ class TraceGrader:
     ) -> None:
         self.suite, self.readers, self.settings, self.models = suite, readers, settings, models
         self._caveats: dict[str, tuple[str, int]] = {}  # each with its first task, and how many
+        self._gap = ""  # the first that was met
         self._finder = cache(_TaskFinder)
         self._price = parse_price(settings.price) if settings.price else None
         for name in settings.task:
@@ -158,6 +165,11 @@ class TraceGrader:
     async def grade(self, trace: Trace) -> None:
         episode = trace.episode
         add_costs(episode.events, trace.model, self._price)
+        if gaps := gaps_of(episode):
+            self._gap = self._gap or gaps[0]
+            self._add_caveat(episode, _GAP.format(self._gap))
+        elif episode.events and not trace.task and shows_no_tools(episode):
+            self._add_caveat(episode, _NO_CALLS)
         if not episode.events and episode.stop == "finished":
             self._add_caveat(episode, _EMPTY)
             await self._grade_without_task(trace, "it holds no messages or calls")
@@ -177,6 +189,8 @@ class TraceGrader:
         episode, tools = trace.episode, trace.tools
         clear_grade(episode)
         episode.ungraded_reason = why
+        if gaps := gaps_of(episode):
+            episode.ungraded_reason = f"{why}, and the trace has a gap ({gaps[0]})"
         try:
             await self._add_findings(episode, tools)
             episode.metrics |= await satisfaction_metrics(

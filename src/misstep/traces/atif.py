@@ -22,7 +22,8 @@ from misstep.traces.conversations import (
     exported_turns,
 )
 from misstep.traces.json_access import get_count, get_first, get_list, get_object, get_text
-from misstep.traces.messages import TraceBuilder, text_of
+from misstep.traces.builder import TraceBuilder
+from misstep.traces.parts import text_of
 from misstep.traces.usage import read_usage
 
 
@@ -65,6 +66,10 @@ def _read_trajectory(data: JsonObject, into: TraceBuilder, nested: bool) -> None
             for reference in get_list(result, "subagent_trajectory_ref"):
                 if sub := inner.pop(get_text(reference, "trajectory_id"), None):
                     _read_trajectory(sub, into, nested=True)
+                elif not get_text(reference, "trajectory_id") or "trajectory_path" in reference:
+                    into.gaps.append("a sub-agent's steps are in another file")
+    if data.get("continued_trajectory_ref"):
+        into.gaps.append("it goes on in another file")
     for sub in inner.values():
         _read_trajectory(sub, into, nested=True)
     if nested:

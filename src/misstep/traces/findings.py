@@ -27,6 +27,7 @@ from misstep.grading.account import Account, Told, worked
 from misstep.text.claims import Claims
 from misstep.text.words import READ_VERBS, name_parts
 from misstep.traces.breaches import BREACH, NOT_READ, ReadBreaches
+from misstep.traces.gaps import gaps_of, in_doubt
 
 KINDS = ("invalid_arguments", "unknown_tool", "loop", "ignored_error", "unsupported_claim")
 
@@ -50,6 +51,11 @@ def account_of(episode: Episode) -> Account:
     return Account(events, sent, tries)
 
 
+def shows_no_tools(episode: Episode) -> bool:
+    """Return whether a trace has neither calls nor tools on offer, so calls may have gone unread."""
+    return not any(isinstance(event, Call) or event.offered for event in episode.events)
+
+
 def add_findings(
     episode: Episode, tools: Tools, reply: Claims | None = None, breaches: ReadBreaches = NOT_READ
 ) -> None:
@@ -57,23 +63,30 @@ def add_findings(
 
     `reply` is the reader's, to the question of `account_of`. A kind of finding that unread words
     could change has no metric, even if it was found, so that its share is not biased upwards.
+    A gap could explain any finding, so in a trace with one they are only unclear checks.
     """
     events, account = episode.events, account_of(episode)
     told, unread = (account.told(reply), []) if reply else account.plainly_told()
+    is_blind = shows_no_tools(episode)
     unmended = list(_unmended_errors(events))
     settled = [(n, call) for n, call in unmended if n > max(unread, default=-1)]
     found = [
         *_bad_calls(events, tools),
         *_loops(events),
         *(_ignored_error(index, call) for index, call in settled if _is_untold(index, told)),
-        *_unsupported_claims(told, account),
+        *_unsupported_claims([] if is_blind else told, account),
         *breaches.found,
     ]
     found.sort(key=lambda finding: finding.event)
+    if gaps := gaps_of(episode):
+        episode.details["findings"] = []
+        episode.checks = [in_doubt(_failed_check(finding), gaps) for finding in found]
+        return
     kinds = {finding.kind for finding in found}
     is_unknown = {
         "ignored_error": len(settled) < len(unmended),
-        "unsupported_claim": bool(unread) and not _were_writes_made(account, unread[0]),
+        "unsupported_claim": is_blind
+        or (bool(unread) and not _were_writes_made(account, unread[0])),
         BREACH: not breaches.is_known,
     }
     known = (kind for kind in (*KINDS, BREACH) if not is_unknown.get(kind))

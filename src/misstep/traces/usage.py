@@ -21,6 +21,7 @@ _INPUT = (
     "promptTokens",
     "promptTokenCount",
     "prompt_token_count",
+    "request_tokens",  # early Pydantic AI
 )
 _OUTPUT = (
     "output_tokens",
@@ -29,6 +30,7 @@ _OUTPUT = (
     "completionTokens",
     "candidatesTokenCount",
     "candidates_token_count",
+    "response_tokens",
 )
 # The objects that break the input down. ATIF keeps a vendor's own counts under `extra`.
 _DETAILS = (
@@ -54,6 +56,7 @@ _READ = (
     "cached_content_token_count",
     "cacheReadTokens",  # Vercel
     "cachedInputTokens",
+    "cached_input_tokens",  # Codex
     "prompt_cache_hit_tokens",  # DeepSeek
     "num_cached_tokens",  # Mistral
 )
@@ -63,6 +66,7 @@ _WRITTEN = (
     "cache_creation",  # LangChain
     "cache_creation_tokens",  # LiteLLM
     "cacheWriteTokens",  # Vercel
+    "cache_write_input_tokens",  # Codex
 )
 
 CACHE_READ = "gen_ai.usage.cache_read.input_tokens"
@@ -163,7 +167,7 @@ def _cache_counts(data: JsonObject) -> tuple[int, int, int]:
     for name in _DETAILS:
         counts |= get_object(data, name)
     lifetimes = get_object(counts, "cache_creation", "cache_creation_token_details") or counts
-    for_an_hour = get_count(lifetimes, "ephemeral_1h_input_tokens") + sum(
+    for_an_hour = get_count(lifetimes, "ephemeral_1h_input_tokens", "cache_write_1h_tokens") + sum(
         get_count(part, "inputTokens")
         for part in get_list(data, "cacheDetails")
         if get_text(part, "ttl") == "1h"
