@@ -13,7 +13,7 @@ from misstep.core.values import JsonObject, brief, format_call, shorten
 from misstep.files.documents import Document, read_document
 from misstep.models import ModelPool
 from misstep.regression.draft import KnownTools, TaskDraft
-from misstep.suites.loader import find_provider, find_suite_file, suite_of_document
+from misstep.suites.loader import find_suite_file, load_suite, suite_of_document
 from misstep.suites.suite_file import FileSuite
 from misstep.text.tokens import mentions
 
@@ -45,7 +45,7 @@ class TaskTrier:
 @asynccontextmanager
 async def open_trier(source: str, settings: Settings) -> AsyncIterator[TaskTrier]:
     """Yield a trier for a suite's file or name."""
-    suite = suite_of_document(_without_tasks(source, settings), settings)
+    suite = _file_suite(source, settings)
     await suite.discover_tools()
     async with (
         ModelPool(settings) as models,
@@ -54,15 +54,18 @@ async def open_trier(source: str, settings: Settings) -> AsyncIterator[TaskTrier
         yield TaskTrier(suite, runner)
 
 
-def _without_tasks(source: str, settings: Settings) -> Document:
+def _file_suite(source: str, settings: Settings) -> FileSuite:
+    """Return a suite that takes tasks as a suite file writes them, on the source's world."""
     if path := find_suite_file(source):
         document = read_document(path)
-        if not isinstance(document.data, dict):
-            return document
-        return document._replace(data={**document.data, "tasks": [_PLACEHOLDER]})
-    find_provider(source)  # which says what is wrong with a mistyped name or path
+        if isinstance(document.data, dict):
+            document = document._replace(data={**document.data, "tasks": [_PLACEHOLDER]})
+        return suite_of_document(document, settings)
+    if isinstance(suite := load_suite(source, settings), FileSuite):
+        return suite
     tools = {"suite": source, "data": settings.data, "options": dict(settings.options)}
-    return Document(Path("--suite"), {"name": source, "tools": [tools], "tasks": [_PLACEHOLDER]})
+    data = {"name": source, "tools": [tools], "tasks": [_PLACEHOLDER]}
+    return FileSuite(Document(Path("--suite"), data))
 
 
 def _problem(draft: TaskDraft, run: AuditEpisode, data: JsonObject) -> str | None:
