@@ -53,10 +53,7 @@ _UNPAIRED = "fit no task by id or by prompt, and went ungraded; --task ID names 
 _INTERRUPTED = "the import was interrupted; grade the files again"
 _EMPTY = "held no messages or calls; the tracing may be set to leave content out"
 _GAP = "had a gap ({}); what a gap could affect is not held against the agent"
-_NO_CALLS = (
-    "had no call that could be found, so nothing was checked against calls; those that are "
-    "written in a reply's text are not read"
-)
+_NO_CALLS = "had no call that could be found; calls that are written in a reply's text are not read"
 _DIVERGED = (
     "had a call that shows no error, yet failed in the replay; the suite's tools or state may "
     "differ from those that were traced"
@@ -96,9 +93,9 @@ async def import_traces(
     async with ModelPool(settings) as models:
         grader = TraceGrader(suite, readers, settings, models)
         job = _TraceImport(header, grader, progress, _UnreadRecords(loader, progress))
-        found = chain.from_iterable(
-            _stored_episodes(p) if is_database(p) else loader.read(p) for p in paths
-        )
+        runs = [path for path in paths if is_database(path)]
+        files = (path for path in paths if path not in runs)
+        found = chain(*map(_stored_episodes, runs), loader.read(*files))
         return await job.run(found, out, models)
 
 
@@ -155,7 +152,8 @@ class TraceGrader:
 
     def notes(self) -> Iterator[str]:
         """Yield a note for the run on each kind of trace that may have been misread."""
-        for caveat, (task, number) in self._caveats.items():
+        for caveat in sorted(self._caveats, key=lambda caveat: caveat == _NO_CALLS):
+            task, number = self._caveats[caveat]
             yield f"{counted(number, 'trace')} (first: {task}) {caveat}."
 
     def _add_caveat(self, episode: Episode, caveat: str) -> None:
@@ -168,7 +166,7 @@ class TraceGrader:
         if gaps := gaps_of(episode):
             self._gap = self._gap or gaps[0]
             self._add_caveat(episode, _GAP.format(self._gap))
-        elif episode.events and not trace.task and shows_no_tools(episode):
+        elif episode.events and shows_no_tools(episode):
             self._add_caveat(episode, _NO_CALLS)
         if not episode.events and episode.stop == "finished":
             self._add_caveat(episode, _EMPTY)

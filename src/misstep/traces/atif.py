@@ -15,6 +15,7 @@ from misstep.traces.base import (
     TraceReader,
     restore_marks,
 )
+from misstep.traces.builder import TraceBuilder
 from misstep.traces.conversations import (
     ExportedTurn,
     RunConversations,
@@ -22,7 +23,6 @@ from misstep.traces.conversations import (
     exported_turns,
 )
 from misstep.traces.json_access import get_count, get_first, get_list, get_object, get_text
-from misstep.traces.builder import TraceBuilder
 from misstep.traces.parts import text_of
 from misstep.traces.usage import read_usage
 

@@ -70,6 +70,7 @@ class RecordPlace(NamedTuple):
     path: Path
     line: int
     name: str
+    gaps: tuple[str, ...] = ()  # the lines of its file that could not be read
 
 
 class PooledRecord(NamedTuple):
@@ -118,6 +119,10 @@ class TraceReader(NamedTuple):
     is_piece: Callable[[Json], bool] | None = None
     # For a format whose episodes span records and files. `read` then gets the pool's records.
     pool: Callable[[], Pool] | None = None
+    # Whether a record goes to the pool. `read` gets any other at once.
+    is_pooled: Callable[[Json], bool] = bool
+    # Whether all the lines after a file's first piece are pieces too, whatever they hold.
+    owns_file: bool = False
     # The reference that a stored episode carries in its details, given the suite to grade on.
     reference: Callable[[Episode, Suite], tuple[Suite, Task]] | None = None
 

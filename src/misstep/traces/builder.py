@@ -182,9 +182,9 @@ class TraceBuilder:
             if isinstance(event, Message):
                 event.aside = True
 
-    def set_total_usage(self, usage: Usage | None) -> None:
-        """Put usage that is given only for the whole conversation on its last reply."""
-        own = [event for event in self.events if event.actor == "agent"] if usage else []
+    def set_total_usage(self, usage: Usage | None, start: int = 0) -> None:
+        """Put usage that is given only for all the events from `start` on their last reply."""
+        own = [event for event in self.events[start:] if event.actor == "agent"] if usage else []
         if own and not any(event.usage for event in own):
             own[-1].usage = usage
 

@@ -52,7 +52,7 @@ def account_of(episode: Episode) -> Account:
 
 
 def shows_no_tools(episode: Episode) -> bool:
-    """Return whether a trace has neither calls nor tools on offer, so calls may have gone unread."""
+    """Return whether a trace shows no calls and no tools, so that calls may have gone unread."""
     return not any(isinstance(event, Call) or event.offered for event in episode.events)
 
 

@@ -24,11 +24,15 @@ from misstep.files.json_files import (
 )
 from misstep.traces import adk, agentdojo, atif, chat, inspect_ai, tau_bench
 from misstep.traces.base import Pool, ReadContext, RecordPlace, Trace, TraceReader, check_faults
+from misstep.traces.gaps import add_gap
 from misstep.traces.inspect_ai import archive_documents
 from misstep.traces.json_access import MAX_COUNT
+from misstep.traces.logs import claude_code, codex, swe_agent
+from misstep.traces.otel import protobuf
 from misstep.traces.otel import reader as otel
+from misstep.traces.otel.collected import collected_documents, is_collected
 
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".eval")
+SUFFIXES = (".traj", ".json", ".jsonl", ".ndjson", *protobuf.SUFFIXES, ".gz", ".eval")
 MAX_BROKEN_IN_A_ROW = 1000
 _ZIP = b"PK\x03\x04"
 _WRONG_SHAPE = (TypeError, LookupError, AttributeError)
@@ -86,6 +90,10 @@ READERS: Registry[TraceReader] = Registry(
         "inspect": inspect_ai.READER,
         adk.NAME: adk.READER,
         "spans": otel.READER,
+        "claude-code": claude_code.READER,
+        "codex": codex.READER,
+        "swe-agent": swe_agent.READER,
+        "mini-swe-agent": swe_agent.MINI_READER,
         "chat": chat.READER,
     },
     TraceReader,
@@ -130,9 +138,7 @@ class TraceLoader:
                     if isinstance(record, InputError):
                         yield record
                     else:
-                        data, (path, line, name) = record
-                        whole = JsonDocument(data, line, alone=True)
-                        yield from self._read(kind, whole, path, name, is_pooled=True)
+                        yield from self._read(kind, *record, is_pooled=True)
         finally:
             while self._pools:
                 self._pools.popitem()[1].close()
@@ -163,8 +169,7 @@ class TraceLoader:
 
     def _file(self, path: Path, name: str) -> Iterator[TraceOrError]:
         streak = 0
-        source = archive_documents(path) if begins_with(path, _ZIP) else read_documents(path)
-        for found in self._records(source, path, name):
+        for found in self._records(_documents(path), path, name):
             yield found
             streak = streak + 1 if isinstance(found, InputError) else 0
             if streak == MAX_BROKEN_IN_A_ROW:
@@ -175,12 +180,15 @@ class TraceLoader:
         self, source: Iterable[JsonDocument | InputError], path: Path, name: str
     ) -> Iterator[TraceOrError]:
         pieces: dict[str, JsonDocument] = {}
-        size = values = 0
+        size = values = unread = 0
         for document in source:
             if isinstance(document, InputError):
+                unread += 1
                 yield document
-            elif not (kind := self._piece_kind(document)):
-                yield from self._document(document, path, name)
+            elif not (kind := self._piece_kind(document, pieces)):
+                for found in self._document(document, path, name):
+                    unread += isinstance(found, UnknownFormat)
+                    yield found
             else:
                 size, values = size + len(document.text), values + count_values(document.text)
                 if excess := exceeded_limit(size, values):
@@ -189,18 +197,27 @@ class TraceLoader:
                 whole = pieces.setdefault(kind, JsonDocument([], document.line, alone=True))
                 whole.data.append(document.data)
         for kind, whole in pieces.items():
-            yield from self._read(kind, whole, path, name)
+            # A file of spans holds many traces, whose reader sees for itself what each one lacks.
+            is_damaged = unread and self.readers[kind] is not otel.READER
+            gaps = (
+                (f"{counted(unread, 'line')} of its file could not be read",) if is_damaged else ()
+            )
+            yield from self._read(kind, whole.data, RecordPlace(path, whole.line, name, gaps))
 
-    def _piece_kind(self, document: JsonDocument) -> str | None:
+    def _piece_kind(self, document: JsonDocument, begun: Iterable[str]) -> str | None:
         if document.alone:
             return None
+        owner = next((kind for kind in begun if self.readers[kind].owns_file), None)
+        if owner and isinstance(document.data, dict):
+            return owner
         readers = self.readers.items()
         return next((kind for kind, r in readers if _passes(r.is_piece, document.data)), None)
 
     def _document(self, document: JsonDocument, path: Path, name: str) -> Iterator[TraceOrError]:
         data = document.data
         if kind := self._detect(data):
-            yield from self._read(kind, document, path, name)
+            place = RecordPlace(path, document.line, _default_task_id(document, name))
+            yield from self._read(kind, data, place)
         elif isinstance(data, list) and any(map(self._detect, data[:20])):
             title = _default_task_id(document, name)
             for number, item in enumerate(items_of(document), 1):
@@ -212,22 +229,25 @@ class TraceLoader:
         return next((kind for kind, r in self.readers.items() if _passes(r.detect, data)), None)
 
     def _read(
-        self, kind: str, document: JsonDocument, path: Path, name: str, is_pooled: bool = False
+        self, kind: str, data: Json, place: RecordPlace, is_pooled: bool = False
     ) -> Iterator[TraceOrError]:
-        context = self.context._replace(path=path, line=document.line)
-        place = {"format": kind, "file": str(path), "line": document.line}
+        reader, path = self.readers[kind], place.path
+        context = self.context._replace(path=path, line=place.line)
+        origin = {"format": kind, "file": str(path), "line": place.line}
         try:
-            if (new_pool := self.readers[kind].pool) and not is_pooled:
+            if reader.pool and not is_pooled and reader.is_pooled(data):
                 if kind not in self._pools:
-                    self._pools[kind] = new_pool()
-                self._pools[kind].add(document.data, RecordPlace(path, document.line, name))
+                    self._pools[kind] = reader.pool()
+                self._pools[kind].add(data, place)
                 return
-            for found in self.readers[kind].read(document.data, context):
+            for found in reader.read(data, context):
                 if isinstance(found, Trace):
                     episode = found.episode
-                    episode.task = episode.task or _default_task_id(document, name)
+                    episode.task = episode.task or place.name
                     replay = found.replay and found.task is None
-                    episode.mark_imported({**place, "replay": replay})
+                    episode.mark_imported({**origin, "replay": replay})
+                    for gap in place.gaps:
+                        add_gap(episode, gap)
                 yield found
         except InputError as error:
             yield error if str(path) in str(error) else context.error(error)
@@ -237,6 +257,14 @@ class TraceLoader:
             yield context.error(
                 f"this is not a well-formed {kind} record ({describe_exception(error)})"
             )
+
+
+def _documents(path: Path) -> Iterable[JsonDocument | InputError]:
+    if begins_with(path, _ZIP):
+        return archive_documents(path)
+    if is_collected(path):
+        return collected_documents(path)
+    return protobuf.protobuf_documents(path) if protobuf.is_protobuf(path) else read_documents(path)
 
 
 def _passes(test: Callable[[Json], bool] | None, data: Json) -> bool:

@@ -1,0 +1,84 @@
+"""Joining the requests of one session, each of which may repeat what came before, into one list."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from misstep.core.records import Call, Message
+from misstep.core.values import Json, digest
+from misstep.traces.builder import TraceBuilder
+from misstep.traces.json_access import get_first
+from misstep.traces.messages import read_message, role_of, unwrap_message
+from misstep.traces.parts import text_of
+from misstep.traces.requests import Exchange
+
+
+class _Gist(NamedTuple):
+    """What a message says and calls. A reply and its echo in a later request differ in the rest."""
+
+    actor: str  # `agent`, `user`, or empty if it holds only results or reasoning
+    content: Hashable
+
+
+class History:
+    """The messages of one conversation so far."""
+
+    def __init__(self) -> None:
+        self._known: list[_Gist] = []
+
+    def shares_a_message(self, exchange: Exchange) -> bool:
+        known = {gist for gist in self._known if gist.actor}
+        return any(_gist(each) in known for _, each in exchange.history)
+
+    def add(self, exchange: Exchange) -> list[tuple[int, Json]]:
+        """Take in an exchange, and return those of its request's messages that are new."""
+        gists = [_gist(each) for _, each in exchange.history]
+        start = self._repeated(gists, is_request=bool(exchange.replies))
+        self._known += (g for g in (*gists[start:], *map(_gist, exchange.replies)) if g.actor)
+        return exchange.history[start:]
+
+    def _repeated(self, gists: list[_Gist], is_request: bool) -> int:
+        """Return how many of the first messages are known: up to the last known reply.
+
+        A request's history may have been trimmed or reworded. A record without a response may be
+        one turn alone, so it repeats only as far as it agrees.
+        """
+        count = end = place = 0
+        for number, gist in enumerate(gists, 1):
+            if gist.actor and gist in self._known[place:]:
+                place = self._known.index(gist, place) + 1
+                if gist.actor == "agent":
+                    count, end = number, place
+            elif gist.actor and not is_request:
+                break
+        # Words that got no reply are sent again with the next request.
+        unanswered = self._known[end:]
+        if any(gist.actor == "agent" for gist in unanswered):
+            return count
+        for number, gist in enumerate(gists[count:], count + 1):
+            if unanswered and gist == unanswered[0]:
+                count, unanswered = number, unanswered[1:]
+        return count
+
+
+def instructions_of(exchange: Exchange) -> str:
+    """Return an exchange's system prompt, wherever it is given."""
+    return "\n".join([exchange.system, *_system_texts(exchange)])
+
+
+def _system_texts(exchange: Exchange) -> Iterator[str]:
+    for _, each in exchange.history:
+        if isinstance(each, dict) and role_of(message := unwrap_message(each)) == "system":
+            yield text_of(get_first(message, "content", "parts"))
+
+
+def _gist(message: Json) -> _Gist:
+    scratch = TraceBuilder()
+    with suppress(ValueError):  # it is reported when the message is read
+        read_message(message, scratch)
+    content = tuple(
+        (event.tool, digest(event.args)) if isinstance(event, Call) else "".join(event.text.split())
+        for event in scratch.events
+        if isinstance(event, Call | Message)
+    )
+    return _Gist(scratch.events[0].actor if content else "", hash(content))
