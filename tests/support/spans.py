@@ -1,5 +1,6 @@
 """Small spans to write tests with."""
 
+import base64
 import json
 
 LOOKUP = {"type": "tool_call", "id": "c1", "name": "lookup", "arguments": {"q": "x"}}
@@ -73,3 +74,14 @@ def otlp(spans):
         for s in spans
     ]
     return {"resourceSpans": [{"scopeSpans": [{"spans": converted}]}]}
+
+
+def as_protobuf(spans):
+    from google.protobuf.json_format import ParseDict
+    from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+    request = otlp(spans)
+    for each in request["resourceSpans"][0]["scopeSpans"][0]["spans"]:
+        for key, size in ("traceId", 16), ("spanId", 8):
+            each[key] = base64.b64encode(each[key].encode().ljust(size)).decode()
+    return ParseDict(request, TracesData()).SerializeToString()

@@ -34,6 +34,7 @@ COMMANDS = {
     "check": Command("setup", "Check a model's endpoint with a few requests."),
     "resume": Command("run", "Run what a run is missing, and what errored."),
     "grade": Command("traces", "Grade traces or an earlier run, without running the agent."),
+    "collect": Command("collect", "Receive an application's OpenTelemetry traces into a file."),
     "report": Command("report", "Print a run's summary."),
     "show": Command("report", "Print one task's episodes, with the misstep marked."),
     "bisect": Command("bisect", "Find a failure's bad step, by letting the agent redo steps."),

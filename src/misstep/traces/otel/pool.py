@@ -84,9 +84,11 @@ class SpanPool:
             if path not in per_file:
                 yield InputError(f"{path}, line {line}: {_NO_AGENT}")
         for traces, own in zip(conversations.values(), files, strict=True):
-            place = traces[0].place
-            if len(own) > 1 or per_file[place.path] > 1:
-                place = place._replace(name=traces[0].session or traces[0].id or place.name)
+            first = traces[0]
+            name = first.place.name.removesuffix(f":{first.place.line}")  # that of its file
+            if len(own) > 1 or per_file[first.place.path] > 1:
+                name = first.session or first.id or name
+            place = first.place._replace(name=name)
             yield PooledRecord(map(self._load, _concurrent_groups(traces)), place)
 
     def close(self) -> None:

@@ -27,6 +27,7 @@ _SPAN_IDS = ("spanId", "span_id", "spanID", "context.span_id")
 _TRACE_IDS = ("traceId", "trace_id", "traceID", "context.trace_id")
 _PARENT_IDS = ("parentSpanId", "parent_span_id", "parentId", "parent_id")
 _NAMES = ("name", "operationName", "span_name")
+_SPAN_SIGNS = (*_NAMES, "startTimeUnixNano")  # OTLP leaves out a name that is empty
 _STARTS = ("startTimeUnixNano", "start_time_unix_nano", "startTime", "start_time", "timestamp")
 _ENDS = ("endTimeUnixNano", "end_time_unix_nano", "endTime", "end_time")
 # A conversation's id goes before a session's, since a session may hold several.
@@ -75,15 +76,16 @@ class _RawSpan(NamedTuple):
 
 
 def holds_spans(data: Json) -> bool:
-    """Return whether the data holds at least one span or log record."""
-    return next(_raw_spans(data), None) is not None
+    """Return whether the data holds a span or a log record, or is an OTLP request without any."""
+    is_request = isinstance(data, dict) and ("resourceSpans" in data or "resourceLogs" in data)
+    return is_request or next(_raw_spans(data), None) is not None
 
 
 def spans_in(data: Json) -> Iterator[Span]:
     """Yield the spans and log records in the data. `join_parts` puts them together."""
     for record in _raw_spans(data):
         fields = record.fields
-        if any(key in fields for key in _NAMES):
+        if any(key in fields for key in _SPAN_SIGNS):
             yield _read_span(record)
         else:
             at = read_time(get_first(fields, "timeUnixNano", "observedTimeUnixNano"))
@@ -125,7 +127,7 @@ def _raw_spans(data: Json, trace: str = "", holder: str = "") -> Iterator[_RawSp
         trace = get_text(data, *_TRACE_IDS) or get_text(context, *_TRACE_IDS) or trace
         zipkin_id = get_text(data, "id") if "traceId" in data else ""
         own = get_text(data, *_SPAN_IDS) or get_text(context, *_SPAN_IDS) or zipkin_id
-        if own and any(key in data for key in (*_NAMES, "body", "eventName")):
+        if own and any(key in data for key in (*_SPAN_SIGNS, "body", "eventName")):
             yield _RawSpan(data, trace, own, holder)
         for key in _CONTAINER_KEYS:
             if key in data:
