@@ -41,7 +41,6 @@ def test_a_live_application_is_not_started_by_the_audit(cli, desk):
 def test_its_tools_are_offered_to_no_other_agent(cli, desk):
     suite = desk.suite(TASK)
     assert "inside its application" in cli.refused("serve", suite, "--task", "lend", "--http")
-    assert "names an application" in cli.refused("generate", suite, "--out", "more")
     with pytest.raises(InputError, match="inside its application"):
         misstep.Environment(suite)
     assert cli("run", suite, "--dry-run").status == 0

@@ -15,6 +15,8 @@ from misstep.worlds.wrappers import matches_any
 
 # How the frameworks name a hand-off. It counts as one only if another agent then takes over.
 HANDOFF_NAME = re.compile(r"transfer_?(back_?)?to|hand_?(off|over)", re.IGNORECASE)
+# How they name the one argument of an agent that is offered as a tool.
+SUB_AGENT_INPUT = re.compile(r"input|request|task|query|question|prompt|message|instruction")
 
 MAX_PROMPTS = 200
 

@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
-from misstep.applications.catalogue import HANDOFF_NAME, place_of
+from misstep.applications.catalogue import HANDOFF_NAME, SUB_AGENT_INPUT, place_of
 from misstep.applications.driver import FILLER, ApplicationStopped
 from misstep.applications.relay import BYPASSED_PROXY
-from misstep.applications.replies import MAX_VARIANTS
+from misstep.applications.replies import MAX_VARIANTS, plain_arguments
 from misstep.applications.world import ApplicationSource, ApplicationWorld
 from misstep.core.errors import BrokenTask, EpisodeError, InputError, UndeclaredEffect
-from misstep.core.schema import required
+from misstep.core.schema import properties, required, types
 from misstep.core.task import Task
-from misstep.core.world import WorldStart
+from misstep.core.world import ToolSpec, WorldStart
 from misstep.episodes.dry_run import DryRunExecutor
 from misstep.plans.interpreter import run_plan
 from misstep.worlds.guard.checks import CONNECT
@@ -52,6 +53,19 @@ async def discover(
     return explorer.obstacle if source.catalogue.unseen else None
 
 
+async def explore(source: ApplicationSource, start: TaskStart) -> None:
+    """Add to the source's catalogue all the tools that can be reached, with no plan to go by."""
+    explorer, catalogue = _Explorer(source), source.catalogue
+    if not catalogue.has_used_proxy:
+        await explorer.learn_bookkeeping(start())
+    if not catalogue.has_used_proxy:
+        raise InputError(explorer.obstacle or BYPASSED_PROXY)
+    await explorer.find_tools(start)
+    await explorer.follow_handoffs(start, every=True)
+    if not catalogue.offered:
+        raise InputError(explorer.obstacle or "the application offers its model no tools")
+
+
 class _Explorer:
     def __init__(self, source: ApplicationSource) -> None:
         self.source, self.catalogue = source, source.catalogue
@@ -61,12 +75,8 @@ class _Explorer:
 
     async def learn_bookkeeping(self, start: WorldStart) -> None:
         """Hold a conversation with no call in it. What that changes, such as a log, is no write."""
-
-        async def talk(world: ApplicationWorld) -> None:
-            await world.driver.end_turn(FILLER, "Thank you.")
-
         try:
-            world = await self._run(start, 0, talk)
+            world = await self._run(start, 0, _talk)
         except UndeclaredEffect as error:
             if self.catalogue.has_used_proxy or error.action != CONNECT:
                 raise
@@ -109,21 +119,40 @@ class _Explorer:
                 if problem := await self.follow_plan(start):
                     raise problem
 
-    async def follow_handoffs(self, start: TaskStart) -> None:
-        """Try the hand-offs that no plan makes, for as long as a named tool has not been seen."""
+    async def follow_handoffs(self, start: TaskStart, *, every: bool = False) -> None:
+        """Try what may lead to another agent, while a named tool is unseen or else `every` one."""
         tried: set[str] = set()
-        while self.catalogue.unseen:
-            untried = (
-                spec.name
+        while every or self.catalogue.unseen:
+            untried = [
+                spec
                 for spec in self.catalogue.tools.values()
-                if HANDOFF_NAME.search(spec.name) and not required(spec.parameters)
-                if spec.name in self.catalogue.offered - tried and not spec.is_handoff
-            )
-            if (tool := next(untried, None)) is None:
+                if spec.name in self.catalogue.offered - tried and self._may_lead_on(spec)
+            ]
+            if not untried:
                 return
-            tried.add(tool)
+            spec = min(untried, key=lambda spec: not HANDOFF_NAME.search(spec.name))
+            tried.add(spec.name)
             with suppress(UndeclaredEffect):  # it was stopped, and was no hand-off after all
-                await self._run(start(), 0, lambda world, tool=tool: world.call(tool, {}))  # type: ignore[misc]
+                await self._run(start(), self.source.usual_variant, partial(_call_plainly, spec))
+
+    def _may_lead_on(self, spec: ToolSpec) -> bool:
+        """Return whether a tool is named as a hand-off, or takes one text, as a sub-agent does."""
+        if spec.is_handoff or self.catalogue.is_known(spec.name):
+            return False
+        taken = [properties(spec.parameters).get(name, {}) for name in required(spec.parameters)]
+        takes_text = len(taken) == 1 and {*types(taken[0])} <= {"string"}
+        is_sub_agent = takes_text and SUB_AGENT_INPUT.search(*required(spec.parameters))
+        return bool(is_sub_agent or HANDOFF_NAME.search(spec.name))
+
+    async def find_tools(self, start: TaskStart) -> None:
+        """Find the plain replies that get past a router, and keep them for every call."""
+        offered: dict[int, int] = {}
+        for variant in range(MAX_VARIANTS):
+            world = await self._run(start(), variant, _talk)
+            offered[variant] = len(world.tracker.tools)
+            if not world.driver.has_answered_blindly:
+                break
+        self.source.usual_variant = max(offered, key=offered.__getitem__)
 
     async def _run(
         self, start: WorldStart, variant: int, play: Callable[[ApplicationWorld], Awaitable[object]]
@@ -139,3 +168,11 @@ class _Explorer:
         except EpisodeError as error:
             raise InputError(str(error)) from None
         return world
+
+
+async def _talk(world: ApplicationWorld) -> None:
+    await world.driver.end_turn(FILLER, "Thank you.")
+
+
+async def _call_plainly(spec: ToolSpec, world: ApplicationWorld) -> None:
+    await world.call(spec.name, plain_arguments(spec))

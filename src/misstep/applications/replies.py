@@ -6,8 +6,9 @@ from random import Random
 from misstep.applications.catalogue import is_output_tool
 from misstep.applications.running import PendingRequest
 from misstep.core.chat import AssistantMessage, ToolCall
-from misstep.core.schema import properties, resolve_ref
+from misstep.core.schema import properties, required, resolve_ref
 from misstep.core.values import Json, JsonObject, encode
+from misstep.core.world import ToolSpec
 from misstep.models.formats.base import new_id
 from misstep.worlds.sampler import SchemaSampler, schema_type
 
@@ -32,6 +33,12 @@ def plain_reply(request: PendingRequest, text: str, variant: int) -> AssistantMe
     if offer.json:
         return AssistantMessage(encode(_filled(offer.json.schema or {}, text, variant)).decode())
     return AssistantMessage(text)
+
+
+def plain_arguments(spec: ToolSpec) -> JsonObject:
+    """Return the required arguments of a hand-off or a sub-agent, which no plan has given."""
+    filled = _filled(spec.parameters, "Please take this over.", 0)
+    return {name: filled[name] for name in required(spec.parameters) if name in filled}
 
 
 def is_side_question(request: PendingRequest) -> bool:

@@ -52,6 +52,7 @@ class ApplicationSource:
         self.application, self.catalogue, self.kind = application, catalogue, kind
         self.why_not_driven = LIVE if kind == "live" else None
         self.variants: dict[str, int] = {}  # by tool, the plain replies that let it be reached
+        self.usual_variant = 0  # for a task with no plan
         self._loopback, self._users = LoopbackServer(), 0
 
     @property
@@ -64,9 +65,8 @@ class ApplicationSource:
 
     def open(self, start: WorldStart) -> AbstractAsyncContextManager["ApplicationWorld"]:
         planned = call_steps(start.task.plan or ()) if start.task else ()
-        return self.open_with(
-            start, max((self.variants.get(s.tool, 0) for s in planned), default=0)
-        )
+        variants = (self.variants.get(step.tool, 0) for step in planned)
+        return self.open_with(start, max(variants, default=self.usual_variant))
 
     @asynccontextmanager
     async def open_with(self, start: WorldStart, variant: int) -> AsyncIterator["ApplicationWorld"]:

@@ -53,8 +53,8 @@ class AuditRunner:
     """Runs the scripted episodes of an audit.
 
     The answers of a world that is slow to start are cached. There are two caches, so that each call
-    is still made twice, and nondeterminism shows. An application's are not: it is told each task's
-    prompt, and may write once its calls are over.
+    is still made twice, and nondeterminism shows. An application's are not, but for `use_cache`:
+    it is told each task's prompt, and may write once its calls are over.
     """
 
     def __init__(self, suite: Suite, settings: Settings, models: Models) -> None:
@@ -73,10 +73,13 @@ class AuditRunner:
         self.is_slow: bool | None = True if suite.application else None
 
     def use_cache(self, cache: WorldCache) -> None:
-        """Reuse answers that are already cached for the suite's own starting state."""
+        """Reuse answers that are already cached for the suite's own starting state.
+
+        A repeat still makes its very calls in a world of its own, so it shows a wrong answer.
+        """
         self.is_slow = True
         self._cached_start = _start_digest(Task(id=""))
-        self._caches = [cache, WorldCache(cache.open_world)]
+        self._caches = [cache, WorldCache(cache.open_world, reads_count=True)]
 
     async def run(
         self, task: Task, agent: Agent, faults: str = NO_FAULT, *, again: bool = False
@@ -118,7 +121,9 @@ class AuditRunner:
         return self._caches[again].open()
 
     def _is_cached(self, task: Task) -> bool:
-        if not self.is_slow or self.suite.application or self.suite.source.kind == "resettable":
+        if not self.is_slow or self.suite.source.kind == "resettable":
+            return False
+        if self.suite.application and not self._caches:
             return False
         waits = any(isinstance(step, Pause) for step in all_steps(task.plan or ()))
         return not waits and task.data is None

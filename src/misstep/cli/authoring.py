@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 from misstep.audit import AuditReport, audit_suite
 from misstep.cli.options import AsJson, DataFolder, OptionPairs, parse_options
-from misstep.cli.output import print_json, prints_to_stderr
+from misstep.cli.output import print_json, prints_to_stderr, progress_log
 from misstep.cli.process import DONE, GATE_FAILED
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
@@ -89,8 +89,8 @@ def generate(
     """Write a verified suite from your tools or your database.
 
     Args:
-        source: A suite's file, folder or name; a Python file of tools; an OpenAPI file; an MCP
-            server's URL, or its command in quotes; or a SQLite file.
+        source: A suite's file, folder or name, which may name an application; a Python file of
+            tools; an OpenAPI file; an MCP server's URL, or its command in quotes; or a SQLite file.
         out: The folder to write. It must not hold files of your own.
         count: How many tasks. Default: 50; for a database 100, plus all that your questions give.
         seed: The same seed gives the same suite.
@@ -113,6 +113,7 @@ def generate(
         allow_writes=inputs.allow_writes,
         rewrite="model" in models,
         settings=Settings(data=data, options=parse_options(option), **models),
+        progress=progress_log(),
     )
     with prints_to_stderr():  # a tool may print
         report = run_to_end(generate_suite(order, out))

@@ -128,6 +128,19 @@ class ProgressBar(Progress):
         return ", ".join(f"{count} {outcome}" for outcome, count in sorted(self.counts.items()))
 
 
+def progress_log() -> Callable[[str], None]:
+    """Return a function that prints its message on stderr, but only now and then."""
+    logged = time.monotonic()
+
+    def log(message: str) -> None:
+        nonlocal logged
+        if time.monotonic() - logged > _LOG_INTERVAL:
+            logged = time.monotonic()
+            print(printable(message), file=sys.stderr)
+
+    return log
+
+
 def run_with_progress(
     job: Callable[[Progress], Coroutine[Any, Any, T]],
     *,

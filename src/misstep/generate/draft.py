@@ -40,6 +40,7 @@ class GenerateRequest(Struct, frozen=True, kw_only=True):
     allow_writes: bool = False
     rewrite: bool = False  # with the models of the settings
     settings: Settings = Settings()
+    progress: Callable[[str], None] = lambda _: None  # is told, often, how far the work has got
 
     def __post_init__(self) -> None:
         if self.count is not None and self.count < 1:

@@ -16,7 +16,7 @@ from misstep.agents.reference import run_idle, run_reference
 from misstep.applications.agents import run_application, through_application
 from misstep.applications.catalogue import NamedTools, ToolCatalogue
 from misstep.applications.command_line import from_working_folder, is_program
-from misstep.applications.discovery import TaskStart, discover
+from misstep.applications.discovery import TaskStart, discover, explore
 from misstep.applications.doubts import (
     doubt_about_error,
     doubt_about_extra_call,
@@ -60,6 +60,9 @@ class ApplicationSuite(FileSuite):
         self._settings, self._has_discovered = settings, False
         self._is_complete = False  # every tool that the suite names has been seen
         super().__init__(document, settings.options)
+        self.source.catalogue.uncompared = tuple(
+            rule for rule in self.compare if rule.how == "any" and len(rule.path) == 1
+        )
 
     def _read_source(self, top: SuiteInput, folder: Path) -> tuple[ToolSource, str]:
         if top.tools or top.toolsets:
@@ -151,9 +154,6 @@ class ApplicationSuite(FileSuite):
             return
         self._has_discovered, source, catalogue = True, self.source, self.source.catalogue
         if source.kind != "live":
-            catalogue.uncompared = tuple(
-                rule for rule in self.compare if rule.how == "any" and len(rule.path) == 1
-            )
             tasks = [*self._covering(set(self.fingerprints))]
             tasks = tasks or [self.task(next(iter(self.fingerprints)))]
             obstacle = await discover(source, self._starts(tasks), self._starts_using)
@@ -163,6 +163,15 @@ class ApplicationSuite(FileSuite):
         if not self._is_complete:
             catalogue.add_names(catalogue.named)
         self._read_tasks(self._top, self._document, source.tools)
+
+    async def explore(self) -> None:
+        """Discover the tools that no task names as well, such as those behind a hand-off."""
+        await self.discover_tools()
+        self._has_discovered = True
+        if self.source.kind != "live":
+            await explore(self.source, *self._starts([Task(id="")]))
+            self._is_complete = self._is_complete or not self.source.catalogue.unseen
+            self._read_tasks(self._top, self._document, self.source.tools)
 
     def _starts(self, tasks: Iterable[Task]) -> list[TaskStart]:
         return [partial(self.start, task, self._settings.seed) for task in tasks]

@@ -1,7 +1,7 @@
 """Caching a world's answers, so that one that is slow to start seldom has to."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -11,24 +11,30 @@ from misstep.core.values import JsonObject, encode
 from misstep.core.world import Response, Tools, World
 from misstep.worlds.wrappers import OpenWorld
 
+CachedCall = tuple[str, JsonObject, Actor]
+
 
 @dataclass(eq=False)
 class CacheNode:
     """A cached world's state after some writes, and the answers known from there."""
 
-    writes: tuple[tuple[str, JsonObject, Actor], ...]
+    writes: tuple[CachedCall, ...]
     state: Snapshot
     tools: Tools
     answers: dict[bytes, tuple[Response, "CacheNode"]] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
-class _RunningWorld:
+class RunningWorld:
     """An open world, and how far its writes have taken it."""
 
     world: World
     stack: AsyncExitStack
     at: CacheNode | None = None  # None until it has made a write
+
+    @property
+    def writes(self) -> tuple[CachedCall, ...]:
+        return self.at.writes if self.at else ()
 
 
 class WorldCache:
@@ -47,7 +53,7 @@ class WorldCache:
         self.open_world, self._max_running = open_world, max_running
         self._reads_count = reads_count
         self.lasting_reads: set[str] = set()
-        self._running: list[_RunningWorld] = []
+        self._running: list[RunningWorld] = []
         self._start: CacheNode | None = None
         self._lock = asyncio.Lock()
 
@@ -71,15 +77,12 @@ class WorldCache:
     async def _call_world(
         self, at: CacheNode, tool: str, args: JsonObject, actor: Actor
     ) -> tuple[Response, CacheNode]:
-        usable = [
-            run for run in self._running if _writes_made(run) == at.writes[: len(_writes_made(run))]
-        ]
-        run = (
-            max(usable, key=lambda run: len(_writes_made(run))) if usable else await self._launch()
-        )
+        ways = {run: self._calls_to_reach(run, at, tool) for run in self._running}
+        usable = {run: calls for run, calls in ways.items() if calls is not None}
+        run = min(usable, key=lambda run: len(usable[run])) if usable else await self._launch()
         self._running.remove(run)
         try:
-            for write in at.writes[len(_writes_made(run)) :]:
+            for write in usable.get(run, at.writes):
                 await run.world.call(*write)
             response = await run.world.call(tool, args, actor)
         except BaseException:
@@ -93,12 +96,19 @@ class WorldCache:
         self._running.append(run)
         return response, at
 
-    async def _launch(self) -> _RunningWorld:
+    def _calls_to_reach(
+        self, run: RunningWorld, at: CacheNode, tool: str
+    ) -> Sequence[CachedCall] | None:
+        """Return the calls after which a world can call the tool at this node, if any would do."""
+        made = len(run.writes)
+        return at.writes[made:] if run.writes == at.writes[:made] else None
+
+    async def _launch(self) -> RunningWorld:
         if len(self._running) >= self._max_running:
             await self._running.pop(0).stack.aclose()
         stack = AsyncExitStack()
         self._running.append(
-            _RunningWorld(await stack.enter_async_context(self.open_world()), stack)
+            RunningWorld(await stack.enter_async_context(self.open_world()), stack)
         )
         return self._running[-1]
 
@@ -111,10 +121,6 @@ class WorldCache:
         """Close the running worlds. The cached answers stay."""
         while self._running:
             await self._running.pop().stack.aclose()
-
-
-def _writes_made(run: _RunningWorld) -> tuple[tuple[str, JsonObject, Actor], ...]:
-    return run.at.writes if run.at else ()
 
 
 class _CachedWorld:

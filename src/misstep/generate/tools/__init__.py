@@ -30,7 +30,6 @@ from misstep.audit.task_audit import SKIPPED_LIVE, TaskAuditor
 from misstep.core.errors import DocumentError, EpisodeError, InputError, RunStopped
 from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START
-from misstep.core.task import Task
 from misstep.core.values import JsonObject, counted, scalars, to_plain
 from misstep.core.world import Tools
 from misstep.episodes.suite import Suite
@@ -44,7 +43,6 @@ from misstep.generate.tools.composer import (
 )
 from misstep.generate.tools.probing import (
     LIVE_WRITE,
-    LiveWorldCache,
     ToolProber,
     find_state_readers,
     survey_tools,
@@ -53,17 +51,14 @@ from misstep.generate.tools.prompts import rewrite_prompt
 from misstep.generate.tools.source import (
     ToolsEntry,
     allowed_statuses,
-    build_instructions,
     lacks_state,
+    policy_of,
     resolve_source,
 )
 from misstep.generate.tools.tool_report import build_tool_report
 from misstep.grading.context import ParseContext
 from misstep.models import ModelPool
-from misstep.suites.loader import BorrowedSource
-from misstep.suites.suite_file import FileSuite
 from misstep.suites.task_parser import TaskParser
-from misstep.worlds.cache import WorldCache
 
 DEFAULT_COUNT = 50
 
@@ -92,6 +87,7 @@ async def generate_from_tools(request: GenerateRequest, folder: Path) -> SuiteDr
                 await models.get("judge")
             if lacks_state(entry.tools):
                 entry.tools["state"] = await _find_state_entry(entry, request)
+            await entry.discover_tools()
             suite = entry.load()
             if request.allow_writes and suite.source.kind == "live":
                 suite.guard = None
@@ -107,10 +103,7 @@ async def generate_from_tools(request: GenerateRequest, folder: Path) -> SuiteDr
 async def _open_prober(
     suite: Suite, entry: ToolsEntry, request: GenerateRequest
 ) -> AsyncIterator[ToolProber]:
-    kind, opener = suite.source.kind, partial(suite.open, Task(id="probe"), 0)
-    worlds_at_once = 3 if kind == "forkable" else 1
-    cache = (LiveWorldCache if kind == "live" else WorldCache)(opener, worlds_at_once)
-    async with aclosing(cache):
+    async with aclosing(entry.new_cache(suite)) as cache:
         yield ToolProber(cache, await cache.start(), suite.compare, entry.places, request.seed)
 
 
@@ -126,19 +119,12 @@ async def _find_state_entry(entry: ToolsEntry, request: GenerateRequest) -> Json
     return {name: {"tool": name, "args": args} for name, args in readers.items()}
 
 
-def _source_suite(suite: Suite, entry: ToolsEntry) -> Suite | None:
-    """Return the suite that the user named, if they named one."""
-    if isinstance(suite.source, BorrowedSource):
-        return suite.source.suite
-    return FileSuite(entry.suite_file) if entry.suite_file else None
-
-
 async def _draft_suite(
     suite: Suite, entry: ToolsEntry, request: GenerateRequest, folder: Path
 ) -> tuple[SuiteDraft, list[TaskPair]]:
     """Survey the tools and compose the tasks. Return the suite, and the pairs that it holds."""
-    count, source = request.count or DEFAULT_COUNT, _source_suite(suite, entry)
-    policy, allowed = (source.instructions, await allowed_statuses(source)) if source else ("", {})
+    count, source = request.count or DEFAULT_COUNT, entry.source_suite(suite)
+    policy, allowed = (policy_of(source), await allowed_statuses(source)) if source else ("", {})
     async with _open_prober(suite, entry, request) as prober:
         prober.allowed_statuses = {
             tool: found for tool, found in allowed.items() if found is not None
@@ -147,7 +133,7 @@ async def _draft_suite(
         set_aside = await survey_tools(
             prober, request.allow_writes or not prober.is_live, forbidden
         )
-        suite.instructions = build_instructions(policy, entry.rules, prober.chooser.fixed_values)
+        suite.instructions = entry.instructions(policy, prober.chooser.fixed_values)
         composer = await _compose_tasks((count + 1) // 2, prober, suite, entry, request)
         set_aside |= dict.fromkeys(composer.unrepeatable, UNREPEATABLE)
         report = await build_tool_report(prober, set_aside)
@@ -209,6 +195,8 @@ def _suite_settings(entry: ToolsEntry, suite: Suite, folder: Path) -> JsonObject
         "instructions": suite.instructions,
         **entry.suite_keys(folder),
     }
+    if not suite.instructions:
+        del keys["instructions"]
     if suite.compare:
         keys["compare"] = {
             ".".join(rule.path): rule.how if rule.setting is None else {rule.how: rule.setting}

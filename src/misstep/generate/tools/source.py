@@ -15,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -26,12 +27,15 @@ from misstep.core.task import Task, tools_in
 from misstep.core.validation import as_list
 from misstep.core.values import Json, JsonObject, encode, scalars
 from misstep.episodes.suite import Suite
+from misstep.files.documents import read_document
 from misstep.generate.draft import GenerateRequest, refuse_flags
 from misstep.generate.tools.names import parse_tool_names, terms
+from misstep.generate.tools.probing import LiveWorldCache
 from misstep.generate.tools.records import RecordIndex, statuses_of
 from misstep.suites import SUITES
 from misstep.suites.loader import BorrowedSource, find_suite_file
 from misstep.suites.suite_file import FileSuite
+from misstep.worlds.cache import WorldCache
 from misstep.worlds.config import read_spec
 
 _STATE_FILES = ("state.json", "state.yaml", "state.yml")
@@ -95,6 +99,25 @@ class ToolsEntry:
             suite.compare, suite.now = suite.source.suite.compare, suite.source.suite.now
         return suite
 
+    def source_suite(self, suite: Suite) -> Suite | None:
+        """Return the suite that the user named, if they named one. `suite` is the loaded one."""
+        if isinstance(suite.source, BorrowedSource):
+            return suite.source.suite
+        return FileSuite(self.suite_file) if self.suite_file else None
+
+    def instructions(self, policy: str, fixed: Mapping[str, Json]) -> str:
+        """Return the generated suite's instructions."""
+        return build_instructions(policy, self.rules, fixed)
+
+    async def discover_tools(self) -> None:
+        """Learn the tools, if only running them shows what they are."""
+
+    def new_cache(self, suite: Suite) -> WorldCache:
+        """Return the cache through which the loaded suite's tools are probed."""
+        kind, opener = suite.source.kind, partial(suite.open, Task(id="probe"), 0)
+        worlds_at_once = 3 if kind == "forkable" else 1
+        return (LiveWorldCache if kind == "live" else WorldCache)(opener, worlds_at_once)
+
 
 def resolve_source(request: GenerateRequest) -> ToolsEntry:
     """Return the entry for a suite's name or file, a Python or OpenAPI file, or an MCP server."""
@@ -109,7 +132,7 @@ def resolve_source(request: GenerateRequest) -> ToolsEntry:
         )
     refuse_flags({"--sandbox": request.sandbox}, "an MCP server's command")
     if path:
-        return _from_file(path.resolve(), source)
+        return _from_file(path.resolve(), request)
     data = settings.data and Path(settings.data).expanduser().resolve()
     borrowing = {"suite": source, "data": data, "options": settings.options}
     return ToolsEntry(
@@ -128,11 +151,14 @@ def _with_relative_paths(data: Json, folder: Path | None) -> Json:
         return {key: _with_relative_paths(value, folder) for key, value in data.items()}
     if isinstance(data, list):
         return [_with_relative_paths(item, folder) for item in data]
-    if not isinstance(data, Path):
-        return data
-    if folder and folder.resolve().parts[:2] == data.parts[:2]:  # under one top-level folder
-        return Path(os.path.relpath(data, folder.resolve())).as_posix()
-    return str(data)
+    return relative_path(data, folder) if isinstance(data, Path) else data
+
+
+def relative_path(path: Path, folder: Path | None) -> str:
+    """Return an absolute path as a suite in the folder writes it."""
+    if folder and folder.resolve().parts[:2] == path.parts[:2]:  # under one top-level folder
+        return Path(os.path.relpath(path, folder.resolve())).as_posix()
+    return str(path)
 
 
 def _server_address(source: str) -> str | list[str]:
@@ -155,7 +181,8 @@ def _from_server(server: JsonObject, base: Path) -> ToolsEntry:
     return entry
 
 
-def _from_file(path: Path, source: str) -> ToolsEntry:
+def _from_file(path: Path, request: GenerateRequest) -> ToolsEntry:
+    source = request.source
     name = path.parent.name if path.stem in ("suite", "tools") else path.name.partition(".")[0]
     if path.suffix == ".py":
         beside = (path.with_name(each) for each in _STATE_FILES)
@@ -165,15 +192,14 @@ def _from_file(path: Path, source: str) -> ToolsEntry:
     data = read_spec(path)
     if isinstance(data, dict) and ("openapi" in data or "swagger" in data):
         return ToolsEntry(name, {"openapi": path})
+    if isinstance(data, dict) and "agent" in data:
+        from misstep.generate.tools.application import ApplicationEntry  # slow to load
+
+        return ApplicationEntry(read_document(path), str(data.get("name", name)), request)
     if not isinstance(data, dict) or "tasks" not in data:
         raise InputError(
             f"{source} is neither an OpenAPI file nor a suite with `tasks`. "
             "A saved list of MCP tools cannot be probed: name the server's command"
-        )
-    if "agent" in data:
-        raise InputError(
-            f"{source} names an application, and generate cannot write tasks through one. Write "
-            "them yourself, or generate from its tools as a Python file, an MCP server or OpenAPI"
         )
     entry = _from_suite(data, path)
     entry.name = str(data.get("name", name))
@@ -261,6 +287,11 @@ def _asks_for_confirmation(rules: Json) -> bool:
     return any(isinstance(entry, dict) and "confirm" in entry for entry in entries)
 
 
+def policy_of(source: Suite) -> str:
+    """Return what the source tells its agent, in its instructions or its application's prompts."""
+    return "\n\n".join(filter(None, [source.instructions, *source.application_prompts]))
+
+
 async def allowed_statuses(source: Suite) -> dict[str, set[str] | None]:
     """Return for each restricted write the statuses of the records that the source's tasks use.
 
@@ -279,7 +310,7 @@ async def allowed_statuses(source: Suite) -> dict[str, set[str] | None]:
 
 
 def _writes_in_policy(source: Suite) -> set[str]:
-    tools, policy = source.source.tools, set(terms(source.instructions))
+    tools, policy = source.source.tools, set(terms(policy_of(source)))
     return {
         t for t, name in parse_tool_names(tools).items() if tools[t].writes and name.verb in policy
     }
