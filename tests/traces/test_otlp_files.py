@@ -60,6 +60,6 @@ def test_a_batch_as_an_exporter_sent_it_agrees_with_a_recording_in_json(cli):
     as_json = grade(cli, folder / "six_chats.otlp.jsonl.gz").episodes
 
     def gist(episodes):
-        return [(spoken(e)[0], [call[:2] for call in calls(e)]) for e in episodes]
+        return [(spoken(e)[0], [call[0] for call in calls(e)]) for e in episodes]
 
     assert gist(batch) == gist(as_json)

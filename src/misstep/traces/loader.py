@@ -22,7 +22,17 @@ from misstep.files.json_files import (
     items_of,
     read_documents,
 )
-from misstep.traces import adk, agentdojo, atif, chat, inspect_ai, tau_bench
+from misstep.traces import (
+    adk,
+    agentdojo,
+    atif,
+    chat,
+    inspect_ai,
+    langfuse,
+    langsmith,
+    mlflow,
+    tau_bench,
+)
 from misstep.traces.base import Pool, ReadContext, RecordPlace, Trace, TraceReader, check_faults
 from misstep.traces.gaps import add_gap
 from misstep.traces.inspect_ai import archive_documents
@@ -89,6 +99,9 @@ READERS: Registry[TraceReader] = Registry(
         "atif": atif.READER,
         "inspect": inspect_ai.READER,
         adk.NAME: adk.READER,
+        "langsmith": langsmith.READER,
+        "langfuse": langfuse.READER,
+        "mlflow": mlflow.READER,
         "spans": otel.READER,
         "claude-code": claude_code.READER,
         "codex": codex.READER,

@@ -7,15 +7,16 @@ these that is not history makes the call; the others only fill in its result.
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple, TypeGuard
 
 from misstep.core.records import Call, Event, Message, calls_in, messages_in
 from misstep.core.values import Json, JsonObject, digest
 from misstep.traces.base import MARKS_KEY, Trace, restore_marks
+from misstep.traces.builder import MAX_OPEN_CALLS, OpenCalls, TraceBuilder
 from misstep.traces.json_access import as_text, get_count, get_first, get_text, parse_if_json
-from misstep.traces.messages import MAX_OPEN_CALLS, OpenCalls, TraceBuilder, read_message
+from misstep.traces.messages import read_message
+from misstep.traces.otel.losses import losses_of
 from misstep.traces.otel.spans import Span
 from misstep.traces.otel.steps import UNNAMED, ModelSpan, ToolSpan, read_model_span
 from misstep.traces.otel.tree import MAX_LOOKBACK, SpanTree, content_key, overlap
@@ -43,8 +44,10 @@ class _InputHistory(TraceBuilder):
         super().__init__()
         self.results: list[_PastResult] = []
         for message in messages:
-            with suppress(ValueError):
+            try:
                 read_message(message, self)
+            except ValueError as error:
+                self.gaps.append(f"a message to the model was not read: {error}")
         by_agent = [place for place, event in enumerate(self.events) if event.actor == "agent"]
         self.replied = by_agent[-1] + 1 if by_agent else 0  # the place after its last reply
         self.last_reply = content_key(self.events[self.replied - 1]) if by_agent else ""
@@ -103,6 +106,7 @@ class Assembler:
                 self._add_tool_run(step)
         if len(builder.events) == start or not _is_reply(builder.events[-1]):
             self._add_stated_answer()
+        builder.gaps += losses_of(tree)
         if main and not main.replied:
             self.openings.append(_Opening(main.first_message, builder.events[start:]))
 
@@ -205,6 +209,9 @@ class Assembler:
             self.awaited.add(call)
         if inner:
             builder.mark_aside(start)
+        if not request.outputs and request.span.error is None:
+            builder.gaps.append("a reply of the model's was not recorded, or is in no known form")
+        builder.gaps += history.gaps
         self.last = request
 
     def _take_results(self, history: _InputHistory) -> None:
@@ -245,6 +252,8 @@ class Assembler:
             if self.last is None:
                 self.builder.begin_turn()
             call = self.builder.add_call(run.id, run.tool, run.args)
+            if run.args is None:
+                self.builder.gaps.append(f"the arguments of a call of {run.tool} were not recorded")
         self.runs[run.span] = (run, call)
         if not call.args and call.refusal is None:
             call.args = run.args or {}

@@ -17,8 +17,8 @@ from misstep.core.errors import InputError
 from misstep.core.values import Json, encode
 from misstep.files.json_files import MB, count_values, exceeded_limit
 from misstep.traces.base import PooledRecord, RecordPlace
+from misstep.traces.otel.losses import is_about_an_agent
 from misstep.traces.otel.spans import Span, join_parts, session_of
-from misstep.traces.otel.steps import is_about_an_agent
 
 _IN_MEMORY = 16 * MB  # of spans, before they go to disk
 _NO_AGENT = "none of its spans has GenAI or OpenInference attributes"

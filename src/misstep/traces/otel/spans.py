@@ -17,6 +17,7 @@ from misstep.traces.json_access import (
     parse_if_json,
 )
 from misstep.traces.otel.attributes import attributes_of, group_under, untyped
+from misstep.traces.otel.platforms import with_shared_names
 
 _CONTAINER_KEYS = (
     *("resourceSpans", "resource_spans", "batches", "scopeSpans", "scope_spans"),
@@ -41,6 +42,9 @@ _SESSIONS = (
     ),
     *("ai.telemetry.metadata.sessionId", "ai.telemetry.metadata.threadId"),
 )
+# What a recorder dropped at its limits, by the attribute in which Jaeger and Zipkin count it.
+DROPPED = {what: f"otel.dropped_{what}_count" for what in ("attributes", "events")}
+_EPOCH_SECONDS, _EPOCH_NANOSECONDS = 10**8, 10**17  # the least that a date is, in either unit
 _ISO_DURATION = re.compile(r"PT(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?")
 
 
@@ -58,7 +62,7 @@ class Span(Struct, eq=False):
     id: str
     parent: str = ""
     name: str = ""
-    start: int | float = 0  # in the file's own unit
+    start: int | float = 0  # in nanoseconds
     end: int | float = 0
     attributes: JsonObject = {}  # by dotted name
     events: list[SpanEvent] = []
@@ -88,7 +92,7 @@ def spans_in(data: Json) -> Iterator[Span]:
         if any(key in fields for key in _SPAN_SIGNS):
             yield _read_span(record)
         else:
-            at = read_time(get_first(fields, "timeUnixNano", "observedTimeUnixNano"))
+            at = read_moment(get_first(fields, "timeUnixNano", "observedTimeUnixNano"))
             events = [_read_event(fields)]
             yield Span(record.trace, record.id, start=at, end=at, events=events, is_log=True)
 
@@ -141,19 +145,23 @@ def _read_span(record: _RawSpan) -> Span:
     attributes |= attributes_of(group_under("attributes", fields))
     if kind := get_text(fields, "span_kind"):
         attributes.setdefault("openinference.span.kind", kind)
+    for what, key in DROPPED.items():
+        if count := get_first(fields, f"dropped{what.title()}Count", f"dropped_{what}_count"):
+            attributes[key] = count
+    attributes = with_shared_names(attributes)
     events = list(map(_read_event, get_list(fields, "events", "span_events", "logs")))
     events += map(_read_annotation, get_list(fields, "annotations"))
-    start = read_time(get_first(fields, *_STARTS))
+    start = _time(get_first(fields, *_STARTS))
     return Span(
         trace=record.trace,
         id=record.id,
         parent=_parent(fields) or record.holder,
         name=get_text(fields, *_NAMES),
-        start=start,
-        end=read_time(get_first(fields, *_ENDS)) or start + _duration(fields.get("duration")),
+        start=read_moment(start),
+        end=read_moment(get_first(fields, *_ENDS) or start + _duration(fields.get("duration"))),
         attributes=attributes,
         events=events,
-        error=_error(fields, attributes, events),
+        error=read_error(fields, attributes, events),
     )
 
 
@@ -166,10 +174,18 @@ def _parent(fields: JsonObject) -> str:
     )
 
 
-def read_time(value: Json) -> float:
+def read_moment(value: Json) -> float:
+    """Return a time in nanoseconds, from a date or from a number in any unit; 0 if it is none."""
+    moment = _time(value)
+    while _EPOCH_SECONDS < moment < _EPOCH_NANOSECONDS:
+        moment *= 1000
+    return moment
+
+
+def _time(value: Json) -> float:
     """Return a number as it is, and a date as seconds; 0 for anything else."""
     if isinstance(value, list) and len(value) == 2:  # seconds and nanoseconds, from JavaScript
-        return read_time(value[0]) + read_time(value[1]) / 1e9
+        return _time(value[0]) + _time(value[1]) / 1e9
     if isinstance(value, int) or (isinstance(value, str) and value.isdecimal()):
         return int(value)  # a float would lose the nanoseconds
     try:
@@ -183,10 +199,11 @@ def _duration(value: Json) -> float:
     if isinstance(value, str) and (iso := _ISO_DURATION.fullmatch(value)):
         hours, minutes, seconds = (as_number(part) or 0 for part in iso.groups())
         return 3600 * hours + 60 * minutes + seconds
-    return read_time(value)
+    return _time(value)
 
 
-def _error(fields: JsonObject, attributes: JsonObject, events: list[SpanEvent]) -> str | None:
+def read_error(fields: JsonObject, attributes: JsonObject, events: list[SpanEvent]) -> str | None:
+    """Return why a span failed, or None if it did not."""
     status = get_object(fields, "status")
     code = get_text(status, "code", "status_code") or get_text(fields, "status_code", "status")
     code = (code or get_text(attributes, "otel.status_code")).upper()

@@ -6,26 +6,38 @@ import warnings
 from contextlib import suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, to_plain
 from misstep.files.json_files import parse_lenient
-from misstep.traces.json_access import get_first, get_list, get_object, get_text, parse_if_json
-from misstep.traces.messages import text_of
+from misstep.traces.json_access import (
+    as_number,
+    get_first,
+    get_list,
+    get_object,
+    get_text,
+    parse_if_json,
+)
+from misstep.traces.messages import unwrap_message
 from misstep.traces.otel.attributes import list_at, unflatten
+from misstep.traces.otel.payloads import is_cut_json, read_payloads
+from misstep.traces.otel.platforms import INPUT, OUTPUT, USAGE
 from misstep.traces.otel.spans import Span, SpanEvent
-from misstep.traces.usage import span_usage
+from misstep.traces.parts import text_of
+from misstep.traces.usage import read_usage, span_usage
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "call_llm", "completion")
 _AGENT_OPERATIONS = ("invoke_agent", "invoke_workflow")
 # In order: GenAI today, OpenInference, GenAI's indexed attributes, and Vercel's AI SDK.
 _INPUTS = ("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "ai.prompt.messages")
 _OUTPUTS = ("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion")
+MESSAGE_LISTS = ("gen_ai.input.messages", "gen_ai.output.messages")
 _TOOLS = ("gen_ai.tool.definitions", "llm.tools", "llm.request.functions", "ai.prompt.tools")
 
 _TOOL_NAMES = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
 _CALL_IDS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
-_ARGUMENTS = (
+ARGUMENTS = (
     *("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args", "tool_arguments"),
     *("gen_ai.tool.args", "ai.toolCall.args", "traceloop.entity.input", "input.value"),
 )
@@ -56,6 +68,8 @@ def span_kind(span: Span) -> str:
     fields = span.attributes
     kind = get_text(fields, "openinference.span.kind", "traceloop.span.kind").lower()
     operation = get_text(fields, "gen_ai.operation.name", "llm.request.type")
+    if "langsmith.span.kind" in fields:  # its exporter gives every run one of a model's operations
+        operation = ""
     if kind == "agent" or operation in _AGENT_OPERATIONS:
         return "agent"
     if kind == "llm" or operation in _MODEL_OPERATIONS:
@@ -63,16 +77,12 @@ def span_kind(span: Span) -> str:
     named = get_first(fields, "gen_ai.tool.name", "ai.toolCall.name")
     if kind == "tool" or operation == "execute_tool" or named:
         return "tool"
-    unlabelled = not operation and kind != "embedding" and "embed" not in span.name.lower()
+    unlabelled = (
+        not operation and kind in ("", "workflow", "task") and "embed" not in span.name.lower()
+    )
     signs = ("gen_ai.request.model", "gen_ai.output.messages", "gen_ai.prompt.0.role")
     chose = any(event.name == "gen_ai.choice" for event in span.events)
     return "model" if unlabelled and (chose or get_first(fields, *signs)) else ""
-
-
-def is_about_an_agent(span: Span) -> bool:
-    """Return whether the span shows that its trace is an agent's, and no mere web request."""
-    kind = get_text(span.attributes, "openinference.span.kind")
-    return kind in ("CHAIN", "RETRIEVER") or bool(span_kind(span))
 
 
 def read_model_span(span: Span) -> ModelSpan:
@@ -83,19 +93,43 @@ def read_model_span(span: Span) -> ModelSpan:
             fields |= more
     sent, chosen = _event_messages(span)
     request = parse_if_json(fields.get("gcp.vertex.agent.llm_request"))
-    inputs = list_at(fields, *_INPUTS) or sent or get_list(request, "contents")
+    inputs = _messages_at(fields, *_INPUTS) or sent or get_list(request, "contents")
+    outputs = _messages_at(fields, *_OUTPUTS) or chosen[:1] or _framework_outputs(fields)
+    tools = _tool_definitions(fields) or get_list(get_first(request, "config"), "tools")
+    usage = span_usage(fields)
+    model = get_text(fields, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
+    if not (inputs and outputs and usage and usage.input_tokens):
+        given = get_first(fields, INPUT, "gen_ai.prompt")
+        returned = get_first(fields, OUTPUT, "gen_ai.completion")
+        raw = read_payloads(given, returned, is_model=span_kind(span) == "model")
+        inputs, outputs, tools = inputs or raw.inputs, outputs or raw.outputs, tools or raw.tools
+        usage, model = _usage(fields, usage, raw.usage), model or raw.model
     if system := parse_if_json(fields.get("gen_ai.system_instructions")):
         inputs = [{"role": "system", "content": system}, *inputs]
-    outputs = list_at(fields, *_OUTPUTS) or chosen[:1] or _framework_outputs(fields)
-    tools = _tool_definitions(fields) or get_list(get_first(request, "config"), "tools")
     return ModelSpan(
         span,
         [_plain_message(message, "user") for message in inputs],
         [_plain_message(message, "assistant") for message in outputs],
         tools,
-        span_usage(fields),
-        get_text(fields, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
+        usage,
+        model,
     )
+
+
+def _messages_at(fields: JsonObject, *names: str) -> list[Json]:
+    """Return the messages that a convention lists, unless the value is cut or is a raw payload."""
+    if "langsmith.span.kind" in fields and INPUT in fields:
+        return []
+    found = list_at(fields, *names)
+    return [] if len(found) == 1 and is_cut_json(found[0]) else found
+
+
+def _usage(fields: JsonObject, listed: Usage | None, raw: Usage | None) -> Usage | None:
+    """Return the first record that counts tokens: a convention's, the vendor's or a platform's."""
+    records = (listed, raw, read_usage(fields.get(USAGE)))
+    usage = next((each for each in records if each and each.input_tokens), listed)
+    cost = as_number(fields.get("llm.cost.total"))
+    return replace(usage, cost=cost) if usage and cost else usage
 
 
 def _tool_definitions(fields: JsonObject) -> list[Json]:
@@ -111,12 +145,12 @@ def _plain_message(message: Json, role: str) -> Json:
     """Return the message without OpenInference's wrappers, and with a role."""
     if not isinstance(message, dict):
         return {"role": role, "content": message}
-    message = _unwrap(message, "message")
+    message = unwrap_message(_unwrap(message, "message"))
     plain = {**message, "role": get_text(message, "role") or get_text(message, "type") or role}
     if plain["role"].endswith(("_call", "_output", "reasoning")):
         return message
     if contents := get_list(message, "contents"):
-        plain["content"] = [_unwrap(part, "message_content") for part in contents]
+        plain["content"] = list(map(_plain_part, contents))
     elif _is_parts(content := parse_if_json(message.get("content"))):
         plain["content"] = content
     if isinstance(calls := parse_if_json(message.get("tool_calls")), list):
@@ -129,6 +163,13 @@ def _plain_message(message: Json, role: str) -> Json:
     if plain["role"] == "tool":
         plain.setdefault("tool_call_id", message.get("id"))
     return plain
+
+
+def _plain_part(part: Json) -> Json:
+    """Return a part of OpenInference's. A call's id and name lie in a group beside its type."""
+    content, call = _unwrap(part, "message_content"), _unwrap(part, "tool_call")
+    has_call = isinstance(part, dict) and any(key.startswith("tool_call") for key in part)
+    return {**content, **call} if has_call else content
 
 
 def _unwrap(data: Json, wrapper: str) -> Json:
@@ -211,7 +252,7 @@ def read_tool_span(span: Span) -> ToolSpan | None:
     if not named and (agent := span.name.partition("handoff to ")[2]):  # OpenAI's Agents SDK
         tool = re.sub("[^a-z0-9]", "_", f"transfer to {agent.lower()}")
         return ToolSpan(span, "", tool, {}, None, span.error, is_inferred=True)
-    if (given := get_first(fields, *_ARGUMENTS)) is None:
+    if (given := get_first(fields, *ARGUMENTS)) is None:
         given = get_first(events.get("gen_ai.tool.message"), "content")
     result = _tool_result(fields, events)
     if message := _tool_message(result):
@@ -243,6 +284,8 @@ def _tool_message(result: Json) -> JsonObject:
     """Return the tool message that LangChain records in place of a bare result, or `{}`."""
     value = parse_if_json(result)
     value = get_object(value, "output") or value
+    if updated := get_list(get_first(value, "update"), "messages"):  # LangGraph's `Command`
+        value = updated[-1]
     value = get_object(value, "kwargs", "data") or value
     return value if isinstance(value, dict) and "tool_call_id" in value else {}
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from misstep.core.records import Call, Event, Message, Usage
 from misstep.core.values import digest
 from misstep.files.json_files import MAX_TRACE_DEPTH
-from misstep.traces.messages import TraceBuilder, read_message
+from misstep.traces.builder import TraceBuilder
+from misstep.traces.messages import read_message
 from misstep.traces.otel.spans import Span
 from misstep.traces.otel.steps import (
     ModelSpan,
@@ -26,7 +27,9 @@ class SpanTree:
     def __init__(self, spans: Sequence[Span]) -> None:
         self._by_id = {(span.trace, span.id): span for span in spans}
         self.kinds = {span: span_kind(span) for span in spans}
-        self.spans = sorted(spans, key=lambda span: (span.start, len(list(self.ancestors(span)))))
+        self.spans = sorted(
+            spans, key=lambda span: (span.start, len(list(self.ancestors(span))), span.end)
+        )
 
     def ancestors(self, span: Span) -> Iterator[Span]:
         for _ in range(MAX_TRACE_DEPTH):  # parents may form a ring
