@@ -3,74 +3,49 @@
 A *record* is a thing with an id, such as an order. A *look-up* is a call that only reads.
 `generate_from_tools`, here, runs these steps:
 
-1. `source` finds the tools that the user named, and the policy that comes with them.
-2. `probing` calls each tool, with values from `arguments`. What it learns of the tools goes into
-   `profiles`, of the world into `records`, and for the tools' author into `tool_report`.
-3. The `composer` picks a tool and a kind of task, from `read_tasks` or `write_tasks`. That kind
-   fills a `task_draft` with calls that have just worked, and with words for each of them:
-   `references` names its records, and `phrasing` its other arguments.
-4. `prompts` turns the draft into two tasks: an explicit one, which lists the steps, and an indirect
-   one, which says only what is wanted.
-5. The audit checks both, and the pair is dropped if it finds anything.
-
-Every step reads tools' names as English, through `names` and the word lists of `lexicon.yaml`.
+1. `source` finds the tools that the user named, and `policy` where their use is restricted.
+2. The `survey` calls each tool through `probing`, with values from `arguments` and `files`. It
+   learns what each parameter names (`linking`), and which calls must come first. That goes into
+   `profiles`, what the world holds into `records`, and notes for the author into `tool_report`.
+3. The `composer` picks a tool and a kind of task, from `read_tasks` (with its `questions`),
+   `write_tasks` or `refusals`. That kind fills a `task_draft` with calls that have just worked.
+   `wording` asks for each in its description's words, and `references` names its records.
+4. `verification` plays the task on fresh worlds, and drops it if anything is wrong.
+5. With `--model`, `rewriting` adds a twin that is worded indirectly.
 """
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
-from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from misstep.agents import reference
 from misstep.audit import open_auditor
-from misstep.audit.task_audit import SKIPPED_LIVE, TaskAuditor
-from misstep.core.errors import DocumentError, EpisodeError, InputError, RunStopped
+from misstep.core.compare import CompareRule
+from misstep.core.errors import EpisodeError, InputError, RunStopped
 from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START
-from misstep.core.values import JsonObject, counted, scalars, to_plain
+from misstep.core.values import JsonObject, counted, to_plain
 from misstep.core.world import Tools
 from misstep.episodes.suite import Suite
 from misstep.generate.draft import GenerateRequest, SuiteDraft, UnusableTask, refuse_flags
-from misstep.generate.tools.composer import (
-    KINDS,
-    UNREPEATABLE,
-    TaskComposer,
-    TaskPair,
-    tools_for_goals,
-)
-from misstep.generate.tools.probing import (
-    LIVE_WRITE,
-    ToolProber,
-    find_state_readers,
-    survey_tools,
-)
-from misstep.generate.tools.prompts import rewrite_prompt
-from misstep.generate.tools.source import (
-    ToolsEntry,
-    allowed_statuses,
-    lacks_state,
-    policy_of,
-    resolve_source,
-)
+from misstep.generate.tools.composer import KINDS, ComposedTask, TaskComposer, tools_for_goals
+from misstep.generate.tools.policy import write_limits
+from misstep.generate.tools.probing import ToolProber
+from misstep.generate.tools.rewriting import rewrite_prompt
+from misstep.generate.tools.source import ToolsEntry, lacks_state, policy_of, resolve_source
+from misstep.generate.tools.survey import LIVE_WRITE, find_state_readers, survey_tools, takes_paths
 from misstep.generate.tools.tool_report import build_tool_report
+from misstep.generate.tools.verification import UNREPEATABLE, verify_task
 from misstep.grading.context import ParseContext
 from misstep.models import ModelPool
 from misstep.suites.task_parser import TaskParser
+from misstep.worlds.mcp.sandbox import FILES_ENTRY
 
 DEFAULT_COUNT = 50
 
-_CANDIDATES_PER_TASK = 8  # where trying one costs little
 _FORBIDDEN = "the source suite's policy seems to forbid it"
-_REJECTION_REASONS = {  # by the kind of the audit's finding
-    "reference_fails": "its reference plan does not pass",
-    "nondeterministic": UNREPEATABLE,
-    "mutant_passes": "its checks let a wrong write through",
-    "unseen_value": "it needs a value that the agent cannot see",
-    "answer_leaks": "its words give the answer away",
-}
 
 
 async def generate_from_tools(request: GenerateRequest, folder: Path) -> SuiteDraft:
@@ -86,17 +61,24 @@ async def generate_from_tools(request: GenerateRequest, folder: Path) -> SuiteDr
                 await models.get("agent")
                 await models.get("judge")
             if lacks_state(entry.tools):
-                entry.tools["state"] = await _find_state_entry(entry, request)
+                await _add_state_keys(entry, request)
             await entry.discover_tools()
             suite = entry.load()
             if request.allow_writes and suite.source.kind == "live":
                 suite.guard = None
-            draft, pairs = await _draft_suite(suite, entry, request, folder)
+            if _sandbox_of(entry) and entry.tools.get("files"):  # a last line break is no mistake
+                suite.compare = (CompareRule((FILES_ENTRY, "*"), "text"),)
+            draft, tasks = await _draft_suite(suite, entry, request, folder)
             if request.rewrite:
-                await _rewrite_prompts(draft, pairs, suite.source.tools, models)
+                await _add_indirect_twins(draft, tasks, suite.source.tools, models)
+                del draft.tasks[request.count or DEFAULT_COUNT :]
     except EpisodeError as error:
         raise RunStopped(f"nothing was written: {error}") from None
     return draft
+
+
+def _sandbox_of(entry: ToolsEntry) -> Path | None:
+    return entry.tools.get("sandbox") if isinstance(entry.tools, dict) else None
 
 
 @asynccontextmanager
@@ -104,40 +86,50 @@ async def _open_prober(
     suite: Suite, entry: ToolsEntry, request: GenerateRequest
 ) -> AsyncIterator[ToolProber]:
     async with aclosing(entry.new_cache(suite)) as cache:
-        yield ToolProber(cache, await cache.start(), suite.compare, entry.places, request.seed)
+        prober = ToolProber(cache, await cache.start(), suite.compare, entry.places, request.seed)
+        prober.unproven_sandbox = _sandbox_of(entry)
+        yield prober
 
 
-async def _find_state_entry(entry: ToolsEntry, request: GenerateRequest) -> JsonObject:
-    """Return the `state` of a server's entry in the suite file: the look-ups that show it."""
+async def _add_state_keys(entry: ToolsEntry, request: GenerateRequest) -> None:
+    """Add to a server's entry what shows its state: its look-ups, and its sandbox's files.
+
+    The files count if the tools name them, or if no look-up shows the state. Otherwise they are
+    the server's own store, whose bytes may differ where its contents do not.
+    """
+    if _sandbox_of(entry):
+        entry.tools["files"] = True
     async with _open_prober(entry.load(), entry, request) as prober:
         readers = await find_state_readers(prober)
-    if not readers:
+        if readers and not takes_paths(prober):
+            entry.tools.pop("files", None)
+    if readers:
+        entry.tools["state"] = {name: {"tool": name, "args": a} for name, a in readers.items()}
+    elif not _sandbox_of(entry):
         raise InputError(
             f"no tool of {request.source} is marked as only reading and shows its state. Write a "
             "suite file that names such tools under `state` and `read_only`, and generate from that"
         )
-    return {name: {"tool": name, "args": args} for name, args in readers.items()}
 
 
 async def _draft_suite(
     suite: Suite, entry: ToolsEntry, request: GenerateRequest, folder: Path
-) -> tuple[SuiteDraft, list[TaskPair]]:
-    """Survey the tools and compose the tasks. Return the suite, and the pairs that it holds."""
+) -> tuple[SuiteDraft, list[ComposedTask]]:
+    """Survey the tools and compose the tasks. Return the suite, and the tasks that it holds."""
     count, source = request.count or DEFAULT_COUNT, entry.source_suite(suite)
-    policy, allowed = (policy_of(source), await allowed_statuses(source)) if source else ("", {})
+    count = (count + 1) // 2 if request.rewrite else count  # each is to get a twin
+    policy, limits = (policy_of(source), await write_limits(source)) if source else ("", {})
     async with _open_prober(suite, entry, request) as prober:
-        prober.allowed_statuses = {
-            tool: found for tool, found in allowed.items() if found is not None
-        }
-        forbidden = dict.fromkeys(allowed.keys() - prober.allowed_statuses.keys(), _FORBIDDEN)
-        set_aside = await survey_tools(
-            prober, request.allow_writes or not prober.is_live, forbidden
-        )
+        prober.has_policy = bool(policy)
+        prober.limits = {tool: found for tool, found in limits.items() if found}
+        forbidden = dict.fromkeys(limits.keys() - prober.limits.keys(), _FORBIDDEN)
+        may_write = request.allow_writes or not prober.is_live
+        set_aside = await survey_tools(prober, may_write, forbidden)
         suite.instructions = entry.instructions(policy, prober.chooser.fixed_values)
-        composer = await _compose_tasks((count + 1) // 2, prober, suite, entry, request)
+        composer = await _compose_tasks(count, prober, suite, entry, request)
         set_aside |= dict.fromkeys(composer.unrepeatable, UNREPEATABLE)
         report = await build_tool_report(prober, set_aside)
-    tasks = [to_plain(task) for pair in composer.pairs for task in pair.tasks][:count]
+    tasks = [to_plain(task.data) for task in composer.tasks]
     draft = SuiteDraft(
         suite=_suite_settings(entry, suite, folder),
         tasks=tasks,
@@ -145,47 +137,29 @@ async def _draft_suite(
         notes=list(_notes(tasks, count, report.usable, set_aside, bool(policy))),
         tools=msgspec.to_builtins(report),
     )
-    return draft, composer.pairs
+    return draft, composer.tasks
 
 
 async def _compose_tasks(
-    pairs: int, prober: ToolProber, suite: Suite, entry: ToolsEntry, request: GenerateRequest
+    count: int, prober: ToolProber, suite: Suite, entry: ToolsEntry, request: GenerateRequest
 ) -> TaskComposer:
-    candidates_per_task = 1 if prober.is_live or entry.is_server else _CANDIDATES_PER_TASK
     goals = tools_for_goals(request.goals, prober.tools)
-    composer = TaskComposer(prober, list(request.kinds or KINDS), goals, candidates_per_task)
+    composer = TaskComposer(prober, list(request.kinds or KINDS), goals, prober.is_live)
     parser = TaskParser(
         ParseContext(suite.source.tools, Path.cwd()), suite.state, "", rules=entry.rules
     )
     async with open_auditor(suite, Settings()) as auditor:
         if entry.is_server and suite.source.kind == "forkable":
             auditor.runner.use_cache(prober.cache)
-        await composer.compose(pairs, partial(_audit_pair, parser, auditor, prober))
+
+        async def verify(task: JsonObject) -> None:
+            if suite.source.kind != "forkable":
+                await prober.cache.aclose()  # there is only one such world
+            request.progress(f"{len(composer.tasks)} of {count} tasks")
+            await verify_task(task, parser, auditor)
+
+        await composer.compose(count, verify)
     return composer
-
-
-async def _audit_pair(
-    parser: TaskParser, auditor: TaskAuditor, prober: ToolProber, pair: TaskPair
-) -> None:
-    """Raise `UnusableTask` if the audit finds anything in either task, or the answer varies."""
-    if auditor.suite.source.kind != "forkable":
-        await prober.cache.aclose()  # there is only one such world
-    for data in pair.tasks:
-        try:
-            task = parser.parse(to_plain(data), data["id"])
-            found = await auditor.audit(task)
-        except DocumentError:
-            raise UnusableTask("its plan cannot be written down") from None
-        if found.findings:
-            kind = found.findings[0].kind
-            raise UnusableTask(_REJECTION_REASONS.get(kind, "it can be passed without doing it"))
-        if SKIPPED_LIVE in found.skipped:
-            data["tags"]["audited"] = "in part"
-    # The audit allows a write to generate a time or a random id, but no task can ask for one.
-    if pair.draft.outcome is not None and not prober.is_live:
-        run = await auditor.runner.run(task, reference.run_reference, again=True)
-        if pair.draft.outcome not in scalars([call.value for call in run.calls]):
-            raise UnusableTask("its answer differs from one run to the next")
 
 
 def _suite_settings(entry: ToolsEntry, suite: Suite, folder: Path) -> JsonObject:
@@ -237,22 +211,26 @@ def _notes(
         )
 
 
-async def _rewrite_prompts(
-    draft: SuiteDraft, pairs: Sequence[TaskPair], tools: Tools, models: ModelPool
+async def _add_indirect_twins(
+    draft: SuiteDraft, composed: Sequence[ComposedTask], tools: Tools, models: ModelPool
 ) -> None:
-    """Have the model rewrite each prompt. One that fails the checks keeps the template's words."""
-    task_drafts = {task["id"]: pair.draft for pair in pairs for task in pair.tasks}
-    prompts, refused = {task["prompt"].casefold() for task in draft.tasks}, Counter[str]()
-    for task in draft.tasks:
+    """Follow each task with one in a model's words, if those pass the checks."""
+    plain, draft.tasks = draft.tasks, []
+    prompts, refused = {task["prompt"].casefold() for task in plain}, Counter[str]()
+    for task, source in zip(plain, composed, strict=True):
         try:
-            text = await rewrite_prompt(task, task_drafts[task["id"]], tools, models)
+            text = await rewrite_prompt(task, source.draft, tools, models)
             if text.casefold() in prompts:
                 raise UnusableTask("it repeats a request")
         except UnusableTask as reason:
             refused[str(reason)] += 1
-        else:
-            prompts.add(text.casefold())
-            task["prompt"], task["tags"]["written_by"] = text, "model"
-    kept = counted(len(draft.tasks) - refused.total(), "request")
-    draft.notes.append(f"{models.settings.model} rewrote {kept}, tagged `written_by: model`.")
-    draft.notes += [f"{n:,} kept the template's words, as {why}." for why, n in refused.items()]
+            draft.tasks.append(task)
+            continue
+        prompts.add(text.casefold())
+        twin = {**task, "prompt": text, "tags": {**task["tags"], "written_by": "model"}}
+        for wording, each in (("explicit", task), ("indirect", twin)):
+            tags = {**each["tags"], "wording": wording}
+            draft.tasks.append({**each, "id": f"{task['id']}@{wording}", "tags": tags})
+    kept = counted(len(plain) - refused.total(), "request")
+    draft.notes.append(f"{models.settings.model} reworded {kept}, tagged `written_by: model`.")
+    draft.notes += [f"{n:,} got no indirect twin, as {why}." for why, n in refused.items()]

@@ -26,8 +26,9 @@ from misstep.episodes.suite import Suite
 from misstep.files.documents import Document
 from misstep.generate.draft import GenerateRequest
 from misstep.generate.tools.names import parse_tool_names
-from misstep.generate.tools.probing import ToolProber, survey_tools
+from misstep.generate.tools.probing import ToolProber
 from misstep.generate.tools.source import ToolsEntry, relative_path
+from misstep.generate.tools.survey import survey_tools
 from misstep.suites.application_suite import ApplicationSuite
 from misstep.worlds.cache import WorldCache
 from misstep.worlds.resources.sqlite import path_in

@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
+from pathlib import PurePosixPath
 from random import Random
 
 from misstep.core.values import Json
+from misstep.generate.tools.files import path_values
 from misstep.generate.tools.names import ID_LIKE_WORDS, TITLE_WORDS, is_kind_in, lexicon, terms
 from misstep.generate.tools.profiles import (
     ChosenArguments,
@@ -38,9 +40,7 @@ class ArgumentChooser:
 
     def __init__(self, index: RecordIndex, places: Sequence[str], random: Random) -> None:
         self._index, self._places, self._random = index, places, random
-        self.fixed_values: dict[
-            str, Json
-        ] = {}  # the place that worked, by parameter. All tasks use it
+        self.fixed_values: dict[str, Json] = {}  # the place that worked, which all tasks use
 
     def choose(
         self,
@@ -49,13 +49,21 @@ class ArgumentChooser:
         values: Mapping[str, Json] = {},
     ) -> ChosenArguments | None:
         """Return arguments that include those given; None if one cannot be found."""
+        if rows := self._rows_that_fit(tool):
+            return self._from_row(tool, rows, records)
         chosen = self._records(tool, records)
         if chosen is None:
             return None
+        values = {
+            **path_values(tool, chosen, self._index, self._random),
+            **self._from_own_record(tool, chosen),
+            **values,
+        }
         given = [p for p in tool.parameters if p.required or p.key in values or p.key in chosen]
         given += self._optional(tool, given)
-        searched_for = self._record_to_search_for(tool) if tool.search_parameters else None
-        maker = ValueMaker(self._random, tool.name.subject, self._donor(given, chosen))
+        is_search = any(parameter.key not in values for parameter in tool.search_parameters)
+        searched_for = self._record_to_search_for(tool) if is_search else None
+        maker = ValueMaker(self._random, tool, self._donor(given, chosen))
 
         def value_for(parameter: FlatParameter) -> Json:
             if parameter.key in values:
@@ -65,11 +73,58 @@ class ArgumentChooser:
             if parameter.role == "place":
                 return self.fixed_values.get(parameter.key) or self._random.choice(self._places)
             if searched_for and parameter in tool.search_parameters:
-                return search_value(searched_for, parameter)
+                return self._search_value(searched_for, parameter)
             return maker.make(parameter)
 
         found = {parameter.key: value_for(parameter) for parameter in given}
-        return None if None in found.values() else ChosenArguments(found, chosen, searched_for)
+        named = {p.key: chosen[p.key] for p in given if p.role == "record" and p.key in chosen}
+        return None if None in found.values() else ChosenArguments(found, named, searched_for)
+
+    def _search_value(self, record: DataRecord, parameter: FlatParameter) -> Json:
+        """Return the record's value for a search. Words to search by may also be its type."""
+        types = record.types if parameter.role == "query" else []
+        return self._random.choice([search_value(record, parameter), *types])
+
+    def _rows_that_fit(self, tool: ToolProfile) -> list[DataRecord]:
+        """Return the rows that link records, and whose fields are just what the write takes."""
+        taken = {parameter.terms for parameter in tool.parameters if parameter.required}
+        rows = self._index.unnamed if tool.writes and len(tool.record_parameters) > 1 else []
+        return [row for row in rows if taken == set(map(terms, row.row))]
+
+    def _from_row(
+        self, tool: ToolProfile, rows: list[DataRecord], records: Mapping[str, DataRecord]
+    ) -> ChosenArguments | None:
+        """Return a linking row as arguments. For a new row, one end is another of its sort."""
+        row = self._random.choice(rows)
+        values = {p.key: row.value_of(p.name) for p in tool.parameters if p.required}
+        ends = {
+            p.key: r for p in tool.record_parameters for r in self._index.with_id(values[p.key])
+        }
+        if tool.name.family == "create" and ends:
+            key, old = next(iter(ends.items()))
+            pool = list(records.values())[:1] or self._index.of_kind(old.kind)
+            peers = [r for r in pool if r.types == old.types and r not in ends.values()]
+            if not peers:
+                return None
+            ends[key] = self._random.choice(peers)
+            values[key] = ends[key].id
+        has_all = tool.has_all_records(ends) and set(records.values()) <= set(ends.values())
+        return ChosenArguments(values, ends) if has_all else None
+
+    def _from_own_record(self, tool: ToolProfile, chosen: dict[str, DataRecord]) -> dict[str, Json]:
+        """Return what must fit the target: an item to remove from it, or a part of its amount."""
+        target, found = chosen.get(tool.target.key) if tool.target else None, {}
+        for parameter in tool.parameters if target and tool.writes else ():
+            assert target
+            if parameter.role == "text" and tool.name.family == "end":
+                if items := target.items_of(parameter.name):
+                    found[parameter.key] = self._random.choice(items)
+            elif parameter.role == "number" and parameter.terms == ("amount",):
+                paid = str(target.value_of("total") or target.value_of("amount"))
+                if parameter.required and re.fullmatch(r"\d+(\.\d+)?", paid):
+                    whole = float(paid) if float(paid) % 1 else int(float(paid))
+                    found[parameter.key] = self._random.choice([whole, int(whole // 2) or whole])
+        return found
 
     def _records(
         self, tool: ToolProfile, given: Mapping[str, DataRecord]
@@ -95,6 +150,8 @@ class ArgumentChooser:
             return None
         kind = kinds[0] if self._random.random() < 0.8 else self._random.choice(kinds)
         record = self._random.choice(self._index.of_kind(kind))
+        if record.is_path:
+            return None if record.id in taken else record
         # Another's payment method, say, may be accepted, but nobody would ask for that.
         if (
             chosen
@@ -144,7 +201,11 @@ class ArgumentChooser:
 
         kind = max(self._index.examples, key=fields_held).kind
         donor = self._random.choice(self._index.of_kind(kind))
-        return None if donor in chosen.values() else donor
+        changes_nothing = any(
+            all(record.value_of(p.name) == donor.value_of(p.name) for p in wanted)
+            for record in chosen.values()
+        )
+        return None if changes_nothing else donor
 
 
 class ValueMaker:
@@ -154,8 +215,8 @@ class ValueMaker:
     own zip code. A second value from one list is the next, so an end date follows its start.
     """
 
-    def __init__(self, random: Random, subject: str, donor: DataRecord | None) -> None:
-        self._random, self._subject, self._donor = random, subject, donor
+    def __init__(self, random: Random, tool: ToolProfile, donor: DataRecord | None) -> None:
+        self._random, self._tool, self._donor = random, tool, donor
         self._place = random.randrange(420)
         self._drawn = Counter[str]()
 
@@ -201,9 +262,22 @@ class ValueMaker:
             return f"{day}T09:00:00Z" if has_time else str(day)
         if isinstance(pattern, str) and (shaped := sample_pattern(pattern, self._random)):
             return shaped
-        options = _lexicon_values(parameter, self._subject) or _documented_examples(parameter)
-        options = options or lexicon()["values"]["any"]
+        options = self._options(parameter)
         return options[(self._place + self._earlier_draws(options[0])) % len(options)]
+
+    def _options(self, parameter: FlatParameter) -> list[str]:
+        lists: dict[str, list[str]] = lexicon()["values"]
+        types = [str(each).lower() for each in self._donor.types] if self._donor else []
+        if parameter.terms == ("name",) and any(is_kind_in("humans", each) for each in types):
+            return lists["person"]
+        ends = {each.kinds[0] for each in self._tool.record_parameters}
+        if parameter.terms[-1] == "type" and len(ends) == 1 < len(self._tool.record_parameters):
+            return lists["link"]
+        options = _lexicon_values(parameter, self._tool.name.subject)
+        if parameter.terms[-1] == "type":
+            options = _documented_examples(parameter) or options
+        is_prose = set(terms(parameter.description)) & set(_PROSE_WORDS)
+        return options or _documented_examples(parameter) or lists["note" if is_prose else "any"]
 
 
 def record_argument(record: DataRecord, parameter: FlatParameter) -> Json:
@@ -218,11 +292,6 @@ def record_argument(record: DataRecord, parameter: FlatParameter) -> Json:
 def _is_settable(parameter: FlatParameter) -> bool:
     is_plain = parameter.role not in ("record", "opaque", "place") and not parameter.is_list
     return is_plain and parameter.terms[-1] not in _NOT_TO_SET
-
-
-def is_identifying(parameter: FlatParameter) -> bool:
-    """Return whether the parameter tells one record from another, as a name or an email does."""
-    return parameter.terms[-1] in _IDENTIFYING_WORDS
 
 
 def _can_be_copied(parameter: FlatParameter) -> bool:
@@ -276,3 +345,34 @@ def invent_id(parameter: FlatParameter, random: Random) -> str | int:
     pattern = parameter.schema.get("pattern")
     shaped = sample_pattern(pattern, random) if isinstance(pattern, str) else None
     return shaped or f"{parameter.kinds[0][:3].upper()}-{random.randint(1000, 9999)}"
+
+
+def unknown_id(key: Json, index: RecordIndex) -> Json:
+    """Return an id of the same form that names nothing."""
+    records = index.with_id(key)
+    if records and records[0].is_path:
+        path = PurePosixPath(key if key != "." else "files")
+        return unknown_id(str(path.with_stem(f"{path.stem}-2")), index)
+    if not records:
+        return key
+    if not isinstance(key, str):
+        return unknown_id(key + 37, index)
+    if number := re.search(r"\d+(?=\D*$)", key):
+        larger = str(int(number[0]) + 37).zfill(len(number[0]))
+        return unknown_id(key[: number.start()] + larger + key[number.end() :], index)
+    names = (name for name in lexicon()["values"]["name"] if not index.with_id(name))
+    return next(names, f"{key} 2") if key[:1].isupper() else unknown_id(f"old-{key}", index)
+
+
+def credentials(tool: ToolProfile, user: DataRecord) -> ChosenArguments | None:
+    """Return the arguments with which the tool would identify the user; None if one is lacking."""
+    values, records = {}, {}
+    for parameter in (p for p in tool.parameters if p.required):
+        if user.kind in parameter.kinds:
+            values[parameter.key], records[parameter.key] = record_argument(user, parameter), user
+        elif parameter.role != "query":
+            values[parameter.key] = search_value(user, parameter)
+    is_whole = (
+        len(values) == sum(p.required for p in tool.parameters) and None not in values.values()
+    )
+    return ChosenArguments(values, records, user) if values and is_whole else None

@@ -1,53 +1,50 @@
-"""Choosing which task to make next, so that tools, kinds and lengths all get their share."""
+"""Choosing which task to make next, so that tools and kinds get their share, and none repeats."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from misstep.core.errors import InputError
-from misstep.core.values import JsonObject, digest
+from misstep.core.values import JsonObject
 from misstep.generate.draft import DroppedTask, UnusableTask
 from misstep.generate.tools.names import terms
 from misstep.generate.tools.probing import ToolProber
 from misstep.generate.tools.profiles import ToolProfile
-from misstep.generate.tools.prompts import build_task_pair
 from misstep.generate.tools.read_tasks import draft_question, draft_roundup
+from misstep.generate.tools.refusals import draft_refusal
 from misstep.generate.tools.task_draft import TaskDraft
+from misstep.generate.tools.verification import UNREPEATABLE
 from misstep.generate.tools.write_tasks import (
     draft_batch,
     draft_change,
     draft_clarification,
-    draft_refusal,
     draft_workflow,
 )
 from misstep.text.words import slug
 
-UNREPEATABLE = "its results differ from one run to the next"
+MAX_FAILURES = 8  # of one kind of task for one tool, in a row
+MAX_FAILURES_IF_SLOW = 4
 
-_PLAN_SIZES = (1, 2, 3, 4, 5, 6, 8, 10)
-_LONG_CHAIN = 4  # calls in a chain; a suite should have one such
-MAX_FAILED_ROUNDS = 150  # in a row, each giving nothing new
-
+_OF_ONE_TOOL = ("question", "roundup", "change", "batch")  # kinds, which can show a tool at fault
 _STOP_WORDS = {"a", "an", "the", "of", "to", "for", "and", "or", "my", "their", "in", "on"}
 
 
 class ToolTaskKind(NamedTuple):
-    """A kind of task: how to draft one, and when."""
+    """A kind of task: how to draft one around a tool, and when."""
 
-    # Takes the tool that the task is for, and about how many calls the task should have.
-    draft_task: Callable[[ToolProfile, int, ToolProber], Awaitable[TaskDraft]]
+    draft_task: Callable[[ToolProfile, ToolProber], Awaitable[TaskDraft]]
     share: float  # of the suite, against the other kinds
     writes: bool = True
     needs_forks: bool = False  # so a live world cannot give it
 
 
 KINDS = {
-    "question": ToolTaskKind(draft_question, 3, writes=False),
+    "question": ToolTaskKind(draft_question, 4, writes=False),
     "roundup": ToolTaskKind(draft_roundup, 1, writes=False),
-    "change": ToolTaskKind(draft_change, 4),
+    "change": ToolTaskKind(draft_change, 3),
     "batch": ToolTaskKind(draft_batch, 1.5, needs_forks=True),
-    "workflow": ToolTaskKind(draft_workflow, 2.5, needs_forks=True),
-    "refusal": ToolTaskKind(draft_refusal, 1.2, needs_forks=True),
+    "workflow": ToolTaskKind(draft_workflow, 2, needs_forks=True),
+    "refusal": ToolTaskKind(draft_refusal, 2, needs_forks=True),
     "clarification": ToolTaskKind(draft_clarification, 1),
 }
 
@@ -59,166 +56,98 @@ class TaskChoice(NamedTuple):
     tool: str
 
 
-class TaskPair(NamedTuple):
-    """The explicit and the indirect task of one plan."""
+class ComposedTask(NamedTuple):
+    """A task as a suite file has it, and what it was made from."""
 
-    tasks: list[JsonObject]
+    data: JsonObject
     draft: TaskDraft
     choice: TaskChoice
 
-    @property
-    def length(self) -> int:
-        return int(self.tasks[0]["tags"]["calls"])
-
-    @property
-    def is_long_chain(self) -> bool:
-        return self.length >= _LONG_CHAIN and self.tasks[0]["tags"]["shape"] != "parallel"
-
-    @property
-    def digests(self) -> set[str]:
-        """Digests of what no two pairs may share: their checks, and each prompt."""
-        requests = {digest(task["prompt"].casefold()) for task in self.tasks}
-        return {digest([self.tasks[0]["expect"], self.draft.user]), *requests}
-
 
 class TaskComposer:
-    """Makes pairs of tasks. Those that verify are in `pairs`, and the rest in `dropped`.
+    """Makes tasks. Those that verify are in `tasks`, and the rest in `dropped`.
 
     `goals` has the tools that tasks may be built around, each with its `goal` tag if it has one.
     """
 
     def __init__(
-        self,
-        prober: ToolProber,
-        kinds: Sequence[str],
-        goals: Mapping[str, str],
-        candidates_per_task: int,
+        self, prober: ToolProber, kinds: Sequence[str], goals: Mapping[str, str], is_slow: bool
     ) -> None:
-        self._prober = prober
-        self._kinds = kinds
-        self._goals = goals
-        self._draws = candidates_per_task
-        self.pairs: list[TaskPair] = []
+        self._prober, self._kinds, self._goals = prober, kinds, goals
+        self._patience = MAX_FAILURES_IF_SLOW if is_slow else MAX_FAILURES
+        self.tasks: list[ComposedTask] = []
         self.dropped: list[DroppedTask] = []
         self.unrepeatable: list[str] = []  # tools
-        self._digests: set[str] = set()
+        self._seen: set[object] = set()  # the topics and the requests so far
         self._failures = Counter[TaskChoice]()
 
-    async def compose(self, count: int, verify: Callable[[TaskPair], Awaitable[None]]) -> None:
-        """Make up to `count` pairs. `verify` raises `UnusableTask` for an unsound one."""
-        failed_rounds = 0
-        while len(self.pairs) < count and failed_rounds < MAX_FAILED_ROUNDS:
-            best = await self._best_candidate(room=count - len(self.pairs))
-            is_kept = best is not None and await self._keep_if_sound(best, verify)
-            failed_rounds = 0 if is_kept else failed_rounds + 1
-
-    async def _best_candidate(self, room: int) -> TaskPair | None:
-        choices, uncovered = self._choices(), self._uncovered(self._goals)
-        if room <= len(uncovered) + 2:
-            choices = [choice for choice in choices if self._is_uncovered(choice)] or choices
-        # With more tools left than tasks, each task must cover several.
-        is_short_of_room = len(uncovered) > room
-        weights = list(map(self._weight, choices))
-        draws = self._draws * (4 if is_short_of_room and self._draws > 1 else 1)
-        picks = self._prober.random.choices(choices, weights, k=draws) if choices else []
-        candidates = [pair for pick in picks if (pair := await self._draft(pick, is_short_of_room))]
-        return max(candidates, key=lambda pair: self._score(pair, is_short_of_room), default=None)
+    async def compose(self, count: int, verify: Callable[[JsonObject], Awaitable[None]]) -> None:
+        """Make up to `count` tasks. `verify` raises `UnusableTask` for an unsound one."""
+        while len(self.tasks) < count and (choices := self._choices()):
+            self._prober.random.shuffle(choices)
+            choice = min(choices, key=self._rank)
+            try:
+                task = await self._draft(choice)
+                await self._verify(task, verify)
+            except UnusableTask as reason:
+                self._failures[choice] += 1
+                self.dropped.append(DroppedTask(choice.kind, str(reason)))
+            else:
+                self._failures[choice] = 0
+                self.tasks.append(task)
+                self._prober.task_counts.update(task.draft.tools)
 
     def _choices(self) -> list[TaskChoice]:
-        tools = [tool for name, tool in self._prober.tools.items() if name in self._goals]
         return [
-            TaskChoice(k, tool.spec.name)
-            for k in self._kinds
-            for tool in tools
-            if self._is_possible(k, tool)
+            TaskChoice(kind, name)
+            for kind in self._kinds
+            for name, tool in self._prober.tools.items()
+            if name in self._goals and self._is_possible(kind, tool)
+            if self._failures[TaskChoice(kind, name)] < self._patience
         ]
 
     def _is_possible(self, kind: str, tool: ToolProfile) -> bool:
-        if KINDS[kind].needs_forks and self._prober.is_live:
+        if not tool.is_goal or (KINDS[kind].needs_forks and self._prober.is_live):
             return False
-        return kind == "workflow" if tool.prerequisite else KINDS[kind].writes == tool.writes
+        if tool.prerequisite:
+            return kind == "workflow" and tool.writes
+        return KINDS[kind].writes == tool.writes
 
-    def _uncovered(self, tools: Mapping[str, str] | set[str]) -> list[str]:
-        return [
-            name
-            for name in self._prober.tools
-            if name in tools and not self._prober.task_counts[name]
-        ]
+    def _rank(self, choice: TaskChoice) -> float:
+        """Return how much of the suite is like this choice already, or has failed to be."""
+        made = [task.choice for task in self.tasks]
+        of_kind = sum(other.kind == choice.kind for other in made) / KINDS[choice.kind].share
+        of_tool = sum(other.tool == choice.tool for other in made)
+        is_covered = self._prober.task_counts[choice.tool] > 0 or choice.kind == "refusal"
+        trouble = self._failures[choice] / 4
+        repeats = made.count(choice) * (1.5 if KINDS[choice.kind].writes else 0.3)
+        return of_kind + of_tool / 3 + repeats + is_covered + trouble
 
-    def _count_made(self, kind: str, tool: str | None = None) -> int:
-        return sum(p.choice.kind == kind and tool in (None, p.choice.tool) for p in self.pairs)
-
-    def _is_uncovered(self, choice: TaskChoice) -> bool:
-        """Return whether its kind or its tool has had no task yet, and may still get one."""
-        kind_failures = sum(n for other, n in self._failures.items() if other.kind == choice.kind)
-        is_new_kind = not self._count_made(choice.kind) and kind_failures < 8
-        is_new_tool = not self._prober.task_counts[choice.tool] and choice.kind != "refusal"
-        return self._failures[choice] < 4 and (is_new_kind or is_new_tool)
-
-    @property
-    def _lacks_long_chain(self) -> bool:
-        """Whether a long chain is overdue. After five workflows, the tools seem to allow none."""
-        is_overdue = len(self.pairs) > 3 and self._count_made("workflow") < 5
-        return is_overdue and not any(pair.is_long_chain for pair in self.pairs)
-
-    def _weight(self, choice: TaskChoice) -> float:
-        weight = KINDS[choice.kind].share
-        if not self._prober.task_counts[choice.tool]:
-            weight *= 12
-        if choice.kind == "workflow" and self._lacks_long_chain:
-            weight *= 6
-        return weight / (1 + self._failures[choice]) ** 2 / (1 + self._count_made(*choice))
-
-    def _score(self, pair: TaskPair, is_short_of_room: bool) -> float:
-        """Return what the pair adds that is new, less how many there are like it already."""
-        kind, new_tools = pair.choice.kind, len(self._uncovered(pair.draft.steps.tools))
-        novelty = (10 if is_short_of_room else 2) * new_tools + (0 if self._count_made(kind) else 3)
-        as_long = sum(other.length == pair.length for other in self.pairs)
-        return (
-            novelty
-            - self._count_made(kind) / KINDS[kind].share
-            - self._count_made(*pair.choice)
-            - as_long / 3
-        )
-
-    async def _draft(self, choice: TaskChoice, is_short_of_room: bool) -> TaskPair | None:
-        prober, size = self._prober, self._prober.random.choice(_PLAN_SIZES)
-        if is_short_of_room or self._lacks_long_chain:
-            size = max(size, _LONG_CHAIN)
-        name = f"{len(self.pairs) + 1}-{slug(choice.tool).replace('_', '-')}"
-        try:
-            draft = await KINDS[choice.kind].draft_task(prober.tools[choice.tool], size, prober)
-            pair = TaskPair(build_task_pair(draft, name, prober.random), draft, choice)
-            if pair.digests & self._digests:
-                raise UnusableTask("it repeats an earlier task")
-        except UnusableTask as reason:
-            self._drop(choice, str(reason))
-            return None
+    async def _draft(self, choice: TaskChoice) -> ComposedTask:
+        draft = await KINDS[choice.kind].draft_task(self._prober.tools[choice.tool], self._prober)
         if goal := self._goals[choice.tool]:
-            for task in pair.tasks:
-                task["tags"]["goal"] = goal
-        return pair
+            draft.tags["goal"] = goal
+        data = draft.to_task(f"{len(self.tasks) + 1}-{slug(choice.tool).replace('_', '-')}")
+        marks = {(draft.kind, draft.topic), data["prompt"].casefold(), *draft.facts}
+        if marks & self._seen:
+            raise UnusableTask("it is too like an earlier task")
+        self._seen |= marks
+        return ComposedTask(data, draft, choice)
 
-    async def _keep_if_sound(
-        self, pair: TaskPair, verify: Callable[[TaskPair], Awaitable[None]]
-    ) -> bool:
-        self._digests |= pair.digests
+    async def _verify(
+        self, task: ComposedTask, verify: Callable[[JsonObject], Awaitable[None]]
+    ) -> None:
+        """Verify the task. If it cannot be repeated, set its tool aside."""
         try:
-            await verify(pair)
+            await verify(task.data)
         except UnusableTask as reason:
-            self._drop(pair.choice, str(reason))
-            untested = self._uncovered(pair.draft.steps.tools)  # the others have passed before
-            if str(reason) == UNREPEATABLE and len(untested) == 1:
-                self.unrepeatable += untested
-                del self._prober.tools[untested[0]]
-            return False
-        self.pairs.append(pair)
-        self._prober.task_counts.update(pair.draft.steps.tools)
-        return True
-
-    def _drop(self, choice: TaskChoice, reason: str) -> None:
-        self._failures[choice] += 1
-        self.dropped.append(DroppedTask(choice.kind, reason))
+            self._seen.discard((task.draft.kind, task.draft.topic))
+            self._failures[task.choice] += 1  # since this costs more than a draft
+            is_proven = any(other.choice.tool == task.choice.tool for other in self.tasks)
+            if str(reason) == UNREPEATABLE and not is_proven and task.choice.kind in _OF_ONE_TOOL:
+                self.unrepeatable.append(task.choice.tool)
+                del self._prober.tools[task.choice.tool]
+            raise
 
 
 def tools_for_goals(goals: Sequence[str], tools: Mapping[str, ToolProfile]) -> dict[str, str]:

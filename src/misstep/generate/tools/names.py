@@ -30,7 +30,7 @@ _VERBS_THAT_ARE_NOUNS = ("book", "file", "issue", "log", "new", "record", "reque
 
 @cache
 def lexicon() -> JsonObject:
-    """Return the word lists and sentence templates of `lexicon.yaml`."""
+    """Return the word lists of `lexicon.yaml`."""
     data: JsonObject = read_document(Path(__file__).with_name("lexicon.yaml")).data
     return data
 
@@ -47,7 +47,7 @@ def last_term(name: str | int) -> str:
 
 
 def is_kind_in(group: str, kind: str) -> bool:
-    """Return whether the lexicon lists this kind of record under `people`, `humans` or `goods`."""
+    """Return whether the lexicon lists this kind of record under `people` or `humans`."""
     return kind.rpartition(" ")[2] in lexicon()[group].split()
 
 

@@ -23,7 +23,8 @@ from misstep.generate.tools.names import (
     last_term,
     terms,
 )
-from misstep.generate.tools.records import ENVELOPE_KEYS, DataRecord
+from misstep.generate.tools.records import ENVELOPE_KEYS, FILE, FOLDER, DataRecord
+from misstep.text.tool_errors import looks_like_error
 from misstep.worlds.cache import CacheNode
 
 ParameterRole = Literal[
@@ -34,6 +35,9 @@ ParameterRole = Literal[
     "text",
     "query",  # words to search by
     "place",  # the folder that the tools work in
+    "new path",  # of a file or folder that is to be made
+    "old text",  # of a file, to be replaced
+    "new text",
     "opaque",  # an object whose schema names no field, or that nests without end
 ]
 
@@ -41,6 +45,12 @@ MAX_NESTING = 6  # objects and lists
 
 _QUERY_WORDS = ("query", "q", "search", "keyword", "term", "pattern")
 _FOLDER_WORDS = ("repo", "repository", "directory", "dir", "root", "workspace", "cwd", "folder")
+_COMPLAINT = re.compile(
+    r"(?i)^\W*(sorry|cannot|can't|could not|unable|invalid|failed|unknown \w|no such|only an? )"
+    r"|\b(not found|no \w+ found|does not exist|unauthori[sz]ed|(access|permission) denied"
+    r"|not (signed|logged) in|not authenticated|(sign|log) ?in (first|required))\b"
+)
+_HANDOFF_NAMES = (("transfer", "to"), ("handoff", "to"), ("hand", "off"), ("delegate", "to"))
 _QUALIFIERS = ("new", "old", "other", "parent", *SOURCE_WORDS, *DESTINATION_WORDS)
 
 
@@ -80,6 +90,10 @@ class FlatParameter:
         return isinstance(self.path[-1], int)
 
     @property
+    def is_path(self) -> bool:
+        return self.role == "new path" or self.kinds in ((FILE,), (FOLDER,))
+
+    @property
     def is_new(self) -> bool:
         """Whether it gives what is to replace something, as `new_item_id` does."""
         return "new" in self.terms
@@ -115,6 +129,20 @@ class ToolProfile:
     samples: list["ProbeCall"] = field(default_factory=list)  # calls that worked
     returned_kinds: set[str] = field(default_factory=set)  # the kinds of record whose ids it gives
     prerequisite: "ToolProfile | None" = None  # a write without which it has nothing to work on
+    setup: tuple["ToolProfile", ...] = ()  # what must come first, such as a sign-in or a hand-off
+    signs_in: str = ""  # the kind of record whose details it takes, if it may be a sign-in
+    opening: "ProbeCall | None" = None  # a call that worked, if others may need it to come first
+    is_setup: bool = False  # some do, so it is no goal in itself
+
+    @property
+    def is_goal(self) -> bool:
+        """Whether a task may be built around it."""
+        return not self.is_setup and "deprecated" not in self.spec.description.lower()
+
+    @property
+    def is_handoff(self) -> bool:
+        name = terms(self.spec.name)
+        return self.spec.is_handoff is True or name[:2] in _HANDOFF_NAMES
 
     @property
     def writes(self) -> bool:
@@ -190,7 +218,22 @@ class ProbeCall:
     before: CacheNode
     response: Response
     after: CacheNode
+    previous: "ProbeCall | None" = None  # the call before it in the same conversation
+    user: DataRecord | None = None  # who that conversation is with
     created: DataRecord | None = None
+
+    @property
+    def history(self) -> list["ProbeCall"]:
+        """The calls of its conversation, up to and with this one."""
+        return [*(self.previous.history if self.previous else ()), self]
+
+    @property
+    def arguments(self) -> ChosenArguments:
+        return ChosenArguments(self.values, self.records, self.searched_for)
+
+    @property
+    def error(self) -> str | None:
+        return error_in(self.response.error, self.response.text, self.result)
 
     @property
     def args(self) -> JsonObject:
@@ -209,16 +252,25 @@ class ProbeCall:
     def target(self) -> DataRecord | None:
         return self.records.get(self.tool.target.key) if self.tool.target else None
 
-    def accepts_any_value(self, parameter: FlatParameter) -> bool:
-        """Return whether any value would do as well: a search's words, or a look-up's option."""
-        return not self.tool.writes and (parameter.role == "query" or not parameter.required)
+
+def error_in(error: str | None, text: str, value: Json) -> str | None:
+    """Return a call's error, also where the tool gives it as an ordinary result."""
+    if error is not None or looks_like_error(text):
+        return error or text
+    if isinstance(value, dict) and len(value) <= 2:
+        value = value.get("message") or value.get("detail")
+    is_remark = isinstance(value, str) and len(value) < 200 and "\n" not in value.strip()
+    return value if is_remark and _COMPLAINT.search(value) else None
 
 
 def search_value(record: DataRecord, parameter: FlatParameter) -> Json:
     """Return what to give a search parameter, to find the record."""
     if parameter.role == "query":
         return next(filter(None, map(record.value_of, TITLE_WORDS)), None)
-    return record.value_of(parameter.name)
+    is_qualified = parameter.terms[:-1] == tuple(record.kind.split())  # as `customer_email` is
+    return record.value_of(parameter.name) or (
+        record.value_of(parameter.terms[-1]) if is_qualified else None
+    )
 
 
 def read_parameters(schema: JsonObject) -> list[FlatParameter]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import PurePosixPath
 
 from misstep.core.errors import Location
 from misstep.core.values import Json, JsonObject, Scalar, leaves, to_plain
@@ -12,11 +13,16 @@ from misstep.generate.tools.names import (
     ID_LIKE_WORDS,
     ID_WORDS,
     STATUS_WORDS,
+    TYPE_WORDS,
     is_kind_in,
     last_term,
     record_kind,
     terms,
 )
+from misstep.text.words import is_plural
+from misstep.worlds.mcp.sandbox import FILES_ENTRY
+
+FILE, FOLDER = "file", "folder"  # the kinds of a sandbox's records
 
 MAX_INDEXED_ROWS = 5000  # of one table
 MAX_NEIGHBOURS = 200
@@ -44,6 +50,8 @@ class DataRecord:
     children: list["DataRecord"] = field(default_factory=list, repr=False)
     links: list["DataRecord"] = field(default_factory=list, repr=False)  # those whose id it holds
     backlinks: list["DataRecord"] = field(default_factory=list, repr=False)
+    is_path: bool = False  # a sandbox's file or folder, whose id is its path
+    text: str = field(default="", repr=False)  # what such a file holds
 
     @property
     def noun(self) -> str:
@@ -65,6 +73,22 @@ class DataRecord:
         """Whether it could be the one who is asking."""
         return is_kind_in("people", self.kind)
 
+    @property
+    def lineage(self) -> list["DataRecord"]:
+        """The record, its owners, and theirs."""
+        owners = self.owners
+        return [self, *owners, *(further for owner in owners for further in owner.owners)]
+
+    @property
+    def types(self) -> list[Json]:
+        """The values of its fields that say what sort of thing it is."""
+        return [value for name, value in self.row.items() if last_term(name) in TYPE_WORDS]
+
+    def items_of(self, name: str) -> list[Json]:
+        """Return the list with this name, however it is spelt."""
+        named = (v for key, v in self.row.items() if terms(key) == terms(name))
+        return next((value for value in named if isinstance(value, list)), [])
+
     def value_of(self, name: str) -> Json:
         """Return the field with this name, however it is spelt."""
         named = (v for path, v in self.fields.items() if terms(str(path[-1])) == terms(name))
@@ -76,17 +100,38 @@ class RecordIndex:
 
     def __init__(self, state: Mapping[str, Json]) -> None:
         self.by_kind: dict[str, list[DataRecord]] = {}
+        self.unnamed: list[DataRecord] = []  # rows with no id, such as those that link two records
         self._by_id: dict[str, list[DataRecord]] = defaultdict(list)
+        self.has_files = _is_file_listing(state.get(FILES_ENTRY))
         for name, table in state.items():
-            if isinstance(table, Mapping):
-                self._add_table(
-                    record_kind(name), to_plain(dict(islice(table.items(), MAX_INDEXED_ROWS)))
-                )
-            elif isinstance(table, list):
-                self._add_table(record_kind(name), to_plain(table[:MAX_INDEXED_ROWS]))
-        for records in self.by_kind.values():
+            if self.has_files and name == FILES_ENTRY:
+                self._add_files(table)
+            else:
+                self._add_entry(name, table)
+        for records in (*self.by_kind.values(), self.unnamed):
             for record in records:
                 self._link(record)
+
+    def _add_entry(self, name: str, table: Json) -> None:
+        if isinstance(table, list):
+            self._add_table(record_kind(name), to_plain(table[:MAX_INDEXED_ROWS]))
+        elif isinstance(table, Mapping):
+            rows = to_plain(dict(islice(table.items(), MAX_INDEXED_ROWS)))
+            if rows and all(_is_named_table(key, inner) for key, inner in rows.items()):
+                for key, inner in rows.items():
+                    self._add_entry(key, inner)
+            else:
+                self._add_table(record_kind(name), rows)
+
+    def _add_files(self, texts: Mapping[str, str]) -> None:
+        folders = {".": self.add(DataRecord(FOLDER, ".", is_path=True))}
+        self.by_kind.setdefault(FILE, [])
+        for key, text in islice(texts.items(), MAX_INDEXED_ROWS):
+            path, kind = PurePosixPath(key), FOLDER if key.endswith("/") else FILE
+            if (parent := folders.get(str(path.parent))) and not path.name.startswith("."):
+                record = DataRecord(kind, str(path), "", {"name": path.name}, parent, is_path=True)
+                record.text = "" if re.match(r"(sha256|link):\S*$", text) else text
+                folders[str(path)] = self.add(record)
 
     @property
     def examples(self) -> list[DataRecord]:
@@ -122,8 +167,9 @@ class RecordIndex:
     def add_result(self, value: Json, kind: str, owner: DataRecord | None) -> None:
         """Add the things in a look-up's result that the state did not show."""
         if isinstance(value, str):
-            for record in _records_in_text(value, kind):
-                if not self._knows(record.kind, record.id):
+            for record in () if kind in (FILE, FOLDER) else _records_in_text(value, kind):
+                is_listed_already = self.has_files and record.kind == FILE
+                if not (is_listed_already or self._knows(record.kind, record.id)):
                     self.add(record)
             return
         if isinstance(value, list) and not is_table(value):
@@ -159,6 +205,8 @@ class RecordIndex:
     ) -> DataRecord | None:
         id_field = id_field_of(row, kind, key)
         if not id_field and key is None:
+            if parent is None:
+                self.unnamed.append(DataRecord(kind, "", row=row))
             return None
         record = self.add(
             DataRecord(kind, row[id_field] if id_field else str(key), id_field, row, parent)
@@ -177,10 +225,23 @@ class RecordIndex:
             is_in_child = len(path) > 1 and record_kind(str(path[0])) in child_kinds
             if is_in_child or value in child_ids or path == (record.id_field,):
                 continue
-            other = next(iter(self.records_with_id_at(path, value)), None)
+            found = self.records_with_id_at(path, value)
+            if record.id == "" and isinstance(value, str):  # such a row is there to link others
+                found = self.with_id(value)
+            other = next(iter(found), None)
             if other and other is not record and other not in record.links:
                 record.links.append(other)
-                other.backlinks.append(record)
+                if record.id != "":
+                    other.backlinks.append(record)
+
+
+def _is_file_listing(entry: Json) -> bool:
+    return isinstance(entry, Mapping) and all(isinstance(text, str) for text in entry.values())
+
+
+def _is_named_table(key: str, value: Json) -> bool:
+    """Return whether this is one of several tables in an object, as in `{"nodes": […]}`."""
+    return isinstance(value, list) and (is_table(value) or not value) and is_plural(key)
 
 
 def statuses_of(records: Iterable[DataRecord]) -> set[str]:
@@ -214,12 +275,12 @@ def _records_in_text(text: str, kind: str) -> Iterator[DataRecord]:
     """Yield the records in a list of names, in rows that open with an id, and in files' names."""
     if kind and ("\n" in text.strip() or text.startswith("* ")):
         yield from (DataRecord(kind, line) for line in single_word_lines(text))
-    for row in _text_rows(text):
+    for row in text_rows(text):
         id_field, key = next(iter(row.items()))
         if len(row) > 1 and " " not in key and any(map(str.isdigit, key)):
             own_kind = " ".join(term for term in terms(id_field) if term not in ID_LIKE_WORDS)
             yield DataRecord(own_kind or kind, key, id_field, row)
-    yield from (DataRecord("file", name) for name in _files_named(text))
+    yield from (DataRecord(FILE, name) for name in _FILE_NAME.findall(text))
 
 
 def own_fields(row: JsonObject, path: Location = ()) -> FieldValues:
@@ -297,7 +358,8 @@ def is_empty(value: Json) -> bool:
     """Return whether a result holds nothing, or only a heading such as "Changes:"."""
     if isinstance(value, str):
         return re.fullmatch(r"(.*:)?", value.strip()) is not None
-    return unwrapped(value) in (None, [], {})
+    parts = value.values() if isinstance(value, dict) else [value]
+    return all(unwrapped(part) in (None, [], {}) for part in parts)
 
 
 def single_word_lines(text: str) -> list[str]:
@@ -307,7 +369,7 @@ def single_word_lines(text: str) -> list[str]:
     return items if all(re.fullmatch(r"\S+", item) for item in items) else []
 
 
-def _text_rows(text: str) -> list[JsonObject]:
+def text_rows(text: str) -> list[JsonObject]:
     """Return the rows in lines of `Field: value`. A field that comes again starts the next row."""
     rows: list[JsonObject] = []
     for line in filter(None, map(_FIELD_LINE.fullmatch, text.splitlines())):
@@ -315,10 +377,6 @@ def _text_rows(text: str) -> list[JsonObject]:
             rows.append({})
         rows[-1][line[1]] = line[2].strip("'\"").removesuffix("\\n")
     return rows
-
-
-def _files_named(text: str) -> list[str]:
-    return _FILE_NAME.findall(text)
 
 
 def is_mock_value(value: Json) -> bool:

@@ -9,35 +9,32 @@ it restricts is asked for only where the source's own tasks show that it is allo
 """
 
 import os
+import re
 import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
-from misstep.agents import reference
-from misstep.audit import open_auditor
 from misstep.core.errors import InputError, unknown
-from misstep.core.settings import Settings
-from misstep.core.task import Task, tools_in
+from misstep.core.task import Task
 from misstep.core.validation import as_list
 from misstep.core.values import Json, JsonObject, encode, scalars
 from misstep.episodes.suite import Suite
 from misstep.files.documents import read_document
 from misstep.generate.draft import GenerateRequest, refuse_flags
-from misstep.generate.tools.names import parse_tool_names, terms
 from misstep.generate.tools.probing import LiveWorldCache
-from misstep.generate.tools.records import RecordIndex, statuses_of
 from misstep.suites import SUITES
 from misstep.suites.loader import BorrowedSource, find_suite_file
 from misstep.suites.suite_file import FileSuite
 from misstep.worlds.cache import WorldCache
 from misstep.worlds.config import read_spec
+from misstep.worlds.mcp.sandbox import SHOWN_AS, path_in_sandbox
 
+_LEADING_VARIABLES = re.compile(r"""(?:[A-Za-z_]\w*=(?:[^\s'"\\]|'[^']*'|"[^"\\]*")*\s+)*""")
 _STATE_FILES = ("state.json", "state.yaml", "state.yml")
 _SOURCE_KINDS = (
     "a suite, a Python file, an OpenAPI file, a SQLite database, or an MCP server's command or URL"
@@ -47,9 +44,6 @@ _SOURCE_KINDS = (
 _FIXED_COMMIT_DATES = dict.fromkeys(
     ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2026-01-05T09:00:00+0000"
 )
-
-MAX_TASKS_READ = 1000
-MAX_TASKS_RUN = 10  # for each tool
 
 _ROLE = "You are an assistant who acts through tools."
 _USER_IS_VERIFIED = (
@@ -126,7 +120,7 @@ def resolve_source(request: GenerateRequest) -> ToolsEntry:
     if not is_named_suite:
         refuse_flags({"--data": settings.data, "-o": settings.options}, "a suite's name")
     if not (path or is_named_suite):
-        entry = {"mcp": _server_address(source)}
+        entry = _server_entry(source)
         return _from_server(
             entry | {"sandbox": request.sandbox} if request.sandbox else entry, Path.cwd()
         )
@@ -143,7 +137,7 @@ def resolve_source(request: GenerateRequest) -> ToolsEntry:
 def lacks_state(entry: Json) -> bool:
     """Return whether the entry is a server that starts afresh, with no `state` to read yet."""
     starts_afresh = isinstance(entry, dict) and (entry.get("sandbox") or entry.get("reset"))
-    return bool(starts_afresh) and not entry.get("state")
+    return bool(starts_afresh) and not (entry.get("state") or entry.get("files"))
 
 
 def _with_relative_paths(data: Json, folder: Path | None) -> Json:
@@ -159,6 +153,14 @@ def relative_path(path: Path, folder: Path | None) -> str:
     if folder and folder.resolve().parts[:2] == path.parts[:2]:  # under one top-level folder
         return Path(os.path.relpath(path, folder.resolve())).as_posix()
     return str(path)
+
+
+def _server_entry(source: str) -> JsonObject:
+    """Return the entry for a URL or a command. As in a shell, `NAME=value` may come first."""
+    settings = _LEADING_VARIABLES.match(source)
+    assert settings
+    env = dict(word.split("=", 1) for word in shlex.split(settings[0]))
+    return {"mcp": _server_address(source[settings.end() :]), **({"env": env} if env else {})}
 
 
 def _server_address(source: str) -> str | list[str]:
@@ -231,7 +233,8 @@ def _server_name(entry: JsonObject) -> str:
     if not isinstance(entry["mcp"], list):
         return "mcp"
     words = [str(word) for word in entry["mcp"]]
-    return Path(next((word for word in words if word.endswith((".py", ".js"))), words[0])).stem
+    named = (word for word in words if word.endswith((".py", ".js")) or "server" in word)
+    return Path(next(named, words[0])).stem
 
 
 def _folders_among(words: Iterable[object], base: Path) -> list[str]:
@@ -243,6 +246,8 @@ def _with_absolute_paths(entry: JsonObject, base: Path) -> JsonObject:
     entry, sandbox = dict(entry), None
     if entry.get("sandbox"):
         sandbox = entry["sandbox"] = (base / entry["sandbox"]).resolve()
+        if env := entry.get("env"):
+            entry["env"] = {k: _in_sandbox(str(v), base, sandbox) or v for k, v in env.items()}
         if (sandbox / ".git").exists():
             entry["env"] = {**_FIXED_COMMIT_DATES, **entry.get("env", {})}
     if isinstance(entry["mcp"], list):
@@ -250,12 +255,21 @@ def _with_absolute_paths(entry: JsonObject, base: Path) -> JsonObject:
     return entry
 
 
+def _in_sandbox(word: str, base: Path, sandbox: Path) -> str | None:
+    """Return a path into the sandbox as one into each episode's copy of it."""
+    inside = path_in_sandbox(word, base, sandbox)
+    return None if inside is None else Path(SHOWN_AS, inside).as_posix()
+
+
 def _absolute_argument(word: str, base: Path, sandbox: Path | None) -> Path | str:
     flag, equals, value = word.partition("=")
-    if equals and flag.startswith("-"):
+    if equals and os.sep not in flag:
         return f"{flag}={_absolute_argument(value, base, sandbox)}"
     # Not resolved, so that a link, such as a virtual environment's python, stays one.
     path = Path(os.path.abspath(base / word))  # noqa: PTH100
+    is_program = os.access(path, os.X_OK)  # or a folder
+    if sandbox and not is_program and (inside := _in_sandbox(word, base, sandbox)):
+        return inside
     if not word or not os.path.exists(path):  # noqa: PTH110 (a word may be too long for a path)
         return word
     if sandbox and path.is_dir():
@@ -290,40 +304,3 @@ def _asks_for_confirmation(rules: Json) -> bool:
 def policy_of(source: Suite) -> str:
     """Return what the source tells its agent, in its instructions or its application's prompts."""
     return "\n\n".join(filter(None, [source.instructions, *source.application_prompts]))
-
-
-async def allowed_statuses(source: Suite) -> dict[str, set[str] | None]:
-    """Return for each restricted write the statuses of the records that the source's tasks use.
-
-    A write counts as restricted if the policy has its verb, and a task forbids it. It has None if
-    no task uses it.
-    """
-    tasks = [source.task(name) for name in islice(source.fingerprints, MAX_TASKS_READ)]
-    forbidden = {
-        rule.tool for task in tasks for rule in task.expect.get("never", ()) if not rule.args
-    }
-    found: dict[str, set[str] | None] = {}
-    for tool in sorted(forbidden & _writes_in_policy(source)):
-        using = [task for task in tasks if tool in tools_in(task.plan or ())]
-        found[tool] = await _statuses_used(tool, using[:MAX_TASKS_RUN], source) if using else None
-    return found
-
-
-def _writes_in_policy(source: Suite) -> set[str]:
-    tools, policy = source.source.tools, set(terms(policy_of(source)))
-    return {
-        t for t, name in parse_tool_names(tools).items() if tools[t].writes and name.verb in policy
-    }
-
-
-async def _statuses_used(tool: str, tasks: Sequence[Task], source: Suite) -> set[str]:
-    statuses: set[str] = set()
-    async with open_auditor(source, Settings()) as auditor:
-        for task in tasks:
-            run = await auditor.runner.run(task, reference.run_reference)
-            keys = scalars(
-                [call.args for call in run.calls if call.tool == tool and not call.error]
-            )
-            index = RecordIndex(run.start)
-            statuses |= statuses_of(record for key in keys for record in index.with_id(key))
-    return statuses

@@ -28,6 +28,7 @@ class ToolReport(Struct, kw_only=True):
     set_aside: dict[str, str]  # with the reason
     returns: dict[str, Json]  # each result's shape
     links: list[str]
+    comes_after: dict[str, list[str]] = {}  # a tool's set-up, such as a sign-in
     duplicates: list[list[str]] = []
     look_alikes: list[list[str]] = []
     descriptions: dict[str, str] = {}  # suggested
@@ -42,6 +43,7 @@ async def build_tool_report(prober: ToolProber, set_aside: dict[str, str]) -> To
         set_aside=set_aside,
         returns={name: _result_shape(tool.samples[0].result) for name, tool in tools.items()},
         links=list(_links(tools)),
+        comes_after={n: [each.spec.name for each in t.setup] for n, t in tools.items() if t.setup},
     )
     for one, other in _pairs_to_compare(list(tools.values())):
         if await _is_duplicate(one, other, prober):
@@ -109,7 +111,9 @@ def _sort_keys(tool: ToolProfile) -> list[tuple[object, ...]]:
 
 async def _is_duplicate(one: ToolProfile, other: ToolProfile, prober: ToolProber) -> bool:
     """Return whether, given the same values, both give the same result or make the same changes."""
-    if one.writes != other.writes or one.prerequisite or other.prerequisite:
+    if one.writes != other.writes or not all(
+        t.is_goal and not t.prerequisite for t in (one, other)
+    ):
         return False
     if one.writes and (
         prober.is_live or _changed_fields(one.samples[0]) != _changed_fields(other.samples[0])
@@ -121,7 +125,7 @@ async def _is_duplicate(one: ToolProfile, other: ToolProfile, prober: ToolProber
             return False
         pairs = zip(theirs, probe.parameters, strict=True)
         values = {their.key: probe.values[own.key] for their, own in pairs}
-        repeated = await prober.call(other, ChosenArguments(values, {}))
+        repeated = await prober.call(other, ChosenArguments(values, {}), user=probe.user)
         if repeated.response.changes != probe.response.changes:
             return False
         if not one.writes and repeated.response.text != probe.response.text:
@@ -165,5 +169,7 @@ def _missing_documentation(tool: ToolProfile) -> Iterator[str]:
         if not parameter.description:
             kinds, example = plural(probe.records[parameter.key].kind), probe.values[parameter.key]
             yield f"{parameter.key} names one of the {kinds}, as in {brief(example)}."
+    if unsaid := [t.spec.name for t in tool.setup if t.spec.name not in tool.spec.description]:
+        yield f"Call {join_with_and(unsaid)} first."
     if tool.prerequisite:
         yield f"It has nothing to work on until {tool.prerequisite.spec.name} has been called."

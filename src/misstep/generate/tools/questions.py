@@ -1,0 +1,239 @@
+"""The questions that a look-up's result can answer, each with an answer that can be checked."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from misstep.core.values import Json, JsonObject, is_number
+from misstep.generate.tools.files import descendants, distinct_lines
+from misstep.generate.tools.names import (
+    ID_LIKE_WORDS,
+    STATUS_WORDS,
+    TYPE_WORDS,
+    last_term,
+    record_kind,
+    terms,
+)
+from misstep.generate.tools.profiles import ProbeCall
+from misstep.generate.tools.records import (
+    ENVELOPE_KEYS,
+    FILE,
+    DataRecord,
+    id_field_of,
+    is_mock_value,
+    own_fields,
+    single_word_lines,
+    text_rows,
+    unwrapped,
+)
+from misstep.generate.tools.references import NAME_WORDS, Table, row_of, tables_in
+from misstep.generate.tools.wording import quoted, with_details
+from misstep.text.tokens import SMALL_NUMBERS, has_literal
+from misstep.text.words import field_phrase, is_plural, plural
+
+MAX_LISTED = 8
+
+# Secrets, and what moves with the clock.
+_NEVER_ASKED = {"password", "secret", "token", "pin", "at", "age", "ago", "elapsed", "timestamp"}
+_MAY_BE_REWORDED = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d|(?i:true|false|yes|no)$")
+# An e-mail address, a run of digits, or letters with digits; but no amount with a unit, as in 5kg.
+_CODE = re.compile(r"(?i)\S+@\S+|#?\d{3,}|(?!\d[\d.]*[a-z]+$)(?=.*\d)(?=.*[a-z])[#\w.-]+")
+
+
+class Question(NamedTuple):
+    """A question, and its answer: one value, or a list."""
+
+    text: str  # `{it}` stands for the record, and then it needs no command before it
+    answer: Json
+    form: str  # questions of one form about one kind of record test the same thing
+    is_quote: bool = False  # the answer must be given word for word
+    stands_alone: bool = False  # it needs no command before it
+
+    @property
+    def values(self) -> list[Json]:
+        return self.answer if isinstance(self.answer, list) else [self.answer]
+
+    @property
+    def is_literal(self) -> bool:
+        return self.is_quote or all(map(is_literal, self.values))
+
+
+def is_literal(value: Json) -> bool:
+    """Return whether a right answer must spell the value as it is: an id, a code or a figure.
+
+    It may put a small number in words, round a long one, and reword a status, a date or a phrase.
+    """
+    if is_number(value):
+        return value not in SMALL_NUMBERS.values() and round(value, 2) == value
+    return _CODE.fullmatch(str(value)) is not None
+
+
+def subject_of(probe: ProbeCall) -> DataRecord | None:
+    return probe.target or probe.searched_for
+
+
+def questions_on(probe: ProbeCall) -> Iterator[Question]:
+    """Yield what could be asked of the look-up's result."""
+    result, subject = probe.result, subject_of(probe)
+    if subject and subject.is_path:
+        yield from _on_path(probe, subject)
+        return
+    if isinstance(result, str):
+        yield from _on_text(result, probe)
+        return
+    rows = [row for table in tables_in(result) if subject and (row := row_of(subject, table))]
+    is_single = isinstance(result, dict) and bool(own_fields(result))
+    if rows or is_single:
+        is_own = subject is not None and probe.tool.name.terms[-1:] in ((), (subject.noun,))
+        takes_more = any(p.role not in ("record", "place") for p in probe.parameters)
+        names_it = bool(rows) or (is_own and not (takes_more and probe.target))
+        yield from _on_row(rows[0] if rows else unwrapped(result), probe, names_it)
+    for table in tables_in(result):
+        if not (probe.target and row_of(probe.target, table)):
+            yield from _on_table(table, probe)
+    if isinstance(items := unwrapped(result), list) and _is_listable(items):
+        yield Question("Name each of them.", items, probe.tool.spec.name)
+
+
+def _on_row(row: JsonObject, probe: ProbeCall, names_it: bool) -> Iterator[Question]:
+    whose = "the {} of {{it}}" if names_it else "its {}"
+    others = [
+        own_fields(r) for p in probe.tool.samples if isinstance(r := unwrapped(p.result), dict)
+    ]
+    for path, value in own_fields(row).items():
+        name, value = str(path[-1]), _as_figure(value)
+        is_constant = len(others) > 2 and all(o.get(path, 0) == others[0].get(path) for o in others)
+        is_id = last_term(name) in ID_LIKE_WORDS and (len(path) > 1 or len(terms(name)) == 1)
+        if len(path) > 2 or is_constant or is_id or not _is_askable(name, value):
+            continue
+        words = " ".join(field_phrase(str(key)) for key in path if key not in ENVELOPE_KEYS)
+        in_cents = type(value) is int and "cents" in probe.tool.spec.description
+        verb = "are" if is_plural(words) else "is"
+        text = f"What {verb} {whose.format(words)}{', in cents' * in_cents}?"
+        yield Question(text, value, words if names_it else f"{probe.tool.name.subject} {words}")
+    for name, items in row.items():
+        if isinstance(items, list) and _is_listable(items, least=1):
+            is_prose = any(" " in str(item) for item in items)
+            text = f"What are {whose.format(field_phrase(name))}?"
+            yield Question(text + " Quote each in full." * is_prose, items, name, is_prose)
+
+
+def _on_table(table: Table, probe: ProbeCall) -> Iterator[Question]:
+    rows, key = table.rows, str(table.path[0]) if table.path else "result"
+    kind = probe.tool.name.subject if last_term(key) in ENVELOPE_KEYS else record_kind(key)
+    kind = kind or "entry"
+    names = [name for name in rows[0] if last_term(name) in NAME_WORDS]
+    labels = [
+        name
+        for name in (*names, id_field_of(rows[0], kind))
+        if all(_is_askable(name, row.get(name)) for row in rows)
+    ]
+    if not labels:
+        if not probe.tool.search_parameters:  # which may find only some of them
+            yield from _on_links(rows, kind, probe.target)
+        return
+    label, things = labels[0], plural(kind)
+    give = f"Give the {field_phrase(label)} of each."
+    if _is_listable(listed := list(dict.fromkeys(row[label] for row in rows))):
+        yield Question(
+            f"Which {things} does that show? {give}", listed, f"{probe.tool.spec.name} {kind}"
+        )
+    for name in rows[0] if len(rows) > 1 else ():
+        column = [_as_figure(row.get(name)) for row in rows]
+        if (
+            not all(_is_askable(name, value) for value in column)
+            or last_term(name) in ID_LIKE_WORDS
+        ):
+            continue
+        if all(map(is_number, column)) and column.count(max(column)) == 1:
+            text = f"Which {kind} has the highest {field_phrase(name)}? Give its {field_phrase(label)}."
+            yield Question(text, rows[column.index(max(column))][label], f"highest {kind} {name}")
+        elif last_term(name) in (*STATUS_WORDS, *TYPE_WORDS) and len(set(column)) > 1:
+            for value in dict.fromkeys(column):
+                found = [row[label] for row in rows if row[name] == value]
+                if _is_listable(found, least=1):
+                    text = f"Which {things} have the {field_phrase(name)} {quoted(value)}? {give}"
+                    yield Question(text, list(dict.fromkeys(found)), f"{kind} by {name}")
+
+
+def _on_links(rows: list[JsonObject], kind: str, about: DataRecord | None) -> Iterator[Question]:
+    """Yield questions on rows with no name, such as links: one field, given the others."""
+    for row in rows[:20]:
+        if not 2 <= len(row) <= 3 or not all(_is_askable(k, v) for k, v in row.items()):
+            continue
+        for name in row:
+            given = {key: value for key, value in row.items() if key != name}
+            found = [each.get(name) for each in rows if given.items() <= each.items()]
+            if _is_listable(found, least=1) and (not about or about.id in given.values()):
+                details = [f"{field_phrase(key)}: {quoted(value)}" for key, value in given.items()]
+                find = with_details(f"Find the {plural(kind)}", details)
+                text = f'{find} Give the "{field_phrase(name)}" value of each.'
+                yield Question(
+                    text, list(dict.fromkeys(found)), f"{kind} {name}", stands_alone=True
+                )
+
+
+def _on_text(text: str, probe: ProbeCall) -> Iterator[Question]:
+    rows = text_rows(text)
+    if _is_listable(lines := single_word_lines(text)):
+        yield Question("Name each of them.", lines, probe.tool.spec.name)
+    elif len(rows) == 1 and len(rows[0]) > 1:
+        yield from _on_row(rows[0], probe, names_it=False)
+    elif len(text.split()) < 4 and _is_askable("result", text) and probe.values:
+        yield Question("What is the result?", text, probe.tool.spec.name)
+    elif "\n" in text.strip():
+        yield from _on_lines(text, "the result")
+
+
+def _on_path(probe: ProbeCall, path: DataRecord) -> Iterator[Question]:
+    shown = probe.response.text
+    if path.kind == FILE and path.text and path.text.strip() in str(probe.result):
+        form = PurePosixPath(str(path.id)).suffix
+        for question in _on_lines(path.text, "{it}"):
+            yield question._replace(form=f"{question.form} {form}")
+    elif path.kind != FILE:
+        files = [each.row["name"] for each in descendants(path) if each.kind == FILE]
+        if _is_listable(named := [name for name in files if has_literal(shown, name)]):
+            is_deep = len(named) > sum(child.kind == FILE for child in path.children)
+            form = "found" if probe.tool.search_parameters else "tree" if is_deep else "files"
+            yield Question("Name every file that it shows.", named, form, is_quote=True)
+    elif isinstance(probe.result, str):
+        yield from _on_text(probe.result, probe)
+
+
+def _on_lines(text: str, where: str) -> Iterator[Question]:
+    """Yield questions on a text: the value after a label, or a line that has a certain word."""
+    counts = Counter(re.findall(r"\w+", text.lower()))
+    for line in distinct_lines(text):
+        labelled = re.fullmatch(r"([A-Za-z][\w ]{1,24}?) ?[:=] ?(\S.*)", line)
+        words = [
+            word for word in re.findall(r"\b[A-Za-z]{5,}\b", line) if counts[word.lower()] == 1
+        ]
+        if labelled and text.count(labelled[1]) == 1:
+            if _is_askable(labelled[1], value := _as_figure(labelled[2])):
+                yield Question(f'What value does {where} give for "{labelled[1]}"?', value, "value")
+        elif words and len(re.findall(r"\w+", line)) > 2 and not re.search(r"[*`_|]", line):
+            text_ = f'Quote in full the line of {where} that has the word "{max(words, key=len)}".'
+            yield Question(text_, line.rstrip("."), "line", is_quote=True)
+
+
+def _as_figure(value: Json) -> Json:
+    """Return an amount that came as text, as a database's decimals do, as a number."""
+    is_amount = isinstance(value, str) and re.fullmatch(r"(0|[1-9]\d*)\.\d\d", value)
+    return float(value) if is_amount else value
+
+
+def _is_askable(name: str, value: Json) -> bool:
+    """Return whether the field has a short value to ask for: no date, flag, secret or stand-in."""
+    if set(terms(name)) & _NEVER_ASKED:
+        return False
+    if not isinstance(value, str):
+        return is_number(value)
+    is_short = 1 < len(value) <= 100 and value.isprintable() and any(map(str.isalnum, value))
+    return is_short and not (_MAY_BE_REWORDED.match(value) or is_mock_value(value))
+
+
+def _is_listable(items: list[Json], least: int = 2) -> bool:
+    return least <= len(items) <= MAX_LISTED and all(_is_askable("item", each) for each in items)

@@ -1,0 +1,56 @@
+"""Checking a drafted task on fresh worlds, before it is kept."""
+
+from misstep.agents import reference
+from misstep.agents.base import EpisodeHandle
+from misstep.audit.task_audit import SKIPPED_LIVE, TaskAuditor
+from misstep.core.errors import DocumentError
+from misstep.core.task import Task, Try, all_steps, call_steps
+from misstep.core.values import JsonObject, to_plain
+from misstep.generate.draft import UnusableTask
+from misstep.generate.tools.profiles import error_in
+from misstep.plans.interpreter import run_plan
+from misstep.suites.task_parser import TaskParser
+from misstep.text.answers import declared_answer
+
+UNREPEATABLE = "its results differ from one run to the next"
+
+_REJECTION_REASONS = {  # by the kind of the audit's finding
+    "reference_fails": "its reference plan does not pass",
+    "nondeterministic": UNREPEATABLE,
+    "mutant_passes": "its checks let a wrong write through",
+    "unseen_value": "it needs a value that the agent cannot see",
+    "answer_leaks": "its words give the answer away",
+}
+_INVENTED = declared_answer("a grand piano on the Moon")
+
+
+async def verify_task(data: JsonObject, parser: TaskParser, auditor: TaskAuditor) -> None:
+    """Raise `UnusableTask` unless the task is sound.
+
+    The audit must find nothing, every planned call must work, and an agent that makes the calls of
+    a question and then invents the answer must fail.
+    """
+    try:
+        task = parser.parse(to_plain(data), data["id"])
+        found = await auditor.audit(task)
+    except DocumentError:
+        raise UnusableTask("its plan cannot be written down") from None
+    if found.findings:
+        kind = found.findings[0].kind
+        raise UnusableTask(_REJECTION_REASONS.get(kind, "it can be passed without doing it"))
+    if SKIPPED_LIVE in found.skipped:
+        data["tags"]["audited"] = "in part"
+        return
+    run = await auditor.runner.run(task, _inventing_agent, again=True)
+    tries = [step for step in all_steps(task.plan or ()) if isinstance(step, Try)]
+    refused = {step.tool for each in tries for step in call_steps(each.body)}
+    if any(error_in(c.error, c.result or "", c.value) for c in run.calls if c.tool not in refused):
+        raise UnusableTask("a call of its plan fails")
+    if run.passed and data["tags"]["kind"] in ("question", "roundup"):
+        raise UnusableTask("an invented answer passes it")
+
+
+async def _inventing_agent(handle: EpisodeHandle, task: Task) -> str:
+    """An agent that makes the plan's calls, and then says what none of them showed."""
+    await run_plan(task.plan or (), reference.ReferenceExecutor(handle, task))
+    return _INVENTED
