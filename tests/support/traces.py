@@ -3,6 +3,12 @@
 import json
 from pathlib import Path
 
+from misstep.core.settings import Settings
+from misstep.core.values import encode
+from misstep.grading.metrics import effort_metrics
+from misstep.traces.base import ReadContext
+from misstep.traces.loader import TraceLoader, all_readers
+
 
 def write(name, *records):
     """One record as JSON, or several as JSON Lines. Text is written as it is."""
@@ -53,3 +59,21 @@ def calls(episode):
 def spoken(episode):
     events = episode["events"]
     return [(e["actor"], e["text"]) for e in events if "text" in e and not e.get("aside")]
+
+
+def loaded(*records, folder=None):
+    """The episodes that a file of these records, or a folder, gives before any grading."""
+    loader = TraceLoader(all_readers(print), ReadContext(Path(), 1, Settings(), None, None))
+    found = list(loader.read(Path(folder) if folder else write("trace.jsonl", *records)))
+    assert [each for each in found if isinstance(each, Exception)] == []
+    for trace in found:
+        trace.episode.metrics |= effort_metrics(trace.episode.events)
+    return [json.loads(encode(trace.episode)) for trace in found]
+
+
+def gaps(episode):
+    return episode["details"]["imported"].get("gaps", [])
+
+
+def errors(episode):
+    return [bool(e["error"]) for e in episode["events"] if e["kind"] == "call"]

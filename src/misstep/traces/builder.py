@@ -83,7 +83,7 @@ class TraceBuilder:
         self._usage: Usage | None = None
         self._open = OpenCalls()
         self._call_ids: set[str] = set()
-        self.has_stray_result = False  # one came for a call that the trace does not hold
+        self._has_stray_result = False  # one came for a call that the trace does not hold
         self._results = TextBudget()  # a format may give one result to many calls
 
     def add_user_message(self, text: str) -> None:
@@ -150,7 +150,7 @@ class TraceBuilder:
             call = min(fitting, key=lambda call: (-call.turn, tool not in ("", call.tool)))
             self.set_result(call, result, failed)
         elif not self._call_ids or (call_id and call_id not in self._call_ids):
-            self.has_stray_result = True
+            self._has_stray_result = True
 
     def set_result(self, call: Call, result: Json, failed: bool = False) -> None:
         """Give a result to this call. The call has failed if the result reads as an error."""
@@ -175,6 +175,11 @@ class TraceBuilder:
     def add_unknown(self, what: str, kind: str) -> None:
         """Record a gap for a part, item or line of a type that is not known."""
         self.gaps.append(f"{what} of the unknown type {brief(kind, 60)} was not read")
+
+    def check_results(self) -> None:
+        """Record a gap if a result came without its call. It is for a whole conversation."""
+        if self._has_stray_result:
+            self.gaps.append("it holds a tool's result whose call was not found")
 
     def mark_aside(self, start: int) -> None:
         """Mark the messages from this event on as a sub-agent's, which the user never saw."""

@@ -15,16 +15,29 @@ from misstep.traces.base import (
 )
 from misstep.traces.builder import TraceBuilder
 from misstep.traces.conversations import RunConversations, export_metadata, openai_messages
+from misstep.traces.exchanges import Exchange, find_request, is_any_message, read_exchange
 from misstep.traces.histories import History, instructions_of
 from misstep.traces.json_access import as_text, get_count, get_first, get_object, get_text
 from misstep.traces.messages import read_numbered
-from misstep.traces.requests import Exchange, find_request, is_any_message, read_exchange
 from misstep.traces.sessions import Session, SessionPool
 from misstep.traces.usage import find_usage
 
 _SESSION_KEYS = (
     *("conversation_id", "conversationId", "thread_id", "threadId"),
     *("session_id", "sessionId", "chat_id", "chatId", "conversation"),
+)
+# A record with none of these has no such id, in itself or in what it holds.
+_TYING_KEYS = frozenset(
+    (
+        *_SESSION_KEYS,
+        "id",
+        "previous_response_id",
+        "metadata",
+        "requestMetadata",
+        "request",
+        "body",
+        "response",
+    )
 )
 _TIME_KEYS = ("timestamp", "created_at", "createdAt", "created", "startTime", "start_time")
 
@@ -48,6 +61,8 @@ def _session(data: Json) -> str:
 
 def _ids(data: Json) -> list[str]:
     """Return the ids that tie a record to others. Attempts at a task stay apart."""
+    if isinstance(data, dict) and _TYING_KEYS.isdisjoint(data):
+        return []
     response = get_first(data, "response") or data
     own = get_text(response, "id")
     ids = [_session(data), own if own.startswith("resp_") else "", _previous(data)]
@@ -83,7 +98,7 @@ def _read(data: Json, context: ReadContext) -> Iterator[Trace]:
 
 
 def _is_row(message: JsonObject) -> bool:
-    """Return whether a message stands alone. Pydantic AI's list is one history, whatever its ids."""
+    """Return whether a message stands alone. A list of Pydantic AI's is always one history."""
     return "kind" not in message
 
 
@@ -146,8 +161,11 @@ def _read_exchange(exchange: Exchange, new: list[tuple[int, Json]], into: TraceB
     into.gaps += exchange.gaps
     after = exchange.history[-1][0] + 1 if exchange.history else 0
     read_numbered(chain(new, enumerate(exchange.replies, after)), into)
+    usage = find_usage(exchange.about) or find_usage(exchange.response)
+    if exchange.replies and not any(event.actor == "agent" for event in into.events[start:]):
+        into.begin_turn(usage)  # an empty reply is paid for too
     into.end_turn()
-    into.set_total_usage(find_usage(exchange.about) or find_usage(exchange.response), start)
+    into.set_total_usage(usage, start)
 
 
 READER = TraceReader(

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from misstep.core.records import Call, Message
 from misstep.core.values import Json, digest
 from misstep.traces.builder import TraceBuilder
+from misstep.traces.exchanges import Exchange
 from misstep.traces.json_access import get_first
 from misstep.traces.messages import read_message, role_of, unwrap_message
 from misstep.traces.parts import text_of
-from misstep.traces.requests import Exchange
 
 
 class _Gist(NamedTuple):
@@ -37,6 +37,9 @@ class History:
         self._known += (g for g in (*gists[start:], *map(_gist, exchange.replies)) if g.actor)
         return exchange.history[start:]
 
+    def _is_reply(self, place: int) -> bool:
+        return 0 < place < len(self._known) and self._known[place].actor == "agent"
+
     def _repeated(self, gists: list[_Gist], is_request: bool) -> int:
         """Return how many of the first messages are known: up to the last known reply.
 
@@ -47,10 +50,14 @@ class History:
         for number, gist in enumerate(gists, 1):
             if gist.actor and gist in self._known[place:]:
                 place = self._known.index(gist, place) + 1
-                if gist.actor == "agent":
-                    count, end = number, place
+            elif is_request and gist.actor == "agent" and self._is_reply(place):
+                place += 1  # an echo that the application has edited
             elif gist.actor and not is_request:
                 break
+            else:
+                continue
+            if gist.actor == "agent":
+                count, end = number, place
         # Words that got no reply are sent again with the next request.
         unanswered = self._known[end:]
         if any(gist.actor == "agent" for gist in unanswered):

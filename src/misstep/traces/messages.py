@@ -6,6 +6,7 @@ is why this does not use the strict readers of `models/formats/`.
 
 from collections.abc import Iterable
 
+from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, brief
 from misstep.traces.builder import MAX_OPEN_CALLS, OpenCalls, TraceBuilder
 from misstep.traces.gaps import flagged_cuts
@@ -33,6 +34,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "tool-response", "ipython"), "tool"),
 }
 _CONTENT_KEYS = ("content", "parts", "tool_calls", "function_call", "toolInvocations")
+_PART_KEYS = frozenset(("parts", "contents", "text", "toolInvocations"))  # besides `content`
 # Responses items that hold nothing that an episode records.
 _IGNORED_ITEMS = (
     "mcp_list_tools",
@@ -101,8 +103,7 @@ def read_numbered(messages: Iterable[tuple[int, Json]], into: TraceBuilder) -> N
         except ValueError as error:
             raise ValueError(f"message {into.source}: {error}") from None
     into.source = None
-    if into.has_stray_result:
-        into.gaps.append("it holds a tool's result whose call was not found")
+    into.check_results()
 
 
 def read_message(data: Json, into: TraceBuilder, begun: bool = False) -> None:
@@ -114,10 +115,7 @@ def read_message(data: Json, into: TraceBuilder, begun: bool = False) -> None:
     into.gaps += flagged_cuts(message)
     if role == "assistant":
         if not begun:
-            holders = map(message.get, ("response_metadata", "metadata"))
-            into.begin_turn(
-                find_usage(message) or next(filter(None, map(find_usage, holders)), None)
-            )
+            into.begin_turn(_usage_of(message))
         _read_reply(message, into)
     elif role == "system":
         into.instructions.append(text_of(get_first(message, "content", "parts")))
@@ -133,6 +131,11 @@ def read_message(data: Json, into: TraceBuilder, begun: bool = False) -> None:
         into.add_unknown("an item", kind)
 
 
+def _usage_of(message: JsonObject) -> Usage | None:
+    meta = get_first(message, "response_metadata", "metadata")
+    return find_usage(message) or (find_usage(meta) if meta else None)
+
+
 def _read_reply(message: JsonObject, into: TraceBuilder) -> None:
     extra, meta = get_object(message, "additional_kwargs"), get_object(message, "response_metadata")
     into.model = into.model or get_text(message, "model") or get_text(meta, "model_name", "model")
@@ -140,11 +143,12 @@ def _read_reply(message: JsonObject, into: TraceBuilder) -> None:
     # LangChain holds each call up to three times: parsed, as the vendor sent it, and as content.
     calls = _listed_calls(message) or _listed_calls(extra)
     text = message.get("content")
-    if isinstance(text, str) and "parts" not in message and "toolInvocations" not in message:
-        into.add_text(text)
-    else:
+    if not (isinstance(text, str | None) and _PART_KEYS.isdisjoint(message)):
         _read_reply_parts(message, {get_text(call, *ID_KEYS) for call in calls}, into)
-    into.add_text(get_text(message, "refusal") or get_text(message.get("audio"), "transcript"))
+    elif text:
+        into.add_text(text)
+    if said := get_first(message, "refusal", "audio"):
+        into.add_text(said if isinstance(said, str) else get_text(said, "transcript"))
     for call in calls:
         read_call(call, into)
     reason = get_text(meta or message, "finish_reason", "stop_reason")

@@ -22,7 +22,7 @@ _CALL_PARTS = (
 )
 _RESULT_PARTS = ("tool_result", "tool-result", "tool-error", "tool_call_response")
 # Gemini's and Bedrock's parts have no type, but one key that tells it.
-_CALL_KEYS = ("functionCall", "function_call", "toolUse", "toolCall")
+_CALL_KEYS = ("functionCall", "function_call", "toolUse")
 _RESULT_KEYS = ("functionResponse", "function_response", "toolResult", "toolResponse")
 _MEDIA_KEYS = ("inlineData", "inline_data", "fileData", "file_data")
 # Vercel's AI SDK wraps a result as {type, value}.
@@ -118,6 +118,8 @@ def read_reply_part(part: JsonObject, listed: set[str], into: TraceBuilder) -> N
         into.add_reasoning(get_text(get_object(thought, "reasoningText") or thought, "text"))
     elif kind == "step-start":
         into.begin_turn()
+    elif served := get_object(part, "toolCall"):  # one of Gemini's own tools
+        read_call({"name": get_text(served, "toolType") or "server_tool", **served}, into)
     elif call := (part if kind in _CALL_PARTS else get_object(part, *_CALL_KEYS)):
         if get_text(call, *ID_KEYS) not in listed:
             made = read_call(call, into)
@@ -138,7 +140,7 @@ def read_call(call: Json, into: TraceBuilder) -> Call:
     arguments = get_first(function, "arguments", "args", "input", "parameters")
     if custom := get_object(call, "custom"):  # a tool that takes free text
         function, arguments = custom, {"input": custom.get("input")}
-    name = get_text(function, "name", "toolName", "function", "toolType")
+    name = get_text(function, "name", "toolName", "function")
     made = into.add_call(get_text(call, *ID_KEYS), name, arguments)
     if problem := get_text(call, "parse_error"):
         made.refusal, made.error = "malformed", problem

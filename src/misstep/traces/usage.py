@@ -68,6 +68,10 @@ _WRITTEN = (
     "cacheWriteTokens",  # Vercel
     "cache_write_input_tokens",  # Codex
 )
+_LIFETIMES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens", "cache_write_1h_tokens")
+_CACHE_KEYS = frozenset(
+    (*_DETAILS, *_READ, *_WRITTEN, *_LIFETIMES, "cache_creation_token_details", "cacheDetails")
+)
 
 CACHE_READ = "gen_ai.usage.cache_read.input_tokens"
 # Both names are in use, and a tool may read only one.
@@ -163,6 +167,8 @@ def span_usage(attributes: JsonObject) -> Usage | None:
 
 def _cache_counts(data: JsonObject) -> tuple[int, int, int]:
     """Return the tokens read from the cache, those written to it, and those written for an hour."""
+    if _CACHE_KEYS.isdisjoint(data):
+        return 0, 0, 0
     counts = dict(data)
     for name in _DETAILS:
         counts |= get_object(data, name)

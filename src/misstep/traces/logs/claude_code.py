@@ -12,7 +12,7 @@ from misstep.core.values import Json, JsonObject, digest
 from misstep.traces.base import ReadContext, Trace, TraceReader
 from misstep.traces.builder import TraceBuilder
 from misstep.traces.json_access import get_count, get_first, get_object, get_text
-from misstep.traces.logs.common import may_hold_content, message
+from misstep.traces.logs.common import lines_of, may_hold_content, message
 from misstep.traces.messages import read_message
 from misstep.traces.parts import parts_of, text_of
 from misstep.traces.sessions import Session, SessionPool
@@ -38,7 +38,10 @@ def _is_line(data: Json) -> bool:
     if not isinstance(data, dict) or not (kind := get_text(data, "type")):
         return False
     if "sessionId" in data:
-        return "isSidechain" in data or kind in (*_BOOKKEEPING, "permission-mode", "mode")
+        is_said = "uuid" in data and bool(get_object(data, "message"))
+        return (
+            is_said or "isSidechain" in data or kind in (*_BOOKKEEPING, "permission-mode", "mode")
+        )
     if "session_id" in data:
         return "parent_tool_use_id" in data or (kind, data.get("subtype")) == ("system", "init")
     return kind in _WITHOUT_SESSION and ("leafUuid" in data or "snapshot" in data)
@@ -49,11 +52,11 @@ def _session(line: Json) -> str:
 
 
 def _ids(lines: Json) -> set[str]:
-    return set(map(_session, lines)) - {""}
+    return set(map(_session, lines_of(lines))) - {""}
 
 
 def _read(files: Session, context: ReadContext) -> Iterator[Trace]:
-    lines = heapq.merge(*files.records, key=lambda line: get_text(line, "timestamp"))
+    lines = heapq.merge(*map(lines_of, files.records), key=lambda line: get_text(line, "timestamp"))
     conversations = _conversations(lines)
     for session, own in conversations.items():
         if any(line.get("type") in ("user", "assistant") for line in own):
@@ -70,7 +73,7 @@ def _conversations(lines: Iterable[JsonObject]) -> dict[str, list[JsonObject]]:
         if session and session not in by_session and line.keys() & {"uuid", "message", "subtype"}:
             if not found:
                 found[session] = current
-            elif not get_text(line, "parentUuid", "logicalParentUuid"):
+            elif not (get_text(line, "parentUuid", "logicalParentUuid") or _is_sub_agents(line)):
                 current = found[session] = []
             by_session[session] = current
         current = by_session.get(session, current)
@@ -100,7 +103,8 @@ def _read_conversation(lines: list[JsonObject], task: str) -> Trace:
             _read_input({**typed, "message": {"content": get_first(queued, "prompt")}}, [], builder)
         elif kind not in _BOOKKEEPING and may_hold_content(line):
             builder.add_unknown("a line", kind)
-    builder.gaps += _losses(entries, builder)
+    builder.gaps += _losses(entries)
+    builder.check_results()
     trace = builder.build(task)
     if failure:
         trace.episode.outcome, trace.episode.stop, trace.episode.error = "errored", "error", failure
@@ -174,20 +178,23 @@ def _read_input(line: JsonObject, following: list[JsonObject], into: TraceBuilde
     answers = (get_first(each.get("message") or each, "content") for each in following)
     is_local = any(text_of(answer).startswith("<local-command-std") for answer in answers)
     for part in parts if _is_persons(line) else ():
-        if "text" not in part or part in results:
-            words += [] if part in results else [part]
+        if part.get("type") == "tool_result":
+            continue
+        if "text" not in part:
+            words.append(part)
         elif (text := get_text(part, "text").lstrip()).startswith("<command-"):
-            command = " ".join(found for _, found in _COMMAND.findall(text)).strip()
-            words += [] if is_local else [{"text": command}]
+            if not is_local:
+                words.append({"text": " ".join(said for _, said in _COMMAND.findall(text)).strip()})
         elif text := _ADDED.sub("", text).strip():
             words.append({"text": text})
     if words:
         read_message(message("user", words), into)
 
 
-def _losses(lines: list[JsonObject], builder: TraceBuilder) -> Iterator[str]:
+def _losses(lines: list[JsonObject]) -> Iterator[str]:
     results = (get_object(line, "toolUseResult", "tool_use_result") for line in lines)
-    started = {get_text(result, "agentId") for result in results} - {""}
+    busy = (result for result in results if result.get("totalToolUseCount") != 0)
+    started = {get_text(result, "agentId") for result in busy} - {""}
     held = [line for line in lines if _is_sub_agents(line)]
     is_stream = any(line.get("parent_tool_use_id") for line in held)  # it does not name agents
     if not is_stream and started - {get_text(line, "agentId") for line in held}:
@@ -195,13 +202,11 @@ def _losses(lines: list[JsonObject], builder: TraceBuilder) -> Iterator[str]:
     spoken = (line for line in lines if line.get("type") in ("user", "assistant"))
     if next(spoken).get("isCompactSummary"):
         yield "it begins with a summary of an earlier part"
-    if builder.has_stray_result:
-        yield "it holds a tool's result whose call was not found"
 
 
 READER = TraceReader(
     "Claude Code's sessions and streams",
-    lambda data: isinstance(data, list) and any(map(_is_line, data[:20])),
+    lambda data: any(map(_is_line, lines_of(data)[:20])),
     _read,
     is_piece=_is_line,
     owns_file=True,

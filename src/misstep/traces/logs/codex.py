@@ -10,12 +10,12 @@ from itertools import chain
 
 from msgspec import Struct
 
-from misstep.core.records import Usage
+from misstep.core.records import Usage, calls_in
 from misstep.core.values import Json, JsonObject, digest
 from misstep.traces.base import ReadContext, Trace, TraceReader
 from misstep.traces.builder import TraceBuilder
 from misstep.traces.json_access import get_first, get_object, get_text, parse_if_json
-from misstep.traces.logs.common import may_hold_content, message
+from misstep.traces.logs.common import lines_of, may_hold_content, message
 from misstep.traces.messages import is_message, read_message
 from misstep.traces.parts import parts_of, text_of
 from misstep.traces.sessions import Session, SessionPool
@@ -86,12 +86,16 @@ def _parent(about: JsonObject) -> str:
 
 
 def _ids(lines: Json) -> set[str]:
-    headers = filter(None, map(_header, lines))
+    headers = filter(None, map(_header, lines_of(lines)))
     return {name for each in headers for name in (get_text(each, "id"), _parent(each)) if name}
 
 
 def _read(files: Session, context: ReadContext) -> Iterator[Trace]:
-    threads = {get_text(each.about, "id"): each for each in chain(*map(_threads, files.records))}
+    threads: dict[str, _Thread] = {}
+    for each in chain(*map(_threads, files.records)):
+        if (known := threads.setdefault(get_text(each.about, "id"), each)) is not each:
+            held = set(map(digest, known.lines))  # a copy of the file, or a later part of it
+            known.lines += [line for line in each.lines if digest(line) not in held]
     families: dict[str, list[_Thread]] = {}
     for name, thread in threads.items():
         line = [name]
@@ -103,10 +107,10 @@ def _read(files: Session, context: ReadContext) -> Iterator[Trace]:
         yield _read_family(family, name if len(families) > 1 else "")
 
 
-def _threads(lines: list[JsonObject]) -> list[_Thread]:
+def _threads(record: Json) -> list[_Thread]:
     """Split a file at each header, but for the copy of its parent's that a fork holds."""
     threads = [_Thread({}, [])]
-    for line in lines:
+    for line in lines_of(record):
         about, last = _header(line), threads[-1]
         own = (last.parent, get_text(last.about, "id"), get_text(last.about, "forked_from_id"))
         if about and not last.about:
@@ -134,13 +138,12 @@ def _read_family(family: list[_Thread], task: str) -> Trace:
         builder.end_turn()
         if step.is_sub_agents:
             builder.mark_aside(start)
-    calls = (e for e in builder.events if getattr(e, "tool", "") == "spawn_agent")
-    if sum(getattr(call, "error", None) is None for call in calls) >= len(family):
+    spawns = (call for _, call in calls_in(builder.events) if call.tool == "spawn_agent")
+    if sum(isinstance(call.value, dict) for call in spawns) >= len(family):  # a refusal is text
         builder.gaps.append(
             "a sub-agent's calls are in a file that was not given; grade the folder"
         )
-    if builder.has_stray_result:
-        builder.gaps.append("it holds a tool's result whose call was not found")
+    builder.check_results()
     return builder.build(task)
 
 
@@ -209,7 +212,7 @@ def _has_failed(output: Json) -> bool:
 
 READER = TraceReader(
     "Codex CLI's rollouts",
-    lambda data: isinstance(data, list) and any(map(_is_line, data[:20])),
+    lambda data: any(map(_is_line, lines_of(data)[:20])),
     _read,
     is_piece=_is_line,
     owns_file=True,

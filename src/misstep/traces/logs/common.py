@@ -32,6 +32,11 @@ def result_message(content: Json, call_id: Json = None, failed: bool = False) ->
     return message("tool", content, tool_call_id=call_id, is_error=failed)
 
 
+def lines_of(record: Json) -> list[Json]:
+    """Return a file's lines. A file with only one gives it bare."""
+    return record if isinstance(record, list) else [record]
+
+
 def may_hold_content(line: Json) -> bool:
     """Return whether a line of an unknown type has a field for words or a call, at any depth."""
     if isinstance(line, list):

@@ -46,6 +46,8 @@ def _build(data: Json, messages: Numbered, model: str) -> Trace:
 def _is_trajectory(data: Json) -> bool:
     if not isinstance(data, dict):
         return False
+    if _is_prediction(data):
+        return True
     steps, history = get_list(data, "trajectory"), get_list(data, "history")
     return (
         any("action" in step and "observation" in step and "thought" in step for step in steps[:1])
@@ -54,7 +56,18 @@ def _is_trajectory(data: Json) -> bool:
     )
 
 
+def _is_prediction(data: JsonObject) -> bool:
+    """Return whether this is a line of `all_preds.jsonl`, which lies beside the trajectories."""
+    return "model_patch" in data and data.keys() <= {
+        "model_patch",
+        "instance_id",
+        "model_name_or_path",
+    }
+
+
 def _read_trajectory(data: JsonObject, context: ReadContext) -> Iterator[Trace]:
+    if _is_prediction(data):
+        return
     for attempt in get_list(data, "attempts") or [data]:
         config = parse_if_json(attempt.get("replay_config"))
         model = get_text(get_first(get_first(config, "agent"), "model"), "name")
@@ -62,27 +75,28 @@ def _read_trajectory(data: JsonObject, context: ReadContext) -> Iterator[Trace]:
 
 
 def _trajectory_messages(data: JsonObject) -> Numbered:
-    """Yield the history, which is what the model saw. The steps give what that lacks."""
-    history = [
-        (n, item) for n, item in enumerate(get_list(data, "history")) if not item.get("is_demo")
+    """Yield the opening of the history, and then the steps.
+
+    The history lacks the last result and the steps that were taken back, and the steps lack calls.
+    """
+    history = [item for item in get_list(data, "history") if not item.get("is_demo")]
+    replies = [n for n, item in enumerate(history) if item.get("role") == "assistant"]
+    yield from ((0, item) for item in history[: replies[0] if replies else None])
+    calls = {get_text(history[n], "action"): history[n].get("tool_calls") for n in replies}
+    steps = get_list(data, "trajectory") or [
+        {
+            **history[n],
+            "observation": get_first(next(iter(history[n + 1 : n + 2]), None), "content"),
+        }
+        for n in replies
     ]
-    steps = get_list(data, "trajectory")
-    first = next((n for n, item in history if item.get("role") == "assistant"), None)
-    waiting: list[Json] = []  # the ids of the calls that have no result yet
-    for index, item in history:
-        if first is None or index < first:
-            yield index, item
-        elif item.get("role") == "assistant":
-            reply, waiting = _reply(item)
+    for index, step in enumerate(steps):
+        action = get_text(step, "action")
+        if not action.startswith("exit_"):  # the harness's own, as when the cost limit is reached
+            reply, ids = _reply({"tool_calls": calls.get(action) if action else None, **step})
             yield index, reply
-        elif waiting:
-            yield index, result_message(item.get("content"), waiting.pop(0))
-    if waiting and steps and get_first(steps[-1], "action") == history[-1][1].get("action"):
-        yield history[-1][0], result_message(steps[-1].get("observation"), waiting[0])
-    for index, step in enumerate(steps if first is None else ()):
-        reply, waiting = _reply(step)
-        yield index, reply
-        yield from ((index, result_message(step.get("observation"), each)) for each in waiting)
+            if (observation := step.get("observation")) is not None:
+                yield from ((index, result_message(observation, each)) for each in ids)
 
 
 def _reply(item: JsonObject) -> tuple[JsonObject, list[Json]]:

@@ -15,13 +15,14 @@ from misstep.traces.parts import text_of
 _DIALECTS = (pydantic_ai.DIALECT, autogen.DIALECT, sharegpt.DIALECT)
 _LISTS = (
     *("messages", "input", "contents", "items", "conversation", "conversations"),
-    *("history", "trajectory", "message_history", "all_messages"),
+    *("history", "trajectory", "message_history", "message_thread", "all_messages"),
 )
 # Where a log, a LangGraph checkpoint or AutoGen's state keeps the object that holds the messages.
 _HOLDERS = (
     *("request", "body", "values", "channel_values", "state", "outputs", "output"),
     *("llm_context", "task_result"),
 )
+_PLAIN_ROLES = ("system", "user", "assistant", "tool")
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
@@ -57,7 +58,7 @@ class Exchange(NamedTuple):
 
 def is_any_message(data: Json) -> bool:
     """Return whether the data is a message, in a shared format or in a framework's own."""
-    return is_message(data) or (isinstance(data, dict) and _dialect([data]) is not None)
+    return is_message(data) or _dialect([data]) is not None
 
 
 def read_exchange(data: Json) -> Exchange:
@@ -71,7 +72,7 @@ def read_exchange(data: Json) -> Exchange:
     dialect = _dialect(held)
     history = list(dialect.translate(held) if dialect else enumerate(held))
     about = {**get_object(data, "metadata"), **data} if isinstance(data, dict) else {}
-    replies = _replies(data)
+    replies = _replies(data, response)
     if chosen := get_text(about.get("chosen"), "value"):  # of a pair of preferences
         replies = [message("assistant", chosen)]
     gaps = flagged_cuts(about)
@@ -83,8 +84,14 @@ def read_exchange(data: Json) -> Exchange:
 
 
 def _dialect(messages: list[Json]) -> Dialect | None:
-    objects = [each for each in messages if isinstance(each, dict)]
+    objects = [each for each in messages if isinstance(each, dict) and not _is_plain(each)]
+    if not objects:
+        return None
     return next((each for each in _DIALECTS if any(map(each.is_message, objects))), None)
+
+
+def _is_plain(data: JsonObject) -> bool:
+    return data.get("role") in _PLAIN_ROLES and not isinstance(data.get("content"), list)
 
 
 def _holds_messages(data: Json) -> bool:
@@ -95,10 +102,15 @@ def find_request(data: Json) -> JsonObject:
     """Return the object that holds the conversation, or `{}` if there is none."""
     if not isinstance(data, dict):
         return {"messages": data} if _holds_messages(data) else {}
-    for holder in chain([data], map(data.get, _HOLDERS), _request_bodies(data)):
+    if _holds_messages(data.get("messages")):
+        return data
+    team = get_object(data, "agent_states").values()  # AutoGen's, whose manager has the thread
+    for holder in chain([data], map(data.get, _HOLDERS), _request_bodies(data), team):
         if isinstance(holder, dict) and any(_holds_messages(holder.get(key)) for key in _LISTS):
             return holder
-    return (next(_request_bodies(data), None) or data) if _replies(data) else {}
+    return (
+        (next(_request_bodies(data), None) or data) if _replies(data, find_response(data)) else {}
+    )
 
 
 def _request_bodies(data: JsonObject) -> Iterator[JsonObject]:
@@ -132,9 +144,8 @@ def _joined_stream(chunks: list[Json]) -> JsonObject:
     return {**chunks[-1], "candidates": [{**candidates[-1], "content": {"parts": parts}}]}
 
 
-def _replies(data: Json) -> list[Json]:
+def _replies(data: Json, response: Json) -> list[Json]:
     """Return the messages of a record's response."""
-    response = find_response(data)
     output = get_first(response, "output")
     if first := next(iter(get_list(response, "choices", "candidates")), None):
         reply = get_object(first, "message", "content")
