@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject
+from misstep.traces.exchanges import is_any_message, read_exchange
 from misstep.traces.json_access import get_first, get_list, get_object, get_text, parse_if_json
 from misstep.traces.messages import role_of, unwrap_message
-from misstep.traces.requests import is_any_message, read_exchange
 from misstep.traces.usage import find_usage
 
 
