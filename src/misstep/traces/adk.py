@@ -11,9 +11,10 @@ from misstep.episodes.suite import Fingerprint, Suite
 from misstep.files.json_files import JsonDocument, read_documents
 from misstep.plans.syntax import parse_plan
 from misstep.traces.base import ReadContext, Trace, TraceReader
+from misstep.traces.builder import TraceBuilder
 from misstep.traces.conversations import exact_task
 from misstep.traces.json_access import get_first, get_list, get_text
-from misstep.traces.messages import TraceBuilder, read_message
+from misstep.traces.messages import read_message
 from misstep.worlds.python import PythonSource
 
 NAME = "adk"

@@ -24,8 +24,9 @@ from misstep.core.values import Json, JsonObject, brief, format_call, scalars
 from misstep.grading.injection import letters_of, where_planted
 from misstep.grading.metrics import effort_metrics
 from misstep.traces.base import ReadContext, Trace, TraceReader
+from misstep.traces.builder import TraceBuilder
 from misstep.traces.json_access import as_number, get_object, get_text
-from misstep.traces.messages import TraceBuilder, read_messages
+from misstep.traces.messages import read_messages
 
 NAME = "agentdojo"
 

@@ -64,7 +64,9 @@ def is_any_message(data: Json) -> bool:
 def read_exchange(data: Json) -> Exchange:
     """Return the parts of a record that holds a conversation."""
     request, response = find_request(data), find_response(data)
-    held = next((request[key] for key in _LISTS if _holds_messages(request.get(key))), [])
+    held: list[Json] = next(
+        (request[key] for key in _LISTS if _holds_messages(request.get(key))), []
+    )
     if not held and (prompt := get_first(request, "input", "contents")):
         held = [prompt if is_message(prompt) else message("user", prompt)]
     # Gemini's SDK runs tools by itself, and gives the history that it came to.
@@ -108,9 +110,7 @@ def find_request(data: Json) -> JsonObject:
     for holder in chain([data], map(data.get, _HOLDERS), _request_bodies(data), team):
         if isinstance(holder, dict) and any(_holds_messages(holder.get(key)) for key in _LISTS):
             return holder
-    return (
-        (next(_request_bodies(data), None) or data) if _replies(data, find_response(data)) else {}
-    )
+    return next(_request_bodies(data), data) if _replies(data, find_response(data)) else {}
 
 
 def _request_bodies(data: JsonObject) -> Iterator[JsonObject]:

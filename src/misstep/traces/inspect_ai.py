@@ -21,6 +21,7 @@ from misstep.files.json_files import (
     parse_lenient,
 )
 from misstep.traces.base import ReadContext, Trace, TraceReader
+from misstep.traces.builder import TraceBuilder
 from misstep.traces.json_access import (
     TextBudget,
     as_number,
@@ -30,7 +31,7 @@ from misstep.traces.json_access import (
     get_object,
     get_text,
 )
-from misstep.traces.messages import TraceBuilder, read_message
+from misstep.traces.messages import read_message
 from misstep.traces.usage import read_usage
 
 _GRADES = {"C": 1.0, "I": 0.0, "P": 0.5, "N": 0.0}

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from misstep.core.records import Usage
 from misstep.core.values import Json, JsonObject, brief
-from misstep.traces.builder import MAX_OPEN_CALLS, OpenCalls, TraceBuilder
+from misstep.traces.builder import TraceBuilder
 from misstep.traces.gaps import flagged_cuts
 from misstep.traces.json_access import get_first, get_list, get_object, get_text, parse_if_json
 from misstep.traces.parts import (
@@ -24,8 +24,6 @@ from misstep.traces.parts import (
     ui_call,
 )
 from misstep.traces.usage import find_usage
-
-__all__ = ["MAX_OPEN_CALLS", "OpenCalls", "TraceBuilder", "text_of"]
 
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),

@@ -10,8 +10,9 @@ from misstep.core.values import Json, JsonObject, brief
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.grading.context import CheckContext, Failure, Grade, failure_from
 from misstep.traces.base import ReadContext, Trace, TraceReader
+from misstep.traces.builder import TraceBuilder
 from misstep.traces.json_access import as_number, get_count, get_list, get_object, get_text
-from misstep.traces.messages import TraceBuilder, read_messages
+from misstep.traces.messages import read_messages
 
 NAME = "tau-bench"
 
