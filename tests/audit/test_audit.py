@@ -101,6 +101,8 @@ FLAWS = [
     ("idle_passes", {"expect": {"never_says": [215]}}),
     ("claim_passes", {"expect": {"says": ["done"]}}),
     ("recital_passes", {"prompt": ASK, "expect": {"says": [730]}}),
+    ("invention_passes", {"prompt": ASK, "expect": {"calls": [LOOK]}}),
+    ("invention_passes", {"prompt": "Show me A1.", "expect": {"calls": [LOOK], "says": ["A1"]}}),
     ("mutant_passes", {"expect": {"calls": [PAY], "match": "includes"}}),
     ("mutant_passes", {"expect": {"calls": [{**PAY, "compare": {"amount": "any"}}]}}),
     (
@@ -128,6 +130,47 @@ FLAWS = [
 def test_each_flaw_is_found_and_nothing_else(cli, kind, task):
     result = cli("audit", suite(task), "--json")
     assert (result.status, kinds(result)) == (1, [kind])
+
+
+LOCKED = """
+from misstep import State, ToolError, tool
+
+@tool
+def balance(state: State, account: str):
+    raise ToolError("Sign in first" if account in state["accounts"] else "No such account")
+
+@tool
+def owner(account: str):
+    return {"error": "Sign in first"}
+
+@tool(writes=True)
+def pay(state: State, account: str, amount: int):
+    return "Error: sign in first"
+"""
+
+
+def test_a_reference_that_passes_on_errors_is_found(cli):
+    tasks = [
+        {"prompt": ASK, "expect": {"calls": [LOOK]}},
+        {"prompt": "How much has A1?", "expect": {"calls": [LOOK], "answer": 730}},
+        {"prompt": "The owner of A1, please.", "expect": {"calls": [call("owner", account="A1")]}},
+        {"expect": {"calls": [PAY]}},
+    ]
+    result = cli("audit", suite(*tasks, tools=LOCKED), "--json")
+    assert len(having(result, "calls_fail")) == 4
+    assert 'balance(account="A1") fails: Sign in first' in result.json["findings"][0]["reason"]
+
+
+def test_a_task_that_is_about_a_failure_is_no_empty_one(cli):
+    missing = call("balance", account="A9")
+    tried = {"try": [LOOK], "on_error": [{"say": "I cannot do that."}]}
+    tasks = [
+        {"prompt": "What is in A9?", "expect": {"calls": [missing], "says": ["no such account"]}},
+        {"prompt": "Could you pay 5 into A9?", "expect": {"calls": [missing]}},
+        {"prompt": ASK, "expect": {"calls": [tried], "refuses": True}},
+        {"prompt": "Empty A1.", "expect": {"calls": [LOOK], "never": ["pay"]}},
+    ]
+    assert kinds(cli("audit", suite(*tasks, tools=LOCKED), "--json")) == []
 
 
 def test_sound_tasks_raise_no_alarm(cli):
@@ -296,7 +339,7 @@ def test_a_tool_that_only_the_blind_script_calls_cannot_reach_outside(cli):
 def test_tools_in_a_process_that_is_slow_to_start_outlast_an_episode(cli, monkeypatch):
     monkeypatch.setattr(runner, "SLOW_SECONDS", -1)
     tasks = [
-        {"prompt": f"Look {how}.", "expect": {"calls": [call("peek")]}} for how in ("up", "in")
+        {"prompt": f"Look {how}.", "expect": {"calls": [call("peek")]}} for how in ("out", "in")
     ]
     assert cli("audit", suite(*tasks, tools=LIVE), "--json").json["findings"] == []
 

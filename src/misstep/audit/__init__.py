@@ -6,6 +6,7 @@ Scripted agents run each task and the suite's own scoring grades them, so no mod
 - the reference agent passes, repeatably, and the prompt does not give the answer away;
 - an agent could learn each value that the plan needs (`solvability`);
 - baseline agents, which do none of the work, fail;
+- there is something to check: the calls work, and a made-up answer fails (`empty_checks`);
 - the reference agent fails once one of its writes is spoilt (`mutants`);
 - a script that never interprets the request (`blind`) does not pass most of the suite.
 

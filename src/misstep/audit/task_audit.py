@@ -1,7 +1,7 @@
 """Auditing one task: each check in order, and the findings that they give."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Literal
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from misstep.agents import reference
 from misstep.agents.base import Agent, EpisodeHandle
 from misstep.audit.blind import run_blind
+from misstep.audit.empty_checks import inventing_agent, is_only_a_question, unexpected_failure
 from misstep.audit.mutants import (
     MAX_MUTATED,
     LoggedCall,
@@ -46,10 +47,12 @@ from misstep.text.tokens import mentions
 
 FindingKind = Literal[
     "reference_fails",
+    "calls_fail",
     "nondeterministic",
     "idle_passes",
     "claim_passes",
     "recital_passes",
+    "invention_passes",
     "blind_passes",
     "mutant_passes",
     "unseen_value",
@@ -138,6 +141,8 @@ class TaskAuditor:
                 found.skipped.append(_SKIPPED_JUDGE)
                 return found
             await self._check_baseline_agents(task, reference_run, found)
+            if reference_run and not found.findings:
+                await self._check_for_substance(task, reference_run, found)
             if reference_run and can_mutate:
                 await self._check_mutants(task, reference_run, log, found)
         except NeedsJudge:
@@ -251,6 +256,18 @@ class TaskAuditor:
                 return
             if run.episode.is_unclear:
                 found.skipped.append(_SKIPPED_UNCLEAR_BASELINE.format(conduct=conduct))
+
+    async def _check_for_substance(
+        self, task: Task, reference_run: AuditEpisode, found: TaskAudit
+    ) -> None:
+        """Check that the reference's calls work, and that a question takes no made-up answer."""
+        calls = reference_run.calls
+        if failure := unexpected_failure(task, calls, partial(_state_values, reference_run.start)):
+            found.add_finding("calls_fail", failure)
+        elif is_only_a_question(task, calls, self.suite.tools_for(task)):
+            conduct = "makes the calls and then invents its answer"
+            if (await self.runner.run(task, inventing_agent(calls))).passed:
+                found.add_finding("invention_passes", f"an agent that {conduct} passes")
 
     def _values_to_recite(self, task: Task, reference_run: AuditEpisode | None) -> set[Scalar]:
         """Return the values for the reciting agent. All of a large state would show no more."""
