@@ -2,12 +2,24 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
+from random import Random
 
 import pytest
 from support.databases import database, library, town_histories
 
 from misstep.files.documents import read_document
+from misstep.generate.database.amounts import adds_up
+from misstep.generate.database.questions import (
+    DatabaseSampler,
+    NoSuitableData,
+    answer_sampled_question,
+)
+from misstep.generate.database.schema import DatabaseSchema
+from misstep.generate.draft import UnusableTask
+from misstep.worlds.sql.database import SqliteDatabase
 
 
 def tasks_in(folder):
@@ -100,6 +112,51 @@ def test_units_and_years_are_said_as_such(generate):
     assert "height in m" in prompts
     assert "year planted" in prompts
     assert not re.search("(average|total) (year )?planted", prompts)
+
+
+def test_numbers_that_name_things_are_no_amounts():
+    script = """
+    CREATE TABLE land (code TEXT PRIMARY KEY, seat INT, area INT);
+    CREATE TABLE town (id INTEGER PRIMARY KEY, land_code TEXT, people INT);
+    CREATE TABLE visit (
+        day_id INT, line INT, town INT, host INT, postcode INT, phone2 INT, contact INT, TID INT,
+        row INT, booked_by INT, ticket_number INT, number_of_guests INT, phone_price INT,
+        nights INT, bid INT, PRIMARY KEY (day_id, line));
+    CREATE TEMP TABLE n AS WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT 60)
+        SELECT i, i * i % 97 + 100 AS odd FROM n;
+    INSERT INTO land SELECT 'L' || i, 2 * i, odd FROM n LIMIT 30;
+    INSERT INTO town SELECT i, 'L' || ((i + 1) / 2), odd FROM n;
+    INSERT INTO visit SELECT i / 5, i % 5, i % 7 + 1, i * i % 61, odd, odd, 5550100 + 7 * i, odd,
+        500 + i, odd, odd, i % 6 + 1, odd, i % 9 + 1, odd FROM n;
+    """
+    with closing(sqlite3.connect("visits.db")) as db:
+        db.executescript(script)
+    schema = DatabaseSchema(SqliteDatabase(Path("visits.db")))
+    amounts = {f.name for e in schema.entities.values() for f in e.with_role("measure")}
+    assert amounts == {"area", "people", "number_of_guests", "phone_price", "nights", "bid"}
+    links = {(link.child.name, link.parent.table) for link in schema.links}
+    assert links == {("land_code", "land"), ("town", "town"), ("seat", "town")}
+
+
+@pytest.mark.parametrize("column", ["unit_price", "life_expectancy", "cost_per_day", "age"])
+def test_what_does_not_add_up_is_not_summed(column):
+    assert not adds_up(column)
+    assert all(map(adds_up, ["UnitsInStock", "number_of_rooms", "total_sales"]))
+
+
+def test_every_made_up_question_has_work_to_do():
+    schema = DatabaseSchema(SqliteDatabase(library()))
+    sampler, asked = DatabaseSampler(schema, Random(0)), []
+    for _ in range(300):
+        with suppress(NoSuitableData, UnusableTask):
+            asked.append(answer_sampled_question(sampler))
+    assert not any(question.rows in ([(0,)], [(1,)]) for question in asked)
+    filtered = [question.query for question in asked if " whose " in question.text]
+    assert len(filtered) > 40
+    for sql, values in filtered:
+        source, where = re.search(r"( FROM .*)( WHERE .*?)( ORDER BY|$)", sql).group(1, 2)
+        ((kept,),) = schema.database.query(f"SELECT count(*){source}{where}", values).rows
+        assert 1 < kept < schema.database.query(f"SELECT count(*){source}").rows[0][0]
 
 
 def test_chained_questions_keep_their_background(generate):

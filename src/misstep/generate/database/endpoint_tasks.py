@@ -17,12 +17,12 @@ from misstep.generate.database.candidates import CandidateFactory, CandidateTask
 from misstep.generate.database.endpoints import ColumnName, EndpointCatalogue
 from misstep.generate.database.queries import SqlQuery, answer_rows, rows_as_answer, run_query
 from misstep.generate.database.questions import (
-    AGGREGATES,
     SORT_ORDERS,
     AnsweredQuestion,
     DatabaseSampler,
     NoSuitableData,
     RoundRobin,
+    is_telling,
 )
 from misstep.generate.database.schema import (
     Entity,
@@ -151,10 +151,13 @@ class RowWalker:
 
     def _children(self, subject: DescribedRow) -> tuple[ForeignKey, Entity, str]:
         """Return a foreign key that leads here, its table, and the words for the linked rows."""
-        link = self.pick(self.schema.children(subject.entity))
+        links, came_by = self.schema.children(subject.entity), subject.last_link
+        if came_by:  # a hair colour does not lead on to the eyes of that colour
+            links = [k for k in links if k == came_by or k.child.table != came_by.child.table]
+        link = self.pick(links)
         child = self.schema.entities[link.child.table]
         if link.role == subject.entity.noun:
-            return link, child, f"{child.plural} that belong to {subject.phrase}"
+            return link, child, f"{child.plural} of {subject.phrase}"
         return link, child, f"{child.plural} whose {link.role} is {subject.phrase}"
 
     def _peers(self, subject: DescribedRow) -> tuple[EntityField, str]:
@@ -176,9 +179,16 @@ class RowWalker:
         measure, end = self.pick(entity.with_role("measure")), self.pick(list(SORT_ORDERS))
         key = entity.key or self.sampler.identifying_field(entity)
         tail = f" AND {measure.sql} IS NOT NULL ORDER BY {measure.sql} {SORT_ORDERS[end]} LIMIT 1"
-        chain = self.hop(self.read(subject, own), key.sql, by, tail)
+        chain = self.hop(self._of_several(self.read(subject, own), by), key.sql, by, tail)
         phrase = f"the {entity.noun} with the {end} {measure.words} among the {among}"
         return replace(subject, entity=entity, field=key, chain=chain, phrase=phrase)
+
+    def _of_several(self, chain: HopChain, by: EntityField) -> HopChain:
+        """Return the chain, if more than one row has its value, so that there is work to do."""
+        sql = f"SELECT 1 FROM {quoted(by.table)} WHERE {by.sql} = :value LIMIT 2"
+        if len(run_query(SqlQuery(sql, {"value": chain.value}), self.schema.database)) < 2:
+            raise NoSuitableData
+        return chain
 
     def ask(self, subject: DescribedRow) -> HopQuestion:
         """Return a question about the subject's columns, its children or its peers."""
@@ -190,9 +200,8 @@ class RowWalker:
     def ask_column(self, subject: DescribedRow, field: EntityField | None = None) -> HopQuestion:
         fields = subject.entity.with_role("label", "category", "measure", "detail")
         field = field or self.pick([other for other in fields if other != subject.field])
-        return HopQuestion(
-            f"What is the {field.words} of {subject.phrase}?", self.read(subject, field)
-        )
+        text = f"What {'are' if field.is_plural else 'is'} the {field.words} of {subject.phrase}?"
+        return HopQuestion(text, self.read(subject, field))
 
     def _ask_children(self, subject: DescribedRow) -> HopQuestion:
         link, child, among = self._children(subject)
@@ -206,11 +215,12 @@ class RowWalker:
     def _ask_total(
         self, chain: HopChain, entity: Entity, by: EntityField, among: str
     ) -> HopQuestion:
-        measure, how = self.pick([None, *entity.with_role("measure")]), self.pick(list(AGGREGATES))
-        if measure is None:
-            return HopQuestion(f"What is the number of {among}?", self.hop(chain, "COUNT(*)", by))
-        total = self.hop(chain, f"{AGGREGATES[how]}({measure.sql})", by)
-        return HopQuestion(f"What is the {how} {measure.words} of the {among}?", total)
+        chain = self._of_several(chain, by)
+        if (measure := self.pick([None, *entity.with_role("measure")])) is None:
+            return HopQuestion(f"Count the {among}.", self.hop(chain, "COUNT(*)", by))
+        what, function = self.sampler.aggregate(measure)
+        total = self.hop(chain, f"{function}({measure.sql})", by)
+        return HopQuestion(f"What is the {what} of the {among}?", total)
 
     def walk(self, subject: DescribedRow, hops: int) -> HopQuestion:
         """Return a question about a row some way from the subject, of about `hops` calls."""
@@ -219,7 +229,7 @@ class RowWalker:
         asked = self.ask(subject)
         values = (*asked.chain.bridges, asked.chain.value)
         is_circular = len(set(values)) < len(values)
-        if len(asked.chain.steps) > MAX_HOPS or is_circular or not asked.chain.value:
+        if len(asked.chain.steps) > MAX_HOPS or is_circular or not is_telling(asked.chain.value):
             raise NoSuitableData
         return asked
 

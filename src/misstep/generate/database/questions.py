@@ -1,5 +1,6 @@
 """Questions that one query answers: the user's own, or templates filled with real values."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from misstep.core.errors import InputError
 from misstep.core.values import Json
+from misstep.generate.database.amounts import adds_up
 from misstep.generate.database.queries import (
     SqlQuery,
     answer_rows,
@@ -36,8 +38,10 @@ from misstep.worlds.sql.operations import MAX_REPLY_ROWS, sort_key
 
 T = TypeVar("T")
 
-AGGREGATES = {"average": "AVG", "total": "SUM", "highest": "MAX", "lowest": "MIN"}
 SORT_ORDERS = {"highest": "DESC", "lowest": "ASC"}
+
+_AGGREGATES = {"average": "AVG", "highest": "MAX", "lowest": "MIN"}
+_COMPARISONS = {"=": operator.eq, ">=": operator.ge, "<=": operator.le}
 
 
 class UserQuestion(NamedTuple):
@@ -106,6 +110,13 @@ class DatabaseSampler:
             self._samples[sql] = [row for row in rows if all(map(is_quotable, row))]
         return self._samples[sql]
 
+    def aggregate(self, measure: EntityField) -> tuple[str, str]:
+        """Return the words for an aggregate that makes sense of the column, and its function."""
+        total = "combined" if "total" in measure.words else "total"
+        options = _AGGREGATES | ({total: "SUM"} if adds_up(measure.name) else {})
+        how = self.pick(list(options))
+        return f"{how} {measure.words}", options[how]
+
     def identifying_field(self, entity: Entity) -> EntityField:
         """Return a column by which to name one row."""
         unique = [field for field in entity.with_role("key", "detail") if field.unique]
@@ -171,9 +182,14 @@ def answer_sampled_question(sampler: DatabaseSampler) -> AnsweredQuestion:
     """Make a random question, and run it."""
     question = _sample_question(sampler)
     rows = answer_rows(question.query, sampler.schema.database, question.max_rows)
-    if len(rows) < question.min_rows:
+    if len(rows) < question.min_rows or not any(is_telling(c) for row in rows for c in row):
         raise NoSuitableData
     return AnsweredQuestion(question.text, question.query, rows)
+
+
+def is_telling(answer: Cell) -> bool:
+    """Return whether a value is worth asking for. Anyone would guess 0 or 1, and "-" is a blank."""
+    return answer not in (None, 0, 1) and any(map(str.isalnum, str(answer)))
 
 
 def sample_queries(sampler: DatabaseSampler, tries: int) -> Iterator[SqlQuery]:
@@ -237,33 +253,44 @@ class _RowFilter:
         ]
         return f"{quoted(self.entity.name)} AS T{''.join(joins)}"
 
-    def restrict(self, terms: Sequence[_AskedField]) -> str:
-        """Keep the rows that are like a real one in these columns, and return that in words."""
+    def restrict(self, terms: Sequence[_AskedField], min_rows: int = 1) -> str:
+        """Keep the rows that are like a real one in these columns, and return that in words.
+
+        Each condition must rule out rows that the others let through.
+        """
         columns, phrases = [self.column(term) for term in terms], []
         rows = self.sampler.rows(columns, self.source())
+        meeting: list[set[int]] = []  # for each condition, the sampled rows that meet it
         for place, value in enumerate(self.sampler.pick(rows)):
-            term, column = terms[place], columns[place]
-            sign, says, prefix = "=", "is", ""
+            term, sign, says, prefix = terms[place], "=", "", ""
             if term.field.role == "measure":
-                bounds = [(">=", "is at least", "min"), ("<=", "is at most", "max")]
+                bounds = [(">=", "at least ", "min"), ("<=", "at most ", "max")]
                 sign, says, prefix = self.sampler.pick(bounds)
-                loosest = min if sign == ">=" else max
-                if value == loosest((row[place] for row in rows), key=sort_key):
-                    raise NoSuitableData  # the bound would rule nothing out
+            meets, bound = _COMPARISONS[sign], sort_key(value)
+            meeting.append({n for n, row in enumerate(rows) if meets(sort_key(row[place]), bound)})
             name = unique_name(
                 parameter_name(f"{prefix} {term.words}".replace("'s", "")), self.values
             )
             self.values[name] = value
-            self._conditions.append(f"{column} {sign} :{name}")
-            phrases.append(f"whose {term.words} {says} {quote_cell(value)}")
+            self._conditions.append(f"{columns[place]} {sign} :{name}")
+            verb = "are" if term.field.is_plural else "is"
+            phrases.append(f"whose {term.words} {verb} {says}{quote_cell(value)}")
+        kept = len(set.intersection(*meeting))
+        without_one = map(len, meeting) if len(meeting) > 1 else [len(rows)]
+        if kept < min_rows or (min_rows > 1 and kept in without_one):
+            raise NoSuitableData
         return " and ".join(phrases)
 
-    def restrict_at_random(self, apart_from: EntityField | None = None) -> str:
-        """Restrict by one or two random columns, and return the words for that."""
-        groups = self.terms("category", linked=("label", "category"))
-        options = [t for t in groups * 2 + self.terms("measure") if t.field != apart_from]
+    def restrict_at_random(self, asked: _AskedField | None = None, min_rows: int = 2) -> str:
+        """Restrict by one or two columns that do not settle what is asked, and return the words."""
+        groups = self.terms("category", "flag", linked=("label", "category"))
+        options = [
+            term
+            for term in groups * 2 + self.terms("measure")
+            if not asked or (term != asked and not (term.link and term.link == asked.link))
+        ]
         chosen = [self.sampler.pick(options) for _ in range(self.sampler.pick([1, 1, 2]))]
-        return self.restrict(list(dict.fromkeys(chosen)))
+        return self.restrict(list(dict.fromkeys(chosen)), min_rows)
 
     def query(self, outputs: str, tail: str = "") -> SqlQuery:
         where = " AND ".join(self._conditions)
@@ -280,38 +307,36 @@ def _lookup_question(rows: _RowFilter) -> TemplateQuestion:
     asked = list(dict.fromkeys(sampler.pick(options) for _ in range(sampler.pick([1, 1, 2]))))
     what = " and the ".join(term.words for term in asked)
     whom = entity.phrase_for(identifier, *rows.values.values())
-    verb = "are" if len(asked) > 1 else "is"
-    templates = [f"What {verb} the {what} of {whom}?", f"Tell me the {what} of {whom}."]
-    return TemplateQuestion(sampler.pick(templates), rows.query(", ".join(map(rows.column, asked))))
+    verb = "are" if len(asked) > 1 or asked[0].field.is_plural else "is"
+    query = rows.query(", ".join(map(rows.column, asked)))
+    return TemplateQuestion(f"What {verb} the {what} of {whom}?", query)
 
 
 def _count_question(rows: _RowFilter) -> TemplateQuestion:
     things, which = rows.entity.plural, rows.restrict_at_random()
-    templates = [f"How many {things} are there {which}?", f"Count the {things} {which}."]
-    return TemplateQuestion(rows.sampler.pick(templates), rows.query("COUNT(*)"))
+    return TemplateQuestion(f"How many {things} are there {which}?", rows.query("COUNT(*)"))
 
 
 def _distinct_count_question(rows: _RowFilter) -> TemplateQuestion:
     asked = rows.sampler.pick(rows.terms("category"))
-    among = f"{rows.entity.plural} {rows.restrict_at_random(asked.field)}"
+    among = f"{rows.entity.plural} {rows.restrict_at_random(asked)}"
     text = f"How many different values of {asked.words} occur among the {among}?"
     return TemplateQuestion(text, rows.query(f"COUNT(DISTINCT {rows.column(asked)})"))
 
 
 def _aggregate_question(rows: _RowFilter) -> TemplateQuestion:
-    asked, how = rows.sampler.pick(rows.terms("measure")), rows.sampler.pick(list(AGGREGATES))
-    among = f"{rows.entity.plural} {rows.restrict_at_random(asked.field)}"
-    what = f"{how} {asked.words}"
-    templates = [f"What is the {what} of the {among}?", f"Across the {among}, what is the {what}?"]
-    query = rows.query(f"{AGGREGATES[how]}({rows.column(asked)})")
-    return TemplateQuestion(rows.sampler.pick(templates), query)
+    asked = rows.sampler.pick(rows.terms("measure"))
+    what, function = rows.sampler.aggregate(asked.field)
+    among = f"{rows.entity.plural} {rows.restrict_at_random(asked)}"
+    query = rows.query(f"{function}({rows.column(asked)})")
+    return TemplateQuestion(f"What is the {what} of the {among}?", query)
 
 
 def _top_question(rows: _RowFilter) -> TemplateQuestion:
     sampler, entity = rows.sampler, rows.entity
     by, end = sampler.pick(rows.terms("measure")), sampler.pick(list(SORT_ORDERS))
     identifier, size = sampler.identifying_field(entity), sampler.pick([1, 1, 3])
-    among = f"Among the {entity.plural} {rows.restrict_at_random(by.field)}"
+    among = f"Among the {entity.plural} {rows.restrict_at_random(by, min_rows=size + 1)}"
     which = "which one has" if size == 1 else "which three have"
     give = f"Give its {identifier.words}." if size == 1 else f"Give the {identifier.words} of each."
     column = rows.column(by)
@@ -322,9 +347,9 @@ def _top_question(rows: _RowFilter) -> TemplateQuestion:
 
 def _list_question(rows: _RowFilter) -> TemplateQuestion:
     asked = rows.sampler.pick(rows.terms("label") or rows.terms("category", linked=("label",)))
-    among = f"{rows.entity.noun} {rows.restrict_at_random(asked.field)}"
+    among = f"{rows.entity.noun} {rows.restrict_at_random(asked)}"
     text = f"List the {asked.words} of every {among}."
-    return TemplateQuestion(text, rows.query(f"DISTINCT {rows.column(asked)}"), 12)
+    return TemplateQuestion(text, rows.query(f"DISTINCT {rows.column(asked)}"), 12, 2)
 
 
 _COMMON_TEMPLATES = [

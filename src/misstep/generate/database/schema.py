@@ -6,23 +6,31 @@ from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from misstep.text.words import field_phrase, humanize, plural, singular, slug
+from misstep.generate.database.amounts import (
+    are_years,
+    holds_amounts,
+    is_named_as_amount,
+    is_named_as_key,
+)
+from misstep.text.words import field_phrase, humanize, is_plural, plural, singular, slug
 from misstep.worlds.sql.database import Cell, QueryFailed, SqliteDatabase, quoted
 
 MAX_SAMPLE_ROWS = 2000  # rows
 
-FieldRole = Literal["key", "label", "category", "measure", "detail"]
+FieldRole = Literal["key", "label", "category", "flag", "measure", "detail"]
 
 MAX_VIEW_STEPS = 3_000_000  # a view that takes more work than this would slow every task down
-_KEY = re.compile(r"\bID$")
+MIN_EVIDENT_VALUES = 5  # different ones, before values alone show that a column refers to a table
+
 _NAME = re.compile(r"(name|title)$")
-_NO_AMOUNT = re.compile(r"\b(year|month|code|zip|phone|number|no|extension|latitude|longitude)\b")
 _BOOKKEEPING = re.compile(r"\b(last update|updated at|password|hash|token|secret|salt)\b")
 _PARTICIPLE = re.compile(r"\w+ed|born|built|made|sold")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 _UNCOUNTABLE_NOUNS = ("data", "info", "list", "staff", "history", "inventory")
+_TRUTH_VALUES = ({"0", "1"}, {"t", "f"}, {"y", "n"}, {"true", "false"}, {"yes", "no"})
 
 
 class EntityField(Struct, frozen=True):
@@ -33,6 +41,11 @@ class EntityField(Struct, frozen=True):
     words: str
     role: FieldRole
     unique: bool  # as far as the sample shows
+
+    @property
+    def is_plural(self) -> bool:
+        """Whether its words take "are", as "units in stock" does."""
+        return is_plural(re.split(r" (?:of|in|on|per) ", self.words)[0])
 
     @property
     def sql(self) -> str:
@@ -95,6 +108,7 @@ class DatabaseSchema:
             except QueryFailed as error:
                 self.notes.append(f"The {kind} {name} is left out: {error}.")
         self.links = [link for entity in self.entities.values() for link in self._links(entity)]
+        self._find_undeclared_keys()
 
     def parents(self, entity: Entity) -> list[ForeignKey]:
         return [link for link in self.links if link.child.table == entity.name]
@@ -109,20 +123,24 @@ class DatabaseSchema:
         if not rows:
             return
         primary = self._primary_key(table)
-        keys = {*(primary if len(primary) == 1 else ()), *(k[0] for k in self._declared(table))}
+        referring = database.query('SELECT "from" FROM pragma_foreign_key_list(?)', [table]).rows
+        columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+        # Text that is part of a primary key, such as a language, is still worth asking about.
+        keys = {
+            name for name in primary if len(primary) == 1 or _are_numbers(columns.get(name, ()))
+        }
+        keys |= {self.columns[table].get(name.lower(), name) for (name,) in referring}
         if is_view:  # it declares no keys, but it shows those of its tables
             keys = {f.name for e in self.entities.values() for f in e.with_role("key")}
         fields = [
             field
-            for name, cells in zip(names, zip(*rows, strict=True), strict=True)
+            for name, cells in columns.items()
             if (field := _read_field(table, name, cells, name in keys))
         ]
         fields.sort(key=lambda field: field.words not in ("name", "title"))
         key = next((f for f in fields if [f.name] == primary), None)
         is_thing = not is_view and (key or any(field.role == "label" for field in fields))
-        called = (
-            row_noun(table) if is_thing else f"{row_noun(table).removesuffix(' record')} record"
-        )
+        called = row_noun(table) if is_thing else f"“{table}” row"
         self.entities[table] = Entity(table, called, tuple(fields), key, is_view)
 
     def _primary_key(self, table: str) -> list[str]:
@@ -152,21 +170,74 @@ class DatabaseSchema:
 
     def _keys_by_name(self, field: EntityField) -> Iterator[EntityField]:
         """Yield the keys that a column would refer to by its name, as `author_id` does."""
-        name = slug(field.name)
+        name, is_number = slug(field.name), field.role == "measure"
+        ending = "_?(id|code|key|no|number)" + ("?" if is_number else "")  # `author` may do
         for parent in self.entities.values():
             stem, key = slug(row_noun(parent.name)), parent.key or parent.field("id")
             is_other_table = parent.name != field.table and not parent.is_view
-            if key and stem and is_other_table and re.search(rf"(^|_){stem}_?(id|code|key)$", name):
+            if key and stem and is_other_table and re.search(rf"(^|_){stem}{ending}$", name):
                 yield key
 
-    def _values_match(self, child: EntityField, parent: EntityField) -> bool:
-        """Return whether at least half of a sample of the child's values are in the parent."""
+    def _find_undeclared_keys(self) -> None:
+        """Make a key of each column of numbers that refers to a table, or that may."""
+        for entity in list(self.entities.values()):
+            linked = {link.child for link in self.parents(entity)}
+            for field in entity.with_role("measure"):
+                if field in linked:
+                    self._make_key(field)
+                elif not is_named_as_amount(field.name) and (keys := self._keys_holding(field)):
+                    if parent := next((k for k in keys if self._points_back(k, field)), None):
+                        role = _foreign_key_role(field, self.entities[parent.table])
+                        self.links.append(ForeignKey(field, parent, role))
+                    if parent or any(self._is_no_coincidence(field, key) for key in keys):
+                        self._make_key(field)
+
+    def _make_key(self, field: EntityField) -> None:
+        key, entity = replace(field, role="key"), self.entities[field.table]
+        fields = tuple(key if each == field else each for each in entity.fields)
+        self.entities[field.table] = replace(entity, fields=fields)
+        self.links = [replace(k, child=key) if k.child == field else k for k in self.links]
+
+    def _keys_holding(self, field: EntityField) -> list[EntityField]:
+        """Return the primary keys that have all the column's values. Any small number is in one."""
+        keys = (entity.key for entity in self.entities.values())
+        return [key for key in keys if key and self._values_match(field, key, share=1)]
+
+    def _points_back(self, key: EntityField, field: EntityField) -> bool:
+        """Return whether the rows that a column names link to its own, as capitals to countries."""
+        for link in self.parents(self.entities[key.table]):
+            if link.parent.table == field.table:
+                agree = f"P.{link.child.sql} IS C.{link.parent.sql}"
+                pairs = (
+                    f"SELECT {agree} AS agrees FROM {quoted(field.table)} AS C"
+                    f" JOIN {quoted(key.table)} AS P ON P.{key.sql} = C.{field.sql} LIMIT 200"
+                )
+                if self._holds(f"SELECT avg(agrees) >= 0.9 FROM ({pairs})"):
+                    return True
+        return False
+
+    def _is_no_coincidence(self, field: EntityField, key: EntityField) -> bool:
+        """Return whether a column's values span a key's range, or fall on keys that are sparse."""
+        own, theirs = (
+            f"SELECT count(DISTINCT {each.sql}) AS n, max({each.sql}) - min({each.sql}) AS span"
+            f" FROM {quoted(each.table)}"
+            for each in (field, key)
+        )
+        return self._holds(
+            f"SELECT F.n >= {MIN_EVIDENT_VALUES} AND (F.span >= 0.9 * K.span OR K.span > 2 * K.n)"
+            f" FROM ({own}) AS F, ({theirs}) AS K"
+        )
+
+    def _holds(self, sql: str) -> bool:
+        with suppress(QueryFailed):
+            return bool(self.database.query(sql).rows[0][0])
+        return False
+
+    def _values_match(self, child: EntityField, parent: EntityField, share: float = 0.5) -> bool:
+        """Return whether the parent has at least this share of a sample of the child's values."""
         sample = f"SELECT {child.sql} AS k FROM {quoted(child.table)} WHERE k NOT NULL LIMIT 200"
         found = f"k IN (SELECT {parent.sql} FROM {quoted(parent.table)})"
-        with suppress(QueryFailed):
-            ((share,),) = self.database.query(f"SELECT avg({found}) FROM ({sample})").rows
-            return share is not None and bool(share >= 0.5)
-        return False
+        return self._holds(f"SELECT avg({found}) >= {share} FROM ({sample})")
 
 
 def is_quotable(value: Cell) -> bool:
@@ -180,7 +251,7 @@ def is_quotable(value: Cell) -> bool:
 def row_noun(table: str) -> str:
     """Return what one row of the table is called."""
     text = humanize(table)
-    return f"{text} record" if text.endswith(_UNCOUNTABLE_NOUNS) else singular(text)
+    return f"{text} record" if text.rpartition(" ")[2] in _UNCOUNTABLE_NOUNS else singular(text)
 
 
 def parameter_name(text: str) -> str:
@@ -204,18 +275,17 @@ def _read_field(table: str, name: str, cells: Sequence[Cell], is_key: bool) -> E
         return None
     if _BOOKKEEPING.search(text) or not present:
         return None
-    role = _field_role(text, present, is_key, names_table=text == row_noun(table))
+    role = _field_role(name, present, is_key, names_table=text == row_noun(table))
     if role != "key" and len(set(present)) == 1 and len(cells) > 1:
         return None
     unique = len(set(present)) == len(present)
-    return EntityField(table, name, _field_words(text, table, _are_years(present)), role, unique)
+    words = f"“{text}” flag" if role == "flag" else _field_words(text, table, are_years(present))
+    return EntityField(table, name, words, role, unique)
 
 
 def _field_words(text: str, table: str, holds_years: bool) -> str:
     """Return the column's name as a noun, without its table's."""
     short = "name" if text == row_noun(table) else text.removeprefix(f"{row_noun(table)} ")
-    if re.match(r"(is|has) ", short):
-        return f"“{short}” flag"
     if holds_years and _PARTICIPLE.fullmatch(short):
         return f"year {short}"
     if event := re.fullmatch(r"(.+) (on|at)", short):
@@ -223,22 +293,20 @@ def _field_words(text: str, table: str, holds_years: bool) -> str:
     return field_phrase(short)
 
 
-def _are_years(cells: Sequence[Cell]) -> bool:
-    return all(isinstance(cell, int) and 1800 <= cell <= 2100 for cell in cells)
-
-
 def _are_numbers(cells: Sequence[Cell]) -> bool:
     return not any(isinstance(cell, str) for cell in cells)
 
 
-def _field_role(text: str, cells: Sequence[Cell], is_key: bool, names_table: bool) -> FieldRole:
-    distinct, numeric = len(set(cells)), _are_numbers(cells)
+def _field_role(name: str, cells: Sequence[Cell], is_key: bool, names_table: bool) -> FieldRole:
+    text, distinct, numeric = humanize(name), len(set(cells)), _are_numbers(cells)
     is_name = not numeric and (names_table or _NAME.search(text))
     if is_name and distinct >= 0.7 * len(cells) and not text.startswith("first"):
         return "label"
-    if is_key or _KEY.search(text):
+    if is_key or is_named_as_key(name):
         return "key"
-    if numeric and distinct > 2 and not (_NO_AMOUNT.search(text) or _are_years(cells)):
+    if re.match(r"(is|has) ", text) or {str(cell).lower() for cell in cells} in _TRUTH_VALUES:
+        return "flag"
+    if numeric and distinct > 2 and holds_amounts(name, cells):
         return "measure"
     is_date = isinstance(cells[0], str) and _DATE.match(cells[0])
     return "category" if distinct <= 0.5 * len(cells) and not is_date else "detail"
