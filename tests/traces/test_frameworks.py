@@ -3,7 +3,21 @@
 import json
 
 import pytest
-from support.traces import asks, calls, did, errors, gaps, gets, graded, loaded, says, spoken, user
+from support.traces import (
+    asks,
+    calls,
+    did,
+    errors,
+    gaps,
+    gets,
+    grade,
+    graded,
+    loaded,
+    says,
+    spoken,
+    user,
+    write,
+)
 
 ARGS = {"id": 7}
 WRITTEN = json.dumps({"name": "get", "arguments": ARGS})
@@ -222,6 +236,21 @@ def test_geminis_prompt_schemas_and_usage_are_read(cli):
         episode = graded(cli, {"request": asked, "response": answer})
         assert (episode["details"]["instructions"], episode["metrics"]["tokens"]) == ("Help", 55)
         assert episode["misstep"]["kind"] == "invalid_arguments"
+
+
+def test_pydantic_ais_cached_tokens_have_their_own_prices(cli):
+    usage = {"input_tokens": 25_100, "output_tokens": 100, "cache_read_tokens": 5000}
+    usage |= {"cache_write_tokens": 20_000, "cache_write_1h_tokens": 0}
+    record = [response(part("text", "Bye"), usage=usage, model_name="claude-sonnet-4-5")]
+    assert graded(cli, record)["metrics"]["cost"] == pytest.approx(0.0783)
+
+
+def test_a_session_past_the_limit_of_one_document_is_refused_alone(cli, monkeypatch):
+    monkeypatch.setattr("misstep.files.json_files.MAX_DOCUMENT_VALUES", 100)
+    long = [logged([user("Hi")], says(str(n))) for n in range(20)]
+    ran = grade(cli, write("t.jsonl", *long, logged([user("Hi")], says("Bye"), "t")))
+    assert (ran.status, len(ran.episodes)) == (3, 1)
+    assert "t.jsonl, line 1: with its session, it is over the limit" in ran.summary["notes"][0]
 
 
 def test_a_tool_search_is_a_call():

@@ -37,6 +37,13 @@ class History:
         self._known += (g for g in (*gists[start:], *map(_gist, exchange.replies)) if g.actor)
         return exchange.history[start:]
 
+    def _place_after(self, gist: _Gist, start: int) -> int:
+        """Return the place after the next known message with this gist, or 0 if there is none."""
+        try:
+            return self._known.index(gist, start) + 1
+        except ValueError:
+            return 0
+
     def _is_reply(self, place: int) -> bool:
         return 0 < place < len(self._known) and self._known[place].actor == "agent"
 
@@ -48,8 +55,8 @@ class History:
         """
         count = end = place = 0
         for number, gist in enumerate(gists, 1):
-            if gist.actor and gist in self._known[place:]:
-                place = self._known.index(gist, place) + 1
+            if gist.actor and (after := self._place_after(gist, place)):
+                place = after
             elif is_request and gist.actor == "agent" and self._is_reply(place):
                 place += 1  # an echo that the application has edited
             elif gist.actor and not is_request:
