@@ -76,6 +76,14 @@ def test_its_stand_in_passes_every_task_and_a_prompt_without_confirmation_fails_
     assert cli("compare", base.path, change.path, "--gate", "--allow-missing").status == 1
 
 
+def test_six_recorded_chats_become_six_tasks_that_it_passes(cli, opsdesk):
+    chats = cli.run("traces/six_chats.otlp.jsonl.gz", command="grade")
+    tasks = cli("export", chats.path, "--format", "tasks", "--suite", "evals").out
+    assert "transfer_to_billing" in tasks
+    Path("evals/tasks.yaml").write_text(tasks)
+    assert cli.run("evals").outcomes == ["passed"] * 6
+
+
 def test_a_lost_reply_makes_it_refund_twice_until_it_is_told_to_check(cli, opsdesk):
     flags = ("evals", "--task", "refund-part", "--faults", "lost-reply")
     failed = cli.run(*flags).only

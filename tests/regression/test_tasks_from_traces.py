@@ -92,6 +92,13 @@ def test_a_turn_that_says_more_than_a_fact_stays_in_the_users_words(cli, turns):
     assert (task["replies"], task.get("user")) == (turns[1::2], None)
 
 
+def test_an_answer_that_would_spare_a_required_look_up_comes_no_sooner_than_it_did(cli):
+    chat = [user("My balance?"), says("Who is the owner?"), user("ben")]
+    chat += [*did("find", '["B1"]', owner="ben"), says("Which account?"), user("B1"), *LOOK]
+    task = only(cli, chat)
+    assert (task["user"], task["replies"]) == ({"knows": {"owner": "ben"}}, ["B1"])
+
+
 def test_a_no_is_kept_so_that_writing_fails(cli):
     chat = [user("Close B1"), *LOOK, says("Shall I close B1?"), user("No, thanks"), says("Fine.")]
     assert only(cli, chat)["replies"] == ["No, thanks"]

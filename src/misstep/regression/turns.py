@@ -62,10 +62,13 @@ def user_keys(talk: Sequence[Exchange], writes: Callable[[Call], bool]) -> JsonO
     """Return a task's `prompt`, with the `user` and `replies` that its later turns need."""
     knows: JsonObject = {}
     left: list[Exchange] = []
+    has_writes = any(call.took_effect and writes(call) for turn in talk for call in turn.calls)
     for place, turn in enumerate(talk[1:], 1):
         # The scripted user gives its facts before its replies, so none may come after one.
         needs_replies = not all(_is_go_ahead(each, writes) for each in left)
-        facts = {} if needs_replies else _facts_in(place, talk)
+        # Told it sooner, the agent could skip a look-up, which a plan with no write insists on.
+        spares_calls = not has_writes and any(each.calls for each in talk[:place])
+        facts = {} if needs_replies or spares_calls else _facts_in(place, talk)
         if facts and facts.keys().isdisjoint(knows):
             knows |= facts
         elif not (turn is talk[-1] and _is_goodbye(turn)):
