@@ -160,16 +160,20 @@ class TraceGrader:
         task, number = self._caveats.get(caveat, (episode.task, 0))
         self._caveats[caveat] = (task, number + 1)
 
-    async def grade(self, trace: Trace) -> None:
-        episode = trace.episode
-        add_costs(episode.events, trace.model, self._price)
+    def _note_what_is_missing(self, episode: Episode) -> None:
+        if not episode.events and episode.stop == "finished":
+            self._add_caveat(episode, _EMPTY)
         if gaps := gaps_of(episode):
             self._gap = self._gap or gaps[0]
             self._add_caveat(episode, _GAP.format(self._gap))
         elif episode.events and shows_no_tools(episode):
             self._add_caveat(episode, _NO_CALLS)
+
+    async def grade(self, trace: Trace) -> None:
+        episode = trace.episode
+        add_costs(episode.events, trace.model, self._price)
+        self._note_what_is_missing(episode)
         if not episode.events and episode.stop == "finished":
-            self._add_caveat(episode, _EMPTY)
             await self._grade_without_task(trace, "it holds no messages or calls")
         elif trace.suite and trace.task:
             await self._grade_against_task(trace.suite, trace.task, episode)
