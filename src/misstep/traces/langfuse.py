@@ -9,7 +9,7 @@ from misstep.core.values import Json, JsonObject
 from misstep.traces.base import TraceReader
 from misstep.traces.json_access import get_first, get_list, get_object, get_text, parse_if_json
 from misstep.traces.otel.attributes import attributes_of
-from misstep.traces.otel.platforms import CHILDREN, with_shared_names
+from misstep.traces.otel.platforms import CHILDREN, decoded, with_shared_names
 from misstep.traces.otel.pool import SpanPool
 from misstep.traces.otel.reader import read_conversation
 from misstep.traces.otel.spans import Span, read_error, read_moment
@@ -126,7 +126,9 @@ def _own_attributes(kind: str, record: JsonObject) -> JsonObject:
 
 
 def _content(value: Json) -> Json:
-    """Return an input or an output. An export writes an absent one as empty text."""
+    """Return an input or an output. Text may be in quotes, and an absent one may be empty."""
+    if isinstance(value, str) and value.startswith('"'):
+        value = decoded(value)
     return None if value == "" else value
 
 

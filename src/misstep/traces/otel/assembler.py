@@ -6,62 +6,24 @@ these that is not history makes the call; the others only fill in its result.
 
 import math
 import re
-from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple, TypeGuard
 
-from misstep.core.records import Call, Event, Message, calls_in, messages_in
-from misstep.core.values import Json, JsonObject, digest
+from misstep.core.records import Call, Event, Message, calls_in
+from misstep.core.values import JsonObject, digest
 from misstep.traces.base import MARKS_KEY, Trace, restore_marks
 from misstep.traces.builder import MAX_OPEN_CALLS, OpenCalls, TraceBuilder
 from misstep.traces.json_access import as_text, get_count, get_first, get_text, parse_if_json
 from misstep.traces.messages import read_message
+from misstep.traces.otel.history import InputHistory
 from misstep.traces.otel.losses import losses_of
 from misstep.traces.otel.spans import Span
 from misstep.traces.otel.steps import UNNAMED, ModelSpan, ToolSpan, read_model_span
 from misstep.traces.otel.tree import MAX_LOOKBACK, SpanTree, content_key, overlap
 
+_PROMPT_KEYS = ("task", "input", "query", "question")
 # How agents that act in text, as smolagents' and ReAct's do, are told what came of it.
 _OBSERVATION = re.compile(r"(Call id: \S+\s+)?(Observation:\s*|(?=Error:))")
-# After a hand-off, Google's ADK retells the other agent's steps in the user's role.
-_RELAYED = "For context:"
-
-
-class _PastResult(NamedTuple):
-    """A tool's result, as a later request's input repeats it."""
-
-    place: int  # how many events came before it
-    call_id: str
-    content: Json
-    failed: bool
-    tool: str
-
-
-class _InputHistory(TraceBuilder):
-    """The conversation in a request's input. Only its results and last messages can be new."""
-
-    def __init__(self, messages: list[Json]) -> None:
-        super().__init__()
-        self.results: list[_PastResult] = []
-        for message in messages:
-            try:
-                read_message(message, self)
-            except ValueError as error:
-                self.gaps.append(f"a message to the model was not read: {error}")
-        by_agent = [place for place, event in enumerate(self.events) if event.actor == "agent"]
-        self.replied = by_agent[-1] + 1 if by_agent else 0  # the place after its last reply
-        self.last_reply = content_key(self.events[self.replied - 1]) if by_agent else ""
-        said = [
-            (place, message.text)
-            for place, message in messages_in(self.events, "user")
-            if not message.text.startswith(_RELAYED)
-        ]
-        self.user_texts = {text for _, text in said}
-        self.first_message = said[0][1] if said else ""
-        self.new_messages = [(place, text) for place, text in said if place >= self.replied]
-
-    def add_result(self, call_id: str, result: Json, failed: bool = False, tool: str = "") -> None:
-        self.results.append(_PastResult(len(self.events), call_id, result, failed, tool))
 
 
 class _Opening(NamedTuple):
@@ -81,6 +43,7 @@ class Assembler:
         # Asked for by the model, and not yet seen in a tool's span.
         self.awaited = OpenCalls()
         self.runs: dict[Span, tuple[ToolSpan, Call]] = {}
+        self.known_calls: set[str] = set()  # each by its id, and by its content
         self.last: ModelSpan | None = None
         self.first_message: str | None = None  # of the main conversation, as this trace has it
         self.has_stated_prompt = False  # and no request has repeated it yet
@@ -93,7 +56,7 @@ class Assembler:
         builder = self.builder
         self.tree, self.steps = tree, tree.steps()
         self.root = tree.spans[0].attributes if self.root is None else self.root
-        histories = {s: _InputHistory(s.inputs) for s in self.steps if isinstance(s, ModelSpan)}
+        histories = {s: InputHistory(s.inputs) for s in self.steps if isinstance(s, ModelSpan)}
         main = self._main_history(histories)
         self._begin_trace(main)
         start = len(builder.events)
@@ -107,6 +70,8 @@ class Assembler:
         if len(builder.events) == start or not _is_reply(builder.events[-1]):
             self._add_stated_answer()
         builder.gaps += losses_of(tree)
+        if tree.is_unfinished() and not any(map(_is_reply, builder.events[start:][-1:])):
+            builder.gaps.append("a trace had not ended, or its last spans were lost")
         if main and not main.replied:
             self.openings.append(_Opening(main.first_message, builder.events[start:]))
 
@@ -117,17 +82,17 @@ class Assembler:
         restore_marks(trace.episode, parse_if_json(root.get(MARKS_KEY)))
         return trace
 
-    def _main_history(self, histories: dict[ModelSpan, _InputHistory]) -> _InputHistory | None:
+    def _main_history(self, histories: dict[ModelSpan, InputHistory]) -> InputHistory | None:
         """Return the first input that carries the conversation on, or else the first of all."""
         outer = [
             history
             for request, history in histories.items()
-            if history.user_texts and not self.tree.in_tool(request.span)
+            if history.user_texts and not self.tree.is_inner(request.span)
         ]
         carried = (history for history in outer if history.first_message == self.first_message)
         return next(chain(carried, outer), None)
 
-    def _begin_trace(self, main: _InputHistory | None) -> None:
+    def _begin_trace(self, main: InputHistory | None) -> None:
         events = self.builder.events
         if events and _is_reply(events[-1]):
             self.awaited, self.runs, self.last = OpenCalls(), {}, None
@@ -137,7 +102,7 @@ class Assembler:
             self.first_message = main.first_message
             self._drop_side_prompts(main)
 
-    def _drop_side_prompts(self, main: _InputHistory) -> None:
+    def _drop_side_prompts(self, main: InputHistory) -> None:
         """Take back the prompts of traces that a later input shows to be no part of the chat.
 
         A sub-agent, or a request for a title, may have a trace of its own in the same session.
@@ -160,30 +125,26 @@ class Assembler:
         if prompt and not is_retry:
             self.builder.add_user_message(prompt)
 
-    def _outermost(self) -> Iterator[Span]:
-        tree = self.tree
-        return (s for s in tree.spans if tree.kinds[s] in ("agent", "") and not tree.enclosing(s))
-
     def _stated_prompt(self) -> str:
         """Return what the agent was given, which a framework may reword before a model sees it."""
         begun = self.steps[0].span.start if self.steps else math.inf
-        for span in (s for s in self._outermost() if s.start <= begun):
+        for span in (s for s in self.tree.outermost() if s.start <= begun):
             given = parse_if_json(span.attributes.get("input.value"))
-            text = given if isinstance(given, str) else get_text(given, "task", "input", "query")
+            text = given if isinstance(given, str) else get_text(given, *_PROMPT_KEYS)
             if text and not text.startswith(("{", "[")):
                 return text
-            if news := _InputHistory(read_model_span(span).inputs).new_messages:
+            if news := InputHistory(read_model_span(span).inputs).new_messages:
                 return news[-1][1]
         return ""
 
     def _add_stated_answer(self) -> None:
         """Add the answer in the agent's own span, or all that it did if no step is traced."""
-        for span in self._outermost():
+        for span in self.tree.outermost():
             outputs = read_model_span(span).outputs
             for message in () if self.steps else outputs:
                 read_message(message, self.builder)
             said = parse_if_json(get_first(span.attributes, "final_result", "output.value"))
-            replies = filter(_is_reply, _InputHistory(outputs).events)
+            replies = filter(_is_reply, InputHistory(outputs).events)
             answers = [said] if isinstance(said, str) else [reply.text for reply in replies]
             if answers and (self.steps or not outputs):
                 self.builder.begin_turn()
@@ -191,11 +152,12 @@ class Assembler:
             if answers or outputs:
                 return
 
-    def _add_request(self, request: ModelSpan, history: _InputHistory) -> None:
-        builder, inner = self.builder, self.tree.in_tool(request.span)
+    def _add_request(self, request: ModelSpan, history: InputHistory) -> None:
+        builder, inner = self.builder, self.tree.is_inner(request.span)
         if self.last and not self.last.outputs and not self.runs:
             self._recall_calls(history)
         self._take_results(history)
+        self._check_past_calls(history)
         self._add_new_messages(history, inner)
         builder.instructions = builder.instructions or history.instructions
         builder.model = builder.model or request.model
@@ -207,6 +169,7 @@ class Assembler:
             read_message(message, builder, begun=True)
         for _, call in calls_in(builder.events[start:]):
             self.awaited.add(call)
+            self._remember(call)
         if inner:
             builder.mark_aside(start)
         if not request.outputs and request.span.error is None:
@@ -214,7 +177,7 @@ class Assembler:
         builder.gaps += history.gaps
         self.last = request
 
-    def _take_results(self, history: _InputHistory) -> None:
+    def _take_results(self, history: InputHistory) -> None:
         """Add the results in a request's input.
 
         An id may be reused, so the latest result goes first. Those with none go in order.
@@ -225,14 +188,24 @@ class Assembler:
         for result in results:
             self.builder.add_result(result.call_id, result.content, result.failed, result.tool)
 
-    def _recall_calls(self, history: _InputHistory) -> None:
+    def _check_past_calls(self, history: InputHistory) -> None:
+        """Report a call that a request's input recalls, and that no span so far has recorded."""
+        for _, call in calls_in(history.events):
+            if call.id not in self.known_calls and content_key(call) not in self.known_calls:
+                self.builder.gaps.append("the model was shown an earlier call that no span records")
+                return
+
+    def _remember(self, call: Call) -> None:
+        self.known_calls.update(filter(None, (call.id, content_key(call))))
+
+    def _recall_calls(self, history: InputHistory) -> None:
         """Add the last reply's calls from the next input, where replies are not recorded."""
         turn = history.events[history.replied - 1].turn if history.replied else None
         for event in history.events:
             if isinstance(event, Call) and event.turn == turn:
-                self.builder.add_call(event.id, event.tool, event.raw or event.args)
+                self._remember(self.builder.add_call(event.id, event.tool, event.raw or event.args))
 
-    def _add_new_messages(self, history: _InputHistory, inner: bool) -> None:
+    def _add_new_messages(self, history: InputHistory, inner: bool) -> None:
         """Add the user's new messages, but not a sub-agent's brief or the prompt once more."""
         builder = self.builder
         is_main = history.first_message == self.first_message and not inner
@@ -255,6 +228,7 @@ class Assembler:
             if run.args is None:
                 self.builder.gaps.append(f"the arguments of a call of {run.tool} were not recorded")
         self.runs[run.span] = (run, call)
+        self._remember(call)
         if not call.args and call.refusal is None:
             call.args = run.args or {}
         outcome = run.result if run.result is not None else run.error
@@ -335,8 +309,10 @@ def _same_id(one: str, other: str) -> bool:
 
 
 def _same_args(run: ToolSpan, call: Call) -> bool:
-    """Return whether the arguments match. A sole one may be recorded without its name."""
+    """Return whether the arguments match. They may be recorded as one, without a name."""
     one, other = run.args, call.args
+    if one == {UNNAMED: other}:
+        return True
     if one and len(one) == len(other) == 1 and UNNAMED in (*one, *other):
         return as_text(*one.values()) == as_text(*other.values())
     return digest(one) == digest(other)

@@ -34,6 +34,7 @@ from misstep.traces.otel.protobuf import Signal, decode_request, encode_status
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?", re.IGNORECASE)
 _RETRY_SECONDS = 2
+_MAX_DISCARDED_BYTES = 1024 * MB
 _TOO_LARGE = (
     f"the request is over the limit of {MAX_REQUEST_BYTES // MB} MB, unpacked; "
     "lower the exporter's OTEL_BSP_MAX_EXPORT_BATCH_SIZE"
@@ -123,15 +124,20 @@ def _check_sender(request: Request) -> None:
 
 
 async def _read_body(request: Request) -> bytes:
-    body = bytearray()
+    """Return the body. A larger one is read on and let go, so that its sender hears the answer."""
+    chunks, size = [], 0
     try:
         async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_REQUEST_BYTES:
-                raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE)
+            size += len(chunk)
+            if size <= MAX_REQUEST_BYTES:
+                chunks.append(chunk)
+            elif size > _MAX_DISCARDED_BYTES:
+                break
     except ClientDisconnect:
         raise HTTPException(HTTPStatus.BAD_REQUEST, "the sender hung up") from None
-    return bytes(body)
+    if size > MAX_REQUEST_BYTES:
+        raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE)
+    return b"".join(chunks)
 
 
 def _unpack(body: bytes, packing: str) -> bytes:

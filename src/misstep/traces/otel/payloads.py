@@ -55,12 +55,14 @@ def _request(given: Json, is_model: bool) -> JsonObject:
     if isinstance(given, dict) and "args" in given and given.keys() <= {"args", "kwargs"}:
         given = get_object(given, "kwargs") or next(iter(get_list(given, "args")), None)
     if is_model and isinstance(given, str) and not is_cut_json(given):
-        return {"input": given}
+        return {"messages": [given]}
     if isinstance(given, list) or is_any_message(given):
         given = {"messages": given if isinstance(given, list) else [given]}
     if not isinstance(given, dict):
         return {}
     messages = parse_if_json(get_first(given, "messages", "prompt", "prompts"))
+    if is_model and messages is None:
+        messages = get_text(given, "input", "contents") or None
     if isinstance(messages, str):
         return given | {"messages": [messages]} if is_model or "messages" in given else {}
     if not isinstance(messages, list) or not messages:
@@ -113,9 +115,11 @@ def _plain_reply(returned: Json) -> list[Json]:
             return [{**returned, "role": "assistant"}]
         choice = next(iter(get_list(returned, "choices")), returned)
         returned = get_first(choice, "text", "completion", "output", "response")
-    if isinstance(returned, list) and returned and all(get_text(p, "type") for p in returned):
-        key = "tool_calls" if all(get_object(p, "function") for p in returned) else "content"
-        return [{"role": "assistant", key: returned}]
+    if isinstance(returned, list) and returned:
+        if all(get_object(each, "function") or get_text(each, "toolName") for each in returned):
+            return [{"role": "assistant", "tool_calls": returned}]
+        if all(get_text(each, "type") for each in returned):
+            return [{"role": "assistant", "content": returned}]
     is_text = isinstance(returned, str) and not is_cut_json(returned)
     return [{"role": "assistant", "content": returned}] if is_text else []
 

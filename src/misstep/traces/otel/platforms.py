@@ -24,20 +24,22 @@ def shared_kind(name: str) -> str | None:
 
 def with_shared_names(attributes: JsonObject) -> JsonObject:
     """Return the attributes, and a platform's own under each shared name that is not yet taken."""
+    mappings = []
     if "mlflow.spanType" in attributes or "mlflow.traceRequestId" in attributes:
-        attributes = {key: _decoded(value) for key, value in attributes.items()}
-        shared = _from_mlflow(attributes)
-    elif "langsmith.span.kind" in attributes:
-        shared = _from_langsmith(attributes)
-    elif any(key.startswith("langfuse.") for key in attributes):
-        shared = _from_langfuse(attributes)
-    else:
-        return attributes
-    return {key: value for key, value in shared.items() if value is not None} | attributes
+        attributes = {key: decoded(value) for key, value in attributes.items()}
+        mappings.append(_from_mlflow)
+    if "langsmith.span.kind" in attributes:
+        mappings.append(_from_langsmith)
+    if any(key.startswith("langfuse.") for key in attributes):
+        mappings.append(_from_langfuse)
+    for mapping in mappings:
+        shared = mapping(attributes)
+        attributes = {key: value for key, value in shared.items() if value is not None} | attributes
+    return attributes
 
 
-def _decoded(value: Json) -> Json:
-    """Return a value of MLflow's, which writes each as JSON."""
+def decoded(value: Json) -> Json:
+    """Return a value that was written as JSON, even if it is a text or a number."""
     if isinstance(value, str):
         with suppress(ValueError):
             return parse_lenient(value)
@@ -62,7 +64,7 @@ def _from_mlflow(fields: JsonObject) -> JsonObject:
 
 
 def _from_langsmith(fields: JsonObject) -> JsonObject:
-    given, returned = (parse_if_json(fields.get(f"gen_ai.{n}")) for n in ("prompt", "completion"))
+    given, returned = (decoded(fields.get(f"gen_ai.{n}")) for n in ("prompt", "completion"))
     return {
         KIND: shared_kind(get_text(fields, "langsmith.span.kind")),
         INPUT: run_input(given),

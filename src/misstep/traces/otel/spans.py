@@ -10,6 +10,7 @@ from msgspec import Struct
 from misstep.core.values import Json, JsonObject
 from misstep.traces.json_access import (
     as_number,
+    get_count,
     get_first,
     get_list,
     get_object,
@@ -45,6 +46,7 @@ _SESSIONS = (
 # What a recorder dropped at its limits, by the attribute in which Jaeger and Zipkin count it.
 DROPPED = {what: f"otel.dropped_{what}_count" for what in ("attributes", "events")}
 _EPOCH_SECONDS, _EPOCH_NANOSECONDS = 10**8, 10**17  # the least that a date is, in either unit
+_REMOTE_FLAGS, _KNOWN_TO_BE_LOCAL = 0x300, 0x100  # of OTLP, about a span's parent
 _ISO_DURATION = re.compile(r"PT(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?")
 
 
@@ -68,6 +70,7 @@ class Span(Struct, eq=False):
     events: list[SpanEvent] = []
     error: str | None = None
     is_log: bool = False
+    has_local_parent: bool = False  # the same process should send its parent too
 
 
 class _RawSpan(NamedTuple):
@@ -162,6 +165,7 @@ def _read_span(record: _RawSpan) -> Span:
         attributes=attributes,
         events=events,
         error=read_error(fields, attributes, events),
+        has_local_parent=get_count(fields, "flags") & _REMOTE_FLAGS == _KNOWN_TO_BE_LOCAL,
     )
 
 

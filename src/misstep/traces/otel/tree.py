@@ -7,7 +7,9 @@ from misstep.core.records import Call, Event, Message, Usage
 from misstep.core.values import digest
 from misstep.files.json_files import MAX_TRACE_DEPTH
 from misstep.traces.builder import TraceBuilder
+from misstep.traces.json_access import get_text
 from misstep.traces.messages import read_message
+from misstep.traces.otel.platforms import KIND
 from misstep.traces.otel.spans import Span
 from misstep.traces.otel.steps import (
     ModelSpan,
@@ -18,6 +20,7 @@ from misstep.traces.otel.steps import (
     span_kind,
 )
 
+_HELPERS = ("GUARDRAIL", "EVALUATOR", "RETRIEVER", "RERANKER", "EMBEDDING")
 MAX_LOOKBACK = 16  # how many turns back a second record of one request or call is looked for
 
 
@@ -41,10 +44,31 @@ class SpanTree:
         """Return the nearest span round this one that is a model's, a tool's or an agent's."""
         return next((outer for outer in self.ancestors(span) if self.kinds[outer]), None)
 
-    def in_tool(self, span: Span) -> bool:
-        """Return whether a tool runs this span. An agent that was handed the chat is in none."""
-        tools = (outer for outer in self.ancestors(span) if self.kinds[outer] == "tool")
-        return not all(map(is_handoff, tools))
+    def is_inner(self, span: Span) -> bool:
+        """Return whether a tool or a guardrail runs this span, out of the user's sight.
+
+        An agent that was handed the conversation is not inner.
+        """
+        return any(
+            (self.kinds[outer] == "tool" and not is_handoff(outer))
+            or get_text(outer.attributes, KIND) in _HELPERS
+            for outer in self.ancestors(span)
+        )
+
+    def outermost(self) -> Iterator[Span]:
+        """Yield the spans that stand for the whole run: its root's, and its agent's."""
+        for span in self.spans:
+            if self.kinds[span] in ("model", "tool") or self.enclosing(span):
+                continue
+            is_part = any(KIND in outer.attributes for outer in self.ancestors(span))
+            is_helper = get_text(span.attributes, KIND) in _HELPERS
+            if self.kinds[span] or not (is_part or is_helper):
+                yield span
+
+    def is_unfinished(self) -> bool:
+        """Return whether a span's parent is still to come. A span is sent when it ends."""
+        children = (span for span in self.spans if span.parent and span.has_local_parent)
+        return any((span.trace, span.parent) not in self._by_id for span in children)
 
     def steps(self) -> list[ModelSpan | ToolSpan]:
         """Return the model requests and tool runs, in order."""
