@@ -81,8 +81,8 @@ class _TaskExport:
                 original = self._conversations.task(episode) if is_graded else None
                 try:
                     drafts.append(draft_task(episode, tools or _own_tools(episode), original))
-                except Unusable as reason:
-                    left_out[str(reason)].append(episode.task)
+                except Unusable as error:
+                    left_out[str(error)].append(episode.task)
                 if drafts and is_graded:  # its other trials are attempts at the same task
                     break
             for draft in drafts:

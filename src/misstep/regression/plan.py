@@ -111,7 +111,7 @@ class PlanWriter:
             if fitting := named or (places if isinstance(value, str) else []):
                 if not self.writes(call) or mentions(self._told, value):
                     return None
-                taken = {other.get("as") for _, other in done}
+                taken = {other.get("as", "") for _, other in done}
                 step.setdefault("as", unique_name(_result_name(call.tool), taken))
                 return f"${{{step['as']}{jmespath_of(fitting[0])}}}"
         return None

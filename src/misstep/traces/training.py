@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from typing import NamedTuple
 
 from msgspec import convert
@@ -14,7 +15,7 @@ from misstep.agents.base import seen_by_agent
 from misstep.core.errors import InputError
 from misstep.core.faults import hinted_wait
 from misstep.core.records import Call, Episode, Event, Message, Wait, calls_in, messages_in, turns
-from misstep.core.values import JsonObject, counted, decode, encode, to_plain
+from misstep.core.values import JsonObject, counted, decode, encode
 from misstep.core.world import Tools, ToolSpec
 from misstep.episodes.orchestrator import GIVE_UP, MAX_WAIT_SECONDS, WAIT, wait_response
 from misstep.features.faults import has_own_prompt, needs_controls
@@ -174,7 +175,7 @@ def _trl_messages(messages: list[JsonObject]) -> list[JsonObject]:
 
     Given arguments as JSON text, some templates encode them twice, with no error.
     """
-    messages, names = to_plain(messages), {}
+    messages, names = deepcopy(messages), {}
     for message in messages:
         message["content"] = message["content"] or ""
         for call in message.get("tool_calls", ()):
