@@ -44,11 +44,15 @@ def _message(request, timeout=None):
 def _schema(name):
     code = getattr(Desk, name).__code__
     names = code.co_varnames[1 : code.co_argcount]
-    return {"type": "object", "properties": {n: {} for n in names}, "required": list(names)}
+    typed = {n: {"type": "integer" if n == "amount" else "string"} for n in names}
+    properties = typed if "typed" in HABITS else {n: {} for n in names}
+    return {"type": "object", "properties": properties, "required": list(names)}
 
 
 FRONT = ("sign_in", "get_book", "lend", "withdraw", "ask_archive", "transfer_to_fines", "misbehave")
 FRONT += ("final_result",)
+if "typed" in HABITS:  # Misstep is to call every tool
+    FRONT = tuple(name for name in FRONT if name != "misbehave")
 FINES, ARCHIVE = ("get_book", "charge"), ("shelve",)
 
 

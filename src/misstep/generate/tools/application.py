@@ -55,7 +55,7 @@ class ApplicationEntry(ToolsEntry):
         super().__init__(name, None, is_server=True, rules=data.get("rules"))
         self._document, self._seed = document._replace(data={"tasks": [], **data}), seed
         self._suite = ApplicationSuite(self._document, Settings(seed=seed))
-        self._progress, self._runs = request.progress, 0
+        self._progress = request.progress
         self._guessed_writes: set[str] = set()  # by their names, until a call shows otherwise
 
     def load(self) -> ApplicationSuite:
@@ -106,8 +106,6 @@ class ApplicationEntry(ToolsEntry):
 
         @asynccontextmanager
         async def open_world() -> AsyncIterator[World]:
-            self._runs += 1
-            self._progress(f"Trying {len(tools)} tools: run {self._runs} of the application")
             async with self._suite.open(_PROBE, self._seed) as world:
                 yield wrap(world, tools)
 
@@ -132,10 +130,12 @@ class ApplicationEntry(ToolsEntry):
     def _is_settled(self) -> bool:
         """Return whether each tool is known to write, or to read as its name suggests."""
         catalogue = self._suite.source.catalogue
-        return all(
+        known = [
             catalogue.writes(tool) if spec.writes else catalogue.is_known(tool)
             for tool, spec in self._probed_tools().items()
-        )
+        ]
+        self._progress(f"{sum(known)} of {len(known)} tools known to read or to write")
+        return all(known)
 
 
 class _ProbedWorld(WorldWrapper):
