@@ -139,10 +139,12 @@ class _Explorer:
         """Return whether a tool is named as a hand-off, or takes one text, as a sub-agent does."""
         if spec.is_handoff or self.catalogue.is_known(spec.name):
             return False
-        taken = [properties(spec.parameters).get(name, {}) for name in required(spec.parameters)]
-        takes_text = len(taken) == 1 and {*types(taken[0])} <= {"string"}
-        is_sub_agent = takes_text and SUB_AGENT_INPUT.search(*required(spec.parameters))
-        return bool(is_sub_agent or HANDOFF_NAME.search(spec.name))
+        if HANDOFF_NAME.search(spec.name):
+            return True
+        names = required(spec.parameters)
+        if len(names) != 1 or not SUB_AGENT_INPUT.search(names[0]):
+            return False
+        return {*types(properties(spec.parameters).get(names[0], {}))} <= {"string"}
 
     async def find_tools(self, start: TaskStart) -> None:
         """Find the plain replies that get past a router, and keep them for every call."""

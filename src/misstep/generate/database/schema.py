@@ -129,7 +129,7 @@ class DatabaseSchema:
         keys = {
             name for name in primary if len(primary) == 1 or _are_numbers(columns.get(name, ()))
         }
-        keys |= {self.columns[table].get(name.lower(), name) for (name,) in referring}
+        keys |= {self.columns[table].get(name.lower(), "") for (name,) in referring}
         if is_view:  # it declares no keys, but it shows those of its tables
             keys = {f.name for e in self.entities.values() for f in e.with_role("key")}
         fields = [
