@@ -57,6 +57,13 @@ def test_a_conversation_may_lie_in_several_files_and_come_twice(cli):
     assert (other["task"], spoken(other)) == ("d", [("user", "Find x"), ("agent", "No")])
 
 
+def test_the_resource_may_name_the_session(cli):
+    request = otlp([FIRST, TOOL, SECOND, LATER])
+    session = {"key": "session.id", "value": {"stringValue": "s1"}}
+    request["resourceSpans"][0]["resource"] = {"attributes": [session]}
+    assert spoken(graded(cli, request)) == TWO_TURNS
+
+
 def test_each_request_and_tool_may_be_a_trace_of_its_own(cli):
     apart = [{**s, "trace_id": s["name"]} for s in (FIRST, TOOL, SECOND, LATER)]
     episode = graded(cli, in_session(*apart))

@@ -18,7 +18,7 @@ from misstep.core.values import Json, encode
 from misstep.files.json_files import MB, count_values, exceeded_limit
 from misstep.traces.base import PooledRecord, RecordPlace
 from misstep.traces.otel.losses import is_about_an_agent
-from misstep.traces.otel.spans import Span, join_parts, session_of
+from misstep.traces.otel.spans import Span, join_parts, session_in
 
 _IN_MEMORY = 16 * MB  # of spans, before they go to disk
 _NO_AGENT = "none of its spans has GenAI or OpenInference attributes"
@@ -46,7 +46,7 @@ class _PooledTrace(Struct):
         self.is_about_an_agent = self.is_about_an_agent or is_about_an_agent(span)
         # A sub-agent may name a conversation of its own, so the outermost span decides.
         rank = (bool(span.parent), span.start)
-        if rank < self.session_rank and (session := session_of(span)):
+        if rank < self.session_rank and (session := session_in(span.attributes)):
             self.session, self.session_rank = session, rank
 
 

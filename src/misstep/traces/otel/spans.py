@@ -80,6 +80,7 @@ class _RawSpan(NamedTuple):
     trace: str
     id: str
     holder: str  # the id of the span that it is nested in
+    session: str  # the conversation that its resource names
 
 
 def holds_spans(data: Json) -> bool:
@@ -117,28 +118,33 @@ def join_parts(parts: Iterable[Span]) -> list[Span]:
     return list(spans.values())
 
 
-def session_of(span: Span) -> str:
-    """Return the id of the conversation that the span names, or empty text."""
-    holders = (span.attributes, parse_if_json(span.attributes.get("metadata")))
-    return next(
-        (name for held in holders for key in _SESSIONS if (name := get_text(held, key))), ""
-    )
+def session_in(attributes: JsonObject) -> str:
+    """Return the id of the conversation that these attributes name, or empty text."""
+    for holder in (attributes, parse_if_json(attributes.get("metadata"))):
+        for key in _SESSIONS if isinstance(holder, dict) else ():
+            if key in holder and (session := get_text(holder, key)):
+                return session
+    return ""
 
 
-def _raw_spans(data: Json, trace: str = "", holder: str = "") -> Iterator[_RawSpan]:
+def _raw_spans(
+    data: Json, trace: str = "", holder: str = "", session: str = ""
+) -> Iterator[_RawSpan]:
     if isinstance(data, list):
         for item in data:
-            yield from _raw_spans(item, trace, holder)
+            yield from _raw_spans(item, trace, holder, session)
     elif isinstance(data, dict) and "role" not in data and "messages" not in data:
         context = data.get("context")
+        if resource := data.get("resource"):
+            session = session_in(attributes_of(get_first(resource, "attributes")))
         trace = get_text(data, *_TRACE_IDS) or get_text(context, *_TRACE_IDS) or trace
         zipkin_id = get_text(data, "id") if "traceId" in data else ""
         own = get_text(data, *_SPAN_IDS) or get_text(context, *_SPAN_IDS) or zipkin_id
         if own and any(key in data for key in (*_SPAN_SIGNS, "body", "eventName")):
-            yield _RawSpan(data, trace, own, holder)
+            yield _RawSpan(data, trace, own, holder, session)
         for key in _CONTAINER_KEYS:
             if key in data:
-                yield from _raw_spans(data[key], trace, own or holder)
+                yield from _raw_spans(data[key], trace, own or holder, session)
 
 
 def _read_span(record: _RawSpan) -> Span:
@@ -152,6 +158,8 @@ def _read_span(record: _RawSpan) -> Span:
         if count := get_first(fields, f"dropped{what.title()}Count", f"dropped_{what}_count"):
             attributes[key] = count
     attributes = with_shared_names(attributes)
+    if record.session:
+        attributes.setdefault("session.id", record.session)
     events = list(map(_read_event, get_list(fields, "events", "span_events", "logs")))
     events += map(_read_annotation, get_list(fields, "annotations"))
     start = _time(get_first(fields, *_STARTS))
