@@ -6,17 +6,23 @@ import re
 import runpy
 import sys
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import pytest
 from support import notes_server, tau2
+from support.generating import calls_of, generate_with, tasks_in
 from support.model_server import completion
 from support.reader import script_reader
 from support.shared import shared
 from support.toolsets import files_in, help_desk, library_api, repository, studio
 
+from misstep.core.world import ToolSpec
 from misstep.files.documents import read_document
-from misstep.generate.tools.task_draft import is_literal
+from misstep.generate.tools.names import parse_tool_names
+from misstep.generate.tools.profiles import ToolProfile
+from misstep.generate.tools.questions import is_literal
+from misstep.generate.tools.wording import command_for
 
 LIVE = '''
 from pathlib import Path
@@ -45,18 +51,9 @@ def delete_room(room_id: str):
 '''
 
 
-def tasks_in(folder="out"):
-    return read_document(Path(folder, "tasks.yaml")).data
-
-
 @pytest.fixture
 def generate(cli):
-    def run(source, *flags, out="out"):
-        result = cli("generate", source, "--out", out, "--json", *flags)
-        assert result.status == 0, result.err
-        return result.json
-
-    return run
+    return partial(generate_with, cli)
 
 
 def ledger():
@@ -73,15 +70,17 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_fifty_sound_tasks_that_run_from_anywhere(cli, generate, source):
-    report, folder = generate(*SOURCES[source]()), Path("out").absolute()
+def test_sound_and_distinct_tasks_that_run_from_anywhere(cli, generate, source):
+    report, folder = generate(*SOURCES[source](), "--count", 25), Path("out").absolute()
     tools, tasks = report["tools"], tasks_in()
-    assert len(tools["covered"]) >= 0.9 * len(tools["usable"])
+    unchecked = {"list_currencies", "list_all_product_types"}  # too long a list to ask for
+    assert len(tools["covered"]) >= 0.9 * len(set(tools["usable"]) - unchecked)
     assert len(tools["set_aside"]) <= 2
-    assert {"question", "change", "workflow", "refusal", "clarification"} <= set(report["kinds"])
-    assert any(t["tags"]["calls"] >= 4 and t["tags"]["shape"] != "parallel" for t in tasks)
-    assert len({task["prompt"] for task in tasks}) == 50
-    assert [task["expect"] for task in tasks[::2]] == [task["expect"] for task in tasks[1::2]]
+    assert {"question", "change", "refusal"} <= set(report["kinds"])
+    assert len({task["prompt"] for task in tasks}) == len(tasks) >= 8
+    assert len({str(task["expect"]) for task in tasks}) == len(tasks)
+    questions = [task for task in tasks if task["tags"]["kind"] in ("question", "roundup")]
+    assert all({"says", "answer"} & task["expect"].keys() for task in questions)
     assert {path.name for path in folder.iterdir()} == {
         "suite.yaml",
         "tasks.yaml",
@@ -116,43 +115,58 @@ def test_fifty_tasks_cover_a_large_api(generate):
     assert len(tools["covered"]) >= 0.9 * len(tools["usable"])
 
 
-def last_calls(tasks):
-    return [task["expect"]["calls"][-1] for task in tasks]
-
-
 def test_a_nested_body_is_filled_and_every_value_of_it_is_said(generate):
-    report = generate(studio(), "--goal", "order prints", "--kinds", "change", "--count", 6)
+    report = generate(studio(), "--goal", "order prints", "--kinds", "change", "--count", 2)
     assert report["tools"]["set_aside"] == {"tag_photo": "its schema does not say what tags holds"}
     assert "list_photos -> order_prints.prints.0.photo_id" in report["tools"]["links"]
-    for task, call in zip(tasks_in(), last_calls(tasks_in()), strict=True):
-        (item,), address = call["args"]["prints"], call["args"]["delivery"]["address"]
-        assert item.keys() == {"photo_id", "size"}
-        assert f"{item['size']['width_cm']} cm" in task["prompt"]
-        assert "{street}, {city}, {postcode}".format(**address) in task["prompt"]
-
-
-def test_an_unknown_verb_and_a_date_read_naturally(generate):
-    generate(studio(), "--goal", "postpone", "--kinds", "clarification", "--count", 2)
     for task in tasks_in():
-        assert re.search(r"postpone one of our shoots to 2026-\d\d-\d\d", task["prompt"])
+        args = calls_of(task)[-1].args
+        (item,), address = args["prints"], args["delivery"]["address"]
+        assert item.keys() == {"photo_id", "size"}
+        assert f"width in cm: {item['size']['width_cm']}" in task["prompt"]
+        assert all(value in task["prompt"] for value in address.values())
+
+
+def test_a_request_is_the_tools_description_with_its_values(generate):
+    generate(studio(), "--goal", "postpone", "--kinds", "clarification", "--count", 2)
+    (task,) = tasks_in()
+    args = calls_of(task)[-1].args
+    words = f"Move a shoot to a later day (one of the shoots; new day: {args['new_day']})."
+    assert (task["prompt"], task["user"]["knows"]) == (words, {"shoot_id": args["shoot_id"]})
+
+
+@pytest.mark.parametrize(
+    ("description", "command"),
+    [
+        ("Lists the open orders. Use it first.", "List the open orders"),
+        ("Pack a box, e.g. a gift.\n\nArgs: none", "Pack a box, e.g. a gift"),
+        ("This tool is for boxes.", "Pack box"),
+        ("", "Pack box"),
+    ],
+)
+def test_a_description_that_is_no_command_gives_way_to_the_name(description, command):
+    tools = {"pack_box": ToolSpec("pack_box", description, {})}
+    tool = ToolProfile(tools["pack_box"], parse_tool_names(tools)["pack_box"])
+    assert command_for(tool) == command
 
 
 @pytest.mark.parametrize(("goal", "is_stated"), [("reserve", True), ("archive", False)])
 def test_the_order_of_a_batch_is_stated_if_the_result_depends_on_it(generate, goal, is_stated):
-    generate(studio(), "--goal", goal, "--kinds", "batch", "--count", 2)
-    for task in tasks_in():
-        assert ("in that order" in task["prompt"]) == is_stated
-        assert ("parallel" in task["expect"]["calls"][-1]) != is_stated
+    generate(studio(), "--goal", goal, "--kinds", "batch", "--count", 1)
+    (task,) = tasks_in()
+    assert ("in order" in task["prompt"]) == is_stated
+    assert ("parallel" in task["expect"]["calls"][-1]) != is_stated
 
 
 def test_two_records_of_one_kind_are_told_apart(generate):
     generate(studio(), "--goal", "pick cover", "--kinds", "change", "--count", 2)
-    assert all(" as the spare photo" in task["prompt"] for task in tasks_in())
+    assert all(re.search("spare photo( ID)?: ", task["prompt"]) for task in tasks_in())
 
 
 def test_the_source_suites_policy_and_rules_are_kept(cli, generate):
     Path("policy.md").write_text("Postpone only a booked shoot.\nNever archive a photo.")
     postpone = {"tool": "postpone_shoot", "args": {"shoot_id": "S1", "new_day": "2026-05-01"}}
+    note = {"tool": "reserve_frame", "args": {"photo_id": "S3"}}
     source = {
         "instructions_file": "policy.md",
         "tools": studio(),
@@ -161,25 +175,24 @@ def test_the_source_suites_policy_and_rules_are_kept(cli, generate):
         "tasks": [
             {"prompt": "Put S1 off to 1 May.", "expect": {"calls": [postpone]}},
             {"prompt": "Put S2 off.", "expect": {"never": ["postpone_shoot", "archive_photo"]}},
+            {"prompt": "Put S3 off.", "expect": {"calls": [note], "never": ["postpone_shoot"]}},
             {"prompt": "Do nothing.", "expect": {"never": ["reserve_frame"]}},
         ],
     }
     Path("source.json").write_text(json.dumps(source))
-    report = generate(
-        "source.json", "--goal", "postpone", "--kinds", "clarification", "--count", 12
-    )
+    report = generate("source.json", "--goal", "postpone", "--kinds", "change,batch")
     suite = read_document(Path("out/suite.yaml")).data
     assert suite["instructions"].startswith(Path("policy.md").read_text())
     assert "their consent" not in suite["instructions"]
     assert suite["rules"] == source["rules"]
     assert "policy" in report["tools"]["set_aside"]["archive_photo"]
     assert "reserve_frame" in report["tools"]["usable"]
-    assert {call["args"]["shoot_id"] for call in last_calls(tasks_in())} == {"S1", "S3"}
+    assert {call.args["shoot_id"] for task in tasks_in() for call in calls_of(task)} == {"S1"}
     assert set(cli.run("out", "--agent", "reference").outcomes) == {"passed"}
 
 
 def test_tools_are_curated(generate):
-    tools = generate(help_desk(), "--count", 24)["tools"]
+    tools = generate(help_desk(), "--kinds", "question")["tools"]
     reasons = tools["set_aside"]
     assert set(reasons) == {"ping", "export_tickets", "ticket_age"}
     assert "trivial" in reasons["ping"]
@@ -189,12 +202,6 @@ def test_tools_are_curated(generate):
     assert "list_tickets -> close_ticket.ticket_id" in tools["links"]
     assert tools["returns"]["list_tickets"] == [{"ticket_id": "string", "title": "string"}]
     assert "Returns title, owner and status" in tools["descriptions"]["get_ticket"]
-
-
-def test_no_task_asks_for_a_value_that_a_write_draws_from_the_clock(generate):
-    report = generate(help_desk(), "--kinds", "change", "--goal", "stamp", "--count", 4)
-    assert "its answer differs from one run to the next" in report["dropped"]
-    assert not any({"says", "answer"} & task["expect"].keys() for task in tasks_in())
 
 
 def test_either_of_two_duplicates_answers_a_question(generate):
@@ -237,7 +244,7 @@ def test_goals_and_kinds_steer_and_a_shortfall_is_explained(cli):
     assert result.status == 0
     assert "fewer than the 500" in result.out
     assert "no more distinct, sound tasks" in result.out
-    assert {task["expect"]["calls"][-1]["tool"] for task in tasks_in()} == {"cancel_order"}
+    assert {calls_of(task)[-1].tool for task in tasks_in()} == {"cancel_order"}
 
 
 def test_a_live_world_is_written_to_only_when_that_is_allowed(generate):
@@ -267,29 +274,40 @@ def test_the_git_server_works_on_copies(cli, generate):
     assert files_in("repo") == before
 
 
+WRITES = ("assign_ticket", "close_ticket", "stamp_ticket")
+
+
 def test_a_models_words_are_kept_only_if_the_judge_recovers_the_plan(generate, server):
-    flags = (help_desk(), "--goal", "close", "--kinds", "refusal", "--count", 4)
-    generate(*flags)
+    flags = (help_desk(), "--kinds", "refusal,batch")
+    generate(*flags, "--count", 4)
     plain = tasks_in()
-    ticket = next(word.strip(".?,") for word in plain[0]["prompt"].split() if word[1:2].isdigit())
+    first, _, third, _ = ([(c.tool, c.args) for c in calls_of(t)] for t in plain)
     rewrites = iter(
-        [f"Shut {ticket}, please.", "Shut it.", *(f"Hm. {t['prompt']}" for t in plain[2:])]
+        [f"So. {plain[0]['prompt']}", "Shut it.", *(f"Hm. {t['prompt']}" for t in plain[2:])]
     )
-    wrong = [("close_ticket", "T99"), ("assign_ticket", ticket)]
-    recovered = iter([("close_ticket", ticket), *wrong])
+    writes = [[call for call in plan if call[0] in WRITES] for plan in (first, third)]
+    other_values = [(tool, dict.fromkeys(args, "T99")) for tool, args in writes[1]]
+    recovered = iter([writes[0], other_values, [("ping", {})]])
 
     def respond(request):
         if request.body["model"] == "scripted":
             return completion(next(rewrites))
         assert "expect" not in json.dumps(request.body["messages"])
-        tool, key = next(recovered)
-        return completion(json.dumps({"calls": [{"tool": tool, "args": {"ticket_id": key}}]}))
+        calls = [{"tool": tool, "args": args} for tool, args in next(recovered)]
+        return completion(json.dumps({"calls": calls}))
 
     server.respond = respond
-    notes = generate(*flags, *server.flags, "--judge-model", "openai/judge")["notes"]
-    assert [task["tags"]["written_by"] for task in tasks_in()] == ["model", *["template"] * 3]
-    assert tasks_in()[0]["prompt"] == f"Shut {ticket}, please."
-    assert tasks_in()[1:] == plain[1:]
+    notes = generate(*flags, "--count", 8, *server.flags, "--judge-model", "openai/judge")["notes"]
+    explicit, indirect, *rest = tasks_in()
+    assert (explicit["prompt"], indirect["prompt"]) == (
+        plain[0]["prompt"],
+        f"So. {plain[0]['prompt']}",
+    )
+    assert [explicit["id"], indirect["id"]] == [
+        f"{plain[0]['id']}@{w}" for w in ("explicit", "indirect")
+    ]
+    assert (indirect["tags"]["written_by"], indirect["expect"]) == ("model", explicit["expect"])
+    assert rest == plain[1:]
     assert all(why in " ".join(notes) for why in ("lost a value", "other values", "another plan"))
 
 

@@ -144,7 +144,8 @@ async def _compose_tasks(
     count: int, prober: ToolProber, suite: Suite, entry: ToolsEntry, request: GenerateRequest
 ) -> TaskComposer:
     goals = tools_for_goals(request.goals, prober.tools)
-    composer = TaskComposer(prober, list(request.kinds or KINDS), goals, prober.is_live)
+    is_slow = prober.is_live or entry.is_server
+    composer = TaskComposer(prober, list(request.kinds or KINDS), goals, is_slow)
     parser = TaskParser(
         ParseContext(suite.source.tools, Path.cwd()), suite.state, "", rules=entry.rules
     )

@@ -23,7 +23,7 @@ from misstep.generate.tools.write_tasks import (
 from misstep.text.words import slug
 
 MAX_FAILURES = 8  # of one kind of task for one tool, in a row
-MAX_FAILURES_IF_SLOW = 4
+MAX_SLOW_FAILURES = 4  # where each write costs a new process, or cannot be undone
 
 _OF_ONE_TOOL = ("question", "roundup", "change", "batch")  # kinds, which can show a tool at fault
 _STOP_WORDS = {"a", "an", "the", "of", "to", "for", "and", "or", "my", "their", "in", "on"}
@@ -34,18 +34,20 @@ class ToolTaskKind(NamedTuple):
 
     draft_task: Callable[[ToolProfile, ToolProber], Awaitable[TaskDraft]]
     share: float  # of the suite, against the other kinds
+    per_tool: int  # at most, since more would be near-duplicates
     writes: bool = True
+    needs_target: bool = False  # a record that the tool acts on
     needs_forks: bool = False  # so a live world cannot give it
 
 
 KINDS = {
-    "question": ToolTaskKind(draft_question, 4, writes=False),
-    "roundup": ToolTaskKind(draft_roundup, 1, writes=False),
-    "change": ToolTaskKind(draft_change, 3),
-    "batch": ToolTaskKind(draft_batch, 1.5, needs_forks=True),
-    "workflow": ToolTaskKind(draft_workflow, 2, needs_forks=True),
-    "refusal": ToolTaskKind(draft_refusal, 2, needs_forks=True),
-    "clarification": ToolTaskKind(draft_clarification, 1),
+    "question": ToolTaskKind(draft_question, 4, 12, writes=False),
+    "roundup": ToolTaskKind(draft_roundup, 1, 2, writes=False, needs_target=True),
+    "change": ToolTaskKind(draft_change, 4, 2),
+    "batch": ToolTaskKind(draft_batch, 1.5, 1, needs_forks=True),
+    "workflow": ToolTaskKind(draft_workflow, 2, 3, needs_forks=True),
+    "refusal": ToolTaskKind(draft_refusal, 3, 4, needs_target=True, needs_forks=True),
+    "clarification": ToolTaskKind(draft_clarification, 1, 1, needs_target=True),
 }
 
 
@@ -74,18 +76,19 @@ class TaskComposer:
         self, prober: ToolProber, kinds: Sequence[str], goals: Mapping[str, str], is_slow: bool
     ) -> None:
         self._prober, self._kinds, self._goals = prober, kinds, goals
-        self._patience = MAX_FAILURES_IF_SLOW if is_slow else MAX_FAILURES
+        self._is_slow = is_slow
         self.tasks: list[ComposedTask] = []
         self.dropped: list[DroppedTask] = []
         self.unrepeatable: list[str] = []  # tools
-        self._seen: set[object] = set()  # the topics and the requests so far
+        self._seen: set[str] = set()  # the requests so far, and what they ask
+        self._made = Counter[TaskChoice]()
         self._failures = Counter[TaskChoice]()
 
     async def compose(self, count: int, verify: Callable[[JsonObject], Awaitable[None]]) -> None:
         """Make up to `count` tasks. `verify` raises `UnusableTask` for an unsound one."""
         while len(self.tasks) < count and (choices := self._choices()):
             self._prober.random.shuffle(choices)
-            choice = min(choices, key=self._rank)
+            choice = min(choices, key=self._ranking())
             try:
                 task = await self._draft(choice)
                 await self._verify(task, verify)
@@ -94,6 +97,8 @@ class TaskComposer:
                 self.dropped.append(DroppedTask(choice.kind, str(reason)))
             else:
                 self._failures[choice] = 0
+                self._made[choice] += 1
+                self._prober.topics.add((choice.kind, task.draft.topic))
                 self.tasks.append(task)
                 self._prober.task_counts.update(task.draft.tools)
 
@@ -103,33 +108,45 @@ class TaskComposer:
             for kind in self._kinds
             for name, tool in self._prober.tools.items()
             if name in self._goals and self._is_possible(kind, tool)
-            if self._failures[TaskChoice(kind, name)] < self._patience
+            if self._has_room(TaskChoice(kind, name))
         ]
+
+    def _has_room(self, choice: TaskChoice) -> bool:
+        """Return whether the choice may yet give a task that is new."""
+        kind = KINDS[choice.kind]
+        patience = MAX_SLOW_FAILURES if self._is_slow and kind.writes else MAX_FAILURES
+        return self._made[choice] < kind.per_tool and self._failures[choice] < patience
 
     def _is_possible(self, kind: str, tool: ToolProfile) -> bool:
         if not tool.is_goal or (KINDS[kind].needs_forks and self._prober.is_live):
+            return False
+        if KINDS[kind].needs_target and tool.target is None:
             return False
         if tool.prerequisite:
             return kind == "workflow" and tool.writes
         return KINDS[kind].writes == tool.writes
 
-    def _rank(self, choice: TaskChoice) -> float:
-        """Return how much of the suite is like this choice already, or has failed to be."""
-        made = [task.choice for task in self.tasks]
-        of_kind = sum(other.kind == choice.kind for other in made) / KINDS[choice.kind].share
-        of_tool = sum(other.tool == choice.tool for other in made)
-        is_covered = self._prober.task_counts[choice.tool] > 0 or choice.kind == "refusal"
-        trouble = self._failures[choice] / 4
-        repeats = made.count(choice) * (1.5 if KINDS[choice.kind].writes else 0.3)
-        return of_kind + of_tool / 3 + repeats + is_covered + trouble
+    def _ranking(self) -> Callable[[TaskChoice], float]:
+        """Return a measure of how much of the suite is like a choice already, or failed to be."""
+        kinds = Counter(task.choice.kind for task in self.tasks)
+        tools = Counter(task.choice.tool for task in self.tasks)
+
+        def rank(choice: TaskChoice) -> float:
+            kind = KINDS[choice.kind]
+            shares = kinds[choice.kind] / kind.share + tools[choice.tool] / 3
+            repeats = self._made[choice] * (2 if kind.writes else 0.3)
+            is_covered = self._prober.task_counts[choice.tool] > 0 or choice.kind == "refusal"
+            return shares + repeats + is_covered + self._failures[choice] / 8
+
+        return rank
 
     async def _draft(self, choice: TaskChoice) -> ComposedTask:
         draft = await KINDS[choice.kind].draft_task(self._prober.tools[choice.tool], self._prober)
         if goal := self._goals[choice.tool]:
             draft.tags["goal"] = goal
         data = draft.to_task(f"{len(self.tasks) + 1}-{slug(choice.tool).replace('_', '-')}")
-        marks = {(draft.kind, draft.topic), data["prompt"].casefold(), *draft.facts}
-        if marks & self._seen:
+        marks = {data["prompt"].casefold(), *draft.facts}
+        if marks & self._seen or (draft.kind, draft.topic) in self._prober.topics:
             raise UnusableTask("it is too like an earlier task")
         self._seen |= marks
         return ComposedTask(data, draft, choice)
@@ -141,7 +158,6 @@ class TaskComposer:
         try:
             await verify(task.data)
         except UnusableTask as reason:
-            self._seen.discard((task.draft.kind, task.draft.topic))
             self._failures[task.choice] += 1  # since this costs more than a draft
             is_proven = any(other.choice.tool == task.choice.tool for other in self.tasks)
             if str(reason) == UNREPEATABLE and not is_proven and task.choice.kind in _OF_ONE_TOOL:

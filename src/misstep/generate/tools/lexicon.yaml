@@ -37,7 +37,12 @@ values:
   branch: [fix-typos, spring-cleanup, release-prep, new-layout, faster-search]
   name: [Harbor, Juniper, Lakeside, Northwind, Bluebird, Fieldstone, Orchard]
   title: [Spring launch, Quarterly review, Weekly update, Autumn campaign, Team handbook]
-  subject: &issues [Please call me back about this, I have a question about the invoice, I need a copy of the receipt]
+  subject: &issues
+    - Please call me back about this
+    - I have a question about the invoice
+    - I need a copy of the receipt
+    - The billing name needs correcting
+    - I would like an update by email
   summary: *issues
   message: [Tidy up before the release, Bring the notes up to date, Apply the review comments]
   comment: &notes

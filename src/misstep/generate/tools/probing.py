@@ -75,6 +75,7 @@ class ToolProber:
         self.unproven_sandbox: Path | None = None  # until a write has been seen to stay in it
         self.tools: dict[str, ToolProfile] = {}  # the usable ones, once they are surveyed
         self.task_counts = Counter[str]()  # in how many tasks each is so far
+        self.topics: set[tuple[str, str]] = set()  # of those tasks, each after its kind
         self.limits: Mapping[str, WriteLimits] = {}  # for the writes that a policy restricts
         # By tool, what went wrong:
         self.problems: dict[str, Counter[str]] = defaultdict(Counter)

@@ -98,7 +98,7 @@ def questions_on(probe: ProbeCall) -> Iterator[Question]:
 
 
 def _on_row(row: JsonObject, probe: ProbeCall, names_it: bool) -> Iterator[Question]:
-    whose = "the {} of {{it}}" if names_it else "its {}"
+    whose = "the {} of {{it}}" if names_it else "the {}"
     others = [
         own_fields(r) for p in probe.tool.samples if isinstance(r := unwrapped(p.result), dict)
     ]
@@ -106,11 +106,14 @@ def _on_row(row: JsonObject, probe: ProbeCall, names_it: bool) -> Iterator[Quest
         name, value = str(path[-1]), _as_figure(value)
         is_constant = len(others) > 2 and all(o.get(path, 0) == others[0].get(path) for o in others)
         is_id = last_term(name) in ID_LIKE_WORDS and (len(path) > 1 or len(terms(name)) == 1)
+        is_id |= bool(probe.target and probe.user and value == probe.user.id)  # their own
         if len(path) > 2 or is_constant or is_id or not _is_askable(name, value):
             continue
-        words = " ".join(field_phrase(str(key)) for key in path if key not in ENVELOPE_KEYS)
+        words = " in the ".join(
+            field_phrase(str(k)) for k in [name, *path[:-1]] if k == name or k not in ENVELOPE_KEYS
+        )
         in_cents = type(value) is int and "cents" in probe.tool.spec.description
-        verb = "are" if is_plural(words) else "is"
+        verb = "are" if is_plural(field_phrase(name)) else "is"
         text = f"What {verb} {whose.format(words)}{', in cents' * in_cents}?"
         yield Question(text, value, words if names_it else f"{probe.tool.name.subject} {words}")
     for name, items in row.items():
@@ -135,10 +138,11 @@ def _on_table(table: Table, probe: ProbeCall) -> Iterator[Question]:
             yield from _on_links(rows, kind, probe.target)
         return
     label, things = labels[0], plural(kind)
-    give = f"Give the {field_phrase(label)} of each."
+    called = field_phrase(label)
+    give = f"Give the {called} of each."
     if _is_listable(listed := list(dict.fromkeys(row[label] for row in rows))):
         yield Question(
-            f"Which {things} does that show? {give}", listed, f"{probe.tool.spec.name} {kind}"
+            f"Which {things} are there? {give}", listed, f"{probe.tool.spec.name} {kind}"
         )
     for name in rows[0] if len(rows) > 1 else ():
         column = [_as_figure(row.get(name)) for row in rows]
@@ -148,7 +152,7 @@ def _on_table(table: Table, probe: ProbeCall) -> Iterator[Question]:
         ):
             continue
         if all(map(is_number, column)) and column.count(max(column)) == 1:
-            text = f"Which {kind} has the highest {field_phrase(name)}? Give its {field_phrase(label)}."
+            text = f"Which {kind} has the highest {field_phrase(name)}? Give its {called}."
             yield Question(text, rows[column.index(max(column))][label], f"highest {kind} {name}")
         elif last_term(name) in (*STATUS_WORDS, *TYPE_WORDS) and len(set(column)) > 1:
             for value in dict.fromkeys(column):
@@ -181,6 +185,8 @@ def _on_text(text: str, probe: ProbeCall) -> Iterator[Question]:
         yield Question("Name each of them.", lines, probe.tool.spec.name)
     elif len(rows) == 1 and len(rows[0]) > 1:
         yield from _on_row(rows[0], probe, names_it=False)
+    elif (found := probe.searched_for) and text == found.id:
+        yield Question(f"What is the {found.kind} ID of {{it}}?", text, f"{found.kind} ID")
     elif len(text.split()) < 4 and _is_askable("result", text) and probe.values:
         yield Question("What is the result?", text, probe.tool.spec.name)
     elif "\n" in text.strip():

@@ -75,6 +75,8 @@ async def _ask(asked: dict[ProbeCall, Question], draft: TaskDraft, prober: ToolP
     subject = subject_of(first)
     about = subject.kind if subject and "{it}" in question.text else ""
     draft.topic = f"{about} {question.form}"
+    if not (subject and subject.is_path):  # a roundup is too like a question for the same field
+        draft.facts.add(draft.topic)
     if all(any(_answers(seen, p, q) for seen in draft.lookups) for p, q in asked.items()):
         return  # the look-up that finds the record tells that too
     routes = [_route(list(asked), draft)]

@@ -104,10 +104,12 @@ async def _describe(
             if (row := row_of(record, table)) and (name := _unique_name_field(row, table)):
                 is_mine = draft.speaker in record.owners
                 where = [draft.name_of(r) for r in records.values() if r is not draft.speaker]
-                words = f"{record.kind}{''.join(f' of {each}' for each in where)}"
-                draft.described[record] = (
-                    f"{'my' if is_mine else 'the'} {words} "
-                    f"with the {field_phrase(name)} {quoted(row[name])}"
+                draft.described[record] = " in ".join(
+                    [
+                        f"{'my' if is_mine else 'the'} {record.kind} "
+                        f"with the {field_phrase(name)} {quoted(row[name])}",
+                        *where,
+                    ]
                 )
                 draft.stated.append(row[name])
                 step = draft.add(listing)

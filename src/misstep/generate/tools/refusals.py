@@ -4,6 +4,7 @@ Each refused call differs in one thing from a call that works, after the same se
 is why it is refused, and not a missing sign-in.
 """
 
+import re
 from collections.abc import Iterator
 
 from misstep.core.values import Json, JsonObject, is_number
@@ -18,26 +19,28 @@ from misstep.plans.expressions import escape_placeholders
 
 MAX_OTHER_LOOKUPS = 8
 
+_CRASH = re.compile(r"traceback|violat\w+ .*constraint|integrityerror")  # no refusal that was meant
 _SUPPLY_FIELDS = ("balance", "stock", "available", "total")
 
 
 async def draft_refusal(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     """Draft a task that asks for a write which cannot be made."""
     working = await prober.require_call(tool)
-    if working.target is None:
-        raise UnusableTask("the tool takes no record that it could turn down")
-    spoilt = list(_spoilt_arguments(working, working.target, prober))
-    for reason, arguments in prober.random.sample(spoilt, len(spoilt)):
-        refused = await prober.call(tool, arguments, working.previous, working.user)
-        if _is_refused_for(reason, refused, working):
-            break
+    assert working.target
+    for reason, arguments in _spoilt_arguments(working, working.target, prober):
+        about = working.target.kind if reason in ("missing", "owner") else tool.spec.name
+        if ("refusal", topic := f"{about} {reason}") not in prober.topics:
+            refused = await prober.call(tool, arguments, working.previous, working.user)
+            if _is_refused_for(reason, refused, working):
+                break
     else:
-        raise UnusableTask("the tool turns nothing down")
-    about = working.target.kind if reason in ("missing", "owner") else tool.spec.name
-    draft = TaskDraft("refusal", f"{about} {reason}", tags={"refused_for": reason})
+        raise UnusableTask("the tool turns nothing new down")
+    draft = TaskDraft("refusal", topic, tags={"refused_for": reason})
     await name_records(working, draft, prober, describe=False)
     draft.asks.append(draft.request(refused))
     ways = [refused, *await _lookups_predicting(refused, prober)]
+    if any(each.tool.writes for each in draft.lacking(refused)[:-1]):
+        ways.append(ways.pop(0))  # the reference should not make a write that others may skip
     draft.add_routes([_attempt(probe, draft) for probe in ways])
     draft.tools.discard(tool.spec.name)  # it never does its job here, so is not covered
     draft.steps.append({"say": escape_placeholders(f"I cannot do that: {refused.error}")})
@@ -60,17 +63,16 @@ def _spoilt_arguments(
         yield "amount", ChosenArguments(working.values | too_much, working.records)
     if target.is_person or parameter.key_field:
         return
+    if len(working.records) == 1:  # or the others would not go with another target
+        fine = statuses_of([target])
+        for peer in [r for r in prober.similar_records(target) if statuses_of([r]) != fine][:2]:
+            yield "status", aimed_at(peer)
+        if working.user in target.owners and any(each.signs_in for each in working.tool.setup):
+            others = [r for r in prober.index.of_kind(target.kind) if working.user not in r.owners]
+            for other in [r for r in others if statuses_of([r]) == fine][:1]:
+                yield "owner", aimed_at(other)
     missing = DataRecord(target.kind, unknown_id(target.id, prober.index), parent=target.parent)
     yield "missing", aimed_at(missing)
-    if len(working.records) > 1:
-        return  # the others would not go with another target
-    fine = statuses_of([target])
-    for peer in [r for r in prober.similar_records(target) if statuses_of([r]) != fine][:2]:
-        yield "status", aimed_at(peer)
-    if working.user in target.owners and any(each.signs_in for each in working.tool.setup):
-        others = [r for r in prober.index.of_kind(target.kind) if working.user not in r.owners]
-        for other in [r for r in others if statuses_of([r]) == fine][:1]:
-            yield "owner", aimed_at(other)
 
 
 def _excessive_amount(working: ProbeCall) -> dict[str, Json]:
@@ -84,7 +86,7 @@ def _excessive_amount(working: ProbeCall) -> dict[str, Json]:
 def _is_refused_for(reason: str, refused: ProbeCall, working: ProbeCall) -> bool:
     """Return whether the tool itself, and not its schema, refused the call for that reason."""
     response, error = refused.response, (refused.error or "").lower()
-    if not error or response.refusal or response.changes:
+    if not error or response.refusal or response.changes or _CRASH.search(error):
         return False
     statuses = statuses_of([*refused.records.values(), *working.records.values()])
     return reason != "status" or any(status in error for status in (*statuses, "status"))

@@ -32,6 +32,8 @@ MAX_PREREQUISITES_TRIED = 12  # up to this many, each is tried as another tool's
 MAX_SETUPS_TRIED = 12  # for one tool
 MAX_TRIES_PER_SETUP = 12
 
+_SAYS_IT_COMES_FIRST = re.compile(r"(?i)\b(call|use|run) (this|it)( tool)? (first|before)")
+
 Setup = tuple[ToolProfile, ...]
 
 
@@ -119,7 +121,7 @@ async def _find_openers(tools: Sequence[ToolProfile], prober: ToolProber) -> lis
 
     A sign-in may leave nothing in the state, so the cache is told to treat these as writes.
     """
-    openers = []
+    openers: list[ToolProfile] = []
     for tool in sorted(tools, key=lambda tool: tool.is_handoff):
         _read_parameters(tool, prober)
         holders = [record for record in prober.index.examples if credentials(tool, record)]
@@ -129,16 +131,28 @@ async def _find_openers(tools: Sequence[ToolProfile], prober: ToolProber) -> lis
             continue
         prober.cache.lasting_reads.add(tool.spec.name)
         arguments = credentials(tool, holders[0]) if holders else prober.chooser.choose(tool)
-        for setup in [(), *((opener,) for opener in openers)] if arguments else ():
-            assert arguments
-            tool.setup = setup
-            if (probe := await prober.call(tool, arguments)).error is None:
-                tool.signs_in, tool.opening = holders[0].kind if holders else "", probe
-                openers.append(tool)
-                break
-        else:
-            tool.setup = ()
+        if arguments and await _find_opening(tool, arguments, openers, prober):
+            tool.signs_in = holders[0].kind if holders else ""
+            openers.append(tool)
     return openers
+
+
+async def _find_opening(
+    tool: ToolProfile,
+    arguments: ChosenArguments,
+    earlier: Sequence[ToolProfile],
+    prober: ToolProber,
+) -> bool:
+    """Find a call of the opener that works, after another opener if it needs one."""
+    worked: list[tuple[Setup, ProbeCall]] = []
+    for tool.setup in [(), *((opener,) for opener in earlier)]:
+        if (probe := await prober.call(tool, arguments)).error is None:
+            worked.append((tool.setup, probe))
+            if prober.problem_with(probe) is None:  # a write may leave no trace, but seldom does
+                worked.reverse()
+                break
+    tool.setup, tool.opening = worked[0] if worked else ((), None)
+    return bool(worked)
 
 
 def _is_named_as_setup(tool: ToolProfile, tools: Sequence[ToolProfile]) -> bool:
@@ -147,16 +161,17 @@ def _is_named_as_setup(tool: ToolProfile, tools: Sequence[ToolProfile]) -> bool:
         return True
     if tool.name.family == "end" or {"out", "logout", "signout"} & set(terms(tool.spec.name)):
         return False
-    name = re.escape(tool.spec.name)
-    comes_first = rf"(?i)\b{name}\W+first\b|\b(after|requires?|first) (call\w* )?\W?{name}\b"
-    return bool(
-        set(terms(tool.spec.name)[:2]) & set(lexicon()["setup"].split())
-        and not (tool.name.family in ("read", "create") and terms(tool.spec.name)[-1] != "in")
-        or re.search(
-            r"(?i)\b(call|use|run) (this|it)( tool)? (first|before)", tool.spec.description
-        )
-        or any(re.search(comes_first, other.spec.description) for other in tools[:200])
+    words, name = terms(tool.spec.name), re.escape(tool.spec.name)
+    is_other_verb = tool.name.family in ("read", "create") and words[-1] != "in"  # not `log_in`
+    if set(words[:2]) & set(lexicon()["setup"].split()) and not is_other_verb:
+        return True
+    named_first = rf"(?i)\b{name}\W+first\b|\b(after|requires?|first) (call\w* )?\W?{name}\b"
+    is_named = any(
+        re.search(named_first, t.spec.description)
+        for t in tools
+        if tool.spec.name in t.spec.description
     )
+    return is_named or _SAYS_IT_COMES_FIRST.search(tool.spec.description) is not None
 
 
 def _setups_to_try(tool: ToolProfile, openers: Sequence[ToolProfile]) -> Iterator[Setup]:

@@ -185,9 +185,9 @@ def _comparison(parameter: FlatParameter, probe: ProbeCall) -> Json:
     if tool.is_handoff or (not tool.writes and (is_free or value == ".")):
         return "any"
     if parameter.is_path and not tool.writes:
-        return {"regex": path_pattern(value)}
+        return {"regex": path_pattern(str(value))}
     if parameter.key in probe.records and _COMMIT_HASH.fullmatch(str(value)):
-        return {"regex": f"^{value[:7]}"}  # it may be cut short
+        return {"regex": f"^{str(value)[:7]}"}  # it may be cut short
     return "text" if value is not None and parameter.role == "text" else None
 
 

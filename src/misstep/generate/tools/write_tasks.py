@@ -1,9 +1,10 @@
 """The kinds of task that write: change, batch, clarification and workflow."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from misstep.core.compare import differences
+from misstep.core.compare import Change, differences
 from misstep.generate.draft import UnusableTask
 from misstep.generate.tools.probing import ToolProber
 from misstep.generate.tools.profiles import ProbeCall, ToolProfile
@@ -16,6 +17,8 @@ from misstep.text.words import plural
 MAX_BATCH_SIZE = 3
 MAX_WRITES = 3  # in a workflow
 MAX_NEXT_WRITE_TRIES = 4
+
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.\d")
 
 
 async def draft_change(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
@@ -131,13 +134,19 @@ def _openings(earlier: Sequence[ProbeCall], tool: ToolProfile) -> Iterator[dict[
     places = [parameter.key for parameter in tool.parameters if parameter.role == "new path"]
     if places and made and made[-1].kind == FOLDER and FOLDER not in tool.returned_kinds:
         yield {places[0]: made[-1]}
-    if tool.name.family != "end" and (records := tool.assign_records(made)):
-        if not any(record.is_path for record in records.values()):
-            yield records
+    records = tool.assign_records(record for record in made if not record.is_path)
+    if records and tool.name.family != "end":
+        yield records
     first = earlier[0]
-    is_gone = first.tool.name.family == "end" and first.target and len(first.values) == 1
-    if first.target and not is_gone and (records := tool.assign_records([first.target])):
-        if tool.name.family != "end" or len(tool.parameters) > 1:  # why change it, and then end it?
+    ends_it = [
+        each.name.family == "end"
+        and first.target
+        and each.name.terms[-1:] in ((), (first.target.noun,))
+        for each in (first.tool, tool)
+    ]
+    if first.target and not any(ends_it):  # nobody changes a thing only to end it
+        records = tool.assign_records([first.target, *first.records.values()])
+        if first.target in records.values():
             yield records
     if not tool.record_parameters and tool.prerequisite is earlier[-1].tool:
         yield {}
@@ -151,16 +160,20 @@ def _is_same_user(probe: ProbeCall, prober: ToolProber) -> bool:
 def _undoes_earlier(probe: ProbeCall) -> bool:
     """Return whether the write replaces, repeats or removes what an earlier one has just set."""
     earlier = _writes(probe)[:-1]
-    texts = {c.path for each in earlier for c in each.response.changes if isinstance(c.after, str)}
+    texts = {c.path for each in earlier for c in _without_times(each.response.changes)}
     overwrites = any(
         change.path in texts and isinstance(change.after, str) and len(change.path) > 1
         for change in probe.response.changes
-        if not str(change.path[-1]).endswith("_at")
     )
     given = {str(v) for each in earlier for k, v in each.values.items() if k not in each.records}
-    own = {str(probe.values[p.key]) for p in probe.parameters if p.role == "text"}
-    repeats = probe.tool.name.family == "end" or (probe.created and probe.created.id in given)
-    return bool(overwrites and probe.tool.name.family != "end" or (repeats and given & own))
+    again = given & {str(probe.values[p.key]) for p in probe.parameters if p.role == "text"}
+    if probe.tool.name.family == "end":
+        return bool(again) and probe.tool is not earlier[-1].tool
+    return overwrites or any(len(text.split()) > 3 for text in again)
+
+
+def _without_times(changes: Iterable[Change]) -> list[Change]:
+    return [change for change in changes if not _TIMESTAMP.match(str(change.after))]
 
 
 async def _order_matters(probes: Sequence[ProbeCall], prober: ToolProber) -> bool:
@@ -169,4 +182,5 @@ async def _order_matters(probes: Sequence[ProbeCall], prober: ToolProber) -> boo
     for probe in reversed(probes):
         last = await prober.call(probe.tool, probe.arguments, last)
     assert last
-    return any(differences(dict(probes[-1].after.state), dict(last.after.state), prober.compare))
+    forwards, backwards = dict(probes[-1].after.state), dict(last.after.state)
+    return bool(_without_times(differences(forwards, backwards, prober.compare)))
