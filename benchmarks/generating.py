@@ -1,8 +1,10 @@
-"""Generate 50 tasks from each kind of source, then play and audit them. Name sources to pick."""
+"""Generate up to 50 tasks from each kind of source, then play and audit them. Name sources to pick."""
 
 import gzip
 import json
 import runpy
+import shlex
+import shutil
 import sys
 import tarfile
 import tempfile
@@ -27,12 +29,20 @@ def twilio() -> list[str]:
     return ["twilio.json"]
 
 
+def folder() -> list[str]:
+    """The tests' stand-in for a file server, on this project's own examples."""
+    shutil.copytree(ROOT / "examples", "files", ignore=shutil.ignore_patterns("__pycache__"))
+    server = ROOT / "tests" / "support" / "store_server.py"
+    return [shlex.join([sys.executable, "-S", str(server), "files", "."]), "--sandbox", "files"]
+
+
 SOURCES = {
     "ledger": lambda: [ledger(Path(), 1)],
     "shop": lambda: ["shop"],
     "retail": retail,
     "library": lambda: [TOOLSETS["library_api"]()],
     "twilio": twilio,
+    "folder": folder,
     "git": lambda: ["mcp-server-git", "--sandbox", TOOLSETS["repository"]()],
 }
 

@@ -53,6 +53,16 @@ def test_tasks_use_the_files_that_are_there(cli):
     assert files_in("box") == before
 
 
+def test_a_question_asks_for_what_a_file_holds(cli):
+    folder_of({"sales.csv": "month,income\nMarch,1470\n", "plan.md": FILES["plan.md"]})
+    flags = ("--sandbox", "box", "--kinds", "question", "--goal", "show file", "--count", 2)
+    generate_with(cli, f"{SERVER} files .", *flags)
+    assert {task["prompt"]: task["expect"]["says"] for task in tasks_in()} == {
+        'In file "sales.csv", what is "income" where "month" is "March"?': [1470],
+        'What value does file "plan.md" give for "Budget"?': [4200],
+    }
+
+
 def test_a_folder_is_made_before_it_is_used(cli):
     folder_of(FILES)
     flags = ("--sandbox", "box", "--kinds", "workflow", "--goal", "make folder", "--count", 1)

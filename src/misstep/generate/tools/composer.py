@@ -23,7 +23,7 @@ from misstep.generate.tools.write_tasks import (
 from misstep.text.words import slug
 
 MAX_FAILURES = 8  # of one kind of task for one tool, in a row
-MAX_SLOW_FAILURES = 4  # where each write costs a new process, or cannot be undone
+MAX_SLOW_FAILURES = 5  # where each write costs a new process, or cannot be undone
 
 _OF_ONE_TOOL = ("question", "roundup", "change", "batch")  # kinds, which can show a tool at fault
 _STOP_WORDS = {"a", "an", "the", "of", "to", "for", "and", "or", "my", "their", "in", "on"}

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from random import Random
 
 from misstep.generate.tools.names import DESTINATION_WORDS, SOURCE_WORDS, lexicon, terms
-from misstep.generate.tools.profiles import FlatParameter, ToolProfile
+from misstep.generate.tools.profiles import FlatParameter, ProbeCall, ToolProfile
 from misstep.generate.tools.records import FILE, FOLDER, DataRecord, RecordIndex
 
 MAX_LINE_LENGTH = 100  # of one to ask about, or to change
@@ -58,7 +58,7 @@ def path_values(
     for parameter in (p for p in tool.parameters if p.required):
         if parameter.role == "new path":
             name = _new_name(parameter, source, random)
-            folder = records.get(parameter.key) or random.choice(_folders_for(name, index))
+            folder = records.get(parameter.key) or random.choice(_folders_for(name, source, index))
             path = PurePosixPath(str(folder.id), name).as_posix()
             if source and path == source.id:
                 path = PurePosixPath(path).with_stem(f"{PurePosixPath(path).stem}-old").as_posix()
@@ -76,15 +76,24 @@ def _new_name(parameter: FlatParameter, source: DataRecord | None, random: Rando
     return str(source.row["name"] if source and source.row else random.choice(names))
 
 
-def _folders_for(name: str, index: RecordIndex) -> list[DataRecord]:
-    """Return the folders that already hold such things, or else all of them."""
+def _folders_for(name: str, source: DataRecord | None, index: RecordIndex) -> list[DataRecord]:
+    """Return folders for the name: those that hold such things, or else those for anything."""
     folders, suffix = index.of_kind(FOLDER), PurePosixPath(name).suffix
+    others = [folder for folder in folders if not (source and folder in source.lineage)]
     fitting = [
         folder
-        for folder in folders
+        for folder in others
         if any(PurePosixPath(str(child.id)).suffix == suffix for child in folder.children)
     ]
-    return fitting or folders
+    stores = [folder for folder in others if folder.row.get("name") in lexicon()["values"][FOLDER]]
+    own = [source.parent] if source and source.parent else []  # which makes it a renaming
+    return [*(fitting or stores), *own] or folders
+
+
+def is_renaming(probe: ProbeCall) -> bool:
+    """Return whether the call gives a file a new path in the same folder."""
+    paths = [PurePosixPath(probe.values[p.key]) for p in probe.parameters if p.is_path]
+    return len(paths) == 2 and paths[0].parent == paths[1].parent
 
 
 def _replacement(file: DataRecord, random: Random) -> tuple[str | None, str | None]:

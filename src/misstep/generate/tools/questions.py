@@ -1,5 +1,6 @@
 """The questions that a look-up's result can answer, each with an answer that can be checked."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -175,7 +176,10 @@ def _on_links(rows: list[JsonObject], kind: str, about: DataRecord | None) -> It
                 find = with_details(f"Find the {plural(kind)}", details)
                 text = f'{find} Give the "{field_phrase(name)}" value of each.'
                 yield Question(
-                    text, list(dict.fromkeys(found)), f"{kind} {name}", stands_alone=True
+                    text,
+                    list(dict.fromkeys(found)),
+                    f"{kind} {last_term(name) in TYPE_WORDS}",
+                    stands_alone=True,
                 )
 
 
@@ -197,7 +201,7 @@ def _on_path(probe: ProbeCall, path: DataRecord) -> Iterator[Question]:
     shown = probe.response.text
     if path.kind == FILE and path.text and path.text.strip() in str(probe.result):
         form = PurePosixPath(str(path.id)).suffix
-        for question in _on_lines(path.text, "{it}"):
+        for question in _on_cells(path.text) if form == ".csv" else _on_lines(path.text, "{it}"):
             yield question._replace(form=f"{question.form} {form}")
     elif path.kind != FILE:
         files = [each.row["name"] for each in descendants(path) if each.kind == FILE]
@@ -209,6 +213,17 @@ def _on_path(probe: ProbeCall, path: DataRecord) -> Iterator[Question]:
         yield from _on_text(probe.result, probe)
 
 
+def _on_cells(text: str) -> Iterator[Question]:
+    """Yield questions on a CSV file: one cell of the row that its first cell names."""
+    header, *rows = csv.reader(text.strip().splitlines()[:200])
+    for row in (row for row in rows if len(row) == len(header)):
+        if sum(other[:1] == row[:1] for other in rows) == 1 and _is_askable(header[0], row[0]):
+            for name, cell in zip(header[1:], row[1:], strict=True):
+                if _is_askable(name, value := _as_count(cell)):
+                    where = f'where "{header[0]}" is {quoted(row[0])}'
+                    yield Question(f'In {{it}}, what is "{name}" {where}?', value, "cell")
+
+
 def _on_lines(text: str, where: str) -> Iterator[Question]:
     """Yield questions on a text: the value after a label, or a line that has a certain word."""
     counts = Counter(re.findall(r"\w+", text.lower()))
@@ -218,7 +233,7 @@ def _on_lines(text: str, where: str) -> Iterator[Question]:
             word for word in re.findall(r"\b[A-Za-z]{5,}\b", line) if counts[word.lower()] == 1
         ]
         if labelled and text.count(labelled[1]) == 1:
-            if _is_askable(labelled[1], value := _as_figure(labelled[2])):
+            if _is_askable(labelled[1], value := _as_count(labelled[2])):
                 yield Question(f'What value does {where} give for "{labelled[1]}"?', value, "value")
         elif words and len(re.findall(r"\w+", line)) > 2 and not re.search(r"[*`_|]", line):
             text_ = f'Quote in full the line of {where} that has the word "{max(words, key=len)}".'
@@ -229,6 +244,10 @@ def _as_figure(value: Json) -> Json:
     """Return an amount that came as text, as a database's decimals do, as a number."""
     is_amount = isinstance(value, str) and re.fullmatch(r"(0|[1-9]\d*)\.\d\d", value)
     return float(value) if is_amount else value
+
+
+def _as_count(text: str) -> Json:
+    return int(text) if re.fullmatch(r"[1-9][0-9]{0,8}", text) else _as_figure(text)
 
 
 def _is_askable(name: str, value: Json) -> bool:

@@ -77,6 +77,8 @@ async def _ask(asked: dict[ProbeCall, Question], draft: TaskDraft, prober: ToolP
     draft.topic = f"{about} {question.form}"
     if not (subject and subject.is_path):  # a roundup is too like a question for the same field
         draft.facts.add(draft.topic)
+    elif len(asked) > 1:
+        draft.topic = about
     if all(any(_answers(seen, p, q) for seen in draft.lookups) for p, q in asked.items()):
         return  # the look-up that finds the record tells that too
     routes = [_route(list(asked), draft)]

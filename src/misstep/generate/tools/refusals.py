@@ -71,6 +71,9 @@ def _spoilt_arguments(
             others = [r for r in prober.index.of_kind(target.kind) if working.user not in r.owners]
             for other in [r for r in others if statuses_of([r]) == fine][:1]:
                 yield "owner", aimed_at(other)
+    for old in (working.values[p.key] for p in working.parameters if p.role == "old text"):
+        for peer in [r for r in prober.similar_records(target) if r.text and old not in r.text][:1]:
+            yield "text", aimed_at(peer)
     missing = DataRecord(target.kind, unknown_id(target.id, prober.index), parent=target.parent)
     yield "missing", aimed_at(missing)
 
@@ -89,7 +92,8 @@ def _is_refused_for(reason: str, refused: ProbeCall, working: ProbeCall) -> bool
     if not error or response.refusal or response.changes or _CRASH.search(error):
         return False
     statuses = statuses_of([*refused.records.values(), *working.records.values()])
-    return reason != "status" or any(status in error for status in (*statuses, "status"))
+    said = f"{error} {refused.tool.spec.description.lower()}"  # some frameworks hide the error
+    return reason != "status" or any(status in said for status in (*statuses, "status"))
 
 
 async def _lookups_predicting(refused: ProbeCall, prober: ToolProber) -> list[ProbeCall]:

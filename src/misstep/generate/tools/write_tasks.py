@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from misstep.core.compare import Change, differences
 from misstep.generate.draft import UnusableTask
+from misstep.generate.tools.files import is_renaming
 from misstep.generate.tools.probing import ToolProber
 from misstep.generate.tools.profiles import ProbeCall, ToolProfile
 from misstep.generate.tools.records import FOLDER, DataRecord
@@ -28,7 +29,7 @@ async def draft_change(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     draft.asks.append(draft.request(probe))
     draft.add(probe)
     draft.facts |= {f"{tool.spec.name} {probe.target.id}"} if probe.target else set()
-    draft.topic = f"{tool.spec.name} {'by name' if probe.target in draft.described else ''}"
+    draft.topic = f"{tool.spec.name} {probe.target in draft.described} {is_renaming(probe)}"
     return draft
 
 
@@ -36,7 +37,8 @@ async def draft_batch(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     """Draft a task of the same write for several records that belong together."""
     draft, probes = TaskDraft("batch", tool.spec.name), [await prober.require_call(tool)]
     first, size = probes[0], prober.random.randint(2, MAX_BATCH_SIZE)
-    if (first.target and first.target.is_person) or not (first.target or first.created):
+    is_bare = not first.target and (first.created is None or len(first.values) == 1)
+    if is_bare or (first.target and first.target.is_person):
         raise UnusableTask("the write is not one to make for several records")
     peers = prober.similar_records(first.target)[1:] if first.target else [None] * size
     for peer in peers:
@@ -94,7 +96,7 @@ async def draft_workflow(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     last: ProbeCall | None = await prober.require_call(tool.prerequisite or tool)
     if last and tool.prerequisite:
         last = await prober.follow_up(last, tool) if tool.name.family != "end" else None
-    size = prober.random.randint(2, MAX_WRITES)
+    size = prober.random.randint(2, MAX_WRITES) if last and last.created else 2
     while last and len(_writes(last)) < size and (following := await _next_write(last, prober)):
         last = following
     if last is None or len(writes := _writes(last)) < 2:
@@ -118,7 +120,7 @@ def _writes(last: ProbeCall) -> list[ProbeCall]:
 async def _next_write(last: ProbeCall, prober: ToolProber) -> ProbeCall | None:
     """Return a write of another tool on something that the earlier ones made or touched."""
     earlier = _writes(last)
-    for tool in prober.least_used():
+    for tool in prober.random.sample(list(prober.tools.values()), len(prober.tools)):
         if not (tool.writes and tool.is_goal) or any(tool is each.tool for each in earlier):
             continue
         for records in _openings(earlier, tool):
