@@ -121,13 +121,13 @@ def test_numbers_that_name_things_are_no_amounts():
     CREATE TABLE visit (
         day_id INT, line INT, town INT, host INT, postcode INT, phone2 INT, contact INT, TID INT,
         row INT, booked_by INT, ticket_number INT, number_of_guests INT, phone_price INT,
-        nights INT, bid INT, PRIMARY KEY (day_id, line));
+        nights INT, bid INT, home_town_id INT, PRIMARY KEY (day_id, line));
     CREATE TEMP TABLE n AS WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT 60)
         SELECT i, i * i % 97 + 100 AS odd FROM n;
     INSERT INTO land SELECT 'L' || i, 2 * i, odd FROM n LIMIT 30;
     INSERT INTO town SELECT i, 'L' || ((i + 1) / 2), odd FROM n;
     INSERT INTO visit SELECT i / 5, i % 5, i % 7 + 1, i * i % 61, odd, odd, 5550100 + 7 * i, odd,
-        500 + i, odd, odd, i % 6 + 1, odd, i % 9 + 1, odd FROM n;
+        500 + i, odd, odd, i % 6 + 1, odd, i % 9 + 1, odd, 4 FROM n;
     """
     with closing(sqlite3.connect("visits.db")) as db:
         db.executescript(script)

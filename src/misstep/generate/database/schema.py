@@ -154,7 +154,7 @@ class DatabaseSchema:
 
     def _links(self, entity: Entity) -> Iterator[ForeignKey]:
         declared = {name.lower(): (table, to) for name, table, to in self._declared(entity.name)}
-        for field in () if entity.is_view else entity.fields:
+        for field in () if entity.is_view else filter(self._varies, entity.fields):
             targets = [*self._target(*declared.get(field.name.lower(), ("", None)))]
             for parent in [*targets, *self._keys_by_name(field)]:
                 if parent != field and self._values_match(field, parent):
@@ -162,6 +162,11 @@ class DatabaseSchema:
                         field, parent, _foreign_key_role(field, self.entities[parent.table])
                     )
                     break
+
+    def _varies(self, field: EntityField) -> bool:
+        """Return False if all rows have one value here, so that it tells nothing about any."""
+        sample = f"SELECT {field.sql} AS k FROM {quoted(field.table)} LIMIT {MAX_SAMPLE_ROWS}"
+        return self._holds(f"SELECT count(DISTINCT k) > 1 OR count(k) = 1 FROM ({sample})")
 
     def _target(self, table: str, column: str | None) -> Iterator[EntityField]:
         parent = self.entities.get(self.tables.get(table.lower(), ""))
