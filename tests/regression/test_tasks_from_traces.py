@@ -119,6 +119,8 @@ def test_a_no_is_kept_so_that_writing_fails(cli):
         ('Add the note "Call me".', "add_note", {"note": "Call me"}, {"note": "text"}),
         ("To 9 new st", "move", {"line1": "9 New Street", "city": "York"}, {"line1": "text"}),
         ("Tell Bo", "send", {"to": ["Bo"], "text": "We are running late"}, {"text": "any"}),
+        ("Paid twice", "open_ticket", {"title": "Double charge"}, {"title": "any"}),
+        ("Freeze it", "freeze", {"comment": "Requested"}, {"comment": "any"}),
         ("Any lamps?", "search_items", {"query": "lamp"}, {"query": "any"}),
         ("Clear it", "run_sql", {"query": "DELETE FROM old orders"}, None),
         ("告诉他", "send", {"text": "我们今天会迟到"}, {"text": "any"}),
@@ -166,6 +168,41 @@ def test_an_invented_answer_fails(cli):
     assert cli.run(write_suite("tasks.yaml"), "--agent", agent).outcomes == ["failed"]
     prose = [user("Is it warm?"), *did("get_weather", "Sunny, 22 C"), says("Yes: 22 degrees.")]
     assert only(cli, prose)["expect"]["says"] == ["22"]
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "wanted"),
+    [
+        ("What do I pay?", "Hi Lucía Gómez, you pay €49.50.", [49.5]),
+        ("What is my fee?", "On the gold plan, it is €49.50.", [49.5]),
+        ("How many spots?", "There are 4 spots left.", [4]),
+        ("Who is on the card?", "The card belongs to Lucía Gómez.", ["Lucía Gómez"]),
+        ("When does it renew?", "Thanks, Lucía Gómez! It renews in spring.", None),
+    ],
+)
+def test_the_value_that_is_checked_is_the_answer(cli, question, reply, wanted):
+    member = json.dumps({"name": "Lucía Gómez", "plan": "gold", "fee": 49.5, "spots_left": 4})
+    (task,), err = export(cli, [user(question), *did("find_member", member), says(reply)])
+    assert task["expect"].get("says") == wanted
+    assert ("nothing checks what the agent says" in err) == (wanted is None)
+
+
+def test_a_write_that_failed_is_settled_by_the_world_or_left_to_the_user(cli):
+    def refused(account):
+        work = did("close_account", "Error: offline", account_id=account)
+        return [user(f"Close {account}"), *LOOK, *work, says("Sorry, I could not close it.")]
+
+    assert "an outage or a fair refusal" in only(cli, refused("B1"))["todo"]["problem"]
+    flags = "--suite", write_suite("tasks.yaml")
+    (task,), err = export(cli, refused("B1"), refused("Z9"), flags=flags)
+    assert (task["prompt"], "todo" in task) == ("Close Z9", False)
+    assert "works, and in the trace it failed" in err
+
+
+def test_a_new_id_that_the_user_repeats_is_left_to_the_user(cli):
+    chat = [user("Book it"), *did("book", '{"id": "bk_7"}'), says("It is bk_7.")]
+    chat += [user("Cancel bk_7 after all"), *did("cancel", booking_id="bk_7")]
+    assert "repeats an id" in only(cli, chat)["todo"]["problem"]
 
 
 def test_near_duplicates_are_merged_and_other_values_or_wordings_are_not(cli):

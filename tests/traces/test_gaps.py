@@ -24,6 +24,8 @@ PAY = {"tool": "deposit", "args": {"account_id": "A1", "amount": 5}}
         ([{**user("Hi"), "is_truncated": True}], "`is_truncated`"),
         ([user("Hi"), asks("pay", '{"to": "A... [truncated]')], "part of a call of pay"),
         ([user("Hi"), *did("get", "a... (litellm_truncated skipped 9 chars) ...")], "call of get"),
+        ([user("Hi"), asks("pay", "[REDACTED_ARGUMENTS len=45]")], "part of a call of pay"),
+        ([user("Hi"), *did("get", "[Scrubbed due to 'secret']")], "call of get"),
         ([user("redacted-by-litellm")], "cut or hid a message"),
         ({"messages": [user("Hi")], "response": {"events": [1]}}, "no reply in a known form"),
         ({"messages": [user("Hi")], "output": {"outputBodyS3Path": "s3://b"}}, "in S3"),
@@ -62,6 +64,7 @@ def test_a_gap_is_shown_and_makes_findings_unclear(cli):
         assert (episode["misstep"], "findings" in episode["metrics"]) == (None, False)
         assert each.summary["notes"][0].startswith("1 trace (first: holed) had a gap (a part of")
     assert [[c["passed"] for c in e["checks"]] for e in ran.episodes] == [[False], [None]]
+    assert ran.summary["episodes"]["unclear"] == 0  # nothing here could have passed
     assert "Gap in the trace: a part of the unknown type" in cli("show", ran.path, "holed").out
 
 

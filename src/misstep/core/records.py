@@ -417,7 +417,7 @@ class Episode(Struct, kw_only=True):
     @property
     def is_unclear(self) -> bool:
         """Whether it is ungraded because a check is unclear, and none has failed."""
-        if self.outcome != "ungraded":
+        if self.outcome != "ungraded" or "findings" in self.details:  # those are no grade
             return False
         found = {check.passed for check in self.checks}
         return None in found and False not in found

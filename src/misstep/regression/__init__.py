@@ -96,7 +96,8 @@ class _TaskExport:
         problems: dict[int, str | None] = {}
 
         async def attempt(draft: TaskDraft) -> None:
-            problems[id(draft)] = await trier.problem(draft, draft.data)
+            problem = await trier.problem(draft, draft.data)
+            problems[id(draft)] = problem or await trier.other_course(draft)
 
         finished = [draft for draft in drafts if not draft.is_todo]
         await for_each(finished, attempt, trier.at_once)
@@ -156,7 +157,12 @@ def _totals(drafts: list[TaskDraft], trier: TaskTrier | None) -> Iterator[str]:
         f", with {merged} merged." if number else "."
     )
     if todo := sum(draft.is_todo for draft in drafts):
-        yield f"Marked {counted(todo, 'task')} `todo`, for you to complete: the agent went wrong."
+        yield f"Marked {counted(todo, 'task')} `todo`, for you to complete."
+    if unchecked := sum(draft.checks_no_answer for draft in drafts):
+        yield (
+            f"In {counted(unchecked, 'task')} that only look things up, nothing checks what the "
+            "agent says; add `says` or `answer`."
+        )
     if trier is None:
         yield "None was tried; with --suite, those that cannot pass on its world are dropped."
     elif trier.is_live:

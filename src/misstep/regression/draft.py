@@ -35,7 +35,14 @@ class TaskDraft(Struct):
     source: str  # the episode's id
     calls: list[Call]  # the recorded ones that its plan makes
     words: str  # all that the user said
+    refused: list[Call] = []  # those that failed, and that nothing made good
+    only_reads: bool = False
     duplicates: int = 0  # episodes that were merged into it
+
+    @property
+    def checks_no_answer(self) -> bool:
+        """Whether any words at all would pass it, once its look-ups are made."""
+        return self.only_reads and not self.is_todo and "says" not in self.data["expect"]
 
     @property
     def is_todo(self) -> bool:
@@ -47,6 +54,7 @@ class KnownTools(Struct, frozen=True):
 
     specs: Tools = {}
     is_complete: bool = False  # there are no others, and each says whether it writes
+    can_be_tried: bool = False  # each task will be run on them
 
     def writes(self, call: Call) -> bool:
         """Return whether the call may have changed something. Failing all else, its name tells."""
@@ -90,6 +98,9 @@ def draft_task(episode: Episode, tools: KnownTools, original: Task | None) -> Ta
         (call for call in made if call.took_effect and not tools.is_agents_own(call)), tools.writes
     )
     writer, problem = PlanWriter(talk, tools.specs, tools.writes), what_went_wrong(episode)
+    refused = _never_made_good(made)
+    if not (problem or original or tools.can_be_tried):
+        problem = _doubt_about_world(writer, [call for call in refused if tools.writes(call)])
     task: JsonObject = {"id": _task_id(episode, made, tools, talk[0].text)}
     task["description"] = _provenance(episode)
     if problem:
@@ -100,7 +111,7 @@ def draft_task(episode: Episode, tools: KnownTools, original: Task | None) -> Ta
             raise Unusable("no call worked, so there is nothing to check")
         said = writer.said()
         task["expect"] = {"calls": writer.steps(calls)} | ({"says": said} if said else {})
-    return TaskDraft(task, episode.task, calls, words)
+    return TaskDraft(task, episode.task, calls, words, refused, not any(map(tools.writes, calls)))
 
 
 def _require_usable(episode: Episode, talk: Sequence[Exchange]) -> None:
@@ -114,6 +125,21 @@ def _require_usable(episode: Episode, talk: Sequence[Exchange]) -> None:
         raise Unusable("a part of its trace is missing")
     if not talk:
         raise Unusable("the user said nothing")
+
+
+def _never_made_good(calls: Sequence[Call]) -> list[Call]:
+    """Return the last call of each tool, where that call failed."""
+    last = {call.tool: call for call in calls}
+    return [call for call in last.values() if call.error and not call.refusal]
+
+
+def _doubt_about_world(writer: PlanWriter, refused_writes: Sequence[Call]) -> str | None:
+    """Return what only a run on a world could settle about a conversation that went well."""
+    if refused_writes:
+        return f"{refused_writes[0].tool} failed, which may have been an outage or a fair refusal"
+    if writer.repeats_new_id():
+        return "the user repeats an id that a write made, and another world may make another"
+    return None
 
 
 def _without_repeats(calls: Iterable[Call], writes: Callable[[Call], bool]) -> list[Call]:

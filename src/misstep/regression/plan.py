@@ -1,8 +1,8 @@
 """The checks of a regression task: the calls that worked, and what the agent told of them."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, islice
 
 from misstep.core.compare import normalize_text
 from misstep.core.errors import Location
@@ -13,16 +13,19 @@ from misstep.core.world import Tools
 from misstep.plans.expressions import escape_placeholders, jmespath_of
 from misstep.regression.turns import Exchange
 from misstep.text.requests import asking_sentences
-from misstep.text.tokens import find_spans, is_chinese, mentions, tokenize
-from misstep.text.words import name_parts, singular, slug, unique_name
+from misstep.text.tokens import Token, find_spans, is_chinese, mentions, normalize, tokenize
+from misstep.text.words import has_word, name_parts, singular, slug, unique_name
 
 MAX_SAID_LENGTH = 40  # of a value that `says` looks for; an agent may reword anything longer
 MAX_VALUES_READ = 500  # of one result
+MAX_GREETING_WORDS = 3  # and marks, before the user's name
 MAX_LABEL_WORDS = 6  # text with a figure in it is an address or a product up to here
 
 # Arguments by the last word of their names.
 _COMPOSED = {"note", "summary", "reason", "comment", "description", "message", "body", "memo"}
 _COMPOSED |= {"detail", "explanation", "justification", "remark", "thought", "input"}
+_OFTEN_CHOSEN = {"reason", "input"}  # from a fixed few
+_TITLES = {"title", "subject", "headline"}  # which the user may have dictated
 _SEARCH = {"query", "q", "search", "keyword", "term", "question"}
 _CODE = {"sql", "query", "statement", "command", "cmd", "code", "script", "expression", "patch"}
 _CODE |= {"path", "file", "filename", "url"}
@@ -68,13 +71,35 @@ class PlanWriter:
         return list(dict.fromkeys(value for value in found if value is not None))
 
     def _values_told(self, turn: Exchange, given: set[Scalar]) -> Iterator[Scalar]:
-        """Yield what the reply repeats from results: the last call's first, in its own order."""
-        words = tokenize(turn.reply)
-        for call in reversed(turn.calls):
-            values = [v for v in _short_values(call.value) if v not in given]
-            places = {v: spans[0].start for v in values if (spans := find_spans(v, words))}
-            news = (value for value in places if not mentions(self._told, value))
-            yield from sorted(news, key=places.__getitem__)
+        """Yield what the reply repeats from results, the likeliest to be the answer first.
+
+        That is one whose field the user named; else the last call's, in the reply's order.
+        """
+        words, ranks = tokenize(turn.reply), dict[Scalar, tuple[bool, int, int]]()
+        for age, call in enumerate(reversed(turn.calls)):
+            for field, value in _short_values(call.value):
+                spans = [] if value in given else find_spans(value, words)
+                # Lists are numbered, and words such as "one" and "a" are everywhere.
+                is_common = len(str(value)) == 1 and not _names_field(turn.reply, field)
+                if not spans or is_common or mentions(self._told, value):
+                    continue
+                if not _is_form_of_address(field, spans[0], words):
+                    rank = not _names_field(self._told, field), age, spans[0].start
+                    ranks[value] = min(rank, ranks.get(value, rank))
+        yield from sorted(ranks, key=ranks.__getitem__)
+
+    def repeats_new_id(self) -> bool:
+        """Return whether the user passed on a value that a write of this conversation made."""
+        made: set[Scalar] = set()
+        known: set[Scalar] = set()
+        for turn in self.talk:
+            for call in turn.calls:
+                used = scalars(call.args)
+                if any(mentions(self._told, value) for value in used & made):
+                    return True
+                known |= used
+                (made if self.writes(call) else known).update(scalars(call.value) - known)
+        return False
 
     def _step(self, call: Call, done: Sequence[tuple[Call, JsonObject]]) -> JsonObject:
         seen = normalize_text(" ".join(earlier.result or "" for earlier, _ in done))
@@ -131,7 +156,10 @@ class PlanWriter:
         if re.search(f"[{_QUOTES}]{re.escape(text)}[.,]?[{_QUOTES}]", told):
             return "text"
         if kind in _COMPOSED:
-            return "any" if size > 1 or schemas else None  # a lone word may be one of a fixed few
+            may_be_choice = kind in _OFTEN_CHOSEN and size == 1 and not schemas
+            return None if may_be_choice else "any"
+        if kind in _TITLES and text not in told and text not in seen:
+            return "any"
         if size == 1 or text in seen or _NOT_PROSE.search(text):
             return None
         is_label = size <= (MAX_LABEL_WORDS if re.search(r"\d", text) else 2)
@@ -148,16 +176,25 @@ def _result_name(tool: str) -> str:
     return name if name[:1].isalpha() and name != "error" else "result"
 
 
-def _short_values(result: Json) -> list[Scalar]:
-    """Return the values of a result that an answer would repeat as they are."""
-    found: list[Scalar] = []
-    for _, leaf in leaves(result):
-        if isinstance(leaf, str) and (leaf is result or len(leaf) > MAX_SAID_LENGTH):
-            figures = (t.text for t in tokenize(leaf) if re.search(r"\d", t.text) and not t.is_part)
-            found += [leaf] if len(leaf.split()) == 1 else figures
-        else:
-            found += scalars(leaf)
-        if len(found) >= MAX_VALUES_READ:
-            break
-    # Lists are numbered, and words such as "one" and "a" are everywhere.
-    return [value for value in found if 1 < len(str(value)) <= MAX_SAID_LENGTH]
+def _short_values(result: Json) -> Iterator[tuple[str, Scalar]]:
+    """Yield the values of a result that an answer would repeat as they are, with their fields."""
+    for path, leaf in islice(leaves(result), MAX_VALUES_READ):
+        values: Iterable[Scalar] = scalars(leaf)
+        is_prose = isinstance(leaf, str) and (not path or len(leaf) > MAX_SAID_LENGTH)
+        if is_prose and len(leaf.split()) > 1:
+            values = [t.text for t in tokenize(leaf) if re.search(r"\d", t.text) and not t.is_part]
+        yield from ((field_name(path), v) for v in values if len(str(v)) <= MAX_SAID_LENGTH)
+
+
+def _names_field(text: str, field: str) -> bool:
+    plain = normalize(text)
+    return any(has_word(plain, part, any_form=True) for part in name_parts(field) if len(part) > 2)
+
+
+def _is_form_of_address(field: str, span: range, words: Sequence[Token]) -> bool:
+    """Return whether a name only greets the user, as in "Hi Ada, …" or "Thanks, Ada!"."""
+    is_name = name_parts(field)[-1:] in (("name",), ("firstname",), ("customer",))
+    is_set_off = all(word.text in ",，!！.:\n" for word in words[span.stop : span.stop + 1])
+    return (
+        is_name and span.start <= MAX_GREETING_WORDS and is_set_off and span.stop < len(words) - 1
+    )

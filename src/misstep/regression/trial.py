@@ -1,7 +1,7 @@
 """Trying a regression task on a suite's world, with the reference agent."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
 from misstep.agents.reference import run_reference
@@ -12,6 +12,7 @@ from misstep.core.settings import Settings
 from misstep.core.values import JsonObject, brief, format_call, shorten
 from misstep.files.documents import Document, read_document
 from misstep.models import ModelPool
+from misstep.plans.expressions import escape_placeholders
 from misstep.regression.draft import KnownTools, TaskDraft
 from misstep.suites.loader import find_suite_file, load_suite, suite_of_document
 from misstep.suites.suite_file import FileSuite
@@ -29,7 +30,7 @@ class TaskTrier:
         self.is_live = suite.source.kind == "live"  # and so is never called
         is_slow = suite.application and suite.source.kind == "forkable"
         self.at_once = MAX_APPLICATIONS_AT_ONCE if is_slow else 1
-        self.tools = KnownTools(suite.source.tools, is_complete=not suite.application)
+        self.tools = KnownTools(suite.source.tools, not suite.application, not self.is_live)
 
     async def problem(self, draft: TaskDraft, data: JsonObject) -> str | None:
         """Return why this form of the draft's task cannot pass, or None if it can."""
@@ -40,6 +41,18 @@ class TaskTrier:
         if self.is_live:
             return None
         return _problem(draft, await self._runner.run(task, run_reference), data)
+
+    async def other_course(self, draft: TaskDraft) -> str | None:
+        """Return a call that failed in the trace and works here, so that the plan stops short."""
+        for call in () if self.is_live else draft.refused:
+            step = {"tool": call.tool, "args": escape_placeholders(call.args)}
+            plan = {"calls": [*draft.data["expect"]["calls"], step], "match": "includes"}
+            with suppress(DocumentError):  # the suite has no such tool, so it fails here too
+                task = self.suite.parse_task(draft.data | {"expect": plan})
+                made = (await self._runner.run(task, run_reference)).calls
+                if made and made[-1].tool == call.tool and made[-1].error is None:
+                    return f"{format_call(call.tool, call.args)} works, and in the trace it failed"
+        return None
 
 
 @asynccontextmanager

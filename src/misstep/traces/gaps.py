@@ -19,8 +19,11 @@ _FLAGS = frozenset(
         *("dropped_messages", "dropped_events", "messages_dropped", "messages_truncated"),
     )
 )
-# What LiteLLM, OpenInference and Langfuse write in the place of a text.
-_PLACEHOLDERS = ("redacted-by-litellm", "__REDACTED__", "<truncated due to size exceeding limit>")
+# What a recorder writes in the place of a text, such as `__REDACTED__` or "[Scrubbed due to …]".
+_PLACEHOLDER = re.compile(
+    r"(?i)redacted-by-litellm|(?:[\[<(]|__|\*\*)+ ?(?:redacted|scrubbed|masked|truncated due)"
+    r"[^\])>\n]{0,80}(?:[\])>]|__|\*\*)+"
+)
 _LITELLM_CUT = "... (litellm_truncated"
 _ENDS_CUT = re.compile(r"(?i)[\[<(]truncated[^\])>]{0,30}[\])>]$")
 
@@ -74,7 +77,7 @@ def marked_cuts(events: Iterable[Event]) -> Iterator[str]:
 
 
 def _is_cut(text: str) -> bool:
-    return text in _PLACEHOLDERS or _LITELLM_CUT in text
+    return bool(_PLACEHOLDER.fullmatch(text)) or _LITELLM_CUT in text
 
 
 def _ends_cut(text: str) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
+from misstep.core.compare import normalize_text
 from misstep.core.records import Episode
 from misstep.core.secrets import map_strings
 from misstep.core.values import encode
@@ -27,6 +28,9 @@ NOT_FOUND = "Names, street addresses, dates of birth, ids and attached files are
 _START = r"(?:(?<=\\[nrt])|(?<![A-Za-z0-9_À-ɏ\\]))"
 _END = r"(?![A-Za-z0-9_]|[.-]\d)"
 _NUMBER_START = rf"{_START}(?<![#$€£+])(?<![A-Za-z0-9][-./])"
+_UP_TO_NUMBER = r"[^\d\n+(,;]{0,24}?"  # from a word that says what it is
+_LETTERS = "A-Za-z0-9À-ɏＡ-Ｚａ-ｚ０-９"
+_AT, _DOT = r"[@＠]|%40| ?[(\[]at[)\]] ?", r"[.．]| ?[(\[]dot[)\]] ?"
 _PHONE_WORD = (
     r"(?i:phone|mobile|\bcell|\btel\b|\bfax|whatsapp|\bsms|(?:call|text|reach) me|电话|手机)"
 )
@@ -74,12 +78,13 @@ def _iban_remainder(iban: str) -> int:
 
 
 def _iban_key(text: str) -> str | None:
-    return iban if _iban_remainder(iban := text.replace(" ", "")) == 1 else None
+    iban = re.sub("[ -]", "", text).upper()
+    return iban if _iban_remainder(iban) == 1 else None
 
 
 def _fake_iban(text: str, number: int) -> str:
-    body = f"{number:0{len(text.replace(' ', '')) - 4}}"
-    return f"{text[:2]}{98 - _iban_remainder(f'{text[:2]}00{body}'):02}{body}"
+    country, body = text[:2].upper(), f"{number:0{len(re.sub('[ -]', '', text)) - 4}}"
+    return f"{country}{98 - _iban_remainder(f'{country}00{body}'):02}{body}"
 
 
 def _ip_key(text: str) -> str | None:
@@ -99,19 +104,20 @@ def _fake_phone(text: str, number: int) -> str:
     return _with_last_digits(text, str(5_550_099 + number))  # 555-01xx are kept for fiction
 
 
-_PHONE = "phone number"
 _DIGIT_RUN = r"\+?\(?\d(?:[ .()-]{0,2}\d){6,14}"
 _KINDS = (
     _Kind(
         "e-mail address",
-        rf"{_START}[A-Za-z0-9_À-ɏ][A-Za-z0-9_À-ɏ.+'-]{{0,63}}(?:@|%40)"
-        r"(?:[A-Za-z0-9À-ɏ-]{1,63}\.){1,8}[A-Za-z]{2,24}",
-        lambda text: text.casefold().replace("%40", "@"),
-        lambda text, number: f"person{number}{'@' if '@' in text else '%40'}example.com",
+        rf"{_START}[{_LETTERS}_][{_LETTERS}_.．+'-]{{0,63}}(?:{_AT})"
+        rf"(?:[{_LETTERS}-]{{1,63}}(?:{_DOT})){{1,8}}[A-Za-zＡ-Ｚａ-ｚ]{{2,24}}",
+        lambda text: normalize_text(re.sub(_DOT, ".", re.sub(_AT, "@", text))),
+        lambda text, number: f"person{number}{'%40' if '%40' in text else '@'}example.com",
     ),
     _Kind(
         "IBAN",
-        rf"{_START}[A-Z]{{2}}\d\d(?: ?[A-Z0-9]{{4}}){{2,7}}(?: ?[A-Z0-9]{{1,3}})?{_END}",
+        rf"(?ai){_START}[A-Z]{{2}}\d\d(?:[ -]?[A-Z0-9]{{4}}){{2}}"
+        # Each later group has a figure, or it would take in the next word.
+        rf"(?:[ -]?(?=[A-Z]{{0,3}}\d)[A-Z0-9]{{1,4}}+){{1,6}}{_END}",
         _iban_key,
         _fake_iban,
     ),
@@ -123,13 +129,15 @@ _KINDS = (
     ),
     _Kind(
         "social security number",
-        rf"{_NUMBER_START}\d{{3}}-\d\d-\d{{4}}{_END}",
+        rf"(?:(?i:ssn|social.security){_UP_TO_NUMBER}(?P<cued>\d{{3}}[ .]?\d\d[ .]?\d{{4}})"
+        rf"|{_NUMBER_START}\d{{3}}-\d\d-\d{{4}}){_END}",
         _digits,
         lambda text, number: _with_last_digits(text, str(900_000_000 + number)),
     ),
     _Kind(
         "IP address",
-        rf"{_START}(?<!\d\.)\d{{1,3}}(?:\.\d{{1,3}}){{3}}{_END}",
+        rf"{_START}(?<!\d\.)(?<!ersion )(?<!uild )(?<!ersion\":\")"
+        rf"\d{{1,3}}(?:\.\d{{1,3}}){{3}}{_END}",
         _ip_key,
         lambda _, number: str(ipaddress.ip_address("198.18.0.0") + number),
     ),
@@ -141,8 +149,8 @@ _KINDS = (
         lambda _, number: f"redacted-key-{number}",
     ),
     _Kind(
-        _PHONE,
-        rf"(?:{_PHONE_WORD}[^\d\n+(,;]{{0,24}}?(?P<cued>{_NUMBER_START}{_DIGIT_RUN})"
+        "phone number",
+        rf"(?:{_PHONE_WORD}{_UP_TO_NUMBER}(?P<cued>{_NUMBER_START}{_DIGIT_RUN})"
         rf"|{_NUMBER_START}(?:(?=\+){_DIGIT_RUN}"
         r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"  # (415) 555-0123
         r"|\(?0\d{1,4}\)?[ .-]\d(?:[ .-]?\d){6,8}|0\d{4} \d{6}"  # 020 7946 0958
@@ -151,6 +159,7 @@ _KINDS = (
         _fake_phone,
     ),
 )
+_CUED_KINDS = [kind for kind in _KINDS if "<cued>" in kind.pattern]
 _ANY_NUMBER = re.compile(rf"{_NUMBER_START}{_DIGIT_RUN}{_END}")
 
 
@@ -224,10 +233,10 @@ class Redactor:
             for match in re.finditer(kind.pattern, text):
                 group = match.lastgroup or 0
                 claim(range(*match.span(group)), kind, kind.key(match[group]))
-        for match in _ANY_NUMBER.finditer(text):  # a known phone number, with nothing to show it
-            key = _phone_key(match[0])
-            if PersonalValue(_PHONE, key or "") in self._spellings:
-                claim(range(*match.span()), _KINDS[-1], key)
+        for match in _ANY_NUMBER.finditer(text):  # a known one, with nothing here to show it
+            for kind in _CUED_KINDS:
+                if PersonalValue(kind.name, (key := kind.key(match[0])) or "") in self._spellings:
+                    claim(range(*match.span()), kind, key)
         parts, end = [], 0
         for span in sorted(spans, key=lambda span: span.start):
             value, kind = spans[span]
