@@ -1,4 +1,4 @@
-"""Generate up to 50 tasks from each kind of source, then play and audit them. Name sources to pick."""
+"""Generate tasks from each kind of source, then play and audit them. Name sources to pick."""
 
 import gzip
 import json
@@ -31,9 +31,9 @@ def twilio() -> list[str]:
 
 def folder() -> list[str]:
     """The tests' stand-in for a file server, on this project's own examples."""
-    shutil.copytree(ROOT / "examples", "files", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns("__pycache__"))
     server = ROOT / "tests" / "support" / "store_server.py"
-    return [shlex.join([sys.executable, "-S", str(server), "files", "."]), "--sandbox", "files"]
+    return [shlex.join([sys.executable, "-S", str(server), "files", "."]), "--sandbox", "examples"]
 
 
 SOURCES = {

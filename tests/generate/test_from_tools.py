@@ -141,6 +141,7 @@ def test_a_request_is_the_tools_description_with_its_values(generate):
         ("Lists the open orders. Use it first.", "List the open orders"),
         ("Pack a box, e.g. a gift.\n\nArgs: none", "Pack a box, e.g. a gift"),
         ("This tool is for boxes.", "Pack box"),
+        ("POST /boxes/{id}", "Pack box"),
         ("", "Pack box"),
     ],
 )

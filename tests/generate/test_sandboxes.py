@@ -55,9 +55,12 @@ def test_tasks_use_the_files_that_are_there(cli):
 
 def test_a_question_asks_for_what_a_file_holds(cli):
     folder_of({"sales.csv": "month,income\nMarch,1470\n", "plan.md": FILES["plan.md"]})
-    flags = ("--sandbox", "box", "--kinds", "question", "--goal", "show file", "--count", 2)
+    flags = ("--sandbox", "box", "--kinds", "question", "--goal", "show file", "--count", 3)
     generate_with(cli, f"{SERVER} files .", *flags)
-    assert {task["prompt"]: task["expect"]["says"] for task in tasks_in()} == {
+    tasks = tasks_in()
+    (search,) = (task for task in tasks if "answer" in task["expect"])
+    assert search["prompt"].split('"')[1] in Path("box", search["expect"]["answer"]).read_text()
+    assert {t["prompt"]: t["expect"]["says"] for t in tasks if t is not search} == {
         'In file "sales.csv", what is "income" where "month" is "March"?': [1470],
         'What value does file "plan.md" give for "Budget"?': [4200],
     }

@@ -65,6 +65,7 @@ class FlatParameter:
     required: bool
     choices: tuple[Json, ...] = ()
     kinds: tuple[str, ...] = ()  # of the record that it names, the likeliest first
+    is_nullable: bool = False
     key_field: str = ""  # that record's field, where it is not the id
 
     @cached_property
@@ -308,6 +309,8 @@ def _flattened(
     path: Location, schema: Json, root: JsonObject, is_required: bool, description: str = ""
 ) -> Iterator[FlatParameter]:
     """Yield a parameter for each single value that the schema at this path needs."""
+    options = as_list(schema.get("anyOf")) if isinstance(schema, dict) else []
+    is_nullable = any("null" in types(each) for each in (schema, *options))
     schema = _resolved(schema, root)
     description = description or str(schema.get("description", ""))
     fields, is_list = properties(schema), "array" in types(schema)
@@ -322,6 +325,7 @@ def _flattened(
         listed = schema.get("enum") or ([schema["const"]] if "const" in schema else None)
         choices = tuple(c for c in listed or _quoted_choices(description) if c is not None)
         parameter = FlatParameter(path, schema, description, "choice", is_required, choices)
+        parameter.is_nullable = is_nullable
         if not choices:
             parameter.role = _parameter_role(parameter)
         yield parameter

@@ -202,7 +202,9 @@ def _on_path(probe: ProbeCall, path: DataRecord) -> Iterator[Question]:
     if path.kind == FILE and path.text and path.text.strip() in str(probe.result):
         form = PurePosixPath(str(path.id)).suffix
         for question in _on_cells(path.text) if form == ".csv" else _on_lines(path.text, "{it}"):
-            yield question._replace(form=f"{question.form} {form}")
+            is_line = question.form == "line"  # which is the same job in any sort of file
+            yield question if is_line else question._replace(form=f"{question.form} {form}")
+        yield from _on_whereabouts(path)
     elif path.kind != FILE:
         files = [each.row["name"] for each in descendants(path) if each.kind == FILE]
         if _is_listable(named := [name for name in files if has_literal(shown, name)]):
@@ -211,6 +213,17 @@ def _on_path(probe: ProbeCall, path: DataRecord) -> Iterator[Question]:
             yield Question("Name every file that it shows.", named, form, is_quote=True)
     elif isinstance(probe.result, str):
         yield from _on_text(probe.result, probe)
+
+
+def _on_whereabouts(file: DataRecord) -> Iterator[Question]:
+    """Yield a question on which file of a folder has a line, if only this one does."""
+    assert file.parent
+    others = [each for each in descendants(file.parent) if each is not file and each.text]
+    for line in distinct_lines(file.text) if 1 <= len(others) < MAX_LISTED else ():
+        if not any(line in each.text for each in others):
+            where = "" if file.parent.id == "." else f" in the folder {quoted(file.parent.id)}"
+            text = f'Which file{where} has the text "{line}"? Give its name, without any folder.'
+            yield Question(text, file.row["name"], "whereabouts", stands_alone=True)
 
 
 def _on_cells(text: str) -> Iterator[Question]:

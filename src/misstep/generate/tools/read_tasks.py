@@ -62,8 +62,10 @@ async def _ask(asked: dict[ProbeCall, Question], draft: TaskDraft, prober: ToolP
     for probe, question in asked.items():
         if "{it}" in question.text:
             draft.asks.append(question.text.replace("{it}", _subject_words(probe, draft)))
+        elif question.stands_alone:
+            draft.asks.append(question.text)
         else:
-            draft.asks += [draft.request(probe)] * (not question.stands_alone) + [question.text]
+            draft.asks += [draft.request(probe), question.text]
     if len(asked) > 1:
         draft.asks = [f"Answer each of these:{bullets(draft.asks)}"]
     first, question = next(iter(asked.items()))
@@ -155,4 +157,6 @@ def _answers(other: ProbeCall, probe: ProbeCall, question: Question) -> bool:
         or subject in other.records.values()
         or mentions(shown, subject.id)
     )
+    if subject and subject.text:  # only its text tells, whatever else may name the file
+        return subject.text.strip() in shown
     return is_about_it and all(mentions(shown, value) for value in question.values)

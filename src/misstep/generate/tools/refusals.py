@@ -61,7 +61,7 @@ def _spoilt_arguments(
 
     if too_much := _excessive_amount(working):
         yield "amount", ChosenArguments(working.values | too_much, working.records)
-    if target.is_person or parameter.key_field:
+    if target.is_person or parameter.key_field or parameter.is_nullable:  # it could go without
         return
     if len(working.records) == 1:  # or the others would not go with another target
         fine = statuses_of([target])

@@ -21,7 +21,8 @@ def command_for(tool: ToolProfile) -> str:
     is_command = first.isalpha() and not re.fullmatch(
         r"(?i)an?|the|this|use|\w+[^s]s|\w{3,}ing", first
     )
-    fits = is_command and rest and len(sentence) <= MAX_COMMAND_LENGTH
+    is_route = rest.startswith("/")  # all that an OpenAPI operation may have: "POST /orders"
+    fits = is_command and rest and not is_route and len(sentence) <= MAX_COMMAND_LENGTH
     text = f"{first} {rest}" if fits else humanize(tool.spec.name)
     return text[0].upper() + text[1:]
 
