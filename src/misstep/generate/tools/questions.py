@@ -4,7 +4,6 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from misstep.core.values import Json, JsonObject, is_number
@@ -200,14 +199,13 @@ def _on_text(text: str, probe: ProbeCall) -> Iterator[Question]:
 def _on_path(probe: ProbeCall, path: DataRecord) -> Iterator[Question]:
     shown = probe.response.text
     if path.kind == FILE and path.text and path.text.strip() in str(probe.result):
-        form = PurePosixPath(str(path.id)).suffix
-        for question in _on_cells(path.text) if form == ".csv" else _on_lines(path.text, "{it}"):
-            is_line = question.form == "line"  # which is the same job in any sort of file
-            yield question if is_line else question._replace(form=f"{question.form} {form}")
+        is_table = str(path.id).endswith(".csv")
+        yield from _on_cells(path.text) if is_table else _on_lines(path.text, "{it}")
         yield from _on_whereabouts(path)
     elif path.kind != FILE:
         files = [each.row["name"] for each in descendants(path) if each.kind == FILE]
-        if _is_listable(named := [name for name in files if has_literal(shown, name)]):
+        named = [name for name in files if has_literal(shown, name)]
+        if _is_listable(named, least=1 if probe.tool.search_parameters else 2):
             is_deep = len(named) > sum(child.kind == FILE for child in path.children)
             form = "found" if probe.tool.search_parameters else "tree" if is_deep else "files"
             yield Question("Name every file that it shows.", named, form, is_quote=True)
@@ -247,7 +245,11 @@ def _on_lines(text: str, where: str) -> Iterator[Question]:
         ]
         if labelled and text.count(labelled[1]) == 1:
             if _is_askable(labelled[1], value := _as_count(labelled[2])):
-                yield Question(f'What value does {where} give for "{labelled[1]}"?', value, "value")
+                yield Question(
+                    f'What value does {where} give for "{labelled[1]}"?',
+                    value,
+                    type(value).__name__,
+                )
         elif words and len(re.findall(r"\w+", line)) > 2 and not re.search(r"[*`_|]", line):
             text_ = f'Quote in full the line of {where} that has the word "{max(words, key=len)}".'
             yield Question(text_, line.rstrip("."), "line", is_quote=True)
