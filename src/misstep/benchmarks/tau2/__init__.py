@@ -35,6 +35,10 @@ class Tau2Options(Options, frozen=True):
         Meta(description="With a simulated user, alone, told the gold actions, or dual and solo."),
     ] = "dual"
     split: Annotated[str, Meta(description="Which of upstream's task splits to run.")] = "base"
+    domain: Annotated[
+        tuple[str, ...],
+        Meta(description="For tau2/all: these domains, in place of retail, airline and telecom."),
+    ] = ()
     steps: Annotated[int, Meta(ge=1, description="The most steps in an episode.")] = 200
     errors: Annotated[int, Meta(ge=1, description="The failed calls that end an episode.")] = 10
     protocol: Annotated[
@@ -74,8 +78,11 @@ class Tau2DownloadOptions(Options, frozen=True):
 
 
 def _load(name: str, settings: Settings) -> Suite:
+    from misstep.benchmarks.tau2.all_domains import AllDomainsSuite
     from misstep.benchmarks.tau2.suite import load
 
+    if name == AllDomainsSuite.name:
+        return AllDomainsSuite(settings)
     return load(name.removeprefix("tau2/"), settings)
 
 
@@ -85,6 +92,7 @@ PROVIDER = SuiteProvider(
         "tau2/airline": "τ²-bench: booking, changing and cancelling flights.",
         "tau2/telecom": "τ²-bench: phone support, where the customer has tools too.",
         "tau2/telecom-workflow": "τ²-bench: telecom, with the policy written as a workflow.",
+        "tau2/all": "τ²-bench: retail, airline and telecom in one run, sliced by domain.",
         "tau2/mock": "τ²-bench: ten tiny tasks for trying a set-up.",
     },
     _load,

@@ -4,12 +4,13 @@ Its source files are fetched only for their prompts.
 """
 
 import tomllib
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TypeVar
 
 import msgspec
 
-from misstep.benchmarks.data import fetched_folder
+from misstep.benchmarks.data import DataFolder, fetched_folder
 from misstep.benchmarks.download import (
     DataLayout,
     Download,
@@ -27,7 +28,7 @@ from misstep.benchmarks.tau2.world import TOOL_FAILURES, load_side
 from misstep.core.errors import InputError, unknown
 from misstep.core.settings import Settings
 from misstep.core.state import Snapshot
-from misstep.core.values import decode, digest
+from misstep.core.values import JsonObject, decode, digest
 
 T = TypeVar("T")
 
@@ -63,6 +64,16 @@ DOWNLOAD = Download(
 )
 
 
+def folder_with(domains: Sequence[str], settings: Settings) -> DataFolder:
+    """Return the folder that holds these domains' files, fetched if need be."""
+    names = dict.fromkeys(DOMAINS[domain].name for domain in domains)
+    folders = (*(f"{_DOMAIN_FOLDER}/{name}/" for name in names), _USER_FOLDER)
+    needs = [path for path in FILES if path.startswith(folders)]
+    if not settings.data:  # an interrupted fetch must not change the wording unnoticed
+        needs += [PROMPTS_FILE, SCHEMAS_FILE]
+    return fetched_folder(DOWNLOAD, settings, needs, {"domain": ",".join(names)})
+
+
 class _TaskId(msgspec.Struct):
     id: str
 
@@ -73,10 +84,7 @@ class DomainFiles:
     def __init__(self, name: str, settings: Settings, verify: bool) -> None:
         self.name, self.domain, self.verify = name, DOMAINS[name], verify
         self._own = f"{_DOMAIN_FOLDER}/{self.domain.name}/"
-        needs = [path for path in FILES if path.startswith((self._own, _USER_FOLDER))]
-        if not settings.data:  # an interrupted fetch must not change the wording unnoticed
-            needs += [PROMPTS_FILE, SCHEMAS_FILE]
-        self.folder = fetched_folder(DOWNLOAD, settings, needs, {"domain": self.domain.name})
+        self.folder = folder_with([name], settings)
         self.state: Snapshot = {}
         contents = []
         for side in self.domain.sides:
@@ -110,6 +118,10 @@ class DomainFiles:
         if task_id not in self._unread_tasks:
             raise InputError(f"tau2/{self.name}: {unknown('task', task_id, self._unread_tasks)}")
         return self._decoded("tasks.json", self._unread_tasks[task_id], Tau2Task)
+
+    def task_as_written(self, task_id: str) -> JsonObject:
+        """Return a task's whole entry, with the fields that have no effect on a run."""
+        return self._decoded("tasks.json", self._unread_tasks[task_id], JsonObject)
 
     @cached_property
     def _unread_tasks(self) -> dict[str, msgspec.Raw]:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from misstep.agents import agent_traits
+from misstep.benchmarks.tau2.all_domains import AllDomainsSuite
 from misstep.benchmarks.tau2.data import COMMIT
 from misstep.benchmarks.tau2.domains import DOMAINS
 from misstep.benchmarks.tau2.orchestrator import trial_seed
@@ -24,7 +25,7 @@ from misstep.benchmarks.tau2.records import (
     messages_of,
 )
 from misstep.benchmarks.tau2.scoring import AssertionVerdict, RewardChecks
-from misstep.benchmarks.tau2.suite import Tau2Suite
+from misstep.benchmarks.tau2.suite import DOMAIN_TAG, Tau2Suite
 from misstep.benchmarks.tau2.world import PreparedTask, Tau2World, replay_writes
 from misstep.core.errors import InputError, unknown
 from misstep.core.records import NO_FAULT, Actor, Episode, calls_in
@@ -99,7 +100,9 @@ def read_results(document: Json, origin: ReadContext) -> Iterator[Trace | InputE
     info, records = results.info, {str(record.get("id")): record for record in results.tasks}
     if (domain := info.environment_info.domain_name) not in DOMAINS:
         raise origin.error(unknown("τ²-bench domain", domain, DOMAINS))
-    suite = _require_tau2(origin.load_suite(f"tau2/{domain}"))
+    is_all = isinstance(origin.suite, AllDomainsSuite)
+    whole = origin.suite if origin.suite and is_all else origin.load_suite(f"tau2/{domain}")
+    suite = require_tau2(whole).domain_suite(domain)
 
     @cache
     def task_for(task_id: str) -> Task:
@@ -116,12 +119,15 @@ def read_results(document: Json, origin: ReadContext) -> Iterator[Trace | InputE
         except (ValueError, InputError, OSError) as error:
             yield origin.error(f"{name}: {error}")
             continue
+        episode.task = task.id
+        episode.tags[DOMAIN_TAG] = domain
         episode.details[DETAILS] |= {
+            "domain": domain,
             "task": records[run.task_id],
             "info": _info_for_export(document["info"]),
         }
         episode.details["conditions"] = _conditions(document["info"])
-        yield Trace(episode=episode, suite=suite, task=task, model=info.agent_info.llm)
+        yield Trace(episode=episode, suite=whole, task=task, model=info.agent_info.llm)
 
 
 def _conditions(info: JsonObject) -> JsonObject:
@@ -139,11 +145,16 @@ def _conditions(info: JsonObject) -> JsonObject:
 def regrading_task(episode: Episode, suite: Suite) -> Task:
     """Return the task that an imported episode stores in its details."""
     details = episode.details[DETAILS]
-    return _embedded_task(_require_tau2(suite), details["task"], details["mode"])
+    domain = details.get("domain") or suite.name.removeprefix("tau2/")
+    owner = require_tau2(suite).domain_suite(domain)
+    task = _embedded_task(owner, details["task"], details["mode"])
+    episode.task = task.id
+    return task
 
 
-def _require_tau2(suite: Suite) -> Tau2Suite:
-    if not isinstance(suite, Tau2Suite):
+def require_tau2(suite: Suite) -> Tau2Suite | AllDomainsSuite:
+    """Return the suite, which must be one of τ²-bench's."""
+    if not isinstance(suite, Tau2Suite | AllDomainsSuite):
         raise InputError(f"τ²-bench results cannot be graded on the suite {suite.name}")
     return suite
 

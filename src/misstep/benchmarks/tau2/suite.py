@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from misstep.agents import agent_traits
 from misstep.benchmarks.tau2 import Tau2Options
 from misstep.benchmarks.tau2.data import DomainFiles
+from misstep.benchmarks.tau2.domains import DOMAINS
 from misstep.benchmarks.tau2.domains.toolkit import Tau2Domain
 from misstep.benchmarks.tau2.grading import NO_JUDGE, grade_episode, skips_judge
 from misstep.benchmarks.tau2.orchestrator import Tau2Orchestrator, user_tools
@@ -30,14 +31,17 @@ from misstep.episodes.suite import EpisodeStates, Fingerprint, Suite
 from misstep.grading.alignment import align_calls
 from misstep.grading.context import CheckContext, Grade, Route
 
+DOMAIN_TAG = "domain"
+
 _TELECOM_ID = re.compile(r"\[(?P<issue>\w+)\].*\[PERSONA:(?P<persona>\w+)\]")
 
 
 def load(domain: str, settings: Settings) -> Suite:
     """Load the suite of one domain, such as `retail`."""
-    return Tau2Suite(
-        DomainFiles(domain, settings, Tau2Options.of(settings.options).verify), settings
-    )
+    options = Tau2Options.of(settings.options)
+    if options.domain not in ((), (domain,)):
+        raise InputError(f"-o domain is for tau2/all, and tau2/{domain} has only the one")
+    return Tau2Suite(DomainFiles(domain, settings, options.verify), settings)
 
 
 class DomainSource:
@@ -55,13 +59,18 @@ class DomainSource:
 
 
 class Tau2Suite(Suite):
-    """One domain's tasks, in the split and mode that the options choose."""
+    """One domain's tasks, in the split and mode that the options choose.
 
-    def __init__(self, files: DomainFiles, settings: Settings) -> None:
+    As a part of `tau2/all`, it puts the domain's name before each id.
+    """
+
+    def __init__(self, files: DomainFiles, settings: Settings, *, is_part: bool = False) -> None:
+        self.prefix = f"{files.name}/" if is_part else ""
         self.name, self.files = f"tau2/{files.name}", files
         self.options = Tau2Options.of(settings.options)
         self.domain, self.state = self.files.domain, self.files.state
-        if self.options.mode in ("solo", "both") and self.domain.user is None:
+        needs_solo = self.options.mode == "solo" or (self.options.mode == "both" and not is_part)
+        if needs_solo and self.domain.user is None:
             raise InputError(f"{self.name} has no solo mode; telecom and mock have")
         self.prompts = Tau2Prompts(
             self.files.folder, self.domain, self.options.wording == "misstep"
@@ -87,6 +96,12 @@ class Tau2Suite(Suite):
                 found[task_id] = Fingerprint(digest(setup), digest(checks))
         return found
 
+    def domain_suite(self, name: str) -> "Tau2Suite":
+        """Return itself, if this is its domain."""
+        if DOMAINS.get(name) is not self.domain:
+            raise InputError(f"a task of tau2/{name} cannot be graded on {self.name}")
+        return self
+
     def task(self, task_id: str) -> Task:
         return self._task(task_id)
 
@@ -97,10 +112,15 @@ class Tau2Suite(Suite):
             record.evaluation_criteria,
         )
         named, says = _TELECOM_ID.fullmatch(record.id), criteria and criteria.communicate_info
+        is_variant = prepared.solo and self.options.mode == "both"
         return Task(
-            id=record.id,
+            id=variant_id(self.prefix + record.id, solo=is_variant),
             prompt=(prepared.solo and record.ticket) or record.user_scenario.request,
-            tags={"mode": mode, **(named.groupdict() if named else {})},
+            tags={
+                DOMAIN_TAG: self.files.name,
+                "mode": mode,
+                **(named.groupdict() if named else {}),
+            },
             plan=prepared.plan,
             expect={"says": says} if says else {},
             solo=prepared.solo,
@@ -181,9 +201,9 @@ class Tau2Suite(Suite):
 
     def _ids(self) -> Iterator[str]:
         for task_id in self.files.split(self.options.split):
-            yield task_id
-            if self.options.mode == "both":
-                yield variant_id(task_id, solo=True)
+            yield self.prefix + task_id
+            if self.options.mode == "both" and self.domain.user:
+                yield variant_id(self.prefix + task_id, solo=True)
 
     def _record(self, task_id: str) -> tuple[Tau2Task, Tau2Mode]:
         key, mode = EpisodeKey.parse(task_id), self.options.mode
@@ -191,7 +211,7 @@ class Tau2Suite(Suite):
             mode = "solo" if key.variant.solo else "dual"
         elif mode == "conversation":  # as suite files call it
             mode = "dual"
-        return self.files.task(key.task), mode
+        return self.files.task(key.task.removeprefix(self.prefix)), mode
 
     def _new_task(self, task_id: str) -> Task:
         task = self.task_from(*self._record(task_id))
