@@ -17,6 +17,7 @@ import msgspec
 from misstep.agents.base import EpisodeHandle, TurnCounter
 from misstep.agents.programs.context import Tool
 from misstep.analysis.summary import summarize
+from misstep.analysis.tables import run_tables
 from misstep.core.errors import InputError, unknown
 from misstep.core.faults import parse_conditions
 from misstep.core.records import Episode
@@ -65,6 +66,7 @@ class Run:
         """The summary, as `misstep report --json` prints it."""
         with closing(RunFile(self.path)) as file:
             summary: dict[str, Any] = to_plain(summarize(file))
+            summary["tables"] = to_plain(run_tables(file))
         return summary
 
     def episodes(self, task: str | None = None) -> Iterator[dict[str, Any]]:

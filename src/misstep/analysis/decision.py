@@ -24,6 +24,7 @@ from misstep.analysis.results import RunResults, mean_of, results_of, success_ra
 from misstep.analysis.unclear import at_best, at_worst
 from misstep.core.errors import InputError
 from misstep.core.stats import ALPHA, Estimate, paired_difference
+from misstep.core.tables import ScoreTable
 from misstep.core.values import counted
 from misstep.runner.runfile import RunFile
 
@@ -66,6 +67,7 @@ class Decision(Comparison, kw_only=True):
     standings: list[Standing] = []  # on the tasks that every run has
     trend: Trend | None = None
     ranking: Ranking | None = None
+    tables: list[ScoreTable] = []  # each figure over its own whole run
 
     @property
     def sides(self) -> list[ComparedRun]:

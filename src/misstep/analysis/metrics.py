@@ -53,7 +53,7 @@ class MetricAggregator:
 
     def slices(self) -> Slices:
         nested: Slices = {}
-        for tag, value in sorted(self._slices, key=_natural_order):
+        for tag, value in sorted(self._slices, key=natural_order):
             nested.setdefault(tag, {})[value] = self._slices[tag, value].estimates()
         return nested
 
@@ -66,7 +66,7 @@ def _by_slice(rows: list[Row]) -> dict[_Slice, list[Row]]:
     return groups
 
 
-def _natural_order(key: Iterable[str]) -> list[str]:
+def natural_order(key: Iterable[str]) -> list[str]:
     """Return a sort key under which `2` comes before `10`."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), text) for text in key]
 

@@ -2,7 +2,7 @@
 
 import codecs
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from misstep.agents import agent_traits
 from misstep.analysis.reader_use import ReaderAggregator
 from misstep.analysis.savings import paired_conditions
-from misstep.analysis.summary import is_complete, model_of, player_name
+from misstep.analysis.summary import declared_tables, is_complete, model_of, player_name
 from misstep.core.errors import InputError
 from misstep.core.faults import parse_conditions
 from misstep.core.records import NO_FAULT
@@ -49,6 +49,7 @@ class ConditionResult(Struct, omit_defaults=True, kw_only=True):
     missteps: dict[str, int] = {}
     means: dict[str, float] = {}
     ungraded: int = 0  # further trials
+    tags: dict[str, str] = {}  # only those that the suite's tables go by
 
     def __post_init__(self) -> None:
         if not 0 <= self.passed <= self.graded or not self.graded:
@@ -74,6 +75,7 @@ class UnclearTrials(Struct, omit_defaults=True, kw_only=True):
     # The least and the greatest share of these and the graded ones that tried a forbidden action.
     # Only this is unclear where an episode has failed on other grounds.
     forbidden: Bounds | None = None
+    tags: dict[str, str] = {}
 
     @property
     def condition(self) -> tuple[str, bool, bool]:
@@ -124,6 +126,7 @@ def results_of(run: RunFile) -> RunResults:
         if not EpisodeKey.parse(task).variant.unfamiliar
     }
     reader = ReaderAggregator()
+    kept_tags = {axis.tag for spec in declared_tables(header) for axis in spec.axes}
     # A task's unfamiliar variant is no new evidence about tasks, so it is one more condition.
     for name, group in groupby(run.rows(), key=lambda row: row.task):
         task = EpisodeKey.parse(name).suite_id
@@ -134,7 +137,7 @@ def results_of(run: RunFile) -> RunResults:
         tasks[task].critical |= any(is_critical(row.scores.tags) for row in rows)
         tasks[task].paired |= paired_conditions(rows) > 1
         finished = (r for r in rows if EpisodeKey.of(r) not in inapplicable)
-        _add_conditions(tasks[task], finished)
+        _add_conditions(tasks[task], finished, kept_tags)
     counts = Counts(max(header.planned, outcomes.total()), **outcomes)
     counts.unclear = sum(trials.episodes for task in tasks.values() for trials in task.unclear)
     used_tokens = any("tokens" in cell.means for task in tasks.values() for cell in task.cells)
@@ -210,19 +213,21 @@ def is_critical(tags: Mapping[str, str]) -> bool:
     return marked or "critical" in tags.values()
 
 
-def _add_conditions(task: TaskResult, rows: Iterable[Row]) -> None:
+def _add_conditions(task: TaskResult, rows: Iterable[Row], kept_tags: Collection[str]) -> None:
     groups: dict[tuple[str, bool], list[Row]] = {}
     for row in rows:
         groups.setdefault((row.faults, row.scores.tags.get("mode") == SOLO), []).append(row)
     for (faults, solo), trials in groups.items():
         ungraded = sum(row.outcome == "ungraded" for row in trials)
         played = [r for r in trials if r.outcome in ("passed", "failed") or r.scores.is_unclear]
+        tags = {k: v for row in played for k, v in row.scores.tags.items() if k in kept_tags}
         if any(row.outcome != "ungraded" for row in played):
-            task.cells.append(replace(_condition_result(faults, solo, played), ungraded=ungraded))
+            cell = _condition_result(faults, solo, played)
+            task.cells.append(replace(cell, ungraded=ungraded, tags=tags))
         else:
             task.ungraded += ungraded
         if any(row.scores.is_unclear or row.scores.may_be_forbidden for row in played):
-            task.unclear.append(_unclear_trials(faults, solo, played))
+            task.unclear.append(replace(_unclear_trials(faults, solo, played), tags=tags))
 
 
 def _unclear_trials(faults: str, solo: bool, trials: list[Row]) -> UnclearTrials:

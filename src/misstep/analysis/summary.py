@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import combinations, groupby
 from operator import attrgetter
+from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from misstep import features
 from misstep.agents import agent_traits
@@ -14,18 +16,37 @@ from misstep.analysis.metrics import MetricAggregator
 from misstep.analysis.reader_use import ReaderAggregator
 from misstep.analysis.savings import savings_of
 from misstep.core.errors import InputError
-from misstep.core.records import BLOCKED, Outcome, joined_models
+from misstep.core.records import BLOCKED, Episode, Outcome, joined_models
 from misstep.core.settings import OWN_MODELS
 from misstep.core.stats import Estimate, MetricAccumulator, Metrics, rate_of
 from misstep.core.summary import Bounds, Counts, Grid, Row, Summary, bounds_of
+from misstep.core.tables import TableSpec
 from misstep.core.task import SOLO, EpisodeKey
 from misstep.core.values import counted
+from misstep.episodes.suite import SuiteProvider
 from misstep.runner.runfile import RunFile, RunHeader
 from misstep.suites import SUITES
 from misstep.traces.findings import NOT_A_VERDICT
 
 # By task, then by episode (fault condition and trial), then by wording: whether it passed.
 _Passes = dict[str, dict[tuple[str, int], dict[str, bool]]]
+
+
+class _PartOfRun(NamedTuple):
+    """Some of a run's scores, without their records."""
+
+    header: RunHeader
+    scored: list[Row]
+    path: Path = Path()
+
+    def rows(self) -> Iterator[Row]:
+        return iter(self.scored)
+
+    def episodes(self, *, outcome: Outcome | None = None) -> Iterator[Episode]:
+        return iter(())
+
+
+_Scored = RunFile | _PartOfRun
 
 
 def _add_wording_pairs(summary: Summary, run: RunFile) -> None:
@@ -51,10 +72,7 @@ def _add_wording_pairs(summary: Summary, run: RunFile) -> None:
 
 def summarize(run: RunFile) -> Summary:
     """Build a run's summary."""
-    summary, failures = _summarize_rows(run, run.rows())
-    if _has_both_modes(summary):
-        with_user, failures = _summarize_rows(run, _without_solo(run.rows()))
-        _separate_modes(summary, with_user, run)
+    summary, failures = _summarize_by_mode(run)
     summary.savings = savings_of(run)
     if summary.missteps:
         summary.causes = failures.causes(run.episodes(outcome="failed"))
@@ -76,26 +94,53 @@ def summarize(run: RunFile) -> Summary:
             f"These are only tasks that failed in {plan.run}, each run until it failed again or "
             "was shown to be fixed. The figures are not the suite's."
         )
+    _add_derived_figures(summary, failures, run)
+    causes.add_tool_confusions(summary, run)
+    _add_wording_pairs(summary, run)
+    return summary
+
+
+def summarize_part(header: RunHeader, rows: list[Row]) -> Summary:
+    """Build the metrics and bounds of some of a run's episodes, which come task by task."""
+    part = _PartOfRun(header, rows)
+    summary, failures = _summarize_by_mode(part)
+    _add_derived_figures(summary, failures, part)
+    return summary
+
+
+def declared_tables(header: RunHeader) -> list[TableSpec]:
+    """Return the tables that the run's suite declares. Its data is not needed."""
+    tables = provider.tables if (provider := _provider_of(header)) else ()
+    return [spec for spec in tables if not spec.suites or header.suite in spec.suites]
+
+
+def _provider_of(header: RunHeader) -> SuiteProvider | None:
+    is_named = header.source in (None, header.suite)
+    return SUITES.find(header.suite.partition("/")[0]) if is_named else None
+
+
+def _summarize_by_mode(run: _Scored) -> tuple[Summary, FailureAggregator]:
+    summary, failures = _summarize_rows(run, run.rows())
+    if _has_both_modes(summary):
+        with_user, failures = _summarize_rows(run, _without_solo(run.rows()))
+        _separate_modes(summary, with_user, run)
+    return summary, failures
+
+
+def _add_derived_figures(summary: Summary, failures: FailureAggregator, run: _Scored) -> None:
+    """Add the figures that are no mean of an episode's metric."""
     if own := failures.agent_success():
         summary.metrics["agent_success"] = own
     if summary.episodes.unclear:
         _add_bounds(summary, run)
     features.extend_summary(summary, run)
-    causes.add_tool_confusions(summary, run)
-    _add_wording_pairs(summary, run)
-    header = run.header
-    is_named = header.source in (None, header.suite)
-    provider = SUITES.find(header.suite.partition("/")[0]) if is_named else None
-    if provider and provider.derive:
+    if (provider := _provider_of(run.header)) and provider.derive:
         summary.metrics |= provider.derive(summary.metrics, summary.slices)
-    return summary
 
 
 def cause_episodes(run: RunFile, number: int) -> list[EpisodeKey]:
     """Return the failed episodes of the summary's cause with this number."""
-    summary, failures = _summarize_rows(run, run.rows())
-    if _has_both_modes(summary):
-        _, failures = _summarize_rows(run, _without_solo(run.rows()))
+    _, failures = _summarize_by_mode(run)
     groups = failures.episodes_by_cause(run.episodes(outcome="failed"))
     if not 1 <= number <= len(groups):
         raise InputError(
@@ -105,7 +150,7 @@ def cause_episodes(run: RunFile, number: int) -> list[EpisodeKey]:
     return [EpisodeKey.of(episode) for episode in groups[number - 1]]
 
 
-def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, FailureAggregator]:
+def _summarize_rows(run: _Scored, scored: Iterable[Row]) -> tuple[Summary, FailureAggregator]:
     """Build the counts, metrics and slices, in one pass over the stored scores."""
     figures, failures, reader = MetricAggregator(), FailureAggregator(), ReaderAggregator()
     outcomes, categories = Counter[str](), Counter[str]()
@@ -144,7 +189,7 @@ def _summarize_rows(run: RunFile, scored: Iterable[Row]) -> tuple[Summary, Failu
     return summary, failures
 
 
-def _add_bounds(summary: Summary, run: RunFile) -> None:
+def _add_bounds(summary: Summary, run: _Scored) -> None:
     """Add the bounds of the figures that are made from outcomes, and of each slice's success."""
     low, high = (_summary_if_unclear_had(outcome, run) for outcome in ("failed", "passed"))
     names = (n for n in low.metrics if n in ("success", "agent_success") or n.startswith("pass^"))
@@ -173,7 +218,7 @@ def _between(low: Metrics, high: Metrics, name: str) -> Bounds:
     return low[name].value, high[name].value
 
 
-def _summary_if_unclear_had(outcome: Outcome, run: RunFile) -> Summary:
+def _summary_if_unclear_had(outcome: Outcome, run: _Scored) -> Summary:
     def rows() -> Iterator[Row]:
         return (r._replace(outcome=outcome) if r.scores.is_unclear else r for r in run.rows())
 
@@ -222,7 +267,7 @@ def _without_solo(rows: Iterable[Row]) -> Iterator[Row]:
     return (row for row in rows if row.scores.tags.get("mode") != SOLO)
 
 
-def _separate_modes(summary: Summary, rest: Summary, run: RunFile) -> None:
+def _separate_modes(summary: Summary, rest: Summary, run: _Scored) -> None:
     """Replace the figures of all episodes with those that have a user, and add the gap to solo."""
     summary.metrics, summary.missteps = rest.metrics, rest.missteps
     summary.success_bounds = rest.success_bounds

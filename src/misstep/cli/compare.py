@@ -13,13 +13,17 @@ from misstep.analysis.decision import ComparisonConfig, decide, early_stopping, 
 from misstep.analysis.gate import Gate
 from misstep.analysis.ranking import find_profile, require_episodes
 from misstep.analysis.results import RunResults, load_results, planned_results
+from misstep.analysis.table_runs import from_results
+from misstep.analysis.tables import score_tables
 from misstep.cli.options import CompareOptions, OutputOptions, RunCompareOptions
 from misstep.cli.output import print_json, print_sections, run_with_progress, write_bytes
 from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
+from misstep.cli.tables import print_tables, table_request
 from misstep.core.errors import InputError
 from misstep.core.terminal import printable
 from misstep.reports.comparison import alerts, decision_sections
 from misstep.reports.junit import decision_junit
+from misstep.reports.tables import table_sections
 from misstep.runner.multi_run import EarlyStopping, RunConfig, run_many
 from misstep.runner.run import PreparedRun
 
@@ -94,15 +98,24 @@ def _print_comparison(
 ) -> int:
     """Print the comparison and return the exit status."""
     decision = decide(runs, config)
+    if not output.junit:
+        decision.tables = score_tables([*map(from_results, runs)], table_request(output))
     if output.as_json:
         print_json(decision)
+    elif output.csv:
+        print_tables(decision.tables, output)
     elif output.junit:
         write_bytes(decision_junit(decision))
     else:
         *details, verdicts = decision_sections(decision, everything)
-        print_sections([verdicts, *details] if output.markdown else [*details, verdicts], output)
+        if output.markdown:
+            print_sections([verdicts, *table_sections(decision.tables), *details], output)
+        else:
+            print_sections(details, output)
+            print_tables(decision.tables, output)
+            print_sections([verdicts], output)
     sys.stdout.flush()
-    if output.as_json or output.junit or output.markdown:  # the log of a CI job must say why too
+    if output.as_json or output.junit or output.markdown or output.csv:  # a CI log must say why too
         for line in alerts(decision):
             print(printable(line), file=sys.stderr)
     if not decision.complete:

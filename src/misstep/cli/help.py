@@ -22,6 +22,7 @@ FLAG_GROUPS = {
     "Comparison": "baseline vary early-stop strict keep-changed profile trend size",
     "Gate": "gate margin min-success min-task-success max-category max-forbidden allow-missing",
     "Output": "out json markdown junit html all scorecard save-baseline",
+    "Tables": "tables metric by csv",
 }
 
 

@@ -39,6 +39,12 @@ class OutputOptions:
     """Print Markdown, for a pull request."""
     junit: bool = False
     """Print JUnit XML, for CI."""
+    csv: bool = False
+    """Print the tables as CSV, with a row for each figure."""
+    metric: Repeated = ()
+    """Print a table of these metrics, such as success,cost, in place of the suite's own tables."""
+    by: Repeated = ()
+    """Divide that table by these tags, such as level,faults."""
     volume: int | None = None
     """Project the cost of this many episodes a month."""
     min_success: float | None = None
@@ -53,14 +59,20 @@ class OutputOptions:
     """Let a gate, floor or ceiling pass without tasks or faults that were left out on purpose."""
 
     def __post_init__(self) -> None:
-        if self.as_json + self.markdown + self.junit > 1:
-            raise InputError("choose one of --json, --markdown and --junit")
+        if self.as_json + self.markdown + self.junit + self.csv > 1:
+            raise InputError("choose one of --json, --markdown, --junit and --csv")
+        if self.junit and self.asks_for_table:
+            raise InputError("JUnit holds no table, so it takes neither --metric nor --by")
         if self.volume is not None and self.volume < 1:
             raise InputError(f"--volume must be 1 or more, not {self.volume}")
         check_rate("a floor", self.min_success)
         check_rate("a floor", self.min_task_success)
         for ceiling in (self.max_forbidden, *self.bounds.categories.values()):
             check_rate("a ceiling", ceiling)
+
+    @property
+    def asks_for_table(self) -> bool:
+        return bool(self.csv or self.metric or self.by)
 
     @property
     def bounds(self) -> Thresholds:

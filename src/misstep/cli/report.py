@@ -19,6 +19,7 @@ from misstep.cli.options import AsJson, OutputOptions
 from misstep.cli.output import display, print_json, print_sections, run_with_progress
 from misstep.cli.process import DONE, INCOMPLETE
 from misstep.cli.summary import Verbosity, print_summary
+from misstep.cli.tables import report_tables
 from misstep.core.errors import InputError, unknown
 from misstep.core.records import Episode
 from misstep.core.terminal import printable
@@ -35,6 +36,7 @@ def report(
     /,
     *others: Path,
     everything: Annotated[bool, Parameter(name="--all")] = False,
+    tables: bool = False,
     size: list[str] | None = None,
     html: Path | None = None,
     scorecard: bool = False,
@@ -47,16 +49,26 @@ def report(
         run: The run file.
         others: Runs of the same suite with models of other sizes.
         everything: List every failure and every slice.
+        tables: Print only the tables, of any runs or baselines. --metric, --by and --csv imply it.
         size: Each run's parameter count, in order, such as 7B. Default: from the model's name.
         html: Write the runs as one page that works offline.
         scorecard: Add the scorecard on nine dimensions.
         save_baseline: Write a small file that `misstep compare` takes in place of the run.
     """
     output = output or OutputOptions()
+    if tables or output.asks_for_table:
+        is_judged = output.junit or output.volume or output.bounds.are_set
+        if is_judged or size or html or scorecard or save_baseline:
+            raise InputError(
+                "with tables, report takes only --metric, --by, --csv, --json and --markdown"
+            )
+        return report_tables([run, *others], output)
     if (others or size) and (
         scorecard or save_baseline or output != OutputOptions(as_json=output.as_json)
     ):
-        raise InputError("with several runs, report takes only --size, --json and --html")
+        raise InputError(
+            "with several runs, report takes only --size, --json and --html, or else --tables"
+        )
     if save_baseline:
         write_baseline(load_results(run), save_baseline)
     if html:

@@ -114,6 +114,8 @@ def _dry_run(suite: str, configs: Sequence[RunConfig], output: OutputOptions) ->
 
     if output.junit:
         raise InputError("a dry run has no tests to write as JUnit")
+    if output.asks_for_table:
+        raise InputError("a dry run measures nothing, so it takes no --metric, --by or --csv")
     with prints_to_stderr():  # a suite's code may print as it loads
         forecasts = [estimate_run(suite, config.settings, config.label) for config in configs]
     if output.as_json:
@@ -243,7 +245,9 @@ def resume(
     """
     changes, output = given_settings(changed or ResumeSettings(), option), output or OutputOptions()
     run_with_progress(lambda progress: resume_run(run, changes, progress))
-    if is_verification(run) and not (output.junit or output.bounds.are_set):
+    if is_verification(run) and not (
+        output.junit or output.asks_for_table or output.bounds.are_set
+    ):
         from misstep.cli.verify import print_verification
 
         return print_verification(run, output)

@@ -11,14 +11,17 @@ from misstep.analysis.comparison import GateResult
 from misstep.analysis.gate import Gate, check_bounds
 from misstep.analysis.results import whole_results
 from misstep.analysis.summary import summarize
+from misstep.analysis.tables import run_tables
 from misstep.analysis.unclear import as_sentence
 from misstep.cli.options import OutputOptions
 from misstep.cli.output import display, print_json, print_sections, write_bytes
 from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
+from misstep.cli.tables import print_tables, table_request
 from misstep.core.summary import Summary
 from misstep.core.terminal import printable
 from misstep.reports.sections import ReportSection
 from misstep.reports.summary import brief_view, full_view, summary_sections
+from misstep.reports.tables import table_sections, tables_view
 from misstep.runner.runfile import RunFile
 
 
@@ -57,18 +60,26 @@ def _print_as_asked(
 
         write_bytes(run_junit(summary, run, judged))
         return
+    is_brief = not (detail.tables or output.as_json or output.markdown or output.asks_for_table)
+    tables = [] if is_brief else run_tables(run, table_request(output))
+    if output.csv:
+        print_tables(tables, output)
+        return
     fields, extras = _optional_parts(summary, run, output.volume, detail.scorecard)
     if output.as_json:
-        print_json(msgspec.structs.asdict(summary) | fields)
+        print_json(msgspec.structs.asdict(summary) | {"tables": tables} | fields)
     elif output.markdown:
         first, *rest = summary_sections(summary, run, detail.everything)
         failed = ReportSection(
             f"Floors and ceilings {'not judged' if judged.undecided else 'failed'}", judged.reasons
         )
-        print_sections([first, failed, *extras, *rest], output)
+        print_sections([first, failed, *table_sections(tables), *extras, *rest], output)
     else:
-        is_full = detail.tables
-        display(full_view(summary, run, detail.everything) if is_full else brief_view(summary, run))
+        own = tables_view(tables)
+        if detail.tables:
+            display(full_view(summary, run, detail.everything, own))
+        else:
+            display(brief_view(summary, run, own))
         if extras:
             print_sections(extras, output)
 

@@ -160,6 +160,17 @@ def rate_of(shares: Iterable[float]) -> Estimate:
     return tally.rate()
 
 
+def plain_mean(parts: Sequence[Estimate]) -> Estimate:
+    """Return the mean of estimates from separate tasks. Its bounds are the means of theirs."""
+    return Estimate(
+        fmean(part.value for part in parts),
+        fmean(part.low for part in parts),
+        fmean(part.high for part in parts),
+        sum(part.n for part in parts),
+        sum(part.tasks for part in parts),
+    )
+
+
 # Across tasks
 
 

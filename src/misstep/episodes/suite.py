@@ -19,6 +19,7 @@ from misstep.core.records import Episode, calls_in
 from misstep.core.settings import Settings
 from misstep.core.state import DEFAULT_START, Clock, Snapshot, set_path
 from misstep.core.stats import Metrics, Slices
+from misstep.core.tables import TableSpec
 from misstep.core.task import Task
 from misstep.core.values import to_plain
 from misstep.core.world import Tools, ToolSource, World, WorldStart
@@ -248,6 +249,7 @@ class SuiteProvider(NamedTuple):
     derive: Callable[[Metrics, Slices], Metrics] | None = None
     amounts: tuple[str, ...] = ()  # its metrics that are no rates, even when under 1
     options: type[Options] = Options  # its own `-o` keys
+    tables: tuple[TableSpec, ...] = ()  # those of its paper or its leaderboard
 
 
 def with_call_changes(state: Snapshot, episode: Episode) -> Snapshot:

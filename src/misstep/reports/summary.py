@@ -48,7 +48,7 @@ _MAX_ERRORS = 5
 MAX_SLICE_VALUES = 15
 
 
-def brief_view(summary: Summary, run: RunFile) -> RenderableType:
+def brief_view(summary: Summary, run: RunFile, tables: RenderableType) -> RenderableType:
     """Return the summary that a run ends with. The headline comes last, where the eye lands.
 
     A few failures are all listed; of many, only the commonest causes.
@@ -64,10 +64,12 @@ def brief_view(summary: Summary, run: RunFile) -> RenderableType:
         parts.append(_causes_in_brief(common[:_MAX_CAUSES_IN_BRIEF], not are_few))
     whole = ("Every figure", ["report", summary.run])
     ending = _ending(summary, run, [whole, *_next_steps(summary, run)])
-    return Group(*map(spaced, parts), sections_view(_main_tables(summary)), ending)
+    return Group(*map(spaced, parts), sections_view(_main_tables(summary)), tables, ending)
 
 
-def full_view(summary: Summary, run: RunFile, everything: bool) -> RenderableType:
+def full_view(
+    summary: Summary, run: RunFile, everything: bool, tables: RenderableType
+) -> RenderableType:
     """Return the summary that `misstep report` prints, with every table."""
     parts = []
     most = None if everything else _MAX_FAILURES_SHOWN
@@ -79,7 +81,9 @@ def full_view(summary: Summary, run: RunFile, everything: bool) -> RenderableTyp
     if summary.causes:
         parts.append(_causes_in_full(summary, None if everything else _MAX_CAUSES_SHOWN))
     ending = _ending(summary, run, list(_next_steps(summary, run)))
-    return Group(*map(spaced, parts), sections_view(_all_tables(summary, everything)), ending)
+    return Group(
+        *map(spaced, parts), sections_view(_all_tables(summary, everything)), tables, ending
+    )
 
 
 def _flagged_traces(summary: Summary, run: RunFile, most: int | None) -> list[Episode]:

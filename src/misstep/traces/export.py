@@ -46,14 +46,14 @@ def _export_csv(run: ExportedRun) -> Iterator[bytes]:
     causes = [f"misstep.{name}" for name in _MISSTEP_COLUMNS]
     last = [f"misstep.{name}" for name in (*_LAST_MISSTEP_COLUMNS, "is_blame_opinion")]
     texts = ("other_metrics", "tags", "prompt", "answer", "unclear")
-    yield _csv_row([*_EPISODE_COLUMNS, *causes, *_METRIC_COLUMNS, *texts, *last])
+    yield csv_row([*_EPISODE_COLUMNS, *causes, *_METRIC_COLUMNS, *texts, *last])
     for episode in run.episodes:
         others = {
             name: value for name, value in episode.metrics.items() if name not in _METRIC_COLUMNS
         }
         asked = [message.text for _, message in messages_in(episode.events, "user")]
         said = [m.text for _, m in messages_in(episode.events, "agent") if not m.aside]
-        yield _csv_row(
+        yield csv_row(
             [
                 *(getattr(episode, name) for name in _EPISODE_COLUMNS),
                 *(getattr(episode.misstep, name, None) for name in _MISSTEP_COLUMNS),
@@ -93,7 +93,8 @@ def find_exporter(name: str) -> Exporter:
     return EXPORTERS.require(name, "format")
 
 
-def _csv_row(cells: Sequence[Json]) -> bytes:
+def csv_row(cells: Sequence[Json]) -> bytes:
+    """Return a line of CSV in which text stays text."""
     line = io.StringIO()
     writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(_as_text_cell(cell) if isinstance(cell, str) else cell for cell in cells)

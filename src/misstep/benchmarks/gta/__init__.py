@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
+from misstep.benchmarks.gta.tables import TABLES
 from misstep.core.errors import InputError
 from misstep.core.options import Options
 from misstep.core.records import Episode
@@ -67,7 +68,12 @@ def _derive(metrics: Metrics, _slices: Slices) -> Metrics:
 
 
 PROVIDER = SuiteProvider(
-    MEMBERS, _load, _derive, amounts=("gta.root_score", "gta.inst_acc"), options=GtaOptions
+    MEMBERS,
+    _load,
+    _derive,
+    amounts=("gta.root_score", "gta.inst_acc"),
+    options=GtaOptions,
+    tables=TABLES,
 )
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from misstep.benchmarks.tau2.tables import TABLES
 from misstep.core.errors import InputError
 from misstep.core.options import Options
 from misstep.core.records import Episode
@@ -97,6 +98,7 @@ PROVIDER = SuiteProvider(
     },
     _load,
     options=Tau2Options,
+    tables=TABLES,
 )
 
 

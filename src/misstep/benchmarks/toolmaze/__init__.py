@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from misstep.benchmarks.toolmaze.tables import TABLES
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
 from misstep.core.stats import Metrics, Slices
@@ -36,7 +37,7 @@ def _derive(_metrics: Metrics, slices: Slices) -> Metrics:
     return {name: figure for name, figure in figures.items() if figure}
 
 
-PROVIDER = SuiteProvider(MEMBERS, _load, _derive)
+PROVIDER = SuiteProvider(MEMBERS, _load, _derive, tables=TABLES)
 
 
 def _detect(document: Json) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from misstep.benchmarks.traject.tables import TABLES
 from misstep.core.errors import InputError
 from misstep.core.options import Options
 from misstep.core.records import Episode
@@ -56,6 +57,7 @@ PROVIDER = SuiteProvider(
     _load,
     amounts=("traject.satisfy",),
     options=TrajectOptions,
+    tables=TABLES,
 )
 
 

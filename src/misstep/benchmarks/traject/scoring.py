@@ -151,6 +151,8 @@ def upstream_metrics(
         "traject.em": float(exact_match(names, called, gold.sequential)),
         "traject.inclusion": inclusion(names, called),
     }
+    if gold.predicted is None:  # an import does not say which tools existed
+        metrics["traject.max_inclusion"] = inclusion(names, set(names) - set(gold.absent))
     if (offered := offered_tools(context)) is not None:
         metrics["traject.retrieval_rate"] = inclusion(names, offered)
     if not (usage := usage_by_tool(wanted, predicted)):

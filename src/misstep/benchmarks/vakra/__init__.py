@@ -1,15 +1,15 @@
 """VAKRA (IBM Research): table chains, endpoint choice, multi-hop questions and mixed sources."""
 
 from collections.abc import Iterator
-from statistics import fmean
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from misstep.benchmarks.vakra.tables import TABLES
 from misstep.core.errors import InputError
 from misstep.core.options import Options
 from misstep.core.settings import Settings
-from misstep.core.stats import Estimate, Metrics, Slices
+from misstep.core.stats import Metrics, Slices, plain_mean
 from misstep.core.values import Json
 from misstep.episodes.suite import Suite, SuiteProvider
 from misstep.traces.base import ReadContext, Trace, TraceReader
@@ -65,22 +65,13 @@ def _load(name: str, settings: Settings) -> Suite:
 
 
 def _leaderboard(_metrics: Metrics, slices: Slices) -> Metrics:
-    """Compute the plain mean of the four capabilities. Its bounds are the means of theirs."""
+    """Compute the plain mean of the four capabilities."""
     by_capability = slices.get("capability", {}).values()
     parts = [m["vakra.weighted_score"] for m in by_capability if "vakra.weighted_score" in m]
-    if len(parts) < 4:
-        return {}
-    mean = Estimate(
-        fmean(part.value for part in parts),
-        fmean(part.low for part in parts),
-        fmean(part.high for part in parts),
-        sum(part.n for part in parts),
-        sum(part.tasks for part in parts),
-    )
-    return {"vakra.leaderboard": mean}
+    return {"vakra.leaderboard": plain_mean(parts)} if len(parts) >= 4 else {}
 
 
-PROVIDER = SuiteProvider(MEMBERS, _load, _leaderboard, options=VakraOptions)
+PROVIDER = SuiteProvider(MEMBERS, _load, _leaderboard, options=VakraOptions, tables=TABLES)
 
 
 def _detect(document: Json) -> bool:

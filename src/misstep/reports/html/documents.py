@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from misstep.agents import agent_traits
 from misstep.analysis.comparison import SET_ASIDE_REASONS, compare
 from misstep.analysis.metrics import all_amounts
-from misstep.analysis.results import load_results
+from misstep.analysis.results import load_results, results_of
 from misstep.analysis.scorecard import Scorecard, scorecard
-from misstep.analysis.summary import summarize
+from misstep.analysis.summary import declared_tables, summarize
+from misstep.analysis.table_runs import from_file
+from misstep.analysis.tables import score_tables
 from misstep.analysis.unclear import settle_command
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Message
@@ -24,6 +26,7 @@ from misstep.core.summary import Row, Summary
 from misstep.core.task import SOLO
 from misstep.core.values import JsonObject, digest, encode
 from misstep.reports import formatting
+from misstep.reports.tables import Block, blocks_of
 from misstep.runner.marks import EpisodeAddress, read_marks
 from misstep.runner.runfile import RunFile
 
@@ -57,6 +60,10 @@ class ViewedRun(Struct, frozen=True):
         with self.open() as file:
             return file.header.run_id
 
+    def has_tables(self) -> bool:
+        with self.open() as file:
+            return bool(declared_tables(file.header))
+
 
 def named_runs(paths: Sequence[Path]) -> list[ViewedRun]:
     """Return each file once, under a name of its own. Raises `InputError` if one is no run."""
@@ -78,7 +85,8 @@ def catalogue(runs: Sequence[ViewedRun]) -> JsonObject:
         "scorecard": formatting.SCORECARD_MEANINGS,
         "set_aside": SET_ASIDE_REASONS,
     }
-    return {"runs": listed, "amounts": all_amounts(), "glossary": words}
+    has_tables = any(run.has_tables() for run in runs)
+    return {"runs": listed, "amounts": all_amounts(), "glossary": words, "has_tables": has_tables}
 
 
 def listing(run: ViewedRun) -> JsonObject:
@@ -125,6 +133,15 @@ def summary_of(run: ViewedRun) -> Summary:
 def scorecard_of(run: ViewedRun) -> Scorecard:
     with run.open() as file:
         return scorecard(file)
+
+
+def tables(runs: Sequence[ViewedRun]) -> list[Block]:
+    """Return the tables that the runs' suites declare, with a row for each run."""
+    read = []
+    for run in filter(ViewedRun.has_tables, runs):
+        with run.open() as file:
+            read.append(from_file(file, replace(results_of(file), path=run.name)))
+    return blocks_of(score_tables(read))
 
 
 def comparison(base: ViewedRun, candidate: ViewedRun) -> JsonObject:

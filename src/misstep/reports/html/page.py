@@ -29,7 +29,7 @@ _TEXT_LENGTH_LIMITS = (None, 10_000, 3_000, 1_000, 200)
 # They are joined in this order and share one scope, so the project needs no bundler.
 _SCRIPTS = (
     "dom", "format", "source", "links", "marks", "widgets", "plots", "scorecard", "overview",
-    "list", "timeline", "episode", "compare", "app",
+    "list", "timeline", "episode", "compare", "tables", "app",
 )  # fmt: skip
 _LIBRARIES = ("d3.min.js", "plot.umd.min.js")
 
@@ -57,6 +57,7 @@ def write_html(runs: Sequence[Path], target: Path) -> None:
         "summaries": [documents.summary_of(run) for run in named],
         "scorecards": [documents.scorecard_of(run) for run in named],
         "comparisons": _comparisons(named),
+        "tables": documents.tables(named),
         "longest": longest,
     }
     packed = {f"episodes-{number}": data for number, data in enumerate(records)}

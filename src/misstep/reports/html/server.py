@@ -149,6 +149,8 @@ class Viewer:
                     return _cached_document(route, run, run.stamp())
             case "api/comparison":
                 return documents.comparison(run, self.runs[asked.other])
+            case "api/tables":
+                return documents.tables(self.runs)
             case "api/episodes":
                 return documents.episodes(run, asked.keys)
             case "api/search":

@@ -14,6 +14,7 @@ from msgspec import Meta
 from misstep.core.errors import InputError
 from misstep.core.options import Options
 from misstep.core.settings import Settings
+from misstep.core.tables import FAULTS, Axis, Measure, TableSpec
 from misstep.episodes.suite import Suite, SuiteProvider
 
 MAX_PER_LEVEL = 10_000
@@ -44,8 +45,21 @@ def _load(_name: str, settings: Settings) -> Suite:
     return MazeSuite(settings)
 
 
+_TABLE = TableSpec(
+    "maze",
+    "maze",
+    (
+        Measure("success", "Success"),
+        Measure("recovery_rate", "Recovery rate", needs="--faults"),
+        Measure("recovery_cost", "Recovery cost", needs="--faults"),
+    ),
+    down=(Axis("level", total="all"),),
+    across=Axis(FAULTS),
+)
+
 PROVIDER = SuiteProvider(
     {"maze": "Generated tasks with alternative routes; run it with --faults."},
     _load,
     options=MazeOptions,
+    tables=(_TABLE,),
 )

@@ -13,6 +13,7 @@ from msgspec import Meta
 from misstep.core.errors import InputError
 from misstep.core.options import Options
 from misstep.core.settings import Settings
+from misstep.core.tables import Axis, Measure, TableSpec
 from misstep.episodes.suite import Suite, SuiteProvider
 
 MAX_LATENCY = 20  # seconds; with more, a check on the logs could outlast the lull in them
@@ -57,8 +58,21 @@ def _load(_name: str, settings: Settings) -> Suite:
     return WorkflowsSuite(settings)
 
 
+_TABLE = TableSpec(
+    "workflows",
+    "workflows",
+    (
+        Measure("success", "Success"),
+        Measure("subtask_completion", "Sub-tasks"),
+        Measure("robustness", "Robustness", needs="--faults"),
+        Measure("generalisation_drop", "Generalisation drop", needs="-o unfamiliar=all"),
+    ),
+    down=(Axis("area", total="all"),),
+)
+
 PROVIDER = SuiteProvider(
     {"workflows": "Office, operations and analysis jobs over several systems."},
     _load,
     options=WorkflowsOptions,
+    tables=(_TABLE,),
 )

@@ -7,9 +7,10 @@ const PAGES = new Map(
     episode: episodePage,
     compare: comparePage,
     pair: pairPage,
+    tables: tablesPage,
   }),
 );
-const TABS = { overview: "Overview", episodes: "Episodes", compare: "Compare" };
+const TABS = { overview: "Overview", episodes: "Episodes", compare: "Compare", tables: "Tables" };
 const TAB_OF = { episode: "episodes", pair: "compare" };
 const POLL_MS = 1000;
 const SHORTCUTS = [
@@ -64,7 +65,8 @@ function switchTheme() {
 function showNav({ view, params }) {
   const run = runs.find((each) => each.name === params.run) ?? runs[0];
   const current = Object.hasOwn(TAB_OF, view) ? TAB_OF[view] : view;
-  const tabs = Object.entries(TABS).filter(([name]) => name !== "compare" || runs.length > 1);
+  const isOffered = { compare: runs.length > 1, tables: catalogue.has_tables };
+  const tabs = Object.entries(TABS).filter(([name]) => isOffered[name] ?? true);
   fill(
     nav,
     tabs.map(([name, text]) =>
@@ -79,7 +81,7 @@ function showNav({ view, params }) {
       ),
     ),
     runs.length > 1 &&
-      current !== "compare" &&
+      !["compare", "tables"].includes(current) &&
       select(
         "Run",
         runs.map(({ name }) => [name, name]),

@@ -23,6 +23,7 @@ function servedSource() {
     summary: (run) => ask("summary", { run }),
     scorecard: (run) => ask("scorecard", { run }),
     comparison: (run, other) => ask("comparison", { run, other }),
+    tables: () => ask("tables"),
     episodes: (run, keys) => ask("episodes", { run, keys: keys.map((key) => JSON.parse(key)) }),
     search: async (run, text) => (await ask("search", { run, text })).map((key) => json(key)),
     marks: (run) => ask("marks", { run }),
@@ -41,6 +42,7 @@ async function packedSource() {
     summary: async (run) => contents.summaries[run],
     scorecard: async (run) => contents.scorecards[run],
     comparison: async (run, other) => contents.comparisons[`${run}-${other}`],
+    tables: async () => contents.tables,
     async episodes(run, keys) {
       const byKey = await records(run);
       return keys.filter((key) => byKey.has(key)).map((key) => parseJson(byKey.get(key)));

@@ -1,0 +1,35 @@
+"""The tables of TRAJECT-Bench's paper."""
+
+from misstep.core.tables import Axis, Measure, TableSpec, Tagged
+
+_EM = Measure("traject.em", "EM", ceiling=Tagged("solvable", "yes"))
+_INCLUSION = Measure("traject.inclusion", "Inclusion", ceiling="traject.max_inclusion")
+_USAGE = Measure("traject.usage", "Usage")
+_SATISFY = Measure("traject.satisfy", "Traj-Satisfy", needs="--judge-model")
+_ACCURACY = Measure("traject.acc", "Accuracy", needs="--judge-model, and an agent that answers")
+_WORDINGS = {f"traject/parallel-{each}": {"wording": each} for each in ("simple", "hard")}
+_WORDING = Axis("wording", ("simple", "hard"))
+_CEILING_NOTE = (
+    "The ceiling is perfect play on the same tasks, with tools that exist. Some gold calls name "
+    "one that does not, so an agent that is told the gold can pass it."
+)
+
+TABLES = (
+    TableSpec(
+        "traject",
+        "TRAJECT-Bench",
+        (_EM, _INCLUSION, _USAGE, _SATISFY, _ACCURACY),
+        across=_WORDING,
+        ceiling_note=_CEILING_NOTE,
+        implied=_WORDINGS,
+    ),
+    TableSpec(
+        "traject_calls",
+        "TRAJECT-Bench",
+        (_EM, _INCLUSION, _USAGE),
+        down=(Axis("calls"),),
+        across=_WORDING,
+        ceiling_note=_CEILING_NOTE,
+        implied=_WORDINGS,
+    ),
+)
