@@ -9,6 +9,7 @@ A benchmark is one folder, and the folders use the same file names for the same 
     scoring.py    upstream's scoring rules, flaws included, and a verdict without them, which is
                   reported as `strict_success`
     results.py    upstream's result files, for `misstep grade` and `misstep export`
+    export.py     the writing of those files, where it is a job of its own
 
 To add one (`toolmaze` is the smallest example):
 

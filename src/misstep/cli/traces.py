@@ -157,7 +157,8 @@ def _exported_run(file: RunFile, tasks: tuple[str, ...]) -> ExportedRun:
         print(printable(unclear_statement_of(results_of(file))), file=sys.stderr)
     episodes = chain.from_iterable(map(file.episodes, tasks or [None]))
     load = cache(lambda: _load_run_suite(file))
-    return ExportedRun(file.header.suite, file.header.settings, episodes, load, file.tasks)
+    header = file.header
+    return ExportedRun(header.suite, header.settings, episodes, load, file.tasks, str(file.path))
 
 
 def _load_run_suite(run: RunFile) -> Suite:

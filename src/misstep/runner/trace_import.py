@@ -348,7 +348,7 @@ class _TraceImport:
         elif trace.suite and trace.suite.name != header.suite:
             raise InputError(
                 f"it belongs to {trace.suite.name}, and this run to {header.suite}; "
-                "grade each suite's files apart"
+                "grade each suite's files apart, or give a --suite that holds both"
             )
 
     def _assign_trial(self, episode: Episode) -> None:

@@ -145,6 +145,7 @@ class ExportedRun(NamedTuple):
     episodes: Iterable[Episode]
     load_suite: Callable[[], Suite]  # as it is now; raises InputError if it is gone, or NoSuite
     tasks: Callable[[], Mapping[str, Fingerprint]] = dict  # as they were in the run
+    path: str = "RUN"  # of its file, for a command that a message suggests
 
 
 Exporter = Callable[[ExportedRun], Iterator[bytes]]

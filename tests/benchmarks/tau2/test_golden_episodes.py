@@ -21,8 +21,8 @@ from support.tau2 import (
 
 from misstep.agents import native, reference
 from misstep.benchmarks.tau2 import READER
+from misstep.benchmarks.tau2.export import export
 from misstep.benchmarks.tau2.records import AGENT_NAMES
-from misstep.benchmarks.tau2.results import export
 from misstep.benchmarks.tau2.world import Tau2World
 from misstep.core.chat import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from misstep.core.errors import InputError
@@ -270,7 +270,7 @@ def test_doing_nothing_scores_as_upstream_and_never_strictly(domain):
 def test_an_export_gives_a_tasks_history_no_nulls_that_upstream_refuses(cli):
     run = cli.run("tau2/mock", "--data", data_folder(), "--agent", "idle")
     tasks = cli("export", run.path, "--format", "tau2").json["tasks"]
-    histories = [(task["initial_state"] or {}).get("message_history") or [] for task in tasks]
+    histories = [(task.get("initial_state") or {}).get("message_history") or [] for task in tasks]
     results = [message for history in histories for message in history if message["role"] == "tool"]
     assert results
     assert all(None not in message.values() for message in results)

@@ -121,7 +121,9 @@ def _results_file(folder: Path) -> Path | None:
 def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
     from misstep.benchmarks.tau2.results import regrading_task
 
-    return suite, regrading_task(episode, suite)
+    task = regrading_task(episode, suite)
+    episode.task = task.id  # in tau2/all, it begins with the domain
+    return suite, task
 
 
 READER = TraceReader("τ²-bench results", _detect, _read, _results_file, reference=_reference)

@@ -1,50 +1,46 @@
-"""τ²-bench's results files: reading one as episodes, and writing a run as one."""
+"""Reading τ²-bench's results files as episodes."""
 
+import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
-from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
 from msgspec import Struct
 
-from misstep.agents import agent_traits
 from misstep.benchmarks.tau2.all_domains import AllDomainsSuite
-from misstep.benchmarks.tau2.data import COMMIT
 from misstep.benchmarks.tau2.domains import DOMAINS
-from misstep.benchmarks.tau2.orchestrator import trial_seed
 from misstep.benchmarks.tau2.records import (
     AGENT_NAMES,
     DETAILS,
-    EvaluationCriteria,
     Tau2Message,
     Tau2Mode,
     Tau2Task,
     events_of,
-    messages_of,
 )
-from misstep.benchmarks.tau2.scoring import AssertionVerdict, RewardChecks
+from misstep.benchmarks.tau2.scoring import AssertionVerdict
 from misstep.benchmarks.tau2.suite import DOMAIN_TAG, Tau2Suite
 from misstep.benchmarks.tau2.world import PreparedTask, Tau2World, replay_writes
+from misstep.core.credentials import NOT_STORED, is_secret_name
 from misstep.core.errors import InputError, unknown
-from misstep.core.records import NO_FAULT, Actor, Episode, calls_in
-from misstep.core.settings import Settings
-from misstep.core.task import EpisodeKey, Task
+from misstep.core.records import Episode, calls_in
+from misstep.core.secrets import storable
+from misstep.core.task import Task
 from misstep.core.values import Json, JsonObject, encode
 from misstep.episodes.suite import CLEAN_STOPS, Suite
 from misstep.files.json_files import parse_lenient
-from misstep.traces.base import ExportedRun, ReadContext, Trace
+from misstep.traces.base import ReadContext, Trace
 
 # Upstream's termination reasons that have another name here.
-_STOPS = {
+STOPS = {
     "max_steps": "step_limit",
     "timeout": "time_limit",
     "context_window_exceeded": "context_limit",
     "infrastructure_error": "error",
 }
 
-_REASONS = {ours: theirs for theirs, ours in _STOPS.items()} | {"gave_up": "agent_stop"}
+# Model arguments that say how to reach a server, which is nobody else's business.
+_CONNECTION_ARGUMENT = re.compile(r"header|api_base|url|endpoint|proxy", re.IGNORECASE)
 
 
 class _Participant(Struct):
@@ -147,9 +143,7 @@ def regrading_task(episode: Episode, suite: Suite) -> Task:
     details = episode.details[DETAILS]
     domain = details.get("domain") or suite.name.removeprefix("tau2/")
     owner = require_tau2(suite).domain_suite(domain)
-    task = _embedded_task(owner, details["task"], details["mode"])
-    episode.task = task.id
-    return task
+    return _embedded_task(owner, details["task"], details["mode"])
 
 
 def require_tau2(suite: Suite) -> Tau2Suite | AllDomainsSuite:
@@ -167,16 +161,27 @@ def _embedded_task(suite: Tau2Suite, embedded: JsonObject, mode: Tau2Mode) -> Ta
 
 
 def _info_for_export(info: JsonObject) -> JsonObject:
-    """Return the run's details that an export repeats.
-
-    Model arguments may hold keys, so they are left out.
-    """
+    """Return the run's details that an export repeats."""
     parties = {
         name: {key: info[name].get(key) for key in ("implementation", "llm")}
+        | {"llm_args": public_arguments(info[name].get("llm_args"))}
         for name in ("agent_info", "user_info")
     }
     kept = ("git_commit", "max_steps", "max_errors", "seed")
     return {key: info[key] for key in kept if key in info} | parties
+
+
+def public_arguments(arguments: Json) -> JsonObject | None:
+    """Return a model's arguments without its credentials, headers and addresses."""
+    if not isinstance(arguments, dict):
+        return None
+    kept = {}
+    for name, value in arguments.items():
+        shown = public_arguments(value) if isinstance(value, dict) else value
+        is_private = is_secret_name(name) or _CONNECTION_ARGUMENT.search(name)
+        if not (is_private or NOT_STORED in storable(encode(shown).decode())):
+            kept[name] = shown
+    return kept
 
 
 def _simulations(results: _ResultsFile, origin: ReadContext) -> Iterator[tuple[str, Json | Path]]:
@@ -198,7 +203,7 @@ def _load_simulation(source: Json | Path) -> Json:
 
 
 def _episode(run: _Simulation, prepared: PreparedTask, judged: Json, strict: bool) -> Episode:
-    stop = _STOPS.get(run.termination_reason, run.termination_reason)
+    stop = STOPS.get(run.termination_reason, run.termination_reason)
     events, problem = events_of(run.messages or ())
     kept = {name: getattr(run, name) for name in ("id", "seed", "start_time", "end_time")}
     episode = Episode(task=run.task_id, trial=max(run.trial or 0, 0), stop=stop, events=events)
@@ -240,121 +245,3 @@ def _replay_episode(episode: Episode, prepared: PreparedTask) -> str | None:
             for call in first:
                 call.changes = ()
     return differing
-
-
-def export(run: ExportedRun) -> Iterator[bytes]:
-    """Yield the run as a results file that upstream's tools can read."""
-    suite = run.load_suite() if run.name.startswith("tau2/") else None
-    if not isinstance(suite, Tau2Suite):
-        raise InputError(f"--format tau2 takes a run of a tau2/… suite, and this is of {run.name}")
-    now = datetime.now(UTC).replace(tzinfo=None)
-    tasks: dict[str, Task] = {}
-    stored: JsonObject = {}
-    simulations, trials = [], 1
-    for episode in run.episodes:
-        if EpisodeKey.of(episode).variant.unfamiliar:
-            raise InputError("a τ²-bench results file has no place for unfamiliar tools")
-        details = episode.details.get(DETAILS, {})
-        task = regrading_task(episode, suite) if "task" in details else suite.task(episode.task)
-        first = next(iter(tasks.values()), task)
-        if episode.faults != NO_FAULT or task.data.mode != first.data.mode:
-            raise InputError("a τ²-bench results file holds one mode, and no injected faults")
-        tasks[task.id], trials = task, max(trials, episode.trial + 1)
-        stored = details.get("info", stored)
-        simulations.append(msgspec.Raw(encode(_simulation(episode, task.data, run.settings, now))))
-    if not tasks:
-        raise InputError("the run has no episodes to export")
-    info = _run_info(suite, next(iter(tasks.values())).data, run.settings) | stored
-    document = {"timestamp": now, "info": {**info, "num_trials": trials}}
-    records = [task.data.record for task in tasks.values()]
-    yield encode({**document, "tasks": records, "simulations": simulations}) + b"\n"
-
-
-def _run_info(suite: Tau2Suite, prepared: PreparedTask, settings: Settings) -> JsonObject:
-    modelled = agent_traits(settings.agent).uses_model
-    user = "dummy_user" if prepared.solo else "user_simulator"
-    return {
-        "git_commit": COMMIT,
-        "max_steps": suite.options.steps,
-        "max_errors": suite.options.errors,
-        "seed": settings.seed,
-        "agent_info": {
-            "implementation": AGENT_NAMES[prepared.mode],
-            "llm": settings.model if modelled else f"misstep/{settings.agent}",
-        },
-        "user_info": {"implementation": user, "llm": settings.user_model},
-        "environment_info": {
-            "domain_name": suite.files.name,
-            "policy": suite.policy(prepared.solo),
-        },
-    }
-
-
-def _simulation(
-    episode: Episode, prepared: PreparedTask, settings: Settings, now: datetime
-) -> JsonObject:
-    """Return an episode as a simulation, dated now: a run file keeps no time of day."""
-    seconds, errored = episode.metrics.get("latency", 0.0), episode.outcome == "errored"
-    stop = "error" if errored else episode.stop
-    known = episode.details.get(DETAILS, {}).get("simulation", {})
-    messages = [{**m, "turn_idx": n} for n, m in enumerate(messages_of(episode.events))]
-    return {
-        "id": str(uuid5(NAMESPACE_OID, f"{now}/{episode.task}/{episode.trial}")),
-        "task_id": prepared.record.id,
-        "trial": episode.trial,
-        "seed": trial_seed(settings.seed, episode.trial) if not known else None,
-        "start_time": now - timedelta(seconds=seconds),
-        "end_time": now,
-        **{name: value for name, value in known.items() if value not in (None, "")},
-        "duration": seconds,
-        "termination_reason": _REASONS.get(stop, stop),
-        "agent_cost": _cost(episode, "agent"),
-        "user_cost": _cost(episode, "user"),
-        "reward_info": None if errored else _reward_info(episode, prepared),
-        "messages": messages,
-        "mode": "half_duplex",
-    }
-
-
-def _cost(episode: Episode, actor: Actor) -> float | None:
-    costs = [event.usage.cost for event in episode.events if event.usage and event.actor == actor]
-    return None if None in costs else sum(cost or 0.0 for cost in costs)
-
-
-def _reward_info(episode: Episode, prepared: PreparedTask) -> JsonObject:
-    reward, criteria = episode.metrics.get("tau2.reward", 0.0), prepared.record.evaluation_criteria
-    stored = episode.details.get(DETAILS, {}).get("marks")
-    if not (stored and criteria):
-        return {"reward": reward, "reward_basis": None}
-    checks = msgspec.convert(stored, RewardChecks)
-    assertions = zip(criteria.env_assertions or (), checks.assertions, strict=True)
-    infos = zip(criteria.communicate_info or (), checks.communicated, strict=True)
-    met = [{"env_assertion": a, "met": met, "reward": float(met)} for a, met in assertions]
-    said = [{"info": info, "met": met, "justification": ""} for info, met in infos]
-    unjudged: Json = [] if "NL_ASSERTION" in checks.counted else None
-    return {
-        "reward": reward,
-        "db_check": {"db_match": checks.db_match, "db_reward": float(checks.db_match)},
-        "env_assertions": met if criteria.checks_state else None,
-        "action_checks": _action_checks(prepared, criteria, checks) or None,
-        "communicate_checks": said or None,
-        "nl_assertions": checks.opinions or unjudged,
-        "reward_basis": criteria.reward_basis,
-        "reward_breakdown": checks.breakdown,
-    }
-
-
-def _action_checks(
-    prepared: PreparedTask, criteria: EvaluationCriteria, checks: RewardChecks
-) -> list[JsonObject]:
-    functions = (f for side in prepared.domain.sides for f in side.toolkit.functions.values())
-    kinds = {function.name: function.kind for function in functions if function.is_tool}
-    return [
-        {
-            "action": a,
-            "action_match": met,
-            "action_reward": float(met),
-            "tool_type": kinds.get(a.name),
-        }
-        for a, met in zip(criteria.actions or (), checks.actions, strict=True)
-    ]
